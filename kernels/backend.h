@@ -1,0 +1,80 @@
+/*
+ * A back end computes metrics: on the CPU, or on a GPU through the CUDA module. Each instance has
+ * its own queue of work and is used by one thread at a time; a channel opens one for itself.
+ */
+#pragma once
+
+#include "kernels/metric.h"
+
+LK_BEGIN_C
+
+typedef enum lk_backend_choice { LK_AUTO, LK_CUDA, LK_CPU, LK_BACKEND_CHOICES } lk_backend_choice;
+
+/* By lk_backend_choice, then NULL. */
+extern const char *const lk_backend_names[LK_BACKEND_CHOICES + 1];
+
+typedef struct lk_backend_options {
+    lk_backend_choice choice;
+    int threads;        /* CPU workers; 0 for one per available core, up to 8 */
+    bool baseline_simd; /* use no instructions beyond those the program was compiled for */
+} lk_backend_options;
+
+typedef struct lk_backend lk_backend;
+
+/* "Device memory" is whatever the back end computes in: on the CPU, the heap. */
+typedef struct lk_backend_ops {
+    const char *name;
+    lk_backend *(*open)(const lk_backend_options *options, lk_error *error);
+    void (*close)(lk_backend *self);
+
+    /* Readies whole pages of host memory to hold frames. */
+    bool (*pin)(lk_backend *self, void *memory, size_t bytes, lk_error *error);
+    void (*unpin)(lk_backend *self, void *memory);
+
+    void *(*alloc)(lk_backend *self, size_t bytes, lk_error *error);
+    void (*free)(lk_backend *self, void *memory);
+    /* Zeroes device memory before any work that is queued later. */
+    bool (*clear)(lk_backend *self, void *memory, size_t bytes, lk_error *error);
+    /* Waits for the queue, then copies between host and device memory, either way. */
+    bool (*copy)(lk_backend *self, void *to, const void *from, size_t bytes, lk_error *error);
+
+    /* Completes a plan from lk_plan_init. Slow. Call `unplan` afterwards even if it fails. */
+    bool (*plan)(lk_backend *self, lk_plan *plan, lk_error *error);
+    void (*unplan)(lk_backend *self, lk_plan *plan);
+
+    /*
+     * Queues the measuring of `area`, in host memory, into one frame's features, in device memory.
+     * The pixels must stay as they are until `score` or `wait` has returned.
+     */
+    bool (*measure)(lk_backend *self, const lk_plan *plan, lk_view area, void *features,
+                    lk_error *error);
+    /*
+     * Waits for the queue and scores `count` frames, whose features lie one after another and are
+     * zeros if never measured. A frame takes part only if `use` is true for it; the score of one
+     * that does not, or that has nothing to measure, is not finite.
+     */
+    bool (*score)(lk_backend *self, const lk_plan *plan, const void *features, int count,
+                  const bool *use, double *scores, lk_error *error);
+    bool (*wait)(lk_backend *self, lk_error *error);
+} lk_backend_ops;
+
+/* The first member of each back end's own structure. */
+struct lk_backend {
+    const lk_backend_ops *ops;
+    char device[320]; /* in words, for the log */
+};
+
+/* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
+#define LK_MODULE_SYMBOL "lk_module_ops_1"
+
+/*
+ * Opens the chosen back end. When LK_AUTO settles for the CPU, `error` says why; after any other
+ * success it is empty.
+ */
+lk_backend *lk_backend_open(const lk_backend_options *options, lk_error *error);
+void lk_backend_close(lk_backend *self);
+
+/* Why a successful lk_backend_open took the one it did, in words that follow "because". */
+const char *lk_backend_reason(lk_backend_choice choice, const lk_error *note);
+
+LK_END_C

@@ -1,0 +1,156 @@
+#include "kernels/cpu/backend.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/workers.h"
+
+/* Eight workers outrun one ZeroMQ connection with every metric; more only cost memory. */
+enum { MOST_DEFAULT_THREADS = 8 };
+
+static const lk_cpu_metric *const metrics[LK_METRICS] = {
+    [LK_GRADIENT] = &lk_cpu_gradient,
+    [LK_SPECTRAL_RATIO] = &lk_cpu_spectral_ratio,
+};
+
+typedef struct cpu {
+    lk_backend base;
+    lk_workers *workers;
+    lk_simd simd;
+} cpu;
+
+static lk_workers *workers_of(lk_backend *backend)
+{
+    return ((cpu *)backend)->workers;
+}
+
+static int default_threads(void)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return MOST_DEFAULT_THREADS; /* there are more cores than a cpu_set_t holds */
+    return LK_MIN(CPU_COUNT(&cores), MOST_DEFAULT_THREADS);
+}
+
+static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
+{
+    cpu *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    const int threads = options->threads ? options->threads : default_threads();
+    self->workers = lk_workers_start(threads, error);
+    if (!self->workers) {
+        free(self);
+        return NULL;
+    }
+    self->simd = options->baseline_simd ? LK_SIMD_BASELINE : lk_simd_best();
+    self->base.ops = &lk_cpu_ops;
+    snprintf(self->base.device, sizeof self->base.device, "%d thread%s, %s", threads,
+             threads == 1 ? "" : "s", self->simd == LK_SIMD_AVX2 ? "AVX2" : "baseline SIMD");
+    return &self->base;
+}
+
+static void cpu_close(lk_backend *self)
+{
+    lk_workers_stop(workers_of(self));
+    free(self);
+}
+
+/* The CPU reads any memory at full speed, so there is nothing to pin. */
+static bool cpu_pin(lk_backend *self, void *memory, size_t bytes, lk_error *error)
+{
+    (void)self, (void)memory, (void)bytes, (void)error;
+    return true;
+}
+
+static void cpu_unpin(lk_backend *self, void *memory)
+{
+    (void)self, (void)memory;
+}
+
+static void *cpu_alloc(lk_backend *self, size_t bytes, lk_error *error)
+{
+    (void)self;
+    void *memory = malloc(bytes);
+    if (!memory)
+        lk_error_set(error, "out of memory for %zu bytes of features", bytes);
+    return memory;
+}
+
+static void cpu_free(lk_backend *self, void *memory)
+{
+    (void)self;
+    free(memory);
+}
+
+static bool cpu_clear(lk_backend *self, void *memory, size_t bytes, lk_error *error)
+{
+    (void)self, (void)error;
+    memset(memory, 0, bytes);
+    return true;
+}
+
+static bool cpu_wait(lk_backend *self, lk_error *error)
+{
+    (void)error;
+    lk_workers_wait(workers_of(self));
+    return true;
+}
+
+static bool cpu_copy(lk_backend *self, void *to, const void *from, size_t bytes, lk_error *error)
+{
+    cpu_wait(self, error);
+    memcpy(to, from, bytes);
+    return true;
+}
+
+static bool cpu_plan(lk_backend *self, lk_plan *plan, lk_error *error)
+{
+    return metrics[plan->recipe.metric]->plan(plan, error) &&
+           lk_workers_reserve(workers_of(self), plan->scratch_bytes, error);
+}
+
+static void cpu_unplan(lk_backend *self, lk_plan *plan)
+{
+    (void)self;
+    if (plan->state)
+        metrics[plan->recipe.metric]->unplan(plan->state);
+}
+
+static bool cpu_measure(lk_backend *self, const lk_plan *plan, lk_view area, void *features,
+                        lk_error *error)
+{
+    (void)error;
+    lk_cpu_measure *measure = metrics[plan->recipe.metric]->measure[((cpu *)self)->simd];
+    lk_workers_submit(workers_of(self), (lk_task){measure, plan, area, features});
+    return true;
+}
+
+static bool cpu_score(lk_backend *self, const lk_plan *plan, const void *features, int count,
+                      const bool *use, double *scores, lk_error *error)
+{
+    cpu_wait(self, error);
+    metrics[plan->recipe.metric]->score(plan, features, count, use, scores);
+    return true;
+}
+
+const lk_backend_ops lk_cpu_ops = {
+    .name = "cpu",
+    .open = cpu_open,
+    .close = cpu_close,
+    .pin = cpu_pin,
+    .unpin = cpu_unpin,
+    .alloc = cpu_alloc,
+    .free = cpu_free,
+    .clear = cpu_clear,
+    .copy = cpu_copy,
+    .plan = cpu_plan,
+    .unplan = cpu_unplan,
+    .measure = cpu_measure,
+    .score = cpu_score,
+    .wait = cpu_wait,
+};

@@ -1,0 +1,34 @@
+/* The CPU back end, and what a metric gives it. */
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/cpu/simd.h"
+
+extern const lk_backend_ops lk_cpu_ops;
+
+/* Runs on a worker, beside other calls with the same plan. `scratch` is aligned to 64 bytes. */
+typedef void lk_cpu_measure(const lk_plan *plan, lk_view area, void *scratch, void *features);
+
+typedef struct lk_cpu_metric {
+    bool (*plan)(lk_plan *plan, lk_error *error);
+    void (*unplan)(void *state); /* only called with a state */
+    lk_cpu_measure *measure[LK_SIMD_LEVELS];
+    void (*score)(const lk_plan *plan, const void *features, int count, const bool *use,
+                  double *scores);
+} lk_cpu_metric;
+
+extern const lk_cpu_metric lk_cpu_gradient;
+extern const lk_cpu_metric lk_cpu_spectral_ratio;
+
+/*
+ * Calls the LK_INLINE `function(type, ...)` with `type` as a constant, so that the compiler makes
+ * a vector loop for each pixel type.
+ */
+#define LK_CALL_TYPED(function, type, ...)                      \
+    ((type) == LK_UINT8     ? function(LK_UINT8, __VA_ARGS__)   \
+     : (type) == LK_UINT16  ? function(LK_UINT16, __VA_ARGS__)  \
+     : (type) == LK_INT16   ? function(LK_INT16, __VA_ARGS__)   \
+     : (type) == LK_INT32   ? function(LK_INT32, __VA_ARGS__)   \
+     : (type) == LK_UINT32  ? function(LK_UINT32, __VA_ARGS__)  \
+     : (type) == LK_FLOAT32 ? function(LK_FLOAT32, __VA_ARGS__) \
+                            : function(LK_FLOAT64, __VA_ARGS__))

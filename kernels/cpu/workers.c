@@ -1,0 +1,124 @@
+#include "kernels/cpu/workers.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+/* Short, so that a burst's ranking never waits long behind the frames of the next. */
+enum { QUEUE_LENGTH = 64, SCRATCH_ALIGNMENT = 64 };
+
+struct lk_workers {
+    pthread_mutex_t lock; /* guards all that follows but the threads */
+    pthread_cond_t submitted_one, finished_one;
+    lk_task queue[QUEUE_LENGTH];
+    uint64_t submitted, started, finished;
+    bool stopping;
+    char *scratch;
+    size_t scratch_bytes; /* per worker */
+    int numbered;
+
+    int count;
+    pthread_t threads[];
+};
+
+static void *work(void *argument)
+{
+    lk_workers *self = argument;
+    pthread_setname_np(pthread_self(), "measure");
+
+    pthread_mutex_lock(&self->lock);
+    const int number = self->numbered++;
+    for (;;) {
+        while (self->started == self->submitted && !self->stopping)
+            pthread_cond_wait(&self->submitted_one, &self->lock);
+        if (self->started == self->submitted)
+            break;
+        const lk_task task = self->queue[self->started++ % QUEUE_LENGTH];
+        void *scratch = self->scratch ? self->scratch + number * self->scratch_bytes : NULL;
+
+        pthread_mutex_unlock(&self->lock);
+        task.measure(task.plan, task.area, scratch, task.features);
+        pthread_mutex_lock(&self->lock);
+
+        self->finished++;
+        pthread_cond_signal(&self->finished_one);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+lk_workers *lk_workers_start(int count, lk_error *error)
+{
+    lk_workers *self = calloc(1, sizeof *self + count * sizeof(pthread_t));
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->submitted_one, NULL);
+    pthread_cond_init(&self->finished_one, NULL);
+
+    for (; self->count < count; self->count++) {
+        errno = pthread_create(&self->threads[self->count], NULL, work, self);
+        if (errno) {
+            lk_error_set_errno(error, "cannot start a worker thread");
+            lk_workers_stop(self);
+            return NULL;
+        }
+    }
+    return self;
+}
+
+void lk_workers_stop(lk_workers *self)
+{
+    if (!self)
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_cond_broadcast(&self->submitted_one);
+    pthread_mutex_unlock(&self->lock);
+
+    for (int i = 0; i < self->count; i++)
+        pthread_join(self->threads[i], NULL);
+    pthread_cond_destroy(&self->finished_one);
+    pthread_cond_destroy(&self->submitted_one);
+    pthread_mutex_destroy(&self->lock);
+    free(self->scratch);
+    free(self);
+}
+
+bool lk_workers_reserve(lk_workers *self, size_t scratch_bytes, lk_error *error)
+{
+    if (scratch_bytes <= self->scratch_bytes)
+        return true;
+    scratch_bytes = LK_ROUND_UP(scratch_bytes, SCRATCH_ALIGNMENT);
+    char *scratch = aligned_alloc(SCRATCH_ALIGNMENT, scratch_bytes * self->count);
+    if (!scratch)
+        return lk_fail_memory(error);
+
+    lk_workers_wait(self);
+    pthread_mutex_lock(&self->lock);
+    free(self->scratch);
+    self->scratch = scratch;
+    self->scratch_bytes = scratch_bytes;
+    pthread_mutex_unlock(&self->lock);
+    return true;
+}
+
+void lk_workers_submit(lk_workers *self, lk_task task)
+{
+    pthread_mutex_lock(&self->lock);
+    while (self->submitted - self->started == QUEUE_LENGTH)
+        pthread_cond_wait(&self->finished_one, &self->lock);
+    self->queue[self->submitted++ % QUEUE_LENGTH] = task;
+    pthread_cond_signal(&self->submitted_one);
+    pthread_mutex_unlock(&self->lock);
+}
+
+void lk_workers_wait(lk_workers *self)
+{
+    pthread_mutex_lock(&self->lock);
+    while (self->finished != self->submitted)
+        pthread_cond_wait(&self->finished_one, &self->lock);
+    pthread_mutex_unlock(&self->lock);
+}

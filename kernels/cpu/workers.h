@@ -1,0 +1,27 @@
+/*
+ * Threads that measure frames, a whole frame each. A frame's result then cannot depend on the
+ * number of threads, and the caller is free to receive the next. One caller at a time.
+ */
+#pragma once
+
+#include "kernels/cpu/backend.h"
+
+typedef struct lk_workers lk_workers;
+
+typedef struct lk_task {
+    lk_cpu_measure *measure;
+    const lk_plan *plan;
+    lk_view area;
+    void *features;
+} lk_task;
+
+lk_workers *lk_workers_start(int count, lk_error *error);
+/* Finishes the queued tasks first. Accepts NULL. */
+void lk_workers_stop(lk_workers *self);
+
+/* Gives each worker at least this much scratch memory. */
+bool lk_workers_reserve(lk_workers *self, size_t scratch_bytes, lk_error *error);
+
+/* Waits only if the queue is full. */
+void lk_workers_submit(lk_workers *self, lk_task task);
+void lk_workers_wait(lk_workers *self);

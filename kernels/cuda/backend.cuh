@@ -1,0 +1,65 @@
+/* What the CUDA back end gives a metric, and what it needs from one. */
+#pragma once
+
+#include <cublas_v2.h>
+#include <cuda_runtime.h>
+#include <cufft.h>
+
+#include "kernels/backend.h"
+
+/*
+ * Rows on the device start on this many bytes and are padded to it, whatever their width, so that
+ * a kernel may always use aligned vector loads. The padding can be read but holds no pixels.
+ */
+constexpr size_t LK_CUDA_ROW_ALIGNMENT = 128;
+
+struct lk_cuda_queue {
+    cudaStream_t stream;
+    cublasHandle_t blas; /* works on that stream */
+};
+
+/* These only queue work, and every pointer they are given is to device memory. */
+struct lk_cuda_metric {
+    bool (*plan)(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
+    void (*unplan)(void *state); /* only called with a state */
+    bool (*measure)(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
+                    lk_error *error);
+    bool (*score)(const lk_cuda_queue &queue, const lk_plan *plan, const void *features, int count,
+                  const bool *use, double *scores, lk_error *error);
+};
+
+extern const lk_cuda_metric lk_cuda_gradient;
+extern const lk_cuda_metric lk_cuda_spectral_ratio;
+
+/* True on success; otherwise the error names `what` was being done. */
+inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)
+{
+    if (status == cudaSuccess)
+        return true;
+    cudaGetLastError(); /* or the next launch would be blamed for it */
+    return lk_fail(error, "CUDA cannot %s: %s", what, cudaGetErrorString(status));
+}
+
+inline bool lk_cuda_check(cublasStatus_t status, const char *what, lk_error *error)
+{
+    return status == CUBLAS_STATUS_SUCCESS ||
+           lk_fail(error, "cuBLAS cannot %s: %s", what, cublasGetStatusString(status));
+}
+
+inline bool lk_cuda_check(cufftResult status, const char *what, lk_error *error)
+{
+    return status == CUFFT_SUCCESS || lk_fail(error, "cuFFT cannot %s: error %d", what, status);
+}
+
+template <typename T> bool lk_cuda_alloc(T **memory, size_t count, lk_error *error)
+{
+    return lk_cuda_check(cudaMalloc(memory, count * sizeof(T)), "allocate GPU memory", error);
+}
+
+/* Initialises a table, indexed by lk_pixel_type, of a kernel template's instances. */
+#define LK_CUDA_TYPED(kernel)                                                                  \
+    {                                                                                          \
+        kernel<LK_UINT8, uint8_t>, kernel<LK_UINT16, uint16_t>, kernel<LK_INT16, int16_t>,     \
+            kernel<LK_INT32, int32_t>, kernel<LK_UINT32, uint32_t>, kernel<LK_FLOAT32, float>, \
+            kernel<LK_FLOAT64, double>                                                         \
+    }

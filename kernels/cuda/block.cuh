@@ -1,0 +1,31 @@
+/* Device code that kernels share: wide loads, and sums that never depend on timing. */
+#pragma once
+
+#include <cub/block/block_reduce.cuh>
+
+#include "kernels/image.h"
+
+constexpr int LK_BLOCK_THREADS = 256;
+constexpr int LK_PACK_PIXELS = 8;
+
+/* Neighbouring pixels, fetched together: one 16-byte load for uint16. */
+template <typename T> struct alignas(LK_MIN(16, LK_PACK_PIXELS * sizeof(T))) lk_pack {
+    T at[LK_PACK_PIXELS];
+};
+
+/* `col` is a multiple of LK_PACK_PIXELS. The last pack of a row may run into its padding. */
+template <typename T>
+__device__ __forceinline__ lk_pack<T> lk_pack_load(lk_view area, int row, int col)
+{
+    return static_cast<const lk_pack<T> *>(lk_view_row(area, row))[col / LK_PACK_PIXELS];
+}
+
+/* The sum over a block of LK_BLOCK_THREADS, in a fixed order. Only thread 0 gets it. */
+__device__ __forceinline__ double lk_block_sum(double value)
+{
+    using reduce = cub::BlockReduce<double, LK_BLOCK_THREADS>;
+    __shared__ typename reduce::TempStorage storage;
+    const double sum = reduce(storage).Sum(value);
+    __syncthreads(); /* the next call uses the same storage */
+    return sum;
+}

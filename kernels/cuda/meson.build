@@ -1,0 +1,45 @@
+# nvcc is driven directly: meson's own CUDA support misses header changes and hands nvcc flags
+# (pedantic warnings, sanitizers, coverage) that its generated code cannot take.
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+if not nvcc.found()
+  cuda_summary = 'not built: nvcc was not found, or -Dcuda=disabled'
+  subdir_done()
+endif
+
+known = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+archs = []
+nvcc_args = ['-std=c++17', '-O3', '-lineinfo', '--threads=0', '-I', meson.project_source_root(),
+             '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra']
+foreach arch : get_option('gpu_archs')
+  if 'sm_' + arch in known
+    archs += arch
+    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+  endif
+endforeach
+assert(archs.length() > 0, 'this nvcc knows none of the architectures in -Dgpu_archs')
+# PTX for the newest, which the driver compiles for GPUs that came later.
+nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(archs[-1])
+if get_option('werror')
+  nvcc_args += ['-Werror=all-warnings', '-Xcompiler=-Werror']
+endif
+
+cuda_objects = []
+foreach name, source : cuda_sources
+  cuda_objects += custom_target(name + '.cu.o',
+    input: source, output: name + '.cu.o', depfile: name + '.cu.d',
+    command: [nvcc, nvcc_args, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+endforeach
+
+cuda_shared = static_library('shared', kernels_shared_sources, include_directories: root,
+                             pic: true, gnu_symbol_visibility: 'hidden',
+                             override_options: ['b_sanitize=none', 'b_coverage=false'])
+fs = import('fs')
+toolkit_lib = fs.parent(fs.parent(nvcc.full_path())) / 'lib64'
+custom_target('luckyd-cuda.so',
+  input: [cuda_objects, cuda_shared.extract_all_objects(recursive: false)],
+  output: 'luckyd-cuda.so',
+  command: [nvcc, '-shared', '@INPUT@', '-lcufft', '-lcublas', '-Xlinker=-rpath=' + toolkit_lib,
+            '-Xlinker=--no-undefined', '-o', '@OUTPUT@'],
+  build_by_default: true, install: true, install_dir: module_dir)
+
+cuda_summary = 'built for sm_' + ', sm_'.join(archs)

@@ -1,0 +1,82 @@
+#include "kernels/image.h"
+
+const char *const lk_pixel_type_names[LK_PIXEL_TYPES + 1] = {
+    "uint8", "uint16", "int16", "int32", "uint32", "float32", "float64", NULL,
+};
+
+size_t lk_pixel_bytes(lk_pixel_type type)
+{
+    static const size_t bytes[LK_PIXEL_TYPES] = {1, 2, 2, 4, 4, 4, 8};
+    return bytes[type];
+}
+
+static bool fits_float(lk_pixel_type type)
+{
+    return lk_pixel_is_narrow(type) || type == LK_FLOAT32;
+}
+
+lk_pixel_type lk_pixel_type_holding(lk_pixel_type a, lk_pixel_type b)
+{
+    if (a == b)
+        return a;
+    return fits_float(a) && fits_float(b) ? LK_FLOAT32 : LK_FLOAT64;
+}
+
+size_t lk_format_bytes(lk_format format)
+{
+    return (size_t)format.shape.rows * (size_t)format.shape.cols * lk_pixel_bytes(format.type);
+}
+
+bool lk_shape_equal(lk_shape a, lk_shape b)
+{
+    return a.rows == b.rows && a.cols == b.cols;
+}
+
+bool lk_format_equal(lk_format a, lk_format b)
+{
+    return lk_shape_equal(a.shape, b.shape) && a.type == b.type;
+}
+
+lk_view lk_view_of(const void *frame, lk_format format, lk_rect area)
+{
+    const size_t pixel_bytes = lk_pixel_bytes(format.type);
+    const size_t pitch_bytes = (size_t)format.shape.cols * pixel_bytes;
+    return (lk_view){
+        .pixels = (const char *)frame + area.row * pitch_bytes + area.col * pixel_bytes,
+        .pitch_bytes = pitch_bytes,
+        .rows = area.rows,
+        .cols = area.cols,
+        .type = format.type,
+    };
+}
+
+static int64_t nearest(double value, double low, double high)
+{
+    return llrint(value > low ? LK_MIN(value, high) : low);
+}
+
+void lk_pixel_put(void *pixels, size_t i, lk_pixel_type type, double value)
+{
+    switch (type) {
+    case LK_UINT8:
+        ((uint8_t *)pixels)[i] = (uint8_t)nearest(value, 0, UINT8_MAX);
+        break;
+    case LK_UINT16:
+        ((uint16_t *)pixels)[i] = (uint16_t)nearest(value, 0, UINT16_MAX);
+        break;
+    case LK_INT16:
+        ((int16_t *)pixels)[i] = (int16_t)nearest(value, INT16_MIN, INT16_MAX);
+        break;
+    case LK_INT32:
+        ((int32_t *)pixels)[i] = (int32_t)nearest(value, INT32_MIN, INT32_MAX);
+        break;
+    case LK_UINT32:
+        ((uint32_t *)pixels)[i] = (uint32_t)nearest(value, 0, UINT32_MAX);
+        break;
+    case LK_FLOAT32:
+        ((float *)pixels)[i] = (float)value;
+        break;
+    default:
+        ((double *)pixels)[i] = value;
+    }
+}

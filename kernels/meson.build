@@ -1,0 +1,34 @@
+# What both back ends compile. The CUDA module links its own copy, so it needs no symbol of ours.
+kernels_shared_sources = files(
+  'error.c',
+  'image.c',
+  'metric/spectral_ratio/ring.c',
+)
+
+kernels_deps = [libm, threads, dependency('fftw3f'), dependency('dl')]
+kernels_lib = static_library('kernels',
+  kernels_shared_sources,
+  'backend.c',
+  'metric.c',
+  'scorer.c',
+  'cpu/backend.c',
+  'cpu/workers.c',
+  'metric/gradient/cpu.c',
+  'metric/spectral_ratio/cpu.c',
+  c_args: [
+    '-DLK_MODULE_DIR="@0@"'.format(module_dir),
+    # These let the pixel loops vectorise, and leave NaN and infinity their meaning.
+    '-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math',
+  ],
+  gnu_symbol_visibility: 'hidden',
+  include_directories: root,
+  dependencies: kernels_deps)
+kernels = declare_dependency(link_with: kernels_lib, include_directories: root,
+                             dependencies: kernels_deps)
+
+cuda_sources = {
+  'backend': files('cuda/backend.cu'),
+  'gradient': files('metric/gradient/cuda.cu'),
+  'spectral_ratio': files('metric/spectral_ratio/cuda.cu'),
+}
+subdir('cuda')

@@ -1,0 +1,45 @@
+#include "kernels/metric.h"
+
+#include <string.h>
+
+const char *const lk_metric_names[LK_METRICS + 1] = {"gradient", "spectral_ratio", NULL};
+
+static lk_rect whole_frame(lk_shape shape)
+{
+    return (lk_rect){0, 0, shape.rows, shape.cols};
+}
+
+static lk_rect central_quarter(lk_shape shape)
+{
+    return (lk_rect){shape.rows / 4, shape.cols / 4, shape.rows / 2, shape.cols / 2};
+}
+
+static const struct {
+    lk_rect (*area)(lk_shape);
+    int least_side;
+} metrics[LK_METRICS] = {
+    [LK_GRADIENT] = {whole_frame, 2},
+    [LK_SPECTRAL_RATIO] = {central_quarter, 3}, /* a shorter Hann window is all zeros */
+};
+
+bool lk_plan_init(lk_plan *self, const lk_recipe *recipe, lk_shape shape, lk_error *error)
+{
+    const lk_rect area = recipe->region.rows ? recipe->region : metrics[recipe->metric].area(shape);
+    const int least = metrics[recipe->metric].least_side;
+
+    if (area.row + area.rows > shape.rows || area.col + area.cols > shape.cols)
+        return lk_fail(error, "region [%d, %d, %d, %d] reaches outside a frame of %d x %d",
+                       area.row, area.col, area.rows, area.cols, shape.rows, shape.cols);
+    if (area.rows < least || area.cols < least)
+        return lk_fail(error, "too small for %s: it would measure %d x %d pixels and needs %d x %d",
+                       lk_metric_names[recipe->metric], area.rows, area.cols, least, least);
+    *self = (lk_plan){.recipe = *recipe, .area = area};
+    return true;
+}
+
+bool lk_plan_equal(const lk_plan *a, const lk_plan *b)
+{
+    return a->recipe.metric == b->recipe.metric && a->recipe.ring[0] == b->recipe.ring[0] &&
+           a->recipe.ring[1] == b->recipe.ring[1] &&
+           memcmp(&a->area, &b->area, sizeof a->area) == 0;
+}

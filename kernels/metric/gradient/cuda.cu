@@ -1,0 +1,131 @@
+/*
+ * One pass over the frame in its own pixel type. A thread takes a strip of 8 x 8 terms and loads
+ * each of its rows once, as a pack. A frame's features are its blocks' sums, which `score` adds up.
+ */
+#include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/block.cuh"
+#include "kernels/metric/gradient/gradient.h"
+
+namespace
+{
+
+constexpr int STRIP_ROWS = 8;
+
+__host__ __device__ int strips_across(int cols)
+{
+    return LK_CEIL_DIV(cols - 1, LK_PACK_PIXELS);
+}
+
+int blocks_of(lk_rect area)
+{
+    const int strips = strips_across(area.cols) * LK_CEIL_DIV(area.rows - 1, STRIP_ROWS);
+    return LK_CEIL_DIV(strips, LK_BLOCK_THREADS);
+}
+
+/* The hardware's square root: good to 2^-22, in one instruction where sqrtf takes several. */
+__device__ __forceinline__ float quick_sqrt(float value)
+{
+    float root;
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(value));
+    return root;
+}
+
+template <lk_pixel_type type, typename T>
+__device__ __forceinline__ lk_gradient_sum sum_strip(lk_view area, int top, int left)
+{
+    const int rows = min(STRIP_ROWS, area.rows - 1 - top);
+    const int cols = min(LK_PACK_PIXELS, area.cols - 1 - left);
+
+    /* Every load comes first, so that all are in flight together; past an edge it repeats. */
+    lk_pack<T> packs[STRIP_ROWS + 1];
+    T beyond[STRIP_ROWS]; /* the pixel to the right of each pack */
+#pragma unroll
+    for (int y = 0; y <= STRIP_ROWS; y++) {
+        const int row = top + min(y, rows);
+        packs[y] = lk_pack_load<T>(area, row, left);
+        if (y < STRIP_ROWS)
+            beyond[y] = static_cast<const T *>(lk_view_row(area, row))[left + cols];
+    }
+
+    float narrow_total = 0;
+    lk_gradient_sum sum = {0, 0};
+#pragma unroll
+    for (int y = 0; y < STRIP_ROWS; y++) {
+#pragma unroll
+        for (int x = 0; x < LK_PACK_PIXELS; x++) {
+            const T here = packs[y].at[x], below = packs[y + 1].at[x];
+            const T right = x + 1 < LK_PACK_PIXELS ? packs[y].at[x + 1] : beyond[y];
+            if (y >= rows || x >= cols)
+                continue;
+            if (lk_pixel_is_narrow(type)) {
+                narrow_total += quick_sqrt(lk_gradient_square_narrow(here, below, right));
+            } else if (lk_gradient_counts(here, below, right, type)) {
+                sum.total += sqrt(lk_gradient_square(here, below, right));
+                sum.terms += 1;
+            }
+        }
+    }
+    return lk_pixel_is_narrow(type) ? lk_gradient_sum{narrow_total, double(rows * cols)} : sum;
+}
+
+__device__ __forceinline__ lk_gradient_sum sum_block(lk_gradient_sum own)
+{
+    return {lk_block_sum(own.total), lk_block_sum(own.terms)};
+}
+
+template <lk_pixel_type type, typename T>
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_frame(lk_view area, lk_gradient_sum *sums)
+{
+    const int strip = blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
+    const int top = strip / strips_across(area.cols) * STRIP_ROWS;
+    const int left = strip % strips_across(area.cols) * LK_PACK_PIXELS;
+
+    lk_gradient_sum sum = {0, 0};
+    if (top < area.rows - 1)
+        sum = sum_strip<type, T>(area, top, left);
+    sum = sum_block(sum);
+    if (threadIdx.x == 0)
+        sums[blockIdx.x] = sum;
+}
+
+/* One block per frame. */
+__global__ void __launch_bounds__(LK_BLOCK_THREADS)
+    score_frames(const lk_gradient_sum *sums, int sums_per_frame, const bool *use, double *scores)
+{
+    sums += size_t{blockIdx.x} * sums_per_frame;
+    lk_gradient_sum sum = {0, 0};
+    for (int i = threadIdx.x; i < sums_per_frame; i += LK_BLOCK_THREADS) {
+        sum.total += sums[i].total;
+        sum.terms += sums[i].terms;
+    }
+    sum = sum_block(sum);
+    if (threadIdx.x == 0)
+        scores[blockIdx.x] = lk_gradient_score(sum, use[blockIdx.x]);
+}
+
+bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)
+{
+    plan->feature_bytes = blocks_of(plan->area) * sizeof(lk_gradient_sum);
+    return true;
+}
+
+bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
+             lk_error *error)
+{
+    static void (*const kernels[])(lk_view, lk_gradient_sum *) = LK_CUDA_TYPED(sum_frame);
+    kernels[area.type]<<<blocks_of(plan->area), LK_BLOCK_THREADS, 0, queue.stream>>>(
+        area, static_cast<lk_gradient_sum *>(features));
+    return lk_cuda_check(cudaGetLastError(), "measure the gradient", error);
+}
+
+bool score(const lk_cuda_queue &queue, const lk_plan *plan, const void *features, int count,
+           const bool *use, double *scores, lk_error *error)
+{
+    score_frames<<<count, LK_BLOCK_THREADS, 0, queue.stream>>>(
+        static_cast<const lk_gradient_sum *>(features), blocks_of(plan->area), use, scores);
+    return lk_cuda_check(cudaGetLastError(), "score the gradient", error);
+}
+
+} // namespace
+
+const lk_cuda_metric lk_cuda_gradient = {make_plan, nullptr, measure, score};

@@ -1,0 +1,228 @@
+/*
+ * Per frame: find its level, window it, transform it with cuFFT and pick the ring's powers. Per
+ * burst: the features are a matrix with a column for each frame, so the burst's sum at each
+ * frequency and each frame's sum over the ring are two matrix-vector products in cuBLAS.
+ */
+#include <stdlib.h>
+
+#include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/block.cuh"
+#include "kernels/metric/spectral_ratio/spectral_ratio.h"
+
+namespace
+{
+
+/* Each block leaves one sum, and one block of as many threads adds those up. */
+constexpr int SUM_BLOCKS = LK_BLOCK_THREADS;
+
+/* The pointers are to device memory. */
+struct state {
+    cufftHandle transform;
+    bool has_transform;
+    int bin_count;
+    lk_ring_bin *bins;
+    float *window;
+    lk_spectral_sums *sums;
+    lk_spectral_level *level;
+    float *input;
+    cufftComplex *spectrum;
+    float *per_frame; /* LK_MAX_FRAMES */
+    float *bin_sums, *factors;
+};
+
+__device__ __forceinline__ int thread_number()
+{
+    return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
+}
+
+int blocks_for(int threads)
+{
+    return LK_CEIL_DIV(threads, LK_BLOCK_THREADS);
+}
+
+__device__ __forceinline__ lk_spectral_sums sum_block(lk_spectral_sums own)
+{
+    return {lk_block_sum(own.values), lk_block_sum(own.magnitudes), lk_block_sum(own.pixels)};
+}
+
+template <lk_pixel_type type, typename T>
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_view area, lk_spectral_sums *sums)
+{
+    const int across = LK_CEIL_DIV(area.cols, LK_PACK_PIXELS);
+    lk_spectral_sums sum = {0, 0, 0};
+    for (int i = thread_number(); i < across * area.rows; i += SUM_BLOCKS * LK_BLOCK_THREADS) {
+        const int left = i % across * LK_PACK_PIXELS;
+        const lk_pack<T> pack = lk_pack_load<T>(area, i / across, left);
+#pragma unroll
+        for (int x = 0; x < LK_PACK_PIXELS; x++) {
+            const double value = pack.at[x];
+            if (left + x < area.cols && lk_pixel_is_present(value, type)) {
+                sum.values += value;
+                sum.magnitudes += fabs(value);
+                sum.pixels += 1;
+            }
+        }
+    }
+    sum = sum_block(sum);
+    if (threadIdx.x == 0)
+        sums[blockIdx.x] = sum;
+}
+
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) find_level(state self)
+{
+    const lk_spectral_sums sum = sum_block(self.sums[threadIdx.x]);
+    if (threadIdx.x == 0)
+        *self.level = lk_spectral_level_of(sum);
+}
+
+/* The grid's y is the row. */
+template <lk_pixel_type type, typename T> __global__ void window_area(lk_view area, state self)
+{
+    const int x = thread_number(), y = blockIdx.y;
+    if (x >= area.cols)
+        return;
+    const T value = static_cast<const T *>(lk_view_row(area, y))[x];
+    self.input[y * area.cols + x] =
+        lk_spectral_input(value, type, *self.level, self.window[y] * self.window[area.rows + x]);
+}
+
+__global__ void pick_features(state self, lk_rect area, float *features)
+{
+    const int i = thread_number();
+    if (i >= self.bin_count)
+        return;
+    const lk_ring_bin *bin = &self.bins[i];
+    const cufftComplex zero = self.spectrum[0];
+    const cufftComplex value = self.spectrum[bin->row * (area.cols / 2 + 1) + bin->col];
+    features[i] = lk_spectral_feature(lk_spectral_power(bin, value.x, value.y, *self.level),
+                                      lk_spectral_power(self.bins, zero.x, zero.y, *self.level),
+                                      double(area.rows) * area.cols);
+}
+
+__global__ void mark_used(state self, const bool *use, int count)
+{
+    const int i = thread_number();
+    if (i < count)
+        self.per_frame[i] = use[i];
+}
+
+__global__ void make_factors(state self)
+{
+    const int i = thread_number();
+    if (i < self.bin_count)
+        self.factors[i] = lk_spectral_factor(&self.bins[i], self.bin_sums[i], self.bin_sums[0]);
+}
+
+__global__ void finish_scores(state self, const float *features, const bool *use, int count,
+                              double *scores)
+{
+    const int i = thread_number();
+    if (i < count)
+        scores[i] =
+            lk_spectral_score(self.per_frame[i], features[size_t(i) * self.bin_count], use[i]);
+}
+
+template <typename T>
+bool upload(const lk_cuda_queue &queue, T **to, const T *from, size_t count, lk_error *error)
+{
+    return lk_cuda_alloc(to, count, error) &&
+           lk_cuda_check(
+               cudaMemcpyAsync(*to, from, count * sizeof(T), cudaMemcpyHostToDevice, queue.stream),
+               "upload a table", error) &&
+           lk_cuda_check(cudaStreamSynchronize(queue.stream), "upload a table", error);
+}
+
+bool upload_ring(const lk_cuda_queue &queue, state *self, const lk_plan *plan, lk_error *error)
+{
+    lk_ring ring;
+    const bool ok =
+        lk_ring_init(&ring, plan, error) &&
+        upload(queue, &self->bins, ring.bins, ring.count, error) &&
+        upload(queue, &self->window, ring.window, plan->area.rows + plan->area.cols, error);
+    self->bin_count = ring.count;
+    lk_ring_free(&ring);
+    return ok;
+}
+
+bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
+{
+    state *self = static_cast<state *>(plan->state = calloc(1, sizeof *self));
+    if (!self)
+        return lk_fail_memory(error);
+    if (!upload_ring(queue, self, plan, error))
+        return false;
+    plan->feature_bytes = self->bin_count * sizeof(float);
+
+    const int rows = plan->area.rows, cols = plan->area.cols;
+    self->has_transform =
+        lk_cuda_check(cufftPlan2d(&self->transform, rows, cols, CUFFT_R2C), "plan", error);
+    return self->has_transform &&
+           lk_cuda_check(cufftSetStream(self->transform, queue.stream), "take a stream", error) &&
+           lk_cuda_alloc(&self->sums, SUM_BLOCKS, error) && lk_cuda_alloc(&self->level, 1, error) &&
+           lk_cuda_alloc(&self->input, size_t(rows) * cols, error) &&
+           lk_cuda_alloc(&self->spectrum, size_t(rows) * (cols / 2 + 1), error) &&
+           lk_cuda_alloc(&self->per_frame, LK_MAX_FRAMES, error) &&
+           lk_cuda_alloc(&self->bin_sums, self->bin_count, error) &&
+           lk_cuda_alloc(&self->factors, self->bin_count, error);
+}
+
+void unplan(void *argument)
+{
+    state *self = static_cast<state *>(argument);
+    if (self->has_transform)
+        cufftDestroy(self->transform);
+    void *const buffers[] = {self->bins,      self->window,   self->sums,
+                             self->level,     self->input,    self->spectrum,
+                             self->per_frame, self->bin_sums, self->factors};
+    for (void *buffer : buffers)
+        cudaFree(buffer);
+    free(self);
+}
+
+bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
+             lk_error *error)
+{
+    static void (*const sum_kernels[])(lk_view, lk_spectral_sums *) = LK_CUDA_TYPED(sum_area);
+    static void (*const window_kernels[])(lk_view, state) = LK_CUDA_TYPED(window_area);
+    const state &self = *static_cast<const state *>(plan->state);
+    const dim3 pixels(blocks_for(area.cols), area.rows);
+
+    sum_kernels[area.type]<<<SUM_BLOCKS, LK_BLOCK_THREADS, 0, queue.stream>>>(area, self.sums);
+    find_level<<<1, LK_BLOCK_THREADS, 0, queue.stream>>>(self);
+    window_kernels[area.type]<<<pixels, LK_BLOCK_THREADS, 0, queue.stream>>>(area, self);
+    if (!lk_cuda_check(cudaGetLastError(), "window a frame", error) ||
+        !lk_cuda_check(cufftExecR2C(self.transform, self.input, self.spectrum), "transform a frame",
+                       error))
+        return false;
+    pick_features<<<blocks_for(self.bin_count), LK_BLOCK_THREADS, 0, queue.stream>>>(
+        self, plan->area, static_cast<float *>(features));
+    return lk_cuda_check(cudaGetLastError(), "pick the ring's powers", error);
+}
+
+bool score(const lk_cuda_queue &queue, const lk_plan *plan, const void *features, int count,
+           const bool *use, double *scores, lk_error *error)
+{
+    const state &self = *static_cast<const state *>(plan->state);
+    const float *matrix = static_cast<const float *>(features);
+    const auto multiply = [&](cublasOperation_t operation, const float *vector, float *product) {
+        const float one = 1, zero = 0;
+        return lk_cuda_check(cudaGetLastError(), "prepare the ring's sums", error) &&
+               lk_cuda_check(cublasSgemv(queue.blas, operation, self.bin_count, count, &one, matrix,
+                                         self.bin_count, vector, 1, &zero, product, 1),
+                             "sum the ring", error);
+    };
+
+    mark_used<<<blocks_for(count), LK_BLOCK_THREADS, 0, queue.stream>>>(self, use, count);
+    if (!multiply(CUBLAS_OP_N, self.per_frame, self.bin_sums))
+        return false;
+    make_factors<<<blocks_for(self.bin_count), LK_BLOCK_THREADS, 0, queue.stream>>>(self);
+    if (!multiply(CUBLAS_OP_T, self.factors, self.per_frame))
+        return false;
+    finish_scores<<<blocks_for(count), LK_BLOCK_THREADS, 0, queue.stream>>>(self, matrix, use,
+                                                                            count, scores);
+    return lk_cuda_check(cudaGetLastError(), "score the spectral ratio", error);
+}
+
+} // namespace
+
+const lk_cuda_metric lk_cuda_spectral_ratio = {make_plan, unplan, measure, score};

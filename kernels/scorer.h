@@ -1,0 +1,30 @@
+/*
+ * Scores bursts on a back end. Plans and feature memory are kept from one burst to the next, so
+ * that a steady stream plans and allocates nothing on the device. One thread at a time.
+ */
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct lk_scorer lk_scorer;
+
+/* The scoring of one burst. Several may be open at once. */
+typedef struct lk_job lk_job;
+
+/* Borrows the back end, which must outlive it. NULL if out of memory. */
+lk_scorer *lk_scorer_new(lk_backend *backend);
+/* Every job must have ended. */
+void lk_scorer_free(lk_scorer *self);
+
+/* Fails if the recipe cannot score such frames, or if the back end fails. */
+lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format format, int count,
+                        lk_error *error);
+
+/* Queues one frame. Its pixels must stay as they are until the job is scored or ended. */
+bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error);
+
+/* Fills in a score for every index, higher for sharper; see lk_backend_ops.score. */
+bool lk_job_score(lk_job *self, const bool *use, double *scores, lk_error *error);
+
+/* Waits until the back end has let go of the frames. Accepts NULL. */
+void lk_job_end(lk_job *self);

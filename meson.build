@@ -1,0 +1,26 @@
+project('luckyd', 'c',
+  version: '0.1.0',
+  meson_version: '>= 1.0.0',
+  default_options: ['c_std=c11', 'warning_level=3', 'optimization=3', 'debug=true'])
+
+cc = meson.get_compiler('c')
+module_dir = get_option('prefix') / get_option('libdir') / 'luckyd'
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DLK_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat=2', '-Wvla',
+    '-Wno-format-truncation'),
+  language: 'c')
+
+root = include_directories('.')
+libm = cc.find_library('m')
+threads = dependency('threads')
+
+subdir('kernels')
+subdir('daemon')
+subdir('tools')
+subdir('tests')
+
+summary('CUDA back end', cuda_summary)
