@@ -1,0 +1,71 @@
+#include "daemon/core/arena.h"
+
+#include <assert.h>
+#include <string.h>
+#include <sys/mman.h>
+
+bool lk_arena_open(lk_arena *self, lk_backend *backend, size_t bytes, lk_error *error)
+{
+    *self = (lk_arena){0};
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return lk_fail_errno(error, "cannot map %zu MiB (memory_mib)", bytes / LK_MIB);
+    self->memory = memory;
+    self->bytes = bytes;
+
+    /* Both are only advice: fewer page faults, and no gigabytes of pixels in a core dump. */
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    madvise(memory, bytes, MADV_DONTDUMP);
+
+    if (!backend->ops->pin(backend, memory, bytes, error))
+        return lk_fail_prefix(error, "cannot hold %zu MiB (memory_mib)", bytes / LK_MIB);
+    self->backend = backend;
+    return true;
+}
+
+void lk_arena_close(lk_arena *self)
+{
+    if (self->backend)
+        self->backend->ops->unpin(self->backend, self->memory);
+    if (self->memory)
+        munmap(self->memory, self->bytes);
+    *self = (lk_arena){0};
+}
+
+void *lk_arena_take(lk_arena *self, size_t bytes)
+{
+    if (self->count == LK_ARENA_BLOCKS)
+        return NULL;
+    bytes = LK_ROUND_UP(bytes, LK_ARENA_ALIGNMENT);
+
+    size_t offset = 0;
+    int at = 0;
+    for (; at < self->count && self->lent[at].offset - offset < bytes; at++)
+        offset = self->lent[at].offset + self->lent[at].bytes;
+    if (self->bytes - offset < bytes)
+        return NULL;
+
+    memmove(&self->lent[at + 1], &self->lent[at], (self->count - at) * sizeof self->lent[0]);
+    self->lent[at].offset = offset;
+    self->lent[at].bytes = bytes;
+    self->count++;
+    self->lent_bytes += bytes;
+    return self->memory + offset;
+}
+
+void lk_arena_give_back(lk_arena *self, const void *block)
+{
+    int at = 0;
+    while (at < self->count && self->memory + self->lent[at].offset != block)
+        at++;
+    assert(at < self->count);
+
+    self->lent_bytes -= self->lent[at].bytes;
+    self->count--;
+    memmove(&self->lent[at], &self->lent[at + 1], (self->count - at) * sizeof self->lent[0]);
+}
+
+size_t lk_arena_stride(lk_format format)
+{
+    return LK_ROUND_UP(lk_format_bytes(format), LK_ARENA_ALIGNMENT);
+}

@@ -1,0 +1,30 @@
+/* A channel's memory for pixels: mapped and pinned once, and lent out a whole burst at a time. */
+#pragma once
+
+#include "kernels/backend.h"
+
+enum {
+    LK_ARENA_BLOCKS = 128, /* lent at once, however small; this bounds their bookkeeping too */
+    LK_ARENA_ALIGNMENT = 64,
+};
+
+typedef struct lk_arena {
+    lk_backend *backend; /* that pinned it */
+    char *memory;
+    size_t bytes, lent_bytes;
+    int count;
+    struct {
+        size_t offset, bytes;
+    } lent[LK_ARENA_BLOCKS]; /* by offset */
+} lk_arena;
+
+/* Borrows the back end until lk_arena_close, which may be called even if this fails. */
+bool lk_arena_open(lk_arena *self, lk_backend *backend, size_t bytes, lk_error *error);
+void lk_arena_close(lk_arena *self);
+
+/* The lowest block that fits, so that a light load keeps to the same pages. NULL if none does. */
+void *lk_arena_take(lk_arena *self, size_t bytes);
+void lk_arena_give_back(lk_arena *self, const void *block);
+
+/* From one frame of a burst to the next. */
+size_t lk_arena_stride(lk_format format);

@@ -1,0 +1,134 @@
+#include "daemon/core/burst.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/arena.h"
+
+const char *const lk_verdict_names[LK_VERDICTS] = {
+    [LK_MISSING] = "missing", [LK_GOOD] = "good",         [LK_BAD] = "bad",
+    [LK_INVALID] = "invalid", [LK_UNRANKED] = "unranked",
+};
+
+/* Copies text that may be NULL. */
+static bool copy_text(char **to, const char *text)
+{
+    free(*to);
+    *to = text ? strdup(text) : NULL;
+    return *to || !text;
+}
+
+lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, void *pixels)
+{
+    lk_burst *self = calloc(1, sizeof *self + count * sizeof(lk_slot));
+    if (!self || !copy_text(&self->run, frame->run)) {
+        free(self);
+        return NULL;
+    }
+    memcpy(self->id, frame->burst, sizeof self->id);
+    self->format = frame->format;
+    self->kind = frame->kind;
+    self->rules = *rules;
+    self->arrival_s = frame->arrival_s;
+    self->pixels = pixels;
+    self->first_number = -1;
+    self->count = count;
+    return self;
+}
+
+void lk_burst_free(lk_burst *self)
+{
+    if (!self)
+        return;
+    for (int i = 0; i < self->count; i++) {
+        free(self->slots[i].cards);
+        free(self->slots[i].source);
+    }
+    free(self->run);
+    free(self);
+}
+
+void *lk_burst_pixels(const lk_burst *self, int index)
+{
+    return self->pixels + index * lk_arena_stride(self->format);
+}
+
+bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes)
+{
+    lk_slot *slot = &self->slots[frame->index];
+    const size_t cards_bytes = frame->cards ? strlen(frame->cards) : 0;
+    slot->cards_dropped = cards_bytes > cards_allowance_bytes;
+    if (!copy_text(&slot->cards, slot->cards_dropped ? NULL : frame->cards) ||
+        !copy_text(&slot->source, frame->source))
+        return false;
+
+    memcpy(lk_burst_pixels(self, frame->index), frame->pixels, lk_format_bytes(self->format));
+    memcpy(slot->time, frame->time, sizeof slot->time);
+    slot->digest = frame->digest;
+    slot->verdict = LK_UNRANKED;
+    self->cards_bytes += slot->cards ? cards_bytes : 0;
+    self->received++;
+    return true;
+}
+
+lk_frame lk_burst_get(const lk_burst *self, int index)
+{
+    const lk_slot *slot = &self->slots[index];
+    lk_frame frame = {
+        .format = self->format,
+        .kind = self->kind,
+        .pixels = lk_burst_pixels(self, index),
+        .digest = slot->digest,
+        .index = index,
+        .count = self->count,
+        .run = self->run,
+        .arrival_s = self->arrival_s,
+        .cards = slot->cards,
+        .source = slot->source,
+    };
+    memcpy(frame.burst, self->id, sizeof frame.burst);
+    memcpy(frame.time, slot->time, sizeof frame.time);
+    return frame;
+}
+
+static bool same_sender(const lk_sender *a, const lk_sender *b)
+{
+    return a->size == b->size && memcmp(a->id, b->id, a->size) == 0;
+}
+
+void lk_burst_add_sender(lk_burst *self, const lk_sender *sender)
+{
+    if (sender->size == 0)
+        return;
+    int at = 0;
+    while (at < LK_MAX_SENDERS - 1 && !same_sender(&self->senders[at], sender))
+        at++;
+    memmove(&self->senders[1], &self->senders[0], at * sizeof *sender);
+    self->senders[0] = *sender;
+}
+
+void lk_burst_list_append(lk_burst_list *self, lk_burst *burst)
+{
+    burst->next = NULL;
+    *(self->last ? &self->last->next : &self->first) = burst;
+    self->last = burst;
+    self->count++;
+}
+
+void lk_burst_list_remove(lk_burst_list *self, lk_burst *burst)
+{
+    lk_burst *before = NULL;
+    for (lk_burst *each = self->first; each != burst; each = each->next)
+        before = each;
+    *(before ? &before->next : &self->first) = burst->next;
+    if (self->last == burst)
+        self->last = before;
+    self->count--;
+}
+
+lk_burst *lk_burst_list_pop(lk_burst_list *self)
+{
+    lk_burst *first = self->first;
+    if (first)
+        lk_burst_list_remove(self, first);
+    return first;
+}

@@ -1,0 +1,85 @@
+/*
+ * A burst: its frames, and what was decided about each. The pipeline fills it while it is open.
+ * Once it is closed nothing changes it, so any thread may read it until it is released.
+ */
+#pragma once
+
+#include "daemon/core/frame.h"
+#include "kernels/scorer.h"
+
+enum { LK_MAX_SENDERS = 8 };
+
+typedef enum lk_verdict {
+    LK_MISSING,
+    LK_GOOD,
+    LK_BAD,
+    LK_INVALID,
+    LK_UNRANKED,
+    LK_VERDICTS
+} lk_verdict;
+
+extern const char *const lk_verdict_names[LK_VERDICTS];
+
+/* The place of one frame. It is LK_MISSING until the frame comes, then LK_UNRANKED until judged. */
+typedef struct lk_slot {
+    lk_verdict verdict;
+    double score;       /* if it has a rank */
+    int rank;           /* from 1; 0 for none */
+    const char *reason; /* or NULL; lives as long as the burst */
+
+    lk_digest digest;
+    char time[LK_TIME_SIZE];
+    char *cards, *source;
+    bool cards_dropped; /* they came, but too many were held already */
+    bool repeated;      /* it came again, unchanged */
+} lk_slot;
+
+typedef struct lk_burst {
+    char id[LK_ID_SIZE];
+    char *run; /* or NULL */
+    lk_format format;
+    lk_kind kind;
+    lk_rules rules;
+    int64_t arrival_s;
+    const char *backend; /* the name of the one that scored it */
+    lk_error trouble;    /* why it is unranked, if it is a science burst; else empty */
+
+    lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
+    char *pixels;                      /* borrowed from the arena */
+    size_t cards_bytes;
+
+    /* Whoever holds the burst may link it into a list. */
+    struct lk_burst *next;
+
+    /* The pipeline's own, while it is open. */
+    lk_job *job;
+    int64_t deadline_ns;
+    int64_t first_number; /* if running numbers formed it; else -1 */
+
+    int received, count;
+    lk_slot slots[];
+} lk_burst;
+
+/* An empty burst of `count` frames like this one. NULL if out of memory. */
+lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, void *pixels);
+void lk_burst_free(lk_burst *self);
+
+/* Copies a frame into its empty slot, with its cards only if they are within the allowance. */
+bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes);
+
+/* The frame in a filled slot, borrowing from the burst. */
+lk_frame lk_burst_get(const lk_burst *self, int index);
+
+void lk_burst_add_sender(lk_burst *self, const lk_sender *sender);
+void *lk_burst_pixels(const lk_burst *self, int index);
+
+/* A first-in, first-out list of bursts. Zeroed, it is empty. */
+typedef struct lk_burst_list {
+    lk_burst *first, *last;
+    int count;
+} lk_burst_list;
+
+void lk_burst_list_append(lk_burst_list *self, lk_burst *burst);
+void lk_burst_list_remove(lk_burst_list *self, lk_burst *burst);
+/* Removes and returns the first, or NULL. */
+lk_burst *lk_burst_list_pop(lk_burst_list *self);

@@ -1,0 +1,63 @@
+/* A frame as a socket or a file hands it to the pipeline, and the rules that it meets there. */
+#pragma once
+
+#include <string.h>
+
+#include "kernels/metric.h"
+
+enum {
+    LK_ID_SIZE = 65,  /* a burst's id or a channel's name, with its terminator */
+    LK_TIME_SIZE = 30 /* 2026-03-14T02:15:00.123456789, likewise */
+};
+
+typedef enum lk_kind { LK_SCIENCE, LK_DARK, LK_FLAT, LK_OTHER, LK_KINDS } lk_kind;
+
+/* By lk_kind, then NULL. */
+extern const char *const lk_kind_names[LK_KINDS + 1];
+
+/* XXH3-128 of a frame's little-endian pixels. */
+typedef struct lk_digest {
+    uint64_t high, low;
+} lk_digest;
+
+bool lk_digest_equal(lk_digest a, lk_digest b);
+
+/* Whom to answer. The core only carries it. */
+typedef struct lk_sender {
+    uint8_t size; /* 0 for nobody */
+    uint8_t id[255];
+} lk_sender;
+
+/* Everything is borrowed, for the length of one call. */
+typedef struct lk_frame {
+    lk_format format;
+    lk_kind kind;
+    const void *pixels; /* at any alignment */
+    lk_digest digest;
+
+    char burst[LK_ID_SIZE]; /* empty if the running `number` places the frame */
+    int64_t number;
+    int index;
+    int count;       /* 0 for the rules' `frames` */
+    const char *run; /* or NULL */
+
+    char time[LK_TIME_SIZE]; /* UTC in ISO 8601, so that it sorts as text; or empty */
+    int64_t arrival_s;       /* since 1970 */
+    const char *cards;       /* for the FITS header; opaque here. Or NULL */
+    const char *source;      /* the file it was read from, or NULL */
+    lk_sender sender;
+} lk_frame;
+
+/* What becomes of a burst. It keeps the rules that held when its first frame came. */
+typedef struct lk_rules {
+    lk_recipe recipe;
+    int frames;
+    double keep;
+    int keep_count; /* 0 to go by `keep` */
+    bool screen;
+    bool discard_bad;
+    int timeout_ms;
+} lk_rules;
+
+/* Whether two texts, either of which may be NULL, are the same. */
+bool lk_text_equal(const char *a, const char *b);

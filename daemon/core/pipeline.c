@@ -1,0 +1,323 @@
+#include "daemon/core/pipeline.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/core/arena.h"
+#include "daemon/core/judge.h"
+#include "daemon/core/numbering.h"
+
+/* Header cards live outside the arena, so they need a bound of their own. */
+static const size_t most_cards_bytes = 128 * LK_MIB;
+
+struct lk_pipeline {
+    lk_rules rules;
+    bool senders_can_retry, sealed;
+    lk_arena arena;
+    lk_judge *judge;
+    lk_burst_list open, ranked;
+    size_t cards_bytes;
+    lk_pipeline_stats stats;
+
+    bool waiting; /* the latest offer ended in LK_WAIT */
+    int64_t waiting_since_ns;
+
+    char *numbered_run;
+    lk_numbering numbering;
+};
+
+lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules *rules,
+                             lk_error *error)
+{
+    lk_pipeline *self = calloc(1, sizeof *self);
+    if (!self || !(self->judge = lk_judge_new(options->backend))) {
+        free(self);
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    self->rules = *rules;
+    self->senders_can_retry = options->senders_can_retry;
+    if (!lk_arena_open(&self->arena, options->backend, options->memory_bytes, error)) {
+        lk_pipeline_free(self);
+        return NULL;
+    }
+    return self;
+}
+
+void lk_pipeline_free(lk_pipeline *self)
+{
+    if (!self)
+        return;
+    lk_pipeline_flush(self);
+    for (lk_burst *burst; (burst = lk_pipeline_take(self));)
+        lk_pipeline_release(self, burst);
+    lk_judge_free(self->judge);
+    lk_arena_close(&self->arena);
+    free(self->numbered_run);
+    free(self);
+}
+
+bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error *error)
+{
+    const size_t bytes = lk_arena_stride(format) * count;
+    return bytes <= memory_bytes ||
+           lk_fail(error, "a burst of %d %s frames of %d x %d needs %zu MiB, but memory_mib is %zu",
+                   count, lk_pixel_type_names[format.type], format.shape.rows, format.shape.cols,
+                   LK_CEIL_DIV(bytes, LK_MIB), memory_bytes / LK_MIB);
+}
+
+bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
+{
+    const lk_format format = {shape, LK_UINT16};
+    if (!lk_pipeline_fits(format, 1, self->arena.bytes, error))
+        return false;
+    /* Memory that no back end pinned gets its pages only now. */
+    memset(self->arena.memory, 0,
+           LK_MIN(lk_arena_stride(format) * self->rules.frames, self->arena.bytes));
+    return lk_judge_rehearse(self->judge, &self->rules, shape, self->arena.memory, error);
+}
+
+static void close_burst(lk_pipeline *self, lk_burst *burst)
+{
+    lk_judge_finish(self->judge, burst);
+    lk_burst_list_remove(&self->open, burst);
+    lk_burst_list_append(&self->ranked, burst);
+    self->stats.closed_bursts++;
+}
+
+/* Closes the bursts formed from running numbers that start below `limit`. */
+static void close_numbered(lk_pipeline *self, int64_t limit)
+{
+    for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
+        next = burst->next;
+        if (burst->first_number >= 0 && burst->first_number < limit)
+            close_burst(self, burst);
+    }
+}
+
+/* Gives a frame with a running number its burst, index and count. */
+static void place_numbered(lk_pipeline *self, lk_frame *frame)
+{
+    const bool counting = self->numbering.length != 0;
+    if (!lk_text_equal(frame->run, self->numbered_run)) {
+        free(self->numbered_run);
+        self->numbered_run = frame->run ? strdup(frame->run) : NULL;
+        lk_numbering_reset(&self->numbering);
+    }
+    const lk_place place = lk_numbering_place(&self->numbering, frame->number, frame->digest,
+                                              frame->count ? frame->count : self->rules.frames);
+    self->stats.restarts += place.restarted && counting;
+    self->stats.skipped_bursts += place.skipped_bursts;
+
+    /* A straggler may still come for the burst before this one, but hardly for any older. */
+    close_numbered(self, place.restarted ? INT64_MAX : place.first_number - place.count);
+    snprintf(frame->burst, sizeof frame->burst, "%" PRId64, place.first_number);
+    frame->index = place.index;
+    frame->count = place.count;
+}
+
+static lk_burst *find_open(const lk_pipeline *self, const lk_frame *frame)
+{
+    lk_burst *burst = self->open.first;
+    while (burst &&
+           !(lk_text_equal(burst->id, frame->burst) && lk_text_equal(burst->run, frame->run)))
+        burst = burst->next;
+    return burst;
+}
+
+static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reason)
+{
+    const lk_format held = burst->format, given = frame->format;
+    if (!lk_format_equal(held, given))
+        return lk_fail(reason,
+                       "shape [%d, %d] and type %s differ from its burst's, [%d, %d] and %s",
+                       given.shape.rows, given.shape.cols, lk_pixel_type_names[given.type],
+                       held.shape.rows, held.shape.cols, lk_pixel_type_names[held.type]);
+    if (frame->count && frame->count != burst->count)
+        return lk_fail(reason, "count %d differs from its burst's, %d", frame->count, burst->count);
+    if (frame->kind != burst->kind)
+        return lk_fail(reason, "kind %s differs from its burst's, %s", lk_kind_names[frame->kind],
+                       lk_kind_names[burst->kind]);
+    return true;
+}
+
+static lk_outcome make_room(lk_pipeline *self, lk_error *reason)
+{
+    if (self->stats.closed_bursts > 0)
+        return LK_WAIT;
+    if (self->senders_can_retry) {
+        lk_error_set(reason, "no room for another burst: %d open ones fill memory_mib",
+                     self->open.count);
+        return LK_RETRY;
+    }
+    self->stats.evictions++;
+    close_burst(self, self->open.first);
+    return LK_WAIT;
+}
+
+static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
+                             lk_error *reason)
+{
+    if (!lk_pipeline_fits(frame->format, count, self->arena.bytes, reason))
+        return LK_REFUSED;
+    if (self->sealed) {
+        lk_error_set(reason, "the daemon is stopping and opens no new burst");
+        return LK_RETRY;
+    }
+    void *pixels = lk_arena_take(&self->arena, lk_arena_stride(frame->format) * count);
+    if (!pixels)
+        return make_room(self, reason);
+
+    *burst = lk_burst_new(frame, count, &self->rules, pixels);
+    if (!*burst) {
+        lk_arena_give_back(&self->arena, pixels);
+        lk_error_set(reason, "out of memory");
+        return LK_RETRY;
+    }
+    lk_burst_list_append(&self->open, *burst);
+    lk_judge_begin(self->judge, *burst);
+    return LK_TAKEN;
+}
+
+static bool put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
+{
+    const size_t before = burst->cards_bytes;
+    if (!lk_burst_put(burst, frame, most_cards_bytes - self->cards_bytes))
+        return false;
+    self->cards_bytes += burst->cards_bytes - before;
+    lk_judge_frame(self->judge, burst, frame->index);
+    return true;
+}
+
+/* What looked like repeats of the old burst, before a frame differed, was the new one's start. */
+static void carry_repeats(lk_pipeline *self, const lk_burst *old, lk_burst *burst, int differing)
+{
+    for (int i = 0; i < old->count; i++) {
+        if (old->slots[i].repeated && i != differing) {
+            const lk_frame frame = lk_burst_get(old, i);
+            put(self, burst, &frame); /* if this fails, the frame is reported missing */
+        }
+    }
+}
+
+/* Finds or opens the burst that has a slot for this frame, empty or holding the same pixels. */
+static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst **burst,
+                             lk_error *reason)
+{
+    lk_burst *old = find_open(self, frame);
+    if (old && !belongs(old, frame, reason))
+        return LK_REFUSED;
+    const int count = old ? old->count : frame->count ? frame->count : self->rules.frames;
+    if (frame->index >= count) {
+        lk_error_set(reason, "index %d is outside a burst of %d frames", frame->index, count);
+        return LK_REFUSED;
+    }
+
+    if (old) {
+        const lk_slot *slot = &old->slots[frame->index];
+        *burst = old;
+        if (slot->verdict == LK_MISSING || lk_digest_equal(slot->digest, frame->digest))
+            return LK_TAKEN;
+        self->stats.restarts++;
+        close_burst(self, old);
+    }
+    const lk_outcome outcome = open_burst(self, frame, count, burst, reason);
+    if (outcome == LK_TAKEN && old)
+        carry_repeats(self, old, *burst, frame->index);
+    return outcome;
+}
+
+static void resume(lk_pipeline *self, int64_t now_ns)
+{
+    if (self->waiting)
+        for (lk_burst *burst = self->open.first; burst; burst = burst->next)
+            burst->deadline_ns += now_ns - self->waiting_since_ns;
+}
+
+lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t now_ns,
+                             lk_error *reason)
+{
+    resume(self, now_ns);
+    lk_frame frame = *offered;
+    const bool numbered = frame.burst[0] == '\0';
+    if (numbered)
+        place_numbered(self, &frame);
+
+    lk_burst *burst = NULL;
+    const lk_outcome outcome = find_burst(self, &frame, &burst, reason);
+    self->waiting = outcome == LK_WAIT;
+    self->waiting_since_ns = now_ns;
+    if (outcome != LK_TAKEN)
+        return outcome;
+
+    if (numbered)
+        burst->first_number = frame.number - frame.index;
+    lk_burst_add_sender(burst, &frame.sender);
+
+    /* Once sealed, only news holds a burst open, so that a sender cannot put off the end. */
+    const bool repeat = burst->slots[frame.index].verdict != LK_MISSING;
+    if (!repeat || !self->sealed)
+        burst->deadline_ns = now_ns + burst->rules.timeout_ms * LK_NS_PER_MS;
+    if (repeat) {
+        burst->slots[frame.index].repeated = true;
+        self->stats.repeats++;
+    } else if (!put(self, burst, &frame)) {
+        lk_error_set(reason, "out of memory");
+        return LK_RETRY;
+    }
+    self->stats.frames++;
+    self->stats.bytes += (int64_t)lk_format_bytes(frame.format);
+    if (burst->received == burst->count)
+        close_burst(self, burst);
+    return LK_TAKEN;
+}
+
+int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
+{
+    int64_t soonest_ns = INT64_MAX;
+    if (self->waiting)
+        return soonest_ns;
+    for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
+        next = burst->next;
+        if (burst->deadline_ns > now_ns) {
+            soonest_ns = LK_MIN(soonest_ns, burst->deadline_ns);
+        } else {
+            self->stats.timeouts++;
+            close_burst(self, burst);
+        }
+    }
+    return soonest_ns;
+}
+
+void lk_pipeline_flush(lk_pipeline *self)
+{
+    while (self->open.first)
+        close_burst(self, self->open.first);
+}
+
+void lk_pipeline_seal(lk_pipeline *self)
+{
+    self->sealed = true;
+}
+
+lk_burst *lk_pipeline_take(lk_pipeline *self)
+{
+    return lk_burst_list_pop(&self->ranked);
+}
+
+void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
+{
+    self->stats.closed_bursts--;
+    self->cards_bytes -= burst->cards_bytes;
+    lk_arena_give_back(&self->arena, burst->pixels);
+    lk_burst_free(burst);
+}
+
+lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
+{
+    lk_pipeline_stats stats = self->stats;
+    stats.open_bursts = self->open.count;
+    stats.used_bytes = self->arena.lent_bytes;
+    return stats;
+}

@@ -1,0 +1,68 @@
+/*
+ * One channel's way from frames to ranked bursts, the same for sockets and for files:
+ *
+ *     offer ... offer -> (complete, or timed out) -> take -> (the caller stores it) -> release
+ *
+ * It starts no thread and reads no clock: `now_ns` is the caller's, on any steady scale. One
+ * thread at a time.
+ */
+#pragma once
+
+#include "daemon/core/burst.h"
+
+typedef struct lk_pipeline lk_pipeline;
+
+typedef struct lk_pipeline_options {
+    lk_backend *backend; /* borrowed */
+    size_t memory_bytes;
+    /*
+     * When open bursts fill the memory, waiting would hold back the very frames that complete
+     * them. Then a newcomer is told to retry if senders can be told; if not, the oldest is closed.
+     */
+    bool senders_can_retry;
+} lk_pipeline_options;
+
+typedef enum lk_outcome {
+    LK_TAKEN,
+    LK_WAIT,    /* offer it again after a release; time-outs stand still until then */
+    LK_RETRY,   /* refused for now */
+    LK_REFUSED, /* refused for good */
+} lk_outcome;
+
+typedef struct lk_pipeline_stats {
+    /* Since the start. */
+    int64_t frames, bytes, repeats, timeouts, evictions, restarts, skipped_bursts;
+    /* Now. A closed burst counts until it is released. */
+    int open_bursts, closed_bursts;
+    size_t used_bytes;
+} lk_pipeline_stats;
+
+lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules *rules,
+                             lk_error *error);
+/* Every burst that was taken must have been released. Accepts NULL. */
+void lk_pipeline_free(lk_pipeline *self);
+
+/* Does ahead of time what would slow the first burst of this shape. Only while it holds none. */
+bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error);
+
+/* Copies the frame in and starts measuring it. A refusal comes with its reason. */
+lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,
+                             lk_error *reason);
+
+/* Closes the bursts that have timed out. Returns when to call again: INT64_MAX for never. */
+int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns);
+
+/* Closes every open burst as it stands. */
+void lk_pipeline_flush(lk_pipeline *self);
+
+/* From now on no burst is opened. */
+void lk_pipeline_seal(lk_pipeline *self);
+
+/* The next closed burst, ranked, or NULL. It keeps its memory until it is released. */
+lk_burst *lk_pipeline_take(lk_pipeline *self);
+void lk_pipeline_release(lk_pipeline *self, lk_burst *burst);
+
+lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self);
+
+/* Whether a burst of `count` such frames fits in that much memory; if not, says what would. */
+bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error *error);

@@ -1,0 +1,64 @@
+#include "daemon/core/selection.h"
+
+#include <stdlib.h>
+
+const char *lk_screen_frame(const void *pixels, lk_format format)
+{
+    /* A frame that equals itself moved by one pixel is constant. Any other differs at once. */
+    const size_t step = lk_pixel_bytes(format.type);
+    const bool constant =
+        memcmp(pixels, (const char *)pixels + step, lk_format_bytes(format) - step) == 0;
+    return constant ? "blank" : NULL;
+}
+
+int lk_keep_count(const lk_rules *rules, int expected)
+{
+    /* The nudge is for halves that binary cannot hold: 0.35 x 90 comes out below 31.5. */
+    const int share = (int)floor(rules->keep * expected + 0.5 + 1e-9);
+    return rules->keep_count ? rules->keep_count : LK_MAX(share, 1);
+}
+
+static int best_first(const void *a, const void *b, void *scores)
+{
+    const int i = *(const int *)a, j = *(const int *)b;
+    const double *score = scores;
+    if (score[i] != score[j])
+        return score[i] > score[j] ? -1 : 1;
+    return i - j;
+}
+
+void lk_select(lk_burst *burst, const double *scores)
+{
+    int order[LK_MAX_FRAMES], valid = 0;
+    for (int i = 0; i < burst->count; i++) {
+        lk_slot *slot = &burst->slots[i];
+        if (slot->verdict != LK_UNRANKED)
+            continue;
+        if (isfinite(scores[i])) {
+            order[valid++] = i;
+        } else {
+            slot->verdict = LK_INVALID;
+            slot->reason = "no finite score";
+        }
+    }
+    qsort_r(order, valid, sizeof order[0], best_first, (void *)scores);
+
+    const int keep = lk_keep_count(&burst->rules, burst->count);
+    for (int place = 0; place < valid; place++) {
+        lk_slot *slot = &burst->slots[order[place]];
+        slot->verdict = place < keep ? LK_GOOD : LK_BAD;
+        slot->score = scores[order[place]];
+        slot->rank = place + 1;
+    }
+}
+
+void lk_select_none(lk_burst *burst, const char *reason)
+{
+    for (int i = 0; i < burst->count; i++) {
+        lk_slot *slot = &burst->slots[i];
+        if (slot->verdict != LK_MISSING) {
+            slot->verdict = LK_UNRANKED;
+            slot->reason = reason;
+        }
+    }
+}

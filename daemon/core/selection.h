@@ -1,0 +1,19 @@
+/* Which frames are kept: screening before the scores, and the cut after them. */
+#pragma once
+
+#include "daemon/core/burst.h"
+
+/* Why a frame must not be ranked, or NULL if it is sound. */
+const char *lk_screen_frame(const void *pixels, lk_format format);
+
+/* How many frames of a burst of `expected` to keep: `keep` rounds half up, to at least 1. */
+int lk_keep_count(const lk_rules *rules, int expected);
+
+/*
+ * Judges the frames that are still unranked, given a score for every index. The best are good and
+ * ties go to the lower index; one with no finite score is invalid.
+ */
+void lk_select(lk_burst *burst, const double *scores);
+
+/* Leaves every frame that came unranked, for a reason that lives as long as the burst. */
+void lk_select_none(lk_burst *burst, const char *reason);
