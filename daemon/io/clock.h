@@ -1,0 +1,19 @@
+/* Clocks, and times as text. */
+#pragma once
+
+#include "daemon/core/frame.h"
+
+/* Steady, from an arbitrary start. */
+int64_t lk_clock_ns(void);
+
+/* The time of day in UTC, to the millisecond. */
+void lk_clock_utc(char time[LK_TIME_SIZE]);
+
+/* Milliseconds until a moment of lk_clock_ns, rounded up, for poll: -1 if it is INT64_MAX. */
+int lk_clock_ms_until(int64_t when_ns);
+
+/*
+ * Rewrites an ISO 8601 date and time as UTC in the form that FITS uses. Takes a space for the T, up
+ * to nine decimals (dropping any more), and Z or an offset; without either the time is UTC already.
+ */
+bool lk_time_parse(const char *text, char time[LK_TIME_SIZE]);

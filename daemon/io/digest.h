@@ -1,0 +1,11 @@
+/* XXH3-128, which tells frames apart and outlives their files. */
+#pragma once
+
+#include "daemon/core/frame.h"
+
+enum { LK_DIGEST_TEXT_SIZE = 33 };
+
+lk_digest lk_digest_of(const void *bytes, size_t size);
+
+/* In hexadecimal, as `xxhsum -H2` prints it. Returns `text`. */
+char *lk_digest_text(lk_digest digest, char text[LK_DIGEST_TEXT_SIZE]);

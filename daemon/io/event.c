@@ -1,0 +1,145 @@
+#include "daemon/io/event.h"
+
+#include "daemon/io/digest.h"
+#include "daemon/io/log.h"
+#include "daemon/io/text.h"
+
+enum { SCHEMA = 1 };
+
+json_t *lk_event_new(const char *kind, const char *channel)
+{
+    return json_pack("{s:i, s:s, s:s*}", "schema", SCHEMA, "event", kind, "channel", channel);
+}
+
+/* Adds members to an event, or frees it if they could not be made. */
+static json_t *extend(json_t *event, json_t *members)
+{
+    if (json_object_update_new(event, members) == 0)
+        return event;
+    json_decref(event);
+    return NULL;
+}
+
+const char *lk_burst_time(const lk_burst *burst)
+{
+    const char *earliest = NULL;
+    for (int i = 0; i < burst->count; i++) {
+        const char *time = burst->slots[i].time;
+        if (time[0] && (!earliest || strcmp(time, earliest) < 0))
+            earliest = time;
+    }
+    return earliest;
+}
+
+static json_t *frame_entry(const lk_slot *slot, int index, bool stored)
+{
+    char digest[LK_DIGEST_TEXT_SIZE];
+    json_t *entry = json_pack(
+        "{s:i, s:s, s:o, s:o, s:o, s:o*}", "index", index, "verdict",
+        lk_verdict_names[slot->verdict], "score", slot->rank ? json_real(slot->score) : json_null(),
+        "rank", slot->rank ? json_integer(slot->rank) : json_null(), "reason",
+        lk_json_text(slot->reason), "source", slot->source ? lk_json_text(slot->source) : NULL);
+    if (!stored)
+        return entry;
+    return extend(
+        entry,
+        json_pack("{s:n, s:s?}", "path", "digest",
+                  slot->verdict == LK_MISSING ? NULL : lk_digest_text(slot->digest, digest)));
+}
+
+bool lk_event_recount(json_t *event)
+{
+    const json_t *frames = json_object_get(event, "frames");
+    int counts[LK_VERDICTS] = {0};
+    for (size_t i = 0; i < json_array_size(frames); i++) {
+        const char *verdict = lk_json_string_at(json_array_get(frames, i), "verdict");
+        for (int each = 0; each < LK_VERDICTS; each++)
+            counts[each] += strcmp(verdict, lk_verdict_names[each]) == 0;
+    }
+    return json_object_set_new(event, "counts",
+                               json_pack("{s:i, s:i, s:i, s:i, s:i, s:i}", "expected",
+                                         (int)json_array_size(frames), "good", counts[LK_GOOD],
+                                         "bad", counts[LK_BAD], "invalid", counts[LK_INVALID],
+                                         "missing", counts[LK_MISSING], "unranked",
+                                         counts[LK_UNRANKED])) == 0;
+}
+
+static json_t *burst_event(const lk_burst *burst, const char *channel, const char *name,
+                           bool stored)
+{
+    json_t *frames = json_array();
+    for (int i = 0; i < burst->count; i++)
+        json_array_append_new(frames, frame_entry(&burst->slots[i], i, stored));
+    const bool whole = (int)json_array_size(frames) == burst->count;
+
+    /* clang-format off */
+    json_t *event = extend(lk_event_new(stored ? "stored" : "ranked", channel), json_pack(
+        "{s:s, s:s, s:s?, s:s, s:[i, i], s:s, s:s?, s:s, s:s, s:o, s:n, s:o}",
+        "burst", burst->id,
+        "name", name,
+        "run", burst->run,
+        "kind", lk_kind_names[burst->kind],
+        "shape", burst->format.shape.rows, burst->format.shape.cols,
+        "type", lk_pixel_type_names[burst->format.type],
+        "time", lk_burst_time(burst),
+        "metric", lk_metric_names[burst->rules.recipe.metric],
+        "backend", burst->backend,
+        "reason", lk_json_text(burst->trouble.text[0] ? burst->trouble.text : NULL),
+        "counts",
+        "frames", frames));
+    /* clang-format on */
+    if (whole && lk_event_recount(event))
+        return event;
+    json_decref(event);
+    return NULL;
+}
+
+json_t *lk_event_ranked(const lk_burst *burst, const char *channel, const char *name)
+{
+    return burst_event(burst, channel, name, false);
+}
+
+json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *name)
+{
+    return burst_event(burst, channel, name, true);
+}
+
+json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason, bool retry)
+{
+    return extend(lk_event_new("refused", channel),
+                  json_pack("{s:o, s:b, s:s*, s:o*, s:s*}", "reason", lk_json_text(reason), "retry",
+                            retry, "burst", frame->burst[0] ? frame->burst : NULL, "index",
+                            frame->index >= 0 ? json_integer(frame->index) : NULL, "run",
+                            frame->run));
+}
+
+void lk_event_log_recovered(const json_t *event)
+{
+    lk_log(LK_WARNING, "%s: burst %s was never committed; its %zu files are recovered in %s",
+           lk_json_string_at(event, "channel"), lk_json_string_at(event, "name"),
+           json_array_size(json_object_get(event, "paths")), lk_json_string_at(event, "folder"));
+}
+
+void lk_event_log_warnings(const json_t *stored)
+{
+    const json_t *warnings = json_object_get(stored, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        lk_log(LK_WARNING, "%s: burst %s: %s", lk_json_string_at(stored, "channel"),
+               lk_json_string_at(stored, "name"), json_string_value(json_array_get(warnings, i)));
+}
+
+void lk_event_append_counts(const json_t *event, char *text, size_t size)
+{
+    static const lk_verdict order[] = {LK_GOOD, LK_BAD, LK_INVALID, LK_UNRANKED, LK_MISSING};
+    const char *separator = "";
+    for (int i = 0; i < LK_LENGTH(order); i++) {
+        const char *verdict = lk_verdict_names[order[i]];
+        const int count = (int)lk_json_integer_at(json_object_get(event, "counts"), verdict);
+        if (count > 0) {
+            lk_append(text, size, "%s%d %s", separator, count, verdict);
+            separator = ", ";
+        }
+    }
+    if (*lk_json_string_at(event, "reason"))
+        lk_append(text, size, " (%s)", lk_json_string_at(event, "reason"));
+}

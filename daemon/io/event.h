@@ -1,0 +1,32 @@
+/* Events as JSON; docs/protocol.md defines them. Each function returns NULL if out of memory. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/core/burst.h"
+
+/* The members that every event has, and `channel` unless that is NULL. */
+json_t *lk_event_new(const char *kind, const char *channel);
+
+/* A `ranked` event. `name` is that of the burst's folders. */
+json_t *lk_event_ranked(const lk_burst *burst, const char *channel, const char *name);
+
+/* A `stored` event, but with null for every path. */
+json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *name);
+
+/* Brings `counts` up to date with `frames`. */
+bool lk_event_recount(json_t *event);
+
+/* Names the frame as far as it is known; see lk_header_parse. */
+json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,
+                         bool retry);
+
+/* The earliest `time` in the burst, or NULL. */
+const char *lk_burst_time(const lk_burst *burst);
+
+/* These log an event of their kind in words. */
+void lk_event_log_recovered(const json_t *event);
+void lk_event_log_warnings(const json_t *stored);
+
+/* Appends "70 good, 29 bad, 1 missing", for a `ranked` or `stored` event. */
+void lk_event_append_counts(const json_t *event, char *text, size_t size);

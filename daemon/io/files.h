@@ -1,0 +1,51 @@
+/* Files and folders, made so that they outlast a power cut and never replace another. */
+#pragma once
+
+#include <jansson.h>
+#include <limits.h>
+#include <stddef.h>
+
+#include "kernels/error.h"
+
+/* A file has this after its name until it is whole. */
+#define LK_PART ".part"
+
+/* A path by value. The settings' limits leave room for every path that is built from them. */
+typedef struct lk_path {
+    char text[PATH_MAX];
+} lk_path;
+
+lk_path lk_path_of(const char *format, ...) LK_PRINTF(1, 2);
+lk_path lk_path_parent(const char *path);
+
+bool lk_exists(const char *path);
+
+/* Makes a folder and those above it, as needed. */
+bool lk_make_folder(const char *path, lk_error *error);
+bool lk_sync_folder(const char *path, lk_error *error);
+
+/* The error is only the cause: the caller knows the name. */
+bool lk_write_at(int fd, const void *bytes, size_t size, size_t offset, lk_error *error);
+
+/* Fails rather than replace a file. Leaves errno set. */
+bool lk_rename_new(const char *from, const char *to, lk_error *error);
+
+typedef enum lk_save_mode { LK_SAVE_NEW, LK_SAVE_REPLACE } lk_save_mode;
+
+/*
+ * A file appears whole or not at all: it is written under the name of its part, which lk_part_begin
+ * opens (or gives -1). lk_part_end closes that and, if `ok`, syncs and names it; otherwise removes
+ * it. One writer at a time per path.
+ */
+int lk_part_begin(const char *path, lk_error *error);
+bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error *error);
+
+/* Writes a line of text as a file in that way, making its folder. */
+bool lk_save(const char *path, const char *text, lk_save_mode mode, lk_error *error);
+
+/* Moves a file to a new name in a folder that exists, on any file system. */
+bool lk_move(const char *from, const char *to, lk_error *error);
+
+/* Fails only if a file is there and cannot be read: for none, or one that is not JSON, gives NULL.
+ */
+bool lk_load_json(const char *path, json_t **json, lk_error *error);

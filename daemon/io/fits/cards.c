@@ -1,0 +1,198 @@
+#include "daemon/io/fits/cards.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "daemon/io/clock.h"
+#include "daemon/io/fits/wcs.h"
+#include "daemon/io/text.h"
+
+enum { MOST_WARNINGS = 32, LONGEST_NAME = 40 /* leaves a HIERARCH card room for any number */ };
+
+/* Lists of keywords, in fnmatch's extended syntax. */
+static const char reserved[] =
+    "@(SIMPLE|XTENSION|BITPIX|NAXIS*|EXTEND|BLOCKED|GROUPS|[PG]COUNT|BZERO|BSCALE|BLANK|END|"
+    "CONTINUE|HIERARCH|LONGSTRN|INHERIT|CHECKSUM|DATASUM|P@(TYPE|SCAL|ZERO)[0-9]*|TFIELDS|THEAP|"
+    "T@(TYPE|FORM|BCOL|UNIT|SCAL|ZERO|NULL|DISP|DIM|CTYP|CUNI|CRVL|CDLT|CRPX|CROT)[0-9]*|"
+    "Z@(IMAGE|CMPTYPE|BITPIX|NAXIS*|TILE[0-9]*|NAME[0-9]*|VAL[0-9]*|SIMPLE|TENSION|EXTEND|BLOCKED|"
+    "[PG]COUNT|HECKSUM|DATASUM|QUANTIZ|DITHER0|BLANK|MASKCMP)|"
+    "BURST|FRAMEIDX|SEL@(METR|SCORE|RANK|VERD))";
+static const char strings[] =
+    "@(EXTNAME|ORIGIN|AUTHOR|CREATOR|REFERENC|TELESCOP|INSTRUME|OBSERVER|OBJECT|BUNIT|"
+    "@(CTYPE|CUNIT|CNAME|PS)[0-9]*|@(RADESYS|RADECSYS|SPECSYS|SSYSOBS|SSYSSRC)?([A-Z]))";
+static const char numbers[] =
+    "@(DATAMIN|DATAMAX|EPOCH|MJD-OBS|MJD-AVG|OBSGEO-[XYZ]|RESTFREQ|"
+    "@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|PV)[0-9]*|@(PC|CD)+([0-9])_*|"
+    "@(EQUINOX|RESTFRQ|RESTWAV|VELOSYS|ZSOURCE|VELANGL|LONPOLE|LATPOLE)?([A-Z]))";
+static const char integers[] = "@(EXTVER|EXTLEVEL|WCSAXES?([A-Z]))";
+
+static bool matches(const char *pattern, const char *name)
+{
+    return strlen(name) <= 8 && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
+}
+
+bool lk_card_is_reserved(const char *name)
+{
+    return matches(reserved, name);
+}
+
+bool lk_card_is_commentary(const char *name)
+{
+    return strcmp(name, "COMMENT") == 0 || strcmp(name, "HISTORY") == 0;
+}
+
+void lk_warn(json_t *warnings, const char *format, ...)
+{
+    if (json_array_size(warnings) >= MOST_WARNINGS)
+        return;
+    char text[256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+
+    json_t *warning = lk_json_text(text);
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        if (json_equal(json_array_get(warnings, i), warning)) {
+            json_decref(warning);
+            return;
+        }
+    }
+    json_array_append_new(warnings, warning);
+}
+
+/* In upper case and without HIERARCH, which could otherwise smuggle in a reserved name. */
+static bool clean_name(const char *given, char name[LONGEST_NAME + 1])
+{
+    given += strspn(given, " ");
+    while (strncasecmp(given, "HIERARCH ", strlen("HIERARCH ")) == 0)
+        given += strlen("HIERARCH") + strspn(given + strlen("HIERARCH"), " ");
+    size_t length = strlen(given);
+    while (length > 0 && given[length - 1] == ' ')
+        length--;
+    if (length == 0 || length > LONGEST_NAME)
+        return false;
+
+    for (size_t i = 0; i < length; i++) {
+        if (!lk_is_id_character(given[i]) && !strchr(" :$", given[i]))
+            return false;
+        name[i] = (char)toupper((unsigned char)given[i]);
+    }
+    name[length] = '\0';
+    return true;
+}
+
+/* FITS headers hold printable ASCII only, so other bytes are written as in a URL. */
+static json_t *clean_text(const char *name, const char *text, json_t *warnings)
+{
+    char *ascii = malloc(3 * strlen(text) + 1), *end = ascii;
+    if (!ascii)
+        return NULL;
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        end += snprintf(end, 4, *at >= ' ' && *at <= '~' ? "%c" : "%%%02X", *at);
+    if ((size_t)(end - ascii) != strlen(text))
+        lk_warn(warnings, "card %s: characters that FITS cannot hold are percent-encoded", name);
+    json_t *json = json_stringn(ascii, end - ascii);
+    free(ascii);
+    return json;
+}
+
+static bool is_fits_date(const char *text)
+{
+    char time[LK_TIME_SIZE], midnight[LK_TIME_SIZE];
+    snprintf(midnight, sizeof midnight, "%sT00:00:00", text);
+    return strlen(text) == strlen("2026-03-14") && lk_time_parse(midnight, time);
+}
+
+/* The value as it can be stored, or NULL and the reason. */
+static json_t *clean_value(const char *name, json_t *value, json_t *warnings, const char **reason)
+{
+    char time[LK_TIME_SIZE];
+    const char *text = json_string_value(value);
+    if (!text && !json_is_number(value) && !json_is_boolean(value))
+        *reason = "its value is not a string, a finite number or a boolean";
+    else if (matches(strings, name) && !text)
+        *reason = "FITS wants a string there";
+    else if (matches(numbers, name) && !json_is_number(value))
+        *reason = "FITS wants a number there";
+    else if (matches(integers, name) && !json_is_integer(value))
+        *reason = "FITS wants a whole number there";
+    else if (!matches("DATE*", name) || (text && is_fits_date(text)))
+        return text ? clean_text(name, text, warnings) : json_incref(value);
+    else if (text && lk_time_parse(text, time))
+        return json_string(time);
+    else
+        *reason = "FITS wants an ISO 8601 date there";
+    return NULL;
+}
+
+static void add_line(json_t *clean, const char *name, const char *line, json_t *warnings)
+{
+    if (!json_object_get(clean, name))
+        json_object_set_new(clean, name, json_array());
+    json_array_append_new(json_object_get(clean, name), clean_text(name, line, warnings));
+}
+
+static const char *add_commentary(json_t *clean, const char *name, const json_t *lines,
+                                  json_t *warnings)
+{
+    const char *reason = NULL;
+    for (size_t i = 0; i < (json_is_array(lines) ? json_array_size(lines) : 1); i++) {
+        const char *line =
+            json_string_value(json_is_array(lines) ? json_array_get(lines, i) : lines);
+        if (line)
+            add_line(clean, name, line, warnings);
+        else
+            reason = "a line of it is not a string";
+    }
+    return reason;
+}
+
+/* Returns why not, or NULL. */
+static const char *add_card(json_t *clean, const char *name, json_t *card, json_t *warnings)
+{
+    if (lk_card_is_reserved(name))
+        return "it is structural, or set by luckyd";
+    if (lk_card_is_commentary(name))
+        return add_commentary(clean, name, card, warnings);
+    if (json_object_get(clean, name))
+        return "another card has that name";
+
+    const char *reason = NULL;
+    const char *comment =
+        json_array_size(card) == 2 ? json_string_value(json_array_get(card, 1)) : NULL;
+    json_t *given = comment ? json_array_get(card, 0) : card;
+    json_t *value = clean_value(name, given, warnings, &reason);
+    if (value) {
+        json_object_set_new(
+            clean, name,
+            json_pack("[o, o]", value, clean_text(name, comment ? comment : "", warnings)));
+    } else if (json_is_string(given) || json_is_number(given)) {
+        /* Wrong for its keyword, but it may still tell a reader something. */
+        char line[256], *text = lk_json_dump(given);
+        snprintf(line, sizeof line, "%s was given as %s", name, text ? text : "?");
+        add_line(clean, "COMMENT", line, warnings);
+        free(text);
+    }
+    return reason;
+}
+
+json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
+{
+    json_t *clean = json_object(), *card;
+    const char *given;
+    if (cards && !json_is_object(cards))
+        lk_warn(warnings, "cards were left out: they are not a JSON object");
+
+    json_object_foreach ((json_t *)cards, given, card) {
+        char name[LONGEST_NAME + 1];
+        const char *reason = clean_name(given, name)
+                                 ? add_card(clean, name, card, warnings)
+                                 : "a name is 1 to 40 letters, digits, spaces or _ - . : $";
+        if (reason)
+            lk_warn(warnings, "card %.48s was left out: %s", given, reason);
+    }
+    return lk_wcs_complete(clean, warnings);
+}

@@ -1,0 +1,24 @@
+/*
+ * Which of a sender's keywords a stored frame can carry. Cards are a JSON object in which a value
+ * is a string, number or boolean, or [value, "comment"]; COMMENT and HISTORY take a list of lines.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "kernels/common.h"
+
+/* Whether an upper-case keyword describes the file's layout, or is one that the writer sets. */
+bool lk_card_is_reserved(const char *name);
+
+bool lk_card_is_commentary(const char *name);
+
+/*
+ * The cards that are sure to pass fitsverify, in printable ASCII, each as [value, "comment"] or a
+ * list of lines. What it changes or leaves out it explains in `warnings`. Takes any JSON, or NULL.
+ */
+json_t *lk_cards_clean(const json_t *cards, json_t *warnings);
+
+/* Adds a line to a JSON array of warnings, unless it is there or the array is long already. */
+void lk_warn(json_t *warnings, const char *format, ...) LK_PRINTF(2, 3);

@@ -1,0 +1,23 @@
+/*
+ * Reads the frames of a FITS file: the planes of every image HDU that is shaped like its first.
+ * Values are physical ones. Scaled integers, and those that may be BLANK, come as floats.
+ */
+#pragma once
+
+#include "daemon/core/frame.h"
+
+typedef struct lk_fits_reader lk_fits_reader;
+
+/* The path is only ever a path, never cfitsio's name syntax. The error does not repeat it. */
+lk_fits_reader *lk_fits_open(const char *path, lk_error *error);
+void lk_fits_close(lk_fits_reader *self);
+
+lk_format lk_fits_format(const lk_fits_reader *self);
+int64_t lk_fits_frame_count(const lk_fits_reader *self);
+
+/*
+ * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's
+ * pixels, time and cards; the cards last until the next call.
+ */
+bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
+                  lk_error *error);

@@ -1,0 +1,74 @@
+/* The settings, as plain values that can be copied. table.c declares each one. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "daemon/core/frame.h"
+#include "kernels/backend.h"
+
+enum {
+    LK_MAX_CHANNELS = 32,
+    LK_MAX_SHAPES = 8,
+    LK_ENDPOINT_SIZE = 256,
+    LK_FOLDER_SIZE = 1024, /* leaves room within PATH_MAX for all that goes below it */
+};
+
+typedef enum lk_socket_kind { LK_ROUTER, LK_PULL, LK_SUB, LK_SOCKET_KINDS } lk_socket_kind;
+extern const char *const lk_socket_names[LK_SOCKET_KINDS + 1];
+
+typedef struct lk_shapes {
+    int count;
+    lk_shape at[LK_MAX_SHAPES];
+} lk_shapes;
+
+typedef struct lk_channel_settings {
+    char name[LK_ID_SIZE];
+    char endpoint[LK_ENDPOINT_SIZE];
+    lk_socket_kind socket;
+    bool bind;
+    int memory_mib;
+    int threads;
+    lk_shapes shapes;
+    lk_rules rules;
+} lk_channel_settings;
+
+/* An empty one stands for the folder of its name in root. */
+typedef struct lk_output {
+    char root[LK_FOLDER_SIZE];
+    char good[LK_FOLDER_SIZE], bad[LK_FOLDER_SIZE], manifests[LK_FOLDER_SIZE];
+    char recovered[LK_FOLDER_SIZE];
+} lk_output;
+
+typedef struct lk_settings {
+    lk_backend_choice backend;
+    char publish[LK_ENDPOINT_SIZE]; /* or empty */
+    lk_output output;
+    lk_channel_settings defaults; /* the top of the file, which is also what `lucky` goes by */
+    int channel_count;
+    lk_channel_settings channels[LK_MAX_CHANNELS];
+} lk_settings;
+
+/* Who reads them: only the daemon needs an output and channels, and only files take frames = 0. */
+typedef enum lk_settings_use { LK_FOR_DAEMON, LK_FOR_FILES } lk_settings_use;
+
+void lk_settings_init(lk_settings *self);
+
+/* Replaces all of `self`. An error in the file starts with FILE:LINE:. */
+bool lk_settings_load(lk_settings *self, const char *path, lk_settings_use use, lk_error *error);
+
+/* The same from memory, with `path` only for messages. */
+bool lk_settings_parse(lk_settings *self, const char *path, const char *text, size_t size,
+                       lk_settings_use use, lk_error *error);
+
+/* Sets a top-level setting. The value is written as in the file, but a string may go unquoted. */
+bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_error *error);
+
+/* The same from NAME=VALUE. */
+bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *error);
+
+/* The settings behind these rules, named and nested as in the file. */
+json_t *lk_rules_to_json(const lk_rules *rules);
+
+/* Prints every setting as Markdown. */
+void lk_settings_print_reference(FILE *stream);

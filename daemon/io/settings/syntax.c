@@ -1,0 +1,169 @@
+#include "daemon/io/settings/syntax.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/io/text.h"
+
+/* libconfig takes time in the square of a group's size, and stack in its depth. */
+enum { MOST_NAMES = 4096, MOST_DEPTH = 16 };
+
+typedef struct scan {
+    char *at;
+    char previous;             /* the last character that was no space or comment */
+    int names, depth;          /* so far */
+    char open[MOST_DEPTH + 1]; /* the bracket at each depth */
+} scan;
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool skip_string(scan *self, lk_error *error)
+{
+    char *end = self->at + 1;
+    while (*end && *end != '"' && *end != '\n')
+        end += end[0] == '\\' && end[1] ? 2 : 1;
+    if (*end != '"')
+        return lk_fail(error, "this string has no closing quote");
+    self->at = end + 1;
+    return true;
+}
+
+static bool check_number(const scan *self, int length, lk_error *error)
+{
+    const char *word = self->at;
+    char *end;
+    const long long value = strtoll(word, &end, strncasecmp(word, "0x", 2) == 0 ? 16 : 10);
+    if (end != word + length)
+        return true;
+    if (value < INT_MIN || value > INT_MAX) /* libconfig would wrap it round */
+        return lk_fail(error, "%.*s is too large for any setting", length, word);
+    if (strchr("=:", self->previous) && end[0] == ',' && isdigit((unsigned char)end[1]))
+        return lk_fail(error, "write a decimal point, not a comma: %.*s.%.*s", length, word,
+                       (int)strspn(end + 1, "0123456789"), end + 1);
+    return true;
+}
+
+static bool check_bare_value(const char *word, int length, lk_error *error)
+{
+    static const char *const truths[] = {"true", "false", "yes", "no", "on", "off"};
+    for (int i = 0; i < LK_LENGTH(truths); i++)
+        if ((int)strlen(truths[i]) == length && strncasecmp(word, truths[i], length) == 0)
+            return i < 2 || lk_fail(error, "write %s, not %.*s", truths[i % 2], length, word);
+    return lk_fail(error, "text needs double quotes: \"%.*s\"", (int)strcspn(word, ";,}) \r\n"),
+                   word);
+}
+
+static bool skip_word(scan *self, lk_error *error)
+{
+    int length = 1;
+    while (lk_is_id_character(self->at[length]) || self->at[length] == '+')
+        length++;
+    const bool is_name = isalpha((unsigned char)*self->at) || *self->at == '/';
+    if (is_name ? strchr("=:", self->previous) && !check_bare_value(self->at, length, error)
+                : !check_number(self, length, error))
+        return false;
+    self->at += length;
+    return true;
+}
+
+static bool skip_mark(scan *self, lk_error *error)
+{
+    const char mark = *self->at;
+    if (mark == '@') /* relative to the working folder, and fatal if it names one */
+        return lk_fail(error, "@include is not supported; keep the settings in one file");
+    if (mark == '\'' || starts_with(self->at, "“") || starts_with(self->at, "”") ||
+        starts_with(self->at, "‘") || starts_with(self->at, "’"))
+        return lk_fail(error, "use straight double quotes (\"), not single or curly ones");
+    if ((unsigned char)mark > 0x7f)
+        return lk_fail(error, "outside quotes and comments use plain ASCII; retype the spaces and "
+                              "punctuation on this line");
+    if (strchr("=:", mark) && ++self->names > MOST_NAMES)
+        return lk_fail(error, "more than %d settings", MOST_NAMES);
+
+    if (strchr("([{", mark)) {
+        if (self->depth == MOST_DEPTH)
+            return lk_fail(error, "brackets are nested more than %d deep", MOST_DEPTH);
+        self->open[++self->depth] = mark;
+    } else if (strchr(")]}", mark)) {
+        if (self->open[self->depth] != (mark == ')' ? '(' : mark == ']' ? '[' : '{'))
+            return lk_fail(error, "this %c closes no bracket of its kind", mark);
+        self->depth--;
+    }
+    if (mark == '[' || mark == ']')
+        *self->at = mark == '[' ? '(' : ')';
+    self->at++;
+    return true;
+}
+
+/* Steps over one token, or stays on it if it is wrong. */
+static bool skip_token(scan *self, lk_error *error)
+{
+    if (isspace((unsigned char)*self->at)) {
+        self->at++;
+    } else if (*self->at == '#' || starts_with(self->at, "//")) {
+        self->at += strcspn(self->at, "\n");
+    } else if (starts_with(self->at, "/*")) {
+        char *end = strstr(self->at + 2, "*/");
+        if (!end) /* libconfig would drop the rest of the file without a word */
+            return lk_fail(error, "this comment is never closed with */");
+        self->at = end + 2;
+    } else {
+        const char first = *self->at;
+        const bool ok = first == '"' ? skip_string(self, error)
+                        : lk_is_id_character(first) || first == '+' || first == '/'
+                            ? skip_word(self, error)
+                            : skip_mark(self, error);
+        self->previous = first;
+        return ok;
+    }
+    return true;
+}
+
+static int line_at(const char *text, const char *at)
+{
+    int line = 1;
+    for (; text < at; text++)
+        line += *text == '\n';
+    return line;
+}
+
+static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
+{
+    scan state = {.at = text, .previous = ';'};
+    while (*state.at) {
+        if (!skip_token(&state, error)) {
+            *line = line_at(text, state.at);
+            return false;
+        }
+    }
+    if (config_read_string(config, text))
+        return true;
+    *line = config_error_line(config);
+    if (state.depth > 0)
+        return lk_fail(error, "a %c is never closed", state.open[state.depth]);
+    return lk_fail(error, "%s; a setting is written name = value; and a group name = { ... };",
+                   config_error_text(config));
+}
+
+bool lk_syntax_parse(config_t *config, const char *text, size_t size, int *line, lk_error *error)
+{
+    *line = 1;
+    if (memchr(text, '\0', size))
+        return lk_fail(error, "the file holds zero bytes, as UTF-16 does; save it as UTF-8");
+    if (size >= 3 && starts_with(text, "\xef\xbb\xbf"))
+        text += 3, size -= 3;
+
+    /* The newline ends a comment on the last line. */
+    char *copy;
+    if (asprintf(&copy, "%.*s\n", (int)size, text) < 0)
+        return lk_fail_memory(error);
+    const bool ok = parse_copy(config, copy, line, error);
+    free(copy);
+    return ok;
+}

@@ -1,0 +1,112 @@
+#include "daemon/io/settings/table.h"
+
+#include <stddef.h>
+
+#include "daemon/io/text.h"
+
+const char *const lk_socket_names[LK_SOCKET_KINDS + 1] = {"router", "pull", "sub", NULL};
+static const char *const bad_frames_names[] = {"keep", "discard", NULL};
+
+#define GLOBAL(member) LK_GLOBAL, offsetof(lk_settings, member)
+#define SHARED(member) LK_SHARED, offsetof(lk_channel_settings, member)
+#define CHANNEL(member) LK_CHANNEL, offsetof(lk_channel_settings, member)
+
+/* clang-format off */
+const lk_setting lk_setting_table[] = {
+    {"backend", GLOBAL(backend), &lk_type_choice, "\"auto\"", .choices = lk_backend_names,
+     .help = "Where frames are scored. `auto` takes the GPU if it can; `cuda` will not start without."},
+    {"publish", GLOBAL(publish), &lk_type_endpoint, NULL,
+     .help = "Where events are published."},
+    {"output.root", GLOBAL(output.root), &lk_type_folder, NULL,
+     .help = "Required. Holds the folders below, unless they are set, and the daemon's own records."},
+    {"output.good", GLOBAL(output.good), &lk_type_folder, NULL,
+     .help = "For good and unranked frames."},
+    {"output.bad", GLOBAL(output.bad), &lk_type_folder, NULL,
+     .help = "For bad and invalid frames."},
+    {"output.manifests", GLOBAL(output.manifests), &lk_type_folder, NULL,
+     .help = "For each burst's manifest."},
+    {"output.recovered", GLOBAL(output.recovered), &lk_type_folder, NULL,
+     .help = "For frames that a crash left without a manifest."},
+
+    {"frames", SHARED(rules.frames), &lk_type_int, "100", .low = 0, .high = LK_MAX_FRAMES,
+     .help = "Frames in a burst, unless the sender says. For files only, 0 makes each sequence one burst."},
+    {"metric", SHARED(rules.recipe.metric), &lk_type_choice, "\"spectral_ratio\"",
+     .choices = lk_metric_names,
+     .help = "How sharpness is measured."},
+    {"keep", SHARED(rules.keep), &lk_type_fraction, "0.7",
+     .help = "The share of a burst's expected length to keep."},
+    {"keep_count", SHARED(rules.keep_count), &lk_type_int, NULL, .low = 1, .high = LK_MAX_FRAMES,
+     .help = "How many frames to keep, in place of `keep`."},
+    {"region", SHARED(rules.recipe.region), &lk_type_rect, NULL,
+     .help = "The part of a frame to score, in place of the metric's own."},
+    {"screen", SHARED(rules.screen), &lk_type_bool, "true",
+     .help = "Set blank frames (every pixel the same) aside as invalid before ranking."},
+    {"bad_frames", SHARED(rules.discard_bad), &lk_type_switch, "\"keep\"",
+     .choices = bad_frames_names,
+     .help = "Whether bad and invalid frames are written. The manifest lists them either way."},
+    {"timeout_ms", SHARED(rules.timeout_ms), &lk_type_int, "5000", .low = 1, .high = 86400000,
+     .help = "Silence after which an open burst is closed as it stands."},
+    {"memory_mib", SHARED(memory_mib), &lk_type_int, "3400", .low = 1, .high = 4194304,
+     .help = "Memory for pixels, per channel. A burst must fit; with room for two, writing overlaps receiving."},
+    {"threads", SHARED(threads), &lk_type_int, "0", .low = 0, .high = 256,
+     .help = "Threads of the CPU back end, per channel. 0 is one per core, up to 8."},
+    {"shapes", SHARED(shapes), &lk_type_shapes, NULL,
+     .help = "Frame shapes to prepare for at start, so that their first burst is not slower."},
+    {"spectral_ratio.ring", SHARED(rules.recipe.ring), &lk_type_ring, "[0.05, 0.15]", .high = 1.5,
+     .help = "The frequencies that are compared, where 1 is the Nyquist frequency."},
+    {"post", SHARED(name), &lk_type_no_stages, "[]",
+     .help = "Stages to run on stored bursts."},
+
+    {"name", CHANNEL(name), &lk_type_id, NULL,
+     .help = "Required. Names the channel's folders and events."},
+    {"endpoint", CHANNEL(endpoint), &lk_type_endpoint, NULL,
+     .help = "Required. Where its frames arrive."},
+    {"socket", CHANNEL(socket), &lk_type_choice, "\"router\"", .choices = lk_socket_names,
+     .help = "The ZeroMQ socket type. Only `router` answers its senders."},
+    {"bind", CHANNEL(bind), &lk_type_bool, NULL,
+     .help = "Whether to bind or connect. By default `router` and `pull` bind and `sub` connects."},
+    {0},
+};
+/* clang-format on */
+
+json_t *lk_rules_to_json(const lk_rules *rules)
+{
+    json_t *all = json_object();
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
+        const size_t offset = setting->offset - offsetof(lk_channel_settings, rules);
+        if (setting->scope != LK_SHARED || offset >= sizeof *rules)
+            continue;
+        json_t *group = all;
+        const char *dot = strchr(setting->name, '.');
+        const size_t length = dot ? (size_t)(dot - setting->name) : 0;
+        if (dot && !(group = json_object_getn(all, setting->name, length)))
+            json_object_setn_new(all, setting->name, length, group = json_object());
+        json_object_set_new(group, dot ? dot + 1 : setting->name,
+                            setting->type->to_json(setting, (const char *)rules + offset));
+    }
+    /* Of these two only one was used. */
+    json_object_del(all, rules->keep_count ? "keep" : "keep_count");
+    return all;
+}
+
+void lk_settings_print_reference(FILE *stream)
+{
+    static const char *const titles[] = {
+        [LK_GLOBAL] = "For the whole daemon",
+        [LK_SHARED] = "At the top for every channel, or in one",
+        [LK_CHANNEL] = "In a channel",
+    };
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
+        const bool first = setting == lk_setting_table;
+        if (first || setting->scope != setting[-1].scope)
+            fprintf(stream,
+                    "%s## %s\n\n| Name | Default | Allowed | Meaning |\n|---|---|---|---|\n",
+                    first ? "" : "\n", titles[setting->scope]);
+        char fallback[64] = "", allowed[256] = "";
+        if (setting->fallback)
+            lk_append(fallback, sizeof fallback, "`%s`", setting->fallback);
+        lk_setting_describe(setting, allowed, sizeof allowed);
+        fprintf(stream, "| `%s` | %s | %s | %s |\n", setting->name, fallback, allowed,
+                setting->help);
+    }
+}

@@ -1,0 +1,41 @@
+/* ZeroMQ sockets as the daemon uses them. One thread at a time per socket. */
+#pragma once
+
+#include <jansson.h>
+#include <zmq.h>
+
+#include "daemon/core/frame.h"
+
+typedef struct lk_socket_options {
+    int type; /* ZMQ_ROUTER and so on */
+    const char *endpoint;
+    bool bind;
+    int io_thread;           /* of the context's, from 0 */
+    int64_t most_part_bytes; /* ZeroMQ drops a peer that sends more, before it allocates */
+} lk_socket_options;
+
+/* Zeroed, it is closed. */
+typedef struct lk_socket {
+    void *zmq;
+    int type;
+    int lock_fd; /* that guards an ipc path, or -1 */
+} lk_socket;
+
+bool lk_socket_open(lk_socket *self, void *context, const lk_socket_options *options,
+                    lk_error *error);
+void lk_socket_close(lk_socket *self);
+
+/* A message of any number of parts, of which the first two are kept. */
+typedef struct lk_message {
+    lk_sender sender; /* on a router */
+    int count;
+    zmq_msg_t parts[2];
+} lk_message;
+
+/* Never waits. If it returns true, lk_message_close must follow. */
+bool lk_socket_receive(lk_socket *self, lk_message *message);
+void lk_message_close(lk_message *self);
+
+/* Neither waits: ZeroMQ drops what a peer is too slow for. Without a sender there is no reply. */
+void lk_socket_reply(lk_socket *self, const lk_sender *to, const json_t *event);
+void lk_socket_publish(lk_socket *self, const char *topic, const json_t *event);

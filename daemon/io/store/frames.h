@@ -1,0 +1,26 @@
+/* Writes a burst's frames as durable FITS files. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/core/burst.h"
+
+/* One file to write. */
+typedef struct lk_frame_file {
+    int index;
+    const json_t *entry; /* from the event's `frames`: its path and verdict */
+} lk_frame_file;
+
+typedef struct lk_frame_files {
+    const lk_burst *burst;
+    json_t *warnings; /* an array, to add to */
+    lk_frame_file *at;
+    int count;
+    int created, named; /* so far, from the first */
+} lk_frame_files;
+
+/* Each takes its name only when it is whole and on the disk. */
+bool lk_frame_files_write(lk_frame_files *self, lk_error *error);
+
+/* Removes what lk_frame_files_write made. Returns whether all of it is gone. */
+bool lk_frame_files_remove(lk_frame_files *self);

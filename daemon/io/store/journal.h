@@ -1,0 +1,31 @@
+/*
+ * Says which files a burst is about to make, so that after a crash they can be found without a
+ * walk through the archive. An entry is a file named by the burst's id and locked by its writer:
+ * two processes never work on one id at once, and an entry that nobody holds was left by a crash.
+ */
+#pragma once
+
+#include "daemon/io/store/layout.h"
+
+typedef struct lk_journal_entry {
+    int fd;
+    lk_path path;
+} lk_journal_entry;
+
+/*
+ * Takes the entry for an id, waiting for any other process that holds it, and recovers what a
+ * crash left in it. Each recovery adds a `recovered` event to the array `reports`.
+ */
+bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char *id,
+                     json_t *reports, lk_error *error);
+
+/* Durably lists the frames' paths, and the manifest whose presence will make them committed. */
+bool lk_journal_write(lk_journal_entry *self, const lk_address *address, json_t *paths,
+                      const char *manifest, lk_error *error);
+
+/* `settled` says that no listed file is left without its manifest; if one may be, the entry stays.
+ */
+void lk_journal_close(lk_journal_entry *self, bool settled);
+
+/* Recovers every entry that nobody holds, moving uncommitted frames to the recovered folder. */
+bool lk_journal_recover(const lk_layout *layout, json_t *reports, lk_error *error);

@@ -1,0 +1,33 @@
+/*
+ * Finds what was stored under a burst's identity, in a time that does not grow with the archive.
+ *
+ * The ledger is a file per key, named by its hash, that holds an address. One key is a burst's run
+ * and id, and leads to the latest that used them; another adds its digests, so that a burst is
+ * still recognised after its id was reused. Entries are written before the manifest and only
+ * trusted as far as it bears them out, so a crash between the two needs no repair. Any thread.
+ */
+#pragma once
+
+#include "daemon/core/burst.h"
+#include "daemon/io/store/layout.h"
+
+typedef enum lk_novelty {
+    LK_NEW,    /* a burst of its own */
+    LK_REPEAT, /* every frame of it is stored already */
+    LK_LATE,   /* it brings frames that a stored burst was missing */
+} lk_novelty;
+
+typedef struct lk_placement {
+    lk_novelty novelty;
+    lk_address address;
+    int revision;    /* of the manifest to write */
+    json_t *earlier; /* unless new, the latest manifest; the caller's to release */
+} lk_placement;
+
+/* Decides what a closed burst is and where it goes. Changes nothing. */
+bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placement *placement,
+                     lk_error *error);
+
+/* Enters a `stored` event. */
+bool lk_ledger_enter(const lk_layout *layout, const json_t *event, const lk_address *address,
+                     lk_error *error);

@@ -1,0 +1,147 @@
+#include "daemon/io/store/store.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/io/event.h"
+#include "daemon/io/store/frames.h"
+#include "daemon/io/store/journal.h"
+#include "daemon/io/text.h"
+
+/* One attempt to store one burst. */
+typedef struct attempt {
+    const lk_layout *layout;
+    lk_placement placement;
+    lk_journal_entry journal;
+    lk_frame_files files;
+    json_t *event;
+    bool settled; /* see lk_journal_close */
+} attempt;
+
+bool lk_store_prepare(const lk_layout *layout, json_t *reports, lk_error *error)
+{
+    for (lk_folder folder = 0; folder < LK_RECOVERED; folder++) {
+        const char *path = layout->folders[folder].text;
+        if (!lk_make_folder(path, error))
+            return false;
+        if (access(path, W_OK) != 0)
+            return lk_fail_errno(error, "cannot write to %s", path);
+    }
+    return lk_journal_recover(layout, reports, error);
+}
+
+/* Gives an entry of the event's `frames` a path, and a place among the files to write. */
+static bool add_file(attempt *self, int index, json_t *entry, lk_folder folder)
+{
+    const lk_path path =
+        lk_path_of("%s/%04d.fits",
+                   lk_layout_burst(self->layout, folder, &self->placement.address).text, index);
+    self->files.at[self->files.count++] = (lk_frame_file){index, entry};
+    return json_object_set_new(entry, "path", json_string(path.text)) == 0;
+}
+
+static bool plan_new(attempt *self, const lk_burst *burst)
+{
+    self->event = lk_event_stored(burst, self->layout->channel, self->placement.address.name);
+    bool ok = json_object_update_new(self->event,
+                                     json_pack("{s:i, s:[], s:o}", "revision", 1, "warnings",
+                                               "settings", lk_rules_to_json(&burst->rules))) == 0;
+    for (int i = 0; ok && i < burst->count; i++) {
+        const lk_verdict verdict = burst->slots[i].verdict;
+        json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
+        if (verdict == LK_GOOD || verdict == LK_UNRANKED)
+            ok = add_file(self, i, entry, LK_GOOD_FOLDER);
+        else if (verdict != LK_MISSING && !burst->rules.discard_bad)
+            ok = add_file(self, i, entry, LK_BAD_FOLDER);
+    }
+    return ok;
+}
+
+/* The earlier manifest, with the frames that it missed added unranked. */
+static bool plan_late(attempt *self, const lk_burst *burst)
+{
+    json_t *given = lk_event_stored(burst, self->layout->channel, self->placement.address.name);
+    self->event = json_incref(self->placement.earlier);
+    bool ok = given && json_object_set_new(self->event, "revision",
+                                           json_integer(self->placement.revision)) == 0;
+    for (int i = 0; ok && i < burst->count; i++) {
+        json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
+        if (burst->slots[i].verdict == LK_MISSING || *lk_json_string_at(entry, "digest"))
+            continue;
+        ok = json_object_update(entry, json_array_get(json_object_get(given, "frames"), i)) == 0 &&
+             json_object_update_new(entry, json_pack("{s:s, s:n, s:n, s:s}", "verdict", "unranked",
+                                                     "score", "rank", "reason", "late")) == 0 &&
+             add_file(self, i, entry, LK_GOOD_FOLDER);
+    }
+    json_decref(given);
+    return ok && lk_event_recount(self->event) &&
+           json_object_set_new(self->event, "added", json_integer(self->files.count)) == 0;
+}
+
+static bool write_journal(attempt *self, const char *manifest, lk_error *error)
+{
+    json_t *paths = json_array();
+    for (int i = 0; i < self->files.count; i++)
+        json_array_append(paths, json_object_get(self->files.at[i].entry, "path"));
+    const bool ok =
+        lk_journal_write(&self->journal, &self->placement.address, paths, manifest, error);
+    json_decref(paths);
+    return ok;
+}
+
+static bool write_manifest(const attempt *self, const char *path, lk_error *error)
+{
+    char *text = lk_json_dump(self->event);
+    const bool ok = text ? lk_save(path, text, LK_SAVE_NEW, error) : lk_fail_memory(error);
+    free(text);
+    return ok;
+}
+
+static bool commit(attempt *self, lk_error *error)
+{
+    const lk_address *address = &self->placement.address;
+    const lk_path manifest = lk_layout_manifest(self->layout, address, self->placement.revision);
+    self->files.warnings = json_object_get(self->event, "warnings");
+    if (write_journal(self, manifest.text, error) && lk_frame_files_write(&self->files, error) &&
+        lk_ledger_enter(self->layout, self->event, address, error) &&
+        write_manifest(self, manifest.text, error))
+        return true;
+
+    /* The pixels are still in memory, so their files can go, unless a manifest now names them. */
+    self->settled = !lk_exists(manifest.text) && lk_frame_files_remove(&self->files);
+    return false;
+}
+
+static bool carry_out(attempt *self, const lk_burst *burst, lk_error *error)
+{
+    if (!lk_ledger_place(self->layout, burst, &self->placement, error))
+        return false;
+    if (self->placement.novelty == LK_REPEAT) {
+        self->event = json_incref(self->placement.earlier);
+        return json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error);
+    }
+    self->files =
+        (lk_frame_files){.burst = burst, .at = calloc(burst->count, sizeof(lk_frame_file))};
+    if (!self->files.at || !(self->placement.novelty == LK_NEW ? plan_new : plan_late)(self, burst))
+        return lk_fail_memory(error);
+    return commit(self, error);
+}
+
+json_t *lk_store_write(const lk_layout *layout, const lk_burst *burst, json_t *reports,
+                       lk_error *error)
+{
+    attempt self = {.layout = layout, .settled = true};
+    if (!lk_journal_open(&self.journal, layout, burst->id, reports, error))
+        return NULL;
+    const bool ok = carry_out(&self, burst, error);
+    lk_journal_close(&self.journal, self.settled);
+    json_decref(self.placement.earlier);
+    free(self.files.at);
+
+    if (!ok) {
+        json_decref(self.event);
+        return NULL;
+    }
+    json_object_del(self.event, "settings"); /* only the manifest has them */
+    return self.event;
+}

@@ -1,0 +1,203 @@
+#include "daemon/io/wire.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/io/clock.h"
+#include "daemon/io/text.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "pixels are used as the wire has them");
+
+/* Whether a bare word is a number that senders' libraries write but Jansson cannot hold. */
+static bool is_unusable_number(const char *word, size_t length)
+{
+    char *end;
+    const double value = strtod(word, &end);
+    if (length == 0 || end != word + length)
+        return false;
+    errno = 0;
+    (void)strtoll(word, &end, 10);
+    return !isfinite(value) || (end == word + length && errno == ERANGE);
+}
+
+/*
+ * A copy in which each such number is an empty object, which no field takes. So a NaN from a
+ * broken thermometer costs its card and not the frame. Every such word is at least as long.
+ */
+static char *without_unusable_numbers(const char *text, size_t size)
+{
+    char *copy = strndup(text, size);
+    for (char *at = copy; at && *at;) {
+        if (*at == '"') {
+            for (at++; *at && *at != '"'; at++)
+                at += at[0] == '\\' && at[1];
+            at += *at != '\0';
+            continue;
+        }
+        const size_t length = strcspn(at, "\"{}[]:, \t\r\n");
+        if (is_unusable_number(at, length)) {
+            memset(at, ' ', length);
+            at[0] = '{';
+            at[1] = '}';
+        }
+        at += LK_MAX(length, 1);
+    }
+    return copy;
+}
+
+static json_t *load(const char *text, size_t size, lk_error *error)
+{
+    /* Senders in C count the terminator, and those on Windows lead with a byte-order mark. */
+    while (size > 0 && text[size - 1] == '\0')
+        size--;
+    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0)
+        text += 3, size -= 3;
+
+    json_error_t problem;
+    json_t *json = json_loadb(text, size, JSON_DECODE_ANY, &problem);
+    if (!json && !memchr(text, '\0', size)) {
+        char *mended = without_unusable_numbers(text, size);
+        json = mended ? json_loads(mended, 0, NULL) : NULL;
+        free(mended);
+    }
+    if (!json)
+        lk_error_set(error, "the header is not JSON: %s at byte %d", problem.text,
+                     problem.position);
+    return json;
+}
+
+/* Null counts as absent. */
+static json_t *field(const json_t *header, const char *name)
+{
+    json_t *value = json_object_get(header, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* Takes 3.0 for 3, since some languages write every number so. */
+static bool to_whole(const json_t *value, int64_t low, int64_t high, int64_t *whole)
+{
+    const double real = json_real_value(value);
+    if (json_is_integer(value))
+        *whole = json_integer_value(value);
+    else if (json_is_real(value) && real == floor(real) && fabs(real) < 0x1p53)
+        *whole = (int64_t)real;
+    else
+        return false;
+    return *whole >= low && *whole <= high;
+}
+
+static bool read_int(const json_t *header, const char *name, int low, int high, int *to,
+                     lk_error *error)
+{
+    int64_t whole;
+    if (!field(header, name))
+        return true;
+    if (!to_whole(field(header, name), low, high, &whole))
+        return lk_fail(error, "%s must be a whole number from %d to %d", name, low, high);
+    *to = (int)whole;
+    return true;
+}
+
+static bool read_choice(const json_t *header, const char *name, const char *const *choices, int *to,
+                        lk_error *error)
+{
+    *to = lk_name_find(choices, json_string_value(field(header, name)));
+    if (*to >= 0)
+        return true;
+    lk_error_set(error, "%s must be ", name);
+    lk_append_names(error->text, sizeof error->text, choices);
+    return false;
+}
+
+static bool read_place(const json_t *header, lk_frame *frame, lk_error *error)
+{
+    const json_t *burst = field(header, "burst"), *run = field(header, "run");
+    int64_t number;
+    frame->run = json_string_value(run);
+
+    if (to_whole(burst, INT64_MIN, INT64_MAX, &number))
+        snprintf(frame->burst, sizeof frame->burst, "%" PRId64, number);
+    else if (json_is_string(burst) && lk_is_id(json_string_value(burst)))
+        snprintf(frame->burst, sizeof frame->burst, "%s", json_string_value(burst));
+    else if (burst)
+        return lk_fail(error, "burst must be a whole number, or " LK_ID_RULE);
+    else if (!field(header, "frame"))
+        return lk_fail(error, "the header needs burst and index, or frame");
+    else if (!to_whole(field(header, "frame"), 0, INT64_MAX, &frame->number))
+        return lk_fail(error, "frame must be a whole number from 0");
+
+    if (burst && !field(header, "index"))
+        return lk_fail(error, "a header with burst needs index too");
+    if (burst && !read_int(header, "index", 0, LK_MAX_FRAMES - 1, &frame->index, error))
+        return false;
+    if (run && !frame->run)
+        return lk_fail(error, "run must be a string");
+    return read_int(header, "count", 1, LK_MAX_FRAMES, &frame->count, error);
+}
+
+static bool read_format(const json_t *header, size_t pixel_bytes, lk_format *format,
+                        lk_error *error)
+{
+    const json_t *shape = field(header, "shape");
+    int64_t rows, cols;
+    int type;
+    if (json_array_size(shape) != 2 || !to_whole(json_array_get(shape, 0), 1, LK_MAX_SIDE, &rows) ||
+        !to_whole(json_array_get(shape, 1), 1, LK_MAX_SIDE, &cols))
+        return lk_fail(error, "shape must be [rows, columns], each from 1 to %d", LK_MAX_SIDE);
+    if (!read_choice(header, "type", lk_pixel_type_names, &type, error))
+        return false;
+
+    *format = (lk_format){{(int)rows, (int)cols}, type};
+    return pixel_bytes == lk_format_bytes(*format) ||
+           lk_fail(error, "the pixels are %zu bytes, but shape [%d, %d] of type %s is %zu bytes",
+                   pixel_bytes, (int)rows, (int)cols, lk_pixel_type_names[type],
+                   lk_format_bytes(*format));
+}
+
+static bool read_kind_and_time(const json_t *header, lk_frame *frame, lk_error *error)
+{
+    int kind = LK_SCIENCE;
+    if (field(header, "kind") && !read_choice(header, "kind", lk_kind_names, &kind, error))
+        return false;
+    frame->kind = kind;
+    return !field(header, "time") ||
+           lk_time_parse(lk_json_string_at(header, "time"), frame->time) ||
+           lk_fail(error, "time must be ISO 8601, such as 2026-03-14T02:15:00.012");
+}
+
+/* Kept as they came: the writer judges them, where it delays nothing. */
+static bool read_cards(lk_header *self, lk_error *error)
+{
+    json_t *cards = field(self->json, "cards"), *attributes = field(self->json, "ndattr");
+    if (json_is_object(cards) && json_is_object(attributes))
+        json_object_update_missing(cards, attributes);
+    if (!cards && !attributes)
+        return true;
+    self->frame.cards = self->cards =
+        json_dumps(cards ? cards : attributes, JSON_COMPACT | JSON_ENCODE_ANY);
+    return self->cards || lk_fail_memory(error);
+}
+
+bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixel_bytes,
+                     lk_error *error)
+{
+    *self = (lk_header){.frame.index = -1};
+    if (size > LK_MAX_HEADER_BYTES)
+        return lk_fail(error, "the header is %zu bytes; the limit is 64 KiB", size);
+    self->json = load(text, size, error);
+    if (!self->json)
+        return false;
+    if (!json_is_object(self->json))
+        return lk_fail(error, "the header must be a JSON object");
+    return read_place(self->json, &self->frame, error) &&
+           read_format(self->json, pixel_bytes, &self->frame.format, error) &&
+           read_kind_and_time(self->json, &self->frame, error) && read_cards(self, error);
+}
+
+void lk_header_clear(lk_header *self)
+{
+    json_decref(self->json);
+    free(self->cards);
+    *self = (lk_header){.frame.index = -1};
+}

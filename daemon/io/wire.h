@@ -1,0 +1,24 @@
+/* The JSON header that comes before each frame's pixels; docs/protocol.md defines it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/core/frame.h"
+
+enum { LK_MAX_HEADER_BYTES = 64 * 1024 };
+
+/* A header, read. It owns the text that `frame` borrows. */
+typedef struct lk_header {
+    lk_frame frame; /* without pixels, digest, arrival or sender */
+    json_t *json;
+    char *cards;
+} lk_header;
+
+/*
+ * Reads and checks a header, and that `pixel_bytes` is what it describes. After a failure
+ * `frame.burst` and `frame.run` are still set, and `frame.index` is not -1, where they were
+ * readable. Call lk_header_clear either way.
+ */
+bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixel_bytes,
+                     lk_error *error);
+void lk_header_clear(lk_header *self);
