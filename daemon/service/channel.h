@@ -1,0 +1,34 @@
+/*
+ * One camera: a socket, a pipeline, and the thread that feeds one from the other. These functions
+ * are for the daemon's main thread.
+ */
+#pragma once
+
+#include "daemon/io/settings/settings.h"
+#include "daemon/service/reporter.h"
+
+typedef struct lk_channel lk_channel;
+
+/* What the channels share, all of it borrowed. */
+typedef struct lk_channel_context {
+    const lk_settings *settings; /* read only during lk_channel_open */
+    void *zmq;
+    lk_reporter *reporter;
+    int ended_fd; /* an eventfd, to which a channel adds 1 when it has ended */
+} lk_channel_context;
+
+/* Pins the memory of the settings' channel `number`, recovers its files and opens its socket. */
+lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_error *error);
+bool lk_channel_start(lk_channel *self, lk_error *error);
+
+/*
+ * Asks it to end: it reads what has already arrived, then opens no new burst, and ends when the
+ * open ones are complete or timed out, and stored. Asked again, it closes them at once.
+ */
+void lk_channel_stop(lk_channel *self);
+
+/* Waits for the end. Returns whether every burst was stored. Accepts NULL. */
+bool lk_channel_close(lk_channel *self);
+
+/* Its part of the `status` event. */
+json_t *lk_channel_status(lk_channel *self);

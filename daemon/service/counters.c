@@ -1,0 +1,50 @@
+#include "daemon/service/counters.h"
+
+#include "daemon/io/text.h"
+
+void lk_counters_add_burst(lk_counters *self, const lk_burst *burst, const json_t *event)
+{
+    if (!event) {
+        self->unstored_bursts++;
+    } else if (json_object_get(event, "repeat")) {
+        self->repeated_bursts++;
+    } else if (lk_json_integer_at(event, "revision") > 1) {
+        self->late_frames += lk_json_integer_at(event, "added");
+    } else {
+        self->stored_bursts++;
+        for (int i = 0; i < burst->count; i++)
+            self->verdicts[burst->slots[i].verdict]++;
+    }
+}
+
+json_t *lk_counters_to_json(const lk_counters *self, const char *channel)
+{
+    const lk_pipeline_stats *pipeline = &self->pipeline;
+    const struct {
+        const char *name;
+        int64_t value;
+    } numbers[] = {
+        {"frames", pipeline->frames},
+        {"bytes", pipeline->bytes},
+        {"refused", self->refused},
+        {"deferred", self->deferred},
+        {"repeated_frames", pipeline->repeats},
+        {"late_frames", self->late_frames},
+        {"stored_bursts", self->stored_bursts},
+        {"repeated_bursts", self->repeated_bursts},
+        {"timed_out_bursts", pipeline->timeouts},
+        {"evicted_bursts", pipeline->evictions},
+        {"skipped_bursts", pipeline->skipped_bursts},
+        {"restarts", pipeline->restarts},
+        {"open_bursts", pipeline->open_bursts},
+        {"queued_bursts", pipeline->closed_bursts},
+        {"used_bytes", (int64_t)pipeline->used_bytes},
+    };
+    json_t *json = json_pack("{s:s, s:s, s:b}", "name", channel, "backend", self->backend,
+                             "waiting", self->waiting);
+    for (int i = 0; i < LK_LENGTH(numbers); i++)
+        json_object_set_new(json, numbers[i].name, json_integer(numbers[i].value));
+    for (int i = 0; i < LK_VERDICTS; i++)
+        json_object_set_new(json, lk_verdict_names[i], json_integer(self->verdicts[i]));
+    return json;
+}

@@ -1,0 +1,142 @@
+#include "daemon/service/reporter.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "daemon/io/event.h"
+#include "daemon/io/log.h"
+#include "daemon/io/text.h"
+
+enum { KEY_SIZE = LK_ID_SIZE + 32 };
+
+static const char *const alarm_codes[LK_ALARMS] = {
+    [LK_ALARM_STORE] = "store",
+};
+
+struct lk_reporter {
+    pthread_mutex_t lock; /* guards the rest */
+    lk_socket socket;
+    int64_t seq;
+    json_t *alarms; /* their events, by code and channel */
+};
+
+lk_reporter *lk_reporter_new(lk_socket socket)
+{
+    lk_reporter *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_socket_close(&socket);
+        return NULL;
+    }
+    pthread_mutex_init(&self->lock, NULL);
+    self->socket = socket;
+    self->alarms = json_object();
+    return self;
+}
+
+void lk_reporter_free(lk_reporter *self)
+{
+    if (!self)
+        return;
+    json_decref(self->alarms);
+    lk_socket_close(&self->socket);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+/* Both a topic and an alarm's key are a word, and then the channel if there is one. */
+static const char *qualify(char key[KEY_SIZE], const char *word, const char *channel)
+{
+    const bool named = channel && *channel;
+    snprintf(key, KEY_SIZE, "%s%s%s", word, named ? "." : "", named ? channel : "");
+    return key;
+}
+
+static void publish_locked(lk_reporter *self, json_t *event)
+{
+    char topic[KEY_SIZE];
+    if (json_object_set_new(event, "seq", json_integer(self->seq + 1)) != 0)
+        return;
+    self->seq++;
+    qualify(topic, lk_json_string_at(event, "event"), lk_json_string_at(event, "channel"));
+    if (self->socket.zmq)
+        lk_socket_publish(&self->socket, topic, event);
+}
+
+void lk_reporter_publish(lk_reporter *self, json_t *event)
+{
+    pthread_mutex_lock(&self->lock);
+    publish_locked(self, event);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static json_t *alarm_event(const char *channel, const char *code, const char *reason)
+{
+    json_t *event = lk_event_new("alarm", channel);
+    json_object_update_new(event,
+                           json_pack("{s:s, s:o}", "code", code, "reason", lk_json_text(reason)));
+    return event;
+}
+
+void lk_reporter_raise(lk_reporter *self, const char *channel, lk_alarm alarm, const char *reason)
+{
+    char key[KEY_SIZE];
+    json_t *event = alarm_event(channel, alarm_codes[alarm], reason);
+    qualify(key, alarm_codes[alarm], channel);
+
+    pthread_mutex_lock(&self->lock);
+    const bool is_new = !json_object_get(self->alarms, key);
+    if (is_new)
+        publish_locked(self, event);
+    json_object_set_new(self->alarms, key, event);
+    pthread_mutex_unlock(&self->lock);
+    if (is_new)
+        lk_log(LK_ERROR, "alarm %s: %s", key, reason);
+}
+
+void lk_reporter_clear(lk_reporter *self, const char *channel, lk_alarm alarm)
+{
+    char key[KEY_SIZE];
+    qualify(key, alarm_codes[alarm], channel);
+    pthread_mutex_lock(&self->lock);
+    const bool was_raised = json_object_del(self->alarms, key) == 0;
+    pthread_mutex_unlock(&self->lock);
+    if (was_raised)
+        lk_log(LK_INFO, "alarm %s is over", key);
+}
+
+void lk_reporter_alert(lk_reporter *self, const char *channel, const char *code, const char *reason)
+{
+    json_t *event = alarm_event(channel, code, reason);
+    lk_reporter_publish(self, event);
+    json_decref(event);
+}
+
+void lk_reporter_repeat(lk_reporter *self)
+{
+    const char *key;
+    json_t *event;
+    pthread_mutex_lock(&self->lock);
+    json_object_foreach (self->alarms, key, event)
+        publish_locked(self, event);
+    pthread_mutex_unlock(&self->lock);
+}
+
+json_t *lk_reporter_alarms(lk_reporter *self)
+{
+    const char *key;
+    json_t *event, *alarms = json_array();
+    pthread_mutex_lock(&self->lock);
+    json_object_foreach (self->alarms, key, event)
+        json_array_append_new(alarms, json_deep_copy(event));
+    pthread_mutex_unlock(&self->lock);
+    return alarms;
+}
+
+void lk_reporter_recovered(lk_reporter *self, json_t *reports)
+{
+    for (size_t i = 0; i < json_array_size(reports); i++) {
+        lk_event_log_recovered(json_array_get(reports, i));
+        lk_reporter_publish(self, json_array_get(reports, i));
+    }
+    json_array_clear(reports);
+}

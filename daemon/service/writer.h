@@ -1,0 +1,28 @@
+/*
+ * A channel's writing thread. Bursts pass through it in order: the channel's thread submits them,
+ * it stores them, and the channel's thread collects them to answer the senders and free the memory.
+ * A burst that cannot be stored is held, under an alarm, and tried again every second.
+ */
+#pragma once
+
+#include "daemon/io/store/store.h"
+#include "daemon/service/reporter.h"
+
+typedef struct lk_writer lk_writer;
+
+/* Borrows the layout and the reporter. Writes to the eventfd `wake_fd` when there is a burst to
+ * collect. */
+lk_writer *lk_writer_start(const lk_layout *layout, lk_reporter *reporter, int wake_fd,
+                           lk_error *error);
+/* Every burst must have been collected. Accepts NULL. */
+void lk_writer_stop(lk_writer *self);
+
+/* Publishes the burst's ranking, and queues it. */
+void lk_writer_submit(lk_writer *self, lk_burst *burst);
+
+/* The next burst that is done with, or NULL. `event` is its `stored`, or NULL if it was given up.
+ */
+lk_burst *lk_writer_collect(lk_writer *self, json_t **event);
+
+/* From now on a burst that cannot be stored is named in the log and given up. Any thread. */
+void lk_writer_hurry(lk_writer *self);
