@@ -1,0 +1,124 @@
+#include "tools/cli/batch.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/arena.h"
+#include "daemon/core/pipeline.h"
+#include "daemon/io/digest.h"
+#include "daemon/io/log.h"
+#include "tools/cli/display.h"
+#include "tools/cli/inputs.h"
+
+typedef struct batch {
+    lk_inputs *inputs;
+    lk_pipeline *pipeline;
+    size_t memory_bytes;
+    void *pixels; /* one frame, as it is read */
+    int64_t frames_done, frames_total;
+
+    lk_batch_finish *finish;
+    void *context;
+    bool json;
+    int64_t seq;
+} batch;
+
+static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error)
+{
+    if (burst->count > LK_MAX_FRAMES)
+        return lk_fail(error, "it has %d frames and a burst may have %d; set --frames",
+                       burst->count, LK_MAX_FRAMES);
+    return lk_pipeline_fits(burst->format, burst->count, self->memory_bytes, error);
+}
+
+/* Takes only the memory that the largest burst needs, since pinning it takes time. */
+static bool open_pipeline(batch *self, lk_backend *backend, const lk_rules *rules, lk_error *error)
+{
+    size_t frame_bytes = 1, burst_bytes = 1;
+    for (lk_input_burst burst = {0}; lk_inputs_next(self->inputs, &burst);) {
+        if (fits(self, &burst, error)) {
+            frame_bytes = LK_MAX(frame_bytes, lk_arena_stride(burst.format));
+            burst_bytes = LK_MAX(burst_bytes, lk_arena_stride(burst.format) * burst.count);
+        }
+    }
+    self->pixels = malloc(frame_bytes);
+    if (!self->pixels)
+        return lk_fail_memory(error);
+    self->pipeline = lk_pipeline_new(
+        &(lk_pipeline_options){.backend = backend, .memory_bytes = burst_bytes}, rules, error);
+    return self->pipeline != NULL;
+}
+
+static bool feed(batch *self, const lk_input_burst *input, lk_error *error)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < input->count; i++) {
+        lk_frame frame;
+        lk_show_progress("frames ranked", self->frames_done++, self->frames_total);
+        if (!lk_inputs_read(self->inputs, input, i, self->pixels, &frame))
+            continue;
+        frame.digest = lk_digest_of(frame.pixels, lk_format_bytes(frame.format));
+        ok = lk_pipeline_offer(self->pipeline, &frame, 0, error) == LK_TAKEN;
+    }
+    lk_pipeline_flush(self->pipeline);
+    return ok;
+}
+
+static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
+{
+    const bool fed = fits(self, input, error) && feed(self, input, error);
+    lk_burst *burst = lk_pipeline_take(self->pipeline);
+    if (!burst)
+        return fed;
+    if (burst->trouble.text[0])
+        lk_log(LK_WARNING, "burst %s is unranked: %s", burst->id, burst->trouble.text);
+    json_t *event = self->finish(burst, self->context, error);
+    lk_pipeline_release(self->pipeline, burst);
+    if (!event)
+        return false;
+    json_object_set_new(event, "seq", json_integer(++self->seq));
+    (self->json ? lk_show_json : lk_show_table)(event);
+    json_decref(event);
+    return fed;
+}
+
+static bool run_bursts(batch *self)
+{
+    bool ok = true;
+    self->frames_total = lk_inputs_frame_count(self->inputs);
+    for (lk_input_burst burst = {0}; lk_inputs_next(self->inputs, &burst);) {
+        lk_error error;
+        if (!run_burst(self, &burst, &error)) {
+            lk_log(LK_ERROR, "burst %s: %s", burst.id, error.text);
+            ok = false;
+        }
+    }
+    return ok;
+}
+
+int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_finish *finish,
+                 void *context)
+{
+    const lk_rules *rules = &settings->defaults.rules;
+    lk_backend *backend = lk_open_backend(settings);
+    if (!backend)
+        return EXIT_FAILURE;
+    batch self = {
+        .inputs = lk_inputs_open(args->operands, args->operand_count, rules->frames),
+        .memory_bytes = settings->defaults.memory_mib * LK_MIB,
+        .finish = finish,
+        .context = context,
+        .json = lk_args_get(args, "json") != NULL,
+    };
+    lk_error error = {"out of memory"};
+    bool ok = self.inputs && open_pipeline(&self, backend, rules, &error);
+    if (ok)
+        ok = run_bursts(&self);
+    else
+        lk_log(LK_ERROR, "%s", error.text);
+
+    ok &= lk_inputs_close(self.inputs);
+    lk_pipeline_free(self.pipeline);
+    lk_backend_close(backend);
+    free(self.pixels);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

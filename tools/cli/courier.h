@@ -1,0 +1,37 @@
+/* Takes frames to a daemon at a given rate and shows its answers, for `send` and `simulate`. */
+#pragma once
+
+#include "tools/cli/command.h"
+#include "tools/client/luckyd.h"
+
+/* clang-format off */
+#define LK_COURIER_OPTIONS                                                                        \
+    {"rate", "FPS", "frames a second (default: as fast as the daemon takes them)"},               \
+    {"timeout", "SECONDS", "give up when no daemon has answered for this long (default 30)"},     \
+    {"json", NULL, "print each burst's `stored` event, one a line"}
+/* clang-format on */
+
+typedef struct lk_courier {
+    luckyd_sender *sender;
+    const char *endpoint;
+    bool json;
+    double rate_fps, timeout_s;
+    int64_t due_ns;           /* of the next frame */
+    int64_t connected_ns;     /* when a daemon was last there */
+    char refused[LK_ID_SIZE]; /* the latest burst that was */
+    bool failed, gave_up;
+} lk_courier;
+
+/* Returns an exit status, and logs what is wrong. After EXIT_SUCCESS, lk_courier_close must follow.
+ */
+int lk_courier_open(lk_courier *self, const char *endpoint, const lk_args *args);
+
+/* Waits until the daemon has room for another burst. False if it is gone, which is logged. */
+bool lk_courier_begin_burst(lk_courier *self);
+
+/* Sends a frame when it is due, and frees its pixels in the end. False if its burst cannot go on.
+ */
+bool lk_courier_send(lk_courier *self, const lk_frame *frame, void *pixels);
+
+/* Waits for every answer. Returns whether all that was sent is stored. */
+bool lk_courier_close(lk_courier *self);

@@ -1,0 +1,18 @@
+/* What `lucky` shows: results on standard output, progress on standard error. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+/* One line that is rewritten as the work goes on, if standard error is a terminal. */
+void lk_show_progress(const char *doing, int64_t done, int64_t total);
+void lk_hide_progress(void);
+
+/* An event as one line of JSON. */
+void lk_show_json(const json_t *event);
+
+/* A `ranked` or `stored` event as one line: its counts, and its best frames. */
+void lk_show_summary(const json_t *event);
+
+/* The same as a table of every frame. */
+void lk_show_table(const json_t *event);

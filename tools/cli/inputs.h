@@ -1,0 +1,37 @@
+/*
+ * Cuts files into bursts and reads their frames. Consecutive single-frame files of one shape form
+ * a sequence, a file of several frames is one of its own, and a sequence is cut every `frames`. A
+ * file that cannot be read is named in the log and passed over.
+ */
+#pragma once
+
+#include "daemon/core/frame.h"
+
+#define LK_INPUT_HELP                                                                    \
+    "An INPUT is a FITS file or a folder of them, taken in natural order. Consecutive\n" \
+    "single-frame files of one shape form a sequence, and a file of several frames is\n" \
+    "one of its own. A sequence is cut into bursts of --frames."
+
+typedef struct lk_inputs lk_inputs;
+
+typedef struct lk_input_burst {
+    char id[LK_ID_SIZE]; /* from its first file and plane */
+    lk_format format;
+    int count;
+    size_t file; /* where it starts */
+    int64_t plane;
+} lk_input_burst;
+
+/* Reads every header. With `frames` 0 a sequence is one burst. NULL if out of memory. */
+lk_inputs *lk_inputs_open(char *const *paths, int count, int frames);
+/* Returns whether every input could be read. */
+bool lk_inputs_close(lk_inputs *self);
+
+int64_t lk_inputs_frame_count(const lk_inputs *self);
+
+/* Steps to the next burst; a zeroed one steps to the first. */
+bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst);
+
+/* Reads a frame into `pixels` and describes it, with text that lasts until the next call. */
+bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
+                    lk_frame *frame);

@@ -1,0 +1,69 @@
+#include <stdlib.h>
+
+#include "daemon/io/event.h"
+#include "daemon/io/log.h"
+#include "daemon/io/store/store.h"
+#include "tools/cli/batch.h"
+#include "tools/cli/inputs.h"
+
+static void log_recovered(json_t *reports)
+{
+    for (size_t i = 0; i < json_array_size(reports); i++)
+        lk_event_log_recovered(json_array_get(reports, i));
+    json_decref(reports);
+}
+
+static json_t *store(const lk_burst *burst, void *layout, lk_error *error)
+{
+    json_t *reports = json_array(), *event = lk_store_write(layout, burst, reports, error);
+    log_recovered(reports);
+    if (json_object_get(event, "repeat"))
+        lk_log(LK_INFO, "burst %s is already stored there, and keeps its earlier verdicts",
+               burst->id);
+    else
+        lk_event_log_warnings(event);
+    return event;
+}
+
+static int select_into(const lk_args *args, const lk_settings *settings)
+{
+    lk_error error = {"say where the frames go, with --out DIR"};
+    lk_layout layout;
+    if (!settings->output.root[0] ||
+        !lk_layout_init(&layout, &settings->output, LK_FILES_CHANNEL, &error)) {
+        lk_log(LK_ERROR, "%s", error.text);
+        return LK_EXIT_USAGE;
+    }
+    json_t *reports = json_array();
+    const bool prepared = lk_store_prepare(&layout, reports, &error);
+    log_recovered(reports);
+    if (prepared)
+        return lk_batch_run(args, settings, store, &layout);
+    lk_log(LK_ERROR, "%s", error.text);
+    return EXIT_FAILURE;
+}
+
+static int run(const lk_args *args)
+{
+    lk_settings *settings = lk_args_settings(args);
+    const int status = settings ? select_into(args, settings) : LK_EXIT_USAGE;
+    free(settings);
+    return status;
+}
+
+const lk_command lk_select_command = {
+    .name = "select",
+    .operands = "INPUT... --out DIR",
+    .summary = "Rank frames in files and store them in good/ and bad/, as the daemon would",
+    .details = LK_INPUT_HELP,
+    .options =
+        (const lk_option[]){
+            {"out", "DIR", "the folder for good/, bad/ and manifests/"},
+            LK_SETTINGS_OPTIONS,
+            {"json", NULL, "print each burst's `stored` event, one a line"},
+            {0},
+        },
+    .least_operands = 1,
+    .most_operands = -1,
+    .run = run,
+};

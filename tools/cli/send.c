@@ -1,0 +1,76 @@
+#include <stdlib.h>
+
+#include "daemon/io/log.h"
+#include "daemon/io/wire.h"
+#include "tools/cli/courier.h"
+#include "tools/cli/display.h"
+#include "tools/cli/inputs.h"
+
+/* Leaves room in the header for all but the cards. */
+enum { MOST_CARDS_BYTES = LK_MAX_HEADER_BYTES - 512 };
+
+static bool send_burst(lk_courier *courier, lk_inputs *inputs, const lk_input_burst *burst,
+                       int64_t done, int64_t total)
+{
+    for (int i = 0; i < burst->count; i++) {
+        lk_frame frame;
+        void *pixels = malloc(lk_format_bytes(burst->format));
+        lk_show_progress("frames sent", done + i, total);
+        if (!pixels) {
+            lk_log(LK_ERROR, "burst %s: out of memory", burst->id);
+            return false;
+        }
+        if (!lk_inputs_read(inputs, burst, i, pixels, &frame)) {
+            free(pixels);
+            continue;
+        }
+        if (strlen(frame.cards) > MOST_CARDS_BYTES) {
+            lk_log(LK_WARNING,
+                   "%s: frame %d goes without its keywords, which pass the wire's 64 KiB",
+                   frame.source, i);
+            frame.cards = NULL;
+        }
+        if (!lk_courier_send(courier, &frame, pixels))
+            return false;
+    }
+    return true;
+}
+
+static int run(const lk_args *args)
+{
+    int frames = 100;
+    lk_courier courier;
+    const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &frames)
+                           ? lk_courier_open(&courier, args->operands[0], args)
+                           : LK_EXIT_USAGE;
+    if (status != EXIT_SUCCESS)
+        return status;
+
+    lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1, frames);
+    const int64_t total = inputs ? lk_inputs_frame_count(inputs) : 0;
+    int64_t done = 0;
+    bool ok = true;
+    for (lk_input_burst burst = {0};
+         inputs && lk_inputs_next(inputs, &burst) && lk_courier_begin_burst(&courier);
+         done += burst.count)
+        ok &= send_burst(&courier, inputs, &burst, done, total);
+    ok &= lk_inputs_close(inputs);
+    ok &= lk_courier_close(&courier);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_send_command = {
+    .name = "send",
+    .operands = "ENDPOINT INPUT...",
+    .summary = "Replay files to a daemon's router channel, and wait until they are stored",
+    .details = LK_INPUT_HELP,
+    .options =
+        (const lk_option[]){
+            {"frames", "N", "frames in a burst (default 100); 0 makes each sequence one burst"},
+            LK_COURIER_OPTIONS,
+            {0},
+        },
+    .least_operands = 2,
+    .most_operands = -1,
+    .run = run,
+};
