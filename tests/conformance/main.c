@@ -1,0 +1,180 @@
+/*
+ * Holds every kernel on every back end against a plain reference.
+ *
+ *     conformance [--require-gpu] [--quick]
+ *
+ * --quick leaves out the large frames, for slow tools such as compute-sanitizer.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/simd.h"
+#include "tests/conformance/trial.h"
+
+typedef struct geometry {
+    lk_shape shape;
+    lk_recipe recipe;
+    bool large; /* then only uint16 is tried, since the reference is slow */
+} geometry;
+
+#define GRADIENT(...)               \
+    {                               \
+        LK_GRADIENT, {__VA_ARGS__}, \
+        {                           \
+            0, 0                    \
+        }                           \
+    }
+#define SPECTRAL(inner, outer, ...)       \
+    {                                     \
+        LK_SPECTRAL_RATIO, {__VA_ARGS__}, \
+        {                                 \
+            inner, outer                  \
+        }                                 \
+    }
+
+static const geometry geometries[] = {
+    {{2, 2}, GRADIENT(0), false},
+    {{2, 1001}, GRADIENT(0), false},
+    {{1001, 2}, GRADIENT(0), false},
+    {{8, 8}, GRADIENT(0), false},
+    {{9, 9}, GRADIENT(0), false},
+    {{10, 10}, GRADIENT(0), false},
+    {{17, 65}, GRADIENT(0), false},
+    {{64, 128}, GRADIENT(0), false},
+    {{211, 307}, GRADIENT(0), false},
+    {{3, 16384}, GRADIENT(0), false},
+    {{61, 83}, GRADIENT(7, 3, 54, 80), false},
+    {{850, 850}, GRADIENT(0), true},
+    {{2160, 2560}, GRADIENT(0), true},
+    {{8, 10}, SPECTRAL(0, 1.5, 0), false},
+    {{64, 64}, SPECTRAL(0.05, 0.15, 0), false},
+    {{75, 107}, SPECTRAL(0.05, 0.15, 0), false},
+    {{160, 80}, SPECTRAL(0.05, 0.15, 0), false}, /* has frequencies on both edges of the ring */
+    {{48, 40}, SPECTRAL(0.8, 1.2, 0), false},    /* reaches the Nyquist column */
+    {{50, 42}, SPECTRAL(0.8, 1.2, 0), false},    /* and has none */
+    {{61, 83}, SPECTRAL(0.2, 0.5, 7, 3, 54, 80), false},
+    {{850, 850}, SPECTRAL(0.05, 0.15, 0), true},
+    {{1700, 1700}, SPECTRAL(0.05, 0.15, 0), true}, /* transforms 850 x 850 */
+    {{1024, 1024}, SPECTRAL(0.05, 0.15, 0), true},
+};
+
+typedef struct tally {
+    int passed, failed, skipped;
+    double worst;
+} tally;
+
+typedef struct variant {
+    const char *name;
+    lk_backend_options options;
+    lk_backend *backend;
+    lk_error absence; /* why there is none */
+    lk_plan plan;
+    tally tallies[LK_METRICS];
+} variant;
+
+static variant variants[] = {
+    {.name = "cpu baseline", .options = {LK_CPU, .threads = 1, .baseline_simd = true}},
+    {.name = "cpu avx2", .options = {LK_CPU, .threads = 3}},
+    {.name = "cuda", .options = {.choice = LK_CUDA}},
+};
+static variant *const avx2 = &variants[1], *const cuda = &variants[2], *const end = &variants[3];
+
+static void try_sample(const geometry *shape, lk_pixel_type type, pattern kind)
+{
+    sample burst;
+    if (!sample_make(&burst, &shape->recipe, (lk_format){shape->shape, type}, kind))
+        abort();
+    for (variant *each = variants; each < end; each++) {
+        tally *counts = &each->tallies[shape->recipe.metric];
+        lk_error error = {"out of memory"};
+        if (!each->backend) {
+            counts->skipped++;
+        } else if (trial_run(each->backend, &each->plan, &burst, &counts->worst, &error)) {
+            counts->passed++;
+        } else {
+            counts->failed++;
+            printf("FAILED %s, %s, %d x %d %s, %s: %s\n", each->name,
+                   lk_metric_names[shape->recipe.metric], shape->shape.rows, shape->shape.cols,
+                   lk_pixel_type_names[type], pattern_names[kind], error.text);
+        }
+    }
+    sample_free(&burst);
+}
+
+static bool try_geometry(const geometry *shape, lk_error *error)
+{
+    for (variant *each = variants; each < end; each++)
+        if (each->backend && (!lk_plan_init(&each->plan, &shape->recipe, shape->shape, error) ||
+                              !each->backend->ops->plan(each->backend, &each->plan, error)))
+            return lk_fail_prefix(error, "%s, %d x %d", each->name, shape->shape.rows,
+                                  shape->shape.cols);
+
+    for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++)
+        for (pattern kind = 0; kind < (type >= LK_FLOAT32 ? PATTERNS : HOLES); kind++)
+            if (!shape->large || type == LK_UINT16)
+                try_sample(shape, type, kind);
+
+    for (variant *each = variants; each < end; each++)
+        if (each->backend)
+            each->backend->ops->unplan(each->backend, &each->plan);
+    return true;
+}
+
+static bool print_results(void)
+{
+    tally total = {0};
+    for (const variant *each = variants; each < end; each++) {
+        for (lk_metric metric = 0; metric < LK_METRICS; metric++) {
+            const tally *counts = &each->tallies[metric];
+            printf("%-14s%-16s", each->name, lk_metric_names[metric]);
+            if (counts->skipped)
+                printf("skipped: %s\n", each->absence.text);
+            else
+                printf("%s: %d cases, worst relative error %.1e\n",
+                       counts->failed ? "FAILED" : "passed", counts->passed + counts->failed,
+                       counts->worst);
+            total.passed += counts->passed;
+            total.failed += counts->failed;
+            total.skipped += counts->skipped;
+        }
+    }
+    printf("%d passed, %d failed, %d skipped\n", total.passed, total.failed, total.skipped);
+    return total.failed == 0;
+}
+
+int main(int argc, char **argv)
+{
+    bool require_gpu = false, quick = false;
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--require-gpu") == 0) {
+            require_gpu = true;
+        } else if (strcmp(argv[i], "--quick") == 0) {
+            quick = true;
+        } else {
+            fputs("usage: conformance [--require-gpu] [--quick]\n", stderr);
+            return 2;
+        }
+    }
+
+    bool ok = true;
+    for (variant *each = variants; each < end; each++) {
+        if (each == avx2 && lk_simd_best() != LK_SIMD_AVX2) {
+            lk_error_set(&each->absence, "this processor has no AVX2");
+        } else if (!(each->backend = lk_backend_open(&each->options, &each->absence)) &&
+                   (each != cuda || require_gpu)) {
+            printf("FAILED %s is required: %s\n", each->name, each->absence.text);
+            ok = false;
+        }
+    }
+    for (int i = 0; ok && i < LK_LENGTH(geometries); i++) {
+        lk_error error;
+        ok = (quick && geometries[i].large) || try_geometry(&geometries[i], &error);
+        if (!ok)
+            printf("FAILED %s\n", error.text);
+    }
+    ok = ok && print_results();
+    for (variant *each = variants; each < end; each++)
+        lk_backend_close(each->backend);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

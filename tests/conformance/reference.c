@@ -1,0 +1,141 @@
+#include "tests/conformance/reference.h"
+
+#include <complex.h>
+#include <stdlib.h>
+
+typedef struct cut {
+    const double *first;
+    int pitch, rows, cols;
+} cut;
+
+static double at(cut area, int y, int x)
+{
+    return area.first[y * area.pitch + x];
+}
+
+static cut cut_of(const lk_recipe *recipe, lk_shape shape, const double *frames, int index)
+{
+    lk_rect rect = recipe->region;
+    if (rect.rows == 0 && recipe->metric == LK_GRADIENT)
+        rect = (lk_rect){0, 0, shape.rows, shape.cols};
+    else if (rect.rows == 0)
+        rect = (lk_rect){shape.rows / 4, shape.cols / 4, shape.rows / 2, shape.cols / 2};
+    return (cut){frames + ((size_t)index * shape.rows + rect.row) * shape.cols + rect.col,
+                 shape.cols, rect.rows, rect.cols};
+}
+
+static double gradient(cut area)
+{
+    double sum = 0, terms = 0;
+    for (int y = 0; y + 1 < area.rows; y++) {
+        for (int x = 0; x + 1 < area.cols; x++) {
+            const double f = at(area, y, x), below = at(area, y + 1, x), right = at(area, y, x + 1);
+            if (isfinite(f) && isfinite(below) && isfinite(right)) {
+                sum += sqrt((pow(below - f, 2) + pow(right - f, 2)) / 2);
+                terms++;
+            }
+        }
+    }
+    return terms ? sum / terms : NAN;
+}
+
+static double mean_of(cut area)
+{
+    double sum = 0, pixels = 0;
+    for (int y = 0; y < area.rows; y++) {
+        for (int x = 0; x < area.cols; x++) {
+            sum += isfinite(at(area, y, x)) ? at(area, y, x) : 0;
+            pixels += isfinite(at(area, y, x)) ? 1 : 0;
+        }
+    }
+    return sum / pixels;
+}
+
+static double frequency(int k, int n)
+{
+    return (double)(2 * k <= n ? k : k - n) / n;
+}
+
+/* Row k of the Fourier matrix, times the Hann window. */
+static void fill_wave(double complex *wave, int k, int n)
+{
+    for (int i = 0; i < n; i++)
+        wave[i] = (0.5 - 0.5 * cos(2 * M_PI * i / (n - 1))) * cexp(-2 * M_PI * I * (k * i % n) / n);
+}
+
+/* The power over the full plane by the transform's definition, wherever the radius is below
+ * `reach`. */
+static void fill_power(cut area, double reach, double *power)
+{
+    const double mean = mean_of(area);
+    double complex *across = calloc(area.cols, sizeof *across),
+                   *column = calloc(area.rows, sizeof *column);
+    double complex *down = calloc((size_t)area.rows * area.rows, sizeof *down);
+    for (int ky = 0; ky < area.rows; ky++)
+        if (2 * fabs(frequency(ky, area.rows)) < reach)
+            fill_wave(down + (size_t)ky * area.rows, ky, area.rows);
+
+    for (int kx = 0; kx < area.cols; kx++) {
+        if (2 * fabs(frequency(kx, area.cols)) >= reach)
+            continue;
+        fill_wave(across, kx, area.cols);
+        for (int y = 0; y < area.rows; y++) {
+            column[y] = 0;
+            for (int x = 0; x < area.cols; x++)
+                column[y] += (isfinite(at(area, y, x)) ? at(area, y, x) : mean) * across[x];
+        }
+        for (int ky = 0; ky < area.rows; ky++) {
+            double complex value = 0;
+            for (int y = 0; y < area.rows && 2 * fabs(frequency(ky, area.rows)) < reach; y++)
+                value += column[y] * down[ky * area.rows + y];
+            power[ky * area.cols + kx] = pow(cabs(value), 2);
+        }
+    }
+    free(across);
+    free(column);
+    free(down);
+}
+
+static bool in_ring(cut area, size_t k, const double ring[2])
+{
+    const double r = 2 * hypot(frequency((int)(k / area.cols), area.rows),
+                               frequency((int)(k % area.cols), area.cols));
+    return r > ring[0] - 1e-12 && r < ring[1] - 1e-12;
+}
+
+static void spectral_ratio(const lk_recipe *recipe, lk_shape shape, const double *frames, int count,
+                           const bool *use, double *scores)
+{
+    const cut area = cut_of(recipe, shape, frames, 0);
+    const size_t size = (size_t)area.rows * area.cols;
+    double *powers = calloc(size * count, sizeof *powers), valid = 0, bins = 0;
+    for (int i = 0; i < count; i++) {
+        if (use[i])
+            fill_power(cut_of(recipe, shape, frames, i), recipe->ring[1], powers + i * size);
+        scores[i] = powers[i * size] > 0 ? 0 : NAN;
+        valid += scores[i] == 0;
+    }
+    for (size_t k = 0; k < size; k++) {
+        if (!in_ring(area, k, recipe->ring))
+            continue;
+        double mean = 0;
+        for (int i = 0; i < count; i++)
+            mean += isnan(scores[i]) ? 0 : powers[i * size + k] / powers[i * size] / valid;
+        for (int i = 0; i < count; i++)
+            scores[i] += powers[i * size + k] / powers[i * size] / mean;
+        bins++;
+    }
+    for (int i = 0; i < count; i++)
+        scores[i] /= bins;
+    free(powers);
+}
+
+void reference_score(const lk_recipe *recipe, lk_shape shape, const double *frames, int count,
+                     const bool *use, double *scores)
+{
+    if (recipe->metric == LK_SPECTRAL_RATIO)
+        spectral_ratio(recipe, shape, frames, count, use, scores);
+    else
+        for (int i = 0; i < count; i++)
+            scores[i] = use[i] ? gradient(cut_of(recipe, shape, frames, i)) : NAN;
+}

@@ -1,0 +1,31 @@
+/* Seeded bursts that are hard on a kernel, and their true scores. */
+#pragma once
+
+#include "kernels/metric.h"
+
+typedef enum pattern {
+    TEXTURE,  /* ordinary values */
+    EXTREMES, /* the type's lowest and highest, at random */
+    PEDESTAL, /* a few counts of detail on a huge level */
+    HOLES,    /* NaN and infinities, and a frame of nothing else; floats only */
+    FAINT,    /* near the smallest float; floats only */
+    PATTERNS
+} pattern;
+
+extern const char *const pattern_names[PATTERNS];
+
+/* Besides ordinary frames, a burst has one of each of these. */
+enum { ABSENT_FRAME = 1, UNUSED_FRAME = 3, EMPTY_FRAME = 4, SAMPLE_FRAMES = 7 };
+
+typedef struct sample {
+    lk_recipe recipe;
+    lk_format format;
+    char *pixels; /* the frames, without gaps, ending where an unreadable page begins */
+    char *pages;  /* that hold them */
+    size_t page_bytes;
+    bool use[SAMPLE_FRAMES];
+    double expected[SAMPLE_FRAMES];
+} sample;
+
+bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, pattern kind);
+void sample_free(sample *self);

@@ -1,0 +1,103 @@
+#include "tests/conformance/trial.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { GUARD_BYTES = 4096, GUARD = 0xa5 };
+
+static const double tolerances[LK_METRICS] = {[LK_GRADIENT] = 1e-5, [LK_SPECTRAL_RATIO] = 1e-4};
+
+typedef struct trial {
+    lk_backend *backend;
+    const lk_plan *plan;
+    const sample *burst;
+    size_t bytes;         /* of the features, with a guard at each end */
+    unsigned char *image; /* of them, on the host */
+    char *device;
+} trial;
+
+static bool all_are(const unsigned char *bytes, size_t count, int value)
+{
+    return bytes[0] == value && memcmp(bytes, bytes + 1, count - 1) == 0;
+}
+
+static bool check_guards(const trial *self, lk_error *error)
+{
+    const size_t frame_bytes = self->plan->feature_bytes;
+    if (!self->backend->ops->copy(self->backend, self->image, self->device, self->bytes, error))
+        return false;
+    return (all_are(self->image, GUARD_BYTES, GUARD) &&
+            all_are(self->image + self->bytes - GUARD_BYTES, GUARD_BYTES, GUARD) &&
+            all_are(self->image + GUARD_BYTES + ABSENT_FRAME * frame_bytes, frame_bytes, 0)) ||
+           lk_fail(error, "it wrote outside a frame's features");
+}
+
+/* The features start poisoned, so that any that is not written spoils a score. */
+static bool score(const trial *self, bool backwards, double *scores, lk_error *error)
+{
+    lk_backend *backend = self->backend;
+    const sample *burst = self->burst;
+    const size_t frame_bytes = self->plan->feature_bytes;
+    char *features = self->device + GUARD_BYTES;
+    memset(self->image, GUARD, self->bytes);
+    memset(self->image + GUARD_BYTES, 0xff, frame_bytes * SAMPLE_FRAMES);
+    bool ok =
+        backend->ops->copy(backend, self->device, self->image, self->bytes, error) &&
+        backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error);
+
+    for (int n = 0; ok && n < SAMPLE_FRAMES; n++) {
+        const int i = backwards ? SAMPLE_FRAMES - 1 - n : n;
+        const lk_view area = lk_view_of(burst->pixels + i * lk_format_bytes(burst->format),
+                                        burst->format, self->plan->area);
+        if (i != ABSENT_FRAME)
+            ok =
+                backend->ops->measure(backend, self->plan, area, features + i * frame_bytes, error);
+        if (backwards) /* and one at a time, as from a slow camera */
+            ok = ok && backend->ops->wait(backend, error);
+    }
+    return ok &&
+           backend->ops->score(backend, self->plan, features, SAMPLE_FRAMES, burst->use, scores,
+                               error) &&
+           check_guards(self, error);
+}
+
+static double relative_error(double got, double expected)
+{
+    if (!isfinite(expected) || !isfinite(got))
+        return isfinite(expected) || isfinite(got) ? INFINITY : 0;
+    return got == expected ? 0 : fabs(got / expected - 1);
+}
+
+static bool compare(const trial *self, double *worst, lk_error *error)
+{
+    double scores[SAMPLE_FRAMES], again[SAMPLE_FRAMES];
+    if (!score(self, false, scores, error) || !score(self, true, again, error))
+        return false;
+    for (int i = 0; i < SAMPLE_FRAMES; i++) {
+        const double expected = self->burst->expected[i], off = relative_error(scores[i], expected);
+        *worst = fmax(*worst, off);
+        if (off > tolerances[self->plan->recipe.metric])
+            return lk_fail(error, "frame %d scores %.10g, not %.10g", i, scores[i], expected);
+        if (relative_error(again[i], scores[i]) > 0)
+            return lk_fail(error, "frame %d scores %.17g in one order and %.17g in another", i,
+                           scores[i], again[i]);
+    }
+    return true;
+}
+
+bool trial_run(lk_backend *backend, const lk_plan *plan, const sample *burst, double *worst,
+               lk_error *error)
+{
+    trial self = {backend, plan, burst,
+                  .bytes = plan->feature_bytes * SAMPLE_FRAMES + (size_t)2 * GUARD_BYTES};
+    self.image = malloc(self.bytes);
+    self.device = self.image ? backend->ops->alloc(backend, self.bytes, error) : NULL;
+    bool ok = self.device && backend->ops->pin(backend, burst->pages, burst->page_bytes, error);
+    if (ok) {
+        ok = compare(&self, worst, error);
+        backend->ops->unpin(backend, burst->pages);
+    }
+    backend->ops->free(backend, self.device);
+    free(self.image);
+    return ok;
+}
