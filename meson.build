@@ -21,6 +21,7 @@ threads = dependency('threads')
 subdir('kernels')
 subdir('daemon')
 subdir('tools')
+subdir('systemd')
 subdir('tests')
 
 summary('CUDA back end', cuda_summary)
