@@ -89,7 +89,7 @@ static json_t *make_status(const service *self)
         "time", time,
         "uptime_s", (json_int_t)((lk_clock_ns() - self->started_ns) / LK_NS_PER_S),
         "stopping", self->stopping,
-        "disk", "free_bytes", (json_int_t)(disk.f_bavail * disk.f_frsize),
+        "disk", "free_bytes", (json_int_t)disk.f_bavail * (json_int_t)disk.f_frsize,
         "channels", channels,
         "alarms", lk_reporter_alarms(self->shared.reporter)));
     /* clang-format on */

@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it: installs what is missing on Debian or Ubuntu, and builds.
+
+repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() {
+    printf '\n== %s\n' "$*"
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "Not Debian or Ubuntu: going on as if these were installed: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq || echo "Some package lists are not up to date." >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# What the build needs, and any packages that are named.
+install_build_packages() {
+    install_packages build-essential meson ninja-build pkg-config libzmq3-dev libcfitsio-dev \
+        libconfig-dev libjansson-dev libfftw3-dev libxxhash-dev libsystemd-dev "$@"
+}
+
+# build FOLDER [MESON OPTION...]
+build() {
+    local folder=$1 again=() report
+    shift
+    say "Building in $folder (about a minute the first time)"
+    [ ! -e "$folder/build.ninja" ] || again=(--reconfigure)
+    report=$(meson setup "${again[@]}" "$folder" "$repo" "$@" 2>&1) || die "$report"
+    grep 'CUDA back end' <<<"$report"
+    report=$(ninja -C "$folder" --quiet 2>&1) || die "$report"
+}
+
+# start_daemon SETTINGS LOG: sets `daemon` to its process id, and returns when it is ready.
+start_daemon() {
+    "$repo/build/daemon/luckyd" --config "$1" 2>"$2" &
+    daemon=$!
+    until grep -qs ': ready$' "$2"; do
+        kill -0 "$daemon" 2>/dev/null || die "the daemon did not start: $(cat "$2")"
+        sleep 0.1
+    done
+}
+
+# Stops it, if it runs, and returns its exit status.
+stop_daemon() {
+    [ -n "${daemon-}" ] || return 0
+    local id=$daemon
+    daemon=
+    kill -TERM "$id" 2>/dev/null || true
+    wait "$id"
+}

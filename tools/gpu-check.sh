@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Runs every check that needs a GPU, and fails if there is none. It builds and installs nothing, so
+# that a build can be brought from elsewhere: LUCKYD_BUILD names its folder (default: build), and
+# PYTHON an interpreter with the packages that tools/test.sh installs.
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+export LUCKYD_BUILD=${LUCKYD_BUILD:-$repo/build}
+conformance=("$LUCKYD_BUILD/tests/conformance-test" --require-gpu)
+failed=()
+
+check() {
+    local name=$1
+    shift
+    say "$name"
+    "$@" || failed+=("$name")
+}
+
+check conformance "${conformance[@]}"
+sanitize=(compute-sanitizer --error-exitcode 1 --tool)
+check memcheck "${sanitize[@]}" memcheck --leak-check full "${conformance[@]}"
+for tool in initcheck racecheck synccheck; do
+    check "$tool" "${sanitize[@]}" "$tool" "${conformance[@]}" --quick
+done
+check "end to end" env LUCKYD_TEST_BACKEND=cuda \
+    "${PYTHON:-/usr/bin/python3}" -m pytest -q -rs "$repo/tests/end_to_end"
+check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda
+
+((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
+say "All GPU checks passed"

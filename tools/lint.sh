@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Checks the format and runs the linters. Needs the build folder that tools/test.sh leaves.
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/common.sh"
+cd "$repo"
+
+# Fixed versions, since each release formats and warns a little differently.
+install_packages git clang-format-14 clang-tidy-14 shellcheck python3-venv
+venv=build/lint-venv
+/usr/bin/python3 -m venv --system-site-packages "$venv"
+"$venv/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0
+
+# each PATTERN... -- COMMAND...: runs the command on the project's files that match.
+each() {
+    local patterns=()
+    while [ "$1" != -- ]; do
+        patterns+=("$1")
+        shift
+    done
+    shift
+    git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 "$@"
+}
+
+say "clang-format"
+each '*.[ch]' '*.cu' '*.cuh' -- clang-format-14 --dry-run --Werror
+say "clang-tidy"
+each '*.c' -- -n 4 -P "$(nproc)" clang-tidy-14 -p build --quiet 2> >(grep -v ' generated.$' >&2)
+say "shellcheck"
+each '*.sh' .ci/run -- shellcheck --external-sources
+say "ruff"
+"$venv/bin/ruff" check
+"$venv/bin/ruff" format --check
+say "mypy"
+each '*.py' ':!tests' -- "$venv/bin/mypy"

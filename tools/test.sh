@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs the tests. Arguments go to `meson setup`.
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_build_packages libcmocka-dev fitsverify python3-pytest python3-numpy \
+    python3-astropy python3-zmq python3-xxhash
+build "$repo/build" -Dtests=enabled "$@"
+
+say "C tests"
+meson test -C "$repo/build" --print-errorlogs
+
+# The system's Python is the one that has the packages above.
+say "End-to-end tests"
+/usr/bin/python3 -m pytest -q -rs "$repo/tests/end_to_end"
