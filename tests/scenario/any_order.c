@@ -1,0 +1,82 @@
+/* Frames may come in any order, and among those of other bursts. */
+#include "tests/support/rig.h"
+
+enum { COUNT = 10 };
+
+/* Sends a burst in that order, between the frames of another, and takes it. */
+static lk_burst *send_in_order(rig *channel, const int *order)
+{
+    static const int contrasts[COUNT] = {30, 80, 10, 0, 90, 20, 70, 40, 60, 50};
+    for (int i = 0; i < COUNT; i++) {
+        lk_frame frame = rig_frame(channel, "a", order[i], contrasts[order[i]]);
+        frame.count = COUNT;
+        assert_none_closed(channel);
+        assert_int_equal(rig_offer(channel, frame), LK_TAKEN);
+        if (i < RIG_FRAMES - 1)
+            rig_send(channel, "other", i, 500 + i);
+    }
+    return rig_take(channel);
+}
+
+static void a_burst_scores_the_same_in_any_order(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    int order[COUNT];
+    for (lk_metric metric = 0; metric < LK_METRICS; metric++) {
+        rig *channel = rig_new((rig_options){.metric = metric});
+        lk_burst *first = send_in_order(channel, (int[COUNT]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9});
+        for (int round = 0; round < 20; round++) {
+            random_order(&seed, order, COUNT);
+            lk_burst *again = send_in_order(channel, order);
+            assert_string_equal(verdicts_of(again), "BGBIGBGBGG");
+            for (int i = 0; i < COUNT; i++)
+                assert_true(again->slots[i].score == first->slots[i].score);
+            assert_memory_equal(again->pixels, first->pixels, COUNT * sizeof channel->pixels);
+            lk_pipeline_release(channel->pipeline, again);
+        }
+        lk_pipeline_release(channel->pipeline, first);
+        rig_free(channel);
+    }
+}
+
+static void a_frame_that_does_not_belong_leaves_its_burst_unharmed(void **state)
+{
+    (void)state;
+    static const struct {
+        lk_format format;
+        lk_kind kind;
+        int index, count;
+        const char *reason;
+    } strangers[] = {
+        {{{RIG_SIDE, 32}, LK_UINT16}, LK_SCIENCE, 1, 0, "shape [64, 32]"},
+        {{{RIG_SIDE, RIG_SIDE}, LK_INT16}, LK_SCIENCE, 1, 0, "type int16"},
+        {{{RIG_SIDE, RIG_SIDE}, LK_UINT16}, LK_DARK, 1, 0, "kind dark"},
+        {{{RIG_SIDE, RIG_SIDE}, LK_UINT16}, LK_SCIENCE, 4, 0, "index 4 is outside"},
+        {{{RIG_SIDE, RIG_SIDE}, LK_UINT16}, LK_SCIENCE, 1, 5, "count 5"},
+    };
+    rig *channel = rig_new((rig_options){0});
+    rig_send(channel, "a", 0, 1);
+    for (int i = 0; i < LK_LENGTH(strangers); i++) {
+        lk_frame frame = rig_frame(channel, "a", strangers[i].index, 999);
+        frame.format = strangers[i].format;
+        frame.kind = strangers[i].kind;
+        frame.count = strangers[i].count;
+        assert_int_equal(rig_offer(channel, frame), LK_REFUSED);
+        assert_contains(channel->reason.text, strangers[i].reason);
+    }
+
+    for (int i = 1; i < RIG_FRAMES; i++)
+        rig_send(channel, "a", i, 1 + i);
+    assert_closed(channel, "a", "BBGG");
+    rig_free(channel);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_burst_scores_the_same_in_any_order),
+        cmocka_unit_test(a_frame_that_does_not_belong_leaves_its_burst_unharmed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,16 @@
+scenarios = [
+  'any_order',
+  'full_of_open_bursts',
+  'repeats',
+  'running_numbers',
+  'sealing',
+  'storing',
+  'time_out',
+  'unranked',
+  'waiting_for_room',
+]
+
+foreach name : scenarios
+  test(name, executable(name, name + '.c', dependencies: test_support),
+       suite: 'scenario', env: test_support_env)
+endforeach

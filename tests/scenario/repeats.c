@@ -1,0 +1,80 @@
+/* Frames come again while their burst is open: resent, or from a camera that reuses the id. */
+#include "tests/support/rig.h"
+
+static void a_resent_burst_is_still_one_burst(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){0});
+    rig_send(channel, "a", 0, 1);
+    rig_send(channel, "a", 1, 2);
+    rig_send_burst(channel, "a", 1);
+
+    assert_closed(channel, "a", "BBGG");
+    assert_int_equal(rig_stats(channel).repeats, 2);
+    assert_int_equal(rig_stats(channel).open_bursts, 0);
+    rig_free(channel);
+}
+
+static void the_same_id_in_another_run_is_another_burst(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){0});
+    rig_send(channel, "a", 0, 1);
+    lk_frame frame = rig_frame(channel, "a", 0, 1);
+    frame.run = "second";
+    assert_int_equal(rig_offer(channel, frame), LK_TAKEN);
+    assert_int_equal(rig_stats(channel).open_bursts, 2);
+    rig_free(channel);
+}
+
+/* Leaves three frames open, then repeats the first and offers other pixels for the second. */
+static lk_outcome repeat_then_differ(rig *channel)
+{
+    for (int i = 0; i < 3; i++)
+        rig_send(channel, "a", i, 10 + i);
+    rig_send(channel, "a", 0, 10);
+    return rig_offer(channel, rig_frame(channel, "a", 1, 1));
+}
+
+static void assert_new_burst_has_the_repeat(rig *channel)
+{
+    rig_send(channel, "a", 2, 2);
+    rig_send(channel, "a", 3, 3);
+    lk_pipeline_flush(channel->pipeline);
+    assert_closed(channel, "a", "GBBG");
+}
+
+static void a_differing_frame_starts_a_new_burst_repeats_included(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){0});
+    assert_int_equal(repeat_then_differ(channel), LK_TAKEN);
+    assert_closed(channel, "a", "BGG-");
+    assert_new_burst_has_the_repeat(channel);
+    assert_int_equal(rig_stats(channel).restarts, 1);
+    rig_free(channel);
+}
+
+static void repeats_are_included_though_the_new_burst_waits_for_room(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){.room = 2});
+    rig_send_burst(channel, "earlier", 1);
+    assert_int_equal(repeat_then_differ(channel), LK_WAIT);
+    assert_closed(channel, "earlier", "BBGG");
+    rig_send(channel, "a", 1, 1);
+    assert_closed(channel, "a", "BGG-");
+    assert_new_burst_has_the_repeat(channel);
+    rig_free(channel);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_resent_burst_is_still_one_burst),
+        cmocka_unit_test(the_same_id_in_another_run_is_another_burst),
+        cmocka_unit_test(a_differing_frame_starts_a_new_burst_repeats_included),
+        cmocka_unit_test(repeats_are_included_though_the_new_burst_waits_for_room),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,248 @@
+/* Bursts go from the pipeline to a folder, where nothing is stored twice or overwritten. */
+#include <fts.h>
+
+#include "daemon/io/store/store.h"
+#include "daemon/io/text.h"
+#include "tests/support/rig.h"
+#include "tests/support/scratch.h"
+
+#define GOOD "good/camera/20260314/"
+#define BAD "bad/camera/20260314/"
+#define MANIFESTS "manifests/camera/20260314/"
+
+static rig *channel;
+static lk_path root;
+static lk_layout layout;
+static lk_error error;
+static json_t *reports, *stored; /* the latest event */
+
+static int open_store(void **state)
+{
+    (void)state;
+    lk_output output = {0};
+    root = scratch_make();
+    channel = rig_new((rig_options){0});
+    reports = json_array();
+    stored = NULL;
+    lk_append(output.root, sizeof output.root, "%s", root.text);
+    return !lk_layout_init(&layout, &output, "camera", &error) ||
+           !lk_store_prepare(&layout, reports, &error);
+}
+
+static int close_store(void **state)
+{
+    (void)state;
+    const size_t recoveries = json_array_size(reports);
+    json_decref(stored);
+    json_decref(reports);
+    rig_free(channel);
+    scratch_remove(&root);
+    assert_int_equal(recoveries, 0);
+    return 0;
+}
+
+static bool try_store(const lk_burst *burst)
+{
+    json_decref(stored);
+    stored = lk_store_write(&layout, burst, reports, &error);
+    return stored;
+}
+
+/* Stores a burst that is given as a digit of contrast a frame, or - for one that does not come. */
+static void store(const char *id, const char *frames)
+{
+    for (int i = 0; i < RIG_FRAMES; i++)
+        if (frames[i] != '-')
+            rig_send(channel, id, i, frames[i] - '0');
+    lk_pipeline_flush(channel->pipeline);
+    lk_burst *burst = rig_take(channel);
+    assert_ok(try_store(burst), &error);
+    lk_pipeline_release(channel->pipeline, burst);
+}
+
+static lk_path path_to(const char *name)
+{
+    return lk_path_of("%s/%s", root.text, name);
+}
+
+static bool exists(const char *name)
+{
+    return lk_exists(path_to(name).text);
+}
+
+/* The files in a folder and below it, but for the store's own records. */
+static int count_files(const char *folder)
+{
+    lk_path path = path_to(folder);
+    FTS *walk = fts_open((char *[]){path.text, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    int count = 0;
+    for (const FTSENT *item; (item = fts_read(walk));)
+        count += item->fts_info == FTS_F && !strstr(item->fts_path, "/.luckyd/");
+    fts_close(walk);
+    return count;
+}
+
+static const char *frame_text(int index, const char *member)
+{
+    return lk_json_string_at(json_array_get(json_object_get(stored, "frames"), index), member);
+}
+
+static bool was_repeat(void)
+{
+    return json_is_true(json_object_get(stored, "repeat"));
+}
+
+/* A manifest is the `stored` event and the settings. Reals are written to 15 digits in both. */
+static void assert_manifest_is_the_event(const char *name)
+{
+    json_t *manifest;
+    assert_ok(lk_load_json(path_to(name).text, &manifest, &error), &error);
+    assert_int_equal(json_object_del(manifest, "settings"), 0);
+    char *written = lk_json_dump(manifest), *returned = lk_json_dump(stored);
+    assert_string_equal(written, returned);
+    free(returned);
+    free(written);
+    json_decref(manifest);
+}
+
+static void a_new_burst_becomes_frames_and_a_manifest(void **state)
+{
+    (void)state;
+    static const char *const files[RIG_FRAMES] = {GOOD "a/0000.fits", BAD "a/0001.fits",
+                                                  BAD "a/0002.fits", GOOD "a/0003.fits"};
+    store("a", "5017");
+    for (int i = 0; i < RIG_FRAMES; i++) {
+        assert_contains(frame_text(i, "path"), files[i]);
+        assert_true(exists(files[i]));
+    }
+    assert_manifest_is_the_event(MANIFESTS "a.json");
+    assert_int_equal(count_files(""), RIG_FRAMES + 1);
+    assert_false(was_repeat());
+}
+
+static void a_repeat_is_answered_but_not_stored_again(void **state)
+{
+    (void)state;
+    store("a", "1234");
+    store("a", "1234");
+    assert_true(was_repeat());
+    store("a", "1---");
+    assert_true(was_repeat());
+    assert_string_equal(frame_text(0, "verdict"), "bad");
+    assert_int_equal(count_files(""), RIG_FRAMES + 1);
+}
+
+static void a_reused_id_takes_the_next_suffix(void **state)
+{
+    (void)state;
+    store("a", "1234");
+    store("a", "1235");
+    assert_string_equal(lk_json_string_at(stored, "burst"), "a");
+    assert_string_equal(lk_json_string_at(stored, "name"), "a~2");
+    assert_true(exists(BAD "a~2/0000.fits"));
+    assert_manifest_is_the_event(MANIFESTS "a~2.json");
+    store("a", "1236");
+    assert_string_equal(lk_json_string_at(stored, "name"), "a~3");
+
+    store("a", "1234");
+    assert_true(was_repeat());
+    assert_string_equal(lk_json_string_at(stored, "name"), "a");
+    assert_int_equal(count_files(""), 3 * (RIG_FRAMES + 1));
+}
+
+static void late_frames_are_added_unranked_in_a_new_revision(void **state)
+{
+    (void)state;
+    store("a", "12--");
+    store("a", "--9-");
+    assert_int_equal(lk_json_integer_at(stored, "revision"), 2);
+    assert_string_equal(frame_text(0, "verdict"), "good");
+    assert_string_equal(frame_text(2, "verdict"), "unranked");
+    assert_string_equal(frame_text(2, "reason"), "late");
+    assert_true(exists(GOOD "a/0002.fits"));
+    assert_manifest_is_the_event(MANIFESTS "a.r2.json");
+
+    store("a", "1298");
+    assert_int_equal(lk_json_integer_at(json_object_get(stored, "counts"), "missing"), 0);
+    assert_manifest_is_the_event(MANIFESTS "a.r3.json");
+    assert_int_equal(count_files(""), RIG_FRAMES + 3);
+}
+
+static void an_id_that_ends_in_r2_does_not_replace_a_revision(void **state)
+{
+    (void)state;
+    store("a", "123-");
+    store("a", "---4");
+    store("a.r2", "5678");
+    assert_manifest_is_the_event(MANIFESTS "a.r2~2.json");
+    assert_int_equal(count_files(MANIFESTS), 3);
+}
+
+static void a_revision_steps_over_an_id_that_ends_in_r2(void **state)
+{
+    (void)state;
+    store("a", "123-");
+    store("a.r2", "5678");
+    store("a", "---4");
+    assert_manifest_is_the_event(MANIFESTS "a.r3.json");
+    store("a", "1234");
+    assert_true(was_repeat());
+    store("a.r2", "5678");
+    assert_true(was_repeat());
+}
+
+static void assert_second_try_succeeds(lk_burst *burst)
+{
+    assert_ok(try_store(burst), &error);
+    lk_pipeline_release(channel->pipeline, burst);
+    assert_false(was_repeat());
+    assert_manifest_is_the_event(MANIFESTS "a.json");
+    assert_int_equal(count_files(""), RIG_FRAMES + 1);
+}
+
+static void a_full_disk_leaves_nothing_and_can_be_tried_again(void **state)
+{
+    (void)state;
+    rig_send_burst(channel, "a", 1);
+    lk_burst *burst = rig_take(channel);
+    scratch_limit_files(sizeof channel->pixels);
+    const bool ok = try_store(burst);
+    scratch_lift_limit();
+
+    assert_false(ok);
+    assert_contains(error.text, "0000.fits");
+    assert_int_equal(count_files(""), 0);
+    assert_second_try_succeeds(burst);
+}
+
+static void a_manifest_that_cannot_be_written_takes_its_frames_back(void **state)
+{
+    (void)state;
+    const lk_path obstacle = path_to(MANIFESTS "a.json" LK_PART);
+    assert_ok(lk_make_folder(obstacle.text, &error), &error);
+    rig_send_burst(channel, "a", 1);
+    lk_burst *burst = rig_take(channel);
+
+    assert_false(try_store(burst));
+    assert_contains(error.text, "a.json");
+    assert_int_equal(count_files(""), 0);
+    scratch_remove(&obstacle);
+    assert_second_try_succeeds(burst);
+}
+
+#define store_test(test) cmocka_unit_test_setup_teardown(test, open_store, close_store)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        store_test(a_new_burst_becomes_frames_and_a_manifest),
+        store_test(a_repeat_is_answered_but_not_stored_again),
+        store_test(a_reused_id_takes_the_next_suffix),
+        store_test(late_frames_are_added_unranked_in_a_new_revision),
+        store_test(an_id_that_ends_in_r2_does_not_replace_a_revision),
+        store_test(a_revision_steps_over_an_id_that_ends_in_r2),
+        store_test(a_full_disk_leaves_nothing_and_can_be_tried_again),
+        store_test(a_manifest_that_cannot_be_written_takes_its_frames_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,24 @@
+/* cmocka, two assertions that it lacks, and random numbers that are the same in every run. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "kernels/error.h"
+
+/* Fails with the error's own words unless `ok`. */
+#define assert_ok(ok, error) check_ok(ok, error, __FILE__, __LINE__)
+#define assert_contains(text, part) check_contains(text, part, __FILE__, __LINE__)
+
+void check_ok(bool ok, const lk_error *error, const char *file, int line);
+void check_contains(const char *text, const char *part, const char *file, int line);
+
+/* From 0 up to, but not including, `limit`. Advances the seed. */
+int random_below(uint64_t *seed, int limit);
+
+/* Fills `order` with 0 to count - 1, shuffled. */
+void random_order(uint64_t *seed, int *order, int count);

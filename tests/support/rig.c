@@ -1,0 +1,121 @@
+#include "tests/support/rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/io/digest.h"
+
+enum { PLENTY = 8 };
+
+lk_backend *open_cpu_backend(void)
+{
+    lk_error error;
+    lk_backend *backend =
+        lk_backend_open(&(lk_backend_options){.choice = LK_CPU, .threads = 2}, &error);
+    assert_ok(backend, &error);
+    return backend;
+}
+
+rig *rig_new(rig_options options)
+{
+    const lk_rules rules = {
+        .recipe = {.metric = options.metric, .ring = {0.05, 0.15}},
+        .frames = RIG_FRAMES,
+        .keep = 0.5,
+        .screen = true,
+        .timeout_ms = RIG_TIMEOUT_MS,
+    };
+    rig *self = test_calloc(1, sizeof *self);
+    self->backend = open_cpu_backend();
+    const lk_pipeline_options channel = {
+        .backend = self->backend,
+        .memory_bytes = sizeof self->pixels * RIG_FRAMES * (options.room ? options.room : PLENTY),
+        .senders_can_retry = options.senders_can_retry,
+    };
+    self->pipeline = lk_pipeline_new(&channel, &rules, &self->reason);
+    assert_ok(self->pipeline, &self->reason);
+    return self;
+}
+
+void rig_free(rig *self)
+{
+    lk_pipeline_free(self->pipeline);
+    lk_backend_close(self->backend);
+    test_free(self);
+}
+
+lk_frame rig_frame(rig *self, const char *burst, int index, int contrast)
+{
+    uint64_t scene = 1;
+    for (int i = 0; i < LK_LENGTH(self->pixels); i++)
+        self->pixels[i] = (uint16_t)(30000 + contrast * (random_below(&scene, 41) - 20));
+    lk_frame frame = {
+        .format = {{RIG_SIDE, RIG_SIDE}, LK_UINT16},
+        .pixels = self->pixels,
+        .digest = lk_digest_of(self->pixels, sizeof self->pixels),
+        .index = index,
+        .time = "2026-03-14T02:15:00",
+    };
+    snprintf(frame.burst, sizeof frame.burst, "%s", burst);
+    return frame;
+}
+
+lk_outcome rig_offer(rig *self, lk_frame frame)
+{
+    self->reason.text[0] = '\0';
+    return lk_pipeline_offer(self->pipeline, &frame, self->now_ns, &self->reason);
+}
+
+void rig_send(rig *self, const char *burst, int index, int contrast)
+{
+    assert_int_equal(rig_offer(self, rig_frame(self, burst, index, contrast)), LK_TAKEN);
+}
+
+void rig_send_burst(rig *self, const char *burst, int first_contrast)
+{
+    for (int i = 0; i < RIG_FRAMES; i++)
+        rig_send(self, burst, i, first_contrast + i);
+}
+
+int64_t rig_wait(rig *self, int ms)
+{
+    self->now_ns += ms * LK_NS_PER_MS;
+    return lk_pipeline_tick(self->pipeline, self->now_ns);
+}
+
+lk_burst *rig_take(rig *self)
+{
+    lk_burst *burst = lk_pipeline_take(self->pipeline);
+    assert_non_null(burst);
+    return burst;
+}
+
+void rig_check_closed(rig *self, const char *id, const char *verdicts, const char *file, int line)
+{
+    char found[128] = "no closed burst", expected[128];
+    lk_burst *burst = lk_pipeline_take(self->pipeline);
+    if (burst) {
+        snprintf(found, sizeof found, "%s: %s", burst->id, verdicts_of(burst));
+        lk_pipeline_release(self->pipeline, burst);
+    }
+    snprintf(expected, sizeof expected, "%s: %s", id, verdicts);
+    _assert_string_equal(found, expected, file, line);
+}
+
+lk_pipeline_stats rig_stats(const rig *self)
+{
+    return lk_pipeline_get_stats(self->pipeline);
+}
+
+const char *verdicts_of(const lk_burst *burst)
+{
+    static const char letters[LK_VERDICTS] = {
+        [LK_MISSING] = '-', [LK_GOOD] = 'G',     [LK_BAD] = 'B',
+        [LK_INVALID] = 'I', [LK_UNRANKED] = 'U',
+    };
+    static char text[LK_MAX_FRAMES + 1];
+    for (int i = 0; i < burst->count; i++)
+        text[i] = letters[burst->slots[i].verdict];
+    text[burst->count] = '\0';
+    return text;
+}

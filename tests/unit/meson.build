@@ -1,0 +1,19 @@
+# Each module's test, and the sources that it needs beyond the libraries.
+unit_tests = {
+  'arena': [],
+  'cards': [],
+  'clock': [],
+  'fits_writer': [],
+  'listing': files('../../tools/cli/listing.c'),
+  'log': [],
+  'numbering': [],
+  'scorer': [],
+  'selection': [],
+  'settings': [],
+  'wire': [],
+}
+
+foreach name, sources : unit_tests
+  test(name, executable(name, name + '.c', sources, dependencies: test_support),
+       suite: 'unit', env: test_support_env)
+endforeach

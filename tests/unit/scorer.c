@@ -1,0 +1,177 @@
+#include "kernels/scorer.h"
+
+#include "tests/support/rig.h"
+
+enum { SIDE = 32, FRAMES = 3, MANY = 40 /* more plans than a scorer keeps */ };
+
+/* The CPU back end, with some of its functions counted, or failing on demand. */
+static struct spy {
+    const lk_backend_ops *cpu;
+    lk_backend_ops ops;
+    lk_backend *backend;
+    int plans, unplans, allocs, frees;
+    bool fail_plan, fail_alloc;
+} spy;
+
+static bool spy_plan(lk_backend *self, lk_plan *plan, lk_error *error)
+{
+    spy.plans++;
+    return spy.fail_plan ? lk_fail(error, "no plan") : spy.cpu->plan(self, plan, error);
+}
+
+static void spy_unplan(lk_backend *self, lk_plan *plan)
+{
+    spy.unplans++;
+    spy.cpu->unplan(self, plan);
+}
+
+static void *spy_alloc(lk_backend *self, size_t bytes, lk_error *error)
+{
+    if (spy.fail_alloc) {
+        lk_error_set(error, "no memory");
+        return NULL;
+    }
+    spy.allocs++;
+    return spy.cpu->alloc(self, bytes, error);
+}
+
+static void spy_free(lk_backend *self, void *memory)
+{
+    spy.frees += memory != NULL;
+    spy.cpu->free(self, memory);
+}
+
+static int open_scorer(void **state)
+{
+    lk_backend *backend = open_cpu_backend();
+    spy = (struct spy){.cpu = backend->ops, .ops = *backend->ops, .backend = backend};
+    spy.ops.plan = spy_plan;
+    spy.ops.unplan = spy_unplan;
+    spy.ops.alloc = spy_alloc;
+    spy.ops.free = spy_free;
+    backend->ops = &spy.ops;
+    *state = lk_scorer_new(backend);
+    return 0;
+}
+
+/* Whatever a test did, everything must have been handed back. */
+static int close_scorer(void **state)
+{
+    lk_scorer_free(*state);
+    lk_backend_close(spy.backend);
+    assert_int_equal(spy.unplans, spy.plans);
+    assert_int_equal(spy.frees, spy.allocs);
+    return 0;
+}
+
+static lk_job *try_begin(lk_scorer *scorer, lk_metric metric, int cols, lk_error *error)
+{
+    const lk_recipe recipe = {.metric = metric, .ring = {0.05, 0.5}};
+    return lk_scorer_begin(scorer, &recipe, (lk_format){{SIDE, cols}, LK_UINT8}, FRAMES, error);
+}
+
+static lk_job *begin(lk_scorer *scorer, lk_metric metric, int cols)
+{
+    lk_error error;
+    lk_job *job = try_begin(scorer, metric, cols, &error);
+    assert_ok(job, &error);
+    return job;
+}
+
+/* Measures the first frames of a job that is SIDE wide, ends it, and counts the finite scores. */
+static int finish(lk_job *job, int measured)
+{
+    uint8_t pixels[SIDE * SIDE];
+    double scores[FRAMES];
+    uint64_t seed = 1;
+    lk_error error;
+    for (int i = 0; i < LK_LENGTH(pixels); i++)
+        pixels[i] = (uint8_t)random_below(&seed, 256);
+    for (int i = 0; i < measured; i++)
+        assert_ok(lk_job_measure(job, i, pixels, &error), &error);
+    assert_ok(lk_job_score(job, (bool[FRAMES]){true, true, true}, scores, &error), &error);
+    lk_job_end(job);
+
+    int finite = 0;
+    for (int i = 0; i < FRAMES; i++)
+        finite += isfinite(scores[i]) != 0;
+    return finite;
+}
+
+static void overlap_two_bursts(lk_scorer *scorer, lk_metric metric)
+{
+    lk_job *first = begin(scorer, metric, SIDE), *second = begin(scorer, metric, SIDE);
+    assert_int_equal(finish(first, FRAMES), FRAMES);
+    assert_int_equal(finish(second, FRAMES), FRAMES);
+}
+
+static void a_steady_stream_plans_and_allocates_nothing(void **state)
+{
+    for (lk_metric metric = 0; metric < LK_METRICS; metric++) {
+        overlap_two_bursts(*state, metric);
+        const int allocs = spy.allocs;
+        for (int i = 0; i < 20; i++)
+            overlap_two_bursts(*state, metric);
+        assert_int_equal(spy.plans, metric + 1);
+        assert_int_equal(spy.allocs, allocs);
+    }
+}
+
+static void a_burst_inherits_no_features_from_the_last(void **state)
+{
+    for (lk_metric metric = 0; metric < LK_METRICS; metric++) {
+        assert_int_equal(finish(begin(*state, metric, SIDE), FRAMES), FRAMES);
+        assert_int_equal(finish(begin(*state, metric, SIDE), 1), 1);
+    }
+}
+
+static void eviction_spares_the_plans_in_use(void **state)
+{
+    lk_job *jobs[MANY];
+    for (int i = 0; i < MANY; i++)
+        jobs[i] = begin(*state, LK_SPECTRAL_RATIO, SIDE + 2 * i);
+    assert_int_equal(spy.unplans, 0);
+
+    for (int i = 1; i < MANY; i++)
+        lk_job_end(jobs[i]);
+    lk_job_end(begin(*state, LK_GRADIENT, SIDE));
+    assert_in_range(spy.unplans, 1, MANY - 1);
+    assert_int_equal(finish(jobs[0], FRAMES), FRAMES);
+}
+
+static void eviction_spares_a_plan_that_is_used_often(void **state)
+{
+    for (int i = 1; i <= MANY; i++) {
+        lk_job_end(begin(*state, LK_GRADIENT, SIDE));
+        lk_job_end(begin(*state, LK_GRADIENT, SIDE + i));
+    }
+    assert_int_equal(spy.plans, 1 + MANY);
+    assert_true(spy.unplans > 0);
+}
+
+static void a_failure_of_the_back_end_costs_only_that_burst(void **state)
+{
+    lk_error error;
+    spy.fail_plan = spy.fail_alloc = true;
+    assert_null(try_begin(*state, LK_SPECTRAL_RATIO, SIDE, &error));
+    assert_string_equal(error.text, "no plan");
+    spy.fail_plan = false;
+    assert_null(try_begin(*state, LK_SPECTRAL_RATIO, SIDE, &error));
+    assert_string_equal(error.text, "no memory");
+    spy.fail_alloc = false;
+    assert_int_equal(finish(begin(*state, LK_SPECTRAL_RATIO, SIDE), FRAMES), FRAMES);
+}
+
+#define scorer_test(test) cmocka_unit_test_setup_teardown(test, open_scorer, close_scorer)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scorer_test(a_steady_stream_plans_and_allocates_nothing),
+        scorer_test(a_burst_inherits_no_features_from_the_last),
+        scorer_test(eviction_spares_the_plans_in_use),
+        scorer_test(eviction_spares_a_plan_that_is_used_often),
+        scorer_test(a_failure_of_the_back_end_costs_only_that_burst),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,122 @@
+#include "daemon/core/selection.h"
+
+#include "tests/support/rig.h"
+
+static void keep_rounds_half_up_to_at_least_one(void **state)
+{
+    (void)state;
+    for (int percent = 1; percent <= 100; percent++) {
+        const lk_rules rules = {.keep = percent / 100.0};
+        for (int frames = 1; frames <= LK_MAX_FRAMES; frames++) {
+            const int exact = LK_MAX((percent * frames + 50) / 100, 1);
+            if (lk_keep_count(&rules, frames) != exact)
+                fail_msg("%d%% of %d is %d, not %d", percent, frames, exact,
+                         lk_keep_count(&rules, frames));
+        }
+    }
+}
+
+static void keep_count_overrides_keep(void **state)
+{
+    (void)state;
+    assert_int_equal(lk_keep_count(&(lk_rules){.keep = 0.7, .keep_count = 3}, 100), 3);
+}
+
+/* A burst that is to keep half, from letters as in verdicts_of: U, I or -. */
+static lk_burst *make_burst(const char *slots)
+{
+    const int count = (int)strlen(slots);
+    lk_burst *burst = lk_burst_new(&(lk_frame){0}, count, &(lk_rules){.keep = 0.5}, NULL);
+    for (int i = 0; i < count; i++)
+        if (slots[i] != '-')
+            burst->slots[i].verdict = slots[i] == 'I' ? LK_INVALID : LK_UNRANKED;
+    return burst;
+}
+
+static void the_best_valid_frames_are_good(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *before;
+        double scores[6];
+        const char *after;
+        int ranks[6];
+    } cases[] = {
+        {"UUUU", {2, 4, 1, 3}, "BGBG", {3, 1, 4, 2}},
+        {"UUU", {-1, -3, 0}, "GBG", {2, 3, 1}},
+        /* Ties go to the lower index. */
+        {"UUUU", {7, 7, 7, 7}, "GGBB", {1, 2, 3, 4}},
+        {"UUUU", {1, 5, 5, 9}, "BGBG", {4, 2, 3, 1}},
+        {"UU", {-0.0, 0.0}, "GB", {1, 2}},
+        /* Only a finite score counts. */
+        {"UUUUU", {NAN, INFINITY, 1, -INFINITY, 2}, "IIGIG", {0, 0, 2, 0, 1}},
+        {"UU", {NAN, NAN}, "II", {0, 0}},
+        /* The share is of the expected length, however few are valid. */
+        {"U-UIUU", {1, 9, 2, 9, 3, 4}, "B-GIGG", {4, 0, 3, 0, 2, 1}},
+        {"--UI-U", {9, 9, 1, 9, 9, 2}, "--GI-G", {0, 0, 2, 0, 0, 1}},
+    };
+    for (int i = 0; i < LK_LENGTH(cases); i++) {
+        lk_burst *burst = make_burst(cases[i].before);
+        lk_select(burst, cases[i].scores);
+        assert_string_equal(verdicts_of(burst), cases[i].after);
+        for (int j = 0; j < burst->count; j++) {
+            assert_int_equal(burst->slots[j].rank, cases[i].ranks[j]);
+            assert_true(!cases[i].ranks[j] || burst->slots[j].score == cases[i].scores[j]);
+        }
+        lk_burst_free(burst);
+    }
+}
+
+static void a_frame_without_a_score_says_so(void **state)
+{
+    (void)state;
+    lk_burst *burst = make_burst("UU");
+    lk_select(burst, (double[]){NAN, 1});
+    assert_string_equal(burst->slots[0].reason, "no finite score");
+    assert_null(burst->slots[1].reason);
+    lk_burst_free(burst);
+}
+
+static void selecting_none_unranks_every_frame_that_came(void **state)
+{
+    (void)state;
+    lk_burst *burst = make_burst("U-I");
+    lk_select_none(burst, "why");
+    assert_string_equal(verdicts_of(burst), "U-U");
+    assert_null(burst->slots[1].reason);
+    assert_string_equal(burst->slots[2].reason, "why");
+    lk_burst_free(burst);
+}
+
+static void one_differing_pixel_saves_a_frame_from_being_blank(void **state)
+{
+    (void)state;
+    enum { ROWS = 3, COLS = 5, PIXELS = ROWS * COLS };
+    for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++) {
+        const lk_format format = {{ROWS, COLS}, type};
+        void *pixels = test_malloc(lk_format_bytes(format));
+        for (int i = 0; i < PIXELS; i++)
+            lk_pixel_put(pixels, i, type, 100);
+        assert_string_equal(lk_screen_frame(pixels, format), "blank");
+
+        for (int i = 0; i < PIXELS; i++) {
+            lk_pixel_put(pixels, i, type, 101);
+            assert_null(lk_screen_frame(pixels, format));
+            lk_pixel_put(pixels, i, type, 100);
+        }
+        test_free(pixels);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(keep_rounds_half_up_to_at_least_one),
+        cmocka_unit_test(keep_count_overrides_keep),
+        cmocka_unit_test(the_best_valid_frames_are_good),
+        cmocka_unit_test(a_frame_without_a_score_says_so),
+        cmocka_unit_test(selecting_none_unranks_every_frame_that_came),
+        cmocka_unit_test(one_differing_pixel_saves_a_frame_from_being_blank),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
