@@ -15,5 +15,7 @@ test('conformance fails without the GPU it requires', conformance, suite: 'confo
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
-  # SUBDIRS
+  subdir('support')
+  subdir('unit')
+  subdir('scenario')
 endif

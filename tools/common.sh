@@ -33,10 +33,9 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# What the build needs, and any packages that are named.
 install_build_packages() {
     install_packages build-essential meson ninja-build pkg-config libzmq3-dev libcfitsio-dev \
-        libconfig-dev libjansson-dev libfftw3-dev libxxhash-dev libsystemd-dev "$@"
+        libconfig-dev libjansson-dev libfftw3-dev libxxhash-dev libsystemd-dev
 }
 
 # build FOLDER [MESON OPTION...]

@@ -4,7 +4,8 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
-install_build_packages libcmocka-dev fitsverify python3-pytest python3-numpy \
+install_build_packages
+install_packages libcmocka-dev fitsverify python3-pytest python3-numpy \
     python3-astropy python3-zmq python3-xxhash
 build "$repo/build" -Dtests=enabled "$@"
 

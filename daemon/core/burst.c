@@ -61,7 +61,7 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
         !copy_text(&slot->source, frame->source))
         return false;
 
-    memcpy(lk_burst_pixels(self, frame->index), frame->pixels, lk_format_bytes(self->format));
+    memmove(lk_burst_pixels(self, frame->index), frame->pixels, lk_format_bytes(self->format));
     memcpy(slot->time, frame->time, sizeof slot->time);
     slot->digest = frame->digest;
     slot->verdict = LK_UNRANKED;

@@ -2,12 +2,12 @@
 
 void lk_numbering_reset(lk_numbering *self)
 {
-    self->length = 0;
+    self->grid.length = 0;
 }
 
 static bool starts_anew(const lk_numbering *self, int64_t number, lk_digest digest)
 {
-    if (self->length == 0 || number < self->first ||
+    if (self->grid.length == 0 || number < self->earlier.first ||
         self->highest - number >= LK_NUMBERS_REMEMBERED)
         return true;
     const int at = (int)(number % LK_NUMBERS_REMEMBERED);
@@ -15,9 +15,9 @@ static bool starts_anew(const lk_numbering *self, int64_t number, lk_digest dige
            !lk_digest_equal(self->recent[at].digest, digest);
 }
 
-static int64_t burst_of(const lk_numbering *self, int64_t number)
+static int64_t first_of_burst(lk_grid grid, int64_t number)
 {
-    return (number - self->first) / self->length;
+    return number - (number - grid.first) % grid.length;
 }
 
 lk_place lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length)
@@ -25,17 +25,17 @@ lk_place lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest
     lk_place place = {.restarted = starts_anew(self, number, digest)};
     if (place.restarted) {
         memset(self->recent, 0, sizeof self->recent);
-        self->first = self->highest = number;
-        self->length = length;
+        self->grid = self->earlier = (lk_grid){number, length};
+        self->highest = number;
     }
 
-    const int64_t next_burst = burst_of(self, self->highest) + 1;
-    if (burst_of(self, number) >= next_burst) {
-        const int64_t next_number = self->first + next_burst * self->length;
-        place.skipped_bursts = (number - next_number) / length;
-        if (length != self->length) {
-            self->first = next_number;
-            self->length = length;
+    const int64_t latest_first = first_of_burst(self->grid, self->highest);
+    if (number - latest_first >= self->grid.length) {
+        const int64_t next_first = latest_first + self->grid.length;
+        place.skipped_bursts = (number - next_first) / length;
+        if (length != self->grid.length) {
+            self->earlier = self->grid;
+            self->grid = (lk_grid){next_first, length};
         }
     }
     self->highest = LK_MAX(self->highest, number);
@@ -45,8 +45,9 @@ lk_place lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest
     self->recent[at].number = number;
     self->recent[at].digest = digest;
 
-    place.count = self->length;
-    place.index = (int)((number - self->first) % self->length);
-    place.first_number = number - place.index;
+    const lk_grid grid = number < self->grid.first ? self->earlier : self->grid;
+    place.first_number = first_of_burst(grid, number);
+    place.index = (int)(number - place.first_number);
+    place.count = grid.length;
     return place;
 }

@@ -9,10 +9,17 @@
 
 enum { LK_NUMBERS_REMEMBERED = 2 * LK_MAX_FRAMES };
 
+/* Bursts of `length` numbers, from `first`. */
+typedef struct lk_grid {
+    int64_t first;
+    int length;
+} lk_grid;
+
 /* Zeroed, it has seen nothing. */
 typedef struct lk_numbering {
-    int length; /* 0 before the first frame */
-    int64_t first, highest;
+    lk_grid grid;    /* of no length before the first frame */
+    lk_grid earlier; /* before the length last changed */
+    int64_t highest;
     struct {
         bool seen;
         int64_t number;

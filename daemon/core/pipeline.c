@@ -22,6 +22,7 @@ struct lk_pipeline {
 
     bool waiting; /* the latest offer ended in LK_WAIT */
     int64_t waiting_since_ns;
+    lk_burst *superseded; /* closed by the waiting frame, whose burst is owed its repeats */
 
     char *numbered_run;
     lk_numbering numbering;
@@ -99,7 +100,7 @@ static void close_numbered(lk_pipeline *self, int64_t limit)
 /* Gives a frame with a running number its burst, index and count. */
 static void place_numbered(lk_pipeline *self, lk_frame *frame)
 {
-    const bool counting = self->numbering.length != 0;
+    const bool counting = self->numbering.grid.length != 0;
     if (!lk_text_equal(frame->run, self->numbered_run)) {
         free(self->numbered_run);
         self->numbered_run = frame->run ? strdup(frame->run) : NULL;
@@ -156,6 +157,39 @@ static lk_outcome make_room(lk_pipeline *self, lk_error *reason)
     return LK_WAIT;
 }
 
+static bool put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
+{
+    const size_t before = burst->cards_bytes;
+    if (!lk_burst_put(burst, frame, most_cards_bytes - self->cards_bytes))
+        return false;
+    self->cards_bytes += burst->cards_bytes - before;
+    lk_judge_frame(self->judge, burst, frame->index);
+    return true;
+}
+
+/*
+ * Opens a burst in a block of the arena, or gives the block back. What looked like repeats of a
+ * superseded burst, until a frame differed, was the start of this one.
+ */
+static lk_burst *open_in(lk_pipeline *self, void *pixels, const lk_frame *frame, int count)
+{
+    const lk_burst *old = self->superseded;
+    lk_burst *burst = lk_burst_new(frame, count, &self->rules, pixels);
+    self->superseded = NULL;
+    if (!burst) {
+        lk_arena_give_back(&self->arena, pixels);
+        return NULL;
+    }
+    lk_burst_list_append(&self->open, burst);
+    lk_judge_begin(self->judge, burst);
+    for (int i = 0; old && i < count; i++) {
+        const lk_frame repeat = lk_burst_get(old, i);
+        if (old->slots[i].repeated)
+            put(self, burst, &repeat); /* if this fails, the frame is reported missing */
+    }
+    return burst;
+}
+
 static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
                              lk_error *reason)
 {
@@ -168,37 +202,11 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
     void *pixels = lk_arena_take(&self->arena, lk_arena_stride(frame->format) * count);
     if (!pixels)
         return make_room(self, reason);
-
-    *burst = lk_burst_new(frame, count, &self->rules, pixels);
-    if (!*burst) {
-        lk_arena_give_back(&self->arena, pixels);
-        lk_error_set(reason, "out of memory");
-        return LK_RETRY;
-    }
-    lk_burst_list_append(&self->open, *burst);
-    lk_judge_begin(self->judge, *burst);
-    return LK_TAKEN;
-}
-
-static bool put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
-{
-    const size_t before = burst->cards_bytes;
-    if (!lk_burst_put(burst, frame, most_cards_bytes - self->cards_bytes))
-        return false;
-    self->cards_bytes += burst->cards_bytes - before;
-    lk_judge_frame(self->judge, burst, frame->index);
-    return true;
-}
-
-/* What looked like repeats of the old burst, before a frame differed, was the new one's start. */
-static void carry_repeats(lk_pipeline *self, const lk_burst *old, lk_burst *burst, int differing)
-{
-    for (int i = 0; i < old->count; i++) {
-        if (old->slots[i].repeated && i != differing) {
-            const lk_frame frame = lk_burst_get(old, i);
-            put(self, burst, &frame); /* if this fails, the frame is reported missing */
-        }
-    }
+    *burst = open_in(self, pixels, frame, count);
+    if (*burst)
+        return LK_TAKEN;
+    lk_error_set(reason, "out of memory");
+    return LK_RETRY;
 }
 
 /* Finds or opens the burst that has a slot for this frame, empty or holding the same pixels. */
@@ -208,23 +216,26 @@ static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst 
     lk_burst *old = find_open(self, frame);
     if (old && !belongs(old, frame, reason))
         return LK_REFUSED;
-    const int count = old ? old->count : frame->count ? frame->count : self->rules.frames;
+    const lk_burst *like = old ? old : self->superseded;
+    const int count = like ? like->count : frame->count ? frame->count : self->rules.frames;
     if (frame->index >= count) {
         lk_error_set(reason, "index %d is outside a burst of %d frames", frame->index, count);
         return LK_REFUSED;
     }
 
     if (old) {
-        const lk_slot *slot = &old->slots[frame->index];
+        lk_slot *slot = &old->slots[frame->index];
         *burst = old;
         if (slot->verdict == LK_MISSING || lk_digest_equal(slot->digest, frame->digest))
             return LK_TAKEN;
+        slot->repeated = false;
         self->stats.restarts++;
+        self->superseded = old;
         close_burst(self, old);
     }
     const lk_outcome outcome = open_burst(self, frame, count, burst, reason);
-    if (outcome == LK_TAKEN && old)
-        carry_repeats(self, old, *burst, frame->index);
+    if (outcome != LK_WAIT)
+        self->superseded = NULL;
     return outcome;
 }
 
@@ -292,6 +303,7 @@ int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
 
 void lk_pipeline_flush(lk_pipeline *self)
 {
+    self->superseded = NULL;
     while (self->open.first)
         close_burst(self, self->open.first);
 }
@@ -310,7 +322,12 @@ void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
 {
     self->stats.closed_bursts--;
     self->cards_bytes -= burst->cards_bytes;
-    lk_arena_give_back(&self->arena, burst->pixels);
+    if (burst == self->superseded) {
+        const lk_frame like = lk_burst_get(burst, 0);
+        open_in(self, burst->pixels, &like, burst->count); /* where the repeats lie already */
+    } else {
+        lk_arena_give_back(&self->arena, burst->pixels);
+    }
     lk_burst_free(burst);
 }
 

@@ -21,18 +21,27 @@ static bool is_unusable_number(const char *word, size_t length)
     return !isfinite(value) || (end == word + length && errno == ERANGE);
 }
 
+/* Returns the end of the string that starts here. A zero, as pads a C buffer, becomes a blank. */
+static char *mend_string(char *at)
+{
+    for (at++; *at && *at != '"'; at++) {
+        if (strncmp(at, "\\u0000", strlen("\\u0000")) == 0)
+            at[strlen("\\u00")] = '2';
+        at += at[0] == '\\' && at[1];
+    }
+    return at + (*at != '\0');
+}
+
 /*
- * A copy in which each such number is an empty object, which no field takes. So a NaN from a
- * broken thermometer costs its card and not the frame. Every such word is at least as long.
+ * A copy that Jansson can hold. Each such number, being two characters or more, becomes an empty
+ * object, which no field takes: a NaN from a broken thermometer costs its card and not the frame.
  */
-static char *without_unusable_numbers(const char *text, size_t size)
+static char *mend(const char *text, size_t size)
 {
     char *copy = strndup(text, size);
     for (char *at = copy; at && *at;) {
         if (*at == '"') {
-            for (at++; *at && *at != '"'; at++)
-                at += at[0] == '\\' && at[1];
-            at += *at != '\0';
+            at = mend_string(at);
             continue;
         }
         const size_t length = strcspn(at, "\"{}[]:, \t\r\n");
@@ -57,7 +66,7 @@ static json_t *load(const char *text, size_t size, lk_error *error)
     json_error_t problem;
     json_t *json = json_loadb(text, size, JSON_DECODE_ANY, &problem);
     if (!json && !memchr(text, '\0', size)) {
-        char *mended = without_unusable_numbers(text, size);
+        char *mended = mend(text, size);
         json = mended ? json_loads(mended, 0, NULL) : NULL;
         free(mended);
     }
