@@ -1,0 +1,51 @@
+"""Fixtures. LUCKYD_BUILD names the build folder, and LUCKYD_TEST_BACKEND is cpu or cuda."""
+
+import os
+from pathlib import Path
+
+import pytest
+from harness import REPOSITORY, Rig
+
+pytest.register_assert_rewrite("checks")
+
+
+@pytest.fixture(scope="session")
+def build():
+    folder = Path(os.environ.get("LUCKYD_BUILD", REPOSITORY / "build")).resolve()
+    if not (folder / "daemon/luckyd").exists():
+        pytest.exit(f"{folder} holds no luckyd; build it, or set LUCKYD_BUILD", returncode=2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def backend():
+    name = os.environ.get("LUCKYD_TEST_BACKEND", "cpu")
+    if name not in ("cpu", "cuda"):
+        pytest.exit(f"LUCKYD_TEST_BACKEND must be cpu or cuda, not {name}", returncode=2)
+    return name
+
+
+@pytest.fixture
+def rig(build, backend, tmp_path):
+    with Rig(build, backend, tmp_path) as rig:
+        yield rig
+
+
+@pytest.fixture(scope="module")
+def module_rig(build, backend, tmp_path_factory):
+    with Rig(build, backend, tmp_path_factory.mktemp("module")) as rig:
+        yield rig
+
+
+@pytest.fixture(scope="module")
+def daemon(module_rig):
+    """A running daemon that a module's tests share, with a channel named after each metric."""
+    channels = [{"name": name, "metric": name} for name in ("gradient", "spectral_ratio")]
+    return module_rig.daemon(channels).start()
+
+
+@pytest.fixture
+def sender(daemon):
+    """A new connection to the shared daemon's gradient channel."""
+    with daemon.sender("gradient") as sender:
+        yield sender

@@ -1,0 +1,130 @@
+"""How lucky reads files and cuts them into bursts."""
+
+import gzip
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from checks import check_ranking, check_stored, column, indices
+from reference import PIXEL_TYPES, make_burst
+
+FRAMES = make_burst()
+
+
+def check_selected(rig, name, frames):
+    """`lucky select` finds exactly these frames in the input. Returns its event."""
+    (event,) = rig.lucky_events("select", name, "--out", rig.folder / "out")
+    check_ranking(event, frames, "spectral_ratio")
+    check_stored(event, frames, rig.folder / "out")
+    return event
+
+
+@pytest.mark.parametrize("dtype", PIXEL_TYPES)
+def test_a_cube_keeps_its_type_and_keywords(rig, dtype):
+    frames = make_burst(3, (45, 67), dtype)
+    cards = {"OBJECT": "Sun", "DATE-OBS": "2020-05-06T07:08:09", "NOTE": "it's long " * 12 + "too"}
+    fits.writeto(rig.folder / "cube.fits", frames, fits.Header(cards))
+    event = check_selected(rig, "cube.fits", frames)
+    assert (event["type"], event["channel"]) == (dtype, "files")
+    assert "/20200506/" in event["frames"][0]["path"]
+    header = fits.getheader(event["frames"][2]["path"])
+    assert {name: header[name] for name in cards} == cards
+
+
+def test_extensions_shaped_like_the_first_image_are_frames(rig):
+    table = fits.BinTableHDU.from_columns([fits.Column("a", "J", array=[1])])
+    images = [fits.ImageHDU(data) for data in (FRAMES[0], np.ones((5, 5)), FRAMES[1:])]
+    fits.HDUList([fits.PrimaryHDU(), table, *images]).writeto(rig.folder / "many.fits")
+    check_selected(rig, "many.fits", FRAMES)
+
+
+def test_a_tile_compressed_file(rig):
+    fits.CompImageHDU(FRAMES).writeto(rig.folder / "cube.fits.fz")
+    check_selected(rig, "cube.fits.fz", FRAMES)
+
+
+def test_a_gzipped_file(rig):
+    fits.writeto(rig.folder / "plain", FRAMES)
+    (rig.folder / "cube.fits.gz").write_bytes(gzip.compress((rig.folder / "plain").read_bytes()))
+    check_selected(rig, "cube.fits.gz", FRAMES)
+
+
+@pytest.mark.parametrize(
+    "cards",
+    [{"BSCALE": 0.25, "BZERO": 9000.5}, {"BLANK": -32768}, {"BLANK": -32768, "BZERO": 32768}],
+    ids=["scaled", "blank", "unsigned blank"],
+)
+def test_pixels_are_physical_values_and_blank_ones_are_missing(rig, cards):
+    raw = make_burst(dtype="int16")
+    raw[1, 20, 30:33] = -32768
+    hdu = fits.PrimaryHDU(raw.copy())
+    hdu.header.update(cards)
+    hdu.writeto(rig.folder / "cube.fits")
+    physical = raw.astype(np.float64) * cards.get("BSCALE", 1) + cards.get("BZERO", 0)
+    physical[raw == cards.get("BLANK")] = np.nan
+    check_selected(rig, "cube.fits", physical)
+
+
+@pytest.mark.parametrize(
+    "name", ["a[1].fits", "!a.fits", "a.fits(b.fits)", "a.fits+1", "~a b.fits", "é.fits"]
+)
+def test_a_file_name_is_only_a_name(rig, name):
+    fits.writeto(rig.folder / "a.fits", make_burst(seed=1))
+    fits.writeto(rig.folder / "plain", FRAMES)
+    (rig.folder / "plain").rename(rig.folder / name)
+    assert check_selected(rig, name, FRAMES)["frames"][0]["source"] == name
+    assert {path.name for path in rig.folder.iterdir()} == {"a.fits", name, "out"}
+
+
+def test_a_folder_is_taken_in_natural_order(rig):
+    names = [f"in/f{number}.fits" for number in (1, 2, 9, 10, 11, 100)]
+    (rig.folder / "in").mkdir()
+    (rig.folder / "in/notes.txt").write_text("not an image")
+    for name, pixels in zip(names, FRAMES, strict=True):
+        fits.writeto(rig.folder / name, pixels)
+    assert column(check_selected(rig, "in", FRAMES), "source") == names
+
+
+@pytest.mark.parametrize(
+    ("frames", "bursts"),
+    [
+        (0, {"f0-0000": 3, "f3-0000": 1, "f4-0000": 5, "f5-0000": 1}),
+        (
+            2,
+            {"f0-0000": 2, "f2-0000": 1, "f3-0000": 1}
+            | {"f4-0000": 2, "f4-0002": 2, "f4-0004": 1, "f5-0000": 1},
+        ),
+    ],
+)
+def test_sequences_end_at_a_new_shape_or_a_cube_and_are_cut_into_bursts(rig, frames, bursts):
+    for number, data in enumerate([*FRAMES[:3], FRAMES[3, :40], FRAMES[:5], FRAMES[5]]):
+        fits.writeto(rig.folder / f"f{number}.fits", data)
+    events = rig.lucky_events("rank", ".", "--frames", frames)
+    assert [(e["burst"], e["counts"]["expected"]) for e in events] == list(bursts.items())
+    assert not any(indices(event, "missing") for event in events)
+
+
+DAMAGE = {
+    "empty": lambda whole: b"",
+    "text": lambda whole: b"not FITS at all\n" * 400,
+    "cut header": lambda whole: whole[:1000],
+    "cut data": lambda whole: whole[:-4000],
+    "cut gzip": lambda whole: gzip.compress(whole)[:-4000],
+    "absurd axis": lambda whole: whole.replace(b"         64", b"99999999999", 1),
+    "absent": None,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_an_unreadable_file_is_named_and_the_others_are_done(rig, damage):
+    for name in ("a.fits", "c.fits"):
+        fits.writeto(rig.folder / name, FRAMES)
+    if damage:
+        (rig.folder / "b.fits").write_bytes(damage((rig.folder / "a.fits").read_bytes()))
+    out = rig.folder / "out"
+    result = rig.lucky("select", "a.fits", "b.fits", "c.fits", "--out", out, "--json", status=1)
+    assert "b.fits" in result.stderr
+    events = rig.parse_lines(result.stdout)
+    assert [event["burst"] for event in events] == ["a-0000", "c-0000"]
+    for event in events:
+        check_stored(event, FRAMES, out)
