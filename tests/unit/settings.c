@@ -129,8 +129,8 @@ static void what_libconfig_would_hide_is_explained_with_its_line(void **state)
     (void)state;
     assert_refused((const mistake[]){
         {"\nframes = 0.9;", "f.cfg:2: frames must be a whole number, from 0 to 10000"},
-        {"\nmemory_mib = 10000000000;", "f.cfg:2: 10000000000 is too large"},
-        {"\nframes = 0x100000001;", "f.cfg:2: 0x100000001 is too large"},
+        {"\nmemory_mib = 10000000000;", "f.cfg:2: memory_mib must be a whole number, from 1 to"},
+        {"\nframes = 0x100000001;", "f.cfg:2: frames must be a whole number, from 0 to"},
         {"\nframes = 4294967297L;", "f.cfg:2: frames must be"},
         {"\nKeep = 0.5;", "f.cfg:2: unknown setting Keep; did you mean keep?"},
         {"\ncolour = 1;", "f.cfg:2: unknown setting colour; allowed here: backend, "},

@@ -30,6 +30,40 @@ static void format_real(double value, char text[FLEN_VALUE])
         snprintf(text, FLEN_VALUE, strchr(text, 'E') ? "%#.14E" : "%.1f", value);
 }
 
+/* Copies as much text as fits before `end`, doubling quotes. Returns what is left of it. */
+static const char *quote(char **at, const char *end, const char *text)
+{
+    for (; *text && *at + (*text == '\'') < end; text++) {
+        if (*text == '\'')
+            *(*at)++ = '\'';
+        *(*at)++ = *text;
+    }
+    return text;
+}
+
+/* Goes on in CONTINUE cards as needed. cfitsio's own would split a doubled quote between two. */
+static void write_string(fitsfile *file, const char *key, const char *text, const char *comment,
+                         int *status)
+{
+    char record[FLEN_CARD];
+    char *at =
+        record + snprintf(record, sizeof record, strlen(key) > 8 ? "%s = '" : "%-8s= '", key);
+    for (bool continued = false;; continued = true) {
+        char *start = at;
+        const char *rest = quote(&at, record + LK_FITS_CARD - 1, text);
+        /* A last & in a continued string would be taken for the mark that it goes on. */
+        if (!*rest && !(continued && at[-1] == '&'))
+            break;
+        at = start;
+        text = quote(&at, record + LK_FITS_CARD - 2, text);
+        memcpy(at, "&'", sizeof "&'");
+        fits_write_record(file, record, status);
+        at = stpcpy(record, "CONTINUE  '");
+    }
+    snprintf(at, record + sizeof record - at, "'%s%s", *comment ? " / " : "", comment);
+    fits_write_record(file, record, status);
+}
+
 static void write_card(fitsfile *file, const char *name, const json_t *card, int *status)
 {
     const json_t *value = json_array_get(card, 0);
@@ -39,7 +73,7 @@ static void write_card(fitsfile *file, const char *name, const json_t *card, int
     snprintf(key, sizeof key, "%s%s", standard ? "" : "HIERARCH ", name);
 
     if (json_is_string(value)) {
-        fits_write_key_longstr(file, key, json_string_value(value), comment, status);
+        write_string(file, key, json_string_value(value), comment, status);
         return;
     }
     if (json_is_real(value))

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "daemon/core/pipeline.h"
 #include "daemon/io/settings/syntax.h"
 #include "daemon/io/settings/table.h"
 #include "daemon/io/store/layout.h"
@@ -219,7 +220,9 @@ static bool check_channel(const reader *self, const config_setting_t *group)
 
     for (int i = 0; i < channel->shapes.count; i++) {
         lk_plan plan;
-        if (!lk_plan_init(&plan, &channel->rules.recipe, channel->shapes.at[i], self->error))
+        const lk_format format = {channel->shapes.at[i], LK_UINT16};
+        if (!lk_plan_init(&plan, &channel->rules.recipe, format.shape, self->error) ||
+            !lk_pipeline_fits(format, 1, channel->memory_mib * LK_MIB, self->error))
             return fail_at(self, group, "shapes of channel %s: %s", channel->name,
                            self->error->text);
     }

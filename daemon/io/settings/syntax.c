@@ -36,13 +36,19 @@ static bool skip_string(scan *self, lk_error *error)
 
 static bool check_number(const scan *self, int length, lk_error *error)
 {
-    const char *word = self->at;
+    char *word = self->at;
     char *end;
     const long long value = strtoll(word, &end, strncasecmp(word, "0x", 2) == 0 ? 16 : 10);
     if (end != word + length)
         return true;
-    if (value < INT_MIN || value > INT_MAX) /* libconfig would wrap it round */
-        return lk_fail(error, "%.*s is too large for any setting", length, word);
+    if (value < INT_MIN || value > INT_MAX) {
+        /* libconfig would wrap it round. This is out of range too, and its setting will say so. */
+        memset(word, '0', length);
+        word[0] = '1';
+        word[1] = 'e';
+        word[length - 2] = '9';
+        return true;
+    }
     if (strchr("=:", self->previous) && end[0] == ',' && isdigit((unsigned char)end[1]))
         return lk_fail(error, "write a decimal point, not a comma: %.*s.%.*s", length, word,
                        (int)strspn(end + 1, "0123456789"), end + 1);
