@@ -18,6 +18,7 @@ xxhash_dispatches = cc.has_function('XXH3_128bits_dispatch', dependencies: xxhas
                                     prefix: '#include <xxh_x86dispatch.h>')
 
 io_lib = static_library('io',
+  'io/access.c',
   'io/clock.c',
   'io/digest.c',
   'io/event.c',
@@ -32,6 +33,8 @@ io_lib = static_library('io',
   'io/fits/reader.c',
   'io/fits/wcs.c',
   'io/fits/writer.c',
+  'io/settings/check.c',
+  'io/settings/reload.c',
   'io/settings/settings.c',
   'io/settings/syntax.c',
   'io/settings/table.c',

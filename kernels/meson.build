@@ -9,6 +9,7 @@ kernels_deps = [libm, threads, dependency('fftw3f'), dependency('dl')]
 kernels_lib = static_library('kernels',
   kernels_shared_sources,
   'backend.c',
+  'guard.c',
   'metric.c',
   'scorer.c',
   'cpu/backend.c',

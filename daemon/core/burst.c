@@ -31,18 +31,25 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, 
     self->arrival_s = frame->arrival_s;
     self->pixels = pixels;
     self->first_number = -1;
+    self->count_given = frame->count != 0;
     self->count = count;
     return self;
+}
+
+void lk_burst_drop_texts(lk_burst *self)
+{
+    for (int i = 0; i < self->count; i++) {
+        copy_text(&self->slots[i].cards, NULL);
+        copy_text(&self->slots[i].source, NULL);
+    }
+    self->cards_bytes = 0;
 }
 
 void lk_burst_free(lk_burst *self)
 {
     if (!self)
         return;
-    for (int i = 0; i < self->count; i++) {
-        free(self->slots[i].cards);
-        free(self->slots[i].source);
-    }
+    lk_burst_drop_texts(self);
     free(self->run);
     free(self);
 }

@@ -43,6 +43,9 @@ typedef struct lk_burst {
     int64_t arrival_s;
     const char *backend; /* the name of the one that scored it */
     lk_error trouble;    /* why it is unranked, if it is a science burst; else empty */
+    lk_error failover;   /* why the spare back end scored it; else empty */
+    bool keep_all;       /* an operator asked for that while it was open */
+    bool count_given;    /* by the sender */
 
     lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
     char *pixels;                      /* borrowed from the arena */
@@ -53,6 +56,7 @@ typedef struct lk_burst {
 
     /* The pipeline's own, while it is open. */
     lk_job *job;
+    int faults_before; /* of the back end, when the job began */
     int64_t deadline_ns;
     int64_t first_number; /* if running numbers formed it; else -1 */
 
@@ -63,6 +67,9 @@ typedef struct lk_burst {
 /* An empty burst of `count` frames like this one. NULL if out of memory. */
 lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, void *pixels);
 void lk_burst_free(lk_burst *self);
+
+/* Frees the frames' cards and sources. */
+void lk_burst_drop_texts(lk_burst *self);
 
 /* Copies a frame into its empty slot, with its cards only if they are within the allowance. */
 bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes);

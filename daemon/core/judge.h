@@ -1,6 +1,7 @@
 /*
  * Takes bursts from pixels to verdicts: screens and measures each frame as it comes, then scores
- * and selects. None of this can fail: a burst that cannot be scored is left unranked, and says why.
+ * and selects. None of this can fail. If the back end does, the spare one starts the burst again;
+ * a burst that neither can score is left unranked, and says why.
  */
 #pragma once
 
@@ -8,14 +9,23 @@
 
 typedef struct lk_judge lk_judge;
 
-/* Borrows the back end. NULL if out of memory. */
-lk_judge *lk_judge_new(lk_backend *backend);
+/* The back ends are borrowed. */
+typedef struct lk_judge_options {
+    lk_backend *backend;
+    lk_backend *spare; /* or NULL */
+    int patience_ms;   /* with one call to `backend`; 0 for no limit */
+} lk_judge_options;
+
+lk_judge *lk_judge_new(const lk_judge_options *options, lk_error *error);
 void lk_judge_free(lk_judge *self);
 
 void lk_judge_begin(lk_judge *self, lk_burst *burst);
 /* For a frame that was just put into the burst. */
 void lk_judge_frame(lk_judge *self, lk_burst *burst, int index);
 void lk_judge_finish(lk_judge *self, lk_burst *burst);
+
+/* Why the spare back end is standing in, or NULL once the first has scored a burst again. */
+const char *lk_judge_fault(const lk_judge *self);
 
 /*
  * Scores a burst of uint16 frames that all lie at `pixels`, so that the plans, buffers and kernels

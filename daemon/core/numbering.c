@@ -5,14 +5,10 @@ void lk_numbering_reset(lk_numbering *self)
     self->grid.length = 0;
 }
 
-static bool starts_anew(const lk_numbering *self, int64_t number, lk_digest digest)
+static bool was_seen(const lk_numbering *self, int64_t number)
 {
-    if (self->grid.length == 0 || number < self->earlier.first ||
-        self->highest - number >= LK_NUMBERS_REMEMBERED)
-        return true;
     const int at = (int)(number % LK_NUMBERS_REMEMBERED);
-    return self->recent[at].seen && self->recent[at].number == number &&
-           !lk_digest_equal(self->recent[at].digest, digest);
+    return self->recent[at].seen && self->recent[at].number == number;
 }
 
 static int64_t first_of_burst(lk_grid grid, int64_t number)
@@ -20,14 +16,41 @@ static int64_t first_of_burst(lk_grid grid, int64_t number)
     return number - (number - grid.first) % grid.length;
 }
 
+/* Where the count starts anew, or -1 if it goes on. */
+static int64_t find_start(const lk_numbering *self, int64_t number, lk_digest digest, int length)
+{
+    if (self->grid.length == 0 || number < self->earlier.first ||
+        self->highest - number >= LK_NUMBERS_REMEMBERED)
+        return number;
+    if (!was_seen(self, number) ||
+        lk_digest_equal(self->recent[number % LK_NUMBERS_REMEMBERED].digest, digest))
+        return -1;
+
+    /* A camera may start each time with the same frames, blank ones say, which looked like repeats.
+     */
+    const int64_t first = first_of_burst(self->grid, number);
+    const bool led_by_repeats = self->repeats_first <= first && self->repeats_end == number;
+    return led_by_repeats && first <= number && length == self->grid.length ? first : number;
+}
+
+static void follow_repeats(lk_numbering *self, int64_t number)
+{
+    const bool repeat = was_seen(self, number);
+    if (!repeat || number < self->repeats_end - 1 || number > self->repeats_end)
+        self->repeats_first = number;
+    self->repeats_end = number + (repeat && number < INT64_MAX);
+}
+
 lk_place lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length)
 {
-    lk_place place = {.restarted = starts_anew(self, number, digest)};
+    const int64_t start = find_start(self, number, digest, length);
+    lk_place place = {.restarted = start >= 0};
     if (place.restarted) {
         memset(self->recent, 0, sizeof self->recent);
-        self->grid = self->earlier = (lk_grid){number, length};
+        self->grid = self->earlier = (lk_grid){start, length};
         self->highest = number;
     }
+    follow_repeats(self, number);
 
     const int64_t latest_first = first_of_burst(self->grid, self->highest);
     if (number - latest_first >= self->grid.length) {

@@ -20,6 +20,7 @@ typedef struct lk_numbering {
     lk_grid grid;    /* of no length before the first frame */
     lk_grid earlier; /* before the length last changed */
     int64_t highest;
+    int64_t repeats_first, repeats_end; /* the latest frames, if they were repeats in a row */
     struct {
         bool seen;
         int64_t number;
@@ -30,7 +31,7 @@ typedef struct lk_numbering {
 typedef struct lk_place {
     int64_t first_number; /* of the burst */
     int index, count;
-    bool restarted;         /* the count begins anew with this frame */
+    bool restarted;         /* the count begins anew, with this frame's burst */
     int64_t skipped_bursts; /* passed over whole, just before this one */
 } lk_place;
 

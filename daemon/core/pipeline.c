@@ -5,11 +5,12 @@
 #include <stdlib.h>
 
 #include "daemon/core/arena.h"
-#include "daemon/core/judge.h"
 #include "daemon/core/numbering.h"
 
 /* Header cards live outside the arena, so they need a bound of their own. */
 static const size_t most_cards_bytes = 128 * LK_MIB;
+
+enum { RELEASED_KEPT = 4 };
 
 struct lk_pipeline {
     lk_rules rules;
@@ -17,6 +18,8 @@ struct lk_pipeline {
     lk_arena arena;
     lk_judge *judge;
     lk_burst_list open, ranked;
+    lk_burst_list released; /* the latest few, for their digests */
+    int64_t keep_all_until_ns;
     size_t cards_bytes;
     lk_pipeline_stats stats;
 
@@ -24,7 +27,10 @@ struct lk_pipeline {
     int64_t waiting_since_ns;
     lk_burst *superseded; /* closed by the waiting frame, whose burst is owed its repeats */
 
+    /* What the latest frame with a running number was like. */
     char *numbered_run;
+    lk_format numbered_format;
+    lk_kind numbered_kind;
     lk_numbering numbering;
 };
 
@@ -32,14 +38,15 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules 
                              lk_error *error)
 {
     lk_pipeline *self = calloc(1, sizeof *self);
-    if (!self || !(self->judge = lk_judge_new(options->backend))) {
-        free(self);
+    if (!self) {
         lk_error_set(error, "out of memory");
         return NULL;
     }
     self->rules = *rules;
     self->senders_can_retry = options->senders_can_retry;
-    if (!lk_arena_open(&self->arena, options->backend, options->memory_bytes, error)) {
+    self->keep_all_until_ns = INT64_MIN;
+    if (!(self->judge = lk_judge_new(&options->judge, error)) ||
+        !lk_arena_open(&self->arena, options->judge.backend, options->memory_bytes, error)) {
         lk_pipeline_free(self);
         return NULL;
     }
@@ -53,6 +60,8 @@ void lk_pipeline_free(lk_pipeline *self)
     lk_pipeline_flush(self);
     for (lk_burst *burst; (burst = lk_pipeline_take(self));)
         lk_pipeline_release(self, burst);
+    while (self->released.first)
+        lk_burst_free(lk_burst_list_pop(&self->released));
     lk_judge_free(self->judge);
     lk_arena_close(&self->arena);
     free(self->numbered_run);
@@ -79,6 +88,26 @@ bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
     return lk_judge_rehearse(self->judge, &self->rules, shape, self->arena.memory, error);
 }
 
+void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules)
+{
+    self->rules = *rules;
+}
+
+static void keep_whole(lk_burst *burst)
+{
+    burst->keep_all = true;
+    burst->rules.keep = 1;
+    burst->rules.keep_count = 0;
+    burst->rules.discard_bad = false;
+}
+
+void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns)
+{
+    self->keep_all_until_ns = until_ns;
+    for (lk_burst *burst = self->open.first; burst && now_ns < until_ns; burst = burst->next)
+        keep_whole(burst);
+}
+
 static void close_burst(lk_pipeline *self, lk_burst *burst)
 {
     lk_judge_finish(self->judge, burst);
@@ -87,12 +116,15 @@ static void close_burst(lk_pipeline *self, lk_burst *burst)
     self->stats.closed_bursts++;
 }
 
-/* Closes the bursts formed from running numbers that start below `limit`. */
-static void close_numbered(lk_pipeline *self, int64_t limit)
+/* Closes the bursts formed from running numbers that no more frames can be expected for. */
+static void close_numbered(lk_pipeline *self, lk_place place)
 {
+    /* A straggler may still come for the burst before this one, but hardly for any older. */
+    const int64_t limit = place.restarted ? INT64_MAX : place.first_number - place.count;
     for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
         next = burst->next;
-        if (burst->first_number >= 0 && burst->first_number < limit)
+        const bool goes_on = burst->first_number == place.first_number && place.index > 0;
+        if (burst->first_number >= 0 && burst->first_number < limit && !goes_on)
             close_burst(self, burst);
     }
 }
@@ -106,25 +138,44 @@ static void place_numbered(lk_pipeline *self, lk_frame *frame)
         self->numbered_run = frame->run ? strdup(frame->run) : NULL;
         lk_numbering_reset(&self->numbering);
     }
+    if (!lk_format_equal(frame->format, self->numbered_format) ||
+        frame->kind != self->numbered_kind) {
+        self->numbered_format = frame->format;
+        self->numbered_kind = frame->kind;
+        lk_numbering_reset(&self->numbering);
+    }
     const lk_place place = lk_numbering_place(&self->numbering, frame->number, frame->digest,
                                               frame->count ? frame->count : self->rules.frames);
     self->stats.restarts += place.restarted && counting;
     self->stats.skipped_bursts += place.skipped_bursts;
 
-    /* A straggler may still come for the burst before this one, but hardly for any older. */
-    close_numbered(self, place.restarted ? INT64_MAX : place.first_number - place.count);
+    close_numbered(self, place);
     snprintf(frame->burst, sizeof frame->burst, "%" PRId64, place.first_number);
     frame->index = place.index;
     frame->count = place.count;
 }
 
-static lk_burst *find_open(const lk_pipeline *self, const lk_frame *frame)
+/* The first of a list, from this burst on, that has the frame's id and run. */
+static lk_burst *find_namesake(lk_burst *burst, const lk_frame *frame)
 {
-    lk_burst *burst = self->open.first;
     while (burst &&
            !(lk_text_equal(burst->id, frame->burst) && lk_text_equal(burst->run, frame->run)))
         burst = burst->next;
     return burst;
+}
+
+static bool has_index(const lk_burst *burst, int index)
+{
+    return index < burst->count && burst->slots[index].verdict != LK_MISSING;
+}
+
+static bool was_released(const lk_pipeline *self, const lk_frame *frame)
+{
+    for (lk_burst *old = self->released.first; (old = find_namesake(old, frame)); old = old->next)
+        if (has_index(old, frame->index) &&
+            lk_digest_equal(old->slots[frame->index].digest, frame->digest))
+            return true;
+    return false;
 }
 
 static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reason)
@@ -143,7 +194,7 @@ static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reas
     return true;
 }
 
-static lk_outcome make_room(lk_pipeline *self, lk_error *reason)
+static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *reason)
 {
     if (self->stats.closed_bursts > 0)
         return LK_WAIT;
@@ -152,6 +203,8 @@ static lk_outcome make_room(lk_pipeline *self, lk_error *reason)
                      self->open.count);
         return LK_RETRY;
     }
+    if (was_released(self, frame)) /* a stray copy is not worth a live burst */
+        return LK_TAKEN;
     self->stats.evictions++;
     close_burst(self, self->open.first);
     return LK_WAIT;
@@ -181,6 +234,7 @@ static lk_burst *open_in(lk_pipeline *self, void *pixels, const lk_frame *frame,
         return NULL;
     }
     lk_burst_list_append(&self->open, burst);
+    self->stats.shape = burst->format.shape;
     lk_judge_begin(self->judge, burst);
     for (int i = 0; old && i < count; i++) {
         const lk_frame repeat = lk_burst_get(old, i);
@@ -201,7 +255,7 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
     }
     void *pixels = lk_arena_take(&self->arena, lk_arena_stride(frame->format) * count);
     if (!pixels)
-        return make_room(self, reason);
+        return make_room(self, frame, reason);
     *burst = open_in(self, pixels, frame, count);
     if (*burst)
         return LK_TAKEN;
@@ -209,13 +263,21 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
     return LK_RETRY;
 }
 
-/* Finds or opens the burst that has a slot for this frame, empty or holding the same pixels. */
+/*
+ * Finds or opens the burst that has a slot for this frame, empty or holding the same pixels. A
+ * frame that is stored already may be taken without one.
+ */
 static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst **burst,
                              lk_error *reason)
 {
-    lk_burst *old = find_open(self, frame);
-    if (old && !belongs(old, frame, reason))
-        return LK_REFUSED;
+    lk_burst *old = find_namesake(self->open.first, frame);
+    if (old && !belongs(old, frame, reason)) {
+        if (!has_index(old, frame->index))
+            return LK_REFUSED;
+        self->stats.restarts++; /* the id is in use again, for another kind of burst */
+        close_burst(self, old);
+        old = NULL;
+    }
     const lk_burst *like = old ? old : self->superseded;
     const int count = like ? like->count : frame->count ? frame->count : self->rules.frames;
     if (frame->index >= count) {
@@ -244,6 +306,7 @@ static void resume(lk_pipeline *self, int64_t now_ns)
     if (self->waiting)
         for (lk_burst *burst = self->open.first; burst; burst = burst->next)
             burst->deadline_ns += now_ns - self->waiting_since_ns;
+    self->waiting = false;
 }
 
 lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t now_ns,
@@ -252,16 +315,24 @@ lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t
     resume(self, now_ns);
     lk_frame frame = *offered;
     const bool numbered = frame.burst[0] == '\0';
-    if (numbered)
+    if (numbered) {
+        /* Asked first, since a frame that is refused must not restart the count. */
+        if (!lk_pipeline_fits(frame.format, frame.count ? frame.count : self->rules.frames,
+                              self->arena.bytes, reason))
+            return LK_REFUSED;
         place_numbered(self, &frame);
+    }
 
     lk_burst *burst = NULL;
     const lk_outcome outcome = find_burst(self, &frame, &burst, reason);
     self->waiting = outcome == LK_WAIT;
     self->waiting_since_ns = now_ns;
-    if (outcome != LK_TAKEN)
+    self->stats.repeats += outcome == LK_TAKEN && !burst;
+    if (!burst || outcome != LK_TAKEN)
         return outcome;
 
+    if (now_ns < self->keep_all_until_ns)
+        keep_whole(burst);
     if (numbered)
         burst->first_number = frame.number - frame.index;
     lk_burst_add_sender(burst, &frame.sender);
@@ -328,7 +399,10 @@ void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
     } else {
         lk_arena_give_back(&self->arena, burst->pixels);
     }
-    lk_burst_free(burst);
+    lk_burst_drop_texts(burst);
+    lk_burst_list_append(&self->released, burst);
+    if (self->released.count > RELEASED_KEPT)
+        lk_burst_free(lk_burst_list_pop(&self->released));
 }
 
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
@@ -336,5 +410,6 @@ lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
     lk_pipeline_stats stats = self->stats;
     stats.open_bursts = self->open.count;
     stats.used_bytes = self->arena.lent_bytes;
+    stats.fault = lk_judge_fault(self->judge);
     return stats;
 }

@@ -8,12 +8,12 @@
  */
 #pragma once
 
-#include "daemon/core/burst.h"
+#include "daemon/core/judge.h"
 
 typedef struct lk_pipeline lk_pipeline;
 
 typedef struct lk_pipeline_options {
-    lk_backend *backend; /* borrowed */
+    lk_judge_options judge;
     size_t memory_bytes;
     /*
      * When open bursts fill the memory, waiting would hold back the very frames that complete
@@ -35,6 +35,8 @@ typedef struct lk_pipeline_stats {
     /* Now. A closed burst counts until it is released. */
     int open_bursts, closed_bursts;
     size_t used_bytes;
+    lk_shape shape;    /* of the latest burst, or zeros */
+    const char *fault; /* see lk_judge_fault; lasts until the next call */
 } lk_pipeline_stats;
 
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules *rules,
@@ -44,6 +46,12 @@ void lk_pipeline_free(lk_pipeline *self);
 
 /* Does ahead of time what would slow the first burst of this shape. Only while it holds none. */
 bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error);
+
+/* For the bursts that open from now on. */
+void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules);
+
+/* Keeps every frame of the bursts that are open at any time from now until then. */
+void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns);
 
 /* Copies the frame in and starts measuring it. A refusal comes with its reason. */
 lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,

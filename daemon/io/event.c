@@ -74,7 +74,7 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
 
     /* clang-format off */
     json_t *event = extend(lk_event_new(stored ? "stored" : "ranked", channel), json_pack(
-        "{s:s, s:s, s:s?, s:s, s:[i, i], s:s, s:s?, s:s, s:s, s:o, s:n, s:o}",
+        "{s:s, s:s, s:s?, s:s, s:[i, i], s:s, s:s?, s:s, s:s, s:o, s:o, s:b, s:n, s:o}",
         "burst", burst->id,
         "name", name,
         "run", burst->run,
@@ -85,6 +85,8 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
         "metric", lk_metric_names[burst->rules.recipe.metric],
         "backend", burst->backend,
         "reason", lk_json_text(burst->trouble.text[0] ? burst->trouble.text : NULL),
+        "failover", lk_json_text(burst->failover.text[0] ? burst->failover.text : NULL),
+        "keep_all", burst->keep_all,
         "counts",
         "frames", frames));
     /* clang-format on */
@@ -106,11 +108,17 @@ json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *
 
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason, bool retry)
 {
-    return extend(lk_event_new("refused", channel),
-                  json_pack("{s:o, s:b, s:s*, s:o*, s:s*}", "reason", lk_json_text(reason), "retry",
-                            retry, "burst", frame->burst[0] ? frame->burst : NULL, "index",
-                            frame->index >= 0 ? json_integer(frame->index) : NULL, "run",
-                            frame->run));
+    json_t *event = extend(lk_event_new("refused", channel),
+                           json_pack("{s:o, s:b}", "reason", lk_json_text(reason), "retry", retry));
+    if (!frame)
+        return event;
+    /* clang-format off */
+    return extend(event, json_pack("{s:s*, s:o*, s:o*, s:s*}",
+        "burst", frame->burst[0] ? frame->burst : NULL,
+        "index", frame->index >= 0 ? json_integer(frame->index) : NULL,
+        "frame", !frame->burst[0] && frame->number >= 0 ? json_integer(frame->number) : NULL,
+        "run", frame->run));
+    /* clang-format on */
 }
 
 void lk_event_log_recovered(const json_t *event)

@@ -17,7 +17,7 @@ json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *
 /* Brings `counts` up to date with `frames`. */
 bool lk_event_recount(json_t *event);
 
-/* Names the frame as far as it is known; see lk_header_parse. */
+/* Names the frame, unless that is NULL, as far as it is known; see lk_header_parse. */
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,
                          bool retry);
 

@@ -201,7 +201,7 @@ static bool open_pipeline(lk_channel *self, lk_backend_choice choice, lk_error *
            self->backend->device, lk_backend_reason(choice, error));
 
     const lk_pipeline_options options = {
-        .backend = self->backend,
+        .judge.backend = self->backend,
         .memory_bytes = settings->memory_mib * LK_MIB,
         .senders_can_retry = settings->socket == LK_ROUTER,
     };

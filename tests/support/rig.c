@@ -28,7 +28,7 @@ rig *rig_new(rig_options options)
     rig *self = test_calloc(1, sizeof *self);
     self->backend = open_cpu_backend();
     const lk_pipeline_options channel = {
-        .backend = self->backend,
+        .judge.backend = self->backend,
         .memory_bytes = sizeof self->pixels * RIG_FRAMES * (options.room ? options.room : PLENTY),
         .senders_can_retry = options.senders_can_retry,
     };

@@ -44,7 +44,8 @@ static bool open_pipeline(batch *self, lk_backend *backend, const lk_rules *rule
     if (!self->pixels)
         return lk_fail_memory(error);
     self->pipeline = lk_pipeline_new(
-        &(lk_pipeline_options){.backend = backend, .memory_bytes = burst_bytes}, rules, error);
+        &(lk_pipeline_options){.judge.backend = backend, .memory_bytes = burst_bytes}, rules,
+        error);
     return self->pipeline != NULL;
 }
 

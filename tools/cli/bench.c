@@ -174,8 +174,8 @@ static int run(const lk_args *args)
     if (!self.backend)
         return EXIT_FAILURE;
 
-    lk_error error = {"out of memory"};
-    self.judge = lk_judge_new(self.backend);
+    lk_error error;
+    self.judge = lk_judge_new(&(lk_judge_options){.backend = self.backend}, &error);
     const bool ok = self.judge && run_workloads(&self, args, shape, &error);
     if (!ok)
         lk_log(LK_ERROR, "%s", error.text);

@@ -4,10 +4,9 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "daemon/core/pipeline.h"
+#include "daemon/io/settings/check.h"
 #include "daemon/io/settings/syntax.h"
 #include "daemon/io/settings/table.h"
-#include "daemon/io/store/layout.h"
 #include "daemon/io/text.h"
 
 enum { MOST_FILE_BYTES = 256 * 1024, NAME_SIZE = 128 };
@@ -25,6 +24,13 @@ static bool blame(const reader *self, const config_setting_t *value)
 {
     *self->line = LK_MAX((int)config_setting_source_line(value), 1);
     return false;
+}
+
+/* The group itself takes the blame for a member that it lacks. */
+static bool blame_member(const reader *self, const config_setting_t *group, const char *name)
+{
+    const config_setting_t *member = config_setting_get_member(group, name);
+    return blame(self, member ? member : group);
 }
 
 #define fail_at(self, value, ...) (lk_error_set((self)->error, __VA_ARGS__), blame(self, value))
@@ -101,8 +107,12 @@ static bool store(const lk_setting *setting, const config_setting_t *value, lk_s
                   lk_channel_settings *channel, lk_error *error)
 {
     char *base = setting->scope == LK_GLOBAL ? (char *)settings : (char *)channel;
-    if (!setting->type->read(setting, value, base + setting->offset))
-        return fail_value(setting, error);
+    if (!setting->type->read(setting, value, base + setting->offset)) {
+        fail_value(setting, error);
+        if (config_setting_get_string(value) && !setting->type->is_text && setting->type->to_json)
+            lk_append(error->text, sizeof error->text, "; it takes no quotes");
+        return false;
+    }
     if (strcmp(setting->name, "keep") == 0) /* it overrides a keep_count from further out */
         channel->rules.keep_count = 0;
     return true;
@@ -149,6 +159,20 @@ bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_
     return store_text(setting, value, self, &self->defaults, error);
 }
 
+bool lk_settings_steer(lk_channel_settings *channel, const char *name, const char *value,
+                       lk_error *error)
+{
+    const lk_setting *setting = find_setting(name);
+    if (setting && setting->changer == LK_BY_CONTROL)
+        return store_text(setting, value, NULL, channel, error);
+
+    lk_error_set(error, "%s cannot be set through the control socket; these can:", name);
+    for (setting = lk_setting_table; setting->name; setting++)
+        if (setting->changer == LK_BY_CONTROL)
+            lk_append(error->text, sizeof error->text, " %s", setting->name);
+    return false;
+}
+
 static bool read_value(const reader *self, const char *name, const config_setting_t *value)
 {
     const lk_setting *setting = find_setting(name);
@@ -191,41 +215,14 @@ static bool read_level(const reader *self, const config_setting_t *group, lk_set
     const config_setting_t *count = config_setting_get_member(group, "keep_count");
     if (count && config_setting_get_member(group, "keep"))
         return fail_at(self, count, "set keep or keep_count, not both");
+    const config_setting_t *curve = config_setting_get_member(group, "curve");
+    if (curve && !config_setting_get_member(curve, "clients") &&
+        !self->channel->access.clients.count)
+        return fail_at(self, curve, "curve needs clients, the public keys that may connect");
     const config_setting_t *frames = config_setting_get_member(group, "frames");
     if (frames && use == LK_FOR_DAEMON && self->channel->rules.frames == 0)
         return fail_at(self, frames, "frames must be from 1 to %d; 0 is for files only",
                        LK_MAX_FRAMES);
-    return true;
-}
-
-static bool check_channel(const reader *self, const config_setting_t *group)
-{
-    const lk_channel_settings *channel = self->channel;
-    if (!channel->name[0])
-        return fail_at(self, group, "this channel needs a name");
-    if (!channel->endpoint[0])
-        return fail_at(self, group, "channel %s needs an endpoint", channel->name);
-
-    const config_setting_t *endpoint = config_setting_get_member(group, "endpoint");
-    if (strcmp(channel->endpoint, self->settings->publish) == 0)
-        return fail_at(self, endpoint, "endpoint %s is also that of publish", channel->endpoint);
-    for (const lk_channel_settings *other = self->settings->channels; other < channel; other++) {
-        if (strcmp(other->name, channel->name) == 0)
-            return fail_at(self, config_setting_get_member(group, "name"),
-                           "two channels have the name %s", channel->name);
-        if (other->bind && channel->bind && strcmp(other->endpoint, channel->endpoint) == 0)
-            return fail_at(self, endpoint, "endpoint %s is also that of channel %s",
-                           channel->endpoint, other->name);
-    }
-
-    for (int i = 0; i < channel->shapes.count; i++) {
-        lk_plan plan;
-        const lk_format format = {channel->shapes.at[i], LK_UINT16};
-        if (!lk_plan_init(&plan, &channel->rules.recipe, format.shape, self->error) ||
-            !lk_pipeline_fits(format, 1, channel->memory_mib * LK_MIB, self->error))
-            return fail_at(self, group, "shapes of channel %s: %s", channel->name,
-                           self->error->text);
-    }
     return true;
 }
 
@@ -250,8 +247,9 @@ static bool read_channels(const reader *top, const config_setting_t *list, lk_se
             return false;
         if (!config_setting_get_member(group, "bind"))
             self.channel->bind = self.channel->socket != LK_SUB;
-        if (!check_channel(&self, group))
-            return false;
+        const char *culprit;
+        if (use == LK_FOR_DAEMON && !lk_check_channel(settings, self.channel, &culprit, top->error))
+            return blame_member(top, group, culprit);
     }
     settings->channel_count = count;
     return true;
@@ -259,22 +257,11 @@ static bool read_channels(const reader *top, const config_setting_t *list, lk_se
 
 static bool read_top(const reader *self, const config_setting_t *root, lk_settings_use use)
 {
-    const config_setting_t *output = config_setting_get_member(root, "output");
     const config_setting_t *channels = config_setting_get_member(root, "channels");
-    if (!read_level(self, root, use) || (channels && !read_channels(self, channels, use)))
-        return false;
-    lk_layout layout;
-    if (self->settings->output.root[0] &&
-        !lk_layout_init(&layout, &self->settings->output, "", self->error))
-        return blame(self, output);
-    if (use == LK_FOR_FILES)
-        return true;
-    if (!self->settings->output.root[0])
-        return fail_at(self, output ? output : root,
-                       "output.root is required: output = { root = \"/var/lib/luckyd\"; };");
-    return channels || fail_at(self, root,
-                               "channels is required: channels = ( { name = \"camera\"; "
-                               "endpoint = \"tcp://127.0.0.1:5550\"; } );");
+    const char *culprit;
+    return read_level(self, root, use) && (!channels || read_channels(self, channels, use)) &&
+           (lk_check_top(self->settings, use, &culprit, self->error) ||
+            blame_member(self, root, culprit));
 }
 
 bool lk_settings_parse(lk_settings *self, const char *path, const char *text, size_t size,

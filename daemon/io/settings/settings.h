@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "daemon/core/frame.h"
+#include "daemon/io/access.h"
 #include "kernels/backend.h"
 
 enum {
@@ -22,15 +23,24 @@ typedef struct lk_shapes {
     lk_shape at[LK_MAX_SHAPES];
 } lk_shapes;
 
+/* When bad frames are deleted. Zeroed, never. */
+typedef struct lk_retention {
+    double max_age_hours;
+    bool reclaim;
+} lk_retention;
+
 typedef struct lk_channel_settings {
     char name[LK_ID_SIZE];
     char endpoint[LK_ENDPOINT_SIZE];
     lk_socket_kind socket;
     bool bind;
+    lk_access access;
     int memory_mib;
     int threads;
+    int gpu_timeout_ms;
     lk_shapes shapes;
     lk_rules rules;
+    lk_retention retention;
 } lk_channel_settings;
 
 /* An empty one stands for the folder of its name in root. */
@@ -38,11 +48,12 @@ typedef struct lk_output {
     char root[LK_FOLDER_SIZE];
     char good[LK_FOLDER_SIZE], bad[LK_FOLDER_SIZE], manifests[LK_FOLDER_SIZE];
     char recovered[LK_FOLDER_SIZE];
+    int min_free_mib, warn_minutes;
 } lk_output;
 
 typedef struct lk_settings {
     lk_backend_choice backend;
-    char publish[LK_ENDPOINT_SIZE]; /* or empty */
+    char publish[LK_ENDPOINT_SIZE], control[LK_ENDPOINT_SIZE]; /* or empty */
     lk_output output;
     lk_channel_settings defaults; /* the top of the file, which is also what `lucky` goes by */
     int channel_count;
@@ -66,6 +77,22 @@ bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_
 
 /* The same from NAME=VALUE. */
 bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *error);
+
+/* Likewise for one channel of a running daemon, and only those that its control socket may set. */
+bool lk_settings_steer(lk_channel_settings *channel, const char *name, const char *value,
+                       lk_error *error);
+
+/* Whether the channel's rules can score frames of this shape. */
+bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_error *error);
+
+/* The channel of that name, or NULL. */
+lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name);
+
+/*
+ * Takes over from `fresh` all that a running daemon can change. Appends to `rest` the names of the
+ * other settings that differ.
+ */
+void lk_settings_adopt(lk_settings *self, lk_settings *fresh, char *rest, size_t size);
 
 /* The settings behind these rules, named and nested as in the file. */
 json_t *lk_rules_to_json(const lk_rules *rules);

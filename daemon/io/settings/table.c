@@ -7,63 +7,94 @@
 const char *const lk_socket_names[LK_SOCKET_KINDS + 1] = {"router", "pull", "sub", NULL};
 static const char *const bad_frames_names[] = {"keep", "discard", NULL};
 
-#define GLOBAL(member) LK_GLOBAL, offsetof(lk_settings, member)
-#define SHARED(member) LK_SHARED, offsetof(lk_channel_settings, member)
-#define CHANNEL(member) LK_CHANNEL, offsetof(lk_channel_settings, member)
+#define MEMBER(type, member) offsetof(type, member), sizeof(((type *)NULL)->member)
+#define GLOBAL(member) LK_GLOBAL, MEMBER(lk_settings, member)
+#define SHARED(member) LK_SHARED, MEMBER(lk_channel_settings, member)
+#define CHANNEL(member) LK_CHANNEL, MEMBER(lk_channel_settings, member)
 
 /* clang-format off */
 const lk_setting lk_setting_table[] = {
-    {"backend", GLOBAL(backend), &lk_type_choice, "\"auto\"", .choices = lk_backend_names,
+    {"backend", GLOBAL(backend), LK_BY_RESTART, &lk_type_choice, "\"auto\"",
+     .choices = lk_backend_names,
      .help = "Where frames are scored. `auto` takes the GPU if it can; `cuda` will not start without."},
-    {"publish", GLOBAL(publish), &lk_type_endpoint, NULL,
+    {"publish", GLOBAL(publish), LK_BY_RESTART, &lk_type_endpoint, NULL,
      .help = "Where events are published."},
-    {"output.root", GLOBAL(output.root), &lk_type_folder, NULL,
+    {"control", GLOBAL(control), LK_BY_RESTART, &lk_type_endpoint, NULL,
+     .help = "Where `lucky status` and `lucky control` are answered."},
+    {"output.root", GLOBAL(output.root), LK_BY_RESTART, &lk_type_folder, NULL,
      .help = "Required. Holds the folders below, unless they are set, and the daemon's own records."},
-    {"output.good", GLOBAL(output.good), &lk_type_folder, NULL,
+    {"output.good", GLOBAL(output.good), LK_BY_RESTART, &lk_type_folder, NULL,
      .help = "For good and unranked frames."},
-    {"output.bad", GLOBAL(output.bad), &lk_type_folder, NULL,
+    {"output.bad", GLOBAL(output.bad), LK_BY_RESTART, &lk_type_folder, NULL,
      .help = "For bad and invalid frames."},
-    {"output.manifests", GLOBAL(output.manifests), &lk_type_folder, NULL,
+    {"output.manifests", GLOBAL(output.manifests), LK_BY_RESTART, &lk_type_folder, NULL,
      .help = "For each burst's manifest."},
-    {"output.recovered", GLOBAL(output.recovered), &lk_type_folder, NULL,
+    {"output.recovered", GLOBAL(output.recovered), LK_BY_RESTART, &lk_type_folder, NULL,
      .help = "For frames that a crash left without a manifest."},
+    {"output.min_free_mib", GLOBAL(output.min_free_mib), LK_BY_RELOAD, &lk_type_int, "4096",
+     .high = 1e9,
+     .help = "With less free than this a disk is low: it raises an alarm, and starts `reclaim_bad`."},
+    {"output.warn_minutes", GLOBAL(output.warn_minutes), LK_BY_RELOAD, &lk_type_int, "30",
+     .high = 1e6,
+     .help = "A disk that will be full sooner than this raises an alarm."},
 
-    {"frames", SHARED(rules.frames), &lk_type_int, "100", .low = 0, .high = LK_MAX_FRAMES,
+    {"frames", SHARED(rules.frames), LK_BY_RELOAD, &lk_type_int, "100", .high = LK_MAX_FRAMES,
      .help = "Frames in a burst, unless the sender says. For files only, 0 makes each sequence one burst."},
-    {"metric", SHARED(rules.recipe.metric), &lk_type_choice, "\"spectral_ratio\"",
+    {"metric", SHARED(rules.recipe.metric), LK_BY_CONTROL, &lk_type_choice, "\"spectral_ratio\"",
      .choices = lk_metric_names,
      .help = "How sharpness is measured."},
-    {"keep", SHARED(rules.keep), &lk_type_fraction, "0.7",
+    {"keep", SHARED(rules.keep), LK_BY_CONTROL, &lk_type_fraction, "0.7",
      .help = "The share of a burst's expected length to keep."},
-    {"keep_count", SHARED(rules.keep_count), &lk_type_int, NULL, .low = 1, .high = LK_MAX_FRAMES,
+    {"keep_count", SHARED(rules.keep_count), LK_BY_CONTROL, &lk_type_int, NULL,
+     .low = 1, .high = LK_MAX_FRAMES,
      .help = "How many frames to keep, in place of `keep`."},
-    {"region", SHARED(rules.recipe.region), &lk_type_rect, NULL,
+    {"region", SHARED(rules.recipe.region), LK_BY_CONTROL, &lk_type_rect, NULL,
      .help = "The part of a frame to score, in place of the metric's own."},
-    {"screen", SHARED(rules.screen), &lk_type_bool, "true",
+    {"screen", SHARED(rules.screen), LK_BY_RELOAD, &lk_type_bool, "true",
      .help = "Set blank frames (every pixel the same) aside as invalid before ranking."},
-    {"bad_frames", SHARED(rules.discard_bad), &lk_type_switch, "\"keep\"",
+    {"bad_frames", SHARED(rules.discard_bad), LK_BY_RELOAD, &lk_type_switch, "\"keep\"",
      .choices = bad_frames_names,
      .help = "Whether bad and invalid frames are written. The manifest lists them either way."},
-    {"timeout_ms", SHARED(rules.timeout_ms), &lk_type_int, "5000", .low = 1, .high = 86400000,
+    {"bad_max_age_hours", SHARED(retention.max_age_hours), LK_BY_RELOAD, &lk_type_real, "0",
+     .high = 1e6,
+     .help = "Delete bad and invalid frames this long after they were stored. 0 is never."},
+    {"reclaim_bad", SHARED(retention.reclaim), LK_BY_RELOAD, &lk_type_bool, "false",
+     .help = "Delete the oldest bad and invalid frames while their disk is low."},
+    {"timeout_ms", SHARED(rules.timeout_ms), LK_BY_RELOAD, &lk_type_int, "5000",
+     .low = 1, .high = 86400000,
      .help = "Silence after which an open burst is closed as it stands."},
-    {"memory_mib", SHARED(memory_mib), &lk_type_int, "3400", .low = 1, .high = 4194304,
+    {"memory_mib", SHARED(memory_mib), LK_BY_RESTART, &lk_type_int, "3400",
+     .low = 1, .high = 4194304,
      .help = "Memory for pixels, per channel. A burst must fit; with room for two, writing overlaps receiving."},
-    {"threads", SHARED(threads), &lk_type_int, "0", .low = 0, .high = 256,
+    {"threads", SHARED(threads), LK_BY_RESTART, &lk_type_int, "0", .high = 256,
      .help = "Threads of the CPU back end, per channel. 0 is one per core, up to 8."},
-    {"shapes", SHARED(shapes), &lk_type_shapes, NULL,
+    {"gpu_timeout_ms", SHARED(gpu_timeout_ms), LK_BY_RESTART, &lk_type_int, "10000",
+     .low = 1, .high = 3600000,
+     .help = "A GPU that takes longer over one step has hung, and the CPU takes over."},
+    {"shapes", SHARED(shapes), LK_BY_RESTART, &lk_type_shapes, NULL,
      .help = "Frame shapes to prepare for at start, so that their first burst is not slower."},
-    {"spectral_ratio.ring", SHARED(rules.recipe.ring), &lk_type_ring, "[0.05, 0.15]", .high = 1.5,
+    {"spectral_ratio.ring", SHARED(rules.recipe.ring), LK_BY_CONTROL, &lk_type_ring, "[0.05, 0.15]",
+     .high = 1.5,
      .help = "The frequencies that are compared, where 1 is the Nyquist frequency."},
-    {"post", SHARED(name), &lk_type_no_stages, "[]",
+    {"post", LK_SHARED, 0, 0, LK_BY_RELOAD, &lk_type_no_stages, "[]",
      .help = "Stages to run on stored bursts."},
+    {"allow", SHARED(access.allow), LK_BY_RESTART, &lk_type_networks, NULL,
+     .help = "The only addresses that may connect over TCP."},
+    {"curve.key_file", SHARED(access.key_file), LK_BY_RESTART, &lk_type_key_file, NULL,
+     .help = "The daemon's secret key."},
+    {"curve.clients", SHARED(access.clients), LK_BY_RESTART, &lk_type_keys, NULL,
+     .help = "The only clients that may connect. With any, all traffic is encrypted."},
+    {"insecure", SHARED(access.insecure), LK_BY_RELOAD, &lk_type_bool, "false",
+     .help = "Listen beyond this host with neither `allow` nor `curve`."},
 
-    {"name", CHANNEL(name), &lk_type_id, NULL,
+    {"name", CHANNEL(name), LK_BY_RESTART, &lk_type_id, NULL,
      .help = "Required. Names the channel's folders and events."},
-    {"endpoint", CHANNEL(endpoint), &lk_type_endpoint, NULL,
+    {"endpoint", CHANNEL(endpoint), LK_BY_RESTART, &lk_type_endpoint, NULL,
      .help = "Required. Where its frames arrive."},
-    {"socket", CHANNEL(socket), &lk_type_choice, "\"router\"", .choices = lk_socket_names,
+    {"socket", CHANNEL(socket), LK_BY_RESTART, &lk_type_choice, "\"router\"",
+     .choices = lk_socket_names,
      .help = "The ZeroMQ socket type. Only `router` answers its senders."},
-    {"bind", CHANNEL(bind), &lk_type_bool, NULL,
+    {"bind", CHANNEL(bind), LK_BY_RESTART, &lk_type_bool, NULL,
      .help = "Whether to bind or connect. By default `router` and `pull` bind and `sub` connects."},
     {0},
 };
@@ -96,17 +127,19 @@ void lk_settings_print_reference(FILE *stream)
         [LK_SHARED] = "At the top for every channel, or in one",
         [LK_CHANNEL] = "In a channel",
     };
+    static const char *const changers[LK_CHANGERS] = {"restart", "reload", "reload, control"};
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
         const bool first = setting == lk_setting_table;
         if (first || setting->scope != setting[-1].scope)
             fprintf(stream,
-                    "%s## %s\n\n| Name | Default | Allowed | Meaning |\n|---|---|---|---|\n",
+                    "%s## %s\n\n| Name | Default | Allowed | Changed by | Meaning |\n"
+                    "|---|---|---|---|---|\n",
                     first ? "" : "\n", titles[setting->scope]);
         char fallback[64] = "", allowed[256] = "";
         if (setting->fallback)
             lk_append(fallback, sizeof fallback, "`%s`", setting->fallback);
         lk_setting_describe(setting, allowed, sizeof allowed);
-        fprintf(stream, "| `%s` | %s | %s | %s |\n", setting->name, fallback, allowed,
-                setting->help);
+        fprintf(stream, "| `%s` | %s | %s | %s | %s |\n", setting->name, fallback, allowed,
+                changers[setting->changer], setting->help);
     }
 }

@@ -11,6 +11,9 @@ typedef enum lk_scope {
     LK_CHANNEL = 4, /* in a channel only; likewise */
 } lk_scope;
 
+/* What can change a setting in a running daemon. Each also allows those before it. */
+typedef enum lk_changer { LK_BY_RESTART, LK_BY_RELOAD, LK_BY_CONTROL, LK_CHANGERS } lk_changer;
+
 typedef struct lk_setting lk_setting;
 
 typedef struct lk_setting_type {
@@ -25,7 +28,8 @@ typedef struct lk_setting_type {
 struct lk_setting {
     const char *name; /* with a dot after its group's */
     lk_scope scope;
-    size_t offset;
+    size_t offset, size;
+    lk_changer changer;
     const lk_setting_type *type;
     const char *fallback; /* the default, as it would be written; NULL leaves zeros */
     const char *help;
@@ -38,7 +42,8 @@ extern const lk_setting lk_setting_table[];
 
 extern const lk_setting_type lk_type_bool, lk_type_switch, lk_type_choice, lk_type_int,
     lk_type_fraction, lk_type_id, lk_type_folder, lk_type_endpoint, lk_type_ring, lk_type_rect,
-    lk_type_shapes, lk_type_no_stages;
+    lk_type_shapes, lk_type_real, lk_type_networks, lk_type_keys, lk_type_key_file,
+    lk_type_no_stages;
 
 /* Appends what the setting allows. */
 void lk_setting_describe(const lk_setting *setting, char *text, size_t size);

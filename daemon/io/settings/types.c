@@ -38,6 +38,7 @@ static bool to_text(const config_setting_t *value, char *to, size_t size)
     const char *text = config_setting_get_string(value);
     if (!text || !*text || strlen(text) >= size)
         return false;
+    memset(to, 0, size); /* so that equal settings are equal bytes */
     snprintf(to, size, "%s", text);
     return true;
 }
@@ -98,6 +99,12 @@ static bool read_fraction(const lk_setting *setting, const config_setting_t *val
     return to_number(value, fraction) && *fraction > 0 && *fraction <= 1;
 }
 
+static bool read_real(const lk_setting *setting, const config_setting_t *value, void *to)
+{
+    double *real = to;
+    return to_number(value, real) && *real >= setting->low && *real <= setting->high;
+}
+
 static json_t *real_to_json(const lk_setting *setting, const void *from)
 {
     (void)setting;
@@ -110,11 +117,10 @@ static bool read_id(const lk_setting *setting, const config_setting_t *value, vo
     return to_text(value, to, LK_ID_SIZE) && lk_is_id(to);
 }
 
-static bool read_folder(const lk_setting *setting, const config_setting_t *value, void *to)
+static bool read_path(const lk_setting *setting, const config_setting_t *value, void *to)
 {
-    (void)setting;
     /* No shell stands between the file and us to expand a tilde. */
-    return to_text(value, to, LK_FOLDER_SIZE) && *(const char *)to != '~';
+    return to_text(value, to, setting->size) && *(const char *)to != '~';
 }
 
 static bool read_endpoint(const lk_setting *setting, const config_setting_t *value, void *to)
@@ -193,6 +199,40 @@ static bool read_shapes(const lk_setting *setting, const config_setting_t *value
     return ok;
 }
 
+/* A lone text needs no list around it. */
+static int count_texts(const config_setting_t *value)
+{
+    return config_setting_get_string(value) ? 1 : length_of(value);
+}
+
+static const char *text_at(const config_setting_t *value, int i)
+{
+    return length_of(value) < 0 ? config_setting_get_string(value)
+                                : config_setting_get_string_elem(value, i);
+}
+
+static bool read_networks(const lk_setting *setting, const config_setting_t *value, void *to)
+{
+    (void)setting;
+    lk_networks *networks = to;
+    *networks = (lk_networks){.count = count_texts(value)};
+    bool ok = networks->count >= 0 && networks->count <= LK_MAX_PEERS;
+    for (int i = 0; ok && i < networks->count; i++)
+        ok = lk_network_parse(&networks->at[i], text_at(value, i));
+    return ok;
+}
+
+static bool read_keys(const lk_setting *setting, const config_setting_t *value, void *to)
+{
+    (void)setting;
+    lk_keys *keys = to;
+    *keys = (lk_keys){.count = count_texts(value)};
+    bool ok = keys->count >= 0 && keys->count <= LK_MAX_PEERS;
+    for (int i = 0; ok && i < keys->count; i++)
+        ok = lk_key_parse(keys->at[i], text_at(value, i));
+    return ok;
+}
+
 static bool read_no_stages(const lk_setting *setting, const config_setting_t *value, void *to)
 {
     (void)setting, (void)to;
@@ -207,7 +247,7 @@ const lk_setting_type lk_type_fraction = {read_fraction, "a number above 0, up t
                                           real_to_json, false};
 const lk_setting_type lk_type_id = {read_id, LK_ID_RULE, NULL, true};
 const lk_setting_type lk_type_folder = {
-    read_folder, "a folder's path, of under 1024 bytes and not starting with ~", NULL, true};
+    read_path, "a folder's path, of under 1024 bytes and not starting with ~", NULL, true};
 const lk_setting_type lk_type_endpoint = {
     read_endpoint, "tcp://HOST:PORT, or ipc://PATH with a path of at most 107 bytes", NULL, true};
 const lk_setting_type lk_type_ring = {read_ring, "[inner, outer], with inner below outer",
@@ -216,6 +256,15 @@ const lk_setting_type lk_type_rect = {
     read_rect, "[first row, first column, rows, columns], or [] for none", rect_to_json, false};
 const lk_setting_type lk_type_shapes = {
     read_shapes, "a list of up to 8 [rows, columns], such as ([2160, 2560])", NULL, false};
+const lk_setting_type lk_type_real = {read_real, "a number", real_to_json, false};
+const lk_setting_type lk_type_networks = {
+    read_networks, "a list of up to 32 numeric addresses, such as [\"10.0.0.5\", \"10.1.0.0/16\"]",
+    NULL, false};
+const lk_setting_type lk_type_keys = {
+    read_keys, "a list of up to 32 public keys, each the 40 characters that `lucky keygen` prints",
+    NULL, false};
+const lk_setting_type lk_type_key_file = {
+    read_path, "the path of a .key file from `lucky keygen`, not starting with ~", NULL, true};
 const lk_setting_type lk_type_no_stages = {read_no_stages, "[], as this version has no post-stages",
                                            NULL, false};
 

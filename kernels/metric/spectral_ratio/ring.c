@@ -64,15 +64,21 @@ static int list_bins(const lk_plan *plan, lk_ring_bin *bins)
     return count;
 }
 
+bool lk_ring_check(const lk_plan *plan, lk_error *error)
+{
+    return list_bins(plan, NULL) > 0 ||
+           lk_fail(error,
+                   "too small for spectral_ratio: %d x %d measured pixels have no frequency "
+                   "in the ring from %g to %g",
+                   plan->area.rows, plan->area.cols, plan->recipe.ring[0], plan->recipe.ring[1]);
+}
+
 bool lk_ring_init(lk_ring *self, const lk_plan *plan, lk_error *error)
 {
     const lk_rect area = plan->area;
     *self = (lk_ring){.count = 1 + list_bins(plan, NULL)};
-    if (self->count == 1)
-        return lk_fail(error,
-                       "too small for spectral_ratio: %d x %d measured pixels have no frequency "
-                       "in the ring from %g to %g",
-                       area.rows, area.cols, plan->recipe.ring[0], plan->recipe.ring[1]);
+    if (!lk_ring_check(plan, error))
+        return false;
 
     self->bins = calloc(self->count, sizeof *self->bins);
     self->window = calloc(area.rows + area.cols, sizeof *self->window);

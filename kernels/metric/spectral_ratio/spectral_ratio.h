@@ -30,7 +30,10 @@ typedef struct lk_ring {
     float *window; /* its factors along the rows, then along the columns */
 } lk_ring;
 
-/* Fails if the ring holds no frequency of the plan's area. Call lk_ring_free either way. */
+/* Fails if the ring holds no frequency of the plan's area. */
+bool lk_ring_check(const lk_plan *plan, lk_error *error);
+
+/* Likewise. Call lk_ring_free either way. */
 bool lk_ring_init(lk_ring *self, const lk_plan *plan, lk_error *error);
 void lk_ring_free(lk_ring *self);
 

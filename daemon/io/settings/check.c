@@ -1,0 +1,119 @@
+#include "daemon/io/settings/check.h"
+
+#include "daemon/core/pipeline.h"
+#include "daemon/io/store/layout.h"
+#include "kernels/metric/spectral_ratio/spectral_ratio.h"
+
+bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_error *error)
+{
+    lk_plan plan;
+    if (!lk_plan_init(&plan, &channel->rules.recipe, shape, error))
+        return false;
+    return plan.recipe.metric != LK_SPECTRAL_RATIO || lk_ring_check(&plan, error);
+}
+
+static bool check_shapes(const lk_channel_settings *channel, lk_error *error)
+{
+    const size_t memory_bytes = channel->memory_mib * LK_MIB;
+    for (int i = 0; i < channel->shapes.count; i++) {
+        /* The pixel type is not known yet, but even the smallest must fit. */
+        const lk_shape shape = channel->shapes.at[i];
+        if (!lk_settings_suit(channel, shape, error) ||
+            !lk_pipeline_fits((lk_format){shape, LK_UINT16}, 1, memory_bytes, error) ||
+            !lk_pipeline_fits((lk_format){shape, LK_UINT8}, channel->rules.frames, memory_bytes,
+                              error))
+            return lk_fail_prefix(error, "shapes of channel %s", channel->name);
+    }
+    return true;
+}
+
+static bool check_curve(const lk_access *access, lk_error *error)
+{
+    uint8_t key[LK_KEY_BYTES];
+    if (access->clients.count == 0)
+        return true;
+    if (!access->key_file[0])
+        return lk_fail(error, "curve.clients needs curve.key_file, the daemon's own secret key");
+    return lk_key_load(key, access->key_file, error) || lk_fail_prefix(error, "curve.key_file");
+}
+
+static bool check_listening(const char *endpoint, const lk_access *access, lk_error *error)
+{
+    if (lk_endpoint_is_local(endpoint) || lk_access_has_conditions(access) || access->insecure)
+        return true;
+    return lk_fail(error,
+                   "%s is open to other hosts; say who may connect with allow = [\"ADDRESS\"] or "
+                   "curve = { key_file = ...; clients = [...]; }, or set insecure = true",
+                   endpoint);
+}
+
+static bool check_endpoint(const lk_settings *settings, const lk_channel_settings *channel,
+                           lk_error *error)
+{
+    const char *endpoint = channel->endpoint;
+    if (strcmp(endpoint, settings->publish) == 0 || strcmp(endpoint, settings->control) == 0)
+        return lk_fail(error, "endpoint %s is also that of %s", endpoint,
+                       strcmp(endpoint, settings->publish) == 0 ? "publish" : "control");
+    for (const lk_channel_settings *other = settings->channels; other < channel; other++)
+        if (other->bind && channel->bind && strcmp(other->endpoint, endpoint) == 0)
+            return lk_fail(error, "endpoint %s is also that of channel %s", endpoint, other->name);
+    if (channel->bind)
+        return check_listening(endpoint, &channel->access, error);
+    return strncmp(endpoint, "tcp://*", strlen("tcp://*")) != 0 ||
+           lk_fail(error, "endpoint %s names no host to connect to; give one, or set bind = true",
+                   endpoint);
+}
+
+bool lk_check_channel(const lk_settings *settings, const lk_channel_settings *channel,
+                      const char **culprit, lk_error *error)
+{
+    *culprit = "name";
+    if (!channel->name[0])
+        return lk_fail(error, "this channel needs a name");
+    for (const lk_channel_settings *other = settings->channels; other < channel; other++)
+        if (strcmp(other->name, channel->name) == 0)
+            return lk_fail(error, "two channels have the name %s", channel->name);
+
+    *culprit = "endpoint";
+    if (!channel->endpoint[0])
+        return lk_fail(error, "channel %s needs an endpoint", channel->name);
+    if (!check_endpoint(settings, channel, error))
+        return false;
+
+    *culprit = "curve";
+    if (!check_curve(&channel->access, error))
+        return false;
+    *culprit = "shapes";
+    return check_shapes(channel, error);
+}
+
+bool lk_check_top(const lk_settings *settings, lk_settings_use use, const char **culprit,
+                  lk_error *error)
+{
+    const lk_access *access = &settings->defaults.access;
+    lk_layout layout;
+    *culprit = "output";
+    if (settings->output.root[0] && !lk_layout_init(&layout, &settings->output, "", error))
+        return false;
+    if (use == LK_FOR_FILES)
+        return true;
+    if (!settings->output.root[0])
+        return lk_fail(error, "output.root is required: output = { root = \"/var/lib/luckyd\"; };");
+
+    *culprit = "curve";
+    if (!check_curve(access, error))
+        return false;
+    *culprit = "publish";
+    if (!check_listening(settings->publish, access, error))
+        return false;
+    *culprit = "control";
+    if (settings->control[0] && strcmp(settings->control, settings->publish) == 0)
+        return lk_fail(error, "control and publish need an endpoint each");
+    if (!check_listening(settings->control, access, error))
+        return false;
+
+    *culprit = "channels";
+    return settings->channel_count > 0 ||
+           lk_fail(error, "channels is required: channels = ( { name = \"camera\"; "
+                          "endpoint = \"tcp://127.0.0.1:5550\"; } );");
+}

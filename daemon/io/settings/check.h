@@ -1,0 +1,15 @@
+/* What must hold between settings that are each allowed by themselves. */
+#pragma once
+
+#include "daemon/io/settings/settings.h"
+
+/* On failure each sets `culprit` to the name of the setting whose line is best to show. */
+
+/* A channel of the settings, by itself and against the top of the file and the channels before it.
+ */
+bool lk_check_channel(const lk_settings *settings, const lk_channel_settings *channel,
+                      const char **culprit, lk_error *error);
+
+/* The top of the file. */
+bool lk_check_top(const lk_settings *settings, lk_settings_use use, const char **culprit,
+                  lk_error *error);

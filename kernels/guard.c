@@ -1,0 +1,227 @@
+#include "kernels/guard.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/thread.h"
+
+/* A call's arguments and results live here, since they may have to outlast the caller's. */
+typedef struct call {
+    bool (*work)(lk_guard *self);
+    lk_job *job;
+    lk_recipe recipe;
+    lk_format format;
+    int number; /* of frames, or of one */
+    const void *frame;
+    bool use[LK_MAX_FRAMES];
+    double scores[LK_MAX_FRAMES];
+    bool ok;
+    lk_error error;
+} call;
+
+struct lk_guard {
+    int patience_ms;
+    pthread_t thread;
+
+    /* The thread's while `busy`, and otherwise the caller's. */
+    lk_scorer *scorer;
+    call call;
+
+    lk_job **orphans; /* the caller's: jobs that it ended while the thread was stuck */
+    int orphan_count;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t changed;
+    bool busy, stuck, stopping;
+};
+
+static atomic_int stuck_guards;
+
+static bool do_begin(lk_guard *self)
+{
+    call *c = &self->call;
+    c->job = lk_scorer_begin(self->scorer, &c->recipe, c->format, c->number, &c->error);
+    return c->job != NULL;
+}
+
+static bool do_measure(lk_guard *self)
+{
+    call *c = &self->call;
+    return lk_job_measure(c->job, c->number, c->frame, &c->error);
+}
+
+static bool do_score(lk_guard *self)
+{
+    call *c = &self->call;
+    return lk_job_score(c->job, c->use, c->scores, &c->error);
+}
+
+static bool do_end(lk_guard *self)
+{
+    lk_job_end(self->call.job);
+    return true;
+}
+
+static void *serve(void *argument)
+{
+    lk_guard *self = argument;
+    pthread_setname_np(pthread_self(), "device");
+    pthread_mutex_lock(&self->lock);
+    while (!self->stopping) {
+        if (!self->busy) {
+            pthread_cond_wait(&self->changed, &self->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&self->lock);
+        self->call.ok = self->call.work(self);
+        pthread_mutex_lock(&self->lock);
+
+        if (self->stuck && self->call.work == do_begin) { /* nobody is waiting for this job */
+            self->call.work = do_end;
+            continue;
+        }
+        stuck_guards -= self->stuck;
+        self->busy = self->stuck = false;
+        pthread_cond_signal(&self->changed);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+/* Has the thread do the work. Returns whether it was done in time. */
+static bool delegate(lk_guard *self)
+{
+    const struct timespec deadline = lk_deadline_after(self->patience_ms);
+    pthread_mutex_lock(&self->lock);
+    self->busy = true;
+    pthread_cond_signal(&self->changed);
+    while (self->busy && pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
+        continue;
+    const bool stuck = self->stuck = self->busy;
+    stuck_guards += stuck;
+    pthread_mutex_unlock(&self->lock);
+    return !stuck;
+}
+
+static bool fail_stuck(const lk_guard *self, lk_error *error)
+{
+    return lk_fail(error, "the device gave no answer within %d ms", self->patience_ms);
+}
+
+static bool run(lk_guard *self, bool (*work)(lk_guard *), lk_job *job, lk_error *error)
+{
+    self->call.work = work;
+    self->call.job = job;
+    if (self->patience_ms == 0)
+        self->call.ok = work(self);
+    else if (!delegate(self))
+        return fail_stuck(self, error);
+    return self->call.ok || lk_fail(error, "%s", self->call.error.text);
+}
+
+/* Whether `call` is the caller's to fill in. */
+static bool is_ready(lk_guard *self, lk_error *error)
+{
+    pthread_mutex_lock(&self->lock);
+    bool ready = !self->busy;
+    pthread_mutex_unlock(&self->lock);
+    while (ready && self->orphan_count > 0)
+        ready = run(self, do_end, self->orphans[--self->orphan_count], error);
+    return ready || fail_stuck(self, error);
+}
+
+lk_job *lk_guard_begin(lk_guard *self, const lk_recipe *recipe, lk_format format, int count,
+                       lk_error *error)
+{
+    if (!is_ready(self, error))
+        return NULL;
+    self->call.recipe = *recipe;
+    self->call.format = format;
+    self->call.number = count;
+    return run(self, do_begin, NULL, error) ? self->call.job : NULL;
+}
+
+bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame, lk_error *error)
+{
+    if (!is_ready(self, error))
+        return false;
+    self->call.number = index;
+    self->call.frame = frame;
+    return run(self, do_measure, job, error);
+}
+
+bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, double *scores,
+                    lk_error *error)
+{
+    if (!is_ready(self, error))
+        return false;
+    memcpy(self->call.use, use, count * sizeof *use);
+    if (!run(self, do_score, job, error))
+        return false;
+    memcpy(scores, self->call.scores, count * sizeof *scores);
+    return true;
+}
+
+void lk_guard_end(lk_guard *self, lk_job *job)
+{
+    lk_error ignored;
+    if (!job)
+        return;
+    if (is_ready(self, &ignored)) {
+        run(self, do_end, job, &ignored);
+        return;
+    }
+    lk_job **more = reallocarray(self->orphans, self->orphan_count + 1, sizeof(lk_job *));
+    if (more) {
+        self->orphans = more;
+        self->orphans[self->orphan_count++] = job;
+    }
+}
+
+lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error)
+{
+    lk_guard *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    pthread_mutex_init(&self->lock, NULL);
+    lk_cond_init(&self->changed);
+    self->scorer = lk_scorer_new(backend);
+    if (!self->scorer ||
+        (patience_ms && (errno = pthread_create(&self->thread, NULL, serve, self)))) {
+        lk_error_set_errno(error, "cannot start the device's thread");
+        lk_guard_free(self);
+        return NULL;
+    }
+    self->patience_ms = patience_ms;
+    return self;
+}
+
+void lk_guard_free(lk_guard *self)
+{
+    if (!self)
+        return;
+    if (self->patience_ms) {
+        pthread_mutex_lock(&self->lock);
+        self->stopping = true;
+        pthread_cond_signal(&self->changed);
+        pthread_mutex_unlock(&self->lock);
+        pthread_join(self->thread, NULL);
+    }
+    while (self->orphan_count > 0)
+        lk_job_end(self->orphans[--self->orphan_count]);
+    lk_scorer_free(self->scorer);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self->orphans);
+    free(self);
+}
+
+bool lk_guard_any_stuck(void)
+{
+    return stuck_guards > 0;
+}

@@ -1,0 +1,29 @@
+/*
+ * A scorer that cannot hang its caller. A driver call that never returns cannot be interrupted, so
+ * each call runs on the guard's own thread and is left behind when it takes too long. Until it does
+ * return, every other call fails at once. One caller at a time.
+ */
+#pragma once
+
+#include "kernels/scorer.h"
+
+typedef struct lk_guard lk_guard;
+
+/* Borrows the back end. With a `patience_ms` of 0 there is no thread, and no limit. */
+lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error);
+/* Every job must have ended, and the guard must not be stuck. Accepts NULL. */
+void lk_guard_free(lk_guard *self);
+
+/* As in scorer.h, except that a call which was left behind may still read the frames. */
+lk_job *lk_guard_begin(lk_guard *self, const lk_recipe *recipe, lk_format format, int count,
+                       lk_error *error);
+bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame, lk_error *error);
+bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, double *scores,
+                    lk_error *error);
+void lk_guard_end(lk_guard *self, lk_job *job);
+
+/*
+ * Whether any guard of this process has a call that has not returned. Freeing what belongs to that
+ * driver, and its exit handlers, would then hang as well.
+ */
+bool lk_guard_any_stuck(void);
