@@ -130,3 +130,31 @@ def check_stored(event, frames, root, discard=False):
         check_file(event, entry, pixels)
     assert {*(root / "good" / tail).glob("*"), *(root / "bad" / tail).glob("*")} == set(paths)
     check_fitsverify(paths)
+
+
+def latest_manifest(event, root):
+    """The highest revision of a burst's manifest."""
+    paths = (root / "manifests" / event["channel"]).glob(f"*/{event['name']}.*json")
+    return max((json.loads(path.read_text()) for path in paths), key=lambda each: each["revision"])
+
+
+def check_latest(event, frames, root, folders=None):
+    """Holds a burst's highest revision against `frames` and the files, and returns it.
+
+    `folders` are good/ and bad/, if they are not in the root.
+    """
+    manifest = latest_manifest(event, root)
+    check_counts(manifest)
+    for entry, pixels in zip(manifest["frames"], frames, strict=True):
+        missing = entry["verdict"] == "missing"
+        assert entry["digest"] == (None if missing else digest(pixels))
+        assert (entry["path"] is None) == (missing or bool(entry.get("deleted")))
+        if entry["path"]:
+            check_file(manifest, entry, pixels)
+    on_disk = {
+        str(path)
+        for folder in folders or (root / "good", root / "bad")
+        for path in folder.glob(f"{event['channel']}/*/{event['name']}/*")
+    }
+    assert on_disk == set(column(manifest, "path")) - {None}
+    return manifest

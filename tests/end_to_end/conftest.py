@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from disks import NoNamespaceError, SizeLimit, Tmpfs
 from harness import REPOSITORY, Rig
 
 pytest.register_assert_rewrite("checks")
@@ -49,3 +50,22 @@ def sender(daemon):
     """A new connection to the shared daemon's gradient channel."""
     with daemon.sender("gradient") as sender:
         yield sender
+
+
+@pytest.fixture
+def tmpfs(rig):
+    """Makes small real file systems, or skips the test where that is not allowed."""
+
+    def make(**options):
+        try:
+            return Tmpfs(rig, **options)
+        except NoNamespaceError as error:
+            pytest.skip(str(error))
+
+    return make
+
+
+@pytest.fixture(params=["tmpfs", "size limit"])
+def disk(request, rig, tmpfs):
+    """A disk that can be filled: a real one, and then the stand-in that works anywhere."""
+    return tmpfs() if request.param == "tmpfs" else SizeLimit(rig)

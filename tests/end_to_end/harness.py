@@ -315,3 +315,17 @@ class Subscriber:
         """A channel's counters, from the next status in which they meet the condition."""
         status = self.next("status", lambda event: condition(event["channels"][channel]))
         return status["channels"][channel]
+
+
+def alarm_codes(status):
+    return {alarm["code"] for alarm in status["alarms"]}
+
+
+def next_alarm(events, code):
+    return events.next("alarm", lambda alarm: alarm["code"] == code)
+
+
+def wait_until_read(sender):
+    """Returns once a router has taken all that was sent, which a refusal of more proves."""
+    sender.send_parts([b"marker"])
+    assert "two parts" in sender.reply("refused")["reason"]

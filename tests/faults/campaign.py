@@ -1,0 +1,140 @@
+#!/usr/bin/python3
+"""Sends bursts through kill -9s and full disks, and then judges what is on disk.
+
+The seed fixes the pixels and the order and delays of the faults. Where in the daemon's work each
+one lands is up to the scheduler.
+"""
+
+import functools
+import json
+import random
+import signal
+import sys
+import time
+from collections import Counter
+
+import common
+import zmq
+from camera import DAY, WINDOW, Camera, make_frames
+from disks import NoNamespaceError, SizeLimit, Tmpfs, daemon_on
+from judge import judge
+
+SMALLEST_FILE = 2 * 2880
+
+
+class Campaign:
+    def __init__(self, rig, disk, seed):
+        self.disk, self.random, self.tally = disk, random.Random(seed), Counter()
+        self.daemon = daemon_on(rig, disk, timeout_ms=500).start()
+        self.camera = Camera(self.daemon, seed)
+
+    def _recovered(self):
+        return set(self.daemon.root.glob("recovered/*/*/*/*"))
+
+    def _kill_and_start(self):
+        before = self._recovered()
+        self.daemon.kill()
+        if self.random.random() < 0.2:
+            self.daemon.launch()
+            time.sleep(self.random.uniform(0, 0.03))
+            self.daemon.kill()
+            self.tally["further kills, just after the launch"] += 1
+        self.daemon.start()
+        self.tally["kills"] += 1
+        self.tally["kills that left recovered files"] += self._recovered() != before
+
+    def kill_at_any_time(self):
+        self.camera.run_for(self.random.uniform(0, 0.03))
+        self._kill_and_start()
+
+    def kill_while_writing(self):
+        """Aims at the first millisecond after a burst's folder appears, as a tmpfs is that fast."""
+        camera, delay_s = self.camera, self.random.uniform(0, 0.001)
+        camera.finish()
+        folder = self.daemon.root / "good/camera" / DAY / str(camera.begun)
+        camera.run_until(folder.exists, "folder", limit=camera.begun + 1, wait_ms=0)
+        time.sleep(delay_s)
+        self._kill_and_start()
+
+    def _wait_for_failed_write(self):
+        with self.daemon.rig.socket(zmq.SUB) as alarms:
+            alarms.subscribe(b"alarm")
+            alarms.connect(self.daemon.settings["publish"])
+
+            def failed():
+                alarm = json.loads(alarms.recv_multipart()[1]) if alarms.poll(0) else {}
+                return alarm.get("code") == "store" and self.disk.complaint in alarm["reason"]
+
+            self.camera.run_until(failed, "failed write")
+        self.tally["full disks that made a write fail"] += 1
+
+    def fill_the_disk(self):
+        most = SMALLEST_FILE if isinstance(self.disk, SizeLimit) else 100_000
+        self.disk.fill(self.daemon, leave=self.random.randrange(most))
+        self._wait_for_failed_write()
+        if self.random.random() < 0.25:
+            self.daemon.restart(signal.SIGKILL)
+            self.tally["further kills, on a full disk"] += 1
+        self.disk.make_room(self.daemon)
+
+    def run(self, bursts, kills, full_disks):
+        """Spreads the faults over the bursts, and returns what the judge finds."""
+        ways = [self.kill_at_any_time, self.kill_while_writing]
+        faults = [ways[i % 2] for i in range(kills)] + [self.fill_the_disk] * full_disks
+        self.random.shuffle(faults)
+        camera = self.camera
+        for done, fault in enumerate(faults):
+            # More than a window of answers proves that the daemon got over the last fault.
+            due = max(bursts * done // len(faults), len(camera.answers) + WINDOW + 1)
+            camera.run_until(lambda due=due: len(camera.answers) >= due, "answer")
+            fault()
+        camera.finish(max(bursts, camera.begun + 1))
+        status = self.daemon.stop()
+
+        self.tally["bursts"] = camera.begun
+        self.tally["frames"] = sum(len(answer["frames"]) for answer in camera.answers.values())
+        self.tally["resends"] = camera.resent
+        self.tally["bursts answered as repeats"] = sum(
+            "repeat" in a for a in camera.answers.values()
+        )
+        self.tally["recovered files"] = len(self._recovered())
+        frames_of = functools.partial(make_frames, camera.seed)
+        found = list(judge(self.daemon.root, camera.answers, frames_of))
+        return found + ([f"the last luckyd exited with {status}"] if status else [])
+
+
+def choose_disk(rig, options):
+    if options.disk != "limit":
+        most_bursts = options.bursts + 50 * (options.kills + options.full_disks)
+        try:
+            return Tmpfs(rig, mib=16 + most_bursts // 8, inodes=1000 + 20 * most_bursts)
+        except NoNamespaceError as error:
+            if options.disk == "tmpfs":
+                sys.exit(str(error))
+            print(f"{error}; a limit on file size stands in for it")
+    return SizeLimit(rig)
+
+
+def main():
+    parser = common.make_parser(__doc__)
+    parser.add_argument("--bursts", type=int, default=1000, help="at least so many")
+    parser.add_argument("--kills", type=int, default=100, help="with SIGKILL")
+    parser.add_argument("--full-disks", type=int, default=20, help="each until a write fails")
+    parser.add_argument(
+        "--disk",
+        choices=["auto", "tmpfs", "limit"],
+        default="auto",
+        help="a tmpfs of our own that really fills, or TMPDIR with a limit on file size",
+    )
+    options = parser.parse_args()
+    with common.scratch_rig(options) as rig:
+        campaign = Campaign(rig, choose_disk(rig, options), options.seed)
+        print(f"seed {options.seed}, on a {type(campaign.disk).__name__}", flush=True)
+        faults = campaign.run(options.bursts, options.kills, options.full_disks)
+    for name, count in sorted(campaign.tally.items()):
+        print(f"{count:7} {name}")
+    return common.conclude(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,79 @@
+"""Judges an archive by what was sent, with astropy and none of the daemon's code."""
+
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+
+VERDICTS = ("good", "bad", "invalid", "missing", "unranked")
+
+
+def _latest_manifests(root):
+    """By burst id, the highest revision of each name under which it was stored."""
+    manifests = [json.loads(path.read_text()) for path in root.glob("manifests/*/*/*.json")]
+    bursts = defaultdict(dict)
+    for manifest in sorted(manifests, key=lambda each: each["revision"]):
+        bursts[manifest["burst"]][manifest["name"]] = manifest
+    return bursts
+
+
+def _judge_file(path, pixels):
+    try:
+        with fits.open(path, memmap=False) as (hdu,):
+            whole = (hdu.verify_checksum(), hdu.verify_datasum()) == (1, 1)
+            if hdu.data.dtype.name != pixels.dtype.name or not np.array_equal(hdu.data, pixels):
+                yield f"{path} has other pixels than were sent"
+            elif not whole:
+                yield f"{path} fails its checksum"
+    except (OSError, TypeError, ValueError) as error:
+        yield f"{path} cannot be read: {error}"
+
+
+def _judge_burst(manifest, frames, answer):
+    name, entries = manifest["name"], manifest["frames"]
+    found = Counter(entry["verdict"] for entry in entries)
+    counts = {"expected": len(frames)} | {verdict: found[verdict] for verdict in VERDICTS}
+    if manifest["counts"] != counts or [each["index"] for each in entries] != [*range(len(frames))]:
+        yield f"the counts of burst {name} do not add up"
+    if entries != answer["frames"]:
+        yield f"burst {name} is not as it was answered"
+    for entry, pixels in zip(entries, frames, strict=False):
+        if entry["path"]:
+            yield from _judge_file(entry["path"], pixels)
+        else:
+            yield f"frame {entry['index']} of burst {name} is lost"
+
+
+def _judge_strays(root, bursts):
+    listed = {
+        Path(entry["path"])
+        for names in bursts.values()
+        for manifest in names.values()
+        for entry in manifest["frames"]
+        if entry["path"]
+    }
+    for path in (*root.glob("good/**/*"), *root.glob("bad/**/*")):
+        if path.is_file() and path not in listed:
+            yield f"{path} is in no manifest"
+
+
+def judge(root, answers, frames_of):
+    """Yields every fault. `answers` has each burst's `stored` by its number."""
+    bursts = _latest_manifests(root)
+    yield from _judge_strays(root, bursts)
+    for number, answer in answers.items():
+        names = bursts.pop(str(number), {})
+        if not names:
+            yield f"burst {number} is lost"
+        if len(names) > 1:
+            yield f"burst {number} is stored twice: {sorted(names)}"
+        for manifest in names.values():
+            yield from _judge_burst(manifest, frames_of(number), answer)
+    for burst in bursts:
+        yield f"burst {burst} was never sent"
+    # A name that ends in .fits is a whole file, even among those that a crash left.
+    for path in root.glob("recovered/*/*/*/*.fits"):
+        number = int(path.parent.name.partition("~")[0])
+        yield from _judge_file(path, frames_of(number)[int(path.stem)])

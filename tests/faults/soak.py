@@ -1,0 +1,96 @@
+#!/usr/bin/python3
+"""Shows that nothing in the daemon grows with the number of bursts that it has stored.
+
+It fails if memory, open files or threads grow. Times depend on the host, so they are only shown.
+"""
+
+import random
+import socket
+import statistics
+import sys
+import time
+
+import common
+from camera import Camera
+from harness import PATIENCE_S
+
+SAMPLES, SMALL_ARCHIVE, STARTS, RESENDS = 10, 20, 15, 200
+RSS_SLACK_KIB = 2048
+
+
+def idle_usage(daemon):
+    """The least of a few looks, since a report may have a file open for a moment."""
+    looks = []
+    for _ in range(3):
+        time.sleep(0.02)
+        looks.append(common.usage(daemon))
+    return min(looks, key=lambda look: look["files"])
+
+
+def fill(camera, bursts):
+    """Yields what grew between the first sample and the last."""
+    samples = []
+    print(" bursts  RSS/KiB  files  threads")
+    for sample in range(1, SAMPLES + 1):
+        camera.finish(bursts * sample // SAMPLES)
+        samples.append(now := idle_usage(camera.daemon))
+        print(
+            f"{camera.begun:7} {now['rss_kib']:8} {now['files']:6} {now['threads']:8}", flush=True
+        )
+    for name, slack in {"rss_kib": RSS_SLACK_KIB, "files": 0, "threads": 0}.items():
+        if samples[-1][name] > samples[0][name] + slack:
+            yield f"{name} grew from {samples[0][name]} to {samples[-1][name]}"
+
+
+def time_start(camera):
+    """From the launch until the daemon says that it is ready."""
+    daemon, path = camera.daemon, camera.daemon.rig.socket_path()
+    daemon.stop()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(str(path))
+        systemd.settimeout(PATIENCE_S)
+        start = time.perf_counter()
+        daemon.launch(env={"NOTIFY_SOCKET": str(path)})
+        while b"READY=1" not in systemd.recv(4096):
+            continue
+        return time.perf_counter() - start
+
+
+def time_resend(camera):
+    number = random.randrange(camera.begun)
+    start = time.perf_counter()
+    camera.send(number)
+    camera.finish()
+    elapsed = time.perf_counter() - start
+    if not camera.answers[number].get("repeat"):
+        raise RuntimeError(f"burst {number} was stored twice")
+    return elapsed
+
+
+def compare(what, measure, rounds, small, full):
+    """Takes turns, so that the host's load weighs on both alike."""
+    times = [(measure(small), measure(full)) for _ in range(rounds)]
+    few, many = (1000 * statistics.median(column) for column in zip(*times, strict=True))
+    print(
+        f"{what}: {few:.2f} ms with {small.begun} bursts, {many:.2f} ms with {full.begun}; "
+        f"ratio {many / few:.2f} (medians of {rounds})"
+    )
+
+
+def main():
+    parser = common.make_parser(__doc__)
+    parser.add_argument("--bursts", type=int, default=10_000, help="in the full archive")
+    options = parser.parse_args()
+    random.seed(options.seed)
+    with common.scratch_rig(options) as rig:
+        daemons = [rig.daemon(memory_mib=1).start(env=common.NO_QUARANTINE) for _ in range(2)]
+        small, full = (Camera(daemon, options.seed) for daemon in daemons)
+        small.finish(SMALL_ARCHIVE)
+        faults = list(fill(full, options.bursts))
+        compare("answering a resend", time_resend, RESENDS, small, full)
+        compare("starting", time_start, STARTS, small, full)
+    return common.conclude(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
