@@ -3,6 +3,7 @@
 
 #include "daemon/io/log.h"
 #include "daemon/service/daemon.h"
+#include "kernels/guard.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -11,6 +12,7 @@ static const char usage[] =
     "\n"
     "Receives bursts of frames over ZeroMQ, ranks them by sharpness, stores them as\n"
     "FITS and publishes the ranking. Runs in the foreground until SIGTERM or SIGINT.\n"
+    "SIGHUP makes it read the settings again.\n"
     "\n"
     "  --config FILE   the settings\n"
     "  --check         only check the settings\n"
@@ -30,7 +32,10 @@ static int run(const char *path, bool only_check)
         printf("%s: the settings are valid\n", path);
         return EXIT_SUCCESS;
     }
-    return lk_daemon_run(&settings) ? EXIT_SUCCESS : EXIT_FAILURE;
+    const int status = lk_daemon_run(&settings, path) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (lk_guard_any_stuck())
+        _Exit(status);
+    return status;
 }
 
 int main(int argc, char **argv)

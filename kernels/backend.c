@@ -66,6 +66,14 @@ lk_backend *lk_backend_open(const lk_backend_options *options, lk_error *error)
     return lk_cpu_ops.open(options, error);
 }
 
+bool lk_backend_open_spare(const lk_backend *first, int threads, lk_backend **spare,
+                           lk_error *error)
+{
+    const lk_backend_options options = {.choice = LK_CPU, .threads = threads};
+    *spare = NULL;
+    return first->ops == &lk_cpu_ops || (*spare = lk_cpu_ops.open(&options, error));
+}
+
 void lk_backend_close(lk_backend *self)
 {
     if (self)

@@ -74,6 +74,10 @@ struct lk_backend {
 lk_backend *lk_backend_open(const lk_backend_options *options, lk_error *error);
 void lk_backend_close(lk_backend *self);
 
+/* Opens the back end that stands in when `first` fails, or gives NULL if that is the CPU's. */
+bool lk_backend_open_spare(const lk_backend *first, int threads, lk_backend **spare,
+                           lk_error *error);
+
 /* Why a successful lk_backend_open took the one it did, in words that follow "because". */
 const char *lk_backend_reason(lk_backend_choice choice, const lk_error *note);
 

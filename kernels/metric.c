@@ -37,9 +37,14 @@ bool lk_plan_init(lk_plan *self, const lk_recipe *recipe, lk_shape shape, lk_err
     return true;
 }
 
+bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b)
+{
+    return a->metric == b->metric && a->ring[0] == b->ring[0] && a->ring[1] == b->ring[1] &&
+           memcmp(&a->region, &b->region, sizeof a->region) == 0;
+}
+
 bool lk_plan_equal(const lk_plan *a, const lk_plan *b)
 {
-    return a->recipe.metric == b->recipe.metric && a->recipe.ring[0] == b->recipe.ring[0] &&
-           a->recipe.ring[1] == b->recipe.ring[1] &&
+    return lk_recipe_equal(&a->recipe, &b->recipe) &&
            memcmp(&a->area, &b->area, sizeof a->area) == 0;
 }

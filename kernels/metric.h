@@ -21,6 +21,8 @@ typedef struct lk_recipe {
     double ring[2]; /* of the spectral ratio, where 1 is the Nyquist frequency */
 } lk_recipe;
 
+bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);
+
 /* A recipe made ready for one frame shape on one back end. It serves every pixel type. */
 typedef struct lk_plan {
     lk_recipe recipe;

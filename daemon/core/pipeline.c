@@ -194,6 +194,25 @@ static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reas
     return true;
 }
 
+static bool holds_only_copies(const lk_pipeline *self, const lk_burst *burst)
+{
+    for (int i = 0; i < burst->count; i++) {
+        const lk_frame frame = lk_burst_get(burst, i);
+        if (has_index(burst, i) && !was_released(self, &frame))
+            return false;
+    }
+    return true;
+}
+
+/* The oldest open burst, unless closing another would cut nothing short. */
+static lk_burst *choose_victim(const lk_pipeline *self)
+{
+    for (lk_burst *burst = self->open.first; burst; burst = burst->next)
+        if (holds_only_copies(self, burst))
+            return burst;
+    return self->open.first;
+}
+
 static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *reason)
 {
     if (self->stats.closed_bursts > 0)
@@ -206,7 +225,7 @@ static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *
     if (was_released(self, frame)) /* a stray copy is not worth a live burst */
         return LK_TAKEN;
     self->stats.evictions++;
-    close_burst(self, self->open.first);
+    close_burst(self, choose_victim(self));
     return LK_WAIT;
 }
 

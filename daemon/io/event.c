@@ -64,6 +64,13 @@ bool lk_event_recount(json_t *event)
                                          counts[LK_UNRANKED])) == 0;
 }
 
+bool lk_entry_is_bad(const json_t *entry)
+{
+    const char *verdict = lk_json_string_at(entry, "verdict");
+    return strcmp(verdict, lk_verdict_names[LK_BAD]) == 0 ||
+           strcmp(verdict, lk_verdict_names[LK_INVALID]) == 0;
+}
+
 static json_t *burst_event(const lk_burst *burst, const char *channel, const char *name,
                            bool stored)
 {
@@ -121,11 +128,18 @@ json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char 
     /* clang-format on */
 }
 
-void lk_event_log_recovered(const json_t *event)
+void lk_event_log_report(const json_t *event)
 {
-    lk_log(LK_WARNING, "%s: burst %s was never committed; its %zu files are recovered in %s",
-           lk_json_string_at(event, "channel"), lk_json_string_at(event, "name"),
-           json_array_size(json_object_get(event, "paths")), lk_json_string_at(event, "folder"));
+    const char *channel = lk_json_string_at(event, "channel"),
+               *name = lk_json_string_at(event, "name");
+    if (strcmp(lk_json_string_at(event, "event"), "deleted") == 0)
+        lk_log(LK_INFO, "%s: deleted the %zu bad frames of burst %s, for %s", channel,
+               json_array_size(json_object_get(event, "indices")), name,
+               lk_json_string_at(event, "reason"));
+    else
+        lk_log(LK_WARNING, "%s: burst %s was never committed; its %zu files are recovered in %s",
+               channel, name, json_array_size(json_object_get(event, "paths")),
+               lk_json_string_at(event, "folder"));
 }
 
 void lk_event_log_warnings(const json_t *stored)

@@ -17,6 +17,9 @@ json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *
 /* Brings `counts` up to date with `frames`. */
 bool lk_event_recount(json_t *event);
 
+/* Whether an entry of `frames` is one that belongs in the bad folder. */
+bool lk_entry_is_bad(const json_t *entry);
+
 /* Names the frame, unless that is NULL, as far as it is known; see lk_header_parse. */
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,
                          bool retry);
@@ -24,8 +27,8 @@ json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char 
 /* The earliest `time` in the burst, or NULL. */
 const char *lk_burst_time(const lk_burst *burst);
 
-/* These log an event of their kind in words. */
-void lk_event_log_recovered(const json_t *event);
+/* Logs a `recovered` or `deleted` event in words. */
+void lk_event_log_report(const json_t *event);
 void lk_event_log_warnings(const json_t *stored);
 
 /* Appends "70 good, 29 bad, 1 missing", for a `ranked` or `stored` event. */

@@ -4,10 +4,13 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "daemon/io/text.h"
 
 lk_path lk_path_of(const char *format, ...)
 {
@@ -120,6 +123,14 @@ bool lk_save(const char *path, const char *text, lk_save_mode mode, lk_error *er
                                   lk_write_at(fd, text, size, 0, error) &&
                                       lk_write_at(fd, "\n", 1, size, error),
                                   path, mode, error);
+}
+
+bool lk_save_json(const char *path, const json_t *json, lk_error *error)
+{
+    char *text = lk_json_dump(json);
+    const bool ok = text ? lk_save(path, text, LK_SAVE_NEW, error) : lk_fail_memory(error);
+    free(text);
+    return ok;
 }
 
 static bool copy(int from, const char *path, lk_error *error)

@@ -20,7 +20,7 @@ lk_path lk_path_parent(const char *path);
 
 bool lk_exists(const char *path);
 
-/* Makes a folder and those above it, as needed. */
+/* Makes a folder and those above it, as needed. Leaves errno set. */
 bool lk_make_folder(const char *path, lk_error *error);
 bool lk_sync_folder(const char *path, lk_error *error);
 
@@ -42,6 +42,9 @@ bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error 
 
 /* Writes a line of text as a file in that way, making its folder. */
 bool lk_save(const char *path, const char *text, lk_save_mode mode, lk_error *error);
+
+/* Likewise JSON, as a new file. */
+bool lk_save_json(const char *path, const json_t *json, lk_error *error);
 
 /* Moves a file to a new name in a folder that exists, on any file system. */
 bool lk_move(const char *from, const char *to, lk_error *error);

@@ -70,15 +70,21 @@ void lk_log_bare(const char *message)
     fputc('\n', stderr);
 }
 
+void lk_log_settle(lk_log_limit *self, const char *channel, int64_t now_ns)
+{
+    if (now_ns < self->window_end_ns)
+        return;
+    if (self->dropped)
+        lk_log(LK_WARNING, "%s: %" PRId64 " like messages were not logged", channel, self->dropped);
+    *self = (lk_log_limit){0};
+}
+
 bool lk_log_allows(lk_log_limit *self, const char *channel)
 {
     const int64_t now_ns = lk_clock_ns();
-    if (now_ns >= self->window_end_ns) {
-        if (self->dropped)
-            lk_log(LK_WARNING, "%s: %" PRId64 " like messages were not logged", channel,
-                   self->dropped);
-        *self = (lk_log_limit){.window_end_ns = now_ns + WINDOW_S * LK_NS_PER_S};
-    }
+    lk_log_settle(self, channel, now_ns);
+    if (self->window_end_ns == 0)
+        self->window_end_ns = now_ns + WINDOW_S * LK_NS_PER_S;
     const bool allowed = self->logged < PER_WINDOW;
     ++*(allowed ? &self->logged : &self->dropped);
     return allowed;

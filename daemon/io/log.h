@@ -22,5 +22,8 @@ typedef struct lk_log_limit {
     int64_t window_end_ns, logged, dropped;
 } lk_log_limit;
 
-/* Whether to log one more: ten a minute are, and the next minute's first counts those left out. */
+/* Whether to log one more: ten a minute are. */
 bool lk_log_allows(lk_log_limit *self, const char *channel);
+
+/* If the minute is over by `now_ns`, logs how many were left out. INT64_MAX ends it. */
+void lk_log_settle(lk_log_limit *self, const char *channel, int64_t now_ns);

@@ -39,7 +39,30 @@ static bool configure(const lk_socket *self, const lk_socket_options *options)
         failed |= zmq_setsockopt(self->zmq, ZMQ_SUBSCRIBE, "", 0);
     if (self->type == ZMQ_ROUTER) /* or a sender that reconnects under its own name goes unheard */
         failed |= zmq_setsockopt(self->zmq, ZMQ_ROUTER_HANDOVER, &yes, sizeof yes);
+    if (options->monitor)
+        failed |= zmq_socket_monitor(self->zmq, options->monitor,
+                                     ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_RETRIED);
     return !failed;
+}
+
+static bool restrict_access(const lk_socket *self, const lk_socket_options *options,
+                            lk_error *error)
+{
+    const lk_access *access = options->access;
+    if (!access || !lk_access_has_conditions(access))
+        return true;
+    const int yes = 1;
+    int failed =
+        zmq_setsockopt(self->zmq, ZMQ_ZAP_DOMAIN, options->zap_domain, strlen(options->zap_domain));
+    if (access->clients.count > 0) {
+        uint8_t key[LK_KEY_BYTES];
+        if (!lk_key_load(key, access->key_file, error))
+            return false;
+        failed |= zmq_setsockopt(self->zmq, ZMQ_CURVE_SERVER, &yes, sizeof yes) |
+                  zmq_setsockopt(self->zmq, ZMQ_CURVE_SECRETKEY, key, sizeof key);
+        explicit_bzero(key, sizeof key);
+    }
+    return !failed || lk_fail(error, "this ZeroMQ cannot restrict access: %s", zmq_strerror(errno));
 }
 
 /* Binding an ipc path deletes whatever is there, be it a file or another daemon's socket. */
@@ -60,7 +83,8 @@ static bool attach(lk_socket *self, const lk_socket_options *options, lk_error *
 {
     const char *endpoint = options->endpoint, *address = endpoint + strlen("ipc://");
     const bool has_path = strncmp(endpoint, "ipc://", strlen("ipc://")) == 0 && address[0] != '@';
-    if (options->bind && has_path && !claim_path(self, address, error))
+    if (!restrict_access(self, options, error) ||
+        (options->bind && has_path && !claim_path(self, address, error)))
         return false;
 
     /* ZeroMQ looks up no names when it binds. */
@@ -127,21 +151,42 @@ void lk_message_close(lk_message *self)
     zmq_msg_close(&self->parts[1]);
 }
 
-static void send_after(lk_socket *self, const void *first, size_t first_bytes, const json_t *event)
+static void send_after(lk_socket *self, const void *first, size_t first_bytes, bool delimited,
+                       const json_t *event)
 {
     char *text = lk_json_dump(event);
-    if (text && zmq_send(self->zmq, first, first_bytes, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0)
+    if (text && zmq_send(self->zmq, first, first_bytes, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0) {
+        if (delimited)
+            zmq_send(self->zmq, "", 0, ZMQ_DONTWAIT | ZMQ_SNDMORE);
         zmq_send(self->zmq, text, strlen(text), ZMQ_DONTWAIT);
+    }
     free(text);
 }
 
 void lk_socket_reply(lk_socket *self, const lk_sender *to, const json_t *event)
 {
     if (to->size > 0)
-        send_after(self, to->id, to->size, event);
+        send_after(self, to->id, to->size, false, event);
 }
 
 void lk_socket_publish(lk_socket *self, const char *topic, const json_t *event)
 {
-    send_after(self, topic, strlen(topic), event);
+    send_after(self, topic, strlen(topic), false, event);
+}
+
+/* REQ puts an empty part first, and wants it back. */
+static bool is_delimited(const lk_message *request)
+{
+    return request->count > 1 && zmq_msg_size(&request->parts[0]) == 0;
+}
+
+void lk_socket_answer(lk_socket *self, const lk_message *request, const json_t *event)
+{
+    send_after(self, request->sender.id, request->sender.size, is_delimited(request), event);
+}
+
+zmq_msg_t *lk_request_body(lk_message *request)
+{
+    const int at = is_delimited(request);
+    return request->count == at + 1 ? &request->parts[at] : NULL;
 }

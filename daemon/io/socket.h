@@ -5,6 +5,7 @@
 #include <zmq.h>
 
 #include "daemon/core/frame.h"
+#include "daemon/io/access.h"
 
 typedef struct lk_socket_options {
     int type; /* ZMQ_ROUTER and so on */
@@ -12,6 +13,9 @@ typedef struct lk_socket_options {
     bool bind;
     int io_thread;           /* of the context's, from 0 */
     int64_t most_part_bytes; /* ZeroMQ drops a peer that sends more, before it allocates */
+    const lk_access *access;
+    const char *zap_domain; /* under which the context's ZAP handler knows `access` */
+    const char *monitor;    /* an inproc endpoint for the news of its connections, or NULL */
 } lk_socket_options;
 
 /* Zeroed, it is closed. */
@@ -36,6 +40,13 @@ typedef struct lk_message {
 bool lk_socket_receive(lk_socket *self, lk_message *message);
 void lk_message_close(lk_message *self);
 
-/* Neither waits: ZeroMQ drops what a peer is too slow for. Without a sender there is no reply. */
+/* None of these waits: ZeroMQ drops what a peer is too slow for. Without a sender there is no
+ * reply. */
 void lk_socket_reply(lk_socket *self, const lk_sender *to, const json_t *event);
 void lk_socket_publish(lk_socket *self, const char *topic, const json_t *event);
+
+/* Like a reply, but to a request that may have come from a REQ socket. */
+void lk_socket_answer(lk_socket *self, const lk_message *request, const json_t *event);
+
+/* The last part of a request from a REQ or DEALER socket, or NULL if it has too many. */
+zmq_msg_t *lk_request_body(lk_message *request);

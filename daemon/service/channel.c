@@ -16,7 +16,9 @@
 #include "daemon/io/text.h"
 #include "daemon/io/wire.h"
 #include "daemon/service/counters.h"
+#include "daemon/service/inlet.h"
 #include "daemon/service/writer.h"
+#include "kernels/guard.h"
 
 /*
  * After a request to stop, reading goes on as usual until the socket has been quiet this long, so
@@ -24,42 +26,83 @@
  */
 enum { BACKLOG_QUIET_MS = 50, BACKLOG_READING_MS = 500 };
 
+/* The thread wakes at least this often, to show that it is alive. */
+enum { TICK_MS = 250 };
+
+/* From the main thread. */
+typedef struct orders {
+    lk_rules rules;
+    int64_t keep_all_until_ns;
+    int stop_requests;
+    int64_t serial; /* counts the changes */
+} orders;
+
 struct lk_channel {
-    lk_channel_settings settings;
-    lk_layout layout;
+    lk_channel_settings settings; /* as at the start */
+    lk_store *store;
     lk_reporter *reporter;
     int wake_fd, ended_fd;
     pthread_t thread;
     bool started;
+    int64_t writer_alive_ns; /* the main thread's */
 
     /* The thread's own, once it has started. */
-    lk_backend *backend;
+    lk_backend *backend, *spare;
     lk_pipeline *pipeline;
     lk_writer *writer;
-    lk_socket socket;
+    lk_inlet inlet;
     lk_counters counters;
     lk_log_limit log_limit;
+    orders obeyed;
     bool holding; /* `message` and `header` are a frame that waits for room */
     lk_message message;
     lk_header header;
     int64_t backlog_ns; /* of reading, left before the pipeline is sealed */
+    int64_t tick_ns;
 
     pthread_mutex_t lock; /* guards the rest */
-    int stop_requests;
+    orders orders;
     lk_counters shown;
+    int64_t alive_ns;
 };
 
-static void refuse(lk_channel *self, const lk_error *reason, bool retry)
+/* Logs a loss that nobody else is told of, and raises a passing alarm. */
+static void alert(lk_channel *self, const char *code, const lk_error *reason)
+{
+    if (!lk_log_allows(&self->log_limit, self->settings.name))
+        return;
+    lk_log(LK_WARNING, "%s: %s", self->settings.name, reason->text);
+    lk_reporter_alert(self->reporter, self->settings.name, code, reason->text);
+}
+
+static void refuse(lk_channel *self, lk_error *reason, bool retry)
 {
     const char *name = self->settings.name;
     const lk_frame *frame = &self->header.frame;
     ++*(retry ? &self->counters.deferred : &self->counters.refused);
-    if (lk_log_allows(&self->log_limit, name))
-        lk_log(LK_WARNING, "%s: refused a message%s%s: %s", name,
-               frame->burst[0] ? " of burst " : "", frame->burst, reason->text);
     json_t *event = lk_event_refused(name, frame, reason->text, retry);
-    lk_socket_reply(&self->socket, &self->message.sender, event);
+    lk_socket_reply(&self->inlet.socket, &self->message.sender, event);
     json_decref(event);
+
+    lk_error_prefix(reason, "refused a message%s%s", frame->burst[0] ? " of burst " : "",
+                    frame->burst);
+    if (self->settings.socket != LK_ROUTER)
+        alert(self, "refused", reason);
+    else if (lk_log_allows(&self->log_limit, name))
+        lk_log(LK_WARNING, "%s: %s", name, reason->text);
+}
+
+static void obey(lk_channel *self)
+{
+    pthread_mutex_lock(&self->lock);
+    const bool changed = self->orders.serial != self->obeyed.serial;
+    if (changed)
+        self->obeyed = self->orders;
+    pthread_mutex_unlock(&self->lock);
+    if (changed) {
+        lk_pipeline_set_rules(self->pipeline, &self->obeyed.rules);
+        lk_pipeline_keep_all(self->pipeline, lk_clock_ns(), self->obeyed.keep_all_until_ns);
+    }
 }
 
 static void drop_message(lk_channel *self)
@@ -92,7 +135,10 @@ static bool parse_message(lk_channel *self, lk_error *reason)
 static bool receive(lk_channel *self)
 {
     lk_error reason;
-    if (!self->holding && !lk_socket_receive(&self->socket, &self->message))
+    const bool has_message =
+        self->holding || lk_socket_receive(&self->inlet.socket, &self->message);
+    obey(self); /* after reading, so that an order holds for all that is sent after it */
+    if (!has_message)
         return false;
     const lk_outcome outcome =
         self->holding || parse_message(self, &reason)
@@ -113,32 +159,50 @@ static void answer_stored(lk_channel *self)
     for (lk_burst *burst; (burst = lk_writer_collect(self->writer, &event));) {
         lk_counters_add_burst(&self->counters, burst, event);
         for (int i = 0; event && i < LK_MAX_SENDERS; i++)
-            lk_socket_reply(&self->socket, &burst->senders[i], event);
+            lk_socket_reply(&self->inlet.socket, &burst->senders[i], event);
         json_decref(event);
         lk_pipeline_release(self->pipeline, burst);
     }
 }
 
-/* Shows the counters to the main thread, and returns how often that has asked to stop. */
-static int exchange(lk_channel *self)
+/* Shows the counters to the main thread, and raises the alarms that they call for. */
+static void show(lk_channel *self, int64_t now_ns)
 {
     const lk_pipeline_stats stats = lk_pipeline_get_stats(self->pipeline);
     const int64_t skipped = stats.skipped_bursts - self->counters.pipeline.skipped_bursts;
     if (skipped > 0) {
         lk_error reason;
         lk_error_set(&reason, "the frame counter skipped %" PRId64 " whole bursts", skipped);
-        lk_reporter_alert(self->reporter, self->settings.name, "skipped", reason.text);
-        if (lk_log_allows(&self->log_limit, self->settings.name))
-            lk_log(LK_WARNING, "%s: %s", self->settings.name, reason.text);
+        alert(self, "skipped", &reason);
+    }
+    if (!stats.fault != !self->counters.pipeline.fault) {
+        lk_error reason;
+        lk_error_set(&reason, "the CPU is standing in for the GPU: %s",
+                     stats.fault ? stats.fault : "");
+        lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_GPU,
+                        stats.fault ? reason.text : NULL);
     }
     self->counters.pipeline = stats;
+    self->counters.backend = (stats.fault ? self->spare : self->backend)->ops->name;
     self->counters.waiting = self->holding;
+    self->counters.disconnects = self->inlet.disconnects;
 
     pthread_mutex_lock(&self->lock);
     self->shown = self->counters;
-    const int stop_requests = self->stop_requests;
+    self->alive_ns = now_ns;
     pthread_mutex_unlock(&self->lock);
-    return stop_requests;
+}
+
+/* Does what is due. Returns when more will be. */
+static int64_t tick(lk_channel *self, int64_t now_ns)
+{
+    if (now_ns >= self->tick_ns) {
+        self->tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
+        lk_inlet_tend(&self->inlet, now_ns);
+        lk_log_settle(&self->log_limit, self->settings.name, now_ns);
+    }
+    const int64_t timeout_ns = lk_pipeline_tick(self->pipeline, now_ns);
+    return LK_MIN(timeout_ns, self->tick_ns);
 }
 
 /* Returns whether anything happened before the time was up. */
@@ -146,7 +210,7 @@ static bool sleep_until(lk_channel *self, int64_t when_ns)
 {
     zmq_pollitem_t items[] = {
         {.fd = self->wake_fd, .events = ZMQ_POLLIN},
-        {.socket = self->socket.zmq, .events = self->holding ? 0 : ZMQ_POLLIN},
+        {.socket = self->inlet.socket.zmq, .events = self->holding ? 0 : ZMQ_POLLIN},
     };
     eventfd_t wakes;
     const int ready = zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(when_ns));
@@ -165,15 +229,16 @@ static void *run(void *argument)
         const int64_t start_ns = lk_clock_ns();
         answer_stored(self);
         const bool busy = receive(self);
-        int64_t wake_ns = lk_pipeline_tick(self->pipeline, start_ns);
+        int64_t wake_ns = tick(self, start_ns);
 
-        const int stop_requests = exchange(self);
+        const int stop_requests = self->obeyed.stop_requests;
         if (stop_requests > 1 || self->backlog_ns <= 0)
             lk_pipeline_seal(self->pipeline);
         if (stop_requests > 1)
             lk_pipeline_flush(self->pipeline);
         for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));)
             lk_writer_submit(self->writer, burst);
+        show(self, start_ns);
 
         const bool in_backlog = stop_requests > 0 && self->backlog_ns > 0 && !self->holding;
         if (stop_requests > 0 && !in_backlog && !self->holding &&
@@ -185,6 +250,8 @@ static void *run(void *argument)
         if (in_backlog)
             self->backlog_ns = quiet ? 0 : self->backlog_ns - (lk_clock_ns() - start_ns);
     }
+    show(self, INT64_MAX); /* one that has ended has not stalled */
+    lk_log_settle(&self->log_limit, self->settings.name, INT64_MAX);
     eventfd_write(self->ended_fd, 1);
     return NULL;
 }
@@ -200,8 +267,10 @@ static bool open_pipeline(lk_channel *self, lk_backend_choice choice, lk_error *
     lk_log(LK_INFO, "%s: back end %s (%s), because %s", settings->name, self->backend->ops->name,
            self->backend->device, lk_backend_reason(choice, error));
 
+    if (!lk_backend_open_spare(self->backend, settings->threads, &self->spare, error))
+        return false;
     const lk_pipeline_options options = {
-        .judge.backend = self->backend,
+        .judge = {self->backend, self->spare, self->spare ? settings->gpu_timeout_ms : 0},
         .memory_bytes = settings->memory_mib * LK_MIB,
         .senders_can_retry = settings->socket == LK_ROUTER,
     };
@@ -210,34 +279,6 @@ static bool open_pipeline(lk_channel *self, lk_backend_choice choice, lk_error *
         if (!lk_pipeline_prepare(self->pipeline, settings->shapes.at[i], error))
             return lk_fail_prefix(error, "shapes");
     return self->pipeline != NULL;
-}
-
-static bool open_store(lk_channel *self, const lk_output *output, lk_error *error)
-{
-    json_t *reports = json_array();
-    const bool ok = lk_layout_init(&self->layout, output, self->settings.name, error) &&
-                    lk_store_prepare(&self->layout, reports, error);
-    lk_reporter_recovered(self->reporter, reports);
-    json_decref(reports);
-    return ok &&
-           (self->writer = lk_writer_start(&self->layout, self->reporter, self->wake_fd, error));
-}
-
-static bool open_socket(lk_channel *self, void *zmq, int number, lk_error *error)
-{
-    static const int types[LK_SOCKET_KINDS] = {ZMQ_ROUTER, ZMQ_PULL, ZMQ_SUB};
-    const lk_channel_settings *settings = &self->settings;
-    /* A part over the limit cannot be answered, so a small arena still takes in more than fits. */
-    const size_t largest = lk_format_bytes((lk_format){{LK_MAX_SIDE, LK_MAX_SIDE}, LK_FLOAT64});
-    const size_t memory = LK_MAX(settings->memory_mib, 256) * LK_MIB;
-    const lk_socket_options options = {
-        .type = types[settings->socket],
-        .endpoint = settings->endpoint,
-        .bind = settings->bind,
-        .io_thread = 1 + number,
-        .most_part_bytes = (int64_t)LK_MIN(memory, largest),
-    };
-    return lk_socket_open(&self->socket, zmq, &options, error);
 }
 
 lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_error *error)
@@ -252,11 +293,14 @@ lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_er
     self->reporter = context->reporter;
     self->ended_fd = context->ended_fd;
     self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    self->store = &context->stores[number];
+    self->orders = (orders){.rules = self->settings.rules, .keep_all_until_ns = INT64_MIN};
 
     if ((self->wake_fd >= 0 || lk_fail_errno(error, "cannot make an eventfd")) &&
-        open_store(self, &context->settings->output, error) &&
+        (self->writer = lk_writer_start(self->store, self->reporter, self->wake_fd, error)) &&
         open_pipeline(self, context->settings->backend, error) &&
-        open_socket(self, context->zmq, number, error)) {
+        lk_inlet_open(&self->inlet, &context->settings->channels[number], number, context->zmq,
+                      context->gate, error)) {
         self->shown = self->counters;
         return self;
     }
@@ -268,6 +312,7 @@ lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_er
 bool lk_channel_start(lk_channel *self, lk_error *error)
 {
     const lk_channel_settings *settings = &self->settings;
+    self->alive_ns = self->writer_alive_ns = lk_clock_ns();
     errno = pthread_create(&self->thread, NULL, run, self);
     self->started = errno == 0;
     if (!self->started)
@@ -277,13 +322,34 @@ bool lk_channel_start(lk_channel *self, lk_error *error)
     return true;
 }
 
+/* Ends a change to the orders, which began with taking the lock. */
+static void send_orders(lk_channel *self)
+{
+    self->orders.serial++;
+    pthread_mutex_unlock(&self->lock);
+    eventfd_write(self->wake_fd, 1);
+}
+
+void lk_channel_set_rules(lk_channel *self, const lk_rules *rules)
+{
+    pthread_mutex_lock(&self->lock);
+    self->orders.rules = *rules;
+    send_orders(self);
+}
+
+void lk_channel_keep_all(lk_channel *self, int64_t until_ns)
+{
+    pthread_mutex_lock(&self->lock);
+    self->orders.keep_all_until_ns = until_ns;
+    send_orders(self);
+}
+
 void lk_channel_stop(lk_channel *self)
 {
     lk_writer_hurry(self->writer);
     pthread_mutex_lock(&self->lock);
-    self->stop_requests++;
-    pthread_mutex_unlock(&self->lock);
-    eventfd_write(self->wake_fd, 1);
+    self->orders.stop_requests++;
+    send_orders(self);
 }
 
 bool lk_channel_close(lk_channel *self)
@@ -295,10 +361,13 @@ bool lk_channel_close(lk_channel *self)
         pthread_join(self->thread, NULL);
     }
     const bool all_stored = self->counters.unstored_bursts == 0;
-    lk_socket_close(&self->socket);
+    lk_inlet_close(&self->inlet);
     lk_writer_stop(self->writer);
-    lk_pipeline_free(self->pipeline);
-    lk_backend_close(self->backend);
+    if (!lk_guard_any_stuck()) {
+        lk_pipeline_free(self->pipeline);
+        lk_backend_close(self->backend);
+        lk_backend_close(self->spare);
+    }
     if (self->wake_fd >= 0)
         close(self->wake_fd);
     pthread_mutex_destroy(&self->lock);
@@ -309,7 +378,34 @@ bool lk_channel_close(lk_channel *self)
 json_t *lk_channel_status(lk_channel *self)
 {
     pthread_mutex_lock(&self->lock);
-    const lk_counters counters = self->shown;
+    lk_counters counters = self->shown;
+    const orders given = self->orders;
     pthread_mutex_unlock(&self->lock);
-    return lk_counters_to_json(&counters, self->settings.name);
+    counters.recovered_files = self->store->recovered_files;
+    counters.deleted_frames = self->store->deleted_frames;
+
+    const int64_t now_ns = lk_clock_ns();
+    const int64_t keep_all_ns = LK_MAX(given.keep_all_until_ns, now_ns) - now_ns;
+    json_t *status = lk_counters_to_json(&counters, self->settings.name);
+    json_object_set_new(status, "keep_all_s", json_integer(LK_CEIL_DIV(keep_all_ns, LK_NS_PER_S)));
+    json_object_set_new(status, "settings", lk_rules_to_json(&given.rules));
+    return status;
+}
+
+lk_shape lk_channel_shape(lk_channel *self)
+{
+    pthread_mutex_lock(&self->lock);
+    const lk_shape shape = self->shown.pipeline.shape;
+    pthread_mutex_unlock(&self->lock);
+    return shape;
+}
+
+int64_t lk_channel_pulse(lk_channel *self, int64_t now_ns)
+{
+    if (lk_writer_is_alive(self->writer))
+        self->writer_alive_ns = now_ns;
+    pthread_mutex_lock(&self->lock);
+    const int64_t alive_ns = self->alive_ns;
+    pthread_mutex_unlock(&self->lock);
+    return LK_MIN(alive_ns, self->writer_alive_ns);
 }

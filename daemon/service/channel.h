@@ -4,22 +4,31 @@
  */
 #pragma once
 
-#include "daemon/io/settings/settings.h"
+#include "daemon/io/store/store.h"
+#include "daemon/service/gate.h"
 #include "daemon/service/reporter.h"
 
 typedef struct lk_channel lk_channel;
 
 /* What the channels share, all of it borrowed. */
 typedef struct lk_channel_context {
-    const lk_settings *settings; /* read only during lk_channel_open */
+    const lk_settings *settings; /* the main thread's */
+    lk_store *stores;            /* one for each */
     void *zmq;
+    lk_gate *gate;
     lk_reporter *reporter;
     int ended_fd; /* an eventfd, to which a channel adds 1 when it has ended */
 } lk_channel_context;
 
-/* Pins the memory of the settings' channel `number`, recovers its files and opens its socket. */
+/* Pins the memory of the settings' channel `number` and opens its socket. */
 lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_error *error);
 bool lk_channel_start(lk_channel *self, lk_error *error);
+
+/* For every burst whose first frame is read after this returns. */
+void lk_channel_set_rules(lk_channel *self, const lk_rules *rules);
+
+/* See lk_pipeline_keep_all. */
+void lk_channel_keep_all(lk_channel *self, int64_t until_ns);
 
 /*
  * Asks it to end: it reads what has already arrived, then opens no new burst, and ends when the
@@ -32,3 +41,12 @@ bool lk_channel_close(lk_channel *self);
 
 /* Its part of the `status` event. */
 json_t *lk_channel_status(lk_channel *self);
+
+/* Of its latest burst, or zeros. */
+lk_shape lk_channel_shape(lk_channel *self);
+
+/*
+ * When it was last known that both its threads were getting on, which includes waiting for frames
+ * or for room. Call it a few times a second.
+ */
+int64_t lk_channel_pulse(lk_channel *self, int64_t now_ns);

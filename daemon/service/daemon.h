@@ -1,7 +1,10 @@
-/* The daemon's main thread: starts the channels, reports every second, and handles signals. */
+/* The daemon's main thread: starts the channels, reports, and takes signals and requests. */
 #pragma once
 
 #include "daemon/io/settings/settings.h"
 
-/* Runs until SIGTERM or SIGINT. Returns whether it started, and stored all that it took. */
-bool lk_daemon_run(const lk_settings *settings);
+/*
+ * Runs until SIGTERM or SIGINT, with the settings that were read from `path`, which it changes as
+ * it is told to. Returns whether it started, and stored all that it took.
+ */
+bool lk_daemon_run(lk_settings *settings, const char *path);

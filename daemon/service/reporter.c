@@ -10,7 +10,10 @@
 enum { KEY_SIZE = LK_ID_SIZE + 32 };
 
 static const char *const alarm_codes[LK_ALARMS] = {
-    [LK_ALARM_STORE] = "store",
+    [LK_ALARM_STORE] = "store",       [LK_ALARM_DISK] = "disk",
+    [LK_ALARM_RECOVERY] = "recovery", [LK_ALARM_GPU] = "gpu",
+    [LK_ALARM_SETTINGS] = "settings", [LK_ALARM_RESTART] = "restart",
+    [LK_ALARM_STALLED] = "stalled",
 };
 
 struct lk_reporter {
@@ -77,7 +80,7 @@ static json_t *alarm_event(const char *channel, const char *code, const char *re
     return event;
 }
 
-void lk_reporter_raise(lk_reporter *self, const char *channel, lk_alarm alarm, const char *reason)
+static void raise_alarm(lk_reporter *self, const char *channel, lk_alarm alarm, const char *reason)
 {
     char key[KEY_SIZE];
     json_t *event = alarm_event(channel, alarm_codes[alarm], reason);
@@ -93,7 +96,7 @@ void lk_reporter_raise(lk_reporter *self, const char *channel, lk_alarm alarm, c
         lk_log(LK_ERROR, "alarm %s: %s", key, reason);
 }
 
-void lk_reporter_clear(lk_reporter *self, const char *channel, lk_alarm alarm)
+static void clear_alarm(lk_reporter *self, const char *channel, lk_alarm alarm)
 {
     char key[KEY_SIZE];
     qualify(key, alarm_codes[alarm], channel);
@@ -102,6 +105,14 @@ void lk_reporter_clear(lk_reporter *self, const char *channel, lk_alarm alarm)
     pthread_mutex_unlock(&self->lock);
     if (was_raised)
         lk_log(LK_INFO, "alarm %s is over", key);
+}
+
+void lk_reporter_set(lk_reporter *self, const char *channel, lk_alarm alarm, const char *reason)
+{
+    if (reason)
+        raise_alarm(self, channel, alarm, reason);
+    else
+        clear_alarm(self, channel, alarm);
 }
 
 void lk_reporter_alert(lk_reporter *self, const char *channel, const char *code, const char *reason)
@@ -132,11 +143,11 @@ json_t *lk_reporter_alarms(lk_reporter *self)
     return alarms;
 }
 
-void lk_reporter_recovered(lk_reporter *self, json_t *reports)
+void lk_reporter_tell(lk_reporter *self, json_t *reports)
 {
     for (size_t i = 0; i < json_array_size(reports); i++) {
-        lk_event_log_recovered(json_array_get(reports, i));
+        lk_event_log_report(json_array_get(reports, i));
         lk_reporter_publish(self, json_array_get(reports, i));
     }
-    json_array_clear(reports);
+    json_decref(reports);
 }

@@ -9,7 +9,16 @@
 typedef struct lk_reporter lk_reporter;
 
 /* What an alarm is about. A channel, or the daemon as a whole, has at most one of each. */
-typedef enum lk_alarm { LK_ALARM_STORE, LK_ALARMS } lk_alarm;
+typedef enum lk_alarm {
+    LK_ALARM_STORE,
+    LK_ALARM_DISK,
+    LK_ALARM_RECOVERY,
+    LK_ALARM_GPU,
+    LK_ALARM_SETTINGS,
+    LK_ALARM_RESTART,
+    LK_ALARM_STALLED,
+    LK_ALARMS
+} lk_alarm;
 
 /* Takes the socket over. If that is closed, events are numbered and go nowhere. */
 lk_reporter *lk_reporter_new(lk_socket socket);
@@ -18,9 +27,8 @@ void lk_reporter_free(lk_reporter *self);
 /* Gives the event its `seq` and publishes it. Accepts NULL. */
 void lk_reporter_publish(lk_reporter *self, json_t *event);
 
-/* Starts an alarm or changes its reason. `channel` is NULL for the daemon's own. */
-void lk_reporter_raise(lk_reporter *self, const char *channel, lk_alarm alarm, const char *reason);
-void lk_reporter_clear(lk_reporter *self, const char *channel, lk_alarm alarm);
+/* Starts an alarm, changes its reason, or with NULL ends it. The daemon's own have no channel. */
+void lk_reporter_set(lk_reporter *self, const char *channel, lk_alarm alarm, const char *reason);
 
 /* Publishes, once, an alarm about something that is already over. */
 void lk_reporter_alert(lk_reporter *self, const char *channel, const char *code,
@@ -32,5 +40,5 @@ void lk_reporter_repeat(lk_reporter *self);
 /* The lasting alarms, as a new array of events. */
 json_t *lk_reporter_alarms(lk_reporter *self);
 
-/* Logs and publishes the `recovered` events in an array, and empties it. */
-void lk_reporter_recovered(lk_reporter *self, json_t *reports);
+/* Logs and publishes a store's array of reports, and frees it. */
+void lk_reporter_tell(lk_reporter *self, json_t *reports);

@@ -13,6 +13,8 @@
 /* Every burst holds a block of the arena, so the queue cannot overflow. */
 enum { QUEUE_LENGTH = LK_ARENA_BLOCKS };
 
+enum { RETRY_STEPS = 20 };
+
 typedef struct errand {
     lk_burst *burst;
     bool announced;
@@ -20,11 +22,14 @@ typedef struct errand {
 } errand;
 
 struct lk_writer {
+    lk_store *store;
     const lk_layout *layout;
     lk_reporter *reporter;
     int wake_fd;
     pthread_t thread;
     lk_log_limit warning_limit;
+    atomic_bool hurried;
+    int64_t steps_seen; /* the watcher's */
 
     /* Errands from `written` up to `submitted` are this thread's; the rest are the channel's. */
     errand queue[QUEUE_LENGTH];
@@ -33,7 +38,7 @@ struct lk_writer {
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     uint64_t submitted, written;
-    bool hurried, stopping;
+    bool stopping;
 };
 
 /* A burst of repeats or late frames has been ranked before. */
@@ -65,49 +70,52 @@ static void report_stored(lk_writer *self, json_t *event)
         lk_event_log_warnings(event);
 }
 
-static bool is_hurried(lk_writer *self)
+/* Returns false if it is time to try once more and then give up. */
+static bool wait_a_second(lk_writer *self)
 {
-    pthread_mutex_lock(&self->lock);
-    const bool hurried = self->hurried;
-    pthread_mutex_unlock(&self->lock);
-    return hurried;
+    /* In steps, each a sign of life: waiting for the disk is no reason to be restarted. */
+    for (int step = 0; step < RETRY_STEPS && !self->hurried; step++) {
+        nanosleep(&(struct timespec){.tv_nsec = LK_NS_PER_S / RETRY_STEPS}, NULL);
+        self->store->steps++;
+    }
+    return !self->hurried;
 }
 
-static void wait_a_second(lk_writer *self)
+static json_t *try_to_store(lk_writer *self, const lk_burst *burst, lk_error *error)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec++;
-    pthread_mutex_lock(&self->lock);
-    while (!self->hurried && pthread_cond_timedwait(&self->changed, &self->lock, &until) == 0)
-        continue;
-    pthread_mutex_unlock(&self->lock);
+    json_t *reports = json_array(), *event = lk_store_write(self->store, burst, reports, error);
+    lk_reporter_tell(self->reporter, reports);
+    return event;
+}
+
+/* Holds the burst until it is worth another try. Writing it just to fail would starve the others.
+ */
+static void hold(lk_writer *self, const lk_burst *burst, lk_error *reason)
+{
+    lk_store_has_room(self->store, burst, &(lk_error){0}); /* so that room is made meanwhile */
+    do {
+        lk_error_prefix(reason, "holding burst %s", burst->id);
+        lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_STORE, reason->text);
+    } while (wait_a_second(self) && !lk_store_has_room(self->store, burst, reason));
 }
 
 static json_t *store(lk_writer *self, const lk_burst *burst)
 {
-    const char *channel = self->layout->channel;
     for (;;) {
         lk_error error;
-        const bool last_try = is_hurried(self);
-        json_t *reports = json_array();
-        json_t *event = lk_store_write(self->layout, burst, reports, &error);
-        lk_reporter_recovered(self->reporter, reports);
-        json_decref(reports);
-
+        const bool last_try = self->hurried;
+        json_t *event = try_to_store(self, burst, &error);
         if (event) {
-            lk_reporter_clear(self->reporter, channel, LK_ALARM_STORE);
+            lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_STORE, NULL);
             report_stored(self, event);
             return event;
         }
         if (last_try) {
-            lk_log(LK_ERROR, "%s: burst %s (%d frames) is NOT stored: %s", channel, burst->id,
-                   burst->received, error.text);
+            lk_log(LK_ERROR, "%s: burst %s (%d frames) is NOT stored: %s", self->layout->channel,
+                   burst->id, burst->received, error.text);
             return NULL;
         }
-        lk_error_prefix(&error, "holding burst %s", burst->id);
-        lk_reporter_raise(self->reporter, channel, LK_ALARM_STORE, error.text);
-        wait_a_second(self);
+        hold(self, burst, &error);
     }
 }
 
@@ -136,20 +144,18 @@ static void *run(void *argument)
         pthread_mutex_unlock(&self->lock);
         eventfd_write(self->wake_fd, 1);
     }
+    lk_log_settle(&self->warning_limit, self->layout->channel, INT64_MAX);
     return NULL;
 }
 
-lk_writer *lk_writer_start(const lk_layout *layout, lk_reporter *reporter, int wake_fd,
-                           lk_error *error)
+lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, int wake_fd, lk_error *error)
 {
     lk_writer *self = calloc(1, sizeof *self);
     if (self) {
-        pthread_condattr_t steady;
-        pthread_condattr_init(&steady);
-        pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-        pthread_cond_init(&self->changed, &steady);
+        pthread_cond_init(&self->changed, NULL);
         pthread_mutex_init(&self->lock, NULL);
-        self->layout = layout;
+        self->store = store;
+        self->layout = &store->layout;
         self->reporter = reporter;
         self->wake_fd = wake_fd;
         errno = pthread_create(&self->thread, NULL, run, self);
@@ -161,24 +167,29 @@ lk_writer *lk_writer_start(const lk_layout *layout, lk_reporter *reporter, int w
     return NULL;
 }
 
-static void set_flag(lk_writer *self, bool *flag)
-{
-    pthread_mutex_lock(&self->lock);
-    *flag = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
-}
-
 void lk_writer_hurry(lk_writer *self)
 {
-    set_flag(self, &self->hurried);
+    self->hurried = true;
+}
+
+bool lk_writer_is_alive(lk_writer *self)
+{
+    const int64_t before = self->steps_seen;
+    pthread_mutex_lock(&self->lock);
+    const bool idle = self->written == self->submitted;
+    self->steps_seen = self->store->steps + (int64_t)self->written;
+    pthread_mutex_unlock(&self->lock);
+    return idle || self->steps_seen != before;
 }
 
 void lk_writer_stop(lk_writer *self)
 {
     if (!self)
         return;
-    set_flag(self, &self->stopping);
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
     pthread_join(self->thread, NULL);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);

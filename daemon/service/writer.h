@@ -10,19 +10,19 @@
 
 typedef struct lk_writer lk_writer;
 
-/* Borrows the layout and the reporter. Writes to the eventfd `wake_fd` when there is a burst to
- * collect. */
-lk_writer *lk_writer_start(const lk_layout *layout, lk_reporter *reporter, int wake_fd,
-                           lk_error *error);
+/* Borrows the store and the reporter. Writes to the eventfd `wake_fd` when a burst is done. */
+lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, int wake_fd, lk_error *error);
 /* Every burst must have been collected. Accepts NULL. */
 void lk_writer_stop(lk_writer *self);
 
 /* Publishes the burst's ranking, and queues it. */
 void lk_writer_submit(lk_writer *self, lk_burst *burst);
 
-/* The next burst that is done with, or NULL. `event` is its `stored`, or NULL if it was given up.
- */
+/* The next burst that is done, or NULL. `event` is its `stored`, or NULL if it was given up. */
 lk_burst *lk_writer_collect(lk_writer *self, json_t **event);
 
 /* From now on a burst that cannot be stored is named in the log and given up. Any thread. */
 void lk_writer_hurry(lk_writer *self);
+
+/* Whether it has nothing to do, or did something since the last call. For one watching thread. */
+bool lk_writer_is_alive(lk_writer *self);

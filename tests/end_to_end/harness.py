@@ -178,6 +178,7 @@ class Daemon:
         self.settings = {
             "backend": rig.backend,
             "publish": rig.endpoint(),
+            "control": rig.endpoint(),
             "output": {"root": self.root},
             "memory_mib": 16,
             "threads": 2,
@@ -241,6 +242,18 @@ class Daemon:
 
     def subscriber(self):
         return Subscriber(self)
+
+    def ask(self, command, expect="done", **fields):
+        """Makes a request on the control socket, and returns the answer."""
+        with self.rig.socket(zmq.REQ) as control:
+            control.connect(self.settings["control"])
+            control.send_json({"command": command, **fields})
+            answer = control.recv_json()
+        assert answer["event"] == expect, answer
+        return answer
+
+    def status(self):
+        return self.ask("status", "status")
 
 
 class Sender:
@@ -319,6 +332,11 @@ class Subscriber:
 
 def alarm_codes(status):
     return {alarm["code"] for alarm in status["alarms"]}
+
+
+def alarms_besides_disk(status):
+    """Reasons by code. How full the test host's disk is, is not for a test to say."""
+    return {each["code"]: each["reason"] for each in status["alarms"] if each["code"] != "disk"}
 
 
 def next_alarm(events, code):

@@ -79,6 +79,7 @@ def test_the_disk_may_fill_at_any_block_of_a_burst(rig, tmpfs):
         assert not [*daemon.root.rglob("*.fits*"), *daemon.root.rglob("*.json*")]
         refused |= {kind for kind in ("journal", ".fits", "ledger", ".json") if kind in daemon.log}
         disk.make_room()
+        shutil.rmtree(daemon.root)
     assert refused == {"journal", ".fits", "ledger", ".json"}
     assert event["name"] == "b"
     check_stored(event, frames, daemon.root)
@@ -130,7 +131,8 @@ def test_good_and_bad_may_be_on_different_file_systems(rig, tmpfs, full):
         assert Path(entry["path"]).is_relative_to(folders[entry["verdict"]])
     disks[full].fill()
     assert str(folders[full]) in outage.hold_a_burst()
-    shown = {each["path"]: each["free_bytes"] for each in outage.events.next("status")["disks"]}
+    status = outage.events.next("status", lambda now: now["disk"]["free_bytes"] == 0)
+    shown = {each["path"]: each["free_bytes"] for each in status["disks"]}
     assert (len(shown), shown[str(folders[full])]) == (3, 0)
     disks[full].make_room()
     outage.check_carries_on()

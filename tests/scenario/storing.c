@@ -12,7 +12,7 @@
 
 static rig *channel;
 static lk_path root;
-static lk_layout layout;
+static lk_store archive;
 static lk_error error;
 static json_t *reports, *stored; /* the latest event */
 
@@ -25,8 +25,8 @@ static int open_store(void **state)
     reports = json_array();
     stored = NULL;
     lk_append(output.root, sizeof output.root, "%s", root.text);
-    return !lk_layout_init(&layout, &output, "camera", &error) ||
-           !lk_store_prepare(&layout, reports, &error);
+    return !lk_store_init(&archive, &output, "camera", &error) ||
+           !lk_store_recover(&archive, reports, &error);
 }
 
 static int close_store(void **state)
@@ -44,7 +44,7 @@ static int close_store(void **state)
 static bool try_store(const lk_burst *burst)
 {
     json_decref(stored);
-    stored = lk_store_write(&layout, burst, reports, &error);
+    stored = lk_store_write(&archive, burst, reports, &error);
     return stored;
 }
 

@@ -7,3 +7,5 @@ test_support = declare_dependency(link_with: support_lib, dependencies: [io, cmo
 
 # Left to itself, UBSan prints its finding and lets the test pass.
 test_support_env = {'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'}
+
+shared_module('faulty-gpu', 'faulty_gpu.c', name_prefix: '', dependencies: kernels)

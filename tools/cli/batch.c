@@ -11,6 +11,7 @@
 
 typedef struct batch {
     lk_inputs *inputs;
+    lk_backend *spare;
     lk_pipeline *pipeline;
     size_t memory_bytes;
     void *pixels; /* one frame, as it is read */
@@ -31,7 +32,8 @@ static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error
 }
 
 /* Takes only the memory that the largest burst needs, since pinning it takes time. */
-static bool open_pipeline(batch *self, lk_backend *backend, const lk_rules *rules, lk_error *error)
+static bool open_pipeline(batch *self, lk_backend *backend, const lk_channel_settings *settings,
+                          lk_error *error)
 {
     size_t frame_bytes = 1, burst_bytes = 1;
     for (lk_input_burst burst = {0}; lk_inputs_next(self->inputs, &burst);) {
@@ -43,9 +45,11 @@ static bool open_pipeline(batch *self, lk_backend *backend, const lk_rules *rule
     self->pixels = malloc(frame_bytes);
     if (!self->pixels)
         return lk_fail_memory(error);
-    self->pipeline = lk_pipeline_new(
-        &(lk_pipeline_options){.judge.backend = backend, .memory_bytes = burst_bytes}, rules,
-        error);
+    if (!lk_backend_open_spare(backend, settings->threads, &self->spare, error))
+        return false;
+    const lk_pipeline_options options = {.judge = {.backend = backend, .spare = self->spare},
+                                         .memory_bytes = burst_bytes};
+    self->pipeline = lk_pipeline_new(&options, &settings->rules, error);
     return self->pipeline != NULL;
 }
 
@@ -72,6 +76,8 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         return fed;
     if (burst->trouble.text[0])
         lk_log(LK_WARNING, "burst %s is unranked: %s", burst->id, burst->trouble.text);
+    if (burst->failover.text[0])
+        lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
     json_t *event = self->finish(burst, self->context, error);
     lk_pipeline_release(self->pipeline, burst);
     if (!event)
@@ -111,7 +117,7 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_fini
         .json = lk_args_get(args, "json") != NULL,
     };
     lk_error error = {"out of memory"};
-    bool ok = self.inputs && open_pipeline(&self, backend, rules, &error);
+    bool ok = self.inputs && open_pipeline(&self, backend, &settings->defaults, &error);
     if (ok)
         ok = run_bursts(&self);
     else
@@ -119,6 +125,7 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_fini
 
     ok &= lk_inputs_close(self.inputs);
     lk_pipeline_free(self.pipeline);
+    lk_backend_close(self.spare);
     lk_backend_close(backend);
     free(self.pixels);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -9,13 +9,13 @@
 static void log_recovered(json_t *reports)
 {
     for (size_t i = 0; i < json_array_size(reports); i++)
-        lk_event_log_recovered(json_array_get(reports, i));
+        lk_event_log_report(json_array_get(reports, i));
     json_decref(reports);
 }
 
-static json_t *store(const lk_burst *burst, void *layout, lk_error *error)
+static json_t *store(const lk_burst *burst, void *output, lk_error *error)
 {
-    json_t *reports = json_array(), *event = lk_store_write(layout, burst, reports, error);
+    json_t *reports = json_array(), *event = lk_store_write(output, burst, reports, error);
     log_recovered(reports);
     if (json_object_get(event, "repeat"))
         lk_log(LK_INFO, "burst %s is already stored there, and keeps its earlier verdicts",
@@ -28,17 +28,18 @@ static json_t *store(const lk_burst *burst, void *layout, lk_error *error)
 static int select_into(const lk_args *args, const lk_settings *settings)
 {
     lk_error error = {"say where the frames go, with --out DIR"};
-    lk_layout layout;
+    lk_store output = {0};
     if (!settings->output.root[0] ||
-        !lk_layout_init(&layout, &settings->output, LK_FILES_CHANNEL, &error)) {
+        !lk_layout_init(&output.layout, &settings->output, LK_FILES_CHANNEL, &error)) {
         lk_log(LK_ERROR, "%s", error.text);
         return LK_EXIT_USAGE;
     }
     json_t *reports = json_array();
-    const bool prepared = lk_store_prepare(&layout, reports, &error);
+    const bool prepared = lk_store_init(&output, &settings->output, LK_FILES_CHANNEL, &error) &&
+                          lk_store_recover(&output, reports, &error);
     log_recovered(reports);
     if (prepared)
-        return lk_batch_run(args, settings, store, &layout);
+        return lk_batch_run(args, settings, store, &output);
     lk_log(LK_ERROR, "%s", error.text);
     return EXIT_FAILURE;
 }

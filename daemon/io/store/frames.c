@@ -82,11 +82,13 @@ static bool write_batch(lk_frame_files *self, lk_error *error)
             ok = lk_fail_errno(error, "cannot create %s", part_of(self, i).text);
         else if (!write_one(self, &self->at[self->created++], fds[i - first], error))
             ok = lk_fail_prefix(error, "cannot write %s", path_of(self, i));
+        ++*self->steps;
     }
     for (int i = first; i < self->created; i++) {
         ok = ok && (fsync(fds[i - first]) == 0 ||
                     lk_fail_errno(error, "cannot sync %s", path_of(self, i)));
         close(fds[i - first]);
+        ++*self->steps;
     }
     return ok;
 }

@@ -13,7 +13,8 @@ typedef struct lk_frame_file {
 
 typedef struct lk_frame_files {
     const lk_burst *burst;
-    json_t *warnings; /* an array, to add to */
+    json_t *warnings;       /* an array, to add to */
+    _Atomic int64_t *steps; /* counts the files that are written, and those that are synced */
     lk_frame_file *at;
     int count;
     int created, named; /* so far, from the first */

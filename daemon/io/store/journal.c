@@ -22,8 +22,10 @@ static bool rescue(const char *path, const char *folder, json_t *rescued, lk_err
     if (!lk_exists(path))
         return true;
     const lk_path to = lk_path_of("%s/%s", folder, basename(path));
+    if (!lk_make_folder(folder, error) || !lk_move(path, to.text, error))
+        return false;
     json_array_append_new(rescued, lk_json_text(to.text));
-    return lk_make_folder(folder, error) && lk_move(path, to.text, error);
+    return true;
 }
 
 static bool rescue_all(const lk_layout *layout, const json_t *entry, json_t *reports,
@@ -38,7 +40,7 @@ static bool rescue_all(const lk_layout *layout, const json_t *entry, json_t *rep
     do {
         lk_address_set_name(&address, name, ++generation);
         folder = lk_layout_burst(layout, LK_RECOVERED, &address);
-    } while (lk_exists(folder.text));
+    } while (lk_exists(folder.text) && rmdir(folder.text) != 0); /* a failed try leaves it empty */
 
     json_t *rescued = json_array();
     bool ok = true;
@@ -49,12 +51,12 @@ static bool rescue_all(const lk_layout *layout, const json_t *entry, json_t *rep
         if (ok && path) /* succeeds once the folder is empty, which frees the burst's name */
             rmdir(lk_path_parent(path).text);
     }
-    if (ok && json_array_size(rescued) > 0) {
+    if (json_array_size(rescued) > 0) {
         json_t *event = lk_event_new("recovered", layout->channel);
         json_object_update_new(event, json_pack("{s:s, s:s, s:O}", "name", name, "folder",
                                                 folder.text, "paths", rescued));
         json_array_append_new(reports, event);
-        ok = lk_sync_folder(folder.text, error);
+        ok = ok && lk_sync_folder(folder.text, error);
     }
     json_decref(rescued);
     return ok;

@@ -4,6 +4,8 @@
 
 #include "daemon/io/text.h"
 
+const char *const lk_cause_names[LK_CAUSES + 1] = {"age", "space", NULL};
+
 static bool make_absolute(lk_path *path, const char *given, lk_error *error)
 {
     char here[LK_FOLDER_SIZE] = "";
@@ -41,7 +43,8 @@ bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channe
 
     for (int i = 0; i < LK_FOLDERS; i++) {
         const lk_path usual = lk_path_of("%s/%s", self->root.text, folders[i].name);
-        if (!make_absolute(&self->folders[i], folders[i].given[0] ? folders[i].given : usual.text,
+        self->named[i] = folders[i].given[0] != '\0';
+        if (!make_absolute(&self->folders[i], self->named[i] ? folders[i].given : usual.text,
                            error))
             return false;
         for (int j = 0; j < i; j++)
@@ -68,6 +71,18 @@ lk_path lk_layout_manifest(const lk_layout *self, const lk_address *address, int
     const lk_path stem = lk_layout_burst(self, LK_MANIFESTS, address);
     return revision > 1 ? lk_path_of("%s.r%d.json", stem.text, revision)
                         : lk_path_of("%s.json", stem.text);
+}
+
+lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_address *address,
+                        int index)
+{
+    return lk_path_of("%s/" LK_FRAME_NAME, lk_layout_burst(self, folder, address).text, index);
+}
+
+lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause)
+{
+    return lk_path_of("%s~%s", lk_layout_burst(self, LK_BAD_FOLDER, address).text,
+                      lk_cause_names[cause]);
 }
 
 void lk_address_set_name(lk_address *self, const char *id, int generation)

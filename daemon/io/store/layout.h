@@ -6,6 +6,8 @@
 
 enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 };
 
+#define LK_FRAME_NAME "%04d.fits" /* of its index */
+
 typedef enum lk_folder {
     LK_GOOD_FOLDER,
     LK_BAD_FOLDER,
@@ -18,6 +20,7 @@ typedef enum lk_folder {
 typedef struct lk_layout {
     char channel[LK_ID_SIZE];
     lk_path root, folders[LK_FOLDERS]; /* absolute; each holds a folder per channel */
+    bool named[LK_FOLDERS];            /* by the settings, and not just implied by the root */
 } lk_layout;
 
 /* A burst's place below its channel's folders. */
@@ -26,12 +29,23 @@ typedef struct lk_address {
     char name[LK_NAME_SIZE]; /* its id, then ~2, ~3... if that was taken */
 } lk_address;
 
+/* Why stored frames are deleted. */
+typedef enum lk_cause { LK_FOR_AGE, LK_FOR_SPACE, LK_CAUSES } lk_cause;
+
+/* By lk_cause, then NULL. */
+extern const char *const lk_cause_names[LK_CAUSES + 1];
+
 /* Touches no file. Fails if two folders are one, or a path could not stand in an event. */
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error);
 
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder);
 lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_address *address);
 lk_path lk_layout_manifest(const lk_layout *self, const lk_address *address, int revision);
+lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_address *address,
+                        int index);
+
+/* Where a burst's bad folder is moved while its frames are deleted. */
+lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause);
 
 /* The name of generation 1, 2... of an id. */
 void lk_address_set_name(lk_address *self, const char *id, int generation);

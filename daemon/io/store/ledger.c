@@ -48,9 +48,7 @@ static bool same_member(const json_t *a, const json_t *b, const char *name)
     return json_equal(json_object_get(a, name), json_object_get(b, name));
 }
 
-/* Finds the highest revision at an address. A burst whose id ends in .r2 may stand among them. */
-static bool load_latest(const lk_layout *layout, const json_t *event, lk_placement *found,
-                        lk_error *error)
+bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *error)
 {
     for (found->revision = 1;; found->revision++) {
         const lk_path path = lk_layout_manifest(layout, &found->address, found->revision);
@@ -59,7 +57,8 @@ static bool load_latest(const lk_layout *layout, const json_t *event, lk_placeme
             return false;
         if (!manifest && !lk_exists(path.text))
             return true;
-        if (same_member(manifest, event, "run") && same_member(manifest, event, "burst")) {
+        /* A burst whose id ends in .r2 may stand among the revisions. */
+        if (strcmp(lk_json_string_at(manifest, "name"), found->address.name) == 0) {
             json_decref(found->earlier);
             found->earlier = json_incref(manifest);
         }
@@ -81,27 +80,61 @@ static bool look_up(const lk_layout *layout, const json_t *event, key kind, lk_p
         snprintf(found->address.name, sizeof found->address.name, "%s", name);
     }
     json_decref(entry);
-    return !known || load_latest(layout, event, found, error);
+    return !known || lk_ledger_latest(layout, found, error);
 }
 
-static lk_novelty compare(const json_t *earlier, const json_t *event)
+static lk_novelty compare(const json_t *earlier, const json_t *event, bool count_given)
 {
+    static const char *const marks[] = {"run", "burst", "shape", "type", "kind"};
     const json_t *held = json_object_get(earlier, "frames"),
                  *given = json_object_get(event, "frames");
-    if (!same_member(earlier, event, "shape") || !same_member(earlier, event, "type") ||
-        !same_member(earlier, event, "kind") || json_array_size(held) != json_array_size(given))
+    for (int i = 0; i < LK_LENGTH(marks); i++)
+        if (!same_member(earlier, event, marks[i]))
+            return LK_NEW;
+    if (count_given && json_array_size(held) != json_array_size(given))
         return LK_NEW;
 
     lk_novelty novelty = LK_REPEAT;
     for (size_t i = 0; i < json_array_size(given); i++) {
         const char *ours = lk_json_string_at(json_array_get(given, i), "digest");
         const char *theirs = lk_json_string_at(json_array_get(held, i), "digest");
-        if (*ours && *theirs && strcmp(ours, theirs) != 0)
+        if (*ours && (i >= json_array_size(held) || (*theirs && strcmp(ours, theirs) != 0)))
             return LK_NEW;
         if (*ours && !*theirs)
             novelty = LK_LATE;
     }
     return novelty;
+}
+
+static bool is_being_deleted(const lk_layout *layout, const lk_address *address)
+{
+    for (lk_cause cause = 0; cause < LK_CAUSES; cause++)
+        if (lk_exists(lk_layout_doomed(layout, address, cause).text))
+            return true;
+    return false;
+}
+
+/*
+ * Whether the earlier burst could be answered for, with these frames added: somebody may have taken
+ * its files away, or put others where the late ones would go.
+ */
+static bool is_intact(const lk_layout *layout, const lk_placement *found, const lk_burst *burst)
+{
+    const json_t *held = json_object_get(found->earlier, "frames");
+    for (int i = 0; i < (int)json_array_size(held); i++) {
+        const json_t *entry = json_array_get(held, i);
+        const char *path = lk_json_string_at(entry, "path");
+        if (*path && !lk_exists(path) &&
+            !(lk_entry_is_bad(entry) && is_being_deleted(layout, &found->address)))
+            return false;
+        if (*lk_json_string_at(entry, "digest") || i >= burst->count ||
+            burst->slots[i].verdict == LK_MISSING)
+            continue;
+        const lk_path late = lk_layout_frame(layout, LK_GOOD_FOLDER, &found->address, i);
+        if (lk_exists(late.text) || lk_exists(lk_path_of("%s" LK_PART, late.text).text))
+            return false;
+    }
+    return true;
 }
 
 static bool is_taken(const lk_layout *layout, lk_address *address, const char *id, int generation)
@@ -156,7 +189,8 @@ bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placemen
     for (key kind = 0; ok && kind < KEYS && placement->novelty == LK_NEW; kind++) {
         ok = look_up(layout, event, kind, placement, error);
         if (ok && placement->earlier) {
-            placement->novelty = compare(placement->earlier, event);
+            if (is_intact(layout, placement, burst))
+                placement->novelty = compare(placement->earlier, event, burst->count_given);
             generations = generation_of(&placement->address);
         }
         if (placement->novelty == LK_NEW) {

@@ -28,6 +28,9 @@ typedef struct lk_placement {
 bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placement *placement,
                      lk_error *error);
 
+/* Given only the address, finds `earlier` if there is one, and the revision to write next. */
+bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *error);
+
 /* Enters a `stored` event. */
 bool lk_ledger_enter(const lk_layout *layout, const json_t *event, const lk_address *address,
                      lk_error *error);

@@ -1,5 +1,6 @@
 #include "daemon/io/store/store.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 
 /* One attempt to store one burst. */
 typedef struct attempt {
+    lk_store *store;
     const lk_layout *layout;
     lk_placement placement;
     lk_journal_entry journal;
@@ -18,24 +20,77 @@ typedef struct attempt {
     bool settled; /* see lk_journal_close */
 } attempt;
 
-bool lk_store_prepare(const lk_layout *layout, json_t *reports, lk_error *error)
+bool lk_store_init(lk_store *self, const lk_output *output, const char *channel, lk_error *error)
 {
+    if (!lk_layout_init(&self->layout, output, channel, error) ||
+        !lk_site_init(&self->site, &self->layout, error))
+        return false;
     for (lk_folder folder = 0; folder < LK_RECOVERED; folder++) {
-        const char *path = layout->folders[folder].text;
+        const char *path = self->layout.folders[folder].text;
         if (!lk_make_folder(path, error))
-            return false;
+            return errno == ENOSPC || errno == EDQUOT;
         if (access(path, W_OK) != 0)
             return lk_fail_errno(error, "cannot write to %s", path);
     }
-    return lk_journal_recover(layout, reports, error);
+    return true;
+}
+
+static void count_recovered(lk_store *self, const json_t *reports, size_t first)
+{
+    for (size_t i = first; i < json_array_size(reports); i++)
+        self->recovered_files +=
+            (int64_t)json_array_size(json_object_get(json_array_get(reports, i), "paths"));
+}
+
+bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error)
+{
+    const size_t first = json_array_size(reports);
+    const bool ok =
+        lk_site_check(&self->site, error) && lk_journal_recover(&self->layout, reports, error);
+    count_recovered(self, reports, first);
+    return ok;
+}
+
+/* Where a frame goes, or LK_FOLDERS for nowhere. */
+static lk_folder folder_of(const lk_burst *burst, int index)
+{
+    const lk_verdict verdict = burst->slots[index].verdict;
+    if (verdict == LK_GOOD || verdict == LK_UNRANKED)
+        return LK_GOOD_FOLDER;
+    return verdict == LK_MISSING || burst->rules.discard_bad ? LK_FOLDERS : LK_BAD_FOLDER;
+}
+
+bool lk_store_has_room(lk_store *self, const lk_burst *burst, lk_error *error)
+{
+    const lk_path *folders = self->layout.folders;
+    lk_space spaces[LK_BAD_FOLDER + 1];
+    int64_t bytes[LK_FOLDERS + 1] = {0};
+    if (!lk_site_check(&self->site, error))
+        return false;
+    for (lk_folder folder = 0; folder <= LK_BAD_FOLDER; folder++)
+        if (!lk_space_of(folders[folder].text, &spaces[folder]))
+            return true;
+
+    const bool one_disk = spaces[LK_GOOD_FOLDER].device == spaces[LK_BAD_FOLDER].device;
+    for (int i = 0; i < burst->count; i++) {
+        const lk_folder folder = folder_of(burst, i);
+        bytes[one_disk && folder == LK_GOOD_FOLDER ? LK_BAD_FOLDER : folder] +=
+            (int64_t)lk_format_bytes(burst->format);
+    }
+    self->wanted_bytes = bytes[LK_BAD_FOLDER];
+    errno = ENOSPC;
+    for (lk_folder folder = 0; folder <= LK_BAD_FOLDER; folder++)
+        if (bytes[folder] > spaces[folder].free_bytes)
+            return lk_fail_errno(error, "it needs %.1f MiB on the disk of %s, which has %.1f",
+                                 (double)bytes[folder] / LK_MIB, folders[folder].text,
+                                 (double)spaces[folder].free_bytes / LK_MIB);
+    return true;
 }
 
 /* Gives an entry of the event's `frames` a path, and a place among the files to write. */
 static bool add_file(attempt *self, int index, json_t *entry, lk_folder folder)
 {
-    const lk_path path =
-        lk_path_of("%s/%04d.fits",
-                   lk_layout_burst(self->layout, folder, &self->placement.address).text, index);
+    const lk_path path = lk_layout_frame(self->layout, folder, &self->placement.address, index);
     self->files.at[self->files.count++] = (lk_frame_file){index, entry};
     return json_object_set_new(entry, "path", json_string(path.text)) == 0;
 }
@@ -47,12 +102,11 @@ static bool plan_new(attempt *self, const lk_burst *burst)
                                      json_pack("{s:i, s:[], s:o}", "revision", 1, "warnings",
                                                "settings", lk_rules_to_json(&burst->rules))) == 0;
     for (int i = 0; ok && i < burst->count; i++) {
-        const lk_verdict verdict = burst->slots[i].verdict;
         json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
-        if (verdict == LK_GOOD || verdict == LK_UNRANKED)
-            ok = add_file(self, i, entry, LK_GOOD_FOLDER);
-        else if (verdict != LK_MISSING && !burst->rules.discard_bad)
-            ok = add_file(self, i, entry, LK_BAD_FOLDER);
+        if (folder_of(burst, i) != LK_FOLDERS)
+            ok = add_file(self, i, entry, folder_of(burst, i));
+        else if (burst->slots[i].verdict != LK_MISSING)
+            ok = json_object_set_new(entry, "deleted", json_string("discard")) == 0;
     }
     return ok;
 }
@@ -89,22 +143,15 @@ static bool write_journal(attempt *self, const char *manifest, lk_error *error)
     return ok;
 }
 
-static bool write_manifest(const attempt *self, const char *path, lk_error *error)
-{
-    char *text = lk_json_dump(self->event);
-    const bool ok = text ? lk_save(path, text, LK_SAVE_NEW, error) : lk_fail_memory(error);
-    free(text);
-    return ok;
-}
-
 static bool commit(attempt *self, lk_error *error)
 {
     const lk_address *address = &self->placement.address;
     const lk_path manifest = lk_layout_manifest(self->layout, address, self->placement.revision);
     self->files.warnings = json_object_get(self->event, "warnings");
     if (write_journal(self, manifest.text, error) && lk_frame_files_write(&self->files, error) &&
+        lk_site_check(&self->store->site, error) &&
         lk_ledger_enter(self->layout, self->event, address, error) &&
-        write_manifest(self, manifest.text, error))
+        lk_save_json(manifest.text, self->event, error))
         return true;
 
     /* The pixels are still in memory, so their files can go, unless a manifest now names them. */
@@ -120,18 +167,22 @@ static bool carry_out(attempt *self, const lk_burst *burst, lk_error *error)
         self->event = json_incref(self->placement.earlier);
         return json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error);
     }
-    self->files =
-        (lk_frame_files){.burst = burst, .at = calloc(burst->count, sizeof(lk_frame_file))};
+    self->files = (lk_frame_files){.burst = burst,
+                                   .steps = &self->store->steps,
+                                   .at = calloc(burst->count, sizeof(lk_frame_file))};
     if (!self->files.at || !(self->placement.novelty == LK_NEW ? plan_new : plan_late)(self, burst))
         return lk_fail_memory(error);
     return commit(self, error);
 }
 
-json_t *lk_store_write(const lk_layout *layout, const lk_burst *burst, json_t *reports,
-                       lk_error *error)
+json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, lk_error *error)
 {
-    attempt self = {.layout = layout, .settled = true};
-    if (!lk_journal_open(&self.journal, layout, burst->id, reports, error))
+    attempt self = {.store = store, .layout = &store->layout, .settled = true};
+    const size_t first = json_array_size(reports);
+    const bool opened = lk_site_check(&store->site, error) &&
+                        lk_journal_open(&self.journal, self.layout, burst->id, reports, error);
+    count_recovered(store, reports, first);
+    if (!opened)
         return NULL;
     const bool ok = carry_out(&self, burst, error);
     lk_journal_close(&self.journal, self.settled);
@@ -142,6 +193,7 @@ json_t *lk_store_write(const lk_layout *layout, const lk_burst *burst, json_t *r
         json_decref(self.event);
         return NULL;
     }
+    store->wanted_bytes = 0;
     json_object_del(self.event, "settings"); /* only the manifest has them */
     return self.event;
 }

@@ -5,14 +5,31 @@
  */
 #pragma once
 
-#include "daemon/io/store/ledger.h"
+#include <stdatomic.h>
 
-/* Makes the output's folders, and recovers after a crash; see lk_journal_recover for `reports`. */
-bool lk_store_prepare(const lk_layout *layout, json_t *reports, lk_error *error);
+#include "daemon/io/store/ledger.h"
+#include "daemon/io/store/site.h"
+
+/* One channel's. Several threads may use it, and several processes its files. */
+typedef struct lk_store {
+    lk_layout layout;
+    lk_site site;
+    _Atomic int64_t steps;        /* a count that rises as long as a write gets anywhere */
+    _Atomic int64_t wanted_bytes; /* by a burst that is held, on the disk of the bad folder */
+    _Atomic int64_t recovered_files, deleted_frames;
+} lk_store;
+
+/* Makes the output's folders, as far as there is room. */
+bool lk_store_init(lk_store *self, const lk_output *output, const char *channel, lk_error *error);
+
+/* Clears up after a crash; see lk_journal_recover. A write does the same for its own id. */
+bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error);
 
 /*
  * Stores a closed burst and returns its `stored` event, which has "repeat": true if nothing had to
  * be written. After a failure nothing of the burst is committed, and the call can be made again.
  */
-json_t *lk_store_write(const lk_layout *layout, const lk_burst *burst, json_t *reports,
-                       lk_error *error);
+json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, lk_error *error);
+
+/* After a failed write: notes what the burst needs, and says if another try could succeed. */
+bool lk_store_has_room(lk_store *self, const lk_burst *burst, lk_error *error);

@@ -1,0 +1,109 @@
+#include "daemon/io/store/delete.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "daemon/io/event.h"
+#include "daemon/io/store/journal.h"
+#include "daemon/io/text.h"
+
+static bool is_deletable(const json_t *entry)
+{
+    return lk_entry_is_bad(entry) && *lk_json_string_at(entry, "path");
+}
+
+static bool has_deletable(const json_t *manifest)
+{
+    const json_t *frames = json_object_get(manifest, "frames");
+    for (size_t i = 0; i < json_array_size(frames); i++)
+        if (is_deletable(json_array_get(frames, i)))
+            return !json_is_true(json_object_get(manifest, "keep_all"));
+    return false;
+}
+
+/* By index and not by path, so that no manifest can lead out of the folder. */
+static bool remove_files(const json_t *manifest, const char *folder, lk_error *error)
+{
+    const json_t *frames = json_object_get(manifest, "frames");
+    for (size_t i = 0; i < json_array_size(frames); i++) {
+        const lk_path path = lk_path_of("%s/" LK_FRAME_NAME, folder, (int)i);
+        if (is_deletable(json_array_get(frames, i)) && unlink(path.text) != 0 && errno != ENOENT)
+            return lk_fail_errno(error, "cannot delete %s", path.text);
+    }
+    return true;
+}
+
+/* Makes the manifest its next revision, and returns the event that tells of it. */
+static json_t *revise(json_t *manifest, int revision, lk_cause cause)
+{
+    const json_t *frames = json_object_get(manifest, "frames");
+    json_t *indices = json_array();
+    for (size_t i = 0; i < json_array_size(frames); i++) {
+        json_t *entry = json_array_get(frames, i);
+        if (!is_deletable(entry))
+            continue;
+        json_object_update_new(entry,
+                               json_pack("{s:n, s:s}", "path", "deleted", lk_cause_names[cause]));
+        json_array_append_new(indices, json_integer((json_int_t)i));
+    }
+    json_object_set_new(manifest, "revision", json_integer(revision));
+    json_object_del(manifest, "added");
+
+    json_t *event = lk_event_new("deleted", lk_json_string_at(manifest, "channel"));
+    /* clang-format off */
+    json_object_update_new(event, json_pack("{s:O, s:O, s:O, s:i, s:s, s:o}",
+        "burst", json_object_get(manifest, "burst"),
+        "name", json_object_get(manifest, "name"),
+        "run", json_object_get(manifest, "run"),
+        "revision", revision,
+        "reason", lk_cause_names[cause],
+        "indices", indices));
+    /* clang-format on */
+    return event;
+}
+
+/* Reads the manifest again under the journal's lock, since late frames revise it too. */
+static bool record(lk_store *store, const lk_address *address, const char *id, lk_cause cause,
+                   json_t *reports, lk_error *error)
+{
+    lk_journal_entry lock;
+    lk_placement found = {.address = *address};
+    if (!lk_journal_open(&lock, &store->layout, id, reports, error))
+        return false;
+    bool ok = lk_ledger_latest(&store->layout, &found, error);
+    if (ok && has_deletable(found.earlier)) {
+        json_t *event = revise(found.earlier, found.revision, cause);
+        ok = lk_save_json(lk_layout_manifest(&store->layout, address, found.revision).text,
+                          found.earlier, error);
+        if (ok) {
+            store->deleted_frames += (int64_t)json_array_size(json_object_get(event, "indices"));
+            json_array_append(reports, event);
+        }
+        json_decref(event);
+    }
+    lk_journal_close(&lock, true);
+    json_decref(found.earlier);
+    return ok;
+}
+
+bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_cause cause,
+                         json_t *reports, lk_error *error)
+{
+    const lk_path folder = lk_layout_burst(&store->layout, LK_BAD_FOLDER, address);
+    const lk_path doomed = lk_layout_doomed(&store->layout, address, cause);
+    lk_placement found = {.address = *address};
+    bool ok = lk_site_check(&store->site, error) && lk_ledger_latest(&store->layout, &found, error);
+    const char *id = lk_json_string_at(found.earlier, "burst");
+
+    if (ok && lk_is_id(id) && has_deletable(found.earlier))
+        ok = (lk_exists(doomed.text) || rename(folder.text, doomed.text) == 0 ||
+              lk_fail_errno(error, "cannot rename %s", folder.text)) &&
+             lk_sync_folder(lk_path_parent(doomed.text).text, error) &&
+             remove_files(found.earlier, doomed.text, error) &&
+             record(store, address, id, cause, reports, error);
+    /* What somebody else put there goes back under the old name. */
+    if (ok && rmdir(doomed.text) != 0 && errno != ENOENT)
+        rename(doomed.text, folder.text);
+    json_decref(found.earlier);
+    return ok;
+}

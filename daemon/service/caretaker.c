@@ -1,0 +1,250 @@
+#include "daemon/service/caretaker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/io/clock.h"
+#include "daemon/io/log.h"
+#include "daemon/io/store/delete.h"
+#include "daemon/io/store/sweep.h"
+#include "daemon/service/disks.h"
+#include "kernels/thread.h"
+
+enum { ROUND_MS = 1000 };
+
+/* A walk through the archive that found nothing to do is followed by this many times its cost. */
+enum { REST_WHEN_LOW = 10, REST = 1000 };
+
+typedef struct policy {
+    lk_output output;
+    lk_retention retentions[LK_MAX_CHANNELS];
+} policy;
+
+/* What is kept for one channel. */
+typedef struct ward {
+    lk_store *store;
+    bool recovered;
+    lk_sweep sweep;
+    int64_t rewound_ns, wasted_ns; /* since then */
+} ward;
+
+struct lk_caretaker {
+    lk_reporter *reporter;
+    pthread_t thread;
+    bool started;
+
+    pthread_cond_t changed;
+    pthread_mutex_t lock; /* guards the next three */
+    bool stopping;
+    policy next_policy;
+    json_t *status;
+
+    /* The thread's own. */
+    policy policy;
+    lk_claim claim;
+    lk_disks disks;
+    lk_log_limit log_limit;
+    int count;
+    ward wards[];
+};
+
+static void recover(lk_caretaker *self, ward *channel)
+{
+    const char *name = channel->store->layout.channel;
+    lk_error error;
+    json_t *reports = json_array();
+    channel->recovered = lk_store_recover(channel->store, reports, &error);
+    lk_reporter_tell(self->reporter, reports);
+    lk_reporter_set(self->reporter, name, LK_ALARM_RECOVERY,
+                    channel->recovered ? NULL : error.text);
+}
+
+/* Whether the disk of the bad frames would be under its limit once the held bursts are on it. */
+static bool is_low(const lk_caretaker *self)
+{
+    lk_space space;
+    int64_t wanted_bytes = (int64_t)(self->policy.output.min_free_mib * LK_MIB);
+    for (int i = 0; i < self->count; i++)
+        wanted_bytes += self->wards[i].store->wanted_bytes;
+    return lk_space_of(self->wards[0].store->layout.folders[LK_BAD_FOLDER].text, &space) &&
+           space.free_bytes < wanted_bytes;
+}
+
+static const lk_bad_folder *oldest_of(ward *channel, bool low)
+{
+    const int64_t start_ns = lk_clock_ns();
+    const int64_t rest_ns = channel->wasted_ns * (low ? REST_WHEN_LOW : REST);
+    const lk_bad_folder *oldest = lk_sweep_peek(&channel->sweep, &channel->store->layout);
+    if (!oldest && start_ns - channel->rewound_ns > LK_MAX(rest_ns, ROUND_MS * LK_NS_PER_MS / 2)) {
+        lk_sweep_rewind(&channel->sweep);
+        channel->rewound_ns = start_ns;
+        channel->wasted_ns = 0;
+        oldest = lk_sweep_peek(&channel->sweep, &channel->store->layout);
+    }
+    if (channel->rewound_ns == start_ns)
+        channel->wasted_ns = lk_clock_ns() - start_ns;
+    return oldest;
+}
+
+/* Why a folder is due for deletion, or -1. */
+static int cause_for(const lk_bad_folder *folder, lk_retention retention, bool low)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const double age_s = (double)(now.tv_sec * LK_NS_PER_S + now.tv_nsec - folder->stored_ns) / 1e9;
+    if (folder->cause >= 0)
+        return folder->cause;
+    if (retention.max_age_hours > 0 && age_s > 3600 * retention.max_age_hours)
+        return LK_FOR_AGE;
+    return retention.reclaim && low ? LK_FOR_SPACE : -1;
+}
+
+static void delete_folder(lk_caretaker *self, ward *channel, lk_address address, lk_cause cause)
+{
+    const char *name = channel->store->layout.channel;
+    const int64_t start_ns = lk_clock_ns();
+    lk_error error;
+    json_t *reports = json_array();
+    if (!lk_store_delete_bad(channel->store, &address, cause, reports, &error) &&
+        lk_log_allows(&self->log_limit, name)) {
+        lk_error_prefix(&error, "deleting the bad frames of burst %s", address.name);
+        lk_log(LK_WARNING, "%s: %s", name, error.text);
+        lk_reporter_alert(self->reporter, name, "deleting", error.text);
+    }
+    if (json_array_size(reports) == 0)
+        channel->wasted_ns += lk_clock_ns() - start_ns;
+    lk_reporter_tell(self->reporter, reports);
+    lk_sweep_advance(&channel->sweep);
+}
+
+/* Deals with the oldest folder of any channel that is due. Returns whether there was one. */
+static bool delete_oldest(lk_caretaker *self)
+{
+    const bool low = is_low(self);
+    const lk_bad_folder *oldest = NULL;
+    ward *owner = NULL;
+    int cause = -1;
+    for (int i = 0; i < self->count; i++) {
+        const lk_retention retention = self->policy.retentions[i];
+        const bool deletes = retention.max_age_hours > 0 || retention.reclaim;
+        const lk_bad_folder *folder = deletes ? oldest_of(&self->wards[i], low) : NULL;
+        const int due = folder ? cause_for(folder, retention, low) : -1;
+        if (due >= 0 && (!oldest || folder->stored_ns < oldest->stored_ns)) {
+            oldest = folder;
+            owner = &self->wards[i];
+            cause = due;
+        }
+    }
+    if (oldest)
+        delete_folder(self, owner, oldest->address, cause);
+    return oldest != NULL;
+}
+
+static void watch_disks(lk_caretaker *self)
+{
+    const lk_site *site = &self->wards[0].store->site;
+    lk_error error;
+    lk_disks_sample(&self->disks, site, lk_clock_ns());
+    const bool fine = lk_site_check(site, &error) && lk_claim_take(&self->claim, site, &error) &&
+                      lk_disks_check(&self->disks, &self->policy.output, &error);
+    json_t *status = lk_disks_to_json(&self->disks);
+    pthread_mutex_lock(&self->lock);
+    json_decref(self->status);
+    self->status = status;
+    pthread_mutex_unlock(&self->lock);
+    lk_reporter_set(self->reporter, NULL, LK_ALARM_DISK, fine ? NULL : error.text);
+}
+
+/* Returns false if it is time to stop. */
+static bool rest_until(lk_caretaker *self, int64_t until_ns)
+{
+    const struct timespec deadline = lk_deadline_after(lk_clock_ms_until(until_ns));
+    pthread_mutex_lock(&self->lock);
+    while (!self->stopping && pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
+        continue;
+    self->policy = self->next_policy;
+    const bool go_on = !self->stopping;
+    pthread_mutex_unlock(&self->lock);
+    return go_on;
+}
+
+static void *run(void *argument)
+{
+    lk_caretaker *self = argument;
+    pthread_setname_np(pthread_self(), "caretaker");
+    for (int64_t next_ns = lk_clock_ns(); rest_until(self, next_ns);) {
+        next_ns = lk_clock_ns() + ROUND_MS * LK_NS_PER_MS;
+        /* First, so that a disk which reclaiming keeps at its limit raises no alarm. */
+        while (lk_clock_ns() < next_ns && delete_oldest(self))
+            continue;
+        for (int i = 0; i < self->count; i++)
+            if (!self->wards[i].recovered)
+                recover(self, &self->wards[i]);
+        watch_disks(self);
+    }
+    return NULL;
+}
+
+lk_caretaker *lk_caretaker_start(lk_store *stores, const lk_settings *settings,
+                                 lk_reporter *reporter, lk_error *error)
+{
+    lk_caretaker *self = calloc(1, sizeof *self + settings->channel_count * sizeof(ward));
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    pthread_mutex_init(&self->lock, NULL);
+    lk_cond_init(&self->changed);
+    self->reporter = reporter;
+    self->count = settings->channel_count;
+    lk_caretaker_update(self, settings);
+    self->policy = self->next_policy;
+
+    if (lk_claim_take(&self->claim, &stores[0].site, error)) {
+        for (int i = 0; i < self->count; i++) {
+            self->wards[i].store = &stores[i];
+            recover(self, &self->wards[i]);
+        }
+        watch_disks(self);
+        errno = pthread_create(&self->thread, NULL, run, self);
+        self->started = errno == 0 || lk_fail_errno(error, "cannot start the caretaker's thread");
+    }
+    if (self->started)
+        return self;
+    lk_caretaker_stop(self);
+    return NULL;
+}
+
+void lk_caretaker_stop(lk_caretaker *self)
+{
+    if (!self)
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    if (self->started)
+        pthread_join(self->thread, NULL);
+    lk_claim_drop(&self->claim);
+    json_decref(self->status);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+void lk_caretaker_update(lk_caretaker *self, const lk_settings *settings)
+{
+    pthread_mutex_lock(&self->lock);
+    self->next_policy.output = settings->output;
+    for (int i = 0; i < self->count; i++)
+        self->next_policy.retentions[i] = settings->channels[i].retention;
+    pthread_mutex_unlock(&self->lock);
+}
+
+json_t *lk_caretaker_status(lk_caretaker *self)
+{
+    pthread_mutex_lock(&self->lock);
+    json_t *status = json_deep_copy(self->status);
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}

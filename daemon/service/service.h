@@ -1,0 +1,37 @@
+/* What the daemon's main thread holds, for the three files that make it up. */
+#pragma once
+
+#include "daemon/service/caretaker.h"
+#include "daemon/service/channel.h"
+
+typedef struct lk_service {
+    const char *settings_path;
+    lk_settings *settings; /* as they hold now */
+    lk_channel_context shared;
+    lk_channel *channels[LK_MAX_CHANNELS];
+    int channel_count;
+    lk_caretaker *caretaker;
+    lk_gate gate;
+    lk_socket control;
+    int signal_fd;
+    int64_t started_ns;
+    bool stopping;
+} lk_service;
+
+/* status.c */
+
+json_t *lk_service_status(lk_service *self);
+
+/* Publishes the status and the lasting alarms. */
+void lk_service_report(lk_service *self);
+
+/* Feeds systemd's watchdog if every channel is alive, and raises an alarm for one that is not. */
+void lk_service_check_pulse(lk_service *self);
+
+/* control.c */
+
+/* Reads the settings file again. `outcome` says in words what came of it, either way. */
+bool lk_service_reload(lk_service *self, lk_error *outcome);
+
+/* Answers one request on the control socket, if there is one. */
+void lk_service_answer(lk_service *self);

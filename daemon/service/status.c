@@ -1,0 +1,56 @@
+/* How the daemon says that it is well, or not. */
+#include <systemd/sd-daemon.h>
+
+#include "daemon/io/clock.h"
+#include "daemon/io/event.h"
+#include "daemon/service/service.h"
+
+/* A slow step only costs the watchdog a meal or two; WatchdogSec decides how many are fatal. */
+enum { ALIVE_WITHIN_S = 1, STALLED_AFTER_S = 20 };
+
+json_t *lk_service_status(lk_service *self)
+{
+    char time[LK_TIME_SIZE];
+    json_t *channels = json_array(), *status = lk_event_new("status", NULL);
+    lk_clock_utc(time);
+    for (int i = 0; i < self->channel_count; i++)
+        json_array_append_new(channels, lk_channel_status(self->channels[i]));
+
+    /* clang-format off */
+    json_object_update_new(status, json_pack("{s:s, s:s, s:I, s:b, s:o, s:o}",
+        "version", LK_VERSION,
+        "time", time,
+        "uptime_s", (json_int_t)((lk_clock_ns() - self->started_ns) / LK_NS_PER_S),
+        "stopping", self->stopping,
+        "channels", channels,
+        "alarms", lk_reporter_alarms(self->shared.reporter)));
+    /* clang-format on */
+    json_object_update_new(status, lk_caretaker_status(self->caretaker));
+    return status;
+}
+
+void lk_service_report(lk_service *self)
+{
+    json_t *status = lk_service_status(self);
+    lk_reporter_publish(self->shared.reporter, status);
+    lk_reporter_repeat(self->shared.reporter);
+    json_decref(status);
+    lk_log_settle(&self->gate.log_limit, "access", lk_clock_ns());
+}
+
+void lk_service_check_pulse(lk_service *self)
+{
+    const int64_t now_ns = lk_clock_ns();
+    bool all_alive = true;
+    for (int i = 0; i < self->channel_count; i++) {
+        const int64_t silent_s =
+            (now_ns - lk_channel_pulse(self->channels[i], now_ns)) / LK_NS_PER_S;
+        lk_error reason;
+        lk_error_set(&reason, "stuck for %d s, as on a disk that does not answer", (int)silent_s);
+        lk_reporter_set(self->shared.reporter, self->settings->channels[i].name, LK_ALARM_STALLED,
+                        silent_s >= STALLED_AFTER_S ? reason.text : NULL);
+        all_alive &= silent_s < ALIVE_WITHIN_S;
+    }
+    if (all_alive)
+        sd_notify(false, "WATCHDOG=1");
+}

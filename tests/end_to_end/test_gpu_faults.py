@@ -1,0 +1,114 @@
+"""A GPU that fails or hangs costs no frame and no ranking: the CPU finishes the burst."""
+
+import json
+
+import pytest
+from astropy.io import fits
+from checks import check_ranking, check_stored
+from harness import alarms_besides_disk, wait_until, wait_until_read
+from reference import make_burst
+
+FRAMES = make_burst(6)
+
+
+class FaultyGpu:
+    def __init__(self, rig, build):
+        self.rig, self.orders = rig, rig.folder / "faults"
+        self.orders.mkdir()
+        self.env = {
+            "LUCKYD_CUDA_MODULE": str(build / "tests/support/faulty-gpu.so"),
+            "FAULTY_GPU": str(self.orders),
+        }
+
+    def start(self, **settings):
+        settings = {"backend": "cuda", "metric": "gradient", "gpu_timeout_ms": 1500, **settings}
+        self.daemon = self.rig.daemon(**settings).start(env=self.env)
+        self.sender = self.daemon.sender()
+
+    def check_answer(self):
+        """Returns the back end and its excuse, once the burst has proved right."""
+        event = self.sender.socket.recv_json()
+        check_ranking(event, FRAMES, self.daemon.settings["metric"])
+        check_stored(event, FRAMES, self.daemon.root)
+        return event["backend"], event["failover"]
+
+    def store(self):
+        self.sender.send_burst(FRAMES)
+        return self.check_answer()
+
+    @property
+    def alarm(self):
+        return alarms_besides_disk(self.daemon.status()).get("gpu")
+
+
+@pytest.fixture
+def gpu(rig, build):
+    return FaultyGpu(rig, build)
+
+
+@pytest.mark.parametrize("metric", ["gradient", "spectral_ratio"])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("measure.fails", "measure fell off the bus"),
+        ("score.fails", "score fell off the bus"),
+        ("measure.hangs", "no answer within 1500 ms"),
+        ("score.hangs", "no answer within 1500 ms"),
+    ],
+)
+def test_a_fault_in_the_middle_of_a_burst(gpu, metric, fault, cause):
+    gpu.start(metric=metric)
+    assert gpu.store() == ("cuda", None)
+    burst = gpu.sender.send_burst(FRAMES, [0, 1, 2])
+    wait_until_read(gpu.sender)
+    (gpu.orders / fault).touch()
+    gpu.sender.send_burst(FRAMES, [3, 4, 5], burst=burst)
+    backend, excuse = gpu.check_answer()
+    assert (backend, cause in excuse, cause in gpu.alarm) == ("cpu", True, True)
+    assert gpu.daemon.status()["channels"][0]["backend"] == "cpu"
+    assert gpu.store()[0] == "cpu"
+
+    (gpu.orders / fault).unlink()
+    wait_until(lambda: gpu.store() == ("cuda", None), "the GPU to be used again")
+    assert gpu.alarm is None
+    assert gpu.daemon.stop() == 0
+
+
+def test_a_fault_at_the_start_of_a_burst(gpu):
+    gpu.start()
+    (gpu.orders / "clear.fails").touch()
+    assert gpu.store() == ("cpu", "clear fell off the bus")
+
+
+def test_a_fault_spoils_no_other_open_burst(gpu):
+    gpu.start()
+    other = gpu.sender.send_burst(FRAMES, range(5))
+    wait_until_read(gpu.sender)
+    (gpu.orders / "score.fails").touch()
+    assert gpu.store()[0] == "cpu"
+    (gpu.orders / "score.fails").unlink()
+    gpu.sender.send_burst(FRAMES, [5], burst=other)
+    assert gpu.check_answer() == ("cpu", "the device failed while this burst was open")
+
+
+def test_the_daemon_can_stop_while_the_gpu_hangs(gpu):
+    gpu.start()
+    (gpu.orders / "measure.hangs").touch()
+    assert gpu.store()[0] == "cpu"
+    assert gpu.daemon.stop() == 0
+
+
+def test_frames_too_small_to_score_are_not_blamed_on_the_gpu(gpu):
+    gpu.start()
+    event = gpu.sender.store(FRAMES[:, :1, :8])
+    assert (event["counts"]["unranked"], event["failover"], gpu.alarm) == (6, None, None)
+
+
+def test_lucky_rank_finishes_on_the_cpu(rig, gpu):
+    fits.writeto(rig.folder / "cube.fits", FRAMES)
+    (gpu.orders / "measure.fails").touch()
+    words = ["rank", "cube.fits", "--json", "--backend", "cuda", "--metric", "gradient"]
+    result = rig.lucky(*words, env=gpu.env)
+    event = json.loads(result.stdout)
+    check_ranking(event, FRAMES, "gradient")
+    assert (event["backend"], "fell off the bus" in result.stderr) == ("cpu", True)

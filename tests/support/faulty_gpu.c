@@ -1,0 +1,61 @@
+/*
+ * Stands in for the CUDA module, by way of LUCKYD_CUDA_MODULE. It computes on the CPU, but while
+ * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step does so.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "kernels/cpu/backend.h"
+
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_1;
+
+static bool is_ordered(const char *step, const char *fault)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s.%s", getenv("FAULTY_GPU"), step, fault);
+    return access(path, F_OK) == 0;
+}
+
+static bool works(const char *step, lk_error *error)
+{
+    while (is_ordered(step, "hangs"))
+        usleep(10000);
+    return !is_ordered(step, "fails") || lk_fail(error, "%s fell off the bus", step);
+}
+
+static lk_backend *faulty_open(const lk_backend_options *options, lk_error *error)
+{
+    lk_backend *self = lk_cpu_ops.open(options, error);
+    if (self)
+        self->ops = &lk_module_ops_1;
+    return self;
+}
+
+static bool faulty_clear(lk_backend *self, void *memory, size_t bytes, lk_error *error)
+{
+    return works("clear", error) && lk_cpu_ops.clear(self, memory, bytes, error);
+}
+
+static bool faulty_measure(lk_backend *self, const lk_plan *plan, lk_view area, void *features,
+                           lk_error *error)
+{
+    return works("measure", error) && lk_cpu_ops.measure(self, plan, area, features, error);
+}
+
+static bool faulty_score(lk_backend *self, const lk_plan *plan, const void *features, int count,
+                         const bool *use, double *scores, lk_error *error)
+{
+    return works("score", error) &&
+           lk_cpu_ops.score(self, plan, features, count, use, scores, error);
+}
+
+__attribute__((constructor)) static void fill_table(void)
+{
+    lk_module_ops_1 = lk_cpu_ops;
+    lk_module_ops_1.name = "cuda";
+    lk_module_ops_1.open = faulty_open;
+    lk_module_ops_1.clear = faulty_clear;
+    lk_module_ops_1.measure = faulty_measure;
+    lk_module_ops_1.score = faulty_score;
+}
