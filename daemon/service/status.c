@@ -51,6 +51,6 @@ void lk_service_check_pulse(lk_service *self)
                         silent_s >= STALLED_AFTER_S ? reason.text : NULL);
         all_alive &= silent_s < ALIVE_WITHIN_S;
     }
-    if (all_alive)
+    if (all_alive && sd_watchdog_enabled(false, NULL) > 0)
         sd_notify(false, "WATCHDOG=1");
 }

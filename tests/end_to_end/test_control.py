@@ -39,7 +39,7 @@ def test_set_changes_one_channel_or_all(running):
 
 
 def test_metric_and_region_change_between_bursts_and_never_within_one(running):
-    sender, region = running.sender(), [4, 8, 60, 70]
+    sender, region = running.sender(), [4, 8, 40, 50]
     burst = sender.send_burst(FRAMES, range(5))
     wait_until_read(sender)
     running.ask("set", settings={"metric": "spectral_ratio", "region": region, "keep": 0.5})

@@ -14,7 +14,8 @@ FRAMES = make_burst(4)
 
 class Watchdog:
     def __init__(self, path, listener):
-        self.env, self.listener = {"NOTIFY_SOCKET": str(path)}, listener
+        self.env = {"NOTIFY_SOCKET": str(path), "WATCHDOG_USEC": "5000000"}
+        self.listener = listener
 
     def is_fed_within(self, seconds):
         self.listener.setblocking(False)
