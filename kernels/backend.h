@@ -21,6 +21,12 @@ typedef struct lk_backend_options {
 
 typedef struct lk_backend lk_backend;
 
+/* The measuring of a plan's area into one frame's features, in device memory. */
+typedef struct lk_step {
+    const lk_plan *plan;
+    void *features;
+} lk_step;
+
 /* "Device memory" is whatever the back end computes in: on the CPU, the heap. */
 typedef struct lk_backend_ops {
     const char *name;
@@ -43,18 +49,18 @@ typedef struct lk_backend_ops {
     void (*unplan)(lk_backend *self, lk_plan *plan);
 
     /*
-     * Queues the measuring of `area`, in host memory, into one frame's features, in device memory.
-     * The pixels must stay as they are until `score` or `wait` has returned.
+     * Queues the steps for one whole frame in host memory, which is moved at most once for all of
+     * them. The pixels must stay as they are until `score`, `copy` or `wait` has returned.
      */
-    bool (*measure)(lk_backend *self, const lk_plan *plan, lk_view area, void *features,
+    bool (*measure)(lk_backend *self, lk_view frame, const lk_step *steps, int count,
                     lk_error *error);
     /*
-     * Waits for the queue and scores `count` frames, whose features lie one after another and are
-     * zeros if never measured. A frame takes part only if `use` is true for it; the score of one
-     * that does not, or that has nothing to measure, is not finite.
+     * Waits for the queue and scores `count` frames, whose features lie one after another, are
+     * zeros if never measured, and may be used up. A frame takes part only if `use` is true for it;
+     * the score of one that does not, or that has nothing to measure, is not finite.
      */
-    bool (*score)(lk_backend *self, const lk_plan *plan, const void *features, int count,
-                  const bool *use, double *scores, lk_error *error);
+    bool (*score)(lk_backend *self, const lk_plan *plan, void *features, int count, const bool *use,
+                  lk_scores *scores, lk_error *error);
     bool (*wait)(lk_backend *self, lk_error *error);
 } lk_backend_ops;
 
@@ -65,7 +71,7 @@ struct lk_backend {
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_1"
+#define LK_MODULE_SYMBOL "lk_module_ops_2"
 
 /*
  * Opens the chosen back end. When LK_AUTO settles for the CPU, `error` says why; after any other

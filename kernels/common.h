@@ -12,8 +12,10 @@
 /* For per-pixel code. Forced inlining folds a constant pixel type out of the caller's loop. */
 #ifdef __CUDACC__
 #define LK_INLINE static __host__ __device__ __forceinline__
+#define LK_UNROLL
 #else
 #define LK_INLINE static inline __attribute__((always_inline))
+#define LK_UNROLL _Pragma("GCC unroll 8") /* so that the loop around it can be vectorised */
 #endif
 
 #define LK_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))

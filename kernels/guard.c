@@ -17,7 +17,7 @@ typedef struct call {
     int number; /* of frames, or of one */
     const void *frame;
     bool use[LK_MAX_FRAMES];
-    double scores[LK_MAX_FRAMES];
+    lk_scores scores;
     bool ok;
     lk_error error;
 } call;
@@ -44,6 +44,7 @@ static bool do_begin(lk_guard *self)
 {
     call *c = &self->call;
     c->job = lk_scorer_begin(self->scorer, &c->recipe, c->format, c->number, &c->error);
+    lk_calibration_drop(c->recipe.calibration);
     return c->job != NULL;
 }
 
@@ -56,7 +57,7 @@ static bool do_measure(lk_guard *self)
 static bool do_score(lk_guard *self)
 {
     call *c = &self->call;
-    return lk_job_score(c->job, c->use, c->scores, &c->error);
+    return lk_job_score(c->job, c->use, &c->scores, &c->error);
 }
 
 static bool do_end(lk_guard *self)
@@ -138,6 +139,7 @@ lk_job *lk_guard_begin(lk_guard *self, const lk_recipe *recipe, lk_format format
 {
     if (!is_ready(self, error))
         return NULL;
+    lk_calibration_hold(recipe->calibration);
     self->call.recipe = *recipe;
     self->call.format = format;
     self->call.number = count;
@@ -153,7 +155,7 @@ bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
     return run(self, do_measure, job, error);
 }
 
-bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, double *scores,
+bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, lk_scores *scores,
                     lk_error *error)
 {
     if (!is_ready(self, error))
@@ -161,7 +163,7 @@ bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, dou
     memcpy(self->call.use, use, count * sizeof *use);
     if (!run(self, do_score, job, error))
         return false;
-    memcpy(scores, self->call.scores, count * sizeof *scores);
+    memcpy(scores, &self->call.scores, lk_scores_bytes(count));
     return true;
 }
 

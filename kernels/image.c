@@ -32,22 +32,27 @@ bool lk_shape_equal(lk_shape a, lk_shape b)
     return a.rows == b.rows && a.cols == b.cols;
 }
 
+bool lk_rect_equal(lk_rect a, lk_rect b)
+{
+    return a.row == b.row && a.col == b.col && a.rows == b.rows && a.cols == b.cols;
+}
+
 bool lk_format_equal(lk_format a, lk_format b)
 {
     return lk_shape_equal(a.shape, b.shape) && a.type == b.type;
 }
 
-lk_view lk_view_of(const void *frame, lk_format format, lk_rect area)
+lk_view lk_view_of(const void *frame, lk_format format)
 {
-    const size_t pixel_bytes = lk_pixel_bytes(format.type);
-    const size_t pitch_bytes = (size_t)format.shape.cols * pixel_bytes;
-    return (lk_view){
-        .pixels = (const char *)frame + area.row * pitch_bytes + area.col * pixel_bytes,
-        .pitch_bytes = pitch_bytes,
-        .rows = area.rows,
-        .cols = area.cols,
-        .type = format.type,
-    };
+    const size_t pitch_bytes = format.shape.cols * lk_pixel_bytes(format.type);
+    return (lk_view){frame, pitch_bytes, format.shape.rows, format.shape.cols, format.type};
+}
+
+lk_view lk_view_cut(lk_view view, lk_rect area)
+{
+    const char *first =
+        (const char *)lk_view_row(view, area.row) + area.col * lk_pixel_bytes(view.type);
+    return (lk_view){first, view.pitch_bytes, area.rows, area.cols, view.type};
 }
 
 static int64_t nearest(double value, double low, double high)

@@ -56,10 +56,13 @@ size_t lk_pixel_bytes(lk_pixel_type type);
 lk_pixel_type lk_pixel_type_holding(lk_pixel_type a, lk_pixel_type b);
 size_t lk_format_bytes(lk_format format);
 bool lk_shape_equal(lk_shape a, lk_shape b);
+bool lk_rect_equal(lk_rect a, lk_rect b);
 bool lk_format_equal(lk_format a, lk_format b);
 
-/* The part `area` of a frame whose rows follow each other without gaps. */
-lk_view lk_view_of(const void *frame, lk_format format, lk_rect area);
+/* A frame whose rows follow each other without gaps. */
+lk_view lk_view_of(const void *frame, lk_format format);
+/* The part `area` of a view. */
+lk_view lk_view_cut(lk_view view, lk_rect area);
 
 /* Stores `value` as pixel `i`. An integer type takes the nearest value that it can hold. */
 void lk_pixel_put(void *pixels, size_t i, lk_pixel_type type, double value);

@@ -9,12 +9,14 @@ kernels_deps = [libm, threads, dependency('fftw3f'), dependency('dl')]
 kernels_lib = static_library('kernels',
   kernels_shared_sources,
   'backend.c',
+  'calibration.c',
   'guard.c',
   'metric.c',
   'scorer.c',
   'cpu/backend.c',
   'cpu/workers.c',
   'metric/gradient/cpu.c',
+  'metric/mfgs/cpu.c',
   'metric/spectral_ratio/cpu.c',
   c_args: [
     '-DLK_MODULE_DIR="@0@"'.format(module_dir),
@@ -29,6 +31,8 @@ kernels = declare_dependency(link_with: kernels_lib, include_directories: root,
 
 cuda_sources = {
   'backend': files('cuda/backend.cu'),
+  'correction': files('cuda/correction.cu'),
+  'mfgs': files('metric/mfgs/cuda.cu'),
   'gradient': files('metric/gradient/cuda.cu'),
   'spectral_ratio': files('metric/spectral_ratio/cuda.cu'),
 }

@@ -1,8 +1,6 @@
 #include "kernels/metric.h"
 
-#include <string.h>
-
-const char *const lk_metric_names[LK_METRICS + 1] = {"gradient", "spectral_ratio", NULL};
+const char *const lk_metric_names[LK_METRICS + 1] = {"gradient", "spectral_ratio", "mfgs", NULL};
 
 static lk_rect whole_frame(lk_shape shape)
 {
@@ -20,31 +18,48 @@ static const struct {
 } metrics[LK_METRICS] = {
     [LK_GRADIENT] = {whole_frame, 2},
     [LK_SPECTRAL_RATIO] = {central_quarter, 3}, /* a shorter Hann window is all zeros */
+    [LK_MFGS] = {whole_frame, 2},
 };
+
+static lk_correction correction_for(const lk_recipe *recipe, lk_rect area)
+{
+    const lk_calibration *maps = recipe->calibration;
+    const double saturation = recipe->saturation > 0 ? recipe->saturation : HUGE_VAL;
+    if (!maps)
+        return (lk_correction){.saturation = saturation};
+    const size_t first = (size_t)area.row * maps->shape.cols + area.col;
+    return (lk_correction){maps->dark + first, maps->gain + first, maps->shape.cols, saturation};
+}
 
 bool lk_plan_init(lk_plan *self, const lk_recipe *recipe, lk_shape shape, lk_error *error)
 {
-    const lk_rect area = recipe->region.rows ? recipe->region : metrics[recipe->metric].area(shape);
+    const lk_rect given = recipe->region.rect;
+    const lk_rect area = given.rows ? given : metrics[recipe->metric].area(shape);
+    const lk_calibration *maps = recipe->calibration;
     const int least = metrics[recipe->metric].least_side;
 
+    if (maps && !lk_shape_equal(maps->shape, shape))
+        return lk_fail(error, "the dark, flat or mask is of %d x %d pixels, and a frame of %d x %d",
+                       maps->shape.rows, maps->shape.cols, shape.rows, shape.cols);
     if (area.row + area.rows > shape.rows || area.col + area.cols > shape.cols)
         return lk_fail(error, "region [%d, %d, %d, %d] reaches outside a frame of %d x %d",
                        area.row, area.col, area.rows, area.cols, shape.rows, shape.cols);
     if (area.rows < least || area.cols < least)
         return lk_fail(error, "too small for %s: it would measure %d x %d pixels and needs %d x %d",
                        lk_metric_names[recipe->metric], area.rows, area.cols, least, least);
-    *self = (lk_plan){.recipe = *recipe, .area = area};
+    *self = (lk_plan){.recipe = *recipe, .area = area, .correction = correction_for(recipe, area)};
     return true;
 }
 
 bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b)
 {
     return a->metric == b->metric && a->ring[0] == b->ring[0] && a->ring[1] == b->ring[1] &&
-           memcmp(&a->region, &b->region, sizeof a->region) == 0;
+           lk_rect_equal(a->region.rect, b->region.rect) &&
+           a->region.automatic == b->region.automatic && a->calibration == b->calibration &&
+           a->saturation == b->saturation && a->probe == b->probe;
 }
 
 bool lk_plan_equal(const lk_plan *a, const lk_plan *b)
 {
-    return lk_recipe_equal(&a->recipe, &b->recipe) &&
-           memcmp(&a->area, &b->area, sizeof a->area) == 0;
+    return lk_recipe_equal(&a->recipe, &b->recipe) && lk_rect_equal(a->area, b->area);
 }

@@ -4,21 +4,29 @@
  */
 #pragma once
 
-#include "kernels/error.h"
-#include "kernels/image.h"
+#include "kernels/calibration.h"
 
 LK_BEGIN_C
 
-typedef enum lk_metric { LK_GRADIENT, LK_SPECTRAL_RATIO, LK_METRICS } lk_metric;
+typedef enum lk_metric { LK_GRADIENT, LK_SPECTRAL_RATIO, LK_MFGS, LK_METRICS } lk_metric;
 
 /* By lk_metric, then NULL. */
 extern const char *const lk_metric_names[LK_METRICS + 1];
 
+/* With no rows, the metric's own area. */
+typedef struct lk_region {
+    lk_rect rect;
+    bool automatic; /* the caller is to find `rect` for each burst */
+} lk_region;
+
 /* How frames are to be scored. */
 typedef struct lk_recipe {
     lk_metric metric;
-    lk_rect region; /* with no rows, the metric's own area */
-    double ring[2]; /* of the spectral ratio, where 1 is the Nyquist frequency */
+    lk_region region;
+    double ring[2];              /* of the spectral ratio, where 1 is the Nyquist frequency */
+    lk_calibration *calibration; /* or NULL; whoever keeps a recipe holds it */
+    double saturation;           /* raw pixels at or above it are missing; 0 for no such level */
+    bool probe;                  /* only the burst's figures are wanted, and cheaply */
 } lk_recipe;
 
 bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);
@@ -26,13 +34,30 @@ bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);
 /* A recipe made ready for one frame shape on one back end. It serves every pixel type. */
 typedef struct lk_plan {
     lk_recipe recipe;
-    lk_rect area;         /* the part of a frame that is measured */
+    lk_rect area; /* the part of a frame that is measured */
+    lk_correction correction;
     size_t feature_bytes; /* per frame; a multiple of the features' alignment */
     size_t scratch_bytes; /* per CPU worker */
     void *state;          /* the metric's own */
 } lk_plan;
 
-/* Sets the recipe and the area, for a back end to complete. Fails if the shape is too small. */
+/* What a burst comes to. A figure that a metric does not give is NaN. */
+typedef struct lk_scores {
+    double quality;         /* from 0, for no signal, to about 1; it compares between bursts */
+    double spread_to_noise; /* about 1 if the frames are equally sharp */
+    double of[LK_MAX_FRAMES];
+} lk_scores;
+
+/* The bytes of an lk_scores that a burst of `count` frames uses. */
+LK_INLINE size_t lk_scores_bytes(int count)
+{
+    return offsetof(lk_scores, of) + count * sizeof(double);
+}
+
+/*
+ * Sets the recipe, the area and a correction in host memory, for a back end to complete. Fails if
+ * the shape is too small, or is not the calibration's.
+ */
 bool lk_plan_init(lk_plan *self, const lk_recipe *recipe, lk_shape shape, lk_error *error);
 
 /* Whether two plans would give the same scores, so that one can stand in for the other. */

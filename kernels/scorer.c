@@ -1,8 +1,9 @@
 #include "kernels/scorer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { PLANS_KEPT = 12, IDLE_JOBS_KEPT = 4 };
+enum { PLANS_KEPT = 32, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256 };
 
 typedef struct cached_plan {
     struct cached_plan *next;
@@ -10,10 +11,18 @@ typedef struct cached_plan {
     int users;
 } cached_plan;
 
+/* What a job measures in each frame. */
+typedef enum role { METRIC, ROLES } role;
+
+typedef struct part {
+    cached_plan *cached; /* or NULL if the job has no such part */
+    size_t offset;       /* of its first frame's features */
+} part;
+
 struct lk_job {
     lk_job *next; /* while idle */
     lk_scorer *scorer;
-    cached_plan *cached;
+    part parts[ROLES];
     lk_format format;
     int count;
     char *features; /* on the device */
@@ -38,15 +47,18 @@ lk_scorer *lk_scorer_new(lk_backend *backend)
 static void free_plan(lk_scorer *self, cached_plan *cached)
 {
     self->backend->ops->unplan(self->backend, &cached->plan);
+    lk_calibration_drop(cached->plan.recipe.calibration);
     free(cached);
 }
 
-/* Frees the unused plans that are not among the first `kept`. */
-static void trim_plans(lk_scorer *self, int kept)
+/* Frees the unused plans that are not among the first `kept`, or whose calibration is replaced. */
+static void trim_plans(lk_scorer *self, int kept, const lk_calibration *current)
 {
     for (cached_plan **link = &self->plans; *link; kept--) {
         cached_plan *cached = *link;
-        if (kept > 0 || cached->users > 0) {
+        const lk_calibration *held = cached->plan.recipe.calibration;
+        const bool replaced = held && current && held != current;
+        if ((kept > 0 && !replaced) || cached->users > 0) {
             link = &cached->next;
         } else {
             *link = cached->next;
@@ -71,7 +83,7 @@ void lk_scorer_free(lk_scorer *self)
         self->idle = job->next;
         free_job(job);
     }
-    trim_plans(self, 0);
+    trim_plans(self, 0, NULL);
     free(self);
 }
 
@@ -85,7 +97,7 @@ static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *
             return cached;
         }
     }
-    trim_plans(self, PLANS_KEPT - 1);
+    trim_plans(self, PLANS_KEPT - 1, wanted->recipe.calibration);
 
     cached_plan *cached = calloc(1, sizeof *cached);
     if (!cached) {
@@ -93,6 +105,7 @@ static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *
         return NULL;
     }
     cached->plan = *wanted;
+    lk_calibration_hold(wanted->recipe.calibration);
     if (!self->backend->ops->plan(self->backend, &cached->plan, error)) {
         free_plan(self, cached);
         return NULL;
@@ -126,41 +139,72 @@ static lk_job *take_job(lk_scorer *self, size_t bytes, lk_error *error)
     return job;
 }
 
+static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count, size_t *bytes,
+                     lk_error *error)
+{
+    cached_plan *cached = take_plan(self, wanted, error);
+    if (!cached)
+        return false;
+    cached->users++;
+    cached->next = self->plans;
+    self->plans = cached;
+    *to = (part){cached, *bytes};
+    *bytes += LK_ROUND_UP(cached->plan.feature_bytes * count, FEATURE_ALIGNMENT);
+    return true;
+}
+
+static void release_plans(const part parts[ROLES])
+{
+    for (role each = 0; each < ROLES; each++)
+        if (parts[each].cached)
+            parts[each].cached->users--;
+}
+
 lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format format, int count,
                         lk_error *error)
 {
+    part parts[ROLES] = {0};
+    size_t bytes = 0;
     lk_plan wanted;
-    if (!lk_plan_init(&wanted, recipe, format.shape, error))
+    const bool ok = lk_plan_init(&wanted, recipe, format.shape, error) &&
+                    add_part(self, &parts[METRIC], &wanted, count, &bytes, error);
+    lk_job *job = ok ? take_job(self, bytes, error) : NULL;
+    if (!job) {
+        release_plans(parts);
         return NULL;
-    cached_plan *cached = take_plan(self, &wanted, error);
-    if (!cached)
-        return NULL;
-    cached->next = self->plans;
-    self->plans = cached;
-
-    lk_job *job = take_job(self, cached->plan.feature_bytes * count, error);
-    if (job) {
-        cached->users++;
-        job->cached = cached;
-        job->format = format;
-        job->count = count;
     }
+    memcpy(job->parts, parts, sizeof parts);
+    job->format = format;
+    job->count = count;
     return job;
 }
 
 bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
-    const lk_plan *plan = &self->cached->plan;
-    return backend->ops->measure(backend, plan, lk_view_of(frame, self->format, plan->area),
-                                 self->features + plan->feature_bytes * index, error);
+    lk_step steps[ROLES];
+    int count = 0;
+    for (const part *each = self->parts; each < self->parts + ROLES; each++) {
+        const lk_plan *plan = each->cached ? &each->cached->plan : NULL;
+        if (plan)
+            steps[count++] =
+                (lk_step){plan, self->features + each->offset + plan->feature_bytes * index};
+    }
+    return backend->ops->measure(backend, lk_view_of(frame, self->format), steps, count, error);
 }
 
-bool lk_job_score(lk_job *self, const bool *use, double *scores, lk_error *error)
+static bool score_part(lk_job *self, role which, const bool *use, lk_scores *scores,
+                       lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
-    return backend->ops->score(backend, &self->cached->plan, self->features, self->count, use,
-                               scores, error);
+    const part *chosen = &self->parts[which];
+    return backend->ops->score(backend, &chosen->cached->plan, self->features + chosen->offset,
+                               self->count, use, scores, error);
+}
+
+bool lk_job_score(lk_job *self, const bool *use, lk_scores *scores, lk_error *error)
+{
+    return score_part(self, METRIC, use, scores, error);
 }
 
 void lk_job_end(lk_job *self)
@@ -171,7 +215,7 @@ void lk_job_end(lk_job *self)
     lk_error ignored; /* a back end that has failed reads no more frames either */
     scorer->backend->ops->wait(scorer->backend, &ignored);
 
-    self->cached->users--;
+    release_plans(self->parts);
     if (scorer->idle_count == IDLE_JOBS_KEPT) {
         free_job(self);
         return;

@@ -24,7 +24,7 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
 bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error);
 
 /* Fills in a score for every index, higher for sharper; see lk_backend_ops.score. */
-bool lk_job_score(lk_job *self, const bool *use, double *scores, lk_error *error);
+bool lk_job_score(lk_job *self, const bool *use, lk_scores *scores, lk_error *error);
 
 /* Waits until the back end has let go of the frames. Accepts NULL. */
 void lk_job_end(lk_job *self);

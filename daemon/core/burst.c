@@ -28,6 +28,8 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, 
     self->format = frame->format;
     self->kind = frame->kind;
     self->rules = *rules;
+    lk_calibration_hold(rules->recipe.calibration);
+    self->quality = self->spread_to_noise = NAN;
     self->arrival_s = frame->arrival_s;
     self->pixels = pixels;
     self->first_number = -1;
@@ -50,6 +52,7 @@ void lk_burst_free(lk_burst *self)
     if (!self)
         return;
     lk_burst_drop_texts(self);
+    lk_calibration_drop(self->rules.recipe.calibration);
     free(self->run);
     free(self);
 }

@@ -41,11 +41,13 @@ typedef struct lk_burst {
     lk_kind kind;
     lk_rules rules;
     int64_t arrival_s;
-    const char *backend; /* the name of the one that scored it */
-    lk_error trouble;    /* why it is unranked, if it is a science burst; else empty */
-    lk_error failover;   /* why the spare back end scored it; else empty */
-    bool keep_all;       /* an operator asked for that while it was open */
-    bool count_given;    /* by the sender */
+    const char *backend;             /* the name of the one that scored it */
+    lk_error trouble;                /* why it is unranked, if it is a science burst; else empty */
+    lk_error failover;               /* why the spare back end scored it; else empty */
+    lk_rect area;                    /* that was scored; no rows if none was */
+    double quality, spread_to_noise; /* see lk_scores */
+    bool keep_all;                   /* an operator asked for that while it was open */
+    bool count_given;                /* by the sender */
 
     lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
     char *pixels;                      /* borrowed from the arena */

@@ -6,8 +6,9 @@
 #include "kernels/metric.h"
 
 enum {
-    LK_ID_SIZE = 65,  /* a burst's id or a channel's name, with its terminator */
-    LK_TIME_SIZE = 30 /* 2026-03-14T02:15:00.123456789, likewise */
+    LK_ID_SIZE = 65,     /* a burst's id or a channel's name, with its terminator */
+    LK_FILE_SIZE = 1024, /* the path of a file that the settings name */
+    LK_TIME_SIZE = 30    /* 2026-03-14T02:15:00.123456789, likewise */
 };
 
 typedef enum lk_kind { LK_SCIENCE, LK_DARK, LK_FLAT, LK_OTHER, LK_KINDS } lk_kind;
@@ -54,9 +55,11 @@ typedef struct lk_rules {
     int frames;
     double keep;
     int keep_count; /* 0 to go by `keep` */
+    double min_quality;
     bool screen;
     bool discard_bad;
     int timeout_ms;
+    char dark[LK_FILE_SIZE], flat[LK_FILE_SIZE], mask[LK_FILE_SIZE]; /* the calibration's sources */
 } lk_rules;
 
 /* Whether two texts, either of which may be NULL, are the same. */

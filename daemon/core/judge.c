@@ -17,7 +17,7 @@ struct lk_judge {
     int rest, next_rest;
 
     bool use[LK_MAX_FRAMES];
-    double scores[LK_MAX_FRAMES];
+    lk_scores scores;
 };
 
 lk_judge *lk_judge_new(const lk_judge_options *options, lk_error *error)
@@ -142,7 +142,7 @@ static bool score(lk_judge *self, lk_burst *burst)
     for (int i = 0; i < burst->count; i++)
         self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
     lk_guard *guard = guard_of(self, burst);
-    if (!lk_guard_score(guard, burst->job, burst->count, self->use, self->scores, &burst->trouble))
+    if (!lk_guard_score(guard, burst->job, burst->count, self->use, &self->scores, &burst->trouble))
         return false;
     if (guard == self->first) {
         self->fault.text[0] = '\0';
@@ -157,7 +157,7 @@ void lk_judge_finish(lk_judge *self, lk_burst *burst)
         lk_select_none(burst, lk_kind_names[burst->kind]);
     else if (is_scoring(self, burst) &&
              (score(self, burst) || (fall_back(self, burst) && score(self, burst))))
-        lk_select(burst, self->scores);
+        lk_select(burst, &self->scores);
     else
         lk_select_none(burst, burst->trouble.text);
     end_job(self, burst);
@@ -176,8 +176,9 @@ bool lk_judge_rehearse(lk_judge *self, const lk_rules *rules, lk_shape shape, co
         self->use[i] = i == 0;
 
     lk_job *job = lk_guard_begin(self->first, &rules->recipe, format, rules->frames, error);
-    const bool ok = job && lk_guard_measure(self->first, job, 0, pixels, error) &&
-                    lk_guard_score(self->first, job, rules->frames, self->use, self->scores, error);
+    const bool ok =
+        job && lk_guard_measure(self->first, job, 0, pixels, error) &&
+        lk_guard_score(self->first, job, rules->frames, self->use, &self->scores, error);
     lk_guard_end(self->first, job);
     return ok;
 }

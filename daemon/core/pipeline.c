@@ -42,7 +42,7 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules 
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    self->rules = *rules;
+    lk_pipeline_set_rules(self, rules);
     self->senders_can_retry = options->senders_can_retry;
     self->keep_all_until_ns = INT64_MIN;
     if (!(self->judge = lk_judge_new(&options->judge, error)) ||
@@ -64,6 +64,7 @@ void lk_pipeline_free(lk_pipeline *self)
         lk_burst_free(lk_burst_list_pop(&self->released));
     lk_judge_free(self->judge);
     lk_arena_close(&self->arena);
+    lk_calibration_drop(self->rules.recipe.calibration);
     free(self->numbered_run);
     free(self);
 }
@@ -90,6 +91,8 @@ bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
 
 void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules)
 {
+    lk_calibration_hold(rules->recipe.calibration);
+    lk_calibration_drop(self->rules.recipe.calibration);
     self->rules = *rules;
 }
 
@@ -98,6 +101,7 @@ static void keep_whole(lk_burst *burst)
     burst->keep_all = true;
     burst->rules.keep = 1;
     burst->rules.keep_count = 0;
+    burst->rules.min_quality = 0;
     burst->rules.discard_bad = false;
 }
 

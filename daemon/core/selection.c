@@ -27,28 +27,32 @@ static int best_first(const void *a, const void *b, void *scores)
     return i - j;
 }
 
-void lk_select(lk_burst *burst, const double *scores)
+void lk_select(lk_burst *burst, const lk_scores *scores)
 {
     int order[LK_MAX_FRAMES], valid = 0;
     for (int i = 0; i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
         if (slot->verdict != LK_UNRANKED)
             continue;
-        if (isfinite(scores[i])) {
+        if (isfinite(scores->of[i])) {
             order[valid++] = i;
         } else {
             slot->verdict = LK_INVALID;
             slot->reason = "no finite score";
         }
     }
-    qsort_r(order, valid, sizeof order[0], best_first, (void *)scores);
+    qsort_r(order, valid, sizeof order[0], best_first, (void *)scores->of);
 
-    const int keep = lk_keep_count(&burst->rules, burst->count);
+    burst->quality = scores->quality;
+    burst->spread_to_noise = scores->spread_to_noise;
+    const bool hopeless = scores->quality < burst->rules.min_quality;
+    const int keep = hopeless ? 0 : lk_keep_count(&burst->rules, burst->count);
     for (int place = 0; place < valid; place++) {
         lk_slot *slot = &burst->slots[order[place]];
         slot->verdict = place < keep ? LK_GOOD : LK_BAD;
-        slot->score = scores[order[place]];
+        slot->score = scores->of[order[place]];
         slot->rank = place + 1;
+        slot->reason = hopeless ? "low quality" : NULL;
     }
 }
 

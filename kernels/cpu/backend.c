@@ -13,6 +13,7 @@ enum { MOST_DEFAULT_THREADS = 8 };
 static const lk_cpu_metric *const metrics[LK_METRICS] = {
     [LK_GRADIENT] = &lk_cpu_gradient,
     [LK_SPECTRAL_RATIO] = &lk_cpu_spectral_ratio,
+    [LK_MFGS] = &lk_cpu_mfgs,
 };
 
 typedef struct cpu {
@@ -108,10 +109,54 @@ static bool cpu_copy(lk_backend *self, void *to, const void *from, size_t bytes,
     return true;
 }
 
+static bool needs_copy(const lk_plan *plan)
+{
+    return lk_correction_is_needed(&plan->correction) && !metrics[plan->recipe.metric]->reads_raw;
+}
+
+/* The corrected copy follows the metric's own scratch memory. */
+static size_t copy_offset(const lk_plan *plan)
+{
+    return LK_ROUND_UP(plan->scratch_bytes, 64);
+}
+
+LK_INLINE void correct_area(lk_pixel_type type, lk_correction correction, lk_view area,
+                            float *restrict copy)
+{
+    for (int y = 0; y < area.rows; y++, copy += area.cols) {
+        const void *row = lk_view_row(area, y);
+#pragma omp simd
+        for (int x = 0; x < area.cols; x++)
+            copy[x] = lk_correct(&correction, lk_pixel(row, x, type), y, x);
+    }
+}
+
+LK_INLINE void measure_copy(lk_simd simd, const lk_plan *plan, lk_view area, char *scratch,
+                            void *features)
+{
+    float *copy = (float *)(scratch + copy_offset(plan));
+    LK_CALL_TYPED(correct_area, area.type, plan->correction, area, copy);
+    metrics[plan->recipe.metric]->measure[simd](
+        plan, lk_view_of(copy, (lk_format){{area.rows, area.cols}, LK_FLOAT32}), scratch, features);
+}
+
+static void measure_copy_baseline(const lk_plan *plan, lk_view area, void *scratch, void *features)
+{
+    measure_copy(LK_SIMD_BASELINE, plan, area, scratch, features);
+}
+
+LK_TARGET_AVX2
+static void measure_copy_avx2(const lk_plan *plan, lk_view area, void *scratch, void *features)
+{
+    measure_copy(LK_SIMD_AVX2, plan, area, scratch, features);
+}
+
 static bool cpu_plan(lk_backend *self, lk_plan *plan, lk_error *error)
 {
+    const size_t copy_bytes =
+        needs_copy(plan) ? sizeof(float) * plan->area.rows * plan->area.cols : 0;
     return metrics[plan->recipe.metric]->plan(plan, error) &&
-           lk_workers_reserve(workers_of(self), plan->scratch_bytes, error);
+           lk_workers_reserve(workers_of(self), copy_offset(plan) + copy_bytes, error);
 }
 
 static void cpu_unplan(lk_backend *self, lk_plan *plan)
@@ -121,19 +166,28 @@ static void cpu_unplan(lk_backend *self, lk_plan *plan)
         metrics[plan->recipe.metric]->unplan(plan->state);
 }
 
-static bool cpu_measure(lk_backend *self, const lk_plan *plan, lk_view area, void *features,
+static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, int count,
                         lk_error *error)
 {
+    static lk_cpu_measure *const copying[LK_SIMD_LEVELS] = {measure_copy_baseline,
+                                                            measure_copy_avx2};
     (void)error;
-    lk_cpu_measure *measure = metrics[plan->recipe.metric]->measure[((cpu *)self)->simd];
-    lk_workers_submit(workers_of(self), (lk_task){measure, plan, area, features});
+    for (const lk_step *step = steps; step < steps + count; step++) {
+        const lk_plan *plan = step->plan;
+        lk_cpu_measure *measure =
+            (needs_copy(plan) ? copying
+                              : metrics[plan->recipe.metric]->measure)[((cpu *)self)->simd];
+        lk_workers_submit(workers_of(self),
+                          (lk_task){measure, plan, lk_view_cut(frame, plan->area), step->features});
+    }
     return true;
 }
 
-static bool cpu_score(lk_backend *self, const lk_plan *plan, const void *features, int count,
-                      const bool *use, double *scores, lk_error *error)
+static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int count,
+                      const bool *use, lk_scores *scores, lk_error *error)
 {
     cpu_wait(self, error);
+    scores->quality = scores->spread_to_noise = NAN;
     metrics[plan->recipe.metric]->score(plan, features, count, use, scores);
     return true;
 }

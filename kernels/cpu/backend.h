@@ -13,12 +13,14 @@ typedef struct lk_cpu_metric {
     bool (*plan)(lk_plan *plan, lk_error *error);
     void (*unplan)(void *state); /* only called with a state */
     lk_cpu_measure *measure[LK_SIMD_LEVELS];
-    void (*score)(const lk_plan *plan, const void *features, int count, const bool *use,
-                  double *scores);
+    void (*score)(const lk_plan *plan, void *features, int count, const bool *use,
+                  lk_scores *scores);
+    bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
 } lk_cpu_metric;
 
 extern const lk_cpu_metric lk_cpu_gradient;
 extern const lk_cpu_metric lk_cpu_spectral_ratio;
+extern const lk_cpu_metric lk_cpu_mfgs;
 
 /*
  * Calls the LK_INLINE `function(type, ...)` with `type` as a constant, so that the compiler makes

@@ -1,15 +1,18 @@
 /*
  * The CUDA back end. Frames go from pinned memory into a ring of staging buffers on one stream and
- * are measured on another, so that the bus never waits for a kernel. Only the area that the metric
- * reads is uploaded. Events order the two streams; the host waits only in `score` and `wait`.
+ * are measured on another, so that the bus never waits for a kernel. Only the area that the steps
+ * read is uploaded. Events order the two streams; the host waits only in `score` and `wait`.
  */
 #include "kernels/cuda/backend.cuh"
 
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/correction.cuh"
+
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_1;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_2;
 
 namespace
 {
@@ -17,9 +20,16 @@ namespace
 constexpr int STAGES = 3;
 constexpr int OLDEST_CAPABILITY = 75;
 
-const lk_cuda_metric *const metrics[LK_METRICS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio};
+const lk_cuda_metric *const metrics[LK_METRICS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio,
+                                                   &lk_cuda_mfgs};
+
+struct buffer {
+    char *memory;
+    size_t bytes;
+};
 
 struct stage {
+    buffer room;
     cudaEvent_t uploaded, measured;
 };
 
@@ -29,10 +39,9 @@ struct cuda {
     cudaStream_t upload_stream;
     stage stages[STAGES];
     int next_stage;
-    char *staging;
-    size_t stage_bytes;
-    bool *use;      /* LK_MAX_FRAMES, on the device */
-    double *scores; /* likewise */
+    buffer copy;       /* of an area that has to be corrected or aligned */
+    bool *use;         /* LK_MAX_FRAMES, on the device */
+    lk_scores *scores; /* on the device */
 };
 
 cuda *cuda_of(lk_backend *backend)
@@ -50,10 +59,11 @@ bool cuda_wait(lk_backend *backend, lk_error *error)
 void cuda_close(lk_backend *backend)
 {
     cuda *self = cuda_of(backend);
-    cudaFree(self->staging);
+    cudaFree(self->copy.memory);
     cudaFree(self->use);
     cudaFree(self->scores);
     for (const stage &each : self->stages) {
+        cudaFree(each.room.memory);
         if (each.uploaded)
             cudaEventDestroy(each.uploaded);
         if (each.measured)
@@ -98,7 +108,7 @@ bool start(cuda *self, lk_error *error)
               lk_cuda_check(cublasCreate(&queue.blas), "start", error) &&
               lk_cuda_check(cublasSetStream(queue.blas, queue.stream), "take a stream", error) &&
               lk_cuda_alloc(&self->use, LK_MAX_FRAMES, error) &&
-              lk_cuda_alloc(&self->scores, LK_MAX_FRAMES, error);
+              lk_cuda_alloc(&self->scores, 1, error);
     for (stage &each : self->stages)
         ok = ok && make_event(&each.uploaded, error) && make_event(&each.measured, error);
     return ok;
@@ -106,7 +116,7 @@ bool start(cuda *self, lk_error *error)
 
 lk_backend *cuda_open(const lk_backend_options *, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_1, ""};
+    lk_backend base = {&lk_module_ops_2, ""};
     if (!describe_device(&base, error))
         return nullptr;
     cuda *self = static_cast<cuda *>(calloc(1, sizeof *self));
@@ -164,31 +174,46 @@ bool cuda_copy(lk_backend *backend, void *to, const void *from, size_t bytes, lk
 
 bool cuda_plan(lk_backend *backend, lk_plan *plan, lk_error *error)
 {
-    return metrics[plan->recipe.metric]->plan(cuda_of(backend)->queue, plan, error);
+    const lk_cuda_queue &queue = cuda_of(backend)->queue;
+    return lk_cuda_correction_upload(queue, plan, error) &&
+           metrics[plan->recipe.metric]->plan(queue, plan, error);
 }
 
 void cuda_unplan(lk_backend *, lk_plan *plan)
 {
     if (plan->state)
         metrics[plan->recipe.metric]->unplan(plan->state);
+    lk_cuda_correction_free(plan);
 }
 
-/* The staging buffers only ever grow, so this costs nothing after a shape's first frame. */
-bool reserve_staging(cuda *self, size_t stage_bytes, lk_error *error)
+/* Sizes a view of padded rows in a buffer. That only grows, so only a shape's first frame waits. */
+bool lay_out(cuda *self, buffer *room, lk_rect area, lk_pixel_type type, lk_view *view,
+             lk_error *error)
 {
-    if (stage_bytes <= self->stage_bytes)
-        return true;
-    if (!cuda_wait(&self->base, error))
-        return false;
-    cudaFree(self->staging);
-    self->staging = nullptr;
-    self->stage_bytes = 0;
-    /* Cleared, so that the padding that kernels load and ignore is never undefined. */
-    if (!lk_cuda_alloc(&self->staging, STAGES * stage_bytes, error) ||
-        !cuda_clear(&self->base, self->staging, STAGES * stage_bytes, error))
-        return false;
-    self->stage_bytes = stage_bytes;
-    return cuda_wait(&self->base, error);
+    const size_t pitch_bytes = LK_ROUND_UP(area.cols * lk_pixel_bytes(type), LK_CUDA_ROW_ALIGNMENT);
+    const size_t bytes = pitch_bytes * area.rows;
+    if (bytes > room->bytes) {
+        if (!cuda_wait(&self->base, error))
+            return false;
+        cudaFree(room->memory);
+        *room = {};
+        /* Cleared, so that the padding that kernels load and ignore is never undefined. */
+        if (!lk_cuda_alloc(&room->memory, bytes, error) ||
+            !cuda_clear(&self->base, room->memory, bytes, error) || !cuda_wait(&self->base, error))
+            return false;
+        room->bytes = bytes;
+    }
+    *view = {room->memory, pitch_bytes, area.rows, area.cols, type};
+    return true;
+}
+
+bool copy_view(lk_view to, lk_view from, cudaStream_t stream, lk_error *error)
+{
+    return lk_cuda_check(cudaMemcpy2DAsync(const_cast<void *>(to.pixels), to.pitch_bytes,
+                                           from.pixels, from.pitch_bytes,
+                                           from.cols * lk_pixel_bytes(from.type), from.rows,
+                                           cudaMemcpyDefault, stream),
+                         "move a frame", error);
 }
 
 /* Makes later work on `waiter` wait for the latest recording of the event. */
@@ -202,44 +227,74 @@ bool record(cudaEvent_t event, cudaStream_t stream, lk_error *error)
     return lk_cuda_check(cudaEventRecord(event, stream), "record an event", error);
 }
 
-bool cuda_measure(lk_backend *backend, const lk_plan *plan, lk_view area, void *features,
+lk_rect bounds_of(const lk_step *steps, int count)
+{
+    int top = LK_MAX_SIDE, left = LK_MAX_SIDE, bottom = 0, right = 0;
+    for (int i = 0; i < count; i++) {
+        const lk_rect area = steps[i].plan->area;
+        top = LK_MIN(top, area.row);
+        left = LK_MIN(left, area.col);
+        bottom = LK_MAX(bottom, area.row + area.rows);
+        right = LK_MAX(right, area.col + area.cols);
+    }
+    return {top, left, bottom - top, right - left};
+}
+
+/* `staged` holds the part `bounds` of the frame. */
+bool take_step(cuda *self, const lk_step &step, lk_view staged, lk_rect bounds, lk_error *error)
+{
+    const lk_plan *plan = step.plan;
+    const lk_cuda_metric *metric = metrics[plan->recipe.metric];
+    const lk_rect area = {plan->area.row - bounds.row, plan->area.col - bounds.col, plan->area.rows,
+                          plan->area.cols};
+    const lk_view raw = lk_view_cut(staged, area);
+    lk_view view = raw;
+    bool ok = true;
+    if (lk_correction_is_needed(&plan->correction) && !metric->reads_raw)
+        ok = lay_out(self, &self->copy, area, LK_FLOAT32, &view, error) &&
+             lk_cuda_correct(self->queue, plan, raw, view, error);
+    else if (area.col % LK_PACK_PIXELS != 0)
+        ok = lay_out(self, &self->copy, area, raw.type, &view, error) &&
+             copy_view(view, raw, self->queue.stream, error);
+    return ok && metric->measure(self->queue, plan, view, step.features, error);
+}
+
+bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int count,
                   lk_error *error)
 {
     cuda *self = cuda_of(backend);
-    const size_t row_bytes = area.cols * lk_pixel_bytes(area.type);
-    const size_t pitch_bytes = LK_ROUND_UP(row_bytes, LK_CUDA_ROW_ALIGNMENT);
-    if (!reserve_staging(self, pitch_bytes * area.rows, error))
-        return false;
-
-    const stage &slot = self->stages[self->next_stage];
-    char *pixels = self->staging + self->next_stage * self->stage_bytes;
-    const lk_view staged = {pixels, pitch_bytes, area.rows, area.cols, area.type};
+    const lk_rect bounds = bounds_of(steps, count);
+    stage &slot = self->stages[self->next_stage];
     self->next_stage = (self->next_stage + 1) % STAGES;
 
-    return follow(self->upload_stream, slot.measured, error) &&
-           lk_cuda_check(cudaMemcpy2DAsync(pixels, pitch_bytes, area.pixels, area.pitch_bytes,
-                                           row_bytes, area.rows, cudaMemcpyHostToDevice,
-                                           self->upload_stream),
-                         "upload a frame", error) &&
-           record(slot.uploaded, self->upload_stream, error) &&
-           follow(self->queue.stream, slot.uploaded, error) &&
-           metrics[plan->recipe.metric]->measure(self->queue, plan, staged, features, error) &&
-           record(slot.measured, self->queue.stream, error);
+    lk_view staged;
+    bool ok = lay_out(self, &slot.room, bounds, frame.type, &staged, error) &&
+              follow(self->upload_stream, slot.measured, error) &&
+              copy_view(staged, lk_view_cut(frame, bounds), self->upload_stream, error) &&
+              record(slot.uploaded, self->upload_stream, error) &&
+              follow(self->queue.stream, slot.uploaded, error);
+    for (int i = 0; ok && i < count; i++)
+        ok = take_step(self, steps[i], staged, bounds, error);
+    return ok && record(slot.measured, self->queue.stream, error);
 }
 
-bool cuda_score(lk_backend *backend, const lk_plan *plan, const void *features, int count,
-                const bool *use, double *scores, lk_error *error)
+bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int count,
+                const bool *use, lk_scores *scores, lk_error *error)
 {
+    constexpr int NAN_BYTE = 0xff;
     cuda *self = cuda_of(backend);
-    return queue_copy(self, self->use, use, count * sizeof *use, error) &&
+    return lk_cuda_check(
+               cudaMemsetAsync(self->scores, NAN_BYTE, lk_scores_bytes(0), self->queue.stream),
+               "clear GPU memory", error) &&
+           queue_copy(self, self->use, use, count * sizeof *use, error) &&
            metrics[plan->recipe.metric]->score(self->queue, plan, features, count, self->use,
                                                self->scores, error) &&
-           cuda_copy(backend, scores, self->scores, count * sizeof *scores, error);
+           cuda_copy(backend, scores, self->scores, lk_scores_bytes(count), error);
 }
 
 } // namespace
 
-const lk_backend_ops lk_module_ops_1 = {
+const lk_backend_ops lk_module_ops_2 = {
     "cuda",     cuda_open, cuda_close, cuda_pin,    cuda_unpin,   cuda_alloc, cuda_free,
     cuda_clear, cuda_copy, cuda_plan,  cuda_unplan, cuda_measure, cuda_score, cuda_wait,
 };

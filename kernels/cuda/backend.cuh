@@ -8,8 +8,8 @@
 #include "kernels/backend.h"
 
 /*
- * Rows on the device start on this many bytes and are padded to it, whatever their width, so that
- * a kernel may always use aligned vector loads. The padding can be read but holds no pixels.
+ * Rows on the device are padded to this many bytes, and a metric's area starts on a whole lk_pack,
+ * so that a kernel may always load packs. What lies beyond the area can be read but means nothing.
  */
 constexpr size_t LK_CUDA_ROW_ALIGNMENT = 128;
 
@@ -24,12 +24,14 @@ struct lk_cuda_metric {
     void (*unplan)(void *state); /* only called with a state */
     bool (*measure)(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
                     lk_error *error);
-    bool (*score)(const lk_cuda_queue &queue, const lk_plan *plan, const void *features, int count,
-                  const bool *use, double *scores, lk_error *error);
+    bool (*score)(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
+                  const bool *use, lk_scores *scores, lk_error *error);
+    bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
 };
 
 extern const lk_cuda_metric lk_cuda_gradient;
 extern const lk_cuda_metric lk_cuda_spectral_ratio;
+extern const lk_cuda_metric lk_cuda_mfgs;
 
 /* True on success; otherwise the error names `what` was being done. */
 inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)

@@ -12,51 +12,63 @@
 #include "kernels/cpu/simd.h"
 #include "tests/conformance/trial.h"
 
+enum {
+    LARGE = 1,      /* then only uint16 is tried, since the reference is slow */
+    CALIBRATED = 2, /* with a dark, a flat and a mask */
+    SATURATED = 4,
+};
+
 typedef struct geometry {
     lk_shape shape;
     lk_recipe recipe;
-    bool large; /* then only uint16 is tried, since the reference is slow */
+    int flags;
 } geometry;
 
-#define GRADIENT(...)               \
-    {                               \
-        LK_GRADIENT, {__VA_ARGS__}, \
-        {                           \
-            0, 0                    \
-        }                           \
-    }
-#define SPECTRAL(inner, outer, ...)       \
-    {                                     \
-        LK_SPECTRAL_RATIO, {__VA_ARGS__}, \
-        {                                 \
-            inner, outer                  \
-        }                                 \
-    }
+/* clang-format off */
+#define GRADIENT(...) {.metric = LK_GRADIENT, .region.rect = {__VA_ARGS__}}
+#define MFGS(...) {.metric = LK_MFGS, .region.rect = {__VA_ARGS__}}
+#define SPECTRAL(inner, outer, ...) \
+    {.metric = LK_SPECTRAL_RATIO, .region.rect = {__VA_ARGS__}, .ring = {inner, outer}}
+/* clang-format on */
 
 static const geometry geometries[] = {
-    {{2, 2}, GRADIENT(0), false},
-    {{2, 1001}, GRADIENT(0), false},
-    {{1001, 2}, GRADIENT(0), false},
-    {{8, 8}, GRADIENT(0), false},
-    {{9, 9}, GRADIENT(0), false},
-    {{10, 10}, GRADIENT(0), false},
-    {{17, 65}, GRADIENT(0), false},
-    {{64, 128}, GRADIENT(0), false},
-    {{211, 307}, GRADIENT(0), false},
-    {{3, 16384}, GRADIENT(0), false},
-    {{61, 83}, GRADIENT(7, 3, 54, 80), false},
-    {{850, 850}, GRADIENT(0), true},
-    {{2160, 2560}, GRADIENT(0), true},
-    {{8, 10}, SPECTRAL(0, 1.5, 0), false},
-    {{64, 64}, SPECTRAL(0.05, 0.15, 0), false},
-    {{75, 107}, SPECTRAL(0.05, 0.15, 0), false},
-    {{160, 80}, SPECTRAL(0.05, 0.15, 0), false}, /* has frequencies on both edges of the ring */
-    {{48, 40}, SPECTRAL(0.8, 1.2, 0), false},    /* reaches the Nyquist column */
-    {{50, 42}, SPECTRAL(0.8, 1.2, 0), false},    /* and has none */
-    {{61, 83}, SPECTRAL(0.2, 0.5, 7, 3, 54, 80), false},
-    {{850, 850}, SPECTRAL(0.05, 0.15, 0), true},
-    {{1700, 1700}, SPECTRAL(0.05, 0.15, 0), true}, /* transforms 850 x 850 */
-    {{1024, 1024}, SPECTRAL(0.05, 0.15, 0), true},
+    {{2, 2}, GRADIENT(0), 0},
+    {{2, 1001}, GRADIENT(0), 0},
+    {{1001, 2}, GRADIENT(0), 0},
+    {{8, 8}, GRADIENT(0), 0},
+    {{9, 9}, GRADIENT(0), 0},
+    {{10, 10}, GRADIENT(0), 0},
+    {{17, 65}, GRADIENT(0), 0},
+    {{64, 128}, GRADIENT(0), 0},
+    {{211, 307}, GRADIENT(0), 0},
+    {{3, 16384}, GRADIENT(0), 0},
+    {{61, 83}, GRADIENT(7, 3, 54, 80), 0},
+    {{850, 850}, GRADIENT(0), LARGE},
+    {{2160, 2560}, GRADIENT(0), LARGE},
+    {{8, 10}, SPECTRAL(0, 1.5, 0), 0},
+    {{64, 64}, SPECTRAL(0.05, 0.15, 0), 0},
+    {{75, 107}, SPECTRAL(0.05, 0.15, 0), 0},
+    {{160, 80}, SPECTRAL(0.05, 0.15, 0), 0}, /* has frequencies on both edges of the ring */
+    {{48, 40}, SPECTRAL(0.8, 1.2, 0), 0},    /* reaches the Nyquist column */
+    {{50, 42}, SPECTRAL(0.8, 1.2, 0), 0},    /* and has none */
+    {{61, 83}, SPECTRAL(0.2, 0.5, 7, 3, 54, 80), 0},
+    {{850, 850}, SPECTRAL(0.05, 0.15, 0), LARGE},
+    {{1700, 1700}, SPECTRAL(0.05, 0.15, 0), LARGE}, /* transforms 850 x 850 */
+    {{1024, 1024}, SPECTRAL(0.05, 0.15, 0), LARGE},
+    {{2, 2}, MFGS(0), 0},
+    {{2, 1001}, MFGS(0), 0},
+    {{1001, 2}, MFGS(0), 0},
+    {{9, 9}, MFGS(0), 0},
+    {{10, 10}, MFGS(0), 0},
+    {{67, 131}, MFGS(0), 0},
+    {{61, 83}, MFGS(7, 3, 54, 80), 0},
+    {{1500, 1501}, MFGS(0), LARGE}, /* more runs than threads */
+    {{37, 301}, GRADIENT(0), CALIBRATED},
+    {{37, 301}, GRADIENT(0), SATURATED},
+    {{61, 83}, GRADIENT(7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{75, 107}, SPECTRAL(0.05, 0.15, 0), CALIBRATED | SATURATED},
+    {{61, 83}, MFGS(7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{850, 850}, GRADIENT(0), CALIBRATED | LARGE},
 };
 
 typedef struct tally {
@@ -102,7 +114,7 @@ static void try_sample(const geometry *shape, lk_pixel_type type, pattern kind)
     sample_free(&burst);
 }
 
-static bool try_geometry(const geometry *shape, lk_error *error)
+static bool try_recipe(const geometry *shape, lk_error *error)
 {
     for (variant *each = variants; each < end; each++)
         if (each->backend && (!lk_plan_init(&each->plan, &shape->recipe, shape->shape, error) ||
@@ -112,13 +124,24 @@ static bool try_geometry(const geometry *shape, lk_error *error)
 
     for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++)
         for (pattern kind = 0; kind < (type >= LK_FLOAT32 ? PATTERNS : HOLES); kind++)
-            if (!shape->large || type == LK_UINT16)
+            if (!(shape->flags & LARGE) || type == LK_UINT16)
                 try_sample(shape, type, kind);
 
     for (variant *each = variants; each < end; each++)
         if (each->backend)
             each->backend->ops->unplan(each->backend, &each->plan);
     return true;
+}
+
+static bool try_geometry(geometry shape, lk_error *error)
+{
+    if (shape.flags & CALIBRATED)
+        shape.recipe.calibration = sample_calibration(shape.shape);
+    if (shape.flags & SATURATED)
+        shape.recipe.saturation = SAMPLE_SATURATION;
+    const bool ok = try_recipe(&shape, error);
+    lk_calibration_drop(shape.recipe.calibration);
+    return ok;
 }
 
 static bool print_results(void)
@@ -169,7 +192,7 @@ int main(int argc, char **argv)
     }
     for (int i = 0; ok && i < LK_LENGTH(geometries); i++) {
         lk_error error;
-        ok = (quick && geometries[i].large) || try_geometry(&geometries[i], &error);
+        ok = (quick && geometries[i].flags & LARGE) || try_geometry(geometries[i], &error);
         if (!ok)
             printf("FAILED %s\n", error.text);
     }

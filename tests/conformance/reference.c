@@ -15,8 +15,8 @@ static double at(cut area, int y, int x)
 
 static cut cut_of(const lk_recipe *recipe, lk_shape shape, const double *frames, int index)
 {
-    lk_rect rect = recipe->region;
-    if (rect.rows == 0 && recipe->metric == LK_GRADIENT)
+    lk_rect rect = recipe->region.rect;
+    if (rect.rows == 0 && recipe->metric != LK_SPECTRAL_RATIO)
         rect = (lk_rect){0, 0, shape.rows, shape.cols};
     else if (rect.rows == 0)
         rect = (lk_rect){shape.rows / 4, shape.cols / 4, shape.rows / 2, shape.cols / 2};
@@ -37,6 +37,41 @@ static double gradient(cut area)
         }
     }
     return terms ? sum / terms : NAN;
+}
+
+static double median_around(cut area, int y, int x)
+{
+    double near[9];
+    for (int i = 0; i < 9; i++) {
+        near[i] = at(area, LK_MIN(LK_MAX(y + i / 3 - 1, 0), area.rows - 1),
+                     LK_MIN(LK_MAX(x + i % 3 - 1, 0), area.cols - 1));
+        if (!isfinite(near[i]))
+            return NAN;
+    }
+    for (int i = 1; i < 9; i++)
+        for (int j = i; j > 0 && near[j] < near[j - 1]; j--) {
+            const double lower = near[j];
+            near[j] = near[j - 1];
+            near[j - 1] = lower;
+        }
+    return near[4];
+}
+
+static double mfgs(cut area)
+{
+    double a = 0, b = 0;
+    for (int y = 0; y < area.rows; y++) {
+        double median = median_around(area, y, 0);
+        for (int x = 1; x < area.cols; x++) {
+            const double before = median;
+            median = median_around(area, y, x);
+            if (!isnan(before) && !isnan(median)) {
+                a += fabs(at(area, y, x) - at(area, y, x - 1));
+                b += fabs(median - before);
+            }
+        }
+    }
+    return a > 0 ? 2 * a * b / (a * a + b * b) : NAN;
 }
 
 static double mean_of(cut area)
@@ -68,9 +103,9 @@ static void fill_wave(double complex *wave, int k, int n)
 static void fill_power(cut area, double reach, double *power)
 {
     const double mean = mean_of(area);
-    double complex *across = calloc(area.cols, sizeof *across),
-                   *column = calloc(area.rows, sizeof *column);
-    double complex *down = calloc((size_t)area.rows * area.rows, sizeof *down);
+    double complex *across = calloc((unsigned)area.cols, sizeof *across),
+                   *column = calloc((unsigned)area.rows, sizeof *column);
+    double complex *down = calloc((unsigned)(area.rows * area.rows), sizeof *down);
     for (int ky = 0; ky < area.rows; ky++)
         if (2 * fabs(frequency(ky, area.rows)) < reach)
             fill_wave(down + (size_t)ky * area.rows, ky, area.rows);
@@ -137,5 +172,7 @@ void reference_score(const lk_recipe *recipe, lk_shape shape, const double *fram
         spectral_ratio(recipe, shape, frames, count, use, scores);
     else
         for (int i = 0; i < count; i++)
-            scores[i] = use[i] ? gradient(cut_of(recipe, shape, frames, i)) : NAN;
+            scores[i] = use[i] ? (recipe->metric == LK_MFGS ? mfgs : gradient)(
+                                     cut_of(recipe, shape, frames, i))
+                               : NAN;
 }

@@ -43,6 +43,30 @@ static double pixel(pattern kind, lk_pixel_type type, int frame, size_t i, unsig
     }
 }
 
+lk_calibration *sample_calibration(lk_shape shape)
+{
+    unsigned short seed[3] = {shape.rows, shape.cols, 0};
+    lk_calibration *self = lk_calibration_new(shape);
+    if (!self)
+        abort();
+    for (int i = 0; i < shape.rows * shape.cols; i++) {
+        self->dark[i] = (float)(20 * erand48(seed));
+        self->gain[i] = erand48(seed) < 0.01 ? NAN : (float)(0.8 + 0.4 * erand48(seed));
+    }
+    return self;
+}
+
+/* In floats, which is how calibration is defined. */
+static double calibrated(const lk_recipe *recipe, double raw, size_t i)
+{
+    const lk_calibration *maps = recipe->calibration;
+    if (recipe->saturation > 0 && raw >= recipe->saturation)
+        return NAN;
+    if (maps)
+        return ((float)raw - maps->dark[i]) * maps->gain[i];
+    return recipe->saturation > 0 ? (float)raw : raw;
+}
+
 bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, pattern kind)
 {
     const size_t page = sysconf(_SC_PAGESIZE), bytes = lk_format_bytes(format) * SAMPLE_FRAMES;
@@ -61,7 +85,7 @@ bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, patter
     for (size_t i = 0; i < frame_pixels * SAMPLE_FRAMES; i++) {
         lk_pixel_put(self->pixels, i, format.type,
                      pixel(kind, format.type, (int)(i / frame_pixels), i, seed));
-        values[i] = lk_pixel(self->pixels, i, format.type);
+        values[i] = calibrated(recipe, lk_pixel(self->pixels, i, format.type), i % frame_pixels);
     }
     for (int i = 0; i < SAMPLE_FRAMES; i++)
         self->use[i] = i != ABSENT_FRAME && i != UNUSED_FRAME;

@@ -27,5 +27,11 @@ typedef struct sample {
     double expected[SAMPLE_FRAMES];
 } sample;
 
+/* The brightest pixels of the ordinary patterns reach this level. */
+enum { SAMPLE_SATURATION = 175 };
+
+/* A rough dark and flat, and a few masked pixels. */
+lk_calibration *sample_calibration(lk_shape shape);
+
 bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, pattern kind);
 void sample_free(sample *self);

@@ -5,7 +5,8 @@
 
 enum { GUARD_BYTES = 4096, GUARD = 0xa5 };
 
-static const double tolerances[LK_METRICS] = {[LK_GRADIENT] = 1e-5, [LK_SPECTRAL_RATIO] = 1e-4};
+static const double tolerances[LK_METRICS] = {
+    [LK_GRADIENT] = 1e-5, [LK_SPECTRAL_RATIO] = 1e-4, [LK_MFGS] = 1e-5};
 
 typedef struct trial {
     lk_backend *backend;
@@ -14,6 +15,8 @@ typedef struct trial {
     size_t bytes;         /* of the features, with a guard at each end */
     unsigned char *image; /* of them, on the host */
     char *device;
+    lk_step
+        company; /* a step over the whole frame, beside which the area is found by another way */
 } trial;
 
 static bool all_are(const unsigned char *bytes, size_t count, int value)
@@ -33,7 +36,7 @@ static bool check_guards(const trial *self, lk_error *error)
 }
 
 /* The features start poisoned, so that any that is not written spoils a score. */
-static bool score(const trial *self, bool backwards, double *scores, lk_error *error)
+static bool score(const trial *self, bool backwards, lk_scores *scores, lk_error *error)
 {
     lk_backend *backend = self->backend;
     const sample *burst = self->burst;
@@ -47,11 +50,11 @@ static bool score(const trial *self, bool backwards, double *scores, lk_error *e
 
     for (int n = 0; ok && n < SAMPLE_FRAMES; n++) {
         const int i = backwards ? SAMPLE_FRAMES - 1 - n : n;
-        const lk_view area = lk_view_of(burst->pixels + i * lk_format_bytes(burst->format),
-                                        burst->format, self->plan->area);
+        const lk_view frame =
+            lk_view_of(burst->pixels + i * lk_format_bytes(burst->format), burst->format);
+        const lk_step steps[] = {{self->plan, features + i * frame_bytes}, self->company};
         if (i != ABSENT_FRAME)
-            ok =
-                backend->ops->measure(backend, self->plan, area, features + i * frame_bytes, error);
+            ok = backend->ops->measure(backend, frame, steps, backwards ? 2 : 1, error);
         if (backwards) /* and one at a time, as from a slow camera */
             ok = ok && backend->ops->wait(backend, error);
     }
@@ -70,8 +73,9 @@ static double relative_error(double got, double expected)
 
 static bool compare(const trial *self, double *worst, lk_error *error)
 {
-    double scores[SAMPLE_FRAMES], again[SAMPLE_FRAMES];
-    if (!score(self, false, scores, error) || !score(self, true, again, error))
+    static lk_scores first, second;
+    const double *scores = first.of, *again = second.of;
+    if (!score(self, false, &first, error) || !score(self, true, &second, error))
         return false;
     for (int i = 0; i < SAMPLE_FRAMES; i++) {
         const double expected = self->burst->expected[i], off = relative_error(scores[i], expected);
@@ -92,11 +96,21 @@ bool trial_run(lk_backend *backend, const lk_plan *plan, const sample *burst, do
                   .bytes = plan->feature_bytes * SAMPLE_FRAMES + (size_t)2 * GUARD_BYTES};
     self.image = malloc(self.bytes);
     self.device = self.image ? backend->ops->alloc(backend, self.bytes, error) : NULL;
-    bool ok = self.device && backend->ops->pin(backend, burst->pages, burst->page_bytes, error);
+    lk_plan whole = {0};
+    bool ok =
+        self.device &&
+        lk_plan_init(&whole, &(lk_recipe){.metric = LK_GRADIENT}, burst->format.shape, error) &&
+        backend->ops->plan(backend, &whole, error);
+    self.company =
+        (lk_step){&whole, ok ? backend->ops->alloc(backend, whole.feature_bytes, error) : NULL};
+    ok =
+        self.company.features && backend->ops->pin(backend, burst->pages, burst->page_bytes, error);
     if (ok) {
         ok = compare(&self, worst, error);
         backend->ops->unpin(backend, burst->pages);
     }
+    backend->ops->free(backend, self.company.features);
+    backend->ops->unplan(backend, &whole);
     backend->ops->free(backend, self.device);
     free(self.image);
     return ok;

@@ -8,7 +8,7 @@
 
 #include "kernels/cpu/backend.h"
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_1;
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_2;
 
 static bool is_ordered(const char *step, const char *fault)
 {
@@ -28,7 +28,7 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
 {
     lk_backend *self = lk_cpu_ops.open(options, error);
     if (self)
-        self->ops = &lk_module_ops_1;
+        self->ops = &lk_module_ops_2;
     return self;
 }
 
@@ -37,14 +37,14 @@ static bool faulty_clear(lk_backend *self, void *memory, size_t bytes, lk_error 
     return works("clear", error) && lk_cpu_ops.clear(self, memory, bytes, error);
 }
 
-static bool faulty_measure(lk_backend *self, const lk_plan *plan, lk_view area, void *features,
+static bool faulty_measure(lk_backend *self, lk_view frame, const lk_step *steps, int count,
                            lk_error *error)
 {
-    return works("measure", error) && lk_cpu_ops.measure(self, plan, area, features, error);
+    return works("measure", error) && lk_cpu_ops.measure(self, frame, steps, count, error);
 }
 
-static bool faulty_score(lk_backend *self, const lk_plan *plan, const void *features, int count,
-                         const bool *use, double *scores, lk_error *error)
+static bool faulty_score(lk_backend *self, const lk_plan *plan, void *features, int count,
+                         const bool *use, lk_scores *scores, lk_error *error)
 {
     return works("score", error) &&
            lk_cpu_ops.score(self, plan, features, count, use, scores, error);
@@ -52,10 +52,10 @@ static bool faulty_score(lk_backend *self, const lk_plan *plan, const void *feat
 
 __attribute__((constructor)) static void fill_table(void)
 {
-    lk_module_ops_1 = lk_cpu_ops;
-    lk_module_ops_1.name = "cuda";
-    lk_module_ops_1.open = faulty_open;
-    lk_module_ops_1.clear = faulty_clear;
-    lk_module_ops_1.measure = faulty_measure;
-    lk_module_ops_1.score = faulty_score;
+    lk_module_ops_2 = lk_cpu_ops;
+    lk_module_ops_2.name = "cuda";
+    lk_module_ops_2.open = faulty_open;
+    lk_module_ops_2.clear = faulty_clear;
+    lk_module_ops_2.measure = faulty_measure;
+    lk_module_ops_2.score = faulty_score;
 }

@@ -2,7 +2,7 @@
 
 #include "tests/support/rig.h"
 
-enum { SIDE = 32, FRAMES = 3, MANY = 40 /* more plans than a scorer keeps */ };
+enum { SIDE = 32, FRAMES = 3, MANY = 80 /* more plans than a scorer keeps */ };
 
 /* The CPU back end, with some of its functions counted, or failing on demand. */
 static struct spy {
@@ -82,19 +82,19 @@ static lk_job *begin(lk_scorer *scorer, lk_metric metric, int cols)
 static int finish(lk_job *job, int measured)
 {
     uint8_t pixels[SIDE * SIDE];
-    double scores[FRAMES];
+    static lk_scores scores;
     uint64_t seed = 1;
     lk_error error;
     for (int i = 0; i < LK_LENGTH(pixels); i++)
         pixels[i] = (uint8_t)random_below(&seed, 256);
     for (int i = 0; i < measured; i++)
         assert_ok(lk_job_measure(job, i, pixels, &error), &error);
-    assert_ok(lk_job_score(job, (bool[FRAMES]){true, true, true}, scores, &error), &error);
+    assert_ok(lk_job_score(job, (bool[FRAMES]){true, true, true}, &scores, &error), &error);
     lk_job_end(job);
 
     int finite = 0;
     for (int i = 0; i < FRAMES; i++)
-        finite += isfinite(scores[i]) != 0;
+        finite += isfinite(scores.of[i]) != 0;
     return finite;
 }
 

@@ -57,7 +57,9 @@ static void the_best_valid_frames_are_good(void **state)
     };
     for (int i = 0; i < LK_LENGTH(cases); i++) {
         lk_burst *burst = make_burst(cases[i].before);
-        lk_select(burst, cases[i].scores);
+        static lk_scores scores;
+        memcpy(scores.of, cases[i].scores, sizeof cases[i].scores);
+        lk_select(burst, &scores);
         assert_string_equal(verdicts_of(burst), cases[i].after);
         for (int j = 0; j < burst->count; j++) {
             assert_int_equal(burst->slots[j].rank, cases[i].ranks[j]);
@@ -71,7 +73,7 @@ static void a_frame_without_a_score_says_so(void **state)
 {
     (void)state;
     lk_burst *burst = make_burst("UU");
-    lk_select(burst, (double[]){NAN, 1});
+    lk_select(burst, &(lk_scores){.of = {NAN, 1}});
     assert_string_equal(burst->slots[0].reason, "no finite score");
     assert_null(burst->slots[1].reason);
     lk_burst_free(burst);

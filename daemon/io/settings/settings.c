@@ -109,7 +109,8 @@ static bool store(const lk_setting *setting, const config_setting_t *value, lk_s
     char *base = setting->scope == LK_GLOBAL ? (char *)settings : (char *)channel;
     if (!setting->type->read(setting, value, base + setting->offset)) {
         fail_value(setting, error);
-        if (config_setting_get_string(value) && !setting->type->is_text && setting->type->to_json)
+        if (config_setting_get_string(value) && !setting->type->is_text && setting->type->to_json &&
+            setting->type != &lk_type_region)
             lk_append(error->text, sizeof error->text, "; it takes no quotes");
         return false;
     }
@@ -125,7 +126,8 @@ static bool store_text(const lk_setting *setting, const char *text, lk_settings 
     config_init(&config);
     char *assignment = NULL;
     int line;
-    if (setting->type->is_text && text[0] != '"')
+    const bool is_word = setting->type == &lk_type_region && isalpha((unsigned char)text[0]);
+    if ((setting->type->is_text && text[0] != '"') || is_word)
         config_setting_set_string(
             config_setting_add(config_root_setting(&config), "value", CONFIG_TYPE_STRING), text);
     else if (asprintf(&assignment, "value = %s", text) < 0)

@@ -123,6 +123,24 @@ static bool read_path(const lk_setting *setting, const config_setting_t *value, 
     return to_text(value, to, setting->size) && *(const char *)to != '~';
 }
 
+/* So that a channel can do without what the top of the file sets. */
+static bool clears(const lk_setting *setting, const config_setting_t *value, void *to)
+{
+    memset(to, 0, setting->size);
+    return lk_text_equal(config_setting_get_string(value), "");
+}
+
+static bool read_optional_path(const lk_setting *setting, const config_setting_t *value, void *to)
+{
+    return clears(setting, value, to) || read_path(setting, value, to);
+}
+
+static json_t *text_to_json(const lk_setting *setting, const void *from)
+{
+    (void)setting;
+    return lk_json_text(from);
+}
+
 static bool read_endpoint(const lk_setting *setting, const config_setting_t *value, void *to)
 {
     (void)setting;
@@ -156,13 +174,14 @@ static json_t *ring_to_json(const lk_setting *setting, const void *from)
     return json_pack("[f, f]", ring[0], ring[1]);
 }
 
-static bool read_rect(const lk_setting *setting, const config_setting_t *value, void *to)
+static bool read_region(const lk_setting *setting, const config_setting_t *value, void *to)
 {
-    lk_rect *rect = to;
-    const double most = LK_MAX_SIDE;
     (void)setting;
-    *rect = (lk_rect){0};
-    return length_of(value) == 0 ||
+    lk_region *region = to;
+    lk_rect *rect = &region->rect;
+    const double most = LK_MAX_SIDE;
+    *region = (lk_region){.automatic = lk_text_equal(config_setting_get_string(value), "auto")};
+    return region->automatic || length_of(value) == 0 ||
            (length_of(value) == 4 &&
             to_int(config_setting_get_elem(value, 0), 0, most, &rect->row) &&
             to_int(config_setting_get_elem(value, 1), 0, most, &rect->col) &&
@@ -170,12 +189,15 @@ static bool read_rect(const lk_setting *setting, const config_setting_t *value, 
             to_int(config_setting_get_elem(value, 3), 1, most - rect->col, &rect->cols));
 }
 
-static json_t *rect_to_json(const lk_setting *setting, const void *from)
+static json_t *region_to_json(const lk_setting *setting, const void *from)
 {
     (void)setting;
-    const lk_rect *rect = from;
-    return rect->rows ? json_pack("[i, i, i, i]", rect->row, rect->col, rect->rows, rect->cols)
-                      : json_array();
+    const lk_region *region = from;
+    const lk_rect rect = region->rect;
+    if (region->automatic)
+        return json_string("auto");
+    return rect.rows ? json_pack("[i, i, i, i]", rect.row, rect.col, rect.rows, rect.cols)
+                     : json_array();
 }
 
 static bool to_shape(const config_setting_t *value, lk_shape *shape)
@@ -252,8 +274,12 @@ const lk_setting_type lk_type_endpoint = {
     read_endpoint, "tcp://HOST:PORT, or ipc://PATH with a path of at most 107 bytes", NULL, true};
 const lk_setting_type lk_type_ring = {read_ring, "[inner, outer], with inner below outer",
                                       ring_to_json, false};
-const lk_setting_type lk_type_rect = {
-    read_rect, "[first row, first column, rows, columns], or [] for none", rect_to_json, false};
+const lk_setting_type lk_type_region = {
+    read_region, "[first row, first column, rows, columns], \"auto\", or [] for none",
+    region_to_json, false};
+const lk_setting_type lk_type_image = {
+    read_optional_path, "the path of a FITS file, not starting with ~, or \"\" for none",
+    text_to_json, true};
 const lk_setting_type lk_type_shapes = {
     read_shapes, "a list of up to 8 [rows, columns], such as ([2160, 2560])", NULL, false};
 const lk_setting_type lk_type_real = {read_real, "a number", real_to_json, false};

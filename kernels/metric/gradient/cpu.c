@@ -71,13 +71,13 @@ static bool make_plan(lk_plan *plan, lk_error *error)
     return true;
 }
 
-static void score(const lk_plan *plan, const void *features, int count, const bool *use,
-                  double *scores)
+static void score(const lk_plan *plan, void *features, int count, const bool *use,
+                  lk_scores *scores)
 {
     (void)plan;
     const lk_gradient_sum *sums = features;
     for (int i = 0; i < count; i++)
-        scores[i] = lk_gradient_score(sums[i], use[i]);
+        scores->of[i] = lk_gradient_score(sums[i], use[i]);
 }
 
 const lk_cpu_metric lk_cpu_gradient = {

@@ -118,14 +118,14 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void
     return lk_cuda_check(cudaGetLastError(), "measure the gradient", error);
 }
 
-bool score(const lk_cuda_queue &queue, const lk_plan *plan, const void *features, int count,
-           const bool *use, double *scores, lk_error *error)
+bool score(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
+           const bool *use, lk_scores *scores, lk_error *error)
 {
     score_frames<<<count, LK_BLOCK_THREADS, 0, queue.stream>>>(
-        static_cast<const lk_gradient_sum *>(features), blocks_of(plan->area), use, scores);
+        static_cast<const lk_gradient_sum *>(features), blocks_of(plan->area), use, scores->of);
     return lk_cuda_check(cudaGetLastError(), "score the gradient", error);
 }
 
 } // namespace
 
-const lk_cuda_metric lk_cuda_gradient = {make_plan, nullptr, measure, score};
+const lk_cuda_metric lk_cuda_gradient = {make_plan, nullptr, measure, score, false};

@@ -154,8 +154,8 @@ static void unplan(void *argument)
     free(self);
 }
 
-static void score(const lk_plan *plan, const void *features, int count, const bool *use,
-                  double *scores)
+static void score(const lk_plan *plan, void *features, int count, const bool *use,
+                  lk_scores *scores)
 {
     const state *self = plan->state;
     const size_t bins = self->ring.count;
@@ -178,7 +178,7 @@ static void score(const lk_plan *plan, const void *features, int count, const bo
 #pragma omp simd reduction(+ : ratio)
         for (size_t k = 0; k < bins; k++)
             ratio += frame[k] * factors[k];
-        scores[i] = lk_spectral_score(ratio, frame[0], use[i]);
+        scores->of[i] = lk_spectral_score(ratio, frame[0], use[i]);
     }
 }
 

@@ -199,8 +199,8 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void
     return lk_cuda_check(cudaGetLastError(), "pick the ring's powers", error);
 }
 
-bool score(const lk_cuda_queue &queue, const lk_plan *plan, const void *features, int count,
-           const bool *use, double *scores, lk_error *error)
+bool score(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
+           const bool *use, lk_scores *scores, lk_error *error)
 {
     const state &self = *static_cast<const state *>(plan->state);
     const float *matrix = static_cast<const float *>(features);
@@ -219,10 +219,10 @@ bool score(const lk_cuda_queue &queue, const lk_plan *plan, const void *features
     if (!multiply(CUBLAS_OP_T, self.factors, self.per_frame))
         return false;
     finish_scores<<<blocks_for(count), LK_BLOCK_THREADS, 0, queue.stream>>>(self, matrix, use,
-                                                                            count, scores);
+                                                                            count, scores->of);
     return lk_cuda_check(cudaGetLastError(), "score the spectral ratio", error);
 }
 
 } // namespace
 
-const lk_cuda_metric lk_cuda_spectral_ratio = {make_plan, unplan, measure, score};
+const lk_cuda_metric lk_cuda_spectral_ratio = {make_plan, unplan, measure, score, false};

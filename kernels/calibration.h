@@ -1,0 +1,46 @@
+/*
+ * What is known of a sensor, for scoring only. A raw pixel becomes (raw - dark) * gain as a float,
+ * and is missing if it is masked or saturated.
+ */
+#pragma once
+
+#include "kernels/error.h"
+#include "kernels/image.h"
+
+LK_BEGIN_C
+
+/* Read-only once filled in. Any thread may hold and drop it. */
+typedef struct lk_calibration {
+    lk_shape shape;
+    float *dark;
+    float *gain; /* NaN for a pixel that is masked */
+    int holders;
+} lk_calibration;
+
+/* One that changes nothing, held once. NULL if out of memory. */
+lk_calibration *lk_calibration_new(lk_shape shape);
+/* Both accept NULL. */
+lk_calibration *lk_calibration_hold(lk_calibration *self);
+void lk_calibration_drop(lk_calibration *self);
+
+/* The part of a calibration that covers a plan's area, in the back end's memory. */
+typedef struct lk_correction {
+    const float *dark, *gain; /* both or neither */
+    int pitch;                /* from one of their rows to the next, in floats */
+    double saturation;        /* HUGE_VAL for none */
+} lk_correction;
+
+LK_INLINE bool lk_correction_is_needed(const lk_correction *self)
+{
+    return self->dark || self->saturation < HUGE_VAL;
+}
+
+/* For the pixel at that place in the area. Not finite if it is missing. */
+LK_INLINE float lk_correct(const lk_correction *self, double raw, int row, int col)
+{
+    const size_t at = (size_t)row * self->pitch + col;
+    const float value = self->dark ? ((float)raw - self->dark[at]) * self->gain[at] : (float)raw;
+    return raw < self->saturation ? value : NAN;
+}
+
+LK_END_C
