@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <time.h>
 
-enum { MOST_DECIMALS = 9 };
+enum { LAST_YEAR = 9999, SECONDS_SIZE = sizeof "59.123456789" };
 
 int64_t lk_clock_ns(void)
 {
@@ -65,34 +65,57 @@ static bool parse_zone(const char *at, int *minutes)
     return *at == '\0';
 }
 
+/* The separators are optional, since 20260314T021500 is ISO 8601 too. */
+static bool take_date(const char **at, struct tm *date, bool *extended)
+{
+    int year, month, day;
+    if (!take_digits(at, 4, LAST_YEAR, &year))
+        return false;
+    *extended = take(at, "-");
+    if (!take_digits(at, 2, 12, &month) || take(at, "-") != *extended ||
+        !take_digits(at, 2, 31, &day))
+        return false;
+    *date = (struct tm){.tm_year = year - 1900, .tm_mon = month - 1, .tm_mday = day};
+    timegm(date); /* which moves a day that does not exist into another month */
+    return year > 0 && date->tm_mon == month - 1;
+}
+
+/* Into the form 07.012. If there are none, that is 00. */
+static bool take_seconds(const char **at, bool extended, char seconds[SECONDS_SIZE])
+{
+    int whole = 0;
+    const bool given = extended ? take(at, ":") : isdigit((unsigned char)**at);
+    if (given && !take_digits(at, 2, 60, &whole))
+        return false;
+    const bool has_decimals = given && take(at, ".,");
+    const int decimals = has_decimals ? (int)strspn(*at, "0123456789") : 0;
+    snprintf(seconds, SECONDS_SIZE, "%02d%s%.*s", whole, decimals ? "." : "", decimals, *at);
+    *at += decimals;
+    return !has_decimals || decimals > 0;
+}
+
 bool lk_time_parse(const char *text, char time[LK_TIME_SIZE])
 {
-    const char *at = text;
-    int year, month, day, hour, minute, second, zone_minutes;
-    if (!take_digits(&at, 4, 9998, &year))
-        return false;
-    /* The separators are optional, since 20260314T021500 is ISO 8601 too. */
-    const bool extended = take(&at, "-");
-    if (!take_digits(&at, 2, 12, &month) || take(&at, "-") != extended ||
-        !take_digits(&at, 2, 31, &day) || !take(&at, "Tt ") || !take_digits(&at, 2, 23, &hour) ||
-        take(&at, ":") != extended || !take_digits(&at, 2, 59, &minute) ||
-        take(&at, ":") != extended || !take_digits(&at, 2, 60, &second))
-        return false;
-
-    const bool has_decimals = take(&at, ".,");
-    const int decimals = has_decimals ? (int)strspn(at, "0123456789") : 0;
-    if (year == 0 || (has_decimals && !decimals) || !parse_zone(at + decimals, &zone_minutes))
+    struct tm parts;
+    bool extended;
+    if (!take_date(&text, &parts, &extended))
         return false;
 
     /* The seconds stay out of the arithmetic, so that a leap second survives it. */
-    struct tm parts = {.tm_year = year - 1900, .tm_mon = month - 1, .tm_mday = day};
-    const time_t midnight = timegm(&parts);
-    if (parts.tm_mon != month - 1)
+    char of_day[LK_TIME_SIZE] = "", seconds[SECONDS_SIZE];
+    if (*text) {
+        int zone_minutes;
+        if (!take(&text, "Tt ") || !take_digits(&text, 2, 23, &parts.tm_hour) ||
+            take(&text, ":") != extended || !take_digits(&text, 2, 59, &parts.tm_min) ||
+            !take_seconds(&text, extended, seconds) || !parse_zone(text, &zone_minutes))
+            return false;
+        parts.tm_min -= zone_minutes;
+        timegm(&parts);
+        snprintf(of_day, sizeof of_day, "T%02d:%02d:%s", parts.tm_hour, parts.tm_min, seconds);
+    }
+    const int year = parts.tm_year + 1900;
+    if (year < 1 || year > LAST_YEAR)
         return false;
-    const time_t utc = midnight + (time_t)60 * (hour * 60 + minute - zone_minutes);
-    gmtime_r(&utc, &parts);
-    snprintf(time, LK_TIME_SIZE, "%04d-%02d-%02dT%02d:%02d:%02d%s%.*s", parts.tm_year + 1900,
-             parts.tm_mon + 1, parts.tm_mday, parts.tm_hour, parts.tm_min, second,
-             decimals ? "." : "", LK_MIN(decimals, MOST_DECIMALS), at);
+    snprintf(time, LK_TIME_SIZE, "%04d-%02d-%02d%s", year, parts.tm_mon + 1, parts.tm_mday, of_day);
     return true;
 }

@@ -13,7 +13,8 @@ void lk_clock_utc(char time[LK_TIME_SIZE]);
 int lk_clock_ms_until(int64_t when_ns);
 
 /*
- * Rewrites an ISO 8601 date and time as UTC in the form that FITS uses. Takes a space for the T, up
- * to nine decimals (dropping any more), and Z or an offset; without either the time is UTC already.
+ * Rewrites an ISO 8601 date and time as UTC in the form that FITS uses. Takes a space for the T, no
+ * seconds or up to nine decimals (dropping any more), and Z or an offset; without either the time
+ * is UTC already. A date alone stays a date. Sets `time` only on success.
  */
 bool lk_time_parse(const char *text, char time[LK_TIME_SIZE]);

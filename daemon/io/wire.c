@@ -1,59 +1,16 @@
 #include "daemon/io/wire.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "daemon/io/clock.h"
+#include "daemon/io/fits/cards.h"
+#include "daemon/io/mend.h"
 #include "daemon/io/text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "pixels are used as the wire has them");
 
-/* Whether a bare word is a number that senders' libraries write but Jansson cannot hold. */
-static bool is_unusable_number(const char *word, size_t length)
-{
-    char *end;
-    const double value = strtod(word, &end);
-    if (length == 0 || end != word + length)
-        return false;
-    errno = 0;
-    (void)strtoll(word, &end, 10);
-    return !isfinite(value) || (end == word + length && errno == ERANGE);
-}
-
-/* Returns the end of the string that starts here. A zero, as pads a C buffer, becomes a blank. */
-static char *mend_string(char *at)
-{
-    for (at++; *at && *at != '"'; at++) {
-        if (strncmp(at, "\\u0000", strlen("\\u0000")) == 0)
-            at[strlen("\\u00")] = '2';
-        at += at[0] == '\\' && at[1];
-    }
-    return at + (*at != '\0');
-}
-
-/*
- * A copy that Jansson can hold. Each such number, being two characters or more, becomes an empty
- * object, which no field takes: a NaN from a broken thermometer costs its card and not the frame.
- */
-static char *mend(const char *text, size_t size)
-{
-    char *copy = strndup(text, size);
-    for (char *at = copy; at && *at;) {
-        if (*at == '"') {
-            at = mend_string(at);
-            continue;
-        }
-        const size_t length = strcspn(at, "\"{}[]:, \t\r\n");
-        if (is_unusable_number(at, length)) {
-            memset(at, ' ', length);
-            at[0] = '{';
-            at[1] = '}';
-        }
-        at += LK_MAX(length, 1);
-    }
-    return copy;
-}
+static const lk_header unread = {.frame = {.number = -1, .index = -1}};
 
 static json_t *load(const char *text, size_t size, lk_error *error)
 {
@@ -65,8 +22,8 @@ static json_t *load(const char *text, size_t size, lk_error *error)
 
     json_error_t problem;
     json_t *json = json_loadb(text, size, JSON_DECODE_ANY, &problem);
-    if (!json && !memchr(text, '\0', size)) {
-        char *mended = mend(text, size);
+    if (!json) {
+        char *mended = lk_json_mend(text, size);
         json = mended ? json_loads(mended, 0, NULL) : NULL;
         free(mended);
     }
@@ -83,17 +40,17 @@ static json_t *field(const json_t *header, const char *name)
     return json_is_null(value) ? NULL : value;
 }
 
-/* Takes 3.0 for 3, since some languages write every number so. */
+/* Takes 3.0 for 3, since some languages write every number so. Sets `whole` only on success. */
 static bool to_whole(const json_t *value, int64_t low, int64_t high, int64_t *whole)
 {
     const double real = json_real_value(value);
-    if (json_is_integer(value))
-        *whole = json_integer_value(value);
-    else if (json_is_real(value) && real == floor(real) && fabs(real) < 0x1p53)
-        *whole = (int64_t)real;
-    else
+    if (json_is_real(value) ? real != floor(real) || fabs(real) >= 0x1p53 : !json_is_integer(value))
         return false;
-    return *whole >= low && *whole <= high;
+    const int64_t number = json_is_real(value) ? (int64_t)real : json_integer_value(value);
+    if (number < low || number > high)
+        return false;
+    *whole = number;
+    return true;
 }
 
 static bool read_int(const json_t *header, const char *name, int low, int high, int *to,
@@ -141,7 +98,8 @@ static bool read_place(const json_t *header, lk_frame *frame, lk_error *error)
     if (burst && !read_int(header, "index", 0, LK_MAX_FRAMES - 1, &frame->index, error))
         return false;
     if (run && !frame->run)
-        return lk_fail(error, "run must be a string");
+        return lk_fail(error,
+                       "run must be a string of well-formed JSON, in UTF-8 and without zeros");
     return read_int(header, "count", 1, LK_MAX_FRAMES, &frame->count, error);
 }
 
@@ -164,34 +122,37 @@ static bool read_format(const json_t *header, size_t pixel_bytes, lk_format *for
                    lk_format_bytes(*format));
 }
 
-static bool read_kind_and_time(const json_t *header, lk_frame *frame, lk_error *error)
+static bool read_kind(const json_t *header, lk_frame *frame, lk_error *error)
 {
     int kind = LK_SCIENCE;
     if (field(header, "kind") && !read_choice(header, "kind", lk_kind_names, &kind, error))
         return false;
     frame->kind = kind;
-    return !field(header, "time") ||
-           lk_time_parse(lk_json_string_at(header, "time"), frame->time) ||
-           lk_fail(error, "time must be ISO 8601, such as 2026-03-14T02:15:00.012");
+    return true;
 }
 
-/* Kept as they came: the writer judges them, where it delays nothing. */
-static bool read_cards(lk_header *self, lk_error *error)
+/* Cards are kept as they came: the writer judges them, where it delays nothing. */
+static bool read_time_and_cards(lk_header *self, lk_error *error)
 {
     json_t *cards = field(self->json, "cards"), *attributes = field(self->json, "ndattr");
     if (json_is_object(cards) && json_is_object(attributes))
         json_object_update_missing(cards, attributes);
-    if (!cards && !attributes)
+    cards = json_incref(cards ? cards : attributes);
+
+    json_t *time = field(self->json, "time");
+    if (time && !lk_time_parse(lk_json_string_at(self->json, "time"), self->frame.time))
+        cards = lk_cards_add_unusable_time(cards, time);
+    else if (!cards)
         return true;
-    self->frame.cards = self->cards =
-        json_dumps(cards ? cards : attributes, JSON_COMPACT | JSON_ENCODE_ANY);
+    self->frame.cards = self->cards = json_dumps(cards, JSON_COMPACT | JSON_ENCODE_ANY);
+    json_decref(cards);
     return self->cards || lk_fail_memory(error);
 }
 
 bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixel_bytes,
                      lk_error *error)
 {
-    *self = (lk_header){.frame.index = -1};
+    *self = unread;
     if (size > LK_MAX_HEADER_BYTES)
         return lk_fail(error, "the header is %zu bytes; the limit is 64 KiB", size);
     self->json = load(text, size, error);
@@ -201,12 +162,12 @@ bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixe
         return lk_fail(error, "the header must be a JSON object");
     return read_place(self->json, &self->frame, error) &&
            read_format(self->json, pixel_bytes, &self->frame.format, error) &&
-           read_kind_and_time(self->json, &self->frame, error) && read_cards(self, error);
+           read_kind(self->json, &self->frame, error) && read_time_and_cards(self, error);
 }
 
 void lk_header_clear(lk_header *self)
 {
     json_decref(self->json);
     free(self->cards);
-    *self = (lk_header){.frame.index = -1};
+    *self = unread;
 }

@@ -16,8 +16,8 @@ typedef struct lk_header {
 
 /*
  * Reads and checks a header, and that `pixel_bytes` is what it describes. After a failure
- * `frame.burst` and `frame.run` are still set, and `frame.index` is not -1, where they were
- * readable. Call lk_header_clear either way.
+ * `frame.burst` and `frame.run` are still set, and `frame.index` and `frame.number` are not -1,
+ * where they were readable. Call lk_header_clear either way.
  */
 bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixel_bytes,
                      lk_error *error);

@@ -1,13 +1,16 @@
 """A sender's FITS keywords reach the header, or are warned about. The frame is always stored."""
 
+import json
 import random
 import string
+from datetime import UTC, datetime
 from urllib.parse import unquote
 
 import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
 from checks import check_stored, header_strings
+from harness import frame_parts, new_burst_id
 from reference import make_burst
 
 FRAMES = make_burst(1, (8, 8))
@@ -98,6 +101,8 @@ def test_a_structural_card_is_left_out_with_a_warning(store, name):
         ("OBJECT", 5),
         ("EQUINOX", "soon"),
         ("DATE-OBS", "14/03/2026"),
+        ("RADESYS", "J2000"),
+        ("SPECSYS", "topocentric"),
         ("CDELT1", 0),
         ("A=B", 1),
         ("TEMPÉ", 1),
@@ -118,6 +123,35 @@ def test_text_outside_ascii_can_be_recovered(store):
     header, warnings = store({"FILTER": "Hé 6563 Å\n"})
     assert unquote(header["FILTER"]) == "Hé 6563 Å\n"
     assert "FILTER" in warnings
+
+
+@pytest.mark.parametrize(
+    ("raw", "meant"),
+    [(b"20 \xb0C", "20 °C"), (b"a\tb\nc", "a\tb\nc"), (rb"C:\data\new", r"C:\data\new")],
+    ids=["Latin-1", "raw controls", "backslashes"],
+)
+def test_a_string_that_was_never_escaped_is_stored(daemon, sender, raw, meant):
+    header, pixels = frame_parts(
+        FRAMES[0], burst=new_burst_id(), index=0, count=1, cards={"A": "?"}
+    )
+    sender.send_parts([header.replace(b"?", raw), pixels])
+    event = sender.reply("stored")
+    check_stored(event, FRAMES, daemon.root)
+    assert unquote(fits.getval(event["frames"][0]["path"], "A")) == meant
+
+
+@pytest.mark.parametrize("cards", [None, {"DATE-OBS": "2020-05-06"}, [1]], ids=str)
+@pytest.mark.parametrize("time", ["", "2026-02-30T00:00:00", 1773454500])
+def test_a_frame_with_an_unusable_time_is_filed_under_its_arrival(daemon, sender, time, cards):
+    before = datetime.now(UTC)
+    event = sender.store(FRAMES, time=time, cards=cards)
+    check_stored(event, FRAMES, daemon.root)
+    path = event["frames"][0]["path"]
+    assert any(f"/{now:%Y%m%d}/" in path for now in (before, datetime.now(UTC)))
+    assert event["time"] is None
+    assert "time was left out" in event["warnings"][0]
+    assert len(event["warnings"]) == 1 + isinstance(cards, list)
+    assert f"time was given as {json.dumps(time)}" in fits.getheader(path)["COMMENT"]
 
 
 def test_comments_history_and_the_time_are_written(store):

@@ -19,7 +19,7 @@ MALFORMED = {
     "many parts": ([HEADER, PIXELS] * 20, "two parts"),
     "empty header": ([b"", PIXELS], "not JSON"),
     "cut header": ([HEADER[:-1], PIXELS], "not JSON"),
-    "not UTF-8": ([b'{"burst": "\xff"}', PIXELS], "not JSON"),
+    "not UTF-8": ([b'{"burst": "\xff"}', PIXELS], "burst must"),
     "deep nesting": ([b"[" * 50_000, PIXELS], "not JSON"),
     "not an object": ([b"[1, 2]", PIXELS], "object"),
     "long header": (message(padding="x" * 65536), "64 KiB"),
@@ -34,12 +34,28 @@ MALFORMED = {
     for field, values in {
         "shape": [None, [3072], [48, 64, 1], [0, 64], [-48, -64], [16385, 1], ["48", "64"]],
         "type": [None, "int64", 16],
-        "burst": [None, "", ".hidden", "a/b", "a~2", "é", "x" * 65, 1.5, True],
-        "index": [None, -1, 0.5, "0", 2**32, 10**30],
+        "burst": [
+            None,
+            "",
+            ".hidden",
+            "..",
+            "../up",
+            "/tmp/a",
+            "a/b",
+            "!a",
+            "a[1]",
+            "a(b)",
+            "a\nb",
+            "a~2",
+            "é",
+            "x" * 65,
+            1.5,
+            True,
+        ],
+        "index": [None, -1, 0.5, "0", 10_000, 2**32, 10**30],
         "count": [0, 10_001, "3"],
-        "run": [7],
+        "run": [7, "a\0", "\ud800"],
         "kind": ["bias"],
-        "time": ["yesterday", "2026-02-30T00:00:00", 1773454500],
     }.items()
     for value in values
 }
@@ -97,3 +113,40 @@ def test_a_burst_with_no_room_yet_may_be_retried(rig):
     assert sender.reply("refused")["retry"] is True
     sender.store(frames, [1], burst=first)
     check_ranking(sender.store(frames, burst=second), frames, "spectral_ratio")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "../../../up",
+        "!a.fits(b.fits)[1]",
+        'x", "event": "alarm',
+        "%s%n\\",
+        "a\nluckyd: forged\r\x1b[2J\u2028",
+        "'" + " " * 68 + "END" + " " * 77 + "'",
+    ],
+    ids=["path", "cfitsio name", "JSON", "format", "log line", "FITS card"],
+)
+def test_a_senders_text_stays_text(rig, text):
+    daemon = rig.daemon().start()
+    sender = daemon.sender()
+    sender.send_parts(message(burst=text, run=text))
+    assert sender.reply("refused")["run"] == text
+
+    cards = {text: 1, "NOTE": [text, text], "HISTORY": text, "DATE": text}
+    event = sender.store(FRAMES, burst="plain", run=text, time=text, cards=cards)
+    assert event["run"] == text
+    check_stored(event, FRAMES, daemon.root)
+    assert daemon.stop() == 0
+
+    files = {path for path in rig.folder.rglob("*") if path.is_file()}
+    assert {path for path in files if daemon.root not in path.parents} == {
+        daemon.config,
+        daemon.log_path,
+    }
+    assert len([path for path in files if path.suffix == ".fits"]) == len(FRAMES)
+    assert "was left out" in daemon.log
+    for line in daemon.log_path.read_bytes().decode().removesuffix("\n").split("\n"):
+        assert line.isprintable()
+        assert line.startswith("luckyd: ")
+        assert not line.startswith("luckyd: forged")

@@ -47,6 +47,7 @@ static void usable_cards_pass_without_a_warning(void **state)
         {"{' hierarch det.gain ': 2}", "{'DET.GAIN': [2, '']}", NULL},
         {"{'comment': 'a', 'HISTORY': ['b', 'c']}", "{'COMMENT': ['a'], 'HISTORY': ['b', 'c']}",
          NULL},
+        {"{'RADESYS': 'FK4-NO-E '}", "{'RADESYS': ['FK4-NO-E ', '']}", NULL},
         {"{'DATE': '2026-03-14'}", "{'DATE': ['2026-03-14', '']}", NULL},
         {"{'DATE-END': '2026-03-14 03:15:00+01'}", "{'DATE-END': ['2026-03-14T02:15:00', '']}",
          NULL},
@@ -91,6 +92,9 @@ static void a_value_of_the_wrong_type_survives_as_a_comment(void **state)
     assert_cleaned((const cleaning[]){
         {"{'OBJECT': 7}", "{'COMMENT': ['OBJECT was given as 7']}", "wants a string"},
         {"{'EPOCH': 'J'}", "{'COMMENT': ['EPOCH was given as \\'J\\'']}", "wants a number"},
+        {"{'RADESYS': 'J2000'}", "{'COMMENT': ['RADESYS was given as \\'J2000\\'']}", "standard"},
+        {"{'SSYSOBSA': 'LSRK x'}", "{'COMMENT': ['SSYSOBSA was given as \\'LSRK x\\'']}",
+         "standard"},
         {"{'EXTVER': 1.5}", "{'COMMENT': ['EXTVER was given as 1.5']}", "wants a whole number"},
         {"{'DATE-OBS': 3}", "{'COMMENT': ['DATE-OBS was given as 3']}", "wants an ISO 8601 date"},
         {0},

@@ -131,7 +131,13 @@ static void a_bad_field_is_named(void **state)
         {"'burst': '..'", "burst must be"},
         {"'burst': 'a/b'", "burst must be"},
         {"'burst': 'a~2'", "burst must be"},
-        {"'burst': 'a\\u0000b'", ""},
+        {"'burst': 'a\\u0000b'", "burst must be"},
+        {"'burst': 'a\\d'", "burst must be"},
+        {"'run': 'a\\u0000'", "run must be"},
+        {"'run': 'caf\xe9'", "run must be"},
+        {"'run': 'a\tb'", "run must be"},
+        {"'run': 'C:\\data'", "run must be"},
+        {"'run': '\\ud800'", "run must be"},
         {"'burst': 'x" ID_OF_64 "'", "burst must be"},
         {"'burst': 9223372036854775808", "burst must be"},
         {"'burst': null", "needs burst and index, or frame"},
@@ -146,7 +152,6 @@ static void a_bad_field_is_named(void **state)
         {"'count': 10001", "count must be"},
         {"'run': 1", "run must be a string"},
         {"'kind': 'bias'", "kind must be science, dark, flat or other"},
-        {"'time': 1773454500", "time must be ISO 8601"},
         {"'index' 1", "the header is not JSON"},
     };
     for (int i = 0; i < LK_LENGTH(cases); i++) {
@@ -182,8 +187,9 @@ static void a_header_may_be_64_kib_and_no_more(void **state)
 static void an_unusable_number_costs_only_its_card(void **state)
 {
     (void)state;
-    static const char *const numbers[] = {"NaN",       "-nan",  "inf",
-                                          "-Infinity", "1e999", "18446744073709551615"};
+    static const char *const numbers[] = {
+        "NaN",     "-nan", "inf", "-Infinity", "1e999", "18446744073709551615",
+        "-1.#IND", ".5",   "007", "None",      "x"};
     for (int i = 0; i < LK_LENGTH(numbers); i++) {
         char members[128];
         snprintf(members, sizeof members, "'cards': {'A': '\\' NaN ', 'B':%s,'C': 2}", numbers[i]);
@@ -191,11 +197,49 @@ static void an_unusable_number_costs_only_its_card(void **state)
     }
 }
 
-/* What a JSON library makes of a device's zero-padded name. */
-static void an_escaped_zero_in_a_card_does_not_cost_the_frame(void **state)
+static void a_damaged_string_is_repaired(void **state)
 {
     (void)state;
-    assert_contains(frame_with("'cards': {'CAMERA': 'Zyla\\u0000', 'B': 2}")->cards, "\"B\":2");
+    static const struct {
+        const char *given, *meant;
+    } cases[] = {
+        {"Zyla\\u0000", "Zyla "},
+        {"20 \xb0, H\xce\xb1", "20 °, Hα"},
+        {"\xe2\x82", "\xc3\xa2\xc2\x82"},
+        {"\xed\xa0\xb0", "í\xc2\xa0°"},
+        {"a\tb\r\n\\'c\\'", "a\tb\r\n\"c\""},
+        {"C:\\data", "C:\\data"},
+        {"C:\\new\\users", "C:\\new\\users"},
+        {"C:\\data\\", "C:\\data\\"},
+        {"\\udce9\\n", "\\udce9\n"},
+        {"\\ud83d\\ud83d\\ude00", "\\ud83d😀"},
+    };
+    for (int i = 0; i < LK_LENGTH(cases); i++) {
+        char members[128];
+        snprintf(members, sizeof members, "'cards': {'A': '%s', '\xff': 1, 'B': 2}, 'run': 'é\\n'",
+                 cases[i].given);
+        json_t *cards = json_loads(frame_with(members)->cards, 0, NULL);
+        assert_string_equal(lk_json_string_at(cards, "A"), cases[i].meant);
+        assert_int_equal(lk_json_integer_at(cards, "B"), 2);
+        assert_string_equal(header.frame.run, "é\n");
+        json_decref(cards);
+    }
+
+    static const char padded[] = SOUND ", \"cards\": {\"A\": \"Zyla\0\0\"}, \"\xff\": \"\xff\"}";
+    assert_ok(parse(padded, sizeof padded, PIXEL_BYTES), &error);
+    assert_string_equal(header.frame.cards, "{\"A\":\"Zyla  \"}");
+}
+
+static void the_number_is_set_only_by_a_running_number(void **state)
+{
+    (void)state;
+    assert_int_equal(frame_with("'frame': 7")->number, -1);
+    assert_false(parse_with("'burst': null, 'frame': -5", PIXEL_BYTES));
+    assert_int_equal(header.frame.number, -1);
+    assert_false(parse("{", 1, PIXEL_BYTES));
+    assert_int_equal(header.frame.number, -1);
+    assert_false(parse_with("'burst': null, 'frame': 0, 'shape': 0", PIXEL_BYTES));
+    assert_int_equal(header.frame.number, 0);
 }
 
 static void a_byte_order_mark_and_a_terminator_are_ignored(void **state)
@@ -261,7 +305,8 @@ int main(void)
         cmocka_unit_test(a_refused_header_still_names_its_frame),
         cmocka_unit_test(a_header_may_be_64_kib_and_no_more),
         cmocka_unit_test(an_unusable_number_costs_only_its_card),
-        cmocka_unit_test(an_escaped_zero_in_a_card_does_not_cost_the_frame),
+        cmocka_unit_test(a_damaged_string_is_repaired),
+        cmocka_unit_test(the_number_is_set_only_by_a_running_number),
         cmocka_unit_test(a_byte_order_mark_and_a_terminator_are_ignored),
         cmocka_unit_test(a_damaged_header_is_sound_or_refused_with_a_reason),
     };

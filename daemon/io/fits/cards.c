@@ -27,6 +27,16 @@ static const char numbers[] =
     "@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|PV)[0-9]*|@(PC|CD)+([0-9])_*|"
     "@(EQUINOX|RESTFRQ|RESTWAV|VELOSYS|ZSOURCE|VELANGL|LONPOLE|LATPOLE)?([A-Z]))";
 static const char integers[] = "@(EXTVER|EXTLEVEL|WCSAXES?([A-Z]))";
+static const struct {
+    const char *names, *values;
+} choices[] = {
+    {"@(RADESYS|RADECSYS)?([A-Z])", "@(ICRS|FK5|FK4|FK4-NO-E|GAPPT)"},
+    {"@(SPECSYS|SSYSOBS|SSYSSRC)?([A-Z])",
+     "@(TOPOCENT|GEOCENTR|BARYCENT|HELIOCEN|LSRK|LSRD|GALACTOC|LOCALGRP|CMBDIPOL|SOURCE)"},
+};
+
+/* Names that no card can have, under which a header's faults reach the writer's warnings. */
+static const char unusable_time[] = "(time)", unusable_cards[] = "(cards)";
 
 static bool matches(const char *pattern, const char *name)
 {
@@ -99,11 +109,17 @@ static json_t *clean_text(const char *name, const char *text, json_t *warnings)
     return json;
 }
 
-static bool is_fits_date(const char *text)
+/* Whether the keyword takes any text, or this is among the few that the standard lists for it. */
+static bool is_listed(const char *name, const char *text)
 {
-    char time[LK_TIME_SIZE], midnight[LK_TIME_SIZE];
-    snprintf(midnight, sizeof midnight, "%sT00:00:00", text);
-    return strlen(text) == strlen("2026-03-14") && lk_time_parse(midnight, time);
+    char value[9];
+    const size_t length = strcspn(text, " ");
+    snprintf(value, sizeof value, "%.*s", (int)length, text);
+    for (int i = 0; i < LK_LENGTH(choices); i++)
+        if (matches(choices[i].names, name))
+            return length < sizeof value && !text[length + strspn(text + length, " ")] &&
+                   matches(choices[i].values, value);
+    return true;
 }
 
 /* The value as it can be stored, or NULL and the reason. */
@@ -119,7 +135,9 @@ static json_t *clean_value(const char *name, json_t *value, json_t *warnings, co
         *reason = "FITS wants a number there";
     else if (matches(integers, name) && !json_is_integer(value))
         *reason = "FITS wants a whole number there";
-    else if (!matches("DATE*", name) || (text && is_fits_date(text)))
+    else if (text && !is_listed(name, text))
+        *reason = "FITS wants one of its standard reference frames there";
+    else if (!matches("DATE*", name))
         return text ? clean_text(name, text, warnings) : json_incref(value);
     else if (text && lk_time_parse(text, time))
         return json_string(time);
@@ -150,6 +168,17 @@ static const char *add_commentary(json_t *clean, const char *name, const json_t 
     return reason;
 }
 
+/* For a value that is wrong for its keyword, but may still tell a reader something. */
+static void add_as_comment(json_t *clean, const char *name, const json_t *value, json_t *warnings)
+{
+    char *text = json_is_string(value) || json_is_number(value) ? lk_json_dump(value) : NULL, *line;
+    if (text && asprintf(&line, "%s was given as %s", name, text) >= 0) {
+        add_line(clean, "COMMENT", line, warnings);
+        free(line);
+    }
+    free(text);
+}
+
 /* Returns why not, or NULL. */
 static const char *add_card(json_t *clean, const char *name, json_t *card, json_t *warnings)
 {
@@ -165,28 +194,38 @@ static const char *add_card(json_t *clean, const char *name, json_t *card, json_
         json_array_size(card) == 2 ? json_string_value(json_array_get(card, 1)) : NULL;
     json_t *given = comment ? json_array_get(card, 0) : card;
     json_t *value = clean_value(name, given, warnings, &reason);
-    if (value) {
+    if (value)
         json_object_set_new(
             clean, name,
             json_pack("[o, o]", value, clean_text(name, comment ? comment : "", warnings)));
-    } else if (json_is_string(given) || json_is_number(given)) {
-        /* Wrong for its keyword, but it may still tell a reader something. */
-        char line[256], *text = lk_json_dump(given);
-        snprintf(line, sizeof line, "%s was given as %s", name, text ? text : "?");
-        add_line(clean, "COMMENT", line, warnings);
-        free(text);
-    }
+    else
+        add_as_comment(clean, name, given, warnings);
     return reason;
+}
+
+json_t *lk_cards_add_unusable_time(json_t *cards, json_t *time)
+{
+    if (!json_is_object(cards))
+        cards = json_pack("{s: o*}", unusable_cards, cards);
+    json_object_set(cards, unusable_time, time);
+    return cards;
 }
 
 json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
 {
     json_t *clean = json_object(), *card;
     const char *given;
-    if (cards && !json_is_object(cards))
+    if (json_object_get(cards, unusable_time)) {
+        lk_warn(warnings,
+                "time was left out: it must be ISO 8601, such as 2026-03-14T02:15:00.012");
+        add_as_comment(clean, "time", json_object_get(cards, unusable_time), warnings);
+    }
+    if ((cards && !json_is_object(cards)) || json_object_get(cards, unusable_cards))
         lk_warn(warnings, "cards were left out: they are not a JSON object");
 
     json_object_foreach ((json_t *)cards, given, card) {
+        if (strcmp(given, unusable_time) == 0 || strcmp(given, unusable_cards) == 0)
+            continue;
         char name[LONGEST_NAME + 1];
         const char *reason = clean_name(given, name)
                                  ? add_card(clean, name, card, warnings)

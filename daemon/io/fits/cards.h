@@ -14,6 +14,10 @@ bool lk_card_is_reserved(const char *name);
 
 bool lk_card_is_commentary(const char *name);
 
+/* Takes any JSON, or NULL, and returns cards that lk_cards_clean will also warn of this time for.
+ */
+json_t *lk_cards_add_unusable_time(json_t *cards, json_t *time);
+
 /*
  * The cards that are sure to pass fitsverify, in printable ASCII, each as [value, "comment"] or a
  * list of lines. What it changes or leaves out it explains in `warnings`. Takes any JSON, or NULL.
