@@ -1,6 +1,7 @@
 """How lucky reads files and cuts them into bursts."""
 
 import gzip
+import re
 
 import numpy as np
 import pytest
@@ -128,3 +129,73 @@ def test_an_unreadable_file_is_named_and_the_others_are_done(rig, damage):
     assert [event["burst"] for event in events] == ["a-0000", "c-0000"]
     for event in events:
         check_stored(event, FRAMES, out)
+
+
+TAIL_DAMAGE = {
+    "first keyword": lambda tail: b"XTENSI0N" + tail[8:],
+    "zeroed header": lambda tail: bytes(2880) + tail[2880:],
+    "blank header": lambda tail: b" " * 2880 + tail[2880:],
+    "no END": lambda tail: tail.replace(b"END     ", b"        "),
+    "cut card": lambda tail: tail[:5],
+    "cut header": lambda tail: tail[:1000],
+    "cut data": lambda tail: tail[:-4000],
+    "cut data of another shape": lambda tail: tail.replace(b"        64", b"       640", 1),
+}
+
+
+def write_with_tail(folder, change, pack):
+    """FRAMES, then an extension whose bytes went through `change`."""
+    path = folder / "a.fits"
+    fits.writeto(path, FRAMES)
+    sound = path.read_bytes()
+    fits.append(path, FRAMES[0])
+    path.write_bytes(pack(sound + change(path.read_bytes()[len(sound) :])))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize("damage", TAIL_DAMAGE.values(), ids=TAIL_DAMAGE)
+def test_a_damaged_extension_is_named_and_the_frames_before_it_are_done(rig, damage, pack):
+    write_with_tail(rig.folder, damage, pack)
+    result = rig.lucky("rank", "a.fits", "--json", status=1)
+    assert re.search("a.fits: .*(damaged|truncated)", result.stderr)
+    (event,) = rig.parse_lines(result.stdout)
+    check_ranking(event, FRAMES, "spectral_ratio")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize("padding", [bytes(100), bytes(5760), b"\r\n"], ids=len)
+def test_padding_after_the_last_image_is_no_damage(rig, padding, pack):
+    write_with_tail(rig.folder, lambda _: padding, pack)
+    check_selected(rig, "a.fits", FRAMES)
+
+
+@pytest.mark.parametrize(
+    ("cards", "time"),
+    [
+        ({"DATE-OBS": "2020-05-06"}, "2020-05-06"),
+        ({"DATE-OBS": "2020-05-06", "TIME-OBS": "07:08:09.5"}, "2020-05-06T07:08:09.5"),
+        ({"DATE-OBS": "2020-05-06", "TIME-OBS": "morning"}, "2020-05-06"),
+        ({"DATE-BEG": "2020-05-06", "DATE-OBS": "2020-05-06T07:08"}, "2020-05-06T07:08:00"),
+    ],
+    ids=str,
+)
+def test_a_date_alone_files_a_burst_under_that_day(rig, cards, time):
+    fits.writeto(rig.folder / "a.fits", FRAMES, fits.Header(cards))
+    daemon = rig.daemon().start()
+    (sent,) = rig.lucky_events("send", daemon.channel()["endpoint"], "a.fits")
+    for event in (check_selected(rig, "a.fits", FRAMES), sent):
+        assert event["time"] == time
+        assert "/20200506/" in event["frames"][0]["path"]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_64_bit_integers_are_exact_or_refused(rig, dtype):
+    frames = FRAMES.astype(dtype)
+    fits.writeto(rig.folder / "a.fits", frames)
+    check_selected(rig, "a.fits", frames.astype(np.float64))
+
+    frames[1, 2, 3], frames[2, 2, 3] = 2**53, 2**53 + 1
+    fits.writeto(rig.folder / "b.fits", frames)
+    result = rig.lucky("rank", "b.fits", "--json", status=1)
+    assert f"b.fits: frame 2: its 64-bit pixel value {2**53 + 1} is beyond 2^53" in result.stderr
+    assert indices(*rig.parse_lines(result.stdout), "missing") == [2]

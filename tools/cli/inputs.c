@@ -28,9 +28,9 @@ struct lk_inputs {
     const file *reading;
 };
 
-static bool complain(lk_inputs *self, const char *path, const lk_error *error)
+static bool complain(lk_inputs *self, const char *path, const char *reason)
 {
-    lk_log(LK_ERROR, "%s: %s", path, error->text);
+    lk_log(LK_ERROR, "%s: %s", path, reason);
     self->failed = true;
     return false;
 }
@@ -66,9 +66,11 @@ lk_inputs *lk_inputs_open(char *const *paths, int count, int frames)
         next->path = self->listing.paths[i];
         lk_show_progress("headers read", (int64_t)i, (int64_t)self->listing.count);
         if (!open_reader(self, next, &error)) {
-            complain(self, next->path, &error);
+            complain(self, next->path, error.text);
             continue;
         }
+        if (lk_fits_damage(self->reader))
+            complain(self, next->path, lk_fits_damage(self->reader));
         next->format = lk_fits_format(self->reader);
         next->frames = lk_fits_frame_count(self->reader);
         self->count++;
@@ -168,5 +170,5 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
         lk_fits_read(self->reader, plane, pixels, frame, &error))
         return true;
     lk_error_prefix(&error, "frame %" PRId64, plane);
-    return complain(self, source->path, &error);
+    return complain(self, source->path, error.text);
 }

@@ -1,7 +1,7 @@
 /*
  * Cuts files into bursts and reads their frames. Consecutive single-frame files of one shape form
  * a sequence, a file of several frames is one of its own, and a sequence is cut every `frames`. A
- * file that cannot be read is named in the log and passed over.
+ * file that cannot be read is named in the log and passed over, from the damage on.
  */
 #pragma once
 

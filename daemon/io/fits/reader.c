@@ -1,5 +1,6 @@
 #include "daemon/io/fits/reader.h"
 
+#include <fitsio2.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,6 +23,7 @@ struct lk_fits_reader {
     int64_t frame_count;
     image *images;
     int image_count;
+    lk_error damage; /* what follows the images, or empty */
 
     int described_hdu; /* whose header the next two come from */
     char *cards;
@@ -116,17 +118,51 @@ static bool add_hdu(lk_fits_reader *self, int hdu, lk_error *error)
     return lk_fits_check(status, "cannot read a header", error);
 }
 
-static bool find_images(lk_fits_reader *self, lk_error *error)
+/* Reads beneath cfitsio's buffers, which take only whole blocks, but through its gunzipping. */
+static bool is_padding(FITSfile *file, LONGLONG from)
 {
     int status = 0;
-    for (int hdu = 1; fits_movabs_hdu(self->file, hdu, NULL, &status) == 0; hdu++)
-        if (!add_hdu(self, hdu, error))
+    for (char block[IOBUFLEN]; from < file->logfilesize; from += IOBUFLEN) {
+        const long size = (long)LK_MIN(file->logfilesize - from, IOBUFLEN);
+        file->io_pos = -1; /* so that cfitsio seeks before its own next read */
+        if (ffseek(file, from) || ffread(file, size, block, &status))
             return false;
-    /* The standard lets anything but another extension follow the last one. */
-    if (status != END_OF_FILE && status != UNKNOWN_REC)
-        return lk_fits_check(status, "an extension is damaged or truncated", error);
+        for (long i = 0; i < size; i++)
+            if (!strchr(" \r\n", block[i])) /* which finds a zero too */
+                return false;
+    }
+    return true;
+}
+
+static bool add_hdus(lk_fits_reader *self, lk_error *error)
+{
+    LONGLONG end = 0;
+    int status = 0, hdu = 1;
+    for (; fits_movabs_hdu(self->file, hdu, NULL, &status) == 0; hdu++) {
+        if (!add_hdu(self, hdu, error))
+            return hdu > 1 && lk_fail_prefix(error, "extension %d", hdu - 1);
+        fits_get_hduaddrll(self->file, NULL, NULL, &end, &status);
+    }
     fits_clear_errmsg();
-    return self->image_count > 0 || lk_fail(error, "it holds no image of two or more axes");
+
+    /* cfitsio takes much that it cannot read for the end of the file, so see what is left. */
+    const LONGLONG size = self->file->Fptr->logfilesize;
+    if (end - IOBUFLEN >= size)
+        return lk_fail(error, "the file is truncated: its header needs %lld bytes and it has %lld",
+                       end, size);
+    return is_padding(self->file->Fptr, end) ||
+           lk_fail(error,
+                   "extension %d is damaged or truncated: the last %lld bytes cannot be read",
+                   hdu - 1, size - end);
+}
+
+static bool find_images(lk_fits_reader *self, lk_error *error)
+{
+    const bool whole = add_hdus(self, &self->damage);
+    if (self->image_count > 0)
+        return true;
+    return lk_fail(error, "%s",
+                   whole ? "it holds no image of two or more axes" : self->damage.text);
 }
 
 static bool open_file(lk_fits_reader *self, const char *path, lk_error *error)
@@ -183,18 +219,39 @@ int64_t lk_fits_frame_count(const lk_fits_reader *self)
     return self->frame_count;
 }
 
+const char *lk_fits_damage(const lk_fits_reader *self)
+{
+    return self->damage.text[0] ? self->damage.text : NULL;
+}
+
+static const char *text_of(const json_t *cards, const char *name)
+{
+    const char *text = json_string_value(json_array_get(json_object_get(cards, name), 0));
+    return text ? text + strspn(text, " ") : "";
+}
+
+/* The start of the exposure, or else its date, or else nothing. */
+static void find_time(const json_t *cards, char time[LK_TIME_SIZE])
+{
+    static const struct {
+        const char *date, *of_day; /* older files give the two apart */
+    } starts[] = {{"DATE-BEG", "TIME-BEG"}, {"DATE-OBS", "TIME-OBS"}, {"DATE_OBS", "TIME_OBS"}};
+    time[0] = '\0';
+    for (int i = 0; i < LK_LENGTH(starts) && !strchr(time, 'T'); i++) {
+        char joined[2 * FLEN_VALUE];
+        const char *date = text_of(cards, starts[i].date);
+        snprintf(joined, sizeof joined, "%sT%s", date, text_of(cards, starts[i].of_day));
+        if (!lk_time_parse(joined, time))
+            lk_time_parse(date, time);
+    }
+}
+
 static bool describe(lk_fits_reader *self, int hdu, lk_error *error)
 {
     json_t *cards = lk_fits_keywords(self->file, hdu, error);
     if (!cards)
         return false;
-    static const char *const starts[] = {"DATE-BEG", "DATE-OBS", "DATE_OBS"};
-    self->time[0] = '\0';
-    for (int i = 0; i < LK_LENGTH(starts) && !self->time[0]; i++) {
-        const char *text = json_string_value(json_array_get(json_object_get(cards, starts[i]), 0));
-        if (text)
-            lk_time_parse(text, self->time);
-    }
+    find_time(cards, self->time);
     free(self->cards);
     self->cards = json_dumps(cards, JSON_COMPACT);
     self->described_hdu = self->cards ? hdu : 0;
@@ -202,33 +259,62 @@ static bool describe(lk_fits_reader *self, int hdu, lk_error *error)
     return self->cards || lk_fail_memory(error);
 }
 
-bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
-                  lk_error *error)
+/* cfitsio would round these to doubles before it adds BZERO, which ruins unsigned ones. */
+static bool read_int64(fitsfile *file, int64_t first, int64_t count, void *pixels, lk_error *error)
+{
+    double scale = 1, zero = 0;
+    LONGLONG blank = 0, raw;
+    int status = 0, no_blank = 0;
+    fits_read_key_dbl(file, "BSCALE", &scale, NULL, &(int){0});
+    fits_read_key_dbl(file, "BZERO", &zero, NULL, &(int){0});
+    fits_read_key_lnglng(file, "BLANK", &blank, NULL, &no_blank);
+    fits_set_bscale(file, 1, 0, &status);
+    fits_read_img(file, TLONGLONG, first, count, NULL, pixels, &(int){0}, &status);
+
+    for (char *at = pixels; status == 0 && count > 0; count--, at += sizeof raw) {
+        memcpy(&raw, at, sizeof raw);
+        const long double value = !no_blank && raw == blank ? NAN : (long double)raw * scale + zero;
+        if (scale == 1 && fabsl(value) > 0x1p53L)
+            return lk_fail(error,
+                           "its 64-bit pixel value %.0Lf is beyond 2^53, so float64 cannot hold it",
+                           value);
+        memcpy(at, &(double){(double)value}, sizeof(double));
+    }
+    return lk_fits_check(status, "cannot read its pixels", error);
+}
+
+static bool read_plane(fitsfile *file, int hdu, int64_t plane, lk_format format, void *pixels,
+                       lk_error *error)
 {
     static const int datatypes[LK_PIXEL_TYPES] = {TBYTE, TUSHORT, TSHORT, TINT,
                                                   TUINT, TFLOAT,  TDOUBLE};
+    const int64_t count = (int64_t)format.shape.rows * format.shape.cols, first = plane * count + 1;
+    int status = 0, bitpix = 0;
+    fits_movabs_hdu(file, hdu, NULL, &status);
+    fits_get_img_type(file, &bitpix, &status);
+    if (bitpix == LONGLONG_IMG)
+        return read_int64(file, first, count, pixels, error);
+
+    /* Asked to mark the missing in a plain float image, cfitsio would alter infinities too. */
+    const bool marks = bitpix > 0 || fits_is_compressed_image(file, &status);
+    void *missing = !marks                      ? NULL
+                    : format.type == LK_FLOAT32 ? (void *)&(float){NAN}
+                    : format.type == LK_FLOAT64 ? (void *)&(double){NAN}
+                                                : NULL;
+    fits_read_img(file, datatypes[format.type], first, count, missing, pixels, &(int){0}, &status);
+    return lk_fits_check(status, "cannot read its pixels", error);
+}
+
+bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
+                  lk_error *error)
+{
     const image *holder = self->images;
     for (; number >= holder->planes; holder++)
         number -= holder->planes;
     if (holder->hdu != self->described_hdu && !describe(self, holder->hdu, error))
         return false;
-
-    /* Asked to mark the missing in a plain float image, cfitsio would alter infinities too. */
-    int status = 0, bitpix = 0;
-    fits_movabs_hdu(self->file, holder->hdu, NULL, &status);
-    fits_get_img_type(self->file, &bitpix, &status);
-    const lk_pixel_type type = frame->format.type;
-    const bool marks = bitpix > 0 || fits_is_compressed_image(self->file, &status);
-    void *missing = !marks               ? NULL
-                    : type == LK_FLOAT32 ? (void *)&(float){NAN}
-                    : type == LK_FLOAT64 ? (void *)&(double){NAN}
-                                         : NULL;
-
-    const int64_t count = (int64_t)self->format.shape.rows * self->format.shape.cols;
-    fits_read_img(self->file, datatypes[type], number * count + 1, count, missing, pixels,
-                  &(int){0}, &status);
     frame->pixels = pixels;
     frame->cards = self->cards;
     memcpy(frame->time, self->time, sizeof frame->time);
-    return lk_fits_check(status, "cannot read its pixels", error);
+    return read_plane(self->file, holder->hdu, number, frame->format, pixels, error);
 }

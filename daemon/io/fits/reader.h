@@ -1,6 +1,6 @@
 /*
  * Reads the frames of a FITS file: the planes of every image HDU that is shaped like its first.
- * Values are physical ones. Scaled integers, and those that may be BLANK, come as floats.
+ * Values are physical ones. Integers that are scaled, 64-bit or perhaps BLANK come as floats.
  */
 #pragma once
 
@@ -14,6 +14,9 @@ void lk_fits_close(lk_fits_reader *self);
 
 lk_format lk_fits_format(const lk_fits_reader *self);
 int64_t lk_fits_frame_count(const lk_fits_reader *self);
+
+/* Why the file could not be read to its end, or NULL. The frames before that place are sound. */
+const char *lk_fits_damage(const lk_fits_reader *self);
 
 /*
  * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's
