@@ -1,3 +1,4 @@
+subdir('fuzz')
 if get_option('tests').disabled()
   subdir_done()
 endif

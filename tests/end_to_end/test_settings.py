@@ -26,6 +26,10 @@ def test_check_accepts_valid_settings_and_creates_nothing(rig, text):
     [
         ("kepe = 0.5;", ["kepe", "keep"]),
         ("Frames = 5;", ["Frames", "frames"]),
+        ("keep = ;", ["keep has no value"]),
+        ("keep =", ["keep has no value"]),
+        ("keep = # later\n\nframes = 5;", ["keep has no value"]),
+        ("spectral_ratio = { ring =\n};", ["ring has no value"]),
         ("keep = 0;", ["keep", "above 0"]),
         ("keep = 70;", ["keep", "up to 1"]),
         ("keep = 0,5;", ["0.5"]),
@@ -51,6 +55,31 @@ def test_a_bad_setting_is_named_with_its_file_and_line(rig, line, words):
     message = check(rig, f"{VALID}{line}\n", 2, "--check").stderr
     assert message.startswith("my.conf:3: ")
     assert [word for word in words if word not in message] == []
+
+
+def test_a_fault_at_the_end_is_on_the_last_line(rig):
+    assert check(rig, VALID + "shapes = (", 2, "--check").stderr.startswith("my.conf:3: a (")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"], ids=repr)
+def test_a_comment_ends_with_its_line_and_a_value_may_be_on_the_next(rig, end):
+    text = f"{VALID}# a comment\nframes =\n5;\nkeep = 70;\n".replace("\n", end)
+    assert check(rig, text, 2, "--check").stderr.startswith("my.conf:6: keep")
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("#" * 256 * 1024, "256 KiB"),
+        ("a = 1;" * 4096, "more than 4096 settings"),
+        ("a = " + "(" * 17, "more than 16 deep"),
+        ("frames = 10001;", "10000"),
+        ("shapes = (" + "[64, 64], " * 8 + "[64, 64]);", "8"),
+    ],
+    ids=["size", "settings", "depth", "frames", "shapes"],
+)
+def test_a_file_past_a_limit_is_refused(rig, text, limit):
+    assert limit in check(rig, VALID + text, 2, "--check").stderr
 
 
 @pytest.mark.parametrize(

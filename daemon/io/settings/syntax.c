@@ -14,6 +14,7 @@ enum { MOST_NAMES = 4096, MOST_DEPTH = 16 };
 typedef struct scan {
     char *at;
     char previous;             /* the last character that was no space or comment */
+    char *name;                /* the last word that was no value, or NULL */
     int names, depth;          /* so far */
     char open[MOST_DEPTH + 1]; /* the bracket at each depth */
 } scan;
@@ -65,6 +66,31 @@ static bool check_bare_value(const char *word, int length, lk_error *error)
                    word);
 }
 
+/* Whether what follows an = is already the end of the setting, or the next one. */
+static bool lacks_value(const scan *self)
+{
+    if (!self->name || !strchr("=:", self->previous))
+        return false;
+    const char *after = self->at;
+    while (lk_is_id_character(*after))
+        after++;
+    after += strspn(after, " \t");
+    const bool is_setting = isalpha((unsigned char)*self->at) && strspn(after, "=:") > 0 &&
+                            !starts_with(after, "://") &&
+                            memchr(self->name, '\n', self->at - self->name);
+    return is_setting || strchr(";,)]}", *self->at); /* which finds the end of the text too */
+}
+
+/* Goes back to the name, since the token that shows the fault may be lines further on. */
+static bool check_has_value(scan *self, lk_error *error)
+{
+    if (!lacks_value(self))
+        return true;
+    self->at = self->name;
+    return lk_fail(error, "%.*s has no value; give it one, or leave it out",
+                   (int)strcspn(self->name, "=:#/ \t\r\n"), self->name);
+}
+
 static bool skip_word(scan *self, lk_error *error)
 {
     int length = 1;
@@ -74,6 +100,8 @@ static bool skip_word(scan *self, lk_error *error)
     if (is_name ? strchr("=:", self->previous) && !check_bare_value(self->at, length, error)
                 : !check_number(self, length, error))
         return false;
+    if (!strchr("=:", self->previous))
+        self->name = self->at;
     self->at += length;
     return true;
 }
@@ -119,6 +147,8 @@ static bool skip_token(scan *self, lk_error *error)
         if (!end) /* libconfig would drop the rest of the file without a word */
             return lk_fail(error, "this comment is never closed with */");
         self->at = end + 2;
+    } else if (!check_has_value(self, error)) {
+        return false;
     } else {
         const char first = *self->at;
         const bool ok = first == '"' ? skip_string(self, error)
@@ -139,18 +169,31 @@ static int line_at(const char *text, const char *at)
     return line;
 }
 
+/* libconfig takes a lone CR for a space, so a comment would run on to the end of the file. */
+static void mend_line_ends(char *text)
+{
+    for (char *at = text; (at = strchr(at, '\r'));) {
+        const size_t length = strspn(at, "\r");
+        memset(at, at[length] == '\n' ? ' ' : '\n', length);
+        at += length;
+    }
+}
+
 static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
 {
     scan state = {.at = text, .previous = ';'};
-    while (*state.at) {
-        if (!skip_token(&state, error)) {
-            *line = line_at(text, state.at);
-            return false;
-        }
+    bool ok = true;
+    while (ok && *state.at)
+        ok = skip_token(&state, error);
+    if (!ok || !check_has_value(&state, error)) {
+        *line = line_at(text, state.at);
+        return false;
     }
     if (config_read_string(config, text))
         return true;
-    *line = config_error_line(config);
+    /* It finds some faults only at the end of the text, which is past the line end that we added.
+     */
+    *line = LK_MIN(config_error_line(config), line_at(text, state.at - 1));
     if (state.depth > 0)
         return lk_fail(error, "a %c is never closed", state.open[state.depth]);
     return lk_fail(error, "%s; a setting is written name = value; and a group name = { ... };",
@@ -169,6 +212,7 @@ bool lk_syntax_parse(config_t *config, const char *text, size_t size, int *line,
     char *copy;
     if (asprintf(&copy, "%.*s\n", (int)size, text) < 0)
         return lk_fail_memory(error);
+    mend_line_ends(copy);
     const bool ok = parse_copy(config, copy, line, error);
     free(copy);
     return ok;

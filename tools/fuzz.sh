@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Fuzzes the wire header and the settings reader under AddressSanitizer and UBSan.
+#   tools/fuzz.sh           a short run from a fixed seed
+#   tools/fuzz.sh SECONDS   that long for each, from a new seed and all that earlier runs found
+# A failing input is left in build-fuzz; give its path to build-fuzz/tests/fuzz/NAME to repeat it.
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/common.sh"
+cd "$repo"
+
+seconds=${1-}
+[[ $# -le 1 && $seconds =~ ^([1-9][0-9]*)?$ ]] || die "usage: tools/fuzz.sh [SECONDS]"
+declare -A short_runs=([wire]=20000 [settings]=100000)
+
+install_build_packages
+install_packages clang-14 libclang-rt-14-dev llvm-14 # the last names the functions in a report
+
+say "Building in build-fuzz"
+[ -e build-fuzz/build.ninja ] || report=$(CC=clang-14 meson setup build-fuzz -Dfuzz=true \
+    -Dcuda=disabled -Dtests=disabled -Doptimization=1 -Db_sanitize=address,undefined \
+    -Db_lundef=false -Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' 2>&1) ||
+    die "$report"
+report=$(ninja -C build-fuzz --quiet tests/fuzz/wire tests/fuzz/settings 2>&1) || die "$report"
+
+export LSAN_OPTIONS=suppressions=tests/fuzz/leaks.txt:print_suppressions=0
+for name in wire settings; do
+    say "Fuzzing $name"
+    if [ -n "$seconds" ]; then
+        found=build-fuzz/corpus/$name
+        options=(-max_total_time="$seconds")
+    else
+        found=build-fuzz/corpus/$name-short
+        options=(-seed=1 -runs="${short_runs[$name]}")
+        rm -rf "$found"
+    fi
+    mkdir -p "$found"
+    log=build-fuzz/$name.log
+    "build-fuzz/tests/fuzz/$name" "${options[@]}" -timeout=20 -dict="tests/fuzz/$name.dict" \
+        -artifact_prefix="build-fuzz/$name-" "$found" "tests/fuzz/corpus/$name" 2>"$log" ||
+        die "$name failed: $(grep -v -e '^#' -e NEW_FUNC "$log")"
+    tail -n 1 "$log"
+done
