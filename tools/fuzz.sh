@@ -22,7 +22,6 @@ say "Building in build-fuzz"
     die "$report"
 report=$(ninja -C build-fuzz --quiet tests/fuzz/wire tests/fuzz/settings 2>&1) || die "$report"
 
-export LSAN_OPTIONS=suppressions=tests/fuzz/leaks.txt:print_suppressions=0
 for name in wire settings; do
     say "Fuzzing $name"
     if [ -n "$seconds" ]; then

@@ -53,7 +53,8 @@ bool lk_key_parse(uint8_t key[LK_KEY_BYTES], const char *text)
 
 bool lk_key_load(uint8_t key[LK_KEY_BYTES], const char *path, lk_error *error)
 {
-    char line[LK_KEY_TEXT_SIZE + 1] = "";
+    static const char mark[] = "\xef\xbb\xbf"; /* which an editor on Windows may put first */
+    char line[2 * LK_KEY_TEXT_SIZE] = "";
     struct stat about;
     const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     const bool ok = (fd >= 0 && fstat(fd, &about) == 0 &&
@@ -61,8 +62,10 @@ bool lk_key_load(uint8_t key[LK_KEY_BYTES], const char *path, lk_error *error)
                     lk_fail_errno(error, "cannot read %s", path);
     if (fd >= 0)
         close(fd);
-    line[strcspn(line, " \r\n")] = '\0';
-    return ok && (lk_key_parse(key, line) ||
+    char *text = strncmp(line, mark, strlen(mark)) == 0 ? line + strlen(mark) : line;
+    text += strspn(text, " \t");
+    text[strcspn(text, " \t\r\n")] = '\0';
+    return ok && (lk_key_parse(key, text) ||
                   lk_fail(error, "%s holds no key; make one with `lucky keygen`", path));
 }
 

@@ -1,4 +1,7 @@
-/* Any bytes as a settings file give settings within their limits, or an error with a real line. */
+/*
+ * Any bytes as a settings file give settings within their limits, or an error with a real line. As
+ * a value from the control socket they give the same, or change nothing.
+ */
 #include "daemon/io/settings/settings.h"
 
 #include "daemon/io/text.h"
@@ -32,17 +35,49 @@ static void check_error(const char *message, const uint8_t *data, size_t size)
     REQUIRE(strlen(rest) > strlen(": "));
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static void check_file(const uint8_t *data, size_t size)
 {
     static lk_settings settings;
     lk_error error;
     if (!lk_settings_parse(&settings, "f", (const char *)data, size, LK_FOR_DAEMON, &error)) {
         check_error(error.text, data, size);
-        return 0;
+        return;
     }
     REQUIRE(settings.output.root[0]);
     REQUIRE(settings.channel_count >= 1 && settings.channel_count <= LK_MAX_CHANNELS);
-    for (int i = 0; i < settings.channel_count; i++)
-        check_channel(&settings.channels[i]);
+    for (int i = 0; i < settings.channel_count; i++) {
+        const lk_channel_settings *channel = &settings.channels[i];
+        check_channel(channel);
+        REQUIRE(!channel->bind || lk_endpoint_is_local(channel->endpoint) ||
+                lk_access_has_conditions(&channel->access) || channel->access.insecure);
+    }
+}
+
+/* The bytes are NAME=VALUE. */
+static void check_steering(const uint8_t *data, size_t size)
+{
+    lk_channel_settings channel = {
+        .name = "a",
+        .endpoint = "ipc://a",
+        .memory_mib = 1,
+        .rules = {.frames = 1, .keep = 1, .timeout_ms = 1},
+    };
+    lk_error error;
+    char *name = strndup((const char *)data, size), *value = name;
+    json_t *before = lk_rules_to_json(&channel.rules);
+    strsep(&value, "=");
+    const bool ok = value && lk_settings_steer(&channel, name, value, &error);
+    check_channel(&channel);
+    json_t *after = lk_rules_to_json(&channel.rules);
+    REQUIRE(ok || json_equal(before, after));
+    json_decref(before);
+    json_decref(after);
+    free(name);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    check_file(data, size);
+    check_steering(data, size);
     return 0;
 }

@@ -14,8 +14,7 @@ bool lk_card_is_reserved(const char *name);
 
 bool lk_card_is_commentary(const char *name);
 
-/* Takes any JSON, or NULL, and returns cards that lk_cards_clean will also warn of this time for.
- */
+/* Takes any JSON, or NULL. Returns the same cards, for which lk_cards_clean warns of this time. */
 json_t *lk_cards_add_unusable_time(json_t *cards, json_t *time);
 
 /*

@@ -165,8 +165,13 @@ bool lk_settings_steer(lk_channel_settings *channel, const char *name, const cha
                        lk_error *error)
 {
     const lk_setting *setting = find_setting(name);
-    if (setting && setting->changer == LK_BY_CONTROL)
-        return store_text(setting, value, NULL, channel, error);
+    if (setting && setting->changer == LK_BY_CONTROL) {
+        lk_channel_settings changed = *channel; /* a value is stored before it is judged */
+        if (!store_text(setting, value, NULL, &changed, error))
+            return false;
+        *channel = changed;
+        return true;
+    }
 
     lk_error_set(error, "%s cannot be set through the control socket; these can:", name);
     for (setting = lk_setting_table; setting->name; setting++)

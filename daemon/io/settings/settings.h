@@ -78,7 +78,7 @@ bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_
 /* The same from NAME=VALUE. */
 bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *error);
 
-/* Likewise for one channel of a running daemon, and only those that its control socket may set. */
+/* Likewise for a running channel, and only what its control socket may set. All or nothing. */
 bool lk_settings_steer(lk_channel_settings *channel, const char *name, const char *value,
                        lk_error *error);
 

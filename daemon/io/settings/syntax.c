@@ -11,10 +11,13 @@
 /* libconfig takes time in the square of a group's size, and stack in its depth. */
 enum { MOST_NAMES = 4096, MOST_DEPTH = 16 };
 
+#define HOW_TO_WRITE "a setting is written name = value; and a group name = { ... };"
+
 typedef struct scan {
     char *at;
     char previous;             /* the last character that was no space or comment */
-    char *name;                /* the last word that was no value, or NULL */
+    char *name;                /* the latest setting's, or NULL */
+    bool after_name;           /* whether that was the last token */
     int names, depth;          /* so far */
     char open[MOST_DEPTH + 1]; /* the bracket at each depth */
 } scan;
@@ -24,6 +27,20 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+static int word_length(const char *word)
+{
+    int length = 1;
+    while (lk_is_id_character(word[length]) || word[length] == '+')
+        length++;
+    return length;
+}
+
+static bool expects_value(const scan *self)
+{
+    const bool in_list = self->open[self->depth] == '(' || self->open[self->depth] == '[';
+    return strchr(in_list ? "([," : "=:", self->previous) != NULL;
+}
+
 static bool skip_string(scan *self, lk_error *error)
 {
     char *end = self->at + 1;
@@ -31,6 +48,8 @@ static bool skip_string(scan *self, lk_error *error)
         end += end[0] == '\\' && end[1] ? 2 : 1;
     if (*end != '"')
         return lk_fail(error, "this string has no closing quote");
+    if (!expects_value(self) && self->previous != '"') /* libconfig would leak it */
+        return lk_fail(error, "this string is out of place; " HOW_TO_WRITE);
     self->at = end + 1;
     return true;
 }
@@ -62,7 +81,7 @@ static bool check_bare_value(const char *word, int length, lk_error *error)
     for (int i = 0; i < LK_LENGTH(truths); i++)
         if ((int)strlen(truths[i]) == length && strncasecmp(word, truths[i], length) == 0)
             return i < 2 || lk_fail(error, "write %s, not %.*s", truths[i % 2], length, word);
-    return lk_fail(error, "text needs double quotes: \"%.*s\"", (int)strcspn(word, ";,}) \r\n"),
+    return lk_fail(error, "text needs double quotes: \"%.*s\"", (int)strcspn(word, ";,}]) \t\n"),
                    word);
 }
 
@@ -71,37 +90,44 @@ static bool lacks_value(const scan *self)
 {
     if (!self->name || !strchr("=:", self->previous))
         return false;
-    const char *after = self->at;
-    while (lk_is_id_character(*after))
-        after++;
+    if (!isalpha((unsigned char)*self->at))
+        return strchr(";,)]}", *self->at) != NULL; /* which finds the end of the text too */
+    const char *after = self->at + word_length(self->at);
     after += strspn(after, " \t");
-    const bool is_setting = isalpha((unsigned char)*self->at) && strspn(after, "=:") > 0 &&
-                            !starts_with(after, "://") &&
-                            memchr(self->name, '\n', self->at - self->name);
-    return is_setting || strchr(";,)]}", *self->at); /* which finds the end of the text too */
+    return strspn(after, "=:") > 0 && !starts_with(after, "://") &&
+           memchr(self->name, '\n', self->at - self->name);
 }
 
 /* Goes back to the name, since the token that shows the fault may be lines further on. */
 static bool check_has_value(scan *self, lk_error *error)
 {
-    if (!lacks_value(self))
+    const bool lacks_equals = self->after_name && *self->at != '=' && *self->at != ':';
+    if (!lacks_equals && !lacks_value(self))
         return true;
     self->at = self->name;
-    return lk_fail(error, "%.*s has no value; give it one, or leave it out",
-                   (int)strcspn(self->name, "=:#/ \t\r\n"), self->name);
+    return lk_fail(error, "%.*s %s", word_length(self->name), self->name,
+                   lacks_equals ? "has no = after it; " HOW_TO_WRITE
+                                : "has no value; give it one, or leave it out");
+}
+
+/* Such as 10.0.0.5, which starts like a number. */
+static bool has_two_points(const char *word, int length)
+{
+    return memchr(word, '.', length) != memrchr(word, '.', length);
 }
 
 static bool skip_word(scan *self, lk_error *error)
 {
-    int length = 1;
-    while (lk_is_id_character(self->at[length]) || self->at[length] == '+')
-        length++;
-    const bool is_name = isalpha((unsigned char)*self->at) || *self->at == '/';
-    if (is_name ? strchr("=:", self->previous) && !check_bare_value(self->at, length, error)
+    char *word = self->at;
+    const int length = word_length(word);
+    const bool is_text =
+        isalpha((unsigned char)*word) || *word == '/' || has_two_points(word, length);
+    if (is_text ? expects_value(self) && !check_bare_value(word, length, error)
                 : !check_number(self, length, error))
         return false;
-    if (!strchr("=:", self->previous))
-        self->name = self->at;
+    self->after_name = is_text && !expects_value(self);
+    if (self->after_name)
+        self->name = word;
     self->at += length;
     return true;
 }
@@ -131,6 +157,7 @@ static bool skip_mark(scan *self, lk_error *error)
     }
     if (mark == '[' || mark == ']')
         *self->at = mark == '[' ? '(' : ')';
+    self->after_name = false;
     self->at++;
     return true;
 }
@@ -191,13 +218,11 @@ static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
     }
     if (config_read_string(config, text))
         return true;
-    /* It finds some faults only at the end of the text, which is past the line end that we added.
-     */
+    /* It finds some faults only at the very end, past the line end that we added. */
     *line = LK_MIN(config_error_line(config), line_at(text, state.at - 1));
     if (state.depth > 0)
         return lk_fail(error, "a %c is never closed", state.open[state.depth]);
-    return lk_fail(error, "%s; a setting is written name = value; and a group name = { ... };",
-                   config_error_text(config));
+    return lk_fail(error, "%s; " HOW_TO_WRITE, config_error_text(config));
 }
 
 bool lk_syntax_parse(config_t *config, const char *text, size_t size, int *line, lk_error *error)
