@@ -125,6 +125,8 @@ static void mend_token(mender *self)
         mend_string(self);
     else if (!*self->at)
         replace(self, 1, "?"); /* so that the text stays wrong, rather than ending here */
+    else if (*self->at == ',' && comes_next(self->at + 1, "]}"))
+        replace(self, 1, "");
     else if (word > 0 && self->depth > 0 && !is_value(self->at, word))
         replace(self, word, "{}");
     else

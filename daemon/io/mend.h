@@ -4,9 +4,10 @@
 #include <stddef.h>
 
 /*
- * A copy in which every string and bare word is one that Jansson can hold; brackets and commas stay
- * as they are. Free it. NULL if out of memory.
+ * A copy in which every string and bare word is one that Jansson can hold. Free it. NULL if out of
+ * memory.
  *
+ * - A comma before a closing bracket goes. Other commas and all brackets stay as they are.
  * - A byte that is not UTF-8 is read as Latin-1, and a zero, as pads a C buffer, as a blank.
  * - A string with an unknown escape, such as C:\data\new, was never escaped: all its backslashes
  *   are plain ones. So is that of half a surrogate pair.

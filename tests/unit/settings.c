@@ -115,6 +115,11 @@ static void what_libconfig_would_trip_over_is_understood(void **state)
         "\xef\xbb\xbfkeep = 1.0;",
         "keep = 1.0; # and no newline",
         "keep = 1.0;\r\nframes = 20.0;\r\n",
+        "# old line ends\rkeep = 1.0;\r",
+        "\xc2\xa0keep\xc2\xa0=\xc2\xa0"
+        "1.0;",
+        "keep = 1.0; channels = (" CHANNEL_A ", /* " CHANNEL_A " */); region = [0, 0, 8, 8,];",
+        "keep\n=\n1.0, metric: \"grad\" \"ient\"",
         "keep = 1.0; spectral_ratio = { ring = [0, 0.5]; };",
         "output = { root = \"/*@'“\"; }; /* \" yes */ keep = 1.0; // 0,5 @include",
     };
@@ -141,6 +146,12 @@ static void what_libconfig_would_hide_is_explained_with_its_line(void **state)
         {"\nmetric = “gradient”;", "f.cfg:2: use straight double quotes"},
         {"\nmetric = gradient;", "f.cfg:2: text needs double quotes: \"gradient\""},
         {"\nmetric = \"gradient;\n", "f.cfg:2: this string has no closing quote"},
+        {"\nallow = [\"::1\",\n10.0.0.5];", "f.cfg:3: text needs double quotes: \"10.0.0.5\""},
+        {"\npost = [stack];", "f.cfg:2: text needs double quotes: \"stack\""},
+        {"\nmetric \"gradient\";", "f.cfg:2: metric has no = after it"},
+        {"\nscreen\n\nkeep = 1;", "f.cfg:2: screen has no = after it"},
+        {"\nkeep = 1 \"all\";", "f.cfg:2: this string is out of place"},
+        {"\nkeep = \x1b[1m1;", "f.cfg:2: this line holds the control character 0x1b"},
         {"\n@include \".\"\n", "f.cfg:2: @include is not supported"},
         {"\nkeep = 1; keep = 1;", "f.cfg:2: duplicate setting name"},
         {0},
@@ -152,6 +163,8 @@ static void a_file_in_utf16_is_recognised(void **state)
     (void)state;
     assert_false(lk_settings_parse(&settings, "f.cfg", "\xff\xfek\0", 4, LK_FOR_FILES, &error));
     assert_contains(error.text, "save it as UTF-8");
+    assert_false(lk_settings_parse(&settings, "f.cfg", "\n\n\0", 3, LK_FOR_FILES, &error));
+    assert_contains(error.text, "f.cfg:3: the file holds zero bytes");
 }
 
 static void a_bad_value_is_told_what_is_allowed(void **state)

@@ -230,6 +230,15 @@ static void a_damaged_string_is_repaired(void **state)
     assert_string_equal(header.frame.cards, "{\"A\":\"Zyla  \"}");
 }
 
+static void a_last_comma_is_ignored_but_no_other(void **state)
+{
+    (void)state;
+    assert_string_equal(frame_with("'cards': {'A': ',}', 'B': [1, 'c',\n], }, ")->cards,
+                        "{\"A\":\",}\",\"B\":[1,\"c\"]}");
+    assert_false(parse_with("'shape': [2,, 3]", PIXEL_BYTES));
+    assert_false(parse_with("'shape': [2, 3,,]", PIXEL_BYTES));
+}
+
 static void the_number_is_set_only_by_a_running_number(void **state)
 {
     (void)state;
@@ -306,6 +315,7 @@ int main(void)
         cmocka_unit_test(a_header_may_be_64_kib_and_no_more),
         cmocka_unit_test(an_unusable_number_costs_only_its_card),
         cmocka_unit_test(a_damaged_string_is_repaired),
+        cmocka_unit_test(a_last_comma_is_ignored_but_no_other),
         cmocka_unit_test(the_number_is_set_only_by_a_running_number),
         cmocka_unit_test(a_byte_order_mark_and_a_terminator_are_ignored),
         cmocka_unit_test(a_damaged_header_is_sound_or_refused_with_a_reason),

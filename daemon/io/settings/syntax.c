@@ -11,11 +11,13 @@
 /* libconfig takes time in the square of a group's size, and stack in its depth. */
 enum { MOST_NAMES = 4096, MOST_DEPTH = 16 };
 
+#define NO_BREAK_SPACE "\xc2\xa0" /* which text copied from a web page is full of */
 #define HOW_TO_WRITE "a setting is written name = value; and a group name = { ... };"
 
 typedef struct scan {
     char *at;
     char previous;             /* the last character that was no space or comment */
+    char *mark;                /* the latest bracket or other punctuation */
     char *name;                /* the latest setting's, or NULL */
     bool after_name;           /* whether that was the last token */
     int names, depth;          /* so far */
@@ -132,6 +134,29 @@ static bool skip_word(scan *self, lk_error *error)
     return true;
 }
 
+static bool open_bracket(scan *self, lk_error *error)
+{
+    if (self->depth == MOST_DEPTH)
+        return lk_fail(error, "brackets are nested more than %d deep", MOST_DEPTH);
+    self->open[++self->depth] = *self->at;
+    if (*self->at == '[')
+        *self->at = '(';
+    return true;
+}
+
+static bool close_bracket(scan *self, lk_error *error)
+{
+    const char mark = *self->at;
+    if (self->open[self->depth] != (mark == ')' ? '(' : mark == ']' ? '[' : '{'))
+        return lk_fail(error, "this %c closes no bracket of its kind", mark);
+    self->depth--;
+    if (mark == ']')
+        *self->at = ')';
+    if (mark != '}' && self->previous == ',') /* as is left when the last item is commented out */
+        *self->mark = ' ';
+    return true;
+}
+
 static bool skip_mark(scan *self, lk_error *error)
 {
     const char mark = *self->at;
@@ -140,25 +165,19 @@ static bool skip_mark(scan *self, lk_error *error)
     if (mark == '\'' || starts_with(self->at, "“") || starts_with(self->at, "”") ||
         starts_with(self->at, "‘") || starts_with(self->at, "’"))
         return lk_fail(error, "use straight double quotes (\"), not single or curly ones");
+    if (iscntrl((unsigned char)mark))
+        return lk_fail(error, "this line holds the control character 0x%02x; retype it", mark);
     if ((unsigned char)mark > 0x7f)
         return lk_fail(error, "outside quotes and comments use plain ASCII; retype the spaces and "
                               "punctuation on this line");
     if (strchr("=:", mark) && ++self->names > MOST_NAMES)
         return lk_fail(error, "more than %d settings", MOST_NAMES);
 
-    if (strchr("([{", mark)) {
-        if (self->depth == MOST_DEPTH)
-            return lk_fail(error, "brackets are nested more than %d deep", MOST_DEPTH);
-        self->open[++self->depth] = mark;
-    } else if (strchr(")]}", mark)) {
-        if (self->open[self->depth] != (mark == ')' ? '(' : mark == ']' ? '[' : '{'))
-            return lk_fail(error, "this %c closes no bracket of its kind", mark);
-        self->depth--;
-    }
-    if (mark == '[' || mark == ']')
-        *self->at = mark == '[' ? '(' : ')';
+    if (strchr("([{", mark) ? !open_bracket(self, error)
+                            : strchr(")]}", mark) && !close_bracket(self, error))
+        return false;
     self->after_name = false;
-    self->at++;
+    self->mark = self->at++;
     return true;
 }
 
@@ -167,6 +186,8 @@ static bool skip_token(scan *self, lk_error *error)
 {
     if (isspace((unsigned char)*self->at)) {
         self->at++;
+    } else if (starts_with(self->at, NO_BREAK_SPACE)) {
+        memset(self->at, ' ', strlen(NO_BREAK_SPACE));
     } else if (*self->at == '#' || starts_with(self->at, "//")) {
         self->at += strcspn(self->at, "\n");
     } else if (starts_with(self->at, "/*")) {
@@ -227,8 +248,9 @@ static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
 
 bool lk_syntax_parse(config_t *config, const char *text, size_t size, int *line, lk_error *error)
 {
-    *line = 1;
-    if (memchr(text, '\0', size))
+    const char *zero = memchr(text, '\0', size);
+    *line = zero ? line_at(text, zero) : 1;
+    if (zero)
         return lk_fail(error, "the file holds zero bytes, as UTF-16 does; save it as UTF-8");
     if (size >= 3 && starts_with(text, "\xef\xbb\xbf"))
         text += 3, size -= 3;

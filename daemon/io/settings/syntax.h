@@ -6,7 +6,7 @@
 #include "kernels/error.h"
 
 /*
- * Parses into an initialised `config`. Arrays become lists, so [0, 0.5] may mix its numbers. On
- * failure `line` says where, from 1.
+ * Parses into an initialised `config`. Arrays become lists, so [0, 0.5] may mix its numbers, and a
+ * list may end in a comma. On failure `line` says where, from 1.
  */
 bool lk_syntax_parse(config_t *config, const char *text, size_t size, int *line, lk_error *error);
