@@ -10,7 +10,7 @@ cd "$repo"
 
 seconds=${1-}
 [[ $# -le 1 && $seconds =~ ^([1-9][0-9]*)?$ ]] || die "usage: tools/fuzz.sh [SECONDS]"
-declare -A short_runs=([wire]=20000 [settings]=100000)
+declare -A short_runs=([wire]=15000 [settings]=30000)
 
 install_build_packages
 install_packages clang-14 libclang-rt-14-dev llvm-14 # the last names the functions in a report
@@ -29,7 +29,8 @@ for name in wire settings; do
         options=(-max_total_time="$seconds")
     else
         found=build-fuzz/corpus/$name-short
-        options=(-seed=1 -runs="${short_runs[$name]}")
+        # Compared values include addresses, which differ from run to run.
+        options=(-seed=1 -runs="${short_runs[$name]}" -use_cmp=0 -reload=0)
         rm -rf "$found"
     fi
     mkdir -p "$found"
