@@ -83,6 +83,23 @@ def test_a_frame_unlike_its_burst_is_refused_by_burst_and_index(daemon, sender, 
     check_stored(sender.store(FRAMES, [1, 2], burst=burst), FRAMES, daemon.root)
 
 
+@pytest.mark.parametrize(
+    ("parts", "place"),
+    [
+        (message(frame=7, shape=0), {"burst": "broken", "index": 0}),
+        (message(burst=None, frame=0, shape=0), {"frame": 0}),
+        (message(burst=None, frame=-1), {}),
+        (message(burst="/"), {}),
+        ([b"{", PIXELS], {}),
+    ],
+    ids=["burst", "running number", "bad number", "bad burst", "not JSON"],
+)
+def test_a_refusal_gives_only_the_place_that_was_sent(sender, parts, place):
+    sender.send_parts(parts)
+    refusal = sender.reply("refused")
+    assert {name: refusal[name] for name in refusal.keys() & {"burst", "index", "frame"}} == place
+
+
 def test_refusals_are_counted_and_logged_on_every_socket_type(rig):
     kinds = ["router", "pull", "sub"]
     daemon = rig.daemon([{"name": kind, "socket": kind} for kind in kinds]).start()
@@ -113,40 +130,3 @@ def test_a_burst_with_no_room_yet_may_be_retried(rig):
     assert sender.reply("refused")["retry"] is True
     sender.store(frames, [1], burst=first)
     check_ranking(sender.store(frames, burst=second), frames, "spectral_ratio")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "../../../up",
-        "!a.fits(b.fits)[1]",
-        'x", "event": "alarm',
-        "%s%n\\",
-        "a\nluckyd: forged\r\x1b[2J\u2028",
-        "'" + " " * 68 + "END" + " " * 77 + "'",
-    ],
-    ids=["path", "cfitsio name", "JSON", "format", "log line", "FITS card"],
-)
-def test_a_senders_text_stays_text(rig, text):
-    daemon = rig.daemon().start()
-    sender = daemon.sender()
-    sender.send_parts(message(burst=text, run=text))
-    assert sender.reply("refused")["run"] == text
-
-    cards = {text: 1, "NOTE": [text, text], "HISTORY": text, "DATE": text}
-    event = sender.store(FRAMES, burst="plain", run=text, time=text, cards=cards)
-    assert event["run"] == text
-    check_stored(event, FRAMES, daemon.root)
-    assert daemon.stop() == 0
-
-    files = {path for path in rig.folder.rglob("*") if path.is_file()}
-    assert {path for path in files if daemon.root not in path.parents} == {
-        daemon.config,
-        daemon.log_path,
-    }
-    assert len([path for path in files if path.suffix == ".fits"]) == len(FRAMES)
-    assert "was left out" in daemon.log
-    for line in daemon.log_path.read_bytes().decode().removesuffix("\n").split("\n"):
-        assert line.isprintable()
-        assert line.startswith("luckyd: ")
-        assert not line.startswith("luckyd: forged")

@@ -1,5 +1,6 @@
 # Each module's test, and the sources that it needs beyond the libraries.
 unit_tests = {
+  'access': [],
   'arena': [],
   'cards': [],
   'clock': [],
@@ -10,6 +11,8 @@ unit_tests = {
   'scorer': [],
   'selection': [],
   'settings': [],
+  'settings_access': [],
+  'settings_changes': [],
   'wire': [],
 }
 

@@ -116,8 +116,7 @@ static void what_libconfig_would_trip_over_is_understood(void **state)
         "keep = 1.0; # and no newline",
         "keep = 1.0;\r\nframes = 20.0;\r\n",
         "# old line ends\rkeep = 1.0;\r",
-        "\xc2\xa0keep\xc2\xa0=\xc2\xa0"
-        "1.0;",
+        "\u00a0keep\u00a0=\u00a01.0;",
         "keep = 1.0; channels = (" CHANNEL_A ", /* " CHANNEL_A " */); region = [0, 0, 8, 8,];",
         "keep\n=\n1.0, metric: \"grad\" \"ient\"",
         "keep = 1.0; spectral_ratio = { ring = [0, 0.5]; };",
