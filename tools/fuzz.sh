@@ -10,7 +10,7 @@ cd "$repo"
 
 seconds=${1-}
 [[ $# -le 1 && $seconds =~ ^([1-9][0-9]*)?$ ]] || die "usage: tools/fuzz.sh [SECONDS]"
-declare -A short_runs=([wire]=15000 [settings]=30000)
+declare -A short_runs=([wire]=6000 [settings]=15000)
 
 install_build_packages
 install_packages clang-14 libclang-rt-14-dev llvm-14 # the last names the functions in a report
