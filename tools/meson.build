@@ -1,21 +1,34 @@
-client_sources = files('client/connect.c', 'client/parcel.c', 'client/sender.c', 'client/watcher.c')
-client_lib = static_library('client', client_sources, gnu_symbol_visibility: 'hidden', dependencies: io)
+subdir('client')
 
 lucky = executable('lucky',
   'cli/main.c',
   'cli/bench.c',
+  'cli/control.c',
+  'cli/keygen.c',
   'cli/rank.c',
   'cli/select.c',
   'cli/send.c',
   'cli/simulate.c',
+  'cli/status.c',
+  'cli/verify/verify.c',
   'cli/watch.c',
   'cli/batch.c',
   'cli/command.c',
   'cli/courier.c',
   'cli/display.c',
   'cli/inputs.c',
+  'cli/keys.c',
   'cli/listing.c',
+  'cli/request.c',
   'cli/scene.c',
+  'cli/verify/inspect.c',
+  'cli/verify/locate.c',
   link_with: client_lib,
   dependencies: io,
   install: true)
+
+# Built so that they stay correct, and so that the linter knows how.
+foreach name : ['send', 'watch']
+  executable('example-' + name, '../examples' / name + '.c',
+             include_directories: 'client', link_with: libluckyd)
+endforeach

@@ -18,9 +18,9 @@ static void print_help(const lk_command *command)
     for (const lk_option *option = command->options; option->name; option++) {
         char form[64];
         snprintf(form, sizeof form, "--%s %s", option->name, option->value ? option->value : "");
-        printf("  %-22s%s\n", form, option->help);
+        printf("  %-24s%s\n", form, option->help);
     }
-    printf("  %-22s%s\n", "--help", "print this");
+    printf("  %-24s%s\n", "--help", "print this");
 }
 
 /* Returns an exit status, or -1 to go on. */

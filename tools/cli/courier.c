@@ -14,23 +14,36 @@ enum { MOST_PENDING = 3, WAIT_MS = 100 };
 int lk_courier_open(lk_courier *self, const char *endpoint, const lk_args *args)
 {
     luckyd_error error;
+    lk_keys keys;
     *self = (lk_courier){
         .endpoint = endpoint, .json = lk_args_get(args, "json") != NULL, .timeout_s = 30};
     if (!lk_args_real(args, "rate", 0.001, 1e6, &self->rate_fps) ||
-        !lk_args_real(args, "timeout", 0.1, 1e6, &self->timeout_s))
+        !lk_args_real(args, "timeout", 0.1, 1e6, &self->timeout_s) || !lk_args_keys(args, &keys))
         return LK_EXIT_USAGE;
-    self->sender = luckyd_sender_open(endpoint, NULL, &error);
+    self->sender = luckyd_sender_open(endpoint, &keys.options, &error);
     if (self->sender)
         return EXIT_SUCCESS;
     lk_log(LK_ERROR, "%s", error.text);
     return LK_EXIT_USAGE;
 }
 
+static bool was_refused(const lk_courier *self, const char *id, const char *source)
+{
+    return source == self->refused.source && strcmp(id, self->refused.id) == 0;
+}
+
+static void complain(const char *id, const char *source, const char *what, const char *reason)
+{
+    lk_log(LK_ERROR, "%s%sburst %s %s: %s", source ? source : "", source ? ": " : "", id, what,
+           reason);
+}
+
 static void show(lk_courier *self, const luckyd_result *result)
 {
-    if (result->refusal && strcmp(result->burst, self->refused) != 0) {
-        lk_log(LK_ERROR, "burst %s was refused: %s", result->burst, result->refusal);
-        snprintf(self->refused, sizeof self->refused, "%s", result->burst);
+    if (result->refusal && !was_refused(self, result->burst, result->tag)) {
+        complain(result->burst, result->tag, "was refused", result->refusal);
+        snprintf(self->refused.id, sizeof self->refused.id, "%s", result->burst);
+        self->refused.source = result->tag;
         self->failed = true;
     }
     json_t *event = result->event ? json_loads(result->event, 0, NULL) : NULL;
@@ -68,8 +81,9 @@ static bool attend(lk_courier *self, int timeout_ms)
     return false;
 }
 
-bool lk_courier_begin_burst(lk_courier *self)
+bool lk_courier_begin_burst(lk_courier *self, const char *source)
 {
+    self->source = source;
     while (luckyd_pending(self->sender) >= MOST_PENDING && attend(self, WAIT_MS))
         continue;
     return !self->gave_up;
@@ -100,14 +114,15 @@ bool lk_courier_send(lk_courier *self, const lk_frame *frame, void *pixels)
         .pixels = pixels,
         .time = frame->time[0] ? frame->time : NULL,
         .cards = frame->cards,
+        .tag = self->source,
         .release = free,
         .context = pixels,
     };
     luckyd_error error;
-    if (wait_until_due(self) && strcmp(frame->burst, self->refused) != 0) {
+    if (wait_until_due(self) && !was_refused(self, frame->burst, self->source)) {
         if (luckyd_send(self->sender, &outgoing, &error))
             return true;
-        lk_log(LK_ERROR, "burst %s cannot be sent: %s", frame->burst, error.text);
+        complain(frame->burst, self->source, "cannot be sent", error.text);
     }
     free(pixels);
     self->failed = true;

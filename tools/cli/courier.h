@@ -1,24 +1,31 @@
 /* Takes frames to a daemon at a given rate and shows its answers, for `send` and `simulate`. */
 #pragma once
 
-#include "tools/cli/command.h"
-#include "tools/client/luckyd.h"
+#include "tools/cli/keys.h"
 
 /* clang-format off */
 #define LK_COURIER_OPTIONS                                                                        \
     {"rate", "FPS", "frames a second (default: as fast as the daemon takes them)"},               \
     {"timeout", "SECONDS", "give up when no daemon has answered for this long (default 30)"},     \
-    {"json", NULL, "print each burst's `stored` event, one a line"}
+    {"json", NULL, "print each burst's `stored` event, one a line"},                             \
+    LK_KEY_OPTIONS
 /* clang-format on */
+
+/* Files in different folders give their bursts the same id, so an id alone names no burst. */
+typedef struct lk_burst_name {
+    char id[LK_ID_SIZE];
+    const char *source; /* its first file, or NULL */
+} lk_burst_name;
 
 typedef struct lk_courier {
     luckyd_sender *sender;
     const char *endpoint;
     bool json;
     double rate_fps, timeout_s;
-    int64_t due_ns;           /* of the next frame */
-    int64_t connected_ns;     /* when a daemon was last there */
-    char refused[LK_ID_SIZE]; /* the latest burst that was */
+    int64_t due_ns;        /* of the next frame */
+    int64_t connected_ns;  /* when a daemon was last there */
+    const char *source;    /* of the burst that is being sent */
+    lk_burst_name refused; /* the latest that was */
     bool failed, gave_up;
 } lk_courier;
 
@@ -26,8 +33,11 @@ typedef struct lk_courier {
  */
 int lk_courier_open(lk_courier *self, const char *endpoint, const lk_args *args);
 
-/* Waits until the daemon has room for another burst. False if it is gone, which is logged. */
-bool lk_courier_begin_burst(lk_courier *self);
+/*
+ * Waits until the daemon has room for another burst. False if it is gone, which is logged. `source`
+ * is the burst's first file, which must last until lk_courier_close, or NULL.
+ */
+bool lk_courier_begin_burst(lk_courier *self, const char *source);
 
 /* Sends a frame when it is due, and frees its pixels in the end. False if its burst cannot go on.
  */

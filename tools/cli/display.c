@@ -43,6 +43,17 @@ void lk_show_json(const json_t *event)
     free(text);
 }
 
+void lk_show_alarm(const json_t *event)
+{
+    const char *channel = lk_json_string_at(event, "channel");
+    char line[2048];
+    snprintf(line, sizeof line, "ALARM %s%s%s: %s", channel, *channel ? " " : "",
+             lk_json_string_at(event, "code"), lk_json_string_at(event, "reason"));
+    lk_print_text(stdout, line);
+    putchar('\n');
+    fflush(stdout);
+}
+
 static void append_best(const json_t *frames, char *line, size_t size)
 {
     for (int rank = 1; rank <= BEST_SHOWN; rank++)

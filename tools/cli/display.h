@@ -11,6 +11,9 @@ void lk_hide_progress(void);
 /* An event as one line of JSON. */
 void lk_show_json(const json_t *event);
 
+/* An `alarm` event as one line. */
+void lk_show_alarm(const json_t *event);
+
 /* A `ranked` or `stored` event as one line: its counts, and its best frames. */
 void lk_show_summary(const json_t *event);
 

@@ -135,6 +135,7 @@ bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
     if (burst->file == self->count)
         return false;
     const file *first = &self->files[burst->file], *end = self->files + self->count;
+    burst->source = first->path;
     burst->format = first->format;
     burst->count = (int)LK_MIN(first->frames - burst->plane, self->frames_per_burst);
 

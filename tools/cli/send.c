@@ -51,11 +51,11 @@ static int run(const lk_args *args)
     int64_t done = 0;
     bool ok = true;
     for (lk_input_burst burst = {0};
-         inputs && lk_inputs_next(inputs, &burst) && lk_courier_begin_burst(&courier);
+         inputs && lk_inputs_next(inputs, &burst) && lk_courier_begin_burst(&courier, burst.source);
          done += burst.count)
         ok &= send_burst(&courier, inputs, &burst, done, total);
-    ok &= lk_inputs_close(inputs);
     ok &= lk_courier_close(&courier);
+    ok &= lk_inputs_close(inputs);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

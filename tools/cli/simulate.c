@@ -54,7 +54,7 @@ static int to_daemon(const simulation *self, const lk_args *args)
         return status;
     bool ok = true;
     for (int number = 0; ok && number < self->bursts; number++)
-        ok = lk_courier_begin_burst(&courier) && send_burst(self, &courier, number);
+        ok = lk_courier_begin_burst(&courier, NULL) && send_burst(self, &courier, number);
     return lk_courier_close(&courier) && ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

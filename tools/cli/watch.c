@@ -4,9 +4,8 @@
 #include "daemon/io/clock.h"
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
-#include "tools/cli/command.h"
 #include "tools/cli/display.h"
-#include "tools/client/luckyd.h"
+#include "tools/cli/keys.h"
 
 enum { QUIET_S = 5, POLL_MS = 250, ALARM_REMINDER_S = 60 };
 
@@ -14,15 +13,16 @@ enum { QUIET_S = 5, POLL_MS = 250, ALARM_REMINDER_S = 60 };
 typedef struct source {
     const char *endpoint;
     int64_t seq, heard_ns;
-    bool quiet;
+    bool quiet, rejected;
 } source;
 
 typedef struct watch {
     source *sources;
     bool json;
-    json_t *alarms_shown; /* since `alarms_ns`, by channel and code */
+    json_t *alarms_shown; /* since `alarms_ns`, by source, channel and code */
     int64_t alarms_ns;
     int bursts;
+    int rejections; /* sources that refuse us now */
 } watch;
 
 static volatile sig_atomic_t interrupted;
@@ -40,38 +40,33 @@ static void follow(source *self, const json_t *event)
     if (self->seq > 0 && seq > self->seq + 1)
         lk_log(LK_WARNING, "missed %lld events from %s", (long long)(seq - self->seq - 1),
                self->endpoint);
-    *self = (source){self->endpoint, seq, lk_clock_ns(), false};
+    *self = (source){self->endpoint, seq, lk_clock_ns(), false, false};
 }
 
 static void notice_silence(source *self)
 {
-    if (!self->quiet && lk_clock_ns() - self->heard_ns > QUIET_S * LK_NS_PER_S) {
+    if (!self->quiet && !self->rejected && lk_clock_ns() - self->heard_ns > QUIET_S * LK_NS_PER_S) {
         lk_log(LK_WARNING, "nothing from %s for %d seconds", self->endpoint, QUIET_S);
         self->quiet = true;
     }
 }
 
 /* An alarm repeats every second, which would scroll all else away. */
-static void show_alarm(watch *self, const json_t *event)
+static void show_alarm(watch *self, int from, const json_t *event)
 {
-    const char *channel = lk_json_string_at(event, "channel");
-    char line[2048];
+    char key[2 * LK_ID_SIZE];
     if (lk_clock_ns() - self->alarms_ns > ALARM_REMINDER_S * LK_NS_PER_S) {
         json_object_clear(self->alarms_shown);
         self->alarms_ns = lk_clock_ns();
     }
-    snprintf(line, sizeof line, "ALARM %s%s%s", channel, *channel ? " " : "",
+    snprintf(key, sizeof key, "%d %s %s", from, lk_json_string_at(event, "channel"),
              lk_json_string_at(event, "code"));
-    if (json_object_get(self->alarms_shown, line))
-        return;
-    json_object_set(self->alarms_shown, line, json_true());
-    lk_append(line, sizeof line, ": %s", lk_json_string_at(event, "reason"));
-    lk_print_text(stdout, line);
-    putchar('\n');
-    fflush(stdout);
+    if (!json_object_get(self->alarms_shown, key))
+        lk_show_alarm(event);
+    json_object_set(self->alarms_shown, key, json_true());
 }
 
-static void show(watch *self, const json_t *event)
+static void show(watch *self, int from, const json_t *event)
 {
     const char *kind = lk_json_string_at(event, "event");
     self->bursts += strcmp(kind, "stored") == 0;
@@ -80,22 +75,36 @@ static void show(watch *self, const json_t *event)
     else if (strcmp(kind, "stored") == 0)
         lk_show_summary(event);
     else if (strcmp(kind, "alarm") == 0)
-        show_alarm(self, event);
+        show_alarm(self, from, event);
+}
+
+static void attend(watch *self, luckyd_watcher *watcher)
+{
+    luckyd_event next;
+    luckyd_error error;
+    const int outcome = luckyd_next_event(watcher, POLL_MS, &next, &error);
+    source *from = &self->sources[next.source];
+    if (outcome < 0 && !from->rejected) {
+        lk_log(LK_ERROR, "%s", error.text);
+        from->rejected = true;
+        self->rejections++;
+    }
+    json_t *event = outcome > 0 ? json_loads(next.json, 0, NULL) : NULL;
+    if (event) {
+        self->rejections -= from->rejected;
+        follow(from, event);
+        show(self, next.source, event);
+    }
+    json_decref(event);
 }
 
 static void listen_to(watch *self, luckyd_watcher *watcher, int source_count, int most_bursts)
 {
     signal(SIGINT, interrupt);
     signal(SIGTERM, interrupt);
-    while (!interrupted && !ferror(stdout) && (most_bursts == 0 || self->bursts < most_bursts)) {
-        int from;
-        const char *text = luckyd_next_event(watcher, POLL_MS, &from);
-        json_t *event = text ? json_loads(text, 0, NULL) : NULL;
-        if (event) {
-            follow(&self->sources[from], event);
-            show(self, event);
-        }
-        json_decref(event);
+    while (!interrupted && !ferror(stdout) && self->rejections < source_count &&
+           (most_bursts == 0 || self->bursts < most_bursts)) {
+        attend(self, watcher);
         for (int i = 0; i < source_count; i++)
             notice_silence(&self->sources[i]);
     }
@@ -105,10 +114,11 @@ static int run(const lk_args *args)
 {
     int most_bursts = 0;
     luckyd_error error;
-    if (!lk_args_int(args, "bursts", 1, INT32_MAX, &most_bursts))
+    lk_keys keys;
+    if (!lk_args_int(args, "bursts", 1, INT32_MAX, &most_bursts) || !lk_args_keys(args, &keys))
         return LK_EXIT_USAGE;
-    luckyd_watcher *watcher =
-        luckyd_watcher_open((const char *const *)args->operands, args->operand_count, NULL, &error);
+    luckyd_watcher *watcher = luckyd_watcher_open((const char *const *)args->operands,
+                                                  args->operand_count, &keys.options, &error);
     if (!watcher) {
         lk_log(LK_ERROR, "%s", error.text);
         return LK_EXIT_USAGE;
@@ -127,7 +137,7 @@ static int run(const lk_args *args)
     json_decref(self.alarms_shown);
     free(self.sources);
     luckyd_watcher_close(watcher);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    return ok && self.rejections == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const lk_command lk_watch_command = {
@@ -139,6 +149,7 @@ const lk_command lk_watch_command = {
         (const lk_option[]){
             {"bursts", "N", "stop after this many stored bursts (default: at Ctrl-C)"},
             {"json", NULL, "print every event, one a line"},
+            LK_KEY_OPTIONS,
             {0},
         },
     .least_operands = 1,

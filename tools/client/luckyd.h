@@ -2,7 +2,8 @@
  * The luckyd client library: sends frames so that none is lost, and receives events.
  *
  * Each sender or watcher is used by one thread at a time. A function that can fail says why in a
- * luckyd_error. Structures are best made with designated initialisers: zero is every default.
+ * luckyd_error, which may be NULL. Structures are best made with designated initialisers: zero is
+ * every default.
  */
 #ifndef LUCKYD_H
 #define LUCKYD_H
@@ -20,6 +21,10 @@ typedef struct luckyd_error {
 
 typedef struct luckyd_options {
     int resend_ms; /* how long a burst that has left may go unanswered; 0 for 30 s */
+
+    /* For a daemon that uses CURVE, both of these: 40 Z85 characters each, which are copied. */
+    const char *server_key; /* the daemon's public key */
+    const char *secret_key; /* this client's, whose public key is in the daemon's `curve.clients` */
 } luckyd_options;
 
 typedef struct luckyd_frame {
@@ -35,6 +40,12 @@ typedef struct luckyd_frame {
     const char *cards; /* optional: FITS keywords, as a JSON object */
 
     /*
+     * Optional, and echoed in the result. An id may be used again at any time: a frame starts a new
+     * burst if its place in the pending one is taken, or if its count or tag is another.
+     */
+    const void *tag;
+
+    /*
      * Optional. Called once, from luckyd_wait or luckyd_sender_close, when the pixels are yours
      * again: just before their burst's result is returned.
      */
@@ -45,6 +56,7 @@ typedef struct luckyd_frame {
 /* What became of a burst's frames. The text lasts until the next call on the sender. */
 typedef struct luckyd_result {
     const char *burst;
+    const void *tag;
     const char *refusal; /* NULL if every frame is on disk; else why at least one never will be */
     const char *event;   /* the `stored` event as JSON, or NULL if every frame was refused */
 } luckyd_result;
@@ -67,7 +79,8 @@ bool luckyd_send(luckyd_sender *self, const luckyd_frame *frame, luckyd_error *e
 
 /*
  * Reads replies and resends what needs it; call it often. Returns 1 with the result of a burst, 0
- * if `timeout_ms` passed (-1 is no limit) or nothing is pending, and -1 on an error.
+ * if `timeout_ms` passed (-1 is no limit) or nothing is pending, and -1 on an error, such as
+ * a daemon that refuses the handshake. The sender still has its bursts then, and goes on trying.
  */
 int luckyd_wait(luckyd_sender *self, int timeout_ms, luckyd_result *result, luckyd_error *error);
 
@@ -79,16 +92,22 @@ bool luckyd_connected(const luckyd_sender *self);
 
 typedef struct luckyd_watcher luckyd_watcher;
 
+typedef struct luckyd_event {
+    const char *json; /* lasts until the next call on the watcher; NULL if there is no event */
+    int source;       /* the position of its daemon's endpoint */
+} luckyd_event;
+
 /* Subscribes to the `publish` endpoints of one or more daemons, which need not be up yet. */
 luckyd_watcher *luckyd_watcher_open(const char *const *endpoints, int count,
                                     const luckyd_options *options, luckyd_error *error);
 void luckyd_watcher_close(luckyd_watcher *self);
 
 /*
- * The next event as JSON, which lasts until the next call; or NULL if `timeout_ms` passed (-1 is no
- * limit) or a signal came. If `source` is not NULL it gets the position of the event's endpoint.
+ * Returns 1 with the next event, 0 if `timeout_ms` passed (-1 is no limit) or a signal came, and -1
+ * on an error, such as a refused handshake. `source` then says whose; the watcher goes on trying.
  */
-const char *luckyd_next_event(luckyd_watcher *self, int timeout_ms, int *source);
+int luckyd_next_event(luckyd_watcher *self, int timeout_ms, luckyd_event *event,
+                      luckyd_error *error);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

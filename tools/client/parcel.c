@@ -5,12 +5,14 @@
 
 #include "daemon/io/text.h"
 
-lk_parcel *lk_parcel_new(const char *id, int count)
+lk_parcel *lk_parcel_new(const luckyd_frame *frame, const char *run)
 {
-    lk_parcel *self = calloc(1, sizeof *self + count * sizeof(lk_parcel_frame));
+    lk_parcel *self = calloc(1, sizeof *self + frame->count * sizeof(lk_parcel_frame));
     if (self) {
-        snprintf(self->id, sizeof self->id, "%s", id);
-        self->count = count;
+        snprintf(self->id, sizeof self->id, "%s", frame->burst);
+        snprintf(self->run, sizeof self->run, "%s", run);
+        self->tag = frame->tag;
+        self->count = frame->count;
     }
     return self;
 }
@@ -31,6 +33,12 @@ void lk_parcel_free(lk_parcel *self)
     free(self->event);
     free(self->refusal);
     free(self);
+}
+
+bool lk_parcel_lacks(const lk_parcel *self, const luckyd_frame *frame)
+{
+    return frame->tag == self->tag && frame->count == self->count && frame->index >= 0 &&
+           frame->index < self->count && !self->frames[frame->index].header;
 }
 
 static bool is_wanted(const lk_parcel_frame *frame)
@@ -102,6 +110,9 @@ static bool read_stored(lk_parcel *self, const json_t *reply, const char *text)
 bool lk_parcel_read_reply(lk_parcel *self, const json_t *reply, const char *text)
 {
     const char *kind = lk_json_string_at(reply, "event");
+    if (self->answered || strcmp(self->id, lk_json_string_at(reply, "burst")) != 0 ||
+        strcmp(self->run, lk_json_string_at(reply, "run")) != 0)
+        return false;
     if (strcmp(kind, "refused") == 0)
         return read_refused(self, reply);
     return strcmp(kind, "stored") == 0 && read_stored(self, reply, text);

@@ -7,6 +7,8 @@
 #include "daemon/io/digest.h"
 #include "tools/client/luckyd.h"
 
+enum { LK_RUN_SIZE = LK_DIGEST_TEXT_SIZE };
+
 typedef struct lk_parcel_frame {
     char *header; /* NULL until the frame is given */
     const void *pixels;
@@ -19,7 +21,8 @@ typedef struct lk_parcel_frame {
 
 typedef struct lk_parcel {
     struct lk_parcel *next;
-    char id[LK_ID_SIZE];
+    char id[LK_ID_SIZE], run[LK_RUN_SIZE];
+    const void *tag;
     atomic_int queued; /* messages that still point at its pixels; ZeroMQ's thread counts down */
 
     /* The sender's own. */
@@ -34,15 +37,19 @@ typedef struct lk_parcel {
     lk_parcel_frame frames[];
 } lk_parcel;
 
-lk_parcel *lk_parcel_new(const char *id, int count);
+/* An empty one, for the burst of a frame that has been checked. */
+lk_parcel *lk_parcel_new(const luckyd_frame *frame, const char *run);
 /* Calls each frame's `release`. Nothing of it may be queued. */
 void lk_parcel_release(lk_parcel *self);
 /* After lk_parcel_release. Accepts NULL. */
 void lk_parcel_free(lk_parcel *self);
 
+/* Whether a frame of its id, checked or not, is one that it is still without. */
+bool lk_parcel_lacks(const lk_parcel *self, const luckyd_frame *frame);
+
 /* Queues one frame, or all that are given and not refused. A failure is mended by a resend. */
 void lk_parcel_send_frame(lk_parcel *self, int index, void *socket);
 void lk_parcel_send(lk_parcel *self, void *socket);
 
-/* Takes in a reply about its id. Returns whether the daemon wants the burst again. */
+/* Takes in any reply. Returns whether the daemon wants this burst again. */
 bool lk_parcel_read_reply(lk_parcel *self, const json_t *reply, const char *text);

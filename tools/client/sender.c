@@ -5,7 +5,7 @@
 #include "daemon/io/clock.h"
 #include "daemon/io/text.h"
 #include "daemon/io/wire.h"
-#include "tools/client/connect.h"
+#include "tools/client/link.h"
 #include "tools/client/parcel.h"
 
 enum {
@@ -15,55 +15,22 @@ enum {
 };
 
 struct luckyd_sender {
-    char *endpoint;
-    luckyd_options options;
-    char run[LK_DIGEST_TEXT_SIZE];
-    void *context, *socket, *monitor;
-    unsigned sockets_made;
-    bool connected;
+    void *context;
+    lk_link link;
+    int resend_ms;
+    lk_digest run;      /* of new bursts: random at first, and one more for each reuse of an id */
     lk_parcel *parcels; /* the oldest first */
     lk_parcel *reported;
 };
 
-static void close_socket(luckyd_sender *self)
+static bool start(luckyd_sender *self, const char *endpoint, const luckyd_options *options,
+                  lk_error *error)
 {
-    if (self->socket) {
-        zmq_socket_monitor(self->socket, NULL, 0);
-        zmq_close(self->socket);
-    }
-    if (self->monitor)
-        zmq_close(self->monitor);
-    self->socket = self->monitor = NULL;
-    self->connected = false;
-}
-
-static bool open_socket(luckyd_sender *self, lk_error *error)
-{
-    char address[32];
-    snprintf(address, sizeof address, "inproc://monitor-%u", self->sockets_made++);
-    self->socket = zmq_socket(self->context, ZMQ_DEALER);
-    self->monitor = zmq_socket(self->context, ZMQ_PAIR);
-    const int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
-    const bool ok = ((zmq_socket_monitor(self->socket, address, events) == 0 &&
-                      zmq_connect(self->monitor, address) == 0) ||
-                     lk_fail(error, "cannot make a socket: %s", zmq_strerror(errno))) &&
-                    lk_client_connect(self->socket, self->endpoint, &self->options, error);
-    if (!ok)
-        close_socket(self);
-    return ok;
-}
-
-static bool start(luckyd_sender *self, const char *endpoint, lk_error *error)
-{
-    lk_digest random;
-    if (getrandom(&random, sizeof random, 0) != sizeof random)
+    if (getrandom(&self->run, sizeof self->run, 0) != sizeof self->run)
         return lk_fail_errno(error, "cannot name this run");
-    lk_digest_text(random, self->run);
-    if (self->options.resend_ms <= 0)
-        self->options.resend_ms = DEFAULT_RESEND_MS;
-    self->endpoint = strdup(endpoint);
+    self->resend_ms = options && options->resend_ms > 0 ? options->resend_ms : DEFAULT_RESEND_MS;
     self->context = zmq_ctx_new();
-    return self->endpoint && self->context ? open_socket(self, error) : lk_fail_memory(error);
+    return lk_link_open(&self->link, self->context, ZMQ_DEALER, endpoint, options, error);
 }
 
 luckyd_sender *luckyd_sender_open(const char *endpoint, const luckyd_options *options,
@@ -71,9 +38,7 @@ luckyd_sender *luckyd_sender_open(const char *endpoint, const luckyd_options *op
 {
     lk_error cause = {"out of memory"};
     luckyd_sender *self = calloc(1, sizeof *self);
-    if (self && options)
-        self->options = *options;
-    if (self && start(self, endpoint, &cause))
+    if (self && start(self, endpoint, options, &cause))
         return self;
     lk_client_export(&cause, error);
     luckyd_sender_close(self);
@@ -84,7 +49,7 @@ void luckyd_sender_close(luckyd_sender *self)
 {
     if (!self)
         return;
-    close_socket(self);
+    lk_link_close(&self->link);
     while (zmq_ctx_term(self->context) != 0 && errno == EINTR)
         continue;
     for (lk_parcel *parcel = self->parcels, *next; parcel; parcel = next) {
@@ -93,19 +58,17 @@ void luckyd_sender_close(luckyd_sender *self)
         lk_parcel_free(parcel);
     }
     lk_parcel_free(self->reported);
-    free(self->endpoint);
     free(self);
 }
 
 /* The header, checked by the daemon's own reader. Sets the frame's size. */
-static char *make_header(const luckyd_sender *self, const luckyd_frame *frame, size_t *bytes,
-                         lk_error *error)
+static char *make_header(const luckyd_frame *frame, const char *run, size_t *bytes, lk_error *error)
 {
     const int type = lk_name_find(lk_pixel_type_names, frame->type);
     *bytes = type < 0 ? 0 : lk_format_bytes((lk_format){{frame->rows, frame->columns}, type});
 
     json_t *fields = json_pack("{s:[i, i], s:s?, s:s, s:s, s:i, s:i, s:s*, s:s*}", "shape",
-                               frame->rows, frame->columns, "type", frame->type, "run", self->run,
+                               frame->rows, frame->columns, "type", frame->type, "run", run,
                                "burst", frame->burst ? frame->burst : "", "index", frame->index,
                                "count", frame->count, "time", frame->time, "kind", frame->kind);
     char *head = json_dumps(fields, JSON_COMPACT | JSON_EMBED), *header = NULL;
@@ -133,38 +96,53 @@ static char *make_header(const luckyd_sender *self, const luckyd_frame *frame, s
     return NULL;
 }
 
-/* The latest burst of that id if it still lacks this frame, or else a new one. */
-static lk_parcel *parcel_for(luckyd_sender *self, const luckyd_frame *frame)
+static lk_parcel *latest_of(const luckyd_sender *self, const char *id)
 {
-    lk_parcel **link = &self->parcels, *latest = NULL;
-    for (; *link; link = &(*link)->next)
-        if (strcmp((*link)->id, frame->burst) == 0)
-            latest = *link;
-    if (latest && !latest->answered && latest->count == frame->count &&
-        !latest->frames[frame->index].header)
-        return latest;
-    *link = lk_parcel_new(frame->burst, frame->count);
-    return *link;
+    lk_parcel *latest = NULL;
+    for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next)
+        if (lk_text_equal(parcel->id, id))
+            latest = parcel;
+    return latest;
+}
+
+static lk_parcel *add_parcel(luckyd_sender *self, const luckyd_frame *frame, const char *run)
+{
+    lk_parcel **end = &self->parcels;
+    while (*end)
+        end = &(*end)->next;
+    *end = lk_parcel_new(frame, run);
+    return *end;
 }
 
 bool luckyd_send(luckyd_sender *self, const luckyd_frame *frame, luckyd_error *error)
 {
     lk_error cause = {"out of memory"};
+    lk_parcel *latest = latest_of(self, frame->burst);
+    const bool continues = latest && lk_parcel_lacks(latest, frame), reuses = latest && !continues;
+
+    /* The daemon knows a burst by run and id, so two pending ones of an id need different runs. */
+    char new_run[LK_RUN_SIZE];
+    lk_digest_text((lk_digest){self->run.high, self->run.low + reuses}, new_run);
+    const char *run = continues ? latest->run : new_run;
+
     size_t bytes;
-    char *header = make_header(self, frame, &bytes, &cause);
-    lk_parcel *parcel = header ? parcel_for(self, frame) : NULL;
+    char *header = make_header(frame, run, &bytes, &cause);
+    lk_parcel *parcel = NULL;
+    if (header)
+        parcel = continues && !latest->answered ? latest : add_parcel(self, frame, run);
     if (!parcel) {
         free(header);
         lk_client_export(&cause, error);
         return false;
     }
+    self->run.low += reuses;
     lk_parcel_frame *kept = &parcel->frames[frame->index];
     *kept = (lk_parcel_frame){.header = header,
                               .pixels = frame->pixels,
                               .bytes = bytes,
                               .release = frame->release,
                               .context = frame->context};
-    lk_parcel_send_frame(parcel, frame->index, self->socket);
+    lk_parcel_send_frame(parcel, frame->index, self->link.socket);
     lk_digest_text(lk_digest_of(frame->pixels, bytes), kept->digest);
     parcel->active_ns = lk_clock_ns();
     return true;
@@ -172,11 +150,10 @@ bool luckyd_send(luckyd_sender *self, const luckyd_frame *frame, luckyd_error *e
 
 static void read_replies(luckyd_sender *self)
 {
-    for (char *text; (text = lk_client_receive(self->socket)); free(text)) {
+    for (char *text; (text = lk_link_receive(&self->link)); free(text)) {
         json_t *reply = json_loads(text, 0, NULL);
         for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next) {
-            if (parcel->answered || strcmp(parcel->id, lk_json_string_at(reply, "burst")) != 0 ||
-                !lk_parcel_read_reply(parcel, reply, text) || parcel->wanted_again)
+            if (!lk_parcel_read_reply(parcel, reply, text) || parcel->wanted_again)
                 continue;
             parcel->wanted_again = true;
             parcel->retries = LK_MIN(parcel->retries + 1, 6);
@@ -185,22 +162,9 @@ static void read_replies(luckyd_sender *self)
     }
 }
 
-/* Whether a connection that had been made was lost. */
-static bool read_monitor(luckyd_sender *self)
-{
-    bool lost = false;
-    uint16_t event;
-    while (zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
-        zmq_recv(self->monitor, NULL, 0, ZMQ_DONTWAIT); /* the endpoint */
-        lost |= self->connected && event == ZMQ_EVENT_DISCONNECTED;
-        self->connected = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
-    }
-    return lost;
-}
-
 static void resend(const luckyd_sender *self, lk_parcel *parcel)
 {
-    lk_parcel_send(parcel, self->socket);
+    lk_parcel_send(parcel, self->link.socket);
     parcel->wanted_again = false;
     parcel->active_ns = lk_clock_ns();
 }
@@ -210,8 +174,8 @@ static void resend_due(const luckyd_sender *self)
 {
     const int64_t now_ns = lk_clock_ns();
     for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next) {
-        const int patience_ms = parcel->wanted_again ? FIRST_RETRY_MS << (parcel->retries - 1)
-                                                     : self->options.resend_ms;
+        const int patience_ms =
+            parcel->wanted_again ? FIRST_RETRY_MS << (parcel->retries - 1) : self->resend_ms;
         if (parcel->queued > 0)
             parcel->active_ns = now_ns;
         else if (!parcel->answered && now_ns - parcel->active_ns >= patience_ms * LK_NS_PER_MS)
@@ -223,18 +187,17 @@ static void resend_due(const luckyd_sender *self)
  */
 static bool keep_up(luckyd_sender *self, lk_error *error)
 {
-    const bool lost = !self->socket || read_monitor(self);
+    const lk_link_news news = lk_link_check(&self->link, error);
     read_replies(self);
-    if (lost) {
-        close_socket(self);
-        if (!open_socket(self, error))
+    if (news == LK_LINK_LOST || news == LK_LINK_STALLED) {
+        if (!lk_link_renew(&self->link, error))
             return false;
         for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next)
             if (!parcel->answered)
                 resend(self, parcel);
     }
     resend_due(self);
-    return true;
+    return news != LK_LINK_REJECTED;
 }
 
 static bool take_result(luckyd_sender *self, luckyd_result *result)
@@ -247,7 +210,7 @@ static bool take_result(luckyd_sender *self, luckyd_result *result)
         lk_parcel_release(parcel);
         lk_parcel_free(self->reported);
         self->reported = parcel;
-        *result = (luckyd_result){parcel->id, parcel->refusal, parcel->event};
+        *result = (luckyd_result){parcel->id, parcel->tag, parcel->refusal, parcel->event};
         return true;
     }
     return false;
@@ -267,8 +230,8 @@ int luckyd_wait(luckyd_sender *self, int timeout_ms, luckyd_result *result, luck
         const int64_t now_ns = lk_clock_ns();
         if (!self->parcels || now_ns >= end_ns)
             return 0;
-        zmq_pollitem_t items[] = {{.socket = self->socket, .events = ZMQ_POLLIN},
-                                  {.socket = self->monitor, .events = ZMQ_POLLIN}};
+        zmq_pollitem_t items[] = {{.socket = self->link.socket, .events = ZMQ_POLLIN},
+                                  {.socket = self->link.monitor, .events = ZMQ_POLLIN}};
         zmq_poll(items, LK_LENGTH(items),
                  lk_clock_ms_until(LK_MIN(end_ns, now_ns + POLL_MS * LK_NS_PER_MS)));
     }
@@ -284,5 +247,5 @@ int luckyd_pending(const luckyd_sender *self)
 
 bool luckyd_connected(const luckyd_sender *self)
 {
-    return self->connected;
+    return self->link.connected;
 }

@@ -1,0 +1,47 @@
+#include "tools/cli/keys.h"
+
+#include "daemon/io/files.h"
+#include "daemon/io/log.h"
+
+static bool read_key(const char *path, char key[LK_KEY_SIZE], lk_error *error)
+{
+    char line[2 * LK_KEY_SIZE] = "";
+    FILE *file = fopen(path, "re");
+    const bool ok = (file && (fgets(line, sizeof line, file) || !ferror(file))) ||
+                    lk_fail_errno(error, "cannot read %s", path);
+    if (file)
+        fclose(file);
+    line[strcspn(line, " \t\r\n")] = '\0';
+    memcpy(key, line, LK_KEY_SIZE);
+    return ok && (lk_is_key(line) ||
+                  lk_fail(error, "the first line of %s is not a key of 40 Z85 characters", path));
+}
+
+/* A path of 40 characters may well be Z85 too, so a file that is there comes first. */
+static bool read_server_key(const char *given, char key[LK_KEY_SIZE], lk_error *error)
+{
+    if (lk_exists(given))
+        return read_key(given, key, error);
+    snprintf(key, LK_KEY_SIZE, "%s", given);
+    return lk_is_key(given) ||
+           lk_fail(error, "%s is neither a file nor a key of 40 Z85 characters", given);
+}
+
+bool lk_args_keys(const lk_args *args, lk_keys *keys)
+{
+    const char *server = lk_args_get(args, "server-key"), *secret = lk_args_get(args, "key");
+    lk_error error;
+    *keys = (lk_keys){0};
+    if (!server && !secret)
+        return true;
+    keys->options = (luckyd_options){.server_key = keys->server, .secret_key = keys->secret};
+    if (!server || !secret)
+        lk_log(LK_ERROR, "--server-key and --key go together");
+    else if (!read_server_key(server, keys->server, &error))
+        lk_log(LK_ERROR, "--server-key: %s", error.text);
+    else if (!read_key(secret, keys->secret, &error))
+        lk_log(LK_ERROR, "--key: %s", error.text);
+    else
+        return true;
+    return false;
+}

@@ -1,0 +1,149 @@
+#include "tools/cli/verify/inspect.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "daemon/core/burst.h"
+#include "daemon/io/digest.h"
+#include "daemon/io/files.h"
+#include "daemon/io/fits/reader.h"
+#include "daemon/io/fits/status.h"
+#include "daemon/io/text.h"
+
+static bool read_format(const json_t *manifest, lk_format *format)
+{
+    const int type = lk_name_find(lk_pixel_type_names, lk_json_string_at(manifest, "type"));
+    format->type = type;
+    return type >= 0 && json_unpack(json_object_get(manifest, "shape"), "[i, i!]",
+                                    &format->shape.rows, &format->shape.cols) == 0;
+}
+
+static bool is_manifest(json_t *json, lk_error *error)
+{
+    json_error_t problem;
+    lk_format format;
+    if (!json)
+        return lk_fail(error, "it is not JSON");
+    if (json_unpack_ex(json, &problem, JSON_VALIDATE_ONLY, "{s:s, s:s, s:i, s:{}, s:[{}]}",
+                       "channel", "name", "revision", "counts", "frames") != 0)
+        return lk_fail(error, "%s", problem.text);
+    return read_format(json, &format) || lk_fail(error, "its shape or type is damaged");
+}
+
+json_t *lk_manifest_load(const char *path, lk_error *error)
+{
+    json_t *manifest;
+    if (lk_load_json(path, &manifest, error) && is_manifest(manifest, error))
+        return manifest;
+    lk_error_prefix(error, "unreadable manifest");
+    json_decref(manifest);
+    return NULL;
+}
+
+static bool check_entry(const json_t *entry, int index, int verdict, lk_error *error)
+{
+    const char *path = lk_json_string_at(entry, "path");
+    const json_t *place = json_object_get(entry, "index");
+    const bool deleted = *lk_json_string_at(entry, "deleted");
+    if (!json_is_integer(place) || json_integer_value(place) != index)
+        return lk_fail(error, "is not in its place");
+    if (verdict < 0)
+        return lk_fail(error, "has no known verdict");
+    if (verdict == LK_MISSING)
+        return !*path || lk_fail(error, "is missing and yet has a path");
+    if (*path)
+        return *path == '/' || lk_fail(error, "has a path that is not absolute");
+    if (verdict == LK_GOOD || verdict == LK_UNRANKED)
+        return lk_fail(error, "is %s but has no path", lk_verdict_names[verdict]);
+    return deleted || lk_fail(error, "has no path, and no deletion is recorded");
+}
+
+static int verdict_of(const json_t *entry)
+{
+    int verdict = LK_VERDICTS - 1;
+    while (verdict >= 0 &&
+           strcmp(lk_verdict_names[verdict], lk_json_string_at(entry, "verdict")) != 0)
+        verdict--;
+    return verdict;
+}
+
+static bool check_count(const json_t *manifest, const char *name, int found, lk_error *error)
+{
+    const int64_t stated = lk_json_integer_at(json_object_get(manifest, "counts"), name);
+    return stated == found ||
+           lk_fail(error, "its counts do not add up: %s is %" PRId64 ", but it lists %d", name,
+                   stated, found);
+}
+
+bool lk_manifest_check(const json_t *manifest, lk_error *error)
+{
+    const json_t *frames = json_object_get(manifest, "frames");
+    const int expected = (int)json_array_size(frames);
+    int found[LK_VERDICTS] = {0};
+    for (int i = 0; i < expected; i++) {
+        const int verdict = verdict_of(json_array_get(frames, i));
+        if (!check_entry(json_array_get(frames, i), i, verdict, error))
+            return lk_fail(error, "frame %d %s", i, error->text);
+        found[verdict]++;
+    }
+    for (int verdict = 0; verdict < LK_VERDICTS; verdict++)
+        if (!check_count(manifest, lk_verdict_names[verdict], found[verdict], error))
+            return false;
+    return check_count(manifest, "expected", expected, error);
+}
+
+/* cfitsio gives 1 for a sum that is right, 0 for none, and -1 for a wrong one. */
+static bool check_sum(const char *name, int outcome, lk_error *error)
+{
+    return outcome == 1 || lk_fail(error, "its %s is %s", name, outcome ? "wrong" : "absent");
+}
+
+static bool check_bytes(const char *path, lk_error *error)
+{
+    fitsfile *file = NULL;
+    struct stat about;
+    LONGLONG end = 0;
+    int status = 0, data = 0, whole = 0;
+    if (stat(path, &about) != 0)
+        return lk_fail_errno(error, "cannot read it");
+    if (fits_open_diskfile(&file, path, READONLY, &status) == 0) {
+        if (fits_get_hduaddrll(file, NULL, NULL, &end, &status) == 0 && end == about.st_size)
+            fits_verify_chksum(file, &data, &whole, &status);
+        fits_close_file(file, &(int){0});
+    }
+    return lk_fits_check(status, "cannot read it", error) &&
+           (end == about.st_size ||
+            lk_fail(error, "it is %s: its header needs %lld bytes and it has %lld",
+                    end > about.st_size ? "truncated" : "too long", end,
+                    (long long)about.st_size)) &&
+           check_sum("DATASUM", data, error) && check_sum("CHECKSUM", whole, error);
+}
+
+static bool check_pixels(lk_fits_reader *reader, const json_t *manifest, const json_t *entry,
+                         lk_error *error)
+{
+    lk_frame frame = {0};
+    if (!read_format(manifest, &frame.format) || lk_fits_frame_count(reader) != 1 ||
+        !lk_format_equal(frame.format, lk_fits_format(reader)))
+        return lk_fail(error, "its shape or type is not the manifest's");
+
+    const size_t bytes = lk_format_bytes(frame.format);
+    char digest[LK_DIGEST_TEXT_SIZE];
+    void *pixels = malloc(bytes);
+    const bool ok = pixels ? lk_fits_read(reader, 0, pixels, &frame, error) : lk_fail_memory(error);
+    if (ok)
+        lk_digest_text(lk_digest_of(pixels, bytes), digest);
+    free(pixels);
+    return ok && (strcmp(digest, lk_json_string_at(entry, "digest")) == 0 ||
+                  lk_fail(error, "its pixels do not give the manifest's digest"));
+}
+
+bool lk_frame_check(const char *path, const json_t *manifest, const json_t *entry, lk_error *error)
+{
+    lk_fits_reader *reader = lk_fits_open(path, error);
+    const bool ok =
+        reader && check_bytes(path, error) && check_pixels(reader, manifest, entry, error);
+    lk_fits_close(reader);
+    return ok;
+}

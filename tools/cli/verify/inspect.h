@@ -1,0 +1,15 @@
+/* Whether one manifest, or one frame's file, is sound. No error repeats the file's name. */
+#pragma once
+
+#include <jansson.h>
+
+#include "kernels/error.h"
+
+/* The manifest, if it can be read and has the members that the rest relies on; or NULL. */
+json_t *lk_manifest_load(const char *path, lk_error *error);
+
+/* Whether its counts are those of its frames, and each frame has a file or a reason for none. */
+bool lk_manifest_check(const json_t *manifest, lk_error *error);
+
+/* Whether the file at an absolute path is whole, and holds the pixels of that entry of `frames`. */
+bool lk_frame_check(const char *path, const json_t *manifest, const json_t *entry, lk_error *error);

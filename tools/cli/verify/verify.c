@@ -1,0 +1,294 @@
+#include <errno.h>
+#include <fts.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "daemon/io/event.h"
+#include "daemon/io/log.h"
+#include "daemon/io/text.h"
+#include "tools/cli/command.h"
+#include "tools/cli/display.h"
+#include "tools/cli/verify/inspect.h"
+#include "tools/cli/verify/locate.h"
+
+typedef struct audit {
+    bool json;
+    lk_path top;     /* the folder of manifests that is checked */
+    json_t *latest;  /* by folder and name, each burst's highest [revision, path] */
+    json_t *folders; /* by path, those to search for other files: true if they are recovered/ */
+    json_t *seen;    /* by real path, the files that are accounted for */
+    int64_t manifests, bursts, files, deleted, recovered, problems;
+} audit;
+
+typedef enum finding { NOTE, PROBLEM } finding;
+typedef void visitor(audit *self, const char *path);
+
+static void report(audit *self, finding kind, const char *path, const char *reason)
+{
+    self->problems += kind == PROBLEM;
+    if (self->json) {
+        json_t *event = lk_event_new(kind == PROBLEM ? "problem" : "note", NULL);
+        json_object_set_new(event, "path", lk_json_text(path));
+        json_object_set_new(event, "reason", lk_json_text(reason));
+        lk_show_json(event);
+        json_decref(event);
+        return;
+    }
+    lk_hide_progress();
+    lk_print_text(stdout, path);
+    fputs(kind == PROBLEM ? ": " : ": note: ", stdout);
+    lk_print_text(stdout, reason);
+    putchar('\n');
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* Paths need not be UTF-8. What cannot be remembered would go unchecked, so that is a problem. */
+static void remember(audit *self, json_t *set, const char *path, json_t *value)
+{
+    if (json_object_set_new_nocheck(set, path, value) != 0)
+        report(self, PROBLEM, path, "out of memory");
+}
+
+static bool is_first_sight(audit *self, const char *path)
+{
+    lk_path real;
+    const char *key = realpath(path, real.text) ? real.text : path;
+    if (json_object_get(self->seen, key))
+        return false;
+    remember(self, self->seen, key, json_true());
+    return true;
+}
+
+static int by_name(const FTSENT **a, const FTSENT **b)
+{
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+/* Visits all but the folders, in order. */
+static void walk(audit *self, const char *folder, visitor *visit)
+{
+    FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name);
+    for (FTSENT *at; tree && (errno = 0, at = fts_read(tree));) {
+        if (at->fts_info == FTS_DNR || at->fts_info == FTS_NS || at->fts_info == FTS_ERR)
+            report(self, PROBLEM, at->fts_path, strerror(at->fts_errno));
+        else if (at->fts_info == FTS_F)
+            visit(self, at->fts_path);
+        else if (at->fts_info != FTS_D && at->fts_info != FTS_DP &&
+                 is_first_sight(self, at->fts_path))
+            report(self, PROBLEM, at->fts_path, "it is not a regular file");
+    }
+    if (errno)
+        report(self, PROBLEM, folder, strerror(errno));
+    if (tree)
+        fts_close(tree);
+}
+
+static void visit_stray(audit *self, const char *path)
+{
+    const lk_path folder = lk_path_above(path, 1);
+    if (!is_first_sight(self, path))
+        return;
+    if (ends_with(folder.text, "~age") || ends_with(folder.text, "~space"))
+        report(self, NOTE, path, "it is being deleted");
+    else
+        report(self, PROBLEM, path,
+               ends_with(path, LK_PART) ? "it was never finished" : "no manifest lists it");
+}
+
+static void visit_recovered(audit *self, const char *path)
+{
+    if (!is_first_sight(self, path))
+        return;
+    self->recovered++;
+    report(self, NOTE, path, "it was recovered after a crash");
+}
+
+/* A file's name cannot tell revision 2 of x from revision 1 of x.r2, so its contents do. */
+static void visit_manifest(audit *self, const char *path)
+{
+    if (ends_with(path, LK_PART))
+        visit_stray(self, path);
+    if (!ends_with(path, ".json"))
+        return;
+    lk_error error;
+    lk_show_progress("manifests read", ++self->manifests, 0);
+    is_first_sight(self, path);
+    json_t *manifest = lk_manifest_load(path, &error);
+    if (!manifest) {
+        report(self, PROBLEM, path, error.text);
+        return;
+    }
+    const lk_path burst =
+        lk_path_of("%s/%s/%s", lk_path_above(path, 1).text, lk_json_string_at(manifest, "channel"),
+                   lk_json_string_at(manifest, "name"));
+    const json_int_t revision = lk_json_integer_at(manifest, "revision");
+    const json_t *rival = json_array_get(json_object_get(self->latest, burst.text), 0);
+    if (!rival || revision > json_integer_value(rival))
+        remember(self, self->latest, burst.text,
+                 json_pack("[I, o]", revision, json_string_nocheck(path)));
+    else if (revision == json_integer_value(rival))
+        report(self, PROBLEM, path, "another manifest has the same burst and revision");
+    json_decref(manifest);
+}
+
+/* The part of a manifest's /CHANNEL/DAY that the check is confined to. */
+static const char *scope_of(const audit *self, const char *manifest)
+{
+    const size_t above = strlen(lk_path_above(manifest, LK_MANIFEST_STEPS).text);
+    return self->top.text + LK_MIN(above, strlen(self->top.text));
+}
+
+static void plan_root(audit *self, const char *manifest)
+{
+    const lk_path root = lk_locate_root(manifest);
+    const char *scope = scope_of(self, manifest);
+    remember(self, self->folders, lk_path_of("%s/good%s", root.text, scope).text, json_false());
+    remember(self, self->folders, lk_path_of("%s/bad%s", root.text, scope).text, json_false());
+    remember(self, self->folders, lk_path_of("%s/recovered%s", root.text, scope).text, json_true());
+}
+
+/* Only the frame's channel, or its day: a folder outside the root may serve other daemons too. */
+static void plan_beside(audit *self, const char *manifest, const char *frame)
+{
+    const bool one_day = strcmp(lk_path_above(manifest, 1).text, self->top.text) == 0;
+    const lk_path folder = lk_path_above(frame, one_day ? 2 : 3);
+    if (json_object_get(self->folders, folder.text))
+        return;
+    remember(self, self->folders, folder.text, json_false());
+    const lk_path inside = lk_path_of("%s/", lk_locate_root(manifest).text);
+    if (strncmp(frame, inside.text, strlen(inside.text)) != 0)
+        report(self, NOTE, folder.text, "these frames lie outside the archive's root");
+}
+
+/* The daemon renames a bad folder before it records the deletion. */
+static bool is_being_deleted(const char *frame)
+{
+    const lk_path folder = lk_path_above(frame, 1);
+    return !lk_exists(frame) && (lk_exists(lk_path_of("%s~age", folder.text).text) ||
+                                 lk_exists(lk_path_of("%s~space", folder.text).text));
+}
+
+static void check_frame(audit *self, const char *path, const json_t *manifest, const json_t *entry)
+{
+    const char *listed = lk_json_string_at(entry, "path");
+    self->deleted += *lk_json_string_at(entry, "deleted") != '\0';
+    if (*listed != '/')
+        return;
+    lk_error error;
+    const lk_path frame = lk_locate_frame(path, listed);
+    plan_beside(self, path, frame.text);
+    if (is_being_deleted(frame.text)) {
+        self->deleted++;
+        return;
+    }
+    self->files++;
+    is_first_sight(self, frame.text);
+    if (!lk_frame_check(frame.text, manifest, entry, &error))
+        report(self, PROBLEM, frame.text, error.text);
+}
+
+static void check_burst(audit *self, const char *path)
+{
+    lk_error error;
+    lk_show_progress("bursts checked", self->bursts++, (int64_t)json_object_size(self->latest));
+    json_t *manifest = lk_manifest_load(path, &error);
+    if (!manifest || !lk_manifest_check(manifest, &error))
+        report(self, PROBLEM, path, error.text);
+    plan_root(self, path);
+    const json_t *frames = json_object_get(manifest, "frames");
+    for (size_t i = 0; i < json_array_size(frames); i++)
+        check_frame(self, path, manifest, json_array_get(frames, i));
+    json_decref(manifest);
+}
+
+static void show_summary(const audit *self)
+{
+    const struct {
+        const char *name;
+        int64_t count;
+    } totals[] = {{"bursts", self->bursts},
+                  {"files", self->files},
+                  {"deleted", self->deleted},
+                  {"recovered", self->recovered},
+                  {"problems", self->problems}};
+    char line[256] = "";
+    json_t *event = lk_event_new("verified", NULL);
+    for (int i = 0; i < LK_LENGTH(totals); i++) {
+        json_object_set_new(event, totals[i].name, json_integer(totals[i].count));
+        lk_append(line, sizeof line, "%s%s %" PRId64, i ? ", " : "", totals[i].name,
+                  totals[i].count);
+    }
+    lk_hide_progress();
+    if (self->json)
+        lk_show_json(event);
+    else
+        printf("%s: %s\n", self->problems ? "FAILED" : "ok", line);
+    json_decref(event);
+}
+
+static bool find_top(audit *self, const char *given, lk_error *error)
+{
+    struct stat about;
+    if (!realpath(given, self->top.text) || stat(given, &about) != 0)
+        return lk_fail_errno(error, "cannot read %s", given);
+    const lk_path usual = lk_path_of("%s/manifests", self->top.text);
+    if (lk_exists(usual.text))
+        self->top = usual;
+    return S_ISDIR(about.st_mode) || lk_fail(error, "%s is not a folder", given);
+}
+
+static bool check_all(audit *self, const char *given, lk_error *error)
+{
+    const char *key;
+    json_t *value;
+    if (!find_top(self, given, error))
+        return false;
+    walk(self, self->top.text, visit_manifest);
+    if (self->manifests == 0)
+        return lk_fail(error, "%s holds no manifests", given);
+    json_object_foreach (self->latest, key, value)
+        check_burst(self, json_string_value(json_array_get(value, 1)));
+    json_object_foreach (self->folders, key, value)
+        if (lk_exists(key))
+            walk(self, key, json_is_true(value) ? visit_recovered : visit_stray);
+    return true;
+}
+
+static int run(const lk_args *args)
+{
+    lk_error error;
+    audit self = {.json = lk_args_get(args, "json") != NULL,
+                  .latest = json_object(),
+                  .folders = json_object(),
+                  .seen = json_object()};
+    const bool checked = check_all(&self, args->operands[0], &error);
+    if (checked)
+        show_summary(&self);
+    else
+        lk_log(LK_ERROR, "%s", error.text);
+    json_decref(self.latest);
+    json_decref(self.folders);
+    json_decref(self.seen);
+    return checked && self.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_verify_command = {
+    .name = "verify",
+    .operands = "DIR",
+    .summary = "Check an archive's manifests against its files, checksums and pixels",
+    .details = "DIR is an output root, or a folder of manifests such as manifests/CHANNEL/DAY.\n"
+               "Each problem is a line that names its file. Nothing is changed.",
+    .options =
+        (const lk_option[]){
+            {"json", NULL, "print each problem and note, then the summary, as a line of JSON"},
+            {0},
+        },
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,48 @@
+/* A client's socket to one daemon, and what is known of its connection. */
+#pragma once
+
+#include <zmq.h>
+
+#include "kernels/error.h"
+#include "tools/client/luckyd.h"
+
+enum { LK_KEY_SIZE = 41 /* a CURVE key in Z85, with its terminator */ };
+
+typedef struct lk_link {
+    void *context;
+    int type; /* ZMQ_DEALER and so on */
+    char *endpoint;
+    char server_key[LK_KEY_SIZE], secret_key[LK_KEY_SIZE], public_key[LK_KEY_SIZE]; /* or empty */
+
+    void *socket, *monitor; /* both are worth polling */
+    bool connected;
+    int failures;     /* of handshakes, in a row */
+    int64_t retry_ns; /* when to try again after one */
+} lk_link;
+
+typedef enum lk_link_news {
+    LK_LINK_STEADY,
+    LK_LINK_LOST,     /* a connection that had been made; ZeroMQ makes another */
+    LK_LINK_REJECTED, /* the daemon will not have us, and the error says why */
+    LK_LINK_STALLED,  /* nothing more will happen without lk_link_renew */
+} lk_link_news;
+
+/* The daemon need not be up. `options` may be NULL. lk_link_close must follow either way. */
+bool lk_link_open(lk_link *self, void *context, int type, const char *endpoint,
+                  const luckyd_options *options, lk_error *error);
+void lk_link_close(lk_link *self);
+
+/* Starts again with a new socket, dropping what was queued on the old. */
+bool lk_link_renew(lk_link *self, lk_error *error);
+
+/* Never waits. */
+lk_link_news lk_link_check(lk_link *self, lk_error *error);
+
+/* The next message's last part as a string to free, or NULL if there is none. Never waits. */
+char *lk_link_receive(lk_link *self);
+
+/* Whether text is a CURVE key in Z85. */
+bool lk_is_key(const char *text);
+
+/* Passes an error out of the library, to a caller who wants it. */
+void lk_client_export(const lk_error *error, luckyd_error *to);
