@@ -14,7 +14,7 @@ enum { MOST_PENDING = 3, WAIT_MS = 100 };
 int lk_courier_open(lk_courier *self, const char *endpoint, const lk_args *args)
 {
     luckyd_error error;
-    lk_keys keys;
+    lk_client_keys keys;
     *self = (lk_courier){
         .endpoint = endpoint, .json = lk_args_get(args, "json") != NULL, .timeout_s = 30};
     if (!lk_args_real(args, "rate", 0.001, 1e6, &self->rate_fps) ||

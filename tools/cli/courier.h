@@ -6,7 +6,7 @@
 /* clang-format off */
 #define LK_COURIER_OPTIONS                                                                        \
     {"rate", "FPS", "frames a second (default: as fast as the daemon takes them)"},               \
-    {"timeout", "SECONDS", "give up when no daemon has answered for this long (default 30)"},     \
+    {"timeout", "SECONDS", "give up when no daemon has been there for this long (default 30)"},     \
     {"json", NULL, "print each burst's `stored` event, one a line"},                             \
     LK_KEY_OPTIONS
 /* clang-format on */
@@ -29,8 +29,7 @@ typedef struct lk_courier {
     bool failed, gave_up;
 } lk_courier;
 
-/* Returns an exit status, and logs what is wrong. After EXIT_SUCCESS, lk_courier_close must follow.
- */
+/* Returns an exit status, and logs what is wrong. After success, lk_courier_close must follow. */
 int lk_courier_open(lk_courier *self, const char *endpoint, const lk_args *args);
 
 /*
@@ -39,8 +38,7 @@ int lk_courier_open(lk_courier *self, const char *endpoint, const lk_args *args)
  */
 bool lk_courier_begin_burst(lk_courier *self, const char *source);
 
-/* Sends a frame when it is due, and frees its pixels in the end. False if its burst cannot go on.
- */
+/* Sends a frame when it is due, and frees its pixels later. False if its burst cannot go on. */
 bool lk_courier_send(lk_courier *self, const lk_frame *frame, void *pixels);
 
 /* Waits for every answer. Returns whether all that was sent is stored. */

@@ -12,7 +12,7 @@ static bool write_key(const char *path, const char *key, mode_t mode, lk_error *
     const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (fd < 0)
         return lk_fail_errno(error, "cannot create %s", path);
-    const bool ok = (dprintf(fd, "%s\n", key) == LK_KEY_SIZE && fsync(fd) == 0) ||
+    const bool ok = (dprintf(fd, "%s\n", key) == LK_KEY_TEXT_SIZE && fsync(fd) == 0) ||
                     lk_fail_errno(error, "cannot write %s", path);
     close(fd);
     if (!ok)
@@ -20,11 +20,11 @@ static bool write_key(const char *path, const char *key, mode_t mode, lk_error *
     return ok;
 }
 
-static bool make_pair(const char *name, char public_key[LK_KEY_SIZE], lk_error *error)
+static bool make_pair(const char *name, char public_key[LK_KEY_TEXT_SIZE], lk_error *error)
 {
     const lk_path secret_path = lk_path_of("%s.key", name),
                   public_path = lk_path_of("%s.pub", name);
-    char secret_key[LK_KEY_SIZE];
+    char secret_key[LK_KEY_TEXT_SIZE];
     if (zmq_curve_keypair(public_key, secret_key) != 0)
         return lk_fail(error, "this ZeroMQ was built without CURVE");
     if (!write_key(public_path.text, public_key, 0644, error))
@@ -37,7 +37,7 @@ static bool make_pair(const char *name, char public_key[LK_KEY_SIZE], lk_error *
 
 static int run(const lk_args *args)
 {
-    char public_key[LK_KEY_SIZE];
+    char public_key[LK_KEY_TEXT_SIZE];
     lk_error error;
     if (!*basename(args->operands[0])) {
         lk_log(LK_ERROR, "NAME must end in a file's name, as in keys/camera");

@@ -3,35 +3,28 @@
 #include "daemon/io/files.h"
 #include "daemon/io/log.h"
 
-static bool read_key(const char *path, char key[LK_KEY_SIZE], lk_error *error)
+static bool read_key(const char *path, char key[LK_KEY_TEXT_SIZE], lk_error *error)
 {
-    char line[2 * LK_KEY_SIZE] = "";
-    FILE *file = fopen(path, "re");
-    const bool ok = (file && (fgets(line, sizeof line, file) || !ferror(file))) ||
-                    lk_fail_errno(error, "cannot read %s", path);
-    if (file)
-        fclose(file);
-    line[strcspn(line, " \t\r\n")] = '\0';
-    memcpy(key, line, LK_KEY_SIZE);
-    return ok && (lk_is_key(line) ||
-                  lk_fail(error, "the first line of %s is not a key of 40 Z85 characters", path));
+    uint8_t bytes[LK_KEY_BYTES];
+    return lk_key_load(bytes, path, error) && zmq_z85_encode(key, bytes, sizeof bytes);
 }
 
 /* A path of 40 characters may well be Z85 too, so a file that is there comes first. */
-static bool read_server_key(const char *given, char key[LK_KEY_SIZE], lk_error *error)
+static bool read_server_key(const char *given, char key[LK_KEY_TEXT_SIZE], lk_error *error)
 {
+    uint8_t bytes[LK_KEY_BYTES];
     if (lk_exists(given))
         return read_key(given, key, error);
-    snprintf(key, LK_KEY_SIZE, "%s", given);
-    return lk_is_key(given) ||
+    snprintf(key, LK_KEY_TEXT_SIZE, "%s", given);
+    return lk_key_parse(bytes, given) ||
            lk_fail(error, "%s is neither a file nor a key of 40 Z85 characters", given);
 }
 
-bool lk_args_keys(const lk_args *args, lk_keys *keys)
+bool lk_args_keys(const lk_args *args, lk_client_keys *keys)
 {
     const char *server = lk_args_get(args, "server-key"), *secret = lk_args_get(args, "key");
     lk_error error;
-    *keys = (lk_keys){0};
+    *keys = (lk_client_keys){0};
     if (!server && !secret)
         return true;
     keys->options = (luckyd_options){.server_key = keys->server, .secret_key = keys->secret};

@@ -10,10 +10,10 @@
     {"key", "FILE", "this client's secret key, from lucky keygen"}
 /* clang-format on */
 
-typedef struct lk_keys {
+typedef struct lk_client_keys {
     luckyd_options options; /* points into the rest */
-    char server[LK_KEY_SIZE], secret[LK_KEY_SIZE];
-} lk_keys;
+    char server[LK_KEY_TEXT_SIZE], secret[LK_KEY_TEXT_SIZE];
+} lk_client_keys;
 
 /* Logs what is wrong. */
-bool lk_args_keys(const lk_args *args, lk_keys *keys);
+bool lk_args_keys(const lk_args *args, lk_client_keys *keys);

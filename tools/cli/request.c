@@ -94,7 +94,7 @@ int lk_request(const lk_args *args, const json_t *request, void (*show)(const js
     static lk_settings settings;
     const char *endpoint;
     double timeout_s = 5;
-    lk_keys keys;
+    lk_client_keys keys;
     if (!lk_args_real(args, "timeout", 0.1, 1e6, &timeout_s) || !lk_args_keys(args, &keys) ||
         !find_endpoint(args, &settings, &endpoint))
         return LK_EXIT_USAGE;

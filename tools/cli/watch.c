@@ -114,7 +114,7 @@ static int run(const lk_args *args)
 {
     int most_bursts = 0;
     luckyd_error error;
-    lk_keys keys;
+    lk_client_keys keys;
     if (!lk_args_int(args, "bursts", 1, INT32_MAX, &most_bursts) || !lk_args_keys(args, &keys))
         return LK_EXIT_USAGE;
     luckyd_watcher *watcher = luckyd_watcher_open((const char *const *)args->operands,

@@ -10,20 +10,12 @@
 enum {
     /* A daemon that hangs up on a wrong key looks just like one that died in the handshake. */
     FAILURES_TO_BE_SURE = 3,
+    EVENTS_KEPT = 1000,
     UNSURE_RETRY_MS = 100,
     REJECTED_RETRY_MS = 1000,
     FAILED_EVENTS = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
                     ZMQ_EVENT_HANDSHAKE_FAILED_AUTH,
 };
-
-bool lk_is_key(const char *text)
-{
-    uint8_t bytes[32];
-    for (const char *at = text; *at; at++)
-        if (*at <= ' ' || *at > '~') /* ZeroMQ's decoder takes these on trust */
-            return false;
-    return strlen(text) == LK_KEY_SIZE - 1 && zmq_z85_decode(bytes, text);
-}
 
 static bool take_keys(lk_link *self, const luckyd_options *options, lk_error *error)
 {
@@ -31,11 +23,13 @@ static bool take_keys(lk_link *self, const luckyd_options *options, lk_error *er
         return true;
     if (!options->server_key || !options->secret_key)
         return lk_fail(error, "CURVE needs both server_key and secret_key");
-    if (!lk_is_key(options->server_key) || !lk_is_key(options->secret_key))
-        return lk_fail(error, "%s must be 40 Z85 characters",
-                       lk_is_key(options->server_key) ? "secret_key" : "server_key");
-    memcpy(self->server_key, options->server_key, LK_KEY_SIZE);
-    memcpy(self->secret_key, options->secret_key, LK_KEY_SIZE);
+    uint8_t bytes[LK_KEY_BYTES];
+    if (!lk_key_parse(bytes, options->secret_key))
+        return lk_fail(error, "secret_key must be 40 Z85 characters");
+    if (!lk_key_parse(bytes, options->server_key))
+        return lk_fail(error, "server_key must be 40 Z85 characters");
+    memcpy(self->server_key, options->server_key, LK_KEY_TEXT_SIZE);
+    memcpy(self->secret_key, options->secret_key, LK_KEY_TEXT_SIZE);
     return zmq_curve_public(self->public_key, self->secret_key) == 0 ||
            lk_fail(error, "this ZeroMQ was built without CURVE");
 }
@@ -47,6 +41,7 @@ static bool configure(const lk_link *self)
     } settings[] = {
         {ZMQ_LINGER, 0},
         {ZMQ_SNDHWM, 0}, /* what is queued is not copied, so a limit would save nothing */
+        {ZMQ_RCVHWM, self->type == ZMQ_SUB ? EVENTS_KEPT : 0}, /* no reply may be dropped */
         {ZMQ_IPV6, strchr(self->endpoint, '[') != NULL},
         {ZMQ_TCP_KEEPALIVE, 1},
         {ZMQ_TCP_KEEPALIVE_IDLE, 30},
@@ -58,9 +53,10 @@ static bool configure(const lk_link *self)
     if (self->type == ZMQ_SUB)
         failed |= zmq_setsockopt(self->socket, ZMQ_SUBSCRIBE, "", 0);
     if (self->server_key[0])
-        failed |= zmq_setsockopt(self->socket, ZMQ_CURVE_SERVERKEY, self->server_key, LK_KEY_SIZE) |
-                  zmq_setsockopt(self->socket, ZMQ_CURVE_SECRETKEY, self->secret_key, LK_KEY_SIZE) |
-                  zmq_setsockopt(self->socket, ZMQ_CURVE_PUBLICKEY, self->public_key, LK_KEY_SIZE);
+        failed |=
+            zmq_setsockopt(self->socket, ZMQ_CURVE_SERVERKEY, self->server_key, LK_KEY_TEXT_SIZE) |
+            zmq_setsockopt(self->socket, ZMQ_CURVE_SECRETKEY, self->secret_key, LK_KEY_TEXT_SIZE) |
+            zmq_setsockopt(self->socket, ZMQ_CURVE_PUBLICKEY, self->public_key, LK_KEY_TEXT_SIZE);
     return !failed;
 }
 

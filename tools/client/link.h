@@ -3,16 +3,15 @@
 
 #include <zmq.h>
 
-#include "kernels/error.h"
+#include "daemon/io/access.h"
 #include "tools/client/luckyd.h"
-
-enum { LK_KEY_SIZE = 41 /* a CURVE key in Z85, with its terminator */ };
 
 typedef struct lk_link {
     void *context;
     int type; /* ZMQ_DEALER and so on */
     char *endpoint;
-    char server_key[LK_KEY_SIZE], secret_key[LK_KEY_SIZE], public_key[LK_KEY_SIZE]; /* or empty */
+    char server_key[LK_KEY_TEXT_SIZE]; /* or empty, like the next two */
+    char secret_key[LK_KEY_TEXT_SIZE], public_key[LK_KEY_TEXT_SIZE];
 
     void *socket, *monitor; /* both are worth polling */
     bool connected;
@@ -40,9 +39,6 @@ lk_link_news lk_link_check(lk_link *self, lk_error *error);
 
 /* The next message's last part as a string to free, or NULL if there is none. Never waits. */
 char *lk_link_receive(lk_link *self);
-
-/* Whether text is a CURVE key in Z85. */
-bool lk_is_key(const char *text);
 
 /* Passes an error out of the library, to a caller who wants it. */
 void lk_client_export(const lk_error *error, luckyd_error *to);

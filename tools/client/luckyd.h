@@ -41,7 +41,7 @@ typedef struct luckyd_frame {
 
     /*
      * Optional, and echoed in the result. An id may be used again at any time: a frame starts a new
-     * burst if its place in the pending one is taken, or if its count or tag is another.
+     * burst if its place in the latest one is taken, or if its count or tag is another.
      */
     const void *tag;
 

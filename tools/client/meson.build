@@ -1,4 +1,5 @@
-client_lib = static_library('client', 'link.c', 'parcel.c', 'sender.c', 'watcher.c',
+client_lib = static_library('client',
+  'header.c', 'link.c', 'parcel.c', 'roster.c', 'sender.c', 'watcher.c',
   gnu_symbol_visibility: 'hidden',
   dependencies: io)
 
@@ -7,7 +8,7 @@ client_lib = static_library('client', 'link.c', 'parcel.c', 'sender.c', 'watcher
 libluckyd = shared_library('luckyd',
   objects: [
     client_lib.extract_all_objects(recursive: false),
-    io_lib.extract_objects('io/clock.c', 'io/digest.c', 'io/text.c', 'io/wire.c'),
+    io_lib.extract_objects('io/access.c', 'io/clock.c', 'io/digest.c', 'io/text.c', 'io/wire.c'),
     core_lib.extract_objects('core/frame.c'),
     kernels_lib.extract_objects('error.c', 'image.c'),
   ],

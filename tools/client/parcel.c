@@ -5,14 +5,15 @@
 
 #include "daemon/io/text.h"
 
-lk_parcel *lk_parcel_new(const luckyd_frame *frame, const char *run)
+lk_parcel *lk_parcel_new(const lk_roster_entry *burst)
 {
-    lk_parcel *self = calloc(1, sizeof *self + frame->count * sizeof(lk_parcel_frame));
+    lk_parcel *self = calloc(1, sizeof *self + burst->count * sizeof(lk_parcel_frame));
     if (self) {
-        snprintf(self->id, sizeof self->id, "%s", frame->burst);
-        snprintf(self->run, sizeof self->run, "%s", run);
-        self->tag = frame->tag;
-        self->count = frame->count;
+        memcpy(self->id, burst->id, sizeof self->id);
+        memcpy(self->run, burst->run, sizeof self->run);
+        self->tag = burst->tag;
+        self->count = burst->count;
+        self->frame_bytes = lk_format_bytes(burst->format);
     }
     return self;
 }
@@ -31,14 +32,24 @@ void lk_parcel_free(lk_parcel *self)
     if (!self)
         return;
     free(self->event);
-    free(self->refusal);
     free(self);
 }
 
-bool lk_parcel_lacks(const lk_parcel *self, const luckyd_frame *frame)
+bool lk_parcel_is_of(const lk_parcel *self, const char *id, const char *run)
 {
-    return frame->tag == self->tag && frame->count == self->count && frame->index >= 0 &&
-           frame->index < self->count && !self->frames[frame->index].header;
+    return strcmp(self->id, id) == 0 && strcmp(self->run, run) == 0;
+}
+
+static void note_refusal(lk_parcel *self, const char *reason)
+{
+    if (!self->refusal.text[0])
+        lk_error_set(&self->refusal, "%s", *reason ? reason : "no reason was given");
+}
+
+void lk_parcel_give_up(lk_parcel *self, const char *reason)
+{
+    note_refusal(self, reason);
+    self->answered = true;
 }
 
 static bool is_wanted(const lk_parcel_frame *frame)
@@ -56,7 +67,7 @@ void lk_parcel_send_frame(lk_parcel *self, int index, void *socket)
 {
     const lk_parcel_frame *frame = &self->frames[index];
     zmq_msg_t pixels;
-    if (zmq_msg_init_data(&pixels, (void *)frame->pixels, frame->bytes, dequeued, self) != 0)
+    if (zmq_msg_init_data(&pixels, (void *)frame->pixels, self->frame_bytes, dequeued, self) != 0)
         return;
     self->queued++;
     if (zmq_send(socket, frame->header, strlen(frame->header), ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0)
@@ -80,8 +91,7 @@ static bool read_refused(lk_parcel *self, const json_t *reply)
         return false;
 
     self->frames[index].refused = true;
-    if (!self->refusal)
-        self->refusal = strdup(lk_json_string_at(reply, "reason"));
+    note_refusal(self, lk_json_string_at(reply, "reason"));
     self->answered = true;
     for (int i = 0; i < self->count; i++)
         self->answered &= !is_wanted(&self->frames[i]);
@@ -97,21 +107,20 @@ static bool read_stored(lk_parcel *self, const json_t *reply, const char *text)
         if (!is_wanted(&self->frames[i]))
             continue;
         if (*digest && strcmp(digest, self->frames[i].digest) != 0)
-            return false; /* it is about another burst of this id */
+            note_refusal(self, "a frame's pixels were changed before their release, and stored so");
         missing |= !*digest;
     }
-    if (!missing) {
-        self->answered = true;
+    if (!missing)
         self->event = strdup(text);
-    }
-    return missing;
+    self->answered = self->event != NULL;
+    return !self->answered;
 }
 
 bool lk_parcel_read_reply(lk_parcel *self, const json_t *reply, const char *text)
 {
     const char *kind = lk_json_string_at(reply, "event");
-    if (self->answered || strcmp(self->id, lk_json_string_at(reply, "burst")) != 0 ||
-        strcmp(self->run, lk_json_string_at(reply, "run")) != 0)
+    if (self->answered ||
+        !lk_parcel_is_of(self, lk_json_string_at(reply, "burst"), lk_json_string_at(reply, "run")))
         return false;
     if (strcmp(kind, "refused") == 0)
         return read_refused(self, reply);

@@ -4,15 +4,11 @@
 #include <jansson.h>
 #include <stdatomic.h>
 
-#include "daemon/io/digest.h"
-#include "tools/client/luckyd.h"
-
-enum { LK_RUN_SIZE = LK_DIGEST_TEXT_SIZE };
+#include "tools/client/roster.h"
 
 typedef struct lk_parcel_frame {
     char *header; /* NULL until the frame is given */
     const void *pixels;
-    size_t bytes;
     char digest[LK_DIGEST_TEXT_SIZE];
     bool refused;
     void (*release)(void *context);
@@ -29,23 +25,28 @@ typedef struct lk_parcel {
     int64_t active_ns; /* when some of it was last seen in the queue */
     bool wanted_again;
     int retries;
+    int hang_ups; /* by the daemon, on a frame that may be too large for it */
 
     bool answered; /* every frame is stored or refused */
-    char *event, *refusal;
+    char *event;
+    lk_error refusal; /* or empty */
 
     int count;
+    size_t frame_bytes;
     lk_parcel_frame frames[];
 } lk_parcel;
 
-/* An empty one, for the burst of a frame that has been checked. */
-lk_parcel *lk_parcel_new(const luckyd_frame *frame, const char *run);
+/* An empty one. */
+lk_parcel *lk_parcel_new(const lk_roster_entry *burst);
 /* Calls each frame's `release`. Nothing of it may be queued. */
 void lk_parcel_release(lk_parcel *self);
 /* After lk_parcel_release. Accepts NULL. */
 void lk_parcel_free(lk_parcel *self);
 
-/* Whether a frame of its id, checked or not, is one that it is still without. */
-bool lk_parcel_lacks(const lk_parcel *self, const luckyd_frame *frame);
+bool lk_parcel_is_of(const lk_parcel *self, const char *id, const char *run);
+
+/* Answers for all of it, in the daemon's place. */
+void lk_parcel_give_up(lk_parcel *self, const char *reason);
 
 /* Queues one frame, or all that are given and not refused. A failure is mended by a resend. */
 void lk_parcel_send_frame(lk_parcel *self, int index, void *socket);

@@ -1,33 +1,34 @@
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 #include "daemon/io/clock.h"
 #include "daemon/io/text.h"
-#include "daemon/io/wire.h"
+#include "tools/client/header.h"
 #include "tools/client/link.h"
 #include "tools/client/parcel.h"
 
 enum {
     DEFAULT_RESEND_MS = 30000,
-    FIRST_RETRY_MS = 50, /* doubles with each refusal of a burst, up to 32 times this */
-    POLL_MS = 10,        /* ZeroMQ wakes nobody when it has finished sending */
+    FIRST_RETRY_MS = 50,   /* doubles with each refusal of a burst, up to 32 times this */
+    POLL_MS = 10,          /* ZeroMQ wakes nobody when it has finished sending */
+    SURELY_READ_MIB = 256, /* on a larger frame the daemon may hang up, with no reply */
+    MOST_HANG_UPS = 3,
 };
 
 struct luckyd_sender {
     void *context;
     lk_link link;
     int resend_ms;
-    lk_digest run;      /* of new bursts: random at first, and one more for each reuse of an id */
     lk_parcel *parcels; /* the oldest first */
     lk_parcel *reported;
+    lk_roster roster;
 };
 
 static bool start(luckyd_sender *self, const char *endpoint, const luckyd_options *options,
                   lk_error *error)
 {
-    if (getrandom(&self->run, sizeof self->run, 0) != sizeof self->run)
-        return lk_fail_errno(error, "cannot name this run");
+    if (!lk_roster_start(&self->roster, error))
+        return false;
     self->resend_ms = options && options->resend_ms > 0 ? options->resend_ms : DEFAULT_RESEND_MS;
     self->context = zmq_ctx_new();
     return lk_link_open(&self->link, self->context, ZMQ_DEALER, endpoint, options, error);
@@ -61,105 +62,67 @@ void luckyd_sender_close(luckyd_sender *self)
     free(self);
 }
 
-/* The header, checked by the daemon's own reader. Sets the frame's size. */
-static char *make_header(const luckyd_frame *frame, const char *run, size_t *bytes, lk_error *error)
+/* What was answered is closed, so the rest of a slow burst travels in a parcel of its own. */
+static lk_parcel *parcel_for(luckyd_sender *self, const lk_roster_entry *burst)
 {
-    const int type = lk_name_find(lk_pixel_type_names, frame->type);
-    *bytes = type < 0 ? 0 : lk_format_bytes((lk_format){{frame->rows, frame->columns}, type});
-
-    json_t *fields = json_pack("{s:[i, i], s:s?, s:s, s:s, s:i, s:i, s:s*, s:s*}", "shape",
-                               frame->rows, frame->columns, "type", frame->type, "run", run,
-                               "burst", frame->burst ? frame->burst : "", "index", frame->index,
-                               "count", frame->count, "time", frame->time, "kind", frame->kind);
-    char *head = json_dumps(fields, JSON_COMPACT | JSON_EMBED), *header = NULL;
-    json_decref(fields);
-    /* The cards go first: of two members with one name the last counts, so ours cannot be forged.
-     */
-    if (!head ||
-        asprintf(&header, "{\"cards\":%s,%s}", frame->cards ? frame->cards : "null", head) < 0) {
-        lk_error_set(error, "a frame's text must be UTF-8");
-        free(head);
-        return NULL;
-    }
-    free(head);
-
-    lk_header parsed;
-    const bool ok =
-        lk_header_parse(&parsed, header, strlen(header), *bytes, error) &&
-        (frame->index < frame->count ||
-         lk_fail(error, "index %d is outside a burst of %d frames", frame->index, frame->count)) &&
-        (frame->pixels || lk_fail(error, "the frame has no pixels"));
-    lk_header_clear(&parsed);
-    if (ok)
-        return header;
-    free(header);
-    return NULL;
-}
-
-static lk_parcel *latest_of(const luckyd_sender *self, const char *id)
-{
-    lk_parcel *latest = NULL;
-    for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next)
-        if (lk_text_equal(parcel->id, id))
-            latest = parcel;
-    return latest;
-}
-
-static lk_parcel *add_parcel(luckyd_sender *self, const luckyd_frame *frame, const char *run)
-{
-    lk_parcel **end = &self->parcels;
-    while (*end)
-        end = &(*end)->next;
-    *end = lk_parcel_new(frame, run);
-    return *end;
+    lk_parcel **link = &self->parcels;
+    while (*link && ((*link)->answered || !lk_parcel_is_of(*link, burst->id, burst->run)))
+        link = &(*link)->next;
+    if (!*link)
+        *link = lk_parcel_new(burst);
+    return *link;
 }
 
 bool luckyd_send(luckyd_sender *self, const luckyd_frame *frame, luckyd_error *error)
 {
     lk_error cause = {"out of memory"};
-    lk_parcel *latest = latest_of(self, frame->burst);
-    const bool continues = latest && lk_parcel_lacks(latest, frame), reuses = latest && !continues;
-
-    /* The daemon knows a burst by run and id, so two pending ones of an id need different runs. */
-    char new_run[LK_RUN_SIZE];
-    lk_digest_text((lk_digest){self->run.high, self->run.low + reuses}, new_run);
-    const char *run = continues ? latest->run : new_run;
-
-    size_t bytes;
-    char *header = make_header(frame, run, &bytes, &cause);
-    lk_parcel *parcel = NULL;
-    if (header)
-        parcel = continues && !latest->answered ? latest : add_parcel(self, frame, run);
+    lk_frame checked;
+    char *header = lk_header_make(frame, &checked, &cause);
+    lk_roster_entry *burst =
+        header ? lk_roster_place(&self->roster, &checked, frame->tag, &cause) : NULL;
+    lk_parcel *parcel = burst ? parcel_for(self, burst) : NULL;
     if (!parcel) {
         free(header);
         lk_client_export(&cause, error);
         return false;
     }
-    self->run.low += reuses;
+    lk_roster_take(burst, frame->index);
+    lk_header_set_run(header, burst->run);
     lk_parcel_frame *kept = &parcel->frames[frame->index];
     *kept = (lk_parcel_frame){.header = header,
                               .pixels = frame->pixels,
-                              .bytes = bytes,
                               .release = frame->release,
                               .context = frame->context};
     lk_parcel_send_frame(parcel, frame->index, self->link.socket);
-    lk_digest_text(lk_digest_of(frame->pixels, bytes), kept->digest);
+    lk_digest_text(lk_digest_of(frame->pixels, parcel->frame_bytes), kept->digest);
     parcel->active_ns = lk_clock_ns();
     return true;
 }
 
-static void read_replies(luckyd_sender *self)
+/* A channel names the burst in all that it says about our frames, since they were checked. */
+static bool read_reply(luckyd_sender *self, const char *text, lk_error *error)
 {
-    for (char *text; (text = lk_link_receive(&self->link)); free(text)) {
-        json_t *reply = json_loads(text, 0, NULL);
-        for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next) {
-            if (!lk_parcel_read_reply(parcel, reply, text) || parcel->wanted_again)
-                continue;
-            parcel->wanted_again = true;
-            parcel->retries = LK_MIN(parcel->retries + 1, 6);
-        }
-        json_decref(reply);
+    json_t *reply = json_loads(text, 0, NULL);
+    for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next) {
+        if (!lk_parcel_read_reply(parcel, reply, text) || parcel->wanted_again)
+            continue;
+        parcel->wanted_again = true;
+        parcel->retries = LK_MIN(parcel->retries + 1, 6);
     }
+    const bool ok = strcmp(lk_json_string_at(reply, "event"), "refused") != 0 ||
+                    json_object_get(reply, "burst") ||
+                    lk_fail(error, "%s is not a channel that takes frames: it answers \"%s\"",
+                            self->link.endpoint, lk_json_string_at(reply, "reason"));
+    json_decref(reply);
+    return ok;
+}
+
+static bool read_replies(luckyd_sender *self, lk_error *error)
+{
+    bool ok = true;
+    for (char *text; (text = lk_link_receive(&self->link)); free(text))
+        ok &= read_reply(self, text, error);
+    return ok;
 }
 
 static void resend(const luckyd_sender *self, lk_parcel *parcel)
@@ -183,21 +146,43 @@ static void resend_due(const luckyd_sender *self)
     }
 }
 
-/* After a lost connection a new socket drops the queue's torn remains, and starts each burst whole.
- */
+/* Resending such a frame for ever would hold up every burst behind it. */
+static void suspect_size(luckyd_sender *self)
+{
+    lk_parcel *parcel = self->parcels;
+    while (parcel && (parcel->answered || parcel->frame_bytes <= SURELY_READ_MIB * LK_MIB))
+        parcel = parcel->next;
+    if (!parcel || ++parcel->hang_ups < MOST_HANG_UPS)
+        return;
+    lk_error reason;
+    lk_error_set(&reason,
+                 "the daemon hung up %d times, as it does if memory_mib is less than a "
+                 "frame's %zu MiB",
+                 MOST_HANG_UPS, LK_CEIL_DIV(parcel->frame_bytes, LK_MIB));
+    lk_parcel_give_up(parcel, reason.text);
+}
+
+/* A new socket drops the torn remains of the queue, so that each burst starts whole. */
+static bool start_again(luckyd_sender *self, lk_error *error)
+{
+    if (!lk_link_renew(&self->link, error))
+        return false;
+    for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next)
+        if (!parcel->answered)
+            resend(self, parcel);
+    return true;
+}
+
 static bool keep_up(luckyd_sender *self, lk_error *error)
 {
     const lk_link_news news = lk_link_check(&self->link, error);
-    read_replies(self);
-    if (news == LK_LINK_LOST || news == LK_LINK_STALLED) {
-        if (!lk_link_renew(&self->link, error))
-            return false;
-        for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next)
-            if (!parcel->answered)
-                resend(self, parcel);
-    }
+    const bool understood = read_replies(self, error);
+    if (news == LK_LINK_LOST)
+        suspect_size(self);
+    if ((news == LK_LINK_LOST || news == LK_LINK_STALLED) && !start_again(self, error))
+        return false;
     resend_due(self);
-    return news != LK_LINK_REJECTED;
+    return understood && news != LK_LINK_REJECTED;
 }
 
 static bool take_result(luckyd_sender *self, luckyd_result *result)
@@ -210,7 +195,9 @@ static bool take_result(luckyd_sender *self, luckyd_result *result)
         lk_parcel_release(parcel);
         lk_parcel_free(self->reported);
         self->reported = parcel;
-        *result = (luckyd_result){parcel->id, parcel->tag, parcel->refusal, parcel->event};
+        *result =
+            (luckyd_result){parcel->id, parcel->tag,
+                            parcel->refusal.text[0] ? parcel->refusal.text : NULL, parcel->event};
         return true;
     }
     return false;

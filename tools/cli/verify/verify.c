@@ -10,14 +10,16 @@
 #include "tools/cli/command.h"
 #include "tools/cli/display.h"
 #include "tools/cli/verify/inspect.h"
+#include "tools/cli/verify/live.h"
 #include "tools/cli/verify/locate.h"
 
 typedef struct audit {
     bool json;
-    lk_path top;     /* the folder of manifests that is checked */
-    json_t *latest;  /* by folder and name, each burst's highest [revision, path] */
-    json_t *folders; /* by path, those to search for other files: true if they are recovered/ */
-    json_t *seen;    /* by real path, the files that are accounted for */
+    lk_path top;       /* the folder of manifests that is checked */
+    json_t *latest;    /* by folder and name, each burst's highest [revision, path] */
+    json_t *folders;   /* by path, those to search for other files: see plan_search */
+    const char *shelf; /* the folder of the manifests of the one that is being searched */
+    json_t *seen;      /* by real path, the files that are accounted for */
     int64_t manifests, bursts, files, deleted, recovered, problems;
 } audit;
 
@@ -42,11 +44,6 @@ static void report(audit *self, finding kind, const char *path, const char *reas
     putchar('\n');
 }
 
-static bool ends_with(const char *text, const char *end)
-{
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 /* Paths need not be UTF-8. What cannot be remembered would go unchecked, so that is a problem. */
 static void remember(audit *self, json_t *set, const char *path, json_t *value)
 {
@@ -54,14 +51,29 @@ static void remember(audit *self, json_t *set, const char *path, json_t *value)
         report(self, PROBLEM, path, "out of memory");
 }
 
-static bool is_first_sight(audit *self, const char *path)
+static lk_path real_path(const char *path)
 {
     lk_path real;
-    const char *key = realpath(path, real.text) ? real.text : path;
-    if (json_object_get(self->seen, key))
+    return realpath(path, real.text) ? real : lk_path_of("%s", path);
+}
+
+static bool is_first_sight(audit *self, const char *path)
+{
+    const lk_path real = real_path(path);
+    if (json_object_get(self->seen, real.text))
         return false;
-    remember(self, self->seen, key, json_true());
+    remember(self, self->seen, real.text, json_true());
     return true;
+}
+
+/* Whether a revision of STEM.json has been written since the manifests were read. */
+static bool has_new_manifest(const audit *self, const char *stem)
+{
+    lk_path path = lk_path_of("%s.json", stem);
+    for (int next = 2; lk_exists(path.text); path = lk_path_of("%s.r%d.json", stem, next++))
+        if (!json_object_get(self->seen, real_path(path.text).text))
+            return true;
+    return false;
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b)
@@ -74,6 +86,8 @@ static void walk(audit *self, const char *folder, visitor *visit)
 {
     FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name);
     for (FTSENT *at; tree && (errno = 0, at = fts_read(tree));) {
+        if (at->fts_errno == ENOENT && at->fts_info != FTS_SLNONE)
+            continue; /* a daemon has just renamed or deleted it */
         if (at->fts_info == FTS_DNR || at->fts_info == FTS_NS || at->fts_info == FTS_ERR)
             report(self, PROBLEM, at->fts_path, strerror(at->fts_errno));
         else if (at->fts_info == FTS_F)
@@ -88,16 +102,25 @@ static void walk(audit *self, const char *folder, visitor *visit)
         fts_close(tree);
 }
 
-static void visit_stray(audit *self, const char *path)
+/* The journal is asked first, since a burst leaves it only when its manifest is there. */
+static void judge_stray(audit *self, const char *path, const char *stem)
 {
-    const lk_path folder = lk_path_above(path, 1);
     if (!is_first_sight(self, path))
         return;
-    if (ends_with(folder.text, "~age") || ends_with(folder.text, "~space"))
+    if (lk_is_condemned(path))
         report(self, NOTE, path, "it is being deleted");
-    else
+    else if (lk_is_in_journal(stem))
+        report(self, NOTE, path, "it is being written, or awaits recovery after a crash");
+    else if (!has_new_manifest(self, stem) && lk_exists(path))
         report(self, PROBLEM, path,
-               ends_with(path, LK_PART) ? "it was never finished" : "no manifest lists it");
+               lk_ends_with(path, LK_PART) ? "it was never finished" : "no manifest lists it");
+}
+
+static void visit_stray(audit *self, const char *path)
+{
+    const size_t above = strlen(lk_path_above(path, LK_FRAME_STEPS).text);
+    judge_stray(self, path,
+                lk_path_above(lk_path_of("%s%s", self->shelf, path + above).text, 1).text);
 }
 
 static void visit_recovered(audit *self, const char *path)
@@ -111,9 +134,9 @@ static void visit_recovered(audit *self, const char *path)
 /* A file's name cannot tell revision 2 of x from revision 1 of x.r2, so its contents do. */
 static void visit_manifest(audit *self, const char *path)
 {
-    if (ends_with(path, LK_PART))
-        visit_stray(self, path);
-    if (!ends_with(path, ".json"))
+    if (lk_ends_with(path, ".json" LK_PART))
+        judge_stray(self, path, lk_manifest_stem(path).text);
+    if (!lk_ends_with(path, ".json"))
         return;
     lk_error error;
     lk_show_progress("manifests read", ++self->manifests, 0);
@@ -136,20 +159,20 @@ static void visit_manifest(audit *self, const char *path)
     json_decref(manifest);
 }
 
-/* The part of a manifest's /CHANNEL/DAY that the check is confined to. */
-static const char *scope_of(const audit *self, const char *manifest)
+/* `shelf` is the folder of the manifests that should list its files, or NULL for recovered/. */
+static void plan_search(audit *self, const char *folder, const char *shelf)
 {
-    const size_t above = strlen(lk_path_above(manifest, LK_MANIFEST_STEPS).text);
-    return self->top.text + LK_MIN(above, strlen(self->top.text));
+    remember(self, self->folders, folder, shelf ? json_string_nocheck(shelf) : json_null());
 }
 
-static void plan_root(audit *self, const char *manifest)
+/* The usual folders beside one of manifests, within the /CHANNEL/DAY that was asked for. */
+static void plan_root(audit *self, const char *shelf)
 {
-    const lk_path root = lk_locate_root(manifest);
-    const char *scope = scope_of(self, manifest);
-    remember(self, self->folders, lk_path_of("%s/good%s", root.text, scope).text, json_false());
-    remember(self, self->folders, lk_path_of("%s/bad%s", root.text, scope).text, json_false());
-    remember(self, self->folders, lk_path_of("%s/recovered%s", root.text, scope).text, json_true());
+    const lk_path root = lk_path_above(shelf, 1);
+    const char *scope = self->top.text + LK_MIN(strlen(shelf), strlen(self->top.text));
+    plan_search(self, lk_path_of("%s/good%s", root.text, scope).text, shelf);
+    plan_search(self, lk_path_of("%s/bad%s", root.text, scope).text, shelf);
+    plan_search(self, lk_path_of("%s/recovered%s", root.text, scope).text, NULL);
 }
 
 /* Only the frame's channel, or its day: a folder outside the root may serve other daemons too. */
@@ -159,18 +182,19 @@ static void plan_beside(audit *self, const char *manifest, const char *frame)
     const lk_path folder = lk_path_above(frame, one_day ? 2 : 3);
     if (json_object_get(self->folders, folder.text))
         return;
-    remember(self, self->folders, folder.text, json_false());
+    plan_search(self, folder.text, lk_path_above(manifest, LK_MANIFEST_STEPS).text);
     const lk_path inside = lk_path_of("%s/", lk_locate_root(manifest).text);
     if (strncmp(frame, inside.text, strlen(inside.text)) != 0)
         report(self, NOTE, folder.text, "these frames lie outside the archive's root");
 }
 
-/* The daemon renames a bad folder before it records the deletion. */
-static bool is_being_deleted(const char *frame)
+/* The daemon renames a bad folder, and then records the deletion in a new revision. */
+static bool was_just_deleted(const audit *self, const char *manifest, const json_t *entry,
+                             const char *frame)
 {
-    const lk_path folder = lk_path_above(frame, 1);
-    return !lk_exists(frame) && (lk_exists(lk_path_of("%s~age", folder.text).text) ||
-                                 lk_exists(lk_path_of("%s~space", folder.text).text));
+    const char *verdict = lk_json_string_at(entry, "verdict");
+    return (strcmp(verdict, "bad") == 0 || strcmp(verdict, "invalid") == 0) && !lk_exists(frame) &&
+           (lk_is_being_deleted(frame) || has_new_manifest(self, lk_manifest_stem(manifest).text));
 }
 
 static void check_frame(audit *self, const char *path, const json_t *manifest, const json_t *entry)
@@ -182,13 +206,14 @@ static void check_frame(audit *self, const char *path, const json_t *manifest, c
     lk_error error;
     const lk_path frame = lk_locate_frame(path, listed);
     plan_beside(self, path, frame.text);
-    if (is_being_deleted(frame.text)) {
+    is_first_sight(self, frame.text);
+    const bool sound = lk_frame_check(frame.text, manifest, entry, &error);
+    if (!sound && was_just_deleted(self, path, entry, frame.text)) {
         self->deleted++;
         return;
     }
     self->files++;
-    is_first_sight(self, frame.text);
-    if (!lk_frame_check(frame.text, manifest, entry, &error))
+    if (!sound)
         report(self, PROBLEM, frame.text, error.text);
 }
 
@@ -199,7 +224,7 @@ static void check_burst(audit *self, const char *path)
     json_t *manifest = lk_manifest_load(path, &error);
     if (!manifest || !lk_manifest_check(manifest, &error))
         report(self, PROBLEM, path, error.text);
-    plan_root(self, path);
+    plan_root(self, lk_path_above(path, LK_MANIFEST_STEPS).text);
     const json_t *frames = json_object_get(manifest, "frames");
     for (size_t i = 0; i < json_array_size(frames); i++)
         check_frame(self, path, manifest, json_array_get(frames, i));
@@ -237,8 +262,10 @@ static bool find_top(audit *self, const char *given, lk_error *error)
     if (!realpath(given, self->top.text) || stat(given, &about) != 0)
         return lk_fail_errno(error, "cannot read %s", given);
     const lk_path usual = lk_path_of("%s/manifests", self->top.text);
-    if (lk_exists(usual.text))
+    if (lk_exists(usual.text)) {
         self->top = usual;
+        plan_root(self, usual.text);
+    }
     return S_ISDIR(about.st_mode) || lk_fail(error, "%s is not a folder", given);
 }
 
@@ -249,13 +276,15 @@ static bool check_all(audit *self, const char *given, lk_error *error)
     if (!find_top(self, given, error))
         return false;
     walk(self, self->top.text, visit_manifest);
-    if (self->manifests == 0)
+    if (self->manifests == 0 && json_object_size(self->folders) == 0)
         return lk_fail(error, "%s holds no manifests", given);
     json_object_foreach (self->latest, key, value)
         check_burst(self, json_string_value(json_array_get(value, 1)));
-    json_object_foreach (self->folders, key, value)
+    json_object_foreach (self->folders, key, value) {
+        self->shelf = json_string_value(value);
         if (lk_exists(key))
-            walk(self, key, json_is_true(value) ? visit_recovered : visit_stray);
+            walk(self, key, self->shelf ? visit_stray : visit_recovered);
+    }
     return true;
 }
 
