@@ -3,6 +3,7 @@ unit_tests = {
   'access': [],
   'arena': [],
   'cards': [],
+  'client': client_sources,
   'clock': [],
   'fits_writer': [],
   'listing': files('../../tools/cli/listing.c'),

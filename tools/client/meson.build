@@ -1,5 +1,5 @@
-client_lib = static_library('client',
-  'header.c', 'link.c', 'parcel.c', 'roster.c', 'sender.c', 'watcher.c',
+client_sources = files('header.c', 'link.c', 'parcel.c', 'roster.c', 'sender.c', 'watcher.c')
+client_lib = static_library('client', client_sources,
   gnu_symbol_visibility: 'hidden',
   dependencies: io)
 
