@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from astropy.io import fits
-from checks import check_latest, check_stored, column, digest
+from checks import check_latest, check_stored
 from harness import PATIENCE_S, REPOSITORY, free_tcp_endpoint, wait_until
 from reference import make_burst
 
@@ -127,19 +127,6 @@ def test_files_of_one_name_in_different_folders_are_different_bursts(rig, pace):
     assert [event["name"] for event in events] == ["sun-0000", *(f"sun-0000~{n}" for n in "234")]
     for event, cube in zip(events, cubes, strict=True):
         check_stored(event, cube, daemon.root)
-
-
-def test_a_namesake_does_not_fill_the_gap_of_an_unreadable_frame(rig):
-    daemon = rig.daemon(timeout_ms=500).start()
-    for folder, seed in (("a", 0), ("b", 1)):
-        write_cube(rig, f"{folder}/sun.fits", make_burst(seed=seed))
-    damaged = rig.folder / "a/sun.fits"
-    damaged.write_bytes(damaged.read_bytes()[: 2880 + 5 * FRAMES[0].nbytes])
-    events = rig.lucky_events("send", daemon.channel()["endpoint"], "a", "b", status=1)
-    whole = [digest(frame) for frame in make_burst(seed=1)]
-    assert whole in [column(event, "digest") for event in events]
-    for event in events:
-        assert column(event, "digest") == whole or not set(column(event, "digest")) & set(whole)
 
 
 def test_a_refusal_does_not_cost_a_later_burst_of_the_same_name(rig):

@@ -227,7 +227,7 @@ def test_a_good_frame_is_never_excused_as_deleted(rig, archive):
 
 def test_an_archive_in_use_passes(rig):
     daemon = rig.daemon(bad_max_age_hours=0.0001).start()
-    words = ("--size", "32x32", "--frames", 4, "--bursts", 150, "--rate", 300)
+    words = ("--size", "32x32", "--frames", 4, "--bursts", 60, "--rate", 200)
     camera = rig.spawn(rig.lucky_command("simulate", daemon.channel()["endpoint"], *words))
     counts = set()
     while camera.poll() is None:

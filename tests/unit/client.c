@@ -239,6 +239,22 @@ static void a_slow_burst_keeps_its_run_and_a_reused_id_gets_another(void **state
     assert_string_not_equal(lk_json_string_at(self->header, "run"), run);
 }
 
+static void a_namesake_with_another_tag_does_not_fill_a_gap(void **state)
+{
+    stage *self = *state;
+    char run[LK_RUN_SIZE];
+    give(self, 0, 1);
+    expect(self, 0, 1);
+    snprintf(run, sizeof run, "%s", lk_json_string_at(self->header, "run"));
+
+    luckyd_frame frame = frame_of(self, 1);
+    frame.tag = "another file";
+    assert_true(luckyd_send(self->sender, &frame, NULL));
+    expect(self, 1, 2);
+    assert_string_not_equal(lk_json_string_at(self->header, "run"), run);
+    assert_int_equal(luckyd_pending(self->sender), 2);
+}
+
 static void no_two_bursts_share_a_run_and_an_id(void **state)
 {
     (void)state;
@@ -355,6 +371,7 @@ int main(void)
         staged(one_refused_frame_is_reported_beside_the_stored_ones),
         staged(pixels_that_change_too_soon_are_reported),
         staged(a_slow_burst_keeps_its_run_and_a_reused_id_gets_another),
+        staged(a_namesake_with_another_tag_does_not_fill_a_gap),
         cmocka_unit_test(no_two_bursts_share_a_run_and_an_id),
         staged(a_frame_past_a_limit_is_not_taken),
         staged(closing_gives_the_pixels_back),
