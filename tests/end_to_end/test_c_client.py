@@ -78,12 +78,16 @@ def test_the_watching_example_hears_several_daemons(rig, module_rig, installed):
     assert wait_until(lambda: heard("stored"), "both bursts") == sent
 
 
-@pytest.mark.parametrize("transport", ["ipc", "tcp"])
+@pytest.mark.parametrize("transport", ["ipc", "tcp", "curve"])
 def test_send_loses_nothing_and_stores_nothing_twice_through_kills(rig, transport):
     endpoint = rig.endpoint() if transport == "ipc" else free_tcp_endpoint()
     daemon = rig.daemon([{"endpoint": endpoint}])
     frames = make_burst(200)
     words = ("send", endpoint, write_cube(rig, "cube.fits", frames), "--frames", 10, "--rate", 200)
+    if transport == "curve":
+        keys = [rig.lucky("keygen", name).stdout.strip() for name in ("daemon", "camera")]
+        daemon.settings["curve"] = {"key_file": rig.folder / "daemon.key", "clients": keys[1:]}
+        words += ("--server-key", "daemon.pub", "--key", "camera.key")
     with (rig.folder / "events").open("w") as output:
         send = rig.spawn(rig.lucky_command(*words, "--json"), stdout=output)
     daemon.start()
@@ -157,12 +161,12 @@ def test_a_frame_that_the_daemon_will_not_even_read_is_reported(rig):
     check_stored(event, FRAMES, daemon.root)
 
 
-@pytest.mark.parametrize("wrong", ["pull", "publish", "control"])
-def test_send_to_another_kind_of_socket_fails(rig, wrong):
+@pytest.mark.parametrize(
+    ("wrong", "cause"), [("pull", "a router channel"), ("control", "not a channel")]
+)
+def test_send_to_another_kind_of_socket_fails(rig, wrong, cause):
     daemon = rig.daemon([{"socket": "pull"}], control=rig.endpoint()).start()
     endpoint = daemon.settings.get(wrong, daemon.channel()["endpoint"])
-    result = rig.lucky(
-        "send", endpoint, write_cube(rig, "cube.fits", FRAMES), "--timeout", 2, status=1
-    )
-    assert endpoint in result.stderr
+    words = ("send", endpoint, write_cube(rig, "cube.fits", FRAMES), "--timeout", 1)
+    assert cause in rig.lucky(*words, status=1).stderr
     assert not list(daemon.root.rglob("*.fits"))

@@ -46,6 +46,12 @@ def test_status_shows_channels_and_disks_as_text_or_json(rig, steered):
     assert f"  {steered.root}" in text
 
 
+def test_a_daemon_that_listens_on_every_address_is_asked_on_loopback(rig):
+    endpoint = rig.daemon(control=free_tcp_endpoint()).start().settings["control"]
+    (rig.folder / "any.conf").write_text(f'control = "{endpoint.replace("127.0.0.1", "*")}";')
+    assert "camera" in rig.lucky("status", "--config", "any.conf").stdout
+
+
 def test_status_shows_an_alarm(rig, steered):
     events = steered.subscriber()
     steered.root.joinpath("manifests/red").write_text("in the way")
@@ -129,6 +135,12 @@ def test_without_an_answer_it_says_whether_the_request_arrived(rig):
     assert "no daemon answers" in rig.lucky(*words, 0.2, status=1).stderr
     rig.socket(zmq.ROUTER).bind(endpoint)
     assert "may yet act" in rig.lucky(*words, 1, status=1).stderr
+
+
+def test_a_channel_is_not_taken_for_the_control_socket(rig, daemon):
+    assert (
+        "not luckyd's control" in rig.lucky("status", daemon.channel()["endpoint"], status=1).stderr
+    )
 
 
 def test_keygen_makes_a_private_pair_and_overwrites_nothing(rig):

@@ -62,12 +62,8 @@ static char *exchange(lk_link *link, const char *request, double timeout_s, lk_e
 static bool accepts(const json_t *answer, const char *endpoint, lk_error *error)
 {
     const char *kind = lk_json_string_at(answer, "event");
-    if (strcmp(kind, "refused") == 0 && !json_object_get(answer, "channel"))
+    if (strcmp(kind, "refused") == 0 && !*lk_json_string_at(answer, "channel"))
         return lk_fail(error, "refused: %s", lk_json_string_at(answer, "reason"));
-    if (strcmp(kind, "refused") == 0)
-        return lk_fail(error, "refused by channel %s at %s: %s",
-                       lk_json_string_at(answer, "channel"), endpoint,
-                       lk_json_string_at(answer, "reason"));
     return strcmp(kind, "status") == 0 || strcmp(kind, "done") == 0 ||
            lk_fail(error, "what answers at %s is not luckyd's control socket", endpoint);
 }
@@ -103,7 +99,7 @@ int lk_request(const lk_args *args, const json_t *request, void (*show)(const js
     lk_link link;
     void *context = zmq_ctx_new();
     int status = LK_EXIT_USAGE;
-    if (lk_link_open(&link, context, ZMQ_REQ, endpoint, &keys.options, &error))
+    if (lk_link_open(&link, context, ZMQ_DEALER, endpoint, &keys.options, &error))
         status = ask(&link, request, timeout_s, show, &error) ? EXIT_SUCCESS : EXIT_FAILURE;
     if (status != EXIT_SUCCESS)
         lk_log(LK_ERROR, "%s", error.text);

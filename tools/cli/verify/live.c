@@ -2,19 +2,23 @@
 
 #include <string.h>
 
+#include "daemon/io/store/layout.h"
+#include "daemon/io/text.h"
 #include "tools/cli/verify/locate.h"
 
 bool lk_is_condemned(const char *path)
 {
     const lk_path folder = lk_path_above(path, 1);
-    return lk_ends_with(folder.text, "~age") || lk_ends_with(folder.text, "~space");
+    const char *tilde = strrchr(folder.text, '~');
+    return tilde && lk_name_find(lk_cause_names, tilde + 1) >= 0;
 }
 
 bool lk_is_being_deleted(const char *frame)
 {
-    const lk_path folder = lk_path_above(frame, 1);
-    return lk_exists(lk_path_of("%s~age", folder.text).text) ||
-           lk_exists(lk_path_of("%s~space", folder.text).text);
+    for (const char *const *cause = lk_cause_names; *cause; cause++)
+        if (lk_exists(lk_path_of("%s~%s", lk_path_above(frame, 1).text, *cause).text))
+            return true;
+    return false;
 }
 
 bool lk_is_in_journal(const char *stem)

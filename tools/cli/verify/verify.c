@@ -192,8 +192,7 @@ static void plan_beside(audit *self, const char *manifest, const char *frame)
 static bool was_just_deleted(const audit *self, const char *manifest, const json_t *entry,
                              const char *frame)
 {
-    const char *verdict = lk_json_string_at(entry, "verdict");
-    return (strcmp(verdict, "bad") == 0 || strcmp(verdict, "invalid") == 0) && !lk_exists(frame) &&
+    return lk_entry_is_bad(entry) && !lk_exists(frame) &&
            (lk_is_being_deleted(frame) || has_new_manifest(self, lk_manifest_stem(manifest).text));
 }
 
