@@ -1,4 +1,13 @@
-configure_file(input: 'luckyd.service.in', output: 'luckyd.service',
-               configuration: {'bindir': get_option('prefix') / get_option('bindir')},
-               install_dir: 'lib/systemd/system')
+# One source for both units, so that they are hardened alike.
+units = {
+  'luckyd.service': {'name': 'luckyd', 'description': 'luckyd frame selection', 'gpu': ''},
+  'luckyd@.service': {'name': 'luckyd-%i', 'description': 'luckyd frame selection on GPU %i',
+                      'gpu': 'CUDA_VISIBLE_DEVICES=%i'},
+}
+foreach unit, words : units
+  command = '@0@ --config /etc/luckyd/@1@.conf'.format(
+    get_option('prefix') / get_option('bindir') / 'luckyd', words['name'])
+  configure_file(input: 'luckyd.service.in', output: unit,
+                 configuration: words + {'command': command}, install_dir: 'lib/systemd/system')
+endforeach
 install_data('luckyd.sysusers', rename: 'luckyd.conf', install_dir: 'lib/sysusers.d')

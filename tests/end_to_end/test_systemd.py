@@ -1,0 +1,201 @@
+"""The units, as installed, under a real systemd."""
+
+import re
+import shutil
+
+import container
+import luckyd
+import numpy as np
+import pytest
+from astropy.io import fits
+from checks import column
+from harness import PATIENCE_S, config_text, wait_until
+
+FRAMES = np.random.default_rng(0).integers(50, 120, (4, 64, 64)).astype("uint16")
+
+# All that differs from a real host, where the journal would take the log.
+DROP_IN = """[Service]
+StandardOutput=append:/run/%n.log
+# LeakSanitizer needs ptrace, which the unit forbids.
+Environment=ASAN_OPTIONS=detect_leaks=0
+# A core dump would go to the host.
+WatchdogSignal=SIGKILL
+"""
+
+
+@pytest.fixture(scope="module")
+def system(module_rig, build):
+    files = module_rig.folder / "files"
+    module_rig.run(["meson", "install", "-C", build, "--no-rebuild", "--destdir", files])
+    if not (files / "usr/local/bin/luckyd").exists():
+        pytest.skip("the build's prefix is not /usr/local")
+    with container.boot(module_rig) as system:
+        system.write("/etc/systemd/system/service.d/test.conf", DROP_IN)
+        yield system
+
+
+class Service:
+    def __init__(self, system, instance):
+        self.system = system
+        self.unit = f"luckyd@{instance}.service" if instance else "luckyd.service"
+        self.name = f"luckyd-{instance}" if instance else "luckyd"
+        self.system.path(f"/run/{self.unit}.log").unlink(missing_ok=True)
+        self.control = luckyd.Control(self.endpoint("control"), timeout=PATIENCE_S)
+
+    def endpoint(self, socket):
+        return f"ipc://{self.system.path(f'/run/{self.name}/{socket}')}"
+
+    def configure(self, *lines, **settings):
+        """Writes the settings file, and lines for a drop-in."""
+        settings = {
+            "backend": "cpu",
+            "control": f"ipc:///run/{self.name}/control",
+            "publish": "tcp://127.0.0.1:*",  # binding TCP is what needs AF_NETLINK
+            "output": {"root": f"/var/lib/{self.name}"},
+            "memory_mib": 16,
+            "screen": False,
+            "channels": [{"name": "camera", "endpoint": f"ipc:///run/{self.name}/camera"}],
+        } | settings
+        self.system.write(f"/etc/luckyd/{self.name}.conf", config_text(settings))
+        drop_in = "\n".join(["[Service]", *lines, ""])
+        self.system.write(f"/etc/systemd/system/{self.unit}.d/more.conf", drop_in)
+        self.system.systemctl("daemon-reload")
+        return self
+
+    def do(self, *verb, status=0):
+        self.system.systemctl(*verb, self.unit, status=status)
+        return self
+
+    def signal(self, name):
+        self.do("kill", "--kill-whom=main", f"--signal={name}")
+
+    def show(self, name):
+        return self.system.show(self.unit, name)
+
+    def process_file(self, name):
+        return self.system.path(f"/proc/{self.show('MainPID')}/{name}").read_text()
+
+    @property
+    def log(self):
+        return self.system.path(f"/run/{self.unit}.log").read_text()
+
+    def alarms(self):
+        return [alarm["code"] for alarm in self.control.status()["alarms"]]
+
+    def sender(self):
+        return luckyd.Sender(self.endpoint("camera"), timeout=PATIENCE_S)
+
+    def check(self, event):
+        stored = [fits.getdata(self.system.path(path)) for path in column(event, "path")]
+        np.testing.assert_array_equal(stored, FRAMES)
+        return event
+
+    def store(self):
+        with self.sender() as sender:
+            return self.check(sender.send(FRAMES).wait())
+
+    def wait_for_restart(self, old_pid):
+        wait_until(lambda: self.show("MainPID") not in ("0", old_pid), "a new process")
+        wait_until(lambda: self.show("SubState") == "running", "it to be ready")
+
+
+@pytest.fixture
+def service(system):
+    """Makes a Service: the plain one, or an instance of the template."""
+    made = []
+
+    def make(instance=None):
+        made.append(Service(system, instance))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.do("stop")
+        print(each.log)  # shown if the test failed
+
+
+@pytest.mark.parametrize("unit", ["luckyd.service", "luckyd@.service"])
+def test_exposure(rig, build, unit):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd is not installed")
+    path = shutil.copy(build / "systemd" / unit, rig.folder / unit.replace("@", "@0"))
+    report = rig.run(["systemd-analyze", "security", "--offline=true", path]).stdout
+    assert float(re.search(r"Overall exposure level for \S+: ([\d.]+)", report)[1]) <= 3.0
+
+
+def test_start_and_stop(system, service):
+    daemon = service().configure().do("start")
+    assert daemon.store()["frames"][0]["path"].startswith("/var/lib/luckyd/")
+    status = dict(line.split(":\t", 1) for line in daemon.process_file("status").splitlines())
+    assert f"luckyd:x:{status['Uid'].split()[0]}:" in system.path("/etc/passwd").read_text()
+    assert (status["NoNewPrivs"], status["Seccomp"], int(status["CapBnd"], 16)) == ("1", "2", 0)
+    assert daemon.show("WatchdogUSec") == "1min"
+
+    # What would hide a GPU.
+    assert [daemon.show(name) for name in ("DevicePolicy", "DeviceAllow")] == ["auto", ""]
+    assert [daemon.show(name) for name in ("PrivateDevices", "ProcSubset")] == ["no", "all"]
+
+    daemon.do("stop")
+    assert (daemon.show("Result"), daemon.show("ExecMainStatus")) == ("success", "0")
+
+
+def test_reload(service):
+    daemon = service().configure(keep=0.5).do("start")
+    pid = daemon.show("MainPID")
+
+    daemon.configure(keep=7).do("reload", status=1)
+    wait_until(lambda: "settings" in daemon.alarms(), "the alarm")
+    assert daemon.store()["counts"]["good"] == 2
+
+    daemon.configure(keep=0.25).do("reload")
+    wait_until(lambda: "settings" not in daemon.alarms(), "the alarm to end")
+    assert daemon.store()["counts"]["good"] == 1
+    assert daemon.show("MainPID") == pid
+
+
+def test_restart_after_a_kill_in_the_middle_of_a_burst(service):
+    daemon = service().configure("RestartSec=0", timeout_ms=60_000).do("start")
+    with daemon.sender() as sender:
+        burst = sender.begin(len(FRAMES))
+        for frame in FRAMES:
+            for _ in range(2):  # in all, more often than systemd's default limit allows
+                pid = daemon.show("MainPID")
+                daemon.signal("KILL")
+                daemon.wait_for_restart(pid)
+            burst.add(frame)
+    daemon.check(burst.wait())
+
+
+def test_bad_settings_fail_the_start_and_are_tried_again_slowly(service):
+    daemon = service().configure(keep=7).do("start", status=1)
+    assert re.search(r"/etc/luckyd/luckyd.conf:\d+: keep", daemon.log)
+    assert (daemon.show("SubState"), daemon.show("RestartUSec")) == ("auto-restart", "5s")
+    daemon.configure().wait_for_restart("0")
+    daemon.store()
+
+
+def test_the_watchdog_spares_a_live_daemon_and_replaces_a_frozen_one(service):
+    daemon = service().configure("WatchdogSec=3", "RestartSec=0").do("start")
+    pid = daemon.show("MainPID")
+    wait_until(lambda: daemon.control.status()["uptime_s"] > 4, "it to outlive the watchdog's time")
+    assert daemon.show("MainPID") == pid
+    daemon.signal("STOP")
+    daemon.wait_for_restart(pid)
+    daemon.store()
+
+
+def test_an_instance_for_each_gpu(service):
+    daemons = {gpu: service(gpu).configure().do("start") for gpu in "01"}
+    for gpu, daemon in daemons.items():
+        assert f"CUDA_VISIBLE_DEVICES={gpu}" in daemon.process_file("environ").split("\0")
+        assert daemon.store()["frames"][0]["path"].startswith(f"/var/lib/luckyd-{gpu}/")
+    daemons["0"].do("stop")
+    daemons["1"].do("reload").store()
+
+
+def test_an_output_elsewhere_must_be_allowed(system, service):
+    system.rig.run(system.command("install", "-d", "-o", "luckyd", "-g", "luckyd", "/data/sun"))
+    daemon = service().configure(output={"root": "/data/sun"}).do("start", status=1)
+    assert "Read-only file system" in daemon.log
+    daemon.configure("ReadWritePaths=/data", output={"root": "/data/sun"}).do("restart")
+    assert daemon.store()["frames"][0]["path"].startswith("/data/sun/")
