@@ -1,5 +1,6 @@
 """The Python package, against the daemon, and against a stand-in for replies that are rare."""
 
+import contextlib
 import datetime
 import json
 import shutil
@@ -160,6 +161,24 @@ def test_times(client):
     assert event["time"] == "2016-12-31T23:59:60.000000"
 
 
+def test_the_daemon_takes_every_time_that_the_client_does(client):
+    pieces = [
+        ["0000-", "0001-", "1969", "2024-", "2100-", "9998-", "9999-"],
+        ["01-01", "02-29", "0229", "12-31", "13-01"],
+        ["T00:00", " 23:59", "t2359", "T24:00"],
+        [":00", "59", ":60", ":61"],
+        ["", ".5", ",123456789012", "."],
+        ["", "Z", "+23:59", "-2359", "-08", "+24:00"],
+    ]
+    random, frame, taken = np.random.default_rng(0), noise(side=16)[0], 0
+    with client.begin(100, kind="other") as burst:
+        while taken < burst.count:
+            with contextlib.suppress(ValueError):
+                burst.add(frame, time="".join(map(random.choice, pieces)))
+                taken += 1
+    assert burst.wait()["counts"]["unranked"] == burst.count
+
+
 def test_cards_of_numpy_and_astropy(client):
     cards = {
         "XPOSURE": np.float32(0.002),
@@ -169,15 +188,17 @@ def test_cards_of_numpy_and_astropy(client):
         "WAVELNTH": 656.28 * units.nm,
         "CAMERA": np.bytes_(b"Zyla"),
         "FILE": "caf\udce9",
+        "CADENCE": np.timedelta64(20_000_000, "ns"),
+        "TELAPSE": datetime.timedelta(seconds=2),
         "CCDTEMP": np.float64("nan"),
+        "SEEING": np.ma.masked,
     }
     event = client.send(noise(), cards=cards).wait()
     header = fits.getheader(event["frames"][0]["path"])
-    expected = [0.002, 3, True, "2026-03-14T02:15:00", 656.28, "Zyla", "caf?", None]
+    expected = [0.002, 3, True, "2026-03-14T02:15:00", 656.28, "Zyla", "caf?", 0.02, 2, None, None]
     assert [header.get(name) for name in cards] == expected
     assert [header.comments[name] for name in ("GAIN", "WAVELNTH")] == ["electrons", "[nm]"]
-    (warning,) = event["warnings"]
-    assert "CCDTEMP" in warning
+    assert [warning.split()[1] for warning in event["warnings"]] == ["CCDTEMP", "SEEING"]
 
 
 def test_a_broken_header_card_costs_only_itself(client):
@@ -321,11 +342,14 @@ def test_pending_memory_is_bounded(rig):
 
 def test_closing_names_what_is_not_stored(rig):
     sender = luckyd.Sender(rig.endpoint(), max_pending_mib=0.05)
-    sender.begin(4, "open").add(noise()[0])
+    burst = sender.begin(4, "open")
+    burst.add(noise()[0])
     with pytest.raises(ValueError, match="unfinished bursts fill max_pending_mib"):
         sender.send(noise())
     with pytest.raises(luckyd.NotStored, match=r"burst open is not stored.*no connection"):
         sender.close(timeout=0.05)
+    with pytest.raises(luckyd.NotStored, match="burst open"):
+        burst.wait()
     with pytest.raises(RuntimeError, match="closed"):
         sender.send(noise())
 
@@ -437,9 +461,12 @@ def test_curve(rig):
 
 def test_the_examples_run_on_the_installed_package(rig):
     source = shutil.copytree(PACKAGE, rig.folder / "source")  # pip builds in place
-    site = rig.folder / "site"
-    offline = ["--no-index", "--no-build-isolation", "--no-deps"]
-    rig.run([sys.executable, "-m", "pip", "install", *offline, "--target", site, source])
+    # Offline: pip, and the dependencies that it checks, are the system's.
+    rig.run([sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv"])
+    python = rig.folder / "venv/bin/python"
+    rig.run([python, "-m", "pip", "install", "--no-index", "--no-build-isolation", source])
+    shutil.rmtree(source)
+    (site,) = rig.folder.glob("venv/lib/*/site-packages")
     version = rig.luckyd("--version").stdout.split()[1]
     assert (site / f"luckyd-{version}.dist-info").is_dir()
     assert (site / "luckyd/py.typed").exists()
@@ -449,14 +476,14 @@ def test_the_examples_run_on_the_installed_package(rig):
     fits.writeto(rig.folder / "cube.fits", cube, header, checksum=True)
 
     def example(name, *words):
-        return [sys.executable, REPOSITORY / "examples" / name, *words]
+        return [python, "-I", REPOSITORY / "examples" / name, *words]
 
-    installed, printed = {"PYTHONPATH": str(site)}, rig.folder / "printed"
+    printed = rig.folder / "printed"
     with printed.open("w") as file:
-        rig.spawn(example("watch.py", daemon.settings["publish"]), env=installed, stdout=file)
+        rig.spawn(example("watch.py", daemon.settings["publish"]), stdout=file)
 
     def send_and_look():  # again, if the watcher was not listening yet
-        sent = rig.run(example("send.py", daemon.channel()["endpoint"], "cube.fits"), env=installed)
+        sent = rig.run(example("send.py", daemon.channel()["endpoint"], "cube.fits"))
         assert "'expected': 4" in sent.stdout
         return printed.read_text().endswith("\n")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 ISO_TIME = re.compile(
-    r"(\d{4})-?(\d\d)-?(\d\d)[Tt ](\d\d):?(\d\d):?([0-5]\d|60)(?:[.,](\d+))?"
+    r"(?!9999)(\d{4})-?(\d\d)-?(\d\d)[Tt ](\d\d):?(\d\d):?([0-5]\d|60)(?:[.,](\d+))?"
     r"(?:[Zz]|([+-](?:[01]\d|2[0-3]))(?::?([0-5]\d))?)?",
     re.ASCII,
 )
@@ -56,7 +56,13 @@ def time_text(value: Any) -> str:
 
 def plain(value: Any) -> Any:
     """In JSON's types. This takes anything, since no card may cost a frame."""
+    if value is np.ma.masked:  # an empty cell of a table
+        return None
     value = _time_as_text(value)
+    if isinstance(value, np.timedelta64):
+        value = value.astype("timedelta64[us]").item()
+    if isinstance(value, datetime.timedelta):
+        return [value.total_seconds(), "[s]"]
     if isinstance(value, np.floating):
         return float(str(value))  # float32's 0.002 is not to become 0.0020000000949949026
     if isinstance(value, np.ndarray) and hasattr(value, "unit"):  # an astropy Quantity

@@ -46,6 +46,13 @@ class Courier:
                 raise TimeoutError(f"gave up waiting for {what}; {self._link.state}")
             self.lock.wait(deadline.step_s())
 
+    def give_up(self, reason: str) -> None:
+        for parcel in self.parcels.values():
+            if not parcel.answered:
+                parcel.failure = reason
+            self._settle(parcel)
+        self.parcels.clear()
+
     def stop(self) -> None:
         with self.lock:
             self._stopping = True

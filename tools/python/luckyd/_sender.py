@@ -216,12 +216,7 @@ class Sender:
             self.flush(timeout)
         except (TimeoutError, ConnectionRefusedError, RuntimeError, KeyboardInterrupt) as error:
             with self._courier.lock:
-                for parcel in self._courier.parcels.values():
-                    if not parcel.answered:
-                        parcel.failure = str(error) or "interrupted"
-                    if parcel.failure is not None:
-                        self._courier.failed.append(parcel)
-                self._courier.parcels.clear()
+                self._courier.give_up(str(error) or "interrupted")
                 self._raise_failures()
             if not isinstance(error, TimeoutError):
                 raise
