@@ -2,6 +2,7 @@
 # boot_systemd.sh FOLDER: becomes systemd, on a root in memory that holds FOLDER/files and a
 # read-only /usr. container.py runs it as process 1 of new namespaces.
 set -eu
+umask 022
 [ $$ = 1 ] || { echo "this must be process 1 of new namespaces" >&2; exit 1; }
 
 mount --make-rprivate /

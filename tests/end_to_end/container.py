@@ -56,12 +56,13 @@ class Container:
     def write(self, inside, text):
         self.path(inside).parent.mkdir(parents=True, exist_ok=True)
         self.path(inside).write_text(text)
+        self.path(inside).chmod(0o644)
 
-    def command(self, *words):
-        return ["nsenter", "--target", str(self.pid), "--all", *words]
+    def run(self, *words, status=0):
+        return self.rig.run(["nsenter", "--target", self.pid, "--all", *words], status=status)
 
     def systemctl(self, *words, status=0):
-        return self.rig.run(self.command("systemctl", *words), status=status).stdout.strip()
+        return self.run("systemctl", *words, status=status).stdout.strip()
 
     def show(self, unit, name):
         return self.systemctl("show", "--value", "--property", name, unit)
@@ -79,7 +80,9 @@ def boot(rig):
 
     with _new_cgroup() as cgroup:
         join = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', cgroup]
-        process = rig.spawn([*join, *UNSHARE, BOOT, rig.folder], start_new_session=True)
+        end_with_us = ["setpriv", "--pdeathsig", "KILL"]
+        command = [*join, *end_with_us, *UNSHARE, BOOT, rig.folder]
+        process = rig.spawn(command, start_new_session=True)
 
         def booted():
             assert process.poll() is None, process.stderr.read()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from checks import column
-from harness import PATIENCE_S, config_text, wait_until
+from harness import PATIENCE_S, REPOSITORY, alarm_codes, config_text, wait_until
 
 FRAMES = np.random.default_rng(0).integers(50, 120, (4, 64, 64)).astype("uint16")
 
@@ -21,6 +21,8 @@ Environment=ASAN_OPTIONS=detect_leaks=0
 # A core dump would go to the host.
 WatchdogSignal=SIGKILL
 """
+# NVIDIA's programs, as on a host whose driver is broken.
+BROKEN_DRIVER = '#!/bin/sh\necho "${0##*/} ran as $(id -un)"\nexit 9\n'
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +31,9 @@ def system(module_rig, build):
     module_rig.run(["meson", "install", "-C", build, "--no-rebuild", "--destdir", files])
     if not (files / "usr/local/bin/luckyd").exists():
         pytest.skip("the build's prefix is not /usr/local")
+    for name in ("nvidia-modprobe", "nvidia-smi"):
+        (files / "usr/local/bin" / name).write_text(BROKEN_DRIVER)
+        (files / "usr/local/bin" / name).chmod(0o755)
     with container.boot(module_rig) as system:
         system.write("/etc/systemd/system/service.d/test.conf", DROP_IN)
         yield system
@@ -37,6 +42,7 @@ def system(module_rig, build):
 class Service:
     def __init__(self, system, instance):
         self.system = system
+        self.port = 5560 + int(instance or 0)  # the container has a network of its own
         self.unit = f"luckyd@{instance}.service" if instance else "luckyd.service"
         self.name = f"luckyd-{instance}" if instance else "luckyd"
         self.system.path(f"/run/{self.unit}.log").unlink(missing_ok=True)
@@ -50,7 +56,7 @@ class Service:
         settings = {
             "backend": "cpu",
             "control": f"ipc:///run/{self.name}/control",
-            "publish": "tcp://127.0.0.1:*",  # binding TCP is what needs AF_NETLINK
+            "publish": f"tcp://127.0.0.1:{self.port}",  # binding TCP is what needs AF_NETLINK
             "output": {"root": f"/var/lib/{self.name}"},
             "memory_mib": 16,
             "screen": False,
@@ -80,7 +86,16 @@ class Service:
         return self.system.path(f"/run/{self.unit}.log").read_text()
 
     def alarms(self):
-        return [alarm["code"] for alarm in self.control.status()["alarms"]]
+        return alarm_codes(self.control.status())
+
+    def outlive(self, seconds):
+        """Requires one process to answer for this long."""
+        pid, end_s = self.show("MainPID"), self.control.status()["uptime_s"] + seconds
+        wait_until(
+            lambda: self.show("MainPID") != pid or self.control.status()["uptime_s"] > end_s,
+            "the time to pass",
+        )
+        assert (self.show("MainPID"), self.show("NRestarts")) == (pid, "0")
 
     def sender(self):
         return luckyd.Sender(self.endpoint("camera"), timeout=PATIENCE_S)
@@ -111,6 +126,7 @@ def service(system):
     yield make
     for each in made:
         each.do("stop")
+        system.systemctl("reset-failed")
         print(each.log)  # shown if the test failed
 
 
@@ -123,6 +139,11 @@ def test_exposure(rig, build, unit):
     assert float(re.search(r"Overall exposure level for \S+: ([\d.]+)", report)[1]) <= 3.0
 
 
+def test_systemd_understands_every_line(system):
+    report = system.run("systemd-analyze", "verify", "luckyd.service", "luckyd@0.service")
+    assert report.stdout + report.stderr == ""
+
+
 def test_start_and_stop(system, service):
     daemon = service().configure().do("start")
     assert daemon.store()["frames"][0]["path"].startswith("/var/lib/luckyd/")
@@ -132,11 +153,26 @@ def test_start_and_stop(system, service):
     assert daemon.show("WatchdogUSec") == "1min"
 
     # What would hide a GPU.
+    assert "nvidia-modprobe ran as root\nnvidia-smi ran as root\n" in daemon.log
     assert [daemon.show(name) for name in ("DevicePolicy", "DeviceAllow")] == ["auto", ""]
     assert [daemon.show(name) for name in ("PrivateDevices", "ProcSubset")] == ["no", "all"]
 
     daemon.do("stop")
     assert (daemon.show("Result"), daemon.show("ExecMainStatus")) == ("success", "0")
+
+
+def test_the_example_settings_start(system, service):
+    daemon = service().configure()
+    system.write("/etc/luckyd/luckyd.conf", (REPOSITORY / "config/solar.conf").read_text())
+    assert daemon.do("start").show("SubState") == "running"
+
+
+def test_only_the_group_may_use_the_sockets(system, service):
+    service().configure().do("start")
+    for groups, status in (("--groups=luckyd", 0), ("--clear-groups", 1)):
+        user = ["setpriv", "--reuid=4242", "--regid=4242", groups]
+        for socket in ("camera", "control"):
+            system.run(*user, "test", "-w", f"/run/luckyd/{socket}", status=status)
 
 
 def test_reload(service):
@@ -145,12 +181,30 @@ def test_reload(service):
 
     daemon.configure(keep=7).do("reload", status=1)
     wait_until(lambda: "settings" in daemon.alarms(), "the alarm")
+    assert re.search(r"^/etc/luckyd/luckyd.conf:\d+: keep", daemon.log, re.MULTILINE)
     assert daemon.store()["counts"]["good"] == 2
 
     daemon.configure(keep=0.25).do("reload")
     wait_until(lambda: "settings" not in daemon.alarms(), "the alarm to end")
     assert daemon.store()["counts"]["good"] == 1
     assert daemon.show("MainPID") == pid
+
+
+def test_a_restart_waits_for_the_open_burst(service):
+    daemon = service().configure(timeout_ms=60_000).do("start")
+    pid = daemon.show("MainPID")
+    with daemon.sender() as sender:
+        burst = sender.begin(len(FRAMES))
+        burst.add(FRAMES[0])
+        wait_until(lambda: daemon.control.status()["channels"][0]["open_bursts"], "the frame")
+        daemon.do("restart", "--no-block")
+        wait_until(lambda: daemon.control.status()["stopping"], "the signal")
+        for frame in FRAMES[1:]:
+            burst.add(frame)
+    daemon.check(burst.wait())
+    daemon.wait_for_restart(pid)
+    assert daemon.control.status()["channels"][0]["frames"] == 0  # the old process stored it
+    daemon.store()
 
 
 def test_restart_after_a_kill_in_the_middle_of_a_burst(service):
@@ -176,12 +230,25 @@ def test_bad_settings_fail_the_start_and_are_tried_again_slowly(service):
 
 def test_the_watchdog_spares_a_live_daemon_and_replaces_a_frozen_one(service):
     daemon = service().configure("WatchdogSec=3", "RestartSec=0").do("start")
+    daemon.outlive(4)
     pid = daemon.show("MainPID")
-    wait_until(lambda: daemon.control.status()["uptime_s"] > 4, "it to outlive the watchdog's time")
-    assert daemon.show("MainPID") == pid
     daemon.signal("STOP")
     daemon.wait_for_restart(pid)
     daemon.store()
+
+
+def test_the_watchdog_spares_a_daemon_that_waits_for_disk_space(system, service):
+    system.run("mount", "--mkdir", "-t", "tmpfs", "-o", "size=1m", "small", "/small")
+    lines = ["WatchdogSec=3", "ReadWritePaths=/small"]
+    daemon = service().configure(*lines, output={"root": "/small/out"}).do("start")
+    system.run("cp", "/dev/urandom", "/small/ballast", status=1)
+    with daemon.sender() as sender:
+        burst = sender.send(FRAMES)
+        wait_until(lambda: "store" in daemon.alarms(), "the alarm")
+        daemon.outlive(4)
+        assert not burst.done
+        system.path("/small/ballast").unlink()
+    daemon.check(burst.wait())
 
 
 def test_an_instance_for_each_gpu(service):
@@ -194,7 +261,7 @@ def test_an_instance_for_each_gpu(service):
 
 
 def test_an_output_elsewhere_must_be_allowed(system, service):
-    system.rig.run(system.command("install", "-d", "-o", "luckyd", "-g", "luckyd", "/data/sun"))
+    system.run("install", "-d", "-o", "luckyd", "-g", "luckyd", "/data/sun")
     daemon = service().configure(output={"root": "/data/sun"}).do("start", status=1)
     assert "Read-only file system" in daemon.log
     daemon.configure("ReadWritePaths=/data", output={"root": "/data/sun"}).do("restart")
