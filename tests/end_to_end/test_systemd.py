@@ -22,7 +22,7 @@ Environment=ASAN_OPTIONS=detect_leaks=0
 WatchdogSignal=SIGKILL
 """
 # NVIDIA's programs, as on a host whose driver is broken.
-BROKEN_DRIVER = '#!/bin/sh\necho "${0##*/} ran as $(id -un)"\nexit 9\n'
+BROKEN_DRIVER = '#!/bin/sh\necho "${0##*/} ran as $(id -u)"\nexit 9\n'
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +153,7 @@ def test_start_and_stop(system, service):
     assert daemon.show("WatchdogUSec") == "1min"
 
     # What would hide a GPU.
-    assert "nvidia-modprobe ran as root\nnvidia-smi ran as root\n" in daemon.log
+    assert "nvidia-modprobe ran as 0\nnvidia-smi ran as 0\n" in daemon.log
     assert [daemon.show(name) for name in ("DevicePolicy", "DeviceAllow")] == ["auto", ""]
     assert [daemon.show(name) for name in ("PrivateDevices", "ProcSubset")] == ["no", "all"]
 
@@ -224,7 +224,7 @@ def test_bad_settings_fail_the_start_and_are_tried_again_slowly(service):
     daemon = service().configure(keep=7).do("start", status=1)
     assert re.search(r"/etc/luckyd/luckyd.conf:\d+: keep", daemon.log)
     assert (daemon.show("SubState"), daemon.show("RestartUSec")) == ("auto-restart", "5s")
-    daemon.configure().wait_for_restart("0")
+    daemon.configure("RestartSec=100ms").wait_for_restart("0")
     daemon.store()
 
 
