@@ -187,6 +187,9 @@ def test_reload(service):
     daemon.configure(keep=0.25).do("reload")
     wait_until(lambda: "settings" not in daemon.alarms(), "the alarm to end")
     assert daemon.store()["counts"]["good"] == 1
+
+    daemon.configure(memory_mib=32).do("reload")
+    wait_until(lambda: "restart" in daemon.alarms(), "the call for a restart")
     assert daemon.show("MainPID") == pid
 
 
