@@ -131,6 +131,14 @@ static bool read_kind(const json_t *header, lk_frame *frame, lk_error *error)
     return true;
 }
 
+static json_t *add_unusable_time(json_t *cards, json_t *time)
+{
+    if (!json_is_object(cards))
+        cards = json_pack("{s: o*}", LK_UNUSABLE_CARDS, cards);
+    json_object_set(cards, LK_UNUSABLE_TIME, time);
+    return cards;
+}
+
 /* Cards are kept as they came: the writer judges them, where it delays nothing. */
 static bool read_time_and_cards(lk_header *self, lk_error *error)
 {
@@ -141,7 +149,7 @@ static bool read_time_and_cards(lk_header *self, lk_error *error)
 
     json_t *time = field(self->json, "time");
     if (time && !lk_time_parse(lk_json_string_at(self->json, "time"), self->frame.time))
-        cards = lk_cards_add_unusable_time(cards, time);
+        cards = add_unusable_time(cards, time);
     else if (!cards)
         return true;
     self->frame.cards = self->cards = json_dumps(cards, JSON_COMPACT | JSON_ENCODE_ANY);

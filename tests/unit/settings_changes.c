@@ -108,7 +108,7 @@ static void steering_changes_one_channel_until_the_next_reload(void **state)
 
     reload(OUTPUT A_AND_B);
     assert_true(a->rules.keep == 0.7 && recipe->metric == LK_SPECTRAL_RATIO &&
-                !recipe->region.rows);
+                !recipe->region.rect.rows);
 }
 
 static void refused_steering_changes_nothing(void **state)

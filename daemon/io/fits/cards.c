@@ -35,9 +35,6 @@ static const struct {
      "@(TOPOCENT|GEOCENTR|BARYCENT|HELIOCEN|LSRK|LSRD|GALACTOC|LOCALGRP|CMBDIPOL|SOURCE)"},
 };
 
-/* Names that no card can have, under which a header's faults reach the writer's warnings. */
-static const char unusable_time[] = "(time)", unusable_cards[] = "(cards)";
-
 static bool matches(const char *pattern, const char *name)
 {
     return strlen(name) <= 8 && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
@@ -203,28 +200,20 @@ static const char *add_card(json_t *clean, const char *name, json_t *card, json_
     return reason;
 }
 
-json_t *lk_cards_add_unusable_time(json_t *cards, json_t *time)
-{
-    if (!json_is_object(cards))
-        cards = json_pack("{s: o*}", unusable_cards, cards);
-    json_object_set(cards, unusable_time, time);
-    return cards;
-}
-
 json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
 {
     json_t *clean = json_object(), *card;
     const char *given;
-    if (json_object_get(cards, unusable_time)) {
+    if (json_object_get(cards, LK_UNUSABLE_TIME)) {
         lk_warn(warnings,
                 "time was left out: it must be ISO 8601, such as 2026-03-14T02:15:00.012");
-        add_as_comment(clean, "time", json_object_get(cards, unusable_time), warnings);
+        add_as_comment(clean, "time", json_object_get(cards, LK_UNUSABLE_TIME), warnings);
     }
-    if ((cards && !json_is_object(cards)) || json_object_get(cards, unusable_cards))
+    if ((cards && !json_is_object(cards)) || json_object_get(cards, LK_UNUSABLE_CARDS))
         lk_warn(warnings, "cards were left out: they are not a JSON object");
 
     json_object_foreach ((json_t *)cards, given, card) {
-        if (strcmp(given, unusable_time) == 0 || strcmp(given, unusable_cards) == 0)
+        if (strcmp(given, LK_UNUSABLE_TIME) == 0 || strcmp(given, LK_UNUSABLE_CARDS) == 0)
             continue;
         char name[LONGEST_NAME + 1];
         const char *reason = clean_name(given, name)

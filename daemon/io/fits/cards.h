@@ -14,8 +14,9 @@ bool lk_card_is_reserved(const char *name);
 
 bool lk_card_is_commentary(const char *name);
 
-/* Takes any JSON, or NULL. Returns the same cards, for which lk_cards_clean warns of this time. */
-json_t *lk_cards_add_unusable_time(json_t *cards, json_t *time);
+/* Names that no card can have, under which a header's faults reach the writer's warnings. */
+#define LK_UNUSABLE_TIME "(time)"
+#define LK_UNUSABLE_CARDS "(cards)"
 
 /*
  * The cards that are sure to pass fitsverify, in printable ASCII, each as [value, "comment"] or a
