@@ -1,6 +1,7 @@
 core_lib = static_library('core',
   'core/arena.c',
   'core/burst.c',
+  'core/follow.c',
   'core/frame.c',
   'core/judge.c',
   'core/numbering.c',
@@ -19,6 +20,7 @@ xxhash_dispatches = cc.has_function('XXH3_128bits_dispatch', dependencies: xxhas
 
 io_lib = static_library('io',
   'io/access.c',
+  'io/calibration.c',
   'io/clock.c',
   'io/digest.c',
   'io/event.c',
@@ -55,6 +57,7 @@ io = declare_dependency(link_with: io_lib, dependencies: io_deps)
 
 luckyd = executable('luckyd',
   'main.c',
+  'service/board.c',
   'service/caretaker.c',
   'service/channel.c',
   'service/control.c',

@@ -48,6 +48,9 @@ typedef struct lk_scores {
     double of[LK_MAX_FRAMES];
 } lk_scores;
 
+/* With less spread_to_noise than this, a ranking means little. */
+#define LK_SPREAD_THAT_COUNTS 2.0
+
 /* The bytes of an lk_scores that a burst of `count` frames uses. */
 LK_INLINE size_t lk_scores_bytes(int count)
 {

@@ -100,6 +100,17 @@ lk_frame lk_burst_get(const lk_burst *self, int index)
     return frame;
 }
 
+const char *lk_burst_time(const lk_burst *self)
+{
+    const char *earliest = NULL;
+    for (int i = 0; i < self->count; i++) {
+        const char *time = self->slots[i].time;
+        if (time[0] && (!earliest || strcmp(time, earliest) < 0))
+            earliest = time;
+    }
+    return earliest;
+}
+
 static bool same_sender(const lk_sender *a, const lk_sender *b)
 {
     return a->size == b->size && memcmp(a->id, b->id, a->size) == 0;

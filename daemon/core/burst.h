@@ -46,8 +46,9 @@ typedef struct lk_burst {
     lk_error failover;               /* why the spare back end scored it; else empty */
     lk_rect area;                    /* that was scored; no rows if none was */
     double quality, spread_to_noise; /* see lk_scores */
-    bool keep_all;                   /* an operator asked for that while it was open */
-    bool count_given;                /* by the sender */
+    const char *not_followed; /* why it ranked for itself though it has a leader; else NULL */
+    bool keep_all;            /* an operator asked for that while it was open */
+    bool count_given;         /* by the sender */
 
     lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
     char *pixels;                      /* borrowed from the arena */
@@ -78,6 +79,9 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
 
 /* The frame in a filled slot, borrowing from the burst. */
 lk_frame lk_burst_get(const lk_burst *self, int index);
+
+/* The earliest `time` of its frames, or NULL. */
+const char *lk_burst_time(const lk_burst *self);
 
 void lk_burst_add_sender(lk_burst *self, const lk_sender *sender);
 void *lk_burst_pixels(const lk_burst *self, int index);

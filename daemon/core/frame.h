@@ -59,6 +59,7 @@ typedef struct lk_rules {
     bool screen;
     bool discard_bad;
     int timeout_ms;
+    char follow[LK_ID_SIZE]; /* the leading channel, or empty */
     char dark[LK_FILE_SIZE], flat[LK_FILE_SIZE], mask[LK_FILE_SIZE]; /* the calibration's sources */
 } lk_rules;
 

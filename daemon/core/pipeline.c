@@ -17,8 +17,10 @@ struct lk_pipeline {
     bool senders_can_retry, sealed;
     lk_arena arena;
     lk_judge *judge;
-    lk_burst_list open, ranked;
+    lk_burst_list open, following, ranked;
     lk_burst_list released; /* the latest few, for their digests */
+    lk_leads leads;
+    int64_t now_ns; /* as last told */
     int64_t keep_all_until_ns;
     size_t cards_bytes;
     lk_pipeline_stats stats;
@@ -116,8 +118,31 @@ static void close_burst(lk_pipeline *self, lk_burst *burst)
 {
     lk_judge_finish(self->judge, burst);
     lk_burst_list_remove(&self->open, burst);
-    lk_burst_list_append(&self->ranked, burst);
     self->stats.closed_bursts++;
+    if (burst->rules.follow[0])
+        burst->not_followed = lk_burst_would_follow(burst) ? "the leader's burst never came"
+                              : burst->keep_all            ? "every frame is being kept"
+                                                           : "none of its own frames has a rank";
+    const bool waits =
+        lk_burst_would_follow(burst) && !lk_leads_apply(&self->leads, burst, self->now_ns);
+    burst->deadline_ns = self->now_ns + burst->rules.timeout_ms * LK_NS_PER_MS;
+    lk_burst_list_append(waits ? &self->following : &self->ranked, burst);
+}
+
+static void end_following(lk_pipeline *self, lk_burst *burst)
+{
+    lk_burst_list_remove(&self->following, burst);
+    lk_burst_list_append(&self->ranked, burst);
+}
+
+void lk_pipeline_lead(lk_pipeline *self, const lk_lead *lead, int64_t now_ns)
+{
+    lk_leads_add(&self->leads, lead, now_ns);
+    for (lk_burst *burst = self->following.first, *next; burst; burst = next) {
+        next = burst->next;
+        if (lk_leads_apply(&self->leads, burst, now_ns))
+            end_following(self, burst);
+    }
 }
 
 /* Closes the bursts formed from running numbers that no more frames can be expected for. */
@@ -335,6 +360,7 @@ static void resume(lk_pipeline *self, int64_t now_ns)
 lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t now_ns,
                              lk_error *reason)
 {
+    self->now_ns = now_ns;
     resume(self, now_ns);
     lk_frame frame = *offered;
     const bool numbered = frame.burst[0] == '\0';
@@ -378,21 +404,34 @@ lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t
     return LK_TAKEN;
 }
 
-int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
+static void time_out(lk_pipeline *self, lk_burst *burst)
+{
+    self->stats.timeouts++;
+    close_burst(self, burst);
+}
+
+/* Ends the bursts of a list whose time is up. Returns the earliest deadline of the rest. */
+static int64_t expire(lk_pipeline *self, const lk_burst_list *list,
+                      void (*end)(lk_pipeline *, lk_burst *))
 {
     int64_t soonest_ns = INT64_MAX;
-    if (self->waiting)
-        return soonest_ns;
-    for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
+    for (lk_burst *burst = list->first, *next; burst; burst = next) {
         next = burst->next;
-        if (burst->deadline_ns > now_ns) {
+        if (burst->deadline_ns > self->now_ns)
             soonest_ns = LK_MIN(soonest_ns, burst->deadline_ns);
-        } else {
-            self->stats.timeouts++;
-            close_burst(self, burst);
-        }
+        else
+            end(self, burst);
     }
     return soonest_ns;
+}
+
+int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
+{
+    self->now_ns = now_ns;
+    const int64_t open_ns = self->waiting ? INT64_MAX : expire(self, &self->open, time_out);
+    /* These run on while it waits for room, since they are what holds it. */
+    const int64_t following_ns = expire(self, &self->following, end_following);
+    return LK_MIN(open_ns, following_ns);
 }
 
 void lk_pipeline_flush(lk_pipeline *self)
@@ -400,6 +439,8 @@ void lk_pipeline_flush(lk_pipeline *self)
     self->superseded = NULL;
     while (self->open.first)
         close_burst(self, self->open.first);
+    while (self->following.first)
+        end_following(self, self->following.first);
 }
 
 void lk_pipeline_seal(lk_pipeline *self)

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "daemon/core/follow.h"
 #include "daemon/core/judge.h"
 
 typedef struct lk_pipeline lk_pipeline;
@@ -57,10 +58,13 @@ void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns);
 lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,
                              lk_error *reason);
 
-/* Closes the bursts that have timed out. Returns when to call again: INT64_MAX for never. */
+/* Tells it what its leader chose. A closed burst waits for that, for `timeout_ms` at most. */
+void lk_pipeline_lead(lk_pipeline *self, const lk_lead *lead, int64_t now_ns);
+
+/* Deals with the bursts that have timed out. Returns when to call again: INT64_MAX for never. */
 int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns);
 
-/* Closes every open burst as it stands. */
+/* Closes every open burst as it stands, and waits for no leader. */
 void lk_pipeline_flush(lk_pipeline *self);
 
 /* From now on no burst is opened. */

@@ -20,17 +20,6 @@ static json_t *extend(json_t *event, json_t *members)
     return NULL;
 }
 
-const char *lk_burst_time(const lk_burst *burst)
-{
-    const char *earliest = NULL;
-    for (int i = 0; i < burst->count; i++) {
-        const char *time = burst->slots[i].time;
-        if (time[0] && (!earliest || strcmp(time, earliest) < 0))
-            earliest = time;
-    }
-    return earliest;
-}
-
 static json_t *frame_entry(const lk_slot *slot, int index, bool stored)
 {
     char digest[LK_DIGEST_TEXT_SIZE];
@@ -71,6 +60,35 @@ bool lk_entry_is_bad(const json_t *entry)
            strcmp(verdict, lk_verdict_names[LK_INVALID]) == 0;
 }
 
+static json_t *figure(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+/* How it was scored, and how far the scores can be trusted. */
+static json_t *assessment(const lk_burst *burst)
+{
+    const lk_rect area = burst->area;
+    const char *leader = burst->rules.follow;
+    /* clang-format off */
+    return json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:b, s:o, s:b, s:o}",
+        "metric", lk_metric_names[burst->rules.recipe.metric],
+        "backend", burst->backend,
+        "failover", lk_json_text(burst->failover.text[0] ? burst->failover.text : NULL),
+        "region", area.rows ? json_pack("[i, i, i, i]", area.row, area.col, area.rows, area.cols)
+                            : json_null(),
+        "quality", figure(burst->quality),
+        "spread_to_noise", figure(burst->spread_to_noise),
+        "within_noise", burst->spread_to_noise < LK_SPREAD_THAT_COUNTS,
+        "reason", lk_json_text(burst->trouble.text[0] ? burst->trouble.text : NULL),
+        "keep_all", burst->keep_all,
+        "follow", leader[0] ? json_pack("{s:s, s:b, s:s?}", "leader", leader,
+                                        "followed", !burst->not_followed,
+                                        "reason", burst->not_followed)
+                            : json_null());
+    /* clang-format on */
+}
+
 static json_t *burst_event(const lk_burst *burst, const char *channel, const char *name,
                            bool stored)
 {
@@ -81,22 +99,17 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
 
     /* clang-format off */
     json_t *event = extend(lk_event_new(stored ? "stored" : "ranked", channel), json_pack(
-        "{s:s, s:s, s:s?, s:s, s:[i, i], s:s, s:s?, s:s, s:s, s:o, s:o, s:b, s:n, s:o}",
+        "{s:s, s:s, s:s?, s:s, s:[i, i], s:s, s:s?}",
         "burst", burst->id,
         "name", name,
         "run", burst->run,
         "kind", lk_kind_names[burst->kind],
         "shape", burst->format.shape.rows, burst->format.shape.cols,
         "type", lk_pixel_type_names[burst->format.type],
-        "time", lk_burst_time(burst),
-        "metric", lk_metric_names[burst->rules.recipe.metric],
-        "backend", burst->backend,
-        "reason", lk_json_text(burst->trouble.text[0] ? burst->trouble.text : NULL),
-        "failover", lk_json_text(burst->failover.text[0] ? burst->failover.text : NULL),
-        "keep_all", burst->keep_all,
-        "counts",
-        "frames", frames));
+        "time", lk_burst_time(burst)));
     /* clang-format on */
+    event = extend(event, assessment(burst));
+    event = extend(event, json_pack("{s:n, s:o}", "counts", "frames", frames));
     if (whole && lk_event_recount(event))
         return event;
     json_decref(event);
@@ -164,4 +177,13 @@ void lk_event_append_counts(const json_t *event, char *text, size_t size)
     }
     if (*lk_json_string_at(event, "reason"))
         lk_append(text, size, " (%s)", lk_json_string_at(event, "reason"));
+
+    const json_t *quality = json_object_get(event, "quality");
+    const char *not_followed = lk_json_string_at(json_object_get(event, "follow"), "reason");
+    if (json_is_number(quality))
+        lk_append(text, size, "; quality %.2f", json_number_value(quality));
+    if (json_is_true(json_object_get(event, "within_noise")))
+        lk_append(text, size, "; the scores differ by no more than noise");
+    if (*not_followed)
+        lk_append(text, size, "; ranked for itself, as %s", not_followed);
 }

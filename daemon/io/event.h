@@ -24,12 +24,9 @@ bool lk_entry_is_bad(const json_t *entry);
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,
                          bool retry);
 
-/* The earliest `time` in the burst, or NULL. */
-const char *lk_burst_time(const lk_burst *burst);
-
 /* Logs a `recovered` or `deleted` event in words. */
 void lk_event_log_report(const json_t *event);
 void lk_event_log_warnings(const json_t *stored);
 
-/* Appends "70 good, 29 bad, 1 missing", for a `ranked` or `stored` event. */
+/* Appends "70 good, 29 bad, 1 missing; quality 0.41", for a `ranked` or `stored` event. */
 void lk_event_append_counts(const json_t *event, char *text, size_t size);

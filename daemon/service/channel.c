@@ -41,6 +41,8 @@ struct lk_channel {
     lk_channel_settings settings; /* as at the start */
     lk_store *store;
     lk_reporter *reporter;
+    lk_board *board;
+    int number;
     int wake_fd, ended_fd;
     pthread_t thread;
     bool started;
@@ -95,14 +97,12 @@ static void refuse(lk_channel *self, lk_error *reason, bool retry)
 static void obey(lk_channel *self)
 {
     pthread_mutex_lock(&self->lock);
-    const bool changed = self->orders.serial != self->obeyed.serial;
-    if (changed)
+    if (self->orders.serial != self->obeyed.serial) {
         self->obeyed = self->orders;
-    pthread_mutex_unlock(&self->lock);
-    if (changed) {
         lk_pipeline_set_rules(self->pipeline, &self->obeyed.rules);
         lk_pipeline_keep_all(self->pipeline, lk_clock_ns(), self->obeyed.keep_all_until_ns);
     }
+    pthread_mutex_unlock(&self->lock);
 }
 
 static void drop_message(lk_channel *self)
@@ -201,6 +201,9 @@ static int64_t tick(lk_channel *self, int64_t now_ns)
         lk_inlet_tend(&self->inlet, now_ns);
         lk_log_settle(&self->log_limit, self->settings.name, now_ns);
     }
+    for (lk_lead lead;
+         self->settings.rules.follow[0] && lk_board_take(self->board, self->number, &lead);)
+        lk_pipeline_lead(self->pipeline, &lead, now_ns);
     const int64_t timeout_ns = lk_pipeline_tick(self->pipeline, now_ns);
     return LK_MIN(timeout_ns, self->tick_ns);
 }
@@ -291,13 +294,19 @@ lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_er
     pthread_mutex_init(&self->lock, NULL);
     self->settings = context->settings->channels[number];
     self->reporter = context->reporter;
+    self->board = context->board;
+    self->number = number;
     self->ended_fd = context->ended_fd;
     self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     self->store = &context->stores[number];
     self->orders = (orders){.rules = self->settings.rules, .keep_all_until_ns = INT64_MIN};
+    lk_calibration_hold(self->orders.rules.recipe.calibration);
 
     if ((self->wake_fd >= 0 || lk_fail_errno(error, "cannot make an eventfd")) &&
-        (self->writer = lk_writer_start(self->store, self->reporter, self->wake_fd, error)) &&
+        (self->writer =
+             lk_writer_start(self->store, self->reporter, self->board, self->wake_fd, error)) &&
+        lk_board_subscribe(self->board, number, self->settings.rules.follow, self->wake_fd,
+                           error) &&
         open_pipeline(self, context->settings->backend, error) &&
         lk_inlet_open(&self->inlet, &context->settings->channels[number], number, context->zmq,
                       context->gate, error)) {
@@ -333,6 +342,8 @@ static void send_orders(lk_channel *self)
 void lk_channel_set_rules(lk_channel *self, const lk_rules *rules)
 {
     pthread_mutex_lock(&self->lock);
+    lk_calibration_hold(rules->recipe.calibration);
+    lk_calibration_drop(self->orders.rules.recipe.calibration);
     self->orders.rules = *rules;
     send_orders(self);
 }
@@ -361,6 +372,8 @@ bool lk_channel_close(lk_channel *self)
         pthread_join(self->thread, NULL);
     }
     const bool all_stored = self->counters.unstored_bursts == 0;
+    lk_board_subscribe(self->board, self->number, "", -1, NULL);
+    lk_calibration_drop(self->orders.rules.recipe.calibration);
     lk_inlet_close(&self->inlet);
     lk_writer_stop(self->writer);
     if (!lk_guard_any_stuck()) {

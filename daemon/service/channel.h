@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/io/store/store.h"
+#include "daemon/service/board.h"
 #include "daemon/service/gate.h"
 #include "daemon/service/reporter.h"
 
@@ -17,6 +18,7 @@ typedef struct lk_channel_context {
     void *zmq;
     lk_gate *gate;
     lk_reporter *reporter;
+    lk_board *board;
     int ended_fd; /* an eventfd, to which a channel adds 1 when it has ended */
 } lk_channel_context;
 

@@ -1,12 +1,33 @@
 /* What an operator can change in a running daemon. docs/protocol.md defines the requests. */
 #include <stdlib.h>
 
+#include "daemon/io/calibration.h"
 #include "daemon/io/clock.h"
 #include "daemon/io/event.h"
 #include "daemon/io/text.h"
 #include "daemon/service/service.h"
 
 static const double most_keep_all_minutes = 7 * 24 * 60;
+
+void lk_service_uncalibrate(lk_settings *settings)
+{
+    for (int i = 0; i < settings->channel_count; i++) {
+        lk_calibration_drop(settings->channels[i].rules.recipe.calibration);
+        settings->channels[i].rules.recipe.calibration = NULL;
+    }
+}
+
+bool lk_service_calibrate(lk_settings *settings, lk_error *error)
+{
+    for (int i = 0; i < settings->channel_count; i++) {
+        lk_rules *rules = &settings->channels[i].rules;
+        if (!lk_calibration_load(rules, &rules->recipe.calibration, NULL, error)) {
+            lk_service_uncalibrate(settings);
+            return false;
+        }
+    }
+    return true;
+}
 
 static void apply(lk_service *self)
 {
@@ -19,6 +40,7 @@ static void adopt(lk_service *self, lk_settings *fresh, lk_error *outcome)
 {
     lk_error rest = {""};
     lk_settings_adopt(self->settings, fresh, rest.text, sizeof rest.text);
+    lk_service_uncalibrate(fresh);
     apply(self);
     lk_error_set(outcome, "reloaded %s", self->settings_path);
     lk_log(LK_INFO, "%s", outcome->text);
@@ -35,7 +57,8 @@ static void adopt(lk_service *self, lk_settings *fresh, lk_error *outcome)
 bool lk_service_reload(lk_service *self, lk_error *outcome)
 {
     lk_settings *fresh = malloc(sizeof *fresh);
-    const bool ok = fresh ? lk_settings_load(fresh, self->settings_path, LK_FOR_DAEMON, outcome)
+    const bool ok = fresh ? lk_settings_load(fresh, self->settings_path, LK_FOR_DAEMON, outcome) &&
+                                lk_service_calibrate(fresh, outcome)
                           : lk_fail_memory(outcome);
     if (ok)
         adopt(self, fresh, outcome);

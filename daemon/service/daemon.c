@@ -80,8 +80,10 @@ static bool open_output(lk_service *self, lk_error *error)
 static bool start(lk_service *self, lk_error *error)
 {
     if (!catch_signals(self, error) || !open_zmq(self, error) || !open_sockets(self, error) ||
-        !open_output(self, error))
+        !open_output(self, error) || !lk_service_calibrate(self->settings, error))
         return false;
+    if (!(self->shared.board = lk_board_new()))
+        return lk_fail_memory(error);
     for (; self->channel_count < self->settings->channel_count; self->channel_count++) {
         self->channels[self->channel_count] =
             lk_channel_open(&self->shared, self->channel_count, error);
@@ -153,6 +155,8 @@ static bool finish(lk_service *self)
     bool all_stored = true;
     for (int i = 0; i < self->channel_count; i++)
         all_stored &= lk_channel_close(self->channels[i]);
+    lk_board_free(self->shared.board);
+    lk_service_uncalibrate(self->settings);
     lk_caretaker_stop(self->caretaker);
     free(self->shared.stores);
     lk_socket_close(&self->control);

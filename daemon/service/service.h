@@ -6,7 +6,7 @@
 
 typedef struct lk_service {
     const char *settings_path;
-    lk_settings *settings; /* as they hold now */
+    lk_settings *settings; /* as they hold now, with the channels' calibrations */
     lk_channel_context shared;
     lk_channel *channels[LK_MAX_CHANNELS];
     int channel_count;
@@ -29,6 +29,10 @@ void lk_service_report(lk_service *self);
 void lk_service_check_pulse(lk_service *self);
 
 /* control.c */
+
+/* Gives the channels' rules their calibrations, all or none. */
+bool lk_service_calibrate(lk_settings *settings, lk_error *error);
+void lk_service_uncalibrate(lk_settings *settings);
 
 /* Reads the settings file again. `outcome` says in words what came of it, either way. */
 bool lk_service_reload(lk_service *self, lk_error *outcome);

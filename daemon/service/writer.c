@@ -25,6 +25,7 @@ struct lk_writer {
     lk_store *store;
     const lk_layout *layout;
     lk_reporter *reporter;
+    lk_board *board;
     int wake_fd;
     pthread_t thread;
     lk_log_limit warning_limit;
@@ -50,8 +51,11 @@ static void announce(const lk_writer *self, const lk_burst *burst)
     if (placement.novelty == LK_NEW) {
         json_t *event = lk_event_ranked(burst, self->layout->channel,
                                         placed ? placement.address.name : burst->id);
+        lk_board_post(self->board, event);
         lk_reporter_publish(self->reporter, event);
         json_decref(event);
+    } else if (placement.novelty == LK_REPEAT) {
+        lk_board_post(self->board, placement.earlier); /* a crash may have come between the two */
     }
     json_decref(placement.earlier);
 }
@@ -148,7 +152,8 @@ static void *run(void *argument)
     return NULL;
 }
 
-lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, int wake_fd, lk_error *error)
+lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, lk_board *board, int wake_fd,
+                           lk_error *error)
 {
     lk_writer *self = calloc(1, sizeof *self);
     if (self) {
@@ -157,6 +162,7 @@ lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, int wake_fd, 
         self->store = store;
         self->layout = &store->layout;
         self->reporter = reporter;
+        self->board = board;
         self->wake_fd = wake_fd;
         errno = pthread_create(&self->thread, NULL, run, self);
         if (errno == 0)

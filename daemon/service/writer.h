@@ -6,16 +6,18 @@
 #pragma once
 
 #include "daemon/io/store/store.h"
+#include "daemon/service/board.h"
 #include "daemon/service/reporter.h"
 
 typedef struct lk_writer lk_writer;
 
-/* Borrows the store and the reporter. Writes to the eventfd `wake_fd` when a burst is done. */
-lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, int wake_fd, lk_error *error);
+/* Borrows the first three. Writes to the eventfd `wake_fd` when a burst is done. */
+lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, lk_board *board, int wake_fd,
+                           lk_error *error);
 /* Every burst must have been collected. Accepts NULL. */
 void lk_writer_stop(lk_writer *self);
 
-/* Publishes the burst's ranking, and queues it. */
+/* Publishes the burst's ranking, also to its followers, and queues it. */
 void lk_writer_submit(lk_writer *self, lk_burst *burst);
 
 /* The next burst that is done, or NULL. `event` is its `stored`, or NULL if it was given up. */

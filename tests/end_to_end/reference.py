@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 PIXEL_TYPES = ["uint8", "uint16", "int16", "int32", "uint32", "float32", "float64"]
-TOLERANCES = {"gradient": 1e-5, "spectral_ratio": 1e-4}
+TOLERANCES = {"gradient": 1e-5, "spectral_ratio": 1e-4, "mfgs": 1e-5}
 
 
 def make_burst(count=6, shape=(48, 64), dtype="uint16", seed=0):
@@ -42,6 +42,17 @@ def gradient(frames, region=None):
     return np.array([_mean_of_finite(terms) for terms in np.sqrt((down**2 + right**2) / 2)])
 
 
+def mfgs(frames, region=None):
+    f = _cut(frames, region or (0, 0, *frames[0].shape))
+    padded = np.pad(f, ((0, 0), (1, 1), (1, 1)), mode="edge")
+    near = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
+    filtered = np.abs(np.diff(np.median(near, axis=(3, 4))))
+    a = np.where(np.isnan(filtered), 0, np.abs(np.diff(f))).sum(axis=(1, 2))
+    b = np.nansum(filtered, axis=(1, 2))
+    with np.errstate(invalid="ignore"):
+        return 2 * a * b / (a**2 + b**2)
+
+
 def ring_mask(h, w, ring):
     """Over the full plane, in exact arithmetic: a frequency on an edge belongs above it."""
     ky, kx = (np.minimum(np.arange(n), n - np.arange(n)).astype(np.int64) for n in (h, w))
@@ -66,7 +77,7 @@ def spectral_ratio(frames, region=None, ring=(0.05, 0.15)):
 def scores(frames, metric, without=(), **options):
     """A score for each frame, and NaN for those that have none or are in `without`."""
     used = [index for index in range(len(frames)) if index not in without]
-    measure = {"gradient": gradient, "spectral_ratio": spectral_ratio}[metric]
+    measure = {"gradient": gradient, "spectral_ratio": spectral_ratio, "mfgs": mfgs}[metric]
     result = np.full(len(frames), np.nan)
     result[used] = measure([frames[index] for index in used], **options)
     return result

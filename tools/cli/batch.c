@@ -78,6 +78,8 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         lk_log(LK_WARNING, "burst %s is unranked: %s", burst->id, burst->trouble.text);
     if (burst->failover.text[0])
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
+    const lk_calibration *maps = burst->rules.recipe.calibration;
+    const bool suits = !maps || lk_shape_equal(maps->shape, burst->format.shape);
     json_t *event = self->finish(burst, self->context, error);
     lk_pipeline_release(self->pipeline, burst);
     if (!event)
@@ -85,7 +87,7 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
     json_object_set_new(event, "seq", json_integer(++self->seq));
     (self->json ? lk_show_json : lk_show_table)(event);
     json_decref(event);
-    return fed;
+    return fed && (suits || lk_fail(error, "the calibration is for other frames"));
 }
 
 static bool run_bursts(batch *self)

@@ -170,9 +170,10 @@ static int run(const lk_args *args)
         return LK_EXIT_USAGE;
     self.rules = settings->defaults.rules;
     self.backend = lk_open_backend(settings);
-    free(settings);
-    if (!self.backend)
+    if (!self.backend) {
+        lk_args_settings_free(settings);
         return EXIT_FAILURE;
+    }
 
     lk_error error;
     self.judge = lk_judge_new(&(lk_judge_options){.backend = self.backend}, &error);
@@ -181,6 +182,7 @@ static int run(const lk_args *args)
         lk_log(LK_ERROR, "%s", error.text);
     lk_judge_free(self.judge);
     lk_backend_close(self.backend);
+    lk_args_settings_free(settings);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

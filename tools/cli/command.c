@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 
+#include "daemon/io/calibration.h"
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
 
@@ -151,7 +152,19 @@ lk_settings *lk_args_settings(const lk_args *args)
             return NULL;
         }
     }
-    return settings;
+    lk_rules *rules = &settings->defaults.rules;
+    if (lk_calibration_load(rules, &rules->recipe.calibration, NULL, &error))
+        return settings;
+    lk_log(LK_ERROR, "%s", error.text);
+    free(settings);
+    return NULL;
+}
+
+void lk_args_settings_free(lk_settings *settings)
+{
+    if (settings)
+        lk_calibration_drop(settings->defaults.rules.recipe.calibration);
+    free(settings);
 }
 
 lk_backend *lk_open_backend(const lk_settings *settings)

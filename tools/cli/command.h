@@ -57,6 +57,7 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
 
 /* The settings that those options and --out give, or NULL with the reason logged. Free them. */
 lk_settings *lk_args_settings(const lk_args *args);
+void lk_args_settings_free(lk_settings *settings);
 
 /* Opens the back end that the settings choose, and logs which it took or why it could not. */
 lk_backend *lk_open_backend(const lk_settings *settings);

@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "daemon/io/log.h"
@@ -10,7 +11,7 @@ static bool add_setting(json_t *settings, lk_given given)
 {
     static const char *const shorthands[] = {"keep", "metric", "region", NULL};
     const char *equals = strchr(given.value, '=');
-    if (strcmp(given.name, "region") == 0 && given.value[0] != '[')
+    if (strcmp(given.name, "region") == 0 && isdigit((unsigned char)given.value[0]))
         return json_object_set_new(settings, "region", json_sprintf("[%s]", given.value)) == 0;
     if (lk_name_find(shorthands, given.name) >= 0)
         return json_object_set_new(settings, given.name, json_string(given.value)) == 0;
@@ -82,9 +83,9 @@ const lk_command lk_control_command = {
         (const lk_option[]){
             {"channel", "NAME", "change this channel only (default: all)"},
             {"keep", "SHARE", "the share of each burst to keep, such as 0.7"},
-            {"metric", "NAME", "gradient or spectral_ratio"},
+            {"metric", "NAME", "how sharpness is measured"},
             {"region", "R,C,H,W",
-             "first row, first column, rows and columns to score; [] for none"},
+             "first row, first column, rows and columns to score; auto; [] for none"},
             {"set", "NAME=VALUE", "any setting that can change between bursts; may be repeated"},
             {"keep-all", "MINUTES", "keep every frame for this long; 0 ends that"},
             {"reload", NULL, "read the settings file again, for all channels"},

@@ -17,7 +17,7 @@ static int run(const lk_args *args)
 {
     lk_settings *settings = lk_args_settings(args);
     const int status = settings ? lk_batch_run(args, settings, describe, NULL) : LK_EXIT_USAGE;
-    free(settings);
+    lk_args_settings_free(settings);
     return status;
 }
 

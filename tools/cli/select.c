@@ -48,7 +48,7 @@ static int run(const lk_args *args)
 {
     lk_settings *settings = lk_args_settings(args);
     const int status = settings ? select_into(args, settings) : LK_EXIT_USAGE;
-    free(settings);
+    lk_args_settings_free(settings);
     return status;
 }
 

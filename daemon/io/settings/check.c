@@ -1,6 +1,7 @@
 #include "daemon/io/settings/check.h"
 
 #include "daemon/core/pipeline.h"
+#include "daemon/io/calibration.h"
 #include "daemon/io/store/layout.h"
 #include "kernels/metric/spectral_ratio/spectral_ratio.h"
 
@@ -83,8 +84,31 @@ bool lk_check_channel(const lk_settings *settings, const lk_channel_settings *ch
     *culprit = "curve";
     if (!check_curve(&channel->access, error))
         return false;
+    lk_channel_settings calibrated = *channel;
+    if (!lk_calibration_load(&channel->rules, &calibrated.rules.recipe.calibration, culprit, error))
+        return false;
     *culprit = "shapes";
-    return check_shapes(channel, error);
+    const bool ok = check_shapes(&calibrated, error);
+    lk_calibration_drop(calibrated.rules.recipe.calibration);
+    return ok;
+}
+
+bool lk_check_leader(const lk_settings *settings, const lk_channel_settings *channel,
+                     lk_error *error)
+{
+    const char *name = channel->rules.follow;
+    if (!name[0])
+        return true;
+    if (strcmp(name, channel->name) == 0)
+        return lk_fail(error, "channel %s cannot follow itself", name);
+    for (const lk_channel_settings *leader = settings->channels;
+         leader < settings->channels + settings->channel_count; leader++)
+        if (strcmp(leader->name, name) == 0)
+            return !leader->rules.follow[0] || lk_fail(error,
+                                                       "channel %s cannot follow %s, which follows "
+                                                       "%s; a leader must rank for itself",
+                                                       channel->name, name, leader->rules.follow);
+    return lk_fail(error, "follow names %s, but there is no such channel", name);
 }
 
 bool lk_check_top(const lk_settings *settings, lk_settings_use use, const char **culprit,

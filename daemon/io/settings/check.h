@@ -10,6 +10,10 @@
 bool lk_check_channel(const lk_settings *settings, const lk_channel_settings *channel,
                       const char **culprit, lk_error *error);
 
+/* A channel's `follow`, once all the channels are read. */
+bool lk_check_leader(const lk_settings *settings, const lk_channel_settings *channel,
+                     lk_error *error);
+
 /* The top of the file. */
 bool lk_check_top(const lk_settings *settings, lk_settings_use use, const char **culprit,
                   lk_error *error);

@@ -51,11 +51,15 @@ void lk_settings_adopt(lk_settings *self, lk_settings *fresh, char *rest, size_t
 
     for (int i = 0; i < self->channel_count; i++) {
         lk_channel_settings *channel = &self->channels[i];
-        const lk_channel_settings *update = lk_settings_channel(fresh, channel->name);
-        if (update)
-            adopt(channel, update, channel->name, names);
-        else
+        lk_channel_settings *update = lk_settings_channel(fresh, channel->name);
+        if (!update) {
             note(names, "removing", " channel ", channel->name);
+            continue;
+        }
+        adopt(channel, update, channel->name, names);
+        lk_calibration *old = channel->rules.recipe.calibration;
+        channel->rules.recipe.calibration = update->rules.recipe.calibration;
+        update->rules.recipe.calibration = old;
     }
     for (int i = 0; i < fresh->channel_count; i++)
         if (!lk_settings_channel(self, fresh->channels[i].name))

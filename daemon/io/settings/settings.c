@@ -26,15 +26,6 @@ static bool blame(const reader *self, const config_setting_t *value)
     return false;
 }
 
-/* The group itself takes the blame for a member that it lacks. */
-static bool blame_member(const reader *self, const config_setting_t *group, const char *name)
-{
-    const config_setting_t *member = config_setting_get_member(group, name);
-    return blame(self, member ? member : group);
-}
-
-#define fail_at(self, value, ...) (lk_error_set((self)->error, __VA_ARGS__), blame(self, value))
-
 static const lk_setting *find_setting(const char *name)
 {
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
@@ -42,6 +33,23 @@ static const lk_setting *find_setting(const char *name)
             return setting;
     return NULL;
 }
+
+static bool is_shared(const char *name)
+{
+    return find_setting(name) && find_setting(name)->scope == LK_SHARED;
+}
+
+/* For a member that the group lacks, the blame goes to the one that it inherits, or to itself. */
+static bool blame_member(const reader *self, const config_setting_t *group, const char *name)
+{
+    const config_setting_t *member = config_setting_get_member(group, name);
+    for (const config_setting_t *above = group;
+         !member && is_shared(name) && (above = config_setting_parent(above));)
+        member = config_setting_get_member(above, name);
+    return blame(self, member ? member : group);
+}
+
+#define fail_at(self, value, ...) (lk_error_set((self)->error, __VA_ARGS__), blame(self, value))
 
 /* The first setting of the group of that name, or NULL. */
 static const lk_setting *find_group(const char *name)
@@ -259,6 +267,9 @@ static bool read_channels(const reader *top, const config_setting_t *list, lk_se
             return blame_member(top, group, culprit);
     }
     settings->channel_count = count;
+    for (int i = 0; i < count; i++)
+        if (!lk_check_leader(settings, &settings->channels[i], top->error))
+            return blame_member(top, config_setting_get_elem(list, i), "follow");
     return true;
 }
 

@@ -89,8 +89,8 @@ bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_err
 lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name);
 
 /*
- * Takes over from `fresh` all that a running daemon can change. Appends to `rest` the names of the
- * other settings that differ.
+ * Takes over from `fresh` all that a running daemon can change, and trades calibrations with it.
+ * Appends to `rest` the names of the other settings that differ.
  */
 void lk_settings_adopt(lk_settings *self, lk_settings *fresh, char *rest, size_t size);
 

@@ -106,6 +106,8 @@ const lk_setting lk_setting_table[] = {
      .help = "The ZeroMQ socket type. Only `router` answers its senders."},
     {"bind", CHANNEL(bind), LK_BY_RESTART, &lk_type_bool, NULL,
      .help = "Whether to bind or connect. By default `router` and `pull` bind and `sub` connects."},
+    {"follow", CHANNEL(rules.follow), LK_BY_RESTART, &lk_type_id, NULL,
+     .help = "The channel whose choice of frames this synchronised camera takes over."},
     {0},
 };
 /* clang-format on */
