@@ -67,3 +67,11 @@ stop_daemon() {
     kill -TERM "$id" 2>/dev/null || true
     wait "$id"
 }
+
+# end_to_end [PYTEST ARGUMENT...]: the tests mostly wait, so there are more of them than cores.
+# By default it takes the system's Python, which is the one that has Debian's packages.
+end_to_end() {
+    local workers=$((2 * $(nproc)))
+    "${PYTHON:-/usr/bin/python3}" -m pytest -q -rsf -n $((workers < 12 ? workers : 12)) \
+        --dist loadfile "$repo/tests/end_to_end" "$@"
+}

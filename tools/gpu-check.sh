@@ -23,8 +23,7 @@ check memcheck "${sanitize[@]}" memcheck --leak-check full "${conformance[@]}"
 for tool in initcheck racecheck synccheck; do
     check "$tool" "${sanitize[@]}" "$tool" "${conformance[@]}" --quick
 done
-check "end to end" env LUCKYD_TEST_BACKEND=cuda \
-    "${PYTHON:-/usr/bin/python3}" -m pytest -q -rs "$repo/tests/end_to_end"
+LUCKYD_TEST_BACKEND=cuda check "end to end" end_to_end
 check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda
 
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

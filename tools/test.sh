@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 install_build_packages
-install_packages libcmocka-dev fitsverify python3-pytest python3-numpy \
+install_packages libcmocka-dev fitsverify python3-pytest python3-pytest-xdist python3-numpy \
     python3-astropy python3-zmq python3-xxhash python3-pip python3-setuptools python3-wheel \
     python3-venv systemd
 build "$repo/build" -Dtests=enabled "$@"
@@ -13,6 +13,5 @@ build "$repo/build" -Dtests=enabled "$@"
 say "C tests"
 meson test -C "$repo/build" --print-errorlogs
 
-# The system's Python is the one that has the packages above.
 say "End-to-end tests"
-/usr/bin/python3 -m pytest -q -rs "$repo/tests/end_to_end"
+end_to_end

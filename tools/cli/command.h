@@ -55,7 +55,7 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
     {"set", "NAME=VALUE", "any setting, as `luckyd --settings` lists them; may be repeated"}
 /* clang-format on */
 
-/* The settings that those options and --out give, or NULL with the reason logged. Free them. */
+/* The settings that those options and --out give, or NULL with the reason logged. */
 lk_settings *lk_args_settings(const lk_args *args);
 void lk_args_settings_free(lk_settings *settings);
 

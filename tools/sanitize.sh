@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Runs the tests under a sanitizer. Needs the packages that tools/test.sh installs.
+#   tools/sanitize.sh address   AddressSanitizer and UndefinedBehaviorSanitizer
+#   tools/sanitize.sh thread    ThreadSanitizer, on the tests in which threads meet
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+case ${1-} in
+address)
+    sanitizers=address,undefined
+    tests="not test_systemd and not test_python_client and not test_campaign"
+    ;;
+thread)
+    sanitizers=thread
+    tests="test_access or test_calibration or test_channels or test_control or test_deleting"
+    tests+=" or test_follow or test_gpu_faults or test_lifecycle or test_watchdog or test_disk"
+    ;;
+*) die "usage: tools/sanitize.sh address|thread" ;;
+esac
+
+export LUCKYD_BUILD=$repo/build-$1
+build "$LUCKYD_BUILD" -Dwerror=true -Dcuda=disabled -Db_sanitize=$sanitizers -Db_lundef=false \
+    -Doptimization=1
+
+# Findings go to files, so that one in a daemon whose test passes all the same is not missed.
+reports=$LUCKYD_BUILD/reports
+rm -rf "$reports"
+mkdir "$reports"
+export ASAN_OPTIONS=log_path=$reports/address
+export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+export TSAN_OPTIONS=log_path=$reports/thread:suppressions=$repo/tests/support/tsan.supp
+
+say "Tests with -fsanitize=$sanitizers"
+status=0
+if [ "$1" = thread ]; then
+    # GCC's ThreadSanitizer cannot start under the wide address randomisation of newer kernels.
+    setarch -R true 2>/dev/null && fixed=(setarch -R) || fixed=()
+    "${fixed[@]}" meson test -C "$LUCKYD_BUILD" --print-errorlogs --no-suite conformance || status=1
+    export -f end_to_end
+    repo=$repo "${fixed[@]}" bash -c 'end_to_end "$@"' - -k "$tests" || status=1
+else
+    meson test -C "$LUCKYD_BUILD" --print-errorlogs --timeout-multiplier 3 || status=1
+    end_to_end -k "$tests" || status=1
+fi
+[ -z "$(ls "$reports")" ] || die "$(cat "$reports"/*)"
+exit $status
