@@ -1,4 +1,4 @@
-/* Events as JSON; docs/protocol.md defines them. Each function returns NULL if out of memory. */
+/* Events as JSON; docs/events.md defines them. Each function returns NULL if out of memory. */
 #pragma once
 
 #include <jansson.h>
