@@ -199,6 +199,10 @@ class Daemon:
         """What the latest process has logged."""
         return self.log_path.read_text()
 
+    @property
+    def tail(self):
+        return self.log[-4000:]
+
     def write_config(self):
         self.config.write_text(config_text(self.settings))
 
@@ -290,7 +294,7 @@ class Sender:
     def reply(self, kind):
         """The next answer, which must be of this kind."""
         if not self.socket.poll(PATIENCE_S * 1000):
-            raise TimeoutError(f"no answer came; luckyd logged:\n{self.daemon.log}")
+            raise TimeoutError(f"no answer came; luckyd logged:\n{self.daemon.tail}")
         (text,) = self.socket.recv_multipart()
         event = parse_event(text, self.daemon.backend)
         assert event["event"] == kind, f"expected {kind}, got {event}"
@@ -322,7 +326,7 @@ class Subscriber:
             self.seen.append((topic.decode(), event))
             if event["event"] == kind and condition(event):
                 return event
-        raise TimeoutError(f"no such {kind} event came; luckyd logged:\n{self.daemon.log}")
+        raise TimeoutError(f"no such {kind} event came; luckyd logged:\n{self.daemon.tail}")
 
     def counters(self, condition, channel=0):
         """A channel's counters, from the next status in which they meet the condition."""

@@ -29,7 +29,8 @@ static void a_burst_scores_the_same_in_any_order(void **state)
         for (int round = 0; round < 20; round++) {
             random_order(&seed, order, COUNT);
             lk_burst *again = send_in_order(channel, order);
-            assert_string_equal(verdicts_of(again), "BGBIGBGBGG");
+            if (metric == LK_GRADIENT || metric == LK_SPECTRAL_RATIO) /* which go by contrast */
+                assert_string_equal(verdicts_of(again), "BGBIGBGBGG");
             for (int i = 0; i < COUNT; i++)
                 assert_true(again->slots[i].score == first->slots[i].score);
             assert_memory_equal(again->pixels, first->pixels, COUNT * sizeof channel->pixels);

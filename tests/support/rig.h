@@ -30,7 +30,7 @@ rig *rig_new(rig_options options);
 void rig_free(rig *self);
 
 /*
- * A frame of one fixed scene, which every metric scores higher for more `contrast`, up to 1000. At
+ * A frame of one fixed scene, which gradient scores higher for more `contrast`, up to 1000. At
  * 0 it is blank. Its pixels last until the next frame is made.
  */
 lk_frame rig_frame(rig *self, const char *burst, int index, int contrast);

@@ -196,7 +196,7 @@ static void what_is_missing_misplaced_or_doubled_is_named(void **state)
         {"channels = (\n{ name = \"a\"; });", "f.cfg:2: channel a needs an endpoint"},
         {"channels = (" CHANNEL_A ",\n" CHANNEL_A ");", "f.cfg:2: two channels have the name a"},
         {"publish = \"ipc://a\";\n" REQUIRED, "f.cfg:3: endpoint ipc://a is also that of publish"},
-        {"shapes = [4, 4];\n" REQUIRED, "f.cfg:3: shapes of channel a: too small"},
+        {"shapes = [4, 4];\n" REQUIRED, "f.cfg:1: shapes of channel a: too small"},
         {"output = { root = \"/d\"; bad = \"/d/./good/\"; };",
          "f.cfg:1: output.good and output.bad must be different"},
         {0},

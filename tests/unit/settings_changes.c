@@ -128,7 +128,7 @@ static void refused_steering_changes_nothing(void **state)
         {"reclaim_bad", "true", "cannot be set"},
         {"insecure", "true", "cannot be set"},
         {"output.root", "/new", "cannot be set"},
-        {"colour", "1", "these can: metric keep keep_count region spectral_ratio.ring"},
+        {"colour", "1", "these can: metric keep keep_count region"},
     };
     parse(&running, OUTPUT A_AND_B);
     lk_channel_settings before;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/io/clock.h"
 #include "daemon/io/text.h"
 #include "daemon/io/wire.h"
 
@@ -32,6 +33,8 @@ static bool is_whole(const luckyd_frame *frame, const json_t *header, lk_error *
     if ((frame->time && !json_object_get(header, "time")) ||
         (frame->kind && !json_object_get(header, "kind")))
         return lk_fail(error, "a frame's text must be UTF-8");
+    if (frame->time && !lk_time_parse(frame->time, (char[LK_TIME_SIZE]){0}))
+        return lk_fail(error, "time must be ISO 8601, such as 2026-03-14T02:15:00.012");
     if (frame->cards && !json_is_object(json_object_get(header, "cards")))
         return lk_fail(error, "cards must be a JSON object");
     if (frame->index >= frame->count)

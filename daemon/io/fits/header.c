@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "daemon/io/fits/cards.h"
-#include "daemon/io/fits/status.h"
+#include "daemon/io/fits/library.h"
 
 enum { MOST_OWN_CARDS = 12 /* those that lay out the file, the checksums and END */ };
 
@@ -166,6 +166,7 @@ bool lk_fits_header_make(lk_fits_header *self, lk_format format, int planes, jso
     int status = 0, ignored = 0, first = 0, end = 0;
     *self = (lk_fits_header){0};
 
+    lk_fits_start();
     fits_create_file(&file, "mem://", &status);
     fits_create_img(file, BYTE_IMG, 0, NULL, &status);
     fits_get_hdrspace(file, &first, NULL, &status);

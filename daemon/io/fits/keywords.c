@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/io/fits/cards.h"
-#include "daemon/io/fits/status.h"
+#include "daemon/io/fits/library.h"
 #include "daemon/io/text.h"
 
 static json_t *number_of(char *text)

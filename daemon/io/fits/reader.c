@@ -7,7 +7,7 @@
 
 #include "daemon/io/clock.h"
 #include "daemon/io/fits/keywords.h"
-#include "daemon/io/fits/status.h"
+#include "daemon/io/fits/library.h"
 #include "daemon/io/text.h"
 
 enum { MOST_AXES = 9 };
@@ -180,6 +180,7 @@ static bool open_file(lk_fits_reader *self, const char *path, lk_error *error)
     if (snprintf(anchored, sizeof anchored, "%s%s", path[0] == '/' ? "" : "./", path) >=
         FLEN_FILENAME)
         return lk_fail(error, "its path is longer than %d bytes", FLEN_FILENAME - 3);
+    lk_fits_start();
     fits_open_diskfile(&self->file, anchored, READONLY, &status);
     return lk_fits_check(status, "not a FITS file", error);
 }

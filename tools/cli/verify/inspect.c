@@ -7,8 +7,8 @@
 #include "daemon/core/burst.h"
 #include "daemon/io/digest.h"
 #include "daemon/io/files.h"
+#include "daemon/io/fits/library.h"
 #include "daemon/io/fits/reader.h"
-#include "daemon/io/fits/status.h"
 #include "daemon/io/text.h"
 
 static bool read_format(const json_t *manifest, lk_format *format)
@@ -107,6 +107,7 @@ static bool check_bytes(const char *path, lk_error *error)
     int status = 0, data = 0, whole = 0;
     if (stat(path, &about) != 0)
         return lk_fail_errno(error, "cannot read it");
+    lk_fits_start();
     if (fits_open_diskfile(&file, path, READONLY, &status) == 0) {
         if (fits_get_hduaddrll(file, NULL, NULL, &end, &status) == 0 && end == about.st_size)
             fits_verify_chksum(file, &data, &whole, &status);
