@@ -1,0 +1,25 @@
+simulator_deps = [io, dependency('fftw3f')]
+simulator_lib = static_library('simulator',
+  'activity.c',
+  'blur.c',
+  'conditions.c',
+  'glitch.c',
+  'mosaic.c',
+  'picture.c',
+  'plane.c',
+  'random.c',
+  'scene.c',
+  'seeing.c',
+  'sensor.c',
+  'simulator.c',
+  'sun.c',
+  'telescope.c',
+  'texture.c',
+  'truth.c',
+  'turbulence.c',
+  'warp.c',
+  # These let the loops vectorise. No complex number here is infinite.
+  c_args: ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math',
+           cc.get_supported_arguments('-fcx-limited-range')],
+  dependencies: simulator_deps)
+simulator = declare_dependency(link_with: simulator_lib, dependencies: simulator_deps)

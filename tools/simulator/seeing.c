@@ -1,0 +1,188 @@
+#include "tools/simulator/seeing.h"
+
+#include <stdlib.h>
+
+#include "tools/simulator/blur.h"
+#include "tools/simulator/mosaic.h"
+#include "tools/simulator/telescope.h"
+#include "tools/simulator/turbulence.h"
+
+/* Of the phase's variance, where the seeing varies: the share that is the same for all the field. */
+static const double ground_share = 0.5;
+
+struct lk_seeing {
+    const lk_conditions *conditions;
+    const lk_scene *scene;
+    lk_random r0_random, jitter_random;
+    double r0_deviate;
+    lk_turbulence *turbulence;
+    lk_telescope *telescope;
+    lk_plane phase, psf;
+
+    /* If the seeing is the same everywhere. */
+    lk_blur *blur;
+
+    /* If not. Every second node of the mosaic, each way, has a high layer of its own. */
+    lk_mosaic mosaic;
+    lk_plane layers; /* a screen to a row: those, and last the ground's */
+};
+
+/* The wings that lie beyond eight seeing disks come back in from the other side. */
+static int psf_side(const lk_conditions *conditions)
+{
+    return lk_quick_length(fmax(32, 8 * conditions->d_over_r0) *
+                           lk_cells_per_resolution(conditions));
+}
+
+int lk_seeing_margin(const lk_conditions *conditions)
+{
+    const double tilt =
+        0.43 * pow(conditions->d_over_r0, 5.0 / 6) * lk_cells_per_resolution(conditions);
+    const double jitter = conditions->jitter_pixels * lk_cells_per_pixel(conditions);
+    return psf_side(conditions) / 2 + (int)ceil(5 * hypot(tilt, jitter));
+}
+
+static bool open_field(lk_seeing *self, lk_error *error)
+{
+    const lk_plane *light = &self->scene->light;
+    const double patch = self->conditions->patch_pixels * lk_cells_per_pixel(self->conditions);
+    if (patch == 0) {
+        self->blur = lk_blur_new(light->rows, light->cols, error);
+        if (self->blur)
+            lk_blur_load(self->blur, light, 0, 0);
+        return self->blur != NULL;
+    }
+    const int rows = (int)fmax(round(light->rows / patch), 1);
+    const int cols = (int)fmax(round(light->cols / patch), 1);
+    return lk_mosaic_open(&self->mosaic, self->scene, 2 * rows, 2 * cols, self->psf.cols, error) &&
+           lk_plane_open(&self->layers, rows * cols + 1, (int)lk_plane_count(&self->phase), error);
+}
+
+lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene, lk_error *error)
+{
+    lk_seeing *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    self->conditions = conditions;
+    self->scene = scene;
+    self->r0_random = lk_random_stream(conditions->seed, LK_FOR_R0, 0);
+    self->r0_deviate = lk_random_normal(&self->r0_random);
+    self->jitter_random = lk_random_stream(conditions->seed, LK_FOR_JITTER, 0);
+
+    const int side = psf_side(conditions);
+    const double sampling = lk_cells_per_resolution(conditions), diameter = side / sampling;
+    const lk_random random = lk_random_stream(conditions->seed, LK_FOR_TURBULENCE, 0);
+    if ((self->turbulence = lk_turbulence_new(diameter, random, error)) &&
+        (self->telescope = lk_telescope_new(side, sampling, error)) &&
+        lk_plane_open(&self->phase, (int)ceil(diameter), (int)ceil(diameter), error) &&
+        lk_plane_open(&self->psf, side, side, error) && open_field(self, error))
+        return self;
+    lk_seeing_free(self);
+    return NULL;
+}
+
+void lk_seeing_free(lk_seeing *self)
+{
+    if (!self)
+        return;
+    lk_plane_close(&self->layers);
+    lk_mosaic_close(&self->mosaic);
+    lk_blur_free(self->blur);
+    lk_plane_close(&self->psf);
+    lk_plane_close(&self->phase);
+    lk_telescope_free(self->telescope);
+    lk_turbulence_free(self->turbulence);
+    free(self);
+}
+
+static double next_d_over_r0(lk_seeing *self)
+{
+    const double memory = self->conditions->r0_memory_frames;
+    const double kept = memory > 0 ? exp(-1 / memory) : 0;
+    self->r0_deviate =
+        kept * self->r0_deviate + sqrt(1 - kept * kept) * lk_random_normal(&self->r0_random);
+    return self->conditions->d_over_r0 * exp(self->conditions->r0_spread * self->r0_deviate);
+}
+
+/* Whole cells of the motion move the view, and the rest the image: nothing is interpolated. */
+static lk_offset expose_evenly(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
+                               lk_exposure *exposure)
+{
+    const float strength = (float)pow(exposure->d_over_r0, 5.0 / 6);
+    lk_turbulence_draw(self->turbulence, self->phase.cells);
+    for (size_t i = 0; i < lk_plane_count(&self->phase); i++)
+        self->phase.cells[i] *= strength;
+
+    const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
+    const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
+    const lk_offset rest = {jitter.y - round(motion.y), jitter.x - round(motion.x)};
+    exposure->strehl = lk_telescope_image(self->telescope, self->phase.cells, rest, &self->psf);
+    exposure->view.row -= (int)round(motion.y);
+    exposure->view.col -= (int)round(motion.x);
+    if (changed)
+        lk_blur_load(self->blur, changed, 0, 0);
+    exposure->light = lk_blur_apply(self->blur, &self->psf);
+    return motion;
+}
+
+static void add_layer(lk_seeing *self, int layer, double weight)
+{
+    const float *screen = lk_plane_row(&self->layers, layer);
+    for (int i = 0; i < self->layers.cols; i++)
+        self->phase.cells[i] += (float)weight * screen[i];
+}
+
+/* Independent screens whose weights' squares add up to 1 make a Kolmogorov screen again. */
+static void mix_layers(lk_seeing *self, int row, int col, double strength)
+{
+    const int rows = self->mosaic.warp.rows / 2, cols = self->mosaic.warp.cols / 2;
+    const int down = rows > 1 ? 1 + row % 2 : 1, across = cols > 1 ? 1 + col % 2 : 1;
+    lk_plane_clear(&self->phase);
+    add_layer(self, rows * cols, strength * sqrt(ground_share));
+    for (int i = 0; i < down; i++)
+        for (int j = 0; j < across; j++)
+            add_layer(self, (row / 2 + i) % rows * cols + (col / 2 + j) % cols,
+                      strength * sqrt((1 - ground_share) / (down * across)));
+}
+
+static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
+                                   lk_exposure *exposure)
+{
+    const lk_plane *light = changed ? changed : &self->scene->light;
+    lk_offset mean = {0};
+    for (int i = 0; i < self->layers.rows; i++)
+        lk_turbulence_draw(self->turbulence, lk_plane_row(&self->layers, i));
+
+    for (int row = 0; row < self->mosaic.warp.rows; row++) {
+        for (int col = 0; col < self->mosaic.warp.cols; col++) {
+            mix_layers(self, row, col, pow(exposure->d_over_r0, 5.0 / 6));
+            const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
+            const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
+            const double strehl = lk_telescope_image(self->telescope, self->phase.cells,
+                                                     (lk_offset){-tilt.y, -tilt.x}, &self->psf);
+            lk_mosaic_add(&self->mosaic, light, row, col, &self->psf, motion);
+
+            const double share = lk_plane_row(&self->mosaic.shares, row)[col];
+            exposure->strehl += share * strehl;
+            mean = (lk_offset){mean.y + share * motion.y, mean.x + share * motion.x};
+        }
+    }
+    exposure->light = lk_mosaic_finish(&self->mosaic);
+    return mean;
+}
+
+lk_exposure lk_seeing_expose(lk_seeing *self, const lk_plane *changed)
+{
+    const int cells = lk_cells_per_pixel(self->conditions);
+    lk_offset jitter;
+    jitter.y = cells * self->conditions->jitter_pixels * lk_random_normal(&self->jitter_random);
+    jitter.x = cells * self->conditions->jitter_pixels * lk_random_normal(&self->jitter_random);
+
+    lk_exposure exposure = {.view = self->scene->view, .d_over_r0 = next_d_over_r0(self)};
+    const lk_offset motion =
+        (self->blur ? expose_evenly : expose_in_patches)(self, changed, jitter, &exposure);
+    exposure.motion_pixels = (lk_offset){motion.y / cells, motion.x / cells};
+    return exposure;
+}

@@ -1,0 +1,141 @@
+#include "tools/simulator/sensor.h"
+
+#include "kernels/cpu/simd.h"
+
+static const double highest_quiet_level = 0.45;  /* of the full scale */
+static const double coolest = 0.5, hottest = 5;  /* a hot pixel's signal, over the quiet Sun's */
+static const float few_electrons = 16;           /* below this they are counted one by one */
+
+const char *const lk_master_names[LK_MASTERS] = {"dark", "flat", "mask"};
+
+static void make_flaws(lk_sensor *self)
+{
+    const lk_conditions *conditions = self->conditions;
+    lk_random random = lk_random_stream(conditions->seed, LK_FOR_FLAT, 0);
+    float *response = self->response.cells;
+    lk_random_normals(&random, response, (int)lk_plane_count(&self->response));
+    for (size_t i = 0; i < lk_plane_count(&self->response); i++)
+        response[i] =
+            (float)(conditions->electrons * fmax(1 + conditions->pattern * response[i], 0));
+
+    random = lk_random_stream(conditions->seed, LK_FOR_HOT_PIXELS, 0);
+    for (size_t i = 0; i < lk_plane_count(&self->dark); i++)
+        if (lk_random_between(&random, 0, 1) < conditions->hot_pixels)
+            self->dark.cells[i] =
+                (float)(conditions->electrons * lk_random_scale(&random, coolest, hottest));
+}
+
+bool lk_sensor_open(lk_sensor *self, const lk_conditions *conditions, lk_error *error)
+{
+    const lk_shape shape = conditions->format.shape;
+    const lk_pixel_type type = conditions->format.type;
+    const double full = type == LK_UINT8 ? UINT8_MAX : type == LK_INT16 ? INT16_MAX : UINT16_MAX;
+    const double quiet = conditions->electrons + conditions->bias_electrons;
+    *self = (lk_sensor){.conditions = conditions,
+                        .full_counts = full,
+                        .gain = fmax(quiet / (highest_quiet_level * full), 1)};
+    if (!lk_plane_open(&self->response, conditions->pattern > 0 ? shape.rows : 1, shape.cols,
+                       error) ||
+        !lk_plane_open(&self->dark, conditions->hot_pixels > 0 ? shape.rows : 1, shape.cols,
+                       error) ||
+        !lk_plane_open(&self->noise, 2, shape.cols, error))
+        return false;
+    make_flaws(self);
+    return true;
+}
+
+void lk_sensor_close(lk_sensor *self)
+{
+    lk_plane_close(&self->noise);
+    lk_plane_close(&self->dark);
+    lk_plane_close(&self->response);
+}
+
+double lk_sensor_full_light(const lk_sensor *self)
+{
+    return self->full_counts * self->gain / self->conditions->electrons;
+}
+
+/*
+ * Turns light into the electrons that are read. Among many, one normal deviate serves for both
+ * kinds of noise, with a term in its square that gives the skewness of Poisson's distribution.
+ */
+LK_INLINE void collect(lk_sensor *self, int row, float *restrict light, lk_random *random)
+{
+    const int count = self->noise.cols;
+    const float read = (float)self->conditions->read_noise_electrons;
+    const float *response = lk_plane_row(&self->response, row);
+    const float *dark = lk_plane_row(&self->dark, row);
+    float *deviates = lk_plane_row(&self->noise, 0), *means = lk_plane_row(&self->noise, 1);
+    int faint = 0;
+    lk_random_normals(random, deviates, count);
+#pragma omp simd reduction(+ : faint)
+    for (int x = 0; x < count; x++) {
+        const float mean = LK_MAX(light[x], 0) * response[x] + dark[x], z = deviates[x];
+        const float variance = LK_MAX(mean, few_electrons) + read * read;
+        light[x] = mean + sqrtf(variance) * z + mean / (6 * variance) * (z * z - 1);
+        means[x] = mean;
+        faint += mean < few_electrons;
+    }
+    for (int x = 0; faint && x < count; x++)
+        if (means[x] < few_electrons)
+            light[x] = (float)lk_random_poisson(random, means[x]) + read * deviates[x];
+}
+
+LK_INLINE void digitise(const lk_sensor *self, float *restrict values, void *restrict pixels)
+{
+    const int count = self->noise.cols;
+    const lk_pixel_type type = self->conditions->format.type;
+    const float bias = (float)self->conditions->bias_electrons, scale = (float)(1 / self->gain);
+    const float full = (float)self->full_counts;
+    for (int x = 0; x < count; x++)
+        values[x] = LK_MIN((values[x] + bias) * scale, full);
+
+    if (type == LK_UINT16) /* most cameras', so at a camera's pace */
+        for (int x = 0; x < count; x++)
+            ((uint16_t *)pixels)[x] = (uint16_t)LK_MAX(values[x] + 0.5F, 0);
+    else
+        for (int x = 0; x < count; x++)
+            lk_pixel_put(pixels, x, type, values[x]);
+}
+
+LK_INLINE void read_row(lk_sensor *self, int row, float *light, lk_random *random, void *pixels)
+{
+    collect(self, row, light, random);
+    digitise(self, light, pixels);
+}
+
+LK_TARGET_AVX2
+static void read_row_avx2(lk_sensor *self, int row, float *light, lk_random *random, void *pixels)
+{
+    read_row(self, row, light, random, pixels);
+}
+
+void lk_sensor_read(lk_sensor *self, int row, float *light, lk_random *random, void *pixels)
+{
+    if (lk_simd_best() == LK_SIMD_AVX2)
+        read_row_avx2(self, row, light, random, pixels);
+    else
+        read_row(self, row, light, random, pixels);
+}
+
+static double master_at(const lk_sensor *self, lk_master which, int row, int col)
+{
+    const double dark = lk_plane_row(&self->dark, row)[col];
+    switch (which) {
+    case LK_MASTER_DARK:
+        return fmin((dark + self->conditions->bias_electrons) / self->gain, self->full_counts);
+    case LK_MASTER_FLAT:
+        return lk_plane_row(&self->response, row)[col] / self->conditions->electrons;
+    default:
+        return dark > 0;
+    }
+}
+
+void lk_sensor_master(const lk_sensor *self, lk_master which, float *pixels)
+{
+    const lk_shape shape = self->conditions->format.shape;
+    for (int row = 0; row < shape.rows; row++)
+        for (int col = 0; col < shape.cols; col++)
+            *pixels++ = (float)master_at(self, which, row, col);
+}

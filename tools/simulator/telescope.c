@@ -1,0 +1,158 @@
+#include "tools/simulator/telescope.h"
+
+#include <complex.h>
+#include <fftw3.h>
+#include <stdlib.h>
+
+struct lk_telescope {
+    int side;
+    lk_plane aperture; /* 1 where it is open */
+    double middle;     /* of that, along each axis */
+    double area, moment;
+    float complex *pupil, *focus; /* the wave in each; the aperture is in the pupil's corner */
+    float complex *turns;         /* work space, for a row of the aperture */
+    fftwf_plan plan;
+};
+
+static void open_aperture(lk_telescope *self, double diameter)
+{
+    self->middle = (self->aperture.cols - 1) / 2.0;
+    for (int y = 0; y < self->aperture.rows; y++) {
+        for (int x = 0; x < self->aperture.cols; x++) {
+            const bool open = hypot(y - self->middle, x - self->middle) <= diameter / 2;
+            lk_plane_row(&self->aperture, y)[x] = open;
+            self->area += open;
+            self->moment += open * pow(x - self->middle, 2);
+        }
+    }
+    for (int i = 0; i < self->side * self->side; i++)
+        self->pupil[i] = 0;
+}
+
+lk_telescope *lk_telescope_new(int side, double sampling, lk_error *error)
+{
+    const int samples = (int)ceil(side / sampling);
+    lk_telescope *self = calloc(1, sizeof *self);
+    if (!self || !lk_plane_open(&self->aperture, samples, samples, error) ||
+        !(self->pupil = fftwf_alloc_complex((size_t)side * side)) ||
+        !(self->focus = fftwf_alloc_complex((size_t)side * side)) ||
+        !(self->turns = fftwf_alloc_complex(samples)) ||
+        !(self->plan = fftwf_plan_dft_2d(side, side, self->pupil, self->focus, FFTW_FORWARD,
+                                         FFTW_ESTIMATE))) {
+        lk_error_set(error, "out of memory");
+        lk_telescope_free(self);
+        return NULL;
+    }
+    self->side = side;
+    open_aperture(self, side / sampling);
+    return self;
+}
+
+void lk_telescope_free(lk_telescope *self)
+{
+    if (!self)
+        return;
+    fftwf_destroy_plan(self->plan);
+    fftwf_free(self->turns);
+    fftwf_free(self->focus);
+    fftwf_free(self->pupil);
+    lk_plane_close(&self->aperture);
+    free(self);
+}
+
+lk_offset lk_telescope_tilt(const lk_telescope *self, const float *phase)
+{
+    const float *open = self->aperture.cells;
+    lk_offset sum = {0};
+    for (int y = 0; y < self->aperture.rows; y++) {
+        for (int x = 0; x < self->aperture.cols; x++) {
+            const double value = *open++ * *phase++;
+            sum.y += value * (y - self->middle);
+            sum.x += value * (x - self->middle);
+        }
+    }
+    const double cells = self->side / (2 * M_PI * self->moment);
+    return (lk_offset){sum.y * cells, sum.x * cells};
+}
+
+static float complex turn(double radians)
+{
+    return CMPLXF(cosf((float)radians), sinf((float)radians));
+}
+
+/* The Strehl ratio that a peak at this place would have. The place need not be a cell's. */
+static double height_at(lk_telescope *self, lk_offset at)
+{
+    const int samples = self->aperture.cols;
+    const double step = -2 * M_PI / self->side;
+    for (int x = 0; x < samples; x++)
+        self->turns[x] = turn(step * at.x * x);
+    float complex wave = 0;
+    for (int y = 0; y < samples; y++) {
+        float complex row = 0;
+        for (int x = 0; x < samples; x++)
+            row += self->pupil[y * self->side + x] * self->turns[x];
+        wave += row * turn(step * at.y * y);
+    }
+    return pow(cabsf(wave) / self->area, 2);
+}
+
+/* Moves `at` along `step` to the top of a parabola through three heights. Returns the new one. */
+static double climb(lk_telescope *self, lk_offset *at, double height, lk_offset step)
+{
+    const double before = height_at(self, (lk_offset){at->y - step.y, at->x - step.x});
+    const double after = height_at(self, (lk_offset){at->y + step.y, at->x + step.x});
+    const double bend = 2 * height - before - after;
+    const double steps = bend > 0 ? fmax(-2, fmin((after - before) / (2 * bend), 2)) : 0;
+    *at = (lk_offset){at->y + steps * step.y, at->x + steps * step.x};
+    return height_at(self, *at);
+}
+
+static double summit_near(lk_telescope *self, lk_offset at)
+{
+    static const lk_offset steps[] = {{0, 0.3}, {0.3, 0}, {0.1, 0.1}, {0.1, -0.1}};
+    double height = height_at(self, at);
+    for (int i = 0; i < LK_LENGTH(steps); i++)
+        height = climb(self, &at, height, steps[i]);
+    return height;
+}
+
+static bool is_peak(const lk_plane *psf, int y, int x)
+{
+    const float *row = lk_plane_row(psf, y);
+    return row[x] >= row[lk_wrap(x - 1, psf->cols)] && row[x] >= row[lk_wrap(x + 1, psf->cols)] &&
+           row[x] >= lk_plane_row(psf, y - 1)[x] && row[x] >= lk_plane_row(psf, y + 1)[x];
+}
+
+/* A speckle between cells shows as little as 73% of its height, so several may be the highest. */
+static double find_strehl(lk_telescope *self, const lk_plane *psf, float brightest)
+{
+    double strehl = 0;
+    for (int y = 0; y < psf->rows; y++)
+        for (int x = 0; x < psf->cols; x++)
+            if (psf->cells[y * psf->cols + x] > 0.7F * brightest && is_peak(psf, y, x))
+                strehl = fmax(strehl, summit_near(self, (lk_offset){y, x}));
+    return strehl;
+}
+
+double lk_telescope_image(lk_telescope *self, const float *phase, lk_offset move, lk_plane *psf)
+{
+    const int samples = self->aperture.cols, count = self->side * self->side;
+    const double step = 2 * M_PI / self->side;
+    for (int y = 0; y < samples; y++)
+        for (int x = 0; x < samples; x++)
+            if (self->aperture.cells[y * samples + x] > 0)
+                self->pupil[y * self->side + x] =
+                    turn(phase[y * samples + x] + step * (move.y * y + move.x * x));
+    fftwf_execute(self->plan);
+
+    const float scale = (float)(1 / (self->area * count));
+    float brightest = 0;
+#pragma omp simd reduction(max : brightest)
+    for (int i = 0; i < count; i++) {
+        const float real = crealf(self->focus[i]), imaginary = cimagf(self->focus[i]);
+        psf->cells[i] = scale * (real * real + imaginary * imaginary);
+        brightest = LK_MAX(brightest, psf->cells[i]);
+    }
+    return find_strehl(self, psf, brightest);
+}
