@@ -1,4 +1,5 @@
 subdir('client')
+subdir('simulator')
 
 lucky = executable('lucky',
   'cli/main.c',
@@ -14,18 +15,18 @@ lucky = executable('lucky',
   'cli/watch.c',
   'cli/batch.c',
   'cli/command.c',
+  'cli/conditions.c',
   'cli/courier.c',
   'cli/display.c',
   'cli/inputs.c',
   'cli/keys.c',
   'cli/listing.c',
   'cli/request.c',
-  'cli/scene.c',
   'cli/verify/inspect.c',
   'cli/verify/live.c',
   'cli/verify/locate.c',
   link_with: client_lib,
-  dependencies: io,
+  dependencies: [io, simulator],
   install: true)
 
 # Built so that they stay correct, and so that the linter knows how.

@@ -8,7 +8,7 @@
 #include "kernels/cpu/backend.h"
 #include "tools/cli/command.h"
 #include "tools/cli/display.h"
-#include "tools/cli/scene.h"
+#include "tools/simulator/simulator.h"
 
 enum { MOST_REPEATS = 1000 };
 
@@ -98,14 +98,16 @@ static void show(const bench *self, const char *what, double ms, double upload_m
 
 static bool draw_frames(const bench *self, lk_error *error)
 {
-    lk_scene *scene = lk_scene_new(1);
-    if (!scene)
-        return lk_fail_memory(error);
+    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
+    conditions.format = self->format;
+    lk_simulator *simulator = lk_simulator_new(&conditions, error);
+    if (!simulator)
+        return false;
     for (int i = 0; i < self->frames; i++) {
         lk_show_progress("frames drawn", i, self->frames);
-        lk_scene_draw(scene, self->format, self->arena.memory + i * lk_arena_stride(self->format));
+        lk_simulator_draw(simulator, self->arena.memory + i * lk_arena_stride(self->format));
     }
-    lk_scene_free(scene);
+    lk_simulator_free(simulator);
     return true;
 }
 

@@ -4,13 +4,13 @@
 #include "daemon/io/files.h"
 #include "daemon/io/fits/writer.h"
 #include "daemon/io/log.h"
-#include "daemon/io/text.h"
+#include "tools/cli/conditions.h"
 #include "tools/cli/courier.h"
 #include "tools/cli/display.h"
-#include "tools/cli/scene.h"
+#include "tools/simulator/simulator.h"
 
 typedef struct simulation {
-    lk_scene *scene;
+    lk_simulator *simulator;
     lk_format format;
     int frames, bursts;
 } simulation;
@@ -25,7 +25,7 @@ static void name_burst(char id[LK_ID_SIZE], int number)
 
 static bool send_burst(const simulation *self, lk_courier *courier, int number)
 {
-    char cards[96];
+    char cards[LK_TRUTH_CARDS_SIZE];
     lk_frame frame = {.format = self->format, .count = self->frames, .cards = cards};
     name_burst(frame.burst, number);
     for (; frame.index < frame.count; frame.index++) {
@@ -36,9 +36,8 @@ static bool send_burst(const simulation *self, lk_courier *courier, int number)
         }
         lk_show_progress("frames sent", (int64_t)number * self->frames + frame.index,
                          (int64_t)self->bursts * self->frames);
-        snprintf(cards, sizeof cards,
-                 "{\"SIMBLUR\": [%.4f, \"[pixel] sigma of the simulated blur\"]}",
-                 lk_scene_draw(self->scene, self->format, pixels));
+        const lk_truth truth = lk_simulator_draw(self->simulator, pixels);
+        lk_truth_cards(&truth, cards);
         lk_clock_utc(frame.time);
         if (!lk_courier_send(courier, &frame, pixels))
             return false;
@@ -62,79 +61,101 @@ static bool write_cube(const simulation *self, int fd, lk_error *error)
 {
     const int planes = self->bursts * self->frames;
     void *pixels = malloc(lk_format_bytes(self->format));
+    lk_truth *truth = calloc(planes, sizeof *truth);
     lk_fits_writer writer;
-    bool ok = pixels ? lk_fits_begin(&writer, fd, self->format, planes, NULL, error)
-                     : lk_fail_memory(error);
+    bool ok = pixels && truth ? lk_fits_begin(&writer, fd, self->format, planes, NULL, error)
+                              : lk_fail_memory(error);
     if (ok) {
         for (int i = 0; ok && i < planes; i++) {
             lk_show_progress("frames written", i, planes);
-            lk_scene_draw(self->scene, self->format, pixels);
+            truth[i] = lk_simulator_draw(self->simulator, pixels);
             ok = lk_fits_add_plane(&writer, pixels, error);
         }
-        ok = lk_fits_end(&writer, ok, error);
+        ok = lk_fits_end(&writer, ok, error) && lk_truth_append(fd, truth, planes, error);
     }
     lk_hide_progress();
+    free(truth);
     free(pixels);
     return ok;
 }
 
-static int to_file(const simulation *self, const char *path)
+static bool write_master(const simulation *self, lk_master which, int fd, lk_error *error)
 {
-    lk_error error;
-    lk_error_set(&error, "%s exists already", path);
-    const int fd = lk_exists(path) ? -1 : lk_part_begin(path, &error);
-    if (fd >= 0 && lk_part_end(fd, write_cube(self, fd, &error), path, LK_SAVE_NEW, &error))
-        return EXIT_SUCCESS;
-    lk_log(LK_ERROR, "%s", error.text);
-    return EXIT_FAILURE;
+    const lk_format format = {self->format.shape, LK_FLOAT32};
+    float *pixels = malloc(lk_format_bytes(format));
+    lk_fits_writer writer;
+    bool ok = pixels ? lk_fits_begin(&writer, fd, format, 0, NULL, error) : lk_fail_memory(error);
+    if (ok) {
+        lk_sensor_master(lk_simulator_sensor(self->simulator), which, pixels);
+        ok = lk_fits_end(&writer, lk_fits_add_plane(&writer, pixels, error), error);
+    }
+    free(pixels);
+    return ok;
 }
 
-static bool read_type(const lk_args *args, lk_pixel_type *type)
+static bool is_free(const char *path, lk_error *error)
 {
-    const char *name = lk_args_get(args, "type");
-    const int found = name ? lk_name_find(lk_pixel_type_names, name) : LK_UINT16;
-    char allowed[128] = "";
-    lk_append_names(allowed, sizeof allowed, lk_pixel_type_names);
-    if (found < 0)
-        lk_log(LK_ERROR, "--type must be %s", allowed);
-    *type = found;
-    return found >= 0;
+    return !lk_exists(path) || lk_fail(error, "%s exists already", path);
+}
+
+static bool save_cube(const simulation *self, const char *path, lk_error *error)
+{
+    const int fd = lk_part_begin(path, error);
+    return fd >= 0 && lk_part_end(fd, write_cube(self, fd, error), path, LK_SAVE_NEW, error);
+}
+
+static bool save_masters(const simulation *self, const char *folder, lk_error *error)
+{
+    lk_path paths[LK_MASTERS];
+    bool ok = *folder || lk_fail(error, "--calibration needs a folder's name");
+    for (lk_master which = 0; ok && which < LK_MASTERS; which++) {
+        paths[which] = lk_path_of("%s/%s.fits", folder, lk_master_names[which]);
+        ok = is_free(paths[which].text, error);
+    }
+    ok = ok && lk_make_folder(folder, error);
+    for (lk_master which = 0; ok && which < LK_MASTERS; which++) {
+        const int fd = lk_part_begin(paths[which].text, error);
+        ok = fd >= 0 && lk_part_end(fd, write_master(self, which, fd, error), paths[which].text,
+                                    LK_SAVE_NEW, error);
+    }
+    return ok;
 }
 
 static int run(const lk_args *args)
 {
-    simulation self = {.format.shape = {512, 512}, .frames = 100, .bursts = 1};
-    int seed = 1;
-    if (!lk_args_shape(args, "size", &self.format.shape) || !read_type(args, &self.format.type) ||
-        !lk_args_int(args, "frames", 1, LK_MAX_FRAMES, &self.frames) ||
-        !lk_args_int(args, "bursts", 1, INT32_MAX / self.frames, &self.bursts) ||
-        !lk_args_int(args, "seed", 0, INT32_MAX, &seed))
+    lk_conditions conditions;
+    if (!lk_args_conditions(args, &conditions))
+        return LK_EXIT_USAGE;
+    simulation self = {.format = conditions.format, .frames = conditions.frames, .bursts = 1};
+    if (!lk_args_int(args, "bursts", 1, INT32_MAX / self.frames, &self.bursts))
         return LK_EXIT_USAGE;
 
-    self.scene = lk_scene_new(seed);
-    if (!self.scene) {
-        lk_log(LK_ERROR, "out of memory");
-        return EXIT_FAILURE;
-    }
-    const char *target = args->operands[0];
-    const int status = strstr(target, "://") ? to_daemon(&self, args) : to_file(&self, target);
-    lk_scene_free(self.scene);
+    const char *target = args->operands[0], *folder = lk_args_get(args, "calibration");
+    const bool sends = strstr(target, "://") != NULL;
+    lk_error error;
+    const bool ok = (sends || is_free(target, &error)) &&
+                    (self.simulator = lk_simulator_new(&conditions, &error)) &&
+                    (!folder || save_masters(&self, folder, &error)) &&
+                    (sends || save_cube(&self, target, &error));
+    if (!ok)
+        lk_log(LK_ERROR, "%s", error.text);
+    const int status = !ok ? EXIT_FAILURE : sends ? to_daemon(&self, args) : EXIT_SUCCESS;
+    lk_simulator_free(self.simulator);
     return status;
 }
 
 const lk_command lk_simulate_command = {
     .name = "simulate",
     .operands = "ENDPOINT|FILE",
-    .summary = "Make bursts of a moving, blurring scene, for a daemon or as a FITS cube",
+    .summary = "Simulate the Sun through turbulent air, for a daemon or as a FITS cube",
     .details = "An ENDPOINT, such as tcp://127.0.0.1:5550, is a router channel's; each frame sent\n"
-               "there gives its true blur in the card SIMBLUR. A FILE must not exist yet.",
+               "there has its true Strehl ratio and glitch in the cards SIMSTREH and SIMGLTCH.\n"
+               "A FILE must not exist yet, and has them in the table TRUTH after the cube.",
     .options =
         (const lk_option[]){
-            {"size", "WIDTHxHEIGHT", "in pixels (default 512x512)"},
-            {"type", "NAME", "the pixel type (default uint16)"},
-            {"frames", "N", "frames in a burst (default 100)"},
             {"bursts", "N", "how many bursts (default 1)"},
-            {"seed", "N", "chooses the scene and its seeing (default 1)"},
+            LK_CONDITIONS_OPTIONS,
+            {"calibration", "FOLDER", "also write the sensor's dark.fits, flat.fits and mask.fits"},
             LK_COURIER_OPTIONS,
             {0},
         },

@@ -47,7 +47,7 @@ static double swing(lk_random *random, double lifetimes)
 /* Every node swings at its own pace, so that no frame is special and none comes back. */
 static void flow(lk_activity *self, int64_t number)
 {
-    lk_random random = lk_random_stream(self->conditions->seed, LK_FOR_FLOW, 0);
+    lk_random random = lk_random_stream(self->conditions->seed, LK_RANDOM_FLOW, 0);
     const double lifetimes = (double)number / self->conditions->evolve_frames;
     lk_offset *move = self->flow.moves;
     for (int row = 0; row < self->flow.rows; row++) {
@@ -65,8 +65,9 @@ static void flow(lk_activity *self, int64_t number)
 static void flare(lk_activity *self, int64_t number)
 {
     const int frames = self->conditions->frames;
-    lk_random random = lk_random_stream(self->conditions->seed, LK_FOR_FLARE, number / frames);
-    const double age = (double)(number % frames + 1) / frames - lk_random_between(&random, 0.1, 0.7);
+    lk_random random = lk_random_stream(self->conditions->seed, LK_RANDOM_FLARE, number / frames);
+    const double age =
+        (double)(number % frames + 1) / frames - lk_random_between(&random, 0.1, 0.7);
     if (age <= 0)
         return;
     const double peak = flare_peak * self->saturating * lk_ease(age / 0.1) * exp(-age);

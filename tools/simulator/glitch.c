@@ -71,7 +71,7 @@ static void lose_target(lk_glitch *self, lk_shape shape, const lk_scene *scene, 
 lk_glitch lk_glitch_draw(const lk_conditions *conditions, const lk_scene *scene, int64_t number,
                          bool follows_sound)
 {
-    lk_random random = lk_random_stream(conditions->seed, LK_FOR_GLITCH, number);
+    lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_GLITCH, number);
     lk_glitch self = {.transmission = -1, .shadow_edge = -1};
     const bool can_freeze = follows_sound && number % conditions->frames > 0;
     if (lk_random_between(&random, 0, 1) < conditions->glitches)

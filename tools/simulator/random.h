@@ -7,17 +7,17 @@
 #include <stdint.h>
 
 typedef enum lk_purpose {
-    LK_FOR_SCENE,
-    LK_FOR_FLOW,
-    LK_FOR_FLARE,
-    LK_FOR_TURBULENCE,
-    LK_FOR_R0,
-    LK_FOR_JITTER,
-    LK_FOR_CLOUD,
-    LK_FOR_FLAT,
-    LK_FOR_HOT_PIXELS,
-    LK_FOR_NOISE,
-    LK_FOR_GLITCH,
+    LK_RANDOM_SCENE,
+    LK_RANDOM_FLOW,
+    LK_RANDOM_FLARE,
+    LK_RANDOM_TURBULENCE,
+    LK_RANDOM_R0,
+    LK_RANDOM_JITTER,
+    LK_RANDOM_CLOUD,
+    LK_RANDOM_FLAT,
+    LK_RANDOM_HOT_PIXELS,
+    LK_RANDOM_NOISE,
+    LK_RANDOM_GLITCH,
 } lk_purpose;
 
 typedef struct lk_random {

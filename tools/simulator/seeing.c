@@ -7,7 +7,8 @@
 #include "tools/simulator/telescope.h"
 #include "tools/simulator/turbulence.h"
 
-/* Of the phase's variance, where the seeing varies: the share that is the same for all the field. */
+/* Of the phase's variance, where the seeing varies: the share that is the same for all the field.
+ */
 static const double ground_share = 0.5;
 
 struct lk_seeing {
@@ -67,13 +68,13 @@ lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene,
     }
     self->conditions = conditions;
     self->scene = scene;
-    self->r0_random = lk_random_stream(conditions->seed, LK_FOR_R0, 0);
+    self->r0_random = lk_random_stream(conditions->seed, LK_RANDOM_R0, 0);
     self->r0_deviate = lk_random_normal(&self->r0_random);
-    self->jitter_random = lk_random_stream(conditions->seed, LK_FOR_JITTER, 0);
+    self->jitter_random = lk_random_stream(conditions->seed, LK_RANDOM_JITTER, 0);
 
     const int side = psf_side(conditions);
     const double sampling = lk_cells_per_resolution(conditions), diameter = side / sampling;
-    const lk_random random = lk_random_stream(conditions->seed, LK_FOR_TURBULENCE, 0);
+    const lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_TURBULENCE, 0);
     if ((self->turbulence = lk_turbulence_new(diameter, random, error)) &&
         (self->telescope = lk_telescope_new(side, sampling, error)) &&
         lk_plane_open(&self->phase, (int)ceil(diameter), (int)ceil(diameter), error) &&

@@ -2,23 +2,23 @@
 
 #include "kernels/cpu/simd.h"
 
-static const double highest_quiet_level = 0.45;  /* of the full scale */
-static const double coolest = 0.5, hottest = 5;  /* a hot pixel's signal, over the quiet Sun's */
-static const float few_electrons = 16;           /* below this they are counted one by one */
+static const double highest_quiet_level = 0.45; /* of the full scale */
+static const double coolest = 0.5, hottest = 5; /* a hot pixel's signal, over the quiet Sun's */
+static const float few_electrons = 16;          /* below this they are counted one by one */
 
 const char *const lk_master_names[LK_MASTERS] = {"dark", "flat", "mask"};
 
 static void make_flaws(lk_sensor *self)
 {
     const lk_conditions *conditions = self->conditions;
-    lk_random random = lk_random_stream(conditions->seed, LK_FOR_FLAT, 0);
+    lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_FLAT, 0);
     float *response = self->response.cells;
     lk_random_normals(&random, response, (int)lk_plane_count(&self->response));
     for (size_t i = 0; i < lk_plane_count(&self->response); i++)
         response[i] =
             (float)(conditions->electrons * fmax(1 + conditions->pattern * response[i], 0));
 
-    random = lk_random_stream(conditions->seed, LK_FOR_HOT_PIXELS, 0);
+    random = lk_random_stream(conditions->seed, LK_RANDOM_HOT_PIXELS, 0);
     for (size_t i = 0; i < lk_plane_count(&self->dark); i++)
         if (lk_random_between(&random, 0, 1) < conditions->hot_pixels)
             self->dark.cells[i] =

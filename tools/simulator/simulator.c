@@ -102,7 +102,7 @@ static void read_out(lk_simulator *self, const lk_exposure *exposure, const lk_g
     const lk_format format = self->conditions.format;
     const int side = lk_cells_per_pixel(&self->conditions);
     const float flood = (float)(glitch->flood * lk_sensor_full_light(&self->sensor));
-    lk_random random = lk_random_stream(self->conditions.seed, LK_FOR_NOISE, self->number);
+    lk_random random = lk_random_stream(self->conditions.seed, LK_RANDOM_NOISE, self->number);
 
     for (int y = 0; y < format.shape.rows; y++) {
         const lk_offset aim = lk_glitch_aim(glitch, y);
@@ -119,7 +119,7 @@ static void read_out(lk_simulator *self, const lk_exposure *exposure, const lk_g
 
 static double transmission_of(const lk_simulator *self, const lk_glitch *glitch)
 {
-    lk_random random = lk_random_stream(self->conditions.seed, LK_FOR_CLOUD, self->number);
+    lk_random random = lk_random_stream(self->conditions.seed, LK_RANDOM_CLOUD, self->number);
     return glitch->transmission >= 0 ? glitch->transmission
                                      : 1 - lk_random_between(&random, 0, self->conditions.cloud);
 }

@@ -51,8 +51,8 @@ static void paint_spot(lk_plane *light, circle spot, double thread_width, lk_ran
         float *row = lk_plane_row(light, (int)spot.middle.y + y);
         for (int x = -reach; x <= reach; x++) {
             float *cell = row + lk_wrap((int)spot.middle.x + x, light->cols);
-            *cell = (float)spot_light(filaments, (lk_offset){y / spot.radius, x / spot.radius},
-                                      *cell);
+            *cell =
+                (float)spot_light(filaments, (lk_offset){y / spot.radius, x / spot.radius}, *cell);
         }
     }
 }
@@ -115,7 +115,7 @@ static circle disk_beside(lk_offset middle, double span, lk_random *random)
 
 void lk_sun_paint(lk_scene *scene, lk_sun_kind kind, int seed)
 {
-    lk_random random = lk_random_stream(seed, LK_FOR_SCENE, kind);
+    lk_random random = lk_random_stream(seed, LK_RANDOM_SCENE, kind);
     const lk_offset middle = {scene->light.rows / 2.0, scene->light.cols / 2.0};
     const double span = lk_scene_span(scene);
     if (kind == LK_SUN_DISK) {
