@@ -22,9 +22,19 @@ trap stop_daemon EXIT
 start_daemon "$scratch/luckyd.conf" "$scratch/luckyd.log"
 cat "$scratch/luckyd.log"
 
-say "Streaming 5 bursts of 30 simulated frames, at 50 frames a second"
-"$repo/build/tools/lucky" simulate "$frames" --size 640x512 --frames 30 --bursts 5 --rate 50
+say "Streaming 5 bursts of a sunspot through simulated seeing and cloud; 1 frame in 25 is broken"
+"$repo/build/tools/lucky" simulate "$frames" --size 640x512 --frames 30 --bursts 5 --rate 50 \
+    --scene spots --preset cloud --glitches 0.04
 stop_daemon
+
+# mean_strehl FOLDER: of the unbroken frames there, from the simulator's cards in their headers.
+mean_strehl() {
+    grep -rlZaF "SIMGLTCH= 'none" "$1" | LC_ALL=C xargs -0 grep -haoE 'SIMSTREH= +[0-9.E-]+' |
+        LC_ALL=C awk '{ sum += $2 } END { printf "%.2f", sum / NR }'
+}
+
+say "How sharp the frames really are (mean Strehl ratio, which the daemon does not look at)"
+echo "$(mean_strehl "$scratch/good") in good, $(mean_strehl "$scratch/bad") in bad"
 
 say "The daemon has stopped. Its files are in $scratch"
 for folder in good bad manifests; do

@@ -1,11 +1,10 @@
 """The lucky command: its options, output and exit statuses."""
 
-import numpy as np
 import pytest
 from astropy.io import fits
-from checks import check_fitsverify, check_ranking, check_stored, column, snapshot
+from checks import check_ranking, check_stored, column, snapshot
 from harness import NO_GPU, PATIENCE_S, wait_until
-from reference import PIXEL_TYPES, make_burst
+from reference import make_burst
 
 FRAMES = make_burst()
 SMALL = ("--size", "65x48", "--frames", 4)
@@ -141,31 +140,6 @@ def test_watch_prints_stored_bursts_as_text_or_json(rig):
     assert f"stored camera {event['burst']}" in text
     assert "4 good, 2 bad" in text
     assert rig.parse_lines(lines)[-1] == event
-
-
-@pytest.mark.parametrize("dtype", PIXEL_TYPES)
-def test_simulate_writes_a_valid_cube_of_any_type(rig, dtype):
-    rig.lucky("simulate", "new.fits", *SMALL, "--bursts", 2, "--type", dtype)
-    frames = fits.getdata(rig.folder / "new.fits")
-    assert (frames.shape, frames.dtype.name) == ((8, 48, 65), dtype)
-    assert len({frame.tobytes() for frame in frames}) == 8
-    check_fitsverify([rig.folder / "new.fits"])
-
-
-def test_simulate_follows_its_seed_and_overwrites_nothing(rig):
-    for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
-        rig.lucky("simulate", name, *SMALL, "--seed", seed)
-    assert "exists" in rig.lucky("simulate", "a", *SMALL, "--seed", 2, status=1).stderr
-    a, b, c = ((rig.folder / name).read_bytes() for name in "abc")
-    assert a == b != c
-
-
-@pytest.mark.parametrize("metric", ["gradient", "spectral_ratio"])
-def test_the_simulated_blur_agrees_with_the_ranking(rig, daemon, metric):
-    endpoint = daemon.channel(metric)["endpoint"]
-    (event,) = rig.lucky_events("simulate", endpoint, "--size", "256x256", "--frames", 20)
-    blurs = [fits.getval(path, "SIMBLUR") for path in column(event, "path")]
-    assert np.corrcoef(np.argsort(np.argsort(blurs)), column(event, "rank"))[0, 1] > 0.8
 
 
 def test_bench_reports_each_metric_beside_its_yardstick(rig):

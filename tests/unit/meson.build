@@ -21,3 +21,6 @@ foreach name, sources : unit_tests
   test(name, executable(name, name + '.c', sources, dependencies: test_support),
        suite: 'unit', env: test_support_env)
 endforeach
+
+test('simulator', executable('simulator', 'simulator.c', dependencies: [test_support, simulator]),
+     suite: 'unit', env: test_support_env, timeout: 120)

@@ -25,7 +25,7 @@ def stream(build: Path, endpoint: str, bursts: int) -> list[dict[str, int]]:
     """Returns the counts of each burst that was stored."""
     shape = [f"--size={WIDTH}x{HEIGHT}", f"--frames={FRAMES}", f"--bursts={bursts}"]
     sender = subprocess.run(
-        [build / "tools/lucky", "simulate", endpoint, "--json", *shape],
+        [build / "tools/lucky", "simulate", endpoint, "--json", "--loop=10", *shape],
         stdout=subprocess.PIPE,
         check=True,
     )

@@ -13,7 +13,35 @@ typedef struct simulation {
     lk_simulator *simulator;
     lk_format format;
     int frames, bursts;
+
+    /* With --loop, the frames that are drawn once and then used in turn. */
+    int loop;
+    char *looped_pixels;
+    lk_truth *looped_truth;
 } simulation;
+
+static bool fill_loop(simulation *self, lk_error *error)
+{
+    const size_t bytes = lk_format_bytes(self->format);
+    if (!(self->looped_pixels = calloc(self->loop, bytes)) ||
+        !(self->looped_truth = calloc(self->loop, sizeof(lk_truth))))
+        return lk_fail_memory(error);
+    for (int i = 0; i < self->loop; i++) {
+        lk_show_progress("frames drawn", i, self->loop);
+        self->looped_truth[i] = lk_simulator_draw(self->simulator, self->looped_pixels + i * bytes);
+    }
+    return true;
+}
+
+/* Frames are numbered over all bursts, and must be asked for in order. */
+static lk_truth draw(const simulation *self, int number, void *pixels)
+{
+    const size_t bytes = lk_format_bytes(self->format);
+    if (!self->loop)
+        return lk_simulator_draw(self->simulator, pixels);
+    memcpy(pixels, self->looped_pixels + number % self->loop * bytes, bytes);
+    return self->looped_truth[number % self->loop];
+}
 
 /* The time without its separators, and the burst's number, since several may start in a second. */
 static void name_burst(char id[LK_ID_SIZE], int number)
@@ -36,7 +64,7 @@ static bool send_burst(const simulation *self, lk_courier *courier, int number)
         }
         lk_show_progress("frames sent", (int64_t)number * self->frames + frame.index,
                          (int64_t)self->bursts * self->frames);
-        const lk_truth truth = lk_simulator_draw(self->simulator, pixels);
+        const lk_truth truth = draw(self, number * self->frames + frame.index, pixels);
         lk_truth_cards(&truth, cards);
         lk_clock_utc(frame.time);
         if (!lk_courier_send(courier, &frame, pixels))
@@ -68,7 +96,7 @@ static bool write_cube(const simulation *self, int fd, lk_error *error)
     if (ok) {
         for (int i = 0; ok && i < planes; i++) {
             lk_show_progress("frames written", i, planes);
-            truth[i] = lk_simulator_draw(self->simulator, pixels);
+            truth[i] = draw(self, i, pixels);
             ok = lk_fits_add_plane(&writer, pixels, error);
         }
         ok = lk_fits_end(&writer, ok, error) && lk_truth_append(fd, truth, planes, error);
@@ -127,7 +155,8 @@ static int run(const lk_args *args)
     if (!lk_args_conditions(args, &conditions))
         return LK_EXIT_USAGE;
     simulation self = {.format = conditions.format, .frames = conditions.frames, .bursts = 1};
-    if (!lk_args_int(args, "bursts", 1, INT32_MAX / self.frames, &self.bursts))
+    if (!lk_args_int(args, "bursts", 1, INT32_MAX / self.frames, &self.bursts) ||
+        !lk_args_int(args, "loop", 2, LK_MAX_FRAMES, &self.loop))
         return LK_EXIT_USAGE;
 
     const char *target = args->operands[0], *folder = lk_args_get(args, "calibration");
@@ -136,10 +165,13 @@ static int run(const lk_args *args)
     const bool ok = (sends || is_free(target, &error)) &&
                     (self.simulator = lk_simulator_new(&conditions, &error)) &&
                     (!folder || save_masters(&self, folder, &error)) &&
+                    (!self.loop || fill_loop(&self, &error)) &&
                     (sends || save_cube(&self, target, &error));
     if (!ok)
         lk_log(LK_ERROR, "%s", error.text);
     const int status = !ok ? EXIT_FAILURE : sends ? to_daemon(&self, args) : EXIT_SUCCESS;
+    free(self.looped_truth);
+    free(self.looped_pixels);
     lk_simulator_free(self.simulator);
     return status;
 }
@@ -154,6 +186,7 @@ const lk_command lk_simulate_command = {
     .options =
         (const lk_option[]){
             {"bursts", "N", "how many bursts (default 1)"},
+            {"loop", "N", "draw only N frames and use them in turn, to send as fast as a camera"},
             LK_CONDITIONS_OPTIONS,
             {"calibration", "FOLDER", "also write the sensor's dark.fits, flat.fits and mask.fits"},
             LK_COURIER_OPTIONS,

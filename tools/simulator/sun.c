@@ -3,7 +3,7 @@
 #include "tools/simulator/random.h"
 #include "tools/simulator/texture.h"
 
-static const double granule_contrast = 0.06, disk_contrast = 0.015, limb_darkening = 0.6;
+static const double granule_contrast = 0.066, disk_contrast = 0.015, limb_darkening = 0.6;
 static const double disk_granule_share = 0.15; /* the disk's mottling is this much finer */
 static const float sky = 0.01F;
 
@@ -14,12 +14,12 @@ typedef struct circle {
 
 static void paint_granules(lk_plane *light, double width, double contrast, lk_random *random)
 {
-    const lk_texture granules = {lk_random_bits(random), (int)ceil(light->rows / width),
-                                 (int)ceil(light->cols / width)};
+    const lk_granules granules = lk_granules_of((lk_texture){
+        lk_random_bits(random), (int)ceil(light->rows / width), (int)ceil(light->cols / width)});
     for (int y = 0; y < light->rows; y++) {
         for (int x = 0; x < light->cols; x++) {
             const lk_offset at = {(double)y / light->rows, (double)x / light->cols};
-            lk_plane_row(light, y)[x] = (float)(1 + contrast * lk_texture_granules(granules, at));
+            lk_plane_row(light, y)[x] = (float)(1 + contrast * lk_granules_at(&granules, at));
         }
     }
 }

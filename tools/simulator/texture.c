@@ -39,41 +39,52 @@ double lk_texture_hills(lk_texture self, lk_offset at)
     return sum;
 }
 
+lk_granules lk_granules_of(lk_texture cells)
+{
+    return (lk_granules){.cells = cells,
+                         .bend_down = lk_texture_finer(cells, 1.7),
+                         .bend_across = lk_texture_finer(cells, 1.8),
+                         .broad = lk_texture_finer(cells, 0.7),
+                         .fine = lk_texture_finer(cells, 3.1),
+                         .magnetic = lk_texture_finer(cells, 0.2)};
+}
+
 typedef struct granule {
-    double depth; /* how far inside it the place is, in granules; 0 in the lanes */
-    double glow;  /* its own brightness, from -1 to 1 */
+    double inside; /* from 0 in the lanes to 1 */
+    double glow;   /* its own brightness, from -1 to 1 */
 } granule;
 
 /* Each node has a granule near it, and a place belongs to the nearest, allowing for their sizes. */
 static granule granule_at(lk_texture self, lk_offset at)
 {
+    enum { NEIGHBOURS = 9 };
     const double y = at.y * self.rows, x = at.x * self.cols;
-    const int row = (int)lrint(y), col = (int)lrint(x);
-    double nearest = INFINITY, second = INFINITY, glow = 0;
-    for (int i = row - 1; i <= row + 1; i++) {
-        for (int j = col - 1; j <= col + 1; j++) {
-            const uint64_t bits = bits_at(self, i, j);
-            const double dy = i + 0.42 * part(bits, 0) - y, dx = j + 0.42 * part(bits, 1) - x;
-            const double distance = sqrt(dy * dy + dx * dx) + 0.13 * part(bits, 2);
-            second = LK_MIN(second, LK_MAX(nearest, distance));
-            glow = distance < nearest ? part(bits, 3) : glow;
-            nearest = LK_MIN(nearest, distance);
-        }
+    const int middle_row = (int)lrint(y), middle_col = (int)lrint(x);
+    double distances[NEIGHBOURS], glows[NEIGHBOURS], inside = 1;
+    int nearest = 0;
+    for (int i = 0; i < NEIGHBOURS; i++) {
+        const int row = middle_row + i / 3 - 1, col = middle_col + i % 3 - 1;
+        const uint64_t bits = bits_at(self, row, col);
+        const double dy = row + 0.42 * part(bits, 0) - y, dx = col + 0.42 * part(bits, 1) - x;
+        distances[i] = sqrt(dy * dy + dx * dx) + 0.15 * part(bits, 2);
+        glows[i] = part(bits, 3);
+        nearest = distances[i] < distances[nearest] ? i : nearest;
     }
-    return (granule){second - nearest, glow};
+    for (int i = 0; i < NEIGHBOURS; i++) /* a product, which rounds the corners */
+        inside *= i == nearest ? 1 : lk_ease((distances[i] - distances[nearest]) / 0.3);
+    return (granule){inside, glows[nearest]};
 }
 
-/* The weights were fitted by eye to restored images, and to their power spectra. */
-double lk_texture_granules(lk_texture self, lk_offset at)
+/* The weights follow the look and the power spectrum of a restored image from a 1 m telescope. */
+double lk_granules_at(const lk_granules *self, lk_offset at)
 {
-    const lk_offset bent = {
-        at.y + 0.16 / self.rows * lk_texture_hills(lk_texture_finer(self, 1.3), at),
-        at.x + 0.16 / self.cols * lk_texture_hills(lk_texture_finer(self, 1.4), at)};
-    const granule cell = granule_at(self, bent);
-    const double inside = lk_ease(cell.depth / 0.3);
-    const double broad = lk_texture_hills(lk_texture_finer(self, 0.45), at);
-    const double fine = lk_texture_hills(lk_texture_finer(self, 3.1), bent);
-    const double magnetic = lk_ease((lk_texture_hills(lk_texture_finer(self, 0.2), at) - 0.15) * 2);
-    const double point = magnetic * (1 - inside) * lk_ease(fine * 1.5);
-    return inside * (1.5 + 0.9 * cell.glow) + 1.1 * broad + 0.7 * fine + 8 * point - 0.9;
+    const lk_offset bent = {at.y + 0.15 / self->cells.rows * lk_texture_hills(self->bend_down, at),
+                            at.x +
+                                0.15 / self->cells.cols * lk_texture_hills(self->bend_across, at)};
+    const granule cell = granule_at(self->cells, bent);
+    const double broad = lk_texture_hills(self->broad, at);
+    const double fine = lk_texture_hills(self->fine, bent);
+    const double magnetic = lk_ease(2 * (lk_texture_hills(self->magnetic, at) - 0.15));
+    const double point = magnetic * (1 - cell.inside) * lk_ease(1.5 * fine);
+    return cell.inside * (1.4 + 0.5 * cell.glow) + 0.9 * broad + 0.9 * fine + 7 * point - 0.8;
 }

@@ -1,0 +1,28 @@
+"""Runs `lucky simulate` for the tests of the simulator."""
+
+import numpy as np
+from astropy.io import fits
+
+# So much light that its noise is of no account. The quiet Sun is then at QUIET counts.
+CLEAN = "--electrons 1e9 --bias 0 --type float32"
+QUIET = 0.45 * 65535
+
+
+def simulate(rig, line):
+    """The frames as float64, and the table of the truth."""
+    path = rig.folder / "simulated.fits"
+    rig.lucky("simulate", path, *line.split())
+    with fits.open(path, memmap=False) as hdus:
+        frames, truth = hdus[0].data.astype(float), hdus["TRUTH"].data
+    path.unlink()
+    return frames, truth
+
+
+def scene_of(rig, picture):
+    """The option that makes this picture the scene."""
+    fits.writeto(rig.folder / "scene.fits", picture, overwrite=True)
+    return "--scene scene.fits"
+
+
+def correlation(a, b):
+    return np.corrcoef(np.ravel(a), np.ravel(b))[0, 1]
