@@ -123,7 +123,7 @@ def test_a_scene_evolves_steadily_and_stays_as_sharp(rig):
     detail = np.diff(frames, axis=2)
     likeness = [correlation(detail[0], detail[later]) for later in (1, 5, 20)]
     assert likeness[0] > 0.95
-    assert likeness[0] > likeness[1] > 0.3 > likeness[2]
+    assert likeness[0] > likeness[1] > 0.5 > likeness[2]
     assert detail.std(axis=(1, 2)) == pytest.approx(detail.std(), rel=0.05)
 
 

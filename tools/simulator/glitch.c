@@ -54,18 +54,33 @@ static void cast_shadow(lk_glitch *self, lk_shape shape, lk_random *random)
     self->shadow_edge = (middle + extent * lk_random_between(random, -0.15, 0.3)) / width - 0.5;
 }
 
-/* A shadow might fall on the sky alone, so a scene that has one is always moved out of view. */
+/* The direction from the centre of the light to the middle of the scene. */
+static double skyward_angle(const lk_plane *light)
+{
+    lk_offset sum = {0};
+    for (int y = 2; y < light->rows; y += 4) {
+        for (int x = 2; x < light->cols; x += 4) {
+            sum.y += lk_plane_row(light, y)[x] * (0.5 - (double)y / light->rows);
+            sum.x += lk_plane_row(light, y)[x] * (0.5 - (double)x / light->cols);
+        }
+    }
+    return atan2(sum.y, sum.x);
+}
+
+/* A shadow on the sky, or a slip along the limb, would harm nothing: so there it slips outward. */
 static void lose_target(lk_glitch *self, lk_shape shape, const lk_scene *scene, lk_random *random)
 {
-    const double share = lk_random_between(random, 0.3, 0.7);
-    if (scene->has_sky)
-        self->mispointed =
-            any_direction(random, share * scene->view.rows, share * scene->view.cols);
-    else if (toss(random))
+    const double share = lk_random_between(random, 0.3, 0.55);
+    if (scene->has_sky) {
+        const double angle = skyward_angle(&scene->light) + lk_random_between(random, -0.6, 0.6);
+        self->mispointed = (lk_offset){share * scene->view.rows * sin(angle),
+                                       share * scene->view.cols * cos(angle)};
+    } else if (toss(random)) {
         self->mispointed =
             any_direction(random, share * scene->light.rows, share * scene->light.cols);
-    else
+    } else {
         cast_shadow(self, shape, random);
+    }
 }
 
 lk_glitch lk_glitch_draw(const lk_conditions *conditions, const lk_scene *scene, int64_t number,
