@@ -1,13 +1,12 @@
 #include "tools/simulator/blur.h"
 
-#include <complex.h>
 #include <fftw3.h>
 #include <stdlib.h>
 
 struct lk_blur {
     lk_plane plane;
     size_t frequencies;
-    float complex *source, *product; /* spectra */
+    fftwf_complex *source, *product; /* spectra */
     fftwf_plan forward, backward;
 };
 
@@ -61,8 +60,11 @@ const lk_plane *lk_blur_apply(lk_blur *self, const lk_plane *psf)
         }
     }
     fftwf_execute(self->forward);
-    for (size_t i = 0; i < self->frequencies; i++)
-        self->product[i] *= self->source[i];
+    for (size_t i = 0; i < self->frequencies; i++) {
+        const float real = self->product[i][0], imaginary = self->product[i][1];
+        self->product[i][0] = real * self->source[i][0] - imaginary * self->source[i][1];
+        self->product[i][1] = real * self->source[i][1] + imaginary * self->source[i][0];
+    }
     fftwf_execute(self->backward);
     return &self->plane;
 }

@@ -18,8 +18,6 @@ simulator_lib = static_library('simulator',
   'truth.c',
   'turbulence.c',
   'warp.c',
-  # These let the loops vectorise. No complex number here is infinite.
-  c_args: ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math',
-           cc.get_supported_arguments('-fcx-limited-range')],
+  c_args: ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math'], # to let loops vectorise
   dependencies: simulator_deps)
 simulator = declare_dependency(link_with: simulator_lib, dependencies: simulator_deps)

@@ -138,7 +138,8 @@ static void add_layer(lk_seeing *self, int layer, double weight)
 /* Independent screens whose weights' squares add up to 1 make a Kolmogorov screen again. */
 static void mix_layers(lk_seeing *self, int row, int col, double strength)
 {
-    const int rows = self->mosaic.warp.rows / 2, cols = self->mosaic.warp.cols / 2;
+    const int rows = LK_MAX(self->mosaic.warp.rows / 2, 1);
+    const int cols = LK_MAX(self->mosaic.warp.cols / 2, 1);
     const int down = rows > 1 ? 1 + row % 2 : 1, across = cols > 1 ? 1 + col % 2 : 1;
     lk_plane_clear(&self->phase);
     add_layer(self, rows * cols, strength * sqrt(ground_share));

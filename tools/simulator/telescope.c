@@ -77,7 +77,7 @@ lk_offset lk_telescope_tilt(const lk_telescope *self, const float *phase)
 
 static float complex turn(double radians)
 {
-    return CMPLXF(cosf((float)radians), sinf((float)radians));
+    return cosf((float)radians) + I * sinf((float)radians);
 }
 
 /* The Strehl ratio that a peak at this place would have. The place need not be a cell's. */

@@ -10,7 +10,7 @@ lk_texture lk_texture_finer(lk_texture self, double times)
 
 static uint64_t bits_at(lk_texture self, int row, int col)
 {
-    return lk_random_mix(self.key + ((uint64_t)lk_wrap(row, self.rows) << 32) +
+    return lk_random_mix(self.key + (uint64_t)lk_wrap(row, self.rows) * self.cols +
                          lk_wrap(col, self.cols));
 }
 
