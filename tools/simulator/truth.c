@@ -5,7 +5,7 @@
 
 #include "daemon/io/files.h"
 #include "daemon/io/fits/header.h"
-#include "daemon/io/fits/status.h"
+#include "daemon/io/fits/library.h"
 #include "daemon/io/text.h"
 
 static const struct {
@@ -61,6 +61,7 @@ bool lk_truth_append(int fd, const lk_truth *frames, int count, lk_error *error)
     size_t size = 0;
     LONGLONG start = 0, data = 0, end = 0;
     int status = 0, cards = 0;
+    lk_fits_start();
     fits_create_memfile(&file, &memory, &size, LK_MIB, realloc, &status);
     write_table(file, frames, count, &status);
     fits_get_hdrspace(file, &cards, NULL, &status);
