@@ -2,6 +2,8 @@
 kernels_shared_sources = files(
   'error.c',
   'image.c',
+  'metric/clarity/combine.c',
+  'metric/clarity/layout.c',
   'metric/spectral_ratio/ring.c',
 )
 
@@ -14,7 +16,10 @@ kernels_lib = static_library('kernels',
   'metric.c',
   'scorer.c',
   'cpu/backend.c',
+  'cpu/planner.c',
   'cpu/workers.c',
+  'metric/clarity/cpu.c',
+  'metric/clarity/cpu_score.c',
   'metric/gradient/cpu.c',
   'metric/mfgs/cpu.c',
   'metric/spectral_ratio/cpu.c',
@@ -31,6 +36,8 @@ kernels = declare_dependency(link_with: kernels_lib, include_directories: root,
 
 cuda_sources = {
   'backend': files('cuda/backend.cu'),
+  'clarity': files('metric/clarity/cuda.cu'),
+  'clarity_score': files('metric/clarity/cuda_score.cu'),
   'correction': files('cuda/correction.cu'),
   'mfgs': files('metric/mfgs/cuda.cu'),
   'gradient': files('metric/gradient/cuda.cu'),

@@ -1,6 +1,9 @@
 #include "kernels/metric.h"
 
-const char *const lk_metric_names[LK_METRICS + 1] = {"gradient", "spectral_ratio", "mfgs", NULL};
+#include "kernels/metric/clarity/layout.h"
+
+const char *const lk_metric_names[LK_METRICS + 1] = {"gradient", "spectral_ratio", "mfgs",
+                                                     "clarity", NULL};
 
 static lk_rect whole_frame(lk_shape shape)
 {
@@ -16,6 +19,7 @@ static const struct {
     lk_rect (*area)(lk_shape);
     int least_side;
 } metrics[LK_METRICS] = {
+    [LK_CLARITY] = {whole_frame, LK_CLARITY_LEAST_SIDE},
     [LK_GRADIENT] = {whole_frame, 2},
     [LK_SPECTRAL_RATIO] = {central_quarter, 3}, /* a shorter Hann window is all zeros */
     [LK_MFGS] = {whole_frame, 2},

@@ -8,7 +8,13 @@
 
 LK_BEGIN_C
 
-typedef enum lk_metric { LK_GRADIENT, LK_SPECTRAL_RATIO, LK_MFGS, LK_METRICS } lk_metric;
+typedef enum lk_metric {
+    LK_GRADIENT,
+    LK_SPECTRAL_RATIO,
+    LK_MFGS,
+    LK_CLARITY,
+    LK_METRICS
+} lk_metric;
 
 /* By lk_metric, then NULL. */
 extern const char *const lk_metric_names[LK_METRICS + 1];

@@ -11,6 +11,7 @@
 enum { MOST_DEFAULT_THREADS = 8 };
 
 static const lk_cpu_metric *const metrics[LK_METRICS] = {
+    [LK_CLARITY] = &lk_cpu_clarity,
     [LK_GRADIENT] = &lk_cpu_gradient,
     [LK_SPECTRAL_RATIO] = &lk_cpu_spectral_ratio,
     [LK_MFGS] = &lk_cpu_mfgs,
@@ -188,7 +189,7 @@ static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int
 {
     cpu_wait(self, error);
     scores->quality = scores->spread_to_noise = NAN;
-    metrics[plan->recipe.metric]->score(plan, features, count, use, scores);
+    metrics[plan->recipe.metric]->score(workers_of(self), plan, features, count, use, scores);
     return true;
 }
 

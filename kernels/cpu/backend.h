@@ -6,6 +6,8 @@
 
 extern const lk_backend_ops lk_cpu_ops;
 
+typedef struct lk_workers lk_workers;
+
 /* Runs on a worker, beside other calls with the same plan. `scratch` is aligned to 64 bytes. */
 typedef void lk_cpu_measure(const lk_plan *plan, lk_view area, void *scratch, void *features);
 
@@ -13,11 +15,12 @@ typedef struct lk_cpu_metric {
     bool (*plan)(lk_plan *plan, lk_error *error);
     void (*unplan)(void *state); /* only called with a state */
     lk_cpu_measure *measure[LK_SIMD_LEVELS];
-    void (*score)(const lk_plan *plan, void *features, int count, const bool *use,
-                  lk_scores *scores);
+    void (*score)(lk_workers *workers, const lk_plan *plan, void *features, int count,
+                  const bool *use, lk_scores *scores);
     bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
 } lk_cpu_metric;
 
+extern const lk_cpu_metric lk_cpu_clarity;
 extern const lk_cpu_metric lk_cpu_gradient;
 extern const lk_cpu_metric lk_cpu_spectral_ratio;
 extern const lk_cpu_metric lk_cpu_mfgs;

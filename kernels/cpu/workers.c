@@ -7,10 +7,18 @@
 /* Short, so that a burst's ranking never waits long behind the frames of the next. */
 enum { QUEUE_LENGTH = 64, SCRATCH_ALIGNMENT = 64 };
 
+/* A task, unless it has a part. */
+typedef struct errand {
+    lk_task task;
+    lk_part *part;
+    void *context;
+    int index;
+} errand;
+
 struct lk_workers {
     pthread_mutex_t lock; /* guards all that follows but the threads */
     pthread_cond_t submitted_one, finished_one;
-    lk_task queue[QUEUE_LENGTH];
+    errand queue[QUEUE_LENGTH];
     uint64_t submitted, started, finished;
     bool stopping;
     char *scratch;
@@ -33,11 +41,14 @@ static void *work(void *argument)
             pthread_cond_wait(&self->submitted_one, &self->lock);
         if (self->started == self->submitted)
             break;
-        const lk_task task = self->queue[self->started++ % QUEUE_LENGTH];
+        const errand next = self->queue[self->started++ % QUEUE_LENGTH];
         void *scratch = self->scratch ? self->scratch + number * self->scratch_bytes : NULL;
 
         pthread_mutex_unlock(&self->lock);
-        task.measure(task.plan, task.area, scratch, task.features);
+        if (next.part)
+            next.part(next.context, next.index, scratch);
+        else
+            next.task.measure(next.task.plan, next.task.area, scratch, next.task.features);
         pthread_mutex_lock(&self->lock);
 
         self->finished++;
@@ -105,14 +116,26 @@ bool lk_workers_reserve(lk_workers *self, size_t scratch_bytes, lk_error *error)
     return true;
 }
 
-void lk_workers_submit(lk_workers *self, lk_task task)
+static void enqueue(lk_workers *self, errand next)
 {
     pthread_mutex_lock(&self->lock);
     while (self->submitted - self->started == QUEUE_LENGTH)
         pthread_cond_wait(&self->finished_one, &self->lock);
-    self->queue[self->submitted++ % QUEUE_LENGTH] = task;
+    self->queue[self->submitted++ % QUEUE_LENGTH] = next;
     pthread_cond_signal(&self->submitted_one);
     pthread_mutex_unlock(&self->lock);
+}
+
+void lk_workers_submit(lk_workers *self, lk_task task)
+{
+    enqueue(self, (errand){.task = task});
+}
+
+void lk_workers_share(lk_workers *self, lk_part *part, void *context, int count)
+{
+    for (int index = 0; index < count; index++)
+        enqueue(self, (errand){.part = part, .context = context, .index = index});
+    lk_workers_wait(self);
 }
 
 void lk_workers_wait(lk_workers *self)

@@ -6,8 +6,6 @@
 
 #include "kernels/cpu/backend.h"
 
-typedef struct lk_workers lk_workers;
-
 typedef struct lk_task {
     lk_cpu_measure *measure;
     const lk_plan *plan;
@@ -25,3 +23,7 @@ bool lk_workers_reserve(lk_workers *self, size_t scratch_bytes, lk_error *error)
 /* Waits only if the queue is full. */
 void lk_workers_submit(lk_workers *self, lk_task task);
 void lk_workers_wait(lk_workers *self);
+
+/* Has the workers call `part` for each index below `count`, and waits. */
+typedef void lk_part(void *context, int index, void *scratch);
+void lk_workers_share(lk_workers *self, lk_part *part, void *context, int count);

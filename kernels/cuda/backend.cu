@@ -21,7 +21,7 @@ constexpr int STAGES = 3;
 constexpr int OLDEST_CAPABILITY = 75;
 
 const lk_cuda_metric *const metrics[LK_METRICS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio,
-                                                   &lk_cuda_mfgs};
+                                                   &lk_cuda_mfgs, &lk_cuda_clarity};
 
 struct buffer {
     char *memory;

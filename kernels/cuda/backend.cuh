@@ -18,7 +18,7 @@ struct lk_cuda_queue {
     cublasHandle_t blas; /* works on that stream */
 };
 
-/* These only queue work, and every pointer they are given is to device memory. */
+/* These need only queue their work, and every pointer they are given is to device memory. */
 struct lk_cuda_metric {
     bool (*plan)(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
     void (*unplan)(void *state); /* only called with a state */
@@ -29,6 +29,7 @@ struct lk_cuda_metric {
     bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
 };
 
+extern const lk_cuda_metric lk_cuda_clarity;
 extern const lk_cuda_metric lk_cuda_gradient;
 extern const lk_cuda_metric lk_cuda_spectral_ratio;
 extern const lk_cuda_metric lk_cuda_mfgs;
@@ -56,6 +57,18 @@ inline bool lk_cuda_check(cufftResult status, const char *what, lk_error *error)
 template <typename T> bool lk_cuda_alloc(T **memory, size_t count, lk_error *error)
 {
     return lk_cuda_check(cudaMalloc(memory, count * sizeof(T)), "allocate GPU memory", error);
+}
+
+/* Into new device memory, and waits. */
+template <typename T>
+bool lk_cuda_upload(const lk_cuda_queue &queue, T **to, const T *from, size_t count,
+                    lk_error *error)
+{
+    return lk_cuda_alloc(to, count, error) &&
+           lk_cuda_check(
+               cudaMemcpyAsync(*to, from, count * sizeof(T), cudaMemcpyHostToDevice, queue.stream),
+               "upload a table", error) &&
+           lk_cuda_check(cudaStreamSynchronize(queue.stream), "upload a table", error);
 }
 
 /* Initialises a table, indexed by lk_pixel_type, of a kernel template's instances. */

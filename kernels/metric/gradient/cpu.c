@@ -71,9 +71,10 @@ static bool make_plan(lk_plan *plan, lk_error *error)
     return true;
 }
 
-static void score(const lk_plan *plan, void *features, int count, const bool *use,
-                  lk_scores *scores)
+static void score(lk_workers *workers, const lk_plan *plan, void *features, int count,
+                  const bool *use, lk_scores *scores)
 {
+    (void)workers;
     (void)plan;
     const lk_gradient_sum *sums = features;
     for (int i = 0; i < count; i++)

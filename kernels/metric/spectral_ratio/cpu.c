@@ -3,15 +3,12 @@
  * kept and transformed in turn: for the default ring, 15% of them.
  */
 #include <fftw3.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/planner.h"
 #include "kernels/metric/spectral_ratio/spectral_ratio.h"
-
-/* Of FFTW's functions only the executing ones are thread-safe. */
-static pthread_mutex_t planner_lock = PTHREAD_MUTEX_INITIALIZER;
 
 typedef struct state {
     lk_ring ring;
@@ -106,14 +103,13 @@ static bool plan_transforms(state *self, const lk_plan *plan, lk_error *error)
         return lk_fail_memory(error);
     const buffers work = buffers_in(self, scratch);
 
-    /* FFTW_MEASURE would choose by the clock, and so round differently from one run to the next. */
-    pthread_mutex_lock(&planner_lock);
-    self->row_plan = fftwf_plan_dft_r2c_1d(plan->area.cols, work.row, work.spectrum,
-                                           FFTW_ESTIMATE | FFTW_DESTROY_INPUT);
+    lk_planner_lock();
+    self->row_plan =
+        fftwf_plan_dft_r2c_1d(plan->area.cols, work.row, work.spectrum, LK_PLANNER_FLAGS);
     self->columns_plan = fftwf_plan_many_dft(1, &plan->area.rows, self->ring.cols, work.columns,
                                              NULL, 1, self->column_pitch, work.columns, NULL, 1,
-                                             self->column_pitch, FFTW_FORWARD, FFTW_ESTIMATE);
-    pthread_mutex_unlock(&planner_lock);
+                                             self->column_pitch, FFTW_FORWARD, LK_PLANNER_FLAGS);
+    lk_planner_unlock();
 
     fftwf_free(scratch);
     return (self->row_plan && self->columns_plan) ||
@@ -145,18 +141,19 @@ static bool make_plan(lk_plan *plan, lk_error *error)
 static void unplan(void *argument)
 {
     state *self = argument;
-    pthread_mutex_lock(&planner_lock);
+    lk_planner_lock();
     fftwf_destroy_plan(self->row_plan);
     fftwf_destroy_plan(self->columns_plan);
-    pthread_mutex_unlock(&planner_lock);
+    lk_planner_unlock();
     lk_ring_free(&self->ring);
     free(self->factors);
     free(self);
 }
 
-static void score(const lk_plan *plan, void *features, int count, const bool *use,
-                  lk_scores *scores)
+static void score(lk_workers *workers, const lk_plan *plan, void *features, int count,
+                  const bool *use, lk_scores *scores)
 {
+    (void)workers;
     const state *self = plan->state;
     const size_t bins = self->ring.count;
     double *factors = self->factors;

@@ -122,23 +122,13 @@ __global__ void finish_scores(state self, const float *features, const bool *use
             lk_spectral_score(self.per_frame[i], features[size_t(i) * self.bin_count], use[i]);
 }
 
-template <typename T>
-bool upload(const lk_cuda_queue &queue, T **to, const T *from, size_t count, lk_error *error)
-{
-    return lk_cuda_alloc(to, count, error) &&
-           lk_cuda_check(
-               cudaMemcpyAsync(*to, from, count * sizeof(T), cudaMemcpyHostToDevice, queue.stream),
-               "upload a table", error) &&
-           lk_cuda_check(cudaStreamSynchronize(queue.stream), "upload a table", error);
-}
-
 bool upload_ring(const lk_cuda_queue &queue, state *self, const lk_plan *plan, lk_error *error)
 {
     lk_ring ring;
     const bool ok =
         lk_ring_init(&ring, plan, error) &&
-        upload(queue, &self->bins, ring.bins, ring.count, error) &&
-        upload(queue, &self->window, ring.window, plan->area.rows + plan->area.cols, error);
+        lk_cuda_upload(queue, &self->bins, ring.bins, ring.count, error) &&
+        lk_cuda_upload(queue, &self->window, ring.window, plan->area.rows + plan->area.cols, error);
     self->bin_count = ring.count;
     lk_ring_free(&ring);
     return ok;
