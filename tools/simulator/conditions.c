@@ -1,7 +1,7 @@
 #include "tools/simulator/conditions.h"
 
-const char *const lk_glitch_names[LK_GLITCH_KINDS + 1] = {
-    "none", "blank", "saturated", "torn", "frozen", "dim", "off target", NULL};
+const char *const lk_glitch_names[LK_GLITCH_KINDS + 1] = {"none",   "blank", "saturated",  "torn",
+                                                          "frozen", "dim",   "off target", NULL};
 
 const char *const lk_preset_names[LK_PRESETS + 1] = {"bright", "faint", "cloud", "sensor", NULL};
 

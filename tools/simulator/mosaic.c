@@ -43,8 +43,9 @@ bool lk_mosaic_open(lk_mosaic *self, const lk_scene *scene, int rows, int cols, 
     const lk_plane *light = &scene->light;
     *self = (lk_mosaic){
         .psf_side = psf_side,
-        .tile = lk_blur_new(lk_quick_length(reach_of(0, rows, light->rows).count + psf_side),
-                            lk_quick_length(reach_of(0, cols, light->cols).count + psf_side), error),
+        .tile =
+            lk_blur_new(lk_quick_length(reach_of(0, rows, light->rows).count + psf_side),
+                        lk_quick_length(reach_of(0, cols, light->cols).count + psf_side), error),
     };
     if (!self->tile || !lk_warp_open(&self->warp, rows, cols, error) ||
         !lk_plane_open(&self->shares, rows, cols, error) ||

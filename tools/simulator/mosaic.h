@@ -1,6 +1,7 @@
 /*
  * Blur and motion that vary across a plane. Each node of a grid has its own, and they fade into
- * their neighbours'. The motion is a warp, since fading between two shifted images would double them.
+ * their neighbours'. The motion is a warp, since fading between two shifted images would double
+ * them.
  */
 #pragma once
 

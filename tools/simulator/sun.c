@@ -28,7 +28,8 @@ static void paint_granules(lk_plane *light, double width, double contrast, lk_ra
 static double spot_light(lk_texture filaments, lk_offset at, double quiet)
 {
     const lk_texture outline = {lk_random_mix(filaments.key + 1), 4, 4};
-    const lk_texture dots = {lk_random_mix(filaments.key + 2), filaments.cols / 3, filaments.cols / 3};
+    const lk_texture dots = {lk_random_mix(filaments.key + 2), filaments.cols / 3,
+                             filaments.cols / 3};
     const lk_offset square = {at.y / 3, at.x / 3};
     const double lobes = lk_texture_hills(outline, square), radius = hypot(at.y, at.x);
     const lk_offset polar = {radius / 2, atan2(at.y, at.x) / (2 * M_PI) + 0.015 * lobes};

@@ -22,7 +22,7 @@ struct lk_turbulence {
 
 static double covariance(double r)
 {
-    return r <= 1 ? CONSTANT - pow(r, POWER) + QUADRATIC * r * r
+    return r <= 1  ? CONSTANT - pow(r, POWER) + QUADRATIC * r * r
            : r < 2 ? TAIL * pow(2 - r, 3) / r
                    : 0;
 }
@@ -35,9 +35,9 @@ static void find_amplitudes(lk_turbulence *self)
         for (int col = 0; col < side; col++) {
             const double y = row / self->diameter, x = col / self->diameter;
             float *value = self->field[row * side + col];
-            value[0] = (float)(covariance(hypot(y, x)) + covariance(hypot(width - y, x)) +
-                               covariance(hypot(y, width - x)) +
-                               covariance(hypot(width - y, width - x)));
+            value[0] =
+                (float)(covariance(hypot(y, x)) + covariance(hypot(width - y, x)) +
+                        covariance(hypot(y, width - x)) + covariance(hypot(width - y, width - x)));
             value[1] = 0;
         }
     }
