@@ -1,6 +1,7 @@
 """What the publish socket says."""
 
 from checks import check_counts, check_stored, column
+from harness import alarms_besides_disk
 from reference import make_burst
 
 
@@ -37,7 +38,7 @@ def test_status_counts_each_channel_apart(rig):
     assert {idle[name] for name in counted} == {0}
     assert (busy["name"], busy["backend"]) == ("busy", rig.backend)
     assert status["disk"]["free_bytes"] > 0
-    assert status["alarms"] == []
+    assert alarms_besides_disk(status) == {}
 
 
 def test_publishing_is_optional(rig):

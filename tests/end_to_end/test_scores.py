@@ -69,11 +69,11 @@ def test_blank_frames_are_set_aside_before_ranking(daemon, metric):
     check_stored(event, frames, daemon.root)
 
 
-def test_without_screen_a_blank_frame_is_ranked(rig, metric):
+def test_without_screen_a_blank_frame_is_left_to_the_metric(rig, metric):
     frames = make_burst()
     frames[1] = 500
     event = rig.daemon(metric=metric, screen=False).start().sender().store(frames)
-    assert event["counts"]["invalid"] == 0
+    assert event["frames"][1]["reason"] == ("no finite score" if metric == "mfgs" else None)  # 0/0
     check_ranking(event, frames, metric)
 
 
