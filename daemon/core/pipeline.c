@@ -349,11 +349,22 @@ static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst 
     return outcome;
 }
 
+static void put_off(const lk_burst_list *list, int64_t span_ns)
+{
+    for (lk_burst *burst = list->first; burst; burst = burst->next)
+        burst->deadline_ns += span_ns;
+}
+
+void lk_pipeline_excuse(lk_pipeline *self, int64_t span_ns)
+{
+    put_off(&self->open, span_ns);
+    put_off(&self->following, span_ns);
+}
+
 static void resume(lk_pipeline *self, int64_t now_ns)
 {
     if (self->waiting)
-        for (lk_burst *burst = self->open.first; burst; burst = burst->next)
-            burst->deadline_ns += now_ns - self->waiting_since_ns;
+        put_off(&self->open, now_ns - self->waiting_since_ns);
     self->waiting = false;
 }
 

@@ -64,6 +64,9 @@ void lk_pipeline_lead(lk_pipeline *self, const lk_lead *lead, int64_t now_ns);
 /* Deals with the bursts that have timed out. Returns when to call again: INT64_MAX for never. */
 int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns);
 
+/* Puts off the time-outs by a span in which the caller was held up, and so heard nobody. */
+void lk_pipeline_excuse(lk_pipeline *self, int64_t span_ns);
+
 /* Closes every open burst as it stands, and waits for no leader. */
 void lk_pipeline_flush(lk_pipeline *self);
 

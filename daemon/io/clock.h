@@ -6,6 +6,9 @@
 /* Steady, from an arbitrary start. */
 int64_t lk_clock_ns(void);
 
+/* Since 1970. */
+int64_t lk_clock_epoch_ns(void);
+
 /* The time of day in UTC, to the millisecond. */
 void lk_clock_utc(char time[LK_TIME_SIZE]);
 

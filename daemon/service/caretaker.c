@@ -89,9 +89,7 @@ static const lk_bad_folder *oldest_of(ward *channel, bool low)
 /* Why a folder is due for deletion, or -1. */
 static int cause_for(const lk_bad_folder *folder, lk_retention retention, bool low)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    const double age_s = (double)(now.tv_sec * LK_NS_PER_S + now.tv_nsec - folder->stored_ns) / 1e9;
+    const double age_s = (double)(lk_clock_epoch_ns() - folder->stored_ns) / LK_NS_PER_S;
     if (folder->cause >= 0)
         return folder->cause;
     if (retention.max_age_hours > 0 && age_s > 3600 * retention.max_age_hours)

@@ -54,7 +54,7 @@ struct lk_channel {
     lk_writer *writer;
     lk_inlet inlet;
     lk_counters counters;
-    lk_log_limit log_limit;
+    lk_log_limit refusal_limit, skip_limit; /* apart, so that a flood hides no loss */
     orders obeyed;
     bool holding; /* `message` and `header` are a frame that waits for room */
     lk_message message;
@@ -71,8 +71,6 @@ struct lk_channel {
 /* Logs a loss that nobody else is told of, and raises a passing alarm. */
 static void alert(lk_channel *self, const char *code, const lk_error *reason)
 {
-    if (!lk_log_allows(&self->log_limit, self->settings.name))
-        return;
     lk_log(LK_WARNING, "%s: %s", self->settings.name, reason->text);
     lk_reporter_alert(self->reporter, self->settings.name, code, reason->text);
 }
@@ -86,11 +84,13 @@ static void refuse(lk_channel *self, lk_error *reason, bool retry)
     lk_socket_reply(&self->inlet.socket, &self->message.sender, event);
     json_decref(event);
 
+    if (!lk_log_allows(&self->refusal_limit, name))
+        return;
     lk_error_prefix(reason, "refused a message%s%s", frame->burst[0] ? " of burst " : "",
                     frame->burst);
     if (self->settings.socket != LK_ROUTER)
         alert(self, "refused", reason);
-    else if (lk_log_allows(&self->log_limit, name))
+    else
         lk_log(LK_WARNING, "%s: %s", name, reason->text);
 }
 
@@ -170,7 +170,7 @@ static void show(lk_channel *self, int64_t now_ns)
 {
     const lk_pipeline_stats stats = lk_pipeline_get_stats(self->pipeline);
     const int64_t skipped = stats.skipped_bursts - self->counters.pipeline.skipped_bursts;
-    if (skipped > 0) {
+    if (skipped > 0 && lk_log_allows(&self->skip_limit, self->settings.name)) {
         lk_error reason;
         lk_error_set(&reason, "the frame counter skipped %" PRId64 " whole bursts", skipped);
         alert(self, "skipped", &reason);
@@ -193,19 +193,33 @@ static void show(lk_channel *self, int64_t now_ns)
     pthread_mutex_unlock(&self->lock);
 }
 
+static void settle_log(lk_channel *self, int64_t now_ns)
+{
+    lk_log_settle(&self->refusal_limit, self->settings.name, now_ns);
+    lk_log_settle(&self->skip_limit, self->settings.name, now_ns);
+}
+
 /* Does what is due. Returns when more will be. */
 static int64_t tick(lk_channel *self, int64_t now_ns)
 {
     if (now_ns >= self->tick_ns) {
         self->tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
         lk_inlet_tend(&self->inlet, now_ns);
-        lk_log_settle(&self->log_limit, self->settings.name, now_ns);
+        settle_log(self, now_ns);
     }
     for (lk_lead lead;
          self->settings.rules.follow[0] && lk_board_take(self->board, self->number, &lead);)
         lk_pipeline_lead(self->pipeline, &lead, now_ns);
     const int64_t timeout_ns = lk_pipeline_tick(self->pipeline, now_ns);
     return LK_MIN(timeout_ns, self->tick_ns);
+}
+
+/* While a GPU or a disk hangs, the frames of the open bursts wait unread; that is no silence. */
+static void excuse_delay(lk_channel *self, int64_t since_ns)
+{
+    const int64_t delay_ns = lk_clock_ns() - since_ns;
+    if (delay_ns > TICK_MS * LK_NS_PER_MS)
+        lk_pipeline_excuse(self->pipeline, delay_ns);
 }
 
 /* Returns whether anything happened before the time was up. */
@@ -242,6 +256,7 @@ static void *run(void *argument)
         for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));)
             lk_writer_submit(self->writer, burst);
         show(self, start_ns);
+        excuse_delay(self, start_ns);
 
         const bool in_backlog = stop_requests > 0 && self->backlog_ns > 0 && !self->holding;
         if (stop_requests > 0 && !in_backlog && !self->holding &&
@@ -254,7 +269,7 @@ static void *run(void *argument)
             self->backlog_ns = quiet ? 0 : self->backlog_ns - (lk_clock_ns() - start_ns);
     }
     show(self, INT64_MAX); /* one that has ended has not stalled */
-    lk_log_settle(&self->log_limit, self->settings.name, INT64_MAX);
+    settle_log(self, INT64_MAX);
     eventfd_write(self->ended_fd, 1);
     return NULL;
 }

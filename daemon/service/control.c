@@ -4,10 +4,11 @@
 #include "daemon/io/calibration.h"
 #include "daemon/io/clock.h"
 #include "daemon/io/event.h"
+#include "daemon/io/store/keep_all.h"
 #include "daemon/io/text.h"
 #include "daemon/service/service.h"
 
-static const double most_keep_all_minutes = 7 * 24 * 60;
+static const double most_keep_all_minutes = 7 * 24 * 60, ns_per_minute = 60.0 * LK_NS_PER_S;
 
 void lk_service_uncalibrate(lk_settings *settings)
 {
@@ -165,15 +166,37 @@ static bool keep_all(lk_service *self, const json_t *request, lk_error *outcome)
     if (!json_is_number(given) || minutes < 0 || minutes > most_keep_all_minutes)
         return lk_fail(outcome, "minutes must be a number from 0 to %g", most_keep_all_minutes);
 
-    const int64_t until_ns = lk_clock_ns() + (int64_t)(minutes * 60 * LK_NS_PER_S);
+    const int64_t span_ns = (int64_t)(minutes * ns_per_minute);
     for (int i = chosen.first; i < chosen.end; i++)
-        lk_channel_keep_all(self->channels[i], until_ns);
+        lk_channel_keep_all(self->channels[i], lk_clock_ns() + span_ns);
     if (minutes > 0)
         lk_error_set(outcome, "%s: keeping every frame for %g minutes", chosen.name, minutes);
     else
         lk_error_set(outcome, "%s: selecting as usual", chosen.name);
-    lk_log(LK_INFO, "%s", outcome->text);
+
+    lk_error error;
+    bool noted = true;
+    for (int i = chosen.first; i < chosen.end; i++)
+        noted &= lk_keep_all_note(&self->shared.stores[i], span_ns, &error);
+    if (!noted)
+        lk_append(outcome->text, sizeof outcome->text, ", but a restart would forget that: %s",
+                  error.text);
+    lk_log(noted ? LK_INFO : LK_WARNING, "%s", outcome->text);
     return true;
+}
+
+void lk_service_resume_keep_all(lk_service *self)
+{
+    for (int i = 0; i < self->channel_count; i++) {
+        const int64_t left_ns = lk_keep_all_left_ns(&self->shared.stores[i]);
+        if (left_ns == 0)
+            continue;
+        /* The clock may have been set back. */
+        const double minutes = fmin((double)left_ns / ns_per_minute, most_keep_all_minutes);
+        lk_channel_keep_all(self->channels[i], lk_clock_ns() + (int64_t)(minutes * ns_per_minute));
+        lk_log(LK_INFO, "%s: still keeping every frame, for %.1f minutes",
+               self->settings->channels[i].name, minutes);
+    }
 }
 
 static bool carry_out(lk_service *self, const json_t *request, lk_error *outcome)

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -25,6 +26,15 @@ static bool catch_signals(lk_service *self, lk_error *error)
     signal(SIGXFSZ, SIG_IGN);
     self->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
     return self->signal_fd >= 0 || lk_fail_errno(error, "cannot catch signals");
+}
+
+/* Each channel has up to a hundred files open, and the usual 1024 is only for the sake of select.
+ */
+static void allow_many_files(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
 static bool open_zmq(lk_service *self, lk_error *error)
@@ -79,6 +89,7 @@ static bool open_output(lk_service *self, lk_error *error)
 
 static bool start(lk_service *self, lk_error *error)
 {
+    allow_many_files();
     if (!catch_signals(self, error) || !open_zmq(self, error) || !open_sockets(self, error) ||
         !open_output(self, error) || !lk_service_calibrate(self->settings, error))
         return false;
@@ -90,6 +101,7 @@ static bool start(lk_service *self, lk_error *error)
         if (!self->channels[self->channel_count])
             return false;
     }
+    lk_service_resume_keep_all(self);
     for (int i = 0; i < self->channel_count; i++)
         if (!lk_channel_start(self->channels[i], error))
             return false;

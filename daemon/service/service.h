@@ -37,5 +37,8 @@ void lk_service_uncalibrate(lk_settings *settings);
 /* Reads the settings file again. `outcome` says in words what came of it, either way. */
 bool lk_service_reload(lk_service *self, lk_error *outcome);
 
+/* Carries on with what an earlier process was told to keep. */
+void lk_service_resume_keep_all(lk_service *self);
+
 /* Answers one request on the control socket, if there is one. */
 void lk_service_answer(lk_service *self);

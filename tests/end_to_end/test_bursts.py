@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from astropy.io import fits
 from checks import check_ranking, check_stored, indices, read_manifest, snapshot
+from harness import next_alarm
 from reference import make_burst
 
 
@@ -56,12 +57,14 @@ def test_a_counter_that_starts_again_closes_the_open_burst(rig):
     check_stored(fresh, frames[2:], daemon.root)
 
 
-def test_skipped_bursts_raise_an_alarm_and_are_counted(rig):
+def test_skipped_bursts_raise_an_alarm_and_are_counted_even_in_a_flood(rig):
     daemon = rig.daemon([{"socket": "pull"}], frames=2).start()
     events, sender = daemon.subscriber(), daemon.sender()
+    for _ in range(20):
+        sender.send_parts([b"rubbish"])
     for pixels, number in zip(make_burst(4), [0, 1, 6, 7], strict=True):
         sender.send_frame(pixels, frame=number)
-    assert "skipped 2" in events.next("alarm")["reason"]
+    assert "skipped 2" in next_alarm(events, "skipped")["reason"]
     assert events.counters(lambda now: now["stored_bursts"] == 2)["skipped_bursts"] == 2
 
 

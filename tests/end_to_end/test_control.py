@@ -99,11 +99,28 @@ def test_keeping_all_takes_in_the_open_burst_and_outlasts_a_reload(rig):
     assert (event["keep_all"], event["counts"]["good"]) == (False, 2)
 
 
+def test_keeping_all_outlasts_a_crash_and_so_does_its_end(running):
+    running.ask("keep_all", channel="red", minutes=30)
+    running.restart(signal.SIGKILL)
+    assert 1700 < running.status()["channels"][0]["keep_all_s"] <= 1800
+    assert (kept(running, "red"), kept(running, "blue")) == (10, 7)
+    running.ask("keep_all", minutes=0)
+    assert kept(running.restart(signal.SIGKILL), "red") == 7
+
+
+def test_keeping_all_works_without_a_disk_and_says_that_it_is_not_noted(running):
+    away = running.root.rename(running.root.with_name("away"))
+    assert "a restart would forget" in running.ask("keep_all", minutes=30)["message"]
+    away.rename(running.root)
+    assert kept(running) == 10
+
+
 def test_keeping_all_ends_by_itself(running):
     running.ask("keep_all", channel="red", minutes=0.005)
     assert kept(running, "blue") == 7
     wait_until(lambda: running.status()["channels"][0]["keep_all_s"] == 0, "its end")
     assert kept(running, "red") == 7
+    assert kept(running.restart(), "red") == 7
 
 
 def test_sighup_applies_a_new_file_from_the_next_burst_on(running):

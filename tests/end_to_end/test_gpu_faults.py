@@ -91,6 +91,16 @@ def test_a_fault_spoils_no_other_open_burst(gpu):
     assert gpu.check_answer() == ("cpu", "the device failed while this burst was open")
 
 
+def test_a_hang_does_not_time_out_the_bursts_whose_frames_wait_behind_it(gpu):
+    gpu.start(timeout_ms=1200)
+    (gpu.orders / "score.hangs").touch()
+    waiting = gpu.sender.send_burst(FRAMES, [0])
+    gpu.sender.send_burst(FRAMES)
+    gpu.sender.send_burst(FRAMES)
+    gpu.sender.send_burst(FRAMES, range(1, 6), burst=waiting)
+    assert [gpu.check_answer()[0] for _ in range(3)] == ["cpu"] * 3
+
+
 def test_the_daemon_can_stop_while_the_gpu_hangs(gpu):
     gpu.start()
     (gpu.orders / "measure.hangs").touch()

@@ -1,5 +1,7 @@
 """Starting, choosing a back end, and stopping."""
 
+import functools
+import resource
 import signal
 import socket
 
@@ -55,6 +57,14 @@ def test_systemd_hears_ready_once_the_sockets_listen_and_then_stopping(rig):
         assert frames.is_socket()
         assert daemon.stop() == 0
         assert b"STOPPING=1" in systemd.recv(4096)
+
+
+def test_a_low_soft_limit_on_open_files_holds_up_no_burst(rig):
+    limits = (80, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    daemon = rig.daemon()
+    daemon.start(preexec_fn=functools.partial(resource.setrlimit, resource.RLIMIT_NOFILE, limits))
+    frames = make_burst(100, (32, 32))
+    check_stored(daemon.sender().store(frames), frames, daemon.root)
 
 
 def test_an_unusable_output_folder_stops_the_start(rig):
