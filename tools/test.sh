@@ -14,4 +14,5 @@ say "C tests"
 meson test -C "$repo/build" --print-errorlogs
 
 say "End-to-end tests"
+# shellcheck disable=SC2119 # the arguments are meson's
 end_to_end
