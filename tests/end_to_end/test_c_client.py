@@ -162,11 +162,17 @@ def test_a_frame_that_the_daemon_will_not_even_read_is_reported(rig):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "cause"), [("pull", "a router channel"), ("control", "not a channel")]
+    ("wrong", "side", "cause"),
+    [
+        ("pull", 64, "a router channel"),
+        ("control", 64, "not a channel"),
+        ("control", 256, "keeps hanging up"),  # on frames larger than any request
+    ],
 )
-def test_send_to_another_kind_of_socket_fails(rig, wrong, cause):
+def test_send_to_another_kind_of_socket_fails(rig, wrong, side, cause):
     daemon = rig.daemon([{"socket": "pull"}], control=rig.endpoint()).start()
     endpoint = daemon.settings.get(wrong, daemon.channel()["endpoint"])
-    words = ("send", endpoint, write_cube(rig, "cube.fits", FRAMES), "--timeout", 1)
+    cube = write_cube(rig, "cube.fits", make_burst(2, (side, side)))
+    words = ("send", endpoint, cube, "--timeout", 1)
     assert cause in rig.lucky(*words, status=1).stderr
     assert not list(daemon.root.rglob("*.fits"))

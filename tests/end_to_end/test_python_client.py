@@ -496,3 +496,13 @@ def test_the_examples_run_on_the_installed_package(rig):
     stored = fits.getheader(event["frames"][0]["path"])
     assert (stored.comments["OBJECT"], list(stored["HISTORY"])) == ("the target", ["a", "b"])
     assert event["warnings"] == []
+
+
+def test_frames_sent_to_the_control_socket_are_handed_back(daemon):
+    frames = noise(side=256)
+    client = luckyd.Sender(daemon.settings["control"], timeout=PATIENCE_S)
+    with pytest.raises(ConnectionRefusedError, match="keeps hanging up"):
+        client.send(frames).wait()
+    with pytest.raises(luckyd.NotStored) as raised:
+        client.close()
+    np.testing.assert_array_equal([pixels for _, _, pixels in raised.value.frames], frames)

@@ -13,13 +13,15 @@ enum {
     POLL_MS = 10,          /* ZeroMQ wakes nobody when it has finished sending */
     SURELY_READ_MIB = 256, /* on a larger frame the daemon may hang up, with no reply */
     MOST_HANG_UPS = 3,
+    MOST_SILENT_HANG_UPS = 20, /* a daemon that only crashes now and then answers in between */
 };
 
 struct luckyd_sender {
     void *context;
     lk_link link;
     int resend_ms;
-    lk_parcel *parcels; /* the oldest first */
+    int silent_hang_ups; /* since the latest reply or result */
+    lk_parcel *parcels;  /* the oldest first */
     lk_parcel *reported;
     lk_roster roster;
 };
@@ -120,8 +122,10 @@ static bool read_reply(luckyd_sender *self, const char *text, lk_error *error)
 static bool read_replies(luckyd_sender *self, lk_error *error)
 {
     bool ok = true;
-    for (char *text; (text = lk_link_receive(&self->link)); free(text))
+    for (char *text; (text = lk_link_receive(&self->link)); free(text)) {
+        self->silent_hang_ups = 0;
         ok &= read_reply(self, text, error);
+    }
     return ok;
 }
 
@@ -162,6 +166,17 @@ static void suspect_size(luckyd_sender *self)
     lk_parcel_give_up(parcel, reason.text);
 }
 
+static bool bear_hang_up(luckyd_sender *self, lk_error *error)
+{
+    suspect_size(self);
+    if (self->parcels && self->silent_hang_ups < MOST_SILENT_HANG_UPS)
+        self->silent_hang_ups++;
+    return self->silent_hang_ups < MOST_SILENT_HANG_UPS ||
+           lk_fail(error,
+                   "%s keeps hanging up without an answer, as a `control` socket does on frames",
+                   self->link.endpoint);
+}
+
 /* A new socket drops the torn remains of the queue, so that each burst starts whole. */
 static bool start_again(luckyd_sender *self, lk_error *error)
 {
@@ -177,12 +192,11 @@ static bool keep_up(luckyd_sender *self, lk_error *error)
 {
     const lk_link_news news = lk_link_check(&self->link, error);
     const bool understood = read_replies(self, error);
-    if (news == LK_LINK_LOST)
-        suspect_size(self);
+    const bool heard = news != LK_LINK_LOST || bear_hang_up(self, error);
     if ((news == LK_LINK_LOST || news == LK_LINK_STALLED) && !start_again(self, error))
         return false;
     resend_due(self);
-    return understood && news != LK_LINK_REJECTED;
+    return understood && heard && news != LK_LINK_REJECTED;
 }
 
 static bool take_result(luckyd_sender *self, luckyd_result *result)
@@ -195,6 +209,7 @@ static bool take_result(luckyd_sender *self, luckyd_result *result)
         lk_parcel_release(parcel);
         lk_parcel_free(self->reported);
         self->reported = parcel;
+        self->silent_hang_ups = 0;
         *result =
             (luckyd_result){parcel->id, parcel->tag,
                             parcel->refusal.text[0] ? parcel->refusal.text : NULL, parcel->event};

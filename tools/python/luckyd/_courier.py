@@ -11,6 +11,7 @@ from ._link import REDIAL_S, Deadline, Link, log, wait_for_input
 from ._parcel import Parcel
 
 POLL_S = 0.01  # ZeroMQ wakes nobody when it has finished sending
+MOST_SILENT_HANG_UPS = 20  # a daemon that only crashes now and then answers in between
 
 
 class Courier:
@@ -21,6 +22,7 @@ class Courier:
         self.parcels: dict[tuple[str, str], Parcel] = {}  # the oldest first
         self.failed: list[Parcel] = []  # of which the program has not been told
         self._link, self._resend_s = link, resend_s
+        self._silent_hang_ups = 0  # since the latest reply or settled burst
         self._stopping = False
         self._crash: Exception | None = None
         self._bell, self._button = socket.socketpair()
@@ -42,6 +44,11 @@ class Courier:
         while not done():
             self.check_running()
             self._link.check_admitted()
+            if self._silent_hang_ups >= MOST_SILENT_HANG_UPS:
+                raise ConnectionRefusedError(
+                    f"{self._link.endpoint} keeps hanging up without an answer, "
+                    "as a `control` socket does on frames"
+                )
             if deadline.passed:
                 raise TimeoutError(f"gave up waiting for {what}; {self._link.state}")
             self.lock.wait(deadline.step_s())
@@ -85,6 +92,7 @@ class Courier:
         lost = self._link.update()
         self._read_replies()
         if lost:
+            self._silent_hang_ups += bool(self.parcels)
             # A new socket drops the queue's torn remains, so that each burst starts again whole.
             self._link.reopen()
             for parcel in self.parcels.values():
@@ -98,6 +106,7 @@ class Courier:
 
     def _read_replies(self) -> None:
         while reply := self._link.receive():
+            self._silent_hang_ups = 0
             parcel = self.parcels.get((reply.get("run", ""), reply.get("burst", "")))
             if parcel and reply["event"] in ("stored", "refused"):
                 parcel.read_reply(reply)
@@ -106,6 +115,7 @@ class Courier:
 
     def _settle(self, parcel: Parcel) -> None:
         parcel.settled = True
+        self._silent_hang_ups = 0
         if parcel.failure is None:
             parcel.messages.clear()
         else:
