@@ -10,7 +10,8 @@ conformance = executable('conformance-test',
   'conformance/sample.c',
   'conformance/trial.c',
   dependencies: kernels)
-test('conformance', conformance, suite: 'conformance', verbose: true, timeout: 600)
+test('conformance', conformance, suite: 'conformance', verbose: true, timeout: 600,
+     args: get_option('b_sanitize') == 'none' ? [] : ['--quick'])
 test('conformance fails without the GPU it requires', conformance, suite: 'conformance',
      args: ['--require-gpu', '--quick'], env: {'CUDA_VISIBLE_DEVICES': ''}, should_fail: true)
 

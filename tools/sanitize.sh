@@ -10,6 +10,7 @@ case ${1-} in
 address)
     sanitizers=address,undefined
     tests="not test_systemd and not test_python_client and not test_campaign"
+    tests+=" and not test_accuracy and not test_simulated_physics" # mostly arithmetic, and slow
     ;;
 thread)
     sanitizers=thread

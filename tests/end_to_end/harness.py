@@ -118,10 +118,10 @@ class Rig:
         self._cleanup.callback(process.kill)
         return process
 
-    def run(self, command, status=0, **options):
+    def run(self, command, status=0, patience_s=PATIENCE_S, **options):
         """Runs a command to its end, and requires this exit status."""
         process = self.spawn(command, **options)
-        out, err = process.communicate(timeout=PATIENCE_S)
+        out, err = process.communicate(timeout=patience_s)
         assert process.returncode == status, f"exit status {process.returncode}:\n{err}"
         return subprocess.CompletedProcess(command, status, out, err)
 

@@ -173,6 +173,7 @@ def test_the_alarm_for_free_space_ends_when_there_is_room(rig, tmpfs):
     status = events.next("status")
     assert (alarm_codes(status), status["disk"]["seconds_to_full"]) == (set(), None)
     disk.fill(leave=3 * MIB)
+    events.next("status", lambda now: now["disk"]["free_bytes"] == 3 * MIB)
     status = events.next("status", lambda now: "disk" in alarm_codes(now))
     (shown,) = status["disks"]
     assert (shown["free_bytes"], shown["total_bytes"]) == (3 * MIB, 16 * MIB)
