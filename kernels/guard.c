@@ -15,7 +15,7 @@ typedef struct call {
     lk_recipe recipe;
     lk_format format;
     int number; /* of frames, or of one */
-    const void *frame;
+    const void *frame, *surveys;
     bool use[LK_MAX_FRAMES];
     lk_scores scores;
     bool ok;
@@ -52,6 +52,13 @@ static bool do_measure(lk_guard *self)
 {
     call *c = &self->call;
     return lk_job_measure(c->job, c->number, c->frame, &c->error);
+}
+
+static bool do_surveys(lk_guard *self)
+{
+    call *c = &self->call;
+    c->surveys = lk_job_surveys(c->job, &c->error);
+    return c->surveys != NULL;
 }
 
 static bool do_score(lk_guard *self)
@@ -153,6 +160,11 @@ bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
     self->call.number = index;
     self->call.frame = frame;
     return run(self, do_measure, job, error);
+}
+
+const void *lk_guard_surveys(lk_guard *self, lk_job *job, lk_error *error)
+{
+    return is_ready(self, error) && run(self, do_surveys, job, error) ? self->call.surveys : NULL;
 }
 
 bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, lk_scores *scores,

@@ -5,6 +5,9 @@ kernels_shared_sources = files(
   'metric/spectral_ratio/ring.c',
 )
 
+# These let loops over pixels vectorise, and leave NaN and infinity their meaning.
+vector_args = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
+
 kernels_deps = [libm, threads, dependency('fftw3f'), dependency('dl')]
 kernels_lib = static_library('kernels',
   kernels_shared_sources,
@@ -18,11 +21,8 @@ kernels_lib = static_library('kernels',
   'metric/gradient/cpu.c',
   'metric/mfgs/cpu.c',
   'metric/spectral_ratio/cpu.c',
-  c_args: [
-    '-DLK_MODULE_DIR="@0@"'.format(module_dir),
-    # These let the pixel loops vectorise, and leave NaN and infinity their meaning.
-    '-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math',
-  ],
+  'survey/cpu.c',
+  c_args: ['-DLK_MODULE_DIR="@0@"'.format(module_dir), vector_args],
   gnu_symbol_visibility: 'hidden',
   include_directories: root,
   dependencies: kernels_deps)
@@ -35,5 +35,6 @@ cuda_sources = {
   'mfgs': files('metric/mfgs/cuda.cu'),
   'gradient': files('metric/gradient/cuda.cu'),
   'spectral_ratio': files('metric/spectral_ratio/cuda.cu'),
+  'survey': files('survey/cuda.cu'),
 }
 subdir('cuda')

@@ -15,10 +15,11 @@ static lk_rect central_quarter(lk_shape shape)
 static const struct {
     lk_rect (*area)(lk_shape);
     int least_side;
-} metrics[LK_METRICS] = {
+} metrics[LK_KERNELS] = {
     [LK_GRADIENT] = {whole_frame, 2},
     [LK_SPECTRAL_RATIO] = {central_quarter, 3}, /* a shorter Hann window is all zeros */
     [LK_MFGS] = {whole_frame, 2},
+    [LK_SURVEY] = {whole_frame, 1},
 };
 
 static lk_correction correction_for(const lk_recipe *recipe, lk_rect area)

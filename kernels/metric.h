@@ -8,7 +8,14 @@
 
 LK_BEGIN_C
 
-typedef enum lk_metric { LK_GRADIENT, LK_SPECTRAL_RATIO, LK_MFGS, LK_METRICS } lk_metric;
+typedef enum lk_metric {
+    LK_GRADIENT,
+    LK_SPECTRAL_RATIO,
+    LK_MFGS,
+    LK_METRICS,
+    LK_SURVEY = LK_METRICS, /* is measured like a metric, for screening, but has no score */
+    LK_KERNELS
+} lk_metric;
 
 /* By lk_metric, then NULL. */
 extern const char *const lk_metric_names[LK_METRICS + 1];
@@ -27,6 +34,7 @@ typedef struct lk_recipe {
     lk_calibration *calibration; /* or NULL; whoever keeps a recipe holds it */
     double saturation;           /* raw pixels at or above it are missing; 0 for no such level */
     bool probe;                  /* only the burst's figures are wanted, and cheaply */
+    bool survey;                 /* a job is to survey its frames too; no plan depends on it */
 } lk_recipe;
 
 bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);

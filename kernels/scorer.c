@@ -12,7 +12,7 @@ typedef struct cached_plan {
 } cached_plan;
 
 /* What a job measures in each frame. */
-typedef enum role { METRIC, ROLES } role;
+typedef enum role { METRIC, SURVEY, ROLES } role;
 
 typedef struct part {
     cached_plan *cached; /* or NULL if the job has no such part */
@@ -34,6 +34,8 @@ struct lk_scorer {
     cached_plan *plans; /* the most recently used first */
     lk_job *idle;
     int idle_count;
+    void *surveys; /* on the host */
+    size_t surveys_bytes;
 };
 
 lk_scorer *lk_scorer_new(lk_backend *backend)
@@ -84,6 +86,7 @@ void lk_scorer_free(lk_scorer *self)
         free_job(job);
     }
     trim_plans(self, 0, NULL);
+    free(self->surveys);
     free(self);
 }
 
@@ -153,6 +156,14 @@ static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count
     return true;
 }
 
+static bool add_survey(lk_scorer *self, part *to, lk_shape shape, int count, size_t *bytes,
+                       lk_error *error)
+{
+    lk_plan wanted;
+    return lk_plan_init(&wanted, &(lk_recipe){.metric = LK_SURVEY}, shape, error) &&
+           add_part(self, to, &wanted, count, bytes, error);
+}
+
 static void release_plans(const part parts[ROLES])
 {
     for (role each = 0; each < ROLES; each++)
@@ -167,7 +178,8 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
     size_t bytes = 0;
     lk_plan wanted;
     const bool ok = lk_plan_init(&wanted, recipe, format.shape, error) &&
-                    add_part(self, &parts[METRIC], &wanted, count, &bytes, error);
+                    add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
+ (!recipe->survey || add_survey(self, &parts[SURVEY], format.shape, count, &bytes, error));
     lk_job *job = ok ? take_job(self, bytes, error) : NULL;
     if (!job) {
         release_plans(parts);
@@ -191,6 +203,22 @@ bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error)
                 (lk_step){plan, self->features + each->offset + plan->feature_bytes * index};
     }
     return backend->ops->measure(backend, lk_view_of(frame, self->format), steps, count, error);
+}
+
+const void *lk_job_surveys(lk_job *self, lk_error *error)
+{
+    lk_scorer *scorer = self->scorer;
+    const part *survey = &self->parts[SURVEY];
+    const size_t bytes = survey->cached->plan.feature_bytes * self->count;
+    if (scorer->surveys_bytes < bytes) {
+        free(scorer->surveys);
+        scorer->surveys = malloc(bytes);
+        scorer->surveys_bytes = scorer->surveys ? bytes : 0;
+    }
+    const bool ok = (scorer->surveys || lk_fail(error, "out of memory")) &&
+                    scorer->backend->ops->copy(scorer->backend, scorer->surveys,
+                                               self->features + survey->offset, bytes, error);
+    return ok ? scorer->surveys : NULL;
 }
 
 static bool score_part(lk_job *self, role which, const bool *use, lk_scores *scores,

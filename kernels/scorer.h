@@ -23,6 +23,12 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
 /* Queues one frame. Its pixels must stay as they are until the job is scored or ended. */
 bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error);
 
+/*
+ * Waits for the queue and fetches the surveys of a job whose recipe asked for them, one after
+ * another by index. They are the scorer's, until the next call.
+ */
+const void *lk_job_surveys(lk_job *self, lk_error *error);
+
 /* Fills in a score for every index, higher for sharper; see lk_backend_ops.score. */
 bool lk_job_score(lk_job *self, const bool *use, lk_scores *scores, lk_error *error);
 

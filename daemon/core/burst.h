@@ -42,7 +42,7 @@ typedef struct lk_burst {
     lk_rules rules;
     int64_t arrival_s;
     const char *backend;             /* the name of the one that scored it */
-    lk_error trouble;                /* why it is unranked, if it is a science burst; else empty */
+    lk_error trouble;                /* why a science burst has no ranking; else empty */
     lk_error failover;               /* why the spare back end scored it; else empty */
     lk_rect area;                    /* that was scored; no rows if none was */
     double quality, spread_to_noise; /* see lk_scores */
@@ -59,6 +59,8 @@ typedef struct lk_burst {
 
     /* The pipeline's own, while it is open. */
     lk_job *job;
+    lk_rect region;    /* that the job measures; no rows for the metric's own area */
+    bool surveyed;     /* it is screened, and its region is settled */
     int faults_before; /* of the back end, when the job began */
     int64_t deadline_ns;
     int64_t first_number; /* if running numbers formed it; else -1 */

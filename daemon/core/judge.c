@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/region.h"
+#include "daemon/core/screening.h"
 #include "daemon/core/selection.h"
 #include "kernels/guard.h"
 
@@ -16,6 +18,14 @@ struct lk_judge {
     lk_error fault; /* the latest, until it has scored a burst again */
     int rest, next_rest;
 
+    /* The automatic region of the last burst, which the next one of its kind will likely have. */
+    struct {
+        lk_recipe recipe; /* only to compare; its calibration is not held */
+        lk_shape shape;
+        lk_rect region;
+    } last;
+
+    lk_looks looks;
     bool use[LK_MAX_FRAMES];
     lk_scores scores;
 };
@@ -49,10 +59,24 @@ static lk_guard *guard_of(const lk_judge *self, const lk_burst *burst)
     return burst->failover.text[0] ? self->spare : self->first;
 }
 
+static bool needs_survey(const lk_rules *rules)
+{
+    return rules->screen || rules->recipe.region.automatic;
+}
+
+static lk_recipe recipe_of(const lk_burst *burst)
+{
+    lk_recipe recipe = burst->rules.recipe;
+    recipe.region.rect = burst->region;
+    recipe.survey = needs_survey(&burst->rules) && !burst->surveyed;
+    return recipe;
+}
+
 static bool begin_job(lk_judge *self, lk_burst *burst)
 {
-    burst->job = lk_guard_begin(guard_of(self, burst), &burst->rules.recipe, burst->format,
-                                burst->count, &burst->trouble);
+    const lk_recipe recipe = recipe_of(burst);
+    burst->job = lk_guard_begin(guard_of(self, burst), &recipe, burst->format, burst->count,
+                                &burst->trouble);
     return burst->job != NULL;
 }
 
@@ -68,15 +92,21 @@ static bool measure(lk_judge *self, lk_burst *burst, int index)
                             &burst->trouble);
 }
 
-/* Measures on the spare back end all that the burst holds so far. */
+/* Begins a job and measures all that the burst holds so far. */
+static bool start_over(lk_judge *self, lk_burst *burst)
+{
+    bool ok = begin_job(self, burst);
+    for (int i = 0; ok && i < burst->count; i++)
+        ok = burst->slots[i].verdict != LK_UNRANKED || measure(self, burst, i);
+    return ok;
+}
+
 static bool move_to_spare(lk_judge *self, lk_burst *burst, lk_error cause)
 {
     end_job(self, burst);
     burst->failover = cause;
     burst->trouble.text[0] = '\0';
-    bool ok = begin_job(self, burst);
-    for (int i = 0; ok && i < burst->count; i++)
-        ok = burst->slots[i].verdict != LK_UNRANKED || measure(self, burst, i);
+    const bool ok = start_over(self, burst);
     if (ok) {
         burst->backend = self->options.spare->ops->name;
     } else {
@@ -102,10 +132,20 @@ static bool fall_back(lk_judge *self, lk_burst *burst)
     return true;
 }
 
+/* A guess at an automatic region saves measuring twice if it is right, and changes no result. */
+static lk_rect first_region(const lk_judge *self, const lk_burst *burst)
+{
+    const lk_recipe *recipe = &burst->rules.recipe;
+    const bool like_last = lk_recipe_equal(recipe, &self->last.recipe) &&
+                           lk_shape_equal(burst->format.shape, self->last.shape);
+    return recipe->region.automatic && like_last ? self->last.region : recipe->region.rect;
+}
+
 void lk_judge_begin(lk_judge *self, lk_burst *burst)
 {
     burst->backend = self->options.backend->ops->name;
     burst->faults_before = self->faults;
+    burst->region = first_region(self, burst);
     if (burst->kind != LK_SCIENCE)
         return;
     if (self->rest > 0) {
@@ -126,19 +166,33 @@ static bool is_scoring(lk_judge *self, lk_burst *burst)
 
 void lk_judge_frame(lk_judge *self, lk_burst *burst, int index)
 {
-    if (!burst->job)
-        return;
-    lk_slot *slot = &burst->slots[index];
-    slot->reason =
-        burst->rules.screen ? lk_screen_frame(lk_burst_pixels(burst, index), burst->format) : NULL;
-    if (slot->reason)
-        slot->verdict = LK_INVALID;
-    else if (!measure(self, burst, index))
+    if (burst->job && !measure(self, burst, index))
         fall_back(self, burst);
+}
+
+/* Screens the burst, and measures it again if its region is not the one that was guessed. */
+static bool read_surveys(lk_judge *self, lk_burst *burst)
+{
+    const void *surveys = lk_guard_surveys(guard_of(self, burst), burst->job, &burst->trouble);
+    if (!surveys)
+        return false;
+    lk_screen(burst, surveys, &self->looks);
+    burst->surveyed = true;
+    if (!burst->rules.recipe.region.automatic)
+        return true;
+
+    const lk_rect found = lk_find_region(&self->looks, burst->format.shape);
+    if (lk_rect_equal(found, burst->region))
+        return true;
+    burst->region = found;
+    end_job(self, burst);
+    return start_over(self, burst);
 }
 
 static bool score(lk_judge *self, lk_burst *burst)
 {
+    if (recipe_of(burst).survey && !read_surveys(self, burst))
+        return false;
     for (int i = 0; i < burst->count; i++)
         self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
     lk_guard *guard = guard_of(self, burst);
@@ -151,13 +205,31 @@ static bool score(lk_judge *self, lk_burst *burst)
     return true;
 }
 
+static void conclude(lk_judge *self, lk_burst *burst)
+{
+    const lk_recipe recipe = recipe_of(burst);
+    lk_plan plan;
+    if (lk_plan_init(&plan, &recipe, burst->format.shape, &burst->trouble))
+        burst->area = plan.area;
+    self->last.recipe = burst->rules.recipe;
+    self->last.shape = burst->format.shape;
+    self->last.region = burst->region;
+
+    lk_select(burst, &self->scores);
+    bool any_ranked = false;
+    for (int i = 0; i < burst->count; i++)
+        any_ranked |= burst->slots[i].rank > 0;
+    if (!any_ranked)
+        lk_error_set(&burst->trouble, "no usable signal");
+}
+
 void lk_judge_finish(lk_judge *self, lk_burst *burst)
 {
     if (burst->kind != LK_SCIENCE)
         lk_select_none(burst, lk_kind_names[burst->kind]);
     else if (is_scoring(self, burst) &&
              (score(self, burst) || (fall_back(self, burst) && score(self, burst))))
-        lk_select(burst, &self->scores);
+        conclude(self, burst);
     else
         lk_select_none(burst, burst->trouble.text);
     end_job(self, burst);
@@ -175,9 +247,12 @@ bool lk_judge_rehearse(lk_judge *self, const lk_rules *rules, lk_shape shape, co
     for (int i = 0; i < rules->frames; i++)
         self->use[i] = i == 0;
 
-    lk_job *job = lk_guard_begin(self->first, &rules->recipe, format, rules->frames, error);
+    lk_recipe recipe = rules->recipe;
+    recipe.survey = needs_survey(rules);
+    lk_job *job = lk_guard_begin(self->first, &recipe, format, rules->frames, error);
     const bool ok =
         job && lk_guard_measure(self->first, job, 0, pixels, error) &&
+        (!recipe.survey || lk_guard_surveys(self->first, job, error)) &&
         lk_guard_score(self->first, job, rules->frames, self->use, &self->scores, error);
     lk_guard_end(self->first, job);
     return ok;

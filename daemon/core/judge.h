@@ -1,5 +1,5 @@
 /*
- * Takes bursts from pixels to verdicts: screens and measures each frame as it comes, then scores
+ * Takes bursts from pixels to verdicts: measures each frame as it comes, then screens, scores
  * and selects. None of this can fail. If the back end does, the spare one starts the burst again;
  * a burst that neither can score is left unranked, and says why.
  */

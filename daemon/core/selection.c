@@ -2,15 +2,6 @@
 
 #include <stdlib.h>
 
-const char *lk_screen_frame(const void *pixels, lk_format format)
-{
-    /* A frame that equals itself moved by one pixel is constant. Any other differs at once. */
-    const size_t step = lk_pixel_bytes(format.type);
-    const bool constant =
-        memcmp(pixels, (const char *)pixels + step, lk_format_bytes(format) - step) == 0;
-    return constant ? "blank" : NULL;
-}
-
 int lk_keep_count(const lk_rules *rules, int expected)
 {
     /* The nudge is for halves that binary cannot hold: 0.35 x 90 comes out below 31.5. */

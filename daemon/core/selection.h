@@ -1,10 +1,7 @@
-/* Which frames are kept: screening before the scores, and the cut after them. */
+/* Which frames are kept: the cut that follows the scores. */
 #pragma once
 
 #include "daemon/core/burst.h"
-
-/* Why a frame must not be ranked, or NULL if it is sound. */
-const char *lk_screen_frame(const void *pixels, lk_format format);
 
 /* How many frames of a burst of `expected` to keep: `keep` rounds half up, to at least 1. */
 int lk_keep_count(const lk_rules *rules, int expected);

@@ -10,10 +10,11 @@
 /* Eight workers outrun one ZeroMQ connection with every metric; more only cost memory. */
 enum { MOST_DEFAULT_THREADS = 8 };
 
-static const lk_cpu_metric *const metrics[LK_METRICS] = {
+static const lk_cpu_metric *const metrics[LK_KERNELS] = {
     [LK_GRADIENT] = &lk_cpu_gradient,
     [LK_SPECTRAL_RATIO] = &lk_cpu_spectral_ratio,
     [LK_MFGS] = &lk_cpu_mfgs,
+    [LK_SURVEY] = &lk_cpu_survey,
 };
 
 typedef struct cpu {

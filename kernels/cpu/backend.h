@@ -21,6 +21,7 @@ typedef struct lk_cpu_metric {
 extern const lk_cpu_metric lk_cpu_gradient;
 extern const lk_cpu_metric lk_cpu_spectral_ratio;
 extern const lk_cpu_metric lk_cpu_mfgs;
+extern const lk_cpu_metric lk_cpu_survey;
 
 /*
  * Calls the LK_INLINE `function(type, ...)` with `type` as a constant, so that the compiler makes

@@ -20,8 +20,8 @@ namespace
 constexpr int STAGES = 3;
 constexpr int OLDEST_CAPABILITY = 75;
 
-const lk_cuda_metric *const metrics[LK_METRICS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio,
-                                                   &lk_cuda_mfgs};
+const lk_cuda_metric *const metrics[LK_KERNELS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio,
+                                                   &lk_cuda_mfgs, &lk_cuda_survey};
 
 struct buffer {
     char *memory;

@@ -32,6 +32,7 @@ struct lk_cuda_metric {
 extern const lk_cuda_metric lk_cuda_gradient;
 extern const lk_cuda_metric lk_cuda_spectral_ratio;
 extern const lk_cuda_metric lk_cuda_mfgs;
+extern const lk_cuda_metric lk_cuda_survey;
 
 /* True on success; otherwise the error names `what` was being done. */
 inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)

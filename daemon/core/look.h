@@ -1,0 +1,59 @@
+/* How a burst's frames look: the figures that screening and the search for a region both use. */
+#pragma once
+
+#include "kernels/survey/survey.h"
+
+/* One frame. Levels are above the burst's black level. */
+typedef struct lk_look {
+    int index;
+    const lk_survey *survey;
+    const char *fault; /* or NULL */
+
+    float mean;        /* of the cells */
+    float bottom, top; /* the means of the cells below that, and above it */
+    float share; /* of the cells that are above it */
+    float peak;        /* the highest level of any run */
+    float variance;    /* of a fine step, on average */
+    bool clipped;      /* a whole run is at the frame's highest value */
+} lk_look;
+
+/* The frames that are sound so far, in the order of their indices. */
+typedef struct lk_looks {
+    lk_grid grid;
+    float black; /* what a pixel reads in the dark, as far as is known */
+    int count;
+    lk_look of[LK_MAX_FRAMES];
+} lk_looks;
+
+/* Appends a frame, unless it has too few cells to go by. */
+void lk_looks_add(lk_looks *self, int index, const lk_survey *survey);
+
+/* What noise alone would make of the deviation of a frame's cells; at least that much. */
+float lk_look_cell_noise(const lk_look *self, lk_grid grid);
+
+/* The value that `share` of the others lie below. Reorders them; there must be one. */
+float lk_quantile(float *values, int count, float share);
+
+/* The most frames that stand for a burst, which keeps every rule linear in its length. */
+enum { LK_SAMPLE = 64 };
+
+/* Picks up to `most` places out of `count`, all over them but in no rhythm. Returns how many. */
+int lk_sample(int count, int most, int *places);
+
+/* Likewise among the frames that are not clipped, as they are by a flare; unless all are. */
+int lk_looks_sample_quiet(const lk_looks *self, int most, int *places);
+
+/* The medians of some frames' figures. */
+typedef struct lk_usual {
+    float mean, bottom, top, share;
+    bool clipped; /* every frame is */
+} lk_usual;
+
+lk_usual lk_looks_usual(const lk_looks *self);
+lk_usual lk_looks_quiet(const lk_looks *self);
+
+/* Whether such frames show a target on a dark sky, rather than a field that is all lit. */
+static inline bool lk_usual_has_sky(const lk_usual *self)
+{
+    return self->bottom < self->top / 2;
+}

@@ -1,0 +1,163 @@
+#include "daemon/core/region.h"
+
+enum {
+    BLOCKS = LK_GRID / 2, /* the most along a side; a block is 2 x 2 cells */
+    FRAMES = 16,          /* that are looked at */
+    LEAST_PIXELS = 32,    /* along a region's side */
+    AMPLE_PIXELS = 256,   /* and enough to need no limb */
+};
+
+typedef struct map {
+    int down, across;
+    bool always[BLOCKS][BLOCKS]; /* all of the block is lit, in every frame */
+    bool ever[BLOCKS][BLOCKS];   /* some of it is, in some frame */
+} map;
+
+/* The level between the sky and the target; NaN if the frame shows no sky. */
+static float shore_of(const lk_look *look, const lk_looks *looks)
+{
+    const float(*cells)[LK_GRID] = look->survey->cells;
+    float sky = INFINITY, brightest = -INFINITY;
+    for (int y = 0; y < LK_GRID; y++) {
+        for (int x = 0; x < LK_GRID; x++) {
+            sky = fminf(sky, cells[y][x]);
+            brightest = fmaxf(brightest, cells[y][x]);
+        }
+    }
+    /* The noise of a wide sky waters down a small target's `top`. */
+    const float level = fmaxf(look->top + looks->black, sky + (brightest - sky) / 4);
+    if (brightest - sky < 12 * lk_look_cell_noise(look, looks->grid))
+        return NAN;
+
+    /* Sky is dark or, whatever the bias, flat. */
+    int flat = 0;
+    for (int y = 0; y < LK_GRID; y++)
+        for (int x = 0; x < LK_GRID; x++)
+            flat += cells[y][x] < sky + (brightest - sky) / 20;
+    const bool has_sky = sky - looks->black < 0.4f * (level - looks->black) ||
+                         5 * flat > looks->grid.down * looks->grid.across;
+    return has_sky ? sky + 0.4f * (level - sky) : NAN;
+}
+
+/* A missing cell is not lit. A last, odd row or column of cells joins the block before it. */
+static void add_frame(map *self, const lk_look *look, lk_grid grid, float shore)
+{
+    for (int y = 0; y < grid.down; y++) {
+        for (int x = 0; x < grid.across; x++) {
+            const int row = LK_MIN(y / 2, self->down - 1), col = LK_MIN(x / 2, self->across - 1);
+            const bool lit = look->survey->cells[y][x] > shore;
+            self->always[row][col] &= lit;
+            self->ever[row][col] |= lit;
+        }
+    }
+}
+
+/* False unless most of the frames show sky. A flare would pass for a target. */
+static bool draw_map(map *self, const lk_looks *looks)
+{
+    int places[FRAMES], with_sky = 0;
+    const int count = lk_looks_sample_quiet(looks, FRAMES, places);
+    memset(self->always, true, sizeof self->always);
+    for (int i = 0; i < count; i++) {
+        const lk_look *look = &looks->of[places[i]];
+        const float shore = shore_of(look, looks);
+        if (!isnan(shore)) {
+            add_frame(self, look, looks->grid, shore);
+            with_sky++;
+        }
+    }
+    return 2 * with_sky > count;
+}
+
+/* Sky is what can be reached from the frame's edge without crossing the target; spots are not. */
+static void flood_sky(const map *self, bool sky[BLOCKS][BLOCKS])
+{
+    for (bool spread = true; spread;) {
+        spread = false;
+        for (int y = 0; y < self->down; y++) {
+            for (int x = 0; x < self->across; x++) {
+                const bool at_edge = y == 0 || x == 0 || y == self->down - 1 || x == self->across - 1;
+                if (!sky[y][x] && !self->always[y][x] &&
+                    (at_edge || sky[y - 1][x] || sky[y + 1][x] || sky[y][x - 1] || sky[y][x + 1]))
+                    spread = sky[y][x] = true;
+            }
+        }
+    }
+}
+
+/* The largest rectangle of blocks with no sky, favouring a square. */
+static lk_rect largest_inside(const map *self)
+{
+    bool sky[BLOCKS][BLOCKS] = {0};
+    flood_sky(self, sky);
+
+    lk_rect best = {0};
+    int best_merit = 0;
+    for (int top = 0; top < self->down; top++) {
+        for (int left = 0; left < self->across; left++) {
+            int cols = self->across - left;
+            for (int rows = 1; top + rows <= self->down && cols > 0; rows++) {
+                int clear = 0;
+                while (clear < cols && !sky[top + rows - 1][left + clear])
+                    clear++;
+                cols = clear;
+                const int merit = rows * cols * LK_MIN(rows, cols);
+                if (merit > best_merit) {
+                    best = (lk_rect){top, left, rows, cols};
+                    best_merit = merit;
+                }
+            }
+        }
+    }
+    return best;
+}
+
+/* All that is ever lit, and a block more on each side. */
+static lk_rect all_around(const map *self)
+{
+    int top = self->down, left = self->across, bottom = 0, right = 0;
+    for (int y = 0; y < self->down; y++) {
+        for (int x = 0; x < self->across; x++) {
+            if (self->ever[y][x]) {
+                top = LK_MIN(top, LK_MAX(y - 1, 0));
+                left = LK_MIN(left, LK_MAX(x - 1, 0));
+                bottom = LK_MAX(bottom, LK_MIN(y + 2, self->down));
+                right = LK_MAX(right, LK_MIN(x + 2, self->across));
+            }
+        }
+    }
+    return (lk_rect){top, left, bottom - top, right - left};
+}
+
+static lk_rect in_pixels(const map *self, lk_rect blocks, lk_grid grid, lk_shape shape)
+{
+    const int last_row = blocks.row + blocks.rows, last_col = blocks.col + blocks.cols;
+    const int top = lk_grid_row(grid, 2 * blocks.row);
+    const int left = LK_RUN_PIXELS * lk_grid_run(grid, 2 * blocks.col);
+    const int bottom = last_row == self->down ? shape.rows : lk_grid_row(grid, 2 * last_row);
+    const int right = last_col == self->across ? shape.cols : LK_RUN_PIXELS * lk_grid_run(grid, 2 * last_col);
+    return (lk_rect){top, left, bottom - top, right - left};
+}
+
+static int shorter_side(lk_rect rect)
+{
+    return LK_MIN(rect.rows, rect.cols);
+}
+
+lk_rect lk_find_region(const lk_looks *looks, lk_shape shape)
+{
+    const lk_rect none = {0};
+    map self = {.down = looks->grid.down / 2, .across = looks->grid.across / 2};
+    if (looks->count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS || !draw_map(&self, looks))
+        return none;
+
+    const lk_rect blocks = largest_inside(&self);
+    if (blocks.rows == self.down && blocks.cols == self.across)
+        return none;
+    const lk_rect inside = in_pixels(&self, blocks, looks->grid, shape);
+    const lk_rect around = in_pixels(&self, all_around(&self), looks->grid, shape);
+    const bool fills_field = around.rows == shape.rows || around.cols == shape.cols;
+    if (shorter_side(inside) >= (fills_field ? LEAST_PIXELS : AMPLE_PIXELS))
+        return inside;
+    return shorter_side(around) >= LEAST_PIXELS ? around : none;
+}

@@ -1,0 +1,10 @@
+/* The automatic region: where in a burst's frames the target is. */
+#pragma once
+
+#include "daemon/core/look.h"
+
+/*
+ * A rectangle inside a large target or around a small one, on a grid of sixteenths of the frame.
+ * It has no rows if the whole field is lit, or if no target can be made out.
+ */
+lk_rect lk_find_region(const lk_looks *looks, lk_shape shape);

@@ -1,0 +1,7 @@
+/* Frames that are off target: much of the field is suddenly dark, or shows another place. */
+#pragma once
+
+#include "daemon/core/look.h"
+
+/* Gives a fault to each frame that does not show what most of the burst does. */
+void lk_find_off_target(lk_looks *looks);
