@@ -177,9 +177,10 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
     part parts[ROLES] = {0};
     size_t bytes = 0;
     lk_plan wanted;
-    const bool ok = lk_plan_init(&wanted, recipe, format.shape, error) &&
-                    add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
- (!recipe->survey || add_survey(self, &parts[SURVEY], format.shape, count, &bytes, error));
+    const bool ok =
+        lk_plan_init(&wanted, recipe, format.shape, error) &&
+        add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
+        (!recipe->survey || add_survey(self, &parts[SURVEY], format.shape, count, &bytes, error));
     lk_job *job = ok ? take_job(self, bytes, error) : NULL;
     if (!job) {
         release_plans(parts);

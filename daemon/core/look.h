@@ -11,7 +11,7 @@ typedef struct lk_look {
 
     float mean;        /* of the cells */
     float bottom, top; /* the means of the cells below that, and above it */
-    float share; /* of the cells that are above it */
+    float share;       /* of the cells that are above it */
     float peak;        /* the highest level of any run */
     float variance;    /* of a fine step, on average */
     bool clipped;      /* a whole run is at the frame's highest value */

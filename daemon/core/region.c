@@ -76,7 +76,8 @@ static void flood_sky(const map *self, bool sky[BLOCKS][BLOCKS])
         spread = false;
         for (int y = 0; y < self->down; y++) {
             for (int x = 0; x < self->across; x++) {
-                const bool at_edge = y == 0 || x == 0 || y == self->down - 1 || x == self->across - 1;
+                const bool at_edge =
+                    y == 0 || x == 0 || y == self->down - 1 || x == self->across - 1;
                 if (!sky[y][x] && !self->always[y][x] &&
                     (at_edge || sky[y - 1][x] || sky[y + 1][x] || sky[y][x - 1] || sky[y][x + 1]))
                     spread = sky[y][x] = true;
@@ -135,7 +136,8 @@ static lk_rect in_pixels(const map *self, lk_rect blocks, lk_grid grid, lk_shape
     const int top = lk_grid_row(grid, 2 * blocks.row);
     const int left = LK_RUN_PIXELS * lk_grid_run(grid, 2 * blocks.col);
     const int bottom = last_row == self->down ? shape.rows : lk_grid_row(grid, 2 * last_row);
-    const int right = last_col == self->across ? shape.cols : LK_RUN_PIXELS * lk_grid_run(grid, 2 * last_col);
+    const int right =
+        last_col == self->across ? shape.cols : LK_RUN_PIXELS * lk_grid_run(grid, 2 * last_col);
     return (lk_rect){top, left, bottom - top, right - left};
 }
 
@@ -148,7 +150,8 @@ lk_rect lk_find_region(const lk_looks *looks, lk_shape shape)
 {
     const lk_rect none = {0};
     map self = {.down = looks->grid.down / 2, .across = looks->grid.across / 2};
-    if (looks->count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS || !draw_map(&self, looks))
+    if (looks->count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS ||
+        !draw_map(&self, looks))
         return none;
 
     const lk_rect blocks = largest_inside(&self);

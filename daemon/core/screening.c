@@ -64,7 +64,8 @@ static bool is_only_noise(const lk_look *look, lk_grid grid)
     float squares = 0, count = 0;
     for (int y = 1; y < grid.down; y++) {
         for (int x = 1; x < grid.across; x++) {
-            const float twist = (cells[y][x] - cells[y][x - 1]) - (cells[y - 1][x] - cells[y - 1][x - 1]);
+            const float twist =
+                (cells[y][x] - cells[y][x - 1]) - (cells[y - 1][x] - cells[y - 1][x - 1]);
             squares += isnan(twist) ? 0 : twist * twist;
             count += isnan(twist) ? 0.0f : 1.0f;
         }
@@ -160,7 +161,8 @@ static void look_at_frames(lk_burst *burst, const char *surveys, lk_looks *looks
         if (slot->verdict != LK_UNRANKED)
             continue;
         const lk_survey *survey = (const lk_survey *)(surveys + i * lk_survey_bytes(shape.rows));
-        const char *fault = burst->rules.screen ? plain_fault(survey, saturation, slot, before) : NULL;
+        const char *fault =
+            burst->rules.screen ? plain_fault(survey, saturation, slot, before) : NULL;
         if (fault)
             condemn(slot, fault);
         else

@@ -15,8 +15,8 @@ enum {
     RECENT = 4, /* frames on target that a newcomer is held against */
 };
 
-static const float LIT = 0.8f, DARK = 0.4f; /* of the target's level */
-static const float LEAST_LIKENESS = 0.5f;   /* of neighbours, for texture to count at all */
+static const float LIT = 0.8f, DARK = 0.4f;  /* of the target's level */
+static const float LEAST_LIKENESS = 0.5f;    /* of neighbours, for texture to count at all */
 static const float STRANGE_LIKENESS = 0.45f; /* as a share of theirs */
 
 /* A word to a column of cells, and a bit to a row. */
@@ -70,7 +70,8 @@ static void sketch_light(const search *self, const lk_look *look, sketch *out)
     /* Noise about zero is not light. */
     if (level * level <= look->variance || self->usual.bottom < -DARK * level)
         return;
-    const float sky = lk_usual_has_sky(&self->usual) ? fmaxf(fminf(self->usual.bottom, look->bottom), 0) : 0;
+    const float sky =
+        lk_usual_has_sky(&self->usual) ? fmaxf(fminf(self->usual.bottom, look->bottom), 0) : 0;
     const float lit = self->looks->black + sky + LIT * (level - sky);
     const float dark = self->looks->black + sky + DARK * (level - sky);
     mask not_dark = {{0}};
@@ -100,13 +101,15 @@ static void sketch_texture(const search *self, const lk_look *look, sketch *out)
         float near[LK_GRID], wide[LK_GRID];
         for (int x = 0; x < LK_GRID; x++) {
             near[x] = cells[y - 1][x] + cells[y][x] + cells[y + 1][x];
-            wide[x] = near[x] + cells[y - 3][x] + cells[y - 2][x] + cells[y + 2][x] + cells[y + 3][x];
+            wide[x] =
+                near[x] + cells[y - 3][x] + cells[y - 2][x] + cells[y + 2][x] + cells[y + 3][x];
         }
         for (int x = 0; x < INNER; x++) {
             float around = 0;
             for (int i = 0; i < WIDE; i++)
                 around += wide[x + i];
-            const float height = (near[x + 2] + near[x + 3] + near[x + 4]) * (1.0f / 9) - around * (1.0f / (WIDE * WIDE));
+            const float height = (near[x + 2] + near[x + 3] + near[x + 4]) * (1.0f / 9) -
+                                 around * (1.0f / (WIDE * WIDE));
             out->texture.at[x] |= height > 0 ? 1U << (y - SURROUND) : 0;
             heights[x] += isnan(height) ? 0 : fabsf(height);
         }
@@ -139,7 +142,8 @@ static bool has_lost_light(const sketch *a, const sketch *b)
 {
     int lost = 0;
     for (int x = 0; x < LK_GRID; x++)
-        lost += count_bits(a->lit.at[x] & b->dark.at[x] & ~(a->near_dark.at[x] & b->near_light.at[x]));
+        lost +=
+            count_bits(a->lit.at[x] & b->dark.at[x] & ~(a->near_dark.at[x] & b->near_light.at[x]));
     return 8 * lost > a->lit_cells;
 }
 
@@ -151,7 +155,8 @@ static float likeness_at(const mask *a, const mask *b, lk_grid grid, int down, i
     const uint32_t *from = a->at + LK_MAX(across, 0), *to = b->at + LK_MAX(-across, 0);
     int differ = 0;
     for (int x = 0; x < cols; x++)
-        differ += count_bits((from[x] >> LK_MAX(down, 0) ^ to[x] >> LK_MAX(-down, 0)) & ((1U << rows) - 1));
+        differ += count_bits((from[x] >> LK_MAX(down, 0) ^ to[x] >> LK_MAX(-down, 0)) &
+                             ((1U << rows) - 1));
     return 1 - 2 * (float)differ / (float)(rows * cols);
 }
 

@@ -1,7 +1,8 @@
 /*
  * A seam's prominence is how much stronger it is than those on either side. It counts as a tear if
  * noise would not give it, it is one row sharp, no flare made it, and the other frames show nothing
- * like it nearby, as they do for a sensor's own seam or a limb. Strengths are logarithms throughout.
+ * like it nearby, as they do for a sensor's own seam or a limb. Strengths are logarithms
+ * throughout.
  */
 #include "daemon/core/tear.h"
 
@@ -29,7 +30,7 @@ typedef struct panel {
 
 typedef struct inquiry {
     const lk_looks *looks;
-    int threshold; /* of prominence */
+    int threshold;   /* of prominence */
     panel witnesses; /* from all over the burst */
 } inquiry;
 
@@ -48,8 +49,8 @@ static void find_prominences(const lk_look *look, int rows, scale which, int fir
         strengths[y] = which == COARSE ? seams[y].coarse : seams[y].fine;
 
     /* A seam in empty sky must not stand out by next to nothing. */
-    const int16_t floor = (int16_t)LK_MAX(lk_seam_strength(look->variance) - 3 * LK_SEAM_OCTAVE,
-                                          4 * LK_SEAM_OCTAVE);
+    const int16_t floor =
+        (int16_t)LK_MAX(lk_seam_strength(look->variance) - 3 * LK_SEAM_OCTAVE, 4 * LK_SEAM_OCTAVE);
     const int gap = which == COARSE ? COARSE_GAP : 1;
     for (int y = first; y < end; y++) {
         int16_t above = 0, below = 0;
@@ -87,7 +88,8 @@ static int threshold_for(lk_grid grid)
     return (int)ceilf(LK_SEAM_OCTAVE * log2f(LK_MAX(ratio, 1.6f)));
 }
 
-/* A step between two rows adds as much to a fine seam as to a coarse one. A blurred edge adds less. */
+/* A step between two rows adds as much to a fine seam as to a coarse one. A blurred edge adds less.
+ */
 static bool is_sharp(const inquiry *self, const lk_look *look, int row)
 {
     const lk_seam seam = lk_survey_seams(look->survey)[row];
@@ -118,7 +120,9 @@ static float usual_peak(const inquiry *self, const lk_look *look)
     for (int i = 0; i < self->witnesses.count; i++) {
         const lk_look *witness = &self->looks->of[self->witnesses.places[i]];
         /* A tear may lower the mean, and a flare raises the top by far. */
-        const float gain = witness->mean > 0 ? fmaxf(look->mean / witness->mean, fminf(look->top / witness->top, 1)) : 1;
+        const float gain = witness->mean > 0 ? fmaxf(look->mean / witness->mean,
+                                                     fminf(look->top / witness->top, 1))
+                                             : 1;
         peaks[i] = witness->peak * fminf(gain, 2);
     }
     return lk_quantile(peaks, self->witnesses.count, 0.25f);
@@ -144,7 +148,8 @@ static bool is_edge_of_flare(const inquiry *self, const lk_look *look, int row)
 
     /* One that rises over many rows leaves no seam of its own. */
     const lk_seam *seams = lk_survey_seams(look->survey);
-    const int before = seams[LK_MAX(row - 2, 1)].fine, after = seams[LK_MIN(row + 2, grid.rows - 1)].fine;
+    const int before = seams[LK_MAX(row - 2, 1)].fine,
+              after = seams[LK_MIN(row + 2, grid.rows - 1)].fine;
     return (above > below ? before - after : after - before) < 2 * LK_SEAM_OCTAVE;
 }
 
@@ -159,7 +164,8 @@ static bool is_usual(const inquiry *self, const panel *witnesses, const lk_look 
         if (witness == look)
             continue;
         heard++;
-        agreed += OVER_WITNESSES * (float)prominence_near(witness, rows, which, row, reach) >= (float)height;
+        agreed += OVER_WITNESSES * (float)prominence_near(witness, rows, which, row, reach) >=
+                  (float)height;
     }
     return 2 * agreed >= heard;
 }
@@ -167,13 +173,15 @@ static bool is_usual(const inquiry *self, const panel *witnesses, const lk_look 
 static panel neighbours_of(const lk_looks *looks, const lk_look *look)
 {
     panel near = {.count = LK_MIN(looks->count, WITNESSES + 1)};
-    const int first = LK_MIN(LK_MAX((int)(look - looks->of) - near.count / 2, 0), looks->count - near.count);
+    const int first =
+        LK_MIN(LK_MAX((int)(look - looks->of) - near.count / 2, 0), looks->count - near.count);
     for (int i = 0; i < near.count; i++)
         near.places[i] = first + i;
     return near;
 }
 
-static bool is_unexplained(const inquiry *self, const lk_look *look, scale which, int row, int height)
+static bool is_unexplained(const inquiry *self, const lk_look *look, scale which, int row,
+                           int height)
 {
     /* A faint seam may be the scene's, where that changes: as it enters the frame, or with time. */
     if (height < 2 * self->threshold) {
@@ -182,14 +190,17 @@ static bool is_unexplained(const inquiry *self, const lk_look *look, scale which
             is_usual(self, &near, look, which, row, height))
             return false;
     }
-    return !is_usual(self, &self->witnesses, look, which, row, height) && is_sharp(self, look, row) && !is_streak(self, look, row) && !is_edge_of_flare(self, look, row);
+    return !is_usual(self, &self->witnesses, look, which, row, height) &&
+           is_sharp(self, look, row) && !is_streak(self, look, row) &&
+           !is_edge_of_flare(self, look, row);
 }
 
 /* It takes one clear seam, or two faint ones. */
 static bool is_torn(const inquiry *self, const lk_look *look)
 {
     const int rows = self->looks->grid.rows;
-    const int faint = (int)(FAINT * (float)self->threshold), clear = (int)(CLEAR * (float)self->threshold);
+    const int faint = (int)(FAINT * (float)self->threshold),
+              clear = (int)(CLEAR * (float)self->threshold);
     int first_row = -1;
     for (scale which = FINE; which <= COARSE; which++) {
         int16_t heights[LK_MAX_SIDE];

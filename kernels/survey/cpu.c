@@ -40,7 +40,8 @@ LK_INLINE void level_narrow_runs(lk_pixel_type type, const char *row, int runs,
 }
 
 LK_INLINE void level_wide_runs(lk_pixel_type type, const char *restrict row, int runs,
-                               float *restrict levels, double *restrict lows, double *restrict highs)
+                               float *restrict levels, double *restrict lows,
+                               double *restrict highs)
 {
     const size_t run_bytes = type == LK_FLOAT64 ? 8 * LK_RUN_PIXELS : 4 * LK_RUN_PIXELS;
     for (int i = 0; i < runs; i++) {
@@ -51,7 +52,8 @@ LK_INLINE void level_wide_runs(lk_pixel_type type, const char *restrict row, int
     }
 }
 
-LK_INLINE void level_row(lk_pixel_type type, const pass *self, const char *row, int cols, float *levels)
+LK_INLINE void level_row(lk_pixel_type type, const pass *self, const char *row, int cols,
+                         float *levels)
 {
     const int whole = cols / LK_RUN_PIXELS, rest = cols % LK_RUN_PIXELS;
     if (!lk_pixel_is_narrow(type))
@@ -76,10 +78,10 @@ LK_INLINE int16_t strength_at(const pass *self, int row, bool coarse)
 #pragma omp simd reduction(+ : sum, squares, count)
     for (int x = 0; x < self->grid.runs; x++) {
         const float fine = below[0][x] - above[0][x];
-        const float step = !coarse ? fine
-                                   : lk_coarse_step(fine, below[1][x] - above[1][x],
-                                                    below[2][x] - above[2][x],
-                                                    below[3][x] - above[3][x]);
+        const float step =
+            !coarse ? fine
+                    : lk_coarse_step(fine, below[1][x] - above[1][x], below[2][x] - above[2][x],
+                                     below[3][x] - above[3][x]);
         const float known = isnan(step) ? 0 : step;
         sum += known;
         squares += known * known;
@@ -163,7 +165,8 @@ LK_INLINE void survey_frame(lk_view frame, void *scratch, lk_survey *survey)
     const pass self = start(frame, scratch, survey);
     lk_seam *seams = lk_survey_seams(survey);
     for (int y = 0, cell_row = 0; y < frame.rows; y++) {
-        LK_CALL_TYPED(level_row, frame.type, &self, lk_view_row(frame, y), frame.cols, levels_of(&self, y));
+        LK_CALL_TYPED(level_row, frame.type, &self, lk_view_row(frame, y), frame.cols,
+                      levels_of(&self, y));
         const int completed = y + 1 - LK_SEAM_REACH;
         if (y > 0)
             seams[y].fine = strength_at(&self, y, false);

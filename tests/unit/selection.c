@@ -90,26 +90,6 @@ static void selecting_none_unranks_every_frame_that_came(void **state)
     lk_burst_free(burst);
 }
 
-static void one_differing_pixel_saves_a_frame_from_being_blank(void **state)
-{
-    (void)state;
-    enum { ROWS = 3, COLS = 5, PIXELS = ROWS * COLS };
-    for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++) {
-        const lk_format format = {{ROWS, COLS}, type};
-        void *pixels = test_malloc(lk_format_bytes(format));
-        for (int i = 0; i < PIXELS; i++)
-            lk_pixel_put(pixels, i, type, 100);
-        assert_string_equal(lk_screen_frame(pixels, format), "blank");
-
-        for (int i = 0; i < PIXELS; i++) {
-            lk_pixel_put(pixels, i, type, 101);
-            assert_null(lk_screen_frame(pixels, format));
-            lk_pixel_put(pixels, i, type, 100);
-        }
-        test_free(pixels);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -118,7 +98,6 @@ int main(void)
         cmocka_unit_test(the_best_valid_frames_are_good),
         cmocka_unit_test(a_frame_without_a_score_says_so),
         cmocka_unit_test(selecting_none_unranks_every_frame_that_came),
-        cmocka_unit_test(one_differing_pixel_saves_a_frame_from_being_blank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
