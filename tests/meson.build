@@ -8,6 +8,7 @@ conformance = executable('conformance-test',
   'conformance/main.c',
   'conformance/reference.c',
   'conformance/sample.c',
+  'conformance/survey.c',
   'conformance/trial.c',
   dependencies: kernels)
 test('conformance', conformance, suite: 'conformance', verbose: true, timeout: 600)

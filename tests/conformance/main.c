@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "kernels/cpu/simd.h"
+#include "tests/conformance/survey.h"
 #include "tests/conformance/trial.h"
 
 enum {
@@ -29,6 +30,7 @@ typedef struct geometry {
 #define MFGS(...) {.metric = LK_MFGS, .region.rect = {__VA_ARGS__}}
 #define SPECTRAL(inner, outer, ...) \
     {.metric = LK_SPECTRAL_RATIO, .region.rect = {__VA_ARGS__}, .ring = {inner, outer}}
+#define SURVEY {.metric = LK_SURVEY}
 /* clang-format on */
 
 static const geometry geometries[] = {
@@ -63,6 +65,14 @@ static const geometry geometries[] = {
     {{67, 131}, MFGS(0), 0},
     {{61, 83}, MFGS(7, 3, 54, 80), 0},
     {{1500, 1501}, MFGS(0), LARGE}, /* more runs than threads */
+    {{2, 2}, SURVEY, 0},
+    {{7, 45}, SURVEY, 0},   /* no cell, no coarse seam, and a last run that just has a level */
+    {{1001, 7}, SURVEY, 0}, /* no whole run */
+    {{8, 32}, SURVEY, 0},   /* one coarse seam, of the fewest runs */
+    {{64, 128}, SURVEY, 0},
+    {{259, 268}, SURVEY, 0}, /* every cell, unevenly, and a last run without a level */
+    {{9, 8203}, SURVEY, 0},
+    {{2160, 2560}, SURVEY, LARGE},
     {{37, 301}, GRADIENT(0), CALIBRATED},
     {{37, 301}, GRADIENT(0), SATURATED},
     {{61, 83}, GRADIENT(7, 3, 54, 80), CALIBRATED | SATURATED},
@@ -82,7 +92,7 @@ typedef struct variant {
     lk_backend *backend;
     lk_error absence; /* why there is none */
     lk_plan plan;
-    tally tallies[LK_METRICS];
+    tally tallies[LK_KERNELS];
 } variant;
 
 static variant variants[] = {
@@ -91,6 +101,18 @@ static variant variants[] = {
     {.name = "cuda", .options = {.choice = LK_CUDA}},
 };
 static variant *const avx2 = &variants[1], *const cuda = &variants[2], *const end = &variants[3];
+
+static const char *name_of(lk_metric kernel)
+{
+    return kernel == LK_SURVEY ? "survey" : lk_metric_names[kernel];
+}
+
+static bool passes(variant *each, const sample *burst, double *worst, lk_error *error)
+{
+    return burst->recipe.metric == LK_SURVEY
+               ? survey_trial_run(each->backend, &each->plan, burst, worst, error)
+               : trial_run(each->backend, &each->plan, burst, worst, error);
+}
 
 static void try_sample(const geometry *shape, lk_pixel_type type, pattern kind)
 {
@@ -102,13 +124,13 @@ static void try_sample(const geometry *shape, lk_pixel_type type, pattern kind)
         lk_error error = {"out of memory"};
         if (!each->backend) {
             counts->skipped++;
-        } else if (trial_run(each->backend, &each->plan, &burst, &counts->worst, &error)) {
+        } else if (passes(each, &burst, &counts->worst, &error)) {
             counts->passed++;
         } else {
             counts->failed++;
-            printf("FAILED %s, %s, %d x %d %s, %s: %s\n", each->name,
-                   lk_metric_names[shape->recipe.metric], shape->shape.rows, shape->shape.cols,
-                   lk_pixel_type_names[type], pattern_names[kind], error.text);
+            printf("FAILED %s, %s, %d x %d %s, %s: %s\n", each->name, name_of(shape->recipe.metric),
+                   shape->shape.rows, shape->shape.cols, lk_pixel_type_names[type],
+                   pattern_names[kind], error.text);
         }
     }
     sample_free(&burst);
@@ -148,9 +170,9 @@ static bool print_results(void)
 {
     tally total = {0};
     for (const variant *each = variants; each < end; each++) {
-        for (lk_metric metric = 0; metric < LK_METRICS; metric++) {
+        for (lk_metric metric = 0; metric < LK_KERNELS; metric++) {
             const tally *counts = &each->tallies[metric];
-            printf("%-14s%-16s", each->name, lk_metric_names[metric]);
+            printf("%-14s%-16s", each->name, name_of(metric));
             if (counts->skipped)
                 printf("skipped: %s\n", each->absence.text);
             else

@@ -89,7 +89,8 @@ bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, patter
     }
     for (int i = 0; i < SAMPLE_FRAMES; i++)
         self->use[i] = i != ABSENT_FRAME && i != UNUSED_FRAME;
-    reference_score(recipe, format.shape, values, SAMPLE_FRAMES, self->use, self->expected);
+    if (recipe->metric != LK_SURVEY)
+        reference_score(recipe, format.shape, values, SAMPLE_FRAMES, self->use, self->expected);
     free(values);
     return true;
 }
