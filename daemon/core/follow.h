@@ -31,7 +31,7 @@ void lk_leads_add(lk_leads *self, const lk_lead *lead, int64_t now_ns);
 bool lk_burst_would_follow(const lk_burst *burst);
 
 /*
- * Gives the burst its leader's verdicts, or else a reason why it keeps its own. Returns whether that
- * is final, and false if the right lead may yet come.
+ * Gives the burst its leader's verdicts, or else a reason why it keeps its own. Returns whether
+ * that is final, and false if the right lead may yet come.
  */
 bool lk_leads_apply(lk_leads *self, lk_burst *burst, int64_t now_ns);

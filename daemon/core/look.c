@@ -64,6 +64,28 @@ float lk_look_cell_noise(const lk_look *self, lk_grid grid)
     return sqrtf(self->variance / 2 / runs_in_cell);
 }
 
+bool lk_look_has_contrast(const lk_look *self, lk_grid grid)
+{
+    return self->top - self->bottom >= 4 * lk_look_cell_noise(self, grid);
+}
+
+/* More light leaves the same cells bright; a flare outshines them with a few, or saturates. */
+static bool has_flared(const lk_look *look, const lk_look *opening)
+{
+    return (look->clipped && !opening->clipped) ||
+           (look->top > 1.5f * opening->top && 1.4f * look->share < opening->share);
+}
+
+void lk_looks_find_flare(lk_looks *self)
+{
+    const lk_look *opening = NULL;
+    for (lk_look *look = self->of; look < self->of + self->count; look++) {
+        if (!opening && lk_look_has_contrast(look, self->grid))
+            opening = look;
+        look->flaring = opening && has_flared(look, opening);
+    }
+}
+
 float lk_quantile(float *values, int count, float share)
 {
     for (int i = 1; i < count; i++) {
@@ -87,27 +109,11 @@ int lk_sample(int count, int most, int *places)
     return parts;
 }
 
-static lk_usual usual_of(const lk_looks *self, const int *places, int count)
-{
-    float means[LK_SAMPLE], bottoms[LK_SAMPLE], tops[LK_SAMPLE], shares[LK_SAMPLE];
-    bool clipped = true;
-    for (int i = 0; i < count; i++) {
-        const lk_look *look = &self->of[places[i]];
-        means[i] = look->mean;
-        bottoms[i] = look->bottom;
-        tops[i] = look->top;
-        shares[i] = look->share;
-        clipped &= look->clipped;
-    }
-    return (lk_usual){lk_quantile(means, count, 0.5f), lk_quantile(bottoms, count, 0.5f),
-                      lk_quantile(tops, count, 0.5f), lk_quantile(shares, count, 0.5f), clipped};
-}
-
 int lk_looks_sample_quiet(const lk_looks *self, int most, int *places)
 {
     int quiet[LK_MAX_FRAMES], count = 0;
     for (int i = 0; i < self->count; i++)
-        if (!self->of[i].clipped)
+        if (!self->of[i].flaring)
             quiet[count++] = i;
     if (count == 0)
         return lk_sample(self->count, most, places);
@@ -120,11 +126,14 @@ int lk_looks_sample_quiet(const lk_looks *self, int most, int *places)
 lk_usual lk_looks_usual(const lk_looks *self)
 {
     int places[LK_SAMPLE];
-    return usual_of(self, places, lk_sample(self->count, LK_SAMPLE, places));
-}
-
-lk_usual lk_looks_quiet(const lk_looks *self)
-{
-    int places[LK_SAMPLE];
-    return usual_of(self, places, lk_looks_sample_quiet(self, LK_SAMPLE, places));
+    float means[LK_SAMPLE], bottoms[LK_SAMPLE], tops[LK_SAMPLE];
+    const int count = lk_looks_sample_quiet(self, LK_SAMPLE, places);
+    for (int i = 0; i < count; i++) {
+        const lk_look *look = &self->of[places[i]];
+        means[i] = look->mean;
+        bottoms[i] = look->bottom;
+        tops[i] = look->top;
+    }
+    return (lk_usual){lk_quantile(means, count, 0.5f), lk_quantile(bottoms, count, 0.5f),
+                      lk_quantile(tops, count, 0.5f)};
 }

@@ -15,6 +15,7 @@ typedef struct lk_look {
     float peak;        /* the highest level of any run */
     float variance;    /* of a fine step, on average */
     bool clipped;      /* a whole run is at the frame's highest value */
+    bool flaring;      /* part of it has lit up since the burst began */
 } lk_look;
 
 /* The frames that are sound so far, in the order of their indices. */
@@ -28,8 +29,14 @@ typedef struct lk_looks {
 /* Appends a frame, unless it has too few cells to go by. */
 void lk_looks_add(lk_looks *self, int index, const lk_survey *survey);
 
+/* Once all are added, says which are flaring. */
+void lk_looks_find_flare(lk_looks *self);
+
 /* What noise alone would make of the deviation of a frame's cells; at least that much. */
 float lk_look_cell_noise(const lk_look *self, lk_grid grid);
+
+/* Whether its cells differ by far more than that. */
+bool lk_look_has_contrast(const lk_look *self, lk_grid grid);
 
 /* The value that `share` of the others lie below. Reorders them; there must be one. */
 float lk_quantile(float *values, int count, float share);
@@ -40,18 +47,15 @@ enum { LK_SAMPLE = 64 };
 /* Picks up to `most` places out of `count`, all over them but in no rhythm. Returns how many. */
 int lk_sample(int count, int most, int *places);
 
-/* Likewise among the frames that are not clipped, as they are by a flare; unless all are. */
+/* Likewise among the frames that are not flaring, if there is one. */
 int lk_looks_sample_quiet(const lk_looks *self, int most, int *places);
 
-/* The medians of some frames' figures. */
+/* The medians of the figures of the frames that are not flaring. */
 typedef struct lk_usual {
-    float mean, bottom, top, share;
-    bool clipped; /* every frame is */
+    float mean, bottom, top;
 } lk_usual;
 
 lk_usual lk_looks_usual(const lk_looks *self);
-lk_usual lk_looks_quiet(const lk_looks *self);
-
 /* Whether such frames show a target on a dark sky, rather than a field that is all lit. */
 static inline bool lk_usual_has_sky(const lk_usual *self)
 {

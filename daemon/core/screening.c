@@ -5,7 +5,6 @@
 
 /* Cloud may halve the light, and so may a change of gain. */
 static const float DIM = 0.32f;
-static const float SAME_SHAPE = 1.4f;
 static const float FAR_DIMMER = 0.15f;
 
 static float black_level(const lk_calibration *maps)
@@ -78,7 +77,7 @@ static float field_level(const lk_looks *looks)
 {
     int places[LK_SAMPLE];
     float bottoms[LK_SAMPLE];
-    const int count = lk_sample(looks->count, LK_SAMPLE, places);
+    const int count = lk_looks_sample_quiet(looks, LK_SAMPLE, places);
     for (int i = 0; i < count; i++)
         bottoms[i] = looks->of[places[i]].bottom;
     return fmaxf(lk_quantile(bottoms, count, 0.5f), lk_quantile(bottoms, count, 0.8f) / 2);
@@ -98,30 +97,18 @@ static bool has_faded(const lk_look *look, const lk_usual *usual)
            (contrast < FAR_DIMMER * usual_contrast && look->top < usual->bottom - usual_contrast);
 }
 
-typedef struct lighting {
-    lk_usual usual, quiet;
-    float field;
-} lighting;
-
-/* Beside frames with a flare any other seems faded; but less light leaves the same cells bright. */
-static bool is_dim(const lk_look *look, const lighting *burst, lk_grid grid)
+static bool is_dim(const lk_look *look, const lk_usual *usual, float field)
 {
-    const float field = burst->field;
-    if (look->top < DIM * field && field > 0 && field * field > 3 * look->variance)
-        return true;
-    if (look->top - look->bottom < 4 * lk_look_cell_noise(look, grid))
-        return has_faded(look, &burst->quiet);
-    const bool flaring = burst->quiet.share > SAME_SHAPE * burst->usual.share;
-    const lk_usual *usual = flaring ? &burst->quiet : &burst->usual;
-    return has_faded(look, usual) && look->share < SAME_SHAPE * usual->share;
+    return (look->top < DIM * field && field > 0 && field * field > 3 * look->variance) ||
+           has_faded(look, usual);
 }
 
 static void find_badly_lit(lk_looks *looks)
 {
-    const lighting burst = {lk_looks_usual(looks), lk_looks_quiet(looks), field_level(looks)};
-    const lk_usual usual = burst.quiet;
+    const lk_usual usual = lk_looks_usual(looks);
+    const float field = field_level(looks);
     for (lk_look *look = looks->of; look < looks->of + looks->count; look++) {
-        if (is_dim(look, &burst, looks->grid))
+        if (is_dim(look, &usual, field))
             look->fault = is_only_noise(look, looks->grid) ? "blank" : "dim";
         else if (look->clipped && look->mean > usual.top + 0.05f * fabsf(usual.top) &&
                  is_flooded(look->survey, look->survey->highest))
@@ -169,12 +156,13 @@ static void look_at_frames(lk_burst *burst, const char *surveys, lk_looks *looks
             lk_looks_add(looks, i, survey);
         before = slot;
     }
+    lk_looks_find_flare(looks);
 }
 
 void lk_screen(lk_burst *burst, const void *surveys, lk_looks *looks)
 {
     /* Each rule compares only the frames that have passed those before it. */
-    static void (*const rules[])(lk_looks *) = {find_badly_lit, lk_find_torn, lk_find_off_target};
+    static void (*const rules[])(lk_looks *) = {find_badly_lit, lk_find_off_target, lk_find_torn};
 
     look_at_frames(burst, surveys, looks);
     for (int i = 0; burst->rules.screen && looks->count > 1 && i < LK_LENGTH(rules); i++) {

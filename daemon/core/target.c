@@ -130,7 +130,7 @@ static bool has_room_for_texture(lk_grid grid)
 static sketch sketch_of(const search *self, int place)
 {
     const lk_look *look = &self->looks->of[place];
-    sketch out = {.flared = look->clipped && !self->usual.clipped};
+    sketch out = {.flared = look->flaring};
     sketch_light(self, look, &out);
     if (has_room_for_texture(self->looks->grid))
         sketch_texture(self, look, &out);
@@ -265,7 +265,7 @@ static void follow(const search *self, const sketch *start, int place, int step,
 
 void lk_find_off_target(lk_looks *looks)
 {
-    search self = {.looks = looks, .usual = lk_looks_quiet(looks)};
+    search self = {.looks = looks, .usual = lk_looks_usual(looks)};
     int places[PANEL];
     sketch panel[PANEL];
     const int count = lk_looks_sample_quiet(looks, PANEL, places);

@@ -1,8 +1,7 @@
 /*
  * A seam's prominence is how much stronger it is than those on either side. It counts as a tear if
  * noise would not give it, it is one row sharp, no flare made it, and the other frames show nothing
- * like it nearby, as they do for a sensor's own seam or a limb. Strengths are logarithms
- * throughout.
+ * like it nearby, as they do for a sensor's own seam or a limb. Strengths are logarithms.
  */
 #include "daemon/core/tear.h"
 
@@ -12,16 +11,19 @@ enum {
     SIDE = 8,       /* seams that make the level on one side */
     COARSE_GAP = 3, /* a step shows in the coarse seams beside it too */
     MARGIN = SIDE + COARSE_GAP,
+    STRETCH = 128, /* seams that are worked out together */
     STREAK_ROWS = 3,
     WITNESSES = 7,
     LEAST_NEARBY_ROWS = 8,
 };
 
-static const float CHANCE_SIGMAS = 5.3f; /* one seam in twenty million */
-static const float FAINT = 0.9f, CLEAR = 1.25f;
+static const float CHANCE_SIGMAS = 5.3f;       /* one seam in twenty million */
+static const float FAINT = 0.9f, CLEAR = 1.4f; /* of the prominence that chance gives */
 static const float OVER_WITNESSES = 2.2f;
 static const float FLARE_EXCESS = 0.15f;
 static const float SHARP_SHARE = 0.5f;
+
+typedef enum scale { FINE, COARSE, SCALES } scale;
 
 /* Frames by their place among the looks; one to spare, since the suspect may be among them. */
 typedef struct panel {
@@ -30,85 +32,114 @@ typedef struct panel {
 
 typedef struct inquiry {
     const lk_looks *looks;
-    int threshold;   /* of prominence */
+    int rows;
+    int chance;      /* the most prominence that noise gives */
     panel witnesses; /* from all over the burst */
 } inquiry;
 
-typedef enum scale { FINE, COARSE } scale;
-
-/* Of the seams from `first` up to `end`, which are the frame's. */
-static void find_prominences(const lk_look *look, int rows, scale which, int first, int end,
-                             int16_t *restrict prominences)
-{
-    const lk_seam *seams = lk_survey_seams(look->survey);
-    int16_t padded[LK_MAX_SIDE + 2 * MARGIN];
-    int16_t *strengths = padded + MARGIN;
-    memset(padded, 0, MARGIN * sizeof *padded);
-    memset(strengths + rows, 0, MARGIN * sizeof *padded);
-    for (int y = LK_MAX(first - MARGIN, 0); y < LK_MIN(end + MARGIN, rows); y++)
-        strengths[y] = which == COARSE ? seams[y].coarse : seams[y].fine;
-
-    /* A seam in empty sky must not stand out by next to nothing. */
-    const int16_t floor =
-        (int16_t)LK_MAX(lk_seam_strength(look->variance) - 3 * LK_SEAM_OCTAVE, 4 * LK_SEAM_OCTAVE);
-    const int gap = which == COARSE ? COARSE_GAP : 1;
-    for (int y = first; y < end; y++) {
-        int16_t above = 0, below = 0;
-        for (int i = 0; i < SIDE; i++) {
-            above = (int16_t)(above + strengths[y - gap - i]);
-            below = (int16_t)(below + strengths[y + gap + i]);
-        }
-        const int16_t level = (int16_t)(LK_MAX(above, below) / SIDE);
-        prominences[y - first] = (int16_t)(strengths[y] - LK_MAX(level, floor));
-    }
-}
-
-static int highest_of(const int16_t *values, int count)
-{
-    int16_t highest = INT16_MIN;
-    for (int i = 0; i < count; i++)
-        highest = LK_MAX(highest, values[i]);
-    return highest;
-}
-
-/* The highest prominence within `reach` rows. */
-static int prominence_near(const lk_look *look, int rows, scale which, int row, int reach)
-{
-    int16_t prominences[LK_MAX_SIDE];
-    const int first = LK_MAX(row - reach, 0), end = LK_MIN(row + reach + 1, rows);
-    find_prominences(look, rows, which, first, end, prominences);
-    return highest_of(prominences, end - first);
-}
+typedef struct suspect {
+    const lk_look *look;
+    scale which;
+    int row, height; /* which is its prominence */
+} suspect;
 
 /* A variance of noise is chi-squared; this is Wilson and Hilferty's quantile of that. */
-static int threshold_for(lk_grid grid)
+static int chance_prominence(lk_grid grid)
 {
     const float spread = 2.0f / 9 / (float)(grid.runs - 1);
     const float ratio = powf(1 - spread + CHANCE_SIGMAS * sqrtf(spread), 3);
     return (int)ceilf(LK_SEAM_OCTAVE * log2f(LK_MAX(ratio, 1.6f)));
 }
 
-/* A step between two rows adds as much to a fine seam as to a coarse one. A blurred edge adds less.
- */
-static bool is_sharp(const inquiry *self, const lk_look *look, int row)
+/* Beyond the frame a seam is unknown. */
+static int strength_at(const inquiry *self, const lk_look *look, scale which, int row)
 {
-    const lk_seam seam = lk_survey_seams(look->survey)[row];
-    const int fine = prominence_near(look, self->looks->grid.rows, FINE, row, 0);
-    const int coarse = prominence_near(look, self->looks->grid.rows, COARSE, row, 0);
-    if (coarse <= 0)
-        return true;
-    const float excess = lk_seam_variance(seam.coarse) - lk_seam_variance(seam.coarse - coarse);
-    return lk_seam_variance(seam.fine) - lk_seam_variance(seam.fine - fine) >= SHARP_SHARE * excess;
+    const lk_seam *seams = lk_survey_seams(look->survey);
+    return row < 0 || row >= self->rows ? 0 : which == FINE ? seams[row].fine : seams[row].coarse;
+}
+
+/* A seam in empty sky must not stand out by next to nothing. */
+static int16_t least_level(const lk_look *look)
+{
+    const int faint = lk_seam_strength(look->variance) - 3 * LK_SEAM_OCTAVE;
+    return (int16_t)LK_MAX(faint, 4 * LK_SEAM_OCTAVE);
+}
+
+/* From the sums of the strengths on its two sides. In 16 bits, which vectorises twice as well. */
+static int16_t prominence_of(int16_t strength, int16_t above, int16_t below, int16_t least)
+{
+    const int16_t level = (int16_t)(LK_MAX(above, below) / SIDE);
+    return (int16_t)(strength - LK_MAX(level, least));
+}
+
+static int prominence_at(const inquiry *self, const lk_look *look, scale which, int row)
+{
+    const int gap = which == COARSE ? COARSE_GAP : 1;
+    int above = 0, below = 0;
+    for (int i = gap; i < gap + SIDE; i++) {
+        above += strength_at(self, look, which, row - i);
+        below += strength_at(self, look, which, row + i);
+    }
+    return prominence_of((int16_t)strength_at(self, look, which, row), (int16_t)above,
+                         (int16_t)below, least_level(look));
+}
+
+/* The same for `count` seams from `first` on, at most a STRETCH. Returns the highest. */
+static int find_prominences(const inquiry *self, const lk_look *look, scale which, int first,
+                            int count, int16_t *prominences)
+{
+    const lk_seam *seams = lk_survey_seams(look->survey);
+    const int origin = first - MARGIN, gap = which == COARSE ? COARSE_GAP : 1;
+    int16_t strengths[STRETCH + 2 * MARGIN + SIDE + 2] = {0}, sums[STRETCH + 2 * MARGIN + 2];
+    for (int y = LK_MAX(origin, 0); y < LK_MIN(origin + LK_LENGTH(strengths), self->rows); y++)
+        strengths[y - origin] = which == FINE ? seams[y].fine : seams[y].coarse;
+    for (int y = 0; y < LK_LENGTH(sums); y++) {
+        int16_t sum = 0;
+        for (int i = 0; i < SIDE; i++)
+            sum = (int16_t)(sum + strengths[y + i]);
+        sums[y] = sum;
+    }
+
+    const int16_t *above = sums + MARGIN - gap - (SIDE - 1), *below = sums + MARGIN + gap;
+    const int16_t least = least_level(look);
+    int16_t highest = INT16_MIN;
+    for (int y = 0; y < count; y++) {
+        prominences[y] = prominence_of(strengths[MARGIN + y], above[y], below[y], least);
+        highest = LK_MAX(highest, prominences[y]);
+    }
+    return highest;
+}
+
+/* The variance that a seam has over those beside it. */
+static float excess_at(const inquiry *self, const suspect *seam, scale which)
+{
+    const int strength = strength_at(self, seam->look, which, seam->row);
+    const int prominence = prominence_at(self, seam->look, which, seam->row);
+    return lk_seam_variance(strength) - lk_seam_variance(strength - prominence);
+}
+
+/*
+ * A step between two rows adds as much to a fine seam as to a coarse one, and next to nothing to
+ * the coarse ones three rows away. A blurred edge does neither.
+ */
+static bool is_sharp(const inquiry *self, const suspect *seam)
+{
+    const int above = strength_at(self, seam->look, COARSE, seam->row - COARSE_GAP);
+    const int below = strength_at(self, seam->look, COARSE, seam->row + COARSE_GAP);
+    const int fall = strength_at(self, seam->look, COARSE, seam->row) - LK_MAX(above, below);
+    if (seam->which == COARSE && 3 * fall < seam->height)
+        return false;
+    const float coarse = excess_at(self, seam, COARSE);
+    return coarse <= 0 || excess_at(self, seam, FINE) >= SHARP_SHARE * coarse;
 }
 
 /* The track of a cosmic ray has a seam along each side. */
-static bool is_streak(const inquiry *self, const lk_look *look, int row)
+static bool is_streak(const inquiry *self, const suspect *seam)
 {
-    const lk_seam *seams = lk_survey_seams(look->survey);
-    const int rows = self->looks->grid.rows;
-    for (int y = LK_MAX(row - STREAK_ROWS, 0); y <= LK_MIN(row + STREAK_ROWS, rows - 1); y++)
-        if (y != row && seams[y].fine >= seams[row].fine - 2 * LK_SEAM_OCTAVE &&
-            3 * prominence_near(look, rows, FINE, y, 0) >= 2 * self->threshold)
+    const int least = strength_at(self, seam->look, FINE, seam->row) - 2 * LK_SEAM_OCTAVE;
+    for (int y = seam->row - STREAK_ROWS; y <= seam->row + STREAK_ROWS; y++)
+        if (y != seam->row && strength_at(self, seam->look, FINE, y) >= least &&
+            3 * prominence_at(self, seam->look, FINE, y) >= 2 * self->chance)
             return true;
     return false;
 }
@@ -120,52 +151,61 @@ static float usual_peak(const inquiry *self, const lk_look *look)
     for (int i = 0; i < self->witnesses.count; i++) {
         const lk_look *witness = &self->looks->of[self->witnesses.places[i]];
         /* A tear may lower the mean, and a flare raises the top by far. */
-        const float gain = witness->mean > 0 ? fmaxf(look->mean / witness->mean,
-                                                     fminf(look->top / witness->top, 1))
-                                             : 1;
-        peaks[i] = witness->peak * fminf(gain, 2);
+        const float gain = fmaxf(look->mean / witness->mean, fminf(look->top / witness->top, 1));
+        peaks[i] = witness->peak * (witness->mean > 0 ? fminf(gain, 2) : 1);
     }
     return lk_quantile(peaks, self->witnesses.count, 0.25f);
 }
 
 /* Moving rows about makes nothing brighter than the scene was. */
-static bool is_edge_of_flare(const inquiry *self, const lk_look *look, int row)
+static bool is_edge_of_flare(const inquiry *self, const suspect *seam)
 {
-    const lk_grid grid = self->looks->grid;
+    const lk_look *look = seam->look;
     const float usual = usual_peak(self, look);
-    float bright = usual + FLARE_EXCESS * fabsf(usual);
-    if (look->clipped)
-        bright = fminf(bright, look->peak);
+    const float flaring = usual + FLARE_EXCESS * fabsf(usual);
+    const float bright =
+        self->looks->black + (look->clipped ? fminf(flaring, look->peak) : flaring);
 
     /* Of the three rows of cells about the seam, one side's must be flaring and the other's not. */
-    const int cell = row * grid.down / grid.rows;
+    const int down = self->looks->grid.down, cell = seam->row * down / self->rows;
     const float *peaks = look->survey->peaks;
     const float above = cell > 0 ? peaks[cell - 1] : -INFINITY;
-    const float below = cell + 1 < grid.down ? peaks[cell + 1] : -INFINITY;
-    bright += self->looks->black;
+    const float below = cell + 1 < down ? peaks[cell + 1] : -INFINITY;
     if (fminf(above, below) >= bright || fmaxf(fmaxf(above, below), peaks[cell]) < bright)
         return false;
 
     /* One that rises over many rows leaves no seam of its own. */
-    const lk_seam *seams = lk_survey_seams(look->survey);
-    const int before = seams[LK_MAX(row - 2, 1)].fine,
-              after = seams[LK_MIN(row + 2, grid.rows - 1)].fine;
+    const int before = strength_at(self, look, FINE, LK_MAX(seam->row - 2, 1));
+    const int after = strength_at(self, look, FINE, LK_MIN(seam->row + 2, self->rows - 1));
     return (above > below ? before - after : after - before) < 2 * LK_SEAM_OCTAVE;
 }
 
-/* Whether half of them show the like. With no witness, nothing is unusual. */
-static bool is_usual(const inquiry *self, const panel *witnesses, const lk_look *look, scale which,
-                     int row, int height)
+/* Whether another frame has such a seam, as far off as the image may have moved. */
+static bool shows_the_like(const inquiry *self, const lk_look *witness, const suspect *seam)
 {
-    const int rows = self->looks->grid.rows, reach = LK_MAX(rows / 24, LEAST_NEARBY_ROWS);
+    const int least = (int)ceilf((float)seam->height / OVER_WITNESSES);
+    if (prominence_at(self, witness, seam->which, seam->row) >= least)
+        return true;
+    const int reach = LK_MAX(self->rows / 24, LEAST_NEARBY_ROWS);
+    const int end = LK_MIN(seam->row + reach + 1, self->rows);
+    int16_t heights[STRETCH];
+    for (int y = LK_MAX(seam->row - reach, 0); y < end; y += STRETCH)
+        if (find_prominences(self, witness, seam->which, y, LK_MIN(end - y, STRETCH), heights) >=
+            least)
+            return true;
+    return false;
+}
+
+/* Whether half of them show the like. With no witness, nothing is unusual. */
+static bool is_usual(const inquiry *self, const panel *witnesses, const suspect *seam)
+{
     int heard = 0, agreed = 0;
     for (int i = 0; i < witnesses->count && heard < WITNESSES && 2 * agreed < WITNESSES; i++) {
         const lk_look *witness = &self->looks->of[witnesses->places[i]];
-        if (witness == look)
-            continue;
-        heard++;
-        agreed += OVER_WITNESSES * (float)prominence_near(witness, rows, which, row, reach) >=
-                  (float)height;
+        if (witness != seam->look) {
+            heard++;
+            agreed += shows_the_like(self, witness, seam);
+        }
     }
     return 2 * agreed >= heard;
 }
@@ -173,46 +213,48 @@ static bool is_usual(const inquiry *self, const panel *witnesses, const lk_look 
 static panel neighbours_of(const lk_looks *looks, const lk_look *look)
 {
     panel near = {.count = LK_MIN(looks->count, WITNESSES + 1)};
-    const int first =
-        LK_MIN(LK_MAX((int)(look - looks->of) - near.count / 2, 0), looks->count - near.count);
+    const int before = LK_MAX((int)(look - looks->of) - near.count / 2, 0);
     for (int i = 0; i < near.count; i++)
-        near.places[i] = first + i;
+        near.places[i] = LK_MIN(before, looks->count - near.count) + i;
     return near;
 }
 
-static bool is_unexplained(const inquiry *self, const lk_look *look, scale which, int row,
-                           int height)
+static bool is_unexplained(const inquiry *self, const suspect *seam)
 {
-    /* A faint seam may be the scene's, where that changes: as it enters the frame, or with time. */
-    if (height < 2 * self->threshold) {
-        const panel near = neighbours_of(self->looks, look);
-        if (row < MARGIN || row > self->looks->grid.rows - MARGIN ||
-            is_usual(self, &near, look, which, row, height))
-            return false;
-    }
-    return !is_usual(self, &self->witnesses, look, which, row, height) &&
-           is_sharp(self, look, row) && !is_streak(self, look, row) &&
-           !is_edge_of_flare(self, look, row);
+    if (!is_sharp(self, seam) || is_streak(self, seam) || is_usual(self, &self->witnesses, seam) ||
+        is_edge_of_flare(self, seam))
+        return false;
+    if (seam->height >= 2 * self->chance)
+        return true;
+
+    /* A fainter seam may be the scene's, where that changes: as it enters the frame, or with time.
+     */
+    const panel near = neighbours_of(self->looks, seam->look);
+    const int edge = MARGIN + LK_SEAM_REACH;
+    return seam->row >= edge && seam->row <= self->rows - edge && !is_usual(self, &near, seam);
 }
 
 /* It takes one clear seam, or two faint ones. */
 static bool is_torn(const inquiry *self, const lk_look *look)
 {
-    const int rows = self->looks->grid.rows;
-    const int faint = (int)(FAINT * (float)self->threshold),
-              clear = (int)(CLEAR * (float)self->threshold);
-    int first_row = -1;
-    for (scale which = FINE; which <= COARSE; which++) {
-        int16_t heights[LK_MAX_SIDE];
-        find_prominences(look, rows, which, 0, rows, heights);
-        if (highest_of(heights, rows) < faint)
-            continue;
-        for (int row = 1; row < rows; row++) {
-            if (heights[row] < faint || !is_unexplained(self, look, which, row, heights[row]))
+    /* A flare's few runs outweigh all the others, which leaves more to chance. */
+    const float chance = (float)self->chance * (look->flaring ? 2.0f : 1.0f);
+    const int faint = (int)(FAINT * chance), clear = (int)(CLEAR * chance);
+    int faint_row = -1;
+    for (scale which = FINE; which < SCALES; which++) {
+        for (int first = 0; first < self->rows; first += STRETCH) {
+            int16_t heights[STRETCH];
+            const int count = LK_MIN(self->rows - first, STRETCH);
+            if (find_prominences(self, look, which, first, count, heights) < faint)
                 continue;
-            if (heights[row] >= clear || (first_row >= 0 && abs(row - first_row) > SIDE))
-                return true;
-            first_row = row;
+            for (int i = 0; i < count; i++) {
+                const suspect seam = {look, which, first + i, heights[i]};
+                if (heights[i] < faint || !is_unexplained(self, &seam))
+                    continue;
+                if (seam.height >= clear || (faint_row >= 0 && abs(seam.row - faint_row) > SIDE))
+                    return true;
+                faint_row = seam.row;
+            }
         }
     }
     return false;
@@ -222,7 +264,7 @@ void lk_find_torn(lk_looks *looks)
 {
     if (looks->grid.runs < LK_SEAM_LEAST_RUNS)
         return;
-    inquiry self = {.looks = looks, .threshold = threshold_for(looks->grid)};
+    inquiry self = {looks, looks->grid.rows, .chance = chance_prominence(looks->grid)};
     self.witnesses.count = lk_sample(looks->count, WITNESSES + 1, self.witnesses.places);
 
     for (int i = 0; i < looks->count; i++)
