@@ -29,14 +29,23 @@ static float shore_of(const lk_look *look, const lk_looks *looks)
     if (brightest - sky < 12 * lk_look_cell_noise(look, looks->grid))
         return NAN;
 
-    /* Sky is dark or, whatever the bias, flat. */
+    /* Sky is darker than most spots or, whatever the bias, wide and flat. */
     int flat = 0;
     for (int y = 0; y < LK_GRID; y++)
         for (int x = 0; x < LK_GRID; x++)
             flat += cells[y][x] < sky + (brightest - sky) / 20;
-    const bool has_sky = sky - looks->black < 0.4f * (level - looks->black) ||
+    const bool has_sky = sky - looks->black < 0.15f * (level - looks->black) ||
                          5 * flat > looks->grid.down * looks->grid.across;
     return has_sky ? sky + 0.4f * (level - sky) : NAN;
+}
+
+/* The limb may cross a cell that is lit, but hardly one whose neighbours are too. */
+static bool is_inland(const lk_look *look, lk_grid grid, int y, int x, float shore)
+{
+    const float(*cells)[LK_GRID] = look->survey->cells;
+    return cells[y][x] > shore && cells[LK_MAX(y - 1, 0)][x] > shore &&
+           cells[LK_MIN(y + 1, grid.down - 1)][x] > shore && cells[y][LK_MAX(x - 1, 0)] > shore &&
+           cells[y][LK_MIN(x + 1, grid.across - 1)] > shore;
 }
 
 /* A missing cell is not lit. A last, odd row or column of cells joins the block before it. */
@@ -45,9 +54,8 @@ static void add_frame(map *self, const lk_look *look, lk_grid grid, float shore)
     for (int y = 0; y < grid.down; y++) {
         for (int x = 0; x < grid.across; x++) {
             const int row = LK_MIN(y / 2, self->down - 1), col = LK_MIN(x / 2, self->across - 1);
-            const bool lit = look->survey->cells[y][x] > shore;
-            self->always[row][col] &= lit;
-            self->ever[row][col] |= lit;
+            self->always[row][col] &= is_inland(look, grid, y, x, shore);
+            self->ever[row][col] |= look->survey->cells[y][x] > shore;
         }
     }
 }

@@ -5,8 +5,9 @@
 
 /* Cloud may halve the light, and so may a change of gain. */
 static const float DIM = 0.32f;
-static const float FAR_DIMMER = 0.15f;
+static const float UNDER_HALF = 0.48f, FAR_DIMMER = 0.15f;
 
+/* The median of the dark, from a few pixels that are spread by the golden ratio. */
 static float black_level(const lk_calibration *maps)
 {
     if (!maps)
@@ -72,7 +73,7 @@ static bool is_only_noise(const lk_look *look, lk_grid grid)
     return sqrtf(squares / count) / 2 <= 1.15f * lk_look_cell_noise(look, grid);
 }
 
-/* The level of a usual frame's darker half, or half that of a bright one's: no flare lifts it. */
+/* The level of a usual frame's darker half or, if most frames are dim, half a bright one's. */
 static float field_level(const lk_looks *looks)
 {
     int places[LK_SAMPLE];
@@ -93,10 +94,11 @@ static bool has_faded(const lk_look *look, const lk_usual *usual)
     if (contrast >= DIM * usual_contrast ||
         look->mean - look->bottom >= DIM * (usual->mean - usual->bottom))
         return false;
-    return look->top < 0.48f * usual->top || (lk_usual_has_sky(usual) && usual->bottom >= 0) ||
+    return look->top < UNDER_HALF * usual->top || (lk_usual_has_sky(usual) && usual->bottom >= 0) ||
            (contrast < FAR_DIMMER * usual_contrast && look->top < usual->bottom - usual_contrast);
 }
 
+/* The level counts only if it stands clear of the noise, as one about zero does not. */
 static bool is_dim(const lk_look *look, const lk_usual *usual, float field)
 {
     return (look->top < DIM * field && field > 0 && field * field > 3 * look->variance) ||

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from disks import NoNamespaceError, SizeLimit, Tmpfs
 from harness import REPOSITORY, Rig
+from reference import TOLERANCES
 
 pytest.register_assert_rewrite("checks")
 
@@ -41,7 +42,7 @@ def module_rig(build, backend, tmp_path_factory):
 @pytest.fixture(scope="module")
 def daemon(module_rig):
     """A running daemon that a module's tests share, with a channel named after each metric."""
-    channels = [{"name": name, "metric": name} for name in ("gradient", "spectral_ratio")]
+    channels = [{"name": name, "metric": name} for name in TOLERANCES]
     return module_rig.daemon(channels).start()
 
 

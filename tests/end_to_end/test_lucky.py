@@ -144,7 +144,7 @@ def test_watch_prints_stored_bursts_as_text_or_json(rig):
 
 def test_bench_reports_each_metric_beside_its_yardstick(rig):
     yardstick, *rows = rig.lucky_events("bench", *SMALL, "--repeats", 1)
-    assert [row["what"] for row in rows] == ["gradient", "spectral_ratio"]
+    assert [row["what"] for row in rows] == ["gradient", "spectral_ratio", "mfgs"]
     for row in rows:
         assert (row["frames"], row["shape"]) == (4, [48, 65])
         assert row["ratio"] == pytest.approx(row["ms"] / yardstick["ms"])

@@ -26,8 +26,9 @@ def test_the_number_kept_rounds_half_up_and_is_at_least_one(rig, setting, count,
 
 
 @pytest.mark.parametrize("metric", ["gradient", "spectral_ratio"])
-def test_ties_go_to_the_lower_index(daemon, metric):
-    event = daemon.sender(metric).store([make_burst()[0]] * 5, [4, 2, 0, 3, 1])
+def test_ties_go_to_the_lower_index(rig, metric):
+    daemon = rig.daemon(metric=metric, screen=False).start()  # which lets copies be ranked
+    event = daemon.sender().store([make_burst()[0]] * 5, [4, 2, 0, 3, 1])
     assert column(event, "rank") == [1, 2, 3, 4, 5]
     assert indices(event, "good") == [0, 1, 2, 3]
 

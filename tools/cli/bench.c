@@ -49,6 +49,7 @@ static bool rank(bench *self, lk_error *error)
     lk_judge_begin(self->judge, burst);
     for (int i = 0; i < burst->count; i++) {
         burst->slots[i].verdict = LK_UNRANKED;
+        burst->slots[i].digest.low = i; /* or screening would take them for copies */
         lk_judge_frame(self->judge, burst, i);
     }
     lk_judge_finish(self->judge, burst);
