@@ -168,7 +168,7 @@ static void release_plans(const part parts[ROLES])
 {
     for (role each = 0; each < ROLES; each++)
         if (parts[each].cached)
-            parts[each].cached->users--;
+            parts[each].cached->users--; /* NOLINT(*Malloc): a plan with users is never trimmed */
 }
 
 lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format format, int count,

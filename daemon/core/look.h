@@ -56,6 +56,7 @@ typedef struct lk_usual {
 } lk_usual;
 
 lk_usual lk_looks_usual(const lk_looks *self);
+
 /* Whether such frames show a target on a dark sky, rather than a field that is all lit. */
 static inline bool lk_usual_has_sky(const lk_usual *self)
 {

@@ -27,9 +27,9 @@ typedef struct mask {
 typedef struct sketch {
     mask lit, dark, near_light, near_dark, texture;
     int lit_cells;
-    bool flared;
     float relief; /* the texture's height, as a share of the frame's light */
     bool noisy;   /* noise might have made it */
+    bool flared;
 } sketch;
 
 typedef struct search {
@@ -267,7 +267,7 @@ void lk_find_off_target(lk_looks *looks)
 {
     search self = {.looks = looks, .usual = lk_looks_usual(looks)};
     int places[PANEL];
-    sketch panel[PANEL];
+    sketch panel[PANEL] = {0};
     const int count = lk_looks_sample_quiet(looks, PANEL, places);
     for (int i = 0; i < count; i++)
         panel[i] = sketch_of(&self, places[i]);

@@ -92,7 +92,7 @@ static int find_prominences(const inquiry *self, const lk_look *look, scale whic
     const int origin = first - MARGIN, gap = which == COARSE ? COARSE_GAP : 1;
     int16_t strengths[STRETCH + 2 * MARGIN + SIDE + 2] = {0}, sums[STRETCH + 2 * MARGIN + 2];
     for (int y = LK_MAX(origin, 0); y < LK_MIN(origin + LK_LENGTH(strengths), self->rows); y++)
-        strengths[y - origin] = which == FINE ? seams[y].fine : seams[y].coarse;
+        strengths[y - origin] = (int16_t)(which == FINE ? seams[y].fine : seams[y].coarse);
     for (int y = 0; y < LK_LENGTH(sums); y++) {
         int16_t sum = 0;
         for (int i = 0; i < SIDE; i++)

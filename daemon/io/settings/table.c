@@ -49,7 +49,8 @@ const lk_setting lk_setting_table[] = {
      .low = 1, .high = LK_MAX_FRAMES,
      .help = "How many frames to keep, in place of `keep`."},
     {"region", SHARED(rules.recipe.region), LK_BY_CONTROL, &lk_type_region, NULL,
-     .help = "The part of a frame to score, in place of the metric's own. `auto` finds one on the disk for each burst."},
+     .help = "The part of a frame to score, in place of the metric's own. `auto` finds one "
+             "on the disk for each burst."},
     {"dark", SHARED(rules.dark), LK_BY_RELOAD, &lk_type_image, NULL,
      .help = "Subtracted before scoring. Of several frames, their mean."},
     {"flat", SHARED(rules.flat), LK_BY_RELOAD, &lk_type_image, NULL,
@@ -57,11 +58,13 @@ const lk_setting lk_setting_table[] = {
     {"mask", SHARED(rules.mask), LK_BY_RELOAD, &lk_type_image, NULL,
      .help = "Pixels that are not 0 in it are left out of scoring."},
     {"saturation", SHARED(rules.recipe.saturation), LK_BY_RELOAD, &lk_type_real, "0", .high = 1e30,
-     .help = "Raw pixels at or above this level are left out of scoring, and count as saturated in screening. 0 sets no level."},
+     .help = "Raw pixels at or above this level are left out of scoring, and count as saturated "
+             "in screening. 0 sets no level."},
     {"min_quality", SHARED(rules.min_quality), LK_BY_CONTROL, &lk_type_real, "0", .high = 1,
      .help = "Every frame of a burst whose `quality` is under this is bad."},
     {"screen", SHARED(rules.screen), LK_BY_RELOAD, &lk_type_bool, "true",
-     .help = "Set blank, saturated, frozen, dim, off-target and torn frames aside as invalid before ranking."},
+     .help = "Set blank, saturated, frozen, dim, off-target and torn frames aside as invalid "
+             "before ranking."},
     {"bad_frames", SHARED(rules.discard_bad), LK_BY_RELOAD, &lk_type_switch, "\"keep\"",
      .choices = bad_frames_names,
      .help = "Whether bad and invalid frames are written. The manifest lists them either way."},
