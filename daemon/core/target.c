@@ -1,6 +1,6 @@
 /*
  * A frame is sketched as bits, one to a cell: where it is lit, where it is dark, and where it is
- * brighter than its surroundings. Two sketches agree if a move of an eighth of the field explains
+ * brighter than its surroundings. Two sketches agree if an ordinary motion explains
  * the difference. The target is followed outwards from a central frame, so it may drift any way.
  */
 #include "daemon/core/target.h"
@@ -9,7 +9,8 @@
 
 enum {
     REACH = LK_GRID / 8, /* of ordinary motion, in cells */
-    SURROUND = 3,        /* cells on each side of one, that make its surroundings */
+    LEAST_REACH = 3,
+    SURROUND = 3, /* cells on each side of one, that make its surroundings */
     LEAST_TEXTURED_SIDE = 24,
     PANEL = 8,  /* frames that choose where to start, and say whether there is any texture */
     RECENT = 4, /* frames on target that a newcomer is held against */
@@ -49,15 +50,21 @@ static inline int count_bits(uint32_t word)
     return (int)((word + (word >> 16)) & 0x3f);
 }
 
+/* The air moves an image no less for its being small. */
+static int reach_along(int cells)
+{
+    return LK_MAX(LK_CEIL_DIV(cells * REACH, LK_GRID), LEAST_REACH);
+}
+
 static mask dilate(const mask *from, lk_grid grid)
 {
     uint32_t padded[LK_GRID + 2 * REACH] = {0};
     uint32_t *columns = padded + REACH;
-    for (int step = 0; step <= LK_CEIL_DIV(grid.down * REACH, LK_GRID); step++)
+    for (int step = 0; step <= reach_along(grid.down); step++)
         for (int x = 0; x < LK_GRID; x++)
             columns[x] |= from->at[x] << step | from->at[x] >> step;
     mask to = {{0}};
-    for (int step = 0; step <= LK_CEIL_DIV(grid.across * REACH, LK_GRID); step++)
+    for (int step = 0; step <= reach_along(grid.across); step++)
         for (int x = 0; x < LK_GRID; x++)
             to.at[x] |= columns[x - step] | columns[x + step];
     return to;
@@ -177,13 +184,13 @@ static bool shows_texture(const search *self, const sketch *one)
     return !one->noisy && !one->flared && one->relief <= self->most_relief;
 }
 
-/* A flare may light the sky, which is no loss to a frame without it. */
-static bool agree_in_light(const search *self, const sketch *a, const sketch *b)
+/* A flare may light a spot or the sky, and a frame without it has not lost the sky. */
+static bool agree_in_light(const search *self, const sketch *known, const sketch *other)
 {
-    const bool a_lost = has_lost_light(a, b), b_lost = has_lost_light(b, a);
-    if (a_lost == b_lost)
-        return !a_lost;
-    return lk_usual_has_sky(&self->usual) && (a_lost ? a : b)->flared;
+    const bool lost = has_lost_light(known, other), gained = has_lost_light(other, known);
+    if (lost == gained)
+        return !lost;
+    return gained ? other->flared : known->flared && lk_usual_has_sky(&self->usual);
 }
 
 typedef enum accord { DISAGREE, UNSURE, AGREE } accord;
