@@ -33,6 +33,7 @@ extern const lk_cuda_metric lk_cuda_clarity;
 extern const lk_cuda_metric lk_cuda_gradient;
 extern const lk_cuda_metric lk_cuda_spectral_ratio;
 extern const lk_cuda_metric lk_cuda_mfgs;
+extern const lk_cuda_metric lk_cuda_survey;
 
 /* True on success; otherwise the error names `what` was being done. */
 inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)
