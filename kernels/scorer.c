@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PLANS_KEPT = 32, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256 };
+enum { PLANS_KEPT = 16, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256 };
 
 typedef struct cached_plan {
     struct cached_plan *next;
@@ -11,8 +11,8 @@ typedef struct cached_plan {
     int users;
 } cached_plan;
 
-/* What a job measures in each frame. */
-typedef enum role { METRIC, SURVEY, ROLES } role;
+/* What a job measures in each frame. The probe gives the burst's figures if the metric does not. */
+typedef enum role { METRIC, PROBE, SURVEY, ROLES } role;
 
 typedef struct part {
     cached_plan *cached; /* or NULL if the job has no such part */
@@ -156,6 +156,21 @@ static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count
     return true;
 }
 
+static bool add_probe(lk_scorer *self, part *to, const lk_plan *beside, lk_shape shape, int count,
+                      size_t *bytes, lk_error *error)
+{
+    const lk_recipe recipe = {.metric = LK_CLARITY,
+                              .region.rect = beside->area,
+                              .calibration = beside->recipe.calibration,
+                              .saturation = beside->recipe.saturation,
+                              .probe = true};
+    lk_plan wanted;
+    lk_error too_small;
+    return beside->recipe.metric == LK_CLARITY ||
+           !lk_plan_init(&wanted, &recipe, shape, &too_small) ||
+           add_part(self, to, &wanted, count, bytes, error);
+}
+
 static bool add_survey(lk_scorer *self, part *to, lk_shape shape, int count, size_t *bytes,
                        lk_error *error)
 {
@@ -180,6 +195,7 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
     const bool ok =
         lk_plan_init(&wanted, recipe, format.shape, error) &&
         add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
+        add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
         (!recipe->survey || add_survey(self, &parts[SURVEY], format.shape, count, &bytes, error));
     lk_job *job = ok ? take_job(self, bytes, error) : NULL;
     if (!job) {
@@ -233,7 +249,15 @@ static bool score_part(lk_job *self, role which, const bool *use, lk_scores *sco
 
 bool lk_job_score(lk_job *self, const bool *use, lk_scores *scores, lk_error *error)
 {
-    return score_part(self, METRIC, use, scores, error);
+    if (!self->parts[PROBE].cached)
+        return score_part(self, METRIC, use, scores, error);
+    if (!score_part(self, PROBE, use, scores, error))
+        return false;
+    const double quality = scores->quality, spread_to_noise = scores->spread_to_noise;
+    const bool ok = score_part(self, METRIC, use, scores, error);
+    scores->quality = quality;
+    scores->spread_to_noise = spread_to_noise;
+    return ok;
 }
 
 void lk_job_end(lk_job *self)

@@ -5,6 +5,7 @@ endif
 
 # Built here, one folder below the top like the other programs, so that it finds the CUDA module.
 conformance = executable('conformance-test',
+  'conformance/clarity.c',
   'conformance/main.c',
   'conformance/reference.c',
   'conformance/sample.c',

@@ -42,7 +42,7 @@ typedef struct lk_burst {
     lk_rules rules;
     int64_t arrival_s;
     const char *backend;             /* the name of the one that scored it */
-    lk_error trouble;                /* why a science burst has no ranking; else empty */
+    lk_error trouble;                /* why a science burst has no ranking, or none to trust */
     lk_error failover;               /* why the spare back end scored it; else empty */
     lk_rect area;                    /* that was scored; no rows if none was */
     double quality, spread_to_noise; /* see lk_scores */

@@ -219,7 +219,7 @@ static void conclude(lk_judge *self, lk_burst *burst)
     bool any_ranked = false;
     for (int i = 0; i < burst->count; i++)
         any_ranked |= burst->slots[i].rank > 0;
-    if (!any_ranked)
+    if (!any_ranked || burst->quality == 0)
         lk_error_set(&burst->trouble, "no usable signal");
 }
 

@@ -17,6 +17,9 @@ enum {
     LARGE = 1,      /* then only uint16 is tried, since the reference is slow */
     CALIBRATED = 2, /* with a dark, a flat and a mask */
     SATURATED = 4,
+    ALONE = 8, /* one frame takes part */
+    PAIR = 16,
+    LONG = 32, /* of more frames than clarity looks across; uint16 only */
 };
 
 typedef struct geometry {
@@ -30,6 +33,7 @@ typedef struct geometry {
 #define MFGS(...) {.metric = LK_MFGS, .region.rect = {__VA_ARGS__}}
 #define SPECTRAL(inner, outer, ...) \
     {.metric = LK_SPECTRAL_RATIO, .region.rect = {__VA_ARGS__}, .ring = {inner, outer}}
+#define CLARITY(...) {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}}
 #define SURVEY {.metric = LK_SURVEY}
 /* clang-format on */
 
@@ -65,6 +69,16 @@ static const geometry geometries[] = {
     {{67, 131}, MFGS(0), 0},
     {{61, 83}, MFGS(7, 3, 54, 80), 0},
     {{1500, 1501}, MFGS(0), LARGE}, /* more runs than threads */
+    {{8, 8}, CLARITY(0), 0},
+    {{17, 45}, CLARITY(0), 0},
+    {{16, 1001}, CLARITY(0), 0}, /* more room than tiles */
+    {{61, 83}, CLARITY(7, 3, 54, 80), 0},
+    {{40, 40}, CLARITY(0), ALONE},
+    {{40, 50}, CLARITY(0), PAIR},
+    {{24, 40}, CLARITY(0), LONG},
+    {{61, 83}, CLARITY(7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{131, 141}, CLARITY(0), LARGE},
+    {{750, 850}, CLARITY(0), CALIBRATED | LARGE},
     {{2, 2}, SURVEY, 0},
     {{7, 45}, SURVEY, 0},   /* no cell, no coarse seam, and a last run that just has a level */
     {{1001, 7}, SURVEY, 0}, /* no whole run */
@@ -114,10 +128,18 @@ static bool passes(variant *each, const sample *burst, double *worst, lk_error *
                : trial_run(each->backend, &each->plan, burst, worst, error);
 }
 
+static int frames_for(int flags)
+{
+    if (flags & (ALONE | PAIR))
+        return flags & ALONE ? ABSENT_FRAME + 1 : ABSENT_FRAME + 2;
+    return flags & LONG ? SAMPLE_MOST_FRAMES : SAMPLE_FRAMES;
+}
+
 static void try_sample(const geometry *shape, lk_pixel_type type, pattern kind)
 {
     sample burst;
-    if (!sample_make(&burst, &shape->recipe, (lk_format){shape->shape, type}, kind))
+    if (!sample_make(&burst, &shape->recipe, (lk_format){shape->shape, type},
+                     frames_for(shape->flags), kind))
         abort();
     for (variant *each = variants; each < end; each++) {
         tally *counts = &each->tallies[shape->recipe.metric];
@@ -146,7 +168,7 @@ static bool try_recipe(const geometry *shape, lk_error *error)
 
     for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++)
         for (pattern kind = 0; kind < (type >= LK_FLOAT32 ? PATTERNS : HOLES); kind++)
-            if (!(shape->flags & LARGE) || type == LK_UINT16)
+            if (!(shape->flags & (LARGE | LONG)) || type == LK_UINT16)
                 try_sample(shape, type, kind);
 
     for (variant *each = variants; each < end; each++)

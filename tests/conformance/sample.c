@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tests/conformance/clarity.h"
 #include "tests/conformance/reference.h"
 
 const char *const pattern_names[PATTERNS] = {"texture", "extremes", "pedestal", "holes", "faint"};
@@ -21,6 +22,43 @@ static const struct {
     [LK_FLOAT32] = {-FLT_MAX, FLT_MAX, 1e7},
     [LK_FLOAT64] = {-1e100, 1e100, 1e9},
 };
+
+/* From 0 to 1: random at whole places, and smooth between. */
+static double blotches(double v, double u)
+{
+    double sum = 0;
+    for (int corner = 0; corner < 4; corner++) {
+        const int y = (int)(v + 9) + corner / 2, x = (int)(u + 9) + corner % 2;
+        const uint32_t mixed = (y * 0x9e3779b1U ^ x * 0x85ebca6bU) * 0xc2b2ae35U;
+        sum += (1 - fabs(v + 9 - y)) * (1 - fabs(u + 9 - x)) *
+               ((mixed ^ mixed >> 15) * 0x27d4eb2fU) / UINT32_MAX;
+    }
+    return sum;
+}
+
+/*
+ * From 0 to 1: a scene that moves and blurs, with noise and hot pixels. A search for a peak
+ * in noise alone could be decided by rounding.
+ */
+static double scene(int frame, int y, int x, unsigned short seed[3])
+{
+    const double v = y + 1.7 * sin(2.1 * frame), u = x + 1.3 * cos(1.3 * frame);
+    const double sum =
+        blotches(v / 5, u / 5) + (0.5 + 0.3 * sin(3.7 * frame)) * blotches(v / 2, u / 2);
+    const bool hot = (y * 31 + x * 17) % 211 == 0;
+    return hot ? 1 : 0.15 + 0.2 * sum + 0.02 * erand48(seed);
+}
+
+static double scene_pixel(pattern kind, lk_pixel_type type, double shade, unsigned short seed[3])
+{
+    if (kind == EXTREMES)
+        return ranges[type].low * (1 - shade) + ranges[type].high * shade;
+    if (kind == PEDESTAL)
+        return ranges[type].pedestal + (ranges[type].pedestal > 0 ? -40 : 40) * shade;
+    if (kind == HOLES && erand48(seed) < 0.05)
+        return shade < 0.3 ? NAN : INFINITY;
+    return (50 + 200 * shade) * (kind == FAINT ? 1e-36 : 1);
+}
 
 static double pixel(pattern kind, lk_pixel_type type, int frame, size_t i, unsigned short seed[3])
 {
@@ -67,30 +105,40 @@ static double calibrated(const lk_recipe *recipe, double raw, size_t i)
     return recipe->saturation > 0 ? (float)raw : raw;
 }
 
-bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, pattern kind)
+bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int frames, pattern kind)
 {
-    const size_t page = sysconf(_SC_PAGESIZE), bytes = lk_format_bytes(format) * SAMPLE_FRAMES;
+    const size_t page = sysconf(_SC_PAGESIZE), bytes = lk_format_bytes(format) * frames;
     const size_t frame_pixels = (size_t)format.shape.rows * format.shape.cols;
-    *self = (sample){.recipe = *recipe, .format = format, .page_bytes = LK_ROUND_UP(bytes, page)};
+    *self = (sample){.recipe = *recipe,
+                     .format = format,
+                     .frames = frames,
+                     .page_bytes = LK_ROUND_UP(bytes, page)};
     self->pages = mmap(NULL, self->page_bytes + page, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (self->pages == MAP_FAILED || mprotect(self->pages + self->page_bytes, page, PROT_NONE) != 0)
         return false;
     self->pixels = self->pages + self->page_bytes - bytes;
 
-    double *values = calloc(frame_pixels * SAMPLE_FRAMES, sizeof *values);
+    double *values = calloc(frame_pixels * frames, sizeof *values);
     if (!values)
         return false;
     unsigned short seed[3] = {format.shape.rows, format.shape.cols, kind};
-    for (size_t i = 0; i < frame_pixels * SAMPLE_FRAMES; i++) {
+    for (size_t i = 0; i < frame_pixels * frames; i++) {
+        const int frame = (int)(i / frame_pixels), y = (int)(i % frame_pixels / format.shape.cols),
+                  x = (int)(i % format.shape.cols);
         lk_pixel_put(self->pixels, i, format.type,
-                     pixel(kind, format.type, (int)(i / frame_pixels), i, seed));
+                     recipe->metric == LK_CLARITY && frame != EMPTY_FRAME
+                         ? scene_pixel(kind, format.type, scene(frame, y, x, seed), seed)
+                         : pixel(kind, format.type, frame, i, seed));
         values[i] = calibrated(recipe, lk_pixel(self->pixels, i, format.type), i % frame_pixels);
     }
-    for (int i = 0; i < SAMPLE_FRAMES; i++)
+    for (int i = 0; i < frames; i++)
         self->use[i] = i != ABSENT_FRAME && i != UNUSED_FRAME;
-    if (recipe->metric != LK_SURVEY)
-        reference_score(recipe, format.shape, values, SAMPLE_FRAMES, self->use, self->expected);
+    self->expected.quality = self->expected.spread_to_noise = NAN;
+    if (recipe->metric == LK_CLARITY)
+        reference_clarity(recipe, format.shape, values, frames, self->use, &self->expected);
+    else if (recipe->metric != LK_SURVEY)
+        reference_score(recipe, format.shape, values, frames, self->use, self->expected.of);
     free(values);
     return true;
 }

@@ -16,15 +16,17 @@ extern const char *const pattern_names[PATTERNS];
 
 /* Besides ordinary frames, a burst has one of each of these. */
 enum { ABSENT_FRAME = 1, UNUSED_FRAME = 3, EMPTY_FRAME = 4, SAMPLE_FRAMES = 7 };
+enum { SAMPLE_MOST_FRAMES = 227 };
 
 typedef struct sample {
     lk_recipe recipe;
     lk_format format;
+    int frames;
     char *pixels; /* the frames, without gaps, ending where an unreadable page begins */
     char *pages;  /* that hold them */
     size_t page_bytes;
-    bool use[SAMPLE_FRAMES];
-    double expected[SAMPLE_FRAMES];
+    bool use[SAMPLE_MOST_FRAMES];
+    lk_scores expected;
 } sample;
 
 /* The brightest pixels of the ordinary patterns reach this level. */
@@ -33,5 +35,5 @@ enum { SAMPLE_SATURATION = 175 };
 /* A rough dark and flat, and a few masked pixels. */
 lk_calibration *sample_calibration(lk_shape shape);
 
-bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, pattern kind);
+bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int frames, pattern kind);
 void sample_free(sample *self);

@@ -6,7 +6,7 @@
 enum { GUARD_BYTES = 4096, GUARD = 0xa5 };
 
 static const double tolerances[LK_METRICS] = {
-    [LK_GRADIENT] = 1e-5, [LK_SPECTRAL_RATIO] = 1e-4, [LK_MFGS] = 1e-5};
+    [LK_GRADIENT] = 1e-5, [LK_SPECTRAL_RATIO] = 1e-4, [LK_MFGS] = 1e-5, [LK_CLARITY] = 1e-4};
 
 typedef struct trial {
     lk_backend *backend;
@@ -43,13 +43,13 @@ static bool score(const trial *self, bool backwards, lk_scores *scores, lk_error
     const size_t frame_bytes = self->plan->feature_bytes;
     char *features = self->device + GUARD_BYTES;
     memset(self->image, GUARD, self->bytes);
-    memset(self->image + GUARD_BYTES, 0xff, frame_bytes * SAMPLE_FRAMES);
+    memset(self->image + GUARD_BYTES, 0xff, frame_bytes * burst->frames);
     bool ok =
         backend->ops->copy(backend, self->device, self->image, self->bytes, error) &&
         backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error);
 
-    for (int n = 0; ok && n < SAMPLE_FRAMES; n++) {
-        const int i = backwards ? SAMPLE_FRAMES - 1 - n : n;
+    for (int n = 0; ok && n < burst->frames; n++) {
+        const int i = backwards ? burst->frames - 1 - n : n;
         const lk_view frame =
             lk_view_of(burst->pixels + i * lk_format_bytes(burst->format), burst->format);
         const lk_step steps[] = {{self->plan, features + i * frame_bytes}, self->company};
@@ -59,7 +59,7 @@ static bool score(const trial *self, bool backwards, lk_scores *scores, lk_error
             ok = ok && backend->ops->wait(backend, error);
     }
     return ok &&
-           backend->ops->score(backend, self->plan, features, SAMPLE_FRAMES, burst->use, scores,
+           backend->ops->score(backend, self->plan, features, burst->frames, burst->use, scores,
                                error) &&
            check_guards(self, error);
 }
@@ -77,8 +77,9 @@ static bool compare(const trial *self, double *worst, lk_error *error)
     const double *scores = first.of, *again = second.of;
     if (!score(self, false, &first, error) || !score(self, true, &second, error))
         return false;
-    for (int i = 0; i < SAMPLE_FRAMES; i++) {
-        const double expected = self->burst->expected[i], off = relative_error(scores[i], expected);
+    for (int i = 0; i < self->burst->frames; i++) {
+        const double expected = self->burst->expected.of[i],
+                     off = relative_error(scores[i], expected);
         *worst = fmax(*worst, off);
         if (off > tolerances[self->plan->recipe.metric])
             return lk_fail(error, "frame %d scores %.10g, not %.10g", i, scores[i], expected);
@@ -86,14 +87,18 @@ static bool compare(const trial *self, double *worst, lk_error *error)
             return lk_fail(error, "frame %d scores %.17g in one order and %.17g in another", i,
                            scores[i], again[i]);
     }
-    return true;
+    const lk_scores *expected = &self->burst->expected;
+    return (relative_error(1 + first.quality, 1 + expected->quality) < 1e-4 &&
+            relative_error(first.spread_to_noise, expected->spread_to_noise) < 1e-2) ||
+           lk_fail(error, "quality and spread to noise are %g and %g, not %g and %g", first.quality,
+                   first.spread_to_noise, expected->quality, expected->spread_to_noise);
 }
 
 bool trial_run(lk_backend *backend, const lk_plan *plan, const sample *burst, double *worst,
                lk_error *error)
 {
     trial self = {backend, plan, burst,
-                  .bytes = plan->feature_bytes * SAMPLE_FRAMES + (size_t)2 * GUARD_BYTES};
+                  .bytes = plan->feature_bytes * burst->frames + (size_t)2 * GUARD_BYTES};
     self.image = malloc(self.bytes);
     self.device = self.image ? backend->ops->alloc(backend, self.bytes, error) : NULL;
     lk_plan whole = {0};

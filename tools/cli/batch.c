@@ -75,7 +75,7 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
     if (!burst)
         return fed;
     if (burst->trouble.text[0])
-        lk_log(LK_WARNING, "burst %s has no ranking: %s", burst->id, burst->trouble.text);
+        lk_log(LK_WARNING, "burst %s has no ranking to trust: %s", burst->id, burst->trouble.text);
     if (burst->failover.text[0])
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
     const lk_calibration *maps = burst->rules.recipe.calibration;

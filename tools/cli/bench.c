@@ -24,7 +24,7 @@ typedef struct bench {
     lk_judge *judge;
     lk_rules rules;
     int repeats;
-    bool json;
+    bool json, calibrate;
 
     /* Of the workload in hand. */
     lk_format format;
@@ -136,11 +136,16 @@ static bool run_workload(bench *self, workload load, bool all_metrics, lk_error 
     self->frames = load.frames;
     self->device_copy = NULL;
     const size_t bytes = lk_arena_stride(self->format) * load.frames;
+    lk_recipe *recipe = &self->rules.recipe;
+    if (self->calibrate && !(recipe->calibration = lk_calibration_new(load.shape)))
+        return lk_fail_memory(error);
     const bool ok = lk_arena_open(&self->arena, self->backend, bytes, error) &&
                     (self->device_copy = self->backend->ops->alloc(self->backend, bytes, error)) &&
                     draw_frames(self, error) && time_metrics(self, all_metrics, error);
     self->backend->ops->free(self->backend, self->device_copy);
     lk_arena_close(&self->arena);
+    if (self->calibrate)
+        lk_calibration_drop(recipe->calibration);
     return ok;
 }
 
@@ -163,7 +168,9 @@ static bool run_workloads(bench *self, const lk_args *args, lk_shape shape, lk_e
 
 static int run(const lk_args *args)
 {
-    bench self = {.repeats = 9, .json = lk_args_get(args, "json") != NULL};
+    bench self = {.repeats = 9,
+                  .json = lk_args_get(args, "json") != NULL,
+                  .calibrate = lk_args_get(args, "calibrate") != NULL};
     lk_shape shape = usual[0].shape;
     if (!lk_args_shape(args, "size", &shape) ||
         !lk_args_int(args, "repeats", 1, MOST_REPEATS, &self.repeats))
@@ -201,6 +208,7 @@ const lk_command lk_bench_command = {
             LK_SETTINGS_OPTIONS,
             {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
             {"repeats", "N", "runs to take the median of (default 9)"},
+            {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
             {"json", NULL, "print each row as JSON"},
             {0},
         },

@@ -49,7 +49,7 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
 #define LK_SETTINGS_OPTIONS                                                                       \
     {"config", "FILE", "start from the top-level settings of this file"},                         \
     {"backend", "NAME", "auto, cuda or cpu"},                                                     \
-    {"metric", "NAME", "gradient or spectral_ratio"},                                             \
+    {"metric", "NAME", "clarity (default), gradient, spectral_ratio or mfgs"},                                             \
     {"keep", "SHARE", "the share of each burst to keep, such as 0.7"},                            \
     {"frames", "N", "frames in a burst; 0 makes each sequence one burst"},                        \
     {"set", "NAME=VALUE", "any setting, as `luckyd --settings` lists them; may be repeated"}

@@ -40,7 +40,7 @@ const lk_setting lk_setting_table[] = {
 
     {"frames", SHARED(rules.frames), LK_BY_RELOAD, &lk_type_int, "100", .high = LK_MAX_FRAMES,
      .help = "Frames in a burst, unless the sender says. For files only, 0 makes each sequence one burst."},
-    {"metric", SHARED(rules.recipe.metric), LK_BY_CONTROL, &lk_type_choice, "\"spectral_ratio\"",
+    {"metric", SHARED(rules.recipe.metric), LK_BY_CONTROL, &lk_type_choice, "\"clarity\"",
      .choices = lk_metric_names,
      .help = "How sharpness is measured."},
     {"keep", SHARED(rules.keep), LK_BY_CONTROL, &lk_type_fraction, "0.7",

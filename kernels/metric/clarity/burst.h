@@ -106,9 +106,9 @@ LK_INLINE lk_clarity_ring lk_clarity_ring_of(const lk_clarity_layout *layout,
 }
 
 /* Taken bin by bin, so that a bare limb, with all its power along one line, counts for little. */
-LK_INLINE float lk_clarity_share(float common, float power)
+LK_INLINE float lk_clarity_share(const lk_clarity_ring *ring, float common, float power)
 {
-    return power > 1e-20F ? common / power : 0;
+    return ring->power > 0 ? common / (power + 1e-3F * ring->power) : 0;
 }
 
 /*

@@ -149,11 +149,12 @@ static double weigh_tiles(burst *self)
 {
     double weight[LK_CLARITY_TILES], total = 0, squares = 0;
     for (int tile = 0; tile < self->tiles; tile++) {
-        const double signal = signal_in(self, tile);
-        total += signal;
-        squares += signal * signal;
-        weight[tile] = make_relative(self, tile) ? signal + 1e-6 : 0;
+        weight[tile] = signal_in(self, tile);
+        total += weight[tile];
+        squares += weight[tile] * weight[tile];
     }
+    for (int tile = 0; tile < self->tiles; tile++)
+        weight[tile] = !make_relative(self, tile) ? 0 : total > 0 ? weight[tile] : 1;
     set_weights(self, weight);
     weigh_by_agreement(self, LK_CLARITY_LEVEL, wavering);
     weigh_by_agreement(self, LK_CLARITY_PEAK, 0);

@@ -168,7 +168,7 @@ static void reweigh(stack *self, int pass)
         double total = 0, shares = 0;
         for (int k = layout->ring_start[ring]; k < layout->ring_start[ring + 1]; k++) {
             total += common[k];
-            shares += lk_clarity_share(common[k], power[k]);
+            shares += lk_clarity_share(&self->rings[ring], common[k], power[k]);
         }
         lk_clarity_reweigh(layout, &self->rings[ring], ring, total / bins, shares / bins,
                            self->members, pass);

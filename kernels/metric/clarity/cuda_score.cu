@@ -222,8 +222,9 @@ __global__ void reweigh(burst self, int pass)
     if (ring >= self.layout->rings)
         return;
     const double common = ring_mean(self, ring, [&](int at) { return self.commons[at]; });
-    const double share = ring_mean(
-        self, ring, [&](int at) { return lk_clarity_share(self.commons[at], self.powers[at]); });
+    const double share = ring_mean(self, ring, [&](int at) {
+        return lk_clarity_share(&self.ring(ring), self.commons[at], self.powers[at]);
+    });
     lk_clarity_reweigh(self.layout, &self.ring(ring), ring, common, share, self.members, pass);
 }
 
