@@ -12,6 +12,7 @@ typedef enum lk_metric {
     LK_GRADIENT,
     LK_SPECTRAL_RATIO,
     LK_MFGS,
+    LK_CLARITY,
     LK_METRICS,
     LK_SURVEY = LK_METRICS, /* is measured like a metric, for screening, but has no score */
     LK_KERNELS
