@@ -1,7 +1,7 @@
 /*
  * A frame is sketched as bits, one to a cell: where it is lit, where it is dark, and where it is
- * brighter than its surroundings. Two sketches agree if an ordinary motion explains
- * the difference. The target is followed outwards from a central frame, so it may drift any way.
+ * brighter than its surroundings. Two sketches agree if an ordinary motion explains the
+ * difference. The target is followed outwards from a central frame, so it may drift any way.
  */
 #include "daemon/core/target.h"
 

@@ -33,8 +33,8 @@ typedef struct panel {
 typedef struct inquiry {
     const lk_looks *looks;
     int rows;
-    int chance;      /* the most prominence that noise gives */
-    panel witnesses; /* from all over the burst */
+    int chance;             /* the most prominence that noise gives */
+    panel witnesses, quiet; /* from all over the burst; and of those frames that do not flare */
 } inquiry;
 
 typedef struct suspect {
@@ -221,7 +221,9 @@ static panel neighbours_of(const lk_looks *looks, const lk_look *look)
 
 static bool is_unexplained(const inquiry *self, const suspect *seam)
 {
-    if (!is_sharp(self, seam) || is_streak(self, seam) || is_usual(self, &self->witnesses, seam) ||
+    /* A flare drowns a faint seam of the sensor or the scene. */
+    const panel *peers = seam->look->flaring ? &self->witnesses : &self->quiet;
+    if (!is_sharp(self, seam) || is_streak(self, seam) || is_usual(self, peers, seam) ||
         is_edge_of_flare(self, seam))
         return false;
     if (seam->height >= 2 * self->chance)
@@ -266,6 +268,7 @@ void lk_find_torn(lk_looks *looks)
         return;
     inquiry self = {looks, looks->grid.rows, .chance = chance_prominence(looks->grid)};
     self.witnesses.count = lk_sample(looks->count, WITNESSES + 1, self.witnesses.places);
+    self.quiet.count = lk_looks_sample_quiet(looks, WITNESSES + 1, self.quiet.places);
 
     for (int i = 0; i < looks->count; i++)
         if (is_torn(&self, &looks->of[i]))
