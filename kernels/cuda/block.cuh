@@ -6,6 +6,7 @@
 #include "kernels/image.h"
 
 constexpr int LK_BLOCK_THREADS = 256;
+constexpr int LK_WARP_THREADS = 32;
 constexpr int LK_PACK_PIXELS = 8;
 
 /* Neighbouring pixels, fetched together: one 16-byte load for uint16. */
@@ -18,6 +19,14 @@ template <typename T>
 __device__ __forceinline__ lk_pack<T> lk_pack_load(lk_view area, int row, int col)
 {
     return static_cast<const lk_pack<T> *>(lk_view_row(area, row))[col / LK_PACK_PIXELS];
+}
+
+/* The sum over a whole warp, in a fixed order. Every thread gets it. */
+template <typename T> __device__ __forceinline__ T lk_warp_sum(T value)
+{
+    for (int distance = LK_WARP_THREADS / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(~0U, value, distance);
+    return value;
 }
 
 /* The sum over a block of LK_BLOCK_THREADS, in a fixed order. Only thread 0 gets it. */

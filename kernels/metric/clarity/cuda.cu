@@ -10,8 +10,6 @@
 namespace
 {
 
-constexpr int WARP = 32;
-
 /* Fills the inside of each bordered tile, and starts its record. */
 template <lk_pixel_type, typename T>
 __global__ void __launch_bounds__(LK_BLOCK_THREADS)
@@ -57,20 +55,20 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
 {
     const lk_clarity_layout *layout = self.layout;
     const int tile = blockIdx.y, side = layout->side, pitch = side + 2;
-    const int y = (blockIdx.x * LK_BLOCK_THREADS + threadIdx.x) / WARP, lane = threadIdx.x % WARP;
+    const int y = (blockIdx.x * LK_BLOCK_THREADS + threadIdx.x) / LK_WARP_THREADS,
+              lane = threadIdx.x % LK_WARP_THREADS;
     if (y >= side)
         return;
     const float *in = self.bordered + (tile * pitch + y + 1) * pitch + 1;
     float *row = self.images + (tile * side + y) * side;
 
     float sum = 0;
-    for (int x = lane; x < side; x += WARP) {
+    for (int x = lane; x < side; x += LK_WARP_THREADS) {
         row[x] = lk_clarity_mend(in + x, pitch);
         sum += row[x] * layout->window[x];
     }
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
-        sum += __shfl_xor_sync(~0U, sum, distance);
-    for (int x = lane; x < side; x += WARP)
+    sum = lk_warp_sum(sum);
+    for (int x = lane; x < side; x += LK_WARP_THREADS)
         row[x] -= sum / layout->window_sum;
 }
 
@@ -109,7 +107,7 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void
         LK_CUDA_TYPED(load_tiles);
     const lk_clarity_cuda &self = *static_cast<const lk_clarity_cuda *>(plan->state);
     const int tiles = self.layout.tiles, side = self.layout.side;
-    const dim3 rows(LK_CEIL_DIV(side * WARP, LK_BLOCK_THREADS), tiles);
+    const dim3 rows(LK_CEIL_DIV(side * LK_WARP_THREADS, LK_BLOCK_THREADS), tiles);
     const dim3 bins(LK_CEIL_DIV(self.layout.bin_count, LK_BLOCK_THREADS), tiles);
 
     load_kernels[area.type]<<<tiles, LK_BLOCK_THREADS, 0, queue.stream>>>(
@@ -190,6 +188,7 @@ void unplan(void *state)
                              device.rings,      device.frame_of};
     for (void *buffer : buffers)
         cudaFree(buffer);
+    cudaFreeHost(self->records.first);
     free(self);
 }
 

@@ -30,6 +30,7 @@ struct lk_clarity_cuda {
     /* Of the burst that is being scored. */
     bool use[LK_MAX_FRAMES];
     lk_clarity_records records;
+    int frames_with_room; /* for their records */
     lk_scores scores;
 };
 

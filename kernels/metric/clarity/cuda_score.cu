@@ -3,8 +3,6 @@
  * over frequency by a block for each tile of each frame, so no order depends on timing. In every
  * grid y is the tile.
  */
-#include <stdlib.h>
-
 #include "kernels/cuda/block.cuh"
 #include "kernels/metric/clarity/cuda.cuh"
 
@@ -80,27 +78,32 @@ __global__ void gather_means(burst self)
     self.powers[self.by_bin(k)] = power / self.members;
 }
 
+/* In kernels with a warp for each ring. */
+constexpr int RING_THREADS = LK_CLARITY_RINGS * LK_WARP_THREADS;
+
 template <typename F> __device__ double ring_mean(const burst &self, int ring, F value_at)
 {
     const int first = self.layout->ring_start[ring], end = self.layout->ring_start[ring + 1];
     double sum = 0;
-#pragma unroll 8
-    for (int k = first; k < end; k++)
+    for (int k = first + threadIdx.x % LK_WARP_THREADS; k < end; k += LK_WARP_THREADS)
         sum += value_at(self.by_bin(k));
-    return sum / (end - first);
+    return lk_warp_sum(sum) / (end - first);
 }
 
-/* A thread for each ring. */
-__global__ void start_rings(burst self)
+__global__ void __launch_bounds__(RING_THREADS) start_rings(burst self)
 {
     __shared__ lk_clarity_powers powers[LK_CLARITY_RINGS];
-    const int ring = threadIdx.x;
-    if (ring <= self.layout->rings)
-        powers[ring] = {
+    const int ring = threadIdx.x / LK_WARP_THREADS;
+    const bool leads = threadIdx.x % LK_WARP_THREADS == 0;
+    if (ring <= self.layout->rings) {
+        const lk_clarity_powers own = {
             ring_mean(self, ring, [&](int at) { return self.powers[at]; }),
             ring_mean(self, ring, [&](int at) { return lk_complex_power(self.sums[at]); })};
+        if (leads)
+            powers[ring] = own;
+    }
     __syncthreads();
-    if (ring < self.layout->rings)
+    if (leads && ring < self.layout->rings)
         self.ring(ring) = lk_clarity_ring_of(self.layout, powers, ring, self.members);
 }
 
@@ -215,17 +218,17 @@ __global__ void gather_common(burst self)
     self.powers[self.by_bin(k)] = power / self.members;
 }
 
-/* A thread for each ring. */
-__global__ void reweigh(burst self, int pass)
+__global__ void __launch_bounds__(RING_THREADS) reweigh(burst self, int pass)
 {
-    const int ring = threadIdx.x;
+    const int ring = threadIdx.x / LK_WARP_THREADS;
     if (ring >= self.layout->rings)
         return;
     const double common = ring_mean(self, ring, [&](int at) { return self.commons[at]; });
     const double share = ring_mean(self, ring, [&](int at) {
         return lk_clarity_share(&self.ring(ring), self.commons[at], self.powers[at]);
     });
-    lk_clarity_reweigh(self.layout, &self.ring(ring), ring, common, share, self.members, pass);
+    if (threadIdx.x % LK_WARP_THREADS == 0)
+        lk_clarity_reweigh(self.layout, &self.ring(ring), ring, common, share, self.members, pass);
 }
 
 /* The grid's x is the place in the batch. */
@@ -312,14 +315,14 @@ struct scoring {
         }
         launch(undo_moves, self.members, LK_BLOCK_THREADS);
         launch(gather_common, bin_blocks(), LK_BLOCK_THREADS);
-        launch(reweigh, 1, LK_CLARITY_RINGS, pass);
+        launch(reweigh, 1, RING_THREADS, pass);
         return true;
     }
 
     bool run(lk_error *error) const
     {
         launch(gather_means, bin_blocks(), LK_BLOCK_THREADS);
-        launch(start_rings, 1, LK_CLARITY_RINGS);
+        launch(start_rings, 1, RING_THREADS);
         launch(remove_pattern, self.members, LK_BLOCK_THREADS);
         for (int pass = 0; pass < LK_CLARITY_PASSES; pass++)
             if (!align(pass, error))
@@ -338,6 +341,20 @@ bool copy(cudaStream_t stream, void *to, const void *from, size_t bytes, lk_erro
 {
     return lk_cuda_check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy",
                          error);
+}
+
+/* In pinned memory, which only grows: a strided copy to any other is slow. */
+bool make_room(lk_clarity_cuda &state, lk_error *error)
+{
+    lk_clarity_records &records = state.records;
+    if (records.frames <= state.frames_with_room)
+        return true;
+    cudaFreeHost(records.first);
+    records.first = nullptr;
+    const bool ok = lk_cuda_check(
+        cudaMallocHost(&records.first, records.frames * records.pitch_bytes), "pin memory", error);
+    state.frames_with_room = ok ? records.frames : 0;
+    return ok;
 }
 
 bool fetch_records(cudaStream_t stream, const lk_plan *plan, const void *features,
@@ -360,11 +377,8 @@ bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void
     const cudaStream_t stream = queue.stream;
     records.pitch_bytes = state.layout.tiles * sizeof(lk_clarity_record);
     records.frames = count;
-    records.first = malloc(records.pitch_bytes * count);
-    if (!records.first)
-        return lk_fail_memory(error);
 
-    bool ok = copy(stream, state.use, use, count * sizeof *use, error) &&
+    bool ok = make_room(state, error) && copy(stream, state.use, use, count * sizeof *use, error) &&
               fetch_records(stream, plan, features, records, error);
     if (ok)
         lk_clarity_enrol(&state.layout, &records, state.use);
@@ -375,6 +389,5 @@ bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void
              fetch_records(stream, plan, features, records, error);
     if (ok)
         lk_clarity_combine(&state.layout, &records, &state.scores);
-    free(records.first);
     return ok && copy(stream, scores, &state.scores, lk_scores_bytes(count), error);
 }
