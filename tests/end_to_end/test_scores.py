@@ -51,7 +51,7 @@ def test_missing_pixels_are_left_out_and_stored_as_they_came(daemon, metric, dty
 def test_a_frame_with_no_finite_pixel_is_invalid(daemon, metric):
     frames = make_burst(dtype="float32")
     frames[2] = np.nan
-    frames[2, 0, 0] = np.inf  # so that it is not merely blank
+    frames[2, 0, :3] = np.inf, 1, 2  # so that it is not merely blank
     event = daemon.sender(metric).store(frames)
     assert indices(event, "invalid") == [2]
     assert event["frames"][2]["reason"] == "no finite score"
@@ -64,7 +64,7 @@ def test_blank_frames_are_set_aside_before_ranking(daemon, metric):
     frames[1], frames[4] = 0, 65535
     event = daemon.sender(metric).store(frames)
     assert indices(event, "invalid") == [1, 4]
-    assert event["frames"][4]["reason"] == "blank"
+    assert [event["frames"][i]["reason"] for i in (1, 4)] == ["blank", "saturated"]
     check_ranking(event, frames, metric, without=[1, 4])
     check_stored(event, frames, daemon.root)
 
