@@ -99,13 +99,19 @@ static void *serve(void *argument)
     return NULL;
 }
 
-/* Has the thread do the work. Returns whether it was done in time. */
-static bool delegate(lk_guard *self)
+static void hand_over(lk_guard *self)
 {
-    const struct timespec deadline = lk_deadline_after(self->patience_ms);
     pthread_mutex_lock(&self->lock);
     self->busy = true;
     pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* Returns whether the thread did its work in time. */
+static bool await(lk_guard *self)
+{
+    const struct timespec deadline = lk_deadline_after(self->patience_ms);
+    pthread_mutex_lock(&self->lock);
     while (self->busy && pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
         continue;
     const bool stuck = self->stuck = self->busy;
@@ -119,15 +125,27 @@ static bool fail_stuck(const lk_guard *self, lk_error *error)
     return lk_fail(error, "the device gave no answer within %d ms", self->patience_ms);
 }
 
-static bool run(lk_guard *self, bool (*work)(lk_guard *), lk_job *job, lk_error *error)
+static void start(lk_guard *self, bool (*work)(lk_guard *), lk_job *job)
 {
     self->call.work = work;
     self->call.job = job;
     if (self->patience_ms == 0)
         self->call.ok = work(self);
-    else if (!delegate(self))
+    else
+        hand_over(self);
+}
+
+static bool finish(lk_guard *self, lk_error *error)
+{
+    if (self->patience_ms > 0 && !await(self))
         return fail_stuck(self, error);
     return self->call.ok || lk_fail(error, "%s", self->call.error.text);
+}
+
+static bool run(lk_guard *self, bool (*work)(lk_guard *), lk_job *job, lk_error *error)
+{
+    start(self, work, job);
+    return finish(self, error);
 }
 
 /* Whether `call` is the caller's to fill in. */
@@ -167,13 +185,16 @@ const void *lk_guard_surveys(lk_guard *self, lk_job *job, lk_error *error)
     return is_ready(self, error) && run(self, do_surveys, job, error) ? self->call.surveys : NULL;
 }
 
-bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, lk_scores *scores,
-                    lk_error *error)
+bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use,
+                    const lk_meanwhile *meanwhile, lk_scores *scores, lk_error *error)
 {
     if (!is_ready(self, error))
         return false;
     memcpy(self->call.use, use, count * sizeof *use);
-    if (!run(self, do_score, job, error))
+    start(self, do_score, job);
+    if (meanwhile)
+        meanwhile->work(meanwhile->context);
+    if (!finish(self, error))
         return false;
     memcpy(scores, &self->call.scores, lk_scores_bytes(count));
     return true;

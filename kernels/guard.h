@@ -19,9 +19,17 @@ lk_job *lk_guard_begin(lk_guard *self, const lk_recipe *recipe, lk_format format
                        lk_error *error);
 bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame, lk_error *error);
 const void *lk_guard_surveys(lk_guard *self, lk_job *job, lk_error *error);
-bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use, lk_scores *scores,
-                    lk_error *error);
 void lk_guard_end(lk_guard *self, lk_job *job);
+
+/* Work for the caller's thread, while it would otherwise wait. */
+typedef struct lk_meanwhile {
+    void (*work)(void *context);
+    void *context;
+} lk_meanwhile;
+
+/* Likewise. `meanwhile` may be NULL; if this succeeds, it has been done. */
+bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use,
+                    const lk_meanwhile *meanwhile, lk_scores *scores, lk_error *error);
 
 /*
  * Whether any guard of this process has a call that has not returned. Freeing what belongs to that

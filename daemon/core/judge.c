@@ -25,6 +25,7 @@ struct lk_judge {
         lk_rect region;
     } last;
 
+    bool expects_no_change; /* from the next burst's surveys */
     lk_looks looks;
     bool use[LK_MAX_FRAMES];
     lk_scores scores;
@@ -170,35 +171,71 @@ void lk_judge_frame(lk_judge *self, lk_burst *burst, int index)
         fall_back(self, burst);
 }
 
-/* Screens the burst, and measures it again if its region is not the one that was guessed. */
-static bool read_surveys(lk_judge *self, lk_burst *burst)
+typedef struct review {
+    lk_judge *judge;
+    lk_burst *burst;
+    const void *surveys;
+    bool moved, thinned; /* the region is not the one that was guessed; frames were set aside */
+} review;
+
+static void read_surveys(void *context)
 {
-    const void *surveys = lk_guard_surveys(guard_of(self, burst), burst->job, &burst->trouble);
-    if (!surveys)
-        return false;
-    lk_screen(burst, surveys, &self->looks);
+    review *self = context;
+    lk_burst *burst = self->burst;
+    lk_screen(burst, self->surveys, &self->judge->looks);
     burst->surveyed = true;
-    if (!burst->rules.recipe.region.automatic)
+    for (int i = 0; i < burst->count; i++)
+        self->thinned |= burst->slots[i].verdict == LK_INVALID;
+    if (burst->rules.recipe.region.automatic) {
+        const lk_rect found = lk_find_region(&self->judge->looks, burst->format.shape);
+        self->moved = !lk_rect_equal(found, burst->region);
+        burst->region = found;
+    }
+    self->judge->expects_no_change = !self->moved && !self->thinned;
+}
+
+static bool score_valid(lk_judge *self, lk_burst *burst, const lk_meanwhile *meanwhile)
+{
+    for (int i = 0; i < burst->count; i++)
+        self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
+    return lk_guard_score(guard_of(self, burst), burst->job, burst->count, self->use, meanwhile,
+                          &self->scores, &burst->trouble);
+}
+
+/*
+ * Reading the surveys takes the host about as long as scoring takes a GPU, and seldom changes what
+ * is to be scored. So after a burst for which it did not, the two run side by side. If it then
+ * does, the burst is measured again, since scoring uses the features up. The scores are the same
+ * either way.
+ */
+static bool review_and_score(lk_judge *self, lk_burst *burst)
+{
+    lk_guard *guard = guard_of(self, burst);
+    review found = {self, burst, .surveys = lk_guard_surveys(guard, burst->job, &burst->trouble)};
+    if (!found.surveys)
+        return false;
+    const bool side_by_side =
+        self->expects_no_change && guard == self->first && self->options.patience_ms > 0;
+    if (!side_by_side)
+        read_surveys(&found);
+    else if (!score_valid(self, burst, &(lk_meanwhile){read_surveys, &found}))
+        return false;
+    else if (self->expects_no_change)
         return true;
 
-    const lk_rect found = lk_find_region(&self->looks, burst->format.shape);
-    if (lk_rect_equal(found, burst->region))
-        return true;
-    burst->region = found;
-    end_job(self, burst);
-    return start_over(self, burst);
+    if (side_by_side || found.moved) {
+        end_job(self, burst);
+        if (!start_over(self, burst))
+            return false;
+    }
+    return score_valid(self, burst, NULL);
 }
 
 static bool score(lk_judge *self, lk_burst *burst)
 {
-    if (recipe_of(burst).survey && !read_surveys(self, burst))
+    if (!(recipe_of(burst).survey ? review_and_score(self, burst) : score_valid(self, burst, NULL)))
         return false;
-    for (int i = 0; i < burst->count; i++)
-        self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
-    lk_guard *guard = guard_of(self, burst);
-    if (!lk_guard_score(guard, burst->job, burst->count, self->use, &self->scores, &burst->trouble))
-        return false;
-    if (guard == self->first) {
+    if (guard_of(self, burst) == self->first) {
         self->fault.text[0] = '\0';
         self->rest = self->next_rest = 0;
     }
@@ -253,7 +290,7 @@ bool lk_judge_rehearse(lk_judge *self, const lk_rules *rules, lk_shape shape, co
     const bool ok =
         job && lk_guard_measure(self->first, job, 0, pixels, error) &&
         (!recipe.survey || lk_guard_surveys(self->first, job, error)) &&
-        lk_guard_score(self->first, job, rules->frames, self->use, &self->scores, error);
+        lk_guard_score(self->first, job, rules->frames, self->use, NULL, &self->scores, error);
     lk_guard_end(self->first, job);
     return ok;
 }

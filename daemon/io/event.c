@@ -79,7 +79,7 @@ static json_t *assessment(const lk_burst *burst)
                             : json_null(),
         "quality", figure(burst->quality),
         "spread_to_noise", figure(burst->spread_to_noise),
-        "within_noise", burst->spread_to_noise < LK_SPREAD_THAT_COUNTS,
+        "within_noise", burst->spread_to_noise < LK_SPREAD_THAT_COUNTS || burst->quality == 0,
         "reason", lk_json_text(burst->trouble.text[0] ? burst->trouble.text : NULL),
         "keep_all", burst->keep_all,
         "follow", leader[0] ? json_pack("{s:s, s:b, s:s?}", "leader", leader,

@@ -40,7 +40,7 @@ def test_area_detector_numbers_form_bursts_from_the_first_one_seen(rig):
     for start in (0, 4):
         event = sender.reply("stored")
         assert event["burst"] == str(41 + start)
-        check_ranking(event, frames[start : start + 4], "spectral_ratio")
+        check_ranking(event, frames[start : start + 4], "clarity")
         check_stored(event, frames[start : start + 4], daemon.root)
         assert fits.getval(event["frames"][3]["path"], "SHOT") == start + 3
 

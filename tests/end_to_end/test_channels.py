@@ -19,7 +19,7 @@ def test_every_socket_type_takes_frames_whether_it_binds_or_connects(rig):
         daemon.sender(channel["name"]).send_burst(frames)
         event = events.next("stored")
         assert event["channel"] == channel["name"]
-        check_ranking(event, frames, "spectral_ratio")
+        check_ranking(event, frames, "clarity")
         check_stored(event, frames, daemon.root)
 
 
@@ -31,7 +31,7 @@ def test_more_bursts_than_fit_in_memory_arrive_whole_over_tcp(rig):
     for name, frames in zip(names, bursts, strict=True):
         event = sender.reply("stored")
         assert event["burst"] == name
-        check_ranking(event, frames, "spectral_ratio")
+        check_ranking(event, frames, "clarity")
         check_stored(event, frames, daemon.root)
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from astropy.io import fits
-from checks import check_ranking, check_stored
+from checks import check_ranking, check_stored, column
 from harness import alarms_besides_disk, wait_until, wait_until_read
 from reference import make_burst
 
@@ -46,7 +46,22 @@ def gpu(rig, build):
     return FaultyGpu(rig, build)
 
 
-@pytest.mark.parametrize("metric", ["gradient", "spectral_ratio"])
+def test_scoring_beside_screening_gives_what_scoring_after_it_does(gpu):
+    """Only a burst that follows a sound one is scored before its screening is over."""
+    broken = FRAMES.copy()
+    broken[2] //= 20
+    gpu.start(metric="clarity")
+    events = []
+    for frames in broken, FRAMES, FRAMES, broken:
+        gpu.sender.send_burst(frames)
+        events.append(gpu.sender.socket.recv_json())
+    after, sound, sound_beside, beside = (column(event, "score") for event in events)
+    assert after[2] is None
+    assert (beside, sound_beside) == (after, sound)
+    assert {event["backend"] for event in events} == {"cuda"}
+
+
+@pytest.mark.parametrize("metric", ["gradient", "clarity"])
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

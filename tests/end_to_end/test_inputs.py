@@ -15,7 +15,7 @@ FRAMES = make_burst()
 def check_selected(rig, name, frames):
     """`lucky select` finds exactly these frames in the input. Returns its event."""
     (event,) = rig.lucky_events("select", name, "--out", rig.folder / "out")
-    check_ranking(event, frames, "spectral_ratio")
+    check_ranking(event, frames, "clarity")
     check_stored(event, frames, rig.folder / "out")
     return event
 
@@ -159,7 +159,7 @@ def test_a_damaged_extension_is_named_and_the_frames_before_it_are_done(rig, dam
     result = rig.lucky("rank", "a.fits", "--json", status=1)
     assert re.search("a.fits: .*(damaged|truncated)", result.stderr)
     (event,) = rig.parse_lines(result.stdout)
-    check_ranking(event, FRAMES, "spectral_ratio")
+    check_ranking(event, FRAMES, "clarity")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])

@@ -28,7 +28,7 @@ def test_stopping_lets_the_open_burst_finish(rig, how):
     daemon.wait_for_log("stopping")
     event = sender.store(frames, range(1, 6), burst=burst)
     assert daemon.wait() == 0
-    check_ranking(event, frames, "spectral_ratio")
+    check_ranking(event, frames, "clarity")
     check_stored(event, frames, daemon.root)
 
 

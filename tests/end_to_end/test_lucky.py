@@ -52,7 +52,7 @@ def test_wrong_usage_exits_with_2_and_says_why(rig, cube, line, cause):
 def test_rank_prints_a_table_like_its_json_and_writes_nothing(rig, cube):
     (event,) = rig.lucky_events("rank", cube)
     assert event["event"] == "ranked"
-    check_ranking(event, FRAMES, "spectral_ratio")
+    check_ranking(event, FRAMES, "clarity")
     rows = [line.split() for line in rig.lucky("rank", cube).stdout.splitlines()[2:]]
     assert [int(row[1]) for row in rows] == column(event, "rank")
     assert [float(row[2]) for row in rows] == pytest.approx(column(event, "score"), rel=1e-5)
@@ -65,7 +65,7 @@ def test_rank_prints_a_table_like_its_json_and_writes_nothing(rig, cube):
     [
         ("--metric gradient --keep 0.3", {"metric": "gradient", "keep": 0.3}),
         ('--set metric="gradient" --set keep_count=1', {"metric": "gradient", "keep_count": 1}),
-        ("--set spectral_ratio.ring=[0,0.5]", {"metric": "spectral_ratio", "ring": (0, 0.5)}),
+        ("--metric spectral_ratio --set spectral_ratio.ring=[0,0.5]", {"metric": "spectral_ratio", "ring": (0, 0.5)}),
         ("--config my.conf", {"metric": "gradient", "keep_count": 2}),
         ("--keep 0.5 --config my.conf", {"metric": "gradient", "keep": 0.5}),
     ],
@@ -144,10 +144,10 @@ def test_watch_prints_stored_bursts_as_text_or_json(rig):
 
 def test_bench_reports_each_metric_beside_its_yardstick(rig):
     yardstick, *rows = rig.lucky_events("bench", *SMALL, "--repeats", 1)
-    assert [row["what"] for row in rows] == list(TOLERANCES)
+    assert [row["what"] for row in rows] == [*TOLERANCES, "clarity"]
     for row in rows:
         assert (row["frames"], row["shape"]) == (4, [48, 65])
         assert row["ratio"] == pytest.approx(row["ms"] / yardstick["ms"])
-    table = rig.lucky("bench", *SMALL, "--repeats", 1, "--metric", "gradient").stdout
+    table = rig.lucky("bench", *SMALL, "--repeats", 1, "--metric=gradient", "--calibrate").stdout
     assert "gradient" in table
     assert "spectral_ratio" not in table

@@ -40,7 +40,7 @@ def test_status_shows_channels_and_disks_as_text_or_json(rig, steered):
 
     text = rig.lucky("status", "--config", steered.config).stdout
     titles, red = (line.split() for line in text.splitlines()[2:4])
-    expected = {"channel": "red", "backend": rig.backend, "metric": "spectral_ratio", "keep": "70%"}
+    expected = {"channel": "red", "backend": rig.backend, "metric": "clarity", "keep": "70%"}
     expected |= {"bursts": "1", "good": "4", "bad": "2", "missing": "0"}
     assert dict(zip(titles, red, strict=True)).items() >= expected.items()
     assert f"  {steered.root}" in text
@@ -66,13 +66,13 @@ def test_status_shows_an_alarm(rig, steered):
         ("--keep 0.5 --metric gradient", {"metric": "gradient", "keep": 0.5}),
         ("--region 4,8,32,40", {"region": (4, 8, 32, 40)}),
         ("--region [4,8,32,40] --set keep_count=1", {"region": (4, 8, 32, 40), "keep_count": 1}),
-        ("--set spectral_ratio.ring=[0.1,0.5]", {"ring": (0.1, 0.5)}),
+        ("--metric spectral_ratio --set spectral_ratio.ring=[0.1,0.5]", {"metric": "spectral_ratio", "ring": (0.1, 0.5)}),
         ("--keep-all 5", {"keep": 1}),
     ],
 )
 def test_control_changes_the_next_burst_of_one_channel(steered, line, expected):
     assert control(steered, f"--channel red {line}").stdout.strip()
-    usual = {"metric": "spectral_ratio"}
+    usual = {"metric": "clarity"}
     check_ranking(steered.sender("red").store(FRAMES), FRAMES, **usual | expected)
     check_ranking(steered.sender("blue").store(FRAMES), FRAMES, **usual)
 
@@ -83,7 +83,7 @@ def test_a_region_and_keeping_all_can_be_ended(rig, steered):
     assert text.count("keeping all for 5 min") == 2
     answers = rig.parse_lines(control(steered, "--keep-all 0 --region [] --json").stdout)
     assert [answer["event"] for answer in answers] == ["done", "done"]
-    check_ranking(steered.sender("blue").store(FRAMES), FRAMES, "spectral_ratio")
+    check_ranking(steered.sender("blue").store(FRAMES), FRAMES, "clarity")
 
 
 def test_a_reload_comes_before_the_settings_beside_it(steered):
@@ -104,7 +104,7 @@ def test_a_refusal_names_its_cause_and_changes_nothing(steered):
         ("--reload", f"{steered.config}:1:"),
     ]:
         assert cause in control(steered, line, status=1).stderr
-    check_ranking(steered.sender().store(FRAMES), FRAMES, "spectral_ratio")
+    check_ranking(steered.sender().store(FRAMES), FRAMES, "clarity")
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_every_command_connects_with_keys(module_rig, guarded):
     rig.lucky("control", settings["control"], "--keep", 0.5, *literal)
     fits.writeto(rig.folder / "cube.fits", FRAMES)
     (event,) = rig.lucky_events("send", guarded.channel()["endpoint"], "cube.fits", *keys)
-    check_ranking(event, FRAMES, "spectral_ratio", keep=0.5)
+    check_ranking(event, FRAMES, "clarity", keep=0.5)
     check_stored(event, FRAMES, guarded.root)
     assert "3 good, 3 bad" in watch.communicate(timeout=PATIENCE_S)[0]
     assert "50%" in rig.lucky("status", settings["control"], *keys).stdout

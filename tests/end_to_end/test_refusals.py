@@ -129,4 +129,4 @@ def test_a_burst_with_no_room_yet_may_be_retried(rig):
     sender.send_burst(frames, [0], burst=second)
     assert sender.reply("refused")["retry"] is True
     sender.store(frames, [1], burst=first)
-    check_ranking(sender.store(frames, burst=second), frames, "spectral_ratio")
+    check_ranking(sender.store(frames, burst=second), frames, "clarity")

@@ -38,7 +38,7 @@ def test_dropped_repeated_and_reordered_frames(rig, socket):
     sender.send_burst(frames, [4, 0, 4, 5, 2, 0, 0])
     event = events.next("stored")
     assert indices(event, "missing") == [1, 3]
-    check_ranking(event, frames, "spectral_ratio", without=[1, 3])
+    check_ranking(event, frames, "clarity", without=[1, 3])
     check_stored(event, frames, daemon.root)
     assert events.counters(lambda now: now["stored_bursts"])["repeated_frames"] == 3
 

@@ -109,10 +109,10 @@ static void a_steady_stream_plans_and_allocates_nothing(void **state)
 {
     for (lk_metric metric = 0; metric < LK_METRICS; metric++) {
         overlap_two_bursts(*state, metric);
-        const int allocs = spy.allocs;
+        const int allocs = spy.allocs, plans = spy.plans;
         for (int i = 0; i < 20; i++)
             overlap_two_bursts(*state, metric);
-        assert_int_equal(spy.plans, metric + 1);
+        assert_int_equal(spy.plans, plans);
         assert_int_equal(spy.allocs, allocs);
     }
 }
@@ -129,7 +129,7 @@ static void eviction_spares_the_plans_in_use(void **state)
 {
     lk_job *jobs[MANY];
     for (int i = 0; i < MANY; i++)
-        jobs[i] = begin(*state, LK_SPECTRAL_RATIO, SIDE + 2 * i);
+        jobs[i] = begin(*state, LK_CLARITY, SIDE + 2 * i);
     assert_int_equal(spy.unplans, 0);
 
     for (int i = 1; i < MANY; i++)
@@ -142,8 +142,8 @@ static void eviction_spares_the_plans_in_use(void **state)
 static void eviction_spares_a_plan_that_is_used_often(void **state)
 {
     for (int i = 1; i <= MANY; i++) {
-        lk_job_end(begin(*state, LK_GRADIENT, SIDE));
-        lk_job_end(begin(*state, LK_GRADIENT, SIDE + i));
+        lk_job_end(begin(*state, LK_CLARITY, SIDE));
+        lk_job_end(begin(*state, LK_CLARITY, SIDE + i));
     }
     assert_int_equal(spy.plans, 1 + MANY);
     assert_true(spy.unplans > 0);

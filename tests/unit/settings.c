@@ -40,7 +40,7 @@ static void the_defaults_are_the_documented_ones(void **state)
     assert_int_equal(channel->socket, LK_ROUTER);
     assert_int_equal(channel->memory_mib, 3400);
     assert_int_equal(channel->rules.frames, 100);
-    assert_int_equal(channel->rules.recipe.metric, LK_SPECTRAL_RATIO);
+    assert_int_equal(channel->rules.recipe.metric, LK_CLARITY);
     assert_true(channel->rules.recipe.ring[0] == 0.05 && channel->rules.recipe.ring[1] == 0.15);
     assert_true(channel->rules.keep == 0.7);
     assert_int_equal(channel->rules.keep_count, 0);

@@ -53,8 +53,7 @@ static void rules_are_taken_over_by_the_name_of_their_channel(void **state)
         "");
     assert_int_equal(running.output.min_free_mib, 7);
     assert_true(a->rules.frames == 20 && b->rules.frames == 20);
-    assert_true(a->rules.recipe.metric == LK_GRADIENT &&
-                b->rules.recipe.metric == LK_SPECTRAL_RATIO);
+    assert_true(a->rules.recipe.metric == LK_GRADIENT && b->rules.recipe.metric == LK_CLARITY);
     assert_true(a->rules.keep == 0.7 && b->rules.keep == 0.25);
     assert_true(a->retention.max_age_hours == 0 && b->retention.max_age_hours == 2);
 
@@ -107,8 +106,7 @@ static void steering_changes_one_channel_until_the_next_reload(void **state)
     assert_true(a->rules.keep == 0.25 && a->rules.keep_count == 0);
 
     reload(OUTPUT A_AND_B);
-    assert_true(a->rules.keep == 0.7 && recipe->metric == LK_SPECTRAL_RATIO &&
-                !recipe->region.rect.rows);
+    assert_true(a->rules.keep == 0.7 && recipe->metric == LK_CLARITY && !recipe->region.rect.rows);
 }
 
 static void refused_steering_changes_nothing(void **state)

@@ -53,7 +53,7 @@ class Benchmark:
             seed, (number, own) = job
             mixed = zlib.crc32(f"{seed} {case} {number}".encode()) >> 1
             shape = [f"--size={self.arguments.size}", f"--frames={self.arguments.frames}"]
-            options = [*shape, f"--seed={mixed}", *own]
+            options = [*shape, f"--sampling={self.arguments.sampling}", f"--seed={mixed}", *own]
             outcome = self.lucky.trial(options, metrics)
             if self.arguments.each:
                 figures = "".join(f"  {m} {efficiency(outcome[m]):.3f}" for m in metrics if m)
@@ -155,6 +155,7 @@ def parse() -> argparse.Namespace:
     add("--seeds", type=int, nargs="+", default=[1], help="all trials are run for each")
     add("--size", default="512x512", help="of a frame (default %(default)s)")
     add("--frames", type=int, default=100, help="in a burst (default %(default)s)")
+    add("--sampling", type=float, default=2, help="pixels per lambda / D (default %(default)s)")
     add("--each", action="store_true", help="also print each trial's options and efficiencies")
     add("--backend", default="auto", choices=["auto", "cpu", "cuda"])
     add("--build", type=Path, default=Path(__file__).parents[2] / "build")

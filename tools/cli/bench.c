@@ -185,8 +185,11 @@ static int run(const lk_args *args)
         return EXIT_FAILURE;
     }
 
+    const bool on_cpu = self.backend->ops == &lk_cpu_ops;
+    const lk_judge_options options = {
+        self.backend, .patience_ms = on_cpu ? 0 : settings->defaults.gpu_timeout_ms};
     lk_error error;
-    self.judge = lk_judge_new(&(lk_judge_options){.backend = self.backend}, &error);
+    self.judge = lk_judge_new(&options, &error);
     const bool ok = self.judge && run_workloads(&self, args, shape, &error);
     if (!ok)
         lk_log(LK_ERROR, "%s", error.text);

@@ -1,0 +1,137 @@
+"""Clarity against the simulator's truth, and the figures that it gives for a whole burst."""
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from checks import check_stored, column, indices
+from reference import TOLERANCES, make_burst
+from simulated import correlation, simulate
+
+METRICS = ["clarity", *TOLERANCES]
+USUAL = "--size 256 --frames 40 --seeing 3"
+
+
+def rank(rig, frames, *words):
+    fits.writeto(rig.folder / "burst.fits", frames.astype("float32"), overwrite=True)
+    (event,) = rig.lucky_events("rank", "burst.fits", "--frames", 0, *words)
+    return event
+
+
+def scores(rig, frames, *words):
+    return np.array(column(rank(rig, frames, *words), "score"), float)
+
+
+@pytest.fixture(scope="module")
+def usual(module_rig):
+    return simulate(module_rig, USUAL)[0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--preset faint",
+        "--preset cloud",
+        "--preset sensor",
+        "--scene disk",
+        "--scene limb",
+        "--sampling 1",
+        "--jitter 8",
+        "--frames 8",
+        "--size 64",
+    ],
+)
+def test_it_is_the_default_and_follows_the_strehl_ratio(rig, line):
+    frames, truth = simulate(rig, f"{USUAL} {line}")
+    event = rank(rig, frames)
+    assert event["metric"] == "clarity"
+    assert correlation(column(event, "score"), truth["STREHL"]) > 0.85
+    assert (event["reason"], event["within_noise"]) == (None, False)
+
+
+def test_an_evolving_scene_does_not_favour_the_middle(rig):
+    frames, _ = simulate(rig, "--size 256 --frames 60 --seeing 0 --evolve 60")
+    got = scores(rig, frames)
+    assert 0.95 < got[15:45].mean() / np.r_[got[:15], got[45:]].mean() < 1.01
+
+
+def test_brightness_changes_no_score(rig, usual):
+    gains = np.random.default_rng(1).uniform(0.6, 1.6, len(usual))[:, None, None]
+    np.testing.assert_allclose(scores(rig, usual * gains), scores(rig, usual), rtol=1e-3)
+
+
+def test_noise_does_not_raise_a_score(rig, usual):
+    noisy = usual.copy()
+    noisy[::2] += np.random.default_rng(2).normal(0, 300, noisy[::2].shape)
+    ratio = scores(rig, noisy) / scores(rig, usual)
+    assert ratio[::2].mean() == pytest.approx(ratio[1::2].mean(), rel=0.03)
+
+
+def test_stripes_and_bad_pixels_move_no_score_far(rig, usual):
+    rng = np.random.default_rng(3)
+    spoilt = usual + rng.normal(0, 400, 256) + rng.normal(0, 400, (len(usual), 256, 1))
+    spoilt[:, rng.random((256, 256)) < 0.001] = 65535
+    spoilt[:, rng.random((256, 256)) < 0.001] = 0
+    spoilt[rng.random(usual.shape) < 0.001] = np.nan
+    got = scores(rig, spoilt, "--set", "screen=false")
+    np.testing.assert_allclose(got, scores(rig, usual), atol=0.08)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_shortest_bursts_are_ranked(rig, count, seed):
+    frames = make_burst(count, seed=seed)
+    event = rank(rig, frames)
+    assert column(event, "rank") == column(rank(rig, frames, "--metric", "gradient"), "rank")
+    assert (event["quality"] is None) == (count < 3)
+
+
+def test_frames_under_8_pixels_are_unranked_and_say_why(rig):
+    event = rank(rig, make_burst(4, (7, 40)))
+    assert indices(event, "unranked") == [0, 1, 2, 3]
+    assert "too small for clarity" in event["reason"]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_quality_falls_with_the_seeing_and_with_the_light(rig, metric):
+    lines = ["--seeing 2", "--seeing 5", "--seeing 10", "--seeing 10 --preset faint"]
+    bursts = [simulate(rig, f"--size 256 --frames 20 {line}")[0] for line in lines]
+    qualities = [rank(rig, frames, "--metric", metric)["quality"] for frames in bursts]
+    assert qualities == sorted(set(qualities), reverse=True)
+    assert 0 <= qualities[-1] < qualities[0] < 1
+
+
+@pytest.mark.parametrize("count", [3, 12, 100])
+@pytest.mark.parametrize("pattern", [0, 30])
+def test_a_burst_of_noise_and_pattern_has_no_usable_signal(rig, count, pattern):
+    rng = np.random.default_rng(count)
+    frames = rng.normal(1000, 10, (count, 160, 160)) + rng.normal(0, pattern, (160, 160))
+    event = rank(rig, frames)
+    assert (event["quality"], event["reason"], event["within_noise"]) == (0, "no usable signal", True)
+    assert np.isfinite(column(event, "score")).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_equally_sharp_frames_are_within_the_noise(rig, metric):
+    frames, _ = simulate(rig, "--size 256 --frames 40 --seeing 0 --preset faint")
+    event = rank(rig, frames, "--metric", metric)
+    assert (event["within_noise"], event["reason"]) == (True, None)
+    assert event["spread_to_noise"] == pytest.approx(1, abs=0.5)
+
+
+@pytest.mark.parametrize("metric", ["clarity", "gradient"])
+def test_min_quality_sends_a_hopeless_burst_to_bad_whole(rig, usual, metric):
+    good = usual[:10].astype("uint16")
+    poor = simulate(rig, "--size 256 --frames 10 --seeing 12 --preset faint")[0].astype("uint16")
+    daemon = rig.daemon(metric=metric, min_quality=0.2).start()
+    assert daemon.sender().store(good)["counts"]["good"] == 7
+    event = daemon.sender().store(poor)
+    assert event["quality"] < 0.2
+    assert column(event, "reason") == ["low quality"] * 10
+    assert indices(event, "bad") == list(range(10))
+    check_stored(event, poor, daemon.root)
+
+
+def test_the_order_of_arrival_changes_no_score(rig, usual):
+    frames, sender = usual.astype("uint16"), rig.daemon().start().sender()
+    shuffled = np.random.default_rng(4).permutation(len(frames)).tolist()
+    assert column(sender.store(frames, shuffled), "score") == column(sender.store(frames), "score")
