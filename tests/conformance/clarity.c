@@ -12,7 +12,7 @@ typedef struct stack {
     const lk_clarity_layout *layout;
     int side, count;
     double complex *spectra, *cross;
-    double complex turns[SIDE]; /* exp(2 pi i j / side) */
+    double complex turns[SIDE], mesh_turns[SIDE]; /* exp(2 pi i j / side), and over mesh */
     double power[RINGS], noise[RINGS], weight[RINGS];
 } stack;
 
@@ -163,7 +163,7 @@ static lk_clarity_move find_move(const stack *self, int i, int pass)
 {
     static double height[SIDE][SIDE];
     const lk_clarity_layout *layout = self->layout;
-    const int others = cross_with_others(self, i, FAR), zero = self->side / 4 + 1;
+    const int others = cross_with_others(self, i, FAR), mesh = layout->mesh, zero = mesh / 4 + 1;
     if (others == 0)
         return (lk_clarity_move){0, 0};
 
@@ -172,13 +172,14 @@ static lk_clarity_move find_move(const stack *self, int i, int pass)
         double complex by_fx[SIDE / 2] = {0};
         for (int k = 0; k < layout->scored_bins; k++) {
             const lk_clarity_bin bin = layout->bins[k];
-            by_fx[bin.fx] +=
-                self->cross[k] * self->weight[bin.ring] * turn(self, bin.fy * (v - zero));
+            by_fx[bin.fx] += self->cross[k] * self->weight[bin.ring] *
+                             self->mesh_turns[(bin.fy * (v - zero) + mesh * mesh) % mesh];
         }
         for (int u = 0; u <= 2 * zero; u++) {
             height[v][u] = 0;
             for (int fx = 0; fx < self->side / 2; fx++)
-                height[v][u] += creal(by_fx[fx] * turn(self, fx * (u - zero)));
+                height[v][u] +=
+                    creal(by_fx[fx] * self->mesh_turns[(fx * (u - zero) + mesh * mesh) % mesh]);
         }
     }
     for (int v = 1; v < 2 * zero; v++)
@@ -189,7 +190,8 @@ static lk_clarity_move find_move(const stack *self, int i, int pass)
     const double share = pass == 0 || others == 1 ? others / (others + 1.0) : 1;
     const double dy = y - zero + vertex(height[y - 1][x], height[y][x], height[y + 1][x]);
     const double dx = x - zero + vertex(height[y][x - 1], height[y][x], height[y][x + 1]);
-    return (lk_clarity_move){(float)(share * dy), (float)(share * dx)};
+    return (lk_clarity_move){(float)(share * dy * self->side / mesh),
+                             (float)(share * dx * self->side / mesh)};
 }
 
 /* Gives the coherence. */
@@ -293,8 +295,10 @@ void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *fr
     stack self = {&layout, layout.side, burst.members,
                   .spectra = zeros((size_t)count * layout.bin_count, sizeof *self.spectra),
                   .cross = zeros(layout.bin_count, sizeof *self.cross)};
-    for (int j = 0; j < self.side; j++)
+    for (int j = 0; j < self.side; j++) {
         self.turns[j] = cexp(2 * M_PI * I * j / self.side);
+        self.mesh_turns[j] = cexp(2 * M_PI * I * j / layout.mesh);
+    }
     for (int tile = 0; self.count > 0 && tile < layout.tiles; tile++) {
         const size_t first = (size_t)(plan.area.row + layout.origin[tile].row) * shape.cols +
                              plan.area.col + layout.origin[tile].col;

@@ -148,15 +148,16 @@ LK_INLINE float lk_clarity_part(lk_complex own, lk_complex cross, float weight, 
     return members < LK_CLARITY_QUORUM ? weight * (lk_complex_power(own) - floor) : cross.re;
 }
 
-/* The peak is sought this far each way. Beyond it, tiles would have too little in common. */
-LK_INLINE int lk_clarity_search(int side)
+/* The peak is sought this many points each way. Beyond it, tiles would have too little in common.
+ */
+LK_INLINE int lk_clarity_search(int mesh)
 {
-    return side / 4;
+    return mesh / 4;
 }
 
-LK_INLINE float lk_clarity_height(const float *correlation, int side, int dy, int dx)
+LK_INLINE float lk_clarity_height(const float *correlation, int mesh, int dy, int dx)
 {
-    return correlation[(dy < 0 ? dy + side : dy) * side + (dx < 0 ? dx + side : dx)];
+    return correlation[(dy < 0 ? dy + mesh : dy) * mesh + (dx < 0 ? dx + mesh : dx)];
 }
 
 LK_INLINE float lk_clarity_vertex(float before, float at, float after)
@@ -166,19 +167,22 @@ LK_INLINE float lk_clarity_vertex(float before, float at, float after)
 }
 
 /*
- * From the highest pixel of a correlation. All frames move at once, so at first each goes only as
+ * From the highest point of a correlation. All frames move at once, so at first each goes only as
  * far as the middle of the group that includes it; two alone would otherwise change places forever.
  */
-LK_INLINE lk_clarity_move lk_clarity_move_to(const float *correlation, int side, int dy, int dx,
-                                             int pass, int others)
+LK_INLINE lk_clarity_move lk_clarity_move_to(const lk_clarity_layout *layout,
+                                             const float *correlation, int dy, int dx, int pass,
+                                             int others)
 {
-    const float at = lk_clarity_height(correlation, side, dy, dx);
-    const float down = lk_clarity_vertex(lk_clarity_height(correlation, side, dy - 1, dx), at,
-                                         lk_clarity_height(correlation, side, dy + 1, dx));
-    const float across = lk_clarity_vertex(lk_clarity_height(correlation, side, dy, dx - 1), at,
-                                           lk_clarity_height(correlation, side, dy, dx + 1));
+    const int mesh = layout->mesh;
+    const float at = lk_clarity_height(correlation, mesh, dy, dx);
+    const float down = lk_clarity_vertex(lk_clarity_height(correlation, mesh, dy - 1, dx), at,
+                                         lk_clarity_height(correlation, mesh, dy + 1, dx));
+    const float across = lk_clarity_vertex(lk_clarity_height(correlation, mesh, dy, dx - 1), at,
+                                           lk_clarity_height(correlation, mesh, dy, dx + 1));
     const float share = pass == 0 || others == 1 ? (float)others / (float)(others + 1) : 1;
-    const lk_clarity_move move = {share * ((float)dy + down), share * ((float)dx + across)};
+    const float step = share * (float)layout->side / (float)mesh;
+    const lk_clarity_move move = {step * ((float)dy + down), step * ((float)dx + across)};
     return move;
 }
 

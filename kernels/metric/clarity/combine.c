@@ -51,7 +51,7 @@ static double overlap_at(const double *overlap, int last, double shift)
 static void make_up_for_motion(const burst *self)
 {
     const lk_clarity_layout *layout = self->layout;
-    const int last = lk_clarity_search(layout->side);
+    const int last = layout->side / 4;
     double overlap[LK_CLARITY_SIDE] = {0};
     for (int shift = 0; shift <= last + 1; shift++)
         for (int i = shift; i < layout->side; i++)

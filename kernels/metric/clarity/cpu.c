@@ -120,11 +120,11 @@ static bool make_plan(lk_plan *plan, lk_error *error)
         return lk_fail_memory(error);
     plan->scratch_bytes = sizeof *work;
 
-    const int side = self->layout.side;
+    const int side = self->layout.side, mesh = self->layout.mesh;
     fftwf_complex *plane = (fftwf_complex *)work->plane;
     lk_planner_lock();
     self->forward = fftwf_plan_dft_r2c_2d(side, side, work->image, plane, LK_PLANNER_FLAGS);
-    self->inverse = fftwf_plan_dft_c2r_2d(side, side, plane, work->image, LK_PLANNER_FLAGS);
+    self->inverse = fftwf_plan_dft_c2r_2d(mesh, mesh, plane, work->image, LK_PLANNER_FLAGS);
     lk_planner_unlock();
     free(work);
     return (self->forward && self->inverse) ||

@@ -92,21 +92,22 @@ static lk_clarity_span slide_to(stack *self, int member, int reach)
     return span;
 }
 
-static lk_clarity_move find_peak(const float *correlation, int side, int pass, int others)
+static lk_clarity_move find_peak(const lk_clarity_layout *layout, const float *correlation,
+                                 int pass, int others)
 {
-    const int search = lk_clarity_search(side);
+    const int search = lk_clarity_search(layout->mesh);
     int best_dy = 0, best_dx = 0;
     float best = correlation[0];
     for (int dy = -search; dy <= search; dy++)
         for (int dx = -search; dx <= search; dx++) {
-            const float height = lk_clarity_height(correlation, side, dy, dx);
+            const float height = lk_clarity_height(correlation, layout->mesh, dy, dx);
             if (height > best) {
                 best = height;
                 best_dy = dy;
                 best_dx = dx;
             }
         }
-    return lk_clarity_move_to(correlation, side, best_dy, best_dx, pass, others);
+    return lk_clarity_move_to(layout, correlation, best_dy, best_dx, pass, others);
 }
 
 static lk_clarity_move find_move(stack *self, int member, int pass)
@@ -116,14 +117,14 @@ static lk_clarity_move find_move(stack *self, int member, int pass)
     const lk_clarity_span span = slide_to(self, member, LK_CLARITY_FAR);
     lk_clarity_scratch *work = self->work;
 
-    memset(work->plane, 0, lk_clarity_plane_length(layout->side) * sizeof *work->plane);
+    memset(work->plane, 0, lk_clarity_plane_length(layout->mesh) * sizeof *work->plane);
     for (int k = 0; k < layout->scored_bins; k++) {
         const lk_clarity_bin bin = layout->bins[k];
-        work->plane[lk_clarity_place(bin, layout->side)] =
+        work->plane[lk_clarity_place(bin, layout->mesh)] =
             lk_clarity_cross(own[k], work->sum[k], self->rings[bin.ring].weight);
     }
     fftwf_execute_dft_c2r(self->state->inverse, (fftwf_complex *)work->plane, work->image);
-    return find_peak(work->image, layout->side, pass, lk_clarity_others(span));
+    return find_peak(layout, work->image, pass, lk_clarity_others(span));
 }
 
 static void undo_move(const stack *self, int member)

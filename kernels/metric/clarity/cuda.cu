@@ -137,10 +137,10 @@ bool upload_layout(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_plan *p
     return ok;
 }
 
-bool add_transform(const lk_cuda_queue &queue, lk_clarity_cuda *self, cufftType type, int count,
-                   lk_error *error)
+bool add_transform(const lk_cuda_queue &queue, lk_clarity_cuda *self, cufftType type, int side,
+                   int count, lk_error *error)
 {
-    int sides[] = {self->layout.side, self->layout.side};
+    int sides[] = {side, side};
     cufftHandle *transform = &self->transforms[self->transform_count];
     if (!lk_cuda_check(
             cufftPlanMany(transform, 2, sides, nullptr, 1, 0, nullptr, 1, 0, type, count), "plan",
@@ -160,21 +160,22 @@ bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
         return false;
 
     lk_clarity_buffers &device = self->device;
-    const size_t tiles = self->layout.tiles, side = self->layout.side;
+    const size_t tiles = self->layout.tiles, side = self->layout.side, mesh = self->layout.mesh;
+    static_assert(LK_CLARITY_BATCH >= 2, "a batch of correlations has room for a frame's tiles");
     const size_t bordered = tiles * (side + 2) * (side + 2), batch = tiles * LK_CLARITY_BATCH;
     return lk_cuda_alloc(&device.bordered, bordered, error) &&
            lk_cuda_check(
                cudaMemsetAsync(device.bordered, NAN_BYTE, bordered * sizeof(float), queue.stream),
                "clear GPU memory", error) &&
-           lk_cuda_alloc(&device.images, batch * side * side, error) &&
-           lk_cuda_alloc(&device.planes, batch * lk_clarity_plane_length(side), error) &&
+           lk_cuda_alloc(&device.images, batch * mesh * mesh, error) &&
+           lk_cuda_alloc(&device.planes, batch * lk_clarity_plane_length(mesh), error) &&
            lk_cuda_alloc(&device.sums, tiles * self->layout.bin_count, error) &&
            lk_cuda_alloc(&device.powers, tiles * self->layout.bin_count, error) &&
            lk_cuda_alloc(&device.commons, tiles * self->layout.bin_count, error) &&
            lk_cuda_alloc(&device.rings, tiles * LK_CLARITY_RINGS, error) &&
            lk_cuda_alloc(&device.frame_of, LK_MAX_FRAMES, error) &&
-           add_transform(queue, self, CUFFT_R2C, tiles, error) &&
-           add_transform(queue, self, CUFFT_C2R, batch, error);
+           add_transform(queue, self, CUFFT_R2C, side, tiles, error) &&
+           add_transform(queue, self, CUFFT_C2R, mesh, batch, error);
 }
 
 void unplan(void *state)

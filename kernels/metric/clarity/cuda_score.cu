@@ -119,7 +119,7 @@ __global__ void remove_pattern(burst self)
 /* Puts a batch's weighted cross-spectra in `planes`. The sums carry over from the batch before. */
 __global__ void cross_batch(burst self, batch some, int reach)
 {
-    const int k = own_bin(), side = self.layout->side;
+    const int k = own_bin(), mesh = self.layout->mesh;
     if (k >= self.layout->scored_bins)
         return;
     const lk_clarity_bin bin = self.layout->bins[k];
@@ -131,8 +131,8 @@ __global__ void cross_batch(burst self, batch some, int reach)
 
     for (int i = some.first; i < some.end; i++) {
         around.slide(self, k, i, reach);
-        lk_complex *plane = self.planes + self.slot(i - some.first) * lk_clarity_plane_length(side);
-        plane[lk_clarity_place(bin, side)] = lk_clarity_cross(
+        lk_complex *plane = self.planes + self.slot(i - some.first) * lk_clarity_plane_length(mesh);
+        plane[lk_clarity_place(bin, mesh)] = lk_clarity_cross(
             self.spectrum(i)[k], around.sum, weight * lk_clarity_per_other(around.span));
     }
     self.sums[self.by_bin(k)] = around.sum;
@@ -156,14 +156,14 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) find_moves(burst self, batch
 {
     using reduce = cub::BlockReduce<candidate, LK_BLOCK_THREADS>;
     __shared__ typename reduce::TempStorage storage;
-    const int side = self.layout->side, search = lk_clarity_search(side), width = 2 * search + 1;
-    const float *correlation = self.images + self.slot(blockIdx.x) * side * side;
+    const int mesh = self.layout->mesh, search = lk_clarity_search(mesh), width = 2 * search + 1;
+    const float *correlation = self.images + self.slot(blockIdx.x) * mesh * mesh;
 
     candidate best = {correlation[0], -1};
     for (int i = threadIdx.x; i < width * width; i += LK_BLOCK_THREADS)
         best = higher()(
             best,
-            {lk_clarity_height(correlation, side, i / width - search, i % width - search), i});
+            {lk_clarity_height(correlation, mesh, i / width - search, i % width - search), i});
     best = reduce(storage).Reduce(best, higher());
     if (threadIdx.x != 0)
         return;
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) find_moves(burst self, batch
     const int member = some.first + blockIdx.x;
     const int at = best.number < 0 ? width * width / 2 : best.number;
     self.record(member)->move = lk_clarity_move_to(
-        correlation, side, at / width - search, at % width - search, pass,
+        self.layout, correlation, at / width - search, at % width - search, pass,
         lk_clarity_others(lk_clarity_neighbours(member, self.members, LK_CLARITY_FAR)));
 }
 
@@ -236,9 +236,9 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) take_heights(burst self, bat
 {
     __shared__ float floor;
     const lk_clarity_layout *layout = self.layout;
-    const int member = some.first + blockIdx.x, side = layout->side;
+    const int member = some.first + blockIdx.x, mesh = layout->mesh;
     const lk_complex *own = self.spectrum(member);
-    const lk_complex *plane = self.planes + self.slot(blockIdx.x) * lk_clarity_plane_length(side);
+    const lk_complex *plane = self.planes + self.slot(blockIdx.x) * lk_clarity_plane_length(mesh);
 
     double power = 0, peak = 0, control = 0;
     for (int k = layout->scored_bins + threadIdx.x; k < layout->bin_count; k += LK_BLOCK_THREADS)
@@ -250,7 +250,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) take_heights(burst self, bat
 
     for (int k = threadIdx.x; k < layout->scored_bins; k += LK_BLOCK_THREADS) {
         const lk_clarity_bin bin = layout->bins[k];
-        const double part = lk_clarity_part(own[k], plane[lk_clarity_place(bin, side)],
+        const double part = lk_clarity_part(own[k], plane[lk_clarity_place(bin, mesh)],
                                             self.ring(bin.ring).weight, floor, self.members);
         peak += part;
         control += part * bin.sign;
@@ -291,7 +291,7 @@ struct scoring {
 
     bool correlate(batch some, lk_error *error) const
     {
-        const size_t plane_bytes = lk_clarity_plane_length(state.layout.side) * sizeof(lk_complex);
+        const size_t plane_bytes = lk_clarity_plane_length(state.layout.mesh) * sizeof(lk_complex);
         if (!lk_cuda_check(cudaMemsetAsync(self.planes, 0,
                                            plane_bytes * state.layout.tiles * LK_CLARITY_BATCH,
                                            stream),

@@ -93,6 +93,7 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *er
     const int side = LK_MIN(LK_MIN(plan->area.rows, plan->area.cols) / 8 * 8, LK_CLARITY_SIDE);
     *self = (lk_clarity_layout){
         .side = side,
+        .mesh = side / 4 * 3,
         .rings = (int)ceil(highest_radius * side / 2 / RING_WIDTH),
         .bins = calloc(lk_clarity_plane_length(side), sizeof *self->bins),
     };

@@ -25,6 +25,7 @@ typedef struct lk_clarity_bin {
 
 typedef struct lk_clarity_layout {
     int side, tiles;
+    int mesh; /* the side of a correlation: the fewest points across a tile that the bins allow */
     struct {
         int row, col;
     } origin[LK_CLARITY_TILES];
