@@ -36,10 +36,19 @@ static lk_correction correction_for(const lk_recipe *recipe, lk_rect area)
     return (lk_correction){maps->dark + first, maps->gain + first, maps->shape.cols, saturation};
 }
 
+static lk_rect area_of(const lk_recipe *recipe, lk_shape shape)
+{
+    return recipe->region.rect.rows ? recipe->region.rect : metrics[recipe->metric].area(shape);
+}
+
+bool lk_recipe_leaves_gaps(const lk_recipe *self, lk_shape shape)
+{
+    return lk_clarity_leaves_gaps(area_of(self, shape), self->metric != LK_CLARITY);
+}
+
 bool lk_plan_init(lk_plan *self, const lk_recipe *recipe, lk_shape shape, lk_error *error)
 {
-    const lk_rect given = recipe->region.rect;
-    const lk_rect area = given.rows ? given : metrics[recipe->metric].area(shape);
+    const lk_rect area = area_of(recipe, shape);
     const lk_calibration *maps = recipe->calibration;
     const int least = metrics[recipe->metric].least_side;
 

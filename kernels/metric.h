@@ -36,9 +36,13 @@ typedef struct lk_recipe {
     double saturation;           /* raw pixels at or above it are missing; 0 for no such level */
     bool probe;                  /* only the burst's figures are wanted, and cheaply */
     bool survey;                 /* a job is to survey its frames too; no plan depends on it */
+    lk_rect probed;              /* nor on this: the part of the area to probe; no rows for all */
 } lk_recipe;
 
 bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);
+
+/* Whether a small target could lie unseen between the tiles of clarity, or of the probe. */
+bool lk_recipe_leaves_gaps(const lk_recipe *self, lk_shape shape);
 
 /* A recipe made ready for one frame shape on one back end. It serves every pixel type. */
 typedef struct lk_plan {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PLANS_KEPT = 16, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256 };
+enum { PLANS_KEPT = 16, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256, LEAST_PROBED_SIDE = 32 };
 
 typedef struct cached_plan {
     struct cached_plan *next;
@@ -156,11 +156,21 @@ static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count
     return true;
 }
 
+/* A probe speaks for the metric, so it looks at nothing that the metric does not. */
+static lk_rect area_to_probe(const lk_plan *beside)
+{
+    const lk_rect a = beside->area, b = beside->recipe.probed;
+    const int top = LK_MAX(a.row, b.row), bottom = LK_MIN(a.row + a.rows, b.row + b.rows);
+    const int left = LK_MAX(a.col, b.col), right = LK_MIN(a.col + a.cols, b.col + b.cols);
+    const lk_rect both = {top, left, bottom - top, right - left};
+    return LK_MIN(both.rows, both.cols) >= LEAST_PROBED_SIDE ? both : a;
+}
+
 static bool add_probe(lk_scorer *self, part *to, const lk_plan *beside, lk_shape shape, int count,
                       size_t *bytes, lk_error *error)
 {
     const lk_recipe recipe = {.metric = LK_CLARITY,
-                              .region.rect = beside->area,
+                              .region.rect = area_to_probe(beside),
                               .calibration = beside->recipe.calibration,
                               .saturation = beside->recipe.saturation,
                               .probe = true};

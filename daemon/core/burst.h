@@ -59,7 +59,7 @@ typedef struct lk_burst {
 
     /* The pipeline's own, while it is open. */
     lk_job *job;
-    lk_rect region;    /* that the job measures; no rows for the metric's own area */
+    lk_rect region;    /* that the job measures or probes; no rows for the metric's own area */
     bool surveyed;     /* it is screened, and its region is settled */
     int faults_before; /* of the back end, when the job began */
     int64_t deadline_ns;

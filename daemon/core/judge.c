@@ -18,7 +18,7 @@ struct lk_judge {
     lk_error fault; /* the latest, until it has scored a burst again */
     int rest, next_rest;
 
-    /* The automatic region of the last burst, which the next one of its kind will likely have. */
+    /* The region found in the last burst, which the next one of its kind will likely have. */
     struct {
         lk_recipe recipe; /* only to compare; its calibration is not held */
         lk_shape shape;
@@ -60,16 +60,35 @@ static lk_guard *guard_of(const lk_judge *self, const lk_burst *burst)
     return burst->failover.text[0] ? self->spare : self->first;
 }
 
-static bool needs_survey(const lk_rules *rules)
+/*
+ * With no region, tiles that are spread over a large frame are drawn in around a small target. For
+ * the probe's alone no survey is made, since that could cost more than the metric.
+ */
+static bool seeks_target(const lk_rules *rules, lk_shape shape)
 {
-    return rules->screen || rules->recipe.region.automatic;
+    const lk_recipe *recipe = &rules->recipe;
+    return !recipe->region.automatic && !recipe->region.rect.rows &&
+           (recipe->metric == LK_CLARITY || rules->screen) && lk_recipe_leaves_gaps(recipe, shape);
+}
+
+static bool seeks_region(const lk_rules *rules, lk_shape shape)
+{
+    return rules->recipe.region.automatic || seeks_target(rules, shape);
+}
+
+static bool needs_survey(const lk_rules *rules, lk_shape shape)
+{
+    return rules->screen || seeks_region(rules, shape);
 }
 
 static lk_recipe recipe_of(const lk_burst *burst)
 {
     lk_recipe recipe = burst->rules.recipe;
-    recipe.region.rect = burst->region;
-    recipe.survey = needs_survey(&burst->rules) && !burst->surveyed;
+    if (recipe.metric != LK_CLARITY && seeks_target(&burst->rules, burst->format.shape))
+        recipe.probed = burst->region;
+    else
+        recipe.region.rect = burst->region;
+    recipe.survey = needs_survey(&burst->rules, burst->format.shape) && !burst->surveyed;
     return recipe;
 }
 
@@ -133,13 +152,14 @@ static bool fall_back(lk_judge *self, lk_burst *burst)
     return true;
 }
 
-/* A guess at an automatic region saves measuring twice if it is right, and changes no result. */
+/* A guess at the region saves measuring twice if it is right, and changes no result. */
 static lk_rect first_region(const lk_judge *self, const lk_burst *burst)
 {
     const lk_recipe *recipe = &burst->rules.recipe;
     const bool like_last = lk_recipe_equal(recipe, &self->last.recipe) &&
                            lk_shape_equal(burst->format.shape, self->last.shape);
-    return recipe->region.automatic && like_last ? self->last.region : recipe->region.rect;
+    return like_last && seeks_region(&burst->rules, burst->format.shape) ? self->last.region
+                                                                         : recipe->region.rect;
 }
 
 void lk_judge_begin(lk_judge *self, lk_burst *burst)
@@ -182,12 +202,16 @@ static void read_surveys(void *context)
 {
     review *self = context;
     lk_burst *burst = self->burst;
-    lk_screen(burst, self->surveys, &self->judge->looks);
+    lk_looks *looks = &self->judge->looks;
+    const lk_shape shape = burst->format.shape;
+    lk_screen(burst, self->surveys, looks);
     burst->surveyed = true;
     for (int i = 0; i < burst->count; i++)
         self->thinned |= burst->slots[i].verdict == LK_INVALID;
-    if (burst->rules.recipe.region.automatic) {
-        const lk_rect found = lk_find_region(&self->judge->looks, burst->format.shape);
+    if (seeks_region(&burst->rules, shape)) {
+        const lk_rect found = burst->rules.recipe.region.automatic
+                                  ? lk_find_region(looks, shape)
+                                  : lk_find_small_target(looks, shape);
         self->moved = !lk_rect_equal(found, burst->region);
         burst->region = found;
     }
@@ -285,7 +309,7 @@ bool lk_judge_rehearse(lk_judge *self, const lk_rules *rules, lk_shape shape, co
         self->use[i] = i == 0;
 
     lk_recipe recipe = rules->recipe;
-    recipe.survey = needs_survey(rules);
+    recipe.survey = needs_survey(rules, shape);
     lk_job *job = lk_guard_begin(self->first, &recipe, format, rules->frames, error);
     const bool ok =
         job && lk_guard_measure(self->first, job, 0, pixels, error) &&

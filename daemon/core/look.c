@@ -58,10 +58,20 @@ void lk_looks_add(lk_looks *self, int index, const lk_survey *survey)
     };
 }
 
-float lk_look_cell_noise(const lk_look *self, lk_grid grid)
+static float cell_noise(float variance, lk_grid grid)
 {
     const float runs_in_cell = (float)(grid.rows * grid.runs) / (float)(grid.down * grid.across);
-    return sqrtf(self->variance / 2 / runs_in_cell);
+    return sqrtf(variance / 2 / runs_in_cell);
+}
+
+float lk_look_cell_noise(const lk_look *self, lk_grid grid)
+{
+    return cell_noise(self->variance, grid);
+}
+
+float lk_look_cell_noise_in(const lk_look *self, lk_grid grid, int first, int end)
+{
+    return cell_noise(mean_variance(lk_survey_seams(self->survey) + first, end - first), grid);
 }
 
 bool lk_look_has_contrast(const lk_look *self, lk_grid grid)

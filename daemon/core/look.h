@@ -35,7 +35,20 @@ void lk_looks_find_flare(lk_looks *self);
 /* What noise alone would make of the deviation of a frame's cells; at least that much. */
 float lk_look_cell_noise(const lk_look *self, lk_grid grid);
 
-/* Whether its cells differ by far more than that. */
+/* The same, going by the rows from `first` up to `end` alone. There must be one. */
+float lk_look_cell_noise_in(const lk_look *self, lk_grid grid, int first, int end);
+
+/*
+ * How a cell and the three before it depart from any pattern of whole rows and columns. Noise gives
+ * it the deviation of a cell's. NaN if one of them is missing.
+ */
+static inline float lk_look_twist(const lk_look *self, int y, int x)
+{
+    const float(*cells)[LK_GRID] = self->survey->cells;
+    return ((cells[y][x] - cells[y][x - 1]) - (cells[y - 1][x] - cells[y - 1][x - 1])) / 2;
+}
+
+/* Whether its cells differ by far more than noise makes them. */
 bool lk_look_has_contrast(const lk_look *self, lk_grid grid);
 
 /* The value that `share` of the others lie below. Reorders them; there must be one. */

@@ -61,8 +61,12 @@ static void add_frame(map *self, const lk_look *look, lk_grid grid, float shore)
 }
 
 /* False unless most of the frames show sky. A flare would pass for a target. */
-static bool draw_map(map *self, const lk_looks *looks)
+static bool draw_map(map *self, const lk_looks *looks, lk_shape shape)
 {
+    if (looks->count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS)
+        return false;
+    *self = (map){.down = looks->grid.down / 2, .across = looks->grid.across / 2};
+
     int places[FRAMES], with_sky = 0;
     const int count = lk_looks_sample_quiet(looks, FRAMES, places);
     memset(self->always, true, sizeof self->always);
@@ -157,9 +161,8 @@ static int shorter_side(lk_rect rect)
 lk_rect lk_find_region(const lk_looks *looks, lk_shape shape)
 {
     const lk_rect none = {0};
-    map self = {.down = looks->grid.down / 2, .across = looks->grid.across / 2};
-    if (looks->count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS ||
-        !draw_map(&self, looks))
+    map self;
+    if (!draw_map(&self, looks, shape))
         return none;
 
     const lk_rect blocks = largest_inside(&self);
@@ -171,4 +174,48 @@ lk_rect lk_find_region(const lk_looks *looks, lk_shape shape)
     if (shorter_side(inside) >= (fills_field ? LEAST_PIXELS : AMPLE_PIXELS))
         return inside;
     return shorter_side(around) >= LEAST_PIXELS ? around : none;
+}
+
+static bool is_near(lk_rect blocks, int y, int x)
+{
+    return y >= 2 * blocks.row && y <= 2 * (blocks.row + blocks.rows) && x >= 2 * blocks.col &&
+           x <= 2 * (blocks.col + blocks.cols);
+}
+
+/* Sky has only noise, and a few stars or moons. The Sun around a flare has more. */
+static bool is_sky_around(const lk_look *look, lk_grid grid, lk_rect blocks, float noise)
+{
+    int outside = 0, uneven = 0;
+    for (int y = 1; y < grid.down; y++) {
+        for (int x = 1; x < grid.across; x++) {
+            if (!is_near(blocks, y, x)) {
+                outside++;
+                uneven += fabsf(lk_look_twist(look, y, x)) > 2 * noise;
+            }
+        }
+    }
+    return 5 * uneven < outside;
+}
+
+/* From rows that miss the box, since a target's own steps would pass for noise. */
+static float noise_beside(const lk_look *look, lk_grid grid, lk_rect box)
+{
+    const int below = box.row + box.rows;
+    return box.row > grid.rows - below ? lk_look_cell_noise_in(look, grid, 0, box.row)
+                                       : lk_look_cell_noise_in(look, grid, below, grid.rows);
+}
+
+lk_rect lk_find_small_target(const lk_looks *looks, lk_shape shape)
+{
+    const lk_rect none = {0};
+    map self;
+    if (!draw_map(&self, looks, shape))
+        return none;
+    const lk_grid grid = looks->grid;
+    const lk_rect blocks = all_around(&self), box = in_pixels(&self, blocks, grid, shape);
+    if (shorter_side(box) < LEAST_PIXELS || box.rows == shape.rows ||
+        2 * box.rows * box.cols > shape.rows * shape.cols)
+        return none;
+    const lk_look *middle = &looks->of[looks->count / 2];
+    return is_sky_around(middle, grid, blocks, noise_beside(middle, grid, box)) ? box : none;
 }

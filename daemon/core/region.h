@@ -8,3 +8,6 @@
  * It has no rows if the whole field is lit, or if no target can be made out.
  */
 lk_rect lk_find_region(const lk_looks *looks, lk_shape shape);
+
+/* The box around a target if most of the field is empty sky; otherwise it has no rows. */
+lk_rect lk_find_small_target(const lk_looks *looks, lk_shape shape);

@@ -60,17 +60,15 @@ static const char *plain_fault(const lk_survey *survey, double saturation, const
 /* Whether the cells vary no more than noise makes them, leaving aside whole rows and columns. */
 static bool is_only_noise(const lk_look *look, lk_grid grid)
 {
-    const float(*cells)[LK_GRID] = look->survey->cells;
     float squares = 0, count = 0;
     for (int y = 1; y < grid.down; y++) {
         for (int x = 1; x < grid.across; x++) {
-            const float twist =
-                (cells[y][x] - cells[y][x - 1]) - (cells[y - 1][x] - cells[y - 1][x - 1]);
+            const float twist = lk_look_twist(look, y, x);
             squares += isnan(twist) ? 0 : twist * twist;
             count += isnan(twist) ? 0.0f : 1.0f;
         }
     }
-    return sqrtf(squares / count) / 2 <= 1.15f * lk_look_cell_noise(look, grid);
+    return sqrtf(squares / count) <= 1.15f * lk_look_cell_noise(look, grid);
 }
 
 /* The level of a usual frame's darker half or, if most frames are dim, half a bright one's. */

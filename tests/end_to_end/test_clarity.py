@@ -48,6 +48,56 @@ def test_it_is_the_default_and_follows_the_strehl_ratio(rig, line):
     assert (event["reason"], event["within_noise"]) == (None, False)
 
 
+def planet_between_the_tiles(sky):
+    """Frames of 1080 x 1920 with a planet that none of the usual tiles touches, and their blurs."""
+    rng = np.random.default_rng(5)
+    y, x = np.indices((96, 96)) - 48
+    planet = np.fft.fft2((np.hypot(y, x) < 25) * rng.normal(3000, 600, y.shape))
+    squared = np.fft.fftfreq(96)[:, None] ** 2 + np.fft.fftfreq(96) ** 2
+    blurs = rng.permutation(np.linspace(0.8, 2.5, 6))
+    frames = rng.poisson(sky, (6, 1080, 1920)).astype("uint16")
+    for frame, blur in zip(frames, blurs):
+        seen = np.fft.ifft2(planet * np.exp(-2 * np.pi**2 * blur**2 * squared)).real
+        frame[384:480, 805:901] += rng.poisson(seen.round().clip(0)).astype("uint16")
+    return frames, blurs
+
+
+@pytest.mark.parametrize(("sky", "screen"), [(0, "true"), (20, "true"), (20, "false")])
+def test_a_small_planet_in_a_large_frame_is_found(rig, sky, screen):
+    frames, blurs = planet_between_the_tiles(sky)
+    event = rank(rig, frames, "--set", f"screen={screen}")
+    assert column(event, "rank") == (blurs.argsort().argsort() + 1).tolist()
+    row, col, rows, cols = event["region"]
+    assert row < 432 < row + rows < 800 and col < 853 < col + cols < 1400
+    assert (event["quality"] > 0.2, event["reason"]) == (True, None)
+
+
+@pytest.mark.parametrize("metric", TOLERANCES)
+def test_a_small_planet_has_a_quality_under_a_metric_that_keeps_its_own_area(rig, metric):
+    frames, _ = planet_between_the_tiles(20)
+    event = rank(rig, frames, "--metric", metric, "--set", "min_quality=0.2")
+    assert (event["counts"]["good"], event["reason"]) == (4, None)
+    unscreened = rank(rig, frames, "--metric", metric, "--set", "screen=false")
+    assert event["region"] == unscreened["region"]
+    assert column(event, "score") == column(unscreened, "score")
+
+
+@pytest.mark.parametrize("preset", ["bright", "faint"])
+def test_a_flare_that_lasts_the_whole_burst_is_not_taken_for_a_planet(rig, preset):
+    frames, _ = simulate(rig, f"--size 960 --frames 4 --seeing 3 --preset {preset}")
+    frames[:, 450:550, 450:550] = 65535
+    assert rank(rig, frames)["region"] == [0, 0, 960, 960]
+
+
+def test_a_planet_that_was_in_one_burst_changes_no_score_of_the_next(rig):
+    frames, _ = planet_between_the_tiles(20)
+    moved, sender = frames[:, ::-1, ::-1].copy(), rig.daemon(memory_mib=64).start().sender()
+    first, other, same, again = (sender.store(each) for each in (frames, moved, moved, frames))
+    assert first["region"] == again["region"] != other["region"] == same["region"]
+    assert column(first, "score") == column(again, "score")
+    assert column(other, "score") == column(same, "score")
+
+
 def test_an_evolving_scene_does_not_favour_the_middle(rig):
     frames, _ = simulate(rig, "--size 256 --frames 60 --seeing 0 --evolve 60")
     got = scores(rig, frames)

@@ -9,6 +9,12 @@ enum { PROBE_TILES = 9, RING_WIDTH = 2, CHEQUER = 4 };
 static const double highest_radius = 0.7, emphasis_radius = 0.3;
 static const double tapered_share = 0.35; /* of the Tukey window */
 
+/* A multiple of 8, which transforms quickly. */
+static int side_for(lk_rect area)
+{
+    return LK_MIN(LK_MIN(area.rows, area.cols) / 8 * 8, LK_CLARITY_SIDE);
+}
+
 /* Enough to overlap by a quarter, so that little is lost under the window. */
 static int tiles_to_cover(int length, int side)
 {
@@ -22,21 +28,36 @@ static int tile_start(int index, int count, int length, int side)
                        : (2 * index + 1) * length / (2 * count) - side / 2;
 }
 
-static void place_tiles(lk_clarity_layout *self, lk_rect area, int most)
+/* The rows and columns of tiles. */
+static lk_shape count_tiles(lk_rect area, int side, bool probe)
 {
-    int down = tiles_to_cover(area.rows, self->side),
-        across = tiles_to_cover(area.cols, self->side);
-    while (down * across > most) {
+    int down = tiles_to_cover(area.rows, side), across = tiles_to_cover(area.cols, side);
+    while (down * across > (probe ? PROBE_TILES : LK_CLARITY_TILES)) {
         const bool rows_are_denser = down * area.cols > across * area.rows;
         if (across == 1 || (down > 1 && rows_are_denser))
             down--;
         else
             across--;
     }
-    self->tiles = down * across;
+    return (lk_shape){down, across};
+}
+
+bool lk_clarity_leaves_gaps(lk_rect area, bool probe)
+{
+    const int side = side_for(area);
+    if (side < LK_CLARITY_LEAST_SIDE)
+        return false;
+    const lk_shape tiles = count_tiles(area, side, probe);
+    return tiles.rows * side < area.rows || tiles.cols * side < area.cols;
+}
+
+static void place_tiles(lk_clarity_layout *self, lk_rect area, bool probe)
+{
+    const lk_shape tiles = count_tiles(area, self->side, probe);
+    self->tiles = tiles.rows * tiles.cols;
     for (int i = 0; i < self->tiles; i++) {
-        self->origin[i].row = tile_start(i / across, down, area.rows, self->side);
-        self->origin[i].col = tile_start(i % across, across, area.cols, self->side);
+        self->origin[i].row = tile_start(i / tiles.cols, tiles.rows, area.rows, self->side);
+        self->origin[i].col = tile_start(i % tiles.cols, tiles.cols, area.cols, self->side);
     }
 }
 
@@ -89,8 +110,7 @@ static void fill_emphasis(lk_clarity_layout *self)
 
 bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *error)
 {
-    /* A multiple of 8, which transforms quickly. */
-    const int side = LK_MIN(LK_MIN(plan->area.rows, plan->area.cols) / 8 * 8, LK_CLARITY_SIDE);
+    const int side = side_for(plan->area);
     *self = (lk_clarity_layout){
         .side = side,
         .rings = (int)ceil(highest_radius * side / 2 / RING_WIDTH),
@@ -98,7 +118,7 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *er
     };
     if (!self->bins)
         return lk_fail_memory(error);
-    place_tiles(self, plan->area, plan->recipe.probe ? PROBE_TILES : LK_CLARITY_TILES);
+    place_tiles(self, plan->area, plan->recipe.probe);
     fill_tukey(self);
     list_bins(self);
     fill_emphasis(self);

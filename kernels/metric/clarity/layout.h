@@ -43,6 +43,9 @@ typedef struct lk_clarity_layout {
 /* Also sets the plan's feature_bytes. The caller frees `bins`. */
 bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *error);
 
+/* Whether the area is too large for its tiles to cover. */
+bool lk_clarity_leaves_gaps(lk_rect area, bool probe);
+
 /* In pixels. */
 typedef struct lk_clarity_move {
     float dy, dx;
