@@ -61,6 +61,25 @@ def test_scoring_beside_screening_gives_what_scoring_after_it_does(gpu):
     assert {event["backend"] for event in events} == {"cuda"}
 
 
+@pytest.mark.parametrize("fault", ["score.fails", "score.hangs", "clear.fails"])
+def test_a_fault_while_screening_runs_beside_the_gpu_changes_no_verdict(gpu, fault):
+    """`clear` is next called when the burst, less its dim frame, is to be measured again."""
+    broken = FRAMES.copy()
+    broken[2] //= 20
+    gpu.start(metric="clarity")
+    for frames in broken, FRAMES:
+        gpu.sender.send_burst(frames)
+    expected, _ = (gpu.sender.socket.recv_json() for _ in range(2))
+    burst = gpu.sender.send_burst(broken, range(5))
+    wait_until_read(gpu.sender)
+    (gpu.orders / fault).touch()
+    gpu.sender.send_burst(broken, [5], burst=burst)
+    event = gpu.sender.socket.recv_json()
+    assert (event["backend"], event["counts"]["invalid"]) == ("cpu", 1)
+    for name in "verdict", "reason", "score":
+        assert column(event, name) == column(expected, name)
+
+
 @pytest.mark.parametrize("metric", ["gradient", "clarity"])
 @pytest.mark.parametrize(
     ("fault", "cause"),
