@@ -126,6 +126,16 @@ def test_stripes_and_bad_pixels_move_no_score_far(rig, usual):
     np.testing.assert_allclose(got, scores(rig, usual), atol=0.08)
 
 
+@pytest.mark.parametrize(("setting", "usable", "lost"), [("mask", 0, 1), ("flat", 1, 0)])
+def test_the_rim_of_a_hole_in_the_calibration_is_not_taken_for_signal(rig, setting, usable, lost):
+    frames, truth = simulate(rig, "--size 512 --frames 16 --seeing 6 --scene disk")
+    outside = np.hypot(*np.indices((512, 512)) - 256) > 200
+    fits.writeto(rig.folder / "stop.fits", np.where(outside, lost, usable).astype("uint8"))
+    event = rank(rig, frames, "--set", f"{setting}=stop.fits")
+    assert correlation(column(event, "score"), truth["STREHL"]) > 0.85
+    assert event["quality"] < 1.5 * rank(rig, frames)["quality"]
+
+
 @pytest.mark.parametrize("count", [1, 2, 3])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_shortest_bursts_are_ranked(rig, count, seed):

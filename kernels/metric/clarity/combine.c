@@ -9,6 +9,9 @@ enum { WEIGHING_ROUNDS = 3, SEPARATING_ROUNDS = 12 };
 /* A tile whose light wavers by this share, against the others', has half the say. */
 static const double wavering = 0.03;
 
+/* The rim of a hole is equally sharp in every frame, and would pass for a steady signal. */
+static const double say_if_holed = 0.01;
+
 typedef struct burst {
     const lk_clarity_layout *layout;
     const lk_clarity_records *records;
@@ -149,9 +152,10 @@ static double weigh_tiles(burst *self)
 {
     double weight[LK_CLARITY_TILES], total = 0, squares = 0;
     for (int tile = 0; tile < self->tiles; tile++) {
-        weight[tile] = signal_in(self, tile);
+        const double signal = signal_in(self, tile);
+        weight[tile] = self->layout->holed[tile] ? say_if_holed * signal : signal;
         total += weight[tile];
-        squares += weight[tile] * weight[tile];
+        squares += weight[tile] * signal;
     }
     for (int tile = 0; tile < self->tiles; tile++)
         weight[tile] = !make_relative(self, tile) ? 0 : total > 0 ? weight[tile] : 1;

@@ -61,6 +61,28 @@ static void place_tiles(lk_clarity_layout *self, lk_rect area, bool probe)
     }
 }
 
+/* Whether a pixel and all of its neighbours are missing. It must not be at the frame's edge. */
+static bool is_in_hole(const lk_calibration *maps, int row, int col)
+{
+    for (int y = row - 1; y <= row + 1; y++)
+        for (int x = col - 1; x <= col + 1; x++) {
+            const size_t at = (size_t)y * maps->shape.cols + x;
+            if (isfinite(maps->dark[at]) && isfinite(maps->gain[at]))
+                return false;
+        }
+    return true;
+}
+
+static void find_holes(lk_clarity_layout *self, const lk_calibration *maps, lk_rect area)
+{
+    for (int tile = 0; tile < self->tiles; tile++) {
+        const int top = area.row + self->origin[tile].row, left = area.col + self->origin[tile].col;
+        for (int y = 1; y < self->side - 1 && !self->holed[tile]; y++)
+            for (int x = 1; x < self->side - 1; x++)
+                self->holed[tile] |= is_in_hole(maps, top + y, left + x);
+    }
+}
+
 static void fill_tukey(lk_clarity_layout *self)
 {
     const int side = self->side;
@@ -120,6 +142,8 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *er
     if (!self->bins)
         return lk_fail_memory(error);
     place_tiles(self, plan->area, plan->recipe.probe);
+    if (plan->recipe.calibration)
+        find_holes(self, plan->recipe.calibration, plan->area);
     fill_tukey(self);
     list_bins(self);
     fill_emphasis(self);

@@ -29,6 +29,7 @@ typedef struct lk_clarity_layout {
     struct {
         int row, col;
     } origin[LK_CLARITY_TILES];
+    bool holed[LK_CLARITY_TILES]; /* by the calibration, too widely to mend */
     float window[LK_CLARITY_SIDE], window_sum;
 
     /*
