@@ -20,11 +20,13 @@ check() {
 check conformance "${conformance[@]}"
 sanitize=(compute-sanitizer --error-exitcode 1 --tool)
 check memcheck "${sanitize[@]}" memcheck --leak-check full "${conformance[@]}"
-for tool in initcheck racecheck synccheck; do
+# In cuFFT's own kernels, looking for races would take longer than all the rest.
+check racecheck "${sanitize[@]}" racecheck --kernel-name-exclude kns=fft "${conformance[@]}" --quick
+for tool in initcheck synccheck; do
     check "$tool" "${sanitize[@]}" "$tool" "${conformance[@]}" --quick
 done
 LUCKYD_TEST_BACKEND=cuda check "end to end" end_to_end
-check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda
+check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --calibrate
 
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
 say "All GPU checks passed"

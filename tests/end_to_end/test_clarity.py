@@ -56,7 +56,7 @@ def planet_between_the_tiles(sky):
     squared = np.fft.fftfreq(96)[:, None] ** 2 + np.fft.fftfreq(96) ** 2
     blurs = rng.permutation(np.linspace(0.8, 2.5, 6))
     frames = rng.poisson(sky, (6, 1080, 1920)).astype("uint16")
-    for frame, blur in zip(frames, blurs):
+    for frame, blur in zip(frames, blurs, strict=True):
         seen = np.fft.ifft2(planet * np.exp(-2 * np.pi**2 * blur**2 * squared)).real
         frame[384:480, 805:901] += rng.poisson(seen.round().clip(0)).astype("uint16")
     return frames, blurs
@@ -68,7 +68,8 @@ def test_a_small_planet_in_a_large_frame_is_found(rig, sky, screen):
     event = rank(rig, frames, "--set", f"screen={screen}")
     assert column(event, "rank") == (blurs.argsort().argsort() + 1).tolist()
     row, col, rows, cols = event["region"]
-    assert row < 432 < row + rows < 800 and col < 853 < col + cols < 1400
+    assert row < 432 < row + rows < 800
+    assert col < 853 < col + cols < 1400
     assert (event["quality"] > 0.2, event["reason"]) == (True, None)
 
 
@@ -166,7 +167,11 @@ def test_a_burst_of_noise_and_pattern_has_no_usable_signal(rig, count, pattern):
     rng = np.random.default_rng(count)
     frames = rng.normal(1000, 10, (count, 160, 160)) + rng.normal(0, pattern, (160, 160))
     event = rank(rig, frames)
-    assert (event["quality"], event["reason"], event["within_noise"]) == (0, "no usable signal", True)
+    assert (event["quality"], event["reason"], event["within_noise"]) == (
+        0,
+        "no usable signal",
+        True,
+    )
     assert np.isfinite(column(event, "score")).all()
 
 

@@ -65,7 +65,10 @@ def test_rank_prints_a_table_like_its_json_and_writes_nothing(rig, cube):
     [
         ("--metric gradient --keep 0.3", {"metric": "gradient", "keep": 0.3}),
         ('--set metric="gradient" --set keep_count=1', {"metric": "gradient", "keep_count": 1}),
-        ("--metric spectral_ratio --set spectral_ratio.ring=[0,0.5]", {"metric": "spectral_ratio", "ring": (0, 0.5)}),
+        (
+            "--metric spectral_ratio --set spectral_ratio.ring=[0,0.5]",
+            {"metric": "spectral_ratio", "ring": (0, 0.5)},
+        ),
         ("--config my.conf", {"metric": "gradient", "keep_count": 2}),
         ("--keep 0.5 --config my.conf", {"metric": "gradient", "keep": 0.5}),
     ],

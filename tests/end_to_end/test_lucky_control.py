@@ -66,7 +66,10 @@ def test_status_shows_an_alarm(rig, steered):
         ("--keep 0.5 --metric gradient", {"metric": "gradient", "keep": 0.5}),
         ("--region 4,8,32,40", {"region": (4, 8, 32, 40)}),
         ("--region [4,8,32,40] --set keep_count=1", {"region": (4, 8, 32, 40), "keep_count": 1}),
-        ("--metric spectral_ratio --set spectral_ratio.ring=[0.1,0.5]", {"metric": "spectral_ratio", "ring": (0.1, 0.5)}),
+        (
+            "--metric spectral_ratio --set spectral_ratio.ring=[0.1,0.5]",
+            {"metric": "spectral_ratio", "ring": (0.1, 0.5)},
+        ),
         ("--keep-all 5", {"keep": 1}),
     ],
 )
