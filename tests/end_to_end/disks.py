@@ -62,6 +62,7 @@ class Tmpfs:
             while (spare := self.free_bytes - leave) > 0:
                 with self._until_full():  # the daemon may be writing too
                     os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, spare)
+                    return  # or it would also take what the daemon frees in answer
 
     def use_up_inodes(self):
         """Stops new folders too, as a full ext4 or XFS does and a full tmpfs does not."""
