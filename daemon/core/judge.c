@@ -195,7 +195,7 @@ typedef struct review {
     lk_judge *judge;
     lk_burst *burst;
     const void *surveys;
-    bool moved, thinned; /* the region is not the one that was guessed; frames were set aside */
+    bool moved; /* the region is not the one that was guessed */
 } review;
 
 static void read_surveys(void *context)
@@ -206,8 +206,9 @@ static void read_surveys(void *context)
     const lk_shape shape = burst->format.shape;
     lk_screen(burst, self->surveys, looks);
     burst->surveyed = true;
+    bool thinned = false;
     for (int i = 0; i < burst->count; i++)
-        self->thinned |= burst->slots[i].verdict == LK_INVALID;
+        thinned |= burst->slots[i].verdict == LK_INVALID;
     if (seeks_region(&burst->rules, shape)) {
         const lk_rect found = burst->rules.recipe.region.automatic
                                   ? lk_find_region(looks, shape)
@@ -215,7 +216,7 @@ static void read_surveys(void *context)
         self->moved = !lk_rect_equal(found, burst->region);
         burst->region = found;
     }
-    self->judge->expects_no_change = !self->moved && !self->thinned;
+    self->judge->expects_no_change = !self->moved && !thinned;
 }
 
 static bool score_valid(lk_judge *self, lk_burst *burst, const lk_meanwhile *meanwhile)

@@ -1,4 +1,4 @@
-"""Runs `lucky simulate` for the tests of the simulator."""
+"""Makes bursts with `lucky simulate`, and ranks them."""
 
 import numpy as np
 from astropy.io import fits
@@ -16,6 +16,13 @@ def simulate(rig, line):
         frames, truth = hdus[0].data.astype(float), hdus["TRUTH"].data
     path.unlink()
     return frames, truth
+
+
+def rank(rig, frames, *words):
+    """The event of `lucky rank` for these frames as one burst."""
+    fits.writeto(rig.folder / "burst.fits", frames, overwrite=True)
+    (event,) = rig.lucky_events("rank", "burst.fits", "--frames", 0, *words)
+    return event
 
 
 def scene_of(rig, picture):

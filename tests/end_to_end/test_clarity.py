@@ -6,15 +6,14 @@ from astropy.io import fits
 from checks import check_stored, column, indices
 from reference import TOLERANCES, make_burst
 from simulated import correlation, simulate
+from simulated import rank as rank_as_is
 
 METRICS = ["clarity", *TOLERANCES]
 USUAL = "--size 256 --frames 40 --seeing 3"
 
 
 def rank(rig, frames, *words):
-    fits.writeto(rig.folder / "burst.fits", frames.astype("float32"), overwrite=True)
-    (event,) = rig.lucky_events("rank", "burst.fits", "--frames", 0, *words)
-    return event
+    return rank_as_is(rig, frames.astype("float32"), *words)
 
 
 def scores(rig, frames, *words):

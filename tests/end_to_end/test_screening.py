@@ -7,15 +7,9 @@ import pytest
 from astropy.io import fits
 from checks import check_ranking, check_stored, column, indices
 from reference import PIXEL_TYPES, TOLERANCES
-from simulated import simulate
+from simulated import rank, simulate
 
 REASONS = ["blank", "saturated", "torn", "frozen", "dim", "off target"]
-
-
-def rank(rig, frames, *words):
-    fits.writeto(rig.folder / "burst.fits", frames, overwrite=True)
-    (event,) = rig.lucky_events("rank", "burst.fits", "--frames", 0, *words)
-    return event
 
 
 def reasons(event):
