@@ -1,10 +1,11 @@
 /*
- * A back end computes metrics: on the CPU, or on a GPU through the CUDA module. Each instance has
- * its own queue of work and is used by one thread at a time; a channel opens one for itself.
+ * A back end computes metrics and post-stages: on the CPU, or on a GPU through the CUDA module.
+ * Each instance has its own queue of work and is used by one thread at a time.
  */
 #pragma once
 
 #include "kernels/metric.h"
+#include "kernels/post/ops.h"
 
 LK_BEGIN_C
 
@@ -17,9 +18,8 @@ typedef struct lk_backend_options {
     lk_backend_choice choice;
     int threads;        /* CPU workers; 0 for one per available core, up to 8 */
     bool baseline_simd; /* use no instructions beyond those the program was compiled for */
+    bool background;    /* on a GPU, its work gives way to that of the other instances */
 } lk_backend_options;
-
-typedef struct lk_backend lk_backend;
 
 /* The measuring of a plan's area into one frame's features, in device memory. */
 typedef struct lk_step {
@@ -62,6 +62,8 @@ typedef struct lk_backend_ops {
     bool (*score)(lk_backend *self, const lk_plan *plan, void *features, int count, const bool *use,
                   lk_scores *scores, lk_error *error);
     bool (*wait)(lk_backend *self, lk_error *error);
+
+    const lk_post_ops *post;
 } lk_backend_ops;
 
 /* The first member of each back end's own structure. */
@@ -71,7 +73,7 @@ struct lk_backend {
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_2"
+#define LK_MODULE_SYMBOL "lk_module_ops_3"
 
 /*
  * Opens the chosen back end. When LK_AUTO settles for the CPU, `error` says why; after any other

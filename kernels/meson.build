@@ -11,14 +11,14 @@ kernels_shared_sources = files(
 vector_args = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
 
 kernels_deps = [libm, threads, dependency('fftw3f'), dependency('dl')]
-kernels_lib = static_library('kernels',
-  kernels_shared_sources,
+kernels_sources = files(
   'backend.c',
   'calibration.c',
   'guard.c',
   'metric.c',
   'scorer.c',
   'cpu/backend.c',
+  'cpu/median.c',
   'cpu/planner.c',
   'cpu/workers.c',
   'metric/clarity/cpu.c',
@@ -27,6 +27,21 @@ kernels_lib = static_library('kernels',
   'metric/mfgs/cpu.c',
   'metric/spectral_ratio/cpu.c',
   'survey/cpu.c',
+)
+cuda_sources = {
+  'backend': files('cuda/backend.cu'),
+  'clarity': files('metric/clarity/cuda.cu'),
+  'clarity_score': files('metric/clarity/cuda_score.cu'),
+  'correction': files('cuda/correction.cu'),
+  'median': files('cuda/median.cu'),
+  'mfgs': files('metric/mfgs/cuda.cu'),
+  'gradient': files('metric/gradient/cuda.cu'),
+  'spectral_ratio': files('metric/spectral_ratio/cuda.cu'),
+  'survey': files('survey/cuda.cu'),
+}
+subdir('post')
+
+kernels_lib = static_library('kernels', kernels_shared_sources, kernels_sources,
   c_args: ['-DLK_MODULE_DIR="@0@"'.format(module_dir), vector_args],
   gnu_symbol_visibility: 'hidden',
   include_directories: root,
@@ -34,14 +49,4 @@ kernels_lib = static_library('kernels',
 kernels = declare_dependency(link_with: kernels_lib, include_directories: root,
                              dependencies: kernels_deps)
 
-cuda_sources = {
-  'backend': files('cuda/backend.cu'),
-  'clarity': files('metric/clarity/cuda.cu'),
-  'clarity_score': files('metric/clarity/cuda_score.cu'),
-  'correction': files('cuda/correction.cu'),
-  'mfgs': files('metric/mfgs/cuda.cu'),
-  'gradient': files('metric/gradient/cuda.cu'),
-  'spectral_ratio': files('metric/spectral_ratio/cuda.cu'),
-  'survey': files('survey/cuda.cu'),
-}
 subdir('cuda')

@@ -7,13 +7,23 @@ endif
 conformance = executable('conformance-test',
   'conformance/clarity.c',
   'conformance/main.c',
+  'conformance/metrics.c',
   'conformance/reference.c',
   'conformance/sample.c',
   'conformance/survey.c',
   'conformance/trial.c',
+  'conformance/variants.c',
+  'conformance/post/ksvd.c',
+  'conformance/post/noise.c',
+  'conformance/post/perona_malik.c',
+  'conformance/post/post.c',
+  'conformance/post/stack.c',
+  'conformance/post/wavelet.c',
   dependencies: kernels)
-test('conformance', conformance, suite: 'conformance', verbose: true, timeout: 600,
-     args: get_option('b_sanitize') == 'none' ? [] : ['--quick'])
+foreach suite : ['metrics', 'noise', 'wavelet', 'perona_malik', 'ksvd', 'stack']
+  test(suite, conformance, suite: 'conformance', verbose: true, timeout: 600,
+       args: [suite, get_option('b_sanitize') == 'none' ? [] : '--quick'])
+endforeach
 test('conformance fails without the GPU it requires', conformance, suite: 'conformance',
      args: ['--require-gpu', '--quick'], env: {'CUDA_VISIBLE_DEVICES': ''}, should_fail: true)
 

@@ -18,15 +18,23 @@ static const lk_cpu_metric *const metrics[LK_KERNELS] = {
     [LK_SURVEY] = &lk_cpu_survey,
 };
 
+static const lk_post_ops post = {
+    &lk_cpu_whitener, {&lk_cpu_wavelet, &lk_cpu_perona_malik, &lk_cpu_ksvd}, &lk_cpu_stacker};
+
 typedef struct cpu {
     lk_backend base;
     lk_workers *workers;
     lk_simd simd;
 } cpu;
 
-static lk_workers *workers_of(lk_backend *backend)
+lk_workers *lk_cpu_workers(lk_backend *backend)
 {
     return ((cpu *)backend)->workers;
+}
+
+lk_simd lk_cpu_simd(const lk_backend *backend)
+{
+    return ((const cpu *)backend)->simd;
 }
 
 static int default_threads(void)
@@ -59,7 +67,7 @@ static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
 
 static void cpu_close(lk_backend *self)
 {
-    lk_workers_stop(workers_of(self));
+    lk_workers_stop(lk_cpu_workers(self));
     free(self);
 }
 
@@ -80,7 +88,7 @@ static void *cpu_alloc(lk_backend *self, size_t bytes, lk_error *error)
     (void)self;
     void *memory = malloc(bytes);
     if (!memory)
-        lk_error_set(error, "out of memory for %zu bytes of features", bytes);
+        lk_error_set(error, "out of memory for %zu bytes", bytes);
     return memory;
 }
 
@@ -100,7 +108,7 @@ static bool cpu_clear(lk_backend *self, void *memory, size_t bytes, lk_error *er
 static bool cpu_wait(lk_backend *self, lk_error *error)
 {
     (void)error;
-    lk_workers_wait(workers_of(self));
+    lk_workers_wait(lk_cpu_workers(self));
     return true;
 }
 
@@ -158,7 +166,7 @@ static bool cpu_plan(lk_backend *self, lk_plan *plan, lk_error *error)
     const size_t copy_bytes =
         needs_copy(plan) ? sizeof(float) * plan->area.rows * plan->area.cols : 0;
     return metrics[plan->recipe.metric]->plan(plan, error) &&
-           lk_workers_reserve(workers_of(self), copy_offset(plan) + copy_bytes, error);
+           lk_workers_reserve(lk_cpu_workers(self), copy_offset(plan) + copy_bytes, error);
 }
 
 static void cpu_unplan(lk_backend *self, lk_plan *plan)
@@ -177,9 +185,8 @@ static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, i
     for (const lk_step *step = steps; step < steps + count; step++) {
         const lk_plan *plan = step->plan;
         lk_cpu_measure *measure =
-            (needs_copy(plan) ? copying
-                              : metrics[plan->recipe.metric]->measure)[((cpu *)self)->simd];
-        lk_workers_submit(workers_of(self),
+            (needs_copy(plan) ? copying : metrics[plan->recipe.metric]->measure)[lk_cpu_simd(self)];
+        lk_workers_submit(lk_cpu_workers(self),
                           (lk_task){measure, plan, lk_view_cut(frame, plan->area), step->features});
     }
     return true;
@@ -190,7 +197,7 @@ static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int
 {
     cpu_wait(self, error);
     scores->quality = scores->spread_to_noise = NAN;
-    metrics[plan->recipe.metric]->score(workers_of(self), plan, features, count, use, scores);
+    metrics[plan->recipe.metric]->score(lk_cpu_workers(self), plan, features, count, use, scores);
     return true;
 }
 
@@ -209,4 +216,5 @@ const lk_backend_ops lk_cpu_ops = {
     .measure = cpu_measure,
     .score = cpu_score,
     .wait = cpu_wait,
+    .post = &post,
 };

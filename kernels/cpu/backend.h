@@ -1,4 +1,4 @@
-/* The CPU back end, and what a metric gives it. */
+/* The CPU back end, and what its kernels give it. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -7,6 +7,9 @@
 extern const lk_backend_ops lk_cpu_ops;
 
 typedef struct lk_workers lk_workers;
+
+lk_workers *lk_cpu_workers(lk_backend *backend);
+lk_simd lk_cpu_simd(const lk_backend *backend);
 
 /* Runs on a worker, beside other calls with the same plan. `scratch` is aligned to 64 bytes. */
 typedef void lk_cpu_measure(const lk_plan *plan, lk_view area, void *scratch, void *features);
@@ -25,6 +28,12 @@ extern const lk_cpu_metric lk_cpu_gradient;
 extern const lk_cpu_metric lk_cpu_spectral_ratio;
 extern const lk_cpu_metric lk_cpu_mfgs;
 extern const lk_cpu_metric lk_cpu_survey;
+
+extern const lk_whitener_ops lk_cpu_whitener;
+extern const lk_filter_ops lk_cpu_wavelet;
+extern const lk_filter_ops lk_cpu_perona_malik;
+extern const lk_filter_ops lk_cpu_ksvd;
+extern const lk_stacker_ops lk_cpu_stacker;
 
 /*
  * Calls the LK_INLINE `function(type, ...)` with `type` as a constant, so that the compiler makes

@@ -12,7 +12,7 @@
 #include "kernels/cuda/correction.cuh"
 
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_2;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_3;
 
 namespace
 {
@@ -22,6 +22,9 @@ constexpr int OLDEST_CAPABILITY = 75;
 
 const lk_cuda_metric *const metrics[LK_KERNELS] = {
     &lk_cuda_gradient, &lk_cuda_spectral_ratio, &lk_cuda_mfgs, &lk_cuda_clarity, &lk_cuda_survey};
+
+const lk_post_ops post = {
+    &lk_cuda_whitener, {&lk_cuda_wavelet, &lk_cuda_perona_malik, &lk_cuda_ksvd}, &lk_cuda_stacker};
 
 struct buffer {
     char *memory;
@@ -89,10 +92,15 @@ bool describe_device(lk_backend *base, lk_error *error)
            lk_fail(error, "the GPU (%s) is older than Turing", base->device);
 }
 
-bool make_stream(cudaStream_t *stream, lk_error *error)
+/* The GPU starts an urgent stream's blocks first, but lets those that are running finish. */
+bool make_stream(cudaStream_t *stream, bool background, lk_error *error)
 {
-    return lk_cuda_check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "make a stream",
-                         error);
+    int idle, urgent;
+    return lk_cuda_check(cudaDeviceGetStreamPriorityRange(&idle, &urgent), "make a stream",
+                         error) &&
+           lk_cuda_check(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking,
+                                                      background ? idle : urgent),
+                         "make a stream", error);
 }
 
 bool make_event(cudaEvent_t *event, lk_error *error)
@@ -101,10 +109,11 @@ bool make_event(cudaEvent_t *event, lk_error *error)
                          error);
 }
 
-bool start(cuda *self, lk_error *error)
+bool start(cuda *self, bool background, lk_error *error)
 {
     lk_cuda_queue &queue = self->queue;
-    bool ok = make_stream(&self->upload_stream, error) && make_stream(&queue.stream, error) &&
+    bool ok = make_stream(&self->upload_stream, background, error) &&
+              make_stream(&queue.stream, background, error) &&
               lk_cuda_check(cublasCreate(&queue.blas), "start", error) &&
               lk_cuda_check(cublasSetStream(queue.blas, queue.stream), "take a stream", error) &&
               lk_cuda_alloc(&self->use, LK_MAX_FRAMES, error) &&
@@ -114,9 +123,9 @@ bool start(cuda *self, lk_error *error)
     return ok;
 }
 
-lk_backend *cuda_open(const lk_backend_options *, lk_error *error)
+lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_2, ""};
+    lk_backend base = {&lk_module_ops_3, ""};
     if (!describe_device(&base, error))
         return nullptr;
     cuda *self = static_cast<cuda *>(calloc(1, sizeof *self));
@@ -125,7 +134,7 @@ lk_backend *cuda_open(const lk_backend_options *, lk_error *error)
         return nullptr;
     }
     self->base = base;
-    if (!start(self, error)) {
+    if (!start(self, options->background, error)) {
         cuda_close(&self->base);
         return nullptr;
     }
@@ -294,7 +303,12 @@ bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int co
 
 } // namespace
 
-const lk_backend_ops lk_module_ops_2 = {
-    "cuda",     cuda_open, cuda_close, cuda_pin,    cuda_unpin,   cuda_alloc, cuda_free,
-    cuda_clear, cuda_copy, cuda_plan,  cuda_unplan, cuda_measure, cuda_score, cuda_wait,
+const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
+{
+    return cuda_of(backend)->queue;
+}
+
+const lk_backend_ops lk_module_ops_3 = {
+    "cuda",    cuda_open, cuda_close,  cuda_pin,     cuda_unpin, cuda_alloc, cuda_free, cuda_clear,
+    cuda_copy, cuda_plan, cuda_unplan, cuda_measure, cuda_score, cuda_wait,  &post,
 };

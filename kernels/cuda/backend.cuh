@@ -1,4 +1,4 @@
-/* What the CUDA back end gives a metric, and what it needs from one. */
+/* What the CUDA back end gives its kernels, and what it needs from them. */
 #pragma once
 
 #include <cublas_v2.h>
@@ -18,6 +18,8 @@ struct lk_cuda_queue {
     cublasHandle_t blas; /* works on that stream */
 };
 
+const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend);
+
 /* These need only queue their work, and every pointer they are given is to device memory. */
 struct lk_cuda_metric {
     bool (*plan)(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
@@ -34,6 +36,12 @@ extern const lk_cuda_metric lk_cuda_gradient;
 extern const lk_cuda_metric lk_cuda_spectral_ratio;
 extern const lk_cuda_metric lk_cuda_mfgs;
 extern const lk_cuda_metric lk_cuda_survey;
+
+extern const lk_whitener_ops lk_cuda_whitener;
+extern const lk_filter_ops lk_cuda_wavelet;
+extern const lk_filter_ops lk_cuda_perona_malik;
+extern const lk_filter_ops lk_cuda_ksvd;
+extern const lk_stacker_ops lk_cuda_stacker;
 
 /* True on success; otherwise the error names `what` was being done. */
 inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)

@@ -8,7 +8,7 @@
 
 #include "kernels/cpu/backend.h"
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_2;
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_3;
 
 static bool is_ordered(const char *step, const char *fault)
 {
@@ -28,7 +28,7 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
 {
     lk_backend *self = lk_cpu_ops.open(options, error);
     if (self)
-        self->ops = &lk_module_ops_2;
+        self->ops = &lk_module_ops_3;
     return self;
 }
 
@@ -52,10 +52,10 @@ static bool faulty_score(lk_backend *self, const lk_plan *plan, void *features, 
 
 __attribute__((constructor)) static void fill_table(void)
 {
-    lk_module_ops_2 = lk_cpu_ops;
-    lk_module_ops_2.name = "cuda";
-    lk_module_ops_2.open = faulty_open;
-    lk_module_ops_2.clear = faulty_clear;
-    lk_module_ops_2.measure = faulty_measure;
-    lk_module_ops_2.score = faulty_score;
+    lk_module_ops_3 = lk_cpu_ops;
+    lk_module_ops_3.name = "cuda";
+    lk_module_ops_3.open = faulty_open;
+    lk_module_ops_3.clear = faulty_clear;
+    lk_module_ops_3.measure = faulty_measure;
+    lk_module_ops_3.score = faulty_score;
 }

@@ -41,6 +41,7 @@ typedef struct lk_channel_settings {
     lk_shapes shapes;
     lk_rules rules;
     lk_retention retention;
+    lk_post_recipe post;
 } lk_channel_settings;
 
 /* An empty one stands for the folder of its name in root. */

@@ -255,10 +255,17 @@ static bool read_keys(const lk_setting *setting, const config_setting_t *value, 
     return ok;
 }
 
-static bool read_no_stages(const lk_setting *setting, const config_setting_t *value, void *to)
+static bool read_stages(const lk_setting *setting, const config_setting_t *value, void *to)
 {
-    (void)setting, (void)to;
-    return length_of(value) == 0;
+    unsigned *stages = to;
+    *stages = 0;
+    for (int i = 0; i < count_texts(value); i++) {
+        const int stage = lk_name_find(setting->choices, text_at(value, i));
+        if (stage < 0)
+            return false;
+        *stages |= 1U << stage;
+    }
+    return count_texts(value) >= 0;
 }
 
 const lk_setting_type lk_type_bool = {read_bool, "true or false", bool_to_json, false};
@@ -291,8 +298,7 @@ const lk_setting_type lk_type_keys = {
     NULL, false};
 const lk_setting_type lk_type_key_file = {
     read_path, "the path of a .key file from `lucky keygen`, not starting with ~", NULL, true};
-const lk_setting_type lk_type_no_stages = {read_no_stages, "[], as this version has no post-stages",
-                                           NULL, false};
+const lk_setting_type lk_type_stages = {read_stages, "a list, each of which is ", NULL, false};
 
 void lk_setting_describe(const lk_setting *setting, char *text, size_t size)
 {

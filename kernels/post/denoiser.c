@@ -1,0 +1,86 @@
+#include "kernels/post/denoiser.h"
+
+#include <stdlib.h>
+
+struct lk_denoiser {
+    lk_backend *backend;
+    const lk_whitener_ops *whitener_ops;
+    const lk_filter_ops *filter_ops;
+    void *whitener, *filter;
+    size_t bytes; /* of each plane */
+    float *frame, *white, *clean;
+    bool has_learnt;
+};
+
+lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post_recipe *recipe,
+                             lk_shape shape, lk_error *error)
+{
+    const lk_backend_ops *ops = backend->ops;
+    lk_denoiser *self = malloc(sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    *self = (lk_denoiser){backend, ops->post->whitener, ops->post->filters[method],
+                          .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
+    if ((self->frame = ops->alloc(backend, self->bytes, error)) &&
+        (self->white = ops->alloc(backend, self->bytes, error)) &&
+        (self->clean = ops->alloc(backend, self->bytes, error)) &&
+        (self->whitener = self->whitener_ops->open(backend, recipe, shape, error)) &&
+        (self->filter = self->filter_ops->open(backend, recipe, shape, error)))
+        return self;
+    lk_denoiser_free(self);
+    return NULL;
+}
+
+void lk_denoiser_free(lk_denoiser *self)
+{
+    if (!self)
+        return;
+    if (self->filter)
+        self->filter_ops->close(self->filter);
+    if (self->whitener)
+        self->whitener_ops->close(self->whitener);
+    self->backend->ops->free(self->backend, self->clean);
+    self->backend->ops->free(self->backend, self->white);
+    self->backend->ops->free(self->backend, self->frame);
+    free(self);
+}
+
+void lk_denoiser_forget(lk_denoiser *self)
+{
+    self->has_learnt = false;
+}
+
+static bool learn(lk_denoiser *self, lk_error *error)
+{
+    lk_noise noise;
+    if (!self->filter_ops->learn(self->filter, self->white, error) ||
+        !self->whitener_ops->noise(self->whitener, &noise, error))
+        return false;
+    self->has_learnt = noise.sigma > 0; /* a blank frame teaches nothing */
+    return true;
+}
+
+static bool denoise(lk_denoiser *self, lk_error *error)
+{
+    return self->whitener_ops->whiten(self->whitener, self->frame, self->white, error) &&
+           (!self->filter_ops->learn || self->has_learnt || learn(self, error)) &&
+           self->filter_ops->run(self->filter, self->white, self->clean, error) &&
+           self->whitener_ops->restore(self->whitener, self->frame, self->clean, error);
+}
+
+bool lk_denoiser_run(lk_denoiser *self, const float *frame, float *clean, lk_noise *noise,
+                     lk_error *error)
+{
+    lk_backend *backend = self->backend;
+    return backend->ops->copy(backend, self->frame, frame, self->bytes, error) &&
+           denoise(self, error) &&
+           backend->ops->copy(backend, clean, self->clean, self->bytes, error) &&
+           self->whitener_ops->noise(self->whitener, noise, error);
+}
+
+bool lk_denoiser_repeat(lk_denoiser *self, lk_error *error)
+{
+    return denoise(self, error) && self->backend->ops->wait(self->backend, error);
+}

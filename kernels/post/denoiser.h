@@ -1,0 +1,25 @@
+/*
+ * Denoises frames of one shape by one method: whiten, filter, restore. Frames are floats in host
+ * memory, in which a pixel that is not finite is missing. One thread at a time.
+ */
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct lk_denoiser lk_denoiser;
+
+/* Borrows the back end. Slow, and on a GPU it holds up other streams: keep it between bursts. */
+lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post_recipe *recipe,
+                             lk_shape shape, lk_error *error);
+/* Accepts NULL. */
+void lk_denoiser_free(lk_denoiser *self);
+
+/* The next frame begins a burst. A method that learns does so from a burst's first noisy frame. */
+void lk_denoiser_forget(lk_denoiser *self);
+
+/* `clean` may be `frame`. Its missing pixels are NaN. */
+bool lk_denoiser_run(lk_denoiser *self, const float *frame, float *clean, lk_noise *noise,
+                     lk_error *error);
+
+/* Does the last frame again, where it lies in the back end's memory, and waits. For benchmarks. */
+bool lk_denoiser_repeat(lk_denoiser *self, lk_error *error);

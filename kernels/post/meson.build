@@ -1,0 +1,7 @@
+# Each folder adds its own sources.
+subdir('noise')
+subdir('wavelet')
+subdir('perona_malik')
+subdir('ksvd')
+subdir('stack')
+kernels_sources += files('denoiser.c', 'recipe.c', 'stacker.c')

@@ -1,0 +1,58 @@
+#include "kernels/post/stacker.h"
+
+#include <stdlib.h>
+
+struct lk_stacker {
+    lk_backend *backend;
+    const lk_stacker_ops *ops;
+    void *state;
+    size_t bytes;
+    float *plane;
+    bool has_reference;
+};
+
+lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+                           lk_error *error)
+{
+    lk_stacker *self = malloc(sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    *self = (lk_stacker){backend, backend->ops->post->stacker,
+                         .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
+    if ((self->plane = backend->ops->alloc(backend, self->bytes, error)) &&
+        (self->state = self->ops->open(backend, recipe, shape, error)))
+        return self;
+    lk_stacker_free(self);
+    return NULL;
+}
+
+void lk_stacker_free(lk_stacker *self)
+{
+    if (!self)
+        return;
+    if (self->state)
+        self->ops->close(self->state);
+    self->backend->ops->free(self->backend, self->plane);
+    free(self);
+}
+
+void lk_stacker_forget(lk_stacker *self)
+{
+    self->has_reference = false;
+}
+
+bool lk_stacker_add(lk_stacker *self, const float *frame, lk_shift *shift, lk_error *error)
+{
+    if (!self->backend->ops->copy(self->backend, self->plane, frame, self->bytes, error))
+        return false;
+    self->has_reference = self->has_reference || self->ops->begin(self->state, self->plane, error);
+    return self->has_reference && self->ops->add(self->state, self->plane, shift, error);
+}
+
+bool lk_stacker_finish(lk_stacker *self, float *mean, lk_error *error)
+{
+    return self->ops->finish(self->state, self->plane, error) &&
+           self->backend->ops->copy(self->backend, mean, self->plane, self->bytes, error);
+}

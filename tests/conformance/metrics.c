@@ -1,0 +1,165 @@
+#include "tests/conformance/metrics.h"
+
+#include <stdlib.h>
+
+#include "tests/conformance/survey.h"
+#include "tests/conformance/trial.h"
+#include "tests/conformance/variants.h"
+
+enum {
+    LARGE = 1,      /* then only uint16 is tried, since the reference is slow */
+    CALIBRATED = 2, /* with a dark, a flat and a mask */
+    SATURATED = 4,
+    ALONE = 8, /* one frame takes part */
+    PAIR = 16,
+    LONG = 32, /* of more frames than clarity looks across; uint16 only */
+};
+
+typedef struct geometry {
+    lk_shape shape;
+    lk_recipe recipe;
+    int flags;
+} geometry;
+
+/* clang-format off */
+#define GRADIENT(...) {.metric = LK_GRADIENT, .region.rect = {__VA_ARGS__}}
+#define MFGS(...) {.metric = LK_MFGS, .region.rect = {__VA_ARGS__}}
+#define SPECTRAL(inner, outer, ...) \
+    {.metric = LK_SPECTRAL_RATIO, .region.rect = {__VA_ARGS__}, .ring = {inner, outer}}
+#define CLARITY(...) {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}}
+#define SURVEY {.metric = LK_SURVEY}
+/* clang-format on */
+
+static const geometry geometries[] = {
+    {{2, 2}, GRADIENT(0), 0},
+    {{2, 1001}, GRADIENT(0), 0},
+    {{1001, 2}, GRADIENT(0), 0},
+    {{8, 8}, GRADIENT(0), 0},
+    {{9, 9}, GRADIENT(0), 0},
+    {{10, 10}, GRADIENT(0), 0},
+    {{17, 65}, GRADIENT(0), 0},
+    {{64, 128}, GRADIENT(0), 0},
+    {{211, 307}, GRADIENT(0), 0},
+    {{3, 16384}, GRADIENT(0), 0},
+    {{61, 83}, GRADIENT(7, 3, 54, 80), 0},
+    {{850, 850}, GRADIENT(0), LARGE},
+    {{2160, 2560}, GRADIENT(0), LARGE},
+    {{8, 10}, SPECTRAL(0, 1.5, 0), 0},
+    {{64, 64}, SPECTRAL(0.05, 0.15, 0), 0},
+    {{75, 107}, SPECTRAL(0.05, 0.15, 0), 0},
+    {{160, 80}, SPECTRAL(0.05, 0.15, 0), 0}, /* has frequencies on both edges of the ring */
+    {{48, 40}, SPECTRAL(0.8, 1.2, 0), 0},    /* reaches the Nyquist column */
+    {{50, 42}, SPECTRAL(0.8, 1.2, 0), 0},    /* and has none */
+    {{61, 83}, SPECTRAL(0.2, 0.5, 7, 3, 54, 80), 0},
+    {{850, 850}, SPECTRAL(0.05, 0.15, 0), LARGE},
+    {{1700, 1700}, SPECTRAL(0.05, 0.15, 0), LARGE}, /* transforms 850 x 850 */
+    {{1024, 1024}, SPECTRAL(0.05, 0.15, 0), LARGE},
+    {{2, 2}, MFGS(0), 0},
+    {{2, 1001}, MFGS(0), 0},
+    {{1001, 2}, MFGS(0), 0},
+    {{9, 9}, MFGS(0), 0},
+    {{10, 10}, MFGS(0), 0},
+    {{67, 131}, MFGS(0), 0},
+    {{61, 83}, MFGS(7, 3, 54, 80), 0},
+    {{1500, 1501}, MFGS(0), LARGE}, /* more runs than threads */
+    {{8, 8}, CLARITY(0), 0},
+    {{17, 45}, CLARITY(0), 0},
+    {{16, 1001}, CLARITY(0), 0}, /* more room than tiles */
+    {{61, 83}, CLARITY(7, 3, 54, 80), 0},
+    {{40, 40}, CLARITY(0), ALONE},
+    {{40, 50}, CLARITY(0), PAIR},
+    {{24, 40}, CLARITY(0), LONG},
+    {{61, 83}, CLARITY(7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{131, 141}, CLARITY(0), LARGE},
+    {{750, 850}, CLARITY(0), CALIBRATED | LARGE},
+    {{2, 2}, SURVEY, 0},
+    {{7, 45}, SURVEY, 0},   /* no cell, no coarse seam, and a last run that just has a level */
+    {{1001, 7}, SURVEY, 0}, /* no whole run */
+    {{8, 32}, SURVEY, 0},   /* one coarse seam, of the fewest runs */
+    {{64, 128}, SURVEY, 0},
+    {{259, 268}, SURVEY, 0}, /* every cell, unevenly, and a last run without a level */
+    {{9, 8203}, SURVEY, 0},
+    {{2160, 2560}, SURVEY, LARGE},
+    {{37, 301}, GRADIENT(0), CALIBRATED},
+    {{37, 301}, GRADIENT(0), SATURATED},
+    {{61, 83}, GRADIENT(7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{75, 107}, SPECTRAL(0.05, 0.15, 0), CALIBRATED | SATURATED},
+    {{61, 83}, MFGS(7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{850, 850}, GRADIENT(0), CALIBRATED | LARGE},
+};
+
+/* One recipe's plans, by variant, and the sample in hand. */
+typedef struct attempt {
+    lk_plan plans[VARIANTS];
+    lk_error refusals[VARIANTS]; /* why there is no plan */
+    sample burst;
+} attempt;
+
+static bool passes(lk_backend *backend, const void *context, double *worst, lk_error *error)
+{
+    const attempt *self = context;
+    int i = 0;
+    while (variant_backend(i) != backend)
+        i++;
+    if (self->refusals[i].text[0])
+        return lk_fail(error, "%s", self->refusals[i].text);
+    return self->burst.recipe.metric == LK_SURVEY
+               ? survey_trial_run(backend, &self->plans[i], &self->burst, worst, error)
+               : trial_run(backend, &self->plans[i], &self->burst, worst, error);
+}
+
+static int frames_for(int flags)
+{
+    if (flags & (ALONE | PAIR))
+        return flags & ALONE ? ABSENT_FRAME + 1 : ABSENT_FRAME + 2;
+    return flags & LONG ? SAMPLE_MOST_FRAMES : SAMPLE_FRAMES;
+}
+
+static void try_sample(attempt *self, const geometry *shape, lk_pixel_type type, pattern kind)
+{
+    const lk_metric kernel = shape->recipe.metric;
+    if (!sample_make(&self->burst, &shape->recipe, (lk_format){shape->shape, type},
+                     frames_for(shape->flags), kind))
+        abort();
+    variants_try(kernel == LK_SURVEY ? "survey" : lk_metric_names[kernel], passes, self,
+                 "%d x %d %s, %s", shape->shape.rows, shape->shape.cols, lk_pixel_type_names[type],
+                 pattern_names[kind]);
+    sample_free(&self->burst);
+}
+
+static void try_recipe(const geometry *shape)
+{
+    attempt self = {0};
+    for (int i = 0; i < VARIANTS; i++) {
+        lk_backend *backend = variant_backend(i);
+        if (backend &&
+            lk_plan_init(&self.plans[i], &shape->recipe, shape->shape, &self.refusals[i]))
+            backend->ops->plan(backend, &self.plans[i], &self.refusals[i]);
+    }
+
+    for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++)
+        for (pattern kind = 0; kind < (type >= LK_FLOAT32 ? PATTERNS : HOLES); kind++)
+            if (!(shape->flags & (LARGE | LONG)) || type == LK_UINT16)
+                try_sample(&self, shape, type, kind);
+
+    for (int i = 0; i < VARIANTS; i++)
+        if (variant_backend(i))
+            variant_backend(i)->ops->unplan(variant_backend(i), &self.plans[i]);
+}
+
+static void try_geometry(geometry shape)
+{
+    if (shape.flags & CALIBRATED)
+        shape.recipe.calibration = sample_calibration(shape.shape);
+    if (shape.flags & SATURATED)
+        shape.recipe.saturation = SAMPLE_SATURATION;
+    try_recipe(&shape);
+    lk_calibration_drop(shape.recipe.calibration);
+}
+
+void metrics_trials(bool quick)
+{
+    for (int i = 0; i < LK_LENGTH(geometries); i++)
+        if (!quick || !(geometries[i].flags & LARGE))
+            try_geometry(geometries[i]);
+}
