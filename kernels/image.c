@@ -85,3 +85,14 @@ void lk_pixel_put(void *pixels, size_t i, lk_pixel_type type, double value)
         ((double *)pixels)[i] = value;
     }
 }
+
+void lk_pixels_to_floats(float *to, const void *frame, lk_format format)
+{
+    const size_t count = (size_t)format.shape.rows * format.shape.cols;
+    if (format.type == LK_UINT16) /* the usual type gets a loop that vectorises */
+        for (size_t i = 0; i < count; i++)
+            to[i] = ((const uint16_t *)frame)[i];
+    else
+        for (size_t i = 0; i < count; i++)
+            to[i] = (float)lk_pixel(frame, i, format.type);
+}

@@ -67,6 +67,9 @@ lk_view lk_view_cut(lk_view view, lk_rect area);
 /* Stores `value` as pixel `i`. An integer type takes the nearest value that it can hold. */
 void lk_pixel_put(void *pixels, size_t i, lk_pixel_type type, double value);
 
+/* Every pixel of a frame without gaps, as the nearest float. */
+void lk_pixels_to_floats(float *to, const void *frame, lk_format format);
+
 LK_INLINE const void *lk_view_row(lk_view view, int row)
 {
     return (const char *)view.pixels + (size_t)row * view.pitch_bytes;

@@ -1,0 +1,67 @@
+#include "daemon/io/product.h"
+
+#include "daemon/io/fits/cards.h"
+#include "daemon/io/settings/table.h"
+#include "daemon/io/text.h"
+
+/* Statistics of the source's pixels, and what an earlier stage found in them. */
+static const char *const stale[] = {"DATAMIN",  "DATAMAX",  "DATARMS",
+                                    "NOISESIG", "NOISESLP", "NOISEBAS"};
+
+static void add(json_t *cards, const char *name, json_t *value, const char *comment)
+{
+    json_object_set_new(cards, name, json_pack("[o, s]", value, comment));
+}
+
+/* Appends NAME=VALUE for each setting of a group, as --set would take them. */
+static void list_group(const char *group, const lk_post_recipe *recipe, char *text, size_t size)
+{
+    const size_t length = strlen(group);
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
+        if (strncmp(setting->name, group, length) != 0 || setting->name[length] != '.')
+            continue;
+        const size_t offset = setting->offset - offsetof(lk_channel_settings, post);
+        json_t *value = setting->type->to_json(setting, (const char *)recipe + offset);
+        lk_append(text, size, "%s%s=", text[0] ? ", " : "", setting->name + length + 1);
+        if (json_is_number(value))
+            lk_append(text, size, "%.10g", json_number_value(value));
+        else
+            lk_append(text, size, "%s",
+                      json_is_string(value) ? json_string_value(value)
+                      : json_is_true(value) ? "true"
+                                            : "false");
+        json_decref(value);
+    }
+}
+
+static void add_group(json_t *cards, const char *name, const char *group,
+                      const lk_post_recipe *recipe)
+{
+    char text[512] = "";
+    list_group(group, recipe, text, sizeof text);
+    add(cards, name, json_string(text), "");
+}
+
+static void add_noise(json_t *cards, const lk_noise *noise)
+{
+    add(cards, "NOISESIG", json_real(noise->sigma), "deviation of the source's noise");
+    if (noise->sigma > 0 && noise->slope > 0) {
+        add(cards, "NOISESLP", json_real(noise->slope), "its variance rises by this much a count");
+        add(cards, "NOISEBAS", json_real(noise->base), "from this level on");
+    }
+}
+
+json_t *lk_product_cards(const json_t *source_cards, lk_stage stage, const lk_post_recipe *recipe,
+                         const lk_noise *noise, json_t *warnings)
+{
+    json_t *cards = lk_cards_clean(source_cards, warnings);
+    for (int i = 0; i < LK_LENGTH(stale); i++)
+        json_object_del(cards, stale[i]);
+    add(cards, "POSTMETH", json_string(lk_stage_names[stage]), "post-stage of luckyd " LK_VERSION);
+    add_group(cards, "POSTPARS", lk_stage_names[stage], recipe);
+    if (stage != LK_STACK)
+        add_group(cards, "NOISEPAR", "noise", recipe);
+    if (noise)
+        add_noise(cards, noise);
+    return cards;
+}

@@ -1,0 +1,13 @@
+/* What a post-stage's product says about itself. */
+#pragma once
+
+#include <jansson.h>
+
+#include "kernels/post/ops.h"
+
+/*
+ * The source's cards, cleaned as lk_cards_clean does and less those that only its own pixels bear
+ * out, with the stage and its parameters. `noise` may be NULL. Gives NULL if out of memory.
+ */
+json_t *lk_product_cards(const json_t *source_cards, lk_stage stage, const lk_post_recipe *recipe,
+                         const lk_noise *noise, json_t *warnings);

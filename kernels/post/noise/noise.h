@@ -1,0 +1,167 @@
+/*
+ * Whitening, pixel by pixel. A frame is first scaled by a power of two that makes its span about 1,
+ * so that floats do for any units. docs/post.md gives the method.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "kernels/post/ops.h"
+
+/* Of the pixels that are present. */
+typedef struct lk_census {
+    float low, high;
+    double sum, count;
+} lk_census;
+
+LK_INLINE lk_census lk_census_empty(void)
+{
+    const lk_census empty = {INFINITY, -INFINITY, 0, 0};
+    return empty;
+}
+
+LK_INLINE lk_census lk_census_join(lk_census a, lk_census b)
+{
+    const lk_census both = {LK_MIN(a.low, b.low), LK_MAX(a.high, b.high), a.sum + b.sum,
+                            a.count + b.count};
+    return both;
+}
+
+LK_INLINE bool lk_is_present(float pixel)
+{
+    return fabsf(pixel) < INFINITY;
+}
+
+/* All but `unit` are in counts times `unit`. A frame without two different pixels has no span. */
+typedef struct lk_scale {
+    float unit;
+    float low, mean, span;
+} lk_scale;
+
+LK_INLINE lk_scale lk_scale_of(lk_census all)
+{
+    lk_scale self = {1, 0, 0, 0};
+    if (all.high > all.low) {
+        const double span = (double)all.high - all.low;
+        self.unit = ldexpf(1, LK_MAX(-126, LK_MIN(-ilogb(span), 126)));
+        self.low = all.low * self.unit;
+        self.mean = (float)(all.sum / all.count * self.unit);
+        self.span = (float)(span * self.unit);
+    }
+    return self;
+}
+
+/* The noise is read in windows of 4 x 4 pixels, at every second row and column. */
+LK_INLINE lk_shape lk_windows_of(lk_shape frame)
+{
+    const lk_shape windows = {LK_MAX(frame.rows / 2 - 1, 0), LK_MAX(frame.cols / 2 - 1, 0)};
+    return windows;
+}
+
+/*
+ * A window's finest diagonal detail, and its level above the lowest pixel, as shares of the span.
+ * NaN if a pixel is missing, or if the window is flat, as saturated and padded areas are.
+ */
+LK_INLINE float lk_window_at(const float *corner, int pitch, lk_scale scale, float *level)
+{
+    /* Daubechies' second high-pass filter, which is blind to slopes. */
+    const float taps[4] = {-0.12940952255126037F, -0.2241438680420134F, 0.8365163037378079F,
+                           -0.48296291314453416F};
+    const float origin = corner[0] * scale.unit;
+    float detail = 0, sum = 0;
+    LK_UNROLL
+    for (int y = 0; y < 4; y++) {
+        LK_UNROLL
+        for (int x = 0; x < 4; x++) {
+            const float step = corner[y * pitch + x] * scale.unit - origin;
+            detail += taps[y] * taps[x] * step;
+            sum += step;
+        }
+    }
+    detail = fabsf(detail) / scale.span;
+    *level = (origin - scale.low + sum / 16) / scale.span;
+    return detail > 1e-6F && detail < INFINITY ? detail : NAN;
+}
+
+/* The noise in the scaled frame; see lk_noise. */
+typedef struct lk_whitening {
+    float unit;
+    float sigma, slope, base;
+    float mean;
+} lk_whitening;
+
+/* Anscombe's transform above the base, less a constant. Below it, or with no slope, a line. */
+LK_INLINE float lk_whiten_scaled(lk_whitening self, float scaled)
+{
+    const float t = scaled - self.base;
+    return 2 * t / (self.sigma + sqrtf(self.sigma * self.sigma + self.slope * LK_MAX(t, 0)));
+}
+
+LK_INLINE float lk_whiten(lk_whitening self, float pixel)
+{
+    return lk_whiten_scaled(self, pixel * self.unit);
+}
+
+/* Back to the scaled frame, but counted from the base. */
+LK_INLINE float lk_unwhiten(lk_whitening self, float white)
+{
+    return white * (self.sigma + 0.25F * self.slope * LK_MAX(white, 0));
+}
+
+/* What denoising took from a pixel, in the scaled frame. */
+LK_INLINE float lk_loss(lk_whitening self, float pixel, float white)
+{
+    const float loss = pixel * self.unit - self.base - lk_unwhiten(self, white);
+    return lk_is_present(pixel) ? loss : 0;
+}
+
+/* Adding back the mean loss keeps the flux, and cancels the bias of the square root. */
+LK_INLINE float lk_restore(lk_whitening self, float pixel, float white, float mean_loss)
+{
+    const float clean = (lk_unwhiten(self, white) + mean_loss + self.base) / self.unit;
+    const float finite = LK_MAX(-0x1.fffffep127F, LK_MIN(clean, 0x1.fffffep127F));
+    return !lk_is_present(pixel) ? NAN : self.sigma > 0 ? finite : pixel;
+}
+
+/* Noise of deviation 1 that depends only on the place: four random bytes, added. */
+LK_INLINE float lk_made_up_noise(uint32_t place)
+{
+    for (int round = 0; round < 3; round++)
+        place = (place ^ place >> 15) * 0x2c1b3c6dU + 1;
+    place ^= place >> 15;
+    const uint32_t pairs = (place & 0xff00ff) + (place >> 8 & 0xff00ff);
+    return ((float)((pairs & 0xffff) + (pairs >> 16)) - 510) / 147.8F;
+}
+
+/*
+ * Stands in for a missing pixel: the nearest that are present in its row and column, so that a hole
+ * makes no edge, and noise, because a filter would take a large quiet area for a lack of signal.
+ */
+LK_INLINE float lk_whiten_hole(lk_whitening self, const float *frame, lk_shape shape, int row,
+                               int col)
+{
+    enum { REACH = 8 };
+    float sum = 0, weight = 0;
+    for (int way = 0; way < 4; way++) {
+        const int down = (way == 0) - (way == 1), right = (way == 2) - (way == 3);
+        for (int far = 1; far <= REACH; far++) {
+            const int y = row + far * down, x = col + far * right;
+            if (y < 0 || y >= shape.rows || x < 0 || x >= shape.cols)
+                break;
+            if (lk_is_present(frame[y * shape.cols + x])) {
+                sum += lk_whiten(self, frame[y * shape.cols + x]) / (float)far;
+                weight += 1 / (float)far;
+                break;
+            }
+        }
+    }
+    return (weight > 0 ? sum / weight : lk_whiten_scaled(self, self.mean)) +
+           lk_made_up_noise(row * shape.cols + col);
+}
+
+LK_INLINE lk_noise lk_noise_of(lk_whitening self)
+{
+    const double unit = self.unit;
+    const lk_noise noise = {self.sigma / unit, self.slope / unit, self.base / unit};
+    return noise;
+}

@@ -1,0 +1,93 @@
+#include "tools/cli/bench/bench.h"
+
+#include <stdlib.h>
+
+#include "daemon/io/clock.h"
+#include "daemon/io/log.h"
+#include "daemon/io/text.h"
+#include "tools/cli/command.h"
+#include "tools/cli/display.h"
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms, lk_error *error)
+{
+    double times[LK_MOST_REPEATS + 1];
+    for (int i = 0; i <= self->repeats; i++) {
+        const int64_t start_ns = lk_clock_ns();
+        if (!work(context, error))
+            return false;
+        times[i] = (double)(lk_clock_ns() - start_ns) / LK_NS_PER_MS;
+        lk_show_progress("runs timed", i, self->repeats);
+    }
+    lk_hide_progress();
+    qsort(times + 1, self->repeats, sizeof times[0], compare_times);
+    *ms = times[1 + self->repeats / 2];
+    return true;
+}
+
+/* Leaves 0 without --post. */
+static bool read_stages(const lk_args *args, unsigned *stages)
+{
+    const char *name = lk_args_get(args, "post");
+    const int stage = lk_name_find(lk_stage_names, name);
+    *stages = lk_text_equal(name, "all") ? (1U << LK_STAGES) - 1 : stage < 0 ? 0 : 1U << stage;
+    if (name && !*stages)
+        lk_log(LK_ERROR, "--post must be wavelet, perona_malik, ksvd, stack or all");
+    return !name || *stages;
+}
+
+static bool run_benchmark(lk_bench *self, const lk_args *args, unsigned stages, lk_error *error)
+{
+    if (stages)
+        return lk_bench_post(self, stages, error);
+    if (!self->shape.rows && lk_args_get(args, "frames"))
+        self->shape = LK_REFERENCE_SHAPE;
+    return lk_bench_ranking(self, !lk_args_get(args, "metric"),
+                            lk_args_get(args, "calibrate") != NULL, error);
+}
+
+static int run(const lk_args *args)
+{
+    lk_bench self = {.repeats = 9, .json = lk_args_get(args, "json") != NULL};
+    unsigned stages;
+    if (!lk_args_shape(args, "size", &self.shape) || !read_stages(args, &stages) ||
+        !lk_args_int(args, "repeats", 1, LK_MOST_REPEATS, &self.repeats))
+        return LK_EXIT_USAGE;
+    lk_settings *settings = lk_args_settings(args);
+    if (!settings)
+        return LK_EXIT_USAGE;
+    self.settings = &settings->defaults;
+    self.backend = lk_open_backend(settings);
+
+    lk_error error;
+    const bool ok = self.backend && run_benchmark(&self, args, stages, &error);
+    if (self.backend && !ok)
+        lk_log(LK_ERROR, "%s", error.text);
+    lk_backend_close(self.backend);
+    lk_args_settings_free(settings);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_bench_command = {
+    .name = "bench",
+    .operands = "",
+    .summary = "Time the ranking of a burst, or the post-stages, beside a bare copy of the bytes",
+    .details =
+        "Times every metric on 100 x 2560 x 2160 and 70 x 1700 x 1700, unless --metric, --size\n"
+        "or --frames chooses. The yardstick is an upload to the GPU, or a copy in memory.",
+    .options =
+        (const lk_option[]){
+            LK_SETTINGS_OPTIONS,
+            {"post", "STAGE", "time this post-stage instead, or `all`, on one frame"},
+            {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
+            {"repeats", "N", "runs to take the median of (default 9)"},
+            {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
+            {"json", NULL, "print each row as JSON"},
+            {0},
+        },
+    .run = run,
+};

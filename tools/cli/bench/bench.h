@@ -1,0 +1,28 @@
+/* What the benchmarks share. */
+#pragma once
+
+#include "daemon/io/settings/settings.h"
+
+enum { LK_MOST_REPEATS = 1000 };
+
+#define LK_REFERENCE_SHAPE ((lk_shape){2160, 2560})
+
+typedef struct lk_bench {
+    lk_backend *backend;
+    const lk_channel_settings *settings;
+    lk_shape shape; /* zeros for the usual ones */
+    int repeats;
+    bool json;
+} lk_bench;
+
+typedef bool lk_timed(void *context, lk_error *error);
+
+/* The median of the repeats, after one more that warms up. */
+bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms,
+                   lk_error *error);
+
+/* ranking.c: from pinned memory to a ranking. */
+bool lk_bench_ranking(const lk_bench *self, bool all_metrics, bool calibrate, lk_error *error);
+
+/* post.c: the stages whose bits are set. */
+bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error);

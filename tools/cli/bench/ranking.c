@@ -1,0 +1,146 @@
+/* Times the way from pinned memory to a ranking, beside the least that moving the pixels costs. */
+#include <stdlib.h>
+
+#include "daemon/core/arena.h"
+#include "daemon/core/judge.h"
+#include "kernels/cpu/backend.h"
+#include "tools/cli/bench/bench.h"
+#include "tools/cli/display.h"
+#include "tools/simulator/simulator.h"
+
+typedef struct bench {
+    const lk_bench *common;
+    lk_backend *backend;
+    lk_judge *judge;
+    lk_rules rules;
+    bool all_metrics, calibrate;
+
+    /* Of the workload in hand. */
+    lk_format format;
+    int frames;
+    lk_arena arena;
+    void *device_copy;
+} bench;
+
+static bool upload(void *context, lk_error *error)
+{
+    const bench *self = context;
+    return self->backend->ops->copy(self->backend, self->device_copy, self->arena.memory,
+                                    self->arena.bytes, error);
+}
+
+/* What the daemon does for a burst, less receiving it. */
+static bool rank(void *context, lk_error *error)
+{
+    const bench *self = context;
+    const lk_frame like = {.format = self->format};
+    lk_burst *burst = lk_burst_new(&like, self->frames, &self->rules, self->arena.memory);
+    if (!burst)
+        return lk_fail_memory(error);
+    lk_judge_begin(self->judge, burst);
+    for (int i = 0; i < burst->count; i++) {
+        burst->slots[i].verdict = LK_UNRANKED;
+        burst->slots[i].digest.low = i; /* or screening would take them for copies */
+        lk_judge_frame(self->judge, burst, i);
+    }
+    lk_judge_finish(self->judge, burst);
+    *error = burst->trouble;
+    lk_burst_free(burst);
+    return !error->text[0];
+}
+
+static void show(const bench *self, const char *what, double ms, double upload_ms)
+{
+    const lk_shape shape = self->format.shape;
+    const double rate = (double)self->arena.bytes / ms / 1e6;
+    if (self->common->json) {
+        json_t *row = json_pack("{s:s, s:i, s:[i, i], s:s, s:f, s:f, s:f}", "backend",
+                                self->backend->ops->name, "frames", self->frames, "shape",
+                                shape.rows, shape.cols, "what", what, "ms", ms, "gb_per_s", rate,
+                                "ratio", ms / upload_ms);
+        lk_show_json(row);
+        json_decref(row);
+    } else {
+        printf("%5d x %5d x %-5d  %-16s%10.2f%9.1f%8.2f\n", self->frames, shape.cols, shape.rows,
+               what, ms, rate, ms / upload_ms);
+    }
+}
+
+static bool draw_frames(const bench *self, lk_error *error)
+{
+    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
+    conditions.format = self->format;
+    lk_simulator *simulator = lk_simulator_new(&conditions, error);
+    if (!simulator)
+        return false;
+    for (int i = 0; i < self->frames; i++) {
+        lk_show_progress("frames drawn", i, self->frames);
+        lk_simulator_draw(simulator, self->arena.memory + i * lk_arena_stride(self->format));
+    }
+    lk_simulator_free(simulator);
+    return true;
+}
+
+static bool time_metrics(bench *self, lk_error *error)
+{
+    const bool all = self->all_metrics;
+    const lk_metric chosen = self->rules.recipe.metric;
+    double upload_ms, ms;
+    if (!lk_bench_time(self->common, upload, self, &upload_ms, error))
+        return false;
+    show(self, self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload", upload_ms,
+         upload_ms);
+
+    for (lk_metric metric = all ? 0 : chosen; metric < (all ? LK_METRICS : chosen + 1); metric++) {
+        self->rules.recipe.metric = metric;
+        if (!lk_bench_time(self->common, rank, self, &ms, error))
+            return false;
+        show(self, lk_metric_names[metric], ms, upload_ms);
+    }
+    return true;
+}
+
+static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *error)
+{
+    self->format = (lk_format){shape, LK_UINT16};
+    self->frames = frames;
+    self->device_copy = NULL;
+    const size_t bytes = lk_arena_stride(self->format) * frames;
+    lk_recipe *recipe = &self->rules.recipe;
+    if (self->calibrate && !(recipe->calibration = lk_calibration_new(shape)))
+        return lk_fail_memory(error);
+    const bool ok = lk_arena_open(&self->arena, self->backend, bytes, error) &&
+                    (self->device_copy = self->backend->ops->alloc(self->backend, bytes, error)) &&
+                    draw_frames(self, error) && time_metrics(self, error);
+    self->backend->ops->free(self->backend, self->device_copy);
+    lk_arena_close(&self->arena);
+    if (self->calibrate)
+        lk_calibration_drop(recipe->calibration);
+    return ok;
+}
+
+bool lk_bench_ranking(const lk_bench *common, bool all_metrics, bool calibrate, lk_error *error)
+{
+    lk_backend *backend = common->backend;
+    const lk_judge_options options = {
+        backend, .patience_ms = backend->ops == &lk_cpu_ops ? 0 : common->settings->gpu_timeout_ms};
+    bench self = {common,
+                  backend,
+                  lk_judge_new(&options, error),
+                  common->settings->rules,
+                  all_metrics,
+                  .calibrate = calibrate};
+    if (!self.judge)
+        return false;
+    if (!common->json)
+        printf("From pinned memory to a ranking on %s (%s); the median of %d runs.\n\n"
+               "%-23s%-16s%10s%9s%8s\n",
+               backend->ops->name, backend->device, common->repeats, "uint16 frames", "", "ms",
+               "GB/s", "ratio");
+    const bool ok = common->shape.rows
+                        ? run_workload(&self, common->shape, LK_MAX(self.rules.frames, 1), error)
+                        : run_workload(&self, LK_REFERENCE_SHAPE, 100, error) &&
+                              run_workload(&self, (lk_shape){1700, 1700}, 70, error);
+    lk_judge_free(self.judge);
+    return ok;
+}

@@ -1,0 +1,156 @@
+#include <stdlib.h>
+
+#include "daemon/io/files.h"
+#include "daemon/io/fits/reader.h"
+#include "daemon/io/fits/writer.h"
+#include "daemon/io/log.h"
+#include "daemon/io/product.h"
+#include "daemon/io/text.h"
+#include "kernels/post/denoiser.h"
+#include "tools/cli/command.h"
+#include "tools/cli/display.h"
+
+typedef struct job {
+    const char *in, *out;
+    lk_stage method;
+    const lk_post_recipe *recipe;
+    lk_fits_reader *reader;
+    lk_denoiser *denoiser;
+    int planes, unchanged;
+
+    /* The plane in hand. */
+    lk_frame frame;
+    void *raw;
+    float *pixels;
+    lk_noise noise;
+} job;
+
+static bool denoise_plane(job *self, int number, lk_error *error)
+{
+    lk_show_progress("frames denoised", number, self->planes);
+    if (!lk_fits_read(self->reader, number, self->raw, &self->frame, error))
+        return lk_fail_prefix(error, "%s", self->in);
+    lk_pixels_to_floats(self->pixels, self->raw, self->frame.format);
+    if (!lk_denoiser_run(self->denoiser, self->pixels, self->pixels, &self->noise, error))
+        return false;
+    self->unchanged += self->noise.sigma == 0;
+    return true;
+}
+
+/* With the first plane in hand. A cube's planes each have their own noise, so it gives none. */
+static bool begin_file(const job *self, lk_fits_writer *writer, int fd, lk_error *error)
+{
+    const bool cube = self->planes > 1;
+    json_t *source = json_loads(self->frame.cards, 0, NULL), *warnings = json_array();
+    json_t *cards =
+        lk_product_cards(source, self->method, self->recipe, cube ? NULL : &self->noise, warnings);
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        lk_log(LK_WARNING, "%s: %s", self->in, json_string_value(json_array_get(warnings, i)));
+    const bool ok = (cards || lk_fail_memory(error)) &&
+                    lk_fits_begin(writer, fd, (lk_format){self->frame.format.shape, LK_FLOAT32},
+                                  cube ? self->planes : 0, cards, error);
+    json_decref(cards);
+    json_decref(warnings);
+    json_decref(source);
+    return ok;
+}
+
+static bool write_planes(job *self, int fd, lk_error *error)
+{
+    lk_fits_writer writer;
+    if (!denoise_plane(self, 0, error) || !begin_file(self, &writer, fd, error))
+        return false;
+    bool ok = true;
+    for (int i = 0; ok && i < self->planes; i++)
+        ok = (i == 0 || denoise_plane(self, i, error)) &&
+             (lk_fits_add_plane(&writer, self->pixels, error) ||
+              lk_fail_prefix(error, "cannot write %s", self->out));
+    return lk_fits_end(&writer, ok, error);
+}
+
+static bool save(job *self, lk_backend *backend, lk_error *error)
+{
+    const lk_format format = self->frame.format;
+    self->raw = malloc(lk_format_bytes(format));
+    self->pixels = malloc(lk_format_bytes((lk_format){format.shape, LK_FLOAT32}));
+    int fd;
+    const bool ok = ((self->raw && self->pixels) || lk_fail_memory(error)) &&
+                    (self->denoiser = lk_denoiser_new(backend, self->method, self->recipe,
+                                                      format.shape, error)) &&
+                    (fd = lk_part_begin(self->out, error)) >= 0 &&
+                    lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
+    lk_hide_progress();
+    lk_denoiser_free(self->denoiser);
+    free(self->pixels);
+    free(self->raw);
+    return ok;
+}
+
+static bool open_input(job *self, lk_error *error)
+{
+    if (lk_exists(self->out))
+        return lk_fail(error, "%s exists already", self->out);
+    if (!(self->reader = lk_fits_open(self->in, error)))
+        return lk_fail_prefix(error, "%s", self->in);
+    if (lk_fits_frame_count(self->reader) > INT32_MAX)
+        return lk_fail(error, "%s has more than %d planes", self->in, INT32_MAX);
+    self->frame.format = lk_fits_format(self->reader);
+    self->planes = (int)lk_fits_frame_count(self->reader);
+    return true;
+}
+
+static bool denoise_file(job *self, const lk_settings *settings)
+{
+    lk_error error = {""};
+    lk_backend *backend = NULL;
+    const bool saved = open_input(self, &error) && (backend = lk_open_backend(settings)) &&
+                       save(self, backend, &error);
+    const char *damage = saved ? lk_fits_damage(self->reader) : NULL;
+    if (!saved && error.text[0])
+        lk_log(LK_ERROR, "%s", error.text);
+    if (damage)
+        lk_log(LK_ERROR, "%s: %s; %s has the frames before that", self->in, damage, self->out);
+    if (saved && self->unchanged)
+        lk_log(LK_WARNING,
+               "%s: %d of %d frames have no noise that shows against their range, and "
+               "are unchanged",
+               self->in, self->unchanged, self->planes);
+    lk_backend_close(backend);
+    lk_fits_close(self->reader);
+    return saved && !damage;
+}
+
+static int run(const lk_args *args)
+{
+    const int method = lk_name_find(lk_stage_names, lk_args_get(args, "method"));
+    if (method < 0 || method >= LK_DENOISERS) {
+        lk_log(LK_ERROR, "--method must be wavelet, perona_malik or ksvd");
+        return LK_EXIT_USAGE;
+    }
+    lk_settings *settings = lk_args_settings(args);
+    if (!settings)
+        return LK_EXIT_USAGE;
+    job self = {args->operands[0], args->operands[1], method, .recipe = &settings->defaults.post};
+    const bool ok = denoise_file(&self, settings);
+    lk_args_settings_free(settings);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_denoise_command = {
+    .name = "denoise",
+    .operands = "IN OUT --method NAME",
+    .summary = "Denoise a FITS image or cube",
+    .details =
+        "OUT is float32, and must not exist yet. The settings are those of the method's group\n"
+        "and of `noise`, such as --set wavelet.levels=3 or --set noise.sigma=25. K-SVD learns\n"
+        "its dictionary from a cube's first frame.",
+    .options =
+        (const lk_option[]){
+            {"method", "NAME", "wavelet, perona_malik or ksvd"},
+            LK_SETTINGS_OPTIONS,
+            {0},
+        },
+    .least_operands = 2,
+    .most_operands = 2,
+    .run = run,
+};
