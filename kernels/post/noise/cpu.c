@@ -75,7 +75,7 @@ static void read_row(const whitener *self, int row, reading_room *room)
         room->levels[i] = level;
     }
     for (int i = 0; i < count; i++) {
-        if (!isnan(details[i])) {
+        if (!isnan(room->levels[i])) {
             const lk_tally_place place = lk_tally_place_of(details[i], room->levels[i]);
             room->tally.windows[place.level][place.size]++;
             room->tally.steps[place.level] += place.step;

@@ -100,7 +100,7 @@ __global__ void read_windows(const float *frame, int pitch, lk_shape windows, fl
         float level;
         const float detail = lk_window_at(frame + 2 * (row * pitch + col), pitch, scale, &level);
         details[i] = detail;
-        if (!isnan(detail)) {
+        if (!isnan(level)) {
             const lk_tally_place place = lk_tally_place_of(detail, level);
             atomicAdd(&counts[place.level * LK_SIZES + place.size], 1);
             atomicAdd(&counts[CELLS + place.level], place.step);

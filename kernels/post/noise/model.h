@@ -28,7 +28,7 @@ typedef struct lk_tally_place {
     int level, step, size;
 } lk_tally_place;
 
-/* For a window that has a detail. */
+/* For a window that has a level. */
 LK_INLINE lk_tally_place lk_tally_place_of(float detail, float level)
 {
     const int steps = LK_LEVELS * LK_LEVEL_STEPS;

@@ -58,9 +58,16 @@ LK_INLINE lk_shape lk_windows_of(lk_shape frame)
     return windows;
 }
 
+LK_INLINE int lk_four_are_equal(const float *first, int step)
+{
+    return (first[0] == first[step]) & (first[0] == first[2 * step]) &
+           (first[0] == first[3 * step]);
+}
+
 /*
  * A window's finest diagonal detail, and its level above the lowest pixel, as shares of the span.
- * NaN if a pixel is missing, or if the window is flat, as saturated and padded areas are.
+ * The detail is NaN if a pixel is missing or the window is flat, as saturated and padded areas are.
+ * The level is NaN also if one side is flat: half in a padded border, it would seem dark and quiet.
  */
 LK_INLINE float lk_window_at(const float *corner, int pitch, lk_scale scale, float *level)
 {
@@ -79,8 +86,13 @@ LK_INLINE float lk_window_at(const float *corner, int pitch, lk_scale scale, flo
         }
     }
     detail = fabsf(detail) / scale.span;
-    *level = (origin - scale.low + sum / 16) / scale.span;
-    return detail > 1e-6F && detail < INFINITY ? detail : NAN;
+    const bool has_detail = (detail > 1e-6F) & (detail < INFINITY);
+    const int has_flat_side =
+        lk_four_are_equal(corner, 1) | lk_four_are_equal(corner + 3 * pitch, 1) |
+        lk_four_are_equal(corner, pitch) | lk_four_are_equal(corner + 3, pitch);
+    const float mean = (origin - scale.low + sum / 16) / scale.span;
+    *level = has_detail & !has_flat_side ? mean : NAN;
+    return has_detail ? detail : NAN;
 }
 
 /* The noise in the scaled frame; see lk_noise. */

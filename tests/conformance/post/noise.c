@@ -1,6 +1,274 @@
+/* The whitener, on frames whose noise is known. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "tests/conformance/post/post.h"
+
+typedef enum scenery { CELLS, DISK, SMALL_DISK, CONSTANT, NOTHING } scenery;
+
+enum {
+    HOLES = 1,   /* single pixels, a column and a large corner are missing */
+    PADDED = 2,  /* a border of zeros */
+    CLIPPED = 4, /* the brightest part is saturated */
+    HOT = 8,     /* one pixel is 30 times the disk */
+    LARGE = 16,
+};
+
+typedef struct story {
+    const char *name;
+    lk_shape shape;
+    scenery scene;
+    double gain, read;    /* of the sensor; a gain of 0 has only read noise */
+    double scale, offset; /* applied last */
+    int flags;
+    lk_noise_recipe recipe;
+} story;
+
+enum { BIAS = 100 };
+
+/* clang-format off */
+#define ESTIMATE {.stabilise = true}
+static const story stories[] = {
+    {"one pixel", {1, 1}, CELLS, 0, 5, 1, 0, 0, ESTIMATE},
+    {"no window", {3, 50}, CELLS, 0, 5, 1, 0, 0, ESTIMATE},
+    {"no window, given", {50, 1}, CELLS, 0, 5, 1, 0, 0, {.sigma = 5}},
+    {"one window", {5, 5}, CELLS, 0, 5, 1, 0, 0, ESTIMATE},
+    {"white", {131, 97}, CELLS, 0, 25, 1, 0, 0, ESTIMATE},
+    {"white on a disk", {200, 211}, DISK, 0, 25, 1, 0, 0, ESTIMATE},
+    {"pedestal", {70, 65}, CELLS, 0, 25, 1, 1e7, 0, ESTIMATE},
+    {"tiny", {70, 65}, CELLS, 0, 25, 1e-36, 0, 0, ESTIMATE},
+    {"huge", {70, 65}, CELLS, 0, 25, 1e35, -3e37, 0, ESTIMATE},
+    {"holes", {131, 97}, CELLS, 0, 25, 1, 0, HOLES, ESTIMATE},
+    {"padded", {131, 97}, CELLS, 0, 25, 1, 0, PADDED, ESTIMATE},
+    {"given", {70, 65}, CELLS, 0, 25, 1, 0, HOLES, {.sigma = 25}},
+    {"constant", {33, 40}, CONSTANT, 0, 0, 1, 0, HOLES, ESTIMATE},
+    {"constant, given", {33, 40}, CONSTANT, 0, 0, 1, 0, 0, {.gain = 2}},
+    {"nothing", {33, 40}, NOTHING, 0, 0, 1, 0, 0, ESTIMATE},
+    {"photons, given", {200, 211}, DISK, 2, 3, 1, 0, HOLES, {.gain = 2, .bias = BIAS, .read = 3}},
+    {"photons", {200, 211}, DISK, 2, 3, 1, 0, 0, ESTIMATE},
+    {"photons, not stabilised", {200, 211}, DISK, 2, 3, 1, 0, 0, {.stabilise = false}},
+    {"photons, scaled", {200, 211}, DISK, 2, 3, 1e-20, -1e-17, HOLES, ESTIMATE},
+    {"photons, saturated", {200, 211}, DISK, 2, 3, 1, 0, CLIPPED | PADDED, ESTIMATE},
+    {"photons, hot pixel", {200, 211}, DISK, 0.5, 10, 1, 0, HOT, ESTIMATE},
+    {"a planet", {700, 750}, SMALL_DISK, 2, 3, 1, 0, LARGE, ESTIMATE},
+    {"a camera's frame", {2160, 2560}, DISK, 2, 3, 1, 0, LARGE | HOLES, ESTIMATE},
+};
+/* clang-format on */
+
+typedef struct picture {
+    const story *told;
+    int count;
+    float *pixels;
+    float *truth, *sigma; /* `truth` is NaN where the noise is not the sensor's */
+} picture;
+
+static double light_at(const story *told, int row, int col)
+{
+    const lk_shape shape = told->shape;
+    const double cells = 1000 + 10 * scene_at(row, col);
+    const double radius = shape.rows * (told->scene == DISK ? 0.35 : 0.06);
+    const double out = hypot(row - shape.rows / 2.0, col - shape.cols / 2.0) / radius;
+    if (told->scene == DISK || told->scene == SMALL_DISK)
+        return out < 1 ? cells * (0.4 + 0.6 * sqrt(1 - out * out)) : 0;
+    return told->scene == CELLS ? cells : told->scene == CONSTANT ? 7 : NAN;
+}
+
+/* What the story's flags make of a pixel. */
+static double spoil(const story *told, int row, int col, double value)
+{
+    const lk_shape shape = told->shape;
+    if (told->flags & HOLES && (col == 11 || (row < shape.rows / 4 && col < shape.cols / 3)))
+        return NAN;
+    if (told->flags & HOLES && (row * 31 + col) % 211 == 0)
+        return row % 2 ? INFINITY : -INFINITY;
+    if (told->flags & PADDED && col >= shape.cols - 14)
+        return 0;
+    if (told->flags & HOT && row == 5 && col == 5)
+        return 30000;
+    return told->flags & CLIPPED ? fmin(value, BIAS + 950) : value;
+}
+
+static picture draw(const story *told)
+{
+    const int count = told->shape.rows * told->shape.cols;
+    const picture self = {told, count, room_for(count, sizeof(float)),
+                          room_for(count, sizeof(float)), room_for(count, sizeof(float))};
+    uint64_t seed = count;
+    for (int i = 0; i < count; i++) {
+        const int row = i / told->shape.cols, col = i % told->shape.cols;
+        const double light = light_at(told, row, col);
+        const double sigma = sqrt(told->read * told->read + (told->gain ? light / told->gain : 0));
+        const double noisy = BIAS + light + sigma * draw_normal(&seed);
+        const double high = BIAS + light + 4 * sigma;
+        self.pixels[i] = (float)(spoil(told, row, col, noisy) * told->scale + told->offset);
+        self.truth[i] = spoil(told, row, col, high) == high
+                            ? (float)((BIAS + light) * told->scale + told->offset)
+                            : NAN;
+        self.sigma[i] = (float)(sigma * told->scale);
+    }
+    return self;
+}
+
+static int compare(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The median of the finest diagonal details, by sorting. */
+static double plain_sigma(const picture *self)
+{
+    const double q[] = {-0.48296291314453416, 0.8365163037378079, -0.2241438680420134,
+                        -0.12940952255126037};
+    const lk_shape shape = self->told->shape;
+    double low = INFINITY, high = -INFINITY, *details = room_for(self->count, sizeof *details);
+    for (int i = 0; i < self->count; i++) {
+        low = isfinite(self->pixels[i]) ? fmin(low, self->pixels[i]) : low;
+        high = isfinite(self->pixels[i]) ? fmax(high, self->pixels[i]) : high;
+    }
+    int count = 0;
+    for (int y = 3; high > low && y < shape.rows; y += 2) {
+        for (int x = 3; x < shape.cols; x += 2) {
+            double d = 0;
+            for (int i = 0; i < 16; i++)
+                d += q[i / 4] * q[i % 4] * self->pixels[(y - i / 4) * shape.cols + x - i % 4];
+            if (isfinite(d) && fabs(d) > 1e-6 * (high - low))
+                details[count++] = fabs(d);
+        }
+    }
+    qsort(details, count, sizeof *details, compare);
+    const double sigma = count ? details[(count - 1) / 2] / 0.6744897501960817 : 0;
+    free(details);
+    return sigma;
+}
+
+static double sigma_at(lk_noise noise, double value)
+{
+    return sqrt(noise.sigma * noise.sigma + noise.slope * fmax(value - noise.base, 0));
+}
+
+static bool check_model(const picture *self, lk_noise noise, double *worst, lk_error *error)
+{
+    const story *told = self->told;
+    const bool blank = told->scene >= CONSTANT;
+    if (told->gain == 0 || (told->recipe.gain == 0 && !told->recipe.stabilise)) {
+        const double expected = blank                ? 0
+                                : told->recipe.sigma ? told->recipe.sigma
+                                                     : plain_sigma(self);
+        const double gap = fabs(noise.sigma - expected);
+        *worst = fmax(*worst, gap / expected);
+        return (gap <= 1e-5 * expected && (blank || noise.slope == 0)) ||
+               lk_fail(error, "sigma is %.9g with slope %g, not %.9g", noise.sigma, noise.slope,
+                       expected);
+    }
+    const double tolerance = told->recipe.gain ? 0.01 : 0.12;
+    for (int i = 0; i < self->count; i++)
+        if (fabs(sigma_at(noise, self->truth[i]) / self->sigma[i] - 1) > tolerance &&
+            !isnan(self->truth[i]))
+            return lk_fail(error, "at the level %g sigma is %g, not %g", self->truth[i],
+                           sigma_at(noise, self->truth[i]), self->sigma[i]);
+    return true;
+}
+
+/* Each pixel is the integral of 1 / sigma from the base, and a hole is like its neighbours. */
+static bool check_white(const picture *self, lk_noise noise, const float *white, double *worst,
+                        lk_error *error)
+{
+    double *expected = room_for(self->count, sizeof *expected), steps = 0;
+    int holes = 0;
+    for (int i = 0; noise.sigma > 0 && i < self->count; i++) {
+        const double above = self->pixels[i] - noise.base;
+        if (!isfinite(above)) {
+            expected[i] = isfinite(white[i]) ? white[i] : 0;
+            const double step = i ? white[i] - white[i - 1] : 0;
+            steps += fmin(step * step, 16);
+            holes++;
+        } else if (noise.slope > 0 && above > 0) {
+            expected[i] = 2 * (sigma_at(noise, self->pixels[i]) - noise.sigma) / noise.slope;
+        } else {
+            expected[i] = above / noise.sigma;
+        }
+    }
+    const bool ok = planes_agree(white, expected, self->told->shape, 1e-5, worst, error);
+    free(expected);
+    return ok && (holes == 0 || fabs(steps / holes - 2.2) < 0.5 ||
+                  lk_fail(error, "steps into holes have a mean square of %g", steps / holes));
+}
+
+/* Lowering the whole white plane stands in for a filter that loses flux. */
+static bool check_restored(const picture *self, lk_noise noise, const float *restored,
+                           double *worst, lk_error *error)
+{
+    double *expected = room_for(self->count, sizeof *expected), loss = 0;
+    int present = 0;
+    for (int i = 0; i < self->count; i++) {
+        const double pixel = self->pixels[i], sigma = sigma_at(noise, pixel);
+        const double lower = sigma - noise.slope / 2; /* the deviation one step down */
+        if (!isfinite(pixel) || noise.sigma == 0)
+            expected[i] = isfinite(pixel) ? pixel : NAN;
+        else if (noise.slope == 0 || pixel <= noise.base || lower >= noise.sigma)
+            expected[i] = pixel - (pixel > noise.base ? sigma - noise.slope / 4 : sigma);
+        else
+            expected[i] = noise.base - noise.sigma * (noise.sigma - lower) * 2 / noise.slope;
+        loss += isfinite(pixel) ? pixel - expected[i] : 0;
+        present += isfinite(pixel) != 0;
+    }
+    for (int i = 0; i < self->count; i++)
+        expected[i] += loss / LK_MAX(present, 1);
+    const bool ok = planes_agree(restored, expected, self->told->shape, noise.sigma > 0 ? 1e-6 : 0,
+                                 worst, error);
+    free(expected);
+    return ok;
+}
+
+static bool there_and_back(lk_backend *backend, void *whitener, const picture *self, double *worst,
+                           lk_error *error)
+{
+    const lk_whitener_ops *ops = backend->ops->post->whitener;
+    const lk_shape shape = self->told->shape;
+    float *host = room_for(self->count, sizeof *host);
+    guarded frame = {0}, plane = {0};
+    lk_noise noise;
+    bool ok = guarded_open(&frame, backend, shape, self->pixels, error) &&
+              guarded_open(&plane, backend, shape, NULL, error) &&
+              ops->whiten(whitener, frame.plane, plane.plane, error) &&
+              ops->noise(whitener, &noise, error) && guarded_read(&plane, host, error) &&
+              check_model(self, noise, worst, error) &&
+              check_white(self, noise, host, worst, error);
+    for (int i = 0; i < self->count; i++)
+        host[i] -= 1;
+    ok = ok && backend->ops->copy(backend, plane.plane, host, self->count * sizeof *host, error) &&
+         ops->restore(whitener, frame.plane, plane.plane, error) &&
+         guarded_read(&plane, host, error) && check_restored(self, noise, host, worst, error);
+    guarded_close(&plane);
+    guarded_close(&frame);
+    free(host);
+    return ok;
+}
+
+static bool passes(lk_backend *backend, const void *context, double *worst, lk_error *error)
+{
+    const picture *self = context;
+    const lk_whitener_ops *ops = backend->ops->post->whitener;
+    void *whitener = ops->open(backend, &(lk_post_recipe){.noise = self->told->recipe},
+                               self->told->shape, error);
+    if (!whitener)
+        return false;
+    bool ok = true;
+    for (int use = 0; ok && use < (self->told->flags & LARGE ? 1 : 2); use++)
+        ok = there_and_back(backend, whitener, self, worst, error);
+    ops->close(whitener);
+    return ok;
+}
 
 void noise_trials(bool quick)
 {
-    (void)quick;
+    for (const story *told = stories; told < stories + LK_LENGTH(stories); told++) {
+        if (quick && told->flags & LARGE)
+            continue;
+        const picture self = draw(told);
+        variants_try("noise", passes, &self, "%s", told->name);
+        free(self.sigma);
+        free(self.truth);
+        free(self.pixels);
+    }
 }

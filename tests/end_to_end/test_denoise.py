@@ -1,0 +1,151 @@
+"""`lucky denoise`, and what all three methods promise."""
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from checks import check_fitsverify
+
+METHODS = ["wavelet", "perona_malik", "ksvd"]
+QUICK = ["ksvd.patches=4096", "ksvd.iterations=4"]
+each_method = pytest.mark.parametrize("method", METHODS)
+
+
+def scene(rows=90, cols=101):
+    """Cells with sharp walls, from 0.4 to 1."""
+    y, x = np.mgrid[:rows, :cols]
+    cells = np.sin(0.13 * x + 2 * np.sin(0.05 * y)) + np.sin(0.11 * y + np.sin(0.07 * x))
+    return 0.7 + 0.3 * np.tanh(3 * cells)
+
+
+def noisy(clean, sigma, seed=1):
+    return clean + sigma * np.random.default_rng(seed).normal(size=clean.shape)
+
+
+def gain_db(clean, before, after):
+    return 10 * np.log10(np.mean((before - clean) ** 2) / np.mean((after - clean) ** 2))
+
+
+def denoise(rig, pixels, method, *settings, header=None):
+    """The result and its header."""
+    source, target = rig.folder / "in.fits", rig.folder / "out.fits"
+    target.unlink(missing_ok=True)
+    fits.writeto(source, pixels, header, overwrite=True)
+    words = [word for setting in (*QUICK, *settings) for word in ("--set", setting)]
+    rig.lucky("denoise", source, target, "--method", method, *words)
+    return fits.getdata(target, header=True, memmap=False)
+
+
+@each_method
+def test_white_noise_goes_and_the_flux_stays(rig, method):
+    clean = 200 * scene()
+    before = noisy(clean, 25)
+    after, header = denoise(rig, before, method)
+    assert after.dtype == ">f4"
+    assert gain_db(clean, before, after) > 7
+    assert after.mean(dtype=float) == pytest.approx(before.mean(), rel=1e-6)
+    assert header["NOISESIG"] == pytest.approx(25, rel=0.05)
+    assert "NOISESLP" not in header
+
+
+@each_method
+def test_scale_and_offset_carry_through(rig, method):
+    before = noisy(100 + 100 * scene(), 15).round().astype("uint8")
+    small, _ = denoise(rig, before, method)
+    large, _ = denoise(rig, before.astype("uint16") * 200 + 5000, method)
+    gap = (large - 5000) / 200 - small
+    # Near-ties let K-SVD choose other atoms after any rounding.
+    assert np.std(gap) < (0.5 if method == "ksvd" else 1e-3)
+
+
+@each_method
+@pytest.mark.parametrize("sensor", [[], ["noise.gain=2", "noise.bias=100", "noise.read=3"]])
+def test_a_disk_on_dark_sky(rig, method, sensor):
+    y, x = np.mgrid[-100:100, -100:100]
+    disk = np.hypot(y, x) < 70
+    light = 400 * scene(200, 200) * disk
+    before = noisy(np.random.default_rng(2).poisson(2 * light) / 2 + 100, 3)
+    after, header = denoise(rig, before, method, *sensor)
+    assert gain_db(light[disk] + 100, before[disk], after[disk]) > 4
+    assert gain_db(100, before[~disk], after[~disk]) > 4
+    assert after[disk].mean() == pytest.approx(before[disk].mean(), rel=1e-3)
+    assert header["NOISESLP"] == pytest.approx(1 / 2, rel=0.2)
+
+    plain, _ = denoise(rig, before, method, "noise.stabilise=false")
+    assert gain_db(light[disk] + 100, before[disk], plain[disk]) < 3
+
+
+@each_method
+def test_missing_pixels_stay_missing_and_harm_no_neighbour(rig, method):
+    clean = 30000 + 200 * scene()
+    whole = noisy(clean, 25)
+    before = whole.copy()
+    before[:40, :50] = before[:, 70] = before[60::7, ::9] = np.nan
+    before[50, 5:7] = np.inf, -np.inf
+    present = np.isfinite(before)
+    after, _ = denoise(rig, before, method)
+    assert np.array_equal(np.isnan(after), ~present)
+    assert after[present].mean(dtype=float) == pytest.approx(before[present].mean(), rel=1e-7)
+
+    best, _ = denoise(rig, whole, method)
+    assert gain_db(clean[present], best[present], after[present]) > -0.7
+
+
+@each_method
+@pytest.mark.parametrize("settings", [[], ["noise.sigma=5"], ["noise.gain=1"]])
+def test_a_constant_frame_is_unchanged(rig, method, settings):
+    before = np.full((20, 31), 0.1, "float32")
+    before[3, 4] = np.nan
+    after, header = denoise(rig, before, method, *settings)
+    assert np.array_equal(after, before, equal_nan=True)
+    assert header["NOISESIG"] == 0
+
+
+@each_method
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (5, 7)])
+def test_the_smallest_frames(rig, method, shape):
+    before = noisy(np.full(shape, 100.0), 5)
+    after, _ = denoise(rig, before, method, "noise.sigma=5")
+    assert after.shape == shape
+    assert after.mean() == pytest.approx(before.mean())
+    assert np.std(after) <= 0.8 * np.std(before)
+
+
+@each_method
+def test_a_cube_is_denoised_plane_by_plane(rig, method):
+    clean = 200 * scene()
+    cube = np.stack([np.zeros_like(clean), noisy(clean, 25), noisy(clean, 10, seed=2)])
+    after, header = denoise(rig, cube, method)
+    assert not after[0].any()
+    assert np.array_equal(after[1], denoise(rig, cube[1], method)[0])
+    assert gain_db(clean, cube[2], after[2]) > 5
+    assert "NOISESIG" not in header
+
+
+def test_the_header_has_the_source_and_the_method(rig):
+    source = fits.Header({"TELESCOP": "NVST", "DATAMAX": 255})
+    settings = ["wavelet.basis=db3", "wavelet.levels=2", "noise.sigma=7.5"]
+    _, header = denoise(rig, noisy(scene(), 1), "wavelet", *settings, header=source)
+    check_fitsverify([rig.folder / "out.fits"])
+    assert (header["TELESCOP"], header["POSTMETH"], header["NOISESIG"]) == ("NVST", "wavelet", 7.5)
+    assert header["POSTPARS"].startswith("basis=db3, levels=2, rule=bayes, function=soft, ")
+    assert header["NOISEPAR"].startswith("sigma=7.5, ")
+    assert "DATAMAX" not in header
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("in.fits out.fits", 2, "--method must be wavelet, perona_malik or ksvd"),
+        ("in.fits out.fits --method stack", 2, "--method must be"),
+        ("in.fits out.fits --method wavelet --set wavelet.basis=db16", 2, "db15, sym2"),
+        ("in.fits out.fits --method perona_malik --set perona_malik.dt=0.25", 2, "to 0.249"),
+        ("in.fits in.fits --method wavelet", 1, "in.fits exists already"),
+        ("absent.fits out.fits --method wavelet", 1, "absent.fits"),
+        ("in.fits absent/out.fits --method wavelet", 1, "No such file or directory"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(rig, words, status, message):
+    fits.writeto(rig.folder / "in.fits", noisy(scene(), 1))
+    original = (rig.folder / "in.fits").read_bytes()
+    assert message in rig.lucky("denoise", *words.split(), status=status).stderr
+    assert {path.name: path.read_bytes() for path in rig.folder.iterdir()} == {"in.fits": original}
