@@ -91,7 +91,7 @@ LK_INLINE float lk_window_at(const float *corner, int pitch, lk_scale scale, flo
         lk_four_are_equal(corner, 1) | lk_four_are_equal(corner + 3 * pitch, 1) |
         lk_four_are_equal(corner, pitch) | lk_four_are_equal(corner + 3, pitch);
     const float mean = (origin - scale.low + sum / 16) / scale.span;
-    *level = has_detail & !has_flat_side ? mean : NAN;
+    *level = (has_detail & !has_flat_side) ? mean : NAN;
     return has_detail ? detail : NAN;
 }
 
