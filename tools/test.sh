@@ -7,7 +7,7 @@ source "$(dirname "$0")/common.sh"
 install_build_packages
 install_packages libcmocka-dev fitsverify python3-pytest python3-pytest-xdist python3-numpy \
     python3-astropy python3-zmq python3-xxhash python3-pip python3-setuptools python3-wheel \
-    python3-venv systemd
+    python3-venv python3-pywt systemd
 build "$repo/build" -Dtests=enabled "$@"
 
 say "C tests"

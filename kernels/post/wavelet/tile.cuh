@@ -1,0 +1,110 @@
+/*
+ * A block takes a tile through both axes in shared memory. Tiles are made of quads, which are 2 x 2
+ * pixels or one coefficient of each band, so the same code runs both directions of the transform.
+ */
+#pragma once
+
+#include "kernels/cuda/block.cuh"
+#include "kernels/post/wavelet/plan.h"
+
+struct lk_quad_tile {
+    static constexpr int WARPS = LK_BLOCK_THREADS / LK_WARP_THREADS;
+    static constexpr int PER_THREAD = 3; /* quads of the result, in one column */
+    static constexpr int ROWS = WARPS * PER_THREAD, COLS = LK_WARP_THREADS;
+    static constexpr int HELD_ROWS = ROWS + LK_BANK_MOST_PAIRS - 1;
+    static constexpr int HELD_COLS = COLS + LK_BANK_MOST_PAIRS - 1;
+
+    float4 quads[HELD_ROWS * HELD_COLS];
+
+    static dim3 grid(lk_shape quads, int depth)
+    {
+        return dim3(LK_CEIL_DIV(quads.cols, COLS), LK_CEIL_DIV(quads.rows, ROWS), depth);
+    }
+
+    /* Where this block's tile starts, and where in it a thread's results lie. */
+    static __device__ int top()
+    {
+        return blockIdx.y * ROWS;
+    }
+
+    static __device__ int left()
+    {
+        return blockIdx.x * COLS;
+    }
+
+    static __device__ int own_row(int i)
+    {
+        return threadIdx.x / COLS + i * WARPS;
+    }
+
+    static __device__ int own_col()
+    {
+        return threadIdx.x % COLS;
+    }
+
+    /* Fills what the bank will read with `fetch(row, col)`, so many quads a thread at once. */
+    template <int AT_ONCE, typename Fetch> __device__ void load(const lk_bank &bank, Fetch fetch)
+    {
+        const unsigned cols = COLS + bank.pairs - 1, count = cols * (ROWS + bank.pairs - 1);
+        const unsigned reciprocal = LK_CEIL_DIV(1U << 20, cols); /* exact for so few quads */
+        __syncthreads(); /* the tile may still be in use, and what `fetch` reads unwritten */
+#pragma unroll 1
+        for (unsigned first = threadIdx.x; first < count; first += AT_ONCE * LK_BLOCK_THREADS) {
+            float4 fetched[AT_ONCE];
+            unsigned places[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                const unsigned at = min(first + i * LK_BLOCK_THREADS, count - 1);
+                const unsigned row = at * reciprocal >> 20, col = at - row * cols;
+                fetched[i] = fetch(row, col);
+                places[i] = row * HELD_COLS + col;
+            }
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                if (first + i * LK_BLOCK_THREADS < count)
+                    quads[places[i]] = fetched[i];
+        }
+        __syncthreads();
+    }
+
+    /* Uses the tile up. */
+    __device__ void filter(const lk_bank &bank, float4 (&results)[PER_THREAD])
+    {
+        float4 *own = &quads[own_row(0) * HELD_COLS + own_col()];
+        pass<1>(bank, own, results);
+        __syncwarp(); /* a row belongs to one warp, which may now overwrite it */
+#pragma unroll
+        for (int i = 0; i < PER_THREAD; i++)
+            own[i * WARPS * HELD_COLS] = results[i];
+        for (int i = PER_THREAD; own_row(i) < ROWS + bank.pairs - 1; i++) {
+            float4 below[1];
+            pass<1>(bank, own + i * WARPS * HELD_COLS, below);
+            __syncwarp();
+            own[i * WARPS * HELD_COLS] = below[0];
+        }
+        __syncthreads();
+        pass<HELD_COLS>(bank, own, results);
+    }
+
+  private:
+    /* Filters the pairs (x, y) and (z, w), and transposes, which turns to the other axis. */
+    template <int STEP, int COUNT>
+    static __device__ void pass(const lk_bank &bank, const float4 *from, float4 (&sums)[COUNT])
+    {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            sums[i] = {};
+#pragma unroll 1
+        for (int pair = 0; pair < bank.pairs; pair++) {
+            const float *a = bank.taps[2 * pair], *b = bank.taps[2 * pair + 1];
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                const float4 quad = from[i * WARPS * HELD_COLS + pair * STEP];
+                sums[i].x = fmaf(a[0], quad.x, fmaf(b[0], quad.y, sums[i].x));
+                sums[i].y = fmaf(a[0], quad.z, fmaf(b[0], quad.w, sums[i].y));
+                sums[i].z = fmaf(a[1], quad.x, fmaf(b[1], quad.y, sums[i].z));
+                sums[i].w = fmaf(a[1], quad.z, fmaf(b[1], quad.w, sums[i].w));
+            }
+        }
+    }
+};
