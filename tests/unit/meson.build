@@ -22,5 +22,7 @@ foreach name, sources : unit_tests
        suite: 'unit', env: test_support_env)
 endforeach
 
-test('simulator', executable('simulator', 'simulator.c', dependencies: [test_support, simulator]),
-     suite: 'unit', env: test_support_env, timeout: 120)
+foreach name : ['simulator', 'stack']
+  test(name, executable(name, name + '.c', dependencies: [test_support, simulator]),
+       suite: 'unit', env: test_support_env, timeout: 120)
+endforeach

@@ -1,6 +1,7 @@
 /* Where clarity's tiles lie, which of their frequencies it keeps, and how features are stored. */
 #pragma once
 
+#include "kernels/complex_float.h"
 #include "kernels/metric.h"
 
 LK_BEGIN_C
@@ -11,10 +12,6 @@ enum {
     LK_CLARITY_TILES = 49, /* at most; it bounds the time and memory that a frame takes */
     LK_CLARITY_RINGS = 32, /* at most, with the floor */
 };
-
-typedef struct __attribute__((aligned(8))) lk_complex {
-    float re, im;
-} lk_complex;
 
 /* A frequency, in cycles per tile: fx > 0, and fy is not 0. */
 typedef struct lk_clarity_bin {

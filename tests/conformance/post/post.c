@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cpu/backend.h"
+
 enum { GUARD_FLOATS = 1025, NAN_BYTE = 0xff };
 
 void *room_for(size_t count, size_t size)
@@ -135,4 +137,18 @@ bool planes_agree(const float *got, const double *expected, lk_shape shape, doub
             *worst = fmax(*worst, gap / largest);
     }
     return true;
+}
+
+bool same_bits(const float *a, const float *b, lk_shape shape)
+{
+    return memcmp(a, b, lk_format_bytes((lk_format){shape, LK_FLOAT32})) == 0;
+}
+
+lk_backend *twin_of(const lk_backend *backend, lk_error *error)
+{
+    const bool is_cpu = backend->ops == &lk_cpu_ops;
+    const lk_backend_options options = {is_cpu ? LK_CPU : LK_CUDA, .threads = 2,
+                                        .baseline_simd =
+                                            is_cpu && lk_cpu_simd(backend) == LK_SIMD_BASELINE};
+    return lk_backend_open(&options, error);
 }

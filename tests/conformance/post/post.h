@@ -48,3 +48,8 @@ bool filter_run(lk_backend *backend, lk_stage method, const lk_post_recipe *reci
  */
 bool planes_agree(const float *got, const double *expected, lk_shape shape, double tolerance,
                   double *worst, lk_error *error);
+
+bool same_bits(const float *a, const float *b, lk_shape shape);
+
+/* Opens a back end that must give the same bits: the CPU's differs only in its threads. */
+lk_backend *twin_of(const lk_backend *backend, lk_error *error);
