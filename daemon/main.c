@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/io/log.h"
+#include "daemon/io/post/deputy.h"
 #include "daemon/service/daemon.h"
 #include "kernels/guard.h"
 
@@ -33,7 +34,7 @@ static int run(const char *path, bool only_check)
         return EXIT_SUCCESS;
     }
     const int status = lk_daemon_run(&settings, path) ? EXIT_SUCCESS : EXIT_FAILURE;
-    if (lk_guard_any_stuck())
+    if (lk_guard_any_stuck() || lk_deputy_any_stuck())
         _Exit(status);
     return status;
 }

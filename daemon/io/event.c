@@ -1,6 +1,7 @@
 #include "daemon/io/event.h"
 
 #include "daemon/io/digest.h"
+#include "daemon/io/files.h"
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
 
@@ -58,6 +59,31 @@ bool lk_entry_is_bad(const json_t *entry)
     const char *verdict = lk_json_string_at(entry, "verdict");
     return strcmp(verdict, lk_verdict_names[LK_BAD]) == 0 ||
            strcmp(verdict, lk_verdict_names[LK_INVALID]) == 0;
+}
+
+bool lk_entry_is_good(const json_t *entry)
+{
+    return strcmp(lk_json_string_at(entry, "verdict"), lk_verdict_names[LK_GOOD]) == 0;
+}
+
+bool lk_event_has_good_frames(const json_t *stored)
+{
+    const json_t *frames = json_object_get(stored, "frames");
+    for (size_t i = 0; i < json_array_size(frames); i++)
+        if (lk_entry_is_good(json_array_get(frames, i)))
+            return true;
+    return false;
+}
+
+bool lk_event_format(const json_t *stored, lk_format *format)
+{
+    const int type = lk_name_find(lk_pixel_type_names, lk_json_string_at(stored, "type"));
+    lk_shape *shape = &format->shape;
+    format->type = type;
+    return type >= 0 &&
+           json_unpack(json_object_get(stored, "shape"), "[i, i!]", &shape->rows, &shape->cols) ==
+               0 &&
+           LK_MIN(shape->rows, shape->cols) >= 1 && LK_MAX(shape->rows, shape->cols) <= LK_MAX_SIDE;
 }
 
 static json_t *figure(double value)
@@ -126,6 +152,28 @@ json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *
     return burst_event(burst, channel, name, true);
 }
 
+json_t *lk_event_processed(const json_t *stored, lk_stage stage)
+{
+    /* clang-format off */
+    return extend(lk_event_new("processed", lk_json_string_at(stored, "channel")), json_pack(
+        "{s:s, s:s, s:O?, s:s}",
+        "burst", lk_json_string_at(stored, "burst"),
+        "name", lk_json_string_at(stored, "name"),
+        "run", json_object_get(stored, "run"),
+        "stage", lk_stage_names[stage]));
+    /* clang-format on */
+}
+
+bool lk_event_check_skipped(const json_t *processed, lk_error *error)
+{
+    const json_t *skipped = json_object_get(processed, "skipped");
+    const size_t count = json_array_size(skipped);
+    return count == 0 || lk_fail(error, "%s skipped %zu frame%s of burst %s: %s",
+                                 lk_json_string_at(processed, "stage"), count,
+                                 count == 1 ? "" : "s", lk_json_string_at(processed, "name"),
+                                 lk_json_string_at(json_array_get(skipped, 0), "reason"));
+}
+
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason, bool retry)
 {
     json_t *event = extend(lk_event_new("refused", channel),
@@ -153,6 +201,16 @@ void lk_event_log_report(const json_t *event)
         lk_log(LK_WARNING, "%s: burst %s was never committed; its %zu files are recovered in %s",
                channel, name, json_array_size(json_object_get(event, "paths")),
                lk_json_string_at(event, "folder"));
+}
+
+void lk_event_log_processed(const json_t *processed)
+{
+    const json_t *paths = json_object_get(processed, "paths");
+    const size_t count = json_array_size(paths);
+    lk_log(LK_INFO, "%s: processed burst %s: %s, %zu file%s in %s",
+           lk_json_string_at(processed, "channel"), lk_json_string_at(processed, "name"),
+           lk_json_string_at(processed, "stage"), count, count == 1 ? "" : "s",
+           lk_path_parent(json_string_value(json_array_get(paths, 0))).text);
 }
 
 void lk_event_log_warnings(const json_t *stored)

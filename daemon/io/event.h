@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "daemon/core/burst.h"
+#include "kernels/post/recipe.h"
 
 /* The members that every event has, and `channel` unless that is NULL. */
 json_t *lk_event_new(const char *kind, const char *channel);
@@ -14,11 +15,23 @@ json_t *lk_event_ranked(const lk_burst *burst, const char *channel, const char *
 /* A `stored` event, but with null for every path. */
 json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *name);
 
+/* The members of a `processed` event that name its stage, and the burst of a `stored` one. */
+json_t *lk_event_processed(const json_t *stored, lk_stage stage);
+
+/* The shape and type of a `stored` event's frames, unless they are damaged. */
+bool lk_event_format(const json_t *stored, lk_format *format);
+bool lk_event_has_good_frames(const json_t *stored);
+
+/* Fails, in words, if a `processed` event has frames that were skipped. */
+bool lk_event_check_skipped(const json_t *processed, lk_error *error);
+
 /* Brings `counts` up to date with `frames`. */
 bool lk_event_recount(json_t *event);
 
 /* Whether an entry of `frames` is one that belongs in the bad folder. */
 bool lk_entry_is_bad(const json_t *entry);
+/* Whether it was selected, which an unranked one was not. */
+bool lk_entry_is_good(const json_t *entry);
 
 /* Names the frame, unless that is NULL, as far as it is known; see lk_header_parse. */
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,
@@ -26,6 +39,8 @@ json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char 
 
 /* Logs a `recovered` or `deleted` event in words. */
 void lk_event_log_report(const json_t *event);
+void lk_event_log_processed(const json_t *processed);
+/* Of a `stored` or `processed` event. */
 void lk_event_log_warnings(const json_t *stored);
 
 /* Appends "70 good, 29 bad, 1 missing; quality 0.41", for a `ranked` or `stored` event. */

@@ -13,6 +13,7 @@
 #include "daemon/io/digest.h"
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
+#include "daemon/io/post/deputy.h"
 #include "daemon/io/text.h"
 #include "daemon/io/wire.h"
 #include "daemon/service/counters.h"
@@ -39,7 +40,7 @@ typedef struct orders {
 
 struct lk_channel {
     lk_channel_settings settings; /* as at the start */
-    lk_store *store;
+    const lk_store *store;
     lk_reporter *reporter;
     lk_board *board;
     int number;
@@ -318,8 +319,7 @@ lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_er
     lk_calibration_hold(self->orders.rules.recipe.calibration);
 
     if ((self->wake_fd >= 0 || lk_fail_errno(error, "cannot make an eventfd")) &&
-        (self->writer =
-             lk_writer_start(self->store, self->reporter, self->board, self->wake_fd, error)) &&
+        (self->writer = lk_writer_start(context, number, self->wake_fd, error)) &&
         lk_board_subscribe(self->board, number, self->settings.rules.follow, self->wake_fd,
                            error) &&
         open_pipeline(self, context->settings->backend, error) &&
@@ -344,6 +344,11 @@ bool lk_channel_start(lk_channel *self, lk_error *error)
     lk_log(LK_INFO, "%s: %s socket %s %s", settings->name, lk_socket_names[settings->socket],
            settings->bind ? "listening on" : "connecting to", settings->endpoint);
     return true;
+}
+
+bool lk_channel_has_gpu(const lk_channel *self)
+{
+    return self->spare != NULL;
 }
 
 /* Ends a change to the orders, which began with taking the lock. */
@@ -391,7 +396,7 @@ bool lk_channel_close(lk_channel *self)
     lk_calibration_drop(self->orders.rules.recipe.calibration);
     lk_inlet_close(&self->inlet);
     lk_writer_stop(self->writer);
-    if (!lk_guard_any_stuck()) {
+    if (!lk_guard_any_stuck() && !lk_deputy_any_stuck()) {
         lk_pipeline_free(self->pipeline);
         lk_backend_close(self->backend);
         lk_backend_close(self->spare);

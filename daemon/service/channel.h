@@ -8,6 +8,7 @@
 #include "daemon/service/board.h"
 #include "daemon/service/gate.h"
 #include "daemon/service/reporter.h"
+#include "daemon/service/traffic.h"
 
 typedef struct lk_channel lk_channel;
 
@@ -19,12 +20,16 @@ typedef struct lk_channel_context {
     lk_gate *gate;
     lk_reporter *reporter;
     lk_board *board;
+    lk_traffic *traffic;
     int ended_fd; /* an eventfd, to which a channel adds 1 when it has ended */
 } lk_channel_context;
 
 /* Pins the memory of the settings' channel `number` and opens its socket. */
 lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_error *error);
 bool lk_channel_start(lk_channel *self, lk_error *error);
+
+/* Whether it opened the GPU's back end, however that has fared since. */
+bool lk_channel_has_gpu(const lk_channel *self);
 
 /* For every burst whose first frame is read after this returns. */
 void lk_channel_set_rules(lk_channel *self, const lk_rules *rules);

@@ -43,6 +43,8 @@ static void adopt(lk_service *self, lk_settings *fresh, lk_error *outcome)
     lk_settings_adopt(self->settings, fresh, rest.text, sizeof rest.text);
     lk_service_uncalibrate(fresh);
     apply(self);
+    for (int i = 0; i < self->channel_count; i++)
+        lk_finisher_update(self->finishers[i], self->settings);
     lk_error_set(outcome, "reloaded %s", self->settings_path);
     lk_log(LK_INFO, "%s", outcome->text);
 

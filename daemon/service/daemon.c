@@ -87,6 +87,15 @@ static bool open_output(lk_service *self, lk_error *error)
     return self->caretaker != NULL;
 }
 
+static bool open_channel(lk_service *self, lk_error *error)
+{
+    const int number = self->channel_count++;
+    self->traffic.stored_fds[number] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return (self->traffic.stored_fds[number] >= 0 ||
+            lk_fail_errno(error, "cannot make an eventfd")) &&
+           (self->channels[number] = lk_channel_open(&self->shared, number, error));
+}
+
 static bool start(lk_service *self, lk_error *error)
 {
     allow_many_files();
@@ -95,12 +104,14 @@ static bool start(lk_service *self, lk_error *error)
         return false;
     if (!(self->shared.board = lk_board_new()))
         return lk_fail_memory(error);
-    for (; self->channel_count < self->settings->channel_count; self->channel_count++) {
-        self->channels[self->channel_count] =
-            lk_channel_open(&self->shared, self->channel_count, error);
-        if (!self->channels[self->channel_count])
+    while (self->channel_count < self->settings->channel_count)
+        if (!open_channel(self, error))
             return false;
-    }
+    /* After all the channels, so that scoring has the first claim on the GPU's memory. */
+    for (int i = 0; i < self->channel_count; i++)
+        if (!(self->finishers[i] = lk_finisher_start(&self->shared, i,
+                                                     lk_channel_has_gpu(self->channels[i]), error)))
+            return false;
     lk_service_resume_keep_all(self);
     for (int i = 0; i < self->channel_count; i++)
         if (!lk_channel_start(self->channels[i], error))
@@ -121,8 +132,10 @@ static void handle_signal(lk_service *self)
                                    : "stopping when the open bursts are stored");
     sd_notify(false, "STOPPING=1");
     self->stopping = true;
-    for (int i = 0; i < self->channel_count; i++)
+    for (int i = 0; i < self->channel_count; i++) {
         lk_channel_stop(self->channels[i]);
+        lk_finisher_stop(self->finishers[i]);
+    }
 }
 
 /* Waits for work until then, and does it. Returns how many more channels have ended. */
@@ -166,7 +179,12 @@ static bool finish(lk_service *self)
 {
     bool all_stored = true;
     for (int i = 0; i < self->channel_count; i++)
+        lk_finisher_close(self->finishers[i]);
+    for (int i = 0; i < self->channel_count; i++) {
         all_stored &= lk_channel_close(self->channels[i]);
+        if (self->traffic.stored_fds[i] >= 0)
+            close(self->traffic.stored_fds[i]);
+    }
     lk_board_free(self->shared.board);
     lk_service_uncalibrate(self->settings);
     lk_caretaker_stop(self->caretaker);
@@ -188,7 +206,7 @@ bool lk_daemon_run(lk_settings *settings, const char *path)
     lk_service self = {
         .settings_path = path,
         .settings = settings,
-        .shared = {.settings = settings, .ended_fd = -1},
+        .shared = {.settings = settings, .traffic = &self.traffic, .ended_fd = -1},
         .started_ns = lk_clock_ns(),
     };
     lk_error error;

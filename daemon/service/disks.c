@@ -14,21 +14,27 @@ static bool is_listed(const lk_disks *self, uint64_t device)
     return false;
 }
 
+static void sample(lk_disks *self, const lk_place *place, int64_t now_ns)
+{
+    lk_space space;
+    if (!lk_space_of(place->folder.text, &space) || is_listed(self, space.device))
+        return;
+    lk_disk *disk = &self->at[self->count++];
+    if (disk->space.device != space.device)
+        disk->samples = 0;
+    disk->path = place->folder.text;
+    disk->space = space;
+    disk->history[disk->samples++ % LK_DISK_SAMPLES] =
+        (struct lk_disk_sample){now_ns, space.free_bytes};
+}
+
 void lk_disks_sample(lk_disks *self, const lk_site *site, int64_t now_ns)
 {
     self->count = 0;
-    for (int i = 0; i < site->count; i++) {
-        lk_space space;
-        if (!lk_space_of(site->folders[i].text, &space) || is_listed(self, space.device))
-            continue;
-        lk_disk *disk = &self->at[self->count++];
-        if (disk->space.device != space.device)
-            disk->samples = 0;
-        disk->path = site->folders[i].text;
-        disk->space = space;
-        disk->history[disk->samples++ % LK_DISK_SAMPLES] =
-            (struct lk_disk_sample){now_ns, space.free_bytes};
-    }
+    for (int i = 0; i < site->count; i++)
+        sample(self, &site->places[i], now_ns);
+    sample(self, &site->denoised, now_ns);
+    sample(self, &site->stacked, now_ns);
 }
 
 /* By whatever fills it, be it us or not. Infinite if nothing does. */

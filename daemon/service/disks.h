@@ -17,7 +17,7 @@ typedef struct lk_disk {
 /* Zeroed, it is ready. */
 typedef struct lk_disks {
     int count;
-    lk_disk at[LK_SITE_FOLDERS];
+    lk_disk at[LK_SITE_FOLDERS + 2]; /* and the post-stages' two */
     bool was_short;
 } lk_disks;
 

@@ -13,7 +13,8 @@ static const char *const alarm_codes[LK_ALARMS] = {
     [LK_ALARM_STORE] = "store",       [LK_ALARM_DISK] = "disk",
     [LK_ALARM_RECOVERY] = "recovery", [LK_ALARM_GPU] = "gpu",
     [LK_ALARM_SETTINGS] = "settings", [LK_ALARM_RESTART] = "restart",
-    [LK_ALARM_STALLED] = "stalled",
+    [LK_ALARM_STALLED] = "stalled",   [LK_ALARM_POST] = "post",
+    [LK_ALARM_POST_GPU] = "post_gpu",
 };
 
 struct lk_reporter {

@@ -17,6 +17,8 @@ typedef enum lk_alarm {
     LK_ALARM_SETTINGS,
     LK_ALARM_RESTART,
     LK_ALARM_STALLED,
+    LK_ALARM_POST,
+    LK_ALARM_POST_GPU,
     LK_ALARMS
 } lk_alarm;
 

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "daemon/service/caretaker.h"
-#include "daemon/service/channel.h"
+#include "daemon/service/finisher.h"
 
 typedef struct lk_service {
     const char *settings_path;
     lk_settings *settings; /* as they hold now, with the channels' calibrations */
     lk_channel_context shared;
     lk_channel *channels[LK_MAX_CHANNELS];
+    lk_finisher *finishers[LK_MAX_CHANNELS];
     int channel_count;
+    lk_traffic traffic;
     lk_caretaker *caretaker;
     lk_gate gate;
     lk_socket control;

@@ -13,8 +13,11 @@ json_t *lk_service_status(lk_service *self)
     char time[LK_TIME_SIZE];
     json_t *channels = json_array(), *status = lk_event_new("status", NULL);
     lk_clock_utc(time);
-    for (int i = 0; i < self->channel_count; i++)
-        json_array_append_new(channels, lk_channel_status(self->channels[i]));
+    for (int i = 0; i < self->channel_count; i++) {
+        json_t *channel = lk_channel_status(self->channels[i]);
+        json_object_update_new(channel, lk_finisher_status(self->finishers[i]));
+        json_array_append_new(channels, channel);
+    }
 
     /* clang-format off */
     json_object_update_new(status, json_pack("{s:s, s:s, s:I, s:b, s:o, s:o}",

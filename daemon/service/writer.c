@@ -26,7 +26,8 @@ struct lk_writer {
     const lk_layout *layout;
     lk_reporter *reporter;
     lk_board *board;
-    int wake_fd;
+    atomic_int *storing;
+    int wake_fd, stored_fd;
     pthread_t thread;
     lk_log_limit warning_limit;
     atomic_bool hurried;
@@ -147,22 +148,26 @@ static void *run(void *argument)
         self->written++;
         pthread_mutex_unlock(&self->lock);
         eventfd_write(self->wake_fd, 1);
+        --*self->storing;
+        eventfd_write(self->stored_fd, 1);
     }
     lk_log_settle(&self->warning_limit, self->layout->channel, INT64_MAX);
     return NULL;
 }
 
-lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, lk_board *board, int wake_fd,
+lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wake_fd,
                            lk_error *error)
 {
     lk_writer *self = calloc(1, sizeof *self);
     if (self) {
         pthread_cond_init(&self->changed, NULL);
         pthread_mutex_init(&self->lock, NULL);
-        self->store = store;
-        self->layout = &store->layout;
-        self->reporter = reporter;
-        self->board = board;
+        self->store = &context->stores[number];
+        self->layout = &self->store->layout;
+        self->reporter = context->reporter;
+        self->board = context->board;
+        self->storing = &context->traffic->storing;
+        self->stored_fd = context->traffic->stored_fds[number];
         self->wake_fd = wake_fd;
         errno = pthread_create(&self->thread, NULL, run, self);
         if (errno == 0)
@@ -204,6 +209,8 @@ void lk_writer_stop(lk_writer *self)
 
 void lk_writer_submit(lk_writer *self, lk_burst *burst)
 {
+    ++*self->storing;
+
     /* Its name, and whether it is new at all, are known only once any namesake is stored. */
     bool follows_namesake = false;
     for (uint64_t i = self->collected; i < self->submitted; i++)

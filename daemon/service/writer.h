@@ -5,14 +5,12 @@
  */
 #pragma once
 
-#include "daemon/io/store/store.h"
-#include "daemon/service/board.h"
-#include "daemon/service/reporter.h"
+#include "daemon/service/channel.h"
 
 typedef struct lk_writer lk_writer;
 
-/* Borrows the first three. Writes to the eventfd `wake_fd` when a burst is done. */
-lk_writer *lk_writer_start(lk_store *store, lk_reporter *reporter, lk_board *board, int wake_fd,
+/* For the settings' channel `number`. Writes to the eventfd `wake_fd` when a burst is done. */
+lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wake_fd,
                            lk_error *error);
 /* Every burst must have been collected. Accepts NULL. */
 void lk_writer_stop(lk_writer *self);

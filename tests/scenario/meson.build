@@ -2,6 +2,7 @@ scenarios = [
   'any_order',
   'full_of_open_bursts',
   'repeats',
+  'running_behind',
   'running_numbers',
   'sealing',
   'storing',

@@ -17,8 +17,8 @@ typedef struct batch {
     void *pixels; /* one frame, as it is read */
     int64_t frames_done, frames_total;
 
-    lk_batch_finish *finish;
-    void *context;
+    lk_batch_steps steps;
+    bool follow_up_failed;
     bool json;
     int64_t seq;
 } batch;
@@ -80,12 +80,15 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
     const lk_calibration *maps = burst->rules.recipe.calibration;
     const bool suits = !maps || lk_shape_equal(maps->shape, burst->format.shape);
-    json_t *event = self->finish(burst, self->context, error);
+    json_t *event = self->steps.finish(burst, self->steps.context, error);
     lk_pipeline_release(self->pipeline, burst);
     if (!event)
         return false;
     json_object_set_new(event, "seq", json_integer(++self->seq));
     (self->json ? lk_show_json : lk_show_table)(event);
+    if (self->steps.follow_up)
+        self->follow_up_failed |=
+            !self->steps.follow_up(event, self->spare != NULL, self->steps.context);
     json_decref(event);
     return fed && (suits || lk_fail(error, "the calibration is for other frames"));
 }
@@ -101,11 +104,10 @@ static bool run_bursts(batch *self)
             ok = false;
         }
     }
-    return ok;
+    return ok && !self->follow_up_failed;
 }
 
-int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_finish *finish,
-                 void *context)
+int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_steps steps)
 {
     const lk_rules *rules = &settings->defaults.rules;
     lk_backend *backend = lk_open_backend(settings);
@@ -114,8 +116,7 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_fini
     batch self = {
         .inputs = lk_inputs_open(args->operands, args->operand_count, rules->frames),
         .memory_bytes = settings->defaults.memory_mib * LK_MIB,
-        .finish = finish,
-        .context = context,
+        .steps = steps,
         .json = lk_args_get(args, "json") != NULL,
     };
     lk_error error = {"out of memory"};

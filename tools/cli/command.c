@@ -5,6 +5,7 @@
 
 #include "daemon/io/calibration.h"
 #include "daemon/io/log.h"
+#include "daemon/io/settings/check.h"
 #include "daemon/io/text.h"
 
 enum { MOST_OPTIONS = 48, FIRST_CODE = 256 /* beyond what getopt returns of its own */ };
@@ -129,6 +130,16 @@ static bool apply(lk_settings *settings, lk_given given, lk_error *error)
     return strcmp(given.name, "set") != 0 || lk_settings_assign(settings, given.value, error);
 }
 
+static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *error)
+{
+    lk_noise_recipe *noise = &settings->defaults.post.noise;
+    const lk_noise_recipe from_file = lk_check_noise_begin(noise);
+    for (const lk_given *given = args->options; given < args->options + args->option_count; given++)
+        if (!apply(settings, *given, error))
+            return lk_fail_prefix(error, "--%s %s", given->name, given->value);
+    return lk_check_noise_end(noise, from_file, error);
+}
+
 lk_settings *lk_args_settings(const lk_args *args)
 {
     lk_error error = {"out of memory"};
@@ -144,16 +155,9 @@ lk_settings *lk_args_settings(const lk_args *args)
     if (lk_args_get(args, "out")) /* then nothing goes where a daemon's file says */
         settings->output = (lk_output){0};
 
-    for (int i = 0; i < args->option_count; i++) {
-        if (!apply(settings, args->options[i], &error)) {
-            lk_log(LK_ERROR, "--%s %s: %s", args->options[i].name, args->options[i].value,
-                   error.text);
-            free(settings);
-            return NULL;
-        }
-    }
     lk_rules *rules = &settings->defaults.rules;
-    if (lk_calibration_load(rules, &rules->recipe.calibration, NULL, &error))
+    if (apply_all(settings, args, &error) &&
+        lk_calibration_load(rules, &rules->recipe.calibration, NULL, &error))
         return settings;
     lk_log(LK_ERROR, "%s", error.text);
     free(settings);

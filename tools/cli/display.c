@@ -104,3 +104,19 @@ void lk_show_table(const json_t *event)
         show_row(json_array_get(frames, i));
     fflush(stdout);
 }
+
+void lk_show_processed(const json_t *event)
+{
+    const size_t files = json_array_size(json_object_get(event, "paths")),
+                 skipped = json_array_size(json_object_get(event, "skipped"));
+    char line[2048];
+    snprintf(line, sizeof line, "processed %s %s (%s, %s): %zu file%s",
+             lk_json_string_at(event, "channel"), lk_json_string_at(event, "name"),
+             lk_json_string_at(event, "stage"), lk_json_string_at(event, "backend"), files,
+             files == 1 ? "" : "s");
+    if (skipped > 0)
+        lk_append(line, sizeof line, "; %zu skipped", skipped);
+    lk_print_text(stdout, line);
+    putchar('\n');
+    fflush(stdout);
+}

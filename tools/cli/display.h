@@ -19,3 +19,6 @@ void lk_show_summary(const json_t *event);
 
 /* The same as a table of every frame. */
 void lk_show_table(const json_t *event);
+
+/* A `processed` event as one line. */
+void lk_show_processed(const json_t *event);

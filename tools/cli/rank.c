@@ -16,7 +16,8 @@ static json_t *describe(const lk_burst *burst, void *context, lk_error *error)
 static int run(const lk_args *args)
 {
     lk_settings *settings = lk_args_settings(args);
-    const int status = settings ? lk_batch_run(args, settings, describe, NULL) : LK_EXIT_USAGE;
+    const int status = settings ? lk_batch_run(args, settings, (lk_batch_steps){.finish = describe})
+                                : LK_EXIT_USAGE;
     lk_args_settings_free(settings);
     return status;
 }

@@ -5,6 +5,12 @@
 #include "daemon/io/store/store.h"
 #include "tools/cli/batch.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/stages.h"
+
+typedef struct selection {
+    lk_store store;
+    lk_stages stages;
+} selection;
 
 static void log_recovered(json_t *reports)
 {
@@ -13,9 +19,10 @@ static void log_recovered(json_t *reports)
     json_decref(reports);
 }
 
-static json_t *store(const lk_burst *burst, void *output, lk_error *error)
+static json_t *store(const lk_burst *burst, void *context, lk_error *error)
 {
-    json_t *reports = json_array(), *event = lk_store_write(output, burst, reports, error);
+    selection *self = context;
+    json_t *reports = json_array(), *event = lk_store_write(&self->store, burst, reports, error);
     log_recovered(reports);
     if (json_object_get(event, "repeat"))
         lk_log(LK_INFO, "burst %s is already stored there, and keeps its earlier verdicts",
@@ -25,23 +32,32 @@ static json_t *store(const lk_burst *burst, void *output, lk_error *error)
     return event;
 }
 
+static bool run_stages(json_t *stored, bool has_gpu, void *context)
+{
+    selection *self = context;
+    return lk_stages_run(&self->stages, stored, has_gpu);
+}
+
 static int select_into(const lk_args *args, const lk_settings *settings)
 {
     lk_error error = {"say where the frames go, with --out DIR"};
-    lk_store output = {0};
+    selection self = {.stages = {.store = &self.store, .settings = &settings->defaults}};
     if (!settings->output.root[0] ||
-        !lk_layout_init(&output.layout, &settings->output, LK_FILES_CHANNEL, &error)) {
+        !lk_layout_init(&self.store.layout, &settings->output, LK_FILES_CHANNEL, &error)) {
         lk_log(LK_ERROR, "%s", error.text);
         return LK_EXIT_USAGE;
     }
     json_t *reports = json_array();
-    const bool prepared = lk_store_init(&output, &settings->output, LK_FILES_CHANNEL, &error) &&
-                          lk_store_recover(&output, reports, &error);
+    const bool prepared = lk_store_init(&self.store, &settings->output, LK_FILES_CHANNEL, &error) &&
+                          lk_store_recover(&self.store, reports, &error);
     log_recovered(reports);
-    if (prepared)
-        return lk_batch_run(args, settings, store, &output);
-    lk_log(LK_ERROR, "%s", error.text);
-    return EXIT_FAILURE;
+    if (!prepared) {
+        lk_log(LK_ERROR, "%s", error.text);
+        return EXIT_FAILURE;
+    }
+    const int status = lk_batch_run(args, settings, (lk_batch_steps){store, run_stages, &self});
+    lk_stages_close(&self.stages);
+    return status;
 }
 
 static int run(const lk_args *args)
@@ -56,10 +72,12 @@ const lk_command lk_select_command = {
     .name = "select",
     .operands = "INPUT... --out DIR",
     .summary = "Rank frames in files and store them in good/ and bad/, as the daemon would",
-    .details = LK_INPUT_HELP,
+    .details = LK_INPUT_HELP
+    "\n\nWith --set 'post=[\"wavelet\", \"stack\"]' those stages run on each burst's good frames,\n"
+    "also for a burst that was stored before and lacks their products.",
     .options =
         (const lk_option[]){
-            {"out", "DIR", "the folder for good/, bad/ and manifests/"},
+            {"out", "DIR", "the folder for good/, bad/, manifests/, denoised/ and stacked/"},
             LK_SETTINGS_OPTIONS,
             {"json", NULL, "print each burst's `stored` event, one a line"},
             {0},

@@ -78,17 +78,51 @@ static void show_channel(const json_t *channel, int name_width)
     puts(json_is_true(json_object_get(channel, "waiting")) ? "  waiting for memory" : "");
 }
 
-static void show_channels(const json_t *channels)
+static int widest_name(const json_t *channels)
 {
     int width = (int)strlen("channel");
     for (size_t i = 0; i < json_array_size(channels); i++)
         width = LK_MAX(width, (int)strlen(lk_json_string_at(json_array_get(channels, i), "name")));
+    return width;
+}
+
+static void show_channels(const json_t *channels)
+{
+    const int width = widest_name(channels);
     printf("\n%-*s  %-9s%-14s %6s", width, "channel", "backend", "metric", "keep");
     for (int i = 0; i < LK_LENGTH(counters); i++)
         printf(" %8s", counters[i].title);
     putchar('\n');
     for (size_t i = 0; i < json_array_size(channels); i++)
         show_channel(json_array_get(channels, i), width);
+}
+
+static void show_stage(const json_t *channel, int name_width, const char *name, const json_t *stage)
+{
+    put(channel, "name", name_width + 2);
+    lk_print_text(stdout, name);
+    printf("%*s", LK_MAX(14 - (int)strlen(name), 0), "");
+    put(stage, "backend", 9);
+    put(stage, "state", 7);
+    printf(" %8" PRId64 " %8" PRId64 "\n", lk_json_integer_at(stage, "backlog"),
+           lk_json_integer_at(stage, "bursts"));
+}
+
+static void show_stages(const json_t *channels)
+{
+    const int width = widest_name(channels);
+    bool headed = false;
+    for (size_t i = 0; i < json_array_size(channels); i++) {
+        const char *name;
+        json_t *stage, *channel = json_array_get(channels, i);
+        json_object_foreach (json_object_get(channel, "post"), name, stage) {
+            if (!headed)
+                printf("\n%-*s  %-14s%-9s%-7s %8s %8s\n", width, "channel", "post-stage", "backend",
+                       "state", "backlog", "done");
+            headed = true;
+            show_stage(channel, width, name, stage);
+        }
+    }
 }
 
 static void show_disks(const json_t *disks)
@@ -112,6 +146,7 @@ static void show_status(const json_t *status)
     printf(", up %s%s\n", duration(json_object_get(status, "uptime_s")).text,
            json_is_true(json_object_get(status, "stopping")) ? ", stopping" : "");
     show_channels(json_object_get(status, "channels"));
+    show_stages(json_object_get(status, "channels"));
     show_disks(json_object_get(status, "disks"));
     puts(json_array_size(alarms) > 0 ? "" : "\nno alarms");
     for (size_t i = 0; i < json_array_size(alarms); i++)
@@ -130,7 +165,7 @@ static int run(const lk_args *args)
 const lk_command lk_status_command = {
     .name = "status",
     .operands = "[ENDPOINT]",
-    .summary = "Print a running daemon's channels, disks and alarms",
+    .summary = "Print a running daemon's channels, backlog, disks and alarms",
     .details = LK_REQUEST_HELP,
     .options =
         (const lk_option[]){

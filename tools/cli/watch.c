@@ -74,6 +74,8 @@ static void show(watch *self, int from, const json_t *event)
         lk_show_json(event);
     else if (strcmp(kind, "stored") == 0)
         lk_show_summary(event);
+    else if (strcmp(kind, "processed") == 0)
+        lk_show_processed(event);
     else if (strcmp(kind, "alarm") == 0)
         show_alarm(self, from, event);
 }
@@ -143,7 +145,7 @@ static int run(const lk_args *args)
 const lk_command lk_watch_command = {
     .name = "watch",
     .operands = "ENDPOINT...",
-    .summary = "Print the bursts and alarms that daemons publish",
+    .summary = "Print the bursts, products and alarms that daemons publish",
     .details = "An ENDPOINT is a daemon's `publish` setting.",
     .options =
         (const lk_option[]){

@@ -50,6 +50,13 @@ bool lk_card_is_commentary(const char *name)
     return strcmp(name, "COMMENT") == 0 || strcmp(name, "HISTORY") == 0;
 }
 
+void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *comment)
+{
+    if (value && !json_is_null(value))
+        json_object_set_new(cards, name, json_pack("[O, s]", value, comment));
+    json_decref(value);
+}
+
 void lk_warn(json_t *warnings, const char *format, ...)
 {
     if (json_array_size(warnings) >= MOST_WARNINGS)

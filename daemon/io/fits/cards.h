@@ -24,5 +24,8 @@ bool lk_card_is_commentary(const char *name);
  */
 json_t *lk_cards_clean(const json_t *cards, json_t *warnings);
 
+/* Adds a card of our own to clean ones, unless it has no value. Takes the value over. */
+void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *comment);
+
 /* Adds a line to a JSON array of warnings, unless it is there or the array is long already. */
 void lk_warn(json_t *warnings, const char *format, ...) LK_PRINTF(2, 3);

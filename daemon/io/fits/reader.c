@@ -260,6 +260,16 @@ static bool describe(lk_fits_reader *self, int hdu, lk_error *error)
     return self->cards || lk_fail_memory(error);
 }
 
+json_t *lk_fits_cards(lk_fits_reader *self, lk_error *error)
+{
+    if (!describe(self, self->images->hdu, error))
+        return NULL;
+    json_t *cards = json_loads(self->cards, 0, NULL);
+    if (!cards)
+        lk_error_set(error, "out of memory");
+    return cards;
+}
+
 /* cfitsio would round these to doubles before it adds BZERO, which ruins unsigned ones. */
 static bool read_int64(fitsfile *file, int64_t first, int64_t count, void *pixels, lk_error *error)
 {

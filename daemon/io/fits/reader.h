@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "daemon/core/frame.h"
 
 typedef struct lk_fits_reader lk_fits_reader;
@@ -17,6 +19,9 @@ int64_t lk_fits_frame_count(const lk_fits_reader *self);
 
 /* Why the file could not be read to its end, or NULL. The frames before that place are sound. */
 const char *lk_fits_damage(const lk_fits_reader *self);
+
+/* The first frame's cards, as a new object. */
+json_t *lk_fits_cards(lk_fits_reader *self, lk_error *error);
 
 /*
  * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's

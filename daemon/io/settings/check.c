@@ -111,6 +111,33 @@ bool lk_check_leader(const lk_settings *settings, const lk_channel_settings *cha
     return lk_fail(error, "follow names %s, but there is no such channel", name);
 }
 
+lk_noise_recipe lk_check_noise_begin(lk_noise_recipe *noise)
+{
+    const lk_noise_recipe outer = *noise;
+    noise->sigma = noise->gain = noise->bias = noise->read = NAN; /* which no setting can be */
+    return outer;
+}
+
+static void inherit(double *value, double outer)
+{
+    *value = isnan(*value) ? outer : *value;
+}
+
+bool lk_check_noise_end(lk_noise_recipe *noise, lk_noise_recipe outer, lk_error *error)
+{
+    if (noise->sigma > 0 && noise->gain > 0)
+        return lk_fail(error, "set noise.sigma or noise.gain, not both: sigma is for noise that is "
+                              "the same at every brightness, and gain for photon noise");
+    inherit(&noise->gain, noise->sigma > 0 ? 0 : outer.gain);
+    const bool has_gain = noise->gain > 0;
+    inherit(&noise->sigma, has_gain ? 0 : outer.sigma);
+    inherit(&noise->bias, has_gain ? outer.bias : 0);
+    inherit(&noise->read, has_gain ? outer.read : 0);
+    return has_gain || (noise->bias == 0 && noise->read == 0) ||
+           lk_fail(error, "noise.%s needs noise.gain, the electrons per count",
+                   noise->bias != 0 ? "bias" : "read");
+}
+
 bool lk_check_top(const lk_settings *settings, lk_settings_use use, const char **culprit,
                   lk_error *error)
 {

@@ -221,12 +221,16 @@ static bool read_level(const reader *self, const config_setting_t *group, lk_set
 {
     const config_setting_t *channels =
         self->scopes & LK_GLOBAL ? config_setting_get_member(group, "channels") : NULL;
+    lk_noise_recipe *noise = &self->channel->post.noise;
+    const lk_noise_recipe outer = lk_check_noise_begin(noise);
     for (int i = 0; i < config_setting_length(group); i++) {
         const config_setting_t *member = config_setting_get_elem(group, i);
         if (member != channels && !read_member(self, member))
             return false;
     }
 
+    if (!lk_check_noise_end(noise, outer, self->error))
+        return blame_member(self, group, "noise");
     const config_setting_t *count = config_setting_get_member(group, "keep_count");
     if (count && config_setting_get_member(group, "keep"))
         return fail_at(self, count, "set keep or keep_count, not both");

@@ -48,7 +48,7 @@ typedef struct lk_channel_settings {
 typedef struct lk_output {
     char root[LK_FOLDER_SIZE];
     char good[LK_FOLDER_SIZE], bad[LK_FOLDER_SIZE], manifests[LK_FOLDER_SIZE];
-    char recovered[LK_FOLDER_SIZE];
+    char recovered[LK_FOLDER_SIZE], denoised[LK_FOLDER_SIZE], stacked[LK_FOLDER_SIZE];
     int min_free_mib, warn_minutes;
 } lk_output;
 
@@ -94,6 +94,9 @@ lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name);
  * Appends to `rest` the names of the other settings that differ.
  */
 void lk_settings_adopt(lk_settings *self, lk_settings *fresh, char *rest, size_t size);
+
+/* Whether a stage goes by the same settings in both. */
+bool lk_settings_same_stage(const lk_post_recipe *a, const lk_post_recipe *b, lk_stage stage);
 
 /* The settings behind these rules, named and nested as in the file. */
 json_t *lk_rules_to_json(const lk_rules *rules);

@@ -31,9 +31,14 @@ const lk_setting lk_setting_table[] = {
      .help = "For each burst's manifest."},
     {"output.recovered", GLOBAL(output.recovered), LK_BY_RESTART, &lk_type_folder, NULL,
      .help = "For frames that a crash left without a manifest."},
+    {"output.denoised", GLOBAL(output.denoised), LK_BY_RESTART, &lk_type_folder, NULL,
+     .help = "For the denoised frames that the post-stages make."},
+    {"output.stacked", GLOBAL(output.stacked), LK_BY_RESTART, &lk_type_folder, NULL,
+     .help = "For each burst's stack."},
     {"output.min_free_mib", GLOBAL(output.min_free_mib), LK_BY_RELOAD, &lk_type_int, "4096",
      .high = 1e9,
-     .help = "With less free than this a disk is low: it raises an alarm, and starts `reclaim_bad`."},
+     .help = "With less free than this a disk is low: it raises an alarm, starts `reclaim_bad`, "
+             "and takes nothing more from the post-stages."},
     {"output.warn_minutes", GLOBAL(output.warn_minutes), LK_BY_RELOAD, &lk_type_int, "30",
      .high = 1e6,
      .help = "A disk that will be full sooner than this raises an alarm."},
@@ -213,6 +218,23 @@ json_t *lk_rules_to_json(const lk_rules *rules)
     /* Of these two only one was used. */
     json_object_del(all, rules->keep_count ? "keep" : "keep_count");
     return all;
+}
+
+static bool is_in_group(const lk_setting *setting, const char *group)
+{
+    return strncmp(setting->name, group, strlen(group)) == 0 && setting->name[strlen(group)] == '.';
+}
+
+bool lk_settings_same_stage(const lk_post_recipe *a, const lk_post_recipe *b, lk_stage stage)
+{
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
+        const size_t offset = setting->offset - offsetof(lk_channel_settings, post);
+        if ((is_in_group(setting, lk_stage_names[stage]) ||
+             (stage != LK_STACK && is_in_group(setting, "noise"))) &&
+            memcmp((const char *)a + offset, (const char *)b + offset, setting->size) != 0)
+            return false;
+    }
+    return true;
 }
 
 void lk_settings_print_reference(FILE *stream)

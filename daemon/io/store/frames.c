@@ -21,11 +21,18 @@ static lk_path part_of(const lk_frame_files *self, int i)
     return lk_path_of("%s" LK_PART, path_of(self, i));
 }
 
-static void add_card(json_t *cards, const char *name, json_t *value, const char *comment)
+void lk_cards_add_selection(json_t *cards, const char *burst, const char *metric,
+                            const json_t *entry)
 {
-    if (value && !json_is_null(value))
-        json_object_set_new(cards, name, json_pack("[O, s]", value, comment));
-    json_decref(value);
+    lk_cards_add(cards, "BURST", json_string(burst), "");
+    lk_cards_add(cards, "FRAMEIDX", json_incref(json_object_get(entry, "index")),
+                 "place in the burst, from 0");
+    lk_cards_add(cards, "SELMETR", json_string(metric), "sharpness metric");
+    lk_cards_add(cards, "SELSCORE", json_incref(json_object_get(entry, "score")),
+                 "higher is sharper");
+    lk_cards_add(cards, "SELRANK", json_incref(json_object_get(entry, "rank")),
+                 "1 is the sharpest");
+    lk_cards_add(cards, "SELVERD", json_incref(json_object_get(entry, "verdict")), "verdict");
 }
 
 static json_t *make_cards(const lk_burst *burst, const lk_frame_file *file, json_t *warnings)
@@ -38,16 +45,9 @@ static json_t *make_cards(const lk_burst *burst, const lk_frame_file *file, json
         lk_warn(warnings, "some frames' cards were left out: the channel held 128 MiB of them");
 
     if (slot->time[0] && !json_object_get(cards, "DATE-OBS"))
-        add_card(cards, "DATE-OBS", json_string(slot->time), "start of the exposure, UTC");
-    add_card(cards, "BURST", json_string(burst->id), "");
-    add_card(cards, "FRAMEIDX", json_integer(file->index), "place in the burst, from 0");
-    add_card(cards, "SELMETR", json_string(lk_metric_names[burst->rules.recipe.metric]),
-             "sharpness metric");
-    add_card(cards, "SELSCORE", json_incref(json_object_get(file->entry, "score")),
-             "higher is sharper");
-    add_card(cards, "SELRANK", json_incref(json_object_get(file->entry, "rank")),
-             "1 is the sharpest");
-    add_card(cards, "SELVERD", json_incref(json_object_get(file->entry, "verdict")), "verdict");
+        lk_cards_add(cards, "DATE-OBS", json_string(slot->time), "start of the exposure, UTC");
+    lk_cards_add_selection(cards, burst->id, lk_metric_names[burst->rules.recipe.metric],
+                           file->entry);
     return cards;
 }
 

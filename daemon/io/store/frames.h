@@ -25,3 +25,7 @@ bool lk_frame_files_write(lk_frame_files *self, lk_error *error);
 
 /* Removes what lk_frame_files_write made. Returns whether all of it is gone. */
 bool lk_frame_files_remove(lk_frame_files *self);
+
+/* Adds BURST and SELMETR, and what an entry of an event's `frames` says, unless that is NULL. */
+void lk_cards_add_selection(json_t *cards, const char *burst, const char *metric,
+                            const json_t *entry);

@@ -33,9 +33,13 @@ bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channe
     const struct {
         const char *given, *name;
     } folders[LK_FOLDERS] = {
-        [LK_GOOD_FOLDER] = {output->good, "good"},         [LK_BAD_FOLDER] = {output->bad, "bad"},
-        [LK_MANIFESTS] = {output->manifests, "manifests"}, [LK_RECORDS] = {"", ".luckyd"},
+        [LK_GOOD_FOLDER] = {output->good, "good"},
+        [LK_BAD_FOLDER] = {output->bad, "bad"},
+        [LK_MANIFESTS] = {output->manifests, "manifests"},
+        [LK_RECORDS] = {"", ".luckyd"},
         [LK_RECOVERED] = {output->recovered, "recovered"},
+        [LK_DENOISED] = {output->denoised, "denoised"},
+        [LK_STACKED] = {output->stacked, "stacked"},
     };
     snprintf(self->channel, sizeof self->channel, "%s", channel);
     if (!make_absolute(&self->root, output->root, error))
@@ -77,6 +81,20 @@ lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_addres
                         int index)
 {
     return lk_path_of("%s/" LK_FRAME_NAME, lk_layout_burst(self, folder, address).text, index);
+}
+
+lk_folder lk_stage_folder(lk_stage stage)
+{
+    return stage == LK_STACK ? LK_STACKED : LK_DENOISED;
+}
+
+lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_address *address,
+                          int index)
+{
+    const lk_path stem = lk_layout_burst(self, lk_stage_folder(stage), address);
+    return stage == LK_STACK
+               ? lk_path_of("%s.fits", stem.text)
+               : lk_path_of("%s/%04d.%s.fits", stem.text, index, lk_stage_names[stage]);
 }
 
 lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause)

@@ -14,6 +14,8 @@ typedef enum lk_folder {
     LK_MANIFESTS,
     LK_RECORDS, /* the store's own: the ledger and the journal */
     LK_RECOVERED,
+    LK_DENOISED,
+    LK_STACKED,
     LK_FOLDERS
 } lk_folder;
 
@@ -43,6 +45,11 @@ lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_addres
 lk_path lk_layout_manifest(const lk_layout *self, const lk_address *address, int revision);
 lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_address *address,
                         int index);
+
+/* The folder for a post-stage's products, and its product of a frame; the stack has only one. */
+lk_folder lk_stage_folder(lk_stage stage);
+lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_address *address,
+                          int index);
 
 /* Where a burst's bad folder is moved while its frames are deleted. */
 lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause);

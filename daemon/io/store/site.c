@@ -16,41 +16,72 @@ static bool is_mount_point(const char *path)
             own.st_dev != above.st_dev);
 }
 
+static lk_place place_of(const lk_path *folder)
+{
+    lk_place place = {*folder, *folder};
+    while (!is_mount_point(place.mount_point.text))
+        place.mount_point = lk_path_parent(place.mount_point.text);
+    return place;
+}
+
 static bool add_folder(lk_site *self, const lk_path *folder, lk_error *error)
 {
     if (!lk_make_folder(folder->text, error))
         return false;
     if (access(folder->text, W_OK) != 0)
         return lk_fail_errno(error, "cannot write to %s", folder->text);
-    lk_path mount_point = *folder;
-    while (!is_mount_point(mount_point.text))
-        mount_point = lk_path_parent(mount_point.text);
-    self->folders[self->count] = *folder;
-    self->mount_points[self->count++] = mount_point;
+    self->places[self->count++] = place_of(folder);
     return true;
+}
+
+/* An implied folder counts too if it is there, as it may be a mount or a link to one. */
+static bool lies_apart(const lk_layout *layout, lk_folder folder)
+{
+    return layout->named[folder] || is_mount_point(layout->folders[folder].text);
+}
+
+/* One that cannot be made is no reason not to start. A stage that needs it raises the alarm. */
+static lk_place place_products(const lk_site *self, const lk_layout *layout, lk_folder folder)
+{
+    if (!lies_apart(layout, folder))
+        return self->places[0];
+    lk_make_folder(layout->folders[folder].text, &(lk_error){0});
+    return place_of(&layout->folders[folder]);
 }
 
 bool lk_site_init(lk_site *self, const lk_layout *layout, lk_error *error)
 {
     self->count = 0;
-    bool ok = add_folder(self, &layout->root, error);
-    /* An implied folder counts too if it is there, as it may be a mount or a link to one. */
-    for (lk_folder folder = 0; ok && folder <= LK_MANIFESTS; folder++)
-        if (layout->named[folder] || is_mount_point(layout->folders[folder].text))
-            ok = add_folder(self, &layout->folders[folder], error);
-    return ok;
+    if (!add_folder(self, &layout->root, error))
+        return false;
+    for (lk_folder folder = 0; folder <= LK_MANIFESTS; folder++)
+        if (lies_apart(layout, folder) && !add_folder(self, &layout->folders[folder], error))
+            return false;
+    self->denoised = place_products(self, layout, LK_DENOISED);
+    self->stacked = place_products(self, layout, LK_STACKED);
+    return true;
+}
+
+bool lk_place_check(const lk_place *self, lk_error *error)
+{
+    if (access(self->folder.text, F_OK) != 0)
+        return lk_fail_errno(error, "the folder %s is gone", self->folder.text);
+    return is_mount_point(self->mount_point.text) ||
+           lk_fail(error, "the disk of %s is no longer mounted on %s", self->folder.text,
+                   self->mount_point.text);
 }
 
 bool lk_site_check(const lk_site *self, lk_error *error)
 {
-    for (int i = 0; i < self->count; i++) {
-        if (access(self->folders[i].text, F_OK) != 0)
-            return lk_fail_errno(error, "the folder %s is gone", self->folders[i].text);
-        if (!is_mount_point(self->mount_points[i].text))
-            return lk_fail(error, "the disk of %s is no longer mounted on %s",
-                           self->folders[i].text, self->mount_points[i].text);
-    }
+    for (int i = 0; i < self->count; i++)
+        if (!lk_place_check(&self->places[i], error))
+            return false;
     return true;
+}
+
+const lk_place *lk_site_products(const lk_site *self, lk_folder folder)
+{
+    return folder == LK_STACKED ? &self->stacked : &self->denoised;
 }
 
 static bool holds(int fd, const char *folder)
@@ -85,7 +116,7 @@ bool lk_claim_take(lk_claim *self, const lk_site *site, lk_error *error)
     while (self->count < site->count)
         self->fds[self->count++] = -1;
     for (int i = 0; i < site->count; i++)
-        if (!claim_folder(self, i, site->folders[i].text, error))
+        if (!claim_folder(self, i, site->places[i].folder.text, error))
             return false;
     return true;
 }

@@ -9,17 +9,29 @@
 
 enum { LK_SITE_FOLDERS = 4 }; /* the root, and those for good frames, bad frames and manifests */
 
+/* A folder, and what it was mounted on at the start. */
+typedef struct lk_place {
+    lk_path folder, mount_point;
+} lk_place;
+
+/* Whether it is there, and still mounted. */
+bool lk_place_check(const lk_place *self, lk_error *error);
+
 /* Read-only once made. */
 typedef struct lk_site {
     int count;
-    lk_path folders[LK_SITE_FOLDERS], mount_points[LK_SITE_FOLDERS];
+    lk_place places[LK_SITE_FOLDERS];
+    lk_place denoised, stacked; /* apart, since bursts are stored whatever becomes of these */
 } lk_site;
 
 /* Makes the folders, and notes on what they are mounted. */
 bool lk_site_init(lk_site *self, const lk_layout *layout, lk_error *error);
 
-/* Whether they are all there, and still mounted. */
+/* Checks the places that storing a burst needs. */
 bool lk_site_check(const lk_site *self, lk_error *error);
+
+/* The place of LK_DENOISED or LK_STACKED, which may be the root's. */
+const lk_place *lk_site_products(const lk_site *self, lk_folder folder);
 
 /* Keeps other daemons out of a site. It ends with the process. */
 typedef struct lk_claim {

@@ -143,6 +143,19 @@ static bool write_journal(attempt *self, const char *manifest, lk_error *error)
     return ok;
 }
 
+/* Late frames are unranked, so a later revision gives the post-stages nothing new. */
+static bool write_manifest(attempt *self, const char *manifest, lk_error *error)
+{
+    lk_backlog *backlog = &self->store->backlog;
+    const lk_address *address = &self->placement.address;
+    const bool owes = self->placement.novelty == LK_NEW && lk_event_has_good_frames(self->event);
+    const unsigned stages = owes ? backlog->stages : 0;
+    const bool ok = lk_backlog_begin(backlog, stages, address, error) &&
+                    lk_save_json(manifest, self->event, error);
+    lk_backlog_end(backlog, stages, address, ok || lk_exists(manifest));
+    return ok;
+}
+
 static bool commit(attempt *self, lk_error *error)
 {
     const lk_address *address = &self->placement.address;
@@ -151,7 +164,7 @@ static bool commit(attempt *self, lk_error *error)
     if (write_journal(self, manifest.text, error) && lk_frame_files_write(&self->files, error) &&
         lk_site_check(&self->store->site, error) &&
         lk_ledger_enter(self->layout, self->event, address, error) &&
-        lk_save_json(manifest.text, self->event, error))
+        write_manifest(self, manifest.text, error))
         return true;
 
     /* The pixels are still in memory, so their files can go, unless a manifest now names them. */

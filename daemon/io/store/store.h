@@ -1,12 +1,13 @@
 /*
  * Stores bursts, so that one with a manifest is whole and durable and none is stored twice:
  *
- *     journal entry -> frames -> ledger -> manifest -> journal entry removed
+ *     journal entry -> frames -> ledger -> backlog -> manifest -> journal entry removed
  */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "daemon/io/store/backlog.h"
 #include "daemon/io/store/ledger.h"
 #include "daemon/io/store/site.h"
 
@@ -14,6 +15,7 @@
 typedef struct lk_store {
     lk_layout layout;
     lk_site site;
+    lk_backlog backlog;
     _Atomic int64_t steps;        /* a count that rises as long as a write gets anywhere */
     _Atomic int64_t wanted_bytes; /* by a burst that is held, on the disk of the bad folder */
     _Atomic int64_t recovered_files, deleted_frames;

@@ -6,18 +6,13 @@
 
 #include "daemon/core/burst.h"
 #include "daemon/io/digest.h"
+#include "daemon/io/event.h"
 #include "daemon/io/files.h"
 #include "daemon/io/fits/library.h"
 #include "daemon/io/fits/reader.h"
+#include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
-
-static bool read_format(const json_t *manifest, lk_format *format)
-{
-    const int type = lk_name_find(lk_pixel_type_names, lk_json_string_at(manifest, "type"));
-    format->type = type;
-    return type >= 0 && json_unpack(json_object_get(manifest, "shape"), "[i, i!]",
-                                    &format->shape.rows, &format->shape.cols) == 0;
-}
+#include "tools/cli/verify/locate.h"
 
 static bool is_manifest(json_t *json, lk_error *error)
 {
@@ -28,7 +23,7 @@ static bool is_manifest(json_t *json, lk_error *error)
     if (json_unpack_ex(json, &problem, JSON_VALIDATE_ONLY, "{s:s, s:s, s:i, s:{}, s:[{}]}",
                        "channel", "name", "revision", "counts", "frames") != 0)
         return lk_fail(error, "%s", problem.text);
-    return read_format(json, &format) || lk_fail(error, "its shape or type is damaged");
+    return lk_event_format(json, &format) || lk_fail(error, "its shape or type is damaged");
 }
 
 json_t *lk_manifest_load(const char *path, lk_error *error)
@@ -125,7 +120,7 @@ static bool check_pixels(lk_fits_reader *reader, const json_t *manifest, const j
                          lk_error *error)
 {
     lk_frame frame = {0};
-    if (!read_format(manifest, &frame.format) || lk_fits_frame_count(reader) != 1 ||
+    if (!lk_event_format(manifest, &frame.format) || lk_fits_frame_count(reader) != 1 ||
         !lk_format_equal(frame.format, lk_fits_format(reader)))
         return lk_fail(error, "its shape or type is not the manifest's");
 
@@ -146,5 +141,33 @@ bool lk_frame_check(const char *path, const json_t *manifest, const json_t *entr
     const bool ok =
         reader && check_bytes(path, error) && check_pixels(reader, manifest, entry, error);
     lk_fits_close(reader);
+    return ok;
+}
+
+static bool lies_in(const char *path, const char *shelf, const char *folder)
+{
+    const lk_path start = lk_path_of("%s/%s/", lk_path_above(shelf, 1).text, folder);
+    return strncmp(path, start.text, strlen(start.text)) == 0;
+}
+
+bool lk_is_product(const char *path, const char *shelf)
+{
+    return lies_in(path, shelf, "denoised") || lies_in(path, shelf, "stacked");
+}
+
+bool lk_product_check(const char *path, const char *shelf, lk_error *error)
+{
+    if (!lk_ends_with(path, ".fits"))
+        return lk_fail(error, "no post-stage makes such a file");
+    const bool is_stack = lies_in(path, shelf, "stacked");
+    const lk_path burst = is_stack ? lk_path_of("%.*s", (int)(strlen(path) - strlen(".fits")), path)
+                                   : lk_path_above(path, 1);
+    const char *below = burst.text + strlen(lk_path_above(burst.text, LK_MANIFEST_STEPS).text);
+    json_t *manifest = lk_manifest_load(lk_path_of("%s%s.json", shelf, below).text, error);
+    const int index = is_stack ? LK_ANY_FRAME : (int)strtol(basename(path), NULL, 10);
+    const bool ok =
+        manifest ? check_bytes(path, error) && lk_product_belongs(path, manifest, index, error)
+                 : lk_fail(error, "its burst has no manifest that can be read");
+    json_decref(manifest);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* Whether one manifest, or one frame's file, is sound. No error repeats the file's name. */
+/* Whether one manifest, frame or product is sound. No error repeats the file's name. */
 #pragma once
 
 #include <jansson.h>
@@ -13,3 +13,9 @@ bool lk_manifest_check(const json_t *manifest, lk_error *error);
 
 /* Whether the file at an absolute path is whole, and holds the pixels of that entry of `frames`. */
 bool lk_frame_check(const char *path, const json_t *manifest, const json_t *entry, lk_error *error);
+
+/* Whether a file is in denoised/ or stacked/, beside the folder of manifests `shelf`. */
+bool lk_is_product(const char *path, const char *shelf);
+
+/* Whether such a file is whole, and was made from a good frame of the burst that its path names. */
+bool lk_product_check(const char *path, const char *shelf, lk_error *error);

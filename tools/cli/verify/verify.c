@@ -20,7 +20,7 @@ typedef struct audit {
     json_t *folders;   /* by path, those to search for other files: see plan_search */
     const char *shelf; /* the folder of the manifests of the one that is being searched */
     json_t *seen;      /* by real path, the files that are accounted for */
-    int64_t manifests, bursts, files, deleted, recovered, problems;
+    int64_t manifests, bursts, files, products, deleted, recovered, problems;
 } audit;
 
 typedef enum finding { NOTE, PROBLEM } finding;
@@ -116,8 +116,24 @@ static void judge_stray(audit *self, const char *path, const char *stem)
                lk_ends_with(path, LK_PART) ? "it was never finished" : "no manifest lists it");
 }
 
+static void judge_product(audit *self, const char *path)
+{
+    lk_error error;
+    if (!is_first_sight(self, path))
+        return;
+    self->products += !lk_ends_with(path, LK_PART);
+    if (lk_ends_with(path, LK_PART))
+        report(self, NOTE, path, "it is being written, or goes at the next start");
+    else if (!lk_product_check(path, self->shelf, &error))
+        report(self, PROBLEM, path, error.text);
+}
+
 static void visit_stray(audit *self, const char *path)
 {
+    if (lk_is_product(path, self->shelf)) {
+        judge_product(self, path);
+        return;
+    }
     const size_t above = strlen(lk_path_above(path, LK_FRAME_STEPS).text);
     judge_stray(self, path,
                 lk_path_above(lk_path_of("%s%s", self->shelf, path + above).text, 1).text);
@@ -172,6 +188,8 @@ static void plan_root(audit *self, const char *shelf)
     const char *scope = self->top.text + LK_MIN(strlen(shelf), strlen(self->top.text));
     plan_search(self, lk_path_of("%s/good%s", root.text, scope).text, shelf);
     plan_search(self, lk_path_of("%s/bad%s", root.text, scope).text, shelf);
+    plan_search(self, lk_path_of("%s/denoised%s", root.text, scope).text, shelf);
+    plan_search(self, lk_path_of("%s/stacked%s", root.text, scope).text, shelf);
     plan_search(self, lk_path_of("%s/recovered%s", root.text, scope).text, NULL);
 }
 
@@ -247,6 +265,9 @@ static void show_summary(const audit *self)
         lk_append(line, sizeof line, "%s%s %" PRId64, i ? ", " : "", totals[i].name,
                   totals[i].count);
     }
+    json_object_set_new(event, "products", json_integer(self->products));
+    if (self->products > 0)
+        lk_append(line, sizeof line, ", products %" PRId64, self->products);
     lk_hide_progress();
     if (self->json)
         lk_show_json(event);

@@ -1,0 +1,230 @@
+#include "daemon/io/post/engine.h"
+
+#include <stdlib.h>
+
+#include "daemon/io/settings/settings.h"
+#include "kernels/post/denoiser.h"
+#include "kernels/post/stacker.h"
+
+/* A stage, ready for one shape. Zeroed, there is none. */
+typedef struct tool {
+    lk_shape shape;
+    lk_denoiser *denoiser;
+    lk_stacker *stacker;
+} tool;
+
+typedef struct kit {
+    lk_post_recipe recipe;
+    tool tools[LK_MAX_SHAPES]; /* the most recently used first */
+} kit;
+
+/* All that an errand touches is in here, since the errand may outlast its caller. */
+struct lk_engine {
+    lk_engine_options options;
+    lk_backend *backend;
+    kit kits[LK_STAGES];
+    float *plane;
+    size_t plane_bytes;
+
+    struct {
+        lk_stage stage;
+        lk_post_recipe recipe;
+        lk_shape shape;
+        lk_findings findings;
+    } call;
+};
+
+lk_engine *lk_engine_new(const lk_engine_options *options)
+{
+    lk_engine *self = calloc(1, sizeof *self);
+    if (self)
+        self->options = *options;
+    return self;
+}
+
+static void free_tool(tool *self)
+{
+    lk_denoiser_free(self->denoiser);
+    lk_stacker_free(self->stacker);
+    *self = (tool){0};
+}
+
+static void free_tools(kit *self)
+{
+    for (int i = 0; i < LK_LENGTH(self->tools); i++)
+        free_tool(&self->tools[i]);
+}
+
+void lk_engine_free(lk_engine *self)
+{
+    if (!self)
+        return;
+    for (lk_stage stage = 0; stage < LK_STAGES; stage++)
+        free_tools(&self->kits[stage]);
+    lk_backend_close(self->backend);
+    free(self->plane);
+    free(self);
+}
+
+static bool run(lk_engine *self, lk_errand *errand, lk_error *error)
+{
+    return lk_deputy_run(self->options.deputy, errand, self, self->options.patience, error);
+}
+
+/* FFTW plans under a lock that scoring takes too, and which a lowly thread must not hold. */
+static bool run_planning(lk_engine *self, lk_errand *errand, lk_error *error)
+{
+    return self->options.choice == LK_CPU ? errand(self, error) : run(self, errand, error);
+}
+
+/* Whether `call` is the caller's to fill in. */
+static bool is_free(lk_engine *self, lk_error *error)
+{
+    return lk_deputy_is_free(self->options.deputy, error);
+}
+
+static bool do_open(void *context, lk_error *error)
+{
+    lk_engine *self = context;
+    const lk_backend_options options = {
+        .choice = self->options.choice, .threads = self->options.threads, .background = true};
+    return self->backend || (self->backend = lk_backend_open(&options, error));
+}
+
+static bool reserve_plane(lk_engine *self, lk_shape shape, lk_error *error)
+{
+    const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
+    if (bytes <= self->plane_bytes)
+        return true;
+    float *larger = malloc(bytes); /* first, since other stages still need the old one's room */
+    if (!larger)
+        return lk_fail_memory(error);
+    free(self->plane);
+    self->plane = larger;
+    self->plane_bytes = bytes;
+    return true;
+}
+
+/* Brings the tool for that shape to the front, or else an empty place. */
+static tool *pick_tool(kit *self, lk_shape shape, int places)
+{
+    int at = 0;
+    while (at < places - 1 && !lk_shape_equal(self->tools[at].shape, shape))
+        at++;
+    if (!lk_shape_equal(self->tools[at].shape, shape))
+        free_tool(&self->tools[at]);
+    const tool picked = self->tools[at];
+    memmove(self->tools + 1, self->tools, at * sizeof(tool));
+    self->tools[0] = picked;
+    return self->tools;
+}
+
+static bool do_begin(void *context, lk_error *error)
+{
+    lk_engine *self = context;
+    const lk_stage stage = self->call.stage;
+    const lk_shape shape = self->call.shape;
+    kit *own = &self->kits[stage];
+    if (!lk_settings_same_stage(&own->recipe, &self->call.recipe, stage)) {
+        free_tools(own);
+        own->recipe = self->call.recipe;
+    }
+    tool *picked = pick_tool(own, shape, self->options.shapes);
+    if (picked->stacker)
+        lk_stacker_forget(picked->stacker);
+    else if (picked->denoiser)
+        lk_denoiser_forget(picked->denoiser);
+    else if (stage == LK_STACK)
+        picked->stacker = lk_stacker_new(self->backend, &own->recipe, shape, error);
+    else
+        picked->denoiser = lk_denoiser_new(self->backend, stage, &own->recipe, shape, error);
+    picked->shape = shape;
+    return (picked->stacker || picked->denoiser) && reserve_plane(self, shape, error);
+}
+
+bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe, lk_shape shape,
+                     lk_error *error)
+{
+    if (!is_free(self, error))
+        return false;
+    self->call.stage = stage;
+    self->call.recipe = *recipe;
+    self->call.shape = shape;
+    return run(self, do_open, error) && run_planning(self, do_begin, error);
+}
+
+float *lk_engine_plane(lk_engine *self, lk_error *error)
+{
+    return is_free(self, error) ? self->plane : NULL;
+}
+
+static bool do_feed(void *context, lk_error *error)
+{
+    lk_engine *self = context;
+    const tool *picked = self->kits[self->call.stage].tools;
+    lk_findings *found = &self->call.findings;
+    *found = (lk_findings){0};
+    return picked->stacker
+               ? lk_stacker_add(picked->stacker, self->plane, &found->shift, error)
+               : lk_denoiser_run(picked->denoiser, self->plane, self->plane, &found->noise, error);
+}
+
+bool lk_engine_feed(lk_engine *self, lk_stage stage, lk_findings *findings, lk_error *error)
+{
+    if (!is_free(self, error))
+        return false;
+    self->call.stage = stage;
+    if (!run(self, do_feed, error))
+        return false;
+    *findings = self->call.findings;
+    return true;
+}
+
+static bool do_finish(void *context, lk_error *error)
+{
+    lk_engine *self = context;
+    return lk_stacker_finish(self->kits[LK_STACK].tools->stacker, self->plane, error);
+}
+
+bool lk_engine_finish(lk_engine *self, lk_error *error)
+{
+    return run(self, do_finish, error);
+}
+
+/* With noise, since a blank frame would be passed over. */
+static void make_up_frame(float *plane, lk_shape shape)
+{
+    uint32_t state = 1;
+    for (size_t i = 0; i < (size_t)shape.rows * shape.cols; i++) {
+        state = state * 1664525 + 1013904223;
+        plane[i] = (float)(1000 + (state >> 26));
+    }
+}
+
+bool lk_engine_rehearse(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe,
+                        lk_shape shape, lk_error *error)
+{
+    if (!lk_engine_begin(self, stage, recipe, shape, error))
+        return false;
+    make_up_frame(self->plane, shape);
+    lk_findings findings;
+    return lk_engine_feed(self, stage, &findings, error) &&
+           (stage != LK_STACK || lk_engine_finish(self, error));
+}
+
+static bool do_release(void *context, lk_error *error)
+{
+    lk_engine *self = context;
+    (void)error;
+    free_tools(&self->kits[self->call.stage]);
+    return true;
+}
+
+void lk_engine_release(lk_engine *self, lk_stage stage)
+{
+    lk_error ignored;
+    if (!is_free(self, &ignored))
+        return;
+    self->call.stage = stage;
+    run_planning(self, do_release, &ignored);
+}

@@ -1,0 +1,50 @@
+/*
+ * The post-stages' arithmetic on one back end, done by a deputy. The back end opens when it is
+ * first needed, and denoisers and stackers are kept from burst to burst. Each stage has one burst
+ * in hand at a time, and the stages may take turns frame by frame. One thread at a time.
+ */
+#pragma once
+
+#include "daemon/io/post/deputy.h"
+#include "kernels/backend.h"
+
+typedef struct lk_engine lk_engine;
+
+typedef struct lk_engine_options {
+    lk_backend_choice choice; /* not LK_AUTO */
+    int threads;
+    int shapes;        /* that each stage is to stay ready for, up to 8 */
+    lk_deputy *deputy; /* borrowed; or NULL */
+    lk_patience patience;
+} lk_engine_options;
+
+/* NULL if out of memory. */
+lk_engine *lk_engine_new(const lk_engine_options *options);
+/* Its deputy must be free. Accepts NULL. */
+void lk_engine_free(lk_engine *self);
+
+/* Starts a stage on a new burst. After a failure of any of these calls, it has to start again. */
+bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe, lk_shape shape,
+                     lk_error *error);
+
+/* Where a frame is put, and its result appears, until the next lk_engine_begin. NULL if stuck. */
+float *lk_engine_plane(lk_engine *self, lk_error *error);
+
+/* What was found out about a frame: by a denoiser, and by the stack. */
+typedef struct lk_findings {
+    lk_noise noise;
+    lk_shift shift;
+} lk_findings;
+
+/* Denoises the plane, or adds it to the stack. */
+bool lk_engine_feed(lk_engine *self, lk_stage stage, lk_findings *findings, lk_error *error);
+
+/* Puts the stack's mean in the plane. */
+bool lk_engine_finish(lk_engine *self, lk_error *error);
+
+/* Runs a stage on made-up frames, so that its memory and kernels are ready for the first burst. */
+bool lk_engine_rehearse(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe,
+                        lk_shape shape, lk_error *error);
+
+/* Frees what is kept for a stage, unless the deputy is stuck. */
+void lk_engine_release(lk_engine *self, lk_stage stage);

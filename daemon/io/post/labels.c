@@ -1,0 +1,51 @@
+#include "daemon/io/post/labels.h"
+
+#include "daemon/io/fits/cards.h"
+#include "daemon/io/product.h"
+#include "daemon/io/store/frames.h"
+#include "daemon/io/store/products.h"
+#include "daemon/io/text.h"
+
+static json_t *begin(const lk_labels *self, lk_stage stage, const lk_noise *noise,
+                     const json_t *entry)
+{
+    json_t *cards = lk_product_cards(self->cards, stage, self->recipe, noise, self->warnings);
+    lk_cards_add_selection(cards, lk_json_string_at(self->manifest, "burst"),
+                           lk_json_string_at(self->manifest, "metric"), entry);
+    lk_cards_add(cards, LK_RAW_DIGEST, json_incref(json_object_get(self->entry, "digest")),
+                 "XXH3-128 of the raw pixels");
+    return cards;
+}
+
+json_t *lk_labels_denoised(const lk_labels *self, lk_stage stage, const lk_noise *noise)
+{
+    return begin(self, stage, noise, self->entry);
+}
+
+static void add_calibration(json_t *cards, const lk_rules *rules, json_t *warnings)
+{
+    const struct {
+        const char *name, *path;
+    } files[] = {{"STKDARK", rules->dark}, {"STKFLAT", rules->flat}, {"STKMASK", rules->mask}};
+    const bool applied = rules->recipe.calibration != NULL;
+    lk_cards_add(cards, "STKCALIB", json_boolean(applied), "whether frames were calibrated first");
+
+    json_t *named = json_object();
+    for (int i = 0; i < LK_LENGTH(files); i++) {
+        json_object_del(cards, files[i].name);
+        if (applied && files[i].path[0])
+            json_object_set_new(named, files[i].name, lk_json_text(files[i].path));
+    }
+    json_object_update_new(cards, lk_cards_clean(named, warnings));
+    json_decref(named);
+}
+
+json_t *lk_labels_stack(const lk_labels *self, int frames, const lk_rules *rules)
+{
+    json_t *cards = begin(self, LK_STACK, NULL, NULL);
+    lk_cards_add(cards, "NCOMBINE", json_integer(frames), "frames in this mean");
+    lk_cards_add(cards, "STKREF", json_incref(json_object_get(self->entry, "index")),
+                 "the frame that the others were moved to");
+    add_calibration(cards, rules, self->warnings);
+    return cards;
+}

@@ -1,0 +1,164 @@
+#include "daemon/io/post/lane.h"
+
+#include "daemon/io/event.h"
+#include "daemon/io/log.h"
+#include "daemon/io/store/products.h"
+#include "daemon/io/text.h"
+
+enum { LONGEST_PAUSE_S = 64 };
+
+static bool is_retry_due(const lk_lane *self, int64_t now_ns)
+{
+    return self->failure.text[0] && now_ns >= self->retry_ns;
+}
+
+bool lk_lane_is_ready(const lk_lane *self, int64_t now_ns)
+{
+    return now_ns >= self->look_again_ns &&
+           (self->pass || is_retry_due(self, now_ns) ||
+            self->fresh.passed < self->store->backlog.latest[self->order.stage]);
+}
+
+static void put_down(lk_lane *self)
+{
+    lk_pass_close(self->pass);
+    self->pass = NULL;
+}
+
+static void note_failure(lk_lane *self, int64_t now_ns, const lk_error *error)
+{
+    /* New bursts that fail do not put off the next try, which they might do for ever. */
+    if (self->retrying || !self->failure.text[0]) {
+        self->pause_s = LK_MIN(LK_MAX(2 * self->pause_s, 1), LONGEST_PAUSE_S);
+        self->retry_ns = now_ns + self->pause_s * LK_NS_PER_S;
+    }
+    lk_error_set(&self->failure, "burst %s: %s", self->debt.address.name, error->text);
+    put_down(self);
+}
+
+void lk_lane_settle(lk_lane *self, int64_t now_ns)
+{
+    lk_error error;
+    put_down(self);
+    if (!lk_backlog_settle(&self->store->backlog, self->order.stage, &self->debt, &error))
+        note_failure(self, now_ns, &error);
+    else if (self->retrying)
+        self->pause_s = 0;
+}
+
+static bool next_failed(lk_lane *self, lk_error *error)
+{
+    lk_backlog *backlog = &self->store->backlog;
+    const lk_stage stage = self->order.stage;
+    for (int round = 0; round < 2; round++) {
+        if (!lk_backlog_next(backlog, stage, &self->failed, self->fresh.passed, &self->debt, error))
+            return false;
+        if (self->debt.number)
+            return true;
+        self->failed = (lk_backlog_cursor){0};
+    }
+    self->failure.text[0] = '\0';
+    self->pause_s = 0;
+    return true;
+}
+
+static bool next_debt(lk_lane *self, int64_t now_ns, lk_error *error)
+{
+    lk_backlog *backlog = &self->store->backlog;
+    const lk_stage stage = self->order.stage;
+    self->retrying = is_retry_due(self, now_ns);
+    const bool ok = self->retrying ? next_failed(self, error)
+                                   : lk_backlog_next(backlog, stage, &self->fresh,
+                                                     backlog->latest[stage], &self->debt, error);
+    /* To find none where one was expected means that somebody has removed it. */
+    return ok && (self->debt.number || lk_backlog_recount(backlog, stage, error));
+}
+
+/* The first revision will do, since no later one changes which frames are good. */
+static void take_up(lk_lane *self, int64_t now_ns, lk_error *loss)
+{
+    lk_pass_order order = self->order;
+    order.address = self->debt.address;
+    const char *name = order.address.name;
+    const lk_path path = lk_layout_manifest(&self->store->layout, &order.address, 1);
+    lk_error error;
+    lk_format format;
+    if (!lk_load_json(path.text, &order.manifest, &error)) {
+        note_failure(self, now_ns, &error);
+    } else if (!order.manifest && !lk_exists(path.text)) {
+        lk_log(LK_WARNING, "%s: no %s for burst %s, which was never committed or has been removed",
+               self->store->layout.channel, lk_stage_names[order.stage], name);
+        lk_lane_settle(self, now_ns);
+    } else if (strcmp(lk_json_string_at(order.manifest, "name"), name) != 0 ||
+               !lk_event_format(order.manifest, &format) ||
+               !lk_event_has_good_frames(order.manifest)) {
+        lk_error_set(loss, "%s passed over burst %s: %s is damaged", lk_stage_names[order.stage],
+                     name, path.text);
+        lk_lane_settle(self, now_ns);
+    } else if (!(self->pass = lk_pass_open(&order, &error))) {
+        note_failure(self, now_ns, &error);
+    }
+    json_decref(order.manifest);
+}
+
+static json_t *advance(lk_lane *self, int64_t now_ns, lk_error *loss)
+{
+    lk_error error = {"out of memory"};
+    const int before = lk_pass_get_progress(self->pass).computed;
+    const bool ok = lk_pass_step(self->pass, &error);
+    const lk_pass_progress progress = lk_pass_get_progress(self->pass);
+    self->frames += progress.computed - before;
+    if (ok && progress.steps_done < progress.steps)
+        return NULL;
+    json_t *event = ok ? lk_pass_event(self->pass) : NULL;
+    if (!event) {
+        note_failure(self, now_ns, &error);
+        return NULL;
+    }
+    lk_event_check_skipped(event, loss);
+    if (json_array_size(json_object_get(event, "paths")) > 0) {
+        self->bursts++;
+        return event;
+    }
+    json_decref(event);
+    lk_lane_settle(self, now_ns);
+    return NULL;
+}
+
+json_t *lk_lane_step(lk_lane *self, int64_t now_ns, lk_error *loss)
+{
+    const int64_t bytes = self->pass ? lk_pass_get_progress(self->pass).product_bytes : 0;
+    loss->text[0] = '\0';
+    if (!lk_products_check(self->store, self->order.stage, bytes, self->spare_bytes,
+                           &self->obstacle) ||
+        (!self->pass && !next_debt(self, now_ns, &self->obstacle))) {
+        self->look_again_ns = now_ns + LK_NS_PER_S;
+        return NULL;
+    }
+    self->obstacle.text[0] = '\0';
+    if (self->pass)
+        return advance(self, now_ns, loss);
+    if (self->debt.number)
+        take_up(self, now_ns, loss);
+    return NULL;
+}
+
+void lk_lane_hurry(lk_lane *self)
+{
+    self->look_again_ns = self->retry_ns = 0;
+    self->pause_s = 0;
+}
+
+void lk_lane_reset(lk_lane *self)
+{
+    put_down(self);
+    lk_lane_hurry(self);
+    self->fresh = self->failed = (lk_backlog_cursor){0};
+    self->obstacle.text[0] = self->failure.text[0] = '\0';
+}
+
+const char *lk_lane_trouble(const lk_lane *self)
+{
+    const char *text = self->obstacle.text[0] ? self->obstacle.text : self->failure.text;
+    return *text && lk_backlog_length(&self->store->backlog, self->order.stage) > 0 ? text : NULL;
+}

@@ -1,0 +1,46 @@
+/*
+ * Works off one stage's backlog on one channel, the oldest burst first. A burst that fails stays
+ * owed and the next ones go on, while those that failed are tried again, one after each pause.
+ * It reads no clock. One thread at a time.
+ */
+#pragma once
+
+#include "daemon/io/post/pass.h"
+
+typedef struct lk_lane {
+    lk_store *store;
+    lk_pass_order order; /* but for the burst. Its recipe and rules may change between steps */
+    int64_t spare_bytes; /* to leave free on the disk */
+
+    lk_backlog_cursor fresh, failed; /* the second goes round and round behind the first */
+    lk_debt debt;
+    lk_pass *pass;
+    bool retrying;
+
+    lk_error obstacle; /* why no burst can be done now, or empty */
+    int64_t look_again_ns;
+    lk_error failure; /* of the latest burst that failed, for as long as any such is owed */
+    int64_t retry_ns;
+    int pause_s;
+
+    int64_t bursts, frames; /* done since the start */
+} lk_lane;
+
+/* Whether a step could get anywhere. */
+bool lk_lane_is_ready(const lk_lane *self, int64_t now_ns);
+
+/*
+ * Does one frame, or as little. If that ends a burst, returns its `processed` event, and
+ * lk_lane_settle must follow once that is told. `loss` says what was given up, or is empty.
+ */
+json_t *lk_lane_step(lk_lane *self, int64_t now_ns, lk_error *loss);
+void lk_lane_settle(lk_lane *self, int64_t now_ns);
+
+/* Has the failed bursts tried again without a pause. */
+void lk_lane_hurry(lk_lane *self);
+
+/* Drops the burst in hand, which stays owed, and forgets what has failed. */
+void lk_lane_reset(lk_lane *self);
+
+/* What the operator should know, or NULL. */
+const char *lk_lane_trouble(const lk_lane *self);

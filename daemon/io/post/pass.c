@@ -1,0 +1,381 @@
+#include "daemon/io/post/pass.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/io/event.h"
+#include "daemon/io/fits/cards.h"
+#include "daemon/io/post/labels.h"
+#include "daemon/io/post/source.h"
+#include "daemon/io/store/products.h"
+#include "daemon/io/text.h"
+
+/* A good frame, and what became of it. */
+typedef struct item {
+    int index, rank;
+    bool used; /* it has its product, or is in the stack */
+    lk_shift shift;
+    json_t *skipped; /* why, or NULL */
+} item;
+
+struct lk_pass {
+    lk_pass_order order;
+    lk_post_recipe recipe;
+    lk_rules rules;
+    lk_format format;
+    void *raw;
+    json_t *warnings;
+    lk_pass_progress progress;
+
+    lk_engine *engine;
+    bool begun, taught; /* whether the engine has this burst in hand, and has learnt from it */
+    lk_error failover;  /* why it is not the GPU */
+    bool gpu_suspected; /* until the CPU has shown that the work can be done */
+
+    json_t *reference_cards;
+    const item *reference; /* of the stack */
+    bool has_stack;
+
+    int count;
+    item items[]; /* the best first */
+};
+
+/* How a step went. A failure of the engine may be made good by another. */
+typedef enum outcome { DONE, FAILED, ENGINE_FAILED } outcome;
+
+static const json_t *entry_of(const lk_pass *self, const item *frame)
+{
+    return json_array_get(json_object_get(self->order.manifest, "frames"), frame->index);
+}
+
+static lk_path product_of(const lk_pass *self, const item *frame)
+{
+    return lk_layout_product(&self->order.store->layout, self->order.stage, &self->order.address,
+                             frame->index);
+}
+
+static int best_first(const void *left, const void *right)
+{
+    const item *a = left, *b = right;
+    return a->rank != b->rank ? (a->rank > b->rank) - (a->rank < b->rank) : a->index - b->index;
+}
+
+static void list_frames(lk_pass *self)
+{
+    const json_t *frames = json_object_get(self->order.manifest, "frames");
+    for (int i = 0; i < (int)json_array_size(frames); i++) {
+        const int rank = (int)lk_json_integer_at(json_array_get(frames, i), "rank");
+        if (lk_entry_is_good(json_array_get(frames, i)))
+            self->items[self->count++] = (item){.index = i, .rank = rank ? rank : INT_MAX};
+    }
+    qsort(self->items, self->count, sizeof(item), best_first);
+    self->progress.steps = self->count + (self->order.stage == LK_STACK && self->count > 0);
+}
+
+/* Denoisers take the raw counts, whose noise is the sensor's own. */
+static void take_calibration(lk_pass *self)
+{
+    lk_calibration *maps = self->order.stage == LK_STACK ? self->rules.recipe.calibration : NULL;
+    if (maps && !lk_shape_equal(maps->shape, self->format.shape)) {
+        lk_warn(self->warnings, "the stack is of raw frames: the calibration is for another shape");
+        maps = NULL;
+    }
+    self->rules.recipe.calibration = lk_calibration_hold(maps);
+}
+
+lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
+{
+    lk_format format;
+    if (!lk_event_format(order->manifest, &format)) {
+        lk_error_set(error, "its manifest's shape or type is damaged");
+        return NULL;
+    }
+    const size_t most = json_array_size(json_object_get(order->manifest, "frames"));
+    lk_pass *self = calloc(1, sizeof *self + most * sizeof(item));
+    if (self) {
+        self->order = *order;
+        json_incref(order->manifest);
+        self->recipe = *order->recipe;
+        self->rules = *order->rules;
+        self->format = format;
+        self->progress.product_bytes =
+            (int64_t)lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
+        self->warnings = json_array();
+        take_calibration(self);
+        list_frames(self);
+        self->engine = lk_workshop_choose(order->workshop, order->stage, &self->failover);
+        if (self->warnings && (self->raw = malloc(lk_format_bytes(format))))
+            return self;
+    }
+    lk_error_set(error, "out of memory");
+    lk_pass_close(self);
+    return NULL;
+}
+
+/* Goes back to the first frame. */
+static void rewind_pass(lk_pass *self)
+{
+    for (item *frame = self->items; frame < self->items + self->count; frame++) {
+        json_decref(frame->skipped);
+        *frame = (item){.index = frame->index, .rank = frame->rank};
+    }
+    json_decref(self->reference_cards);
+    self->reference_cards = NULL;
+    self->reference = NULL;
+    self->begun = self->taught = false;
+    self->progress.steps_done = 0;
+}
+
+void lk_pass_close(lk_pass *self)
+{
+    if (!self)
+        return;
+    rewind_pass(self);
+    lk_calibration_drop(self->rules.recipe.calibration);
+    json_decref(self->order.manifest);
+    json_decref(self->warnings);
+    free(self->raw);
+    free(self);
+}
+
+/* The archive may have been moved since the manifest was written, or output.good changed. */
+static lk_path locate(const lk_pass *self, const item *frame)
+{
+    const lk_path here = lk_layout_frame(&self->order.store->layout, LK_GOOD_FOLDER,
+                                         &self->order.address, frame->index);
+    const char *listed = lk_json_string_at(entry_of(self, frame), "path");
+    return !lk_exists(here.text) && lk_exists(listed) ? lk_path_of("%s", listed) : here;
+}
+
+/* Puts a frame through the engine. `cards` are the frame's, or NULL if it was skipped. */
+static outcome compute(lk_pass *self, item *frame, json_t **cards, lk_findings *findings,
+                       lk_error *error)
+{
+    const lk_pass_order *order = &self->order;
+    *cards = NULL;
+    self->begun = self->begun || lk_engine_begin(self->engine, order->stage, &self->recipe,
+                                                 self->format.shape, error);
+    float *plane = self->begun ? lk_engine_plane(self->engine, error) : NULL;
+    if (!plane)
+        return ENGINE_FAILED;
+
+    const lk_path path = locate(self, frame);
+    const lk_source source = {path.text,    lk_json_string_at(entry_of(self, frame), "digest"),
+                              self->format, self->rules.recipe.calibration,
+                              self->raw,    plane};
+    const lk_reading reading = lk_source_read(&source, order->workshop->hand, cards, error);
+    if (reading != LK_READ) {
+        /* A frame is not gone if its whole disk is. */
+        if (!lk_site_check(&order->store->site, error) || reading == LK_UNREADABLE)
+            return FAILED;
+        frame->skipped = lk_json_text(error->text);
+        return DONE;
+    }
+    if (!lk_engine_feed(self->engine, order->stage, findings, error))
+        return ENGINE_FAILED;
+
+    if (self->gpu_suspected)
+        lk_workshop_blame(order->workshop, order->stage, &self->failover);
+    self->gpu_suspected = false;
+    self->taught |= findings->noise.sigma > 0;
+    self->progress.computed++;
+    return DONE;
+}
+
+typedef struct writing {
+    lk_product_file file;
+    const float *plane;
+} writing;
+
+static bool fill(void *context, lk_error *error)
+{
+    writing *self = context;
+    return lk_product_fill(&self->file, self->plane, error);
+}
+
+/* Writes the engine's plane as a frame's product, and frees the cards. */
+static bool write_product(lk_pass *self, const item *frame, json_t *cards, lk_error *error)
+{
+    const lk_pass_order *order = &self->order;
+    const lk_path path = product_of(self, frame);
+    const lk_shape shape = self->format.shape;
+    const int64_t bytes = self->progress.product_bytes;
+    writing errand = {.plane = lk_engine_plane(self->engine, error)};
+    bool ok = errand.plane && (cards || lk_fail_memory(error)) &&
+              order->may_write(order->context, order->stage, bytes, error) &&
+              lk_product_begin(&errand.file, order->store, order->stage, shape, cards, error);
+    json_decref(cards);
+    if (!ok)
+        return false;
+    ok = lk_deputy_run(order->workshop->hand, fill, &errand, (lk_patience){0}, error);
+    ok = lk_product_end(&errand.file, ok, path.text, error);
+    self->progress.written += ok;
+    return ok || (errno == EEXIST && /* another process may have been quicker */
+                  lk_product_belongs(path.text, order->manifest, frame->index, &(lk_error){0}));
+}
+
+/* Whether a product is there already. So may another file be, of an earlier burst of that name. */
+static bool is_taken(lk_pass *self, item *frame, int index, bool *own)
+{
+    const lk_path path = product_of(self, frame);
+    lk_error reason;
+    if (!lk_exists(path.text))
+        return false;
+    *own = lk_product_belongs(path.text, self->order.manifest, index, &reason);
+    if (!*own) {
+        lk_error_prefix(&reason, "%s is in the way", path.text);
+        frame->skipped = lk_json_text(reason.text);
+    }
+    return true;
+}
+
+/* So that a burst that is resumed gets the same dictionary as one that is not. */
+static bool is_lesson(const lk_pass *self, const item *frame)
+{
+    if (self->order.stage != LK_KSVD || self->taught)
+        return false;
+    for (const item *later = frame + 1; later < self->items + self->count; later++)
+        if (!lk_exists(product_of(self, later).text))
+            return true;
+    return false;
+}
+
+static lk_labels labels_of(const lk_pass *self, const item *frame, const json_t *cards)
+{
+    return (lk_labels){cards, self->order.manifest, entry_of(self, frame), &self->recipe,
+                       self->warnings};
+}
+
+static outcome denoise(lk_pass *self, item *frame, lk_error *error)
+{
+    const bool taken = is_taken(self, frame, frame->index, &frame->used);
+    if (taken && (frame->skipped || !is_lesson(self, frame)))
+        return DONE;
+    json_t *cards;
+    lk_findings findings;
+    outcome result = compute(self, frame, &cards, &findings, error);
+    if (result == DONE && cards && !taken) {
+        const lk_labels labels = labels_of(self, frame, cards);
+        frame->used = write_product(
+            self, frame, lk_labels_denoised(&labels, self->order.stage, &findings.noise), error);
+        result = frame->used ? DONE : FAILED;
+    }
+    json_decref(cards);
+    return result;
+}
+
+static outcome add_to_stack(lk_pass *self, item *frame, lk_error *error)
+{
+    if (frame == self->items && is_taken(self, frame, LK_ANY_FRAME, &self->has_stack)) {
+        self->progress.steps_done = self->progress.steps - 1; /* this step is the last */
+        return DONE;
+    }
+    json_t *cards;
+    lk_findings findings;
+    const outcome result = compute(self, frame, &cards, &findings, error);
+    frame->used = result == DONE && cards;
+    if (frame->used)
+        frame->shift = findings.shift;
+    if (frame->used && !self->reference) {
+        self->reference = frame;
+        self->reference_cards = json_incref(cards);
+    }
+    json_decref(cards);
+    return result;
+}
+
+static outcome finish_stack(lk_pass *self, lk_error *error)
+{
+    if (!self->reference)
+        return DONE;
+    if (!lk_engine_finish(self->engine, error))
+        return ENGINE_FAILED;
+    int used = 0;
+    for (int i = 0; i < self->count; i++)
+        used += self->items[i].used;
+    const lk_labels labels = labels_of(self, self->reference, self->reference_cards);
+    self->has_stack =
+        write_product(self, self->reference, lk_labels_stack(&labels, used, &self->rules), error);
+    return self->has_stack ? DONE : FAILED;
+}
+
+bool lk_pass_step(lk_pass *self, lk_error *error)
+{
+    lk_workshop *workshop = self->order.workshop;
+    lk_pass_progress *progress = &self->progress;
+    item *frame = &self->items[progress->steps_done];
+    const outcome result = progress->steps_done == self->count ? finish_stack(self, error)
+                           : self->order.stage == LK_STACK     ? add_to_stack(self, frame, error)
+                                                               : denoise(self, frame, error);
+    const bool on_gpu = self->engine == workshop->gpu;
+    if (result == ENGINE_FAILED && on_gpu) {
+        self->engine = workshop->cpu;
+        self->failover = *error;
+        self->gpu_suspected = true;
+        rewind_pass(self);
+        return true;
+    }
+    if (result != DONE)
+        return false;
+    if (++progress->steps_done == progress->steps && on_gpu && progress->computed > 0)
+        lk_workshop_blame(workshop, self->order.stage, NULL);
+    return true;
+}
+
+lk_pass_progress lk_pass_get_progress(const lk_pass *self)
+{
+    return self->progress;
+}
+
+static int by_index(const void *left, const void *right)
+{
+    return ((const item *)left)->index - ((const item *)right)->index;
+}
+
+/* Adds what became of the frames, which are in the order of their indices. */
+static void describe_frames(const lk_pass *self, const item *frames, json_t *event)
+{
+    const bool is_stack = self->order.stage == LK_STACK;
+    json_t *paths = json_array(), *shifts = json_array(), *skipped = json_array();
+    for (const item *frame = frames; frame < frames + self->count; frame++) {
+        if (is_stack ? self->has_stack && frame == frames : frame->used)
+            json_array_append_new(paths, json_string(product_of(self, frame).text));
+        if (frame->used)
+            json_array_append_new(shifts,
+                                  json_pack("{s:i, s:f, s:f}", "index", frame->index, "rows",
+                                            frame->shift.rows, "cols", frame->shift.cols));
+        else if (frame->skipped)
+            json_array_append_new(
+                skipped, json_pack("{s:i, s:O}", "index", frame->index, "reason", frame->skipped));
+    }
+    json_object_update_new(event, json_pack("{s:o, s:o}", "paths", paths, "skipped", skipped));
+    if (is_stack)
+        json_object_update_new(event, self->reference
+                                          ? json_pack("{s:i, s:O}", "reference",
+                                                      self->reference->index, "shifts", shifts)
+                                          : json_pack("{s:n, s:n}", "reference", "shifts"));
+    json_decref(shifts);
+}
+
+json_t *lk_pass_event(const lk_pass *self)
+{
+    const lk_pass_order *order = &self->order;
+    const bool on_gpu = self->engine == order->workshop->gpu;
+    json_t *event = lk_event_processed(order->manifest, order->stage);
+    item *frames = calloc(self->count + 1, sizeof *frames);
+    if (frames) {
+        memcpy(frames, self->items, self->count * sizeof *frames);
+        qsort(frames, self->count, sizeof *frames, by_index);
+        describe_frames(self, frames, event);
+    }
+    free(frames);
+    /* clang-format off */
+    if (json_object_get(event, "paths") && json_object_update_new(event, json_pack("{s:s, s:o, s:O}",
+            "backend", lk_backend_names[on_gpu ? LK_CUDA : LK_CPU],
+            "failover", lk_json_text(self->failover.text[0] ? self->failover.text : NULL),
+            "warnings", self->warnings)) == 0)
+        return event;
+    /* clang-format on */
+    json_decref(event);
+    return NULL;
+}

@@ -1,0 +1,45 @@
+/*
+ * One post-stage's pass over the good frames of one stored burst, a frame at a time and the best
+ * first. It makes only the products that are missing, so a pass that was cut short is simply made
+ * again. A frame that is gone or damaged is skipped. One thread at a time.
+ */
+#pragma once
+
+#include "daemon/io/post/workshop.h"
+#include "daemon/io/store/store.h"
+
+typedef struct lk_pass lk_pass;
+
+/* What is copied or held, but for the first two, which are borrowed. */
+typedef struct lk_pass_order {
+    lk_workshop *workshop;
+    const lk_store *store;
+    lk_stage stage;
+    const lk_post_recipe *recipe;
+    const lk_rules *rules; /* for the stack's calibration */
+    lk_address address;
+    json_t *manifest; /* or the `stored` event */
+
+    /* Asked before each write, which it may delay or refuse. */
+    bool (*may_write)(void *context, lk_stage stage, int64_t bytes, lk_error *error);
+    void *context;
+} lk_pass_order;
+
+lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error);
+/* Accepts NULL. */
+void lk_pass_close(lk_pass *self);
+
+/* Does the next frame, or writes the stack. After a failure the pass can only be closed. */
+bool lk_pass_step(lk_pass *self, lk_error *error);
+
+typedef struct lk_pass_progress {
+    int steps, steps_done;
+    int computed; /* frames that went through the stage */
+    int written;  /* products */
+    int64_t product_bytes;
+} lk_pass_progress;
+
+lk_pass_progress lk_pass_get_progress(const lk_pass *self);
+
+/* Once every step is done, its `processed` event. NULL if out of memory. */
+json_t *lk_pass_event(const lk_pass *self);

@@ -1,0 +1,81 @@
+#include "daemon/io/post/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "daemon/io/digest.h"
+#include "daemon/io/fits/reader.h"
+
+typedef struct reading {
+    const lk_source *source;
+    lk_fits_reader *reader;
+} reading;
+
+LK_INLINE void widen(float *restrict plane, const void *restrict raw, size_t count,
+                     lk_pixel_type type)
+{
+    for (size_t i = 0; i < count; i++)
+        plane[i] = (float)lk_pixel(raw, i, type);
+}
+
+static void convert(const lk_source *self)
+{
+    const size_t count = (size_t)self->format.shape.rows * self->format.shape.cols;
+    const lk_calibration *maps = self->calibration;
+    if (self->format.type == LK_UINT16) /* what most cameras send gets a loop of its own */
+        widen(self->plane, self->raw, count, LK_UINT16);
+    else
+        widen(self->plane, self->raw, count, self->format.type);
+    for (size_t i = 0; maps && i < count; i++)
+        self->plane[i] = (self->plane[i] - maps->dark[i]) * maps->gain[i];
+}
+
+static bool read_pixels(void *context, lk_error *error)
+{
+    const reading *self = context;
+    const lk_source *source = self->source;
+    char digest[LK_DIGEST_TEXT_SIZE];
+    if (!lk_fits_read(self->reader, 0, source->raw, &(lk_frame){.format = source->format}, error))
+        return false;
+    lk_digest_text(lk_digest_of(source->raw, lk_format_bytes(source->format)), digest);
+    if (strcmp(digest, source->digest) != 0)
+        return lk_fail(error, "its pixels do not give the manifest's digest");
+    convert(source);
+    return true;
+}
+
+/* cfitsio does not tell a bad file from a disk that fails or a lack of permission. */
+static bool is_fault_of_file(const char *path, lk_error *error)
+{
+    char block[1 << 16];
+    const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t got = -1;
+    while (fd >= 0 && (got = read(fd, block, sizeof block)) > 0)
+        continue;
+    const bool own = got == 0 || errno == ENOENT || errno == ENOTDIR || errno == EISDIR ||
+                     lk_fail_errno(error, "cannot read it");
+    if (fd >= 0)
+        close(fd);
+    return own;
+}
+
+lk_reading lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards, lk_error *error)
+{
+    /* Opening takes cfitsio's lock, as storing a burst does, so it is not left to the deputy. */
+    reading errand = {self, lk_fits_open(self->path, error)};
+    *cards = NULL;
+    const bool ok = errand.reader &&
+                    (lk_format_equal(lk_fits_format(errand.reader), self->format) ||
+                     lk_fail(error, "its shape or type is not the manifest's")) &&
+                    (*cards = lk_fits_cards(errand.reader, error)) &&
+                    lk_deputy_run(deputy, read_pixels, &errand, (lk_patience){0}, error);
+    lk_fits_close(errand.reader);
+    if (ok)
+        return LK_READ;
+    json_decref(*cards);
+    *cards = NULL;
+    const lk_reading outcome = is_fault_of_file(self->path, error) ? LK_SPOILT : LK_UNREADABLE;
+    lk_error_prefix(error, "%s", self->path);
+    return outcome;
+}

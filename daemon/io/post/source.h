@@ -1,0 +1,25 @@
+/* Reads a stored frame back for a post-stage, and holds it against its manifest. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/io/post/deputy.h"
+#include "kernels/calibration.h"
+
+typedef struct lk_source {
+    const char *path, *digest;
+    lk_format format;
+    const lk_calibration *calibration; /* to apply, of that shape; or NULL */
+    void *raw;                         /* room for the pixels as they are stored */
+    float *plane;                      /* and for the result */
+} lk_source;
+
+typedef enum lk_reading {
+    LK_READ,
+    LK_SPOILT,     /* it is gone or damaged, which waiting will not mend */
+    LK_UNREADABLE, /* for now */
+} lk_reading;
+
+/* The deputy reads the pixels. If it is LK_READ, `cards` is a new object of the file's keywords. */
+lk_reading lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards,
+                          lk_error *error);

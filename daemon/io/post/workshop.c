@@ -1,0 +1,73 @@
+#include "daemon/io/post/workshop.h"
+
+#include "kernels/guard.h"
+
+/* A GPU that has failed is tried again after 0, 1, 3, 7... bursts, as it is for scoring. */
+enum { LONGEST_REST = 63 };
+
+/* Enough for a camera that alternates, without a trail of old shapes filling the GPU. */
+enum { LEAST_SHAPES_KEPT = 2 };
+
+bool lk_workshop_open(lk_workshop *self, const lk_channel_settings *settings, bool has_gpu,
+                      const atomic_bool *stopping, lk_error *error)
+{
+    /* The device's thread is not lowly, since it holds the driver's locks, which scoring needs. */
+    const bool staffed =
+        !stopping || ((self->hand = lk_deputy_start("post", true, error)) &&
+                      (!has_gpu || (self->device = lk_deputy_start("post-device", false, error))));
+    const int shapes = LK_MAX(settings->shapes.count, LEAST_SHAPES_KEPT);
+    const lk_engine_options cpu = {LK_CPU, settings->threads, shapes, self->hand, {0, stopping}},
+                            gpu = {LK_CUDA,
+                                   settings->threads,
+                                   shapes,
+                                   self->device,
+                                   {settings->gpu_timeout_ms, stopping}};
+    if (staffed &&
+        (((self->cpu = lk_engine_new(&cpu)) && (!has_gpu || (self->gpu = lk_engine_new(&gpu)))) ||
+         lk_fail_memory(error)))
+        return true;
+    lk_workshop_close(self);
+    return false;
+}
+
+void lk_workshop_close(lk_workshop *self)
+{
+    /* Freeing GPU memory waits for the whole device, so another channel's hang would be ours. */
+    if (!lk_deputy_any_stuck() && !lk_guard_any_stuck()) {
+        lk_engine_free(self->gpu);
+        lk_engine_free(self->cpu);
+        lk_deputy_stop(self->device);
+        lk_deputy_stop(self->hand);
+    }
+    *self = (lk_workshop){0};
+}
+
+lk_engine *lk_workshop_choose(lk_workshop *self, lk_stage stage, lk_error *excuse)
+{
+    lk_gpu_record *record = &self->records[stage];
+    excuse->text[0] = '\0';
+    if (self->gpu && record->rest == 0)
+        return self->gpu;
+    if (self->gpu) {
+        record->rest--;
+        *excuse = record->fault;
+    }
+    return self->cpu;
+}
+
+void lk_workshop_blame(lk_workshop *self, lk_stage stage, const lk_error *fault)
+{
+    lk_gpu_record *record = &self->records[stage];
+    const int rest = record->next_rest;
+    *record = fault ? (lk_gpu_record){*fault, rest, LK_MIN(2 * rest + 1, LONGEST_REST)}
+                    : (lk_gpu_record){0};
+}
+
+void lk_workshop_release(lk_workshop *self, lk_stage stage)
+{
+    if (self->gpu)
+        lk_engine_release(self->gpu, stage);
+    if (self->cpu)
+        lk_engine_release(self->cpu, stage);
+    lk_workshop_blame(self, stage, NULL);
+}

@@ -1,0 +1,40 @@
+/*
+ * Where one channel's post-stages are worked: on the GPU if there is one, and on the CPU when that
+ * fails. One thread at a time.
+ */
+#pragma once
+
+#include "daemon/io/post/engine.h"
+#include "daemon/io/settings/settings.h"
+
+/* How one stage fares on the GPU. One that lacks memory there need not take the others with it. */
+typedef struct lk_gpu_record {
+    lk_error fault; /* the latest, until the GPU has done a burst again */
+    int rest, next_rest;
+} lk_gpu_record;
+
+/* Zeroed, it is closed. */
+typedef struct lk_workshop {
+    lk_deputy *hand;   /* for all the CPU's work on pixels; or NULL */
+    lk_deputy *device; /* for calls to the GPU; or NULL */
+    lk_engine *cpu, *gpu;
+    lk_gpu_record records[LK_STAGES];
+} lk_workshop;
+
+/*
+ * With `stopping`, which it borrows, the work gives way to other threads, and is left behind when
+ * the GPU hangs or that is set. Without, it is all done by the calling thread.
+ */
+bool lk_workshop_open(lk_workshop *self, const lk_channel_settings *settings, bool has_gpu,
+                      const atomic_bool *stopping, lk_error *error);
+/* What a stuck call may still use is not freed. */
+void lk_workshop_close(lk_workshop *self);
+
+/* The engine for a stage's next burst. `excuse` says why, if it should be the GPU and is not. */
+lk_engine *lk_workshop_choose(lk_workshop *self, lk_stage stage, lk_error *excuse);
+
+/* Notes that the CPU could do what the GPU could not, or with NULL that the GPU did a burst. */
+void lk_workshop_blame(lk_workshop *self, lk_stage stage, const lk_error *fault);
+
+/* Frees what is kept for a stage that is no longer wanted. */
+void lk_workshop_release(lk_workshop *self, lk_stage stage);

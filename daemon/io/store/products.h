@@ -1,0 +1,38 @@
+/*
+ * Writes the post-stages' files, whole or not at all and never over another. Each stage of a
+ * channel has one part file, in the channel's folder, so what a crash left is found without a
+ * search. Processes take turns at it.
+ */
+#pragma once
+
+#include "daemon/io/fits/writer.h"
+#include "daemon/io/store/store.h"
+
+/* The keyword for the digest of the frame that a product was made from, or moved to. */
+#define LK_RAW_DIGEST "RAWHASH"
+
+/* Whether the stage's folder can take a file of that size and still have `spare_bytes` free. */
+bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t spare_bytes,
+                       lk_error *error);
+
+/* Removes what a crash left, unless another process is writing. */
+void lk_products_tidy(const lk_store *store, lk_stage stage);
+
+/* Whether the file at `path` was made from a good frame of the manifest: frame `index`, or any. */
+enum { LK_ANY_FRAME = -1 };
+bool lk_product_belongs(const char *path, const json_t *manifest, int index, lk_error *error);
+
+/* One product on its way to the disk. */
+typedef struct lk_product_file {
+    lk_path part;
+    int folder_fd; /* which holds the lock */
+    lk_fits_writer writer;
+} lk_product_file;
+
+/* Makes the header. After a success the other two must follow, on any threads. */
+bool lk_product_begin(lk_product_file *self, const lk_store *store, lk_stage stage, lk_shape shape,
+                      json_t *cards, lk_error *error);
+/* The slow step, which takes no lock of this process. */
+bool lk_product_fill(lk_product_file *self, const float *pixels, lk_error *error);
+/* Gives it its name if `filled`, and otherwise removes it. Leaves errno set. */
+bool lk_product_end(lk_product_file *self, bool filled, const char *path, lk_error *error);

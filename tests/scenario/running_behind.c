@@ -1,0 +1,222 @@
+/* A post-stage owes each stored burst, pays in order, and comes back to those that failed. */
+#include <unistd.h>
+
+#include "daemon/io/post/lane.h"
+#include "daemon/io/text.h"
+#include "tests/support/rig.h"
+#include "tests/support/scratch.h"
+
+static rig *channel;
+static lk_path root;
+static lk_store archive;
+static lk_settings settings;
+static lk_workshop workshop;
+static lk_lane lane;
+static lk_error error;
+static int writes;
+
+static bool count_write(void *context, lk_stage stage, int64_t bytes, lk_error *refusal)
+{
+    (void)context, (void)stage, (void)bytes, (void)refusal;
+    writes++;
+    return true;
+}
+
+/* As a new process would. */
+static void start(void)
+{
+    archive = (lk_store){.backlog.stages = 1 << LK_WAVELET};
+    assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
+    assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
+    lk_lane_reset(&lane);
+    lane.store = &archive;
+    lane.order = (lk_pass_order){&workshop,
+                                 &archive,
+                                 LK_WAVELET,
+                                 &settings.defaults.post,
+                                 &settings.defaults.rules,
+                                 .may_write = count_write};
+    writes = 0;
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    root = scratch_make();
+    channel = rig_new((rig_options){0});
+    lk_settings_init(&settings);
+    settings.defaults.threads = 1;
+    lk_append(settings.output.root, sizeof settings.output.root, "%s", root.text);
+    start();
+    return !lk_workshop_open(&workshop, &settings.defaults, false, NULL, &error);
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    lk_lane_reset(&lane);
+    lk_workshop_close(&workshop);
+    rig_free(channel);
+    scratch_remove(&root);
+    return 0;
+}
+
+/* A burst is given as a digit of contrast a frame, or - for one that does not come. */
+static bool store(const char *id, const char *frames)
+{
+    for (int i = 0; i < RIG_FRAMES; i++)
+        if (frames[i] != '-')
+            rig_send(channel, id, i, frames[i] - '0');
+    lk_pipeline_flush(channel->pipeline);
+    lk_burst *burst = rig_take(channel);
+    json_t *reports = json_array(), *event = lk_store_write(&archive, burst, reports, &error);
+    const bool stored = event != NULL;
+    json_decref(event);
+    json_decref(reports);
+    lk_pipeline_release(channel->pipeline, burst);
+    return stored;
+}
+
+static int64_t owed(void)
+{
+    return lk_backlog_length(&archive.backlog, LK_WAVELET);
+}
+
+/* Does all that can be done at this second, and names the bursts that were processed. */
+static const char *work_at(int second)
+{
+    static char names[256];
+    const int64_t now_ns = second * LK_NS_PER_S;
+    names[0] = '\0';
+    while (lk_lane_is_ready(&lane, now_ns)) {
+        json_t *event = lk_lane_step(&lane, now_ns, &error);
+        if (!event)
+            continue;
+        lk_append(names, sizeof names, "%s ", lk_json_string_at(event, "name"));
+        json_decref(event);
+        lk_lane_settle(&lane, now_ns);
+    }
+    return names;
+}
+
+static lk_path path_to(const char *name)
+{
+    return lk_path_of("%s/%s", root.text, name);
+}
+
+static void only_new_good_frames_are_owed(void **state)
+{
+    (void)state;
+    assert_true(store("a", "12-4"));
+    assert_true(store("a", "12-4"));     /* a repeat */
+    assert_true(store("a", "--3-"));     /* a late frame */
+    assert_true(store("blank", "0000")); /* none is good */
+    assert_true(store("a", "5678"));
+    assert_int_equal(owed(), 2);
+    assert_string_equal(work_at(0), "a a~2 ");
+    assert_int_equal(owed(), 0);
+}
+
+static void a_burst_whose_manifest_fails_is_not_owed(void **state)
+{
+    (void)state;
+    const lk_path part = path_to("manifests/camera/20260314/a.json" LK_PART);
+    assert_ok(lk_make_folder(part.text, &error), &error);
+    assert_false(store("a", "1234"));
+    start();
+    assert_int_equal(owed(), 0);
+    rmdir(part.text);
+    assert_true(store("a", "1234"));
+    assert_string_equal(work_at(0), "a ");
+}
+
+static void a_crash_just_before_the_manifest_leaves_a_debt_that_is_dropped(void **state)
+{
+    (void)state;
+    const lk_address lost = {"20260314", "lost"};
+    assert_ok(lk_backlog_begin(&archive.backlog, 1 << LK_WAVELET, &lost, &error), &error);
+    assert_false(lk_lane_is_ready(&lane, 0)); /* its manifest may yet come */
+    start();
+    assert_true(store("a", "1234"));
+    assert_int_equal(owed(), 2);
+    assert_string_equal(work_at(0), "a ");
+    assert_int_equal(owed(), 0);
+    assert_null(lk_lane_trouble(&lane));
+}
+
+static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **state)
+{
+    enum { DEBTS = 2 * LK_BACKLOG_BATCH + 5 };
+    (void)state;
+    for (int i = 1; i <= DEBTS; i++) {
+        lk_address address = {"20260314", ""};
+        lk_append(address.name, sizeof address.name, "%d.x~2", DEBTS - i);
+        assert_ok(lk_backlog_begin(&archive.backlog, 1 << LK_WAVELET, &address, &error), &error);
+        lk_backlog_end(&archive.backlog, 1 << LK_WAVELET, &address, true);
+    }
+    start();
+    lk_backlog_cursor cursor = {0};
+    lk_debt debt;
+    for (int left = DEBTS; left > 0; left--) {
+        assert_int_equal(owed(), left);
+        assert_true(lk_backlog_next(&archive.backlog, LK_WAVELET, &cursor, DEBTS, &debt, &error));
+        assert_string_equal(debt.address.name, lk_path_of("%d.x~2", left - 1).text);
+        assert_ok(lk_backlog_settle(&archive.backlog, LK_WAVELET, &debt, &error), &error);
+    }
+    assert_true(lk_backlog_next(&archive.backlog, LK_WAVELET, &cursor, DEBTS, &debt, &error));
+    assert_int_equal(debt.number, 0);
+}
+
+static void a_restart_within_a_burst_writes_only_what_is_missing(void **state)
+{
+    (void)state;
+    assert_true(store("a", "1243"));
+    while (writes == 0 && lk_lane_is_ready(&lane, 0))
+        assert_null(lk_lane_step(&lane, 0, &error));
+    assert_true(lk_exists(path_to("denoised/camera/20260314/a/0002.wavelet.fits").text));
+    start();
+    assert_string_equal(work_at(0), "a ");
+    assert_int_equal(writes, 1);
+    assert_true(lk_exists(path_to("denoised/camera/20260314/a/0003.wavelet.fits").text));
+}
+
+static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(void **state)
+{
+    (void)state;
+    const lk_path obstacle = path_to("denoised/camera/20260314/a");
+    assert_ok(lk_save(obstacle.text, "in the way", LK_SAVE_NEW, &error), &error);
+    assert_true(store("a", "1234") && store("b", "1234"));
+    assert_string_equal(work_at(0), "b ");
+    assert_non_null(strstr(lk_lane_trouble(&lane), "burst a: cannot make the folder"));
+
+    char tries[256] = "";
+    for (int second = 1; second < 200; second++) {
+        writes = 0;
+        work_at(second);
+        if (writes > 0)
+            lk_append(tries, sizeof tries, "%d ", second);
+    }
+    assert_string_equal(tries, "1 3 7 15 31 63 127 191 ");
+    assert_true(store("c", "1234"));
+    assert_string_equal(work_at(200), "c ");
+
+    unlink(obstacle.text);
+    assert_string_equal(work_at(255), "a ");
+    assert_null(lk_lane_trouble(&lane));
+    assert_int_equal(owed(), 0);
+}
+
+#define story(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        story(only_new_good_frames_are_owed),
+        story(a_burst_whose_manifest_fails_is_not_owed),
+        story(a_crash_just_before_the_manifest_leaves_a_debt_that_is_dropped),
+        story(a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart),
+        story(a_restart_within_a_burst_writes_only_what_is_missing),
+        story(a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,94 @@
+#include "tools/cli/stages.h"
+
+#include "daemon/io/event.h"
+#include "daemon/io/log.h"
+#include "daemon/io/post/pass.h"
+#include "daemon/io/store/products.h"
+#include "daemon/io/text.h"
+#include "tools/cli/display.h"
+
+/* There is no selection to give way to, or to keep room for. */
+static bool may_write(void *context, lk_stage stage, int64_t bytes, lk_error *error)
+{
+    const lk_stages *self = context;
+    return lk_products_check(self->store, stage, bytes, 0, error);
+}
+
+/* The event gives the burst's day only within the paths of its frames. */
+static lk_address address_of(const json_t *stored)
+{
+    const json_t *frames = json_object_get(stored, "frames");
+    size_t good = 0;
+    while (!lk_entry_is_good(json_array_get(frames, good)))
+        good++;
+    const lk_path folder = lk_path_parent(lk_json_string_at(json_array_get(frames, good), "path"));
+    lk_address address = {0};
+    lk_append(address.day, sizeof address.day, "%s", basename(lk_path_parent(folder.text).text));
+    lk_append(address.name, sizeof address.name, "%s", lk_json_string_at(stored, "name"));
+    return address;
+}
+
+static json_t *complete(lk_pass *pass, lk_stage stage, lk_error *error)
+{
+    for (lk_pass_progress now; now = lk_pass_get_progress(pass), now.steps_done < now.steps;) {
+        lk_show_progress(lk_stage_names[stage], now.steps_done, now.steps);
+        if (!lk_pass_step(pass, error))
+            return NULL;
+    }
+    lk_error_set(error, "out of memory");
+    return lk_pass_event(pass);
+}
+
+static bool run_stage(const lk_pass_order *order)
+{
+    const char *stage = lk_stage_names[order->stage], *name = order->address.name;
+    lk_error error;
+    lk_pass *pass = lk_pass_open(order, &error);
+    json_t *event = pass ? complete(pass, order->stage, &error) : NULL;
+    const bool made_any = pass && lk_pass_get_progress(pass).written > 0;
+    lk_pass_close(pass);
+    if (!event) {
+        lk_log(LK_ERROR, "burst %s: %s: %s", name, stage, error.text);
+        return false;
+    }
+    if (*lk_json_string_at(event, "failover"))
+        lk_log(LK_WARNING, "burst %s: %s ran on the CPU: %s", name, stage,
+               lk_json_string_at(event, "failover"));
+    lk_event_log_warnings(event);
+    const bool whole = lk_event_check_skipped(event, &error);
+    if (made_any)
+        lk_event_log_processed(event);
+    else if (whole)
+        lk_log(LK_INFO, "burst %s already has its %s products, and keeps them", name, stage);
+    if (!whole)
+        lk_log(LK_ERROR, "%s", error.text);
+    json_decref(event);
+    return whole;
+}
+
+bool lk_stages_run(lk_stages *self, json_t *stored, bool has_gpu)
+{
+    const lk_channel_settings *settings = self->settings;
+    lk_error error;
+    if (!settings->post.stages || !lk_event_has_good_frames(stored))
+        return true;
+    if (!self->workshop.cpu &&
+        !lk_workshop_open(&self->workshop, settings, has_gpu, NULL, &error)) {
+        lk_log(LK_ERROR, "%s", error.text);
+        return false;
+    }
+    bool ok = true;
+    for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
+        lk_products_tidy(self->store, stage);
+        if (settings->post.stages & 1U << stage)
+            ok &= run_stage(&(lk_pass_order){&self->workshop, self->store, stage, &settings->post,
+                                             &settings->rules, address_of(stored), stored,
+                                             may_write, self});
+    }
+    return ok;
+}
+
+void lk_stages_close(lk_stages *self)
+{
+    lk_workshop_close(&self->workshop);
+}

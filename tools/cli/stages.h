@@ -1,0 +1,18 @@
+/* Runs the post-stages on bursts that `lucky select` has stored. */
+#pragma once
+
+#include "daemon/io/post/workshop.h"
+#include "daemon/io/store/store.h"
+
+/* With these two borrowed and the rest zeroed, it is ready. */
+typedef struct lk_stages {
+    const lk_store *store;
+    const lk_channel_settings *settings;
+    lk_workshop workshop;
+} lk_stages;
+
+/* Makes the products that a burst lacks, and logs what came of each stage. Says if all are there.
+ */
+bool lk_stages_run(lk_stages *self, json_t *stored, bool has_gpu);
+
+void lk_stages_close(lk_stages *self);
