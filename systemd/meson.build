@@ -10,4 +10,7 @@ foreach unit, words : units
   configure_file(input: 'luckyd.service.in', output: unit,
                  configuration: words + {'command': command}, install_dir: 'lib/systemd/system')
 endforeach
+configure_file(input: 'luckyd-monitor.service.in', output: 'luckyd-monitor.service',
+               configuration: {'lucky': get_option('prefix') / get_option('bindir') / 'lucky'},
+               install_dir: 'lib/systemd/system')
 install_data('luckyd.sysusers', rename: 'luckyd.conf', install_dir: 'lib/sysusers.d')

@@ -1,4 +1,5 @@
 subdir('client')
+subdir('monitor')
 subdir('simulator')
 
 lucky = executable('lucky',
@@ -7,6 +8,7 @@ lucky = executable('lucky',
   'cli/control.c',
   'cli/denoise.c',
   'cli/keygen.c',
+  'cli/monitor.c',
   'cli/rank.c',
   'cli/select.c',
   'cli/send.c',
@@ -30,7 +32,7 @@ lucky = executable('lucky',
   'cli/verify/live.c',
   'cli/verify/locate.c',
   link_with: client_lib,
-  dependencies: [io, simulator],
+  dependencies: [io, monitor, simulator],
   install: true)
 
 # Built so that they stay correct, and so that the linter knows how.

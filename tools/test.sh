@@ -4,10 +4,30 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
+# Not every distribution has these, and the tests that need one say so and are skipped.
+install_monitor_judges() {
+    local promtool=$repo/build/promtool
+    if apt-cache show chromium-headless-shell >/dev/null 2>&1; then
+        install_packages chromium-headless-shell
+    fi
+    if command -v promtool >/dev/null || [ -x "$promtool/usr/bin/promtool" ]; then
+        return
+    elif apt-cache show promtool 2>/dev/null | grep '^Package:' >/dev/null; then
+        install_packages promtool
+    elif apt-cache show prometheus >/dev/null 2>&1; then
+        # Only unpacked, since installing the package would start a server.
+        mkdir -p "$promtool"
+        (cd "$promtool" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus &&
+            dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool &&
+            rm prometheus_*.deb)
+    fi
+}
+
 install_build_packages
 install_packages libcmocka-dev fitsverify python3-pytest python3-pytest-xdist python3-numpy \
     python3-astropy python3-zmq python3-xxhash python3-pip python3-setuptools python3-wheel \
-    python3-venv python3-pywt systemd
+    python3-venv python3-pil python3-pywt systemd
+install_monitor_judges
 build "$repo/build" -Dtests=enabled "$@"
 
 say "C tests"

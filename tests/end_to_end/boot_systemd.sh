@@ -21,6 +21,12 @@ mount -t tmpfs -o mode=755 dev dev
 mknod -m 666 dev/null c 1 3
 mknod -m 666 dev/random c 1 8
 mknod -m 666 dev/urandom c 1 9
+# The rest of what PrivateDevices copies.
+mknod -m 666 dev/zero c 1 5
+mknod -m 666 dev/full c 1 7
+mknod -m 666 dev/tty c 5 0
+mkdir dev/pts dev/shm
+ln -s pts/ptmx dev/ptmx
 mount -t proc proc proc
 mount --bind -o ro proc/sys proc/sys # the kernel's settings are the host's
 mount -t sysfs -o ro sysfs sys

@@ -244,8 +244,8 @@ class Daemon:
     def sender(self, channel=None):
         return Sender(self, self.channel(channel))
 
-    def subscriber(self):
-        return Subscriber(self)
+    def subscriber(self, *topics):
+        return Subscriber(self, topics)
 
     def ask(self, command, expect="done", **fields):
         """Makes a request on the control socket, and returns the answer."""
@@ -309,11 +309,12 @@ class Sender:
 class Subscriber:
     """Hears every event from its creation on. `seen` holds the (topic, event) pairs read."""
 
-    def __init__(self, daemon):
+    def __init__(self, daemon, topics):
         self.daemon = daemon
         self.seen = []
         self.socket = daemon.rig.socket(zmq.SUB)
-        self.socket.subscribe(b"")
+        for topic in (*topics, b""):
+            self.socket.subscribe(topic)
         self.socket.connect(daemon.settings["publish"])
         self.next("status")
 

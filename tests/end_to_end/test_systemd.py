@@ -1,5 +1,6 @@
 """The units, as installed, under a real systemd."""
 
+import json
 import re
 import shutil
 
@@ -130,7 +131,7 @@ def service(system):
         print(each.log)  # shown if the test failed
 
 
-@pytest.mark.parametrize("unit", ["luckyd.service", "luckyd@.service"])
+@pytest.mark.parametrize("unit", ["luckyd.service", "luckyd@.service", "luckyd-monitor.service"])
 def test_exposure(rig, build, unit):
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd is not installed")
@@ -140,7 +141,8 @@ def test_exposure(rig, build, unit):
 
 
 def test_systemd_understands_every_line(system):
-    report = system.run("systemd-analyze", "verify", "luckyd.service", "luckyd@0.service")
+    units = ["luckyd.service", "luckyd@0.service", "luckyd-monitor.service"]
+    report = system.run("systemd-analyze", "verify", *units)
     assert report.stdout + report.stderr == ""
 
 
@@ -269,3 +271,21 @@ def test_an_output_elsewhere_must_be_allowed(system, service):
     assert "Read-only file system" in daemon.log
     daemon.configure("ReadWritePaths=/data", output={"root": "/data/sun"}).do("restart")
     assert daemon.store()["frames"][0]["path"].startswith("/data/sun/")
+
+
+def test_the_monitor_hears_the_daemon_and_reads_its_manifests(system, service):
+    unit, event = "luckyd-monitor.service", service().configure().do("start").store()
+    system.systemctl("start", unit)
+
+    def get(path):
+        request = rf"printf 'GET {path} HTTP/1.0\r\n\r\n' >&3 && cat <&3"
+        script = f"(exec 3<>/dev/tcp/127.0.0.1/5580 && {request}) || true"
+        return system.run("bash", "-c", script).stdout.partition("\n\n")[2]
+
+    wait_until(lambda: "\nluckyd_up 1\n" in get("/metrics"), "the monitor")
+    wait_until(lambda: '"frames"' in get("/channel.json?name=camera"), "the manifests")
+    assert json.loads(get("/channel.json?name=camera"))["burst"]["name"] == event["name"]
+    user = system.path(f"/proc/{system.show(unit, 'MainPID')}").stat().st_uid
+    assert f":x:{user}:" not in system.path("/etc/passwd").read_text()
+    system.systemctl("stop", unit)
+    assert (system.show(unit, "Result"), system.show(unit, "ExecMainStatus")) == ("success", "0")

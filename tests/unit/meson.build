@@ -6,6 +6,7 @@ unit_tests = {
   'client': client_sources,
   'clock': [],
   'fits_writer': [],
+  'history': files('../../tools/monitor/history.c'),
   'listing': files('../../tools/cli/listing.c'),
   'log': [],
   'numbering': [],

@@ -31,8 +31,8 @@ typedef struct lk_command {
 } lk_command;
 
 extern const lk_command lk_bench_command, lk_control_command, lk_denoise_command, lk_keygen_command,
-    lk_rank_command, lk_select_command, lk_send_command, lk_simulate_command, lk_status_command,
-    lk_verify_command, lk_watch_command;
+    lk_monitor_command, lk_rank_command, lk_select_command, lk_send_command, lk_simulate_command,
+    lk_status_command, lk_verify_command, lk_watch_command;
 
 /* Parses the words from the command's name on, and runs it or prints its help. */
 int lk_command_run(const lk_command *command, int argc, char **argv);

@@ -7,6 +7,16 @@
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
 
+const char *lk_endpoint_to_reach(char endpoint[LK_ENDPOINT_SIZE])
+{
+    static const char any[] = "tcp://*";
+    if (strncmp(endpoint, any, strlen(any)) == 0) {
+        const lk_path local = lk_path_of("tcp://127.0.0.1%s", endpoint + strlen(any));
+        snprintf(endpoint, LK_ENDPOINT_SIZE, "%s", local.text);
+    }
+    return endpoint;
+}
+
 static bool find_endpoint(const lk_args *args, lk_settings *settings, const char **endpoint)
 {
     const char *config = args->operand_count > 0 ? NULL : lk_args_get(args, "config");
@@ -18,13 +28,7 @@ static bool find_endpoint(const lk_args *args, lk_settings *settings, const char
         lk_log_bare(error.text);
         return false;
     }
-    /* The daemon listens on every address there, which is none to connect to. */
-    static const char any[] = "tcp://*";
-    if (strncmp(settings->control, any, strlen(any)) == 0) {
-        const lk_path local = lk_path_of("tcp://127.0.0.1%s", settings->control + strlen(any));
-        snprintf(settings->control, sizeof settings->control, "%s", local.text);
-    }
-    *endpoint = settings->control;
+    *endpoint = lk_endpoint_to_reach(settings->control);
     if (!**endpoint)
         lk_log(LK_ERROR, "%s has no `control` setting, so its daemon takes no requests", config);
     return **endpoint;

@@ -15,6 +15,9 @@
     LK_KEY_OPTIONS
 /* clang-format on */
 
+/* A daemon may listen on every address, which is none to connect to. Mends that in place. */
+const char *lk_endpoint_to_reach(char endpoint[LK_ENDPOINT_SIZE]);
+
 /*
  * Sends a request to the daemon that the command line names, and shows the answer unless it is a
  * refusal. Returns an exit status, and logs what is wrong.

@@ -1,0 +1,70 @@
+#include "tools/monitor/history.h"
+
+#include <math.h>
+
+#include "kernels/common.h"
+
+enum { MOST_POINTS = 300 };
+
+void lk_history_add(lk_history *self, int64_t at_s, double quality)
+{
+    if (at_s <= 0)
+        return;
+    struct lk_history_slot *slot = &self->slots[at_s % LK_HISTORY_S];
+    if (slot->at_s != at_s)
+        *slot = (struct lk_history_slot){at_s, INFINITY, -INFINITY};
+    slot->low = fminf(slot->low, (float)quality);
+    slot->high = fmaxf(slot->high, (float)quality);
+}
+
+static const struct lk_history_slot *slot_at(const lk_history *self, int64_t at_s)
+{
+    if (at_s <= 0 || self->slots[at_s % LK_HISTORY_S].at_s != at_s)
+        return NULL;
+    return &self->slots[at_s % LK_HISTORY_S];
+}
+
+static double rounded(double quality)
+{
+    return round(quality * 1e4) / 1e4;
+}
+
+/* NULL if no burst was stored in those seconds. */
+static json_t *point(const lk_history *self, int64_t from_s, int64_t to_s)
+{
+    double low = INFINITY, high = -INFINITY, sum = 0;
+    int64_t count = 0, time_sum = 0;
+    for (int64_t at_s = from_s; at_s <= to_s; at_s++) {
+        const struct lk_history_slot *slot = slot_at(self, at_s);
+        if (!slot)
+            continue;
+        low = fmin(low, slot->low);
+        high = fmax(high, slot->high);
+        sum += (slot->low + slot->high) / 2;
+        time_sum += at_s;
+        count++;
+    }
+    if (count == 0)
+        return NULL;
+    return json_pack("[I, f, f, f]", (json_int_t)(time_sum / count), rounded(low),
+                     rounded(sum / (double)count), rounded(high));
+}
+
+json_t *lk_history_to_json(const lk_history *self, int64_t now_s)
+{
+    int64_t first_s = now_s - LK_HISTORY_S + 1;
+    while (first_s < now_s && !slot_at(self, first_s))
+        first_s++;
+
+    /* Steps are round and start at round times, so that the curve holds still as time passes. */
+    static const int steps_s[] = {1, 2, 5, 10, 20, 30, 60, 120, 180, LK_HISTORY_S / MOST_POINTS};
+    const int *step_s = steps_s;
+    while (*step_s * MOST_POINTS <= now_s - first_s)
+        step_s++;
+
+    json_t *points = json_array();
+    for (int64_t at_s = first_s - first_s % *step_s; at_s <= now_s; at_s += *step_s)
+        json_array_append_new(
+            points, point(self, LK_MAX(at_s, first_s), LK_MIN(at_s + *step_s - 1, now_s)));
+    return json_pack("{s:i, s:o}", "step_s", *step_s, "points", points);
+}

@@ -1,0 +1,23 @@
+/*
+ * A day of one channel's burst quality, in fixed memory. Each second keeps only its extremes, so a
+ * burst may be added twice, and in any order: once as an event and once as a manifest.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+enum { LK_HISTORY_S = 24 * 3600 };
+
+/* Zeroed, it is empty. */
+typedef struct lk_history {
+    struct lk_history_slot {
+        int64_t at_s; /* since 1970 */
+        float low, high;
+    } slots[LK_HISTORY_S];
+} lk_history;
+
+void lk_history_add(lk_history *self, int64_t at_s, double quality);
+
+/* The day up to `now_s` as `step_s` and a few hundred `points`: [time, lowest, mean, highest]. */
+json_t *lk_history_to_json(const lk_history *self, int64_t now_s);

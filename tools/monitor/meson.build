@@ -1,0 +1,19 @@
+assets = custom_target('monitor-assets',
+  input: files('page/index.html', 'page/icon.svg', 'page/style.css', 'page/channel.js',
+               'page/charts.js', 'page/dom.js', 'page/format.js', 'page/main.js'),
+  output: 'assets.c',
+  command: [find_program('embed.sh'), '@INPUT@'],
+  capture: true)
+
+microhttpd = dependency('libmicrohttpd', version: '>= 0.9.71')
+monitor_lib = static_library('monitor',
+  'address.c',
+  'archive.c',
+  'feed.c',
+  'history.c',
+  'metrics.c',
+  'server.c',
+  'state.c',
+  assets,
+  dependencies: [io, microhttpd])
+monitor = declare_dependency(link_with: [monitor_lib, client_lib], dependencies: [io, microhttpd])

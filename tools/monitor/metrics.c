@@ -1,0 +1,201 @@
+#include "tools/monitor/metrics.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/burst.h"
+#include "daemon/io/text.h"
+
+/* A member of an event, as a metric. A name that ends in _total is a counter's. */
+typedef struct metric {
+    const char *member, *name, *help;
+} metric;
+
+/* clang-format off */
+static const metric of_monitor[] = {
+    {"up", "up", "Whether the daemon has been heard in the last 5 seconds."},
+    {"missed_events", "monitor_missed_events_total", "Events that did not reach the monitor."},
+    {0},
+}, of_bursts[] = {
+    {"quality", "burst_quality", "The quality of the latest burst."},
+    {"stored_s", "burst_stored_timestamp_seconds", "When the latest burst was stored."},
+    {0},
+}, of_daemon[] = {
+    {"uptime_s", "uptime_seconds", "Time since the daemon started."},
+    {"stopping", "stopping", "Whether the daemon has been told to stop."},
+    {0},
+}, of_disks[] = {
+    {"free_bytes", "disk_free_bytes", "Free space on a disk of the output."},
+    {"total_bytes", "disk_size_bytes", "The size of a disk of the output."},
+    {"seconds_to_full", "disk_full_in_seconds", "Time until a disk is full, if it is filling."},
+    {0},
+}, of_channels[] = {
+    {"frames", "received_frames_total", "Frames taken in."},
+    {"bytes", "received_bytes_total", "Bytes of pixels taken in."},
+    {"refused", "refused_messages_total", "Messages refused for good."},
+    {"deferred", "deferred_messages_total", "Messages refused with retry."},
+    {"repeated_frames", "repeated_frames_total", "Frames that came twice to an open burst."},
+    {"late_frames", "late_frames_total", "Frames that came after their burst closed."},
+    {"stored_bursts", "stored_bursts_total", "Bursts written."},
+    {"repeated_bursts", "repeated_bursts_total", "Bursts answered again."},
+    {"timed_out_bursts", "timed_out_bursts_total", "Bursts closed short by silence."},
+    {"evicted_bursts", "evicted_bursts_total", "Bursts closed short to make room."},
+    {"skipped_bursts", "skipped_bursts_total", "Bursts that running numbers passed over."},
+    {"restarts", "camera_restarts_total", "Running numbers that started again."},
+    {"disconnects", "disconnects_total", "Connections that ended."},
+    {"recovered_files", "recovered_files_total", "Files that a crash left uncommitted."},
+    {"deleted_frames", "deleted_frames_total", "Bad frames deleted for age or space."},
+    {"open_bursts", "open_bursts", "Bursts being received."},
+    {"queued_bursts", "queued_bursts", "Bursts waiting for a leader or the disk."},
+    {"used_bytes", "memory_used_bytes", "The part of the channel's memory that holds bursts."},
+    {"waiting", "waiting_for_memory", "Whether the channel has stopped reading for lack of room."},
+    {"keep_all_s", "keep_all_seconds", "For how long yet every frame is kept."},
+    {0},
+}, of_stages[] = {
+    {"backlog", "post_backlog_bursts", "Stored bursts that a post-stage still owes."},
+    {"bursts", "post_bursts_total", "Bursts that a post-stage has done."},
+    {"frames", "post_frames_total", "Frames that a post-stage has done."},
+    {"busy_s", "post_busy_seconds_total", "Time that a post-stage has worked."},
+    {0},
+};
+/* clang-format on */
+
+static void declare(FILE *out, const char *name, const char *help)
+{
+    fprintf(out, "# HELP luckyd_%s %s\n# TYPE luckyd_%s %s\n", name, help, name,
+            lk_text_equal(strrchr(name, '_'), "_total") ? "counter" : "gauge");
+}
+
+static void put_escaped(FILE *out, const char *text)
+{
+    for (; *text; text++) {
+        if (strchr("\\\"\n", *text))
+            fputc('\\', out);
+        fputc(*text == '\n' ? 'n' : *text, out);
+    }
+}
+
+/* `labels` are names and values in turn, up to a name that is NULL. */
+static void put(FILE *out, const char *name, const char *const *labels, double value)
+{
+    fprintf(out, "luckyd_%s", name);
+    for (int i = 0; labels[i]; i += 2) {
+        fprintf(out, "%c%s=\"", i == 0 ? '{' : ',', labels[i]);
+        put_escaped(out, labels[i + 1]);
+        fputc('"', out);
+    }
+    fprintf(out, "%s %.16g\n", labels[0] ? "}" : "", value);
+}
+
+#define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Nothing for a member that is null or absent. */
+static void put_json(FILE *out, const char *name, const char *const *labels, const json_t *value)
+{
+    if (json_is_number(value) || json_is_boolean(value))
+        put(out, name, labels, json_is_true(value) ? 1 : json_number_value(value));
+}
+
+static void put_object(FILE *out, const metric *metrics, const json_t *object)
+{
+    for (const metric *each = metrics; each->name; each++) {
+        declare(out, each->name, each->help);
+        put_json(out, each->name, LABELS(NULL), json_object_get(object, each->member));
+    }
+}
+
+/* Each item's member `key` is the value of `label`. */
+static void put_array(FILE *out, const metric *metrics, const json_t *items, const char *label,
+                      const char *key)
+{
+    size_t i;
+    const json_t *item;
+    for (const metric *each = metrics; each->name; each++) {
+        declare(out, each->name, each->help);
+        json_array_foreach (items, i, item)
+            put_json(out, each->name, LABELS(label, lk_json_string_at(item, key)),
+                     json_object_get(item, each->member));
+    }
+}
+
+static void put_channels(FILE *out, const json_t *channels)
+{
+    size_t i;
+    const json_t *channel;
+    put_array(out, of_channels, channels, "channel", "name");
+
+    declare(out, "channel_info", "A channel's back end and metric.");
+    json_array_foreach (channels, i, channel)
+        put(out, "channel_info",
+            LABELS("channel", lk_json_string_at(channel, "name"), "backend",
+                   lk_json_string_at(channel, "backend"), "metric",
+                   lk_json_string_at(json_object_get(channel, "settings"), "metric")),
+            1);
+
+    declare(out, "frames_total", "Frames by their verdict when their burst was first stored.");
+    json_array_foreach (channels, i, channel)
+        for (const char *const *verdict = lk_verdict_names;
+             verdict < lk_verdict_names + LK_VERDICTS; verdict++)
+            put_json(out, "frames_total",
+                     LABELS("channel", lk_json_string_at(channel, "name"), "verdict", *verdict),
+                     json_object_get(channel, *verdict));
+}
+
+static void put_stages(FILE *out, const json_t *channels)
+{
+    size_t i;
+    const char *name;
+    const json_t *channel, *stage;
+    for (const metric *each = of_stages; each->name; each++) {
+        declare(out, each->name, each->help);
+        json_array_foreach (channels, i, channel)
+            json_object_foreach (json_object_get(channel, "post"), name, stage)
+                put_json(out, each->name,
+                         LABELS("channel", lk_json_string_at(channel, "name"), "stage", name),
+                         json_object_get(stage, each->member));
+    }
+}
+
+static void put_alarms(FILE *out, const json_t *alarms)
+{
+    size_t i;
+    const json_t *alarm;
+    declare(out, "alarms", "The number of lasting alarms.");
+    put(out, "alarms", LABELS(NULL), (double)json_array_size(alarms));
+    declare(out, "alarm", "A lasting alarm. The daemon's own have an empty channel.");
+    json_array_foreach (alarms, i, alarm)
+        put(out, "alarm",
+            LABELS("channel", lk_json_string_at(alarm, "channel"), "code",
+                   lk_json_string_at(alarm, "code")),
+            1);
+}
+
+static void put_status(FILE *out, const json_t *status)
+{
+    declare(out, "info", "The daemon's version.");
+    put(out, "info", LABELS("version", lk_json_string_at(status, "version")), 1);
+    put_object(out, of_daemon, status);
+    put_alarms(out, json_object_get(status, "alarms"));
+    put_array(out, of_disks, json_object_get(status, "disks"), "path", "path");
+    put_channels(out, json_object_get(status, "channels"));
+    put_stages(out, json_object_get(status, "channels"));
+}
+
+char *lk_metrics_text(const json_t *overview)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *out = overview ? open_memstream(&text, &size) : NULL;
+    if (!out)
+        return NULL;
+    put_object(out, of_monitor, overview);
+    put_array(out, of_bursts, json_object_get(overview, "channels"), "channel", "name");
+    /* A quiet daemon's last figures would be recorded as if they still held. */
+    if (json_is_true(json_object_get(overview, "up")))
+        put_status(out, json_object_get(overview, "status"));
+
+    const bool failed = ferror(out);
+    if (fclose(out) == 0 && !failed)
+        return text;
+    free(text);
+    return NULL;
+}

@@ -1,0 +1,163 @@
+// One channel's card.
+
+import { cutOf, drawHistory, drawScores } from "./charts.js";
+import { html, show } from "./dom.js";
+import { counted, digits, duration, ranges, size, whole } from "./format.js";
+
+const VERDICTS = ["good", "bad", "invalid", "unranked", "missing"];
+const REFRESH_S = 30; // the history moves on even when no burst comes
+
+// The counters of `status` that mean, or may mean, lost frames.
+const LOSSES = {
+  missing: "Missing frames",
+  refused: "Refused",
+  skipped_bursts: "Skipped bursts",
+  timed_out_bursts: "Timed-out bursts",
+  evicted_bursts: "Evicted bursts",
+  recovered_files: "Recovered files",
+};
+
+// Here and below, `earlier` is the same channel's status `span` seconds before.
+function chips(status, earlier, span) {
+  const { metric, keep, keep_count: count, follow } = status.settings;
+  const found = [html("span", "chip backend", status.backend), html("span", "chip", metric)];
+  const add = (kind, text) => found.push(html("span", `chip ${kind}`, text));
+  if (follow) add("", `follows ${follow}`);
+  else add("", `keep ${count || `${digits(100 * keep)}%`}`);
+  if (status.keep_all_s) add("warning", `keeping all for ${duration(status.keep_all_s)}`);
+  if (status.waiting) add("warning", "waiting for memory");
+  else if (span > 55 && status.frames > 0 && status.frames === earlier?.frames) {
+    add("warning", "no frames coming");
+  }
+  return found;
+}
+
+function figures(status, earlier, span) {
+  const growth = (name) => status[name] - (earlier ?? status)[name];
+  const rate = (name, format) => (earlier && span > 0.5 ? format(growth(name) / span) : "–");
+  const figure = (label, value, kind = "") =>
+    html("div", kind, html("dt", "", label), html("dd", "", value));
+  const loss = (label, name) =>
+    growth(name) > 0
+      ? figure(label, `${whole(status[name])} (+${whole(growth(name))})`, "warning")
+      : figure(label, whole(status[name]), status[name] ? "" : "faint");
+  const backlog = ([stage, { state, backlog: owed }]) => {
+    const troubled = state === "failing" || state === "off";
+    const growing = owed > (earlier?.post?.[stage]?.backlog ?? owed) + 2;
+    const remark = troubled ? `, ${state}` : growing ? ", growing" : "";
+    return figure(`Backlog of ${stage}`, counted(owed, "burst") + remark, remark && "warning");
+  };
+
+  return [
+    figure("Frames/s", rate("frames", digits)),
+    figure("Data/s", rate("bytes", size)),
+    figure("Bursts stored", whole(status.stored_bursts)),
+    figure("Queued", whole(status.queued_bursts)),
+    ...Object.entries(status.post ?? {}).map(backlog),
+    figure("Invalid frames", whole(status.invalid), status.invalid ? "" : "faint"),
+    ...Object.entries(LOSSES)
+      .filter(([name], i) => i < 2 || status[name])
+      .map(([name, label]) => loss(label, name)),
+    ...(status.disconnects ? [figure("Disconnects", whole(status.disconnects))] : []),
+  ];
+}
+
+function legend({ counts, frames }) {
+  const cut = cutOf(frames);
+  return [
+    ...VERDICTS.filter((verdict) => counts[verdict]).map((verdict) =>
+      html("span", `key ${verdict}`, `${whole(counts[verdict])} ${verdict}`),
+    ),
+    ...(cut === null ? [] : [html("span", "key cut", `cut at ${digits(cut, 4)}`)]),
+  ];
+}
+
+// What is the matter with the burst as a whole, and then with its frames.
+function reasons(burst) {
+  const remarks = [
+    burst.kind !== "science" && `Stored whole, as its kind is ${burst.kind}`,
+    burst.reason,
+    burst.within_noise && "The scores differ by no more than noise",
+    burst.failover && `Scored on the CPU: ${burst.failover}`,
+    burst.follow?.reason && `Ranked for itself, as ${burst.follow.reason}`,
+  ];
+  const groups = new Map();
+  for (const { index, verdict, reason } of burst.frames) {
+    const why = verdict === "missing" ? verdict : reason;
+    if (!why || remarks.includes(why) || (verdict === "unranked" && why === burst.kind)) continue;
+    if (!groups.has(why)) groups.set(why, { verdict, indices: [] });
+    groups.get(why).indices.push(index);
+  }
+  return [
+    ...remarks.filter(Boolean).map((remark) => html("li", "remark", remark)),
+    ...[...groups].map(([why, { verdict, indices }]) =>
+      html("li", verdict, html("strong", "", why), ` #${ranges(indices)}`),
+    ),
+  ];
+}
+
+export class Channel {
+  constructor(name) {
+    this.name = name;
+    this.element = document.querySelector("#channel").content.firstElementChild.cloneNode(true);
+    this.element.dataset.name = name;
+    this.details = {};
+    this.fetched = { version: undefined, at: 0 };
+    show(this.part("h2"), name);
+    this.showDetails();
+    const observer = new ResizeObserver(() => this.draw());
+    for (const plot of this.element.querySelectorAll(".plot")) observer.observe(plot);
+  }
+
+  part(selector) {
+    return this.element.querySelector(selector);
+  }
+
+  async update(overview, fetchJson) {
+    const own = (list) => list?.find((each) => each.name === this.name);
+    const [status, known] = [own(overview.status?.channels), own(overview.channels)];
+    this.now = overview.now_s;
+    this.element.classList.toggle("alarmed", Boolean(
+      overview.status?.alarms.some((alarm) => alarm.channel === this.name)));
+    const [earlier, span] = [own(overview.earlier), overview.up ? overview.span_s : 0];
+    show(this.part(".chips"), ...(status ? chips(status, earlier, span) : []));
+    show(this.part(".figures"), ...(status ? figures(status, earlier, span) : []));
+    show(this.part(".age"),
+      known?.stored_s ? `last burst ${duration(this.now - known.stored_s)} ago` : "");
+
+    const { version, at } = this.fetched;
+    if (known?.version === version && Math.abs(this.now - at) < REFRESH_S) return;
+    const path = `channel.json?name=${encodeURIComponent(this.name)}`;
+    this.details = known ? await fetchJson(path) : {};
+    this.fetched = { version: known?.version, at: this.now };
+    this.showDetails();
+    this.draw();
+  }
+
+  showDetails() {
+    const { burst, preview } = this.details;
+    show(this.part(".burst"), burst?.name ?? "");
+    show(this.part(".counts"), ...(burst ? legend(burst) : []));
+    show(this.part(".reasons"), ...(burst ? reasons(burst) : []));
+    show(this.part(".quality"), burst?.quality?.toFixed(3) ?? "");
+
+    for (const which of ["best", "worst"]) {
+      const [frame, image] = [preview?.[which], this.part(`.${which} img`)];
+      image.hidden = !frame;
+      if (frame) image.src = `data:image/png;base64,${frame.png}`;
+      show(this.part(`.${which} span`), frame ? `#${frame.index} · ${digits(frame.score, 4)}` : "");
+    }
+    let note = "Pictures come with the next ranked burst";
+    if (preview) {
+      const [row, column, rows, columns] = preview.cutout;
+      note = `${columns} × ${rows} pixels from column ${column}, row ${row}`;
+      if (preview.name !== burst?.name) note = `Of the earlier burst ${preview.name}`;
+    }
+    show(this.part(".previews p"), note);
+  }
+
+  draw() {
+    drawScores(this.part(".scores svg"), this.details.burst?.frames);
+    drawHistory(this.part(".history svg"), this.details, this.now);
+  }
+}

@@ -1,0 +1,21 @@
+// Everything reaches the page as a text node or an attribute's value, and never as markup.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+export function html(tag, className, ...children) {
+  return fill(document.createElement(tag), className ? { class: className } : {}, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+// Leaves alone what has not changed, so that it can be selected and copied.
+export function show(parent, ...children) {
+  const fresh = fill(parent.cloneNode(), {}, children);
+  if (!fresh.isEqualNode(parent)) parent.replaceChildren(...fresh.childNodes);
+}

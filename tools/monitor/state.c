@@ -1,0 +1,304 @@
+#include "tools/monitor/state.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "daemon/io/clock.h"
+#include "daemon/io/settings/settings.h"
+#include "daemon/io/text.h"
+#include "tools/monitor/history.h"
+
+enum { STATUSES_KEPT = 61, NOTICES_KEPT = 16, NOTICE_LIFE_S = 3600 };
+
+typedef struct channel {
+    char name[LK_ID_SIZE];
+    json_t *burst, *preview; /* the latest, or NULL */
+    int64_t stored_ns;       /* of that burst, since 1970 */
+    int64_t version;         /* changes with any of these */
+    lk_history history;
+} channel;
+
+typedef struct sample {
+    json_t *status;
+    int64_t heard_ns;
+} sample;
+
+struct lk_state {
+    pthread_mutex_t lock; /* guards the rest */
+    json_t *endpoint, *troubles[LK_TROUBLES];
+    int64_t missed_events, version;
+    sample samples[STATUSES_KEPT]; /* the last minute's, newest first */
+    json_t *notices;               /* the latest alarm of each kind and channel, newest first */
+    channel *channels[LK_MAX_CHANNELS];
+};
+
+static double to_seconds(int64_t ns)
+{
+    return (double)ns / LK_NS_PER_S;
+}
+
+static bool agree(const json_t *a, const json_t *b, const char *member)
+{
+    return strcmp(lk_json_string_at(a, member), lk_json_string_at(b, member)) == 0;
+}
+
+static void replace(json_t **held, json_t *fresh)
+{
+    json_decref(*held);
+    *held = fresh;
+}
+
+lk_state *lk_state_new(const char *endpoint)
+{
+    lk_state *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    pthread_mutex_init(&self->lock, NULL);
+    self->endpoint = lk_json_text(endpoint);
+    self->notices = json_array();
+    self->version = lk_clock_epoch_ns() / LK_NS_PER_MS; /* unlike any of an earlier process */
+    return self;
+}
+
+static void drop_channel(channel **place)
+{
+    if (*place) {
+        json_decref((*place)->burst);
+        json_decref((*place)->preview);
+    }
+    free(*place);
+    *place = NULL;
+}
+
+static void drop_samples(lk_state *self)
+{
+    for (int i = 0; i < STATUSES_KEPT; i++)
+        replace(&self->samples[i].status, NULL);
+}
+
+void lk_state_free(lk_state *self)
+{
+    if (!self)
+        return;
+    for (int i = 0; i < LK_MAX_CHANNELS; i++)
+        drop_channel(&self->channels[i]);
+    for (int i = 0; i < LK_TROUBLES; i++)
+        json_decref(self->troubles[i]);
+    drop_samples(self);
+    json_decref(self->notices);
+    json_decref(self->endpoint);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+static channel *find_channel(const lk_state *self, const char *name)
+{
+    for (int i = 0; i < LK_MAX_CHANNELS; i++)
+        if (self->channels[i] && strcmp(self->channels[i]->name, name) == 0)
+            return self->channels[i];
+    return NULL;
+}
+
+/* The channel of an event, about to change. NULL if it is new and there is no room for it. */
+static channel *touch_channel(lk_state *self, const json_t *event)
+{
+    const char *name = lk_json_string_at(event, "channel");
+    channel *found = find_channel(self, name);
+    for (int i = 0; !found && lk_is_id(name) && i < LK_MAX_CHANNELS; i++)
+        if (!self->channels[i] && (found = self->channels[i] = calloc(1, sizeof *found)))
+            snprintf(found->name, sizeof found->name, "%s", name);
+    if (found)
+        found->version = ++self->version;
+    return found;
+}
+
+static bool lists_channel(const json_t *status, const char *name)
+{
+    const json_t *channels = json_object_get(status, "channels");
+    for (size_t i = 0; i < json_array_size(channels); i++)
+        if (strcmp(lk_json_string_at(json_array_get(channels, i), "name"), name) == 0)
+            return true;
+    return false;
+}
+
+static void take_status(lk_state *self, const json_t *status)
+{
+    /* Rates must span neither a silence nor a new process, whose counters start again. */
+    const sample *last = &self->samples[0];
+    const int64_t now_ns = lk_clock_ns();
+    if (now_ns - last->heard_ns > LK_QUIET_S * LK_NS_PER_S ||
+        lk_json_integer_at(status, "seq") <= lk_json_integer_at(last->status, "seq") ||
+        lk_json_integer_at(status, "uptime_s") < lk_json_integer_at(last->status, "uptime_s"))
+        drop_samples(self);
+    json_decref(self->samples[STATUSES_KEPT - 1].status);
+    memmove(self->samples + 1, self->samples, (STATUSES_KEPT - 1) * sizeof(sample));
+    self->samples[0] = (sample){json_deep_copy(status), now_ns};
+
+    for (int i = 0; i < LK_MAX_CHANNELS; i++)
+        if (self->channels[i] && !lists_channel(status, self->channels[i]->name))
+            drop_channel(&self->channels[i]);
+}
+
+static void take_alarm(lk_state *self, const json_t *alarm)
+{
+    for (size_t i = json_array_size(self->notices); i-- > 0;) {
+        const json_t *notice = json_array_get(self->notices, i);
+        if (agree(notice, alarm, "code") && agree(notice, alarm, "channel"))
+            json_array_remove(self->notices, i);
+    }
+    json_t *notice = json_deep_copy(alarm);
+    json_object_set_new(notice, "heard_s", json_real(to_seconds(lk_clock_epoch_ns())));
+    json_array_insert_new(self->notices, 0, notice);
+    json_array_remove(self->notices, NOTICES_KEPT);
+}
+
+/* Paths and digests are most of a burst's event, and of no use here. */
+static json_t *abridge(const json_t *stored)
+{
+    json_t *burst = json_deep_copy(stored), *frames = json_object_get(burst, "frames");
+    for (size_t i = 0; i < json_array_size(frames); i++) {
+        json_object_del(json_array_get(frames, i), "path");
+        json_object_del(json_array_get(frames, i), "digest");
+    }
+    return burst;
+}
+
+static void take_burst(lk_state *self, const json_t *stored, int64_t stored_ns)
+{
+    channel *to = touch_channel(self, stored);
+    if (!to)
+        return;
+    const json_t *quality = json_object_get(stored, "quality");
+    if (json_is_number(quality))
+        lk_history_add(&to->history, stored_ns / LK_NS_PER_S, json_number_value(quality));
+    /* The clock may have been set back since the burst that is held. */
+    const bool is_latest = stored_ns >= to->stored_ns || to->stored_ns > lk_clock_epoch_ns();
+    if (json_is_array(json_object_get(stored, "frames")) && is_latest) {
+        replace(&to->burst, abridge(stored));
+        to->stored_ns = stored_ns;
+    }
+}
+
+/* Late frames make a new revision of a burst that may be long past. */
+static void take_revision(lk_state *self, const json_t *stored)
+{
+    channel *to = touch_channel(self, stored);
+    if (to && agree(to->burst, stored, "name"))
+        replace(&to->burst, abridge(stored));
+}
+
+static void take_preview(lk_state *self, const json_t *preview)
+{
+    channel *to = touch_channel(self, preview);
+    if (to)
+        replace(&to->preview, json_deep_copy(preview));
+}
+
+void lk_state_hear(lk_state *self, const json_t *event)
+{
+    const char *kind = lk_json_string_at(event, "event");
+    pthread_mutex_lock(&self->lock);
+    if (strcmp(kind, "status") == 0)
+        take_status(self, event);
+    else if (strcmp(kind, "alarm") == 0)
+        take_alarm(self, event);
+    else if (strcmp(kind, "preview") == 0)
+        take_preview(self, event);
+    else if (strcmp(kind, "stored") == 0 && lk_json_integer_at(event, "revision") > 1)
+        take_revision(self, event);
+    else if (strcmp(kind, "stored") == 0)
+        take_burst(self, event, lk_clock_epoch_ns());
+    pthread_mutex_unlock(&self->lock);
+}
+
+void lk_state_miss(lk_state *self, int64_t events)
+{
+    pthread_mutex_lock(&self->lock);
+    self->missed_events += events;
+    pthread_mutex_unlock(&self->lock);
+}
+
+void lk_state_recall(lk_state *self, const json_t *manifest, int64_t stored_ns)
+{
+    pthread_mutex_lock(&self->lock);
+    take_burst(self, manifest, stored_ns);
+    pthread_mutex_unlock(&self->lock);
+}
+
+void lk_state_set_trouble(lk_state *self, lk_trouble trouble, const char *reason)
+{
+    pthread_mutex_lock(&self->lock);
+    replace(&self->troubles[trouble], lk_json_text(reason));
+    pthread_mutex_unlock(&self->lock);
+}
+
+static json_t *list_notices(const lk_state *self, double now_s)
+{
+    json_t *notices = json_array();
+    for (size_t i = 0; i < json_array_size(self->notices); i++) {
+        const json_t *notice = json_array_get(self->notices, i);
+        if (now_s - json_number_value(json_object_get(notice, "heard_s")) < NOTICE_LIFE_S)
+            json_array_append_new(notices, json_deep_copy(notice));
+    }
+    return notices;
+}
+
+static json_t *list_channels(const lk_state *self)
+{
+    json_t *channels = json_array();
+    for (int i = 0; i < LK_MAX_CHANNELS; i++) {
+        const channel *each = self->channels[i];
+        if (!each)
+            continue;
+        /* clang-format off */
+        json_array_append_new(channels, json_pack("{s:s, s:I, s:o?, s:o?}",
+            "name", each->name,
+            "version", (json_int_t)each->version,
+            "stored_s", each->burst ? json_real(to_seconds(each->stored_ns)) : NULL,
+            "quality", json_deep_copy(json_object_get(each->burst, "quality"))));
+        /* clang-format on */
+    }
+    return channels;
+}
+
+json_t *lk_state_overview(lk_state *self)
+{
+    const double now_s = to_seconds(lk_clock_epoch_ns());
+    pthread_mutex_lock(&self->lock);
+    const sample *last = self->samples, *first = last;
+    while (first + 1 < self->samples + STATUSES_KEPT && first[1].status)
+        first++;
+    const double silent_s = to_seconds(lk_clock_ns() - last->heard_ns);
+
+    /* clang-format off */
+    json_t *overview = json_pack(
+        "{s:o, s:f, s:b, s:o?, s:o?, s:o?, s:f, s:o, s:o, s:I, s:o?, s:o?}",
+        "endpoint", json_deep_copy(self->endpoint),
+        "now_s", now_s,
+        "up", last->status && silent_s < LK_QUIET_S,
+        "silent_s", last->status ? json_real(silent_s) : NULL,
+        "status", json_deep_copy(last->status),
+        "earlier", json_deep_copy(json_object_get(first->status, "channels")),
+        "span_s", to_seconds(last->heard_ns - first->heard_ns),
+        "channels", list_channels(self),
+        "notices", list_notices(self, now_s),
+        "missed_events", (json_int_t)self->missed_events,
+        "link_trouble", json_deep_copy(self->troubles[LK_TROUBLE_LINK]),
+        "manifests_trouble", json_deep_copy(self->troubles[LK_TROUBLE_MANIFESTS]));
+    /* clang-format on */
+    pthread_mutex_unlock(&self->lock);
+    return overview;
+}
+
+json_t *lk_state_channel(lk_state *self, const char *name)
+{
+    json_t *details = NULL;
+    pthread_mutex_lock(&self->lock);
+    const channel *found = find_channel(self, name);
+    if (found)
+        details = json_pack("{s:o?, s:o?, s:o}", "burst", json_deep_copy(found->burst), "preview",
+                            json_deep_copy(found->preview), "history",
+                            lk_history_to_json(&found->history, lk_clock_epoch_ns() / LK_NS_PER_S));
+    pthread_mutex_unlock(&self->lock);
+    return details;
+}
