@@ -1,8 +1,14 @@
 #!/usr/bin/env bash
 # Builds luckyd, runs it in a scratch folder, streams simulated bursts to it, and stops.
+#   tools/demo.sh --stay [PORT]   goes on until Ctrl-C instead, with the monitor's web page
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
+
+case $#:${1-} in
+0: | [12]:--stay) ;;
+*) die "usage: tools/demo.sh [--stay [PORT]]" ;;
+esac
 
 install_build_packages
 build "$repo/build"
@@ -12,19 +18,55 @@ scratch=$(mktemp -d -t luckyd-demo.XXXXXX)
 frames=ipc://@${scratch##*/}
 cat >"$scratch/luckyd.conf" <<END
 output = { root = "$scratch"; };
+publish = "$frames-events";
 keep = 0.3;
 memory_mib = 128;
 channels = ( { name = "demo"; endpoint = "$frames"; } );
 END
 
+camera=("$repo/build/tools/lucky" simulate "$frames" --size 640x512 --frames 30 --scene spots
+    --preset cloud --glitches 0.04)
+
+stop_all() {
+    local id
+    for id in ${others-}; do
+        kill "$id" 2>/dev/null || true
+        wait "$id" || true
+    done
+    stop_daemon
+}
+
+# Frames are deleted after a minute, so that a demo left running does not fill the disk.
+stay() {
+    local line
+    trap 'stop_all; rm -rf "$scratch"' EXIT
+    trap 'exit 0' INT TERM
+    mkfifo "$scratch/address"
+    "$repo/build/tools/lucky" monitor --config "$scratch/luckyd.conf" --listen "$1" \
+        >"$scratch/address" &
+    others=$!
+    read -r line <"$scratch/address" || die "the monitor did not start; try --stay PORT"
+
+    say "$line (Ctrl-C stops the demo and deletes its files)"
+    "${camera[@]}" --bursts 1000000 --rate 15 --r0-memory 60 >/dev/null &
+    others="$! $others"
+    while kill -0 $! 2>/dev/null; do
+        sleep 1
+        find "$scratch" -name '*.fits' -mmin +1 -delete 2>/dev/null || true
+    done
+}
+
 say "Starting the daemon"
-trap stop_daemon EXIT
+trap stop_all EXIT
 start_daemon "$scratch/luckyd.conf" "$scratch/luckyd.log"
 cat "$scratch/luckyd.log"
 
-say "Streaming 5 bursts of a sunspot through simulated seeing and cloud; 1 frame in 25 is broken"
-"$repo/build/tools/lucky" simulate "$frames" --size 640x512 --frames 30 --bursts 5 --rate 50 \
-    --scene spots --preset cloud --glitches 0.04
+say "Streaming a sunspot through simulated seeing and cloud; 1 frame in 25 is broken"
+if (($#)); then
+    stay "${2-5580}"
+    die "the simulated camera has stopped"
+fi
+"${camera[@]}" --bursts 5 --rate 50
 stop_daemon
 
 # mean_strehl FOLDER: of the unbroken frames there, from the simulator's cards in their headers.
@@ -40,3 +82,4 @@ say "The daemon has stopped. Its files are in $scratch"
 for folder in good bad manifests; do
     printf '%5d in %s\n' "$(find "$scratch/$folder" -type f | wc -l)" "$scratch/$folder"
 done
+echo "To watch it live in a browser: tools/demo.sh --stay"
