@@ -36,7 +36,7 @@ install_packages() {
 install_build_packages() {
     install_packages build-essential meson ninja-build pkg-config libzmq3-dev libcfitsio-dev \
         libconfig-dev libjansson-dev libfftw3-dev libxxhash-dev libsystemd-dev libmicrohttpd-dev \
-        libpng-dev
+        libpng-dev libopenblas0
 }
 
 # build FOLDER [MESON OPTION...]

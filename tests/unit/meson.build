@@ -2,6 +2,7 @@
 unit_tests = {
   'access': [],
   'arena': [],
+  'blas': [],
   'cards': [],
   'client': client_sources,
   'clock': [],

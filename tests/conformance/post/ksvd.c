@@ -1,6 +1,264 @@
+/*
+ * Where two atoms nearly tie, floats may choose the other, and training spreads that to every
+ * pixel. It happens in about one small plane of ten. So every draw of the noise must come out about
+ * as near the truth as the reference's does, and one of a few draws must match it pixel by pixel.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/backend.h"
+#include "tests/conformance/post/ksvd_reference.h"
 #include "tests/conformance/post/post.h"
+
+typedef double scene(double row, double col);
+
+typedef struct trial {
+    const char *name;
+    lk_shape shape;
+    scene *truth;
+    lk_ksvd_recipe recipe; /* zeros stand for the defaults, except in `iterations` */
+    double gap;            /* allowed in a pixel, in deviations; 0 for CLOSE */
+    bool slow;
+} trial;
+
+enum { DRAWS = 5 };
+#define CLOSE 1e-3
+
+typedef struct sample {
+    float *noisy;
+    double *expected;
+} sample;
+
+/* The back ends share the draws, which are made as they are needed. */
+typedef struct samples {
+    const trial *trial;
+    lk_post_recipe recipe;
+    double *truth;
+    sample *draws;
+} samples;
+
+static double flat(double row, double col)
+{
+    (void)row, (void)col;
+    return 0;
+}
+
+static double bright(double row, double col)
+{
+    return 5000 + scene_at(row, col);
+}
+
+static double limb(double row, double col)
+{
+    return 4000 * (1 + tanh((60 - hypot(row + 25, col + 20)) / 1.5)) + scene_at(row, col);
+}
+
+/* Mostly flat, with detail in every row and column. */
+static double stripes(double row, double col)
+{
+    return fmod(row + col, 128) < 16 ? scene_at(row, col) : 0;
+}
+
+static const trial trials[] = {
+    {"cosines", {45, 52}, scene_at, .recipe = {0}},
+    {"trained", {38, 45}, scene_at, .recipe = {.iterations = 3}},
+    {"seq", {33, 40}, scene_at, .recipe = {.atoms = 64, .iterations = 2, .update = LK_SEQ}},
+    {"svd", {33, 40}, scene_at, .recipe = {.atoms = 64, .iterations = 2, .update = LK_SVD}},
+    {"some patches",
+     {50, 61},
+     scene_at,
+     .recipe = {.atoms = 100, .iterations = 2, .patches = 1024, .stride = 2},
+     .slow = true},
+    {"many patches",
+     {80, 90},
+     stripes,
+     .recipe = {.atoms = 203, .iterations = 2, .stride = 3},
+     .slow = true},
+    {"tight bound", {24, 27}, scene_at, .recipe = {.atoms = 65, .c = 0.7}},
+    {"bound out of reach", {12, 19}, scene_at, .recipe = {.c = 0.1}},
+    {"sparsity 1", {30, 21}, scene_at, .recipe = {.sparsity = 1}},
+    {"sparsity 5",
+     {38, 45},
+     scene_at,
+     .recipe = {.atoms = 64, .sparsity = 5, .iterations = 2},
+     .slow = true},
+    {"sparsity 32", {19, 12}, scene_at, .recipe = {.sparsity = 32}},
+    {"stride 5", {90, 44}, scene_at, .recipe = {.stride = 5}},
+    {"stride 8", {137, 41}, scene_at, .recipe = {.stride = 8}},
+    {"noise alone", {30, 30}, flat, .recipe = {.iterations = 2}},
+    {"bright", {30, 37}, bright, .recipe = {0}},
+    {"limb", {36, 40}, limb, .recipe = {0}, .gap = 0.01},
+    {"limb, trained",
+     {40, 44},
+     limb,
+     .recipe = {.atoms = 128, .iterations = 3},
+     .gap = 1,
+     .slow = true},
+    {"one pixel", {1, 1}, scene_at, .recipe = {.iterations = 1}},
+    {"one patch", {8, 8}, scene_at, .recipe = {.iterations = 1}},
+    {"under a patch", {5, 7}, scene_at, .recipe = {.c = 0.8}},
+    {"low", {3, 70}, scene_at, .recipe = {0}},
+    {"narrow", {70, 6}, scene_at, .recipe = {.stride = 2}},
+    {"widest", {9, LK_MAX_SIDE}, stripes, .recipe = {.atoms = 64}, .slow = true},
+    {"tallest", {LK_MAX_SIDE, 9}, stripes, .recipe = {.atoms = 64}, .slow = true},
+    {"two bands", {700, 450}, stripes, .recipe = {.atoms = 64}, .slow = true},
+};
+
+static lk_post_recipe recipe_from(lk_ksvd_recipe given)
+{
+    given.atoms = given.atoms ? given.atoms : 256;
+    given.patches = given.patches ? given.patches : 65536;
+    given.stride = given.stride ? given.stride : 1;
+    given.c = given.c ? given.c : 1.15;
+    return (lk_post_recipe){.ksvd = given};
+}
+
+static const sample *draw(const samples *self, int number)
+{
+    const lk_shape shape = self->trial->shape;
+    sample *one = &self->draws[number];
+    if (!one->noisy) {
+        uint64_t seed = number + 1;
+        one->noisy = room_for((size_t)shape.rows * shape.cols, sizeof *one->noisy);
+        for (int i = 0; i < shape.rows * shape.cols; i++)
+            one->noisy[i] = (float)(self->truth[i] + draw_normal(&seed));
+        one->expected = ksvd_reference(&self->recipe.ksvd, shape, one->noisy);
+    }
+    return one;
+}
+
+static bool is_as_good(const samples *self, const sample *one, const float *clean, lk_error *error)
+{
+    double before = 0, after = 0, expected = 0;
+    for (int i = 0; i < self->trial->shape.rows * self->trial->shape.cols; i++) {
+        before += pow(one->noisy[i] - self->truth[i], 2);
+        after += pow(clean[i] - self->truth[i], 2);
+        expected += pow(one->expected[i] - self->truth[i], 2);
+    }
+    if (self->trial->truth == limb && after > before)
+        return lk_fail(error, "it added to the noise");
+    const double loss_db = 10 * log10(after / expected);
+    return fabs(loss_db) < 0.15 || lk_fail(error, "it is %.2f dB below the reference", loss_db);
+}
+
+/* A large plane has near-ties in every draw. */
+static bool matches(const trial *self, const float *clean, const double *expected, double *worst,
+                    lk_error *error)
+{
+    const int count = self->shape.rows * self->shape.cols;
+    const double allowed = self->gap ? self->gap : CLOSE;
+    double gaps = 0;
+    int far = 0;
+    for (int i = 0; i < count; i++) {
+        far += fabs(clean[i] - expected[i]) > allowed;
+        gaps += pow(clean[i] - expected[i], 2);
+    }
+    if (far > count / 500)
+        return lk_fail(error, "%d of %d pixels are off by over %g", far, count, allowed);
+    *worst = fmax(*worst, sqrt(gaps / count)); /* relative to the noise */
+    return true;
+}
+
+static bool check_draws(lk_backend *backend, const void *context, double *worst, lk_error *error)
+{
+    const samples *self = context;
+    const lk_shape shape = self->trial->shape;
+    float *clean = room_for((size_t)shape.rows * shape.cols, sizeof *clean);
+    bool ok = true, matched = false;
+    for (int number = 0; ok && !matched && number < DRAWS; number++) {
+        const sample *one = draw(self, number);
+        ok = filter_run(backend, LK_KSVD, &self->recipe, shape, one->noisy, clean, error) &&
+             is_as_good(self, one, clean, error);
+        matched = ok && matches(self->trial, clean, one->expected, worst, error);
+    }
+    free(clean);
+    return matched;
+}
+
+static void try_against_reference(const trial *one)
+{
+    const lk_shape shape = one->shape;
+    sample draws[DRAWS] = {{0}};
+    const samples self = {one, recipe_from(one->recipe),
+                          room_for((size_t)shape.rows * shape.cols, sizeof(double)), draws};
+    for (int row = 0; row < shape.rows; row++)
+        for (int col = 0; col < shape.cols; col++)
+            self.truth[row * shape.cols + col] = one->truth(row, col);
+    variants_try("ksvd", check_draws, &self, "%s", one->name);
+    for (int i = 0; i < DRAWS; i++) {
+        free(draws[i].expected);
+        free(draws[i].noisy);
+    }
+    free(self.truth);
+}
+
+enum { SIDE = 24, AREA = SIDE * SIDE };
+
+static bool check_constant(lk_backend *backend, const void *context, double *worst, lk_error *error)
+{
+    float noisy[AREA], clean[AREA];
+    double expected[AREA];
+    for (int i = 0; i < AREA; i++)
+        expected[i] = noisy[i] = 1234.567F;
+    const lk_shape shape = {SIDE, SIDE};
+    return filter_run(backend, LK_KSVD, context, shape, noisy, clean, error) &&
+           planes_agree(clean, expected, shape, 0, worst, error);
+}
+
+/* A spike whose square no float holds, and a lesser one, must leave the other pixels unharmed. */
+static bool check_spikes(lk_backend *backend, const void *context, double *worst, lk_error *error)
+{
+    (void)worst;
+    const lk_shape shape = {SIDE, SIDE};
+    float *noisy = noisy_scene(shape, 1), clean[AREA];
+    noisy[3 * SIDE + 3] = 3e38F;
+    noisy[3 * SIDE + 4] = -3e38F;
+    noisy[19 * SIDE + 20] = 1e6F;
+    bool ok = filter_run(backend, LK_KSVD, context, shape, noisy, clean, error);
+    for (int i = 0; ok && i < AREA; i++)
+        ok = fabsf(clean[i] - noisy[i]) < 6 ||
+             lk_fail(error, "pixel %d went from %g to %g", i, noisy[i], clean[i]);
+    free(noisy);
+    return ok;
+}
+
+/* A twin has another number of threads, or another stream. */
+static bool check_twin(lk_backend *backend, const void *context, double *worst, lk_error *error)
+{
+    (void)worst;
+    const bool on_cpu = backend->ops == &lk_cpu_ops;
+    const lk_backend_options options = {on_cpu ? LK_CPU : LK_CUDA, .threads = 2, .background = true,
+                                        .baseline_simd =
+                                            on_cpu && lk_cpu_simd(backend) == LK_SIMD_BASELINE};
+    lk_backend *twin = lk_backend_open(&options, error);
+    const lk_shape shape = {110, 50};
+    const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
+    float *noisy = noisy_scene(shape, 1), *clean = room_for(bytes, 1), *again = room_for(bytes, 1);
+    const bool ok = twin && filter_run(backend, LK_KSVD, context, shape, noisy, clean, error) &&
+                    filter_run(twin, LK_KSVD, context, shape, noisy, again, error) &&
+                    (memcmp(clean, again, bytes) == 0 || lk_fail(error, "the bits differ"));
+    free(again);
+    free(clean);
+    free(noisy);
+    lk_backend_close(twin);
+    return ok;
+}
 
 void ksvd_trials(bool quick)
 {
-    (void)quick;
+    for (int i = 0; i < LK_LENGTH(trials); i++) {
+        trial one = trials[i];
+        if (quick)
+            one.recipe.iterations = LK_MIN(one.recipe.iterations, 1);
+        if (!quick || !one.slow)
+            try_against_reference(&one);
+    }
+
+    lk_post_recipe recipe = recipe_from((lk_ksvd_recipe){.atoms = 64, .iterations = 1});
+    variants_try("ksvd", check_twin, &recipe, "a twin back end");
+    for (; recipe.ksvd.update < (quick ? LK_SEQ : LK_ATOM_UPDATES); recipe.ksvd.update++) {
+        const char *update = lk_atom_update_names[recipe.ksvd.update];
+        variants_try("ksvd", check_constant, &recipe, "constant, %s", update);
+        variants_try("ksvd", check_spikes, &recipe, "spikes, %s", update);
+    }
 }

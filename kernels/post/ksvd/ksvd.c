@@ -1,0 +1,68 @@
+#include "kernels/post/ksvd/ksvd.h"
+
+static lk_ksvd_axis axis_of(int length, int stride, int pitch)
+{
+    const int last_origin = LK_MAX(length - LK_KSVD_SIDE, 0);
+    lk_ksvd_axis axis = {length, stride, LK_CEIL_DIV(last_origin, stride) + 1, {0}};
+    for (int i = 0; i < LK_KSVD_SIDE; i++) {
+        const int folded = i % (2 * length);
+        axis.reach[i] = pitch * (folded < length ? folded : 2 * length - 1 - folded);
+    }
+    return axis;
+}
+
+lk_ksvd_grid lk_ksvd_grid_of(lk_shape shape, int stride)
+{
+    return (lk_ksvd_grid){axis_of(shape.rows, stride, shape.cols), axis_of(shape.cols, stride, 1)};
+}
+
+lk_ksvd_series lk_ksvd_band(const lk_ksvd_grid *grid, int first_row, int rows)
+{
+    const int count = LK_MIN(rows, grid->down.patches - first_row) * grid->across.patches;
+    return (lk_ksvd_series){*grid, first_row * grid->across.patches, count, count};
+}
+
+lk_ksvd_series lk_ksvd_examples(const lk_ksvd_recipe *recipe, lk_shape shape)
+{
+    const lk_ksvd_grid grid = lk_ksvd_grid_of(shape, 1);
+    const int all = grid.down.patches * grid.across.patches;
+    return (lk_ksvd_series){grid, 0, all, LK_MIN(all, recipe->patches)};
+}
+
+lk_ksvd_goal lk_ksvd_goal_of(const lk_ksvd_recipe *recipe)
+{
+    if (recipe->sparsity)
+        return (lk_ksvd_goal){0, recipe->sparsity, INFINITY};
+    const float bound = (float)(LK_KSVD_PIXELS * recipe->c * recipe->c);
+    return (lk_ksvd_goal){bound, LK_KSVD_MOST_SPARSITY, fmaxf(bound, LK_KSVD_PIXELS)};
+}
+
+/* Number `k` of `count` cosines, of unit length. Only the first has a mean. */
+static void make_wave(int k, int count, double wave[LK_KSVD_SIDE])
+{
+    double sum = 0, energy = 0;
+    for (int i = 0; i < LK_KSVD_SIDE; i++)
+        sum += wave[i] = cos(M_PI * i * k / count);
+    for (int i = 0; i < LK_KSVD_SIDE; i++) {
+        wave[i] -= k ? sum / LK_KSVD_SIDE : 0;
+        energy += wave[i] * wave[i];
+    }
+    for (int i = 0; i < LK_KSVD_SIDE; i++)
+        wave[i] /= sqrt(energy);
+}
+
+/* The atoms are dealt out among the waves down, the smoothest first. */
+void lk_ksvd_start(int count, float (*atoms)[LK_KSVD_PIXELS])
+{
+    const int waves_down = (int)sqrt(count);
+    for (int a = 0; a < waves_down; a++) {
+        const int waves_across = count / waves_down + (a < count % waves_down);
+        double down[LK_KSVD_SIDE], across[LK_KSVD_SIDE];
+        make_wave(a, waves_down, down);
+        for (int b = 0; b < waves_across; b++, atoms++) {
+            make_wave(b, waves_across, across);
+            for (int i = 0; i < LK_KSVD_PIXELS; i++)
+                (*atoms)[i] = (float)(down[i / LK_KSVD_SIDE] * across[i % LK_KSVD_SIDE]);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+/* The pursuit here is the plain one, on the residual itself, and has no Gram matrix. */
+#include "tests/conformance/post/ksvd_reference.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/conformance/post/post.h"
+
+enum { SIDE = 8, PIXELS = 64, MOST_HELD = 32, SQUARINGS = 12 };
+
+typedef double vector[PIXELS];
+
+typedef struct dictionary {
+    const lk_ksvd_recipe *recipe;
+    vector atoms[LK_KSVD_MOST_ATOMS];
+} dictionary;
+
+typedef struct patch {
+    vector pixels, residual;
+    double mean, error; /* the residual's energy when it was coded */
+    double weights[LK_KSVD_MOST_ATOMS];
+} patch;
+
+static double dot(const vector a, const vector b)
+{
+    double sums[4] = {0}; /* several, or the suite would spend its time waiting for one */
+    for (int i = 0; i < PIXELS; i += 4)
+        for (int j = 0; j < 4; j++)
+            sums[j] += a[i + j] * b[i + j];
+    return sums[0] + sums[1] + sums[2] + sums[3];
+}
+
+static void add(vector sum, double weight, const vector term)
+{
+    for (int i = 0; i < PIXELS; i++)
+        sum[i] += weight * term[i];
+}
+
+/* Leaves `unit` as it is if there is no direction. */
+static void normalise(vector unit, const vector direction)
+{
+    const double length = sqrt(dot(direction, direction));
+    for (int i = 0; length > 0 && i < PIXELS; i++)
+        unit[i] = direction[i] / length;
+}
+
+static double wave(int k, int count, int i)
+{
+    double mean = 0;
+    for (int j = 0; k > 0 && j < SIDE; j++)
+        mean += cos(M_PI * j * k / count) / SIDE;
+    return cos(M_PI * i * k / count) - mean;
+}
+
+static void start(dictionary *self)
+{
+    const int count = self->recipe->atoms, down = (int)sqrt(count);
+    for (int a = 0, k = 0; a < down; a++) {
+        const int across = (count - a + down - 1) / down;
+        for (int b = 0; b < across; b++, k++) {
+            for (int i = 0; i < PIXELS; i++)
+                self->atoms[k][i] = wave(a, down, i / SIDE) * wave(b, across, i % SIDE);
+            normalise(self->atoms[k], self->atoms[k]);
+        }
+    }
+}
+
+static int mirror(int i, int length)
+{
+    i %= 2 * length;
+    return i < length ? i : 2 * length - 1 - i;
+}
+
+static void cut(patch *self, const float *plane, lk_shape shape, int top, int left)
+{
+    self->mean = 0;
+    for (int i = 0; i < PIXELS; i++) {
+        self->pixels[i] = plane[mirror(top + i / SIDE, shape.rows) * shape.cols +
+                                mirror(left + i % SIDE, shape.cols)];
+        self->mean += self->pixels[i] / PIXELS;
+    }
+    for (int i = 0; i < PIXELS; i++)
+        self->pixels[i] -= self->mean;
+}
+
+static int strongest(const dictionary *self, const vector residual)
+{
+    int best = 0;
+    double largest = 0;
+    for (int k = 0; k < self->recipe->atoms; k++) {
+        const double strength = fabs(dot(self->atoms[k], residual));
+        if (strength > largest)
+            best = k, largest = strength;
+    }
+    return best;
+}
+
+static void code(const dictionary *self, patch *one)
+{
+    const lk_ksvd_recipe *recipe = self->recipe;
+    const double bound = recipe->sparsity ? 0 : PIXELS * recipe->c * recipe->c;
+    const int most = recipe->sparsity ? recipe->sparsity : MOST_HELD;
+    vector basis[MOST_HELD];
+    int chosen[MOST_HELD], held = 0;
+    memcpy(one->residual, one->pixels, sizeof(vector));
+    for (; (one->error = dot(one->residual, one->residual)) > bound && held < most; held++) {
+        chosen[held] = strongest(self, one->residual);
+        double *fresh = memcpy(basis[held], self->atoms[chosen[held]], sizeof(vector));
+        for (int j = 0; j < held; j++)
+            add(fresh, -dot(fresh, basis[j]), basis[j]);
+        if (dot(fresh, fresh) <= 1e-6)
+            break;
+        normalise(fresh, fresh);
+        add(one->residual, -dot(one->residual, fresh), fresh);
+    }
+
+    vector rest;
+    memcpy(rest, one->pixels, sizeof rest);
+    memset(one->weights, 0, sizeof one->weights);
+    while (held--) {
+        const double *atom = self->atoms[chosen[held]];
+        one->weights[chosen[held]] = dot(rest, basis[held]) / dot(atom, basis[held]);
+        add(rest, -one->weights[chosen[held]], atom);
+    }
+}
+
+/* Raises a symmetric matrix so high that only its leading eigenvector is left, and takes that. */
+static void take_eigenvector(vector atom, vector matrix[PIXELS])
+{
+    for (int round = 0; round < SQUARINGS; round++) {
+        vector square[PIXELS];
+        double trace = 0;
+        for (int i = 0; i < PIXELS; i++)
+            trace += matrix[i][i];
+        for (int i = 0; i < PIXELS; i++)
+            for (int j = 0; j <= i; j++)
+                square[i][j] = square[j][i] = dot(matrix[i], matrix[j]) / (trace * trace);
+        memcpy(matrix, square, sizeof square);
+    }
+    vector image;
+    for (int i = 0; i < PIXELS; i++)
+        image[i] = dot(matrix[i], atom);
+    normalise(atom, image);
+}
+
+/* Returns whether any example uses the atom. */
+static bool update(dictionary *self, int k, patch *examples, int count)
+{
+    const lk_atom_update method = self->recipe->update;
+    vector old, sum = {0}, scatter[PIXELS] = {{0}};
+    memcpy(old, self->atoms[k], sizeof old);
+    bool used = false;
+    for (const patch *each = examples; each < examples + count; each++) {
+        if (each->weights[k] == 0)
+            continue;
+        used = true;
+        vector target;
+        add(memcpy(target, each->residual, sizeof target), each->weights[k], old);
+        add(sum, each->weights[k], target);
+        for (int i = 0; method == LK_SVD && i < PIXELS; i++)
+            add(scatter[i], target[i], target);
+    }
+    if (used && method == LK_SVD)
+        take_eigenvector(self->atoms[k], scatter);
+    else
+        normalise(self->atoms[k], sum);
+
+    for (patch *each = examples; method != LK_PARALLEL && each < examples + count; each++) {
+        if (each->weights[k] != 0) {
+            add(each->residual, each->weights[k], old);
+            add(each->residual, -dot(each->residual, self->atoms[k]), self->atoms[k]);
+        }
+    }
+    return used;
+}
+
+static void replace(vector atom, patch *examples, int count)
+{
+    patch *worst = examples;
+    for (patch *each = examples; each < examples + count; each++)
+        if (each->error > worst->error)
+            worst = each;
+    if (worst->error >= 0)
+        normalise(atom, worst->pixels);
+    worst->error = -1; /* taken */
+}
+
+static void train(dictionary *self, const float *plane, lk_shape shape)
+{
+    const int across = LK_MAX(shape.cols - SIDE, 0) + 1;
+    const int all = across * (LK_MAX(shape.rows - SIDE, 0) + 1);
+    const int count = LK_MIN(all, self->recipe->patches);
+    patch *examples = room_for(count, sizeof *examples);
+    for (int round = 0; round < self->recipe->iterations; round++) {
+        for (int i = 0; i < count; i++) {
+            const int number = (int)((int64_t)i * all / count);
+            cut(&examples[i], plane, shape, number / across, number % across);
+            code(self, &examples[i]);
+        }
+        for (int k = 1; k < self->recipe->atoms; k++)
+            if (!update(self, k, examples, count))
+                replace(self->atoms[k], examples, count);
+    }
+    free(examples);
+}
+
+static bool is_origin(int place, int length, int stride)
+{
+    const int last = LK_MAX(length - SIDE, 0);
+    return place == last || (place < last && place % stride == 0);
+}
+
+double *ksvd_reference(const lk_ksvd_recipe *recipe, lk_shape shape, const float *noisy)
+{
+    dictionary *self = room_for(1, sizeof *self);
+    self->recipe = recipe;
+    start(self);
+    train(self, noisy, shape);
+
+    const int count = shape.rows * shape.cols;
+    double *clean = room_for(count, sizeof *clean), *cover = room_for(count, sizeof *cover);
+    for (int at = 0; at < count; at++) {
+        const int top = at / shape.cols, left = at % shape.cols;
+        if (!is_origin(top, shape.rows, recipe->stride) ||
+            !is_origin(left, shape.cols, recipe->stride))
+            continue;
+        patch one;
+        cut(&one, noisy, shape, top, left);
+        code(self, &one);
+        const double credible = PIXELS * pow(fmax(recipe->c, 1), 2);
+        const double share = recipe->sparsity ? 1 : fmin(credible / one.error, 1);
+        for (int y = 0; y < LK_MIN(SIDE, shape.rows); y++) {
+            for (int x = 0; x < LK_MIN(SIDE, shape.cols); x++) {
+                const int i = y * SIDE + x;
+                clean[at + y * shape.cols + x] +=
+                    one.mean + one.pixels[i] - share * one.residual[i];
+                cover[at + y * shape.cols + x]++;
+            }
+        }
+    }
+    for (int at = 0; at < count; at++)
+        clean[at] = (1.2 * noisy[at] + clean[at]) / (1.2 + cover[at]);
+    free(cover);
+    free(self);
+    return clean;
+}
