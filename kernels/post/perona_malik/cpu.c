@@ -1,11 +1,216 @@
-#include "kernels/cpu/backend.h"
+/*
+ * An iteration is two passes over bands of rows: one finds the divergence and its sums, and one
+ * takes the step. The residual lies in the output plane until the last step adds the input to it.
+ */
+#include <stdlib.h>
 
-static void *absent(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
-                    lk_error *error)
+#include "kernels/cpu/workers.h"
+#include "kernels/post/perona_malik/diffusion.h"
+
+enum {
+    BAND_ROWS = 48,
+    STRIP_COLS = 256, /* a band is taken a strip at a time, which stays in the cache */
+    MARGIN = LK_BLUR_WIDE + 2,
+    PITCH = STRIP_COLS + 2 * MARGIN,
+    ORIGIN = MARGIN * PITCH + MARGIN,
+};
+
+typedef struct diffuser {
+    lk_workers *workers;
+    lk_part *diverge;
+    lk_diffusion diffusion;
+    lk_shape shape;
+    int iterations;
+    float *divergence;
+    lk_fidelity_sums sums[LK_CEIL_DIV(LK_MAX_SIDE, BAND_ROWS)];
+
+    /* Of the iteration in hand. */
+    const float *noisy;
+    float *residual;
+    float keep;
+    bool is_last;
+} diffuser;
+
+/* The planes have a margin all round, and a strip's first pixel at ORIGIN. */
+typedef struct scratch {
+    float values[(BAND_ROWS + 2 * MARGIN) * PITCH];
+    float blurred[(BAND_ROWS + 2 * MARGIN) * PITCH], halves[(BAND_ROWS + 2 * MARGIN) * PITCH];
+    float line[PITCH], across[PITCH], down[2][PITCH];
+} scratch;
+
+LK_INLINE void gather(const diffuser *self, lk_rect strip, int margin, float *values)
 {
-    (void)backend, (void)recipe, (void)shape;
-    lk_error_set(error, "perona_malik is not written yet");
+    const int cols = self->shape.cols;
+    const int first = LK_MAX(-margin, -strip.col),
+              end = LK_MIN(strip.cols + margin, cols - strip.col);
+    for (int y = -margin; y < strip.rows + margin; y++) {
+        const size_t at = (size_t)lk_mirrored(strip.row + y, self->shape.rows) * cols + strip.col;
+        const float *noisy = self->noisy + at, *residual = self->residual + at;
+        float *row = values + y * PITCH;
+#pragma omp simd
+        for (int x = first; x < end; x++)
+            row[x] = noisy[x] + residual[x];
+        for (int x = -margin; x < first; x++)
+            row[x] = row[lk_mirrored(strip.col + x, cols) - strip.col];
+        for (int x = end; x < strip.cols + margin; x++)
+            row[x] = row[lk_mirrored(strip.col + x, cols) - strip.col];
+    }
+}
+
+/* For the strip and a pixel all round it. */
+LK_INLINE void find_exponents(const lk_diffusion *diffusion, int radius, lk_rect strip,
+                              scratch *work)
+{
+    const float *values = work->values + ORIGIN;
+    float *line = work->line + MARGIN, *blurred = work->blurred + ORIGIN;
+    for (int y = -2; y < strip.rows + 2; y++) {
+#pragma omp simd
+        for (int x = -2 - radius; x < strip.cols + 2 + radius; x++)
+            line[x] = lk_diffusion_blur(diffusion, radius, &values[y * PITCH + x], PITCH);
+#pragma omp simd
+        for (int x = -2; x < strip.cols + 2; x++)
+            blurred[y * PITCH + x] = lk_diffusion_blur(diffusion, radius, &line[x], 1);
+    }
+    for (int y = -1; y <= strip.rows; y++) {
+        const float *row = blurred + y * PITCH;
+        float *halves = work->halves + ORIGIN + y * PITCH;
+#pragma omp simd
+        for (int x = -1; x <= strip.cols; x++)
+            halves[x] = lk_diffusion_half_exponent(diffusion, row[x + PITCH] - row[x - PITCH],
+                                                   row[x + 1] - row[x - 1]);
+    }
+}
+
+/* To each of `count` pixels from the one that lies `stride` further on. */
+LK_INLINE void find_fluxes(const lk_diffusion *diffusion, int radius, const scratch *work,
+                           int first, int count, int stride, float *fluxes)
+{
+    const float *values = work->values + first, *halves = work->halves + first;
+#pragma omp simd
+    for (int x = 0; x < count; x++)
+        fluxes[x] = lk_diffusion_flux(diffusion, radius, values[x + stride] - values[x],
+                                      radius ? halves[x] + halves[x + stride] : 2);
+}
+
+LK_INLINE void diverge_strip(const diffuser *self, int radius, lk_rect strip, scratch *work,
+                             lk_fidelity_sums *sums)
+{
+    const lk_diffusion diffusion = self->diffusion;
+    gather(self, strip, radius + 2, work->values + ORIGIN);
+    if (radius)
+        find_exponents(&diffusion, radius, strip, work);
+    find_fluxes(&diffusion, radius, work, ORIGIN - PITCH, strip.cols, PITCH, work->down[0]);
+
+    double product = 0, square = 0;
+    for (int y = 0; y < strip.rows; y++) {
+        float *across = work->across, *above = work->down[y % 2], *below = work->down[1 - y % 2];
+        find_fluxes(&diffusion, radius, work, ORIGIN + y * PITCH, strip.cols, PITCH, below);
+        find_fluxes(&diffusion, radius, work, ORIGIN + y * PITCH - 1, strip.cols + 1, 1, across);
+        const size_t at = (size_t)(strip.row + y) * self->shape.cols + strip.col;
+        const float *residual = self->residual + at;
+        float *divergence = self->divergence + at;
+#pragma omp simd reduction(+ : product, square)
+        for (int x = 0; x < strip.cols; x++) {
+            divergence[x] = (below[x] - above[x]) + (across[x + 1] - across[x]);
+            product += (double)divergence[x] * residual[x];
+            square += (double)residual[x] * residual[x];
+        }
+    }
+    sums->product += product;
+    sums->square += square;
+}
+
+LK_INLINE void diverge_band(diffuser *self, int band, scratch *work)
+{
+    const int top = band * BAND_ROWS, rows = LK_MIN(BAND_ROWS, self->shape.rows - top);
+    lk_fidelity_sums sums = {0, 0};
+    for (int left = 0; left < self->shape.cols; left += STRIP_COLS) {
+        const lk_rect strip = {top, left, rows, LK_MIN(STRIP_COLS, self->shape.cols - left)};
+        if (self->diffusion.radius == LK_BLUR_NARROW)
+            diverge_strip(self, LK_BLUR_NARROW, strip, work, &sums);
+        else if (self->diffusion.radius == LK_BLUR_WIDE)
+            diverge_strip(self, LK_BLUR_WIDE, strip, work, &sums);
+        else
+            diverge_strip(self, 0, strip, work, &sums);
+    }
+    self->sums[band] = sums;
+}
+
+static void diverge_baseline(void *self, int band, void *work)
+{
+    diverge_band(self, band, work);
+}
+
+LK_TARGET_AVX2
+static void diverge_avx2(void *self, int band, void *work)
+{
+    diverge_band(self, band, work);
+}
+
+static void step_band(void *context, int band, void *work)
+{
+    (void)work;
+    const diffuser *self = context;
+    const lk_diffusion diffusion = self->diffusion;
+    const int first = band * BAND_ROWS * self->shape.cols;
+    const int end = LK_MIN((band + 1) * BAND_ROWS, self->shape.rows) * self->shape.cols;
+    const float keep = self->keep, *noisy = self->noisy, *divergence = self->divergence;
+    float *residual = self->residual;
+#pragma omp simd
+    for (int i = first; i < end; i++)
+        residual[i] = lk_diffusion_step(&diffusion, keep, residual[i], divergence[i]);
+    if (self->is_last)
+        for (int i = first; i < end; i++)
+            residual[i] += noisy[i];
+}
+
+static bool run(void *argument, const float *noisy, float *clean, lk_error *error)
+{
+    (void)error;
+    diffuser *self = argument;
+    const int bands = LK_CEIL_DIV(self->shape.rows, BAND_ROWS);
+    self->noisy = noisy;
+    self->residual = memset(clean, 0, lk_format_bytes((lk_format){self->shape, LK_FLOAT32}));
+    for (int iteration = 1; iteration <= self->iterations; iteration++) {
+        lk_workers_share(self->workers, self->diverge, self, bands);
+        lk_fidelity_sums sums = {0, 0};
+        for (int band = 0; band < bands; band++) {
+            sums.product += self->sums[band].product;
+            sums.square += self->sums[band].square;
+        }
+        self->keep = lk_diffusion_keep(&self->diffusion, sums);
+        self->is_last = iteration == self->iterations;
+        lk_workers_share(self->workers, step_band, self, bands);
+    }
+    return true;
+}
+
+static void close_diffuser(void *argument)
+{
+    diffuser *self = argument;
+    free(self->divergence);
+    free(self);
+}
+
+static void *open_diffuser(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+                           lk_error *error)
+{
+    diffuser *self = malloc(sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    *self = (diffuser){lk_cpu_workers(backend),
+                       lk_cpu_simd(backend) == LK_SIMD_AVX2 ? diverge_avx2 : diverge_baseline,
+                       lk_diffusion_of(&recipe->perona_malik, shape),
+                       shape,
+                       recipe->perona_malik.iterations,
+                       .divergence = malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32}))};
+    if ((self->divergence || lk_fail_memory(error)) &&
+        lk_workers_reserve(self->workers, sizeof(scratch), error))
+        return self;
+    close_diffuser(self);
     return NULL;
 }
 
-const lk_filter_ops lk_cpu_perona_malik = {.open = absent};
+const lk_filter_ops lk_cpu_perona_malik = {open_diffuser, close_diffuser, NULL, run};
