@@ -255,7 +255,8 @@ void ksvd_trials(bool quick)
     }
 
     lk_post_recipe recipe = recipe_from((lk_ksvd_recipe){.atoms = 64, .iterations = 1});
-    variants_try("ksvd", check_twin, &recipe, "a twin back end");
+    if (!quick)
+        variants_try("ksvd", check_twin, &recipe, "a twin back end");
     for (; recipe.ksvd.update < (quick ? LK_SEQ : LK_ATOM_UPDATES); recipe.ksvd.update++) {
         const char *update = lk_atom_update_names[recipe.ksvd.update];
         variants_try("ksvd", check_constant, &recipe, "constant, %s", update);
