@@ -5,6 +5,12 @@ project('luckyd', 'c',
 
 cc = meson.get_compiler('c')
 module_dir = get_option('prefix') / get_option('libdir') / 'luckyd'
+doc_dir = get_option('datadir') / 'doc/luckyd'
+# A service's settings belong in /etc, also when its programs are in /usr/local.
+settings_dir = get_option('prefix') / get_option('sysconfdir') / 'luckyd'
+if settings_dir == '/usr/local/etc/luckyd'
+  settings_dir = '/etc/luckyd'
+endif
 
 add_project_arguments(
   '-D_GNU_SOURCE',
@@ -21,7 +27,13 @@ threads = dependency('threads')
 subdir('kernels')
 subdir('daemon')
 subdir('tools')
+subdir('tools/manual')
+subdir('config')
 subdir('systemd')
 subdir('tests')
+
+install_data('README.md', install_dir: doc_dir)
+install_subdir('docs', install_dir: doc_dir)
+install_subdir('examples', install_dir: doc_dir)
 
 summary('CUDA back end', cuda_summary)

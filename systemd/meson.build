@@ -5,8 +5,8 @@ units = {
                       'gpu': 'CUDA_VISIBLE_DEVICES=%i'},
 }
 foreach unit, words : units
-  command = '@0@ --config /etc/luckyd/@1@.conf'.format(
-    get_option('prefix') / get_option('bindir') / 'luckyd', words['name'])
+  command = '@0@ --config @1@.conf'.format(
+    get_option('prefix') / get_option('bindir') / 'luckyd', settings_dir / words['name'])
   configure_file(input: 'luckyd.service.in', output: unit,
                  configuration: words + {'command': command}, install_dir: 'lib/systemd/system')
 endforeach

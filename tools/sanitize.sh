@@ -11,6 +11,7 @@ address)
     sanitizers=address,undefined
     tests="not test_systemd and not test_python_client and not test_campaign"
     tests+=" and not test_accuracy and not test_simulated_physics" # mostly arithmetic, and slow
+    tests+=" and not test_package.py and not test_install.py and not test_manual.py"
     ;;
 thread)
     sanitizers=thread

@@ -35,7 +35,7 @@ mount -t cgroup2 cgroup sys/fs/cgroup # its top is the cgroup that was made for 
 pivot_root . old
 umount --lazy /old
 mount --make-rshared /
-systemd-sysusers luckyd.conf
+[ ! -e /usr/local/lib/sysusers.d/luckyd.conf ] || systemd-sysusers luckyd.conf
 
 # Only our units, no generators, and no power over the host's clock, modules or hardware.
 exec setpriv --bounding-set -sys_time,-sys_module,-sys_boot,-sys_rawio,-sys_tty_config,-syslog \
