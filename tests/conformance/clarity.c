@@ -2,6 +2,7 @@
 
 #include <complex.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/metric/clarity/combine.h"
 
@@ -12,7 +13,8 @@ typedef struct stack {
     const lk_clarity_layout *layout;
     int side, count;
     double complex *spectra, *cross;
-    double complex turns[SIDE], mesh_turns[SIDE]; /* exp(2 pi i j / side), and over mesh */
+    double complex waves[SIDE][SIDE]; /* exp(-2 pi i f x / side), either way round */
+    double complex mesh_turns[SIDE];  /* exp(2 pi i j / mesh) */
     double power[RINGS], noise[RINGS], weight[RINGS];
 } stack;
 
@@ -22,11 +24,6 @@ static void *zeros(size_t count, size_t size)
     if (!memory)
         abort();
     return memory;
-}
-
-static double complex turn(const stack *self, int steps)
-{
-    return self->turns[(steps + self->side * self->side) % self->side];
 }
 
 static double complex *spectrum(const stack *self, int i)
@@ -97,17 +94,19 @@ static double measure(const stack *self, const double *first, int pitch, double 
             of_column[x] += tile[y][x] * layout->window[y] / weights;
             of_all += tile[y][x] * layout->window[x] * layout->window[y] / (weights * weights);
         }
+    memset(rows, 0, side * sizeof *rows);
     for (int y = 0; y < side; y++)
-        for (int fx = 0; fx < side / 2; fx++) {
-            rows[y][fx] = 0;
-            for (int x = 0; x < side; x++)
-                rows[y][fx] += (tile[y][x] - of_row[y] - of_column[x] + of_all) *
-                               layout->window[x] * layout->window[y] * turn(self, -fx * x);
+        for (int x = 0; x < side; x++) {
+            const double value = (tile[y][x] - of_row[y] - of_column[x] + of_all) *
+                                 layout->window[x] * layout->window[y];
+            for (int fx = 0; fx < side / 2; fx++)
+                rows[y][fx] += value * self->waves[x][fx];
         }
     for (int k = 0; k < layout->bin_count; k++) {
+        const double complex *wave = self->waves[(layout->bins[k].fy + side) % side];
         out[k] = 0;
         for (int y = 0; y < side; y++)
-            out[k] += rows[y][layout->bins[k].fx] * turn(self, -layout->bins[k].fy * y);
+            out[k] += rows[y][layout->bins[k].fx] * wave[y];
     }
     return level;
 }
@@ -296,7 +295,8 @@ void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *fr
                   .spectra = zeros((size_t)count * layout.bin_count, sizeof *self.spectra),
                   .cross = zeros(layout.bin_count, sizeof *self.cross)};
     for (int j = 0; j < self.side; j++) {
-        self.turns[j] = cexp(2 * M_PI * I * j / self.side);
+        for (int x = 0; x <= j; x++)
+            self.waves[j][x] = self.waves[x][j] = cexp(-2 * M_PI * I * j * x / self.side);
         self.mesh_turns[j] = cexp(2 * M_PI * I * j / layout.mesh);
     }
     for (int tile = 0; self.count > 0 && tile < layout.tiles; tile++) {

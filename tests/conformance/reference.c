@@ -48,12 +48,7 @@ static double median_around(cut area, int y, int x)
         if (!isfinite(near[i]))
             return NAN;
     }
-    for (int i = 1; i < 9; i++)
-        for (int j = i; j > 0 && near[j] < near[j - 1]; j--) {
-            const double lower = near[j];
-            near[j] = near[j - 1];
-            near[j - 1] = lower;
-        }
+    reference_sort(near, 9);
     return near[4];
 }
 

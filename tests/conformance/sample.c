@@ -1,5 +1,6 @@
 #include "tests/conformance/sample.h"
 
+#include <complex.h>
 #include <float.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -36,15 +37,27 @@ static double blotches(double v, double u)
     return sum;
 }
 
+/* What a frame's pixels share, so that none of them costs a sine. */
+typedef struct exposure {
+    int frame;
+    double down, across, detail; /* of the scene */
+    double complex wave;         /* of the texture, turned on from pixel to pixel */
+} exposure;
+
+static exposure exposure_of(int frame, size_t first_pixel)
+{
+    return (exposure){frame, 1.7 * sin(2.1 * frame), 1.3 * cos(1.3 * frame),
+                      0.5 + 0.3 * sin(3.7 * frame), cexp(I * (0.21 * (double)first_pixel + frame))};
+}
+
 /*
  * From 0 to 1: a scene that moves and blurs, with noise and hot pixels. A search for a peak
  * in noise alone could be decided by rounding.
  */
-static double scene(int frame, int y, int x, unsigned short seed[3])
+static double scene(const exposure *now, int y, int x, unsigned short seed[3])
 {
-    const double v = y + 1.7 * sin(2.1 * frame), u = x + 1.3 * cos(1.3 * frame);
-    const double sum =
-        blotches(v / 5, u / 5) + (0.5 + 0.3 * sin(3.7 * frame)) * blotches(v / 2, u / 2);
+    const double v = y + now->down, u = x + now->across;
+    const double sum = blotches(v / 5, u / 5) + now->detail * blotches(v / 2, u / 2);
     const bool hot = (y * 31 + x * 17) % 211 == 0;
     return hot ? 1 : 0.15 + 0.2 * sum + 0.02 * erand48(seed);
 }
@@ -60,12 +73,14 @@ static double scene_pixel(pattern kind, lk_pixel_type type, double shade, unsign
     return (50 + 200 * shade) * (kind == FAINT ? 1e-36 : 1);
 }
 
-static double pixel(pattern kind, lk_pixel_type type, int frame, size_t i, unsigned short seed[3])
+static double pixel(pattern kind, lk_pixel_type type, exposure *now, size_t i,
+                    unsigned short seed[3])
 {
     static const double holes[] = {NAN, INFINITY, -INFINITY};
     const double chance = erand48(seed);
-    const double texture = 100 + 40 * sin(0.21 * (double)i + frame) + (10 + 8 * frame) * chance;
-    if (frame == EMPTY_FRAME)
+    const double texture = 100 + 40 * cimag(now->wave) + (10 + 8 * now->frame) * chance;
+    now->wave *= cexp(0.21 * I);
+    if (now->frame == EMPTY_FRAME)
         return kind == HOLES ? NAN : 0;
     switch (kind) {
     case EXTREMES:
@@ -105,6 +120,28 @@ static double calibrated(const lk_recipe *recipe, double raw, size_t i)
     return recipe->saturation > 0 ? (float)raw : raw;
 }
 
+/* Fills the pixels, and `values` with what they are once calibrated. */
+static void draw(sample *self, pattern kind, double *values)
+{
+    const lk_shape shape = self->format.shape;
+    const lk_pixel_type type = self->format.type;
+    unsigned short seed[3] = {shape.rows, shape.cols, kind};
+    size_t i = 0;
+    for (int frame = 0; frame < self->frames; frame++) {
+        const bool is_scene = self->recipe.metric == LK_CLARITY && frame != EMPTY_FRAME;
+        const size_t first = i;
+        exposure now = exposure_of(frame, first);
+        for (int y = 0; y < shape.rows; y++) {
+            for (int x = 0; x < shape.cols; x++, i++) {
+                lk_pixel_put(self->pixels, i, type,
+                             is_scene ? scene_pixel(kind, type, scene(&now, y, x, seed), seed)
+                                      : pixel(kind, type, &now, i, seed));
+                values[i] = calibrated(&self->recipe, lk_pixel(self->pixels, i, type), i - first);
+            }
+        }
+    }
+}
+
 bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int frames, pattern kind)
 {
     const size_t page = sysconf(_SC_PAGESIZE), bytes = lk_format_bytes(format) * frames;
@@ -122,16 +159,7 @@ bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int fr
     double *values = calloc(frame_pixels * frames, sizeof *values);
     if (!values)
         return false;
-    unsigned short seed[3] = {format.shape.rows, format.shape.cols, kind};
-    for (size_t i = 0; i < frame_pixels * frames; i++) {
-        const int frame = (int)(i / frame_pixels), y = (int)(i % frame_pixels / format.shape.cols),
-                  x = (int)(i % format.shape.cols);
-        lk_pixel_put(self->pixels, i, format.type,
-                     recipe->metric == LK_CLARITY && frame != EMPTY_FRAME
-                         ? scene_pixel(kind, format.type, scene(frame, y, x, seed), seed)
-                         : pixel(kind, format.type, frame, i, seed));
-        values[i] = calibrated(recipe, lk_pixel(self->pixels, i, format.type), i % frame_pixels);
-    }
+    draw(self, kind, values);
     for (int i = 0; i < frames; i++)
         self->use[i] = i != ABSENT_FRAME && i != UNUSED_FRAME;
     self->expected.quality = self->expected.spread_to_noise = NAN;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/survey/survey.h"
+#include "tests/conformance/reference.h"
 
 /* Every survey has room for another on each side. The poison is no NaN, since a cell may be one. */
 enum { PLACES = 2 * SAMPLE_FRAMES + 1, POISON = 0x5a };
@@ -17,16 +18,10 @@ typedef struct reference {
     double *levels; /* rows by runs */
 } reference;
 
-static int ascending(const void *a, const void *b)
-{
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 /* The quotient is of floats, which is how a level is defined. */
 static double level_of(double *values, int count)
 {
-    qsort(values, count, sizeof *values, ascending);
+    reference_sort(values, count);
     if (count < 5 || values[0] <= -1e15 || values[count - 1] >= 1e15)
         return NAN;
     double sum = 0;
