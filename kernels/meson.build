@@ -44,6 +44,8 @@ subdir('post')
 kernels_lib = static_library('kernels', kernels_shared_sources, kernels_sources,
   c_args: ['-DLK_MODULE_DIR="@0@"'.format(module_dir), vector_args],
   gnu_symbol_visibility: 'hidden',
+  # The fuzzers reach no pixel loop, and optimising those would be most of their build.
+  override_options: get_option('fuzz') ? ['optimization=0'] : [],
   include_directories: root,
   dependencies: kernels_deps)
 kernels = declare_dependency(link_with: kernels_lib, include_directories: root,

@@ -28,9 +28,14 @@ install_packages() {
         as_root=(sudo)
     fi
     say "Installing ${missing[*]}"
-    "${as_root[@]}" apt-get update -qq || echo "Some package lists are not up to date." >&2
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    {
+        flock 9 # scripts that run side by side take turns
+        [ -n "${LUCKYD_LISTS_UPDATED-}" ] || "${as_root[@]}" apt-get update -qq ||
+            echo "Some package lists are not up to date." >&2
+        export LUCKYD_LISTS_UPDATED=1
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null 9<&-
+    } 9<"$repo/tools/common.sh"
 }
 
 install_build_packages() {
@@ -39,15 +44,27 @@ install_build_packages() {
         libpng-dev libopenblas0
 }
 
-# build FOLDER [MESON OPTION...]
-build() {
+install_test_packages() {
+    install_packages debhelper fitsverify git python3-astropy python3-numpy python3-pil \
+        python3-pip python3-pytest python3-pytest-xdist python3-pywt python3-setuptools \
+        python3-venv python3-wheel python3-xxhash python3-zmq systemd zsh
+}
+
+# configure FOLDER [MESON OPTION...]
+configure() {
     local folder=$1 again=() report
     shift
-    say "Building in $folder (about a minute the first time)"
     [ ! -e "$folder/build.ninja" ] || again=(--reconfigure)
     report=$(meson setup "${again[@]}" "$folder" "$repo" "$@" 2>&1) || die "$report"
     grep 'CUDA back end' <<<"$report"
-    report=$(ninja -C "$folder" --quiet 2>&1) || die "$report"
+}
+
+# build FOLDER [MESON OPTION...]: gives way to any tests that run beside it.
+build() {
+    local report
+    say "Building in $1 (about a minute the first time)"
+    configure "$@"
+    report=$(nice ninja -C "$1" --quiet 2>&1) || die "$report"
 }
 
 # start_daemon SETTINGS LOG: sets `daemon` to its process id, and returns when it is ready.

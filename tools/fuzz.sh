@@ -18,7 +18,8 @@ install_packages clang-14 libclang-rt-14-dev llvm-14 # the last names the functi
 say "Building in build-fuzz"
 [ -e build-fuzz/build.ninja ] || report=$(CC=clang-14 meson setup build-fuzz -Dfuzz=true \
     -Dcuda=disabled -Dtests=disabled -Doptimization=1 -Db_sanitize=address,undefined \
-    -Db_lundef=false -Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' 2>&1) ||
+    -Db_lundef=false -Ddebug=false \
+    -Dc_args='-g1 -fsanitize=fuzzer-no-link -fno-sanitize-recover=all' 2>&1) ||
     die "$report"
 report=$(ninja -C build-fuzz --quiet tests/fuzz/wire tests/fuzz/settings 2>&1) || die "$report"
 

@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
-# Checks the format and runs the linters. Needs the build folder that tools/test.sh leaves.
+# Checks the format and runs the linters.
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 cd "$repo"
 
+install_build_packages
+install_test_packages # whose types mypy reads
 # Fixed versions, since each release formats and warns a little differently.
-install_packages git clang-format-14 clang-tidy-14 shellcheck python3-venv
-venv=build/lint-venv
-/usr/bin/python3 -m venv --system-site-packages "$venv"
-"$venv/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0
+install_packages libcmocka-dev clang-format-14 clang-tidy-14 shellcheck
+configure build-lint -Dcuda=disabled -Dtests=enabled >/dev/null
+venv=build-lint/venv
+/usr/bin/python3 -m venv --system-site-packages --without-pip "$venv"
+"$venv/bin/python" -m pip install --quiet ruff==0.17.8 mypy==2.5.0
 
 # each PATTERN... -- COMMAND...: runs the command on the project's files that match.
 each() {
@@ -24,12 +27,13 @@ each() {
 
 say "clang-format"
 each '*.[ch]' '*.cu' '*.cuh' -- clang-format-14 --dry-run --Werror
-say "clang-tidy"
-each '*.c' -- -n 4 -P "$(nproc)" clang-tidy-14 -p build --quiet 2> >(grep -v ' generated.$' >&2)
 say "shellcheck"
-each '*.sh' .ci/run -- shellcheck --external-sources
+each '*.sh' .ci/run 'debian/p*' -- shellcheck --external-sources
 say "ruff"
 "$venv/bin/ruff" check
 "$venv/bin/ruff" format --check
 say "mypy"
 each '*.py' ':!tests' -- "$venv/bin/mypy"
+say "clang-tidy"
+each '*.c' -- -n 4 -P "$(nproc)" clang-tidy-14 -p build-lint --quiet \
+    2> >(grep -v ' generated.$' >&2)

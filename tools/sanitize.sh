@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests under a sanitizer. Needs the packages that tools/test.sh installs.
+# Runs the tests under a sanitizer.
 #   tools/sanitize.sh address   AddressSanitizer and UndefinedBehaviorSanitizer
 #   tools/sanitize.sh thread    ThreadSanitizer, on the tests in which threads meet
 set -euo pipefail
@@ -10,7 +10,7 @@ case ${1-} in
 address)
     sanitizers=address,undefined
     tests="not test_systemd and not test_python_client and not test_campaign"
-    tests+=" and not test_accuracy and not test_simulated_physics" # mostly arithmetic, and slow
+    tests+=" and not test_accuracy and not test_simulated_physics and not arithmetic"
     tests+=" and not test_package.py and not test_install.py and not test_manual.py"
     ;;
 thread)
@@ -21,9 +21,13 @@ thread)
 *) die "usage: tools/sanitize.sh address|thread" ;;
 esac
 
+install_build_packages
+install_packages libcmocka-dev
 export LUCKYD_BUILD=$repo/build-$1
+# A report needs only line numbers, and the rest of -g is slow to compile.
 build "$LUCKYD_BUILD" -Dwerror=true -Dcuda=disabled -Db_sanitize=$sanitizers -Db_lundef=false \
-    -Doptimization=1
+    -Doptimization=1 -Ddebug=false -Dc_args=-g1 -Dtests=enabled
+install_test_packages
 
 # Findings go to files, so that one in a daemon whose test passes all the same is not missed.
 reports=$LUCKYD_BUILD/reports

@@ -24,11 +24,10 @@ install_monitor_judges() {
 }
 
 install_build_packages
-install_packages libcmocka-dev fitsverify python3-pytest python3-pytest-xdist python3-numpy \
-    python3-astropy python3-zmq python3-xxhash python3-pip python3-setuptools python3-wheel \
-    debhelper zsh git python3-venv python3-pil python3-pywt systemd
-install_monitor_judges
+install_packages libcmocka-dev
 build "$repo/build" -Dtests=enabled "$@"
+install_test_packages
+install_monitor_judges
 
 say "C tests"
 meson test -C "$repo/build" --print-errorlogs
