@@ -11,6 +11,7 @@ foreach unit, words : units
                  configuration: words + {'command': command}, install_dir: 'lib/systemd/system')
 endforeach
 configure_file(input: 'luckyd-monitor.service.in', output: 'luckyd-monitor.service',
-               configuration: {'lucky': get_option('prefix') / get_option('bindir') / 'lucky'},
+               configuration: {'lucky': get_option('prefix') / get_option('bindir') / 'lucky',
+                               'settings_dir': settings_dir},
                install_dir: 'lib/systemd/system')
 install_data('luckyd.sysusers', rename: 'luckyd.conf', install_dir: 'lib/sysusers.d')

@@ -38,10 +38,11 @@ install_packages() {
     } 9<"$repo/tools/common.sh"
 }
 
+# The list is in debian/control, a name to a line.
 install_build_packages() {
-    install_packages build-essential meson ninja-build pkg-config libzmq3-dev libcfitsio-dev \
-        libconfig-dev libjansson-dev libfftw3-dev libxxhash-dev libsystemd-dev libmicrohttpd-dev \
-        libpng-dev libopenblas0
+    local listed
+    mapfile -t listed < <(sed -n 's/^ \([a-z0-9.+-]*\),$/\1/p' "$repo/debian/control")
+    install_packages build-essential "${listed[@]}"
 }
 
 install_test_packages() {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -118,6 +119,9 @@ def test_contents(rig, package):
         "/usr/share/doc/luckyd/docs/installing.md\n",
     ):
         assert path in listing
+    depends = rig.run(["dpkg-deb", "--field", package, "Depends"]).stdout
+    assert "libopenblas0" in depends
+    assert not re.search("cuda|cufft|cublas|nvidia", depends)
     version = rig.run(["dpkg-deb", "--field", package, "Version"]).stdout
     assert rig.luckyd("--version").stdout == f"luckyd {version.split('+')[0]}\n"
 
@@ -145,9 +149,11 @@ def test_install_upgrade_and_purge(system):
         'output = {root = "/var/lib/luckyd-0"}; channels = ({name = "a"; endpoint = "ipc://@a"})'
     )
     system.write("/etc/luckyd/luckyd-0.conf", least)
-    system.systemctl("enable", "--now", "luckyd@0")
+    system.systemctl("enable", "--now", "luckyd@0", "luckyd-monitor")
+    active = ["list-units", "--no-legend", "--state=active", "lucky*"]
+    assert len(system.systemctl(*active).splitlines()) == 3
     system.run("dpkg", "--purge", "luckyd")
-    assert system.systemctl("list-units", "--no-legend", "--state=active", "lucky*") == ""
+    assert system.systemctl(*active) == ""
     assert list(system.path("/etc").rglob("lucky*.*")) == [system.path("/etc/luckyd/luckyd-0.conf")]
     assert not system.path("/usr/bin/luckyd").exists()
     check_stored(system, event)
