@@ -74,31 +74,33 @@ static bool next_debt(lk_lane *self, int64_t now_ns, lk_error *error)
     return ok && (self->debt.number || lk_backlog_recount(backlog, stage, error));
 }
 
-/* The first revision will do, since no later one changes which frames are good. */
-static void take_up(lk_lane *self, int64_t now_ns, lk_error *loss)
+static bool is_sound(const json_t *manifest, const char *name)
+{
+    return strcmp(lk_json_string_at(manifest, "name"), name) == 0 &&
+           lk_event_format(manifest, &(lk_format){0}) && lk_event_has_good_frames(manifest);
+}
+
+/* Opens a pass for the debt, unless there is nothing to work from. */
+static bool take_up(lk_lane *self, lk_error *loss, lk_error *error)
 {
     lk_pass_order order = self->order;
     order.address = self->debt.address;
-    const char *name = order.address.name;
+    const char *name = order.address.name, *stage = lk_stage_names[order.stage];
+    /* The first revision will do, since no later one changes which frames are good. */
     const lk_path path = lk_layout_manifest(&self->store->layout, &order.address, 1);
-    lk_error error;
-    lk_format format;
-    if (!lk_load_json(path.text, &order.manifest, &error)) {
-        note_failure(self, now_ns, &error);
-    } else if (!order.manifest && !lk_exists(path.text)) {
+    if (!lk_load_json(path.text, &order.manifest, error))
+        return false;
+
+    bool ok = true;
+    if (is_sound(order.manifest, name))
+        ok = (self->pass = lk_pass_open(&order, error)) != NULL;
+    else if (lk_exists(path.text))
+        lk_error_set(loss, "%s passed over burst %s: %s is damaged", stage, name, path.text);
+    else
         lk_log(LK_WARNING, "%s: no %s for burst %s, which was never committed or has been removed",
-               self->store->layout.channel, lk_stage_names[order.stage], name);
-        lk_lane_settle(self, now_ns);
-    } else if (strcmp(lk_json_string_at(order.manifest, "name"), name) != 0 ||
-               !lk_event_format(order.manifest, &format) ||
-               !lk_event_has_good_frames(order.manifest)) {
-        lk_error_set(loss, "%s passed over burst %s: %s is damaged", lk_stage_names[order.stage],
-                     name, path.text);
-        lk_lane_settle(self, now_ns);
-    } else if (!(self->pass = lk_pass_open(&order, &error))) {
-        note_failure(self, now_ns, &error);
-    }
+               self->store->layout.channel, stage, name);
     json_decref(order.manifest);
+    return ok;
 }
 
 static json_t *advance(lk_lane *self, int64_t now_ns, lk_error *loss)
@@ -138,8 +140,11 @@ json_t *lk_lane_step(lk_lane *self, int64_t now_ns, lk_error *loss)
     self->obstacle.text[0] = '\0';
     if (self->pass)
         return advance(self, now_ns, loss);
-    if (self->debt.number)
-        take_up(self, now_ns, loss);
+    lk_error error;
+    if (self->debt.number && !take_up(self, loss, &error))
+        note_failure(self, now_ns, &error);
+    else if (self->debt.number && !self->pass)
+        lk_lane_settle(self, now_ns);
     return NULL;
 }
 
