@@ -17,6 +17,7 @@ thread)
     sanitizers=thread
     tests="test_access or test_calibration or test_channels or test_control or test_deleting"
     tests+=" or test_follow or test_gpu_faults or test_lifecycle or test_watchdog or test_disk"
+    tests+=" or test_post_faults"
     ;;
 *) die "usage: tools/sanitize.sh address|thread" ;;
 esac

@@ -10,6 +10,9 @@
 
 __attribute__((visibility("default"))) lk_backend_ops lk_module_ops_3;
 
+/* A back end is used by the thread that opened it, if it is one for the post-stages. */
+static _Thread_local const lk_backend *background;
+
 static bool is_ordered(const char *step, const char *fault)
 {
     char path[4096];
@@ -29,12 +32,21 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
     lk_backend *self = lk_cpu_ops.open(options, error);
     if (self)
         self->ops = &lk_module_ops_3;
+    if (options->background)
+        background = self;
     return self;
 }
 
 static bool faulty_clear(lk_backend *self, void *memory, size_t bytes, lk_error *error)
 {
     return works("clear", error) && lk_cpu_ops.clear(self, memory, bytes, error);
+}
+
+/* Every frame of a post-stage comes this way. */
+static bool faulty_copy(lk_backend *self, void *to, const void *from, size_t bytes, lk_error *error)
+{
+    return (self != background || works("post", error)) &&
+           lk_cpu_ops.copy(self, to, from, bytes, error);
 }
 
 static bool faulty_measure(lk_backend *self, lk_view frame, const lk_step *steps, int count,
@@ -56,6 +68,7 @@ __attribute__((constructor)) static void fill_table(void)
     lk_module_ops_3.name = "cuda";
     lk_module_ops_3.open = faulty_open;
     lk_module_ops_3.clear = faulty_clear;
+    lk_module_ops_3.copy = faulty_copy;
     lk_module_ops_3.measure = faulty_measure;
     lk_module_ops_3.score = faulty_score;
 }
