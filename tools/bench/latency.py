@@ -76,7 +76,7 @@ class Bench:
             f'backend = "{options.backend}"; memory_mib = {2 * burst_mib + 16};\n'
             f'publish = "{self.endpoints["events"]}"; control = "{self.endpoints["control"]}";\n'
             f'output = {{ root = "{self.scratch}/out"; min_free_mib = 0; warn_minutes = 0; }};\n'
-            f'post = [{listed}]; bad_frames = "discard";\n'
+            f'frames = {options.frames}; post = [{listed}]; bad_frames = "discard";\n'
             f"shapes = ([{options.height}, {options.width}]);\n"
             f'channels = ( {{ name = "bench"; endpoint = "{self.endpoints["in"]}"; }} );\n'
         )
