@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def make_frames(rows: int, cols: int) -> list[Frame]:
     rng = np.random.default_rng(1)
     side = 512
     spectrum = np.fft.rfft2(rng.normal(size=(side, side)))
-    squared = np.fft.fftfreq(side)[:, None] ** 2 + np.fft.rfftfreq(side) ** 2
+    squared = np.fft.fftfreq(side, 1.0)[:, None] ** 2 + np.fft.rfftfreq(side, 1.0) ** 2
     frames = []
     for number, blur in enumerate(np.linspace(2, 4, DISTINCT_FRAMES)):
         tile = np.fft.irfft2(spectrum * np.exp(-2 * np.pi**2 * blur**2 * squared))
@@ -53,8 +54,8 @@ class Sample:
     latency_ms: float
     backend: str
     fps: float
-    worked: int  # frames that went through a stage while this burst arrived
-    worked_last: int  # of those, in its last span
+    worked: Counter[str]  # frames that went through each stage while this burst arrived
+    worked_last: int  # of all those, in its last span
     busy: float  # the share of that time that the stages spent working
 
 
@@ -81,10 +82,11 @@ class Bench:
             f'channels = ( {{ name = "bench"; endpoint = "{self.endpoints["in"]}"; }} );\n'
         )
 
-    def progress(self) -> tuple[int, float]:
+    def progress(self) -> tuple[Counter[str], float]:
         """The frames that the stages have done, and the seconds that they took."""
-        stages = self.control.status()["channels"][0]["post"].values()
-        return sum(stage["frames"] for stage in stages), sum(stage["busy_s"] for stage in stages)
+        stages = self.control.status()["channels"][0]["post"]
+        frames = Counter({name: stage["frames"] for name, stage in stages.items()})
+        return frames, sum(stage["busy_s"] for stage in stages.values())
 
     def send_burst(self) -> Sample:
         count, fps = self.options.frames, self.options.fps
@@ -105,7 +107,7 @@ class Bench:
             backend=event["backend"],
             fps=(count - 1) / (sent - start),
             worked=frames - first_frames,
-            worked_last=frames - span_frames,
+            worked_last=(frames - span_frames).total(),
             busy=(busy_s - first_busy_s) / (end - start),
         )
 
@@ -133,11 +135,11 @@ class Bench:
 
 
 def report(title: str, samples: list[Sample]) -> float:
-    print(f"\n{title}\n  latency ms  frames/s  stages busy  their frames  in the last 0.5 s")
+    print(f"\n{title}\n  latency ms  frames/s  stages busy  frames in the last 0.5 s  and in all")
     for each in samples:
         print(
             f"  {each.latency_ms:10.1f}  {each.fps:8.1f}  {each.busy:11.0%}"
-            f"  {each.worked:12}  {each.worked_last:17}"
+            f"  {each.worked_last:24}  {', '.join(f'{n} {s}' for s, n in each.worked.items())}"
         )
     latencies = [each.latency_ms for each in samples]
     print(f"  median {statistics.median(latencies):.1f} ms, worst {max(latencies):.1f} ms")
@@ -170,6 +172,8 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
         flaws.append(f"a burst was not scored on {options.backend}")
     if not all(each.worked_last for each in with_all):
         flaws.append("the stages were not seen at work at the end of every burst")
+    if not all(any(each.worked[stage] for each in with_all) for stage in STAGES):
+        flaws.append("not every stage was at work while bursts arrived")
     for flaw in flaws:
         print(f"not a fair measurement: {flaw}")
     return not flaws and ratio <= 2
