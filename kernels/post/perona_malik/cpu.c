@@ -9,7 +9,7 @@
 
 enum {
     BAND_ROWS = 48,
-    STRIP_COLS = 256, /* a band is taken a strip at a time, which stays in the cache */
+    STRIP_COLS = 1024, /* a band is taken a strip at a time, which stays in the cache */
     MARGIN = LK_BLUR_WIDE + 2,
     PITCH = STRIP_COLS + 2 * MARGIN,
     ORIGIN = MARGIN * PITCH + MARGIN,
@@ -36,6 +36,7 @@ typedef struct scratch {
     float values[(BAND_ROWS + 2 * MARGIN) * PITCH];
     float blurred[(BAND_ROWS + 2 * MARGIN) * PITCH], halves[(BAND_ROWS + 2 * MARGIN) * PITCH];
     float line[PITCH], across[PITCH], down[2][PITCH];
+    double products[STRIP_COLS], squares[STRIP_COLS]; /* by the strips' columns */
 } scratch;
 
 LK_INLINE void gather(const diffuser *self, lk_rect strip, int margin, float *values)
@@ -88,12 +89,14 @@ LK_INLINE void find_fluxes(const lk_diffusion *diffusion, int radius, const scra
     const float *values = work->values + first, *halves = work->halves + first;
 #pragma omp simd
     for (int x = 0; x < count; x++)
-        fluxes[x] = lk_diffusion_flux(diffusion, radius, values[x + stride] - values[x],
-                                      radius ? halves[x] + halves[x + stride] : 2);
+        fluxes[x] = lk_diffusion_damping(diffusion, radius, values[x + stride] - values[x],
+                                         radius ? halves[x] + halves[x + stride] : 2);
+#pragma omp simd
+    for (int x = 0; x < count; x++)
+        fluxes[x] = lk_diffusion_damp(radius, values[x + stride] - values[x], fluxes[x]);
 }
 
-LK_INLINE void diverge_strip(const diffuser *self, int radius, lk_rect strip, scratch *work,
-                             lk_fidelity_sums *sums)
+LK_INLINE void diverge_strip(const diffuser *self, int radius, lk_rect strip, scratch *work)
 {
     const lk_diffusion diffusion = self->diffusion;
     gather(self, strip, radius + 2, work->values + ORIGIN);
@@ -101,7 +104,6 @@ LK_INLINE void diverge_strip(const diffuser *self, int radius, lk_rect strip, sc
         find_exponents(&diffusion, radius, strip, work);
     find_fluxes(&diffusion, radius, work, ORIGIN - PITCH, strip.cols, PITCH, work->down[0]);
 
-    double product = 0, square = 0;
     for (int y = 0; y < strip.rows; y++) {
         float *across = work->across, *above = work->down[y % 2], *below = work->down[1 - y % 2];
         find_fluxes(&diffusion, radius, work, ORIGIN + y * PITCH, strip.cols, PITCH, below);
@@ -109,30 +111,34 @@ LK_INLINE void diverge_strip(const diffuser *self, int radius, lk_rect strip, sc
         const size_t at = (size_t)(strip.row + y) * self->shape.cols + strip.col;
         const float *residual = self->residual + at;
         float *divergence = self->divergence + at;
-#pragma omp simd reduction(+ : product, square)
+#pragma omp simd
         for (int x = 0; x < strip.cols; x++) {
-            divergence[x] = (below[x] - above[x]) + (across[x + 1] - across[x]);
-            product += (double)divergence[x] * residual[x];
-            square += (double)residual[x] * residual[x];
+            const float gain = (below[x] - above[x]) + (across[x + 1] - across[x]);
+            const double own = residual[x];
+            divergence[x] = gain;
+            work->products[x] += own * gain;
+            work->squares[x] += own * own;
         }
     }
-    sums->product += product;
-    sums->square += square;
 }
 
 LK_INLINE void diverge_band(diffuser *self, int band, scratch *work)
 {
     const int top = band * BAND_ROWS, rows = LK_MIN(BAND_ROWS, self->shape.rows - top);
-    lk_fidelity_sums sums = {0, 0};
+    memset(work->products, 0, sizeof work->products);
+    memset(work->squares, 0, sizeof work->squares);
     for (int left = 0; left < self->shape.cols; left += STRIP_COLS) {
         const lk_rect strip = {top, left, rows, LK_MIN(STRIP_COLS, self->shape.cols - left)};
         if (self->diffusion.radius == LK_BLUR_NARROW)
-            diverge_strip(self, LK_BLUR_NARROW, strip, work, &sums);
+            diverge_strip(self, LK_BLUR_NARROW, strip, work);
         else if (self->diffusion.radius == LK_BLUR_WIDE)
-            diverge_strip(self, LK_BLUR_WIDE, strip, work, &sums);
+            diverge_strip(self, LK_BLUR_WIDE, strip, work);
         else
-            diverge_strip(self, 0, strip, work, &sums);
+            diverge_strip(self, 0, strip, work);
     }
+    lk_fidelity_sums sums = {0, 0};
+    for (int x = 0; x < STRIP_COLS; x++)
+        sums = (lk_fidelity_sums){sums.product + work->products[x], sums.square + work->squares[x]};
     self->sums[band] = sums;
 }
 

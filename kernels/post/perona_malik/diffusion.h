@@ -75,16 +75,15 @@ LK_INLINE float lk_quick_log2(float x)
 #endif
 }
 
-/* Beyond 2^120 either way, it gives only something as large or as small. */
+/* For x from -126 up. Beyond 127 it gives only something huge. */
 LK_INLINE float lk_quick_exp2(float x)
 {
 #ifdef __CUDA_ARCH__
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 #else
-    const float above = LK_MAX(x, -120.0F), within = LK_MIN(above, 120.0F);
-    const int32_t biased = (int32_t)(within + 127.5F), bits = biased << 23;
-    const float t = within - (float)(biased - 127), t2 = t * t;
+    const int32_t biased = (int32_t)(x + 127.5F), bits = LK_MIN(biased, 254) << 23;
+    const float t = x - (float)(biased - 127), t2 = t * t;
     memcpy(&x, &bits, sizeof x);
     return x *
            (1.00000008F + 0.693147188F * t +
@@ -121,13 +120,27 @@ LK_INLINE float lk_diffusion_half_exponent(const lk_diffusion *self, float down,
                                       self->quarter_kappa * across * across);
 }
 
-/* What a pixel gains from a neighbour that is `step` higher. Any exponent is taken as 2 if there is
- * no radius. */
-LK_INLINE float lk_diffusion_flux(const lk_diffusion *self, int radius, float step, float exponent)
+/*
+ * The first half of lk_diffusion_flux, which the CPU is quicker at in two short loops: the
+ * logarithm of (|step| / k)^exponent. The classic model, with no radius, needs neither that nor the
+ * exponent.
+ */
+LK_INLINE float lk_diffusion_damping(const lk_diffusion *self, int radius, float step,
+                                     float exponent)
 {
     const float ratio = fabsf(step) * self->per_k + 0x1p-40F; /* which has a logarithm */
-    const float power = radius ? lk_quick_exp2(exponent * lk_quick_log2(ratio)) : ratio * ratio;
-    return lk_quick_divide(step, 1 + power);
+    return radius ? exponent * lk_quick_log2(ratio) : ratio * ratio;
+}
+
+LK_INLINE float lk_diffusion_damp(int radius, float step, float damping)
+{
+    return lk_quick_divide(step, 1 + (radius ? lk_quick_exp2(damping) : damping));
+}
+
+/* What a pixel gains from a neighbour that is `step` higher. */
+LK_INLINE float lk_diffusion_flux(const lk_diffusion *self, int radius, float step, float exponent)
+{
+    return lk_diffusion_damp(radius, step, lk_diffusion_damping(self, radius, step, exponent));
 }
 
 /* The share of the residual that a step keeps: 1 - dt lambda. */

@@ -162,8 +162,8 @@ static void try_plane(const char *name, lk_diffusion_recipe recipe, lk_shape sha
 static void try_shapes(bool quick)
 {
     static const lk_shape shapes[] = {{1, 1},    {1, 2},     {3, 1},    {2, 5},    {7, 4},
-                                      {25, 121}, {49, 113},  {5, 257},  {48, 120}, {97, 263},
-                                      {3, 1027}, {1, 16384}, {16384, 1}};
+                                      {25, 121}, {49, 113},  {5, 1025}, {48, 120}, {97, 263},
+                                      {3, 2051}, {1, 16384}, {16384, 1}};
     static const lk_diffusion_recipe recipes[] = {{LK_VARIABLE, LK_ROF, 4, 0.5, 1, 0.5, 0.2},
                                                   {LK_VARIABLE, LK_RATIO, 3, 2, 20, 2, 0.2},
                                                   {LK_CLASSIC, LK_RATIO, 3, 1, 1, 0.5, 0.2}};

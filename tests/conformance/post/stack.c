@@ -22,7 +22,7 @@ typedef enum look {
     HOLES,
     PEDESTAL,
     TINY,
-    HUGE,
+    VAST,
     NOISELESS,
     LOOKS
 } look;
@@ -148,7 +148,7 @@ static double counts_of(look kind, double light, int frame, int row, int col)
         return 1e6 + 200 * light;
     case TINY:
         return -1e-35 * light;
-    case HUGE:
+    case VAST:
         return 2e38 * light;
     default:
         return light;
@@ -304,7 +304,7 @@ static bool shifts_agree(const burst *self, const lk_shift *shifts, lk_error *er
     return true;
 }
 
-/* Bilinear interpolation would be out by 1.1e-3 rms. */
+/* Bilinear interpolation would be out by about 1e-3 rms. */
 static bool keeps_scene(const burst *self, const float *mean, lk_error *error)
 {
     const double pixels = (double)area_of(self->shape);
