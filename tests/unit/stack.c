@@ -139,6 +139,7 @@ static outcomes stack_burst(const lk_conditions *conditions, bool with_distances
     return got;
 }
 
+/* In worse seeing the blur itself has no position as exact as that; see docs/stack.md. */
 static void shifts_of_good_frames_are_right_to_a_tenth_of_a_pixel(void **state)
 {
     (void)state;
@@ -168,6 +169,8 @@ static void the_best_frames_stack_closer_to_the_scene_than_all(void **state)
     }
 }
 
+/* A cell has the shifts' error for the best frames and for all, then the ratio of their distances.
+ */
 static void print_row(double d_over_r0)
 {
     enum { SEEDS = 2, BURSTS = SEEDS * LK_LENGTH(scenes) };
@@ -185,6 +188,7 @@ static void print_row(double d_over_r0)
         printf(" %.2f (%.2f), %.2f |", sqrt(best), sqrt(all), ratio);
     }
     putchar('\n');
+    fflush(stdout);
 }
 
 int main(int argc, char **argv)
