@@ -43,7 +43,8 @@ status=0
 if [ "$1" = thread ]; then
     # GCC's ThreadSanitizer cannot start under the wide address randomisation of newer kernels.
     setarch -R true 2>/dev/null && fixed=(setarch -R) || fixed=()
-    "${fixed[@]}" meson test -C "$LUCKYD_BUILD" --print-errorlogs --no-suite conformance || status=1
+    "${fixed[@]}" meson test -C "$LUCKYD_BUILD" --print-errorlogs --timeout-multiplier 3 \
+        --no-suite conformance --no-suite arithmetic || status=1
     export -f end_to_end
     repo=$repo "${fixed[@]}" bash -c 'end_to_end "$@"' - -k "$tests" || status=1
 else

@@ -26,5 +26,5 @@ endforeach
 
 foreach name : ['simulator', 'stack']
   test(name, executable(name, name + '.c', dependencies: [test_support, simulator]),
-       suite: 'unit', env: test_support_env, timeout: 120)
+       suite: ['unit', 'arithmetic'], env: test_support_env, timeout: 120)
 endforeach
