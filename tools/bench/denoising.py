@@ -18,7 +18,7 @@ Image = NDArray[np.float64]
 
 
 def read_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to lucky.")
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path, nargs="+")
     parser.add_argument("--lucky", default=Path(__file__).parents[2] / "build/tools/lucky")
     parser.add_argument("--sigma", type=float, default=25, help="of white noise; gives PSNR")
@@ -28,16 +28,16 @@ def read_options() -> argparse.Namespace:
         help="photon noise instead, with this many at the 90th percentile; gives the gain",
     )
     parser.add_argument("--seeds", type=int, default=5, help="draws of the noise to average")
-    options, rest = parser.parse_known_args()
-    options.rest = rest
-    return options
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    return parser.parse_args()
 
 
 def denoise(options: argparse.Namespace, noisy: Image, method: str) -> Image:
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "in.fits"), Path(folder, "out.fits")
         fits.writeto(source, noisy)
-        command = [options.lucky, "denoise", source, target, "--method", method, *options.rest]
+        command = [options.lucky, "denoise", source, target, "--method", method]
+        command += [word for setting in options.set for word in ("--set", setting)]
         subprocess.run(command, check=True)
         return np.array(fits.getdata(target), dtype=np.float64)
 
