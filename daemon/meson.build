@@ -20,7 +20,8 @@ core = declare_dependency(link_with: core_lib, dependencies: kernels)
 jansson = dependency('jansson', version: '>= 2.14')
 xxhash = dependency('libxxhash', version: '>= 0.8')
 zmq = dependency('libzmq', version: '>= 4.3')
-io_deps = [core, jansson, xxhash, zmq, dependency('cfitsio'), dependency('libconfig')]
+io_deps = [core, jansson, xxhash, zmq, dependency('cfitsio'), dependency('libconfig'),
+           dependency('libpng', version: '>= 1.6.22')]
 xxhash_dispatches = cc.has_function('XXH3_128bits_dispatch', dependencies: xxhash,
                                     prefix: '#include <xxh_x86dispatch.h>')
 
@@ -33,6 +34,7 @@ io_lib = static_library('io',
   'io/files.c',
   'io/log.c',
   'io/mend.c',
+  'io/preview.c',
   'io/product.c',
   'io/socket.c',
   'io/text.c',
@@ -85,6 +87,7 @@ luckyd = executable('luckyd',
   'service/finisher.c',
   'service/gate.c',
   'service/inlet.c',
+  'service/previewer.c',
   'service/reporter.c',
   'service/status.c',
   'service/writer.c',

@@ -70,7 +70,7 @@ static bool open_sockets(lk_service *self, lk_error *error)
 {
     lk_socket events = {0};
     return listen_on(self, &self->control, ZMQ_ROUTER, self->settings->control, "control", error) &&
-           listen_on(self, &events, ZMQ_PUB, self->settings->publish, "publish", error) &&
+           listen_on(self, &events, ZMQ_XPUB, self->settings->publish, "publish", error) &&
            ((self->shared.reporter = lk_reporter_new(events)) || lk_fail_memory(error));
 }
 

@@ -5,6 +5,7 @@
 
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
+#include "daemon/io/preview.h"
 #include "daemon/io/text.h"
 
 enum { KEY_SIZE = LK_ID_SIZE + 32 };
@@ -21,7 +22,8 @@ struct lk_reporter {
     pthread_mutex_t lock; /* guards the rest */
     lk_socket socket;
     int64_t seq;
-    json_t *alarms; /* their events, by code and channel */
+    json_t *alarms;         /* their events, by code and channel */
+    json_t *preview_topics; /* as keys, those that somebody has subscribed to */
 };
 
 lk_reporter *lk_reporter_new(lk_socket socket)
@@ -34,6 +36,7 @@ lk_reporter *lk_reporter_new(lk_socket socket)
     pthread_mutex_init(&self->lock, NULL);
     self->socket = socket;
     self->alarms = json_object();
+    self->preview_topics = json_object();
     return self;
 }
 
@@ -42,6 +45,7 @@ void lk_reporter_free(lk_reporter *self)
     if (!self)
         return;
     json_decref(self->alarms);
+    json_decref(self->preview_topics);
     lk_socket_close(&self->socket);
     pthread_mutex_destroy(&self->lock);
     free(self);
@@ -53,6 +57,36 @@ static const char *qualify(char key[KEY_SIZE], const char *word, const char *cha
     const bool named = channel && *channel;
     snprintf(key, KEY_SIZE, "%s%s%s", word, named ? "." : "", named ? channel : "");
     return key;
+}
+
+/* The socket reports a topic's first subscriber as a 1 and the topic, and its last with a 0. */
+static void read_subscriptions(lk_reporter *self)
+{
+    char news[1 + KEY_SIZE];
+    const char *topic = news + 1;
+    for (int size; self->socket.zmq &&
+                   (size = zmq_recv(self->socket.zmq, news, sizeof news, ZMQ_DONTWAIT)) >= 0;) {
+        if (size <= (int)strlen(LK_PREVIEW) || size > (int)sizeof news ||
+            memcmp(topic, LK_PREVIEW, strlen(LK_PREVIEW)) != 0)
+            continue;
+        if (news[0] == 1)
+            json_object_setn_new(self->preview_topics, topic, size - 1, json_true());
+        else if (news[0] == 0)
+            json_object_deln(self->preview_topics, topic, size - 1);
+    }
+}
+
+bool lk_reporter_wants_preview(lk_reporter *self, const char *channel)
+{
+    char topic[KEY_SIZE];
+    bool wanted = false;
+    qualify(topic, LK_PREVIEW, channel);
+    pthread_mutex_lock(&self->lock);
+    read_subscriptions(self);
+    for (size_t length = strlen(topic); length > 0 && !wanted; length--)
+        wanted = json_object_getn(self->preview_topics, topic, length) != NULL;
+    pthread_mutex_unlock(&self->lock);
+    return wanted;
 }
 
 static void publish_locked(lk_reporter *self, json_t *event)
@@ -128,6 +162,7 @@ void lk_reporter_repeat(lk_reporter *self)
     const char *key;
     json_t *event;
     pthread_mutex_lock(&self->lock);
+    read_subscriptions(self); /* or they would pile up while no burst comes */
     json_object_foreach (self->alarms, key, event)
         publish_locked(self, event);
     pthread_mutex_unlock(&self->lock);

@@ -22,12 +22,15 @@ typedef enum lk_alarm {
     LK_ALARMS
 } lk_alarm;
 
-/* Takes the socket over. If that is closed, events are numbered and go nowhere. */
+/* Takes the XPUB socket over. If that is closed, events are numbered and go nowhere. */
 lk_reporter *lk_reporter_new(lk_socket socket);
 void lk_reporter_free(lk_reporter *self);
 
 /* Gives the event its `seq` and publishes it. Accepts NULL. */
 void lk_reporter_publish(lk_reporter *self, json_t *event);
+
+/* Whether anybody has asked for a channel's previews. Subscribing to everything does not count. */
+bool lk_reporter_wants_preview(lk_reporter *self, const char *channel);
 
 /* Starts an alarm, changes its reason, or with NULL ends it. The daemon's own have no channel. */
 void lk_reporter_set(lk_reporter *self, const char *channel, lk_alarm alarm, const char *reason);

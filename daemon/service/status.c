@@ -20,11 +20,12 @@ json_t *lk_service_status(lk_service *self)
     }
 
     /* clang-format off */
-    json_object_update_new(status, json_pack("{s:s, s:s, s:I, s:b, s:o, s:o}",
+    json_object_update_new(status, json_pack("{s:s, s:s, s:I, s:b, s:s, s:o, s:o}",
         "version", LK_VERSION,
         "time", time,
         "uptime_s", (json_int_t)((lk_clock_ns() - self->started_ns) / LK_NS_PER_S),
         "stopping", self->stopping,
+        "manifests", self->shared.stores[0].layout.folders[LK_MANIFESTS].text,
         "channels", channels,
         "alarms", lk_reporter_alarms(self->shared.reporter)));
     /* clang-format on */

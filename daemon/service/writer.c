@@ -9,6 +9,7 @@
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
+#include "daemon/service/previewer.h"
 
 /* Every burst holds a block of the arena, so the queue cannot overflow. */
 enum { QUEUE_LENGTH = LK_ARENA_BLOCKS };
@@ -26,6 +27,7 @@ struct lk_writer {
     const lk_layout *layout;
     lk_reporter *reporter;
     lk_board *board;
+    lk_previewer *previewer;
     atomic_int *storing;
     int wake_fd, stored_fd;
     pthread_t thread;
@@ -61,12 +63,14 @@ static void announce(const lk_writer *self, const lk_burst *burst)
     json_decref(placement.earlier);
 }
 
-static void report_stored(lk_writer *self, json_t *event)
+static void report_stored(lk_writer *self, const lk_burst *burst, json_t *event)
 {
     if (json_object_get(event, "repeat"))
         return;
     char counts[1024] = "";
     lk_reporter_publish(self->reporter, event);
+    if (lk_json_integer_at(event, "revision") == 1)
+        lk_previewer_offer(self->previewer, burst, lk_json_string_at(event, "name"));
     lk_event_append_counts(event, counts, sizeof counts);
     lk_log(LK_INFO, "%s: stored burst %s: %s", self->layout->channel,
            lk_json_string_at(event, "name"), counts);
@@ -112,7 +116,7 @@ static json_t *store(lk_writer *self, const lk_burst *burst)
         json_t *event = try_to_store(self, burst, &error);
         if (event) {
             lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_STORE, NULL);
-            report_stored(self, event);
+            report_stored(self, burst, event);
             return event;
         }
         if (last_try) {
@@ -169,11 +173,12 @@ lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wa
         self->storing = &context->traffic->storing;
         self->stored_fd = context->traffic->stored_fds[number];
         self->wake_fd = wake_fd;
-        errno = pthread_create(&self->thread, NULL, run, self);
-        if (errno == 0)
+        self->previewer = lk_previewer_start(self->reporter, self->layout->channel);
+        if (self->previewer && (errno = pthread_create(&self->thread, NULL, run, self)) == 0)
             return self;
     }
     lk_error_set_errno(error, "cannot start the writing thread");
+    lk_previewer_stop(self ? self->previewer : NULL);
     free(self);
     return NULL;
 }
@@ -202,6 +207,7 @@ void lk_writer_stop(lk_writer *self)
     pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->lock);
     pthread_join(self->thread, NULL);
+    lk_previewer_stop(self->previewer);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self);

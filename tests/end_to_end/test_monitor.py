@@ -19,7 +19,7 @@ HOUR_S = 3600
 def served(module_rig):
     """A daemon that has stored a burst with a blank frame, that event, and a monitor of both."""
     output = {"root": module_rig.folder / 'a "quoted" \\ name', "min_free_mib": 10**9}
-    daemon = module_rig.daemon(output=output).start()
+    daemon = module_rig.daemon(output=output, post=["stack"]).start()
     monitor = Monitor(module_rig, "--config", daemon.config)
     monitor.overview()
     frames = FRAMES.copy()
@@ -62,7 +62,7 @@ def test_the_metrics_say_what_the_daemon_does(served):
     metrics = monitor.metrics()
     expected = {
         "up": 1,
-        "alarms": 1,
+        "alarms": sum(name.startswith("alarm{") for name in metrics),
         'alarm{channel="",code="disk"}': 1,
         'received_frames_total{channel="camera"}': 6,
         'received_bytes_total{channel="camera"}': FRAMES.nbytes,
@@ -77,15 +77,15 @@ def test_the_metrics_say_what_the_daemon_does(served):
     assert metrics[f"disk_size_bytes{{path={label}}}"] == disk["total_bytes"]
 
 
-def test_every_figure_of_a_channel_is_a_metric(rig, served):
-    status, publisher = served[0].status(), Publisher(rig)
+def test_every_figure_of_a_channel_is_a_metric(rig):
+    status, publisher = rig.daemon(post=["stack"]).start().status(), Publisher(rig)
     (channel,) = status["channels"]
-    stage = {"backlog": 0, "bursts": 0, "frames": 0, "busy_s": 0}
-    marks = {}
-    for figures in (channel, stage):
-        for name in [name for name, value in figures.items() if type(value) is int]:
-            marks[name] = figures[name] = 1000 + len(marks)
-    publisher.settle(status, channels=[channel | {"post": {"stack": stage}}])
+    del channel["backlog"]  # which is only the greatest of its stages'
+    stage, marks = channel["post"]["stack"], {}
+    for owner, figures in (("channel", channel), ("stage", stage)):
+        for name in [name for name, value in figures.items() if type(value) in (int, float)]:
+            marks[owner, name] = figures[name] = 1000 + len(marks)
+    publisher.settle(status)
     metrics = publisher.monitor.metrics()
     assert [name for name, mark in marks.items() if mark not in metrics.values()] == []
     assert metrics['post_backlog_bursts{channel="camera",stage="stack"}'] == stage["backlog"]
@@ -116,6 +116,8 @@ def test_a_refused_handshake_is_shown_until_it_is_mended(rig):
     daemon.settings["allow"] = ["127.0.0.1"]
     daemon.restart()
     assert monitor.overview()["link_trouble"] is None
+    daemon.sender().store(FRAMES)
+    monitor.channel(lambda channel: channel["preview"])
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@
 
 #include "daemon/io/clock.h"
 #include "daemon/io/log.h"
+#include "daemon/io/preview.h"
 #include "daemon/io/text.h"
 
 /* A manifest is older than its event, and a file server's clock may differ from ours. */
@@ -13,7 +14,7 @@ enum { POLL_MS = 250, OVERLAP_S = 60 };
 /* The link subscribes to everything, but the daemon draws only for those who ask by name. */
 static void ask_for_previews(const lk_feed *self)
 {
-    zmq_setsockopt(self->link.socket, ZMQ_SUBSCRIBE, "preview", strlen("preview"));
+    zmq_setsockopt(self->link.socket, ZMQ_SUBSCRIBE, LK_PREVIEW, strlen(LK_PREVIEW));
 }
 
 bool lk_feed_open(lk_feed *self, lk_state *state, const char *endpoint,

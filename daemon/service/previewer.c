@@ -1,0 +1,96 @@
+#include "daemon/service/previewer.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "daemon/io/preview.h"
+
+struct lk_previewer {
+    lk_reporter *reporter;
+    const char *channel;
+    pthread_t thread;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t changed;
+    lk_preview *waiting;
+    bool stopping;
+};
+
+/* The latest preview, but no sooner than `due`. NULL when it is time to stop. */
+static lk_preview *next_preview(lk_previewer *self, const struct timespec *due)
+{
+    pthread_mutex_lock(&self->lock);
+    while (!self->stopping && pthread_cond_timedwait(&self->changed, &self->lock, due) == 0)
+        continue;
+    while (!self->stopping && !self->waiting)
+        pthread_cond_wait(&self->changed, &self->lock);
+    lk_preview *next = self->waiting;
+    self->waiting = NULL;
+    pthread_mutex_unlock(&self->lock);
+    return next;
+}
+
+static void *run(void *argument)
+{
+    lk_previewer *self = argument;
+    pthread_setname_np(pthread_self(), "preview");
+    struct timespec due = {0};
+    for (lk_preview *next; (next = next_preview(self, &due)); due.tv_sec++) {
+        json_t *event = lk_preview_event(next, self->channel);
+        lk_reporter_publish(self->reporter, event);
+        json_decref(event);
+        free(next);
+        clock_gettime(CLOCK_MONOTONIC, &due);
+    }
+    return NULL;
+}
+
+lk_previewer *lk_previewer_start(lk_reporter *reporter, const char *channel)
+{
+    lk_previewer *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->reporter = reporter;
+    self->channel = channel;
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->changed, &steady);
+    pthread_condattr_destroy(&steady);
+    pthread_mutex_init(&self->lock, NULL);
+    errno = pthread_create(&self->thread, NULL, run, self);
+    if (errno == 0)
+        return self;
+    free(self);
+    return NULL;
+}
+
+void lk_previewer_stop(lk_previewer *self)
+{
+    if (!self)
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    pthread_join(self->thread, NULL);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+void lk_previewer_offer(lk_previewer *self, const lk_burst *burst, const char *name)
+{
+    lk_preview *fresh = lk_reporter_wants_preview(self->reporter, self->channel)
+                            ? lk_preview_cut(burst, name)
+                            : NULL;
+    if (!fresh)
+        return;
+    pthread_mutex_lock(&self->lock);
+    lk_preview *overtaken = self->waiting;
+    self->waiting = fresh;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    free(overtaken);
+}
