@@ -8,6 +8,7 @@
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
+#include "tools/cli/sparkline.h"
 
 enum { PROGRESS_MS = 100, BEST_SHOWN = 5 };
 
@@ -62,7 +63,7 @@ static void append_best(const json_t *frames, char *line, size_t size)
                 lk_append(line, size, "%s %zu", rank == 1 ? "; sharpest" : "", i);
 }
 
-void lk_show_summary(const json_t *event)
+static void show_burst(const json_t *event, bool with_sparkline)
 {
     char line[2048];
     snprintf(line, sizeof line, "%s %s %s (%s, %s): ",
@@ -72,10 +73,24 @@ void lk_show_summary(const json_t *event)
              lk_json_string_at(event, "metric"), lk_json_string_at(event, "backend"));
     lk_event_append_counts(event, line, sizeof line);
     append_best(json_object_get(event, "frames"), line, sizeof line);
+    if (with_sparkline) {
+        lk_append(line, sizeof line, "  ");
+        lk_append_sparkline(line, sizeof line, json_object_get(event, "frames"));
+    }
     lk_hide_progress();
     lk_print_text(stdout, line);
     putchar('\n');
     fflush(stdout);
+}
+
+void lk_show_summary(const json_t *event)
+{
+    show_burst(event, false);
+}
+
+void lk_show_scores(const json_t *event)
+{
+    show_burst(event, true);
 }
 
 static void show_row(const json_t *frame)

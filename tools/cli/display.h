@@ -17,6 +17,9 @@ void lk_show_alarm(const json_t *event);
 /* A `ranked` or `stored` event as one line: its counts, and its best frames. */
 void lk_show_summary(const json_t *event);
 
+/* The same with a sparkline of its scores. */
+void lk_show_scores(const json_t *event);
+
 /* The same as a table of every frame. */
 void lk_show_table(const json_t *event);
 

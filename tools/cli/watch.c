@@ -66,14 +66,22 @@ static void show_alarm(watch *self, int from, const json_t *event)
     json_object_set(self->alarms_shown, key, json_true());
 }
 
-static void show(watch *self, int from, const json_t *event)
+/* Previews come whenever a monitor runs, and their pictures would swamp a log. */
+static void show_json(json_t *event)
+{
+    json_object_del(json_object_get(event, "best"), "png");
+    json_object_del(json_object_get(event, "worst"), "png");
+    lk_show_json(event);
+}
+
+static void show(watch *self, int from, json_t *event)
 {
     const char *kind = lk_json_string_at(event, "event");
     self->bursts += strcmp(kind, "stored") == 0;
     if (self->json)
-        lk_show_json(event);
+        show_json(event);
     else if (strcmp(kind, "stored") == 0)
-        lk_show_summary(event);
+        lk_show_scores(event);
     else if (strcmp(kind, "processed") == 0)
         lk_show_processed(event);
     else if (strcmp(kind, "alarm") == 0)
@@ -146,7 +154,8 @@ const lk_command lk_watch_command = {
     .name = "watch",
     .operands = "ENDPOINT...",
     .summary = "Print the bursts, products and alarms that daemons publish",
-    .details = "An ENDPOINT is a daemon's `publish` setting.",
+    .details = "An ENDPOINT is a daemon's `publish` setting. A burst's line ends with its "
+               "scores,\nin time order.",
     .options =
         (const lk_option[]){
             {"bursts", "N", "stop after this many stored bursts (default: at Ctrl-C)"},
