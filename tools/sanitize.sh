@@ -12,12 +12,14 @@ address)
     tests="not test_systemd and not test_python_client and not test_campaign"
     tests+=" and not test_accuracy and not test_simulated_physics and not arithmetic"
     tests+=" and not test_package.py and not test_install.py and not test_manual.py"
+    tests+=" and not test_monitor_page.py"
     ;;
 thread)
     sanitizers=thread
     tests="test_access or test_calibration or test_channels or test_control or test_deleting"
     tests+=" or test_follow or test_gpu_faults or test_lifecycle or test_watchdog or test_disk"
     tests+=" or test_post_faults"
+    tests+=" or test_at_most_one_a_second or test_missed_events" # previews, and the monitor
     ;;
 *) die "usage: tools/sanitize.sh address|thread" ;;
 esac

@@ -16,7 +16,9 @@ def cube(rig):
     return "cube.fits"
 
 
-@pytest.mark.parametrize("command", ["rank", "select", "send", "watch", "simulate", "bench"])
+@pytest.mark.parametrize(
+    "command", ["rank", "select", "send", "watch", "monitor", "simulate", "bench"]
+)
 def test_every_command_is_listed_and_has_help(rig, command):
     assert f"  {command} " in rig.lucky("--help").stdout
     assert rig.lucky(command, "--help").stdout.startswith(f"usage: lucky {command}")
