@@ -13,8 +13,15 @@ def check(rig, text, status, *options):
 
 @pytest.mark.parametrize(
     "text",
-    [VALID, "\ufeff" + VALID, VALID + "# no newline", VALID.replace("\n", "\r\n")],
-    ids=["plain", "byte-order mark", "last comment", "CRLF"],
+    [
+        VALID,
+        "\ufeff" + VALID,
+        VALID + "# no newline",
+        VALID.replace("\n", "\r\n"),
+        VALID + "keep = 1 frames = 5\nregion = [0,0,100,200];",
+        VALID + "\ufeffkeep\u200b =\u30000.5;",
+    ],
+    ids=["plain", "byte-order mark", "last comment", "CRLF", "terse", "unseen characters"],
 )
 def test_check_accepts_valid_settings_and_creates_nothing(rig, text):
     assert "valid" in check(rig, text, 0, "--check").stdout
@@ -25,6 +32,11 @@ def test_check_accepts_valid_settings_and_creates_nothing(rig, text):
     ("line", "words"),
     [
         ("kepe = 0.5;", ["kepe", "keep"]),
+        ("chanels = ();", ["mean channels?"]),
+        ("wavlet = { levels = 3; };", ["mean wavelet?"]),
+        ("levels = 3;", ["mean wavelet.levels?"]),
+        ("timeout = 500;", ["mean timeout_ms?"]),
+        ("wavelet = { sharpness = 3; };", ["wavelet.basis", "ksvd,", "insecure, channels"]),
         ("Frames = 5;", ["Frames", "frames"]),
         ("keep = ;", ["keep has no value"]),
         ("keep =", ["keep has no value"]),
@@ -33,6 +45,20 @@ def test_check_accepts_valid_settings_and_creates_nothing(rig, text):
         ("keep = 0;", ["keep", "above 0"]),
         ("keep = 70;", ["keep", "up to 1"]),
         ("keep = 0,5;", ["0.5"]),
+        ("keep = 70 %;", ["percentage", "0.7"]),
+        ("timeout_ms = 5,000;", ["5000 for thousands"]),
+        ("memory_mib = 4 GB;", ["without GB"]),
+        ("spectral_ratio = { ring = [0,05, 0,15]; };", ["0.05"]),
+        ("region = [1 2 3 4];", ["commas"]),
+        ("wavelet.levels = 3;", ["wavelet = { levels = ...; };"]),
+        ("[wavelet]", ["no [sections]"]),
+        ("; a remark", ["starts with #"]),
+        ("/* a /* b */ */", ["nested"]),
+        ("keep = 0.5; keep = 0.6;", ["given before"]),
+        ("keep\uff1d0.5;", ["plain ASCII"]),
+        ("dark = ~/dark.fits;", ["without ~"]),
+        ('metric = "mfgs\u201d;', ["straight"]),
+        ("metric = \u201emfgs\u201c;", ["straight"]),
         ("keep = 0.5; keep_count = 3;", ["keep_count", "not both"]),
         ("frames = 0.9;", ["frames", "whole number"]),
         ("frames = 0;", ["frames", "files only"]),

@@ -79,6 +79,23 @@ static int edits_between(const char *typed, const char *known)
     return row[length];
 }
 
+typedef struct guess {
+    char name[NAME_SIZE];
+    int edits;
+} guess;
+
+/* `form` is a way to write `meant`. Leaving out its unit, as in timeout, counts as two edits. */
+static void consider(guess *best, const char *typed, const char *form, const char *meant)
+{
+    const size_t length = strlen(typed);
+    const bool lacks_unit = strncasecmp(form, typed, length) == 0 && form[length] == '_';
+    const int edits = lacks_unit ? 2 : edits_between(typed, form);
+    if (edits < best->edits && (size_t)edits < strlen(form)) {
+        best->edits = edits;
+        snprintf(best->name, sizeof best->name, "%s", meant);
+    }
+}
+
 static bool fail_unknown(const char *name, int scopes, lk_error *error)
 {
     const lk_setting *elsewhere = find_setting(name) ? find_setting(name) : find_group(name);
@@ -86,20 +103,28 @@ static bool fail_unknown(const char *name, int scopes, lk_error *error)
         return lk_fail(error, "%s belongs %s", name,
                        elsewhere->scope == LK_GLOBAL ? "at the top of the file" : "in a channel");
 
-    const char *nearest = NULL;
-    char allowed[sizeof error->text] = "";
-    int fewest = 3;
+    guess best = {.edits = 3};
+    char allowed[sizeof error->text] = "", last[NAME_SIZE] = "";
+    if (scopes & LK_GLOBAL)
+        consider(&best, name, "channels", "channels");
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
         if (!(setting->scope & scopes))
             continue;
-        lk_append(allowed, sizeof allowed, "%s%s", *allowed ? ", " : "", setting->name);
-        if (edits_between(name, setting->name) < fewest) {
-            fewest = edits_between(name, setting->name);
-            nearest = setting->name;
-        }
+        char outer[NAME_SIZE]; /* its group, or itself */
+        snprintf(outer, sizeof outer, "%.*s", (int)strcspn(setting->name, "."), setting->name);
+        consider(&best, name, setting->name, setting->name);
+        consider(&best, name, outer, outer);
+        if (strchr(setting->name, '.'))
+            consider(&best, name, setting->name + strlen(outer) + 1, setting->name);
+        const bool is_sibling =
+            strchr(name, '.') && strncmp(name, setting->name, strlen(outer) + 1) == 0;
+        if (is_sibling || strcmp(outer, last) != 0)
+            lk_append(allowed, sizeof allowed, "%s%s", *allowed ? ", " : "",
+                      is_sibling ? setting->name : outer);
+        memcpy(last, outer, sizeof last);
     }
-    if (nearest)
-        return lk_fail(error, "unknown setting %s; did you mean %s?", name, nearest);
+    if (best.name[0])
+        return lk_fail(error, "unknown setting %s; did you mean %s?", name, best.name);
     return lk_fail(error, "unknown setting %s; allowed here: %s%s", name, allowed,
                    scopes & LK_GLOBAL ? ", channels" : "");
 }

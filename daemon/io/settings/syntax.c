@@ -12,6 +12,9 @@
 enum { MOST_NAMES = 4096, MOST_DEPTH = 16 };
 
 #define NO_BREAK_SPACE "\xc2\xa0" /* which text copied from a web page is full of */
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define USE_STRAIGHT_QUOTES "use straight double quotes (\"), not single or curly ones"
+#define HOW_TO_COMMENT "a comment starts with #"
 #define HOW_TO_WRITE "a setting is written name = value; and a group name = { ... };"
 
 typedef struct scan {
@@ -27,6 +30,30 @@ typedef struct scan {
 static bool starts_with(const char *text, const char *start)
 {
     return strncmp(text, start, strlen(start)) == 0;
+}
+
+static const char digits[] = "0123456789";
+
+/* What word processors and other languages' keyboards put for a quote. */
+static bool is_other_quote(const char *text)
+{
+    static const char *const quotes[] = {"'", "`", "“", "”",  "„",  "‘",
+                                         "’", "«", "»", "「", "」", "＂"};
+    for (int i = 0; i < LK_LENGTH(quotes); i++)
+        if (starts_with(text, quotes[i]))
+            return true;
+    return false;
+}
+
+/* The length of a space that is not ASCII's, or of a character that cannot be seen; or 0. */
+static size_t odd_space_length(const char *text)
+{
+    static const char *const spaces[] = {NO_BREAK_SPACE, BYTE_ORDER_MARK, "\u200b", "\u202f",
+                                         "\u3000"};
+    for (int i = 0; i < LK_LENGTH(spaces); i++)
+        if (starts_with(text, spaces[i]))
+            return strlen(spaces[i]);
+    return 0;
 }
 
 static int word_length(const char *word)
@@ -46,13 +73,46 @@ static bool expects_value(const scan *self)
 static bool skip_string(scan *self, lk_error *error)
 {
     char *end = self->at + 1;
-    while (*end && *end != '"' && *end != '\n')
+    bool curly = false;
+    while (*end && *end != '"' && *end != '\n') {
+        curly |= (unsigned char)*end > 0x7f && is_other_quote(end);
         end += end[0] == '\\' && end[1] ? 2 : 1;
+    }
     if (*end != '"')
-        return lk_fail(error, "this string has no closing quote");
+        return lk_fail(error, "this string has no closing quote%s",
+                       curly ? "; " USE_STRAIGHT_QUOTES : "");
     if (!expects_value(self) && self->previous != '"') /* libconfig would leak it */
         return lk_fail(error, "this string is out of place; " HOW_TO_WRITE);
     self->at = end + 1;
+    return true;
+}
+
+/* What stands after a number, such as the % of 70% or the unit of 4 GB. */
+static bool check_after_number(const scan *self, lk_error *error)
+{
+    const char *word = self->at;
+    char *end;
+    const double value = strtod(word, &end);
+    const int length = (int)(end - word), more = (int)strspn(end + (*end != '\0'), digits);
+    const char *next = end + strspn(end, " \t"), *after = next + (*next ? word_length(next) : 0);
+    const bool alone = strchr("=:", self->previous) != NULL;
+    if (length == 0 || !expects_value(self))
+        return true;
+    if (*next == '%')
+        return lk_fail(error, "write a share, not a percentage: %g", value / 100);
+    if (alone && value != 0 && more == 3 && strchr(", _'", *end))
+        return lk_fail(error, "write %.*s%.3s for thousands, or %.*s.%.3s for decimals", length,
+                       word, end + 1, length, word, end + 1);
+    /* In a list, a comma may part two numbers, but the second would not start 05. */
+    if (*end == ',' && more > 0 && (alone || (more > 1 && end[1] == '0')))
+        return lk_fail(error, "write a decimal point, not a comma: %.*s.%.*s", length, word, more,
+                       end + 1);
+    if (isalpha((unsigned char)*next) && !starts_with(end, "L") &&
+        !strchr("=:", after[strspn(after, " \t")]))
+        return lk_fail(error, "write the number without %.*s; a setting's name gives its unit",
+                       word_length(next), next);
+    if (!alone && next > end && isdigit((unsigned char)*next))
+        return lk_fail(error, "put commas between the numbers of a list");
     return true;
 }
 
@@ -60,6 +120,8 @@ static bool check_number(const scan *self, int length, lk_error *error)
 {
     char *word = self->at;
     char *end;
+    if (!check_after_number(self, error))
+        return false;
     const long long value = strtoll(word, &end, strncasecmp(word, "0x", 2) == 0 ? 16 : 10);
     if (end != word + length)
         return true;
@@ -69,11 +131,7 @@ static bool check_number(const scan *self, int length, lk_error *error)
         word[0] = '1';
         word[1] = 'e';
         word[length - 2] = '9';
-        return true;
     }
-    if (strchr("=:", self->previous) && end[0] == ',' && isdigit((unsigned char)end[1]))
-        return lk_fail(error, "write a decimal point, not a comma: %.*s.%.*s", length, word,
-                       (int)strspn(end + 1, "0123456789"), end + 1);
     return true;
 }
 
@@ -104,11 +162,11 @@ static bool lacks_value(const scan *self)
 static bool check_has_value(scan *self, lk_error *error)
 {
     const bool lacks_equals = self->after_name && *self->at != '=' && *self->at != ':';
-    if (!lacks_equals && !lacks_value(self))
+    if ((!lacks_equals && !lacks_value(self)) || (unsigned char)*self->at > 0x7f)
         return true;
     self->at = self->name;
     return lk_fail(error, "%.*s %s", word_length(self->name), self->name,
-                   lacks_equals ? "has no = after it; " HOW_TO_WRITE
+                   lacks_equals ? "has no = after it; " HOW_TO_WRITE "; " HOW_TO_COMMENT
                                 : "has no value; give it one, or leave it out");
 }
 
@@ -130,6 +188,10 @@ static bool skip_word(scan *self, lk_error *error)
     self->after_name = is_text && !expects_value(self);
     if (self->after_name)
         self->name = word;
+    const char *dot = memchr(word, '.', length);
+    if (self->after_name && dot && strspn(word + length + strspn(word + length, " \t"), "=:") > 0)
+        return lk_fail(error, "write %.*s in its group: %.*s = { %.*s = ...; };", length, word,
+                       (int)(dot - word), word, (int)(word + length - dot - 1), dot + 1);
     self->at += length;
     return true;
 }
@@ -157,19 +219,36 @@ static bool close_bracket(scan *self, lk_error *error)
     return true;
 }
 
-static bool skip_mark(scan *self, lk_error *error)
+static bool check_mark(const scan *self, lk_error *error)
 {
     const char mark = *self->at;
+    if (mark == '[' && !expects_value(self))
+        return lk_fail(error, "there are no [sections]; " HOW_TO_WRITE);
+    if (mark == '%' || mark == '!' || (mark == ';' && strchr(";{", self->previous)))
+        return lk_fail(error, "this %c is out of place; " HOW_TO_COMMENT, mark);
+    if (starts_with(self->at, "*/"))
+        return lk_fail(error, "this */ closes no comment; comments cannot be nested");
+    if (mark == '=' && self->previous == '=')
+        return lk_fail(error, "write one =, not two");
+    if (mark == '~')
+        return lk_fail(error, "write the path in full and in double quotes, without ~");
     if (mark == '@') /* relative to the working folder, and fatal if it names one */
         return lk_fail(error, "@include is not supported; keep the settings in one file");
-    if (mark == '\'' || starts_with(self->at, "“") || starts_with(self->at, "”") ||
-        starts_with(self->at, "‘") || starts_with(self->at, "’"))
-        return lk_fail(error, "use straight double quotes (\"), not single or curly ones");
+    if (is_other_quote(self->at))
+        return lk_fail(error, USE_STRAIGHT_QUOTES);
     if (iscntrl((unsigned char)mark))
         return lk_fail(error, "this line holds the control character 0x%02x; retype it", mark);
     if ((unsigned char)mark > 0x7f)
         return lk_fail(error, "outside quotes and comments use plain ASCII; retype the spaces and "
                               "punctuation on this line");
+    return true;
+}
+
+static bool skip_mark(scan *self, lk_error *error)
+{
+    const char mark = *self->at;
+    if (!check_mark(self, error))
+        return false;
     if (strchr("=:", mark) && ++self->names > MOST_NAMES)
         return lk_fail(error, "more than %d settings", MOST_NAMES);
 
@@ -186,8 +265,8 @@ static bool skip_token(scan *self, lk_error *error)
 {
     if (isspace((unsigned char)*self->at)) {
         self->at++;
-    } else if (starts_with(self->at, NO_BREAK_SPACE)) {
-        memset(self->at, ' ', strlen(NO_BREAK_SPACE));
+    } else if (odd_space_length(self->at)) {
+        memset(self->at, ' ', odd_space_length(self->at));
     } else if (*self->at == '#' || starts_with(self->at, "//")) {
         self->at += strcspn(self->at, "\n");
     } else if (starts_with(self->at, "/*")) {
@@ -241,6 +320,8 @@ static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
         return true;
     /* It finds some faults only at the very end, past the line end that we added. */
     *line = LK_MIN(config_error_line(config), line_at(text, state.at - 1));
+    if (strstr(config_error_text(config), "duplicate"))
+        return lk_fail(error, "duplicate setting name: it was given before; leave one out");
     if (state.depth > 0)
         return lk_fail(error, "a %c is never closed", state.open[state.depth]);
     return lk_fail(error, "%s; " HOW_TO_WRITE, config_error_text(config));
@@ -252,8 +333,6 @@ bool lk_syntax_parse(config_t *config, const char *text, size_t size, int *line,
     *line = zero ? line_at(text, zero) : 1;
     if (zero)
         return lk_fail(error, "the file holds zero bytes, as UTF-16 does; save it as UTF-8");
-    if (size >= 3 && starts_with(text, "\xef\xbb\xbf"))
-        text += 3, size -= 3;
 
     /* The newline ends a comment on the last line. */
     char *copy;
