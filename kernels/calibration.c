@@ -25,6 +25,9 @@ lk_calibration *lk_calibration_hold(lk_calibration *self)
 
 void lk_calibration_drop(lk_calibration *self)
 {
-    if (self && __atomic_sub_fetch(&self->holders, 1, __ATOMIC_ACQ_REL) == 0)
+    while (self && __atomic_sub_fetch(&self->holders, 1, __ATOMIC_ACQ_REL) == 0) {
+        lk_calibration *cells = self->cells;
         free(self);
+        self = cells;
+    }
 }

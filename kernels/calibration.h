@@ -9,11 +9,26 @@
 
 LK_BEGIN_C
 
+/* Which row of the picture comes first, as ROWORDER says. */
+typedef enum lk_row_order { LK_ROWS_UNSTATED, LK_BOTTOM_UP, LK_TOP_DOWN } lk_row_order;
+
+LK_INLINE bool lk_row_orders_clash(lk_row_order a, lk_row_order b)
+{
+    return a != b && a != LK_ROWS_UNSTATED && b != LK_ROWS_UNSTATED;
+}
+
+LK_INLINE const char *lk_row_order_name(lk_row_order order)
+{
+    return order == LK_TOP_DOWN ? "TOP-DOWN" : order == LK_BOTTOM_UP ? "BOTTOM-UP" : "unstated";
+}
+
 /* Read-only once filled in. Any thread may hold and drop it. */
 typedef struct lk_calibration {
     lk_shape shape;
     float *dark;
     float *gain; /* NaN for a pixel that is masked */
+    lk_row_order row_order;
+    struct lk_calibration *cells; /* the same for a mosaic's 2 x 2 cells, held; or NULL */
     int holders;
 } lk_calibration;
 

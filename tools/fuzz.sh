@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes the wire header and the settings reader under AddressSanitizer and UBSan.
+# Fuzzes the wire header and the settings and SER readers under AddressSanitizer and UBSan.
 #   tools/fuzz.sh           a short run from a fixed seed
 #   tools/fuzz.sh SECONDS   that long for each, from a new seed and all that earlier runs found
 # A failing input is left in build-fuzz; give its path to build-fuzz/tests/fuzz/NAME to repeat it.
@@ -10,7 +10,7 @@ cd "$repo"
 
 seconds=${1-}
 [[ $# -le 1 && $seconds =~ ^([1-9][0-9]*)?$ ]] || die "usage: tools/fuzz.sh [SECONDS]"
-declare -A short_runs=([wire]=6000 [settings]=15000)
+declare -A short_runs=([wire]=6000 [settings]=15000 [ser]=10000)
 
 install_build_packages
 install_packages clang-14 libclang-rt-14-dev llvm-14 # the last names the functions in a report
@@ -21,9 +21,9 @@ say "Building in build-fuzz"
     -Db_lundef=false -Ddebug=false \
     -Dc_args='-g1 -fsanitize=fuzzer-no-link -fno-sanitize-recover=all' 2>&1) ||
     die "$report"
-report=$(ninja -C build-fuzz --quiet tests/fuzz/wire tests/fuzz/settings 2>&1) || die "$report"
+report=$(ninja -C build-fuzz --quiet tests/fuzz/{wire,settings,ser} 2>&1) || die "$report"
 
-for name in wire settings; do
+for name in wire settings ser; do
     say "Fuzzing $name"
     if [ -n "$seconds" ]; then
         found=build-fuzz/corpus/$name

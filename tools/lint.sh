@@ -28,7 +28,7 @@ each() {
 say "clang-format"
 each '*.[ch]' '*.cu' '*.cuh' -- clang-format-14 --dry-run --Werror
 say "shellcheck"
-each '*.sh' .ci/run 'debian/p*' -- shellcheck --external-sources
+each '*.sh' '*.sbatch' .ci/run 'debian/p*' -- shellcheck --external-sources
 say "ruff"
 "$venv/bin/ruff" check
 "$venv/bin/ruff" format --check

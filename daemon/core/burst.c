@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/arena.h"
+#include "daemon/core/mosaic.h"
 
 const char *const lk_verdict_names[LK_VERDICTS] = {
     [LK_MISSING] = "missing", [LK_GOOD] = "good",         [LK_BAD] = "bad",
@@ -17,6 +18,12 @@ static bool copy_text(char **to, const char *text)
     return *to || !text;
 }
 
+size_t lk_burst_bytes(const lk_frame *frame, int count)
+{
+    const size_t cells = frame->raster.mosaic ? lk_arena_stride(lk_cells_format(frame->format)) : 0;
+    return (lk_arena_stride(frame->format) + cells) * count;
+}
+
 lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, void *pixels)
 {
     lk_burst *self = calloc(1, sizeof *self + count * sizeof(lk_slot));
@@ -26,6 +33,7 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, 
     }
     memcpy(self->id, frame->burst, sizeof self->id);
     self->format = frame->format;
+    self->raster = frame->raster;
     self->kind = frame->kind;
     self->rules = *rules;
     lk_calibration_hold(rules->recipe.calibration);
@@ -62,6 +70,18 @@ void *lk_burst_pixels(const lk_burst *self, int index)
     return self->pixels + index * lk_arena_stride(self->format);
 }
 
+lk_format lk_burst_scored_format(const lk_burst *self)
+{
+    return self->raster.mosaic ? lk_cells_format(self->format) : self->format;
+}
+
+void *lk_burst_scored_pixels(const lk_burst *self, int index)
+{
+    const int frames_before = self->raster.mosaic ? self->count : 0;
+    return (char *)lk_burst_pixels(self, frames_before) +
+           index * lk_arena_stride(lk_burst_scored_format(self));
+}
+
 bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes)
 {
     lk_slot *slot = &self->slots[frame->index];
@@ -72,6 +92,10 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
         return false;
 
     memmove(lk_burst_pixels(self, frame->index), frame->pixels, lk_format_bytes(self->format));
+    if (self->raster.mosaic)
+        lk_cells_make(lk_burst_scored_pixels(self, frame->index),
+                      lk_burst_pixels(self, frame->index), self->format,
+                      self->rules.recipe.saturation);
     memcpy(slot->time, frame->time, sizeof slot->time);
     slot->digest = frame->digest;
     slot->verdict = LK_UNRANKED;
@@ -85,6 +109,7 @@ lk_frame lk_burst_get(const lk_burst *self, int index)
     const lk_slot *slot = &self->slots[index];
     lk_frame frame = {
         .format = self->format,
+        .raster = self->raster,
         .kind = self->kind,
         .pixels = lk_burst_pixels(self, index),
         .digest = slot->digest,

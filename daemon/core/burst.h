@@ -38,6 +38,7 @@ typedef struct lk_burst {
     char id[LK_ID_SIZE];
     char *run; /* or NULL */
     lk_format format;
+    lk_raster raster;
     lk_kind kind;
     lk_rules rules;
     int64_t arrival_s;
@@ -69,6 +70,9 @@ typedef struct lk_burst {
     lk_slot slots[];
 } lk_burst;
 
+/* The memory that `count` frames like this one need, with a mosaic's cells. */
+size_t lk_burst_bytes(const lk_frame *frame, int count);
+
 /* An empty burst of `count` frames like this one. NULL if out of memory. */
 lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, void *pixels);
 void lk_burst_free(lk_burst *self);
@@ -87,6 +91,10 @@ const char *lk_burst_time(const lk_burst *self);
 
 void lk_burst_add_sender(lk_burst *self, const lk_sender *sender);
 void *lk_burst_pixels(const lk_burst *self, int index);
+
+/* A frame as it is scored: itself, or a mosaic's cells. The burst's `region` is in its pixels. */
+lk_format lk_burst_scored_format(const lk_burst *self);
+void *lk_burst_scored_pixels(const lk_burst *self, int index);
 
 /* A first-in, first-out list of bursts. Zeroed, it is empty. */
 typedef struct lk_burst_list {

@@ -16,6 +16,18 @@ typedef enum lk_kind { LK_SCIENCE, LK_DARK, LK_FLAT, LK_OTHER, LK_KINDS } lk_kin
 /* By lk_kind, then NULL. */
 extern const char *const lk_kind_names[LK_KINDS + 1];
 
+/* Of a SER file's 16-bit pixels. */
+typedef enum lk_byte_order { LK_ORDER_AUTO, LK_ORDER_LITTLE, LK_ORDER_BIG } lk_byte_order;
+
+/* By lk_byte_order, then NULL. */
+extern const char *const lk_byte_order_names[];
+
+/* How a frame's pixels lie, as far as scoring cares. */
+typedef struct lk_raster {
+    bool mosaic; /* of colours, in cells of 2 x 2 */
+    lk_row_order row_order;
+} lk_raster;
+
 /* XXH3-128 of a frame's little-endian pixels. */
 typedef struct lk_digest {
     uint64_t high, low;
@@ -32,6 +44,7 @@ typedef struct lk_sender {
 /* Everything is borrowed, for the length of one call. */
 typedef struct lk_frame {
     lk_format format;
+    lk_raster raster; /* its burst goes by that of the first frame to come */
     lk_kind kind;
     const void *pixels; /* at any alignment */
     lk_digest digest;
@@ -61,6 +74,7 @@ typedef struct lk_rules {
     int timeout_ms;
     char follow[LK_ID_SIZE]; /* the leading channel, or empty */
     char dark[LK_FILE_SIZE], flat[LK_FILE_SIZE], mask[LK_FILE_SIZE]; /* the calibration's sources */
+    lk_byte_order ser_order;
 } lk_rules;
 
 /* Whether two texts, either of which may be NULL, are the same. */

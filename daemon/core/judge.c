@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/mosaic.h"
 #include "daemon/core/region.h"
 #include "daemon/core/screening.h"
 #include "daemon/core/selection.h"
@@ -81,22 +82,32 @@ static bool needs_survey(const lk_rules *rules, lk_shape shape)
     return rules->screen || seeks_region(rules, shape);
 }
 
+static lk_shape shape_of(const lk_burst *burst)
+{
+    return lk_burst_scored_format(burst).shape;
+}
+
+static lk_recipe given_recipe(const lk_burst *burst)
+{
+    return burst->raster.mosaic ? lk_cells_recipe(&burst->rules.recipe) : burst->rules.recipe;
+}
+
 static lk_recipe recipe_of(const lk_burst *burst)
 {
-    lk_recipe recipe = burst->rules.recipe;
-    if (recipe.metric != LK_CLARITY && seeks_target(&burst->rules, burst->format.shape))
+    lk_recipe recipe = given_recipe(burst);
+    if (recipe.metric != LK_CLARITY && seeks_target(&burst->rules, shape_of(burst)))
         recipe.probed = burst->region;
     else
         recipe.region.rect = burst->region;
-    recipe.survey = needs_survey(&burst->rules, burst->format.shape) && !burst->surveyed;
+    recipe.survey = needs_survey(&burst->rules, shape_of(burst)) && !burst->surveyed;
     return recipe;
 }
 
 static bool begin_job(lk_judge *self, lk_burst *burst)
 {
     const lk_recipe recipe = recipe_of(burst);
-    burst->job = lk_guard_begin(guard_of(self, burst), &recipe, burst->format, burst->count,
-                                &burst->trouble);
+    burst->job = lk_guard_begin(guard_of(self, burst), &recipe, lk_burst_scored_format(burst),
+                                burst->count, &burst->trouble);
     return burst->job != NULL;
 }
 
@@ -108,8 +119,8 @@ static void end_job(lk_judge *self, lk_burst *burst)
 
 static bool measure(lk_judge *self, lk_burst *burst, int index)
 {
-    return lk_guard_measure(guard_of(self, burst), burst->job, index, lk_burst_pixels(burst, index),
-                            &burst->trouble);
+    return lk_guard_measure(guard_of(self, burst), burst->job, index,
+                            lk_burst_scored_pixels(burst, index), &burst->trouble);
 }
 
 /* Begins a job and measures all that the burst holds so far. */
@@ -157,18 +168,33 @@ static lk_rect first_region(const lk_judge *self, const lk_burst *burst)
 {
     const lk_recipe *recipe = &burst->rules.recipe;
     const bool like_last = lk_recipe_equal(recipe, &self->last.recipe) &&
-                           lk_shape_equal(burst->format.shape, self->last.shape);
-    return like_last && seeks_region(&burst->rules, burst->format.shape) ? self->last.region
-                                                                         : recipe->region.rect;
+                           lk_shape_equal(shape_of(burst), self->last.shape);
+    return like_last && seeks_region(&burst->rules, shape_of(burst))
+               ? self->last.region
+               : given_recipe(burst).region.rect;
+}
+
+/* What the scorer cannot see: it knows no row order, and of a mosaic only the cells. */
+static bool suits_rules(const lk_burst *burst, lk_error *error)
+{
+    const lk_recipe *recipe = &burst->rules.recipe;
+    const lk_calibration *maps = recipe->calibration;
+    if (maps && lk_row_orders_clash(maps->row_order, burst->raster.row_order))
+        return lk_fail(error,
+                       "ROWORDER is %s in the frames and %s in the dark, flat or mask; flip those, "
+                       "or correct their card",
+                       lk_row_order_name(burst->raster.row_order),
+                       lk_row_order_name(maps->row_order));
+    return !burst->raster.mosaic || lk_plan_init(&(lk_plan){0}, recipe, burst->format.shape, error);
 }
 
 void lk_judge_begin(lk_judge *self, lk_burst *burst)
 {
     burst->backend = self->options.backend->ops->name;
     burst->faults_before = self->faults;
-    burst->region = first_region(self, burst);
-    if (burst->kind != LK_SCIENCE)
+    if (burst->kind != LK_SCIENCE || !suits_rules(burst, &burst->trouble))
         return;
+    burst->region = first_region(self, burst);
     if (self->rest > 0) {
         self->rest--;
         move_to_spare(self, burst, self->fault);
@@ -203,7 +229,7 @@ static void read_surveys(void *context)
     review *self = context;
     lk_burst *burst = self->burst;
     lk_looks *looks = &self->judge->looks;
-    const lk_shape shape = burst->format.shape;
+    const lk_shape shape = shape_of(burst);
     lk_screen(burst, self->surveys, looks);
     burst->surveyed = true;
     bool thinned = false;
@@ -271,10 +297,10 @@ static void conclude(lk_judge *self, lk_burst *burst)
 {
     const lk_recipe recipe = recipe_of(burst);
     lk_plan plan;
-    if (lk_plan_init(&plan, &recipe, burst->format.shape, &burst->trouble))
-        burst->area = plan.area;
+    if (lk_plan_init(&plan, &recipe, shape_of(burst), &burst->trouble))
+        burst->area = burst->raster.mosaic ? lk_cells_cover(plan.area) : plan.area;
     self->last.recipe = burst->rules.recipe;
-    self->last.shape = burst->format.shape;
+    self->last.shape = shape_of(burst);
     self->last.region = burst->region;
 
     lk_select(burst, &self->scores);

@@ -71,13 +71,19 @@ void lk_pipeline_free(lk_pipeline *self)
     free(self);
 }
 
-bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error *error)
+bool lk_pipeline_fits_like(const lk_frame *frame, int count, size_t memory_bytes, lk_error *error)
 {
-    const size_t bytes = lk_arena_stride(format) * count;
+    const lk_format format = frame->format;
+    const size_t bytes = lk_burst_bytes(frame, count);
     return bytes <= memory_bytes ||
            lk_fail(error, "a burst of %d %s frames of %d x %d needs %zu MiB, but memory_mib is %zu",
                    count, lk_pixel_type_names[format.type], format.shape.rows, format.shape.cols,
                    LK_CEIL_DIV(bytes, LK_MIB), memory_bytes / LK_MIB);
+}
+
+bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error *error)
+{
+    return lk_pipeline_fits_like(&(lk_frame){.format = format}, count, memory_bytes, error);
 }
 
 bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
@@ -295,13 +301,13 @@ static lk_burst *open_in(lk_pipeline *self, void *pixels, const lk_frame *frame,
 static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
                              lk_error *reason)
 {
-    if (!lk_pipeline_fits(frame->format, count, self->arena.bytes, reason))
+    if (!lk_pipeline_fits_like(frame, count, self->arena.bytes, reason))
         return LK_REFUSED;
     if (self->sealed) {
         lk_error_set(reason, "the daemon is stopping and opens no new burst");
         return LK_RETRY;
     }
-    void *pixels = lk_arena_take(&self->arena, lk_arena_stride(frame->format) * count);
+    void *pixels = lk_arena_take(&self->arena, lk_burst_bytes(frame, count));
     if (!pixels)
         return make_room(self, frame, reason);
     *burst = open_in(self, pixels, frame, count);
@@ -377,8 +383,8 @@ lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t
     const bool numbered = frame.burst[0] == '\0';
     if (numbered) {
         /* Asked first, since a frame that is refused must not restart the count. */
-        if (!lk_pipeline_fits(frame.format, frame.count ? frame.count : self->rules.frames,
-                              self->arena.bytes, reason))
+        if (!lk_pipeline_fits_like(&frame, frame.count ? frame.count : self->rules.frames,
+                                   self->arena.bytes, reason))
             return LK_REFUSED;
         place_numbered(self, &frame);
     }

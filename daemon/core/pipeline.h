@@ -80,4 +80,6 @@ void lk_pipeline_release(lk_pipeline *self, lk_burst *burst);
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self);
 
 /* Whether a burst of `count` such frames fits in that much memory; if not, says what would. */
+bool lk_pipeline_fits_like(const lk_frame *frame, int count, size_t memory_bytes, lk_error *error);
+/* The same for frames that are no mosaic. */
 bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error *error);

@@ -136,7 +136,7 @@ static void remove_faulty(lk_burst *burst, lk_looks *looks)
 
 static void look_at_frames(lk_burst *burst, const char *surveys, lk_looks *looks)
 {
-    const lk_shape shape = burst->format.shape;
+    const lk_shape shape = lk_burst_scored_format(burst).shape;
     const double saturation = saturation_level(burst);
     looks->grid = lk_grid_of(shape.rows, shape.cols);
     looks->black = black_level(burst->rules.recipe.calibration);

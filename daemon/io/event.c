@@ -134,6 +134,7 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
         "type", lk_pixel_type_names[burst->format.type],
         "time", lk_burst_time(burst)));
     /* clang-format on */
+    event = extend(event, json_pack("{s:b}", "mosaic", burst->raster.mosaic));
     event = extend(event, assessment(burst));
     event = extend(event, json_pack("{s:n, s:o}", "counts", "frames", frames));
     if (whole && lk_event_recount(event))

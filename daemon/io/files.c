@@ -34,6 +34,21 @@ bool lk_exists(const char *path)
     return lstat(path, &about) == 0;
 }
 
+int lk_open_input(const char *path, lk_error *error)
+{
+    struct stat about;
+    const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); /* or a pipe would make it wait */
+    if (fd < 0 || fstat(fd, &about) != 0)
+        lk_error_set_errno(error, "cannot read it");
+    else if (!S_ISREG(about.st_mode) || about.st_size == 0)
+        lk_error_set(error, S_ISREG(about.st_mode) ? "it is empty" : "it is not a regular file");
+    else
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
 bool lk_sync_folder(const char *path, lk_error *error)
 {
     const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

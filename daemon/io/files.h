@@ -20,6 +20,9 @@ lk_path lk_path_parent(const char *path);
 
 bool lk_exists(const char *path);
 
+/* Opens a regular file that is not empty, or gives -1. The error does not repeat the path. */
+int lk_open_input(const char *path, lk_error *error);
+
 /* Makes a folder and those above it, as needed. Leaves errno set. */
 bool lk_make_folder(const char *path, lk_error *error);
 bool lk_sync_folder(const char *path, lk_error *error);

@@ -54,6 +54,22 @@ json_t *lk_json_text(const char *text)
     return json;
 }
 
+json_t *lk_json_legacy_text(const char *text)
+{
+    json_t *json = json_string(text);
+    char *utf8 = json ? NULL : malloc(2 * strlen(text) + 1), *end = utf8;
+    if (!utf8)
+        return json;
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        if (*at > 0x7f)
+            *end++ = (char)(0xc0 | *at >> 6);
+        *end++ = (char)(*at > 0x7f ? *at & 0xbf : *at);
+    }
+    json = json_stringn(utf8, end - utf8);
+    free(utf8);
+    return json;
+}
+
 const char *lk_json_string_at(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));

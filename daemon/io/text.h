@@ -25,6 +25,9 @@ void lk_append_names(char *text, size_t size, const char *const *names);
  */
 json_t *lk_json_text(const char *text);
 
+/* The same for text from a file, which is read as Latin-1 if it is not UTF-8, so none is lost. */
+json_t *lk_json_legacy_text(const char *text);
+
 /* A member's text, or "" if it is absent or no string. */
 const char *lk_json_string_at(const json_t *object, const char *key);
 /* A member's value, or 0 if it is absent or no integer. */

@@ -67,7 +67,8 @@ def test_pixels_are_physical_values_and_blank_ones_are_missing(rig, cards):
 
 
 @pytest.mark.parametrize(
-    "name", ["a[1].fits", "!a.fits", "a.fits(b.fits)", "a.fits+1", "~a b.fits", "é.fits"]
+    "name",
+    ["a[1].fits", "!a.fits", "a.fits(b.fits)", "a.fits+1", "~a b.fits", "é.fits", "太阳 1.FIT"],
 )
 def test_a_file_name_is_only_a_name(rig, name):
     fits.writeto(rig.folder / "a.fits", make_burst(seed=1))
@@ -75,6 +76,23 @@ def test_a_file_name_is_only_a_name(rig, name):
     (rig.folder / "plain").rename(rig.folder / name)
     assert check_selected(rig, name, FRAMES)["frames"][0]["source"] == name
     assert {path.name for path in rig.folder.iterdir()} == {"a.fits", name, "out"}
+
+
+def test_a_folder_s_strays_are_passed_over_and_its_odd_names_kept_apart(rig):
+    folder = rig.folder / "夜 [1]!+"
+    (folder / "deeper.fits").mkdir(parents=True)
+    (folder / "link.fits").symlink_to("deeper.fits")
+    for stray in ("Thumbs.db", "._a.fits", "a.fits.part", "a.ser.txt", "notes.gz"):
+        (folder / stray).write_text("not an image")
+    fits.writeto(rig.folder / "plain", FRAMES)
+    names = ["A.FITS", "b.Fts", "c.FIT.GZ", "太阳.fits", "月亮.fits"]
+    for name in names:
+        pack = gzip.compress if name.endswith("GZ") else bytes
+        (folder / name).write_bytes(pack((rig.folder / "plain").read_bytes()))
+    events = rig.lucky_events("select", folder.name, "--out", rig.folder / "out")
+    assert [e["frames"][0]["source"] for e in events] == [f"{folder.name}/{n}" for n in names]
+    assert len({event["burst"] for event in events}) == len(names)
+    check_stored(events[-1], FRAMES, rig.folder / "out")
 
 
 def test_a_folder_is_taken_in_natural_order(rig):

@@ -1,5 +1,5 @@
 # tools/fuzz.sh links and runs these. Other builds only compile them, to keep them in step.
-foreach name : ['settings', 'wire']
+foreach name : ['ser', 'settings', 'wire']
   if get_option('fuzz')
     executable(name, name + '.c', dependencies: io, link_args: '-fsanitize=fuzzer')
   else

@@ -19,16 +19,30 @@ typedef struct batch {
 
     lk_batch_steps steps;
     bool follow_up_failed;
-    bool json;
+    bool json, doubted_row_order;
     int64_t seq;
 } batch;
+
+static bool next_burst(const batch *self, lk_input_burst *burst)
+{
+    while (lk_inputs_next(self->inputs, burst))
+        if (!self->steps.shard || lk_shard_takes(self->steps.shard, burst->id))
+            return true;
+    return false;
+}
+
+static lk_frame frame_of(const lk_input_burst *burst)
+{
+    return (lk_frame){.format = burst->format, .raster = burst->raster};
+}
 
 static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error)
 {
     if (burst->count > LK_MAX_FRAMES)
         return lk_fail(error, "it has %d frames and a burst may have %d; set --frames",
                        burst->count, LK_MAX_FRAMES);
-    return lk_pipeline_fits(burst->format, burst->count, self->memory_bytes, error);
+    const lk_frame like = frame_of(burst);
+    return lk_pipeline_fits_like(&like, burst->count, self->memory_bytes, error);
 }
 
 /* Takes only the memory that the largest burst needs, since pinning it takes time. */
@@ -36,10 +50,12 @@ static bool open_pipeline(batch *self, lk_backend *backend, const lk_channel_set
                           lk_error *error)
 {
     size_t frame_bytes = 1, burst_bytes = 1;
-    for (lk_input_burst burst = {0}; lk_inputs_next(self->inputs, &burst);) {
+    for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
+        const lk_frame like = frame_of(&burst);
+        self->frames_total += burst.count;
         if (fits(self, &burst, error)) {
             frame_bytes = LK_MAX(frame_bytes, lk_arena_stride(burst.format));
-            burst_bytes = LK_MAX(burst_bytes, lk_arena_stride(burst.format) * burst.count);
+            burst_bytes = LK_MAX(burst_bytes, lk_burst_bytes(&like, burst.count));
         }
     }
     self->pixels = malloc(frame_bytes);
@@ -68,8 +84,44 @@ static bool feed(batch *self, const lk_input_burst *input, lk_error *error)
     return ok;
 }
 
+static bool suits_calibration(batch *self, const lk_burst *burst)
+{
+    const lk_calibration *maps = burst->rules.recipe.calibration;
+    if (!maps)
+        return true;
+    const lk_row_order own = burst->raster.row_order;
+    const bool clash = lk_row_orders_clash(own, maps->row_order);
+    /* Most files that do not say are bottom-up, but not those of every camera program. */
+    if (!clash && (own == LK_TOP_DOWN) != (maps->row_order == LK_TOP_DOWN) &&
+        !self->doubted_row_order) {
+        lk_log(LK_WARNING,
+               "burst %s: ROWORDER is %s in the frames and %s in the dark, flat or mask; their "
+               "rows are taken to be in the same order",
+               burst->id, lk_row_order_name(own), lk_row_order_name(maps->row_order));
+        self->doubted_row_order = true;
+    }
+    return !clash && lk_shape_equal(maps->shape, burst->format.shape);
+}
+
+/* Takes the event. */
+static void show(batch *self, json_t *event)
+{
+    json_object_set_new(event, "seq", json_integer(++self->seq));
+    (self->json ? lk_show_json : lk_show_table)(event);
+    if (self->steps.follow_up)
+        self->follow_up_failed |=
+            !self->steps.follow_up(event, self->spare != NULL, self->steps.context);
+    json_decref(event);
+}
+
 static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
 {
+    json_t *known = self->steps.recall ? self->steps.recall(input, self->steps.context) : NULL;
+    if (known) {
+        self->frames_done += input->count;
+        show(self, known);
+        return true;
+    }
     const bool fed = fits(self, input, error) && feed(self, input, error);
     lk_burst *burst = lk_pipeline_take(self->pipeline);
     if (!burst)
@@ -78,26 +130,19 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         lk_log(LK_WARNING, "burst %s has no ranking to trust: %s", burst->id, burst->trouble.text);
     if (burst->failover.text[0])
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
-    const lk_calibration *maps = burst->rules.recipe.calibration;
-    const bool suits = !maps || lk_shape_equal(maps->shape, burst->format.shape);
-    json_t *event = self->steps.finish(burst, self->steps.context, error);
+    const bool suits = suits_calibration(self, burst);
+    json_t *event = self->steps.finish(input, burst, self->steps.context, error);
     lk_pipeline_release(self->pipeline, burst);
     if (!event)
         return false;
-    json_object_set_new(event, "seq", json_integer(++self->seq));
-    (self->json ? lk_show_json : lk_show_table)(event);
-    if (self->steps.follow_up)
-        self->follow_up_failed |=
-            !self->steps.follow_up(event, self->spare != NULL, self->steps.context);
-    json_decref(event);
+    show(self, event);
     return fed && (suits || lk_fail(error, "the calibration is for other frames"));
 }
 
 static bool run_bursts(batch *self)
 {
     bool ok = true;
-    self->frames_total = lk_inputs_frame_count(self->inputs);
-    for (lk_input_burst burst = {0}; lk_inputs_next(self->inputs, &burst);) {
+    for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
         lk_error error;
         if (!run_burst(self, &burst, &error)) {
             lk_log(LK_ERROR, "burst %s: %s", burst.id, error.text);
@@ -114,7 +159,8 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_step
     if (!backend)
         return EXIT_FAILURE;
     batch self = {
-        .inputs = lk_inputs_open(args->operands, args->operand_count, rules->frames),
+        .inputs = lk_inputs_open(args->operands, args->operand_count,
+                                 (lk_input_options){rules->frames, rules->ser_order, steps.memos}),
         .memory_bytes = settings->defaults.memory_mib * LK_MIB,
         .steps = steps,
         .json = lk_args_get(args, "json") != NULL,

@@ -2,17 +2,25 @@
 #pragma once
 
 #include "daemon/core/burst.h"
-#include "tools/cli/command.h"
+#include "tools/cli/inputs.h"
+#include "tools/cli/shard.h"
 
 #define LK_FILES_CHANNEL "files"
 
 /* What a command does with each ranked burst. */
 typedef struct lk_batch_steps {
     /* Makes the event to show, or fails. */
-    json_t *(*finish)(const lk_burst *burst, void *context, lk_error *error);
+    json_t *(*finish)(const lk_input_burst *input, const lk_burst *burst, void *context,
+                      lk_error *error);
     /* Follows once that is shown, and logs its own failures. May be NULL. */
     bool (*follow_up)(json_t *event, bool has_gpu, void *context);
     void *context;
+
+    /* These may be NULL too. The first gives the event of a burst that need not be read, or NULL.
+     */
+    json_t *(*recall)(const lk_input_burst *input, void *context);
+    const char *memos; /* see lk_input_options */
+    lk_shard *shard;
 } lk_batch_steps;
 
 /* Ranks the operands' bursts, one at a time, and shows each one's event. Returns the exit status.

@@ -122,6 +122,8 @@ static bool apply(lk_settings *settings, lk_given given, lk_error *error)
     static const char *const shorthands[] = {"backend", "metric", "keep", "frames", NULL};
     if (lk_name_find(shorthands, given.name) >= 0)
         return lk_settings_set(settings, given.name, given.value, error);
+    if (strcmp(given.name, "byte-order") == 0)
+        return lk_settings_set(settings, "ser.byte_order", given.value, error);
     if (strcmp(given.name, "out") == 0) {
         snprintf(settings->output.root, sizeof settings->output.root, "%s", given.value);
         return (*given.value && strcmp(settings->output.root, given.value) == 0) ||

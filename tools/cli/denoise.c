@@ -1,10 +1,11 @@
 #include <stdlib.h>
 
+#include "daemon/core/mosaic.h"
 #include "daemon/io/files.h"
-#include "daemon/io/fits/reader.h"
 #include "daemon/io/fits/writer.h"
 #include "daemon/io/log.h"
 #include "daemon/io/product.h"
+#include "daemon/io/reader.h"
 #include "daemon/io/text.h"
 #include "kernels/post/denoiser.h"
 #include "tools/cli/command.h"
@@ -14,36 +15,50 @@ typedef struct job {
     const char *in, *out;
     lk_stage method;
     const lk_post_recipe *recipe;
-    lk_fits_reader *reader;
+    lk_reader *reader;
     lk_denoiser *denoiser;
     int planes, unchanged;
+    bool mosaic;
 
     /* The plane in hand. */
     lk_frame frame;
     void *raw;
-    float *pixels;
+    float *pixels, *colour; /* the second is one of a mosaic's four */
     lk_noise noise;
 } job;
+
+static bool denoise_pixels(job *self, lk_error *error)
+{
+    if (!self->mosaic)
+        return lk_denoiser_run(self->denoiser, self->pixels, self->pixels, &self->noise, error);
+    for (int i = 0; i < LK_COLOURS; i++) {
+        lk_colour_take(self->colour, self->pixels, self->frame.format.shape, i);
+        if (!lk_denoiser_run(self->denoiser, self->colour, self->colour, &self->noise, error))
+            return false;
+        lk_colour_put(self->colour, self->pixels, self->frame.format.shape, i);
+    }
+    return true;
+}
 
 static bool denoise_plane(job *self, int number, lk_error *error)
 {
     lk_show_progress("frames denoised", number, self->planes);
-    if (!lk_fits_read(self->reader, number, self->raw, &self->frame, error))
+    if (!lk_reader_read(self->reader, number, self->raw, &self->frame, error))
         return lk_fail_prefix(error, "%s", self->in);
     lk_pixels_to_floats(self->pixels, self->raw, self->frame.format);
-    if (!lk_denoiser_run(self->denoiser, self->pixels, self->pixels, &self->noise, error))
+    if (!denoise_pixels(self, error))
         return false;
     self->unchanged += self->noise.sigma == 0;
     return true;
 }
 
-/* With the first plane in hand. A cube's planes each have their own noise, so it gives none. */
+/* With the first plane in hand. Planes and colours each have their own noise, so none is given. */
 static bool begin_file(const job *self, lk_fits_writer *writer, int fd, lk_error *error)
 {
     const bool cube = self->planes > 1;
     json_t *source = json_loads(self->frame.cards, 0, NULL), *warnings = json_array();
-    json_t *cards =
-        lk_product_cards(source, self->method, self->recipe, cube ? NULL : &self->noise, warnings);
+    json_t *cards = lk_product_cards(source, self->method, self->recipe,
+                                     cube || self->mosaic ? NULL : &self->noise, warnings);
     for (size_t i = 0; i < json_array_size(warnings); i++)
         lk_log(LK_WARNING, "%s: %s", self->in, json_string_value(json_array_get(warnings, i)));
     const bool ok = (cards || lk_fail_memory(error)) &&
@@ -73,29 +88,37 @@ static bool save(job *self, lk_backend *backend, lk_error *error)
     const lk_format format = self->frame.format;
     self->raw = malloc(lk_format_bytes(format));
     self->pixels = malloc(lk_format_bytes((lk_format){format.shape, LK_FLOAT32}));
+    const lk_shape shape = self->mosaic ? lk_colour_shape(format.shape) : format.shape;
+    self->colour = self->mosaic ? malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32})) : NULL;
     int fd;
-    const bool ok = ((self->raw && self->pixels) || lk_fail_memory(error)) &&
-                    (self->denoiser = lk_denoiser_new(backend, self->method, self->recipe,
-                                                      format.shape, error)) &&
-                    (fd = lk_part_begin(self->out, error)) >= 0 &&
-                    lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
+    const bool ok =
+        ((self->raw && self->pixels && (self->colour || !self->mosaic)) || lk_fail_memory(error)) &&
+        (self->denoiser = lk_denoiser_new(backend, self->method, self->recipe, shape, error)) &&
+        (fd = lk_part_begin(self->out, error)) >= 0 &&
+        lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
     lk_hide_progress();
     lk_denoiser_free(self->denoiser);
+    free(self->colour);
     free(self->pixels);
     free(self->raw);
     return ok;
 }
 
-static bool open_input(job *self, lk_error *error)
+static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
 {
     if (lk_exists(self->out))
         return lk_fail(error, "%s exists already", self->out);
-    if (!(self->reader = lk_fits_open(self->in, error)))
+    if (!(self->reader = lk_reader_open(self->in, ser_order, error)))
         return lk_fail_prefix(error, "%s", self->in);
-    if (lk_fits_frame_count(self->reader) > INT32_MAX)
+    if (lk_reader_warning(self->reader))
+        lk_log(LK_WARNING, "%s: %s", self->in, lk_reader_warning(self->reader));
+    const lk_contents contents = lk_reader_contents(self->reader);
+    if (contents.frames > INT32_MAX)
         return lk_fail(error, "%s has more than %d planes", self->in, INT32_MAX);
-    self->frame.format = lk_fits_format(self->reader);
-    self->planes = (int)lk_fits_frame_count(self->reader);
+    self->frame.format = contents.format;
+    self->mosaic = contents.raster.mosaic &&
+                   LK_MIN(contents.format.shape.rows, contents.format.shape.cols) > 1;
+    self->planes = (int)contents.frames;
     return true;
 }
 
@@ -103,9 +126,9 @@ static bool denoise_file(job *self, const lk_settings *settings)
 {
     lk_error error = {""};
     lk_backend *backend = NULL;
-    const bool saved = open_input(self, &error) && (backend = lk_open_backend(settings)) &&
-                       save(self, backend, &error);
-    const char *damage = saved ? lk_fits_damage(self->reader) : NULL;
+    const bool saved = open_input(self, settings->defaults.rules.ser_order, &error) &&
+                       (backend = lk_open_backend(settings)) && save(self, backend, &error);
+    const char *damage = saved ? lk_reader_damage(self->reader) : NULL;
     if (!saved && error.text[0])
         lk_log(LK_ERROR, "%s", error.text);
     if (damage)
@@ -116,7 +139,7 @@ static bool denoise_file(job *self, const lk_settings *settings)
                "are unchanged",
                self->in, self->unchanged, self->planes);
     lk_backend_close(backend);
-    lk_fits_close(self->reader);
+    lk_reader_close(self->reader);
     return saved && !damage;
 }
 
@@ -139,7 +162,7 @@ static int run(const lk_args *args)
 const lk_command lk_denoise_command = {
     .name = "denoise",
     .operands = "IN OUT --method NAME",
-    .summary = "Denoise a FITS image or cube",
+    .summary = "Denoise a FITS image or cube, or a SER capture",
     .details =
         "OUT is float32, and must not exist yet. The settings are those of the method's group\n"
         "and of `noise`, such as --set wavelet.levels=3 or --set noise.sigma=25. K-SVD learns\n"

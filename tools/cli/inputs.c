@@ -5,16 +5,19 @@
 #include <time.h>
 
 #include "daemon/io/digest.h"
-#include "daemon/io/fits/reader.h"
 #include "daemon/io/log.h"
+#include "daemon/io/reader.h"
 #include "daemon/io/text.h"
+#include "tools/cli/catalogue.h"
 #include "tools/cli/display.h"
 #include "tools/cli/listing.h"
+#include "tools/cli/memo.h"
 
 typedef struct file {
     const char *path;
-    lk_format format;
-    int64_t frames;
+    lk_contents holds;
+    lk_digest stamp;
+    bool is_stamped;
 } file;
 
 struct lk_inputs {
@@ -22,9 +25,10 @@ struct lk_inputs {
     file *files; /* the readable ones */
     size_t count;
     int frames_per_burst;
+    lk_byte_order ser_order;
     bool failed;
 
-    lk_fits_reader *reader;
+    lk_reader *reader;
     const file *reading;
 };
 
@@ -39,42 +43,56 @@ static bool complain(lk_inputs *self, const char *path, const char *reason)
 static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
 {
     if (!self->reader || self->reading != wanted) {
-        lk_fits_close(self->reader);
-        self->reader = lk_fits_open(wanted->path, error);
+        lk_reader_close(self->reader);
+        self->reader = lk_reader_open(wanted->path, self->ser_order, error);
         self->reading = wanted;
     }
     return self->reader != NULL;
 }
 
-lk_inputs *lk_inputs_open(char *const *paths, int count, int frames)
+/* Finds what a file holds. One with a flaw is not catalogued, so that every run reports it. */
+static bool examine(lk_inputs *self, file *next, lk_catalogue *catalogue)
+{
+    next->is_stamped = catalogue->memos && lk_stamp_file(next->path, &next->stamp);
+    if (next->is_stamped && lk_catalogue_recall(catalogue, next->stamp, &next->holds))
+        return true;
+    lk_error error;
+    if (!open_reader(self, next, &error))
+        return complain(self, next->path, error.text);
+    next->holds = lk_reader_contents(self->reader);
+    if (lk_reader_damage(self->reader))
+        complain(self, next->path, lk_reader_damage(self->reader));
+    else if (lk_reader_warning(self->reader))
+        lk_log(LK_WARNING, "%s: %s", next->path, lk_reader_warning(self->reader));
+    else if (next->is_stamped)
+        lk_catalogue_add(catalogue, next->stamp, next->holds);
+    return true;
+}
+
+lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options options)
 {
     lk_inputs *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    self->listing = lk_listing_make(paths, count);
-    self->failed = self->listing.failed;
-    self->frames_per_burst = frames ? frames : INT32_MAX;
-    self->files = calloc(self->listing.count + 1, sizeof *self->files);
+    const lk_listing listing = self->listing = lk_listing_make(paths, count);
+    self->failed = listing.failed;
+    self->frames_per_burst = options.frames ? options.frames : INT32_MAX;
+    self->ser_order = options.ser_order;
+    self->files = calloc(listing.count + 1, sizeof *self->files);
     if (!self->files) {
         lk_inputs_close(self);
         return NULL;
     }
+    if (listing.count == 0)
+        return self;
 
-    for (size_t i = 0; i < self->listing.count; i++) {
-        lk_error error;
-        file *next = &self->files[self->count];
-        next->path = self->listing.paths[i];
-        lk_show_progress("headers read", (int64_t)i, (int64_t)self->listing.count);
-        if (!open_reader(self, next, &error)) {
-            complain(self, next->path, error.text);
-            continue;
-        }
-        if (lk_fits_damage(self->reader))
-            complain(self, next->path, lk_fits_damage(self->reader));
-        next->format = lk_fits_format(self->reader);
-        next->frames = lk_fits_frame_count(self->reader);
-        self->count++;
+    lk_catalogue catalogue = lk_catalogue_open(options.memos, listing.paths[0], listing.count);
+    for (size_t i = 0; i < listing.count; i++) {
+        lk_show_progress("headers read", (int64_t)i, (int64_t)listing.count);
+        self->files[self->count].path = listing.paths[i];
+        self->count += examine(self, &self->files[self->count], &catalogue);
     }
+    lk_catalogue_close(&catalogue);
     return self;
 }
 
@@ -84,7 +102,7 @@ bool lk_inputs_close(lk_inputs *self)
         return false;
     const bool ok = !self->failed;
     lk_hide_progress();
-    lk_fits_close(self->reader);
+    lk_reader_close(self->reader);
     lk_listing_free(&self->listing);
     free(self->files);
     free(self);
@@ -95,7 +113,7 @@ int64_t lk_inputs_frame_count(const lk_inputs *self)
 {
     int64_t frames = 0;
     for (size_t i = 0; i < self->count; i++)
-        frames += self->files[i].frames;
+        frames += self->files[i].holds.frames;
     return frames;
 }
 
@@ -116,17 +134,38 @@ static void name_burst(lk_input_burst *burst, const char *path)
     lk_append(burst->id, sizeof burst->id, "-%04" PRId64, burst->plane);
 }
 
+static void stamp_burst(const lk_inputs *self, lk_input_burst *burst)
+{
+    const int64_t cut[] = {burst->plane, burst->count, self->ser_order};
+    const file *first = &self->files[burst->file];
+    burst->stamp = lk_digest_of(cut, sizeof cut);
+    burst->is_stamped = true;
+    for (int i = 0; i < (first->holds.frames == 1 ? burst->count : 1); i++) {
+        const lk_digest pair[] = {burst->stamp, first[i].stamp};
+        burst->stamp = lk_digest_of(pair, sizeof pair);
+        burst->is_stamped &= first[i].is_stamped;
+    }
+}
+
 static void advance(const lk_inputs *self, lk_input_burst *burst)
 {
     if (burst->count == 0)
         return;
-    const int64_t frames = self->files[burst->file].frames;
+    const int64_t frames = self->files[burst->file].holds.frames;
     if (frames == 1) {
         burst->file += burst->count;
     } else if ((burst->plane += burst->count) == frames) {
         burst->file++;
         burst->plane = 0;
     }
+}
+
+/* A mosaic cannot be ranked among plain frames, nor a frame among its mirror images. */
+static bool continues(const lk_input_burst *burst, const lk_contents *next)
+{
+    return next->frames == 1 && lk_shape_equal(next->format.shape, burst->format.shape) &&
+           next->raster.mosaic == burst->raster.mosaic &&
+           !lk_row_orders_clash(next->raster.row_order, burst->raster.row_order);
 }
 
 bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
@@ -136,27 +175,31 @@ bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
         return false;
     const file *first = &self->files[burst->file], *end = self->files + self->count;
     burst->source = first->path;
-    burst->format = first->format;
-    burst->count = (int)LK_MIN(first->frames - burst->plane, self->frames_per_burst);
+    burst->format = first->holds.format;
+    burst->raster = first->holds.raster;
+    burst->count = (int)LK_MIN(first->holds.frames - burst->plane, self->frames_per_burst);
 
-    for (const file *next = first + 1; first->frames == 1 && next < end; next++) {
-        if (burst->count == self->frames_per_burst || next->frames != 1 ||
-            !lk_shape_equal(next->format.shape, first->format.shape))
+    for (const file *next = first + 1; first->holds.frames == 1 && next < end; next++) {
+        if (burst->count == self->frames_per_burst || !continues(burst, &next->holds))
             break;
-        burst->format.type = lk_pixel_type_holding(burst->format.type, next->format.type);
+        burst->format.type = lk_pixel_type_holding(burst->format.type, next->holds.format.type);
+        if (burst->raster.row_order == LK_ROWS_UNSTATED)
+            burst->raster.row_order = next->holds.raster.row_order;
         burst->count++;
     }
     name_burst(burst, first->path);
+    stamp_burst(self, burst);
     return true;
 }
 
 bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
                     lk_frame *frame)
 {
-    const bool one_each = self->files[burst->file].frames == 1;
+    const bool one_each = self->files[burst->file].holds.frames == 1;
     const file *source = &self->files[burst->file + (one_each ? index : 0)];
     const int64_t plane = one_each ? 0 : burst->plane + index;
     *frame = (lk_frame){.format = burst->format,
+                        .raster = burst->raster,
                         .index = index,
                         .count = burst->count,
                         .arrival_s = time(NULL),
@@ -165,10 +208,10 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
 
     lk_error error;
     if (open_reader(self, source, &error) &&
-        ((lk_format_equal(lk_fits_format(self->reader), source->format) &&
-          lk_fits_frame_count(self->reader) > plane) ||
+        ((lk_format_equal(lk_reader_contents(self->reader).format, source->holds.format) &&
+          lk_reader_contents(self->reader).frames > plane) ||
          lk_fail(&error, "it changed while it was being read")) &&
-        lk_fits_read(self->reader, plane, pixels, frame, &error))
+        lk_reader_read(self->reader, plane, pixels, frame, &error))
         return true;
     lk_error_prefix(&error, "frame %" PRId64, plane);
     return complain(self, source->path, error.text);

@@ -7,9 +7,9 @@
 
 #include "daemon/core/frame.h"
 
-#define LK_INPUT_HELP                                                                    \
-    "An INPUT is a FITS file or a folder of them, taken in natural order. Consecutive\n" \
-    "single-frame files of one shape form a sequence, and a file of several frames is\n" \
+#define LK_INPUT_HELP                                                                     \
+    "An INPUT is a FITS or SER file or a folder of them, in natural order. Consecutive\n" \
+    "single-frame files of one shape form a sequence, and a file of several frames is\n"  \
     "one of its own. A sequence is cut into bursts of --frames."
 
 typedef struct lk_inputs lk_inputs;
@@ -18,13 +18,22 @@ typedef struct lk_input_burst {
     char id[LK_ID_SIZE]; /* from its first file and plane */
     const char *source;  /* that file; it lasts as long as the inputs */
     lk_format format;
+    lk_raster raster;
     int count;
+    lk_digest stamp; /* of all that decides its pixels, if it has one; see memo.h */
+    bool is_stamped;
     size_t file; /* where it starts */
     int64_t plane;
 } lk_input_burst;
 
-/* Reads every header. With `frames` 0 a sequence is one burst. NULL if out of memory. */
-lk_inputs *lk_inputs_open(char *const *paths, int count, int frames);
+typedef struct lk_input_options {
+    int frames; /* in a burst; with 0 a sequence is one */
+    lk_byte_order ser_order;
+    const char *memos; /* their folder; or NULL to keep none, and stamp no burst */
+} lk_input_options;
+
+/* Reads every header that no memo knows. NULL if out of memory. */
+lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options options);
 /* Returns whether every input could be read. */
 bool lk_inputs_close(lk_inputs *self);
 

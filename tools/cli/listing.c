@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "daemon/io/log.h"
 
@@ -36,10 +37,19 @@ static size_t without(const char *name, size_t length, const char *ending)
                                                                                  : length;
 }
 
+static size_t without_zip(const char *name, size_t length)
+{
+    static const char *const endings[] = {".gz", ".bz2", ".Z"};
+    size_t shortest = length;
+    for (int i = 0; i < LK_LENGTH(endings); i++)
+        shortest = LK_MIN(shortest, without(name, length, endings[i]));
+    return shortest;
+}
+
 size_t lk_stem_length(const char *name)
 {
-    static const char *const endings[] = {".fits", ".fit", ".fts"};
-    const size_t whole = strlen(name), unzipped = without(name, whole, ".gz");
+    static const char *const endings[] = {".fits", ".fit", ".fts", ".ser"};
+    const size_t whole = strlen(name), unzipped = without_zip(name, whole);
     const size_t unpacked = without(name, unzipped, ".fz");
     for (int i = 0; i < LK_LENGTH(endings); i++)
         if (without(name, unpacked, endings[i]) < unpacked)
@@ -66,15 +76,23 @@ static void add(lk_listing *self, const char *folder, const char *name)
     }
 }
 
+/* A link may lead to one, and some file systems give no type. */
+static bool is_folder(DIR *parent, const struct dirent *item)
+{
+    struct stat about;
+    return item->d_type != DT_REG && fstatat(dirfd(parent), item->d_name, &about, 0) == 0 &&
+           S_ISDIR(about.st_mode);
+}
+
 static void add_folder(lk_listing *self, const char *path, DIR *folder)
 {
     const size_t before = self->count;
     for (const struct dirent *item; (item = readdir(folder));)
-        if (item->d_name[0] != '.' && item->d_type != DT_DIR &&
-            lk_stem_length(item->d_name) < strlen(item->d_name))
+        if (item->d_name[0] != '.' && lk_stem_length(item->d_name) < strlen(item->d_name) &&
+            !is_folder(folder, item))
             add(self, path, item->d_name);
     if (self->count == before) {
-        lk_log(LK_ERROR, "%s: this folder holds no .fits, .fit or .fts file", path);
+        lk_log(LK_ERROR, "%s: this folder holds no .fits, .fit, .fts or .ser file", path);
         self->failed = true;
     }
 }

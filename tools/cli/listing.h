@@ -10,12 +10,12 @@ typedef struct lk_listing {
     bool failed; /* a folder was unreadable or had no such file; that was logged */
 } lk_listing;
 
-/* Files stand for themselves and folders for the FITS files in them, all in natural order. */
+/* Files stand for themselves and folders for their FITS and SER files, all in natural order. */
 lk_listing lk_listing_make(char *const *given, int count);
 void lk_listing_free(lk_listing *self);
 
 /* Like strcmp, but numbers compare by value: f2 comes before f10. */
 int lk_natural_compare(const char *a, const char *b);
 
-/* The length of a file's name without the endings of FITS files, such as .fits.gz. */
+/* The length of a file's name without the endings of such files, such as .fits.gz. */
 size_t lk_stem_length(const char *name);

@@ -4,9 +4,10 @@
 #include "tools/cli/batch.h"
 #include "tools/cli/inputs.h"
 
-static json_t *describe(const lk_burst *burst, void *context, lk_error *error)
+static json_t *describe(const lk_input_burst *input, const lk_burst *burst, void *context,
+                        lk_error *error)
 {
-    (void)context;
+    (void)input, (void)context;
     json_t *event = lk_event_ranked(burst, LK_FILES_CHANNEL, burst->id);
     if (!event)
         lk_error_set(error, "out of memory");

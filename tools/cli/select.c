@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "daemon/io/event.h"
@@ -5,11 +6,14 @@
 #include "daemon/io/store/store.h"
 #include "tools/cli/batch.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/receipt.h"
 #include "tools/cli/stages.h"
 
 typedef struct selection {
     lk_store store;
     lk_stages stages;
+    lk_path memos;
+    int64_t repeats;
 } selection;
 
 static void log_recovered(json_t *reports)
@@ -19,16 +23,26 @@ static void log_recovered(json_t *reports)
     json_decref(reports);
 }
 
-static json_t *store(const lk_burst *burst, void *context, lk_error *error)
+static json_t *store(const lk_input_burst *input, const lk_burst *burst, void *context,
+                     lk_error *error)
 {
     selection *self = context;
     json_t *reports = json_array(), *event = lk_store_write(&self->store, burst, reports, error);
     log_recovered(reports);
+    if (event)
+        lk_receipt_write(self->memos.text, input, burst);
     if (json_object_get(event, "repeat"))
-        lk_log(LK_INFO, "burst %s is already stored there, and keeps its earlier verdicts",
-               burst->id);
+        self->repeats++;
     else
         lk_event_log_warnings(event);
+    return event;
+}
+
+static json_t *recall(const lk_input_burst *input, void *context)
+{
+    selection *self = context;
+    json_t *event = lk_receipt_redeem(self->memos.text, input, &self->store.layout);
+    self->repeats += event != NULL;
     return event;
 }
 
@@ -38,7 +52,7 @@ static bool run_stages(json_t *stored, bool has_gpu, void *context)
     return lk_stages_run(&self->stages, stored, has_gpu);
 }
 
-static int select_into(const lk_args *args, const lk_settings *settings)
+static int select_into(const lk_args *args, const lk_settings *settings, lk_shard *shard)
 {
     lk_error error = {"say where the frames go, with --out DIR"};
     selection self = {.stages = {.store = &self.store, .settings = &settings->defaults}};
@@ -55,15 +69,23 @@ static int select_into(const lk_args *args, const lk_settings *settings)
         lk_log(LK_ERROR, "%s", error.text);
         return EXIT_FAILURE;
     }
-    const int status = lk_batch_run(args, settings, (lk_batch_steps){store, run_stages, &self});
+    self.memos = lk_path_of("%s/memos", lk_layout_channel(&self.store.layout, LK_RECORDS).text);
+    const lk_batch_steps steps = {store, run_stages, &self, recall, self.memos.text, shard};
+    const int status = lk_batch_run(args, settings, steps);
+    if (self.repeats > 0)
+        lk_log(LK_INFO,
+               "bursts that are already stored there, and keep their earlier verdicts: %" PRId64,
+               self.repeats);
     lk_stages_close(&self.stages);
     return status;
 }
 
 static int run(const lk_args *args)
 {
-    lk_settings *settings = lk_args_settings(args);
-    const int status = settings ? select_into(args, settings) : LK_EXIT_USAGE;
+    lk_shard shard;
+    lk_settings *settings = lk_shard_open(&shard, args) ? lk_args_settings(args) : NULL;
+    const int status = settings ? select_into(args, settings, &shard) : LK_EXIT_USAGE;
+    lk_shard_close(&shard);
     lk_args_settings_free(settings);
     return status;
 }
@@ -78,6 +100,7 @@ const lk_command lk_select_command = {
     .options =
         (const lk_option[]){
             {"out", "DIR", "the folder for good/, bad/, manifests/, denoised/ and stacked/"},
+            {"shard", "K/N", "do only the Kth of N shares of the bursts; shards may share DIR"},
             LK_SETTINGS_OPTIONS,
             {"json", NULL, "print each burst's `stored` event, one a line"},
             {0},

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "daemon/io/log.h"
+#include "daemon/io/text.h"
 #include "daemon/io/wire.h"
 #include "tools/cli/courier.h"
 #include "tools/cli/display.h"
@@ -38,6 +39,12 @@ static bool send_burst(lk_courier *courier, lk_inputs *inputs, const lk_input_bu
 
 static int run(const lk_args *args)
 {
+    const char *order_name = lk_args_get(args, "byte-order");
+    const int order = lk_name_find(lk_byte_order_names, order_name ? order_name : "auto");
+    if (order < 0) {
+        lk_log(LK_ERROR, "--byte-order must be auto, little or big");
+        return LK_EXIT_USAGE;
+    }
     int frames = 100;
     lk_courier courier;
     const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &frames)
@@ -46,7 +53,8 @@ static int run(const lk_args *args)
     if (status != EXIT_SUCCESS)
         return status;
 
-    lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1, frames);
+    lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1,
+                                       (lk_input_options){.frames = frames, .ser_order = order});
     const int64_t total = inputs ? lk_inputs_frame_count(inputs) : 0;
     int64_t done = 0;
     bool ok = true;
@@ -67,6 +75,7 @@ const lk_command lk_send_command = {
     .options =
         (const lk_option[]){
             {"frames", "N", "frames in a burst (default 100); 0 makes each sequence one burst"},
+            LK_BYTE_ORDER_OPTION,
             LK_COURIER_OPTIONS,
             {0},
         },

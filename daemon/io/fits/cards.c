@@ -98,6 +98,12 @@ static bool clean_name(const char *given, char name[LONGEST_NAME + 1])
     return true;
 }
 
+bool lk_card_name_is_usable(const char *name)
+{
+    char clean[LONGEST_NAME + 1];
+    return clean_name(name, clean);
+}
+
 /* FITS headers hold printable ASCII only, so other bytes are written as in a URL. */
 static json_t *clean_text(const char *name, const char *text, json_t *warnings)
 {

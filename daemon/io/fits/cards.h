@@ -14,6 +14,9 @@ bool lk_card_is_reserved(const char *name);
 
 bool lk_card_is_commentary(const char *name);
 
+/* Whether a header can hold a keyword of that name. */
+bool lk_card_name_is_usable(const char *name);
+
 /* Names that no card can have, under which a header's faults reach the writer's warnings. */
 #define LK_UNUSABLE_TIME "(time)"
 #define LK_UNUSABLE_CARDS "(cards)"

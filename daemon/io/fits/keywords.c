@@ -5,41 +5,87 @@
 #include <stdlib.h>
 
 #include "daemon/io/fits/cards.h"
+#include "daemon/io/fits/dates.h"
 #include "daemon/io/fits/library.h"
 #include "daemon/io/text.h"
 
-static json_t *number_of(char *text)
+/* Whether all of the text is a number. `number` is NULL for one that JSON cannot hold, as NaN. */
+static bool read_number(char *text, json_t **number)
 {
     char *end;
     errno = 0;
     const long long whole = strtoll(text, &end, 10);
-    if (*end == '\0' && errno == 0)
-        return json_integer(whole);
-
+    if (*end == '\0' && errno == 0) {
+        *number = json_integer(whole);
+        return true;
+    }
     char *exponent = strpbrk(text, "Dd");
     if (exponent)
         *exponent = 'E';
     const double real = strtod(text, &end);
-    return *end == '\0' ? json_real(real) : NULL;
+    *number = *end == '\0' ? json_real(real) : NULL;
+    return *end == '\0';
+}
+
+/* All that stands between a card's = and its comment. */
+static void cut_out_value(const char *card, char text[FLEN_CARD])
+{
+    const char *start = card + strcspn(card, "=");
+    start += strspn(start, "= ");
+    const char *slash = strstr(start, " /");
+    int length = (int)(slash ? (size_t)(slash - start) : strlen(start));
+    while (length > 0 && start[length - 1] == ' ')
+        length--;
+    snprintf(text, FLEN_CARD, "%.*s", length, start);
+}
+
+/* The string of card `number`, which cfitsio took to be `text`. */
+static json_t *string_of(fitsfile *file, int number, const char *name, const char *card,
+                         const char *text, char *comment)
+{
+    /* A writer that does not double a quote, as in 'Barnard's star', ends the string early. */
+    char given[FLEN_CARD], before[FLEN_CARD], *whole = NULL;
+    cut_out_value(card, given);
+    const size_t length = strlen(given);
+    if (length > strlen(text) && given[length - 1] == '\'' && !strchr(given + strlen(text), '/')) {
+        given[length - 1] = comment[0] = '\0';
+        return lk_json_legacy_text(given + 1);
+    }
+
+    /* The search for a name starts after the card that was read last. */
+    int status = 0;
+    fits_read_record(file, number - 1, before, &status);
+    fits_read_key_longstr(file, name, &whole, comment, &status);
+    json_t *value = status == 0 && whole ? lk_json_legacy_text(whole) : NULL;
+    fits_free_memory(whole, &(int){0});
+    return value;
 }
 
 /* The value of card `number`, or NULL if it has none that JSON can hold. */
-static json_t *value_of(fitsfile *file, int number, const char *name, char *text, char *comment)
+static json_t *value_of(fitsfile *file, int number, const char *name, char *card, char *comment)
 {
-    if (text[0] == '\0')
+    char text[FLEN_CARD];
+    json_t *value;
+    if (fits_parse_value(card, text, comment, &(int){0}) != 0 || !text[0] || text[0] == '(')
         return NULL;
     if (strcmp(text, "T") == 0 || strcmp(text, "F") == 0)
         return json_boolean(text[0] == 'T');
-    if (text[0] != '\'')
-        return number_of(text);
+    if (text[0] == '\'')
+        return string_of(file, number, name, card, text, comment);
+    if (read_number(text, &value))
+        return value;
+    cut_out_value(card, text); /* a string that lacks its quotes */
+    return lk_json_legacy_text(text);
+}
 
-    /* The search for a name starts after the card that was read last. */
-    char card[FLEN_CARD], *whole = NULL;
-    int status = 0;
-    fits_read_record(file, number - 1, card, &status);
-    fits_read_key_longstr(file, name, &whole, comment, &status);
-    json_t *value = status == 0 ? lk_json_text(whole) : NULL;
-    fits_free_memory(whole, &(int){0});
+/* Takes a value, and gives it back with a date of an older form in today's. */
+static json_t *modernise(const char *name, json_t *value)
+{
+    char time[LK_TIME_SIZE];
+    const char *text = json_string_value(value);
+    if (text && strncmp(name, "DATE", 4) == 0 && strchr(text, '/') &&
+        lk_fits_date_parse(text, time))
+        json_string_set(value, time);
     return value;
 }
 
@@ -47,18 +93,20 @@ static void add_line(json_t *cards, const char *name, const char *line)
 {
     if (!json_object_get(cards, name))
         json_object_set_new(cards, name, json_array());
-    json_array_append_new(json_object_get(cards, name), lk_json_text(line));
+    json_array_append_new(json_object_get(cards, name), lk_json_legacy_text(line));
 }
 
-static void add_card(json_t *cards, fitsfile *file, int number)
+/* `continued` says that the card before ends in a string that is to go on. */
+static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool continued)
 {
-    char card[FLEN_CARD] = "", name[FLEN_KEYWORD] = "", text[FLEN_VALUE], comment[FLEN_COMMENT];
+    char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
     int status = 0;
-    fits_read_record(file, number, card, &status);
     fits_get_keyname(card, name, &(int){0}, &status);
     for (char *at = name; *at; at++)
         *at = (char)toupper((unsigned char)*at);
     const int class = fits_get_keyclass(card);
+    if (strcmp(name, "CONTINUE") == 0 && !continued)
+        add_line(cards, "COMMENT", card);
     if (!card[0] || class == TYP_STRUC_KEY || class == TYP_CMPRS_KEY || lk_card_is_reserved(name))
         return;
     if (lk_card_is_commentary(name) || !name[0]) {
@@ -66,11 +114,11 @@ static void add_card(json_t *cards, fitsfile *file, int number)
         return;
     }
 
-    json_t *value = fits_parse_value(card, text, comment, &status) || json_object_get(cards, name)
-                        ? NULL
-                        : value_of(file, number, name, text, comment);
+    json_t *value = lk_card_name_is_usable(name) && !json_object_get(cards, name)
+                        ? modernise(name, value_of(file, number, name, card, comment))
+                        : NULL;
     if (!value ||
-        json_object_set_new(cards, name, json_pack("[o, o]", value, lk_json_text(comment))))
+        json_object_set_new(cards, name, json_pack("[o, o]", value, lk_json_legacy_text(comment))))
         add_line(cards, "COMMENT", card); /* undefined, repeated or malformed, but not lost */
 }
 
@@ -80,8 +128,13 @@ static json_t *read_header(fitsfile *file, int hdu, int *status)
     int count = 0;
     fits_movabs_hdu(file, hdu, NULL, status);
     fits_get_hdrspace(file, &count, NULL, status);
-    for (int number = 1; number <= count; number++)
-        add_card(cards, file, number);
+    bool continued = false;
+    for (int number = 1; number <= count; number++) {
+        char card[FLEN_CARD] = "";
+        fits_read_record(file, number, card, &(int){0});
+        add_card(cards, file, number, card, continued);
+        continued = strchr(card, '&') != NULL;
+    }
     fits_clear_errmsg();
     return cards;
 }

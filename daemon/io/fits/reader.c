@@ -5,21 +5,29 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/io/clock.h"
+#include "daemon/io/files.h"
+#include "daemon/io/fits/copy.h"
+#include "daemon/io/fits/dates.h"
 #include "daemon/io/fits/keywords.h"
 #include "daemon/io/fits/library.h"
-#include "daemon/io/text.h"
+#include "daemon/io/fits/pixels.h"
+#include "daemon/io/fits/repair.h"
+#include "daemon/io/raster.h"
 
 enum { MOST_AXES = 9 };
 
 typedef struct image {
     int hdu;
     int64_t planes;
+    lk_fits_scaling scaling;
 } image;
 
 struct lk_fits_reader {
     fitsfile *file;
+    lk_fits_copy copy; /* that it reads, if not the file itself */
+    LONGLONG size;
     lk_format format;
+    lk_raster raster;
     int64_t frame_count;
     image *images;
     int image_count;
@@ -29,29 +37,6 @@ struct lk_fits_reader {
     char *cards;
     char time[LK_TIME_SIZE];
 };
-
-/* The type that holds every value of the current HDU. */
-static lk_pixel_type type_of(fitsfile *file, int *status)
-{
-    int bitpix = 0, absent = 0;
-    double scale = 1, zero = 0, blank;
-    fits_get_img_type(file, &bitpix, status);
-    fits_read_key_dbl(file, "BSCALE", &scale, NULL, &(int){0});
-    fits_read_key_dbl(file, "BZERO", &zero, NULL, &(int){0});
-    fits_read_key_dbl(file, "BLANK", &blank, NULL, &absent);
-
-    const bool plain = scale == 1 && zero == 0;
-    if (bitpix < 0)
-        return bitpix == FLOAT_IMG && plain ? LK_FLOAT32 : LK_FLOAT64;
-    const bool is_unsigned = scale == 1 && bitpix > 8 && zero == ldexp(1, bitpix - 1);
-    if (bitpix == LONGLONG_IMG || !(plain || is_unsigned))
-        return LK_FLOAT64;
-    if (!absent)
-        return bitpix == LONG_IMG ? LK_FLOAT64 : LK_FLOAT32;
-    if (bitpix == LONG_IMG)
-        return plain ? LK_INT32 : LK_UINT32;
-    return bitpix == BYTE_IMG ? LK_UINT8 : plain ? LK_INT16 : LK_UINT16;
-}
 
 /* How many planes the current HDU has, and their size: none, unless it is an image. */
 static int64_t measure_hdu(fitsfile *file, LONGLONG *rows, LONGLONG *cols, int *status)
@@ -77,19 +62,40 @@ static int64_t measure_hdu(fitsfile *file, LONGLONG *rows, LONGLONG *cols, int *
     return planes;
 }
 
-/* cfitsio opens a cut or absurd file without complaint, so look for the end of the data. */
-static bool check_whole(fitsfile *file, int64_t pixels, lk_error *error)
+static bool fail_truncated(const lk_fits_reader *self, LONGLONG needed, lk_error *error)
 {
-    LONGLONG start = 0, end = 0;
-    int status = 0, bitpix = 0;
-    fits_get_hduaddrll(file, NULL, &start, &end, &status);
-    fits_get_img_type(file, &bitpix, &status);
-    /* Some writers leave out the last block's padding. */
-    end =
-        fits_is_compressed_image(file, &status) ? end - IOBUFLEN : start + pixels * abs(bitpix) / 8;
-    return end <= file->Fptr->logfilesize ||
-           lk_fail(error, "the file is truncated: its header needs %lld bytes and it has %lld", end,
-                   file->Fptr->logfilesize);
+    return lk_fail(error, "the file is truncated: its header needs %lld bytes and it has %lld",
+                   needed, self->size);
+}
+
+/* cfitsio opens a cut or absurd file without complaint, so look for the end of the data. */
+static bool check_whole(const lk_fits_reader *self, int64_t bytes, lk_error *error)
+{
+    const FITSfile *table = self->file->Fptr;
+    LONGLONG start = 0;
+    int status = 0;
+    fits_get_hduaddrll(self->file, NULL, &start, NULL, &status);
+    const LONGLONG end = start + (fits_is_compressed_image(self->file, &status)
+                                      ? table->rowlength * table->numrows + table->heapsize
+                                      : bytes);
+    return end <= self->size || fail_truncated(self, end, error);
+}
+
+/* Notes those cards of the current HDU that lk_raster_of goes by. */
+static void note_raster(lk_fits_reader *self)
+{
+    static const char *const names[] = {"BAYERPAT", "COLORTYP", "ROWORDER"};
+    json_t *cards = json_object();
+    for (int i = 0; i < LK_LENGTH(names); i++) {
+        char text[FLEN_VALUE];
+        if (fits_read_keyword(self->file, names[i], text, NULL, &(int){0}) == 0)
+            json_object_set_new(cards, names[i], json_string(text));
+    }
+    const lk_raster raster = lk_raster_of(cards);
+    self->raster.mosaic |= raster.mosaic;
+    if (raster.row_order != LK_ROWS_UNSTATED)
+        self->raster.row_order = raster.row_order;
+    json_decref(cards);
 }
 
 static bool add_hdu(lk_fits_reader *self, int hdu, lk_error *error)
@@ -98,35 +104,45 @@ static bool add_hdu(lk_fits_reader *self, int hdu, lk_error *error)
     int status = 0;
     const int64_t planes = measure_hdu(self->file, &rows, &cols, &status);
     const lk_shape first = self->format.shape;
+    if (hdu == 1 || (planes > 0 && self->image_count == 0))
+        note_raster(self);
     if (planes == 0 || (self->image_count > 0 && (rows != first.rows || cols != first.cols)))
         return lk_fits_check(status, "cannot read a header", error);
     if (rows > LK_MAX_SIDE || cols > LK_MAX_SIDE)
         return lk_fail(error, "its image is %lld x %lld; the limit is %d pixels a side", rows, cols,
                        LK_MAX_SIDE);
-    if (!check_whole(self->file, planes * rows * cols, error))
+    lk_fits_scaling scaling;
+    if (!lk_fits_scaling_read(&scaling, self->file, error) ||
+        !check_whole(self, planes * rows * cols * (abs(scaling.bitpix) / 8), error))
         return false;
 
     image *images = reallocarray(self->images, self->image_count + 1, sizeof *images);
     if (!images)
         return lk_fail_memory(error);
-    const lk_pixel_type type = type_of(self->file, &status);
+    const lk_pixel_type type = lk_fits_scaling_type(&scaling);
     self->format.type = self->image_count ? lk_pixel_type_holding(type, self->format.type) : type;
     self->format.shape = (lk_shape){(int)rows, (int)cols};
     self->images = images;
-    self->images[self->image_count++] = (image){hdu, planes};
+    self->images[self->image_count++] = (image){hdu, planes, scaling};
     self->frame_count += planes;
-    return lk_fits_check(status, "cannot read a header", error);
+    return true;
 }
 
-/* Reads beneath cfitsio's buffers, which take only whole blocks, but through its gunzipping. */
-static bool is_padding(FITSfile *file, LONGLONG from)
+/*
+ * Whether the rest is blank, or is less than a block and not the start of an extension. Reads
+ * beneath cfitsio's buffers, which take only whole blocks.
+ */
+static bool is_padding(FITSfile *file, LONGLONG from, LONGLONG end)
 {
+    const bool brief = end - from < IOBUFLEN;
     int status = 0;
-    for (char block[IOBUFLEN]; from < file->logfilesize; from += IOBUFLEN) {
-        const long size = (long)LK_MIN(file->logfilesize - from, IOBUFLEN);
+    for (char block[IOBUFLEN]; from < end; from += IOBUFLEN) {
+        const long size = (long)LK_MIN(end - from, IOBUFLEN);
         file->io_pos = -1; /* so that cfitsio seeks before its own next read */
         if (ffseek(file, from) || ffread(file, size, block, &status))
             return false;
+        if (brief)
+            return memcmp(block, "XTENSION", LK_MIN(size, 8)) != 0;
         for (long i = 0; i < size; i++)
             if (!strchr(" \r\n", block[i])) /* which finds a zero too */
                 return false;
@@ -146,14 +162,12 @@ static bool add_hdus(lk_fits_reader *self, lk_error *error)
     fits_clear_errmsg();
 
     /* cfitsio takes much that it cannot read for the end of the file, so see what is left. */
-    const LONGLONG size = self->file->Fptr->logfilesize;
-    if (end - IOBUFLEN >= size)
-        return lk_fail(error, "the file is truncated: its header needs %lld bytes and it has %lld",
-                       end, size);
-    return is_padding(self->file->Fptr, end) ||
+    if (end - IOBUFLEN >= self->size)
+        return fail_truncated(self, end, error);
+    return is_padding(self->file->Fptr, end, self->size) ||
            lk_fail(error,
                    "extension %d is damaged or truncated: the last %lld bytes cannot be read",
-                   hdu - 1, size - end);
+                   hdu - 1, self->size - end);
 }
 
 static bool find_images(lk_fits_reader *self, lk_error *error)
@@ -165,49 +179,85 @@ static bool find_images(lk_fits_reader *self, lk_error *error)
                    whole ? "it holds no image of two or more axes" : self->damage.text);
 }
 
-static bool open_file(lk_fits_reader *self, const char *path, lk_error *error)
+static void forget_file(lk_fits_reader *self)
 {
-    /* cfitsio would not say why, would wait on a pipe, and would try PATH.gz in its place. */
-    struct stat about;
-    if (stat(path, &about) != 0 || access(path, R_OK) != 0)
-        return lk_fail_errno(error, "cannot read it");
-    if (!S_ISREG(about.st_mode) || about.st_size == 0)
-        return lk_fail(error, S_ISREG(about.st_mode) ? "it is empty" : "it is not a regular file");
+    if (self->file)
+        fits_close_file(self->file, &(int){0});
+    lk_fits_copy_free(&self->copy);
+    free(self->images);
+    free(self->cards);
+    *self = (lk_fits_reader){0};
+}
 
+static bool open_in_place(lk_fits_reader *self, const char *path, lk_error *error)
+{
     /* Even as a disk file, a name loses its leading blanks and has a leading ~ expanded. */
     char anchored[FLEN_FILENAME];
     int status = 0;
     if (snprintf(anchored, sizeof anchored, "%s%s", path[0] == '/' ? "" : "./", path) >=
         FLEN_FILENAME)
         return lk_fail(error, "its path is longer than %d bytes", FLEN_FILENAME - 3);
-    lk_fits_start();
-    fits_open_diskfile(&self->file, anchored, READONLY, &status);
-    return lk_fits_check(status, "not a FITS file", error);
+    if (fits_open_diskfile(&self->file, anchored, READONLY, &status) != 0)
+        return lk_fits_check(status, "not a FITS file", error);
+    self->size = self->file->Fptr->logfilesize;
+    return find_images(self, error);
+}
+
+static bool open_copy(lk_fits_reader *self, lk_error *error)
+{
+    lk_fits_copy *copy = &self->copy;
+    int status = 0;
+    lk_fits_repair(copy->bytes, copy->padded_size);
+    fits_open_memfile(&self->file, "copy", READONLY, &copy->bytes, &copy->padded_size, 0, NULL,
+                      &status);
+    self->size = (LONGLONG)copy->size;
+    return lk_fits_check(status, "not a FITS file that can be read", error) &&
+           find_images(self, error);
+}
+
+/* A file that cfitsio cannot read to its end as it stands gets a second try, repaired. */
+static bool open_file(lk_fits_reader *self, int fd, const char *path, lk_error *error)
+{
+    char start[8] = "";
+    struct stat about;
+    if (fstat(fd, &about) != 0 || pread(fd, start, sizeof start, 0) < 0)
+        return lk_fail_errno(error, "cannot read it");
+    if (memcmp(start, "\x1f\x8b", 2) == 0)
+        return lk_fits_copy_gunzip(&self->copy, fd, error) && open_copy(self, error);
+    if (strncasecmp(start, "SIMPLE", 6) != 0) /* it may be compressed in another way */
+        return open_in_place(self, path, error);
+    if (about.st_size % IOBUFLEN == 0 && open_in_place(self, path, error) && !lk_fits_damage(self))
+        return true;
+    forget_file(self);
+    return lk_fits_copy_map(&self->copy, fd, about.st_size, error) && open_copy(self, error);
 }
 
 lk_fits_reader *lk_fits_open(const char *path, lk_error *error)
 {
+    /* cfitsio would not say why, would wait on a pipe, and would try PATH.gz in its place. */
+    const int fd = lk_open_input(path, error);
+    if (fd < 0)
+        return NULL;
+    lk_fits_start();
     lk_fits_reader *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
-        return NULL;
-    }
-    if (!open_file(self, path, error) || !find_images(self, error)) {
-        lk_fits_close(self);
-        return NULL;
-    }
-    return self;
+    const bool ok = self ? open_file(self, fd, path, error) : lk_fail_memory(error);
+    close(fd);
+    if (ok)
+        return self;
+    lk_fits_close(self);
+    return NULL;
 }
 
 void lk_fits_close(lk_fits_reader *self)
 {
-    if (!self)
-        return;
-    if (self->file)
-        fits_close_file(self->file, &(int){0});
-    free(self->images);
-    free(self->cards);
+    if (self)
+        forget_file(self);
     free(self);
+}
+
+lk_raster lk_fits_raster(const lk_fits_reader *self)
+{
+    return self->raster;
 }
 
 lk_format lk_fits_format(const lk_fits_reader *self)
@@ -225,34 +275,12 @@ const char *lk_fits_damage(const lk_fits_reader *self)
     return self->damage.text[0] ? self->damage.text : NULL;
 }
 
-static const char *text_of(const json_t *cards, const char *name)
-{
-    const char *text = json_string_value(json_array_get(json_object_get(cards, name), 0));
-    return text ? text + strspn(text, " ") : "";
-}
-
-/* The start of the exposure, or else its date, or else nothing. */
-static void find_time(const json_t *cards, char time[LK_TIME_SIZE])
-{
-    static const struct {
-        const char *date, *of_day; /* older files give the two apart */
-    } starts[] = {{"DATE-BEG", "TIME-BEG"}, {"DATE-OBS", "TIME-OBS"}, {"DATE_OBS", "TIME_OBS"}};
-    time[0] = '\0';
-    for (int i = 0; i < LK_LENGTH(starts) && !strchr(time, 'T'); i++) {
-        char joined[2 * FLEN_VALUE];
-        const char *date = text_of(cards, starts[i].date);
-        snprintf(joined, sizeof joined, "%sT%s", date, text_of(cards, starts[i].of_day));
-        if (!lk_time_parse(joined, time))
-            lk_time_parse(date, time);
-    }
-}
-
 static bool describe(lk_fits_reader *self, int hdu, lk_error *error)
 {
     json_t *cards = lk_fits_keywords(self->file, hdu, error);
     if (!cards)
         return false;
-    find_time(cards, self->time);
+    lk_fits_start_time(cards, self->time);
     free(self->cards);
     self->cards = json_dumps(cards, JSON_COMPACT);
     self->described_hdu = self->cards ? hdu : 0;
@@ -270,52 +298,6 @@ json_t *lk_fits_cards(lk_fits_reader *self, lk_error *error)
     return cards;
 }
 
-/* cfitsio would round these to doubles before it adds BZERO, which ruins unsigned ones. */
-static bool read_int64(fitsfile *file, int64_t first, int64_t count, void *pixels, lk_error *error)
-{
-    double scale = 1, zero = 0;
-    LONGLONG blank = 0, raw;
-    int status = 0, no_blank = 0;
-    fits_read_key_dbl(file, "BSCALE", &scale, NULL, &(int){0});
-    fits_read_key_dbl(file, "BZERO", &zero, NULL, &(int){0});
-    fits_read_key_lnglng(file, "BLANK", &blank, NULL, &no_blank);
-    fits_set_bscale(file, 1, 0, &status);
-    fits_read_img(file, TLONGLONG, first, count, NULL, pixels, &(int){0}, &status);
-
-    for (char *at = pixels; status == 0 && count > 0; count--, at += sizeof raw) {
-        memcpy(&raw, at, sizeof raw);
-        const long double value = !no_blank && raw == blank ? NAN : (long double)raw * scale + zero;
-        if (scale == 1 && fabsl(value) > 0x1p53L)
-            return lk_fail(error,
-                           "its 64-bit pixel value %.0Lf is beyond 2^53, so float64 cannot hold it",
-                           value);
-        memcpy(at, &(double){(double)value}, sizeof(double));
-    }
-    return lk_fits_check(status, "cannot read its pixels", error);
-}
-
-static bool read_plane(fitsfile *file, int hdu, int64_t plane, lk_format format, void *pixels,
-                       lk_error *error)
-{
-    static const int datatypes[LK_PIXEL_TYPES] = {TBYTE, TUSHORT, TSHORT, TINT,
-                                                  TUINT, TFLOAT,  TDOUBLE};
-    const int64_t count = (int64_t)format.shape.rows * format.shape.cols, first = plane * count + 1;
-    int status = 0, bitpix = 0;
-    fits_movabs_hdu(file, hdu, NULL, &status);
-    fits_get_img_type(file, &bitpix, &status);
-    if (bitpix == LONGLONG_IMG)
-        return read_int64(file, first, count, pixels, error);
-
-    /* Asked to mark the missing in a plain float image, cfitsio would alter infinities too. */
-    const bool marks = bitpix > 0 || fits_is_compressed_image(file, &status);
-    void *missing = !marks                      ? NULL
-                    : format.type == LK_FLOAT32 ? (void *)&(float){NAN}
-                    : format.type == LK_FLOAT64 ? (void *)&(double){NAN}
-                                                : NULL;
-    fits_read_img(file, datatypes[format.type], first, count, missing, pixels, &(int){0}, &status);
-    return lk_fits_check(status, "cannot read its pixels", error);
-}
-
 bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                   lk_error *error)
 {
@@ -327,5 +309,8 @@ bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *
     frame->pixels = pixels;
     frame->cards = self->cards;
     memcpy(frame->time, self->time, sizeof frame->time);
-    return read_plane(self->file, holder->hdu, number, frame->format, pixels, error);
+    int status = 0;
+    fits_movabs_hdu(self->file, holder->hdu, NULL, &status);
+    return lk_fits_check(status, "cannot read its header", error) &&
+           lk_fits_read_plane(self->file, &holder->scaling, number, frame->format, pixels, error);
 }

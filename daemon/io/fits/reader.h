@@ -15,6 +15,7 @@ lk_fits_reader *lk_fits_open(const char *path, lk_error *error);
 void lk_fits_close(lk_fits_reader *self);
 
 lk_format lk_fits_format(const lk_fits_reader *self);
+lk_raster lk_fits_raster(const lk_fits_reader *self);
 int64_t lk_fits_frame_count(const lk_fits_reader *self);
 
 /* Why the file could not be read to its end, or NULL. The frames before that place are sound. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/mosaic.h"
 #include "daemon/io/settings/settings.h"
 #include "kernels/post/denoiser.h"
 #include "kernels/post/stacker.h"
@@ -9,8 +10,9 @@
 /* A stage, ready for one shape. Zeroed, there is none. */
 typedef struct tool {
     lk_shape shape;
+    bool mosaic; /* then these take one colour at a time */
     lk_denoiser *denoiser;
-    lk_stacker *stacker;
+    lk_stacker *stackers[LK_COLOURS];
 } tool;
 
 typedef struct kit {
@@ -23,13 +25,14 @@ struct lk_engine {
     lk_engine_options options;
     lk_backend *backend;
     kit kits[LK_STAGES];
-    float *plane;
+    float *plane; /* for a mosaic, followed by room for one colour */
     size_t plane_bytes;
 
     struct {
         lk_stage stage;
         lk_post_recipe recipe;
         lk_shape shape;
+        bool mosaic;
         lk_findings findings;
     } call;
 };
@@ -45,7 +48,8 @@ lk_engine *lk_engine_new(const lk_engine_options *options)
 static void free_tool(tool *self)
 {
     lk_denoiser_free(self->denoiser);
-    lk_stacker_free(self->stacker);
+    for (int i = 0; i < LK_COLOURS; i++)
+        lk_stacker_free(self->stackers[i]);
     *self = (tool){0};
 }
 
@@ -91,9 +95,27 @@ static bool do_open(void *context, lk_error *error)
     return self->backend || (self->backend = lk_backend_open(&options, error));
 }
 
-static bool reserve_plane(lk_engine *self, lk_shape shape, lk_error *error)
+static int parts_of(const tool *self)
 {
-    const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
+    return self->mosaic ? LK_COLOURS : 1;
+}
+
+static lk_shape part_shape(const tool *self)
+{
+    return self->mosaic ? lk_colour_shape(self->shape) : self->shape;
+}
+
+/* What the tool works on: a colour, or the plane itself. */
+static float *part_of(const lk_engine *self, const tool *picked)
+{
+    return self->plane + (picked->mosaic ? (size_t)picked->shape.rows * picked->shape.cols : 0);
+}
+
+static bool reserve_plane(lk_engine *self, const tool *picked, lk_error *error)
+{
+    const size_t bytes =
+        lk_format_bytes((lk_format){picked->shape, LK_FLOAT32}) +
+        (picked->mosaic ? lk_format_bytes((lk_format){part_shape(picked), LK_FLOAT32}) : 0);
     if (bytes <= self->plane_bytes)
         return true;
     float *larger = malloc(bytes); /* first, since other stages still need the old one's room */
@@ -119,6 +141,26 @@ static tool *pick_tool(kit *self, lk_shape shape, int places)
     return self->tools;
 }
 
+/* Makes what the tool lacks, and has the rest forget the last burst. */
+static bool ready_tool(tool *self, lk_backend *backend, lk_stage stage,
+                       const lk_post_recipe *recipe, lk_error *error)
+{
+    if (stage != LK_STACK) {
+        if (self->denoiser)
+            lk_denoiser_forget(self->denoiser);
+        else
+            self->denoiser = lk_denoiser_new(backend, stage, recipe, part_shape(self), error);
+        return self->denoiser != NULL;
+    }
+    for (int i = 0; i < parts_of(self); i++) {
+        if (self->stackers[i])
+            lk_stacker_forget(self->stackers[i]);
+        else if (!(self->stackers[i] = lk_stacker_new(backend, recipe, part_shape(self), error)))
+            return false;
+    }
+    return true;
+}
+
 static bool do_begin(void *context, lk_error *error)
 {
     lk_engine *self = context;
@@ -130,26 +172,23 @@ static bool do_begin(void *context, lk_error *error)
         own->recipe = self->call.recipe;
     }
     tool *picked = pick_tool(own, shape, self->options.shapes);
-    if (picked->stacker)
-        lk_stacker_forget(picked->stacker);
-    else if (picked->denoiser)
-        lk_denoiser_forget(picked->denoiser);
-    else if (stage == LK_STACK)
-        picked->stacker = lk_stacker_new(self->backend, &own->recipe, shape, error);
-    else
-        picked->denoiser = lk_denoiser_new(self->backend, stage, &own->recipe, shape, error);
+    if (picked->mosaic != self->call.mosaic)
+        free_tool(picked);
     picked->shape = shape;
-    return (picked->stacker || picked->denoiser) && reserve_plane(self, shape, error);
+    picked->mosaic = self->call.mosaic;
+    return ready_tool(picked, self->backend, stage, &own->recipe, error) &&
+           reserve_plane(self, picked, error);
 }
 
 bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe, lk_shape shape,
-                     lk_error *error)
+                     bool mosaic, lk_error *error)
 {
     if (!is_free(self, error))
         return false;
     self->call.stage = stage;
     self->call.recipe = *recipe;
     self->call.shape = shape;
+    self->call.mosaic = mosaic;
     return run(self, do_open, error) && run_planning(self, do_begin, error);
 }
 
@@ -164,9 +203,21 @@ static bool do_feed(void *context, lk_error *error)
     const tool *picked = self->kits[self->call.stage].tools;
     lk_findings *found = &self->call.findings;
     *found = (lk_findings){0};
-    return picked->stacker
-               ? lk_stacker_add(picked->stacker, self->plane, &found->shift, error)
-               : lk_denoiser_run(picked->denoiser, self->plane, self->plane, &found->noise, error);
+    float *part = part_of(self, picked);
+    const double share = picked->mosaic ? 2.0 / LK_COLOURS : 1; /* a colour's pixels are 2 apart */
+    for (int i = 0; i < parts_of(picked); i++) {
+        lk_shift shift = {0};
+        if (picked->mosaic)
+            lk_colour_take(part, self->plane, picked->shape, i);
+        if (picked->denoiser ? !lk_denoiser_run(picked->denoiser, part, part, &found->noise, error)
+                             : !lk_stacker_add(picked->stackers[i], part, &shift, error))
+            return false;
+        if (picked->mosaic && picked->denoiser)
+            lk_colour_put(part, self->plane, picked->shape, i);
+        found->shift.rows += share * shift.rows;
+        found->shift.cols += share * shift.cols;
+    }
+    return true;
 }
 
 bool lk_engine_feed(lk_engine *self, lk_stage stage, lk_findings *findings, lk_error *error)
@@ -183,7 +234,15 @@ bool lk_engine_feed(lk_engine *self, lk_stage stage, lk_findings *findings, lk_e
 static bool do_finish(void *context, lk_error *error)
 {
     lk_engine *self = context;
-    return lk_stacker_finish(self->kits[LK_STACK].tools->stacker, self->plane, error);
+    const tool *picked = self->kits[LK_STACK].tools;
+    float *part = part_of(self, picked);
+    for (int i = 0; i < parts_of(picked); i++) {
+        if (!lk_stacker_finish(picked->stackers[i], part, error))
+            return false;
+        if (picked->mosaic)
+            lk_colour_put(part, self->plane, picked->shape, i);
+    }
+    return true;
 }
 
 bool lk_engine_finish(lk_engine *self, lk_error *error)
@@ -204,7 +263,7 @@ static void make_up_frame(float *plane, lk_shape shape)
 bool lk_engine_rehearse(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe,
                         lk_shape shape, lk_error *error)
 {
-    if (!lk_engine_begin(self, stage, recipe, shape, error))
+    if (!lk_engine_begin(self, stage, recipe, shape, false, error))
         return false;
     make_up_frame(self->plane, shape);
     lk_findings findings;

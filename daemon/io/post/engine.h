@@ -25,7 +25,7 @@ void lk_engine_free(lk_engine *self);
 
 /* Starts a stage on a new burst. After a failure of any of these calls, it has to start again. */
 bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe, lk_shape shape,
-                     lk_error *error);
+                     bool mosaic, lk_error *error);
 
 /* Where a frame is put, and its result appears, until the next lk_engine_begin. NULL if stuck. */
 float *lk_engine_plane(lk_engine *self, lk_error *error);

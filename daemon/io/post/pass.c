@@ -23,6 +23,7 @@ struct lk_pass {
     lk_post_recipe recipe;
     lk_rules rules;
     lk_format format;
+    bool mosaic;
     void *raw;
     json_t *warnings;
     lk_pass_progress progress;
@@ -98,6 +99,8 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
         self->recipe = *order->recipe;
         self->rules = *order->rules;
         self->format = format;
+        self->mosaic = json_is_true(json_object_get(order->manifest, "mosaic")) &&
+                       LK_MIN(format.shape.rows, format.shape.cols) > 1;
         self->progress.product_bytes =
             (int64_t)lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
         self->warnings = json_array();
@@ -154,7 +157,7 @@ static outcome compute(lk_pass *self, item *frame, json_t **cards, lk_findings *
     const lk_pass_order *order = &self->order;
     *cards = NULL;
     self->begun = self->begun || lk_engine_begin(self->engine, order->stage, &self->recipe,
-                                                 self->format.shape, error);
+                                                 self->format.shape, self->mosaic, error);
     float *plane = self->begun ? lk_engine_plane(self->engine, error) : NULL;
     if (!plane)
         return ENGINE_FAILED;
@@ -256,8 +259,9 @@ static outcome denoise(lk_pass *self, item *frame, lk_error *error)
     outcome result = compute(self, frame, &cards, &findings, error);
     if (result == DONE && cards && !taken) {
         const lk_labels labels = labels_of(self, frame, cards);
-        frame->used = write_product(
-            self, frame, lk_labels_denoised(&labels, self->order.stage, &findings.noise), error);
+        const lk_noise *noise = self->mosaic ? NULL : &findings.noise; /* each colour has its own */
+        frame->used = write_product(self, frame,
+                                    lk_labels_denoised(&labels, self->order.stage, noise), error);
         result = frame->used ? DONE : FAILED;
     }
     json_decref(cards);

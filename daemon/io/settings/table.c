@@ -62,6 +62,9 @@ const lk_setting lk_setting_table[] = {
      .help = "Divided out before scoring. Its own dark must be gone; its level does not matter."},
     {"mask", SHARED(rules.mask), LK_BY_RELOAD, &lk_type_image, NULL,
      .help = "Pixels that are not 0 in it are left out of scoring."},
+    {"ser.byte_order", SHARED(rules.ser_order), LK_BY_RELOAD, &lk_type_choice, "\"auto\"",
+     .choices = lk_byte_order_names,
+     .help = "Of 16-bit SER files. `auto` decides from each file's pixels."},
     {"saturation", SHARED(rules.recipe.saturation), LK_BY_RELOAD, &lk_type_real, "0", .high = 1e30,
      .help = "Raw pixels at or above this level are left out of scoring, and count as saturated "
              "in screening. 0 sets no level."},

@@ -285,7 +285,7 @@ const lk_setting_type lk_type_region = {
     read_region, "[first row, first column, rows, columns], \"auto\", or [] for none",
     region_to_json, false};
 const lk_setting_type lk_type_image = {
-    read_optional_path, "the path of a FITS file, not starting with ~, or \"\" for none",
+    read_optional_path, "the path of a FITS or SER file, not starting with ~, or \"\" for none",
     text_to_json, true};
 const lk_setting_type lk_type_shapes = {
     read_shapes, "a list of up to 8 [rows, columns], such as ([2160, 2560])", NULL, false};

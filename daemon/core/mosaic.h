@@ -1,0 +1,29 @@
+/*
+ * A Bayer mosaic is scored on the means of its 2 x 2 cells, since the step from one colour to the
+ * next would pass for the sharpest detail. An odd last row or column is in no cell. For the same
+ * reason its four colours are denoised and stacked apart.
+ */
+#pragma once
+
+#include "kernels/metric.h"
+
+/* Of a frame's cells, as floats that hold their means well. */
+lk_format lk_cells_format(lk_format frame);
+
+/* A cell that has a saturated pixel is saturated too. `saturation` is 0 for no such level. */
+void lk_cells_make(void *cells, const void *frame, lk_format format, double saturation);
+
+/* The recipe that does to the cells what this one does to a frame. It holds no calibration. */
+lk_recipe lk_cells_recipe(const lk_recipe *frame);
+
+/* The pixels that a rectangle of cells covers. */
+lk_rect lk_cells_cover(lk_rect cells);
+
+enum { LK_COLOURS = 4 };
+
+/* Of each colour of a mosaic. One that is a row or column short has its last twice. */
+lk_shape lk_colour_shape(lk_shape mosaic);
+
+/* Copy a colour out of a mosaic of that shape, which has at least one cell, and back. */
+void lk_colour_take(float *part, const float *mosaic, lk_shape shape, int colour);
+void lk_colour_put(const float *part, float *mosaic, lk_shape shape, int colour);

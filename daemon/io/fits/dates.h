@@ -1,0 +1,15 @@
+/* Dates and times as FITS headers have them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/core/frame.h"
+
+/*
+ * Like lk_time_parse, but also takes 2002/05/21, and the standard's old DD/MM/YY, which is of the
+ * 1900s. Other forms are ambiguous.
+ */
+bool lk_fits_date_parse(const char *text, char time[LK_TIME_SIZE]);
+
+/* From a header's cards: the start of the exposure, or else its date, or else nothing. */
+void lk_fits_start_time(const json_t *cards, char time[LK_TIME_SIZE]);

@@ -1,0 +1,33 @@
+/* Reads the frames of a FITS or SER file, whichever it is. One thread at a time. */
+#pragma once
+
+#include "daemon/core/frame.h"
+
+/* What a file holds. */
+typedef struct lk_contents {
+    lk_format format;
+    lk_raster raster;
+    int64_t frames; /* at least one */
+} lk_contents;
+
+typedef struct lk_reader lk_reader;
+
+/* The error does not repeat the path. */
+lk_reader *lk_reader_open(const char *path, lk_byte_order ser_order, lk_error *error);
+/* Accepts NULL. */
+void lk_reader_close(lk_reader *self);
+
+lk_contents lk_reader_contents(const lk_reader *self);
+
+/* Why frames may be lost beyond those that it gives, which are sound. Or NULL. */
+const char *lk_reader_damage(const lk_reader *self);
+
+/* What else the user should know, such as that the capture crashed. Or NULL. */
+const char *lk_reader_warning(const lk_reader *self);
+
+/*
+ * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's
+ * pixels, time and cards; the cards last until the next call.
+ */
+bool lk_reader_read(lk_reader *self, int64_t number, void *pixels, lk_frame *frame,
+                    lk_error *error);

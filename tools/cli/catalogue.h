@@ -1,0 +1,25 @@
+/*
+ * What files were found to hold, by their stamps (see memo.h), so that a later run need not open
+ * them. A gzipped file would have to be inflated whole.
+ */
+#pragma once
+
+#include "daemon/io/reader.h"
+
+typedef struct lk_catalogue_entry lk_catalogue_entry;
+
+typedef struct lk_catalogue {
+    const char *memos;
+    lk_digest key;
+    lk_catalogue_entry *known, *found; /* by the last run, and by this one */
+    size_t known_count, found_count;
+    bool has_news;
+} lk_catalogue;
+
+/* For a run over `count` files, of which that is the first. With NULL `memos` it knows nothing. */
+lk_catalogue lk_catalogue_open(const char *memos, const char *first_path, size_t count);
+/* Leaves what was found for the next run. */
+void lk_catalogue_close(lk_catalogue *self);
+
+bool lk_catalogue_recall(lk_catalogue *self, lk_digest stamp, lk_contents *contents);
+void lk_catalogue_add(lk_catalogue *self, lk_digest stamp, lk_contents contents);
