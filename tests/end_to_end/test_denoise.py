@@ -61,12 +61,13 @@ def test_scale_and_offset_carry_through(rig, method):
 @pytest.mark.parametrize("sensor", [[], ["noise.gain=2", "noise.bias=100", "noise.read=3"]])
 def test_a_disk_on_dark_sky(rig, method, sensor):
     y, x = np.mgrid[-100:100, -100:100]
-    disk = np.hypot(y, x) < 70
-    light = 400 * scene(200, 200) * disk
+    inside = 72 - np.hypot(y, x)
+    disk, sky = inside > 4, inside < -4
+    light = 400 * scene(200, 200) * (1 + np.tanh(inside / 2)) / 2
     before = noisy(np.random.default_rng(2).poisson(2 * light) / 2 + 100, 3)
     after, header = denoise(rig, before, method, *sensor)
     assert gain_db(light[disk] + 100, before[disk], after[disk]) > 4
-    assert gain_db(100, before[~disk], after[~disk]) > 4
+    assert gain_db(light[sky] + 100, before[sky], after[sky]) > 4
     assert after[disk].mean() == pytest.approx(before[disk].mean(), rel=1e-3)
     assert header["NOISESLP"] == pytest.approx(1 / 2, rel=0.2)
 
