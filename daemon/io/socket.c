@@ -151,15 +151,21 @@ void lk_message_close(lk_message *self)
     zmq_msg_close(&self->parts[1]);
 }
 
-static void send_after(lk_socket *self, const void *first, size_t first_bytes, bool delimited,
-                       const json_t *event)
+static void send_text_after(lk_socket *self, const void *first, size_t first_bytes, bool delimited,
+                            const char *text)
 {
-    char *text = lk_json_dump(event);
     if (text && zmq_send(self->zmq, first, first_bytes, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0) {
         if (delimited)
             zmq_send(self->zmq, "", 0, ZMQ_DONTWAIT | ZMQ_SNDMORE);
         zmq_send(self->zmq, text, strlen(text), ZMQ_DONTWAIT);
     }
+}
+
+static void send_after(lk_socket *self, const void *first, size_t first_bytes, bool delimited,
+                       const json_t *event)
+{
+    char *text = lk_json_dump(event);
+    send_text_after(self, first, first_bytes, delimited, text);
     free(text);
 }
 
@@ -169,9 +175,9 @@ void lk_socket_reply(lk_socket *self, const lk_sender *to, const json_t *event)
         send_after(self, to->id, to->size, false, event);
 }
 
-void lk_socket_publish(lk_socket *self, const char *topic, const json_t *event)
+void lk_socket_publish(lk_socket *self, const char *topic, const char *text)
 {
-    send_after(self, topic, strlen(topic), false, event);
+    send_text_after(self, topic, strlen(topic), false, text);
 }
 
 /* REQ puts an empty part first, and wants it back. */

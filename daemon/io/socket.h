@@ -43,7 +43,7 @@ void lk_message_close(lk_message *self);
 /* None of these waits: ZeroMQ drops what a peer is too slow for. Without a sender there is no
  * reply. */
 void lk_socket_reply(lk_socket *self, const lk_sender *to, const json_t *event);
-void lk_socket_publish(lk_socket *self, const char *topic, const json_t *event);
+void lk_socket_publish(lk_socket *self, const char *topic, const char *text);
 
 /* Like a reply, but to a request that may have come from a REQ socket. */
 void lk_socket_answer(lk_socket *self, const lk_message *request, const json_t *event);

@@ -1,5 +1,6 @@
 #include "daemon/service/reporter.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -89,22 +90,42 @@ bool lk_reporter_wants_preview(lk_reporter *self, const char *channel)
     return wanted;
 }
 
-static void publish_locked(lk_reporter *self, json_t *event)
+/* An event's text without its `seq`, which only the lock's holder knows. Free it. */
+static char *draft(json_t *event)
 {
-    char topic[KEY_SIZE];
-    if (json_object_set_new(event, "seq", json_integer(self->seq + 1)) != 0)
+    json_object_del(event, "seq");
+    return lk_json_dump(event);
+}
+
+static void send_locked(lk_reporter *self, json_t *event, const char *drafted)
+{
+    char topic[KEY_SIZE], *text;
+    if (!drafted || json_object_set_new(event, "seq", json_integer(self->seq + 1)) != 0)
         return;
     self->seq++;
     qualify(topic, lk_json_string_at(event, "event"), lk_json_string_at(event, "channel"));
-    if (self->socket.zmq)
-        lk_socket_publish(&self->socket, topic, event);
+    if (self->socket.zmq && asprintf(&text, "%.*s, \"seq\": %" PRId64 "}", (int)strlen(drafted) - 1,
+                                     drafted, self->seq) >= 0) {
+        lk_socket_publish(&self->socket, topic, text);
+        free(text);
+    }
 }
 
+static void publish_locked(lk_reporter *self, json_t *event)
+{
+    char *drafted = draft(event);
+    send_locked(self, event, drafted);
+    free(drafted);
+}
+
+/* A large event takes milliseconds to write out, for which no other channel's ranking waits. */
 void lk_reporter_publish(lk_reporter *self, json_t *event)
 {
+    char *drafted = draft(event);
     pthread_mutex_lock(&self->lock);
-    publish_locked(self, event);
+    send_locked(self, event, drafted);
     pthread_mutex_unlock(&self->lock);
+    free(drafted);
 }
 
 static json_t *alarm_event(const char *channel, const char *code, const char *reason)
