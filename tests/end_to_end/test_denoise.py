@@ -92,6 +92,33 @@ def test_missing_pixels_stay_missing_and_harm_no_neighbour(rig, method):
 
 
 @each_method
+@pytest.mark.parametrize("value", [65535, 0, -1e30])
+def test_hot_and_dead_pixels_stay_and_cost_the_others_nothing(rig, method, value):
+    y, x = np.mgrid[-60:60, -60:60]
+    disk = np.hypot(y, x) < 45
+    light = 3 + 300 * scene(120, 120) * disk
+    sound = np.random.default_rng(2).poisson(light) + 30000.0
+    broken = np.zeros_like(disk)
+    broken[::37, ::41] = broken[60, 60:62] = True
+    after, _ = denoise(rig, np.where(broken, value, sound), method)
+    assert after[broken] == pytest.approx(value, rel=1e-6, abs=60)
+
+    best, _ = denoise(rig, sound, method)
+    others = disk & ~broken
+    assert gain_db(light[others] + 30000, best[others], after[others]) > -0.3
+
+
+@pytest.mark.parametrize("kind", ["drawing", "no data"])
+def test_the_outline_of_a_flat_area_is_not_taken_for_noise(rig, kind):
+    y, x = np.mgrid[-45:45, -50:51]
+    inside, outside = (100, 0) if kind == "drawing" else (noisy(200 * scene(), 10), -1e30)
+    before = np.where(np.hypot(y, x) < 30, inside, outside).astype("float32")
+    after, header = denoise(rig, before, "wavelet")
+    assert np.array_equal(after, before)
+    assert header["NOISESIG"] == 0
+
+
+@each_method
 @pytest.mark.parametrize("settings", [[], ["noise.sigma=5"], ["noise.gain=1"]])
 def test_a_constant_frame_is_unchanged(rig, method, settings):
     before = np.full((20, 31), 0.1, "float32")

@@ -12,7 +12,7 @@ typedef struct whitener {
     lk_noise_recipe recipe;
     lk_shape shape, windows;
     int bands;
-    float *details;
+    float *medians, *details;
 
     /* Of the frame in hand. */
     const float *frame;
@@ -36,17 +36,34 @@ static stretch stretch_of(const whitener *self, int band)
                      LK_MIN((band + 1) * BAND_ROWS, self->shape.rows) * self->shape.cols};
 }
 
+static void find_medians(const whitener *self, int row)
+{
+    const lk_shape shape = self->shape;
+    const int up = lk_step_from(row, -1, shape.rows) * shape.cols;
+    const int down = lk_step_from(row, 1, shape.rows) * shape.cols, last = shape.cols - 1;
+    const float *pixels = self->frame + row * shape.cols;
+    float *medians = self->medians + row * shape.cols;
+    medians[0] = lk_median_at(self->frame, shape, row, 0);
+#pragma omp simd
+    for (int col = 1; col < last; col++)
+        medians[col] = lk_median_of_five(pixels + col, up, down, -1, 1);
+    medians[last] = lk_median_at(self->frame, shape, row, last);
+}
+
 static void count_band(void *context, int band, void *scratch)
 {
     (void)scratch;
     whitener *self = context;
     const stretch all = stretch_of(self, band);
+    for (int row = all.first / self->shape.cols; row < all.end / self->shape.cols; row++)
+        find_medians(self, row);
+
     float low = INFINITY, high = -INFINITY;
     double sum = 0;
     int count = 0;
 #pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : sum, count)
     for (int i = all.first; i < all.end; i++) {
-        const float pixel = self->frame[i];
+        const float pixel = self->medians[i];
         const bool present = lk_is_present(pixel);
         const float for_low = present ? pixel : INFINITY, for_high = present ? pixel : -INFINITY;
         low = LK_MIN(for_low, low);
@@ -79,6 +96,8 @@ static void read_row(const whitener *self, int row, reading_room *room)
             const lk_tally_place place = lk_tally_place_of(details[i], room->levels[i]);
             room->tally.windows[place.level][place.size]++;
             room->tally.steps[place.level] += place.step;
+        } else {
+            room->tally.edges += !isnan(details[i]);
         }
     }
 }
@@ -92,6 +111,7 @@ static void read_band(void *context, int band, void *scratch)
     for (int row = band * BAND_ROWS / 2; row < end; row++)
         read_row(self, row, room);
 
+    __atomic_add_fetch(&self->tally.edges, room->tally.edges, __ATOMIC_RELAXED);
     for (int level = 0; level < LK_LEVELS; level++) {
         const uint32_t *windows = room->tally.windows[level];
         __atomic_add_fetch(&self->tally.steps[level], room->tally.steps[level], __ATOMIC_RELAXED);
@@ -121,7 +141,7 @@ static lk_whitening estimate(whitener *self)
     }
     const float median =
         lk_median_magnitude(self->details, self->windows.rows * self->windows.cols);
-    return lk_whitening_estimated(self->scale, median, readings, best);
+    return lk_whitening_estimated(self->scale, median, &self->tally, readings, best);
 }
 
 static void whiten_band(void *context, int band, void *scratch)
@@ -133,12 +153,12 @@ static void whiten_band(void *context, int band, void *scratch)
     const int cols = self->shape.cols;
 #pragma omp simd
     for (int i = all.first; i < all.end; i++)
-        self->plane[i] = lk_whiten(whitening, self->frame[i]);
+        self->plane[i] = lk_whiten(whitening, lk_tame(whitening, self->frame[i], self->medians[i]));
     if (self->censuses[band].count < all.end - all.first)
         for (int i = all.first; i < all.end; i++)
             if (!lk_is_present(self->frame[i]))
                 self->plane[i] =
-                    lk_whiten_hole(whitening, self->frame, self->shape, i / cols, i % cols);
+                    lk_whiten_hole(whitening, self->medians, self->shape, i / cols, i % cols);
 }
 
 static bool whiten(void *state, const float *frame, float *white, lk_error *error)
@@ -169,10 +189,11 @@ static void weigh_band(void *context, int band, void *scratch)
     whitener *self = context;
     const stretch all = stretch_of(self, band);
     const lk_whitening whitening = self->whitening;
+    const float *frame = self->frame, *medians = self->medians, *plane = self->plane;
     double loss = 0;
 #pragma omp simd reduction(+ : loss)
     for (int i = all.first; i < all.end; i++)
-        loss += lk_loss(whitening, self->frame[i], self->plane[i]);
+        loss += lk_loss(whitening, frame[i], medians[i], plane[i]);
     self->losses[band] = loss;
 }
 
@@ -185,7 +206,8 @@ static void restore_band(void *context, int band, void *scratch)
     const float mean_loss = self->mean_loss;
 #pragma omp simd
     for (int i = all.first; i < all.end; i++)
-        self->plane[i] = lk_restore(whitening, self->frame[i], self->plane[i], mean_loss);
+        self->plane[i] =
+            lk_restore(whitening, self->frame[i], self->medians[i], self->plane[i], mean_loss);
 }
 
 static bool restore(void *state, const float *frame, float *plane, lk_error *error)
@@ -214,6 +236,7 @@ static void close_whitener(void *state)
 {
     whitener *self = state;
     free(self->details);
+    free(self->medians);
     free(self);
 }
 
@@ -224,16 +247,22 @@ static void *open_whitener(lk_backend *backend, const lk_post_recipe *recipe, lk
         return NULL;
     const lk_shape windows = lk_windows_of(shape);
     whitener *self = malloc(sizeof *self);
+    float *medians = malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32}));
     float *details = malloc((windows.rows * windows.cols + 1) * sizeof *details);
-    if (!self || !details) {
+    if (!self || !medians || !details) {
         free(details);
+        free(medians);
         free(self);
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    *self = (whitener){
-        lk_cpu_workers(backend), recipe->noise, shape, windows, LK_CEIL_DIV(shape.rows, BAND_ROWS),
-        .details = details};
+    *self = (whitener){lk_cpu_workers(backend),
+                       recipe->noise,
+                       shape,
+                       windows,
+                       LK_CEIL_DIV(shape.rows, BAND_ROWS),
+                       .medians = medians,
+                       .details = details};
     return self;
 }
 

@@ -30,7 +30,7 @@ struct whitener {
     findings *found;
     lk_census *censuses; /* by block */
     double *losses;      /* likewise */
-    float *details;
+    float *medians, *details;
 };
 
 /* Where a thread's `step`th value lies. */
@@ -55,10 +55,18 @@ __device__ lk_census join_block(lk_census own)
                                   [](lk_census a, lk_census b) { return lk_census_join(a, b); });
 }
 
-__global__ void count_pixels(const float *frame, int pixels, lk_census *censuses)
+/* The grid's y is the row. */
+__global__ void find_medians(const float *frame, lk_shape shape, float *medians)
+{
+    const int row = blockIdx.y, col = blockIdx.x * THREADS + threadIdx.x;
+    if (col < shape.cols)
+        medians[row * shape.cols + col] = lk_median_at(frame, shape, row, col);
+}
+
+__global__ void count_pixels(const float *medians, int pixels, lk_census *censuses)
 {
     float values[PER_THREAD];
-    load(values, frame, pixels);
+    load(values, medians, pixels);
     lk_census own = lk_census_empty();
     for (const float pixel : values)
         if (lk_is_present(pixel))
@@ -88,7 +96,8 @@ __global__ void read_windows(const float *frame, int pitch, lk_shape windows, fl
                              findings *found)
 {
     constexpr int CELLS = LK_LEVELS * LK_SIZES;
-    __shared__ uint32_t counts[CELLS + LK_LEVELS]; /* the tally's windows, then its steps */
+    constexpr int EDGES = CELLS + LK_LEVELS;
+    __shared__ uint32_t counts[EDGES + 1]; /* the tally's windows, its steps and its edges */
     for (int i = threadIdx.x; i < LK_LENGTH(counts); i += THREADS)
         counts[i] = 0;
     __syncthreads();
@@ -104,6 +113,8 @@ __global__ void read_windows(const float *frame, int pitch, lk_shape windows, fl
             const lk_tally_place place = lk_tally_place_of(detail, level);
             atomicAdd(&counts[place.level * LK_SIZES + place.size], 1);
             atomicAdd(&counts[CELLS + place.level], place.step);
+        } else if (!isnan(detail)) {
+            atomicAdd(&counts[EDGES], 1);
         }
     }
     __syncthreads();
@@ -113,6 +124,8 @@ __global__ void read_windows(const float *frame, int pitch, lk_shape windows, fl
             atomicAdd(&found->tally.windows[i / LK_SIZES][i % LK_SIZES], counts[i]);
     if (threadIdx.x < LK_LEVELS)
         atomicAdd(&found->tally.steps[threadIdx.x], counts[CELLS + threadIdx.x]);
+    if (threadIdx.x == 0)
+        atomicAdd(&found->tally.edges, counts[EDGES]);
 }
 
 constexpr int FIT_THREADS = 1024;
@@ -140,40 +153,43 @@ __global__ __launch_bounds__(FIT_THREADS) void fit_model(bool stabilise, finding
     __syncthreads();
 
     if (threadIdx.x == 0)
-        found->whitening =
-            lk_whitening_estimated(found->scale, found->median.value, readings, ~(uint32_t)best);
+        found->whitening = lk_whitening_estimated(found->scale, found->median.value, &found->tally,
+                                                  readings, ~(uint32_t)best);
 }
 
-__global__ void whiten_pixels(const float *frame, lk_shape shape, const findings *found,
-                              float *white)
+__global__ void whiten_pixels(const float *frame, const float *medians, lk_shape shape,
+                              const findings *found, float *white)
 {
     const int pixels = shape.rows * shape.cols;
     const lk_whitening whitening = found->whitening;
     const bool noisy = whitening.sigma > 0;
-    float values[PER_THREAD];
+    float values[PER_THREAD], middles[PER_THREAD];
     load(values, frame, pixels);
+    load(middles, medians, pixels);
     unsigned holes = 0;
     for (int step = 0; step < PER_THREAD; step++) {
         if (place_of(step) < pixels) {
-            white[place_of(step)] = noisy ? lk_whiten(whitening, values[step]) : 0;
+            const float tamed = lk_tame(whitening, values[step], middles[step]);
+            white[place_of(step)] = noisy ? lk_whiten(whitening, tamed) : 0;
             holes |= !lk_is_present(values[step]) << step;
         }
     }
     for (; noisy && holes; holes &= holes - 1) {
         const int i = place_of(__ffs(holes) - 1);
-        white[i] = lk_whiten_hole(whitening, frame, shape, i / shape.cols, i % shape.cols);
+        white[i] = lk_whiten_hole(whitening, medians, shape, i / shape.cols, i % shape.cols);
     }
 }
 
-__global__ void weigh_losses(const float *frame, const float *plane, int pixels,
-                             const findings *found, double *losses)
+__global__ void weigh_losses(const float *frame, const float *medians, const float *plane,
+                             int pixels, const findings *found, double *losses)
 {
     const lk_whitening whitening = found->whitening;
-    float before[PER_THREAD], after[PER_THREAD], own = 0;
+    float before[PER_THREAD], middles[PER_THREAD], after[PER_THREAD], own = 0;
     load(before, frame, pixels);
+    load(middles, medians, pixels);
     load(after, plane, pixels);
     for (int step = 0; step < PER_THREAD; step++)
-        own += lk_loss(whitening, before[step], after[step]);
+        own += lk_loss(whitening, before[step], middles[step], after[step]);
     const double sum = lk_block_sum(own);
     if (threadIdx.x == 0)
         losses[blockIdx.x] = sum;
@@ -190,16 +206,19 @@ __global__ void find_mean_loss(const double *losses, int count, findings *found)
         found->mean_loss = (float)(sum / LK_MAX(found->census.count, 1));
 }
 
-__global__ void restore_pixels(const float *frame, float *plane, int pixels, const findings *found)
+__global__ void restore_pixels(const float *frame, const float *medians, float *plane, int pixels,
+                               const findings *found)
 {
     const lk_whitening whitening = found->whitening;
     const float mean_loss = found->mean_loss;
-    float before[PER_THREAD], after[PER_THREAD];
+    float before[PER_THREAD], middles[PER_THREAD], after[PER_THREAD];
     load(before, frame, pixels);
+    load(middles, medians, pixels);
     load(after, plane, pixels);
     for (int step = 0; step < PER_THREAD; step++)
         if (place_of(step) < pixels)
-            plane[place_of(step)] = lk_restore(whitening, before[step], after[step], mean_loss);
+            plane[place_of(step)] =
+                lk_restore(whitening, before[step], middles[step], after[step], mean_loss);
 }
 
 bool estimate(const whitener *self, const float *frame, lk_error *error)
@@ -224,11 +243,14 @@ bool whiten(void *state, const float *frame, float *white, lk_error *error)
 {
     const whitener *self = static_cast<whitener *>(state);
     const cudaStream_t stream = self->queue.stream;
-    count_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, self->pixels, self->censuses);
+    const dim3 rows(LK_CEIL_DIV(self->shape.cols, THREADS), self->shape.rows);
+    find_medians<<<rows, THREADS, 0, stream>>>(frame, self->shape, self->medians);
+    count_pixels<<<self->blocks, THREADS, 0, stream>>>(self->medians, self->pixels, self->censuses);
     find_scale<<<1, THREADS, 0, stream>>>(self->censuses, self->blocks, self->recipe, self->found);
     if (!lk_noise_is_given(&self->recipe) && !estimate(self, frame, error))
         return false;
-    whiten_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, self->shape, self->found, white);
+    whiten_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, self->medians, self->shape,
+                                                        self->found, white);
     return lk_cuda_check(cudaGetLastError(), "whiten a frame", error);
 }
 
@@ -236,10 +258,11 @@ bool restore(void *state, const float *frame, float *plane, lk_error *error)
 {
     const whitener *self = static_cast<whitener *>(state);
     const cudaStream_t stream = self->queue.stream;
-    weigh_losses<<<self->blocks, THREADS, 0, stream>>>(frame, plane, self->pixels, self->found,
-                                                       self->losses);
+    weigh_losses<<<self->blocks, THREADS, 0, stream>>>(frame, self->medians, plane, self->pixels,
+                                                       self->found, self->losses);
     find_mean_loss<<<1, THREADS, 0, stream>>>(self->losses, self->blocks, self->found);
-    restore_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, plane, self->pixels, self->found);
+    restore_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, self->medians, plane, self->pixels,
+                                                         self->found);
     return lk_cuda_check(cudaGetLastError(), "restore a frame", error);
 }
 
@@ -261,6 +284,7 @@ void close_whitener(void *state)
 {
     whitener *self = static_cast<whitener *>(state);
     cudaFree(self->details);
+    cudaFree(self->medians);
     cudaFree(self->losses);
     cudaFree(self->censuses);
     cudaFree(self->found);
@@ -284,6 +308,7 @@ void *open_whitener(lk_backend *backend, const lk_post_recipe *recipe, lk_shape 
     if (lk_cuda_alloc(&self->found, 1, error) &&
         lk_cuda_alloc(&self->censuses, self->blocks, error) &&
         lk_cuda_alloc(&self->losses, self->blocks, error) &&
+        lk_cuda_alloc(&self->medians, self->pixels, error) &&
         lk_cuda_alloc(&self->details, windows.rows * windows.cols + 1, error))
         return self;
     close_whitener(self);

@@ -22,6 +22,7 @@ enum {
 typedef struct lk_tally {
     uint32_t windows[LK_LEVELS][LK_SIZES];
     unsigned long long steps[LK_LEVELS]; /* summed over the level's windows */
+    uint32_t edges;                      /* windows that have a detail but no level */
 } lk_tally;
 
 typedef struct lk_tally_place {
@@ -32,7 +33,7 @@ typedef struct lk_tally_place {
 LK_INLINE lk_tally_place lk_tally_place_of(float detail, float level)
 {
     const int steps = LK_LEVELS * LK_LEVEL_STEPS;
-    const int fine = LK_MIN((int)(sqrtf(LK_MAX(level, 0)) * (float)steps), steps - 1);
+    const int fine = LK_MIN((int)(sqrtf(LK_MAX(0, LK_MIN(level, 1))) * (float)steps), steps - 1);
     int32_t bits;
     memcpy(&bits, &detail, sizeof bits);
     const lk_tally_place place = {fine / LK_LEVEL_STEPS, fine % LK_LEVEL_STEPS,
@@ -45,15 +46,16 @@ typedef struct lk_reading {
     float level, variance;
     float precision; /* 1 / the square of the variance's relative error */
     float vote;      /* 0 if the level has too few windows */
+    float count;     /* of its windows */
 } lk_reading;
 
 LK_INLINE lk_reading lk_reading_of(const lk_tally *tally, int level)
 {
     const uint32_t *windows = tally->windows[level];
-    lk_reading self = {0, 0, 0, 0};
     float count = 0;
     for (int size = 0; size < LK_SIZES; size++)
         count += (float)windows[size];
+    lk_reading self = {0, 0, 0, 0, count};
     if (count < 16)
         return self;
 
@@ -198,12 +200,27 @@ LK_INLINE lk_whitening lk_whitening_given(const lk_noise_recipe *recipe, lk_scal
                            recipe->bias * scale.unit);
 }
 
+/*
+ * Whether next to all of the detail lies at the edges of flat areas. It is then no noise, but the
+ * outline of a drawing, or of "no data" values beside which the rest of the frame is flat.
+ */
+LK_INLINE bool lk_is_all_edges(const lk_tally *tally, const lk_reading *readings)
+{
+    float others = 0;
+    for (int i = 0; i < LK_LEVELS; i++)
+        others += readings[i].count;
+    return (float)tally->edges > 100 * others;
+}
+
 /* `pair` is the one with the most support, or 0 to take the noise as constant. */
 LK_INLINE lk_whitening lk_whitening_estimated(lk_scale scale, float median_detail,
-                                              const lk_reading *readings, int pair)
+                                              const lk_tally *tally, const lk_reading *readings,
+                                              int pair)
 {
     const double span = scale.span, sigma = median_detail * span / LK_MEDIAN_OF_NORMAL;
     lk_line line;
+    if (lk_is_all_edges(tally, readings))
+        return lk_whitening_of(scale, 0, 0, scale.mean);
     if (!lk_line_fit(readings, pair, &line))
         return lk_whitening_of(scale, sigma * sigma, 0, scale.mean);
     return lk_whitening_of(scale, line.variance * span * span, line.slope * span,

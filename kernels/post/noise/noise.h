@@ -4,11 +4,12 @@
  */
 #pragma once
 
+#include <float.h>
 #include <string.h>
 
 #include "kernels/post/ops.h"
 
-/* Of the pixels that are present. */
+/* Of the medians of the pixels that are present. */
 typedef struct lk_census {
     float low, high;
     double sum, count;
@@ -32,7 +33,40 @@ LK_INLINE bool lk_is_present(float pixel)
     return fabsf(pixel) < INFINITY;
 }
 
-/* All but `unit` are in counts times `unit`. A frame without two different pixels has no span. */
+/* From a place along an axis to its neighbour that way, or at the end to the one the other way. */
+LK_INLINE int lk_step_from(int place, int way, int length)
+{
+    return length == 1 ? 0 : place + way < 0 || place + way == length ? -way : way;
+}
+
+LK_INLINE float lk_present_or(float pixel, float other)
+{
+    return lk_is_present(pixel) ? pixel : other;
+}
+
+/*
+ * Of a pixel and its four neighbours, at those distances in floats; missing if the pixel is. Hot
+ * and dead pixels, alone or in pairs, leave no trace in it.
+ */
+LK_INLINE float lk_median_of_five(const float *at, int up, int down, int left, int right)
+{
+    const float own = *at;
+    const float a = lk_present_or(at[up], own), b = lk_present_or(at[down], own);
+    const float c = lk_present_or(at[left], own), d = lk_present_or(at[right], own);
+    const float one = LK_MAX(LK_MIN(a, b), LK_MIN(c, d)), two = LK_MIN(LK_MAX(a, b), LK_MAX(c, d));
+    const float low = LK_MIN(one, two), high = LK_MAX(one, two);
+    return lk_is_present(own) ? LK_MAX(low, LK_MIN(own, high)) : own;
+}
+
+LK_INLINE float lk_median_at(const float *frame, lk_shape shape, int row, int col)
+{
+    return lk_median_of_five(frame + row * shape.cols + col,
+                             lk_step_from(row, -1, shape.rows) * shape.cols,
+                             lk_step_from(row, 1, shape.rows) * shape.cols,
+                             lk_step_from(col, -1, shape.cols), lk_step_from(col, 1, shape.cols));
+}
+
+/* All but `unit` are in counts times `unit`. A frame without two different medians has no span. */
 typedef struct lk_scale {
     float unit;
     float low, mean, span;
@@ -58,14 +92,15 @@ LK_INLINE lk_shape lk_windows_of(lk_shape frame)
     return windows;
 }
 
-LK_INLINE int lk_four_are_equal(const float *first, int step)
+LK_INLINE int lk_four_are_flat(const float *first, int step, float tolerance)
 {
-    return (first[0] == first[step]) & (first[0] == first[2 * step]) &
-           (first[0] == first[3 * step]);
+    return fabsf(first[step] - *first) + fabsf(first[2 * step] - *first) +
+               fabsf(first[3 * step] - *first) <=
+           tolerance;
 }
 
 /*
- * A window's finest diagonal detail, and its level above the lowest pixel, as shares of the span.
+ * A window's finest diagonal detail, and its level above the lowest median, as shares of the span.
  * The detail is NaN if a pixel is missing or the window is flat, as saturated and padded areas are.
  * The level is NaN also if one side is flat: half in a padded border, it would seem dark and quiet.
  */
@@ -87,9 +122,10 @@ LK_INLINE float lk_window_at(const float *corner, int pitch, lk_scale scale, flo
     }
     detail = fabsf(detail) / scale.span;
     const bool has_detail = (detail > 1e-6F) & (detail < INFINITY);
+    const float flat = 1e-5F * scale.span / scale.unit;
     const int has_flat_side =
-        lk_four_are_equal(corner, 1) | lk_four_are_equal(corner + 3 * pitch, 1) |
-        lk_four_are_equal(corner, pitch) | lk_four_are_equal(corner + 3, pitch);
+        lk_four_are_flat(corner, 1, flat) | lk_four_are_flat(corner + 3 * pitch, 1, flat) |
+        lk_four_are_flat(corner, pitch, flat) | lk_four_are_flat(corner + 3, pitch, flat);
     const float mean = (origin - scale.low + sum / 16) / scale.span;
     *level = (has_detail & !has_flat_side) ? mean : NAN;
     return has_detail ? detail : NAN;
@@ -120,18 +156,40 @@ LK_INLINE float lk_unwhiten(lk_whitening self, float white)
     return white * (self.sigma + 0.25F * self.slope * LK_MAX(white, 0));
 }
 
-/* What denoising took from a pixel, in the scaled frame. */
-LK_INLINE float lk_loss(lk_whitening self, float pixel, float white)
+/*
+ * What the filter is shown of a pixel: its median, if it lies 12 deviations from that. A filter
+ * that sums over the frame would take one hot pixel for detail everywhere, and leave the noise.
+ */
+LK_INLINE float lk_tame(lk_whitening self, float pixel, float median)
 {
-    const float loss = pixel * self.unit - self.base - lk_unwhiten(self, white);
+    const float gap = (pixel - median) * self.unit, t = median * self.unit - self.base;
+    const float variance = self.sigma * self.sigma + self.slope * LK_MAX(t, 0);
+    return gap * gap > 12 * 12 * variance ? median : pixel;
+}
+
+/* What denoising took from a pixel, in the scaled frame. */
+LK_INLINE float lk_loss(lk_whitening self, float pixel, float median, float white)
+{
+    const float loss =
+        lk_tame(self, pixel, median) * self.unit - self.base - lk_unwhiten(self, white);
     return lk_is_present(pixel) ? loss : 0;
 }
 
-/* Adding back the mean loss keeps the flux, and cancels the bias of the square root. */
-LK_INLINE float lk_restore(lk_whitening self, float pixel, float white, float mean_loss)
+LK_INLINE float lk_keep_finite(float value)
+{
+    return LK_MAX(-FLT_MAX, LK_MIN(value, FLT_MAX));
+}
+
+/*
+ * Adding back what taming took, and the mean loss, keeps the flux. The loss also cancels the bias
+ * of the square root.
+ */
+LK_INLINE float lk_restore(lk_whitening self, float pixel, float median, float white,
+                           float mean_loss)
 {
     const float clean = (lk_unwhiten(self, white) + mean_loss + self.base) / self.unit;
-    const float finite = LK_MAX(-0x1.fffffep127F, LK_MIN(clean, 0x1.fffffep127F));
+    const float finite =
+        lk_keep_finite(lk_keep_finite(clean) + (pixel - lk_tame(self, pixel, median)));
     return !lk_is_present(pixel) ? NAN : self.sigma > 0 ? finite : pixel;
 }
 
@@ -146,10 +204,10 @@ LK_INLINE float lk_made_up_noise(uint32_t place)
 }
 
 /*
- * Stands in for a missing pixel: the nearest that are present in its row and column, so that a hole
- * makes no edge, and noise, because a filter would take a large quiet area for a lack of signal.
+ * Stands in for a missing pixel: the nearest medians in its row and column, so that a hole makes no
+ * edge, and noise, because a filter would take a large quiet area for a lack of signal.
  */
-LK_INLINE float lk_whiten_hole(lk_whitening self, const float *frame, lk_shape shape, int row,
+LK_INLINE float lk_whiten_hole(lk_whitening self, const float *medians, lk_shape shape, int row,
                                int col)
 {
     enum { REACH = 8 };
@@ -160,8 +218,8 @@ LK_INLINE float lk_whiten_hole(lk_whitening self, const float *frame, lk_shape s
             const int y = row + far * down, x = col + far * right;
             if (y < 0 || y >= shape.rows || x < 0 || x >= shape.cols)
                 break;
-            if (lk_is_present(frame[y * shape.cols + x])) {
-                sum += lk_whiten(self, frame[y * shape.cols + x]) / (float)far;
+            if (lk_is_present(medians[y * shape.cols + x])) {
+                sum += lk_whiten(self, medians[y * shape.cols + x]) / (float)far;
                 weight += 1 / (float)far;
                 break;
             }

@@ -10,8 +10,9 @@ enum {
     HOLES = 1,   /* single pixels, a column and a large corner are missing */
     PADDED = 2,  /* a border of zeros */
     CLIPPED = 4, /* the brightest part is saturated */
-    HOT = 8,     /* one pixel is 30 times the disk */
+    HOT = 8,     /* a corner, a pair and single pixels are far too high or too low */
     LARGE = 16,
+    NO_DATA = 32, /* a blob of -1e30 */
 };
 
 typedef struct story {
@@ -40,6 +41,8 @@ static const story stories[] = {
     {"huge", {70, 65}, CELLS, 0, 25, 1e35, -3e37, 0, ESTIMATE},
     {"holes", {131, 97}, CELLS, 0, 25, 1, 0, HOLES, ESTIMATE},
     {"padded", {131, 97}, CELLS, 0, 25, 1, 0, PADDED, ESTIMATE},
+    {"hot pixels", {70, 65}, CELLS, 0, 25, 1, 0, HOT | HOLES, ESTIMATE},
+    {"no data", {70, 65}, CELLS, 0, 25, 1, 0, NO_DATA, ESTIMATE},
     {"given", {70, 65}, CELLS, 0, 25, 1, 0, HOLES, {.sigma = 25}},
     {"constant", {33, 40}, CONSTANT, 0, 0, 1, 0, HOLES, ESTIMATE},
     {"constant, given", {33, 40}, CONSTANT, 0, 0, 1, 0, 0, {.gain = 2}},
@@ -49,7 +52,7 @@ static const story stories[] = {
     {"photons, not stabilised", {200, 211}, DISK, 2, 3, 1, 0, 0, {.stabilise = false}},
     {"photons, scaled", {200, 211}, DISK, 2, 3, 1e-20, -1e-17, HOLES, ESTIMATE},
     {"photons, saturated", {200, 211}, DISK, 2, 3, 1, 0, CLIPPED | PADDED, ESTIMATE},
-    {"photons, hot pixel", {200, 211}, DISK, 0.5, 10, 1, 0, HOT, ESTIMATE},
+    {"photons, hot pixels", {200, 211}, DISK, 0.5, 10, 1, 0, HOT, ESTIMATE},
     {"a planet", {700, 750}, SMALL_DISK, 2, 3, 1, 0, LARGE, ESTIMATE},
     {"a camera's frame", {2160, 2560}, DISK, 2, 3, 1, 0, LARGE | HOLES, ESTIMATE},
 };
@@ -58,7 +61,7 @@ static const story stories[] = {
 typedef struct picture {
     const story *told;
     int count;
-    float *pixels;
+    float *pixels, *medians;
     float *truth, *sigma; /* `truth` is NaN where the noise is not the sensor's */
 } picture;
 
@@ -83,16 +86,51 @@ static double spoil(const story *told, int row, int col, double value)
         return row % 2 ? INFINITY : -INFINITY;
     if (told->flags & PADDED && col >= shape.cols - 14)
         return 0;
-    if (told->flags & HOT && row == 5 && col == 5)
+    if (told->flags & HOT && (row + col == 0 || (row == 40 && col / 2 == 20)))
         return 30000;
+    if (told->flags & HOT && row == 50 && col % 30 == 0)
+        return -60000;
+    if (told->flags & NO_DATA && hypot(row - 30, col - 30) < 12)
+        return -1e30;
     return told->flags & CLIPPED ? fmin(value, BIAS + 950) : value;
+}
+
+static int compare(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Mirrored about the first and the last. */
+static int neighbour(int place, int length)
+{
+    return LK_MAX(place < length ? LK_MIN(abs(place), length - 1) : length - 2, 0);
+}
+
+static float median_at(const picture *self, int i)
+{
+    const lk_shape shape = self->told->shape;
+    double five[5];
+    for (int k = 0; k < 5; k++) {
+        const int row = neighbour(i / shape.cols + (k == 1) - (k == 2), shape.rows);
+        const int col = neighbour(i % shape.cols + (k == 3) - (k == 4), shape.cols);
+        const float pixel = self->pixels[row * shape.cols + col];
+        five[k] = isfinite(pixel) ? pixel : self->pixels[i];
+    }
+    if (!isfinite(five[0]))
+        return NAN;
+    qsort(five, 5, sizeof *five, compare);
+    return (float)five[2];
 }
 
 static picture draw(const story *told)
 {
     const int count = told->shape.rows * told->shape.cols;
-    const picture self = {told, count, room_for(count, sizeof(float)),
-                          room_for(count, sizeof(float)), room_for(count, sizeof(float))};
+    const picture self = {told,
+                          count,
+                          room_for(count, sizeof(float)),
+                          room_for(count, sizeof(float)),
+                          room_for(count, sizeof(float)),
+                          room_for(count, sizeof(float))};
     uint64_t seed = count;
     for (int i = 0; i < count; i++) {
         const int row = i / told->shape.cols, col = i % told->shape.cols;
@@ -106,12 +144,9 @@ static picture draw(const story *told)
                             : NAN;
         self.sigma[i] = (float)(sigma * told->scale);
     }
+    for (int i = 0; i < count; i++)
+        self.medians[i] = median_at(&self, i);
     return self;
-}
-
-static int compare(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 /* The median of the finest diagonal details, by sorting. */
@@ -122,8 +157,8 @@ static double plain_sigma(const picture *self)
     const lk_shape shape = self->told->shape;
     double low = INFINITY, high = -INFINITY, *details = room_for(self->count, sizeof *details);
     for (int i = 0; i < self->count; i++) {
-        low = isfinite(self->pixels[i]) ? fmin(low, self->pixels[i]) : low;
-        high = isfinite(self->pixels[i]) ? fmax(high, self->pixels[i]) : high;
+        low = fmin(low, self->medians[i]);
+        high = fmax(high, self->medians[i]);
     }
     int count = 0;
     for (int y = 3; high > low && y < shape.rows; y += 2) {
@@ -146,10 +181,16 @@ static double sigma_at(lk_noise noise, double value)
     return sqrt(noise.sigma * noise.sigma + noise.slope * fmax(value - noise.base, 0));
 }
 
+static double tamed(const picture *self, lk_noise noise, int i)
+{
+    const double pixel = self->pixels[i], median = self->medians[i];
+    return noise.sigma > 0 && fabs(pixel - median) > 12 * sigma_at(noise, median) ? median : pixel;
+}
+
 static bool check_model(const picture *self, lk_noise noise, double *worst, lk_error *error)
 {
     const story *told = self->told;
-    const bool blank = told->scene >= CONSTANT;
+    const bool blank = told->scene >= CONSTANT || told->flags & NO_DATA;
     if (told->gain == 0 || (told->recipe.gain == 0 && !told->recipe.stabilise)) {
         const double expected = blank                ? 0
                                 : told->recipe.sigma ? told->recipe.sigma
@@ -176,14 +217,14 @@ static bool check_white(const picture *self, lk_noise noise, const float *white,
     double *expected = room_for(self->count, sizeof *expected), steps = 0;
     int holes = 0;
     for (int i = 0; noise.sigma > 0 && i < self->count; i++) {
-        const double above = self->pixels[i] - noise.base;
+        const double pixel = tamed(self, noise, i), above = pixel - noise.base;
         if (!isfinite(above)) {
             expected[i] = isfinite(white[i]) ? white[i] : 0;
             const double step = i ? white[i] - white[i - 1] : 0;
             steps += fmin(step * step, 16);
             holes++;
         } else if (noise.slope > 0 && above > 0) {
-            expected[i] = 2 * (sigma_at(noise, self->pixels[i]) - noise.sigma) / noise.slope;
+            expected[i] = 2 * (sigma_at(noise, pixel) - noise.sigma) / noise.slope;
         } else {
             expected[i] = above / noise.sigma;
         }
@@ -201,7 +242,7 @@ static bool check_restored(const picture *self, lk_noise noise, const float *res
     double *expected = room_for(self->count, sizeof *expected), loss = 0;
     int present = 0;
     for (int i = 0; i < self->count; i++) {
-        const double pixel = self->pixels[i], sigma = sigma_at(noise, pixel);
+        const double pixel = tamed(self, noise, i), sigma = sigma_at(noise, pixel);
         const double lower = sigma - noise.slope / 2; /* the deviation one step down */
         if (!isfinite(pixel) || noise.sigma == 0)
             expected[i] = isfinite(pixel) ? pixel : NAN;
@@ -211,6 +252,7 @@ static bool check_restored(const picture *self, lk_noise noise, const float *res
             expected[i] = noise.base - noise.sigma * (noise.sigma - lower) * 2 / noise.slope;
         loss += isfinite(pixel) ? pixel - expected[i] : 0;
         present += isfinite(pixel) != 0;
+        expected[i] += self->pixels[i] - pixel;
     }
     for (int i = 0; i < self->count; i++)
         expected[i] += loss / LK_MAX(present, 1);
@@ -269,6 +311,7 @@ void noise_trials(bool quick)
         variants_try("noise", passes, &self, "%s", told->name);
         free(self.sigma);
         free(self.truth);
+        free(self.medians);
         free(self.pixels);
     }
 }
