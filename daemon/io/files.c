@@ -122,8 +122,16 @@ bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error 
 
 int lk_part_begin(const char *path, lk_error *error)
 {
-    const int fd =
-        open(lk_path_of("%s" LK_PART, path).text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    const lk_path part = lk_path_of("%s" LK_PART, path);
+    /* A leftover that is a link, as after a crash on NFS, must not cost the other file its bytes.
+     */
+    struct stat left;
+    if (lstat(part.text, &left) == 0 && (S_ISLNK(left.st_mode) || left.st_nlink > 1) &&
+        unlink(part.text) != 0) {
+        lk_error_set_errno(error, "cannot remove %s", part.text);
+        return -1;
+    }
+    const int fd = open(part.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (fd < 0)
         lk_error_set_errno(error, "cannot write %s", path);
     return fd;

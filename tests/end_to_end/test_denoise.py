@@ -1,5 +1,7 @@
 """`lucky denoise`, and what all three methods promise."""
 
+import os
+
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -177,3 +179,13 @@ def test_a_mistake_is_named_and_writes_nothing(rig, words, status, message):
     original = (rig.folder / "in.fits").read_bytes()
     assert message in rig.lucky("denoise", *words.split(), status=status).stderr
     assert {path.name: path.read_bytes() for path in rig.folder.iterdir()} == {"in.fits": original}
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_leftover_part_is_not_written_through(rig, link):
+    precious = rig.folder / "precious"
+    precious.write_text("kept")
+    link(precious, rig.folder / "out.fits.part")
+    denoise(rig, noisy(scene(), 1), "wavelet")
+    assert precious.read_text() == "kept"
+    assert {path.name for path in rig.folder.iterdir()} == {"in.fits", "out.fits", "precious"}
