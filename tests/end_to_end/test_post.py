@@ -253,6 +253,11 @@ def test_noise_settings_that_contradict_each_other_are_refused(rig, select, nois
     assert complaint in rig.lucky(*select, *options, status=2).stderr
 
 
+def test_a_bare_stage_name_is_told_how_a_list_is_written(rig, select):
+    complaint = rig.lucky(*select, "--set", "post=wavelet", status=2).stderr
+    assert "post must be a list of quoted names in brackets" in complaint
+
+
 def test_a_channel_or_an_option_may_change_the_choice_of_noise(rig, select):
     def noise_of(path):
         return fits.getheader(path)["NOISEPAR"].removesuffix(", stabilise=true")

@@ -298,7 +298,8 @@ const lk_setting_type lk_type_keys = {
     NULL, false};
 const lk_setting_type lk_type_key_file = {
     read_path, "the path of a .key file from `lucky keygen`, not starting with ~", NULL, true};
-const lk_setting_type lk_type_stages = {read_stages, "a list, each of which is ", NULL, false};
+const lk_setting_type lk_type_stages = {
+    read_stages, "a list of quoted names in brackets, each of which is ", NULL, false};
 
 void lk_setting_describe(const lk_setting *setting, char *text, size_t size)
 {
