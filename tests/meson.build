@@ -20,7 +20,6 @@ conformance = executable('conformance-test',
   'conformance/post/post.c',
   'conformance/post/stack.c',
   'conformance/post/wavelet.c',
-  c_args: cc.get_supported_arguments('-fcx-limited-range'), # the references multiply no infinities
   dependencies: kernels)
 foreach suite : ['metrics', 'noise', 'wavelet', 'perona_malik', 'ksvd', 'stack']
   test(suite, conformance, suite: 'conformance', verbose: true, timeout: 600,

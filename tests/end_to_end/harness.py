@@ -130,7 +130,11 @@ class Rig:
 
     def lucky_command(self, *words):
         """The command line, with the back end under test unless the words choose one."""
-        if words and words[0] in ("rank", "select", "denoise", "bench") and "--backend" not in words:
+        if (
+            words
+            and words[0] in ("rank", "select", "denoise", "bench")
+            and "--backend" not in words
+        ):
             words = (words[0], "--backend", self.backend, *words[1:])
         return [self.lucky_path, *words]
 
