@@ -189,3 +189,12 @@ def test_a_leftover_part_is_not_written_through(rig, link):
     denoise(rig, noisy(scene(), 1), "wavelet")
     assert precious.read_text() == "kept"
     assert {path.name for path in rig.folder.iterdir()} == {"in.fits", "out.fits", "precious"}
+
+
+def test_an_input_named_like_the_outputs_part_is_safe(rig):
+    source = rig.folder / "x.fits.part"
+    fits.writeto(source, noisy(scene(), 1))
+    original = source.read_bytes()
+    refusal = rig.lucky("denoise", source, "x.fits", "--method", "wavelet", status=1).stderr
+    assert "choose another name" in refusal
+    assert source.read_bytes() == original

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "daemon/core/mosaic.h"
 #include "daemon/io/files.h"
@@ -104,10 +105,20 @@ static bool save(job *self, lk_backend *backend, lk_error *error)
     return ok;
 }
 
+static bool are_one_file(const char *a, const char *b)
+{
+    struct stat one, other;
+    return stat(a, &one) == 0 && lstat(b, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
 static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
 {
     if (lk_exists(self->out))
         return lk_fail(error, "%s exists already", self->out);
+    if (are_one_file(self->in, lk_path_of("%s" LK_PART, self->out).text))
+        return lk_fail(error, "%s would be written by way of %s; choose another name", self->out,
+                       self->in);
     if (!(self->reader = lk_reader_open(self->in, ser_order, error)))
         return lk_fail_prefix(error, "%s", self->in);
     if (lk_reader_warning(self->reader))
