@@ -117,4 +117,19 @@ LK_INLINE bool lk_pixel_is_present(double value, lk_pixel_type type)
     return (type != LK_FLOAT32 && type != LK_FLOAT64) || fabs(value) < HUGE_VAL;
 }
 
+/* The same for a float. */
+LK_INLINE bool lk_is_finite(float value)
+{
+    return fabsf(value) < INFINITY;
+}
+
+/* Where `index` falls when `count` samples are mirrored without end: ... 1 0 | 0 1 2 | 2 1 ... */
+LK_INLINE int lk_mirrored(int index, int count)
+{
+    if (index >= 0 && index < count)
+        return index;
+    const int folded = (index < 0 ? -1 - index : index) % (2 * count);
+    return folded < count ? folded : 2 * count - 1 - folded;
+}
+
 LK_END_C

@@ -64,7 +64,7 @@ static void count_band(void *context, int band, void *scratch)
 #pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : sum, count)
     for (int i = all.first; i < all.end; i++) {
         const float pixel = self->medians[i];
-        const bool present = lk_is_present(pixel);
+        const bool present = lk_is_finite(pixel);
         const float for_low = present ? pixel : INFINITY, for_high = present ? pixel : -INFINITY;
         low = LK_MIN(for_low, low);
         high = LK_MAX(for_high, high);
@@ -156,7 +156,7 @@ static void whiten_band(void *context, int band, void *scratch)
         self->plane[i] = lk_whiten(whitening, lk_tame(whitening, self->frame[i], self->medians[i]));
     if (self->censuses[band].count < all.end - all.first)
         for (int i = all.first; i < all.end; i++)
-            if (!lk_is_present(self->frame[i]))
+            if (!lk_is_finite(self->frame[i]))
                 self->plane[i] =
                     lk_whiten_hole(whitening, self->medians, self->shape, i / cols, i % cols);
 }

@@ -69,7 +69,7 @@ __global__ void count_pixels(const float *medians, int pixels, lk_census *census
     load(values, medians, pixels);
     lk_census own = lk_census_empty();
     for (const float pixel : values)
-        if (lk_is_present(pixel))
+        if (lk_is_finite(pixel))
             own = lk_census_join(own, {pixel, pixel, pixel, 1});
     own = join_block(own);
     if (threadIdx.x == 0)
@@ -171,7 +171,7 @@ __global__ void whiten_pixels(const float *frame, const float *medians, lk_shape
         if (place_of(step) < pixels) {
             const float tamed = lk_tame(whitening, values[step], middles[step]);
             white[place_of(step)] = noisy ? lk_whiten(whitening, tamed) : 0;
-            holes |= !lk_is_present(values[step]) << step;
+            holes |= !lk_is_finite(values[step]) << step;
         }
     }
     for (; noisy && holes; holes &= holes - 1) {

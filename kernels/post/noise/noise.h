@@ -28,11 +28,6 @@ LK_INLINE lk_census lk_census_join(lk_census a, lk_census b)
     return both;
 }
 
-LK_INLINE bool lk_is_present(float pixel)
-{
-    return fabsf(pixel) < INFINITY;
-}
-
 /* From a place along an axis to its neighbour that way, or at the end to the one the other way. */
 LK_INLINE int lk_step_from(int place, int way, int length)
 {
@@ -41,7 +36,7 @@ LK_INLINE int lk_step_from(int place, int way, int length)
 
 LK_INLINE float lk_present_or(float pixel, float other)
 {
-    return lk_is_present(pixel) ? pixel : other;
+    return lk_is_finite(pixel) ? pixel : other;
 }
 
 /*
@@ -55,7 +50,7 @@ LK_INLINE float lk_median_of_five(const float *at, int up, int down, int left, i
     const float c = lk_present_or(at[left], own), d = lk_present_or(at[right], own);
     const float one = LK_MAX(LK_MIN(a, b), LK_MIN(c, d)), two = LK_MIN(LK_MAX(a, b), LK_MAX(c, d));
     const float low = LK_MIN(one, two), high = LK_MAX(one, two);
-    return lk_is_present(own) ? LK_MAX(low, LK_MIN(own, high)) : own;
+    return lk_is_finite(own) ? LK_MAX(low, LK_MIN(own, high)) : own;
 }
 
 LK_INLINE float lk_median_at(const float *frame, lk_shape shape, int row, int col)
@@ -172,7 +167,7 @@ LK_INLINE float lk_loss(lk_whitening self, float pixel, float median, float whit
 {
     const float loss =
         lk_tame(self, pixel, median) * self.unit - self.base - lk_unwhiten(self, white);
-    return lk_is_present(pixel) ? loss : 0;
+    return lk_is_finite(pixel) ? loss : 0;
 }
 
 LK_INLINE float lk_keep_finite(float value)
@@ -190,7 +185,7 @@ LK_INLINE float lk_restore(lk_whitening self, float pixel, float median, float w
     const float clean = (lk_unwhiten(self, white) + mean_loss + self.base) / self.unit;
     const float finite =
         lk_keep_finite(lk_keep_finite(clean) + (pixel - lk_tame(self, pixel, median)));
-    return !lk_is_present(pixel) ? NAN : self.sigma > 0 ? finite : pixel;
+    return !lk_is_finite(pixel) ? NAN : self.sigma > 0 ? finite : pixel;
 }
 
 /* Noise of deviation 1 that depends only on the place: four random bytes, added. */
@@ -218,7 +213,7 @@ LK_INLINE float lk_whiten_hole(lk_whitening self, const float *medians, lk_shape
             const int y = row + far * down, x = col + far * right;
             if (y < 0 || y >= shape.rows || x < 0 || x >= shape.cols)
                 break;
-            if (lk_is_present(medians[y * shape.cols + x])) {
+            if (lk_is_finite(medians[y * shape.cols + x])) {
                 sum += lk_whiten(self, medians[y * shape.cols + x]) / (float)far;
                 weight += 1 / (float)far;
                 break;

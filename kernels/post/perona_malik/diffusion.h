@@ -48,13 +48,6 @@ static inline lk_diffusion lk_diffusion_of(const lk_diffusion_recipe *recipe, lk
     return self;
 }
 
-LK_INLINE int lk_mirrored(int i, int length)
-{
-    while (i < 0 || i >= length)
-        i = i < 0 ? -1 - i : 2 * length - 1 - i;
-    return i;
-}
-
 /* For a positive normal number. The host's polynomials vectorise, and are good to about 1e-7. */
 LK_INLINE float lk_quick_log2(float x)
 {

@@ -42,11 +42,6 @@ typedef struct lk_cross {
     double reference, frame; /* their powers */
 } lk_cross;
 
-LK_INLINE bool lk_is_finite(float value)
-{
-    return fabsf(value) <= FLT_MAX;
-}
-
 LK_INLINE int lk_tiling_count(const lk_tiling *self)
 {
     return self->grid.rows * self->grid.cols;

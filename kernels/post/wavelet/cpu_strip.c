@@ -142,7 +142,7 @@ LK_INLINE void shrink_locally(const float *band, lk_shape shape, int y, float no
 {
     const float *rows[LK_LOCAL_SIDE];
     for (int i = 0; i < LK_LOCAL_SIDE; i++)
-        rows[i] = band + lk_wavelet_mirror(y + i - LK_LOCAL_REACH, shape.rows) * shape.cols;
+        rows[i] = band + lk_mirrored(y + i - LK_LOCAL_REACH, shape.rows) * shape.cols;
     float *columns = spare + LK_LOCAL_REACH; /* the energy of each */
 #pragma omp simd
     for (int x = 0; x < shape.cols; x++) {
@@ -153,8 +153,8 @@ LK_INLINE void shrink_locally(const float *band, lk_shape shape, int y, float no
         columns[x] = energy;
     }
     for (int i = 0; i < LK_LOCAL_REACH; i++) {
-        columns[-1 - i] = columns[lk_wavelet_mirror(-1 - i, shape.cols)];
-        columns[shape.cols + i] = columns[lk_wavelet_mirror(shape.cols + i, shape.cols)];
+        columns[-1 - i] = columns[lk_mirrored(-1 - i, shape.cols)];
+        columns[shape.cols + i] = columns[lk_mirrored(shape.cols + i, shape.cols)];
     }
 #pragma omp simd
     for (int x = 0; x < shape.cols; x++) {

@@ -133,10 +133,10 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     int cols[LK_LOCAL_SIDE], starts[LOCAL_ROWS + 2 * LK_LOCAL_REACH];
 #pragma unroll
     for (int x = 0; x < LK_LENGTH(cols); x++)
-        cols[x] = lk_wavelet_mirror(col + x - LK_LOCAL_REACH, shape.cols);
+        cols[x] = lk_mirrored(col + x - LK_LOCAL_REACH, shape.cols);
 #pragma unroll
     for (int y = 0; y < LK_LENGTH(starts); y++)
-        starts[y] = lk_wavelet_mirror(top + y - LK_LOCAL_REACH, shape.rows) * shape.cols;
+        starts[y] = lk_mirrored(top + y - LK_LOCAL_REACH, shape.rows) * shape.cols;
 
     float across[LK_LENGTH(starts)] = {}, centres[LK_LENGTH(starts)];
 #pragma unroll

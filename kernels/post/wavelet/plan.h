@@ -61,20 +61,11 @@ LK_INLINE float *lk_wavelet_band(const lk_wavelet_level *level, int band)
     return level->bands + (size_t)band * lk_wavelet_band_count(level);
 }
 
-/* Where `index` falls when `count` samples are mirrored without end: ... 1 0 | 0 1 2 | 2 1 ... */
-LK_INLINE int lk_wavelet_mirror(int index, int count)
-{
-    if (index >= 0 && index < count)
-        return index;
-    const int folded = (index < 0 ? -1 - index : index) % (2 * count);
-    return folded < count ? folded : 2 * count - 1 - folded;
-}
-
 /* Which of an image's `count` rows or columns is input number `index` of the analysis. */
 LK_INLINE int lk_wavelet_source(const lk_bank *analysis, int index, int count, int shift)
 {
-    const int shifted = lk_wavelet_mirror(index - 2 * (analysis->pairs - 1), count + shift);
-    return lk_wavelet_mirror(shifted - shift, count);
+    const int shifted = lk_mirrored(index - 2 * (analysis->pairs - 1), count + shift);
+    return lk_mirrored(shifted - shift, count);
 }
 
 LK_END_C
