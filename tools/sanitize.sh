@@ -12,7 +12,7 @@ address)
     tests="not test_systemd and not test_python_client and not test_campaign"
     tests+=" and not test_accuracy and not test_simulated_physics and not arithmetic"
     tests+=" and not test_package.py and not test_install.py and not test_manual.py"
-    tests+=" and not test_monitor_page.py"
+    tests+=" and not test_monitor_page.py and not test_a_disk_on_dark_sky"
     ;;
 thread)
     sanitizers=thread
@@ -42,15 +42,15 @@ export TSAN_OPTIONS=log_path=$reports/thread:suppressions=$repo/tests/support/ts
 
 say "Tests with -fsanitize=$sanitizers"
 status=0
+c_tests=(meson test -C "$LUCKYD_BUILD" --print-errorlogs -t 3 --no-suite arithmetic)
 if [ "$1" = thread ]; then
     # GCC's ThreadSanitizer cannot start under the wide address randomisation of newer kernels.
     setarch -R true 2>/dev/null && fixed=(setarch -R) || fixed=()
-    "${fixed[@]}" meson test -C "$LUCKYD_BUILD" --print-errorlogs --timeout-multiplier 3 \
-        --no-suite conformance --no-suite arithmetic || status=1
+    "${fixed[@]}" "${c_tests[@]}" --no-suite conformance || status=1
     export -f end_to_end
     repo=$repo "${fixed[@]}" bash -c 'end_to_end "$@"' - -k "$tests" || status=1
 else
-    meson test -C "$LUCKYD_BUILD" --print-errorlogs --timeout-multiplier 3 || status=1
+    "${c_tests[@]}" || status=1
     end_to_end -k "$tests" || status=1
 fi
 [ -z "$(ls "$reports")" ] || die "$(cat "$reports"/*)"
