@@ -63,7 +63,7 @@ configure() {
 # build FOLDER [MESON OPTION...]: gives way to any tests that run beside it.
 build() {
     local report
-    say "Building in $1 (about a minute the first time)"
+    say "Building in $1 (a minute or two the first time, and several with CUDA)"
     configure "$@"
     report=$(nice ninja -C "$1" --quiet 2>&1) || die "$report"
 }
