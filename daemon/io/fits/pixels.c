@@ -101,11 +101,13 @@ bool lk_fits_read_plane(fitsfile *file, const lk_fits_scaling *scaling, int64_t 
     if (!tiled && scaling->has_blank)
         fits_set_imgnull(file, scaling->blank, &status);
 
-    /* Asked to mark the missing in a plain float image, cfitsio would alter infinities too. */
-    void *missing = !scaling->has_blank && !tiled ? NULL
-                    : format.type == LK_FLOAT32   ? (void *)&(float){NAN}
-                    : format.type == LK_FLOAT64   ? (void *)&(double){NAN}
-                                                  : NULL;
+    /* Asked to mark the missing among floats that are kept whole, cfitsio would alter infinities.
+     */
+    const bool quantised = tiled && file->Fptr->cn_zscale != 0;
+    void *missing = !scaling->has_blank && !quantised ? NULL
+                    : format.type == LK_FLOAT32       ? (void *)&(float){NAN}
+                    : format.type == LK_FLOAT64       ? (void *)&(double){NAN}
+                                                      : NULL;
     fits_read_img(file, datatypes[format.type], first, count, missing, pixels, &(int){0}, &status);
     return lk_fits_check(status, "cannot read its pixels", error);
 }
