@@ -1,6 +1,7 @@
 #include "daemon/io/product.h"
 
 #include "daemon/io/fits/cards.h"
+#include "daemon/io/fits/solarnet.h"
 #include "daemon/io/settings/table.h"
 #include "daemon/io/text.h"
 
@@ -59,6 +60,9 @@ json_t *lk_product_cards(const json_t *source_cards, lk_stage stage, const lk_po
         json_object_del(cards, stale[i]);
     add(cards, "POSTMETH", json_string(lk_stage_names[stage]), "post-stage of luckyd " LK_VERSION);
     add_group(cards, "POSTPARS", lk_stage_names[stage], recipe);
+    lk_solarnet_complete(cards, "");
+    lk_solarnet_add_step(cards, stage == LK_STACK ? "SPATIAL-ALIGNMENT,AVERAGING" : "FILTERING",
+                         lk_stage_names[stage], lk_cards_text(cards, "POSTPARS"));
     if (stage != LK_STACK)
         add_group(cards, "NOISEPAR", "noise", recipe);
     if (noise)

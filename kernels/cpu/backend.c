@@ -37,9 +37,11 @@ lk_simd lk_cpu_simd(const lk_backend *backend)
     return ((const cpu *)backend)->simd;
 }
 
-static int default_threads(void)
+int lk_cpu_threads(int wanted)
 {
     cpu_set_t cores;
+    if (wanted)
+        return wanted;
     if (sched_getaffinity(0, sizeof cores, &cores) != 0)
         return MOST_DEFAULT_THREADS; /* there are more cores than a cpu_set_t holds */
     return LK_MIN(CPU_COUNT(&cores), MOST_DEFAULT_THREADS);
@@ -52,7 +54,7 @@ static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    const int threads = options->threads ? options->threads : default_threads();
+    const int threads = lk_cpu_threads(options->threads);
     self->workers = lk_workers_start(threads, error);
     if (!self->workers) {
         free(self);

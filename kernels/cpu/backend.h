@@ -8,6 +8,9 @@ extern const lk_backend_ops lk_cpu_ops;
 
 typedef struct lk_workers lk_workers;
 
+/* As many as are wanted, or for 0 one to a core, within reason. */
+int lk_cpu_threads(int wanted);
+
 lk_workers *lk_cpu_workers(lk_backend *backend);
 lk_simd lk_cpu_simd(const lk_backend *backend);
 

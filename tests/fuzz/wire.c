@@ -44,7 +44,9 @@ static void check_fits_header(json_t *cards)
                                         "PCOUNT", "GCOUNT",   "ZIMAGE", "BURST", "SELRANK"};
     lk_fits_header header;
     lk_error error;
-    REQUIRE(lk_fits_header_make(&header, (lk_format){{2, 3}, LK_UINT16}, 0, cards, &error));
+    lk_preamble preamble;
+    lk_preamble_of_image(&preamble, (lk_format){{2, 3}, LK_UINT16}, 0);
+    REQUIRE(lk_fits_header_make(&header, &preamble, cards, &error));
     lk_fits_header_seal(&header, 0);
     REQUIRE(header.bytes % LK_FITS_BLOCK == 0);
     for (size_t i = 0; i < header.bytes; i++)

@@ -105,6 +105,8 @@ static void show_row(const json_t *frame)
         printf("%5s %14s  ", "-", "-");
     printf("%-9s", lk_json_string_at(frame, "verdict"));
     lk_print_text(stdout, *path ? path : lk_json_string_at(frame, "source"));
+    if (json_object_get(frame, "plane"))
+        printf(", plane %d", (int)lk_json_integer_at(frame, "plane"));
     if (*reason)
         printf("  (%s)", reason);
     putchar('\n');

@@ -57,6 +57,17 @@ void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *co
     json_decref(value);
 }
 
+const json_t *lk_cards_value(const json_t *cards, const char *name)
+{
+    return json_array_get(json_object_get(cards, name), 0);
+}
+
+const char *lk_cards_text(const json_t *cards, const char *name)
+{
+    const char *text = json_string_value(lk_cards_value(cards, name));
+    return text ? text + strspn(text, " ") : "";
+}
+
 void lk_warn(json_t *warnings, const char *format, ...)
 {
     if (json_array_size(warnings) >= MOST_WARNINGS)
@@ -178,12 +189,11 @@ static const char *add_commentary(json_t *clean, const char *name, const json_t 
     return reason;
 }
 
-/* For a value that is wrong for its keyword, but may still tell a reader something. */
-static void add_as_comment(json_t *clean, const char *name, const json_t *value, json_t *warnings)
+void lk_cards_add_as_comment(json_t *cards, const char *name, const json_t *value, json_t *warnings)
 {
     char *text = json_is_string(value) || json_is_number(value) ? lk_json_dump(value) : NULL, *line;
     if (text && asprintf(&line, "%s was given as %s", name, text) >= 0) {
-        add_line(clean, "COMMENT", line, warnings);
+        add_line(cards, "COMMENT", line, warnings);
         free(line);
     }
     free(text);
@@ -209,7 +219,7 @@ static const char *add_card(json_t *clean, const char *name, json_t *card, json_
             clean, name,
             json_pack("[o, o]", value, clean_text(name, comment ? comment : "", warnings)));
     else
-        add_as_comment(clean, name, given, warnings);
+        lk_cards_add_as_comment(clean, name, given, warnings);
     return reason;
 }
 
@@ -220,7 +230,7 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
     if (json_object_get(cards, LK_UNUSABLE_TIME)) {
         lk_warn(warnings,
                 "time was left out: it must be ISO 8601, such as 2026-03-14T02:15:00.012");
-        add_as_comment(clean, "time", json_object_get(cards, LK_UNUSABLE_TIME), warnings);
+        lk_cards_add_as_comment(clean, "time", json_object_get(cards, LK_UNUSABLE_TIME), warnings);
     }
     if ((cards && !json_is_object(cards)) || json_object_get(cards, LK_UNUSABLE_CARDS))
         lk_warn(warnings, "cards were left out: they are not a JSON object");

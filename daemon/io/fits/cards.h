@@ -30,5 +30,13 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings);
 /* Adds a card of our own to clean ones, unless it has no value. Takes the value over. */
 void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *comment);
 
+/* For a value that is wrong for its keyword, but may still tell a reader something. */
+void lk_cards_add_as_comment(json_t *cards, const char *name, const json_t *value,
+                             json_t *warnings);
+
+/* The value of a card that is [value, "comment"], or NULL; and that as text, or "". */
+const json_t *lk_cards_value(const json_t *cards, const char *name);
+const char *lk_cards_text(const json_t *cards, const char *name);
+
 /* Adds a line to a JSON array of warnings, unless it is there or the array is long already. */
 void lk_warn(json_t *warnings, const char *format, ...) LK_PRINTF(2, 3);

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "daemon/io/clock.h"
+#include "daemon/io/fits/cards.h"
 #include "daemon/io/text.h"
 
 enum { JOINED_SIZE = 160, MJD_OF_1970 = 40587, LAST_MJD = 100000 };
@@ -20,17 +21,6 @@ bool lk_fits_date_parse(const char *text, char time[LK_TIME_SIZE])
     else
         return lk_time_parse(text, time);
     return lk_time_parse(iso, time);
-}
-
-static const json_t *value_of(const json_t *cards, const char *name)
-{
-    return json_array_get(json_object_get(cards, name), 0);
-}
-
-static const char *text_of(const json_t *cards, const char *name)
-{
-    const char *text = json_string_value(value_of(cards, name));
-    return text ? text + strspn(text, " ") : "";
 }
 
 static bool join(const char *date, const char *of_day, char time[LK_TIME_SIZE])
@@ -60,11 +50,12 @@ void lk_fits_start_time(const json_t *cards, char time[LK_TIME_SIZE])
     time[0] = '\0';
     for (int i = 0; i < LK_LENGTH(starts) && !strchr(time, 'T'); i++) {
         char date[LK_TIME_SIZE];
-        if (lk_fits_date_parse(text_of(cards, starts[i].date), date) &&
-            !join(date, text_of(cards, starts[i].of_day), time))
+        if (lk_fits_date_parse(lk_cards_text(cards, starts[i].date), date) &&
+            !join(date, lk_cards_text(cards, starts[i].of_day), time))
             memcpy(time, date, sizeof date);
     }
-    const json_t *mjd = value_of(cards, json_object_get(cards, "MJD-BEG") ? "MJD-BEG" : "MJD-OBS");
+    const json_t *mjd =
+        lk_cards_value(cards, json_object_get(cards, "MJD-BEG") ? "MJD-BEG" : "MJD-OBS");
     if (!time[0] && json_number_value(mjd) > 0 && json_number_value(mjd) < LAST_MJD)
         from_mjd(json_number_value(mjd), time);
 }

@@ -7,16 +7,7 @@
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/library.h"
 
-enum { MOST_OWN_CARDS = 12 /* those that lay out the file, the checksums and END */ };
-
-static const struct {
-    int bitpix;
-    int64_t bzero;
-} layouts[LK_PIXEL_TYPES] = {
-    [LK_UINT8] = {8, 0},     [LK_UINT16] = {16, 1 << 15},          [LK_INT16] = {16, 0},
-    [LK_INT32] = {32, 0},    [LK_UINT32] = {32, (int64_t)1 << 31}, [LK_FLOAT32] = {-32, 0},
-    [LK_FLOAT64] = {-64, 0},
-};
+enum { MOST_LAST_CARDS = 4 /* LONGSTRN, the checksums and END */ };
 
 /* The fewest digits that read back as the same number, in a form that FITS takes for a real. */
 static void format_real(double value, char text[FLEN_VALUE])
@@ -100,52 +91,48 @@ static void write_cards(fitsfile *file, json_t *cards, int *status)
     }
 }
 
-/* Puts a card in the fixed format that the mandatory ones need. The header is blank already. */
-static void put(char *at, const char *name, const char *value, const char *comment)
+/*
+ * cfitsio formats the cards, in a file in memory that has no pixels: with the real axes it would
+ * fill them with zeros when the file is closed.
+ */
+char *lk_fits_records(json_t *cards, lk_error *error)
 {
-    char text[FLEN_VALUE], record[FLEN_CARD] = "";
-    int status = 0;
-    snprintf(text, sizeof text, "%s", value);
-    fits_make_key(name, text, comment, record, &status);
-    memcpy(at, record, strnlen(record, LK_FITS_CARD));
-}
+    fitsfile *file = NULL;
+    char *all = NULL, *records = NULL;
+    int status = 0, ignored = 0, first = 0, end = 0;
 
-static char *put_integer(char *at, const char *name, int64_t value, const char *comment)
-{
-    char text[FLEN_VALUE];
-    snprintf(text, sizeof text, "%" PRId64, value);
-    put(at, name, text, comment);
-    return at + LK_FITS_CARD;
-}
+    lk_fits_start();
+    fits_create_file(&file, "mem://", &status);
+    fits_create_img(file, BYTE_IMG, 0, NULL, &status);
+    fits_get_hdrspace(file, &first, NULL, &status);
+    write_cards(file, cards, &status);
+    fits_get_hdrspace(file, &end, NULL, &status);
+    fits_hdr2str(file, false, NULL, 0, &all, &ignored, &status);
 
-static char *put_layout(char *at, lk_format format, int planes)
-{
-    put(at, "SIMPLE", "T", "conforms to the FITS standard");
-    at = put_integer(at + LK_FITS_CARD, "BITPIX", layouts[format.type].bitpix, "bits per pixel");
-    at = put_integer(at, "NAXIS", planes ? 3 : 2, "axes");
-    at = put_integer(at, "NAXIS1", format.shape.cols, "columns");
-    at = put_integer(at, "NAXIS2", format.shape.rows, "rows");
-    if (planes)
-        at = put_integer(at, "NAXIS3", planes, "frames");
-    if (layouts[format.type].bzero) {
-        at = put_integer(at, "BSCALE", 1, "");
-        at = put_integer(at, "BZERO", layouts[format.type].bzero, "the pixels are unsigned");
+    if (lk_fits_check(status, "cannot make a FITS header", error)) {
+        records = strndup(all + (size_t)first * LK_FITS_CARD, (size_t)(end - first) * LK_FITS_CARD);
+        if (!records)
+            lk_error_set(error, "out of memory");
     }
-    return at;
+    status = 0;
+    fits_free_memory(all, &status);
+    fits_close_file(file, &status);
+    return records;
 }
 
-static bool assemble(lk_fits_header *self, lk_format format, int planes, const char *records,
-                     size_t count)
+static bool assemble(lk_fits_header *self, const lk_preamble *preamble, const char *records)
 {
-    const size_t capacity = LK_ROUND_UP((count + MOST_OWN_CARDS) * LK_FITS_CARD, LK_FITS_BLOCK);
+    const size_t preamble_bytes = (size_t)preamble->count * LK_FITS_CARD, bytes = strlen(records);
+    const size_t capacity =
+        LK_ROUND_UP(preamble_bytes + bytes + (size_t)MOST_LAST_CARDS * LK_FITS_CARD, LK_FITS_BLOCK);
     self->text = malloc(capacity);
     if (!self->text)
         return false;
     memset(self->text, ' ', capacity);
 
-    char *at = mempcpy(put_layout(self->text, format, planes), records, count * LK_FITS_CARD);
+    char *at = mempcpy(mempcpy(self->text, preamble->cards, preamble_bytes), records, bytes);
     if (strstr(records, "CONTINUE  '")) {
-        put(at, "LONGSTRN", "'OGIP 1.0'", "long strings go on in further cards");
+        lk_fits_put_card(at, "LONGSTRN", "'OGIP 1.0'", "long strings go on in further cards");
         at += LK_FITS_CARD;
     }
     self->checksum_at = at - self->text;
@@ -154,34 +141,19 @@ static bool assemble(lk_fits_header *self, lk_format format, int planes, const c
     return true;
 }
 
-/*
- * cfitsio formats the cards, in a file in memory that has no pixels: with the real axes it would
- * fill them with zeros when the file is closed.
- */
-bool lk_fits_header_make(lk_fits_header *self, lk_format format, int planes, json_t *cards,
+bool lk_fits_header_make(lk_fits_header *self, const lk_preamble *preamble, json_t *cards,
                          lk_error *error)
 {
-    fitsfile *file = NULL;
-    char *records = NULL;
-    int status = 0, ignored = 0, first = 0, end = 0;
     *self = (lk_fits_header){0};
-
-    lk_fits_start();
-    fits_create_file(&file, "mem://", &status);
-    fits_create_img(file, BYTE_IMG, 0, NULL, &status);
-    fits_get_hdrspace(file, &first, NULL, &status);
-    write_cards(file, cards, &status);
-    fits_get_hdrspace(file, &end, NULL, &status);
-    fits_hdr2str(file, false, NULL, 0, &records, &ignored, &status);
-
-    const bool ok =
-        lk_fits_check(status, "cannot make a FITS header", error) &&
-        (assemble(self, format, planes, records + (size_t)first * LK_FITS_CARD, end - first) ||
-         lk_fail_memory(error));
-    status = 0;
-    fits_free_memory(records, &status);
-    fits_close_file(file, &status);
+    char *records = lk_fits_records(cards, error);
+    const bool ok = records && (assemble(self, preamble, records) || lk_fail_memory(error));
+    free(records);
     return ok;
+}
+
+void lk_fits_header_amend(lk_fits_header *self, const lk_preamble *preamble)
+{
+    memcpy(self->text, preamble->cards, (size_t)preamble->count * LK_FITS_CARD);
 }
 
 void lk_fits_header_seal(lk_fits_header *self, uint64_t data_sum)
@@ -189,8 +161,8 @@ void lk_fits_header_seal(lk_fits_header *self, uint64_t data_sum)
     enum { VALUE_COLUMN = 11, ENCODED_LENGTH = 16 };
     char *checksum = self->text + self->checksum_at, text[FLEN_VALUE];
     snprintf(text, sizeof text, "'%-8" PRIu32 "'", lk_fits_fold(data_sum));
-    put(checksum, "CHECKSUM", "'0000000000000000'", "of the header and data");
-    put(checksum + LK_FITS_CARD, "DATASUM", text, "of the data");
+    lk_fits_put_card(checksum, "CHECKSUM", "'0000000000000000'", "of the header and data");
+    lk_fits_put_card(checksum + LK_FITS_CARD, "DATASUM", text, "of the data");
 
     const uint64_t header_sum = lk_fits_sum(self->text, self->bytes / 4);
     fits_encode_chksum(lk_fits_fold(header_sum + lk_fits_fold(data_sum)), true, text);

@@ -1,13 +1,11 @@
-/* The header of a FITS file that holds one image or cube. */
+/* The header of one HDU. */
 #pragma once
 
 #include <jansson.h>
 #include <string.h>
 
+#include "daemon/io/fits/preamble.h"
 #include "kernels/error.h"
-#include "kernels/image.h"
-
-enum { LK_FITS_BLOCK = 2880, LK_FITS_CARD = 80 };
 
 typedef struct lk_fits_header {
     char *text;   /* free it */
@@ -15,9 +13,15 @@ typedef struct lk_fits_header {
     size_t checksum_at;
 } lk_fits_header;
 
-/* `planes` is 0 for an image. `cards` must be clean (see cards.h), or our own in that form. */
-bool lk_fits_header_make(lk_fits_header *self, lk_format format, int planes, json_t *cards,
+/* `cards` must be clean (see cards.h), or our own in that form, or NULL. */
+bool lk_fits_header_make(lk_fits_header *self, const lk_preamble *preamble, json_t *cards,
                          lk_error *error);
+
+/* Replaces the preamble by one with the same keywords, once the size of the data is known. */
+void lk_fits_header_amend(lk_fits_header *self, const lk_preamble *preamble);
+
+/* Such cards as the lines of a header, end to end. Free it. */
+char *lk_fits_records(json_t *cards, lk_error *error);
 
 /* Fills in DATASUM and CHECKSUM, given the sum of the data's words. */
 void lk_fits_header_seal(lk_fits_header *self, uint64_t data_sum);

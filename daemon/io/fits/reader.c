@@ -11,6 +11,7 @@
 #include "daemon/io/fits/keywords.h"
 #include "daemon/io/fits/library.h"
 #include "daemon/io/fits/pixels.h"
+#include "daemon/io/fits/planes.h"
 #include "daemon/io/fits/repair.h"
 #include "daemon/io/raster.h"
 
@@ -32,8 +33,10 @@ struct lk_fits_reader {
     image *images;
     int image_count;
     lk_error damage; /* what follows the images, or empty */
+    bool has_tables;
 
-    int described_hdu; /* whose header the next two come from */
+    int described_hdu; /* whose header the last two come from */
+    int64_t described_plane;
     char *cards;
     char time[LK_TIME_SIZE];
 };
@@ -160,6 +163,9 @@ static bool add_hdus(lk_fits_reader *self, lk_error *error)
         fits_get_hduaddrll(self->file, NULL, NULL, &end, &status);
     }
     fits_clear_errmsg();
+    const image *only = self->image_count == 1 ? self->images : NULL;
+    self->has_tables =
+        only && only->hdu + 2 < hdu && lk_cube_has_tables(self->file, only->hdu, only->planes);
 
     /* cfitsio takes much that it cannot read for the end of the file, so see what is left. */
     if (end - IOBUFLEN >= self->size)
@@ -275,11 +281,30 @@ const char *lk_fits_damage(const lk_fits_reader *self)
     return self->damage.text[0] ? self->damage.text : NULL;
 }
 
-static bool describe(lk_fits_reader *self, int hdu, lk_error *error)
+bool lk_fits_has_tables(const lk_fits_reader *self)
 {
+    return self->has_tables;
+}
+
+/* Makes a frame's number that of its plane in the image. */
+static const image *holder_of(const lk_fits_reader *self, int64_t *number)
+{
+    const image *holder = self->images;
+    for (; *number >= holder->planes; holder++)
+        *number -= holder->planes;
+    return holder;
+}
+
+static bool describe(lk_fits_reader *self, int hdu, int64_t plane, lk_error *error)
+{
+    if (hdu == self->described_hdu && (!self->has_tables || plane == self->described_plane))
+        return true;
     json_t *cards = lk_fits_keywords(self->file, hdu, error);
-    if (!cards)
+    if (!cards || (self->has_tables && !lk_card_table_read(self->file, hdu, plane, cards, error))) {
+        json_decref(cards);
         return false;
+    }
+    self->described_plane = plane;
     lk_fits_start_time(cards, self->time);
     free(self->cards);
     self->cards = json_dumps(cards, JSON_COMPACT);
@@ -288,9 +313,10 @@ static bool describe(lk_fits_reader *self, int hdu, lk_error *error)
     return self->cards || lk_fail_memory(error);
 }
 
-json_t *lk_fits_cards(lk_fits_reader *self, lk_error *error)
+json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
 {
-    if (!describe(self, self->images->hdu, error))
+    const image *holder = holder_of(self, &number);
+    if (!describe(self, holder->hdu, number, error))
         return NULL;
     json_t *cards = json_loads(self->cards, 0, NULL);
     if (!cards)
@@ -301,10 +327,8 @@ json_t *lk_fits_cards(lk_fits_reader *self, lk_error *error)
 bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                   lk_error *error)
 {
-    const image *holder = self->images;
-    for (; number >= holder->planes; holder++)
-        number -= holder->planes;
-    if (holder->hdu != self->described_hdu && !describe(self, holder->hdu, error))
+    const image *holder = holder_of(self, &number);
+    if (!describe(self, holder->hdu, number, error))
         return false;
     frame->pixels = pixels;
     frame->cards = self->cards;

@@ -21,8 +21,11 @@ int64_t lk_fits_frame_count(const lk_fits_reader *self);
 /* Why the file could not be read to its end, or NULL. The frames before that place are sound. */
 const char *lk_fits_damage(const lk_fits_reader *self);
 
-/* The first frame's cards, as a new object. */
-json_t *lk_fits_cards(lk_fits_reader *self, lk_error *error);
+/* Whether it is a cube with the tables that give each plane its own cards; see planes.h. */
+bool lk_fits_has_tables(const lk_fits_reader *self);
+
+/* A frame's cards, as a new object. Reading that frame next takes none of cfitsio's locks. */
+json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error);
 
 /*
  * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's

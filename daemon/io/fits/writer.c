@@ -47,43 +47,80 @@ static uint64_t encode_avx2(char *chunk, const void *pixels, size_t bytes, lk_pi
     return encode(chunk, pixels, bytes, type);
 }
 
+bool lk_fits_begin_hdu(lk_fits_writer *self, int fd, size_t start, const lk_preamble *preamble,
+                       json_t *cards, lk_error *error)
+{
+    *self = (lk_fits_writer){.fd = fd, .start = start};
+    return lk_fits_header_make(&self->header, preamble, cards, error);
+}
+
 bool lk_fits_begin(lk_fits_writer *self, int fd, lk_format format, int planes, json_t *cards,
                    lk_error *error)
 {
-    *self = (lk_fits_writer){.fd = fd, .format = format};
-    return lk_fits_header_make(&self->header, format, planes, cards, error);
+    lk_preamble preamble;
+    lk_preamble_of_image(&preamble, format, planes);
+    const bool ok = lk_fits_begin_hdu(self, fd, 0, &preamble, cards, error);
+    self->format = format;
+    return ok;
+}
+
+static size_t data_start(const lk_fits_writer *self)
+{
+    return self->start + self->header.bytes;
+}
+
+static bool put(lk_fits_writer *self, size_t offset, const char *pixels, size_t size,
+                lk_pixel_type type, lk_error *error)
+{
+    char *chunk = malloc(LK_MIN(size, CHUNK_BYTES) + 3);
+    bool ok = chunk || lk_fail_memory(error);
+
+    for (size_t done = 0; ok && done < size; done += CHUNK_BYTES) {
+        const size_t bytes = LK_MIN(size - done, CHUNK_BYTES);
+        const uint32_t sum =
+            lk_fits_fold((lk_simd_best() == LK_SIMD_AVX2 ? encode_avx2 : encode_baseline)(
+                chunk, pixels + done, bytes, type));
+        /* They may start within a word. In ones' complement, moving the bytes turns their sum. */
+        const unsigned turn = offset % 4 * 8;
+        self->data_sum += turn ? sum >> turn | sum << (32 - turn) : sum;
+        ok = lk_write_at(self->fd, chunk, bytes, data_start(self) + offset + done, error);
+    }
+    self->data_bytes = LK_MAX(self->data_bytes, offset + size);
+    free(chunk);
+    return ok;
 }
 
 bool lk_fits_add_plane(lk_fits_writer *self, const void *pixels, lk_error *error)
 {
-    const size_t plane_bytes = lk_format_bytes(self->format);
-    char *chunk = malloc(LK_MIN(plane_bytes, CHUNK_BYTES) + 3);
-    bool ok = chunk || lk_fail_memory(error);
+    return put(self, self->data_bytes, pixels, lk_format_bytes(self->format), self->format.type,
+               error);
+}
 
-    for (size_t done = 0; ok && done < plane_bytes; done += CHUNK_BYTES) {
-        const size_t bytes = LK_MIN(plane_bytes - done, CHUNK_BYTES);
-        const uint32_t sum =
-            lk_fits_fold((lk_simd_best() == LK_SIMD_AVX2 ? encode_avx2 : encode_baseline)(
-                chunk, (const char *)pixels + done, bytes, self->format.type));
-        /* A plane may start within a word. In ones' complement, moving the bytes turns their sum.
-         */
-        const unsigned turn = self->data_bytes % 4 * 8;
-        self->data_sum += turn ? sum >> turn | sum << (32 - turn) : sum;
-        ok = lk_write_at(self->fd, chunk, bytes, self->header.bytes + self->data_bytes, error);
-        self->data_bytes += bytes;
-    }
-    free(chunk);
-    return ok;
+bool lk_fits_put_bytes(lk_fits_writer *self, size_t offset, const void *bytes, size_t size,
+                       lk_error *error)
+{
+    return put(self, offset, bytes, size, LK_UINT8, error);
+}
+
+char *lk_fits_put_word(char *at, uint64_t value, size_t bytes)
+{
+    while (bytes-- > 0)
+        *at++ = (char)(value >> 8 * bytes);
+    return at;
+}
+
+size_t lk_fits_end_of(const lk_fits_writer *self)
+{
+    return data_start(self) + LK_ROUND_UP(self->data_bytes, LK_FITS_BLOCK);
 }
 
 bool lk_fits_end(lk_fits_writer *self, bool ok, lk_error *error)
 {
     static const char zeros[LK_FITS_BLOCK];
-    const size_t padding = LK_ROUND_UP(self->data_bytes, LK_FITS_BLOCK) - self->data_bytes;
+    const size_t data_end = data_start(self) + self->data_bytes;
     lk_fits_header_seal(&self->header, self->data_sum);
-    ok = ok &&
-         lk_write_at(self->fd, zeros, padding, self->header.bytes + self->data_bytes, error) &&
-         lk_write_at(self->fd, self->header.text, self->header.bytes, 0, error);
+    ok = ok && lk_write_at(self->fd, zeros, lk_fits_end_of(self) - data_end, data_end, error) &&
+         lk_write_at(self->fd, self->header.text, self->header.bytes, self->start, error);
     free(self->header.text);
     return ok;
 }

@@ -2,7 +2,7 @@
 
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/product.h"
-#include "daemon/io/store/frames.h"
+#include "daemon/io/store/heading.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
 
@@ -40,10 +40,26 @@ static void add_calibration(json_t *cards, const lk_rules *rules, json_t *warnin
     json_decref(named);
 }
 
-json_t *lk_labels_stack(const lk_labels *self, int frames, const lk_rules *rules)
+/* The source's cards, with the steps that come before the stack's own. */
+static json_t *calibrated(const json_t *source, const lk_rules *rules)
 {
-    json_t *cards = begin(self, LK_STACK, NULL, NULL);
-    lk_cards_add(cards, "NCOMBINE", json_integer(frames), "frames in this mean");
+    json_t *cards = json_copy((json_t *)source);
+    if (rules->recipe.calibration && rules->dark[0])
+        lk_solarnet_add_step(cards, "DARK-SUBTRACTION", NULL, NULL);
+    if (rules->recipe.calibration && rules->flat[0])
+        lk_solarnet_add_step(cards, "FLATFIELDING", NULL, NULL);
+    return cards;
+}
+
+json_t *lk_labels_stack(const lk_labels *self, const lk_exposures *exposures, const lk_rules *rules)
+{
+    json_t *source = calibrated(self->cards, rules);
+    lk_labels labels = *self;
+    labels.cards = source;
+    json_t *cards = source ? begin(&labels, LK_STACK, NULL, NULL) : NULL;
+    json_decref(source);
+    lk_exposures_describe(exposures, cards);
+    lk_cards_add(cards, "NCOMBINE", json_integer(exposures->frames), "frames in this mean");
     lk_cards_add(cards, "STKREF", json_incref(json_object_get(self->entry, "index")),
                  "the frame that the others were moved to");
     add_calibration(cards, rules, self->warnings);

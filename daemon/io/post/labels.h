@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "daemon/core/frame.h"
+#include "daemon/io/fits/solarnet.h"
 #include "kernels/post/ops.h"
 
 /* Of the frame that was denoised, or that is the stack's reference. All borrowed. */
@@ -17,4 +17,5 @@ typedef struct lk_labels {
 /* Both give new cards, or NULL if out of memory. */
 json_t *lk_labels_denoised(const lk_labels *self, lk_stage stage, const lk_noise *noise);
 /* The rules have a calibration if one was applied. */
-json_t *lk_labels_stack(const lk_labels *self, int frames, const lk_rules *rules);
+json_t *lk_labels_stack(const lk_labels *self, const lk_exposures *exposures,
+                        const lk_rules *rules);

@@ -7,6 +7,7 @@
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/post/labels.h"
 #include "daemon/io/post/source.h"
+#include "daemon/io/store/cube.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
 
@@ -35,6 +36,7 @@ struct lk_pass {
 
     json_t *reference_cards;
     const item *reference; /* of the stack */
+    lk_exposures exposures;
     bool has_stack;
 
     int count;
@@ -125,6 +127,7 @@ static void rewind_pass(lk_pass *self)
     json_decref(self->reference_cards);
     self->reference_cards = NULL;
     self->reference = NULL;
+    self->exposures = (lk_exposures){0};
     self->begun = self->taught = false;
     self->progress.steps_done = 0;
 }
@@ -144,8 +147,11 @@ void lk_pass_close(lk_pass *self)
 /* The archive may have been moved since the manifest was written, or output.good changed. */
 static lk_path locate(const lk_pass *self, const item *frame)
 {
-    const lk_path here = lk_layout_frame(&self->order.store->layout, LK_GOOD_FOLDER,
-                                         &self->order.address, frame->index);
+    const lk_layout *layout = &self->order.store->layout;
+    const lk_path here =
+        lk_entry_plane(entry_of(self, frame)) == LK_NO_PLANE
+            ? lk_layout_frame(layout, LK_GOOD_FOLDER, &self->order.address, frame->index)
+            : lk_layout_cube(layout, &self->order.address);
     const char *listed = lk_json_string_at(entry_of(self, frame), "path");
     return !lk_exists(here.text) && lk_exists(listed) ? lk_path_of("%s", listed) : here;
 }
@@ -163,7 +169,7 @@ static outcome compute(lk_pass *self, item *frame, json_t **cards, lk_findings *
         return ENGINE_FAILED;
 
     const lk_path path = locate(self, frame);
-    const lk_source source = {path.text,    lk_json_string_at(entry_of(self, frame), "digest"),
+    const lk_source source = {path.text,    entry_of(self, frame),
                               self->format, self->rules.recipe.calibration,
                               self->raw,    plane};
     const lk_reading reading = lk_source_read(&source, order->workshop->hand, cards, error);
@@ -278,8 +284,10 @@ static outcome add_to_stack(lk_pass *self, item *frame, lk_error *error)
     lk_findings findings;
     const outcome result = compute(self, frame, &cards, &findings, error);
     frame->used = result == DONE && cards;
-    if (frame->used)
+    if (frame->used) {
         frame->shift = findings.shift;
+        lk_exposures_add(&self->exposures, cards);
+    }
     if (frame->used && !self->reference) {
         self->reference = frame;
         self->reference_cards = json_incref(cards);
@@ -294,12 +302,9 @@ static outcome finish_stack(lk_pass *self, lk_error *error)
         return DONE;
     if (!lk_engine_finish(self->engine, error))
         return ENGINE_FAILED;
-    int used = 0;
-    for (int i = 0; i < self->count; i++)
-        used += self->items[i].used;
     const lk_labels labels = labels_of(self, self->reference, self->reference_cards);
-    self->has_stack =
-        write_product(self, self->reference, lk_labels_stack(&labels, used, &self->rules), error);
+    self->has_stack = write_product(
+        self, self->reference, lk_labels_stack(&labels, &self->exposures, &self->rules), error);
     return self->has_stack ? DONE : FAILED;
 }
 

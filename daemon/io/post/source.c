@@ -5,11 +5,14 @@
 #include <unistd.h>
 
 #include "daemon/io/digest.h"
-#include "daemon/io/fits/reader.h"
+#include "daemon/io/fits/solarnet.h"
+#include "daemon/io/store/cube.h"
+#include "daemon/io/text.h"
 
 typedef struct reading {
     const lk_source *source;
     lk_fits_reader *reader;
+    int64_t number; /* of the frame in its file */
 } reading;
 
 LK_INLINE void widen(float *restrict plane, const void *restrict raw, size_t count,
@@ -36,10 +39,11 @@ static bool read_pixels(void *context, lk_error *error)
     const reading *self = context;
     const lk_source *source = self->source;
     char digest[LK_DIGEST_TEXT_SIZE];
-    if (!lk_fits_read(self->reader, 0, source->raw, &(lk_frame){.format = source->format}, error))
+    if (!lk_fits_read(self->reader, self->number, source->raw,
+                      &(lk_frame){.format = source->format}, error))
         return false;
     lk_digest_text(lk_digest_of(source->raw, lk_format_bytes(source->format)), digest);
-    if (strcmp(digest, source->digest) != 0)
+    if (strcmp(digest, lk_json_string_at(source->entry, "digest")) != 0)
         return lk_fail(error, "its pixels do not give the manifest's digest");
     convert(source);
     return true;
@@ -62,17 +66,19 @@ static bool is_fault_of_file(const char *path, lk_error *error)
 
 lk_reading lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards, lk_error *error)
 {
+    const int64_t plane = lk_entry_plane(self->entry);
     /* Opening takes cfitsio's lock, as storing a burst does, so it is not left to the deputy. */
-    reading errand = {self, lk_fits_open(self->path, error)};
+    reading errand = {self, lk_fits_open(self->path, error), LK_MAX(plane, 0)};
     *cards = NULL;
     const bool ok = errand.reader &&
-                    (lk_format_equal(lk_fits_format(errand.reader), self->format) ||
-                     lk_fail(error, "its shape or type is not the manifest's")) &&
-                    (*cards = lk_fits_cards(errand.reader, error)) &&
+                    lk_stored_file_check(errand.reader, self->format, plane, error) &&
+                    (*cards = lk_fits_cards(errand.reader, errand.number, error)) &&
                     lk_deputy_run(deputy, read_pixels, &errand, (lk_patience){0}, error);
     lk_fits_close(errand.reader);
-    if (ok)
+    if (ok) {
+        lk_solarnet_complete(*cards, ""); /* an earlier release may have stored it */
         return LK_READ;
+    }
     json_decref(*cards);
     *cards = NULL;
     const lk_reading outcome = is_fault_of_file(self->path, error) ? LK_SPOILT : LK_UNREADABLE;

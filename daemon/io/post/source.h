@@ -7,7 +7,8 @@
 #include "kernels/calibration.h"
 
 typedef struct lk_source {
-    const char *path, *digest;
+    const char *path;
+    const json_t *entry; /* of the manifest's `frames` */
     lk_format format;
     const lk_calibration *calibration; /* to apply, of that shape; or NULL */
     void *raw;                         /* room for the pixels as they are stored */
@@ -20,6 +21,7 @@ typedef enum lk_reading {
     LK_UNREADABLE, /* for now */
 } lk_reading;
 
-/* The deputy reads the pixels. If it is LK_READ, `cards` is a new object of the file's keywords. */
+/* The deputy reads the pixels. If it is LK_READ, `cards` is a new object of the frame's keywords.
+ */
 lk_reading lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards,
                           lk_error *error);

@@ -44,11 +44,18 @@ typedef struct lk_channel_settings {
     lk_post_recipe post;
 } lk_channel_settings;
 
+/* How frames are put in files. Zeroed, one to a file, as they are. */
+typedef struct lk_packing {
+    bool cube, compressed;
+    int threads; /* that compress; 0 to go by the cores */
+} lk_packing;
+
 /* An empty one stands for the folder of its name in root. */
 typedef struct lk_output {
     char root[LK_FOLDER_SIZE];
     char good[LK_FOLDER_SIZE], bad[LK_FOLDER_SIZE], manifests[LK_FOLDER_SIZE];
     char recovered[LK_FOLDER_SIZE], denoised[LK_FOLDER_SIZE], stacked[LK_FOLDER_SIZE];
+    lk_packing packing;
     int min_free_mib, warn_minutes;
 } lk_output;
 

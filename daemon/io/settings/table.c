@@ -5,6 +5,8 @@
 #include "daemon/io/text.h"
 
 const char *const lk_socket_names[LK_SOCKET_KINDS + 1] = {"router", "pull", "sub", NULL};
+static const char *const layout_names[] = {"frames", "cube", NULL};
+static const char *const compression_names[] = {"none", "lossless", NULL};
 static const char *const bad_frames_names[] = {"keep", "discard", NULL};
 
 #define MEMBER(type, member) offsetof(type, member), sizeof(((type *)NULL)->member)
@@ -35,6 +37,14 @@ const lk_setting lk_setting_table[] = {
      .help = "For the denoised frames that the post-stages make."},
     {"output.stacked", GLOBAL(output.stacked), LK_BY_RESTART, &lk_type_folder, NULL,
      .help = "For each burst's stack."},
+    {"output.layout", GLOBAL(output.packing.cube), LK_BY_RESTART, &lk_type_switch, "\"frames\"",
+     .choices = layout_names,
+     .help = "A file for each good frame, or one for all of a burst's, in time order."},
+    {"output.compression", GLOBAL(output.packing.compressed), LK_BY_RESTART, &lk_type_switch,
+     "\"none\"", .choices = compression_names,
+     .help = "Of stored frames and cubes. `lossless` is Rice for integers and GZIP_2 for floats."},
+    {"output.threads", GLOBAL(output.packing.threads), LK_BY_RESTART, &lk_type_int, "0", .high = 256,
+     .help = "How many compress a burst. 0 is one per core, up to 8."},
     {"output.min_free_mib", GLOBAL(output.min_free_mib), LK_BY_RELOAD, &lk_type_int, "4096",
      .high = 1e9,
      .help = "With less free than this a disk is low: it raises an alarm, starts `reclaim_bad`, "

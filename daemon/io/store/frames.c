@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include "daemon/io/files.h"
-#include "daemon/io/fits/cards.h"
-#include "daemon/io/fits/writer.h"
+#include "daemon/io/fits/image.h"
+#include "daemon/io/store/cube.h"
+#include "daemon/io/store/heading.h"
 #include "daemon/io/text.h"
 
 /* Files that are open at once, waiting to be synced together. */
@@ -21,48 +22,26 @@ static lk_path part_of(const lk_frame_files *self, int i)
     return lk_path_of("%s" LK_PART, path_of(self, i));
 }
 
-void lk_cards_add_selection(json_t *cards, const char *burst, const char *metric,
-                            const json_t *entry)
+static bool write_frame(const lk_frame_files *self, const json_t *entry, int fd, lk_error *error)
 {
-    lk_cards_add(cards, "BURST", json_string(burst), "");
-    lk_cards_add(cards, "FRAMEIDX", json_incref(json_object_get(entry, "index")),
-                 "place in the burst, from 0");
-    lk_cards_add(cards, "SELMETR", json_string(metric), "sharpness metric");
-    lk_cards_add(cards, "SELSCORE", json_incref(json_object_get(entry, "score")),
-                 "higher is sharper");
-    lk_cards_add(cards, "SELRANK", json_incref(json_object_get(entry, "rank")),
-                 "1 is the sharpest");
-    lk_cards_add(cards, "SELVERD", json_incref(json_object_get(entry, "verdict")), "verdict");
-}
-
-static json_t *make_cards(const lk_burst *burst, const lk_frame_file *file, json_t *warnings)
-{
-    const lk_slot *slot = &burst->slots[file->index];
-    json_t *given = slot->cards ? json_loads(slot->cards, JSON_DECODE_ANY, NULL) : NULL;
-    json_t *cards = lk_cards_clean(given, warnings);
-    json_decref(given);
-    if (slot->cards_dropped)
-        lk_warn(warnings, "some frames' cards were left out: the channel held 128 MiB of them");
-
-    if (slot->time[0] && !json_object_get(cards, "DATE-OBS"))
-        lk_cards_add(cards, "DATE-OBS", json_string(slot->time), "start of the exposure, UTC");
-    lk_cards_add_selection(cards, burst->id, lk_metric_names[burst->rules.recipe.metric],
-                           file->entry);
-    return cards;
+    const lk_burst *burst = self->burst;
+    const void *pixels = lk_burst_pixels(burst, (int)lk_json_integer_at(entry, "index"));
+    json_t *cards = lk_heading_of(burst, entry, self->workers != NULL, self->warnings);
+    lk_cards_add_selection(cards, burst->id, lk_metric_names[burst->rules.recipe.metric], entry);
+    lk_fits_image image;
+    const bool ok =
+        (cards || lk_fail_memory(error)) &&
+        lk_fits_image_begin(&image, fd, burst->format, 0, cards, self->workers, error) &&
+        lk_fits_image_end(&image, lk_fits_image_add_plane(&image, pixels, error), error);
+    json_decref(cards);
+    return ok;
 }
 
 static bool write_one(const lk_frame_files *self, const lk_frame_file *file, int fd,
                       lk_error *error)
 {
-    json_t *cards = make_cards(self->burst, file, self->warnings);
-    lk_fits_writer writer;
     const bool ok =
-        (cards || lk_fail_memory(error)) &&
-        lk_fits_begin(&writer, fd, self->burst->format, 0, cards, error) &&
-        lk_fits_end(&writer,
-                    lk_fits_add_plane(&writer, lk_burst_pixels(self->burst, file->index), error),
-                    error);
-    json_decref(cards);
+        file->is_cube ? lk_cube_write(self, fd, error) : write_frame(self, file->entry, fd, error);
     /* The disk works on this file while the next is encoded, and leaves fsync little to wait for.
      */
     sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);

@@ -4,17 +4,20 @@
 #include <jansson.h>
 
 #include "daemon/core/burst.h"
+#include "kernels/cpu/workers.h"
 
 /* One file to write. */
 typedef struct lk_frame_file {
-    int index;
-    const json_t *entry; /* from the event's `frames`: its path and verdict */
+    const json_t *entry; /* from the event's `frames`, with its path; for a cube, any one's */
+    bool is_cube;
 } lk_frame_file;
 
 typedef struct lk_frame_files {
     const lk_burst *burst;
+    json_t *entries;        /* the event's `frames` */
     json_t *warnings;       /* an array, to add to */
-    _Atomic int64_t *steps; /* counts the files that are written, and those that are synced */
+    lk_workers *workers;    /* that compress the files, or NULL */
+    _Atomic int64_t *steps; /* counts the frames that are written, and those that are synced */
     lk_frame_file *at;
     int count;
     int created, named; /* so far, from the first */
@@ -25,7 +28,3 @@ bool lk_frame_files_write(lk_frame_files *self, lk_error *error);
 
 /* Removes what lk_frame_files_write made. Returns whether all of it is gone. */
 bool lk_frame_files_remove(lk_frame_files *self);
-
-/* Adds BURST and SELMETR, and what an entry of an event's `frames` says, unless that is NULL. */
-void lk_cards_add_selection(json_t *cards, const char *burst, const char *metric,
-                            const json_t *entry);

@@ -83,6 +83,11 @@ lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_addres
     return lk_path_of("%s/" LK_FRAME_NAME, lk_layout_burst(self, folder, address).text, index);
 }
 
+lk_path lk_layout_cube(const lk_layout *self, const lk_address *address)
+{
+    return lk_path_of("%s/" LK_CUBE_NAME, lk_layout_burst(self, LK_GOOD_FOLDER, address).text);
+}
+
 lk_folder lk_stage_folder(lk_stage stage)
 {
     return stage == LK_STACK ? LK_STACKED : LK_DENOISED;

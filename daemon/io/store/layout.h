@@ -7,6 +7,7 @@
 enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 };
 
 #define LK_FRAME_NAME "%04d.fits" /* of its index */
+#define LK_CUBE_NAME "cube.fits"
 
 typedef enum lk_folder {
     LK_GOOD_FOLDER,
@@ -45,6 +46,7 @@ lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_addres
 lk_path lk_layout_manifest(const lk_layout *self, const lk_address *address, int revision);
 lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_address *address,
                         int index);
+lk_path lk_layout_cube(const lk_layout *self, const lk_address *address);
 
 /* The folder for a post-stage's products, and its product of a frame; the stack has only one. */
 lk_folder lk_stage_folder(lk_stage stage);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/io/event.h"
+#include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/reader.h"
 #include "daemon/io/text.h"
 
@@ -71,9 +72,8 @@ static bool has_good_frame(const json_t *manifest, int index, const char *digest
 bool lk_product_belongs(const char *path, const json_t *manifest, int index, lk_error *error)
 {
     lk_fits_reader *reader = lk_fits_open(path, error);
-    json_t *cards = reader ? lk_fits_cards(reader, error) : NULL;
-    const char *digest =
-        json_string_value(json_array_get(json_object_get(cards, LK_RAW_DIGEST), 0));
+    json_t *cards = reader ? lk_fits_cards(reader, 0, error) : NULL;
+    const char *digest = json_string_value(lk_cards_value(cards, LK_RAW_DIGEST));
     const bool ok = cards && (has_good_frame(manifest, index, digest) ||
                               lk_fail(error, "it was not made from this burst's good frames"));
     json_decref(cards);

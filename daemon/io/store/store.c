@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/io/event.h"
-#include "daemon/io/store/frames.h"
+#include "daemon/io/store/cube.h"
 #include "daemon/io/store/journal.h"
 #include "daemon/io/text.h"
 
@@ -22,6 +22,7 @@ typedef struct attempt {
 
 bool lk_store_init(lk_store *self, const lk_output *output, const char *channel, lk_error *error)
 {
+    self->packing = output->packing;
     if (!lk_layout_init(&self->layout, output, channel, error) ||
         !lk_site_init(&self->site, &self->layout, error))
         return false;
@@ -91,7 +92,15 @@ bool lk_store_has_room(lk_store *self, const lk_burst *burst, lk_error *error)
 static bool add_file(attempt *self, int index, json_t *entry, lk_folder folder)
 {
     const lk_path path = lk_layout_frame(self->layout, folder, &self->placement.address, index);
-    self->files.at[self->files.count++] = (lk_frame_file){index, entry};
+    self->files.at[self->files.count++] = (lk_frame_file){.entry = entry};
+    return json_object_set_new(entry, "path", json_string(path.text)) == 0;
+}
+
+static bool add_to_cube(attempt *self, json_t *entry, bool is_first)
+{
+    const lk_path path = lk_layout_cube(self->layout, &self->placement.address);
+    if (is_first)
+        self->files.at[self->files.count++] = (lk_frame_file){entry, .is_cube = true};
     return json_object_set_new(entry, "path", json_string(path.text)) == 0;
 }
 
@@ -101,9 +110,12 @@ static bool plan_new(attempt *self, const lk_burst *burst)
     bool ok = json_object_update_new(self->event,
                                      json_pack("{s:i, s:[], s:o}", "revision", 1, "warnings",
                                                "settings", lk_rules_to_json(&burst->rules))) == 0;
-    for (int i = 0; ok && i < burst->count; i++) {
+    const lk_verdict in_cube = self->store->packing.cube ? lk_cube_verdict(burst) : LK_VERDICTS;
+    for (int i = 0, planes = 0; ok && i < burst->count; i++) {
         json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
-        if (folder_of(burst, i) != LK_FOLDERS)
+        if (burst->slots[i].verdict == in_cube)
+            ok = add_to_cube(self, entry, planes++ == 0);
+        else if (folder_of(burst, i) != LK_FOLDERS)
             ok = add_file(self, i, entry, folder_of(burst, i));
         else if (burst->slots[i].verdict != LK_MISSING)
             ok = json_object_set_new(entry, "deleted", json_string("discard")) == 0;
@@ -111,7 +123,7 @@ static bool plan_new(attempt *self, const lk_burst *burst)
     return ok;
 }
 
-/* The earlier manifest, with the frames that it missed added unranked. */
+/* The earlier manifest, with the frames that it missed added unranked, a file apiece. */
 static bool plan_late(attempt *self, const lk_burst *burst)
 {
     json_t *given = lk_event_stored(burst, self->layout->channel, self->placement.address.name);
@@ -143,6 +155,21 @@ static bool write_journal(attempt *self, const char *manifest, lk_error *error)
     return ok;
 }
 
+static bool write_frames(attempt *self, lk_error *error)
+{
+    const lk_packing *packing = &self->store->packing;
+    lk_frame_files *files = &self->files;
+    files->entries = json_object_get(self->event, "frames");
+    files->warnings = json_object_get(self->event, "warnings");
+    if (packing->compressed &&
+        !(files->workers = lk_workers_start(lk_cpu_threads(packing->threads), error)))
+        return false;
+    const bool ok = lk_frame_files_write(files, error);
+    lk_workers_stop(files->workers);
+    files->workers = NULL;
+    return ok;
+}
+
 /* Late frames are unranked, so a later revision gives the post-stages nothing new. */
 static bool write_manifest(attempt *self, const char *manifest, lk_error *error)
 {
@@ -160,8 +187,7 @@ static bool commit(attempt *self, lk_error *error)
 {
     const lk_address *address = &self->placement.address;
     const lk_path manifest = lk_layout_manifest(self->layout, address, self->placement.revision);
-    self->files.warnings = json_object_get(self->event, "warnings");
-    if (write_journal(self, manifest.text, error) && lk_frame_files_write(&self->files, error) &&
+    if (write_journal(self, manifest.text, error) && write_frames(self, error) &&
         lk_site_check(&self->store->site, error) &&
         lk_ledger_enter(self->layout, self->event, address, error) &&
         write_manifest(self, manifest.text, error))

@@ -14,6 +14,7 @@
 /* One channel's. Several threads may use it, and several processes its files. */
 typedef struct lk_store {
     lk_layout layout;
+    lk_packing packing;
     lk_site site;
     lk_backlog backlog;
     _Atomic int64_t steps;        /* a count that rises as long as a write gets anywhere */

@@ -9,7 +9,7 @@
 #include "daemon/io/event.h"
 #include "daemon/io/files.h"
 #include "daemon/io/fits/library.h"
-#include "daemon/io/fits/reader.h"
+#include "daemon/io/store/cube.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
 #include "tools/cli/verify/locate.h"
@@ -94,45 +94,59 @@ static bool check_sum(const char *name, int outcome, lk_error *error)
     return outcome == 1 || lk_fail(error, "its %s is %s", name, outcome ? "wrong" : "absent");
 }
 
+static bool check_hdus(fitsfile *file, LONGLONG size, lk_error *error)
+{
+    for (LONGLONG end = 0;;) {
+        int status = 0, data = 0, whole = 0;
+        fits_get_hduaddrll(file, NULL, NULL, &end, &status);
+        if (end <= size)
+            fits_verify_chksum(file, &data, &whole, &status);
+        if (!lk_fits_check(status, "cannot read it", error))
+            return false;
+        if (end > size || (end < size && fits_movrel_hdu(file, 1, NULL, &status) != 0))
+            return lk_fail(error, "it is %s: its header needs %lld bytes and it has %lld",
+                           end > size ? "truncated" : "too long", end, size);
+        if (!check_sum("DATASUM", data, error) || !check_sum("CHECKSUM", whole, error))
+            return false;
+        if (end == size)
+            return true;
+    }
+}
+
 static bool check_bytes(const char *path, lk_error *error)
 {
     fitsfile *file = NULL;
     struct stat about;
-    LONGLONG end = 0;
-    int status = 0, data = 0, whole = 0;
+    int status = 0;
     if (stat(path, &about) != 0)
         return lk_fail_errno(error, "cannot read it");
     lk_fits_start();
-    if (fits_open_diskfile(&file, path, READONLY, &status) == 0) {
-        if (fits_get_hduaddrll(file, NULL, NULL, &end, &status) == 0 && end == about.st_size)
-            fits_verify_chksum(file, &data, &whole, &status);
-        fits_close_file(file, &(int){0});
-    }
-    return lk_fits_check(status, "cannot read it", error) &&
-           (end == about.st_size ||
-            lk_fail(error, "it is %s: its header needs %lld bytes and it has %lld",
-                    end > about.st_size ? "truncated" : "too long", end,
-                    (long long)about.st_size)) &&
-           check_sum("DATASUM", data, error) && check_sum("CHECKSUM", whole, error);
+    if (fits_open_diskfile(&file, path, READONLY, &status) != 0)
+        return lk_fits_check(status, "cannot read it", error);
+    const bool ok = check_hdus(file, about.st_size, error);
+    fits_close_file(file, &(int){0});
+    return ok;
 }
 
 static bool check_pixels(lk_fits_reader *reader, const json_t *manifest, const json_t *entry,
                          lk_error *error)
 {
+    const int64_t plane = lk_entry_plane(entry);
     lk_frame frame = {0};
-    if (!lk_event_format(manifest, &frame.format) || lk_fits_frame_count(reader) != 1 ||
-        !lk_format_equal(frame.format, lk_fits_format(reader)))
-        return lk_fail(error, "its shape or type is not the manifest's");
+    lk_event_format(manifest, &frame.format); /* which was checked when it was loaded */
+    if (!lk_stored_file_check(reader, frame.format, plane, error))
+        return false;
 
     const size_t bytes = lk_format_bytes(frame.format);
     char digest[LK_DIGEST_TEXT_SIZE];
     void *pixels = malloc(bytes);
-    const bool ok = pixels ? lk_fits_read(reader, 0, pixels, &frame, error) : lk_fail_memory(error);
-    if (ok)
-        lk_digest_text(lk_digest_of(pixels, bytes), digest);
+    bool ok = pixels ? lk_fits_read(reader, LK_MAX(plane, 0), pixels, &frame, error)
+                     : lk_fail_memory(error);
+    ok = ok && (strcmp(lk_digest_text(lk_digest_of(pixels, bytes), digest),
+                       lk_json_string_at(entry, "digest")) == 0 ||
+                lk_fail(error, "its pixels do not give the manifest's digest"));
     free(pixels);
-    return ok && (strcmp(digest, lk_json_string_at(entry, "digest")) == 0 ||
-                  lk_fail(error, "its pixels do not give the manifest's digest"));
+    return ok || (plane != LK_NO_PLANE && lk_fail_prefix(error, "plane %" PRId64, plane));
 }
 
 bool lk_frame_check(const char *path, const json_t *manifest, const json_t *entry, lk_error *error)
@@ -140,6 +154,25 @@ bool lk_frame_check(const char *path, const json_t *manifest, const json_t *entr
     lk_fits_reader *reader = lk_fits_open(path, error);
     const bool ok =
         reader && check_bytes(path, error) && check_pixels(reader, manifest, entry, error);
+    lk_fits_close(reader);
+    return ok;
+}
+
+bool lk_cube_check(const char *path, const json_t *manifest, lk_error *error)
+{
+    const json_t *frames = json_object_get(manifest, "frames");
+    lk_fits_reader *reader = lk_fits_open(path, error);
+    bool ok = reader && check_bytes(path, error);
+    int64_t listed = 0;
+    for (size_t i = 0; ok && i < json_array_size(frames); i++) {
+        if (lk_entry_plane(json_array_get(frames, i)) == LK_NO_PLANE)
+            continue;
+        ok = check_pixels(reader, manifest, json_array_get(frames, i), error);
+        listed++;
+    }
+    ok = ok && (listed == lk_fits_frame_count(reader) ||
+                lk_fail(error, "it has %" PRId64 " planes, and the manifest lists %" PRId64,
+                        lk_fits_frame_count(reader), listed));
     lk_fits_close(reader);
     return ok;
 }

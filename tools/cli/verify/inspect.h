@@ -14,6 +14,9 @@ bool lk_manifest_check(const json_t *manifest, lk_error *error);
 /* Whether the file at an absolute path is whole, and holds the pixels of that entry of `frames`. */
 bool lk_frame_check(const char *path, const json_t *manifest, const json_t *entry, lk_error *error);
 
+/* Likewise for all the entries that have a `plane`. */
+bool lk_cube_check(const char *path, const json_t *manifest, lk_error *error);
+
 /* Whether a file is in denoised/ or stacked/, beside the folder of manifests `shelf`. */
 bool lk_is_product(const char *path, const char *shelf);
 

@@ -6,6 +6,7 @@
 
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
+#include "daemon/io/store/cube.h"
 #include "daemon/io/text.h"
 #include "tools/cli/command.h"
 #include "tools/cli/display.h"
@@ -224,7 +225,9 @@ static void check_frame(audit *self, const char *path, const json_t *manifest, c
     const lk_path frame = lk_locate_frame(path, listed);
     plan_beside(self, path, frame.text);
     is_first_sight(self, frame.text);
-    const bool sound = lk_frame_check(frame.text, manifest, entry, &error);
+    const bool sound = lk_entry_plane(entry) == LK_NO_PLANE
+                           ? lk_frame_check(frame.text, manifest, entry, &error)
+                           : lk_cube_check(frame.text, manifest, &error);
     if (!sound && was_just_deleted(self, path, entry, frame.text)) {
         self->deleted++;
         return;
@@ -243,8 +246,15 @@ static void check_burst(audit *self, const char *path)
         report(self, PROBLEM, path, error.text);
     plan_root(self, lk_path_above(path, LK_MANIFEST_STEPS).text);
     const json_t *frames = json_object_get(manifest, "frames");
-    for (size_t i = 0; i < json_array_size(frames); i++)
-        check_frame(self, path, manifest, json_array_get(frames, i));
+    const char *cube = NULL; /* which is checked whole, at the first of its frames */
+    for (size_t i = 0; i < json_array_size(frames); i++) {
+        const json_t *entry = json_array_get(frames, i);
+        const bool in_cube = lk_entry_plane(entry) != LK_NO_PLANE;
+        if (!in_cube || !lk_text_equal(cube, lk_json_string_at(entry, "path")))
+            check_frame(self, path, manifest, entry);
+        if (in_cube)
+            cube = lk_json_string_at(entry, "path");
+    }
     json_decref(manifest);
 }
 
