@@ -1,5 +1,6 @@
 #include "daemon/io/fits/pixels.h"
 
+#include <endian.h>
 #include <string.h>
 
 #include "daemon/io/fits/library.h"
@@ -85,6 +86,26 @@ static bool read_int64(fitsfile *file, const lk_fits_scaling *scaling, int64_t f
     return lk_fits_check(status, "cannot read its pixels", error);
 }
 
+/*
+ * Nearly every camera's files. cfitsio takes three passes over them, two of which are scalar; this
+ * takes one, over pieces that are still in the cache.
+ */
+static bool read_16_bits(fitsfile *file, int64_t first, int64_t count, bool is_unsigned,
+                         uint16_t *pixels, lk_error *error)
+{
+    enum { PIECE = 128 * 1024 };
+    const uint16_t zero = is_unsigned ? 0x8000 : 0;
+    int status = 0;
+    for (int64_t done = 0; status == 0 && done < count; done += PIECE) {
+        const int64_t length = LK_MIN(count - done, PIECE);
+        uint16_t *piece = pixels + done;
+        fits_read_ext(file, 2 * (first - 1 + done), 2 * length, piece, &status);
+        for (int64_t i = 0; i < length; i++)
+            piece[i] = be16toh(piece[i]) ^ zero;
+    }
+    return lk_fits_check(status, "cannot read its pixels", error);
+}
+
 bool lk_fits_read_plane(fitsfile *file, const lk_fits_scaling *scaling, int64_t plane,
                         lk_format format, void *pixels, lk_error *error)
 {
@@ -96,6 +117,8 @@ bool lk_fits_read_plane(fitsfile *file, const lk_fits_scaling *scaling, int64_t 
 
     int status = 0;
     const bool tiled = fits_is_compressed_image(file, &status);
+    if (!tiled && lk_pixel_bytes(format.type) == 2 && format.type == lk_fits_scaling_type(scaling))
+        return read_16_bits(file, first, count, format.type == LK_UINT16, pixels, error);
     if (!tiled)
         fits_set_bscale(file, scaling->scale, scaling->zero, &status);
     if (!tiled && scaling->has_blank)
