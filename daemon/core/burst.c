@@ -42,7 +42,7 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, 
     self->pixels = pixels;
     self->first_number = -1;
     self->count_given = frame->count != 0;
-    self->count = count;
+    self->count = self->room = count;
     return self;
 }
 
@@ -67,7 +67,7 @@ void lk_burst_free(lk_burst *self)
 
 void *lk_burst_pixels(const lk_burst *self, int index)
 {
-    return self->pixels + index * lk_arena_stride(self->format);
+    return self->pixels + index % self->room * lk_arena_stride(self->format);
 }
 
 lk_format lk_burst_scored_format(const lk_burst *self)
@@ -77,9 +77,17 @@ lk_format lk_burst_scored_format(const lk_burst *self)
 
 void *lk_burst_scored_pixels(const lk_burst *self, int index)
 {
-    const int frames_before = self->raster.mosaic ? self->count : 0;
-    return (char *)lk_burst_pixels(self, frames_before) +
-           index * lk_arena_stride(lk_burst_scored_format(self));
+    const size_t frames_bytes =
+        self->raster.mosaic ? self->room * lk_arena_stride(self->format) : 0;
+    return self->pixels + frames_bytes +
+           index % self->room * lk_arena_stride(lk_burst_scored_format(self));
+}
+
+void lk_burst_make_cells(lk_burst *self, int index)
+{
+    if (self->raster.mosaic)
+        lk_cells_make(lk_burst_scored_pixels(self, index), lk_burst_pixels(self, index),
+                      self->format, self->rules.recipe.saturation);
 }
 
 bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes)
@@ -91,11 +99,10 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
         !copy_text(&slot->source, frame->source))
         return false;
 
-    memmove(lk_burst_pixels(self, frame->index), frame->pixels, lk_format_bytes(self->format));
-    if (self->raster.mosaic)
-        lk_cells_make(lk_burst_scored_pixels(self, frame->index),
-                      lk_burst_pixels(self, frame->index), self->format,
-                      self->rules.recipe.saturation);
+    void *pixels = lk_burst_pixels(self, frame->index);
+    if (pixels != frame->pixels)
+        memmove(pixels, frame->pixels, lk_format_bytes(self->format));
+    lk_burst_make_cells(self, frame->index);
     memcpy(slot->time, frame->time, sizeof slot->time);
     slot->digest = frame->digest;
     slot->verdict = LK_UNRANKED;

@@ -9,6 +9,9 @@
 
 enum { LK_MAX_SENDERS = 8 };
 
+/* Header cards live outside the arena, so they need a bound of their own. */
+#define LK_MOST_CARDS_BYTES (128 * LK_MIB)
+
 typedef enum lk_verdict {
     LK_MISSING,
     LK_GOOD,
@@ -34,6 +37,12 @@ typedef struct lk_slot {
     bool repeated;      /* it came again, unchanged */
 } lk_slot;
 
+/* Sees to it that a frame lies in its place, just before it is measured. */
+typedef struct lk_supply {
+    bool (*bring)(void *context, int index, lk_error *error);
+    void *context;
+} lk_supply;
+
 typedef struct lk_burst {
     char id[LK_ID_SIZE];
     char *run; /* or NULL */
@@ -54,6 +63,10 @@ typedef struct lk_burst {
     lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
     char *pixels;                      /* borrowed from the arena */
     size_t cards_bytes;
+
+    /* The frames that `pixels` has places for. With fewer than `count` they take turns. */
+    int room;
+    lk_supply supply; /* which it then needs */
 
     /* Whoever holds the burst may link it into a list. */
     struct lk_burst *next;
@@ -82,6 +95,9 @@ void lk_burst_drop_texts(lk_burst *self);
 
 /* Copies a frame into its empty slot, with its cards only if they are within the allowance. */
 bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes);
+
+/* Makes a mosaic's cells from the frame that lies in its place. Any other frame needs none. */
+void lk_burst_make_cells(lk_burst *self, int index);
 
 /* The frame in a filled slot, borrowing from the burst. */
 lk_frame lk_burst_get(const lk_burst *self, int index);

@@ -119,6 +119,9 @@ static void end_job(lk_judge *self, lk_burst *burst)
 
 static bool measure(lk_judge *self, lk_burst *burst, int index)
 {
+    const lk_supply *supply = &burst->supply;
+    if (supply->bring && !supply->bring(supply->context, index, &burst->trouble))
+        return false;
     return lk_guard_measure(guard_of(self, burst), burst->job, index,
                             lk_burst_scored_pixels(burst, index), &burst->trouble);
 }

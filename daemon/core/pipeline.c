@@ -7,9 +7,6 @@
 #include "daemon/core/arena.h"
 #include "daemon/core/numbering.h"
 
-/* Header cards live outside the arena, so they need a bound of their own. */
-static const size_t most_cards_bytes = 128 * LK_MIB;
-
 enum { RELEASED_KEPT = 4 };
 
 struct lk_pipeline {
@@ -267,7 +264,7 @@ static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *
 static bool put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
 {
     const size_t before = burst->cards_bytes;
-    if (!lk_burst_put(burst, frame, most_cards_bytes - self->cards_bytes))
+    if (!lk_burst_put(burst, frame, LK_MOST_CARDS_BYTES - self->cards_bytes))
         return false;
     self->cards_bytes += burst->cards_bytes - before;
     lk_judge_frame(self->judge, burst, frame->index);

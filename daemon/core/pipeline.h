@@ -1,5 +1,5 @@
 /*
- * One channel's way from frames to ranked bursts, the same for sockets and for files:
+ * One channel's way from frames to ranked bursts:
  *
  *     offer ... offer -> (complete, or timed out) -> take -> (the caller stores it) -> release
  *

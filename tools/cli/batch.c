@@ -2,19 +2,16 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/arena.h"
 #include "daemon/core/pipeline.h"
-#include "daemon/io/digest.h"
 #include "daemon/io/log.h"
 #include "tools/cli/display.h"
-#include "tools/cli/inputs.h"
+#include "tools/cli/reel.h"
 
 typedef struct batch {
     lk_inputs *inputs;
     lk_backend *spare;
-    lk_pipeline *pipeline;
+    lk_reel *reel;
     size_t memory_bytes;
-    void *pixels; /* one frame, as it is read */
     int64_t frames_done, frames_total;
 
     lk_batch_steps steps;
@@ -31,56 +28,43 @@ static bool next_burst(const batch *self, lk_input_burst *burst)
     return false;
 }
 
-static lk_frame frame_of(const lk_input_burst *burst)
-{
-    return (lk_frame){.format = burst->format, .raster = burst->raster};
-}
-
 static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error)
 {
     if (burst->count > LK_MAX_FRAMES)
         return lk_fail(error, "it has %d frames and a burst may have %d; set --frames",
                        burst->count, LK_MAX_FRAMES);
-    const lk_frame like = frame_of(burst);
+    const lk_frame like = {.format = burst->format, .raster = burst->raster};
     return lk_pipeline_fits_like(&like, burst->count, self->memory_bytes, error);
 }
 
 /* Takes only the memory that the largest burst needs, since pinning it takes time. */
-static bool open_pipeline(batch *self, lk_backend *backend, const lk_channel_settings *settings,
-                          lk_error *error)
+static bool open_reel(batch *self, lk_backend *backend, const lk_channel_settings *settings,
+                      lk_error *error)
 {
-    size_t frame_bytes = 1, burst_bytes = 1;
-    for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
-        const lk_frame like = frame_of(&burst);
-        self->frames_total += burst.count;
-        if (fits(self, &burst, error)) {
-            frame_bytes = LK_MAX(frame_bytes, lk_arena_stride(burst.format));
-            burst_bytes = LK_MAX(burst_bytes, lk_burst_bytes(&like, burst.count));
-        }
-    }
-    self->pixels = malloc(frame_bytes);
-    if (!self->pixels)
-        return lk_fail_memory(error);
     if (!lk_backend_open_spare(backend, settings->threads, &self->spare, error))
         return false;
-    const lk_pipeline_options options = {.judge = {.backend = backend, .spare = self->spare},
-                                         .memory_bytes = burst_bytes};
-    self->pipeline = lk_pipeline_new(&options, &settings->rules, error);
-    return self->pipeline != NULL;
+    const lk_reel_options options = {.inputs = self->inputs,
+                                     .judge = {.backend = backend, .spare = self->spare},
+                                     .rules = &settings->rules,
+                                     .threads = settings->threads,
+                                     .keeps_pixels = !self->steps.needs_no_pixels};
+    size_t bytes = 1;
+    for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
+        self->frames_total += burst.count;
+        if (fits(self, &burst, error))
+            bytes = LK_MAX(bytes, lk_reel_bytes(&options, &burst));
+    }
+    self->reel = lk_reel_new(&options, bytes, error);
+    return self->reel != NULL;
 }
 
 static bool feed(batch *self, const lk_input_burst *input, lk_error *error)
 {
     bool ok = true;
     for (int i = 0; ok && i < input->count; i++) {
-        lk_frame frame;
         lk_show_progress("frames ranked", self->frames_done++, self->frames_total);
-        if (!lk_inputs_read(self->inputs, input, i, self->pixels, &frame))
-            continue;
-        frame.digest = lk_digest_of(frame.pixels, lk_format_bytes(frame.format));
-        ok = lk_pipeline_offer(self->pipeline, &frame, 0, error) == LK_TAKEN;
+        ok = lk_reel_feed(self->reel, input, i, error);
     }
-    lk_pipeline_flush(self->pipeline);
     return ok;
 }
 
@@ -123,7 +107,7 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         return true;
     }
     const bool fed = fits(self, input, error) && feed(self, input, error);
-    lk_burst *burst = lk_pipeline_take(self->pipeline);
+    lk_burst *burst = lk_reel_finish(self->reel);
     if (!burst)
         return fed;
     if (burst->trouble.text[0])
@@ -132,7 +116,7 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
     const bool suits = suits_calibration(self, burst);
     json_t *event = self->steps.finish(input, burst, self->steps.context, error);
-    lk_pipeline_release(self->pipeline, burst);
+    lk_burst_free(burst);
     if (!event)
         return false;
     show(self, event);
@@ -166,16 +150,15 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_step
         .json = lk_args_get(args, "json") != NULL,
     };
     lk_error error = {"out of memory"};
-    bool ok = self.inputs && open_pipeline(&self, backend, &settings->defaults, &error);
+    bool ok = self.inputs && open_reel(&self, backend, &settings->defaults, &error);
     if (ok)
         ok = run_bursts(&self);
     else
         lk_log(LK_ERROR, "%s", error.text);
 
     ok &= lk_inputs_close(self.inputs);
-    lk_pipeline_free(self.pipeline);
+    lk_reel_free(self.reel);
     lk_backend_close(self.spare);
     lk_backend_close(backend);
-    free(self.pixels);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

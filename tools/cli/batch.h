@@ -1,4 +1,4 @@
-/* Runs the daemon's pipeline over files, for `rank` and `select`. */
+/* Judges the bursts in files as the daemon would, for `rank` and `select`. */
 #pragma once
 
 #include "daemon/core/burst.h"
@@ -21,6 +21,7 @@ typedef struct lk_batch_steps {
     json_t *(*recall)(const lk_input_burst *input, void *context);
     const char *memos; /* see lk_input_options */
     lk_shard *shard;
+    bool needs_no_pixels; /* nor cards; then `finish` gets a burst without them */
 } lk_batch_steps;
 
 /* Ranks the operands' bursts, one at a time, and shows each one's event. Returns the exit status.

@@ -32,7 +32,7 @@ struct lk_inputs {
     const file *reading;
 };
 
-static bool complain(lk_inputs *self, const char *path, const char *reason)
+bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason)
 {
     lk_log(LK_ERROR, "%s: %s", path, reason);
     self->failed = true;
@@ -58,10 +58,10 @@ static bool examine(lk_inputs *self, file *next, lk_catalogue *catalogue)
         return true;
     lk_error error;
     if (!open_reader(self, next, &error))
-        return complain(self, next->path, error.text);
+        return lk_inputs_complain(self, next->path, error.text);
     next->holds = lk_reader_contents(self->reader);
     if (lk_reader_damage(self->reader))
-        complain(self, next->path, lk_reader_damage(self->reader));
+        lk_inputs_complain(self, next->path, lk_reader_damage(self->reader));
     else if (lk_reader_warning(self->reader))
         lk_log(LK_WARNING, "%s: %s", next->path, lk_reader_warning(self->reader));
     else if (next->is_stamped)
@@ -214,5 +214,5 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
         lk_reader_read(self->reader, plane, pixels, frame, &error))
         return true;
     lk_error_prefix(&error, "frame %" PRId64, plane);
-    return complain(self, source->path, error.text);
+    return lk_inputs_complain(self, source->path, error.text);
 }

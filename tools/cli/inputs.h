@@ -37,6 +37,9 @@ lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options option
 /* Returns whether every input could be read. */
 bool lk_inputs_close(lk_inputs *self);
 
+/* Logs why a file could not be read, which lk_inputs_close remembers. Returns false. */
+bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason);
+
 int64_t lk_inputs_frame_count(const lk_inputs *self);
 
 /* Steps to the next burst; a zeroed one steps to the first. */

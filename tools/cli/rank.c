@@ -17,8 +17,8 @@ static json_t *describe(const lk_input_burst *input, const lk_burst *burst, void
 static int run(const lk_args *args)
 {
     lk_settings *settings = lk_args_settings(args);
-    const int status = settings ? lk_batch_run(args, settings, (lk_batch_steps){.finish = describe})
-                                : LK_EXIT_USAGE;
+    const lk_batch_steps steps = {.finish = describe, .needs_no_pixels = true};
+    const int status = settings ? lk_batch_run(args, settings, steps) : LK_EXIT_USAGE;
     lk_args_settings_free(settings);
     return status;
 }

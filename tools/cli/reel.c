@@ -1,0 +1,178 @@
+#include "tools/cli/reel.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/arena.h"
+#include "daemon/io/digest.h"
+#include "kernels/cpu/backend.h"
+
+/* Small frames get this much room, so that waiting for a place is rare. */
+static const size_t least_bytes = 16 * LK_MIB;
+
+typedef struct place {
+    int index; /* of the frame that lies there, or -1 */
+    bool busy; /* a back end may be reading it */
+} place;
+
+struct lk_reel {
+    lk_reel_options options;
+    lk_judge *judge;
+    lk_arena arena;
+
+    const lk_input_burst *input;
+    lk_burst *burst; /* that is being fed, or NULL */
+    lk_error fault;  /* of a back end, which the judge is yet to hear of; or empty */
+    place places[LK_MAX_FRAMES];
+};
+
+static lk_frame frame_like(const lk_input_burst *input)
+{
+    return (lk_frame){.format = input->format, .raster = input->raster};
+}
+
+/* Two frames for each thread keep it at work, while one more is read. */
+static int room_for(const lk_reel_options *options, const lk_input_burst *input)
+{
+    const size_t small = least_bytes / lk_arena_stride(input->format);
+    const int enough = LK_MAX(2 * lk_cpu_threads(options->threads) + 1, (int)small);
+    return options->keeps_pixels ? input->count : LK_MIN(enough, input->count);
+}
+
+size_t lk_reel_bytes(const lk_reel_options *options, const lk_input_burst *input)
+{
+    const lk_frame like = frame_like(input);
+    return lk_burst_bytes(&like, room_for(options, input));
+}
+
+lk_reel *lk_reel_new(const lk_reel_options *options, size_t memory_bytes, lk_error *error)
+{
+    lk_reel *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    self->options = *options;
+    if ((self->judge = lk_judge_new(&options->judge, error)) &&
+        lk_arena_open(&self->arena, options->judge.backend, memory_bytes, error))
+        return self;
+    lk_reel_free(self);
+    return NULL;
+}
+
+void lk_reel_free(lk_reel *self)
+{
+    if (!self)
+        return;
+    lk_judge_free(self->judge);
+    lk_arena_close(&self->arena);
+    free(self);
+}
+
+static place *place_of(lk_reel *self, int index)
+{
+    return &self->places[index % self->burst->room];
+}
+
+/* Waits until no back end reads the place of that frame. */
+static void clear_place(lk_reel *self, int index)
+{
+    if (!place_of(self, index)->busy)
+        return;
+    const lk_judge_options *judge = &self->options.judge;
+    lk_backend *backend = self->burst->failover.text[0] ? judge->spare : judge->backend;
+    lk_error error;
+    if (!backend->ops->wait(backend, &error))
+        self->fault = error;
+    for (int i = 0; i < self->burst->room; i++)
+        self->places[i].busy = false;
+}
+
+static bool read_frame(lk_reel *self, int index, void *pixels, lk_frame *frame)
+{
+    if (!lk_inputs_read(self->options.inputs, self->input, index, pixels, frame))
+        return false;
+    frame->digest = lk_digest_of(pixels, lk_format_bytes(frame->format));
+    return true;
+}
+
+static bool read_in_place(lk_reel *self, int index, lk_frame *frame)
+{
+    clear_place(self, index);
+    const bool ok = read_frame(self, index, lk_burst_pixels(self->burst, index), frame);
+    place_of(self, index)->index = ok ? index : -1;
+    return ok;
+}
+
+/* For a judge that starts over: on the spare back end, or with the region that it has found. */
+static bool read_again(lk_reel *self, int index, lk_error *error)
+{
+    lk_frame frame;
+    if (read_in_place(self, index, &frame) &&
+        (lk_digest_equal(frame.digest, self->burst->slots[index].digest) ||
+         lk_inputs_complain(self->options.inputs, frame.source,
+                            "it changed while it was being read"))) {
+        lk_burst_make_cells(self->burst, index);
+        return true;
+    }
+    place_of(self, index)->index = -1;
+    return lk_fail(error, "frame %d cannot be read a second time", index);
+}
+
+static bool bring(void *context, int index, lk_error *error)
+{
+    lk_reel *self = context;
+    if (place_of(self, index)->index != index && !read_again(self, index, error))
+        return false;
+    /* Now, so that the next frame is read while this one is measured. */
+    if (index + 1 < self->burst->count)
+        clear_place(self, index + 1);
+    place_of(self, index)->busy = true;
+    if (!self->fault.text[0])
+        return true;
+    *error = self->fault;
+    self->fault.text[0] = '\0';
+    return false;
+}
+
+static bool begin(lk_reel *self, const lk_frame *first, lk_error *error)
+{
+    lk_burst *burst = lk_burst_new(first, first->count, self->options.rules, self->arena.memory);
+    if (!burst)
+        return lk_fail_memory(error);
+    burst->room = room_for(&self->options, self->input);
+    burst->supply = (lk_supply){bring, self};
+    self->burst = burst;
+    self->fault.text[0] = '\0';
+    for (int i = 0; i < burst->room; i++)
+        self->places[i] = (place){.index = -1};
+    place_of(self, first->index)->index = first->index;
+    lk_judge_begin(self->judge, burst);
+    return true;
+}
+
+bool lk_reel_feed(lk_reel *self, const lk_input_burst *input, int index, lk_error *error)
+{
+    lk_frame frame;
+    self->input = input;
+    /* The first frame to be read opens the burst; it is moved if it was not the first in order. */
+    if (!(self->burst ? read_in_place(self, index, &frame)
+                      : read_frame(self, index, self->arena.memory, &frame)))
+        return true;
+    if (!self->burst && !begin(self, &frame, error))
+        return false;
+    if (!self->options.keeps_pixels)
+        frame.cards = NULL;
+    if (!lk_burst_put(self->burst, &frame, LK_MOST_CARDS_BYTES - self->burst->cards_bytes))
+        return lk_fail_memory(error);
+    lk_judge_frame(self->judge, self->burst, index);
+    return true;
+}
+
+lk_burst *lk_reel_finish(lk_reel *self)
+{
+    lk_burst *burst = self->burst;
+    if (burst)
+        lk_judge_finish(self->judge, burst);
+    self->burst = NULL;
+    return burst;
+}
