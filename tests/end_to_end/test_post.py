@@ -1,5 +1,6 @@
 """What the post-stages make of stored bursts, in the daemon and in `lucky select`."""
 
+import re
 import shutil
 
 import numpy as np
@@ -253,9 +254,15 @@ def test_noise_settings_that_contradict_each_other_are_refused(rig, select, nois
     assert complaint in rig.lucky(*select, *options, status=2).stderr
 
 
-def test_a_bare_stage_name_is_told_how_a_list_is_written(rig, select):
-    complaint = rig.lucky(*select, "--set", "post=wavelet", status=2).stderr
-    assert "post must be a list of quoted names in brackets" in complaint
+@pytest.mark.parametrize("names", ["stack", "wavelet,stack", "[wavelet, stack]"])
+def test_stages_may_be_named_without_quotes(rig, select, names):
+    log = rig.lucky(*select, "--set", f"post={names}").stderr
+    assert {stage for stage in STAGES if f": {stage}, " in log} == set(re.findall(r"\w+", names))
+
+
+def test_a_wrong_stage_name_is_told_the_right_ones(rig, select):
+    complaint = rig.lucky(*select, "--set", "post=wavelet,stak", status=2).stderr
+    assert "wavelet, perona_malik, ksvd or stack" in complaint
 
 
 def test_a_channel_or_an_option_may_change_the_choice_of_noise(rig, select):

@@ -96,7 +96,7 @@ const lk_command lk_select_command = {
     .operands = "INPUT... --out DIR",
     .summary = "Rank frames in files and store them in good/ and bad/, as the daemon would",
     .details = LK_INPUT_HELP
-    "\n\nWith --set 'post=[\"wavelet\", \"stack\"]' those stages run on each burst's good frames,\n"
+    "\n\nWith --set post=wavelet,stack those stages run on each burst's good frames,\n"
     "also for a burst that was stored before and lacks their products.",
     .options =
         (const lk_option[]){

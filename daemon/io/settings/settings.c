@@ -152,6 +152,24 @@ static bool store(const lk_setting *setting, const config_setting_t *value, lk_s
     return true;
 }
 
+static config_setting_t *add_value(config_t *config, int type)
+{
+    return config_setting_add(config_root_setting(config), "value", type);
+}
+
+/* As in wavelet,stack or [wavelet, stack], which is what a shell leaves of a list of names. */
+static void add_bare_names(config_setting_t *list, const char *text)
+{
+    static const char between[] = "[], ";
+    while (*(text += strspn(text, between))) {
+        const size_t length = strcspn(text, between);
+        char name[NAME_SIZE];
+        snprintf(name, sizeof name, "%.*s", (int)length, text);
+        config_setting_set_string_elem(list, -1, name);
+        text += length;
+    }
+}
+
 static bool store_text(const lk_setting *setting, const char *text, lk_settings *settings,
                        lk_channel_settings *channel, lk_error *error)
 {
@@ -161,8 +179,9 @@ static bool store_text(const lk_setting *setting, const char *text, lk_settings 
     int line;
     const bool is_word = setting->type == &lk_type_region && isalpha((unsigned char)text[0]);
     if ((setting->type->is_text && text[0] != '"') || is_word)
-        config_setting_set_string(
-            config_setting_add(config_root_setting(&config), "value", CONFIG_TYPE_STRING), text);
+        config_setting_set_string(add_value(&config, CONFIG_TYPE_STRING), text);
+    else if (setting->type == &lk_type_stages && isalpha((unsigned char)text[strspn(text, "[ ")]))
+        add_bare_names(add_value(&config, CONFIG_TYPE_LIST), text);
     else if (asprintf(&assignment, "value = %s", text) < 0)
         assignment = NULL;
 
