@@ -55,6 +55,8 @@ def test_check_accepts_valid_settings_and_creates_nothing(rig, text):
         ("; a remark", ["starts with #"]),
         ("/* a /* b */ */", ["nested"]),
         ("keep = 0.5; keep = 0.6;", ["given before"]),
+        ('output = { layout = "cube"; };', ["given before", "members in the first"]),
+        ("keep 0.5", ["keep has no =", "starts with #, a setting is written name = value;"]),
         ("keep\uff1d0.5;", ["plain ASCII"]),
         ("dark = ~/dark.fits;", ["without ~"]),
         ('metric = "mfgs\u201d;', ["straight"]),

@@ -166,7 +166,7 @@ static bool check_has_value(scan *self, lk_error *error)
         return true;
     self->at = self->name;
     return lk_fail(error, "%.*s %s", word_length(self->name), self->name,
-                   lacks_equals ? "has no = after it; " HOW_TO_WRITE "; " HOW_TO_COMMENT
+                   lacks_equals ? "has no = after it; " HOW_TO_COMMENT ", " HOW_TO_WRITE
                                 : "has no value; give it one, or leave it out");
 }
 
@@ -321,7 +321,8 @@ static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
     /* It finds some faults only at the very end, past the line end that we added. */
     *line = LK_MIN(config_error_line(config), line_at(text, state.at - 1));
     if (strstr(config_error_text(config), "duplicate"))
-        return lk_fail(error, "duplicate setting name: it was given before; leave one out");
+        return lk_fail(error, "duplicate setting name: it was given before; leave one out, or for "
+                              "a group, put all its members in the first { ... }");
     if (state.depth > 0)
         return lk_fail(error, "a %c is never closed", state.open[state.depth]);
     return lk_fail(error, "%s; " HOW_TO_WRITE, config_error_text(config));
