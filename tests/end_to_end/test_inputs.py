@@ -217,3 +217,9 @@ def test_64_bit_integers_are_exact_or_refused(rig, dtype):
     result = rig.lucky("rank", "b.fits", "--json", status=1)
     assert f"b.fits: frame 2: its 64-bit pixel value {2**53 + 1} is beyond 2^53" in result.stderr
     assert indices(*rig.parse_lines(result.stdout), "missing") == [2]
+
+
+def test_a_folder_of_folders_is_told_that_they_are_not_searched(rig):
+    (rig.folder / "night/burst").mkdir(parents=True)
+    fits.writeto(rig.folder / "night/burst/0.fits", np.zeros((8, 8)))
+    assert "subfolders are not searched" in rig.lucky("rank", "night", status=1).stderr

@@ -92,7 +92,10 @@ static void add_folder(lk_listing *self, const char *path, DIR *folder)
             !is_folder(folder, item))
             add(self, path, item->d_name);
     if (self->count == before) {
-        lk_log(LK_ERROR, "%s: this folder holds no .fits, .fit, .fts or .ser file", path);
+        lk_log(LK_ERROR,
+               "%s: this folder holds no .fits, .fit, .fts, .fz or .ser file, and subfolders are "
+               "not searched",
+               path);
         self->failed = true;
     }
 }
