@@ -33,6 +33,7 @@ subdir('systemd')
 subdir('tests')
 
 install_data('README.md', install_dir: doc_dir)
+install_data('tools/python/README.md', install_dir: doc_dir / 'tools/python')
 install_subdir('docs', install_dir: doc_dir)
 install_subdir('examples', install_dir: doc_dir)
 

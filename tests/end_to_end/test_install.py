@@ -1,6 +1,7 @@
 """From a git URL to a prefix, with `meson install`."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -48,6 +49,14 @@ def test_the_settings_are_installed_once_and_the_unit_reads_them(rig, prefix):
     rig.luckyd("--config", settings, "--check")
     unit = (prefix / "lib/systemd/system/luckyd.service").read_text()
     assert f"\nExecStart={rig.luckyd_path} --config {settings}\n" in unit
+
+
+def test_the_installed_manual_has_all_that_it_links_to(prefix):
+    pages = list((prefix / "share/doc/luckyd").rglob("*.md"))
+    link = re.compile(r"\]\((?!http)([^)#]+)")
+    targets = [page.parent / path for page in pages for path in link.findall(page.read_text())]
+    assert targets
+    assert [target for target in targets if not target.exists()] == []
 
 
 def test_select(rig):
