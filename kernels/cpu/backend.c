@@ -4,11 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "kernels/cpu/workers.h"
 
 /* Eight workers outrun one ZeroMQ connection with every metric; more only cost memory. */
 enum { MOST_DEFAULT_THREADS = 8 };
+
+static const size_t huge_page_bytes = 2 * LK_MIB, large_bytes = 8 * LK_MIB;
 
 static const lk_cpu_metric *const metrics[LK_KERNELS] = {
     [LK_CLARITY] = &lk_cpu_clarity,
@@ -88,9 +91,13 @@ static void cpu_unpin(lk_backend *self, void *memory)
 static void *cpu_alloc(lk_backend *self, size_t bytes, lk_error *error)
 {
     (void)self;
-    void *memory = malloc(bytes);
+    const bool large = bytes > large_bytes;
+    const size_t whole_pages = LK_ROUND_UP(bytes, huge_page_bytes);
+    void *memory = large ? aligned_alloc(huge_page_bytes, whole_pages) : malloc(bytes);
     if (!memory)
         lk_error_set(error, "out of memory for %zu bytes", bytes);
+    else if (large)
+        madvise(memory, whole_pages, MADV_HUGEPAGE); /* only advice, for fewer page faults */
     return memory;
 }
 
@@ -100,10 +107,28 @@ static void cpu_free(lk_backend *self, void *memory)
     free(memory);
 }
 
+typedef struct span {
+    char *memory;
+    size_t bytes;
+} span;
+
+static void clear_piece(void *context, int index, void *scratch)
+{
+    const span *whole = context;
+    const size_t start = index * large_bytes;
+    (void)scratch;
+    memset(whole->memory + start, 0, LK_MIN(whole->bytes - start, large_bytes));
+}
+
+/* The first touch of fresh pages is slow, and the workers would stand idle through it. */
 static bool cpu_clear(lk_backend *self, void *memory, size_t bytes, lk_error *error)
 {
-    (void)self, (void)error;
-    memset(memory, 0, bytes);
+    (void)error;
+    if (bytes <= large_bytes)
+        memset(memory, 0, bytes);
+    else
+        lk_workers_share(lk_cpu_workers(self), clear_piece, &(span){memory, bytes},
+                         (int)LK_CEIL_DIV(bytes, large_bytes));
     return true;
 }
 
@@ -199,7 +224,7 @@ static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int
 {
     cpu_wait(self, error);
     scores->quality = scores->spread_to_noise = NAN;
-    metrics[plan->recipe.metric]->score(lk_cpu_workers(self), plan, features, count, use, scores);
+    metrics[plan->recipe.metric]->score(self, plan, features, count, use, scores);
     return true;
 }
 

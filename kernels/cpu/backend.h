@@ -21,7 +21,7 @@ typedef struct lk_cpu_metric {
     bool (*plan)(lk_plan *plan, lk_error *error);
     void (*unplan)(void *state); /* only called with a state */
     lk_cpu_measure *measure[LK_SIMD_LEVELS];
-    void (*score)(lk_workers *workers, const lk_plan *plan, void *features, int count,
+    void (*score)(lk_backend *backend, const lk_plan *plan, void *features, int count,
                   const bool *use, lk_scores *scores);
     bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
 } lk_cpu_metric;

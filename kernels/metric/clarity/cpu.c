@@ -4,11 +4,25 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/planner.h"
+#include "kernels/metric/clarity/burst.h"
 #include "kernels/metric/clarity/tile.h"
 
-/* Fills the inside of `bordered`, and gives the level. */
-LK_INLINE double load_as(lk_pixel_type type, bool corrected, lk_correction correction, lk_view area,
-                         lk_rect tile, float *restrict bordered)
+/* Integers are quicker, and as exact: a tile has too few pixels to overflow one. */
+LK_INLINE lk_clarity_sums sum_narrow(lk_pixel_type type, lk_view area, lk_rect tile)
+{
+    int values = 0, magnitudes = 0;
+    for (int y = tile.row; y < tile.row + tile.rows; y++) {
+        const void *row = lk_view_row(area, y);
+        for (int x = tile.col; x < tile.col + tile.cols; x++) {
+            values += lk_pixel_narrow(row, x, type);
+            magnitudes += abs(lk_pixel_narrow(row, x, type));
+        }
+    }
+    return (lk_clarity_sums){values, magnitudes, tile.rows * tile.cols};
+}
+
+LK_INLINE lk_clarity_sums sum_any(lk_pixel_type type, bool corrected, lk_correction correction,
+                                  lk_view area, lk_rect tile)
 {
     double values = 0, magnitudes = 0, pixels = 0;
     for (int y = tile.row; y < tile.row + tile.rows; y++) {
@@ -23,8 +37,18 @@ LK_INLINE double load_as(lk_pixel_type type, bool corrected, lk_correction corre
             pixels += present ? 1.0 : 0;
         }
     }
-    const double level = lk_clarity_level((lk_clarity_sums){values, magnitudes, pixels});
-    const double mean = values / pixels, per_level = 1 / level;
+    return (lk_clarity_sums){values, magnitudes, pixels};
+}
+
+/* Fills the inside of `bordered`, and gives the level. */
+LK_INLINE double load_as(lk_pixel_type type, bool corrected, lk_correction correction, lk_view area,
+                         lk_rect tile, float *restrict bordered)
+{
+    const lk_clarity_sums sums = lk_pixel_is_narrow(type) && !corrected
+                                     ? sum_narrow(type, area, tile)
+                                     : sum_any(type, corrected, correction, area, tile);
+    const double level = lk_clarity_level(sums);
+    const double mean = sums.values / sums.pixels, per_level = 1 / level;
 
     for (int y = tile.row; y < tile.row + tile.rows; y++) {
         const void *row = lk_view_row(area, y);
@@ -68,11 +92,13 @@ LK_INLINE void prepare(const lk_clarity_layout *layout, const float *restrict bo
             of_column[x] += row[x] * window[y];
         }
     }
+    for (int x = 0; x < side; x++)
+        of_column[x] /= layout->window_sum;
     for (int y = 0; y < side; y++) {
         float *row = &image[(size_t)y * side];
 #pragma omp simd
         for (int x = 0; x < side; x++)
-            row[x] = (row[x] - of_column[x] / layout->window_sum) * window[y] * window[x];
+            row[x] = (row[x] - of_column[x]) * window[y] * window[x];
     }
 }
 
@@ -108,6 +134,24 @@ static void measure_avx2(const lk_plan *plan, lk_view area, void *scratch, void 
     measure(plan, area, scratch, features);
 }
 
+/*
+ * The inverse transform in two steps. The first is three times as quick out of place, and the
+ * second makes only the rows at the top and bottom, in which the peak is sought and refined.
+ */
+static void plan_inverse(lk_clarity_cpu *self, lk_clarity_scratch *work)
+{
+    const int mesh = self->layout.mesh, pitch = mesh / 2 + 1;
+    const int rows = LK_MIN(lk_clarity_search(mesh) + 2, mesh / 2), leap = mesh - rows;
+    const fftwf_iodim column = {mesh, pitch, pitch}, columns = {pitch, 1, 1};
+    const fftwf_iodim row = {mesh, 1, 1};
+    const fftwf_iodim bands[] = {{2, leap * pitch, leap * mesh}, {rows, pitch, mesh}};
+    fftwf_complex *plane = (fftwf_complex *)work->plane, *spare = (fftwf_complex *)work->spare;
+    self->back_down =
+        fftwf_plan_guru_dft(1, &column, 1, &columns, plane, spare, FFTW_BACKWARD, LK_PLANNER_FLAGS);
+    self->back_across =
+        fftwf_plan_guru_dft_c2r(1, &row, 2, bands, spare, work->image, LK_PLANNER_FLAGS);
+}
+
 static bool make_plan(lk_plan *plan, lk_error *error)
 {
     lk_clarity_cpu *self = plan->state = calloc(1, sizeof *self);
@@ -121,13 +165,15 @@ static bool make_plan(lk_plan *plan, lk_error *error)
     plan->scratch_bytes = sizeof *work;
 
     const int side = self->layout.side, mesh = self->layout.mesh;
+    for (int k = 0; k < self->layout.scored_bins; k++)
+        self->on_mesh[k] = lk_clarity_place(self->layout.bins[k], mesh);
     fftwf_complex *plane = (fftwf_complex *)work->plane;
     lk_planner_lock();
     self->forward = fftwf_plan_dft_r2c_2d(side, side, work->image, plane, LK_PLANNER_FLAGS);
-    self->inverse = fftwf_plan_dft_c2r_2d(mesh, mesh, plane, work->image, LK_PLANNER_FLAGS);
+    plan_inverse(self, work);
     lk_planner_unlock();
     free(work);
-    return (self->forward && self->inverse) ||
+    return (self->forward && self->back_down && self->back_across) ||
            lk_fail(error, "FFTW cannot transform %d x %d", side, side);
 }
 
@@ -136,7 +182,8 @@ static void unplan(void *state)
     lk_clarity_cpu *self = state;
     lk_planner_lock();
     fftwf_destroy_plan(self->forward);
-    fftwf_destroy_plan(self->inverse);
+    fftwf_destroy_plan(self->back_down);
+    fftwf_destroy_plan(self->back_across);
     lk_planner_unlock();
     free(self->layout.bins);
     free(self);

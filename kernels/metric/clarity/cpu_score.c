@@ -43,7 +43,7 @@ static float mean_power(const lk_clarity_layout *layout, const lk_complex *spect
 {
     const int first = layout->ring_start[ring], end = layout->ring_start[ring + 1];
     float sum = 0;
-#pragma omp simd reduction(+ : sum)
+#pragma omp simd reduction(+ : sum) simdlen(4) /* the same order at every level of SIMD */
     for (int k = first; k < end; k++)
         sum += lk_complex_power(spectrum[k]);
     return sum / (float)(end - first);
@@ -117,13 +117,19 @@ static lk_clarity_move find_move(stack *self, int member, int pass)
     const lk_clarity_span span = slide_to(self, member, LK_CLARITY_FAR);
     lk_clarity_scratch *work = self->work;
 
-    memset(work->plane, 0, lk_clarity_plane_length(layout->mesh) * sizeof *work->plane);
-    for (int k = 0; k < layout->scored_bins; k++) {
-        const lk_clarity_bin bin = layout->bins[k];
-        work->plane[lk_clarity_place(bin, layout->mesh)] =
-            lk_clarity_cross(own[k], work->sum[k], self->rings[bin.ring].weight);
+    /* Apart from the scattering, the arithmetic vectorises. */
+    lk_complex *cross = work->spare;
+    for (int ring = 0; ring < layout->rings; ring++) {
+        const float weight = self->rings[ring].weight;
+        for (int k = layout->ring_start[ring]; k < layout->ring_start[ring + 1]; k++)
+            cross[k] = lk_clarity_cross(own[k], work->sum[k], weight);
     }
-    fftwf_execute_dft_c2r(self->state->inverse, (fftwf_complex *)work->plane, work->image);
+    memset(work->plane, 0, lk_clarity_plane_length(layout->mesh) * sizeof *work->plane);
+    for (int k = 0; k < layout->scored_bins; k++)
+        work->plane[self->state->on_mesh[k]] = cross[k];
+    fftwf_execute_dft(self->state->back_down, (fftwf_complex *)work->plane,
+                      (fftwf_complex *)work->spare);
+    fftwf_execute_dft_c2r(self->state->back_across, (fftwf_complex *)work->spare, work->image);
     return find_peak(layout, work->image, pass, lk_clarity_others(span));
 }
 
@@ -138,12 +144,15 @@ static void undo_move(const stack *self, int member)
         down[half + f] = lk_clarity_turn(f, record->move.dy, layout->side);
         down[half - f] = (lk_complex){down[half + f].re, -down[half + f].im};
     }
-    lk_complex *spectrum = spectrum_of(self, member);
+    /* Apart from the gathering, the arithmetic vectorises. */
+    lk_complex *restrict downs = self->work->plane, *restrict acrosses = self->work->spare;
     for (int k = 0; k < layout->scored_bins; k++) {
-        const lk_clarity_bin bin = layout->bins[k];
-        spectrum[k] =
-            lk_complex_times(spectrum[k], lk_complex_times(down[half + bin.fy], across[bin.fx]));
+        downs[k] = down[half + layout->bins[k].fy];
+        acrosses[k] = across[layout->bins[k].fx];
     }
+    lk_complex *restrict spectrum = spectrum_of(self, member);
+    for (int k = 0; k < layout->scored_bins; k++)
+        spectrum[k] = lk_complex_times(spectrum[k], lk_complex_times(downs[k], acrosses[k]));
     record->offset.dy += record->move.dy;
     record->offset.dx += record->move.dx;
 }
@@ -221,15 +230,28 @@ static void score_tile(void *context, int tile, void *scratch)
         take_height(&self, i);
 }
 
-void lk_clarity_cpu_score(lk_workers *workers, const lk_plan *plan, void *features, int count,
+static void score_tile_baseline(void *context, int tile, void *scratch)
+{
+    score_tile(context, tile, scratch);
+}
+
+LK_TARGET_AVX2_UNFUSED __attribute__((flatten)) static void score_tile_avx2(void *context, int tile,
+                                                                            void *scratch)
+{
+    score_tile(context, tile, scratch);
+}
+
+void lk_clarity_cpu_score(lk_backend *backend, const lk_plan *plan, void *features, int count,
                           const bool *use, lk_scores *scores)
 {
+    static lk_part *const parts[LK_SIMD_LEVELS] = {score_tile_baseline, score_tile_avx2};
     lk_clarity_cpu *state = plan->state;
     state->records.first = features;
     state->records.pitch_bytes = plan->feature_bytes;
     state->records.frames = count;
     lk_clarity_enrol(&state->layout, &state->records, use);
     if (state->records.members > 0)
-        lk_workers_share(workers, score_tile, &(burst){state, features}, state->layout.tiles);
+        lk_workers_share(lk_cpu_workers(backend), parts[lk_cpu_simd(backend)],
+                         &(burst){state, features}, state->layout.tiles);
     lk_clarity_combine(&state->layout, &state->records, scores);
 }

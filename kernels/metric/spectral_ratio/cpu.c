@@ -150,10 +150,10 @@ static void unplan(void *argument)
     free(self);
 }
 
-static void score(lk_workers *workers, const lk_plan *plan, void *features, int count,
+static void score(lk_backend *backend, const lk_plan *plan, void *features, int count,
                   const bool *use, lk_scores *scores)
 {
-    (void)workers;
+    (void)backend;
     const state *self = plan->state;
     const size_t bins = self->ring.count;
     double *factors = self->factors;
