@@ -10,6 +10,7 @@ typedef struct pass {
     double *lows, *highs;         /* of wide pixels */
     float *sums, *counts, *peaks; /* within one row of cells */
     float *ring;                  /* RING_ROWS of levels */
+    uint16_t *planes;             /* one row of 16-bit pixels; see split_runs */
     lk_survey *survey;
 } pass;
 
@@ -24,19 +25,59 @@ LK_INLINE void widen_extremes(lk_survey *survey, double low, double high)
     survey->highest = LK_MAX(survey->highest, high);
 }
 
-/* Whole runs only. The sizes are spelt out, since the loops vectorise only with constant ones. */
-LK_INLINE void level_narrow_runs(lk_pixel_type type, const char *row, int runs,
+typedef uint16_t run_16 __attribute__((vector_size(2 * LK_RUN_PIXELS)));
+
+/* A perfect shuffle of the pixels of eight runs. Three in a row transpose them. */
+LK_INLINE void riffle(run_16 *restrict to, const run_16 *restrict from)
+{
+    for (int i = 0; i < LK_RUN_PIXELS / 2; i++) {
+        const run_16 a = from[i], b = from[i + LK_RUN_PIXELS / 2];
+        *to++ = (run_16){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]};
+        *to++ = (run_16){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+    }
+}
+
+/*
+ * Plane k gets pixel k of each run, of which there are a multiple of eight. Left to the compiler,
+ * this takes longer than all the arithmetic. The next row is fetched meanwhile.
+ */
+LK_INLINE void split_runs(const char *row, size_t pitch_bytes, int runs, uint16_t *restrict planes)
+{
+    for (int i = 0; i < runs; i += LK_RUN_PIXELS, row += LK_RUN_PIXELS * sizeof(run_16)) {
+        run_16 a[LK_RUN_PIXELS], b[LK_RUN_PIXELS];
+        for (int k = 0; k < LK_RUN_PIXELS; k++)
+            memcpy(&a[k], row + k * sizeof a[k], sizeof a[k]);
+        __builtin_prefetch(row + pitch_bytes);
+        __builtin_prefetch(row + pitch_bytes + sizeof a / 2);
+        riffle(b, a);
+        riffle(a, b);
+        riffle(b, a);
+        for (int k = 0; k < LK_RUN_PIXELS; k++)
+            memcpy(&planes[k * runs + i], &b[k], sizeof b[k]);
+    }
+}
+
+/*
+ * Whole runs only, from a row or from its planes. The sizes are spelt out, since the loops
+ * vectorise only with constant ones.
+ */
+LK_INLINE void level_narrow_runs(lk_pixel_type type, const void *pixels, bool split, int runs,
                                  float *restrict levels, lk_survey *survey)
 {
     const size_t run_bytes = type == LK_UINT8 ? LK_RUN_PIXELS : 2 * LK_RUN_PIXELS;
     int low = INT32_MAX, high = INT32_MIN;
     for (int i = 0; i < runs; i++) {
-        const lk_narrow_run run = lk_narrow_run_of(row + i * run_bytes, type);
+        uint16_t joined[LK_RUN_PIXELS];
+        for (int k = 0; split && k < LK_RUN_PIXELS; k++)
+            joined[k] = ((const uint16_t *)pixels)[k * runs + i];
+        const lk_narrow_run run =
+            lk_narrow_run_of(split ? (char *)joined : (const char *)pixels + i * run_bytes, type);
         levels[i] = run.level;
         low = LK_MIN(low, run.low);
         high = LK_MAX(high, run.high);
     }
-    widen_extremes(survey, low, high);
+    if (runs > 0)
+        widen_extremes(survey, low, high);
 }
 
 LK_INLINE void level_wide_runs(lk_pixel_type type, const char *restrict row, int runs,
@@ -52,14 +93,20 @@ LK_INLINE void level_wide_runs(lk_pixel_type type, const char *restrict row, int
     }
 }
 
-LK_INLINE void level_row(lk_pixel_type type, const pass *self, const char *row, int cols,
-                         float *levels)
+LK_INLINE void level_row(lk_pixel_type type, const pass *self, lk_view frame, int y)
 {
-    const int whole = cols / LK_RUN_PIXELS, rest = cols % LK_RUN_PIXELS;
-    if (!lk_pixel_is_narrow(type))
+    const char *row = lk_view_row(frame, y);
+    float *levels = levels_of(self, y);
+    const int cols = frame.cols, whole = cols / LK_RUN_PIXELS, rest = cols % LK_RUN_PIXELS;
+    if (lk_pixel_is_narrow(type)) {
+        const int split = type == LK_UINT8 ? 0 : whole - whole % LK_RUN_PIXELS;
+        split_runs(row, frame.pitch_bytes, split, self->planes);
+        level_narrow_runs(type, self->planes, true, split, levels, self->survey);
+        level_narrow_runs(type, row + split * sizeof(run_16), false, whole - split, levels + split,
+                          self->survey);
+    } else {
         level_wide_runs(type, row, whole, levels, self->lows, self->highs);
-    else if (whole > 0)
-        level_narrow_runs(type, row, whole, levels, self->survey);
+    }
     if (rest > 0) {
         const lk_run run = lk_run_of(row + (cols - rest) * lk_pixel_bytes(type), rest, type);
         levels[whole] = run.level;
@@ -139,7 +186,7 @@ static void clear_survey(lk_survey *survey, int rows)
 
 static size_t scratch_bytes(lk_grid grid)
 {
-    return grid.runs * (2 * sizeof(double) + (3 + RING_ROWS) * sizeof(float));
+    return grid.runs * (2 * sizeof(double) + (3 + RING_ROWS) * sizeof(float) + sizeof(run_16));
 }
 
 static pass start(lk_view frame, void *scratch, lk_survey *survey)
@@ -151,6 +198,7 @@ static pass start(lk_view frame, void *scratch, lk_survey *survey)
     self.counts = self.sums + runs;
     self.peaks = self.counts + runs;
     self.ring = self.peaks + runs;
+    self.planes = (uint16_t *)(self.ring + (size_t)RING_ROWS * runs);
     for (int x = 0; x < runs; x++) {
         self.lows[x] = HUGE_VAL;
         self.highs[x] = -HUGE_VAL;
@@ -165,8 +213,7 @@ LK_INLINE void survey_frame(lk_view frame, void *scratch, lk_survey *survey)
     const pass self = start(frame, scratch, survey);
     lk_seam *seams = lk_survey_seams(survey);
     for (int y = 0, cell_row = 0; y < frame.rows; y++) {
-        LK_CALL_TYPED(level_row, frame.type, &self, lk_view_row(frame, y), frame.cols,
-                      levels_of(&self, y));
+        LK_CALL_TYPED(level_row, frame.type, &self, frame, y);
         const int completed = y + 1 - LK_SEAM_REACH;
         if (y > 0)
             seams[y].fine = strength_at(&self, y, false);

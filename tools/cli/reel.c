@@ -30,11 +30,11 @@ static lk_frame frame_like(const lk_input_burst *input)
     return (lk_frame){.format = input->format, .raster = input->raster};
 }
 
-/* Two frames for each thread keep it at work, while one more is read. */
+/* A frame for each thread, and the one that is being read. */
 static int room_for(const lk_reel_options *options, const lk_input_burst *input)
 {
     const size_t small = least_bytes / lk_arena_stride(input->format);
-    const int enough = LK_MAX(2 * lk_cpu_threads(options->threads) + 1, (int)small);
+    const int enough = LK_MAX(lk_cpu_threads(options->threads) + 1, (int)small);
     return options->keeps_pixels ? input->count : LK_MIN(enough, input->count);
 }
 
@@ -143,9 +143,9 @@ static bool begin(lk_reel *self, const lk_frame *first, lk_error *error)
     burst->supply = (lk_supply){bring, self};
     self->burst = burst;
     self->fault.text[0] = '\0';
+    const int taken = first->index % burst->room;
     for (int i = 0; i < burst->room; i++)
-        self->places[i] = (place){.index = -1};
-    place_of(self, first->index)->index = first->index;
+        self->places[i] = (place){.index = i == taken ? first->index : -1};
     lk_judge_begin(self->judge, burst);
     return true;
 }

@@ -5,6 +5,7 @@
 
 #include "daemon/io/fits/library.h"
 #include "daemon/io/fits/repair.h"
+#include "kernels/cpu/simd.h"
 
 /* Leaves the value as it is if the card is absent or has none. */
 static bool read_number(fitsfile *file, const char *name, long double *value, lk_error *error)
@@ -86,6 +87,18 @@ static bool read_int64(fitsfile *file, const lk_fits_scaling *scaling, int64_t f
     return lk_fits_check(status, "cannot read its pixels", error);
 }
 
+LK_INLINE void decode(uint16_t *pixels, int64_t count, uint16_t zero)
+{
+    for (int64_t i = 0; i < count; i++)
+        pixels[i] = be16toh(pixels[i]) ^ zero;
+}
+
+LK_TARGET_AVX2
+static void decode_avx2(uint16_t *pixels, int64_t count, uint16_t zero)
+{
+    decode(pixels, count, zero);
+}
+
 /*
  * Nearly every camera's files. cfitsio takes three passes over them, two of which are scalar; this
  * takes one, over pieces that are still in the cache.
@@ -100,8 +113,10 @@ static bool read_16_bits(fitsfile *file, int64_t first, int64_t count, bool is_u
         const int64_t length = LK_MIN(count - done, PIECE);
         uint16_t *piece = pixels + done;
         fits_read_ext(file, 2 * (first - 1 + done), 2 * length, piece, &status);
-        for (int64_t i = 0; i < length; i++)
-            piece[i] = be16toh(piece[i]) ^ zero;
+        if (lk_simd_best() == LK_SIMD_AVX2)
+            decode_avx2(piece, length, zero);
+        else
+            decode(piece, length, zero);
     }
     return lk_fits_check(status, "cannot read its pixels", error);
 }
