@@ -153,6 +153,17 @@ json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *
     return burst_event(burst, channel, name, true);
 }
 
+json_t *lk_event_discarded(const lk_burst *burst, const char *channel)
+{
+    json_t *event = lk_event_stored(burst, channel, burst->id);
+    for (int i = 0; i < burst->count; i++)
+        if (burst->slots[i].verdict != LK_MISSING)
+            json_object_set_new(json_array_get(json_object_get(event, "frames"), i), "deleted",
+                                json_string("discard"));
+    return extend(event, json_pack("{s:i, s:[s], s:b}", "revision", 1, "warnings",
+                                   "dry_run is set: no frame was written", "dry_run", true));
+}
+
 json_t *lk_event_processed(const json_t *stored, lk_stage stage)
 {
     /* clang-format off */
@@ -245,4 +256,6 @@ void lk_event_append_counts(const json_t *event, char *text, size_t size)
         lk_append(text, size, "; the scores differ by no more than noise");
     if (*not_followed)
         lk_append(text, size, "; ranked for itself, as %s", not_followed);
+    if (json_is_true(json_object_get(event, "dry_run")))
+        lk_append(text, size, "; a dry run, so NOTHING WAS WRITTEN");
 }

@@ -15,6 +15,9 @@ json_t *lk_event_ranked(const lk_burst *burst, const char *channel, const char *
 /* A `stored` event, but with null for every path. */
 json_t *lk_event_stored(const lk_burst *burst, const char *channel, const char *name);
 
+/* The `stored` event of a burst that a dry run throws away, which says so. */
+json_t *lk_event_discarded(const lk_burst *burst, const char *channel);
+
 /* The members of a `processed` event that name its stage, and the burst of a `stored` one. */
 json_t *lk_event_processed(const json_t *stored, lk_stage stage);
 

@@ -19,6 +19,7 @@ typedef enum lk_alarm {
     LK_ALARM_STALLED,
     LK_ALARM_POST,
     LK_ALARM_POST_GPU,
+    LK_ALARM_DRY_RUN,
     LK_ALARMS
 } lk_alarm;
 

@@ -28,6 +28,7 @@ struct lk_writer {
     lk_reporter *reporter;
     lk_board *board;
     lk_previewer *previewer;
+    bool dry_run;
     atomic_int *storing;
     int wake_fd, stored_fd;
     pthread_t thread;
@@ -45,15 +46,18 @@ struct lk_writer {
     bool stopping;
 };
 
-/* A burst of repeats or late frames has been ranked before. */
+/*
+ * A burst of repeats or late frames has been ranked before. To a dry run every burst is new, but it
+ * asks the ledger all the same, so that its timings hold for a real one.
+ */
 static void announce(const lk_writer *self, const lk_burst *burst)
 {
     lk_placement placement;
     lk_error error; /* storing will meet it too, and raise the alarm */
     const bool placed = lk_ledger_place(self->layout, burst, &placement, &error);
-    if (placement.novelty == LK_NEW) {
-        json_t *event = lk_event_ranked(burst, self->layout->channel,
-                                        placed ? placement.address.name : burst->id);
+    if (placement.novelty == LK_NEW || self->dry_run) {
+        const char *name = placed && !self->dry_run ? placement.address.name : burst->id;
+        json_t *event = lk_event_ranked(burst, self->layout->channel, name);
         lk_board_post(self->board, event);
         lk_reporter_publish(self->reporter, event);
         json_decref(event);
@@ -92,6 +96,10 @@ static bool wait_a_second(lk_writer *self)
 
 static json_t *try_to_store(lk_writer *self, const lk_burst *burst, lk_error *error)
 {
+    if (self->dry_run) {
+        lk_error_set(error, "out of memory");
+        return lk_event_discarded(burst, self->layout->channel);
+    }
     json_t *reports = json_array(), *event = lk_store_write(self->store, burst, reports, error);
     lk_reporter_tell(self->reporter, reports);
     return event;
@@ -143,6 +151,9 @@ static void *run(void *argument)
 {
     lk_writer *self = argument;
     pthread_setname_np(pthread_self(), "write");
+    if (self->dry_run)
+        lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_DRY_RUN,
+                        "dry_run is set: every frame is thrown away");
     for (errand *next; (next = next_errand(self));) {
         if (!next->announced)
             announce(self, next->burst);
@@ -170,6 +181,7 @@ lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wa
         self->layout = &self->store->layout;
         self->reporter = context->reporter;
         self->board = context->board;
+        self->dry_run = context->settings->channels[number].dry_run;
         self->storing = &context->traffic->storing;
         self->stored_fd = context->traffic->stored_fds[number];
         self->wake_fd = wake_fd;

@@ -34,6 +34,7 @@ typedef struct lk_channel_settings {
     char endpoint[LK_ENDPOINT_SIZE];
     lk_socket_kind socket;
     bool bind;
+    bool dry_run;
     lk_access access;
     int memory_mib;
     int threads;

@@ -209,6 +209,8 @@ const lk_setting lk_setting_table[] = {
      .help = "Whether to bind or connect. By default `router` and `pull` bind and `sub` connects."},
     {"follow", CHANNEL(rules.follow), LK_BY_RESTART, &lk_type_id, NULL,
      .help = "The channel whose choice of frames this synchronised camera takes over."},
+    {"dry_run", CHANNEL(dry_run), LK_BY_RESTART, &lk_type_bool, NULL,
+     .help = "If true, bursts are ranked and answered, and then thrown away, under an alarm."},
     {0},
 };
 /* clang-format on */
