@@ -83,15 +83,52 @@ bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error
     return lk_pipeline_fits_like(&(lk_frame){.format = format}, count, memory_bytes, error);
 }
 
+/* Noisy ripples, in which screening finds no fault and no small target. */
+static void paint(uint16_t *pixels, lk_shape shape)
+{
+    uint32_t noise = 1;
+    for (int row = 0; row < shape.rows; row++) {
+        for (int col = 0; col < shape.cols; col++) {
+            noise = noise * 1664525 + 1013904223;
+            const int ripple = abs(row % 46 - 23) * abs(col % 58 - 29);
+            *pixels++ = (uint16_t)(1000 + ripple + (noise >> 27));
+        }
+    }
+}
+
+/*
+ * A whole burst, judged and forgotten. It reaches the kernels and the memory that one frame does
+ * not, and gives the arena its pages if no back end pinned them.
+ */
+static void judge_made_up(lk_pipeline *self, lk_format format)
+{
+    const lk_frame like = {.format = format};
+    const int count =
+        (int)LK_MIN((size_t)self->rules.frames, self->arena.bytes / lk_arena_stride(format));
+    lk_burst *burst = lk_burst_new(&like, count, &self->rules, self->arena.memory);
+    if (!burst)
+        return;
+    lk_judge_begin(self->judge, burst);
+    for (int i = 0; i < count; i++) {
+        if (i > 0)
+            memcpy(lk_burst_pixels(burst, i), burst->pixels, lk_format_bytes(format));
+        burst->slots[i] = (lk_slot){LK_UNRANKED, .digest.low = i}; /* or they would be frozen */
+        lk_judge_frame(self->judge, burst, i);
+    }
+    lk_judge_finish(self->judge, burst);
+    lk_burst_free(burst);
+}
+
 bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
 {
     const lk_format format = {shape, LK_UINT16};
     if (!lk_pipeline_fits(format, 1, self->arena.bytes, error))
         return false;
-    /* Memory that no back end pinned gets its pages only now. */
-    memset(self->arena.memory, 0,
-           LK_MIN(lk_arena_stride(format) * self->rules.frames, self->arena.bytes));
-    return lk_judge_rehearse(self->judge, &self->rules, shape, self->arena.memory, error);
+    paint((uint16_t *)self->arena.memory, shape);
+    if (!lk_judge_rehearse(self->judge, &self->rules, shape, self->arena.memory, error))
+        return false;
+    judge_made_up(self, format);
+    return true;
 }
 
 void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules)
@@ -224,6 +261,15 @@ static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reas
         return lk_fail(reason, "kind %s differs from its burst's, %s", lk_kind_names[frame->kind],
                        lk_kind_names[burst->kind]);
     return true;
+}
+
+void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame)
+{
+    /* A running number, whose id is empty, finds none: its place depends on its digest. */
+    const lk_burst *burst = find_namesake(self->open.first, frame);
+    const bool vacant = burst && belongs(burst, frame, &(lk_error){""}) &&
+                        frame->index < burst->count && !has_index(burst, frame->index);
+    return vacant ? lk_burst_pixels(burst, frame->index) : NULL;
 }
 
 static bool holds_only_copies(const lk_pipeline *self, const lk_burst *burst)

@@ -54,6 +54,12 @@ void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules);
 /* Keeps every frame of the bursts that are open at any time from now until then. */
 void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns);
 
+/*
+ * Where this frame will go whatever its digest, or NULL if that is not known yet. The caller may
+ * copy the pixels there itself, and must then offer the frame, with them there, as its next step.
+ */
+void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame);
+
 /* Copies the frame in and starts measuring it. A refusal comes with its reason. */
 lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,
                              lk_error *reason);

@@ -3,15 +3,66 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #ifdef LK_XXH_DISPATCH
 #include <xxh_x86dispatch.h> /* the same names, choosing their SIMD at run time */
 #else
 #include <xxhash.h>
 #endif
 
+/* Steps so short that the stores of one drain, and the next ones load, while it is hashed. */
+enum { STEP_BYTES = 1024, AHEAD_BYTES = 4096, LINE_BYTES = 64 };
+
 lk_digest lk_digest_of(const void *bytes, size_t size)
 {
     const XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    return (lk_digest){hash.high64, hash.low64};
+}
+
+/* Past the cache, where it would first be read and would then push out the sockets' buffers. */
+static void stream_line(char *to, const char *from)
+{
+#ifdef __SSE2__
+    for (int i = 0; i < LINE_BYTES; i += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+#else
+    memcpy(to, from, LINE_BYTES);
+#endif
+}
+
+/* No lock orders such stores, so without this another thread or a GPU could miss them. */
+static void end_streaming(void)
+{
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+lk_digest lk_digest_copy(void *to, const void *bytes, size_t size)
+{
+    const char *from = bytes;
+    XXH3_state_t *state = XXH3_createState();
+    if (!state)
+        return lk_digest_of(memcpy(to, from, size), size);
+    XXH3_128bits_reset(state);
+
+    size_t done = 0;
+    for (; done + STEP_BYTES + AHEAD_BYTES <= size; done += STEP_BYTES) {
+        for (size_t at = done; at < done + STEP_BYTES; at += LINE_BYTES) {
+            __builtin_prefetch(from + at + AHEAD_BYTES, 0, 2);
+            stream_line((char *)to + at, from + at);
+        }
+        XXH3_128bits_update(state, from + done, STEP_BYTES);
+    }
+    end_streaming();
+    memcpy((char *)to + done, from + done, size - done);
+    XXH3_128bits_update(state, from + done, size - done);
+
+    const XXH128_hash_t hash = XXH3_128bits_digest(state);
+    XXH3_freeState(state);
     return (lk_digest){hash.high64, hash.low64};
 }
 

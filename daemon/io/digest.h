@@ -7,5 +7,8 @@ enum { LK_DIGEST_TEXT_SIZE = 33 };
 
 lk_digest lk_digest_of(const void *bytes, size_t size);
 
+/* The same, while copying the bytes in the same pass. `to` is aligned as the arena's frames are. */
+lk_digest lk_digest_copy(void *to, const void *bytes, size_t size);
+
 /* In hexadecimal, as `xxhsum -H2` prints it. Returns `text`. */
 char *lk_digest_text(lk_digest digest, char text[LK_DIGEST_TEXT_SIZE]);

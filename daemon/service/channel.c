@@ -125,8 +125,10 @@ static bool parse_message(lk_channel *self, lk_error *reason)
     if (!ok)
         return false;
     lk_frame *frame = &self->header.frame;
-    frame->pixels = zmq_msg_data(pixels);
-    frame->digest = lk_digest_of(frame->pixels, zmq_msg_size(pixels));
+    void *place = lk_pipeline_vacancy(self->pipeline, frame);
+    frame->digest = place ? lk_digest_copy(place, zmq_msg_data(pixels), zmq_msg_size(pixels))
+                          : lk_digest_of(zmq_msg_data(pixels), zmq_msg_size(pixels));
+    frame->pixels = place ? place : zmq_msg_data(pixels);
     frame->arrival_s = time(NULL);
     frame->sender = message->sender;
     return true;

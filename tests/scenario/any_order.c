@@ -63,6 +63,7 @@ static void a_frame_that_does_not_belong_leaves_its_burst_unharmed(void **state)
         frame.format = strangers[i].format;
         frame.kind = strangers[i].kind;
         frame.count = strangers[i].count;
+        assert_null(lk_pipeline_vacancy(channel->pipeline, &frame));
         assert_int_equal(rig_offer(channel, frame), LK_REFUSED);
         assert_contains(channel->reason.text, strangers[i].reason);
     }
@@ -73,11 +74,31 @@ static void a_frame_that_does_not_belong_leaves_its_burst_unharmed(void **state)
     rig_free(channel);
 }
 
+static void only_an_empty_slot_of_an_open_burst_is_vacant(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){0});
+    for (int i = 0; i < RIG_FRAMES; i++) {
+        lk_frame frame = rig_frame(channel, "a", i, 9 - i), numbered = frame;
+        void *place = lk_pipeline_vacancy(channel->pipeline, &frame);
+        assert_int_equal(place != NULL, i > 0);
+        numbered.burst[0] = '\0';
+        assert_null(lk_pipeline_vacancy(channel->pipeline, &numbered));
+        if (place)
+            frame.pixels = memcpy(place, frame.pixels, sizeof channel->pixels);
+        assert_int_equal(rig_offer(channel, frame), LK_TAKEN);
+        assert_null(lk_pipeline_vacancy(channel->pipeline, &frame));
+    }
+    assert_closed(channel, "a", "GGBB");
+    rig_free(channel);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_burst_scores_the_same_in_any_order),
         cmocka_unit_test(a_frame_that_does_not_belong_leaves_its_burst_unharmed),
+        cmocka_unit_test(only_an_empty_slot_of_an_open_burst_is_vacant),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

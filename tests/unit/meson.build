@@ -6,6 +6,7 @@ unit_tests = {
   'cards': [],
   'client': client_sources,
   'clock': [],
+  'digest': [],
   'fits_writer': [],
   'history': files('../../tools/monitor/history.c'),
   'listing': files('../../tools/cli/listing.c'),
