@@ -48,7 +48,7 @@ typedef struct lk_channel_settings {
 /* How frames are put in files. Zeroed, one to a file, as they are. */
 typedef struct lk_packing {
     bool cube, compressed;
-    int threads; /* that compress; 0 to go by the cores */
+    int threads; /* that compress or write; 0 to go by the cores */
 } lk_packing;
 
 /* An empty one stands for the folder of its name in root. */

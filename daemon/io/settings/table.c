@@ -44,7 +44,8 @@ const lk_setting lk_setting_table[] = {
      "\"none\"", .choices = compression_names,
      .help = "Of stored frames and cubes. `lossless` is Rice for integers and GZIP_2 for floats."},
     {"output.threads", GLOBAL(output.packing.threads), LK_BY_RESTART, &lk_type_int, "0", .high = 256,
-     .help = "How many compress a burst. 0 is one per core, up to 8."},
+     .help = "How many compress a burst; without compression, up to 3 of them write it. "
+             "0 is one per core, up to 8."},
     {"output.min_free_mib", GLOBAL(output.min_free_mib), LK_BY_RELOAD, &lk_type_int, "4096",
      .high = 1e9,
      .help = "With less free than this a disk is low: it raises an alarm, starts `reclaim_bad`, "

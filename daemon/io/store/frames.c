@@ -1,6 +1,7 @@
 #include "daemon/io/store/frames.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "daemon/io/files.h"
@@ -12,6 +13,18 @@
 /* Files that are open at once, waiting to be synced together. */
 enum { BATCH = 100 };
 
+/* Files that the writers get at once: few, since the disk idles while the first are begun. */
+enum { ROUND = 6 };
+
+typedef struct open_file {
+    int fd;
+    _Atomic int64_t *steps;
+    lk_fits_image image;
+    const void *pixels; /* that it still needs, or NULL */
+    bool ok;
+    lk_error error;
+} open_file;
+
 static const char *path_of(const lk_frame_files *self, int i)
 {
     return lk_json_string_at(self->at[i].entry, "path");
@@ -22,53 +35,98 @@ static lk_path part_of(const lk_frame_files *self, int i)
     return lk_path_of("%s" LK_PART, path_of(self, i));
 }
 
-static bool write_frame(const lk_frame_files *self, const json_t *entry, int fd, lk_error *error)
+/* The disk works on this file while others are encoded, and leaves fsync little to wait for. */
+static void hand_to_disk(const open_file *file)
+{
+    sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    ++*file->steps;
+}
+
+/* On any thread: it touches nothing but its own file, and pixels that nobody changes. */
+static void finish_file(void *files, int index, void *scratch)
+{
+    open_file *file = (open_file *)files + index;
+    (void)scratch;
+    if (!file->pixels)
+        return;
+    const bool added = lk_fits_image_add_plane(&file->image, file->pixels, &file->error);
+    file->ok = lk_fits_image_end(&file->image, added, &file->error);
+    file->pixels = NULL;
+    hand_to_disk(file);
+}
+
+static bool begin_frame(const lk_frame_files *self, const json_t *entry, open_file *file)
 {
     const lk_burst *burst = self->burst;
-    const void *pixels = lk_burst_pixels(burst, (int)lk_json_integer_at(entry, "index"));
     json_t *cards = lk_heading_of(burst, entry, self->workers != NULL, self->warnings);
     lk_cards_add_selection(cards, burst->id, lk_metric_names[burst->rules.recipe.metric], entry);
-    lk_fits_image image;
-    const bool ok =
-        (cards || lk_fail_memory(error)) &&
-        lk_fits_image_begin(&image, fd, burst->format, 0, cards, self->workers, error) &&
-        lk_fits_image_end(&image, lk_fits_image_add_plane(&image, pixels, error), error);
+    const bool ok = (cards || lk_fail_memory(&file->error)) &&
+                    lk_fits_image_begin(&file->image, file->fd, burst->format, 0, cards,
+                                        self->workers, &file->error);
     json_decref(cards);
+    if (ok)
+        file->pixels = lk_burst_pixels(burst, (int)lk_json_integer_at(entry, "index"));
     return ok;
 }
 
-static bool write_one(const lk_frame_files *self, const lk_frame_file *file, int fd,
-                      lk_error *error)
+/* Headers are made here, in order, since they share the warnings. Pixels wait for any writers. */
+static void begin_file(const lk_frame_files *self, const lk_frame_file *planned, open_file *file)
 {
-    const bool ok =
-        file->is_cube ? lk_cube_write(self, fd, error) : write_frame(self, file->entry, fd, error);
-    /* The disk works on this file while the next is encoded, and leaves fsync little to wait for.
-     */
-    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    file->ok = planned->is_cube ? lk_cube_write(self, file->fd, &file->error)
+                                : begin_frame(self, planned->entry, file);
+    if (planned->is_cube)
+        hand_to_disk(file);
+    else if (!self->writers)
+        finish_file(file, 0, NULL);
+}
+
+static bool create_next(lk_frame_files *self, open_file *file, lk_error *error)
+{
+    const lk_path part = part_of(self, self->created);
+    if (!lk_make_folder(lk_path_parent(part.text).text, error))
+        return false;
+    *file = (open_file){open(part.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666),
+                        .steps = self->steps};
+    if (file->fd < 0)
+        return lk_fail_errno(error, "cannot create %s", part.text);
+    ++*self->steps;
+    begin_file(self, &self->at[self->created++], file);
+    return true;
+}
+
+/* Leaves open each file that it created, whatever became of it. */
+static bool write_round(lk_frame_files *self, open_file *round, int most, lk_error *error)
+{
+    const int first = self->created;
+    bool ok = true;
+    for (int i = 0; ok && i < most; i++)
+        ok = create_next(self, &round[i], error);
+    const int count = self->created - first;
+    if (self->writers)
+        lk_workers_share(self->writers, finish_file, round, count);
+    for (int i = 0; ok && i < count; i++)
+        ok = round[i].ok ||
+             lk_fail(error, "cannot write %s: %s", path_of(self, first + i), round[i].error.text);
     return ok;
 }
 
 static bool write_batch(lk_frame_files *self, lk_error *error)
 {
-    const int first = self->created, end = LK_MIN(first + BATCH, self->count);
-    int fds[BATCH];
+    const int first = self->created, most = LK_MIN(BATCH, self->count - first);
+    open_file *batch = malloc(most * sizeof *batch);
+    if (!batch)
+        return lk_fail_memory(error);
     bool ok = true;
-    for (int i = first; ok && i < end; i++) {
-        if (!lk_make_folder(lk_path_parent(path_of(self, i)).text, error))
-            ok = false;
-        else if ((fds[i - first] = open(part_of(self, i).text,
-                                        O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
-            ok = lk_fail_errno(error, "cannot create %s", part_of(self, i).text);
-        else if (!write_one(self, &self->at[self->created++], fds[i - first], error))
-            ok = lk_fail_prefix(error, "cannot write %s", path_of(self, i));
+    const int step = self->writers ? ROUND : 1;
+    for (int i = 0; ok && i < most; i += step)
+        ok = write_round(self, &batch[i], LK_MIN(step, most - i), error);
+    for (int i = 0; i < self->created - first; i++) {
+        ok = ok && (fsync(batch[i].fd) == 0 ||
+                    lk_fail_errno(error, "cannot sync %s", path_of(self, first + i)));
+        close(batch[i].fd);
         ++*self->steps;
     }
-    for (int i = first; i < self->created; i++) {
-        ok = ok && (fsync(fds[i - first]) == 0 ||
-                    lk_fail_errno(error, "cannot sync %s", path_of(self, i)));
-        close(fds[i - first]);
-        ++*self->steps;
-    }
+    free(batch);
     return ok;
 }
 

@@ -17,6 +17,7 @@ typedef struct lk_frame_files {
     json_t *entries;        /* the event's `frames` */
     json_t *warnings;       /* an array, to add to */
     lk_workers *workers;    /* that compress the files, or NULL */
+    lk_workers *writers;    /* without those: that write a frame each, or NULL */
     _Atomic int64_t *steps; /* counts the frames that are written, and those that are synced */
     lk_frame_file *at;
     int count;

@@ -9,6 +9,9 @@
 #include "daemon/io/store/journal.h"
 #include "daemon/io/text.h"
 
+/* One thread writes 2 GB/s, so these outrun a channel; more would only slow its next ranking. */
+enum { MOST_WRITERS = 3, LEAST_SHARED_BYTES = 256 * 1024 };
+
 /* One attempt to store one burst. */
 typedef struct attempt {
     lk_store *store;
@@ -161,12 +164,17 @@ static bool write_frames(attempt *self, lk_error *error)
     lk_frame_files *files = &self->files;
     files->entries = json_object_get(self->event, "frames");
     files->warnings = json_object_get(self->event, "warnings");
-    if (packing->compressed &&
-        !(files->workers = lk_workers_start(lk_cpu_threads(packing->threads), error)))
+    const int threads = lk_cpu_threads(packing->threads);
+    lk_workers **pool = packing->compressed ? &files->workers : &files->writers;
+    const bool is_worth_sharing = threads > 1 && files->count > 1 &&
+                                  lk_format_bytes(files->burst->format) >= LEAST_SHARED_BYTES;
+    if ((packing->compressed || is_worth_sharing) &&
+        !(*pool = lk_workers_start(packing->compressed ? threads : LK_MIN(threads, MOST_WRITERS),
+                                   error)))
         return false;
     const bool ok = lk_frame_files_write(files, error);
-    lk_workers_stop(files->workers);
-    files->workers = NULL;
+    lk_workers_stop(*pool);
+    *pool = NULL;
     return ok;
 }
 
