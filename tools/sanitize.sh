@@ -19,6 +19,7 @@ thread)
     tests="test_access or test_calibration or test_channels or test_control or test_deleting"
     tests+=" or test_follow or test_gpu_faults or test_lifecycle or test_watchdog or test_disk"
     tests+=" or test_post_faults or test_compression_saves_room"
+    tests+=" or test_several_threads_write or test_a_dry_run"
     tests+=" or test_at_most_one_a_second or test_missed_events" # previews, and the monitor
     ;;
 *) die "usage: tools/sanitize.sh address|thread" ;;

@@ -13,6 +13,12 @@ static int compare_times(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+double lk_bench_median(double *times, int count)
+{
+    qsort(times, count, sizeof times[0], compare_times);
+    return times[count / 2];
+}
+
 bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms, lk_error *error)
 {
     double times[LK_MOST_REPEATS + 1];
@@ -24,8 +30,7 @@ bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *
         lk_show_progress("runs timed", i, self->repeats);
     }
     lk_hide_progress();
-    qsort(times + 1, self->repeats, sizeof times[0], compare_times);
-    *ms = times[1 + self->repeats / 2];
+    *ms = lk_bench_median(times + 1, self->repeats);
     return true;
 }
 
@@ -60,6 +65,11 @@ static int run(const lk_args *args)
     lk_settings *settings = lk_args_settings(args);
     if (!settings)
         return LK_EXIT_USAGE;
+    if (lk_args_get(args, "daemon")) {
+        const int status = lk_bench_daemon(&self, settings, args);
+        lk_args_settings_free(settings);
+        return status;
+    }
     self.settings = &settings->defaults;
     self.backend = lk_open_backend(settings);
 
@@ -78,7 +88,13 @@ const lk_command lk_bench_command = {
     .summary = "Time the ranking of a burst, or the post-stages, beside a bare copy of the bytes",
     .details =
         "Times every metric on 100 x 2560 x 2160 and 70 x 1700 x 1700, unless --metric, --size\n"
-        "or --frames chooses. The yardstick is an upload to the GPU, or a copy in memory.",
+        "or --frames chooses. The yardstick is an upload to the GPU, or a copy in memory.\n"
+        "\n"
+        "--daemon starts a luckyd of its own, without post-stages, and sends to it over TCP:\n"
+        "  latency  from a burst's last frame to `ranked`, in a dry run (30 bursts)\n"
+        "  receive  the sustained rate of a dry run, beside bare ZeroMQ receivers (10 bursts)\n"
+        "  store    the same with every frame stored, beside plain writes too (5 bursts)\n"
+        "  idle     its CPU time while nothing comes",
     .options =
         (const lk_option[]){
             LK_SETTINGS_OPTIONS,
@@ -86,6 +102,12 @@ const lk_command lk_bench_command = {
             {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
             {"repeats", "N", "runs to take the median of (default 9)"},
             {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
+            {"daemon", "MODE", "measure a daemon instead: latency, receive, store or idle"},
+            {"folder", "DIR", "where the daemon gets a scratch folder (default .)"},
+            {"channels", "N", "that the daemon receives on at once (default 1)"},
+            {"bursts", "N", "to send on each"},
+            {"fps", "RATE", "frames a second, for latency (default 100)"},
+            {"seconds", "S", "to stay idle (default 5)"},
             {"json", NULL, "print each row as JSON"},
             {0},
         },

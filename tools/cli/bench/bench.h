@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/io/settings/settings.h"
+#include "tools/cli/command.h"
 
 enum { LK_MOST_REPEATS = 1000 };
 
@@ -17,6 +18,9 @@ typedef struct lk_bench {
 
 typedef bool lk_timed(void *context, lk_error *error);
 
+/* Sorts them. */
+double lk_bench_median(double *times, int count);
+
 /* The median of the repeats, after one more that warms up. */
 bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms,
                    lk_error *error);
@@ -26,3 +30,6 @@ bool lk_bench_ranking(const lk_bench *self, bool all_metrics, bool calibrate, lk
 
 /* post.c: the stages whose bits are set. */
 bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error);
+
+/* daemon.c: a real luckyd, as --daemon and its options say. Returns the exit status. */
+int lk_bench_daemon(const lk_bench *self, const lk_settings *settings, const lk_args *args);
