@@ -11,11 +11,14 @@ static tally tally_cells(const lk_survey *survey, int rows, float floor, float o
 {
     float sums[LK_GRID] = {0}, counts[LK_GRID] = {0};
     for (int y = 0; y < rows; y++) {
-        for (int x = 0; x < LK_GRID; x++) {
-            const float cell = survey->cells[y][x];
-            sums[x] += cell > floor ? cell - origin : 0;
-            counts[x] += cell > floor ? 1.0f : 0.0f;
-        }
+        /* Two loops, since the compiler makes a branch of a comparison that is used twice. */
+        const float *cells = survey->cells[y];
+#pragma omp simd
+        for (int x = 0; x < LK_GRID; x++)
+            sums[x] += cells[x] > floor ? cells[x] - origin : 0;
+#pragma omp simd
+        for (int x = 0; x < LK_GRID; x++)
+            counts[x] += cells[x] > floor ? 1.0f : 0.0f;
     }
     tally total = {0, 0};
     for (int x = 0; x < LK_GRID; x++) {

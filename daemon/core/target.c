@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/cpu/simd.h"
+
 enum {
     REACH = LK_GRID / 8, /* of ordinary motion, in cells */
     LEAST_REACH = 3,
@@ -56,7 +58,7 @@ static int reach_along(int cells)
     return LK_MAX(LK_CEIL_DIV(cells * REACH, LK_GRID), LEAST_REACH);
 }
 
-static mask dilate(const mask *from, lk_grid grid)
+LK_INLINE mask dilate(const mask *from, lk_grid grid)
 {
     uint32_t padded[LK_GRID + 2 * REACH] = {0};
     uint32_t *columns = padded + REACH;
@@ -70,7 +72,13 @@ static mask dilate(const mask *from, lk_grid grid)
     return to;
 }
 
-static void sketch_light(const search *self, const lk_look *look, sketch *out)
+/* In a form that vectorises. */
+static uint32_t bit_if(bool wanted, uint32_t bit)
+{
+    return -(uint32_t)wanted & bit;
+}
+
+LK_INLINE void sketch_light(const search *self, const lk_look *look, sketch *out)
 {
     const lk_grid grid = self->looks->grid;
     const float level = LK_MIN(self->usual.top, look->top);
@@ -84,11 +92,12 @@ static void sketch_light(const search *self, const lk_look *look, sketch *out)
     mask not_dark = {{0}};
     for (int y = 0; y < grid.down; y++) {
         const uint32_t bit = 1U << y;
+#pragma omp simd
         for (int x = 0; x < LK_GRID; x++) {
             const float cell = look->survey->cells[y][x];
-            out->lit.at[x] |= cell > lit ? bit : 0;
-            out->dark.at[x] |= cell < dark ? bit : 0;
-            not_dark.at[x] |= cell >= dark ? bit : 0;
+            out->lit.at[x] |= bit_if(cell > lit, bit);
+            out->dark.at[x] |= bit_if(cell < dark, bit);
+            not_dark.at[x] |= bit_if(cell >= dark, bit);
         }
     }
     out->near_light = dilate(&not_dark, grid);
@@ -98,7 +107,7 @@ static void sketch_light(const search *self, const lk_look *look, sketch *out)
 }
 
 /* The mean of 3 x 3 cells less that of 7 x 7: blind to cloud, and to motion within a cell. */
-static void sketch_texture(const search *self, const lk_look *look, sketch *out)
+LK_INLINE void sketch_texture(const search *self, const lk_look *look, sketch *out)
 {
     enum { INNER = LK_GRID - 2 * SURROUND, WIDE = 2 * SURROUND + 1 };
     const lk_grid grid = self->looks->grid;
@@ -111,14 +120,16 @@ static void sketch_texture(const search *self, const lk_look *look, sketch *out)
             wide[x] =
                 near[x] + cells[y - 3][x] + cells[y - 2][x] + cells[y + 2][x] + cells[y + 3][x];
         }
+#pragma omp simd
         for (int x = 0; x < INNER; x++) {
             float around = 0;
+#pragma GCC unroll 7
             for (int i = 0; i < WIDE; i++)
                 around += wide[x + i];
             const float height = (near[x + 2] + near[x + 3] + near[x + 4]) * (1.0f / 9) -
                                  around * (1.0f / (WIDE * WIDE));
-            out->texture.at[x] |= height > 0 ? 1U << (y - SURROUND) : 0;
-            heights[x] += isnan(height) ? 0 : fabsf(height);
+            out->texture.at[x] |= bit_if(height > 0, 1U << (y - SURROUND));
+            heights[x] += LK_MAX(fabsf(height), 0); /* which leaves out NaN */
         }
     }
     float relief = 0;
@@ -134,7 +145,7 @@ static bool has_room_for_texture(lk_grid grid)
     return LK_MIN(grid.down, grid.across) >= LEAST_TEXTURED_SIDE;
 }
 
-static sketch sketch_of(const search *self, int place)
+LK_INLINE sketch draw_sketch(const search *self, int place)
 {
     const lk_look *look = &self->looks->of[place];
     sketch out = {.flared = look->flaring};
@@ -142,6 +153,18 @@ static sketch sketch_of(const search *self, int place)
     if (has_room_for_texture(self->looks->grid))
         sketch_texture(self, look, &out);
     return out;
+}
+
+LK_TARGET_AVX2
+static sketch draw_sketch_avx2(const search *self, int place)
+{
+    return draw_sketch(self, place);
+}
+
+static sketch sketch_of(const search *self, int place)
+{
+    return lk_simd_best() == LK_SIMD_AVX2 ? draw_sketch_avx2(self, place)
+                                          : draw_sketch(self, place);
 }
 
 /* Whether much of what is lit in `a` is dark in `b`, where no ordinary motion would make it so. */

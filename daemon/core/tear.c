@@ -65,11 +65,16 @@ static int16_t least_level(const lk_look *look)
     return (int16_t)LK_MAX(faint, 4 * LK_SEAM_OCTAVE);
 }
 
+static int16_t higher_of(int16_t a, int16_t b)
+{
+    return LK_MAX(a, b);
+}
+
 /* From the sums of the strengths on its two sides. In 16 bits, which vectorises twice as well. */
 static int16_t prominence_of(int16_t strength, int16_t above, int16_t below, int16_t least)
 {
-    const int16_t level = (int16_t)(LK_MAX(above, below) / SIDE);
-    return (int16_t)(strength - LK_MAX(level, least));
+    const int16_t level = (int16_t)((uint16_t)higher_of(above, below) / SIDE);
+    return (int16_t)(strength - higher_of(level, least));
 }
 
 static int prominence_at(const inquiry *self, const lk_look *look, scale which, int row)
@@ -90,9 +95,14 @@ static int find_prominences(const inquiry *self, const lk_look *look, scale whic
 {
     const lk_seam *seams = lk_survey_seams(look->survey);
     const int origin = first - MARGIN, gap = which == COARSE ? COARSE_GAP : 1;
-    int16_t strengths[STRETCH + 2 * MARGIN + SIDE + 2] = {0}, sums[STRETCH + 2 * MARGIN + 2];
-    for (int y = LK_MAX(origin, 0); y < LK_MIN(origin + LK_LENGTH(strengths), self->rows); y++)
-        strengths[y - origin] = (int16_t)(which == FINE ? seams[y].fine : seams[y].coarse);
+    int16_t strengths[STRETCH + 2 * MARGIN + SIDE + 2], sums[STRETCH + 2 * MARGIN + 2];
+    const int from = LK_MAX(-origin, 0), to = LK_MIN(LK_LENGTH(strengths), self->rows - origin);
+    if (to - from < LK_LENGTH(strengths))
+        memset(strengths, 0, sizeof strengths);
+    for (int y = from; y < to; y++) {
+        const lk_seam seam = seams[origin + y]; /* all of it, for the sake of wide loads */
+        strengths[y] = which == FINE ? seam.fine : seam.coarse;
+    }
     for (int y = 0; y < LK_LENGTH(sums); y++) {
         int16_t sum = 0;
         for (int i = 0; i < SIDE; i++)
@@ -105,7 +115,7 @@ static int find_prominences(const inquiry *self, const lk_look *look, scale whic
     int16_t highest = INT16_MIN;
     for (int y = 0; y < count; y++) {
         prominences[y] = prominence_of(strengths[MARGIN + y], above[y], below[y], least);
-        highest = LK_MAX(highest, prominences[y]);
+        highest = higher_of(highest, prominences[y]);
     }
     return highest;
 }
@@ -114,7 +124,8 @@ static int find_prominences(const inquiry *self, const lk_look *look, scale whic
 static float excess_at(const inquiry *self, const suspect *seam, scale which)
 {
     const int strength = strength_at(self, seam->look, which, seam->row);
-    const int prominence = prominence_at(self, seam->look, which, seam->row);
+    const int prominence =
+        which == seam->which ? seam->height : prominence_at(self, seam->look, which, seam->row);
     return lk_seam_variance(strength) - lk_seam_variance(strength - prominence);
 }
 
@@ -236,6 +247,17 @@ static bool is_unexplained(const inquiry *self, const suspect *seam)
     return seam->row >= edge && seam->row <= self->rows - edge && !is_usual(self, &near, seam);
 }
 
+/* The first from `i` on that reaches `least`, or `count`. Inlined, it runs short of registers. */
+__attribute__((noinline)) static int next_as_high(const int16_t *heights, int i, int count,
+                                                  int least)
+{
+#pragma GCC unroll 8
+    for (; i < count; i++)
+        if (heights[i] >= least)
+            break;
+    return i;
+}
+
 /* It takes one clear seam, or two faint ones. */
 static bool is_torn(const inquiry *self, const lk_look *look)
 {
@@ -249,9 +271,9 @@ static bool is_torn(const inquiry *self, const lk_look *look)
             const int count = LK_MIN(self->rows - first, STRETCH);
             if (find_prominences(self, look, which, first, count, heights) < faint)
                 continue;
-            for (int i = 0; i < count; i++) {
+            for (int i = 0; (i = next_as_high(heights, i, count, faint)) < count; i++) {
                 const suspect seam = {look, which, first + i, heights[i]};
-                if (heights[i] < faint || !is_unexplained(self, &seam))
+                if (!is_unexplained(self, &seam))
                     continue;
                 if (seam.height >= clear || (faint_row >= 0 && abs(seam.row - faint_row) > SIDE))
                     return true;
