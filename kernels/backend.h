@@ -55,6 +55,12 @@ typedef struct lk_backend_ops {
     bool (*measure)(lk_backend *self, lk_view frame, const lk_step *steps, int count,
                     lk_error *error);
     /*
+     * The same for `count` frames in memory from `alloc`, each `stride_bytes` after the last, and
+     * one step, whose features lie one after another. A GPU takes many in a launch.
+     */
+    bool (*measure_resident)(lk_backend *self, lk_view first, size_t stride_bytes, int count,
+                             lk_step step, lk_error *error);
+    /*
      * Waits for the queue and scores `count` frames, whose features lie one after another, are
      * zeros if never measured, and may be used up. A frame takes part only if `use` is true for it;
      * the score of one that does not, or that has nothing to measure, is not finite.
@@ -64,6 +70,7 @@ typedef struct lk_backend_ops {
     bool (*wait)(lk_backend *self, lk_error *error);
 
     const lk_post_ops *post;
+    bool keeps_features; /* `score` never uses them up, so it may be called again */
 } lk_backend_ops;
 
 /* The first member of each back end's own structure. */
@@ -73,7 +80,7 @@ struct lk_backend {
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_3"
+#define LK_MODULE_SYMBOL "lk_module_ops_4"
 
 /*
  * Opens the chosen back end. When LK_AUTO settles for the CPU, `error` says why; after any other

@@ -12,6 +12,7 @@
 typedef struct call {
     bool (*work)(lk_guard *self);
     lk_job *job;
+    lk_job *retired; /* to be ended first; or NULL */
     lk_recipe recipe;
     lk_format format;
     int number; /* of frames, or of one */
@@ -30,12 +31,14 @@ struct lk_guard {
     lk_scorer *scorer;
     call call;
 
+    lk_job *scored;   /* the caller's: the job of the last call, if that call scored it */
     lk_job **orphans; /* the caller's: jobs that it ended while the thread was stuck */
     int orphan_count;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     bool busy, stuck, stopping;
+    bool halfway; /* the call has fetched its surveys, and is scoring */
 };
 
 static atomic_int stuck_guards;
@@ -67,10 +70,29 @@ static bool do_score(lk_guard *self)
     return lk_job_score(c->job, c->use, &c->scores, &c->error);
 }
 
+/* A thread can take 0.1 ms to wake, so the device does not wait to be asked for the second half. */
+static bool do_surveys_and_score(lk_guard *self)
+{
+    if (!do_surveys(self))
+        return false;
+    pthread_mutex_lock(&self->lock);
+    self->halfway = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    return do_score(self);
+}
+
 static bool do_end(lk_guard *self)
 {
     lk_job_end(self->call.job);
     return true;
+}
+
+static void make_call(lk_guard *self)
+{
+    lk_job_end(self->call.retired);
+    self->call.retired = NULL;
+    self->call.ok = self->call.work(self);
 }
 
 static void *serve(void *argument)
@@ -84,7 +106,7 @@ static void *serve(void *argument)
             continue;
         }
         pthread_mutex_unlock(&self->lock);
-        self->call.ok = self->call.work(self);
+        make_call(self);
         pthread_mutex_lock(&self->lock);
 
         if (self->stuck && self->call.work == do_begin) { /* nobody is waiting for this job */
@@ -103,18 +125,25 @@ static void hand_over(lk_guard *self)
 {
     pthread_mutex_lock(&self->lock);
     self->busy = true;
+    self->halfway = false;
     pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->lock);
 }
 
-/* Returns whether the thread did its work in time. */
-static bool await(lk_guard *self)
+static bool is_awaited(const lk_guard *self, bool half_will_do)
+{
+    return self->busy && !(half_will_do && self->halfway);
+}
+
+/* Returns whether the thread, if there is one, did its work in time. */
+static bool await(lk_guard *self, bool half_will_do)
 {
     const struct timespec deadline = lk_deadline_after(self->patience_ms);
     pthread_mutex_lock(&self->lock);
-    while (self->busy && pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
+    while (is_awaited(self, half_will_do) &&
+           pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
         continue;
-    const bool stuck = self->stuck = self->busy;
+    const bool stuck = self->stuck = is_awaited(self, half_will_do);
     stuck_guards += stuck;
     pthread_mutex_unlock(&self->lock);
     return !stuck;
@@ -129,15 +158,16 @@ static void start(lk_guard *self, bool (*work)(lk_guard *), lk_job *job)
 {
     self->call.work = work;
     self->call.job = job;
+    self->scored = NULL;
     if (self->patience_ms == 0)
-        self->call.ok = work(self);
+        make_call(self);
     else
         hand_over(self);
 }
 
 static bool finish(lk_guard *self, lk_error *error)
 {
-    if (self->patience_ms > 0 && !await(self))
+    if (!await(self, false))
         return fail_stuck(self, error);
     return self->call.ok || lk_fail(error, "%s", self->call.error.text);
 }
@@ -191,11 +221,15 @@ bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use,
     if (!is_ready(self, error))
         return false;
     memcpy(self->call.use, use, count * sizeof *use);
-    start(self, do_score, job);
-    if (meanwhile)
-        meanwhile->work(meanwhile->context);
+    self->call.surveys = NULL;
+    start(self, meanwhile ? do_surveys_and_score : do_score, job);
+    if (meanwhile && !await(self, true))
+        return fail_stuck(self, error);
+    if (meanwhile && self->call.surveys)
+        meanwhile->work(meanwhile->context, self->call.surveys);
     if (!finish(self, error))
         return false;
+    self->scored = job;
     memcpy(scores, &self->call.scores, lk_scores_bytes(count));
     return true;
 }
@@ -205,6 +239,12 @@ void lk_guard_end(lk_guard *self, lk_job *job)
     lk_error ignored;
     if (!job)
         return;
+    if (job == self->scored && self->patience_ms > 0) {
+        /* The frames are let go of already, so the ranking need not wait for the thread. */
+        self->call.retired = job;
+        self->scored = NULL;
+        return;
+    }
     if (is_ready(self, &ignored)) {
         run(self, do_end, job, &ignored);
         return;
@@ -247,6 +287,7 @@ void lk_guard_free(lk_guard *self)
         pthread_mutex_unlock(&self->lock);
         pthread_join(self->thread, NULL);
     }
+    lk_job_end(self->call.retired);
     while (self->orphan_count > 0)
         lk_job_end(self->orphans[--self->orphan_count]);
     lk_scorer_free(self->scorer);

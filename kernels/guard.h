@@ -21,9 +21,9 @@ bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
 const void *lk_guard_surveys(lk_guard *self, lk_job *job, lk_error *error);
 void lk_guard_end(lk_guard *self, lk_job *job);
 
-/* Work for the caller's thread, while it would otherwise wait. */
+/* Work on a job's surveys for the caller's thread, while it would otherwise wait for the scores. */
 typedef struct lk_meanwhile {
-    void (*work)(void *context);
+    void (*work)(void *context, const void *surveys);
     void *context;
 } lk_meanwhile;
 

@@ -31,6 +31,7 @@ kernels_sources = files(
 cuda_sources = {
   'backend': files('cuda/backend.cu'),
   'clarity': files('metric/clarity/cuda.cu'),
+  'clarity_moves': files('metric/clarity/cuda_moves.cu'),
   'clarity_score': files('metric/clarity/cuda_score.cu'),
   'correction': files('cuda/correction.cu'),
   'median': files('cuda/median.cu'),

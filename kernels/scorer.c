@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { PLANS_KEPT = 16, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256, LEAST_PROBED_SIDE = 32 };
 
@@ -34,7 +35,7 @@ struct lk_scorer {
     cached_plan *plans; /* the most recently used first */
     lk_job *idle;
     int idle_count;
-    void *surveys; /* on the host */
+    void *surveys; /* on the host, pinned */
     size_t surveys_bytes;
 };
 
@@ -76,6 +77,15 @@ static void free_job(lk_job *job)
     free(job);
 }
 
+static void free_surveys(lk_scorer *self)
+{
+    if (self->surveys_bytes)
+        self->backend->ops->unpin(self->backend, self->surveys);
+    free(self->surveys);
+    self->surveys = NULL;
+    self->surveys_bytes = 0;
+}
+
 void lk_scorer_free(lk_scorer *self)
 {
     if (!self)
@@ -86,7 +96,7 @@ void lk_scorer_free(lk_scorer *self)
         free_job(job);
     }
     trim_plans(self, 0, NULL);
-    free(self->surveys);
+    free_surveys(self);
     free(self);
 }
 
@@ -232,17 +242,26 @@ bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error)
     return backend->ops->measure(backend, lk_view_of(frame, self->format), steps, count, error);
 }
 
+static bool make_room_for_surveys(lk_scorer *self, size_t bytes, lk_error *error)
+{
+    if (bytes <= self->surveys_bytes)
+        return true;
+    const size_t page = sysconf(_SC_PAGESIZE), whole = LK_ROUND_UP(bytes, page);
+    free_surveys(self);
+    if (!(self->surveys = aligned_alloc(page, whole)))
+        return lk_fail_memory(error);
+    if (!self->backend->ops->pin(self->backend, self->surveys, whole, error))
+        return false;
+    self->surveys_bytes = whole;
+    return true;
+}
+
 const void *lk_job_surveys(lk_job *self, lk_error *error)
 {
     lk_scorer *scorer = self->scorer;
     const part *survey = &self->parts[SURVEY];
     const size_t bytes = survey->cached->plan.feature_bytes * self->count;
-    if (scorer->surveys_bytes < bytes) {
-        free(scorer->surveys);
-        scorer->surveys = malloc(bytes);
-        scorer->surveys_bytes = scorer->surveys ? bytes : 0;
-    }
-    const bool ok = (scorer->surveys || lk_fail(error, "out of memory")) &&
+    const bool ok = make_room_for_surveys(scorer, bytes, error) &&
                     scorer->backend->ops->copy(scorer->backend, scorer->surveys,
                                                self->features + survey->offset, bytes, error);
     return ok ? scorer->surveys : NULL;

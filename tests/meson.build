@@ -21,7 +21,8 @@ conformance = executable('conformance-test',
   'conformance/post/stack.c',
   'conformance/post/wavelet.c',
   dependencies: kernels)
-foreach suite : ['metrics', 'noise', 'wavelet', 'perona_malik', 'ksvd', 'stack']
+foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'survey',
+                 'noise', 'wavelet', 'perona_malik', 'ksvd', 'stack']
   test(suite, conformance, suite: 'conformance', verbose: true, timeout: 600,
        args: [suite, get_option('b_sanitize') == 'none' ? [] : '--quick'])
 endforeach

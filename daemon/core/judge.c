@@ -223,17 +223,16 @@ void lk_judge_frame(lk_judge *self, lk_burst *burst, int index)
 typedef struct review {
     lk_judge *judge;
     lk_burst *burst;
-    const void *surveys;
     bool moved; /* the region is not the one that was guessed */
 } review;
 
-static void read_surveys(void *context)
+static void read_surveys(void *context, const void *surveys)
 {
     review *self = context;
     lk_burst *burst = self->burst;
     lk_looks *looks = &self->judge->looks;
     const lk_shape shape = shape_of(burst);
-    lk_screen(burst, self->surveys, looks);
+    lk_screen(burst, surveys, looks);
     burst->surveyed = true;
     bool thinned = false;
     for (int i = 0; i < burst->count; i++)
@@ -259,25 +258,28 @@ static bool score_valid(lk_judge *self, lk_burst *burst, const lk_meanwhile *mea
 /*
  * Reading the surveys takes the host about as long as scoring takes a GPU, and seldom changes what
  * is to be scored. So after a burst for which it did not, the two run side by side. If it then
- * does, the burst is measured again, since scoring uses the features up. The scores are the same
- * either way.
+ * does, the burst is scored again. The scores are the same either way.
  */
 static bool review_and_score(lk_judge *self, lk_burst *burst)
 {
     lk_guard *guard = guard_of(self, burst);
-    review found = {self, burst, .surveys = lk_guard_surveys(guard, burst->job, &burst->trouble)};
-    if (!found.surveys)
-        return false;
+    review found = {self, burst, .moved = false};
     const bool side_by_side =
         self->expects_no_change && guard == self->first && self->options.patience_ms > 0;
-    if (!side_by_side)
-        read_surveys(&found);
-    else if (!score_valid(self, burst, &(lk_meanwhile){read_surveys, &found}))
-        return false;
-    else if (self->expects_no_change)
-        return true;
+    if (side_by_side) {
+        if (!score_valid(self, burst, &(lk_meanwhile){read_surveys, &found}))
+            return false;
+        if (self->expects_no_change)
+            return true;
+    } else {
+        const void *surveys = lk_guard_surveys(guard, burst->job, &burst->trouble);
+        if (!surveys)
+            return false;
+        read_surveys(&found, surveys);
+    }
 
-    if (side_by_side || found.moved) {
+    const bool used_up = side_by_side && !self->options.backend->ops->keeps_features;
+    if (used_up || found.moved) {
         end_job(self, burst);
         if (!start_over(self, burst))
             return false;

@@ -219,6 +219,17 @@ static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, i
     return true;
 }
 
+static bool cpu_measure_resident(lk_backend *self, lk_view frame, size_t stride_bytes, int count,
+                                 lk_step step, lk_error *error)
+{
+    for (int i = 0; i < count; i++) {
+        cpu_measure(self, frame, &step, 1, error);
+        frame.pixels = (const char *)frame.pixels + stride_bytes;
+        step.features = (char *)step.features + step.plan->feature_bytes;
+    }
+    return true;
+}
+
 static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int count,
                       const bool *use, lk_scores *scores, lk_error *error)
 {
@@ -241,6 +252,7 @@ const lk_backend_ops lk_cpu_ops = {
     .plan = cpu_plan,
     .unplan = cpu_unplan,
     .measure = cpu_measure,
+    .measure_resident = cpu_measure_resident,
     .score = cpu_score,
     .wait = cpu_wait,
     .post = &post,

@@ -12,7 +12,7 @@
 #include "kernels/cuda/correction.cuh"
 
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_3;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_4;
 
 namespace
 {
@@ -125,7 +125,7 @@ bool start(cuda *self, bool background, lk_error *error)
 
 lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_3, ""};
+    lk_backend base = {&lk_module_ops_4, ""};
     if (!describe_device(&base, error))
         return nullptr;
     cuda *self = static_cast<cuda *>(calloc(1, sizeof *self));
@@ -265,7 +265,7 @@ bool take_step(cuda *self, const lk_step &step, lk_view staged, lk_rect bounds, 
     else if (area.col % LK_PACK_PIXELS != 0)
         ok = lay_out(self, &self->copy, area, raw.type, &view, error) &&
              copy_view(view, raw, self->queue.stream, error);
-    return ok && metric->measure(self->queue, plan, view, step.features, error);
+    return ok && metric->measure(self->queue, plan, {view, 0, 1}, step.features, error);
 }
 
 bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int count,
@@ -285,6 +285,36 @@ bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int 
     for (int i = 0; ok && i < count; i++)
         ok = take_step(self, steps[i], staged, bounds, error);
     return ok && record(slot.measured, self->queue.stream, error);
+}
+
+/* Whether a metric can read such frames where they lie. */
+bool needs_no_copy(const lk_plan *plan, lk_view frame, size_t stride_bytes)
+{
+    const size_t pack_bytes = LK_PACK_PIXELS * lk_pixel_bytes(frame.type);
+    return (!lk_correction_is_needed(&plan->correction) ||
+            metrics[plan->recipe.metric]->reads_raw) &&
+           plan->area.col % LK_PACK_PIXELS == 0 && frame.pitch_bytes % pack_bytes == 0 &&
+           stride_bytes % pack_bytes == 0;
+}
+
+bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_bytes, int count,
+                           lk_step step, lk_error *error)
+{
+    const lk_plan *plan = step.plan;
+    const lk_cuda_metric *metric = metrics[plan->recipe.metric];
+    const bool in_place = needs_no_copy(plan, frame, stride_bytes);
+    const int batch = !in_place ? 1 : metric->batch ? metric->batch : count;
+    bool ok = true;
+    while (ok && count > 0) {
+        const lk_cuda_frames some = {lk_view_cut(frame, plan->area), stride_bytes,
+                                     count < batch ? 1 : batch};
+        ok = in_place ? metric->measure(cuda_of(backend)->queue, plan, some, step.features, error)
+                      : cuda_measure(backend, frame, &step, 1, error);
+        frame.pixels = static_cast<const char *>(frame.pixels) + some.count * stride_bytes;
+        step.features = static_cast<char *>(step.features) + some.count * plan->feature_bytes;
+        count -= some.count;
+    }
+    return ok;
 }
 
 bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int count,
@@ -308,7 +338,22 @@ const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
     return cuda_of(backend)->queue;
 }
 
-const lk_backend_ops lk_module_ops_3 = {
-    "cuda",    cuda_open, cuda_close,  cuda_pin,     cuda_unpin, cuda_alloc, cuda_free, cuda_clear,
-    cuda_copy, cuda_plan, cuda_unplan, cuda_measure, cuda_score, cuda_wait,  &post,
+const lk_backend_ops lk_module_ops_4 = {
+    "cuda",
+    cuda_open,
+    cuda_close,
+    cuda_pin,
+    cuda_unpin,
+    cuda_alloc,
+    cuda_free,
+    cuda_clear,
+    cuda_copy,
+    cuda_plan,
+    cuda_unplan,
+    cuda_measure,
+    cuda_measure_resident,
+    cuda_score,
+    cuda_wait,
+    &post,
+    true,
 };

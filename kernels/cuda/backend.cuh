@@ -20,15 +20,30 @@ struct lk_cuda_queue {
 
 const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend);
 
+/* The same area of frames that lie at even steps. */
+struct lk_cuda_frames {
+    lk_view first;
+    size_t stride_bytes;
+    int count;
+
+    __device__ lk_view operator[](int i) const
+    {
+        lk_view area = first;
+        area.pixels = static_cast<const char *>(first.pixels) + i * stride_bytes;
+        return area;
+    }
+};
+
 /* These need only queue their work, and every pointer they are given is to device memory. */
 struct lk_cuda_metric {
     bool (*plan)(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
     void (*unplan)(void *state); /* only called with a state */
-    bool (*measure)(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
-                    lk_error *error);
+    bool (*measure)(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames,
+                    void *features, lk_error *error);
     bool (*score)(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
                   const bool *use, lk_scores *scores, lk_error *error);
     bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
+    int batch;      /* `measure` is given one frame or this many; 0 for any number */
 };
 
 extern const lk_cuda_metric lk_cuda_clarity;

@@ -220,9 +220,10 @@ bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *error)
            lk_cuda_alloc(&self->ranges, self->range_count, error);
 }
 
-bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view frame, void *features,
+bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
              lk_error *error)
 {
+    const lk_view frame = frames.first;
     static void (*const kernels[])(lk_view, work) = LK_CUDA_TYPED(level_frame);
     const work &self = *static_cast<const work *>(plan->state);
     const int seam_blocks = LK_CEIL_DIV(lk_survey_seam_count(frame.rows), SUMMARY_WARPS);
@@ -234,4 +235,4 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view frame, voi
 
 } // namespace
 
-const lk_cuda_metric lk_cuda_survey = {make_plan, unplan, measure, nullptr, true};
+const lk_cuda_metric lk_cuda_survey = {make_plan, unplan, measure, nullptr, true, 1};

@@ -18,9 +18,11 @@ static struct {
     void (*run)(bool quick);
     bool named;
 } suites[] = {
-    {.name = "metrics", metrics_trials}, {.name = "noise", noise_trials},
-    {.name = "wavelet", wavelet_trials}, {.name = "perona_malik", perona_malik_trials},
-    {.name = "ksvd", ksvd_trials},       {.name = "stack", stack_trials},
+    {.name = "gradient", gradient_trials}, {.name = "spectral_ratio", spectral_ratio_trials},
+    {.name = "mfgs", mfgs_trials},         {.name = "clarity", clarity_trials},
+    {.name = "survey", survey_trials},     {.name = "noise", noise_trials},
+    {.name = "wavelet", wavelet_trials},   {.name = "perona_malik", perona_malik_trials},
+    {.name = "ksvd", ksvd_trials},         {.name = "stack", stack_trials},
 };
 
 static bool name_suite(const char *name)

@@ -51,6 +51,7 @@ static const geometry geometries[] = {
     {{48, 40}, SPECTRAL(0.8, 1.2, 0), 0},    /* reaches the Nyquist column */
     {{50, 42}, SPECTRAL(0.8, 1.2, 0), 0},    /* and has none */
     {{61, 83}, SPECTRAL(0.2, 0.5, 7, 3, 54, 80), 0},
+    {{27, 40}, SPECTRAL(0.2, 0.5, 2, 8, 23, 29), LONG}, /* whole batches, and frames left over */
     {{850, 850}, SPECTRAL(0.05, 0.15, 0), LARGE},
     {{1700, 1700}, SPECTRAL(0.05, 0.15, 0), LARGE}, /* transforms 850 x 850 */
     {{1024, 1024}, SPECTRAL(0.05, 0.15, 0), LARGE},
@@ -68,7 +69,7 @@ static const geometry geometries[] = {
     {{61, 83}, CLARITY(7, 3, 54, 80), 0},
     {{40, 40}, CLARITY(0), ALONE},
     {{40, 50}, CLARITY(0), PAIR},
-    {{24, 40}, CLARITY(0), LONG},
+    {{16, 80}, CLARITY(0), LONG}, /* a GPU sums the neighbours in several batches */
     {{61, 83}, CLARITY(7, 3, 54, 80), CALIBRATED | SATURATED},
     {{131, 141}, CLARITY(0), LARGE},
     {{750, 850}, CLARITY(0), CALIBRATED | LARGE},
@@ -157,9 +158,34 @@ static void try_geometry(geometry shape)
     lk_calibration_drop(shape.recipe.calibration);
 }
 
-void metrics_trials(bool quick)
+static void try_kernel(lk_metric kernel, bool quick)
 {
     for (int i = 0; i < LK_LENGTH(geometries); i++)
-        if (!quick || !(geometries[i].flags & LARGE))
+        if (geometries[i].recipe.metric == kernel && (!quick || !(geometries[i].flags & LARGE)))
             try_geometry(geometries[i]);
+}
+
+void gradient_trials(bool quick)
+{
+    try_kernel(LK_GRADIENT, quick);
+}
+
+void spectral_ratio_trials(bool quick)
+{
+    try_kernel(LK_SPECTRAL_RATIO, quick);
+}
+
+void mfgs_trials(bool quick)
+{
+    try_kernel(LK_MFGS, quick);
+}
+
+void clarity_trials(bool quick)
+{
+    try_kernel(LK_CLARITY, quick);
+}
+
+void survey_trials(bool quick)
+{
+    try_kernel(LK_SURVEY, quick);
 }

@@ -36,16 +36,28 @@ static bool check_guards(const trial *self, lk_error *error)
 }
 
 /* The features start poisoned, so that any that is not written spoils a score. */
+static bool poison(const trial *self, lk_error *error)
+{
+    memset(self->image, GUARD, self->bytes);
+    memset(self->image + GUARD_BYTES, 0xff, self->plan->feature_bytes * self->burst->frames);
+    return self->backend->ops->copy(self->backend, self->device, self->image, self->bytes, error);
+}
+
+static bool finish(const trial *self, lk_scores *scores, lk_error *error)
+{
+    return self->backend->ops->score(self->backend, self->plan, self->device + GUARD_BYTES,
+                                     self->burst->frames, self->burst->use, scores, error) &&
+           check_guards(self, error);
+}
+
 static bool score(const trial *self, bool backwards, lk_scores *scores, lk_error *error)
 {
     lk_backend *backend = self->backend;
     const sample *burst = self->burst;
     const size_t frame_bytes = self->plan->feature_bytes;
     char *features = self->device + GUARD_BYTES;
-    memset(self->image, GUARD, self->bytes);
-    memset(self->image + GUARD_BYTES, 0xff, frame_bytes * burst->frames);
     bool ok =
-        backend->ops->copy(backend, self->device, self->image, self->bytes, error) &&
+        poison(self, error) &&
         backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error);
 
     for (int n = 0; ok && n < burst->frames; n++) {
@@ -58,10 +70,7 @@ static bool score(const trial *self, bool backwards, lk_scores *scores, lk_error
         if (backwards) /* and one at a time, as from a slow camera */
             ok = ok && backend->ops->wait(backend, error);
     }
-    return ok &&
-           backend->ops->score(backend, self->plan, features, burst->frames, burst->use, scores,
-                               error) &&
-           check_guards(self, error);
+    return ok && finish(self, scores, error);
 }
 
 static double relative_error(double got, double expected)
@@ -71,22 +80,63 @@ static double relative_error(double got, double expected)
     return got == expected ? 0 : fabs(got / expected - 1);
 }
 
-static bool compare(const trial *self, double *worst, lk_error *error)
+/* All the frames in one call, from device memory. */
+static bool score_resident(const trial *self, lk_scores *scores, lk_error *error)
 {
-    static lk_scores first, second;
-    const double *scores = first.of, *again = second.of;
-    if (!score(self, false, &first, error) || !score(self, true, &second, error))
-        return false;
+    lk_backend *backend = self->backend;
+    const sample *burst = self->burst;
+    const size_t stride = lk_format_bytes(burst->format), frame_bytes = self->plan->feature_bytes;
+    char *features = self->device + GUARD_BYTES;
+    void *frames = backend->ops->alloc(backend, stride * burst->frames, error);
+    const bool ok =
+        frames &&
+        backend->ops->copy(backend, frames, burst->pixels, stride * burst->frames, error) &&
+        poison(self, error) &&
+        backend->ops->measure_resident(backend, lk_view_of(frames, burst->format), stride,
+                                       burst->frames, (lk_step){self->plan, features}, error) &&
+        backend->ops->wait(backend, error) &&
+        backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error) &&
+        finish(self, scores, error);
+    backend->ops->free(backend, frames);
+    return ok;
+}
+
+static bool match_reference(const trial *self, const char *how, const lk_scores *scores,
+                            double *worst, lk_error *error)
+{
     for (int i = 0; i < self->burst->frames; i++) {
         const double expected = self->burst->expected.of[i],
-                     off = relative_error(scores[i], expected);
+                     off = relative_error(scores->of[i], expected);
         *worst = fmax(*worst, off);
         if (off > tolerances[self->plan->recipe.metric])
-            return lk_fail(error, "frame %d scores %.10g, not %.10g", i, scores[i], expected);
-        if (relative_error(again[i], scores[i]) > 0)
-            return lk_fail(error, "frame %d scores %.17g in one order and %.17g in another", i,
-                           scores[i], again[i]);
+            return lk_fail(error, "%s frame %d scores %.10g, not %.10g", how, i, scores->of[i],
+                           expected);
     }
+    return true;
+}
+
+static bool scores_alike_again(const trial *self, const lk_scores *first, lk_error *error)
+{
+    static lk_scores again;
+    return !self->backend->ops->keeps_features ||
+           (finish(self, &again, error) &&
+            (memcmp(first, &again, lk_scores_bytes(self->burst->frames)) == 0 ||
+             lk_fail(error, "the same features score differently a second time")));
+}
+
+static bool compare(const trial *self, double *worst, lk_error *error)
+{
+    static lk_scores first, again, resident;
+    if (!score(self, false, &first, error) || !scores_alike_again(self, &first, error) ||
+        !match_reference(self, "uploaded", &first, worst, error) ||
+        !score_resident(self, &resident, error) ||
+        !match_reference(self, "resident", &resident, worst, error) ||
+        !score(self, true, &again, error))
+        return false;
+    for (int i = 0; i < self->burst->frames; i++)
+        if (relative_error(again.of[i], first.of[i]) > 0)
+            return lk_fail(error, "frame %d scores %.17g in one order and %.17g in another", i,
+                           first.of[i], again.of[i]);
     const lk_scores *expected = &self->burst->expected;
     return (relative_error(1 + first.quality, 1 + expected->quality) < 1e-4 &&
             relative_error(first.spread_to_noise, expected->spread_to_noise) < 1e-2) ||

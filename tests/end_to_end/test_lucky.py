@@ -147,8 +147,9 @@ def test_watch_prints_stored_bursts_as_text_or_json(rig):
     assert rig.parse_lines(lines)[-1] == event
 
 
-def test_bench_reports_each_metric_beside_its_yardstick(rig):
-    yardstick, *rows = rig.lucky_events("bench", *SMALL, "--repeats", 1)
+@pytest.mark.parametrize("start", [[], ["--resident"]])
+def test_bench_reports_each_metric_beside_its_yardstick(rig, start):
+    yardstick, *rows = rig.lucky_events("bench", *SMALL, *start, "--repeats", 1)
     assert [row["what"] for row in rows] == [*TOLERANCES, "clarity"]
     for row in rows:
         assert (row["frames"], row["shape"]) == (4, [48, 65])

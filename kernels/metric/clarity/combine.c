@@ -132,11 +132,13 @@ static void weigh_by_agreement(burst *self, lk_clarity_figure which, double tole
             const double agreed = consensus(self, i, which);
             for (int tile = 0; tile < self->tiles; tile++) {
                 const double off = records_of(self, i)[tile].figure[which] - agreed;
-                departure[tile] += self->weight[tile] > 0 ? off * off / self->members : 0;
+                departure[tile] += self->weight[tile] > 0 ? off * off : 0;
             }
         }
-        for (int tile = 0; tile < self->tiles; tile++)
+        for (int tile = 0; tile < self->tiles; tile++) {
+            departure[tile] /= self->members;
             usual += self->weight[tile] * departure[tile];
+        }
         for (int tile = 0; tile < self->tiles; tile++)
             weight[tile] =
                 before[tile] / (departure[tile] + (tolerance > 0 ? tolerance * tolerance : usual));

@@ -100,9 +100,10 @@ __global__ void pick_bins(lk_clarity_buffers self, void *features)
             plane[lk_clarity_place(layout->bins[k], layout->side)];
 }
 
-bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
+bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
              lk_error *error)
 {
+    const lk_view area = frames.first;
     static void (*const load_kernels[])(lk_clarity_buffers, lk_correction, lk_view, void *) =
         LK_CUDA_TYPED(load_tiles);
     const lk_clarity_cuda &self = *static_cast<const lk_clarity_cuda *>(plan->state);
@@ -115,7 +116,7 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void
     prepare_rows<<<rows, LK_BLOCK_THREADS, 0, queue.stream>>>(self.device);
     prepare_columns<<<tiles, side, 0, queue.stream>>>(self.device);
     if (!lk_cuda_check(cudaGetLastError(), "prepare a frame's tiles", error) ||
-        !lk_cuda_check(cufftExecR2C(self.transforms[0], self.device.images,
+        !lk_cuda_check(cufftExecR2C(self.transform, self.device.images,
                                     reinterpret_cast<cufftComplex *>(self.device.planes)),
                        "transform a frame's tiles", error))
         return false;
@@ -130,6 +131,8 @@ bool upload_layout(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_plan *p
     if (!lk_clarity_layout_init(&layout, plan, error))
         return false;
     lk_clarity_bin *bins = layout.bins;
+    for (int k = 0; k < layout.scored_bins; k++)
+        self->frequencies = LK_MAX(self->frequencies, LK_MAX(abs(bins[k].fy), bins[k].fx));
     layout.bins = nullptr;
     const bool ok = lk_cuda_upload(queue, &layout.bins, bins, layout.bin_count, error) &&
                     lk_cuda_upload(queue, &self->device.layout, &layout, 1, error);
@@ -137,17 +140,14 @@ bool upload_layout(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_plan *p
     return ok;
 }
 
-bool add_transform(const lk_cuda_queue &queue, lk_clarity_cuda *self, cufftType type, int side,
-                   int count, lk_error *error)
+bool plan_transform(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error)
 {
-    int sides[] = {side, side};
-    cufftHandle *transform = &self->transforms[self->transform_count];
-    if (!lk_cuda_check(
-            cufftPlanMany(transform, 2, sides, nullptr, 1, 0, nullptr, 1, 0, type, count), "plan",
-            error))
-        return false;
-    self->transform_count++;
-    return lk_cuda_check(cufftSetStream(*transform, queue.stream), "take a stream", error);
+    int sides[] = {self->layout.side, self->layout.side};
+    self->has_transform = lk_cuda_check(cufftPlanMany(&self->transform, 2, sides, nullptr, 1, 0,
+                                                      nullptr, 1, 0, CUFFT_R2C, self->layout.tiles),
+                                        "plan", error);
+    return self->has_transform &&
+           lk_cuda_check(cufftSetStream(self->transform, queue.stream), "take a stream", error);
 }
 
 bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
@@ -160,33 +160,32 @@ bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
         return false;
 
     lk_clarity_buffers &device = self->device;
-    const size_t tiles = self->layout.tiles, side = self->layout.side, mesh = self->layout.mesh;
-    static_assert(LK_CLARITY_BATCH >= 2, "a batch of correlations has room for a frame's tiles");
-    const size_t bordered = tiles * (side + 2) * (side + 2), batch = tiles * LK_CLARITY_BATCH;
+    const size_t tiles = self->layout.tiles, side = self->layout.side;
+    const size_t bordered = tiles * (side + 2) * (side + 2), bins = self->layout.bin_count;
     return lk_cuda_alloc(&device.bordered, bordered, error) &&
            lk_cuda_check(
                cudaMemsetAsync(device.bordered, NAN_BYTE, bordered * sizeof(float), queue.stream),
                "clear GPU memory", error) &&
-           lk_cuda_alloc(&device.images, batch * mesh * mesh, error) &&
-           lk_cuda_alloc(&device.planes, batch * lk_clarity_plane_length(mesh), error) &&
-           lk_cuda_alloc(&device.sums, tiles * self->layout.bin_count, error) &&
-           lk_cuda_alloc(&device.powers, tiles * self->layout.bin_count, error) &&
-           lk_cuda_alloc(&device.commons, tiles * self->layout.bin_count, error) &&
+           lk_cuda_alloc(&device.images, tiles * side * side, error) &&
+           lk_cuda_alloc(&device.planes, tiles * lk_clarity_plane_length(side), error) &&
+           lk_cuda_alloc(&device.patterns, tiles * bins, error) &&
+           lk_cuda_alloc(&device.sums, LK_CLARITY_BATCH_TILES * bins, error) &&
+           lk_cuda_alloc(&device.powers, tiles * bins, error) &&
+           lk_cuda_alloc(&device.commons, tiles * bins, error) &&
            lk_cuda_alloc(&device.rings, tiles * LK_CLARITY_RINGS, error) &&
            lk_cuda_alloc(&device.frame_of, LK_MAX_FRAMES, error) &&
-           add_transform(queue, self, CUFFT_R2C, side, tiles, error) &&
-           add_transform(queue, self, CUFFT_C2R, mesh, batch, error);
+           lk_clarity_cuda_make_waves(queue, self, error) && plan_transform(queue, self, error);
 }
 
 void unplan(void *state)
 {
     auto *self = static_cast<lk_clarity_cuda *>(state);
     const lk_clarity_buffers &device = self->device;
-    for (int i = 0; i < self->transform_count; i++)
-        cufftDestroy(self->transforms[i]);
-    void *const buffers[] = {self->layout.bins, device.layout,  device.bordered, device.images,
-                             device.planes,     device.sums,    device.powers,   device.commons,
-                             device.rings,      device.frame_of};
+    if (self->has_transform)
+        cufftDestroy(self->transform);
+    void *const buffers[] = {self->layout.bins, device.layout,   device.bordered, device.images,
+                             device.planes,     device.sums,     device.powers,   device.commons,
+                             device.rings,      device.frame_of, device.patterns, device.waves};
     for (void *buffer : buffers)
         cudaFree(buffer);
     cudaFreeHost(self->records.first);
@@ -195,4 +194,4 @@ void unplan(void *state)
 
 } // namespace
 
-const lk_cuda_metric lk_cuda_clarity = {make_plan, unplan, measure, lk_clarity_cuda_score, true};
+const lk_cuda_metric lk_cuda_clarity = {make_plan, unplan, measure, lk_clarity_cuda_score, true, 1};

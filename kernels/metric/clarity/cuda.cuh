@@ -1,31 +1,33 @@
-/* What the two halves of clarity in CUDA share. */
+/* What the parts of clarity in CUDA share. */
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
 #include "kernels/metric/clarity/burst.h"
 #include "kernels/metric/clarity/combine.h"
 
-/* Frames that are correlated at a time: enough to fill a GPU, and few enough to stay in its cache.
+/* Tiles whose neighbours are summed at a time: enough to fill a GPU, and few enough for its cache.
  */
-constexpr int LK_CLARITY_BATCH = 10;
+constexpr int LK_CLARITY_BATCH_TILES = 20 * LK_CLARITY_TILES;
 
 /* Device memory. The arrays are by tile, and then by pixel, bin or ring. */
 struct lk_clarity_buffers {
     lk_clarity_layout *layout;
-    float *bordered;
-    float *images;      /* LK_CLARITY_BATCH frames' worth */
-    lk_complex *planes; /* likewise */
-    lk_complex *sums;
+    float *bordered, *images;
+    lk_complex *planes;
+    lk_complex *patterns;
+    lk_complex *sums; /* over a member's neighbours; first of all by its place in a batch */
     float *powers, *commons;
     lk_clarity_ring *rings;
+    float2 *waves; /* see lk_clarity_cuda_make_waves */
     int *frame_of;
 };
 
 struct lk_clarity_cuda {
     lk_clarity_layout layout; /* its bins are on the device */
     lk_clarity_buffers device;
-    cufftHandle transforms[2]; /* a frame's images to planes, and a batch's planes to images */
-    int transform_count;
+    int frequencies; /* the highest of any scored bin, along either axis */
+    cufftHandle transform;
+    bool has_transform;
 
     /* Of the burst that is being scored. */
     bool use[LK_MAX_FRAMES];
@@ -33,6 +35,9 @@ struct lk_clarity_cuda {
     int frames_with_room; /* for their records */
     lk_scores scores;
 };
+
+/* Uploads the cosines and sines that turn a cross-spectrum into a correlation. */
+bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error);
 
 bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void *features,
                            int count, const bool *use, lk_scores *scores, lk_error *error);

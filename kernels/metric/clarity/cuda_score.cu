@@ -1,76 +1,64 @@
 /*
  * The scoring of a burst. Sums over time are made by a thread for each bin of each tile, and sums
- * over frequency by a block for each tile of each frame, so no order depends on timing. In every
- * grid y is the tile.
+ * over frequency by a block for each tile of each frame, so no order depends on timing.
  */
 #include "kernels/cuda/block.cuh"
-#include "kernels/metric/clarity/cuda.cuh"
+#include "kernels/metric/clarity/cuda_burst.cuh"
 
 namespace
 {
 
-/* The members from `first` up to `end`, of at most LK_CLARITY_BATCH. */
-using batch = lk_clarity_span;
+using burst = lk_clarity_burst;
+using batch = lk_clarity_batch;
 
-struct burst : lk_clarity_buffers {
-    void *features;
-    int members;
-
-    __device__ lk_complex *spectrum(int member) const
-    {
-        return lk_clarity_spectrum_of(layout, features, frame_of[member], blockIdx.y);
-    }
-    __device__ lk_clarity_record *record(int member) const
-    {
-        return lk_clarity_record_of(layout, features, frame_of[member], blockIdx.y);
-    }
-    __device__ lk_clarity_ring &ring(int number) const
-    {
-        return rings[blockIdx.y * LK_CLARITY_RINGS + number];
-    }
-    __device__ int by_bin(int k) const
-    {
-        return blockIdx.y * layout->bin_count + k;
-    }
-    /* The number of a tile's plane or image, for a member's place in its batch. */
-    __device__ size_t slot(int place) const
-    {
-        return place * layout->tiles + blockIdx.y;
-    }
-};
-
-__device__ __forceinline__ int own_bin()
+__device__ __forceinline__ int thread_number()
 {
     return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
 }
 
-/* One bin's sum over a member's neighbours. */
-struct sliding_sum {
-    lk_complex sum;
-    lk_clarity_span span;
+/* One bin through time. */
+struct course {
+    const burst &self;
+    int k;
+    lk_clarity_setting setting = self.setting(k);
 
-    __device__ void slide(const burst &self, int k, int member, int reach)
+    __device__ lk_complex operator[](int member) const
     {
-        const lk_clarity_span wanted = lk_clarity_neighbours(member, self.members, reach);
+        return setting.settle(lk_clarity_read(self.spectrum(member) + k),
+                              lk_clarity_read(&self.record(member)->offset));
+    }
+
+    /*
+     * Gives `visit` each member with the sum over its neighbours. `sum` is that of the member
+     * before, if there is one. With no branch, many loads can be in flight.
+     */
+    template <typename F> __device__ void slide(batch some, lk_complex sum, F visit) const
+    {
+        const int last = self.members - 1, ahead = some.first ? 0 : min(some.reach, self.members);
+#pragma unroll 8
+        for (int i = 0; i < ahead; i++)
+            sum = lk_complex_add(sum, 1, (*this)[i]);
 #pragma unroll 4
-        for (; span.end < wanted.end; span.end++)
-            sum = lk_complex_add(sum, 1, self.spectrum(span.end)[k]);
-        for (; span.first < wanted.first; span.first++)
-            sum = lk_complex_add(sum, -1, self.spectrum(span.first)[k]);
+        for (int i = some.first; i < some.end; i++) {
+            const int joins = i + some.reach, leaves = i - some.reach - 1;
+            sum = lk_complex_add(sum, joins <= last ? 1 : 0, (*this)[min(joins, last)]);
+            sum = lk_complex_add(sum, leaves >= 0 ? -1 : 0, (*this)[max(leaves, 0)]);
+            visit(i, sum);
+        }
     }
 };
 
 /* Leaves each bin's mean in `sums`, and its mean power in `powers`. */
 __global__ void gather_means(burst self)
 {
-    const int k = own_bin();
-    if (k >= self.layout->bin_count)
+    const int k = thread_number();
+    if (k >= self.bin_count)
         return;
     lk_complex mean = {0, 0};
     double power = 0;
-#pragma unroll 4
+#pragma unroll 10
     for (int i = 0; i < self.members; i++) {
-        const lk_complex value = self.spectrum(i)[k];
+        const lk_complex value = lk_clarity_read(self.spectrum(i) + k);
         mean = lk_complex_add(mean, 1.0F / self.members, value);
         power += lk_complex_power(value);
     }
@@ -107,114 +95,83 @@ __global__ void __launch_bounds__(RING_THREADS) start_rings(burst self)
         self.ring(ring) = lk_clarity_ring_of(self.layout, powers, ring, self.members);
 }
 
-/* The grid's x is the member. */
-__global__ void remove_pattern(burst self)
+/* Splits each bin's mean into the pattern, and the sum over the burst of what is left. */
+__global__ void find_patterns(burst self)
 {
-    lk_complex *spectrum = self.spectrum(blockIdx.x);
-    for (int k = threadIdx.x; k < self.layout->scored_bins; k += LK_BLOCK_THREADS)
-        spectrum[k] = lk_complex_add(spectrum[k], -self.ring(self.layout->bins[k].ring).pattern,
-                                     self.sums[self.by_bin(k)]);
-}
-
-/* Puts a batch's weighted cross-spectra in `planes`. The sums carry over from the batch before. */
-__global__ void cross_batch(burst self, batch some, int reach)
-{
-    const int k = own_bin(), mesh = self.layout->mesh;
-    if (k >= self.layout->scored_bins)
+    const int k = thread_number();
+    if (k >= self.scored_bins)
         return;
-    const lk_clarity_bin bin = self.layout->bins[k];
-    const float weight = self.ring(bin.ring).weight;
-    sliding_sum around = {};
-    if (some.first > 0)
-        around = {self.sums[self.by_bin(k)],
-                  lk_clarity_neighbours(some.first - 1, self.members, reach)};
-
-    for (int i = some.first; i < some.end; i++) {
-        around.slide(self, k, i, reach);
-        lk_complex *plane = self.planes + self.slot(i - some.first) * lk_clarity_plane_length(mesh);
-        plane[lk_clarity_place(bin, mesh)] = lk_clarity_cross(
-            self.spectrum(i)[k], around.sum, weight * lk_clarity_per_other(around.span));
-    }
-    self.sums[self.by_bin(k)] = around.sum;
+    const float share = self.ring(self.bin(k).ring).pattern;
+    const lk_complex mean = self.sums[self.by_bin(k)];
+    self.patterns[self.by_bin(k)] = lk_complex_add({}, share, mean);
+    self.sums[self.by_bin(k)] = lk_complex_add({}, (1 - share) * self.members, mean);
 }
 
-/* Of equal heights the first wins, and no move at all comes first. */
-struct candidate {
-    float height;
-    int number;
-};
-
-struct higher {
-    __device__ candidate operator()(candidate a, candidate b) const
-    {
-        return b.height > a.height || (b.height == a.height && b.number < a.number) ? b : a;
-    }
-};
-
-/* The grid's x is the place in the batch. */
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) find_moves(burst self, batch some, int pass)
+/* The sums carry over from the batch before, which was `full`. */
+__global__ void sum_neighbours(burst self, batch some, int full)
 {
-    using reduce = cub::BlockReduce<candidate, LK_BLOCK_THREADS>;
-    __shared__ typename reduce::TempStorage storage;
-    const int mesh = self.layout->mesh, search = lk_clarity_search(mesh), width = 2 * search + 1;
-    const float *correlation = self.images + self.slot(blockIdx.x) * mesh * mesh;
+    const int k = thread_number();
+    if (k < self.scored_bins)
+        course{self, k}.slide(
+            some, some.first ? self.sums_at(full - 1)[k] : lk_complex{},
+            [&](int member, lk_complex sum) { self.sums_at(member - some.first)[k] = sum; });
+}
 
-    candidate best = {correlation[0], -1};
-    for (int i = threadIdx.x; i < width * width; i += LK_BLOCK_THREADS)
-        best = higher()(
-            best,
-            {lk_clarity_height(correlation, mesh, i / width - search, i % width - search), i});
-    best = reduce(storage).Reduce(best, higher());
-    if (threadIdx.x != 0)
+/* The features may have been scored before. */
+__global__ void clear_offsets(burst self)
+{
+    if (thread_number() < self.members)
+        self.record(thread_number())->offset = {0, 0};
+}
+
+/* Not while moves are being found, since a later batch must see the frames as the first did. */
+__global__ void add_moves(burst self)
+{
+    const int member = thread_number();
+    if (member >= self.members)
         return;
-
-    const int member = some.first + blockIdx.x;
-    const int at = best.number < 0 ? width * width / 2 : best.number;
-    self.record(member)->move = lk_clarity_move_to(
-        self.layout, correlation, at / width - search, at % width - search, pass,
-        lk_clarity_others(lk_clarity_neighbours(member, self.members, LK_CLARITY_FAR)));
-}
-
-/* The grid's x is the member. */
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) undo_moves(burst self)
-{
-    static_assert(LK_BLOCK_THREADS >= LK_CLARITY_SIDE);
-    __shared__ lk_complex down[LK_CLARITY_SIDE], across[LK_CLARITY_SIDE];
-    const int side = self.layout->side, half = side / 2, f = threadIdx.x;
-    lk_clarity_record *record = self.record(blockIdx.x);
-    const lk_clarity_move move = record->move;
-    if (f < side) {
-        down[f] = lk_clarity_turn(f - half, move.dy, side);
-        across[f] = lk_clarity_turn(f, move.dx, side);
-    }
-    if (f == 0)
-        record->offset = {record->offset.dy + move.dy, record->offset.dx + move.dx};
-    __syncthreads();
-
-    lk_complex *spectrum = self.spectrum(blockIdx.x);
-    for (int k = threadIdx.x; k < self.layout->scored_bins; k += LK_BLOCK_THREADS) {
-        const lk_clarity_bin bin = self.layout->bins[k];
-        spectrum[k] =
-            lk_complex_times(spectrum[k], lk_complex_times(down[half + bin.fy], across[bin.fx]));
-    }
+    lk_clarity_record *record = self.record(member);
+    record->offset = {record->offset.dy + record->move.dy, record->offset.dx + record->move.dx};
 }
 
 /* Leaves each bin's mean power in `powers`, and the part that frames share in `commons`. */
-__global__ void gather_common(burst self)
+__global__ void gather_common(burst self, batch all)
 {
-    const int k = own_bin();
-    if (k >= self.layout->scored_bins)
+    const int k = thread_number();
+    if (k >= self.scored_bins)
         return;
-    sliding_sum around = {};
+    const course bin = {self, k};
     double common = 0, power = 0;
-#pragma unroll 4
-    for (int i = 0; i < self.members; i++) {
-        around.slide(self, k, i, LK_CLARITY_FAR);
-        common +=
-            lk_clarity_cross(self.spectrum(i)[k], around.sum, lk_clarity_per_other(around.span)).re;
-        power += lk_complex_power(self.spectrum(i)[k]);
-    }
+    bin.slide(all, {}, [&](int member, lk_complex sum) {
+        const lk_clarity_span span = lk_clarity_neighbours(member, self.members, all.reach);
+        common += lk_clarity_cross(bin[member], sum, lk_clarity_per_other(span)).re;
+        power += lk_complex_power(bin[member]);
+    });
     self.commons[self.by_bin(k)] = common / self.members;
+    self.powers[self.by_bin(k)] = power / self.members;
+}
+
+/*
+ * The same with one reading, if all are neighbours: the power of their sum, which is left in
+ * `sums`, is their own powers and all the products of two.
+ */
+__global__ void gather_shared(burst self)
+{
+    const int k = thread_number();
+    if (k >= self.scored_bins)
+        return;
+    const course bin = {self, k};
+    lk_complex sum = {0, 0};
+    double power = 0;
+#pragma unroll 10
+    for (int i = 0; i < self.members; i++) {
+        const lk_complex value = bin[i];
+        sum = lk_complex_add(sum, 1, value);
+        power += lk_complex_power(value);
+    }
+    self.sums[self.by_bin(k)] = sum;
+    self.commons[self.by_bin(k)] =
+        (lk_complex_power(sum) - power) * lk_clarity_per_other({0, self.members}) / self.members;
     self.powers[self.by_bin(k)] = power / self.members;
 }
 
@@ -231,36 +188,40 @@ __global__ void __launch_bounds__(RING_THREADS) reweigh(burst self, int pass)
         lk_clarity_reweigh(self.layout, &self.ring(ring), ring, common, share, self.members, pass);
 }
 
-/* The grid's x is the place in the batch. */
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) take_heights(burst self, batch some)
+/* The power of a frame's own noise, for every thread. */
+__device__ float find_floor(const burst &self, const lk_clarity_member &member)
 {
     __shared__ float floor;
-    const lk_clarity_layout *layout = self.layout;
-    const int member = some.first + blockIdx.x, mesh = layout->mesh;
-    const lk_complex *own = self.spectrum(member);
-    const lk_complex *plane = self.planes + self.slot(blockIdx.x) * lk_clarity_plane_length(mesh);
-
-    double power = 0, peak = 0, control = 0;
-    for (int k = layout->scored_bins + threadIdx.x; k < layout->bin_count; k += LK_BLOCK_THREADS)
-        power += lk_complex_power(own[k]);
+    double power = 0;
+    for (int k = self.scored_bins + threadIdx.x; k < self.bin_count; k += LK_BLOCK_THREADS)
+        power += lk_complex_power(member.spectrum[k]);
     power = lk_block_sum(power);
     if (threadIdx.x == 0)
-        floor = power / lk_clarity_ring_bins(layout, layout->rings);
+        floor = power / (self.bin_count - self.scored_bins);
     __syncthreads();
+    return floor;
+}
 
-    for (int k = threadIdx.x; k < layout->scored_bins; k += LK_BLOCK_THREADS) {
-        const lk_clarity_bin bin = layout->bins[k];
-        const double part = lk_clarity_part(own[k], plane[lk_clarity_place(bin, mesh)],
-                                            self.ring(bin.ring).weight, floor, self.members);
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) take_heights(burst self, batch some)
+{
+    const lk_clarity_layout *layout = self.layout;
+    const lk_clarity_member member(self, some);
+    const float floor = self.members < LK_CLARITY_QUORUM ? find_floor(self, member) : 0;
+
+    double peak = 0, control = 0;
+#pragma unroll 4
+    for (int k = threadIdx.x; k < self.scored_bins; k += LK_BLOCK_THREADS) {
+        const double part = lk_clarity_part(member.value(k), member.cross(k), member.weight(k),
+                                            floor, self.members);
         peak += part;
-        control += part * bin.sign;
+        control += self.bin(k).sign > 0 ? part : -part;
     }
     peak = lk_block_sum(peak);
     control = lk_block_sum(control);
     const double coherence =
         lk_block_sum(int(threadIdx.x) < layout->rings ? self.ring(threadIdx.x).coherence : 0);
     if (threadIdx.x == 0) {
-        double *figure = self.record(member)->figure;
+        double *figure = member.record->figure;
         figure[LK_CLARITY_PEAK] = peak;
         figure[LK_CLARITY_CONTROL] = control;
         figure[LK_CLARITY_COHERENCE] = coherence;
@@ -284,58 +245,68 @@ struct scoring {
         return LK_CEIL_DIV(state.layout.bin_count, LK_BLOCK_THREADS);
     }
 
-    batch batch_from(int first) const
+    int member_blocks() const
     {
-        return {first, LK_MIN(first + LK_CLARITY_BATCH, self.members)};
+        return LK_CEIL_DIV(self.members, LK_BLOCK_THREADS);
     }
 
-    bool correlate(batch some, lk_error *error) const
+    /* Has `work` queued for every member, once the sums over their neighbours are. */
+    template <typename F> void in_batches(int reach, F work) const
     {
-        const size_t plane_bytes = lk_clarity_plane_length(state.layout.mesh) * sizeof(lk_complex);
-        if (!lk_cuda_check(cudaMemsetAsync(self.planes, 0,
-                                           plane_bytes * state.layout.tiles * LK_CLARITY_BATCH,
-                                           stream),
-                           "clear GPU memory", error))
-            return false;
-        launch(cross_batch, bin_blocks(), LK_BLOCK_THREADS, some, int(LK_CLARITY_FAR));
-        return lk_cuda_check(cudaGetLastError(), "align a burst", error) &&
-               lk_cuda_check(cufftExecC2R(state.transforms[1],
-                                          reinterpret_cast<cufftComplex *>(self.planes),
-                                          self.images),
-                             "correlate tiles", error);
-    }
-
-    bool align(int pass, lk_error *error) const
-    {
-        for (int first = 0; first < self.members; first += LK_CLARITY_BATCH) {
-            const batch some = batch_from(first);
-            if (!correlate(some, error))
-                return false;
-            launch(find_moves, some.end - first, LK_BLOCK_THREADS, some, pass);
+        const int full = LK_CLARITY_BATCH_TILES / self.tiles;
+        for (int first = 0; first < self.members; first += full) {
+            const batch some = {{first, LK_MIN(first + full, self.members)}, reach, false};
+            launch(sum_neighbours, bin_blocks(), LK_BLOCK_THREADS, some, full);
+            work(some);
         }
-        launch(undo_moves, self.members, LK_BLOCK_THREADS);
-        launch(gather_common, bin_blocks(), LK_BLOCK_THREADS);
+    }
+
+    void align(int pass) const
+    {
+        const batch all = {{0, self.members}, LK_CLARITY_FAR, self.members <= LK_CLARITY_FAR + 1};
+        const auto find_moves = [&](batch some) {
+            lk_clarity_cuda_find_moves(stream, state, self, some, pass);
+        };
+        if (all.shared)
+            find_moves(all);
+        else
+            in_batches(all.reach, find_moves);
+        launch(add_moves, member_blocks(), LK_BLOCK_THREADS);
+        if (all.shared)
+            launch(gather_shared, bin_blocks(), LK_BLOCK_THREADS);
+        else
+            launch(gather_common, bin_blocks(), LK_BLOCK_THREADS, all);
         launch(reweigh, 1, RING_THREADS, pass);
-        return true;
     }
 
     bool run(lk_error *error) const
     {
+        launch(clear_offsets, member_blocks(), LK_BLOCK_THREADS);
         launch(gather_means, bin_blocks(), LK_BLOCK_THREADS);
         launch(start_rings, 1, RING_THREADS);
-        launch(remove_pattern, self.members, LK_BLOCK_THREADS);
+        launch(find_patterns, bin_blocks(), LK_BLOCK_THREADS);
         for (int pass = 0; pass < LK_CLARITY_PASSES; pass++)
-            if (!align(pass, error))
-                return false;
-        for (int first = 0; first < self.members; first += LK_CLARITY_BATCH) {
-            const batch some = batch_from(first);
-            launch(cross_batch, bin_blocks(), LK_BLOCK_THREADS, some,
-                   lk_clarity_near(self.members));
-            launch(take_heights, some.end - first, LK_BLOCK_THREADS, some);
-        }
+            align(pass);
+        in_batches(lk_clarity_near(self.members), [&](batch some) {
+            launch(take_heights, some.end - some.first, LK_BLOCK_THREADS, some);
+        });
         return lk_cuda_check(cudaGetLastError(), "score clarity", error);
     }
 };
+
+burst burst_of(const lk_clarity_cuda &state, void *features)
+{
+    const lk_clarity_layout &layout = state.layout;
+    return {state.device,
+            static_cast<char *>(features),
+            lk_clarity_frame_bytes(&layout),
+            state.records.members,
+            layout.bins,
+            layout.tiles,
+            layout.bin_count,
+            layout.scored_bins,
+            1.0F / layout.side};
+}
 
 bool copy(cudaStream_t stream, void *to, const void *from, size_t bytes, lk_error *error)
 {
@@ -385,7 +356,7 @@ bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void
     if (ok && records.members > 0)
         ok = copy(stream, state.device.frame_of, records.frame_of, records.members * sizeof(int),
                   error) &&
-             scoring{stream, state, {state.device, features, records.members}}.run(error) &&
+             scoring{stream, state, burst_of(state, features)}.run(error) &&
              fetch_records(stream, plan, features, records, error);
     if (ok)
         lk_clarity_combine(&state.layout, &records, &state.scores);

@@ -2,8 +2,7 @@
  * One pass over the frame in its own pixel type. A thread takes a strip of 8 x 8 terms and loads
  * each of its rows once, as a pack. A frame's features are its blocks' sums, which `score` adds up.
  */
-#include "kernels/cuda/backend.cuh"
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/sums.cuh"
 #include "kernels/metric/gradient/gradient.h"
 
 namespace
@@ -68,14 +67,11 @@ __device__ __forceinline__ lk_gradient_sum sum_strip(lk_view area, int top, int 
     return lk_pixel_is_narrow(type) ? lk_gradient_sum{narrow_total, double(rows * cols)} : sum;
 }
 
-__device__ __forceinline__ lk_gradient_sum sum_block(lk_gradient_sum own)
-{
-    return {lk_block_sum(own.total), lk_block_sum(own.terms)};
-}
-
 template <lk_pixel_type type, typename T>
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_frame(lk_view area, lk_gradient_sum *sums)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS)
+    sum_frame(lk_cuda_frames frames, lk_gradient_sum *sums)
 {
+    const lk_view area = frames[blockIdx.y];
     const int strip = blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
     const int top = strip / strips_across(area.cols) * STRIP_ROWS;
     const int left = strip % strips_across(area.cols) * LK_PACK_PIXELS;
@@ -83,24 +79,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_frame(lk_view area, lk_g
     lk_gradient_sum sum = {0, 0};
     if (top < area.rows - 1)
         sum = sum_strip<type, T>(area, top, left);
-    sum = sum_block(sum);
-    if (threadIdx.x == 0)
-        sums[blockIdx.x] = sum;
-}
-
-/* One block per frame. */
-__global__ void __launch_bounds__(LK_BLOCK_THREADS)
-    score_frames(const lk_gradient_sum *sums, int sums_per_frame, const bool *use, double *scores)
-{
-    sums += size_t{blockIdx.x} * sums_per_frame;
-    lk_gradient_sum sum = {0, 0};
-    for (int i = threadIdx.x; i < sums_per_frame; i += LK_BLOCK_THREADS) {
-        sum.total += sums[i].total;
-        sum.terms += sums[i].terms;
-    }
-    sum = sum_block(sum);
-    if (threadIdx.x == 0)
-        scores[blockIdx.x] = lk_gradient_score(sum, use[blockIdx.x]);
+    lk_sums_leave(sum, sums);
 }
 
 bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)
@@ -109,23 +88,17 @@ bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)
     return true;
 }
 
-bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
+bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
              lk_error *error)
 {
-    static void (*const kernels[])(lk_view, lk_gradient_sum *) = LK_CUDA_TYPED(sum_frame);
-    kernels[area.type]<<<blocks_of(plan->area), LK_BLOCK_THREADS, 0, queue.stream>>>(
-        area, static_cast<lk_gradient_sum *>(features));
+    static void (*const kernels[])(lk_cuda_frames, lk_gradient_sum *) = LK_CUDA_TYPED(sum_frame);
+    const dim3 blocks(blocks_of(plan->area), frames.count);
+    kernels[frames.first.type]<<<blocks, LK_BLOCK_THREADS, 0, queue.stream>>>(
+        frames, static_cast<lk_gradient_sum *>(features));
     return lk_cuda_check(cudaGetLastError(), "measure the gradient", error);
-}
-
-bool score(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
-           const bool *use, lk_scores *scores, lk_error *error)
-{
-    score_frames<<<count, LK_BLOCK_THREADS, 0, queue.stream>>>(
-        static_cast<const lk_gradient_sum *>(features), blocks_of(plan->area), use, scores->of);
-    return lk_cuda_check(cudaGetLastError(), "score the gradient", error);
 }
 
 } // namespace
 
-const lk_cuda_metric lk_cuda_gradient = {make_plan, nullptr, measure, score, false};
+const lk_cuda_metric lk_cuda_gradient = {
+    make_plan, nullptr, measure, lk_sums_score<lk_gradient_sum, lk_gradient_score>, false, 0};

@@ -2,8 +2,7 @@
  * A thread takes runs of eight differences along a row, whose nine medians share their columns. A
  * frame's features are its blocks' sums, which `score` adds up.
  */
-#include "kernels/cuda/backend.cuh"
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/sums.cuh"
 #include "kernels/metric/mfgs/mfgs.h"
 
 namespace
@@ -49,37 +48,17 @@ __device__ __forceinline__ void add_run(lk_view area, int y, int left, lk_mfgs_s
     }
 }
 
-__device__ __forceinline__ lk_mfgs_sums sum_block(lk_mfgs_sums own)
-{
-    return {lk_block_sum(own.plain), lk_block_sum(own.filtered)};
-}
-
 template <lk_pixel_type type, typename T>
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_frame(lk_view area, lk_mfgs_sums *sums)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS)
+    sum_frame(lk_cuda_frames frames, lk_mfgs_sums *sums)
 {
+    const lk_view area = frames[blockIdx.y];
     const int across = runs_across(area.cols);
     lk_mfgs_sums sum = {0, 0};
     for (int run = blockIdx.x * LK_BLOCK_THREADS + threadIdx.x; run < across * area.rows;
          run += gridDim.x * LK_BLOCK_THREADS)
         add_run<type, T>(area, run / across, run % across * RUN, &sum);
-    sum = sum_block(sum);
-    if (threadIdx.x == 0)
-        sums[blockIdx.x] = sum;
-}
-
-/* One block per frame. */
-__global__ void __launch_bounds__(LK_BLOCK_THREADS)
-    score_frames(const lk_mfgs_sums *sums, int sums_per_frame, const bool *use, double *scores)
-{
-    sums += size_t{blockIdx.x} * sums_per_frame;
-    lk_mfgs_sums sum = {0, 0};
-    for (int i = threadIdx.x; i < sums_per_frame; i += LK_BLOCK_THREADS) {
-        sum.plain += sums[i].plain;
-        sum.filtered += sums[i].filtered;
-    }
-    sum = sum_block(sum);
-    if (threadIdx.x == 0)
-        scores[blockIdx.x] = lk_mfgs_score(sum, use[blockIdx.x]);
+    lk_sums_leave(sum, sums);
 }
 
 bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)
@@ -88,23 +67,17 @@ bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)
     return true;
 }
 
-bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
+bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
              lk_error *error)
 {
-    static void (*const kernels[])(lk_view, lk_mfgs_sums *) = LK_CUDA_TYPED(sum_frame);
-    kernels[area.type]<<<blocks_of(plan->area), LK_BLOCK_THREADS, 0, queue.stream>>>(
-        area, static_cast<lk_mfgs_sums *>(features));
+    static void (*const kernels[])(lk_cuda_frames, lk_mfgs_sums *) = LK_CUDA_TYPED(sum_frame);
+    const dim3 blocks(blocks_of(plan->area), frames.count);
+    kernels[frames.first.type]<<<blocks, LK_BLOCK_THREADS, 0, queue.stream>>>(
+        frames, static_cast<lk_mfgs_sums *>(features));
     return lk_cuda_check(cudaGetLastError(), "measure mfgs", error);
-}
-
-bool score(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
-           const bool *use, lk_scores *scores, lk_error *error)
-{
-    score_frames<<<count, LK_BLOCK_THREADS, 0, queue.stream>>>(
-        static_cast<const lk_mfgs_sums *>(features), blocks_of(plan->area), use, scores->of);
-    return lk_cuda_check(cudaGetLastError(), "score mfgs", error);
 }
 
 } // namespace
 
-const lk_cuda_metric lk_cuda_mfgs = {make_plan, nullptr, measure, score, false};
+const lk_cuda_metric lk_cuda_mfgs = {
+    make_plan, nullptr, measure, lk_sums_score<lk_mfgs_sums, lk_mfgs_score>, false, 0};

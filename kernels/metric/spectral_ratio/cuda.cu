@@ -15,17 +15,24 @@ namespace
 /* Each block leaves one sum, and one block of as many threads adds those up. */
 constexpr int SUM_BLOCKS = LK_BLOCK_THREADS;
 
-/* The pointers are to device memory. */
-struct state {
+constexpr int ROWS_PER_THREAD = 8;
+constexpr int BATCH = 10; /* frames that cuFFT takes at its best, if so many come at once */
+
+/* For a fixed number of frames. Here and below, the pointers are to device memory. */
+struct workspace {
     cufftHandle transform;
     bool has_transform;
+    lk_spectral_sums *sums;
+    lk_spectral_level *levels;
+    float *input;
+    cufftComplex *spectra;
+};
+
+struct state {
+    workspace single, batch; /* the second is made when it is first needed */
     int bin_count;
     lk_ring_bin *bins;
     float *window;
-    lk_spectral_sums *sums;
-    lk_spectral_level *level;
-    float *input;
-    cufftComplex *spectrum;
     float *per_frame; /* LK_MAX_FRAMES */
     float *bin_sums, *factors;
 };
@@ -45,9 +52,11 @@ __device__ __forceinline__ lk_spectral_sums sum_block(lk_spectral_sums own)
     return {lk_block_sum(own.values), lk_block_sum(own.magnitudes), lk_block_sum(own.pixels)};
 }
 
+/* Here and in the next three, the grid's z is the frame. */
 template <lk_pixel_type type, typename T>
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_view area, lk_spectral_sums *sums)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_cuda_frames frames, workspace room)
 {
+    const lk_view area = frames[blockIdx.z];
     const int across = LK_CEIL_DIV(area.cols, LK_PACK_PIXELS);
     lk_spectral_sums sum = {0, 0, 0};
     for (int i = thread_number(); i < across * area.rows; i += SUM_BLOCKS * LK_BLOCK_THREADS) {
@@ -65,38 +74,51 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_view area, lk_sp
     }
     sum = sum_block(sum);
     if (threadIdx.x == 0)
-        sums[blockIdx.x] = sum;
+        room.sums[blockIdx.z * SUM_BLOCKS + blockIdx.x] = sum;
 }
 
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) find_level(state self)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) find_level(workspace room)
 {
-    const lk_spectral_sums sum = sum_block(self.sums[threadIdx.x]);
+    const lk_spectral_sums sum = sum_block(room.sums[blockIdx.z * SUM_BLOCKS + threadIdx.x]);
     if (threadIdx.x == 0)
-        *self.level = lk_spectral_level_of(sum);
+        room.levels[blockIdx.z] = lk_spectral_level_of(sum);
 }
 
-/* The grid's y is the row. */
-template <lk_pixel_type type, typename T> __global__ void window_area(lk_view area, state self)
+/* Every load comes first, so that all are in flight together; past the last row it repeats. */
+template <lk_pixel_type type, typename T>
+__global__ void window_area(lk_cuda_frames frames, workspace room, const float *__restrict__ window)
 {
-    const int x = thread_number(), y = blockIdx.y;
+    const lk_view area = frames[blockIdx.z];
+    const int x = thread_number(), top = blockIdx.y * ROWS_PER_THREAD;
     if (x >= area.cols)
         return;
-    const T value = static_cast<const T *>(lk_view_row(area, y))[x];
-    self.input[y * area.cols + x] =
-        lk_spectral_input(value, type, *self.level, self.window[y] * self.window[area.rows + x]);
+    const lk_spectral_level level = room.levels[blockIdx.z];
+    float values[ROWS_PER_THREAD];
+#pragma unroll
+    for (int i = 0; i < ROWS_PER_THREAD; i++) {
+        const int y = min(top + i, area.rows - 1);
+        values[i] = lk_spectral_input(static_cast<const T *>(lk_view_row(area, y))[x], type, level,
+                                      window[y] * window[area.rows + x]);
+    }
+    float *input = room.input + (size_t{blockIdx.z} * area.rows + top) * area.cols + x;
+#pragma unroll
+    for (int i = 0; i < ROWS_PER_THREAD; i++)
+        if (top + i < area.rows)
+            input[i * area.cols] = values[i];
 }
 
-__global__ void pick_features(state self, lk_rect area, float *features)
+__global__ void pick_features(state self, workspace room, lk_rect area, float *features)
 {
-    const int i = thread_number();
+    const int i = thread_number(), pitch = area.cols / 2 + 1;
     if (i >= self.bin_count)
         return;
     const lk_ring_bin *bin = &self.bins[i];
-    const cufftComplex zero = self.spectrum[0];
-    const cufftComplex value = self.spectrum[bin->row * (area.cols / 2 + 1) + bin->col];
-    features[i] = lk_spectral_feature(lk_spectral_power(bin, value.x, value.y, *self.level),
-                                      lk_spectral_power(self.bins, zero.x, zero.y, *self.level),
-                                      double(area.rows) * area.cols);
+    const lk_spectral_level level = room.levels[blockIdx.z];
+    const cufftComplex *spectrum = room.spectra + size_t{blockIdx.z} * area.rows * pitch;
+    const cufftComplex zero = spectrum[0], value = spectrum[bin->row * pitch + bin->col];
+    features[size_t{blockIdx.z} * self.bin_count + i] = lk_spectral_feature(
+        lk_spectral_power(bin, value.x, value.y, level),
+        lk_spectral_power(self.bins, zero.x, zero.y, level), double(area.rows) * area.cols);
 }
 
 __global__ void mark_used(state self, const bool *use, int count)
@@ -134,6 +156,35 @@ bool upload_ring(const lk_cuda_queue &queue, state *self, const lk_plan *plan, l
     return ok;
 }
 
+void free_workspace(workspace *room)
+{
+    if (room->has_transform)
+        cufftDestroy(room->transform);
+    void *const buffers[] = {room->sums, room->levels, room->input, room->spectra};
+    for (void *buffer : buffers)
+        cudaFree(buffer);
+    *room = {};
+}
+
+bool make_workspace(const lk_cuda_queue &queue, workspace *room, lk_rect area, size_t frames,
+                    lk_error *error)
+{
+    int sides[] = {area.rows, area.cols};
+    room->has_transform = lk_cuda_check(
+        cufftPlanMany(&room->transform, 2, sides, nullptr, 1, 0, nullptr, 1, 0, CUFFT_R2C, frames),
+        "plan", error);
+    const bool ok =
+        room->has_transform &&
+        lk_cuda_check(cufftSetStream(room->transform, queue.stream), "take a stream", error) &&
+        lk_cuda_alloc(&room->sums, frames * SUM_BLOCKS, error) &&
+        lk_cuda_alloc(&room->levels, frames, error) &&
+        lk_cuda_alloc(&room->input, frames * area.rows * area.cols, error) &&
+        lk_cuda_alloc(&room->spectra, frames * area.rows * (area.cols / 2 + 1), error);
+    if (!ok)
+        free_workspace(room);
+    return ok;
+}
+
 bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
 {
     state *self = static_cast<state *>(plan->state = calloc(1, sizeof *self));
@@ -142,15 +193,7 @@ bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
     if (!upload_ring(queue, self, plan, error))
         return false;
     plan->feature_bytes = self->bin_count * sizeof(float);
-
-    const int rows = plan->area.rows, cols = plan->area.cols;
-    self->has_transform =
-        lk_cuda_check(cufftPlan2d(&self->transform, rows, cols, CUFFT_R2C), "plan", error);
-    return self->has_transform &&
-           lk_cuda_check(cufftSetStream(self->transform, queue.stream), "take a stream", error) &&
-           lk_cuda_alloc(&self->sums, SUM_BLOCKS, error) && lk_cuda_alloc(&self->level, 1, error) &&
-           lk_cuda_alloc(&self->input, size_t(rows) * cols, error) &&
-           lk_cuda_alloc(&self->spectrum, size_t(rows) * (cols / 2 + 1), error) &&
+    return make_workspace(queue, &self->single, plan->area, 1, error) &&
            lk_cuda_alloc(&self->per_frame, LK_MAX_FRAMES, error) &&
            lk_cuda_alloc(&self->bin_sums, self->bin_count, error) &&
            lk_cuda_alloc(&self->factors, self->bin_count, error);
@@ -159,33 +202,41 @@ bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
 void unplan(void *argument)
 {
     state *self = static_cast<state *>(argument);
-    if (self->has_transform)
-        cufftDestroy(self->transform);
-    void *const buffers[] = {self->bins,      self->window,   self->sums,
-                             self->level,     self->input,    self->spectrum,
-                             self->per_frame, self->bin_sums, self->factors};
+    free_workspace(&self->single);
+    free_workspace(&self->batch);
+    void *const buffers[] = {self->bins, self->window, self->per_frame, self->bin_sums,
+                             self->factors};
     for (void *buffer : buffers)
         cudaFree(buffer);
     free(self);
 }
 
-bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_view area, void *features,
+bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
              lk_error *error)
 {
-    static void (*const sum_kernels[])(lk_view, lk_spectral_sums *) = LK_CUDA_TYPED(sum_area);
-    static void (*const window_kernels[])(lk_view, state) = LK_CUDA_TYPED(window_area);
-    const state &self = *static_cast<const state *>(plan->state);
-    const dim3 pixels(blocks_for(area.cols), area.rows);
+    static void (*const sum_kernels[])(lk_cuda_frames, workspace) = LK_CUDA_TYPED(sum_area);
+    static void (*const window_kernels[])(lk_cuda_frames, workspace, const float *) =
+        LK_CUDA_TYPED(window_area);
+    state &self = *static_cast<state *>(plan->state);
+    workspace &room = frames.count == 1 ? self.single : self.batch;
+    const lk_rect area = plan->area;
+    if (!room.has_transform && !make_workspace(queue, &room, area, BATCH, error))
+        return false;
 
-    sum_kernels[area.type]<<<SUM_BLOCKS, LK_BLOCK_THREADS, 0, queue.stream>>>(area, self.sums);
-    find_level<<<1, LK_BLOCK_THREADS, 0, queue.stream>>>(self);
-    window_kernels[area.type]<<<pixels, LK_BLOCK_THREADS, 0, queue.stream>>>(area, self);
+    const auto launch = [&](auto kernel, int across, int down, auto... arguments) {
+        kernel<<<dim3(across, down, frames.count), LK_BLOCK_THREADS, 0, queue.stream>>>(
+            arguments...);
+    };
+    launch(sum_kernels[frames.first.type], SUM_BLOCKS, 1, frames, room);
+    launch(find_level, 1, 1, room);
+    launch(window_kernels[frames.first.type], blocks_for(area.cols),
+           LK_CEIL_DIV(area.rows, ROWS_PER_THREAD), frames, room, self.window);
     if (!lk_cuda_check(cudaGetLastError(), "window a frame", error) ||
-        !lk_cuda_check(cufftExecR2C(self.transform, self.input, self.spectrum), "transform a frame",
+        !lk_cuda_check(cufftExecR2C(room.transform, room.input, room.spectra), "transform a frame",
                        error))
         return false;
-    pick_features<<<blocks_for(self.bin_count), LK_BLOCK_THREADS, 0, queue.stream>>>(
-        self, plan->area, static_cast<float *>(features));
+    launch(pick_features, blocks_for(self.bin_count), 1, self, room, area,
+           static_cast<float *>(features));
     return lk_cuda_check(cudaGetLastError(), "pick the ring's powers", error);
 }
 
@@ -215,4 +266,4 @@ bool score(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int 
 
 } // namespace
 
-const lk_cuda_metric lk_cuda_spectral_ratio = {make_plan, unplan, measure, score, false};
+const lk_cuda_metric lk_cuda_spectral_ratio = {make_plan, unplan, measure, score, false, BATCH};

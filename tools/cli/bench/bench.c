@@ -51,8 +51,10 @@ static bool run_benchmark(lk_bench *self, const lk_args *args, unsigned stages, 
         return lk_bench_post(self, stages, error);
     if (!self->shape.rows && lk_args_get(args, "frames"))
         self->shape = LK_REFERENCE_SHAPE;
-    return lk_bench_ranking(self, !lk_args_get(args, "metric"),
-                            lk_args_get(args, "calibrate") != NULL, error);
+    const lk_ranking_options options = {.all_metrics = !lk_args_get(args, "metric"),
+                                        .calibrate = lk_args_get(args, "calibrate") != NULL,
+                                        .resident = lk_args_get(args, "resident") != NULL};
+    return lk_bench_ranking(self, options, error);
 }
 
 static int run(const lk_args *args)
@@ -102,6 +104,7 @@ const lk_command lk_bench_command = {
             {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
             {"repeats", "N", "runs to take the median of (default 9)"},
             {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
+            {"resident", NULL, "time the metric alone, on frames that are on the GPU already"},
             {"daemon", "MODE", "measure a daemon instead: latency, receive, store or idle"},
             {"folder", "DIR", "where the daemon gets a scratch folder (default .)"},
             {"channels", "N", "that the daemon receives on at once (default 1)"},

@@ -25,8 +25,26 @@ double lk_bench_median(double *times, int count);
 bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms,
                    lk_error *error);
 
+typedef struct lk_ranking_options {
+    bool all_metrics, calibrate;
+    bool resident; /* time the metric alone, on frames that are in device memory already */
+} lk_ranking_options;
+
 /* ranking.c: from pinned memory to a ranking. */
-bool lk_bench_ranking(const lk_bench *self, bool all_metrics, bool calibrate, lk_error *error);
+bool lk_bench_ranking(const lk_bench *self, lk_ranking_options options, lk_error *error);
+
+/* Frames in a back end's device memory. */
+typedef struct lk_resident {
+    const void *pixels;
+    lk_format format;
+    size_t stride_bytes;
+    int count;
+} lk_resident;
+
+/* resident.c: from such frames to their scores on the host; and a copy of them, on the device. */
+bool lk_bench_resident(const lk_bench *self, lk_resident frames, const lk_recipe *recipe,
+                       double *ms, lk_error *error);
+bool lk_bench_resident_copy(const lk_bench *self, lk_resident frames, double *ms, lk_error *error);
 
 /* post.c: the stages whose bits are set. */
 bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error);

@@ -13,7 +13,7 @@ typedef struct bench {
     lk_backend *backend;
     lk_judge *judge;
     lk_rules rules;
-    bool all_metrics, calibrate;
+    lk_ranking_options options;
 
     /* Of the workload in hand. */
     lk_format format;
@@ -49,7 +49,7 @@ static bool rank(void *context, lk_error *error)
     return !error->text[0];
 }
 
-static void show(const bench *self, const char *what, double ms, double upload_ms)
+static void show(const bench *self, const char *what, double ms, double yardstick_ms)
 {
     const lk_shape shape = self->format.shape;
     const double rate = (double)self->arena.bytes / ms / 1e6;
@@ -57,12 +57,12 @@ static void show(const bench *self, const char *what, double ms, double upload_m
         json_t *row = json_pack("{s:s, s:i, s:[i, i], s:s, s:f, s:f, s:f}", "backend",
                                 self->backend->ops->name, "frames", self->frames, "shape",
                                 shape.rows, shape.cols, "what", what, "ms", ms, "gb_per_s", rate,
-                                "ratio", ms / upload_ms);
+                                "ratio", ms / yardstick_ms);
         lk_show_json(row);
         json_decref(row);
     } else {
         printf("%5d x %5d x %-5d  %-16s%10.2f%9.1f%8.2f\n", self->frames, shape.cols, shape.rows,
-               what, ms, rate, ms / upload_ms);
+               what, ms, rate, ms / yardstick_ms);
     }
 }
 
@@ -81,21 +81,45 @@ static bool draw_frames(const bench *self, lk_error *error)
     return true;
 }
 
+static lk_resident resident_frames(const bench *self)
+{
+    return (lk_resident){self->device_copy, self->format, lk_arena_stride(self->format),
+                         self->frames};
+}
+
+static bool time_yardstick(bench *self, double *ms, lk_error *error)
+{
+    const bool resident = self->options.resident;
+    const bool ok = resident
+                        ? upload(self, error) &&
+                              lk_bench_resident_copy(self->common, resident_frames(self), ms, error)
+                        : lk_bench_time(self->common, upload, self, ms, error);
+    if (ok)
+        show(self, resident || self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload", *ms,
+             *ms);
+    return ok;
+}
+
+static bool time_metric(bench *self, double *ms, lk_error *error)
+{
+    return self->options.resident ? lk_bench_resident(self->common, resident_frames(self),
+                                                      &self->rules.recipe, ms, error)
+                                  : lk_bench_time(self->common, rank, self, ms, error);
+}
+
 static bool time_metrics(bench *self, lk_error *error)
 {
-    const bool all = self->all_metrics;
+    const bool all = self->options.all_metrics;
     const lk_metric chosen = self->rules.recipe.metric;
-    double upload_ms, ms;
-    if (!lk_bench_time(self->common, upload, self, &upload_ms, error))
+    double yardstick_ms, ms;
+    if (!time_yardstick(self, &yardstick_ms, error))
         return false;
-    show(self, self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload", upload_ms,
-         upload_ms);
 
     for (lk_metric metric = all ? 0 : chosen; metric < (all ? LK_METRICS : chosen + 1); metric++) {
         self->rules.recipe.metric = metric;
-        if (!lk_bench_time(self->common, rank, self, &ms, error))
+        if (!time_metric(self, &ms, error))
             return false;
-        show(self, lk_metric_names[metric], ms, upload_ms);
+        show(self, lk_metric_names[metric], ms, yardstick_ms);
     }
     return true;
 }
@@ -107,34 +131,32 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
     self->device_copy = NULL;
     const size_t bytes = lk_arena_stride(self->format) * frames;
     lk_recipe *recipe = &self->rules.recipe;
-    if (self->calibrate && !(recipe->calibration = lk_calibration_new(shape)))
+    if (self->options.calibrate && !(recipe->calibration = lk_calibration_new(shape)))
         return lk_fail_memory(error);
     const bool ok = lk_arena_open(&self->arena, self->backend, bytes, error) &&
                     (self->device_copy = self->backend->ops->alloc(self->backend, bytes, error)) &&
                     draw_frames(self, error) && time_metrics(self, error);
     self->backend->ops->free(self->backend, self->device_copy);
     lk_arena_close(&self->arena);
-    if (self->calibrate)
+    if (self->options.calibrate)
         lk_calibration_drop(recipe->calibration);
     return ok;
 }
 
-bool lk_bench_ranking(const lk_bench *common, bool all_metrics, bool calibrate, lk_error *error)
+bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_error *error)
 {
     lk_backend *backend = common->backend;
-    const lk_judge_options options = {
+    const lk_judge_options judging = {
         backend, .patience_ms = backend->ops == &lk_cpu_ops ? 0 : common->settings->gpu_timeout_ms};
-    bench self = {common,
-                  backend,
-                  lk_judge_new(&options, error),
-                  common->settings->rules,
-                  all_metrics,
-                  .calibrate = calibrate};
+    bench self = {common, backend, lk_judge_new(&judging, error), common->settings->rules,
+                  .options = options};
     if (!self.judge)
         return false;
     if (!common->json)
-        printf("From pinned memory to a ranking on %s (%s); the median of %d runs.\n\n"
+        printf("%s on %s (%s); the median of %d runs.\n\n"
                "%-23s%-16s%10s%9s%8s\n",
+               options.resident ? "From device memory to scores"
+                                : "From pinned memory to a ranking",
                backend->ops->name, backend->device, common->repeats, "uint16 frames", "", "ms",
                "GB/s", "ratio");
     const bool ok = common->shape.rows

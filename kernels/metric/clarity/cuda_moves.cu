@@ -1,0 +1,173 @@
+/*
+ * A block correlates one tile of one frame with its neighbours and finds the peak, all in shared
+ * memory. Only a quarter of the correlation is searched, and opposite frequencies and shifts share
+ * their products. So plain sums along each axis cost less than moving whole planes through cuFFT.
+ */
+#include "kernels/cuda/block.cuh"
+#include "kernels/metric/clarity/cuda_burst.cuh"
+
+namespace
+{
+
+constexpr int MESH = LK_CLARITY_SIDE / 4 * 3; /* at most, as are these */
+constexpr int FREQUENCIES = MESH / 2 - 1;     /* from 1 */
+constexpr int LANES = 4;                      /* threads that share a column's shifts */
+constexpr int LANE_SHIFTS = 7, SHIFTS = LANES * LANE_SHIFTS; /* from 0 */
+constexpr int THREADS = 192;
+
+static_assert(SHIFTS >= MESH / 4 + 2, "the search, and one beyond it for the vertex");
+static_assert(THREADS >= LANES * FREQUENCIES && FREQUENCIES >= SHIFTS);
+
+/* The sums of one axis make the terms of the next, in the same place. */
+union plane {
+    float4 terms[FREQUENCIES][FREQUENCIES];
+    float2 bins[FREQUENCIES][FREQUENCIES][2]; /* by |fy| and fx; then fy > 0, and fy < 0 */
+    float correlation[MESH * MESH];
+};
+
+/*
+ * Shared memory serves a wide load twice as fast if threads share addresses in pairs. So the next
+ * thread has the same shifts, and the next but one the same column.
+ */
+__device__ __forceinline__ int own_lane()
+{
+    return threadIdx.x / 2 % LANES;
+}
+
+__device__ __forceinline__ int own_column()
+{
+    return threadIdx.x / (2 * LANES) * 2 + threadIdx.x % 2;
+}
+
+/* For a thread's shifts, sums x and y of each term times the cosine, and z and w times the sine. */
+template <typename F>
+__device__ __forceinline__ void sum_waves(const float2 (*waves)[SHIFTS], int frequencies, F term_at,
+                                          float4 (&sums)[LANE_SHIFTS])
+{
+#pragma unroll
+    for (float4 &sum : sums)
+        sum = {0, 0, 0, 0};
+#pragma unroll 4
+    for (int f = 0; f < frequencies; f++) {
+        const float4 term = term_at(f);
+#pragma unroll
+        for (int i = 0; i < LANE_SHIFTS; i++) {
+            const float2 wave = waves[f][i * LANES + own_lane()];
+            sums[i] = {sums[i].x + term.x * wave.x, sums[i].y + term.y * wave.x,
+                       sums[i].z + term.z * wave.y, sums[i].w + term.w * wave.y};
+        }
+    }
+}
+
+/* Of equal heights the first wins, and no move at all comes first. */
+struct candidate {
+    float height;
+    int number;
+};
+
+constexpr int NO_MOVE = -1;
+
+struct higher {
+    __device__ candidate operator()(candidate a, candidate b) const
+    {
+        return b.height > a.height || (b.height == a.height && b.number < a.number) ? b : a;
+    }
+};
+
+/* Turns `bins` into `correlation`, as far as it is searched. Gives the best that a thread made. */
+__device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves)[SHIFTS],
+                                               int frequencies, int mesh)
+{
+    const int column = own_column(), lane = own_lane();
+    const int search = lk_clarity_search(mesh);
+    const auto fold = [&](int fy) {
+        const float4 both = self.terms[fy][column];
+        return float4{both.x + both.z, both.y + both.w, both.x - both.z, both.y - both.w};
+    };
+    float4 sums[LANE_SHIFTS];
+    if (column < frequencies)
+        sum_waves(waves, frequencies, fold, sums);
+    __syncthreads();
+    if (column < frequencies) {
+#pragma unroll
+        for (int i = 0; i < LANE_SHIFTS; i++) /* real parts meet cosines, and the others sines */
+            self.terms[column][i * LANES + lane] = {sums[i].x, sums[i].w, sums[i].y, sums[i].z};
+    }
+    __syncthreads();
+    if (column <= search + 1)
+        sum_waves(
+            waves, frequencies, [&](int fx) { return self.terms[fx][column]; }, sums);
+    __syncthreads();
+
+    candidate best = {-INFINITY, NO_MOVE};
+#pragma unroll
+    for (int i = 0; i < LANE_SHIFTS; i++) {
+        const int shift = i * LANES + lane, far = max(column, shift);
+        if (far > search + 1)
+            continue;
+#pragma unroll
+        for (int quadrant = 0; quadrant < 4; quadrant++) {
+            const int down = quadrant & 1 ? -1 : 1, across = quadrant & 2 ? -1 : 1;
+            const int dy = down * column, dx = across * shift;
+            const float height =
+                (sums[i].x - down * sums[i].y) - across * (sums[i].z + down * sums[i].w);
+            self.correlation[(dy < 0 ? dy + mesh : dy) * mesh + (dx < 0 ? dx + mesh : dx)] = height;
+            if (far <= search)
+                best = higher()(best, {height, far ? (dy + search) * MESH + dx + search : NO_MOVE});
+        }
+    }
+    return best;
+}
+
+__global__ void __launch_bounds__(THREADS)
+    find_moves(lk_clarity_burst burst, lk_clarity_batch some, int frequencies, int mesh, int pass)
+{
+    using reduce = cub::BlockReduce<candidate, THREADS>;
+    __shared__ typename reduce::TempStorage storage;
+    __shared__ plane self;
+    __shared__ float2 waves[FREQUENCIES][SHIFTS];
+
+    const lk_clarity_member member(burst, some);
+    for (int i = threadIdx.x; i < frequencies * FREQUENCIES; i += THREADS)
+        (&self.terms[0][0])[i] = {0, 0, 0, 0};
+#pragma unroll 7
+    for (int i = threadIdx.x; i < frequencies * SHIFTS; i += THREADS)
+        (&waves[0][0])[i] = __ldg(burst.waves + i);
+    __syncthreads();
+#pragma unroll 8
+    for (int k = threadIdx.x; k < burst.scored_bins; k += THREADS) {
+        const lk_clarity_bin bin = burst.bin(k);
+        const lk_complex cross = member.cross(k);
+        self.bins[abs(bin.fy) - 1][bin.fx - 1][bin.fy < 0] = {cross.re, cross.im};
+    }
+    __syncthreads();
+
+    const candidate own = correlate(self, waves, frequencies, mesh);
+    __syncthreads();
+    const int best = reduce(storage).Reduce(own, higher()).number, search = lk_clarity_search(mesh);
+    if (threadIdx.x == 0)
+        member.record->move = lk_clarity_move_to(
+            burst.layout, self.correlation, best == NO_MOVE ? 0 : best / MESH - search,
+            best == NO_MOVE ? 0 : best % MESH - search, pass, lk_clarity_others(member.neighbours));
+}
+
+} // namespace
+
+bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error)
+{
+    float2 waves[FREQUENCIES][SHIFTS];
+    for (int f = 0; f < FREQUENCIES; f++) {
+        for (int shift = 0; shift < SHIFTS; shift++) {
+            const double angle = 2 * M_PI * (f + 1) * shift / self->layout.mesh;
+            waves[f][shift] = {float(cos(angle)), float(sin(angle))};
+        }
+    }
+    return lk_cuda_upload(queue, &self->device.waves, &waves[0][0], FREQUENCIES * SHIFTS, error);
+}
+
+void lk_clarity_cuda_find_moves(cudaStream_t stream, const lk_clarity_cuda &state,
+                                const lk_clarity_burst &burst, lk_clarity_batch some, int pass)
+{
+    find_moves<<<dim3(some.end - some.first, burst.tiles), THREADS, 0, stream>>>(
+        burst, some, state.frequencies, state.layout.mesh, pass);
+}
