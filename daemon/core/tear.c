@@ -97,11 +97,11 @@ static int find_prominences(const inquiry *self, const lk_look *look, scale whic
     const int origin = first - MARGIN, gap = which == COARSE ? COARSE_GAP : 1;
     int16_t strengths[STRETCH + 2 * MARGIN + SIDE + 2], sums[STRETCH + 2 * MARGIN + 2];
     const int from = LK_MAX(-origin, 0), to = LK_MIN(LK_LENGTH(strengths), self->rows - origin);
-    if (to - from < LK_LENGTH(strengths))
+    if (from > 0 || to < LK_LENGTH(strengths))
         memset(strengths, 0, sizeof strengths);
     for (int y = from; y < to; y++) {
         const lk_seam seam = seams[origin + y]; /* all of it, for the sake of wide loads */
-        strengths[y] = which == FINE ? seam.fine : seam.coarse;
+        strengths[y] = (int16_t)(which == FINE ? seam.fine : seam.coarse);
     }
     for (int y = 0; y < LK_LENGTH(sums); y++) {
         int16_t sum = 0;
