@@ -65,7 +65,7 @@ build() {
     local report
     say "Building in $1 (a minute or two the first time, and several with CUDA)"
     configure "$@"
-    report=$(nice ninja -C "$1" --quiet 2>&1) || die "$report"
+    report=$(nice -n 5 ninja -C "$1" --quiet 2>&1) || die "$report"
 }
 
 # start_daemon SETTINGS LOG: sets `daemon` to its process id, and returns when it is ready.

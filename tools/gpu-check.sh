@@ -28,6 +28,7 @@ done
 LUCKYD_TEST_BACKEND=cuda check "end to end" end_to_end
 check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --calibrate
 check "resident bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --resident
+check "daemon's latency" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --daemon latency
 check "post-stages' bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --post all
 check "latency beside post-stages" "${PYTHON:-/usr/bin/python3}" "$repo/tools/bench/latency.py" \
     --build "$LUCKYD_BUILD"

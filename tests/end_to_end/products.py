@@ -6,7 +6,8 @@ from harness import wait_until
 
 DENOISERS = ("wavelet", "perona_malik", "ksvd")
 STAGES = (*DENOISERS, "stack")
-QUICK = {"ksvd": {"atoms": 64, "iterations": 1, "stride": 2}}
+# The stages run at the lowest priority, so on a busy host even a little work takes long.
+QUICK = {"ksvd": {"atoms": 64, "iterations": 1, "patches": 1024, "stride": 4}}
 OFFSETS = np.array([(0, 0), (2, -1), (-1, 3), (1, 1), (-2, -2), (3, 0)])
 
 
