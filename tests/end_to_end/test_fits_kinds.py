@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import reference
 from astropy.io import fits
+from astropy.utils import minversion
 from checks import check_fitsverify, column
 
 BLOCK = 2880
@@ -49,6 +50,12 @@ def written(*hdus):
     file = io.BytesIO()
     fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(file)
     return file.getvalue()
+
+
+# astropy 5.3 renamed the option, and turned its axes round.
+WHOLE_PLANES = (
+    {"tile_shape": (1, 12, 10)} if minversion("astropy", "5.3") else {"tile_size": (10, 12, 1)}
+)
 
 
 def packed(data, method="RICE_1", cards=None, **options):
@@ -108,7 +115,7 @@ KINDS = {
     "extension with simple": EMPTY + unit([IMAGE, SIMPLE, *layout(), *COUNTS], PIXELS),
     "files joined": b"".join(cube(axes=(10, 12), raw=plane) for plane in RAW),
     **{m: packed(RAW.astype("int16"), m) for m in ("RICE_1", "GZIP_1", "GZIP_2", "PLIO_1")},
-    "HCOMPRESS_1": packed(RAW.astype("int16"), "HCOMPRESS_1", tile_size=(10, 12, 1)),
+    "HCOMPRESS_1": packed(RAW.astype("int16"), "HCOMPRESS_1", **WHOLE_PLANES),
     **{f"rice {t}": packed(RAW.astype(t)) for t in ("uint8", "uint16", "int32", "uint32")},
     "rice scaled": (with_card(packed(RAW.astype("int16")), SCALING[0]), RAW / 2),
     "rice blank": (with_card(packed(RAW.astype("int16")), card("BLANK", HOLE)), HOLED),
