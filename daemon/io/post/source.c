@@ -15,21 +15,11 @@ typedef struct reading {
     int64_t number; /* of the frame in its file */
 } reading;
 
-LK_INLINE void widen(float *restrict plane, const void *restrict raw, size_t count,
-                     lk_pixel_type type)
-{
-    for (size_t i = 0; i < count; i++)
-        plane[i] = (float)lk_pixel(raw, i, type);
-}
-
 static void convert(const lk_source *self)
 {
     const size_t count = (size_t)self->format.shape.rows * self->format.shape.cols;
     const lk_calibration *maps = self->calibration;
-    if (self->format.type == LK_UINT16) /* what most cameras send gets a loop of its own */
-        widen(self->plane, self->raw, count, LK_UINT16);
-    else
-        widen(self->plane, self->raw, count, self->format.type);
+    lk_pixels_to_floats(self->plane, self->raw, self->format);
     for (size_t i = 0; maps && i < count; i++)
         self->plane[i] = (self->plane[i] - maps->dark[i]) * maps->gain[i];
 }
