@@ -280,13 +280,8 @@ void lk_guard_free(lk_guard *self)
 {
     if (!self)
         return;
-    if (self->patience_ms) {
-        pthread_mutex_lock(&self->lock);
-        self->stopping = true;
-        pthread_cond_signal(&self->changed);
-        pthread_mutex_unlock(&self->lock);
-        pthread_join(self->thread, NULL);
-    }
+    if (self->patience_ms)
+        lk_thread_stop(self->thread, &self->lock, &self->changed, &self->stopping);
     lk_job_end(self->call.retired);
     while (self->orphan_count > 0)
         lk_job_end(self->orphans[--self->orphan_count]);

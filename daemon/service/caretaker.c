@@ -217,12 +217,8 @@ void lk_caretaker_stop(lk_caretaker *self)
 {
     if (!self)
         return;
-    pthread_mutex_lock(&self->lock);
-    self->stopping = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
     if (self->started)
-        pthread_join(self->thread, NULL);
+        lk_thread_stop(self->thread, &self->lock, &self->changed, &self->stopping);
     lk_claim_drop(&self->claim);
     json_decref(self->status);
     pthread_cond_destroy(&self->changed);

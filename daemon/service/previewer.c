@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/io/preview.h"
+#include "kernels/thread.h"
 
 struct lk_previewer {
     lk_reporter *reporter;
@@ -70,11 +71,7 @@ void lk_previewer_stop(lk_previewer *self)
 {
     if (!self)
         return;
-    pthread_mutex_lock(&self->lock);
-    self->stopping = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
-    pthread_join(self->thread, NULL);
+    lk_thread_stop(self->thread, &self->lock, &self->changed, &self->stopping);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self);

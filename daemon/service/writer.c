@@ -10,6 +10,7 @@
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
 #include "daemon/service/previewer.h"
+#include "kernels/thread.h"
 
 /* Every burst holds a block of the arena, so the queue cannot overflow. */
 enum { QUEUE_LENGTH = LK_ARENA_BLOCKS };
@@ -214,11 +215,7 @@ void lk_writer_stop(lk_writer *self)
 {
     if (!self)
         return;
-    pthread_mutex_lock(&self->lock);
-    self->stopping = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
-    pthread_join(self->thread, NULL);
+    lk_thread_stop(self->thread, &self->lock, &self->changed, &self->stopping);
     lk_previewer_stop(self->previewer);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
