@@ -9,11 +9,6 @@
 static const char *const stale[] = {"DATAMIN",  "DATAMAX",  "DATARMS",
                                     "NOISESIG", "NOISESLP", "NOISEBAS"};
 
-static void add(json_t *cards, const char *name, json_t *value, const char *comment)
-{
-    json_object_set_new(cards, name, json_pack("[o, s]", value, comment));
-}
-
 /* Appends NAME=VALUE for each setting of a group, as --set would take them. */
 static void list_group(const char *group, const lk_post_recipe *recipe, char *text, size_t size)
 {
@@ -40,15 +35,16 @@ static void add_group(json_t *cards, const char *name, const char *group,
 {
     char text[512] = "";
     list_group(group, recipe, text, sizeof text);
-    add(cards, name, json_string(text), "");
+    lk_cards_add(cards, name, json_string(text), "");
 }
 
 static void add_noise(json_t *cards, const lk_noise *noise)
 {
-    add(cards, "NOISESIG", json_real(noise->sigma), "deviation of the source's noise");
+    lk_cards_add(cards, "NOISESIG", json_real(noise->sigma), "deviation of the source's noise");
     if (noise->sigma > 0 && noise->slope > 0) {
-        add(cards, "NOISESLP", json_real(noise->slope), "its variance rises by this much a count");
-        add(cards, "NOISEBAS", json_real(noise->base), "from this level on");
+        lk_cards_add(cards, "NOISESLP", json_real(noise->slope),
+                     "its variance rises by this much a count");
+        lk_cards_add(cards, "NOISEBAS", json_real(noise->base), "from this level on");
     }
 }
 
@@ -58,7 +54,8 @@ json_t *lk_product_cards(const json_t *source_cards, lk_stage stage, const lk_po
     json_t *cards = lk_cards_clean(source_cards, warnings);
     for (int i = 0; i < LK_LENGTH(stale); i++)
         json_object_del(cards, stale[i]);
-    add(cards, "POSTMETH", json_string(lk_stage_names[stage]), "post-stage of luckyd " LK_VERSION);
+    lk_cards_add(cards, "POSTMETH", json_string(lk_stage_names[stage]),
+                 "post-stage of luckyd " LK_VERSION);
     add_group(cards, "POSTPARS", lk_stage_names[stage], recipe);
     lk_solarnet_complete(cards, "");
     lk_solarnet_add_step(cards, stage == LK_STACK ? "SPATIAL-ALIGNMENT,AVERAGING" : "FILTERING",
