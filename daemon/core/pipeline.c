@@ -6,6 +6,7 @@
 
 #include "daemon/core/arena.h"
 #include "daemon/core/numbering.h"
+#include "daemon/core/rehearsal.h"
 
 enum { RELEASED_KEPT = 4 };
 
@@ -83,52 +84,10 @@ bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error
     return lk_pipeline_fits_like(&(lk_frame){.format = format}, count, memory_bytes, error);
 }
 
-/* Noisy ripples, in which screening finds no fault and no small target. */
-static void paint(uint16_t *pixels, lk_shape shape)
-{
-    uint32_t noise = 1;
-    for (int row = 0; row < shape.rows; row++) {
-        for (int col = 0; col < shape.cols; col++) {
-            noise = noise * 1664525 + 1013904223;
-            const int ripple = abs(row % 46 - 23) * abs(col % 58 - 29);
-            *pixels++ = (uint16_t)(1000 + ripple + (noise >> 27));
-        }
-    }
-}
-
-/*
- * A whole burst, judged and forgotten. It reaches the kernels and the memory that one frame does
- * not, and gives the arena its pages if no back end pinned them.
- */
-static void judge_made_up(lk_pipeline *self, lk_format format)
-{
-    const lk_frame like = {.format = format};
-    const int count =
-        (int)LK_MIN((size_t)self->rules.frames, self->arena.bytes / lk_arena_stride(format));
-    lk_burst *burst = lk_burst_new(&like, count, &self->rules, self->arena.memory);
-    if (!burst)
-        return;
-    lk_judge_begin(self->judge, burst);
-    for (int i = 0; i < count; i++) {
-        if (i > 0)
-            memcpy(lk_burst_pixels(burst, i), burst->pixels, lk_format_bytes(format));
-        burst->slots[i] = (lk_slot){LK_UNRANKED, .digest.low = i}; /* or they would be frozen */
-        lk_judge_frame(self->judge, burst, i);
-    }
-    lk_judge_finish(self->judge, burst);
-    lk_burst_free(burst);
-}
-
 bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
 {
-    const lk_format format = {shape, LK_UINT16};
-    if (!lk_pipeline_fits(format, 1, self->arena.bytes, error))
-        return false;
-    paint((uint16_t *)self->arena.memory, shape);
-    if (!lk_judge_rehearse(self->judge, &self->rules, shape, self->arena.memory, error))
-        return false;
-    judge_made_up(self, format);
-    return true;
+    return lk_pipeline_fits((lk_format){shape, LK_UINT16}, 1, self->arena.bytes, error) &&
+           lk_rehearsal_run(self->judge, &self->rules, &self->arena, shape, error);
 }
 
 void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules)

@@ -1,0 +1,49 @@
+#include "daemon/core/rehearsal.h"
+
+#include <stdlib.h>
+
+/* Noisy ripples, in which screening finds no fault and no small target. */
+static void paint(uint16_t *pixels, lk_shape shape)
+{
+    uint32_t noise = 1;
+    for (int row = 0; row < shape.rows; row++) {
+        for (int col = 0; col < shape.cols; col++) {
+            noise = noise * 1664525 + 1013904223;
+            const int ripple = abs(row % 46 - 23) * abs(col % 58 - 29);
+            *pixels++ = (uint16_t)(1000 + ripple + (noise >> 27));
+        }
+    }
+}
+
+/*
+ * A whole burst, judged and forgotten. It reaches the kernels and the memory that one frame does
+ * not, and gives the arena its pages if no back end pinned them.
+ */
+static void judge_made_up(lk_judge *judge, const lk_rules *rules, const lk_arena *arena,
+                          lk_format format)
+{
+    const lk_frame like = {.format = format};
+    const int count = (int)LK_MIN((size_t)rules->frames, arena->bytes / lk_arena_stride(format));
+    lk_burst *burst = lk_burst_new(&like, count, rules, arena->memory);
+    if (!burst)
+        return;
+    lk_judge_begin(judge, burst);
+    for (int i = 0; i < count; i++) {
+        if (i > 0)
+            memcpy(lk_burst_pixels(burst, i), burst->pixels, lk_format_bytes(format));
+        burst->slots[i] = (lk_slot){LK_UNRANKED, .digest.low = i}; /* or they would be frozen */
+        lk_judge_frame(judge, burst, i);
+    }
+    lk_judge_finish(judge, burst);
+    lk_burst_free(burst);
+}
+
+bool lk_rehearsal_run(lk_judge *judge, const lk_rules *rules, const lk_arena *arena, lk_shape shape,
+                      lk_error *error)
+{
+    paint((uint16_t *)arena->memory, shape);
+    if (!lk_judge_rehearse(judge, rules, shape, arena->memory, error))
+        return false;
+    judge_made_up(judge, rules, arena, (lk_format){shape, LK_UINT16});
+    return true;
+}
