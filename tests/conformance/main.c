@@ -3,7 +3,7 @@
  *
  *     conformance-test [--require-gpu] [--quick] [SUITE...]
  *
- * --quick leaves out the large frames, for slow tools such as compute-sanitizer.
+ * --quick is for the sanitizers. It leaves out the large frames, and gives the GPU few cases.
  */
 #include <stdio.h>
 #include <stdlib.h>

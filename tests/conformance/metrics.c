@@ -12,7 +12,8 @@ enum {
     SATURATED = 4,
     ALONE = 8, /* one frame takes part */
     PAIR = 16,
-    LONG = 32, /* of more frames than clarity looks across; uint16 only */
+    LONG = 32,    /* of more frames than clarity looks across; uint16 only */
+    TYPICAL = 64, /* even a quick run gives the GPU every pixel type of it */
 };
 
 typedef struct geometry {
@@ -37,7 +38,7 @@ static const geometry geometries[] = {
     {{8, 8}, GRADIENT(0), 0},
     {{9, 9}, GRADIENT(0), 0},
     {{10, 10}, GRADIENT(0), 0},
-    {{17, 65}, GRADIENT(0), 0},
+    {{17, 65}, GRADIENT(0), TYPICAL},
     {{64, 128}, GRADIENT(0), 0},
     {{211, 307}, GRADIENT(0), 0},
     {{3, 16384}, GRADIENT(0), 0},
@@ -46,7 +47,7 @@ static const geometry geometries[] = {
     {{2160, 2560}, GRADIENT(0), LARGE},
     {{8, 10}, SPECTRAL(0, 1.5, 0), 0},
     {{64, 64}, SPECTRAL(0.05, 0.15, 0), 0},
-    {{75, 107}, SPECTRAL(0.05, 0.15, 0), 0},
+    {{75, 107}, SPECTRAL(0.05, 0.15, 0), TYPICAL},
     {{160, 80}, SPECTRAL(0.05, 0.15, 0), 0}, /* has frequencies on both edges of the ring */
     {{48, 40}, SPECTRAL(0.8, 1.2, 0), 0},    /* reaches the Nyquist column */
     {{50, 42}, SPECTRAL(0.8, 1.2, 0), 0},    /* and has none */
@@ -60,11 +61,11 @@ static const geometry geometries[] = {
     {{1001, 2}, MFGS(0), 0},
     {{9, 9}, MFGS(0), 0},
     {{10, 10}, MFGS(0), 0},
-    {{67, 131}, MFGS(0), 0},
+    {{67, 131}, MFGS(0), TYPICAL},
     {{61, 83}, MFGS(7, 3, 54, 80), 0},
     {{1500, 1501}, MFGS(0), LARGE}, /* more runs than threads */
     {{8, 8}, CLARITY(0), 0},
-    {{17, 45}, CLARITY(0), 0},
+    {{17, 45}, CLARITY(0), TYPICAL},
     {{16, 1001}, CLARITY(0), 0}, /* more room than tiles */
     {{61, 83}, CLARITY(7, 3, 54, 80), 0},
     {{40, 40}, CLARITY(0), ALONE},
@@ -78,12 +79,13 @@ static const geometry geometries[] = {
     {{1001, 7}, SURVEY, 0}, /* no whole run */
     {{8, 32}, SURVEY, 0},   /* one coarse seam, of the fewest runs */
     {{64, 128}, SURVEY, 0},
+    {{19, 77}, SURVEY, TYPICAL},
     {{259, 268}, SURVEY, 0}, /* every cell, unevenly, and a last run without a level */
     {{9, 8203}, SURVEY, 0},
     {{2160, 2560}, SURVEY, LARGE},
     {{37, 301}, GRADIENT(0), CALIBRATED},
     {{37, 301}, GRADIENT(0), SATURATED},
-    {{61, 83}, GRADIENT(7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{61, 83}, GRADIENT(7, 3, 54, 80), CALIBRATED | SATURATED | TYPICAL},
     {{75, 107}, SPECTRAL(0.05, 0.15, 0), CALIBRATED | SATURATED},
     {{61, 83}, MFGS(7, 3, 54, 80), CALIBRATED | SATURATED},
     {{850, 850}, GRADIENT(0), CALIBRATED | LARGE},
@@ -128,7 +130,27 @@ static void try_sample(attempt *self, const geometry *shape, lk_pixel_type type,
     sample_free(&self->burst);
 }
 
-static void try_recipe(const geometry *shape)
+/*
+ * Under compute-sanitizer it is the launches that take time, not the pixels. So a quick run gives
+ * the GPU one pattern of one type of most geometries, and `turn` makes those differ between them.
+ */
+static void try_samples(attempt *self, const geometry *shape, int turn, bool quick)
+{
+    const bool only_uint16 = shape->flags & (LARGE | LONG);
+    const lk_pixel_type chosen = only_uint16 ? LK_UINT16 : turn % LK_PIXEL_TYPES;
+    for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++) {
+        const pattern patterns = type >= LK_FLOAT32 ? PATTERNS : HOLES;
+        for (pattern kind = 0; kind < patterns && (!only_uint16 || type == chosen); kind++) {
+            const bool is_picked =
+                (type == chosen || shape->flags & TYPICAL) && kind == (turn + type) % patterns;
+            variants_spare_gpu(quick && !is_picked);
+            try_sample(self, shape, type, kind);
+        }
+    }
+    variants_spare_gpu(false);
+}
+
+static void try_recipe(const geometry *shape, int turn, bool quick)
 {
     attempt self = {0};
     for (int i = 0; i < VARIANTS; i++) {
@@ -138,23 +160,20 @@ static void try_recipe(const geometry *shape)
             backend->ops->plan(backend, &self.plans[i], &self.refusals[i]);
     }
 
-    for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++)
-        for (pattern kind = 0; kind < (type >= LK_FLOAT32 ? PATTERNS : HOLES); kind++)
-            if (!(shape->flags & (LARGE | LONG)) || type == LK_UINT16)
-                try_sample(&self, shape, type, kind);
+    try_samples(&self, shape, turn, quick);
 
     for (int i = 0; i < VARIANTS; i++)
         if (variant_backend(i))
             variant_backend(i)->ops->unplan(variant_backend(i), &self.plans[i]);
 }
 
-static void try_geometry(geometry shape)
+static void try_geometry(geometry shape, int turn, bool quick)
 {
     if (shape.flags & CALIBRATED)
         shape.recipe.calibration = sample_calibration(shape.shape);
     if (shape.flags & SATURATED)
         shape.recipe.saturation = SAMPLE_SATURATION;
-    try_recipe(&shape);
+    try_recipe(&shape, turn, quick);
     lk_calibration_drop(shape.recipe.calibration);
 }
 
@@ -162,7 +181,7 @@ static void try_kernel(lk_metric kernel, bool quick)
 {
     for (int i = 0; i < LK_LENGTH(geometries); i++)
         if (geometries[i].recipe.metric == kernel && (!quick || !(geometries[i].flags & LARGE)))
-            try_geometry(geometries[i]);
+            try_geometry(geometries[i], i, quick);
 }
 
 void gradient_trials(bool quick)

@@ -30,6 +30,7 @@ static variant variants[VARIANTS] = {
 static variant *const avx2 = &variants[1], *const cuda = &variants[2], *const end = &variants[3];
 
 static const char *kernels[MOST_KERNELS]; /* in the order first tried */
+static bool gpu_is_spared;
 
 bool variants_open(bool require_gpu)
 {
@@ -68,9 +69,16 @@ static int number_of(const char *kernel)
     abort();
 }
 
+void variants_spare_gpu(bool spare)
+{
+    gpu_is_spared = spare;
+}
+
 void variants_try(const char *kernel, check *run, const void *context, const char *format, ...)
 {
     for (variant *each = variants; each < end; each++) {
+        if (each == cuda && gpu_is_spared)
+            continue;
         tally *counts = &each->tallies[number_of(kernel)];
         lk_error error = {"out of memory"};
         if (!each->backend) {

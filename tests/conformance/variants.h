@@ -19,5 +19,8 @@ typedef bool check(lk_backend *backend, const void *context, double *worst, lk_e
 void variants_try(const char *kernel, check *run, const void *context, const char *format, ...)
     LK_PRINTF(4, 5);
 
+/* While this is set, cases are for the CPU's back ends alone. */
+void variants_spare_gpu(bool spare);
+
 /* Prints the tallies, and returns whether there was a case and none failed. */
 bool variants_report(void);
