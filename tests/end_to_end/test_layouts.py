@@ -1,8 +1,9 @@
 """Cubes and compressed files keep every bit, every card and every promise of plain frames."""
 
 import ctypes
-import ctypes.util
 import os
+import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,6 @@ TYPES = {
     "float32": 42,
     "float64": 82,
 }
-CFITSIO = ctypes.CDLL(ctypes.util.find_library("cfitsio"))
 
 
 def daemon_with(rig, packing, **settings):
@@ -49,10 +49,17 @@ def daemons(module_rig):
     return {packing: daemon_with(module_rig, packing, screen=False) for packing in PACKINGS}
 
 
-def read_by_cfitsio(path, like):
+@pytest.fixture(scope="module")
+def cfitsio(build):
+    """The daemon's own, which a build that was brought from elsewhere may have beside it."""
+    linked = subprocess.check_output(["ldd", build / "daemon/luckyd"], text=True)
+    return ctypes.CDLL(re.search(r"libcfitsio\S* => (\S+)", linked)[1])
+
+
+def read_by_cfitsio(cfitsio, path, like):
     file, status, pixels = ctypes.c_void_p(), ctypes.c_int(0), np.empty(like.shape, like.dtype.name)
-    CFITSIO.ffiopn(ctypes.byref(file), str(path).encode(), 0, ctypes.byref(status))
-    CFITSIO.ffgpv(
+    cfitsio.ffiopn(ctypes.byref(file), str(path).encode(), 0, ctypes.byref(status))
+    cfitsio.ffgpv(
         file,
         TYPES[like.dtype.name],
         ctypes.c_longlong(1),
@@ -62,12 +69,12 @@ def read_by_cfitsio(path, like):
         ctypes.byref(ctypes.c_int()),
         ctypes.byref(status),
     )
-    CFITSIO.ffclos(file, ctypes.byref(status))
+    cfitsio.ffclos(file, ctypes.byref(status))
     assert status.value == 0
     return pixels
 
 
-def check_files(event, frames):
+def check_files(cfitsio, event, frames):
     """Both libraries find each frame's bits where its entry says."""
     paths = set(column(event, "path")) - {None}
     for path in paths:
@@ -76,7 +83,7 @@ def check_files(event, frames):
             assert len({hdu.header["EXTNAME"] for hdu in hdus}) == len(hdus)
         data = fits.getdata(path, memmap=False)
         assert data.dtype.name == frames.dtype.name
-        assert digest(read_by_cfitsio(path, data)) == digest(data)
+        assert digest(read_by_cfitsio(cfitsio, path, data)) == digest(data)
         entries = [entry for entry in event["frames"] if entry["path"] == path]
         assert data.size == len(entries) * frames[0].size
         for entry in entries:
@@ -98,14 +105,14 @@ def hard_frames(dtype, shape):
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
-def test_every_bit_of_every_type_comes_back(daemons, packing):
+def test_every_bit_of_every_type_comes_back(cfitsio, daemons, packing):
     daemon = daemons[packing]
     with daemon.sender() as sender:
         for dtype, shape in [*((name, (35, 1001)) for name in TYPES), ("uint8", (3, 3))]:
             frames = hard_frames(dtype, shape)
             event = sender.store(frames, kind="dark")
             assert len(set(column(event, "path"))) == (1 if packing in CUBES else 3)
-            check_files(event, frames)
+            check_files(cfitsio, event, frames)
             if packing != "cube":
                 table = fits.getheader(
                     event["frames"][0]["path"], 1, disable_image_compression=True
@@ -114,7 +121,7 @@ def test_every_bit_of_every_type_comes_back(daemons, packing):
     daemon.rig.lucky("verify", daemon.root)  # which reads them as the post-stages do
 
 
-def test_compression_saves_room_whatever_the_number_of_threads(rig):
+def test_compression_saves_room_whatever_the_number_of_threads(cfitsio, rig):
     frames = np.random.default_rng(0).poisson(400, (1, 1100, 2001)).astype("uint16")  # many tiles
     fits.writeto(rig.folder / "in.fits", frames)
     stored = set()
@@ -129,7 +136,7 @@ def test_compression_saves_room_whatever_the_number_of_threads(rig):
             f"--set=output.threads={threads}",
         )
         stored.add(Path(event["frames"][0]["path"]).read_bytes())
-    check_files(event, frames)
+    check_files(cfitsio, event, frames)
     (only,) = stored
     assert len(only) < frames.nbytes / 2
 
@@ -171,9 +178,9 @@ def plane_header(hdus, plane):
 
 
 @pytest.mark.parametrize("packing", CUBES)
-def test_a_cube_is_in_time_order_and_its_tables_tell_of_each_frame(daemons, packing):
+def test_a_cube_is_in_time_order_and_its_tables_tell_of_each_frame(cfitsio, daemons, packing):
     event = store_backwards(daemons[packing])
-    check_files(event, FRAMES)
+    check_files(cfitsio, event, FRAMES)
     good = [event["frames"][index] for index in reversed(indices(event, "good"))]
     assert [entry["plane"] for entry in good] == list(range(len(good)))
     path = daemons[packing].root / "good/camera" / DAY / "b/cube.fits"
@@ -200,13 +207,13 @@ def test_a_cube_is_in_time_order_and_its_tables_tell_of_each_frame(daemons, pack
             assert ("ODD" in own, own["SENSORTEMPERATURE"]) == (index % 2 == 1, -20 - index)
 
 
-def test_cards_that_would_pass_for_the_files_own_are_set_aside(daemons):
+def test_cards_that_would_pass_for_the_files_own_are_set_aside(cfitsio, daemons):
     frames = FRAMES.astype("float32")
     with daemons["compressed cube"].sender() as sender:
         for name in ("PRIMARY", "FRAMES"):
             cards = {"ZSCALE": 2.0, "ZZERO": 5.0, "EXTNAME": name, "BUNIT": "DN", "DATAMIN": 0}
             event = sender.store(frames, cards=cards)
-            check_files(event, frames)
+            check_files(cfitsio, event, frames)
             assert "ZSCALE" in event["warnings"][0]
 
 
@@ -246,7 +253,7 @@ def test_our_own_output_can_be_ranked_again(daemons, packing):
     assert column(again, "score") == pytest.approx([entry["score"] for entry in good])
 
 
-def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(rig):
+def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(cfitsio, rig):
     daemon = rig.daemon(timeout_ms=300).start()
     plain = daemon.sender().store(FRAMES, burst="plain")
     daemon.settings["output"] |= PACKINGS["compressed cube"]
@@ -259,32 +266,32 @@ def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(rig):
     late = sender.store(FRAMES, **BURST)
     assert (late["revision"], late["frames"][:3]) == (2, first["frames"][:3])
     assert late["frames"][3]["path"] == str(daemon.root / "good/camera" / DAY / "b/0003.fits")
-    check_files(late, FRAMES)
+    check_files(cfitsio, late, FRAMES)
     assert sender.store(FRAMES, **BURST)["repeat"]
 
     reused = sender.store(FRAMES[::-1], **BURST)
     assert reused["name"] == "b~2"
-    check_files(reused, FRAMES[::-1])
+    check_files(cfitsio, reused, FRAMES[::-1])
     assert before.items() <= snapshot(daemon.root).items()
     rig.lucky("verify", daemon.root)
 
 
-def test_bad_frames_are_deleted_beside_a_cube_and_keep_all_fills_it(rig):
+def test_bad_frames_are_deleted_beside_a_cube_and_keep_all_fills_it(cfitsio, rig):
     daemon = daemon_with(rig, "compressed cube", bad_max_age_hours=0.0001)
     events, sender = daemon.subscriber(), daemon.sender()
     event = sender.store(FRAMES)
     assert events.next("deleted")["indices"] == indices(event, "bad")
-    check_files(latest_manifest(event, daemon.root), FRAMES)
+    check_files(cfitsio, latest_manifest(event, daemon.root), FRAMES)
     assert not list(daemon.root.glob("bad/**/*.fits"))
 
     rig.lucky("control", daemon.settings["control"], "--keep-all", "60")
     event = sender.store(FRAMES)
     assert column(event, "plane") == list(range(6))
-    check_files(event, FRAMES)
+    check_files(cfitsio, event, FRAMES)
     rig.lucky("verify", daemon.root)
 
 
-def test_a_cube_without_its_manifest_is_recovered(rig):
+def test_a_cube_without_its_manifest_is_recovered(cfitsio, rig):
     daemon = daemon_with(rig, "compressed cube", keep=1.0)
     trap = daemon.root / "manifests/camera" / DAY / "b.json.part"  # it waits at this FIFO
     trap.parent.mkdir(parents=True)
@@ -298,10 +305,10 @@ def test_a_cube_without_its_manifest_is_recovered(rig):
     recovered = daemon.root / "recovered/camera" / DAY / "b/cube.fits"
     np.testing.assert_array_equal(fits.getdata(recovered, memmap=False), FRAMES)
     assert (event["name"], event["revision"]) == ("b", 1)
-    check_files(event, FRAMES)
+    check_files(cfitsio, event, FRAMES)
 
 
-def test_a_disk_that_fills_in_the_last_block_leaves_no_short_cube(rig, disk):
+def test_a_disk_that_fills_in_the_last_block_leaves_no_short_cube(cfitsio, rig, disk):
     daemon = daemon_on(rig, disk, output=PACKINGS["compressed cube"], keep=1.0).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES, burst="a")
@@ -310,7 +317,7 @@ def test_a_disk_that_fills_in_the_last_block_leaves_no_short_cube(rig, disk):
     next_alarm(events, "store")
     assert not list(daemon.root.glob("good/*/*/b/*.fits"))
     disk.make_room(daemon)
-    check_files(sender.reply("stored"), FRAMES)
+    check_files(cfitsio, sender.reply("stored"), FRAMES)
 
 
 @pytest.mark.parametrize("packing", CUBES)
