@@ -60,6 +60,13 @@ def test_the_sending_example_stores_its_burst(module_rig, daemon, installed):
     check_stored(event, frames, daemon.root)
 
 
+def test_a_program_that_reads_only_the_refusal_is_warned_of_a_dry_run(rig, module_rig, installed):
+    endpoint = rig.daemon([{"dry_run": True}]).start().channel()["endpoint"]
+    command = ["sh", "-c", 'exec ./send "$0" < /dev/zero', endpoint]
+    (line,) = module_rig.run(command, env=installed).stderr.splitlines()
+    assert line.startswith(f"send: warning: the channel at {endpoint} is set to dry_run")
+
+
 def test_the_watching_example_hears_several_daemons(rig, module_rig, installed):
     daemons = [rig.daemon().start() for _ in range(2)]
     endpoints = [daemon.settings["publish"] for daemon in daemons]

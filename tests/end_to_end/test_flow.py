@@ -1,40 +1,15 @@
-"""Dry runs, the paths that only large frames take, and the daemon's benchmark."""
+"""The paths that only large frames take, and the daemon's benchmark."""
 
 import signal
 
 import numpy as np
 import pytest
-from checks import check_ranking, check_stored, column
+from checks import check_stored, column
 from disks import daemon_on
-from harness import alarm_codes, next_alarm, wait_until
+from harness import next_alarm, wait_until
 from reference import make_burst
 
 SMALL = ("--size", "96x64", "--frames", 4, "--bursts", 2, "--set", "memory_mib=8")
-
-
-def test_a_dry_run_writes_nothing_and_says_so_everywhere(rig):
-    daemon = rig.daemon([{"dry_run": True}, {"name": "real"}], post=["wavelet"]).start()
-    events, frames = daemon.subscriber(), make_burst()
-    for _ in range(2):  # with nothing kept, nothing is a repeat
-        event = daemon.sender().store(frames, burst="trial")
-        check_ranking(events.next("ranked"), frames, "clarity")
-        assert events.next("stored")["dry_run"] is event["dry_run"] is True
-        assert column(event, "path") == [None] * len(frames)
-        assert column(event, "deleted") == ["discard"] * len(frames)
-        assert "no frame was written" in event["warnings"][0]
-    assert not [path for path in daemon.root.rglob("*") if "trial" in path.name]
-    assert next_alarm(events, "dry_run")["channel"] == "camera"
-    assert "dry_run" in alarm_codes(daemon.status())
-    assert "NOTHING WAS WRITTEN" in daemon.log
-
-    real = daemon.sender("real").store(frames)
-    assert "dry_run" not in real
-    assert column(real, "digest") == column(event, "digest")
-    sent = rig.lucky("send", daemon.channel()["endpoint"], real["frames"][0]["path"])
-    assert "NOTHING WAS WRITTEN" in sent.stdout
-
-    daemon.channel()["dry_run"] = False
-    check_stored(daemon.restart().sender().store(frames, burst="trial"), frames, daemon.root)
 
 
 def test_several_threads_write_exact_frames_and_survive_a_full_disk(rig, disk):

@@ -48,7 +48,8 @@ static void show(lk_courier *self, const luckyd_result *result)
     }
     json_t *event = result->event ? json_loads(result->event, 0, NULL) : NULL;
     if (event) {
-        lk_event_log_warnings(event);
+        if (!json_object_get(event, "dry_run")) /* of which the sender has warned, once */
+            lk_event_log_warnings(event);
         (self->json ? lk_show_json : lk_show_summary)(event);
     }
     json_decref(event);

@@ -81,6 +81,9 @@ bool luckyd_send(luckyd_sender *self, const luckyd_frame *frame, luckyd_error *e
  * Reads replies and resends what needs it; call it often. Returns 1 with the result of a burst, 0
  * if `timeout_ms` passed (-1 is no limit) or nothing is pending, and -1 on an error, such as
  * a daemon that refuses the handshake. The sender still has its bursts then, and goes on trying.
+ *
+ * A channel that is set to `dry_run` writes nothing and refuses nothing. Its events say
+ * "dry_run": true, and the first of them brings a warning on standard error.
  */
 int luckyd_wait(luckyd_sender *self, int timeout_ms, luckyd_result *result, luckyd_error *error);
 

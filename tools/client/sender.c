@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/io/clock.h"
+#include "daemon/io/log.h"
 #include "daemon/io/text.h"
 #include "tools/client/header.h"
 #include "tools/client/link.h"
@@ -21,6 +22,7 @@ struct luckyd_sender {
     lk_link link;
     int resend_ms;
     int silent_hang_ups; /* since the latest reply or result */
+    bool dry_run;        /* the latest `stored` said so */
     lk_parcel *parcels;  /* the oldest first */
     lk_parcel *reported;
     lk_roster roster;
@@ -101,6 +103,16 @@ bool luckyd_send(luckyd_sender *self, const luckyd_frame *frame, luckyd_error *e
     return true;
 }
 
+/* The one thing that the library prints: to its caller, such a burst looks as safe as any. */
+static void notice_dry_run(luckyd_sender *self, const json_t *stored)
+{
+    const bool dry_run = json_is_true(json_object_get(stored, "dry_run"));
+    if (dry_run && !self->dry_run)
+        lk_log(LK_WARNING, "the channel at %s is set to dry_run: it throws every frame away",
+               self->link.endpoint);
+    self->dry_run = dry_run;
+}
+
 /* A channel names the burst in all that it says about our frames, since they were checked. */
 static bool read_reply(luckyd_sender *self, const char *text, lk_error *error)
 {
@@ -111,8 +123,10 @@ static bool read_reply(luckyd_sender *self, const char *text, lk_error *error)
         parcel->wanted_again = true;
         parcel->retries = LK_MIN(parcel->retries + 1, 6);
     }
-    const bool ok = strcmp(lk_json_string_at(reply, "event"), "refused") != 0 ||
-                    json_object_get(reply, "burst") ||
+    const char *kind = lk_json_string_at(reply, "event");
+    if (strcmp(kind, "stored") == 0)
+        notice_dry_run(self, reply);
+    const bool ok = strcmp(kind, "refused") != 0 || json_object_get(reply, "burst") ||
                     lk_fail(error, "%s is not a channel that takes frames: it answers \"%s\"",
                             self->link.endpoint, lk_json_string_at(reply, "reason"));
     json_decref(reply);

@@ -23,6 +23,7 @@ class Courier:
         self.failed: list[Parcel] = []  # of which the program has not been told
         self._link, self._resend_s = link, resend_s
         self._silent_hang_ups = 0  # since the latest reply or settled burst
+        self._dry_run = False  # the latest `stored` said so
         self._stopping = False
         self._crash: Exception | None = None
         self._bell, self._button = socket.socketpair()
@@ -107,11 +108,21 @@ class Courier:
     def _read_replies(self) -> None:
         while reply := self._link.receive():
             self._silent_hang_ups = 0
+            if reply["event"] == "stored":
+                self._notice_dry_run(bool(reply.get("dry_run")))
             parcel = self.parcels.get((reply.get("run", ""), reply.get("burst", "")))
             if parcel and reply["event"] in ("stored", "refused"):
                 parcel.read_reply(reply)
             elif "burst" not in reply:
                 log.error("%s answered: %s", self._link.endpoint, reply.get("reason", reply))
+
+    def _notice_dry_run(self, dry_run: bool) -> None:
+        if dry_run and not self._dry_run:
+            log.warning(
+                "the channel at %s is set to dry_run: it throws every frame away",
+                self._link.endpoint,
+            )
+        self._dry_run = dry_run
 
     def _settle(self, parcel: Parcel) -> None:
         parcel.settled = True
