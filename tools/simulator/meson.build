@@ -1,10 +1,9 @@
-simulator_deps = [io, dependency('fftw3f')]
 simulator_lib = static_library('simulator',
   'activity.c',
   'blur.c',
   'conditions.c',
   'glitch.c',
-  'mosaic.c',
+  'patchwork.c',
   'picture.c',
   'plane.c',
   'random.c',
@@ -18,6 +17,6 @@ simulator_lib = static_library('simulator',
   'truth.c',
   'turbulence.c',
   'warp.c',
-  c_args: ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math'], # to let loops vectorise
-  dependencies: simulator_deps)
-simulator = declare_dependency(link_with: simulator_lib, dependencies: simulator_deps)
+  c_args: vector_args,
+  dependencies: io)
+simulator = declare_dependency(link_with: simulator_lib, dependencies: io)

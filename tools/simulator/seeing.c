@@ -3,12 +3,11 @@
 #include <stdlib.h>
 
 #include "tools/simulator/blur.h"
-#include "tools/simulator/mosaic.h"
+#include "tools/simulator/patchwork.h"
 #include "tools/simulator/telescope.h"
 #include "tools/simulator/turbulence.h"
 
-/* Of the phase's variance, where the seeing varies: the share that is the same for all the field.
- */
+/* Where the seeing varies, the share of the phase's variance that all the field has in common. */
 static const double ground_share = 0.5;
 
 struct lk_seeing {
@@ -23,8 +22,8 @@ struct lk_seeing {
     /* If the seeing is the same everywhere. */
     lk_blur *blur;
 
-    /* If not. Every second node of the mosaic, each way, has a high layer of its own. */
-    lk_mosaic mosaic;
+    /* If not. Every second node of the patchwork, each way, has a high layer of its own. */
+    lk_patchwork patchwork;
     lk_plane layers; /* a screen to a row: those, and last the ground's */
 };
 
@@ -55,7 +54,8 @@ static bool open_field(lk_seeing *self, lk_error *error)
     }
     const int rows = (int)fmax(round(light->rows / patch), 1);
     const int cols = (int)fmax(round(light->cols / patch), 1);
-    return lk_mosaic_open(&self->mosaic, self->scene, 2 * rows, 2 * cols, self->psf.cols, error) &&
+    return lk_patchwork_open(&self->patchwork, self->scene, 2 * rows, 2 * cols, self->psf.cols,
+                             error) &&
            lk_plane_open(&self->layers, rows * cols + 1, (int)lk_plane_count(&self->phase), error);
 }
 
@@ -89,7 +89,7 @@ void lk_seeing_free(lk_seeing *self)
     if (!self)
         return;
     lk_plane_close(&self->layers);
-    lk_mosaic_close(&self->mosaic);
+    lk_patchwork_close(&self->patchwork);
     lk_blur_free(self->blur);
     lk_plane_close(&self->psf);
     lk_plane_close(&self->phase);
@@ -138,8 +138,8 @@ static void add_layer(lk_seeing *self, int layer, double weight)
 /* Independent screens whose weights' squares add up to 1 make a Kolmogorov screen again. */
 static void mix_layers(lk_seeing *self, int row, int col, double strength)
 {
-    const int rows = LK_MAX(self->mosaic.warp.rows / 2, 1);
-    const int cols = LK_MAX(self->mosaic.warp.cols / 2, 1);
+    const int rows = LK_MAX(self->patchwork.warp.rows / 2, 1);
+    const int cols = LK_MAX(self->patchwork.warp.cols / 2, 1);
     const int down = rows > 1 ? 1 + row % 2 : 1, across = cols > 1 ? 1 + col % 2 : 1;
     lk_plane_clear(&self->phase);
     add_layer(self, rows * cols, strength * sqrt(ground_share));
@@ -157,21 +157,21 @@ static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_
     for (int i = 0; i < self->layers.rows; i++)
         lk_turbulence_draw(self->turbulence, lk_plane_row(&self->layers, i));
 
-    for (int row = 0; row < self->mosaic.warp.rows; row++) {
-        for (int col = 0; col < self->mosaic.warp.cols; col++) {
+    for (int row = 0; row < self->patchwork.warp.rows; row++) {
+        for (int col = 0; col < self->patchwork.warp.cols; col++) {
             mix_layers(self, row, col, pow(exposure->d_over_r0, 5.0 / 6));
             const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
             const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
             const double strehl = lk_telescope_image(self->telescope, self->phase.cells,
                                                      (lk_offset){-tilt.y, -tilt.x}, &self->psf);
-            lk_mosaic_add(&self->mosaic, light, row, col, &self->psf, motion);
+            lk_patchwork_add(&self->patchwork, light, row, col, &self->psf, motion);
 
-            const double share = lk_plane_row(&self->mosaic.shares, row)[col];
+            const double share = lk_plane_row(&self->patchwork.shares, row)[col];
             exposure->strehl += share * strehl;
             mean = (lk_offset){mean.y + share * motion.y, mean.x + share * motion.x};
         }
     }
-    exposure->light = lk_mosaic_finish(&self->mosaic);
+    exposure->light = lk_patchwork_finish(&self->patchwork);
     return mean;
 }
 

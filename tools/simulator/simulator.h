@@ -2,7 +2,7 @@
  * A solar camera behind turbulent air, and the truth about each of its frames. The same conditions
  * give the same frames.
  *
- *     scene -> activity -> seeing (turbulence, telescope, blur or mosaic) -> glitch -> sensor
+ *     scene -> activity -> seeing (turbulence, telescope, blur or patchwork) -> glitch -> sensor
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-#include "tools/simulator/mosaic.h"
+#include "tools/simulator/patchwork.h"
 
 /* Along one axis, the cells that a node reaches: those between its two neighbours. */
 typedef struct reach {
@@ -19,7 +19,7 @@ static float weight_at(reach self, int i)
 }
 
 /* Each cell counts for its nearest node, and a little even if it is dark, in case all are. */
-static void find_shares(lk_mosaic *self, const lk_scene *scene)
+static void find_shares(lk_patchwork *self, const lk_scene *scene)
 {
     const lk_plane *light = &scene->light;
     const lk_rect view = scene->view;
@@ -37,11 +37,11 @@ static void find_shares(lk_mosaic *self, const lk_scene *scene)
         self->shares.cells[i] /= (float)total;
 }
 
-bool lk_mosaic_open(lk_mosaic *self, const lk_scene *scene, int rows, int cols, int psf_side,
-                    lk_error *error)
+bool lk_patchwork_open(lk_patchwork *self, const lk_scene *scene, int rows, int cols, int psf_side,
+                       lk_error *error)
 {
     const lk_plane *light = &scene->light;
-    *self = (lk_mosaic){
+    *self = (lk_patchwork){
         .psf_side = psf_side,
         .tile =
             lk_blur_new(lk_quick_length(reach_of(0, rows, light->rows).count + psf_side),
@@ -56,7 +56,7 @@ bool lk_mosaic_open(lk_mosaic *self, const lk_scene *scene, int rows, int cols, 
     return true;
 }
 
-void lk_mosaic_close(lk_mosaic *self)
+void lk_patchwork_close(lk_patchwork *self)
 {
     lk_plane_close(&self->moved);
     lk_plane_close(&self->blurred);
@@ -65,8 +65,8 @@ void lk_mosaic_close(lk_mosaic *self)
     lk_blur_free(self->tile);
 }
 
-void lk_mosaic_add(lk_mosaic *self, const lk_plane *light, int row, int col, const lk_plane *psf,
-                   lk_offset motion)
+void lk_patchwork_add(lk_patchwork *self, const lk_plane *light, int row, int col,
+                      const lk_plane *psf, lk_offset motion)
 {
     const reach down = reach_of(row, self->warp.rows, light->rows);
     const reach across = reach_of(col, self->warp.cols, light->cols);
@@ -86,7 +86,7 @@ void lk_mosaic_add(lk_mosaic *self, const lk_plane *light, int row, int col, con
     }
 }
 
-const lk_plane *lk_mosaic_finish(lk_mosaic *self)
+const lk_plane *lk_patchwork_finish(lk_patchwork *self)
 {
     lk_warp_apply(&self->warp, &self->blurred, &self->moved);
     lk_plane_clear(&self->blurred);

@@ -9,20 +9,20 @@
 #include "tools/simulator/scene.h"
 #include "tools/simulator/warp.h"
 
-typedef struct lk_mosaic {
+typedef struct lk_patchwork {
     lk_warp warp;    /* has the nodes */
     lk_plane shares; /* each node's, of the light in view */
     lk_plane blurred, moved;
     lk_blur *tile;
     int psf_side;
-} lk_mosaic;
+} lk_patchwork;
 
 /* Of `rows` by `cols` nodes, at least two each. Closing is safe after a failure, and on zeros. */
-bool lk_mosaic_open(lk_mosaic *self, const lk_scene *scene, int rows, int cols, int psf_side,
-                    lk_error *error);
-void lk_mosaic_close(lk_mosaic *self);
+bool lk_patchwork_open(lk_patchwork *self, const lk_scene *scene, int rows, int cols, int psf_side,
+                       lk_error *error);
+void lk_patchwork_close(lk_patchwork *self);
 
 /* Add every node once, and then finish. The result lasts until the next one. */
-void lk_mosaic_add(lk_mosaic *self, const lk_plane *light, int row, int col, const lk_plane *psf,
-                   lk_offset motion);
-const lk_plane *lk_mosaic_finish(lk_mosaic *self);
+void lk_patchwork_add(lk_patchwork *self, const lk_plane *light, int row, int col,
+                      const lk_plane *psf, lk_offset motion);
+const lk_plane *lk_patchwork_finish(lk_patchwork *self);
