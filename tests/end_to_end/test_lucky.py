@@ -6,6 +6,7 @@ from checks import check_ranking, check_stored, column, snapshot
 from harness import NO_GPU, PATIENCE_S, wait_until
 from reference import TOLERANCES, make_burst
 
+COMMANDS = "rank select denoise send simulate watch monitor status control verify keygen bench"
 FRAMES = make_burst()
 SMALL = ("--size", "65x48", "--frames", 4)
 
@@ -16,9 +17,7 @@ def cube(rig):
     return "cube.fits"
 
 
-@pytest.mark.parametrize(
-    "command", ["rank", "select", "send", "watch", "monitor", "simulate", "bench"]
-)
+@pytest.mark.parametrize("command", COMMANDS.split())
 def test_every_command_is_listed_and_has_help(rig, command):
     assert f"  {command} " in rig.lucky("--help").stdout
     assert rig.lucky(command, "--help").stdout.startswith(f"usage: lucky {command}")
@@ -31,6 +30,9 @@ def test_every_command_is_listed_and_has_help(rig, command):
         ("polish", "polish"),
         ("rank", "INPUT"),
         ("rank cube.fits --wrong", "--wrong"),
+        ("rank cube.fits -keep 1", "-k is not an option"),
+        ("rank cube.fits --json=1", "--json=1 is not an option"),
+        ("rank cube.fits --keep", "--keep needs a value"),
         ("rank cube.fits --keep 70", "keep"),
         ("rank cube.fits --metric sharp", "gradient"),
         ("rank cube.fits --backend tpu", "cuda"),

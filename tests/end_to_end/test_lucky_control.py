@@ -15,17 +15,11 @@ SMALL = ("--size", "64x48", "--frames", 4)
 
 @pytest.fixture
 def steered(rig):
-    return rig.daemon([{"name": "red"}, {"name": "blue"}], control=rig.endpoint()).start()
+    return rig.daemon([{"name": "red"}, {"name": "blue"}]).start()
 
 
 def control(daemon, line, **options):
     return daemon.rig.lucky("control", daemon.settings["control"], *line.split(), **options)
-
-
-@pytest.mark.parametrize("command", ["status", "control", "verify", "keygen"])
-def test_each_is_listed_and_has_help(rig, command):
-    assert f"  {command} " in rig.lucky("--help").stdout
-    assert rig.lucky(command, "--help").stdout.startswith(f"usage: lucky {command}")
 
 
 def test_status_shows_channels_and_disks_as_text_or_json(rig, steered):

@@ -25,6 +25,15 @@ static void print_help(const lk_command *command)
     printf("  %-24s%s\n", "--help", "print this");
 }
 
+/* Within a word such as -keep, getopt has not moved on, and knows only the letter. */
+static void complain(const lk_command *command, int code, char **argv)
+{
+    const char letter[] = {'-', (char)optopt, '\0'};
+    const bool is_letter = optopt != 0 && optopt != 'h' && optopt < FIRST_CODE;
+    lk_log(LK_ERROR, "%s %s; see lucky %s --help", is_letter ? letter : argv[optind - 1],
+           code == ':' ? "needs a value" : "is not an option here", command->name);
+}
+
 /* Returns an exit status, or -1 to go on. */
 static int parse(const lk_command *command, int argc, char **argv, lk_args *args)
 {
@@ -39,8 +48,7 @@ static int parse(const lk_command *command, int argc, char **argv, lk_args *args
             return EXIT_SUCCESS;
         }
         if (code < FIRST_CODE) {
-            lk_log(LK_ERROR, "%s %s; see lucky %s --help", argv[optind - 1],
-                   code == ':' ? "needs a value" : "is not an option here", command->name);
+            complain(command, code, argv);
             return LK_EXIT_USAGE;
         }
         args->options[args->option_count++] =
