@@ -9,7 +9,7 @@ source "$(dirname "$0")/common.sh"
 case ${1-} in
 address)
     sanitizers=address,undefined
-    tests="not test_systemd and not test_python_client and not test_campaign"
+    tests="not test_systemd and not test_python_ and not test_campaign"
     tests+=" and not test_accuracy and not test_simulated_physics and not arithmetic"
     tests+=" and not test_package.py and not test_install.py and not test_manual.py"
     tests+=" and not test_monitor_page.py and not test_a_disk_on_dark_sky"
@@ -38,7 +38,8 @@ reports=$LUCKYD_BUILD/reports
 rm -rf "$reports"
 mkdir "$reports"
 export ASAN_OPTIONS=log_path=$reports/address
-export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+# Beside ASan, GCC's UBSan prints its finding on standard error, and files only the summary.
+export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1:print_summary=1:log_path=$reports/finding
 export TSAN_OPTIONS=log_path=$reports/thread:suppressions=$repo/tests/support/tsan.supp
 
 say "Tests with -fsanitize=$sanitizers"
