@@ -1,6 +1,5 @@
 """Headless Chromium, driven over a pair of pipes by its DevTools protocol."""
 
-import base64
 import contextlib
 import itertools
 import json
@@ -90,13 +89,6 @@ class Browser:
     def complaints(self):
         """Exceptions, failed loads and breaches of the content-security policy."""
         return self.reported("Runtime.exceptionThrown") + self.reported("Log.entryAdded")
-
-    def screenshot(self):
-        """The whole page as a PNG."""
-        width, height = self.value("[innerWidth, document.body.offsetHeight]")
-        clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}
-        answer = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-        return base64.b64decode(answer["data"])
 
 
 @contextlib.contextmanager

@@ -54,6 +54,15 @@ def sender(daemon):
 
 
 @pytest.fixture
+def faulty_gpu(rig, build):
+    """The folder of orders for a stand-in GPU, and the environment that chooses that GPU."""
+    orders = rig.folder / "faults"
+    orders.mkdir()
+    module = build / "tests/support/faulty-gpu.so"
+    return orders, {"LUCKYD_CUDA_MODULE": str(module), "FAULTY_GPU": str(orders)}
+
+
+@pytest.fixture
 def tmpfs(rig):
     """Makes small real file systems, or skips the test where that is not allowed."""
 

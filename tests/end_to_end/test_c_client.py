@@ -177,7 +177,7 @@ def test_a_frame_that_the_daemon_will_not_even_read_is_reported(rig):
     ],
 )
 def test_send_to_another_kind_of_socket_fails(rig, wrong, side, cause):
-    daemon = rig.daemon([{"socket": "pull"}], control=rig.endpoint()).start()
+    daemon = rig.daemon([{"socket": "pull"}]).start()
     endpoint = daemon.settings.get(wrong, daemon.channel()["endpoint"])
     cube = write_cube(rig, "cube.fits", make_burst(2, (side, side)))
     words = ("send", endpoint, cube, "--timeout", 1)

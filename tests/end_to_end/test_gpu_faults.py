@@ -12,13 +12,8 @@ FRAMES = make_burst(6)
 
 
 class FaultyGpu:
-    def __init__(self, rig, build):
-        self.rig, self.orders = rig, rig.folder / "faults"
-        self.orders.mkdir()
-        self.env = {
-            "LUCKYD_CUDA_MODULE": str(build / "tests/support/faulty-gpu.so"),
-            "FAULTY_GPU": str(self.orders),
-        }
+    def __init__(self, rig, orders, env):
+        self.rig, self.orders, self.env = rig, orders, env
 
     def start(self, **settings):
         settings = {"backend": "cuda", "metric": "gradient", "gpu_timeout_ms": 1500, **settings}
@@ -42,8 +37,8 @@ class FaultyGpu:
 
 
 @pytest.fixture
-def gpu(rig, build):
-    return FaultyGpu(rig, build)
+def gpu(rig, faulty_gpu):
+    return FaultyGpu(rig, *faulty_gpu)
 
 
 def test_scoring_beside_screening_gives_what_scoring_after_it_does(gpu):

@@ -7,15 +7,14 @@ import socket
 
 import pytest
 from checks import check_ranking, check_stored, indices
-from harness import NO_GPU, PATIENCE_S
+from harness import NO_GPU, PATIENCE_S, wait_until_read
 from reference import make_burst
 
 
 def open_a_burst(sender, frames):
-    """Returns once the daemon holds frame 0, which a refusal of the next message proves."""
+    """Returns once the daemon holds frame 0."""
     burst = sender.send_burst(frames, [0])
-    sender.send_parts([b"marker"])
-    sender.reply("refused")
+    wait_until_read(sender)
     return burst
 
 

@@ -178,20 +178,11 @@ def test_a_disk_for_products_is_watched_and_holds_up_only_its_stages(rig, tmpfs,
     assert products_in(disk.path).keys() == names_for("b", ["wavelet"])
 
 
-@pytest.fixture
-def faults(rig, build):
-    """The folder of orders for a stand-in GPU, and the environment that chooses that."""
-    orders = rig.folder / "faults"
-    orders.mkdir()
-    module = build / "tests/support/faulty-gpu.so"
-    return orders, {"LUCKYD_CUDA_MODULE": str(module), "FAULTY_GPU": str(orders)}
-
-
 @pytest.mark.parametrize(
     ("fault", "cause"), [("post.fails", "fell off the bus"), ("post.hangs", "within 1000 ms")]
 )
-def test_the_cpu_stands_in_for_the_gpu(rig, faults, fault, cause):
-    orders, env = faults
+def test_the_cpu_stands_in_for_the_gpu(rig, faulty_gpu, fault, cause):
+    orders, env = faulty_gpu
     settings = {"backend": "cuda", "gpu_timeout_ms": 1000, "shapes": [list(FRAMES.shape[1:])]}
     daemon = post_daemon(rig, PAIR, **settings).start(env=env)
     sender = daemon.sender()
@@ -214,8 +205,8 @@ def test_the_cpu_stands_in_for_the_gpu(rig, faults, fault, cause):
     assert daemon.stop() == 0
 
 
-def test_stopping_does_not_wait_for_a_gpu_that_hangs(rig, faults):
-    orders, env = faults
+def test_stopping_does_not_wait_for_a_gpu_that_hangs(rig, faulty_gpu):
+    orders, env = faulty_gpu
     (orders / "post.hangs").touch()
     daemon = post_daemon(rig, ["wavelet"], backend="cuda", gpu_timeout_ms=3600000).start(env=env)
     daemon.sender().store(FRAMES, burst="b")
@@ -226,8 +217,8 @@ def test_stopping_does_not_wait_for_a_gpu_that_hangs(rig, faults):
     assert products_in(daemon.root).keys() == names_for("b", ["wavelet"])
 
 
-def test_select_finishes_the_stages_on_the_cpu(rig, faults):
-    orders, env = faults
+def test_select_finishes_the_stages_on_the_cpu(rig, faulty_gpu):
+    orders, env = faulty_gpu
     (orders / "post.fails").touch()
     fits.writeto(rig.folder / "cube.fits", FRAMES)
     words = ["select", "cube.fits", "--out", "out", "--backend", "cuda", "--set", 'post=["stack"]']

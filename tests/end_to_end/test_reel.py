@@ -47,14 +47,11 @@ def test_frames_are_read_again_for_a_region_that_is_found(rig, cards):
 
 
 @pytest.fixture
-def faults(rig, build):
+def faults(rig, faulty_gpu):
     """The folder of orders for a GPU that is not one, and how to rank with it."""
     if rig.backend != "cpu":
         pytest.skip("the faulty GPU computes on the CPU")
-    orders = rig.folder / "faults"
-    orders.mkdir()
-    module = build / "tests/support/faulty-gpu.so"
-    env = {"LUCKYD_CUDA_MODULE": str(module), "FAULTY_GPU": str(orders)}
+    orders, env = faulty_gpu
     fits.writeto(rig.folder / "cube.fits", FRAMES)
     words = ["rank", "cube.fits", "--json", "--backend", "cuda", "--metric", "gradient"]
     return orders, lambda: rig.spawn(rig.lucky_command(*words, *ONE_THREAD), env=env)

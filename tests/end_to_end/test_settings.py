@@ -148,4 +148,6 @@ def test_the_solar_example_is_valid_and_has_three_channels(rig):
 
 
 def test_the_documented_settings_are_the_real_ones(rig):
-    assert rig.luckyd("--settings").stdout in (REPOSITORY / "docs/settings.md").read_text()
+    printed = rig.luckyd("--settings").stdout
+    assert "| `keep` |" in printed
+    assert printed in (REPOSITORY / "docs/settings.md").read_text()

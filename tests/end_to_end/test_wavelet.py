@@ -77,7 +77,7 @@ def expected(image, basis="sym4", levels=4, shifts=4, rule=bayes):
 def denoised(rig, image, **settings):
     fits.writeto(rig.folder / "in.fits", image)
     words = [f"--set=wavelet.{name}={value}" for name, value in settings.items()]
-    words += ["--method=wavelet", "--backend", rig.backend, f"--set=noise.sigma={SIGMA}"]
+    words += ["--method=wavelet", f"--set=noise.sigma={SIGMA}"]
     rig.lucky("denoise", "in.fits", "out.fits", *words)
     return fits.getdata(rig.folder / "out.fits")
 
