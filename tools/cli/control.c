@@ -57,8 +57,7 @@ static bool plan(json_t *requests, json_t *settings, const lk_args *args)
 
 static void show_message(const json_t *answer)
 {
-    lk_print_text(stdout, lk_json_string_at(answer, "message"));
-    putchar('\n');
+    lk_show_line(lk_json_string_at(answer, "message"));
 }
 
 static int run(const lk_args *args)

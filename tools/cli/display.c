@@ -35,6 +35,14 @@ void lk_hide_progress(void)
     progress_shown_ns = 0;
 }
 
+void lk_show_line(const char *text)
+{
+    lk_hide_progress();
+    lk_print_text(stdout, text);
+    putchar('\n');
+    fflush(stdout);
+}
+
 void lk_show_json(const json_t *event)
 {
     char *text = lk_json_dump(event);
@@ -50,9 +58,7 @@ void lk_show_alarm(const json_t *event)
     char line[2048];
     snprintf(line, sizeof line, "ALARM %s%s%s: %s", channel, *channel ? " " : "",
              lk_json_string_at(event, "code"), lk_json_string_at(event, "reason"));
-    lk_print_text(stdout, line);
-    putchar('\n');
-    fflush(stdout);
+    lk_show_line(line);
 }
 
 static void append_best(const json_t *frames, char *line, size_t size)
@@ -77,10 +83,7 @@ static void show_burst(const json_t *event, bool with_sparkline)
         lk_append(line, sizeof line, "  ");
         lk_append_sparkline(line, sizeof line, json_object_get(event, "frames"));
     }
-    lk_hide_progress();
-    lk_print_text(stdout, line);
-    putchar('\n');
-    fflush(stdout);
+    lk_show_line(line);
 }
 
 void lk_show_summary(const json_t *event)
@@ -133,7 +136,5 @@ void lk_show_processed(const json_t *event)
              files == 1 ? "" : "s");
     if (skipped > 0)
         lk_append(line, sizeof line, "; %zu skipped", skipped);
-    lk_print_text(stdout, line);
-    putchar('\n');
-    fflush(stdout);
+    lk_show_line(line);
 }

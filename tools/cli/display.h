@@ -8,6 +8,9 @@
 void lk_show_progress(const char *doing, int64_t done, int64_t total);
 void lk_hide_progress(void);
 
+/* Any text as one line. */
+void lk_show_line(const char *text);
+
 /* An event as one line of JSON. */
 void lk_show_json(const json_t *event);
 

@@ -1,10 +1,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <zmq.h>
 
+#include "daemon/io/access.h"
 #include "daemon/io/files.h"
 #include "daemon/io/log.h"
-#include "tools/cli/keys.h"
+#include "tools/cli/command.h"
 
 /* It has its mode from the start, so that a secret is never readable by others. */
 static bool write_key(const char *path, const char *key, mode_t mode, lk_error *error)

@@ -7,7 +7,7 @@
 typedef struct lk_listing {
     char **paths;
     size_t count, capacity;
-    bool failed; /* a folder was unreadable or had no such file; that was logged */
+    bool failed; /* a folder had no such file, or memory ran out; that was logged */
 } lk_listing;
 
 /* Files stand for themselves and folders for their FITS and SER files, all in natural order. */

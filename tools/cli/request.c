@@ -108,6 +108,6 @@ int lk_request(const lk_args *args, const json_t *request, void (*show)(const js
     if (status != EXIT_SUCCESS)
         lk_log(LK_ERROR, "%s", error.text);
     lk_link_close(&link);
-    zmq_ctx_term(context);
+    lk_context_end(context);
     return status;
 }

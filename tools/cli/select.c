@@ -70,8 +70,12 @@ static int select_into(const lk_args *args, const lk_settings *settings, lk_shar
         return EXIT_FAILURE;
     }
     self.memos = lk_path_of("%s/memos", lk_layout_channel(&self.store.layout, LK_RECORDS).text);
-    const lk_batch_steps steps = {store,  run_stages,      &self,
-                                  recall, self.memos.text, .shard = shard};
+    const lk_batch_steps steps = {.finish = store,
+                                  .follow_up = run_stages,
+                                  .context = &self,
+                                  .recall = recall,
+                                  .memos = self.memos.text,
+                                  .shard = shard};
     const int status = lk_batch_run(args, settings, steps);
     if (self.repeats > 0)
         lk_log(LK_INFO,

@@ -1,5 +1,4 @@
-/* One of several runs over the same inputs, which share the bursts out with no word between them.
- */
+/* One of several runs over the same inputs, which share the bursts out without talking. */
 #pragma once
 
 #include <jansson.h>
@@ -7,7 +6,7 @@
 #include "tools/cli/command.h"
 
 typedef struct lk_shard {
-    int place, count; /* the first is from 0 */
+    int place, count; /* `place` counts from 0 */
     json_t *owners;   /* the place that has each id so far */
 } lk_shard;
 

@@ -11,8 +11,7 @@ typedef struct lk_stages {
     lk_workshop workshop;
 } lk_stages;
 
-/* Makes the products that a burst lacks, and logs what came of each stage. Says if all are there.
- */
+/* Makes the products that a burst lacks, and logs each stage's outcome. Says if all are there. */
 bool lk_stages_run(lk_stages *self, json_t *stored, bool has_gpu);
 
 void lk_stages_close(lk_stages *self);

@@ -56,11 +56,15 @@ static cell kept(const json_t *settings)
 }
 
 /* The daemon's text, padded to a column's width. */
-static void put(const json_t *object, const char *member, int width)
+static void put_text(const char *text, int width)
 {
-    const char *text = lk_json_string_at(object, member);
     lk_print_text(stdout, text);
     printf("%*s", LK_MAX(width - (int)strlen(text), 0), "");
+}
+
+static void put(const json_t *object, const char *member, int width)
+{
+    put_text(lk_json_string_at(object, member), width);
 }
 
 static void show_channel(const json_t *channel, int name_width)
@@ -100,8 +104,7 @@ static void show_channels(const json_t *channels)
 static void show_stage(const json_t *channel, int name_width, const char *name, const json_t *stage)
 {
     put(channel, "name", name_width + 2);
-    lk_print_text(stdout, name);
-    printf("%*s", LK_MAX(14 - (int)strlen(name), 0), "");
+    put_text(name, 14);
     put(stage, "backend", 9);
     put(stage, "state", 7);
     printf(" %8" PRId64 " %8" PRId64 "\n", lk_json_integer_at(stage, "backlog"),

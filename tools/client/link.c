@@ -121,6 +121,12 @@ void lk_link_close(lk_link *self)
     explicit_bzero(self, sizeof *self);
 }
 
+void lk_context_end(void *context)
+{
+    while (context && zmq_ctx_term(context) != 0 && errno == EINTR)
+        continue;
+}
+
 static void explain(const lk_link *self, bool denied, lk_error *error)
 {
     if (denied && self->public_key[0])

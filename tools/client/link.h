@@ -31,6 +31,9 @@ bool lk_link_open(lk_link *self, void *context, int type, const char *endpoint,
                   const luckyd_options *options, lk_error *error);
 void lk_link_close(lk_link *self);
 
+/* Ends a ZeroMQ context whose links are closed, even if signals come. Accepts NULL. */
+void lk_context_end(void *context);
+
 /* Starts again with a new socket, dropping what was queued on the old. */
 bool lk_link_renew(lk_link *self, lk_error *error);
 

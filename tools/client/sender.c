@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <stdlib.h>
 
 #include "daemon/io/clock.h"
@@ -55,8 +54,7 @@ void luckyd_sender_close(luckyd_sender *self)
     if (!self)
         return;
     lk_link_close(&self->link);
-    while (zmq_ctx_term(self->context) != 0 && errno == EINTR)
-        continue;
+    lk_context_end(self->context);
     for (lk_parcel *parcel = self->parcels, *next; parcel; parcel = next) {
         next = parcel->next;
         lk_parcel_release(parcel);

@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <stdlib.h>
 
 #include "daemon/io/clock.h"
@@ -37,8 +36,7 @@ void luckyd_watcher_close(luckyd_watcher *self)
         return;
     for (int i = 0; i < self->count; i++)
         lk_link_close(&self->links[i]);
-    while (zmq_ctx_term(self->context) != 0 && errno == EINTR)
-        continue;
+    lk_context_end(self->context);
     free(self->items);
     free(self->event);
     free(self);

@@ -1,6 +1,5 @@
 #include "tools/monitor/feed.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "daemon/io/clock.h"
@@ -39,8 +38,7 @@ void lk_feed_close(lk_feed *self)
 {
     lk_archive_end(self->reading);
     lk_link_close(&self->link);
-    while (self->context && zmq_ctx_term(self->context) != 0 && errno == EINTR)
-        continue;
+    lk_context_end(self->context);
 }
 
 static void count(lk_feed *self, int64_t seq)
