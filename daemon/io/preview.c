@@ -75,8 +75,10 @@ static cutout cut(const lk_burst *burst, int index, lk_rect place, float *to)
 {
     const lk_view view = lk_view_cut(frame_view(burst, index), place);
     const lk_format line = {{1, view.cols}, view.type};
+    const bool turned = burst->raster.row_order == LK_BOTTOM_UP; /* a PNG starts at the top */
     for (int row = 0; row < view.rows; row++)
-        lk_pixels_to_floats(to + row * view.cols, lk_view_row(view, row), line);
+        lk_pixels_to_floats(to + row * view.cols,
+                            lk_view_row(view, turned ? view.rows - 1 - row : row), line);
     return (cutout){index, burst->slots[index].score, to};
 }
 

@@ -32,9 +32,9 @@ def preview_of(module_rig):
     daemon = module_rig.daemon(channels, metric="gradient", screen=False, threads=1).start()
     events = daemon.subscriber(b"preview")
 
-    def store(frames):
+    def store(frames, **fields):
         with daemon.sender(names.pop()) as sender:
-            return sender.store(frames), events.next("preview")
+            return sender.store(frames, **fields), events.next("preview")
 
     return store
 
@@ -61,6 +61,14 @@ def test_a_large_frame_is_cut_where_the_detail_is_and_cloud_is_undone(preview_of
     _, preview = preview_of(frames)
     assert preview["cutout"] == [344, 644, 256, 256]
     assert np.abs(picture(preview, "best") - picture(preview, "worst")).max() <= 1
+
+
+@pytest.mark.parametrize(("order", "step"), [("TOP-DOWN", 1), ("BOTTOM-UP", -1)])
+def test_the_pictures_are_the_right_way_up(preview_of, order, step):
+    _, preview = preview_of(FRAMES, cards={"ROWORDER": order})
+    for which in ("best", "worst"):
+        upright = cut(FRAMES[preview[which]["index"]], preview)[::step]
+        assert np.corrcoef(picture(preview, which).ravel(), upright.ravel())[0, 1] > 0.995
 
 
 def test_missing_pixels_are_black_and_a_flat_frame_is_grey(preview_of):
