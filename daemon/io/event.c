@@ -12,8 +12,7 @@ json_t *lk_event_new(const char *kind, const char *channel)
     return json_pack("{s:i, s:s, s:s*}", "schema", SCHEMA, "event", kind, "channel", channel);
 }
 
-/* Adds members to an event, or frees it if they could not be made. */
-static json_t *extend(json_t *event, json_t *members)
+json_t *lk_event_extend(json_t *event, json_t *members)
 {
     if (json_object_update_new(event, members) == 0)
         return event;
@@ -31,7 +30,7 @@ static json_t *frame_entry(const lk_slot *slot, int index, bool stored)
         lk_json_text(slot->reason), "source", slot->source ? lk_json_text(slot->source) : NULL);
     if (!stored)
         return entry;
-    return extend(
+    return lk_event_extend(
         entry,
         json_pack("{s:n, s:s?}", "path", "digest",
                   slot->verdict == LK_MISSING ? NULL : lk_digest_text(slot->digest, digest)));
@@ -124,7 +123,8 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
     const bool whole = (int)json_array_size(frames) == burst->count;
 
     /* clang-format off */
-    json_t *event = extend(lk_event_new(stored ? "stored" : "ranked", channel), json_pack(
+    json_t *event = lk_event_new(stored ? "stored" : "ranked", channel);
+    event = lk_event_extend(event, json_pack(
         "{s:s, s:s, s:s?, s:s, s:[i, i], s:s, s:s?}",
         "burst", burst->id,
         "name", name,
@@ -134,9 +134,9 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
         "type", lk_pixel_type_names[burst->format.type],
         "time", lk_burst_time(burst)));
     /* clang-format on */
-    event = extend(event, json_pack("{s:b}", "mosaic", burst->raster.mosaic));
-    event = extend(event, assessment(burst));
-    event = extend(event, json_pack("{s:n, s:o}", "counts", "frames", frames));
+    event = lk_event_extend(event, json_pack("{s:b}", "mosaic", burst->raster.mosaic));
+    event = lk_event_extend(event, assessment(burst));
+    event = lk_event_extend(event, json_pack("{s:n, s:o}", "counts", "frames", frames));
     if (whole && lk_event_recount(event))
         return event;
     json_decref(event);
@@ -160,14 +160,16 @@ json_t *lk_event_discarded(const lk_burst *burst, const char *channel)
         if (burst->slots[i].verdict != LK_MISSING)
             json_object_set_new(json_array_get(json_object_get(event, "frames"), i), "deleted",
                                 json_string("discard"));
-    return extend(event, json_pack("{s:i, s:[s], s:b}", "revision", 1, "warnings",
-                                   "dry_run is set: no frame was written", "dry_run", true));
+    return lk_event_extend(event,
+                           json_pack("{s:i, s:[s], s:b}", "revision", 1, "warnings",
+                                     "dry_run is set: no frame was written", "dry_run", true));
 }
 
 json_t *lk_event_processed(const json_t *stored, lk_stage stage)
 {
     /* clang-format off */
-    return extend(lk_event_new("processed", lk_json_string_at(stored, "channel")), json_pack(
+    json_t *event = lk_event_new("processed", lk_json_string_at(stored, "channel"));
+    return lk_event_extend(event, json_pack(
         "{s:s, s:s, s:O?, s:s}",
         "burst", lk_json_string_at(stored, "burst"),
         "name", lk_json_string_at(stored, "name"),
@@ -188,12 +190,13 @@ bool lk_event_check_skipped(const json_t *processed, lk_error *error)
 
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason, bool retry)
 {
-    json_t *event = extend(lk_event_new("refused", channel),
-                           json_pack("{s:o, s:b}", "reason", lk_json_text(reason), "retry", retry));
+    json_t *event =
+        lk_event_extend(lk_event_new("refused", channel),
+                        json_pack("{s:o, s:b}", "reason", lk_json_text(reason), "retry", retry));
     if (!frame)
         return event;
     /* clang-format off */
-    return extend(event, json_pack("{s:s*, s:o*, s:o*, s:s*}",
+    return lk_event_extend(event, json_pack("{s:s*, s:o*, s:o*, s:s*}",
         "burst", frame->burst[0] ? frame->burst : NULL,
         "index", frame->index >= 0 ? json_integer(frame->index) : NULL,
         "frame", !frame->burst[0] && frame->number >= 0 ? json_integer(frame->number) : NULL,

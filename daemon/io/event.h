@@ -9,6 +9,9 @@
 /* The members that every event has, and `channel` unless that is NULL. */
 json_t *lk_event_new(const char *kind, const char *channel);
 
+/* Takes both, and gives the event with the members added, or NULL if either is NULL. */
+json_t *lk_event_extend(json_t *event, json_t *members);
+
 /* A `ranked` event. `name` is that of the burst's folders. */
 json_t *lk_event_ranked(const lk_burst *burst, const char *channel, const char *name);
 

@@ -200,14 +200,11 @@ json_t *lk_preview_event(const lk_preview *self, const char *channel)
 
     json_t *event = lk_event_new(LK_PREVIEW, channel);
     /* clang-format off */
-    if (json_object_update_new(event, json_pack("{s:s, s:s, s:[i, i, i, i], s:o, s:o}",
+    return lk_event_extend(event, json_pack("{s:s, s:s, s:[i, i, i, i], s:o, s:o}",
         "burst", self->burst,
         "name", self->name,
         "cutout", place.row, place.col, place.rows, place.cols,
         "best", picture(&self->best, place, greys),
-        "worst", picture(&self->worst, place, dimmed))) == 0)
-        return event;
+        "worst", picture(&self->worst, place, dimmed)));
     /* clang-format on */
-    json_decref(event);
-    return NULL;
 }

@@ -6,18 +6,11 @@
 #include "daemon/io/event.h"
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/post/labels.h"
+#include "daemon/io/post/roll.h"
 #include "daemon/io/post/source.h"
 #include "daemon/io/store/cube.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
-
-/* A good frame, and what became of it. */
-typedef struct item {
-    int index, rank;
-    bool used; /* it has its product, or is in the stack */
-    lk_shift shift;
-    json_t *skipped; /* why, or NULL */
-} item;
 
 struct lk_pass {
     lk_pass_order order;
@@ -26,6 +19,7 @@ struct lk_pass {
     lk_format format;
     bool mosaic;
     void *raw;
+    lk_roll *roll;
     json_t *warnings;
     lk_pass_progress progress;
 
@@ -34,45 +28,22 @@ struct lk_pass {
     lk_error failover;  /* why it is not the GPU */
     bool gpu_suspected; /* until the CPU has shown that the work can be done */
 
-    json_t *reference_cards;
-    const item *reference; /* of the stack */
+    json_t *reference_cards; /* of the stack */
     lk_exposures exposures;
-    bool has_stack;
-
-    int count;
-    item items[]; /* the best first */
 };
 
 /* How a step went. A failure of the engine may be made good by another. */
 typedef enum outcome { DONE, FAILED, ENGINE_FAILED } outcome;
 
-static const json_t *entry_of(const lk_pass *self, const item *frame)
+static const json_t *entry_of(const lk_pass *self, const lk_roll_item *frame)
 {
     return json_array_get(json_object_get(self->order.manifest, "frames"), frame->index);
 }
 
-static lk_path product_of(const lk_pass *self, const item *frame)
+static lk_path product_of(const lk_pass *self, const lk_roll_item *frame)
 {
     return lk_layout_product(&self->order.store->layout, self->order.stage, &self->order.address,
                              frame->index);
-}
-
-static int best_first(const void *left, const void *right)
-{
-    const item *a = left, *b = right;
-    return a->rank != b->rank ? (a->rank > b->rank) - (a->rank < b->rank) : a->index - b->index;
-}
-
-static void list_frames(lk_pass *self)
-{
-    const json_t *frames = json_object_get(self->order.manifest, "frames");
-    for (int i = 0; i < (int)json_array_size(frames); i++) {
-        const int rank = (int)lk_json_integer_at(json_array_get(frames, i), "rank");
-        if (lk_entry_is_good(json_array_get(frames, i)))
-            self->items[self->count++] = (item){.index = i, .rank = rank ? rank : INT_MAX};
-    }
-    qsort(self->items, self->count, sizeof(item), best_first);
-    self->progress.steps = self->count + (self->order.stage == LK_STACK && self->count > 0);
 }
 
 /* Denoisers take the raw counts, whose noise is the sensor's own. */
@@ -93,8 +64,7 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
         lk_error_set(error, "its manifest's shape or type is damaged");
         return NULL;
     }
-    const size_t most = json_array_size(json_object_get(order->manifest, "frames"));
-    lk_pass *self = calloc(1, sizeof *self + most * sizeof(item));
+    lk_pass *self = calloc(1, sizeof *self);
     if (self) {
         self->order = *order;
         json_incref(order->manifest);
@@ -107,10 +77,13 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
             (int64_t)lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
         self->warnings = json_array();
         take_calibration(self);
-        list_frames(self);
         self->engine = lk_workshop_choose(order->workshop, order->stage, &self->failover);
-        if (self->warnings && (self->raw = malloc(lk_format_bytes(format))))
+        if (self->warnings && (self->roll = lk_roll_new(order->manifest)) &&
+            (self->raw = malloc(lk_format_bytes(format)))) {
+            const int count = self->roll->count;
+            self->progress.steps = count + (order->stage == LK_STACK && count > 0);
             return self;
+        }
     }
     lk_error_set(error, "out of memory");
     lk_pass_close(self);
@@ -120,13 +93,9 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
 /* Goes back to the first frame. */
 static void rewind_pass(lk_pass *self)
 {
-    for (item *frame = self->items; frame < self->items + self->count; frame++) {
-        json_decref(frame->skipped);
-        *frame = (item){.index = frame->index, .rank = frame->rank};
-    }
+    lk_roll_clear(self->roll);
     json_decref(self->reference_cards);
     self->reference_cards = NULL;
-    self->reference = NULL;
     self->exposures = (lk_exposures){0};
     self->begun = self->taught = false;
     self->progress.steps_done = 0;
@@ -136,7 +105,8 @@ void lk_pass_close(lk_pass *self)
 {
     if (!self)
         return;
-    rewind_pass(self);
+    lk_roll_free(self->roll);
+    json_decref(self->reference_cards);
     lk_calibration_drop(self->rules.recipe.calibration);
     json_decref(self->order.manifest);
     json_decref(self->warnings);
@@ -145,7 +115,7 @@ void lk_pass_close(lk_pass *self)
 }
 
 /* The archive may have been moved since the manifest was written, or output.good changed. */
-static lk_path locate(const lk_pass *self, const item *frame)
+static lk_path locate(const lk_pass *self, const lk_roll_item *frame)
 {
     const lk_layout *layout = &self->order.store->layout;
     const lk_path here =
@@ -157,7 +127,7 @@ static lk_path locate(const lk_pass *self, const item *frame)
 }
 
 /* Puts a frame through the engine. `cards` are the frame's, or NULL if it was skipped. */
-static outcome compute(lk_pass *self, item *frame, json_t **cards, lk_findings *findings,
+static outcome compute(lk_pass *self, lk_roll_item *frame, json_t **cards, lk_findings *findings,
                        lk_error *error)
 {
     const lk_pass_order *order = &self->order;
@@ -172,7 +142,7 @@ static outcome compute(lk_pass *self, item *frame, json_t **cards, lk_findings *
     const lk_source source = {path.text,    entry_of(self, frame),
                               self->format, self->rules.recipe.calibration,
                               self->raw,    plane};
-    const lk_reading reading = lk_source_read(&source, order->workshop->hand, cards, error);
+    const lk_source_result reading = lk_source_read(&source, order->workshop->hand, cards, error);
     if (reading != LK_READ) {
         /* A frame is not gone if its whole disk is. */
         if (!lk_site_check(&order->store->site, error) || reading == LK_UNREADABLE)
@@ -203,7 +173,7 @@ static bool fill(void *context, lk_error *error)
 }
 
 /* Writes the engine's plane as a frame's product, and frees the cards. */
-static bool write_product(lk_pass *self, const item *frame, json_t *cards, lk_error *error)
+static bool write_product(lk_pass *self, const lk_roll_item *frame, json_t *cards, lk_error *error)
 {
     const lk_pass_order *order = &self->order;
     const lk_path path = product_of(self, frame);
@@ -224,7 +194,7 @@ static bool write_product(lk_pass *self, const item *frame, json_t *cards, lk_er
 }
 
 /* Whether a product is there already. So may another file be, of an earlier burst of that name. */
-static bool is_taken(lk_pass *self, item *frame, int index, bool *own)
+static bool is_taken(lk_pass *self, lk_roll_item *frame, int index, bool *own)
 {
     const lk_path path = product_of(self, frame);
     lk_error reason;
@@ -239,23 +209,24 @@ static bool is_taken(lk_pass *self, item *frame, int index, bool *own)
 }
 
 /* So that a burst that is resumed gets the same dictionary as one that is not. */
-static bool is_lesson(const lk_pass *self, const item *frame)
+static bool is_lesson(const lk_pass *self, const lk_roll_item *frame)
 {
     if (self->order.stage != LK_KSVD || self->taught)
         return false;
-    for (const item *later = frame + 1; later < self->items + self->count; later++)
+    for (const lk_roll_item *later = frame + 1; later < self->roll->items + self->roll->count;
+         later++)
         if (!lk_exists(product_of(self, later).text))
             return true;
     return false;
 }
 
-static lk_labels labels_of(const lk_pass *self, const item *frame, const json_t *cards)
+static lk_labels labels_of(const lk_pass *self, const lk_roll_item *frame, const json_t *cards)
 {
     return (lk_labels){cards, self->order.manifest, entry_of(self, frame), &self->recipe,
                        self->warnings};
 }
 
-static outcome denoise(lk_pass *self, item *frame, lk_error *error)
+static outcome denoise(lk_pass *self, lk_roll_item *frame, lk_error *error)
 {
     const bool taken = is_taken(self, frame, frame->index, &frame->used);
     if (taken && (frame->skipped || !is_lesson(self, frame)))
@@ -274,9 +245,9 @@ static outcome denoise(lk_pass *self, item *frame, lk_error *error)
     return result;
 }
 
-static outcome add_to_stack(lk_pass *self, item *frame, lk_error *error)
+static outcome add_to_stack(lk_pass *self, lk_roll_item *frame, lk_error *error)
 {
-    if (frame == self->items && is_taken(self, frame, LK_ANY_FRAME, &self->has_stack)) {
+    if (frame == self->roll->items && is_taken(self, frame, LK_ANY_FRAME, &self->roll->has_stack)) {
         self->progress.steps_done = self->progress.steps - 1; /* this step is the last */
         return DONE;
     }
@@ -288,8 +259,8 @@ static outcome add_to_stack(lk_pass *self, item *frame, lk_error *error)
         frame->shift = findings.shift;
         lk_exposures_add(&self->exposures, cards);
     }
-    if (frame->used && !self->reference) {
-        self->reference = frame;
+    if (frame->used && !self->roll->reference) {
+        self->roll->reference = frame;
         self->reference_cards = json_incref(cards);
     }
     json_decref(cards);
@@ -298,24 +269,25 @@ static outcome add_to_stack(lk_pass *self, item *frame, lk_error *error)
 
 static outcome finish_stack(lk_pass *self, lk_error *error)
 {
-    if (!self->reference)
+    if (!self->roll->reference)
         return DONE;
     if (!lk_engine_finish(self->engine, error))
         return ENGINE_FAILED;
-    const lk_labels labels = labels_of(self, self->reference, self->reference_cards);
-    self->has_stack = write_product(
-        self, self->reference, lk_labels_stack(&labels, &self->exposures, &self->rules), error);
-    return self->has_stack ? DONE : FAILED;
+    const lk_labels labels = labels_of(self, self->roll->reference, self->reference_cards);
+    self->roll->has_stack =
+        write_product(self, self->roll->reference,
+                      lk_labels_stack(&labels, &self->exposures, &self->rules), error);
+    return self->roll->has_stack ? DONE : FAILED;
 }
 
 bool lk_pass_step(lk_pass *self, lk_error *error)
 {
     lk_workshop *workshop = self->order.workshop;
     lk_pass_progress *progress = &self->progress;
-    item *frame = &self->items[progress->steps_done];
-    const outcome result = progress->steps_done == self->count ? finish_stack(self, error)
-                           : self->order.stage == LK_STACK     ? add_to_stack(self, frame, error)
-                                                               : denoise(self, frame, error);
+    lk_roll_item *frame = &self->roll->items[progress->steps_done];
+    const outcome result = progress->steps_done == self->roll->count ? finish_stack(self, error)
+                           : self->order.stage == LK_STACK ? add_to_stack(self, frame, error)
+                                                           : denoise(self, frame, error);
     const bool on_gpu = self->engine == workshop->gpu;
     if (result == ENGINE_FAILED && on_gpu) {
         self->engine = workshop->cpu;
@@ -336,55 +308,17 @@ lk_pass_progress lk_pass_get_progress(const lk_pass *self)
     return self->progress;
 }
 
-static int by_index(const void *left, const void *right)
-{
-    return ((const item *)left)->index - ((const item *)right)->index;
-}
-
-/* Adds what became of the frames, which are in the order of their indices. */
-static void describe_frames(const lk_pass *self, const item *frames, json_t *event)
-{
-    const bool is_stack = self->order.stage == LK_STACK;
-    json_t *paths = json_array(), *shifts = json_array(), *skipped = json_array();
-    for (const item *frame = frames; frame < frames + self->count; frame++) {
-        if (is_stack ? self->has_stack && frame == frames : frame->used)
-            json_array_append_new(paths, json_string(product_of(self, frame).text));
-        if (frame->used)
-            json_array_append_new(shifts,
-                                  json_pack("{s:i, s:f, s:f}", "index", frame->index, "rows",
-                                            frame->shift.rows, "cols", frame->shift.cols));
-        else if (frame->skipped)
-            json_array_append_new(
-                skipped, json_pack("{s:i, s:O}", "index", frame->index, "reason", frame->skipped));
-    }
-    json_object_update_new(event, json_pack("{s:o, s:o}", "paths", paths, "skipped", skipped));
-    if (is_stack)
-        json_object_update_new(event, self->reference
-                                          ? json_pack("{s:i, s:O}", "reference",
-                                                      self->reference->index, "shifts", shifts)
-                                          : json_pack("{s:n, s:n}", "reference", "shifts"));
-    json_decref(shifts);
-}
-
 json_t *lk_pass_event(const lk_pass *self)
 {
     const lk_pass_order *order = &self->order;
     const bool on_gpu = self->engine == order->workshop->gpu;
-    json_t *event = lk_event_processed(order->manifest, order->stage);
-    item *frames = calloc(self->count + 1, sizeof *frames);
-    if (frames) {
-        memcpy(frames, self->items, self->count * sizeof *frames);
-        qsort(frames, self->count, sizeof *frames, by_index);
-        describe_frames(self, frames, event);
-    }
-    free(frames);
+    json_t *event = lk_event_extend(
+        lk_event_processed(order->manifest, order->stage),
+        lk_roll_describe(self->roll, &order->store->layout, order->stage, &order->address));
     /* clang-format off */
-    if (json_object_get(event, "paths") && json_object_update_new(event, json_pack("{s:s, s:o, s:O}",
-            "backend", lk_backend_names[on_gpu ? LK_CUDA : LK_CPU],
-            "failover", lk_json_text(self->failover.text[0] ? self->failover.text : NULL),
-            "warnings", self->warnings)) == 0)
-        return event;
+    return lk_event_extend(event, json_pack("{s:s, s:o, s:O}",
+        "backend", lk_backend_names[on_gpu ? LK_CUDA : LK_CPU],
+        "failover", lk_json_text(self->failover.text[0] ? self->failover.text : NULL),
+        "warnings", self->warnings));
     /* clang-format on */
-    json_decref(event);
-    return NULL;
 }

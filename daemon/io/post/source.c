@@ -54,7 +54,8 @@ static bool is_fault_of_file(const char *path, lk_error *error)
     return own;
 }
 
-lk_reading lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards, lk_error *error)
+lk_source_result lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards,
+                                lk_error *error)
 {
     const int64_t plane = lk_entry_plane(self->entry);
     /* Opening takes cfitsio's lock, as storing a burst does, so it is not left to the deputy. */
@@ -71,7 +72,8 @@ lk_reading lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **car
     }
     json_decref(*cards);
     *cards = NULL;
-    const lk_reading outcome = is_fault_of_file(self->path, error) ? LK_SPOILT : LK_UNREADABLE;
+    const lk_source_result outcome =
+        is_fault_of_file(self->path, error) ? LK_SPOILT : LK_UNREADABLE;
     lk_error_prefix(error, "%s", self->path);
     return outcome;
 }

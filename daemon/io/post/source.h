@@ -15,13 +15,12 @@ typedef struct lk_source {
     float *plane;                      /* and for the result */
 } lk_source;
 
-typedef enum lk_reading {
+typedef enum lk_source_result {
     LK_READ,
     LK_SPOILT,     /* it is gone or damaged, which waiting will not mend */
     LK_UNREADABLE, /* for now */
-} lk_reading;
+} lk_source_result;
 
-/* The deputy reads the pixels. If it is LK_READ, `cards` is a new object of the frame's keywords.
- */
-lk_reading lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards,
-                          lk_error *error);
+/* The deputy reads the pixels. With LK_READ, `cards` is a new object of the frame's keywords. */
+lk_source_result lk_source_read(const lk_source *self, lk_deputy *deputy, json_t **cards,
+                                lk_error *error);

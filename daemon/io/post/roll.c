@@ -1,0 +1,83 @@
+#include "daemon/io/post/roll.h"
+
+#include <stdlib.h>
+
+#include "daemon/io/event.h"
+#include "daemon/io/text.h"
+
+static int by_index(const void *left, const void *right)
+{
+    return ((const lk_roll_item *)left)->index - ((const lk_roll_item *)right)->index;
+}
+
+static int best_first(const void *left, const void *right)
+{
+    const lk_roll_item *a = left, *b = right;
+    return a->rank != b->rank ? (a->rank > b->rank) - (a->rank < b->rank) : by_index(a, b);
+}
+
+lk_roll *lk_roll_new(const json_t *manifest)
+{
+    const json_t *frames = json_object_get(manifest, "frames");
+    lk_roll *self = calloc(1, sizeof *self + json_array_size(frames) * sizeof *self->items);
+    if (!self)
+        return NULL;
+    for (int i = 0; i < (int)json_array_size(frames); i++) {
+        const int rank = (int)lk_json_integer_at(json_array_get(frames, i), "rank");
+        if (lk_entry_is_good(json_array_get(frames, i)))
+            self->items[self->count++] = (lk_roll_item){.index = i, .rank = rank ? rank : INT_MAX};
+    }
+    qsort(self->items, self->count, sizeof *self->items, best_first);
+    return self;
+}
+
+void lk_roll_free(lk_roll *self)
+{
+    if (self)
+        lk_roll_clear(self);
+    free(self);
+}
+
+void lk_roll_clear(lk_roll *self)
+{
+    for (lk_roll_item *frame = self->items; frame < self->items + self->count; frame++) {
+        json_decref(frame->skipped);
+        *frame = (lk_roll_item){.index = frame->index, .rank = frame->rank};
+    }
+    self->reference = NULL;
+    self->has_stack = false;
+}
+
+json_t *lk_roll_describe(const lk_roll *self, const lk_layout *layout, lk_stage stage,
+                         const lk_address *address)
+{
+    lk_roll_item *frames = calloc(self->count + 1, sizeof *frames);
+    if (!frames)
+        return NULL;
+    memcpy(frames, self->items, self->count * sizeof *frames);
+    qsort(frames, self->count, sizeof *frames, by_index);
+
+    json_t *paths = json_array(), *shifts = json_array(), *skipped = json_array();
+    for (const lk_roll_item *frame = frames; frame < frames + self->count; frame++) {
+        if (stage == LK_STACK ? self->has_stack && frame == frames : frame->used)
+            json_array_append_new(
+                paths, json_string(lk_layout_product(layout, stage, address, frame->index).text));
+        if (frame->used)
+            json_array_append_new(shifts,
+                                  json_pack("{s:i, s:f, s:f}", "index", frame->index, "rows",
+                                            frame->shift.rows, "cols", frame->shift.cols));
+        else if (frame->skipped)
+            json_array_append_new(
+                skipped, json_pack("{s:i, s:O}", "index", frame->index, "reason", frame->skipped));
+    }
+    free(frames);
+
+    json_t *members = json_pack("{s:o, s:o}", "paths", paths, "skipped", skipped);
+    if (stage == LK_STACK)
+        members = lk_event_extend(members, self->reference
+                                               ? json_pack("{s:i, s:O}", "reference",
+                                                           self->reference->index, "shifts", shifts)
+                                               : json_pack("{s:n, s:n}", "reference", "shifts"));
+    json_decref(shifts);
+    return members;
+}
