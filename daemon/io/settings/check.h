@@ -3,10 +3,9 @@
 
 #include "daemon/io/settings/settings.h"
 
-/* On failure each sets `culprit` to the name of the setting whose line is best to show. */
+/* On failure `culprit` is the name of the setting whose line is best to show. */
 
-/* A channel of the settings, by itself and against the top of the file and the channels before it.
- */
+/* One of the settings' channels: by itself, and against the top and the channels before it. */
 bool lk_check_channel(const lk_settings *settings, const lk_channel_settings *channel,
                       const char **culprit, lk_error *error);
 

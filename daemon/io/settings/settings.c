@@ -1,15 +1,13 @@
 /* From a libconfig tree to checked settings. */
 #include "daemon/io/settings/settings.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "daemon/io/settings/check.h"
 #include "daemon/io/settings/syntax.h"
 #include "daemon/io/settings/table.h"
-#include "daemon/io/text.h"
 
-enum { MOST_FILE_BYTES = 256 * 1024, NAME_SIZE = 128 };
+enum { MOST_FILE_BYTES = 256 * 1024 };
 
 /* One level of the file: its top, or a channel. */
 typedef struct reader {
@@ -26,17 +24,10 @@ static bool blame(const reader *self, const config_setting_t *value)
     return false;
 }
 
-static const lk_setting *find_setting(const char *name)
-{
-    for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
-        if (strcmp(setting->name, name) == 0)
-            return setting;
-    return NULL;
-}
-
 static bool is_shared(const char *name)
 {
-    return find_setting(name) && find_setting(name)->scope == LK_SHARED;
+    const lk_setting *setting = lk_setting_find(name);
+    return setting && setting->scope == LK_SHARED;
 }
 
 /* For a member that the group lacks, the blame goes to the one that it inherits, or to itself. */
@@ -51,200 +42,20 @@ static bool blame_member(const reader *self, const config_setting_t *group, cons
 
 #define fail_at(self, value, ...) (lk_error_set((self)->error, __VA_ARGS__), blame(self, value))
 
-/* The first setting of the group of that name, or NULL. */
-static const lk_setting *find_group(const char *name)
-{
-    const size_t length = strlen(name);
-    for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
-        if (strncmp(setting->name, name, length) == 0 && setting->name[length] == '.')
-            return setting;
-    return NULL;
-}
-
-/* Levenshtein's distance, ignoring case. `known` is shorter than NAME_SIZE. */
-static int edits_between(const char *typed, const char *known)
-{
-    const int length = (int)strlen(known);
-    int row[NAME_SIZE];
-    for (int j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *typed; typed++) {
-        int diagonal = row[0]++;
-        for (int j = 1; j <= length; j++) {
-            const int replaced = diagonal + (tolower((unsigned char)*typed) != known[j - 1]);
-            diagonal = row[j];
-            row[j] = LK_MIN(replaced, 1 + LK_MIN(row[j], row[j - 1]));
-        }
-    }
-    return row[length];
-}
-
-typedef struct guess {
-    char name[NAME_SIZE];
-    int edits;
-} guess;
-
-/* `form` is a way to write `meant`. Leaving out its unit, as in timeout, counts as two edits. */
-static void consider(guess *best, const char *typed, const char *form, const char *meant)
-{
-    const size_t length = strlen(typed);
-    const bool lacks_unit = strncasecmp(form, typed, length) == 0 && form[length] == '_';
-    const int edits = lacks_unit ? 2 : edits_between(typed, form);
-    if (edits < best->edits && (size_t)edits < strlen(form)) {
-        best->edits = edits;
-        snprintf(best->name, sizeof best->name, "%s", meant);
-    }
-}
-
-static bool fail_unknown(const char *name, int scopes, lk_error *error)
-{
-    const lk_setting *elsewhere = find_setting(name) ? find_setting(name) : find_group(name);
-    if (elsewhere && !(elsewhere->scope & scopes))
-        return lk_fail(error, "%s belongs %s", name,
-                       elsewhere->scope == LK_GLOBAL ? "at the top of the file" : "in a channel");
-
-    guess best = {.edits = 3};
-    char allowed[sizeof error->text] = "", last[NAME_SIZE] = "";
-    if (scopes & LK_GLOBAL)
-        consider(&best, name, "channels", "channels");
-    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
-        if (!(setting->scope & scopes))
-            continue;
-        char outer[NAME_SIZE]; /* its group, or itself */
-        snprintf(outer, sizeof outer, "%.*s", (int)strcspn(setting->name, "."), setting->name);
-        consider(&best, name, setting->name, setting->name);
-        consider(&best, name, outer, outer);
-        if (strchr(setting->name, '.'))
-            consider(&best, name, setting->name + strlen(outer) + 1, setting->name);
-        const bool is_sibling =
-            strchr(name, '.') && strncmp(name, setting->name, strlen(outer) + 1) == 0;
-        if (is_sibling || strcmp(outer, last) != 0)
-            lk_append(allowed, sizeof allowed, "%s%s", *allowed ? ", " : "",
-                      is_sibling ? setting->name : outer);
-        memcpy(last, outer, sizeof last);
-    }
-    if (best.name[0])
-        return lk_fail(error, "unknown setting %s; did you mean %s?", name, best.name);
-    return lk_fail(error, "unknown setting %s; allowed here: %s%s", name, allowed,
-                   scopes & LK_GLOBAL ? ", channels" : "");
-}
-
-static bool fail_value(const lk_setting *setting, lk_error *error)
-{
-    lk_error_set(error, "%s must be ", setting->name);
-    lk_setting_describe(setting, error->text, sizeof error->text);
-    return false;
-}
-
-static bool store(const lk_setting *setting, const config_setting_t *value, lk_settings *settings,
-                  lk_channel_settings *channel, lk_error *error)
-{
-    char *base = setting->scope == LK_GLOBAL ? (char *)settings : (char *)channel;
-    if (!setting->type->read(setting, value, base + setting->offset)) {
-        fail_value(setting, error);
-        if (config_setting_get_string(value) && !setting->type->is_text && setting->type->to_json &&
-            setting->type != &lk_type_region)
-            lk_append(error->text, sizeof error->text, "; it takes no quotes");
-        return false;
-    }
-    if (strcmp(setting->name, "keep") == 0) /* it overrides a keep_count from further out */
-        channel->rules.keep_count = 0;
-    return true;
-}
-
-static config_setting_t *add_value(config_t *config, int type)
-{
-    return config_setting_add(config_root_setting(config), "value", type);
-}
-
-/* As in wavelet,stack or [wavelet, stack], which is what a shell leaves of a list of names. */
-static void add_bare_names(config_setting_t *list, const char *text)
-{
-    static const char between[] = "[], ";
-    while (*(text += strspn(text, between))) {
-        const size_t length = strcspn(text, between);
-        char name[NAME_SIZE];
-        snprintf(name, sizeof name, "%.*s", (int)length, text);
-        config_setting_set_string_elem(list, -1, name);
-        text += length;
-    }
-}
-
-static bool store_text(const lk_setting *setting, const char *text, lk_settings *settings,
-                       lk_channel_settings *channel, lk_error *error)
-{
-    config_t config;
-    config_init(&config);
-    char *assignment = NULL;
-    int line;
-    const bool is_word = setting->type == &lk_type_region && isalpha((unsigned char)text[0]);
-    if ((setting->type->is_text && text[0] != '"') || is_word)
-        config_setting_set_string(add_value(&config, CONFIG_TYPE_STRING), text);
-    else if (setting->type == &lk_type_stages && isalpha((unsigned char)text[strspn(text, "[ ")]))
-        add_bare_names(add_value(&config, CONFIG_TYPE_LIST), text);
-    else if (asprintf(&assignment, "value = %s", text) < 0)
-        assignment = NULL;
-
-    const bool parsed =
-        (!assignment || lk_syntax_parse(&config, assignment, strlen(assignment), &line, error)) &&
-        config_setting_length(config_root_setting(&config)) == 1;
-    const bool ok = parsed
-                        ? store(setting, config_lookup(&config, "value"), settings, channel, error)
-                        : fail_value(setting, error);
-    free(assignment);
-    config_destroy(&config);
-    return ok;
-}
-
-void lk_settings_init(lk_settings *self)
-{
-    memset(self, 0, sizeof *self);
-    lk_error error;
-    for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
-        if (setting->fallback)
-            store_text(setting, setting->fallback, self, &self->defaults, &error);
-}
-
-bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_error *error)
-{
-    const lk_setting *setting = find_setting(name);
-    if (!setting || setting->scope == LK_CHANNEL)
-        return fail_unknown(name, LK_GLOBAL | LK_SHARED, error);
-    return store_text(setting, value, self, &self->defaults, error);
-}
-
-bool lk_settings_steer(lk_channel_settings *channel, const char *name, const char *value,
-                       lk_error *error)
-{
-    const lk_setting *setting = find_setting(name);
-    if (setting && setting->changer == LK_BY_CONTROL) {
-        lk_channel_settings changed = *channel; /* a value is stored before it is judged */
-        if (!store_text(setting, value, NULL, &changed, error))
-            return false;
-        *channel = changed;
-        return true;
-    }
-
-    lk_error_set(error, "%s cannot be set through the control socket; these can:", name);
-    for (setting = lk_setting_table; setting->name; setting++)
-        if (setting->changer == LK_BY_CONTROL)
-            lk_append(error->text, sizeof error->text, " %s", setting->name);
-    return false;
-}
-
 static bool read_value(const reader *self, const char *name, const config_setting_t *value)
 {
-    const lk_setting *setting = find_setting(name);
-    const bool ok = setting && setting->scope & self->scopes
-                        ? store(setting, value, self->settings, self->channel, self->error)
-                        : fail_unknown(name, self->scopes, self->error);
+    const lk_setting *setting = lk_setting_find(name);
+    const bool ok =
+        setting && setting->scope & self->scopes
+            ? lk_setting_store(setting, value, self->settings, self->channel, self->error)
+            : lk_setting_fail_unknown(name, self->scopes, self->error);
     return ok || blame(self, value);
 }
 
 static bool read_member(const reader *self, const config_setting_t *member)
 {
     const char *name = config_setting_name(member);
-    const lk_setting *first = find_group(name);
+    const lk_setting *first = lk_setting_find_group(name);
     if (!first || !(first->scope & self->scopes))
         return read_value(self, name, member);
     if (!config_setting_is_group(member))
@@ -253,7 +64,7 @@ static bool read_member(const reader *self, const config_setting_t *member)
 
     for (int i = 0; i < config_setting_length(member); i++) {
         const config_setting_t *value = config_setting_get_elem(member, i);
-        char dotted[NAME_SIZE];
+        char dotted[LK_SETTING_NAME_SIZE];
         snprintf(dotted, sizeof dotted, "%s.%s", name, config_setting_name(value));
         if (!read_value(self, dotted, value))
             return false;
@@ -360,14 +171,4 @@ bool lk_settings_load(lk_settings *self, const char *path, lk_settings_use use, 
         fclose(file);
     free(text);
     return ok;
-}
-
-bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *error)
-{
-    const char *equals = strchr(assignment, '=');
-    if (!equals)
-        return lk_fail(error, "a setting is given as NAME=VALUE");
-    char name[NAME_SIZE];
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(assignment, " ="), assignment);
-    return lk_settings_set(self, name, equals + 1 + strspn(equals + 1, " "), error);
 }

@@ -216,6 +216,27 @@ const lk_setting lk_setting_table[] = {
 };
 /* clang-format on */
 
+static bool is_in_group(const lk_setting *setting, const char *group)
+{
+    return strncmp(setting->name, group, strlen(group)) == 0 && setting->name[strlen(group)] == '.';
+}
+
+const lk_setting *lk_setting_find(const char *name)
+{
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
+        if (strcmp(setting->name, name) == 0)
+            return setting;
+    return NULL;
+}
+
+const lk_setting *lk_setting_find_group(const char *name)
+{
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
+        if (is_in_group(setting, name))
+            return setting;
+    return NULL;
+}
+
 json_t *lk_rules_to_json(const lk_rules *rules)
 {
     json_t *all = json_object();
@@ -234,11 +255,6 @@ json_t *lk_rules_to_json(const lk_rules *rules)
     /* Of these two only one was used. */
     json_object_del(all, rules->keep_count ? "keep" : "keep_count");
     return all;
-}
-
-static bool is_in_group(const lk_setting *setting, const char *group)
-{
-    return strncmp(setting->name, group, strlen(group)) == 0 && setting->name[strlen(group)] == '.';
 }
 
 bool lk_settings_same_stage(const lk_post_recipe *a, const lk_post_recipe *b, lk_stage stage)

@@ -5,6 +5,8 @@
 
 #include "daemon/io/settings/settings.h"
 
+enum { LK_SETTING_NAME_SIZE = 128 };
+
 typedef enum lk_scope {
     LK_GLOBAL = 1,  /* at the top only; lives in lk_settings */
     LK_SHARED = 2,  /* at the top, for every channel, or in one; lives in lk_channel_settings */
@@ -44,6 +46,17 @@ extern const lk_setting_type lk_type_bool, lk_type_switch, lk_type_choice, lk_ty
     lk_type_fraction, lk_type_id, lk_type_folder, lk_type_endpoint, lk_type_ring, lk_type_region,
     lk_type_image, lk_type_shapes, lk_type_real, lk_type_networks, lk_type_keys, lk_type_key_file,
     lk_type_stages;
+
+/* The setting of that name, and the first of the group of that name; or NULL. */
+const lk_setting *lk_setting_find(const char *name);
+const lk_setting *lk_setting_find_group(const char *name);
+
+/* Fails, with the best advice for a name that no setting of those scopes has. */
+bool lk_setting_fail_unknown(const char *name, int scopes, lk_error *error);
+
+/* Into `settings` or `channel`, by its scope. A value that is refused may spoil what was there. */
+bool lk_setting_store(const lk_setting *setting, const config_setting_t *value,
+                      lk_settings *settings, lk_channel_settings *channel, lk_error *error);
 
 /* Appends what the setting allows. */
 void lk_setting_describe(const lk_setting *setting, char *text, size_t size);
