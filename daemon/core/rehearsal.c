@@ -2,15 +2,15 @@
 
 #include <stdlib.h>
 
-/* Noisy ripples, in which screening finds no fault and no small target. */
-static void paint(uint16_t *pixels, lk_shape shape)
+void lk_rehearsal_paint(void *pixels, lk_format format)
 {
     uint32_t noise = 1;
-    for (int row = 0; row < shape.rows; row++) {
-        for (int col = 0; col < shape.cols; col++) {
+    size_t i = 0;
+    for (int row = 0; row < format.shape.rows; row++) {
+        for (int col = 0; col < format.shape.cols; col++) {
             noise = noise * 1664525 + 1013904223;
             const int ripple = abs(row % 46 - 23) * abs(col % 58 - 29);
-            *pixels++ = (uint16_t)(1000 + ripple + (noise >> 27));
+            lk_pixel_put(pixels, i++, format.type, 1000 + ripple + (noise >> 27));
         }
     }
 }
@@ -41,9 +41,10 @@ static void judge_made_up(lk_judge *judge, const lk_rules *rules, const lk_arena
 bool lk_rehearsal_run(lk_judge *judge, const lk_rules *rules, const lk_arena *arena, lk_shape shape,
                       lk_error *error)
 {
-    paint((uint16_t *)arena->memory, shape);
+    const lk_format format = {shape, LK_UINT16};
+    lk_rehearsal_paint(arena->memory, format);
     if (!lk_judge_rehearse(judge, rules, shape, arena->memory, error))
         return false;
-    judge_made_up(judge, rules, arena, (lk_format){shape, LK_UINT16});
+    judge_made_up(judge, rules, arena, format);
     return true;
 }

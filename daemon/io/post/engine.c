@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/mosaic.h"
+#include "daemon/core/rehearsal.h"
 #include "daemon/io/settings/settings.h"
 #include "kernels/post/denoiser.h"
 #include "kernels/post/stacker.h"
@@ -250,22 +251,12 @@ bool lk_engine_finish(lk_engine *self, lk_error *error)
     return run(self, do_finish, error);
 }
 
-/* With noise, since a blank frame would be passed over. */
-static void make_up_frame(float *plane, lk_shape shape)
-{
-    uint32_t state = 1;
-    for (size_t i = 0; i < (size_t)shape.rows * shape.cols; i++) {
-        state = state * 1664525 + 1013904223;
-        plane[i] = (float)(1000 + (state >> 26));
-    }
-}
-
 bool lk_engine_rehearse(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe,
                         lk_shape shape, lk_error *error)
 {
     if (!lk_engine_begin(self, stage, recipe, shape, false, error))
         return false;
-    make_up_frame(self->plane, shape);
+    lk_rehearsal_paint(self->plane, (lk_format){shape, LK_FLOAT32});
     lk_findings findings;
     return lk_engine_feed(self, stage, &findings, error) &&
            (stage != LK_STACK || lk_engine_finish(self, error));
