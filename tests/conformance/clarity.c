@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/metric/clarity/combine.h"
+#include "tests/conformance/room.h"
 
 enum { SIDE = LK_CLARITY_SIDE, RINGS = LK_CLARITY_RINGS, FAR = 100, PASSES = 3 };
 
@@ -17,14 +18,6 @@ typedef struct stack {
     double complex mesh_turns[SIDE];  /* exp(2 pi i j / mesh) */
     double power[RINGS], noise[RINGS], weight[RINGS];
 } stack;
-
-static void *zeros(size_t count, size_t size)
-{
-    void *memory = calloc(count, size);
-    if (!memory)
-        abort();
-    return memory;
-}
 
 static double complex *spectrum(const stack *self, int i)
 {
@@ -197,7 +190,7 @@ static lk_clarity_move find_move(const stack *self, int i, int pass)
 static double reweigh(stack *self, int pass)
 {
     const lk_clarity_layout *layout = self->layout;
-    double *common = zeros(layout->scored_bins, sizeof *common), of_ring[RINGS] = {0},
+    double *common = room_for(layout->scored_bins, sizeof *common), of_ring[RINGS] = {0},
            coherence = 0;
     for (int i = 0; i < self->count; i++) {
         cross_with_others(self, i, FAR);
@@ -285,15 +278,15 @@ void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *fr
         !lk_clarity_layout_init(&layout, &plan, &error))
         abort();
 
-    lk_clarity_record *records = zeros((size_t)count * layout.tiles, sizeof *records);
+    lk_clarity_record *records = room_for((size_t)count * layout.tiles, sizeof *records);
     burst = (lk_clarity_records){records, layout.tiles * sizeof *records, count, .members = 0};
     for (int frame = 0; frame < count; frame++)
         if (use[frame] && has_light(frames + frame * pixels, pixels))
             burst.frame_of[burst.members++] = frame;
 
     stack self = {&layout, layout.side, burst.members,
-                  .spectra = zeros((size_t)count * layout.bin_count, sizeof *self.spectra),
-                  .cross = zeros(layout.bin_count, sizeof *self.cross)};
+                  .spectra = room_for((size_t)count * layout.bin_count, sizeof *self.spectra),
+                  .cross = room_for(layout.bin_count, sizeof *self.cross)};
     for (int j = 0; j < self.side; j++) {
         for (int x = 0; x <= j; x++)
             self.waves[j][x] = self.waves[x][j] = cexp(-2 * M_PI * I * j * x / self.side);

@@ -3,6 +3,8 @@
 #include <complex.h>
 #include <stdlib.h>
 
+#include "tests/conformance/room.h"
+
 typedef struct cut {
     const double *first;
     int pitch, rows, cols;
@@ -98,9 +100,9 @@ static void fill_wave(double complex *wave, int k, int n)
 static void fill_power(cut area, double reach, double *power)
 {
     const double mean = mean_of(area);
-    double complex *across = calloc((unsigned)area.cols, sizeof *across),
-                   *column = calloc((unsigned)area.rows, sizeof *column);
-    double complex *down = calloc((unsigned)(area.rows * area.rows), sizeof *down);
+    double complex *across = room_for(area.cols, sizeof *across),
+                   *column = room_for(area.rows, sizeof *column);
+    double complex *down = room_for((size_t)area.rows * area.rows, sizeof *down);
     for (int ky = 0; ky < area.rows; ky++)
         if (2 * fabs(frequency(ky, area.rows)) < reach)
             fill_wave(down + (size_t)ky * area.rows, ky, area.rows);
@@ -138,7 +140,7 @@ static void spectral_ratio(const lk_recipe *recipe, lk_shape shape, const double
 {
     const cut area = cut_of(recipe, shape, frames, 0);
     const size_t size = (size_t)area.rows * area.cols;
-    double *powers = calloc(size * count, sizeof *powers), valid = 0, bins = 0;
+    double *powers = room_for(size * count, sizeof *powers), valid = 0, bins = 0;
     for (int i = 0; i < count; i++) {
         if (use[i])
             fill_power(cut_of(recipe, shape, frames, i), recipe->ring[1], powers + i * size);

@@ -5,6 +5,7 @@
 
 #include "kernels/survey/survey.h"
 #include "tests/conformance/reference.h"
+#include "tests/conformance/room.h"
 
 /* Every survey has room for another on each side. The poison is no NaN, since a cell may be one. */
 enum { PLACES = 2 * SAMPLE_FRAMES + 1, POISON = 0x5a };
@@ -38,9 +39,7 @@ static reference reference_of(lk_view frame)
                       .across = LK_MIN(frame.cols / 8, 32),
                       .lowest = INFINITY,
                       .highest = -INFINITY};
-    self.levels = calloc((size_t)self.rows * self.runs, sizeof *self.levels);
-    if (!self.levels)
-        abort();
+    self.levels = room_for((size_t)self.rows * self.runs, sizeof *self.levels);
     for (int i = 0; i < self.rows * self.runs; i++) {
         const int first = i % self.runs * 8;
         double values[8];

@@ -4,9 +4,7 @@
  * as near the truth as the reference's does, and one of a few draws must match it pixel by pixel.
  */
 #include <stdlib.h>
-#include <string.h>
 
-#include "kernels/cpu/backend.h"
 #include "tests/conformance/post/ksvd_reference.h"
 #include "tests/conformance/post/post.h"
 
@@ -222,21 +220,16 @@ static bool check_spikes(lk_backend *backend, const void *context, double *worst
     return ok;
 }
 
-/* A twin has another number of threads, or another stream. */
 static bool check_twin(lk_backend *backend, const void *context, double *worst, lk_error *error)
 {
     (void)worst;
-    const bool on_cpu = backend->ops == &lk_cpu_ops;
-    const lk_backend_options options = {on_cpu ? LK_CPU : LK_CUDA, .threads = 2, .background = true,
-                                        .baseline_simd =
-                                            on_cpu && lk_cpu_simd(backend) == LK_SIMD_BASELINE};
-    lk_backend *twin = lk_backend_open(&options, error);
+    lk_backend *twin = twin_of(backend, error);
     const lk_shape shape = {110, 50};
     const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
     float *noisy = noisy_scene(shape, 1), *clean = room_for(bytes, 1), *again = room_for(bytes, 1);
     const bool ok = twin && filter_run(backend, LK_KSVD, context, shape, noisy, clean, error) &&
                     filter_run(twin, LK_KSVD, context, shape, noisy, again, error) &&
-                    (memcmp(clean, again, bytes) == 0 || lk_fail(error, "the bits differ"));
+                    (same_bits(clean, again, shape) || lk_fail(error, "the bits differ"));
     free(again);
     free(clean);
     free(noisy);

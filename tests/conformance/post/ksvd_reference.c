@@ -65,12 +65,6 @@ static void start(dictionary *self)
     }
 }
 
-static int mirror(int i, int length)
-{
-    i %= 2 * length;
-    return i < length ? i : 2 * length - 1 - i;
-}
-
 static void cut(patch *self, const float *plane, lk_shape shape, int top, int left)
 {
     self->mean = 0;

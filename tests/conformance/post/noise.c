@@ -1,6 +1,5 @@
 /* The whitener, on frames whose noise is known. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "tests/conformance/post/post.h"
 

@@ -5,23 +5,10 @@
 
 static const lk_diffusion_recipe usual = {LK_VARIABLE, LK_ROF, 12, 0.5, 1, 0.5, 0.2};
 
-typedef struct trial {
-    lk_post_recipe recipe;
-    lk_shape shape;
-    float *noisy;
-    double *expected;
-} trial;
-
 typedef struct plane {
     double *at;
     lk_shape shape;
 } plane;
-
-static int mirror(int i, int length)
-{
-    const int folded = (i % (2 * length) + 2 * length) % (2 * length);
-    return folded < length ? folded : 2 * length - 1 - folded;
-}
 
 static double clamped(plane self, int row, int col)
 {
@@ -104,7 +91,7 @@ static double *diffuse(const lk_diffusion_recipe *recipe, lk_shape shape, const 
 }
 
 /* Every fidelity keeps the mean, and all but `ratio` the range. */
-static bool keeps_mean_and_range(const trial *self, const float *clean, lk_error *error)
+static bool keeps_mean_and_range(const filter_case *self, const float *clean, lk_error *error)
 {
     const int count = self->shape.rows * self->shape.cols;
     double low = HUGE_VAL, high = -HUGE_VAL, gained = 0;
@@ -124,7 +111,7 @@ static bool keeps_mean_and_range(const trial *self, const float *clean, lk_error
 
 static bool diffuses_right(lk_backend *backend, const void *context, double *worst, lk_error *error)
 {
-    const trial *self = context;
+    const filter_case *self = context;
     const size_t count = (size_t)self->shape.rows * self->shape.cols;
     float *clean = room_for(2 * count, sizeof *clean), *again = clean + count;
     lk_backend *twin = NULL;
@@ -148,7 +135,7 @@ static bool diffuses_right(lk_backend *backend, const void *context, double *wor
 static void try_plane(const char *name, lk_diffusion_recipe recipe, lk_shape shape, float *noisy,
                       bool exact)
 {
-    const trial self = {
+    const filter_case self = {
         {.perona_malik = recipe}, shape, noisy, exact ? diffuse(&recipe, shape, noisy) : NULL};
     variants_try("perona_malik", diffuses_right, &self,
                  "%s, %d x %d, %s, %s, k %g, kappa %g, rho %g, dt %g", name, shape.rows, shape.cols,

@@ -7,14 +7,6 @@
 
 enum { GUARD_FLOATS = 1025, NAN_BYTE = 0xff };
 
-void *room_for(size_t count, size_t size)
-{
-    void *memory = calloc(count, size);
-    if (!memory)
-        abort();
-    return memory;
-}
-
 /* Above 0 and below 1. */
 static double draw_uniform(uint64_t *state)
 {
@@ -147,7 +139,7 @@ bool same_bits(const float *a, const float *b, lk_shape shape)
 lk_backend *twin_of(const lk_backend *backend, lk_error *error)
 {
     const bool is_cpu = backend->ops == &lk_cpu_ops;
-    const lk_backend_options options = {is_cpu ? LK_CPU : LK_CUDA, .threads = 2,
+    const lk_backend_options options = {is_cpu ? LK_CPU : LK_CUDA, .threads = 2, .background = true,
                                         .baseline_simd =
                                             is_cpu && lk_cpu_simd(backend) == LK_SIMD_BASELINE};
     return lk_backend_open(&options, error);

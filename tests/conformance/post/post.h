@@ -1,6 +1,7 @@
-/* The post-stages' suites, and what they share. Running out of host memory aborts. */
+/* The post-stages' suites, and what they share. */
 #pragma once
 
+#include "tests/conformance/room.h"
 #include "tests/conformance/variants.h"
 
 void noise_trials(bool quick);
@@ -9,8 +10,18 @@ void perona_malik_trials(bool quick);
 void ksvd_trials(bool quick);
 void stack_trials(bool quick);
 
-/* Zeros. */
-void *room_for(size_t count, size_t size);
+static inline size_t area_of(lk_shape shape)
+{
+    return (size_t)shape.rows * shape.cols;
+}
+
+/* As lk_mirrored, which a reference must not share with the kernels. */
+static inline int mirror(int index, int count)
+{
+    while (index < 0 || index >= count)
+        index = index < 0 ? -1 - index : 2 * count - 1 - index;
+    return index;
+}
 
 /* Seeded draws, of mean 0 and deviation 1. */
 double draw_normal(uint64_t *state);
@@ -35,6 +46,14 @@ bool guarded_open(guarded *self, lk_backend *backend, lk_shape shape, const floa
 bool guarded_read(const guarded *self, float *pixels, lk_error *error);
 void guarded_close(guarded *self);
 
+/* A plane for a filter, and what the reference makes of it. */
+typedef struct filter_case {
+    lk_post_recipe recipe;
+    lk_shape shape;
+    float *noisy;
+    double *expected;
+} filter_case;
+
 /*
  * Lets a filter learn from `noisy` and run on it, between guards. It does so twice, with another
  * plane in between, and fails unless the results are the same bits.
@@ -51,5 +70,6 @@ bool planes_agree(const float *got, const double *expected, lk_shape shape, doub
 
 bool same_bits(const float *a, const float *b, lk_shape shape);
 
-/* Opens a back end that must give the same bits: the CPU's differs only in its threads. */
+/* Opens a back end that must give the same bits, with other threads or a stream of other priority.
+ */
 lk_backend *twin_of(const lk_backend *backend, lk_error *error);

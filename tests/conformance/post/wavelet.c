@@ -28,13 +28,6 @@ static plane plane_new(int rows, int cols)
     return (plane){rows, cols, room_for((size_t)rows * cols, sizeof(double))};
 }
 
-static int mirror(int index, int count)
-{
-    while (index < 0 || index >= count)
-        index = index < 0 ? -1 - index : 2 * count - 1 - index;
-    return index;
-}
-
 static double mirrored(plane from, int row, int col)
 {
     return from.at[mirror(row, from.rows) * from.cols + mirror(col, from.cols)];
@@ -209,16 +202,9 @@ static double *denoise(reference *self, const float *noisy, lk_shape shape)
     return mean.at;
 }
 
-typedef struct trial {
-    lk_post_recipe recipe;
-    lk_shape shape;
-    float *noisy;
-    double *expected;
-} trial;
-
 static bool check_filter(lk_backend *backend, const void *context, double *worst, lk_error *error)
 {
-    const trial *self = context;
+    const filter_case *self = context;
     float *clean = room_for((size_t)self->shape.rows * self->shape.cols, sizeof *clean);
     const bool ok =
         filter_run(backend, LK_WAVELET, &self->recipe, self->shape, self->noisy, clean, error) &&
@@ -229,7 +215,7 @@ static bool check_filter(lk_backend *backend, const void *context, double *worst
 
 static void try_recipe(lk_wavelet_recipe recipe, lk_shape shape)
 {
-    trial self = {{.wavelet = recipe}, shape, NULL, NULL};
+    filter_case self = {{.wavelet = recipe}, shape, NULL, NULL};
     reference plain = {recipe, lk_wavelet_basis_of(recipe.basis), .has_tie = true};
     for (uint64_t seed = 1; plain.has_tie; seed++) {
         free(self.noisy);
