@@ -1,7 +1,6 @@
 #include "tests/support/rig.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "daemon/io/digest.h"
 

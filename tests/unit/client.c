@@ -83,8 +83,7 @@ static void give(stage *self, int first, int end)
     }
 }
 
-/* The router takes these frames, in order and as their buffers are now; no result comes meanwhile.
- */
+/* The router takes these frames, in order and as their buffers are now. No result comes. */
 static void expect(stage *self, int first, int end)
 {
     for (int i = first; i < end; i++) {
@@ -255,30 +254,6 @@ static void a_namesake_with_another_tag_does_not_fill_a_gap(void **state)
     assert_int_equal(luckyd_pending(self->sender), 2);
 }
 
-static void no_two_bursts_share_a_run_and_an_id(void **state)
-{
-    (void)state;
-    static lk_roster roster;
-    json_t *seen = json_object();
-    uint64_t seed = 1;
-    lk_error error;
-    assert_ok(lk_roster_start(&roster, &error), &error);
-    for (int i = 0; i < 5 * LK_ROSTER_LENGTH; i++) {
-        /* First ids that recur only once they are forgotten, then ids that recur at any time. */
-        const int id = i < 3 * LK_ROSTER_LENGTH ? i % (LK_ROSTER_LENGTH + 1)
-                                                : random_below(&seed, 2 * LK_ROSTER_LENGTH);
-        char key[128];
-        lk_frame frame = {.count = 1};
-        snprintf(frame.burst, sizeof frame.burst, "%d", id);
-        lk_roster_entry *entry = lk_roster_place(&roster, &frame, NULL, &error);
-        lk_roster_take(entry, 0);
-        snprintf(key, sizeof key, "%s %s", entry->run, entry->id);
-        assert_null(json_object_get(seen, key));
-        json_object_set(seen, key, json_true());
-    }
-    json_decref(seen);
-}
-
 static void check_not_taken(stage *self, luckyd_frame frame, const char *cause)
 {
     assert_false(luckyd_send(self->sender, &frame, &self->error));
@@ -372,7 +347,6 @@ int main(void)
         staged(pixels_that_change_too_soon_are_reported),
         staged(a_slow_burst_keeps_its_run_and_a_reused_id_gets_another),
         staged(a_namesake_with_another_tag_does_not_fill_a_gap),
-        cmocka_unit_test(no_two_bursts_share_a_run_and_an_id),
         staged(a_frame_past_a_limit_is_not_taken),
         staged(closing_gives_the_pixels_back),
         staged(a_peer_that_is_no_channel_is_an_error),

@@ -12,6 +12,7 @@ unit_tests = {
   'listing': files('../../tools/cli/listing.c'),
   'log': [],
   'numbering': [],
+  'roster': files('../../tools/client/roster.c'),
   'scorer': [],
   'selection': [],
   'settings': [],

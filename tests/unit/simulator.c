@@ -1,6 +1,4 @@
 /* The simulator's parts against theory. What its frames show is tested end to end. */
-#include <stdlib.h>
-
 #include "tests/support/check.h"
 #include "tools/simulator/telescope.h"
 #include "tools/simulator/turbulence.h"

@@ -169,8 +169,7 @@ static void the_best_frames_stack_closer_to_the_scene_than_all(void **state)
     }
 }
 
-/* A cell has the shifts' error for the best frames and for all, then the ratio of their distances.
- */
+/* A cell has the shifts' error for the best frames and for all, then their distances' ratio. */
 static void print_row(double d_over_r0)
 {
     enum { SEEDS = 2, BURSTS = SEEDS * LK_LENGTH(scenes) };
