@@ -4,10 +4,8 @@ static lk_ksvd_axis axis_of(int length, int stride, int pitch)
 {
     const int last_origin = LK_MAX(length - LK_KSVD_SIDE, 0);
     lk_ksvd_axis axis = {length, stride, LK_CEIL_DIV(last_origin, stride) + 1, {0}};
-    for (int i = 0; i < LK_KSVD_SIDE; i++) {
-        const int folded = i % (2 * length);
-        axis.reach[i] = pitch * (folded < length ? folded : 2 * length - 1 - folded);
-    }
+    for (int i = 0; i < LK_KSVD_SIDE; i++)
+        axis.reach[i] = pitch * lk_mirrored(i, length);
     return axis;
 }
 

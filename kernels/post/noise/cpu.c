@@ -43,11 +43,11 @@ static void find_medians(const whitener *self, int row)
     const int down = lk_step_from(row, 1, shape.rows) * shape.cols, last = shape.cols - 1;
     const float *pixels = self->frame + row * shape.cols;
     float *medians = self->medians + row * shape.cols;
-    medians[0] = lk_median_at(self->frame, shape, row, 0);
+    medians[0] = lk_median_around(self->frame, shape, row, 0);
 #pragma omp simd
     for (int col = 1; col < last; col++)
         medians[col] = lk_median_of_five(pixels + col, up, down, -1, 1);
-    medians[last] = lk_median_at(self->frame, shape, row, last);
+    medians[last] = lk_median_around(self->frame, shape, row, last);
 }
 
 static void count_band(void *context, int band, void *scratch)

@@ -60,7 +60,7 @@ __global__ void find_medians(const float *frame, lk_shape shape, float *medians)
 {
     const int row = blockIdx.y, col = blockIdx.x * THREADS + threadIdx.x;
     if (col < shape.cols)
-        medians[row * shape.cols + col] = lk_median_at(frame, shape, row, col);
+        medians[row * shape.cols + col] = lk_median_around(frame, shape, row, col);
 }
 
 __global__ void count_pixels(const float *medians, int pixels, lk_census *censuses)

@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "kernels/post/noise/noise.h"
 
 enum {

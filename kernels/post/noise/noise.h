@@ -5,7 +5,6 @@
 #pragma once
 
 #include <float.h>
-#include <string.h>
 
 #include "kernels/post/ops.h"
 
@@ -53,7 +52,7 @@ LK_INLINE float lk_median_of_five(const float *at, int up, int down, int left, i
     return lk_is_finite(own) ? LK_MAX(low, LK_MIN(own, high)) : own;
 }
 
-LK_INLINE float lk_median_at(const float *frame, lk_shape shape, int row, int col)
+LK_INLINE float lk_median_around(const float *frame, lk_shape shape, int row, int col)
 {
     return lk_median_of_five(frame + row * shape.cols + col,
                              lk_step_from(row, -1, shape.rows) * shape.cols,

@@ -224,8 +224,7 @@ LK_INLINE void synthesise_strip(const lk_wavelet_synthesis *job, int strip, floa
     float *const high[2] = {scratch + 2 * line, scratch + 3 * line};
     float *even = scratch + 4 * line, *odd = scratch + 5 * line,
           *ring = scratch + WORK_LINES * line;
-    /* The newest rows of the horizontally low bands and of the high ones, as the bank reads them.
-     */
+    /* The newest rows of the horizontally low and high bands, as the bank reads them. */
     const float *inputs[2][2 * LK_BANK_MOST_PAIRS] = {{NULL}};
 
     const int top = strip * LK_WAVELET_STRIP_ROWS;
