@@ -58,20 +58,42 @@ LK_INLINE void split_runs(const char *row, size_t pitch_bytes, int runs, uint16_
 }
 
 /*
- * Whole runs only, from a row or from its planes. The sizes are spelt out, since the loops
- * vectorise only with constant ones.
+ * lk_narrow_run_of in 16 bits, which take half the vectors. The sum wraps there, so the high bytes
+ * are summed as well, to tell how often.
  */
-LK_INLINE void level_narrow_runs(lk_pixel_type type, const void *pixels, bool split, int runs,
+LK_INLINE void level_planes(lk_pixel_type type, const uint16_t *planes, int runs,
+                            float *restrict levels, lk_survey *survey)
+{
+    const int zero = type == LK_UINT16 ? 0x8000 : 0; /* since SSE2 orders only signed ones */
+    int16_t lowest = INT16_MAX, highest = INT16_MIN;
+    for (int i = 0; i < runs; i++) {
+        int16_t low = INT16_MAX, high = INT16_MIN, high_bytes = 0;
+        uint16_t wrapped = 0;
+        for (int k = 0; k < LK_RUN_PIXELS; k++) {
+            const int16_t value = (int16_t)(planes[k * runs + i] ^ zero);
+            low = (int16_t)LK_MIN(low, value);
+            high = (int16_t)LK_MAX(high, value);
+            high_bytes = (int16_t)(high_bytes + (value >> 8));
+            wrapped += value;
+        }
+        const uint16_t low_bytes = wrapped - 256 * high_bytes;
+        const int inner = 256 * high_bytes + low_bytes - low - high + (LK_RUN_PIXELS - 2) * zero;
+        levels[i] = (float)inner / (LK_RUN_PIXELS - 2);
+        lowest = (int16_t)LK_MIN(lowest, low);
+        highest = (int16_t)LK_MAX(highest, high);
+    }
+    if (runs > 0)
+        widen_extremes(survey, lowest + zero, highest + zero);
+}
+
+/* Whole runs only. The sizes are spelt out, since the loops vectorise only with constant ones. */
+LK_INLINE void level_narrow_runs(lk_pixel_type type, const char *row, int runs,
                                  float *restrict levels, lk_survey *survey)
 {
     const size_t run_bytes = type == LK_UINT8 ? LK_RUN_PIXELS : 2 * LK_RUN_PIXELS;
     int low = INT32_MAX, high = INT32_MIN;
     for (int i = 0; i < runs; i++) {
-        uint16_t joined[LK_RUN_PIXELS];
-        for (int k = 0; split && k < LK_RUN_PIXELS; k++)
-            joined[k] = ((const uint16_t *)pixels)[k * runs + i];
-        const lk_narrow_run run =
-            lk_narrow_run_of(split ? (char *)joined : (const char *)pixels + i * run_bytes, type);
+        const lk_narrow_run run = lk_narrow_run_of(row + i * run_bytes, type);
         levels[i] = run.level;
         low = LK_MIN(low, run.low);
         high = LK_MAX(high, run.high);
@@ -101,8 +123,8 @@ LK_INLINE void level_row(lk_pixel_type type, const pass *self, lk_view frame, in
     if (lk_pixel_is_narrow(type)) {
         const int split = type == LK_UINT8 ? 0 : whole - whole % LK_RUN_PIXELS;
         split_runs(row, frame.pitch_bytes, split, self->planes);
-        level_narrow_runs(type, self->planes, true, split, levels, self->survey);
-        level_narrow_runs(type, row + split * sizeof(run_16), false, whole - split, levels + split,
+        level_planes(type, self->planes, split, levels, self->survey);
+        level_narrow_runs(type, row + split * sizeof(run_16), whole - split, levels + split,
                           self->survey);
     } else {
         level_wide_runs(type, row, whole, levels, self->lows, self->highs);
@@ -114,39 +136,51 @@ LK_INLINE void level_row(lk_pixel_type type, const pass *self, lk_view frame, in
     }
 }
 
-LK_INLINE int16_t strength_at(const pass *self, int row, bool coarse)
+LK_INLINE float known(float value, bool gaps)
 {
-    const float *above[LK_SEAM_REACH], *below[LK_SEAM_REACH];
-    for (int i = 0; i < (coarse ? LK_SEAM_REACH : 1); i++) {
-        above[i] = levels_of(self, row - 1 - i);
-        below[i] = levels_of(self, row + i);
-    }
-    float sum = 0, squares = 0, count = 0;
-#pragma omp simd reduction(+ : sum, squares, count)
-    for (int x = 0; x < self->grid.runs; x++) {
-        const float fine = below[0][x] - above[0][x];
-        const float step =
-            !coarse ? fine
-                    : lk_coarse_step(fine, below[1][x] - above[1][x], below[2][x] - above[2][x],
-                                     below[3][x] - above[3][x]);
-        const float known = isnan(step) ? 0 : step;
-        sum += known;
-        squares += known * known;
-        count += isnan(step) ? 0.0f : 1.0f;
-    }
-    return lk_seam_of_sums(sum, squares, count, self->grid.runs);
+    return gaps && isnan(value) ? 0 : value;
 }
 
-LK_INLINE void add_to_cells(const pass *self, int row)
+LK_INLINE float gap(float value, bool gaps)
 {
-    const float *levels = levels_of(self, row);
-#pragma omp simd
-    for (int x = 0; x < self->grid.runs; x++) {
-        const float level = levels[x];
-        self->sums[x] += isnan(level) ? 0 : level;
-        self->counts[x] += isnan(level) ? 0.0f : 1.0f;
-        self->peaks[x] = LK_MAX(level, self->peaks[x]);
+    return gaps && isnan(value) ? 1.0f : 0;
+}
+
+/*
+ * Adds a row's levels to the cells, and finishes the seams that were waiting for it. Only with
+ * `gaps` may a level be unknown.
+ */
+LK_INLINE void take_levels(const pass *self, int y, bool gaps)
+{
+    const float *up[RING_ROWS]; /* by how far above this row */
+    for (int i = 0; i < RING_ROWS; i++)
+        up[i] = levels_of(self, y + RING_ROWS - i);
+    float *sums = self->sums, *counts = self->counts, *peaks = self->peaks;
+    float fine_sum = 0, fine_squares = 0, fine_gaps = 0;
+    float coarse_sum = 0, coarse_squares = 0, coarse_gaps = 0;
+    const int runs = self->grid.runs;
+#pragma omp simd reduction(+ : fine_sum, fine_squares, fine_gaps, coarse_sum, coarse_squares, coarse_gaps)
+    for (int x = 0; x < runs; x++) {
+        const float level = up[0][x], fine = level - up[1][x];
+        const float coarse = lk_coarse_step(up[3][x] - up[4][x], up[2][x] - up[5][x],
+                                            up[1][x] - up[6][x], level - up[7][x]);
+        sums[x] += known(level, gaps);
+        counts[x] += 1 - gap(level, gaps);
+        peaks[x] = LK_MAX(level, peaks[x]);
+        fine_sum += known(fine, gaps);
+        fine_squares += known(fine, gaps) * known(fine, gaps);
+        fine_gaps += gap(fine, gaps);
+        coarse_sum += known(coarse, gaps);
+        coarse_squares += known(coarse, gaps) * known(coarse, gaps);
+        coarse_gaps += gap(coarse, gaps);
     }
+    lk_seam *seams = lk_survey_seams(self->survey);
+    const int middle = y + 1 - LK_SEAM_REACH;
+    if (y > 0)
+        seams[y].fine = lk_seam_of_sums(fine_sum, fine_squares, (float)runs - fine_gaps, runs);
+    if (lk_seam_has_coarse(self->grid, middle))
+        seams[middle].coarse =
+            lk_seam_of_sums(coarse_sum, coarse_squares, (float)runs - coarse_gaps, runs);
 }
 
 static void clear_columns(const pass *self)
@@ -203,6 +237,7 @@ static pass start(lk_view frame, void *scratch, lk_survey *survey)
         self.lows[x] = HUGE_VAL;
         self.highs[x] = -HUGE_VAL;
     }
+    memset(self.ring, 0, sizeof *self.ring * RING_ROWS * runs);
     clear_columns(&self);
     clear_survey(survey, frame.rows);
     return self;
@@ -211,16 +246,13 @@ static pass start(lk_view frame, void *scratch, lk_survey *survey)
 LK_INLINE void survey_frame(lk_view frame, void *scratch, lk_survey *survey)
 {
     const pass self = start(frame, scratch, survey);
-    lk_seam *seams = lk_survey_seams(survey);
+    const bool gaps = !lk_pixel_is_narrow(frame.type) || frame.cols % LK_RUN_PIXELS != 0;
     for (int y = 0, cell_row = 0; y < frame.rows; y++) {
         LK_CALL_TYPED(level_row, frame.type, &self, frame, y);
-        const int completed = y + 1 - LK_SEAM_REACH;
-        if (y > 0)
-            seams[y].fine = strength_at(&self, y, false);
-        if (lk_seam_has_coarse(self.grid, completed))
-            seams[completed].coarse = strength_at(&self, completed, true);
-
-        add_to_cells(&self, y);
+        if (gaps)
+            take_levels(&self, y, true);
+        else
+            take_levels(&self, y, false);
         if (cell_row < self.grid.down && y + 1 == lk_grid_row(self.grid, cell_row + 1))
             finish_cells(&self, cell_row++);
     }
