@@ -22,6 +22,7 @@ kernels_sources = files(
   'cpu/planner.c',
   'cpu/workers.c',
   'metric/clarity/cpu.c',
+  'metric/clarity/cpu_plan.c',
   'metric/clarity/cpu_score.c',
   'metric/gradient/cpu.c',
   'metric/mfgs/cpu.c',

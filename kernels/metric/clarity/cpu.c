@@ -1,10 +1,8 @@
-/* Plans, and the measuring of a frame. A tile stays in the cache from its pixels to its bins. */
+/* The measuring of a frame. A tile stays in the cache from its pixels to its bins. */
 #include "kernels/metric/clarity/cpu.h"
 
 #include <stdlib.h>
 
-#include "kernels/cpu/planner.h"
-#include "kernels/metric/clarity/burst.h"
 #include "kernels/metric/clarity/tile.h"
 
 /* Integers are quicker, and as exact: a tile has too few pixels to overflow one. */
@@ -40,15 +38,16 @@ LK_INLINE lk_clarity_sums sum_any(lk_pixel_type type, bool corrected, lk_correct
     return (lk_clarity_sums){values, magnitudes, pixels};
 }
 
-/* Fills the inside of `bordered`, and gives the level. */
+/* Fills the inside of `bordered`, and gives the level. Tells whether no pixel there is missing. */
 LK_INLINE double load_as(lk_pixel_type type, bool corrected, lk_correction correction, lk_view area,
-                         lk_rect tile, float *restrict bordered)
+                         lk_rect tile, float *restrict bordered, bool *whole)
 {
     const lk_clarity_sums sums = lk_pixel_is_narrow(type) && !corrected
                                      ? sum_narrow(type, area, tile)
                                      : sum_any(type, corrected, correction, area, tile);
     const double level = lk_clarity_level(sums);
     const double mean = sums.values / sums.pixels, per_level = 1 / level;
+    *whole = level > 0 && sums.pixels == tile.rows * tile.cols;
 
     for (int y = tile.row; y < tile.row + tile.rows; y++) {
         const void *row = lk_view_row(area, y);
@@ -62,30 +61,96 @@ LK_INLINE double load_as(lk_pixel_type type, bool corrected, lk_correction corre
     return level;
 }
 
-LK_INLINE double load(const lk_plan *plan, lk_view area, lk_rect tile, float *bordered)
+LK_INLINE double load(const lk_plan *plan, lk_view area, lk_rect tile, float *bordered, bool *whole)
 {
     const lk_correction correction = plan->correction;
     return lk_correction_is_needed(&correction)
-               ? LK_CALL_TYPED(load_as, area.type, true, correction, area, tile, bordered)
-               : LK_CALL_TYPED(load_as, area.type, false, correction, area, tile, bordered);
+               ? LK_CALL_TYPED(load_as, area.type, true, correction, area, tile, bordered, whole)
+               : LK_CALL_TYPED(load_as, area.type, false, correction, area, tile, bordered, whole);
+}
+
+/* The two greatest of some values. */
+typedef struct top {
+    float first, second;
+} top;
+
+LK_INLINE top top_of_both(top a, top b)
+{
+    const float beaten = LK_MIN(a.first, b.first), next = LK_MAX(a.second, b.second);
+    return (top){LK_MAX(a.first, b.first), LK_MAX(beaten, next)};
+}
+
+/* The two least. */
+LK_INLINE top bottom_of_both(top a, top b)
+{
+    const float beaten = LK_MAX(a.first, b.first), next = LK_MIN(a.second, b.second);
+    return (top){LK_MIN(a.first, b.first), LK_MIN(beaten, next)};
+}
+
+/* lk_clarity_mend in a third of the steps, for a pixel that is present, as all eight around are. */
+LK_INLINE float mend_surrounded(const float *at, int pitch)
+{
+    const int across[] = {1, pitch - 1, pitch, pitch + 1};
+    top highs[4], lows[4];
+    LK_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const float a = at[across[i]], b = at[-across[i]];
+        highs[i] = (top){LK_MAX(a, b), LK_MIN(a, b)};
+        lows[i] = (top){LK_MIN(a, b), LK_MAX(a, b)};
+    }
+    const float high =
+        top_of_both(top_of_both(highs[0], highs[1]), top_of_both(highs[2], highs[3])).second;
+    const float low =
+        bottom_of_both(bottom_of_both(lows[0], lows[1]), bottom_of_both(lows[2], lows[3])).second;
+
+    const float below = LK_MIN(*at, high), inside = LK_MAX(below, low);
+    const float excess = fabsf(*at - inside), allowed = 6 * (high - low) - excess;
+    const float least = LK_MIN(excess, allowed), kept = LK_MAX(least, 0);
+    return inside + copysignf(kept, *at - inside);
+}
+
+/*
+ * The tile is `whole` if no pixel is missing. The `next` is fetched meanwhile, since its rows lie
+ * too far apart for the processor to see them coming.
+ */
+LK_INLINE void mend(int side, bool whole, const float *restrict bordered, float *restrict image,
+                    lk_view next)
+{
+    const int pitch = side + 2;
+    const float *first = &bordered[pitch + 1];
+    const size_t row_bytes = side * lk_pixel_bytes(next.type);
+    for (int y = 0; y < side; y++) {
+        for (size_t at = 0; at <= row_bytes; at += 64)
+            __builtin_prefetch((const char *)lk_view_row(next, y) + at, 0, 2);
+        if (whole && y > 0 && y < side - 1) {
+#pragma omp simd
+            for (int x = 0; x < side; x++) /* both ends are done again below */
+                image[y * side + x] = mend_surrounded(&first[y * pitch + x], pitch);
+        } else {
+#pragma omp simd
+            for (int x = 0; x < side; x++)
+                image[y * side + x] = lk_clarity_mend(&first[y * pitch + x], pitch);
+        }
+    }
+    for (int x = 0; whole && x < side; x += side - 1) {
+#pragma omp simd
+        for (int y = 0; y < side; y++)
+            image[y * side + x] = lk_clarity_mend(&first[y * pitch + x], pitch);
+    }
 }
 
 /* The means of rows and columns are weighted by the window, as the transform will see them. */
-LK_INLINE void prepare(const lk_clarity_layout *layout, const float *restrict bordered,
-                       float *restrict image)
+LK_INLINE void flatten(const lk_clarity_layout *layout, float *restrict image)
 {
-    const int side = layout->side, pitch = side + 2;
+    const int side = layout->side;
     const float *window = layout->window;
     float of_column[LK_CLARITY_SIDE] = {0};
 
     for (int y = 0; y < side; y++) {
-        const float *in = &bordered[(y + 1) * pitch + 1];
         float *row = &image[(size_t)y * side], of_row = 0;
 #pragma omp simd reduction(+ : of_row)
-        for (int x = 0; x < side; x++) {
-            row[x] = lk_clarity_mend(in + x, pitch);
+        for (int x = 0; x < side; x++)
             of_row += row[x] * window[x];
-        }
 #pragma omp simd
         for (int x = 0; x < side; x++) {
             row[x] -= of_row / layout->window_sum;
@@ -102,24 +167,56 @@ LK_INLINE void prepare(const lk_clarity_layout *layout, const float *restrict bo
     }
 }
 
-LK_INLINE void measure(const lk_plan *plan, lk_view area, lk_clarity_scratch *work, void *features)
+/*
+ * The even columns were transformed as real parts and the odd ones as imaginary parts. A frequency
+ * and its opposite tell the two apart.
+ */
+LK_INLINE void fill_spectrum(const lk_clarity_cpu *self, lk_clarity_measuring *work,
+                             lk_clarity_spectrum spectrum)
+{
+    const int slots = self->slots;
+    /* Apart from the gathering, the arithmetic vectorises. */
+    for (int k = 0; k < slots; k++) {
+        work->own[k] = work->plane[self->place[k]];
+        work->opposite[k] = work->plane[self->opposite[k]];
+    }
+#pragma omp simd
+    for (int k = 0; k < slots; k++) {
+        const lk_complex *a = &work->own[k], *b = &work->opposite[k];
+        const float odd_re = a->im + b->im, odd_im = b->re - a->re;
+        spectrum.re[k] =
+            (a->re + b->re + odd_re * self->turn_re[k] - odd_im * self->turn_im[k]) / 2;
+        spectrum.im[k] =
+            (a->im - b->im + odd_re * self->turn_im[k] + odd_im * self->turn_re[k]) / 2;
+    }
+}
+
+LK_INLINE lk_rect rect_of(const lk_clarity_layout *layout, int tile)
+{
+    return (lk_rect){layout->origin[tile].row, layout->origin[tile].col, layout->side,
+                     layout->side};
+}
+
+LK_INLINE void measure(const lk_plan *plan, lk_view area, lk_clarity_measuring *work,
+                       void *features)
 {
     const lk_clarity_cpu *self = plan->state;
     const lk_clarity_layout *layout = &self->layout;
     const int side = layout->side;
+    lk_clarity_record *records = features;
     for (int i = 0; i < (side + 2) * (side + 2); i++)
         work->bordered[i] = NAN;
 
     for (int tile = 0; tile < layout->tiles; tile++) {
-        const lk_rect rect = {layout->origin[tile].row, layout->origin[tile].col, side, side};
-        *lk_clarity_record_of(layout, features, 0, tile) =
-            (lk_clarity_record){.figure[LK_CLARITY_LEVEL] = load(plan, area, rect, work->bordered)};
-        prepare(layout, work->bordered, work->image);
-        fftwf_execute_dft_r2c(self->forward, work->image, (fftwf_complex *)work->plane);
-
-        lk_complex *spectrum = lk_clarity_spectrum_of(layout, features, 0, tile);
-        for (int k = 0; k < layout->bin_count; k++)
-            spectrum[k] = work->plane[lk_clarity_place(layout->bins[k], side)];
+        const int next = LK_MIN(tile + 1, layout->tiles - 1);
+        bool whole;
+        const double level = load(plan, area, rect_of(layout, tile), work->bordered, &whole);
+        records[tile] = (lk_clarity_record){.figure[LK_CLARITY_LEVEL] = level};
+        mend(side, whole, work->bordered, work->image, lk_view_cut(area, rect_of(layout, next)));
+        flatten(layout, work->image);
+        fftwf_execute_dft(self->forward, (fftwf_complex *)work->image,
+                          (fftwf_complex *)work->plane);
+        fill_spectrum(self, work, lk_clarity_cpu_spectrum(self, features, tile));
     }
 }
 
@@ -134,64 +231,9 @@ static void measure_avx2(const lk_plan *plan, lk_view area, void *scratch, void 
     measure(plan, area, scratch, features);
 }
 
-/*
- * The inverse transform in two steps. The first is three times as quick out of place, and the
- * second makes only the rows at the top and bottom, in which the peak is sought and refined.
- */
-static void plan_inverse(lk_clarity_cpu *self, lk_clarity_scratch *work)
-{
-    const int mesh = self->layout.mesh, pitch = mesh / 2 + 1;
-    const int rows = LK_MIN(lk_clarity_search(mesh) + 2, mesh / 2), leap = mesh - rows;
-    const fftwf_iodim column = {mesh, pitch, pitch}, columns = {pitch, 1, 1};
-    const fftwf_iodim row = {mesh, 1, 1};
-    const fftwf_iodim bands[] = {{2, leap * pitch, leap * mesh}, {rows, pitch, mesh}};
-    fftwf_complex *plane = (fftwf_complex *)work->plane, *spare = (fftwf_complex *)work->spare;
-    self->back_down =
-        fftwf_plan_guru_dft(1, &column, 1, &columns, plane, spare, FFTW_BACKWARD, LK_PLANNER_FLAGS);
-    self->back_across =
-        fftwf_plan_guru_dft_c2r(1, &row, 2, bands, spare, work->image, LK_PLANNER_FLAGS);
-}
-
-static bool make_plan(lk_plan *plan, lk_error *error)
-{
-    lk_clarity_cpu *self = plan->state = calloc(1, sizeof *self);
-    if (!self)
-        return lk_fail_memory(error);
-    if (!lk_clarity_layout_init(&self->layout, plan, error))
-        return false;
-    lk_clarity_scratch *work = aligned_alloc(_Alignof(lk_clarity_scratch), sizeof *work);
-    if (!work)
-        return lk_fail_memory(error);
-    plan->scratch_bytes = sizeof *work;
-
-    const int side = self->layout.side, mesh = self->layout.mesh;
-    for (int k = 0; k < self->layout.scored_bins; k++)
-        self->on_mesh[k] = lk_clarity_place(self->layout.bins[k], mesh);
-    fftwf_complex *plane = (fftwf_complex *)work->plane;
-    lk_planner_lock();
-    self->forward = fftwf_plan_dft_r2c_2d(side, side, work->image, plane, LK_PLANNER_FLAGS);
-    plan_inverse(self, work);
-    lk_planner_unlock();
-    free(work);
-    return (self->forward && self->back_down && self->back_across) ||
-           lk_fail(error, "FFTW cannot transform %d x %d", side, side);
-}
-
-static void unplan(void *state)
-{
-    lk_clarity_cpu *self = state;
-    lk_planner_lock();
-    fftwf_destroy_plan(self->forward);
-    fftwf_destroy_plan(self->back_down);
-    fftwf_destroy_plan(self->back_across);
-    lk_planner_unlock();
-    free(self->layout.bins);
-    free(self);
-}
-
 const lk_cpu_metric lk_cpu_clarity = {
-    .plan = make_plan,
-    .unplan = unplan,
+    .plan = lk_clarity_cpu_plan,
+    .unplan = lk_clarity_cpu_unplan,
     .measure = {measure_baseline, measure_avx2},
     .score = lk_clarity_cpu_score,
     .reads_raw = true,

@@ -5,154 +5,195 @@
 #include "kernels/metric/clarity/burst.h"
 #include "kernels/metric/clarity/cpu.h"
 
-typedef struct burst {
-    const lk_clarity_cpu *state;
-    void *features;
-} burst;
-
 /* One tile in every member of a burst. */
 typedef struct stack {
     const lk_clarity_cpu *state;
     const lk_clarity_layout *layout;
-    void *features;
     int tile, members;
-    lk_clarity_scratch *work;
-    lk_clarity_span summed; /* into the scratch's `sum` */
-    lk_clarity_ring rings[LK_CLARITY_RINGS];
+    lk_clarity_scoring *work;
+    lk_clarity_spectrum sum;
+    lk_clarity_span summed;
+    lk_clarity_ring rings[LK_CLARITY_NO_RING + 1]; /* zeros, unless they are scored */
 } stack;
 
-static lk_complex *spectrum_of(const stack *self, int member)
+static void *features_of(const stack *self, int member)
 {
-    return lk_clarity_spectrum_of(self->layout, self->features,
-                                  self->state->records.frame_of[member], self->tile);
+    const lk_clarity_records *records = &self->state->records;
+    return (char *)records->first + records->frame_of[member] * records->pitch_bytes;
+}
+
+static lk_clarity_spectrum spectrum_of(const stack *self, int member)
+{
+    return lk_clarity_cpu_spectrum(self->state, features_of(self, member), self->tile);
 }
 
 static lk_clarity_record *record_of(const stack *self, int member)
 {
-    return lk_clarity_record_of(self->layout, self->features, self->state->records.frame_of[member],
-                                self->tile);
+    return (lk_clarity_record *)features_of(self, member) + self->tile;
 }
 
-static void add(lk_complex *restrict to, float factor, const lk_complex *restrict from, int count)
+static lk_complex at(lk_clarity_spectrum spectrum, int slot)
 {
-    for (int k = 0; k < count; k++)
-        to[k] = lk_complex_add(to[k], factor, from[k]);
+    return (lk_complex){spectrum.re[slot], spectrum.im[slot]};
 }
 
-static float mean_power(const lk_clarity_layout *layout, const lk_complex *spectrum, int ring)
+static void put(lk_clarity_spectrum spectrum, int slot, lk_complex value)
 {
-    const int first = layout->ring_start[ring], end = layout->ring_start[ring + 1];
-    float sum = 0;
-#pragma omp simd reduction(+ : sum) simdlen(4) /* the same order at every level of SIMD */
-    for (int k = first; k < end; k++)
-        sum += lk_complex_power(spectrum[k]);
-    return sum / (float)(end - first);
+    spectrum.re[slot] = value.re;
+    spectrum.im[slot] = value.im;
+}
+
+static void clear(float *by_slot, const stack *self)
+{
+    memset(by_slot, 0, self->state->part_bytes);
+}
+
+static void add(lk_clarity_spectrum to, float factor, lk_clarity_spectrum from, int slots)
+{
+    for (int k = 0; k < slots; k++)
+        put(to, k, lk_complex_add(at(to, k), factor, at(from, k)));
+}
+
+/* Gives each slot its ring's weight. */
+static void spread_weights(const stack *self)
+{
+    for (int k = 0; k < self->state->scored_slots; k++)
+        self->work->weight[k] = self->rings[self->state->ring[k]].weight;
+}
+
+/* Leaves the mean spectrum in `sum`. */
+static void find_pattern(stack *self)
+{
+    const lk_clarity_layout *layout = self->layout;
+    const int slots = self->state->slots;
+    const float per_member = 1 / (float)self->members;
+    float *restrict power = self->work->power;
+    clear(self->sum.re, self), clear(self->sum.im, self), clear(power, self);
+    for (int i = 0; i < self->members; i++) {
+        const lk_clarity_spectrum own = spectrum_of(self, i);
+        add(self->sum, per_member, own, slots);
+        for (int k = 0; k < slots; k++)
+            power[k] += lk_complex_power(at(own, k)) * per_member;
+    }
+    lk_clarity_powers powers[LK_CLARITY_NO_RING + 1] = {0};
+    for (int k = 0; k < slots; k++) {
+        powers[self->state->ring[k]].of_frames += power[k];
+        powers[self->state->ring[k]].of_mean += lk_complex_power(at(self->sum, k));
+    }
+    for (int ring = 0; ring <= layout->rings; ring++) {
+        powers[ring].of_frames /= lk_clarity_ring_bins(layout, ring);
+        powers[ring].of_mean /= lk_clarity_ring_bins(layout, ring);
+    }
+    for (int ring = 0; ring < layout->rings; ring++)
+        self->rings[ring] = lk_clarity_ring_of(layout, powers, ring, self->members);
+    spread_weights(self);
 }
 
 static void remove_pattern(stack *self)
 {
-    const lk_clarity_layout *layout = self->layout;
-    lk_clarity_powers powers[LK_CLARITY_RINGS] = {0};
-    lk_complex *mean = self->work->sum;
-
-    memset(mean, 0, layout->bin_count * sizeof *mean);
-    for (int i = 0; i < self->members; i++) {
-        add(mean, 1 / (float)self->members, spectrum_of(self, i), layout->bin_count);
-        for (int ring = 0; ring <= layout->rings; ring++)
-            powers[ring].of_frames +=
-                (double)mean_power(layout, spectrum_of(self, i), ring) / self->members;
+    const int slots = self->state->scored_slots;
+    find_pattern(self);
+    for (int k = 0; k < slots; k++) {
+        self->sum.re[k] *= self->rings[self->state->ring[k]].pattern;
+        self->sum.im[k] *= self->rings[self->state->ring[k]].pattern;
     }
-    for (int ring = 0; ring <= layout->rings; ring++)
-        powers[ring].of_mean = mean_power(layout, mean, ring);
-    for (int ring = 0; ring < layout->rings; ring++)
-        self->rings[ring] = lk_clarity_ring_of(layout, powers, ring, self->members);
-
     for (int i = 0; i < self->members; i++)
-        for (int ring = 0; ring < layout->rings; ring++) {
-            const int first = layout->ring_start[ring];
-            add(spectrum_of(self, i) + first, -self->rings[ring].pattern, mean + first,
-                lk_clarity_ring_bins(layout, ring));
-        }
+        add(spectrum_of(self, i), -1, self->sum, slots);
 }
 
 /* Slides the sum on to a member's neighbours. Member 0 starts it anew. */
 static lk_clarity_span slide_to(stack *self, int member, int reach)
 {
     const lk_clarity_span span = lk_clarity_neighbours(member, self->members, reach);
-    const int bins = self->layout->scored_bins;
-    lk_complex *sum = self->work->sum;
+    const int slots = self->state->scored_slots;
     if (member == 0) {
-        memset(sum, 0, bins * sizeof *sum);
+        clear(self->sum.re, self), clear(self->sum.im, self);
         self->summed = (lk_clarity_span){0, 0};
     }
     while (self->summed.end < span.end)
-        add(sum, 1, spectrum_of(self, self->summed.end++), bins);
+        add(self->sum, 1, spectrum_of(self, self->summed.end++), slots);
     while (self->summed.first < span.first)
-        add(sum, -1, spectrum_of(self, self->summed.first++), bins);
+        add(self->sum, -1, spectrum_of(self, self->summed.first++), slots);
     return span;
 }
 
-static lk_clarity_move find_peak(const lk_clarity_layout *layout, const float *correlation,
-                                 int pass, int others)
+/* A column has fy = 0 in its middle, and not at its start, which negates every other row. */
+static void correlate(const stack *self, lk_clarity_spectrum own)
 {
-    const int search = lk_clarity_search(layout->mesh);
+    const lk_clarity_cpu *state = self->state;
+    const int mesh = self->layout->mesh;
+    const lk_clarity_spectrum sum = self->sum;
+    lk_clarity_scoring *work = self->work;
+    for (int fx = 1; fx <= state->last_fx; fx++) {
+        const lk_clarity_column column = state->columns[fx];
+        lk_complex *to = &work->columns[fx * mesh + mesh / 2 - column.reach];
+        for (int i = 0, k = column.first; i <= 2 * column.reach; i++, k++)
+            to[i] = lk_clarity_cross(at(own, k), at(sum, k), work->weight[k]);
+    }
+    fftwf_execute_dft(state->back_down, (fftwf_complex *)work->columns,
+                      (fftwf_complex *)work->halfway);
+    fftwf_execute_dft(state->back_across, (fftwf_complex *)work->halfway,
+                      (fftwf_complex *)work->rows);
+    for (int dy = -state->band; dy < state->band; dy++) {
+        const int start = (dy < 0 ? dy + mesh : dy) * mesh;
+        for (int i = start; i < start + mesh; i++)
+            work->correlation[i] = work->rows[i].re * (dy % 2 ? -1.0F : 1.0F);
+    }
+}
+
+/* Few rows have such a point, and this vectorises. */
+static bool rises_above(const float *row, int mesh, float best)
+{
+    const int search = lk_clarity_search(mesh);
+    int higher = row[0] > best;
+    for (int i = 0; i < search; i++)
+        higher |= (int)(row[1 + i] > best) | (int)(row[mesh - search + i] > best);
+    return higher;
+}
+
+static lk_clarity_move find_move(stack *self, int member, int pass)
+{
+    const int others = lk_clarity_others(slide_to(self, member, LK_CLARITY_FAR));
+    correlate(self, spectrum_of(self, member));
+
+    const float *correlation = self->work->correlation;
+    const int mesh = self->layout->mesh, search = lk_clarity_search(mesh);
     int best_dy = 0, best_dx = 0;
     float best = correlation[0];
-    for (int dy = -search; dy <= search; dy++)
+    for (int dy = -search; dy <= search; dy++) {
+        if (!rises_above(&correlation[(dy < 0 ? dy + mesh : dy) * mesh], mesh, best))
+            continue;
         for (int dx = -search; dx <= search; dx++) {
-            const float height = lk_clarity_height(correlation, layout->mesh, dy, dx);
+            const float height = lk_clarity_height(correlation, mesh, dy, dx);
             if (height > best) {
                 best = height;
                 best_dy = dy;
                 best_dx = dx;
             }
         }
-    return lk_clarity_move_to(layout, correlation, best_dy, best_dx, pass, others);
-}
-
-static lk_clarity_move find_move(stack *self, int member, int pass)
-{
-    const lk_clarity_layout *layout = self->layout;
-    const lk_complex *own = spectrum_of(self, member);
-    const lk_clarity_span span = slide_to(self, member, LK_CLARITY_FAR);
-    lk_clarity_scratch *work = self->work;
-
-    /* Apart from the scattering, the arithmetic vectorises. */
-    lk_complex *cross = work->spare;
-    for (int ring = 0; ring < layout->rings; ring++) {
-        const float weight = self->rings[ring].weight;
-        for (int k = layout->ring_start[ring]; k < layout->ring_start[ring + 1]; k++)
-            cross[k] = lk_clarity_cross(own[k], work->sum[k], weight);
     }
-    memset(work->plane, 0, lk_clarity_plane_length(layout->mesh) * sizeof *work->plane);
-    for (int k = 0; k < layout->scored_bins; k++)
-        work->plane[self->state->on_mesh[k]] = cross[k];
-    fftwf_execute_dft(self->state->back_down, (fftwf_complex *)work->plane,
-                      (fftwf_complex *)work->spare);
-    fftwf_execute_dft_c2r(self->state->back_across, (fftwf_complex *)work->spare, work->image);
-    return find_peak(layout, work->image, pass, lk_clarity_others(span));
+    return lk_clarity_move_to(self->layout, correlation, best_dy, best_dx, pass, others);
 }
 
 static void undo_move(const stack *self, int member)
 {
-    const lk_clarity_layout *layout = self->layout;
-    const int half = layout->side / 2;
+    const lk_clarity_cpu *state = self->state;
+    const int side = self->layout->side;
     lk_clarity_record *record = record_of(self, member);
-    lk_complex down[LK_CLARITY_SIDE], across[LK_CLARITY_SIDE / 2];
-    for (int f = 0; f < half; f++) {
-        across[f] = lk_clarity_turn(f, record->move.dx, layout->side);
-        down[half + f] = lk_clarity_turn(f, record->move.dy, layout->side);
-        down[half - f] = (lk_complex){down[half + f].re, -down[half + f].im};
+    float re[LK_CLARITY_SIDE], im[LK_CLARITY_SIDE];
+    const lk_clarity_spectrum down = {re + side / 2, im + side / 2}; /* by fy */
+    for (int fy = 0; fy <= state->columns[1].reach; fy++) {
+        const lk_complex turn = lk_clarity_turn(fy, record->move.dy, side);
+        put(down, -fy, (lk_complex){turn.re, -turn.im});
+        put(down, fy, turn);
     }
-    /* Apart from the gathering, the arithmetic vectorises. */
-    lk_complex *restrict downs = self->work->plane, *restrict acrosses = self->work->spare;
-    for (int k = 0; k < layout->scored_bins; k++) {
-        downs[k] = down[half + layout->bins[k].fy];
-        acrosses[k] = across[layout->bins[k].fx];
+    const lk_clarity_spectrum own = spectrum_of(self, member);
+    for (int fx = 1; fx <= state->last_fx; fx++) {
+        const lk_complex across = lk_clarity_turn(fx, record->move.dx, side);
+        const lk_clarity_column column = state->columns[fx];
+        for (int fy = -column.reach, k = column.first; fy <= column.reach; fy++, k++)
+            put(own, k, lk_complex_times(at(own, k), lk_complex_times(at(down, fy), across)));
     }
-    lk_complex *restrict spectrum = spectrum_of(self, member);
-    for (int k = 0; k < layout->scored_bins; k++)
-        spectrum[k] = lk_complex_times(spectrum[k], lk_complex_times(downs[k], acrosses[k]));
     record->offset.dy += record->move.dy;
     record->offset.dx += record->move.dx;
 }
@@ -160,47 +201,60 @@ static void undo_move(const stack *self, int member)
 static void reweigh(stack *self, int pass)
 {
     const lk_clarity_layout *layout = self->layout;
-    const lk_complex *sum = self->work->sum;
-    float *restrict common = self->work->common, *restrict power = self->work->power;
+    const int slots = self->state->scored_slots;
+    const lk_clarity_spectrum sum = self->sum;
     const float per_member = 1 / (float)self->members;
-    memset(common, 0, layout->scored_bins * sizeof *common);
-    memset(power, 0, layout->scored_bins * sizeof *power);
+    float *common = self->work->common, *power = self->work->power;
+    clear(common, self), clear(power, self);
     for (int i = 0; i < self->members; i++) {
-        const lk_complex *own = spectrum_of(self, i);
+        const lk_clarity_spectrum own = spectrum_of(self, i);
         const float per_other = lk_clarity_per_other(slide_to(self, i, LK_CLARITY_FAR));
-        for (int k = 0; k < layout->scored_bins; k++) {
-            common[k] += lk_clarity_cross(own[k], sum[k], per_other).re * per_member;
-            power[k] += lk_complex_power(own[k]) * per_member;
+        for (int k = 0; k < slots; k++) {
+            common[k] += lk_clarity_cross(at(own, k), at(sum, k), per_other).re * per_member;
+            power[k] += lk_complex_power(at(own, k)) * per_member;
         }
+    }
+    double totals[LK_CLARITY_NO_RING + 1] = {0}, shares[LK_CLARITY_NO_RING + 1] = {0};
+    for (int k = 0; k < slots; k++) {
+        const int ring = self->state->ring[k];
+        totals[ring] += common[k];
+        shares[ring] += lk_clarity_share(&self->rings[ring], common[k], power[k]);
     }
     for (int ring = 0; ring < layout->rings; ring++) {
         const double bins = lk_clarity_ring_bins(layout, ring);
-        double total = 0, shares = 0;
-        for (int k = layout->ring_start[ring]; k < layout->ring_start[ring + 1]; k++) {
-            total += common[k];
-            shares += lk_clarity_share(&self->rings[ring], common[k], power[k]);
-        }
-        lk_clarity_reweigh(layout, &self->rings[ring], ring, total / bins, shares / bins,
-                           self->members, pass);
+        lk_clarity_reweigh(layout, &self->rings[ring], ring, totals[ring] / bins,
+                           shares[ring] / bins, self->members, pass);
     }
+    spread_weights(self);
+}
+
+static float floor_of(const lk_clarity_cpu *state, lk_clarity_spectrum spectrum)
+{
+    double sum = 0;
+    for (int k = state->scored_slots; k < state->slots; k++)
+        sum += lk_complex_power(at(spectrum, k));
+    return (float)(sum / (state->slots - state->scored_slots));
 }
 
 static void take_height(stack *self, int member)
 {
-    const lk_clarity_layout *layout = self->layout;
-    const lk_complex *own = spectrum_of(self, member);
-    const float per_other =
-        lk_clarity_per_other(slide_to(self, member, lk_clarity_near(self->members)));
-    const float floor = mean_power(layout, own, layout->rings);
-    double peak = 0, control = 0, coherence = 0;
-    for (int k = 0; k < layout->scored_bins; k++) {
-        const float weight = self->rings[layout->bins[k].ring].weight;
-        const lk_complex cross = lk_clarity_cross(own[k], self->work->sum[k], weight * per_other);
-        const double part = lk_clarity_part(own[k], cross, weight, floor, self->members);
-        peak += part;
-        control += part * layout->bins[k].sign;
+    const lk_clarity_cpu *state = self->state;
+    const int slots = state->scored_slots, members = self->members;
+    const lk_clarity_spectrum own = spectrum_of(self, member), sum = self->sum;
+    const float per_other = lk_clarity_per_other(slide_to(self, member, lk_clarity_near(members)));
+    const float floor = floor_of(state, own), *weight = self->work->weight;
+    float *part = self->work->common;
+    for (int k = 0; k < slots; k++) {
+        const lk_complex cross = lk_clarity_cross(at(own, k), at(sum, k), weight[k] * per_other);
+        part[k] = lk_clarity_part(at(own, k), cross, weight[k], floor, members);
     }
-    for (int ring = 0; ring < layout->rings; ring++)
+    double peak = 0, control = 0, coherence = 0;
+#pragma omp simd reduction(+ : peak, control) simdlen(4) /* the same order at every level */
+    for (int k = 0; k < slots; k++) {
+        peak += part[k];
+        control += part[k] * state->sign[k];
+    }
+    for (int ring = 0; ring < self->layout->rings; ring++)
         coherence += self->rings[ring].coherence;
 
     double *figure = record_of(self, member)->figure;
@@ -209,15 +263,16 @@ static void take_height(stack *self, int member)
     figure[LK_CLARITY_COHERENCE] = coherence;
 }
 
-static void score_tile(void *context, int tile, void *scratch)
+static void score_tile(const lk_clarity_cpu *state, int tile, lk_clarity_scoring *work)
 {
-    const burst *whole = context;
-    stack self = {.state = whole->state,
-                  .layout = &whole->state->layout,
-                  .features = whole->features,
+    stack self = {.state = state,
+                  .layout = &state->layout,
                   .tile = tile,
-                  .members = whole->state->records.members,
-                  .work = scratch};
+                  .members = state->records.members,
+                  .work = work,
+                  .sum = {work->sum_re, work->sum_im}};
+    memset(work->columns, 0, sizeof work->columns);
+    memset(work->halfway, 0, sizeof work->halfway);
     remove_pattern(&self);
     for (int pass = 0; pass < LK_CLARITY_PASSES; pass++) {
         for (int i = 0; i < self.members; i++)
@@ -251,7 +306,7 @@ void lk_clarity_cpu_score(lk_backend *backend, const lk_plan *plan, void *featur
     state->records.frames = count;
     lk_clarity_enrol(&state->layout, &state->records, use);
     if (state->records.members > 0)
-        lk_workers_share(lk_cpu_workers(backend), parts[lk_cpu_simd(backend)],
-                         &(burst){state, features}, state->layout.tiles);
+        lk_workers_share(lk_cpu_workers(backend), parts[lk_cpu_simd(backend)], state,
+                         state->layout.tiles);
     lk_clarity_combine(&state->layout, &state->records, scores);
 }
