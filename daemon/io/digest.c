@@ -22,6 +22,26 @@ lk_digest lk_digest_of(const void *bytes, size_t size)
     return (lk_digest){hash.high64, hash.low64};
 }
 
+lk_digester *lk_digester_new(void)
+{
+    lk_digester *self = XXH3_createState();
+    if (self)
+        XXH3_128bits_reset(self);
+    return self;
+}
+
+void lk_digester_add(lk_digester *self, const void *bytes, size_t size)
+{
+    XXH3_128bits_update(self, bytes, size);
+}
+
+lk_digest lk_digester_end(lk_digester *self)
+{
+    const XXH128_hash_t hash = XXH3_128bits_digest(self);
+    XXH3_freeState(self);
+    return (lk_digest){hash.high64, hash.low64};
+}
+
 /* Past the cache, where it would first be read and would then push out the sockets' buffers. */
 static void stream_line(char *to, const char *from)
 {
@@ -44,10 +64,9 @@ static void end_streaming(void)
 lk_digest lk_digest_copy(void *to, const void *bytes, size_t size)
 {
     const char *from = bytes;
-    XXH3_state_t *state = XXH3_createState();
-    if (!state)
+    lk_digester *digester = lk_digester_new();
+    if (!digester)
         return lk_digest_of(memcpy(to, from, size), size);
-    XXH3_128bits_reset(state);
 
     size_t done = 0;
     for (; done + STEP_BYTES + AHEAD_BYTES <= size; done += STEP_BYTES) {
@@ -55,15 +74,12 @@ lk_digest lk_digest_copy(void *to, const void *bytes, size_t size)
             __builtin_prefetch(from + at + AHEAD_BYTES, 0, 2);
             stream_line((char *)to + at, from + at);
         }
-        XXH3_128bits_update(state, from + done, STEP_BYTES);
+        lk_digester_add(digester, from + done, STEP_BYTES);
     }
     end_streaming();
     memcpy((char *)to + done, from + done, size - done);
-    XXH3_128bits_update(state, from + done, size - done);
-
-    const XXH128_hash_t hash = XXH3_128bits_digest(state);
-    XXH3_freeState(state);
-    return (lk_digest){hash.high64, hash.low64};
+    lk_digester_add(digester, from + done, size - done);
+    return lk_digester_end(digester);
 }
 
 char *lk_digest_text(lk_digest digest, char text[LK_DIGEST_TEXT_SIZE])

@@ -27,7 +27,7 @@ const char *lk_reader_warning(const lk_reader *self);
 
 /*
  * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's
- * pixels, time and cards; the cards last until the next call.
+ * pixels, digest, time and cards; the cards last until the next call.
  */
 bool lk_reader_read(lk_reader *self, int64_t number, void *pixels, lk_frame *frame,
                     lk_error *error);

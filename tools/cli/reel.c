@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "daemon/core/arena.h"
-#include "daemon/io/digest.h"
 #include "kernels/cpu/backend.h"
 
 /* Small frames get this much room, so that waiting for a place is rare. */
@@ -89,10 +88,7 @@ static void clear_place(lk_reel *self, int index)
 
 static bool read_frame(lk_reel *self, int index, void *pixels, lk_frame *frame)
 {
-    if (!lk_inputs_read(self->options.inputs, self->input, index, pixels, frame))
-        return false;
-    frame->digest = lk_digest_of(pixels, lk_format_bytes(frame->format));
-    return true;
+    return lk_inputs_read(self->options.inputs, self->input, index, pixels, frame);
 }
 
 static bool read_in_place(lk_reel *self, int index, lk_frame *frame)

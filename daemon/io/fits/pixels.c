@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <string.h>
 
+#include "daemon/io/digest.h"
 #include "daemon/io/fits/library.h"
 #include "daemon/io/fits/repair.h"
 #include "kernels/cpu/simd.h"
@@ -101,12 +102,15 @@ static void decode_avx2(uint16_t *pixels, int64_t count, uint16_t zero)
 
 /*
  * Nearly every camera's files. cfitsio takes three passes over them, two of which are scalar; this
- * takes one, over pieces that are still in the cache.
+ * takes one, and the digest, over pieces that are still in the cache.
  */
 static bool read_16_bits(fitsfile *file, int64_t first, int64_t count, bool is_unsigned,
-                         uint16_t *pixels, lk_error *error)
+                         uint16_t *pixels, lk_digest *digest, lk_error *error)
 {
     enum { PIECE = 128 * 1024 };
+    lk_digester *digester = lk_digester_new();
+    if (!digester)
+        return lk_fail_memory(error);
     const uint16_t zero = is_unsigned ? 0x8000 : 0;
     int status = 0;
     for (int64_t done = 0; status == 0 && done < count; done += PIECE) {
@@ -117,35 +121,46 @@ static bool read_16_bits(fitsfile *file, int64_t first, int64_t count, bool is_u
             decode_avx2(piece, length, zero);
         else
             decode(piece, length, zero);
+        lk_digester_add(digester, piece, 2 * length);
     }
+    *digest = lk_digester_end(digester);
     return lk_fits_check(status, "cannot read its pixels", error);
 }
 
-bool lk_fits_read_plane(fitsfile *file, const lk_fits_scaling *scaling, int64_t plane,
-                        lk_format format, void *pixels, lk_error *error)
+static bool read_any(fitsfile *file, const lk_fits_scaling *scaling, int64_t first, int64_t count,
+                     lk_pixel_type type, void *pixels, lk_error *error)
 {
     static const int datatypes[LK_PIXEL_TYPES] = {TBYTE, TUSHORT, TSHORT, TINT,
                                                   TUINT, TFLOAT,  TDOUBLE};
-    const int64_t count = (int64_t)format.shape.rows * format.shape.cols, first = plane * count + 1;
     if (scaling->bitpix == LONGLONG_IMG)
         return read_int64(file, scaling, first, count, pixels, error);
 
     int status = 0;
     const bool tiled = fits_is_compressed_image(file, &status);
-    if (!tiled && lk_pixel_bytes(format.type) == 2 && format.type == lk_fits_scaling_type(scaling))
-        return read_16_bits(file, first, count, format.type == LK_UINT16, pixels, error);
     if (!tiled)
         fits_set_bscale(file, scaling->scale, scaling->zero, &status);
     if (!tiled && scaling->has_blank)
         fits_set_imgnull(file, scaling->blank, &status);
 
-    /* Asked to mark the missing among floats that are kept whole, cfitsio would alter infinities.
-     */
+    /* Told to mark the missing among unquantised floats, cfitsio would alter infinities. */
     const bool quantised = tiled && file->Fptr->cn_zscale != 0;
     void *missing = !scaling->has_blank && !quantised ? NULL
-                    : format.type == LK_FLOAT32       ? (void *)&(float){NAN}
-                    : format.type == LK_FLOAT64       ? (void *)&(double){NAN}
+                    : type == LK_FLOAT32              ? (void *)&(float){NAN}
+                    : type == LK_FLOAT64              ? (void *)&(double){NAN}
                                                       : NULL;
-    fits_read_img(file, datatypes[format.type], first, count, missing, pixels, &(int){0}, &status);
+    fits_read_img(file, datatypes[type], first, count, missing, pixels, &(int){0}, &status);
     return lk_fits_check(status, "cannot read its pixels", error);
+}
+
+bool lk_fits_read_plane(fitsfile *file, const lk_fits_scaling *scaling, int64_t plane,
+                        lk_format format, void *pixels, lk_digest *digest, lk_error *error)
+{
+    const int64_t count = (int64_t)format.shape.rows * format.shape.cols, first = plane * count + 1;
+    if (lk_pixel_bytes(format.type) == 2 && format.type == lk_fits_scaling_type(scaling) &&
+        !fits_is_compressed_image(file, &(int){0}))
+        return read_16_bits(file, first, count, format.type == LK_UINT16, pixels, digest, error);
+    if (!read_any(file, scaling, first, count, format.type, pixels, error))
+        return false;
+    *digest = lk_digest_of(pixels, lk_format_bytes(format));
+    return true;
 }

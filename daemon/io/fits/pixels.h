@@ -3,8 +3,7 @@
 
 #include <fitsio.h>
 
-#include "kernels/error.h"
-#include "kernels/image.h"
+#include "daemon/core/frame.h"
 
 /* How stored numbers become physical ones. */
 typedef struct lk_fits_scaling {
@@ -22,4 +21,4 @@ lk_pixel_type lk_fits_scaling_type(const lk_fits_scaling *self);
 
 /* Reads a plane as the type of `format`, which must hold that one. Missing pixels are NaN. */
 bool lk_fits_read_plane(fitsfile *file, const lk_fits_scaling *scaling, int64_t plane,
-                        lk_format format, void *pixels, lk_error *error);
+                        lk_format format, void *pixels, lk_digest *digest, lk_error *error);

@@ -336,5 +336,6 @@ bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *
     int status = 0;
     fits_movabs_hdu(self->file, holder->hdu, NULL, &status);
     return lk_fits_check(status, "cannot read its header", error) &&
-           lk_fits_read_plane(self->file, &holder->scaling, number, frame->format, pixels, error);
+           lk_fits_read_plane(self->file, &holder->scaling, number, frame->format, pixels,
+                              &frame->digest, error);
 }

@@ -29,10 +29,10 @@ static bool read_pixels(void *context, lk_error *error)
     const reading *self = context;
     const lk_source *source = self->source;
     char digest[LK_DIGEST_TEXT_SIZE];
-    if (!lk_fits_read(self->reader, self->number, source->raw,
-                      &(lk_frame){.format = source->format}, error))
+    lk_frame frame = {.format = source->format};
+    if (!lk_fits_read(self->reader, self->number, source->raw, &frame, error))
         return false;
-    lk_digest_text(lk_digest_of(source->raw, lk_format_bytes(source->format)), digest);
+    lk_digest_text(frame.digest, digest);
     if (strcmp(digest, lk_json_string_at(source->entry, "digest")) != 0)
         return lk_fail(error, "its pixels do not give the manifest's digest");
     convert(source);

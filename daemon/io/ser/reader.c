@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/io/digest.h"
 #include "daemon/io/ser/header.h"
 #include "daemon/io/ser/order.h"
 #include "daemon/io/text.h"
@@ -242,5 +243,6 @@ bool lk_ser_read(lk_ser_reader *self, int64_t number, void *pixels, lk_frame *fr
     if (frame->format.type != format.type)
         widen(pixels, count, format.type, frame->format.type);
     frame->pixels = pixels;
+    frame->digest = lk_digest_of(pixels, lk_format_bytes(frame->format));
     return describe(self, number, frame, error);
 }

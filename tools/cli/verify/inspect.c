@@ -137,14 +137,13 @@ static bool check_pixels(lk_fits_reader *reader, const json_t *manifest, const j
     if (!lk_stored_file_check(reader, frame.format, plane, error))
         return false;
 
-    const size_t bytes = lk_format_bytes(frame.format);
     char digest[LK_DIGEST_TEXT_SIZE];
-    void *pixels = malloc(bytes);
+    void *pixels = malloc(lk_format_bytes(frame.format));
     bool ok = pixels ? lk_fits_read(reader, LK_MAX(plane, 0), pixels, &frame, error)
                      : lk_fail_memory(error);
-    ok = ok && (strcmp(lk_digest_text(lk_digest_of(pixels, bytes), digest),
-                       lk_json_string_at(entry, "digest")) == 0 ||
-                lk_fail(error, "its pixels do not give the manifest's digest"));
+    ok = ok &&
+         (strcmp(lk_digest_text(frame.digest, digest), lk_json_string_at(entry, "digest")) == 0 ||
+          lk_fail(error, "its pixels do not give the manifest's digest"));
     free(pixels);
     return ok || (plane != LK_NO_PLANE && lk_fail_prefix(error, "plane %" PRId64, plane));
 }
