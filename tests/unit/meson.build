@@ -7,6 +7,7 @@ unit_tests = {
   'client': client_sources,
   'clock': [],
   'digest': [],
+  'fits_reader': [],
   'fits_writer': [],
   'history': files('../../tools/monitor/history.c'),
   'listing': files('../../tools/cli/listing.c'),

@@ -213,12 +213,14 @@ static bool open_copy(lk_fits_reader *self, lk_error *error)
 {
     lk_fits_copy *copy = &self->copy;
     int status = 0;
+    lk_fits_copy_enter(copy);
     lk_fits_repair(copy->bytes, copy->padded_size);
     fits_open_memfile(&self->file, "copy", READONLY, &copy->bytes, &copy->padded_size, 0, NULL,
                       &status);
     self->size = (LONGLONG)copy->size;
-    return lk_fits_check(status, "not a FITS file that can be read", error) &&
-           find_images(self, error);
+    const bool ok = lk_fits_check(status, "not a FITS file that can be read", error) &&
+                    find_images(self, error);
+    return lk_fits_copy_leave(copy, error) && ok;
 }
 
 /* A file that cfitsio cannot read to its end as it stands gets a second try, repaired. */
@@ -316,7 +318,9 @@ static bool describe(lk_fits_reader *self, int hdu, int64_t plane, lk_error *err
 json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
 {
     const image *holder = holder_of(self, &number);
-    if (!describe(self, holder->hdu, number, error))
+    lk_fits_copy_enter(&self->copy);
+    const bool ok = describe(self, holder->hdu, number, error);
+    if (!lk_fits_copy_leave(&self->copy, error) || !ok)
         return NULL;
     json_t *cards = json_loads(self->cards, 0, NULL);
     if (!cards)
@@ -324,8 +328,8 @@ json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
     return cards;
 }
 
-bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
-                  lk_error *error)
+static bool read_frame(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
+                       lk_error *error)
 {
     const image *holder = holder_of(self, &number);
     if (!describe(self, holder->hdu, number, error))
@@ -338,4 +342,12 @@ bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *
     return lk_fits_check(status, "cannot read its header", error) &&
            lk_fits_read_plane(self->file, &holder->scaling, number, frame->format, pixels,
                               &frame->digest, error);
+}
+
+bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
+                  lk_error *error)
+{
+    lk_fits_copy_enter(&self->copy);
+    const bool ok = read_frame(self, number, pixels, frame, error);
+    return lk_fits_copy_leave(&self->copy, error) && ok;
 }

@@ -2,9 +2,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
-#include "daemon/io/fits/header.h"
+#include "daemon/io/fits/preamble.h"
 
 enum { MOST_AXES = 9, NAME_BYTES = 8, ABSENT = INT32_MIN };
 
@@ -98,7 +99,8 @@ static void rewrite(const header *self, bool primary)
         put(cards[0], "SIMPLE", "=                    T");
     else if (is_named(cards[0], "SIMPLE")) /* two files were joined */
         put(cards[0], "XTENSION", "= 'IMAGE   '");
-    for (int i = 0; i < LAYOUT_CARDS; i++) {
+    /* The room runs out only if the file has changed since the survey. */
+    for (int i = 0; i < LAYOUT_CARDS && at < first_other; i++) {
         char value[32];
         snprintf(value, sizeof value, "= %20lld", (long long)self->layout[i]);
         if (self->layout[i] != ABSENT)
