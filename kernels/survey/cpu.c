@@ -39,16 +39,14 @@ LK_INLINE void riffle(run_16 *restrict to, const run_16 *restrict from)
 
 /*
  * Plane k gets pixel k of each run, of which there are a multiple of eight. Left to the compiler,
- * this takes longer than all the arithmetic. The next row is fetched meanwhile.
+ * this takes longer than all the arithmetic.
  */
-LK_INLINE void split_runs(const char *row, size_t pitch_bytes, int runs, uint16_t *restrict planes)
+LK_INLINE void split_runs(const char *row, int runs, uint16_t *restrict planes)
 {
     for (int i = 0; i < runs; i += LK_RUN_PIXELS, row += LK_RUN_PIXELS * sizeof(run_16)) {
         run_16 a[LK_RUN_PIXELS], b[LK_RUN_PIXELS];
         for (int k = 0; k < LK_RUN_PIXELS; k++)
             memcpy(&a[k], row + k * sizeof a[k], sizeof a[k]);
-        __builtin_prefetch(row + pitch_bytes);
-        __builtin_prefetch(row + pitch_bytes + sizeof a / 2);
         riffle(b, a);
         riffle(a, b);
         riffle(b, a);
@@ -122,7 +120,7 @@ LK_INLINE void level_row(lk_pixel_type type, const pass *self, lk_view frame, in
     const int cols = frame.cols, whole = cols / LK_RUN_PIXELS, rest = cols % LK_RUN_PIXELS;
     if (lk_pixel_is_narrow(type)) {
         const int split = type == LK_UINT8 ? 0 : whole - whole % LK_RUN_PIXELS;
-        split_runs(row, frame.pitch_bytes, split, self->planes);
+        split_runs(row, split, self->planes);
         level_planes(type, self->planes, split, levels, self->survey);
         level_narrow_runs(type, row + split * sizeof(run_16), whole - split, levels + split,
                           self->survey);
