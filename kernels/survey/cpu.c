@@ -2,7 +2,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/survey/survey.h"
 
-enum { RING_ROWS = 2 * LK_SEAM_REACH };
+enum { RING_ROWS = 2 * LK_SEAM_REACH, BLOCK_RUNS = 32 };
 
 /* What is known so far of each column of runs. Keeping them apart lets every loop vectorise. */
 typedef struct pass {
@@ -10,7 +10,6 @@ typedef struct pass {
     double *lows, *highs;         /* of wide pixels */
     float *sums, *counts, *peaks; /* within one row of cells */
     float *ring;                  /* RING_ROWS of levels */
-    uint16_t *planes;             /* one row of 16-bit pixels; see split_runs */
     lk_survey *survey;
 } pass;
 
@@ -37,51 +36,78 @@ LK_INLINE void riffle(run_16 *restrict to, const run_16 *restrict from)
     }
 }
 
-/*
- * Plane k gets pixel k of each run, of which there are a multiple of eight. Left to the compiler,
- * this takes longer than all the arithmetic.
- */
-LK_INLINE void split_runs(const char *row, int runs, uint16_t *restrict planes)
+/* Plane k has pixel k of each of a block's runs. */
+typedef uint16_t planes[LK_RUN_PIXELS][BLOCK_RUNS];
+
+/* Left to the compiler, this takes longer than all the arithmetic. */
+LK_INLINE void split_block(const char *pixels, planes to)
 {
-    for (int i = 0; i < runs; i += LK_RUN_PIXELS, row += LK_RUN_PIXELS * sizeof(run_16)) {
+    for (int i = 0; i < BLOCK_RUNS; i += LK_RUN_PIXELS) {
         run_16 a[LK_RUN_PIXELS], b[LK_RUN_PIXELS];
         for (int k = 0; k < LK_RUN_PIXELS; k++)
-            memcpy(&a[k], row + k * sizeof a[k], sizeof a[k]);
+            memcpy(&a[k], pixels + (i + k) * sizeof a[k], sizeof a[k]);
         riffle(b, a);
         riffle(a, b);
         riffle(b, a);
         for (int k = 0; k < LK_RUN_PIXELS; k++)
-            memcpy(&planes[k * runs + i], &b[k], sizeof b[k]);
+            memcpy(&to[k][i], &b[k], sizeof b[k]);
     }
 }
 
 /*
  * lk_narrow_run_of in 16 bits, which take half the vectors. The sum wraps there, so the high bytes
- * are summed as well, to tell how often.
+ * are summed as well, to tell how often. Less their `zero`, the pixels are signed.
  */
-LK_INLINE void level_planes(lk_pixel_type type, const uint16_t *planes, int runs,
-                            float *restrict levels, lk_survey *survey)
+LK_INLINE void level_block(planes from, int zero, float *restrict levels, int16_t *restrict lows,
+                           int16_t *restrict highs)
 {
-    const int zero = type == LK_UINT16 ? 0x8000 : 0; /* since SSE2 orders only signed ones */
-    int16_t lowest = INT16_MAX, highest = INT16_MIN;
-    for (int i = 0; i < runs; i++) {
+#pragma omp simd
+    for (int i = 0; i < BLOCK_RUNS; i++) {
         int16_t low = INT16_MAX, high = INT16_MIN, high_bytes = 0;
         uint16_t wrapped = 0;
+        LK_UNROLL
         for (int k = 0; k < LK_RUN_PIXELS; k++) {
-            const int16_t value = (int16_t)(planes[k * runs + i] ^ zero);
+            const int16_t value = (int16_t)(from[k][i] ^ zero);
             low = (int16_t)LK_MIN(low, value);
             high = (int16_t)LK_MAX(high, value);
             high_bytes = (int16_t)(high_bytes + (value >> 8));
             wrapped += value;
         }
-        const uint16_t low_bytes = wrapped - 256 * high_bytes;
-        const int inner = 256 * high_bytes + low_bytes - low - high + (LK_RUN_PIXELS - 2) * zero;
+        const int16_t coarse = (int16_t)(high_bytes - (low >> 8) - (high >> 8));
+        const uint16_t fine = wrapped - low - high - 256 * coarse;
+        const int inner = 256 * coarse + fine + (LK_RUN_PIXELS - 2) * zero;
         levels[i] = (float)inner / (LK_RUN_PIXELS - 2);
-        lowest = (int16_t)LK_MIN(lowest, low);
-        highest = (int16_t)LK_MAX(highest, high);
+        lows[i] = (int16_t)LK_MIN(lows[i], low);
+        highs[i] = (int16_t)LK_MAX(highs[i], high);
     }
-    if (runs > 0)
-        widen_extremes(survey, lowest + zero, highest + zero);
+}
+
+/*
+ * The `next` row is fetched bit by bit, so that memory is never idle. A block is levelled one step
+ * after it is split, or its loads would wait for those stores.
+ */
+LK_INLINE void level_blocks(lk_pixel_type type, const char *row, const char *next, int blocks,
+                            float *restrict levels, lk_survey *survey)
+{
+    const int zero = type == LK_UINT16 ? 0x8000 : 0; /* since SSE2 orders only signed numbers */
+    _Alignas(32) planes split[2];
+    int16_t lows[BLOCK_RUNS], highs[BLOCK_RUNS];
+    for (int i = 0; i < BLOCK_RUNS; i++)
+        lows[i] = INT16_MAX, highs[i] = INT16_MIN;
+    for (int block = 0; block <= blocks; block++) {
+        if (block < blocks) {
+            for (size_t at = 0; at < sizeof(planes); at += 64)
+                __builtin_prefetch(next + block * sizeof(planes) + at, 0, 2);
+            split_block(row + block * sizeof(planes), split[block % 2]);
+        }
+        if (block > 0)
+            level_block(split[(block - 1) % 2], zero, &levels[(block - 1) * BLOCK_RUNS], lows,
+                        highs);
+    }
+    int16_t low = INT16_MAX, high = INT16_MIN;
+    for (int i = 0; i < BLOCK_RUNS; i++)
+        low = (int16_t)LK_MIN(low, lows[i]), high = (int16_t)LK_MAX(high, highs[i]);
+    widen_extremes(survey, low + zero, high + zero);
 }
 
 /* Whole runs only. The sizes are spelt out, since the loops vectorise only with constant ones. */
@@ -119,10 +145,11 @@ LK_INLINE void level_row(lk_pixel_type type, const pass *self, lk_view frame, in
     float *levels = levels_of(self, y);
     const int cols = frame.cols, whole = cols / LK_RUN_PIXELS, rest = cols % LK_RUN_PIXELS;
     if (lk_pixel_is_narrow(type)) {
-        const int split = type == LK_UINT8 ? 0 : whole - whole % LK_RUN_PIXELS;
-        split_runs(row, split, self->planes);
-        level_planes(type, self->planes, split, levels, self->survey);
-        level_narrow_runs(type, row + split * sizeof(run_16), whole - split, levels + split,
+        const int blocks = type == LK_UINT8 ? 0 : whole / BLOCK_RUNS, done = blocks * BLOCK_RUNS;
+        if (blocks > 0)
+            level_blocks(type, row, lk_view_row(frame, LK_MIN(y + 1, frame.rows - 1)), blocks,
+                         levels, self->survey);
+        level_narrow_runs(type, row + done * sizeof(run_16), whole - done, levels + done,
                           self->survey);
     } else {
         level_wide_runs(type, row, whole, levels, self->lows, self->highs);
@@ -218,7 +245,7 @@ static void clear_survey(lk_survey *survey, int rows)
 
 static size_t scratch_bytes(lk_grid grid)
 {
-    return grid.runs * (2 * sizeof(double) + (3 + RING_ROWS) * sizeof(float) + sizeof(run_16));
+    return grid.runs * (2 * sizeof(double) + (3 + RING_ROWS) * sizeof(float));
 }
 
 static pass start(lk_view frame, void *scratch, lk_survey *survey)
@@ -230,7 +257,6 @@ static pass start(lk_view frame, void *scratch, lk_survey *survey)
     self.counts = self.sums + runs;
     self.peaks = self.counts + runs;
     self.ring = self.peaks + runs;
-    self.planes = (uint16_t *)(self.ring + (size_t)RING_ROWS * runs);
     for (int x = 0; x < runs; x++) {
         self.lows[x] = HUGE_VAL;
         self.highs[x] = -HUGE_VAL;

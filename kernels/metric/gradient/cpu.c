@@ -6,7 +6,23 @@
 /* Terms summed in floats before the sum moves to a double: few enough to lose under 4e-6. */
 enum { FLOAT_RUN = 64 };
 
-/* Down the columns, so that the loop over a row has no sum to finish. */
+/* The pixels in a cache line, if they have 16 bits. */
+enum { BLOCK = 32 };
+
+LK_INLINE void add_terms(lk_pixel_type type, const void *row, const void *below, int first,
+                         int count, float *restrict of_column)
+{
+#pragma omp simd
+    for (int x = first; x < first + count; x++)
+        of_column[x] += sqrtf(lk_gradient_square_narrow(lk_pixel_narrow(row, x, type),
+                                                        lk_pixel_narrow(below, x, type),
+                                                        lk_pixel_narrow(row, x + 1, type)));
+}
+
+/*
+ * Down the columns, so that the loop over a row has no sum to finish. The next row is fetched while
+ * the roots are taken.
+ */
 LK_INLINE lk_gradient_sum sum_narrow(lk_pixel_type type, lk_view area, float *restrict of_column)
 {
     const int rows = area.rows - 1, cols = area.cols - 1;
@@ -15,11 +31,13 @@ LK_INLINE lk_gradient_sum sum_narrow(lk_pixel_type type, lk_view area, float *re
         memset(of_column, 0, cols * sizeof *of_column);
         for (int y = top; y < LK_MIN(top + FLOAT_RUN, rows); y++) {
             const void *row = lk_view_row(area, y), *below = lk_view_row(area, y + 1);
-#pragma omp simd
-            for (int x = 0; x < cols; x++)
-                of_column[x] += sqrtf(lk_gradient_square_narrow(lk_pixel_narrow(row, x, type),
-                                                                lk_pixel_narrow(below, x, type),
-                                                                lk_pixel_narrow(row, x + 1, type)));
+            const char *next = lk_view_row(area, LK_MIN(y + 2, rows));
+            int x = 0;
+            for (; x + BLOCK <= cols; x += BLOCK) {
+                __builtin_prefetch(next + (type == LK_UINT8 ? x : 2 * x), 0, 2);
+                add_terms(type, row, below, x, BLOCK, of_column);
+            }
+            add_terms(type, row, below, x, cols - x, of_column);
         }
 #pragma omp simd reduction(+ : total)
         for (int x = 0; x < cols; x++)
