@@ -7,8 +7,7 @@
 #include "daemon/io/log.h"
 #include "daemon/io/reader.h"
 
-/* Below this share of its mean a flat is a dead pixel or a field stop, and would only raise noise.
- */
+/* Below this share of its mean a flat is a dead pixel or a field stop, and only adds noise. */
 static const double faintest_flat = 0.05;
 
 static size_t pixels_of(const lk_calibration *self)

@@ -7,7 +7,7 @@
 /* Short, so that a burst's ranking never waits long behind the frames of the next. */
 enum { QUEUE_LENGTH = 64, SCRATCH_ALIGNMENT = 64 };
 
-/* A task, unless it has a part. */
+/* Either a task, or a part with its context and index. */
 typedef struct errand {
     lk_task task;
     lk_part *part;

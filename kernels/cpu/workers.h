@@ -1,6 +1,6 @@
 /*
- * Threads that measure frames, a whole frame each. A frame's result then cannot depend on the
- * number of threads, and the caller is free to receive the next. One caller at a time.
+ * Threads that take a whole frame or tile each. Its result then cannot depend on the number of
+ * threads, and the caller is free to receive the next frame. One caller at a time.
  */
 #pragma once
 

@@ -73,9 +73,9 @@ LK_INLINE void level_block(planes from, int zero, float *restrict levels, int16_
             high_bytes = (int16_t)(high_bytes + (value >> 8));
             wrapped += value;
         }
-        const int16_t coarse = (int16_t)(high_bytes - (low >> 8) - (high >> 8));
-        const uint16_t fine = wrapped - low - high - 256 * coarse;
-        const int inner = 256 * coarse + fine + (LK_RUN_PIXELS - 2) * zero;
+        const int16_t upper = (int16_t)(high_bytes - (low >> 8) - (high >> 8));
+        const uint16_t lower = wrapped - low - high - 256 * upper;
+        const int inner = 256 * upper + lower + (LK_RUN_PIXELS - 2) * zero;
         levels[i] = (float)inner / (LK_RUN_PIXELS - 2);
         lows[i] = (int16_t)LK_MIN(lows[i], low);
         highs[i] = (int16_t)LK_MAX(highs[i], high);
@@ -92,8 +92,10 @@ LK_INLINE void level_blocks(lk_pixel_type type, const char *row, const char *nex
     const int zero = type == LK_UINT16 ? 0x8000 : 0; /* since SSE2 orders only signed numbers */
     _Alignas(32) planes split[2];
     int16_t lows[BLOCK_RUNS], highs[BLOCK_RUNS];
-    for (int i = 0; i < BLOCK_RUNS; i++)
-        lows[i] = INT16_MAX, highs[i] = INT16_MIN;
+    for (int i = 0; i < BLOCK_RUNS; i++) {
+        lows[i] = INT16_MAX;
+        highs[i] = INT16_MIN;
+    }
     for (int block = 0; block <= blocks; block++) {
         if (block < blocks) {
             for (size_t at = 0; at < sizeof(planes); at += 64)
@@ -105,8 +107,10 @@ LK_INLINE void level_blocks(lk_pixel_type type, const char *row, const char *nex
                         highs);
     }
     int16_t low = INT16_MAX, high = INT16_MIN;
-    for (int i = 0; i < BLOCK_RUNS; i++)
-        low = (int16_t)LK_MIN(low, lows[i]), high = (int16_t)LK_MAX(high, highs[i]);
+    for (int i = 0; i < BLOCK_RUNS; i++) {
+        low = (int16_t)LK_MIN(low, lows[i]);
+        high = (int16_t)LK_MAX(high, highs[i]);
+    }
     widen_extremes(survey, low + zero, high + zero);
 }
 
@@ -184,7 +188,8 @@ LK_INLINE void take_levels(const pass *self, int y, bool gaps)
     float fine_sum = 0, fine_squares = 0, fine_gaps = 0;
     float coarse_sum = 0, coarse_squares = 0, coarse_gaps = 0;
     const int runs = self->grid.runs;
-#pragma omp simd reduction(+ : fine_sum, fine_squares, fine_gaps, coarse_sum, coarse_squares, coarse_gaps)
+#pragma omp simd reduction(+ : fine_sum, fine_squares, fine_gaps) \
+    reduction(+ : coarse_sum, coarse_squares, coarse_gaps)
     for (int x = 0; x < runs; x++) {
         const float level = up[0][x], fine = level - up[1][x];
         const float coarse = lk_coarse_step(up[3][x] - up[4][x], up[2][x] - up[5][x],

@@ -16,14 +16,12 @@ typedef struct lk_batch_steps {
     bool (*follow_up)(json_t *event, bool has_gpu, void *context);
     void *context;
 
-    /* These may be NULL too. The first gives the event of a burst that need not be read, or NULL.
-     */
+    /* These may be NULL too. The first gives the event of a burst that needs no reading. */
     json_t *(*recall)(const lk_input_burst *input, void *context);
     const char *memos; /* see lk_input_options */
     lk_shard *shard;
     bool needs_no_pixels; /* nor cards; then `finish` gets a burst without them */
 } lk_batch_steps;
 
-/* Ranks the operands' bursts, one at a time, and shows each one's event. Returns the exit status.
- */
+/* Ranks the operands' bursts in turn, and shows each one's event. Returns the exit status. */
 int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_steps steps);

@@ -86,15 +86,11 @@ static void clear_place(lk_reel *self, int index)
         self->places[i].busy = false;
 }
 
-static bool read_frame(lk_reel *self, int index, void *pixels, lk_frame *frame)
-{
-    return lk_inputs_read(self->options.inputs, self->input, index, pixels, frame);
-}
-
 static bool read_in_place(lk_reel *self, int index, lk_frame *frame)
 {
     clear_place(self, index);
-    const bool ok = read_frame(self, index, lk_burst_pixels(self->burst, index), frame);
+    void *pixels = lk_burst_pixels(self->burst, index);
+    const bool ok = lk_inputs_read(self->options.inputs, self->input, index, pixels, frame);
     place_of(self, index)->index = ok ? index : -1;
     return ok;
 }
@@ -151,8 +147,9 @@ bool lk_reel_feed(lk_reel *self, const lk_input_burst *input, int index, lk_erro
     lk_frame frame;
     self->input = input;
     /* The first frame to be read opens the burst; it is moved if it was not the first in order. */
-    if (!(self->burst ? read_in_place(self, index, &frame)
-                      : read_frame(self, index, self->arena.memory, &frame)))
+    if (!(self->burst
+              ? read_in_place(self, index, &frame)
+              : lk_inputs_read(self->options.inputs, input, index, self->arena.memory, &frame)))
         return true;
     if (!self->burst && !begin(self, &frame, error))
         return false;

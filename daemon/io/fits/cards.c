@@ -11,7 +11,7 @@
 
 enum { MOST_WARNINGS = 32, LONGEST_NAME = 40 /* leaves a HIERARCH card room for any number */ };
 
-/* Lists of keywords, in fnmatch's extended syntax. */
+/* Lists of keywords, for lk_card_matches. */
 static const char reserved[] =
     "@(SIMPLE|XTENSION|BITPIX|NAXIS*|EXTEND|BLOCKED|GROUPS|[PG]COUNT|BZERO|BSCALE|BLANK|END|"
     "CONTINUE|HIERARCH|LONGSTRN|INHERIT|CHECKSUM|DATASUM|P@(TYPE|SCAL|ZERO)[0-9]*|TFIELDS|THEAP|"
@@ -35,9 +35,15 @@ static const struct {
      "@(TOPOCENT|GEOCENTR|BARYCENT|HELIOCEN|LSRK|LSRD|GALACTOC|LOCALGRP|CMBDIPOL|SOURCE)"},
 };
 
+bool lk_card_matches(const char *pattern, const char *name)
+{
+    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
+}
+
+/* The standard's keywords are never longer. */
 static bool matches(const char *pattern, const char *name)
 {
-    return strlen(name) <= 8 && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
+    return strlen(name) <= 8 && lk_card_matches(pattern, name);
 }
 
 bool lk_card_is_reserved(const char *name)
@@ -55,6 +61,21 @@ void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *co
     if (value && !json_is_null(value))
         json_object_set_new(cards, name, json_pack("[O, s]", value, comment));
     json_decref(value);
+}
+
+void lk_cards_offer(json_t *cards, const char *name, json_t *value, const char *comment)
+{
+    if (json_object_get(cards, name))
+        json_decref(value);
+    else
+        lk_cards_add(cards, name, value, comment);
+}
+
+void lk_cards_add_line(json_t *cards, const char *name, json_t *line)
+{
+    if (!json_object_get(cards, name))
+        json_object_set_new(cards, name, json_array());
+    json_array_append_new(json_object_get(cards, name), line);
 }
 
 const json_t *lk_cards_value(const json_t *cards, const char *name)
@@ -167,13 +188,6 @@ static json_t *clean_value(const char *name, json_t *value, json_t *warnings, co
     return NULL;
 }
 
-static void add_line(json_t *clean, const char *name, const char *line, json_t *warnings)
-{
-    if (!json_object_get(clean, name))
-        json_object_set_new(clean, name, json_array());
-    json_array_append_new(json_object_get(clean, name), clean_text(name, line, warnings));
-}
-
 static const char *add_commentary(json_t *clean, const char *name, const json_t *lines,
                                   json_t *warnings)
 {
@@ -182,7 +196,7 @@ static const char *add_commentary(json_t *clean, const char *name, const json_t 
         const char *line =
             json_string_value(json_is_array(lines) ? json_array_get(lines, i) : lines);
         if (line)
-            add_line(clean, name, line, warnings);
+            lk_cards_add_line(clean, name, clean_text(name, line, warnings));
         else
             reason = "a line of it is not a string";
     }
@@ -193,7 +207,7 @@ void lk_cards_add_as_comment(json_t *cards, const char *name, const json_t *valu
 {
     char *text = json_is_string(value) || json_is_number(value) ? lk_json_dump(value) : NULL, *line;
     if (text && asprintf(&line, "%s was given as %s", name, text) >= 0) {
-        add_line(cards, "COMMENT", line, warnings);
+        lk_cards_add_line(cards, "COMMENT", clean_text("COMMENT", line, warnings));
         free(line);
     }
     free(text);

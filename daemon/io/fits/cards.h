@@ -9,6 +9,9 @@
 
 #include "kernels/common.h"
 
+/* The pattern is in fnmatch's extended syntax. */
+bool lk_card_matches(const char *pattern, const char *name);
+
 /* Whether an upper-case keyword describes the file's layout, or is one that the writer sets. */
 bool lk_card_is_reserved(const char *name);
 
@@ -29,6 +32,10 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings);
 
 /* Adds a card of our own to clean ones, unless it has no value. Takes the value over. */
 void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *comment);
+/* The same, unless they have a card of that name. */
+void lk_cards_offer(json_t *cards, const char *name, json_t *value, const char *comment);
+/* Adds to COMMENT or HISTORY. Takes the line over. */
+void lk_cards_add_line(json_t *cards, const char *name, json_t *line);
 
 /* For a value that is wrong for its keyword, but may still tell a reader something. */
 void lk_cards_add_as_comment(json_t *cards, const char *name, const json_t *value,

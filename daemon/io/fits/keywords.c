@@ -91,9 +91,7 @@ static json_t *modernise(const char *name, json_t *value)
 
 static void add_line(json_t *cards, const char *name, const char *line)
 {
-    if (!json_object_get(cards, name))
-        json_object_set_new(cards, name, json_array());
-    json_array_append_new(json_object_get(cards, name), lk_json_legacy_text(line));
+    lk_cards_add_line(cards, name, lk_json_legacy_text(line));
 }
 
 /* `continued` says that the card before ends in a string that is to go on. */

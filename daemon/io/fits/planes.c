@@ -1,6 +1,5 @@
 #include "daemon/io/fits/planes.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 
 #include "daemon/io/fits/cards.h"
@@ -8,11 +7,6 @@
 #include "daemon/io/fits/library.h"
 
 enum { PLANE_COLUMN = 1, PLANE_BYTES = 4, ROW_BYTES = PLANE_BYTES + LK_FITS_CARD };
-
-static bool matches(const char *pattern, const char *name)
-{
-    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
-}
 
 static void meet_first(lk_shared_cards *self, json_t *cards)
 {
@@ -38,9 +32,9 @@ bool lk_shared_cards_meet(lk_shared_cards *self, json_t *cards, lk_error *error)
             continue;
         json_object_del(self->alike, name);
         /* One plane's statistics or mean time would be false of the whole. */
-        if (!other || matches("@(DATA*|*[-_]AVG)", name))
+        if (!other || lk_card_matches("@(DATA*|*[-_]AVG)", name))
             json_object_del(self->header, name);
-        else if (matches("*[-_]END", name))
+        else if (lk_card_matches("*[-_]END", name))
             json_object_set(self->header, name, other);
     }
     return (self->header && self->alike) || lk_fail_memory(error);

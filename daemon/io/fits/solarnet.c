@@ -7,14 +7,6 @@
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/dates.h"
 
-static void offer(json_t *cards, const char *name, json_t *value, const char *comment)
-{
-    if (json_object_get(cards, name))
-        json_decref(value);
-    else
-        lk_cards_add(cards, name, value, comment);
-}
-
 static double number_or(const json_t *cards, const char *name, double fallback)
 {
     const json_t *value = lk_cards_value(cards, name);
@@ -33,7 +25,7 @@ static void offer_start(json_t *cards, const char *time)
         time = start;
     }
     if (strchr(time, 'T'))
-        offer(cards, "DATE-BEG", json_string(time), "start of the exposure");
+        lk_cards_offer(cards, "DATE-BEG", json_string(time), "start of the exposure");
 }
 
 static bool names_other_unit(const json_t *card)
@@ -50,16 +42,17 @@ static void offer_exposure(json_t *cards)
     const double seconds = number_or(cards, name, -1);
     if (seconds >= 0 && !names_other_unit(json_object_get(cards, name)) &&
         number_or(cards, "NSUMEXP", 1) == 1 && number_or(cards, "NCOMBINE", 1) == 1)
-        offer(cards, "XPOSURE", json_real(seconds), "[s] exposure time");
+        lk_cards_offer(cards, "XPOSURE", json_real(seconds), "[s] exposure time");
 }
 
 void lk_solarnet_complete(json_t *cards, const char *time)
 {
-    offer(cards, "EXTNAME", json_string("OBSERVATION"), "");
+    lk_cards_offer(cards, "EXTNAME", json_string("OBSERVATION"), "");
     offer_start(cards, time);
     if (json_object_get(cards, "DATE-BEG")) /* which even partial compliance needs */
-        offer(cards, "SOLARNET", json_real(0.5), "partly follows the SOLARNET recommendations");
-    offer(cards, "OBS_HDU", json_integer(1), "this HDU holds observed data");
+        lk_cards_offer(cards, "SOLARNET", json_real(0.5),
+                       "partly follows the SOLARNET recommendations");
+    lk_cards_offer(cards, "OBS_HDU", json_integer(1), "this HDU holds observed data");
     offer_exposure(cards);
 }
 
@@ -71,7 +64,7 @@ static int last_step(json_t *cards)
     json_t *card;
     long last = 0;
     json_object_foreach (cards, name, card) {
-        if (fnmatch(numbered, name, FNM_EXTMATCH) != 0)
+        if (!lk_card_matches(numbered, name))
             continue;
         const long number = strtol(name + strcspn(name, "0123456789"), NULL, 10);
         last = LK_MAX(last, number);
@@ -95,7 +88,7 @@ void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode, con
         char name[32];
         snprintf(name, sizeof name, "%s%d", parts[i].root, number);
         if (parts[i].text)
-            offer(cards, name, json_string(parts[i].text), parts[i].comment);
+            lk_cards_offer(cards, name, json_string(parts[i].text), parts[i].comment);
     }
 }
 

@@ -1,6 +1,5 @@
 #include "daemon/io/fits/wcs.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 
 #include "daemon/io/fits/cards.h"
@@ -8,17 +7,12 @@
 
 enum { MOST_AXES = 9, IMAGE_AXES = 2 };
 
-static bool matches(const char *pattern, const char *name)
-{
-    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
-}
-
 static bool has(json_t *cards, const char *pattern)
 {
     const char *name;
     json_t *card;
     json_object_foreach (cards, name, card)
-        if (matches(pattern, name))
+        if (lk_card_matches(pattern, name))
             return true;
     return false;
 }
@@ -26,10 +20,11 @@ static bool has(json_t *cards, const char *pattern)
 /* The highest axis that a keyword speaks of: 0 if it is no WCS keyword, -1 if an impossible one. */
 static int axis_of(const char *name)
 {
-    const bool matrix = matches("@(PC|CD)+([0-9])_+([0-9])?([A-Z])", name);
+    const bool matrix = lk_card_matches("@(PC|CD)+([0-9])_+([0-9])?([A-Z])", name);
     if (strlen(name) > 8 ||
         (!matrix &&
-         !matches("@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|CTYPE|CUNIT|CNAME|PV|PS)[0-9]*", name)))
+         !lk_card_matches("@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|CTYPE|CUNIT|CNAME|PV|PS)[0-9]*",
+                          name)))
         return 0;
     char *end;
     const long first = strtol(name + strcspn(name, "0123456789"), &end, 10);
@@ -44,11 +39,11 @@ static const char *fault_of(const char *name, const json_t *card, bool has_pc)
     const double value = json_number_value(json_array_get(card, 0));
     if (axis_of(name) < 0)
         return "its axis must be from 1 to 9";
-    if (matches("CDELT[0-9]*", name) && value == 0)
+    if (lk_card_matches("CDELT[0-9]*", name) && value == 0)
         return "a step cannot be zero";
-    if (matches("@(CRDER|CSYER)[0-9]*", name) && value < 0)
+    if (lk_card_matches("@(CRDER|CSYER)[0-9]*", name) && value < 0)
         return "an error cannot be negative";
-    if (has_pc && matches("@(CD+([0-9])_+([0-9])|CROTA2)", name))
+    if (has_pc && lk_card_matches("@(CD+([0-9])_+([0-9])|CROTA2)", name))
         return "the PC matrix replaces it";
     return NULL;
 }
@@ -57,9 +52,7 @@ static void add_default(json_t *cards, const char *root, int axis, json_t *value
 {
     char name[16];
     snprintf(name, sizeof name, "%s%d", root, axis);
-    if (!json_object_get(cards, name))
-        json_object_set_new(cards, name, json_pack("[O, s]", value, "the standard's default"));
-    json_decref(value);
+    lk_cards_offer(cards, name, value, "the standard's default");
 }
 
 json_t *lk_wcs_complete(json_t *cards, json_t *warnings)
@@ -75,7 +68,7 @@ json_t *lk_wcs_complete(json_t *cards, json_t *warnings)
         if (fault) {
             lk_warn(warnings, "card %s was left out: %s", name, fault);
             json_object_del(cards, name);
-        } else if (matches("WCSAXES?([A-Z])", name)) {
+        } else if (lk_card_matches("WCSAXES?([A-Z])", name)) {
             json_object_set(ordered, name, card);
         } else {
             axes = LK_MAX(axes, axis_of(name));
@@ -83,12 +76,11 @@ json_t *lk_wcs_complete(json_t *cards, json_t *warnings)
     }
 
     /* A plane of a cube keeps the cube's axes, which then outnumber the image's. */
-    const int64_t declared =
-        json_integer_value(json_array_get(json_object_get(cards, "WCSAXES"), 0));
+    const int64_t declared = json_integer_value(lk_cards_value(cards, "WCSAXES"));
     axes = LK_MAX(axes, (int)LK_MIN(LK_MAX(declared, 0), MOST_AXES));
     if (axes > IMAGE_AXES || json_object_size(ordered) > 0) {
         axes = axes ? axes : IMAGE_AXES;
-        json_object_set_new(ordered, "WCSAXES", json_pack("[i, s]", axes, "world coordinate axes"));
+        lk_cards_add(ordered, "WCSAXES", json_integer(axes), "world coordinate axes");
     }
     for (int axis = 1; axis <= axes; axis++) {
         add_default(cards, "CTYPE", axis, json_string(""));

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "daemon/io/fits/cards.h"
 #include "daemon/io/text.h"
 
 /* Where the fields lie. The 14 bytes of signature and the camera's series come before them. */
@@ -104,7 +105,7 @@ bool lk_ser_header_parse(lk_ser_header *self, const uint8_t bytes[LK_SER_HEADER_
 static void add_text(json_t *cards, const char *name, const char *text, const char *comment)
 {
     if (text && *text)
-        json_object_set_new(cards, name, json_pack("[o, s]", lk_json_legacy_text(text), comment));
+        lk_cards_add(cards, name, lk_json_legacy_text(text), comment);
 }
 
 json_t *lk_ser_header_cards(const lk_ser_header *self)

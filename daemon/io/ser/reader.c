@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/io/digest.h"
+#include "daemon/io/fits/cards.h"
 #include "daemon/io/ser/header.h"
 #include "daemon/io/ser/order.h"
 #include "daemon/io/text.h"
@@ -158,10 +159,8 @@ static bool settle_order(lk_ser_reader *self, lk_error *error)
                       "%s-endian; ser.byte_order overrides that",
                       self->warning.text[0] ? "; " : "", lk_byte_order_names[self->order]);
     }
-    return json_object_set_new(self->cards, "SERORDER",
-                               json_pack("[s, s]", lk_byte_order_names[self->order], source)) ==
-               0 ||
-           lk_fail_memory(error);
+    json_t *card = json_pack("[s, s]", lk_byte_order_names[self->order], source);
+    return json_object_set_new(self->cards, "SERORDER", card) == 0 || lk_fail_memory(error);
 }
 
 lk_ser_reader *lk_ser_open(int fd, lk_byte_order order, lk_error *error)
@@ -209,9 +208,8 @@ static bool describe(lk_ser_reader *self, int64_t number, lk_frame *frame, lk_er
     lk_ser_time(own ? own + self->correction_ticks : self->header.utc_ticks, frame->time);
     json_object_del(self->cards, "DATE-OBS");
     if (frame->time[0])
-        json_object_set_new(self->cards, "DATE-OBS",
-                            json_pack("[s, s]", frame->time,
-                                      own ? "of the frame, UTC" : "start of the capture, UTC"));
+        lk_cards_add(self->cards, "DATE-OBS", json_string(frame->time),
+                     own ? "of the frame, UTC" : "start of the capture, UTC");
     free(self->cards_text);
     frame->cards = self->cards_text = json_dumps(self->cards, JSON_COMPACT);
     return frame->cards || lk_fail_memory(error);

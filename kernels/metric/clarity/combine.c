@@ -49,8 +49,7 @@ static double overlap_at(const double *overlap, int last, double shift)
     return (overlap[whole] + (distance - whole) * (overlap[whole + 1] - overlap[whole])) / *overlap;
 }
 
-/* The window stays where it is when the scene moves, which lowers the peak of a frame no less
- * sharp. */
+/* The window stays put when the scene moves, which lowers the peak of a frame no less sharp. */
 static void make_up_for_motion(const burst *self)
 {
     const lk_clarity_layout *layout = self->layout;
@@ -68,8 +67,7 @@ static void make_up_for_motion(const burst *self)
         }
 }
 
-/* Divides a tile's levels by their mean, and its peaks and controls by the peaks'. False if it has
- * none. */
+/* Divides a tile's levels by their mean, and its peaks and controls by the peaks', if it can. */
 static bool make_relative(const burst *self, int tile)
 {
     double level = 0, peak = 0;
@@ -88,8 +86,7 @@ static bool make_relative(const burst *self, int tile)
     return true;
 }
 
-/* A tile's coherence, beyond what aligning pure noise gives: at most 1.1 of these standard errors.
- */
+/* A tile's coherence, beyond the 1.1 standard errors that aligning pure noise can give. */
 static double signal_in(const burst *self, int tile)
 {
     const lk_clarity_layout *layout = self->layout;
@@ -177,13 +174,12 @@ static double variance_of(const burst *self, lk_clarity_figure which)
     return variance;
 }
 
-/* Each peak is a frame's sharpness times its neighbours' mean. Heron's square root, for them all.
- */
+/* Each peak is a frame's sharpness times its neighbours' mean. Heron's square root, for all. */
 static void separate(const burst *self, double *sharpness)
 {
     const int members = self->members, reach = lk_clarity_near(members);
-    double peak[LK_MAX_FRAMES],
-        before[LK_MAX_FRAMES + 1]; /* the sum of the sharpness before each */
+    double peak[LK_MAX_FRAMES];
+    double before[LK_MAX_FRAMES + 1]; /* the sum of the sharpness before each */
     for (int i = 0; i < members; i++) {
         peak[i] = fmax(consensus(self, i, LK_CLARITY_PEAK), 1e-6);
         sharpness[i] = sqrt(peak[i]);

@@ -69,34 +69,33 @@ LK_INLINE double load(const lk_plan *plan, lk_view area, lk_rect tile, float *bo
                : LK_CALL_TYPED(load_as, area.type, false, correction, area, tile, bordered, whole);
 }
 
-/* The two greatest of some values. */
-typedef struct top {
+/* The two greatest of some values, or the two least. */
+typedef struct podium {
     float first, second;
-} top;
+} podium;
 
-LK_INLINE top top_of_both(top a, top b)
+LK_INLINE podium top_of_both(podium a, podium b)
 {
     const float beaten = LK_MIN(a.first, b.first), next = LK_MAX(a.second, b.second);
-    return (top){LK_MAX(a.first, b.first), LK_MAX(beaten, next)};
+    return (podium){LK_MAX(a.first, b.first), LK_MAX(beaten, next)};
 }
 
-/* The two least. */
-LK_INLINE top bottom_of_both(top a, top b)
+LK_INLINE podium bottom_of_both(podium a, podium b)
 {
     const float beaten = LK_MAX(a.first, b.first), next = LK_MIN(a.second, b.second);
-    return (top){LK_MIN(a.first, b.first), LK_MIN(beaten, next)};
+    return (podium){LK_MIN(a.first, b.first), LK_MIN(beaten, next)};
 }
 
 /* lk_clarity_mend in a third of the steps, for a pixel that is present, as all eight around are. */
 LK_INLINE float mend_surrounded(const float *at, int pitch)
 {
     const int across[] = {1, pitch - 1, pitch, pitch + 1};
-    top highs[4], lows[4];
+    podium highs[4], lows[4];
     LK_UNROLL
     for (int i = 0; i < 4; i++) {
         const float a = at[across[i]], b = at[-across[i]];
-        highs[i] = (top){LK_MAX(a, b), LK_MIN(a, b)};
-        lows[i] = (top){LK_MIN(a, b), LK_MAX(a, b)};
+        highs[i] = (podium){LK_MAX(a, b), LK_MIN(a, b)};
+        lows[i] = (podium){LK_MIN(a, b), LK_MAX(a, b)};
     }
     const float high =
         top_of_both(top_of_both(highs[0], highs[1]), top_of_both(highs[2], highs[3])).second;

@@ -43,7 +43,7 @@ static void put(lk_clarity_spectrum spectrum, int slot, lk_complex value)
     spectrum.im[slot] = value.im;
 }
 
-static void clear(float *by_slot, const stack *self)
+static void clear(const stack *self, float *by_slot)
 {
     memset(by_slot, 0, self->state->part_bytes);
 }
@@ -68,7 +68,9 @@ static void find_pattern(stack *self)
     const int slots = self->state->slots;
     const float per_member = 1 / (float)self->members;
     float *restrict power = self->work->power;
-    clear(self->sum.re, self), clear(self->sum.im, self), clear(power, self);
+    clear(self, self->sum.re);
+    clear(self, self->sum.im);
+    clear(self, power);
     for (int i = 0; i < self->members; i++) {
         const lk_clarity_spectrum own = spectrum_of(self, i);
         add(self->sum, per_member, own, slots);
@@ -107,7 +109,8 @@ static lk_clarity_span slide_to(stack *self, int member, int reach)
     const lk_clarity_span span = lk_clarity_neighbours(member, self->members, reach);
     const int slots = self->state->scored_slots;
     if (member == 0) {
-        clear(self->sum.re, self), clear(self->sum.im, self);
+        clear(self, self->sum.re);
+        clear(self, self->sum.im);
         self->summed = (lk_clarity_span){0, 0};
     }
     while (self->summed.end < span.end)
@@ -141,7 +144,7 @@ static void correlate(const stack *self, lk_clarity_spectrum own)
     }
 }
 
-/* Few rows have such a point, and this vectorises. */
+/* Whether a point that is searched does. Few rows have one, and this vectorises. */
 static bool rises_above(const float *row, int mesh, float best)
 {
     const int search = lk_clarity_search(mesh);
@@ -205,7 +208,8 @@ static void reweigh(stack *self, int pass)
     const lk_clarity_spectrum sum = self->sum;
     const float per_member = 1 / (float)self->members;
     float *common = self->work->common, *power = self->work->power;
-    clear(common, self), clear(power, self);
+    clear(self, common);
+    clear(self, power);
     for (int i = 0; i < self->members; i++) {
         const lk_clarity_spectrum own = spectrum_of(self, i);
         const float per_other = lk_clarity_per_other(slide_to(self, i, LK_CLARITY_FAR));

@@ -54,8 +54,7 @@ static bool make_plan(lk_plan *plan, lk_error *error)
 static void score(lk_backend *backend, const lk_plan *plan, void *features, int count,
                   const bool *use, lk_scores *scores)
 {
-    (void)backend;
-    (void)plan;
+    (void)backend, (void)plan;
     const lk_mfgs_sums *sums = features;
     for (int i = 0; i < count; i++)
         scores->of[i] = lk_mfgs_score(sums[i], use[i]);
