@@ -108,6 +108,14 @@ LK_INLINE float mend_surrounded(const float *at, int pitch)
     return inside + copysignf(kept, *at - inside);
 }
 
+LK_INLINE void mend_row(bool surrounded, const float *from, int side, float *restrict to)
+{
+#pragma omp simd
+    for (int x = 0; x < side; x++)
+        to[x] =
+            surrounded ? mend_surrounded(from + x, side + 2) : lk_clarity_mend(from + x, side + 2);
+}
+
 /*
  * The tile is `whole` if no pixel is missing. The `next` is fetched meanwhile, since its rows lie
  * too far apart for the processor to see them coming.
@@ -121,15 +129,10 @@ LK_INLINE void mend(int side, bool whole, const float *restrict bordered, float 
     for (int y = 0; y < side; y++) {
         for (size_t at = 0; at <= row_bytes; at += 64)
             __builtin_prefetch((const char *)lk_view_row(next, y) + at, 0, 2);
-        if (whole && y > 0 && y < side - 1) {
-#pragma omp simd
-            for (int x = 0; x < side; x++) /* both ends are done again below */
-                image[y * side + x] = mend_surrounded(&first[y * pitch + x], pitch);
-        } else {
-#pragma omp simd
-            for (int x = 0; x < side; x++)
-                image[y * side + x] = lk_clarity_mend(&first[y * pitch + x], pitch);
-        }
+        if (whole && y > 0 && y < side - 1) /* its two ends are done again below */
+            mend_row(true, &first[y * pitch], side, &image[y * side]);
+        else
+            mend_row(false, &first[y * pitch], side, &image[y * side]);
     }
     for (int x = 0; whole && x < side; x += side - 1) {
 #pragma omp simd
