@@ -19,9 +19,9 @@ static float shore_of(const lk_look *look, const lk_looks *looks)
     const float(*cells)[LK_GRID] = look->survey->cells;
     float sky = INFINITY, brightest = -INFINITY;
     for (int y = 0; y < LK_GRID; y++) {
-        for (int x = 0; x < LK_GRID; x++) {
-            sky = fminf(sky, cells[y][x]);
-            brightest = fmaxf(brightest, cells[y][x]);
+        for (int x = 0; x < LK_GRID; x++) { /* NaN is neither */
+            sky = LK_MIN(cells[y][x], sky);
+            brightest = LK_MAX(cells[y][x], brightest);
         }
     }
     /* The noise of a wide sky waters down a small target's `top`. */

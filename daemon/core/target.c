@@ -112,30 +112,41 @@ LK_INLINE void sketch_texture(const search *self, const lk_look *look, sketch *o
     enum { INNER = LK_GRID - 2 * SURROUND, WIDE = 2 * SURROUND + 1 };
     const lk_grid grid = self->looks->grid;
     const float(*cells)[LK_GRID] = look->survey->cells;
-    float heights[INNER] = {0};
-    for (int y = SURROUND; y < grid.down - SURROUND; y++) {
-        float near[LK_GRID], wide[LK_GRID];
+    const int rows = grid.down - 2 * SURROUND;
+
+    /* Sums down the columns. A row is worked out whole, running on into the next, and then cut. */
+    float near[(INNER + 1) * LK_GRID], wide[(INNER + 1) * LK_GRID];
+    for (int y = 0; y < rows; y++) {
         for (int x = 0; x < LK_GRID; x++) {
-            near[x] = cells[y - 1][x] + cells[y][x] + cells[y + 1][x];
-            wide[x] =
-                near[x] + cells[y - 3][x] + cells[y - 2][x] + cells[y + 2][x] + cells[y + 3][x];
+            const int at = y * LK_GRID + x;
+            near[at] = cells[y + 2][x] + cells[y + 3][x] + cells[y + 4][x];
+            wide[at] = near[at] + cells[y][x] + cells[y + 1][x] + cells[y + 5][x] + cells[y + 6][x];
         }
+    }
+    for (int x = 0; x < WIDE; x++)
+        near[rows * LK_GRID + x] = wide[rows * LK_GRID + x] = 0;
+
+    float heights[LK_GRID] = {0};
+    mask texture = {{0}};
+    for (int y = 0; y < rows; y++) {
 #pragma omp simd
-        for (int x = 0; x < INNER; x++) {
-            float around = 0;
-#pragma GCC unroll 7
-            for (int i = 0; i < WIDE; i++)
-                around += wide[x + i];
-            const float height = (near[x + 2] + near[x + 3] + near[x + 4]) * (1.0f / 9) -
+        for (int x = 0; x < LK_GRID; x++) {
+            const int at = y * LK_GRID + x;
+            float around = wide[at];
+#pragma GCC unroll 6
+            for (int i = 1; i < WIDE; i++)
+                around += wide[at + i];
+            const float height = (near[at + 2] + near[at + 3] + near[at + 4]) * (1.0f / 9) -
                                  around * (1.0f / (WIDE * WIDE));
-            out->texture.at[x] |= bit_if(height > 0, 1U << (y - SURROUND));
+            texture.at[x] |= bit_if(height > 0, 1U << y);
             heights[x] += LK_MAX(fabsf(height), 0); /* which leaves out NaN */
         }
     }
+    memcpy(out->texture.at, texture.at, INNER * sizeof texture.at[0]);
     float relief = 0;
     for (int x = 0; x < INNER; x++)
         relief += heights[x];
-    relief /= (float)((grid.down - 2 * SURROUND) * (grid.across - 2 * SURROUND));
+    relief /= (float)(rows * (grid.across - 2 * SURROUND));
     out->relief = relief / fabsf(look->mean);
     out->noisy = relief < 0.5f * lk_look_cell_noise(look, grid); /* twice what noise gives */
 }

@@ -7,11 +7,14 @@
 
 #include <stdlib.h>
 
+#include "kernels/cpu/simd.h"
+
 enum {
     SIDE = 8,       /* seams that make the level on one side */
     COARSE_GAP = 3, /* a step shows in the coarse seams beside it too */
     MARGIN = SIDE + COARSE_GAP,
-    STRETCH = 128, /* seams that are worked out together */
+    STRETCH = 256, /* seams that are worked out together */
+    PADDING = 16,  /* on each side of them: a MARGIN, in whole vectors */
     STREAK_ROWS = 3,
     WITNESSES = 7,
     LEAST_NEARBY_ROWS = 8,
@@ -42,6 +45,12 @@ typedef struct suspect {
     scale which;
     int row, height; /* which is its prominence */
 } suspect;
+
+/* Neighbouring seams of one frame. */
+typedef struct stretch {
+    int16_t strengths[SCALES][PADDING + STRETCH + PADDING];
+    int16_t heights[SCALES][STRETCH]; /* their prominences */
+} stretch;
 
 /* A variance of noise is chi-squared; this is Wilson and Hilferty's quantile of that. */
 static int chance_prominence(lk_grid grid)
@@ -89,59 +98,82 @@ static int prominence_at(const inquiry *self, const lk_look *look, scale which, 
                          (int16_t)below, least_level(look));
 }
 
-/* The same for `count` seams from `first` on, at most a STRETCH. Returns the highest. */
-static int find_prominences(const inquiry *self, const lk_look *look, scale which, int first,
-                            int count, int16_t *prominences)
+LK_INLINE void find_heights(stretch *self, scale which, int16_t least)
 {
-    const lk_seam *seams = lk_survey_seams(look->survey);
-    const int origin = first - MARGIN, gap = which == COARSE ? COARSE_GAP : 1;
-    int16_t strengths[STRETCH + 2 * MARGIN + SIDE + 2], sums[STRETCH + 2 * MARGIN + 2];
-    const int from = LK_MAX(-origin, 0), to = LK_MIN(LK_LENGTH(strengths), self->rows - origin);
-    if (from > 0 || to < LK_LENGTH(strengths))
-        memset(strengths, 0, sizeof strengths);
-    for (int y = from; y < to; y++) {
-        const lk_seam seam = seams[origin + y]; /* all of it, for the sake of wide loads */
-        strengths[y] = (int16_t)(which == FINE ? seam.fine : seam.coarse);
-    }
+    const int gap = which == COARSE ? COARSE_GAP : 1;
+    const int16_t *strengths = self->strengths[which];
+    int16_t sums[PADDING + STRETCH + PADDING / 2];
     for (int y = 0; y < LK_LENGTH(sums); y++) {
         int16_t sum = 0;
         for (int i = 0; i < SIDE; i++)
             sum = (int16_t)(sum + strengths[y + i]);
         sums[y] = sum;
     }
+    const int16_t *above = sums + PADDING - gap - (SIDE - 1), *below = sums + PADDING + gap;
+    for (int y = 0; y < STRETCH; y++)
+        self->heights[which][y] = prominence_of(strengths[PADDING + y], above[y], below[y], least);
+}
 
-    const int16_t *above = sums + MARGIN - gap - (SIDE - 1), *below = sums + MARGIN + gap;
-    const int16_t least = least_level(look);
-    int16_t highest = INT16_MIN;
-    for (int y = 0; y < count; y++) {
-        prominences[y] = prominence_of(strengths[MARGIN + y], above[y], below[y], least);
-        highest = higher_of(highest, prominences[y]);
+/* The same as prominence_at, for the seams from `first` on. */
+LK_INLINE void take_stretch(const inquiry *self, const lk_look *look, int first, stretch *out)
+{
+    const lk_seam *seams = lk_survey_seams(look->survey);
+    const int origin = first - PADDING, length = LK_LENGTH(out->strengths[0]);
+    const int from = LK_MAX(-origin, 0), to = LK_MIN(length, self->rows - origin);
+    if (from > 0 || to < length)
+        memset(out->strengths, 0, sizeof out->strengths);
+    for (int y = from; y < to; y++) {
+        out->strengths[FINE][y] = seams[origin + y].fine;
+        out->strengths[COARSE][y] = seams[origin + y].coarse;
     }
-    return highest;
+    find_heights(out, FINE, least_level(look));
+    find_heights(out, COARSE, least_level(look));
 }
 
 /* The variance that a seam has over those beside it. */
-static float excess_at(const inquiry *self, const suspect *seam, scale which)
+LK_INLINE float excess_at(const stretch *self, scale which, int y)
 {
-    const int strength = strength_at(self, seam->look, which, seam->row);
-    const int prominence =
-        which == seam->which ? seam->height : prominence_at(self, seam->look, which, seam->row);
-    return lk_seam_variance(strength) - lk_seam_variance(strength - prominence);
+    const int strength = self->strengths[which][PADDING + y];
+    return lk_seam_variance(strength) - lk_seam_variance(strength - self->heights[which][y]);
 }
 
 /*
  * A step between two rows adds as much to a fine seam as to a coarse one, and next to nothing to
- * the coarse ones three rows away. A blurred edge does neither.
+ * the coarse ones three rows away. A blurred edge does neither, and has its heights set to 0.
+ * Returns the highest that is left.
  */
-static bool is_sharp(const inquiry *self, const suspect *seam)
+LK_INLINE int flatten_blurred(stretch *self)
 {
-    const int above = strength_at(self, seam->look, COARSE, seam->row - COARSE_GAP);
-    const int below = strength_at(self, seam->look, COARSE, seam->row + COARSE_GAP);
-    const int fall = strength_at(self, seam->look, COARSE, seam->row) - LK_MAX(above, below);
-    if (seam->which == COARSE && 3 * fall < seam->height)
-        return false;
-    const float coarse = excess_at(self, seam, COARSE);
-    return coarse <= 0 || excess_at(self, seam, FINE) >= SHARP_SHARE * coarse;
+    const int16_t *coarse = self->strengths[COARSE] + PADDING;
+    int16_t *fine_heights = self->heights[FINE], *coarse_heights = self->heights[COARSE];
+    int16_t highest = 0;
+    for (int y = 0; y < STRETCH; y++) {
+        const float excess = excess_at(self, COARSE, y);
+        const int sharp = (excess <= 0) | (excess_at(self, FINE, y) >= SHARP_SHARE * excess);
+        const int16_t fall =
+            (int16_t)(coarse[y] - higher_of(coarse[y - COARSE_GAP], coarse[y + COARSE_GAP]));
+        const int narrow = (int16_t)(3 * fall) >= coarse_heights[y];
+        fine_heights[y] = (int16_t)(fine_heights[y] & -sharp);
+        coarse_heights[y] = (int16_t)(coarse_heights[y] & -(sharp & narrow));
+        highest = higher_of(highest, higher_of(fine_heights[y], coarse_heights[y]));
+    }
+    return highest;
+}
+
+LK_TARGET_AVX2
+static int take_sharp_avx2(const inquiry *self, const lk_look *look, int first, stretch *out)
+{
+    take_stretch(self, look, first, out);
+    return flatten_blurred(out);
+}
+
+/* A stretch in which only sharp seams have a height. Returns the highest. */
+static int take_sharp(const inquiry *self, const lk_look *look, int first, stretch *out)
+{
+    if (lk_simd_best() == LK_SIMD_AVX2)
+        return take_sharp_avx2(self, look, first, out);
+    take_stretch(self, look, first, out);
+    return flatten_blurred(out);
 }
 
 /* The track of a cosmic ray has a seam along each side. */
@@ -199,12 +231,14 @@ static bool shows_the_like(const inquiry *self, const lk_look *witness, const su
         return true;
     const int reach = LK_MAX(self->rows / 24, LEAST_NEARBY_ROWS);
     const int end = LK_MIN(seam->row + reach + 1, self->rows);
-    int16_t heights[STRETCH];
-    for (int y = LK_MAX(seam->row - reach, 0); y < end; y += STRETCH)
-        if (find_prominences(self, witness, seam->which, y, LK_MIN(end - y, STRETCH), heights) >=
-            least)
-            return true;
-    return false;
+    int16_t highest = INT16_MIN;
+    for (int first = LK_MAX(seam->row - reach, 0); first < end; first += STRETCH) {
+        stretch near;
+        take_stretch(self, witness, first, &near);
+        for (int y = 0; y < LK_MIN(end - first, STRETCH); y++)
+            highest = higher_of(highest, near.heights[seam->which][y]);
+    }
+    return highest >= least;
 }
 
 /* Whether half of them show the like. With no witness, nothing is unusual. */
@@ -234,8 +268,7 @@ static bool is_unexplained(const inquiry *self, const suspect *seam)
 {
     /* A flare drowns a faint seam of the sensor or the scene. */
     const panel *peers = seam->look->flaring ? &self->witnesses : &self->quiet;
-    if (!is_sharp(self, seam) || is_streak(self, seam) || is_usual(self, peers, seam) ||
-        is_edge_of_flare(self, seam))
+    if (is_streak(self, seam) || is_usual(self, peers, seam) || is_edge_of_flare(self, seam))
         return false;
     if (seam->height >= 2 * self->chance)
         return true;
@@ -247,15 +280,14 @@ static bool is_unexplained(const inquiry *self, const suspect *seam)
     return seam->row >= edge && seam->row <= self->rows - edge && !is_usual(self, &near, seam);
 }
 
-/* The first from `i` on that reaches `least`, or `count`. Inlined, it runs short of registers. */
-__attribute__((noinline)) static int next_as_high(const int16_t *heights, int i, int count,
-                                                  int least)
+/* The rows of the faint seams of one scale; -1 for none. */
+typedef struct extent {
+    int first, last;
+} extent;
+
+static bool are_apart(int row, int other)
 {
-#pragma GCC unroll 8
-    for (; i < count; i++)
-        if (heights[i] >= least)
-            break;
-    return i;
+    return row >= 0 && other >= 0 && abs(row - other) > SIDE;
 }
 
 /* It takes one clear seam, or two faint ones. */
@@ -264,24 +296,24 @@ static bool is_torn(const inquiry *self, const lk_look *look)
     /* A flare's few runs outweigh all the others, which leaves more to chance. */
     const float chance = (float)self->chance * (look->flaring ? 2.0f : 1.0f);
     const int faint = (int)(FAINT * chance), clear = (int)(CLEAR * chance);
-    int faint_row = -1;
-    for (scale which = FINE; which < SCALES; which++) {
-        for (int first = 0; first < self->rows; first += STRETCH) {
-            int16_t heights[STRETCH];
-            const int count = LK_MIN(self->rows - first, STRETCH);
-            if (find_prominences(self, look, which, first, count, heights) < faint)
-                continue;
-            for (int i = 0; (i = next_as_high(heights, i, count, faint)) < count; i++) {
-                const suspect seam = {look, which, first + i, heights[i]};
-                if (!is_unexplained(self, &seam))
+    extent found[SCALES] = {{-1, -1}, {-1, -1}};
+    for (int first = 0; first < self->rows; first += STRETCH) {
+        stretch sharp;
+        if (take_sharp(self, look, first, &sharp) < faint)
+            continue;
+        for (scale which = FINE; which < SCALES; which++) {
+            for (int y = 0; y < STRETCH; y++) {
+                const suspect seam = {look, which, first + y, sharp.heights[which][y]};
+                if (seam.height < faint || !is_unexplained(self, &seam))
                     continue;
-                if (seam.height >= clear || (faint_row >= 0 && abs(seam.row - faint_row) > SIDE))
+                if (seam.height >= clear || are_apart(seam.row, found[which].last))
                     return true;
-                faint_row = seam.row;
+                found[which].first = found[which].first < 0 ? seam.row : found[which].first;
+                found[which].last = seam.row;
             }
         }
     }
-    return false;
+    return are_apart(found[FINE].last, found[COARSE].first);
 }
 
 void lk_find_torn(lk_looks *looks)
