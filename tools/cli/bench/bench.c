@@ -19,19 +19,38 @@ double lk_bench_median(double *times, int count)
     return times[count / 2];
 }
 
-bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms, lk_error *error)
+static bool time_once(lk_timed *work, void *context, double *ms, lk_error *error)
 {
-    double times[LK_MOST_REPEATS + 1];
+    const int64_t start_ns = lk_clock_ns();
+    const bool ok = work(context, error);
+    *ms = (double)(lk_clock_ns() - start_ns) / LK_NS_PER_MS;
+    return ok;
+}
+
+bool lk_bench_compare(const lk_bench *self, lk_timed *work, lk_timed *yardstick, void *context,
+                      lk_timing *timing, lk_error *error)
+{
+    double times[LK_MOST_REPEATS + 1], ratios[LK_MOST_REPEATS + 1];
     for (int i = 0; i <= self->repeats; i++) {
-        const int64_t start_ns = lk_clock_ns();
-        if (!work(context, error))
+        double yardstick_ms = NAN;
+        if ((yardstick && !time_once(yardstick, context, &yardstick_ms, error)) ||
+            !time_once(work, context, &times[i], error))
             return false;
-        times[i] = (double)(lk_clock_ns() - start_ns) / LK_NS_PER_MS;
+        ratios[i] = yardstick ? times[i] / yardstick_ms : 1;
         lk_show_progress("runs timed", i, self->repeats);
     }
     lk_hide_progress();
-    *ms = lk_bench_median(times + 1, self->repeats);
+    *timing = (lk_timing){lk_bench_median(times + 1, self->repeats),
+                          lk_bench_median(ratios + 1, self->repeats)};
     return true;
+}
+
+bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms, lk_error *error)
+{
+    lk_timing timing = {0};
+    const bool ok = lk_bench_compare(self, work, NULL, context, &timing, error);
+    *ms = timing.ms;
+    return ok;
 }
 
 /* Leaves 0 without --post. */

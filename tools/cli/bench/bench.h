@@ -25,6 +25,17 @@ double lk_bench_median(double *times, int count);
 bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms,
                    lk_error *error);
 
+typedef struct lk_timing {
+    double ms, ratio;
+} lk_timing;
+
+/*
+ * The same, and the median ratio to a yardstick that runs just before each repeat. The speed of a
+ * shared bus drifts by more than the difference that is sought.
+ */
+bool lk_bench_compare(const lk_bench *self, lk_timed *work, lk_timed *yardstick, void *context,
+                      lk_timing *timing, lk_error *error);
+
 typedef struct lk_ranking_options {
     bool all_metrics, calibrate;
     bool resident; /* time the metric alone, on frames that are in device memory already */

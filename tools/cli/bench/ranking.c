@@ -49,20 +49,20 @@ static bool rank(void *context, lk_error *error)
     return !error->text[0];
 }
 
-static void show(const bench *self, const char *what, double ms, double yardstick_ms)
+static void show(const bench *self, const char *what, lk_timing timing)
 {
     const lk_shape shape = self->format.shape;
-    const double rate = (double)self->arena.bytes / ms / 1e6;
+    const double rate = (double)self->arena.bytes / timing.ms / 1e6;
     if (self->common->json) {
         json_t *row = json_pack("{s:s, s:i, s:[i, i], s:s, s:f, s:f, s:f}", "backend",
                                 self->backend->ops->name, "frames", self->frames, "shape",
-                                shape.rows, shape.cols, "what", what, "ms", ms, "gb_per_s", rate,
-                                "ratio", ms / yardstick_ms);
+                                shape.rows, shape.cols, "what", what, "ms", timing.ms, "gb_per_s",
+                                rate, "ratio", timing.ratio);
         lk_show_json(row);
         json_decref(row);
     } else {
-        printf("%5d x %5d x %-5d  %-16s%10.2f%9.1f%8.2f\n", self->frames, shape.cols, shape.rows,
-               what, ms, rate, ms / yardstick_ms);
+        printf("%5d x %5d x %-5d  %-16s%10.2f%9.1f%8.3f\n", self->frames, shape.cols, shape.rows,
+               what, timing.ms, rate, timing.ratio);
     }
 }
 
@@ -95,31 +95,35 @@ static bool time_yardstick(bench *self, double *ms, lk_error *error)
                               lk_bench_resident_copy(self->common, resident_frames(self), ms, error)
                         : lk_bench_time(self->common, upload, self, ms, error);
     if (ok)
-        show(self, resident || self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload", *ms,
-             *ms);
+        show(self, resident || self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload",
+             (lk_timing){*ms, 1});
     return ok;
 }
 
-static bool time_metric(bench *self, double *ms, lk_error *error)
+static bool time_metric(bench *self, double copy_ms, lk_timing *timing, lk_error *error)
 {
-    return self->options.resident ? lk_bench_resident(self->common, resident_frames(self),
-                                                      &self->rules.recipe, ms, error)
-                                  : lk_bench_time(self->common, rank, self, ms, error);
+    if (!self->options.resident)
+        return lk_bench_compare(self->common, rank, upload, self, timing, error);
+    const bool ok = lk_bench_resident(self->common, resident_frames(self), &self->rules.recipe,
+                                      &timing->ms, error);
+    timing->ratio = timing->ms / copy_ms;
+    return ok;
 }
 
 static bool time_metrics(bench *self, lk_error *error)
 {
     const bool all = self->options.all_metrics;
     const lk_metric chosen = self->rules.recipe.metric;
-    double yardstick_ms, ms;
+    double yardstick_ms;
     if (!time_yardstick(self, &yardstick_ms, error))
         return false;
 
     for (lk_metric metric = all ? 0 : chosen; metric < (all ? LK_METRICS : chosen + 1); metric++) {
         self->rules.recipe.metric = metric;
-        if (!time_metric(self, &ms, error))
+        lk_timing timing = {0};
+        if (!time_metric(self, yardstick_ms, &timing, error))
             return false;
-        show(self, lk_metric_names[metric], ms, yardstick_ms);
+        show(self, lk_metric_names[metric], timing);
     }
     return true;
 }
