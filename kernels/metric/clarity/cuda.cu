@@ -131,8 +131,6 @@ bool upload_layout(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_plan *p
     if (!lk_clarity_layout_init(&layout, plan, error))
         return false;
     lk_clarity_bin *bins = layout.bins;
-    for (int k = 0; k < layout.scored_bins; k++)
-        self->frequencies = LK_MAX(self->frequencies, LK_MAX(abs(bins[k].fy), bins[k].fx));
     layout.bins = nullptr;
     const bool ok = lk_cuda_upload(queue, &layout.bins, bins, layout.bin_count, error) &&
                     lk_cuda_upload(queue, &self->device.layout, &layout, 1, error);

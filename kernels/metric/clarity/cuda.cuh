@@ -25,7 +25,6 @@ struct lk_clarity_buffers {
 struct lk_clarity_cuda {
     lk_clarity_layout layout; /* its bins are on the device */
     lk_clarity_buffers device;
-    int frequencies; /* the highest of any scored bin, along either axis */
     cufftHandle transform;
     bool has_transform;
 

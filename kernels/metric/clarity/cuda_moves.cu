@@ -1,7 +1,8 @@
 /*
  * A block correlates one tile of one frame with its neighbours and finds the peak, all in shared
  * memory. Only a quarter of the correlation is searched, and opposite frequencies and shifts share
- * their products. So plain sums along each axis cost less than moving whole planes through cuFFT.
+ * their products, as do frequencies that add up to half the mesh. So plain sums along each axis
+ * cost less than moving whole planes through cuFFT.
  */
 #include "kernels/cuda/block.cuh"
 #include "kernels/metric/clarity/cuda_burst.cuh"
@@ -11,11 +12,13 @@ namespace
 
 constexpr int MESH = LK_CLARITY_SIDE / 4 * 3; /* at most, as are these */
 constexpr int FREQUENCIES = MESH / 2 - 1;     /* from 1 */
+constexpr int PAIRS = MESH / 4;               /* of frequencies that add up to half the mesh */
 constexpr int LANES = 4;                      /* threads that share a column's shifts */
 constexpr int LANE_SHIFTS = 7, SHIFTS = LANES * LANE_SHIFTS; /* from 0 */
 constexpr int THREADS = 192;
 
 static_assert(SHIFTS >= MESH / 4 + 2, "the search, and one beyond it for the vertex");
+static_assert(LANES % 2 == 0, "a thread's shifts are all even, or all odd");
 static_assert(THREADS >= LANES * FREQUENCIES && FREQUENCIES >= SHIFTS);
 
 /* The sums of one axis make the terms of the next, in the same place. */
@@ -39,17 +42,23 @@ __device__ __forceinline__ int own_column()
     return threadIdx.x / (2 * LANES) * 2 + threadIdx.x % 2;
 }
 
-/* For a thread's shifts, sums x and y of each term times the cosine, and z and w times the sine. */
+/*
+ * For a thread's shifts, sums x and y of each term times the cosine, and z and w times the sine.
+ * A pair's waves differ only in sign: the cosines at odd shifts, and the sines at even ones.
+ */
 template <typename F>
-__device__ __forceinline__ void sum_waves(const float2 (*waves)[SHIFTS], int frequencies, F term_at,
+__device__ __forceinline__ void sum_waves(const float2 (*waves)[SHIFTS], int mesh, F term_at,
                                           float4 (&sums)[LANE_SHIFTS])
 {
+    const float sign = own_lane() % 2 ? -1 : 1;
 #pragma unroll
     for (float4 &sum : sums)
         sum = {0, 0, 0, 0};
 #pragma unroll 4
-    for (int f = 0; f < frequencies; f++) {
-        const float4 term = term_at(f);
+    for (int f = 0; f < mesh / 4; f++) {
+        const float4 low = term_at(f), high = term_at(mesh / 2 - 2 - f);
+        const float4 term = {low.x + sign * high.x, low.y + sign * high.y, low.z - sign * high.z,
+                             low.w - sign * high.w};
 #pragma unroll
         for (int i = 0; i < LANE_SHIFTS; i++) {
             const float2 wave = waves[f][i * LANES + own_lane()];
@@ -75,18 +84,17 @@ struct higher {
 };
 
 /* Turns `bins` into `correlation`, as far as it is searched. Gives the best that a thread made. */
-__device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves)[SHIFTS],
-                                               int frequencies, int mesh)
+__device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves)[SHIFTS], int mesh)
 {
     const int column = own_column(), lane = own_lane();
-    const int search = lk_clarity_search(mesh);
+    const int search = lk_clarity_search(mesh), frequencies = mesh / 2 - 1;
     const auto fold = [&](int fy) {
         const float4 both = self.terms[fy][column];
         return float4{both.x + both.z, both.y + both.w, both.x - both.z, both.y - both.w};
     };
     float4 sums[LANE_SHIFTS];
     if (column < frequencies)
-        sum_waves(waves, frequencies, fold, sums);
+        sum_waves(waves, mesh, fold, sums);
     __syncthreads();
     if (column < frequencies) {
 #pragma unroll
@@ -96,7 +104,7 @@ __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves
     __syncthreads();
     if (column <= search + 1)
         sum_waves(
-            waves, frequencies, [&](int fx) { return self.terms[fx][column]; }, sums);
+            waves, mesh, [&](int fx) { return self.terms[fx][column]; }, sums);
     __syncthreads();
 
     candidate best = {-INFINITY, NO_MOVE};
@@ -120,18 +128,18 @@ __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves
 }
 
 __global__ void __launch_bounds__(THREADS)
-    find_moves(lk_clarity_burst burst, lk_clarity_batch some, int frequencies, int mesh, int pass)
+    find_moves(lk_clarity_burst burst, lk_clarity_batch some, int mesh, int pass)
 {
     using reduce = cub::BlockReduce<candidate, THREADS>;
     __shared__ typename reduce::TempStorage storage;
     __shared__ plane self;
-    __shared__ float2 waves[FREQUENCIES][SHIFTS];
+    __shared__ float2 waves[PAIRS][SHIFTS];
 
     const lk_clarity_member member(burst, some);
-    for (int i = threadIdx.x; i < frequencies * FREQUENCIES; i += THREADS)
+    for (int i = threadIdx.x; i < FREQUENCIES * FREQUENCIES; i += THREADS)
         (&self.terms[0][0])[i] = {0, 0, 0, 0};
-#pragma unroll 7
-    for (int i = threadIdx.x; i < frequencies * SHIFTS; i += THREADS)
+#pragma unroll 4
+    for (int i = threadIdx.x; i < PAIRS * SHIFTS; i += THREADS)
         (&waves[0][0])[i] = __ldg(burst.waves + i);
     __syncthreads();
 #pragma unroll 8
@@ -142,7 +150,7 @@ __global__ void __launch_bounds__(THREADS)
     }
     __syncthreads();
 
-    const candidate own = correlate(self, waves, frequencies, mesh);
+    const candidate own = correlate(self, waves, mesh);
     __syncthreads();
     const int best = reduce(storage).Reduce(own, higher()).number, search = lk_clarity_search(mesh);
     if (threadIdx.x == 0)
@@ -155,19 +163,21 @@ __global__ void __launch_bounds__(THREADS)
 
 bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error)
 {
-    float2 waves[FREQUENCIES][SHIFTS];
-    for (int f = 0; f < FREQUENCIES; f++) {
+    const int mesh = self->layout.mesh;
+    float2 waves[PAIRS][SHIFTS];
+    for (int f = 1; f <= PAIRS; f++) {
+        const double share = 4 * f == mesh ? 0.5 : 1; /* that one is paired with itself */
         for (int shift = 0; shift < SHIFTS; shift++) {
-            const double angle = 2 * M_PI * (f + 1) * shift / self->layout.mesh;
-            waves[f][shift] = {float(cos(angle)), float(sin(angle))};
+            const double angle = 2 * M_PI * f * shift / mesh;
+            waves[f - 1][shift] = {float(share * cos(angle)), float(share * sin(angle))};
         }
     }
-    return lk_cuda_upload(queue, &self->device.waves, &waves[0][0], FREQUENCIES * SHIFTS, error);
+    return lk_cuda_upload(queue, &self->device.waves, &waves[0][0], PAIRS * SHIFTS, error);
 }
 
 void lk_clarity_cuda_find_moves(cudaStream_t stream, const lk_clarity_cuda &state,
                                 const lk_clarity_burst &burst, lk_clarity_batch some, int pass)
 {
     find_moves<<<dim3(some.end - some.first, burst.tiles), THREADS, 0, stream>>>(
-        burst, some, state.frequencies, state.layout.mesh, pass);
+        burst, some, state.layout.mesh, pass);
 }
