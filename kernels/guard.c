@@ -2,11 +2,18 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/thread.h"
+
+/*
+ * A sleeping thread can take 0.15 ms to wake, which is longer than most calls. So the caller polls
+ * through any ordinary call, as the driver's own waits do, and the thread for the next of a run.
+ */
+enum { CALLER_POLLS_MS = 30, THREAD_POLLS_NS = 100000 };
 
 /* A call's arguments and results live here, since they may have to outlast the caller's. */
 typedef struct call {
@@ -23,11 +30,14 @@ typedef struct call {
     lk_error error;
 } call;
 
+/* Of a call. One that is HALFWAY has fetched its surveys, and is scoring. */
+typedef enum stage { ASKED, HALFWAY, DONE } stage;
+
 struct lk_guard {
     int patience_ms;
     pthread_t thread;
 
-    /* The thread's while `busy`, and otherwise the caller's. */
+    /* The thread's until the call is DONE, and then the caller's. */
     lk_scorer *scorer;
     call call;
 
@@ -35,13 +45,29 @@ struct lk_guard {
     lk_job **orphans; /* the caller's: jobs that it ended while the thread was stuck */
     int orphan_count;
 
-    pthread_mutex_t lock; /* guards the rest */
+    pthread_mutex_t lock; /* guards the rest, though `stage` is polled without it */
     pthread_cond_t changed;
-    bool busy, stuck, stopping;
-    bool halfway; /* the call has fetched its surveys, and is scoring */
+    _Atomic stage stage;
+    bool stuck, stopping;
 };
 
 static atomic_int stuck_guards;
+
+static void announce(lk_guard *self, stage reached)
+{
+    pthread_mutex_lock(&self->lock);
+    self->stage = reached;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* Returns once the stage is from `first` to `last`, or the time is up. */
+static void poll_stage(const lk_guard *self, stage first, stage last, int64_t span_ns)
+{
+    const int64_t until_ns = lk_clock_ns() + span_ns;
+    while ((self->stage < first || self->stage > last) && lk_clock_ns() < until_ns)
+        sched_yield();
+}
 
 static bool do_begin(lk_guard *self)
 {
@@ -70,15 +96,12 @@ static bool do_score(lk_guard *self)
     return lk_job_score(c->job, c->use, &c->scores, &c->error);
 }
 
-/* A thread can take 0.1 ms to wake, so the device does not wait to be asked for the second half. */
+/* The device does not wait to be asked for the second half. */
 static bool do_surveys_and_score(lk_guard *self)
 {
     if (!do_surveys(self))
         return false;
-    pthread_mutex_lock(&self->lock);
-    self->halfway = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
+    announce(self, HALFWAY);
     return do_score(self);
 }
 
@@ -101,7 +124,7 @@ static void *serve(void *argument)
     pthread_setname_np(pthread_self(), "device");
     pthread_mutex_lock(&self->lock);
     while (!self->stopping) {
-        if (!self->busy) {
+        if (self->stage == DONE) {
             pthread_cond_wait(&self->changed, &self->lock);
             continue;
         }
@@ -114,36 +137,28 @@ static void *serve(void *argument)
             continue;
         }
         stuck_guards -= self->stuck;
-        self->busy = self->stuck = false;
+        self->stuck = false;
+        self->stage = DONE;
         pthread_cond_signal(&self->changed);
+
+        pthread_mutex_unlock(&self->lock);
+        poll_stage(self, ASKED, ASKED, THREAD_POLLS_NS);
+        pthread_mutex_lock(&self->lock);
     }
     pthread_mutex_unlock(&self->lock);
     return NULL;
 }
 
-static void hand_over(lk_guard *self)
-{
-    pthread_mutex_lock(&self->lock);
-    self->busy = true;
-    self->halfway = false;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
-}
-
-static bool is_awaited(const lk_guard *self, bool half_will_do)
-{
-    return self->busy && !(half_will_do && self->halfway);
-}
-
-/* Returns whether the thread, if there is one, did its work in time. */
-static bool await(lk_guard *self, bool half_will_do)
+/* Returns whether the thread, if there is one, got that far in time. */
+static bool await(lk_guard *self, stage wanted)
 {
     const struct timespec deadline = lk_deadline_after(self->patience_ms);
+    poll_stage(self, wanted, DONE, LK_MIN(self->patience_ms, CALLER_POLLS_MS) * LK_NS_PER_MS);
     pthread_mutex_lock(&self->lock);
-    while (is_awaited(self, half_will_do) &&
+    while (self->stage < wanted &&
            pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
         continue;
-    const bool stuck = self->stuck = is_awaited(self, half_will_do);
+    const bool stuck = self->stuck = self->stage < wanted;
     stuck_guards += stuck;
     pthread_mutex_unlock(&self->lock);
     return !stuck;
@@ -159,15 +174,16 @@ static void start(lk_guard *self, bool (*work)(lk_guard *), lk_job *job)
     self->call.work = work;
     self->call.job = job;
     self->scored = NULL;
-    if (self->patience_ms == 0)
+    announce(self, ASKED);
+    if (self->patience_ms == 0) {
         make_call(self);
-    else
-        hand_over(self);
+        announce(self, DONE);
+    }
 }
 
 static bool finish(lk_guard *self, lk_error *error)
 {
-    if (!await(self, false))
+    if (!await(self, DONE))
         return fail_stuck(self, error);
     return self->call.ok || lk_fail(error, "%s", self->call.error.text);
 }
@@ -181,9 +197,7 @@ static bool run(lk_guard *self, bool (*work)(lk_guard *), lk_job *job, lk_error 
 /* Whether `call` is the caller's to fill in. */
 static bool is_ready(lk_guard *self, lk_error *error)
 {
-    pthread_mutex_lock(&self->lock);
-    bool ready = !self->busy;
-    pthread_mutex_unlock(&self->lock);
+    bool ready = self->stage == DONE;
     while (ready && self->orphan_count > 0)
         ready = run(self, do_end, self->orphans[--self->orphan_count], error);
     return ready || fail_stuck(self, error);
@@ -223,7 +237,7 @@ bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use,
     memcpy(self->call.use, use, count * sizeof *use);
     self->call.surveys = NULL;
     start(self, meanwhile ? do_surveys_and_score : do_score, job);
-    if (meanwhile && !await(self, true))
+    if (meanwhile && !await(self, HALFWAY))
         return fail_stuck(self, error);
     if (meanwhile && self->call.surveys)
         meanwhile->work(meanwhile->context, self->call.surveys);
@@ -263,6 +277,7 @@ lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error)
         lk_error_set(error, "out of memory");
         return NULL;
     }
+    self->stage = DONE;
     pthread_mutex_init(&self->lock, NULL);
     lk_cond_init(&self->changed);
     self->scorer = lk_scorer_new(backend);

@@ -17,13 +17,24 @@ static inline void lk_cond_init(pthread_cond_t *condition)
     pthread_condattr_destroy(&steady);
 }
 
+static inline int64_t lk_clock_read_ns(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * LK_NS_PER_S + now.tv_nsec;
+}
+
+/* Steady, from an arbitrary start. */
+static inline int64_t lk_clock_ns(void)
+{
+    return lk_clock_read_ns(CLOCK_MONOTONIC);
+}
+
 /* For pthread_cond_timedwait on such a condition. */
 static inline struct timespec lk_deadline_after(int ms)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    const int64_t ns = now.tv_nsec + ms * LK_NS_PER_MS;
-    return (struct timespec){now.tv_sec + ns / LK_NS_PER_S, ns % LK_NS_PER_S};
+    const int64_t ns = lk_clock_ns() + ms * LK_NS_PER_MS;
+    return (struct timespec){ns / LK_NS_PER_S, ns % LK_NS_PER_S};
 }
 
 /* Sets the flag that `lock` guards, wakes the thread that watches it, and waits for its end. */

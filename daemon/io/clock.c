@@ -7,21 +7,9 @@
 
 enum { LAST_YEAR = 9999, SECONDS_SIZE = sizeof "59.123456789" };
 
-static int64_t read_ns(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * LK_NS_PER_S + now.tv_nsec;
-}
-
-int64_t lk_clock_ns(void)
-{
-    return read_ns(CLOCK_MONOTONIC);
-}
-
 int64_t lk_clock_epoch_ns(void)
 {
-    return read_ns(CLOCK_REALTIME);
+    return lk_clock_read_ns(CLOCK_REALTIME);
 }
 
 void lk_clock_utc(char time[LK_TIME_SIZE])

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "daemon/core/frame.h"
-
-/* Steady, from an arbitrary start. */
-int64_t lk_clock_ns(void);
+#include "kernels/thread.h"
 
 /* Since 1970. */
 int64_t lk_clock_epoch_ns(void);
