@@ -127,7 +127,8 @@ __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves
     return best;
 }
 
-__global__ void __launch_bounds__(THREADS)
+/* As many blocks as an H100 has shared memory for. Left alone, registers would allow one fewer. */
+__global__ void __launch_bounds__(THREADS, 5)
     find_moves(lk_clarity_burst burst, lk_clarity_batch some, int mesh, int pass)
 {
     using reduce = cub::BlockReduce<candidate, THREADS>;
