@@ -7,17 +7,14 @@
 #include "daemon/core/screening.h"
 #include "daemon/core/selection.h"
 #include "kernels/guard.h"
-
-/* A back end that has failed is tried again after 0, 1, 3, 7... bursts, since a try may be slow. */
-enum { LONGEST_REST = 63 };
+#include "kernels/rest.h"
 
 struct lk_judge {
     lk_judge_options options;
     lk_guard *first, *spare;
 
-    int faults;     /* of the first back end, so far */
-    lk_error fault; /* the latest, until it has scored a burst again */
-    int rest, next_rest;
+    int faults; /* of the first back end, so far */
+    lk_rest rest;
 
     /* The region found in the last burst, which the next one of its kind will likely have. */
     struct {
@@ -160,9 +157,7 @@ static bool fall_back(lk_judge *self, lk_burst *burst)
     if (!move_to_spare(self, burst, burst->trouble))
         return false;
     self->faults++;
-    self->fault = burst->failover;
-    self->rest = self->next_rest;
-    self->next_rest = LK_MIN(2 * self->next_rest + 1, LONGEST_REST);
+    lk_rest_begin(&self->rest, &burst->failover);
     return true;
 }
 
@@ -198,12 +193,10 @@ void lk_judge_begin(lk_judge *self, lk_burst *burst)
     if (burst->kind != LK_SCIENCE || !suits_rules(burst, &burst->trouble))
         return;
     burst->region = first_region(self, burst);
-    if (self->rest > 0) {
-        self->rest--;
-        move_to_spare(self, burst, self->fault);
-    } else if (!begin_job(self, burst)) {
+    if (lk_rest_spares(&self->rest))
+        move_to_spare(self, burst, self->rest.fault);
+    else if (!begin_job(self, burst))
         fall_back(self, burst);
-    }
 }
 
 /* Bursts share the back end's queue, so a fault that one of them met may have spoilt any. */
@@ -291,10 +284,8 @@ static bool score(lk_judge *self, lk_burst *burst)
 {
     if (!(recipe_of(burst).survey ? review_and_score(self, burst) : score_valid(self, burst, NULL)))
         return false;
-    if (guard_of(self, burst) == self->first) {
-        self->fault.text[0] = '\0';
-        self->rest = self->next_rest = 0;
-    }
+    if (guard_of(self, burst) == self->first)
+        self->rest = (lk_rest){0};
     return true;
 }
 
@@ -330,7 +321,7 @@ void lk_judge_finish(lk_judge *self, lk_burst *burst)
 
 const char *lk_judge_fault(const lk_judge *self)
 {
-    return self->fault.text[0] ? self->fault.text : NULL;
+    return self->rest.fault.text[0] ? self->rest.fault.text : NULL;
 }
 
 bool lk_judge_rehearse(lk_judge *self, const lk_rules *rules, lk_shape shape, const void *pixels,

@@ -2,7 +2,7 @@
 
 void lk_numbering_reset(lk_numbering *self)
 {
-    self->grid.length = 0;
+    self->cadence.length = 0;
 }
 
 static bool was_seen(const lk_numbering *self, int64_t number)
@@ -11,15 +11,15 @@ static bool was_seen(const lk_numbering *self, int64_t number)
     return self->recent[at].seen && self->recent[at].number == number;
 }
 
-static int64_t first_of_burst(lk_grid grid, int64_t number)
+static int64_t first_of_burst(lk_cadence cadence, int64_t number)
 {
-    return number - (number - grid.first) % grid.length;
+    return number - (number - cadence.first) % cadence.length;
 }
 
 /* Where the count starts anew, or -1 if it goes on. */
 static int64_t find_start(const lk_numbering *self, int64_t number, lk_digest digest, int length)
 {
-    if (self->grid.length == 0 || number < self->earlier.first ||
+    if (self->cadence.length == 0 || number < self->earlier.first ||
         self->highest - number >= LK_NUMBERS_REMEMBERED)
         return number;
     if (!was_seen(self, number) ||
@@ -28,9 +28,9 @@ static int64_t find_start(const lk_numbering *self, int64_t number, lk_digest di
 
     /* A camera may start each time with the same frames, blank ones say, which looked like repeats.
      */
-    const int64_t first = first_of_burst(self->grid, number);
+    const int64_t first = first_of_burst(self->cadence, number);
     const bool led_by_repeats = self->repeats_first <= first && self->repeats_end == number;
-    return led_by_repeats && first <= number && length == self->grid.length ? first : number;
+    return led_by_repeats && first <= number && length == self->cadence.length ? first : number;
 }
 
 static void follow_repeats(lk_numbering *self, int64_t number)
@@ -41,24 +41,24 @@ static void follow_repeats(lk_numbering *self, int64_t number)
     self->repeats_end = number + (repeat && number < INT64_MAX);
 }
 
-lk_place lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length)
+lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length)
 {
     const int64_t start = find_start(self, number, digest, length);
-    lk_place place = {.restarted = start >= 0};
+    lk_position place = {.restarted = start >= 0};
     if (place.restarted) {
         memset(self->recent, 0, sizeof self->recent);
-        self->grid = self->earlier = (lk_grid){start, length};
+        self->cadence = self->earlier = (lk_cadence){start, length};
         self->highest = number;
     }
     follow_repeats(self, number);
 
-    const int64_t latest_first = first_of_burst(self->grid, self->highest);
-    if (number - latest_first >= self->grid.length) {
-        const int64_t next_first = latest_first + self->grid.length;
+    const int64_t latest_first = first_of_burst(self->cadence, self->highest);
+    if (number - latest_first >= self->cadence.length) {
+        const int64_t next_first = latest_first + self->cadence.length;
         place.skipped_bursts = (number - next_first) / length;
-        if (length != self->grid.length) {
-            self->earlier = self->grid;
-            self->grid = (lk_grid){next_first, length};
+        if (length != self->cadence.length) {
+            self->earlier = self->cadence;
+            self->cadence = (lk_cadence){next_first, length};
         }
     }
     self->highest = LK_MAX(self->highest, number);
@@ -68,9 +68,9 @@ lk_place lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest
     self->recent[at].number = number;
     self->recent[at].digest = digest;
 
-    const lk_grid grid = number < self->grid.first ? self->earlier : self->grid;
-    place.first_number = first_of_burst(grid, number);
+    const lk_cadence cadence = number < self->cadence.first ? self->earlier : self->cadence;
+    place.first_number = first_of_burst(cadence, number);
     place.index = (int)(number - place.first_number);
-    place.count = grid.length;
+    place.count = cadence.length;
     return place;
 }

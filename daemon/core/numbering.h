@@ -10,15 +10,15 @@
 enum { LK_NUMBERS_REMEMBERED = 2 * LK_MAX_FRAMES };
 
 /* Bursts of `length` numbers, from `first`. */
-typedef struct lk_grid {
+typedef struct lk_cadence {
     int64_t first;
     int length;
-} lk_grid;
+} lk_cadence;
 
 /* Zeroed, it has seen nothing. */
 typedef struct lk_numbering {
-    lk_grid grid;    /* of no length before the first frame */
-    lk_grid earlier; /* before the length last changed */
+    lk_cadence cadence; /* of no length before the first frame */
+    lk_cadence earlier; /* before the length last changed */
     int64_t highest;
     int64_t repeats_first, repeats_end; /* the latest frames, if they were repeats in a row */
     struct {
@@ -28,18 +28,18 @@ typedef struct lk_numbering {
     } recent[LK_NUMBERS_REMEMBERED];
 } lk_numbering;
 
-typedef struct lk_place {
+typedef struct lk_position {
     int64_t first_number; /* of the burst */
     int index, count;
     bool restarted;         /* the count begins anew, with this frame's burst */
     int64_t skipped_bursts; /* passed over whole, just before this one */
-} lk_place;
+} lk_position;
 
 /*
  * Places a number, which is not negative. A new `length` takes effect with the next burst. Placing
  * the same frame again gives the same place, and reports no restart or skip a second time.
  */
-lk_place lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length);
+lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length);
 
 /* Makes the next frame start the count anew. */
 void lk_numbering_reset(lk_numbering *self);

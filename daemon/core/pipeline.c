@@ -145,7 +145,7 @@ void lk_pipeline_lead(lk_pipeline *self, const lk_lead *lead, int64_t now_ns)
 }
 
 /* Closes the bursts formed from running numbers that no more frames can be expected for. */
-static void close_numbered(lk_pipeline *self, lk_place place)
+static void close_numbered(lk_pipeline *self, lk_position place)
 {
     /* A straggler may still come for the burst before this one, but hardly for any older. */
     const int64_t limit = place.restarted ? INT64_MAX : place.first_number - place.count;
@@ -160,7 +160,7 @@ static void close_numbered(lk_pipeline *self, lk_place place)
 /* Gives a frame with a running number its burst, index and count. */
 static void place_numbered(lk_pipeline *self, lk_frame *frame)
 {
-    const bool counting = self->numbering.grid.length != 0;
+    const bool counting = self->numbering.cadence.length != 0;
     if (!lk_text_equal(frame->run, self->numbered_run)) {
         free(self->numbered_run);
         self->numbered_run = frame->run ? strdup(frame->run) : NULL;
@@ -172,8 +172,8 @@ static void place_numbered(lk_pipeline *self, lk_frame *frame)
         self->numbered_kind = frame->kind;
         lk_numbering_reset(&self->numbering);
     }
-    const lk_place place = lk_numbering_place(&self->numbering, frame->number, frame->digest,
-                                              frame->count ? frame->count : self->rules.frames);
+    const lk_position place = lk_numbering_place(&self->numbering, frame->number, frame->digest,
+                                                 frame->count ? frame->count : self->rules.frames);
     self->stats.restarts += place.restarted && counting;
     self->stats.skipped_bursts += place.skipped_bursts;
 

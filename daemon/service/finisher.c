@@ -165,7 +165,7 @@ static void show(lk_finisher *self)
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         const lk_lane *lane = &self->lanes[stage];
         const char *trouble = lk_lane_trouble(lane),
-                   *fault = self->workshop.records[stage].fault.text;
+                   *fault = self->workshop.rests[stage].fault.text;
         add_reason(&troubles, stage, trouble);
         add_reason(&faults, stage, fault);
         tallies[stage] =

@@ -209,7 +209,7 @@ bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *error)
 {
     work *self = static_cast<work *>(calloc(1, sizeof *self));
     if (!self)
-        return lk_fail(error, "out of memory");
+        return lk_fail_memory(error);
     plan->state = self;
     plan->feature_bytes = lk_survey_bytes(plan->area.rows);
 

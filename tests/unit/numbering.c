@@ -9,7 +9,7 @@ typedef struct step {
     int64_t number;
     char pixels; /* stands for its digest */
     int length;
-    lk_place place;
+    lk_position place;
 } step;
 
 static void assert_places(const step *steps)
@@ -18,7 +18,7 @@ static void assert_places(const step *steps)
     lk_numbering_reset(&numbering);
     for (const step *at = steps; at->length; at++) {
         const lk_digest digest = {.low = (uint64_t)at->pixels};
-        const lk_place got = lk_numbering_place(&numbering, at->number, digest, at->length);
+        const lk_position got = lk_numbering_place(&numbering, at->number, digest, at->length);
         if (got.first_number != at->place.first_number || got.index != at->place.index ||
             got.count != at->place.count || got.restarted != at->place.restarted ||
             got.skipped_bursts != at->place.skipped_bursts)

@@ -2,9 +2,6 @@
 
 #include "kernels/guard.h"
 
-/* A GPU that has failed is tried again after 0, 1, 3, 7... bursts, as it is for scoring. */
-enum { LONGEST_REST = 63 };
-
 /* Enough for a camera that alternates, without a trail of old shapes filling the GPU. */
 enum { LEAST_SHAPES_KEPT = 2 };
 
@@ -44,23 +41,18 @@ void lk_workshop_close(lk_workshop *self)
 
 lk_engine *lk_workshop_choose(lk_workshop *self, lk_stage stage, lk_error *excuse)
 {
-    lk_gpu_record *record = &self->records[stage];
-    excuse->text[0] = '\0';
-    if (self->gpu && record->rest == 0)
-        return self->gpu;
-    if (self->gpu) {
-        record->rest--;
-        *excuse = record->fault;
-    }
-    return self->cpu;
+    lk_rest *rest = &self->rests[stage];
+    const bool resting = self->gpu && lk_rest_spares(rest);
+    *excuse = resting ? rest->fault : (lk_error){""};
+    return self->gpu && !resting ? self->gpu : self->cpu;
 }
 
 void lk_workshop_blame(lk_workshop *self, lk_stage stage, const lk_error *fault)
 {
-    lk_gpu_record *record = &self->records[stage];
-    const int rest = record->next_rest;
-    *record = fault ? (lk_gpu_record){*fault, rest, LK_MIN(2 * rest + 1, LONGEST_REST)}
-                    : (lk_gpu_record){0};
+    if (fault)
+        lk_rest_begin(&self->rests[stage], fault);
+    else
+        self->rests[stage] = (lk_rest){0};
 }
 
 void lk_workshop_release(lk_workshop *self, lk_stage stage)

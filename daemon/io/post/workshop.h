@@ -6,19 +6,15 @@
 
 #include "daemon/io/post/engine.h"
 #include "daemon/io/settings/settings.h"
-
-/* How one stage fares on the GPU. One that lacks memory there need not take the others with it. */
-typedef struct lk_gpu_record {
-    lk_error fault; /* the latest, until the GPU has done a burst again */
-    int rest, next_rest;
-} lk_gpu_record;
+#include "kernels/rest.h"
 
 /* Zeroed, it is closed. */
 typedef struct lk_workshop {
     lk_deputy *hand;   /* for all the CPU's work on pixels; or NULL */
     lk_deputy *device; /* for calls to the GPU; or NULL */
     lk_engine *cpu, *gpu;
-    lk_gpu_record records[LK_STAGES];
+    /* Of the GPU. A stage that lacks memory there need not take the others with it. */
+    lk_rest rests[LK_STAGES];
 } lk_workshop;
 
 /*
