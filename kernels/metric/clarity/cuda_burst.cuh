@@ -75,11 +75,17 @@ struct lk_clarity_burst : lk_clarity_buffers {
         const short4 all = __ldg(reinterpret_cast<const short4 *>(bins) + k);
         return {all.x, all.y, all.z, all.w};
     }
-    __device__ lk_clarity_setting setting(int k) const
+    __device__ lk_clarity_setting setting(int k, lk_clarity_bin own) const
     {
-        const lk_clarity_bin own = bin(k);
         return {lk_clarity_read(patterns + by_bin(k)), own.fy * per_side, own.fx * per_side};
     }
+};
+
+/* One bin of one member. It is read all at once, since the compiler never merges two __ldg. */
+struct lk_clarity_reading {
+    lk_clarity_bin bin;
+    lk_complex value, cross;
+    float weight;
 };
 
 /* One tile of one member, beside its neighbours. The grid's x is the place in the batch. */
@@ -98,18 +104,14 @@ struct lk_clarity_member {
           sums(whole.sums_at(some.shared ? 0 : blockIdx.x))
     {
     }
-    __device__ lk_complex value(int k) const
+    __device__ lk_clarity_reading operator[](int k) const
     {
-        return burst.setting(k).settle(lk_clarity_read(spectrum + k), offset);
-    }
-    __device__ float weight(int k) const
-    {
-        return __ldg(&burst.ring(burst.bin(k).ring).weight);
-    }
-    __device__ lk_complex cross(int k) const
-    {
-        return lk_clarity_cross(value(k), lk_clarity_read(sums + k),
-                                weight(k) * lk_clarity_per_other(neighbours));
+        const lk_clarity_bin bin = burst.bin(k);
+        const lk_complex raw = lk_clarity_read(spectrum + k), sum = lk_clarity_read(sums + k);
+        const lk_complex value = burst.setting(k, bin).settle(raw, offset);
+        const float weight = __ldg(&burst.ring(bin.ring).weight);
+        return {bin, value, lk_clarity_cross(value, sum, weight * lk_clarity_per_other(neighbours)),
+                weight};
     }
 };
 

@@ -145,9 +145,9 @@ __global__ void __launch_bounds__(THREADS, 5)
     __syncthreads();
 #pragma unroll 8
     for (int k = threadIdx.x; k < burst.scored_bins; k += THREADS) {
-        const lk_clarity_bin bin = burst.bin(k);
-        const lk_complex cross = member.cross(k);
-        self.bins[abs(bin.fy) - 1][bin.fx - 1][bin.fy < 0] = {cross.re, cross.im};
+        const lk_clarity_reading own = member[k];
+        self.bins[abs(own.bin.fy) - 1][own.bin.fx - 1][own.bin.fy < 0] = {own.cross.re,
+                                                                          own.cross.im};
     }
     __syncthreads();
 

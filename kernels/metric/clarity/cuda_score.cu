@@ -20,7 +20,7 @@ __device__ __forceinline__ int thread_number()
 struct course {
     const burst &self;
     int k;
-    lk_clarity_setting setting = self.setting(k);
+    lk_clarity_setting setting = self.setting(k, self.bin(k));
 
     __device__ lk_complex operator[](int member) const
     {
@@ -144,8 +144,9 @@ __global__ void gather_common(burst self, batch all)
     double common = 0, power = 0;
     bin.slide(all, {}, [&](int member, lk_complex sum) {
         const lk_clarity_span span = lk_clarity_neighbours(member, self.members, all.reach);
-        common += lk_clarity_cross(bin[member], sum, lk_clarity_per_other(span)).re;
-        power += lk_complex_power(bin[member]);
+        const lk_complex value = bin[member];
+        common += lk_clarity_cross(value, sum, lk_clarity_per_other(span)).re;
+        power += lk_complex_power(value);
     });
     self.commons[self.by_bin(k)] = common / self.members;
     self.powers[self.by_bin(k)] = power / self.members;
@@ -211,10 +212,10 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) take_heights(burst self, bat
     double peak = 0, control = 0;
 #pragma unroll 4
     for (int k = threadIdx.x; k < self.scored_bins; k += LK_BLOCK_THREADS) {
-        const double part = lk_clarity_part(member.value(k), member.cross(k), member.weight(k),
-                                            floor, self.members);
+        const lk_clarity_reading own = member[k];
+        const double part = lk_clarity_part(own.value, own.cross, own.weight, floor, self.members);
         peak += part;
-        control += self.bin(k).sign > 0 ? part : -part;
+        control += own.bin.sign > 0 ? part : -part;
     }
     peak = lk_block_sum(peak);
     control = lk_block_sum(control);
