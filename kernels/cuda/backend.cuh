@@ -83,6 +83,12 @@ template <typename T> bool lk_cuda_alloc(T **memory, size_t count, lk_error *err
     return lk_cuda_check(cudaMalloc(memory, count * sizeof(T)), "allocate GPU memory", error);
 }
 
+/* The same for pinned memory on the host. */
+template <typename T> bool lk_cuda_alloc_host(T **memory, size_t count, lk_error *error)
+{
+    return lk_cuda_check(cudaMallocHost(memory, count * sizeof(T)), "pin memory", error);
+}
+
 /* Into new device memory, and waits. */
 template <typename T>
 bool lk_cuda_upload(const lk_cuda_queue &queue, T **to, const T *from, size_t count,
@@ -94,6 +100,27 @@ bool lk_cuda_upload(const lk_cuda_queue &queue, T **to, const T *from, size_t co
                "upload a table", error) &&
            lk_cuda_check(cudaStreamSynchronize(queue.stream), "upload a table", error);
 }
+
+/* A plan of cuFFT's, for `count` planes that lie one after another. Zeroed, there is none. */
+struct lk_cuda_transform {
+    cufftHandle handle;
+    bool is_made;
+
+    bool make(cudaStream_t stream, lk_shape shape, cufftType type, int count, lk_error *error)
+    {
+        int sides[] = {shape.rows, shape.cols};
+        is_made = lk_cuda_check(
+            cufftPlanMany(&handle, 2, sides, nullptr, 1, 0, nullptr, 1, 0, type, count), "plan",
+            error);
+        return is_made && lk_cuda_check(cufftSetStream(handle, stream), "take a stream", error);
+    }
+
+    void destroy() const
+    {
+        if (is_made)
+            cufftDestroy(handle);
+    }
+};
 
 /* Initialises a table, indexed by lk_pixel_type, of a kernel template's instances. */
 #define LK_CUDA_TYPED(kernel)                                                                  \

@@ -9,6 +9,12 @@ constexpr int LK_BLOCK_THREADS = 256;
 constexpr int LK_WARP_THREADS = 32;
 constexpr int LK_PACK_PIXELS = 8;
 
+/* Along x, in a grid of blocks of LK_BLOCK_THREADS. */
+__device__ __forceinline__ int lk_thread_number()
+{
+    return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
+}
+
 /* Neighbouring pixels, fetched together: one 16-byte load for uint16. */
 template <typename T> struct alignas(LK_MIN(16, LK_PACK_PIXELS * sizeof(T))) lk_pack {
     T at[LK_PACK_PIXELS];

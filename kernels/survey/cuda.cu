@@ -14,9 +14,8 @@ namespace
 {
 
 constexpr int STRIP_ROWS = 8;
-constexpr int LANES = 32;
 constexpr int SUMMARY_WARPS = LK_GRID; /* a warp to a seam, or to a cell */
-constexpr int SUMMARY_THREADS = SUMMARY_WARPS * LANES;
+constexpr int SUMMARY_THREADS = SUMMARY_WARPS * LK_WARP_THREADS;
 
 static_assert(LK_RUN_PIXELS == LK_PACK_PIXELS, "a run is loaded as one pack");
 
@@ -51,15 +50,6 @@ template <int threads, typename T, typename F> __device__ T reduce_block(T own, 
     using reduce = cub::BlockReduce<T, threads>;
     __shared__ typename reduce::TempStorage storage;
     return reduce(storage).Reduce(own, join);
-}
-
-/* For every lane of a whole warp, in a fixed order. */
-__device__ __forceinline__ float sum_warp(float own)
-{
-#pragma unroll
-    for (int distance = LANES / 2; distance > 0; distance /= 2)
-        own += __shfl_xor_sync(0xffffffff, own, distance);
-    return own;
 }
 
 /* Every load comes first, so that all are in flight together; past the last row it repeats. */
@@ -102,7 +92,7 @@ __device__ __forceinline__ range level_strip(lk_view frame, const work &self, in
 template <lk_pixel_type type, typename T>
 __global__ void __launch_bounds__(LK_BLOCK_THREADS) level_frame(lk_view frame, work self)
 {
-    const int strip = blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
+    const int strip = lk_thread_number();
     const int top = strip / self.grid.runs * STRIP_ROWS;
 
     range own = {HUGE_VAL, -HUGE_VAL};
@@ -118,7 +108,7 @@ template <bool coarse> __device__ int16_t strength_at(const work &self, int row)
 {
     const int runs = self.grid.runs;
     float sum = 0, squares = 0, count = 0;
-    for (int x = threadIdx.x % LANES; x < runs; x += LANES) {
+    for (int x = threadIdx.x % LK_WARP_THREADS; x < runs; x += LK_WARP_THREADS) {
         const float *at = self.levels + row * runs + x;
         float step = at[0] - at[-runs];
         if (coarse)
@@ -129,9 +119,9 @@ template <bool coarse> __device__ int16_t strength_at(const work &self, int row)
         squares += known * known;
         count += isnan(step) ? 0 : 1;
     }
-    sum = sum_warp(sum);
-    squares = sum_warp(squares);
-    return lk_seam_of_sums(sum, squares, sum_warp(count), runs);
+    sum = lk_warp_sum(sum);
+    squares = lk_warp_sum(squares);
+    return lk_seam_of_sums(sum, squares, lk_warp_sum(count), runs);
 }
 
 /* The row is the same for a whole warp. One that only pads the survey gets an unknown seam. */
@@ -142,14 +132,14 @@ __device__ void make_seam(const work &self, int row, lk_survey *survey)
         seam.fine = strength_at<false>(self, row);
     if (lk_seam_has_coarse(self.grid, row))
         seam.coarse = strength_at<true>(self, row);
-    if (threadIdx.x % LANES == 0 && row < lk_survey_seam_count(self.grid.rows))
+    if (threadIdx.x % LK_WARP_THREADS == 0 && row < lk_survey_seam_count(self.grid.rows))
         lk_survey_seams(survey)[row] = seam;
 }
 
 /* A cell beyond the grid has no rows or no runs. */
 __device__ void make_cells(const work &self, int cell_row, lk_survey *survey)
 {
-    const int cell = threadIdx.x / LANES;
+    const int cell = threadIdx.x / LK_WARP_THREADS;
     const int top = lk_grid_row(self.grid, cell_row), left = lk_grid_run(self.grid, cell);
     const int height = lk_grid_row(self.grid, cell_row + 1) - top;
     const int width = lk_grid_run(self.grid, cell + 1) - left;
@@ -157,15 +147,15 @@ __device__ void make_cells(const work &self, int cell_row, lk_survey *survey)
     double total = 0;
     float count = 0, peak = -INFINITY;
 #pragma unroll 4
-    for (int i = threadIdx.x % LANES; i < height * width; i += LANES) {
+    for (int i = threadIdx.x % LK_WARP_THREADS; i < height * width; i += LK_WARP_THREADS) {
         const float level = self.levels[(top + i / width) * self.grid.runs + left + i % width];
         total += isnan(level) ? 0 : level;
         count += isnan(level) ? 0 : 1;
         peak = fmaxf(peak, level);
     }
-    const float sum = sum_warp(float(total));
-    count = sum_warp(count);
-    if (threadIdx.x % LANES == 0)
+    const float sum = lk_warp_sum(float(total));
+    count = lk_warp_sum(count);
+    if (threadIdx.x % LK_WARP_THREADS == 0)
         survey->cells[cell_row][cell] = count > 0 ? sum / count : NAN;
     peak = reduce_block<SUMMARY_THREADS>(peak, higher{});
     if (threadIdx.x == 0)
@@ -194,7 +184,8 @@ __global__ void __launch_bounds__(SUMMARY_THREADS) summarise(work self, lk_surve
     else if (block == EXTREMES_BLOCK)
         make_extremes(self, survey);
     else
-        make_seam(self, (block - FIRST_SEAM_BLOCK) * SUMMARY_WARPS + threadIdx.x / LANES, survey);
+        make_seam(self, (block - FIRST_SEAM_BLOCK) * SUMMARY_WARPS + threadIdx.x / LK_WARP_THREADS,
+                  survey);
 }
 
 void unplan(void *state)

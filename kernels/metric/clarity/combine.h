@@ -7,7 +7,7 @@ LK_BEGIN_C
 
 /* A burst's records, in host memory. */
 typedef struct lk_clarity_records {
-    void *first;
+    lk_clarity_record *first;
     size_t pitch_bytes; /* from one frame's to the next's */
     int frames;
     int members;

@@ -1,5 +1,4 @@
-/* Plans, and the measuring of a frame: a block prepares each tile, and cuFFT transforms them all.
- */
+/* Plans, and the measuring of a frame: blocks prepare the tiles, and cuFFT transforms them. */
 #include "kernels/metric/clarity/cuda.cuh"
 
 #include <stdlib.h>
@@ -55,8 +54,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
 {
     const lk_clarity_layout *layout = self.layout;
     const int tile = blockIdx.y, side = layout->side, pitch = side + 2;
-    const int y = (blockIdx.x * LK_BLOCK_THREADS + threadIdx.x) / LK_WARP_THREADS,
-              lane = threadIdx.x % LK_WARP_THREADS;
+    const int y = lk_thread_number() / LK_WARP_THREADS, lane = threadIdx.x % LK_WARP_THREADS;
     if (y >= side)
         return;
     const float *in = self.bordered + (tile * pitch + y + 1) * pitch + 1;
@@ -93,7 +91,7 @@ __global__ void prepare_columns(lk_clarity_buffers self)
 __global__ void pick_bins(lk_clarity_buffers self, void *features)
 {
     const lk_clarity_layout *layout = self.layout;
-    const int tile = blockIdx.y, k = blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
+    const int tile = blockIdx.y, k = lk_thread_number();
     const lk_complex *plane = self.planes + tile * lk_clarity_plane_length(layout->side);
     if (k < layout->bin_count)
         lk_clarity_spectrum_of(layout, features, 0, tile)[k] =
@@ -116,7 +114,7 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames fra
     prepare_rows<<<rows, LK_BLOCK_THREADS, 0, queue.stream>>>(self.device);
     prepare_columns<<<tiles, side, 0, queue.stream>>>(self.device);
     if (!lk_cuda_check(cudaGetLastError(), "prepare a frame's tiles", error) ||
-        !lk_cuda_check(cufftExecR2C(self.transform, self.device.images,
+        !lk_cuda_check(cufftExecR2C(self.transform.handle, self.device.images,
                                     reinterpret_cast<cufftComplex *>(self.device.planes)),
                        "transform a frame's tiles", error))
         return false;
@@ -136,16 +134,6 @@ bool upload_layout(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_plan *p
                     lk_cuda_upload(queue, &self->device.layout, &layout, 1, error);
     free(bins);
     return ok;
-}
-
-bool plan_transform(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error)
-{
-    int sides[] = {self->layout.side, self->layout.side};
-    self->has_transform = lk_cuda_check(cufftPlanMany(&self->transform, 2, sides, nullptr, 1, 0,
-                                                      nullptr, 1, 0, CUFFT_R2C, self->layout.tiles),
-                                        "plan", error);
-    return self->has_transform &&
-           lk_cuda_check(cufftSetStream(self->transform, queue.stream), "take a stream", error);
 }
 
 bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
@@ -172,15 +160,15 @@ bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
            lk_cuda_alloc(&device.commons, tiles * bins, error) &&
            lk_cuda_alloc(&device.rings, tiles * LK_CLARITY_RINGS, error) &&
            lk_cuda_alloc(&device.frame_of, LK_MAX_FRAMES, error) &&
-           lk_clarity_cuda_make_waves(queue, self, error) && plan_transform(queue, self, error);
+           lk_clarity_cuda_make_waves(queue, self, error) &&
+           self->transform.make(queue.stream, {int(side), int(side)}, CUFFT_R2C, tiles, error);
 }
 
 void unplan(void *state)
 {
     auto *self = static_cast<lk_clarity_cuda *>(state);
     const lk_clarity_buffers &device = self->device;
-    if (self->has_transform)
-        cufftDestroy(self->transform);
+    self->transform.destroy();
     void *const buffers[] = {self->layout.bins, device.layout,   device.bordered, device.images,
                              device.planes,     device.sums,     device.powers,   device.commons,
                              device.rings,      device.frame_of, device.patterns, device.waves};

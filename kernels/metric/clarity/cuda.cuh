@@ -5,8 +5,7 @@
 #include "kernels/metric/clarity/burst.h"
 #include "kernels/metric/clarity/combine.h"
 
-/* Tiles whose neighbours are summed at a time: enough to fill a GPU, and few enough for its cache.
- */
+/* Tiles whose neighbours are summed at a time: enough to fill a GPU, and no more than it caches. */
 constexpr int LK_CLARITY_BATCH_TILES = 20 * LK_CLARITY_TILES;
 
 /* Device memory. The arrays are by tile, and then by pixel, bin or ring. */
@@ -25,8 +24,7 @@ struct lk_clarity_buffers {
 struct lk_clarity_cuda {
     lk_clarity_layout layout; /* its bins are on the device */
     lk_clarity_buffers device;
-    cufftHandle transform;
-    bool has_transform;
+    lk_cuda_transform transform;
 
     /* Of the burst that is being scored. */
     bool use[LK_MAX_FRAMES];

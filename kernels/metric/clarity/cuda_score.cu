@@ -11,11 +11,6 @@ namespace
 using burst = lk_clarity_burst;
 using batch = lk_clarity_batch;
 
-__device__ __forceinline__ int thread_number()
-{
-    return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
-}
-
 /* One bin through time. */
 struct course {
     const burst &self;
@@ -51,7 +46,7 @@ struct course {
 /* Leaves each bin's mean in `sums`, and its mean power in `powers`. */
 __global__ void gather_means(burst self)
 {
-    const int k = thread_number();
+    const int k = lk_thread_number();
     if (k >= self.bin_count)
         return;
     lk_complex mean = {0, 0};
@@ -98,7 +93,7 @@ __global__ void __launch_bounds__(RING_THREADS) start_rings(burst self)
 /* Splits each bin's mean into the pattern, and the sum over the burst of what is left. */
 __global__ void find_patterns(burst self)
 {
-    const int k = thread_number();
+    const int k = lk_thread_number();
     if (k >= self.scored_bins)
         return;
     const float share = self.ring(self.bin(k).ring).pattern;
@@ -110,7 +105,7 @@ __global__ void find_patterns(burst self)
 /* The sums carry over from the batch before, which was `full`. */
 __global__ void sum_neighbours(burst self, batch some, int full)
 {
-    const int k = thread_number();
+    const int k = lk_thread_number();
     if (k < self.scored_bins)
         course{self, k}.slide(
             some, some.first ? self.sums_at(full - 1)[k] : lk_complex{},
@@ -120,14 +115,14 @@ __global__ void sum_neighbours(burst self, batch some, int full)
 /* The features may have been scored before. */
 __global__ void clear_offsets(burst self)
 {
-    if (thread_number() < self.members)
-        self.record(thread_number())->offset = {0, 0};
+    if (lk_thread_number() < self.members)
+        self.record(lk_thread_number())->offset = {0, 0};
 }
 
 /* Not while moves are being found, since a later batch must see the frames as the first did. */
 __global__ void add_moves(burst self)
 {
-    const int member = thread_number();
+    const int member = lk_thread_number();
     if (member >= self.members)
         return;
     lk_clarity_record *record = self.record(member);
@@ -137,7 +132,7 @@ __global__ void add_moves(burst self)
 /* Leaves each bin's mean power in `powers`, and the part that frames share in `commons`. */
 __global__ void gather_common(burst self, batch all)
 {
-    const int k = thread_number();
+    const int k = lk_thread_number();
     if (k >= self.scored_bins)
         return;
     const course bin = {self, k};
@@ -158,7 +153,7 @@ __global__ void gather_common(burst self, batch all)
  */
 __global__ void gather_shared(burst self)
 {
-    const int k = thread_number();
+    const int k = lk_thread_number();
     if (k >= self.scored_bins)
         return;
     const course bin = {self, k};
@@ -323,8 +318,7 @@ bool make_room(lk_clarity_cuda &state, lk_error *error)
         return true;
     cudaFreeHost(records.first);
     records.first = nullptr;
-    const bool ok = lk_cuda_check(
-        cudaMallocHost(&records.first, records.frames * records.pitch_bytes), "pin memory", error);
+    const bool ok = lk_cuda_alloc_host(&records.first, records.frames * state.layout.tiles, error);
     state.frames_with_room = ok ? records.frames : 0;
     return ok;
 }

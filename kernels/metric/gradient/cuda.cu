@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     sum_frame(lk_cuda_frames frames, lk_gradient_sum *sums)
 {
     const lk_view area = frames[blockIdx.y];
-    const int strip = blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
+    const int strip = lk_thread_number();
     const int top = strip / strips_across(area.cols) * STRIP_ROWS;
     const int left = strip % strips_across(area.cols) * LK_PACK_PIXELS;
 

@@ -20,8 +20,7 @@ constexpr int BATCH = 10; /* frames that cuFFT takes at its best, if so many com
 
 /* For a fixed number of frames. Here and below, the pointers are to device memory. */
 struct workspace {
-    cufftHandle transform;
-    bool has_transform;
+    lk_cuda_transform transform;
     lk_spectral_sums *sums;
     lk_spectral_level *levels;
     float *input;
@@ -36,11 +35,6 @@ struct state {
     float *per_frame; /* LK_MAX_FRAMES */
     float *bin_sums, *factors;
 };
-
-__device__ __forceinline__ int thread_number()
-{
-    return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
-}
 
 int blocks_for(int threads)
 {
@@ -59,7 +53,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_cuda_frames fram
     const lk_view area = frames[blockIdx.z];
     const int across = LK_CEIL_DIV(area.cols, LK_PACK_PIXELS);
     lk_spectral_sums sum = {0, 0, 0};
-    for (int i = thread_number(); i < across * area.rows; i += SUM_BLOCKS * LK_BLOCK_THREADS) {
+    for (int i = lk_thread_number(); i < across * area.rows; i += SUM_BLOCKS * LK_BLOCK_THREADS) {
         const int left = i % across * LK_PACK_PIXELS;
         const lk_pack<T> pack = lk_pack_load<T>(area, i / across, left);
 #pragma unroll
@@ -89,7 +83,7 @@ template <lk_pixel_type type, typename T>
 __global__ void window_area(lk_cuda_frames frames, workspace room, const float *__restrict__ window)
 {
     const lk_view area = frames[blockIdx.z];
-    const int x = thread_number(), top = blockIdx.y * ROWS_PER_THREAD;
+    const int x = lk_thread_number(), top = blockIdx.y * ROWS_PER_THREAD;
     if (x >= area.cols)
         return;
     const lk_spectral_level level = room.levels[blockIdx.z];
@@ -109,7 +103,7 @@ __global__ void window_area(lk_cuda_frames frames, workspace room, const float *
 
 __global__ void pick_features(state self, workspace room, lk_rect area, float *features)
 {
-    const int i = thread_number(), pitch = area.cols / 2 + 1;
+    const int i = lk_thread_number(), pitch = area.cols / 2 + 1;
     if (i >= self.bin_count)
         return;
     const lk_ring_bin *bin = &self.bins[i];
@@ -123,14 +117,14 @@ __global__ void pick_features(state self, workspace room, lk_rect area, float *f
 
 __global__ void mark_used(state self, const bool *use, int count)
 {
-    const int i = thread_number();
+    const int i = lk_thread_number();
     if (i < count)
         self.per_frame[i] = use[i];
 }
 
 __global__ void make_factors(state self)
 {
-    const int i = thread_number();
+    const int i = lk_thread_number();
     if (i < self.bin_count)
         self.factors[i] = lk_spectral_factor(&self.bins[i], self.bin_sums[i], self.bin_sums[0]);
 }
@@ -138,7 +132,7 @@ __global__ void make_factors(state self)
 __global__ void finish_scores(state self, const float *features, const bool *use, int count,
                               double *scores)
 {
-    const int i = thread_number();
+    const int i = lk_thread_number();
     if (i < count)
         scores[i] =
             lk_spectral_score(self.per_frame[i], features[size_t(i) * self.bin_count], use[i]);
@@ -158,8 +152,7 @@ bool upload_ring(const lk_cuda_queue &queue, state *self, const lk_plan *plan, l
 
 void free_workspace(workspace *room)
 {
-    if (room->has_transform)
-        cufftDestroy(room->transform);
+    room->transform.destroy();
     void *const buffers[] = {room->sums, room->levels, room->input, room->spectra};
     for (void *buffer : buffers)
         cudaFree(buffer);
@@ -169,13 +162,8 @@ void free_workspace(workspace *room)
 bool make_workspace(const lk_cuda_queue &queue, workspace *room, lk_rect area, size_t frames,
                     lk_error *error)
 {
-    int sides[] = {area.rows, area.cols};
-    room->has_transform = lk_cuda_check(
-        cufftPlanMany(&room->transform, 2, sides, nullptr, 1, 0, nullptr, 1, 0, CUFFT_R2C, frames),
-        "plan", error);
     const bool ok =
-        room->has_transform &&
-        lk_cuda_check(cufftSetStream(room->transform, queue.stream), "take a stream", error) &&
+        room->transform.make(queue.stream, {area.rows, area.cols}, CUFFT_R2C, frames, error) &&
         lk_cuda_alloc(&room->sums, frames * SUM_BLOCKS, error) &&
         lk_cuda_alloc(&room->levels, frames, error) &&
         lk_cuda_alloc(&room->input, frames * area.rows * area.cols, error) &&
@@ -220,7 +208,7 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames fra
     state &self = *static_cast<state *>(plan->state);
     workspace &room = frames.count == 1 ? self.single : self.batch;
     const lk_rect area = plan->area;
-    if (!room.has_transform && !make_workspace(queue, &room, area, BATCH, error))
+    if (!room.transform.is_made && !make_workspace(queue, &room, area, BATCH, error))
         return false;
 
     const auto launch = [&](auto kernel, int across, int down, auto... arguments) {
@@ -232,8 +220,8 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames fra
     launch(window_kernels[frames.first.type], blocks_for(area.cols),
            LK_CEIL_DIV(area.rows, ROWS_PER_THREAD), frames, room, self.window);
     if (!lk_cuda_check(cudaGetLastError(), "window a frame", error) ||
-        !lk_cuda_check(cufftExecR2C(room.transform, room.input, room.spectra), "transform a frame",
-                       error))
+        !lk_cuda_check(cufftExecR2C(room.transform.handle, room.input, room.spectra),
+                       "transform a frame", error))
         return false;
     launch(pick_features, blocks_for(self.bin_count), 1, self, room, area,
            static_cast<float *>(features));

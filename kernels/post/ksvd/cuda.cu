@@ -258,8 +258,7 @@ void *ksvd_open(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shap
         self->trainer.open(&coder, recipe->ksvd, self->examples.count, error) &&
         lk_cuda_alloc(&self->notes, coder.capacity, error) &&
         lk_cuda_alloc(&self->counts, coder.capacity / THREADS, error) &&
-        lk_cuda_check(cudaMallocHost(&self->packed, sizeof(int)), "pin memory", error) &&
-        load_kernels(*self, error))
+        lk_cuda_alloc_host(&self->packed, 1, error) && load_kernels(*self, error))
         return self;
     ksvd_close(self);
     return nullptr;

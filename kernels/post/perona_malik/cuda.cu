@@ -252,7 +252,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) weigh(layout all, int strips
 /* The caller's planes have no padding. In these two the grid's y is the row. */
 __global__ void take_input(layout all, const float *__restrict__ noisy)
 {
-    const int col = (blockIdx.x * LK_BLOCK_THREADS + threadIdx.x) * QUAD;
+    const int col = lk_thread_number() * QUAD;
     quad own;
     for (int x = 0; x < QUAD; x++)
         own.at[x] = col + x < all.shape.cols ? noisy[blockIdx.y * all.shape.cols + col + x] : 0;
@@ -262,7 +262,7 @@ __global__ void take_input(layout all, const float *__restrict__ noisy)
 
 __global__ void take_last_step(layout all, planes from, float *__restrict__ clean)
 {
-    const int col = (blockIdx.x * LK_BLOCK_THREADS + threadIdx.x) * QUAD;
+    const int col = lk_thread_number() * QUAD;
     if (col >= all.shape.cols)
         return;
     const int at = blockIdx.y * all.pitch + col;

@@ -17,16 +17,11 @@ constexpr int BAND_ROWS = 16;    /* of a tile, to a block */
 constexpr int WARPS = LK_BLOCK_THREADS / LK_WARP_THREADS;
 constexpr int MOVE_ROWS = 32, MOVE_COLS = 64, MARGIN = LK_LANCZOS_TAPS - 1;
 
-struct transform {
-    cufftHandle handle;
-    bool is_made;
-};
-
 /* In device memory, but for the two copies. */
 struct stacker {
     cudaStream_t stream;
     lk_registration registration;
-    transform tile_transform, overview_transform;
+    lk_cuda_transform tile_transform, overview_transform;
     int batch_pairs;
     float *reference, *binned;
     lk_complex *overview; /* the reference's spectrum */
@@ -73,14 +68,9 @@ dim3 grid_over(lk_shape shape)
     return dim3(LK_CEIL_DIV(shape.cols, LK_BLOCK_THREADS), shape.rows);
 }
 
-__device__ __forceinline__ int thread_number()
-{
-    return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
-}
-
 __global__ void bin_plane(const float *plane, lk_registration layout, float *binned)
 {
-    const int row = blockIdx.y, col = thread_number(), cols = layout.overview.plane.cols;
+    const int row = blockIdx.y, col = lk_thread_number(), cols = layout.overview.plane.cols;
     if (col < cols)
         binned[row * cols + col] = lk_bin_mean(plane, layout.shape.cols, layout.bin, row, col);
 }
@@ -145,7 +135,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
 __global__ void weigh_cross(const lk_complex *reference, lk_complex *frame, lk_registration layout)
 {
     const lk_shape padded = layout.overview.padded;
-    const int y = blockIdx.y, x = thread_number(), i = y * padded.cols + x;
+    const int y = blockIdx.y, x = lk_thread_number(), i = y * padded.cols + x;
     if (x < padded.cols)
         frame[i] = lk_cross_weighed(reference[i], frame[i],
                                     lk_frequency_of(y, padded.rows) * layout.down_step,
@@ -155,7 +145,7 @@ __global__ void weigh_cross(const lk_complex *reference, lk_complex *frame, lk_r
 __global__ void add_pairs(const lk_complex *tiles, const float *knees, int pairs, bool is_first,
                           lk_cross *cross)
 {
-    const int i = thread_number();
+    const int i = lk_thread_number();
     lk_cross sum = is_first ? lk_cross{0, 0, 0, 0} : cross[i];
 #pragma unroll 8
     for (int slot = 0; slot < 2 * pairs; slot += 2)
@@ -193,12 +183,12 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
 
 __global__ void take_mean(const double *sums, const int *counts, int cols, float *mean)
 {
-    const int i = blockIdx.y * cols + thread_number();
-    if (thread_number() < cols)
+    const int i = blockIdx.y * cols + lk_thread_number();
+    if (lk_thread_number() < cols)
         mean[i] = lk_stack_mean(sums[i], counts[i]);
 }
 
-bool execute(transform plan, lk_complex *values, int direction, lk_error *error)
+bool execute(lk_cuda_transform plan, lk_complex *values, int direction, lk_error *error)
 {
     cufftComplex *data = reinterpret_cast<cufftComplex *>(values);
     return lk_cuda_check(cudaGetLastError(), "prepare a correlation", error) &&
@@ -304,9 +294,8 @@ bool finish(void *argument, float *mean, lk_error *error)
 void close_stacker(void *argument)
 {
     stacker *self = static_cast<stacker *>(argument);
-    for (const transform &each : {self->tile_transform, self->overview_transform})
-        if (each.is_made)
-            cufftDestroy(each.handle);
+    self->tile_transform.destroy();
+    self->overview_transform.destroy();
     void *const buffers[] = {self->reference, self->binned, self->overview, self->surface,
                              self->tiles,     self->bands,  self->knees,    self->cross,
                              self->sums,      self->counts};
@@ -315,21 +304,6 @@ void close_stacker(void *argument)
     cudaFreeHost(self->surface_copy);
     cudaFreeHost(self->cross_copy);
     free(self);
-}
-
-bool plan(const stacker &self, transform *made, lk_shape shape, int count, lk_error *error)
-{
-    int sides[] = {shape.rows, shape.cols};
-    made->is_made = lk_cuda_check(
-        cufftPlanMany(&made->handle, 2, sides, nullptr, 1, 0, nullptr, 1, 0, CUFFT_C2C, count),
-        "plan", error);
-    return made->is_made &&
-           lk_cuda_check(cufftSetStream(made->handle, self.stream), "take a stream", error);
-}
-
-template <typename T> bool pin(T **memory, size_t count, lk_error *error)
-{
-    return lk_cuda_check(cudaMallocHost(memory, count * sizeof(T)), "pin memory", error);
 }
 
 bool allocate(stacker *self, lk_error *error)
@@ -347,8 +321,8 @@ bool allocate(stacker *self, lk_error *error)
            lk_cuda_alloc(&self->cross, LK_TILE_BINS, error) &&
            lk_cuda_alloc(&self->sums, pixels, error) &&
            lk_cuda_alloc(&self->counts, pixels, error) &&
-           pin(&self->surface_copy, area_of(overview.padded), error) &&
-           pin(&self->cross_copy, LK_TILE_BINS, error);
+           lk_cuda_alloc_host(&self->surface_copy, area_of(overview.padded), error) &&
+           lk_cuda_alloc_host(&self->cross_copy, LK_TILE_BINS, error);
 }
 
 void *open_stacker(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
@@ -364,9 +338,10 @@ void *open_stacker(lk_backend *backend, const lk_post_recipe *recipe, lk_shape s
     const int most = self->registration.most_tiles, batches = LK_CEIL_DIV(most, BATCH_PAIRS);
     self->batch_pairs = LK_CEIL_DIV(most, batches);
     if (allocate(self, error) &&
-        plan(*self, &self->tile_transform, {LK_TILE_SIDE, LK_TILE_SIDE}, 2 * self->batch_pairs,
-             error) &&
-        plan(*self, &self->overview_transform, self->registration.overview.padded, 1, error))
+        self->tile_transform.make(self->stream, {LK_TILE_SIDE, LK_TILE_SIDE}, CUFFT_C2C,
+                                  2 * self->batch_pairs, error) &&
+        self->overview_transform.make(self->stream, self->registration.overview.padded, CUFFT_C2C,
+                                      1, error))
         return self;
     close_stacker(self);
     return nullptr;

@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
 {
     const int shift = blockIdx.z / LK_DETAILS, band = LK_LH + blockIdx.z % LK_DETAILS;
     const lk_shape shape = shifts.of[shift].band;
-    const int top = blockIdx.y * LOCAL_ROWS, col = blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
+    const int top = blockIdx.y * LOCAL_ROWS, col = lk_thread_number();
     if (top >= shape.rows || col >= shape.cols)
         return;
     const float *values = lk_wavelet_band(&shifts.of[shift], band);
