@@ -20,8 +20,9 @@ check() {
 check conformance "${conformance[@]}"
 sanitize=(compute-sanitizer --error-exitcode 1 --tool)
 check memcheck "${sanitize[@]}" memcheck --leak-check full "${conformance[@]}"
-# In cuFFT's own kernels, looking for races would take longer than all the rest.
-check racecheck "${sanitize[@]}" racecheck --kernel-name-exclude kns=fft "${conformance[@]}" --quick
+# In cuFFT's and cuBLAS's own kernels, looking for races would take longer than all the rest.
+check racecheck "${sanitize[@]}" racecheck --kernel-name-exclude kns=fft \
+    --kernel-name-exclude kns=gemm "${conformance[@]}" --quick
 for tool in initcheck synccheck; do
     check "$tool" "${sanitize[@]}" "$tool" "${conformance[@]}" --quick
 done

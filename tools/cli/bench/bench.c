@@ -2,11 +2,36 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/arena.h"
 #include "daemon/io/clock.h"
 #include "daemon/io/log.h"
 #include "daemon/io/text.h"
 #include "tools/cli/command.h"
 #include "tools/cli/display.h"
+#include "tools/simulator/simulator.h"
+
+bool lk_bench_draw(void *frames, lk_format format, int count, lk_error *error)
+{
+    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
+    conditions.format = format;
+    lk_simulator *simulator = lk_simulator_new(&conditions, error);
+    if (!simulator)
+        return false;
+    const double reference = (double)LK_REFERENCE_SHAPE.rows * LK_REFERENCE_SHAPE.cols;
+    const double fitting = LK_REFERENCE_FRAMES * reference / format.shape.rows / format.shape.cols;
+    const int drawn = (int)LK_MIN(ceil(fitting), count);
+    const size_t stride = lk_arena_stride(format);
+    for (int i = 0; i < count; i++) {
+        char *frame = (char *)frames + i * stride;
+        lk_show_progress("frames drawn", i, count);
+        if (i < drawn)
+            lk_simulator_draw(simulator, frame);
+        else
+            memcpy(frame, frame - drawn * stride, lk_format_bytes(format));
+    }
+    lk_simulator_free(simulator);
+    return true;
+}
 
 static int compare_times(const void *a, const void *b)
 {

@@ -4,7 +4,7 @@
 #include "daemon/io/settings/settings.h"
 #include "tools/cli/command.h"
 
-enum { LK_MOST_REPEATS = 1000 };
+enum { LK_MOST_REPEATS = 1000, LK_REFERENCE_FRAMES = 100 };
 
 #define LK_REFERENCE_SHAPE ((lk_shape){2160, 2560})
 
@@ -15,6 +15,9 @@ typedef struct lk_bench {
     int repeats;
     bool json;
 } lk_bench;
+
+/* Simulated frames, an arena's stride apart. Past the reference burst's pixels they repeat. */
+bool lk_bench_draw(void *frames, lk_format format, int count, lk_error *error);
 
 typedef bool lk_timed(void *context, lk_error *error);
 

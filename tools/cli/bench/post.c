@@ -1,12 +1,11 @@
-/* Times the post-stages on a simulated solar frame, beside a copy of it in the back end's memory.
- */
+/* Times the post-stages on a simulated solar frame, beside a copy within the back end's memory. */
 #include <stdlib.h>
 
+#include "daemon/core/arena.h"
 #include "kernels/post/denoiser.h"
 #include "kernels/post/stacker.h"
 #include "tools/cli/bench/bench.h"
 #include "tools/cli/display.h"
-#include "tools/simulator/simulator.h"
 
 typedef struct trial {
     const lk_bench *bench;
@@ -89,27 +88,16 @@ static bool time_stacker(trial *self, lk_error *error)
     return ok;
 }
 
-static bool draw_frames(const trial *self, lk_error *error)
-{
-    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
-    conditions.format = self->format;
-    lk_simulator *simulator = lk_simulator_new(&conditions, error);
-    if (!simulator)
-        return false;
-    for (int i = 0; i < LK_LENGTH(self->frames); i++)
-        lk_simulator_draw(simulator, self->frames[i]);
-    lk_simulator_free(simulator);
-    return true;
-}
-
 static bool time_shape(const lk_bench *bench, lk_shape shape, unsigned stages, lk_error *error)
 {
     lk_backend *backend = bench->backend;
     const lk_format format = {shape, LK_FLOAT32};
-    const size_t bytes = lk_format_bytes(format);
-    trial self = {bench, format, {malloc(bytes), malloc(bytes)}, .result = malloc(bytes)};
-    bool ok = ((self.frames[0] && self.frames[1] && self.result) || lk_fail_memory(error)) &&
-              draw_frames(&self, error) &&
+    const size_t bytes = lk_arena_stride(format), pitch = bytes / sizeof(float);
+    float *memory = malloc(3 * bytes);
+    if (!memory)
+        return lk_fail_memory(error);
+    trial self = {bench, format, {memory, memory + pitch}, .result = memory + 2 * pitch};
+    bool ok = lk_bench_draw(memory, format, LK_LENGTH(self.frames), error) &&
               (self.from = backend->ops->alloc(backend, bytes, error)) &&
               (self.to = backend->ops->alloc(backend, bytes, error)) &&
               backend->ops->copy(backend, self.from, self.frames[0], bytes, error) &&
@@ -120,9 +108,7 @@ static bool time_shape(const lk_bench *bench, lk_shape shape, unsigned stages, l
                 stage == LK_STACK ? time_stacker(&self, error) : time_denoiser(&self, stage, error);
     backend->ops->free(backend, self.to);
     backend->ops->free(backend, self.from);
-    free(self.result);
-    free(self.frames[1]);
-    free(self.frames[0]);
+    free(memory);
     return ok;
 }
 

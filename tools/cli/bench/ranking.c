@@ -6,7 +6,6 @@
 #include "kernels/cpu/backend.h"
 #include "tools/cli/bench/bench.h"
 #include "tools/cli/display.h"
-#include "tools/simulator/simulator.h"
 
 typedef struct bench {
     const lk_bench *common;
@@ -64,21 +63,6 @@ static void show(const bench *self, const char *what, lk_timing timing)
         printf("%5d x %5d x %-5d  %-16s%10.2f%9.1f%8.3f\n", self->frames, shape.cols, shape.rows,
                what, timing.ms, rate, timing.ratio);
     }
-}
-
-static bool draw_frames(const bench *self, lk_error *error)
-{
-    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
-    conditions.format = self->format;
-    lk_simulator *simulator = lk_simulator_new(&conditions, error);
-    if (!simulator)
-        return false;
-    for (int i = 0; i < self->frames; i++) {
-        lk_show_progress("frames drawn", i, self->frames);
-        lk_simulator_draw(simulator, self->arena.memory + i * lk_arena_stride(self->format));
-    }
-    lk_simulator_free(simulator);
-    return true;
 }
 
 static lk_resident resident_frames(const bench *self)
@@ -139,7 +123,8 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
         return lk_fail_memory(error);
     const bool ok = lk_arena_open(&self->arena, self->backend, bytes, error) &&
                     (self->device_copy = self->backend->ops->alloc(self->backend, bytes, error)) &&
-                    draw_frames(self, error) && time_metrics(self, error);
+                    lk_bench_draw(self->arena.memory, self->format, frames, error) &&
+                    time_metrics(self, error);
     self->backend->ops->free(self->backend, self->device_copy);
     lk_arena_close(&self->arena);
     if (self->options.calibrate)
@@ -165,7 +150,7 @@ bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_err
                "GB/s", "ratio");
     const bool ok = common->shape.rows
                         ? run_workload(&self, common->shape, LK_MAX(self.rules.frames, 1), error)
-                        : run_workload(&self, LK_REFERENCE_SHAPE, 100, error) &&
+                        : run_workload(&self, LK_REFERENCE_SHAPE, LK_REFERENCE_FRAMES, error) &&
                               run_workload(&self, (lk_shape){1700, 1700}, 70, error);
     lk_judge_free(self.judge);
     return ok;
