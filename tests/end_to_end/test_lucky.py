@@ -155,7 +155,8 @@ def test_bench_reports_each_metric_beside_its_yardstick(rig, start):
     assert [row["what"] for row in rows] == [*TOLERANCES, "clarity"]
     for row in rows:
         assert (row["frames"], row["shape"]) == (4, [48, 65])
-        assert row["ratio"] == pytest.approx(row["ms"] / yardstick["ms"])
+        assert row["ratio"] == pytest.approx(row["ms"] / row["yardstick_ms"])
+        assert (row["yardstick_ms"] == yardstick["ms"]) or not start
     table = rig.lucky("bench", *SMALL, "--repeats", 1, "--metric=gradient", "--calibrate").stdout
     assert "gradient" in table
     assert "spectral_ratio" not in table

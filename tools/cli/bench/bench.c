@@ -55,17 +55,18 @@ static bool time_once(lk_timed *work, void *context, double *ms, lk_error *error
 bool lk_bench_compare(const lk_bench *self, lk_timed *work, lk_timed *yardstick, void *context,
                       lk_timing *timing, lk_error *error)
 {
-    double times[LK_MOST_REPEATS + 1], ratios[LK_MOST_REPEATS + 1];
+    double times[LK_MOST_REPEATS + 1], yardsticks[LK_MOST_REPEATS + 1] = {0},
+                                                                    ratios[LK_MOST_REPEATS + 1];
     for (int i = 0; i <= self->repeats; i++) {
-        double yardstick_ms = NAN;
-        if ((yardstick && !time_once(yardstick, context, &yardstick_ms, error)) ||
+        if ((yardstick && !time_once(yardstick, context, &yardsticks[i], error)) ||
             !time_once(work, context, &times[i], error))
             return false;
-        ratios[i] = yardstick ? times[i] / yardstick_ms : 1;
+        ratios[i] = yardstick ? times[i] / yardsticks[i] : 1;
         lk_show_progress("runs timed", i, self->repeats);
     }
     lk_hide_progress();
     *timing = (lk_timing){lk_bench_median(times + 1, self->repeats),
+                          lk_bench_median(yardsticks + 1, self->repeats),
                           lk_bench_median(ratios + 1, self->repeats)};
     return true;
 }

@@ -29,7 +29,7 @@ bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *
                    lk_error *error);
 
 typedef struct lk_timing {
-    double ms, ratio;
+    double ms, yardstick_ms, ratio;
 } lk_timing;
 
 /*

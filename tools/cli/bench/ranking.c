@@ -53,10 +53,10 @@ static void show(const bench *self, const char *what, lk_timing timing)
     const lk_shape shape = self->format.shape;
     const double rate = (double)self->arena.bytes / timing.ms / 1e6;
     if (self->common->json) {
-        json_t *row = json_pack("{s:s, s:i, s:[i, i], s:s, s:f, s:f, s:f}", "backend",
+        json_t *row = json_pack("{s:s, s:i, s:[i, i], s:s, s:f, s:f, s:f, s:f}", "backend",
                                 self->backend->ops->name, "frames", self->frames, "shape",
                                 shape.rows, shape.cols, "what", what, "ms", timing.ms, "gb_per_s",
-                                rate, "ratio", timing.ratio);
+                                rate, "yardstick_ms", timing.yardstick_ms, "ratio", timing.ratio);
         lk_show_json(row);
         json_decref(row);
     } else {
@@ -80,7 +80,7 @@ static bool time_yardstick(bench *self, double *ms, lk_error *error)
                         : lk_bench_time(self->common, upload, self, ms, error);
     if (ok)
         show(self, resident || self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload",
-             (lk_timing){*ms, 1});
+             (lk_timing){*ms, *ms, 1});
     return ok;
 }
 
@@ -90,6 +90,7 @@ static bool time_metric(bench *self, double copy_ms, lk_timing *timing, lk_error
         return lk_bench_compare(self->common, rank, upload, self, timing, error);
     const bool ok = lk_bench_resident(self->common, resident_frames(self), &self->rules.recipe,
                                       &timing->ms, error);
+    timing->yardstick_ms = copy_ms;
     timing->ratio = timing->ms / copy_ms;
     return ok;
 }
