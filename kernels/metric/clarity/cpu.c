@@ -101,11 +101,7 @@ LK_INLINE float mend_surrounded(const float *at, int pitch)
         top_of_both(top_of_both(highs[0], highs[1]), top_of_both(highs[2], highs[3])).second;
     const float low =
         bottom_of_both(bottom_of_both(lows[0], lows[1]), bottom_of_both(lows[2], lows[3])).second;
-
-    const float below = LK_MIN(*at, high), inside = LK_MAX(below, low);
-    const float excess = fabsf(*at - inside), allowed = 6 * (high - low) - excess;
-    const float least = LK_MIN(excess, allowed), kept = LK_MAX(least, 0);
-    return inside + copysignf(kept, *at - inside);
+    return lk_clarity_restrain(*at, low, high);
 }
 
 LK_INLINE void mend_row(bool surrounded, const float *from, int side, float *restrict to)

@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     if (threadIdx.x == 0) {
         lk_clarity_record record = {};
         record.figure[LK_CLARITY_LEVEL] = lk_clarity_level(sums);
-        *lk_clarity_record_of(layout, features, 0, tile) = record;
+        static_cast<lk_clarity_record *>(features)[tile] = record;
         mean = sums.values / sums.pixels;
         per_level = 1 / lk_clarity_level(sums);
     }
@@ -92,10 +92,15 @@ __global__ void pick_bins(lk_clarity_buffers self, void *features)
 {
     const lk_clarity_layout *layout = self.layout;
     const int tile = blockIdx.y, k = lk_thread_number();
-    const lk_complex *plane = self.planes + tile * lk_clarity_plane_length(layout->side);
-    if (k < layout->bin_count)
-        lk_clarity_spectrum_of(layout, features, 0, tile)[k] =
-            plane[lk_clarity_place(layout->bins[k], layout->side)];
+    if (k >= layout->bin_count)
+        return;
+    const int side = layout->side;
+    const lk_clarity_bin bin = layout->bins[k];
+    const lk_complex *plane = self.planes + tile * lk_clarity_plane_length(side);
+    auto *spectra =
+        reinterpret_cast<lk_complex *>(static_cast<lk_clarity_record *>(features) + layout->tiles);
+    spectra[tile * layout->bin_count + k] =
+        plane[(bin.fy < 0 ? bin.fy + side : bin.fy) * (side / 2 + 1) + bin.fx];
 }
 
 bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
@@ -128,6 +133,7 @@ bool upload_layout(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_plan *p
     lk_clarity_layout &layout = self->layout;
     if (!lk_clarity_layout_init(&layout, plan, error))
         return false;
+    plan->feature_bytes = lk_clarity_frame_bytes(layout);
     lk_clarity_bin *bins = layout.bins;
     layout.bins = nullptr;
     const bool ok = lk_cuda_upload(queue, &layout.bins, bins, layout.bin_count, error) &&

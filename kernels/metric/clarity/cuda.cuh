@@ -8,6 +8,12 @@
 /* Tiles whose neighbours are summed at a time: enough to fill a GPU, and no more than it caches. */
 constexpr int LK_CLARITY_BATCH_TILES = 20 * LK_CLARITY_TILES;
 
+/* A frame's features are a record for each tile, and then a spectrum for each. */
+inline size_t lk_clarity_frame_bytes(const lk_clarity_layout &layout)
+{
+    return layout.tiles * (sizeof(lk_clarity_record) + layout.bin_count * sizeof(lk_complex));
+}
+
 /* Device memory. The arrays are by tile, and then by pixel, bin or ring. */
 struct lk_clarity_buffers {
     lk_clarity_layout *layout;

@@ -295,7 +295,7 @@ burst burst_of(const lk_clarity_cuda &state, void *features)
     const lk_clarity_layout &layout = state.layout;
     return {state.device,
             static_cast<char *>(features),
-            lk_clarity_frame_bytes(&layout),
+            lk_clarity_frame_bytes(layout),
             state.records.members,
             layout.bins,
             layout.tiles,

@@ -130,7 +130,7 @@ static void fill_emphasis(lk_clarity_layout *self)
         self->emphasis[ring] = (float)(of[ring] / total);
 }
 
-bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *error)
+bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_error *error)
 {
     const int side = side_for(plan->area);
     *self = (lk_clarity_layout){
@@ -147,6 +147,5 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *er
     fill_tukey(self);
     list_bins(self);
     fill_emphasis(self);
-    plan->feature_bytes = lk_clarity_frame_bytes(self);
     return true;
 }

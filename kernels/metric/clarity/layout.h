@@ -1,4 +1,4 @@
-/* Where clarity's tiles lie, which of their frequencies it keeps, and how features are stored. */
+/* Where clarity's tiles lie, which of their frequencies it keeps, and what is known of each. */
 #pragma once
 
 #include "kernels/complex_float.h"
@@ -39,8 +39,8 @@ typedef struct lk_clarity_layout {
     lk_clarity_bin *bins;             /* in the memory of the back end that uses the layout */
 } lk_clarity_layout;
 
-/* Also sets the plan's feature_bytes. The caller frees `bins`. */
-bool lk_clarity_layout_init(lk_clarity_layout *self, lk_plan *plan, lk_error *error);
+/* The caller frees `bins`. */
+bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_error *error);
 
 /* Whether the area is too large for its tiles to cover. */
 bool lk_clarity_leaves_gaps(lk_rect area, bool probe);
@@ -65,39 +65,15 @@ typedef struct lk_clarity_record {
     lk_clarity_move offset; /* the sum of the moves */
 } lk_clarity_record;
 
-/* A frame's features are a record for each tile, and then a spectrum for each. */
-LK_INLINE size_t lk_clarity_frame_bytes(const lk_clarity_layout *self)
-{
-    return self->tiles * (sizeof(lk_clarity_record) + self->bin_count * sizeof(lk_complex));
-}
-
-LK_INLINE lk_clarity_record *lk_clarity_record_of(const lk_clarity_layout *self, void *features,
-                                                  int frame, int tile)
-{
-    return (lk_clarity_record *)((char *)features + frame * lk_clarity_frame_bytes(self)) + tile;
-}
-
-LK_INLINE lk_complex *lk_clarity_spectrum_of(const lk_clarity_layout *self, void *features,
-                                             int frame, int tile)
-{
-    return (lk_complex *)lk_clarity_record_of(self, features, frame, self->tiles) +
-           (size_t)tile * self->bin_count;
-}
-
 LK_INLINE int lk_clarity_ring_bins(const lk_clarity_layout *self, int ring)
 {
     return self->ring_start[ring + 1] - self->ring_start[ring];
 }
 
-/* The length of the half plane that a real transform of a tile gives, and a bin's place in it. */
+/* The length of the half plane that a real transform of a tile gives. */
 LK_INLINE int lk_clarity_plane_length(int side)
 {
     return side * (side / 2 + 1);
-}
-
-LK_INLINE int lk_clarity_place(lk_clarity_bin bin, int side)
-{
-    return (bin.fy < 0 ? bin.fy + side : bin.fy) * (side / 2 + 1) + bin.fx;
 }
 
 LK_END_C

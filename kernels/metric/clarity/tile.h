@@ -58,9 +58,20 @@ LK_INLINE lk_clarity_around lk_clarity_include(lk_clarity_around self, float val
 }
 
 /*
- * `at` points into a tile that has a border of NaN. What a telescope forms never stands far outside
- * the range of its neighbours, so a pixel that does is brought back to it: gradually, or rounding
- * could decide a score. The range leaves out each extreme, in case two bad pixels touch.
+ * What a telescope forms never stands far outside the range of its neighbours, so a pixel that does
+ * is brought back to it: gradually, or rounding could decide a score.
+ */
+LK_INLINE float lk_clarity_restrain(float value, float low, float high)
+{
+    const float below = LK_MIN(value, high), inside = LK_MAX(below, low);
+    const float excess = fabsf(value - inside), allowed = 6 * (high - low) - excess;
+    const float least = LK_MIN(excess, allowed), kept = LK_MAX(least, 0);
+    return inside + copysignf(kept, value - inside);
+}
+
+/*
+ * `at` points into a tile that has a border of NaN. The neighbours' range leaves out each extreme,
+ * in case two bad pixels touch.
  */
 LK_INLINE float lk_clarity_mend(const float *at, int pitch)
 {
@@ -74,11 +85,8 @@ LK_INLINE float lk_clarity_mend(const float *at, int pitch)
     around = lk_clarity_include(around, at[pitch]);
     around = lk_clarity_include(around, at[pitch + 1]);
 
-    const float value = *at, below = LK_MIN(value, around.high), inside = LK_MAX(below, around.low);
-    const float excess = fabsf(value - inside);
-    const float allowed = 6 * (around.high - around.low) - excess;
-    const float kept = LK_MIN(excess, LK_MAX(allowed, 0));
-    const float mended = around.count > 2 ? inside + copysignf(kept, value - inside) : value;
+    const float value = *at, restrained = lk_clarity_restrain(value, around.low, around.high);
+    const float mended = around.count > 2 ? restrained : value;
     return value == value ? mended : around.sum / LK_MAX(around.count, 1);
 }
 
