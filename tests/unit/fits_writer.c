@@ -3,6 +3,7 @@
 
 #include <fitsio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "daemon/io/fits/cards.h"
@@ -18,6 +19,14 @@ typedef struct sample {
 } sample;
 
 static lk_error error;
+static int writes_astride; /* a multiple of 256 KiB in their file */
+
+/* Stands in for the C library's. */
+ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
+{
+    writes_astride += n > 0 && (size_t)offset >> 18 != (offset + n - 1) >> 18;
+    return syscall(SYS_pwrite64, fd, buf, n, offset);
+}
 
 /* Random pixels, between an integer type's extremes. */
 static sample sample_make(lk_format format, int planes)
@@ -113,6 +122,14 @@ static void cubes_read_back_though_planes_start_inside_a_word(void **state)
     assert_reads_back((lk_format){{515, 513}, LK_UINT8}, 2);
 }
 
+static void pixels_are_written_in_pieces_that_the_page_cache_can_keep_whole(void **state)
+{
+    (void)state;
+    writes_astride = 0;
+    assert_reads_back((lk_format){{515, 513}, LK_UINT16}, 3);
+    assert_int_equal(writes_astride, 0);
+}
+
 static void cards_read_back_exactly(void **state)
 {
     (void)state;
@@ -182,6 +199,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(images_of_every_type_and_odd_size_read_back),
         cmocka_unit_test(cubes_read_back_though_planes_start_inside_a_word),
+        cmocka_unit_test(pixels_are_written_in_pieces_that_the_page_cache_can_keep_whole),
         cmocka_unit_test(cards_read_back_exactly),
         cmocka_unit_test(a_header_may_end_anywhere_in_a_block),
         cmocka_unit_test(a_disk_that_fills_in_the_last_block_is_reported),

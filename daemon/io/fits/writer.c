@@ -6,7 +6,11 @@
 #include "daemon/io/files.h"
 #include "kernels/cpu/simd.h"
 
-/* Small enough to stay in the cache from being swapped, through being summed, to being written. */
+/*
+ * Small enough to stay in the cache from being swapped, through being summed, to being written.
+ * Chunks end at multiples of it in the file, so that the kernel can keep each as one piece of
+ * memory. One that lies astride takes several, which a virtual disk writes more slowly.
+ */
 enum { CHUNK_BYTES = 256 * 1024 };
 
 /* FITS is big-endian, and has no unsigned types wider than a byte: BZERO shifts those. */
@@ -75,15 +79,16 @@ static bool put(lk_fits_writer *self, size_t offset, const char *pixels, size_t 
     char *chunk = malloc(LK_MIN(size, CHUNK_BYTES) + 3);
     bool ok = chunk || lk_fail_memory(error);
 
-    for (size_t done = 0; ok && done < size; done += CHUNK_BYTES) {
-        const size_t bytes = LK_MIN(size - done, CHUNK_BYTES);
+    for (size_t done = 0, bytes; ok && done < size; done += bytes) {
+        const size_t place = data_start(self) + offset + done;
+        bytes = LK_MIN(size - done, CHUNK_BYTES - place % CHUNK_BYTES);
         const uint32_t sum =
             lk_fits_fold((lk_simd_best() == LK_SIMD_AVX2 ? encode_avx2 : encode_baseline)(
                 chunk, pixels + done, bytes, type));
         /* They may start within a word. In ones' complement, moving the bytes turns their sum. */
-        const unsigned turn = offset % 4 * 8;
+        const unsigned turn = place % 4 * 8;
         self->data_sum += turn ? sum >> turn | sum << (32 - turn) : sum;
-        ok = lk_write_at(self->fd, chunk, bytes, data_start(self) + offset + done, error);
+        ok = lk_write_at(self->fd, chunk, bytes, place, error);
     }
     self->data_bytes = LK_MAX(self->data_bytes, offset + size);
     free(chunk);
