@@ -6,7 +6,7 @@
 #include <zmq.h>
 
 #include "daemon/io/clock.h"
-#include "tools/cli/bench/subject.h"
+#include "daemon/io/files.h"
 
 /* Until the context is shut down. */
 static void *receive(void *argument)
@@ -66,10 +66,9 @@ void lk_bare_stop(lk_bare_receivers *self)
 }
 
 /* Without pixels, syncs the file. */
-static bool touch(const lk_path *folder, int number, const void *pixels, size_t bytes,
-                  lk_error *error)
+static bool touch(const char *folder, int number, const void *pixels, size_t bytes, lk_error *error)
 {
-    const lk_path path = lk_path_of("%s/%d", folder->text, number);
+    const lk_path path = lk_path_of("%s/plain.%d", folder, number);
     const int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (fd < 0)
         return lk_fail_errno(error, "cannot create %s", path.text);
@@ -80,23 +79,20 @@ static bool touch(const lk_path *folder, int number, const void *pixels, size_t 
     return ok ? !lk_bench_interrupted(error) : lk_fail_prefix(error, "%s", path.text);
 }
 
-bool lk_bare_write(const lk_film *film, int bursts, const char *parent, double *gb_per_s,
-                   lk_error *error)
+bool lk_bare_write(lk_bare_writer *self, int bursts, double *gb_per_s, lk_error *error)
 {
+    const lk_film *film = self->film;
     const size_t bytes = lk_format_bytes(film->format);
-    lk_path folder;
-    bool ok = lk_scratch_make(&folder, parent, error);
-    int64_t start_ns = 0;
+    const int64_t start_ns = lk_clock_ns();
+    bool ok = true;
     for (int burst = 0; ok && burst < bursts; burst++) {
-        const int first = burst * film->frames, end = first + film->frames;
-        if (burst == 1) /* as for the daemon, the first is not timed */
-            start_ns = lk_clock_ns();
-        for (int i = first; ok && i < end; i++)
-            ok = touch(&folder, i, lk_film_frame(film, i), bytes, error);
-        for (int i = first; ok && i < end; i++)
-            ok = touch(&folder, i, NULL, 0, error);
+        const int first = self->files;
+        self->files += film->frames;
+        for (int i = first; ok && i < self->files; i++)
+            ok = touch(self->folder, i, lk_film_frame(film, i), bytes, error);
+        for (int i = first; ok && i < self->files; i++)
+            ok = touch(self->folder, i, NULL, 0, error);
     }
-    *gb_per_s = (double)bytes * film->frames * (bursts - 1) / (double)(lk_clock_ns() - start_ns);
-    lk_scratch_remove(&folder);
+    *gb_per_s = (double)bytes * film->frames * bursts / (double)(lk_clock_ns() - start_ns);
     return ok;
 }

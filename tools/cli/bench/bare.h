@@ -22,6 +22,12 @@ typedef struct lk_bare_receivers {
 bool lk_bare_start(lk_bare_receivers *self, const lk_cameras *cameras, lk_error *error);
 void lk_bare_stop(lk_bare_receivers *self);
 
-/* Writes bursts in a scratch folder of `parent`, a file to a frame, and syncs after each burst. */
-bool lk_bare_write(const lk_film *film, int bursts, const char *parent, double *gb_per_s,
-                   lk_error *error);
+/* It leaves its files in the folder. */
+typedef struct lk_bare_writer {
+    const lk_film *film;
+    const char *folder;
+    int files; /* so far */
+} lk_bare_writer;
+
+/* Writes more bursts, a file to a frame, and syncs after each burst. */
+bool lk_bare_write(lk_bare_writer *self, int bursts, double *gb_per_s, lk_error *error);

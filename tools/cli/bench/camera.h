@@ -47,8 +47,7 @@ bool lk_cameras_watch(lk_cameras *self, pid_t daemon, const char *events, lk_err
  */
 bool lk_cameras_stream(lk_cameras *self, int bursts, double *gb_per_s, lk_error *error);
 
-/* The first sends one burst at a steady pace, and times its last frame to `ranked` or the answer.
- */
+/* The first sends a burst at a steady pace, and times its last frame to `ranked` or the answer. */
 bool lk_cameras_expose(lk_cameras *self, double fps, double *latency_ms, lk_error *error);
 
 /* Sends nothing for that long. */

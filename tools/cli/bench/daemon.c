@@ -61,7 +61,7 @@ static bool try_daemon(bench *self, bool dry_run, trial *run, lk_error *error)
                     lk_subject_start(&self->subject, self->settings, self->folder, &self->cameras,
                                      dry_run, error) &&
                     run(self, error);
-    lk_subject_stop(&self->subject, ok);
+    lk_subject_stop(&self->subject, !ok);
     lk_cameras_close(&self->cameras);
     return ok;
 }
@@ -150,17 +150,31 @@ static bool measure_receiving(bench *self, lk_error *error)
     return true;
 }
 
+/*
+ * A disk drifts, so its yardstick is taken half before the daemon's turn and half after, once it is
+ * warm. Nothing is removed until the end, since that slows the writes that follow.
+ */
+static bool store_between_plain_writes(bench *self, lk_error *error)
+{
+    lk_bare_writer plain = {&self->film, .folder = self->subject.folder.text};
+    const int half = self->bursts / 2;
+    double cold, before, after;
+    if (!lk_bare_write(&plain, 1, &cold, error) || !lk_bare_write(&plain, half, &before, error) ||
+        !stream_and_profile(self, error) || !lk_bare_write(&plain, half, &after, error))
+        return false;
+    show(self, "plain writes after", after, "GB/s", "those before", before);
+    show(self, "stored", self->gb_per_s, "GB/s", "plain writes", 2 / (1 / before + 1 / after));
+    return true;
+}
+
 static bool measure_storing(bench *self, lk_error *error)
 {
-    double plain;
-    if (!try_bare(self, stream, error) ||
-        !lk_bare_write(&self->film, self->bursts, self->folder, &plain, error))
+    if (!try_bare(self, stream, error))
         return false;
     const double bare = self->gb_per_s;
-    if (!try_daemon(self, false, stream_and_profile, error))
+    if (!try_daemon(self, false, store_between_plain_writes, error))
         return false;
     show(self, "stored", self->gb_per_s, "GB/s", "bare receivers", bare);
-    show(self, "stored", self->gb_per_s, "GB/s", "plain writes", plain);
     return true;
 }
 

@@ -14,7 +14,7 @@
 #include "daemon/io/settings/table.h"
 #include "daemon/io/text.h"
 
-bool lk_scratch_make(lk_path *folder, const char *parent, lk_error *error)
+static bool make_scratch(lk_path *folder, const char *parent, lk_error *error)
 {
     *folder = lk_path_of("%s/luckyd-bench.XXXXXX", parent);
     if (mkdtemp(folder->text))
@@ -29,7 +29,7 @@ static int remove_entry(const char *path, const struct stat *about, int kind, st
     return remove(path);
 }
 
-void lk_scratch_remove(const lk_path *folder)
+static void remove_scratch(const lk_path *folder)
 {
     if (folder->text[0] && nftw(folder->text, remove_entry, 16, FTW_DEPTH | FTW_PHYS) != 0)
         lk_log(LK_WARNING, "cannot remove %s", folder->text);
@@ -146,7 +146,7 @@ bool lk_subject_start(lk_subject *self, const lk_settings *settings, const char 
                       lk_cameras *cameras, bool dry_run, lk_error *error)
 {
     *self = (lk_subject){0};
-    if (!lk_scratch_make(&self->folder, parent, error))
+    if (!make_scratch(&self->folder, parent, error))
         return false;
     snprintf(self->events, sizeof self->events, "ipc://@%s", strrchr(self->folder.text, '/') + 1);
     const lk_path path = lk_path_of("%s/luckyd.conf", self->folder.text);
@@ -165,17 +165,16 @@ static void show_log(const lk_subject *self)
     fclose(log);
 }
 
-bool lk_subject_stop(lk_subject *self, bool ok)
+void lk_subject_stop(lk_subject *self, bool failed)
 {
     if (self->pid > 0) {
         kill(self->pid, SIGKILL); /* nothing that it holds is wanted */
         waitpid(self->pid, NULL, 0);
-        if (!ok)
+        if (failed)
             show_log(self);
     }
-    lk_scratch_remove(&self->folder);
+    remove_scratch(&self->folder);
     *self = (lk_subject){0};
-    return ok;
 }
 
 double lk_subject_cpu_s(const lk_subject *self)

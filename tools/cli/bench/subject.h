@@ -13,10 +13,6 @@ typedef struct lk_subject {
     char events[LK_ENDPOINT_SIZE];
 } lk_subject;
 
-/* A new folder in `parent`, and the removal of one with all that it holds. */
-bool lk_scratch_make(lk_path *folder, const char *parent, lk_error *error);
-void lk_scratch_remove(const lk_path *folder);
-
 /*
  * Starts it with a channel for each of the cameras, and waits until it is ready. Of the settings it
  * takes those of scoring and storing, but no endpoint, folder or post-stage. Stop it either way.
@@ -24,8 +20,8 @@ void lk_scratch_remove(const lk_path *folder);
 bool lk_subject_start(lk_subject *self, const lk_settings *settings, const char *parent,
                       lk_cameras *cameras, bool dry_run, lk_error *error);
 
-/* Removes its folder. Unless `ok`, which it returns, shows its log first. */
-bool lk_subject_stop(lk_subject *self, bool ok);
+/* Removes its folder, with all that it holds. If it `failed`, shows its log first. */
+void lk_subject_stop(lk_subject *self, bool failed);
 
 /* The CPU time that it has used, also that of threads that have ended. */
 double lk_subject_cpu_s(const lk_subject *self);
