@@ -1,7 +1,4 @@
-/*
- * One camera: a socket, a pipeline, and the thread that feeds one from the other. These functions
- * are for the daemon's main thread.
- */
+/* A camera as the main thread sees it: a receiver and a writer to steer, watch and stop. */
 #pragma once
 
 #include "daemon/io/store/store.h"
@@ -24,7 +21,7 @@ typedef struct lk_channel_context {
     int ended_fd; /* an eventfd, to which a channel adds 1 when it has ended */
 } lk_channel_context;
 
-/* Pins the memory of the settings' channel `number` and opens its socket. */
+/* For the settings' channel `number`. It reads nothing until it is started. */
 lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_error *error);
 bool lk_channel_start(lk_channel *self, lk_error *error);
 

@@ -35,9 +35,9 @@ struct lk_writer {
     pthread_t thread;
     lk_log_limit warning_limit;
     atomic_bool hurried;
-    int64_t steps_seen; /* the watcher's */
+    int64_t steps_seen; /* the main thread's */
 
-    /* Errands from `written` up to `submitted` are this thread's; the rest are the channel's. */
+    /* Errands from `written` up to `submitted` are this thread's; the rest are the receiver's. */
     errand queue[QUEUE_LENGTH];
     uint64_t collected;
 
@@ -106,8 +106,7 @@ static json_t *try_to_store(lk_writer *self, const lk_burst *burst, lk_error *er
     return event;
 }
 
-/* Holds the burst until it is worth another try. Writing it just to fail would starve the others.
- */
+/* Holds the burst until it is worth another try. Writing it just to fail would starve others. */
 static void hold(lk_writer *self, const lk_burst *burst, lk_error *reason)
 {
     lk_store_has_room(self->store, burst, &(lk_error){0}); /* so that room is made meanwhile */

@@ -1,7 +1,7 @@
 /*
- * A channel's writing thread. Bursts pass through it in order: the channel's thread submits them,
- * it stores them, and the channel's thread collects them to answer the senders and free the memory.
- * A burst that cannot be stored is held, under an alarm, and tried again every second.
+ * A channel's writing thread. Bursts pass through it in order: the receiver submits them, it stores
+ * them, and the receiver collects them to answer the senders and free the memory. A burst that
+ * cannot be stored is held, under an alarm, and tried again every second.
  */
 #pragma once
 
@@ -24,5 +24,5 @@ lk_burst *lk_writer_collect(lk_writer *self, json_t **event);
 /* From now on a burst that cannot be stored is named in the log and given up. Any thread. */
 void lk_writer_hurry(lk_writer *self);
 
-/* Whether it has nothing to do, or did something since the last call. For one watching thread. */
+/* Whether it has nothing to do, or did something since the last call. For the main thread. */
 bool lk_writer_is_alive(lk_writer *self);

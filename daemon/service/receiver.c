@@ -1,0 +1,324 @@
+#include "daemon/service/receiver.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <time.h>
+
+#include "daemon/io/clock.h"
+#include "daemon/io/digest.h"
+#include "daemon/io/event.h"
+#include "daemon/io/log.h"
+#include "daemon/io/post/deputy.h"
+#include "daemon/io/wire.h"
+#include "daemon/service/inlet.h"
+#include "kernels/guard.h"
+
+/*
+ * After a request to stop, reading goes on as usual until the socket has been quiet this long, so
+ * that frames already sent are not lost; but a sender that never pauses gets only so long.
+ */
+enum { BACKLOG_QUIET_MS = 50, BACKLOG_READING_MS = 500 };
+
+/* The thread wakes at least this often, to show that it is alive. */
+enum { TICK_MS = 250 };
+
+struct lk_receiver {
+    lk_channel_settings settings; /* as at the start */
+    int number;
+    lk_desk *desk;
+    lk_writer *writer;
+    lk_reporter *reporter;
+    lk_board *board;
+    int ended_fd;
+
+    lk_backend *backend, *spare;
+    lk_pipeline *pipeline;
+    lk_inlet inlet;
+    lk_counters counters;
+    lk_log_limit refusal_limit, skip_limit; /* apart, so that a flood hides no loss */
+    lk_orders obeyed;
+    bool holding; /* `message` and `header` are a frame that waits for room */
+    lk_message message;
+    lk_header header;
+    int64_t tick_ns;
+};
+
+/* Logs a loss that nobody else is told of, and raises a passing alarm. */
+static void alert(lk_receiver *self, const char *code, const lk_error *reason)
+{
+    lk_log(LK_WARNING, "%s: %s", self->settings.name, reason->text);
+    lk_reporter_alert(self->reporter, self->settings.name, code, reason->text);
+}
+
+static void refuse(lk_receiver *self, lk_error *reason, bool retry)
+{
+    const char *name = self->settings.name;
+    const lk_frame *frame = &self->header.frame;
+    ++*(retry ? &self->counters.deferred : &self->counters.refused);
+    json_t *event = lk_event_refused(name, frame, reason->text, retry);
+    lk_socket_reply(&self->inlet.socket, &self->message.sender, event);
+    json_decref(event);
+
+    if (!lk_log_allows(&self->refusal_limit, name))
+        return;
+    lk_error_prefix(reason, "refused a message%s%s", frame->burst[0] ? " of burst " : "",
+                    frame->burst);
+    if (self->settings.socket != LK_ROUTER)
+        alert(self, "refused", reason);
+    else
+        lk_log(LK_WARNING, "%s: %s", name, reason->text);
+}
+
+static void obey(lk_receiver *self)
+{
+    pthread_mutex_lock(&self->desk->lock);
+    if (self->desk->orders.serial != self->obeyed.serial) {
+        self->obeyed = self->desk->orders;
+        lk_pipeline_set_rules(self->pipeline, &self->obeyed.rules);
+        lk_pipeline_keep_all(self->pipeline, lk_clock_ns(), self->obeyed.keep_all_until_ns);
+    }
+    pthread_mutex_unlock(&self->desk->lock);
+}
+
+static void drop_message(lk_receiver *self)
+{
+    lk_header_clear(&self->header);
+    lk_message_close(&self->message);
+    self->holding = false;
+}
+
+static bool parse_message(lk_receiver *self, lk_error *reason)
+{
+    lk_message *message = &self->message;
+    zmq_msg_t *text = &message->parts[0], *pixels = &message->parts[1];
+    const bool ok = lk_header_parse(&self->header, zmq_msg_data(text), zmq_msg_size(text),
+                                    zmq_msg_size(pixels), reason);
+    if (message->count != 2)
+        return lk_fail(reason, "a frame is two parts, a JSON header and the pixels; this has %d",
+                       message->count);
+    if (!ok)
+        return false;
+    lk_frame *frame = &self->header.frame;
+    void *place = lk_pipeline_vacancy(self->pipeline, frame);
+    frame->digest = place ? lk_digest_copy(place, zmq_msg_data(pixels), zmq_msg_size(pixels))
+                          : lk_digest_of(zmq_msg_data(pixels), zmq_msg_size(pixels));
+    frame->pixels = place ? place : zmq_msg_data(pixels);
+    frame->arrival_s = time(NULL);
+    frame->sender = message->sender;
+    return true;
+}
+
+/* Takes one message, or tries again the one that waits. Returns whether it got anywhere. */
+static bool receive(lk_receiver *self)
+{
+    lk_error reason;
+    const bool has_message =
+        self->holding || lk_socket_receive(&self->inlet.socket, &self->message);
+    obey(self); /* after reading, so that an order holds for all that is sent after it */
+    if (!has_message)
+        return false;
+    const lk_outcome outcome =
+        self->holding || parse_message(self, &reason)
+            ? lk_pipeline_offer(self->pipeline, &self->header.frame, lk_clock_ns(), &reason)
+            : LK_REFUSED;
+    self->holding = outcome == LK_WAIT;
+    if (self->holding)
+        return false;
+    if (outcome != LK_TAKEN)
+        refuse(self, &reason, outcome == LK_RETRY);
+    drop_message(self);
+    return true;
+}
+
+static void answer_stored(lk_receiver *self)
+{
+    json_t *event;
+    for (lk_burst *burst; (burst = lk_writer_collect(self->writer, &event));) {
+        lk_counters_add_burst(&self->counters, burst, event);
+        for (int i = 0; event && i < LK_MAX_SENDERS; i++)
+            lk_socket_reply(&self->inlet.socket, &burst->senders[i], event);
+        json_decref(event);
+        lk_pipeline_release(self->pipeline, burst);
+    }
+}
+
+/* Shows the counters to the main thread, and raises the alarms that they call for. */
+static void show(lk_receiver *self, int64_t now_ns)
+{
+    const lk_pipeline_stats stats = lk_pipeline_get_stats(self->pipeline);
+    const int64_t skipped = stats.skipped_bursts - self->counters.pipeline.skipped_bursts;
+    if (skipped > 0 && lk_log_allows(&self->skip_limit, self->settings.name)) {
+        lk_error reason;
+        lk_error_set(&reason, "the frame counter skipped %" PRId64 " whole bursts", skipped);
+        alert(self, "skipped", &reason);
+    }
+    if (!stats.fault != !self->counters.pipeline.fault) {
+        lk_error reason;
+        lk_error_set(&reason, "the CPU is standing in for the GPU: %s",
+                     stats.fault ? stats.fault : "");
+        lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_GPU,
+                        stats.fault ? reason.text : NULL);
+    }
+    self->counters.pipeline = stats;
+    self->counters.backend = (stats.fault ? self->spare : self->backend)->ops->name;
+    self->counters.waiting = self->holding;
+    self->counters.disconnects = self->inlet.disconnects;
+
+    pthread_mutex_lock(&self->desk->lock);
+    self->desk->counters = self->counters;
+    self->desk->alive_ns = now_ns;
+    pthread_mutex_unlock(&self->desk->lock);
+}
+
+static void settle_log(lk_receiver *self, int64_t now_ns)
+{
+    lk_log_settle(&self->refusal_limit, self->settings.name, now_ns);
+    lk_log_settle(&self->skip_limit, self->settings.name, now_ns);
+}
+
+/* Does what is due. Returns when more will be. */
+static int64_t tick(lk_receiver *self, int64_t now_ns)
+{
+    if (now_ns >= self->tick_ns) {
+        self->tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
+        lk_inlet_tend(&self->inlet, now_ns);
+        settle_log(self, now_ns);
+    }
+    for (lk_lead lead;
+         self->settings.rules.follow[0] && lk_board_take(self->board, self->number, &lead);)
+        lk_pipeline_lead(self->pipeline, &lead, now_ns);
+    const int64_t timeout_ns = lk_pipeline_tick(self->pipeline, now_ns);
+    return LK_MIN(timeout_ns, self->tick_ns);
+}
+
+/* While a GPU or a disk hangs, the frames of the open bursts wait unread; that is no silence. */
+static void excuse_delay(lk_receiver *self, int64_t since_ns)
+{
+    const int64_t delay_ns = lk_clock_ns() - since_ns;
+    if (delay_ns > TICK_MS * LK_NS_PER_MS)
+        lk_pipeline_excuse(self->pipeline, delay_ns);
+}
+
+/* Returns whether anything happened before the time was up. */
+static bool sleep_until(lk_receiver *self, int64_t when_ns)
+{
+    zmq_pollitem_t items[] = {
+        {.fd = self->desk->wake_fd, .events = ZMQ_POLLIN},
+        {.socket = self->inlet.socket.zmq, .events = self->holding ? 0 : ZMQ_POLLIN},
+    };
+    eventfd_t wakes;
+    const int ready = zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(when_ns));
+    if (items[0].revents)
+        eventfd_read(self->desk->wake_fd, &wakes);
+    return ready != 0;
+}
+
+void *lk_receiver_run(void *argument)
+{
+    lk_receiver *self = argument;
+    pthread_setname_np(pthread_self(), "receive");
+    int64_t backlog_ns = BACKLOG_READING_MS * LK_NS_PER_MS; /* of reading, left before sealing */
+
+    for (;;) {
+        const int64_t start_ns = lk_clock_ns();
+        answer_stored(self);
+        const bool busy = receive(self);
+        int64_t wake_ns = tick(self, start_ns);
+
+        const int stop_requests = self->obeyed.stop_requests;
+        if (stop_requests > 1 || backlog_ns <= 0)
+            lk_pipeline_seal(self->pipeline);
+        if (stop_requests > 1)
+            lk_pipeline_flush(self->pipeline);
+        for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));)
+            lk_writer_submit(self->writer, burst);
+        show(self, start_ns);
+        excuse_delay(self, start_ns);
+
+        const bool in_backlog = stop_requests > 0 && backlog_ns > 0 && !self->holding;
+        if (stop_requests > 0 && !in_backlog && !self->holding &&
+            self->counters.pipeline.used_bytes == 0)
+            break;
+        if (in_backlog)
+            wake_ns = start_ns + BACKLOG_QUIET_MS * LK_NS_PER_MS;
+        const bool quiet = !busy && !sleep_until(self, wake_ns);
+        if (in_backlog)
+            backlog_ns = quiet ? 0 : backlog_ns - (lk_clock_ns() - start_ns);
+    }
+    show(self, INT64_MAX); /* one that has ended has not stalled */
+    settle_log(self, INT64_MAX);
+    eventfd_write(self->ended_fd, 1);
+    return NULL;
+}
+
+static bool open_pipeline(lk_receiver *self, lk_backend_choice choice, lk_error *error)
+{
+    const lk_channel_settings *settings = &self->settings;
+    self->backend = lk_backend_open(
+        &(lk_backend_options){.choice = choice, .threads = settings->threads}, error);
+    if (!self->backend)
+        return false;
+    self->counters.backend = self->backend->ops->name;
+    lk_log(LK_INFO, "%s: back end %s (%s), because %s", settings->name, self->backend->ops->name,
+           self->backend->device, lk_backend_reason(choice, error));
+
+    if (!lk_backend_open_spare(self->backend, settings->threads, &self->spare, error))
+        return false;
+    const lk_pipeline_options options = {
+        .judge = {self->backend, self->spare, self->spare ? settings->gpu_timeout_ms : 0},
+        .memory_bytes = settings->memory_mib * LK_MIB,
+        .senders_can_retry = settings->socket == LK_ROUTER,
+    };
+    self->pipeline = lk_pipeline_new(&options, &settings->rules, error);
+    for (int i = 0; self->pipeline && i < settings->shapes.count; i++)
+        if (!lk_pipeline_prepare(self->pipeline, settings->shapes.at[i], error))
+            return lk_fail_prefix(error, "shapes");
+    return self->pipeline != NULL;
+}
+
+lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_desk *desk,
+                              lk_writer *writer, lk_error *error)
+{
+    const lk_channel_settings *settings = &context->settings->channels[number];
+    lk_receiver *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    self->settings = *settings;
+    self->number = number;
+    self->desk = desk;
+    self->writer = writer;
+    self->reporter = context->reporter;
+    self->board = context->board;
+    self->ended_fd = context->ended_fd;
+
+    if (lk_board_subscribe(self->board, number, settings->rules.follow, desk->wake_fd, error) &&
+        open_pipeline(self, context->settings->backend, error) &&
+        lk_inlet_open(&self->inlet, settings, number, context->zmq, context->gate, error)) {
+        desk->counters = self->counters;
+        return self;
+    }
+    lk_receiver_close(self);
+    return NULL;
+}
+
+void lk_receiver_close(lk_receiver *self)
+{
+    if (!self)
+        return;
+    lk_board_subscribe(self->board, self->number, "", -1, NULL);
+    lk_inlet_close(&self->inlet);
+    if (!lk_guard_any_stuck() && !lk_deputy_any_stuck()) {
+        lk_pipeline_free(self->pipeline);
+        lk_backend_close(self->backend);
+        lk_backend_close(self->spare);
+    }
+    free(self);
+}
+
+bool lk_receiver_has_gpu(const lk_receiver *self)
+{
+    return self->spare != NULL;
+}
