@@ -1,7 +1,8 @@
 #!/usr/bin/python3
 """Shows that nothing in the daemon grows with the number of bursts that it has stored.
 
-It fails if memory, open files or threads grow. Times depend on the host, so they are only shown.
+It fails if memory, open files or threads grow, with previews and any post-stages at work. Times
+depend on the host, so they are only shown.
 """
 
 import random
@@ -11,8 +12,9 @@ import sys
 import time
 
 import common
+import zmq
 from camera import Camera
-from harness import PATIENCE_S
+from harness import PATIENCE_S, wait_until
 
 SAMPLES, SMALL_ARCHIVE, STARTS, RESENDS = 10, 20, 15, 200
 RSS_SLACK_KIB = 2048
@@ -27,16 +29,47 @@ def idle_usage(daemon):
     return min(looks, key=lambda look: look["files"])
 
 
+def wait_for_post_stages(daemon):
+    """Patient for as long as the backlog shrinks."""
+
+    def backlog():
+        return daemon.status()["channels"][0]["backlog"]
+
+    while owed := backlog():
+        wait_until(lambda owed=owed: backlog() < owed, "the post-stages")
+
+
+def count_previews(viewer):
+    """Those that have come since the last call."""
+    count = 0
+    while viewer.poll(0):
+        viewer.recv_multipart()
+        count += 1
+    return count
+
+
 def fill(camera, bursts):
     """Yields what grew between the first sample and the last."""
-    samples = []
+    daemon, samples, previews = camera.daemon, [], 0
+    viewer = daemon.rig.socket(zmq.SUB)
+    viewer.subscribe(b"preview")
+    viewer.connect(daemon.settings["publish"])
     print(" bursts  RSS/KiB  files  threads")
     for sample in range(1, SAMPLES + 1):
         camera.finish(bursts * sample // SAMPLES)
-        samples.append(now := idle_usage(camera.daemon))
+        wait_for_post_stages(daemon)
+        previews += count_previews(viewer)
+        samples.append(now := idle_usage(daemon))
         print(
             f"{camera.begun:7} {now['rss_kib']:8} {now['files']:6} {now['threads']:8}", flush=True
         )
+    viewer.close()
+    stages = daemon.status()["channels"][0]["post"]
+    print(
+        f"{previews} previews", *(f"{n}: {s['bursts']} bursts" for n, s in stages.items()), sep="; "
+    )
+    if not previews:
+        yield "no preview came"
     for name, slack in {"rss_kib": RSS_SLACK_KIB, "files": 0, "threads": 0}.items():
         if samples[-1][name] > samples[0][name] + slack:
             yield f"{name} grew from {samples[0][name]} to {samples[-1][name]}"
@@ -80,11 +113,12 @@ def compare(what, measure, rounds, small, full):
 def main():
     parser = common.make_parser(__doc__)
     parser.add_argument("--bursts", type=int, default=10_000, help="in the full archive")
+    parser.add_argument("--post", nargs="+", metavar="STAGE", help="post-stages to run")
     options = parser.parse_args()
     random.seed(options.seed)
     with common.scratch_rig(options) as rig:
-        daemons = [rig.daemon(memory_mib=1).start(env=common.NO_QUARANTINE) for _ in range(2)]
-        small, full = (Camera(daemon, options.seed) for daemon in daemons)
+        daemons = [rig.daemon(memory_mib=1, post=options.post) for _ in range(2)]
+        small, full = (Camera(d.start(env=common.NO_QUARANTINE), options.seed) for d in daemons)
         small.finish(SMALL_ARCHIVE)
         faults = list(fill(full, options.bursts))
         compare("answering a resend", time_resend, RESENDS, small, full)
