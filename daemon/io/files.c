@@ -123,8 +123,7 @@ bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error 
 int lk_part_begin(const char *path, lk_error *error)
 {
     const lk_path part = lk_path_of("%s" LK_PART, path);
-    /* A leftover that is a link, as after a crash on NFS, must not cost the other file its bytes.
-     */
+    /* A leftover link, as after a crash on NFS, must not cost the other file its bytes. */
     struct stat left;
     if (lstat(part.text, &left) == 0 && (S_ISLNK(left.st_mode) || left.st_nlink > 1) &&
         unlink(part.text) != 0) {

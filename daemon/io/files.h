@@ -52,6 +52,5 @@ bool lk_save_json(const char *path, const json_t *json, lk_error *error);
 /* Moves a file to a new name in a folder that exists, on any file system. */
 bool lk_move(const char *from, const char *to, lk_error *error);
 
-/* Fails only if a file is there and cannot be read: for none, or one that is not JSON, gives NULL.
- */
+/* Fails only if a file is there and cannot be read. No file, or one not in JSON, gives NULL. */
 bool lk_load_json(const char *path, json_t **json, lk_error *error);

@@ -28,8 +28,7 @@ static bool catch_signals(lk_service *self, lk_error *error)
     return self->signal_fd >= 0 || lk_fail_errno(error, "cannot catch signals");
 }
 
-/* Each channel has up to a hundred files open, and the usual 1024 is only for the sake of select.
- */
+/* Each channel has up to a hundred files open, and the usual 1024 is only for select's sake. */
 static void allow_many_files(void)
 {
     struct rlimit files;

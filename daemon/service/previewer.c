@@ -7,6 +7,8 @@
 #include "daemon/io/preview.h"
 #include "kernels/thread.h"
 
+enum { PAUSE_MS = 1000 };
+
 struct lk_previewer {
     lk_reporter *reporter;
     const char *channel;
@@ -37,12 +39,12 @@ static void *run(void *argument)
     lk_previewer *self = argument;
     pthread_setname_np(pthread_self(), "preview");
     struct timespec due = {0};
-    for (lk_preview *next; (next = next_preview(self, &due)); due.tv_sec++) {
+    for (lk_preview *next; (next = next_preview(self, &due));) {
         json_t *event = lk_preview_event(next, self->channel);
         lk_reporter_publish(self->reporter, event);
         json_decref(event);
         free(next);
-        clock_gettime(CLOCK_MONOTONIC, &due);
+        due = lk_deadline_after(PAUSE_MS);
     }
     return NULL;
 }
@@ -54,11 +56,7 @@ lk_previewer *lk_previewer_start(lk_reporter *reporter, const char *channel)
         return NULL;
     self->reporter = reporter;
     self->channel = channel;
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->changed, &steady);
-    pthread_condattr_destroy(&steady);
+    lk_cond_init(&self->changed);
     pthread_mutex_init(&self->lock, NULL);
     errno = pthread_create(&self->thread, NULL, run, self);
     if (errno == 0)

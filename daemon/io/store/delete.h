@@ -2,8 +2,7 @@
  * Deletes the bad frames of a stored burst, and records it. A full disk has room for the record
  * only afterwards, so the folder's name carries the intent across a crash:
  *
- *     NAME renamed to NAME~cause -> files removed -> next revision of the manifest -> folder
- * removed
+ *     NAME renamed to NAME~cause -> files removed -> manifest revised -> folder removed
  */
 #pragma once
 

@@ -23,8 +23,7 @@ bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char
 bool lk_journal_write(lk_journal_entry *self, const lk_address *address, json_t *paths,
                       const char *manifest, lk_error *error);
 
-/* `settled` says that no listed file is left without its manifest; if one may be, the entry stays.
- */
+/* Removes the entry if it is `settled`: if no listed file can be left without its manifest. */
 void lk_journal_close(lk_journal_entry *self, bool settled);
 
 /* Recovers every entry that nobody holds, moving uncommitted frames to the recovered folder. */

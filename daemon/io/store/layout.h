@@ -13,7 +13,7 @@ typedef enum lk_folder {
     LK_GOOD_FOLDER,
     LK_BAD_FOLDER,
     LK_MANIFESTS,
-    LK_RECORDS, /* the store's own: the ledger and the journal */
+    LK_RECORDS, /* the store's own, such as the ledger, journal and backlog */
     LK_RECOVERED,
     LK_DENOISED,
     LK_STACKED,
