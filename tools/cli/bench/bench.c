@@ -29,6 +29,7 @@ bool lk_bench_draw(void *frames, lk_format format, int count, lk_error *error)
         else
             memcpy(frame, frame - drawn * stride, lk_format_bytes(format));
     }
+    lk_hide_progress();
     lk_simulator_free(simulator);
     return true;
 }

@@ -7,10 +7,12 @@
 #include <time.h>
 #include <zmq.h>
 
+#include "daemon/core/arena.h"
 #include "daemon/io/clock.h"
 #include "daemon/io/text.h"
+#include "tools/cli/bench/bench.h"
 #include "tools/cli/display.h"
-#include "tools/simulator/simulator.h"
+#include "tools/client/link.h"
 
 enum { DISTINCT_FRAMES = 10, QUEUED_FRAMES = 4, GLANCE_MS = 100, PATIENCE_S = 120 };
 
@@ -28,26 +30,14 @@ bool lk_bench_interrupted(lk_error *error)
 
 bool lk_film_draw(lk_film *self, lk_error *error)
 {
-    const size_t bytes = lk_format_bytes(self->format);
-    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
-    conditions.format = self->format;
-    if (!(self->pixels = malloc(DISTINCT_FRAMES * bytes)))
+    if (!(self->pixels = malloc(DISTINCT_FRAMES * lk_arena_stride(self->format))))
         return lk_fail_memory(error);
-    lk_simulator *simulator = lk_simulator_new(&conditions, error);
-    if (!simulator)
-        return false;
-    for (int i = 0; i < DISTINCT_FRAMES; i++) {
-        lk_show_progress("frames drawn", i, DISTINCT_FRAMES);
-        lk_simulator_draw(simulator, self->pixels + i * bytes);
-    }
-    lk_hide_progress();
-    lk_simulator_free(simulator);
-    return true;
+    return lk_bench_draw(self->pixels, self->format, DISTINCT_FRAMES, error);
 }
 
 const void *lk_film_frame(const lk_film *self, int64_t number)
 {
-    return self->pixels + number % DISTINCT_FRAMES * lk_format_bytes(self->format);
+    return self->pixels + number % DISTINCT_FRAMES * lk_arena_stride(self->format);
 }
 
 static bool open_camera(lk_camera *self, void *zmq, int number)
@@ -79,8 +69,7 @@ void lk_cameras_close(lk_cameras *self)
     for (int i = 0; i < self->count; i++)
         zmq_close(self->at[i].socket);
     zmq_close(self->events);
-    while (zmq_ctx_term(self->zmq) != 0 && errno == EINTR)
-        continue;
+    lk_context_end(self->zmq);
 }
 
 static bool may_go_on(const lk_cameras *self, lk_error *error)
