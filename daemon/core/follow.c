@@ -81,7 +81,8 @@ bool lk_leads_apply(lk_leads *self, lk_burst *burst, int64_t now_ns)
         return false;
 
     burst->not_followed = find_fault(&found->lead, burst, apart_s);
-    /* A lead of another time may be from before the id was reused, with the right one yet to come.
+    /*
+     * A lead of another time may be from before the id was reused, with the right one yet to come.
      */
     if (apart_s > same_time_s)
         return false;

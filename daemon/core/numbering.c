@@ -26,7 +26,8 @@ static int64_t find_start(const lk_numbering *self, int64_t number, lk_digest di
         lk_digest_equal(self->recent[number % LK_NUMBERS_REMEMBERED].digest, digest))
         return -1;
 
-    /* A camera may start each time with the same frames, blank ones say, which looked like repeats.
+    /*
+     * A camera may start each time with the same frames, blank ones say, which looked like repeats.
      */
     const int64_t first = first_of_burst(self->cadence, number);
     const bool led_by_repeats = self->repeats_first <= first && self->repeats_end == number;

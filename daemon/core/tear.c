@@ -273,7 +273,8 @@ static bool is_unexplained(const inquiry *self, const suspect *seam)
     if (seam->height >= 2 * self->chance)
         return true;
 
-    /* A fainter seam may be the scene's, where that changes: as it enters the frame, or with time.
+    /*
+     * A fainter seam may be the scene's, where that changes: as it enters the frame, or with time.
      */
     const panel near = neighbours_of(self->looks, seam->look);
     const int edge = MARGIN + LK_SEAM_REACH;

@@ -21,7 +21,8 @@ void lk_append(char *text, size_t size, const char *format, ...) LK_PRINTF(3, 4)
 /* Appends "a, b or c". */
 void lk_append_names(char *text, size_t size, const char *const *names);
 
-/* A JSON string of any bytes: if they are not UTF-8, those beyond ASCII become "?". Null for NULL.
+/*
+ * A JSON string of any bytes: if they are not UTF-8, those beyond ASCII become "?". Null for NULL.
  */
 json_t *lk_json_text(const char *text);
 

@@ -3,7 +3,8 @@
 
 #include "kernels/cuda/backend.cuh"
 
-/* Copies its maps from the host and points it at the copy. Free it afterwards even if this fails.
+/*
+ * Copies its maps from the host and points it at the copy. Free it afterwards even if this fails.
  */
 bool lk_cuda_correction_upload(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
 void lk_cuda_correction_free(lk_plan *plan);

@@ -26,7 +26,8 @@ enum {
     LK_CLARITY_FAR = 100,
 };
 
-/* The same for its height: far enough to average speckle, and near enough for the Sun to stay put.
+/*
+ * The same for its height: far enough to average speckle, and near enough for the Sun to stay put.
  */
 LK_INLINE int lk_clarity_near(int members)
 {
@@ -148,7 +149,8 @@ LK_INLINE float lk_clarity_part(lk_complex own, lk_complex cross, float weight, 
     return members < LK_CLARITY_QUORUM ? weight * (lk_complex_power(own) - floor) : cross.re;
 }
 
-/* The peak is sought this many points each way. Beyond it, tiles would have too little in common.
+/*
+ * The peak is sought this many points each way. Beyond it, tiles would have too little in common.
  */
 LK_INLINE int lk_clarity_search(int mesh)
 {

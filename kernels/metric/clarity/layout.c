@@ -4,7 +4,8 @@
 
 enum { PROBE_TILES = 9, RING_WIDTH = 2, CHEQUER = 4 };
 
-/* As shares of the Nyquist frequency. The emphasis falls off as a short exposure's transfer does.
+/*
+ * As shares of the Nyquist frequency. The emphasis falls off as a short exposure's transfer does.
  */
 static const double highest_radius = 0.7, emphasis_radius = 0.3;
 static const double tapered_share = 0.35; /* of the Tukey window */

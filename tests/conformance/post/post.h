@@ -70,6 +70,7 @@ bool planes_agree(const float *got, const double *expected, lk_shape shape, doub
 
 bool same_bits(const float *a, const float *b, lk_shape shape);
 
-/* Opens a back end that must give the same bits, with other threads or a stream of other priority.
+/*
+ * Opens a back end that must give the same bits, with other threads or a stream of other priority.
  */
 lk_backend *twin_of(const lk_backend *backend, lk_error *error);
