@@ -5,7 +5,6 @@ import ctypes
 import gzip
 import json
 import os
-import re
 import shutil
 from pathlib import Path
 
@@ -140,39 +139,6 @@ def test_a_shard_that_runs_twice_at_once_stores_its_bursts_once(rig, archive):
     events = [json.loads(line) for twin in twins for line in twin.communicate()[0].splitlines()]
     assert (len(events), sorted(news(events))) == (8, ["f4-0000", "g-0000", "g-0008", "h-0004"])
     rig.lucky("verify", rig.folder / "out")
-
-
-def keeping_all(rig, layout):
-    daemon = rig.daemon(metric="gradient", screen=False, keep=1, timeout_ms=500)
-    daemon.settings["output"]["layout"] = layout
-    return daemon.start()
-
-
-@pytest.mark.parametrize("layout", ["cube", "frames"])
-def test_stored_bursts_keep_their_names_and_are_shared_out(rig, layout):
-    daemon, long = keeping_all(rig, layout), "x" * 64
-    for first, burst in enumerate(["a", "a", "b.fits", long]):
-        daemon.sender().store(FRAMES[first : first + 4], burst=burst, time="2026-03-14")
-    folders = sorted(daemon.root.glob("good/*/*/*"))
-    words = ["select", *folders, "--out", "out", *WORDS]
-    shards = [news(rig.lucky_events(*words, f"--shard={k}/2")) for k in (1, 2)]
-    assert shards == [["a", "a~2", long], ["b.fits"]]
-
-    (rig.folder / "link").symlink_to(folders[2])
-    assert news(rig.lucky_events("rank", "link", "--frames", 3)) == ["b.fits", "b.fits-0003"]
-    _, rest = news(rig.lucky_events("rank", folders[3], "--frames", 2))
-    assert re.fullmatch("x{44}-[0-9a-f]{8}-0002", rest)
-
-    shutil.copytree(folders[0], rig.folder / "night/a")
-    stem = "cube" if layout == "cube" else "0000"
-    assert news(rig.lucky_events("rank", "night/a")) == [f"{stem}-0000"]
-
-
-def test_a_late_frame_does_not_take_the_name_of_the_cube_beside_it(rig):
-    daemon = keeping_all(rig, "cube")
-    for sent in [0, 1, 2], [3]:
-        daemon.sender().store(FRAMES[:4], sent, burst="a")
-    assert news(rig.lucky_events("rank", *daemon.root.glob("good/*/*/a"))) == ["a-0003", "a"]
 
 
 @pytest.mark.parametrize("shard", ["5/4", "0/0", "-1/4", "2", "1/2x", "1/99999999999"])

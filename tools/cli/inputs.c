@@ -7,7 +7,6 @@
 #include "daemon/io/digest.h"
 #include "daemon/io/log.h"
 #include "daemon/io/reader.h"
-#include "daemon/io/store/layout.h"
 #include "daemon/io/text.h"
 #include "tools/cli/catalogue.h"
 #include "tools/cli/display.h"
@@ -119,9 +118,11 @@ int64_t lk_inputs_frame_count(const lk_inputs *self)
 }
 
 /* A name that had to be changed to make an id gets a digest, to keep it apart from its like. */
-static void name_after(lk_input_burst *burst, const char *name, size_t length, int64_t number)
+static void name_burst(lk_input_burst *burst, const char *path)
 {
     enum { LONGEST_STEM = 44 };
+    const char *name = basename(path);
+    const size_t length = lk_stem_length(name);
     char digest[LK_DIGEST_TEXT_SIZE];
     snprintf(burst->id, LONGEST_STEM + 1, "%.*s", (int)length, name);
     for (char *at = burst->id; *at; at++)
@@ -130,49 +131,7 @@ static void name_after(lk_input_burst *burst, const char *name, size_t length, i
     if (strncmp(burst->id, name, length) != 0)
         lk_append(burst->id, sizeof burst->id, "-%.8s",
                   lk_digest_text(lk_digest_of(name, length), digest));
-    lk_append(burst->id, sizeof burst->id, "-%04" PRId64, number);
-}
-
-static bool is_number(const char *text, size_t length, size_t digits)
-{
-    return length == digits && strspn(text, "0123456789") == digits;
-}
-
-/* The id of the stored burst whose folder this is, which is DAY/ID or DAY/ID~2. */
-static bool find_stored_id(const char *folder, char id[LK_NAME_SIZE])
-{
-    lk_path real;
-    if (!realpath(folder, real.text))
-        return false;
-    const lk_path above = lk_path_parent(real.text);
-    const char *day = basename(above.text), *name = basename(real.text);
-    snprintf(id, LK_NAME_SIZE, "%.*s", (int)strcspn(name, "~"), name);
-    return is_number(day, strlen(day), LK_DAY_SIZE - 1) && lk_is_id(id);
-}
-
-/* Late frames lie beside a cube and sort before it, but the cube is the burst. */
-static bool leads_folder(const lk_inputs *self, size_t place, const char *folder)
-{
-    return (place == 0 || strcmp(lk_path_parent(self->files[place - 1].path).text, folder) != 0) &&
-           !lk_exists(lk_path_of("%s/" LK_CUBE_NAME, folder).text);
-}
-
-/* Every stored burst's files have the same names, so those go by their folder instead. */
-static void name_burst(const lk_inputs *self, lk_input_burst *burst)
-{
-    const char *name = basename(burst->source);
-    const size_t length = lk_stem_length(name);
-    const lk_path folder = lk_path_parent(burst->source);
-    const bool is_cube =
-        length == lk_stem_length(LK_CUBE_NAME) && !memcmp(name, LK_CUBE_NAME, length);
-    const bool is_frame = is_number(name, length, 4) && self->files[burst->file].holds.frames == 1;
-    char id[LK_NAME_SIZE];
-    if (!(is_cube || is_frame) || !find_stored_id(folder.text, id))
-        name_after(burst, name, length, burst->plane);
-    else if (is_cube ? burst->plane == 0 : leads_folder(self, burst->file, folder.text))
-        memcpy(burst->id, id, strlen(id) + 1);
-    else
-        name_after(burst, id, strlen(id), is_cube ? burst->plane : strtol(name, NULL, 10));
+    lk_append(burst->id, sizeof burst->id, "-%04" PRId64, burst->plane);
 }
 
 static void stamp_burst(const lk_inputs *self, lk_input_burst *burst)
@@ -228,7 +187,7 @@ bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
             burst->raster.row_order = next->holds.raster.row_order;
         burst->count++;
     }
-    name_burst(self, burst);
+    name_burst(burst, first->path);
     stamp_burst(self, burst);
     return true;
 }

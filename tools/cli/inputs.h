@@ -15,7 +15,7 @@
 typedef struct lk_inputs lk_inputs;
 
 typedef struct lk_input_burst {
-    char id[LK_ID_SIZE]; /* from its first file, and its place there */
+    char id[LK_ID_SIZE]; /* from its first file and plane */
     const char *source;  /* that file; it lasts as long as the inputs */
     lk_format format;
     lk_raster raster;
