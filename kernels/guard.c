@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,10 +9,11 @@
 #include "kernels/thread.h"
 
 /*
- * A sleeping thread can take 0.15 ms to wake, which is longer than most calls. So the caller polls
- * through any ordinary call, as the driver's own waits do, and the thread for the next of a run.
+ * A sleeping thread can take 0.15 ms to wake, which is longer than most calls. So the caller spins
+ * for as long as such a call usually takes, and the thread for the next of a run. No longer, since
+ * on busy cores each may be in the other's way; and a yield would give away a whole time slice.
  */
-enum { CALLER_POLLS_MS = 30, THREAD_POLLS_NS = 100000 };
+enum { FRAME_SPIN_NS = 250000, BURST_SPIN_NS = 1000000, NEXT_CALL_SPIN_NS = 50000 };
 
 /* A call's arguments and results live here, since they may have to outlast the caller's. */
 typedef struct call {
@@ -66,7 +66,7 @@ static void poll_stage(const lk_guard *self, stage first, stage last, int64_t sp
 {
     const int64_t until_ns = lk_clock_ns() + span_ns;
     while ((self->stage < first || self->stage > last) && lk_clock_ns() < until_ns)
-        sched_yield();
+        continue;
 }
 
 static bool do_begin(lk_guard *self)
@@ -142,7 +142,7 @@ static void *serve(void *argument)
         pthread_cond_signal(&self->changed);
 
         pthread_mutex_unlock(&self->lock);
-        poll_stage(self, ASKED, ASKED, THREAD_POLLS_NS);
+        poll_stage(self, ASKED, ASKED, NEXT_CALL_SPIN_NS);
         pthread_mutex_lock(&self->lock);
     }
     pthread_mutex_unlock(&self->lock);
@@ -150,10 +150,10 @@ static void *serve(void *argument)
 }
 
 /* Returns whether the thread, if there is one, got that far in time. */
-static bool await(lk_guard *self, stage wanted)
+static bool await(lk_guard *self, stage wanted, int spin_ns)
 {
     const struct timespec deadline = lk_deadline_after(self->patience_ms);
-    poll_stage(self, wanted, DONE, LK_MIN(self->patience_ms, CALLER_POLLS_MS) * LK_NS_PER_MS);
+    poll_stage(self, wanted, DONE, spin_ns);
     pthread_mutex_lock(&self->lock);
     while (self->stage < wanted &&
            pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
@@ -181,9 +181,9 @@ static void start(lk_guard *self, bool (*work)(lk_guard *), lk_job *job)
     }
 }
 
-static bool finish(lk_guard *self, lk_error *error)
+static bool finish(lk_guard *self, int spin_ns, lk_error *error)
 {
-    if (!await(self, DONE))
+    if (!await(self, DONE, spin_ns))
         return fail_stuck(self, error);
     return self->call.ok || lk_fail(error, "%s", self->call.error.text);
 }
@@ -191,7 +191,7 @@ static bool finish(lk_guard *self, lk_error *error)
 static bool run(lk_guard *self, bool (*work)(lk_guard *), lk_job *job, lk_error *error)
 {
     start(self, work, job);
-    return finish(self, error);
+    return finish(self, work == do_measure ? FRAME_SPIN_NS : BURST_SPIN_NS, error);
 }
 
 /* Whether `call` is the caller's to fill in. */
@@ -237,11 +237,11 @@ bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use,
     memcpy(self->call.use, use, count * sizeof *use);
     self->call.surveys = NULL;
     start(self, meanwhile ? do_surveys_and_score : do_score, job);
-    if (meanwhile && !await(self, HALFWAY))
+    if (meanwhile && !await(self, HALFWAY, BURST_SPIN_NS))
         return fail_stuck(self, error);
     if (meanwhile && self->call.surveys)
         meanwhile->work(meanwhile->context, self->call.surveys);
-    if (!finish(self, error))
+    if (!finish(self, BURST_SPIN_NS, error))
         return false;
     self->scored = job;
     memcpy(scores, &self->call.scores, lk_scores_bytes(count));
