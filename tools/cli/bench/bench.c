@@ -141,7 +141,8 @@ const lk_command lk_bench_command = {
         "--daemon starts a luckyd of its own, without post-stages, and sends to it over TCP:\n"
         "  latency  from a burst's last frame to `ranked`, in a dry run (30 bursts)\n"
         "  receive  the sustained rate of a dry run, beside bare ZeroMQ receivers (10 bursts)\n"
-        "  store    the same with every frame stored, beside plain writes too (5 bursts)\n"
+        "  store    the same with every frame stored, beside one thread's plain writes too (5 "
+        "bursts)\n"
         "  idle     its CPU time while nothing comes",
     .options =
         (const lk_option[]){
