@@ -29,6 +29,7 @@ typedef struct lk_slot {
     double score;       /* if it has a rank */
     int rank;           /* from 1; 0 for none */
     const char *reason; /* or NULL; lives as long as the burst */
+    int group;          /* from 0; a frame is only compared with those of its own group */
 
     lk_digest digest;
     char time[LK_TIME_SIZE];

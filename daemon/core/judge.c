@@ -225,7 +225,7 @@ static void read_surveys(void *context, const void *surveys)
     lk_burst *burst = self->burst;
     lk_looks *looks = &self->judge->looks;
     const lk_shape shape = shape_of(burst);
-    lk_screen(burst, surveys, looks);
+    lk_screen(burst, 0, surveys, looks);
     burst->surveyed = true;
     bool thinned = false;
     for (int i = 0; i < burst->count; i++)

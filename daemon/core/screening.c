@@ -134,7 +134,7 @@ static void remove_faulty(lk_burst *burst, lk_looks *looks)
     looks->count = kept;
 }
 
-static void look_at_frames(lk_burst *burst, const char *surveys, lk_looks *looks)
+static void look_at_frames(lk_burst *burst, int group, const char *surveys, lk_looks *looks)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const double saturation = saturation_level(burst);
@@ -145,7 +145,7 @@ static void look_at_frames(lk_burst *burst, const char *surveys, lk_looks *looks
     const lk_slot *before = NULL;
     for (int i = 0; i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
-        if (slot->verdict != LK_UNRANKED)
+        if (slot->verdict != LK_UNRANKED || slot->group != group)
             continue;
         const lk_survey *survey = (const lk_survey *)(surveys + i * lk_survey_bytes(shape.rows));
         const char *fault =
@@ -159,12 +159,12 @@ static void look_at_frames(lk_burst *burst, const char *surveys, lk_looks *looks
     lk_looks_find_flare(looks);
 }
 
-void lk_screen(lk_burst *burst, const void *surveys, lk_looks *looks)
+void lk_screen(lk_burst *burst, int group, const void *surveys, lk_looks *looks)
 {
     /* Each rule compares only the frames that have passed those before it. */
     static void (*const rules[])(lk_looks *) = {find_badly_lit, lk_find_off_target, lk_find_torn};
 
-    look_at_frames(burst, surveys, looks);
+    look_at_frames(burst, group, surveys, looks);
     for (int i = 0; burst->rules.screen && looks->count > 1 && i < LK_LENGTH(rules); i++) {
         rules[i](looks);
         remove_faulty(burst, looks);
