@@ -59,7 +59,14 @@ def test_it_prints_the_hard_cases(rig, build, backend):
     assert all(-3 < float(figure) <= 1 for figure in rows["gradient"][:-1])
 
 
+def test_it_prints_the_real_cases(rig, build, backend):
+    rows = benchmark(rig, build, backend, "--table real --metric gradient --size 40x32 --frames 4")
+    assert rows["Case"] == ["gradient"]
+    for case in "dust", "field stop", "star", "drifting planet", "bursts of three":
+        assert -3 < float(rows[case][0]) <= 1
+
+
 def test_it_counts_every_frame_that_is_screened(rig, build, backend):
     rows = benchmark(rig, build, backend, "--table screening --scene spots --size 64 --frames 10")
-    assert int(rows["broken: all"][0]) + int(rows["sound: all"][0]) == 12 * 10 * (2 + 3)
+    assert int(rows["broken: all"][0]) + int(rows["sound: all"][0]) == 12 * 10 * (2 + 8)
     assert rows["broken: saturated"][1] == "100.00%"

@@ -47,6 +47,16 @@ def test_every_effect_works_at_any_size(rig, scene, size):
     assert np.all((truth["STREHL"] > 0) & (truth["STREHL"] < 1))
 
 
+@pytest.mark.parametrize("size", ["1", "2x301"])
+@pytest.mark.parametrize("scene", ["spots", "star", "binary", "stars", "planet"])
+def test_shading_drift_and_correction_work_with_every_effect(rig, scene, size):
+    more = "--dust 9 --mottle 0.2 --fringes 0.5 --field-stop 3 --drift 30 --correction 1"
+    line = f"{EVERYTHING} {more} --scene {scene} --size {size} --frames 3 --type float32"
+    frames, truth = simulate(rig, line)
+    assert np.isfinite(frames).all()
+    assert np.all((truth["STREHL"] > 0) & (truth["STREHL"] < 1))
+
+
 def test_a_loop_uses_its_frames_in_turn(rig):
     frames, truth = simulate(rig, "--size 32 --frames 3")
     looped, looped_truth = simulate(rig, "--size 32 --frames 4 --bursts 2 --loop 3")
@@ -136,6 +146,9 @@ def test_glitches_can_be_chosen(rig):
         ("--preset dusk", 2, "faint"),
         ("--glitches 0.1 --glitch none", 2, "torn"),
         ("--glitch torn", 2, "--glitches"),
+        ("--dust 0.5", 2, "--dust"),
+        ("--field-stop 0.01", 2, "--field-stop"),
+        ("--correction 1.1", 2, "--correction"),
         ("--scene granules", 2, "granulation"),
         ("--scene notes.txt", 1, "notes.txt: not a FITS file"),
         ("--scene scene.fits", 1, "no light"),

@@ -38,6 +38,34 @@ def test_the_recorded_shift_is_where_a_star_lands(rig, more):
     assert np.std([y, x]) == pytest.approx(4, rel=0.25)
 
 
+@pytest.mark.parametrize("more", ["", "--patch 1000", "--sampling 1"])
+def test_a_planet_drifts_steadily_across_the_sensor_in_each_burst(rig, more):
+    line = f"{CLEAN} --scene planet --size 96 --seeing 0 --frames 6 --bursts 2 --drift 55 {more}"
+    frames, truth = simulate(rig, line)
+    shifts = np.transpose([truth["SHIFT_Y"], truth["SHIFT_X"]])
+    assert shifts[:6] == pytest.approx(shifts[6:])
+    assert shifts[:6] == pytest.approx(np.linspace(shifts[0], -shifts[0], 6))
+    assert np.hypot(*shifts[5] - shifts[0]) == pytest.approx(55)
+    disks = np.maximum(frames - 0.1 * QUIET, 0)
+    places = np.array([[np.average(i, weights=d) for i in np.indices(d.shape)] for d in disks])
+    assert np.ptp(places - shifts, axis=0).max() < 0.05
+
+
+@pytest.mark.parametrize("more", ["", "--patch 1000"])
+def test_adaptive_optics_removes_its_share_of_the_motion(rig, more):
+    line = f"{stars(rig)} --seeing 4 --frames 10 {more}"
+    _, plain = simulate(rig, line)
+    frames, truth = simulate(rig, f"{line} --correction 0.9")
+    for axis in "SHIFT_X", "SHIFT_Y":
+        assert truth[axis] == pytest.approx(0.1 * plain[axis], abs=1e-3)
+    assert [peak(frame)[0] for frame in frames] == pytest.approx(truth["STREHL"], rel=0.025)
+
+
+def test_full_correction_leaves_what_noll_gives_for_15_modes(rig):
+    _, truth = simulate(rig, "--size 1 --frames 200 --r0-spread 0 --seeing 4 --correction 1")
+    assert -np.log(truth["STREHL"]).mean() == pytest.approx(0.0279 * 4 ** (5 / 3), rel=0.07)
+
+
 @pytest.mark.parametrize(("seeing", "sampling"), [(1, 2), (2, 3), (6, 0.8)])
 def test_image_motion_and_sharpness_follow_noll(rig, seeing, sampling):
     line = f"--size 1 --frames 1000 --r0-spread 0 --seeing {seeing} --sampling {sampling}"
@@ -118,6 +146,48 @@ def test_the_calibration_files_undo_the_sensor(rig):
     assert np.allclose(corrected, 3000 * truth["TRANSMISSION"].mean(), rtol=0.015)
 
 
+def flat_of(rig, flaw):
+    """The master flat, once it is seen to be all that the flaw does to frames that move."""
+    line = f"{CLEAN} --size 200x150 --frames 2 --jitter 3"
+    plain, _ = simulate(rig, line)
+    frames, _ = simulate(rig, f"{line} {flaw} --calibration masters")
+    flat = fits.getdata(rig.folder / "masters/flat.fits")
+    assert np.allclose(frames, plain * flat, atol=4e-4 * QUIET)
+    return flat
+
+
+def test_dust_casts_small_round_shadows(rig):
+    flat = flat_of(rig, "--dust 5")
+    shaded = (flat < 1).astype(int)
+    corners = shaded[:-1, :-1] + shaded[1:, :-1] + shaded[:-1, 1:] + shaded[1:, 1:]
+    assert np.sum(corners == 1) - np.sum(corners == 3) == 4 * 5  # Euler's number counts the specks
+    assert 5 * np.pi * 2**2 < shaded.sum() < 5 * np.pi * 7**2
+    assert 0.4 <= flat.min() <= 0.8 < flat.max() == 1
+
+
+def test_mottle_has_its_rms_and_a_grain_of_a_few_pixels(rig):
+    flat = flat_of(rig, "--mottle 0.02")
+    assert (flat.mean(), flat.std()) == pytest.approx((1, 0.02), abs=0.001)
+    assert correlation(flat[1:], flat[:-1]) > 0.6
+    assert abs(correlation(flat[8:], flat[:-8])) < 0.1
+
+
+def test_fringes_have_their_amplitude_and_period(rig):
+    flat = flat_of(rig, "--fringes 0.05")
+    assert (flat.min(), flat.max(), flat.std()) == pytest.approx((0.95, 1.05, 0.0354), abs=0.001)
+    power = abs(np.fft.fft2(flat - 1)) ** 2
+    frequencies = np.hypot(*np.meshgrid(np.fft.fftfreq(200), np.fft.fftfreq(150)))
+    assert power[(frequencies > 1 / 50) & (frequencies < 1 / 8)].sum() > 0.9 * power.sum()
+
+
+def test_no_light_falls_outside_the_field_stop(rig):
+    flat = flat_of(rig, "--field-stop 0.8")
+    y, x = np.indices(flat.shape)
+    radii = np.hypot(y - 74.5, x - 99.5)
+    assert np.all(flat[radii < 59] == 1)
+    assert np.all(flat[radii > 61] == 0)
+
+
 def test_a_scene_evolves_steadily_and_stays_as_sharp(rig):
     frames, _ = simulate(rig, f"{CLEAN} --size 256 --seeing 0 --frames 21 --evolve 20")
     detail = np.diff(frames, axis=2)
@@ -162,3 +232,32 @@ def test_spots_the_disk_and_the_limb_look_like_themselves(rig):
     for radius in 0.1, 0.6, 0.9:
         expected = 0.4 + 0.6 * np.sqrt(1 - radius**2)
         assert np.median(disk[lit][abs(radii - radius) < 0.02]) == pytest.approx(expected, abs=0.03)
+
+
+def test_stars_and_the_planet_look_like_themselves(rig):
+    star, binary, field, planet = (
+        simulate(rig, f"{CLEAN} --size 256 --seeing 0 --frames 1 --scene {name}")[0][0] / QUIET
+        for name in ("star", "binary", "stars", "planet")
+    )
+
+    def summits(image, least):
+        """The places and heights of the pixels that are the highest within 6 each way."""
+        highest = np.pad(image, 6)
+        for axis in 0, 1:
+            highest = np.lib.stride_tricks.sliding_window_view(highest, 13, axis).max(axis=-1)
+        found = (image == highest) & (image > least)
+        return np.argwhere(found), np.sort(image[found])
+
+    assert summits(star, 0.01)[1] == pytest.approx([1], abs=0.02)
+    places, heights = summits(binary, 0.01)
+    assert heights == pytest.approx([0.4, 1], abs=0.02)
+    assert np.hypot(*places[0] - places[1]) == pytest.approx(10, abs=1)
+    _, heights = summits(field, 0.01)
+    assert len(heights) > 15
+    assert heights[-1] > 50 * heights[0]
+
+    assert np.sqrt(np.sum(planet > 0.2) / np.pi) == pytest.approx(0.12 * 256, abs=1)
+    assert np.median(planet) < 0.002
+    y, x = np.argwhere(planet > 0.2).mean(axis=0).astype(int)
+    middle = planet[y - 12 : y + 12, x - 12 : x + 12]
+    assert middle.mean(axis=1).std() > max(2 * middle.mean(axis=0).std(), 0.03)  # belts

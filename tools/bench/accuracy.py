@@ -5,6 +5,7 @@ import argparse
 import itertools
 import math
 import os
+import re
 import shlex
 import sys
 import zlib
@@ -32,10 +33,34 @@ SOUND_CASES = {
     "cloud": ["--cloud=0.5"],
     "flare": ["--flare=0.1"],
     "large motion": ["--jitter=10"],
+    "dust": ["--dust=10"],
+    "field stop": ["--field-stop=0.9"],
+    "drift": ["--drift=40"],
+    "star": ["--scene=star"],
+    "shaking planet": ["--scene=planet", "--jitter=10"],
 }
 
 Options = list[str]
 Outcome = dict[str, list[Burst]]  # by metric
+
+
+def real_cases(side: int) -> dict[str, Options]:
+    """For frames whose shorter side is that long. The planet goes about from edge to edge."""
+    return {
+        "dust": ["--dust=10"],
+        "mottle": ["--mottle=0.01"],
+        "fringes": ["--fringes=0.02"],
+        "field stop": ["--field-stop=0.9"],
+        "drift": ["--drift=40"],
+        "flare": ["--flare=0.1"],
+        "adaptive optics": ["--correction=0.9"],
+        "adaptive optics, dust": ["--correction=0.9", "--dust=10"],
+        "star": ["--scene=star"],
+        "binary": ["--scene=binary"],
+        "star field": ["--scene=stars"],
+        "drifting planet": ["--scene=planet", f"--drift={0.7 * side:.0f}"],
+        "bursts of three": ["--frames=3", "--bursts=33"],
+    }
 
 
 class Benchmark:
@@ -80,17 +105,20 @@ class Benchmark:
         title = f"Efficiency at keeping {KEEP:.0%}; {len(outcomes[0])} bursts a condition"
         show(title, ["Metric", *PRESETS, "mean", "worst burst"], rows)
 
-    def hard(self) -> None:
+    def run_cases(self, cases: dict[str, Options]) -> dict[str, list[Outcome]]:
         """Every case meets every preset and seeing; the scenes take turns."""
         trials = [
             [f"--scene={self.scenes[(i + j) % len(self.scenes)]}", f"--preset={p}", f"--seeing={d}"]
             for i, p in enumerate(PRESETS)
             for j, d in enumerate(SEEINGS)
         ]
-        outcomes = {
+        return {
             case: self.run(case, ([*each, *options] for each in trials), self.metrics)
-            for case, options in HARD_CASES.items()
+            for case, options in cases.items()
         }
+
+    def hard(self) -> None:
+        outcomes = self.run_cases(HARD_CASES)
         rows = []
         for metric in self.metrics:
             means = [fmean(efficiency(each[metric]) for each in case) for case in outcomes.values()]
@@ -99,6 +127,15 @@ class Benchmark:
             rows.append([f"`{metric}`", *(f"{mean:.3f}" for mean in means), bias])
         title = f"Efficiency in hard cases; {len(outcomes['disk'])} trials each"
         show(title, ["Metric", *HARD_CASES, "middle bias, %"], rows)
+
+    def real(self) -> None:
+        outcomes = self.run_cases(real_cases(min(map(int, self.arguments.size.split("x")))))
+        rows = [
+            [case, *(f"{fmean(efficiency(each[m]) for each in trials):.3f}" for m in self.metrics)]
+            for case, trials in outcomes.items()
+        ]
+        title = f"Efficiency on what telescopes really see; {len(outcomes['dust'])} trials each"
+        show(title, ["Case", *(f"`{metric}`" for metric in self.metrics)], rows)
 
     def screened(self, case: str, options: Options) -> list[Frame]:
         trials = [
@@ -142,6 +179,7 @@ def show(title: str, head: list[str], rows: list[list[str]]) -> None:
 TABLES = {
     "conditions": Benchmark.conditions,
     "hard": Benchmark.hard,
+    "real": Benchmark.real,
     "screening": Benchmark.screening,
 }
 
@@ -161,6 +199,8 @@ def parse() -> argparse.Namespace:
     add("--build", type=Path, default=Path(__file__).parents[2] / "build")
     add("--jobs", type=int, default=min(os.cpu_count() or 1, 8), help="trials at a time")
     arguments = parser.parse_args()
+    if not re.fullmatch(r"[0-9]+(x[0-9]+)?", arguments.size):
+        parser.error("--size must be WIDTHxHEIGHT, or one number for a square")
     if arguments.frames < 2 or arguments.jobs < 1:
         parser.error("--frames must be at least 2, and --jobs at least 1")
     return arguments

@@ -5,6 +5,8 @@
 #include "daemon/io/text.h"
 #include "tools/simulator/scene.h"
 
+enum { MOST_SPECKS = 100000 };
+
 static const struct {
     const char *option;
     size_t offset;
@@ -20,10 +22,15 @@ static const struct {
     {"sampling", offsetof(lk_conditions, sampling), 0.25, 8, false},
     {"patch", offsetof(lk_conditions, patch_pixels), 32, LK_MAX_SIDE, true},
     {"jitter", offsetof(lk_conditions, jitter_pixels), 0, 100, false},
+    {"drift", offsetof(lk_conditions, drift_pixels), 0, 4096, false},
+    {"correction", offsetof(lk_conditions, correction), 0, 1, false},
     {"electrons", offsetof(lk_conditions, electrons), 0.01, 1e9, false},
     {"cloud", offsetof(lk_conditions, cloud), 0, 1, false},
     {"pattern", offsetof(lk_conditions, pattern), 0, 0.2, false},
     {"hot-pixels", offsetof(lk_conditions, hot_pixels), 0, 0.1, false},
+    {"mottle", offsetof(lk_conditions, mottle), 0, 0.2, false},
+    {"fringes", offsetof(lk_conditions, fringes), 0, 0.5, false},
+    {"field-stop", offsetof(lk_conditions, field_stop), 0.1, 10, true},
     {"read-noise", offsetof(lk_conditions, read_noise_electrons), 0, 1e4, false},
     {"bias", offsetof(lk_conditions, bias_electrons), 0, 1e4, false},
     {"glitches", offsetof(lk_conditions, glitches), 0, 1, false},
@@ -99,6 +106,7 @@ bool lk_args_conditions(const lk_args *args, lk_conditions *conditions)
     return lk_args_shape(args, "size", &conditions->format.shape) &&
            lk_args_int(args, "frames", 1, LK_MAX_FRAMES, &conditions->frames) &&
            lk_args_int(args, "seed", 0, INT32_MAX, &conditions->seed) &&
+           lk_args_int(args, "dust", 0, MOST_SPECKS, &conditions->dust) &&
            read_scene(args, conditions) && read_numbers(args, conditions) &&
            read_glitch_kinds(args, conditions);
 }

@@ -179,7 +179,7 @@ static int run(const lk_args *args)
 const lk_command lk_simulate_command = {
     .name = "simulate",
     .operands = "ENDPOINT|FILE",
-    .summary = "Simulate the Sun through turbulent air, for a daemon or as a FITS cube",
+    .summary = "Simulate the Sun or stars through turbulent air, for a daemon or a FITS cube",
     .details = "An ENDPOINT, such as tcp://127.0.0.1:5550, is a router channel's; each frame sent\n"
                "there has its true Strehl ratio and glitch in the cards SIMSTREH and SIMGLTCH.\n"
                "A FILE must not exist yet, and has them in the table TRUTH after the cube.",

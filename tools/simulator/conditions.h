@@ -33,12 +33,18 @@ typedef struct lk_conditions {
     double sampling;         /* pixels per lambda / D */
     double patch_pixels;     /* over which the seeing changes; 0 for the same everywhere */
     double jitter_pixels;    /* the telescope's own shake, rms along each axis */
+    double drift_pixels;     /* from the first frame of a burst to its last */
+    double correction;       /* the share of the low-order phase that adaptive optics removes */
     double cloud;            /* the most light that a frame loses, as a share */
 
     double electrons; /* in a pixel of the quiet Sun */
     double read_noise_electrons, bias_electrons;
     double pattern;    /* rms of the flat field */
     double hot_pixels; /* as a share of all */
+    int dust;          /* the number of specks */
+    double mottle;     /* rms of the flat field's coarser grain */
+    double fringes;    /* their amplitude in the flat field */
+    double field_stop; /* its diameter over the frame's shorter side; 0 for none */
 
     double glitches;       /* the chance of one in each frame */
     unsigned glitch_kinds; /* a bit for each lk_glitch_kind that may happen */

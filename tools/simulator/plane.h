@@ -14,6 +14,11 @@ typedef struct lk_offset {
     double y, x;
 } lk_offset;
 
+typedef struct lk_circle {
+    lk_offset middle;
+    double radius;
+} lk_circle;
+
 /* Zeros. Closing is safe on a plane that is all zeros itself. */
 bool lk_plane_open(lk_plane *self, int rows, int cols, lk_error *error);
 void lk_plane_close(lk_plane *self);
@@ -41,6 +46,12 @@ static inline float *lk_plane_row(const lk_plane *self, int row)
 static inline size_t lk_plane_count(const lk_plane *self)
 {
     return (size_t)self->rows * self->cols;
+}
+
+/* The place at that distance. The angle is in radians, from the right and turning down. */
+static inline lk_offset lk_toward(lk_offset from, double distance, double angle)
+{
+    return (lk_offset){from.y + distance * sin(angle), from.x + distance * cos(angle)};
 }
 
 /* 0 up to t = 0, 1 from t = 1 on, and no kink. It and its mirror image add up to 1. */

@@ -18,6 +18,10 @@ typedef enum lk_purpose {
     LK_RANDOM_HOT_PIXELS,
     LK_RANDOM_NOISE,
     LK_RANDOM_GLITCH,
+    LK_RANDOM_DUST,
+    LK_RANDOM_MOTTLE,
+    LK_RANDOM_FRINGES,
+    LK_RANDOM_DRIFT,
 } lk_purpose;
 
 typedef struct lk_random {

@@ -1,6 +1,7 @@
 #include "tools/simulator/scene.h"
 
 #include "daemon/io/text.h"
+#include "tools/simulator/night.h"
 #include "tools/simulator/picture.h"
 #include "tools/simulator/sun.h"
 
@@ -9,10 +10,14 @@ enum {
     MOST_CELLS = 10240,          /* along a side: a few planes of 400 MiB */
 };
 
-const char *const lk_scene_names[] = {[LK_SUN_GRANULATION] = "granulation",
-                                      [LK_SUN_SPOTS] = "spots",
-                                      [LK_SUN_DISK] = "disk",
-                                      [LK_SUN_LIMB] = "limb",
+const char *const lk_scene_names[] = {[LK_SCENE_GRANULATION] = "granulation",
+                                      [LK_SCENE_SPOTS] = "spots",
+                                      [LK_SCENE_DISK] = "disk",
+                                      [LK_SCENE_LIMB] = "limb",
+                                      [LK_SCENE_STAR] = "star",
+                                      [LK_SCENE_BINARY] = "binary",
+                                      [LK_SCENE_STARS] = "stars",
+                                      [LK_SCENE_PLANET] = "planet",
                                       NULL};
 
 bool lk_scene_open(lk_scene *self, const lk_conditions *conditions, int margin, lk_error *error)
@@ -21,7 +26,7 @@ bool lk_scene_open(lk_scene *self, const lk_conditions *conditions, int margin, 
     const int cells = lk_cells_per_pixel(conditions);
     const lk_shape view = {conditions->format.shape.rows * cells,
                            conditions->format.shape.cols * cells};
-    const int most = kind == LK_SUN_GRANULATION || kind == LK_SUN_SPOTS
+    const int most = kind == LK_SCENE_GRANULATION || kind == LK_SCENE_SPOTS
                          ? LK_MAX(LONGEST_PERIOD_PIXELS * cells, 2 * margin)
                          : INT32_MAX;
     const int rows = lk_quick_length(LK_MIN(view.rows + 2 * margin, most));
@@ -33,16 +38,18 @@ bool lk_scene_open(lk_scene *self, const lk_conditions *conditions, int margin, 
     if (LK_MAX(rows, cols) > MOST_CELLS)
         return lk_fail(error,
                        "this scene would be %d cells wide, with room for blur and motion, and the "
-                       "limit is %d; make the frame smaller",
+                       "limit is %d; make the frame or the motion smaller",
                        LK_MAX(rows, cols), MOST_CELLS);
     if (!lk_plane_open(&self->light, rows, cols, error))
         return false;
-    if (kind >= 0) {
+    if (kind < 0)
+        return lk_picture_paint(self, conditions->scene, error) ||
+               lk_fail_prefix(error, "scene %s", conditions->scene);
+    if (kind < LK_SCENE_STAR)
         lk_sun_paint(self, kind, conditions->seed);
-        return true;
-    }
-    return lk_picture_paint(self, conditions->scene, error) ||
-           lk_fail_prefix(error, "scene %s", conditions->scene);
+    else
+        lk_night_paint(self, kind, conditions);
+    return true;
 }
 
 void lk_scene_close(lk_scene *self)

@@ -12,6 +12,17 @@ typedef struct lk_scene {
     float sky;
 } lk_scene;
 
+typedef enum lk_scene_kind {
+    LK_SCENE_GRANULATION,
+    LK_SCENE_SPOTS,
+    LK_SCENE_DISK,
+    LK_SCENE_LIMB,
+    LK_SCENE_STAR, /* the first of the night sky's */
+    LK_SCENE_BINARY,
+    LK_SCENE_STARS,
+    LK_SCENE_PLANET,
+} lk_scene_kind;
+
 /* Of the built-in ones, then NULL. */
 extern const char *const lk_scene_names[];
 

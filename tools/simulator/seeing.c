@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "tools/simulator/adaptive_optics.h"
 #include "tools/simulator/blur.h"
 #include "tools/simulator/patchwork.h"
 #include "tools/simulator/telescope.h"
@@ -17,6 +18,7 @@ struct lk_seeing {
     double r0_deviate;
     lk_turbulence *turbulence;
     lk_telescope *telescope;
+    lk_adaptive_optics optics;
     lk_plane phase, psf;
 
     /* If the seeing is the same everywhere. */
@@ -39,7 +41,8 @@ int lk_seeing_margin(const lk_conditions *conditions)
     const double tilt =
         0.43 * pow(conditions->d_over_r0, 5.0 / 6) * lk_cells_per_resolution(conditions);
     const double jitter = conditions->jitter_pixels * lk_cells_per_pixel(conditions);
-    return psf_side(conditions) / 2 + (int)ceil(5 * hypot(tilt, jitter));
+    const double drift = conditions->drift_pixels * lk_cells_per_pixel(conditions);
+    return psf_side(conditions) / 2 + (int)ceil(5 * hypot(tilt, jitter) + drift / 2);
 }
 
 static bool open_field(lk_seeing *self, lk_error *error)
@@ -77,6 +80,8 @@ lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene,
     const lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_TURBULENCE, 0);
     if ((self->turbulence = lk_turbulence_new(diameter, random, error)) &&
         (self->telescope = lk_telescope_new(side, sampling, error)) &&
+        lk_adaptive_optics_open(&self->optics, lk_telescope_aperture(self->telescope),
+                                conditions->correction, error) &&
         lk_plane_open(&self->phase, (int)ceil(diameter), (int)ceil(diameter), error) &&
         lk_plane_open(&self->psf, side, side, error) && open_field(self, error))
         return self;
@@ -93,6 +98,7 @@ void lk_seeing_free(lk_seeing *self)
     lk_blur_free(self->blur);
     lk_plane_close(&self->psf);
     lk_plane_close(&self->phase);
+    lk_adaptive_optics_close(&self->optics);
     lk_telescope_free(self->telescope);
     lk_turbulence_free(self->turbulence);
     free(self);
@@ -115,6 +121,7 @@ static lk_offset expose_evenly(lk_seeing *self, const lk_plane *changed, lk_offs
     lk_turbulence_draw(self->turbulence, self->phase.cells);
     for (size_t i = 0; i < lk_plane_count(&self->phase); i++)
         self->phase.cells[i] *= strength;
+    lk_adaptive_optics_correct(&self->optics, self->phase.cells);
 
     const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
     const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
@@ -160,6 +167,7 @@ static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_
     for (int row = 0; row < self->patchwork.warp.rows; row++) {
         for (int col = 0; col < self->patchwork.warp.cols; col++) {
             mix_layers(self, row, col, pow(exposure->d_over_r0, 5.0 / 6));
+            lk_adaptive_optics_correct(&self->optics, self->phase.cells);
             const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
             const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
             const double strehl = lk_telescope_image(self->telescope, self->phase.cells,
@@ -175,7 +183,17 @@ static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_
     return mean;
 }
 
-lk_exposure lk_seeing_expose(lk_seeing *self, const lk_plane *changed)
+/* In cells. Every burst follows one line, and is on target half way through. */
+static lk_offset drift_at(const lk_conditions *conditions, int64_t number)
+{
+    lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_DRIFT, 0);
+    const int last = conditions->frames - 1;
+    const double share = ((double)(number % conditions->frames) - last / 2.0) / LK_MAX(last, 1);
+    const double length = conditions->drift_pixels * lk_cells_per_pixel(conditions);
+    return lk_toward((lk_offset){0}, share * length, lk_random_between(&random, 0, 2 * M_PI));
+}
+
+lk_exposure lk_seeing_expose(lk_seeing *self, int64_t number, const lk_plane *changed)
 {
     const int cells = lk_cells_per_pixel(self->conditions);
     lk_offset jitter;
@@ -183,8 +201,18 @@ lk_exposure lk_seeing_expose(lk_seeing *self, const lk_plane *changed)
     jitter.x = cells * self->conditions->jitter_pixels * lk_random_normal(&self->jitter_random);
 
     lk_exposure exposure = {.view = self->scene->view, .d_over_r0 = next_d_over_r0(self)};
+
+    /* Whole cells of the drift move the view, so that a patch's blur and motion stay together. */
+    const lk_offset drift = drift_at(self->conditions, number);
+    const lk_offset whole = {round(drift.y), round(drift.x)};
+    exposure.view.row -= (int)whole.y;
+    exposure.view.col -= (int)whole.x;
+    jitter.y += drift.y - whole.y;
+    jitter.x += drift.x - whole.x;
+
     const lk_offset motion =
         (self->blur ? expose_evenly : expose_in_patches)(self, changed, jitter, &exposure);
-    exposure.motion_pixels = (lk_offset){motion.y / cells, motion.x / cells};
+    exposure.motion_pixels =
+        (lk_offset){(whole.y + motion.y) / cells, (whole.x + motion.x) / cells};
     return exposure;
 }

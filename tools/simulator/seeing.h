@@ -19,5 +19,8 @@ int lk_seeing_margin(const lk_conditions *conditions);
 lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene, lk_error *error);
 void lk_seeing_free(lk_seeing *self);
 
-/* `changed` is the scene's light as it is now, or NULL if it never changes. */
-lk_exposure lk_seeing_expose(lk_seeing *self, const lk_plane *changed);
+/*
+ * The next exposure, whose `number` is counted over all bursts. `changed` is the scene's light as
+ * it is now, or NULL if it never changes.
+ */
+lk_exposure lk_seeing_expose(lk_seeing *self, int64_t number, const lk_plane *changed);

@@ -1,6 +1,7 @@
 #include "tools/simulator/sensor.h"
 
 #include "kernels/cpu/simd.h"
+#include "tools/simulator/flat.h"
 
 static const double highest_quiet_level = 0.45; /* of the full scale */
 static const double coolest = 0.5, hottest = 5; /* a hot pixel's signal, over the quiet Sun's */
@@ -17,6 +18,7 @@ static void make_flaws(lk_sensor *self)
     for (size_t i = 0; i < lk_plane_count(&self->response); i++)
         response[i] =
             (float)(conditions->electrons * fmax(1 + conditions->pattern * response[i], 0));
+    lk_flat_shade(conditions, &self->response);
 
     random = lk_random_stream(conditions->seed, LK_RANDOM_HOT_PIXELS, 0);
     for (size_t i = 0; i < lk_plane_count(&self->dark); i++)
@@ -31,11 +33,11 @@ bool lk_sensor_open(lk_sensor *self, const lk_conditions *conditions, lk_error *
     const lk_pixel_type type = conditions->format.type;
     const double full = type == LK_UINT8 ? UINT8_MAX : type == LK_INT16 ? INT16_MAX : UINT16_MAX;
     const double quiet = conditions->electrons + conditions->bias_electrons;
+    const bool is_uneven = conditions->pattern > 0 || lk_flat_has_shading(conditions);
     *self = (lk_sensor){.conditions = conditions,
                         .full_counts = full,
                         .gain = fmax(quiet / (highest_quiet_level * full), 1)};
-    if (!lk_plane_open(&self->response, conditions->pattern > 0 ? shape.rows : 1, shape.cols,
-                       error) ||
+    if (!lk_plane_open(&self->response, is_uneven ? shape.rows : 1, shape.cols, error) ||
         !lk_plane_open(&self->dark, conditions->hot_pixels > 0 ? shape.rows : 1, shape.cols,
                        error) ||
         !lk_plane_open(&self->noise, 2, shape.cols, error))

@@ -29,6 +29,7 @@ void lk_sensor_read(lk_sensor *self, int row, float *light, lk_random *random, v
 
 /*
  * A calibration frame without noise. The dark is in counts and has the bias, the flat has neither
- * and a mean of 1, and the mask is 1 at hot pixels and otherwise 0.
+ * and a mean of 1 outside the shadows of dust and the field stop, and the mask is 1 at hot pixels
+ * and otherwise 0.
  */
 void lk_sensor_master(const lk_sensor *self, lk_master which, float *pixels);

@@ -128,7 +128,7 @@ lk_truth lk_simulator_draw(lk_simulator *self, void *pixels)
 {
     const size_t bytes = lk_format_bytes(self->conditions.format);
     const lk_exposure exposure =
-        lk_seeing_expose(self->seeing, lk_activity_at(&self->activity, self->number));
+        lk_seeing_expose(self->seeing, self->number, lk_activity_at(&self->activity, self->number));
     const lk_glitch glitch = lk_glitch_draw(&self->conditions, &self->scene, self->number,
                                             self->last.glitch == LK_GLITCH_NONE);
     if (glitch.kind == LK_GLITCH_FROZEN) {

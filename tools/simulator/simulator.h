@@ -1,5 +1,5 @@
 /*
- * A solar camera behind turbulent air, and the truth about each of its frames. The same conditions
+ * A camera behind turbulent air, and the truth about each of its frames. The same conditions
  * give the same frames.
  *
  *     scene -> activity -> seeing (turbulence, telescope, blur or patchwork) -> glitch -> sensor

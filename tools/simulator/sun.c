@@ -5,12 +5,7 @@
 
 static const double granule_contrast = 0.066, disk_contrast = 0.015, limb_darkening = 0.6;
 static const double disk_granule_share = 0.15; /* the disk's mottling is this much finer */
-static const float sky = 0.01F;
-
-typedef struct circle {
-    lk_offset middle;
-    double radius;
-} circle;
+static const float day_sky = 0.01F;
 
 static void paint_granules(lk_plane *light, double width, double contrast, lk_random *random)
 {
@@ -43,7 +38,7 @@ static double spot_light(lk_texture filaments, lk_offset at, double quiet)
     return spot + (quiet - spot) * lk_ease((ragged - 0.92) / 0.16);
 }
 
-static void paint_spot(lk_plane *light, circle spot, double thread_width, lk_random *random)
+static void paint_spot(lk_plane *light, lk_circle spot, double thread_width, lk_random *random)
 {
     const lk_texture filaments = {lk_random_bits(random), 8,
                                   (int)fmax(4 * spot.radius / thread_width, 6)};
@@ -58,24 +53,19 @@ static void paint_spot(lk_plane *light, circle spot, double thread_width, lk_ran
     }
 }
 
-static lk_offset toward(lk_offset from, double distance, double angle)
-{
-    return (lk_offset){from.y + distance * sin(angle), from.x + distance * cos(angle)};
-}
-
 /* A spot near the middle of the area, and smaller ones round it. */
-static void paint_group(lk_scene *scene, circle area, double largest, lk_random *random)
+static void paint_group(lk_scene *scene, lk_circle area, double largest, lk_random *random)
 {
     enum { SPOTS = 7 };
     for (int i = 0; i < SPOTS; i++) {
         const double distance = area.radius * (i ? lk_random_between(random, 0.6, 1) : 0.15);
-        const lk_offset middle = toward(area.middle, distance, lk_random_between(random, 0, 7));
+        const lk_offset middle = lk_toward(area.middle, distance, lk_random_between(random, 0, 7));
         const double radius = largest * (i ? lk_random_scale(random, 0.06, 0.3) : 1);
-        paint_spot(&scene->light, (circle){middle, radius}, scene->granule_cells / 5, random);
+        paint_spot(&scene->light, (lk_circle){middle, radius}, scene->granule_cells / 5, random);
     }
 }
 
-static void paint_limb(lk_scene *scene, circle disk)
+void lk_sun_paint_limb(lk_scene *scene, lk_circle disk, float sky)
 {
     scene->has_sky = true;
     scene->sky = sky;
@@ -93,40 +83,41 @@ static void paint_limb(lk_scene *scene, circle disk)
 static void paint_disk(lk_scene *scene, lk_offset middle, lk_random *random)
 {
     const double span = lk_scene_span(scene);
-    const circle disk = {toward(middle, 0.02 * span, lk_random_between(random, 0, 2 * M_PI)),
-                         span * lk_random_between(random, 0.38, 0.45)};
+    const lk_circle disk = {lk_toward(middle, 0.02 * span, lk_random_between(random, 0, 2 * M_PI)),
+                            span * lk_random_between(random, 0.38, 0.45)};
     scene->granule_cells *= disk_granule_share;
     paint_granules(&scene->light, scene->granule_cells, disk_contrast, random);
     for (int group = 0; group < 3; group++) {
         const double distance = disk.radius * lk_random_between(random, 0.2, 0.75);
-        const lk_offset at = toward(disk.middle, distance, lk_random_between(random, 0, 2 * M_PI));
-        paint_group(scene, (circle){at, 0.12 * disk.radius}, 0.03 * disk.radius, random);
+        const lk_offset at =
+            lk_toward(disk.middle, distance, lk_random_between(random, 0, 2 * M_PI));
+        paint_group(scene, (lk_circle){at, 0.12 * disk.radius}, 0.03 * disk.radius, random);
     }
-    paint_limb(scene, disk);
+    lk_sun_paint_limb(scene, disk, day_sky);
 }
 
 /* A disk far larger than the view, to its left or right, that fills about two thirds of it. */
-static circle disk_beside(lk_offset middle, double span, lk_random *random)
+static lk_circle disk_beside(lk_offset middle, double span, lk_random *random)
 {
     const double side = lk_random_bits(random) % 2 ? 0 : M_PI, radius = 8 * span;
     const double angle = side + lk_random_between(random, -0.5, 0.5);
-    return (circle){toward(middle, radius - span * lk_random_between(random, 0.1, 0.2), angle),
-                    radius};
+    return (lk_circle){
+        lk_toward(middle, radius - span * lk_random_between(random, 0.1, 0.2), angle), radius};
 }
 
-void lk_sun_paint(lk_scene *scene, lk_sun_kind kind, int seed)
+void lk_sun_paint(lk_scene *scene, lk_scene_kind kind, int seed)
 {
     lk_random random = lk_random_stream(seed, LK_RANDOM_SCENE, kind);
     const lk_offset middle = {scene->light.rows / 2.0, scene->light.cols / 2.0};
     const double span = lk_scene_span(scene);
-    if (kind == LK_SUN_DISK) {
+    if (kind == LK_SCENE_DISK) {
         paint_disk(scene, middle, &random);
         return;
     }
     paint_granules(&scene->light, scene->granule_cells, granule_contrast, &random);
-    if (kind == LK_SUN_SPOTS)
-        paint_group(scene, (circle){middle, 0.6 * span},
+    if (kind == LK_SCENE_SPOTS)
+        paint_group(scene, (lk_circle){middle, 0.6 * span},
                     span * lk_random_between(&random, 0.22, 0.34), &random);
-    if (kind == LK_SUN_LIMB)
-        paint_limb(scene, disk_beside(middle, span, &random));
+    if (kind == LK_SCENE_LIMB)
+        lk_sun_paint_limb(scene, disk_beside(middle, span, &random), day_sky);
 }

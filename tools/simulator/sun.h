@@ -1,9 +1,10 @@
-/* The built-in scenes. */
+/* The built-in scenes of the Sun. */
 #pragma once
 
 #include "tools/simulator/scene.h"
 
-typedef enum lk_sun_kind { LK_SUN_GRANULATION, LK_SUN_SPOTS, LK_SUN_DISK, LK_SUN_LIMB } lk_sun_kind;
+/* Fills in the scene's light and sky, for a kind before LK_SCENE_STAR. */
+void lk_sun_paint(lk_scene *scene, lk_scene_kind kind, int seed);
 
-/* Fills in the scene's light and sky. */
-void lk_sun_paint(lk_scene *scene, lk_sun_kind kind, int seed);
+/* Turns the light into a disk that darkens toward its limb, with `sky` all round it. */
+void lk_sun_paint_limb(lk_scene *scene, lk_circle disk, float sky);

@@ -60,6 +60,11 @@ void lk_telescope_free(lk_telescope *self)
     free(self);
 }
 
+const lk_plane *lk_telescope_aperture(const lk_telescope *self)
+{
+    return &self->aperture;
+}
+
 lk_offset lk_telescope_tilt(const lk_telescope *self, const float *phase)
 {
     const float *open = self->aperture.cells;

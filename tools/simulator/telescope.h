@@ -12,6 +12,9 @@ typedef struct lk_telescope lk_telescope;
 lk_telescope *lk_telescope_new(int side, double sampling, lk_error *error);
 void lk_telescope_free(lk_telescope *self);
 
+/* 1 where it is open, in the shape of a phase. */
+const lk_plane *lk_telescope_aperture(const lk_telescope *self);
+
 /* How many cells the plane that best fits a phase moves the image. */
 lk_offset lk_telescope_tilt(const lk_telescope *self, const float *phase);
 
