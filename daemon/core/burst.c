@@ -26,7 +26,7 @@ size_t lk_burst_bytes(const lk_frame *frame, int count)
 
 lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, void *pixels)
 {
-    lk_burst *self = calloc(1, sizeof *self + count * sizeof(lk_slot));
+    lk_burst *self = calloc(1, sizeof *self + count * (sizeof(lk_slot) + sizeof(lk_setup)));
     if (!self || !copy_text(&self->run, frame->run)) {
         free(self);
         return NULL;
@@ -40,6 +40,8 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, 
     self->quality = self->spread_to_noise = NAN;
     self->arrival_s = frame->arrival_s;
     self->pixels = pixels;
+    self->setups = (lk_setup *)&self->slots[count];
+    self->group_count = 1;
     self->first_number = -1;
     self->count_given = frame->count != 0;
     self->count = self->room = count;
@@ -61,13 +63,22 @@ void lk_burst_free(lk_burst *self)
         return;
     lk_burst_drop_texts(self);
     lk_calibration_drop(self->rules.recipe.calibration);
+    for (int i = 0; self->groups && i < self->group_count; i++)
+        free(self->groups[i].trouble);
+    free(self->groups);
     free(self->run);
     free(self);
 }
 
+/* Which of the places in `pixels` is that frame's. */
+static int place_of(const lk_burst *self, int index)
+{
+    return (self->whole_indices ? self->whole_indices[index] : index) % self->room;
+}
+
 void *lk_burst_pixels(const lk_burst *self, int index)
 {
-    return self->pixels + index % self->room * lk_arena_stride(self->format);
+    return self->pixels + place_of(self, index) * lk_arena_stride(self->format);
 }
 
 lk_format lk_burst_scored_format(const lk_burst *self)
@@ -80,7 +91,7 @@ void *lk_burst_scored_pixels(const lk_burst *self, int index)
     const size_t frames_bytes =
         self->raster.mosaic ? self->room * lk_arena_stride(self->format) : 0;
     return self->pixels + frames_bytes +
-           index % self->room * lk_arena_stride(lk_burst_scored_format(self));
+           place_of(self, index) * lk_arena_stride(lk_burst_scored_format(self));
 }
 
 void lk_burst_make_cells(lk_burst *self, int index)
@@ -88,6 +99,17 @@ void lk_burst_make_cells(lk_burst *self, int index)
     if (self->raster.mosaic)
         lk_cells_make(lk_burst_scored_pixels(self, index), lk_burst_pixels(self, index),
                       self->format, self->rules.recipe.saturation);
+}
+
+static void note_setup(lk_burst *self, const lk_frame *frame)
+{
+    const lk_card_names *names = &self->rules.group_by;
+    lk_setup *setup = &self->setups[frame->index];
+    if (frame->setup.read)
+        *setup = frame->setup.read(frame->setup.source, names);
+    if (self->received == 0)
+        self->first_index = frame->index;
+    self->mixed |= lk_setups_differ_plainly(setup, &self->setups[self->first_index], names);
 }
 
 bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes)
@@ -104,6 +126,7 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
         memmove(pixels, frame->pixels, lk_format_bytes(self->format));
     lk_burst_make_cells(self, frame->index);
     memcpy(slot->time, frame->time, sizeof slot->time);
+    note_setup(self, frame);
     slot->digest = frame->digest;
     slot->verdict = LK_UNRANKED;
     self->cards_bytes += slot->cards ? cards_bytes : 0;
@@ -126,6 +149,7 @@ lk_frame lk_burst_get(const lk_burst *self, int index)
         .arrival_s = self->arrival_s,
         .cards = slot->cards,
         .source = slot->source,
+        .setup = lk_setup_reader_of(&self->setups[index]),
     };
     memcpy(frame.burst, self->id, sizeof frame.burst);
     memcpy(frame.time, slot->time, sizeof frame.time);

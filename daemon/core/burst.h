@@ -7,7 +7,7 @@
 #include "daemon/core/frame.h"
 #include "kernels/scorer.h"
 
-enum { LK_MAX_SENDERS = 8 };
+enum { LK_MAX_SENDERS = 8, LK_NO_GROUP = -1 };
 
 /* Header cards live outside the arena, so they need a bound of their own. */
 #define LK_MOST_CARDS_BYTES (128 * LK_MIB)
@@ -29,7 +29,7 @@ typedef struct lk_slot {
     double score;       /* if it has a rank */
     int rank;           /* from 1; 0 for none */
     const char *reason; /* or NULL; lives as long as the burst */
-    int group;          /* from 0; a frame is only compared with those of its own group */
+    int group;          /* from 0; or LK_NO_GROUP, if it is missing and nothing tells */
 
     lk_digest digest;
     char time[LK_TIME_SIZE];
@@ -37,6 +37,14 @@ typedef struct lk_slot {
     bool cards_dropped; /* they came, but too many were held already */
     bool repeated;      /* it came again, unchanged */
 } lk_slot;
+
+/* What a group of like frames came to. The members mean what a burst's do. */
+typedef struct lk_group {
+    int count;
+    lk_rect area;
+    double quality, spread_to_noise;
+    char *trouble; /* or NULL */
+} lk_group;
 
 /* Sees to it that a frame lies in its place, just before it is measured. */
 typedef struct lk_supply {
@@ -61,6 +69,10 @@ typedef struct lk_burst {
     bool keep_all;            /* an operator asked for that while it was open */
     bool count_given;         /* by the sender */
 
+    lk_setup *setups; /* by index */
+    int group_count;  /* 1 until it is closed */
+    lk_group *groups; /* if it was judged group by group; else NULL */
+
     lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
     char *pixels;                      /* borrowed from the arena */
     size_t cards_bytes;
@@ -69,6 +81,9 @@ typedef struct lk_burst {
     int room;
     lk_supply supply; /* which it then needs */
 
+    /* If this is one group of a burst (see groups.h), its frames' indices there; else NULL. */
+    const int *whole_indices;
+
     /* Whoever holds the burst may link it into a list. */
     struct lk_burst *next;
 
@@ -76,6 +91,8 @@ typedef struct lk_burst {
     lk_job *job;
     lk_rect region;    /* that the job measures or probes; no rows for the metric's own area */
     bool surveyed;     /* it is screened, and its region is settled */
+    int first_index;   /* of the frame that came first */
+    bool mixed;        /* its frames plainly differ in setup, so measuring waits for the groups */
     int faults_before; /* of the back end, when the job began */
     int64_t deadline_ns;
     int64_t first_number; /* if running numbers formed it; else -1 */

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "daemon/core/setup.h"
 #include "kernels/metric.h"
 
 enum {
@@ -59,6 +60,7 @@ typedef struct lk_frame {
     int64_t arrival_s;       /* since 1970 */
     const char *cards;       /* for the FITS header; opaque here. Or NULL */
     const char *source;      /* the file it was read from, or NULL */
+    lk_setup_reader setup;
     lk_sender sender;
 } lk_frame;
 
@@ -69,6 +71,7 @@ typedef struct lk_rules {
     double keep;
     int keep_count; /* 0 to go by `keep` */
     double min_quality;
+    lk_card_names group_by;
     bool screen;
     bool discard_bad;
     int timeout_ms;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/groups.h"
 #include "daemon/core/mosaic.h"
 #include "daemon/core/region.h"
 #include "daemon/core/screening.h"
@@ -209,7 +210,7 @@ static bool is_scoring(lk_judge *self, lk_burst *burst)
 
 void lk_judge_frame(lk_judge *self, lk_burst *burst, int index)
 {
-    if (burst->job && !measure(self, burst, index))
+    if (burst->job && !burst->mixed && !measure(self, burst, index))
         fall_back(self, burst);
 }
 
@@ -307,16 +308,45 @@ static void conclude(lk_judge *self, lk_burst *burst)
         lk_error_set(&burst->trouble, "no usable signal");
 }
 
-void lk_judge_finish(lk_judge *self, lk_burst *burst)
+/* For frames that are all of one group, and measured. */
+static void judge_alike(lk_judge *self, lk_burst *burst)
 {
-    if (burst->kind != LK_SCIENCE)
-        lk_select_none(burst, lk_kind_names[burst->kind]);
-    else if (is_scoring(self, burst) &&
-             (score(self, burst) || (fall_back(self, burst) && score(self, burst))))
+    if (is_scoring(self, burst) &&
+        (score(self, burst) || (fall_back(self, burst) && score(self, burst))))
         conclude(self, burst);
     else
         lk_select_none(burst, burst->trouble.text);
     end_job(self, burst);
+}
+
+/* A group has its own region, so what was measured for the whole burst is of no use. */
+static void judge_group(void *context, lk_burst *group)
+{
+    lk_judge *self = context;
+    lk_judge_begin(self, group);
+    /* On the spare back end, the job has started over and measured them all already. */
+    for (int i = 0; i < group->count && !group->failover.text[0]; i++)
+        if (group->slots[i].verdict == LK_UNRANKED)
+            lk_judge_frame(self, group, i);
+    judge_alike(self, group);
+}
+
+void lk_judge_finish(lk_judge *self, lk_burst *burst)
+{
+    if (burst->kind != LK_SCIENCE) {
+        lk_select_none(burst, lk_kind_names[burst->kind]);
+        return;
+    }
+    const bool grouped = lk_groups_find(burst);
+    if (grouped && burst->group_count == 1 && !burst->mixed) {
+        judge_alike(self, burst);
+        return;
+    }
+    end_job(self, burst);
+    if (!grouped || !lk_groups_judge(burst, judge_group, self)) {
+        lk_error_set(&burst->trouble, "out of memory");
+        lk_select_none(burst, burst->trouble.text);
+    }
 }
 
 const char *lk_judge_fault(const lk_judge *self)

@@ -1,7 +1,7 @@
 /*
  * Takes bursts from pixels to verdicts: measures each frame as it comes, then screens, scores
- * and selects. None of this can fail. If the back end does, the spare one starts the burst again;
- * a burst that neither can score is left unranked, and says why.
+ * and selects, each group for itself. None of this can fail. If the back end does, the spare one
+ * starts the burst again; a burst that neither can score is left unranked, and says why.
  */
 #pragma once
 

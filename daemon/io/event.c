@@ -20,14 +20,19 @@ json_t *lk_event_extend(json_t *event, json_t *members)
     return NULL;
 }
 
-static json_t *frame_entry(const lk_slot *slot, int index, bool stored)
+static json_t *frame_entry(const lk_burst *burst, int index, bool stored)
 {
+    const lk_slot *slot = &burst->slots[index];
     char digest[LK_DIGEST_TEXT_SIZE];
     json_t *entry = json_pack(
         "{s:i, s:s, s:o, s:o, s:o, s:o*}", "index", index, "verdict",
         lk_verdict_names[slot->verdict], "score", slot->rank ? json_real(slot->score) : json_null(),
         "rank", slot->rank ? json_integer(slot->rank) : json_null(), "reason",
         lk_json_text(slot->reason), "source", slot->source ? lk_json_text(slot->source) : NULL);
+    if (burst->group_count > 1)
+        entry = lk_event_extend(
+            entry, json_pack("{s:o}", "group",
+                             slot->group == LK_NO_GROUP ? json_null() : json_integer(slot->group)));
     if (!stored)
         return entry;
     return lk_event_extend(
@@ -90,21 +95,46 @@ static json_t *figure(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+static json_t *region_of(lk_rect area)
+{
+    return area.rows ? json_pack("[i, i, i, i]", area.row, area.col, area.rows, area.cols)
+                     : json_null();
+}
+
+static bool is_within_noise(double quality, double spread_to_noise)
+{
+    return spread_to_noise < LK_SPREAD_THAT_COUNTS || quality == 0;
+}
+
+static json_t *group_entries(const lk_burst *burst)
+{
+    json_t *entries = json_array();
+    /* clang-format off */
+    for (const lk_group *group = burst->groups; group < burst->groups + burst->group_count; group++)
+        json_array_append_new(entries, json_pack("{s:i, s:o, s:o, s:o, s:b, s:o}",
+            "expected", group->count,
+            "region", region_of(group->area),
+            "quality", figure(group->quality),
+            "spread_to_noise", figure(group->spread_to_noise),
+            "within_noise", is_within_noise(group->quality, group->spread_to_noise),
+            "reason", lk_json_text(group->trouble)));
+    /* clang-format on */
+    return entries;
+}
+
 /* How it was scored, and how far the scores can be trusted. */
 static json_t *assessment(const lk_burst *burst)
 {
-    const lk_rect area = burst->area;
     const char *leader = burst->rules.follow;
     /* clang-format off */
     return json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:b, s:o, s:b, s:o}",
         "metric", lk_metric_names[burst->rules.recipe.metric],
         "backend", burst->backend,
         "failover", lk_json_text(burst->failover.text[0] ? burst->failover.text : NULL),
-        "region", area.rows ? json_pack("[i, i, i, i]", area.row, area.col, area.rows, area.cols)
-                            : json_null(),
+        "region", region_of(burst->area),
         "quality", figure(burst->quality),
         "spread_to_noise", figure(burst->spread_to_noise),
-        "within_noise", burst->spread_to_noise < LK_SPREAD_THAT_COUNTS || burst->quality == 0,
+        "within_noise", is_within_noise(burst->quality, burst->spread_to_noise),
         "reason", lk_json_text(burst->trouble.text[0] ? burst->trouble.text : NULL),
         "keep_all", burst->keep_all,
         "follow", leader[0] ? json_pack("{s:s, s:b, s:s?}", "leader", leader,
@@ -119,7 +149,7 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
 {
     json_t *frames = json_array();
     for (int i = 0; i < burst->count; i++)
-        json_array_append_new(frames, frame_entry(&burst->slots[i], i, stored));
+        json_array_append_new(frames, frame_entry(burst, i, stored));
     const bool whole = (int)json_array_size(frames) == burst->count;
 
     /* clang-format off */
@@ -136,6 +166,8 @@ static json_t *burst_event(const lk_burst *burst, const char *channel, const cha
     /* clang-format on */
     event = lk_event_extend(event, json_pack("{s:b}", "mosaic", burst->raster.mosaic));
     event = lk_event_extend(event, assessment(burst));
+    if (burst->group_count > 1)
+        event = lk_event_extend(event, json_pack("{s:o}", "groups", group_entries(burst)));
     event = lk_event_extend(event, json_pack("{s:n, s:o}", "counts", "frames", frames));
     if (whole && lk_event_recount(event))
         return event;
@@ -248,6 +280,9 @@ void lk_event_append_counts(const json_t *event, char *text, size_t size)
             separator = ", ";
         }
     }
+    const size_t groups = json_array_size(json_object_get(event, "groups"));
+    if (groups > 0)
+        lk_append(text, size, " in %zu groups", groups);
     if (*lk_json_string_at(event, "reason"))
         lk_append(text, size, " (%s)", lk_json_string_at(event, "reason"));
 

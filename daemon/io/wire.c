@@ -7,6 +7,7 @@
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/mend.h"
 #include "daemon/io/raster.h"
+#include "daemon/io/setup.h"
 #include "daemon/io/text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "pixels are used as the wire has them");
@@ -148,6 +149,7 @@ static bool read_time_and_cards(lk_header *self, lk_error *error)
         json_object_update_missing(cards, attributes);
     cards = json_incref(cards ? cards : attributes);
     self->frame.raster = lk_raster_of(cards);
+    self->frame.setup = lk_setup_reader_of_cards(cards); /* which last as long as `json` */
 
     json_t *time = field(self->json, "time");
     if (time && !lk_time_parse(lk_json_string_at(self->json, "time"), self->frame.time))

@@ -19,6 +19,7 @@ unit_tests = {
   'settings': [],
   'settings_access': [],
   'settings_changes': [],
+  'setup': [],
   'wire': [],
 }
 

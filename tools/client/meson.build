@@ -9,7 +9,7 @@ libluckyd = shared_library('luckyd',
   objects: [
     client_lib.extract_all_objects(recursive: false),
     io_lib.extract_objects('io/access.c', 'io/clock.c', 'io/digest.c', 'io/log.c', 'io/mend.c',
-                           'io/raster.c', 'io/text.c', 'io/wire.c'),
+                           'io/raster.c', 'io/setup.c', 'io/text.c', 'io/wire.c'),
     core_lib.extract_objects('core/frame.c'),
     kernels_lib.extract_objects('error.c', 'image.c'),
   ],

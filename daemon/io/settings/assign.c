@@ -55,9 +55,11 @@ static bool store_text(const lk_setting *setting, const char *text, lk_settings 
     char *assignment = NULL;
     int line;
     const bool is_word = setting->type == &lk_type_region && isalpha((unsigned char)text[0]);
+    const bool takes_names =
+        setting->type == &lk_type_stages || setting->type == &lk_type_card_names;
     if ((setting->type->is_text && text[0] != '"') || is_word)
         config_setting_set_string(add_value(&config, CONFIG_TYPE_STRING), text);
-    else if (setting->type == &lk_type_stages && isalpha((unsigned char)text[strspn(text, "[ ")]))
+    else if (takes_names && isalpha((unsigned char)text[strspn(text, "[ ")]))
         add_bare_names(add_value(&config, CONFIG_TYPE_LIST), text);
     else if (asprintf(&assignment, "value = %s", text) < 0)
         assignment = NULL;

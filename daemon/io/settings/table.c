@@ -64,6 +64,10 @@ const lk_setting lk_setting_table[] = {
     {"keep_count", SHARED(rules.keep_count), LK_BY_CONTROL, &lk_type_int, NULL,
      .low = 1, .high = LK_MAX_FRAMES,
      .help = "How many frames to keep, in place of `keep`."},
+    {"group_by", SHARED(rules.group_by), LK_BY_RELOAD, &lk_type_card_names,
+     "[\"FILTER\", \"WAVELNTH\", \"XPOSURE\", \"EXPTIME\"]",
+     .help = "Frames that differ in one of these cards are screened, ranked, kept and stacked apart. "
+             "`[]` ranks every frame against every other."},
     {"region", SHARED(rules.recipe.region), LK_BY_CONTROL, &lk_type_region, NULL,
      .help = "The part of a frame to score, in place of the metric's own. `auto` finds one "
              "on the disk for each burst."},

@@ -45,7 +45,7 @@ extern const lk_setting lk_setting_table[];
 extern const lk_setting_type lk_type_bool, lk_type_switch, lk_type_choice, lk_type_int,
     lk_type_fraction, lk_type_id, lk_type_folder, lk_type_endpoint, lk_type_ring, lk_type_region,
     lk_type_image, lk_type_shapes, lk_type_real, lk_type_networks, lk_type_keys, lk_type_key_file,
-    lk_type_stages;
+    lk_type_stages, lk_type_card_names;
 
 /* The setting of that name, and the first of the group of that name; or NULL. */
 const lk_setting *lk_setting_find(const char *name);

@@ -1,7 +1,9 @@
 /* The kinds of value that a setting can have. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <sys/un.h>
 
+#include "daemon/io/fits/cards.h"
 #include "daemon/io/settings/table.h"
 #include "daemon/io/text.h"
 
@@ -268,6 +270,38 @@ static bool read_stages(const lk_setting *setting, const config_setting_t *value
     return count_texts(value) >= 0;
 }
 
+/* In upper case, and without HIERARCH. */
+static bool to_card_name(const char *text, char name[LK_CARD_NAME_SIZE])
+{
+    static const char prefix[] = "HIERARCH ";
+    const size_t skipped = strncasecmp(text, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
+    snprintf(name, LK_CARD_NAME_SIZE, "%s", text + skipped);
+    for (char *at = name; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+    return lk_card_name_is_usable(text);
+}
+
+static bool read_card_names(const lk_setting *setting, const config_setting_t *value, void *to)
+{
+    (void)setting;
+    lk_card_names *names = to;
+    *names = (lk_card_names){.count = count_texts(value)};
+    bool ok = names->count >= 0 && names->count <= LK_MAX_GROUP_BY;
+    for (int i = 0; ok && i < names->count; i++)
+        ok = text_at(value, i) && to_card_name(text_at(value, i), names->at[i]);
+    return ok;
+}
+
+static json_t *card_names_to_json(const lk_setting *setting, const void *from)
+{
+    (void)setting;
+    const lk_card_names *names = from;
+    json_t *list = json_array();
+    for (int i = 0; i < names->count; i++)
+        json_array_append_new(list, json_string(names->at[i]));
+    return list;
+}
+
 const lk_setting_type lk_type_bool = {read_bool, "true or false", bool_to_json, false};
 const lk_setting_type lk_type_switch = {read_switch, "", switch_to_json, true};
 const lk_setting_type lk_type_choice = {read_choice, "", choice_to_json, true};
@@ -300,6 +334,9 @@ const lk_setting_type lk_type_key_file = {
     read_path, "the path of a .key file from `lucky keygen`, not starting with ~", NULL, true};
 const lk_setting_type lk_type_stages = {
     read_stages, "a list of quoted names in brackets, each of which is ", NULL, false};
+const lk_setting_type lk_type_card_names = {
+    read_card_names, "a list of up to 8 names of header cards, or [] for none", card_names_to_json,
+    false};
 
 void lk_setting_describe(const lk_setting *setting, char *text, size_t size)
 {

@@ -1,0 +1,97 @@
+"""Only like frames are ranked together: groups within a burst, and sequences of files."""
+
+import numpy as np
+import pytest
+from checks import column
+from products import shaken_burst
+
+DEPTHS = (1, 0.4, 0.1)  # the light at each wavelength
+WAVELENGTHS = (6173.3, 6173.335, 6173.37)
+IN_RUNS, IN_CYCLES = np.repeat(range(3), 6), np.tile(range(3), 6)
+
+
+def scan(steps):
+    """Frames and cards, with another scene at each step and jitter in what was measured."""
+    scenes = [iter(shaken_burst(seed) * depth) for seed, depth in enumerate(DEPTHS)]
+    frames = np.array([next(scenes[step]) for step in steps], "uint16")
+    jitter = np.random.default_rng(1).normal(size=len(steps))
+    cards = [
+        {"WAVELNTH": WAVELENGTHS[step] + 0.001 * off, "EXPTIME": 0.01 + 2e-6 * off}
+        for step, off in zip(steps, jitter, strict=True)
+    ]
+    return frames, cards
+
+
+def store(daemon, frames, cards, indices=None):
+    sender = daemon.sender()
+    for i in range(len(frames)) if indices is None else indices:
+        sender.send_frame(frames[i], burst="scan", index=int(i), count=len(frames), cards=cards[i])
+    return sender.reply("stored")
+
+
+def good_in_each(event):
+    good = [frame["group"] for frame in event["frames"] if frame["verdict"] == "good"]
+    return np.bincount(good, minlength=len(event["groups"])).tolist()
+
+
+@pytest.mark.parametrize("steps", [IN_RUNS, IN_CYCLES], ids=["in runs", "in cycles"])
+@pytest.mark.parametrize("metric", ["clarity", "spectral_ratio"])
+def test_each_group_is_judged_as_it_would_be_alone(rig, metric, steps):
+    frames, cards = scan(steps)
+    daemon = rig.daemon(metric=metric, keep=0.5).start()
+    event = store(daemon, frames, cards, np.random.default_rng(0).permutation(len(frames)))
+    assert column(event, "group") == steps.tolist()
+    assert good_in_each(event) == [3, 3, 3]
+    for number, group in enumerate(event["groups"]):
+        alone = daemon.sender().store(frames[steps == number])
+        assert "groups" not in alone
+        assert "group" not in alone["frames"][0]
+        assert group["quality"] == alone["quality"]
+        for member in ("verdict", "rank", "score"):
+            assert np.array(column(event, member))[steps == number].tolist() == column(
+                alone, member
+            )
+    assert event["quality"] == np.median([group["quality"] for group in event["groups"]])
+
+
+def test_group_by_names_the_cards_and_keep_count_is_of_each_group(rig):
+    frames, cards = scan(IN_CYCLES)
+    event = store(rig.daemon(group_by=[], keep_count=2).start(), frames, cards)
+    assert "groups" not in event
+    assert event["counts"]["good"] == 2
+
+    cards = [{"hierarch Pol State": ["IQ"[i % 2] + " " * i, "a comment"]} for i in range(6)]
+    event = store(rig.daemon(group_by=["pol state"], keep_count=2).start(), shaken_burst(), cards)
+    assert good_in_each(event) == [2, 2]
+
+
+def test_cards_that_come_with_the_first_frame_alone_make_no_groups(rig):
+    cards = [{"FILTER": "Ha", "WAVELNTH": 6562.8}, *[{"COUNTER": i} for i in range(5)]]
+    assert "groups" not in store(rig.daemon().start(), shaken_burst(), cards)
+
+
+@pytest.mark.parametrize(
+    ("steps", "lost", "expected"),
+    [
+        (IN_CYCLES, [0, 4, 7, 17], [6, 6, 6]),
+        (IN_RUNS, [2, 6, 7, 17], [6, 6, 6]),
+        (IN_RUNS, range(11, 18), [6, 6]),
+    ],
+)
+def test_a_missing_frame_counts_for_its_own_group(rig, steps, lost, expected):
+    frames, cards = scan(steps)
+    daemon = rig.daemon(keep=0.5, timeout_ms=500).start()
+    event = store(daemon, frames, cards, [i for i in range(18) if i not in lost])
+    assert [group["expected"] for group in event["groups"]] == expected
+    assert good_in_each(event) == [3] * len(expected)
+
+
+def test_a_stale_frame_and_a_group_without_light_cost_the_others_nothing(rig):
+    frames, cards = scan(IN_CYCLES)
+    frames[4] = frames[3]
+    frames[2::3] = frames[6] = 0
+    event = store(rig.daemon(keep=0.5).start(), frames, cards)
+    assert column(event, "reason")[4:7] == ["frozen", "blank", "blank"]
+    assert good_in_each(event) == [3, 3, 0]
+    assert [group["reason"] for group in event["groups"]] == [None, None, "no usable signal"]
+    assert event["reason"] is None
