@@ -70,6 +70,12 @@ bool lk_entry_is_good(const json_t *entry)
     return strcmp(lk_json_string_at(entry, "verdict"), lk_verdict_names[LK_GOOD]) == 0;
 }
 
+int lk_entry_group(const json_t *entry)
+{
+    const json_t *group = json_object_get(entry, "group");
+    return json_is_integer(group) ? (int)json_integer_value(group) : LK_NO_GROUP;
+}
+
 bool lk_event_has_good_frames(const json_t *stored)
 {
     const json_t *frames = json_object_get(stored, "frames");

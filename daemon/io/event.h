@@ -38,6 +38,8 @@ bool lk_event_recount(json_t *event);
 bool lk_entry_is_bad(const json_t *entry);
 /* Whether it was selected, which an unranked one was not. */
 bool lk_entry_is_good(const json_t *entry);
+/* LK_NO_GROUP if it has none, as in a burst whose frames are all alike. */
+int lk_entry_group(const json_t *entry);
 
 /* Names the frame, unless that is NULL, as far as it is known; see lk_header_parse. */
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,

@@ -82,10 +82,25 @@ static cutout cut(const lk_burst *burst, int index, lk_rect place, float *to)
     return (cutout){index, burst->slots[index].score, to};
 }
 
+/* The group whose quality the burst reports, or else the first that has a ranking. */
+static int shown_group(const lk_burst *burst)
+{
+    for (int i = 0; burst->groups && i < burst->group_count; i++)
+        if (burst->groups[i].quality == burst->quality && !burst->groups[i].trouble)
+            return i;
+    int first = 0;
+    while (first < burst->count - 1 && !burst->slots[first].rank)
+        first++;
+    return burst->slots[first].group;
+}
+
 lk_preview *lk_preview_cut(const lk_burst *burst, const char *name)
 {
     int best = -1, worst = -1;
+    const int group = shown_group(burst);
     for (int i = 0; i < burst->count; i++) {
+        if (burst->slots[i].group != group)
+            continue;
         if (burst->slots[i].rank == 1)
             best = i;
         if (burst->slots[i].rank > (worst < 0 ? 0 : burst->slots[worst].rank))

@@ -1,9 +1,12 @@
 """Only like frames are ranked together: groups within a burst, and sequences of files."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from astropy.io import fits
 from checks import column
-from products import shaken_burst
+from products import post_daemon, shaken_burst
 
 DEPTHS = (1, 0.4, 0.1)  # the light at each wavelength
 WAVELENGTHS = (6173.3, 6173.335, 6173.37)
@@ -95,3 +98,30 @@ def test_a_stale_frame_and_a_group_without_light_cost_the_others_nothing(rig):
     assert good_in_each(event) == [3, 3, 0]
     assert [group["reason"] for group in event["groups"]] == [None, None, "no usable signal"]
     assert event["reason"] is None
+
+
+@pytest.mark.parametrize("layout", ["frames", "cube"])
+def test_each_group_has_its_own_stack(rig, layout):
+    frames, cards = scan(IN_CYCLES)
+    daemon = post_daemon(rig, ["stack"], output={"layout": layout}, keep=0.5).start()
+    events = daemon.subscriber(b"preview")
+    stored = store(daemon, frames, cards)
+    processed = events.next("processed")
+    assert [Path(path).name for path in processed["paths"]] == [f"scan+g{i}.fits" for i in range(3)]
+    for group, path in enumerate(processed["paths"]):
+        pixels, header = fits.getdata(path, header=True)
+        best = stored["frames"][header["STKREF"]]
+        assert (best["group"], best["rank"]) == (group, 1)
+        assert processed["references"][group] == {"group": group, "index": best["index"]}
+        assert (header["SELGROUP"], header["NCOMBINE"]) == (group, 3)
+        assert header["WAVELNTH"] == pytest.approx(WAVELENGTHS[group], abs=0.005)
+        assert np.nanmean(pixels) == pytest.approx(5000 * DEPTHS[group], rel=0.02)
+
+    previews = [event for _, event in events.seen if event["event"] == "preview"]
+    preview = previews[0] if previews else events.next("preview")
+    best, worst = (stored["frames"][preview[which]["index"]] for which in ("best", "worst"))
+    assert (best["rank"], worst["rank"], best["group"]) == (1, 6, worst["group"])
+
+    assert "products 3" in rig.lucky("verify", daemon.root).stdout
+    Path(processed["paths"][0]).replace(processed["paths"][1])
+    assert "not made from" in rig.lucky("verify", daemon.root, status=1).stdout

@@ -78,7 +78,8 @@ static void show_burst(const json_t *event, bool with_sparkline)
              lk_json_string_at(event, "channel"), lk_json_string_at(event, "name"),
              lk_json_string_at(event, "metric"), lk_json_string_at(event, "backend"));
     lk_event_append_counts(event, line, sizeof line);
-    append_best(json_object_get(event, "frames"), line, sizeof line);
+    if (!json_object_get(event, "groups")) /* each of which has its own sharpest */
+        append_best(json_object_get(event, "frames"), line, sizeof line);
     if (with_sparkline) {
         lk_append(line, sizeof line, "  ");
         lk_append_sparkline(line, sizeof line, json_object_get(event, "frames"));
@@ -96,12 +97,16 @@ void lk_show_scores(const json_t *event)
     show_burst(event, true);
 }
 
-static void show_row(const json_t *frame)
+static void show_row(const json_t *frame, bool has_groups)
 {
     const int rank = (int)lk_json_integer_at(frame, "rank");
     const char *path = lk_json_string_at(frame, "path"),
                *reason = lk_json_string_at(frame, "reason");
     printf("%7d ", (int)lk_json_integer_at(frame, "index"));
+    if (lk_entry_group(frame) != LK_NO_GROUP)
+        printf("%5d ", lk_entry_group(frame));
+    else if (has_groups)
+        printf("%5s ", "-");
     if (rank)
         printf("%5d %14.7g  ", rank, json_number_value(json_object_get(frame, "score")));
     else
@@ -119,9 +124,11 @@ void lk_show_table(const json_t *event)
 {
     const json_t *frames = json_object_get(event, "frames");
     lk_show_summary(event);
-    printf("%7s %5s %14s  %-9s%s\n", "index", "rank", "score", "verdict", "file");
+    const bool has_groups = json_object_get(event, "groups") != NULL;
+    printf("%7s %s%5s %14s  %-9s%s\n", "index", has_groups ? "group " : "", "rank", "score",
+           "verdict", "file");
     for (size_t i = 0; i < json_array_size(frames); i++)
-        show_row(json_array_get(frames, i));
+        show_row(json_array_get(frames, i), has_groups);
     fflush(stdout);
 }
 

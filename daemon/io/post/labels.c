@@ -60,8 +60,10 @@ json_t *lk_labels_stack(const lk_labels *self, const lk_exposures *exposures, co
     json_decref(source);
     lk_exposures_describe(exposures, cards);
     lk_cards_add(cards, "NCOMBINE", json_integer(exposures->frames), "frames in this mean");
-    lk_cards_add(cards, "STKREF", json_incref(json_object_get(self->entry, "index")),
+    lk_cards_add(cards, LK_STACK_REFERENCE, json_incref(json_object_get(self->entry, "index")),
                  "the frame that the others were moved to");
+    lk_cards_add(cards, "SELGROUP", json_incref(json_object_get(self->entry, "group")),
+                 "group of like frames in the burst, from 0");
     add_calibration(cards, rules, self->warnings);
     return cards;
 }

@@ -24,11 +24,13 @@ struct lk_pass {
     lk_pass_progress progress;
 
     lk_engine *engine;
-    bool begun, taught; /* whether the engine has this burst in hand, and has learnt from it */
+    bool begun, taught; /* whether the engine has this group in hand, and has learnt from it */
     lk_error failover;  /* why it is not the GPU */
     bool gpu_suspected; /* until the CPU has shown that the work can be done */
 
-    json_t *reference_cards; /* of the stack */
+    int first, end;                /* the places in the roll of the group in hand */
+    const lk_roll_item *reference; /* of its stack, once a frame is in it */
+    json_t *reference_cards;
     lk_exposures exposures;
 };
 
@@ -40,10 +42,22 @@ static const json_t *entry_of(const lk_pass *self, const lk_roll_item *frame)
     return json_array_get(json_object_get(self->order.manifest, "frames"), frame->index);
 }
 
+/* See lk_layout_product. */
+static int product_number(const lk_pass *self, const lk_roll_item *frame)
+{
+    return self->order.stage == LK_STACK ? frame->group : frame->index;
+}
+
 static lk_path product_of(const lk_pass *self, const lk_roll_item *frame)
 {
     return lk_layout_product(&self->order.store->layout, self->order.stage, &self->order.address,
-                             frame->index);
+                             product_number(self, frame));
+}
+
+static bool is_own_product(const lk_pass *self, const lk_roll_item *frame, lk_error *reason)
+{
+    return lk_product_belongs(product_of(self, frame).text, self->order.manifest,
+                              self->order.stage == LK_STACK, product_number(self, frame), reason);
 }
 
 /* Denoisers take the raw counts, whose noise is the sensor's own. */
@@ -80,8 +94,8 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
         self->engine = lk_workshop_choose(order->workshop, order->stage, &self->failover);
         if (self->warnings && (self->roll = lk_roll_new(order->manifest)) &&
             (self->raw = malloc(lk_format_bytes(format)))) {
-            const int count = self->roll->count;
-            self->progress.steps = count + (order->stage == LK_STACK && count > 0);
+            self->progress.steps = self->roll->count;
+            self->end = lk_roll_group_end(self->roll, 0);
             return self;
         }
     }
@@ -90,15 +104,17 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
     return NULL;
 }
 
-/* Goes back to the first frame. */
-static void rewind_pass(lk_pass *self)
+/* Goes to the first frame of a group. Nothing that was learnt from other frames holds for it. */
+static void begin_group(lk_pass *self, int first)
 {
-    lk_roll_clear(self->roll);
+    self->first = first;
+    self->end = lk_roll_group_end(self->roll, first);
+    self->reference = NULL;
     json_decref(self->reference_cards);
     self->reference_cards = NULL;
     self->exposures = (lk_exposures){0};
     self->begun = self->taught = false;
-    self->progress.steps_done = 0;
+    self->progress.steps_done = first;
 }
 
 void lk_pass_close(lk_pass *self)
@@ -190,17 +206,17 @@ static bool write_product(lk_pass *self, const lk_roll_item *frame, json_t *card
     ok = lk_product_end(&errand.file, ok, path.text, error);
     self->progress.written += ok;
     return ok || (errno == EEXIST && /* another process may have been quicker */
-                  lk_product_belongs(path.text, order->manifest, frame->index, &(lk_error){0}));
+                  is_own_product(self, frame, &(lk_error){0}));
 }
 
 /* Whether a product is there already. So may another file be, of an earlier burst of that name. */
-static bool is_taken(lk_pass *self, lk_roll_item *frame, int index, bool *own)
+static bool is_taken(lk_pass *self, lk_roll_item *frame, bool *own)
 {
     const lk_path path = product_of(self, frame);
     lk_error reason;
     if (!lk_exists(path.text))
         return false;
-    *own = lk_product_belongs(path.text, self->order.manifest, index, &reason);
+    *own = is_own_product(self, frame, &reason);
     if (!*own) {
         lk_error_prefix(&reason, "%s is in the way", path.text);
         frame->skipped = lk_json_text(reason.text);
@@ -213,8 +229,7 @@ static bool is_lesson(const lk_pass *self, const lk_roll_item *frame)
 {
     if (self->order.stage != LK_KSVD || self->taught)
         return false;
-    for (const lk_roll_item *later = frame + 1; later < self->roll->items + self->roll->count;
-         later++)
+    for (const lk_roll_item *later = frame + 1; later < self->roll->items + self->end; later++)
         if (!lk_exists(product_of(self, later).text))
             return true;
     return false;
@@ -228,7 +243,7 @@ static lk_labels labels_of(const lk_pass *self, const lk_roll_item *frame, const
 
 static outcome denoise(lk_pass *self, lk_roll_item *frame, lk_error *error)
 {
-    const bool taken = is_taken(self, frame, frame->index, &frame->used);
+    const bool taken = is_taken(self, frame, &frame->used);
     if (taken && (frame->skipped || !is_lesson(self, frame)))
         return DONE;
     json_t *cards;
@@ -247,8 +262,8 @@ static outcome denoise(lk_pass *self, lk_roll_item *frame, lk_error *error)
 
 static outcome add_to_stack(lk_pass *self, lk_roll_item *frame, lk_error *error)
 {
-    if (frame == self->roll->items && is_taken(self, frame, LK_ANY_FRAME, &self->roll->has_stack)) {
-        self->progress.steps_done = self->progress.steps - 1; /* this step is the last */
+    if (frame == &self->roll->items[self->first] && is_taken(self, frame, &frame->has_stack)) {
+        self->progress.steps_done = self->end - 1; /* this step is the group's last */
         return DONE;
     }
     json_t *cards;
@@ -259,8 +274,9 @@ static outcome add_to_stack(lk_pass *self, lk_roll_item *frame, lk_error *error)
         frame->shift = findings.shift;
         lk_exposures_add(&self->exposures, cards);
     }
-    if (frame->used && !self->roll->reference) {
-        self->roll->reference = frame;
+    if (frame->used && !self->reference) {
+        self->reference = frame;
+        frame->is_reference = true;
         self->reference_cards = json_incref(cards);
     }
     json_decref(cards);
@@ -269,15 +285,15 @@ static outcome add_to_stack(lk_pass *self, lk_roll_item *frame, lk_error *error)
 
 static outcome finish_stack(lk_pass *self, lk_error *error)
 {
-    if (!self->roll->reference)
+    if (!self->reference)
         return DONE;
     if (!lk_engine_finish(self->engine, error))
         return ENGINE_FAILED;
-    const lk_labels labels = labels_of(self, self->roll->reference, self->reference_cards);
-    self->roll->has_stack =
-        write_product(self, self->roll->reference,
-                      lk_labels_stack(&labels, &self->exposures, &self->rules), error);
-    return self->roll->has_stack ? DONE : FAILED;
+    const lk_labels labels = labels_of(self, self->reference, self->reference_cards);
+    lk_roll_item *first = &self->roll->items[self->first];
+    first->has_stack = write_product(
+        self, self->reference, lk_labels_stack(&labels, &self->exposures, &self->rules), error);
+    return first->has_stack ? DONE : FAILED;
 }
 
 bool lk_pass_step(lk_pass *self, lk_error *error)
@@ -285,20 +301,23 @@ bool lk_pass_step(lk_pass *self, lk_error *error)
     lk_workshop *workshop = self->order.workshop;
     lk_pass_progress *progress = &self->progress;
     lk_roll_item *frame = &self->roll->items[progress->steps_done];
-    const outcome result = progress->steps_done == self->roll->count ? finish_stack(self, error)
-                           : self->order.stage == LK_STACK ? add_to_stack(self, frame, error)
-                                                           : denoise(self, frame, error);
+    outcome result = (self->order.stage == LK_STACK ? add_to_stack : denoise)(self, frame, error);
+    if (result == DONE && progress->steps_done + 1 == self->end)
+        result = finish_stack(self, error);
     const bool on_gpu = self->engine == workshop->gpu;
     if (result == ENGINE_FAILED && on_gpu) {
         self->engine = workshop->cpu;
         self->failover = *error;
         self->gpu_suspected = true;
-        rewind_pass(self);
+        lk_roll_clear(self->roll, self->first);
+        begin_group(self, self->first);
         return true;
     }
     if (result != DONE)
         return false;
-    if (++progress->steps_done == progress->steps && on_gpu && progress->computed > 0)
+    if (++progress->steps_done == self->end)
+        begin_group(self, self->end);
+    if (progress->steps_done == progress->steps && on_gpu && progress->computed > 0)
         lk_workshop_blame(workshop, self->order.stage, NULL);
     return true;
 }

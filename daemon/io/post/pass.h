@@ -1,7 +1,8 @@
 /*
- * One post-stage's pass over the good frames of one stored burst, a frame at a time and the best
- * first. It makes only the products that are missing, so a pass that was cut short is simply made
- * again. A frame that is gone or damaged is skipped. One thread at a time.
+ * One post-stage's pass over the good frames of one stored burst, a frame at a time: group
+ * after group, and in each the best first. It makes only the products that are missing, so a pass
+ * that was cut short is simply made again. A frame that is gone or damaged is skipped. One thread
+ * at a time.
  */
 #pragma once
 
@@ -29,7 +30,7 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error);
 /* Accepts NULL. */
 void lk_pass_close(lk_pass *self);
 
-/* Does the next frame, or writes the stack. After a failure the pass can only be closed. */
+/* Does the next frame, and after a group's last its stack. After a failure it can only close. */
 bool lk_pass_step(lk_pass *self, lk_error *error);
 
 typedef struct lk_pass_progress {

@@ -13,6 +13,8 @@ static int by_index(const void *left, const void *right)
 static int best_first(const void *left, const void *right)
 {
     const lk_roll_item *a = left, *b = right;
+    if (a->group != b->group)
+        return a->group - b->group;
     return a->rank != b->rank ? (a->rank > b->rank) - (a->rank < b->rank) : by_index(a, b);
 }
 
@@ -23,9 +25,11 @@ lk_roll *lk_roll_new(const json_t *manifest)
     if (!self)
         return NULL;
     for (int i = 0; i < (int)json_array_size(frames); i++) {
-        const int rank = (int)lk_json_integer_at(json_array_get(frames, i), "rank");
-        if (lk_entry_is_good(json_array_get(frames, i)))
-            self->items[self->count++] = (lk_roll_item){.index = i, .rank = rank ? rank : INT_MAX};
+        const json_t *entry = json_array_get(frames, i);
+        const int rank = (int)lk_json_integer_at(entry, "rank");
+        if (lk_entry_is_good(entry))
+            self->items[self->count++] = (lk_roll_item){
+                .index = i, .rank = rank ? rank : INT_MAX, .group = lk_entry_group(entry)};
     }
     qsort(self->items, self->count, sizeof *self->items, best_first);
     return self;
@@ -34,18 +38,42 @@ lk_roll *lk_roll_new(const json_t *manifest)
 void lk_roll_free(lk_roll *self)
 {
     if (self)
-        lk_roll_clear(self);
+        lk_roll_clear(self, 0);
     free(self);
 }
 
-void lk_roll_clear(lk_roll *self)
+int lk_roll_group_end(const lk_roll *self, int first)
 {
-    for (lk_roll_item *frame = self->items; frame < self->items + self->count; frame++) {
+    int end = first;
+    while (end < self->count && self->items[end].group == self->items[first].group)
+        end++;
+    return end;
+}
+
+void lk_roll_clear(lk_roll *self, int first)
+{
+    for (lk_roll_item *frame = self->items + first; frame < self->items + self->count; frame++) {
         json_decref(frame->skipped);
-        *frame = (lk_roll_item){.index = frame->index, .rank = frame->rank};
+        *frame = (lk_roll_item){.index = frame->index, .rank = frame->rank, .group = frame->group};
     }
-    self->reference = NULL;
-    self->has_stack = false;
+}
+
+/* Takes the shifts over. */
+static json_t *describe_stacks(const lk_roll *self, json_t *shifts)
+{
+    json_t *references = json_array();
+    for (const lk_roll_item *frame = self->items; frame < self->items + self->count; frame++)
+        if (frame->is_reference)
+            json_array_append_new(
+                references, json_pack("{s:i, s:i}", "group", frame->group, "index", frame->index));
+    json_t *first = json_object_get(json_array_get(references, 0), "index");
+    const bool has_groups = self->count > 0 && self->items->group != LK_NO_GROUP;
+    json_t *members =
+        json_pack("{s:O?, s:O?, s:O*}", "reference", first, "shifts", first ? shifts : NULL,
+                  "references", has_groups ? references : NULL);
+    json_decref(references);
+    json_decref(shifts);
+    return members;
 }
 
 json_t *lk_roll_describe(const lk_roll *self, const lk_layout *layout, lk_stage stage,
@@ -58,8 +86,12 @@ json_t *lk_roll_describe(const lk_roll *self, const lk_layout *layout, lk_stage 
     qsort(frames, self->count, sizeof *frames, by_index);
 
     json_t *paths = json_array(), *shifts = json_array(), *skipped = json_array();
+    for (const lk_roll_item *frame = self->items; frame < self->items + self->count; frame++)
+        if (frame->has_stack)
+            json_array_append_new(
+                paths, json_string(lk_layout_product(layout, stage, address, frame->group).text));
     for (const lk_roll_item *frame = frames; frame < frames + self->count; frame++) {
-        if (stage == LK_STACK ? self->has_stack && frame == frames : frame->used)
+        if (stage != LK_STACK && frame->used)
             json_array_append_new(
                 paths, json_string(lk_layout_product(layout, stage, address, frame->index).text));
         if (frame->used)
@@ -74,10 +106,7 @@ json_t *lk_roll_describe(const lk_roll *self, const lk_layout *layout, lk_stage 
 
     json_t *members = json_pack("{s:o, s:o}", "paths", paths, "skipped", skipped);
     if (stage == LK_STACK)
-        members = lk_event_extend(members, self->reference
-                                               ? json_pack("{s:i, s:O}", "reference",
-                                                           self->reference->index, "shifts", shifts)
-                                               : json_pack("{s:n, s:n}", "reference", "shifts"));
+        return lk_event_extend(members, describe_stacks(self, shifts));
     json_decref(shifts);
     return members;
 }

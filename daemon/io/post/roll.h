@@ -8,16 +8,17 @@
 
 typedef struct lk_roll_item {
     int index, rank;
-    bool used; /* it has its product, or is in the stack */
+    int group;         /* or LK_NO_GROUP, if the burst has only one */
+    bool used;         /* it has its product, or is in the stack */
+    bool is_reference; /* of its group's stack */
+    bool has_stack;    /* set in a group's first item, once that group has one */
     lk_shift shift;
     json_t *skipped; /* why, or NULL; the roll frees it */
 } lk_roll_item;
 
 typedef struct lk_roll {
-    const lk_roll_item *reference; /* of the stack, once a frame is in it */
-    bool has_stack;
     int count;
-    lk_roll_item items[]; /* the best first */
+    lk_roll_item items[]; /* group after group, and in each the best first */
 } lk_roll;
 
 /* NULL if out of memory. */
@@ -25,8 +26,11 @@ lk_roll *lk_roll_new(const json_t *manifest);
 /* Accepts NULL. */
 void lk_roll_free(lk_roll *self);
 
-/* Forgets what was made of the frames. */
-void lk_roll_clear(lk_roll *self);
+/* The place after the last item of the group that starts at `first`. */
+int lk_roll_group_end(const lk_roll *self, int first);
+
+/* Forgets what was made of the frames from that place on. */
+void lk_roll_clear(lk_roll *self, int first);
 
 /* The members of a `processed` event that tell of frames and files. NULL if out of memory. */
 json_t *lk_roll_describe(const lk_roll *self, const lk_layout *layout, lk_stage stage,

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "daemon/core/burst.h"
 #include "daemon/io/text.h"
 
 const char *const lk_cause_names[LK_CAUSES + 1] = {"age", "space", NULL};
@@ -94,12 +95,13 @@ lk_folder lk_stage_folder(lk_stage stage)
 }
 
 lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_address *address,
-                          int index)
+                          int number)
 {
     const lk_path stem = lk_layout_burst(self, lk_stage_folder(stage), address);
-    return stage == LK_STACK
-               ? lk_path_of("%s.fits", stem.text)
-               : lk_path_of("%s/%04d.%s.fits", stem.text, index, lk_stage_names[stage]);
+    if (stage != LK_STACK)
+        return lk_path_of("%s/%04d.%s.fits", stem.text, number, lk_stage_names[stage]);
+    return number == LK_NO_GROUP ? lk_path_of("%s.fits", stem.text)
+                                 : lk_path_of("%s" LK_GROUP_MARK "%d.fits", stem.text, number);
 }
 
 lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause)

@@ -8,6 +8,7 @@ enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 };
 
 #define LK_FRAME_NAME "%04d.fits" /* of its index */
 #define LK_CUBE_NAME "cube.fits"
+#define LK_GROUP_MARK "+g" /* between a burst's name, which has no +, and a group's number */
 
 typedef enum lk_folder {
     LK_GOOD_FOLDER,
@@ -48,10 +49,11 @@ lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_addres
                         int index);
 lk_path lk_layout_cube(const lk_layout *self, const lk_address *address);
 
-/* The folder for a post-stage's products, and its product of a frame; the stack has only one. */
+/* The folder for a post-stage's products. */
 lk_folder lk_stage_folder(lk_stage stage);
+/* `number` is a frame's index. For the stack it is a group, or LK_NO_GROUP if there is only one. */
 lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_address *address,
-                          int index);
+                          int number);
 
 /* Where a burst's bad folder is moved while its frames are deleted. */
 lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause);

@@ -57,24 +57,22 @@ void lk_products_tidy(const lk_store *store, lk_stage stage)
     close(fd);
 }
 
-static bool has_good_frame(const json_t *manifest, int index, const char *digest)
+static bool names_good_frame(const json_t *cards, const json_t *manifest, bool is_stack, int number)
 {
-    const json_t *frames = json_object_get(manifest, "frames");
-    for (int i = 0; i < (int)json_array_size(frames); i++) {
-        const json_t *entry = json_array_get(frames, i);
-        if ((index == LK_ANY_FRAME || index == i) && lk_entry_is_good(entry) &&
-            lk_text_equal(digest, lk_json_string_at(entry, "digest")))
-            return true;
-    }
-    return false;
+    const json_int_t index =
+        is_stack ? json_integer_value(lk_cards_value(cards, LK_STACK_REFERENCE)) : number;
+    const json_t *entry = json_array_get(json_object_get(manifest, "frames"), (size_t)index);
+    return lk_entry_is_good(entry) && (!is_stack || lk_entry_group(entry) == number) &&
+           lk_text_equal(json_string_value(lk_cards_value(cards, LK_RAW_DIGEST)),
+                         lk_json_string_at(entry, "digest"));
 }
 
-bool lk_product_belongs(const char *path, const json_t *manifest, int index, lk_error *error)
+bool lk_product_belongs(const char *path, const json_t *manifest, bool is_stack, int number,
+                        lk_error *error)
 {
     lk_fits_reader *reader = lk_fits_open(path, error);
     json_t *cards = reader ? lk_fits_cards(reader, 0, error) : NULL;
-    const char *digest = json_string_value(lk_cards_value(cards, LK_RAW_DIGEST));
-    const bool ok = cards && (has_good_frame(manifest, index, digest) ||
+    const bool ok = cards && (names_good_frame(cards, manifest, is_stack, number) ||
                               lk_fail(error, "it was not made from this burst's good frames"));
     json_decref(cards);
     lk_fits_close(reader);

@@ -10,6 +10,8 @@
 
 /* The keyword for the digest of the frame that a product was made from, or moved to. */
 #define LK_RAW_DIGEST "RAWHASH"
+/* The keyword for that frame's index, in a stack. */
+#define LK_STACK_REFERENCE "STKREF"
 
 /* Whether the stage's folder can take a file of that size and still have `spare_bytes` free. */
 bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t spare_bytes,
@@ -18,9 +20,9 @@ bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int
 /* Removes what a crash left, unless another process is writing. */
 void lk_products_tidy(const lk_store *store, lk_stage stage);
 
-/* Whether the file at `path` was made from a good frame of the manifest: frame `index`, or any. */
-enum { LK_ANY_FRAME = -1 };
-bool lk_product_belongs(const char *path, const json_t *manifest, int index, lk_error *error);
+/* Whether the file was made from the manifest's good frames. `number` is lk_layout_product's. */
+bool lk_product_belongs(const char *path, const json_t *manifest, bool is_stack, int number,
+                        lk_error *error);
 
 /* One product on its way to the disk. */
 typedef struct lk_product_file {

@@ -137,7 +137,9 @@ static bool plan_late(attempt *self, const lk_burst *burst)
         json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
         if (burst->slots[i].verdict == LK_MISSING || *lk_json_string_at(entry, "digest"))
             continue;
-        ok = json_object_update(entry, json_array_get(json_object_get(given, "frames"), i)) == 0 &&
+        json_t *late = json_array_get(json_object_get(given, "frames"), i);
+        json_object_del(late, "group"); /* which is numbered among the late frames alone */
+        ok = json_object_update(entry, late) == 0 &&
              json_object_update_new(entry, json_pack("{s:s, s:n, s:n, s:s}", "verdict", "unranked",
                                                      "score", "rank", "reason", "late")) == 0 &&
              add_file(self, i, entry, LK_GOOD_FOLDER);

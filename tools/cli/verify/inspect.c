@@ -187,19 +187,32 @@ bool lk_is_product(const char *path, const char *shelf)
     return lies_in(path, shelf, "denoised") || lies_in(path, shelf, "stacked");
 }
 
-bool lk_product_check(const char *path, const char *shelf, lk_error *error)
+/* Cuts the ending and the group off a stack's path. Returns that group. */
+static int cut_stack_name(lk_path *path)
+{
+    path->text[strlen(path->text) - strlen(".fits")] = '\0';
+    char *mark = strstr(basename(path->text), LK_GROUP_MARK);
+    if (!mark)
+        return LK_NO_GROUP;
+    *mark = '\0';
+    return (int)strtol(mark + strlen(LK_GROUP_MARK), NULL, 10);
+}
+
+bool lk_product_check(const char *path, const char *shelf, lk_held_manifest *held, lk_error *error)
 {
     if (!lk_ends_with(path, ".fits"))
         return lk_fail(error, "no post-stage makes such a file");
     const bool is_stack = lies_in(path, shelf, "stacked");
-    const lk_path burst = is_stack ? lk_path_of("%.*s", (int)(strlen(path) - strlen(".fits")), path)
-                                   : lk_path_above(path, 1);
+    lk_path burst = is_stack ? lk_path_of("%s", path) : lk_path_above(path, 1);
+    const int number = is_stack ? cut_stack_name(&burst) : (int)strtol(basename(path), NULL, 10);
     const char *below = burst.text + strlen(lk_path_above(burst.text, LK_MANIFEST_STEPS).text);
-    json_t *manifest = lk_manifest_load(lk_path_of("%s%s.json", shelf, below).text, error);
-    const int index = is_stack ? LK_ANY_FRAME : (int)strtol(basename(path), NULL, 10);
-    const bool ok =
-        manifest ? check_bytes(path, error) && lk_product_belongs(path, manifest, index, error)
-                 : lk_fail(error, "its burst has no manifest that can be read");
-    json_decref(manifest);
-    return ok;
+    const lk_path wanted = lk_path_of("%s%s.json", shelf, below);
+    if (strcmp(wanted.text, held->path.text) != 0) {
+        json_decref(held->json);
+        *held = (lk_held_manifest){wanted, lk_manifest_load(wanted.text, error)};
+    }
+    if (!held->json)
+        return lk_fail(error, "its burst has no manifest that can be read");
+    return check_bytes(path, error) &&
+           lk_product_belongs(path, held->json, is_stack, number, error);
 }

@@ -3,7 +3,13 @@
 
 #include <jansson.h>
 
-#include "kernels/error.h"
+#include "daemon/io/files.h"
+
+/* The manifest that was read last, since a burst's products lie together. Zeroed, there is none. */
+typedef struct lk_held_manifest {
+    lk_path path;
+    json_t *json; /* or NULL if it cannot be read */
+} lk_held_manifest;
 
 /* The manifest, if it can be read and has the members that the rest relies on; or NULL. */
 json_t *lk_manifest_load(const char *path, lk_error *error);
@@ -21,4 +27,4 @@ bool lk_cube_check(const char *path, const json_t *manifest, lk_error *error);
 bool lk_is_product(const char *path, const char *shelf);
 
 /* Whether such a file is whole, and was made from a good frame of the burst that its path names. */
-bool lk_product_check(const char *path, const char *shelf, lk_error *error);
+bool lk_product_check(const char *path, const char *shelf, lk_held_manifest *held, lk_error *error);

@@ -21,6 +21,7 @@ typedef struct audit {
     json_t *folders;   /* by path, those to search for other files: see plan_search */
     const char *shelf; /* the folder of the manifests of the one that is being searched */
     json_t *seen;      /* by real path, the files that are accounted for */
+    lk_held_manifest held;
     int64_t manifests, bursts, files, products, deleted, recovered, problems;
 } audit;
 
@@ -125,7 +126,7 @@ static void judge_product(audit *self, const char *path)
     self->products += !lk_ends_with(path, LK_PART);
     if (lk_ends_with(path, LK_PART))
         report(self, NOTE, path, "it is being written, or goes at the next start");
-    else if (!lk_product_check(path, self->shelf, &error))
+    else if (!lk_product_check(path, self->shelf, &self->held, &error))
         report(self, PROBLEM, path, error.text);
 }
 
@@ -333,6 +334,7 @@ static int run(const lk_args *args)
     json_decref(self.latest);
     json_decref(self.folders);
     json_decref(self.seen);
+    json_decref(self.held.json);
     return checked && self.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
