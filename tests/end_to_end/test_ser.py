@@ -48,6 +48,7 @@ KINDS |= {
     for flag in (0, 1)
 }
 TINY = make_burst(40, (4, 4), "uint8")  # whose trailer is as long as twenty frames
+LIKE_STAMPS = 2270 + (WIDE >> 15)  # any four of these read as a date
 LOCAL = START + timedelta(hours=8)
 KINDS |= {
     "8 bits": (capture(NARROW, flag=1), NARROW, None),
@@ -64,7 +65,13 @@ KINDS |= {
     "count 0 stamps": (capture(TINY, count=0) + stamps(40), TINY, "holds 40"),
     "cut": (capture(WIDE)[:-500], WIDE[:2], "cut short"),
     "count too high": (capture(WIDE, count=2**31 - 1) + stamps(3), WIDE, "holds 3"),
-    "count too low": (capture(WIDE, count=2), WIDE[:2], "960 bytes are left unread"),
+    "count too low": (capture(WIDE, count=2), WIDE, "counts 2 frames, and it holds 3"),
+    "count too low stamps": (capture(WIDE, count=1) + stamps(3), WIDE, "holds 3"),
+    "count half": (capture(TINY, count=20) + stamps(40), TINY, "holds 40"),
+    "count too low few stamps": (capture(TINY, count=9) + stamps(9), TINY, "holds 40"),
+    "count too low zero stamps": (capture(WIDE, count=1) + bytes(24), WIDE, "holds 3"),
+    "count too low cut": (capture(WIDE, count=1)[:-7], WIDE[:2], "cut short"),
+    "pixels like stamps": (capture(LIKE_STAMPS, depth=12, count=1), LIKE_STAMPS, "holds 3"),
 }
 
 
@@ -117,6 +124,7 @@ OWN = [f"2024-05-06T23:30:00.0{i}0000{i}" for i in range(3)]
         "stamps": OWN,
         "local stamps": OWN,
         "count too high": OWN,
+        "count too low stamps": OWN,
         "cut stamps": [*OWN[:2], OWN[0]],
         "8 bits": OWN[:1] * 3,
         "no time": [None] * 3,
@@ -155,6 +163,7 @@ REFUSED = {
     "empty.ser": (capture(NARROW, count=0)[:600], "no whole frame"),
     "width.ser": (header((20, -1), 8, 1) + bytes(99), "20 x -1"),
     "depth.ser": (capture(WIDE, depth=32), "32 bits"),
+    "shallow.ser": (capture(WIDE, depth=8), "those of 16-bit frames"),
     "zipped.ser.gz": (gzip.compress(capture(WIDE)), "gunzip"),
 }
 

@@ -15,6 +15,9 @@
 /* The rows that decide the byte order: enough that some cross a small planet. */
 enum { SAMPLED_FRAMES = 3, SAMPLED_ROWS = 64 };
 
+/* Timestamps that must be in order before they are believed. Pixels may pass for a few. */
+enum { SAMPLED_STAMPS = 16 };
+
 struct lk_ser_reader {
     int fd;
     lk_ser_header header;
@@ -56,33 +59,94 @@ static int64_t read_ticks(const lk_ser_reader *self, int64_t frames, int64_t num
     return read_at(self, stamp, sizeof stamp, offset, &(lk_error){""}) ? lk_ser_ticks(stamp) : 0;
 }
 
-/* Whether the file ends in timestamps for that many frames. Pixels may pass for one, by chance. */
-static bool ends_in_stamps(const lk_ser_reader *self, int64_t frames)
+/* Whether timestamps follow that many frames, be they fewer. `bytes` follow the header. */
+static bool stamps_follow(const lk_ser_reader *self, int64_t frames, int64_t bytes)
 {
     const int64_t day_ticks = (int64_t)24 * 3600 * 10000000;
-    const int64_t first = read_ticks(self, frames, 0), last = read_ticks(self, frames, frames - 1);
-    return first && last >= first && last - first < day_ticks;
+    const int64_t room = (bytes - frames * self->frame_bytes) / LK_SER_STAMP_BYTES;
+    const int64_t count = LK_MIN(LK_MIN(room, frames), SAMPLED_STAMPS);
+    const int64_t first = count > 0 ? read_ticks(self, frames, 0) : 0;
+    if (!first)
+        return false;
+    int64_t last = first;
+    for (int64_t i = 1; i < count; i++) {
+        const int64_t next = read_ticks(self, frames, i);
+        if (next < last || next - first > day_ticks)
+            return false;
+        last = next;
+    }
+    const int64_t start =
+        self->header.utc_ticks ? self->header.utc_ticks : self->header.local_ticks;
+    return llabs(first - start) < day_ticks || (count == SAMPLED_STAMPS && last > first) ||
+           (!start && room == frames);
 }
 
-/* A writer puts in the count last of all, so after a crash the file's length has to tell. */
+/* Counts the frames by the file's length, less any timestamps at its end. */
+static void count_by_length(lk_ser_reader *self, int64_t bytes)
+{
+    const int64_t most = bytes / self->frame_bytes;
+    const int64_t fewest = bytes / (self->frame_bytes + LK_SER_STAMP_BYTES);
+    for (self->frames = fewest; self->frames <= most; self->frames++) {
+        if (stamps_follow(self, self->frames, bytes)) {
+            const int64_t rest = bytes - self->frames * self->frame_bytes;
+            self->stamps = LK_MIN(rest / LK_SER_STAMP_BYTES, self->frames);
+            return;
+        }
+    }
+    const bool has_blank_stamps = bytes == fewest * (self->frame_bytes + LK_SER_STAMP_BYTES) &&
+                                  bytes % self->frame_bytes != 0;
+    self->frames = has_blank_stamps ? fewest : most;
+}
+
+/* A writer puts in the count last of all, or only now and then, so a crash leaves it wrong. */
 static bool salvage(lk_ser_reader *self, int64_t bytes, lk_error *error)
 {
-    const int64_t stamped = bytes / (self->frame_bytes + LK_SER_STAMP_BYTES);
-    if (bytes == stamped * (self->frame_bytes + LK_SER_STAMP_BYTES) && stamped > 0 &&
-        ends_in_stamps(self, stamped))
-        self->frames = self->stamps = stamped;
-    else
-        self->frames = bytes / self->frame_bytes;
+    count_by_length(self, bytes);
     if (self->frames == 0)
         return lk_fail(error,
                        "it holds no whole frame: one needs %" PRId64 " bytes and it has %" PRId64,
                        self->frame_bytes, bytes);
-    const bool cut = !self->stamps && bytes % self->frame_bytes;
+    const int64_t rest = bytes - self->frames * self->frame_bytes;
+    const bool cut = !self->stamps && rest > 0 && rest != self->frames * LK_SER_STAMP_BYTES;
     lk_error_set(&self->warning,
                  "the capture did not finish: its header counts %" PRId64 " frames, and it holds "
                  "%" PRId64 " whole ones, which are read%s",
                  self->header.frames, self->frames, cut ? "; the last frame is cut short" : "");
     return true;
+}
+
+static bool weigh_order(const lk_ser_reader *self, lk_order_evidence *evidence, lk_error *error)
+{
+    const lk_shape shape = self->header.format.shape;
+    const int64_t row_bytes = self->frame_bytes / shape.rows;
+    const int64_t frames = LK_MIN(self->frames, SAMPLED_FRAMES);
+    const int64_t rows = LK_MIN(shape.rows, SAMPLED_ROWS);
+    uint8_t bytes[2 * LK_MAX_SIDE];
+    for (int64_t i = 0; i < frames; i++) {
+        const int64_t start = start_of(self, i * self->frames / frames);
+        for (int64_t j = 0; j < rows; j++) {
+            const int64_t row = (2 * j + 1) * shape.rows / (2 * rows);
+            if (!read_at(self, bytes, row_bytes, start + row * row_bytes, error))
+                return false;
+            lk_order_add_row(evidence, bytes, (int)(row_bytes / 2));
+        }
+    }
+    return true;
+}
+
+/* Twice the frames that are counted may also be the right number, of twice the depth. */
+static bool check_depth(const lk_ser_reader *self, lk_error *error)
+{
+    lk_order_evidence evidence = {0};
+    if (self->header.format.type != LK_UINT8 || self->header.pattern ||
+        self->frames != 2 * self->header.frames)
+        return true;
+    return weigh_order(self, &evidence, error) &&
+           (lk_order_decide(&evidence, self->header.depth) == LK_ORDER_AUTO ||
+            lk_fail(error,
+                    "its header gives %d bits a pixel, but its length and its pixels are "
+                    "those of 16-bit frames",
+                    self->header.depth));
 }
 
 /* `bytes` follow the header. */
@@ -93,15 +157,11 @@ static bool count_frames(lk_ser_reader *self, int64_t bytes, lk_error *error)
         return salvage(self, bytes, error);
 
     const int64_t rest = bytes - claimed * self->frame_bytes;
-    const bool overlong = rest >= self->frame_bytes && rest > claimed * LK_SER_STAMP_BYTES;
+    if (rest >= self->frame_bytes && rest > claimed * LK_SER_STAMP_BYTES &&
+        !stamps_follow(self, claimed, bytes))
+        return salvage(self, bytes, error) && check_depth(self, error);
     self->frames = claimed;
-    if (overlong && !ends_in_stamps(self, claimed))
-        lk_error_set(&self->warning,
-                     "%" PRId64 " bytes are left unread after the %" PRId64 " frames that its "
-                     "header counts; that count, or its bit depth, may be wrong",
-                     rest, claimed);
-    else
-        self->stamps = LK_MIN(rest / LK_SER_STAMP_BYTES, claimed);
+    self->stamps = LK_MIN(rest / LK_SER_STAMP_BYTES, claimed);
     return true;
 }
 
@@ -121,25 +181,6 @@ static bool read_layout(lk_ser_reader *self, lk_error *error)
     if (self->stamps > 0)
         self->correction_ticks =
             lk_ser_header_correction(&self->header, read_ticks(self, self->frames, 0));
-    return true;
-}
-
-static bool weigh_order(const lk_ser_reader *self, lk_order_evidence *evidence, lk_error *error)
-{
-    const lk_shape shape = self->header.format.shape;
-    const int64_t row_bytes = self->frame_bytes / shape.rows;
-    const int64_t frames = LK_MIN(self->frames, SAMPLED_FRAMES);
-    const int64_t rows = LK_MIN(shape.rows, SAMPLED_ROWS);
-    uint8_t bytes[2 * LK_MAX_SIDE];
-    for (int64_t i = 0; i < frames; i++) {
-        const int64_t start = start_of(self, i * self->frames / frames);
-        for (int64_t j = 0; j < rows; j++) {
-            const int64_t row = (2 * j + 1) * shape.rows / (2 * rows);
-            if (!read_at(self, bytes, row_bytes, start + row * row_bytes, error))
-                return false;
-            lk_order_add_row(evidence, bytes, shape.cols);
-        }
-    }
     return true;
 }
 
