@@ -22,6 +22,22 @@ LK_INLINE const char *lk_row_order_name(lk_row_order order)
     return order == LK_TOP_DOWN ? "TOP-DOWN" : order == LK_BOTTOM_UP ? "BOTTOM-UP" : "unstated";
 }
 
+enum { LK_DARK_PEAKS = 256 };
+
+/* A hot pixel of a dark. */
+typedef struct lk_dark_peak {
+    size_t at;    /* counted along the rows */
+    float height; /* above its neighbours */
+} lk_dark_peak;
+
+/* What shows whether a dark fits an image. Zeroed, there is no dark. */
+typedef struct lk_dark_traits {
+    bool is_given;
+    bool is_within_1; /* its values are fractions from -1 to 1 */
+    int peak_count;
+    lk_dark_peak peaks[LK_DARK_PEAKS]; /* from all over the sensor, the highest first */
+} lk_dark_traits;
+
 /* Read-only once filled in. Any thread may hold and drop it. */
 typedef struct lk_calibration {
     lk_shape shape;
@@ -30,6 +46,7 @@ typedef struct lk_calibration {
     lk_row_order row_order;
     struct lk_calibration *cells; /* the same for a mosaic's 2 x 2 cells, held; or NULL */
     int holders;
+    lk_dark_traits dark_traits;
 } lk_calibration;
 
 /* One that changes nothing, held once. NULL if out of memory. */

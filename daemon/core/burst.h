@@ -67,6 +67,7 @@ typedef struct lk_burst {
     double quality, spread_to_noise; /* see lk_scores */
     const char *not_followed; /* why it ranked for itself though it has a leader; else NULL */
     bool keep_all;            /* an operator asked for that while it was open */
+    bool refused;             /* the calibration or the mosaic is wrong, as `trouble` says */
     bool count_given;         /* by the sender */
 
     lk_setup *setups; /* by index */
@@ -93,6 +94,8 @@ typedef struct lk_burst {
     bool surveyed;     /* it is screened, and its region is settled */
     int first_index;   /* of the frame that came first */
     bool mixed;        /* its frames plainly differ in setup, so measuring waits for the groups */
+    int dark_misfits;  /* of the frames held against the dark, those that failed less the rest */
+    lk_error misfit;   /* why the latest did */
     int faults_before; /* of the back end, when the job began */
     int64_t deadline_ns;
     int64_t first_number; /* if running numbers formed it; else -1 */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/dark_fit.h"
 #include "daemon/core/groups.h"
 #include "daemon/core/mosaic.h"
 #include "daemon/core/region.h"
@@ -9,6 +10,9 @@
 #include "daemon/core/selection.h"
 #include "kernels/guard.h"
 #include "kernels/rest.h"
+
+/* So many frames of a burst are held against the dark, and most decide: one may be broken. */
+enum { DARK_CHECKS = 5 };
 
 struct lk_judge {
     lk_judge_options options;
@@ -208,10 +212,20 @@ static bool is_scoring(lk_judge *self, lk_burst *burst)
     return burst->job != NULL;
 }
 
-void lk_judge_frame(lk_judge *self, lk_burst *burst, int index)
+static void measure_or_fall_back(lk_judge *self, lk_burst *burst, int index)
 {
     if (burst->job && !burst->mixed && !measure(self, burst, index))
         fall_back(self, burst);
+}
+
+void lk_judge_frame(lk_judge *self, lk_burst *burst, int index)
+{
+    measure_or_fall_back(self, burst, index);
+    const lk_calibration *maps = burst->rules.recipe.calibration;
+    if (burst->job && maps && (burst->received - 1) % LK_CEIL_DIV(burst->count, DARK_CHECKS) == 0) {
+        const lk_view frame = lk_view_of(lk_burst_pixels(burst, index), burst->format);
+        burst->dark_misfits += lk_dark_check(maps, frame, &burst->misfit) ? -1 : 1;
+    }
 }
 
 typedef struct review {
@@ -327,7 +341,7 @@ static void judge_group(void *context, lk_burst *group)
     /* On the spare back end, the job has started over and measured them all already. */
     for (int i = 0; i < group->count && !group->failover.text[0]; i++)
         if (group->slots[i].verdict == LK_UNRANKED)
-            lk_judge_frame(self, group, i);
+            measure_or_fall_back(self, group, i);
     judge_alike(self, group);
 }
 
@@ -335,6 +349,14 @@ void lk_judge_finish(lk_judge *self, lk_burst *burst)
 {
     if (burst->kind != LK_SCIENCE) {
         lk_select_none(burst, lk_kind_names[burst->kind]);
+        return;
+    }
+    burst->refused = burst->dark_misfits > 0;
+    if (burst->refused) {
+        end_job(self, burst);
+        if (burst->dark_misfits > 0)
+            burst->trouble = burst->misfit;
+        lk_select_none(burst, burst->trouble.text);
         return;
     }
     const bool grouped = lk_groups_find(burst);

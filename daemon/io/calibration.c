@@ -3,12 +3,17 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "daemon/core/dark_fit.h"
 #include "daemon/core/mosaic.h"
 #include "daemon/io/log.h"
-#include "daemon/io/reader.h"
+#include "daemon/io/master.h"
 
 /* Below this share of its mean a flat is a dead pixel or a field stop, and only adds noise. */
 static const double faintest_flat = 0.05;
+/* A flat whose share of the dark is within this of 1 holds the whole dark. */
+static const double whole_share_tolerance = 0.5;
+/* Such a flat needs this share of its pixels to be at least so many times their dark. */
+static const double least_lit_share = 0.05, least_flat_over_dark = 1.05;
 
 static size_t pixels_of(const lk_calibration *self)
 {
@@ -53,17 +58,30 @@ static bool apply_flat(lk_calibration *self, const double *flat, lk_error *error
     return true;
 }
 
-static bool read_mean(lk_reader *reader, size_t pixels, double *mean, double *plane,
-                      lk_error *error)
+/* How much of the dark a flat still holds, going by the dark's pattern. NaN for none. */
+static double share_of_dark(const lk_calibration *self, const double *flat)
 {
-    const lk_contents contents = lk_reader_contents(reader);
-    for (int64_t number = 0; number < contents.frames; number++) {
-        lk_frame frame = {.format = {contents.format.shape, LK_FLOAT64}};
-        if (!lk_reader_read(reader, number, plane, &frame, error))
-            return false;
-        for (size_t i = 0; i < pixels; i++)
-            mean[i] += plane[i] / (double)contents.frames;
+    const lk_view view = lk_view_of(flat, (lk_format){self->shape, LK_FLOAT64});
+    const double by_peaks = lk_dark_share_in(self, view);
+    const double share = isnan(by_peaks) ? lk_dark_share_by_least_squares(self, view) : by_peaks;
+    return fabs(share - 1) < whole_share_tolerance ? 1 : by_peaks;
+}
+
+static bool subtract_dark(const lk_calibration *self, double *flat, const char *path,
+                          lk_error *error)
+{
+    const double share = self->dark_traits.is_given ? share_of_dark(self, flat) : NAN;
+    if (isnan(share))
+        return true;
+    size_t lit = 0;
+    for (size_t i = 0; i < pixels_of(self); i++) {
+        lit += flat[i] > least_flat_over_dark * share * self->dark[i];
+        flat[i] -= share * self->dark[i];
     }
+    if ((double)lit < least_lit_share * (double)pixels_of(self))
+        return lk_fail(error, "it holds %.4g times the dark, and no light beyond that", share);
+    lk_log(LK_WARNING, "%s: the flat still holds %.4g times the dark, which is subtracted", path,
+           share);
     return true;
 }
 
@@ -86,40 +104,53 @@ static bool admit(lk_calibration **self, lk_contents contents, lk_error *error)
     return true;
 }
 
-typedef bool applier(lk_calibration *self, const double *image, lk_error *error);
+typedef struct calibration_file {
+    const char *name, *path; /* the first is the setting's */
+    lk_image_role role;
+    bool (*apply)(lk_calibration *self, const double *image, lk_error *error);
+} calibration_file;
 
-static bool add_image(lk_calibration *self, lk_reader *reader, applier *apply, lk_error *error)
+/* A file that leaves no cell is still right for frames that are no mosaic. */
+static bool apply_to_cells(lk_calibration *self, const calibration_file *file, const double *image,
+                           lk_error *error)
 {
-    const size_t pixels = pixels_of(self);
-    double *mean = calloc(2 * pixels, sizeof *mean);
-    if (!mean)
+    double *cells = calloc(pixels_of(self->cells) + 1, sizeof *cells);
+    if (!cells)
         return lk_fail_memory(error);
-    double *spare = mean + pixels;
-    const bool ok = read_mean(reader, pixels, mean, spare, error) && apply(self, mean, error);
-    if (ok) {
-        /* A file that leaves no cell is still right for frames that are no mosaic. */
-        lk_cells_make(spare, mean, (lk_format){self->shape, LK_FLOAT64}, 0);
-        apply(self->cells, spare, &(lk_error){""});
-    }
-    free(mean);
+    lk_cells_make(cells, image, (lk_format){self->shape, LK_FLOAT64}, 0);
+    file->apply(self->cells, cells, &(lk_error){""});
+    free(cells);
+    return true;
+}
+
+static bool add_image(lk_calibration *self, lk_reader *reader, const calibration_file *file,
+                      lk_error *error)
+{
+    double *image = lk_master_read(reader, file->role, file->path, error);
+    const bool ok = image &&
+                    (file->role != LK_ROLE_FLAT || subtract_dark(self, image, file->path, error)) &&
+                    file->apply(self, image, error) && apply_to_cells(self, file, image, error);
+    if (ok && file->role == LK_ROLE_DARK)
+        lk_dark_find_traits(self);
+    free(image);
     return ok;
 }
 
-static bool add_file(lk_calibration **self, const char *path, lk_byte_order ser_order,
-                     applier *apply, lk_error *error)
+static bool add_file(lk_calibration **self, const calibration_file *file, lk_byte_order ser_order,
+                     lk_error *error)
 {
     struct stat about;
-    if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
+    if (stat(file->path, &about) == 0 && !S_ISREG(about.st_mode))
         return lk_fail(error, "it is not a file");
-    lk_reader *reader = lk_reader_open(path, ser_order, error);
+    lk_reader *reader = lk_reader_open_role(file->path, file->role, ser_order, error);
     if (!reader)
         return false;
     const bool ok =
-        admit(self, lk_reader_contents(reader), error) && add_image(*self, reader, apply, error);
+        admit(self, lk_reader_contents(reader), error) && add_image(*self, reader, file, error);
     const char *flaw =
         lk_reader_damage(reader) ? lk_reader_damage(reader) : lk_reader_warning(reader);
     if (ok && flaw)
-        lk_log(LK_WARNING, "%s: %s", path, flaw);
+        lk_log(LK_WARNING, "%s: %s", file->path, flaw);
     lk_reader_close(reader);
     return ok;
 }
@@ -127,19 +158,16 @@ static bool add_file(lk_calibration **self, const char *path, lk_byte_order ser_
 bool lk_calibration_load(const lk_rules *rules, lk_calibration **loaded, const char **culprit,
                          lk_error *error)
 {
-    /* The mask comes first, since the flat's mean is of the pixels that it leaves. */
-    const struct {
-        const char *name, *path;
-        applier *apply;
-    } files[] = {
-        {"mask", rules->mask, apply_mask},
-        {"dark", rules->dark, apply_dark},
-        {"flat", rules->flat, apply_flat},
+    /* The flat is last: it may hold the dark, and its mean is of the pixels that the mask leaves.
+     */
+    const calibration_file files[] = {
+        {"mask", rules->mask, LK_ROLE_MASK, apply_mask},
+        {"dark", rules->dark, LK_ROLE_DARK, apply_dark},
+        {"flat", rules->flat, LK_ROLE_FLAT, apply_flat},
     };
     *loaded = NULL;
     for (int i = 0; i < LK_LENGTH(files); i++) {
-        if (!files[i].path[0] ||
-            add_file(loaded, files[i].path, rules->ser_order, files[i].apply, error))
+        if (!files[i].path[0] || add_file(loaded, &files[i], rules->ser_order, error))
             continue;
         lk_calibration_drop(*loaded);
         *loaded = NULL;

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 enum { LAST_YEAR = 9999, SECONDS_SIZE = sizeof "59.123456789" };
@@ -116,4 +117,31 @@ bool lk_time_parse(const char *text, char time[LK_TIME_SIZE])
         return false;
     snprintf(time, LK_TIME_SIZE, "%04d-%02d-%02d%s", year, parts.tm_mon + 1, parts.tm_mday, of_day);
     return true;
+}
+
+int64_t lk_time_minute_s(const char *time)
+{
+    struct tm parts = {0};
+    strptime(time, "%Y-%m-%dT%H:%M", &parts);
+    return timegm(&parts);
+}
+
+void lk_time_add(char time[LK_TIME_SIZE], double seconds)
+{
+    enum { SECONDS_AT = sizeof "2026-03-14T02:15:" - 1 };
+    const size_t given_length = strlen(time);
+    if (given_length <= SECONDS_AT || !(fabs(seconds) < LAST_YEAR * 366.0 * 86400))
+        return;
+    const double whole_s = floor(seconds);
+    const int64_t ns = llround((strtod(time + SECONDS_AT, NULL) + (seconds - whole_s)) * 1e9);
+    const time_t moved_s = lk_time_minute_s(time) + (int64_t)whole_s + ns / LK_NS_PER_S;
+
+    struct tm parts;
+    char text[2 * LK_TIME_SIZE];
+    size_t length = strftime(text, sizeof text, "%FT%T", gmtime_r(&moved_s, &parts));
+    length += snprintf(text + length, sizeof text - length, ".%09d", (int)(ns % LK_NS_PER_S));
+    while (length > given_length && text[length - 1] == '0')
+        length--;
+    text[length - (text[length - 1] == '.')] = '\0';
+    lk_time_parse(text, time);
 }

@@ -19,3 +19,12 @@ int lk_clock_ms_until(int64_t when_ns);
  * is UTC already. A date alone stays a date. Sets `time` only on success.
  */
 bool lk_time_parse(const char *text, char time[LK_TIME_SIZE]);
+
+/* The start of such a time's minute, in seconds since 1970 without leap seconds. */
+int64_t lk_time_minute_s(const char *time);
+
+/*
+ * Moves such a time, to the nanosecond, keeping at least its decimals. A date alone stays as it
+ * is, and so does a time that would leave the years 1000 to 9999.
+ */
+void lk_time_add(char time[LK_TIME_SIZE], double seconds);

@@ -7,6 +7,7 @@
 
 #include "daemon/io/files.h"
 #include "daemon/io/fits/reader.h"
+#include "daemon/io/rgb.h"
 #include "daemon/io/ser/reader.h"
 
 /* It has one of the two. */
@@ -25,7 +26,8 @@ static bool is_ser(int fd, const char *path)
     return strstr(start, "-RECORDER") || (ending && strcasecmp(ending, ".ser") == 0);
 }
 
-static bool open_either(lk_reader *self, const char *path, lk_byte_order ser_order, lk_error *error)
+static bool open_either(lk_reader *self, const char *path, lk_image_role role,
+                        lk_byte_order ser_order, lk_error *error)
 {
     const int fd = lk_open_input(path, error);
     if (fd < 0)
@@ -35,16 +37,72 @@ static bool open_either(lk_reader *self, const char *path, lk_byte_order ser_ord
     close(fd);
     if (strcasestr(basename(path), ".ser.gz"))
         return lk_fail(error, "a SER file cannot be read while it is compressed; gunzip it");
-    return (self->fits = lk_fits_open(path, error)) != NULL;
+    return (self->fits = lk_fits_open_role(path, role, error)) != NULL;
+}
+
+static lk_reader *open_any(const char *path, lk_image_role role, lk_byte_order ser_order,
+                           lk_error *error)
+{
+    lk_reader *self = calloc(1, sizeof *self);
+    if (self ? open_either(self, path, role, ser_order, error) : lk_fail_memory(error))
+        return self;
+    free(self);
+    return NULL;
+}
+
+/* A plane that cannot be read is reported when its turn comes. */
+static bool first_planes_look_like_rgb(lk_fits_reader *fits)
+{
+    lk_frame frame = {.format = {lk_fits_format(fits).shape, LK_FLOAT64}};
+    const size_t pixels = (size_t)frame.format.shape.rows * frame.format.shape.cols;
+    double *plane = calloc(pixels, sizeof *plane);
+    float *planes = calloc(3 * pixels, sizeof *planes);
+    int count = 0;
+    for (;
+         plane && planes && count < 3 && lk_fits_read(fits, count, plane, &frame, &(lk_error){""});
+         count++)
+        lk_pixels_to_floats(planes + count * pixels, plane, frame.format);
+    const bool is_rgb = count == 3 && lk_planes_look_like_rgb(planes, frame.format.shape);
+    free(planes);
+    free(plane);
+    return is_rgb;
+}
+
+/* Flats differ in nothing but brightness too, so pixels count as evidence only among frames. */
+static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *error)
+{
+    const char *evidence;
+    const lk_plane_meaning meaning = lk_fits_plane_meaning(fits, &evidence);
+    if (meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES && !lk_fits_raster(fits).mosaic &&
+        first_planes_look_like_rgb(fits))
+        evidence = "three planes, which differ in brightness alone";
+    else if (meaning != LK_PLANES_ARE_COLOURS)
+        return true;
+    return lk_fail(error,
+                   "it is an RGB picture, going by its %s, and only mono and Bayer frames can be "
+                   "read; use raw frames, or split the colours first. If its planes are frames, "
+                   "give it CTYPE3 = 'TIME'",
+                   evidence);
+}
+
+lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_byte_order ser_order,
+                               lk_error *error)
+{
+    lk_reader *self = open_any(path, role, ser_order, error);
+    if (!self || !self->fits || check_not_rgb(self->fits, role, error))
+        return self;
+    lk_reader_close(self);
+    return NULL;
 }
 
 lk_reader *lk_reader_open(const char *path, lk_byte_order ser_order, lk_error *error)
 {
-    lk_reader *self = calloc(1, sizeof *self);
-    if (self ? open_either(self, path, ser_order, error) : lk_fail_memory(error))
-        return self;
-    free(self);
-    return NULL;
+    return lk_reader_open_role(path, LK_ROLE_FRAMES, ser_order, error);
+}
+
+lk_reader *lk_reader_open_planes(const char *path, lk_byte_order ser_order, lk_error *error)
+{
+    return open_any(path, LK_ROLE_FRAMES, ser_order, error);
 }
 
 void lk_reader_close(lk_reader *self)
@@ -62,6 +120,11 @@ lk_contents lk_reader_contents(const lk_reader *self)
         return lk_ser_contents(self->ser);
     return (lk_contents){lk_fits_format(self->fits), lk_fits_raster(self->fits),
                          lk_fits_frame_count(self->fits)};
+}
+
+bool lk_reader_is_plain_cube(const lk_reader *self)
+{
+    return self->fits && lk_fits_is_plain_cube(self->fits);
 }
 
 const char *lk_reader_damage(const lk_reader *self)

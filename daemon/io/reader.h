@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/frame.h"
+#include "daemon/io/fits/roles.h"
 
 /* What a file holds. */
 typedef struct lk_contents {
@@ -12,12 +13,22 @@ typedef struct lk_contents {
 
 typedef struct lk_reader lk_reader;
 
-/* The error does not repeat the path. */
+/*
+ * Opens a file for its frames, or for its dark, flat or mask. Refuses a colour picture, whose
+ * planes are neither. The error does not repeat the path.
+ */
 lk_reader *lk_reader_open(const char *path, lk_byte_order ser_order, lk_error *error);
+lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_byte_order ser_order,
+                               lk_error *error);
+/* For work on each plane by itself, so they may be colours too. */
+lk_reader *lk_reader_open_planes(const char *path, lk_byte_order ser_order, lk_error *error);
 /* Accepts NULL. */
 void lk_reader_close(lk_reader *self);
 
 lk_contents lk_reader_contents(const lk_reader *self);
+
+/* Whether the first frame's cards hold for a cube of all the frames, third axis included. */
+bool lk_reader_is_plain_cube(const lk_reader *self);
 
 /* Why frames may be lost beyond those that it gives, which are sound. Or NULL. */
 const char *lk_reader_damage(const lk_reader *self);

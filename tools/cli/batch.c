@@ -114,13 +114,14 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         lk_log(LK_WARNING, "burst %s has no ranking to trust: %s", burst->id, burst->trouble.text);
     if (burst->failover.text[0])
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
-    const bool suits = suits_calibration(self, burst);
+    const bool suits = suits_calibration(self, burst), refused = burst->refused;
     json_t *event = self->steps.finish(input, burst, self->steps.context, error);
     lk_burst_free(burst);
     if (!event)
         return false;
     show(self, event);
-    return fed && (suits || lk_fail(error, "the calibration is for other frames"));
+    return fed && (suits || lk_fail(error, "the calibration is for other frames")) &&
+           (!refused || lk_fail(error, "it was not ranked"));
 }
 
 static bool run_bursts(batch *self)

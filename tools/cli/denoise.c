@@ -3,6 +3,7 @@
 
 #include "daemon/core/mosaic.h"
 #include "daemon/io/files.h"
+#include "daemon/io/fits/wcs.h"
 #include "daemon/io/fits/writer.h"
 #include "daemon/io/log.h"
 #include "daemon/io/product.h"
@@ -58,6 +59,8 @@ static bool begin_file(const job *self, lk_fits_writer *writer, int fd, lk_error
 {
     const bool cube = self->planes > 1;
     json_t *source = json_loads(self->frame.cards, 0, NULL), *warnings = json_array();
+    if (cube && !lk_reader_is_plain_cube(self->reader))
+        lk_wcs_remove_extra_axes(source);
     json_t *cards = lk_product_cards(source, self->method, self->recipe,
                                      cube || self->mosaic ? NULL : &self->noise, warnings);
     for (size_t i = 0; i < json_array_size(warnings); i++)
@@ -119,7 +122,7 @@ static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
     if (are_one_file(self->in, lk_path_of("%s" LK_PART, self->out).text))
         return lk_fail(error, "%s would be written by way of %s; choose another name", self->out,
                        self->in);
-    if (!(self->reader = lk_reader_open(self->in, ser_order, error)))
+    if (!(self->reader = lk_reader_open_planes(self->in, ser_order, error)))
         return lk_fail_prefix(error, "%s", self->in);
     if (lk_reader_warning(self->reader))
         lk_log(LK_WARNING, "%s: %s", self->in, lk_reader_warning(self->reader));

@@ -7,30 +7,31 @@
 #include "daemon/io/fits/planes.h"
 #include "daemon/io/raster.h"
 
-enum { MOST_AXES = 9 };
-
-/* How many planes the current HDU has, and their size: none, unless it is an image. */
-static int64_t measure_hdu(fitsfile *file, LONGLONG *rows, LONGLONG *cols, int *status)
+/* Counts the planes of the current HDU, and gives their size. It has none unless it is an image. */
+static void measure_hdu(fitsfile *file, lk_fits_hdu *image, LONGLONG *rows, LONGLONG *cols,
+                        int *status)
 {
     int kind = 0, axes = 0;
-    LONGLONG lengths[MOST_AXES] = {0};
+    LONGLONG lengths[LK_FITS_MOST_AXES] = {0};
     if (fits_get_hdu_type(file, &kind, status) || kind != IMAGE_HDU ||
-        fits_get_img_paramll(file, MOST_AXES, NULL, &axes, lengths, status) || axes < 2 ||
-        axes > MOST_AXES || lengths[0] == 0 || lengths[1] == 0)
-        return 0;
+        fits_get_img_paramll(file, LK_FITS_MOST_AXES, NULL, &axes, lengths, status) || axes < 2 ||
+        axes > LK_FITS_MOST_AXES || lengths[0] == 0 || lengths[1] == 0)
+        return;
 
     /* An axis of length 1 holds no place, wherever it stands, while two others are left. */
-    int kept = 0;
-    for (int i = 0; i < axes; i++)
-        if (lengths[i] != 1 || kept + (axes - i) <= 2)
-            lengths[kept++] = lengths[i];
-    *cols = lengths[0];
-    *rows = lengths[1];
-    int64_t planes = 1;
-    for (int i = 2; i < kept; i++)
-        if (__builtin_mul_overflow(planes, lengths[i], &planes) || planes > INT32_MAX)
-            planes = INT32_MAX; /* no file is that long, which the caller will find */
-    return planes;
+    image->planes = 1;
+    for (int i = 0, kept = 0; i < axes; i++) {
+        if (lengths[i] == 1 && kept + (axes - i) > 2)
+            continue;
+        if (++kept <= 2) {
+            *(kept == 1 ? cols : rows) = lengths[i];
+            continue;
+        }
+        image->plane_axes[image->plane_axis_count++] = (lk_fits_axis){i + 1, lengths[i]};
+        if (__builtin_mul_overflow(image->planes, lengths[i], &image->planes) ||
+            image->planes > INT32_MAX)
+            image->planes = INT32_MAX; /* no file is that long, which the caller will find */
+    }
 }
 
 static bool fail_truncated(const lk_fits_inventory *self, LONGLONG needed, lk_error *error)
@@ -69,33 +70,57 @@ static void note_raster(lk_fits_inventory *self)
     json_decref(cards);
 }
 
+/* How well an image suits: the higher, the better. */
+static int preference_of(const lk_fits_inventory *self, const lk_fits_hdu *image)
+{
+    return image->label.role == self->wanted ? 2 : image->label.role == LK_ROLE_FRAMES;
+}
+
+/* Whether an image of that size is more of what the first one holds. */
+static bool is_like_first(const lk_fits_inventory *self, const lk_fits_hdu *image, LONGLONG rows,
+                          LONGLONG cols)
+{
+    const lk_image_label first = self->images[0].label, own = image->label;
+    return rows == self->format.shape.rows && cols == self->format.shape.cols &&
+           own.role == first.role && (own.is_science || !own.is_named || !first.is_science);
+}
+
 static bool add_hdu(lk_fits_inventory *self, int hdu, lk_error *error)
 {
+    lk_fits_hdu image = {.number = hdu};
     LONGLONG rows = 0, cols = 0;
     int status = 0;
-    const int64_t planes = measure_hdu(self->file, &rows, &cols, &status);
-    const lk_shape first = self->format.shape;
-    if (hdu == 1 || (planes > 0 && self->image_count == 0))
+    measure_hdu(self->file, &image, &rows, &cols, &status);
+    if (hdu == 1)
         note_raster(self);
-    if (planes == 0 || (self->image_count > 0 && (rows != first.rows || cols != first.cols)))
+    if (image.planes == 0)
         return lk_fits_check(status, "cannot read a header", error);
+    image.label = lk_image_label_read(self->file);
+    if (self->image_count > 0 && preference_of(self, &image) > preference_of(self, self->images))
+        self->frame_count = self->image_count = 0;
+    if (self->image_count > 0 && !is_like_first(self, &image, rows, cols))
+        return true;
+    if (self->image_count == 0) {
+        if (hdu > 1)
+            note_raster(self);
+        self->meaning = lk_plane_meaning_read(self->file, &self->colour_evidence);
+    }
     if (rows > LK_MAX_SIDE || cols > LK_MAX_SIDE)
         return lk_fail(error, "its image is %lld x %lld; the limit is %d pixels a side", rows, cols,
                        LK_MAX_SIDE);
-    lk_fits_scaling scaling;
-    if (!lk_fits_scaling_read(&scaling, self->file, error) ||
-        !check_whole(self, planes * rows * cols * (abs(scaling.bitpix) / 8), error))
+    if (!lk_fits_scaling_read(&image.scaling, self->file, error) ||
+        !check_whole(self, image.planes * rows * cols * (abs(image.scaling.bitpix) / 8), error))
         return false;
 
     lk_fits_hdu *images = reallocarray(self->images, self->image_count + 1, sizeof *images);
     if (!images)
         return lk_fail_memory(error);
-    const lk_pixel_type type = lk_fits_scaling_type(&scaling);
+    const lk_pixel_type type = lk_fits_scaling_type(&image.scaling);
     self->format.type = self->image_count ? lk_pixel_type_holding(type, self->format.type) : type;
     self->format.shape = (lk_shape){(int)rows, (int)cols};
     self->images = images;
-    self->images[self->image_count++] = (lk_fits_hdu){hdu, planes, scaling};
-    self->frame_count += planes;
+    self->images[self->image_count++] = image;
+    self->frame_count += image.planes;
     return true;
 }
 
@@ -144,10 +169,32 @@ static bool add_hdus(lk_fits_inventory *self, lk_error *error)
                    hdu - 1, self->size - end);
 }
 
-bool lk_fits_inventory_take(lk_fits_inventory *self, fitsfile *file, LONGLONG size, lk_error *error)
+/* Whether the images are the three colours of a picture, in an extension each. */
+static bool are_named_after_colours(const lk_fits_inventory *self)
 {
-    *self = (lk_fits_inventory){.file = file, .size = size};
+    bool red = false, green = false, blue = false;
+    for (int i = 0; i < self->image_count; i++) {
+        const char colour = self->images[i].label.colour;
+        if (!colour)
+            return false;
+        red |= colour == 'R';
+        green |= colour == 'G';
+        blue |= colour == 'B';
+    }
+    return red && green && blue;
+}
+
+bool lk_fits_inventory_take(lk_fits_inventory *self, fitsfile *file, LONGLONG size,
+                            lk_image_role wanted, lk_error *error)
+{
+    *self = (lk_fits_inventory){.file = file, .size = size, .wanted = wanted};
     const bool whole = add_hdus(self, &self->damage);
+    if (self->has_tables) {
+        self->meaning = LK_PLANES_ARE_FRAMES;
+    } else if (are_named_after_colours(self)) {
+        self->meaning = LK_PLANES_ARE_COLOURS;
+        self->colour_evidence = "EXTNAME";
+    }
     if (self->image_count > 0)
         return true;
     return lk_fail(error, "%s",

@@ -2,16 +2,28 @@
 #pragma once
 
 #include "daemon/io/fits/pixels.h"
+#include "daemon/io/fits/roles.h"
+
+enum { LK_FITS_MOST_AXES = 9 };
+
+typedef struct lk_fits_axis {
+    int number; /* from 1, as in NAXISn */
+    int64_t length;
+} lk_fits_axis;
 
 typedef struct lk_fits_hdu {
     int number; /* from 1 */
     int64_t planes;
+    lk_fits_axis plane_axes[LK_FITS_MOST_AXES]; /* along which they lie, the fastest first */
+    int plane_axis_count;
     lk_fits_scaling scaling;
+    lk_image_label label;
 } lk_fits_hdu;
 
 typedef struct lk_fits_inventory {
     fitsfile *file; /* borrowed */
     LONGLONG size;
+    lk_image_role wanted;
 
     lk_format format;
     lk_raster raster;
@@ -20,8 +32,14 @@ typedef struct lk_fits_inventory {
     int image_count;
     lk_error damage; /* what follows the images, or empty */
     bool has_tables; /* see planes.h */
+    lk_plane_meaning meaning;
+    const char *colour_evidence; /* if that is colours, what says so */
 } lk_fits_inventory;
 
-/* `size` is the file's, without any padding that was added. Fails if no image is sound. */
+/*
+ * Lists the images of the wanted role; without any, the plain ones; and without those, the ones
+ * like the first. `size` is the file's, without any padding that was added. Fails if no image is
+ * sound.
+ */
 bool lk_fits_inventory_take(lk_fits_inventory *self, fitsfile *file, LONGLONG size,
-                            lk_error *error);
+                            lk_image_role wanted, lk_error *error);

@@ -5,13 +5,16 @@
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/keywords.h"
 #include "daemon/io/fits/library.h"
+#include "daemon/io/fits/wcs.h"
 
 enum { PLANE_COLUMN = 1, PLANE_BYTES = 4, ROW_BYTES = PLANE_BYTES + LK_FITS_CARD };
 
 static void meet_first(lk_shared_cards *self, json_t *cards)
 {
+    /* Chosen frames are not evenly spaced along any third axis, so each keeps its own. */
     self->header = json_copy(cards);
-    self->alike = json_copy(cards);
+    lk_wcs_remove_extra_axes(self->header);
+    self->alike = json_copy(self->header);
     const char *name = lk_cards_text(cards, "EXTNAME");
     if (strcasecmp(name, LK_FRAMES_TABLE) == 0 || strcasecmp(name, LK_CARDS_TABLE) == 0) {
         lk_cards_add(self->header, "EXTNAME", json_string("CUBE"), "");

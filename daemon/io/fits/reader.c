@@ -12,14 +12,18 @@
 #include "daemon/io/fits/library.h"
 #include "daemon/io/fits/planes.h"
 #include "daemon/io/fits/repair.h"
+#include "daemon/io/fits/slice.h"
 
 struct lk_fits_reader {
     fitsfile *file;
     lk_fits_copy copy; /* that it reads, if not the file itself */
     lk_fits_inventory holds;
 
-    int described_hdu; /* whose header the last two come from */
-    int64_t described_plane;
+    int header_hdu;
+    json_t *header;     /* its cards, or NULL */
+    bool planes_differ; /* in their cards */
+
+    int64_t described_plane; /* of that HDU, which the last two are of */
     char *cards;
     char time[LK_TIME_SIZE];
 };
@@ -30,11 +34,13 @@ static void forget_file(lk_fits_reader *self)
         fits_close_file(self->file, &(int){0});
     lk_fits_copy_free(&self->copy);
     free(self->holds.images);
+    json_decref(self->header);
     free(self->cards);
     *self = (lk_fits_reader){0};
 }
 
-static bool open_in_place(lk_fits_reader *self, const char *path, lk_error *error)
+static bool open_in_place(lk_fits_reader *self, const char *path, lk_image_role wanted,
+                          lk_error *error)
 {
     /* Even as a disk file, a name loses its leading blanks and has a leading ~ expanded. */
     char anchored[FLEN_FILENAME];
@@ -44,10 +50,11 @@ static bool open_in_place(lk_fits_reader *self, const char *path, lk_error *erro
         return lk_fail(error, "its path is longer than %d bytes", FLEN_FILENAME - 3);
     if (fits_open_diskfile(&self->file, anchored, READONLY, &status) != 0)
         return lk_fits_check(status, "not a FITS file", error);
-    return lk_fits_inventory_take(&self->holds, self->file, self->file->Fptr->logfilesize, error);
+    return lk_fits_inventory_take(&self->holds, self->file, self->file->Fptr->logfilesize, wanted,
+                                  error);
 }
 
-static bool open_copy(lk_fits_reader *self, lk_error *error)
+static bool open_copy(lk_fits_reader *self, lk_image_role wanted, lk_error *error)
 {
     lk_fits_copy *copy = &self->copy;
     int status = 0;
@@ -55,30 +62,33 @@ static bool open_copy(lk_fits_reader *self, lk_error *error)
     lk_fits_repair(copy->bytes, copy->padded_size);
     fits_open_memfile(&self->file, "copy", READONLY, &copy->bytes, &copy->padded_size, 0, NULL,
                       &status);
-    const bool ok = lk_fits_check(status, "not a FITS file that can be read", error) &&
-                    lk_fits_inventory_take(&self->holds, self->file, (LONGLONG)copy->size, error);
+    const bool ok =
+        lk_fits_check(status, "not a FITS file that can be read", error) &&
+        lk_fits_inventory_take(&self->holds, self->file, (LONGLONG)copy->size, wanted, error);
     return lk_fits_copy_leave(copy, error) && ok;
 }
 
 /* A file that cfitsio cannot read to its end as it stands gets a second try, repaired. */
-static bool open_file(lk_fits_reader *self, int fd, const char *path, lk_error *error)
+static bool open_file(lk_fits_reader *self, int fd, const char *path, lk_image_role wanted,
+                      lk_error *error)
 {
     char start[8] = "";
     struct stat about;
     if (fstat(fd, &about) != 0 || pread(fd, start, sizeof start, 0) < 0)
         return lk_fail_errno(error, "cannot read it");
     if (memcmp(start, "\x1f\x8b", 2) == 0)
-        return lk_fits_copy_gunzip(&self->copy, fd, error) && open_copy(self, error);
+        return lk_fits_copy_gunzip(&self->copy, fd, error) && open_copy(self, wanted, error);
     if (strncasecmp(start, "SIMPLE", 6) != 0) /* it may be compressed in another way */
-        return open_in_place(self, path, error);
-    if (about.st_size % LK_FITS_BLOCK == 0 && open_in_place(self, path, error) &&
+        return open_in_place(self, path, wanted, error);
+    if (about.st_size % LK_FITS_BLOCK == 0 && open_in_place(self, path, wanted, error) &&
         !lk_fits_damage(self))
         return true;
     forget_file(self);
-    return lk_fits_copy_map(&self->copy, fd, about.st_size, error) && open_copy(self, error);
+    return lk_fits_copy_map(&self->copy, fd, about.st_size, error) &&
+           open_copy(self, wanted, error);
 }
 
-lk_fits_reader *lk_fits_open(const char *path, lk_error *error)
+lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, lk_error *error)
 {
     /* cfitsio would not say why, would wait on a pipe, and would try PATH.gz in its place. */
     const int fd = lk_open_input(path, error);
@@ -86,12 +96,17 @@ lk_fits_reader *lk_fits_open(const char *path, lk_error *error)
         return NULL;
     lk_fits_start();
     lk_fits_reader *self = calloc(1, sizeof *self);
-    const bool ok = self ? open_file(self, fd, path, error) : lk_fail_memory(error);
+    const bool ok = self ? open_file(self, fd, path, wanted, error) : lk_fail_memory(error);
     close(fd);
     if (ok)
         return self;
     lk_fits_close(self);
     return NULL;
+}
+
+lk_fits_reader *lk_fits_open(const char *path, lk_error *error)
+{
+    return lk_fits_open_role(path, LK_ROLE_FRAMES, error);
 }
 
 void lk_fits_close(lk_fits_reader *self)
@@ -116,6 +131,19 @@ int64_t lk_fits_frame_count(const lk_fits_reader *self)
     return self->holds.frame_count;
 }
 
+lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **evidence)
+{
+    *evidence = self->holds.colour_evidence;
+    return self->holds.meaning;
+}
+
+bool lk_fits_is_plain_cube(const lk_fits_reader *self)
+{
+    const lk_fits_hdu *first = self->holds.images;
+    return self->holds.image_count == 1 && !self->holds.has_tables &&
+           first->plane_axis_count == 1 && first->plane_axes[0].number == 3;
+}
+
 const char *lk_fits_damage(const lk_fits_reader *self)
 {
     return self->holds.damage.text[0] ? self->holds.damage.text : NULL;
@@ -135,21 +163,37 @@ static const lk_fits_hdu *holder_of(const lk_fits_reader *self, int64_t *number)
     return holder;
 }
 
-static bool describe(lk_fits_reader *self, int hdu, int64_t plane, lk_error *error)
+static bool read_header(lk_fits_reader *self, const lk_fits_hdu *image, lk_error *error)
 {
-    if (hdu == self->described_hdu && (!self->holds.has_tables || plane == self->described_plane))
+    if (self->header && image->number == self->header_hdu)
         return true;
-    json_t *cards = lk_fits_keywords(self->file, hdu, error);
-    if (!cards ||
-        (self->holds.has_tables && !lk_card_table_read(self->file, hdu, plane, cards, error))) {
+    free(self->cards);
+    self->cards = NULL;
+    json_decref(self->header);
+    self->header = lk_fits_keywords(self->file, image->number, error);
+    self->header_hdu = image->number;
+    self->planes_differ = self->holds.has_tables || lk_slice_has_coordinates(image, self->header);
+    return self->header != NULL;
+}
+
+static bool describe(lk_fits_reader *self, const lk_fits_hdu *image, int64_t plane, lk_error *error)
+{
+    if (!read_header(self, image, error))
+        return false;
+    if (self->cards && (!self->planes_differ || plane == self->described_plane))
+        return true;
+    json_t *cards = json_copy(self->header);
+    if (self->holds.has_tables &&
+        !lk_card_table_read(self->file, image->number, plane, cards, error)) {
         json_decref(cards);
         return false;
     }
+    if (self->planes_differ && !self->holds.has_tables)
+        lk_slice_cards(image, plane, cards);
     self->described_plane = plane;
-    lk_fits_start_time(cards, self->time);
+    lk_fits_start_utc(cards, self->time);
     free(self->cards);
     self->cards = json_dumps(cards, JSON_COMPACT);
-    self->described_hdu = self->cards ? hdu : 0;
     json_decref(cards);
     return self->cards || lk_fail_memory(error);
 }
@@ -158,7 +202,7 @@ json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
 {
     const lk_fits_hdu *holder = holder_of(self, &number);
     lk_fits_copy_enter(&self->copy);
-    const bool ok = describe(self, holder->number, number, error);
+    const bool ok = describe(self, holder, number, error);
     if (!lk_fits_copy_leave(&self->copy, error) || !ok)
         return NULL;
     json_t *cards = json_loads(self->cards, 0, NULL);
@@ -171,7 +215,7 @@ static bool read_frame(lk_fits_reader *self, int64_t number, void *pixels, lk_fr
                        lk_error *error)
 {
     const lk_fits_hdu *holder = holder_of(self, &number);
-    if (!describe(self, holder->number, number, error))
+    if (!describe(self, holder, number, error))
         return false;
     frame->pixels = pixels;
     frame->cards = self->cards;

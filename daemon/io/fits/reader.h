@@ -1,5 +1,5 @@
 /*
- * Reads the frames of a FITS file: the planes of every image HDU that is shaped like its first.
+ * Reads the frames of a FITS file: the planes of the image HDUs that inventory.h lists.
  * Values are physical ones. Integers that are scaled, 64-bit or perhaps BLANK come as floats.
  */
 #pragma once
@@ -7,16 +7,25 @@
 #include <jansson.h>
 
 #include "daemon/core/frame.h"
+#include "daemon/io/fits/roles.h"
 
 typedef struct lk_fits_reader lk_fits_reader;
 
 /* The path is only ever a path, never cfitsio's name syntax. The error does not repeat it. */
 lk_fits_reader *lk_fits_open(const char *path, lk_error *error);
+/* The same for the dark, flat or mask in a file that may hold other images too. */
+lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, lk_error *error);
 void lk_fits_close(lk_fits_reader *self);
 
 lk_format lk_fits_format(const lk_fits_reader *self);
 lk_raster lk_fits_raster(const lk_fits_reader *self);
 int64_t lk_fits_frame_count(const lk_fits_reader *self);
+
+/* For colours, `evidence` names what in the header says so. */
+lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **evidence);
+
+/* Whether the frames lie along the third axis of one image, and so along that of its WCS. */
+bool lk_fits_is_plain_cube(const lk_fits_reader *self);
 
 /* Why the file could not be read to its end, or NULL. The frames before that place are sound. */
 const char *lk_fits_damage(const lk_fits_reader *self);

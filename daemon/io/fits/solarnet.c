@@ -6,6 +6,7 @@
 
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/dates.h"
+#include "daemon/io/fits/timescale.h"
 
 static double number_or(const json_t *cards, const char *name, double fallback)
 {
@@ -13,14 +14,11 @@ static double number_or(const json_t *cards, const char *name, double fallback)
     return json_is_number(value) ? json_number_value(value) : fallback;
 }
 
-/* TIMESYS governs every date of a header, and we know the time only in UTC. */
+/* TIMESYS governs every date of a header, so a time in UTC will not always do. */
 static void offer_start(json_t *cards, const char *time)
 {
     char start[LK_TIME_SIZE];
-    const char *scale = lk_cards_text(cards, "TIMESYS");
-    if (fnmatch("?(UT?(C))*( )", scale, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
-        return;
-    if (!strchr(time, 'T')) {
+    if (!strchr(time, 'T') || !lk_timescale_is_utc(lk_timescale_of(cards))) {
         lk_fits_start_time(cards, start);
         time = start;
     }

@@ -17,8 +17,7 @@ static bool has(json_t *cards, const char *pattern)
     return false;
 }
 
-/* The highest axis that a keyword speaks of: 0 if it is no WCS keyword, -1 if an impossible one. */
-static int axis_of(const char *name)
+int lk_wcs_axis_of(const char *name)
 {
     const bool matrix = lk_card_matches("@(PC|CD)+([0-9])_+([0-9])?([A-Z])", name);
     if (strlen(name) > 8 ||
@@ -37,7 +36,7 @@ static int axis_of(const char *name)
 static const char *fault_of(const char *name, const json_t *card, bool has_pc)
 {
     const double value = json_number_value(json_array_get(card, 0));
-    if (axis_of(name) < 0)
+    if (lk_wcs_axis_of(name) < 0)
         return "its axis must be from 1 to 9";
     if (lk_card_matches("CDELT[0-9]*", name) && value == 0)
         return "a step cannot be zero";
@@ -71,7 +70,7 @@ json_t *lk_wcs_complete(json_t *cards, json_t *warnings)
         } else if (lk_card_matches("WCSAXES?([A-Z])", name)) {
             json_object_set(ordered, name, card);
         } else {
-            axes = LK_MAX(axes, axis_of(name));
+            axes = LK_MAX(axes, lk_wcs_axis_of(name));
         }
     }
 
@@ -96,4 +95,14 @@ json_t *lk_wcs_complete(json_t *cards, json_t *warnings)
     json_object_update_missing(ordered, cards);
     json_decref(cards);
     return ordered;
+}
+
+void lk_wcs_remove_extra_axes(json_t *cards)
+{
+    const char *name;
+    json_t *card;
+    void *next;
+    json_object_foreach_safe (cards, next, name, card)
+        if (lk_wcs_axis_of(name) > IMAGE_AXES || lk_card_matches("WCSAXES?([A-Z])", name))
+            json_object_del(cards, name);
 }

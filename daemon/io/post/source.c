@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "daemon/core/dark_fit.h"
 #include "daemon/io/digest.h"
 #include "daemon/io/fits/solarnet.h"
 #include "daemon/io/store/cube.h"
@@ -24,6 +25,15 @@ static void convert(const lk_source *self)
         self->plane[i] = (self->plane[i] - maps->dark[i]) * maps->gain[i];
 }
 
+/* The calibration is today's, and need not be the one that the burst was ranked with. */
+static bool suits_calibration(const reading *self, lk_error *error)
+{
+    const lk_calibration *maps = self->source->calibration;
+    if (maps && lk_row_orders_clash(maps->row_order, lk_fits_raster(self->reader).row_order))
+        return lk_fail(error, "its ROWORDER is not that of the dark, flat or mask");
+    return !maps || lk_dark_check(maps, lk_view_of(self->source->raw, self->source->format), error);
+}
+
 static bool read_pixels(void *context, lk_error *error)
 {
     const reading *self = context;
@@ -35,6 +45,8 @@ static bool read_pixels(void *context, lk_error *error)
     lk_digest_text(frame.digest, digest);
     if (strcmp(digest, lk_json_string_at(source->entry, "digest")) != 0)
         return lk_fail(error, "its pixels do not give the manifest's digest");
+    if (!suits_calibration(self, error))
+        return false;
     convert(source);
     return true;
 }

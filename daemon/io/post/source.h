@@ -17,7 +17,7 @@ typedef struct lk_source {
 
 typedef enum lk_source_result {
     LK_READ,
-    LK_SPOILT,     /* it is gone or damaged, which waiting will not mend */
+    LK_SPOILT,     /* it is gone, damaged or unfit for the calibration: waiting will not help */
     LK_UNREADABLE, /* for now */
 } lk_source_result;
 

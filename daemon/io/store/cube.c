@@ -92,7 +92,7 @@ static void list_planes(cube *self)
         memcpy(next->time, burst->slots[i].time, sizeof next->time);
         if (!next->time[0] && burst->slots[i].cards) {
             json_t *cards = cards_of(self, self->count - 1);
-            lk_fits_start_time(cards, next->time);
+            lk_fits_start_utc(cards, next->time);
             json_decref(cards);
         }
         timed &= strchr(next->time, 'T') != NULL;

@@ -2,6 +2,7 @@
 
 #include "daemon/io/event.h"
 #include "daemon/io/fits/cards.h"
+#include "daemon/io/fits/dates.h"
 #include "daemon/io/fits/image.h"
 #include "daemon/io/fits/solarnet.h"
 #include "daemon/io/text.h"
@@ -33,9 +34,8 @@ json_t *lk_heading_of(const lk_burst *burst, const json_t *entry, bool compresse
     if (compressed)
         lk_fits_image_clear_cards(cards, warnings);
 
-    if (slot->time[0] && !json_object_get(cards, "DATE-OBS"))
-        lk_cards_add(cards, "DATE-OBS", json_string(slot->time), "start of the exposure, UTC");
     lk_solarnet_complete(cards, slot->time);
+    lk_fits_offer_date(cards, slot->time);
     if (lk_entry_is_good(entry) || lk_entry_is_bad(entry))
         add_step(cards, burst);
     return cards;
