@@ -9,6 +9,7 @@
 #include "daemon/io/fits/reader.h"
 #include "daemon/io/rgb.h"
 #include "daemon/io/ser/reader.h"
+#include "daemon/io/setup.h"
 
 /* It has one of the two. */
 struct lk_reader {
@@ -125,6 +126,22 @@ lk_contents lk_reader_contents(const lk_reader *self)
 bool lk_reader_is_plain_cube(const lk_reader *self)
 {
     return self->fits && lk_fits_is_plain_cube(self->fits);
+}
+
+bool lk_reader_origin(lk_reader *self, const lk_card_names *group_by, lk_origin *origin,
+                      lk_error *error)
+{
+    static const lk_card_names burst = {1, {"BURST"}};
+    const char *names[LK_MAX_GROUP_BY + 2] = {burst.at[0]};
+    for (int i = 0; i < group_by->count; i++)
+        names[i + 1] = group_by->at[i];
+    json_t *cards = NULL; /* SER has no such cards */
+    if (self->fits && !(cards = lk_fits_cards_named(self->fits, names, error)))
+        return false;
+    *origin = (lk_origin){lk_setup_of_header(cards, group_by),
+                          lk_setup_of_header(cards, &burst).cards[0].value};
+    json_decref(cards);
+    return true;
 }
 
 const char *lk_reader_damage(const lk_reader *self)

@@ -30,6 +30,16 @@ lk_contents lk_reader_contents(const lk_reader *self);
 /* Whether the first frame's cards hold for a cube of all the frames, third axis included. */
 bool lk_reader_is_plain_cube(const lk_reader *self);
 
+/* What tells one sequence of files from the next. */
+typedef struct lk_origin {
+    lk_setup setup;
+    double burst; /* stands for its BURST card, which luckyd writes: equal if that is */
+} lk_origin;
+
+/* That of the first frame, without reading its whole header. */
+bool lk_reader_origin(lk_reader *self, const lk_card_names *group_by, lk_origin *origin,
+                      lk_error *error);
+
 /* Why frames may be lost beyond those that it gives, which are sound. Or NULL. */
 const char *lk_reader_damage(const lk_reader *self);
 

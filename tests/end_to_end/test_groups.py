@@ -125,3 +125,100 @@ def test_each_group_has_its_own_stack(rig, layout):
     assert "products 3" in rig.lucky("verify", daemon.root).stdout
     Path(processed["paths"][0]).replace(processed["paths"][1])
     assert "not made from" in rig.lucky("verify", daemon.root, status=1).stdout
+
+
+def write_files(folder, cards):
+    """A file for each header, no two with the same pixels."""
+    folder.mkdir(parents=True)
+    for i, header in enumerate(cards):
+        fits.writeto(folder / f"f{i}.fits", shaken_burst(i // 6)[i % 6], fits.Header(header))
+    return folder
+
+
+def cuts_of(events):
+    """Each burst's groups, as in "aab aaa"."""
+    return " ".join("".join("abcde"[f.get("group", 0)] for f in e["frames"]) for e in events)
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        ("RRRGGGRRR", "aaa aaa aaa"),
+        ("RRGG", "aa aa"),
+        ("RGBRGBRG", "abcabcab"),
+        ("RRGGRRGG", "aabbaabb"),
+        ("RGBBGRRGB", "abccbaabc"),
+        ("RGBVI", "abcde"),
+        ("VVVRGRG   ", "aaa abab aaa"),
+    ],
+)
+def test_a_change_ends_a_sequence_unless_the_files_interleave(rig, filters, expected):
+    cards = [
+        {"EXPTIME": 0.01 + 1e-6 * (i % 3)} | ({} if name == " " else {"FILTER": name})
+        for i, name in enumerate(filters)
+    ]
+    folder = write_files(rig.folder / "in", cards)
+    assert cuts_of(rig.lucky_events("rank", folder)) == expected
+    assert cuts_of(rig.lucky_events("rank", folder, "--set", "group_by=[]")) == "a" * len(cards)
+
+
+def test_a_sequence_ends_at_a_folder_and_where_burst_changes(rig):
+    first = write_files(rig.folder / "1", [{}] * 4)
+    second = write_files(rig.folder / "2", [{}] * 3 + [{"BURST": "x"}] * 2 + [{"BURST": "y"}] * 3)
+    assert cuts_of(rig.lucky_events("rank", first, second)) == "aaaa aaa aa aaa"
+
+
+@pytest.mark.parametrize("layout", ["frames", "cube"])
+def test_groups_survive_storing_and_a_second_run(rig, layout):
+    folder = write_files(rig.folder / "in", [{"WAVELNTH": WAVELENGTHS[i % 3]} for i in range(9)])
+    words = ("select", folder, "--out", "out", "--keep", "1", "--set", f"output.layout={layout}")
+    words += ("--set", "screen=false", "--set", "post=stack")
+    (first,) = rig.lucky_events(*words)
+    stacks = sorted(rig.folder.glob("out/stacked/*/*/*"))
+    stacks[1].unlink()
+    (again,) = rig.lucky_events(*words)
+    assert again["repeat"]
+    assert cuts_of([first, again]) == "abcabcabc abcabcabc"
+    assert [fits.getval(path, "WAVELNTH") for path in stacks] == list(WAVELENGTHS)
+
+    path = Path(first["frames"][1]["path"])
+    assert fits.getheader(path).get("SELGROUP") == {"frames": 1, "cube": None}[layout]
+    assert cuts_of(rig.lucky_events("rank", path.parent)) == "abcabcabc"
+
+
+def test_groups_of_a_long_file_are_read_again_in_little_memory(rig):
+    """Frames this large take turns in a few places when they are only ranked."""
+    rng = np.random.default_rng(0)
+    frames = rng.normal(1000, np.arange(10, 22)[:, None, None], (12, 1024, 1024)).astype("float32")
+    hdus = [
+        fits.ImageHDU(frame, fits.Header({"FILTER": "RG"[i % 2]})) for i, frame in enumerate(frames)
+    ]
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(rig.folder / "in.fits")
+    words = (
+        "rank",
+        "in.fits",
+        "--metric",
+        "gradient",
+        "--set",
+        "threads=2",
+        "--set",
+        "screen=false",
+    )
+    (event,) = rig.lucky_events(*words)
+    (together,) = rig.lucky_events(*words, "--set", "group_by=[]")
+    assert column(event, "score") == column(together, "score")
+    assert column(event, "rank") == np.repeat([6, 5, 4, 3, 2, 1], 2).tolist()
+
+
+def test_a_gpu_that_fails_leaves_the_groups_to_the_cpu(rig, faulty_gpu):
+    orders, env = faulty_gpu
+    frames, cards = scan(IN_CYCLES)
+    expected = store(rig.daemon(backend="cpu").start(), frames, cards)
+    daemon = rig.daemon(backend="cuda").start(env=env)
+    (orders / "score.fails").touch()
+    sender = daemon.sender()
+    for i, frame in enumerate(frames):
+        sender.send_frame(frame, burst="scan", index=i, count=len(frames), cards=cards[i])
+    event = sender.socket.recv_json()
+    assert (event["backend"], event["failover"]) == ("cpu", "score fell off the bus")
+    assert column(event, "score") == column(expected, "score")

@@ -16,10 +16,16 @@ typedef struct lk_catalogue {
     bool has_news;
 } lk_catalogue;
 
-/* For a run over `count` files, of which that is the first. With NULL `memos` it knows nothing. */
-lk_catalogue lk_catalogue_open(const char *memos, const char *first_path, size_t count);
+/*
+ * For a run over `count` files, of which that is the first, whose setups go by those cards. With
+ * NULL `memos` it knows nothing.
+ */
+lk_catalogue lk_catalogue_open(const char *memos, const char *first_path, size_t count,
+                               const lk_card_names *group_by);
 /* Leaves what was found for the next run. */
 void lk_catalogue_close(lk_catalogue *self);
 
-bool lk_catalogue_recall(lk_catalogue *self, lk_digest stamp, lk_contents *contents);
-void lk_catalogue_add(lk_catalogue *self, lk_digest stamp, lk_contents contents);
+bool lk_catalogue_recall(lk_catalogue *self, lk_digest stamp, lk_contents *contents,
+                         lk_origin *origin);
+void lk_catalogue_add(lk_catalogue *self, lk_digest stamp, lk_contents contents,
+                      const lk_origin *origin);

@@ -5,31 +5,40 @@
 #include <time.h>
 
 #include "daemon/io/digest.h"
+#include "daemon/io/files.h"
 #include "daemon/io/log.h"
 #include "daemon/io/reader.h"
+#include "daemon/io/setup.h"
 #include "daemon/io/text.h"
 #include "tools/cli/catalogue.h"
 #include "tools/cli/display.h"
 #include "tools/cli/listing.h"
 #include "tools/cli/memo.h"
+#include "tools/cli/sequences.h"
 
 typedef struct file {
     const char *path;
     lk_contents holds;
+    double burst; /* see lk_origin */
     lk_digest stamp;
     bool is_stamped;
 } file;
 
 struct lk_inputs {
     lk_listing listing;
-    file *files; /* the readable ones */
+    file *files;      /* the readable ones */
+    lk_setup *setups; /* of the first frame of each */
+    bool *starts;     /* whether each begins a sequence */
     size_t count;
     int frames_per_burst;
     lk_byte_order ser_order;
+    lk_card_names group_by;
     bool failed;
 
     lk_reader *reader;
     const file *reading;
+    lk_digest latest_cards; /* of the plane that was read last from a file of several */
+    lk_setup latest_setup;  /* and what they say */
 };
 
 bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason)
@@ -51,13 +60,14 @@ static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
 }
 
 /* Finds what a file holds. One with a flaw is not catalogued, so that every run reports it. */
-static bool examine(lk_inputs *self, file *next, lk_catalogue *catalogue)
+static bool examine(lk_inputs *self, file *next, lk_origin *origin, lk_catalogue *catalogue)
 {
     next->is_stamped = catalogue->memos && lk_stamp_file(next->path, &next->stamp);
-    if (next->is_stamped && lk_catalogue_recall(catalogue, next->stamp, &next->holds))
+    if (next->is_stamped && lk_catalogue_recall(catalogue, next->stamp, &next->holds, origin))
         return true;
     lk_error error;
-    if (!open_reader(self, next, &error))
+    if (!open_reader(self, next, &error) ||
+        !lk_reader_origin(self->reader, &self->group_by, origin, &error))
         return lk_inputs_complain(self, next->path, error.text);
     next->holds = lk_reader_contents(self->reader);
     if (lk_reader_damage(self->reader))
@@ -65,8 +75,66 @@ static bool examine(lk_inputs *self, file *next, lk_catalogue *catalogue)
     else if (lk_reader_warning(self->reader))
         lk_log(LK_WARNING, "%s: %s", next->path, lk_reader_warning(self->reader));
     else if (next->is_stamped)
-        lk_catalogue_add(catalogue, next->stamp, next->holds);
+        lk_catalogue_add(catalogue, next->stamp, next->holds, origin);
     return true;
+}
+
+static bool share_folder(const char *a, const char *b)
+{
+    const size_t length = basename(a) - a;
+    if (length == (size_t)(basename(b) - b) && strncmp(a, b, length) == 0)
+        return true;
+    lk_path real_a, real_b;
+    return realpath(lk_path_parent(a).text, real_a.text) &&
+           realpath(lk_path_parent(b).text, real_b.text) && strcmp(real_a.text, real_b.text) == 0;
+}
+
+/* A mosaic cannot be ranked among plain frames, nor a frame among its mirror images. */
+static bool continues(const file *before, const file *next, lk_row_order row_order)
+{
+    const lk_contents *a = &before->holds, *b = &next->holds;
+    return a->frames == 1 && b->frames == 1 && lk_shape_equal(a->format.shape, b->format.shape) &&
+           a->raster.mosaic == b->raster.mosaic &&
+           !lk_row_orders_clash(b->raster.row_order, row_order) && before->burst == next->burst &&
+           share_folder(before->path, next->path);
+}
+
+/* False if out of memory. */
+static bool find_sequences(lk_inputs *self)
+{
+    for (size_t first = 0, end = 0; first < self->count; first = end) {
+        lk_row_order row_order = LK_ROWS_UNSTATED;
+        do {
+            if (row_order == LK_ROWS_UNSTATED)
+                row_order = self->files[end].holds.raster.row_order;
+            end++;
+        } while (end < self->count &&
+                 continues(&self->files[end - 1], &self->files[end], row_order));
+        if (!lk_sequences_cut(self->setups + first, (int)(end - first), &self->group_by,
+                              self->starts + first))
+            return false;
+    }
+    return true;
+}
+
+static void examine_all(lk_inputs *self, const char *memos)
+{
+    const lk_listing *listing = &self->listing;
+    if (listing->count == 0)
+        return;
+    lk_catalogue catalogue =
+        lk_catalogue_open(memos, listing->paths[0], listing->count, &self->group_by);
+    for (size_t i = 0; i < listing->count; i++) {
+        lk_show_progress("headers read", (int64_t)i, (int64_t)listing->count);
+        file *next = &self->files[self->count];
+        lk_origin origin;
+        next->path = listing->paths[i];
+        if (!examine(self, next, &origin, &catalogue))
+            continue;
+        next->burst = origin.burst;
+        self->setups[self->count++] = origin.setup;
+    }
+    lk_catalogue_close(&catalogue);
 }
 
 lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options options)
@@ -78,22 +146,17 @@ lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options option
     self->failed = listing.failed;
     self->frames_per_burst = options.frames ? options.frames : INT32_MAX;
     self->ser_order = options.ser_order;
+    self->group_by = options.group_by;
     self->files = calloc(listing.count + 1, sizeof *self->files);
-    if (!self->files) {
-        lk_inputs_close(self);
-        return NULL;
+    self->setups = calloc(listing.count + 1, sizeof *self->setups);
+    self->starts = calloc(listing.count + 1, sizeof *self->starts);
+    if (self->files && self->setups && self->starts) {
+        examine_all(self, options.memos);
+        if (find_sequences(self))
+            return self;
     }
-    if (listing.count == 0)
-        return self;
-
-    lk_catalogue catalogue = lk_catalogue_open(options.memos, listing.paths[0], listing.count);
-    for (size_t i = 0; i < listing.count; i++) {
-        lk_show_progress("headers read", (int64_t)i, (int64_t)listing.count);
-        self->files[self->count].path = listing.paths[i];
-        self->count += examine(self, &self->files[self->count], &catalogue);
-    }
-    lk_catalogue_close(&catalogue);
-    return self;
+    lk_inputs_close(self);
+    return NULL;
 }
 
 bool lk_inputs_close(lk_inputs *self)
@@ -105,6 +168,8 @@ bool lk_inputs_close(lk_inputs *self)
     lk_reader_close(self->reader);
     lk_listing_free(&self->listing);
     free(self->files);
+    free(self->setups);
+    free(self->starts);
     free(self);
     return ok;
 }
@@ -160,14 +225,6 @@ static void advance(const lk_inputs *self, lk_input_burst *burst)
     }
 }
 
-/* A mosaic cannot be ranked among plain frames, nor a frame among its mirror images. */
-static bool continues(const lk_input_burst *burst, const lk_contents *next)
-{
-    return next->frames == 1 && lk_shape_equal(next->format.shape, burst->format.shape) &&
-           next->raster.mosaic == burst->raster.mosaic &&
-           !lk_row_orders_clash(next->raster.row_order, burst->raster.row_order);
-}
-
 bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
 {
     advance(self, burst);
@@ -180,7 +237,7 @@ bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
     burst->count = (int)LK_MIN(first->holds.frames - burst->plane, self->frames_per_burst);
 
     for (const file *next = first + 1; first->holds.frames == 1 && next < end; next++) {
-        if (burst->count == self->frames_per_burst || !continues(burst, &next->holds))
+        if (burst->count == self->frames_per_burst || self->starts[next - self->files])
             break;
         burst->format.type = lk_pixel_type_holding(burst->format.type, next->holds.format.type);
         if (burst->raster.row_order == LK_ROWS_UNSTATED)
@@ -190,6 +247,19 @@ bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
     name_burst(burst, first->path);
     stamp_burst(self, burst);
     return true;
+}
+
+/* Planes may each have their own cards, but mostly share them. */
+static const lk_setup *setup_of_plane(lk_inputs *self, const char *text)
+{
+    const lk_digest digest = lk_digest_of(text, strlen(text));
+    if (!lk_digest_equal(digest, self->latest_cards)) {
+        json_t *cards = json_loads(text, 0, NULL);
+        self->latest_setup = lk_setup_of_header(cards, &self->group_by);
+        self->latest_cards = digest;
+        json_decref(cards);
+    }
+    return &self->latest_setup;
 }
 
 bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
@@ -211,8 +281,11 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
         ((lk_format_equal(lk_reader_contents(self->reader).format, source->holds.format) &&
           lk_reader_contents(self->reader).frames > plane) ||
          lk_fail(&error, "it changed while it was being read")) &&
-        lk_reader_read(self->reader, plane, pixels, frame, &error))
+        lk_reader_read(self->reader, plane, pixels, frame, &error)) {
+        frame->setup = lk_setup_reader_of(one_each ? &self->setups[burst->file + index]
+                                                   : setup_of_plane(self, frame->cards));
         return true;
+    }
     lk_error_prefix(&error, "frame %" PRId64, plane);
     return lk_inputs_complain(self, source->path, error.text);
 }

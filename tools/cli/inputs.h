@@ -1,5 +1,5 @@
 /*
- * Cuts files into bursts and reads their frames. Consecutive single-frame files of one shape form
+ * Cuts files into bursts and reads their frames. Consecutive single-frame files that are alike form
  * a sequence, a file of several frames is one of its own, and a sequence is cut every `frames`. A
  * file that cannot be read is named in the log and passed over, from the damage on.
  */
@@ -9,7 +9,8 @@
 
 #define LK_INPUT_HELP                                                                     \
     "An INPUT is a FITS or SER file or a folder of them, in natural order. Consecutive\n" \
-    "single-frame files of one shape form a sequence, and a file of several frames is\n"  \
+    "single-frame files of one folder, shape, filter, wavelength and exposure form a\n"   \
+    "sequence, as do those whose wavelengths take turns. A file of several frames is\n"   \
     "one of its own. A sequence is cut into bursts of --frames."
 
 typedef struct lk_inputs lk_inputs;
@@ -29,6 +30,7 @@ typedef struct lk_input_burst {
 typedef struct lk_input_options {
     int frames; /* in a burst; with 0 a sequence is one */
     lk_byte_order ser_order;
+    lk_card_names group_by;
     const char *memos; /* their folder; or NULL to keep none, and stamp no burst */
 } lk_input_options;
 

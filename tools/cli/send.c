@@ -37,6 +37,23 @@ static bool send_burst(lk_courier *courier, lk_inputs *inputs, const lk_input_bu
     return true;
 }
 
+/* By default as the daemon's. Logs what is wrong. */
+static bool read_group_by(const lk_args *args, lk_card_names *group_by)
+{
+    lk_error error = {"out of memory"};
+    const char *given = lk_args_get(args, "group-by");
+    lk_settings *settings = malloc(sizeof *settings);
+    if (settings)
+        lk_settings_init(settings);
+    const bool ok = settings && (!given || lk_settings_set(settings, "group_by", given, &error));
+    if (ok)
+        *group_by = settings->defaults.rules.group_by;
+    else
+        lk_log(LK_ERROR, "%s", error.text);
+    free(settings);
+    return ok;
+}
+
 static int run(const lk_args *args)
 {
     const char *order_name = lk_args_get(args, "byte-order");
@@ -45,16 +62,16 @@ static int run(const lk_args *args)
         lk_log(LK_ERROR, "--byte-order must be auto, little or big");
         return LK_EXIT_USAGE;
     }
-    int frames = 100;
+    lk_input_options options = {.frames = 100, .ser_order = order};
     lk_courier courier;
-    const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &frames)
+    const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) &&
+                               read_group_by(args, &options.group_by)
                            ? lk_courier_open(&courier, args->operands[0], args)
                            : LK_EXIT_USAGE;
     if (status != EXIT_SUCCESS)
         return status;
 
-    lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1,
-                                       (lk_input_options){.frames = frames, .ser_order = order});
+    lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1, options);
     const int64_t total = inputs ? lk_inputs_frame_count(inputs) : 0;
     int64_t done = 0;
     bool ok = true;
@@ -75,6 +92,7 @@ const lk_command lk_send_command = {
     .options =
         (const lk_option[]){
             {"frames", "N", "frames in a burst (default 100); 0 makes each sequence one burst"},
+            {"group-by", "CARDS", "cards whose change ends a sequence, as in the setting group_by"},
             LK_BYTE_ORDER_OPTION,
             LK_COURIER_OPTIONS,
             {0},

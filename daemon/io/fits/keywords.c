@@ -94,14 +94,28 @@ static void add_line(json_t *cards, const char *name, const char *line)
     lk_cards_add_line(cards, name, lk_json_legacy_text(line));
 }
 
+/* In upper case. */
+static void read_name(char *card, char name[FLEN_KEYWORD])
+{
+    fits_get_keyname(card, name, &(int){0}, &(int){0});
+    for (char *at = name; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+}
+
+static void add_if_named(json_t *cards, fitsfile *file, int number, char *card,
+                         const char *const *names)
+{
+    char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
+    read_name(card, name);
+    if (lk_name_find(names, name) >= 0 && !json_object_get(cards, name))
+        lk_cards_add(cards, name, value_of(file, number, name, card, comment), "");
+}
+
 /* `continued` says that the card before ends in a string that is to go on. */
 static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool continued)
 {
     char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
-    int status = 0;
-    fits_get_keyname(card, name, &(int){0}, &status);
-    for (char *at = name; *at; at++)
-        *at = (char)toupper((unsigned char)*at);
+    read_name(card, name);
     const int class = fits_get_keyclass(card);
     if (strcmp(name, "CONTINUE") == 0 && !continued)
         add_line(cards, "COMMENT", card);
@@ -120,7 +134,8 @@ static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool
         add_line(cards, "COMMENT", card); /* undefined, repeated or malformed, but not lost */
 }
 
-static json_t *read_header(fitsfile *file, int hdu, int *status)
+/* With NULL `names`, all of it. */
+static json_t *read_header(fitsfile *file, int hdu, const char *const *names, int *status)
 {
     json_t *cards = json_object();
     int count = 0;
@@ -130,23 +145,31 @@ static json_t *read_header(fitsfile *file, int hdu, int *status)
     for (int number = 1; number <= count; number++) {
         char card[FLEN_CARD] = "";
         fits_read_record(file, number, card, &(int){0});
-        add_card(cards, file, number, card, continued);
+        if (names)
+            add_if_named(cards, file, number, card, names);
+        else
+            add_card(cards, file, number, card, continued);
         continued = strchr(card, '&') != NULL;
     }
     fits_clear_errmsg();
     return cards;
 }
 
-json_t *lk_fits_keywords(fitsfile *file, int hdu, lk_error *error)
+json_t *lk_fits_keywords_named(fitsfile *file, int hdu, const char *const *names, lk_error *error)
 {
     int status = 0, primary_axes = 0;
-    json_t *cards = read_header(file, hdu, &status);
+    json_t *cards = read_header(file, hdu, names, &status);
     fits_movabs_hdu(file, 1, NULL, &status);
     fits_get_img_dim(file, &primary_axes, &status);
     if (primary_axes == 0)
-        json_object_update_missing_new(cards, read_header(file, 1, &status));
+        json_object_update_missing_new(cards, read_header(file, 1, names, &status));
     if (lk_fits_check(status, "cannot read its header", error))
         return cards;
     json_decref(cards);
     return NULL;
+}
+
+json_t *lk_fits_keywords(fitsfile *file, int hdu, lk_error *error)
+{
+    return lk_fits_keywords_named(file, hdu, NULL, error);
 }

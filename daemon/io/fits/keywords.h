@@ -8,3 +8,6 @@
 
 /* Those of an HDU, then those of an empty primary HDU that it lacks. None is a reserved one. */
 json_t *lk_fits_keywords(fitsfile *file, int hdu, lk_error *error);
+
+/* Far faster: only those among `names`, which ends with NULL. These may be reserved ones. */
+json_t *lk_fits_keywords_named(fitsfile *file, int hdu, const char *const *names, lk_error *error);

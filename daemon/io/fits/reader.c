@@ -211,6 +211,16 @@ json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
     return cards;
 }
 
+json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_error *error)
+{
+    lk_fits_copy_enter(&self->copy);
+    json_t *cards = lk_fits_keywords_named(self->file, self->holds.images->number, names, error);
+    if (lk_fits_copy_leave(&self->copy, error))
+        return cards;
+    json_decref(cards);
+    return NULL;
+}
+
 static bool read_frame(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                        lk_error *error)
 {

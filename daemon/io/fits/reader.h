@@ -42,3 +42,6 @@ json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error);
  */
 bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                   lk_error *error);
+
+/* A few of the first frame's cards, as by lk_fits_keywords_named. */
+json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_error *error);

@@ -47,6 +47,8 @@ void lk_cards_add_selection(json_t *cards, const char *burst, const char *metric
     lk_cards_add(cards, "BURST", json_string(burst), "");
     lk_cards_add(cards, "FRAMEIDX", json_incref(json_object_get(entry, "index")),
                  "place in the burst, from 0");
+    lk_cards_add(cards, "SELGROUP", json_incref(json_object_get(entry, "group")),
+                 "group of like frames in the burst, from 0");
     lk_cards_add(cards, "SELMETR", json_string(metric), "sharpness metric");
     lk_cards_add(cards, "SELSCORE", json_incref(json_object_get(entry, "score")),
                  "higher is sharper");

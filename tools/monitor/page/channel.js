@@ -77,6 +77,7 @@ function reasons(burst) {
   const remarks = [
     burst.kind !== "science" && `Stored whole, as its kind is ${burst.kind}`,
     burst.reason,
+    burst.groups && `${whole(burst.groups.length)} groups of like frames, each ranked for itself`,
     burst.within_noise && "The scores differ by no more than noise",
     burst.failover && `Scored on the CPU: ${burst.failover}`,
     burst.follow?.reason && `Ranked for itself, as ${burst.follow.reason}`,

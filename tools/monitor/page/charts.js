@@ -57,7 +57,9 @@ function drawEmpty(chart, text) {
 }
 
 // The lowest score that was kept, or null if no score divides the kept frames from the others.
+// Each group of a burst has a cut of its own.
 export function cutOf(frames) {
+  if (frames.some((each) => each.group > 0)) return null;
   const scores = (verdict) =>
     frames.filter((each) => each.verdict === verdict && each.rank).map((each) => each.score);
   const [good, bad] = [scores("good"), scores("bad")];
