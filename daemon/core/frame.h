@@ -27,6 +27,8 @@ extern const char *const lk_byte_order_names[];
 typedef struct lk_raster {
     bool mosaic; /* of colours, in cells of 2 x 2 */
     lk_row_order row_order;
+    bool is_mono;         /* its cards say so, so its pixels are not searched for a mosaic */
+    const char *unusable; /* why its colours cannot be kept apart, as static text; or NULL */
 } lk_raster;
 
 /* XXH3-128 of a frame's little-endian pixels. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/arena.h"
+#include "daemon/core/mosaic_detection.h"
 #include "daemon/core/numbering.h"
 #include "daemon/core/rehearsal.h"
 
@@ -309,10 +310,12 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
         lk_error_set(reason, "the daemon is stopping and opens no new burst");
         return LK_RETRY;
     }
-    void *pixels = lk_arena_take(&self->arena, lk_burst_bytes(frame, count));
+    lk_frame first = *frame;
+    lk_mosaic_detect_within(&first, count, self->arena.bytes);
+    void *pixels = lk_arena_take(&self->arena, lk_burst_bytes(&first, count));
     if (!pixels)
         return make_room(self, frame, reason);
-    *burst = open_in(self, pixels, frame, count);
+    *burst = open_in(self, pixels, &first, count);
     if (*burst)
         return LK_TAKEN;
     lk_error_set(reason, "out of memory");

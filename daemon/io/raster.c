@@ -3,7 +3,9 @@
 #include <ctype.h>
 #include <strings.h>
 
-enum { WORD_SIZE = 16 };
+#include "daemon/core/mosaic_detection.h"
+
+enum { WORD_SIZE = 72 };
 
 /* A card's letters alone and in upper case, since writers differ: TOP-DOWN, Top down, TOPDOWN. */
 static void read_word(const json_t *card, char word[WORD_SIZE])
@@ -16,11 +18,15 @@ static void read_word(const json_t *card, char word[WORD_SIZE])
     word[length] = '\0';
 }
 
-/* Mono cameras have these cards too, with words such as NONE, MONO or INVALID. */
-static bool is_pattern(const char *word)
+/* Any other word, such as INVALID or TRUE, leaves it to the pixels. */
+static void read_pattern(const char *word, lk_raster *raster)
 {
     const char *colours = strncmp(word, "BAYER", 5) == 0 ? word + 5 : word;
-    return strlen(colours) == 4 && strspn(colours, "RGBCYM") == 4;
+    const size_t count = colours[strspn(colours, "RGBCYMWE")] ? 0 : strlen(colours);
+    raster->mosaic |= count == 4;
+    raster->is_mono |= strcmp(word, "NONE") == 0 || strncmp(word, "MONO", 4) == 0;
+    if (count >= 16 || strstr(word, "XTRANS"))
+        raster->unusable = LK_LARGE_MOSAIC;
 }
 
 lk_raster lk_raster_of(const json_t *cards)
@@ -32,7 +38,7 @@ lk_raster lk_raster_of(const json_t *cards)
     json_object_foreach ((json_t *)cards, name, card) {
         if (strcasecmp(name, "BAYERPAT") == 0 || strcasecmp(name, "COLORTYP") == 0) {
             read_word(card, word);
-            raster.mosaic |= is_pattern(word);
+            read_pattern(word, &raster);
         } else if (strcasecmp(name, "ROWORDER") == 0) {
             read_word(card, word);
             raster.row_order = strcmp(word, "TOPDOWN") == 0    ? LK_TOP_DOWN

@@ -47,6 +47,7 @@ static bool open_reel(batch *self, lk_backend *backend, const lk_channel_setting
                                      .judge = {.backend = backend, .spare = self->spare},
                                      .rules = &settings->rules,
                                      .threads = settings->threads,
+                                     .most_bytes = self->memory_bytes,
                                      .keeps_pixels = !self->steps.needs_no_pixels};
     size_t bytes = 1;
     for (lk_input_burst burst = {0}; next_burst(self, &burst);) {

@@ -57,7 +57,7 @@ bool lk_catalogue_recall(lk_catalogue *self, lk_digest stamp, lk_contents *conte
     if (!entry)
         return false;
     *contents = (lk_contents){{{entry->rows, entry->cols}, entry->type},
-                              {entry->mosaic, entry->row_order},
+                              {.mosaic = entry->mosaic, .row_order = entry->row_order},
                               entry->frames};
     *origin = entry->origin;
     self->found[self->found_count++] = *entry;

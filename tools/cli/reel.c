@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/arena.h"
+#include "daemon/core/mosaic_detection.h"
 #include "kernels/cpu/backend.h"
 
 /* Small frames get this much room, so that waiting for a place is rare. */
@@ -126,8 +127,29 @@ static bool bring(void *context, int index, lk_error *error)
     return false;
 }
 
-static bool begin(lk_reel *self, const lk_frame *first, lk_error *error)
+/* No header told of a mosaic that only its pixels show, so the arena may lack room for its cells.
+ */
+static bool make_room_for_cells(lk_reel *self, lk_frame *first, lk_error *error)
 {
+    lk_mosaic_detect_within(first, first->count, self->options.most_bytes);
+    const size_t bytes = lk_burst_bytes(first, room_for(&self->options, self->input));
+    if (bytes <= self->arena.bytes)
+        return true;
+    lk_arena larger = {0};
+    if (!lk_arena_open(&larger, self->options.judge.backend, bytes, error)) {
+        lk_arena_close(&larger);
+        return false;
+    }
+    first->pixels = memcpy(larger.memory, first->pixels, lk_format_bytes(first->format));
+    lk_arena_close(&self->arena);
+    self->arena = larger;
+    return true;
+}
+
+static bool begin(lk_reel *self, lk_frame *first, lk_error *error)
+{
+    if (!make_room_for_cells(self, first, error))
+        return false;
     lk_burst *burst = lk_burst_new(first, first->count, self->options.rules, self->arena.memory);
     if (!burst)
         return lk_fail_memory(error);

@@ -15,6 +15,7 @@ typedef struct lk_reel_options {
     lk_judge_options judge; /* with no limit to its patience */
     const lk_rules *rules;
     int threads;       /* of the CPU back end, as the settings give them */
+    size_t most_bytes; /* that a burst may need, if it proves to be a mosaic */
     bool keeps_pixels; /* and cards, for the caller to store */
 } lk_reel_options;
 

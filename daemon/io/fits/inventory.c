@@ -65,6 +65,9 @@ static void note_raster(lk_fits_inventory *self)
     }
     const lk_raster raster = lk_raster_of(cards);
     self->raster.mosaic |= raster.mosaic;
+    self->raster.is_mono |= raster.is_mono;
+    if (raster.unusable)
+        self->raster.unusable = raster.unusable;
     if (raster.row_order != LK_ROWS_UNSTATED)
         self->raster.row_order = raster.row_order;
     json_decref(cards);

@@ -229,6 +229,8 @@ static bool read_frame(lk_fits_reader *self, int64_t number, void *pixels, lk_fr
         return false;
     frame->pixels = pixels;
     frame->cards = self->cards;
+    frame->raster.is_mono = self->holds.raster.is_mono;
+    frame->raster.unusable = self->holds.raster.unusable;
     memcpy(frame->time, self->time, sizeof frame->time);
     int status = 0;
     fits_movabs_hdu(self->file, holder->number, NULL, &status);

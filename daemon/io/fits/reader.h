@@ -38,7 +38,8 @@ json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error);
 
 /*
  * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's
- * pixels, digest, time and cards; the cards last until the next call.
+ * pixels, digest, time and cards, and its raster's `is_mono` and `unusable`. The cards last until
+ * the next call.
  */
 bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                   lk_error *error);
