@@ -222,3 +222,12 @@ def test_a_gpu_that_fails_leaves_the_groups_to_the_cpu(rig, faulty_gpu):
     event = sender.socket.recv_json()
     assert (event["backend"], event["failover"]) == ("cpu", "score fell off the bus")
     assert column(event, "score") == column(expected, "score")
+
+
+def test_lucky_send_cuts_as_rank_does_and_keeps_namesakes_apart(rig):
+    first = write_files(rig.folder / "1", [{"FILTER": name} for name in "RGRGRG"])
+    second = write_files(rig.folder / "2", [{"FILTER": name} for name in "BBBVVV"])
+    endpoint = rig.daemon().start().channel()["endpoint"]
+    assert cuts_of(rig.lucky_events("send", endpoint, first, second)) == "ababab aaa aaa"
+    endpoint = rig.daemon().start().channel()["endpoint"]
+    assert cuts_of(rig.lucky_events("send", endpoint, second, "--group-by", "[]")) == "aaabbb"

@@ -232,9 +232,8 @@ def test_the_post_stages_make_the_same_products_in_every_layout(rig):
     made = {}
     for packing in ("plain", *PACKINGS):
         out = rig.folder / packing
-        rig.lucky(
-            "select", "in", "--out", out, '--set=post=["wavelet", "stack"]', *options(packing)
-        )
+        settings = ('--set=post=["wavelet", "stack"]', "--set=group_by=[]")
+        rig.lucky("select", "in", "--out", out, *settings, *options(packing))
         products = [*out.glob("denoised/**/*.fits"), *out.glob("stacked/**/*.fits")]
         made[packing] = {path.name: contents(path) for path in products}
         assert made[packing] == made["plain"]
