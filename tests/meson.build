@@ -19,12 +19,13 @@ conformance = executable('conformance-test',
   'conformance/post/noise.c',
   'conformance/post/perona_malik.c',
   'conformance/post/post.c',
+  'conformance/post/safeguard.c',
   'conformance/post/stack.c',
   'conformance/post/stack_burst.c',
   'conformance/post/wavelet.c',
   dependencies: kernels)
 foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'survey',
-                 'noise', 'wavelet', 'perona_malik', 'ksvd', 'stack']
+                 'noise', 'wavelet', 'perona_malik', 'ksvd', 'safeguard', 'stack']
   test(suite, conformance, suite: 'conformance', verbose: true, timeout: 600,
        args: [suite, get_option('b_sanitize') == 'none' ? [] : '--quick'])
 endforeach

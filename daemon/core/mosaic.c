@@ -85,3 +85,24 @@ void lk_colour_put(const float *part, float *mosaic, lk_shape shape, int colour)
         for (int x = colour % 2; x < shape.cols; x += 2)
             mosaic[(size_t)y * shape.cols + x] = part[x / 2];
 }
+
+size_t lk_mosaic_room_bytes(lk_shape mosaic)
+{
+    return 2 * lk_format_bytes((lk_format){lk_colour_shape(mosaic), LK_FLOAT32});
+}
+
+bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, const float *partner,
+                       float *room, lk_noise *noise, lk_error *error)
+{
+    const lk_shape part = lk_colour_shape(shape);
+    float *partner_colour = partner ? room + (size_t)part.rows * part.cols : NULL;
+    for (int i = 0; i < LK_COLOURS; i++) {
+        lk_colour_take(room, mosaic, shape, i);
+        if (partner)
+            lk_colour_take(partner_colour, partner, shape, i);
+        if (!lk_denoiser_run(denoiser, room, partner_colour, room, noise, error))
+            return false;
+        lk_colour_put(room, mosaic, shape, i);
+    }
+    return true;
+}

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/metric.h"
+#include "kernels/post/denoiser.h"
 
 /* Of a frame's cells, as floats that hold their means well. */
 lk_format lk_cells_format(lk_format frame);
@@ -27,3 +28,10 @@ lk_shape lk_colour_shape(lk_shape mosaic);
 /* Copy a colour out of a mosaic of that shape, which has at least one cell, and back. */
 void lk_colour_take(float *part, const float *mosaic, lk_shape shape, int colour);
 void lk_colour_put(const float *part, float *mosaic, lk_shape shape, int colour);
+
+/* The size of lk_mosaic_denoise's `room`: one colour of a frame, and of its partner. */
+size_t lk_mosaic_room_bytes(lk_shape mosaic);
+
+/* lk_denoiser_run on each colour in turn, in place. `noise` is the last colour's. */
+bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, const float *partner,
+                       float *room, lk_noise *noise, lk_error *error);

@@ -21,8 +21,10 @@ static const lk_cpu_metric *const metrics[LK_KERNELS] = {
     [LK_SURVEY] = &lk_cpu_survey,
 };
 
-static const lk_post_ops post = {
-    &lk_cpu_whitener, {&lk_cpu_wavelet, &lk_cpu_perona_malik, &lk_cpu_ksvd}, &lk_cpu_stacker};
+static const lk_post_ops post = {&lk_cpu_whitener,
+                                 {&lk_cpu_wavelet, &lk_cpu_perona_malik, &lk_cpu_ksvd},
+                                 &lk_cpu_safeguard,
+                                 &lk_cpu_stacker};
 
 typedef struct cpu {
     lk_backend base;

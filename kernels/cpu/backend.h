@@ -36,6 +36,7 @@ extern const lk_whitener_ops lk_cpu_whitener;
 extern const lk_filter_ops lk_cpu_wavelet;
 extern const lk_filter_ops lk_cpu_perona_malik;
 extern const lk_filter_ops lk_cpu_ksvd;
+extern const lk_safeguard_ops lk_cpu_safeguard;
 extern const lk_stacker_ops lk_cpu_stacker;
 
 /*

@@ -23,8 +23,10 @@ constexpr int OLDEST_CAPABILITY = 75;
 const lk_cuda_metric *const metrics[LK_KERNELS] = {
     &lk_cuda_gradient, &lk_cuda_spectral_ratio, &lk_cuda_mfgs, &lk_cuda_clarity, &lk_cuda_survey};
 
-const lk_post_ops post = {
-    &lk_cuda_whitener, {&lk_cuda_wavelet, &lk_cuda_perona_malik, &lk_cuda_ksvd}, &lk_cuda_stacker};
+const lk_post_ops post = {&lk_cuda_whitener,
+                          {&lk_cuda_wavelet, &lk_cuda_perona_malik, &lk_cuda_ksvd},
+                          &lk_cuda_safeguard,
+                          &lk_cuda_stacker};
 
 struct buffer {
     char *memory;

@@ -1,14 +1,19 @@
 #include "kernels/post/denoiser.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct lk_denoiser {
     lk_backend *backend;
     const lk_whitener_ops *whitener_ops;
     const lk_filter_ops *filter_ops;
+    const lk_safeguard_ops *safeguard_ops;
     void *whitener, *filter;
-    size_t bytes; /* of each plane */
+    void *safeguard; /* NULL if it is off */
+    size_t bytes;    /* of each plane */
     float *frame, *white, *clean;
+    float *partner;   /* NULL if the noise is given */
+    bool has_partner; /* of the frame in hand */
     bool has_learnt;
 };
 
@@ -22,12 +27,17 @@ lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post
         return NULL;
     }
     *self = (lk_denoiser){backend, ops->post->whitener, ops->post->filters[method],
+                          ops->post->safeguard,
                           .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
     if ((self->frame = ops->alloc(backend, self->bytes, error)) &&
+        (lk_noise_is_given(&recipe->noise) ||
+         (self->partner = ops->alloc(backend, self->bytes, error))) &&
         (self->white = ops->alloc(backend, self->bytes, error)) &&
         (self->clean = ops->alloc(backend, self->bytes, error)) &&
         (self->whitener = self->whitener_ops->open(backend, recipe, shape, error)) &&
-        (self->filter = self->filter_ops->open(backend, recipe, shape, error)))
+        (self->filter = self->filter_ops->open(backend, recipe, shape, error)) &&
+        (!recipe->noise.safeguard ||
+         (self->safeguard = self->safeguard_ops->open(backend, recipe, shape, error))))
         return self;
     lk_denoiser_free(self);
     return NULL;
@@ -37,12 +47,15 @@ void lk_denoiser_free(lk_denoiser *self)
 {
     if (!self)
         return;
+    if (self->safeguard)
+        self->safeguard_ops->close(self->safeguard);
     if (self->filter)
         self->filter_ops->close(self->filter);
     if (self->whitener)
         self->whitener_ops->close(self->whitener);
     self->backend->ops->free(self->backend, self->clean);
     self->backend->ops->free(self->backend, self->white);
+    self->backend->ops->free(self->backend, self->partner);
     self->backend->ops->free(self->backend, self->frame);
     free(self);
 }
@@ -64,17 +77,24 @@ static bool learn(lk_denoiser *self, lk_error *error)
 
 static bool denoise(lk_denoiser *self, lk_error *error)
 {
-    return self->whitener_ops->whiten(self->whitener, self->frame, self->white, error) &&
+    const float *partner = self->has_partner ? self->partner : NULL;
+    return self->whitener_ops->whiten(self->whitener, self->frame, partner, self->white, error) &&
            (!self->filter_ops->learn || self->has_learnt || learn(self, error)) &&
            self->filter_ops->run(self->filter, self->white, self->clean, error) &&
+           (!self->safeguard ||
+            self->safeguard_ops->apply(self->safeguard, self->white, self->clean, error)) &&
            self->whitener_ops->restore(self->whitener, self->frame, self->clean, error);
 }
 
-bool lk_denoiser_run(lk_denoiser *self, const float *frame, float *clean, lk_noise *noise,
-                     lk_error *error)
+bool lk_denoiser_run(lk_denoiser *self, const float *frame, const float *partner, float *clean,
+                     lk_noise *noise, lk_error *error)
 {
     lk_backend *backend = self->backend;
+    /* A repeat of the frame has its very noise. */
+    self->has_partner = self->partner && partner && memcmp(frame, partner, self->bytes) != 0;
     return backend->ops->copy(backend, self->frame, frame, self->bytes, error) &&
+           (!self->has_partner ||
+            backend->ops->copy(backend, self->partner, partner, self->bytes, error)) &&
            denoise(self, error) &&
            backend->ops->copy(backend, clean, self->clean, self->bytes, error) &&
            self->whitener_ops->noise(self->whitener, noise, error);

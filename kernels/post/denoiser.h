@@ -1,6 +1,6 @@
 /*
- * Denoises frames of one shape by one method: whiten, filter, restore. Frames are floats in host
- * memory, in which a pixel that is not finite is missing. One thread at a time.
+ * Denoises frames of one shape by one method: whiten, filter, safeguard, restore. Frames are floats
+ * in host memory, in which a pixel that is not finite is missing. One thread at a time.
  */
 #pragma once
 
@@ -17,9 +17,13 @@ void lk_denoiser_free(lk_denoiser *self);
 /* The next frame begins a burst. A method that learns does so from a burst's first noisy frame. */
 void lk_denoiser_forget(lk_denoiser *self);
 
-/* `clean` may be `frame`. Its missing pixels are NaN. */
-bool lk_denoiser_run(lk_denoiser *self, const float *frame, float *clean, lk_noise *noise,
-                     lk_error *error);
+/*
+ * `partner` is another frame of the same burst and group, or NULL for a lone frame. An estimate of
+ * the noise leaves out the detail that both have. `clean` may be `frame`; its missing pixels are
+ * NaN.
+ */
+bool lk_denoiser_run(lk_denoiser *self, const float *frame, const float *partner, float *clean,
+                     lk_noise *noise, lk_error *error);
 
 /* Does the last frame again, where it lies in the back end's memory, and waits. For benchmarks. */
 bool lk_denoiser_repeat(lk_denoiser *self, lk_error *error);

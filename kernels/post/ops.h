@@ -29,8 +29,12 @@ typedef struct lk_noise {
 typedef struct lk_whitener_ops {
     lk_post_open *open;
     void (*close)(void *self);
-    /* Pixels of `frame` that are not finite are missing. Every pixel of `white` is finite. */
-    bool (*whiten)(void *self, const float *frame, float *white, lk_error *error);
+    /*
+     * Pixels of `frame` that are not finite are missing. Every pixel of `white` is finite.
+     * `partner` is another frame of the burst, or NULL: detail that both have is not noise.
+     */
+    bool (*whiten)(void *self, const float *frame, const float *partner, float *white,
+                   lk_error *error);
     /* Takes `plane` back in place, to the flux and missing pixels of the frame last whitened. */
     bool (*restore)(void *self, const float *frame, float *plane, lk_error *error);
     /* Waits, and gives the noise of that frame. */
@@ -46,6 +50,14 @@ typedef struct lk_filter_ops {
     /* The two planes do not overlap. */
     bool (*run)(void *self, const float *noisy, float *clean, lk_error *error);
 } lk_filter_ops;
+
+/* Undoes the part of a filter's work that removed scene or flux. */
+typedef struct lk_safeguard_ops {
+    lk_post_open *open;
+    void (*close)(void *self);
+    /* `clean` is what a filter made of `noisy`, and is corrected in place. */
+    bool (*apply)(void *self, const float *noisy, float *clean, lk_error *error);
+} lk_safeguard_ops;
 
 /* How far a frame's scene lies from the reference's, in pixels toward higher rows and columns. */
 typedef struct lk_shift {
@@ -67,6 +79,7 @@ typedef struct lk_stacker_ops {
 typedef struct lk_post_ops {
     const lk_whitener_ops *whitener;
     const lk_filter_ops *filters[LK_DENOISERS];
+    const lk_safeguard_ops *safeguard;
     const lk_stacker_ops *stacker;
 } lk_post_ops;
 

@@ -12,13 +12,19 @@ typedef enum lk_stage { LK_WAVELET, LK_PERONA_MALIK, LK_KSVD, LK_STACK, LK_STAGE
 /* The stages before LK_STACK turn a frame into a frame. */
 enum { LK_DENOISERS = LK_STACK };
 
-/* With neither `sigma` nor `gain`, the noise is estimated from each frame. */
+/* With neither `sigma` nor `gain`, the noise is estimated from the frames. */
 typedef struct lk_noise_recipe {
     double sigma;      /* in counts, the same at every brightness */
     double gain;       /* electrons per count */
     double bias, read; /* in counts; they go with `gain` */
     bool stabilise;    /* whether an estimate may find that the noise rises with brightness */
+    bool safeguard;    /* whether scene and flux that a filter removed are given back */
 } lk_noise_recipe;
+
+LK_INLINE bool lk_noise_is_given(const lk_noise_recipe *recipe)
+{
+    return recipe->sigma > 0 || recipe->gain > 0;
+}
 
 enum { LK_WAVELET_BASES = 45, LK_WAVELET_MOST_LEVELS = 10, LK_WAVELET_MOST_SHIFTS = 16 };
 

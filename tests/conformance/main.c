@@ -22,7 +22,8 @@ static struct {
     {.name = "mfgs", mfgs_trials},         {.name = "clarity", clarity_trials},
     {.name = "survey", survey_trials},     {.name = "noise", noise_trials},
     {.name = "wavelet", wavelet_trials},   {.name = "perona_malik", perona_malik_trials},
-    {.name = "ksvd", ksvd_trials},         {.name = "stack", stack_trials},
+    {.name = "ksvd", ksvd_trials},         {.name = "safeguard", safeguard_trials},
+    {.name = "stack", stack_trials},
 };
 
 static bool name_suite(const char *name)

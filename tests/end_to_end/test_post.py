@@ -267,7 +267,7 @@ def test_a_wrong_stage_name_is_told_the_right_ones(rig, select):
 
 def test_a_channel_or_an_option_may_change_the_choice_of_noise(rig, select):
     def noise_of(path):
-        return fits.getheader(path)["NOISEPAR"].removesuffix(", stabilise=true")
+        return fits.getheader(path)["NOISEPAR"].removesuffix(", safeguard=true, stabilise=true")
 
     channels = [{"noise": {"sigma": 7}}, {"name": "other", "noise": {"read": 3}}]
     daemon = post_daemon(rig, ["wavelet"], channels, noise={"gain": 2, "bias": 100}).start()

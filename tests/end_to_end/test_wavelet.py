@@ -1,4 +1,4 @@
-"""`lucky denoise --method wavelet` against the same denoising written with PyWavelets."""
+"""The bare wavelet filter of `lucky denoise` against the same denoising written with PyWavelets."""
 
 import math
 
@@ -77,7 +77,7 @@ def expected(image, basis="sym4", levels=4, shifts=4, rule=bayes):
 def denoised(rig, image, **settings):
     fits.writeto(rig.folder / "in.fits", image)
     words = [f"--set=wavelet.{name}={value}" for name, value in settings.items()]
-    words += ["--method=wavelet", f"--set=noise.sigma={SIGMA}"]
+    words += ["--method=wavelet", f"--set=noise.sigma={SIGMA}", "--set=noise.safeguard=false"]
     rig.lucky("denoise", "in.fits", "out.fits", *words)
     return fits.getdata(rig.folder / "out.fits")
 

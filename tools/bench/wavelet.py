@@ -53,12 +53,12 @@ def time_lucky(lucky: Lucky, size: str, repeats: int, threads: int) -> float:
 
 
 def frame_and_result(lucky: Lucky, size: str) -> tuple[Image, Image]:
-    """The result takes the noise to be the same everywhere, as scikit-image does."""
+    """The result is the bare filter's, with the same noise everywhere, as scikit-image's is."""
     with tempfile.TemporaryDirectory(prefix="luckyd-wavelet.") as scratch:
         noisy, clean = f"{scratch}/noisy.fits", f"{scratch}/clean.fits"
         lucky.run("simulate", noisy, f"--size={size}", "--frames=1")
         options = ["--method=wavelet", "--backend=cpu", "--set=noise.stabilise=false"]
-        lucky.run("denoise", noisy, clean, *options)
+        lucky.run("denoise", noisy, clean, *options, "--set=noise.safeguard=false")
         return read(noisy), read(clean)
 
 

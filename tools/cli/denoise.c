@@ -25,30 +25,34 @@ typedef struct job {
     /* The plane in hand. */
     lk_frame frame;
     void *raw;
-    float *pixels, *colour; /* the second is one of a mosaic's four */
+    float *pixels;
+    float *partner; /* for the noise estimate; NULL if the file has one plane */
+    float *colours; /* room for denoising a mosaic */
     lk_noise noise;
 } job;
 
-static bool denoise_pixels(job *self, lk_error *error)
+static bool read_plane(job *self, int number, float *pixels, lk_error *error)
 {
-    if (!self->mosaic)
-        return lk_denoiser_run(self->denoiser, self->pixels, self->pixels, &self->noise, error);
-    for (int i = 0; i < LK_COLOURS; i++) {
-        lk_colour_take(self->colour, self->pixels, self->frame.format.shape, i);
-        if (!lk_denoiser_run(self->denoiser, self->colour, self->colour, &self->noise, error))
-            return false;
-        lk_colour_put(self->colour, self->pixels, self->frame.format.shape, i);
-    }
+    if (!lk_reader_read(self->reader, number, self->raw, &self->frame, error))
+        return lk_fail_prefix(error, "%s", self->in);
+    lk_pixels_to_floats(pixels, self->raw, self->frame.format);
     return true;
 }
 
+/* A plane's partner is the one before, which `raw` still holds. The first's is the second. */
 static bool denoise_plane(job *self, int number, lk_error *error)
 {
     lk_show_progress("frames denoised", number, self->planes);
-    if (!lk_reader_read(self->reader, number, self->raw, &self->frame, error))
-        return lk_fail_prefix(error, "%s", self->in);
-    lk_pixels_to_floats(self->pixels, self->raw, self->frame.format);
-    if (!denoise_pixels(self, error))
+    if (number > 0)
+        lk_pixels_to_floats(self->partner, self->raw, self->frame.format);
+    else if (self->partner && !read_plane(self, 1, self->partner, error))
+        return false;
+    if (!read_plane(self, number, self->pixels, error))
+        return false;
+    if (self->mosaic ? !lk_mosaic_denoise(self->denoiser, self->frame.format.shape, self->pixels,
+                                          self->partner, self->colours, &self->noise, error)
+                     : !lk_denoiser_run(self->denoiser, self->pixels, self->partner, self->pixels,
+                                        &self->noise, error))
         return false;
     self->unchanged += self->noise.sigma == 0;
     return true;
@@ -90,19 +94,22 @@ static bool write_planes(job *self, int fd, lk_error *error)
 static bool save(job *self, lk_backend *backend, lk_error *error)
 {
     const lk_format format = self->frame.format;
-    self->raw = malloc(lk_format_bytes(format));
-    self->pixels = malloc(lk_format_bytes((lk_format){format.shape, LK_FLOAT32}));
+    const size_t plane_bytes = lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
     const lk_shape shape = self->mosaic ? lk_colour_shape(format.shape) : format.shape;
-    self->colour = self->mosaic ? malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32})) : NULL;
+    const bool has_room =
+        (self->raw = malloc(lk_format_bytes(format))) && (self->pixels = malloc(plane_bytes)) &&
+        (self->planes == 1 || (self->partner = malloc(plane_bytes))) &&
+        (!self->mosaic || (self->colours = malloc(lk_mosaic_room_bytes(format.shape))));
     int fd;
     const bool ok =
-        ((self->raw && self->pixels && (self->colour || !self->mosaic)) || lk_fail_memory(error)) &&
+        (has_room || lk_fail_memory(error)) &&
         (self->denoiser = lk_denoiser_new(backend, self->method, self->recipe, shape, error)) &&
         (fd = lk_part_begin(self->out, error)) >= 0 &&
         lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
     lk_hide_progress();
     lk_denoiser_free(self->denoiser);
-    free(self->colour);
+    free(self->colours);
+    free(self->partner);
     free(self->pixels);
     free(self->raw);
     return ok;
@@ -149,8 +156,8 @@ static bool denoise_file(job *self, const lk_settings *settings)
         lk_log(LK_ERROR, "%s: %s; %s has the frames before that", self->in, damage, self->out);
     if (saved && self->unchanged)
         lk_log(LK_WARNING,
-               "%s: %d of %d frames have no noise that shows against their range, and "
-               "are unchanged",
+               "%s: %d of %d frames have no noise that shows against their range and their "
+               "detail, and are unchanged",
                self->in, self->unchanged, self->planes);
     lk_backend_close(backend);
     lk_reader_close(self->reader);
@@ -180,7 +187,8 @@ const lk_command lk_denoise_command = {
     .details =
         "OUT is float32, and must not exist yet. The settings are those of the method's group\n"
         "and of `noise`, such as --set wavelet.levels=3 or --set noise.sigma=25. K-SVD learns\n"
-        "its dictionary from a cube's first frame.",
+        "its dictionary from a cube's first frame. In a cube, detail that a frame shares with the\n"
+        "one before it is not taken for noise.",
     .options =
         (const lk_option[]){
             {"method", "NAME", "wavelet, perona_malik or ksvd"},

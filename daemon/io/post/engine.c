@@ -26,14 +26,15 @@ struct lk_engine {
     lk_engine_options options;
     lk_backend *backend;
     kit kits[LK_STAGES];
-    float *plane; /* for a mosaic, followed by room for one colour */
+    float *plane;   /* for a mosaic, followed by room for two colours */
+    float *partner; /* in the same allocation, after those */
     size_t plane_bytes;
 
     struct {
         lk_stage stage;
         lk_post_recipe recipe;
         lk_shape shape;
-        bool mosaic;
+        bool mosaic, has_partner;
         lk_findings findings;
     } call;
 };
@@ -114,16 +115,16 @@ static float *part_of(const lk_engine *self, const tool *picked)
 
 static bool reserve_plane(lk_engine *self, const tool *picked, lk_error *error)
 {
-    const size_t bytes =
-        lk_format_bytes((lk_format){picked->shape, LK_FLOAT32}) +
-        (picked->mosaic ? lk_format_bytes((lk_format){part_shape(picked), LK_FLOAT32}) : 0);
+    const size_t bytes = lk_format_bytes((lk_format){picked->shape, LK_FLOAT32}) +
+                         (picked->mosaic ? lk_mosaic_room_bytes(picked->shape) : 0);
     if (bytes <= self->plane_bytes)
         return true;
-    float *larger = malloc(bytes); /* first, since other stages still need the old one's room */
+    float *larger = malloc(2 * bytes); /* first, since other stages still need the old one's room */
     if (!larger)
         return lk_fail_memory(error);
     free(self->plane);
     self->plane = larger;
+    self->partner = larger + bytes / sizeof *larger;
     self->plane_bytes = bytes;
     return true;
 }
@@ -198,35 +199,51 @@ float *lk_engine_plane(lk_engine *self, lk_error *error)
     return is_free(self, error) ? self->plane : NULL;
 }
 
-static bool do_feed(void *context, lk_error *error)
+float *lk_engine_partner(lk_engine *self, lk_error *error)
+{
+    return is_free(self, error) ? self->partner : NULL;
+}
+
+static bool do_denoise(void *context, lk_error *error)
+{
+    lk_engine *self = context;
+    const tool *picked = self->kits[self->call.stage].tools;
+    const float *partner = self->call.has_partner ? self->partner : NULL;
+    lk_noise *noise = &self->call.findings.noise;
+    return picked->mosaic
+               ? lk_mosaic_denoise(picked->denoiser, picked->shape, self->plane, partner,
+                                   part_of(self, picked), noise, error)
+               : lk_denoiser_run(picked->denoiser, self->plane, partner, self->plane, noise, error);
+}
+
+static bool do_stack(void *context, lk_error *error)
 {
     lk_engine *self = context;
     const tool *picked = self->kits[self->call.stage].tools;
     lk_findings *found = &self->call.findings;
-    *found = (lk_findings){0};
     float *part = part_of(self, picked);
     const double share = picked->mosaic ? 2.0 / LK_COLOURS : 1; /* a colour's pixels are 2 apart */
     for (int i = 0; i < parts_of(picked); i++) {
         lk_shift shift = {0};
         if (picked->mosaic)
             lk_colour_take(part, self->plane, picked->shape, i);
-        if (picked->denoiser ? !lk_denoiser_run(picked->denoiser, part, part, &found->noise, error)
-                             : !lk_stacker_add(picked->stackers[i], part, &shift, error))
+        if (!lk_stacker_add(picked->stackers[i], part, &shift, error))
             return false;
-        if (picked->mosaic && picked->denoiser)
-            lk_colour_put(part, self->plane, picked->shape, i);
         found->shift.rows += share * shift.rows;
         found->shift.cols += share * shift.cols;
     }
     return true;
 }
 
-bool lk_engine_feed(lk_engine *self, lk_stage stage, lk_findings *findings, lk_error *error)
+bool lk_engine_feed(lk_engine *self, lk_stage stage, bool has_partner, lk_findings *findings,
+                    lk_error *error)
 {
     if (!is_free(self, error))
         return false;
     self->call.stage = stage;
-    if (!run(self, do_feed, error))
+    self->call.has_partner = has_partner;
+    self->call.findings = (lk_findings){0};
+    if (!run(self, stage == LK_STACK ? do_stack : do_denoise, error))
         return false;
     *findings = self->call.findings;
     return true;
@@ -258,7 +275,7 @@ bool lk_engine_rehearse(lk_engine *self, lk_stage stage, const lk_post_recipe *r
         return false;
     lk_rehearsal_paint(self->plane, (lk_format){shape, LK_FLOAT32});
     lk_findings findings;
-    return lk_engine_feed(self, stage, &findings, error) &&
+    return lk_engine_feed(self, stage, false, &findings, error) &&
            (stage != LK_STACK || lk_engine_finish(self, error));
 }
 

@@ -30,6 +30,9 @@ bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_post_recipe *reci
 /* Where a frame is put, and its result appears, until the next lk_engine_begin. NULL if stuck. */
 float *lk_engine_plane(lk_engine *self, lk_error *error);
 
+/* Likewise for a denoiser's partner frame: see lk_denoiser_run. */
+float *lk_engine_partner(lk_engine *self, lk_error *error);
+
 /* What was found out about a frame: by a denoiser, and by the stack. */
 typedef struct lk_findings {
     lk_noise noise;
@@ -37,7 +40,8 @@ typedef struct lk_findings {
 } lk_findings;
 
 /* Denoises the plane, or adds it to the stack. */
-bool lk_engine_feed(lk_engine *self, lk_stage stage, lk_findings *findings, lk_error *error);
+bool lk_engine_feed(lk_engine *self, lk_stage stage, bool has_partner, lk_findings *findings,
+                    lk_error *error);
 
 /* Puts the stack's mean in the plane. */
 bool lk_engine_finish(lk_engine *self, lk_error *error);

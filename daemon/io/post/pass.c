@@ -19,6 +19,8 @@ struct lk_pass {
     lk_format format;
     bool mosaic;
     void *raw;
+    void *partner_raw;           /* NULL unless the stage estimates noise */
+    const lk_roll_item *partner; /* whose pixels those are, if any */
     lk_roll *roll;
     json_t *warnings;
     lk_pass_progress progress;
@@ -93,7 +95,9 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error)
         take_calibration(self);
         self->engine = lk_workshop_choose(order->workshop, order->stage, &self->failover);
         if (self->warnings && (self->roll = lk_roll_new(order->manifest)) &&
-            (self->raw = malloc(lk_format_bytes(format)))) {
+            (self->raw = malloc(lk_format_bytes(format))) &&
+            (order->stage == LK_STACK || lk_noise_is_given(&self->recipe.noise) ||
+             (self->partner_raw = malloc(lk_format_bytes(format))))) {
             self->progress.steps = self->roll->count;
             self->end = lk_roll_group_end(self->roll, 0);
             return self;
@@ -126,6 +130,7 @@ void lk_pass_close(lk_pass *self)
     lk_calibration_drop(self->rules.recipe.calibration);
     json_decref(self->order.manifest);
     json_decref(self->warnings);
+    free(self->partner_raw);
     free(self->raw);
     free(self);
 }
@@ -142,6 +147,56 @@ static lk_path locate(const lk_pass *self, const lk_roll_item *frame)
     return !lk_exists(here.text) && lk_exists(listed) ? lk_path_of("%s", listed) : here;
 }
 
+static lk_source_result read_frame(const lk_pass *self, const lk_roll_item *frame, void *raw,
+                                   float *plane, json_t **cards, lk_error *error)
+{
+    const lk_path path = locate(self, frame);
+    const lk_source source = {
+        path.text, entry_of(self, frame), self->format, self->rules.recipe.calibration, raw, plane};
+    const lk_source_result result =
+        lk_source_read(&source, self->order.workshop->hand, cards, error);
+    /* A frame is not gone if its whole disk is. */
+    return result == LK_READ || lk_site_check(&self->order.store->site, error) ? result
+                                                                               : LK_UNREADABLE;
+}
+
+/*
+ * Gives the engine a frame's partner for the noise estimate: the nearest sound frame of its group
+ * before it, or else after it. That depends on no product, so a resumed burst gets the same.
+ */
+static outcome load_partner(lk_pass *self, const lk_roll_item *frame, bool *found, lk_error *error)
+{
+    float *plane = lk_engine_partner(self->engine, error);
+    if (!plane)
+        return ENGINE_FAILED;
+    const lk_roll_item *group = self->roll->items + self->first;
+    const int before = (int)(frame - group), others = self->end - self->first - 1;
+    lk_source_result result = LK_SPOILT;
+    for (int i = 0; i < others && result == LK_SPOILT; i++) {
+        const lk_roll_item *other = i < before ? frame - 1 - i : group + 1 + i;
+        json_t *cards = NULL;
+        if (other == self->partner) {
+            lk_pixels_to_floats(plane, self->partner_raw, self->format);
+            result = LK_READ;
+        } else {
+            self->partner = NULL;
+            result = read_frame(self, other, self->partner_raw, plane, &cards, error);
+        }
+        json_decref(cards);
+    }
+    *found = result == LK_READ;
+    return result == LK_UNREADABLE ? FAILED : DONE;
+}
+
+/* Spares the next frame reading this one again. */
+static void keep_as_partner(lk_pass *self, const lk_roll_item *frame)
+{
+    void *spare = self->partner_raw;
+    self->partner_raw = self->raw;
+    self->raw = spare;
+    self->partner = frame;
+}
+
 /* Puts a frame through the engine. `cards` are the frame's, or NULL if it was skipped. */
 static outcome compute(lk_pass *self, lk_roll_item *frame, json_t **cards, lk_findings *findings,
                        lk_error *error)
@@ -154,19 +209,19 @@ static outcome compute(lk_pass *self, lk_roll_item *frame, json_t **cards, lk_fi
     if (!plane)
         return ENGINE_FAILED;
 
-    const lk_path path = locate(self, frame);
-    const lk_source source = {path.text,    entry_of(self, frame),
-                              self->format, self->rules.recipe.calibration,
-                              self->raw,    plane};
-    const lk_source_result reading = lk_source_read(&source, order->workshop->hand, cards, error);
-    if (reading != LK_READ) {
-        /* A frame is not gone if its whole disk is. */
-        if (!lk_site_check(&order->store->site, error) || reading == LK_UNREADABLE)
-            return FAILED;
+    const lk_source_result reading = read_frame(self, frame, self->raw, plane, cards, error);
+    if (reading == LK_SPOILT)
         frame->skipped = lk_json_text(error->text);
-        return DONE;
+    if (reading != LK_READ)
+        return reading == LK_SPOILT ? DONE : FAILED;
+    bool has_partner = false;
+    if (self->partner_raw) {
+        const outcome result = load_partner(self, frame, &has_partner, error);
+        if (result != DONE)
+            return result;
+        keep_as_partner(self, frame);
     }
-    if (!lk_engine_feed(self->engine, order->stage, findings, error))
+    if (!lk_engine_feed(self->engine, order->stage, has_partner, findings, error))
         return ENGINE_FAILED;
 
     if (self->gpu_suspected)

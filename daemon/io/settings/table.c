@@ -126,6 +126,8 @@ const lk_setting lk_setting_table[] = {
     {"noise.read", SHARED(post.noise.read), LK_BY_RELOAD, &lk_type_real, "0",
      .high = 1e30,
      .help = "With a gain: the deviation of the read noise, in counts."},
+    {"noise.safeguard", SHARED(post.noise.safeguard), LK_BY_RELOAD, &lk_type_bool, "true",
+     .help = "Give back scene and flux that a denoiser removed. false is the bare filter."},
     {"noise.stabilise", SHARED(post.noise.stabilise), LK_BY_RELOAD, &lk_type_bool, "true",
      .help = "Whether the estimate may find that the noise rises with brightness."},
     {"wavelet.basis", SHARED(post.wavelet.basis), LK_BY_RELOAD, &lk_type_choice, "\"sym4\"",

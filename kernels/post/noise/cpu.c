@@ -15,7 +15,7 @@ typedef struct whitener {
     float *medians, *details;
 
     /* Of the frame in hand. */
-    const float *frame;
+    const float *frame, *partner;
     float *plane;
     lk_census censuses[MOST_BANDS], census;
     lk_scale scale;
@@ -76,8 +76,21 @@ static void count_band(void *context, int band, void *scratch)
 
 typedef struct reading_room {
     lk_tally tally;
-    float levels[LK_MAX_SIDE / 2];
+    float levels[LK_MAX_SIDE / 2]; /* of the row of windows in hand */
+    int terms[LK_WINDOW_SUMS][LK_MAX_SIDE / 2];
 } reading_room;
+
+/* A function of its own, because the compiler cannot vectorise a loop that declares a struct. */
+LK_INLINE float read_window(const float *corner, const float *partner, int pitch, lk_scale scale,
+                            reading_room *room, int i)
+{
+    const lk_window window = lk_window_at(corner, partner, pitch, scale);
+    room->levels[i] = window.level;
+    LK_UNROLL
+    for (int sum = 0; sum < LK_WINDOW_SUMS; sum++)
+        room->terms[sum][i] = window.terms[sum];
+    return window.detail;
+}
 
 static void read_row(const whitener *self, int row, reading_room *room)
 {
@@ -85,17 +98,24 @@ static void read_row(const whitener *self, int row, reading_room *room)
     const lk_scale scale = self->scale;
     const float *corners = self->frame + 2 * row * pitch;
     float *details = self->details + row * count;
+    if (self->partner) {
+        const float *partners = self->partner + 2 * row * pitch;
 #pragma omp simd
-    for (int i = 0; i < count; i++) {
-        float level;
-        details[i] = lk_window_at(corners + 2 * i, pitch, scale, &level);
-        room->levels[i] = level;
+        for (int i = 0; i < count; i++)
+            details[i] = read_window(corners + 2 * i, partners + 2 * i, pitch, scale, room, i);
+    } else {
+#pragma omp simd
+        for (int i = 0; i < count; i++)
+            details[i] = read_window(corners + 2 * i, NULL, pitch, scale, room, i);
     }
     for (int i = 0; i < count; i++) {
         if (!isnan(room->levels[i])) {
             const lk_tally_place place = lk_tally_place_of(details[i], room->levels[i]);
             room->tally.windows[place.level][place.size]++;
             room->tally.steps[place.level] += place.step;
+            LK_UNROLL
+            for (int sum = 0; sum < LK_WINDOW_SUMS; sum++)
+                room->tally.sums[place.level][sum] += room->terms[sum][i];
         } else {
             room->tally.edges += !isnan(details[i]);
         }
@@ -115,6 +135,9 @@ static void read_band(void *context, int band, void *scratch)
     for (int level = 0; level < LK_LEVELS; level++) {
         const uint32_t *windows = room->tally.windows[level];
         __atomic_add_fetch(&self->tally.steps[level], room->tally.steps[level], __ATOMIC_RELAXED);
+        for (int sum = 0; sum < LK_WINDOW_SUMS; sum++)
+            __atomic_add_fetch(&self->tally.sums[level][sum], room->tally.sums[level][sum],
+                               __ATOMIC_RELAXED);
         for (int size = 0; size < LK_SIZES; size++)
             if (windows[size])
                 __atomic_add_fetch(&self->tally.windows[level][size], windows[size],
@@ -126,9 +149,11 @@ static lk_whitening estimate(whitener *self)
 {
     memset(&self->tally, 0, sizeof self->tally);
     lk_workers_share(self->workers, read_band, self, self->bands);
-    lk_reading readings[LK_LEVELS];
+    lk_reading totals[LK_LEVELS], readings[LK_LEVELS];
     for (int level = 0; level < LK_LEVELS; level++)
-        readings[level] = lk_reading_of(&self->tally, level);
+        totals[level] = lk_reading_of(&self->tally, level);
+    for (int level = 0; level < LK_LEVELS; level++)
+        readings[level] = lk_reading_of_noise(&self->tally, totals, level);
 
     int best = 0;
     float most = 0;
@@ -141,7 +166,8 @@ static lk_whitening estimate(whitener *self)
     }
     const float median =
         lk_median_magnitude(self->details, self->windows.rows * self->windows.cols);
-    return lk_whitening_estimated(self->scale, median, &self->tally, readings, best);
+    const float constant = lk_constant_variance(median, &self->tally, totals);
+    return lk_whitening_estimated(self->scale, constant, &self->tally, readings, best);
 }
 
 static void whiten_band(void *context, int band, void *scratch)
@@ -161,11 +187,13 @@ static void whiten_band(void *context, int band, void *scratch)
                     lk_whiten_hole(whitening, self->medians, self->shape, i / cols, i % cols);
 }
 
-static bool whiten(void *state, const float *frame, float *white, lk_error *error)
+static bool whiten(void *state, const float *frame, const float *partner, float *white,
+                   lk_error *error)
 {
     (void)error;
     whitener *self = state;
     self->frame = frame;
+    self->partner = partner;
     self->plane = white;
     lk_workers_share(self->workers, count_band, self, self->bands);
     self->census = lk_census_empty();

@@ -92,12 +92,12 @@ __global__ void find_scale(const lk_census *censuses, int count, lk_noise_recipe
     }
 }
 
-__global__ void read_windows(const float *frame, int pitch, lk_shape windows, float *details,
-                             findings *found)
+__global__ void read_windows(const float *frame, const float *partner, int pitch, lk_shape windows,
+                             float *details, findings *found)
 {
     constexpr int CELLS = LK_LEVELS * LK_SIZES;
-    constexpr int EDGES = CELLS + LK_LEVELS;
-    __shared__ uint32_t counts[EDGES + 1]; /* the tally's windows, its steps and its edges */
+    constexpr int SUMS = CELLS + LK_LEVELS, EDGES = SUMS + LK_LEVELS * LK_WINDOW_SUMS;
+    __shared__ uint32_t counts[EDGES + 1]; /* the tally's windows, steps, sums and edges */
     for (int i = threadIdx.x; i < LK_LENGTH(counts); i += THREADS)
         counts[i] = 0;
     __syncthreads();
@@ -106,14 +106,17 @@ __global__ void read_windows(const float *frame, int pitch, lk_shape windows, fl
 #pragma unroll 2
     for (int step = 0; step < PER_THREAD && place_of(step) < windows.rows * windows.cols; step++) {
         const int i = place_of(step), row = i / windows.cols, col = i % windows.cols;
-        float level;
-        const float detail = lk_window_at(frame + 2 * (row * pitch + col), pitch, scale, &level);
-        details[i] = detail;
-        if (!isnan(level)) {
-            const lk_tally_place place = lk_tally_place_of(detail, level);
+        const int corner = 2 * (row * pitch + col);
+        const lk_window window =
+            lk_window_at(frame + corner, partner ? partner + corner : nullptr, pitch, scale);
+        details[i] = window.detail;
+        if (!isnan(window.level)) {
+            const lk_tally_place place = lk_tally_place_of(window.detail, window.level);
             atomicAdd(&counts[place.level * LK_SIZES + place.size], 1);
             atomicAdd(&counts[CELLS + place.level], place.step);
-        } else if (!isnan(detail)) {
+            for (int sum = 0; sum < LK_WINDOW_SUMS; sum++)
+                atomicAdd(&counts[SUMS + place.level * LK_WINDOW_SUMS + sum], window.terms[sum]);
+        } else if (!isnan(window.detail)) {
             atomicAdd(&counts[EDGES], 1);
         }
     }
@@ -124,6 +127,9 @@ __global__ void read_windows(const float *frame, int pitch, lk_shape windows, fl
             atomicAdd(&found->tally.windows[i / LK_SIZES][i % LK_SIZES], counts[i]);
     if (threadIdx.x < LK_LEVELS)
         atomicAdd(&found->tally.steps[threadIdx.x], counts[CELLS + threadIdx.x]);
+    for (int i = threadIdx.x; i < EDGES - SUMS; i += THREADS)
+        if (counts[SUMS + i])
+            atomicAdd(&found->tally.sums[i / LK_WINDOW_SUMS][i % LK_WINDOW_SUMS], counts[SUMS + i]);
     if (threadIdx.x == 0)
         atomicAdd(&found->tally.edges, counts[EDGES]);
 }
@@ -133,12 +139,19 @@ constexpr int FIT_THREADS = 1024;
 /* One block. */
 __global__ __launch_bounds__(FIT_THREADS) void fit_model(bool stabilise, findings *found)
 {
-    __shared__ lk_reading readings[LK_LEVELS];
+    __shared__ lk_reading totals[LK_LEVELS], readings[LK_LEVELS];
+    __shared__ float constant;
     __shared__ unsigned long long best; /* the support's bits, then the pair's inverted */
     if (threadIdx.x < LK_LEVELS)
-        readings[threadIdx.x] = lk_reading_of(&found->tally, threadIdx.x);
+        totals[threadIdx.x] = lk_reading_of(&found->tally, threadIdx.x);
     if (threadIdx.x == 0)
         best = UINT32_MAX;
+    __syncthreads();
+
+    if (threadIdx.x < LK_LEVELS)
+        readings[threadIdx.x] = lk_reading_of_noise(&found->tally, totals, threadIdx.x);
+    if (threadIdx.x == LK_LEVELS)
+        constant = lk_constant_variance(found->median.value, &found->tally, totals);
     __syncthreads();
 
     unsigned long long own = 0;
@@ -153,8 +166,8 @@ __global__ __launch_bounds__(FIT_THREADS) void fit_model(bool stabilise, finding
     __syncthreads();
 
     if (threadIdx.x == 0)
-        found->whitening = lk_whitening_estimated(found->scale, found->median.value, &found->tally,
-                                                  readings, ~(uint32_t)best);
+        found->whitening = lk_whitening_estimated(found->scale, constant, &found->tally, readings,
+                                                  ~(uint32_t)best);
 }
 
 __global__ void whiten_pixels(const float *frame, const float *medians, lk_shape shape,
@@ -221,7 +234,7 @@ __global__ void restore_pixels(const float *frame, const float *medians, float *
                 lk_restore(whitening, before[step], middles[step], after[step], mean_loss);
 }
 
-bool estimate(const whitener *self, const float *frame, lk_error *error)
+bool estimate(const whitener *self, const float *frame, const float *partner, lk_error *error)
 {
     const cudaStream_t stream = self->queue.stream;
     const lk_shape windows = lk_windows_of(self->shape);
@@ -232,14 +245,14 @@ bool estimate(const whitener *self, const float *frame, lk_error *error)
         return false;
     if (count > 0)
         read_windows<<<LK_CEIL_DIV(count, PER_BLOCK), THREADS, 0, stream>>>(
-            frame, self->shape.cols, windows, self->details, found);
+            frame, partner, self->shape.cols, windows, self->details, found);
     if (!lk_cuda_median_magnitude(self->queue, self->details, count, &found->median, error))
         return false;
     fit_model<<<1, FIT_THREADS, 0, stream>>>(self->recipe.stabilise, found);
     return true;
 }
 
-bool whiten(void *state, const float *frame, float *white, lk_error *error)
+bool whiten(void *state, const float *frame, const float *partner, float *white, lk_error *error)
 {
     const whitener *self = static_cast<whitener *>(state);
     const cudaStream_t stream = self->queue.stream;
@@ -247,7 +260,7 @@ bool whiten(void *state, const float *frame, float *white, lk_error *error)
     find_medians<<<rows, THREADS, 0, stream>>>(frame, self->shape, self->medians);
     count_pixels<<<self->blocks, THREADS, 0, stream>>>(self->medians, self->pixels, self->censuses);
     find_scale<<<1, THREADS, 0, stream>>>(self->censuses, self->blocks, self->recipe, self->found);
-    if (!lk_noise_is_given(&self->recipe) && !estimate(self, frame, error))
+    if (!lk_noise_is_given(&self->recipe) && !estimate(self, frame, partner, error))
         return false;
     whiten_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, self->medians, self->shape,
                                                         self->found, white);

@@ -1,14 +1,14 @@
 /*
  * From a frame's windows to its noise. Windows are counted by level and by the size of their
- * detail; each level's median gives a variance; and a line is fitted to those. Edges and saturation
- * spoil some levels, so the fit starts from the best line through two of them and discounts the far
- * ones.
+ * detail; each level's median gives a variance, of which share.h says how much is noise; and a line
+ * is fitted to those. Edges and saturation spoil some levels, so the fit starts from the best line
+ * through two of them and discounts the far ones.
  */
 #pragma once
 
 #include <string.h>
 
-#include "kernels/post/noise/noise.h"
+#include "kernels/post/noise/share.h"
 
 enum {
     LK_LEVELS = 64,       /* even in the square root, so that a dark sky has some to itself */
@@ -23,8 +23,9 @@ enum {
 
 typedef struct lk_tally {
     uint32_t windows[LK_LEVELS][LK_SIZES];
-    unsigned long long steps[LK_LEVELS]; /* summed over the level's windows */
-    uint32_t edges;                      /* windows that have a detail but no level */
+    unsigned long long steps[LK_LEVELS];                /* summed over the level's windows */
+    unsigned long long sums[LK_LEVELS][LK_WINDOW_SUMS]; /* likewise */
+    uint32_t edges; /* windows that have a detail but no level */
 } lk_tally;
 
 typedef struct lk_tally_place {
@@ -38,8 +39,9 @@ LK_INLINE lk_tally_place lk_tally_place_of(float detail, float level)
     const int fine = LK_MIN((int)(sqrtf(LK_MAX(0, LK_MIN(level, 1))) * (float)steps), steps - 1);
     int32_t bits;
     memcpy(&bits, &detail, sizeof bits);
+    const int size = (bits >> LK_SIZE_SHIFT) - LK_FIRST_SIZE;
     const lk_tally_place place = {fine / LK_LEVEL_STEPS, fine % LK_LEVEL_STEPS,
-                                  LK_MIN((bits >> LK_SIZE_SHIFT) - LK_FIRST_SIZE, LK_SIZES - 1)};
+                                  LK_MAX(0, LK_MIN(size, LK_SIZES - 1))};
     return place;
 }
 
@@ -74,6 +76,43 @@ LK_INLINE lk_reading lk_reading_of(const lk_tally *tally, int level)
     self.variance = median * median / (float)(LK_MEDIAN_OF_NORMAL * LK_MEDIAN_OF_NORMAL);
     self.precision = 1 / (5.4F / count + 0.01F); /* a median's own error, and 10% for texture */
     self.vote = sqrtf(count);                    /* a limb fills many levels, but thinly */
+    return self;
+}
+
+/* The share of noise in the levels whose variance lies in that range, taken together. */
+LK_INLINE float lk_noise_share_between(const lk_tally *tally, const lk_reading *readings,
+                                       float least, float most)
+{
+    lk_window_means means = {0, {0}};
+    for (int level = 0; level < LK_LEVELS; level++) {
+        if (readings[level].variance >= least && readings[level].variance <= most) {
+            means.count += readings[level].count;
+            for (int i = 0; i < LK_WINDOW_SUMS; i++)
+                means.of[i] += (float)tally->sums[level][i];
+        }
+    }
+    for (int i = 0; i < LK_WINDOW_SUMS; i++)
+        means.of[i] /= LK_MAX(means.count, 1);
+    return lk_noise_share(&means);
+}
+
+/* One level has too few windows to tell, while all of them would mix a disk with its dark sky. */
+LK_INLINE float lk_noise_share_near(const lk_tally *tally, const lk_reading *readings,
+                                    float variance)
+{
+    const float alike = 3; /* the largest ratio of variances */
+    return lk_noise_share_between(tally, readings, variance / alike, variance * alike);
+}
+
+/* A level's reading with the scene taken out. If that is all of it, the level has no vote. */
+LK_INLINE lk_reading lk_reading_of_noise(const lk_tally *tally, const lk_reading *readings,
+                                         int level)
+{
+    lk_reading self = readings[level];
+    if (self.vote > 0)
+        self.variance *= lk_noise_share_near(tally, readings, self.variance);
+    if (self.variance == 0)
+        self.vote = 0;
     return self;
 }
 
@@ -175,11 +214,6 @@ LK_INLINE bool lk_line_fit(const lk_reading *readings, int pair, lk_line *line)
     return most >= 2 * least;
 }
 
-LK_INLINE bool lk_noise_is_given(const lk_noise_recipe *recipe)
-{
-    return recipe->sigma > 0 || recipe->gain > 0;
-}
-
 /* Noise that a float could not tell from the frame's span is none. */
 LK_INLINE lk_whitening lk_whitening_of(lk_scale scale, double variance, double slope, double base)
 {
@@ -214,17 +248,30 @@ LK_INLINE bool lk_is_all_edges(const lk_tally *tally, const lk_reading *readings
     return (float)tally->edges > 100 * others;
 }
 
-/* `pair` is the one with the most support, or 0 to take the noise as constant. */
-LK_INLINE lk_whitening lk_whitening_estimated(lk_scale scale, float median_detail,
+/* The one variance of a frame whose noise does not rise, from the median of all its details. */
+LK_INLINE float lk_constant_variance(float median_detail, const lk_tally *tally,
+                                     const lk_reading *readings)
+{
+    const float sigma = median_detail / (float)LK_MEDIAN_OF_NORMAL, variance = sigma * sigma;
+    const float near = lk_noise_share_near(tally, readings, variance);
+    const float overall = lk_noise_share_between(tally, readings, 0, INFINITY);
+    return variance * LK_MIN(near, overall);
+}
+
+/*
+ * `readings` are of the noise alone. `pair` is the one with the most support, or 0 to take the
+ * noise as constant.
+ */
+LK_INLINE lk_whitening lk_whitening_estimated(lk_scale scale, float constant_variance,
                                               const lk_tally *tally, const lk_reading *readings,
                                               int pair)
 {
-    const double span = scale.span, sigma = median_detail * span / LK_MEDIAN_OF_NORMAL;
+    const double span = scale.span;
     lk_line line;
     if (lk_is_all_edges(tally, readings))
         return lk_whitening_of(scale, 0, 0, scale.mean);
     if (!lk_line_fit(readings, pair, &line))
-        return lk_whitening_of(scale, sigma * sigma, 0, scale.mean);
+        return lk_whitening_of(scale, constant_variance * span * span, 0, scale.mean);
     return lk_whitening_of(scale, line.variance * span * span, line.slope * span,
                            scale.low + line.level * span);
 }

@@ -79,52 +79,6 @@ LK_INLINE lk_scale lk_scale_of(lk_census all)
     return self;
 }
 
-/* The noise is read in windows of 4 x 4 pixels, at every second row and column. */
-LK_INLINE lk_shape lk_windows_of(lk_shape frame)
-{
-    const lk_shape windows = {LK_MAX(frame.rows / 2 - 1, 0), LK_MAX(frame.cols / 2 - 1, 0)};
-    return windows;
-}
-
-LK_INLINE int lk_four_are_flat(const float *first, int step, float tolerance)
-{
-    return fabsf(first[step] - *first) + fabsf(first[2 * step] - *first) +
-               fabsf(first[3 * step] - *first) <=
-           tolerance;
-}
-
-/*
- * A window's finest diagonal detail, and its level above the lowest median, as shares of the span.
- * The detail is NaN if a pixel is missing or the window is flat, as saturated and padded areas are.
- * The level is NaN also if one side is flat: half in a padded border, it would seem dark and quiet.
- */
-LK_INLINE float lk_window_at(const float *corner, int pitch, lk_scale scale, float *level)
-{
-    /* Daubechies' second high-pass filter, which is blind to slopes. */
-    const float taps[4] = {-0.12940952255126037F, -0.2241438680420134F, 0.8365163037378079F,
-                           -0.48296291314453416F};
-    const float origin = corner[0] * scale.unit;
-    float detail = 0, sum = 0;
-    LK_UNROLL
-    for (int y = 0; y < 4; y++) {
-        LK_UNROLL
-        for (int x = 0; x < 4; x++) {
-            const float step = corner[y * pitch + x] * scale.unit - origin;
-            detail += taps[y] * taps[x] * step;
-            sum += step;
-        }
-    }
-    detail = fabsf(detail) / scale.span;
-    const bool has_detail = (detail > 1e-6F) & (detail < INFINITY);
-    const float flat = 1e-5F * scale.span / scale.unit;
-    const int has_flat_side =
-        lk_four_are_flat(corner, 1, flat) | lk_four_are_flat(corner + 3 * pitch, 1, flat) |
-        lk_four_are_flat(corner, pitch, flat) | lk_four_are_flat(corner + 3, pitch, flat);
-    const float mean = (origin - scale.low + sum / 16) / scale.span;
-    *level = (has_detail & !has_flat_side) ? mean : NAN;
-    return has_detail ? detail : NAN;
-}
-
 /* The noise in the scaled frame; see lk_noise. */
 typedef struct lk_whitening {
     float unit;
@@ -161,12 +115,12 @@ LK_INLINE float lk_tame(lk_whitening self, float pixel, float median)
     return gap * gap > 12 * 12 * variance ? median : pixel;
 }
 
-/* What denoising took from a pixel, in the scaled frame. */
+/* What denoising took from a pixel, in the scaled frame. A tamed one keeps its value. */
 LK_INLINE float lk_loss(lk_whitening self, float pixel, float median, float white)
 {
-    const float loss =
-        lk_tame(self, pixel, median) * self.unit - self.base - lk_unwhiten(self, white);
-    return lk_is_finite(pixel) ? loss : 0;
+    const float loss = pixel * self.unit - self.base - lk_unwhiten(self, white);
+    const bool is_present = lk_is_finite(pixel), is_tamed = lk_tame(self, pixel, median) != pixel;
+    return is_present && !is_tamed ? loss : 0;
 }
 
 LK_INLINE float lk_keep_finite(float value)
@@ -174,16 +128,13 @@ LK_INLINE float lk_keep_finite(float value)
     return LK_MAX(-FLT_MAX, LK_MIN(value, FLT_MAX));
 }
 
-/*
- * Adding back what taming took, and the mean loss, keeps the flux. The loss also cancels the bias
- * of the square root.
- */
+/* Adding back the mean loss keeps the flux, and cancels the bias of the square root. */
 LK_INLINE float lk_restore(lk_whitening self, float pixel, float median, float white,
                            float mean_loss)
 {
     const float clean = (lk_unwhiten(self, white) + mean_loss + self.base) / self.unit;
-    const float finite =
-        lk_keep_finite(lk_keep_finite(clean) + (pixel - lk_tame(self, pixel, median)));
+    const bool is_tamed = lk_tame(self, pixel, median) != pixel;
+    const float finite = lk_keep_finite(is_tamed ? pixel + mean_loss / self.unit : clean);
     return !lk_is_finite(pixel) ? NAN : self.sigma > 0 ? finite : pixel;
 }
 

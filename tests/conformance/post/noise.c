@@ -12,6 +12,9 @@ enum {
     HOT = 8,     /* a corner, a pair and single pixels are far too high or too low */
     LARGE = 16,
     NO_DATA = 32, /* a blob of -1e30 */
+    GRAIN = 64, /* each pixel has an offset of its own, twice the noise, which the partner shares */
+    SHARP = 128,   /* a scene whose finest detail is stronger than the noise */
+    PARTNER = 256, /* it comes with a second exposure, which has holes */
 };
 
 typedef struct story {
@@ -52,15 +55,20 @@ static const story stories[] = {
     {"photons, scaled", {200, 211}, DISK, 2, 3, 1e-20, -1e-17, HOLES, ESTIMATE},
     {"photons, saturated", {200, 211}, DISK, 2, 3, 1, 0, CLIPPED | PADDED, ESTIMATE},
     {"photons, hot pixels", {200, 211}, DISK, 0.5, 10, 1, 0, HOT, ESTIMATE},
+    {"white, with a partner", {131, 97}, CELLS, 0, 25, 1, 0, PARTNER, ESTIMATE},
+    {"grain, with a partner", {200, 211}, CELLS, 0, 25, 1, 0, GRAIN | PARTNER, ESTIMATE},
+    {"photons and grain", {300, 311}, DISK, 2, 3, 1e20, 0, GRAIN | PARTNER | HOT, ESTIMATE},
+    {"sharp", {131, 97}, CELLS, 0, 2, 1, 0, SHARP, ESTIMATE},
+    {"sharp, with a partner", {200, 211}, CELLS, 0, 2, 1, 0, SHARP | PARTNER, ESTIMATE},
     {"a planet", {700, 750}, SMALL_DISK, 2, 3, 1, 0, LARGE, ESTIMATE},
-    {"a camera's frame", {2160, 2560}, DISK, 2, 3, 1, 0, LARGE | HOLES, ESTIMATE},
+    {"a camera's frame", {2160, 2560}, DISK, 2, 3, 1, 0, LARGE | HOLES | PARTNER, ESTIMATE},
 };
 /* clang-format on */
 
 typedef struct picture {
     const story *told;
     int count;
-    float *pixels, *medians;
+    float *pixels, *medians, *partner;
     float *truth, *sigma; /* `truth` is NaN where the noise is not the sensor's */
 } picture;
 
@@ -121,6 +129,19 @@ static float median_at(const picture *self, int i)
     return (float)five[2];
 }
 
+/* Random values under a blur of 1 4 1, whose spectrum falls as that of a sharp scene does. */
+static double texture_at(int row, int col)
+{
+    double sum = 0;
+    for (int k = 0; k < 9; k++) {
+        uint64_t place = (uint64_t)(row + k / 3) * LK_MAX_SIDE + col + k % 3;
+        place =
+            (place * 0x9e3779b97f4a7c15U ^ place * 0x9e3779b97f4a7c15U >> 29) * 0xbf58476d1ce4e5b9U;
+        sum += (k / 3 == 1 ? 4 : 1) * (k % 3 == 1 ? 4 : 1) * draw_normal(&place);
+    }
+    return sum;
+}
+
 static picture draw(const story *told)
 {
     const int count = told->shape.rows * told->shape.cols;
@@ -129,13 +150,19 @@ static picture draw(const story *told)
                           room_for(count, sizeof(float)),
                           room_for(count, sizeof(float)),
                           room_for(count, sizeof(float)),
+                          room_for(count, sizeof(float)),
                           room_for(count, sizeof(float))};
-    uint64_t seed = count;
+    uint64_t seed = count, other_seed = 1;
     for (int i = 0; i < count; i++) {
         const int row = i / told->shape.cols, col = i % told->shape.cols;
-        const double light = light_at(told, row, col);
+        const double light =
+            light_at(told, row, col) + (told->flags & SHARP ? texture_at(row, col) : 0);
         const double sigma = sqrt(told->read * told->read + (told->gain ? light / told->gain : 0));
-        const double noisy = BIAS + light + sigma * draw_normal(&seed);
+        const double grain = told->flags & GRAIN ? 2 * sigma * draw_normal(&other_seed) : 0;
+        const double noisy = BIAS + light + grain + sigma * draw_normal(&seed);
+        const double again =
+            i % 997 ? BIAS + light + grain + sigma * draw_normal(&other_seed) : NAN;
+        self.partner[i] = (float)(spoil(told, row, col, again) * told->scale + told->offset);
         const double high = BIAS + light + 4 * sigma;
         self.pixels[i] = (float)(spoil(told, row, col, noisy) * told->scale + told->offset);
         self.truth[i] = spoil(told, row, col, high) == high
@@ -151,8 +178,7 @@ static picture draw(const story *told)
 /* The median of the finest diagonal details, by sorting. */
 static double plain_sigma(const picture *self)
 {
-    const double q[] = {-0.48296291314453416, 0.8365163037378079, -0.2241438680420134,
-                        -0.12940952255126037};
+    const double q[] = {1, -3, 3, -1};
     const lk_shape shape = self->told->shape;
     double low = INFINITY, high = -INFINITY, *details = room_for(self->count, sizeof *details);
     for (int i = 0; i < self->count; i++) {
@@ -164,7 +190,7 @@ static double plain_sigma(const picture *self)
         for (int x = 3; x < shape.cols; x += 2) {
             double d = 0;
             for (int i = 0; i < 16; i++)
-                d += q[i / 4] * q[i % 4] * self->pixels[(y - i / 4) * shape.cols + x - i % 4];
+                d += q[i / 4] * q[i % 4] / 20 * self->pixels[(y - i / 4) * shape.cols + x - i % 4];
             if (isfinite(d) && fabs(d) > 1e-6 * (high - low))
                 details[count++] = fabs(d);
         }
@@ -189,8 +215,10 @@ static double tamed(const picture *self, lk_noise noise, int i)
 static bool check_model(const picture *self, lk_noise noise, double *worst, lk_error *error)
 {
     const story *told = self->told;
-    const bool blank = told->scene >= CONSTANT || told->flags & NO_DATA;
-    if (told->gain == 0 || (told->recipe.gain == 0 && !told->recipe.stabilise)) {
+    const bool blank = told->scene >= CONSTANT || told->flags & NO_DATA ||
+                       told->flags == SHARP; /* alone, its noise cannot be told from its scene */
+    const bool is_constant = told->gain == 0 || (told->recipe.gain == 0 && !told->recipe.stabilise);
+    if (blank || (is_constant && !(told->flags & (GRAIN | SHARP)))) {
         const double expected = blank                ? 0
                                 : told->recipe.sigma ? told->recipe.sigma
                                                      : plain_sigma(self);
@@ -249,9 +277,10 @@ static bool check_restored(const picture *self, lk_noise noise, const float *res
             expected[i] = pixel - (pixel > noise.base ? sigma - noise.slope / 4 : sigma);
         else
             expected[i] = noise.base - noise.sigma * (noise.sigma - lower) * 2 / noise.slope;
-        loss += isfinite(pixel) ? pixel - expected[i] : 0;
+        if (isfinite(pixel) && pixel != self->pixels[i])
+            expected[i] = self->pixels[i];
+        loss += isfinite(pixel) ? self->pixels[i] - expected[i] : 0;
         present += isfinite(pixel) != 0;
-        expected[i] += self->pixels[i] - pixel;
     }
     for (int i = 0; i < self->count; i++)
         expected[i] += loss / LK_MAX(present, 1);
@@ -267,11 +296,13 @@ static bool there_and_back(lk_backend *backend, void *whitener, const picture *s
     const lk_whitener_ops *ops = backend->ops->post->whitener;
     const lk_shape shape = self->told->shape;
     float *host = room_for(self->count, sizeof *host);
-    guarded frame = {0}, plane = {0};
+    guarded frame = {0}, partner = {0}, plane = {0};
     lk_noise noise;
     bool ok = guarded_open(&frame, backend, shape, self->pixels, error) &&
+              (!(self->told->flags & PARTNER) ||
+               guarded_open(&partner, backend, shape, self->partner, error)) &&
               guarded_open(&plane, backend, shape, NULL, error) &&
-              ops->whiten(whitener, frame.plane, plane.plane, error) &&
+              ops->whiten(whitener, frame.plane, partner.plane, plane.plane, error) &&
               ops->noise(whitener, &noise, error) && guarded_read(&plane, host, error) &&
               check_model(self, noise, worst, error) &&
               check_white(self, noise, host, worst, error);
@@ -281,6 +312,7 @@ static bool there_and_back(lk_backend *backend, void *whitener, const picture *s
          ops->restore(whitener, frame.plane, plane.plane, error) &&
          guarded_read(&plane, host, error) && check_restored(self, noise, host, worst, error);
     guarded_close(&plane);
+    guarded_close(&partner);
     guarded_close(&frame);
     free(host);
     return ok;
@@ -310,6 +342,7 @@ void noise_trials(bool quick)
         variants_try("noise", passes, &self, "%s", told->name);
         free(self.sigma);
         free(self.truth);
+        free(self.partner);
         free(self.medians);
         free(self.pixels);
     }

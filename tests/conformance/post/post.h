@@ -8,6 +8,7 @@ void noise_trials(bool quick);
 void wavelet_trials(bool quick);
 void perona_malik_trials(bool quick);
 void ksvd_trials(bool quick);
+void safeguard_trials(bool quick);
 void stack_trials(bool quick);
 
 static inline size_t area_of(lk_shape shape)

@@ -1,0 +1,121 @@
+/* The safeguard on the CPU: three passes, in which the workers take bands of rows of cells. */
+#include <stdlib.h>
+
+#include "kernels/cpu/workers.h"
+#include "kernels/post/safeguard/safeguard.h"
+
+enum { BAND_CELLS = 16, MOST_CELLS = LK_CEIL_DIV(LK_MAX_SIDE, LK_CELL_SIDE) };
+
+typedef struct safeguard {
+    lk_workers *workers;
+    lk_safeguard planes;
+} safeguard;
+
+/* The adjustments along one row of pixels, with the first and the last cell's twice. */
+typedef lk_adjustment adjustment_line[MOST_CELLS + 2];
+
+static int band_end(const lk_safeguard *self, int band)
+{
+    return LK_MIN((band + 1) * BAND_CELLS, self->grid.rows);
+}
+
+static void measure_band(void *context, int band, void *scratch)
+{
+    (void)scratch;
+    const lk_safeguard self = *(const lk_safeguard *)context;
+    const int last = self.grid.cols - 1;
+    for (int row = band * BAND_CELLS; row < band_end(&self, band); row++) {
+        lk_removal *removals = self.removals + row * self.grid.cols;
+#pragma omp simd
+        for (int col = 0; col < last; col++)
+            removals[col] = lk_removal_at(&self, row, col, true);
+        removals[last] = lk_removal_at(&self, row, last, false);
+    }
+}
+
+static void pool_band(void *context, int band, void *scratch)
+{
+    (void)scratch;
+    const lk_safeguard self = *(const lk_safeguard *)context;
+    const int cols = self.grid.cols;
+    for (int row = band * BAND_CELLS; row < band_end(&self, band); row++)
+        for (int col = 0; col < cols; col++)
+            self.adjustments[row * cols + col] = col >= LK_POOL_REACH && col < cols - LK_POOL_REACH
+                                                     ? lk_adjustment_at(&self, row, col, true)
+                                                     : lk_adjustment_at(&self, row, col, false);
+}
+
+/* Adjusts the first `count` pixels in a row of a cell. `around` begins with the cell before. */
+LK_INLINE void adjust_pixels(const float *restrict noisy, float *restrict clean,
+                             const lk_adjustment *restrict around, int count)
+{
+#pragma omp simd
+    for (int x = 0; x < count; x++)
+        clean[x] = lk_adjusted(noisy[x], clean[x],
+                               lk_adjustment_between(around[0], around[1], around[2], x));
+}
+
+static void adjust_band(void *context, int band, void *scratch)
+{
+    const lk_safeguard self = *(const lk_safeguard *)context;
+    const int cols = self.shape.cols, last = self.grid.cols - 1, tail = last * LK_CELL_SIDE;
+    const int end = LK_MIN(band_end(&self, band) * LK_CELL_SIDE, self.shape.rows);
+    lk_adjustment *line = scratch;
+    for (int row = band * BAND_CELLS * LK_CELL_SIDE; row < end; row++) {
+        for (int col = 0; col <= last; col++)
+            line[col + 1] = lk_adjustment_down(&self, row, col);
+        line[0] = line[1];
+        line[last + 2] = line[last + 1];
+
+        const float *noisy = self.noisy + row * cols;
+        float *clean = self.clean + row * cols;
+        for (int col = 0; col < last; col++)
+            adjust_pixels(noisy + col * LK_CELL_SIDE, clean + col * LK_CELL_SIDE, line + col,
+                          LK_CELL_SIDE);
+        adjust_pixels(noisy + tail, clean + tail, line + last, cols - tail);
+    }
+}
+
+static bool apply(void *state, const float *noisy, float *clean, lk_error *error)
+{
+    (void)error;
+    safeguard *self = state;
+    const int bands = LK_CEIL_DIV(self->planes.grid.rows, BAND_CELLS);
+    self->planes.noisy = noisy;
+    self->planes.clean = clean;
+    lk_workers_share(self->workers, measure_band, &self->planes, bands);
+    lk_workers_share(self->workers, pool_band, &self->planes, bands);
+    lk_workers_share(self->workers, adjust_band, &self->planes, bands);
+    return true;
+}
+
+static void close_safeguard(void *state)
+{
+    safeguard *self = state;
+    free(self->planes.adjustments);
+    free(self->planes.removals);
+    free(self);
+}
+
+static void *open_safeguard(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+                            lk_error *error)
+{
+    (void)recipe;
+    safeguard *self = malloc(sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    const lk_shape grid = lk_cell_grid_of(shape);
+    const size_t cells = (size_t)grid.rows * grid.cols;
+    *self = (safeguard){lk_cpu_workers(backend),
+                        {shape, grid, .removals = malloc(cells * sizeof(lk_removal)),
+                         .adjustments = malloc(cells * sizeof(lk_adjustment))}};
+    if (((self->planes.removals && self->planes.adjustments) || lk_fail_memory(error)) &&
+        lk_workers_reserve(self->workers, sizeof(adjustment_line), error))
+        return self;
+    close_safeguard(self);
+    return NULL;
+}
+
+const lk_safeguard_ops lk_cpu_safeguard = {open_safeguard, close_safeguard, apply};

@@ -1,0 +1,87 @@
+/* The safeguard on the GPU. In each kernel the grid's y is the row, of cells or of pixels. */
+#include <stdlib.h>
+
+#include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/block.cuh"
+#include "kernels/post/safeguard/safeguard.h"
+
+namespace
+{
+
+struct safeguard {
+    cudaStream_t stream;
+    lk_safeguard planes;
+};
+
+__global__ void measure_cells(lk_safeguard self)
+{
+    const int row = blockIdx.y, col = lk_thread_number();
+    if (col < self.grid.cols)
+        self.removals[row * self.grid.cols + col] = lk_removal_at(&self, row, col, false);
+}
+
+__global__ void pool_cells(lk_safeguard self)
+{
+    const int row = blockIdx.y, col = lk_thread_number();
+    if (col < self.grid.cols)
+        self.adjustments[row * self.grid.cols + col] = lk_adjustment_at(&self, row, col, false);
+}
+
+__global__ void adjust_pixels(lk_safeguard self)
+{
+    const int row = blockIdx.y, col = lk_thread_number(), cell = col / LK_CELL_SIDE;
+    if (col >= self.shape.cols)
+        return;
+    const lk_adjustment adjustment = lk_adjustment_between(
+        lk_adjustment_down(&self, row, LK_MAX(cell - 1, 0)), lk_adjustment_down(&self, row, cell),
+        lk_adjustment_down(&self, row, LK_MIN(cell + 1, self.grid.cols - 1)), col % LK_CELL_SIDE);
+    const int at = row * self.shape.cols + col;
+    self.clean[at] = lk_adjusted(self.noisy[at], self.clean[at], adjustment);
+}
+
+dim3 blocks_for(lk_shape shape)
+{
+    return dim3(LK_CEIL_DIV(shape.cols, LK_BLOCK_THREADS), shape.rows);
+}
+
+bool apply(void *state, const float *noisy, float *clean, lk_error *error)
+{
+    const safeguard *self = static_cast<safeguard *>(state);
+    lk_safeguard planes = self->planes;
+    planes.noisy = noisy;
+    planes.clean = clean;
+    measure_cells<<<blocks_for(planes.grid), LK_BLOCK_THREADS, 0, self->stream>>>(planes);
+    pool_cells<<<blocks_for(planes.grid), LK_BLOCK_THREADS, 0, self->stream>>>(planes);
+    adjust_pixels<<<blocks_for(planes.shape), LK_BLOCK_THREADS, 0, self->stream>>>(planes);
+    return lk_cuda_check(cudaGetLastError(), "safeguard a frame", error);
+}
+
+void close_safeguard(void *state)
+{
+    safeguard *self = static_cast<safeguard *>(state);
+    cudaFree(self->planes.adjustments);
+    cudaFree(self->planes.removals);
+    free(self);
+}
+
+void *open_safeguard(lk_backend *backend, const lk_post_recipe *, lk_shape shape, lk_error *error)
+{
+    safeguard *self = static_cast<safeguard *>(calloc(1, sizeof *self));
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return nullptr;
+    }
+    const lk_shape grid = lk_cell_grid_of(shape);
+    self->stream = lk_cuda_queue_of(backend).stream;
+    self->planes.shape = shape;
+    self->planes.grid = grid;
+    if (lk_cuda_alloc(&self->planes.removals, grid.rows * grid.cols, error) &&
+        lk_cuda_alloc(&self->planes.adjustments, grid.rows * grid.cols, error))
+        return self;
+    close_safeguard(self);
+    return nullptr;
+}
+
+} // namespace
+
+const lk_safeguard_ops lk_cuda_safeguard = {open_safeguard, close_safeguard, apply};

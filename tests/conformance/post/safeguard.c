@@ -1,0 +1,139 @@
+/* The safeguard against its definition in doubles, after a made-up filter that is often wrong. */
+#include <stdlib.h>
+
+#include "tests/conformance/post/post.h"
+
+enum { SIDE = 4 };
+
+typedef struct trial {
+    lk_shape shape, grid;
+    float *noisy, *filtered;
+    double *expected;
+} trial;
+
+typedef struct cell {
+    double mean, energy, covariance, share, smooth;
+} cell;
+
+static int clamp(int index, int count)
+{
+    return index < 0 ? 0 : index < count ? index : count - 1;
+}
+
+static cell *cell_at(const trial *self, cell *cells, int row, int col)
+{
+    return &cells[clamp(row, self->grid.rows) * self->grid.cols + clamp(col, self->grid.cols)];
+}
+
+static cell measure(const trial *self, int row, int col)
+{
+    double values[SIDE * SIDE], removed[SIDE * SIDE], level = 0;
+    for (int i = 0; i < SIDE * SIDE; i++) {
+        const int at = clamp(row * SIDE + i / SIDE, self->shape.rows) * self->shape.cols +
+                       clamp(col * SIDE + i % SIDE, self->shape.cols);
+        values[i] = self->noisy[at];
+        removed[i] = values[i] - self->filtered[at];
+        level += values[i] / (SIDE * SIDE);
+    }
+    cell sums = {0};
+    for (int i = 0; i < SIDE * SIDE; i++) {
+        sums.mean += removed[i] / (SIDE * SIDE);
+        sums.energy += removed[i] * removed[i] / (SIDE * SIDE);
+        sums.covariance += removed[i] * (values[i] - level) / (SIDE * SIDE);
+    }
+    return sums;
+}
+
+static void pool(const trial *self, cell *cells, int row, int col)
+{
+    const double blur[] = {0, 0.075, 0.85, 0.075, 0};
+    cell *own = cell_at(self, cells, row, col);
+    double energy = 0, covariance = 0;
+    for (int i = 0; i < 25; i++) {
+        const cell *each = cell_at(self, cells, row + i / 5 - 2, col + i % 5 - 2);
+        own->smooth += blur[i / 5] * blur[i % 5] * each->mean;
+        energy += each->energy / 25;
+        covariance += each->covariance / 25;
+    }
+    own->share = pow(fmax(1, fmax(energy, covariance) / 1.1), -3);
+}
+
+/* The quadratic B-spline, from a pixel to the middle of a cell. */
+static double weight_between(int pixel, int cell_number)
+{
+    const double far = fabs((pixel + 0.5) / SIDE - (cell_number + 0.5));
+    return far < 0.5 ? 0.75 - far * far : pow(fmax(1.5 - far, 0), 2) / 2;
+}
+
+static double *reference(const trial *self)
+{
+    const int count = (int)area_of(self->grid), cols = self->shape.cols;
+    cell *cells = room_for(count, sizeof *cells);
+    double *result = room_for(area_of(self->shape), sizeof *result);
+    for (int i = 0; i < count; i++)
+        cells[i] = measure(self, i / self->grid.cols, i % self->grid.cols);
+    for (int i = 0; i < count; i++)
+        pool(self, cells, i / self->grid.cols, i % self->grid.cols);
+    for (int i = 0; i < (int)area_of(self->shape); i++) {
+        double share = 0, smooth = 0;
+        for (int k = 0; k < 9; k++) {
+            const int row = i / cols / SIDE + k / 3 - 1, col = i % cols / SIDE + k % 3 - 1;
+            const double weight = weight_between(i / cols, row) * weight_between(i % cols, col);
+            share += weight * cell_at(self, cells, row, col)->share;
+            smooth += weight * cell_at(self, cells, row, col)->smooth;
+        }
+        result[i] = self->noisy[i] - share * ((double)self->noisy[i] - self->filtered[i] - smooth);
+    }
+    free(cells);
+    return result;
+}
+
+static bool passes(lk_backend *backend, const void *context, double *worst, lk_error *error)
+{
+    const trial *self = context;
+    const lk_safeguard_ops *ops = backend->ops->post->safeguard;
+    void *safeguard = ops->open(backend, &(lk_post_recipe){0}, self->shape, error);
+    if (!safeguard)
+        return false;
+    float *result = room_for(area_of(self->shape), sizeof *result);
+    guarded noisy = {0}, clean = {0};
+    const bool ok = guarded_open(&noisy, backend, self->shape, self->noisy, error) &&
+                    guarded_open(&clean, backend, self->shape, self->filtered, error) &&
+                    ops->apply(safeguard, noisy.plane, clean.plane, error) &&
+                    guarded_read(&clean, result, error) &&
+                    planes_agree(result, self->expected, self->shape, 1e-5, worst, error);
+    guarded_close(&clean);
+    guarded_close(&noisy);
+    free(result);
+    ops->close(safeguard);
+    return ok;
+}
+
+/* In turn it removes just the noise, scene as well, and light that is not in the plane at all. */
+static float *filter(lk_shape shape)
+{
+    float *plane = room_for(area_of(shape), sizeof *plane);
+    for (int i = 0; i < (int)area_of(shape); i++) {
+        const int row = i / shape.cols, col = i % shape.cols, way = (row / 23 + col / 29) % 3;
+        plane[i] = (float)(scene_at(row, col) * (way == 1 ? 0.8 : 1) - (way == 2 ? 0.7 : 0));
+    }
+    return plane;
+}
+
+void safeguard_trials(bool quick)
+{
+    const lk_shape shapes[] = {{1, 1},   {1, 70},   {70, 1},   {5, 7},      {16, 20},
+                               {64, 64}, {131, 97}, {9, 1030}, {1080, 1283}};
+    for (int i = 0; i < LK_LENGTH(shapes) - quick; i++) {
+        const lk_shape shape = shapes[i];
+        trial self = {shape,
+                      {LK_CEIL_DIV(shape.rows, SIDE), LK_CEIL_DIV(shape.cols, SIDE)},
+                      noisy_scene(shape, i),
+                      .filtered = filter(shape)};
+        self.expected = reference(&self);
+        variants_try("safeguard", passes, &self, "%d x %d", shape.rows, shape.cols);
+        free(self.expected);
+        free(self.filtered);
+        free(self.noisy);
+    }
+}

@@ -1,0 +1,164 @@
+"""A denoiser makes no frame worse and keeps faint flux, alone or in a burst."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from denoising import denoise, each_method, gain_db, noisy, scene
+from products import pixels_in, post_daemon, products_in, wait_until_done
+
+SIDE = 128
+
+
+def blurred(image, sigma):
+    squared = np.fft.fftfreq(len(image))[:, None] ** 2 + np.fft.fftfreq(len(image)) ** 2
+    return np.fft.ifft2(np.fft.fft2(image) * np.exp(-2 * np.pi**2 * sigma**2 * squared)).real
+
+
+def binned(image):
+    return image.reshape(SIDE, 4, SIDE, 4).mean((1, 3))
+
+
+def texture(blur=2.0, move=0):
+    """Of deviation about 1, on pixels too coarse for it. The arguments are in quarter pixels."""
+    fine = np.random.default_rng(5).normal(size=(4 * SIDE, 4 * SIDE))
+    return 9 * binned(blurred(np.roll(fine, move, 1), blur))
+
+
+def crowded_stars():
+    rng = np.random.default_rng(6)
+    sky = np.zeros((4 * SIDE, 4 * SIDE))
+    sky[tuple(rng.integers(0, 4 * SIDE, (2, 5000)))] = 2000 * (1 + rng.pareto(1.5, 5000))
+    return binned(blurred(sky, 2))
+
+
+def grain(seed):
+    """Each pixel's own offset, which no lone frame can tell from noise."""
+    return np.random.default_rng(100 + seed).normal(size=(SIDE, SIDE))
+
+
+SHARP = {"texture": 20 * texture(), "stars": crowded_stars()}
+
+
+@each_method
+@pytest.mark.parametrize("name", SHARP)
+def test_a_sharp_lone_frame_is_no_worse(rig, method, name):
+    before = noisy(SHARP[name], 1)
+    after, _ = denoise(rig, before, method)
+    assert gain_db(SHARP[name], before, after) > -0.05
+
+
+@pytest.mark.parametrize("name", SHARP)
+def test_a_frame_without_noise_is_unchanged(rig, name):
+    before = SHARP[name].astype("float32")
+    after, header = denoise(rig, before, "wavelet")
+    assert np.array_equal(after, before)
+    assert header["NOISESIG"] == 0
+
+
+def test_a_sharp_disk_is_no_worse_though_its_sky_is_all_noise(rig):
+    y, x = np.mgrid[:SIDE, :SIDE] - SIDE / 2
+    disk = np.hypot(y, x) < 0.4 * SIDE
+    light = 20000 * (1 + 0.1 * texture()) * disk
+    before = noisy(np.random.default_rng(2).poisson(light), 3)
+    after, _ = denoise(rig, before, "perona_malik")
+    assert gain_db(light[disk], before[disk], after[disk]) > -0.05
+
+
+@each_method
+def test_seeing_and_motion_between_frames_are_not_noise(rig, method):
+    clean = 20 * np.stack([texture(), texture(2.2, 1), texture(2.1, 3), texture(2.6, 20)])
+    before = noisy(clean, 1)
+    after, _ = denoise(rig, before, method)
+    assert min(map(gain_db, clean, before, after)) > -0.05
+
+
+@each_method
+def test_a_cube_loses_its_noise_and_keeps_the_grain_that_its_planes_share(rig, method):
+    clean = np.stack([100 * scene(SIDE, SIDE) + 6 * grain(0)] * 2)
+    before = noisy(clean, 5)
+    after, _ = denoise(rig, before, method)
+    assert min(map(gain_db, clean, before, after)) > 1
+    assert gain_db(clean[0], before[0], denoise(rig, before[0], method)[0]) < 0.5
+
+
+def test_each_colour_of_a_mosaic_has_its_own_partner(rig):
+    colours = np.tile([[500, 1000], [1000, 300]], (SIDE // 2, SIDE // 2))
+    clean = np.stack([colours + 10 * grain(0)] * 2)
+    before = noisy(clean, 5)
+    after, _ = denoise(rig, before, "wavelet", header=fits.Header({"BAYERPAT": "RGGB"}))
+    assert min(map(gain_db, clean, before, after)) > 0.5
+
+
+def test_a_repeated_plane_says_nothing_of_the_noise(rig):
+    before = noisy(200 * scene(), 25)
+    after, _ = denoise(rig, np.stack([before, before]), "wavelet")
+    assert np.array_equal(after[1], denoise(rig, before, "wavelet")[0])
+
+
+def test_diffusion_through_dense_detail_is_held_back(rig):
+    clean = 3 * grain(0)
+    before = noisy(clean, 1)
+    bare, _ = denoise(rig, before, "perona_malik", "noise.sigma=1", "noise.safeguard=false")
+    after, _ = denoise(rig, before, "perona_malik", "noise.sigma=1")
+    assert gain_db(clean, before, bare) < -1
+    assert gain_db(clean, before, after) > 0
+
+
+@each_method
+@pytest.mark.parametrize(("electrons", "width"), [(300, 1.5), (250, 1.0)])
+def test_faint_stars_keep_their_flux(rig, method, electrons, width):
+    places = [(y, x) for y in range(12, 190, 27) for x in range(12, 190, 27)]
+    sky = np.zeros((192, 192))
+    sky[tuple(np.transpose(places))] = electrons
+    clean = blurred(sky, width)
+    before = np.random.default_rng(3).poisson(clean + 60) - 60.0
+    after, _ = denoise(rig, before, method)
+
+    def flux(image):
+        return sum(image[y - 5 : y + 6, x - 5 : x + 6].sum() for y, x in places)
+
+    assert flux(after) / flux(before) == pytest.approx(1, abs=0.05)
+    assert gain_db(clean, before, after) > 9
+
+
+def grainy_frames(groups):
+    """With noise of deviation 10, and for each group a grain of its own, twice as strong."""
+    clean = np.stack([1000 + 200 * scene(SIDE, SIDE) + 20 * grain(group) for group in groups])
+    return noisy(clean, 10).astype("uint16")
+
+
+def noise_found(root):
+    return [fits.getval(path, "NOISESIG") for path in products_in(root).values()]
+
+
+def test_the_daemon_takes_the_noise_from_frames_of_one_group(rig):
+    groups = [0, 1, 0, 1, 0, 1]
+    daemon = post_daemon(rig, ["wavelet"], keep=1.0).start()
+    sender = daemon.sender()
+    for i, frame in enumerate(grainy_frames(groups)):
+        cards = {"FILTER": "AB"[groups[i]]}
+        sender.send_frame(frame, burst="b", index=i, count=len(groups), cards=cards)
+    sender.reply("stored")
+    wait_until_done(daemon)
+    assert noise_found(daemon.root) == pytest.approx([10] * 6, rel=0.15)
+
+
+def test_a_resumed_burst_has_the_same_partners_and_a_lost_one_is_replaced(rig):
+    fits.writeto(rig.folder / "cube.fits", grainy_frames([0] * 4))
+    out = rig.folder / "out"
+    select = "select", "cube.fits", "--out", out, "--keep", "1", "--set", "post=wavelet"
+    (stored,) = rig.lucky_events(*select)
+    whole = pixels_in(out)
+    for path in products_in(out).values():
+        path.unlink()
+        rig.lucky(*select)
+        assert pixels_in(out) == whole
+
+    for path in products_in(out).values():
+        path.unlink()
+    second = next(frame for frame in stored["frames"] if frame["rank"] == 2)
+    Path(second["path"]).write_bytes(b"damaged")
+    rig.lucky(*select, status=1)
+    assert noise_found(out) == pytest.approx([10] * 3, rel=0.15)
