@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "daemon/core/mosaic.h"
+#include "daemon/core/mosaic_detection.h"
 #include "daemon/io/files.h"
 #include "daemon/io/fits/wcs.h"
 #include "daemon/io/fits/writer.h"
@@ -122,6 +123,21 @@ static bool are_one_file(const char *a, const char *b)
            one.st_ino == other.st_ino;
 }
 
+/* By the cards, or else by the first frame's pixels. */
+static bool find_mosaic(job *self, lk_contents contents, lk_error *error)
+{
+    lk_frame first = {.format = contents.format, .raster = contents.raster};
+    void *pixels = malloc(lk_format_bytes(first.format));
+    const bool ok =
+        pixels ? lk_reader_read(self->reader, 0, pixels, &first, error) : lk_fail_memory(error);
+    if (ok)
+        lk_mosaic_detect(&first);
+    free(pixels);
+    self->mosaic =
+        first.raster.mosaic && LK_MIN(first.format.shape.rows, first.format.shape.cols) > 1;
+    return ok && (!first.raster.unusable || lk_fail(error, "%s", first.raster.unusable));
+}
+
 static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
 {
     if (lk_exists(self->out))
@@ -137,10 +153,8 @@ static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
     if (contents.frames > INT32_MAX)
         return lk_fail(error, "%s has more than %d planes", self->in, INT32_MAX);
     self->frame.format = contents.format;
-    self->mosaic = contents.raster.mosaic &&
-                   LK_MIN(contents.format.shape.rows, contents.format.shape.cols) > 1;
     self->planes = (int)contents.frames;
-    return true;
+    return find_mosaic(self, contents, error) || lk_fail_prefix(error, "%s", self->in);
 }
 
 static bool denoise_file(job *self, const lk_settings *settings)

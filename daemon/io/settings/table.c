@@ -72,9 +72,9 @@ const lk_setting lk_setting_table[] = {
      .help = "The part of a frame to score, in place of the metric's own. `auto` finds one "
              "on the disk for each burst."},
     {"dark", SHARED(rules.dark), LK_BY_RELOAD, &lk_type_image, NULL,
-     .help = "Subtracted before scoring. Of several frames, their mean."},
+     .help = "Subtracted before scoring. Of several frames, their mean without any wild one."},
     {"flat", SHARED(rules.flat), LK_BY_RELOAD, &lk_type_image, NULL,
-     .help = "Divided out before scoring. Its own dark must be gone; its level does not matter."},
+     .help = "Divided out before scoring. Its level does not matter, nor a `dark` that it holds."},
     {"mask", SHARED(rules.mask), LK_BY_RELOAD, &lk_type_image, NULL,
      .help = "Pixels that are not 0 in it are left out of scoring."},
     {"ser.byte_order", SHARED(rules.ser_order), LK_BY_RELOAD, &lk_type_choice, "\"auto\"",
