@@ -245,6 +245,7 @@ bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use,
         return false;
     self->scored = job;
     memcpy(scores, &self->call.scores, lk_scores_bytes(count));
+    memcpy(scores->alignments, self->call.scores.alignments, count * sizeof(lk_alignment));
     return true;
 }
 

@@ -54,17 +54,24 @@ typedef struct lk_plan {
     void *state;          /* the metric's own */
 } lk_plan;
 
+/* Where registration found a frame's scene. */
+typedef struct lk_alignment {
+    bool placed;      /* if not, the frame matches the others nowhere, and the rest is a guess */
+    float rows, cols; /* toward higher ones, from an origin that the burst's frames share */
+} lk_alignment;
+
 /* What a burst comes to. A figure that a metric does not give is NaN. */
 typedef struct lk_scores {
     double quality;         /* from 0, for no signal, to about 1; it compares between bursts */
     double spread_to_noise; /* about 1 if the frames are equally sharp */
     double of[LK_MAX_FRAMES];
+    lk_alignment alignments[LK_MAX_FRAMES]; /* only clarity gives them */
 } lk_scores;
 
 /* With less spread_to_noise than this, a ranking means little. */
 #define LK_SPREAD_THAT_COUNTS 2.0
 
-/* The bytes of an lk_scores that a burst of `count` frames uses. */
+/* The bytes of an lk_scores that a burst of `count` frames uses, without the alignments. */
 LK_INLINE size_t lk_scores_bytes(int count)
 {
     return offsetof(lk_scores, of) + count * sizeof(double);

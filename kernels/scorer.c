@@ -278,6 +278,8 @@ static bool score_part(lk_job *self, role which, const bool *use, lk_scores *sco
 
 bool lk_job_score(lk_job *self, const bool *use, lk_scores *scores, lk_error *error)
 {
+    for (int i = 0; i < self->count; i++) /* this stands for frames too small to register */
+        scores->alignments[i] = (lk_alignment){.placed = true};
     if (!self->parts[PROBE].cached)
         return score_part(self, METRIC, use, scores, error);
     if (!score_part(self, PROBE, use, scores, error))

@@ -30,6 +30,8 @@ typedef struct lk_slot {
     int rank;           /* from 1; 0 for none */
     const char *reason; /* or NULL; lives as long as the burst */
     int group;          /* from 0; or LK_NO_GROUP, if it is missing and nothing tells */
+    /* If it has a rank; in the frame's own pixels, and comparable within its group. */
+    lk_alignment alignment;
 
     lk_digest digest;
     char time[LK_TIME_SIZE];

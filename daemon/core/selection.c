@@ -43,6 +43,11 @@ void lk_select(lk_burst *burst, const lk_scores *scores)
         slot->verdict = place < keep ? LK_GOOD : LK_BAD;
         slot->score = scores->of[order[place]];
         slot->rank = place + 1;
+        slot->alignment = scores->alignments[order[place]];
+        if (burst->raster.mosaic) { /* its cells were registered */
+            slot->alignment.rows *= 2;
+            slot->alignment.cols *= 2;
+        }
         slot->reason = hopeless ? "low quality" : NULL;
     }
 }

@@ -20,6 +20,16 @@ json_t *lk_event_extend(json_t *event, json_t *members)
     return NULL;
 }
 
+/* Rounded to 1/256 pixel, which is finer than any is known and is short in decimal. */
+static json_t *shift_of(const lk_slot *slot)
+{
+    const lk_alignment *alignment = &slot->alignment;
+    return slot->rank && alignment->placed
+               ? json_pack("[f, f]", round(256.0 * alignment->rows) / 256,
+                           round(256.0 * alignment->cols) / 256)
+               : json_null();
+}
+
 static json_t *frame_entry(const lk_burst *burst, int index, bool stored)
 {
     const lk_slot *slot = &burst->slots[index];
@@ -37,7 +47,7 @@ static json_t *frame_entry(const lk_burst *burst, int index, bool stored)
         return entry;
     return lk_event_extend(
         entry,
-        json_pack("{s:n, s:s?}", "path", "digest",
+        json_pack("{s:o, s:n, s:s?}", "shift", shift_of(slot), "path", "digest",
                   slot->verdict == LK_MISSING ? NULL : lk_digest_text(slot->digest, digest)));
 }
 

@@ -219,6 +219,13 @@ void lk_clarity_combine(const lk_clarity_layout *layout, const lk_clarity_record
     separate(&self, sharpness);
     for (int i = 0; i < self.members; i++)
         mean += sharpness[i] / self.members;
-    for (int i = 0; i < self.members; i++)
+    for (int i = 0; i < self.members; i++) {
+        lk_alignment *alignment = &scores->alignments[records->frame_of[i]];
         scores->of[records->frame_of[i]] = sharpness[i] / mean;
+        *alignment = (lk_alignment){.placed = true};
+        for (int tile = 0; tile < self.tiles; tile++) {
+            alignment->rows += (float)self.weight[tile] * records_of(&self, i)[tile].offset.dy;
+            alignment->cols += (float)self.weight[tile] * records_of(&self, i)[tile].offset.dx;
+        }
+    }
 }
