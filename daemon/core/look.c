@@ -1,64 +1,138 @@
 #include "daemon/core/look.h"
 
+#include "kernels/cpu/simd.h"
+
 enum { LEAST_CELLS = 4 };
 
 typedef struct tally {
     float sum, count;
 } tally;
 
-/* Of the cells that exceed `floor`, each less `origin`. NaN exceeds nothing. */
-static tally tally_cells(const lk_survey *survey, int rows, float floor, float origin)
+LK_INLINE tally add_up_cells(const float (*cells)[LK_GRID], int rows, float floor, float origin)
 {
     float sums[LK_GRID] = {0}, counts[LK_GRID] = {0};
     for (int y = 0; y < rows; y++) {
         /* Two loops, since the compiler makes a branch of a comparison that is used twice. */
-        const float *cells = survey->cells[y];
 #pragma omp simd
         for (int x = 0; x < LK_GRID; x++)
-            sums[x] += cells[x] > floor ? cells[x] - origin : 0;
+            sums[x] += cells[y][x] > floor ? cells[y][x] - origin : 0;
 #pragma omp simd
         for (int x = 0; x < LK_GRID; x++)
-            counts[x] += cells[x] > floor ? 1.0f : 0.0f;
+            counts[x] += cells[y][x] > floor ? 1.0f : 0.0f;
     }
-    tally total = {0, 0};
+    float sum = 0, count = 0;
+#pragma omp simd reduction(+ : sum, count)
     for (int x = 0; x < LK_GRID; x++) {
-        total.sum += sums[x];
-        total.count += counts[x];
+        sum += sums[x];
+        count += counts[x];
     }
-    return total;
+    return (tally){sum, count};
+}
+
+LK_TARGET_AVX2
+static tally add_up_cells_avx2(const float (*cells)[LK_GRID], int rows, float floor, float origin)
+{
+    return add_up_cells(cells, rows, floor, origin);
+}
+
+/* Of the cells that exceed `floor`, each less `origin`. NaN exceeds nothing. */
+static tally tally_cells(const lk_survey *survey, int rows, float floor, float origin)
+{
+    return lk_simd_best() == LK_SIMD_AVX2 ? add_up_cells_avx2(survey->cells, rows, floor, origin)
+                                          : add_up_cells(survey->cells, rows, floor, origin);
+}
+
+LK_INLINE float add_up_seams(const lk_seam *seams, int rows)
+{
+    float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(32)
+    for (int y = 0; y < rows; y++)
+        sum += lk_seam_variance(seams[y].fine);
+    return sum;
+}
+
+LK_TARGET_AVX2
+static float add_up_seams_avx2(const lk_seam *seams, int rows)
+{
+    return add_up_seams(seams, rows);
 }
 
 static float mean_variance(const lk_seam *seams, int rows)
 {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int y = 0; y < rows; y++)
-        sum += lk_seam_variance(seams[y].fine);
-    return sum / (float)rows;
+    const bool avx2 = lk_simd_best() == LK_SIMD_AVX2;
+    return (avx2 ? add_up_seams_avx2(seams, rows) : add_up_seams(seams, rows)) / (float)rows;
+}
+
+/* From the cells of `survey`. False, with nothing changed, if they are too few to go by. */
+static bool measure_levels(lk_look *look, const lk_looks *looks, const lk_survey *survey)
+{
+    const int rows = looks->grid.down;
+    const tally all = tally_cells(survey, rows, -INFINITY, 0);
+    if (all.count < LEAST_CELLS)
+        return false;
+    const float mean = all.sum / all.count, noise = lk_look_cell_noise(look, looks->grid);
+    const tally above = tally_cells(survey, rows, mean, mean);
+    const tally lit = tally_cells(survey, rows, mean + 3 * noise, mean);
+    look->mean = mean - looks->black;
+    look->bottom = look->mean - above.sum / LK_MAX(all.count - above.count, 1);
+    look->top = look->mean + above.sum / LK_MAX(above.count, 1);
+    look->share = above.count / all.count;
+    look->target = lit.count > 0 ? look->mean + lit.sum / lit.count : look->top;
+    look->flux = (look->target - look->bottom) * lit.count / all.count;
+    return true;
 }
 
 void lk_looks_add(lk_looks *self, int index, const lk_survey *survey)
 {
-    const tally all = tally_cells(survey, self->grid.down, -INFINITY, 0);
-    if (all.count < LEAST_CELLS)
-        return;
-    const float mean = all.sum / all.count;
-    const tally above = tally_cells(survey, self->grid.down, mean, mean);
     float peak = -INFINITY;
     for (int y = 0; y < self->grid.down; y++)
         peak = LK_MAX(peak, survey->peaks[y]);
-
-    self->of[self->count++] = (lk_look){
+    lk_look look = {
         .index = index,
         .survey = survey,
-        .mean = mean - self->black,
-        .bottom = mean - self->black - above.sum / LK_MAX(all.count - above.count, 1),
-        .top = mean - self->black + above.sum / LK_MAX(above.count, 1),
-        .share = above.count / all.count,
         .peak = peak - self->black,
-        .variance = mean_variance(lk_survey_seams(survey), self->grid.rows),
+        .variance =
+            fmaxf(mean_variance(lk_survey_seams(survey), self->grid.rows), self->least_variance),
         .clipped = peak >= survey->highest - 1e-6 * fabs(survey->highest),
     };
+    if (measure_levels(&look, self, survey))
+        self->of[self->count++] = look;
+}
+
+void lk_looks_measure_without(lk_looks *self, const lk_cell_set *cells)
+{
+    float gaps[LK_GRID][LK_GRID];
+    for (int y = 0; y < LK_GRID; y++)
+        for (int x = 0; x < LK_GRID; x++)
+            gaps[y][x] = cells->has[y][x] ? NAN : 0;
+    for (lk_look *look = self->of; look < self->of + self->count; look++) {
+        lk_survey rest;
+        for (int y = 0; y < LK_GRID; y++)
+            for (int x = 0; x < LK_GRID; x++)
+                rest.cells[y][x] = look->survey->cells[y][x] + gaps[y][x];
+        measure_levels(look, self, &rest);
+    }
+}
+
+lk_cell_set lk_looks_constant_cells(const lk_looks *self)
+{
+    enum { FRAMES = 8 };
+    int places[FRAMES], changes[LK_GRID][LK_GRID] = {0};
+    const int count = lk_sample(self->count, FRAMES, places);
+    const lk_survey *last = self->of[self->count - 1].survey;
+    for (int i = 0; i < count; i++)
+        for (int y = 0; y < LK_GRID; y++)
+            for (int x = 0; x < LK_GRID; x++)
+                changes[y][x] += self->of[places[i]].survey->cells[y][x] != last->cells[y][x];
+
+    lk_cell_set constant = {0};
+    for (int y = 0; y < LK_GRID; y++) {
+        for (int x = 0; x < LK_GRID; x++) {
+            constant.has[y][x] = changes[y][x] == 0;
+            constant.count += changes[y][x] == 0;
+        }
+    }
+    return constant;
 }
 
 static float cell_noise(float variance, lk_grid grid)
@@ -75,6 +149,34 @@ float lk_look_cell_noise(const lk_look *self, lk_grid grid)
 float lk_look_cell_noise_in(const lk_look *self, lk_grid grid, int first, int end)
 {
     return cell_noise(mean_variance(lk_survey_seams(self->survey) + first, end - first), grid);
+}
+
+float lk_look_quiet_noise(const lk_look *self, lk_grid grid)
+{
+    enum { PARTS = 16 };
+    const int parts = LK_MIN(grid.down, PARTS);
+    float noises[PARTS];
+    for (int i = 0; i < parts; i++) {
+        const int first = i * grid.rows / parts;
+        noises[i] = lk_look_cell_noise_in(self, grid, first, first + LK_RUN_PIXELS);
+    }
+    return lk_quantile(noises, parts, 0.25f);
+}
+
+int lk_look_cells_above(const lk_look *self, const lk_looks *looks, float level)
+{
+    return (int)tally_cells(self->survey, looks->grid.down, looks->black + level, 0).count;
+}
+
+/* Of a texture's darker half, under half lies as near to `bottom`. */
+bool lk_look_has_sky(const lk_look *self, const lk_looks *looks)
+{
+    const float height = self->target - self->bottom, near = height / 5;
+    const int all = lk_look_cells_above(self, looks, -INFINITY);
+    const int flat = lk_look_cells_above(self, looks, self->bottom - near) -
+                     lk_look_cells_above(self, looks, self->bottom + near);
+    return height > 8 * lk_look_quiet_noise(self, looks->grid) &&
+           (float)flat > 0.6f * (1 - self->share) * (float)all;
 }
 
 bool lk_look_has_contrast(const lk_look *self, lk_grid grid)
@@ -139,8 +241,12 @@ int lk_looks_sample_quiet(const lk_looks *self, int most, int *places)
 lk_usual lk_looks_usual(const lk_looks *self)
 {
     int places[LK_SAMPLE];
+    return lk_looks_medians(self, places, lk_looks_sample_quiet(self, LK_SAMPLE, places));
+}
+
+lk_usual lk_looks_medians(const lk_looks *self, const int *places, int count)
+{
     float means[LK_SAMPLE], bottoms[LK_SAMPLE], tops[LK_SAMPLE];
-    const int count = lk_looks_sample_quiet(self, LK_SAMPLE, places);
     for (int i = 0; i < count; i++) {
         const lk_look *look = &self->of[places[i]];
         means[i] = look->mean;

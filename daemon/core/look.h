@@ -12,6 +12,8 @@ typedef struct lk_look {
     float mean;        /* of the cells */
     float bottom, top; /* the means of the cells below that, and above it */
     float share;       /* of the cells that are above it */
+    float target;      /* the mean of those that are above it by more than noise; else `top` */
+    float flux;        /* their light above `bottom`, as a mean over all cells */
     float peak;        /* the highest level of any run */
     float variance;    /* of a fine step, on average */
     bool clipped;      /* a whole run is at the frame's highest value */
@@ -21,13 +23,25 @@ typedef struct lk_look {
 /* The frames that are sound so far, in the order of their indices. */
 typedef struct lk_looks {
     lk_grid grid;
-    float black; /* what a pixel reads in the dark, as far as is known */
+    float black;          /* what a pixel reads in the dark, as far as is known */
+    float least_variance; /* of a fine step, that rounding to whole counts stands for */
     int count;
     lk_look of[LK_MAX_FRAMES];
 } lk_looks;
 
 /* Appends a frame, unless it has too few cells to go by. */
 void lk_looks_add(lk_looks *self, int index, const lk_survey *survey);
+
+typedef struct lk_cell_set {
+    bool has[LK_GRID][LK_GRID];
+    int count;
+} lk_cell_set;
+
+/* The cells that have exactly the same level all through the burst, going by a few frames. */
+lk_cell_set lk_looks_constant_cells(const lk_looks *self);
+
+/* Works out every frame's levels again, from all its cells but those. */
+void lk_looks_measure_without(lk_looks *self, const lk_cell_set *cells);
 
 /* Once all are added, says which are flaring. */
 void lk_looks_find_flare(lk_looks *self);
@@ -37,6 +51,21 @@ float lk_look_cell_noise(const lk_look *self, lk_grid grid);
 
 /* The same, going by the rows from `first` up to `end` alone. There must be one. */
 float lk_look_cell_noise_in(const lk_look *self, lk_grid grid, int first, int end);
+
+/* The same, going by the quieter rows, so that a target's own edges do not pass for noise. */
+float lk_look_quiet_noise(const lk_look *self, lk_grid grid);
+
+/* The share of its cells that make up `target`. */
+static inline float lk_look_lit_share(const lk_look *self)
+{
+    return self->flux > 0 ? self->flux / (self->target - self->bottom) : 0;
+}
+
+/* How many of its cells exceed that level. */
+int lk_look_cells_above(const lk_look *self, const lk_looks *looks, float level);
+
+/* Whether it shows something bright on a flat background, whatever the bias. A flare does too. */
+bool lk_look_has_sky(const lk_look *self, const lk_looks *looks);
 
 /*
  * How a cell and the three before it depart from any pattern of whole rows and columns. Noise gives
@@ -69,6 +98,9 @@ typedef struct lk_usual {
 } lk_usual;
 
 lk_usual lk_looks_usual(const lk_looks *self);
+
+/* The same over the frames at those places, of which there are from 1 to LK_SAMPLE. */
+lk_usual lk_looks_medians(const lk_looks *self, const int *places, int count);
 
 /* Whether such frames show a target on a dark sky, rather than a field that is all lit. */
 static inline bool lk_usual_has_sky(const lk_usual *self)

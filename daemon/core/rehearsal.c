@@ -31,7 +31,8 @@ static void judge_made_up(lk_judge *judge, const lk_rules *rules, const lk_arena
     for (int i = 0; i < count; i++) {
         if (i > 0)
             memcpy(lk_burst_pixels(burst, i), burst->pixels, lk_format_bytes(format));
-        burst->slots[i] = (lk_slot){LK_UNRANKED, .digest.low = i}; /* or they would be frozen */
+        /* As two frames that are played in a loop, or they would be frozen. */
+        burst->slots[i] = (lk_slot){LK_UNRANKED, .digest.low = i % 2};
         lk_judge_frame(judge, burst, i);
     }
     lk_judge_finish(judge, burst);

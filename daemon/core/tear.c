@@ -1,7 +1,7 @@
 /*
  * A seam's prominence is how much stronger it is than those on either side. It counts as a tear if
- * noise would not give it, it is one row sharp, no flare made it, and the other frames show nothing
- * like it nearby, as they do for a sensor's own seam or a limb. Strengths are logarithms.
+ * noise would not give it, it is one row sharp, no flare or star made it, and the other frames show
+ * nothing like it nearby, as they do for a sensor's own seam or a limb. Strengths are logarithms.
  */
 #include "daemon/core/tear.h"
 
@@ -14,6 +14,7 @@ enum {
     COARSE_GAP = 3, /* a step shows in the coarse seams beside it too */
     MARGIN = SIDE + COARSE_GAP,
     STRETCH = 256, /* seams that are worked out together */
+    PIECE = 32,    /* of those, that are tested for sharpness together if any is high enough */
     PADDING = 16,  /* on each side of them: a MARGIN, in whole vectors */
     STREAK_ROWS = 3,
     WITNESSES = 7,
@@ -25,6 +26,8 @@ static const float FAINT = 0.9f, CLEAR = 1.4f; /* of the prominence that chance 
 static const float OVER_WITNESSES = 2.2f;
 static const float FLARE_EXCESS = 0.15f;
 static const float SHARP_SHARE = 0.5f;
+static const float MOST_LIT_AT_NIGHT = 0.25f; /* of the cells */
+static const float POINT_RUNS = 3;            /* that a star's light may fall in, along a row */
 
 typedef enum scale { FINE, COARSE, SCALES } scale;
 
@@ -140,14 +143,15 @@ LK_INLINE float excess_at(const stretch *self, scale which, int y)
 /*
  * A step between two rows adds as much to a fine seam as to a coarse one, and next to nothing to
  * the coarse ones three rows away. A blurred edge does neither, and has its heights set to 0.
- * Returns the highest that is left.
+ * Does so for the PIECE from `first` on, and returns the highest that is left.
  */
-LK_INLINE int flatten_blurred(stretch *self)
+LK_INLINE int flatten_blurred(stretch *self, int first)
 {
     const int16_t *coarse = self->strengths[COARSE] + PADDING;
     int16_t *fine_heights = self->heights[FINE], *coarse_heights = self->heights[COARSE];
     int16_t highest = 0;
-    for (int y = 0; y < STRETCH; y++) {
+    for (int i = 0; i < PIECE; i++) {
+        const int y = first + i;
         const float excess = excess_at(self, COARSE, y);
         const int sharp = (excess <= 0) | (excess_at(self, FINE, y) >= SHARP_SHARE * excess);
         const int16_t fall =
@@ -160,20 +164,33 @@ LK_INLINE int flatten_blurred(stretch *self)
     return highest;
 }
 
-LK_TARGET_AVX2
-static int take_sharp_avx2(const inquiry *self, const lk_look *look, int first, stretch *out)
+LK_INLINE bool find_sharp(const inquiry *self, const lk_look *look, int first, int least,
+                          stretch *out)
 {
     take_stretch(self, look, first, out);
-    return flatten_blurred(out);
+    bool found = false;
+    for (int piece = 0; piece < STRETCH; piece += PIECE) {
+        const int16_t *fine = out->heights[FINE] + piece, *coarse = out->heights[COARSE] + piece;
+        int16_t highest = 0;
+        for (int y = 0; y < PIECE; y++)
+            highest = higher_of(highest, higher_of(fine[y], coarse[y]));
+        found |= highest >= least && flatten_blurred(out, piece) >= least;
+    }
+    return found;
 }
 
-/* A stretch in which only sharp seams have a height. Returns the highest. */
-static int take_sharp(const inquiry *self, const lk_look *look, int first, stretch *out)
+LK_TARGET_AVX2
+static bool find_sharp_avx2(const inquiry *self, const lk_look *look, int first, int least,
+                            stretch *out)
 {
-    if (lk_simd_best() == LK_SIMD_AVX2)
-        return take_sharp_avx2(self, look, first, out);
-    take_stretch(self, look, first, out);
-    return flatten_blurred(out);
+    return find_sharp(self, look, first, least, out);
+}
+
+/* Whether a stretch has a sharp seam of that height. No blurred one has it in `out`. */
+static bool has_sharp(const inquiry *self, const lk_look *look, int first, int least, stretch *out)
+{
+    return lk_simd_best() == LK_SIMD_AVX2 ? find_sharp_avx2(self, look, first, least, out)
+                                          : find_sharp(self, look, first, least, out);
 }
 
 /* The track of a cosmic ray has a seam along each side. */
@@ -185,6 +202,53 @@ static bool is_streak(const inquiry *self, const suspect *seam)
             3 * prominence_at(self, seam->look, FINE, y) >= 2 * self->chance)
             return true;
     return false;
+}
+
+/* Levels in the rows of cells that a seam touches, above the frame's `bottom`. */
+typedef struct levels {
+    float darkest_cell, brightest_cell, peak;
+    float lit_share; /* of the cells, that are over a quarter of the way up between those */
+} levels;
+
+static levels levels_around(const inquiry *self, const suspect *seam)
+{
+    const lk_grid grid = self->looks->grid;
+    const lk_survey *survey = seam->look->survey;
+    const float bottom = self->looks->black + seam->look->bottom;
+    const int first = LK_MAX(seam->row - LK_SEAM_REACH, 0) * grid.down / self->rows;
+    const int last = LK_MIN((seam->row + LK_SEAM_REACH) * grid.down / self->rows, grid.down - 1);
+    levels out = {.darkest_cell = INFINITY};
+    for (int y = first; y <= last; y++) {
+        out.peak = fmaxf(out.peak, survey->peaks[y] - bottom);
+        for (int x = 0; x < grid.across; x++) {
+            out.darkest_cell = LK_MIN(survey->cells[y][x] - bottom, out.darkest_cell);
+            out.brightest_cell = LK_MAX(survey->cells[y][x] - bottom, out.brightest_cell);
+        }
+    }
+    const float lit = bottom + 0.75f * out.darkest_cell + 0.25f * out.brightest_cell;
+    for (int y = first; y <= last; y++)
+        for (int x = 0; x < grid.across; x++)
+            out.lit_share += survey->cells[y][x] > lit ? 1.0f : 0.0f;
+    out.lit_share /= (float)((last - first + 1) * grid.across);
+    return out;
+}
+
+/* Whether one point of light could make the whole seam, which a tear spreads along the row. */
+static bool is_made_by_a_point(const inquiry *self, const suspect *seam)
+{
+    const lk_look *look = seam->look;
+    const levels near = levels_around(self, seam);
+    const float squared_steps = (float)self->looks->grid.runs *
+                                lk_seam_variance(strength_at(self, look, seam->which, seam->row));
+
+    /* A hot pixel on a limb is left out of its run's level in place of the limb's brightest. */
+    const float hot_step = (near.brightest_cell - near.darkest_cell) / (LK_RUN_PIXELS - 2);
+    if (seam->which == FINE && squared_steps < hot_step * hot_step)
+        return true;
+
+    /* The runs of a star or a speckle outshine its cell, as those of a planet do not. */
+    return fminf(lk_look_lit_share(look), near.lit_share) < MOST_LIT_AT_NIGHT &&
+           squared_steps < POINT_RUNS * near.peak * (near.peak - near.brightest_cell);
 }
 
 /* What the witnesses' peak would be in this frame's light. */
@@ -223,11 +287,11 @@ static bool is_edge_of_flare(const inquiry *self, const suspect *seam)
     return (above > below ? before - after : after - before) < 2 * LK_SEAM_OCTAVE;
 }
 
-/* Whether another frame has such a seam, as far off as the image may have moved. */
+/* Whether another frame has a seam in that row, or such a one as far off as the image may move. */
 static bool shows_the_like(const inquiry *self, const lk_look *witness, const suspect *seam)
 {
     const int least = (int)ceilf((float)seam->height / OVER_WITNESSES);
-    if (prominence_at(self, witness, seam->which, seam->row) >= least)
+    if (prominence_at(self, witness, seam->which, seam->row) >= LK_MIN(least, self->chance))
         return true;
     const int reach = LK_MAX(self->rows / 24, LEAST_NEARBY_ROWS);
     const int end = LK_MIN(seam->row + reach + 1, self->rows);
@@ -264,11 +328,28 @@ static panel neighbours_of(const lk_looks *looks, const lk_look *look)
     return near;
 }
 
+/* A small target shows the edge of a mask, or a seam of the sensor, only while it passes over it.
+ */
+static bool is_crossed_by_target(const inquiry *self, const suspect *seam)
+{
+    if (lk_look_lit_share(seam->look) >= MOST_LIT_AT_NIGHT)
+        return false;
+    const panel near = neighbours_of(self->looks, seam->look);
+    int others = 0;
+    for (int i = 0; i < near.count; i++) {
+        const lk_look *other = &self->looks->of[near.places[i]];
+        others += other != seam->look &&
+                  2 * prominence_at(self, other, seam->which, seam->row) >= self->chance;
+    }
+    return others >= 3;
+}
+
 static bool is_unexplained(const inquiry *self, const suspect *seam)
 {
     /* A flare drowns a faint seam of the sensor or the scene. */
     const panel *peers = seam->look->flaring ? &self->witnesses : &self->quiet;
-    if (is_streak(self, seam) || is_usual(self, peers, seam) || is_edge_of_flare(self, seam))
+    if (is_streak(self, seam) || is_usual(self, peers, seam) || is_made_by_a_point(self, seam) ||
+        is_edge_of_flare(self, seam) || is_crossed_by_target(self, seam))
         return false;
     if (seam->height >= 2 * self->chance)
         return true;
@@ -300,7 +381,7 @@ static bool is_torn(const inquiry *self, const lk_look *look)
     extent found[SCALES] = {{-1, -1}, {-1, -1}};
     for (int first = 0; first < self->rows; first += STRETCH) {
         stretch sharp;
-        if (take_sharp(self, look, first, &sharp) < faint)
+        if (!has_sharp(self, look, first, faint, &sharp))
             continue;
         for (scale which = FINE; which < SCALES; which++) {
             for (int y = 0; y < STRETCH; y++) {
