@@ -83,6 +83,19 @@ def test_a_cube_loses_its_noise_and_keeps_the_grain_that_its_planes_share(rig, m
     assert gain_db(clean[0], before[0], denoise(rig, before[0], method)[0]) < 0.5
 
 
+@pytest.mark.parametrize(("move", "least_gain"), [(0, 0.15), (0.3, -0.05)])
+def test_nearly_flat_detail_is_denoised_only_if_the_frames_tell_it_from_noise(
+    rig, move, least_gain
+):
+    down, across = np.fft.fftfreq(SIDE)[:, None], np.fft.fftfreq(SIDE)
+    spectrum = np.fft.fft2(6 * grain(0)) * np.exp(-1.5 * (down**2 + across**2))
+    turn = np.exp(2j * np.pi * move * (down + across))
+    clean = np.fft.ifft2([spectrum, spectrum * turn]).real
+    before = noisy(clean, 1)
+    after, _ = denoise(rig, before, "wavelet")
+    assert min(map(gain_db, clean, before, after)) > least_gain
+
+
 def test_each_colour_of_a_mosaic_has_its_own_partner(rig):
     colours = np.tile([[500, 1000], [1000, 300]], (SIDE // 2, SIDE // 2))
     clean = np.stack([colours + 10 * grain(0)] * 2)
@@ -107,10 +120,10 @@ def test_diffusion_through_dense_detail_is_held_back(rig):
 
 
 @each_method
-@pytest.mark.parametrize(("electrons", "width"), [(300, 1.5), (250, 1.0)])
+@pytest.mark.parametrize(("electrons", "width"), [(300, 1.5), (400, 1.0)])
 def test_faint_stars_keep_their_flux(rig, method, electrons, width):
-    places = [(y, x) for y in range(12, 190, 27) for x in range(12, 190, 27)]
-    sky = np.zeros((192, 192))
+    places = [(y, x) for y in range(12, 250, 23) for x in range(12, 250, 23)]
+    sky = np.zeros((256, 256))
     sky[tuple(np.transpose(places))] = electrons
     clean = blurred(sky, width)
     before = np.random.default_rng(3).poisson(clean + 60) - 60.0

@@ -38,8 +38,9 @@ LK_INLINE lk_spectrum lk_spectrum_of(float fine_share, float coarse_share, float
  */
 LK_INLINE float lk_aliasing_allowance(float steepness)
 {
-    const float least = 1.5F, most = 4, at_unit_steepness = 10;
-    return LK_MAX(least, LK_MIN(at_unit_steepness / steepness, most));
+    const float least = 1.2F, most = 4, falls_from = 3; /* the last is a steepness */
+    const float fall = falls_from / LK_MAX(steepness, falls_from);
+    return LK_MAX(least, most * fall * fall);
 }
 
 /*
@@ -50,18 +51,18 @@ LK_INLINE float lk_aliasing_allowance(float steepness)
  */
 LK_INLINE float lk_white_share(lk_spectrum self)
 {
-    const float least_steepness = 0.8F;            /* k - 1; a flatter scene cannot be measured */
-    const float harmless = 0.3F, all_scene = 1.1F; /* s at which the share is still 1, and is 0 */
-    const float pattern_errors = 3, coarse_errors = 2;
+    const float least_steepness = 0.8F;         /* k - 1; a flatter scene cannot be measured */
+    const float harmless = 0.3F, all_scene = 1; /* s at which the share is still 1, and is 0 */
+    const float pattern_errors = 3, texture_errors = 2;
 
     /* The pattern of a colour mosaic has most in the finest detail. */
     const float unpatterned = LK_MIN(self.mixed + pattern_errors * self.error, 1);
-    const float coarse_rise = self.coarse - 1, chance = coarse_errors * self.error;
-    if (coarse_rise <= chance || self.mixed + self.error <= 1)
+    const float coarse_rise = self.coarse - 1, chance = texture_errors * self.error;
+    if (coarse_rise <= chance || self.mixed + chance <= 1)
         return unpatterned * unpatterned;
     /* With k at least 1, the coarse detail rises twice as much or more, and is the better guide. */
     const float most_rise = (coarse_rise - chance * chance / coarse_rise) / 2;
-    const float rise = LK_MIN(self.mixed + self.error - 1, most_rise);
+    const float rise = LK_MIN(self.mixed + chance - 1, most_rise);
     const float steepness = LK_MAX(coarse_rise / rise - 2, least_steepness);
     const float scene = lk_aliasing_allowance(steepness) * rise / steepness;
     const float share = (all_scene - scene) / (all_scene - harmless);
@@ -80,10 +81,18 @@ LK_INLINE float lk_correlation_of(const lk_window_means *means)
     return excess > least_errors * error ? sinf((float)M_PI / 2 * LK_MIN(excess + error, 1)) : 0;
 }
 
+/* Whether the scene has moved between the two frames, if only by a small part of a pixel. */
+LK_INLINE bool lk_has_moved(const lk_window_means *means)
+{
+    const float least_errors = 3;
+    const float down = means->of[LK_SIGN_DOWN] - 1, across = means->of[LK_SIGN_ACROSS] - 1;
+    return (down * down + across * across) * means->count > least_errors * least_errors;
+}
+
 /*
  * What the partner lacks is at most the noise: seeing and motion leave scene in the difference too.
- * That shows in the difference's spectrum, but only for a steep scene, since moving a scene weights
- * its spectrum by the square of the frequency.
+ * That shows in the difference's spectrum, unless the scene is nearly flat and has moved, since a
+ * move weights a spectrum by the square of the frequency.
  */
 LK_INLINE float lk_noise_share(const lk_window_means *means)
 {
@@ -95,7 +104,7 @@ LK_INLINE float lk_noise_share(const lk_window_means *means)
     const lk_spectrum own = lk_spectrum_of(of[LK_FINE_SHARE], of[LK_COARSE_SHARE], means->count);
     const float white = lk_white_share(own);
     const float share = white < least_share ? 0 : LK_MIN(white, unshared);
-    if (unshared == 1 || own.coarse < steep)
+    if (unshared == 1 || (own.coarse < steep && lk_has_moved(means)))
         return share;
     const float difference = lk_white_share(
         lk_spectrum_of(of[LK_DIFFERENCE_FINE_SHARE], of[LK_DIFFERENCE_COARSE_SHARE], means->count));

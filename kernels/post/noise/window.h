@@ -61,7 +61,9 @@ typedef enum lk_window_sum {
     LK_COARSE_SHARE,
     LK_DIFFERENCE_FINE_SHARE, /* likewise, for the frame less its partner */
     LK_DIFFERENCE_COARSE_SHARE,
-    LK_SIGN_MATCH, /* 2 if the two frames' fine details have one sign, 0 if not, 1 if one is 0 */
+    LK_SIGN_MATCH, /* 1 + the sign of the product of the two frames' fine details */
+    LK_SIGN_DOWN,  /* 1 + the sign of the motion between them along that axis */
+    LK_SIGN_ACROSS,
     LK_WINDOW_SUMS
 } lk_window_sum;
 
@@ -87,6 +89,12 @@ LK_INLINE int lk_share_of(float detail, float energy)
     return (int)((is_known ? detail * detail / energy : 0.25F) * LK_WHOLE_SHARE + 0.5F);
 }
 
+/* 0, 1 or 2; and 1 for NaN. */
+LK_INLINE int lk_sign_plus_one(float value)
+{
+    return 1 + (value > 0) - (value < 0);
+}
+
 /* `partner` is the same corner of another frame of the burst, or NULL. */
 LK_INLINE lk_window lk_window_at(const float *corner, const float *partner, int pitch,
                                  lk_scale scale)
@@ -102,16 +110,21 @@ LK_INLINE lk_window lk_window_at(const float *corner, const float *partner, int 
     lk_window self = {
         counts ? detail : NAN,
         (counts & !has_flat_side) ? own.mean : NAN,
-        {lk_share_of(own.fine, energy), lk_share_of(own.coarse, energy), 0, 0, 1},
+        {lk_share_of(own.fine, energy), lk_share_of(own.coarse, energy), 0, 0, 1, 1, 1},
     };
     if (partner) {
         const lk_details other = lk_details_at(partner, pitch, scale);
         const lk_details gap = {own.fine - other.fine, own.down - other.down,
                                 own.across - other.across, own.coarse - other.coarse, 0};
-        const float gap_energy = lk_details_energy(gap), product = own.fine * other.fine;
+        const float gap_energy = lk_details_energy(gap);
         self.terms[LK_DIFFERENCE_FINE_SHARE] = lk_share_of(gap.fine, gap_energy);
         self.terms[LK_DIFFERENCE_COARSE_SHARE] = lk_share_of(gap.coarse, gap_energy);
-        self.terms[LK_SIGN_MATCH] = 1 + (product > 0) - (product < 0);
+        self.terms[LK_SIGN_MATCH] = lk_sign_plus_one(own.fine * other.fine);
+        /* The two polynomials are a sine and a cosine, so a move turns one into the other. */
+        self.terms[LK_SIGN_DOWN] =
+            lk_sign_plus_one(own.fine * other.across - own.across * other.fine);
+        self.terms[LK_SIGN_ACROSS] =
+            lk_sign_plus_one(own.fine * other.down - own.down * other.fine);
     }
     return self;
 }

@@ -1,4 +1,4 @@
-/* The safeguard on the CPU: three passes, in which the workers take bands of rows of cells. */
+/* The safeguard on the CPU: in each pass the workers take bands of rows of cells. */
 #include <stdlib.h>
 
 #include "kernels/cpu/workers.h"
@@ -9,6 +9,7 @@ enum { BAND_CELLS = 16, MOST_CELLS = LK_CEIL_DIV(LK_MAX_SIDE, LK_CELL_SIDE) };
 typedef struct safeguard {
     lk_workers *workers;
     lk_safeguard planes;
+    lk_cell_pass pass; /* in hand */
 } safeguard;
 
 /* The adjustments along one row of pixels, with the first and the last cell's twice. */
@@ -19,30 +20,34 @@ static int band_end(const lk_safeguard *self, int band)
     return LK_MIN((band + 1) * BAND_CELLS, self->grid.rows);
 }
 
-static void measure_band(void *context, int band, void *scratch)
+LK_INLINE void run_band(lk_safeguard self, lk_cell_pass pass, int band)
 {
-    (void)scratch;
-    const lk_safeguard self = *(const lk_safeguard *)context;
-    const int last = self.grid.cols - 1;
+    const int cols = self.grid.cols, first = LK_MIN(LK_POOL_REACH, cols);
+    const int end = LK_MAX(cols - LK_POOL_REACH, first);
     for (int row = band * BAND_CELLS; row < band_end(&self, band); row++) {
-        lk_removal *removals = self.removals + row * self.grid.cols;
+        for (int col = 0; col < first; col++)
+            lk_cell_run(&self, pass, row, col, false);
 #pragma omp simd
-        for (int col = 0; col < last; col++)
-            removals[col] = lk_removal_at(&self, row, col, true);
-        removals[last] = lk_removal_at(&self, row, last, false);
+        for (int col = first; col < end; col++)
+            lk_cell_run(&self, pass, row, col, true);
+        for (int col = end; col < cols; col++)
+            lk_cell_run(&self, pass, row, col, false);
     }
 }
 
-static void pool_band(void *context, int band, void *scratch)
+/* With the pass as a constant, so that each gets a vector loop. */
+static void run_pass(void *context, int band, void *scratch)
 {
     (void)scratch;
-    const lk_safeguard self = *(const lk_safeguard *)context;
-    const int cols = self.grid.cols;
-    for (int row = band * BAND_CELLS; row < band_end(&self, band); row++)
-        for (int col = 0; col < cols; col++)
-            self.adjustments[row * cols + col] = col >= LK_POOL_REACH && col < cols - LK_POOL_REACH
-                                                     ? lk_adjustment_at(&self, row, col, true)
-                                                     : lk_adjustment_at(&self, row, col, false);
+    const safeguard *self = context;
+    if (self->pass == LK_CELLS_MEASURE)
+        run_band(self->planes, LK_CELLS_MEASURE, band);
+    else if (self->pass == LK_CELLS_BLUR)
+        run_band(self->planes, LK_CELLS_BLUR, band);
+    else if (self->pass == LK_CELLS_FIND_PEAKS)
+        run_band(self->planes, LK_CELLS_FIND_PEAKS, band);
+    else
+        run_band(self->planes, LK_CELLS_POOL, band);
 }
 
 /* Adjusts the first `count` pixels in a row of a cell. `around` begins with the cell before. */
@@ -83,8 +88,8 @@ static bool apply(void *state, const float *noisy, float *clean, lk_error *error
     const int bands = LK_CEIL_DIV(self->planes.grid.rows, BAND_CELLS);
     self->planes.noisy = noisy;
     self->planes.clean = clean;
-    lk_workers_share(self->workers, measure_band, &self->planes, bands);
-    lk_workers_share(self->workers, pool_band, &self->planes, bands);
+    for (self->pass = LK_CELLS_MEASURE; self->pass <= LK_CELLS_POOL; self->pass++)
+        lk_workers_share(self->workers, run_pass, self, bands);
     lk_workers_share(self->workers, adjust_band, &self->planes, bands);
     return true;
 }
@@ -92,8 +97,7 @@ static bool apply(void *state, const float *noisy, float *clean, lk_error *error
 static void close_safeguard(void *state)
 {
     safeguard *self = state;
-    free(self->planes.adjustments);
-    free(self->planes.removals);
+    free(self->planes.maps);
     free(self);
 }
 
@@ -107,11 +111,9 @@ static void *open_safeguard(lk_backend *backend, const lk_post_recipe *recipe, l
         return NULL;
     }
     const lk_shape grid = lk_cell_grid_of(shape);
-    const size_t cells = (size_t)grid.rows * grid.cols;
-    *self = (safeguard){lk_cpu_workers(backend),
-                        {shape, grid, .removals = malloc(cells * sizeof(lk_removal)),
-                         .adjustments = malloc(cells * sizeof(lk_adjustment))}};
-    if (((self->planes.removals && self->planes.adjustments) || lk_fail_memory(error)) &&
+    float *maps = malloc(LK_CELL_MAPS * lk_format_bytes((lk_format){grid, LK_FLOAT32}));
+    *self = (safeguard){lk_cpu_workers(backend), .planes = {shape, grid, .maps = maps}};
+    if ((maps || lk_fail_memory(error)) &&
         lk_workers_reserve(self->workers, sizeof(adjustment_line), error))
         return self;
     close_safeguard(self);

@@ -1,4 +1,5 @@
 /* The safeguard on the GPU. In each kernel the grid's y is the row, of cells or of pixels. */
+#include <initializer_list>
 #include <stdlib.h>
 
 #include "kernels/cuda/backend.cuh"
@@ -13,18 +14,11 @@ struct safeguard {
     lk_safeguard planes;
 };
 
-__global__ void measure_cells(lk_safeguard self)
+template <lk_cell_pass PASS> __global__ void run_cells(lk_safeguard self)
 {
-    const int row = blockIdx.y, col = lk_thread_number();
+    const int col = lk_thread_number();
     if (col < self.grid.cols)
-        self.removals[row * self.grid.cols + col] = lk_removal_at(&self, row, col, false);
-}
-
-__global__ void pool_cells(lk_safeguard self)
-{
-    const int row = blockIdx.y, col = lk_thread_number();
-    if (col < self.grid.cols)
-        self.adjustments[row * self.grid.cols + col] = lk_adjustment_at(&self, row, col, false);
+        lk_cell_run(&self, PASS, blockIdx.y, col, false);
 }
 
 __global__ void adjust_pixels(lk_safeguard self)
@@ -50,8 +44,9 @@ bool apply(void *state, const float *noisy, float *clean, lk_error *error)
     lk_safeguard planes = self->planes;
     planes.noisy = noisy;
     planes.clean = clean;
-    measure_cells<<<blocks_for(planes.grid), LK_BLOCK_THREADS, 0, self->stream>>>(planes);
-    pool_cells<<<blocks_for(planes.grid), LK_BLOCK_THREADS, 0, self->stream>>>(planes);
+    for (const auto pass : {run_cells<LK_CELLS_MEASURE>, run_cells<LK_CELLS_BLUR>,
+                            run_cells<LK_CELLS_FIND_PEAKS>, run_cells<LK_CELLS_POOL>})
+        pass<<<blocks_for(planes.grid), LK_BLOCK_THREADS, 0, self->stream>>>(planes);
     adjust_pixels<<<blocks_for(planes.shape), LK_BLOCK_THREADS, 0, self->stream>>>(planes);
     return lk_cuda_check(cudaGetLastError(), "safeguard a frame", error);
 }
@@ -59,8 +54,7 @@ bool apply(void *state, const float *noisy, float *clean, lk_error *error)
 void close_safeguard(void *state)
 {
     safeguard *self = static_cast<safeguard *>(state);
-    cudaFree(self->planes.adjustments);
-    cudaFree(self->planes.removals);
+    cudaFree(self->planes.maps);
     free(self);
 }
 
@@ -75,8 +69,7 @@ void *open_safeguard(lk_backend *backend, const lk_post_recipe *, lk_shape shape
     self->stream = lk_cuda_queue_of(backend).stream;
     self->planes.shape = shape;
     self->planes.grid = grid;
-    if (lk_cuda_alloc(&self->planes.removals, grid.rows * grid.cols, error) &&
-        lk_cuda_alloc(&self->planes.adjustments, grid.rows * grid.cols, error))
+    if (lk_cuda_alloc(&self->planes.maps, (size_t)LK_CELL_MAPS * grid.rows * grid.cols, error))
         return self;
     close_safeguard(self);
     return nullptr;

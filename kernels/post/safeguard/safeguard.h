@@ -1,13 +1,14 @@
 /*
  * Gives back what a filter took from a whitened plane and cannot have been noise. With `r` the
- * plane less the filter's result, the output is the plane less share * (r - smooth(r)).
+ * plane less the filter's result, the output is the plane less share * (r - flux).
  *
- * The smooth part of r holds the light of faint stars, which every filter spreads or drops.
+ * The flux is the smooth part of r, which holds the light of faint stars that a filter spreads or
+ * drops. It also holds noise, so it is given back only around peaks of the plane.
  *
  * The share is under 1 where the filter has taken scene. For the best possible filter of noise of
  * variance 1, the mean of r^2 is at most 1, and the mean of r times the plane is 1 (Stein's lemma).
  *
- * Both are found on a grid of cells, and interpolated.
+ * Both are found on a grid of cells and interpolated, which blurs by a deviation of 2.3 pixels.
  */
 #pragma once
 
@@ -25,13 +26,29 @@ LK_INLINE lk_shape lk_cell_grid_of(lk_shape plane)
     return grid;
 }
 
-/* Means over a cell: of r, of r^2, and of r times the plane less the cell's mean. */
-typedef struct lk_removal {
-    float mean, energy, covariance;
-} lk_removal;
+/* Grids of one float a cell, in the order in which they are made. */
+typedef enum lk_cell_map {
+    LK_MAP_LEVEL,      /* the mean of the plane */
+    LK_MAP_REMOVED,    /* of r */
+    LK_MAP_ENERGY,     /* of r^2 */
+    LK_MAP_COVARIANCE, /* of r times the plane less its level */
+    LK_MAP_BLURRED,    /* the level, blurred to about the size of a star */
+    LK_MAP_PEAK,       /* from 0 to 1: how surely that has a peak here */
+    LK_MAP_SHARE,
+    LK_MAP_FLUX,
+    LK_CELL_MAPS
+} lk_cell_map;
+
+/* The passes over the grid, each of which needs the one before to be complete. */
+typedef enum lk_cell_pass {
+    LK_CELLS_MEASURE,
+    LK_CELLS_BLUR,
+    LK_CELLS_FIND_PEAKS,
+    LK_CELLS_POOL
+} lk_cell_pass;
 
 typedef struct lk_adjustment {
-    float share, smooth;
+    float share, flux;
 } lk_adjustment;
 
 /* The planes and grids of one call, in the back end's memory. */
@@ -39,19 +56,46 @@ typedef struct lk_safeguard {
     lk_shape shape, grid;
     const float *noisy;
     float *clean;
-    lk_removal *removals;
-    lk_adjustment *adjustments;
+    float *maps; /* one after another */
 } lk_safeguard;
+
+/* `is_inner` promises that nothing beyond the left or right edge is read, which spares checks. */
+typedef struct lk_cell {
+    int row, col;
+    bool is_inner;
+} lk_cell;
 
 LK_INLINE int lk_nearest_inside(int index, int count)
 {
     return LK_MAX(0, LK_MIN(index, count - 1));
 }
 
-/* A cell that overhangs the plane repeats its last row and column. `is_whole` spares that check. */
-LK_INLINE lk_removal lk_removal_at(const lk_safeguard *self, int row, int col, bool is_whole)
+/* A map's value at an offset from a cell. The edge cells are repeated beyond the grid. */
+LK_INLINE float *lk_map_at(const lk_safeguard *self, lk_cell_map map, lk_cell cell, int y, int x)
 {
-    const int top = row * LK_CELL_SIDE, left = col * LK_CELL_SIDE, cols = self->shape.cols;
+    const lk_shape grid = self->grid;
+    const int row = map * grid.rows + lk_nearest_inside(cell.row + y, grid.rows);
+    return self->maps + (ptrdiff_t)row * grid.cols +
+           (cell.is_inner ? cell.col + x : lk_nearest_inside(cell.col + x, grid.cols));
+}
+
+LK_INLINE float lk_map_pooled(const lk_safeguard *self, lk_cell_map map, lk_cell cell)
+{
+    float sum = 0;
+    LK_UNROLL
+    for (int y = -LK_POOL_REACH; y <= LK_POOL_REACH; y++) {
+        LK_UNROLL
+        for (int x = -LK_POOL_REACH; x <= LK_POOL_REACH; x++)
+            sum += *lk_map_at(self, map, cell, y, x);
+    }
+    return sum / ((2 * LK_POOL_REACH + 1) * (2 * LK_POOL_REACH + 1));
+}
+
+/* A cell that overhangs the plane repeats its last row and column. */
+LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
+{
+    const int top = cell.row * LK_CELL_SIDE, left = cell.col * LK_CELL_SIDE;
+    const int cols = self->shape.cols;
     const float origin = self->noisy[top * cols + left];
     float values = 0, removed = 0, squares = 0, products = 0;
     LK_UNROLL
@@ -59,7 +103,7 @@ LK_INLINE lk_removal lk_removal_at(const lk_safeguard *self, int row, int col, b
         const int line = LK_MIN(top + y, self->shape.rows - 1) * cols;
         LK_UNROLL
         for (int x = 0; x < LK_CELL_SIDE; x++) {
-            const int at = line + (is_whole ? left + x : LK_MIN(left + x, cols - 1));
+            const int at = line + (cell.is_inner ? left + x : LK_MIN(left + x, cols - 1));
             const float value = self->noisy[at] - origin, r = self->noisy[at] - self->clean[at];
             values += value;
             removed += r;
@@ -67,39 +111,82 @@ LK_INLINE lk_removal lk_removal_at(const lk_safeguard *self, int row, int col, b
             products += r * value;
         }
     }
-    const float per_pixel = 1.0F / (LK_CELL_SIDE * LK_CELL_SIDE);
-    const lk_removal removal = {removed * per_pixel, squares * per_pixel,
-                                (products - removed * values * per_pixel) * per_pixel};
-    return removal;
+    const float per_pixel = 1.0F / (LK_CELL_SIDE * LK_CELL_SIDE), level = values * per_pixel;
+    *lk_map_at(self, LK_MAP_LEVEL, cell, 0, 0) = origin + level;
+    *lk_map_at(self, LK_MAP_REMOVED, cell, 0, 0) = removed * per_pixel;
+    *lk_map_at(self, LK_MAP_ENERGY, cell, 0, 0) = squares * per_pixel;
+    *lk_map_at(self, LK_MAP_COVARIANCE, cell, 0, 0) = (products - removed * level) * per_pixel;
 }
 
-/* The grid's edge cells are repeated beyond it. `is_inner` spares that check along the row. */
-LK_INLINE lk_adjustment lk_adjustment_at(const lk_safeguard *self, int row, int col, bool is_inner)
+LK_INLINE void lk_cell_blur(const lk_safeguard *self, lk_cell cell)
 {
-    /* With the cells and the interpolation, this is near a Gaussian of deviation 2.8 pixels. */
-    const float blur[2 * LK_POOL_REACH + 1] = {0, 0.075F, 0.85F, 0.075F, 0};
-    const float most_removed = 1.1F; /* the bound of 1, and room for chance */
-    float smooth = 0, energy = 0, covariance = 0;
+    const float taps[3] = {0.08F, 0.84F, 0.08F}; /* with the cell, a deviation of 2 pixels */
+    float sum = 0;
     LK_UNROLL
-    for (int y = -LK_POOL_REACH; y <= LK_POOL_REACH; y++) {
-        const lk_removal *line =
-            self->removals + lk_nearest_inside(row + y, self->grid.rows) * self->grid.cols;
+    for (int y = -1; y <= 1; y++) {
         LK_UNROLL
-        for (int x = -LK_POOL_REACH; x <= LK_POOL_REACH; x++) {
-            const lk_removal *each =
-                line + (is_inner ? col + x : lk_nearest_inside(col + x, self->grid.cols));
-            const float weight = blur[y + LK_POOL_REACH] * blur[x + LK_POOL_REACH];
-            if (weight > 0)
-                smooth += weight * each->mean;
-            energy += each->energy;
-            covariance += each->covariance;
+        for (int x = -1; x <= 1; x++)
+            sum += taps[y + 1] * taps[x + 1] * *lk_map_at(self, LK_MAP_LEVEL, cell, y, x);
+    }
+    *lk_map_at(self, LK_MAP_BLURRED, cell, 0, 0) = sum;
+}
+
+/* Of the two cells that lie that far to either side. */
+LK_INLINE float lk_blurred_beside(const lk_safeguard *self, lk_cell cell, int y, int x)
+{
+    return (*lk_map_at(self, LK_MAP_BLURRED, cell, y, x) +
+            *lk_map_at(self, LK_MAP_BLURRED, cell, -y, -x)) /
+           2;
+}
+
+/* A peak stands above its surroundings in all four directions, which no slope or edge does. */
+LK_INLINE void lk_cell_find_peak(const lk_safeguard *self, lk_cell cell)
+{
+    /* The height's noise in one direction, and in units of that where a peak begins and is sure. */
+    const float noise = 0.22F, least = 1, sure = 1.75F;
+    const float down = lk_blurred_beside(self, cell, 2, 0),
+                across = lk_blurred_beside(self, cell, 0, 2);
+    const float falling = lk_blurred_beside(self, cell, 2, 2),
+                rising = lk_blurred_beside(self, cell, 2, -2);
+    const float straight = LK_MAX(down, across), diagonal = LK_MAX(falling, rising);
+    const float height = *lk_map_at(self, LK_MAP_BLURRED, cell, 0, 0) - LK_MAX(straight, diagonal);
+    const float peak = (height / noise - least) / (sure - least);
+    *lk_map_at(self, LK_MAP_PEAK, cell, 0, 0) = LK_MAX(0, LK_MIN(peak, 1));
+}
+
+LK_INLINE void lk_cell_pool(const lk_safeguard *self, lk_cell cell)
+{
+    const float most_removed = 1.1F; /* the bound of 1, and room for chance */
+    float peak = 0;
+    LK_UNROLL
+    for (int y = -1; y <= 1; y++) {
+        LK_UNROLL
+        for (int x = -1; x <= 1; x++) {
+            const float near = *lk_map_at(self, LK_MAP_PEAK, cell, y, x);
+            peak = LK_MAX(peak, near);
         }
     }
+    const float flux = peak * *lk_map_at(self, LK_MAP_REMOVED, cell, 0, 0);
+    const float energy = lk_map_pooled(self, LK_MAP_ENERGY, cell);
+    const float covariance = lk_map_pooled(self, LK_MAP_COVARIANCE, cell);
     /* The ratio itself suits a linear filter. Diffusion through dense detail needs its cube. */
-    const float bound = most_removed * (2 * LK_POOL_REACH + 1) * (2 * LK_POOL_REACH + 1);
-    const float ratio = bound / LK_MAX(bound, LK_MAX(energy, covariance));
-    const lk_adjustment adjustment = {ratio * ratio * ratio, smooth};
-    return adjustment;
+    const float ratio = most_removed / LK_MAX(most_removed, LK_MAX(energy, covariance));
+    *lk_map_at(self, LK_MAP_SHARE, cell, 0, 0) = ratio * ratio * ratio;
+    *lk_map_at(self, LK_MAP_FLUX, cell, 0, 0) = flux;
+}
+
+LK_INLINE void lk_cell_run(const lk_safeguard *self, lk_cell_pass pass, int row, int col,
+                           bool is_inner)
+{
+    const lk_cell cell = {row, col, is_inner};
+    if (pass == LK_CELLS_MEASURE)
+        lk_cell_measure(self, cell);
+    else if (pass == LK_CELLS_BLUR)
+        lk_cell_blur(self, cell);
+    else if (pass == LK_CELLS_FIND_PEAKS)
+        lk_cell_find_peak(self, cell);
+    else
+        lk_cell_pool(self, cell);
 }
 
 /* A quadratic B-spline through three cells in a line, at a pixel of the middle one. */
@@ -109,21 +196,26 @@ LK_INLINE lk_adjustment lk_adjustment_between(lk_adjustment before, lk_adjustmen
     const float t = ((float)pixel + 0.5F) / LK_CELL_SIDE;
     const float back = (1 - t) * (1 - t) / 2, on = t * t / 2, middle = 1 - back - on;
     const lk_adjustment mixed = {back * before.share + middle * own.share + on * after.share,
-                                 back * before.smooth + middle * own.smooth + on * after.smooth};
+                                 back * before.flux + middle * own.flux + on * after.flux};
     return mixed;
 }
 
-/* At a row of pixels, in a column of cells. */
+LK_INLINE lk_adjustment lk_adjustment_at(const lk_safeguard *self, lk_cell cell, int y)
+{
+    const lk_adjustment adjustment = {*lk_map_at(self, LK_MAP_SHARE, cell, y, 0),
+                                      *lk_map_at(self, LK_MAP_FLUX, cell, y, 0)};
+    return adjustment;
+}
+
+/* At a row of pixels, in a column of cells that is inside the grid. */
 LK_INLINE lk_adjustment lk_adjustment_down(const lk_safeguard *self, int pixel_row, int col)
 {
-    const int row = pixel_row / LK_CELL_SIDE, cols = self->grid.cols;
-    const lk_adjustment *column = self->adjustments + col;
-    return lk_adjustment_between(column[LK_MAX(row - 1, 0) * cols], column[row * cols],
-                                 column[LK_MIN(row + 1, self->grid.rows - 1) * cols],
-                                 pixel_row % LK_CELL_SIDE);
+    const lk_cell cell = {pixel_row / LK_CELL_SIDE, col, true};
+    return lk_adjustment_between(lk_adjustment_at(self, cell, -1), lk_adjustment_at(self, cell, 0),
+                                 lk_adjustment_at(self, cell, 1), pixel_row % LK_CELL_SIDE);
 }
 
 LK_INLINE float lk_adjusted(float noisy, float clean, lk_adjustment adjustment)
 {
-    return noisy - adjustment.share * (noisy - clean - adjustment.smooth);
+    return noisy - adjustment.share * (noisy - clean - adjustment.flux);
 }

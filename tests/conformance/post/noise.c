@@ -15,6 +15,8 @@ enum {
     GRAIN = 64, /* each pixel has an offset of its own, twice the noise, which the partner shares */
     SHARP = 128,   /* a scene whose finest detail is stronger than the noise */
     PARTNER = 256, /* it comes with a second exposure, which has holes */
+    FLATTER = 512, /* the sharp scene's spectrum is nearly flat */
+    MOVED = 1024,  /* in the partner, that scene lies a quarter of a pixel further on */
 };
 
 typedef struct story {
@@ -60,6 +62,8 @@ static const story stories[] = {
     {"photons and grain", {300, 311}, DISK, 2, 3, 1e20, 0, GRAIN | PARTNER | HOT, ESTIMATE},
     {"sharp", {131, 97}, CELLS, 0, 2, 1, 0, SHARP, ESTIMATE},
     {"sharp, with a partner", {200, 211}, CELLS, 0, 2, 1, 0, SHARP | PARTNER, ESTIMATE},
+    {"nearly flat, still", {200, 211}, CELLS, 0, 40, 1, 0, SHARP | FLATTER | PARTNER, ESTIMATE},
+    {"nearly flat, moved", {200, 211}, CELLS, 0, 5, 1, 0, SHARP | FLATTER | PARTNER | MOVED, ESTIMATE},
     {"a planet", {700, 750}, SMALL_DISK, 2, 3, 1, 0, LARGE, ESTIMATE},
     {"a camera's frame", {2160, 2560}, DISK, 2, 3, 1, 0, LARGE | HOLES | PARTNER, ESTIMATE},
 };
@@ -129,15 +133,16 @@ static float median_at(const picture *self, int i)
     return (float)five[2];
 }
 
-/* Random values under a blur of 1 4 1, whose spectrum falls as that of a sharp scene does. */
-static double texture_at(int row, int col)
+/* Random values under a slight blur, whose spectrum falls as that of a sharp scene does. */
+static double texture_at(const story *told, int row, int col)
 {
+    const int middle = told->flags & FLATTER ? 10 : 4;
     double sum = 0;
-    for (int k = 0; k < 9; k++) {
+    for (int k = 0; told->flags & SHARP && k < 9; k++) {
         uint64_t place = (uint64_t)(row + k / 3) * LK_MAX_SIDE + col + k % 3;
         place =
             (place * 0x9e3779b97f4a7c15U ^ place * 0x9e3779b97f4a7c15U >> 29) * 0xbf58476d1ce4e5b9U;
-        sum += (k / 3 == 1 ? 4 : 1) * (k % 3 == 1 ? 4 : 1) * draw_normal(&place);
+        sum += (k / 3 == 1 ? middle : 1) * (k % 3 == 1 ? middle : 1) * draw_normal(&place);
     }
     return sum;
 }
@@ -155,13 +160,15 @@ static picture draw(const story *told)
     uint64_t seed = count, other_seed = 1;
     for (int i = 0; i < count; i++) {
         const int row = i / told->shape.cols, col = i % told->shape.cols;
-        const double light =
-            light_at(told, row, col) + (told->flags & SHARP ? texture_at(row, col) : 0);
+        const double texture = texture_at(told, row, col),
+                     light = light_at(told, row, col) + texture;
+        const double change =
+            told->flags & MOVED ? (texture_at(told, row, col + 1) - texture) / 4 : 0;
         const double sigma = sqrt(told->read * told->read + (told->gain ? light / told->gain : 0));
         const double grain = told->flags & GRAIN ? 2 * sigma * draw_normal(&other_seed) : 0;
         const double noisy = BIAS + light + grain + sigma * draw_normal(&seed);
         const double again =
-            i % 997 ? BIAS + light + grain + sigma * draw_normal(&other_seed) : NAN;
+            i % 997 ? BIAS + light + change + grain + sigma * draw_normal(&other_seed) : NAN;
         self.partner[i] = (float)(spoil(told, row, col, again) * told->scale + told->offset);
         const double high = BIAS + light + 4 * sigma;
         self.pixels[i] = (float)(spoil(told, row, col, noisy) * told->scale + told->offset);
@@ -215,8 +222,8 @@ static double tamed(const picture *self, lk_noise noise, int i)
 static bool check_model(const picture *self, lk_noise noise, double *worst, lk_error *error)
 {
     const story *told = self->told;
-    const bool blank = told->scene >= CONSTANT || told->flags & NO_DATA ||
-                       told->flags == SHARP; /* alone, its noise cannot be told from its scene */
+    const bool is_hidden = told->flags == SHARP || told->flags & MOVED; /* by the scene */
+    const bool blank = told->scene >= CONSTANT || told->flags & NO_DATA || is_hidden;
     const bool is_constant = told->gain == 0 || (told->recipe.gain == 0 && !told->recipe.stabilise);
     if (blank || (is_constant && !(told->flags & (GRAIN | SHARP)))) {
         const double expected = blank                ? 0

@@ -12,7 +12,7 @@ typedef struct trial {
 } trial;
 
 typedef struct cell {
-    double mean, energy, covariance, share, smooth;
+    double level, mean, energy, covariance, blurred, peak, share, flux;
 } cell;
 
 static int clamp(int index, int count)
@@ -35,7 +35,7 @@ static cell measure(const trial *self, int row, int col)
         removed[i] = values[i] - self->filtered[at];
         level += values[i] / (SIDE * SIDE);
     }
-    cell sums = {0};
+    cell sums = {.level = level};
     for (int i = 0; i < SIDE * SIDE; i++) {
         sums.mean += removed[i] / (SIDE * SIDE);
         sums.energy += removed[i] * removed[i] / (SIDE * SIDE);
@@ -44,17 +44,40 @@ static cell measure(const trial *self, int row, int col)
     return sums;
 }
 
+static void blur(const trial *self, cell *cells, int row, int col)
+{
+    for (int y = -1; y <= 1; y++)
+        for (int x = -1; x <= 1; x++)
+            cell_at(self, cells, row, col)->blurred +=
+                (y ? 0.08 : 0.84) * (x ? 0.08 : 0.84) *
+                cell_at(self, cells, row + y, col + x)->level;
+}
+
+static void find_peak(const trial *self, cell *cells, int row, int col)
+{
+    cell *own = cell_at(self, cells, row, col);
+    double height = INFINITY;
+    for (int i = 0; i < 4; i++) {
+        const int y = 2 * (i / 3 - 1), x = 2 * (i % 3 - 1);
+        const double beside = cell_at(self, cells, row + y, col + x)->blurred +
+                              cell_at(self, cells, row - y, col - x)->blurred;
+        height = fmin(height, own->blurred - beside / 2);
+    }
+    own->peak = fmax(0, fmin((height / 0.22 - 1) / 0.75, 1));
+}
+
 static void pool(const trial *self, cell *cells, int row, int col)
 {
-    const double blur[] = {0, 0.075, 0.85, 0.075, 0};
-    cell *own = cell_at(self, cells, row, col);
-    double energy = 0, covariance = 0;
+    double peak = 0, energy = 0, covariance = 0;
     for (int i = 0; i < 25; i++) {
-        const cell *each = cell_at(self, cells, row + i / 5 - 2, col + i % 5 - 2);
-        own->smooth += blur[i / 5] * blur[i % 5] * each->mean;
+        const int y = i / 5 - 2, x = i % 5 - 2;
+        const cell *each = cell_at(self, cells, row + y, col + x);
+        peak = abs(y) < 2 && abs(x) < 2 ? fmax(peak, each->peak) : peak;
         energy += each->energy / 25;
         covariance += each->covariance / 25;
     }
+    cell *own = cell_at(self, cells, row, col);
+    own->flux = peak * own->mean;
     own->share = pow(fmax(1, fmax(energy, covariance) / 1.1), -3);
 }
 
@@ -72,17 +95,19 @@ static double *reference(const trial *self)
     double *result = room_for(area_of(self->shape), sizeof *result);
     for (int i = 0; i < count; i++)
         cells[i] = measure(self, i / self->grid.cols, i % self->grid.cols);
-    for (int i = 0; i < count; i++)
-        pool(self, cells, i / self->grid.cols, i % self->grid.cols);
+    void (*const passes[])(const trial *, cell *, int, int) = {blur, find_peak, pool};
+    for (int pass = 0; pass < LK_LENGTH(passes); pass++)
+        for (int i = 0; i < count; i++)
+            passes[pass](self, cells, i / self->grid.cols, i % self->grid.cols);
     for (int i = 0; i < (int)area_of(self->shape); i++) {
-        double share = 0, smooth = 0;
+        double share = 0, flux = 0;
         for (int k = 0; k < 9; k++) {
             const int row = i / cols / SIDE + k / 3 - 1, col = i % cols / SIDE + k % 3 - 1;
             const double weight = weight_between(i / cols, row) * weight_between(i % cols, col);
             share += weight * cell_at(self, cells, row, col)->share;
-            smooth += weight * cell_at(self, cells, row, col)->smooth;
+            flux += weight * cell_at(self, cells, row, col)->flux;
         }
-        result[i] = self->noisy[i] - share * ((double)self->noisy[i] - self->filtered[i] - smooth);
+        result[i] = self->noisy[i] - share * ((double)self->noisy[i] - self->filtered[i] - flux);
     }
     free(cells);
     return result;
