@@ -77,7 +77,7 @@ LK_INLINE float lk_white_share(lk_spectrum self)
 LK_INLINE float lk_correlation_of(const lk_window_means *means)
 {
     const float least_errors = 3.5F, excess = fabsf(means->of[LK_SIGN_MATCH] - 1);
-    const float error = sqrtf((1 - excess * excess) / means->count);
+    const float error = sqrtf(LK_MAX(1 - excess * excess, 0) / means->count);
     return excess > least_errors * error ? sinf((float)M_PI / 2 * LK_MIN(excess + error, 1)) : 0;
 }
 

@@ -74,7 +74,7 @@ LK_INLINE int lk_nearest_inside(int index, int count)
 LK_INLINE float *lk_map_at(const lk_safeguard *self, lk_cell_map map, lk_cell cell, int y, int x)
 {
     const lk_shape grid = self->grid;
-    const int row = map * grid.rows + lk_nearest_inside(cell.row + y, grid.rows);
+    const int row = (int)map * grid.rows + lk_nearest_inside(cell.row + y, grid.rows);
     return self->maps + (ptrdiff_t)row * grid.cols +
            (cell.is_inner ? cell.col + x : lk_nearest_inside(cell.col + x, grid.cols));
 }
