@@ -20,7 +20,7 @@ static const float SMALL_TARGET = 0.15f; /* of the cells */
 enum {
     SHORT_BURST = 10,      /* frames; in a longer one, a lone bright frame is taken for a glitch */
     STAR_CELLS = 4,        /* the most that are brighter than a star's average cell */
-    SEEING_CELLS = 8,      /* by which seeing may make a target larger */
+    SEEING_CELLS = 8,      /* by which seeing may make a small target larger */
     VOTERS = 15,           /* frames that say whether the brighter ones have a flare */
     LEAST_CELLS = 6 * 6,   /* that show a picture's shape */
     AMPLE_CELLS = 20 * 20, /* that show its background's texture too */
@@ -33,7 +33,7 @@ typedef struct reference {
     const lk_look *typical; /* the one with the median mean */
     int count;
     lk_usual usual;
-    float flux;
+    float flux, contrast;
     float field; /* the level of the darker half or, if most are dim, half a bright frame's */
     bool has_sky;
 } reference;
@@ -52,15 +52,17 @@ static reference reference_of(const dim_search *self, const int *places, int cou
 {
     const lk_looks *looks = self->looks;
     reference out = {&looks->of[places[0]], count, .usual = lk_looks_medians(looks, places, count)};
-    float bottoms[LK_SAMPLE], fluxes[LK_SAMPLE];
+    float bottoms[LK_SAMPLE], fluxes[LK_SAMPLE], contrasts[LK_SAMPLE];
     for (int i = 0; i < count; i++) {
         const lk_look *look = &looks->of[places[i]];
         bottoms[i] = look->bottom;
         fluxes[i] = look->flux;
+        contrasts[i] = look->top - look->bottom;
         if (look->mean == out.usual.mean)
             out.typical = look;
     }
     out.flux = lk_quantile(fluxes, count, 0.5f);
+    out.contrast = lk_quantile(contrasts, count, 0.5f);
     out.field = fmaxf(out.usual.bottom, lk_quantile(bottoms, count, 0.8f) / 2);
     out.has_sky = !self->masked &&
                   (cells_in(looks->grid) >= LEAST_CELLS || lk_usual_has_sky(&out.usual)) &&
@@ -168,9 +170,10 @@ static bool is_outshone(const lk_looks *looks, const lk_look *look, const lk_loo
     if (height < 6 * lk_look_cell_noise(look, looks->grid))
         return true;
     const int cells = target_cells(looks, look);
+    const int leeway = lk_look_lit_share(look) > SMALL_TARGET ? 1 : SEEING_CELLS;
     const float raised = brighter->bottom + height / share / 2;
     return 5 * lk_look_cells_above(brighter, looks, raised) >= 4 * cells &&
-           2 * cells <= 3 * target_cells(looks, brighter) + 2 * SEEING_CELLS;
+           2 * cells <= 3 * target_cells(looks, brighter) + 2 * leeway;
 }
 
 static bool has_lost_flux(const dim_search *self, const lk_look *look, const reference *clear,
@@ -209,15 +212,17 @@ static bool is_flare(const dim_search *self, const reference *clear)
     return 2 * votes >= count;
 }
 
-static float contrast_of(const lk_usual *usual)
+/* A lit field's darker parts can pass for sky, until cloud takes far more light than sky has. */
+static bool is_on_sky(const lk_look *look, const reference *clear)
 {
-    return usual->top - usual->bottom;
+    return clear->has_sky && (lk_look_lit_share(clear->typical) <= SMALL_TARGET ||
+                              clear->usual.bottom - look->bottom < clear->contrast / 2);
 }
 
 /* Whether the mean has fallen by more than the scene's moving about could make it. */
-static bool has_lost_level(const lk_look *look, const lk_usual *usual)
+static bool has_lost_level(const lk_look *look, const reference *clear)
 {
-    return usual->mean - look->mean > 0.75f * contrast_of(usual);
+    return clear->usual.mean - look->mean > 0.75f * clear->contrast;
 }
 
 /* Whether the cells vary no more than noise makes them, leaving aside whole rows and columns. */
@@ -252,6 +257,16 @@ static bool is_same_picture(const lk_looks *looks, const lk_look *a, const lk_lo
     return product > 0.9 * sqrt(a_squares * b_squares);
 }
 
+/* A small frame has too little background to tell a flare by, so more must speak against one. */
+static bool may_be_small_flare(const lk_looks *looks, const lk_look *look, const reference *clear)
+{
+    if (is_same_picture(looks, look, clear->typical))
+        return false;
+    const bool is_empty = is_only_noise(look, looks->grid) && look->flux < DIM * DIM * clear->flux;
+    return clear->typical->flaring ||
+           (clear->has_sky && !lk_look_has_sky(look, looks) && !is_empty);
+}
+
 /* Whether `look` has under two thirds of the light of the frame at that place. */
 static bool is_dimmer(const dim_search *self, const lk_look *look, int place)
 {
@@ -262,17 +277,14 @@ static bool is_dimmer(const dim_search *self, const lk_look *look, int place)
         return false;
     const reference clear = reference_of(self, &place, 1);
 
-    /* A small frame has too little background to tell a flare by, so more must be shown. */
-    if (cells_in(looks->grid) < AMPLE_CELLS && !is_same_picture(looks, look, other) &&
-        (other->flaring ||
-         (clear.has_sky && !lk_look_has_sky(look, looks) && !is_only_noise(look, looks->grid))))
+    if (cells_in(looks->grid) < AMPLE_CELLS && may_be_small_flare(looks, look, &clear))
         return false;
-    if (clear.has_sky)
+    if (is_on_sky(look, &clear))
         return has_lost_flux(self, look, &clear, DIMMER) &&
                !keeps_background(self, look, &clear, look->flux / clear.flux);
     return contrast < DIMMER &&
            other->mean - look->mean > 4 * lk_look_cell_noise(other, looks->grid) &&
-           has_lost_level(look, &clear.usual) && !keeps_background(self, look, &clear, contrast);
+           has_lost_level(look, &clear) && !keeps_background(self, look, &clear, contrast);
 }
 
 /* Whether much of the target is clipped, so that the frame cannot say how much light there is. */
@@ -320,13 +332,13 @@ static float estimate_bias(const dim_search *self, const reference *clear)
     const lk_looks *looks = self->looks;
     int faded[LK_MAX_FRAMES], places[LK_SAMPLE], count = 0;
     for (int i = 0; i < looks->count; i++)
-        if (has_lost_level(&looks->of[i], &clear->usual))
+        if (has_lost_level(&looks->of[i], clear))
             faded[count++] = i;
     if (count < 3)
         return 0;
     count = lk_sample(count, LK_SAMPLE, places);
     const float margin = 1 + 0.7f * sqrtf(1 / (float)count + 1 / (float)clear->count);
-    const float full = scene_contrast(self, contrast_of(&clear->usual), clear->typical);
+    const float full = scene_contrast(self, clear->contrast, clear->typical);
     float slopes[LK_SAMPLE]; /* the share of the light that one count stands for */
     for (int i = 0; i < count; i++) {
         const lk_look *look = &looks->of[faded[places[i]]];
@@ -341,7 +353,7 @@ static float estimate_bias(const dim_search *self, const reference *clear)
 static bool has_faded(const lk_look *look, const reference *clear, float bias)
 {
     const lk_usual *usual = &clear->usual;
-    const float contrast = look->top - look->bottom, full = contrast_of(usual);
+    const float contrast = look->top - look->bottom, full = clear->contrast;
     if (bias > 0 && contrast < UNDER_HALF * full && look->top - bias < DIM * (usual->top - bias))
         return true;
     if (contrast >= DIM * full || look->mean - look->bottom >= DIM * (usual->mean - usual->bottom))
@@ -360,12 +372,13 @@ static void mark_dim(const dim_search *self)
 {
     lk_looks *looks = self->looks;
     const reference clear = find_clear(self);
-    const float bias = clear.has_sky ? 0 : estimate_bias(self, &clear);
+    const float bias = estimate_bias(self, &clear);
     const bool has_target = clear.has_sky && !is_flare(self, &clear);
     for (lk_look *look = looks->of; look < looks->of + looks->count; look++) {
-        if (is_far_under(look, clear.field) ||
-            (has_target && has_lost_flux(self, look, &clear, DIM)) ||
-            (!clear.has_sky && has_faded(look, &clear, bias)))
+        const bool has_lost_light = is_on_sky(look, &clear)
+                                        ? has_target && has_lost_flux(self, look, &clear, DIM)
+                                        : has_faded(look, &clear, bias);
+        if (has_lost_light || is_far_under(look, clear.field))
             look->fault = is_only_noise(look, looks->grid) ? "blank" : "dim";
     }
 }

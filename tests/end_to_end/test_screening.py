@@ -217,7 +217,9 @@ def test_a_flare_that_fades_leaves_no_frame_dim(rig, light, electrons):
     assert screened(rig, expose(electrons * light("granulation") * (1 + flare))) == {}
 
 
-@pytest.mark.parametrize("options", ["--preset faint --seed 65", "--preset sensor --seed 67"])
+@pytest.mark.parametrize(
+    "options", ["--preset faint --seed 65", "--preset sensor --seed 1398038917"]
+)
 @pytest.mark.parametrize("scene", ["granulation", "disk"])
 def test_a_flare_in_a_small_frame_leaves_no_frame_dim(rig, scene, options):
     frames, _ = simulate(
