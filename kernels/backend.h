@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "kernels/cutout.h"
 #include "kernels/metric.h"
 #include "kernels/post/ops.h"
 
@@ -25,6 +26,7 @@ typedef struct lk_backend_options {
 typedef struct lk_step {
     const lk_plan *plan;
     void *features;
+    lk_cutout cutout; /* only clarity heeds it */
 } lk_step;
 
 /* "Device memory" is whatever the back end computes in: on the CPU, the heap. */
@@ -61,16 +63,16 @@ typedef struct lk_backend_ops {
     bool (*measure_resident)(lk_backend *self, lk_view first, size_t stride_bytes, int count,
                              lk_step step, lk_error *error);
     /*
-     * Waits for the queue and scores `count` frames, whose features lie one after another, are
-     * zeros if never measured, and may be used up. A frame takes part only if `use` is true for it;
-     * the score of one that does not, or that has nothing to measure, is not finite.
+     * Waits for the queue and scores `count` frames, whose features lie one after another and are
+     * zeros if never measured. It may be called again with another `use`. A frame takes part only
+     * if `use` is true for it; the score of one that does not, or that has nothing to measure, is
+     * not finite.
      */
     bool (*score)(lk_backend *self, const lk_plan *plan, void *features, int count, const bool *use,
                   lk_scores *scores, lk_error *error);
     bool (*wait)(lk_backend *self, lk_error *error);
 
     const lk_post_ops *post;
-    bool keeps_features; /* `score` never uses them up, so it may be called again */
 } lk_backend_ops;
 
 /* The first member of each back end's own structure. */
@@ -80,7 +82,7 @@ struct lk_backend {
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_4"
+#define LK_MODULE_SYMBOL "lk_module_ops_5"
 
 /*
  * Opens the chosen back end. When LK_AUTO settles for the CPU, `error` says why; after any other

@@ -24,6 +24,7 @@ typedef struct call {
     lk_format format;
     int number; /* of frames, or of one */
     const void *frame, *surveys;
+    lk_cutout cutout;
     bool use[LK_MAX_FRAMES];
     lk_scores scores;
     bool ok;
@@ -80,7 +81,7 @@ static bool do_begin(lk_guard *self)
 static bool do_measure(lk_guard *self)
 {
     call *c = &self->call;
-    return lk_job_measure(c->job, c->number, c->frame, &c->error);
+    return lk_job_measure(c->job, c->number, c->frame, &c->cutout, &c->error);
 }
 
 static bool do_surveys(lk_guard *self)
@@ -215,12 +216,14 @@ lk_job *lk_guard_begin(lk_guard *self, const lk_recipe *recipe, lk_format format
     return run(self, do_begin, NULL, error) ? self->call.job : NULL;
 }
 
-bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame, lk_error *error)
+bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
+                      const lk_cutout *cutout, lk_error *error)
 {
     if (!is_ready(self, error))
         return false;
     self->call.number = index;
     self->call.frame = frame;
+    self->call.cutout = *cutout;
     return run(self, do_measure, job, error);
 }
 
@@ -245,6 +248,7 @@ bool lk_guard_score(lk_guard *self, lk_job *job, int count, const bool *use,
         return false;
     self->scored = job;
     memcpy(scores, &self->call.scores, lk_scores_bytes(count));
+    scores->varies = self->call.scores.varies;
     memcpy(scores->alignments, self->call.scores.alignments, count * sizeof(lk_alignment));
     return true;
 }

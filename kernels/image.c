@@ -37,6 +37,14 @@ bool lk_rect_equal(lk_rect a, lk_rect b)
     return a.row == b.row && a.col == b.col && a.rows == b.rows && a.cols == b.cols;
 }
 
+lk_rect lk_rect_overlap(lk_rect a, lk_rect b)
+{
+    const int top = LK_MAX(a.row, b.row), bottom = LK_MIN(a.row + a.rows, b.row + b.rows);
+    const int left = LK_MAX(a.col, b.col), right = LK_MIN(a.col + a.cols, b.col + b.cols);
+    return top < bottom && left < right ? (lk_rect){top, left, bottom - top, right - left}
+                                        : (lk_rect){0};
+}
+
 bool lk_format_equal(lk_format a, lk_format b)
 {
     return lk_shape_equal(a.shape, b.shape) && a.type == b.type;

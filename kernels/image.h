@@ -57,6 +57,8 @@ lk_pixel_type lk_pixel_type_holding(lk_pixel_type a, lk_pixel_type b);
 size_t lk_format_bytes(lk_format format);
 bool lk_shape_equal(lk_shape a, lk_shape b);
 bool lk_rect_equal(lk_rect a, lk_rect b);
+/* What lies in both; zeroed if nothing does. */
+lk_rect lk_rect_overlap(lk_rect a, lk_rect b);
 bool lk_format_equal(lk_format a, lk_format b);
 
 /* A frame whose rows follow each other without gaps. */

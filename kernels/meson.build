@@ -4,6 +4,7 @@ kernels_shared_sources = files(
   'image.c',
   'metric/clarity/combine.c',
   'metric/clarity/layout.c',
+  'metric/clarity/prepare.c',
   'metric/spectral_ratio/ring.c',
 )
 
@@ -22,6 +23,7 @@ kernels_sources = files(
   'cpu/planner.c',
   'cpu/workers.c',
   'metric/clarity/cpu.c',
+  'metric/clarity/cpu_model.c',
   'metric/clarity/cpu_plan.c',
   'metric/clarity/cpu_score.c',
   'metric/gradient/cpu.c',
@@ -32,6 +34,7 @@ kernels_sources = files(
 cuda_sources = {
   'backend': files('cuda/backend.cu'),
   'clarity': files('metric/clarity/cuda.cu'),
+  'clarity_model': files('metric/clarity/cuda_model.cu'),
   'clarity_moves': files('metric/clarity/cuda_moves.cu'),
   'clarity_score': files('metric/clarity/cuda_score.cu'),
   'correction': files('cuda/correction.cu'),

@@ -70,7 +70,8 @@ bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b)
     return a->metric == b->metric && a->ring[0] == b->ring[0] && a->ring[1] == b->ring[1] &&
            lk_rect_equal(a->region.rect, b->region.rect) &&
            a->region.automatic == b->region.automatic && a->calibration == b->calibration &&
-           a->saturation == b->saturation && a->probe == b->probe;
+           a->saturation == b->saturation && a->probe == b->probe &&
+           lk_shape_equal(a->tracked, b->tracked);
 }
 
 bool lk_plan_equal(const lk_plan *a, const lk_plan *b)

@@ -35,8 +35,10 @@ typedef struct lk_recipe {
     lk_calibration *calibration; /* or NULL; whoever keeps a recipe holds it */
     double saturation;           /* raw pixels at or above it are missing; 0 for no such level */
     bool probe;                  /* only the burst's figures are wanted, and cheaply */
-    bool survey;                 /* a job is to survey its frames too; no plan depends on it */
-    lk_rect probed;              /* nor on this: the part of the area to probe; no rows for all */
+    /* If it has rows, clarity's tiles cover this much, wherever each frame's lk_cutout puts it. */
+    lk_shape tracked;
+    bool survey;    /* a job is to survey its frames too; no plan depends on it */
+    lk_rect probed; /* nor on this: the part of the area to probe; no rows for all */
 } lk_recipe;
 
 bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);
@@ -56,22 +58,32 @@ typedef struct lk_plan {
 
 /* Where registration found a frame's scene. */
 typedef struct lk_alignment {
-    bool placed;      /* if not, the frame matches the others nowhere, and the rest is a guess */
+    bool placed;   /* if not, the frame matches the others nowhere, and its shift is a guess */
+    bool doubtful; /* it matches some frames but not the sharpest, so they may all lie elsewhere */
+    bool foreign;  /* it is not placed, though its detail would suffice: it shows another scene */
     float rows, cols; /* toward higher ones, from an origin that the burst's frames share */
 } lk_alignment;
+
+LK_INLINE bool lk_alignment_is_sure(lk_alignment self)
+{
+    return self.placed && !self.doubtful;
+}
 
 /* What a burst comes to. A figure that a metric does not give is NaN. */
 typedef struct lk_scores {
     double quality;         /* from 0, for no signal, to about 1; it compares between bursts */
     double spread_to_noise; /* about 1 if the frames are equally sharp */
     double of[LK_MAX_FRAMES];
-    lk_alignment alignments[LK_MAX_FRAMES]; /* only clarity gives them */
+
+    /* Only clarity gives these. */
+    bool varies; /* the frames differ by more than their noise, somewhere that it looked */
+    lk_alignment alignments[LK_MAX_FRAMES];
 } lk_scores;
 
 /* With less spread_to_noise than this, a ranking means little. */
 #define LK_SPREAD_THAT_COUNTS 2.0
 
-/* The bytes of an lk_scores that a burst of `count` frames uses, without the alignments. */
+/* The bytes of an lk_scores that a burst of `count` frames uses, up to its last score. */
 LK_INLINE size_t lk_scores_bytes(int count)
 {
     return offsetof(lk_scores, of) + count * sizeof(double);

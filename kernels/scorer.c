@@ -169,18 +169,18 @@ static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count
 /* A probe speaks for the metric, so it looks at nothing that the metric does not. */
 static lk_rect area_to_probe(const lk_plan *beside)
 {
-    const lk_rect a = beside->area, b = beside->recipe.probed;
-    const int top = LK_MAX(a.row, b.row), bottom = LK_MIN(a.row + a.rows, b.row + b.rows);
-    const int left = LK_MAX(a.col, b.col), right = LK_MIN(a.col + a.cols, b.col + b.cols);
-    const lk_rect both = {top, left, bottom - top, right - left};
-    return LK_MIN(both.rows, both.cols) >= LEAST_PROBED_SIDE ? both : a;
+    const lk_rect both = lk_rect_overlap(beside->area, beside->recipe.probed);
+    return LK_MIN(both.rows, both.cols) >= LEAST_PROBED_SIDE ? both : beside->area;
 }
 
 static bool add_probe(lk_scorer *self, part *to, const lk_plan *beside, lk_shape shape, int count,
                       size_t *bytes, lk_error *error)
 {
+    const bool tracked = beside->recipe.tracked.rows > 0; /* then it goes where the scene goes */
     const lk_recipe recipe = {.metric = LK_CLARITY,
-                              .region.rect = area_to_probe(beside),
+                              .region.rect =
+                                  tracked ? beside->recipe.region.rect : area_to_probe(beside),
+                              .tracked = beside->recipe.tracked,
                               .calibration = beside->recipe.calibration,
                               .saturation = beside->recipe.saturation,
                               .probe = true};
@@ -228,7 +228,8 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
     return job;
 }
 
-bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error)
+bool lk_job_measure(lk_job *self, int index, const void *frame, const lk_cutout *cutout,
+                    lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
     lk_step steps[ROLES];
@@ -236,8 +237,8 @@ bool lk_job_measure(lk_job *self, int index, const void *frame, lk_error *error)
     for (const part *each = self->parts; each < self->parts + ROLES; each++) {
         const lk_plan *plan = each->cached ? &each->cached->plan : NULL;
         if (plan)
-            steps[count++] =
-                (lk_step){plan, self->features + each->offset + plan->feature_bytes * index};
+            steps[count++] = (lk_step){
+                plan, self->features + each->offset + plan->feature_bytes * index, *cutout};
     }
     return backend->ops->measure(backend, lk_view_of(frame, self->format), steps, count, error);
 }
@@ -278,6 +279,7 @@ static bool score_part(lk_job *self, role which, const bool *use, lk_scores *sco
 
 bool lk_job_score(lk_job *self, const bool *use, lk_scores *scores, lk_error *error)
 {
+    scores->varies = false;
     for (int i = 0; i < self->count; i++) /* this stands for frames too small to register */
         scores->alignments[i] = (lk_alignment){.placed = true};
     if (!self->parts[PROBE].cached)

@@ -6,6 +6,7 @@ endif
 # Built here, one folder below the top like the other programs, so that it finds the CUDA module.
 conformance = executable('conformance-test',
   'conformance/clarity.c',
+  'conformance/clarity_tile.c',
   'conformance/main.c',
   'conformance/metrics.c',
   'conformance/reference.c',

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/cutouts.h"
 #include "daemon/core/dark_fit.h"
 #include "daemon/core/groups.h"
 #include "daemon/core/mosaic.h"
@@ -13,6 +14,9 @@
 
 /* So many frames of a burst are held against the dark, and most decide: one may be broken. */
 enum { DARK_CHECKS = 5 };
+
+/* If ignoring some cells divides the quality by more than this, they held the target itself. */
+enum { QUALITY_LOSS = 4 };
 
 struct lk_judge {
     lk_judge_options options;
@@ -79,9 +83,12 @@ static bool seeks_region(const lk_rules *rules, lk_shape shape)
     return rules->recipe.region.automatic || seeks_target(rules, shape);
 }
 
+/* Clarity needs one to keep off fixed edges and flares, unless a region is given for that. */
 static bool needs_survey(const lk_rules *rules, lk_shape shape)
 {
-    return rules->screen || seeks_region(rules, shape);
+    const lk_recipe *recipe = &rules->recipe;
+    return rules->screen || seeks_region(rules, shape) ||
+           (recipe->metric == LK_CLARITY && !recipe->region.rect.rows);
 }
 
 static lk_shape shape_of(const lk_burst *burst)
@@ -97,9 +104,10 @@ static lk_recipe given_recipe(const lk_burst *burst)
 static lk_recipe recipe_of(const lk_burst *burst)
 {
     lk_recipe recipe = given_recipe(burst);
+    recipe.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
     if (recipe.metric != LK_CLARITY && seeks_target(&burst->rules, shape_of(burst)))
         recipe.probed = burst->region;
-    else
+    else if (recipe.metric != LK_CLARITY || !recipe.tracked.rows)
         recipe.region.rect = burst->region;
     recipe.survey = needs_survey(&burst->rules, shape_of(burst)) && !burst->surveyed;
     return recipe;
@@ -124,8 +132,9 @@ static bool measure(lk_judge *self, lk_burst *burst, int index)
     const lk_supply *supply = &burst->supply;
     if (supply->bring && !supply->bring(supply->context, index, &burst->trouble))
         return false;
+    const lk_cutout cutout = lk_cutout_of(burst, index);
     return lk_guard_measure(guard_of(self, burst), burst->job, index,
-                            lk_burst_scored_pixels(burst, index), &burst->trouble);
+                            lk_burst_scored_pixels(burst, index), &cutout, &burst->trouble);
 }
 
 /* Begins a job and measures all that the burst holds so far. */
@@ -182,6 +191,8 @@ static bool suits_rules(const lk_burst *burst, lk_error *error)
 {
     const lk_recipe *recipe = &burst->rules.recipe;
     const lk_calibration *maps = recipe->calibration;
+    if (burst->raster.unusable)
+        return lk_fail(error, "%s", burst->raster.unusable);
     if (maps && lk_row_orders_clash(maps->row_order, burst->raster.row_order))
         return lk_fail(error,
                        "ROWORDER is %s in the frames and %s in the dark, flat or mask; flip those, "
@@ -240,7 +251,7 @@ static void read_surveys(void *context, const void *surveys)
     lk_burst *burst = self->burst;
     lk_looks *looks = &self->judge->looks;
     const lk_shape shape = shape_of(burst);
-    lk_screen(burst, 0, surveys, looks);
+    lk_screen(burst, surveys, looks);
     burst->surveyed = true;
     bool thinned = false;
     for (int i = 0; i < burst->count; i++)
@@ -261,6 +272,12 @@ static bool score_valid(lk_judge *self, lk_burst *burst, const lk_meanwhile *mea
         self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
     return lk_guard_score(guard_of(self, burst), burst->job, burst->count, self->use, meanwhile,
                           &self->scores, &burst->trouble);
+}
+
+static bool measure_and_score_again(lk_judge *self, lk_burst *burst)
+{
+    end_job(self, burst);
+    return start_over(self, burst) && score_valid(self, burst, NULL);
 }
 
 /*
@@ -286,34 +303,55 @@ static bool review_and_score(lk_judge *self, lk_burst *burst)
         read_surveys(&found, surveys);
     }
 
-    const bool used_up = side_by_side && !self->options.backend->ops->keeps_features;
-    if (used_up || found.moved) {
-        end_job(self, burst);
-        if (!start_over(self, burst))
-            return false;
-    }
-    return score_valid(self, burst, NULL);
+    return found.moved ? measure_and_score_again(self, burst) : score_valid(self, burst, NULL);
+}
+
+/* Measures the burst again if its first scores show that clarity's tiles should be cut otherwise.
+ */
+static bool cut_out(lk_judge *self, lk_burst *burst)
+{
+    const double first_quality = self->scores.quality;
+    if (!burst->surveyed)
+        self->looks.count = 0;
+    if (!lk_cutouts_choose(burst, &self->looks, &self->scores, &burst->trouble))
+        return false;
+    burst->cut_out = true;
+    if (!lk_cutouts_are_used(burst))
+        return true;
+    if (!measure_and_score_again(self, burst))
+        return false;
+    if (burst->ignored.grid.down == 0 || !(self->scores.quality < first_quality / QUALITY_LOSS))
+        return true;
+    burst->ignored = (lk_cell_mask){0};
+    return measure_and_score_again(self, burst);
 }
 
 static bool score(lk_judge *self, lk_burst *burst)
 {
-    if (!(recipe_of(burst).survey ? review_and_score(self, burst) : score_valid(self, burst, NULL)))
-        return false;
-    if (guard_of(self, burst) == self->first)
+    const bool ok =
+        (recipe_of(burst).survey ? review_and_score(self, burst)
+                                 : score_valid(self, burst, NULL)) &&
+        (burst->cut_out || cut_out(self, burst)) &&
+        (!lk_cutouts_reject_strays(burst, &self->scores) || score_valid(self, burst, NULL));
+    if (ok && guard_of(self, burst) == self->first)
         self->rest = (lk_rest){0};
-    return true;
+    return ok;
 }
 
 static void conclude(lk_judge *self, lk_burst *burst)
 {
     const lk_recipe recipe = recipe_of(burst);
     lk_plan plan;
-    if (lk_plan_init(&plan, &recipe, shape_of(burst), &burst->trouble))
-        burst->area = burst->raster.mosaic ? lk_cells_cover(plan.area) : plan.area;
+    if (lk_plan_init(&plan, &recipe, shape_of(burst), &burst->trouble)) {
+        const bool tracked = recipe.metric == LK_CLARITY && burst->tracked.rows;
+        const lk_rect area = tracked ? lk_rect_overlap(burst->tracked, plan.area) : plan.area;
+        burst->area = burst->raster.mosaic ? lk_cells_cover(area) : area;
+    }
     self->last.recipe = burst->rules.recipe;
     self->last.shape = shape_of(burst);
     self->last.region = burst->region;
 
+    lk_cutouts_add_corners(burst, &self->scores);
     lk_select(burst, &self->scores);
     bool any_ranked = false;
     for (int i = 0; i < burst->count; i++)
@@ -351,7 +389,7 @@ void lk_judge_finish(lk_judge *self, lk_burst *burst)
         lk_select_none(burst, lk_kind_names[burst->kind]);
         return;
     }
-    burst->refused = burst->dark_misfits > 0;
+    burst->refused = burst->raster.unusable || burst->dark_misfits > 0;
     if (burst->refused) {
         end_job(self, burst);
         if (burst->dark_misfits > 0)
@@ -387,7 +425,7 @@ bool lk_judge_rehearse(lk_judge *self, const lk_rules *rules, lk_shape shape, co
     recipe.survey = needs_survey(rules, shape);
     lk_job *job = lk_guard_begin(self->first, &recipe, format, rules->frames, error);
     const bool ok =
-        job && lk_guard_measure(self->first, job, 0, pixels, error) &&
+        job && lk_guard_measure(self->first, job, 0, pixels, &(lk_cutout){0}, error) &&
         (!recipe.survey || lk_guard_surveys(self->first, job, error)) &&
         lk_guard_score(self->first, job, rules->frames, self->use, NULL, &self->scores, error);
     lk_guard_end(self->first, job);

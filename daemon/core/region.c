@@ -60,15 +60,17 @@ static void add_frame(map *self, const lk_look *look, lk_grid grid, float shore)
     }
 }
 
-/* False unless most of the frames show sky. A flare would pass for a target. */
-static bool draw_map(map *self, const lk_looks *looks, lk_shape shape)
+/*
+ * From the frames at `count` places. False unless most of them show sky. A flare would pass for a
+ * target.
+ */
+static bool draw_map(map *self, const lk_looks *looks, const int *places, int count, lk_shape shape)
 {
-    if (looks->count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS)
+    if (count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS)
         return false;
     *self = (map){.down = looks->grid.down / 2, .across = looks->grid.across / 2};
 
-    int places[FRAMES], with_sky = 0;
-    const int count = lk_looks_sample_quiet(looks, FRAMES, places);
+    int with_sky = 0;
     memset(self->always, true, sizeof self->always);
     for (int i = 0; i < count; i++) {
         const lk_look *look = &looks->of[places[i]];
@@ -161,8 +163,9 @@ static int shorter_side(lk_rect rect)
 lk_rect lk_find_region(const lk_looks *looks, lk_shape shape)
 {
     const lk_rect none = {0};
+    int places[FRAMES];
     map self;
-    if (!draw_map(&self, looks, shape))
+    if (!draw_map(&self, looks, places, lk_looks_sample_quiet(looks, FRAMES, places), shape))
         return none;
 
     const lk_rect blocks = largest_inside(&self);
@@ -205,17 +208,28 @@ static float noise_beside(const lk_look *look, lk_grid grid, lk_rect box)
                                        : lk_look_cell_noise_in(look, grid, below, grid.rows);
 }
 
-lk_rect lk_find_small_target(const lk_looks *looks, lk_shape shape)
+static lk_rect find_target(const lk_looks *looks, const int *places, int count, lk_shape shape)
 {
     const lk_rect none = {0};
     map self;
-    if (!draw_map(&self, looks, shape))
+    if (!draw_map(&self, looks, places, count, shape))
         return none;
     const lk_grid grid = looks->grid;
     const lk_rect blocks = all_around(&self), box = in_pixels(&self, blocks, grid, shape);
     if (shorter_side(box) < LEAST_PIXELS || box.rows == shape.rows ||
         2 * box.rows * box.cols > shape.rows * shape.cols)
         return none;
-    const lk_look *middle = &looks->of[looks->count / 2];
+    const lk_look *middle = &looks->of[places[count / 2]];
     return is_sky_around(middle, grid, blocks, noise_beside(middle, grid, box)) ? box : none;
+}
+
+lk_rect lk_find_small_target(const lk_looks *looks, lk_shape shape)
+{
+    int places[FRAMES];
+    return find_target(looks, places, lk_looks_sample_quiet(looks, FRAMES, places), shape);
+}
+
+lk_rect lk_find_target_in_frame(const lk_looks *looks, int place, lk_shape shape)
+{
+    return find_target(looks, &place, 1, shape);
 }

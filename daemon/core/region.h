@@ -11,3 +11,6 @@ lk_rect lk_find_region(const lk_looks *looks, lk_shape shape);
 
 /* The box around a target if most of the field is empty sky; otherwise it has no rows. */
 lk_rect lk_find_small_target(const lk_looks *looks, lk_shape shape);
+
+/* The same in the one frame at that place among the looks. */
+lk_rect lk_find_target_in_frame(const lk_looks *looks, int place, lk_shape shape);

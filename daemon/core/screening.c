@@ -67,7 +67,7 @@ static void remove_faulty(lk_burst *burst, lk_looks *looks)
     looks->count = kept;
 }
 
-static void look_at_frames(lk_burst *burst, int group, const char *surveys, lk_looks *looks)
+static void look_at_frames(lk_burst *burst, const char *surveys, lk_looks *looks)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const size_t stride = lk_survey_bytes(shape.rows);
@@ -79,13 +79,13 @@ static void look_at_frames(lk_burst *burst, int group, const char *surveys, lk_l
 
     lk_ceiling ceiling = lk_ceiling_of(burst->format.type, burst->rules.recipe.saturation);
     for (int i = 0; i < burst->count; i++)
-        if (burst->slots[i].verdict == LK_UNRANKED && burst->slots[i].group == group)
+        if (burst->slots[i].verdict == LK_UNRANKED)
             lk_ceiling_observe(&ceiling, (const lk_survey *)(surveys + i * stride), looks->grid);
 
     const lk_slot *before = NULL;
     for (int i = 0; i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
-        if (slot->verdict == LK_UNRANKED && slot->group == group) {
+        if (slot->verdict == LK_UNRANKED) {
             const lk_survey *survey = (const lk_survey *)(surveys + i * stride);
             const char *fault =
                 burst->rules.screen ? plain_fault(survey, &ceiling, slot, before) : NULL;
@@ -109,9 +109,9 @@ static void apply(void (*rule)(lk_looks *), lk_burst *burst, lk_looks *looks)
     remove_faulty(burst, looks);
 }
 
-void lk_screen(lk_burst *burst, int group, const void *surveys, lk_looks *looks)
+void lk_screen(lk_burst *burst, const void *surveys, lk_looks *looks)
 {
-    look_at_frames(burst, group, surveys, looks);
+    look_at_frames(burst, surveys, looks);
     if (!burst->rules.screen)
         return;
     if (!is_played_in_a_loop(burst))

@@ -5,7 +5,7 @@
 #include "daemon/core/look.h"
 
 /*
- * Given a survey for each index, makes the broken ones among the unranked frames of `group`
- * invalid, if the burst's rules ask for that. Leaves in `looks` those that remain.
+ * Given a survey for each index, makes the broken ones among the unranked frames invalid, if the
+ * burst's rules ask for that. Leaves in `looks` those that remain.
  */
-void lk_screen(lk_burst *burst, int group, const void *surveys, lk_looks *looks);
+void lk_screen(lk_burst *burst, const void *surveys, lk_looks *looks);

@@ -299,7 +299,7 @@ static void follow(const search *self, const sketch *start, int place, int step,
         if (best == AGREE)
             recent[1 + seen++ % RECENT] = next;
         if (best == DISAGREE)
-            self->looks->of[place].fault = "off target";
+            self->looks->of[place].fault = LK_OFF_TARGET;
         *(best == DISAGREE ? &light->off : &light->on) += 1 + next.lit_cells;
     }
 }

@@ -170,24 +170,24 @@ LK_INLINE void correct_area(lk_pixel_type type, lk_correction correction, lk_vie
     }
 }
 
-LK_INLINE void measure_copy(lk_simd simd, const lk_plan *plan, lk_view area, char *scratch,
-                            void *features)
+LK_INLINE void measure_copy(lk_simd simd, const lk_step *step, lk_view area, char *scratch)
 {
+    const lk_plan *plan = step->plan;
     float *copy = (float *)(scratch + copy_offset(plan));
     LK_CALL_TYPED(correct_area, area.type, plan->correction, area, copy);
     metrics[plan->recipe.metric]->measure[simd](
-        plan, lk_view_of(copy, (lk_format){{area.rows, area.cols}, LK_FLOAT32}), scratch, features);
+        step, lk_view_of(copy, (lk_format){{area.rows, area.cols}, LK_FLOAT32}), scratch);
 }
 
-static void measure_copy_baseline(const lk_plan *plan, lk_view area, void *scratch, void *features)
+static void measure_copy_baseline(const lk_step *step, lk_view area, void *scratch)
 {
-    measure_copy(LK_SIMD_BASELINE, plan, area, scratch, features);
+    measure_copy(LK_SIMD_BASELINE, step, area, scratch);
 }
 
 LK_TARGET_AVX2
-static void measure_copy_avx2(const lk_plan *plan, lk_view area, void *scratch, void *features)
+static void measure_copy_avx2(const lk_step *step, lk_view area, void *scratch)
 {
-    measure_copy(LK_SIMD_AVX2, plan, area, scratch, features);
+    measure_copy(LK_SIMD_AVX2, step, area, scratch);
 }
 
 static bool cpu_plan(lk_backend *self, lk_plan *plan, lk_error *error)
@@ -216,7 +216,7 @@ static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, i
         lk_cpu_measure *measure =
             (needs_copy(plan) ? copying : metrics[plan->recipe.metric]->measure)[lk_cpu_simd(self)];
         lk_workers_submit(lk_cpu_workers(self),
-                          (lk_task){measure, plan, lk_view_cut(frame, plan->area), step->features});
+                          (lk_task){measure, *step, lk_view_cut(frame, plan->area)});
     }
     return true;
 }

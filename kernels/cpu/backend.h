@@ -15,7 +15,7 @@ lk_workers *lk_cpu_workers(lk_backend *backend);
 lk_simd lk_cpu_simd(const lk_backend *backend);
 
 /* Runs on a worker, beside other calls with the same plan. `scratch` is aligned to 64 bytes. */
-typedef void lk_cpu_measure(const lk_plan *plan, lk_view area, void *scratch, void *features);
+typedef void lk_cpu_measure(const lk_step *step, lk_view area, void *scratch);
 
 typedef struct lk_cpu_metric {
     bool (*plan)(lk_plan *plan, lk_error *error);

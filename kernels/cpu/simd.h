@@ -5,11 +5,8 @@ typedef enum lk_simd { LK_SIMD_BASELINE, LK_SIMD_AVX2, LK_SIMD_LEVELS } lk_simd;
 
 #ifdef __x86_64__
 #define LK_TARGET_AVX2 __attribute__((target("avx2,fma")))
-/* For the baseline's very bits: GCC fuses products of complex numbers even when told not to. */
-#define LK_TARGET_AVX2_UNFUSED __attribute__((target("avx2")))
 #else
 #define LK_TARGET_AVX2
-#define LK_TARGET_AVX2_UNFUSED
 #endif
 
 static inline lk_simd lk_simd_best(void)

@@ -48,7 +48,7 @@ static void *work(void *argument)
         if (next.part)
             next.part(next.context, next.index, scratch);
         else
-            next.task.measure(next.task.plan, next.task.area, scratch, next.task.features);
+            next.task.measure(&next.task.step, next.task.area, scratch);
         pthread_mutex_lock(&self->lock);
 
         self->finished++;

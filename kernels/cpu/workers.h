@@ -8,9 +8,8 @@
 
 typedef struct lk_task {
     lk_cpu_measure *measure;
-    const lk_plan *plan;
+    lk_step step;
     lk_view area;
-    void *features;
 } lk_task;
 
 lk_workers *lk_workers_start(int count, lk_error *error);
@@ -27,3 +26,16 @@ void lk_workers_wait(lk_workers *self);
 /* Has the workers call `part` for each index below `count`, and waits. */
 typedef void lk_part(void *context, int index, void *scratch);
 void lk_workers_share(lk_workers *self, lk_part *part, void *context, int count);
+
+/* Defines the parts FUNCTION_baseline and FUNCTION_avx2: `function` and all that it calls, at each
+ * level. */
+#define LK_SIMD_PARTS(function)                                                                   \
+    static void function##_baseline(void *context, int index, void *scratch)                      \
+    {                                                                                             \
+        function(context, index, scratch);                                                        \
+    }                                                                                             \
+    LK_TARGET_AVX2 __attribute__((flatten)) static void function##_avx2(void *context, int index, \
+                                                                        void *scratch)            \
+    {                                                                                             \
+        function(context, index, scratch);                                                        \
+    }

@@ -12,7 +12,7 @@
 #include "kernels/cuda/correction.cuh"
 
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_4;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_5;
 
 namespace
 {
@@ -127,7 +127,7 @@ bool start(cuda *self, bool background, lk_error *error)
 
 lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_4, ""};
+    lk_backend base = {&lk_module_ops_5, ""};
     if (!describe_device(&base, error))
         return nullptr;
     cuda *self = static_cast<cuda *>(calloc(1, sizeof *self));
@@ -267,7 +267,8 @@ bool take_step(cuda *self, const lk_step &step, lk_view staged, lk_rect bounds, 
     else if (area.col % LK_PACK_PIXELS != 0)
         ok = lay_out(self, &self->copy, area, raw.type, &view, error) &&
              copy_view(view, raw, self->queue.stream, error);
-    return ok && metric->measure(self->queue, plan, {view, 0, 1}, step.features, error);
+    return ok &&
+           metric->measure(self->queue, plan, {view, 0, 1, &step.cutout}, step.features, error);
 }
 
 bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int count,
@@ -309,7 +310,7 @@ bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_byt
     bool ok = true;
     while (ok && count > 0) {
         const lk_cuda_frames some = {lk_view_cut(frame, plan->area), stride_bytes,
-                                     count < batch ? 1 : batch};
+                                     count < batch ? 1 : batch, &step.cutout};
         ok = in_place ? metric->measure(cuda_of(backend)->queue, plan, some, step.features, error)
                       : cuda_measure(backend, frame, &step, 1, error);
         frame.pixels = static_cast<const char *>(frame.pixels) + some.count * stride_bytes;
@@ -324,12 +325,14 @@ bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int co
 {
     constexpr int NAN_BYTE = 0xff;
     cuda *self = cuda_of(backend);
+    const lk_cuda_metric *metric = metrics[plan->recipe.metric];
+    if (metric->scores_on_host)
+        return metric->score(self->queue, plan, features, count, use, scores, error);
     return lk_cuda_check(
                cudaMemsetAsync(self->scores, NAN_BYTE, lk_scores_bytes(0), self->queue.stream),
                "clear GPU memory", error) &&
            queue_copy(self, self->use, use, count * sizeof *use, error) &&
-           metrics[plan->recipe.metric]->score(self->queue, plan, features, count, self->use,
-                                               self->scores, error) &&
+           metric->score(self->queue, plan, features, count, self->use, self->scores, error) &&
            cuda_copy(backend, scores, self->scores, lk_scores_bytes(count), error);
 }
 
@@ -340,7 +343,7 @@ const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
     return cuda_of(backend)->queue;
 }
 
-const lk_backend_ops lk_module_ops_4 = {
+const lk_backend_ops lk_module_ops_5 = {
     "cuda",
     cuda_open,
     cuda_close,
@@ -357,5 +360,4 @@ const lk_backend_ops lk_module_ops_4 = {
     cuda_score,
     cuda_wait,
     &post,
-    true,
 };

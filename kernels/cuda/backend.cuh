@@ -25,6 +25,7 @@ struct lk_cuda_frames {
     lk_view first;
     size_t stride_bytes;
     int count;
+    const lk_cutout *cutout; /* in host memory */
 
     __device__ lk_view operator[](int i) const
     {
@@ -44,6 +45,7 @@ struct lk_cuda_metric {
                   const bool *use, lk_scores *scores, lk_error *error);
     bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
     int batch;      /* `measure` is given one frame or this many; 0 for any number */
+    bool scores_on_host = false; /* then `score` is given `use` and `scores` there, and waits */
 };
 
 extern const lk_cuda_metric lk_cuda_clarity;

@@ -289,17 +289,15 @@ LK_INLINE void survey_frame(lk_view frame, void *scratch, lk_survey *survey)
         widen_extremes(survey, self.lows[x], self.highs[x]);
 }
 
-static void measure_baseline(const lk_plan *plan, lk_view frame, void *scratch, void *features)
+static void measure_baseline(const lk_step *step, lk_view frame, void *scratch)
 {
-    (void)plan;
-    survey_frame(frame, scratch, features);
+    survey_frame(frame, scratch, step->features);
 }
 
 LK_TARGET_AVX2
-static void measure_avx2(const lk_plan *plan, lk_view frame, void *scratch, void *features)
+static void measure_avx2(const lk_step *step, lk_view frame, void *scratch)
 {
-    (void)plan;
-    survey_frame(frame, scratch, features);
+    survey_frame(frame, scratch, step->features);
 }
 
 static bool make_plan(lk_plan *plan, lk_error *error)

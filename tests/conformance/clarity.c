@@ -1,276 +1,323 @@
 #include "tests/conformance/clarity.h"
 
-#include <complex.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "kernels/metric/clarity/combine.h"
+#include "kernels/metric/clarity/registration.h"
+#include "tests/conformance/clarity_tile.h"
 #include "tests/conformance/room.h"
 
-enum { SIDE = LK_CLARITY_SIDE, RINGS = LK_CLARITY_RINGS, FAR = 100, PASSES = 3 };
+enum { SIDE = LK_CLARITY_SIDE, RINGS = LK_CLARITY_RINGS };
 
-/* One tile in every frame that takes part. */
-typedef struct stack {
+typedef struct burst {
     const lk_clarity_layout *layout;
-    int side, count;
-    double complex *spectra, *cross;
-    double complex waves[SIDE][SIDE]; /* exp(-2 pi i f x / side), either way round */
-    double complex mesh_turns[SIDE];  /* exp(2 pi i j / mesh) */
-    double power[RINGS], noise[RINGS], weight[RINGS];
-} stack;
+    lk_clarity_records *records;
+    int members, pass;
+    double complex *spectra; /* by frame, tile and bin */
+    double complex *crosses; /* by member and bin: the sum of the tiles' in the last frame pass */
+    double complex *aligned; /* by member and bin, of the tile that was modelled last */
 
-static double complex *spectrum(const stack *self, int i)
+    /* By tile, and then by bin or ring. */
+    double complex *means, *patterns, *references;
+    double *weights, *coherences;
+    lk_clarity_powers *powers;
+} burst;
+
+static size_t at(const burst *self, int tile, int k)
 {
-    return self->spectra + (size_t)i * self->layout->bin_count;
+    return (size_t)tile * self->layout->bin_count + k;
 }
 
-static double power_of(double complex value)
+static double complex measured(const burst *self, int member, int tile, int k)
 {
-    return creal(value) * creal(value) + cimag(value) * cimag(value);
+    const int frame = self->records->frame_of[member];
+    return self->spectra[at(self, frame * self->layout->tiles + tile, k)] *
+           lk_clarity_record_of(self->records, member, tile)->gain;
 }
 
-static double normalise(const double *first, int pitch, int side, double tile[SIDE][SIDE])
+static double complex turn_of(const burst *self, int member, int tile, int k)
 {
-    double sum = 0, level = 0, present = 0;
-    for (int i = 0; i < side * side; i++) {
-        const double value = tile[i / side][i % side] = first[i / side * pitch + i % side];
-        sum += isfinite(value) ? value : 0;
-        level += isfinite(value) ? fabs(value) : 0;
-        present += isfinite(value) ? 1 : 0;
-    }
-    for (int i = 0; i < side * side; i++)
-        tile[i / side][i % side] = (tile[i / side][i % side] - sum / present) * present / level;
-    return present ? level / present : 0;
+    const lk_clarity_move whole = lk_clarity_frame_of(self->records, member)->offset;
+    const lk_clarity_move own = lk_clarity_record_of(self->records, member, tile)->offset;
+    const lk_clarity_bin bin = self->layout->bins[k];
+    const double cycles =
+        bin.fy * ((double)whole.dy + own.dy) + bin.fx * ((double)whole.dx + own.dx);
+    return cexp(2 * M_PI * I * cycles / self->layout->side);
 }
 
-static double mended(double tile[SIDE][SIDE], int side, int y, int x)
+static double amplitude_of(const burst *self, int member, int k)
 {
-    double sorted[8], sum = 0;
-    int count = 0;
-    for (int v = LK_MAX(y - 1, 0); v <= LK_MIN(y + 1, side - 1); v++)
-        for (int u = LK_MAX(x - 1, 0); u <= LK_MIN(x + 1, side - 1); u++) {
-            if ((v == y && u == x) || !isfinite(tile[v][u]))
-                continue;
-            int at = count++;
-            for (; at > 0 && sorted[at - 1] > tile[v][u]; at--)
-                sorted[at] = sorted[at - 1];
-            sorted[at] = tile[v][u];
-            sum += tile[v][u];
-        }
-    const double value = tile[y][x];
-    if (!isfinite(value))
-        return count ? sum / count : 0;
-    if (count < 3)
-        return value;
-    const double low = sorted[1], high = sorted[count - 2], farthest = 6 * (high - low);
-    if (value > high)
-        return fmin(value, high + fmax(farthest - (value - high), 0));
-    return value < low ? fmax(value, low - fmax(farthest - (low - value), 0)) : value;
+    const double share = fmin(16 * (self->layout->bins[k].ring + 0.5) / self->layout->side, 1);
+    return 1 + (lk_clarity_frame_of(self->records, member)->amplitude - 1) * share;
 }
 
-/* Gives the level. */
-static double measure(const stack *self, const double *first, int pitch, double complex *out)
-{
-    static double raw[SIDE][SIDE], tile[SIDE][SIDE];
-    static double complex rows[SIDE][SIDE / 2];
-    const lk_clarity_layout *layout = self->layout;
-    const int side = self->side;
-    const double level = normalise(first, pitch, side, raw);
-
-    double weights = 0, of_row[SIDE] = {0}, of_column[SIDE] = {0}, of_all = 0;
-    for (int i = 0; i < side; i++)
-        weights += layout->window[i];
-    for (int y = 0; y < side; y++)
-        for (int x = 0; x < side; x++) {
-            tile[y][x] = mended(raw, side, y, x);
-            of_row[y] += tile[y][x] * layout->window[x] / weights;
-            of_column[x] += tile[y][x] * layout->window[y] / weights;
-            of_all += tile[y][x] * layout->window[x] * layout->window[y] / (weights * weights);
-        }
-    memset(rows, 0, side * sizeof *rows);
-    for (int y = 0; y < side; y++)
-        for (int x = 0; x < side; x++) {
-            const double value = (tile[y][x] - of_row[y] - of_column[x] + of_all) *
-                                 layout->window[x] * layout->window[y];
-            for (int fx = 0; fx < side / 2; fx++)
-                rows[y][fx] += value * self->waves[x][fx];
-        }
-    for (int k = 0; k < layout->bin_count; k++) {
-        const double complex *wave = self->waves[(layout->bins[k].fy + side) % side];
-        out[k] = 0;
-        for (int y = 0; y < side; y++)
-            out[k] += rows[y][layout->bins[k].fx] * wave[y];
-    }
-    return level;
-}
-
-static void remove_pattern(stack *self)
+static void take_means(const burst *self, int tile)
 {
     const lk_clarity_layout *layout = self->layout;
-    const int n = self->count, floor = layout->rings;
-    double complex *mean = self->cross;
-    double of_frames[RINGS] = {0}, of_mean[RINGS] = {0};
+    lk_clarity_powers *powers = &self->powers[(size_t)tile * RINGS];
     for (int k = 0; k < layout->bin_count; k++) {
         const int ring = layout->bins[k].ring, bins = lk_clarity_ring_bins(layout, ring);
-        mean[k] = 0;
-        for (int i = 0; i < n; i++) {
-            mean[k] += spectrum(self, i)[k] / n;
-            of_frames[ring] += power_of(spectrum(self, i)[k]) / n / bins;
-        }
-        of_mean[ring] += power_of(mean[k]) / bins;
+        double complex *mean = &self->means[at(self, tile, k)];
+        for (int i = 0; i < self->members; i++)
+            *mean += measured(self, i, tile, k) / self->members;
+        powers[ring].of_mean += power_of(*mean) / bins;
+        for (int i = 0; i < self->members; i++)
+            powers[ring].of_deviations +=
+                power_of(measured(self, i, tile, k) - *mean) / self->members / bins;
     }
-    const double pattern = n > 2 ? fmax((n * of_mean[floor] - of_frames[floor]) / (n - 1), 0) : 0;
-    for (int ring = 0; ring < layout->rings; ring++) {
-        const double doubt = sqrt(1.0 / lk_clarity_ring_bins(layout, ring) +
-                                  1.0 / lk_clarity_ring_bins(layout, floor));
-        const double removed = fmin(pattern * (1 + 2.5 * doubt), of_mean[ring]);
-        self->power[ring] = fmax(of_frames[ring] - removed, 1e-4 * of_frames[ring]);
-        self->noise[ring] = fmax(of_frames[floor] - pattern, 0);
-        self->weight[ring] = layout->emphasis[ring] / (self->power[ring] + self->noise[ring]);
-        for (int k = layout->ring_start[ring]; k < layout->ring_start[ring + 1]; k++)
-            for (int i = 0; i < n; i++)
-                spectrum(self, i)[k] -= (1 - sqrt(1 - removed / of_mean[ring])) * mean[k];
-    }
+    for (int ring = 0; ring < layout->rings; ring++)
+        self->records->varies |= lk_clarity_ring_varies(
+            powers[ring], powers[layout->rings], lk_clarity_ring_bins(layout, ring), self->members);
 }
 
-/* Fills `cross` for a frame and the mean of the others within reach, and gives their number. */
-static int cross_with_others(const stack *self, int i, int reach)
+/* While `aligned` holds the members' turns. */
+static double complex transfer_of(const burst *self, int member, int k)
 {
-    const int first = LK_MAX(i - reach, 0), last = LK_MIN(i + reach, self->count - 1);
-    for (int k = 0; k < self->layout->scored_bins; k++) {
-        double complex sum = 0;
-        for (int j = first; j <= last; j++)
-            sum += j == i ? 0 : spectrum(self, j)[k];
-        self->cross[k] = spectrum(self, i)[k] * conj(sum) / LK_MAX(last - first, 1);
+    return amplitude_of(self, member, k) * conj(self->aligned[at(self, member, k)]);
+}
+
+/*
+ * Regresses a bin's changes on those of the members' transfers, and gives the scene's part in its
+ * mean. Leaves the members' turns in `aligned`.
+ */
+static double complex fit_bin(const burst *self, int tile, int k, lk_clarity_fits *fits)
+{
+    const int n = self->members,
+              bins = lk_clarity_ring_bins(self->layout, self->layout->bins[k].ring);
+    const double complex mean = self->means[at(self, tile, k)];
+    double complex mean_transfer = 0, covariance = 0;
+    double spread = 2e-3, unrest = 0;
+    for (int i = 0; i < n; i++) {
+        self->aligned[at(self, i, k)] = turn_of(self, i, tile, k);
+        mean_transfer += transfer_of(self, i, k) / n;
     }
-    return last - first;
+    for (int i = 1; i < n; i++) {
+        const double complex cause = transfer_of(self, i, k) - transfer_of(self, i - 1, k);
+        const double complex change = measured(self, i, tile, k) - measured(self, i - 1, tile, k);
+        covariance += conj(cause) * change / (n - 1);
+        spread += power_of(cause) / (n - 1);
+        unrest += power_of(change) / (n - 1);
+    }
+    const double complex scene = mean_transfer * covariance / spread;
+    const double error = fmax(unrest - power_of(covariance) / spread, 0) / LK_MAX(n - 2, 1);
+    fits->scene_power += power_of(scene) / bins;
+    fits->scene_times_mean += creal(scene * conj(mean)) / bins;
+    fits->scene_error += power_of(mean_transfer) / spread * 1.5 * error / bins;
+    fits->mean_error += error / 2 / bins;
+    return scene;
 }
 
-static double vertex(double before, double at, double after)
+/* Takes the pattern out of a bin, and turns `aligned` from the members' turns into their values. */
+static lk_clarity_model align_bin(const burst *self, int tile, int k)
 {
-    return fmin(fmax((after - before) / (2 * (2 * at - before - after)), -0.5), 0.5);
+    const int n = self->members;
+    double complex sum = 0, *reference = &self->references[at(self, tile, k)];
+    double common = 0, power = 0;
+    *reference = 0;
+    for (int i = 0; i < n; i++) {
+        double complex *own = &self->aligned[at(self, i, k)];
+        *own *= measured(self, i, tile, k) - self->patterns[at(self, tile, k)];
+        *reference += amplitude_of(self, i, k) * *own / n;
+        common += 2 * creal(*own * conj(sum)) / n / LK_MAX(n - 1, 1);
+        power += power_of(*own) / n;
+        sum += *own;
+    }
+    if (self->pass == 0)
+        *reference = self->aligned[at(self, self->records->sharpest, k)];
+    return (lk_clarity_model){.common = (float)common, .power = (float)power};
 }
 
-static lk_clarity_move find_move(const stack *self, int i, int pass)
+/* Gives the ring's part in the coherence. */
+static double model_ring(const burst *self, int tile, int ring)
 {
-    static double height[SIDE][SIDE];
+    static lk_clarity_model models[SIDE * SIDE];
     const lk_clarity_layout *layout = self->layout;
-    const int others = cross_with_others(self, i, FAR), mesh = layout->mesh, zero = mesh / 4 + 1;
-    if (others == 0)
-        return (lk_clarity_move){0, 0};
+    const lk_clarity_powers *powers = &self->powers[(size_t)tile * RINGS];
+    const lk_clarity_floor floor = lk_clarity_floor_of(powers[layout->rings], self->members);
+    const int first = layout->ring_start[ring], end = layout->ring_start[ring + 1];
 
-    int y = zero, x = zero;
-    for (int v = 0; v <= 2 * zero; v++) {
-        double complex by_fx[SIDE / 2] = {0};
-        for (int k = 0; k < layout->scored_bins; k++) {
-            const lk_clarity_bin bin = layout->bins[k];
-            by_fx[bin.fx] += self->cross[k] * self->weight[bin.ring] *
-                             self->mesh_turns[(bin.fy * (v - zero) + mesh * mesh) % mesh];
-        }
-        for (int u = 0; u <= 2 * zero; u++) {
-            height[v][u] = 0;
-            for (int fx = 0; fx < self->side / 2; fx++)
-                height[v][u] +=
-                    creal(by_fx[fx] * self->mesh_turns[(fx * (u - zero) + mesh * mesh) % mesh]);
-        }
+    lk_clarity_fits fits = {0};
+    for (int k = first; k < end; k++)
+        self->patterns[at(self, tile, k)] = fit_bin(self, tile, k, &fits);
+    const lk_clarity_split split = lk_clarity_split_ring(
+        layout, ring, fits, powers[ring].of_mean, floor, self->members, self->records->varies);
+    lk_clarity_ring sums = {.pattern = split.power, .noise = floor.noise};
+    for (int k = first; k < end; k++) {
+        double complex *pattern = &self->patterns[at(self, tile, k)];
+        *pattern = split.of_mean * self->means[at(self, tile, k)] - split.of_scene * *pattern;
+        models[k] = align_bin(self, tile, k);
+        sums.common += models[k].common / (double)(end - first);
+        sums.power += models[k].power / (double)(end - first);
     }
-    for (int v = 1; v < 2 * zero; v++)
-        for (int u = 1; u < 2 * zero; u++)
-            if (height[v][u] > height[y][x])
-                y = v, x = u;
-
-    const double share = pass == 0 || others == 1 ? others / (others + 1.0) : 1;
-    const double dy = y - zero + vertex(height[y - 1][x], height[y][x], height[y + 1][x]);
-    const double dx = x - zero + vertex(height[y][x - 1], height[y][x], height[y][x + 1]);
-    return (lk_clarity_move){(float)(share * dy * self->side / mesh),
-                             (float)(share * dx * self->side / mesh)};
-}
-
-/* Gives the coherence. */
-static double reweigh(stack *self, int pass)
-{
-    const lk_clarity_layout *layout = self->layout;
-    double *common = room_for(layout->scored_bins, sizeof *common), of_ring[RINGS] = {0},
-           coherence = 0;
-    for (int i = 0; i < self->count; i++) {
-        cross_with_others(self, i, FAR);
-        for (int k = 0; k < layout->scored_bins; k++)
-            common[k] += creal(self->cross[k]) / self->count;
-    }
-    for (int k = 0; k < layout->scored_bins; k++) {
-        const int ring = layout->bins[k].ring;
-        double power = 0;
-        for (int i = 0; i < self->count; i++)
-            power += power_of(spectrum(self, i)[k]) / self->count;
-        coherence += layout->emphasis[ring] * common[k] / (power + 1e-3 * self->power[ring]);
-        of_ring[ring] += common[k] / lk_clarity_ring_bins(layout, ring);
-    }
-    free(common);
-
-    const double chance = 2.0 / LK_MIN(self->count, FAR) + 0.05 / layout->tiles;
-    for (int ring = 0; ring < layout->rings; ring++) {
-        const double restraint = 0.02 * self->power[ring] + chance * self->noise[ring];
-        self->weight[ring] = layout->emphasis[ring] /
-                             (fmax(of_ring[ring], 0) + (pass < PASSES - 1 ? 2.5 : 1) * restraint);
+    const lk_clarity_weighting weighting =
+        lk_clarity_weigh_ring(layout, ring, sums, self->members, self->pass);
+    double coherence = 0;
+    for (int k = first; k < end; k++) {
+        self->weights[at(self, tile, k)] = lk_clarity_weight(weighting, models[k]);
+        coherence += lk_clarity_coherence(layout->emphasis[ring], sums, models[k]);
     }
     return coherence;
 }
 
-static void take_height(const stack *self, int i, lk_clarity_record *record)
+static void model_tile(const burst *self, int tile)
 {
-    const lk_clarity_layout *layout = self->layout;
-    double floor = 0;
-    for (int k = layout->scored_bins; k < layout->bin_count; k++)
-        floor += power_of(spectrum(self, i)[k]) / (layout->bin_count - layout->scored_bins);
-    cross_with_others(self, i, LK_MIN(LK_MAX(self->count / 3, 6), 32));
-    for (int k = 0; k < layout->scored_bins; k++) {
-        const double part =
-            self->weight[layout->bins[k].ring] *
-            (self->count > 2 ? creal(self->cross[k]) : power_of(spectrum(self, i)[k]) - floor);
-        record->figure[LK_CLARITY_PEAK] += part;
-        record->figure[LK_CLARITY_CONTROL] += part * layout->bins[k].sign;
-    }
-}
-
-static void score_tile(stack *self, lk_clarity_record **records)
-{
-    const lk_clarity_layout *layout = self->layout;
     double coherence = 0;
-    remove_pattern(self);
-    for (int pass = 0; pass < PASSES; pass++) {
-        for (int i = 0; i < self->count; i++)
-            records[i]->move = find_move(self, i, pass);
-        for (int i = 0; i < self->count; i++) {
-            const double dy = records[i]->move.dy, dx = records[i]->move.dx;
-            for (int k = 0; k < layout->scored_bins; k++)
-                spectrum(self, i)[k] *=
-                    cexp(2 * M_PI * I * (layout->bins[k].fy * dy + layout->bins[k].fx * dx) /
-                         self->side);
-            records[i]->offset.dy += (float)dy;
-            records[i]->offset.dx += (float)dx;
+    for (int ring = 0; ring < self->layout->rings; ring++)
+        coherence += model_ring(self, tile, ring);
+    if (self->pass == (self->records->varies ? LK_CLARITY_LAST_PASS : 0))
+        self->coherences[tile] = coherence;
+}
+
+/* Of a member with the others, in the tile that was modelled last. */
+static double complex cross_of(const burst *self, int member, int tile, int k)
+{
+    const double complex own = self->aligned[at(self, member, k)];
+    const double share = self->pass == 0 ? 0 : amplitude_of(self, member, k) / self->members;
+    return own * conj(self->references[at(self, tile, k)] - share * own) *
+           self->weights[at(self, tile, k)];
+}
+
+/* Sets `power` to that of the cross-spectrum. */
+static lk_clarity_peak find_peak(const lk_clarity_layout *layout, const double complex *cross,
+                                 double *power)
+{
+    static float correlation[SIDE * SIDE];
+    const int mesh = layout->mesh, search = mesh / 4;
+    double complex turns[SIDE];
+    for (int i = 0; i < mesh; i++)
+        turns[i] = cexp(2 * M_PI * I * i / mesh);
+    for (int dy = -search - 1; dy <= search + 1; dy++) {
+        double complex by_fx[SIDE / 2] = {0};
+        for (int k = 0; k < layout->scored_bins; k++)
+            by_fx[layout->bins[k].fx] +=
+                cross[k] * turns[(layout->bins[k].fy * dy + mesh * mesh) % mesh];
+        for (int dx = -search - 1; dx <= search + 1; dx++) {
+            double height = 0;
+            for (int fx = 0; fx < layout->side / 2; fx++)
+                height += creal(by_fx[fx] * turns[(fx * dx + mesh * mesh) % mesh]);
+            correlation[(dy + mesh) % mesh * mesh + (dx + mesh) % mesh] = (float)height;
         }
-        coherence = reweigh(self, pass);
     }
-    for (int i = 0; i < self->count; i++) {
-        take_height(self, i, records[i]);
-        records[i]->figure[LK_CLARITY_COHERENCE] = coherence;
+    int y = 0, x = 0;
+    for (int dy = -search; dy <= search; dy++)
+        for (int dx = -search; dx <= search; dx++)
+            if (lk_clarity_height(correlation, mesh, dy, dx) >
+                lk_clarity_height(correlation, mesh, y, x))
+                y = dy, x = dx;
+    *power = 0;
+    for (int k = 0; k < layout->scored_bins; k++)
+        *power += power_of(cross[k]);
+    return lk_clarity_peak_at(layout, correlation, y, x);
+}
+
+static void move_frames(const burst *self)
+{
+    const int bins = self->layout->scored_bins;
+    for (size_t i = 0; i < at(self, self->members, 0); i++)
+        self->crosses[i] = 0;
+    for (int tile = 0; tile < self->layout->tiles; tile++) {
+        model_tile(self, tile);
+        for (int i = 0; i < self->members; i++)
+            for (int k = 0; k < bins; k++)
+                self->crosses[at(self, i, k)] +=
+                    self->records->tile_weight[tile] * cross_of(self, i, tile, k);
+    }
+    double mean = 0, power;
+    for (int i = 0; i < self->members; i++) {
+        lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
+        double complex *cross = &self->crosses[at(self, i, 0)];
+        const lk_clarity_peak peak = find_peak(self->layout, cross, &power);
+        for (int k = 0; k < bins; k++) /* so that it can be turned to any other offset */
+            cross[k] *= conj(turn_of(self, i, 0, k));
+        lk_clarity_move_frame(frame, peak, power, self->members, self->pass,
+                              i == self->records->sharpest);
+        mean += frame->amplitude / (double)self->members;
+    }
+    for (int i = 0; i < self->members; i++)
+        lk_clarity_frame_of(self->records, i)->amplitude /= (float)mean;
+}
+
+static void move_tile(const burst *self, int member, int tile)
+{
+    static double complex cross[SIDE * SIDE];
+    double power;
+    for (int k = 0; k < self->layout->scored_bins; k++)
+        cross[k] = cross_of(self, member, tile, k) +
+                   LK_CLARITY_FRAME_SHARE / (double)self->layout->tiles *
+                       self->crosses[at(self, member, k)] * turn_of(self, member, tile, k);
+    const lk_clarity_peak peak = find_peak(self->layout, cross, &power);
+    lk_clarity_move_tile(lk_clarity_record_of(self->records, member, tile), peak, power,
+                         lk_clarity_frame_of(self->records, member)->amplitude, self->members);
+}
+
+static void take_height(const burst *self, int member, int tile)
+{
+    const int reach = LK_MIN(LK_MAX(self->members / 3, 6), 32);
+    double near_peak = 0, peak = 0, control = 0;
+    for (int k = 0; k < self->layout->scored_bins; k++) {
+        double complex near = 0;
+        for (int i = LK_MAX(member - reach, 0); i <= LK_MIN(member + reach, self->members - 1); i++)
+            near += i == member ? 0 : amplitude_of(self, i, k) * self->aligned[at(self, i, k)];
+        near_peak += creal(self->aligned[at(self, member, k)] * conj(near)) *
+                     self->weights[at(self, tile, k)];
+        peak += creal(cross_of(self, member, tile, k));
+        control += creal(cross_of(self, member, tile, k)) * self->layout->bins[k].sign;
+    }
+    lk_clarity_record *record = lk_clarity_record_of(self->records, member, tile);
+    record->near_peak = (float)near_peak;
+    record->peak = (float)peak;
+    record->control = (float)control;
+    record->coherence = (float)self->coherences[tile];
+}
+
+static void run_passes(burst *self)
+{
+    const int tiles = self->layout->tiles;
+    for (int tile = 0; tile < tiles; tile++)
+        take_means(self, tile);
+    for (; self->pass < LK_CLARITY_FRAME_PASSES; self->pass++)
+        move_frames(self);
+    for (; self->pass <= LK_CLARITY_LAST_PASS; self->pass++)
+        for (int tile = 0; tile < tiles; tile++) {
+            model_tile(self, tile);
+            for (int i = 0; i < self->members; i++)
+                (self->pass < LK_CLARITY_LAST_PASS ? move_tile : take_height)(self, i, tile);
+        }
+}
+
+static bool is_ignored(const lk_cell_mask *mask, int y, int x)
+{
+    int row = 0, col = 0;
+    while (lk_grid_row(mask->grid, row + 1) <= y && row + 1 < mask->grid.down)
+        row++;
+    while (lk_grid_run(mask->grid, col + 1) * LK_RUN_PIXELS <= x && col + 1 < mask->grid.across)
+        col++;
+    return mask->rows[row] >> col & 1;
+}
+
+static void measure_frame(const burst *self, lk_rect area, const double *pixels, int pitch,
+                          const lk_cutout *cutout, int frame)
+{
+    static reference_tile values;
+    const lk_clarity_layout *layout = self->layout;
+    lk_clarity_record *records = lk_clarity_records_of(
+        (lk_clarity_frame *)(self->records->first + frame * self->records->pitch_bytes));
+    for (int tile = 0; tile < layout->tiles; tile++) {
+        for (int i = 0; i < layout->side * layout->side; i++) {
+            const int y = area.row + layout->origin[tile].row + cutout->down + i / layout->side;
+            const int x = area.col + layout->origin[tile].col + cutout->across + i % layout->side;
+            const bool seen = lk_rect_overlap(area, (lk_rect){y, x, 1, 1}).rows &&
+                              !is_ignored(&cutout->ignored, y, x);
+            values[i / layout->side][i % layout->side] = seen ? pixels[(size_t)y * pitch + x] : NAN;
+        }
+        reference_measure_tile(layout, values, &records[tile],
+                               &self->spectra[at(self, frame * layout->tiles + tile, 0)]);
     }
 }
 
-static bool has_light(const double *frame, size_t pixels)
+void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *frames,
+                       const lk_cutout *cutouts, int count, const bool *use, lk_scores *scores)
 {
-    for (size_t i = 0; i < pixels; i++)
-        if (isfinite(frame[i]) && frame[i] != 0)
-            return true;
-    return false;
-}
-
-void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *frames, int count,
-                       const bool *use, lk_scores *scores)
-{
-    static lk_clarity_records burst;
-    static lk_clarity_record *of_member[LK_MAX_FRAMES];
-    const size_t pixels = (size_t)shape.rows * shape.cols;
+    static lk_clarity_records records;
     lk_plan plan;
     lk_clarity_layout layout;
     lk_error error;
@@ -278,33 +325,34 @@ void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *fr
         !lk_clarity_layout_init(&layout, &plan, &error))
         abort();
 
-    lk_clarity_record *records = room_for((size_t)count * layout.tiles, sizeof *records);
-    burst = (lk_clarity_records){records, layout.tiles * sizeof *records, count, .members = 0};
+    const size_t pitch = lk_clarity_records_bytes(&layout),
+                 pixels = (size_t)shape.rows * shape.cols;
+    const size_t of_tiles = (size_t)layout.tiles * layout.bin_count,
+                 of_frames = (size_t)count * layout.bin_count;
+    records = (lk_clarity_records){room_for(count, pitch), pitch, .frames = count};
+    burst self = {&layout,
+                  &records,
+                  .spectra = room_for(count * of_tiles, sizeof *self.spectra),
+                  .crosses = room_for(of_frames, sizeof *self.crosses),
+                  .aligned = room_for(of_frames, sizeof *self.aligned),
+                  .means = room_for(of_tiles, sizeof *self.means),
+                  .patterns = room_for(of_tiles, sizeof *self.patterns),
+                  .references = room_for(of_tiles, sizeof *self.references),
+                  .weights = room_for(of_tiles, sizeof *self.weights),
+                  .coherences = room_for(layout.tiles, sizeof *self.coherences),
+                  .powers = room_for((size_t)layout.tiles * RINGS, sizeof *self.powers)};
     for (int frame = 0; frame < count; frame++)
-        if (use[frame] && has_light(frames + frame * pixels, pixels))
-            burst.frame_of[burst.members++] = frame;
+        if (use[frame])
+            measure_frame(&self, plan.area, frames + frame * pixels, shape.cols, &cutouts[frame],
+                          frame);
+    lk_clarity_prepare(&layout, &records, use);
+    if ((self.members = records.members) > 0)
+        run_passes(&self);
+    lk_clarity_combine(&layout, &records, scores);
 
-    stack self = {&layout, layout.side, burst.members,
-                  .spectra = room_for((size_t)count * layout.bin_count, sizeof *self.spectra),
-                  .cross = room_for(layout.bin_count, sizeof *self.cross)};
-    for (int j = 0; j < self.side; j++) {
-        for (int x = 0; x <= j; x++)
-            self.waves[j][x] = self.waves[x][j] = cexp(-2 * M_PI * I * j * x / self.side);
-        self.mesh_turns[j] = cexp(2 * M_PI * I * j / layout.mesh);
-    }
-    for (int tile = 0; self.count > 0 && tile < layout.tiles; tile++) {
-        const size_t first = (size_t)(plan.area.row + layout.origin[tile].row) * shape.cols +
-                             plan.area.col + layout.origin[tile].col;
-        for (int i = 0; i < self.count; i++) {
-            of_member[i] = &records[burst.frame_of[i] * layout.tiles + tile];
-            of_member[i]->figure[LK_CLARITY_LEVEL] = measure(
-                &self, frames + burst.frame_of[i] * pixels + first, shape.cols, spectrum(&self, i));
-        }
-        score_tile(&self, of_member);
-    }
-    lk_clarity_combine(&layout, &burst, scores);
-    free(self.spectra);
-    free(self.cross);
-    free(records);
-    free(layout.bins);
+    void *const buffers[] = {self.spectra,  self.crosses,    self.aligned, self.means,
+                             self.patterns, self.references, self.weights, self.coherences,
+                             self.powers,   records.first,   layout.bins};
+    for (int i = 0; i < LK_LENGTH(buffers); i++)
+        free(buffers[i]);
 }

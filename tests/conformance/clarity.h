@@ -1,11 +1,13 @@
 /*
- * Clarity's kernels in plain float64, with sums in place of transforms. It shares with them only
- * what no back end has its own copy of: the layout, and the combining of the tiles' records.
+ * Clarity's kernels in plain float64, with every sum over frames, tiles and bins written out as it
+ * is defined. It shares with them only what no back end has its own copy of: the layout, the rules
+ * that turn a ring's sums into its weights, and the steps on the host.
  */
 #pragma once
 
+#include "kernels/cutout.h"
 #include "kernels/metric.h"
 
 /* As reference_score, with the burst's figures. */
-void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *frames, int count,
-                       const bool *use, lk_scores *scores);
+void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *frames,
+                       const lk_cutout *cutouts, int count, const bool *use, lk_scores *scores);

@@ -115,9 +115,26 @@ static double calibrated(const lk_recipe *recipe, double raw, size_t i)
     const lk_calibration *maps = recipe->calibration;
     if (recipe->saturation > 0 && raw >= recipe->saturation)
         return NAN;
+    if (maps && raw == 0 && recipe->metric == LK_CLARITY)
+        return 0 * maps->gain[i];
     if (maps)
         return ((float)raw - maps->dark[i]) * maps->gain[i];
     return recipe->saturation > 0 ? (float)raw : raw;
+}
+
+/* A tracked sample has a corner of zeros, and a few alone. A pedestal would drown in them. */
+static bool is_blanked(const sample *self, int y, int x)
+{
+    return self->recipe.tracked.rows > 0 && (2 * y + x < 50 || (y * 7 + x * 13) % 199 == 0);
+}
+
+/* The tiles of a tracked sample move about, over its edge too, and some cells are ignored. */
+static lk_cutout cutout_of(const sample *self, int frame)
+{
+    const lk_shape shape = self->format.shape;
+    const lk_cell_mask ignored = {lk_grid_of(shape.rows, shape.cols), {[3] = 0x60, [4] = 0x20}};
+    return self->recipe.tracked.rows ? (lk_cutout){5 + frame % 4, 2 * (frame % 3) - 1, ignored}
+                                     : (lk_cutout){0};
 }
 
 /* Fills the pixels, and `values` with what they are once calibrated. */
@@ -134,8 +151,9 @@ static void draw(sample *self, pattern kind, double *values)
         for (int y = 0; y < shape.rows; y++) {
             for (int x = 0; x < shape.cols; x++, i++) {
                 lk_pixel_put(self->pixels, i, type,
-                             is_scene ? scene_pixel(kind, type, scene(&now, y, x, seed), seed)
-                                      : pixel(kind, type, &now, i, seed));
+                             is_scene && kind != PEDESTAL && is_blanked(self, y, x) ? 0
+                             : is_scene ? scene_pixel(kind, type, scene(&now, y, x, seed), seed)
+                                        : pixel(kind, type, &now, i, seed));
                 values[i] = calibrated(&self->recipe, lk_pixel(self->pixels, i, type), i - first);
             }
         }
@@ -160,11 +178,14 @@ bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int fr
     if (!values)
         return false;
     draw(self, kind, values);
-    for (int i = 0; i < frames; i++)
+    for (int i = 0; i < frames; i++) {
         self->use[i] = i != ABSENT_FRAME && i != UNUSED_FRAME;
+        self->cutouts[i] = cutout_of(self, i);
+    }
     self->expected.quality = self->expected.spread_to_noise = NAN;
     if (recipe->metric == LK_CLARITY)
-        reference_clarity(recipe, format.shape, values, frames, self->use, &self->expected);
+        reference_clarity(recipe, format.shape, values, self->cutouts, frames, self->use,
+                          &self->expected);
     else if (recipe->metric != LK_SURVEY)
         reference_score(recipe, format.shape, values, frames, self->use, self->expected.of);
     free(values);

@@ -1,6 +1,7 @@
 /* Seeded bursts that are hard on a kernel, and their true scores. */
 #pragma once
 
+#include "kernels/cutout.h"
 #include "kernels/metric.h"
 
 typedef enum pattern {
@@ -25,6 +26,7 @@ typedef struct sample {
     char *pixels; /* the frames, without gaps, ending where an unreadable page begins */
     char *pages;  /* that hold them */
     size_t page_bytes;
+    lk_cutout cutouts[SAMPLE_MOST_FRAMES]; /* zeroed, unless the recipe tracks */
     bool use[SAMPLE_MOST_FRAMES];
     lk_scores expected;
 } sample;

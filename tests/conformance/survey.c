@@ -170,7 +170,7 @@ static bool survey_all(lk_backend *backend, const lk_plan *plan, const sample *b
     char *device = backend->ops->alloc(backend, bytes, error);
     bool ok = device && backend->ops->copy(backend, device, places, bytes, error);
     for (int i = 0; ok && i < SAMPLE_FRAMES; i++) {
-        const lk_step step = {plan, device + (2 * i + 1) * plan->feature_bytes};
+        const lk_step step = {.plan = plan, .features = device + (2 * i + 1) * plan->feature_bytes};
         ok = backend->ops->measure(backend, frame_of(burst, i), &step, 1, error);
     }
     ok = ok && backend->ops->copy(backend, places, device, bytes, error);

@@ -64,7 +64,8 @@ static bool score(const trial *self, bool backwards, lk_scores *scores, lk_error
         const int i = backwards ? burst->frames - 1 - n : n;
         const lk_view frame =
             lk_view_of(burst->pixels + i * lk_format_bytes(burst->format), burst->format);
-        const lk_step steps[] = {{self->plan, features + i * frame_bytes}, self->company};
+        const lk_step steps[] = {{self->plan, features + i * frame_bytes, burst->cutouts[i]},
+                                 self->company};
         if (i != ABSENT_FRAME)
             ok = backend->ops->measure(backend, frame, steps, backwards ? 2 : 1, error);
         if (backwards) /* and one at a time, as from a slow camera */
@@ -92,8 +93,9 @@ static bool score_resident(const trial *self, lk_scores *scores, lk_error *error
         frames &&
         backend->ops->copy(backend, frames, burst->pixels, stride * burst->frames, error) &&
         poison(self, error) &&
-        backend->ops->measure_resident(backend, lk_view_of(frames, burst->format), stride,
-                                       burst->frames, (lk_step){self->plan, features}, error) &&
+        backend->ops->measure_resident(
+            backend, lk_view_of(frames, burst->format), stride, burst->frames,
+            (lk_step){.plan = self->plan, .features = features}, error) &&
         backend->ops->wait(backend, error) &&
         backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error) &&
         finish(self, scores, error);
@@ -115,13 +117,25 @@ static bool match_reference(const trial *self, const char *how, const lk_scores 
     return true;
 }
 
+static bool match_alignments(const trial *self, const lk_scores *scores, lk_error *error)
+{
+    const lk_scores *expected = &self->burst->expected;
+    for (int i = 0; self->plan->recipe.metric == LK_CLARITY && i < self->burst->frames; i++) {
+        const lk_alignment got = scores->alignments[i], right = expected->alignments[i];
+        if (got.placed != right.placed || scores->varies != expected->varies ||
+            !(hypotf(got.rows - right.rows, got.cols - right.cols) < 0.01F))
+            return lk_fail(error, "frame %d lies at %g, %g, not %g, %g, or is placed otherwise", i,
+                           got.rows, got.cols, right.rows, right.cols);
+    }
+    return true;
+}
+
 static bool scores_alike_again(const trial *self, const lk_scores *first, lk_error *error)
 {
     static lk_scores again;
-    return !self->backend->ops->keeps_features ||
-           (finish(self, &again, error) &&
-            (memcmp(first, &again, lk_scores_bytes(self->burst->frames)) == 0 ||
-             lk_fail(error, "the same features score differently a second time")));
+    return finish(self, &again, error) &&
+           (memcmp(first, &again, lk_scores_bytes(self->burst->frames)) == 0 ||
+            lk_fail(error, "the same features score differently a second time"));
 }
 
 static bool compare(const trial *self, double *worst, lk_error *error)
@@ -129,8 +143,10 @@ static bool compare(const trial *self, double *worst, lk_error *error)
     static lk_scores first, again, resident;
     if (!score(self, false, &first, error) || !scores_alike_again(self, &first, error) ||
         !match_reference(self, "uploaded", &first, worst, error) ||
-        !score_resident(self, &resident, error) ||
-        !match_reference(self, "resident", &resident, worst, error) ||
+        !match_alignments(self, &first, error) ||
+        (!self->plan->recipe.tracked.rows && /* resident frames all take one cutout */
+         (!score_resident(self, &resident, error) ||
+          !match_reference(self, "resident", &resident, worst, error))) ||
         !score(self, true, &again, error))
         return false;
     for (int i = 0; i < self->burst->frames; i++)
@@ -157,7 +173,8 @@ bool trial_run(lk_backend *backend, const lk_plan *plan, const sample *burst, do
         lk_plan_init(&whole, &(lk_recipe){.metric = LK_GRADIENT}, burst->format.shape, error) &&
         backend->ops->plan(backend, &whole, error);
     self.company =
-        (lk_step){&whole, ok ? backend->ops->alloc(backend, whole.feature_bytes, error) : NULL};
+        (lk_step){.plan = &whole,
+                  .features = ok ? backend->ops->alloc(backend, whole.feature_bytes, error) : NULL};
     ok =
         self.company.features && backend->ops->pin(backend, burst->pages, burst->page_bytes, error);
     if (ok) {

@@ -56,9 +56,8 @@ def test_scoring_beside_screening_gives_what_scoring_after_it_does(gpu):
     assert {event["backend"] for event in events} == {"cuda"}
 
 
-@pytest.mark.parametrize("fault", ["score.fails", "score.hangs", "clear.fails"])
+@pytest.mark.parametrize("fault", ["score.fails", "score.hangs"])
 def test_a_fault_while_screening_runs_beside_the_gpu_changes_no_verdict(gpu, fault):
-    """`clear` is next called when the burst, less its dim frame, is to be measured again."""
     broken = FRAMES.copy()
     broken[2] //= 20
     gpu.start(metric="clarity")

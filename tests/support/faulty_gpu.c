@@ -8,7 +8,7 @@
 
 #include "kernels/cpu/backend.h"
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_4;
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_5;
 
 /* A back end is used by the thread that opened it, if it is one for the post-stages. */
 static _Thread_local const lk_backend *background;
@@ -31,7 +31,7 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
 {
     lk_backend *self = lk_cpu_ops.open(options, error);
     if (self)
-        self->ops = &lk_module_ops_4;
+        self->ops = &lk_module_ops_5;
     if (options->background)
         background = self;
     return self;
@@ -64,11 +64,11 @@ static bool faulty_score(lk_backend *self, const lk_plan *plan, void *features, 
 
 __attribute__((constructor)) static void fill_table(void)
 {
-    lk_module_ops_4 = lk_cpu_ops;
-    lk_module_ops_4.name = "cuda";
-    lk_module_ops_4.open = faulty_open;
-    lk_module_ops_4.clear = faulty_clear;
-    lk_module_ops_4.copy = faulty_copy;
-    lk_module_ops_4.measure = faulty_measure;
-    lk_module_ops_4.score = faulty_score;
+    lk_module_ops_5 = lk_cpu_ops;
+    lk_module_ops_5.name = "cuda";
+    lk_module_ops_5.open = faulty_open;
+    lk_module_ops_5.clear = faulty_clear;
+    lk_module_ops_5.copy = faulty_copy;
+    lk_module_ops_5.measure = faulty_measure;
+    lk_module_ops_5.score = faulty_score;
 }

@@ -1,43 +1,64 @@
-#include "kernels/metric/clarity/combine.h"
-
+/* Clarity's last step, on the host for every back end: from the tiles' records to scores. */
 #include <string.h>
 
-#include "kernels/metric/clarity/burst.h"
+#include "kernels/metric/clarity/registration.h"
 
 enum { WEIGHING_ROUNDS = 3, SEPARATING_ROUNDS = 12 };
 
-/* A tile whose light wavers by this share, against the others', has half the say. */
+/* A tile whose light wavers by this share, against the others', has half the weight. */
 static const double wavering = 0.03;
 
-/* The rim of a hole is equally sharp in every frame, and would pass for a steady signal. */
-static const double say_if_holed = 0.01;
+/* The `centring` of an even texture, and of a target that lies wholly where the window is 1. */
+static const double even_centring = 1, compact_centring = 1.6;
+
+/* By how many standard deviations a frame's peak must top the highest that chance gives. */
+static const double placing_margin = 0.9;
+
+/* Shares of what is expected, under which a frame's first peak or amplitude puts it in doubt. */
+static const double doubtful_height = 0.4, doubtful_amplitude = 0.25;
+
+/* By how much near frames match better than all do: beyond chance, and enough to go by them alone.
+ */
+static const double least_evolution = 0.01, full_evolution = 0.04;
+
+/* A burst of up to this many frames is scored by their power alone. */
+static const double few_members = 4;
+
+/* What the tiles are weighed and averaged by. */
+typedef enum figure { LEVEL, NEAR_PEAK, PEAK, CONTROL, POWER, FIGURES } figure;
 
 typedef struct burst {
     const lk_clarity_layout *layout;
     const lk_clarity_records *records;
     int members, tiles;
-    double weight[LK_CLARITY_TILES]; /* they sum to 1, unless all are 0 */
+    double amplitude[LK_MAX_FRAMES];
+    double weight[LK_CLARITY_TILES];         /* they sum to 1, unless all are 0 */
+    double scale[FIGURES][LK_CLARITY_TILES]; /* brings the means of LEVEL and PEAK to 1 */
 } burst;
 
-static lk_clarity_record *frame_records(const lk_clarity_records *records, int frame)
+static lk_clarity_record *record_of(const burst *self, int member, int tile)
 {
-    return (lk_clarity_record *)((char *)records->first + frame * records->pitch_bytes);
+    return lk_clarity_record_of(self->records, member, tile);
 }
 
-static lk_clarity_record *records_of(const burst *self, int member)
+static double figure_of(const burst *self, int member, int tile, figure which)
 {
-    return frame_records(self->records, self->records->frame_of[member]);
+    const lk_clarity_record *record = record_of(self, member, tile);
+    const double figures[FIGURES] = {record->level, record->near_peak, record->peak,
+                                     record->control, record->power_sharpness};
+    return self->scale[which][tile] * figures[which];
 }
 
-void lk_clarity_enrol(const lk_clarity_layout *layout, lk_clarity_records *records, const bool *use)
+/* Gives each member the sum of `values` over the others within `reach`. The two may be one. */
+static void sum_neighbours(const double *values, int members, int reach, double *sums)
 {
-    records->members = 0;
-    for (int frame = 0; frame < records->frames; frame++) {
-        bool measured = false;
-        for (int tile = 0; use[frame] && tile < layout->tiles; tile++)
-            measured |= frame_records(records, frame)[tile].figure[LK_CLARITY_LEVEL] > 0;
-        if (measured)
-            records->frame_of[records->members++] = frame;
+    double before[LK_MAX_FRAMES + 1];
+    before[0] = 0;
+    for (int i = 0; i < members; i++)
+        before[i + 1] = before[i] + values[i];
+    for (int i = 0; i < members; i++) {
+        const lk_clarity_span span = lk_clarity_neighbours(i, members, reach);
+        sums[i] = fmax(before[span.end] - before[span.first] - values[i], 1e-12);
     }
 }
 
@@ -49,41 +70,65 @@ static double overlap_at(const double *overlap, int last, double shift)
     return (overlap[whole] + (distance - whole) * (overlap[whole + 1] - overlap[whole])) / *overlap;
 }
 
-/* The window stays put when the scene moves, which lowers the peak of a frame no less sharp. */
-static void make_up_for_motion(const burst *self)
+/* Where the reference's scene lies, which the frames count toward by their amplitudes. */
+static lk_clarity_move mean_offset(const burst *self)
 {
+    lk_clarity_move mean = {0, 0};
+    for (int i = 0; i < self->members; i++) {
+        const lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
+        mean = lk_clarity_move_plus(mean, frame->amplitude / (float)self->members, frame->offset);
+    }
+    return mean;
+}
+
+/*
+ * Makes each peak that with the mean of the others. And the window stays put
+ * when a texture moves, which lowers the peak of a frame no less sharp.
+ */
+static void normalise_peaks(const burst *self)
+{
+    double near[LK_MAX_FRAMES];
+    sum_neighbours(self->amplitude, self->members, lk_clarity_near(self->members), near);
     const lk_clarity_layout *layout = self->layout;
     const int last = layout->side / 4;
-    double overlap[LK_CLARITY_SIDE] = {0};
+    double overlap[LK_CLARITY_SIDE] = {0}, evenness[LK_CLARITY_TILES];
     for (int shift = 0; shift <= last + 1; shift++)
         for (int i = shift; i < layout->side; i++)
             overlap[shift] += layout->window[i] * layout->window[i - shift];
-
-    for (int i = 0; i < self->members; i++)
+    for (int tile = 0; tile < self->tiles; tile++) {
+        const double below = compact_centring - lk_clarity_centring(self->records, tile);
+        evenness[tile] = fmin(fmax(below / (compact_centring - even_centring), 0), 1);
+    }
+    const lk_clarity_move middle = mean_offset(self);
+    for (int i = 0; i < self->members; i++) {
+        const lk_clarity_move away =
+            lk_clarity_move_plus(lk_clarity_frame_of(self->records, i)->offset, -1, middle);
+        const double lost =
+            1 - overlap_at(overlap, last, away.dy) * overlap_at(overlap, last, away.dx);
+        const double others = fmax(1 - self->amplitude[i] / self->members, 1e-12);
         for (int tile = 0; tile < self->tiles; tile++) {
-            lk_clarity_record *record = &records_of(self, i)[tile];
-            record->figure[LK_CLARITY_PEAK] /= overlap_at(overlap, last, record->offset.dy) *
-                                               overlap_at(overlap, last, record->offset.dx);
+            lk_clarity_record *record = record_of(self, i, tile);
+            const double kept = 1 - evenness[tile] * lost;
+            record->near_peak /= (float)(near[i] * kept);
+            record->peak /= (float)(others * kept);
+            record->control /= (float)others;
         }
+    }
 }
 
-/* Divides a tile's levels by their mean, and its peaks and controls by the peaks', if it can. */
-static bool make_relative(const burst *self, int tile)
+/* Returns whether the tile has figures that can be compared with the others'. */
+static bool find_scales(burst *self, int tile)
 {
     double level = 0, peak = 0;
     for (int i = 0; i < self->members; i++) {
-        level += records_of(self, i)[tile].figure[LK_CLARITY_LEVEL] / self->members;
-        peak += records_of(self, i)[tile].figure[LK_CLARITY_PEAK] / self->members;
+        level += record_of(self, i, tile)->level / self->members;
+        peak += record_of(self, i, tile)->peak / (double)self->members;
     }
-    if (!(level > 0 && peak > 0))
-        return false;
-    for (int i = 0; i < self->members; i++) {
-        double *figure = records_of(self, i)[tile].figure;
-        figure[LK_CLARITY_LEVEL] /= level;
-        figure[LK_CLARITY_PEAK] /= peak;
-        figure[LK_CLARITY_CONTROL] /= peak;
-    }
-    return true;
+    self->scale[LEVEL][tile] = level > 0 ? 1 / level : 0;
+    self->scale[NEAR_PEAK][tile] = self->scale[PEAK][tile] = self->scale[CONTROL][tile] =
+        peak > 0 ? 1 / peak : 0;
+    self->scale[POWER][tile] = 1;
+    return level > 0 && (peak > 0 || self->members < LK_CLARITY_QUORUM);
 }
 
 /* A tile's coherence, beyond the 1.1 standard errors that aligning pure noise can give. */
@@ -94,7 +139,7 @@ static double signal_in(const burst *self, int tile)
     for (int ring = 0; ring < layout->rings; ring++)
         variance += (double)layout->emphasis[ring] * layout->emphasis[ring] *
                     lk_clarity_ring_bins(layout, ring);
-    return fmax(records_of(self, 0)[tile].figure[LK_CLARITY_COHERENCE] - 1.25 * sqrt(variance), 0);
+    return fmax(record_of(self, 0, tile)->coherence - 1.25 * sqrt(variance), 0);
 }
 
 static void set_weights(burst *self, const double *weight)
@@ -106,20 +151,19 @@ static void set_weights(burst *self, const double *weight)
         self->weight[tile] = total > 0 ? weight[tile] / total : 0;
 }
 
-static double consensus(const burst *self, int member, lk_clarity_figure which)
+static double consensus(const burst *self, int member, figure which)
 {
-    const lk_clarity_record *records = records_of(self, member);
     double mean = 0;
     for (int tile = 0; tile < self->tiles; tile++)
-        mean += self->weight[tile] * records[tile].figure[which];
+        mean += self->weight[tile] * figure_of(self, member, tile, which);
     return mean;
 }
 
 /*
- * Gives less say to tiles in which a figure departs from the consensus: half, at a mean square of
- * `tolerance` squared, or with none, at the tiles' mean.
+ * Gives less weight to tiles in which a figure departs from the consensus: half, at a mean square
+ * of `tolerance` squared, or with none, at the tiles' mean.
  */
-static void weigh_by_agreement(burst *self, lk_clarity_figure which, double tolerance)
+static void weigh_by_agreement(burst *self, figure which, double tolerance)
 {
     double before[LK_CLARITY_TILES];
     memcpy(before, self->weight, sizeof before);
@@ -128,7 +172,7 @@ static void weigh_by_agreement(burst *self, lk_clarity_figure which, double tole
         for (int i = 0; i < self->members; i++) {
             const double agreed = consensus(self, i, which);
             for (int tile = 0; tile < self->tiles; tile++) {
-                const double off = records_of(self, i)[tile].figure[which] - agreed;
+                const double off = figure_of(self, i, tile, which) - agreed;
                 departure[tile] += self->weight[tile] > 0 ? off * off : 0;
             }
         }
@@ -152,80 +196,160 @@ static double weigh_tiles(burst *self)
     double weight[LK_CLARITY_TILES], total = 0, squares = 0;
     for (int tile = 0; tile < self->tiles; tile++) {
         const double signal = signal_in(self, tile);
-        weight[tile] = self->layout->holed[tile] ? say_if_holed * signal : signal;
+        weight[tile] = self->records->tile_weight[tile] * signal;
         total += weight[tile];
         squares += weight[tile] * signal;
     }
     for (int tile = 0; tile < self->tiles; tile++)
-        weight[tile] = !make_relative(self, tile) ? 0 : total > 0 ? weight[tile] : 1;
+        weight[tile] = !find_scales(self, tile) ? 0 : total > 0 ? weight[tile] : 1;
     set_weights(self, weight);
-    weigh_by_agreement(self, LK_CLARITY_LEVEL, wavering);
-    weigh_by_agreement(self, LK_CLARITY_PEAK, 0);
+    weigh_by_agreement(self, LEVEL, wavering);
+    weigh_by_agreement(self, self->members < LK_CLARITY_QUORUM ? POWER : PEAK, 0);
     return total > 0 ? squares / total : 0;
 }
 
-static double variance_of(const burst *self, lk_clarity_figure which)
+static double variance_of(const burst *self, figure which)
 {
-    double mean = 0, variance = 0;
+    double values[LK_MAX_FRAMES], mean = 0, variance = 0;
+    for (int i = 0; i < self->members; i++) {
+        values[i] = consensus(self, i, which);
+        mean += values[i] / self->members;
+    }
     for (int i = 0; i < self->members; i++)
-        mean += consensus(self, i, which) / self->members;
-    for (int i = 0; i < self->members; i++)
-        variance += pow(consensus(self, i, which) - mean, 2) / self->members;
+        variance += (values[i] - mean) * (values[i] - mean) / self->members;
     return variance;
 }
 
-/* Each peak is a frame's sharpness times its neighbours' mean. Heron's square root, for all. */
-static void separate(const burst *self, double *sharpness)
+/*
+ * Each peak is a frame's sharpness times the mean of the others' within `reach`. Heron's square
+ * root, for all. Returns their mean.
+ */
+static double separate(const burst *self, figure which, int reach, double *sharpness)
 {
-    const int members = self->members, reach = lk_clarity_near(members);
-    double peak[LK_MAX_FRAMES];
-    double before[LK_MAX_FRAMES + 1]; /* the sum of the sharpness before each */
+    const int members = self->members;
+    double peak[LK_MAX_FRAMES], others[LK_MAX_FRAMES], mean = 0;
+    sum_neighbours(self->amplitude, members, reach, others);
     for (int i = 0; i < members; i++) {
-        peak[i] = fmax(consensus(self, i, LK_CLARITY_PEAK), 1e-6);
-        sharpness[i] = sqrt(peak[i]);
+        const double height = fmax(consensus(self, i, which), 1e-6);
+        sharpness[i] = sqrt(height);
+        peak[i] = height * others[i];
     }
     for (int round = 0; members >= LK_CLARITY_QUORUM && round < SEPARATING_ROUNDS; round++) {
-        before[0] = 0;
         for (int i = 0; i < members; i++)
-            before[i + 1] = before[i] + sharpness[i];
-        for (int i = 0; i < members; i++) {
-            const lk_clarity_span span = lk_clarity_neighbours(i, members, reach);
-            const double others = before[span.end] - before[span.first] - sharpness[i];
-            sharpness[i] = (sharpness[i] + peak[i] * lk_clarity_others(span) / others) / 2;
-        }
+            others[i] = self->amplitude[i] * sharpness[i];
+        sum_neighbours(others, members, reach, others);
+        for (int i = 0; i < members; i++)
+            sharpness[i] = (sharpness[i] + peak[i] / others[i]) / 2;
+    }
+    for (int i = 0; i < members; i++)
+        mean += sharpness[i] / members;
+    return mean;
+}
+
+/*
+ * How far a score goes by the frame's own power. A peak tells sharpness better, but only against
+ * enough frames for their speckle to average out.
+ */
+static double power_share(int members)
+{
+    return fmin(pow(few_members / members, 2), 1);
+}
+
+/*
+ * The peaks against all frames have the least noise, but favour the middle of a burst whose scene
+ * evolves. That shows in the peaks against near frames being higher, which then take over.
+ */
+static void give_scores(const burst *self, lk_scores *scores)
+{
+    const int members = self->members;
+    double by_all[LK_MAX_FRAMES], by_near[LK_MAX_FRAMES], by_power[LK_MAX_FRAMES], mean_power = 0;
+    const double mean_all = separate(self, PEAK, members, by_all);
+    const double mean_near = separate(self, NEAR_PEAK, lk_clarity_near(members), by_near);
+    for (int i = 0; i < members; i++) {
+        by_power[i] = fmax(consensus(self, i, POWER), 1e-6);
+        mean_power += by_power[i] / members;
+    }
+    const double evolution = mean_near / mean_all - 1;
+    const double near =
+        fmin(fmax((evolution - least_evolution) / (full_evolution - least_evolution), 0), 1);
+    const double power = power_share(members);
+    for (int i = 0; i < members; i++) {
+        const double by_peak = near * by_near[i] / mean_near + (1 - near) * by_all[i] / mean_all;
+        scores->of[self->records->frame_of[i]] =
+            (1 - power) * by_peak + power * by_power[i] / mean_power;
+    }
+}
+
+/* What a frame's peak must top: the highest of as many chance values as were searched. */
+static double least_significance(const lk_clarity_layout *layout)
+{
+    const double searched = 2 * lk_clarity_search(layout->mesh) + 1;
+    return sqrt(2 * log(searched * searched)) + placing_margin;
+}
+
+/* The height of a first peak over its frame's amplitude, going mostly by the highest. */
+static double usual_first_height(const burst *self)
+{
+    double squares = 0, products = 0;
+    for (int i = 0; i < self->members; i++) {
+        const lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
+        const double height = i == self->records->sharpest ? 0 : frame->first_height;
+        squares += height * height;
+        products += height * frame->amplitude;
+    }
+    return products > 0 ? squares / products : 0;
+}
+
+/*
+ * Frames that lie beyond the search can still match each other. That shows in a frame failing to
+ * match the sharpest as well as the others, or in a peak that is far too low for its detail.
+ */
+static void give_alignments(const burst *self, lk_scores *scores)
+{
+    const double least = least_significance(self->layout), usual = usual_first_height(self);
+    int plainly_placed = 0;
+    for (int i = 0; i < self->members; i++)
+        plainly_placed += lk_clarity_frame_of(self->records, i)->significance > 2.5 * least;
+    for (int i = 0; i < self->members; i++) {
+        const lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
+        const double detail = consensus(self, i, POWER);
+        const bool unlike_sharpest =
+            frame->first_height < doubtful_height * usual * frame->amplitude;
+        const bool weak =
+            frame->first_significance <= least && frame->amplitude < doubtful_amplitude * detail;
+        const bool placed = self->members == 1 || frame->significance > least;
+        scores->alignments[self->records->frame_of[i]] =
+            (lk_alignment){.placed = placed,
+                           .doubtful = unlike_sharpest || weak,
+                           .foreign = !placed && 2 * plainly_placed > self->members && detail > 0.5,
+                           .rows = frame->offset.dy,
+                           .cols = frame->offset.dx};
     }
 }
 
 void lk_clarity_combine(const lk_clarity_layout *layout, const lk_clarity_records *records,
                         lk_scores *scores)
 {
-    burst self = {layout, records, records->members, layout->tiles, {0}};
+    burst self = {
+        .layout = layout, .records = records, .members = records->members, .tiles = layout->tiles};
     scores->quality = scores->spread_to_noise = NAN;
-    for (int frame = 0; frame < records->frames; frame++)
+    scores->varies = records->varies;
+    for (int frame = 0; frame < records->frames; frame++) {
         scores->of[frame] = NAN;
-    if (self.members == 0)
+        scores->alignments[frame] = (lk_alignment){.placed = false};
+    }
+    if (self.members <= 0)
         return;
 
-    if (self.members >= LK_CLARITY_QUORUM)
-        make_up_for_motion(&self);
+    for (int i = 0; i < self.members; i++)
+        self.amplitude[i] = lk_clarity_frame_of(records, i)->amplitude;
+    normalise_peaks(&self);
     const double quality = weigh_tiles(&self);
     if (self.members >= LK_CLARITY_QUORUM) {
         scores->quality = quality;
-        scores->spread_to_noise = sqrt(variance_of(&self, LK_CLARITY_PEAK) /
-                                       (variance_of(&self, LK_CLARITY_CONTROL) + 1e-10));
+        scores->spread_to_noise =
+            sqrt(variance_of(&self, PEAK) / (variance_of(&self, CONTROL) + 1e-10));
     }
-
-    double sharpness[LK_MAX_FRAMES], mean = 0;
-    separate(&self, sharpness);
-    for (int i = 0; i < self.members; i++)
-        mean += sharpness[i] / self.members;
-    for (int i = 0; i < self.members; i++) {
-        lk_alignment *alignment = &scores->alignments[records->frame_of[i]];
-        scores->of[records->frame_of[i]] = sharpness[i] / mean;
-        *alignment = (lk_alignment){.placed = true};
-        for (int tile = 0; tile < self.tiles; tile++) {
-            alignment->rows += (float)self.weight[tile] * records_of(&self, i)[tile].offset.dy;
-            alignment->cols += (float)self.weight[tile] * records_of(&self, i)[tile].offset.dx;
-        }
-    }
+    give_scores(&self, scores);
+    give_alignments(&self, scores);
 }

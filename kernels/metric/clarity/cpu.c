@@ -2,8 +2,7 @@
 #include "kernels/metric/clarity/cpu.h"
 
 #include <stdlib.h>
-
-#include "kernels/metric/clarity/tile.h"
+#include <string.h>
 
 /* Integers are quicker, and as exact: a tile has too few pixels to overflow one. */
 LK_INLINE lk_clarity_sums sum_narrow(lk_pixel_type type, lk_view area, lk_rect tile)
@@ -38,107 +37,117 @@ LK_INLINE lk_clarity_sums sum_any(lk_pixel_type type, bool corrected, lk_correct
     return (lk_clarity_sums){values, magnitudes, pixels};
 }
 
-/* Fills the inside of `bordered`, and gives the level. Tells whether no pixel there is missing. */
-LK_INLINE double load_as(lk_pixel_type type, bool corrected, lk_correction correction, lk_view area,
-                         lk_rect tile, float *restrict bordered, bool *whole)
+/* What loading a tile found. */
+typedef struct loaded {
+    double level;
+    float zero;     /* the contrast of a pixel that reads 0 */
+    bool has_holes; /* perhaps */
+} loaded;
+
+LK_INLINE loaded load_as(lk_pixel_type type, bool corrected, lk_correction correction, lk_view area,
+                         lk_rect tile, float *restrict contrast)
 {
     const lk_clarity_sums sums = lk_pixel_is_narrow(type) && !corrected
                                      ? sum_narrow(type, area, tile)
                                      : sum_any(type, corrected, correction, area, tile);
     const double level = lk_clarity_level(sums);
     const double mean = sums.values / sums.pixels, per_level = 1 / level;
-    *whole = level > 0 && sums.pixels == tile.rows * tile.cols;
-
     for (int y = tile.row; y < tile.row + tile.rows; y++) {
         const void *row = lk_view_row(area, y);
-        float *out = &bordered[(y - tile.row + 1) * (tile.cols + 2) + 1];
+        float *out = &contrast[(y - tile.row) * tile.cols];
 #pragma omp simd
         for (int x = tile.col; x < tile.col + tile.cols; x++)
             out[x - tile.col] = lk_clarity_contrast(
                 lk_clarity_pixel(&correction, corrected, lk_pixel(row, x, type), y, x), mean,
                 per_level);
     }
-    return level;
+    loaded self = {level, lk_clarity_contrast(0, mean, per_level), false};
+    int holes = 0;
+    for (int i = 0; i < tile.rows * tile.cols; i++)
+        holes |= lk_clarity_may_be_hole(contrast[i], self.zero);
+    self.has_holes = holes;
+    return self;
 }
 
-LK_INLINE double load(const lk_plan *plan, lk_view area, lk_rect tile, float *bordered, bool *whole)
+/* Copies a tile that its cutout hides in part, corrected, and with NaN for what is hidden. */
+static lk_view copy_seen(const lk_step *step, lk_view area, lk_rect tile, double *seen)
 {
-    const lk_correction correction = plan->correction;
-    return lk_correction_is_needed(&correction)
-               ? LK_CALL_TYPED(load_as, area.type, true, correction, area, tile, bordered, whole)
-               : LK_CALL_TYPED(load_as, area.type, false, correction, area, tile, bordered, whole);
+    const lk_correction *correction = &step->plan->correction;
+    const bool corrected = lk_correction_is_needed(correction);
+    double *out = seen;
+    for (int y = tile.row; y < tile.row + tile.rows; y++)
+        for (int x = tile.col; x < tile.col + tile.cols; x++)
+            *out++ = lk_clarity_sees(step->plan->area, &step->cutout, (lk_rect){y, x, 1, 1})
+                         ? lk_clarity_pixel(correction, corrected,
+                                            lk_pixel(lk_view_row(area, y), x, area.type), y, x)
+                         : NAN;
+    return lk_view_of(seen, (lk_format){{tile.rows, tile.cols}, LK_FLOAT64});
 }
 
-/* The two greatest of some values, or the two least. */
-typedef struct podium {
-    float first, second;
-} podium;
-
-LK_INLINE podium top_of_both(podium a, podium b)
+LK_INLINE loaded load(const lk_step *step, lk_view area, lk_rect tile, lk_clarity_measuring *work)
 {
-    const float beaten = LK_MIN(a.first, b.first), next = LK_MAX(a.second, b.second);
-    return (podium){LK_MAX(a.first, b.first), LK_MAX(beaten, next)};
-}
-
-LK_INLINE podium bottom_of_both(podium a, podium b)
-{
-    const float beaten = LK_MAX(a.first, b.first), next = LK_MIN(a.second, b.second);
-    return (podium){LK_MIN(a.first, b.first), LK_MIN(beaten, next)};
-}
-
-/* lk_clarity_mend in a third of the steps, for a pixel that is present, as all eight around are. */
-LK_INLINE float mend_surrounded(const float *at, int pitch)
-{
-    const int across[] = {1, pitch - 1, pitch, pitch + 1};
-    podium highs[4], lows[4];
-    LK_UNROLL
-    for (int i = 0; i < 4; i++) {
-        const float a = at[across[i]], b = at[-across[i]];
-        highs[i] = (podium){LK_MAX(a, b), LK_MIN(a, b)};
-        lows[i] = (podium){LK_MIN(a, b), LK_MAX(a, b)};
+    lk_correction correction = step->plan->correction;
+    if (!lk_clarity_sees(step->plan->area, &step->cutout, tile)) {
+        area = copy_seen(step, area, tile, work->seen);
+        tile.row = tile.col = 0;
+        correction = (lk_correction){.saturation = HUGE_VAL};
     }
-    const float high =
-        top_of_both(top_of_both(highs[0], highs[1]), top_of_both(highs[2], highs[3])).second;
-    const float low =
-        bottom_of_both(bottom_of_both(lows[0], lows[1]), bottom_of_both(lows[2], lows[3])).second;
-    return lk_clarity_restrain(*at, low, high);
+    return lk_correction_is_needed(&correction)
+               ? LK_CALL_TYPED(load_as, area.type, true, correction, area, tile, work->contrast)
+               : LK_CALL_TYPED(load_as, area.type, false, correction, area, tile, work->contrast);
 }
 
-LK_INLINE void mend_row(bool surrounded, const float *from, int side, float *restrict to)
+/* Most lines have no hole, and finding those that do vectorises. */
+LK_INLINE void fill_holes(int side, float zero, lk_clarity_measuring *work)
 {
-#pragma omp simd
+    float *contrast = work->contrast;
+    int column_holes[LK_CLARITY_SIDE] = {0};
+    memset(work->fillings, 0, sizeof *work->fillings * side * side);
+    for (int y = 0; y < side; y++) {
+        int holes = 0;
+        for (int x = 0; x < side; x++) {
+            const int hole = lk_clarity_may_be_hole(contrast[y * side + x], zero);
+            holes += hole;
+            column_holes[x] += hole;
+        }
+        if (holes > 0 && holes < side)
+            lk_clarity_fill_line(&contrast[y * side], &work->fillings[y * side], 1, side, zero);
+    }
     for (int x = 0; x < side; x++)
-        to[x] =
-            surrounded ? mend_surrounded(from + x, side + 2) : lk_clarity_mend(from + x, side + 2);
+        if (column_holes[x] > 0 && column_holes[x] < side)
+            lk_clarity_fill_line(&contrast[x], &work->fillings[x], side, side, zero);
+    for (int i = 0; i < side * side; i++)
+        contrast[i] = lk_clarity_filled(contrast[i], work->fillings[i]);
 }
 
 /*
- * The tile is `whole` if no pixel is missing. The `next` is fetched meanwhile, since its rows lie
- * too far apart for the processor to see them coming.
+ * The `next` tile is fetched meanwhile, since its rows lie too far apart for the processor to see
+ * them coming. It may have no rows.
  */
-LK_INLINE void mend(int side, bool whole, const float *restrict bordered, float *restrict image,
-                    lk_view next)
+LK_INLINE void mend(int side, const float *restrict contrast, float *restrict image, lk_view next)
 {
-    const int pitch = side + 2;
-    const float *first = &bordered[pitch + 1];
     const size_t row_bytes = side * lk_pixel_bytes(next.type);
-    for (int y = 0; y < side; y++) {
-        for (size_t at = 0; at <= row_bytes; at += 64)
+    for (int y = 0; y < side; y++, contrast += side, image += side) {
+        for (size_t at = 0; y < next.rows && at <= row_bytes; at += 64)
             __builtin_prefetch((const char *)lk_view_row(next, y) + at, 0, 2);
-        if (whole && y > 0 && y < side - 1) /* its two ends are done again below */
-            mend_row(true, &first[y * pitch], side, &image[y * side]);
-        else
-            mend_row(false, &first[y * pitch], side, &image[y * side]);
-    }
-    for (int x = 0; whole && x < side; x += side - 1) {
+        const lk_clarity_around inside = lk_clarity_around_of(y, 1, side);
+        /* Whole vectors of eight, the last of which overlaps the one before. */
 #pragma omp simd
-        for (int y = 0; y < side; y++)
-            image[y * side + x] = lk_clarity_mend(&first[y * pitch + x], pitch);
+        for (int x = 1; x < side - 7; x++)
+            image[x] = lk_clarity_mend(contrast + x, inside);
+#pragma omp simd
+        for (int x = LK_MAX(side - 9, 1); x < side - 1; x++)
+            image[x] = lk_clarity_mend(contrast + x, inside);
+        for (int x = 0; x < side; x += side - 1)
+            image[x] = lk_clarity_mend(contrast + x, lk_clarity_around_of(y, x, side));
     }
 }
 
-/* The means of rows and columns are weighted by the window, as the transform will see them. */
-LK_INLINE void flatten(const lk_clarity_layout *layout, float *restrict image)
+/*
+ * The means of rows and columns are weighted by the window, as the transform will see them. Gives
+ * the tile's centring.
+ */
+LK_INLINE float flatten(const lk_clarity_layout *layout, float *restrict image)
 {
     const int side = layout->side;
     const float *window = layout->window;
@@ -157,12 +166,22 @@ LK_INLINE void flatten(const lk_clarity_layout *layout, float *restrict image)
     }
     for (int x = 0; x < side; x++)
         of_column[x] /= layout->window_sum;
+    float plain[LK_CLARITY_SIDE] = {0}, windowed[LK_CLARITY_SIDE] = {0};
     for (int y = 0; y < side; y++) {
         float *row = &image[(size_t)y * side];
 #pragma omp simd
-        for (int x = 0; x < side; x++)
-            row[x] = (row[x] - of_column[x]) * window[y] * window[x];
+        for (int x = 0; x < side; x++) {
+            const float flat = row[x] - of_column[x];
+            row[x] = flat * window[y] * window[x];
+            plain[x] += flat * flat;
+            windowed[x] += row[x] * row[x];
+        }
     }
+    for (int x = 1; x < side; x++) {
+        plain[0] += plain[x];
+        windowed[0] += windowed[x];
+    }
+    return lk_clarity_centring_of(layout, plain[0], windowed[0]);
 }
 
 /*
@@ -183,50 +202,67 @@ LK_INLINE void fill_spectrum(const lk_clarity_cpu *self, lk_clarity_measuring *w
         const lk_complex *a = &work->own[k], *b = &work->opposite[k];
         const float odd_re = a->im + b->im, odd_im = b->re - a->re;
         spectrum.re[k] =
-            (a->re + b->re + odd_re * self->turn_re[k] - odd_im * self->turn_im[k]) / 2;
+            (a->re + b->re + odd_re * self->pixel_turn.re[k] - odd_im * self->pixel_turn.im[k]) / 2;
         spectrum.im[k] =
-            (a->im - b->im + odd_re * self->turn_im[k] + odd_im * self->turn_re[k]) / 2;
+            (a->im - b->im + odd_re * self->pixel_turn.im[k] + odd_im * self->pixel_turn.re[k]) / 2;
     }
 }
 
-LK_INLINE lk_rect rect_of(const lk_clarity_layout *layout, int tile)
+/* Two sets of sums, since neighbouring slots are often of one ring, and would wait for each other.
+ */
+LK_INLINE void take_powers(const lk_clarity_cpu *self, lk_clarity_spectrum spectrum, float *power)
 {
-    return (lk_rect){layout->origin[tile].row, layout->origin[tile].col, layout->side,
-                     layout->side};
+    float sums[2][LK_CLARITY_NO_RING + 1] = {0}, floor = 0;
+    for (int k = 0; k < self->scored_slots; k++)
+        sums[k % 2][self->ring[k]] += lk_complex_power(lk_clarity_at(spectrum, k));
+#pragma omp simd reduction(+ : floor)
+    for (int k = self->scored_slots; k < self->slots; k++)
+        floor += spectrum.re[k] * spectrum.re[k] + spectrum.im[k] * spectrum.im[k];
+    sums[0][self->layout.rings] = floor;
+    for (int ring = 0; ring <= self->layout.rings; ring++)
+        power[ring] =
+            (sums[0][ring] + sums[1][ring]) / (float)lk_clarity_ring_bins(&self->layout, ring);
 }
 
-LK_INLINE void measure(const lk_plan *plan, lk_view area, lk_clarity_measuring *work,
-                       void *features)
+/* With no rows if there is no such tile, or if it is not all there. */
+LK_INLINE lk_view pixels_of(const lk_step *step, const lk_clarity_layout *layout, lk_view area,
+                            int tile)
 {
-    const lk_clarity_cpu *self = plan->state;
-    const lk_clarity_layout *layout = &self->layout;
-    const int side = layout->side;
-    lk_clarity_record *records = features;
-    for (int i = 0; i < (side + 2) * (side + 2); i++)
-        work->bordered[i] = NAN;
+    const lk_rect rect = lk_clarity_tile(layout, &step->cutout, LK_MIN(tile, layout->tiles - 1));
+    const bool is_there =
+        tile < layout->tiles && lk_clarity_sees(step->plan->area, &step->cutout, rect);
+    return lk_view_cut(area, is_there ? rect : (lk_rect){0});
+}
 
+LK_INLINE void measure(const lk_step *step, lk_view area, lk_clarity_measuring *work)
+{
+    const lk_clarity_cpu *self = step->plan->state;
+    const lk_clarity_layout *layout = &self->layout;
+    lk_clarity_record *records = lk_clarity_records_of(step->features);
     for (int tile = 0; tile < layout->tiles; tile++) {
-        const int next = LK_MIN(tile + 1, layout->tiles - 1);
-        bool whole;
-        const double level = load(plan, area, rect_of(layout, tile), work->bordered, &whole);
-        records[tile] = (lk_clarity_record){.figure[LK_CLARITY_LEVEL] = level};
-        mend(side, whole, work->bordered, work->image, lk_view_cut(area, rect_of(layout, next)));
-        flatten(layout, work->image);
+        const lk_clarity_spectrum spectrum = lk_clarity_cpu_spectrum(self, step->features, tile);
+        const loaded found = load(step, area, lk_clarity_tile(layout, &step->cutout, tile), work);
+        if (found.has_holes)
+            fill_holes(layout->side, found.zero, work);
+        mend(layout->side, work->contrast, work->image, pixels_of(step, layout, area, tile + 1));
+        records[tile] =
+            (lk_clarity_record){.level = found.level, .centring = flatten(layout, work->image)};
         fftwf_execute_dft(self->forward, (fftwf_complex *)work->image,
                           (fftwf_complex *)work->plane);
-        fill_spectrum(self, work, lk_clarity_cpu_spectrum(self, features, tile));
+        fill_spectrum(self, work, spectrum);
+        take_powers(self, spectrum, records[tile].power);
     }
 }
 
-static void measure_baseline(const lk_plan *plan, lk_view area, void *scratch, void *features)
+static void measure_baseline(const lk_step *step, lk_view area, void *scratch)
 {
-    measure(plan, area, scratch, features);
+    measure(step, area, scratch);
 }
 
 LK_TARGET_AVX2
-static void measure_avx2(const lk_plan *plan, lk_view area, void *scratch, void *features)
+static void measure_avx2(const lk_step *step, lk_view area, void *scratch)
 {
-    measure(plan, area, scratch, features);
+    measure(step, area, scratch);
 }
 
 const lk_cpu_metric lk_cpu_clarity = {

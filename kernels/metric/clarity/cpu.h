@@ -5,14 +5,17 @@
  */
 #pragma once
 
+#include <complex.h>
 #include <fftw3.h>
 
-#include "kernels/cpu/backend.h"
-#include "kernels/metric/clarity/combine.h"
+#include "kernels/cpu/workers.h"
+#include "kernels/metric/clarity/registration.h"
+#include "kernels/metric/clarity/tile.h"
 
 enum {
     LK_CLARITY_PIXELS = LK_CLARITY_SIDE * LK_CLARITY_SIDE,
-    LK_CLARITY_PAIRS = LK_CLARITY_PIXELS / 2, /* of pixels; a tile has fewer slots */
+    LK_CLARITY_PAIRS = LK_CLARITY_PIXELS / 2, /* of pixels */
+    LK_CLARITY_SLOTS = 3632,                  /* at least as many as the largest tile has */
     LK_CLARITY_MESH = LK_CLARITY_SIDE / 4 * 3,
     LK_CLARITY_NO_RING = LK_CLARITY_RINGS,
 };
@@ -21,6 +24,20 @@ enum {
 typedef struct lk_clarity_column {
     int first, reach;
 } lk_clarity_column;
+
+/* Complex numbers by slot. */
+typedef struct lk_clarity_slots {
+    float re[LK_CLARITY_SLOTS], im[LK_CLARITY_SLOTS];
+} lk_clarity_slots;
+
+/* What the latest pass made of one tile of the burst. */
+typedef struct lk_clarity_cpu_tile {
+    lk_clarity_slots mean, pattern, reference;
+    float variance[LK_CLARITY_SLOTS], unrest[LK_CLARITY_SLOTS], weight[LK_CLARITY_SLOTS];
+    lk_clarity_powers powers[LK_CLARITY_NO_RING + 1];
+    bool varies;
+    float coherence;
+} lk_clarity_cpu_tile;
 
 typedef struct lk_clarity_cpu {
     lk_clarity_layout layout;
@@ -35,21 +52,44 @@ typedef struct lk_clarity_cpu {
     size_t spectra_at; /* in a frame's features */
 
     /* By slot. */
-    uint8_t ring[LK_CLARITY_PAIRS];
-    float sign[LK_CLARITY_PAIRS];
-    uint16_t place[LK_CLARITY_PAIRS], opposite[LK_CLARITY_PAIRS]; /* in `plane` */
-    float turn_re[LK_CLARITY_PAIRS], turn_im[LK_CLARITY_PAIRS]; /* that moves by one pixel across */
+    uint8_t ring[LK_CLARITY_SLOTS];
+    float sign[LK_CLARITY_SLOTS], blur_share[LK_CLARITY_SLOTS];
+    uint16_t place[LK_CLARITY_SLOTS], opposite[LK_CLARITY_SLOTS]; /* in `plane` */
+    lk_clarity_slots pixel_turn; /* that moves by one pixel across */
 
-    lk_clarity_records records; /* of the burst that is being scored */
+    /* Of the burst that is being scored. */
+    lk_clarity_records records;
+    int pass;
+    lk_clarity_cpu_tile tiles[];
 } lk_clarity_cpu;
 
+/* The same as lk_clarity_slots, wherever they lie and however few they are. */
 typedef struct lk_clarity_spectrum {
     float *re, *im;
 } lk_clarity_spectrum;
 
-/* A frame's features are a record for each tile, and then a spectrum for each. */
-LK_INLINE lk_clarity_spectrum lk_clarity_cpu_spectrum(const lk_clarity_cpu *self, void *frame,
-                                                      int tile)
+LK_INLINE lk_clarity_spectrum lk_clarity_view(lk_clarity_slots *slots)
+{
+    return (lk_clarity_spectrum){slots->re, slots->im};
+}
+
+LK_INLINE lk_complex lk_clarity_at(lk_clarity_spectrum spectrum, int slot)
+{
+    return (lk_complex){spectrum.re[slot], spectrum.im[slot]};
+}
+
+LK_INLINE void lk_clarity_put(lk_clarity_spectrum spectrum, int slot, lk_complex value)
+{
+    spectrum.re[slot] = value.re;
+    spectrum.im[slot] = value.im;
+}
+
+/*
+ * After a frame's records comes a spectrum for each tile, and then one more, numbered `tiles`: the
+ * sum of the tiles' cross-spectra from the latest frame pass.
+ */
+LK_INLINE lk_clarity_spectrum lk_clarity_cpu_spectrum(const lk_clarity_cpu *self,
+                                                      lk_clarity_frame *frame, int tile)
 {
     char *re = (char *)frame + self->spectra_at + 2 * self->part_bytes * tile;
     return (lk_clarity_spectrum){(float *)re, (float *)(re + self->part_bytes)};
@@ -59,8 +99,10 @@ LK_INLINE lk_clarity_spectrum lk_clarity_cpu_spectrum(const lk_clarity_cpu *self
 typedef struct lk_clarity_measuring {
     _Alignas(64) float image[LK_CLARITY_PIXELS];
     lk_complex plane[LK_CLARITY_PAIRS];
-    float bordered[(LK_CLARITY_SIDE + 2) * (LK_CLARITY_SIDE + 2)];
-    lk_complex own[LK_CLARITY_PAIRS], opposite[LK_CLARITY_PAIRS]; /* by slot */
+    float contrast[LK_CLARITY_PIXELS];
+    lk_complex own[LK_CLARITY_SLOTS], opposite[LK_CLARITY_SLOTS];
+    double seen[LK_CLARITY_PIXELS]; /* a tile that its cutout hides in part */
+    lk_clarity_filling fillings[LK_CLARITY_PIXELS];
 } lk_clarity_measuring;
 
 typedef struct lk_clarity_scoring {
@@ -68,13 +110,62 @@ typedef struct lk_clarity_scoring {
     _Alignas(64) lk_complex columns[LK_CLARITY_MESH * LK_CLARITY_MESH / 2];
     lk_complex halfway[LK_CLARITY_MESH * LK_CLARITY_MESH], rows[LK_CLARITY_MESH * LK_CLARITY_MESH];
     float correlation[LK_CLARITY_MESH * LK_CLARITY_MESH];
-    /* By slot. */
-    float sum_re[LK_CLARITY_PAIRS], sum_im[LK_CLARITY_PAIRS];
-    float weight[LK_CLARITY_PAIRS], common[LK_CLARITY_PAIRS], power[LK_CLARITY_PAIRS];
+
+    lk_clarity_slots turn, turn_before, cross, neighbours, scene;
+    /* The members of lk_clarity_moments. */
+    lk_clarity_slots deviations, turns, weighted_deviations, weighted_turns, covariance;
+    float spread[LK_CLARITY_SLOTS];
+    float common[LK_CLARITY_SLOTS], power[LK_CLARITY_SLOTS];
 } lk_clarity_scoring;
+
+/* One tile of one member, as scoring reads it. */
+typedef struct lk_clarity_cpu_member {
+    lk_clarity_record *record;
+    lk_clarity_spectrum measured;
+    float gain, amplitude;
+    lk_clarity_move offset; /* the frame's and the tile's */
+} lk_clarity_cpu_member;
+
+LK_INLINE lk_clarity_cpu_member lk_clarity_cpu_member_of(const lk_clarity_cpu *self, int member,
+                                                         int tile)
+{
+    lk_clarity_frame *frame = lk_clarity_frame_of(&self->records, member);
+    lk_clarity_record *record = lk_clarity_records_of(frame) + tile;
+    return (lk_clarity_cpu_member){record, lk_clarity_cpu_spectrum(self, frame, tile), record->gain,
+                                   frame->amplitude,
+                                   lk_clarity_move_plus(frame->offset, 1, record->offset)};
+}
+
+/* Fills `turn` with the phase ramp that undoes `offset`. */
+static inline void lk_clarity_cpu_make_turn(const lk_clarity_cpu *self, lk_clarity_move offset,
+                                            lk_clarity_slots *turn)
+{
+    const int side = self->layout.side;
+    const double complex step_down = cexp(2 * M_PI * I * offset.dy / side);
+    const double complex step_across = cexp(2 * M_PI * I * offset.dx / side);
+    float re[LK_CLARITY_SIDE], im[LK_CLARITY_SIDE];
+    const lk_clarity_spectrum down = {re + side / 2, im + side / 2}; /* by fy */
+    double complex ramp = 1;
+    for (int fy = 0; fy <= self->columns[1].reach; fy++, ramp *= step_down) {
+        lk_clarity_put(down, -fy, (lk_complex){(float)creal(ramp), (float)-cimag(ramp)});
+        lk_clarity_put(down, fy, (lk_complex){(float)creal(ramp), (float)cimag(ramp)});
+    }
+    ramp = step_across;
+    for (int fx = 1; fx <= self->last_fx; fx++, ramp *= step_across) {
+        const lk_complex across = {(float)creal(ramp), (float)cimag(ramp)};
+        const lk_clarity_column column = self->columns[fx];
+        for (int fy = -column.reach, k = column.first; fy <= column.reach; fy++, k++)
+            lk_clarity_put(lk_clarity_view(turn), k,
+                           lk_complex_times(lk_clarity_at(down, fy), across));
+    }
+}
 
 bool lk_clarity_cpu_plan(lk_plan *plan, lk_error *error);
 void lk_clarity_cpu_unplan(void *state);
+
+/* Work on one tile of the burst: its mean and variance, once; and its model, in each pass. */
+extern lk_part *const lk_clarity_cpu_take_means[LK_SIMD_LEVELS];
+extern lk_part *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS];
 
 void lk_clarity_cpu_score(lk_backend *backend, const lk_plan *plan, void *features, int count,
                           const bool *use, lk_scores *scores);

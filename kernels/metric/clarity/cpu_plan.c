@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/planner.h"
-#include "kernels/metric/clarity/burst.h"
 #include "kernels/metric/clarity/cpu.h"
 
 typedef union scratch {
@@ -18,8 +17,8 @@ static void fill_slot(lk_clarity_cpu *self, int slot, lk_clarity_bin bin)
     self->sign[slot] = bin.sign;
     self->place[slot] = (side + bin.fy) % side * half + bin.fx;
     self->opposite[slot] = (side - bin.fy) % side * half + half - bin.fx;
-    self->turn_re[slot] = turn.re;
-    self->turn_im[slot] = turn.im;
+    self->blur_share[slot] = lk_clarity_blur_share(bin.ring, side);
+    lk_clarity_put(lk_clarity_view(&self->pixel_turn), slot, turn);
 }
 
 static void fill_slots(lk_clarity_cpu *self)
@@ -82,17 +81,21 @@ static bool plan_transforms(lk_clarity_cpu *self, lk_error *error)
 
 bool lk_clarity_cpu_plan(lk_plan *plan, lk_error *error)
 {
-    lk_clarity_cpu *self = plan->state = calloc(1, sizeof *self);
-    if (!self)
-        return lk_fail_memory(error);
-    if (!lk_clarity_layout_init(&self->layout, plan, error))
+    lk_clarity_layout layout;
+    if (!lk_clarity_layout_init(&layout, plan, error))
         return false;
-    const int tiles = self->layout.tiles, mesh = self->layout.mesh;
+    const int tiles = layout.tiles, mesh = layout.mesh;
+    lk_clarity_cpu *self = plan->state = calloc(1, sizeof *self + tiles * sizeof *self->tiles);
+    if (!self) {
+        free(layout.bins);
+        return lk_fail_memory(error);
+    }
+    self->layout = layout;
     fill_slots(self);
     self->band = LK_MIN(lk_clarity_search(mesh) + 2, mesh / 2);
     self->part_bytes = LK_ROUND_UP(self->slots * sizeof(float), 64);
-    self->spectra_at = LK_ROUND_UP(tiles * sizeof(lk_clarity_record), 64);
-    plan->feature_bytes = self->spectra_at + 2 * self->part_bytes * tiles;
+    self->spectra_at = LK_ROUND_UP(lk_clarity_records_bytes(&layout), 64);
+    plan->feature_bytes = self->spectra_at + 2 * self->part_bytes * (tiles + 1);
     plan->scratch_bytes = sizeof(scratch);
     return plan_transforms(self, error);
 }

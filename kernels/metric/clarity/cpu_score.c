@@ -1,143 +1,35 @@
-/* The scoring of a burst. Tiles are independent until the end, so a worker takes one whole. */
+/* The passes over a burst. A worker takes a whole member in a frame pass, and else a whole tile. */
 #include <string.h>
 
-#include "kernels/cpu/workers.h"
-#include "kernels/metric/clarity/burst.h"
 #include "kernels/metric/clarity/cpu.h"
 
-/* One tile in every member of a burst. */
-typedef struct stack {
-    const lk_clarity_cpu *state;
-    const lk_clarity_layout *layout;
-    int tile, members;
-    lk_clarity_scoring *work;
-    lk_clarity_spectrum sum;
-    lk_clarity_span summed;
-    lk_clarity_ring rings[LK_CLARITY_NO_RING + 1]; /* zeros, unless they are scored */
-} stack;
-
-static void *features_of(const stack *self, int member)
+/* The zeros around a cross-spectrum stay from one correlation to the next. */
+static void clear_correlation(lk_clarity_scoring *work)
 {
-    const lk_clarity_records *records = &self->state->records;
-    return (char *)records->first + records->frame_of[member] * records->pitch_bytes;
+    memset(work->columns, 0, sizeof work->columns);
+    memset(work->halfway, 0, sizeof work->halfway);
 }
 
-static lk_clarity_spectrum spectrum_of(const stack *self, int member)
+/*
+ * Of `cross` times `turn`. A column has fy = 0 in its middle, and not at its start, which negates
+ * every other row.
+ */
+static void correlate(const lk_clarity_cpu *self, lk_clarity_spectrum cross,
+                      lk_clarity_scoring *work)
 {
-    return lk_clarity_cpu_spectrum(self->state, features_of(self, member), self->tile);
-}
-
-static lk_clarity_record *record_of(const stack *self, int member)
-{
-    return (lk_clarity_record *)features_of(self, member) + self->tile;
-}
-
-static lk_complex at(lk_clarity_spectrum spectrum, int slot)
-{
-    return (lk_complex){spectrum.re[slot], spectrum.im[slot]};
-}
-
-static void put(lk_clarity_spectrum spectrum, int slot, lk_complex value)
-{
-    spectrum.re[slot] = value.re;
-    spectrum.im[slot] = value.im;
-}
-
-static void clear(const stack *self, float *by_slot)
-{
-    memset(by_slot, 0, self->state->part_bytes);
-}
-
-static void add(lk_clarity_spectrum to, float factor, lk_clarity_spectrum from, int slots)
-{
-    for (int k = 0; k < slots; k++)
-        put(to, k, lk_complex_add(at(to, k), factor, at(from, k)));
-}
-
-/* Gives each slot its ring's weight. */
-static void spread_weights(const stack *self)
-{
-    for (int k = 0; k < self->state->scored_slots; k++)
-        self->work->weight[k] = self->rings[self->state->ring[k]].weight;
-}
-
-/* Leaves the mean spectrum in `sum`. */
-static void find_pattern(stack *self)
-{
-    const lk_clarity_layout *layout = self->layout;
-    const int slots = self->state->slots;
-    const float per_member = 1 / (float)self->members;
-    float *restrict power = self->work->power;
-    clear(self, self->sum.re);
-    clear(self, self->sum.im);
-    clear(self, power);
-    for (int i = 0; i < self->members; i++) {
-        const lk_clarity_spectrum own = spectrum_of(self, i);
-        add(self->sum, per_member, own, slots);
-        for (int k = 0; k < slots; k++)
-            power[k] += lk_complex_power(at(own, k)) * per_member;
-    }
-    lk_clarity_powers powers[LK_CLARITY_NO_RING + 1] = {0};
-    for (int k = 0; k < slots; k++) {
-        powers[self->state->ring[k]].of_frames += power[k];
-        powers[self->state->ring[k]].of_mean += lk_complex_power(at(self->sum, k));
-    }
-    for (int ring = 0; ring <= layout->rings; ring++) {
-        powers[ring].of_frames /= lk_clarity_ring_bins(layout, ring);
-        powers[ring].of_mean /= lk_clarity_ring_bins(layout, ring);
-    }
-    for (int ring = 0; ring < layout->rings; ring++)
-        self->rings[ring] = lk_clarity_ring_of(layout, powers, ring, self->members);
-    spread_weights(self);
-}
-
-static void remove_pattern(stack *self)
-{
-    const int slots = self->state->scored_slots;
-    find_pattern(self);
-    for (int k = 0; k < slots; k++) {
-        self->sum.re[k] *= self->rings[self->state->ring[k]].pattern;
-        self->sum.im[k] *= self->rings[self->state->ring[k]].pattern;
-    }
-    for (int i = 0; i < self->members; i++)
-        add(spectrum_of(self, i), -1, self->sum, slots);
-}
-
-/* Slides the sum on to a member's neighbours. Member 0 starts it anew. */
-static lk_clarity_span slide_to(stack *self, int member, int reach)
-{
-    const lk_clarity_span span = lk_clarity_neighbours(member, self->members, reach);
-    const int slots = self->state->scored_slots;
-    if (member == 0) {
-        clear(self, self->sum.re);
-        clear(self, self->sum.im);
-        self->summed = (lk_clarity_span){0, 0};
-    }
-    while (self->summed.end < span.end)
-        add(self->sum, 1, spectrum_of(self, self->summed.end++), slots);
-    while (self->summed.first < span.first)
-        add(self->sum, -1, spectrum_of(self, self->summed.first++), slots);
-    return span;
-}
-
-/* A column has fy = 0 in its middle, and not at its start, which negates every other row. */
-static void correlate(const stack *self, lk_clarity_spectrum own)
-{
-    const lk_clarity_cpu *state = self->state;
-    const int mesh = self->layout->mesh;
-    const lk_clarity_spectrum sum = self->sum;
-    lk_clarity_scoring *work = self->work;
-    for (int fx = 1; fx <= state->last_fx; fx++) {
-        const lk_clarity_column column = state->columns[fx];
+    const int mesh = self->layout.mesh;
+    const lk_clarity_spectrum turn = lk_clarity_view(&work->turn);
+    for (int fx = 1; fx <= self->last_fx; fx++) {
+        const lk_clarity_column column = self->columns[fx];
         lk_complex *to = &work->columns[fx * mesh + mesh / 2 - column.reach];
         for (int i = 0, k = column.first; i <= 2 * column.reach; i++, k++)
-            to[i] = lk_clarity_cross(at(own, k), at(sum, k), work->weight[k]);
+            to[i] = lk_complex_times(lk_clarity_at(cross, k), lk_clarity_at(turn, k));
     }
-    fftwf_execute_dft(state->back_down, (fftwf_complex *)work->columns,
+    fftwf_execute_dft(self->back_down, (fftwf_complex *)work->columns,
                       (fftwf_complex *)work->halfway);
-    fftwf_execute_dft(state->back_across, (fftwf_complex *)work->halfway,
+    fftwf_execute_dft(self->back_across, (fftwf_complex *)work->halfway,
                       (fftwf_complex *)work->rows);
-    for (int dy = -state->band; dy < state->band; dy++) {
+    for (int dy = -self->band; dy < self->band; dy++) {
         const int start = (dy < 0 ? dy + mesh : dy) * mesh;
         for (int i = start; i < start + mesh; i++)
             work->correlation[i] = work->rows[i].re * (dy % 2 ? -1.0F : 1.0F);
@@ -154,13 +46,12 @@ static bool rises_above(const float *row, int mesh, float best)
     return higher;
 }
 
-static lk_clarity_move find_move(stack *self, int member, int pass)
+static lk_clarity_peak find_peak(const lk_clarity_cpu *self, lk_clarity_spectrum cross,
+                                 lk_clarity_scoring *work)
 {
-    const int others = lk_clarity_others(slide_to(self, member, LK_CLARITY_FAR));
-    correlate(self, spectrum_of(self, member));
-
-    const float *correlation = self->work->correlation;
-    const int mesh = self->layout->mesh, search = lk_clarity_search(mesh);
+    correlate(self, cross, work);
+    const float *correlation = work->correlation;
+    const int mesh = self->layout.mesh, search = lk_clarity_search(mesh);
     int best_dy = 0, best_dx = 0;
     float best = correlation[0];
     for (int dy = -search; dy <= search; dy++) {
@@ -175,142 +66,192 @@ static lk_clarity_move find_move(stack *self, int member, int pass)
             }
         }
     }
-    return lk_clarity_move_to(self->layout, correlation, best_dy, best_dx, pass, others);
+    return lk_clarity_peak_at(&self->layout, correlation, best_dy, best_dx);
 }
 
-static void undo_move(const stack *self, int member)
+static float power_of(const lk_clarity_cpu *self, lk_clarity_spectrum cross)
 {
-    const lk_clarity_cpu *state = self->state;
-    const int side = self->layout->side;
-    lk_clarity_record *record = record_of(self, member);
-    float re[LK_CLARITY_SIDE], im[LK_CLARITY_SIDE];
-    const lk_clarity_spectrum down = {re + side / 2, im + side / 2}; /* by fy */
-    for (int fy = 0; fy <= state->columns[1].reach; fy++) {
-        const lk_complex turn = lk_clarity_turn(fy, record->move.dy, side);
-        put(down, -fy, (lk_complex){turn.re, -turn.im});
-        put(down, fy, turn);
-    }
-    const lk_clarity_spectrum own = spectrum_of(self, member);
-    for (int fx = 1; fx <= state->last_fx; fx++) {
-        const lk_complex across = lk_clarity_turn(fx, record->move.dx, side);
-        const lk_clarity_column column = state->columns[fx];
-        for (int fy = -column.reach, k = column.first; fy <= column.reach; fy++, k++)
-            put(own, k, lk_complex_times(at(own, k), lk_complex_times(at(down, fy), across)));
-    }
-    record->offset.dy += record->move.dy;
-    record->offset.dx += record->move.dx;
+    float power = 0;
+#pragma omp simd reduction(+ : power)
+    for (int k = 0; k < self->scored_slots; k++)
+        power += cross.re[k] * cross.re[k] + cross.im[k] * cross.im[k];
+    return power;
 }
 
-static void reweigh(stack *self, int pass)
+/* Sets `to` to `kept` times `from`, plus `share` times a tile's cross-spectrum at `work->turn`. */
+static void add_cross(lk_clarity_cpu *self, int member, int number, lk_clarity_scoring *work,
+                      lk_clarity_spectrum to, float kept, lk_clarity_spectrum from, float share)
 {
-    const lk_clarity_layout *layout = self->layout;
-    const int slots = self->state->scored_slots;
-    const lk_clarity_spectrum sum = self->sum;
-    const float per_member = 1 / (float)self->members;
-    float *common = self->work->common, *power = self->work->power;
-    clear(self, common);
-    clear(self, power);
-    for (int i = 0; i < self->members; i++) {
-        const lk_clarity_spectrum own = spectrum_of(self, i);
-        const float per_other = lk_clarity_per_other(slide_to(self, i, LK_CLARITY_FAR));
-        for (int k = 0; k < slots; k++) {
-            common[k] += lk_clarity_cross(at(own, k), at(sum, k), per_other).re * per_member;
-            power[k] += lk_complex_power(at(own, k)) * per_member;
+    const lk_clarity_cpu_member own = lk_clarity_cpu_member_of(self, member, number);
+    lk_clarity_cpu_tile *tile = &self->tiles[number];
+    const float per_member = lk_clarity_per_member(self->records.members, self->pass);
+    const int slots = self->scored_slots;
+#pragma GCC ivdep
+    for (int k = 0; k < slots; k++) {
+        const lk_complex clean =
+            lk_clarity_clean(lk_clarity_at(own.measured, k), own.gain,
+                             lk_clarity_at(lk_clarity_view(&tile->pattern), k));
+        const lk_complex cross =
+            lk_clarity_cross(clean, lk_clarity_at(lk_clarity_view(&work->turn), k),
+                             lk_clarity_at(lk_clarity_view(&tile->reference), k),
+                             lk_clarity_amplitude(own.amplitude, self->blur_share[k]) * per_member,
+                             share * tile->weight[k]);
+        lk_clarity_put(to, k, lk_complex_add(cross, kept, lk_clarity_at(from, k)));
+    }
+}
+
+static void move_frame(lk_clarity_cpu *self, int member, lk_clarity_scoring *work)
+{
+    const lk_clarity_records *records = &self->records;
+    lk_clarity_frame *frame = lk_clarity_frame_of(records, member);
+    const lk_clarity_spectrum sum = lk_clarity_cpu_spectrum(self, frame, self->layout.tiles);
+    memset(sum.re, 0, 2 * self->part_bytes);
+    lk_clarity_cpu_make_turn(self, frame->offset, &work->turn);
+    for (int tile = 0; tile < self->layout.tiles; tile++)
+        add_cross(self, member, tile, work, sum, 1, sum, records->tile_weight[tile]);
+
+    clear_correlation(work);
+    lk_clarity_move_frame(frame, find_peak(self, sum, work), power_of(self, sum), records->members,
+                          self->pass, member == records->sharpest);
+}
+
+static void normalise_amplitudes(const lk_clarity_records *records)
+{
+    double mean = 0;
+    for (int i = 0; i < records->members; i++)
+        mean += lk_clarity_frame_of(records, i)->amplitude / (double)records->members;
+    for (int i = 0; i < records->members; i++)
+        lk_clarity_frame_of(records, i)->amplitude /= (float)mean;
+}
+
+static void move_tiles(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
+{
+    const int tiles = self->layout.tiles, members = self->records.members;
+    const lk_clarity_spectrum cross = lk_clarity_view(&work->cross);
+    clear_correlation(work);
+    for (int i = 0; i < members; i++) {
+        const lk_clarity_cpu_member member = lk_clarity_cpu_member_of(self, i, tile);
+        lk_clarity_frame *frame = lk_clarity_frame_of(&self->records, i);
+        lk_clarity_cpu_make_turn(self, member.offset, &work->turn);
+        add_cross(self, i, tile, work, cross, LK_CLARITY_FRAME_SHARE / (float)tiles,
+                  lk_clarity_cpu_spectrum(self, frame, tiles), 1);
+        lk_clarity_move_tile(member.record, find_peak(self, cross, work), power_of(self, cross),
+                             member.amplitude, members);
+    }
+}
+
+/* Leaves a tile of a member in `work->cross`, aligned and without the pattern. */
+static lk_clarity_cpu_member align(lk_clarity_cpu *self, int member, int tile,
+                                   lk_clarity_scoring *work)
+{
+    const lk_clarity_cpu_member own = lk_clarity_cpu_member_of(self, member, tile);
+    const lk_clarity_spectrum pattern = lk_clarity_view(&self->tiles[tile].pattern);
+    const int slots = self->scored_slots;
+    lk_clarity_cpu_make_turn(self, own.offset, &work->turn);
+#pragma GCC ivdep
+    for (int k = 0; k < slots; k++) {
+        const lk_complex clean =
+            lk_clarity_clean(lk_clarity_at(own.measured, k), own.gain, lk_clarity_at(pattern, k));
+        lk_clarity_put(lk_clarity_view(&work->cross), k,
+                       lk_complex_times(clean, lk_clarity_at(lk_clarity_view(&work->turn), k)));
+    }
+    return own;
+}
+
+/* `sign` is 1 for a member that joins the neighbours, and -1 for one that leaves. */
+static void add_neighbour(lk_clarity_cpu *self, int member, int tile, float sign,
+                          lk_clarity_scoring *work)
+{
+    const float amplitude = align(self, member, tile, work).amplitude;
+    for (int k = 0; k < self->scored_slots; k++) {
+        const float factor = sign * lk_clarity_amplitude(amplitude, self->blur_share[k]);
+        work->neighbours.re[k] += factor * work->cross.re[k];
+        work->neighbours.im[k] += factor * work->cross.im[k];
+    }
+}
+
+static void take_height(lk_clarity_cpu *self, int member, int number, lk_clarity_scoring *work)
+{
+    const lk_clarity_cpu_member own = align(self, member, number, work);
+    lk_clarity_cpu_tile *tile = &self->tiles[number];
+    const int slots = self->scored_slots;
+    const float per_member = 1 / (float)self->records.members;
+    float *near_parts = work->common, *parts = work->power, near_peak = 0, peak = 0, control = 0;
+#pragma GCC ivdep
+    for (int k = 0; k < slots; k++) {
+        const lk_complex aligned = lk_clarity_at(lk_clarity_view(&work->cross), k);
+        const float amplitude = lk_clarity_amplitude(own.amplitude, self->blur_share[k]);
+        near_parts[k] = lk_clarity_peak_part(aligned, amplitude,
+                                             lk_clarity_at(lk_clarity_view(&work->neighbours), k),
+                                             tile->weight[k]);
+        parts[k] = lk_clarity_peak_part(aligned, amplitude * per_member,
+                                        lk_clarity_at(lk_clarity_view(&tile->reference), k),
+                                        tile->weight[k]);
+    }
+#pragma omp simd reduction(+ : near_peak, peak, control)
+    for (int k = 0; k < slots; k++) {
+        near_peak += near_parts[k];
+        peak += parts[k];
+        control += parts[k] * self->sign[k];
+    }
+    own.record->near_peak = near_peak;
+    own.record->peak = peak;
+    own.record->control = control;
+    own.record->coherence = tile->coherence;
+}
+
+static void take_heights(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
+{
+    const int members = self->records.members;
+    lk_clarity_span summed = {0, 0};
+    memset(&work->neighbours, 0, sizeof work->neighbours);
+    for (int i = 0; i < members; i++) {
+        const lk_clarity_span span = lk_clarity_neighbours(i, members, lk_clarity_near(members));
+        while (summed.end < span.end)
+            add_neighbour(self, summed.end++, tile, 1, work);
+        while (summed.first < span.first)
+            add_neighbour(self, summed.first++, tile, -1, work);
+        take_height(self, i, tile, work);
+    }
+}
+
+LK_SIMD_PARTS(move_frame)
+LK_SIMD_PARTS(move_tiles)
+LK_SIMD_PARTS(take_heights)
+
+static lk_part *const frame_pass[LK_SIMD_LEVELS] = {move_frame_baseline, move_frame_avx2};
+static lk_part *const tile_pass[LK_SIMD_LEVELS] = {move_tiles_baseline, move_tiles_avx2};
+static lk_part *const last_pass[LK_SIMD_LEVELS] = {take_heights_baseline, take_heights_avx2};
+
+static void run_passes(lk_clarity_cpu *self, lk_workers *workers, lk_simd simd)
+{
+    const int tiles = self->layout.tiles;
+    lk_workers_share(workers, lk_clarity_cpu_take_means[simd], self, tiles);
+    for (int tile = 0; tile < tiles; tile++)
+        self->records.varies |= self->tiles[tile].varies;
+
+    for (self->pass = 0; self->pass <= LK_CLARITY_LAST_PASS; self->pass++) {
+        lk_workers_share(workers, lk_clarity_cpu_make_model[simd], self, tiles);
+        if (self->pass < LK_CLARITY_FRAME_PASSES) {
+            lk_workers_share(workers, frame_pass[simd], self, self->records.members);
+            normalise_amplitudes(&self->records);
+        } else {
+            lk_workers_share(workers,
+                             (self->pass == LK_CLARITY_TILE_PASS ? tile_pass : last_pass)[simd],
+                             self, tiles);
         }
     }
-    double totals[LK_CLARITY_NO_RING + 1] = {0}, shares[LK_CLARITY_NO_RING + 1] = {0};
-    for (int k = 0; k < slots; k++) {
-        const int ring = self->state->ring[k];
-        totals[ring] += common[k];
-        shares[ring] += lk_clarity_share(&self->rings[ring], common[k], power[k]);
-    }
-    for (int ring = 0; ring < layout->rings; ring++) {
-        const double bins = lk_clarity_ring_bins(layout, ring);
-        lk_clarity_reweigh(layout, &self->rings[ring], ring, totals[ring] / bins,
-                           shares[ring] / bins, self->members, pass);
-    }
-    spread_weights(self);
-}
-
-static float floor_of(const lk_clarity_cpu *state, lk_clarity_spectrum spectrum)
-{
-    double sum = 0;
-    for (int k = state->scored_slots; k < state->slots; k++)
-        sum += lk_complex_power(at(spectrum, k));
-    return (float)(sum / (state->slots - state->scored_slots));
-}
-
-static void take_height(stack *self, int member)
-{
-    const lk_clarity_cpu *state = self->state;
-    const int slots = state->scored_slots, members = self->members;
-    const lk_clarity_spectrum own = spectrum_of(self, member), sum = self->sum;
-    const float per_other = lk_clarity_per_other(slide_to(self, member, lk_clarity_near(members)));
-    const float floor = floor_of(state, own), *weight = self->work->weight;
-    float *part = self->work->common;
-    for (int k = 0; k < slots; k++) {
-        const lk_complex cross = lk_clarity_cross(at(own, k), at(sum, k), weight[k] * per_other);
-        part[k] = lk_clarity_part(at(own, k), cross, weight[k], floor, members);
-    }
-    double peak = 0, control = 0, coherence = 0;
-#pragma omp simd reduction(+ : peak, control) simdlen(4) /* the same order at every level */
-    for (int k = 0; k < slots; k++) {
-        peak += part[k];
-        control += part[k] * state->sign[k];
-    }
-    for (int ring = 0; ring < self->layout->rings; ring++)
-        coherence += self->rings[ring].coherence;
-
-    double *figure = record_of(self, member)->figure;
-    figure[LK_CLARITY_PEAK] = peak;
-    figure[LK_CLARITY_CONTROL] = control;
-    figure[LK_CLARITY_COHERENCE] = coherence;
-}
-
-static void score_tile(const lk_clarity_cpu *state, int tile, lk_clarity_scoring *work)
-{
-    stack self = {.state = state,
-                  .layout = &state->layout,
-                  .tile = tile,
-                  .members = state->records.members,
-                  .work = work,
-                  .sum = {work->sum_re, work->sum_im}};
-    memset(work->columns, 0, sizeof work->columns);
-    memset(work->halfway, 0, sizeof work->halfway);
-    remove_pattern(&self);
-    for (int pass = 0; pass < LK_CLARITY_PASSES; pass++) {
-        for (int i = 0; i < self.members; i++)
-            record_of(&self, i)->move = find_move(&self, i, pass);
-        for (int i = 0; i < self.members; i++)
-            undo_move(&self, i);
-        reweigh(&self, pass);
-    }
-    for (int i = 0; i < self.members; i++)
-        take_height(&self, i);
-}
-
-static void score_tile_baseline(void *context, int tile, void *scratch)
-{
-    score_tile(context, tile, scratch);
-}
-
-LK_TARGET_AVX2_UNFUSED __attribute__((flatten)) static void score_tile_avx2(void *context, int tile,
-                                                                            void *scratch)
-{
-    score_tile(context, tile, scratch);
 }
 
 void lk_clarity_cpu_score(lk_backend *backend, const lk_plan *plan, void *features, int count,
                           const bool *use, lk_scores *scores)
 {
-    static lk_part *const parts[LK_SIMD_LEVELS] = {score_tile_baseline, score_tile_avx2};
-    lk_clarity_cpu *state = plan->state;
-    state->records.first = features;
-    state->records.pitch_bytes = plan->feature_bytes;
-    state->records.frames = count;
-    lk_clarity_enrol(&state->layout, &state->records, use);
-    if (state->records.members > 0)
-        lk_workers_share(lk_cpu_workers(backend), parts[lk_cpu_simd(backend)], state,
-                         state->layout.tiles);
-    lk_clarity_combine(&state->layout, &state->records, scores);
+    lk_clarity_cpu *self = plan->state;
+    self->records.first = features;
+    self->records.pitch_bytes = plan->feature_bytes;
+    self->records.frames = count;
+    lk_clarity_prepare(&self->layout, &self->records, use);
+    if (self->records.members > 0)
+        run_passes(self, lk_cpu_workers(backend), lk_cpu_simd(backend));
+    lk_clarity_combine(&self->layout, &self->records, scores);
 }

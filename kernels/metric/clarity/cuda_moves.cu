@@ -1,10 +1,9 @@
 /*
- * A block correlates one tile of one frame with its neighbours and finds the peak, all in shared
- * memory. Only a quarter of the correlation is searched, and opposite frequencies and shifts share
- * their products, as do frequencies that add up to half the mesh. So plain sums along each axis
- * cost less than moving whole planes through cuFFT.
+ * A block correlates a frame, or one of its tiles, with the others and finds the peak, all in
+ * shared memory. Only a quarter of the correlation is searched, and opposite frequencies and shifts
+ * share their products, as do frequencies that add up to half the mesh. So plain sums along each
+ * axis cost less than moving whole planes through cuFFT.
  */
-#include "kernels/cuda/block.cuh"
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
 namespace
@@ -127,37 +126,111 @@ __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves
     return best;
 }
 
-/* As many blocks as an H100 has shared memory for. Left alone, registers would allow one fewer. */
-__global__ void __launch_bounds__(THREADS, 5)
-    find_moves(lk_clarity_burst burst, lk_clarity_batch some, int mesh, int pass)
+/* What a block found. Only thread 0 has it. */
+struct finding {
+    lk_clarity_peak peak;
+    float power; /* of the cross-spectrum */
+};
+
+/* `cross_at` gives a bin of the cross-spectrum at the shift that is known so far. */
+template <typename F>
+__device__ __forceinline__ finding find_peak(const lk_clarity_burst &burst, int mesh, F cross_at)
 {
-    using reduce = cub::BlockReduce<candidate, THREADS>;
-    __shared__ typename reduce::TempStorage storage;
+    using pick = cub::BlockReduce<candidate, THREADS>;
+    using add = cub::BlockReduce<float, THREADS>;
+    __shared__ typename pick::TempStorage picking;
+    __shared__ typename add::TempStorage adding;
     __shared__ plane self;
     __shared__ float2 waves[PAIRS][SHIFTS];
 
-    const lk_clarity_member member(burst, some);
     for (int i = threadIdx.x; i < FREQUENCIES * FREQUENCIES; i += THREADS)
         (&self.terms[0][0])[i] = {0, 0, 0, 0};
 #pragma unroll 4
     for (int i = threadIdx.x; i < PAIRS * SHIFTS; i += THREADS)
         (&waves[0][0])[i] = __ldg(burst.waves + i);
     __syncthreads();
-#pragma unroll 8
+    float power = 0;
+#pragma unroll 4
     for (int k = threadIdx.x; k < burst.scored_bins; k += THREADS) {
-        const lk_clarity_reading own = member[k];
-        self.bins[abs(own.bin.fy) - 1][own.bin.fx - 1][own.bin.fy < 0] = {own.cross.re,
-                                                                          own.cross.im};
+        const lk_clarity_bin bin = burst.bin(k);
+        const lk_complex cross = cross_at(k, burst.frequency(bin));
+        self.bins[abs(bin.fy) - 1][bin.fx - 1][bin.fy < 0] = {cross.re, cross.im};
+        power += lk_complex_power(cross);
     }
+    power = add(adding).Sum(power);
     __syncthreads();
 
     const candidate own = correlate(self, waves, mesh);
     __syncthreads();
-    const int best = reduce(storage).Reduce(own, higher()).number, search = lk_clarity_search(mesh);
+    const int best = pick(picking).Reduce(own, higher()).number, search = lk_clarity_search(mesh);
+    if (threadIdx.x > 0)
+        return {};
+    return {lk_clarity_peak_at(burst.layout, self.correlation,
+                               best == NO_MOVE ? 0 : best / MESH - search,
+                               best == NO_MOVE ? 0 : best % MESH - search),
+            power};
+}
+
+/* The grid's y is the member. No tile has an offset of its own yet. */
+__global__ void sum_crosses(lk_clarity_burst burst)
+{
+    const int member = blockIdx.y, k = lk_thread_number();
+    if (k >= burst.scored_bins)
+        return;
+    const lk_clarity_frequency frequency = burst.frequency(burst.bin(k));
+    const lk_complex turn = frequency.turn(burst.frame(member)->offset);
+    lk_complex sum = {0, 0};
+#pragma unroll 7
+    for (int tile = 0; tile < burst.tiles; tile++)
+        sum = lk_complex_add(sum, 1,
+                             burst.cross(burst.member(member, tile), tile, k, frequency, turn,
+                                         __ldg(burst.tile_weights + tile)));
+    burst.summed_cross(member)[k] = sum;
+}
+
+__global__ void __launch_bounds__(THREADS) move_frames(lk_clarity_burst burst, int mesh)
+{
+    const int member = blockIdx.x;
+    lk_clarity_frame *frame = burst.frame(member);
+    const lk_clarity_move offset = frame->offset;
+    const lk_complex *sum = burst.summed_cross(member);
+    const finding found = find_peak(burst, mesh, [&](int k, const lk_clarity_frequency &frequency) {
+        return lk_complex_times(lk_clarity_read(sum + k), frequency.turn(offset));
+    });
     if (threadIdx.x == 0)
-        member.record->move = lk_clarity_move_to(
-            burst.layout, self.correlation, best == NO_MOVE ? 0 : best / MESH - search,
-            best == NO_MOVE ? 0 : best % MESH - search, pass, lk_clarity_others(member.neighbours));
+        lk_clarity_move_frame(frame, found.peak, found.power, burst.members, burst.pass,
+                              member == burst.sharpest);
+}
+
+/* In one block. */
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) normalise_amplitudes(lk_clarity_burst burst)
+{
+    __shared__ float mean;
+    double sum = 0;
+    for (int i = threadIdx.x; i < burst.members; i += LK_BLOCK_THREADS)
+        sum += burst.frame(i)->amplitude;
+    sum = lk_block_sum(sum);
+    if (threadIdx.x == 0)
+        mean = float(sum / burst.members);
+    __syncthreads();
+    for (int i = threadIdx.x; i < burst.members; i += LK_BLOCK_THREADS)
+        burst.frame(i)->amplitude /= mean;
+}
+
+/* As many blocks as an H100 has shared memory for. Left alone, registers would allow one fewer. */
+__global__ void __launch_bounds__(THREADS, 5) move_tiles(lk_clarity_burst burst, int mesh)
+{
+    const int member = blockIdx.x, tile = blockIdx.y;
+    const lk_clarity_member own = burst.member(member, tile);
+    const lk_complex *sum = burst.summed_cross(member);
+    const float share = LK_CLARITY_FRAME_SHARE / burst.tiles;
+    const finding found = find_peak(burst, mesh, [&](int k, const lk_clarity_frequency &frequency) {
+        const lk_complex turn = frequency.turn(own.offset);
+        const lk_complex cross = burst.cross(own, tile, k, frequency, turn, 1);
+        return lk_complex_times(lk_complex_add(cross, share, lk_clarity_read(sum + k)), turn);
+    });
+    if (threadIdx.x == 0)
+        lk_clarity_move_tile(own.record, found.peak, found.power, own.amplitude, burst.members);
 }
 
 } // namespace
@@ -176,9 +249,15 @@ bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *sel
     return lk_cuda_upload(queue, &self->device.waves, &waves[0][0], PAIRS * SHIFTS, error);
 }
 
-void lk_clarity_cuda_find_moves(cudaStream_t stream, const lk_clarity_cuda &state,
-                                const lk_clarity_burst &burst, lk_clarity_batch some, int pass)
+void lk_clarity_cuda_move_frames(cudaStream_t stream, const lk_clarity_burst &burst, int mesh)
 {
-    find_moves<<<dim3(some.end - some.first, burst.tiles), THREADS, 0, stream>>>(
-        burst, some, state.layout.mesh, pass);
+    const dim3 bins(LK_CEIL_DIV(burst.scored_bins, LK_BLOCK_THREADS), burst.members);
+    sum_crosses<<<bins, LK_BLOCK_THREADS, 0, stream>>>(burst);
+    move_frames<<<burst.members, THREADS, 0, stream>>>(burst, mesh);
+    normalise_amplitudes<<<1, LK_BLOCK_THREADS, 0, stream>>>(burst);
+}
+
+void lk_clarity_cuda_move_tiles(cudaStream_t stream, const lk_clarity_burst &burst, int mesh)
+{
+    move_tiles<<<dim3(burst.members, burst.tiles), THREADS, 0, stream>>>(burst, mesh);
 }

@@ -2,12 +2,11 @@
 
 #include <stdlib.h>
 
-enum { PROBE_TILES = 9, RING_WIDTH = 2, CHEQUER = 4 };
+enum { PROBE_TILES = 9, CHEQUER = 4 };
 
-/*
- * As shares of the Nyquist frequency. The emphasis falls off as a short exposure's transfer does.
- */
-static const double highest_radius = 0.7, emphasis_radius = 0.3;
+/* As a share of the Nyquist frequency. */
+static const double highest_radius = 0.7;
+
 static const double tapered_share = 0.35; /* of the Tukey window */
 
 /* A multiple of 8, which transforms quickly. */
@@ -57,41 +56,24 @@ static void place_tiles(lk_clarity_layout *self, lk_rect area, bool probe)
     const lk_shape tiles = count_tiles(area, self->side, probe);
     self->tiles = tiles.rows * tiles.cols;
     for (int i = 0; i < self->tiles; i++) {
-        self->origin[i].row = tile_start(i / tiles.cols, tiles.rows, area.rows, self->side);
-        self->origin[i].col = tile_start(i % tiles.cols, tiles.cols, area.cols, self->side);
-    }
-}
-
-/* Whether a pixel and all of its neighbours are missing. It must not be at the frame's edge. */
-static bool is_in_hole(const lk_calibration *maps, int row, int col)
-{
-    for (int y = row - 1; y <= row + 1; y++)
-        for (int x = col - 1; x <= col + 1; x++) {
-            const size_t at = (size_t)y * maps->shape.cols + x;
-            if (isfinite(maps->dark[at]) && isfinite(maps->gain[at]))
-                return false;
-        }
-    return true;
-}
-
-static void find_holes(lk_clarity_layout *self, const lk_calibration *maps, lk_rect area)
-{
-    for (int tile = 0; tile < self->tiles; tile++) {
-        const int top = area.row + self->origin[tile].row, left = area.col + self->origin[tile].col;
-        for (int y = 1; y < self->side - 1 && !self->holed[tile]; y++)
-            for (int x = 1; x < self->side - 1; x++)
-                self->holed[tile] |= is_in_hole(maps, top + y, left + x);
+        self->origin[i].row =
+            area.row + tile_start(i / tiles.cols, tiles.rows, area.rows, self->side);
+        self->origin[i].col =
+            area.col + tile_start(i % tiles.cols, tiles.cols, area.cols, self->side);
     }
 }
 
 static void fill_tukey(lk_clarity_layout *self)
 {
     const int side = self->side;
+    float squares = 0;
     for (int i = 0; i < side; i++) {
         const double inward = (LK_MIN(i, side - 1 - i) + 0.5) / (side * tapered_share / 2);
         self->window[i] = (float)(0.5 - 0.5 * cos(M_PI * fmin(inward, 1)));
         self->window_sum += self->window[i];
+        squares += self->window[i] * self->window[i];
     }
+    self->window_power = squares * squares / (float)(side * side);
 }
 
 /* Or -1 if the frequency is not kept. */
@@ -100,7 +82,8 @@ static int ring_of(const lk_clarity_layout *self, int fy, int fx)
     const double cycles = hypot(fy, fx);
     if (8 * LK_MIN(abs(fy), fx) >= 3 * self->side)
         return self->rings;
-    return fy != 0 && 2 * cycles < highest_radius * self->side ? (int)cycles / RING_WIDTH : -1;
+    return fy != 0 && 2 * cycles < highest_radius * self->side ? (int)cycles / LK_CLARITY_RING_WIDTH
+                                                               : -1;
 }
 
 static void list_bins(lk_clarity_layout *self)
@@ -119,34 +102,57 @@ static void list_bins(lk_clarity_layout *self)
     self->scored_bins = self->ring_start[self->rings];
 }
 
-static void fill_emphasis(lk_clarity_layout *self)
+/* Of a radius as a share of the Nyquist frequency. It falls as a short exposure's transfer does. */
+static double emphasis_at(double radius)
+{
+    return exp(-radius / 0.3);
+}
+
+/*
+ * A Strehl ratio counts all frequencies alike, so this falls only as noise asks. The second term
+ * makes up for the seeing's halo, which the weights would cancel along with the scene.
+ */
+static double peak_emphasis_at(double radius)
+{
+    return exp(-radius / 0.8) + 4 * exp(-radius / 0.06);
+}
+
+static void fill_emphasis(const lk_clarity_layout *self, double (*at)(double), float *emphasis)
 {
     double of[LK_CLARITY_RINGS], total = 0;
     for (int ring = 0; ring < self->rings; ring++) {
-        const double radius = 2 * (ring + 0.5) * RING_WIDTH / self->side;
-        of[ring] = exp(-radius / emphasis_radius);
+        of[ring] = at(2 * (ring + 0.5) * LK_CLARITY_RING_WIDTH / self->side);
         total += of[ring] * lk_clarity_ring_bins(self, ring);
     }
     for (int ring = 0; ring < self->rings; ring++)
-        self->emphasis[ring] = (float)(of[ring] / total);
+        emphasis[ring] = (float)(of[ring] / total);
+}
+
+/* Relative to the plan's area. Tracked tiles start at the frame's corner, for cutouts to move. */
+static lk_rect tiled_part(const lk_plan *plan)
+{
+    const lk_rect area = plan->area;
+    const lk_shape tracked = plan->recipe.tracked;
+    return tracked.rows ? (lk_rect){-area.row, -area.col, tracked.rows, tracked.cols}
+                        : (lk_rect){0, 0, area.rows, area.cols};
 }
 
 bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_error *error)
 {
-    const int side = side_for(plan->area);
+    const lk_rect tiled = tiled_part(plan);
+    const int side = side_for(tiled);
     *self = (lk_clarity_layout){
         .side = side,
         .mesh = side / 4 * 3,
-        .rings = (int)ceil(highest_radius * side / 2 / RING_WIDTH),
+        .rings = (int)ceil(highest_radius * side / 2 / LK_CLARITY_RING_WIDTH),
         .bins = calloc(lk_clarity_plane_length(side), sizeof *self->bins),
     };
     if (!self->bins)
         return lk_fail_memory(error);
-    place_tiles(self, plan->area, plan->recipe.probe);
-    if (plan->recipe.calibration)
-        find_holes(self, plan->recipe.calibration, plan->area);
+    place_tiles(self, tiled, plan->recipe.probe);
     fill_tukey(self);
     list_bins(self);
-    fill_emphasis(self);
+    fill_emphasis(self, emphasis_at, self->emphasis);
+    fill_emphasis(self, peak_emphasis_at, self->peak_emphasis);
     return true;
 }

@@ -1,4 +1,4 @@
-/* Where clarity's tiles lie, which of their frequencies it keeps, and what is known of each. */
+/* Where clarity's tiles lie, and which of their frequencies it keeps. */
 #pragma once
 
 #include "kernels/complex_float.h"
@@ -9,9 +9,15 @@ LK_BEGIN_C
 enum {
     LK_CLARITY_SIDE = 128, /* of a tile, unless the area is narrower */
     LK_CLARITY_LEAST_SIDE = 8,
-    LK_CLARITY_TILES = 49, /* at most; it bounds the time and memory that a frame takes */
-    LK_CLARITY_RINGS = 32, /* at most, with the floor */
+    LK_CLARITY_TILES = 49,     /* at most; it bounds the time and memory that a frame takes */
+    LK_CLARITY_RINGS = 24,     /* at most, with the floor */
+    LK_CLARITY_RING_WIDTH = 2, /* in cycles per tile */
+    /* Two frames correlate equally with each other, and their mean tells nothing of a pattern. */
+    LK_CLARITY_QUORUM = 3,
 };
+
+/* Of a bin, in squared contrast. Less is rounding, and its square would underflow. */
+#define LK_CLARITY_LEAST_POWER 1e-18
 
 /* A frequency, in cycles per tile: fx > 0, and fy is not 0. */
 typedef struct lk_clarity_bin {
@@ -26,8 +32,8 @@ typedef struct lk_clarity_layout {
     struct {
         int row, col;
     } origin[LK_CLARITY_TILES];
-    bool holed[LK_CLARITY_TILES]; /* by the calibration, too widely to mend */
     float window[LK_CLARITY_SIDE], window_sum;
+    float window_power; /* the mean square of the window over a tile */
 
     /*
      * The bins are in order of ring. After the `rings` that are scored comes one more, the floor:
@@ -35,8 +41,12 @@ typedef struct lk_clarity_layout {
      */
     int rings, scored_bins, bin_count;
     int ring_start[LK_CLARITY_RINGS + 1];
-    float emphasis[LK_CLARITY_RINGS]; /* of each bin in a ring; over all scored bins it sums to 1 */
-    lk_clarity_bin *bins;             /* in the memory of the back end that uses the layout */
+    /*
+     * How much each bin of a ring counts: in the height of a peak, and in all else. Over all scored
+     * bins each sums to 1.
+     */
+    float peak_emphasis[LK_CLARITY_RINGS], emphasis[LK_CLARITY_RINGS];
+    lk_clarity_bin *bins; /* in the memory of the back end that uses the layout */
 } lk_clarity_layout;
 
 /* The caller frees `bins`. */
@@ -44,26 +54,6 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_err
 
 /* Whether the area is too large for its tiles to cover. */
 bool lk_clarity_leaves_gaps(lk_rect area, bool probe);
-
-/* In pixels. */
-typedef struct lk_clarity_move {
-    float dy, dx;
-} lk_clarity_move;
-
-typedef enum lk_clarity_figure {
-    LK_CLARITY_LEVEL,   /* the mean magnitude of its pixels, or 0 if there is nothing to measure */
-    LK_CLARITY_PEAK,    /* the height of its correlation with its neighbours in time */
-    LK_CLARITY_CONTROL, /* the same sum with the bins' signs, which leaves only the peak's noise */
-    LK_CLARITY_COHERENCE, /* the share of the tile's power that the burst's frames have in common */
-    LK_CLARITY_FIGURES
-} lk_clarity_figure;
-
-/* What is known of one tile of one frame. */
-typedef struct lk_clarity_record {
-    double figure[LK_CLARITY_FIGURES];
-    lk_clarity_move move;   /* that the latest pass found */
-    lk_clarity_move offset; /* the sum of the moves */
-} lk_clarity_record;
 
 LK_INLINE int lk_clarity_ring_bins(const lk_clarity_layout *self, int ring)
 {

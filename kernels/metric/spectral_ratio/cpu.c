@@ -85,15 +85,15 @@ LK_INLINE void measure(const state *self, lk_view area, void *scratch, float *fe
     pick_features(self, work.columns, level, (double)area.rows * area.cols, features);
 }
 
-static void measure_baseline(const lk_plan *plan, lk_view area, void *scratch, void *features)
+static void measure_baseline(const lk_step *step, lk_view area, void *scratch)
 {
-    measure(plan->state, area, scratch, features);
+    measure(step->plan->state, area, scratch, step->features);
 }
 
 LK_TARGET_AVX2
-static void measure_avx2(const lk_plan *plan, lk_view area, void *scratch, void *features)
+static void measure_avx2(const lk_step *step, lk_view area, void *scratch)
 {
-    measure(plan->state, area, scratch, features);
+    measure(step->plan->state, area, scratch, step->features);
 }
 
 static bool plan_transforms(state *self, const lk_plan *plan, lk_error *error)

@@ -26,7 +26,7 @@ static bool score(void *context, lk_error *error)
     const lk_backend_ops *ops = self->backend->ops;
     return ops->measure_resident(self->backend, lk_view_of(frames->pixels, frames->format),
                                  frames->stride_bytes, frames->count,
-                                 (lk_step){&self->plan, self->output}, error) &&
+                                 (lk_step){.plan = &self->plan, .features = self->output}, error) &&
            ops->score(self->backend, &self->plan, self->output, frames->count, self->use,
                       &self->scores, error);
 }

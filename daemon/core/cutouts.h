@@ -1,0 +1,33 @@
+/*
+ * Clarity measures a frame as it arrives, in tiles that are fixed on the sensor. That serves nearly
+ * every burst. This decides from the first scores whether one must be measured again, with tiles
+ * that follow its scene or keep off what misleads them.
+ */
+#pragma once
+
+#include "daemon/core/burst.h"
+#include "daemon/core/look.h"
+
+/*
+ * Sets the burst's `tracked` and `ignored` and its slots' corners, or leaves them zeroed if the
+ * first measurement stands. `looks` may hold no frames. It may change the alignments. Fails if out
+ * of memory, or if a frame cannot be read again.
+ *
+ * A frame that screening called off target is made unranked again, with its reason still on, if its
+ * small target may only have moved.
+ */
+bool lk_cutouts_choose(lk_burst *burst, const lk_looks *looks, lk_scores *scores, lk_error *error);
+
+/* Whether it was decided to measure the burst again. */
+bool lk_cutouts_are_used(const lk_burst *burst);
+
+lk_cutout lk_cutout_of(const lk_burst *burst, int index);
+
+/*
+ * Calls off target the frames that show another scene, and those that screening suspected and that
+ * are not placed. Returns whether there were any.
+ */
+bool lk_cutouts_reject_strays(lk_burst *burst, const lk_scores *scores);
+
+/* Makes the alignments those of whole frames, and not of their cutouts. */
+void lk_cutouts_add_corners(const lk_burst *burst, lk_scores *scores);

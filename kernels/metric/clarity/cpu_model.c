@@ -1,0 +1,208 @@
+/* The sums over time of one tile: its fixed pattern, its reference, and the weights of its bins. */
+#include <string.h>
+
+#include "kernels/metric/clarity/cpu.h"
+
+/* The deviations are summed from the first member, so that a strong pattern costs no precision. */
+static void take_means(lk_clarity_cpu *self, int number, void *scratch)
+{
+    (void)scratch;
+    const lk_clarity_layout *layout = &self->layout;
+    const int slots = self->slots, members = self->records.members;
+    lk_clarity_cpu_tile *tile = &self->tiles[number];
+    const lk_clarity_spectrum mean = lk_clarity_view(&tile->mean);
+    const lk_clarity_cpu_member first = lk_clarity_cpu_member_of(self, 0, number);
+    memset(tile, 0, sizeof *tile);
+    for (int i = 1; i < members; i++) {
+        const lk_clarity_cpu_member member = lk_clarity_cpu_member_of(self, i, number);
+        const lk_clarity_cpu_member before = lk_clarity_cpu_member_of(self, i - 1, number);
+#pragma GCC ivdep
+        for (int k = 0; k < slots; k++) {
+            const lk_complex change =
+                lk_clarity_clean(lk_clarity_at(member.measured, k), member.gain,
+                                 lk_complex_scale(lk_clarity_at(first.measured, k), first.gain));
+            lk_clarity_put(mean, k, lk_complex_add(lk_clarity_at(mean, k), 1, change));
+            tile->variance[k] += lk_complex_power(change);
+            tile->unrest[k] += lk_complex_power(
+                lk_clarity_clean(lk_clarity_at(member.measured, k), member.gain,
+                                 lk_complex_scale(lk_clarity_at(before.measured, k), before.gain)));
+        }
+    }
+    for (int k = 0; k < slots; k++) {
+        const lk_clarity_mean bin =
+            lk_clarity_mean_of(lk_complex_scale(lk_clarity_at(first.measured, k), first.gain),
+                               lk_clarity_at(mean, k), tile->variance[k], tile->unrest[k], members);
+        tile->unrest[k] = bin.unrest;
+        lk_clarity_put(mean, k, bin.value);
+        tile->variance[k] = bin.variance;
+        tile->powers[self->ring[k]].of_mean += lk_complex_power(bin.value);
+        tile->powers[self->ring[k]].of_deviations += bin.variance;
+    }
+    for (int ring = layout->rings; ring >= 0; ring--) { /* the floor first */
+        const int bins = lk_clarity_ring_bins(layout, ring);
+        tile->powers[ring].of_mean /= bins;
+        tile->powers[ring].of_deviations /= bins;
+        tile->varies |=
+            lk_clarity_ring_varies(tile->powers[ring], tile->powers[layout->rings], bins, members);
+    }
+}
+
+static lk_clarity_moments moments_at(lk_clarity_scoring *work, int k)
+{
+    return (lk_clarity_moments){lk_clarity_at(lk_clarity_view(&work->deviations), k),
+                                lk_clarity_at(lk_clarity_view(&work->turns), k),
+                                lk_clarity_at(lk_clarity_view(&work->weighted_deviations), k),
+                                lk_clarity_at(lk_clarity_view(&work->weighted_turns), k),
+                                lk_clarity_at(lk_clarity_view(&work->covariance), k),
+                                work->spread[k]};
+}
+
+static void put_moments(lk_clarity_scoring *work, int k, lk_clarity_moments sums)
+{
+    lk_clarity_put(lk_clarity_view(&work->deviations), k, sums.deviations);
+    lk_clarity_put(lk_clarity_view(&work->turns), k, sums.turns);
+    lk_clarity_put(lk_clarity_view(&work->weighted_deviations), k, sums.weighted_deviations);
+    lk_clarity_put(lk_clarity_view(&work->weighted_turns), k, sums.weighted_turns);
+    lk_clarity_put(lk_clarity_view(&work->covariance), k, sums.covariance);
+    work->spread[k] = sums.spread;
+}
+
+static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_scoring *work)
+{
+    const int slots = self->scored_slots;
+    const lk_clarity_spectrum mean = lk_clarity_view(&self->tiles[number].mean);
+    for (int k = 0; k < slots; k++)
+        put_moments(work, k, (lk_clarity_moments){0});
+    for (int i = 0; i < self->records.members; i++) {
+        const lk_clarity_cpu_member member = lk_clarity_cpu_member_of(self, i, number),
+                                    before =
+                                        lk_clarity_cpu_member_of(self, LK_MAX(i - 1, 0), number);
+        work->turn_before = work->turn;
+        lk_clarity_cpu_make_turn(self, member.offset, &work->turn);
+        if (i == 0)
+            work->turn_before = work->turn;
+#pragma GCC ivdep
+        for (int k = 0; k < slots; k++) {
+            const lk_clarity_sample a = {
+                lk_clarity_clean(lk_clarity_at(member.measured, k), member.gain,
+                                 lk_clarity_at(mean, k)),
+                lk_clarity_at(lk_clarity_view(&work->turn), k),
+                lk_clarity_amplitude(member.amplitude, self->blur_share[k])};
+            const lk_clarity_sample b = {
+                lk_clarity_clean(lk_clarity_at(before.measured, k), before.gain,
+                                 lk_clarity_at(mean, k)),
+                lk_clarity_at(lk_clarity_view(&work->turn_before), k),
+                lk_clarity_amplitude(before.amplitude, self->blur_share[k])};
+            put_moments(work, k, lk_clarity_add_member(moments_at(work, k), a, b));
+        }
+    }
+}
+
+/* One tile in one pass. The arrays are by ring, with a spare place for slots that are in none. */
+typedef struct modelling {
+    const lk_clarity_cpu *state;
+    lk_clarity_cpu_tile *tile;
+    lk_clarity_scoring *work;
+    lk_clarity_floor floor;
+    lk_clarity_split splits[LK_CLARITY_NO_RING + 1];
+    lk_clarity_ring rings[LK_CLARITY_NO_RING + 1];
+} modelling;
+
+/* What makes a ring's mean of a sum over its bins. */
+static double per_bin(const lk_clarity_cpu *state, int slot)
+{
+    const int ring = state->ring[slot];
+    return ring == LK_CLARITY_NO_RING ? 0 : 1.0 / lk_clarity_ring_bins(&state->layout, ring);
+}
+
+/* Leaves each bin's fitted scene in `work`. */
+static void split_rings(modelling *self)
+{
+    const lk_clarity_cpu *state = self->state;
+    lk_clarity_cpu_tile *tile = self->tile;
+    const int members = state->records.members;
+    lk_clarity_fits fits[LK_CLARITY_NO_RING + 1] = {0};
+    for (int k = 0; k < state->scored_slots; k++) {
+        const lk_clarity_fit fit =
+            lk_clarity_fit_bin(moments_at(self->work, k), tile->unrest[k], members);
+        lk_clarity_put(lk_clarity_view(&self->work->scene), k, fit.scene);
+        lk_clarity_add_fit(&fits[state->ring[k]], fit,
+                           lk_clarity_at(lk_clarity_view(&tile->mean), k), per_bin(state, k));
+    }
+    for (int ring = 0; ring < state->layout.rings; ring++)
+        self->splits[ring] =
+            lk_clarity_split_ring(&state->layout, ring, fits[ring], tile->powers[ring].of_mean,
+                                  self->floor, members, state->records.varies);
+}
+
+static void model_bins(modelling *self, int number)
+{
+    const lk_clarity_cpu *state = self->state;
+    lk_clarity_cpu_tile *tile = self->tile;
+    lk_clarity_scoring *work = self->work;
+    const lk_clarity_cpu_member sharpest =
+        lk_clarity_cpu_member_of(state, state->records.sharpest, number);
+    for (int k = 0; k < state->scored_slots; k++) {
+        const lk_clarity_mean mean = {lk_clarity_at(lk_clarity_view(&tile->mean), k),
+                                      tile->variance[k], tile->unrest[k]};
+        const lk_complex pattern =
+            lk_clarity_pattern(self->splits[state->ring[k]], mean.value,
+                               lk_clarity_at(lk_clarity_view(&work->scene), k));
+        const lk_clarity_model bin =
+            lk_clarity_model_bin(mean, moments_at(work, k), pattern, state->records.members);
+        const lk_complex start =
+            lk_clarity_clean(lk_clarity_at(sharpest.measured, k), sharpest.gain, pattern);
+        lk_clarity_put(lk_clarity_view(&tile->pattern), k, pattern);
+        lk_clarity_put(lk_clarity_view(&tile->reference), k,
+                       state->pass == 0 ? start : bin.reference);
+        work->common[k] = bin.common;
+        work->power[k] = bin.power;
+        self->rings[state->ring[k]].common += bin.common * per_bin(state, k);
+        self->rings[state->ring[k]].power += bin.power * per_bin(state, k);
+    }
+}
+
+static void weigh_bins(modelling *self)
+{
+    const lk_clarity_cpu *state = self->state;
+    const lk_clarity_layout *layout = &state->layout;
+    lk_clarity_weighting weightings[LK_CLARITY_NO_RING + 1] = {[LK_CLARITY_NO_RING].base = 1};
+    float emphasis[LK_CLARITY_NO_RING + 1] = {0};
+    for (int ring = 0; ring < layout->rings; ring++) {
+        self->rings[ring].pattern = self->splits[ring].power;
+        self->rings[ring].noise = self->floor.noise;
+        weightings[ring] = lk_clarity_weigh_ring(layout, ring, self->rings[ring],
+                                                 state->records.members, state->pass);
+        emphasis[ring] = layout->emphasis[ring];
+    }
+    double coherence = 0;
+    for (int k = 0; k < state->scored_slots; k++) {
+        const int ring = state->ring[k];
+        const lk_clarity_model bin = {.common = self->work->common[k],
+                                      .power = self->work->power[k]};
+        self->tile->weight[k] = lk_clarity_weight(weightings[ring], bin);
+        coherence += lk_clarity_coherence(emphasis[ring], self->rings[ring], bin);
+    }
+    if (lk_clarity_takes_coherence(state->pass, state->records.varies))
+        self->tile->coherence = (float)coherence;
+}
+
+static void make_model(lk_clarity_cpu *state, int number, lk_clarity_scoring *work)
+{
+    lk_clarity_cpu_tile *tile = &state->tiles[number];
+    modelling self = {
+        .state = state,
+        .tile = tile,
+        .work = work,
+        .floor = lk_clarity_floor_of(tile->powers[state->layout.rings], state->records.members)};
+    sum_moments(state, number, work);
+    split_rings(&self);
+    model_bins(&self, number);
+    weigh_bins(&self);
+}
+
+LK_SIMD_PARTS(take_means)
+LK_SIMD_PARTS(make_model)
+
+lk_part *const lk_clarity_cpu_take_means[LK_SIMD_LEVELS] = {take_means_baseline, take_means_avx2};
+lk_part *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS] = {make_model_baseline, make_model_avx2};
