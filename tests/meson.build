@@ -22,7 +22,6 @@ conformance = executable('conformance-test',
   'conformance/post/post.c',
   'conformance/post/safeguard.c',
   'conformance/post/stack.c',
-  'conformance/post/stack_burst.c',
   'conformance/post/wavelet.c',
   dependencies: kernels)
 foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'survey',

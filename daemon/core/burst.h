@@ -32,6 +32,8 @@ typedef struct lk_slot {
     int group;          /* from 0; or LK_NO_GROUP, if it is missing and nothing tells */
     /* If it has a rank; in the frame's own pixels, and comparable within its group. */
     lk_alignment alignment;
+    bool is_led;   /* then `alignment` counts from the moment of the leader's reference frame */
+    int reference; /* which has this index */
     int corner_row, corner_col; /* where the burst's `tracked` rectangle lies in this frame */
 
     lk_digest digest;

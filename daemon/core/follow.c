@@ -3,16 +3,25 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "daemon/core/follow_shifts.h"
+
 /* Two hosts' clocks, and the first frames that two cameras deliver, may be this far apart. */
 static const double same_time_s = 1;
 
 /* Cameras reuse their ids, so only a time can vouch for a lead that has waited longer. */
 static const int64_t fresh_ns = 60 * LK_NS_PER_S;
 
+void lk_lead_copy(lk_lead *to, const lk_lead *from)
+{
+    memcpy(to, from, offsetof(lk_lead, frames) + from->count * sizeof *from->frames);
+}
+
 void lk_leads_add(lk_leads *self, const lk_lead *lead, int64_t now_ns)
 {
-    self->at[self->count++ % LK_LEADS_KEPT] =
-        (struct lk_held_lead){.lead = *lead, .came_ns = now_ns};
+    struct lk_held_lead *held = &self->at[self->count++ % LK_LEADS_KEPT];
+    lk_lead_copy(&held->lead, lead);
+    held->came_ns = now_ns;
+    held->used = false;
 }
 
 static const lk_slot *first_ranked(const lk_burst *burst)
@@ -50,7 +59,7 @@ static void take_verdicts(const lk_lead *lead, lk_burst *burst)
     for (int i = 0; i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
         if (slot->rank) {
-            slot->verdict = lead->good[i / 8] >> i % 8 & 1 ? LK_GOOD : LK_BAD;
+            slot->verdict = lead->frames[i].good ? LK_GOOD : LK_BAD;
             slot->reason = NULL;
         }
     }
@@ -88,7 +97,9 @@ bool lk_leads_apply(lk_leads *self, lk_burst *burst, int64_t now_ns)
         return false;
     found->used = true;
     found->used_by = mark;
-    if (!burst->not_followed)
+    if (!burst->not_followed) {
         take_verdicts(&found->lead, burst);
+        lk_follow_shifts(&found->lead, burst);
+    }
     return true;
 }

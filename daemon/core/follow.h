@@ -5,14 +5,25 @@
 
 enum { LK_LEADS_KEPT = 128 };
 
+typedef struct lk_lead_frame {
+    bool good;
+    int rank;  /* 0 for none */
+    int group; /* from 0, and below the lead's `count` */
+    lk_alignment alignment;
+} lk_lead_frame;
+
 /* What the leader chose in one burst. */
 typedef struct lk_lead {
     char id[LK_ID_SIZE];
     char time[LK_TIME_SIZE]; /* the burst's earliest, or empty */
+    lk_shape shape;
     int count;
     bool ranked;
-    uint8_t good[LK_MAX_FRAMES / 8]; /* a bit for each index */
+    lk_lead_frame frames[LK_MAX_FRAMES];
 } lk_lead;
+
+/* Copies only the frames that it has, so that the memory of the others is never touched. */
+void lk_lead_copy(lk_lead *to, const lk_lead *from);
 
 /* The latest leads. Zeroed, there are none. */
 typedef struct lk_leads {
@@ -31,7 +42,7 @@ void lk_leads_add(lk_leads *self, const lk_lead *lead, int64_t now_ns);
 bool lk_burst_would_follow(const lk_burst *burst);
 
 /*
- * Gives the burst its leader's verdicts, or else a reason why it keeps its own. Returns whether
- * that is final, and false if the right lead may yet come.
+ * Gives the burst its leader's verdicts and reference, or else a reason why it keeps its own.
+ * Returns whether that is final, and false if the right lead may yet come.
  */
 bool lk_leads_apply(lk_leads *self, lk_burst *burst, int64_t now_ns);

@@ -43,11 +43,13 @@ static json_t *frame_entry(const lk_burst *burst, int index, bool stored)
         entry = lk_event_extend(
             entry, json_pack("{s:o}", "group",
                              slot->group == LK_NO_GROUP ? json_null() : json_integer(slot->group)));
+    entry = lk_event_extend(entry, json_pack("{s:o, s:o*}", "shift", shift_of(slot), "reference",
+                                             slot->is_led ? json_integer(slot->reference) : NULL));
     if (!stored)
         return entry;
     return lk_event_extend(
         entry,
-        json_pack("{s:o, s:n, s:s?}", "shift", shift_of(slot), "path", "digest",
+        json_pack("{s:n, s:s?}", "path", "digest",
                   slot->verdict == LK_MISSING ? NULL : lk_digest_text(slot->digest, digest)));
 }
 
@@ -84,6 +86,11 @@ int lk_entry_group(const json_t *entry)
 {
     const json_t *group = json_object_get(entry, "group");
     return json_is_integer(group) ? (int)json_integer_value(group) : LK_NO_GROUP;
+}
+
+bool lk_entry_shift(const json_t *entry, lk_shift *shift)
+{
+    return json_unpack(json_object_get(entry, "shift"), "[F, F!]", &shift->rows, &shift->cols) == 0;
 }
 
 bool lk_event_has_good_frames(const json_t *stored)
@@ -229,11 +236,17 @@ json_t *lk_event_processed(const json_t *stored, lk_stage stage)
 bool lk_event_check_skipped(const json_t *processed, lk_error *error)
 {
     const json_t *skipped = json_object_get(processed, "skipped");
-    const size_t count = json_array_size(skipped);
-    return count == 0 || lk_fail(error, "%s skipped %zu frame%s of burst %s: %s",
-                                 lk_json_string_at(processed, "stage"), count,
-                                 count == 1 ? "" : "s", lk_json_string_at(processed, "name"),
-                                 lk_json_string_at(json_array_get(skipped, 0), "reason"));
+    const char *reason = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(skipped); i++) {
+        const json_t *entry = json_array_get(skipped, i);
+        if (!json_is_true(json_object_get(entry, "intact")) && count++ == 0)
+            reason = lk_json_string_at(entry, "reason");
+    }
+    return count == 0 ||
+           lk_fail(error, "%s skipped %zu frame%s of burst %s: %s",
+                   lk_json_string_at(processed, "stage"), count, count == 1 ? "" : "s",
+                   lk_json_string_at(processed, "name"), reason);
 }
 
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason, bool retry)

@@ -28,7 +28,7 @@ json_t *lk_event_processed(const json_t *stored, lk_stage stage);
 bool lk_event_format(const json_t *stored, lk_format *format);
 bool lk_event_has_good_frames(const json_t *stored);
 
-/* Fails, in words, if a `processed` event has frames that were skipped. */
+/* Fails, in words, if a `processed` event skipped frames for a fault of their files. */
 bool lk_event_check_skipped(const json_t *processed, lk_error *error);
 
 /* Brings `counts` up to date with `frames`. */
@@ -40,6 +40,9 @@ bool lk_entry_is_bad(const json_t *entry);
 bool lk_entry_is_good(const json_t *entry);
 /* LK_NO_GROUP if it has none, as in a burst whose frames are all alike. */
 int lk_entry_group(const json_t *entry);
+
+/* False if registration did not place the frame. */
+bool lk_entry_shift(const json_t *entry, lk_shift *shift);
 
 /* Names the frame, unless that is NULL, as far as it is known; see lk_header_parse. */
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,

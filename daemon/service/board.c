@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "daemon/io/event.h"
 #include "daemon/io/text.h"
 
 typedef struct mailbox {
@@ -48,18 +49,30 @@ bool lk_board_subscribe(lk_board *self, int number, const char *leader, int wake
     return box || !leader[0] || lk_fail_memory(error);
 }
 
+static lk_lead_frame read_frame(const json_t *entry, int count)
+{
+    const int group = lk_entry_group(entry);
+    lk_shift shift = {0};
+    const bool placed = lk_entry_shift(entry, &shift);
+    return (lk_lead_frame){
+        lk_entry_is_good(entry),
+        (int)lk_json_integer_at(entry, "rank"),
+        group > 0 && group < count ? group : 0,
+        {.placed = placed, .rows = (float)shift.rows, .cols = (float)shift.cols}};
+}
+
 static void read_lead(lk_lead *lead, const json_t *event)
 {
     const json_t *frames = json_object_get(event, "frames");
-    *lead = (lk_lead){.count = (int)LK_MIN(json_array_size(frames), LK_MAX_FRAMES)};
+    lk_format format;
     snprintf(lead->id, sizeof lead->id, "%s", lk_json_string_at(event, "burst"));
     snprintf(lead->time, sizeof lead->time, "%s", lk_json_string_at(event, "time"));
+    lead->shape = lk_event_format(event, &format) ? format.shape : (lk_shape){0};
+    lead->count = (int)LK_MIN(json_array_size(frames), LK_MAX_FRAMES);
+    lead->ranked = false;
     for (int i = 0; i < lead->count; i++) {
-        const json_t *entry = json_array_get(frames, i);
-        const bool good =
-            strcmp(lk_json_string_at(entry, "verdict"), lk_verdict_names[LK_GOOD]) == 0;
-        lead->good[i / 8] |= good << i % 8;
-        lead->ranked |= lk_json_integer_at(entry, "rank") > 0;
+        lead->frames[i] = read_frame(json_array_get(frames, i), lead->count);
+        lead->ranked |= lead->frames[i].rank > 0;
     }
 }
 
@@ -83,7 +96,7 @@ bool lk_board_take(lk_board *self, int number, lk_lead *lead)
     mailbox *box = self->boxes[number];
     const bool any = box && box->taken < box->posted;
     if (any)
-        *lead = box->leads[box->taken++ % LK_LEADS_KEPT];
+        lk_lead_copy(lead, &box->leads[box->taken++ % LK_LEADS_KEPT]);
     pthread_mutex_unlock(&self->lock);
     return any;
 }

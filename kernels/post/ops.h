@@ -64,16 +64,25 @@ typedef struct lk_shift {
     double rows, cols;
 } lk_shift;
 
-/* Registers planes and averages them. Pixels that are not finite are missing. */
+/* A frame shows the reference's value v as gain * v + offset. The gain is positive. */
+typedef struct lk_brightness {
+    double gain, offset;
+} lk_brightness;
+
+/*
+ * Moves planes and averages them at one brightness: a pixel is the sum of its frames' values less
+ * their offsets, over the sum of their gains. Pixels that are not finite are missing.
+ */
 typedef struct lk_stacker_ops {
     lk_post_open *open;
     void (*close)(void *self);
-    /* Empties the stack. The reference is not in it until it is added like any other. */
-    bool (*begin)(void *self, const float *reference, lk_error *error);
-    /* Waits for the shift. */
-    bool (*add)(void *self, const float *frame, lk_shift *shift, lk_error *error);
-    /* NaN where no frame had a pixel. */
-    bool (*finish)(void *self, float *mean, lk_error *error);
+    /* Empties the stack. */
+    bool (*begin)(void *self, lk_error *error);
+    /* Moves the frame back by `shift`, which is at most LK_MAX_SIDE along either axis. */
+    bool (*add)(void *self, const float *frame, lk_shift shift, lk_brightness brightness,
+                lk_error *error);
+    /* Gives the stack as a frame of that brightness would show it; NaN where none had a pixel. */
+    bool (*finish)(void *self, lk_brightness brightness, float *mean, lk_error *error);
 } lk_stacker_ops;
 
 typedef struct lk_post_ops {

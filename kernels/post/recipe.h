@@ -69,7 +69,7 @@ typedef struct lk_ksvd_recipe {
 } lk_ksvd_recipe;
 
 typedef struct lk_stack_recipe {
-    int max_shift; /* in pixels along either axis; 0 for a quarter of that side */
+    int max_shift; /* in pixels along either axis; 0 for no limit */
 } lk_stack_recipe;
 
 typedef struct lk_post_recipe {

@@ -8,7 +8,8 @@ struct lk_stacker {
     void *state;
     size_t bytes;
     float *plane;
-    bool has_reference;
+    int frames;
+    lk_brightness total; /* of their gains, and of their offsets */
 };
 
 lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
@@ -40,19 +41,26 @@ void lk_stacker_free(lk_stacker *self)
 
 void lk_stacker_forget(lk_stacker *self)
 {
-    self->has_reference = false;
+    self->frames = 0;
+    self->total = (lk_brightness){0};
 }
 
-bool lk_stacker_add(lk_stacker *self, const float *frame, lk_shift *shift, lk_error *error)
+bool lk_stacker_add(lk_stacker *self, const float *frame, lk_shift shift, lk_brightness brightness,
+                    lk_error *error)
 {
-    if (!self->backend->ops->copy(self->backend, self->plane, frame, self->bytes, error))
+    if (!self->backend->ops->copy(self->backend, self->plane, frame, self->bytes, error) ||
+        (self->frames == 0 && !self->ops->begin(self->state, error)))
         return false;
-    self->has_reference = self->has_reference || self->ops->begin(self->state, self->plane, error);
-    return self->has_reference && self->ops->add(self->state, self->plane, shift, error);
+    self->frames++;
+    self->total.gain += brightness.gain;
+    self->total.offset += brightness.offset;
+    return self->ops->add(self->state, self->plane, shift, brightness, error);
 }
 
 bool lk_stacker_finish(lk_stacker *self, float *mean, lk_error *error)
 {
-    return self->ops->finish(self->state, self->plane, error) &&
+    const lk_brightness usual = {self->total.gain / self->frames,
+                                 self->total.offset / self->frames};
+    return self->ops->finish(self->state, usual, self->plane, error) &&
            self->backend->ops->copy(self->backend, mean, self->plane, self->bytes, error);
 }

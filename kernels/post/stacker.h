@@ -14,10 +14,15 @@ lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_recipe *recipe, lk
 /* Accepts NULL. */
 void lk_stacker_free(lk_stacker *self);
 
-/* The next frame begins a new stack, and is the reference to which the others are moved. */
+/* The next frame begins a new stack. */
 void lk_stacker_forget(lk_stacker *self);
 
-bool lk_stacker_add(lk_stacker *self, const float *frame, lk_shift *shift, lk_error *error);
+/* Moves the frame back by `shift`, which is at most LK_MAX_SIDE along either axis. */
+bool lk_stacker_add(lk_stacker *self, const float *frame, lk_shift shift, lk_brightness brightness,
+                    lk_error *error);
 
-/* The mean of the frames added, of which there must be one. NaN where none had a pixel. */
+/*
+ * The stack of the frames added, of which there must be one, at their mean brightness. So where
+ * every frame has a pixel it is their plain mean. NaN where none had.
+ */
 bool lk_stacker_finish(lk_stacker *self, float *mean, lk_error *error);

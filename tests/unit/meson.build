@@ -28,7 +28,5 @@ foreach name, sources : unit_tests
        suite: 'unit', env: test_support_env)
 endforeach
 
-foreach name : ['simulator', 'stack']
-  test(name, executable(name, name + '.c', dependencies: [test_support, simulator]),
-       suite: ['unit', 'arithmetic'], env: test_support_env, timeout: 120)
-endforeach
+test('simulator', executable('simulator', 'simulator.c', dependencies: [test_support, simulator]),
+     suite: ['unit', 'arithmetic'], env: test_support_env, timeout: 120)

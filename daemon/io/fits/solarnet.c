@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/io/clock.h"
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/dates.h"
 #include "daemon/io/fits/timescale.h"
@@ -90,9 +91,25 @@ void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode, con
     }
 }
 
+/*
+ * A frame's DATE-END, or else its start and its exposure, in the header's own time scale. With no
+ * exposure known, its start is the last moment at which it is sure to have been exposed.
+ */
+static void find_end(const json_t *cards, char end[LK_TIME_SIZE])
+{
+    if (lk_fits_date_parse(lk_cards_text(cards, "DATE-END"), end) && strchr(end, 'T'))
+        return;
+    if (lk_fits_date_parse(lk_cards_text(cards, "DATE-BEG"), end))
+        lk_time_add(end, fmax(number_or(cards, "XPOSURE", 0), 0));
+    else
+        end[0] = '\0';
+}
+
 void lk_exposures_add(lk_exposures *self, const json_t *cards)
 {
-    const char *begin = lk_cards_text(cards, "DATE-BEG"), *end = lk_cards_text(cards, "DATE-END");
+    const char *begin = lk_cards_text(cards, "DATE-BEG");
+    char end[LK_TIME_SIZE];
+    find_end(cards, end);
     if (*begin && (self->begun++ == 0 || strcmp(begin, self->begin) < 0))
         snprintf(self->begin, sizeof self->begin, "%s", begin);
     if (*end && (self->ended++ == 0 || strcmp(end, self->end) > 0))

@@ -18,7 +18,7 @@ void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode,
 /* The exposures that go into one image. Zeroed, there are none. */
 typedef struct lk_exposures {
     int frames;
-    int begun, ended; /* how many of them have a DATE-BEG, and a DATE-END */
+    int begun, ended; /* how many of them have a known start, and a known end */
     char begin[LK_TIME_SIZE], end[LK_TIME_SIZE];
     double count;           /* of exposures, since a frame may be a sum itself */
     double total_s, each_s; /* NaN if unknown, and the second also if they differ */

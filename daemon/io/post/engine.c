@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/mosaic.h"
 #include "daemon/core/rehearsal.h"
 #include "daemon/io/settings/settings.h"
 #include "kernels/post/denoiser.h"
@@ -35,7 +34,9 @@ struct lk_engine {
         lk_post_recipe recipe;
         lk_shape shape;
         bool mosaic, has_partner;
-        lk_findings findings;
+        lk_noise noise;
+        lk_shift shift;
+        lk_brightness brightness[LK_COLOURS];
     } call;
 };
 
@@ -95,6 +96,11 @@ static bool do_open(void *context, lk_error *error)
     const lk_backend_options options = {
         .choice = self->options.choice, .threads = self->options.threads, .background = true};
     return self->backend || (self->backend = lk_backend_open(&options, error));
+}
+
+lk_backend *lk_engine_backend(lk_engine *self, lk_error *error)
+{
+    return run(self, do_open, error) ? self->backend : NULL;
 }
 
 static int parts_of(const tool *self)
@@ -209,44 +215,51 @@ static bool do_denoise(void *context, lk_error *error)
     lk_engine *self = context;
     const tool *picked = self->kits[self->call.stage].tools;
     const float *partner = self->call.has_partner ? self->partner : NULL;
-    lk_noise *noise = &self->call.findings.noise;
+    lk_noise *noise = &self->call.noise;
     return picked->mosaic
                ? lk_mosaic_denoise(picked->denoiser, picked->shape, self->plane, partner,
                                    part_of(self, picked), noise, error)
                : lk_denoiser_run(picked->denoiser, self->plane, partner, self->plane, noise, error);
 }
 
-static bool do_stack(void *context, lk_error *error)
-{
-    lk_engine *self = context;
-    const tool *picked = self->kits[self->call.stage].tools;
-    lk_findings *found = &self->call.findings;
-    float *part = part_of(self, picked);
-    const double share = picked->mosaic ? 2.0 / LK_COLOURS : 1; /* a colour's pixels are 2 apart */
-    for (int i = 0; i < parts_of(picked); i++) {
-        lk_shift shift = {0};
-        if (picked->mosaic)
-            lk_colour_take(part, self->plane, picked->shape, i);
-        if (!lk_stacker_add(picked->stackers[i], part, &shift, error))
-            return false;
-        found->shift.rows += share * shift.rows;
-        found->shift.cols += share * shift.cols;
-    }
-    return true;
-}
-
-bool lk_engine_feed(lk_engine *self, lk_stage stage, bool has_partner, lk_findings *findings,
-                    lk_error *error)
+bool lk_engine_denoise(lk_engine *self, lk_stage stage, bool has_partner, lk_noise *noise,
+                       lk_error *error)
 {
     if (!is_free(self, error))
         return false;
     self->call.stage = stage;
     self->call.has_partner = has_partner;
-    self->call.findings = (lk_findings){0};
-    if (!run(self, stage == LK_STACK ? do_stack : do_denoise, error))
+    self->call.noise = (lk_noise){0};
+    if (!run(self, do_denoise, error))
         return false;
-    *findings = self->call.findings;
+    *noise = self->call.noise;
     return true;
+}
+
+static bool do_stack(void *context, lk_error *error)
+{
+    lk_engine *self = context;
+    const tool *picked = self->kits[LK_STACK].tools;
+    float *part = part_of(self, picked);
+    const double step = picked->mosaic ? 2 : 1; /* between the pixels of a colour */
+    const lk_shift shift = {self->call.shift.rows / step, self->call.shift.cols / step};
+    for (int i = 0; i < parts_of(picked); i++) {
+        if (picked->mosaic)
+            lk_colour_take(part, self->plane, picked->shape, i);
+        if (!lk_stacker_add(picked->stackers[i], part, shift, self->call.brightness[i], error))
+            return false;
+    }
+    return true;
+}
+
+bool lk_engine_stack(lk_engine *self, lk_shift shift, const lk_brightness brightness[LK_COLOURS],
+                     lk_error *error)
+{
+    if (!is_free(self, error))
+        return false;
+    self->call.shift = shift;
+    memcpy(self->call.brightness, brightness, sizeof self->call.brightness);
+    return run(self, do_stack, error);
 }
 
 static bool do_finish(void *context, lk_error *error)
@@ -274,9 +287,10 @@ bool lk_engine_rehearse(lk_engine *self, lk_stage stage, const lk_post_recipe *r
     if (!lk_engine_begin(self, stage, recipe, shape, false, error))
         return false;
     lk_rehearsal_paint(self->plane, (lk_format){shape, LK_FLOAT32});
-    lk_findings findings;
-    return lk_engine_feed(self, stage, false, &findings, error) &&
-           (stage != LK_STACK || lk_engine_finish(self, error));
+    if (stage != LK_STACK)
+        return lk_engine_denoise(self, stage, false, &(lk_noise){0}, error);
+    return lk_engine_stack(self, (lk_shift){0}, (lk_brightness[LK_COLOURS]){{1, 0}}, error) &&
+           lk_engine_finish(self, error);
 }
 
 static bool do_release(void *context, lk_error *error)

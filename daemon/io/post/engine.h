@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/core/mosaic.h"
 #include "daemon/io/post/deputy.h"
 #include "kernels/backend.h"
 
@@ -23,6 +24,9 @@ lk_engine *lk_engine_new(const lk_engine_options *options);
 /* Its deputy must be free. Accepts NULL. */
 void lk_engine_free(lk_engine *self);
 
+/* Lends the back end, which is opened if need be, until the engine's next call. NULL on failure. */
+lk_backend *lk_engine_backend(lk_engine *self, lk_error *error);
+
 /* Starts a stage on a new burst. After a failure of any of these calls, it has to start again. */
 bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_post_recipe *recipe, lk_shape shape,
                      bool mosaic, lk_error *error);
@@ -33,15 +37,13 @@ float *lk_engine_plane(lk_engine *self, lk_error *error);
 /* Likewise for a denoiser's partner frame: see lk_denoiser_run. */
 float *lk_engine_partner(lk_engine *self, lk_error *error);
 
-/* What was found out about a frame: by a denoiser, and by the stack. */
-typedef struct lk_findings {
-    lk_noise noise;
-    lk_shift shift;
-} lk_findings;
+/* Denoises the plane, and gives the noise that it had. */
+bool lk_engine_denoise(lk_engine *self, lk_stage stage, bool has_partner, lk_noise *noise,
+                       lk_error *error);
 
-/* Denoises the plane, or adds it to the stack. */
-bool lk_engine_feed(lk_engine *self, lk_stage stage, bool has_partner, lk_findings *findings,
-                    lk_error *error);
+/* Moves the plane back by `shift` and adds it to the stack. A mosaic has a brightness by colour. */
+bool lk_engine_stack(lk_engine *self, lk_shift shift, const lk_brightness brightness[LK_COLOURS],
+                     lk_error *error);
 
 /* Puts the stack's mean in the plane. */
 bool lk_engine_finish(lk_engine *self, lk_error *error);

@@ -8,6 +8,7 @@
 #include "daemon/io/post/labels.h"
 #include "daemon/io/post/roll.h"
 #include "daemon/io/post/source.h"
+#include "daemon/io/post/stacking.h"
 #include "daemon/io/store/cube.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
@@ -27,17 +28,17 @@ struct lk_pass {
 
     lk_engine *engine;
     bool begun, taught; /* whether the engine has this group in hand, and has learnt from it */
+    lk_noise noise;     /* of the frame last denoised */
     lk_error failover;  /* why it is not the GPU */
     bool gpu_suspected; /* until the CPU has shown that the work can be done */
 
-    int first, end;                /* the places in the roll of the group in hand */
-    const lk_roll_item *reference; /* of its stack, once a frame is in it */
-    json_t *reference_cards;
+    int first, end;        /* the places in the roll of the group in hand */
+    lk_stacking *stacking; /* of that group, once its stack is begun */
     lk_exposures exposures;
 };
 
 /* How a step went. A failure of the engine may be made good by another. */
-typedef enum outcome { DONE, FAILED, ENGINE_FAILED } outcome;
+typedef enum outcome { DONE, PREPARING, FAILED, ENGINE_FAILED } outcome;
 
 static const json_t *entry_of(const lk_pass *self, const lk_roll_item *frame)
 {
@@ -113,9 +114,8 @@ static void begin_group(lk_pass *self, int first)
 {
     self->first = first;
     self->end = lk_roll_group_end(self->roll, first);
-    self->reference = NULL;
-    json_decref(self->reference_cards);
-    self->reference_cards = NULL;
+    lk_stacking_free(self->stacking);
+    self->stacking = NULL;
     self->exposures = (lk_exposures){0};
     self->begun = self->taught = false;
     self->progress.steps_done = first;
@@ -125,8 +125,8 @@ void lk_pass_close(lk_pass *self)
 {
     if (!self)
         return;
+    lk_stacking_free(self->stacking);
     lk_roll_free(self->roll);
-    json_decref(self->reference_cards);
     lk_calibration_drop(self->rules.recipe.calibration);
     json_decref(self->order.manifest);
     json_decref(self->warnings);
@@ -147,9 +147,10 @@ static lk_path locate(const lk_pass *self, const lk_roll_item *frame)
     return !lk_exists(here.text) && lk_exists(listed) ? lk_path_of("%s", listed) : here;
 }
 
-static lk_source_result read_frame(const lk_pass *self, const lk_roll_item *frame, void *raw,
+static lk_source_result read_frame(void *context, const lk_roll_item *frame, void *raw,
                                    float *plane, json_t **cards, lk_error *error)
 {
+    const lk_pass *self = context;
     const lk_path path = locate(self, frame);
     const lk_source source = {
         path.text, entry_of(self, frame), self->format, self->rules.recipe.calibration, raw, plane};
@@ -197,15 +198,43 @@ static void keep_as_partner(lk_pass *self, const lk_roll_item *frame)
     self->partner = frame;
 }
 
+/* The engine's plane, with the stage begun on this group. NULL if the engine fails. */
+static float *ready_plane(lk_pass *self, lk_error *error)
+{
+    self->begun = self->begun || lk_engine_begin(self->engine, self->order.stage, &self->recipe,
+                                                 self->format.shape, self->mosaic, error);
+    return self->begun ? lk_engine_plane(self->engine, error) : NULL;
+}
+
+static outcome run_denoiser(lk_pass *self, const lk_roll_item *frame, lk_error *error)
+{
+    bool has_partner = false;
+    if (self->partner_raw) {
+        const outcome result = load_partner(self, frame, &has_partner, error);
+        if (result != DONE)
+            return result;
+        keep_as_partner(self, frame);
+    }
+    if (!lk_engine_denoise(self->engine, self->order.stage, has_partner, &self->noise, error))
+        return ENGINE_FAILED;
+    self->taught |= self->noise.sigma > 0;
+    return DONE;
+}
+
+static outcome run_stacker(lk_pass *self, const lk_roll_item *frame, float *plane, lk_error *error)
+{
+    lk_brightness brightness[LK_COLOURS] = {0};
+    if (!lk_stacking_fit(self->stacking, frame, plane, brightness, error))
+        return FAILED;
+    return lk_engine_stack(self->engine, frame->shift, brightness, error) ? DONE : ENGINE_FAILED;
+}
+
 /* Puts a frame through the engine. `cards` are the frame's, or NULL if it was skipped. */
-static outcome compute(lk_pass *self, lk_roll_item *frame, json_t **cards, lk_findings *findings,
-                       lk_error *error)
+static outcome compute(lk_pass *self, lk_roll_item *frame, json_t **cards, lk_error *error)
 {
     const lk_pass_order *order = &self->order;
     *cards = NULL;
-    self->begun = self->begun || lk_engine_begin(self->engine, order->stage, &self->recipe,
-                                                 self->format.shape, self->mosaic, error);
-    float *plane = self->begun ? lk_engine_plane(self->engine, error) : NULL;
+    float *plane = ready_plane(self, error);
     if (!plane)
         return ENGINE_FAILED;
 
@@ -214,20 +243,14 @@ static outcome compute(lk_pass *self, lk_roll_item *frame, json_t **cards, lk_fi
         frame->skipped = lk_json_text(error->text);
     if (reading != LK_READ)
         return reading == LK_SPOILT ? DONE : FAILED;
-    bool has_partner = false;
-    if (self->partner_raw) {
-        const outcome result = load_partner(self, frame, &has_partner, error);
-        if (result != DONE)
-            return result;
-        keep_as_partner(self, frame);
-    }
-    if (!lk_engine_feed(self->engine, order->stage, has_partner, findings, error))
-        return ENGINE_FAILED;
+    const outcome result = order->stage == LK_STACK ? run_stacker(self, frame, plane, error)
+                                                    : run_denoiser(self, frame, error);
+    if (result != DONE)
+        return result;
 
     if (self->gpu_suspected)
         lk_workshop_blame(order->workshop, order->stage, &self->failover);
     self->gpu_suspected = false;
-    self->taught |= findings->noise.sigma > 0;
     self->progress.computed++;
     return DONE;
 }
@@ -302,11 +325,10 @@ static outcome denoise(lk_pass *self, lk_roll_item *frame, lk_error *error)
     if (taken && (frame->skipped || !is_lesson(self, frame)))
         return DONE;
     json_t *cards;
-    lk_findings findings;
-    outcome result = compute(self, frame, &cards, &findings, error);
+    outcome result = compute(self, frame, &cards, error);
     if (result == DONE && cards && !taken) {
         const lk_labels labels = labels_of(self, frame, cards);
-        const lk_noise *noise = self->mosaic ? NULL : &findings.noise; /* each colour has its own */
+        const lk_noise *noise = self->mosaic ? NULL : &self->noise; /* each colour has its own */
         frame->used = write_product(self, frame,
                                     lk_labels_denoised(&labels, self->order.stage, noise), error);
         result = frame->used ? DONE : FAILED;
@@ -315,39 +337,64 @@ static outcome denoise(lk_pass *self, lk_roll_item *frame, lk_error *error)
     return result;
 }
 
+static outcome prepare_stack(lk_pass *self, lk_error *error)
+{
+    const lk_stacking_options options = {
+        .workshop = self->order.workshop,
+        .manifest = self->order.manifest,
+        .frames = self->roll->items + self->first,
+        .count = self->end - self->first,
+        .format = self->format,
+        .mosaic = self->mosaic,
+        .max_shift = self->recipe.stack.max_shift,
+        .calibration = self->rules.recipe.calibration,
+        .raw = self->raw,
+        .read = read_frame,
+        .context = self,
+        .warnings = self->warnings,
+    };
+    float *plane = ready_plane(self, error);
+    if (!plane)
+        return ENGINE_FAILED;
+    const bool ok =
+        self->stacking || (self->stacking = lk_stacking_new(&options)) || lk_fail_memory(error);
+    return ok && lk_stacking_prepare(self->stacking, plane, error) ? PREPARING : FAILED;
+}
+
 static outcome add_to_stack(lk_pass *self, lk_roll_item *frame, lk_error *error)
 {
-    if (frame == &self->roll->items[self->first] && is_taken(self, frame, &frame->has_stack)) {
+    if (!self->stacking && is_taken(self, frame, &frame->has_stack)) {
         self->progress.steps_done = self->end - 1; /* this step is the group's last */
         return DONE;
     }
-    json_t *cards;
-    lk_findings findings;
-    const outcome result = compute(self, frame, &cards, &findings, error);
+    if (!self->stacking || !lk_stacking_is_ready(self->stacking))
+        return prepare_stack(self, error);
+    json_t *cards = NULL;
+    const outcome result = frame->skipped ? DONE : compute(self, frame, &cards, error);
     frame->used = result == DONE && cards;
-    if (frame->used) {
-        frame->shift = findings.shift;
+    if (frame->used)
         lk_exposures_add(&self->exposures, cards);
-    }
-    if (frame->used && !self->reference) {
-        self->reference = frame;
-        frame->is_reference = true;
-        self->reference_cards = json_incref(cards);
-    }
     json_decref(cards);
     return result;
 }
 
 static outcome finish_stack(lk_pass *self, lk_error *error)
 {
-    if (!self->reference)
+    if (self->exposures.frames == 0)
         return DONE;
-    if (!lk_engine_finish(self->engine, error))
+    float *plane =
+        lk_engine_finish(self->engine, error) ? lk_engine_plane(self->engine, error) : NULL;
+    if (!plane)
         return ENGINE_FAILED;
-    const lk_labels labels = labels_of(self, self->reference, self->reference_cards);
+    const json_t *cards;
+    lk_roll_item *reference = lk_stacking_reference(self->stacking, &cards);
+    reference->is_reference = true;
+    const lk_labels labels = labels_of(self, reference, cards);
     lk_roll_item *first = &self->roll->items[self->first];
-    first->has_stack = write_product(
-        self, self->reference, lk_labels_stack(&labels, &self->exposures, &self->rules), error);
+    first->has_stack =
+        lk_stacking_restore_areas(self->stacking, plane, error) &&
+        write_product(self, reference, lk_labels_stack(&labels, &self->exposures, &self->rules),
+                      error);
     return first->has_stack ? DONE : FAILED;
 }
 
@@ -369,7 +416,7 @@ bool lk_pass_step(lk_pass *self, lk_error *error)
         return true;
     }
     if (result != DONE)
-        return false;
+        return result == PREPARING;
     if (++progress->steps_done == self->end)
         begin_group(self, self->end);
     if (progress->steps_done == progress->steps && on_gpu && progress->computed > 0)

@@ -30,7 +30,10 @@ lk_pass *lk_pass_open(const lk_pass_order *order, lk_error *error);
 /* Accepts NULL. */
 void lk_pass_close(lk_pass *self);
 
-/* Does the next frame, and after a group's last its stack. After a failure it can only close. */
+/*
+ * Does the next frame, and after a group's last its stack. Before a stack's first frame, some
+ * calls only prepare it, and count as no step. After a failure it can only close.
+ */
 bool lk_pass_step(lk_pass *self, lk_error *error);
 
 typedef struct lk_pass_progress {

@@ -99,8 +99,9 @@ json_t *lk_roll_describe(const lk_roll *self, const lk_layout *layout, lk_stage 
                                   json_pack("{s:i, s:f, s:f}", "index", frame->index, "rows",
                                             frame->shift.rows, "cols", frame->shift.cols));
         else if (frame->skipped)
-            json_array_append_new(
-                skipped, json_pack("{s:i, s:O}", "index", frame->index, "reason", frame->skipped));
+            json_array_append_new(skipped, json_pack("{s:i, s:O, s:o*}", "index", frame->index,
+                                                     "reason", frame->skipped, "intact",
+                                                     frame->is_intact ? json_true() : NULL));
     }
     free(frames);
 

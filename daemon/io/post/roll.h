@@ -12,8 +12,10 @@ typedef struct lk_roll_item {
     bool used;         /* it has its product, or is in the stack */
     bool is_reference; /* of its group's stack */
     bool has_stack;    /* set in a group's first item, once that group has one */
+    bool placed;       /* by registration, so that it has a shift */
     lk_shift shift;
     json_t *skipped; /* why, or NULL; the roll frees it */
+    bool is_intact;  /* it was skipped for no fault of its file */
 } lk_roll_item;
 
 typedef struct lk_roll {

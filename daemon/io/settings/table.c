@@ -195,7 +195,7 @@ const lk_setting lk_setting_table[] = {
      .help = "Pixels from one coded patch to the next."},
     {"stack.max_shift", SHARED(post.stack.max_shift), LK_BY_RELOAD, &lk_type_int, "0",
      .high = LK_MAX_SIDE,
-     .help = "The furthest that a frame is moved, in pixels. 0 is a quarter of the side."},
+     .help = "A frame further from the reference than this, in pixels, is left out. 0 is no limit."},
     {"allow", SHARED(access.allow), LK_BY_RESTART, &lk_type_networks, NULL,
      .help = "The only addresses that may connect over TCP."},
     {"curve.key_file", SHARED(access.key_file), LK_BY_RESTART, &lk_type_key_file, NULL,

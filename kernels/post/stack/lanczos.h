@@ -1,7 +1,7 @@
-/* Moving a frame by a fraction of a pixel, one axis at a time. */
+/* Moving a frame by a fraction of a pixel, one axis at a time, and adding it to a stack. */
 #pragma once
 
-#include "kernels/post/stack/slopes.h"
+#include "kernels/post/ops.h"
 
 enum { LK_LANCZOS_LOBES = 4, LK_LANCZOS_TAPS = 2 * LK_LANCZOS_LOBES };
 
@@ -44,14 +44,14 @@ LK_INLINE float lk_lanczos_blend(const lk_lanczos *self, const float *taps, ptrd
     return nearest + change;
 }
 
-LK_INLINE void lk_stack_add(double *sum, int *count, float value)
+LK_INLINE void lk_stack_add(double *sum, double *gains, float value, lk_brightness brightness)
 {
-    const float present = lk_is_finite(value) ? value : 0;
-    *sum += present;
-    *count += lk_is_finite(value);
+    const double light = value - brightness.offset;
+    *sum += lk_is_finite(value) ? light : 0;
+    *gains += lk_is_finite(value) ? brightness.gain : 0;
 }
 
-LK_INLINE float lk_stack_mean(double sum, int count)
+LK_INLINE float lk_stack_mean(double sum, double gains, lk_brightness brightness)
 {
-    return count ? (float)(sum / count) : NAN;
+    return gains > 0 ? (float)(sum / gains * brightness.gain + brightness.offset) : NAN;
 }

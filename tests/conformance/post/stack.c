@@ -1,19 +1,85 @@
-/*
- * Frames are drawn at known shifts, which the stacker must find. Its mean is held against a plain
- * Lanczos stack at the shifts that it reported, and against the scene.
- */
+/* The stacker's mean is held against a plain Lanczos stack, and against the scene. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/conformance/post/post.h"
-#include "tests/conformance/post/stack_burst.h"
 
-enum { LOBES = 4 };
+enum { FRAMES = 4, LOBES = 4, BORDER = 8 };
 
-typedef struct result {
+typedef enum look { PLAIN, CLOUD, HOLES, BLANK, PEDESTAL, TINY, VAST, NOISELESS, LOOKS } look;
+
+static const char *const look_names[LOOKS] = {"plain",    "cloud", "holes", "a blank frame",
+                                              "pedestal", "tiny",  "huge",  "noiseless"};
+
+typedef struct burst {
+    look kind;
+    lk_shape shape;
+    float *frames[FRAMES];
     lk_shift shifts[FRAMES];
-    float *mean;
-} result;
+    lk_brightness brightness[FRAMES];
+} burst;
+
+static const lk_brightness unchanged = {1, 0}, dimmed = {0.75, 0.25};
+
+/* Detail that is well sampled, so that it can be moved without loss. */
+static double light_at(double row, double col)
+{
+    return 1 + 0.1 * sin(0.7 * row + 0.3 * col) + 0.1 * cos(0.2 * row - 0.9 * col);
+}
+
+static double counts_of(look kind, double light, int frame, int row, int col)
+{
+    static const double missing[] = {NAN, HUGE_VAL, -HUGE_VAL};
+    switch (kind) {
+    case HOLES:
+        return (row * 7 + col * 11) % 41 == 0 || hypot(row - 40, col - 60) < 25 || row == 90 + frame
+                   ? missing[col % LK_LENGTH(missing)]
+                   : light;
+    case BLANK:
+        return frame == 0 ? NAN : light;
+    case PEDESTAL:
+        return 1e6 + 200 * light;
+    case TINY:
+        return -1e-35 * light;
+    case VAST:
+        return 2e38 * light;
+    default:
+        return light;
+    }
+}
+
+/* The last frame lies `reach` of each side away, and the others within a few pixels. */
+static burst burst_of(lk_shape shape, look kind, double reach)
+{
+    burst self = {kind, shape,
+                  .shifts = {{0, 0},
+                             {0.37, -0.61},
+                             {-2.5, 1.13},
+                             {reach * shape.rows - 0.2, 0.45 - reach * shape.cols}}};
+    uint64_t seed = 1;
+    for (int frame = 0; frame < FRAMES; frame++) {
+        const lk_shift shift = self.shifts[frame];
+        const lk_brightness brightness = self.brightness[frame] =
+            kind == CLOUD || kind == NOISELESS ? (lk_brightness){1.0 / (1 + frame), 0.1 * frame}
+                                               : unchanged;
+        float *pixels = self.frames[frame] = room_for(area_of(shape), sizeof *pixels);
+        for (int row = 0; row < shape.rows; row++) {
+            for (int col = 0; col < shape.cols; col++) {
+                const double light = light_at(row - shift.rows, col - shift.cols) +
+                                     (kind == NOISELESS ? 0 : 0.02 * draw_normal(&seed));
+                *pixels++ = (float)counts_of(kind, brightness.gain * light + brightness.offset,
+                                             frame, row, col);
+            }
+        }
+    }
+    return self;
+}
+
+/* In which the whole stack is asked for. */
+static lk_brightness final_brightness(const burst *self)
+{
+    return self->kind == CLOUD ? dimmed : unchanged;
+}
 
 static double sinc(double x)
 {
@@ -39,12 +105,13 @@ static void move_line(const double *from, double *to, int count, size_t stride, 
     }
 }
 
-static double *reference_mean(const burst *self, const lk_shift *shifts)
+static double *reference_mean(const burst *self)
 {
+    const lk_shift *shifts = self->shifts;
     const lk_shape shape = self->shape;
     const size_t pixels = area_of(shape);
-    double *mean = room_for(4 * pixels, sizeof *mean), *counts = mean + pixels;
-    double *plane = counts + pixels, *half = plane + pixels;
+    double *mean = room_for(4 * pixels, sizeof *mean), *gains = mean + pixels;
+    double *plane = gains + pixels, *half = plane + pixels;
     for (int frame = 0; frame < FRAMES; frame++) {
         for (size_t i = 0; i < pixels; i++)
             plane[i] = self->frames[frame][i];
@@ -54,86 +121,78 @@ static double *reference_mean(const burst *self, const lk_shift *shifts)
             move_line(half + col, plane + col, shape.rows, shape.cols, shifts[frame].rows);
         for (size_t i = 0; i < pixels; i++)
             if (!isnan(plane[i]))
-                mean[i] += plane[i], counts[i]++;
+                mean[i] += plane[i] - self->brightness[frame].offset,
+                    gains[i] += self->brightness[frame].gain;
     }
+    const lk_brightness wanted = final_brightness(self);
     for (size_t i = 0; i < pixels; i++)
-        mean[i] = counts[i] > 0 ? mean[i] / counts[i] : NAN;
+        mean[i] = gains[i] > 0 ? wanted.gain * mean[i] / gains[i] + wanted.offset : NAN;
     return mean;
 }
 
-/* Stacks `count` frames from `first` on, between guards. */
-static bool stack_some(lk_backend *backend, void *stacker, const burst *self, int first, int count,
-                       result *got, lk_error *error)
+static bool add_frame(lk_backend *backend, void *stacker, const burst *self, int frame,
+                      lk_shift shift, lk_brightness brightness, lk_error *error)
 {
-    const lk_stacker_ops *ops = backend->ops->post->stacker;
     guarded plane = {0};
-    bool ok = true;
-    for (int frame = first; ok && frame < first + count; frame++) {
-        ok = guarded_open(&plane, backend, self->shape, self->frames[frame], error) &&
-             (frame > first || ops->begin(stacker, plane.plane, error)) &&
-             ops->add(stacker, plane.plane, &got->shifts[frame], error) &&
-             backend->ops->wait(backend, error);
-        guarded_close(&plane);
-    }
-    if (!ok)
-        return false;
-    ok = guarded_open(&plane, backend, self->shape, NULL, error) &&
-         ops->finish(stacker, plane.plane, error) && guarded_read(&plane, got->mean, error);
+    const bool ok =
+        guarded_open(&plane, backend, self->shape, self->frames[frame], error) &&
+        backend->ops->post->stacker->add(stacker, plane.plane, shift, brightness, error) &&
+        backend->ops->wait(backend, error);
     guarded_close(&plane);
     return ok;
 }
 
-static bool is_frame(const burst *self, int frame, const result *got, lk_error *error)
+static bool read_mean(lk_backend *backend, void *stacker, const burst *self,
+                      lk_brightness brightness, float *mean, lk_error *error)
+{
+    guarded plane = {0};
+    const bool ok = guarded_open(&plane, backend, self->shape, NULL, error) &&
+                    backend->ops->post->stacker->finish(stacker, brightness, plane.plane, error) &&
+                    guarded_read(&plane, mean, error);
+    guarded_close(&plane);
+    return ok;
+}
+
+static bool is_frame(const burst *self, int frame, const float *mean, lk_error *error)
 {
     for (size_t i = 0; i < area_of(self->shape); i++) {
         const float pixel = self->frames[frame][i];
-        if (isfinite(pixel) ? got->mean[i] != pixel : !isnan(got->mean[i]))
-            return lk_fail(error, "a stack of one frame has %.9g for %.9g", got->mean[i], pixel);
+        if (isfinite(pixel) ? mean[i] != pixel : !isnan(mean[i]))
+            return lk_fail(error, "a stack of one frame has %.9g for %.9g", mean[i], pixel);
     }
     return true;
 }
 
-/* A stack of one frame comes first, and must leave nothing behind. Free the mean in any case. */
-static bool stack_all(lk_backend *backend, const burst *self, result *got, lk_error *error)
+/* A stack of one frame comes first, and must leave nothing behind. */
+static bool stack_all(lk_backend *backend, const burst *self, float *mean, lk_error *error)
 {
     const lk_stacker_ops *ops = backend->ops->post->stacker;
-    got->mean = room_for(area_of(self->shape), sizeof *got->mean);
-    void *stacker = ops->open(backend, &self->recipe, self->shape, error);
+    void *stacker = ops->open(backend, &(lk_post_recipe){0}, self->shape, error);
     if (!stacker)
         return false;
-    const bool ok = stack_some(backend, stacker, self, 1, 1, got, error) &&
-                    is_frame(self, 1, got, error) &&
-                    stack_some(backend, stacker, self, 0, FRAMES, got, error);
+    bool ok = ops->begin(stacker, error) &&
+              add_frame(backend, stacker, self, 1, (lk_shift){0}, unchanged, error) &&
+              read_mean(backend, stacker, self, unchanged, mean, error) &&
+              is_frame(self, 1, mean, error) && ops->begin(stacker, error);
+    for (int i = 0; ok && i < FRAMES; i++)
+        ok = add_frame(backend, stacker, self, i, self->shifts[i], self->brightness[i], error);
+    ok = ok && read_mean(backend, stacker, self, final_brightness(self), mean, error);
     ops->close(stacker);
     return ok;
 }
 
-static bool shifts_agree(const burst *self, const lk_shift *shifts, lk_error *error)
-{
-    const int most = self->recipe.stack.max_shift;
-    const lk_shape limit = {most ? most : self->shape.rows / 4, most ? most : self->shape.cols / 4};
-    for (int frame = 0; frame < FRAMES; frame++) {
-        const lk_shift got = shifts[frame], expected = self->expected[frame];
-        const bool is_findable =
-            fabs(expected.rows) <= limit.rows && fabs(expected.cols) <= limit.cols;
-        const double tolerance = expected.rows == 0 && expected.cols == 0 ? 0 : self->tolerance;
-        if (!(fabs(got.rows) <= limit.rows && fabs(got.cols) <= limit.cols) ||
-            (is_findable &&
-             fmax(fabs(got.rows - expected.rows), fabs(got.cols - expected.cols)) > tolerance))
-            return lk_fail(error, "frame %d is at (%.3f, %.3f), not (%.3f, %.3f)", frame, got.rows,
-                           got.cols, expected.rows, expected.cols);
-    }
-    return true;
-}
-
-/* Bilinear interpolation would be out by about 1e-3 rms. */
+/* Bilinear interpolation would be out by about 4e-3 rms. */
 static bool keeps_scene(const burst *self, const float *mean, lk_error *error)
 {
-    const double pixels = (double)area_of(self->shape);
+    const lk_shape shape = self->shape;
+    const double pixels = (shape.rows - 2.0 * BORDER) * (shape.cols - 2.0 * BORDER);
     double gained = 0, squares = 0;
-    for (size_t i = 0; i < area_of(self->shape); i++) {
-        gained += (mean[i] - self->scene[i]) / pixels;
-        squares += pow(mean[i] - self->scene[i], 2) / pixels;
+    for (int row = BORDER; row < shape.rows - BORDER; row++) {
+        for (int col = BORDER; col < shape.cols - BORDER; col++) {
+            const double excess = mean[row * shape.cols + col] - light_at(row, col);
+            gained += excess / pixels;
+            squares += excess * excess / pixels;
+        }
     }
     return (fabs(gained) < 2e-5 && sqrt(squares) < 4e-4) ||
            lk_fail(error, "the scene is out by %.2g rms and its flux by %.2g", sqrt(squares),
@@ -143,94 +202,50 @@ static bool keeps_scene(const burst *self, const float *mean, lk_error *error)
 static bool stacks_right(lk_backend *backend, const void *context, double *worst, lk_error *error)
 {
     const burst *self = context;
-    result got;
-    double *expected = NULL;
-    const bool ok = stack_all(backend, self, &got, error) &&
-                    shifts_agree(self, got.shifts, error) &&
-                    planes_agree(got.mean, expected = reference_mean(self, got.shifts), self->shape,
-                                 1e-6, worst, error) &&
-                    (!self->scene || keeps_scene(self, got.mean, error));
+    float *mean = room_for(area_of(self->shape), sizeof *mean);
+    double *expected = reference_mean(self);
+    const bool ok = stack_all(backend, self, mean, error) &&
+                    planes_agree(mean, expected, self->shape, 1e-6, worst, error) &&
+                    (self->kind != NOISELESS || keeps_scene(self, mean, error));
     free(expected);
-    free(got.mean);
+    free(mean);
     return ok;
 }
 
-/* The same bits from a like back end with other threads, and nearly the CPU's shifts. */
+/* The same bits from a like back end with other threads. */
 static bool repeats(lk_backend *backend, const void *context, double *worst, lk_error *error)
 {
     (void)worst;
     const burst *self = context;
     lk_backend *twin = twin_of(backend, error);
-    result got = {0}, again = {0}, cpu = {0};
-    burst like_cpu = *self;
-    bool ok =
-        twin && stack_all(backend, self, &got, error) && stack_all(twin, self, &again, error) &&
-        stack_all(variant_backend(0), self, &cpu, error) &&
-        (same_bits(got.mean, again.mean, self->shape) || lk_fail(error, "a second run differs"));
-    memcpy(like_cpu.expected, cpu.shifts, sizeof cpu.shifts);
-    like_cpu.tolerance = 0.002;
-    ok = ok && shifts_agree(&like_cpu, got.shifts, error);
-    free(cpu.mean);
-    free(again.mean);
-    free(got.mean);
+    float *mean = room_for(2 * area_of(self->shape), sizeof *mean),
+          *again = mean + area_of(self->shape);
+    const bool ok = twin && stack_all(backend, self, mean, error) &&
+                    stack_all(twin, self, again, error) &&
+                    (same_bits(mean, again, self->shape) || lk_fail(error, "a second run differs"));
+    free(mean);
     lk_backend_close(twin);
     return ok;
 }
 
 static void try_burst(burst self, check *run, const char *name)
 {
-    variants_try("stack", run, &self, "%s: %s, %d x %d", name, self.name, self.shape.rows,
-                 self.shape.cols);
-    burst_free(&self);
-}
-
-static void try_blanks(lk_shape shape)
-{
-    burst some = burst_of(shape, PLAIN, 0.1);
-    burst_fill(&some, 1, NAN);
-    burst_fill(&some, 2, 7);
-    try_burst(some, stacks_right, "blank frames");
-
-    static const float blanks[] = {0, 1e6F, NAN};
-    for (int i = 0; i < LK_LENGTH(blanks); i++) {
-        burst first = burst_of(shape, HOLES, 0.1);
-        burst_fill(&first, 0, blanks[i]);
-        memset(first.expected, 0, sizeof first.expected);
-        try_burst(first, stacks_right, "a blank reference");
-    }
-}
-
-static void try_limit(lk_shape shape, double reach, int max_shift)
-{
-    burst self = burst_of(shape, PLAIN, reach);
-    self.recipe.stack.max_shift = max_shift;
-    self.tolerance = 0.1;
-    try_burst(self, stacks_right, "with max_shift");
+    variants_try("stack", run, &self, "%s: %s, %d x %d", name, look_names[self.kind],
+                 self.shape.rows, self.shape.cols);
+    for (int frame = 0; frame < FRAMES; frame++)
+        free(self.frames[frame]);
 }
 
 void stack_trials(bool quick)
 {
-    /* The last two have more tiles than the GPU takes at once. */
-    static const struct {
-        lk_shape shape;
-        double tolerance; /* the smallest have too little to go by, and any shift will do */
-    } shapes[] = {
-        {{1, 1}, 0},     {{2, 3}, 0},     {{5, 4}, 2},        {{13, 11}, 6},     {{37, 41}, 0.3},
-        {{1, 509}, 0.2}, {{521, 1}, 0.2}, {{67, 1031}, 0.03}, {{3, 16384}, 0.3}, {{16384, 1}, 0.3},
-    };
-    for (int i = 0; i < LK_LENGTH(shapes) - (quick ? 2 : 0); i++) {
-        burst self = burst_of(shapes[i].shape, PLAIN, 0.1);
-        self.tolerance = shapes[i].tolerance;
-        try_burst(self, stacks_right, "sizes");
-    }
+    static const lk_shape shapes[] = {{1, 1},   {2, 3},   {5, 4},     {13, 11},   {37, 41},
+                                      {1, 509}, {521, 1}, {67, 1031}, {3, 16384}, {16384, 1}};
+    for (int i = 0; i < LK_LENGTH(shapes) - (quick ? 2 : 0); i++)
+        try_burst(burst_of(shapes[i], CLOUD, 0.1), stacks_right, "sizes");
     const lk_shape usual = {157, 211};
     for (look kind = 0; kind < LOOKS; kind++)
         if (!quick || kind == HOLES)
-            try_burst(burst_of(usual, kind, 0.2), stacks_right, "looks");
-    try_burst(burst_of((lk_shape){263, 331}, SENSOR, 0.1), repeats, "repeated");
-    if (quick)
-        return;
-    try_blanks((lk_shape){61, 67});
-    try_limit(usual, 0.2, 1);
-    try_limit(usual, 0.4, 90);
+            try_burst(burst_of(usual, kind, kind == NOISELESS ? 0.01 : 0.2), stacks_right, "looks");
+    try_burst(burst_of(usual, PLAIN, 1), stacks_right, "a frame that hardly overlaps");
+    try_burst(burst_of((lk_shape){263, 331}, CLOUD, 0.1), repeats, "repeated");
 }

@@ -38,7 +38,8 @@ static bool learn_and_denoise(void *context, lk_error *error)
 static bool stack(void *context, lk_error *error)
 {
     const trial *self = context;
-    return lk_stacker_add(self->stacker, self->frames[1], &(lk_shift){0}, error);
+    return lk_stacker_add(self->stacker, self->frames[1], (lk_shift){1.3, -2.6},
+                          (lk_brightness){1, 0}, error);
 }
 
 static bool time_row(trial *self, const char *what, lk_timed *work, lk_error *error)
@@ -82,9 +83,7 @@ static bool time_stacker(trial *self, lk_error *error)
     const lk_bench *bench = self->bench;
     self->stacker =
         lk_stacker_new(bench->backend, &bench->settings->post, self->format.shape, error);
-    const bool ok = self->stacker &&
-                    lk_stacker_add(self->stacker, self->frames[0], &(lk_shift){0}, error) &&
-                    time_row(self, "stack, from the host", stack, error);
+    const bool ok = self->stacker && time_row(self, "stack, from the host", stack, error);
     lk_stacker_free(self->stacker);
     return ok;
 }
