@@ -76,7 +76,7 @@ static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *er
     const lk_plane_meaning meaning = lk_fits_plane_meaning(fits, &evidence);
     if (meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES && !lk_fits_raster(fits).mosaic &&
         first_planes_look_like_rgb(fits))
-        evidence = "three planes, which differ in brightness alone";
+        evidence = "three planes, which show one instant at different brightness";
     else if (meaning != LK_PLANES_ARE_COLOURS)
         return true;
     return lk_fail(error,

@@ -4,7 +4,8 @@
 #include "kernels/image.h"
 
 /*
- * Whether three planes, one after the other, differ in brightness and in nothing else. Frames also
- * differ in position and in blur, even where a cloud dims some of them.
+ * Whether three planes, one after the other, differ in brightness but were taken at one instant.
+ * Frames differ in position, distortion or blur, even where a cloud dims some of them. In doubt the
+ * answer is no. Overwrites the planes.
  */
-bool lk_planes_look_like_rgb(const float *planes, lk_shape shape);
+bool lk_planes_look_like_rgb(float *planes, lk_shape shape);

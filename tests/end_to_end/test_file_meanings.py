@@ -65,6 +65,19 @@ def tinted(frames):
     return RANDOM.poisson(frames * np.array([1, 0.8, 0.5])[:, None, None] / 9).astype("uint16")
 
 
+def moved(*shifts):
+    """One frame at each shift, in pixels down and across."""
+    down, across = np.meshgrid(*map(np.fft.fftfreq, FRAMES[0].shape), indexing="ij")
+    turns = [np.exp(-2j * np.pi * (y * down + x * across)) for y, x in shifts]
+    return np.fft.ifft2(np.fft.fft2(FRAMES[0]) * turns).real.clip(0)
+
+
+def distorted():
+    """The halves of the middle frame move apart."""
+    still, left, right = moved((0, 0), (0, -0.7), (0, 0.7))
+    return np.array([still, np.hstack([left[:, :32], right[:, 32:]]), still])
+
+
 def test_colours_are_refused_and_three_frames_are_a_burst(rig):
     colours = {
         "CTYPE3": (FRAMES[:3], {"CTYPE3": "RGB"}),
@@ -77,6 +90,9 @@ def test_colours_are_refused_and_three_frames_are_a_burst(rig):
     bursts = {
         "plain": (FRAMES[:3], {}),
         "clouded": (tinted(FRAMES[:3]), {}),
+        "shaken": (tinted(moved((0, 0), (0.3, 0), (0.2, 0.4))), {}),
+        "swaying": (tinted(moved((0, 0), (0, 0.6), (0, 0.3))), {}),
+        "distorted": (tinted(distorted()), {}),
         "labelled": (tinted(FRAMES[0]), {"CTYPE3": "TIME", "PROGRAM": "Siril"}),
         "still": ([FRAMES[0]] * 3, {}),
     }
@@ -88,6 +104,9 @@ def test_colours_are_refused_and_three_frames_are_a_burst(rig):
     for name in [*colours, "EXTNAME"]:
         assert re.search(f"/{name}.fits: it is an RGB picture, going by its {name}", result.stderr)
     assert "RGB" in rig.lucky("rank", "plain.fits", "--set=dark=CTYPE3.fits", status=2).stderr
+
+    write(rig, "dispersed.fits", tinted(moved((0, 0), (0.4, 0.5), (1.0, 1.25))))
+    assert "RGB picture" in rig.lucky("rank", "dispersed.fits", status=1).stderr
 
     rig.lucky("denoise", "CTYPE3.fits", "denoised", "--method", "wavelet")
     pixels, header = fits.getdata(rig.folder / "denoised", header=True)
