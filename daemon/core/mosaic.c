@@ -91,16 +91,17 @@ size_t lk_mosaic_room_bytes(lk_shape mosaic)
     return 2 * lk_format_bytes((lk_format){lk_colour_shape(mosaic), LK_FLOAT32});
 }
 
-bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, const float *partner,
+bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, lk_partner partner,
                        float *room, lk_noise *noise, lk_error *error)
 {
     const lk_shape part = lk_colour_shape(shape);
-    float *partner_colour = partner ? room + (size_t)part.rows * part.cols : NULL;
+    float *partner_colour = partner.pixels ? room + (size_t)part.rows * part.cols : NULL;
+    const lk_partner of_colour = {partner_colour, {partner.shift.rows / 2, partner.shift.cols / 2}};
     for (int i = 0; i < LK_COLOURS; i++) {
         lk_colour_take(room, mosaic, shape, i);
-        if (partner)
-            lk_colour_take(partner_colour, partner, shape, i);
-        if (!lk_denoiser_run(denoiser, room, partner_colour, room, noise, error))
+        if (partner.pixels)
+            lk_colour_take(partner_colour, partner.pixels, shape, i);
+        if (!lk_denoiser_run(denoiser, room, of_colour, room, noise, error))
             return false;
         lk_colour_put(room, mosaic, shape, i);
     }

@@ -33,5 +33,5 @@ void lk_colour_put(const float *part, float *mosaic, lk_shape shape, int colour)
 size_t lk_mosaic_room_bytes(lk_shape mosaic);
 
 /* lk_denoiser_run on each colour in turn, in place. `noise` is the last colour's. */
-bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, const float *partner,
+bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, lk_partner partner,
                        float *room, lk_noise *noise, lk_error *error);

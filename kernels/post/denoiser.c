@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/post/noise/evidence.h"
+
 struct lk_denoiser {
     lk_backend *backend;
     const lk_whitener_ops *whitener_ops;
@@ -10,7 +12,8 @@ struct lk_denoiser {
     const lk_safeguard_ops *safeguard_ops;
     void *whitener, *filter;
     void *safeguard; /* NULL if it is off */
-    size_t bytes;    /* of each plane */
+    lk_shape shape;
+    size_t bytes; /* of each plane */
     float *frame, *white, *clean;
     float *partner;   /* NULL if the noise is given */
     bool has_partner; /* of the frame in hand */
@@ -26,8 +29,11 @@ lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    *self = (lk_denoiser){backend, ops->post->whitener, ops->post->filters[method],
+    *self = (lk_denoiser){backend,
+                          ops->post->whitener,
+                          ops->post->filters[method],
                           ops->post->safeguard,
+                          .shape = shape,
                           .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
     if ((self->frame = ops->alloc(backend, self->bytes, error)) &&
         (lk_noise_is_given(&recipe->noise) ||
@@ -86,15 +92,54 @@ static bool denoise(lk_denoiser *self, lk_error *error)
            self->whitener_ops->restore(self->whitener, self->frame, self->clean, error);
 }
 
-bool lk_denoiser_run(lk_denoiser *self, const float *frame, const float *partner, float *clean,
+/*
+ * Gives the back end the partner, moved onto the frame by way of `room`, which may be the frame.
+ * Where it does not reach, the frame stands in for it, which errs toward less noise.
+ */
+static bool upload_partner(lk_denoiser *self, const float *frame, const float *partner,
+                           lk_noise_evidence evidence, float *room, lk_error *error)
+{
+    const lk_shape shape = self->shape;
+    if (evidence.rows || evidence.cols) {
+        const int left = LK_MAX(-evidence.cols, 0), width = shape.cols - abs(evidence.cols);
+        if (room != frame)
+            memcpy(room, frame, self->bytes);
+        for (int y = LK_MAX(-evidence.rows, 0); y < shape.rows - LK_MAX(evidence.rows, 0); y++)
+            memcpy(room + y * shape.cols + left,
+                   partner + (y + evidence.rows) * shape.cols + left + evidence.cols,
+                   width * sizeof *room);
+        partner = room;
+    }
+    return self->backend->ops->copy(self->backend, self->partner, partner, self->bytes, error);
+}
+
+static void leave_unchanged(const lk_denoiser *self, const float *frame, float *clean)
+{
+    for (size_t i = 0; i < self->bytes / sizeof *frame; i++)
+        clean[i] = isfinite(frame[i]) ? frame[i] : NAN;
+}
+
+bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
                      lk_noise *noise, lk_error *error)
 {
     lk_backend *backend = self->backend;
+    const bool is_estimated = self->partner != NULL;
     /* A repeat of the frame has its very noise. */
-    self->has_partner = self->partner && partner && memcmp(frame, partner, self->bytes) != 0;
-    return backend->ops->copy(backend, self->frame, frame, self->bytes, error) &&
-           (!self->has_partner ||
-            backend->ops->copy(backend, self->partner, partner, self->bytes, error)) &&
+    self->has_partner =
+        is_estimated && partner.pixels && memcmp(frame, partner.pixels, self->bytes) != 0;
+    const lk_noise_evidence evidence =
+        is_estimated ? lk_noise_evidence_of(frame, self->has_partner ? partner.pixels : NULL,
+                                            partner.shift, self->shape)
+                     : (lk_noise_evidence){0};
+    if (!backend->ops->copy(backend, self->frame, frame, self->bytes, error))
+        return false;
+    if (evidence.is_noise_hidden) {
+        leave_unchanged(self, frame, clean);
+        *noise = (lk_noise){0};
+        return true;
+    }
+    return (!self->has_partner ||
+            upload_partner(self, frame, partner.pixels, evidence, clean, error)) &&
            denoise(self, error) &&
            backend->ops->copy(backend, clean, self->clean, self->bytes, error) &&
            self->whitener_ops->noise(self->whitener, noise, error);

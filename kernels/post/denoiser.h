@@ -17,12 +17,17 @@ void lk_denoiser_free(lk_denoiser *self);
 /* The next frame begins a burst. A method that learns does so from a burst's first noisy frame. */
 void lk_denoiser_forget(lk_denoiser *self);
 
+/* Another frame of the same burst and group. Zeroed, there is none. */
+typedef struct lk_partner {
+    const float *pixels;
+    lk_shift shift; /* of its scene from the frame's; 0 if that is not known */
+} lk_partner;
+
 /*
- * `partner` is another frame of the same burst and group, or NULL for a lone frame. An estimate of
- * the noise leaves out the detail that both have. `clean` may be `frame`; its missing pixels are
- * NaN.
+ * An estimate of the noise leaves out the detail that the partner has too. `clean` may be `frame`;
+ * its missing pixels are NaN.
  */
-bool lk_denoiser_run(lk_denoiser *self, const float *frame, const float *partner, float *clean,
+bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
                      lk_noise *noise, lk_error *error);
 
 /* Does the last frame again, where it lies in the back end's memory, and waits. For benchmarks. */

@@ -96,6 +96,62 @@ def test_nearly_flat_detail_is_denoised_only_if_the_frames_tell_it_from_noise(
     assert min(map(gain_db, clean, before, after)) > least_gain
 
 
+def power_law(exponent, side=SIDE):
+    """Of deviation 100. Its power goes as the frequency to minus that exponent."""
+    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.fftfreq(side))
+    frequency[0, 0] = np.inf
+    white = np.fft.fft2(np.random.default_rng(8).normal(size=(side, side)))
+    image = np.fft.ifft2(white / frequency ** (exponent / 2)).real
+    return 100 * image / image.std()
+
+
+def moving(image, moves):
+    return np.stack([np.roll(image, move, (0, 1)) for move in moves])
+
+
+MOVES = [(0, 0), (3, -2), (-4, 6), (1, 1)]
+
+
+@pytest.mark.parametrize("exponent", [0.7, 1])
+def test_a_lone_frame_whose_spectrum_never_levels_off_is_unchanged(rig, exponent):
+    before = noisy(power_law(exponent), 3).astype("float32")
+    before[5, 7] = np.nan
+    after, header = denoise(rig, before, "wavelet")
+    assert np.array_equal(after, before, equal_nan=True)
+    assert header["NOISESIG"] == 0
+
+
+@pytest.mark.parametrize("exponent", [0, 1])
+def test_the_planes_of_a_long_cube_are_registered_to_tell_detail_from_noise(rig, exponent):
+    clean = moving(power_law(exponent, 96), MOVES * 17)
+    before = noisy(clean, 50)
+    after, _ = denoise(rig, before, "wavelet")
+    gains = list(map(gain_db, clean, before, after))
+    assert min(gains) > -0.05
+    assert max(gains[:4]) > 0.5
+
+
+@pytest.mark.parametrize("exponent", [1, 2])
+def test_detail_finer_than_the_pixels_survives_a_move_by_part_of_one(rig, exponent):
+    fine = moving(power_law(exponent, 4 * SIDE), [(0, 0), (10, -6), (-13, 17), (4, 4)])
+    clean = np.stack([binned(each) for each in fine])
+    before = noisy(clean, 2)
+    after, _ = denoise(rig, before, "wavelet")
+    assert min(map(gain_db, clean, before, after)) > -0.05
+
+
+def test_stored_frames_are_registered_by_the_rankings_shifts(rig):
+    fits.writeto(rig.folder / "cube.fits", noisy(1000 + moving(power_law(1), MOVES), 40))
+    out = rig.folder / "out"
+    rig.lucky("select", "cube.fits", "--out", out, "--keep", "1", "--set", "post=wavelet")
+    assert noise_found(out) == pytest.approx([40] * 4, rel=0.15)
+
+
+def test_scattered_values_for_no_data_are_not_taken_for_noise(rig):
+    before = np.where(grain(0) > 0.5, -1e30, noisy(200 * scene(SIDE, SIDE), 10)).astype("float32")
+    assert np.array_equal(denoise(rig, before, "wavelet")[0], before)
+
+
 def test_each_colour_of_a_mosaic_has_its_own_partner(rig):
     colours = np.tile([[500, 1000], [1000, 300]], (SIDE // 2, SIDE // 2))
     clean = np.stack([colours + 10 * grain(0)] * 2)

@@ -7,6 +7,7 @@
 #include "daemon/io/fits/wcs.h"
 #include "daemon/io/fits/writer.h"
 #include "daemon/io/log.h"
+#include "daemon/io/post/placing.h"
 #include "daemon/io/product.h"
 #include "daemon/io/reader.h"
 #include "daemon/io/text.h"
@@ -14,20 +15,27 @@
 #include "tools/cli/command.h"
 #include "tools/cli/display.h"
 
+/* Planes are registered so many at a time, which bounds the memory. */
+enum { PLACED_PLANES = 64 };
+
 typedef struct job {
     const char *in, *out;
     lk_stage method;
     const lk_post_recipe *recipe;
     lk_reader *reader;
+    lk_backend *backend;
     lk_denoiser *denoiser;
     int planes, unchanged;
     bool mosaic;
+
+    int first_placed, placed_end;
+    lk_alignment alignments[PLACED_PLANES]; /* of those planes */
 
     /* The plane in hand. */
     lk_frame frame;
     void *raw;
     float *pixels;
-    float *partner; /* for the noise estimate; NULL if the file has one plane */
+    float *partner; /* for the noise estimate; NULL with one plane, or if the noise is given */
     float *colours; /* room for denoising a mosaic */
     lk_noise noise;
 } job;
@@ -40,19 +48,65 @@ static bool read_plane(job *self, int number, float *pixels, lk_error *error)
     return true;
 }
 
+static lk_source_result read_for_placing(void *context, int number, void *raw, lk_error *error)
+{
+    const job *self = context;
+    lk_frame frame = {.format = self->frame.format};
+    return lk_reader_read(self->reader, self->first_placed + number, raw, &frame, error)
+               ? LK_READ
+               : LK_UNREADABLE;
+}
+
+/* If that fails they are denoised without shifts, and a bad plane is reported in its turn. */
+static void place_planes(job *self, int first)
+{
+    const int count = LK_MIN(self->planes - first, PLACED_PLANES);
+    self->first_placed = first;
+    self->placed_end = first + count;
+    const lk_placing_options options = {.backend = self->backend,
+                                        .format = self->frame.format,
+                                        .mosaic = self->mosaic,
+                                        .count = count,
+                                        .read = read_for_placing,
+                                        .context = self};
+    lk_error ignored;
+    lk_placing *placing = lk_placing_new(&options, &ignored);
+    bool ok = placing != NULL;
+    while (ok && !lk_placing_is_done(placing))
+        ok = lk_placing_step(placing, &ignored);
+    for (int i = 0; i < count; i++)
+        self->alignments[i] = ok ? lk_placing_result(placing, i) : (lk_alignment){0};
+    lk_placing_free(placing);
+}
+
+/* Of a plane's scene from that of the plane beside it, or 0 if either has no place. */
+static lk_shift shift_between(job *self, int from, int to)
+{
+    if (LK_MAX(from, to) >= self->placed_end)
+        place_planes(self, LK_MIN(from, to));
+    const lk_alignment start = self->alignments[from - self->first_placed];
+    const lk_alignment end = self->alignments[to - self->first_placed];
+    return start.placed && end.placed ? (lk_shift){end.rows - start.rows, end.cols - start.cols}
+                                      : (lk_shift){0};
+}
+
 /* A plane's partner is the one before, which `raw` still holds. The first's is the second. */
 static bool denoise_plane(job *self, int number, lk_error *error)
 {
     lk_show_progress("frames denoised", number, self->planes);
-    if (number > 0)
-        lk_pixels_to_floats(self->partner, self->raw, self->frame.format);
-    else if (self->partner && !read_plane(self, 1, self->partner, error))
-        return false;
+    lk_partner partner = {.pixels = self->partner};
+    if (self->partner) {
+        partner.shift = shift_between(self, number, number > 0 ? number - 1 : 1);
+        if (number > 0)
+            lk_pixels_to_floats(self->partner, self->raw, self->frame.format);
+        else if (!read_plane(self, 1, self->partner, error))
+            return false;
+    }
     if (!read_plane(self, number, self->pixels, error))
         return false;
     if (self->mosaic ? !lk_mosaic_denoise(self->denoiser, self->frame.format.shape, self->pixels,
-                                          self->partner, self->colours, &self->noise, error)
-                     : !lk_denoiser_run(self->denoiser, self->pixels, self->partner, self->pixels,
+                                          partner, self->colours, &self->noise, error)
+                     : !lk_denoiser_run(self->denoiser, self->pixels, partner, self->pixels,
                                         &self->noise, error))
         return false;
     self->unchanged += self->noise.sigma == 0;
@@ -92,21 +146,22 @@ static bool write_planes(job *self, int fd, lk_error *error)
     return lk_fits_end(&writer, ok, error);
 }
 
-static bool save(job *self, lk_backend *backend, lk_error *error)
+static bool save(job *self, lk_error *error)
 {
     const lk_format format = self->frame.format;
     const size_t plane_bytes = lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
     const lk_shape shape = self->mosaic ? lk_colour_shape(format.shape) : format.shape;
     const bool has_room =
         (self->raw = malloc(lk_format_bytes(format))) && (self->pixels = malloc(plane_bytes)) &&
-        (self->planes == 1 || (self->partner = malloc(plane_bytes))) &&
+        (self->planes == 1 || lk_noise_is_given(&self->recipe->noise) ||
+         (self->partner = malloc(plane_bytes))) &&
         (!self->mosaic || (self->colours = malloc(lk_mosaic_room_bytes(format.shape))));
     int fd;
-    const bool ok =
-        (has_room || lk_fail_memory(error)) &&
-        (self->denoiser = lk_denoiser_new(backend, self->method, self->recipe, shape, error)) &&
-        (fd = lk_part_begin(self->out, error)) >= 0 &&
-        lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
+    const bool ok = (has_room || lk_fail_memory(error)) &&
+                    (self->denoiser = lk_denoiser_new(self->backend, self->method, self->recipe,
+                                                      shape, error)) &&
+                    (fd = lk_part_begin(self->out, error)) >= 0 &&
+                    lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
     lk_hide_progress();
     lk_denoiser_free(self->denoiser);
     free(self->colours);
@@ -160,9 +215,8 @@ static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
 static bool denoise_file(job *self, const lk_settings *settings)
 {
     lk_error error = {""};
-    lk_backend *backend = NULL;
     const bool saved = open_input(self, settings->defaults.rules.ser_order, &error) &&
-                       (backend = lk_open_backend(settings)) && save(self, backend, &error);
+                       (self->backend = lk_open_backend(settings)) && save(self, &error);
     const char *damage = saved ? lk_reader_damage(self->reader) : NULL;
     if (!saved && error.text[0])
         lk_log(LK_ERROR, "%s", error.text);
@@ -173,7 +227,7 @@ static bool denoise_file(job *self, const lk_settings *settings)
                "%s: %d of %d frames have no noise that shows against their range and their "
                "detail, and are unchanged",
                self->in, self->unchanged, self->planes);
-    lk_backend_close(backend);
+    lk_backend_close(self->backend);
     lk_reader_close(self->reader);
     return saved && !damage;
 }
@@ -202,7 +256,7 @@ const lk_command lk_denoise_command = {
         "OUT is float32, and must not exist yet. The settings are those of the method's group\n"
         "and of `noise`, such as --set wavelet.levels=3 or --set noise.sigma=25. K-SVD learns\n"
         "its dictionary from a cube's first frame. In a cube, detail that a frame shares with the\n"
-        "one before it is not taken for noise.",
+        "one before it, once they are registered, is not taken for noise.",
     .options =
         (const lk_option[]){
             {"method", "NAME", "wavelet, perona_malik or ksvd"},

@@ -161,11 +161,21 @@ static lk_source_result read_frame(void *context, const lk_roll_item *frame, voi
                                                                                : LK_UNREADABLE;
 }
 
+/* Of one frame's scene from another's, or 0 unless the ranking has placed both. */
+static lk_shift shift_between(const lk_pass *self, const lk_roll_item *from, const lk_roll_item *to)
+{
+    lk_shift start, end;
+    return lk_entry_shift(entry_of(self, from), &start) && lk_entry_shift(entry_of(self, to), &end)
+               ? (lk_shift){end.rows - start.rows, end.cols - start.cols}
+               : (lk_shift){0};
+}
+
 /*
  * Gives the engine a frame's partner for the noise estimate: the nearest sound frame of its group
  * before it, or else after it. That depends on no product, so a resumed burst gets the same.
  */
-static outcome load_partner(lk_pass *self, const lk_roll_item *frame, bool *found, lk_error *error)
+static outcome load_partner(lk_pass *self, const lk_roll_item *frame, const lk_roll_item **found,
+                            lk_error *error)
 {
     float *plane = lk_engine_partner(self->engine, error);
     if (!plane)
@@ -184,8 +194,8 @@ static outcome load_partner(lk_pass *self, const lk_roll_item *frame, bool *foun
             result = read_frame(self, other, self->partner_raw, plane, &cards, error);
         }
         json_decref(cards);
+        *found = result == LK_READ ? other : NULL;
     }
-    *found = result == LK_READ;
     return result == LK_UNREADABLE ? FAILED : DONE;
 }
 
@@ -208,14 +218,16 @@ static float *ready_plane(lk_pass *self, lk_error *error)
 
 static outcome run_denoiser(lk_pass *self, const lk_roll_item *frame, lk_error *error)
 {
-    bool has_partner = false;
+    const lk_roll_item *partner = NULL;
     if (self->partner_raw) {
-        const outcome result = load_partner(self, frame, &has_partner, error);
+        const outcome result = load_partner(self, frame, &partner, error);
         if (result != DONE)
             return result;
         keep_as_partner(self, frame);
     }
-    if (!lk_engine_denoise(self->engine, self->order.stage, has_partner, &self->noise, error))
+    const lk_shift shift = partner ? shift_between(self, frame, partner) : (lk_shift){0};
+    if (!lk_engine_denoise(self->engine, self->order.stage, partner ? &shift : NULL, &self->noise,
+                           error))
         return ENGINE_FAILED;
     self->taught |= self->noise.sigma > 0;
     return DONE;

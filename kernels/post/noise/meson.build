@@ -1,2 +1,2 @@
-kernels_sources += files('cpu.c')
+kernels_sources += files('cpu.c', 'evidence.c')
 cuda_sources += {'noise': files('cuda.cu')}

@@ -70,8 +70,8 @@ static bool time_denoiser(trial *self, lk_stage method, lk_error *error)
         lk_denoiser_new(bench->backend, method, &bench->settings->post, self->format.shape, error);
     const bool ok =
         self->denoiser &&
-        lk_denoiser_run(self->denoiser, self->frames[0], self->frames[1], self->result,
-                        &(lk_noise){0}, error) &&
+        lk_denoiser_run(self->denoiser, self->frames[0], (lk_partner){.pixels = self->frames[1]},
+                        self->result, &(lk_noise){0}, error) &&
         time_row(self, lk_stage_names[method], denoise, error) &&
         (method != LK_KSVD || time_row(self, "ksvd with training", learn_and_denoise, error));
     lk_denoiser_free(self->denoiser);
