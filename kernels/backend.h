@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "kernels/cutout.h"
 #include "kernels/metric.h"
 #include "kernels/post/ops.h"
 

@@ -75,13 +75,14 @@ static bool do_begin(lk_guard *self)
     call *c = &self->call;
     c->job = lk_scorer_begin(self->scorer, &c->recipe, c->format, c->number, &c->error);
     lk_calibration_drop(c->recipe.calibration);
+    lk_calibration_drop(c->recipe.probe_calibration);
     return c->job != NULL;
 }
 
 static bool do_measure(lk_guard *self)
 {
     call *c = &self->call;
-    return lk_job_measure(c->job, c->number, c->frame, &c->cutout, &c->error);
+    return lk_job_measure(c->job, c->number, c->frame, c->cutout, &c->error);
 }
 
 static bool do_surveys(lk_guard *self)
@@ -210,20 +211,21 @@ lk_job *lk_guard_begin(lk_guard *self, const lk_recipe *recipe, lk_format format
     if (!is_ready(self, error))
         return NULL;
     lk_calibration_hold(recipe->calibration);
+    lk_calibration_hold(recipe->probe_calibration);
     self->call.recipe = *recipe;
     self->call.format = format;
     self->call.number = count;
     return run(self, do_begin, NULL, error) ? self->call.job : NULL;
 }
 
-bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
-                      const lk_cutout *cutout, lk_error *error)
+bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame, lk_cutout cutout,
+                      lk_error *error)
 {
     if (!is_ready(self, error))
         return false;
     self->call.number = index;
     self->call.frame = frame;
-    self->call.cutout = *cutout;
+    self->call.cutout = cutout;
     return run(self, do_measure, job, error);
 }
 

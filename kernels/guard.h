@@ -17,8 +17,8 @@ void lk_guard_free(lk_guard *self);
 /* As in scorer.h, except that a call which was left behind may still read the frames. */
 lk_job *lk_guard_begin(lk_guard *self, const lk_recipe *recipe, lk_format format, int count,
                        lk_error *error);
-bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
-                      const lk_cutout *cutout, lk_error *error);
+bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame, lk_cutout cutout,
+                      lk_error *error);
 const void *lk_guard_surveys(lk_guard *self, lk_job *job, lk_error *error);
 void lk_guard_end(lk_guard *self, lk_job *job);
 

@@ -71,7 +71,7 @@ bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b)
            lk_rect_equal(a->region.rect, b->region.rect) &&
            a->region.automatic == b->region.automatic && a->calibration == b->calibration &&
            a->saturation == b->saturation && a->probe == b->probe &&
-           lk_shape_equal(a->tracked, b->tracked);
+           lk_shape_equal(a->tracked, b->tracked) && a->follows == b->follows;
 }
 
 bool lk_plan_equal(const lk_plan *a, const lk_plan *b)

@@ -27,6 +27,14 @@ typedef struct lk_region {
     bool automatic; /* the caller is to find `rect` for each burst */
 } lk_region;
 
+/*
+ * Where the top left corner of a recipe's `tracked` rectangle lies in one frame. What it then
+ * covers beyond the plan's area is missing. Zeroed if the recipe tracks nothing.
+ */
+typedef struct lk_cutout {
+    int row, col;
+} lk_cutout;
+
 /* How frames are to be scored. */
 typedef struct lk_recipe {
     lk_metric metric;
@@ -37,8 +45,10 @@ typedef struct lk_recipe {
     bool probe;                  /* only the burst's figures are wanted, and cheaply */
     /* If it has rows, clarity's tiles cover this much, wherever each frame's lk_cutout puts it. */
     lk_shape tracked;
+    bool follows;   /* the cutouts differ, so that the sensor's pattern is not fixed in the tiles */
     bool survey;    /* a job is to survey its frames too; no plan depends on it */
     lk_rect probed; /* nor on this: the part of the area to probe; no rows for all */
+    lk_calibration *probe_calibration; /* nor on this, which if not NULL the probe takes instead */
 } lk_recipe;
 
 bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);
@@ -76,7 +86,7 @@ typedef struct lk_scores {
     double of[LK_MAX_FRAMES];
 
     /* Only clarity gives these. */
-    bool varies; /* the frames differ by more than their noise, somewhere that it looked */
+    bool varies; /* the frames differ as seeing makes them, somewhere that it looked */
     lk_alignment alignments[LK_MAX_FRAMES];
 } lk_scores;
 

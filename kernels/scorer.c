@@ -176,12 +176,14 @@ static lk_rect area_to_probe(const lk_plan *beside)
 static bool add_probe(lk_scorer *self, part *to, const lk_plan *beside, lk_shape shape, int count,
                       size_t *bytes, lk_error *error)
 {
+    lk_calibration *own = beside->recipe.probe_calibration;
     const bool tracked = beside->recipe.tracked.rows > 0; /* then it goes where the scene goes */
     const lk_recipe recipe = {.metric = LK_CLARITY,
                               .region.rect =
                                   tracked ? beside->recipe.region.rect : area_to_probe(beside),
                               .tracked = beside->recipe.tracked,
-                              .calibration = beside->recipe.calibration,
+                              .follows = beside->recipe.follows,
+                              .calibration = own ? own : beside->recipe.calibration,
                               .saturation = beside->recipe.saturation,
                               .probe = true};
     lk_plan wanted;
@@ -228,8 +230,7 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
     return job;
 }
 
-bool lk_job_measure(lk_job *self, int index, const void *frame, const lk_cutout *cutout,
-                    lk_error *error)
+bool lk_job_measure(lk_job *self, int index, const void *frame, lk_cutout cutout, lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
     lk_step steps[ROLES];
@@ -238,7 +239,7 @@ bool lk_job_measure(lk_job *self, int index, const void *frame, const lk_cutout 
         const lk_plan *plan = each->cached ? &each->cached->plan : NULL;
         if (plan)
             steps[count++] = (lk_step){
-                plan, self->features + each->offset + plan->feature_bytes * index, *cutout};
+                plan, self->features + each->offset + plan->feature_bytes * index, cutout};
     }
     return backend->ops->measure(backend, lk_view_of(frame, self->format), steps, count, error);
 }

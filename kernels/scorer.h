@@ -21,8 +21,7 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
                         lk_error *error);
 
 /* Queues one frame. Its pixels must stay as they are until the job is scored or ended. */
-bool lk_job_measure(lk_job *self, int index, const void *frame, const lk_cutout *cutout,
-                    lk_error *error);
+bool lk_job_measure(lk_job *self, int index, const void *frame, lk_cutout cutout, lk_error *error);
 
 /*
  * Waits for the queue and fetches the surveys of a job whose recipe asked for them, one after

@@ -32,9 +32,9 @@ typedef struct lk_slot {
     int group;          /* from 0; or LK_NO_GROUP, if it is missing and nothing tells */
     /* If it has a rank; in the frame's own pixels, and comparable within its group. */
     lk_alignment alignment;
-    bool is_led;   /* then `alignment` counts from the moment of the leader's reference frame */
-    int reference; /* which has this index */
-    int corner_row, corner_col; /* where the burst's `tracked` rectangle lies in this frame */
+    bool is_led;      /* then `alignment` counts from the moment of the leader's reference frame */
+    int reference;    /* which has this index */
+    lk_cutout cutout; /* where the burst's `tracked` rectangle lies in this frame */
 
     lk_digest digest;
     char time[LK_TIME_SIZE];
@@ -97,10 +97,11 @@ typedef struct lk_burst {
     lk_job *job;
     lk_rect region;  /* that the job measures or probes; no rows for the metric's own area */
     bool surveyed;   /* it is screened, and its region is settled */
-    bool cut_out;    /* the next two are settled; see cutouts.h */
-    lk_rect tracked; /* what follows the scene, as it lies in one frame; else no rows */
-    lk_cell_mask ignored;
-    int first_index;   /* of the frame that came first */
+    bool cut_out;    /* the next three are settled; see cutouts.h */
+    lk_rect tracked; /* what clarity measures again, as it lies in one frame; else no rows */
+    bool follows;    /* it lies elsewhere in others */
+    lk_calibration *self_flat; /* for such tiles, held; or NULL */
+    int first_index;           /* of the frame that came first */
     bool mixed;        /* its frames plainly differ in setup, so measuring waits for the groups */
     int dark_misfits;  /* of the frames held against the dark, those that failed less the rest */
     lk_error misfit;   /* why the latest did */

@@ -2,32 +2,49 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/ignored.h"
 #include "daemon/core/region.h"
+#include "daemon/core/self_flat.h"
+#include "daemon/core/spoilt_cells.h"
 #include "daemon/core/target.h"
 #include "daemon/core/tracker.h"
 #include "kernels/metric/clarity/layout.h"
 
-/* The sides of what is tracked are multiples of this, so that bursts can share a plan. */
-enum { SIDE_STEP = 32 };
-
-/* More than one frame in this many is much of a burst. */
-enum { MANY_LOST = 8 };
+enum {
+    SIDE_STEP = 16,   /* the sides of what is tracked are multiples, so that bursts share plans */
+    LEAST_CLEAR = 48, /* pixels along a side of an area that is worth keeping to */
+    SEARCHED_PIXELS = 16, /* a placed frame would have gone to any better peak this near */
+    LEAST_FLAT_FRAMES = 8,
+    MANY_LOST = 8, /* more than one frame in this many is much of a burst */
+};
 
 /* Motion, in rms and as a share of a tile's side, beyond which the tiles should follow it. */
 static const double most_motion = 0.1;
 
+/* A frame this many times the rms motion from the others' mean has moved as they do. */
+static const double ordinary_motion = 4;
+
+/* Screening allows this share of the frame's side, so a frame that moved less is not excused by it.
+ */
+static const double screened_motion = 0.08;
+
 /* With fixed edges in a smaller share of the tiles, the others outvote them. */
 static const double most_edge_share = 0.5;
+
+/* Of some frames' shifts. */
+typedef struct motion {
+    double rows, cols; /* the mean */
+    double rms;        /* about that, along one axis */
+} motion;
 
 typedef struct choice {
     lk_burst *burst;
     const lk_looks *looks;
-    lk_alignment *alignments;
     lk_shape shape;
     int anchor;     /* the frame from which the others are sought */
+    int place;      /* of its look, or -1 */
     lk_rect target; /* the box around a small target in that frame; else no rows */
     bool use[LK_MAX_FRAMES];
+    lk_alignment alignments[LK_MAX_FRAMES]; /* as far as they are known */
 } choice;
 
 /* The best frame whose alignment is sure, or else one in the middle; -1 if none is in use. */
@@ -46,28 +63,35 @@ static int find_anchor(const choice *self, const lk_scores *scores)
     return best >= 0 ? best : middle;
 }
 
-/* The rms distance along one axis of the placed frames from their mean. */
-static double motion_of(const choice *self)
+static int place_of_look(const lk_looks *looks, int index)
+{
+    int place = looks->count - 1;
+    while (place >= 0 && looks->of[place].index != index)
+        place--;
+    return place;
+}
+
+/* Whether a frame is valid, and its shift is known. */
+static bool counts(const choice *self, int index)
+{
+    return self->burst->slots[index].verdict == LK_UNRANKED &&
+           (self->alignments[index].placed || index == self->anchor);
+}
+
+static motion motion_of(const choice *self)
 {
     double rows = 0, cols = 0, squares = 0, count = 0;
     for (int i = 0; i < self->burst->count; i++) {
         const lk_alignment own = self->alignments[i];
-        if (self->use[i] && own.placed) {
+        if (counts(self, i)) {
             rows += own.rows;
             cols += own.cols;
             squares += own.rows * own.rows + own.cols * own.cols;
             count++;
         }
     }
-    return count > 0 ? sqrt(fmax(squares - (rows * rows + cols * cols) / count, 0) / count / 2) : 0;
-}
-
-static lk_rect find_target(const choice *self)
-{
-    for (int place = 0; place < self->looks->count; place++)
-        if (self->looks->of[place].index == self->anchor)
-            return lk_find_target_in_frame(self->looks, place, self->shape);
-    return (lk_rect){0};
+    return (motion){rows / count, cols / count,
+                    sqrt(fmax(squares - (rows * rows + cols * cols) / count, 0) / count / 2)};
 }
 
 static bool is_off_target(const lk_slot *slot)
@@ -75,41 +99,71 @@ static bool is_off_target(const lk_slot *slot)
     return slot->verdict == LK_INVALID && lk_text_equal(slot->reason, LK_OFF_TARGET);
 }
 
-/* Whether a frame is in use and not surely aligned, or else is off target. */
-static bool has_lost_frames(const choice *self, bool off_target)
+static int count_off_target(const lk_burst *burst)
 {
-    for (int i = 0; i < self->burst->count; i++)
-        if (off_target ? is_off_target(&self->burst->slots[i])
-                       : self->use[i] && !lk_alignment_is_sure(self->alignments[i]))
-            return true;
-    return false;
+    int count = 0;
+    for (int i = 0; i < burst->count; i++)
+        count += is_off_target(&burst->slots[i]);
+    return count;
 }
 
-static void use_off_target_frames(choice *self)
+static int count_lost(const choice *self)
 {
+    int count = 0;
     for (int i = 0; i < self->burst->count; i++)
-        if (is_off_target(&self->burst->slots[i])) {
-            self->use[i] = true;
-            self->alignments[i] = (lk_alignment){.placed = false};
-        }
+        count += self->use[i] && !lk_alignment_is_sure(self->alignments[i]);
+    return count;
 }
 
-/* Where much of a burst went astray, the rest may only seem to be aligned. */
-static void doubt_all_if_many(const choice *self)
+static void doubt_all(choice *self)
 {
-    int used = 0, lost = 0;
-    for (int i = 0; i < self->burst->count; i++) {
-        used += self->use[i];
-        lost += self->use[i] && !lk_alignment_is_sure(self->alignments[i]);
-    }
-    for (int i = 0; lost * MANY_LOST > used && i < self->burst->count; i++)
+    for (int i = 0; i < self->burst->count; i++)
         self->alignments[i].doubtful = true;
 }
 
-/* One axis of what is tracked, in the pixels of a frame whose shift is 0. */
-typedef struct extent {
-    int first, length;
-} extent;
+/*
+ * Makes the off-target frames that were found unranked again, if their target is small, or if their
+ * motion explains them and is like the others'. Returns whether there were any.
+ */
+static bool excuse_motion(const choice *self)
+{
+    const motion usual = motion_of(self);
+    const double least = screened_motion * LK_MIN(self->shape.rows, self->shape.cols);
+    bool any = false;
+    for (int i = 0; i < self->burst->count; i++) {
+        const lk_alignment own = self->alignments[i];
+        const double away = fmax(fabs(own.rows - usual.rows), fabs(own.cols - usual.cols));
+        if (self->use[i] && is_off_target(&self->burst->slots[i]) && own.placed &&
+            (self->target.rows || (away > least && away < ordinary_motion * usual.rms))) {
+            self->burst->slots[i].verdict = LK_UNRANKED;
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* Seeks the frames that are lost or off target. Sets `moved` if any has to be measured elsewhere.
+ */
+static bool seek_frames(choice *self, const lk_alignment *first, const lk_cell_mask *spoilt,
+                        bool *moved, lk_error *error)
+{
+    const lk_burst *burst = self->burst;
+    for (int i = 0; i < burst->count; i++) {
+        if (is_off_target(&burst->slots[i])) {
+            self->use[i] = true;
+            self->alignments[i] = (lk_alignment){.placed = false};
+        }
+    }
+    if (!lk_track(burst, self->use, self->anchor, spoilt, self->alignments, error))
+        return false;
+    *moved |= excuse_motion(self);
+    for (int i = 0; i < burst->count; i++) {
+        const lk_alignment now = self->alignments[i];
+        const float jump = fmaxf(fabsf(now.rows - first[i].rows), fabsf(now.cols - first[i].cols));
+        *moved |= counts(self, i) && now.placed && jump > (first[i].placed ? SEARCHED_PIXELS : 0);
+    }
+    return true;
+}
 
 static int by_value(const void *left, const void *right)
 {
@@ -117,120 +171,152 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* What all frames show, or if that is under half of the side, the half that most do. */
-static extent common_extent(const choice *self, bool down)
+/* Along one axis, of the frames' shifts from the anchor. */
+typedef struct range {
+    float low, high;
+} range;
+
+/* That of all the frames, or if they share under half of the side, of the most that do. */
+static range range_of_shifts(const choice *self, bool down)
 {
+    const lk_alignment anchor = self->alignments[self->anchor];
     const int side = down ? self->shape.rows : self->shape.cols;
     float shifts[LK_MAX_FRAMES];
     int count = 0;
     for (int i = 0; i < self->burst->count; i++)
-        if (self->use[i] && (self->alignments[i].placed || i == self->anchor))
-            shifts[count++] = down ? self->alignments[i].rows : self->alignments[i].cols;
+        if (counts(self, i))
+            shifts[count++] = down ? self->alignments[i].rows - anchor.rows
+                                   : self->alignments[i].cols - anchor.cols;
     qsort(shifts, count, sizeof *shifts, by_value);
 
-    float low = shifts[0], high = shifts[0];
+    range best = {0, 0};
     for (int first = 0, end = 0, most = 0; first < count; first++) {
         while (end < count && 2 * (shifts[end] - shifts[first]) <= (float)side)
             end++;
         if (end - first > most) {
             most = end - first;
-            low = shifts[first];
-            high = shifts[end - 1];
+            best = (range){shifts[first], shifts[end - 1]};
         }
     }
-    const int shared = side - (int)ceilf(high - low);
-    const int length = shared < 2 * SIDE_STEP ? shared : shared / SIDE_STEP * SIDE_STEP;
-    return (extent){(int)lroundf(((float)(side - length) - low - high) / 2), length};
+    return best;
 }
 
-/* A whole tile at least, around a box that lies at `first` in a frame with that shift. */
-static extent extent_around(int first, int length, float shift, int side)
+/* What the frames all show clear of the spoilt cells, or failing that at all, in the anchor's
+ * pixels. */
+static lk_rect shared_area(const choice *self, const lk_cell_mask *spoilt, bool follows)
 {
-    const int wide = LK_MIN(LK_MAX(LK_ROUND_UP(length, SIDE_STEP), LK_CLARITY_SIDE), side);
-    return (extent){first + (length - wide) / 2 - (int)lroundf(shift), wide};
-}
+    const range still = {0, 0};
+    const range down = follows ? range_of_shifts(self, true) : still;
+    const range across = follows ? range_of_shifts(self, false) : still;
+    const lk_rect shared = {(int)lroundf(-down.low), (int)lroundf(-across.low),
+                            self->shape.rows - (int)lroundf(down.high - down.low),
+                            self->shape.cols - (int)lroundf(across.high - across.low)};
+    if (self->place < 0)
+        return shared;
 
-static void follow_scene(const choice *self)
-{
-    lk_burst *burst = self->burst;
-    const lk_rect box = self->target;
     const lk_alignment anchor = self->alignments[self->anchor];
-    const extent down = box.rows ? extent_around(box.row, box.rows, anchor.rows, self->shape.rows)
-                                 : common_extent(self, true);
-    const extent across = box.rows ? extent_around(box.col, box.cols, anchor.cols, self->shape.cols)
-                                   : common_extent(self, false);
-    if (LK_MIN(down.length, across.length) < LK_CLARITY_LEAST_SIDE)
-        return;
-    for (int i = 0; i < burst->count; i++) {
-        lk_slot *slot = &burst->slots[i];
-        if (!self->use[i])
-            continue;
-        slot->corner_row = down.first + (int)lroundf(self->alignments[i].rows);
-        slot->corner_col = across.first + (int)lroundf(self->alignments[i].cols);
-        if (self->alignments[i].placed)
-            slot->verdict = LK_UNRANKED; /* which it is already, unless it was off target */
-    }
-    const lk_slot *at = &burst->slots[self->anchor];
-    burst->tracked = (lk_rect){at->corner_row, at->corner_col, down.length, across.length};
+    lk_cell_mask ever = {0};
+    for (int i = 0; i < self->burst->count; i++)
+        if (counts(self, i))
+            lk_cell_mask_add_moved(
+                &ever, spoilt, self->looks->grid,
+                -fminf(fmaxf(self->alignments[i].rows - anchor.rows, down.low), down.high),
+                -fminf(fmaxf(self->alignments[i].cols - anchor.cols, across.low), across.high));
+    const lk_rect clear =
+        lk_cell_mask_best_outside(&ever, &self->looks->of[self->place], self->looks->grid, shared);
+    return LK_MIN(clear.rows, clear.cols) >= LEAST_CLEAR ? clear : shared;
 }
 
-bool lk_cutouts_choose(lk_burst *burst, const lk_looks *looks, lk_scores *scores, lk_error *error)
+static lk_rect resized(lk_rect rect, int rows, int cols)
 {
-    choice self = {burst, looks, scores->alignments, .shape = lk_burst_scored_format(burst).shape};
-    for (int i = 0; i < burst->count; i++)
+    return (lk_rect){rect.row + (rect.rows - rows) / 2, rect.col + (rect.cols - cols) / 2, rows,
+                     cols};
+}
+
+/* A whole tile at least, for a small target. */
+static int side_around(int length, int of_frame)
+{
+    return LK_MIN(LK_MAX(LK_ROUND_UP(length, SIDE_STEP), LK_CLARITY_SIDE), of_frame);
+}
+
+static int side_within(int length)
+{
+    return length < 2 * SIDE_STEP ? length : length / SIDE_STEP * SIDE_STEP;
+}
+
+static void set_cutouts(const choice *self, const lk_cell_mask *spoilt, bool follows)
+{
+    const lk_rect box = self->target, given = self->burst->region;
+    lk_rect area = box.rows ? box : shared_area(self, spoilt, follows);
+    if (!box.rows && given.rows)
+        area = lk_rect_overlap(area, given);
+    area = box.rows ? resized(area, side_around(box.rows, self->shape.rows),
+                              side_around(box.cols, self->shape.cols))
+                    : resized(area, side_within(area.rows), side_within(area.cols));
+    if (LK_MIN(area.rows, area.cols) < LK_CLARITY_LEAST_SIDE)
+        area = given.rows ? given : (lk_rect){0, 0, self->shape.rows, self->shape.cols};
+    const lk_alignment anchor = self->alignments[self->anchor];
+    const float share = follows ? 1 : 0;
+    self->burst->tracked = area;
+    self->burst->follows = follows;
+    for (int i = 0; i < self->burst->count; i++)
+        if (self->use[i])
+            self->burst->slots[i].cutout = (lk_cutout){
+                area.row + (int)lroundf(share * (self->alignments[i].rows - anchor.rows)),
+                area.col + (int)lroundf(share * (self->alignments[i].cols - anchor.cols))};
+}
+
+bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const lk_looks *looks,
+                       const lk_scores *scores, lk_error *error)
+{
+    choice self = {burst, looks, .shape = lk_burst_scored_format(burst).shape};
+    for (int i = 0; i < burst->count; i++) {
         self.use[i] = burst->slots[i].verdict == LK_UNRANKED;
+        self.alignments[i] = scores->alignments[i];
+    }
     if ((self.anchor = find_anchor(&self, scores)) < 0)
         return true;
+    if ((self.place = place_of_look(looks, self.anchor)) >= 0)
+        self.target = lk_find_target_in_frame(looks, self.place, self.shape);
 
-    const double motion = motion_of(&self);
-    const int tile = LK_MIN(LK_MIN(self.shape.rows, self.shape.cols), LK_CLARITY_SIDE);
-    const bool lost = has_lost_frames(&self, false), strayed = has_lost_frames(&self, true);
-    bool moved = motion > most_motion * tile;
-    if (lost || strayed || moved)
-        self.target = find_target(&self);
-    if (self.target.rows)
-        use_off_target_frames(&self);
-
-    lk_cell_mask all = {0};
-    const bool many_edges = lk_ignore_fixed_edges(&all, looks, motion) > most_edge_share;
-    lk_ignore_brightenings(&burst->ignored, looks, motion);
-    lk_cell_mask_add(&all, &burst->ignored);
-    if (self.target.rows)
-        all = burst->ignored = (lk_cell_mask){0};
+    const int side = LK_MIN(self.shape.rows, self.shape.cols);
+    const double rms = motion_of(&self).rms;
+    lk_cell_mask spoilt = {0};
+    double edge_share = 0;
+    bool flares = false;
+    if (!self.target.rows) {
+        edge_share = lk_add_fixed_edges(&spoilt, looks, rms);
+        flares = lk_add_brightenings(&spoilt, looks, rms);
+    }
 
     /* Where the tiles saw nothing change, only a small target can have moved unseen. */
-    if (self.target.rows ? lost || strayed : lost && scores->varies) {
-        bool found_elsewhere;
-        doubt_all_if_many(&self);
-        if (!lk_track(burst, self.use, self.anchor, &all, self.alignments, &found_elsewhere, error))
-            return false;
-        moved |= found_elsewhere;
-    }
-    if (moved)
-        follow_scene(&self);
-    if (moved || many_edges)
-        burst->ignored = all;
-    return true;
+    bool moved = scores->varies && rms > most_motion * LK_MIN(side, LK_CLARITY_SIDE);
+    /* Where much of a burst went astray, or an edge may have held it, the rest only seems aligned.
+     */
+    if (count_lost(&self) * MANY_LOST > burst->received || (moved && edge_share > most_edge_share))
+        doubt_all(&self);
+    const bool lost = count_lost(&self) > 0 && (self.target.rows || scores->varies);
+    const bool excusable = self.target.rows || ordinary_motion * rms > screened_motion * side;
+    if ((lost || (excusable && count_off_target(burst) > 0)) &&
+        !seek_frames(&self, scores->alignments, &spoilt, &moved, error))
+        return false;
+    if (moved || flares || edge_share > most_edge_share)
+        set_cutouts(&self, &spoilt, moved);
+    /* Under a small target, or in a short burst, a pixel is lit too seldom to tell its flat. */
+    return !moved || self.target.rows || burst->received < LEAST_FLAT_FRAMES ||
+           (burst->self_flat = lk_self_flat(burst, calibration, error));
 }
 
-bool lk_cutouts_are_used(const lk_burst *burst)
+bool lk_cutouts_reject_strays(lk_burst *burst, const lk_looks *looks, const lk_scores *scores)
 {
-    return burst->tracked.rows > 0 || burst->ignored.grid.down > 0;
-}
-
-lk_cutout lk_cutout_of(const lk_burst *burst, int index)
-{
-    const lk_slot *slot = &burst->slots[index];
-    return (lk_cutout){slot->corner_row, slot->corner_col, burst->ignored};
-}
-
-bool lk_cutouts_reject_strays(lk_burst *burst, const lk_scores *scores)
-{
-    bool any = false;
+    bool any = false, flaring = false; /* a flare makes the scene itself another */
+    for (int i = 0; burst->rules.screen && i < looks->count; i++)
+        flaring |= looks->of[i].flaring;
     for (int i = 0; burst->rules.screen && i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
         const lk_alignment own = scores->alignments[i];
-        if (slot->verdict == LK_UNRANKED && (slot->reason ? !own.placed : own.foreign)) {
+        if (slot->verdict == LK_UNRANKED &&
+            (slot->reason ? !own.placed : own.foreign && !flaring)) {
             slot->verdict = LK_INVALID;
             slot->reason = LK_OFF_TARGET;
             any = true;
@@ -242,7 +328,7 @@ bool lk_cutouts_reject_strays(lk_burst *burst, const lk_scores *scores)
 void lk_cutouts_add_corners(const lk_burst *burst, lk_scores *scores)
 {
     for (int i = 0; burst->tracked.rows > 0 && i < burst->count; i++) {
-        scores->alignments[i].rows += (float)(burst->slots[i].corner_row - burst->tracked.row);
-        scores->alignments[i].cols += (float)(burst->slots[i].corner_col - burst->tracked.col);
+        scores->alignments[i].rows += (float)(burst->slots[i].cutout.row - burst->tracked.row);
+        scores->alignments[i].cols += (float)(burst->slots[i].cutout.col - burst->tracked.col);
     }
 }

@@ -9,25 +9,21 @@
 #include "daemon/core/look.h"
 
 /*
- * Sets the burst's `tracked` and `ignored` and its slots' corners, or leaves them zeroed if the
- * first measurement stands. `looks` may hold no frames. It may change the alignments. Fails if out
- * of memory, or if a frame cannot be read again.
+ * Sets the burst's `tracked`, `follows` and `self_flat` and its slots' cutouts, or leaves them
+ * zeroed if the first measurement stands. `looks` may hold no frames. Fails if out of memory, or if
+ * a frame cannot be read again.
  *
- * A frame that screening called off target is made unranked again, with its reason still on, if its
- * small target may only have moved.
+ * A frame that screening called off target is made unranked again, with its reason still on, if it
+ * may only have moved.
  */
-bool lk_cutouts_choose(lk_burst *burst, const lk_looks *looks, lk_scores *scores, lk_error *error);
-
-/* Whether it was decided to measure the burst again. */
-bool lk_cutouts_are_used(const lk_burst *burst);
-
-lk_cutout lk_cutout_of(const lk_burst *burst, int index);
+bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const lk_looks *looks,
+                       const lk_scores *scores, lk_error *error);
 
 /*
  * Calls off target the frames that show another scene, and those that screening suspected and that
  * are not placed. Returns whether there were any.
  */
-bool lk_cutouts_reject_strays(lk_burst *burst, const lk_scores *scores);
+bool lk_cutouts_reject_strays(lk_burst *burst, const lk_looks *looks, const lk_scores *scores);
 
 /* Makes the alignments those of whole frames, and not of their cutouts. */
 void lk_cutouts_add_corners(const lk_burst *burst, lk_scores *scores);

@@ -15,9 +15,6 @@
 /* So many frames of a burst are held against the dark, and most decide: one may be broken. */
 enum { DARK_CHECKS = 5 };
 
-/* If ignoring some cells divides the quality by more than this, they held the target itself. */
-enum { QUALITY_LOSS = 4 };
-
 struct lk_judge {
     lk_judge_options options;
     lk_guard *first, *spare;
@@ -105,6 +102,10 @@ static lk_recipe recipe_of(const lk_burst *burst)
 {
     lk_recipe recipe = given_recipe(burst);
     recipe.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
+    recipe.follows = burst->follows;
+    if (burst->self_flat)
+        *(recipe.metric == LK_CLARITY ? &recipe.calibration : &recipe.probe_calibration) =
+            burst->self_flat;
     if (recipe.metric != LK_CLARITY && seeks_target(&burst->rules, shape_of(burst)))
         recipe.probed = burst->region;
     else if (recipe.metric != LK_CLARITY || !recipe.tracked.rows)
@@ -132,9 +133,9 @@ static bool measure(lk_judge *self, lk_burst *burst, int index)
     const lk_supply *supply = &burst->supply;
     if (supply->bring && !supply->bring(supply->context, index, &burst->trouble))
         return false;
-    const lk_cutout cutout = lk_cutout_of(burst, index);
     return lk_guard_measure(guard_of(self, burst), burst->job, index,
-                            lk_burst_scored_pixels(burst, index), &cutout, &burst->trouble);
+                            lk_burst_scored_pixels(burst, index), burst->slots[index].cutout,
+                            &burst->trouble);
 }
 
 /* Begins a job and measures all that the burst holds so far. */
@@ -310,29 +311,22 @@ static bool review_and_score(lk_judge *self, lk_burst *burst)
  */
 static bool cut_out(lk_judge *self, lk_burst *burst)
 {
-    const double first_quality = self->scores.quality;
     if (!burst->surveyed)
         self->looks.count = 0;
-    if (!lk_cutouts_choose(burst, &self->looks, &self->scores, &burst->trouble))
+    if (!lk_cutouts_choose(burst, given_recipe(burst).calibration, &self->looks, &self->scores,
+                           &burst->trouble))
         return false;
     burst->cut_out = true;
-    if (!lk_cutouts_are_used(burst))
-        return true;
-    if (!measure_and_score_again(self, burst))
-        return false;
-    if (burst->ignored.grid.down == 0 || !(self->scores.quality < first_quality / QUALITY_LOSS))
-        return true;
-    burst->ignored = (lk_cell_mask){0};
-    return measure_and_score_again(self, burst);
+    return burst->tracked.rows == 0 || measure_and_score_again(self, burst);
 }
 
 static bool score(lk_judge *self, lk_burst *burst)
 {
-    const bool ok =
-        (recipe_of(burst).survey ? review_and_score(self, burst)
-                                 : score_valid(self, burst, NULL)) &&
-        (burst->cut_out || cut_out(self, burst)) &&
-        (!lk_cutouts_reject_strays(burst, &self->scores) || score_valid(self, burst, NULL));
+    const bool ok = (recipe_of(burst).survey ? review_and_score(self, burst)
+                                             : score_valid(self, burst, NULL)) &&
+                    (burst->cut_out || cut_out(self, burst)) &&
+                    (!lk_cutouts_reject_strays(burst, &self->looks, &self->scores) ||
+                     score_valid(self, burst, NULL));
     if (ok && guard_of(self, burst) == self->first)
         self->rest = (lk_rest){0};
     return ok;
@@ -369,6 +363,8 @@ static void judge_alike(lk_judge *self, lk_burst *burst)
     else
         lk_select_none(burst, burst->trouble.text);
     end_job(self, burst);
+    lk_calibration_drop(burst->self_flat);
+    burst->self_flat = NULL;
 }
 
 /* A group has its own region, so what was measured for the whole burst is of no use. */
@@ -425,7 +421,7 @@ bool lk_judge_rehearse(lk_judge *self, const lk_rules *rules, lk_shape shape, co
     recipe.survey = needs_survey(rules, shape);
     lk_job *job = lk_guard_begin(self->first, &recipe, format, rules->frames, error);
     const bool ok =
-        job && lk_guard_measure(self->first, job, 0, pixels, &(lk_cutout){0}, error) &&
+        job && lk_guard_measure(self->first, job, 0, pixels, (lk_cutout){0}, error) &&
         (!recipe.survey || lk_guard_surveys(self->first, job, error)) &&
         lk_guard_score(self->first, job, rules->frames, self->use, NULL, &self->scores, error);
     lk_guard_end(self->first, job);

@@ -3,7 +3,6 @@
 #include <fftw3.h>
 #include <stdlib.h>
 
-#include "daemon/core/look.h"
 #include "kernels/complex_float.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/planner.h"
@@ -14,9 +13,8 @@ enum {
     SURROUND = 3,      /* bins on each side of one, whose mean is subtracted from it */
     MEDIAN_FRAMES = 9, /* whose median is taken for the sensor's pattern */
     LEAST_MEDIAN_FRAMES = 5,
-    SEARCHED_PIXELS = 16, /* half of how far a whole tile searches */
-    KEY_REACH = 6,        /* a key frame serves until the scene has moved by this part of a side */
-    KEY_FRAMES = 64,      /* or for this many frames, since the scene evolves */
+    KEY_REACH = 6,   /* a key frame serves until the scene has moved by this part of a side */
+    KEY_FRAMES = 64, /* or for this many frames, since the scene evolves */
 };
 
 /* Of a peak, in units of its correlation's rms. Chance reaches about 5. */
@@ -78,12 +76,19 @@ static bool open_tracker(tracker *self, lk_error *error)
            lk_fail(error, "FFTW cannot transform %d x %d", padded.rows, padded.cols);
 }
 
-/* Adds a row's pixels that are present to `sums`, and counts them. */
-LK_INLINE void add_row(lk_pixel_type type, const void *row, int cols, float *restrict sums,
+/*
+ * Adds the pixels of a row that are present to `sums`, and counts them. Each is the median of
+ * itself and those above and below it, so that no hot pixel passes for a star.
+ */
+LK_INLINE void add_row(lk_pixel_type type, lk_view frame, int y, int cols, float *restrict sums,
                        float *restrict counts)
 {
+    const void *above = lk_view_row(frame, y > 0 ? y - 1 : 2), *row = lk_view_row(frame, y);
+    const void *below = lk_view_row(frame, y < frame.rows - 1 ? y + 1 : y - 2);
     for (int x = 0; x < cols; x++) {
-        const float value = (float)lk_pixel(row, x, type);
+        const float a = (float)lk_pixel(above, x, type), b = (float)lk_pixel(below, x, type);
+        const float own = (float)lk_pixel(row, x, type), low = LK_MIN(a, b), high = LK_MAX(a, b);
+        const float lowered = LK_MIN(high, own), value = LK_MAX(low, lowered);
         sums[x] += lk_is_finite(value) ? value : 0;
         counts[x] += lk_is_finite(value) ? 1.0F : 0.0F;
     }
@@ -93,12 +98,13 @@ LK_INLINE void add_row(lk_pixel_type type, const void *row, int cols, float *res
 static void bin_frame(const tracker *self, lk_view frame, float *binned)
 {
     const int bin = self->bin, cols = self->binned.cols * bin;
+    const lk_grid grid = lk_grid_of(frame.rows, frame.cols);
     float sums[LK_MAX_SIDE], counts[LK_MAX_SIDE];
     for (int y = 0; y < self->binned.rows; y++) {
         memset(sums, 0, cols * sizeof *sums);
         memset(counts, 0, cols * sizeof *counts);
         for (int row = y * bin; row < (y + 1) * bin; row++)
-            LK_CALL_TYPED(add_row, frame.type, lk_view_row(frame, row), cols, sums, counts);
+            LK_CALL_TYPED(add_row, frame.type, frame, row, cols, sums, counts);
         for (int x = 0; x < self->binned.cols; x++) {
             float sum = 0, count = 0;
             for (int col = x * bin; col < (x + 1) * bin; col++) {
@@ -106,7 +112,7 @@ static void bin_frame(const tracker *self, lk_view frame, float *binned)
                 count += counts[col];
             }
             const bool ignored =
-                lk_cell_mask_touches(self->ignored, (lk_rect){y * bin, x * bin, bin, bin});
+                lk_cell_mask_has(self->ignored, grid, y * bin + bin / 2, x * bin + bin / 2);
             *binned++ = ignored ? NAN : sum / count;
         }
     }
@@ -276,7 +282,6 @@ typedef struct walk {
     lk_alignment *alignments;
     int key;   /* the frame whose spectrum is the tracker's key, or -1 */
     int known; /* the latest whose shift is */
-    bool moved;
 } walk;
 
 static bool key_serves(const tracker *self, const walk *state)
@@ -298,11 +303,9 @@ static bool look_for(const tracker *self, walk *state, int index, lk_error *erro
     found.rows += state->alignments[state->key].rows;
     found.cols += state->alignments[state->key].cols;
 
-    /* A frame that is placed would have been placed at any better peak within this distance. */
-    const float error_pixels = 3 * (float)self->bin + (own->placed ? SEARCHED_PIXELS : 4);
-    if (found.placed && !lie_within(found, *own, error_pixels, error_pixels)) {
+    const float error_pixels = 2 * (float)self->bin;
+    if (found.placed && !(own->placed && lie_within(found, *own, error_pixels, error_pixels))) {
         *own = found;
-        state->moved = true;
     } else if (!found.placed && !own->placed) {
         own->rows = state->alignments[state->known].rows;
         own->cols = state->alignments[state->known].cols;
@@ -325,7 +328,7 @@ static bool walk_from(const tracker *self, const bool *use, int anchor, int step
 }
 
 bool lk_track(const lk_burst *burst, const bool *use, int anchor, const lk_cell_mask *ignored,
-              lk_alignment *alignments, bool *moved, lk_error *error)
+              lk_alignment *alignments, lk_error *error)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const int bin = LK_MAX(LK_CEIL_DIV(LK_MAX(shape.rows, shape.cols), MOST_BINS), 2);
@@ -336,6 +339,5 @@ bool lk_track(const lk_burst *burst, const bool *use, int anchor, const lk_cell_
                      walk_from(&self, use, anchor, 1, &state, error) &&
                      walk_from(&self, use, anchor, -1, &state, error));
     close_tracker(&self);
-    *moved = state.moved;
     return ok;
 }

@@ -268,7 +268,7 @@ bool take_step(cuda *self, const lk_step &step, lk_view staged, lk_rect bounds, 
         ok = lay_out(self, &self->copy, area, raw.type, &view, error) &&
              copy_view(view, raw, self->queue.stream, error);
     return ok &&
-           metric->measure(self->queue, plan, {view, 0, 1, &step.cutout}, step.features, error);
+           metric->measure(self->queue, plan, {view, 0, 1, step.cutout}, step.features, error);
 }
 
 bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int count,
@@ -310,7 +310,7 @@ bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_byt
     bool ok = true;
     while (ok && count > 0) {
         const lk_cuda_frames some = {lk_view_cut(frame, plan->area), stride_bytes,
-                                     count < batch ? 1 : batch, &step.cutout};
+                                     count < batch ? 1 : batch, step.cutout};
         ok = in_place ? metric->measure(cuda_of(backend)->queue, plan, some, step.features, error)
                       : cuda_measure(backend, frame, &step, 1, error);
         frame.pixels = static_cast<const char *>(frame.pixels) + some.count * stride_bytes;

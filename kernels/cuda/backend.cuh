@@ -25,7 +25,7 @@ struct lk_cuda_frames {
     lk_view first;
     size_t stride_bytes;
     int count;
-    const lk_cutout *cutout; /* in host memory */
+    lk_cutout cutout;
 
     __device__ lk_view operator[](int i) const
     {

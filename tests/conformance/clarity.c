@@ -63,6 +63,10 @@ static void take_means(const burst *self, int tile)
         for (int i = 0; i < self->members; i++)
             powers[ring].of_deviations +=
                 power_of(measured(self, i, tile, k) - *mean) / self->members / bins;
+        for (int i = 1; i < self->members; i++)
+            powers[ring].of_changes +=
+                power_of(measured(self, i, tile, k) - measured(self, i - 1, tile, k)) /
+                (self->members - 1) / bins;
     }
     for (int ring = 0; ring < layout->rings; ring++)
         self->records->varies |= lk_clarity_ring_varies(
@@ -229,7 +233,7 @@ static void move_frames(const burst *self)
         for (int k = 0; k < bins; k++) /* so that it can be turned to any other offset */
             cross[k] *= conj(turn_of(self, i, 0, k));
         lk_clarity_move_frame(frame, peak, power, self->members, self->pass,
-                              i == self->records->sharpest);
+                              i == self->records->sharpest || self->layout->follows);
         mean += frame->amplitude / (double)self->members;
     }
     for (int i = 0; i < self->members; i++)
@@ -284,16 +288,6 @@ static void run_passes(burst *self)
         }
 }
 
-static bool is_ignored(const lk_cell_mask *mask, int y, int x)
-{
-    int row = 0, col = 0;
-    while (lk_grid_row(mask->grid, row + 1) <= y && row + 1 < mask->grid.down)
-        row++;
-    while (lk_grid_run(mask->grid, col + 1) * LK_RUN_PIXELS <= x && col + 1 < mask->grid.across)
-        col++;
-    return mask->rows[row] >> col & 1;
-}
-
 static void measure_frame(const burst *self, lk_rect area, const double *pixels, int pitch,
                           const lk_cutout *cutout, int frame)
 {
@@ -303,10 +297,9 @@ static void measure_frame(const burst *self, lk_rect area, const double *pixels,
         (lk_clarity_frame *)(self->records->first + frame * self->records->pitch_bytes));
     for (int tile = 0; tile < layout->tiles; tile++) {
         for (int i = 0; i < layout->side * layout->side; i++) {
-            const int y = area.row + layout->origin[tile].row + cutout->down + i / layout->side;
-            const int x = area.col + layout->origin[tile].col + cutout->across + i % layout->side;
-            const bool seen = lk_rect_overlap(area, (lk_rect){y, x, 1, 1}).rows &&
-                              !is_ignored(&cutout->ignored, y, x);
+            const int y = area.row + layout->origin[tile].row + cutout->row + i / layout->side;
+            const int x = area.col + layout->origin[tile].col + cutout->col + i % layout->side;
+            const bool seen = lk_rect_overlap(area, (lk_rect){y, x, 1, 1}).rows;
             values[i / layout->side][i % layout->side] = seen ? pixels[(size_t)y * pitch + x] : NAN;
         }
         reference_measure_tile(layout, values, &records[tile],

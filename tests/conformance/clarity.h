@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "kernels/cutout.h"
 #include "kernels/metric.h"
 
 /* As reference_score, with the burst's figures. */

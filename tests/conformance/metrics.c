@@ -28,8 +28,8 @@ typedef struct geometry {
 #define SPECTRAL(inner, outer, ...) \
     {.metric = LK_SPECTRAL_RATIO, .region.rect = {__VA_ARGS__}, .ring = {inner, outer}}
 #define CLARITY(...) {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}}
-#define TRACKED(rows, cols, ...) \
-    {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}, .tracked = {rows, cols}}
+#define TRACKED(rows, cols, moves, ...) \
+    {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}, .tracked = {rows, cols}, .follows = (moves)}
 #define SURVEY {.metric = LK_SURVEY}
 /* clang-format on */
 
@@ -74,8 +74,8 @@ static const geometry geometries[] = {
     {{40, 50}, CLARITY(0), PAIR},
     {{16, 80}, CLARITY(0), LONG}, /* a GPU sums the neighbours in several batches */
     {{61, 83}, CLARITY(7, 3, 54, 80), CALIBRATED | SATURATED},
-    {{61, 123}, TRACKED(48, 112, 0), TYPICAL},
-    {{61, 83}, TRACKED(48, 64, 7, 3, 54, 80), CALIBRATED | SATURATED},
+    {{61, 123}, TRACKED(48, 112, false, 0), TYPICAL},
+    {{61, 83}, TRACKED(48, 64, true, 7, 3, 54, 80), CALIBRATED | SATURATED},
     {{131, 141}, CLARITY(0), LARGE},
     {{750, 850}, CLARITY(0), CALIBRATED | LARGE},
     {{2, 2}, SURVEY, 0},

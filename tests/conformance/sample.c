@@ -128,12 +128,10 @@ static bool is_blanked(const sample *self, int y, int x)
     return self->recipe.tracked.rows > 0 && (2 * y + x < 50 || (y * 7 + x * 13) % 199 == 0);
 }
 
-/* The tiles of a tracked sample move about, over its edge too, and some cells are ignored. */
+/* The tiles of a tracked sample move about, and over its edge. */
 static lk_cutout cutout_of(const sample *self, int frame)
 {
-    const lk_shape shape = self->format.shape;
-    const lk_cell_mask ignored = {lk_grid_of(shape.rows, shape.cols), {[3] = 0x60, [4] = 0x20}};
-    return self->recipe.tracked.rows ? (lk_cutout){5 + frame % 4, 2 * (frame % 3) - 1, ignored}
+    return self->recipe.tracked.rows ? (lk_cutout){5 + frame % 4, 2 * (frame % 3) - 1}
                                      : (lk_cutout){0};
 }
 

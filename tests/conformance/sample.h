@@ -1,7 +1,6 @@
 /* Seeded bursts that are hard on a kernel, and their true scores. */
 #pragma once
 
-#include "kernels/cutout.h"
 #include "kernels/metric.h"
 
 typedef enum pattern {

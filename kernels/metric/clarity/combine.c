@@ -21,6 +21,9 @@ static const double doubtful_height = 0.4, doubtful_amplitude = 0.25;
  */
 static const double least_evolution = 0.01, full_evolution = 0.04;
 
+/* Power does not depend on the other frames, so it counts for this much once the scene evolves. */
+static const double evolving_power_share = 0.6;
+
 /* A burst of up to this many frames is scored by their power alone. */
 static const double few_members = 4;
 
@@ -32,6 +35,8 @@ typedef struct burst {
     const lk_clarity_records *records;
     int members, tiles;
     double amplitude[LK_MAX_FRAMES];
+    double
+        evenness[LK_CLARITY_TILES]; /* 1 for a texture, and 0 for a target that the window spares */
     double weight[LK_CLARITY_TILES];         /* they sum to 1, unless all are 0 */
     double scale[FIGURES][LK_CLARITY_TILES]; /* brings the means of LEVEL and PEAK to 1 */
 } burst;
@@ -91,14 +96,10 @@ static void normalise_peaks(const burst *self)
     sum_neighbours(self->amplitude, self->members, lk_clarity_near(self->members), near);
     const lk_clarity_layout *layout = self->layout;
     const int last = layout->side / 4;
-    double overlap[LK_CLARITY_SIDE] = {0}, evenness[LK_CLARITY_TILES];
+    double overlap[LK_CLARITY_SIDE] = {0};
     for (int shift = 0; shift <= last + 1; shift++)
         for (int i = shift; i < layout->side; i++)
             overlap[shift] += layout->window[i] * layout->window[i - shift];
-    for (int tile = 0; tile < self->tiles; tile++) {
-        const double below = compact_centring - lk_clarity_centring(self->records, tile);
-        evenness[tile] = fmin(fmax(below / (compact_centring - even_centring), 0), 1);
-    }
     const lk_clarity_move middle = mean_offset(self);
     for (int i = 0; i < self->members; i++) {
         const lk_clarity_move away =
@@ -108,7 +109,7 @@ static void normalise_peaks(const burst *self)
         const double others = fmax(1 - self->amplitude[i] / self->members, 1e-12);
         for (int tile = 0; tile < self->tiles; tile++) {
             lk_clarity_record *record = record_of(self, i, tile);
-            const double kept = 1 - evenness[tile] * lost;
+            const double kept = 1 - self->evenness[tile] * lost;
             record->near_peak /= (float)(near[i] * kept);
             record->peak /= (float)(others * kept);
             record->control /= (float)others;
@@ -272,7 +273,7 @@ static void give_scores(const burst *self, lk_scores *scores)
     const double evolution = mean_near / mean_all - 1;
     const double near =
         fmin(fmax((evolution - least_evolution) / (full_evolution - least_evolution), 0), 1);
-    const double power = power_share(members);
+    const double power = fmax(power_share(members), evolving_power_share * near);
     for (int i = 0; i < members; i++) {
         const double by_peak = near * by_near[i] / mean_near + (1 - near) * by_all[i] / mean_all;
         scores->of[self->records->frame_of[i]] =
@@ -301,29 +302,65 @@ static double usual_first_height(const burst *self)
 }
 
 /*
- * Frames that lie beyond the search can still match each other. That shows in a frame failing to
- * match the sharpest as well as the others, or in a peak that is far too low for its detail.
+ * The share of a shift that a tile's window hides. It smears a falling spectrum upward, so a bin
+ * has the phase of a lower frequency than its own. Each ring counts as it does toward the shift.
  */
-static void give_alignments(const burst *self, lk_scores *scores)
+static double hidden_share(const burst *self, int tile)
+{
+    const lk_clarity_layout *layout = self->layout;
+    const float *power = record_of(self, self->records->sharpest, tile)->power;
+    const double noise = power[layout->rings] + LK_CLARITY_LEAST_POWER;
+    double hidden = 0, total = LK_CLARITY_LEAST_POWER;
+    for (int ring = 1; ring < layout->rings; ring++) {
+        const double signal = fmax(power[ring] - noise, 0),
+                     cycles = (ring + 0.5) * LK_CLARITY_RING_WIDTH;
+        const double weight = layout->peak_emphasis[ring] *
+                              (double)lk_clarity_ring_bins(layout, ring) * cycles * cycles *
+                              signal / (signal + noise);
+        const double fall =
+            log((fmax(power[ring - 1] - noise, 0) + noise / 4) / (signal + noise / 4)) /
+            LK_CLARITY_RING_WIDTH;
+        hidden += weight * fall * layout->window_spread / cycles;
+        total += weight;
+    }
+    return self->evenness[tile] * fmin(fmax(hidden / total, 0), 0.4);
+}
+
+/*
+ * Noise comes to match a reference that it has helped to form, so in a burst with no signal the
+ * first peak must be real too. Frames that lie beyond the search can still match each other. That
+ * shows in a frame failing to match the sharpest as well as the others, or in a peak that is far
+ * too low for its detail.
+ */
+static void give_alignments(const burst *self, bool has_signal, lk_scores *scores)
 {
     const double least = least_significance(self->layout), usual = usual_first_height(self);
+    const lk_clarity_move middle = mean_offset(self);
+    double hidden = 0;
+    for (int tile = 0; tile < self->tiles; tile++)
+        hidden += self->weight[tile] * hidden_share(self, tile);
     int plainly_placed = 0;
     for (int i = 0; i < self->members; i++)
         plainly_placed += lk_clarity_frame_of(self->records, i)->significance > 2.5 * least;
     for (int i = 0; i < self->members; i++) {
         const lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
+        const lk_clarity_move shift =
+            lk_clarity_move_plus(frame->offset, (float)(hidden / (1 - hidden)),
+                                 lk_clarity_move_plus(frame->offset, -1, middle));
         const double detail = consensus(self, i, POWER);
         const bool unlike_sharpest =
             frame->first_height < doubtful_height * usual * frame->amplitude;
         const bool weak =
             frame->first_significance <= least && frame->amplitude < doubtful_amplitude * detail;
-        const bool placed = self->members == 1 || frame->significance > least;
+        const bool placed =
+            self->members == 1 ||
+            (frame->significance > least && (has_signal || frame->first_significance > least));
         scores->alignments[self->records->frame_of[i]] =
             (lk_alignment){.placed = placed,
                            .doubtful = unlike_sharpest || weak,
                            .foreign = !placed && 2 * plainly_placed > self->members && detail > 0.5,
-                           .rows = frame->offset.dy,
-                           .cols = frame->offset.dx};
+                           .rows = shift.dy,
+                           .cols = shift.dx};
     }
 }
 
@@ -343,6 +380,10 @@ void lk_clarity_combine(const lk_clarity_layout *layout, const lk_clarity_record
 
     for (int i = 0; i < self.members; i++)
         self.amplitude[i] = lk_clarity_frame_of(records, i)->amplitude;
+    for (int tile = 0; tile < self.tiles; tile++) {
+        const double below = compact_centring - lk_clarity_centring(records, tile);
+        self.evenness[tile] = fmin(fmax(below / (compact_centring - even_centring), 0), 1);
+    }
     normalise_peaks(&self);
     const double quality = weigh_tiles(&self);
     if (self.members >= LK_CLARITY_QUORUM) {
@@ -351,5 +392,5 @@ void lk_clarity_combine(const lk_clarity_layout *layout, const lk_clarity_record
             sqrt(variance_of(&self, PEAK) / (variance_of(&self, CONTROL) + 1e-10));
     }
     give_scores(&self, scores);
-    give_alignments(&self, scores);
+    give_alignments(&self, quality > 0, scores);
 }

@@ -69,7 +69,7 @@ LK_INLINE loaded load_as(lk_pixel_type type, bool corrected, lk_correction corre
     return self;
 }
 
-/* Copies a tile that its cutout hides in part, corrected, and with NaN for what is hidden. */
+/* Copies a tile that reaches beyond the area, corrected, and with NaN out there. */
 static lk_view copy_seen(const lk_step *step, lk_view area, lk_rect tile, double *seen)
 {
     const lk_correction *correction = &step->plan->correction;
@@ -77,7 +77,7 @@ static lk_view copy_seen(const lk_step *step, lk_view area, lk_rect tile, double
     double *out = seen;
     for (int y = tile.row; y < tile.row + tile.rows; y++)
         for (int x = tile.col; x < tile.col + tile.cols; x++)
-            *out++ = lk_clarity_sees(step->plan->area, &step->cutout, (lk_rect){y, x, 1, 1})
+            *out++ = lk_clarity_is_inside(area, (lk_rect){y, x, 1, 1})
                          ? lk_clarity_pixel(correction, corrected,
                                             lk_pixel(lk_view_row(area, y), x, area.type), y, x)
                          : NAN;
@@ -87,7 +87,7 @@ static lk_view copy_seen(const lk_step *step, lk_view area, lk_rect tile, double
 LK_INLINE loaded load(const lk_step *step, lk_view area, lk_rect tile, lk_clarity_measuring *work)
 {
     lk_correction correction = step->plan->correction;
-    if (!lk_clarity_sees(step->plan->area, &step->cutout, tile)) {
+    if (!lk_clarity_is_inside(area, tile)) {
         area = copy_seen(step, area, tile, work->seen);
         tile.row = tile.col = 0;
         correction = (lk_correction){.saturation = HUGE_VAL};
@@ -228,9 +228,8 @@ LK_INLINE void take_powers(const lk_clarity_cpu *self, lk_clarity_spectrum spect
 LK_INLINE lk_view pixels_of(const lk_step *step, const lk_clarity_layout *layout, lk_view area,
                             int tile)
 {
-    const lk_rect rect = lk_clarity_tile(layout, &step->cutout, LK_MIN(tile, layout->tiles - 1));
-    const bool is_there =
-        tile < layout->tiles && lk_clarity_sees(step->plan->area, &step->cutout, rect);
+    const lk_rect rect = lk_clarity_tile(layout, step->cutout, LK_MIN(tile, layout->tiles - 1));
+    const bool is_there = tile < layout->tiles && lk_clarity_is_inside(area, rect);
     return lk_view_cut(area, is_there ? rect : (lk_rect){0});
 }
 
@@ -241,7 +240,7 @@ LK_INLINE void measure(const lk_step *step, lk_view area, lk_clarity_measuring *
     lk_clarity_record *records = lk_clarity_records_of(step->features);
     for (int tile = 0; tile < layout->tiles; tile++) {
         const lk_clarity_spectrum spectrum = lk_clarity_cpu_spectrum(self, step->features, tile);
-        const loaded found = load(step, area, lk_clarity_tile(layout, &step->cutout, tile), work);
+        const loaded found = load(step, area, lk_clarity_tile(layout, step->cutout, tile), work);
         if (found.has_holes)
             fill_holes(layout->side, found.zero, work);
         mend(layout->side, work->contrast, work->image, pixels_of(step, layout, area, tile + 1));

@@ -17,6 +17,7 @@ enum {
     LK_CLARITY_PAIRS = LK_CLARITY_PIXELS / 2, /* of pixels */
     LK_CLARITY_SLOTS = 3632,                  /* at least as many as the largest tile has */
     LK_CLARITY_MESH = LK_CLARITY_SIDE / 4 * 3,
+    LK_CLARITY_SWEEP_MEMBERS = 3, /* that are added to the moments at a time */
     LK_CLARITY_NO_RING = LK_CLARITY_RINGS,
 };
 
@@ -101,7 +102,7 @@ typedef struct lk_clarity_measuring {
     lk_complex plane[LK_CLARITY_PAIRS];
     float contrast[LK_CLARITY_PIXELS];
     lk_complex own[LK_CLARITY_SLOTS], opposite[LK_CLARITY_SLOTS];
-    double seen[LK_CLARITY_PIXELS]; /* a tile that its cutout hides in part */
+    double seen[LK_CLARITY_PIXELS]; /* a tile that reaches beyond the area */
     lk_clarity_filling fillings[LK_CLARITY_PIXELS];
 } lk_clarity_measuring;
 
@@ -111,7 +112,8 @@ typedef struct lk_clarity_scoring {
     lk_complex halfway[LK_CLARITY_MESH * LK_CLARITY_MESH], rows[LK_CLARITY_MESH * LK_CLARITY_MESH];
     float correlation[LK_CLARITY_MESH * LK_CLARITY_MESH];
 
-    lk_clarity_slots turn, turn_before, cross, neighbours, scene;
+    lk_clarity_slots turn, cross, neighbours, scene;
+    lk_clarity_slots sweep_turns[LK_CLARITY_SWEEP_MEMBERS + 1];
     /* The members of lk_clarity_moments. */
     lk_clarity_slots deviations, turns, weighted_deviations, weighted_turns, covariance;
     float spread[LK_CLARITY_SLOTS];

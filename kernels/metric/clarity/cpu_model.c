@@ -37,11 +37,13 @@ static void take_means(lk_clarity_cpu *self, int number, void *scratch)
         tile->variance[k] = bin.variance;
         tile->powers[self->ring[k]].of_mean += lk_complex_power(bin.value);
         tile->powers[self->ring[k]].of_deviations += bin.variance;
+        tile->powers[self->ring[k]].of_changes += bin.unrest;
     }
     for (int ring = layout->rings; ring >= 0; ring--) { /* the floor first */
         const int bins = lk_clarity_ring_bins(layout, ring);
         tile->powers[ring].of_mean /= bins;
         tile->powers[ring].of_deviations /= bins;
+        tile->powers[ring].of_changes /= bins;
         tile->varies |=
             lk_clarity_ring_varies(tile->powers[ring], tile->powers[layout->rings], bins, members);
     }
@@ -67,34 +69,62 @@ static void put_moments(lk_clarity_scoring *work, int k, lk_clarity_moments sums
     work->spread[k] = sums.spread;
 }
 
-static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_scoring *work)
+/* Adds `count` members from `own[1]` on. `own[0]` is the one before them. */
+LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
+                           const lk_clarity_cpu_member *own, const lk_clarity_spectrum *turns,
+                           int count, lk_clarity_scoring *work)
 {
     const int slots = self->scored_slots;
-    const lk_clarity_spectrum mean = lk_clarity_view(&self->tiles[number].mean);
-    for (int k = 0; k < slots; k++)
-        put_moments(work, k, (lk_clarity_moments){0});
-    for (int i = 0; i < self->records.members; i++) {
-        const lk_clarity_cpu_member member = lk_clarity_cpu_member_of(self, i, number),
-                                    before =
-                                        lk_clarity_cpu_member_of(self, LK_MAX(i - 1, 0), number);
-        work->turn_before = work->turn;
-        lk_clarity_cpu_make_turn(self, member.offset, &work->turn);
-        if (i == 0)
-            work->turn_before = work->turn;
 #pragma GCC ivdep
-        for (int k = 0; k < slots; k++) {
-            const lk_clarity_sample a = {
-                lk_clarity_clean(lk_clarity_at(member.measured, k), member.gain,
+    for (int k = 0; k < slots; k++) {
+        lk_clarity_moments sums = moments_at(work, k);
+        lk_clarity_sample before = {0};
+        LK_UNROLL
+        for (int i = 0; i <= count; i++) {
+            const lk_clarity_sample sample = {
+                lk_clarity_clean(lk_clarity_at(own[i].measured, k), own[i].gain,
                                  lk_clarity_at(mean, k)),
-                lk_clarity_at(lk_clarity_view(&work->turn), k),
-                lk_clarity_amplitude(member.amplitude, self->blur_share[k])};
-            const lk_clarity_sample b = {
-                lk_clarity_clean(lk_clarity_at(before.measured, k), before.gain,
-                                 lk_clarity_at(mean, k)),
-                lk_clarity_at(lk_clarity_view(&work->turn_before), k),
-                lk_clarity_amplitude(before.amplitude, self->blur_share[k])};
-            put_moments(work, k, lk_clarity_add_member(moments_at(work, k), a, b));
+                lk_clarity_at(turns[i], k),
+                lk_clarity_amplitude(own[i].amplitude, self->blur_share[k])};
+            if (i > 0)
+                sums = lk_clarity_add_member(sums, sample, before);
+            before = sample;
         }
+        put_moments(work, k, sums);
+    }
+}
+
+/* The sums do not fit in the first cache, so several members are added each time they are read. */
+static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_scoring *work)
+{
+    enum { SWEEP = LK_CLARITY_SWEEP_MEMBERS };
+    const lk_clarity_spectrum mean = lk_clarity_view(&self->tiles[number].mean);
+    for (int k = 0; k < self->scored_slots; k++)
+        put_moments(work, k, (lk_clarity_moments){0});
+
+    lk_clarity_cpu_member own[SWEEP + 1];
+    lk_clarity_spectrum turns[SWEEP + 1];
+    for (int first = 0, count = 0; first < self->records.members; first += count) {
+        const int last = count;
+        count = first > 0 && first + SWEEP <= self->records.members ? SWEEP : 1;
+        if (first > 0) {
+            own[0] = own[last];
+            turns[0] = turns[last];
+        }
+        for (int i = 1; i <= count; i++) {
+            lk_clarity_slots *turn = &work->sweep_turns[(first + i) % (SWEEP + 1)];
+            own[i] = lk_clarity_cpu_member_of(self, first + i - 1, number);
+            lk_clarity_cpu_make_turn(self, own[i].offset, turn);
+            turns[i] = lk_clarity_view(turn);
+        }
+        if (first == 0) {
+            own[0] = own[1];
+            turns[0] = turns[1];
+        }
+        if (count == SWEEP)
+            add_members(self, mean, own, turns, SWEEP, work);
+        else
+            add_members(self, mean, own, turns, 1, work);
     }
 }
 

@@ -112,7 +112,8 @@ static void move_frame(lk_clarity_cpu *self, int member, lk_clarity_scoring *wor
 
     clear_correlation(work);
     lk_clarity_move_frame(frame, find_peak(self, sum, work), power_of(self, sum), records->members,
-                          self->pass, member == records->sharpest);
+                          self->pass,
+                          lk_clarity_stays_at_first(&self->layout, member, records->sharpest));
 }
 
 static void normalise_amplitudes(const lk_clarity_records *records)

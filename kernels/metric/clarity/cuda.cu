@@ -23,31 +23,22 @@ __device__ void fill_holes(float *contrast, lk_clarity_filling *fillings, int si
         contrast[i] = lk_clarity_filled(contrast[i], fillings[i]);
 }
 
-/* Where a frame's tiles are read. */
-struct source {
-    lk_view view;
-    lk_rect area; /* the view's place in the frame */
-    lk_correction correction;
-    lk_cutout cutout;
-};
-
 /* Writes each tile's contrasts, without holes, and starts its record. */
 template <lk_pixel_type, typename T>
 __global__ void __launch_bounds__(LK_BLOCK_THREADS)
-    load_tiles(lk_clarity_buffers self, const __grid_constant__ source from,
+    load_tiles(lk_clarity_buffers self, lk_correction correction, lk_view area, lk_cutout cutout,
                lk_clarity_frame *frame)
 {
     __shared__ double mean, per_level;
     const int tile = blockIdx.x, side = self.layout->side;
-    const lk_rect rect = lk_clarity_tile(self.layout, &from.cutout, tile);
-    const bool corrected = lk_correction_is_needed(&from.correction);
-    const bool whole = lk_clarity_sees(from.area, &from.cutout, rect);
+    const lk_rect rect = lk_clarity_tile(self.layout, cutout, tile);
+    const bool corrected = lk_correction_is_needed(&correction);
     const auto pixel = [&](int i) -> double {
         const int y = rect.row + i / side, x = rect.col + i % side;
-        if (!whole && !lk_clarity_sees(from.area, &from.cutout, {y, x, 1, 1}))
+        if (!lk_clarity_is_inside(area, {y, x, 1, 1}))
             return NAN;
-        return lk_clarity_pixel(&from.correction, corrected,
-                                static_cast<const T *>(lk_view_row(from.view, y))[x], y, x);
+        return lk_clarity_pixel(&correction, corrected,
+                                static_cast<const T *>(lk_view_row(area, y))[x], y, x);
     };
 
     lk_clarity_sums sums = {0, 0, 0};
@@ -156,16 +147,15 @@ __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS)
 bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
              lk_error *error)
 {
-    static void (*const load_kernels[])(lk_clarity_buffers, source, lk_clarity_frame *) =
-        LK_CUDA_TYPED(load_tiles);
+    static void (*const load_kernels[])(lk_clarity_buffers, lk_correction, lk_view, lk_cutout,
+                                        lk_clarity_frame *) = LK_CUDA_TYPED(load_tiles);
     const lk_clarity_cuda &self = *static_cast<const lk_clarity_cuda *>(plan->state);
     const int tiles = self.layout.tiles, side = self.layout.side;
     const dim3 rows(LK_CEIL_DIV(side * LK_WARP_THREADS, LK_BLOCK_THREADS), tiles);
-    const source from = {frames.first, plan->area, plan->correction, *frames.cutout};
     auto *frame = static_cast<lk_clarity_frame *>(features);
 
-    load_kernels[from.view.type]<<<tiles, LK_BLOCK_THREADS, 0, queue.stream>>>(self.device, from,
-                                                                               frame);
+    load_kernels[frames.first.type]<<<tiles, LK_BLOCK_THREADS, 0, queue.stream>>>(
+        self.device, plan->correction, frames.first, frames.cutout, frame);
     prepare_rows<<<rows, LK_BLOCK_THREADS, 0, queue.stream>>>(self.device);
     prepare_columns<<<tiles, side, 0, queue.stream>>>(self.device, frame);
     if (!lk_cuda_check(cudaGetLastError(), "prepare a frame's tiles", error) ||

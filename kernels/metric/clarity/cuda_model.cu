@@ -35,14 +35,16 @@ __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) take_powers(burst sel
     __shared__ lk_clarity_powers floor;
     const int tile = blockIdx.y, ring = threadIdx.x / LK_WARP_THREADS, rings = self.layout->rings;
     const bool leads = ring <= rings && threadIdx.x % LK_WARP_THREADS == 0;
-    lk_clarity_powers own = {0, 0};
+    lk_clarity_powers own = {0, 0, 0};
     if (ring <= rings) {
         lk_clarity_visit_ring(self.layout, ring, [&](int k) {
             const lk_clarity_mean mean = self.means[self.at(tile, k)];
-            own = {own.of_mean + lk_complex_power(mean.value), own.of_deviations + mean.variance};
+            own = {own.of_mean + lk_complex_power(mean.value), own.of_deviations + mean.variance,
+                   own.of_changes + mean.unrest};
         });
         const int bins = lk_clarity_ring_bins(self.layout, ring);
-        own = {lk_warp_sum(own.of_mean) / bins, lk_warp_sum(own.of_deviations) / bins};
+        own = {lk_warp_sum(own.of_mean) / bins, lk_warp_sum(own.of_deviations) / bins,
+               lk_warp_sum(own.of_changes) / bins};
     }
     if (leads)
         self.powers[tile * LK_CLARITY_RINGS + ring] = own;

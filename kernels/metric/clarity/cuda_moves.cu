@@ -199,7 +199,7 @@ __global__ void __launch_bounds__(THREADS) move_frames(lk_clarity_burst burst, i
     });
     if (threadIdx.x == 0)
         lk_clarity_move_frame(frame, found.peak, found.power, burst.members, burst.pass,
-                              member == burst.sharpest);
+                              lk_clarity_stays_at_first(burst.layout, member, burst.sharpest));
 }
 
 /* In one block. */

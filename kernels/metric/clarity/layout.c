@@ -66,13 +66,15 @@ static void place_tiles(lk_clarity_layout *self, lk_rect area, bool probe)
 static void fill_tukey(lk_clarity_layout *self)
 {
     const int side = self->side;
-    float squares = 0;
+    float squares = 0, steps = 0;
     for (int i = 0; i < side; i++) {
         const double inward = (LK_MIN(i, side - 1 - i) + 0.5) / (side * tapered_share / 2);
         self->window[i] = (float)(0.5 - 0.5 * cos(M_PI * fmin(inward, 1)));
         self->window_sum += self->window[i];
         squares += self->window[i] * self->window[i];
+        steps += i > 0 ? powf(self->window[i] - self->window[i - 1], 2) : 0;
     }
+    self->window_spread = steps / squares * powf((float)side / (2 * (float)M_PI), 2);
     self->window_power = squares * squares / (float)(side * side);
 }
 
@@ -143,6 +145,7 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_err
     const int side = side_for(tiled);
     *self = (lk_clarity_layout){
         .side = side,
+        .follows = plan->recipe.follows,
         .mesh = side / 4 * 3,
         .rings = (int)ceil(highest_radius * side / 2 / LK_CLARITY_RING_WIDTH),
         .bins = calloc(lk_clarity_plane_length(side), sizeof *self->bins),

@@ -28,12 +28,14 @@ typedef struct lk_clarity_bin {
 
 typedef struct lk_clarity_layout {
     int side, tiles;
+    bool follows; /* as in lk_recipe */
     int mesh; /* the side of a correlation: the fewest points across a tile that the bins allow */
     struct {
         int row, col;
     } origin[LK_CLARITY_TILES];
     float window[LK_CLARITY_SIDE], window_sum;
-    float window_power; /* the mean square of the window over a tile */
+    float window_power;  /* the mean square of the window over a tile */
+    float window_spread; /* the variance, in squared bins, by which it smears a frequency's power */
 
     /*
      * The bins are in order of ring. After the `rings` that are scored comes one more, the floor:

@@ -36,9 +36,9 @@ LK_INLINE lk_clarity_mean lk_clarity_mean_of(lk_complex first, lk_complex differ
     return self;
 }
 
-/* The powers of the mean and of the deviations in a ring. */
+/* The powers of those three in a ring. */
 typedef struct lk_clarity_powers {
-    double of_mean, of_deviations;
+    double of_mean, of_deviations, of_changes;
 } lk_clarity_powers;
 
 /* What a tile's floor says. Both powers are taken to be the same at every frequency. */
@@ -55,12 +55,17 @@ LK_INLINE lk_clarity_floor lk_clarity_floor_of(lk_clarity_powers floor, int memb
     return self;
 }
 
-/* Whether the frames differ in a ring by more than noise, or rounding, can make them. */
+/*
+ * Whether the frames differ in a ring as seeing makes them: from one to the next by more than noise
+ * or rounding can, and by more than a twentieth of what they do overall, unlike a scene that only
+ * evolves.
+ */
 LK_INLINE bool lk_clarity_ring_varies(lk_clarity_powers ring, lk_clarity_powers floor, int bins,
                                       int members)
 {
-    const double chance = 1.3 + 10 / sqrt((double)bins * members);
-    return ring.of_deviations > chance * floor.of_deviations + 1e-6 * ring.of_mean;
+    const double chance = 1.3 + 12 / sqrt((double)bins * members);
+    return ring.of_changes > chance * floor.of_changes + 1e-6 * ring.of_mean &&
+           ring.of_changes - floor.of_changes > 0.1 * (ring.of_deviations - floor.of_deviations);
 }
 
 /*
@@ -204,7 +209,7 @@ LK_INLINE lk_clarity_split lk_clarity_split_ring(const lk_clarity_layout *layout
 {
     const int bins = lk_clarity_ring_bins(layout, ring);
     const lk_clarity_split none = {0, 0, 0};
-    if (members < LK_CLARITY_QUORUM)
+    if (members < LK_CLARITY_QUORUM || layout->follows)
         return none;
     return varies ? lk_clarity_split_by_fits(fits, mean_power, floor, bins)
                   : lk_clarity_split_by_floor(mean_power, floor, bins,

@@ -68,7 +68,7 @@ typedef struct lk_clarity_records {
     float tile_weight[LK_CLARITY_TILES]; /* from 0 to 1; low if its detail lies at its edge */
     int frame_of[LK_MAX_FRAMES];         /* by member */
 
-    /* Set by the back end: whether the frames differ by more than noise, in any tile. */
+    /* Set by the back end: whether the frames differ as seeing makes them, in any tile. */
     bool varies;
 } lk_clarity_records;
 

@@ -97,7 +97,7 @@ LK_INLINE lk_clarity_weighting lk_clarity_weigh_ring(const lk_clarity_layout *la
 
     const double common = fmax(ring.common, 0.0);
     const double chance = lk_clarity_chance_power(ring, members, layout->tiles);
-    const double own_share = 0.7 * common / (common + ring.noise + LK_CLARITY_LEAST_POWER);
+    const double own_share = 0.93 * common / (common + ring.noise + LK_CLARITY_LEAST_POWER);
     const double presence = (common + 1e-3 * chance) / (common + 0.3 * chance);
     const double caution = pass == LK_CLARITY_TILE_PASS ? 3 : 1;
     const float emphasis = (pass == 1 ? layout->emphasis : layout->peak_emphasis)[number];
@@ -230,13 +230,24 @@ LK_INLINE float lk_clarity_step(float amplitude, int members)
 }
 
 /*
+ * Whether a member keeps its place in the first pass. Tiles that follow the scene are roughly
+ * aligned already, and against one frame alone could fasten on the sensor's pattern instead.
+ */
+LK_INLINE bool lk_clarity_stays_at_first(const lk_clarity_layout *layout, int member, int sharpest)
+{
+    return member == sharpest || layout->follows;
+}
+
+/*
  * The end of a frame pass. `power` is that of the whole cross-spectrum, which is twice the
  * correlation's variance. The amplitudes must then be divided by their mean.
  */
 LK_INLINE void lk_clarity_move_frame(lk_clarity_frame *self, lk_clarity_peak peak, double power,
-                                     int members, int pass, bool is_sharpest)
+                                     int members, int pass, bool stays_at_first)
 {
-    const float step = pass > 0 ? lk_clarity_step(self->amplitude, members) : is_sharpest ? 0 : 1;
+    const float step = pass > 0         ? lk_clarity_step(self->amplitude, members)
+                       : stays_at_first ? 0
+                                        : 1;
     self->offset = lk_clarity_move_plus(self->offset, step, peak.move);
     self->significance = power > 0 ? (float)(peak.height / sqrt(power / 2)) : 0;
     if (pass == 0) {

@@ -10,7 +10,6 @@
  */
 #pragma once
 
-#include "kernels/cutout.h"
 #include "kernels/metric/clarity/layout.h"
 
 LK_BEGIN_C
@@ -40,20 +39,17 @@ LK_INLINE double lk_clarity_pixel(const lk_correction *correction, bool correcte
 }
 
 /* Where a tile lies in the plan's area. It may reach beyond. */
-LK_INLINE lk_rect lk_clarity_tile(const lk_clarity_layout *layout, const lk_cutout *cutout,
-                                  int tile)
+LK_INLINE lk_rect lk_clarity_tile(const lk_clarity_layout *layout, lk_cutout cutout, int tile)
 {
-    const lk_rect rect = {layout->origin[tile].row + cutout->down,
-                          layout->origin[tile].col + cutout->across, layout->side, layout->side};
+    const lk_rect rect = {layout->origin[tile].row + cutout.row,
+                          layout->origin[tile].col + cutout.col, layout->side, layout->side};
     return rect;
 }
 
-/* Whether every pixel of `rect` is in `area`, to which it is relative, and is not ignored. */
-LK_INLINE bool lk_clarity_sees(lk_rect area, const lk_cutout *cutout, lk_rect rect)
+LK_INLINE bool lk_clarity_is_inside(lk_view area, lk_rect rect)
 {
-    const lk_rect in_frame = {area.row + rect.row, area.col + rect.col, rect.rows, rect.cols};
     return rect.row >= 0 && rect.col >= 0 && rect.row + rect.rows <= area.rows &&
-           rect.col + rect.cols <= area.cols && !lk_cell_mask_touches(&cutout->ignored, in_frame);
+           rect.col + rect.cols <= area.cols;
 }
 
 LK_INLINE double lk_clarity_level(lk_clarity_sums sums)

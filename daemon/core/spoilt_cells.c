@@ -1,4 +1,6 @@
-#include "daemon/core/ignored.h"
+#include "daemon/core/spoilt_cells.h"
+
+#include <stdlib.h>
 
 #include "kernels/metric/clarity/layout.h"
 
@@ -22,21 +24,12 @@ static const float most_variation = 0.3F;
  */
 static const float least_local_rise = 0.03F, least_rise = 0.3F;
 
-/* How far beyond those cells the air spreads enough of a flare's light to matter. */
-static const float halo_pixels = 10;
-
 /* A star's light leaves 3 x 3 cells in poor seeing, by up to this share. */
 static const float seeing_swing = 0.3F;
 
 typedef struct cell_map {
     float at[LK_GRID][LK_GRID];
 } cell_map;
-
-static void add_cell(lk_cell_mask *mask, lk_grid grid, int y, int x)
-{
-    mask->grid = grid;
-    mask->rows[y] |= 1U << x;
-}
 
 static float cell_side(lk_grid grid)
 {
@@ -76,7 +69,7 @@ static float range_of(const cell_map *map)
     return highest - lowest;
 }
 
-double lk_ignore_fixed_edges(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels)
+double lk_add_fixed_edges(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels)
 {
     const lk_grid grid = looks->grid;
     if (looks->count < LK_CLARITY_QUORUM)
@@ -96,8 +89,8 @@ double lk_ignore_fixed_edges(lk_cell_mask *mask, const lk_looks *looks, double m
                 const float step = fabsf(mean.at[y][x] - mean.at[y2][x2]);
                 if (step > least &&
                     variance.at[y][x] + variance.at[y2][x2] < allowed * allowed * step * step) {
-                    add_cell(&edges, grid, y, x);
-                    add_cell(&edges, grid, y2, x2);
+                    edges.rows[y] |= 1U << x;
+                    edges.rows[y2] |= 1U << x2;
                 }
             }
     int cells = 0;
@@ -105,7 +98,7 @@ double lk_ignore_fixed_edges(lk_cell_mask *mask, const lk_looks *looks, double m
         cells += __builtin_popcount(edges.rows[y]);
     if (cells < LEAST_EDGE_CELLS)
         return 0;
-    lk_cell_mask_add(mask, &edges);
+    lk_cell_mask_add_moved(mask, &edges, grid, 0, 0);
     /* An edge is about two cells thick, and reaches the tiles in a band that is one tile wide. */
     return cells / 2.0 * LK_CLARITY_SIDE / cell_side(grid) / (grid.down * grid.across);
 }
@@ -193,16 +186,16 @@ static bool is_mostly_sky(const lk_looks *looks, int place)
     return lk_look_lit_share(look) < 0.25F && lk_look_has_sky(look, looks);
 }
 
-void lk_ignore_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels)
+bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels)
 {
     const lk_grid grid = looks->grid;
     cell_map bright, quiet, rise;
     if (looks->count < 2 * PERIOD_FRAMES)
-        return;
+        return false;
     take_extremes(looks, &bright, &quiet);
     if (!has_risen(&bright, &quiet) ||
         (is_mostly_sky(looks, 0) && is_mostly_sky(looks, looks->count - 1)))
-        return;
+        return false;
 
     /* Motion brings a cell only what lay near it, or the lit level at a limb. */
     const int reach = (int)fmin(1 + 2 * motion_pixels / cell_side(grid), LK_GRID);
@@ -218,9 +211,82 @@ void lk_ignore_brightenings(lk_cell_mask *mask, const lk_looks *looks, double mo
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++)
             rise.at[y][x] -= fminf(around.at[y][x] + least_local_rise, least_rise);
-    rise = filter(&rise, grid, (int)lroundf(halo_pixels / cell_side(grid)), true);
+    bool any = false;
+    for (int y = 0; y < grid.down; y++)
+        for (int x = 0; x < grid.across; x++) {
+            mask->rows[y] |= (uint32_t)(rise.at[y][x] > 0) << x;
+            any |= rise.at[y][x] > 0;
+        }
+    return any;
+}
+
+void lk_cell_mask_add_moved(lk_cell_mask *self, const lk_cell_mask *from, lk_grid grid, float down,
+                            float across)
+{
+    const float rows = down * (float)grid.down / (float)grid.rows;
+    const float cols = across * (float)grid.across / (float)(grid.runs * LK_RUN_PIXELS);
+    for (int dy = (int)floorf(rows); dy <= (int)ceilf(rows); dy++)
+        for (int dx = (int)floorf(cols); dx <= (int)ceilf(cols); dx++)
+            for (int y = LK_MAX(dy, 0); abs(dx) < LK_GRID && y < LK_GRID + LK_MIN(dy, 0); y++)
+                self->rows[y] |= dx < 0 ? from->rows[y - dy] >> -dx : from->rows[y - dy] << dx;
+}
+
+/* Of `cells` that share `length` as lk_grid_row and lk_grid_run do, the one that holds `at`. */
+static int cell_at(int at, int length, int cells)
+{
+    return ((at + 1) * cells - 1) / length;
+}
+
+bool lk_cell_mask_has(const lk_cell_mask *self, lk_grid grid, int row, int col)
+{
+    return grid.down > 0 && grid.across > 0 &&
+           self->rows[cell_at(row, grid.rows, grid.down)] >>
+                   cell_at(col / LK_RUN_PIXELS, grid.runs, grid.across) &
+               1;
+}
+
+/* `columns` has the light of each column of cells from `top` up to `bottom`, or NaN if it is
+ * masked. */
+static void try_rows(const float *columns, lk_grid grid, int top, int bottom, lk_rect within,
+                     lk_rect *best, float *best_merit)
+{
+    for (int left = 0, right = 0; left < grid.across; left = ++right) {
+        float light = 0;
+        for (; right < grid.across && !isnan(columns[right]); right++)
+            light += columns[right];
+        const int row = lk_grid_row(grid, top), col = LK_RUN_PIXELS * lk_grid_run(grid, left);
+        const lk_rect cells = {row, col, lk_grid_row(grid, bottom) - row,
+                               LK_RUN_PIXELS * lk_grid_run(grid, right) - col};
+        const lk_rect part = lk_rect_overlap(cells, within);
+        if (part.rows == 0)
+            continue;
+        const float share = (float)(part.rows * part.cols) / (float)(cells.rows * cells.cols);
+        const float merit =
+            light * share * (float)LK_MIN(LK_MIN(part.rows, part.cols), LK_CLARITY_SIDE);
+        if (merit > *best_merit) {
+            *best = part;
+            *best_merit = merit;
+        }
+    }
+}
+
+lk_rect lk_cell_mask_best_outside(const lk_cell_mask *self, const lk_look *look, lk_grid grid,
+                                  lk_rect within)
+{
+    const float(*cells)[LK_GRID] = look->survey->cells;
+    float darkest = INFINITY, merit = 0;
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++)
-            if (rise.at[y][x] > 0)
-                add_cell(mask, grid, y, x);
+            darkest = LK_MIN(cells[y][x], darkest);
+
+    lk_rect best = {0};
+    for (int top = 0; top < grid.down; top++) {
+        float columns[LK_GRID] = {0};
+        for (int y = top; y < grid.down; y++) {
+            for (int x = 0; x < grid.across; x++)
+                columns[x] += self->rows[y] >> x & 1 ? NAN : fmaxf(cells[y][x] - darkest, 0);
+            try_rows(columns, grid, top, y + 1, within, &best, &merit);
+        }
+    }
+    return best;
 }

@@ -1,0 +1,152 @@
+/*
+ * The mean of the frames' cutouts is the scene, in which the moving pattern has averaged out. A
+ * pixel's flat is then the sum of what it read, over the sum of what that scene sent it.
+ */
+#include "daemon/core/self_flat.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/look.h"
+#include "kernels/cpu/backend.h"
+
+/* Each leaves this small a share of its own speckle and noise in the flat. */
+enum { FRAMES = 32 };
+
+/* In frames' worth of the mean light. A pixel that has read less than this keeps a flat near 1. */
+static const float least_light = 2;
+
+typedef struct sums {
+    const lk_burst *burst;
+    const lk_calibration *given;
+    lk_shape shape;
+    float *cutout;        /* one frame's, calibrated */
+    float *scene, *count; /* by pixel of the tracked rectangle */
+    float *read, *sent;   /* by pixel of the sensor */
+} sums;
+
+/* The part of a frame's cutout that is on the sensor. */
+static lk_rect part_of(const sums *self, int index)
+{
+    const lk_cutout at = self->burst->slots[index].cutout;
+    const lk_rect tracked = self->burst->tracked;
+    return lk_rect_overlap((lk_rect){at.row, at.col, tracked.rows, tracked.cols},
+                           (lk_rect){0, 0, self->shape.rows, self->shape.cols});
+}
+
+/* Where row `y` of `part` begins: on the sensor, and in the tracked rectangle. */
+static size_t on_sensor(const sums *self, lk_rect part, int y)
+{
+    return (size_t)(part.row + y) * self->shape.cols + part.col;
+}
+
+static size_t in_scene(const sums *self, int index, lk_rect part, int y)
+{
+    const lk_cutout at = self->burst->slots[index].cutout;
+    return (size_t)(part.row + y - at.row) * self->burst->tracked.cols + part.col - at.col;
+}
+
+/* Fills `cutout`, with NaN for what is missing, and gives its mean magnitude. */
+LK_INLINE double load(lk_pixel_type type, const sums *self, const void *frame, lk_rect part)
+{
+    const lk_calibration *maps = self->given;
+    double magnitudes = 0, count = 0;
+    for (int y = 0; y < part.rows; y++) {
+        const size_t first = on_sensor(self, part, y);
+        float *row = self->cutout + (size_t)y * part.cols, sum = 0, present = 0;
+        for (int x = 0; x < part.cols; x++)
+            row[x] = (float)lk_pixel(frame, first + x, type);
+        for (int x = 0; maps && x < part.cols; x++)
+            row[x] = (row[x] - maps->dark[first + x]) * maps->gain[first + x];
+#pragma omp simd reduction(+ : sum, present)
+        for (int x = 0; x < part.cols; x++) {
+            sum += lk_is_finite(row[x]) ? fabsf(row[x]) : 0;
+            present += lk_is_finite(row[x]) ? 1.0F : 0.0F;
+        }
+        magnitudes += sum;
+        count += present;
+    }
+    return magnitudes / count;
+}
+
+/* Each frame is divided by its level. A missing pixel is taken to have read that level. */
+static bool add_frame(const sums *self, int index, lk_error *error)
+{
+    const lk_burst *burst = self->burst;
+    if (burst->supply.bring && !burst->supply.bring(burst->supply.context, index, error))
+        return false;
+    const lk_rect part = part_of(self, index);
+    const float scale = (float)(1 / LK_CALL_TYPED(load, lk_burst_scored_format(burst).type, self,
+                                                  lk_burst_scored_pixels(burst, index), part));
+    for (int y = 0; y < part.rows; y++) {
+        const float *row = self->cutout + (size_t)y * part.cols;
+        const size_t at = in_scene(self, index, part, y);
+        float *read = self->read + on_sensor(self, part, y);
+#pragma omp simd
+        for (int x = 0; x < part.cols; x++) {
+            const float value = row[x] * scale;
+            const bool present = lk_is_finite(value);
+            self->scene[at + x] += present ? value : 0;
+            self->count[at + x] += present ? 1.0F : 0.0F;
+            read[x] += present ? value : 1;
+        }
+    }
+    return true;
+}
+
+static void send_scene(const sums *self, int index)
+{
+    const lk_rect part = part_of(self, index);
+    for (int y = 0; y < part.rows; y++) {
+        const float *scene = self->scene + in_scene(self, index, part, y);
+        float *sent = self->sent + on_sensor(self, part, y);
+#pragma omp simd
+        for (int x = 0; x < part.cols; x++)
+            sent[x] += scene[x];
+    }
+}
+
+static bool take_sums(const sums *self, lk_error *error)
+{
+    const lk_burst *burst = self->burst;
+    int valid[LK_MAX_FRAMES], places[FRAMES], count = 0;
+    for (int i = 0; i < burst->count; i++)
+        if (burst->slots[i].verdict == LK_UNRANKED)
+            valid[count++] = i;
+    count = lk_sample(count, FRAMES, places);
+    for (int i = 0; i < count; i++)
+        if (!add_frame(self, valid[places[i]], error))
+            return false;
+    for (size_t i = 0; i < (size_t)burst->tracked.rows * burst->tracked.cols; i++)
+        self->scene[i] = self->count[i] > 0 ? self->scene[i] / self->count[i] : 1;
+    for (int i = 0; i < count; i++)
+        send_scene(self, valid[places[i]]);
+    return true;
+}
+
+lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given, lk_error *error)
+{
+    const lk_shape shape = lk_burst_scored_format(burst).shape;
+    const size_t pixels = (size_t)shape.rows * shape.cols;
+    const size_t tracked = (size_t)burst->tracked.rows * burst->tracked.cols;
+    float *memory = calloc(3 * tracked + 2 * pixels, sizeof *memory);
+    lk_calibration *flat = lk_calibration_new(shape);
+    bool ok = (memory && flat) || lk_fail_memory(error);
+    if (ok) {
+        float *sensor = memory + 3 * tracked;
+        const sums self = {
+            burst,  given,          shape, memory, memory + tracked, memory + 2 * tracked,
+            sensor, sensor + pixels};
+        ok = take_sums(&self, error);
+        for (size_t i = 0; i < pixels; i++) {
+            const float gain =
+                (fabsf(self.sent[i]) + least_light) / (fabsf(self.read[i]) + least_light);
+            flat->dark[i] = given ? given->dark[i] : 0;
+            flat->gain[i] = given ? given->gain[i] * gain : gain;
+        }
+    }
+    free(memory);
+    if (ok)
+        return flat;
+    lk_calibration_drop(flat);
+    return NULL;
+}
