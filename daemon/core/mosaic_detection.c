@@ -1,5 +1,6 @@
 #include "daemon/core/mosaic_detection.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/core/burst.h"
@@ -23,16 +24,21 @@ static const double least_red_blue_contrast = 0.4;
 static const double most_green_difference = 0.2;
 /* How far a set's pattern may be from that of all sets, as a share of the latter. */
 static const double most_disagreement = 0.5;
+/*
+ * The share of a long pattern's RMS that no straight stripes may explain. Colours repeat alike in
+ * two directions, which leaves 0.7 or more. Fringes that happen to fit the cell leave nothing.
+ */
+static const double least_unstriped_share = 0.5;
 
 static const double no_pattern[MOST_PHASES];
 
 /*
- * Sums over cells of period x period pixels. The light on a cell is judged by its two neighbours,
+ * Sums over cells of period x period pixels. The light on a cell is judged by those beside it,
  * whose noise is not its own, so noise does not flatten the slope of a pixel against the light.
  */
 typedef struct sums {
     double count, light;
-    double pixel[MOST_PHASES], pixel_by_light[MOST_PHASES]; /* by place in the cell */
+    double pixel[MOST_PHASES], pixel_by_light[MOST_PHASES]; /* by place in the pattern */
 } sums;
 
 /* Pixel `i` of a row at any alignment. */
@@ -49,16 +55,28 @@ LK_INLINE double pixel_of(const char *row, int i, lk_pixel_type type)
     return lk_pixel(&aligned, 0, type);
 }
 
-/* Adds the middle one of three cells, of which the first starts at `corner`. */
-LK_INLINE void add_cell(sums *self, const char *corner, lk_view view, int period)
+/*
+ * The width of the blocks that judge a cell's light: one to its left and a row higher, one to its
+ * right and a row lower. Fringes that repeat every 4 columns or rows cancel over those of a 2 x 2
+ * cell. Otherwise their slopes would repeat every 2, as colours do.
+ */
+LK_INLINE int margin_px(int period)
 {
-    double cell[MOST_PHASES], light = 0, own = 0;
+    return LK_MAX(period, 4);
+}
+
+LK_INLINE void add_cell(sums *self, lk_view view, int top, int left, int period)
+{
+    double cell[MOST_PHASES] = {0}, light = 0, own = 0;
     for (int y = 0; y < period; y++) {
-        const char *row = corner + y * view.pitch_bytes;
-        for (int x = 0; x < period; x++) {
-            light += pixel_of(row, x, view.type) + pixel_of(row, 2 * period + x, view.type);
-            own += cell[y * period + x] = pixel_of(row, period + x, view.type);
-        }
+        const char *above = lk_view_row(view, top + y - 1), *below = lk_view_row(view, top + y + 1);
+        for (int x = 0; x < margin_px(period); x++)
+            light += pixel_of(above, left - 1 - x, view.type) +
+                     pixel_of(below, left + period + x, view.type);
+        const char *row = lk_view_row(view, top + y);
+        for (int x = 0; x < period; x++)
+            own += cell[(top + y) % period * period + (left + x) % period] =
+                pixel_of(row, left + x, view.type);
     }
     if (!isfinite(light + own))
         return;
@@ -72,16 +90,29 @@ LK_INLINE void add_cell(sums *self, const char *corner, lk_view view, int period
     }
 }
 
+/* A random one of `places`, from part `i` of `parts` equal ones. */
+static int random_place(int places, int i, int parts, unsigned short state[3])
+{
+    return (int)(((int64_t)i * places + nrand48(state) % places) / parts);
+}
+
+/*
+ * Cells start at any pixel, at random but alike for every frame. So only what is fixed to the
+ * sensor's grid adds up. In cells on a grid of their own, fringes of any period would too.
+ */
 LK_INLINE void sample(sums sets[SETS], lk_view view, int period)
 {
-    const int down = view.rows / period, across = view.cols / period - 2;
-    const int rows = LK_MIN(down, SAMPLED_SIDE_PX / period);
-    const int cols = LK_MIN(across, SAMPLED_SIDE_PX / period);
-    const size_t cell_bytes = period * lk_pixel_bytes(view.type);
+    const int margin = margin_px(period);
+    const int tops = view.rows - period - 1, lefts = view.cols - 2 * margin - period + 1;
+    const int rows = LK_MIN(tops, SAMPLED_SIDE_PX) / period;
+    const int cols = LK_MIN(lefts, SAMPLED_SIDE_PX) / period;
+    unsigned short state[3] = {0};
     for (int i = 0; i < rows; i++) {
-        const char *row = lk_view_row(view, i * down / rows * period);
-        for (int j = 0; j < cols; j++)
-            add_cell(&sets[(3 * i + j) % SETS], row + j * across / cols * cell_bytes, view, period);
+        for (int j = 0; j < cols; j++) {
+            const int top = 1 + random_place(tops, i, rows, state);
+            const int left = margin + random_place(lefts, j, cols, state);
+            add_cell(&sets[(3 * i + j) % SETS], view, top, left, period);
+        }
     }
 }
 
@@ -91,7 +122,8 @@ LK_INLINE void sample(sums sets[SETS], lk_view view, int period)
  */
 typedef enum gain_measure { BY_SLOPE, BY_LEVEL } gain_measure;
 
-/* The gain of each place in the cell, over their mean and less 1. False unless that is above 0. */
+/* The gain of each place in the pattern, over their mean and less 1. False unless that is above 0.
+ */
 static bool find_gains(const sums *sets, int count, int period, gain_measure measure,
                        double gains[MOST_PHASES])
 {
@@ -144,12 +176,48 @@ static double rms_difference(const double *a, const double *b, int period)
     return sqrt(sum) / period;
 }
 
+/* The RMS that is left by the stripes on which `down * y + across * x` is constant. */
+static double rms_without_stripes(const double *pattern, int period, int down, int across)
+{
+    double sum[LONGEST_PERIOD] = {0}, count[LONGEST_PERIOD] = {0}, stripes[MOST_PHASES] = {0};
+    int stripe_of[MOST_PHASES];
+    for (int i = 0; i < period * period; i++) {
+        stripe_of[i] = (down * (i / period) + across * (i % period)) % period;
+        sum[stripe_of[i]] += pattern[i];
+        count[stripe_of[i]]++;
+    }
+    for (int i = 0; i < period * period; i++)
+        stripes[i] = sum[stripe_of[i]] / count[stripe_of[i]];
+    return rms_difference(pattern, stripes, period);
+}
+
+static bool are_large_mosaic_gains(const double *pattern, int period)
+{
+    const double contrast = rms_difference(pattern, no_pattern, period);
+    for (int down = 1; down < period; down++)
+        for (int across = 1; across < period; across++)
+            if (rms_without_stripes(pattern, period, down, across) <
+                least_unstriped_share * contrast)
+                return false;
+    return contrast >= least_colour_contrast;
+}
+
 static bool are_bayer_gains(const double gains[4])
 {
     const double falling = fabs(gains[0] - gains[3]), rising = fabs(gains[1] - gains[2]);
     const double red_blue = fmax(falling, rising), greens = fmin(falling, rising);
     return fabs(gains[0] + gains[3] - gains[1] - gains[2]) / 4 >= least_colour_contrast ||
            (red_blue >= least_red_blue_contrast && greens <= most_green_difference * red_blue);
+}
+
+/* A Bayer pattern's rows differ as much as its columns do. What one has over the other is left out.
+ */
+static double bayer_contrast(const double gains[4])
+{
+    const double rows = (gains[0] + gains[1] - gains[2] - gains[3]) / 4;
+    const double cols = (gains[0] - gains[1] + gains[2] - gains[3]) / 4;
+    const double chequer = (gains[0] - gains[1] - gains[2] + gains[3]) / 4;
+    return sqrt(chequer * chequer + 2 * fmin(rows * rows, cols * cols));
 }
 
 /* How many sets have a pattern of their own that is within that distance of this one. */
@@ -170,9 +238,10 @@ static double colour_contrast(const sums sets[SETS], int period, gain_measure me
     double pattern[MOST_PHASES] = {0};
     if (!find_pattern(sets, SETS, period, measure, pattern))
         return 0;
-    const double contrast = rms_difference(pattern, no_pattern, period);
+    const double contrast =
+        period == 2 ? bayer_contrast(pattern) : rms_difference(pattern, no_pattern, period);
     const bool is_strong =
-        period == 2 ? are_bayer_gains(pattern) : contrast >= least_colour_contrast;
+        period == 2 ? are_bayer_gains(pattern) : are_large_mosaic_gains(pattern, period);
     return is_strong && count_near(sets, period, measure, pattern, most_disagreement * contrast) >=
                             SETS - 1
                ? contrast

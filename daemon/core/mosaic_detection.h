@@ -1,7 +1,7 @@
 /*
  * Finds a mosaic of colours in a frame whose cards do not tell of one. Its mark is a repeating
  * pattern of gains: one that grows with the light, unlike a pattern in the bias, and is not made of
- * whole rows or columns, unlike that of a mono sensor's amplifiers.
+ * whole rows or columns, unlike that of a mono sensor's amplifiers, nor of stripes, unlike fringes.
  */
 #pragma once
 

@@ -56,6 +56,48 @@ def test_only_a_pattern_of_gains_in_both_directions_is_a_mosaic(rig):
     assert [event["mosaic"] for event in events] == [n in mosaics for n in sorted(mosaics | monos)]
 
 
+def test_fringes_are_no_mosaic(rig):
+    random = np.random.default_rng(5)
+    y, x = np.indices(SHAPE)
+    turns = [
+        (x * np.cos(angle) + y * np.sin(angle)) / period_px
+        for period_px in (2.3, 3, 4, 5, 7, 10, 16, 20)
+        for angle in np.radians([0, 20, 45, 127])
+    ]
+    # These repeat with a mosaic's cell, or their squares do.
+    turns += [(x + y) / side for side in (3, 4, 6, 8, 12)] + [(x - 2 * y) / 6, x / 2 + y / 4, y / 4]
+    turns += [np.hypot(x - at, y - at) / period_px for at in (50, -800) for period_px in (3, 10)]
+    columns = 1 + 0.2 * (x % 2)
+    hot = 9000 * (random.random(SHAPE) < 0.002)
+    for i, turn in enumerate(turns):
+        for strength in (0.08, 0.3):
+            light = (5000 + LIGHT[:2] / 2) * (1 + strength * np.sin(2 * np.pi * turn + i))
+            for name, flawed in (
+                ("plain", light),
+                ("columns", light * columns),
+                ("hot", light + hot),
+            ):
+                write(rig, f"{i} {strength} {name}.fits", random.poisson(flawed).astype("uint16"))
+    events = rig.lucky_events("rank", ".", *PLAIN)
+    assert len(events) == 6 * len(turns)
+    assert [e["burst"] for e in events if e["mosaic"] or e["counts"]["unranked"]] == []
+
+
+def test_a_mosaic_is_known_under_fringes_wherever_its_pattern_starts(rig):
+    y, x = np.indices(SHAPE)
+    fringes = 1 + 0.08 * np.sin(0.7 * x + 0.5 * y)
+    for name, gains in (LARGE | {"bayer": BAYER}).items():
+        for start in range(4):
+            write(
+                rig,
+                f"{name} {start}.fits",
+                expose(np.roll(gains, (start, start // 2), (0, 1)) * fringes),
+            )
+    events = rig.lucky_events("rank", ".", *PLAIN, status=1)
+    assert [event["mosaic"] for event in events[:4]] == [True] * 4
+    assert ["X-Trans" in event["reason"] for event in events[4:]] == [True] * 8
+
+
 def test_a_mosaic_without_cards_keeps_its_colours(rig):
     frames = expose(BAYER, 0)
     write(rig, "a.fits", frames)
