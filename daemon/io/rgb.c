@@ -13,6 +13,8 @@ enum {
 
 /* The brightest colour over the faintest. Steady frames stay well below this. */
 static const double least_gain_ratio = 1.15;
+/* Of any two colours. Planes with noise or cosmic rays and no scene in common have about 0. */
+static const double least_correlation = 0.5;
 
 /* A difference is given as the shift, in pixels, that would change the picture as much. */
 static const double most_blur_px = 0.06;       /* about 5% of the seeing's width */
@@ -83,6 +85,39 @@ static plane smooth(float *pixels, lk_shape shape)
 static double standard_value(const plane *self, ptrdiff_t at)
 {
     return (self->pixels[at] - self->mean) / self->deviation;
+}
+
+static double correlation(const plane *a, const plane *b)
+{
+    double count = 0, sum = 0;
+    for (int y = 0; y < a->shape.rows; y++) {
+        for (ptrdiff_t at = y * a->pitch; at < y * a->pitch + a->shape.cols; at++) {
+            const double product = standard_value(a, at) * standard_value(b, at);
+            if (isfinite(product)) {
+                count++;
+                sum += product;
+            }
+        }
+    }
+    return sum / count;
+}
+
+/*
+ * The covariance of two planes is the product of their gains. Unlike a plane's deviation, it is
+ * not raised by what only one of them has, such as a cosmic ray.
+ */
+static bool share_a_scene_at_different_gains(const plane colours[COLOURS])
+{
+    double least = INFINITY, most = 0;
+    for (int i = 0; i < COLOURS; i++) {
+        const plane *a = &colours[i], *b = &colours[(i + 1) % COLOURS];
+        const double shared = correlation(a, b);
+        if (!(shared >= least_correlation))
+            return false;
+        least = fmin(least, shared * a->deviation * b->deviation);
+        most = fmax(most, shared * a->deviation * b->deviation);
+    }
+    return most >= least_gain_ratio * least;
 }
 
 /* The terms are those of the planes' mean, so that neither is favoured. */
@@ -176,7 +211,7 @@ bool lk_planes_look_like_rgb(float *planes, lk_shape shape)
         faintest = fmin(faintest, colours[i].deviation);
         brightest = fmax(brightest, colours[i].deviation);
     }
-    if (brightest < least_gain_ratio * faintest)
+    if (brightest < least_gain_ratio * faintest || !share_a_scene_at_different_gains(colours))
         return false;
     const comparison red_to_green = compare(&colours[0], &colours[1]);
     if (!red_to_green.is_alike)

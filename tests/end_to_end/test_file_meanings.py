@@ -113,6 +113,19 @@ def test_colours_are_refused_and_three_frames_are_a_burst(rig):
     assert (len(pixels), header["CTYPE3"]) == (3, "RGB")
 
 
+def test_three_darks_with_cosmic_rays_are_no_colours(rig):
+    random = np.random.default_rng(4)
+    for i in range(12):
+        darks = random.normal(100, 3, (3, 256, 256))
+        if i % 2:  # hot pixels, which they have in common
+            darks += 1500 * (random.random((256, 256)) < 1e-4)
+        for plane, y, x in np.argwhere(random.random(darks.shape) < 5e-5):
+            darks[plane, y, x : x + 3] += 2000
+        write(rig, f"{i}.fits", darks.astype("uint16"))
+    events = rig.lucky_events("rank", ".", *PLAIN)
+    assert [len(event["frames"]) for event in events] == [3] * 12
+
+
 WAVE = {"CTYPE3": "WAVE", "CUNIT3": "m", "CRVAL3": 6.5e-7}
 CUBES = {
     "cdelt": (FRAMES, WAVE | {"CRPIX3": 2.5, "CDELT3": 1e-10}),
