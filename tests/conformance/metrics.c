@@ -115,18 +115,19 @@ static bool passes(lk_backend *backend, const void *context, double *worst, lk_e
                : trial_run(backend, &self->plans[i], &self->burst, worst, error);
 }
 
-static int frames_for(int flags)
+/* With few frames, clarity goes by their power alone, and its peaks would show in no score. */
+static int frames_for(lk_metric kernel, int flags)
 {
     if (flags & (ALONE | PAIR))
         return flags & ALONE ? ABSENT_FRAME + 1 : ABSENT_FRAME + 2;
-    return flags & LONG ? SAMPLE_MOST_FRAMES : SAMPLE_FRAMES;
+    return flags & LONG ? SAMPLE_MOST_FRAMES : SAMPLE_FRAMES + (kernel == LK_CLARITY ? 2 : 0);
 }
 
 static void try_sample(attempt *self, const geometry *shape, lk_pixel_type type, pattern kind)
 {
     const lk_metric kernel = shape->recipe.metric;
     if (!sample_make(&self->burst, &shape->recipe, (lk_format){shape->shape, type},
-                     frames_for(shape->flags), kind))
+                     frames_for(kernel, shape->flags), kind))
         abort();
     variants_try(kernel == LK_SURVEY ? "survey" : lk_metric_names[kernel], passes, self,
                  "%d x %d %s, %s", shape->shape.rows, shape->shape.cols, lk_pixel_type_names[type],
@@ -145,6 +146,9 @@ static void try_samples(attempt *self, const geometry *shape, int turn, bool qui
     for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++) {
         const pattern patterns = type >= LK_FLOAT32 ? PATTERNS : HOLES;
         for (pattern kind = 0; kind < patterns && (!only_uint16 || type == chosen); kind++) {
+            if (kind == PEDESTAL && shape->recipe.metric == LK_CLARITY && shape->flags & CALIBRATED)
+                continue; /* the flat would make of it a pattern that leaves a float no room for the
+                             scene */
             const bool is_picked =
                 (type == chosen || shape->flags & TYPICAL) && kind == (turn + type) % patterns;
             variants_spare_gpu(quick && !is_picked);
