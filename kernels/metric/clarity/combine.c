@@ -6,10 +6,10 @@
 enum { WEIGHING_ROUNDS = 3, SEPARATING_ROUNDS = 12 };
 
 /* A tile whose light wavers by this share, against the others', has half the weight. */
-static const double wavering = 0.03;
+static const double wavering = 0.1;
 
 /* The `centring` of an even texture, and of a target that lies wholly where the window is 1. */
-static const double even_centring = 1, compact_centring = 1.6;
+static const double even_centring = 1, compact_centring = 1.35;
 
 /* By how many standard deviations a frame's peak must top the highest that chance gives. */
 static const double placing_margin = 0.9;
@@ -24,8 +24,8 @@ static const double least_evolution = 0.01, full_evolution = 0.04;
 /* Power does not depend on the other frames, so it counts for this much once the scene evolves. */
 static const double evolving_power_share = 0.6;
 
-/* A burst of up to this many frames is scored by their power alone. */
-static const double few_members = 4;
+/* Power always counts for this much, and a burst of up to `few_members` is scored by it alone. */
+static const double least_power_share = 0.15, few_members = 4;
 
 /* What the tiles are weighed and averaged by. */
 typedef enum figure { LEVEL, NEAR_PEAK, PEAK, CONTROL, POWER, FIGURES } figure;
@@ -197,7 +197,7 @@ static double weigh_tiles(burst *self)
     double weight[LK_CLARITY_TILES], total = 0, squares = 0;
     for (int tile = 0; tile < self->tiles; tile++) {
         const double signal = signal_in(self, tile);
-        weight[tile] = self->records->tile_weight[tile] * signal;
+        weight[tile] = self->records->tile_weight[tile] * signal * signal;
         total += weight[tile];
         squares += weight[tile] * signal;
     }
@@ -253,7 +253,7 @@ static double separate(const burst *self, figure which, int reach, double *sharp
  */
 static double power_share(int members)
 {
-    return fmin(pow(few_members / members, 2), 1);
+    return fmin(least_power_share + pow(few_members / members, 2), 1);
 }
 
 /*

@@ -7,7 +7,7 @@ enum { PROBE_TILES = 9, CHEQUER = 4 };
 /* As a share of the Nyquist frequency. */
 static const double highest_radius = 0.7;
 
-static const double tapered_share = 0.35; /* of the Tukey window */
+static const double tapered_share = 0.22; /* of the Tukey window */
 
 /* A multiple of 8, which transforms quickly. */
 static int side_for(lk_rect area)
@@ -111,12 +111,12 @@ static double emphasis_at(double radius)
 }
 
 /*
- * A Strehl ratio counts all frequencies alike, so this falls only as noise asks. The second term
+ * A Strehl ratio counts all frequencies alike, and the weights see to the noise. The second term
  * makes up for the seeing's halo, which the weights would cancel along with the scene.
  */
 static double peak_emphasis_at(double radius)
 {
-    return exp(-radius / 0.8) + 4 * exp(-radius / 0.06);
+    return 1 + 10 * exp(-radius / 0.06);
 }
 
 static void fill_emphasis(const lk_clarity_layout *self, double (*at)(double), float *emphasis)

@@ -8,7 +8,7 @@ enum { CONTRAST_RINGS = 3 };
 static const double least_level_change = 0.01;
 
 /* With more `centring`, a tile's light lies well inside it, and motion leaves the level alone. */
-static const double compact_centring = 1.25;
+static const double compact_centring = 1.15;
 
 /* Squared standard errors. A slope of contrast against level that is less significant is chance. */
 static const double least_slope_significance = 6;

@@ -19,8 +19,8 @@ typedef struct lk_clarity_record {
     /* Measured as the frame arrives. */
     double level; /* the mean magnitude of its pixels, or 0 if there is nothing to measure */
     /*
-     * The share of its detail that the window lets through, over that of an even texture: about 1.6
-     * for a star in the middle, and near 0 for one at the edge.
+     * The share of its detail that the window lets through, over that of an even texture:
+     * about 1.35 for a star in the middle, and near 0 for one at the edge.
      */
     float centring;
     float power[LK_CLARITY_RINGS]; /* the mean over each ring's bins */

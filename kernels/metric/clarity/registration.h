@@ -75,7 +75,7 @@ LK_INLINE lk_clarity_weighting lk_clarity_first_weighting(float emphasis, lk_cla
  */
 LK_INLINE double lk_clarity_chance_power(lk_clarity_ring ring, int members, int tiles)
 {
-    const double noise_share = 0.2 + 10.0 / LK_MAX(tiles, 6);
+    const double noise_share = 0.2 + 20.0 / LK_MAX(tiles, 6);
     return (0.05 * ring.power + noise_share * ring.noise) / LK_MIN(members, 100) +
            1e-3 * ring.pattern;
 }
