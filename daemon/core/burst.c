@@ -134,6 +134,11 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
     return true;
 }
 
+bool lk_burst_bring(const lk_burst *self, int index, lk_error *error)
+{
+    return !self->supply.bring || self->supply.bring(self->supply.context, index, error);
+}
+
 lk_frame lk_burst_get(const lk_burst *self, int index)
 {
     const lk_slot *slot = &self->slots[index];

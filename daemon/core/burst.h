@@ -100,8 +100,8 @@ typedef struct lk_burst {
     bool cut_out;    /* the next three are settled; see cutouts.h */
     lk_rect tracked; /* what clarity measures again, as it lies in one frame; else no rows */
     bool follows;    /* it lies elsewhere in others */
-    lk_calibration *self_flat; /* for such tiles, held; or NULL */
-    int first_index;           /* of the frame that came first */
+    lk_calibration *self_calibration; /* for such tiles, held; or NULL */
+    int first_index;                  /* of the frame that came first */
     bool mixed;        /* its frames plainly differ in setup, so measuring waits for the groups */
     int dark_misfits;  /* of the frames held against the dark, those that failed less the rest */
     lk_error misfit;   /* why the latest did */
@@ -128,6 +128,9 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
 
 /* Makes a mosaic's cells from the frame that lies in its place. Any other frame needs none. */
 void lk_burst_make_cells(lk_burst *self, int index);
+
+/* Sees to it that a frame lies in its place, if the burst has a supply. */
+bool lk_burst_bring(const lk_burst *self, int index, lk_error *error);
 
 /* The frame in a filled slot, borrowing from the burst. */
 lk_frame lk_burst_get(const lk_burst *self, int index);

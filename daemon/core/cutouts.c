@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/region.h"
-#include "daemon/core/self_flat.h"
+#include "daemon/core/self_calibration.h"
 #include "daemon/core/spoilt_cells.h"
 #include "daemon/core/target.h"
 #include "daemon/core/tracker.h"
@@ -12,9 +12,9 @@
 enum {
     SIDE_STEP = 16,   /* the sides of what is tracked are multiples, so that bursts share plans */
     LEAST_CLEAR = 48, /* pixels along a side of an area that is worth keeping to */
-    SEARCHED_PIXELS = 16, /* a placed frame would have gone to any better peak this near */
-    LEAST_FLAT_FRAMES = 8,
-    MANY_LOST = 8, /* more than one frame in this many is much of a burst */
+    SEARCHED_PIXELS = 16,  /* a placed frame would have gone to any better peak this near */
+    LEAST_CALIBRATING = 8, /* frames; fewer would leave too much of themselves in the calibration */
+    MANY_LOST = 8,         /* more than one frame in this many is much of a burst */
 };
 
 /* Motion, in rms and as a share of a tile's side, beyond which the tiles should follow it. */
@@ -40,9 +40,11 @@ typedef struct choice {
     lk_burst *burst;
     const lk_looks *looks;
     lk_shape shape;
-    int anchor;     /* the frame from which the others are sought */
-    int place;      /* of its look, or -1 */
-    lk_rect target; /* the box around a small target in that frame; else no rows */
+    int anchor; /* the frame from which the others are sought */
+    int place;  /* of its look, or -1 */
+    /* If most of that frame is sky: the box around its target, or else all of it. Otherwise no
+     * rows. */
+    lk_rect target;
     bool use[LK_MAX_FRAMES];
     lk_alignment alignments[LK_MAX_FRAMES]; /* as far as they are known */
 } choice;
@@ -69,6 +71,14 @@ static int place_of_look(const lk_looks *looks, int index)
     while (place >= 0 && looks->of[place].index != index)
         place--;
     return place;
+}
+
+/* Stars or hot pixels all over the sky leave no box. */
+static lk_rect find_target(const lk_looks *looks, int place, lk_shape shape)
+{
+    const lk_rect box = lk_find_target_in_frame(looks, place, shape);
+    return !box.rows && lk_looks_are_mostly_sky(looks) ? (lk_rect){0, 0, shape.rows, shape.cols}
+                                                       : box;
 }
 
 /* Whether a frame is valid, and its shift is known. */
@@ -277,7 +287,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const
     if ((self.anchor = find_anchor(&self, scores)) < 0)
         return true;
     if ((self.place = place_of_look(looks, self.anchor)) >= 0)
-        self.target = lk_find_target_in_frame(looks, self.place, self.shape);
+        self.target = find_target(looks, self.place, self.shape);
 
     const int side = LK_MIN(self.shape.rows, self.shape.cols);
     const double rms = motion_of(&self).rms;
@@ -302,9 +312,21 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const
         return false;
     if (moved || flares || edge_share > most_edge_share)
         set_cutouts(&self, &spoilt, moved);
-    /* Under a small target, or in a short burst, a pixel is lit too seldom to tell its flat. */
-    return !moved || self.target.rows || burst->received < LEAST_FLAT_FRAMES ||
-           (burst->self_flat = lk_self_flat(burst, calibration, error));
+    if (!moved || burst->received < LEAST_CALIBRATING)
+        return true;
+    burst->self_calibration =
+        (self.target.rows ? lk_self_dark : lk_self_flat)(burst, calibration, error);
+    return burst->self_calibration != NULL;
+}
+
+void lk_cutouts_clear(lk_burst *burst)
+{
+    lk_calibration_drop(burst->self_calibration);
+    burst->self_calibration = NULL;
+    burst->tracked = (lk_rect){0};
+    burst->follows = false;
+    for (int i = 0; i < burst->count; i++)
+        burst->slots[i].cutout = (lk_cutout){0};
 }
 
 bool lk_cutouts_reject_strays(lk_burst *burst, const lk_looks *looks, const lk_scores *scores)

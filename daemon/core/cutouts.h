@@ -9,15 +9,18 @@
 #include "daemon/core/look.h"
 
 /*
- * Sets the burst's `tracked`, `follows` and `self_flat` and its slots' cutouts, or leaves them
- * zeroed if the first measurement stands. `looks` may hold no frames. Fails if out of memory, or if
- * a frame cannot be read again.
+ * Sets the burst's `tracked`, `follows` and `self_calibration` and its slots' cutouts, or leaves
+ * them zeroed if the first measurement stands. `looks` may hold no frames. Fails if out of memory,
+ * or if a frame cannot be read again.
  *
  * A frame that screening called off target is made unranked again, with its reason still on, if it
  * may only have moved.
  */
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const lk_looks *looks,
                        const lk_scores *scores, lk_error *error);
+
+/* Undoes that, but for the frames that were made unranked. */
+void lk_cutouts_clear(lk_burst *burst);
 
 /*
  * Calls off target the frames that show another scene, and those that screening suspected and that

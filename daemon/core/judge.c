@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/clipped_star.h"
 #include "daemon/core/cutouts.h"
 #include "daemon/core/dark_fit.h"
 #include "daemon/core/groups.h"
@@ -14,6 +15,9 @@
 
 /* So many frames of a burst are held against the dark, and most decide: one may be broken. */
 enum { DARK_CHECKS = 5 };
+
+/* Cutouts that divide the quality by more than this have missed the target, and are given up. */
+enum { MOST_QUALITY_LOSS = 3 };
 
 struct lk_judge {
     lk_judge_options options;
@@ -103,9 +107,9 @@ static lk_recipe recipe_of(const lk_burst *burst)
     lk_recipe recipe = given_recipe(burst);
     recipe.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
     recipe.follows = burst->follows;
-    if (burst->self_flat)
+    if (burst->self_calibration)
         *(recipe.metric == LK_CLARITY ? &recipe.calibration : &recipe.probe_calibration) =
-            burst->self_flat;
+            burst->self_calibration;
     if (recipe.metric != LK_CLARITY && seeks_target(&burst->rules, shape_of(burst)))
         recipe.probed = burst->region;
     else if (recipe.metric != LK_CLARITY || !recipe.tracked.rows)
@@ -130,8 +134,7 @@ static void end_job(lk_judge *self, lk_burst *burst)
 
 static bool measure(lk_judge *self, lk_burst *burst, int index)
 {
-    const lk_supply *supply = &burst->supply;
-    if (supply->bring && !supply->bring(supply->context, index, &burst->trouble))
+    if (!lk_burst_bring(burst, index, &burst->trouble))
         return false;
     return lk_guard_measure(guard_of(self, burst), burst->job, index,
                             lk_burst_scored_pixels(burst, index), burst->slots[index].cutout,
@@ -311,13 +314,21 @@ static bool review_and_score(lk_judge *self, lk_burst *burst)
  */
 static bool cut_out(lk_judge *self, lk_burst *burst)
 {
+    const double first_quality = self->scores.quality;
     if (!burst->surveyed)
         self->looks.count = 0;
     if (!lk_cutouts_choose(burst, given_recipe(burst).calibration, &self->looks, &self->scores,
                            &burst->trouble))
         return false;
     burst->cut_out = true;
-    return burst->tracked.rows == 0 || measure_and_score_again(self, burst);
+    if (burst->tracked.rows == 0)
+        return true;
+    if (!measure_and_score_again(self, burst))
+        return false;
+    if (!(self->scores.quality < first_quality / MOST_QUALITY_LOSS))
+        return true;
+    lk_cutouts_clear(burst);
+    return measure_and_score_again(self, burst);
 }
 
 static bool score(lk_judge *self, lk_burst *burst)
@@ -345,6 +356,8 @@ static void conclude(lk_judge *self, lk_burst *burst)
     self->last.shape = shape_of(burst);
     self->last.region = burst->region;
 
+    if (recipe.metric == LK_CLARITY)
+        lk_score_clipped_star(&self->looks, &self->scores);
     lk_cutouts_add_corners(burst, &self->scores);
     lk_select(burst, &self->scores);
     bool any_ranked = false;
@@ -363,8 +376,7 @@ static void judge_alike(lk_judge *self, lk_burst *burst)
     else
         lk_select_none(burst, burst->trouble.text);
     end_job(self, burst);
-    lk_calibration_drop(burst->self_flat);
-    burst->self_flat = NULL;
+    lk_cutouts_clear(burst);
 }
 
 /* A group has its own region, so what was measured for the whole burst is of no use. */

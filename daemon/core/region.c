@@ -233,3 +233,15 @@ lk_rect lk_find_target_in_frame(const lk_looks *looks, int place, lk_shape shape
 {
     return find_target(looks, &place, 1, shape);
 }
+
+static bool is_mostly_sky(const lk_look *look, const lk_looks *looks)
+{
+    return lk_look_lit_share(look) < 0.25F && lk_look_has_sky(look, looks);
+}
+
+/* A flare can look like that too, but seldom all through a burst. */
+bool lk_looks_are_mostly_sky(const lk_looks *looks)
+{
+    return looks->count > 0 && is_mostly_sky(&looks->of[0], looks) &&
+           is_mostly_sky(&looks->of[looks->count - 1], looks);
+}

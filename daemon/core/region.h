@@ -12,5 +12,8 @@ lk_rect lk_find_region(const lk_looks *looks, lk_shape shape);
 /* The box around a target if most of the field is empty sky; otherwise it has no rows. */
 lk_rect lk_find_small_target(const lk_looks *looks, lk_shape shape);
 
-/* The same in the one frame at that place among the looks. */
+/* Whether the burst shows only small things on a flat sky, at its start and at its end. */
+bool lk_looks_are_mostly_sky(const lk_looks *looks);
+
+/* The box around such a target in the one frame at that place among the looks. */
 lk_rect lk_find_target_in_frame(const lk_looks *looks, int place, lk_shape shape);

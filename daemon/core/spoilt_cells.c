@@ -179,13 +179,6 @@ static bool has_risen(const cell_map *bright, const cell_map *quiet)
     return risen;
 }
 
-/* Stars on a dark sky have no lit level to rise above, and seeing alone brightens their cells. */
-static bool is_mostly_sky(const lk_looks *looks, int place)
-{
-    const lk_look *look = &looks->of[place];
-    return lk_look_lit_share(look) < 0.25F && lk_look_has_sky(look, looks);
-}
-
 bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels)
 {
     const lk_grid grid = looks->grid;
@@ -193,8 +186,7 @@ bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motio
     if (looks->count < 2 * PERIOD_FRAMES)
         return false;
     take_extremes(looks, &bright, &quiet);
-    if (!has_risen(&bright, &quiet) ||
-        (is_mostly_sky(looks, 0) && is_mostly_sky(looks, looks->count - 1)))
+    if (!has_risen(&bright, &quiet))
         return false;
 
     /* Motion brings a cell only what lay near it, or the lit level at a limb. */

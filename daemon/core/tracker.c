@@ -20,6 +20,12 @@ enum {
 /* Of a peak, in units of its correlation's rms. Chance reaches about 5. */
 static const float least_significance = 6.5F;
 
+/*
+ * Of what all sampled frames have in a bin, so much is subtracted. Not all, since it may be a
+ * target from which only the frame that is sought has strayed.
+ */
+static const float constant_share = 0.8F;
+
 /* The deviation of the Gaussian that weights the frequencies, in cycles per bin. */
 static const float band = 0.25F;
 
@@ -36,6 +42,7 @@ typedef struct tracker {
     lk_complex *spectrum, *key; /* of the frame in hand, and of that which it is held against */
     float *pattern_power;       /* by frequency */
     float *overviews;           /* MEDIAN_FRAMES of them, and room to make one */
+    float *constant;            /* by bin: what is subtracted from every overview */
 } tracker;
 
 static void close_tracker(tracker *self)
@@ -44,8 +51,8 @@ static void close_tracker(tracker *self)
     fftwf_destroy_plan(self->forward);
     fftwf_destroy_plan(self->backward);
     lk_planner_unlock();
-    void *const buffers[] = {self->image, self->spectrum, self->key, self->pattern_power,
-                             self->overviews};
+    void *const buffers[] = {self->image,         self->spectrum,  self->key,
+                             self->pattern_power, self->overviews, self->constant};
     for (int i = 0; i < LK_LENGTH(buffers); i++)
         fftwf_free(buffers[i]);
 }
@@ -62,7 +69,9 @@ static bool open_tracker(tracker *self, lk_error *error)
     self->key = fftwf_malloc(self->frequencies * sizeof(lk_complex));
     self->pattern_power = fftwf_alloc_real(self->frequencies);
     self->overviews = fftwf_alloc_real((MEDIAN_FRAMES + 1) * self->bins);
-    if (!self->image || !self->spectrum || !self->key || !self->pattern_power || !self->overviews)
+    self->constant = fftwf_alloc_real(self->bins);
+    if (!self->image || !self->spectrum || !self->key || !self->pattern_power || !self->overviews ||
+        !self->constant)
         return lk_fail_memory(error);
 
     fftwf_complex *spectrum = (fftwf_complex *)self->spectrum;
@@ -140,7 +149,7 @@ static float detail_at(const float *binned, lk_shape shape, int y, int x)
 static bool make_overview(const tracker *self, int index, float *overview, lk_error *error)
 {
     const lk_burst *burst = self->burst;
-    if (burst->supply.bring && !burst->supply.bring(burst->supply.context, index, error))
+    if (!lk_burst_bring(burst, index, error))
         return false;
     float *binned = self->overviews + MEDIAN_FRAMES * self->bins;
     bin_frame(self, lk_view_of(lk_burst_scored_pixels(burst, index), lk_burst_scored_format(burst)),
@@ -170,6 +179,8 @@ static bool load(const tracker *self, int index, lk_complex *spectrum, lk_error 
 {
     if (!make_overview(self, index, self->overviews, error))
         return false;
+    for (size_t at = 0; at < self->bins; at++)
+        self->overviews[at] -= self->constant[at];
     transform(self, self->overviews, spectrum);
     return true;
 }
@@ -182,6 +193,7 @@ static bool learn_pattern(const tracker *self, const bool *use, lk_error *error)
         if (use[i])
             used[count++] = i;
     memset(self->pattern_power, 0, self->frequencies * sizeof *self->pattern_power);
+    memset(self->constant, 0, self->bins * sizeof *self->constant);
     if (count < LEAST_MEDIAN_FRAMES)
         return true;
 
@@ -193,7 +205,9 @@ static bool learn_pattern(const tracker *self, const bool *use, lk_error *error)
         float values[MEDIAN_FRAMES];
         for (int i = 0; i < count; i++)
             values[i] = self->overviews[i * self->bins + at];
-        self->overviews[at] = lk_quantile(values, count, 0.5F);
+        const float median = lk_quantile(values, count, 0.5F); /* which sorts them */
+        self->constant[at] = constant_share * fminf(fmaxf(values[0], 0), values[count - 1]);
+        self->overviews[at] = median - self->constant[at];
     }
     transform(self, self->overviews, self->spectrum);
     for (size_t k = 0; k < self->frequencies; k++)

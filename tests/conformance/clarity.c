@@ -142,8 +142,8 @@ static double model_ring(const burst *self, int tile, int ring)
     lk_clarity_fits fits = {0};
     for (int k = first; k < end; k++)
         self->patterns[at(self, tile, k)] = fit_bin(self, tile, k, &fits);
-    const lk_clarity_split split = lk_clarity_split_ring(
-        layout, ring, fits, powers[ring].of_mean, floor, self->members, self->records->varies);
+    const lk_clarity_split split =
+        lk_clarity_split_ring(layout, ring, fits, powers, self->members, self->records->varies);
     lk_clarity_ring sums = {.pattern = split.power, .noise = floor.noise};
     for (int k = first; k < end; k++) {
         double complex *pattern = &self->patterns[at(self, tile, k)];

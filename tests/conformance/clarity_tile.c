@@ -94,7 +94,7 @@ static double mended(reference_tile tile, int side, int y, int x)
     return value < low ? fmax(value, low - fmax(farthest - (low - value), 0)) : value;
 }
 
-/* Takes out the rows' and columns' means and applies the window. Gives the centring. */
+/* Takes out most of the rows' and columns' means and applies the window. Gives the centring. */
 static double flatten(const lk_clarity_layout *layout, reference_tile tile)
 {
     const int side = layout->side;
@@ -113,7 +113,7 @@ static double flatten(const lk_clarity_layout *layout, reference_tile tile)
     double plain = 0, windowed = 0;
     for (int y = 0; y < side; y++)
         for (int x = 0; x < side; x++) {
-            const double flat = tile[y][x] - of_row[y] - of_column[x] + of_all;
+            const double flat = tile[y][x] - 0.6 * (of_row[y] + of_column[x]) + 0.36 * of_all;
             tile[y][x] = flat * window[x] * window[y];
             plain += flat * flat;
             windowed += tile[y][x] * tile[y][x];

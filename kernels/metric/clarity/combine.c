@@ -27,6 +27,9 @@ static const double evolving_power_share = 0.6;
 /* Power always counts for this much, and a burst of up to `few_members` is scored by it alone. */
 static const double least_power_share = 0.15, few_members = 4;
 
+/* In frames that are all alike, less quality than this is a sensor's glow or stripes. */
+static const double least_still_quality = 0.12;
+
 /* What the tiles are weighed and averaged by. */
 typedef enum figure { LEVEL, NEAR_PEAK, PEAK, CONTROL, POWER, FIGURES } figure;
 
@@ -206,7 +209,8 @@ static double weigh_tiles(burst *self)
     set_weights(self, weight);
     weigh_by_agreement(self, LEVEL, wavering);
     weigh_by_agreement(self, self->members < LK_CLARITY_QUORUM ? POWER : PEAK, 0);
-    return total > 0 ? squares / total : 0;
+    const double quality = total > 0 ? squares / total : 0;
+    return self->records->varies || quality > least_still_quality ? quality : 0;
 }
 
 static double variance_of(const burst *self, figure which)

@@ -160,12 +160,12 @@ LK_INLINE float flatten(const lk_clarity_layout *layout, float *restrict image)
             of_row += row[x] * window[x];
 #pragma omp simd
         for (int x = 0; x < side; x++) {
-            row[x] -= of_row / layout->window_sum;
+            row[x] -= LK_CLARITY_STRIPE_SHARE * of_row / layout->window_sum;
             of_column[x] += row[x] * window[y];
         }
     }
     for (int x = 0; x < side; x++)
-        of_column[x] /= layout->window_sum;
+        of_column[x] *= LK_CLARITY_STRIPE_SHARE / layout->window_sum;
     float plain[LK_CLARITY_SIDE] = {0}, windowed[LK_CLARITY_SIDE] = {0};
     for (int y = 0; y < side; y++) {
         float *row = &image[(size_t)y * side];

@@ -160,9 +160,8 @@ static void split_rings(modelling *self)
                            lk_clarity_at(lk_clarity_view(&tile->mean), k), per_bin(state, k));
     }
     for (int ring = 0; ring < state->layout.rings; ring++)
-        self->splits[ring] =
-            lk_clarity_split_ring(&state->layout, ring, fits[ring], tile->powers[ring].of_mean,
-                                  self->floor, members, state->records.varies);
+        self->splits[ring] = lk_clarity_split_ring(&state->layout, ring, fits[ring], tile->powers,
+                                                   members, state->records.varies);
 }
 
 static void model_bins(modelling *self, int number)

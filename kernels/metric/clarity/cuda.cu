@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
         fill_holes(contrast, self.fillings + tile * side * side, side, zero);
 }
 
-/* A warp mends a row and subtracts its mean. The grid's y is the tile. */
+/* A warp mends a row and subtracts most of its mean. The grid's y is the tile. */
 __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buffers self)
 {
     const lk_clarity_layout *layout = self.layout;
@@ -86,10 +86,11 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
     }
     sum = lk_warp_sum(sum);
     for (int x = lane; x < side; x += LK_WARP_THREADS)
-        row[x] -= sum / layout->window_sum;
+        row[x] -= LK_CLARITY_STRIPE_SHARE * sum / layout->window_sum;
 }
 
-/* A thread subtracts a column's mean and applies the window. The block takes the centring. */
+/* A thread subtracts most of a column's mean and applies the window. The block takes the centring.
+ */
 __global__ void prepare_columns(lk_clarity_buffers self, lk_clarity_frame *frame)
 {
     __shared__ float2 squares[LK_CLARITY_SIDE]; /* of each column, before and after the window */
@@ -101,7 +102,7 @@ __global__ void prepare_columns(lk_clarity_buffers self, lk_clarity_frame *frame
 #pragma unroll 8
     for (int y = 0; y < side; y++)
         sum += column[y * side] * window[y];
-    const float mean = sum / self.layout->window_sum;
+    const float mean = LK_CLARITY_STRIPE_SHARE * sum / self.layout->window_sum;
 #pragma unroll 8
     for (int y = 0; y < side; y++) {
         const float flat = column[y * side] - mean;

@@ -109,8 +109,7 @@ struct ring_model {
         });
         fits = {lk_warp_sum(fits.scene_power), lk_warp_sum(fits.scene_times_mean),
                 lk_warp_sum(fits.scene_error), lk_warp_sum(fits.mean_error)};
-        split = lk_clarity_split_ring(self.layout, ring, fits, powers[ring].of_mean, floor,
-                                      self.members, *self.varies);
+        split = lk_clarity_split_ring(self.layout, ring, fits, powers, self.members, *self.varies);
 
         double common = 0, power = 0;
         lk_clarity_visit_ring(self.layout, ring, [&](int k) {

@@ -188,32 +188,40 @@ LK_INLINE lk_clarity_split lk_clarity_split_by_fits(lk_clarity_fits fits, double
 }
 
 /*
- * For frames that are all alike, in which no scene can be told from a pattern. Only what is
- * nearly as strong at the floor is then the sensor's; rather too much than too little, or it would
- * pass for signal.
+ * For frames that are all alike, in which only its spectrum can tell a scene from a pattern. An
+ * image's falls steeply, so what is nearly as strong at half the Nyquist frequency or at the floor
+ * is the sensor's; rather too much than too little, or it would pass for signal.
  */
-LK_INLINE lk_clarity_split lk_clarity_split_by_floor(double mean_power, lk_clarity_floor floor,
-                                                     int bins, int floor_bins)
+LK_INLINE lk_clarity_split lk_clarity_split_by_spectrum(const lk_clarity_layout *layout, int ring,
+                                                        const lk_clarity_powers *powers,
+                                                        int members)
 {
-    const double doubt = sqrt(1.0 / bins + 1.0 / floor_bins);
-    const double pattern = fmin(floor.white_pattern * (1.5 + 2.5 * doubt), mean_power);
-    const lk_clarity_split self = {pattern > 0 ? (float)(1 - sqrt(1 - pattern / mean_power)) : 0, 0,
+    const int outer = layout->rings * 5 / 7;
+    const double doubt = sqrt(1.0 / lk_clarity_ring_bins(layout, ring) +
+                              1.0 / lk_clarity_ring_bins(layout, layout->rings));
+    const double at_floor = lk_clarity_floor_of(powers[layout->rings], members).white_pattern;
+    const double at_outer = lk_clarity_floor_of(powers[outer], members).white_pattern;
+    const double all = powers[ring].of_mean;
+    const double pattern = fmin(fmax(at_floor, 2 * at_outer) * (1.5 + 2.5 * doubt), all);
+    const lk_clarity_split self = {pattern > 0 ? (float)(1 - sqrt(1 - pattern / all)) : 0, 0,
                                    (float)pattern};
     return self;
 }
 
-/* `varies` is whether any ring of any tile does. */
+/* `powers` is by ring, and `varies` is whether any ring of any tile does. */
 LK_INLINE lk_clarity_split lk_clarity_split_ring(const lk_clarity_layout *layout, int ring,
-                                                 lk_clarity_fits fits, double mean_power,
-                                                 lk_clarity_floor floor, int members, bool varies)
+                                                 lk_clarity_fits fits,
+                                                 const lk_clarity_powers *powers, int members,
+                                                 bool varies)
 {
-    const int bins = lk_clarity_ring_bins(layout, ring);
     const lk_clarity_split none = {0, 0, 0};
     if (members < LK_CLARITY_QUORUM || layout->follows)
         return none;
-    return varies ? lk_clarity_split_by_fits(fits, mean_power, floor, bins)
-                  : lk_clarity_split_by_floor(mean_power, floor, bins,
-                                              lk_clarity_ring_bins(layout, layout->rings));
+    if (!varies)
+        return lk_clarity_split_by_spectrum(layout, ring, powers, members);
+    return lk_clarity_split_by_fits(fits, powers[ring].of_mean,
+                                    lk_clarity_floor_of(powers[layout->rings], members),
+                                    lk_clarity_ring_bins(layout, ring));
 }
 
 LK_INLINE lk_complex lk_clarity_pattern(lk_clarity_split split, lk_complex mean, lk_complex scene)

@@ -70,14 +70,15 @@ LK_INLINE lk_clarity_weighting lk_clarity_first_weighting(float emphasis, lk_cla
 }
 
 /*
- * The common power below which a ring is held back, as being mostly the reference's own speckle and
- * noise, or what is left of the pattern. More frames and tiles average more of those away.
+ * The common power below which a ring is held back as chance: a share of what differs between the
+ * frames, such as speckle or a codec's artefacts; the reference's own noise, which more frames and
+ * tiles average away; and what is left of the pattern.
  */
 LK_INLINE double lk_clarity_chance_power(lk_clarity_ring ring, int members, int tiles)
 {
     const double noise_share = 0.2 + 20.0 / LK_MAX(tiles, 6);
-    return (0.05 * ring.power + noise_share * ring.noise) / LK_MIN(members, 100) +
-           1e-3 * ring.pattern;
+    return 0.08 * fmax(ring.power - ring.noise, 0.0) +
+           noise_share * ring.noise / LK_MIN(members, 100) + 1e-3 * ring.pattern;
 }
 
 /*

@@ -4,8 +4,8 @@
  * 1. Subtract the mean and divide by the mean magnitude, so that brightness drops out.
  * 2. Fill holes smoothly, since their edges are as sharp in one frame as in any other.
  * 3. Mend hot and dead pixels from their neighbours.
- * 4. Subtract the means of rows and of columns, where a sensor's stripes and the fall of light
- *    toward the limb lie. That empties the axes of the frequency plane.
+ * 4. Subtract most of the means of rows and of columns, where a sensor's stripes and the fall of
+ *    light toward the limb lie. The axes of the frequency plane, which they fill, are not used.
  * 5. Apply the window, transform, and keep the layout's bins.
  */
 #pragma once
@@ -22,6 +22,9 @@ enum {
     LK_CLARITY_ZERO_RUN = 8,
     LK_CLARITY_RIM = 4,
 };
+
+/* Of those means. A limb that runs along an axis is seen only by what the rest leaks beside it. */
+#define LK_CLARITY_STRIPE_SHARE 0.6F
 
 /* Over the pixels that are present. */
 typedef struct lk_clarity_sums {

@@ -1,8 +1,4 @@
-/*
- * The mean of the frames' cutouts is the scene, in which the moving pattern has averaged out. A
- * pixel's flat is then the sum of what it read, over the sum of what that scene sent it.
- */
-#include "daemon/core/self_flat.h"
+#include "daemon/core/self_calibration.h"
 
 #include <stdlib.h>
 
@@ -12,9 +8,41 @@
 /* Each leaves this small a share of its own speckle and noise in the flat. */
 enum { FRAMES = 32 };
 
+/* Pixels. A hot spot stands above those this far from it. */
+enum { SPOT_REACH = 3 };
+
 /* In frames' worth of the mean light. A pixel that has read less than this keeps a flat near 1. */
 static const float least_light = 2;
 
+/* Picks up to FRAMES of the unranked frames. Returns how many. */
+static int pick_frames(const lk_burst *burst, int *indices)
+{
+    int valid[LK_MAX_FRAMES], count = 0;
+    for (int i = 0; i < burst->count; i++)
+        if (burst->slots[i].verdict == LK_UNRANKED)
+            valid[count++] = i;
+    count = lk_sample(count, FRAMES, indices);
+    for (int i = 0; i < count; i++)
+        indices[i] = valid[indices[i]];
+    return count;
+}
+
+/* NULL if out of memory. */
+static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape)
+{
+    const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
+    lk_calibration *copy = lk_calibration_new(shape);
+    if (copy && given) {
+        memcpy(copy->dark, given->dark, bytes);
+        memcpy(copy->gain, given->gain, bytes);
+    }
+    return copy;
+}
+
+/*
+ * The mean of the frames' cutouts is the scene, in which the moving pattern has averaged out. A
+ * pixel's flat is then the sum of what it read, over the sum of what that scene sent it.
+ */
 typedef struct sums {
     const lk_burst *burst;
     const lk_calibration *given;
@@ -72,7 +100,7 @@ LK_INLINE double load(lk_pixel_type type, const sums *self, const void *frame, l
 static bool add_frame(const sums *self, int index, lk_error *error)
 {
     const lk_burst *burst = self->burst;
-    if (burst->supply.bring && !burst->supply.bring(burst->supply.context, index, error))
+    if (!lk_burst_bring(burst, index, error))
         return false;
     const lk_rect part = part_of(self, index);
     const float scale = (float)(1 / LK_CALL_TYPED(load, lk_burst_scored_format(burst).type, self,
@@ -108,18 +136,15 @@ static void send_scene(const sums *self, int index)
 static bool take_sums(const sums *self, lk_error *error)
 {
     const lk_burst *burst = self->burst;
-    int valid[LK_MAX_FRAMES], places[FRAMES], count = 0;
-    for (int i = 0; i < burst->count; i++)
-        if (burst->slots[i].verdict == LK_UNRANKED)
-            valid[count++] = i;
-    count = lk_sample(count, FRAMES, places);
+    int indices[FRAMES];
+    const int count = pick_frames(burst, indices);
     for (int i = 0; i < count; i++)
-        if (!add_frame(self, valid[places[i]], error))
+        if (!add_frame(self, indices[i], error))
             return false;
     for (size_t i = 0; i < (size_t)burst->tracked.rows * burst->tracked.cols; i++)
         self->scene[i] = self->count[i] > 0 ? self->scene[i] / self->count[i] : 1;
     for (int i = 0; i < count; i++)
-        send_scene(self, valid[places[i]]);
+        send_scene(self, indices[i]);
     return true;
 }
 
@@ -129,7 +154,7 @@ lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given,
     const size_t pixels = (size_t)shape.rows * shape.cols;
     const size_t tracked = (size_t)burst->tracked.rows * burst->tracked.cols;
     float *memory = calloc(3 * tracked + 2 * pixels, sizeof *memory);
-    lk_calibration *flat = lk_calibration_new(shape);
+    lk_calibration *flat = copy_of(given, shape);
     bool ok = (memory && flat) || lk_fail_memory(error);
     if (ok) {
         float *sensor = memory + 3 * tracked;
@@ -137,16 +162,60 @@ lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given,
             burst,  given,          shape, memory, memory + tracked, memory + 2 * tracked,
             sensor, sensor + pixels};
         ok = take_sums(&self, error);
-        for (size_t i = 0; i < pixels; i++) {
-            const float gain =
+        for (size_t i = 0; i < pixels; i++)
+            flat->gain[i] *=
                 (fabsf(self.sent[i]) + least_light) / (fabsf(self.read[i]) + least_light);
-            flat->dark[i] = given ? given->dark[i] : 0;
-            flat->gain[i] = given ? given->gain[i] * gain : gain;
-        }
     }
     free(memory);
     if (ok)
         return flat;
     lk_calibration_drop(flat);
+    return NULL;
+}
+
+/* Lowers each of `least` to the frame's pixel, less the dark. A missing pixel lowers nothing. */
+LK_INLINE void take_least(lk_pixel_type type, const void *frame, const float *dark, size_t pixels,
+                          float *restrict least)
+{
+    for (size_t i = 0; i < pixels; i++) {
+        const float value = (float)lk_pixel(frame, i, type) - dark[i];
+        least[i] = LK_MIN(value, least[i]);
+    }
+}
+
+/* A target moves on, so what is bright and small in the frames' least values is the sensor's. */
+static void add_hot_spots(const float *least, lk_shape shape, float *dark)
+{
+    const ptrdiff_t down = (ptrdiff_t)SPOT_REACH * shape.cols;
+    for (int y = SPOT_REACH; y < shape.rows - SPOT_REACH; y++)
+        for (int x = SPOT_REACH; x < shape.cols - SPOT_REACH; x++) {
+            const float *at = &least[(size_t)y * shape.cols + x];
+            const float across = LK_MAX(at[-SPOT_REACH], at[SPOT_REACH]),
+                        along = LK_MAX(at[-down], at[down]);
+            const float excess = *at - LK_MAX(across, along);
+            dark[at - least] += lk_is_finite(excess) ? LK_MAX(excess, 0) : 0;
+        }
+}
+
+lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given, lk_error *error)
+{
+    const lk_format format = lk_burst_scored_format(burst);
+    const size_t pixels = (size_t)format.shape.rows * format.shape.cols;
+    int indices[FRAMES];
+    const int count = pick_frames(burst, indices);
+    float *least = malloc(pixels * sizeof *least);
+    lk_calibration *maps = copy_of(given, format.shape);
+    bool ok = (least && maps) || lk_fail_memory(error);
+    for (size_t i = 0; ok && i < pixels; i++)
+        least[i] = INFINITY;
+    for (int i = 0; ok && i < count && (ok = lk_burst_bring(burst, indices[i], error)); i++)
+        LK_CALL_TYPED(take_least, format.type, lk_burst_scored_pixels(burst, indices[i]),
+                      maps->dark, pixels, least);
+    if (ok)
+        add_hot_spots(least, format.shape, maps->dark);
+    free(least);
+    if (ok)
+        return maps;
+    lk_calibration_drop(maps);
     return NULL;
 }

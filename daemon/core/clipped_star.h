@@ -1,0 +1,14 @@
+/*
+ * A star that saturates the sensor has a flat top however sharp it is, so no peak tells its frames
+ * apart. But the sharper it is, the more of its light falls in that top and is lost.
+ */
+#pragma once
+
+#include "daemon/core/look.h"
+#include "kernels/metric.h"
+
+/*
+ * If the looks show such a star, moves clarity's scores toward an order by the light that was lost,
+ * as far as the frames are clipped. Their mean stays 1.
+ */
+void lk_score_clipped_star(const lk_looks *looks, lk_scores *scores);
