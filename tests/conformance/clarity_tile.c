@@ -74,7 +74,7 @@ static int reflected(int at, int side)
     return at < 0 ? 1 : at == side ? side - 2 : at;
 }
 
-static double mended(reference_tile tile, int side, int y, int x)
+static double mended(reference_tile tile, int side, double zero, int y, int x)
 {
     double all[8], nearest[4], diagonal[4];
     for (int i = 0, count = 0, diagonals = 0; i < 9; i++) {
@@ -89,6 +89,8 @@ static double mended(reference_tile tile, int side, int y, int x)
     }
     const double value = tile[y][x], low = all[1], high = all[6];
     const double farthest = 6 * (high - low) + 30 * fmax(nearest[1] - diagonal[2], 0);
+    if (low == zero)
+        return value;
     if (value > high)
         return fmin(value, high + fmax(farthest - (value - high), 0));
     return value < low ? fmax(value, low - fmax(farthest - (low - value), 0)) : value;
@@ -152,7 +154,7 @@ void reference_measure_tile(const lk_clarity_layout *layout, reference_tile tile
     for (int i = 0; i < side * side; i++)
         whole[i / side][i % side] = filled(tile, side, zero, i / side, i % side);
     for (int i = 0; i < side * side; i++)
-        tile[i / side][i % side] = mended(whole, side, i / side, i % side);
+        tile[i / side][i % side] = mended(whole, side, zero, i / side, i % side);
     record->centring = (float)flatten(layout, tile);
     transform(layout, tile, spectrum);
     for (int k = 0; k < layout->bin_count; k++)

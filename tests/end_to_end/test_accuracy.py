@@ -1,4 +1,4 @@
-"""The accuracy benchmark: its arithmetic, and that it runs. Its figures are not targets here."""
+"""The accuracy benchmark: its arithmetic, that it runs, and that the default metric holds up."""
 
 import sys
 
@@ -51,6 +51,17 @@ def test_it_finds_the_metrics_and_sees_that_cloud_fools_the_gradient(rig, build,
     bright, _, cloud, _, mean, worst = map(float, rows["gradient"])
     assert bright > 0.8 > cloud
     assert worst < mean < bright
+
+
+@pytest.mark.arithmetic
+def test_the_default_metric_keeps_its_efficiency(rig, build, backend):
+    """These seeded bursts give 0.000, and at least 0.000 in each condition."""
+    rows = benchmark(
+        rig, build, backend, "--table conditions --metric clarity --size 320 --seeds 77"
+    )
+    *conditions, mean, _ = map(float, rows["clarity"])
+    assert mean > 0.000
+    assert min(conditions) > 0.000
 
 
 def test_it_prints_the_hard_cases(rig, build, backend):

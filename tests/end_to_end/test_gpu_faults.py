@@ -7,6 +7,7 @@ from astropy.io import fits
 from checks import check_ranking, check_stored, column
 from harness import alarms_besides_disk, wait_until, wait_until_read
 from reference import make_burst
+from simulated import simulate
 
 FRAMES = make_burst(6)
 
@@ -150,3 +151,19 @@ def test_lucky_rank_finishes_on_the_cpu(rig, gpu):
     event = json.loads(result.stdout)
     check_ranking(event, FRAMES, "gradient")
     assert (event["backend"], "fell off the bus" in result.stderr) == ("cpu", True)
+
+
+def test_a_fault_while_a_drifting_burst_is_measured_again_changes_no_result(gpu, rig):
+    """`clear` is next called when the job that follows the drift begins."""
+    frames = simulate(rig, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
+    gpu.start(metric="clarity")
+    gpu.sender.send_burst(frames)
+    expected = gpu.sender.socket.recv_json()
+    burst = gpu.sender.send_burst(frames, range(9))
+    wait_until_read(gpu.sender)
+    (gpu.orders / "clear.fails").touch()
+    gpu.sender.send_burst(frames, [9], burst=burst)
+    event = gpu.sender.socket.recv_json()
+    assert (expected["backend"], event["backend"]) == ("cuda", "cpu")
+    for name in "score", "shift":
+        assert column(event, name) == column(expected, name)

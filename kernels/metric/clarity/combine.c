@@ -330,6 +330,13 @@ static double hidden_share(const burst *self, int tile)
     return self->evenness[tile] * fmin(fmax(hidden / total, 0), 0.4);
 }
 
+/* Whether a frame's detail and light are so like the others' that it should have matched them. */
+static bool is_ordinary(const burst *self, int member)
+{
+    const double detail = consensus(self, member, POWER);
+    return detail > 0.5 && detail < 2 && fabs(consensus(self, member, LEVEL) - 1) < 0.2;
+}
+
 /*
  * Noise comes to match a reference that it has helped to form, so in a burst with no signal the
  * first peak must be real too. Frames that lie beyond the search can still match each other. That
@@ -359,12 +366,12 @@ static void give_alignments(const burst *self, bool has_signal, lk_scores *score
         const bool placed =
             self->members == 1 ||
             (frame->significance > least && (has_signal || frame->first_significance > least));
-        scores->alignments[self->records->frame_of[i]] =
-            (lk_alignment){.placed = placed,
-                           .doubtful = unlike_sharpest || weak,
-                           .foreign = !placed && 2 * plainly_placed > self->members && detail > 0.5,
-                           .rows = shift.dy,
-                           .cols = shift.dx};
+        scores->alignments[self->records->frame_of[i]] = (lk_alignment){
+            .placed = placed,
+            .doubtful = unlike_sharpest || weak,
+            .foreign = !placed && 2 * plainly_placed > self->members && is_ordinary(self, i),
+            .rows = shift.dy,
+            .cols = shift.dx};
     }
 }
 

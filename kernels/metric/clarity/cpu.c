@@ -124,7 +124,8 @@ LK_INLINE void fill_holes(int side, float zero, lk_clarity_measuring *work)
  * The `next` tile is fetched meanwhile, since its rows lie too far apart for the processor to see
  * them coming. It may have no rows.
  */
-LK_INLINE void mend(int side, const float *restrict contrast, float *restrict image, lk_view next)
+LK_INLINE void mend(int side, float zero, const float *restrict contrast, float *restrict image,
+                    lk_view next)
 {
     const size_t row_bytes = side * lk_pixel_bytes(next.type);
     for (int y = 0; y < side; y++, contrast += side, image += side) {
@@ -134,12 +135,12 @@ LK_INLINE void mend(int side, const float *restrict contrast, float *restrict im
         /* Whole vectors of eight, the last of which overlaps the one before. */
 #pragma omp simd
         for (int x = 1; x < side - 7; x++)
-            image[x] = lk_clarity_mend(contrast + x, inside);
+            image[x] = lk_clarity_mend(contrast + x, inside, zero);
 #pragma omp simd
         for (int x = LK_MAX(side - 9, 1); x < side - 1; x++)
-            image[x] = lk_clarity_mend(contrast + x, inside);
+            image[x] = lk_clarity_mend(contrast + x, inside, zero);
         for (int x = 0; x < side; x += side - 1)
-            image[x] = lk_clarity_mend(contrast + x, lk_clarity_around_of(y, x, side));
+            image[x] = lk_clarity_mend(contrast + x, lk_clarity_around_of(y, x, side), zero);
     }
 }
 
@@ -243,7 +244,8 @@ LK_INLINE void measure(const lk_step *step, lk_view area, lk_clarity_measuring *
         const loaded found = load(step, area, lk_clarity_tile(layout, step->cutout, tile), work);
         if (found.has_holes)
             fill_holes(layout->side, found.zero, work);
-        mend(layout->side, work->contrast, work->image, pixels_of(step, layout, area, tile + 1));
+        mend(layout->side, found.zero, work->contrast, work->image,
+             pixels_of(step, layout, area, tile + 1));
         records[tile] =
             (lk_clarity_record){.level = found.level, .centring = flatten(layout, work->image)};
         fftwf_execute_dft(self->forward, (fftwf_complex *)work->image,

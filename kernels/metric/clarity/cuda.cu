@@ -58,6 +58,8 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
 
     float *__restrict__ contrast = self.contrasts + tile * side * side;
     const float zero = lk_clarity_contrast(0, mean, per_level);
+    if (threadIdx.x == 0)
+        self.zeros[tile] = zero;
     bool has_holes = false;
 #pragma unroll 8
     for (int i = threadIdx.x; i < side * side; i += LK_BLOCK_THREADS) {
@@ -81,7 +83,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
 
     float sum = 0;
     for (int x = lane; x < side; x += LK_WARP_THREADS) {
-        row[x] = lk_clarity_mend(in + x, lk_clarity_around_of(y, x, side));
+        row[x] = lk_clarity_mend(in + x, lk_clarity_around_of(y, x, side), self.zeros[tile]);
         sum += row[x] * layout->window[x];
     }
     sum = lk_warp_sum(sum);
@@ -197,6 +199,7 @@ bool make_plan(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error)
     const size_t pixels = tiles * side * side, bins = tiles * self->layout.bin_count;
     return lk_cuda_alloc(&device.contrasts, pixels, error) &&
            lk_cuda_alloc(&device.images, pixels, error) &&
+           lk_cuda_alloc(&device.zeros, tiles, error) &&
            lk_cuda_alloc(&device.fillings, pixels, error) &&
            lk_cuda_alloc(&device.planes, tiles * lk_clarity_plane_length(side), error) &&
            lk_cuda_alloc(&device.frame_of, LK_MAX_FRAMES, error) &&
@@ -219,12 +222,11 @@ void unplan(void *state)
     auto *self = static_cast<lk_clarity_cuda *>(state);
     const lk_clarity_buffers &device = self->device;
     self->transform.destroy();
-    void *const buffers[] = {self->layout.bins, device.layout,       device.contrasts,
-                             device.images,     device.fillings,     device.planes,
-                             device.frame_of,   device.tile_weights, device.coherences,
-                             device.varies,     device.powers,       device.means,
-                             device.moments,    device.patterns,     device.references,
-                             device.weights,    device.sums,         device.waves};
+    void *const buffers[] = {
+        self->layout.bins, device.layout,  device.contrasts, device.images,       device.zeros,
+        device.fillings,   device.planes,  device.frame_of,  device.tile_weights, device.coherences,
+        device.varies,     device.powers,  device.means,     device.moments,      device.patterns,
+        device.references, device.weights, device.sums,      device.waves};
     for (void *buffer : buffers)
         cudaFree(buffer);
     cudaFreeHost(self->records.first);

@@ -18,6 +18,7 @@ struct lk_clarity_buffers {
 
     /* Of the frame that is being measured. */
     float *contrasts, *images;
+    float *zeros; /* the contrast of a pixel that reads 0 */
     lk_clarity_filling *fillings;
     lk_complex *planes;
 

@@ -164,9 +164,10 @@ LK_INLINE lk_clarity_around lk_clarity_around_of(int y, int x, int side)
  * What a telescope forms never stands far outside the range of its neighbours, so a pixel that does
  * is brought back to it: gradually, or rounding could decide a score. The range leaves out each
  * extreme, in case two bad pixels touch. An undersampled star may stand further out, and is known
- * by its nearest neighbours being brighter than its diagonal ones.
+ * by its nearest neighbours being brighter than its diagonal ones. A range that is clipped at
+ * `zero` says nothing, and mending by it would leave of noise only clumps that pass for stars.
  */
-LK_INLINE float lk_clarity_mend(const float *at, lk_clarity_around to)
+LK_INLINE float lk_clarity_mend(const float *at, lk_clarity_around to, float zero)
 {
     const float pairs[4][2] = {{at[to.left], at[to.right]},
                                {at[to.up], at[to.down]},
@@ -189,7 +190,8 @@ LK_INLINE float lk_clarity_mend(const float *at, lk_clarity_around to)
     const float excess = fabsf(value - inside);
     const float allowed = 6 * (high - low) + 30 * LK_MAX(star, 0) - excess;
     const float least = LK_MIN(excess, allowed), kept = LK_MAX(least, 0);
-    return inside + copysignf(kept, value - inside);
+    const float mended = inside + copysignf(kept, value - inside);
+    return low == zero ? value : mended;
 }
 
 /* From the sums of a tile's squares, before and after the window. */
