@@ -100,7 +100,7 @@ typedef struct lk_burst {
     bool cut_out;    /* the next three are settled; see cutouts.h */
     lk_rect tracked; /* what clarity measures again, as it lies in one frame; else no rows */
     bool follows;    /* it lies elsewhere in others */
-    lk_calibration *self_calibration; /* for such tiles, held; or NULL */
+    lk_calibration *self_calibration; /* learnt from the frames, held; or NULL */
     int first_index;                  /* of the frame that came first */
     bool mixed;        /* its frames plainly differ in setup, so measuring waits for the groups */
     int dark_misfits;  /* of the frames held against the dark, those that failed less the rest */

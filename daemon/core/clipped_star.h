@@ -4,11 +4,13 @@
  */
 #pragma once
 
+#include "daemon/core/burst.h"
 #include "daemon/core/look.h"
 #include "kernels/metric.h"
 
 /*
  * If the looks show such a star, moves clarity's scores toward an order by the light that was lost,
- * as far as the frames are clipped. Their mean stays 1.
+ * as far as the frames are clipped. Their mean stays 1. Fails if a frame cannot be read again.
  */
-void lk_score_clipped_star(const lk_looks *looks, lk_scores *scores);
+bool lk_score_clipped_star(const lk_burst *burst, const lk_looks *looks, lk_scores *scores,
+                           lk_error *error);

@@ -12,9 +12,8 @@
 enum {
     SIDE_STEP = 16,   /* the sides of what is tracked are multiples, so that bursts share plans */
     LEAST_CLEAR = 48, /* pixels along a side of an area that is worth keeping to */
-    SEARCHED_PIXELS = 16,  /* a placed frame would have gone to any better peak this near */
-    LEAST_CALIBRATING = 8, /* frames; fewer would leave too much of themselves in the calibration */
-    MANY_LOST = 8,         /* more than one frame in this many is much of a burst */
+    SEARCHED_PIXELS = 16, /* a placed frame would have gone to any better peak this near */
+    MANY_LOST = 8,        /* more than one frame in this many is much of a burst */
 };
 
 /* Motion, in rms and as a share of a tile's side, beyond which the tiles should follow it. */
@@ -305,15 +304,19 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const
      */
     if (count_lost(&self) * MANY_LOST > burst->received || (moved && edge_share > most_edge_share))
         doubt_all(&self);
-    const bool lost = count_lost(&self) > 0 && (self.target.rows || scores->varies);
+    const bool may_hide =
+        self.target.rows &&
+        (scores->quality != 0 || lk_recipe_leaves_gaps(&burst->rules.recipe, self.shape));
+    const bool lost = count_lost(&self) > 0 && (may_hide || scores->varies);
     const bool excusable = self.target.rows || ordinary_motion * rms > screened_motion * side;
     if ((lost || (excusable && count_off_target(burst) > 0)) &&
         !seek_frames(&self, scores->alignments, &spoilt, &moved, error))
         return false;
     if (moved || flares || edge_share > most_edge_share)
         set_cutouts(&self, &spoilt, moved);
-    if (!moved || burst->received < LEAST_CALIBRATING)
+    if (!moved || burst->received < LK_LEAST_CALIBRATING)
         return true;
+    lk_calibration_drop(burst->self_calibration);
     burst->self_calibration =
         (self.target.rows ? lk_self_dark : lk_self_flat)(burst, calibration, error);
     return burst->self_calibration != NULL;
@@ -331,7 +334,8 @@ void lk_cutouts_clear(lk_burst *burst)
 
 bool lk_cutouts_reject_strays(lk_burst *burst, const lk_looks *looks, const lk_scores *scores)
 {
-    bool any = false, flaring = false; /* a flare makes the scene itself another */
+    /* A flare makes the scene itself another. */
+    bool any = false, flaring = burst->tracked.rows && !burst->follows;
     for (int i = 0; burst->rules.screen && i < looks->count; i++)
         flaring |= looks->of[i].flaring;
     for (int i = 0; burst->rules.screen && i < burst->count; i++) {

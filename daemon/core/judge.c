@@ -10,6 +10,7 @@
 #include "daemon/core/region.h"
 #include "daemon/core/screening.h"
 #include "daemon/core/selection.h"
+#include "daemon/core/self_calibration.h"
 #include "kernels/guard.h"
 #include "kernels/rest.h"
 
@@ -18,6 +19,9 @@ enum { DARK_CHECKS = 5 };
 
 /* Cutouts that divide the quality by more than this have missed the target, and are given up. */
 enum { MOST_QUALITY_LOSS = 3 };
+
+/* So are those that find less than this where no signal was seen: they follow specks of noise. */
+static const double least_new_quality = 0.1;
 
 struct lk_judge {
     lk_judge_options options;
@@ -310,13 +314,30 @@ static bool review_and_score(lk_judge *self, lk_burst *burst)
     return found.moved ? measure_and_score_again(self, burst) : score_valid(self, burst, NULL);
 }
 
+/* On dark sky, spots that are too wide to be mended can outshine the target. */
+static bool subtract_hot_spots(lk_judge *self, lk_burst *burst)
+{
+    const lk_calibration *given = given_recipe(burst).calibration;
+    bool found = false;
+    if (burst->received >= LK_LEAST_CALIBRATING && lk_looks_are_mostly_sky(&self->looks) &&
+        !lk_find_wide_hot_spots(burst, given, &found, &burst->trouble))
+        return false;
+    if (!found || burst->self_calibration)
+        return true;
+    burst->self_calibration = lk_self_dark(burst, given, &burst->trouble);
+    return burst->self_calibration && measure_and_score_again(self, burst);
+}
+
 /* Measures the burst again if its first scores show that clarity's tiles should be cut otherwise.
  */
 static bool cut_out(lk_judge *self, lk_burst *burst)
 {
-    const double first_quality = self->scores.quality;
     if (!burst->surveyed)
         self->looks.count = 0;
+    if (!subtract_hot_spots(self, burst))
+        return false;
+    const double quality = self->scores.quality;
+    const double least_quality = quality == 0 ? least_new_quality : quality / MOST_QUALITY_LOSS;
     if (!lk_cutouts_choose(burst, given_recipe(burst).calibration, &self->looks, &self->scores,
                            &burst->trouble))
         return false;
@@ -325,7 +346,7 @@ static bool cut_out(lk_judge *self, lk_burst *burst)
         return true;
     if (!measure_and_score_again(self, burst))
         return false;
-    if (!(self->scores.quality < first_quality / MOST_QUALITY_LOSS))
+    if (!(self->scores.quality < least_quality))
         return true;
     lk_cutouts_clear(burst);
     return measure_and_score_again(self, burst);
@@ -337,7 +358,9 @@ static bool score(lk_judge *self, lk_burst *burst)
                                              : score_valid(self, burst, NULL)) &&
                     (burst->cut_out || cut_out(self, burst)) &&
                     (!lk_cutouts_reject_strays(burst, &self->looks, &self->scores) ||
-                     score_valid(self, burst, NULL));
+                     score_valid(self, burst, NULL)) &&
+                    (burst->rules.recipe.metric != LK_CLARITY ||
+                     lk_score_clipped_star(burst, &self->looks, &self->scores, &burst->trouble));
     if (ok && guard_of(self, burst) == self->first)
         self->rest = (lk_rest){0};
     return ok;
@@ -356,8 +379,6 @@ static void conclude(lk_judge *self, lk_burst *burst)
     self->last.shape = shape_of(burst);
     self->last.region = burst->region;
 
-    if (recipe.metric == LK_CLARITY)
-        lk_score_clipped_star(&self->looks, &self->scores);
     lk_cutouts_add_corners(burst, &self->scores);
     lk_select(burst, &self->scores);
     bool any_ranked = false;

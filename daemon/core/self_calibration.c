@@ -8,20 +8,30 @@
 /* Each leaves this small a share of its own speckle and noise in the flat. */
 enum { FRAMES = 32 };
 
-/* Pixels. A hot spot stands above those this far from it. */
-enum { SPOT_REACH = 3 };
+/* Enough for a star to show that it flickers. */
+enum { STEADY_FRAMES = 6 };
+
+/* Pixels. A hot spot stands above those at the first distance, which are like those at the second.
+ */
+enum { SPOT_REACH = 3, SKY_REACH = 10 };
+
+/* As a share of the peak. The first ring around a star is three times as bright. */
+static const float most_ring = 0.005F;
+
+/* A steady spot stands this many times as high as the range of its values. */
+static const float steadiness = 4;
 
 /* In frames' worth of the mean light. A pixel that has read less than this keeps a flat near 1. */
 static const float least_light = 2;
 
-/* Picks up to FRAMES of the unranked frames. Returns how many. */
-static int pick_frames(const lk_burst *burst, int *indices)
+/* Picks up to `most` of the unranked frames. Returns how many. */
+static int pick_frames(const lk_burst *burst, int most, int *indices)
 {
     int valid[LK_MAX_FRAMES], count = 0;
     for (int i = 0; i < burst->count; i++)
         if (burst->slots[i].verdict == LK_UNRANKED)
             valid[count++] = i;
-    count = lk_sample(count, FRAMES, indices);
+    count = lk_sample(count, most, indices);
     for (int i = 0; i < count; i++)
         indices[i] = valid[indices[i]];
     return count;
@@ -137,7 +147,7 @@ static bool take_sums(const sums *self, lk_error *error)
 {
     const lk_burst *burst = self->burst;
     int indices[FRAMES];
-    const int count = pick_frames(burst, indices);
+    const int count = pick_frames(burst, FRAMES, indices);
     for (int i = 0; i < count; i++)
         if (!add_frame(self, indices[i], error))
             return false;
@@ -173,49 +183,107 @@ lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given,
     return NULL;
 }
 
-/* Lowers each of `least` to the frame's pixel, less the dark. A missing pixel lowers nothing. */
-LK_INLINE void take_least(lk_pixel_type type, const void *frame, const float *dark, size_t pixels,
-                          float *restrict least)
+/* Of each pixel over some frames, less the dark. */
+typedef struct extremes {
+    lk_shape shape;
+    float *least, *greatest; /* one allocation */
+} extremes;
+
+/* A missing pixel changes nothing. */
+LK_INLINE void widen_extremes(lk_pixel_type type, const void *frame, const lk_calibration *given,
+                              const extremes *self)
 {
+    float *restrict least = self->least, *restrict greatest = self->greatest;
+    const size_t pixels = (size_t)self->shape.rows * self->shape.cols;
     for (size_t i = 0; i < pixels; i++) {
-        const float value = (float)lk_pixel(frame, i, type) - dark[i];
+        const float value = (float)lk_pixel(frame, i, type) - (given ? given->dark[i] : 0);
         least[i] = LK_MIN(value, least[i]);
+        greatest[i] = LK_MAX(value, greatest[i]);
     }
 }
 
-/* A target moves on, so what is bright and small in the frames' least values is the sensor's. */
-static void add_hot_spots(const float *least, lk_shape shape, float *dark)
-{
-    const ptrdiff_t down = (ptrdiff_t)SPOT_REACH * shape.cols;
-    for (int y = SPOT_REACH; y < shape.rows - SPOT_REACH; y++)
-        for (int x = SPOT_REACH; x < shape.cols - SPOT_REACH; x++) {
-            const float *at = &least[(size_t)y * shape.cols + x];
-            const float across = LK_MAX(at[-SPOT_REACH], at[SPOT_REACH]),
-                        along = LK_MAX(at[-down], at[down]);
-            const float excess = *at - LK_MAX(across, along);
-            dark[at - least] += lk_is_finite(excess) ? LK_MAX(excess, 0) : 0;
-        }
-}
-
-lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given, lk_error *error)
+/* The caller frees `least`, whatever this returns. */
+static bool take_extremes(extremes *self, const lk_burst *burst, const lk_calibration *given,
+                          int most_frames, lk_error *error)
 {
     const lk_format format = lk_burst_scored_format(burst);
     const size_t pixels = (size_t)format.shape.rows * format.shape.cols;
+    self->shape = format.shape;
+    if (!(self->least = malloc(2 * pixels * sizeof *self->least)))
+        return lk_fail_memory(error);
+    self->greatest = self->least + pixels;
+    for (size_t i = 0; i < pixels; i++) {
+        self->least[i] = INFINITY;
+        self->greatest[i] = -INFINITY;
+    }
     int indices[FRAMES];
-    const int count = pick_frames(burst, indices);
-    float *least = malloc(pixels * sizeof *least);
-    lk_calibration *maps = copy_of(given, format.shape);
-    bool ok = (least && maps) || lk_fail_memory(error);
-    for (size_t i = 0; ok && i < pixels; i++)
-        least[i] = INFINITY;
-    for (int i = 0; ok && i < count && (ok = lk_burst_bring(burst, indices[i], error)); i++)
-        LK_CALL_TYPED(take_least, format.type, lk_burst_scored_pixels(burst, indices[i]),
-                      maps->dark, pixels, least);
-    if (ok)
-        add_hot_spots(least, format.shape, maps->dark);
-    free(least);
-    if (ok)
-        return maps;
-    lk_calibration_drop(maps);
-    return NULL;
+    const int count = pick_frames(burst, most_frames, indices);
+    for (int i = 0; i < count; i++) {
+        if (!lk_burst_bring(burst, indices[i], error))
+            return false;
+        LK_CALL_TYPED(widen_extremes, format.type, lk_burst_scored_pixels(burst, indices[i]), given,
+                      self);
+    }
+    return true;
+}
+
+/* The highest of the least values at `reach` pixels to either side, above and below. */
+static float surroundings(const extremes *self, size_t pixel, int reach)
+{
+    const ptrdiff_t down = (ptrdiff_t)reach * self->shape.cols;
+    const float *at = &self->least[pixel];
+    const float across = LK_MAX(at[-reach], at[reach]), along = LK_MAX(at[-down], at[down]);
+    return LK_MAX(across, along);
+}
+
+static float spot_height(const extremes *self, size_t pixel)
+{
+    const float excess = self->least[pixel] - surroundings(self, pixel, SPOT_REACH);
+    return lk_is_finite(excess) ? LK_MAX(excess, 0) : 0;
+}
+
+/* A star flickers, or is clipped and has no range, or if adaptive optics steady it, has a ring. */
+static bool is_surely_hot(const extremes *self, size_t pixel)
+{
+    const float range = self->greatest[pixel] - self->least[pixel],
+                height = spot_height(self, pixel);
+    return range > 0 && height > steadiness * range &&
+           surroundings(self, pixel, SPOT_REACH) - surroundings(self, pixel, SKY_REACH) <
+               most_ring * height;
+}
+
+static bool has_wide_spot(const extremes *self)
+{
+    const size_t cols = self->shape.cols;
+    for (int y = SKY_REACH; y < self->shape.rows - SKY_REACH - 1; y++)
+        for (size_t at = y * cols + SKY_REACH; at + SKY_REACH + 1 < (y + 1) * cols; at++)
+            if (is_surely_hot(self, at) && is_surely_hot(self, at + 1) &&
+                is_surely_hot(self, at + cols))
+                return true;
+    return false;
+}
+
+bool lk_find_wide_hot_spots(const lk_burst *burst, const lk_calibration *given, bool *found,
+                            lk_error *error)
+{
+    extremes seen;
+    const bool ok = take_extremes(&seen, burst, given, STEADY_FRAMES, error);
+    *found = ok && has_wide_spot(&seen);
+    free(seen.least);
+    return ok;
+}
+
+/* A target moves on, so what is bright and small in the frames' least values is the sensor's. */
+lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given, lk_error *error)
+{
+    extremes seen;
+    lk_calibration *maps = NULL;
+    if (take_extremes(&seen, burst, given, FRAMES, error) && !(maps = copy_of(given, seen.shape)))
+        lk_error_set(error, "out of memory");
+    const size_t cols = seen.shape.cols;
+    for (int y = SPOT_REACH; maps && y < seen.shape.rows - SPOT_REACH; y++)
+        for (size_t at = y * cols + SPOT_REACH; at + SPOT_REACH < (y + 1) * cols; at++)
+            maps->dark[at] += spot_height(&seen, at);
+    free(seen.least);
+    return maps;
 }

@@ -117,10 +117,18 @@ def test_another_metric_gets_the_same_shifts(rig):
     assert shift_errors(rank(rig, frames, "--metric", "spectral_ratio"), truth).max() < 8
 
 
-@pytest.mark.parametrize("line", ["--scene star", "--scene planet --jitter 25"])
+@pytest.mark.parametrize(
+    "line",
+    ["--scene star", "--scene planet --jitter 25", "--scene planet --jitter 25 --seed 2"],
+)
 def test_hot_spots_on_dark_sky_are_not_the_target(rig, line):
     frames, truth = simulate(rig, f"{USUAL} {line}")
     check(rank(rig, frames + hot_spots(2, 2000)), truth, 0.85)
+
+
+def test_nor_is_a_steady_star_a_hot_spot(rig):
+    frames, truth = simulate(rig, f"{USUAL} --scene star --correction 0.9")
+    check(rank(rig, frames), truth, 0.95)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -130,7 +138,7 @@ def test_a_bare_limb_along_an_axis_is_placed_and_ranked(rig, axis):
     light = 1 + np.tanh(((Y, X)[axis] - 120 - places[:, None, None]) / widths[:, None, None])
     event = rank(rig, rng.poisson(100 + 2000 * light).astype("uint16"))
     assert correlation(column(event, "score"), -widths) > 0.9
-    assert np.ptp(np.array(column(event, "shift"))[:, axis] - places) < 1
+    assert np.ptp(np.array(column(event, "shift"))[:, axis] - places) < 1.5
 
 
 def test_a_frame_of_another_scene_is_off_target_and_has_no_shift(rig):

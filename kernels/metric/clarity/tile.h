@@ -164,8 +164,9 @@ LK_INLINE lk_clarity_around lk_clarity_around_of(int y, int x, int side)
  * What a telescope forms never stands far outside the range of its neighbours, so a pixel that does
  * is brought back to it: gradually, or rounding could decide a score. The range leaves out each
  * extreme, in case two bad pixels touch. An undersampled star may stand further out, and is known
- * by its nearest neighbours being brighter than its diagonal ones. A range that is clipped at
- * `zero` says nothing, and mending by it would leave of noise only clumps that pass for stars.
+ * by its nearest neighbours being brighter than its diagonal ones, or than the tile. A range that
+ * is clipped at `zero` says nothing, and mending by it would leave of noise only clumps that pass
+ * for stars.
  */
 LK_INLINE float lk_clarity_mend(const float *at, lk_clarity_around to, float zero)
 {
@@ -185,10 +186,11 @@ LK_INLINE float lk_clarity_mend(const float *at, lk_clarity_around to, float zer
         lk_clarity_greatest(lk_clarity_greatest(highs[0], highs[1]), high_diagonals).second;
     const float low = lk_clarity_least(low_nearest, lk_clarity_least(lows[2], lows[3])).second;
     const float star = low_nearest.second - high_diagonals.second;
+    const float halo = high - zero - 1.5F; /* the tile's mean is 1 above zero */
 
     const float value = *at, below = LK_MIN(value, high), inside = LK_MAX(below, low);
     const float excess = fabsf(value - inside);
-    const float allowed = 6 * (high - low) + 30 * LK_MAX(star, 0) - excess;
+    const float allowed = 6 * (high - low) + 30 * LK_MAX(star, 0) + 4 * LK_MAX(halo, 0) - excess;
     const float least = LK_MIN(excess, allowed), kept = LK_MAX(least, 0);
     const float mended = inside + copysignf(kept, value - inside);
     return low == zero ? value : mended;
