@@ -55,13 +55,13 @@ def test_it_finds_the_metrics_and_sees_that_cloud_fools_the_gradient(rig, build,
 
 @pytest.mark.arithmetic
 def test_the_default_metric_keeps_its_efficiency(rig, build, backend):
-    """These seeded bursts give 0.000, and at least 0.000 in each condition."""
+    """These seeded bursts give 0.958, and at least 0.934 in each condition."""
     rows = benchmark(
         rig, build, backend, "--table conditions --metric clarity --size 320 --seeds 77"
     )
     *conditions, mean, _ = map(float, rows["clarity"])
-    assert mean > 0.000
-    assert min(conditions) > 0.000
+    assert mean > 0.954
+    assert min(conditions) > 0.925
 
 
 def test_it_prints_the_hard_cases(rig, build, backend):
