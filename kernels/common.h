@@ -9,6 +9,13 @@
 #define LK_END_C
 #endif
 
+/* Before a loop whose arrays do not overlap, so that it can be vectorised. */
+#ifdef __clang__
+#define LK_NO_ALIASING _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define LK_NO_ALIASING _Pragma("GCC ivdep")
+#endif
+
 /* For per-pixel code. Forced inlining folds a constant pixel type out of the caller's loop. */
 #ifdef __CUDACC__
 #define LK_INLINE static __host__ __device__ __forceinline__

@@ -169,7 +169,8 @@ static bool seek_frames(choice *self, const lk_alignment *first, const lk_cell_m
     for (int i = 0; i < burst->count; i++) {
         const lk_alignment now = self->alignments[i];
         const float jump = fmaxf(fabsf(now.rows - first[i].rows), fabsf(now.cols - first[i].cols));
-        *moved |= counts(self, i) && now.placed && jump > (first[i].placed ? SEARCHED_PIXELS : 0);
+        *moved |=
+            counts(self, i) && now.placed && jump > (first[i].placed ? (float)SEARCHED_PIXELS : 0);
     }
     return true;
 }

@@ -182,7 +182,7 @@ static bool has_risen(const cell_map *bright, const cell_map *quiet)
 bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels)
 {
     const lk_grid grid = looks->grid;
-    cell_map bright, quiet, rise;
+    cell_map bright = {0}, quiet = {0}, rise = {0};
     if (looks->count < 2 * PERIOD_FRAMES)
         return false;
     take_extremes(looks, &bright, &quiet);

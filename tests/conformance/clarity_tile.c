@@ -88,7 +88,8 @@ static double mended(reference_tile tile, int side, double zero, int y, int x)
         insert(all, count++, value);
     }
     const double value = tile[y][x], low = all[1], high = all[6];
-    const double farthest = 6 * (high - low) + 30 * fmax(nearest[1] - diagonal[2], 0);
+    const double farthest =
+        6 * (high - low) + 30 * fmax(nearest[1] - diagonal[2], 0) + 4 * fmax(high - zero - 1.5, 0);
     if (low == zero)
         return value;
     if (value > high)

@@ -16,7 +16,7 @@ static void take_means(lk_clarity_cpu *self, int number, void *scratch)
     for (int i = 1; i < members; i++) {
         const lk_clarity_cpu_member member = lk_clarity_cpu_member_of(self, i, number);
         const lk_clarity_cpu_member before = lk_clarity_cpu_member_of(self, i - 1, number);
-#pragma GCC ivdep
+        LK_NO_ALIASING
         for (int k = 0; k < slots; k++) {
             const lk_complex change =
                 lk_clarity_clean(lk_clarity_at(member.measured, k), member.gain,
@@ -75,7 +75,7 @@ LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
                            int count, lk_clarity_scoring *work)
 {
     const int slots = self->scored_slots;
-#pragma GCC ivdep
+    LK_NO_ALIASING
     for (int k = 0; k < slots; k++) {
         lk_clarity_moments sums = moments_at(work, k);
         lk_clarity_sample before = {0};

@@ -86,7 +86,7 @@ static void add_cross(lk_clarity_cpu *self, int member, int number, lk_clarity_s
     lk_clarity_cpu_tile *tile = &self->tiles[number];
     const float per_member = lk_clarity_per_member(self->records.members, self->pass);
     const int slots = self->scored_slots;
-#pragma GCC ivdep
+    LK_NO_ALIASING
     for (int k = 0; k < slots; k++) {
         const lk_complex clean =
             lk_clarity_clean(lk_clarity_at(own.measured, k), own.gain,
@@ -149,7 +149,7 @@ static lk_clarity_cpu_member align(lk_clarity_cpu *self, int member, int tile,
     const lk_clarity_spectrum pattern = lk_clarity_view(&self->tiles[tile].pattern);
     const int slots = self->scored_slots;
     lk_clarity_cpu_make_turn(self, own.offset, &work->turn);
-#pragma GCC ivdep
+    LK_NO_ALIASING
     for (int k = 0; k < slots; k++) {
         const lk_complex clean =
             lk_clarity_clean(lk_clarity_at(own.measured, k), own.gain, lk_clarity_at(pattern, k));
@@ -178,7 +178,7 @@ static void take_height(lk_clarity_cpu *self, int member, int number, lk_clarity
     const int slots = self->scored_slots;
     const float per_member = 1 / (float)self->records.members;
     float *near_parts = work->common, *parts = work->power, near_peak = 0, peak = 0, control = 0;
-#pragma GCC ivdep
+    LK_NO_ALIASING
     for (int k = 0; k < slots; k++) {
         const lk_complex aligned = lk_clarity_at(lk_clarity_view(&work->cross), k);
         const float amplitude = lk_clarity_amplitude(own.amplitude, self->blur_share[k]);

@@ -44,7 +44,8 @@ static double contrast_of(const lk_clarity_layout *layout, const lk_clarity_reco
 {
     double power = 0;
     for (int ring = 0; ring < LK_MIN(CONTRAST_RINGS, layout->rings); ring++)
-        power += record->power[ring] * lk_clarity_ring_bins(layout, ring) * (ring + 1) * (ring + 1);
+        power += (double)record->power[ring] * lk_clarity_ring_bins(layout, ring) * (ring + 1) *
+                 (ring + 1);
     return sqrt(power);
 }
 
