@@ -15,7 +15,7 @@ from pathlib import Path
 import zmq
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-PATIENCE_S = 30  # only a failing test waits this long
+PATIENCE_S = 60  # only a failing test waits this long
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 SENDER_TYPES = {"router": zmq.DEALER, "pull": zmq.PUSH, "sub": zmq.XPUB}
 

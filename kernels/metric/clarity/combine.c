@@ -366,12 +366,13 @@ static void give_alignments(const burst *self, bool has_signal, lk_scores *score
         const bool placed =
             self->members == 1 ||
             (frame->significance > least && (has_signal || frame->first_significance > least));
-        scores->alignments[self->records->frame_of[i]] = (lk_alignment){
-            .placed = placed,
-            .doubtful = unlike_sharpest || weak,
-            .foreign = !placed && 2 * plainly_placed > self->members && is_ordinary(self, i),
-            .rows = shift.dy,
-            .cols = shift.dx};
+        scores->alignments[self->records->frame_of[i]] =
+            (lk_alignment){.placed = placed,
+                           .doubtful = unlike_sharpest || weak,
+                           .foreign = !placed && has_signal && 2 * plainly_placed > self->members &&
+                                      is_ordinary(self, i),
+                           .rows = shift.dy,
+                           .cols = shift.dx};
     }
 }
 
