@@ -82,8 +82,9 @@ static void place_planes(job *self, int first)
 /* Of a plane's scene from that of the plane beside it, or 0 if either has no place. */
 static lk_shift shift_between(job *self, int from, int to)
 {
+    /* The last batch is a full one too, since few planes make a poor reference. */
     if (LK_MAX(from, to) >= self->placed_end)
-        place_planes(self, LK_MIN(from, to));
+        place_planes(self, LK_MIN(LK_MIN(from, to), LK_MAX(self->planes - PLACED_PLANES, 0)));
     const lk_alignment start = self->alignments[from - self->first_placed];
     const lk_alignment end = self->alignments[to - self->first_placed];
     return start.placed && end.placed ? (lk_shift){end.rows - start.rows, end.cols - start.cols}
