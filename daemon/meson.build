@@ -37,7 +37,8 @@ jansson = dependency('jansson', version: '>= 2.14')
 xxhash = dependency('libxxhash', version: '>= 0.8')
 zmq = dependency('libzmq', version: '>= 4.3')
 io_deps = [core, jansson, xxhash, zmq, dependency('cfitsio'), dependency('libconfig'),
-           dependency('libpng', version: '>= 1.6.22'), dependency('zlib')]
+           dependency('libpng', version: '>= 1.6.22'), dependency('zlib'),
+           cc.find_library('bz2', has_headers: 'bzlib.h')]
 xxhash_dispatches = cc.has_function('XXH3_128bits_dispatch', dependencies: xxhash,
                                     prefix: '#include <xxh_x86dispatch.h>')
 
@@ -45,10 +46,12 @@ io_lib = static_library('io',
   'io/access.c',
   'io/calibration.c',
   'io/clock.c',
+  'io/decompress.c',
   'io/digest.c',
   'io/event.c',
   'io/files.c',
   'io/log.c',
+  'io/lzw.c',
   'io/master.c',
   'io/mend.c',
   'io/preview.c',
@@ -65,6 +68,7 @@ io_lib = static_library('io',
   'io/fits/dates.c',
   'io/fits/header.c',
   'io/fits/image.c',
+  'io/fits/inflate.c',
   'io/fits/inventory.c',
   'io/fits/keywords.c',
   'io/fits/library.c',

@@ -12,6 +12,9 @@ enum {
     LK_TIME_SIZE = 30    /* 2026-03-14T02:15:00.123456789, likewise */
 };
 
+/* A channel's memory for pixels by default: three bursts of 100 x 2560 x 2160 x 16 bits. */
+#define LK_DEFAULT_PIXEL_BYTES (3400 * LK_MIB)
+
 typedef enum lk_kind { LK_SCIENCE, LK_DARK, LK_FLAT, LK_OTHER, LK_KINDS } lk_kind;
 
 /* By lk_kind, then NULL. */

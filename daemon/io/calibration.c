@@ -136,13 +136,13 @@ static bool add_image(lk_calibration *self, lk_reader *reader, const calibration
     return ok;
 }
 
-static bool add_file(lk_calibration **self, const calibration_file *file, lk_byte_order ser_order,
+static bool add_file(lk_calibration **self, const calibration_file *file, lk_read_options options,
                      lk_error *error)
 {
     struct stat about;
     if (stat(file->path, &about) == 0 && !S_ISREG(about.st_mode))
         return lk_fail(error, "it is not a file");
-    lk_reader *reader = lk_reader_open_role(file->path, file->role, ser_order, error);
+    lk_reader *reader = lk_reader_open_role(file->path, file->role, options, error);
     if (!reader)
         return false;
     const bool ok =
@@ -155,9 +155,10 @@ static bool add_file(lk_calibration **self, const calibration_file *file, lk_byt
     return ok;
 }
 
-bool lk_calibration_load(const lk_rules *rules, lk_calibration **loaded, const char **culprit,
-                         lk_error *error)
+bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **loaded,
+                         const char **culprit, lk_error *error)
 {
+    const lk_rules *rules = &channel->rules;
     /* The flat is last: it may hold the dark, and its mean is of the pixels that the mask leaves.
      */
     const calibration_file files[] = {
@@ -167,7 +168,8 @@ bool lk_calibration_load(const lk_rules *rules, lk_calibration **loaded, const c
     };
     *loaded = NULL;
     for (int i = 0; i < LK_LENGTH(files); i++) {
-        if (!files[i].path[0] || add_file(loaded, &files[i], rules->ser_order, error))
+        if (!files[i].path[0] ||
+            add_file(loaded, &files[i], lk_settings_read_options(channel), error))
             continue;
         lk_calibration_drop(*loaded);
         *loaded = NULL;

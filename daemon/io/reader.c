@@ -28,24 +28,24 @@ static bool is_ser(int fd, const char *path)
 }
 
 static bool open_either(lk_reader *self, const char *path, lk_image_role role,
-                        lk_byte_order ser_order, lk_error *error)
+                        lk_read_options options, lk_error *error)
 {
     const int fd = lk_open_input(path, error);
     if (fd < 0)
         return false;
     if (is_ser(fd, path))
-        return (self->ser = lk_ser_open(fd, ser_order, error)) != NULL;
+        return (self->ser = lk_ser_open(fd, options.ser_order, error)) != NULL;
     close(fd);
     if (strcasestr(basename(path), ".ser.gz"))
         return lk_fail(error, "a SER file cannot be read while it is compressed; gunzip it");
-    return (self->fits = lk_fits_open_role(path, role, error)) != NULL;
+    return (self->fits = lk_fits_open_role(path, role, options.most_inflated_bytes, error)) != NULL;
 }
 
-static lk_reader *open_any(const char *path, lk_image_role role, lk_byte_order ser_order,
+static lk_reader *open_any(const char *path, lk_image_role role, lk_read_options options,
                            lk_error *error)
 {
     lk_reader *self = calloc(1, sizeof *self);
-    if (self ? open_either(self, path, role, ser_order, error) : lk_fail_memory(error))
+    if (self ? open_either(self, path, role, options, error) : lk_fail_memory(error))
         return self;
     free(self);
     return NULL;
@@ -86,24 +86,24 @@ static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *er
                    evidence);
 }
 
-lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_byte_order ser_order,
+lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_read_options options,
                                lk_error *error)
 {
-    lk_reader *self = open_any(path, role, ser_order, error);
+    lk_reader *self = open_any(path, role, options, error);
     if (!self || !self->fits || check_not_rgb(self->fits, role, error))
         return self;
     lk_reader_close(self);
     return NULL;
 }
 
-lk_reader *lk_reader_open(const char *path, lk_byte_order ser_order, lk_error *error)
+lk_reader *lk_reader_open(const char *path, lk_read_options options, lk_error *error)
 {
-    return lk_reader_open_role(path, LK_ROLE_FRAMES, ser_order, error);
+    return lk_reader_open_role(path, LK_ROLE_FRAMES, options, error);
 }
 
-lk_reader *lk_reader_open_planes(const char *path, lk_byte_order ser_order, lk_error *error)
+lk_reader *lk_reader_open_planes(const char *path, lk_read_options options, lk_error *error)
 {
-    return open_any(path, LK_ROLE_FRAMES, ser_order, error);
+    return open_any(path, LK_ROLE_FRAMES, options, error);
 }
 
 void lk_reader_close(lk_reader *self)

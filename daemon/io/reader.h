@@ -11,17 +11,22 @@ typedef struct lk_contents {
     int64_t frames; /* at least one */
 } lk_contents;
 
+typedef struct lk_read_options {
+    lk_byte_order ser_order;
+    size_t most_inflated_bytes; /* of a compressed FITS file, or of the tiles of one frame */
+} lk_read_options;
+
 typedef struct lk_reader lk_reader;
 
 /*
  * Opens a file for its frames, or for its dark, flat or mask. Refuses a colour picture, whose
  * planes are neither. The error does not repeat the path.
  */
-lk_reader *lk_reader_open(const char *path, lk_byte_order ser_order, lk_error *error);
-lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_byte_order ser_order,
+lk_reader *lk_reader_open(const char *path, lk_read_options options, lk_error *error);
+lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_read_options options,
                                lk_error *error);
 /* For work on each plane by itself, so they may be colours too. */
-lk_reader *lk_reader_open_planes(const char *path, lk_byte_order ser_order, lk_error *error);
+lk_reader *lk_reader_open_planes(const char *path, lk_read_options options, lk_error *error);
 /* Accepts NULL. */
 void lk_reader_close(lk_reader *self);
 

@@ -22,7 +22,7 @@ bool lk_service_calibrate(lk_settings *settings, lk_error *error)
 {
     for (int i = 0; i < settings->channel_count; i++) {
         lk_rules *rules = &settings->channels[i].rules;
-        if (!lk_calibration_load(rules, &rules->recipe.calibration, NULL, error)) {
+        if (!lk_calibration_load(&settings->channels[i], &rules->recipe.calibration, NULL, error)) {
             lk_service_uncalibrate(settings);
             return false;
         }

@@ -145,9 +145,10 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_step
     if (!backend)
         return EXIT_FAILURE;
     batch self = {
-        .inputs = lk_inputs_open(
-            args->operands, args->operand_count,
-            (lk_input_options){rules->frames, rules->ser_order, rules->group_by, steps.memos}),
+        .inputs = lk_inputs_open(args->operands, args->operand_count,
+                                 (lk_input_options){rules->frames,
+                                                    lk_settings_read_options(&settings->defaults),
+                                                    rules->group_by, steps.memos}),
         .memory_bytes = settings->defaults.memory_mib * LK_MIB,
         .steps = steps,
         .json = lk_args_get(args, "json") != NULL,

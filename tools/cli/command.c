@@ -167,7 +167,7 @@ lk_settings *lk_args_settings(const lk_args *args)
 
     lk_rules *rules = &settings->defaults.rules;
     if (apply_all(settings, args, &error) &&
-        lk_calibration_load(rules, &rules->recipe.calibration, NULL, &error))
+        lk_calibration_load(&settings->defaults, &rules->recipe.calibration, NULL, &error))
         return settings;
     lk_log(LK_ERROR, "%s", error.text);
     free(settings);

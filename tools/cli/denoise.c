@@ -194,14 +194,14 @@ static bool find_mosaic(job *self, lk_contents contents, lk_error *error)
     return ok && (!first.raster.unusable || lk_fail(error, "%s", first.raster.unusable));
 }
 
-static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
+static bool open_input(job *self, lk_read_options options, lk_error *error)
 {
     if (lk_exists(self->out))
         return lk_fail(error, "%s exists already", self->out);
     if (are_one_file(self->in, lk_path_of("%s" LK_PART, self->out).text))
         return lk_fail(error, "%s would be written by way of %s; choose another name", self->out,
                        self->in);
-    if (!(self->reader = lk_reader_open_planes(self->in, ser_order, error)))
+    if (!(self->reader = lk_reader_open_planes(self->in, options, error)))
         return lk_fail_prefix(error, "%s", self->in);
     if (lk_reader_warning(self->reader))
         lk_log(LK_WARNING, "%s: %s", self->in, lk_reader_warning(self->reader));
@@ -216,7 +216,7 @@ static bool open_input(job *self, lk_byte_order ser_order, lk_error *error)
 static bool denoise_file(job *self, const lk_settings *settings)
 {
     lk_error error = {""};
-    const bool saved = open_input(self, settings->defaults.rules.ser_order, &error) &&
+    const bool saved = open_input(self, lk_settings_read_options(&settings->defaults), &error) &&
                        (self->backend = lk_open_backend(settings)) && save(self, &error);
     const char *damage = saved ? lk_reader_damage(self->reader) : NULL;
     if (!saved && error.text[0])

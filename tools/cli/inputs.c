@@ -7,7 +7,6 @@
 #include "daemon/io/digest.h"
 #include "daemon/io/files.h"
 #include "daemon/io/log.h"
-#include "daemon/io/reader.h"
 #include "daemon/io/setup.h"
 #include "daemon/io/text.h"
 #include "tools/cli/catalogue.h"
@@ -31,7 +30,7 @@ struct lk_inputs {
     bool *starts;     /* whether each begins a sequence */
     size_t count;
     int frames_per_burst;
-    lk_byte_order ser_order;
+    lk_read_options read_options;
     lk_card_names group_by;
     bool failed;
 
@@ -53,7 +52,7 @@ static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
 {
     if (!self->reader || self->reading != wanted) {
         lk_reader_close(self->reader);
-        self->reader = lk_reader_open(wanted->path, self->ser_order, error);
+        self->reader = lk_reader_open(wanted->path, self->read_options, error);
         self->reading = wanted;
     }
     return self->reader != NULL;
@@ -145,7 +144,7 @@ lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options option
     const lk_listing listing = self->listing = lk_listing_make(paths, count);
     self->failed = listing.failed;
     self->frames_per_burst = options.frames ? options.frames : INT32_MAX;
-    self->ser_order = options.ser_order;
+    self->read_options = options.reading;
     self->group_by = options.group_by;
     self->files = calloc(listing.count + 1, sizeof *self->files);
     self->setups = calloc(listing.count + 1, sizeof *self->setups);
@@ -201,7 +200,7 @@ static void name_burst(lk_input_burst *burst, const char *path)
 
 static void stamp_burst(const lk_inputs *self, lk_input_burst *burst)
 {
-    const int64_t cut[] = {burst->plane, burst->count, self->ser_order};
+    const int64_t cut[] = {burst->plane, burst->count, self->read_options.ser_order};
     const file *first = &self->files[burst->file];
     burst->stamp = lk_digest_of(cut, sizeof cut);
     burst->is_stamped = true;

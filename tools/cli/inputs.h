@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/core/frame.h"
+#include "daemon/io/reader.h"
 
 #define LK_INPUT_HELP                                                                     \
     "An INPUT is a FITS or SER file or a folder of them, in natural order. Consecutive\n" \
@@ -29,7 +29,7 @@ typedef struct lk_input_burst {
 
 typedef struct lk_input_options {
     int frames; /* in a burst; with 0 a sequence is one */
-    lk_byte_order ser_order;
+    lk_read_options reading;
     lk_card_names group_by;
     const char *memos; /* their folder; or NULL to keep none, and stamp no burst */
 } lk_input_options;

@@ -62,7 +62,7 @@ static int run(const lk_args *args)
         lk_log(LK_ERROR, "--byte-order must be auto, little or big");
         return LK_EXIT_USAGE;
     }
-    lk_input_options options = {.frames = 100, .ser_order = order};
+    lk_input_options options = {.frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
     lk_courier courier;
     const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) &&
                                read_group_by(args, &options.group_by)

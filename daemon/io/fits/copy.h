@@ -18,9 +18,11 @@ typedef struct lk_fits_copy {
     volatile sig_atomic_t faulted;
 } lk_fits_copy;
 
-/* Both borrow the descriptor. A mapping takes memory only for the pages that are changed. */
+/* Borrows the descriptor. The mapping takes memory only for the pages that are changed. */
 bool lk_fits_copy_map(lk_fits_copy *self, int fd, size_t size, lk_error *error);
-bool lk_fits_copy_gunzip(lk_fits_copy *self, int fd, lk_error *error);
+
+/* For one that the caller fills: makes `mapped_size` that much. Whatever is new reads as zeros. */
+bool lk_fits_copy_grow(lk_fits_copy *self, size_t size, lk_error *error);
 
 /*
  * Touch the bytes only between these two, on one thread. A file may shrink under its mapping, or

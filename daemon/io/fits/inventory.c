@@ -3,6 +3,7 @@
 #include <fitsio2.h>
 #include <stdlib.h>
 
+#include "daemon/io/fits/inflate.h"
 #include "daemon/io/fits/library.h"
 #include "daemon/io/fits/planes.h"
 #include "daemon/io/raster.h"
@@ -34,23 +35,62 @@ static void measure_hdu(fitsfile *file, lk_fits_hdu *image, LONGLONG *rows, LONG
     }
 }
 
-static bool fail_truncated(const lk_fits_inventory *self, LONGLONG needed, lk_error *error)
+static bool fail_truncated(const lk_fits_inventory *self, long double needed, lk_error *error)
 {
-    return lk_fail(error, "the file is truncated: its header needs %lld bytes and it has %lld",
+    return lk_fail(error, "the file is truncated: its header needs %.0Lf bytes and it has %lld",
                    needed, self->size);
 }
 
+/* The most pixels that a byte of tiles can stand for. HCOMPRESS has no such limit. */
+static long double most_pixels_a_byte(const FITSfile *table)
+{
+    enum { RICE_LEAST_BITS = 3, PLIO_LONGEST_RUN = 4096 }; /* for a block; in two bytes */
+    switch (table->compress_type) {
+    case RICE_1:
+        return 8.0L * table->rice_blocksize / RICE_LEAST_BITS;
+    case PLIO_1:
+        return PLIO_LONGEST_RUN / 2.0L;
+    case HCOMPRESS_1:
+        return HUGE_VALL;
+    default:
+        return LK_GZIP_MOST_RATIO;
+    }
+}
+
+/* cfitsio inflates a whole tile for any pixel of it, and keeps a row of tiles. */
+static bool check_tiles(const lk_fits_inventory *self, long double pixels, int pixel_bytes,
+                        long double stored_bytes, lk_error *error)
+{
+    const FITSfile *table = self->file->Fptr;
+    if (pixels > stored_bytes * most_pixels_a_byte(table))
+        return lk_fail(error,
+                       "the file is truncated: its header claims %.0Lf pixels, which its %.0Lf "
+                       "bytes of tiles cannot hold",
+                       pixels, stored_bytes);
+    long double bytes = pixel_bytes;
+    for (int axis = 0, sides = 0; axis < table->zndim; axis++) {
+        const bool is_side = table->znaxis[axis] > 1 && sides++ < 2;
+        bytes *= LK_MAX(table->tilesize[axis], is_side ? table->znaxis[axis] : 1);
+    }
+    return lk_fits_check_inflated("the tiles of one frame", bytes, self->most_inflated_bytes,
+                                  error);
+}
+
 /* cfitsio opens a cut or absurd file without complaint, so look for the end of the data. */
-static bool check_whole(const lk_fits_inventory *self, int64_t bytes, lk_error *error)
+static bool check_whole(const lk_fits_inventory *self, long double pixels, int pixel_bytes,
+                        lk_error *error)
 {
     const FITSfile *table = self->file->Fptr;
     LONGLONG start = 0;
     int status = 0;
     fits_get_hduaddrll(self->file, NULL, &start, NULL, &status);
-    const LONGLONG end = start + (fits_is_compressed_image(self->file, &status)
-                                      ? table->rowlength * table->numrows + table->heapsize
-                                      : bytes);
-    return end <= self->size || fail_truncated(self, end, error);
+    const bool tiled = fits_is_compressed_image(self->file, &status);
+    const long double bytes = tiled
+                                  ? (long double)table->rowlength * table->numrows + table->heapsize
+                                  : pixels * pixel_bytes;
+    if (start + bytes > self->size)
+        return fail_truncated(self, start + bytes, error);
+    return !tiled || check_tiles(self, pixels, pixel_bytes, bytes, error);
 }
 
 /* Notes those cards of the current HDU that lk_raster_of goes by. */
@@ -112,7 +152,8 @@ static bool add_hdu(lk_fits_inventory *self, int hdu, lk_error *error)
         return lk_fail(error, "its image is %lld x %lld; the limit is %d pixels a side", rows, cols,
                        LK_MAX_SIDE);
     if (!lk_fits_scaling_read(&image.scaling, self->file, error) ||
-        !check_whole(self, image.planes * rows * cols * (abs(image.scaling.bitpix) / 8), error))
+        !check_whole(self, (long double)image.planes * rows * cols, abs(image.scaling.bitpix) / 8,
+                     error))
         return false;
 
     lk_fits_hdu *images = reallocarray(self->images, self->image_count + 1, sizeof *images);
@@ -165,7 +206,7 @@ static bool add_hdus(lk_fits_inventory *self, lk_error *error)
 
     /* cfitsio takes much that it cannot read for the end of the file, so see what is left. */
     if (end - IOBUFLEN >= self->size)
-        return fail_truncated(self, end, error);
+        return fail_truncated(self, (long double)end, error);
     return is_padding(self->file->Fptr, end, self->size) ||
            lk_fail(error,
                    "extension %d is damaged or truncated: the last %lld bytes cannot be read",
@@ -188,9 +229,10 @@ static bool are_named_after_colours(const lk_fits_inventory *self)
 }
 
 bool lk_fits_inventory_take(lk_fits_inventory *self, fitsfile *file, LONGLONG size,
-                            lk_image_role wanted, lk_error *error)
+                            lk_image_role wanted, size_t most_inflated_bytes, lk_error *error)
 {
-    *self = (lk_fits_inventory){.file = file, .size = size, .wanted = wanted};
+    *self = (lk_fits_inventory){
+        .file = file, .size = size, .wanted = wanted, .most_inflated_bytes = most_inflated_bytes};
     const bool whole = add_hdus(self, &self->damage);
     if (self->has_tables) {
         self->meaning = LK_PLANES_ARE_FRAMES;

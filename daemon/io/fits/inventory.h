@@ -24,6 +24,7 @@ typedef struct lk_fits_inventory {
     fitsfile *file; /* borrowed */
     LONGLONG size;
     lk_image_role wanted;
+    size_t most_inflated_bytes; /* of the tiles that one frame is read from */
 
     lk_format format;
     lk_raster raster;
@@ -42,4 +43,4 @@ typedef struct lk_fits_inventory {
  * sound.
  */
 bool lk_fits_inventory_take(lk_fits_inventory *self, fitsfile *file, LONGLONG size,
-                            lk_image_role wanted, lk_error *error);
+                            lk_image_role wanted, size_t most_inflated_bytes, lk_error *error);

@@ -7,6 +7,7 @@
 #include "daemon/io/files.h"
 #include "daemon/io/fits/copy.h"
 #include "daemon/io/fits/dates.h"
+#include "daemon/io/fits/inflate.h"
 #include "daemon/io/fits/inventory.h"
 #include "daemon/io/fits/keywords.h"
 #include "daemon/io/fits/library.h"
@@ -40,7 +41,7 @@ static void forget_file(lk_fits_reader *self)
 }
 
 static bool open_in_place(lk_fits_reader *self, const char *path, lk_image_role wanted,
-                          lk_error *error)
+                          size_t most_bytes, lk_error *error)
 {
     /* Even as a disk file, a name loses its leading blanks and has a leading ~ expanded. */
     char anchored[FLEN_FILENAME];
@@ -51,10 +52,11 @@ static bool open_in_place(lk_fits_reader *self, const char *path, lk_image_role 
     if (fits_open_diskfile(&self->file, anchored, READONLY, &status) != 0)
         return lk_fits_check(status, "not a FITS file", error);
     return lk_fits_inventory_take(&self->holds, self->file, self->file->Fptr->logfilesize, wanted,
-                                  error);
+                                  most_bytes, error);
 }
 
-static bool open_copy(lk_fits_reader *self, lk_image_role wanted, lk_error *error)
+static bool open_copy(lk_fits_reader *self, lk_image_role wanted, size_t most_bytes,
+                      lk_error *error)
 {
     lk_fits_copy *copy = &self->copy;
     int status = 0;
@@ -62,33 +64,39 @@ static bool open_copy(lk_fits_reader *self, lk_image_role wanted, lk_error *erro
     lk_fits_repair(copy->bytes, copy->padded_size);
     fits_open_memfile(&self->file, "copy", READONLY, &copy->bytes, &copy->padded_size, 0, NULL,
                       &status);
-    const bool ok =
-        lk_fits_check(status, "not a FITS file that can be read", error) &&
-        lk_fits_inventory_take(&self->holds, self->file, (LONGLONG)copy->size, wanted, error);
+    const bool ok = lk_fits_check(status, "not a FITS file that can be read", error) &&
+                    lk_fits_inventory_take(&self->holds, self->file, (LONGLONG)copy->size, wanted,
+                                           most_bytes, error);
     return lk_fits_copy_leave(copy, error) && ok;
 }
 
 /* A file that cfitsio cannot read to its end as it stands gets a second try, repaired. */
 static bool open_file(lk_fits_reader *self, int fd, const char *path, lk_image_role wanted,
-                      lk_error *error)
+                      size_t most_bytes, lk_error *error)
 {
     char start[8] = "";
     struct stat about;
     if (fstat(fd, &about) != 0 || pread(fd, start, sizeof start, 0) < 0)
         return lk_fail_errno(error, "cannot read it");
-    if (memcmp(start, "\x1f\x8b", 2) == 0)
-        return lk_fits_copy_gunzip(&self->copy, fd, error) && open_copy(self, wanted, error);
-    if (strncasecmp(start, "SIMPLE", 6) != 0) /* it may be compressed in another way */
-        return open_in_place(self, path, wanted, error);
-    if (about.st_size % LK_FITS_BLOCK == 0 && open_in_place(self, path, wanted, error) &&
-        !lk_fits_damage(self))
+    /* cfitsio would inflate without limit, stop after one gzip member, and check no sum. */
+    const lk_compression compression = lk_compression_of(start);
+    if (compression != LK_UNCOMPRESSED)
+        return lk_fits_inflate(&self->copy, fd, compression, most_bytes, error) &&
+               open_copy(self, wanted, most_bytes, error);
+    if (strncmp(start, "XTENSION", 8) == 0) /* cut out of a file, which cfitsio reads too */
+        return open_in_place(self, path, wanted, most_bytes, error);
+    if (strncasecmp(start, "SIMPLE", 6) != 0)
+        return lk_fail(error, "not a FITS file: it does not start with SIMPLE");
+    if (about.st_size % LK_FITS_BLOCK == 0 &&
+        open_in_place(self, path, wanted, most_bytes, error) && !lk_fits_damage(self))
         return true;
     forget_file(self);
     return lk_fits_copy_map(&self->copy, fd, about.st_size, error) &&
-           open_copy(self, wanted, error);
+           open_copy(self, wanted, most_bytes, error);
 }
 
-lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, lk_error *error)
+lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t most_bytes,
+                                  lk_error *error)
 {
     /* cfitsio would not say why, would wait on a pipe, and would try PATH.gz in its place. */
     const int fd = lk_open_input(path, error);
@@ -96,7 +104,8 @@ lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, lk_err
         return NULL;
     lk_fits_start();
     lk_fits_reader *self = calloc(1, sizeof *self);
-    const bool ok = self ? open_file(self, fd, path, wanted, error) : lk_fail_memory(error);
+    const bool ok =
+        self ? open_file(self, fd, path, wanted, most_bytes, error) : lk_fail_memory(error);
     close(fd);
     if (ok)
         return self;
@@ -106,7 +115,7 @@ lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, lk_err
 
 lk_fits_reader *lk_fits_open(const char *path, lk_error *error)
 {
-    return lk_fits_open_role(path, LK_ROLE_FRAMES, error);
+    return lk_fits_open_role(path, LK_ROLE_FRAMES, LK_DEFAULT_PIXEL_BYTES, error);
 }
 
 void lk_fits_close(lk_fits_reader *self)

@@ -13,8 +13,12 @@ typedef struct lk_fits_reader lk_fits_reader;
 
 /* The path is only ever a path, never cfitsio's name syntax. The error does not repeat it. */
 lk_fits_reader *lk_fits_open(const char *path, lk_error *error);
-/* The same for the dark, flat or mask in a file that may hold other images too. */
-lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, lk_error *error);
+/*
+ * The same for the dark, flat or mask in a file that may hold other images too. A compressed file,
+ * or the tiles of one frame, may inflate to `most_bytes`.
+ */
+lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t most_bytes,
+                                  lk_error *error);
 void lk_fits_close(lk_fits_reader *self);
 
 lk_format lk_fits_format(const lk_fits_reader *self);

@@ -110,7 +110,6 @@ static void rewrite(const header *self, bool primary)
     put(cards[self->count], "END", "");
 }
 
-/* As a float, in which an absurd size cannot overflow. */
 static long double data_bytes(const header *self, bool primary)
 {
     const int64_t *layout = self->layout;
@@ -122,22 +121,44 @@ static long double data_bytes(const header *self, bool primary)
            llabs(layout[BITPIX]) / 8;
 }
 
+static bool find_header(header *self, const char *file, size_t size, size_t at)
+{
+    *self = (header){.cards = (card *)(file + at)};
+    return at + LK_FITS_CARD <= size &&
+           (is_named(file + at, "SIMPLE") || (at > 0 && is_named(file + at, "XTENSION"))) &&
+           survey(self, (size - at) / LK_FITS_CARD);
+}
+
+static lk_hdu_extent extent_of(const header *self, bool primary)
+{
+    lk_hdu_extent extent = {LK_ROUND_UP((self->count + 1) * LK_FITS_CARD, LK_FITS_BLOCK),
+                            .data_bytes = data_bytes(self, primary)};
+    for (int i = 0; i < self->layout[NAXIS] && extent.data_bytes > 0 && !extent.rows; i++)
+        if (self->layout[NAXIS1 + i] > 1)
+            *(extent.cols ? &extent.rows : &extent.cols) = self->layout[NAXIS1 + i];
+    return extent;
+}
+
+bool lk_fits_measure_hdu(const char *file, size_t size, size_t at, lk_hdu_extent *extent)
+{
+    header self;
+    if (!find_header(&self, file, size, at))
+        return false;
+    *extent = extent_of(&self, at == 0);
+    return true;
+}
+
 void lk_fits_repair(char *file, size_t size)
 {
-    for (size_t at = 0; at < size;) {
-        header self = {.cards = (card *)(file + at)};
-        if (!(is_named(file + at, "SIMPLE") || (at > 0 && is_named(file + at, "XTENSION"))) ||
-            !survey(&self, (size - at) / LK_FITS_CARD))
-            return;
-        const size_t bytes = LK_ROUND_UP((self.count + 1) * LK_FITS_CARD, LK_FITS_BLOCK);
-        for (size_t i = 0; i < bytes; i++)
+    header self;
+    for (size_t at = 0; at < size && find_header(&self, file, size, at);) {
+        const lk_hdu_extent extent = extent_of(&self, at == 0);
+        for (size_t i = 0; i < extent.header_bytes; i++)
             if (i >= self.count * LK_FITS_CARD || strchr("\r\n", file[at + i])) /* or a zero */
                 file[at + i] = ' ';
         rewrite(&self, at == 0);
-
-        const long double data = data_bytes(&self, at == 0);
-        if (data > size)
+        if (extent.data_bytes > size)
             return;
-        at += bytes + LK_ROUND_UP((size_t)data, LK_FITS_BLOCK);
+        at += extent.header_bytes + LK_ROUND_UP((size_t)extent.data_bytes, LK_FITS_BLOCK);
     }
 }

@@ -13,6 +13,11 @@ bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_err
     return plan.recipe.metric != LK_SPECTRAL_RATIO || lk_ring_check(&plan, error);
 }
 
+lk_read_options lk_settings_read_options(const lk_channel_settings *channel)
+{
+    return (lk_read_options){channel->rules.ser_order, channel->memory_mib * LK_MIB};
+}
+
 static bool check_shapes(const lk_channel_settings *channel, lk_error *error)
 {
     const size_t memory_bytes = channel->memory_mib * LK_MIB;
@@ -85,7 +90,7 @@ bool lk_check_channel(const lk_settings *settings, const lk_channel_settings *ch
     if (!check_curve(&channel->access, error))
         return false;
     lk_channel_settings calibrated = *channel;
-    if (!lk_calibration_load(&channel->rules, &calibrated.rules.recipe.calibration, culprit, error))
+    if (!lk_calibration_load(channel, &calibrated.rules.recipe.calibration, culprit, error))
         return false;
     *culprit = "shapes";
     const bool ok = check_shapes(&calibrated, error);

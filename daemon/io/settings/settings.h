@@ -6,6 +6,7 @@
 
 #include "daemon/core/frame.h"
 #include "daemon/io/access.h"
+#include "daemon/io/reader.h"
 #include "kernels/backend.h"
 
 enum {
@@ -93,6 +94,9 @@ bool lk_settings_steer(lk_channel_settings *channel, const char *name, const cha
 
 /* Whether the channel's rules can score frames of this shape. */
 bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_error *error);
+
+/* How the channel's input and calibration files are read. */
+lk_read_options lk_settings_read_options(const lk_channel_settings *channel);
 
 /* The channel of that name, or NULL. */
 lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name);
