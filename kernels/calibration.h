@@ -47,6 +47,7 @@ typedef struct lk_calibration {
     struct lk_calibration *cells; /* the same for a mosaic's 2 x 2 cells, held; or NULL */
     int holders;
     lk_dark_traits dark_traits;
+    char digest[33]; /* of `dark` and `gain`, in hexadecimal, if they were read from files */
 } lk_calibration;
 
 /* One that changes nothing, held once. NULL if out of memory. */

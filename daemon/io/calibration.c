@@ -5,6 +5,7 @@
 
 #include "daemon/core/dark_fit.h"
 #include "daemon/core/mosaic.h"
+#include "daemon/io/digest.h"
 #include "daemon/io/log.h"
 #include "daemon/io/master.h"
 
@@ -155,6 +156,13 @@ static bool add_file(lk_calibration **self, const calibration_file *file, lk_rea
     return ok;
 }
 
+static void note_digest(lk_calibration *self)
+{
+    const size_t bytes = pixels_of(self) * sizeof(float);
+    const lk_digest parts[] = {lk_digest_of(self->dark, bytes), lk_digest_of(self->gain, bytes)};
+    lk_digest_text(lk_digest_of(parts, sizeof parts), self->digest);
+}
+
 bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **loaded,
                          const char **culprit, lk_error *error)
 {
@@ -177,5 +185,7 @@ bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **lo
             *culprit = files[i].name;
         return lk_fail_prefix(error, "%s %s", files[i].name, files[i].path);
     }
+    if (*loaded)
+        note_digest(*loaded);
     return true;
 }

@@ -8,6 +8,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from astropy.io import fits
 from checks import check_stored, snapshot
@@ -99,6 +100,73 @@ def test_what_is_gone_from_the_output_or_new_in_the_archive_is_stored(rig, archi
     next(rig.folder.glob("out/manifests/files/*/h-0004.json")).unlink()
     fits.writeto(archive / "i.fits", FRAMES[:2])
     assert news(select(rig)) == ["f0-0000~2", "h-0004~2", "i-0000"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--keep 0.3", "keep = 0.7, now 0.3"),
+        ("--set keep_count=1", "keep = 0.7, now not used"),
+        ("--metric mfgs", 'metric = "gradient", now "mfgs"'),
+        ("--frames 6", "frames = 4, now 6"),
+        ("--set dark=dark.fits", 'now "dark.fits"'),
+    ],
+)
+def test_a_run_with_other_settings_fails_with_the_cause_and_stores_nothing(
+    rig, archive, words, cause
+):
+    fits.writeto(rig.folder / "dark.fits", np.ones_like(FRAMES[0]))
+    select(rig)
+    before = snapshot(rig.folder / "out")
+    for _ in ("by its receipts", "by its pixels"):
+        result = rig.lucky("select", "in", "--out", "out", *WORDS, *words.split(), status=1)
+        assert (result.stdout, snapshot(rig.folder / "out")) == ("", before)
+        assert result.stderr.count(cause) == result.stderr.count("give another --out") == 9
+        shutil.rmtree(rig.folder / "out/.luckyd/files/memos")
+
+
+def test_a_calibration_is_known_by_its_contents_and_idle_settings_do_not_count(rig, archive):
+    dark = rig.folder / "dark.fits"
+    fits.writeto(dark, np.ones_like(FRAMES[0]))
+    select(rig, "--set", "dark=dark.fits")
+    assert news(select(rig, "--set", f"dark={dark}", "--set", "timeout_ms=7")) == []
+    fits.writeto(dark, np.full_like(FRAMES[0], 2), overwrite=True)
+    told = rig.lucky("select", "in", "--out", "out", *WORDS, "--set=dark=dark.fits", status=1)
+    assert "another dark, flat or mask" in told.stderr
+
+
+@pytest.mark.parametrize("copied", [False, True], ids=["in place", "copied"])
+def test_a_folder_that_grows_anywhere_has_each_frame_stored_once(rig, copied):
+    folder, frames = rig.folder / "in", make_burst(30, (20, 24))
+    folder.mkdir()
+    steps = [
+        ([4, 5, 6, 7, 8, 10], 5, {"f4-0000": 4, "f8-0000": 2, "z-0000": 4, "z-0004": 1}),
+        ([11, 12, 13, 14, 15], 7, {"f11-0000": 4, "f15-0000": 1, "z-0005": 2}),
+        ([1, 2, 9], 12, {"f1-0000": 2, "f9-0000": 1, "z-0007": 4, "z-0011": 1}),
+        ([], 12, {}),
+    ]
+    for numbers, captured, expected in steps:
+        for number in numbers:
+            fits.writeto(folder / f"f{number}.fits", frames[number])
+        (folder / "z.ser").write_bytes(capture(frames[18 : 18 + captured]))
+        if copied:
+            shutil.copytree(folder.rename(rig.folder / f"old{len(expected)}{captured}"), folder)
+        events = select(rig, "--shard=1/2") + select(rig, "--shard=2/2")
+        new = {e["name"]: e["counts"]["expected"] for e in events if not e.get("repeat")}
+        assert new == expected
+    assert len(list(rig.folder.glob("out/*/files/*/*/*.fits"))) == 14 + 12
+
+
+def test_folders_whose_files_have_the_same_names_grow_apart(rig):
+    nights = {rig.folder / "in": FRAMES[:6], rig.folder / "more": FRAMES[6:]}
+    for ends in ((2, 3), (6, 6)):
+        for (folder, frames), end in zip(nights.items(), ends, strict=True):
+            folder.mkdir(exist_ok=True)
+            for number in range(len(list(folder.iterdir())), end):
+                fits.writeto(folder / f"f{number}.fits", frames[number])
+        events = select(rig, "more")
+    assert [event["counts"]["expected"] for event in events] == [2, 4, 3, 3]
+    assert news(events) == ["f2-0000", "f3-0000"]
 
 
 def test_a_flawed_file_is_reported_by_every_run(rig, archive):

@@ -101,11 +101,12 @@ static void show(batch *self, json_t *event)
 
 static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
 {
-    json_t *known = self->steps.recall ? self->steps.recall(input, self->steps.context) : NULL;
-    if (known) {
+    json_t *known;
+    if (self->steps.recall && self->steps.recall(input, self->steps.context, &known, error)) {
         self->frames_done += input->count;
-        show(self, known);
-        return true;
+        if (known)
+            show(self, known);
+        return known != NULL;
     }
     const bool fed = fits(self, input, error) && feed(self, input, error);
     lk_burst *burst = lk_reel_finish(self->reel);
@@ -154,7 +155,10 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_step
         .json = lk_args_get(args, "json") != NULL,
     };
     lk_error error = {"out of memory"};
-    bool ok = self.inputs && open_reel(&self, backend, &settings->defaults, &error);
+    bool ok = self.inputs &&
+              (!steps.find_stored ||
+               lk_inputs_keep_cuts(self.inputs, steps.find_stored, steps.context)) &&
+              open_reel(&self, backend, &settings->defaults, &error);
     if (ok)
         ok = run_bursts(&self);
     else

@@ -16,8 +16,10 @@ typedef struct lk_batch_steps {
     bool (*follow_up)(json_t *event, bool has_gpu, void *context);
     void *context;
 
-    /* These may be NULL too. The first gives the event of a burst that needs no reading. */
-    json_t *(*recall)(const lk_input_burst *input, void *context);
+    /* These may be NULL too. The first says if a burst needs no reading, and gives what `finish`
+     * would. */
+    bool (*recall)(const lk_input_burst *input, void *context, json_t **event, lk_error *error);
+    lk_stored_finder *find_stored;
     const char *memos; /* see lk_input_options */
     lk_shard *shard;
     bool needs_no_pixels; /* nor cards; then `finish` gets a burst without them */

@@ -19,23 +19,33 @@ typedef struct file {
     const char *path;
     lk_contents holds;
     double burst; /* see lk_origin */
+    const lk_setup *setup;
+    size_t sequence; /* equal for the files of one */
     lk_digest stamp;
     bool is_stamped;
 } file;
 
+/* A burst as an earlier run cut it. */
+typedef struct cut {
+    size_t file;
+    int64_t plane;
+    int count;
+} cut;
+
 struct lk_inputs {
     lk_listing listing;
     file *files;      /* the readable ones */
-    lk_setup *setups; /* of the first frame of each */
-    bool *starts;     /* whether each begins a sequence */
+    lk_setup *setups; /* of the first frame of each, in the order of the listing */
     size_t count;
+    cut *cuts; /* in order */
+    size_t cut_count;
     int frames_per_burst;
     lk_read_options read_options;
     lk_card_names group_by;
     bool failed;
 
     lk_reader *reader;
-    const file *reading;
+    const char *reading;    /* its path */
     lk_digest latest_cards; /* of the plane that was read last from a file of several */
     lk_setup latest_setup;  /* and what they say */
 };
@@ -50,10 +60,10 @@ bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason)
 /* The reader of the latest file stays open, since a gzipped one is inflated whole each time. */
 static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
 {
-    if (!self->reader || self->reading != wanted) {
+    if (!self->reader || self->reading != wanted->path) {
         lk_reader_close(self->reader);
         self->reader = lk_reader_open(wanted->path, self->read_options, error);
-        self->reading = wanted;
+        self->reading = wanted->path;
     }
     return self->reader != NULL;
 }
@@ -101,7 +111,8 @@ static bool continues(const file *before, const file *next, lk_row_order row_ord
 /* False if out of memory. */
 static bool find_sequences(lk_inputs *self)
 {
-    for (size_t first = 0, end = 0; first < self->count; first = end) {
+    bool *starts = calloc(self->count + 1, sizeof *starts), ok = starts != NULL;
+    for (size_t first = 0, end = 0; ok && first < self->count; first = end) {
         lk_row_order row_order = LK_ROWS_UNSTATED;
         do {
             if (row_order == LK_ROWS_UNSTATED)
@@ -109,11 +120,13 @@ static bool find_sequences(lk_inputs *self)
             end++;
         } while (end < self->count &&
                  continues(&self->files[end - 1], &self->files[end], row_order));
-        if (!lk_sequences_cut(self->setups + first, (int)(end - first), &self->group_by,
-                              self->starts + first))
-            return false;
+        ok = lk_sequences_cut(self->setups + first, (int)(end - first), &self->group_by,
+                              starts + first);
     }
-    return true;
+    for (size_t i = 1; ok && i < self->count; i++)
+        self->files[i].sequence = self->files[i - 1].sequence + starts[i];
+    free(starts);
+    return ok;
 }
 
 static void examine_all(lk_inputs *self, const char *memos)
@@ -131,6 +144,7 @@ static void examine_all(lk_inputs *self, const char *memos)
         if (!examine(self, next, &origin, &catalogue))
             continue;
         next->burst = origin.burst;
+        next->setup = &self->setups[self->count];
         self->setups[self->count++] = origin.setup;
     }
     lk_catalogue_close(&catalogue);
@@ -148,8 +162,7 @@ lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options option
     self->group_by = options.group_by;
     self->files = calloc(listing.count + 1, sizeof *self->files);
     self->setups = calloc(listing.count + 1, sizeof *self->setups);
-    self->starts = calloc(listing.count + 1, sizeof *self->starts);
-    if (self->files && self->setups && self->starts) {
+    if (self->files && self->setups) {
         examine_all(self, options.memos);
         if (find_sequences(self))
             return self;
@@ -168,7 +181,7 @@ bool lk_inputs_close(lk_inputs *self)
     lk_listing_free(&self->listing);
     free(self->files);
     free(self->setups);
-    free(self->starts);
+    free(self->cuts);
     free(self);
     return ok;
 }
@@ -198,17 +211,36 @@ static void name_burst(lk_input_burst *burst, const char *path)
     lk_append(burst->id, sizeof burst->id, "-%04" PRId64, burst->plane);
 }
 
-static void stamp_burst(const lk_inputs *self, lk_input_burst *burst)
+static lk_digest stamp_of(const lk_inputs *self, const lk_input_burst *burst, int count)
 {
-    const int64_t cut[] = {burst->plane, burst->count, self->read_options.ser_order};
+    const int64_t place[] = {burst->plane, count, self->read_options.ser_order};
     const file *first = &self->files[burst->file];
-    burst->stamp = lk_digest_of(cut, sizeof cut);
-    burst->is_stamped = true;
-    for (int i = 0; i < (first->holds.frames == 1 ? burst->count : 1); i++) {
-        const lk_digest pair[] = {burst->stamp, first[i].stamp};
-        burst->stamp = lk_digest_of(pair, sizeof pair);
-        burst->is_stamped &= first[i].is_stamped;
+    lk_digest stamp = lk_digest_of(place, sizeof place);
+    for (int i = 0; i < (first->holds.frames == 1 ? count : 1); i++) {
+        const lk_digest pair[] = {stamp, first[i].stamp};
+        stamp = lk_digest_of(pair, sizeof pair);
     }
+    return stamp;
+}
+
+/* Completes a burst whose place and count are set. */
+static void describe(const lk_inputs *self, lk_input_burst *burst)
+{
+    const file *first = &self->files[burst->file];
+    burst->source = first->path;
+    burst->format = first->holds.format;
+    burst->raster = first->holds.raster;
+    burst->is_stamped = first->is_stamped;
+    for (const file *next = first + 1; first->holds.frames == 1 && next < first + burst->count;
+         next++) {
+        burst->format.type = lk_pixel_type_holding(burst->format.type, next->holds.format.type);
+        if (burst->raster.row_order == LK_ROWS_UNSTATED)
+            burst->raster.row_order = next->holds.raster.row_order;
+        burst->is_stamped &= next->is_stamped;
+    }
+    name_burst(burst, first->path);
+    burst->stamp = stamp_of(self, burst, burst->count);
+    burst->start_stamp = stamp_of(self, burst, 1);
 }
 
 static void advance(const lk_inputs *self, lk_input_burst *burst)
@@ -224,27 +256,85 @@ static void advance(const lk_inputs *self, lk_input_burst *burst)
     }
 }
 
+/* Orders a file against the source of a manifest's entry. A frame that was missing has none. */
+static int compare_to_source(const file *candidate, const json_t *entry)
+{
+    const char *source = lk_json_string_at(entry, "source");
+    json_t *path = lk_json_text(candidate->path);
+    const int order = *source && path
+                          ? lk_natural_compare(basename(json_string_value(path)), basename(source))
+                          : 0;
+    json_decref(path);
+    return order;
+}
+
+/* Moves the files of a stored burst together, before any that came between them. Counts them. */
+static int gather(lk_inputs *self, file *first, const json_t *entries)
+{
+    int count = 1;
+    file *next = first + 1;
+    for (size_t entry = 1; entry < json_array_size(entries) && next < self->files + self->count &&
+                           share_folder(first->path, next->path);) {
+        const int order = compare_to_source(next, json_array_get(entries, entry));
+        if (order == 0 && continues(first, next, first->holds.raster.row_order)) {
+            const file member = *next;
+            memmove(first + count + 1, first + count, (next - first - count) * sizeof member);
+            first[count++] = member;
+        }
+        next += order <= 0;
+        entry += order >= 0;
+    }
+    return count;
+}
+
+bool lk_inputs_keep_cuts(lk_inputs *self, lk_stored_finder *find, void *context)
+{
+    for (lk_input_burst at = {0}; at.file < self->count; advance(self, &at)) {
+        at.count = 1;
+        describe(self, &at);
+        json_t *entries = find(self, &at, context);
+        if (!entries)
+            continue;
+        file *first = &self->files[at.file];
+        const int64_t stored = LK_MAX((int64_t)json_array_size(entries), 1);
+        at.count = first->holds.frames == 1 ? gather(self, first, entries)
+                                            : (int)LK_MIN(stored, first->holds.frames - at.plane);
+        json_decref(entries);
+        cut *cuts = reallocarray(self->cuts, self->cut_count + 1, sizeof *cuts);
+        if (!cuts)
+            return false;
+        self->cuts = cuts;
+        cuts[self->cut_count++] = (cut){at.file, at.plane, at.count};
+    }
+    return true;
+}
+
+/* The frames of a new burst, which ends with its sequence, at `frames`, or before `kept`. */
+static int count_new(const lk_inputs *self, const lk_input_burst *burst, cut kept)
+{
+    const file *first = &self->files[burst->file];
+    if (first->holds.frames > 1) {
+        const int64_t end = kept.file == burst->file ? kept.plane : first->holds.frames;
+        return (int)LK_MIN(end - burst->plane, self->frames_per_burst);
+    }
+    int count = 1;
+    while (count < self->frames_per_burst && burst->file + count < kept.file &&
+           first[count].sequence == first->sequence)
+        count++;
+    return count;
+}
+
 bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
 {
     advance(self, burst);
     if (burst->file == self->count)
         return false;
-    const file *first = &self->files[burst->file], *end = self->files + self->count;
-    burst->source = first->path;
-    burst->format = first->holds.format;
-    burst->raster = first->holds.raster;
-    burst->count = (int)LK_MIN(first->holds.frames - burst->plane, self->frames_per_burst);
-
-    for (const file *next = first + 1; first->holds.frames == 1 && next < end; next++) {
-        if (burst->count == self->frames_per_burst || self->starts[next - self->files])
-            break;
-        burst->format.type = lk_pixel_type_holding(burst->format.type, next->holds.format.type);
-        if (burst->raster.row_order == LK_ROWS_UNSTATED)
-            burst->raster.row_order = next->holds.raster.row_order;
-        burst->count++;
-    }
-    name_burst(burst, first->path);
-    stamp_burst(self, burst);
+    const cut kept = burst->kept_cuts < self->cut_count ? self->cuts[burst->kept_cuts]
+                                                        : (cut){.file = self->count};
+    const bool is_kept = kept.file == burst->file && kept.plane == burst->plane;
+    burst->kept_cuts += is_kept;
+    burst->count = is_kept ? kept.count : count_new(self, burst, kept);
+    describe(self, burst);
     return true;
 }
 
@@ -281,8 +371,8 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
           lk_reader_contents(self->reader).frames > plane) ||
          lk_fail(&error, "it changed while it was being read")) &&
         lk_reader_read(self->reader, plane, pixels, frame, &error)) {
-        frame->setup = lk_setup_reader_of(one_each ? &self->setups[burst->file + index]
-                                                   : setup_of_plane(self, frame->cards));
+        frame->setup =
+            lk_setup_reader_of(one_each ? source->setup : setup_of_plane(self, frame->cards));
         return true;
     }
     lk_error_prefix(&error, "frame %" PRId64, plane);

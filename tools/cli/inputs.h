@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "daemon/io/reader.h"
 
 #define LK_INPUT_HELP                                                                     \
@@ -21,10 +23,12 @@ typedef struct lk_input_burst {
     lk_format format;
     lk_raster raster;
     int count;
-    lk_digest stamp; /* of all that decides its pixels, if it has one; see memo.h */
+    lk_digest stamp;       /* of all that decides its pixels, if it has one; see memo.h */
+    lk_digest start_stamp; /* likewise of its first frame */
     bool is_stamped;
     size_t file; /* where it starts */
     int64_t plane;
+    size_t kept_cuts; /* how many of the cuts that lk_inputs_keep_cuts found lie up to it */
 } lk_input_burst;
 
 typedef struct lk_input_options {
@@ -43,6 +47,18 @@ bool lk_inputs_close(lk_inputs *self);
 bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason);
 
 int64_t lk_inputs_frame_count(const lk_inputs *self);
+
+/*
+ * Given a burst of one frame, returns the manifest's `frames` of a stored burst that starts with
+ * that frame, to be released; or NULL.
+ */
+typedef json_t *lk_stored_finder(lk_inputs *inputs, const lk_input_burst *start, void *context);
+
+/*
+ * Makes each burst that is stored already a burst again, whatever frames have come since around or
+ * among its own. Only the rest are cut every `frames`. Call it first. False if out of memory.
+ */
+bool lk_inputs_keep_cuts(lk_inputs *self, lk_stored_finder *find, void *context);
 
 /* Steps to the next burst; a zeroed one steps to the first. */
 bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst);

@@ -2,49 +2,115 @@
 
 #include <stdlib.h>
 
+#include "daemon/io/digest.h"
+#include "daemon/io/event.h"
+#include "daemon/io/text.h"
 #include "tools/cli/memo.h"
+
+/* As it lies in the memo. */
+typedef struct receipt {
+    lk_digest stamp;
+    lk_format format;
+    int count;
+    lk_digest digests[];
+} receipt;
+
+static size_t receipt_bytes(int count)
+{
+    return sizeof(receipt) + count * sizeof(lk_digest);
+}
 
 void lk_receipt_write(const char *memos, const lk_input_burst *input, const lk_burst *burst)
 {
     const bool wanted = input->is_stamped && burst->received == burst->count;
-    lk_digest *digests = wanted ? calloc(burst->count, sizeof *digests) : NULL;
-    if (!digests)
+    receipt *self = wanted ? calloc(1, receipt_bytes(burst->count)) : NULL;
+    if (!self)
         return;
+    *self = (receipt){input->stamp, input->format, burst->count};
     for (int i = 0; i < burst->count; i++)
-        digests[i] = burst->slots[i].digest;
-    lk_memo_save(memos, input->stamp, digests, burst->count * sizeof *digests);
-    free(digests);
+        self->digests[i] = burst->slots[i].digest;
+    lk_memo_save(memos, input->start_stamp, self, receipt_bytes(burst->count));
+    free(self);
 }
 
-/* A burst without pixels, which is all that the ledger needs. */
-static lk_burst *outline_of(const lk_input_burst *input, const lk_digest *digests)
+static receipt *load(const char *memos, const lk_input_burst *input)
 {
-    lk_frame like = {.format = input->format, .count = input->count};
-    memcpy(like.burst, input->id, sizeof like.burst);
-    lk_burst *burst = lk_burst_new(&like, input->count, &(lk_rules){0}, NULL);
+    size_t size;
+    receipt *self = input->is_stamped ? lk_memo_load(memos, input->start_stamp, &size) : NULL;
+    if (self && size > sizeof *self && size == receipt_bytes(self->count))
+        return self;
+    free(self);
+    return NULL;
+}
+
+json_t *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout)
+{
+    lk_placement place = {0};
+    if (lk_ledger_place(layout, burst, &place, &(lk_error){""}) && place.novelty == LK_REPEAT)
+        return place.earlier;
+    json_decref(place.earlier);
+    return NULL;
+}
+
+/* Asks the ledger with a burst that has no pixels, which is all that it needs. A receipt of no
+ * frames finds the latest burst of that id. */
+static json_t *manifest_of(const receipt *self, const char id[LK_ID_SIZE], const lk_layout *layout)
+{
+    lk_frame like = {.format = self->format, .count = self->count};
+    memcpy(like.burst, id, sizeof like.burst);
+    lk_burst *burst = lk_burst_new(&like, LK_MAX(self->count, 1), &(lk_rules){0}, NULL);
     if (!burst)
         return NULL;
     burst->backend = "none";
-    for (int i = 0; i < input->count; i++)
-        burst->slots[i] = (lk_slot){.verdict = LK_UNRANKED, .digest = digests[i]};
-    return burst;
+    for (int i = 0; i < self->count; i++)
+        burst->slots[i] = (lk_slot){.verdict = LK_UNRANKED, .digest = self->digests[i]};
+    json_t *manifest = lk_stored_manifest(burst, layout);
+    lk_burst_free(burst);
+    return manifest;
 }
 
 json_t *lk_receipt_redeem(const char *memos, const lk_input_burst *input, const lk_layout *layout)
 {
-    size_t size;
-    lk_digest *digests = input->is_stamped ? lk_memo_load(memos, input->stamp, &size) : NULL;
-    lk_burst *burst =
-        digests && size == input->count * sizeof *digests ? outline_of(input, digests) : NULL;
-    lk_placement place = {0};
-    const bool is_stored = burst && lk_ledger_place(layout, burst, &place, &(lk_error){""}) &&
-                           place.novelty == LK_REPEAT &&
-                           json_object_set(place.earlier, "repeat", json_true()) == 0;
-    lk_burst_free(burst);
-    free(digests);
-    json_object_del(place.earlier, "settings"); /* only the manifest has them */
-    if (is_stored)
-        return place.earlier;
-    json_decref(place.earlier);
+    receipt *self = load(memos, input);
+    json_t *manifest = self && lk_digest_equal(self->stamp, input->stamp)
+                           ? manifest_of(self, input->id, layout)
+                           : NULL;
+    free(self);
+    return manifest;
+}
+
+/* The frame is read as the type that the burst was stored in, since its digest is of that. */
+static bool starts_like(const json_t *manifest, lk_inputs *inputs, lk_input_burst start)
+{
+    const lk_format own = start.format;
+    if (!lk_event_format(manifest, &start.format) ||
+        !lk_shape_equal(start.format.shape, own.shape) ||
+        lk_pixel_type_holding(start.format.type, own.type) != start.format.type)
+        return false;
+    const json_t *first = json_array_get(json_object_get(manifest, "frames"), 0);
+    char digest[LK_DIGEST_TEXT_SIZE];
+    lk_frame frame;
+    void *pixels = malloc(lk_format_bytes(start.format));
+    const bool same =
+        pixels && lk_inputs_read(inputs, &start, 0, pixels, &frame) &&
+        strcmp(lk_digest_text(frame.digest, digest), lk_json_string_at(first, "digest")) == 0;
+    free(pixels);
+    return same;
+}
+
+json_t *lk_stored_starting_like(const char *memos, lk_inputs *inputs, const lk_input_burst *start,
+                                const lk_layout *layout)
+{
+    receipt *self = load(memos, start);
+    json_t *manifest = self ? manifest_of(self, start->id, layout) : NULL;
+    free(self);
+    if (manifest)
+        return manifest;
+
+    /* The file was copied or has grown, or its receipt is gone. */
+    manifest = manifest_of(&(receipt){.format = start->format}, start->id, layout);
+    if (manifest && starts_like(manifest, inputs, *start))
+        return manifest;
+    json_decref(manifest);
     return NULL;
 }

@@ -7,12 +7,14 @@
 #include "tools/cli/batch.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/receipt.h"
+#include "tools/cli/same_settings.h"
 #include "tools/cli/stages.h"
 
 typedef struct selection {
     lk_store store;
     lk_stages stages;
     lk_path memos;
+    json_t *settings; /* as a manifest has them */
     int64_t repeats;
 } selection;
 
@@ -23,6 +25,19 @@ static void log_recovered(json_t *reports)
     json_decref(reports);
 }
 
+/* Makes a stored burst's manifest its `stored` event, unless this run would store it otherwise. */
+static json_t *repeat(selection *self, json_t *manifest, lk_error *error)
+{
+    if (!lk_check_same_settings(manifest, self->settings, error)) {
+        json_decref(manifest);
+        return NULL;
+    }
+    json_object_del(manifest, "settings");
+    json_object_set(manifest, "repeat", json_true());
+    self->repeats++;
+    return manifest;
+}
+
 static json_t *store(const lk_input_burst *input, const lk_burst *burst, void *context,
                      lk_error *error)
 {
@@ -31,19 +46,33 @@ static json_t *store(const lk_input_burst *input, const lk_burst *burst, void *c
     log_recovered(reports);
     if (event)
         lk_receipt_write(self->memos.text, input, burst);
-    if (json_object_get(event, "repeat"))
-        self->repeats++;
-    else
+    if (!json_object_get(event, "repeat")) {
         lk_event_log_warnings(event);
-    return event;
+        return event;
+    }
+    json_decref(event);
+    json_t *manifest = lk_stored_manifest(burst, &self->store.layout);
+    if (!manifest)
+        lk_error_set(error, "what was stored of it has just changed; run this again");
+    return manifest ? repeat(self, manifest, error) : NULL;
 }
 
-static json_t *recall(const lk_input_burst *input, void *context)
+static bool recall(const lk_input_burst *input, void *context, json_t **event, lk_error *error)
 {
     selection *self = context;
-    json_t *event = lk_receipt_redeem(self->memos.text, input, &self->store.layout);
-    self->repeats += event != NULL;
-    return event;
+    json_t *manifest = lk_receipt_redeem(self->memos.text, input, &self->store.layout);
+    *event = manifest ? repeat(self, manifest, error) : NULL;
+    return manifest != NULL;
+}
+
+static json_t *find_stored(lk_inputs *inputs, const lk_input_burst *start, void *context)
+{
+    selection *self = context;
+    json_t *manifest =
+        lk_stored_starting_like(self->memos.text, inputs, start, &self->store.layout);
+    json_t *frames = json_incref(json_object_get(manifest, "frames"));
+    json_decref(manifest);
+    return frames;
 }
 
 static bool run_stages(json_t *stored, bool has_gpu, void *context)
@@ -70,17 +99,19 @@ static int select_into(const lk_args *args, const lk_settings *settings, lk_shar
         return EXIT_FAILURE;
     }
     self.memos = lk_path_of("%s/memos", lk_layout_channel(&self.store.layout, LK_RECORDS).text);
+    self.settings = lk_rules_to_json(&settings->defaults.rules);
     const lk_batch_steps steps = {.finish = store,
                                   .follow_up = run_stages,
                                   .context = &self,
                                   .recall = recall,
+                                  .find_stored = find_stored,
                                   .memos = self.memos.text,
                                   .shard = shard};
     const int status = lk_batch_run(args, settings, steps);
     if (self.repeats > 0)
-        lk_log(LK_INFO,
-               "bursts that are already stored there, and keep their earlier verdicts: %" PRId64,
+        lk_log(LK_INFO, "bursts that are already stored there, with these settings: %" PRId64,
                self.repeats);
+    json_decref(self.settings);
     lk_stages_close(&self.stages);
     return status;
 }

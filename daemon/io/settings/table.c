@@ -260,6 +260,8 @@ json_t *lk_rules_to_json(const lk_rules *rules)
     }
     /* Of these two only one was used. */
     json_object_del(all, rules->keep_count ? "keep" : "keep_count");
+    if (rules->recipe.calibration)
+        json_object_set_new(all, "calibration", json_string(rules->recipe.calibration->digest));
     return all;
 }
 
