@@ -26,7 +26,8 @@ size_t lk_burst_bytes(const lk_frame *frame, int count)
 
 lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, void *pixels)
 {
-    lk_burst *self = calloc(1, sizeof *self + count * (sizeof(lk_slot) + sizeof(lk_setup)));
+    lk_burst *self =
+        calloc(1, sizeof *self + count * (sizeof(lk_slot) + sizeof(lk_setup) + sizeof(int)));
     if (!self || !copy_text(&self->run, frame->run)) {
         free(self);
         return NULL;
@@ -41,6 +42,8 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_rules *rules, 
     self->arrival_s = frame->arrival_s;
     self->pixels = pixels;
     self->setups = (lk_setup *)&self->slots[count];
+    self->arrivals = (int *)&self->setups[count];
+    self->stream = frame->stream;
     self->group_count = 1;
     self->first_number = -1;
     self->count_given = frame->count != 0;
@@ -130,7 +133,9 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
     slot->digest = frame->digest;
     slot->verdict = LK_UNRANKED;
     self->cards_bytes += slot->cards ? cards_bytes : 0;
-    self->received++;
+    slot->connection = frame->sender.connection;
+    self->latest_arrival_s = LK_MAX(self->latest_arrival_s, frame->arrival_s);
+    self->arrivals[self->received++] = frame->index;
     return true;
 }
 
@@ -151,7 +156,9 @@ lk_frame lk_burst_get(const lk_burst *self, int index)
         .index = index,
         .count = self->count,
         .run = self->run,
-        .arrival_s = self->arrival_s,
+        .arrival_s = self->latest_arrival_s,
+        .sender.connection = slot->connection,
+        .stream = self->stream,
         .cards = slot->cards,
         .source = slot->source,
         .setup = lk_setup_reader_of(&self->setups[index]),
@@ -161,15 +168,31 @@ lk_frame lk_burst_get(const lk_burst *self, int index)
     return frame;
 }
 
-const char *lk_burst_time(const lk_burst *self)
+lk_frame lk_burst_latest(const lk_burst *self)
 {
-    const char *earliest = NULL;
+    return lk_burst_get(self, self->received ? self->arrivals[self->received - 1] : 0);
+}
+
+/* The latest time if `sign` is 1, and the earliest if it is -1. */
+static const char *extreme_time(const lk_burst *self, int sign)
+{
+    const char *found = NULL;
     for (int i = 0; i < self->count; i++) {
         const char *time = self->slots[i].time;
-        if (time[0] && (!earliest || strcmp(time, earliest) < 0))
-            earliest = time;
+        if (time[0] && (!found || sign * strcmp(time, found) > 0))
+            found = time;
     }
-    return earliest;
+    return found;
+}
+
+const char *lk_burst_time(const lk_burst *self)
+{
+    return extreme_time(self, -1);
+}
+
+const char *lk_burst_end_time(const lk_burst *self)
+{
+    return extreme_time(self, 1);
 }
 
 static bool same_sender(const lk_sender *a, const lk_sender *b)

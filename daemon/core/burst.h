@@ -39,6 +39,7 @@ typedef struct lk_slot {
     lk_digest digest;
     char time[LK_TIME_SIZE];
     char *cards, *source;
+    int connection;     /* that it came by */
     bool cards_dropped; /* they came, but too many were held already */
     bool repeated;      /* it came again, unchanged */
 } lk_slot;
@@ -64,17 +65,18 @@ typedef struct lk_burst {
     lk_raster raster;
     lk_kind kind;
     lk_rules rules;
-    int64_t arrival_s;
-    const char *backend;             /* the name of the one that scored it */
-    lk_error trouble;                /* why a science burst has no ranking, or none to trust */
-    lk_error failover;               /* why the spare back end scored it; else empty */
-    lk_rect area;                    /* that was scored; no rows if none was */
-    double quality, spread_to_noise; /* see lk_scores */
+    int64_t arrival_s, latest_arrival_s; /* of its first frame and its last, since 1970 */
+    const char *backend;                 /* the name of the one that scored it */
+    lk_error trouble;                    /* why a science burst has no ranking, or none to trust */
+    lk_error failover;                   /* why the spare back end scored it; else empty */
+    lk_rect area;                        /* that was scored; no rows if none was */
+    double quality, spread_to_noise;     /* see lk_scores */
     const char *not_followed; /* why it ranked for itself though it has a leader; else NULL */
     bool keep_all;            /* an operator asked for that while it was open */
     bool refused;             /* the calibration or the mosaic is wrong, as `trouble` says */
     bool count_given;         /* by the sender */
 
+    int *arrivals;    /* the indices that were `received`, in the order in which they came */
     lk_setup *setups; /* by index */
     int group_count;  /* 1 until it is closed */
     lk_group *groups; /* if it was judged group by group; else NULL */
@@ -89,6 +91,9 @@ typedef struct lk_burst {
 
     /* If this is one group of a burst (see groups.h), its frames' indices there; else NULL. */
     const int *whole_indices;
+
+    /* The file that holds its frames until it is stored, or 0; see store/spool.h. */
+    uint64_t spool;
 
     /* Whoever holds the burst may link it into a list. */
     struct lk_burst *next;
@@ -108,6 +113,10 @@ typedef struct lk_burst {
     int faults_before; /* of the back end, when the job began */
     int64_t deadline_ns;
     int64_t first_number; /* if running numbers formed it; else -1 */
+    int stream;           /* see senders.h */
+    bool paused;          /* it has timed out, and is kept open for a camera that often pauses */
+    bool spooling;        /* the caller is saving frames of it */
+    int spooled;          /* how many of its `arrivals` the caller was given to save */
 
     int received, count;
     lk_slot slots[];
@@ -135,8 +144,21 @@ bool lk_burst_bring(const lk_burst *self, int index, lk_error *error);
 /* The frame in a filled slot, borrowing from the burst. */
 lk_frame lk_burst_get(const lk_burst *self, int index);
 
-/* The earliest `time` of its frames, or NULL. */
+/* The frame that came last. Of an empty burst, what its frames have in common. */
+lk_frame lk_burst_latest(const lk_burst *self);
+
+/* The earliest `time` of its frames and the latest, or NULL. */
 const char *lk_burst_time(const lk_burst *self);
+const char *lk_burst_end_time(const lk_burst *self);
+
+/* Frames of a burst that were stored before the rest of it came. */
+typedef struct lk_earlier_frames {
+    int burst_length; /* as it was stored; no more than the rest has room for */
+    bool keep_all;
+    int count;
+    lk_frame *at;
+    lk_setup *setups; /* by index, also the rest's, all as a stored header states them */
+} lk_earlier_frames;
 
 void lk_burst_add_sender(lk_burst *self, const lk_sender *sender);
 void *lk_burst_pixels(const lk_burst *self, int index);

@@ -1,4 +1,4 @@
-/* A synchronised camera keeps the same indices as its leader's burst of the same id. */
+/* A synchronised camera keeps the same indices as its leader's burst of the same id or time. */
 #pragma once
 
 #include "daemon/core/burst.h"
@@ -6,7 +6,7 @@
 enum { LK_LEADS_KEPT = 128 };
 
 typedef struct lk_lead_frame {
-    bool good;
+    bool good, missing;
     int rank;  /* 0 for none */
     int group; /* from 0, and below the lead's `count` */
     lk_alignment alignment;
@@ -15,7 +15,8 @@ typedef struct lk_lead_frame {
 /* What the leader chose in one burst. */
 typedef struct lk_lead {
     char id[LK_ID_SIZE];
-    char time[LK_TIME_SIZE]; /* the burst's earliest, or empty */
+    char name[2 * LK_ID_SIZE]; /* in the archive, where only a burst's own revisions share it */
+    char time[LK_TIME_SIZE];   /* the burst's earliest, or empty */
     lk_shape shape;
     int count;
     bool ranked;
@@ -32,7 +33,8 @@ typedef struct lk_leads {
         lk_lead lead;
         int64_t came_ns;
         bool used;
-        lk_digest used_by; /* a frame of that burst, which may come again */
+        int used_index;    /* of a frame of that burst, which may come again */
+        lk_digest used_by; /* that frame's */
     } at[LK_LEADS_KEPT];
 } lk_leads;
 
@@ -43,6 +45,10 @@ bool lk_burst_would_follow(const lk_burst *burst);
 
 /*
  * Gives the burst its leader's verdicts and reference, or else a reason why it keeps its own.
- * Returns whether that is final, and false if the right lead may yet come.
+ * Returns whether that is final, and false if a better lead may yet come. With `last_chance` none
+ * will, and it takes the best that there is.
  */
-bool lk_leads_apply(lk_leads *self, lk_burst *burst, int64_t now_ns);
+bool lk_leads_apply(lk_leads *self, lk_burst *burst, int64_t now_ns, bool last_chance);
+
+/* Whether a closed burst kept its own choice because it could not be paired with a leader's. */
+bool lk_burst_failed_to_follow(const lk_burst *burst);

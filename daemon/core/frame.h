@@ -41,9 +41,10 @@ typedef struct lk_digest {
 
 bool lk_digest_equal(lk_digest a, lk_digest b);
 
-/* Whom to answer. The core only carries it. */
+/* Where a frame came from, and whom to answer. */
 typedef struct lk_sender {
-    uint8_t size; /* 0 for nobody */
+    int connection; /* differs between those that are open at once; 0 if unknown */
+    uint8_t size;   /* 0 for nobody */
     uint8_t id[255];
 } lk_sender;
 
@@ -67,6 +68,7 @@ typedef struct lk_frame {
     const char *source;      /* the file it was read from, or NULL */
     lk_setup_reader setup;
     lk_sender sender;
+    int stream; /* the pipeline's own; see senders.h */
 } lk_frame;
 
 /* What becomes of a burst. It keeps the rules that held when its first frame came. */
@@ -84,6 +86,18 @@ typedef struct lk_rules {
     char dark[LK_FILE_SIZE], flat[LK_FILE_SIZE], mask[LK_FILE_SIZE]; /* the calibration's sources */
     lk_byte_order ser_order;
 } lk_rules;
+
+/* A frame's `time` in seconds since 1970. NaN for NULL, or without a time of day. */
+double lk_time_seconds(const char *time);
+
+/* Longer than a cloud or an exposure. A frame that comes later still is of another burst. */
+enum { LK_LONGEST_PAUSE_S = 30 * 60 };
+
+/*
+ * Whether frames before and after a pause may be of one burst. How far apart their own times are
+ * decides, and where that is NaN, how far apart they arrived.
+ */
+bool lk_pause_is_bridged(double apart_s, double silence_s, int timeout_ms);
 
 /* Whether two texts, either of which may be NULL, are the same. */
 bool lk_text_equal(const char *a, const char *b);

@@ -34,6 +34,41 @@ static int64_t find_start(const lk_numbering *self, int64_t number, lk_digest di
     return led_by_repeats && first <= number && length == self->cadence.length ? first : number;
 }
 
+bool lk_numbering_contradicts(const lk_numbering *self, int64_t number, lk_digest digest)
+{
+    const int length = self->cadence.length;
+    return find_start(self, number, digest, length) >= 0 ||
+           (!was_seen(self, number) && self->highest - number >= 2 * (int64_t)length);
+}
+
+void lk_numbering_note_gap(lk_numbering *self, lk_gap gap)
+{
+    self->gap = gap;
+}
+
+static void change_cadence(lk_numbering *self, int64_t first, int length)
+{
+    self->earlier = self->cadence;
+    self->cadence = (lk_cadence){first, length};
+}
+
+/* Moves the bursts' boundaries to where an acquisition began, for a number above the highest. */
+static void align_to_acquisition(lk_numbering *self, int64_t number, int length, lk_position *place)
+{
+    const int64_t latest_first = first_of_burst(self->cadence, self->highest);
+    if (self->gap != LK_NO_GAP) {
+        self->resumed = number;
+        if (self->gap == LK_IDLE) {
+            change_cadence(self, number, length);
+            self->highest = number;
+        }
+    } else if (self->resumed > latest_first && number - latest_first >= self->cadence.length) {
+        place->moved_from = latest_first;
+        place->moved_by = (int)(self->resumed - latest_first);
+        change_cadence(self, self->resumed, self->cadence.length);
+    }
+}
+
 static void follow_repeats(lk_numbering *self, int64_t number)
 {
     const bool repeat = was_seen(self, number);
@@ -50,17 +85,19 @@ lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest dig
         memset(self->recent, 0, sizeof self->recent);
         self->cadence = self->earlier = (lk_cadence){start, length};
         self->highest = number;
+        self->resumed = start;
     }
     follow_repeats(self, number);
+    if (number > self->highest)
+        align_to_acquisition(self, number, length, &place);
+    self->gap = LK_NO_GAP;
 
     const int64_t latest_first = first_of_burst(self->cadence, self->highest);
     if (number - latest_first >= self->cadence.length) {
         const int64_t next_first = latest_first + self->cadence.length;
         place.skipped_bursts = (number - next_first) / length;
-        if (length != self->cadence.length) {
-            self->earlier = self->cadence;
-            self->cadence = (lk_cadence){next_first, length};
-        }
+        if (length != self->cadence.length)
+            change_cadence(self, next_first, length);
     }
     self->highest = LK_MAX(self->highest, number);
 

@@ -6,8 +6,9 @@
 
 #include "daemon/core/arena.h"
 #include "daemon/core/mosaic_detection.h"
-#include "daemon/core/numbering.h"
 #include "daemon/core/rehearsal.h"
+#include "daemon/core/senders.h"
+#include "daemon/core/unfinished.h"
 
 enum { RELEASED_KEPT = 4 };
 
@@ -18,6 +19,8 @@ struct lk_pipeline {
     lk_judge *judge;
     lk_burst_list open, following, ranked;
     lk_burst_list released; /* the latest few, for their digests */
+    lk_unfinished_set unfinished;
+    lk_senders senders;
     lk_leads leads;
     int64_t now_ns; /* as last told */
     int64_t keep_all_until_ns;
@@ -27,12 +30,6 @@ struct lk_pipeline {
     bool waiting; /* the latest offer ended in LK_WAIT */
     int64_t waiting_since_ns;
     lk_burst *superseded; /* closed by the waiting frame, whose burst is owed its repeats */
-
-    /* What the latest frame with a running number was like. */
-    char *numbered_run;
-    lk_format numbered_format;
-    lk_kind numbered_kind;
-    lk_numbering numbering;
 };
 
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules *rules,
@@ -66,7 +63,8 @@ void lk_pipeline_free(lk_pipeline *self)
     lk_judge_free(self->judge);
     lk_arena_close(&self->arena);
     lk_calibration_drop(self->rules.recipe.calibration);
-    free(self->numbered_run);
+    lk_unfinished_set_clear(&self->unfinished);
+    lk_senders_clear(&self->senders);
     free(self);
 }
 
@@ -114,19 +112,43 @@ void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns)
         keep_whole(burst);
 }
 
-static void close_burst(lk_pipeline *self, lk_burst *burst)
+static lk_unfinished *find_unfinished(const lk_pipeline *self, const lk_burst *burst)
+{
+    const lk_frame latest = lk_burst_latest(burst);
+    return lk_unfinished_find(&self->unfinished, &latest);
+}
+
+static void rank(lk_pipeline *self, lk_burst *burst, bool may_follow)
 {
     lk_judge_finish(self->judge, burst);
-    lk_burst_list_remove(&self->open, burst);
-    self->stats.closed_bursts++;
     if (burst->rules.follow[0])
         burst->not_followed = lk_burst_would_follow(burst) ? "the leader's burst never came"
                               : burst->keep_all            ? "every frame is being kept"
                                                            : "none of its own frames has a rank";
-    const bool waits =
-        lk_burst_would_follow(burst) && !lk_leads_apply(&self->leads, burst, self->now_ns);
+    const bool waits = may_follow && lk_burst_would_follow(burst) &&
+                       !lk_leads_apply(&self->leads, burst, self->now_ns, false);
     burst->deadline_ns = self->now_ns + burst->rules.timeout_ms * LK_NS_PER_MS;
     lk_burst_list_append(waits ? &self->following : &self->ranked, burst);
+}
+
+/* The rest of a burst waits for no leader, since it will be ranked again with the other frames. */
+static void close_burst(lk_pipeline *self, lk_burst *burst)
+{
+    const lk_unfinished *whole = find_unfinished(self, burst);
+    const bool is_rest = whole && whole->received > burst->received;
+    lk_unfinished_note_closing(&self->unfinished, burst, self->now_ns);
+    lk_burst_list_remove(&self->open, burst);
+    burst->paused = false;
+    self->stats.closed_bursts++;
+    rank(self, burst, !is_rest);
+}
+
+/* For a burst whose id is in use again, so that no more of it can come. */
+static void close_for_good(lk_pipeline *self, lk_burst *burst)
+{
+    const lk_frame latest = lk_burst_latest(burst);
+    close_burst(self, burst);
+    lk_unfinished_forget(&self->unfinished, &latest);
 }
 
 static void end_following(lk_pipeline *self, lk_burst *burst)
@@ -135,60 +157,31 @@ static void end_following(lk_pipeline *self, lk_burst *burst)
     lk_burst_list_append(&self->ranked, burst);
 }
 
+static void give_up_following(lk_pipeline *self, lk_burst *burst)
+{
+    lk_leads_apply(&self->leads, burst, self->now_ns, true);
+    end_following(self, burst);
+}
+
 void lk_pipeline_lead(lk_pipeline *self, const lk_lead *lead, int64_t now_ns)
 {
     lk_leads_add(&self->leads, lead, now_ns);
     for (lk_burst *burst = self->following.first, *next; burst; burst = next) {
         next = burst->next;
-        if (lk_leads_apply(&self->leads, burst, now_ns))
+        if (lk_leads_apply(&self->leads, burst, now_ns, false))
             end_following(self, burst);
     }
 }
 
-/* Closes the bursts formed from running numbers that no more frames can be expected for. */
-static void close_numbered(lk_pipeline *self, lk_position place)
+static bool is_of_sender(const lk_burst *burst, const lk_frame *frame)
 {
-    /* A straggler may still come for the burst before this one, but hardly for any older. */
-    const int64_t limit = place.restarted ? INT64_MAX : place.first_number - place.count;
-    for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
-        next = burst->next;
-        const bool goes_on = burst->first_number == place.first_number && place.index > 0;
-        if (burst->first_number >= 0 && burst->first_number < limit && !goes_on)
-            close_burst(self, burst);
-    }
+    return burst->stream == frame->stream && lk_text_equal(burst->run, frame->run);
 }
 
-/* Gives a frame with a running number its burst, index and count. */
-static void place_numbered(lk_pipeline *self, lk_frame *frame)
-{
-    const bool counting = self->numbering.cadence.length != 0;
-    if (!lk_text_equal(frame->run, self->numbered_run)) {
-        free(self->numbered_run);
-        self->numbered_run = frame->run ? strdup(frame->run) : NULL;
-        lk_numbering_reset(&self->numbering);
-    }
-    if (!lk_format_equal(frame->format, self->numbered_format) ||
-        frame->kind != self->numbered_kind) {
-        self->numbered_format = frame->format;
-        self->numbered_kind = frame->kind;
-        lk_numbering_reset(&self->numbering);
-    }
-    const lk_position place = lk_numbering_place(&self->numbering, frame->number, frame->digest,
-                                                 frame->count ? frame->count : self->rules.frames);
-    self->stats.restarts += place.restarted && counting;
-    self->stats.skipped_bursts += place.skipped_bursts;
-
-    close_numbered(self, place);
-    snprintf(frame->burst, sizeof frame->burst, "%" PRId64, place.first_number);
-    frame->index = place.index;
-    frame->count = place.count;
-}
-
-/* The first of a list, from this burst on, that has the frame's id and run. */
+/* The first of a list, from this burst on, that has the frame's id and sender. */
 static lk_burst *find_namesake(lk_burst *burst, const lk_frame *frame)
 {
-    while (burst &&
-           !(lk_text_equal(burst->id, frame->burst) && lk_text_equal(burst->run, frame->run)))
+    while (burst && !(lk_text_equal(burst->id, frame->burst) && is_of_sender(burst, frame)))
         burst = burst->next;
     return burst;
 }
@@ -226,8 +219,10 @@ static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reas
 void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame)
 {
     /* A running number, whose id is empty, finds none: its place depends on its digest. */
-    const lk_burst *burst = find_namesake(self->open.first, frame);
-    const bool vacant = burst && belongs(burst, frame, &(lk_error){""}) &&
+    lk_frame heard = *frame;
+    heard.stream = lk_senders_stream(&self->senders, frame->sender.connection);
+    const lk_burst *burst = find_namesake(self->open.first, &heard);
+    const bool vacant = burst && !burst->paused && belongs(burst, frame, &(lk_error){""}) &&
                         frame->index < burst->count && !has_index(burst, frame->index);
     return vacant ? lk_burst_pixels(burst, frame->index) : NULL;
 }
@@ -255,6 +250,12 @@ static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *
 {
     if (self->stats.closed_bursts > 0)
         return LK_WAIT;
+    for (lk_burst *burst = self->open.first; burst; burst = burst->next) {
+        if (burst->paused) {
+            close_burst(self, burst);
+            return LK_WAIT;
+        }
+    }
     if (self->senders_can_retry) {
         lk_error_set(reason, "no room for another burst: %d open ones fill memory_mib",
                      self->open.count);
@@ -294,11 +295,137 @@ static lk_burst *open_in(lk_pipeline *self, void *pixels, const lk_frame *frame,
     self->stats.shape = burst->format.shape;
     lk_judge_begin(self->judge, burst);
     for (int i = 0; old && i < count; i++) {
+        if (!old->slots[i].repeated)
+            continue;
         const lk_frame repeat = lk_burst_get(old, i);
-        if (old->slots[i].repeated)
-            put(self, burst, &repeat); /* if this fails, the frame is reported missing */
+        put(self, burst, &repeat); /* if this fails, the frame is reported missing */
     }
     return burst;
+}
+
+/*
+ * Replaces a burst that has been judged by one that has not, in the same memory, with each frame
+ * `moved_by` places earlier. If out of memory it gives NULL, and changes nothing.
+ */
+static lk_burst *reopen(lk_pipeline *self, lk_burst *old, int count, int moved_by)
+{
+    const lk_frame like = lk_burst_latest(old);
+    lk_burst *burst = lk_burst_new(&like, count, &old->rules, old->pixels);
+    if (!burst)
+        return NULL;
+    memcpy(burst->senders, old->senders, sizeof burst->senders);
+    burst->arrival_s = old->arrival_s;
+    burst->count_given = old->count_given;
+    burst->keep_all = old->keep_all;
+    burst->spool = old->spool;
+    burst->deadline_ns = old->deadline_ns;
+    self->cards_bytes -= old->cards_bytes;
+    lk_judge_begin(self->judge, burst);
+    for (int i = moved_by; i < LK_MIN(old->count, count); i++) {
+        lk_frame frame = lk_burst_get(old, i);
+        frame.index -= moved_by;
+        if (has_index(old, i) && put(self, burst, &frame))
+            burst->slots[frame.index].repeated = old->slots[i].repeated;
+    }
+    if (self->superseded == old)
+        self->superseded = burst;
+    lk_burst_free(old);
+    return burst;
+}
+
+static void name_by_number(char id[LK_ID_SIZE], int64_t first_number)
+{
+    snprintf(id, LK_ID_SIZE, "%" PRId64, first_number);
+}
+
+/* Makes frames that were taken for the rest of a burst the start of their own; see numbering.h. */
+static void realign(lk_pipeline *self, lk_frame frame, lk_position place)
+{
+    name_by_number(frame.burst, place.moved_from);
+    lk_burst *old = find_namesake(self->open.first, &frame);
+    bool movable = old && !old->spooled;
+    for (int i = 0; movable && i < place.moved_by; i++)
+        movable = !has_index(old, i);
+    if (!movable)
+        return;
+    lk_unfinished_forget(&self->unfinished, &frame);
+    lk_burst_list_remove(&self->open, old);
+    lk_judge_finish(self->judge, old);
+    lk_burst *burst = reopen(self, old, old->count, place.moved_by);
+    if (burst) {
+        burst->first_number = place.moved_from + place.moved_by;
+        name_by_number(burst->id, burst->first_number);
+    }
+    self->stats.closed_bursts += !burst;
+    lk_burst_list_append(burst ? &self->open : &self->ranked, burst ? burst : old);
+}
+
+/* Closes a sender's bursts of running numbers that no more frames can be expected for. */
+static void close_numbered(lk_pipeline *self, const lk_frame *frame, lk_position place)
+{
+    /* A straggler may still come for the burst before this one, but hardly for any older. */
+    const int64_t limit = place.restarted ? INT64_MAX : place.first_number - place.count;
+    for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
+        next = burst->next;
+        const bool goes_on = burst->first_number == place.first_number && place.index > 0;
+        if (burst->first_number >= 0 && burst->first_number < limit && !goes_on &&
+            is_of_sender(burst, frame))
+            close_for_good(self, burst);
+    }
+}
+
+/* Gives a frame with a running number its burst, index and count. */
+static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *reason)
+{
+    lk_position place;
+    /* Asked first, since a frame that is refused must not restart the count. */
+    if (!lk_pipeline_fits_like(frame, frame->count ? frame->count : self->rules.frames,
+                               self->arena.bytes, reason))
+        return LK_REFUSED;
+    if (!lk_senders_place(&self->senders, frame, &self->rules, self->now_ns, &place)) {
+        lk_error_set(reason, "out of memory");
+        return LK_RETRY;
+    }
+    self->stats.restarts += place.restarted;
+    self->stats.skipped_bursts += place.skipped_bursts;
+    if (place.moved_by)
+        realign(self, *frame, place);
+    close_numbered(self, frame, place);
+    name_by_number(frame->burst, place.first_number);
+    frame->index = place.index;
+    frame->count = place.count;
+    return LK_TAKEN;
+}
+
+/* Gives the frame a stream of its own if it contradicts what another connection has sent. */
+static void separate_rival(lk_pipeline *self, lk_frame *frame)
+{
+    const lk_burst *burst = find_namesake(self->open.first, frame);
+    if (!burst)
+        return;
+    const bool taken = has_index(burst, frame->index);
+    const lk_slot *slot = &burst->slots[taken ? frame->index : burst->first_index];
+    if (!belongs(burst, frame, &(lk_error){""}) ||
+        (taken && !lk_digest_equal(slot->digest, frame->digest)))
+        lk_senders_separate(&self->senders, frame, slot->connection);
+}
+
+/* Gives a frame the count and raster of the unfinished burst that it goes on with, if it does. */
+static void match_unfinished(lk_pipeline *self, lk_frame *frame)
+{
+    const lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    if (!whole)
+        return;
+    if (lk_unfinished_admits(whole, frame, self->now_ns)) {
+        frame->count = whole->count;
+        frame->raster = whole->raster;
+        return;
+    }
+    /* Frames that came with no pause before this one may well be the start of the new burst. */
+    lk_burst *rest = find_namesake(self->open.first, frame);
+    if (rest && rest->paused)
+        close_for_good(self, rest);
+    lk_unfinished_forget(&self->unfinished, frame);
 }
 
 static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
@@ -334,7 +461,7 @@ static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst 
         if (!has_index(old, frame->index))
             return LK_REFUSED;
         self->stats.restarts++; /* the id is in use again, for another kind of burst */
-        close_burst(self, old);
+        close_for_good(self, old);
         old = NULL;
     }
     const lk_burst *like = old ? old : self->superseded;
@@ -352,7 +479,7 @@ static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst 
         slot->repeated = false;
         self->stats.restarts++;
         self->superseded = old;
-        close_burst(self, old);
+        close_for_good(self, old);
     }
     const lk_outcome outcome = open_burst(self, frame, count, burst, reason);
     if (outcome != LK_WAIT)
@@ -370,13 +497,45 @@ void lk_pipeline_excuse(lk_pipeline *self, int64_t span_ns)
 {
     put_off(&self->open, span_ns);
     put_off(&self->following, span_ns);
+    lk_senders_put_off(&self->senders, span_ns);
 }
 
 static void resume(lk_pipeline *self, int64_t now_ns)
 {
-    if (self->waiting)
+    if (self->waiting) {
         put_off(&self->open, now_ns - self->waiting_since_ns);
+        lk_senders_put_off(&self->senders, now_ns - self->waiting_since_ns);
+    }
     self->waiting = false;
+}
+
+/* Puts a frame into the burst that was found for it, and closes that if it is then whole. */
+static lk_outcome fill(lk_pipeline *self, lk_burst *burst, const lk_frame *frame, lk_error *reason)
+{
+    if (self->now_ns < self->keep_all_until_ns)
+        keep_whole(burst);
+    lk_burst_add_sender(burst, &frame->sender);
+
+    /* Once sealed or paused, only news holds a burst open, so a sender cannot put off the end. */
+    const bool repeat = has_index(burst, frame->index);
+    burst->paused &= repeat;
+    if (!repeat || !(self->sealed || burst->paused))
+        burst->deadline_ns = self->now_ns + burst->rules.timeout_ms * LK_NS_PER_MS;
+    if (repeat) {
+        burst->slots[frame->index].repeated = true;
+        self->stats.repeats++;
+    } else if (!put(self, burst, frame)) {
+        lk_error_set(reason, "out of memory");
+        return LK_RETRY;
+    }
+    self->stats.frames++;
+    self->stats.bytes += (int64_t)lk_format_bytes(frame->format);
+    lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    if (whole)
+        lk_unfinished_add(whole, frame, self->now_ns);
+    if (burst->received == burst->count)
+        close_burst(self, burst);
+    return LK_TAKEN;
 }
 
 lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t now_ns,
@@ -385,65 +544,53 @@ lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t
     self->now_ns = now_ns;
     resume(self, now_ns);
     lk_frame frame = *offered;
+    lk_senders_hear(&self->senders, &frame);
     const bool numbered = frame.burst[0] == '\0';
-    if (numbered) {
-        /* Asked first, since a frame that is refused must not restart the count. */
-        if (!lk_pipeline_fits_like(&frame, frame.count ? frame.count : self->rules.frames,
-                                   self->arena.bytes, reason))
-            return LK_REFUSED;
-        place_numbered(self, &frame);
-    }
+    lk_outcome outcome = numbered ? place_numbered(self, &frame, reason) : LK_TAKEN;
+    if (outcome != LK_TAKEN)
+        return outcome;
+    if (!numbered)
+        separate_rival(self, &frame);
+    match_unfinished(self, &frame);
 
     lk_burst *burst = NULL;
-    const lk_outcome outcome = find_burst(self, &frame, &burst, reason);
+    outcome = find_burst(self, &frame, &burst, reason);
     self->waiting = outcome == LK_WAIT;
     self->waiting_since_ns = now_ns;
     self->stats.repeats += outcome == LK_TAKEN && !burst;
     if (!burst || outcome != LK_TAKEN)
         return outcome;
-
-    if (now_ns < self->keep_all_until_ns)
-        keep_whole(burst);
     if (numbered)
         burst->first_number = frame.number - frame.index;
-    lk_burst_add_sender(burst, &frame.sender);
-
-    /* Once sealed, only news holds a burst open, so that a sender cannot put off the end. */
-    const bool repeat = burst->slots[frame.index].verdict != LK_MISSING;
-    if (!repeat || !self->sealed)
-        burst->deadline_ns = now_ns + burst->rules.timeout_ms * LK_NS_PER_MS;
-    if (repeat) {
-        burst->slots[frame.index].repeated = true;
-        self->stats.repeats++;
-    } else if (!put(self, burst, &frame)) {
-        lk_error_set(reason, "out of memory");
-        return LK_RETRY;
-    }
-    self->stats.frames++;
-    self->stats.bytes += (int64_t)lk_format_bytes(frame.format);
-    if (burst->received == burst->count)
-        close_burst(self, burst);
-    return LK_TAKEN;
+    return fill(self, burst, &frame, reason);
 }
 
 static void time_out(lk_pipeline *self, lk_burst *burst)
 {
+    const lk_unfinished *whole = find_unfinished(self, burst);
+    const int64_t extra_ns =
+        whole && !burst->paused && !self->sealed ? lk_unfinished_extra_wait_ns(whole) : 0;
+    if (extra_ns > 0) {
+        burst->paused = true;
+        burst->deadline_ns = self->now_ns + extra_ns;
+        return;
+    }
     self->stats.timeouts++;
     close_burst(self, burst);
 }
 
-/* Ends the bursts of a list whose time is up. Returns the earliest deadline of the rest. */
+/* Deals with the bursts of a list whose time is up. Returns the earliest deadline after that. */
 static int64_t expire(lk_pipeline *self, const lk_burst_list *list,
                       void (*end)(lk_pipeline *, lk_burst *))
 {
-    int64_t soonest_ns = INT64_MAX;
     for (lk_burst *burst = list->first, *next; burst; burst = next) {
         next = burst->next;
-        if (burst->deadline_ns > self->now_ns)
-            soonest_ns = LK_MIN(soonest_ns, burst->deadline_ns);
-        else
+        if (burst->deadline_ns <= self->now_ns || (burst->paused && self->sealed))
             end(self, burst);
     }
+    int64_t soonest_ns = INT64_MAX;
+    for (const lk_burst *burst = list->first; burst; burst = burst->next)
+        soonest_ns = LK_MIN(soonest_ns, burst->deadline_ns);
     return soonest_ns;
 }
 
@@ -452,7 +599,7 @@ int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
     self->now_ns = now_ns;
     const int64_t open_ns = self->waiting ? INT64_MAX : expire(self, &self->open, time_out);
     /* These run on while it waits for room, since they are what holds it. */
-    const int64_t following_ns = expire(self, &self->following, end_following);
+    const int64_t following_ns = expire(self, &self->following, give_up_following);
     return LK_MIN(open_ns, following_ns);
 }
 
@@ -462,7 +609,7 @@ void lk_pipeline_flush(lk_pipeline *self)
     while (self->open.first)
         close_burst(self, self->open.first);
     while (self->following.first)
-        end_following(self, self->following.first);
+        give_up_following(self, self->following.first);
 }
 
 void lk_pipeline_seal(lk_pipeline *self)
@@ -473,6 +620,56 @@ void lk_pipeline_seal(lk_pipeline *self)
 lk_burst *lk_pipeline_take(lk_pipeline *self)
 {
     return lk_burst_list_pop(&self->ranked);
+}
+
+lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier_frames *earlier)
+{
+    memcpy(rest->setups, earlier->setups, earlier->burst_length * sizeof *rest->setups);
+    lk_burst *burst = reopen(self, rest, earlier->burst_length, 0);
+    if (!burst) {
+        lk_burst_list_append(&self->ranked, rest);
+        return rest;
+    }
+    if (earlier->keep_all)
+        keep_whole(burst);
+    lk_unfinished *whole = find_unfinished(self, burst);
+    for (const lk_frame *frame = earlier->at; frame < earlier->at + earlier->count; frame++) {
+        put(self, burst, frame);
+        if (whole) /* which after a restart does not know them */
+            lk_unfinished_add_earlier(whole, frame);
+    }
+    rank(self, burst, true);
+    return burst;
+}
+
+lk_burst *lk_pipeline_take_unsaved(lk_pipeline *self, int *first)
+{
+    lk_burst *burst = self->open.first;
+    while (burst && !(burst->paused && !burst->spooling && burst->spooled < burst->received))
+        burst = burst->next;
+    if (burst) {
+        *first = burst->spooled;
+        burst->spooled = burst->received;
+        burst->spooling = true;
+    }
+    return burst;
+}
+
+void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved)
+{
+    burst->spooling = false;
+    for (const lk_burst *open = self->open.first; open && !saved; open = open->next) {
+        if (open == burst) {
+            close_burst(self, burst);
+            return;
+        }
+    }
+}
+
+int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst)
+{
+    const lk_unfinished *whole = find_unfinished(self, burst);
+    return burst->count - (whole ? whole->received : burst->received);
 }
 
 void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
@@ -494,6 +691,7 @@ void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
 {
     lk_pipeline_stats stats = self->stats;
+    stats.clashes = self->senders.clashes;
     stats.open_bursts = self->open.count;
     stats.used_bytes = self->arena.lent_bytes;
     stats.fault = lk_judge_fault(self->judge);

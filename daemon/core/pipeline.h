@@ -3,6 +3,9 @@
  *
  *     offer ... offer -> (complete, or timed out) -> take -> (the caller stores it) -> release
  *
+ * The rest of a burst that timed out comes as a burst of its own. The caller finds the frames that
+ * it stored before, and has the two ranked as one: take -> rejoin -> take -> release.
+ *
  * It starts no thread and reads no clock: `now_ns` is the caller's, on any steady scale. One
  * thread at a time.
  */
@@ -33,6 +36,7 @@ typedef enum lk_outcome {
 typedef struct lk_pipeline_stats {
     /* Since the start. */
     int64_t frames, bytes, repeats, timeouts, evictions, restarts, skipped_bursts;
+    int64_t clashes; /* see lk_senders */
     /* Now. A closed burst counts until it is released. */
     int open_bursts, closed_bursts;
     size_t used_bytes;
@@ -82,6 +86,24 @@ void lk_pipeline_seal(lk_pipeline *self);
 /* The next closed burst, ranked, or NULL. It keeps its memory until it is released. */
 lk_burst *lk_pipeline_take(lk_pipeline *self);
 void lk_pipeline_release(lk_pipeline *self, lk_burst *burst);
+
+/*
+ * Ranks a burst that was taken again, with these frames added, which lie in its empty places. That
+ * frees it: the burst that is returned stands for it, and comes out of lk_pipeline_take in its
+ * turn.
+ */
+lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier_frames *earlier);
+
+/*
+ * A burst that is kept open beyond its time-out, and has frames that a crash would lose; or NULL.
+ * They are those of its `arrivals` from `first` on. The caller saves them, and says how that went
+ * before it releases the burst. If it could not, the burst is closed.
+ */
+lk_burst *lk_pipeline_take_unsaved(lk_pipeline *self, int *first);
+void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved);
+
+/* How many frames have not come yet, of a burst that lk_pipeline_take_unsaved just gave. */
+int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst);
 
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self);
 

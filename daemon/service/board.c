@@ -56,6 +56,7 @@ static lk_lead_frame read_frame(const json_t *entry, int count)
     const bool placed = lk_entry_shift(entry, &shift);
     return (lk_lead_frame){
         lk_entry_is_good(entry),
+        strcmp(lk_json_string_at(entry, "verdict"), lk_verdict_names[LK_MISSING]) == 0,
         (int)lk_json_integer_at(entry, "rank"),
         group > 0 && group < count ? group : 0,
         {.placed = placed, .rows = (float)shift.rows, .cols = (float)shift.cols}};
@@ -66,6 +67,7 @@ static void read_lead(lk_lead *lead, const json_t *event)
     const json_t *frames = json_object_get(event, "frames");
     lk_format format;
     snprintf(lead->id, sizeof lead->id, "%s", lk_json_string_at(event, "burst"));
+    snprintf(lead->name, sizeof lead->name, "%s", lk_json_string_at(event, "name"));
     snprintf(lead->time, sizeof lead->time, "%s", lk_json_string_at(event, "time"));
     lead->shape = lk_event_format(event, &format) ? format.shape : (lk_shape){0};
     lead->count = (int)LK_MIN(json_array_size(frames), LK_MAX_FRAMES);

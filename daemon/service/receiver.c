@@ -23,6 +23,9 @@ enum { BACKLOG_QUIET_MS = 50, BACKLOG_READING_MS = 500 };
 /* The thread wakes at least this often, to show that it is alive. */
 enum { TICK_MS = 250 };
 
+/* A leader may miss a burst now and then. So many in a row mean that the cameras do not match. */
+enum { UNFOLLOWED_FOR_ALARM = 3 };
+
 struct lk_receiver {
     lk_channel_settings settings; /* as at the start */
     int number;
@@ -36,7 +39,8 @@ struct lk_receiver {
     lk_pipeline *pipeline;
     lk_inlet inlet;
     lk_counters counters;
-    lk_log_limit refusal_limit, skip_limit; /* apart, so that a flood hides no loss */
+    lk_log_limit refusal_limit, skip_limit, clash_limit; /* apart, so that a flood hides no loss */
+    int unfollowed;                                      /* bursts in a row */
     lk_orders obeyed;
     bool holding; /* `message` and `header` are a frame that waits for room */
     lk_message message;
@@ -100,12 +104,13 @@ static bool parse_message(lk_receiver *self, lk_error *reason)
     if (!ok)
         return false;
     lk_frame *frame = &self->header.frame;
+    frame->sender = message->sender;
+    frame->sender.connection = 1 + zmq_msg_get(text, ZMQ_SRCFD); /* which is -1 if unknown */
     void *place = lk_pipeline_vacancy(self->pipeline, frame);
     frame->digest = place ? lk_digest_copy(place, zmq_msg_data(pixels), zmq_msg_size(pixels))
                           : lk_digest_of(zmq_msg_data(pixels), zmq_msg_size(pixels));
     frame->pixels = place ? place : zmq_msg_data(pixels);
     frame->arrival_s = time(NULL);
-    frame->sender = message->sender;
     return true;
 }
 
@@ -131,11 +136,30 @@ static bool receive(lk_receiver *self)
     return true;
 }
 
+static void watch_following(lk_receiver *self, const lk_burst *burst)
+{
+    if (lk_burst_failed_to_follow(burst))
+        self->unfollowed = LK_MIN(self->unfollowed + 1, UNFOLLOWED_FOR_ALARM);
+    else if (!burst->not_followed)
+        self->unfollowed = 0;
+    else
+        return;
+    lk_error reason;
+    lk_error_set(&reason,
+                 "it ranks for itself, as %s. To follow %s, bursts need the same length, and the "
+                 "same id or frames whose `time` is the same",
+                 burst->not_followed ? burst->not_followed : "", burst->rules.follow);
+    lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_FOLLOW,
+                    self->unfollowed == UNFOLLOWED_FOR_ALARM ? reason.text : NULL);
+}
+
 static void answer_stored(lk_receiver *self)
 {
     json_t *event;
     for (lk_burst *burst; (burst = lk_writer_collect(self->writer, &event));) {
         lk_counters_add_burst(&self->counters, burst, event);
+        if (burst->rules.follow[0] && !json_object_get(event, "repeat"))
+            watch_following(self, burst);
         for (int i = 0; event && i < LK_MAX_SENDERS; i++)
             lk_socket_reply(&self->inlet.socket, &burst->senders[i], event);
         json_decref(event);
@@ -153,6 +177,11 @@ static void show(lk_receiver *self, int64_t now_ns)
         lk_error_set(&reason, "the frame counter skipped %" PRId64 " whole bursts", skipped);
         alert(self, "skipped", &reason);
     }
+    if (stats.clashes > self->counters.pipeline.clashes &&
+        lk_log_allows(&self->clash_limit, self->settings.name))
+        alert(self, "senders",
+              &(lk_error){"two senders use the same ids or frame numbers, and only their "
+                          "connections tell them apart; give each its own channel or `run`"});
     if (!stats.fault != !self->counters.pipeline.fault) {
         lk_error reason;
         lk_error_set(&reason, "the CPU is standing in for the GPU: %s",
@@ -175,6 +204,7 @@ static void settle_log(lk_receiver *self, int64_t now_ns)
 {
     lk_log_settle(&self->refusal_limit, self->settings.name, now_ns);
     lk_log_settle(&self->skip_limit, self->settings.name, now_ns);
+    lk_log_settle(&self->clash_limit, self->settings.name, now_ns);
 }
 
 /* Does what is due. Returns when more will be. */
@@ -233,6 +263,9 @@ void *lk_receiver_run(void *argument)
             lk_pipeline_flush(self->pipeline);
         for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));)
             lk_writer_submit(self->writer, burst);
+        int first;
+        for (lk_burst *burst; (burst = lk_pipeline_take_unsaved(self->pipeline, &first));)
+            lk_pipeline_note_saving(self->pipeline, burst, false);
         show(self, start_ns);
         excuse_delay(self, start_ns);
 

@@ -17,6 +17,7 @@ static const char *const alarm_codes[LK_ALARMS] = {
     [LK_ALARM_SETTINGS] = "settings", [LK_ALARM_RESTART] = "restart",
     [LK_ALARM_STALLED] = "stalled",   [LK_ALARM_POST] = "post",
     [LK_ALARM_POST_GPU] = "post_gpu", [LK_ALARM_DRY_RUN] = "dry_run",
+    [LK_ALARM_FOLLOW] = "follow",
 };
 
 struct lk_reporter {

@@ -20,6 +20,7 @@ typedef enum lk_alarm {
     LK_ALARM_POST,
     LK_ALARM_POST_GPU,
     LK_ALARM_DRY_RUN,
+    LK_ALARM_FOLLOW,
     LK_ALARMS
 } lk_alarm;
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from checks import check_ranking, check_stored, indices
-from harness import wait_until_read
+from harness import alarm_codes, wait_until_read
 from reference import make_burst
 
 LEADING, FOLLOWING = make_burst(10, seed=1), make_burst(10, seed=2)
@@ -58,6 +58,44 @@ def test_a_lead_that_nobody_took_is_not_given_to_a_later_burst(rig):
     check_follows(*pair.store(False, **NOON))
 
 
+def send_timed(sender, frames, burst, start_s):
+    """A frame every 10 ms."""
+    for index, pixels in enumerate(frames):
+        time = f"2026-03-14T12:00:{start_s + index / 100:06.3f}"
+        sender.send_frame(pixels, burst=burst, index=index, count=len(frames), time=time)
+
+
+@pytest.mark.parametrize("leader_first", [True, False])
+def test_bursts_of_other_ids_are_paired_by_time(rig, leader_first):
+    """They come ten a second, and the follower misses one, so its neighbours are near as well."""
+    pair = Pair(rig)
+    sends = [(pair.leader, make_burst(10, seed=n), f"h{n}", n / 10) for n in range(4)]
+    sends += [(pair.follower, make_burst(10, seed=9 + n), f"w{n}", n / 10 + 0.02) for n in (1, 3)]
+    for send in sends if leader_first else sends[4:] + sends[:4]:
+        send_timed(*send)
+    led = [pair.leader.reply("stored") for _ in range(4)]
+    assert len({tuple(indices(each, "good")) for each in led}) == 4
+    for number in (1, 3):
+        check_follows(led[number], pair.follower.reply("stored"))
+
+
+def test_clocks_that_differ_by_more_than_a_burst_lasts_still_pair(rig):
+    pair = Pair(rig, timeout_ms=300)
+    send_timed(pair.leader, LEADING, "h", 0)
+    led = pair.leader.reply("stored")
+    send_timed(pair.follower, FOLLOWING, "w", 0.6)
+    check_follows(led, pair.follower.reply("stored"))
+
+
+def test_an_alarm_lasts_while_it_keeps_failing_to_follow(rig):
+    pair = Pair(rig, timeout_ms=300)
+    for failures in (1, 2, 3):
+        pair.follower.store(FOLLOWING)
+        assert ("follow" in alarm_codes(pair.daemon.status())) == (failures == 3)
+    check_follows(*pair.store(True, **NOON))
+    assert "follow" not in alarm_codes(pair.daemon.status())
+
+
 def test_its_own_invalid_frames_stay_invalid(rig):
     pair = Pair(rig)
     good = indices(pair.leader.store(LEADING, **NOON), "good")
@@ -70,7 +108,7 @@ def test_its_own_invalid_frames_stay_invalid(rig):
 @pytest.mark.parametrize(
     ("leading", "fields", "why"),
     [
-        (LEADING, {"burst": "other"}, "never came"),
+        (LEADING, {"burst": "other", "time": "2026-03-14T12:00:01.5"}, "never came"),
         (LEADING, {"kind": "flat"}, "is unranked"),
         (LEADING * 0, {}, "is unranked"),
         (LEADING[:9], {}, "differs in length"),

@@ -127,6 +127,26 @@ def test_a_restarted_counter_starts_a_whole_new_burst(rig, numbered, reached, fi
     check_stored(new, fresh, daemon.root)
 
 
+@pytest.mark.parametrize("socket", ["router", "pull"])
+@pytest.mark.parametrize("numbered", [False, True], ids=["named", "numbered"])
+@pytest.mark.parametrize("runs", [(None, None), ("a", "b")], ids=["no runs", "runs"])
+def test_two_cameras_on_one_channel_are_kept_apart(rig, socket, numbered, runs):
+    daemon, events, first = start(rig, socket, frames=4, timeout_ms=NEVER_MS)
+    cameras = [first, daemon.sender()]
+    frames = [make_burst(8, seed=seed) for seed in (1, 2)]
+    turns = sorted((at + 2 * who, who, at) for who in (0, 1) for at in range(8))
+    for sent, (_, who, at) in enumerate(turns, 1):
+        place = {"frame": at} if numbered else {"burst": at // 4, "index": at % 4}
+        cameras[who].send_frame(frames[who][at], run=runs[who], **place)
+        wait_until(lambda n=sent: daemon.status()["channels"][0]["frames"] == n, "the frame")
+    stored = [tuple(column(events.next("stored"), "digest")) for _ in range(4)]
+    assert set(stored) == {
+        tuple(map(digest, each[at : at + 4])) for each in frames for at in (0, 4)
+    }
+    alarms = {event["code"] for _, event in events.seen if event["event"] == "alarm"}
+    assert ("senders" in alarms) == (runs[0] is None)
+
+
 def test_the_shape_may_change_between_bursts_of_one_id(rig):
     daemon = rig.daemon().start()
     sender = daemon.sender()

@@ -28,14 +28,69 @@ static void a_restart_closes_the_open_burst_and_is_counted_from_there(void **sta
     rig_free(channel);
 }
 
-static void a_new_run_is_a_restart_whatever_its_numbers(void **state)
+static void each_run_has_its_own_count(void **state)
 {
     (void)state;
     rig *channel = rig_new((rig_options){0});
-    count_up(channel, 0, 1, "first");
-    count_up(channel, 2, 5, "second");
-    assert_closed(channel, "0", "GG--");
+    for (int i = 0; i < 2 * RIG_FRAMES; i++) {
+        count_up(channel, i, i, "first");
+        count_up(channel, 2 + i, 2 + i, "second");
+    }
+    assert_closed(channel, "0", "BBGG");
     assert_closed(channel, "2", "BBGG");
+    assert_closed(channel, "4", "BBGG");
+    assert_closed(channel, "6", "BBGG");
+    rig_free(channel);
+}
+
+static void an_acquisition_after_a_snapshot_is_counted_from_its_own_start(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){0});
+    count_up(channel, 1, 1, NULL);
+    rig_wait(channel, RIG_TIMEOUT_MS);
+    assert_closed(channel, "1", "G---");
+    count_up(channel, 2, 9, NULL);
+    assert_closed(channel, "2", "BBGG");
+    assert_closed(channel, "6", "BBGG");
+
+    /* Frames were taken that the daemon never got. */
+    rig_wait(channel, RIG_TIMEOUT_MS);
+    count_up(channel, 12, 15, NULL);
+    assert_closed(channel, "12", "BBGG");
+    assert_int_equal(rig_stats(channel).used_bytes, 0);
+    rig_free(channel);
+}
+
+static void frames_that_only_fill_up_a_paused_burst_are_its_rest(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){0});
+    count_up(channel, 1, 2, NULL);
+    rig_wait(channel, RIG_TIMEOUT_MS);
+    assert_closed(channel, "1", "GG--");
+    count_up(channel, 3, 4, NULL);
+    rig_wait(channel, RIG_TIMEOUT_MS);
+    assert_closed(channel, "1", "--GG");
+    count_up(channel, 5, 8, NULL);
+    assert_closed(channel, "5", "BBGG");
+    rig_free(channel);
+}
+
+static void a_slow_camera_starts_a_burst_after_it_was_idle(void **state)
+{
+    (void)state;
+    rig *channel = rig_new((rig_options){0});
+    static const char *const expected[] = {"G---", "-G--", "--G-"};
+    for (int i = 0; i < 3; i++) {
+        count_up(channel, i, i, NULL);
+        rig_wait(channel, 2 * RIG_TIMEOUT_MS);
+        assert_closed(channel, "0", expected[i]);
+    }
+    rig_wait(channel, 10 * RIG_TIMEOUT_MS);
+    count_up(channel, 3, 3, NULL);
+    rig_wait(channel, RIG_TIMEOUT_MS);
+    assert_closed(channel, "3", "G---");
     rig_free(channel);
 }
 
@@ -68,7 +123,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_restart_closes_the_open_burst_and_is_counted_from_there),
-        cmocka_unit_test(a_new_run_is_a_restart_whatever_its_numbers),
+        cmocka_unit_test(each_run_has_its_own_count),
+        cmocka_unit_test(an_acquisition_after_a_snapshot_is_counted_from_its_own_start),
+        cmocka_unit_test(frames_that_only_fill_up_a_paused_burst_are_its_rest),
+        cmocka_unit_test(a_slow_camera_starts_a_burst_after_it_was_idle),
         cmocka_unit_test(a_straggler_completes_the_burst_before),
         cmocka_unit_test(a_jump_closes_older_numbered_bursts_and_counts_the_skipped),
     };

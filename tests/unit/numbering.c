@@ -9,7 +9,12 @@ typedef struct step {
     int64_t number;
     char pixels; /* stands for its digest */
     int length;
-    lk_position place;
+    struct {
+        int64_t first_number;
+        int index, count;
+        bool restarted;
+        int64_t skipped_bursts;
+    } place;
 } step;
 
 static void assert_places(const step *steps)
