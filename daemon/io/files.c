@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,10 +29,32 @@ lk_path lk_path_parent(const char *path)
     return slash ? lk_path_of("%.*s", LK_MAX((int)(slash - path), 1), path) : lk_path_of(".");
 }
 
+lk_path lk_path_above(const char *path, int steps)
+{
+    lk_path above = lk_path_of("%s", path);
+    for (char *slash; steps > 0 && (slash = strrchr(above.text, '/')); steps--)
+        *slash = '\0';
+    return above;
+}
+
+lk_path lk_path_through(const lk_open_folders *in, const char *path)
+{
+    const lk_relative_path at = lk_relative_to(in, path);
+    const lk_path folder = lk_path_of("/proc/self/fd/%d", at.fd); /* a chroot may have no /proc */
+    return lk_exists(folder.text) ? lk_path_of("%s/%s", folder.text, at.rest)
+                                  : lk_path_of("%s", path);
+}
+
+bool lk_exists_in(const lk_open_folders *in, const char *path)
+{
+    const lk_relative_path at = lk_relative_to(in, path);
+    struct stat about;
+    return fstatat(at.fd, at.rest, &about, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 bool lk_exists(const char *path)
 {
-    struct stat about;
-    return lstat(path, &about) == 0;
+    return lk_exists_in(NULL, path);
 }
 
 int lk_open_input(const char *path, lk_error *error)
@@ -49,9 +72,15 @@ int lk_open_input(const char *path, lk_error *error)
     return -1;
 }
 
-bool lk_sync_folder(const char *path, lk_error *error)
+/* A path below the folder, so that one which is open itself is not looked up by its name. */
+static lk_path inside(const char *folder)
 {
-    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return lk_path_of("%s/.", folder);
+}
+
+bool lk_sync_folder_in(const lk_open_folders *in, const char *path, lk_error *error)
+{
+    const int fd = lk_open_in(in, inside(path).text, O_RDONLY | O_DIRECTORY);
     /* Some network file systems have nothing to sync in a folder, and say so with EINVAL. */
     const bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
                     lk_fail_errno(error, "cannot sync %s", path);
@@ -60,27 +89,36 @@ bool lk_sync_folder(const char *path, lk_error *error)
     return ok;
 }
 
-static bool is_folder(const char *path)
+static bool is_folder(const lk_open_folders *in, const char *path)
 {
     struct stat about;
-    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+    return lk_stat_in(in, path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+bool lk_make_folder_in(const lk_open_folders *in, const char *path, lk_error *error)
+{
+    const lk_path whole = inside(path);
+    if (is_folder(in, whole.text))
+        return true;
+    const lk_relative_path start = lk_relative_to(in, whole.text);
+    const size_t skipped = start.rest - whole.text, end = strlen(path);
+    for (size_t length = skipped; length < end;) {
+        length += 1 + strcspn(path + length + 1, "/");
+        const lk_path step = lk_path_of("%.*s", (int)length, path);
+        if (is_folder(in, step.text))
+            continue;
+        if (mkdirat(start.fd, step.text + skipped, 0777) != 0 &&
+            (errno != EEXIST || !is_folder(in, step.text)))
+            return lk_fail_errno(error, "cannot make the folder %s", step.text);
+        if (!lk_sync_folder_in(in, lk_path_parent(step.text).text, error))
+            return false;
+    }
+    return true;
 }
 
 bool lk_make_folder(const char *path, lk_error *error)
 {
-    if (is_folder(path))
-        return true;
-    for (size_t length = 0; path[length];) {
-        length += 1 + strcspn(path + length + 1, "/");
-        const lk_path step = lk_path_of("%.*s", (int)length, path);
-        if (is_folder(step.text))
-            continue;
-        if (mkdir(step.text, 0777) != 0 && (errno != EEXIST || !is_folder(step.text)))
-            return lk_fail_errno(error, "cannot make the folder %s", step.text);
-        if (!lk_sync_folder(lk_path_parent(step.text).text, error))
-            return false;
-    }
-    return true;
+    return lk_make_folder_in(NULL, path, error);
 }
 
 bool lk_write_at(int fd, const void *bytes, size_t size, size_t offset, lk_error *error)
@@ -95,16 +133,37 @@ bool lk_write_at(int fd, const void *bytes, size_t size, size_t offset, lk_error
     return true;
 }
 
-bool lk_rename_new(const char *from, const char *to, lk_error *error)
+bool lk_is_unsupported(int cause)
 {
-    int result = renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
-    /* NFS lacks that flag, but a link cannot replace anything either. */
-    if (result != 0 && errno == EINVAL && (result = link(from, to)) == 0)
-        result = unlink(from);
-    return result == 0 || lk_fail_errno(error, "cannot rename %s to %s", from, to);
+    return cause == ENOSYS || cause == EOPNOTSUPP || cause == ENOLCK || cause == EINVAL ||
+           cause == EPERM;
 }
 
-bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error *error)
+/* For file systems that lack RENAME_NOREPLACE, as NFS and many under FUSE do. */
+static int rename_by_link(const lk_open_folders *in, const char *from, const char *to)
+{
+    const lk_relative_path source = lk_relative_to(in, from), target = lk_relative_to(in, to);
+    if (linkat(source.fd, source.rest, target.fd, target.rest, 0) == 0)
+        return lk_unlink_in(in, from);
+    if (!lk_is_unsupported(errno))
+        return -1;
+    /* exFAT has no links either, which leaves looking first. */
+    if (!lk_exists_in(in, to))
+        return lk_rename_in(in, from, to);
+    errno = EEXIST;
+    return -1;
+}
+
+bool lk_rename_new_in(const lk_open_folders *in, const char *from, const char *to, lk_error *error)
+{
+    const lk_relative_path source = lk_relative_to(in, from), target = lk_relative_to(in, to);
+    return renameat2(source.fd, source.rest, target.fd, target.rest, RENAME_NOREPLACE) == 0 ||
+           (lk_is_unsupported(errno) && rename_by_link(in, from, to) == 0) ||
+           lk_fail_errno(error, "cannot rename %s to %s", from, to);
+}
+
+static bool end_part(const lk_open_folders *in, int fd, bool ok, const char *path,
+                     lk_save_mode mode, lk_error *error)
 {
     const lk_path part = lk_path_of("%s" LK_PART, path);
     ok = ok && (fsync(fd) == 0 || lk_fail_errno(error, "sync failed"));
@@ -112,84 +171,128 @@ bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error 
     if (!ok)
         lk_error_prefix(error, "cannot write %s", path);
     else if (mode == LK_SAVE_NEW)
-        ok = lk_rename_new(part.text, path, error);
+        ok = lk_rename_new_in(in, part.text, path, error);
     else
-        ok = rename(part.text, path) == 0 || lk_fail_errno(error, "cannot replace %s", path);
+        ok = lk_rename_in(in, part.text, path) == 0 ||
+             lk_fail_errno(error, "cannot replace %s", path);
     if (!ok)
-        unlink(part.text);
-    return ok && lk_sync_folder(lk_path_parent(path).text, error);
+        lk_unlink_in(in, part.text);
+    return ok && lk_sync_folder_in(in, lk_path_parent(path).text, error);
 }
 
-int lk_part_begin(const char *path, lk_error *error)
+static int begin_part(const lk_open_folders *in, const char *path, lk_error *error)
 {
     const lk_path part = lk_path_of("%s" LK_PART, path);
+    const lk_relative_path at = lk_relative_to(in, part.text);
     /* A leftover link, as after a crash on NFS, must not cost the other file its bytes. */
     struct stat left;
-    if (lstat(part.text, &left) == 0 && (S_ISLNK(left.st_mode) || left.st_nlink > 1) &&
-        unlink(part.text) != 0) {
+    if (fstatat(at.fd, at.rest, &left, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (S_ISLNK(left.st_mode) || left.st_nlink > 1) && lk_unlink_in(in, part.text) != 0) {
         lk_error_set_errno(error, "cannot remove %s", part.text);
         return -1;
     }
-    const int fd = open(part.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    const int fd = lk_open_in(in, part.text, O_WRONLY | O_CREAT | O_TRUNC);
     if (fd < 0)
         lk_error_set_errno(error, "cannot write %s", path);
     return fd;
 }
 
-bool lk_save(const char *path, const char *text, lk_save_mode mode, lk_error *error)
+int lk_part_begin(const char *path, lk_error *error)
 {
-    const int fd =
-        lk_make_folder(lk_path_parent(path).text, error) ? lk_part_begin(path, error) : -1;
-    const size_t size = strlen(text);
-    return fd >= 0 && lk_part_end(fd,
-                                  lk_write_at(fd, text, size, 0, error) &&
-                                      lk_write_at(fd, "\n", 1, size, error),
-                                  path, mode, error);
+    return begin_part(NULL, path, error);
 }
 
-bool lk_save_json(const char *path, const json_t *json, lk_error *error)
+bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error *error)
+{
+    return end_part(NULL, fd, ok, path, mode, error);
+}
+
+bool lk_save_in(const lk_open_folders *in, const char *path, const char *text, lk_save_mode mode,
+                lk_error *error)
+{
+    const int fd =
+        lk_make_folder_in(in, lk_path_parent(path).text, error) ? begin_part(in, path, error) : -1;
+    const size_t size = strlen(text);
+    return fd >= 0 &&
+           end_part(in, fd,
+                    lk_write_at(fd, text, size, 0, error) && lk_write_at(fd, "\n", 1, size, error),
+                    path, mode, error);
+}
+
+bool lk_save_json_in(const lk_open_folders *in, const char *path, const json_t *json,
+                     lk_error *error)
 {
     char *text = lk_json_dump(json);
-    const bool ok = text ? lk_save(path, text, LK_SAVE_NEW, error) : lk_fail_memory(error);
+    const bool ok = text ? lk_save_in(in, path, text, LK_SAVE_NEW, error) : lk_fail_memory(error);
     free(text);
     return ok;
 }
 
-static bool copy(int from, const char *path, lk_error *error)
+static bool copy(const lk_open_folders *in, int from, const char *path, lk_error *error)
 {
-    const int to = lk_part_begin(path, error);
+    const int to = begin_part(in, path, error);
     if (to < 0)
         return false;
     ssize_t sent;
     do
         sent = sendfile(to, from, NULL, INT_MAX / 2);
     while (sent > 0);
-    return lk_part_end(to, sent == 0 || lk_fail_errno(error, "copy failed"), path, LK_SAVE_NEW,
-                       error);
+    return end_part(in, to, sent == 0 || lk_fail_errno(error, "copy failed"), path, LK_SAVE_NEW,
+                    error);
 }
 
-bool lk_move(const char *from, const char *to, lk_error *error)
+bool lk_move_in(const lk_open_folders *in, const char *from, const char *to, lk_error *error)
 {
-    if (lk_rename_new(from, to, error))
+    if (lk_rename_new_in(in, from, to, error))
         return true;
     if (errno != EXDEV)
         return false;
-    const int fd = open(from, O_RDONLY | O_CLOEXEC);
+    const int fd = lk_open_in(in, from, O_RDONLY);
     if (fd < 0)
         return lk_fail_errno(error, "cannot read %s", from);
-    const bool copied = copy(fd, to, error);
+    const bool copied = copy(in, fd, to, error);
     close(fd);
-    return copied && (unlink(from) == 0 || lk_fail_errno(error, "cannot remove %s", from));
+    return copied &&
+           (lk_unlink_in(in, from) == 0 || lk_fail_errno(error, "cannot remove %s", from));
+}
+
+bool lk_load_json_from(int fd, const char *path, json_t **json, lk_error *error)
+{
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+    *json = file ? json_loadf(file, 0, NULL) : NULL;
+    const bool ok = (file ? *json || !ferror(file) : errno == ENOENT) ||
+                    lk_fail_errno(error, "cannot read %s", path);
+    if (file)
+        fclose(file);
+    else if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+bool lk_load_json_in(const lk_open_folders *in, const char *path, json_t **json, lk_error *error)
+{
+    return lk_load_json_from(lk_open_in(in, path, O_RDONLY), path, json, error);
 }
 
 bool lk_load_json(const char *path, json_t **json, lk_error *error)
 {
-    *json = NULL;
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return errno == ENOENT || lk_fail_errno(error, "cannot read %s", path);
-    *json = json_loadf(file, 0, NULL);
-    const bool ok = *json || !ferror(file) || lk_fail_errno(error, "cannot read %s", path);
-    fclose(file);
-    return ok;
+    return lk_load_json_in(NULL, path, json, error);
+}
+
+int lk_lock_file_in(const lk_open_folders *in, const char *path, int flags, int operation)
+{
+    for (;;) {
+        const int fd = lk_open_in(in, path, O_RDWR | flags);
+        if (fd < 0)
+            return -1;
+        const bool locked = flock(fd, operation) == 0;
+        const int cause = errno;
+        if (locked && lk_leads_to(in, path, fd))
+            return fd;
+        close(fd);
+        errno = cause;
+        /* Otherwise the last holder has removed the file, which NFS reports as ESTALE. */
+        if (!locked && cause != ESTALE && cause != EINTR)
+            return -1;
+    }
 }

@@ -24,6 +24,7 @@ typedef struct policy {
 typedef struct ward {
     lk_store *store;
     bool recovered;
+    int64_t root_changes; /* the store's, at that time */
     lk_sweep sweep;
     int64_t rewound_ns, wasted_ns; /* since then */
 } ward;
@@ -54,6 +55,7 @@ static void recover(lk_caretaker *self, ward *channel)
     lk_error error;
     json_t *reports = json_array();
     channel->recovered = lk_store_recover(channel->store, reports, &error);
+    channel->root_changes = channel->store->root_changes;
     lk_reporter_tell(self->reporter, reports);
     lk_reporter_set(self->reporter, name, LK_ALARM_RECOVERY,
                     channel->recovered ? NULL : error.text);
@@ -138,13 +140,27 @@ static bool delete_oldest(lk_caretaker *self)
     return oldest != NULL;
 }
 
+/* Through every store, so that each notices a root that was replaced. */
+static bool claim_site(lk_caretaker *self, lk_error *error)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < self->count; i++) {
+        lk_layout layout;
+        if (!lk_store_open(self->wards[i].store, &layout, error))
+            return false;
+        ok = lk_claim_take(&self->claim, &layout.opened, error);
+        lk_store_close(&layout);
+    }
+    return ok;
+}
+
 static void watch_disks(lk_caretaker *self)
 {
     const lk_site *site = &self->wards[0].store->site;
     lk_error error;
     lk_disks_sample(&self->disks, site, lk_clock_ns());
-    const bool fine = lk_site_check(site, &error) && lk_claim_take(&self->claim, site, &error) &&
-                      lk_disks_check(&self->disks, &self->policy.output, &error);
+    const bool fine =
+        claim_site(self, &error) && lk_disks_check(&self->disks, &self->policy.output, &error);
     json_t *status = lk_disks_to_json(&self->disks);
     pthread_mutex_lock(&self->lock);
     json_decref(self->status);
@@ -176,7 +192,8 @@ static void *run(void *argument)
         while (lk_clock_ns() < next_ns && delete_oldest(self))
             continue;
         for (int i = 0; i < self->count; i++)
-            if (!self->wards[i].recovered)
+            if (!self->wards[i].recovered ||
+                self->wards[i].root_changes != self->wards[i].store->root_changes)
                 recover(self, &self->wards[i]);
         watch_disks(self);
     }
@@ -198,11 +215,11 @@ lk_caretaker *lk_caretaker_start(lk_store *stores, const lk_settings *settings,
     lk_caretaker_update(self, settings);
     self->policy = self->next_policy;
 
-    if (lk_claim_take(&self->claim, &stores[0].site, error)) {
-        for (int i = 0; i < self->count; i++) {
-            self->wards[i].store = &stores[i];
+    for (int i = 0; i < self->count; i++)
+        self->wards[i].store = &stores[i];
+    if (claim_site(self, error)) {
+        for (int i = 0; i < self->count; i++)
             recover(self, &self->wards[i]);
-        }
         watch_disks(self);
         errno = pthread_create(&self->thread, NULL, run, self);
         self->started = errno == 0 || lk_fail_errno(error, "cannot start the caretaker's thread");

@@ -78,7 +78,7 @@ static void obey(lk_finisher *self)
         lk_lane *lane = &self->lanes[stage];
         lane->spare_bytes = self->obeyed.spare_bytes;
         lk_lane_hurry(lane);
-        lk_backlog_recount(&self->store->backlog, stage, &(lk_error){0});
+        lk_lane_recount(lane);
         if (before & 1U << stage && !is_on(&self->obeyed, stage)) {
             lk_lane_reset(lane);
             lk_workshop_release(&self->workshop, stage);
@@ -239,10 +239,12 @@ lk_finisher *lk_finisher_start(const lk_channel_context *context, int number, bo
     self->has_gpu = has_gpu;
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         self->lanes[stage].store = self->store;
-        self->lanes[stage].order =
-            (lk_pass_order){&self->workshop,      self->store,         stage,
-                            &self->obeyed.recipe, &self->obeyed.rules, .may_write = may_write,
-                            .context = self};
+        self->lanes[stage].order = (lk_pass_order){.workshop = &self->workshop,
+                                                   .stage = stage,
+                                                   .recipe = &self->obeyed.recipe,
+                                                   .rules = &self->obeyed.rules,
+                                                   .may_write = may_write,
+                                                   .context = self};
     }
     lk_finisher_update(self, context->settings);
 

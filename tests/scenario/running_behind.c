@@ -31,7 +31,7 @@ static void start(void)
     lk_lane_reset(&lane);
     lane.store = &archive;
     lane.order = (lk_pass_order){&workshop,
-                                 &archive,
+                                 NULL,
                                  LK_WAVELET,
                                  &settings.defaults.post,
                                  &settings.defaults.rules,
@@ -134,7 +134,7 @@ static void a_crash_just_before_the_manifest_leaves_a_debt_that_is_dropped(void 
 {
     (void)state;
     const lk_address lost = {"20260314", "lost"};
-    assert_ok(lk_backlog_begin(&archive.backlog, 1 << LK_WAVELET, &lost, &error), &error);
+    assert_ok(lk_backlog_begin(&archive.backlog, NULL, 1 << LK_WAVELET, &lost, &error), &error);
     assert_false(lk_lane_is_ready(&lane, 0)); /* its manifest may yet come */
     start();
     assert_true(store("a", "1234"));
@@ -151,19 +151,21 @@ static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **
     for (int i = 1; i <= DEBTS; i++) {
         lk_address address = {"20260314", ""};
         lk_append(address.name, sizeof address.name, "%d.x~2", DEBTS - i);
-        assert_ok(lk_backlog_begin(&archive.backlog, 1 << LK_WAVELET, &address, &error), &error);
-        lk_backlog_end(&archive.backlog, 1 << LK_WAVELET, &address, true);
+        assert_ok(lk_backlog_begin(&archive.backlog, NULL, 1 << LK_WAVELET, &address, &error),
+                  &error);
+        lk_backlog_end(&archive.backlog, NULL, 1 << LK_WAVELET, &address, true);
     }
     start();
     lk_backlog_cursor cursor = {0};
     lk_debt debt;
     for (int left = DEBTS; left > 0; left--) {
         assert_int_equal(owed(), left);
-        assert_true(lk_backlog_next(&archive.backlog, LK_WAVELET, &cursor, DEBTS, &debt, &error));
+        assert_true(
+            lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS, &debt, &error));
         assert_string_equal(debt.address.name, lk_path_of("%d.x~2", left - 1).text);
-        assert_ok(lk_backlog_settle(&archive.backlog, LK_WAVELET, &debt, &error), &error);
+        assert_ok(lk_backlog_settle(&archive.backlog, NULL, LK_WAVELET, &debt, &error), &error);
     }
-    assert_true(lk_backlog_next(&archive.backlog, LK_WAVELET, &cursor, DEBTS, &debt, &error));
+    assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS, &debt, &error));
     assert_int_equal(debt.number, 0);
 }
 
@@ -184,7 +186,7 @@ static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(v
 {
     (void)state;
     const lk_path obstacle = path_to("denoised/camera/20260314/a");
-    assert_ok(lk_save(obstacle.text, "in the way", LK_SAVE_NEW, &error), &error);
+    assert_ok(lk_save_in(NULL, obstacle.text, "in the way", LK_SAVE_NEW, &error), &error);
     assert_true(store("a", "1234") && store("b", "1234"));
     assert_string_equal(work_at(0), "b ");
     assert_non_null(strstr(lk_lane_trouble(&lane), "burst a: cannot make the folder"));

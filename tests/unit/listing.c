@@ -65,7 +65,8 @@ static void a_folder_stands_for_its_fits_files_in_natural_order(void **state)
     lk_path folder = scratch_make();
     lk_error error;
     for (int i = 0; i < LK_LENGTH(names); i++)
-        assert_ok(lk_save(lk_path_of("%s/%s", folder.text, names[i]).text, "", LK_SAVE_NEW, &error),
+        assert_ok(lk_save_in(NULL, lk_path_of("%s/%s", folder.text, names[i]).text, "", LK_SAVE_NEW,
+                             &error),
                   &error);
     lk_listing listing = lk_listing_make((char *[]){folder.text}, 1);
     scratch_remove(&folder);

@@ -21,7 +21,7 @@ static int make_key(void **state)
     (void)state;
     folder = scratch_make();
     const lk_path path = lk_path_of("%s/a.key", folder.text);
-    assert_ok(lk_save(path.text, KEY, LK_SAVE_NEW, &error), &error);
+    assert_ok(lk_save_in(NULL, path.text, KEY, LK_SAVE_NEW, &error), &error);
     snprintf(curve, sizeof curve, "curve = { key_file = \"%s\"; clients = [\"" KEY "\"]; };",
              path.text);
     return 0;

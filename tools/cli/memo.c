@@ -13,6 +13,8 @@
 /* How coarse a file system's clock may be: a kernel's tick, or FAT's two seconds. */
 enum { FINE_MS = 20, COARSE_MS = 2000 };
 
+enum { STEPS_BELOW_ROOT = 3 }; /* .luckyd/CHANNEL/memos */
+
 /* Until the clock has moved on, the file could change again and keep its times. */
 static bool wait_out_tick(struct timespec changed)
 {
@@ -72,9 +74,12 @@ void lk_memo_save(const char *folder, lk_digest key, const void *bytes, size_t s
     const lk_path path = path_of(folder, key);
     const lk_digest digest = lk_digest_of(bytes, size);
     lk_error ignored;
-    if (!lk_make_folder(lk_path_parent(path.text).text, &ignored))
-        return;
-    const int fd = open(path.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    lk_open_folders root = {0}; /* which must not be made again if it was moved */
+    const bool has_folder =
+        lk_open_folders_add(&root, lk_path_above(folder, STEPS_BELOW_ROOT).text, &ignored) &&
+        lk_make_folder_in(&root, lk_path_parent(path.text).text, &ignored);
+    const int fd = has_folder ? lk_open_in(&root, path.text, O_WRONLY | O_CREAT | O_TRUNC) : -1;
+    lk_open_folders_close(&root);
     if (fd < 0)
         return;
     if (lk_write_at(fd, bytes, size, 0, &ignored))

@@ -66,6 +66,22 @@ static bool run_stage(const lk_pass_order *order)
     return whole;
 }
 
+static bool run_in_archive(lk_stages *self, lk_stage stage, json_t *stored)
+{
+    const lk_channel_settings *settings = self->settings;
+    const lk_address address = address_of(stored);
+    lk_layout layout;
+    lk_error error;
+    if (!lk_products_open(self->store, stage, &layout, &error)) {
+        lk_log(LK_ERROR, "burst %s: %s: %s", address.name, lk_stage_names[stage], error.text);
+        return false;
+    }
+    const bool ok = run_stage(&(lk_pass_order){&self->workshop, &layout, stage, &settings->post,
+                                               &settings->rules, address, stored, may_write, self});
+    lk_store_close(&layout);
+    return ok;
+}
+
 bool lk_stages_run(lk_stages *self, json_t *stored, bool has_gpu)
 {
     const lk_channel_settings *settings = self->settings;
@@ -81,9 +97,7 @@ bool lk_stages_run(lk_stages *self, json_t *stored, bool has_gpu)
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         lk_products_tidy(self->store, stage);
         if (settings->post.stages & 1U << stage)
-            ok &= run_stage(&(lk_pass_order){&self->workshop, self->store, stage, &settings->post,
-                                             &settings->rules, address_of(stored), stored,
-                                             may_write, self});
+            ok &= run_in_archive(self, stage, stored);
     }
     return ok;
 }

@@ -6,7 +6,7 @@
 
 /* With these two borrowed and the rest zeroed, it is ready. */
 typedef struct lk_stages {
-    const lk_store *store;
+    lk_store *store;
     const lk_channel_settings *settings;
     lk_workshop workshop;
 } lk_stages;

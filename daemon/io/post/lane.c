@@ -16,6 +16,7 @@ bool lk_lane_is_ready(const lk_lane *self, int64_t now_ns)
 {
     return now_ns >= self->look_again_ns &&
            (self->pass || is_retry_due(self, now_ns) ||
+            self->root_changes != self->store->root_changes ||
             self->fresh.passed < self->store->backlog.latest[self->order.stage]);
 }
 
@@ -23,6 +24,7 @@ static void put_down(lk_lane *self)
 {
     lk_pass_close(self->pass);
     self->pass = NULL;
+    lk_store_close(&self->layout);
 }
 
 static void note_failure(lk_lane *self, int64_t now_ns, const lk_error *error)
@@ -39,11 +41,12 @@ static void note_failure(lk_lane *self, int64_t now_ns, const lk_error *error)
 void lk_lane_settle(lk_lane *self, int64_t now_ns)
 {
     lk_error error;
-    put_down(self);
-    if (!lk_backlog_settle(&self->store->backlog, self->order.stage, &self->debt, &error))
+    if (!lk_backlog_settle(&self->store->backlog, &self->layout.opened, self->order.stage,
+                           &self->debt, &error))
         note_failure(self, now_ns, &error);
     else if (self->retrying)
         self->pause_s = 0;
+    put_down(self);
 }
 
 static bool next_failed(lk_lane *self, lk_error *error)
@@ -51,7 +54,8 @@ static bool next_failed(lk_lane *self, lk_error *error)
     lk_backlog *backlog = &self->store->backlog;
     const lk_stage stage = self->order.stage;
     for (int round = 0; round < 2; round++) {
-        if (!lk_backlog_next(backlog, stage, &self->failed, self->fresh.passed, &self->debt, error))
+        if (!lk_backlog_next(backlog, &self->layout.opened, stage, &self->failed,
+                             self->fresh.passed, &self->debt, error))
             return false;
         if (self->debt.number)
             return true;
@@ -67,11 +71,13 @@ static bool next_debt(lk_lane *self, int64_t now_ns, lk_error *error)
     lk_backlog *backlog = &self->store->backlog;
     const lk_stage stage = self->order.stage;
     self->retrying = is_retry_due(self, now_ns);
-    const bool ok = self->retrying ? next_failed(self, error)
-                                   : lk_backlog_next(backlog, stage, &self->fresh,
-                                                     backlog->latest[stage], &self->debt, error);
+    const bool ok = self->retrying
+                        ? next_failed(self, error)
+                        : lk_backlog_next(backlog, &self->layout.opened, stage, &self->fresh,
+                                          backlog->latest[stage], &self->debt, error);
     /* To find none where one was expected means that somebody has removed it. */
-    return ok && (self->debt.number || lk_backlog_recount(backlog, stage, error));
+    return ok &&
+           (self->debt.number || lk_backlog_recount(backlog, &self->layout.opened, stage, error));
 }
 
 static bool is_sound(const json_t *manifest, const char *name)
@@ -84,17 +90,18 @@ static bool is_sound(const json_t *manifest, const char *name)
 static bool take_up(lk_lane *self, lk_error *loss, lk_error *error)
 {
     lk_pass_order order = self->order;
+    order.layout = &self->layout;
     order.address = self->debt.address;
     const char *name = order.address.name, *stage = lk_stage_names[order.stage];
     /* The first revision will do, since no later one changes which frames are good. */
     const lk_path path = lk_layout_manifest(&self->store->layout, &order.address, 1);
-    if (!lk_load_json(path.text, &order.manifest, error))
+    if (!lk_load_json_in(&self->layout.opened, path.text, &order.manifest, error))
         return false;
 
     bool ok = true;
     if (is_sound(order.manifest, name))
         ok = (self->pass = lk_pass_open(&order, error)) != NULL;
-    else if (lk_exists(path.text))
+    else if (lk_exists_in(&self->layout.opened, path.text))
         lk_error_set(loss, "%s passed over burst %s: %s is damaged", stage, name, path.text);
     else
         lk_log(LK_WARNING, "%s: no %s for burst %s, which was never committed or has been removed",
@@ -127,25 +134,66 @@ static json_t *advance(lk_lane *self, int64_t now_ns, lk_error *loss)
     return NULL;
 }
 
+/*
+ * A burst in hand waits while its archive is away. If another folder has taken that one's place,
+ * the burst stays owed where it is, and this folder's backlog is read from the start.
+ */
+static bool open_archive(lk_lane *self, lk_error *error)
+{
+    if (self->pass && !lk_open_folders_check(&self->layout.opened, error))
+        lk_lane_reset(self);
+    if (self->pass)
+        return true;
+    if (!lk_products_open(self->store, self->order.stage, &self->layout, error))
+        return false;
+    const int64_t changes = self->store->root_changes;
+    if (self->root_changes == changes)
+        return true;
+    self->root_changes = changes;
+    self->fresh = self->failed = (lk_backlog_cursor){0};
+    return lk_backlog_recount(&self->store->backlog, &self->layout.opened, self->order.stage,
+                              error);
+}
+
+static void begin_burst(lk_lane *self, int64_t now_ns, lk_error *loss)
+{
+    lk_error error;
+    if (!take_up(self, loss, &error))
+        note_failure(self, now_ns, &error);
+    else if (!self->pass)
+        lk_lane_settle(self, now_ns);
+}
+
 json_t *lk_lane_step(lk_lane *self, int64_t now_ns, lk_error *loss)
 {
     const int64_t bytes = self->pass ? lk_pass_get_progress(self->pass).product_bytes : 0;
+    json_t *event = NULL;
     loss->text[0] = '\0';
     if (!lk_products_check(self->store, self->order.stage, bytes, self->spare_bytes,
                            &self->obstacle) ||
+        !open_archive(self, &self->obstacle) ||
         (!self->pass && !next_debt(self, now_ns, &self->obstacle))) {
         self->look_again_ns = now_ns + LK_NS_PER_S;
-        return NULL;
+    } else {
+        self->obstacle.text[0] = '\0';
+        if (self->pass)
+            event = advance(self, now_ns, loss);
+        else if (self->debt.number)
+            begin_burst(self, now_ns, loss);
     }
-    self->obstacle.text[0] = '\0';
-    if (self->pass)
-        return advance(self, now_ns, loss);
-    lk_error error;
-    if (self->debt.number && !take_up(self, loss, &error))
-        note_failure(self, now_ns, &error);
-    else if (self->debt.number && !self->pass)
-        lk_lane_settle(self, now_ns);
-    return NULL;
+    if (!self->pass)
+        lk_store_close(&self->layout);
+    return event;
+}
+
+void lk_lane_recount(lk_lane *self)
+{
+    lk_error ignored;
+    lk_layout layout;
+    if (!lk_store_open(self->store, &layout, &ignored))
+        return;
+    lk_backlog_recount(&self->store->backlog, &layout.opened, self->order.stage, &ignored);
+    lk_store_close(&layout);
 }
 
 void lk_lane_hurry(lk_lane *self)

@@ -9,9 +9,12 @@
 
 typedef struct lk_lane {
     lk_store *store;
-    lk_pass_order order; /* but for the burst. Its recipe and rules may change between steps */
+    lk_pass_order
+        order; /* but for the burst and layout. Its recipe and rules may change between steps */
     int64_t spare_bytes; /* to leave free on the disk */
 
+    lk_layout layout;                /* open during a step, and for as long as a burst is in hand */
+    int64_t root_changes;            /* the store's, when the cursors were last started */
     lk_backlog_cursor fresh, failed; /* the second goes round and round behind the first */
     lk_debt debt;
     lk_pass *pass;
@@ -35,6 +38,9 @@ bool lk_lane_is_ready(const lk_lane *self, int64_t now_ns);
  */
 json_t *lk_lane_step(lk_lane *self, int64_t now_ns, lk_error *loss);
 void lk_lane_settle(lk_lane *self, int64_t now_ns);
+
+/* Counts the backlog again, since an operator may delete debts. */
+void lk_lane_recount(lk_lane *self);
 
 /* Has the failed bursts tried again without a pause. */
 void lk_lane_hurry(lk_lane *self);

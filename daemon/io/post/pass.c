@@ -9,7 +9,7 @@
 #include "daemon/io/post/roll.h"
 #include "daemon/io/post/source.h"
 #include "daemon/io/post/stacking.h"
-#include "daemon/io/store/cube.h"
+#include "daemon/io/store/locate.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
 
@@ -53,14 +53,15 @@ static int product_number(const lk_pass *self, const lk_roll_item *frame)
 
 static lk_path product_of(const lk_pass *self, const lk_roll_item *frame)
 {
-    return lk_layout_product(&self->order.store->layout, self->order.stage, &self->order.address,
+    return lk_layout_product(self->order.layout, self->order.stage, &self->order.address,
                              product_number(self, frame));
 }
 
 static bool is_own_product(const lk_pass *self, const lk_roll_item *frame, lk_error *reason)
 {
-    return lk_product_belongs(product_of(self, frame).text, self->order.manifest,
-                              self->order.stage == LK_STACK, product_number(self, frame), reason);
+    const lk_path path = lk_path_through(&self->order.layout->opened, product_of(self, frame).text);
+    return lk_product_belongs(path.text, self->order.manifest, self->order.stage == LK_STACK,
+                              product_number(self, frame), reason);
 }
 
 /* Denoisers take the raw counts, whose noise is the sensor's own. */
@@ -135,30 +136,20 @@ void lk_pass_close(lk_pass *self)
     free(self);
 }
 
-/* The archive may have been moved since the manifest was written, or output.good changed. */
-static lk_path locate(const lk_pass *self, const lk_roll_item *frame)
-{
-    const lk_layout *layout = &self->order.store->layout;
-    const lk_path here =
-        lk_entry_plane(entry_of(self, frame)) == LK_NO_PLANE
-            ? lk_layout_frame(layout, LK_GOOD_FOLDER, &self->order.address, frame->index)
-            : lk_layout_cube(layout, &self->order.address);
-    const char *listed = lk_json_string_at(entry_of(self, frame), "path");
-    return !lk_exists(here.text) && lk_exists(listed) ? lk_path_of("%s", listed) : here;
-}
-
 static lk_source_result read_frame(void *context, const lk_roll_item *frame, void *raw,
                                    float *plane, json_t **cards, lk_error *error)
 {
     const lk_pass *self = context;
-    const lk_path path = locate(self, frame);
+    const lk_open_folders *in = &self->order.layout->opened;
+    const lk_path path =
+        lk_locate(self->order.layout, lk_json_string_at(entry_of(self, frame), "path"));
     const lk_source source = {
-        path.text, entry_of(self, frame), self->format, self->rules.recipe.calibration, raw, plane};
+        in,  path.text, entry_of(self, frame), self->format, self->rules.recipe.calibration,
+        raw, plane};
     const lk_source_result result =
         lk_source_read(&source, self->order.workshop->hand, cards, error);
-    /* A frame is not gone if its whole disk is. */
-    return result == LK_READ || lk_site_check(&self->order.store->site, error) ? result
-                                                                               : LK_UNREADABLE;
+    /* A frame is not gone if its whole disk or folder is. */
+    return result == LK_READ || lk_open_folders_check(in, error) ? result : LK_UNREADABLE;
 }
 
 /* Of one frame's scene from another's, or 0 unless the ranking has placed both. */
@@ -288,7 +279,7 @@ static bool write_product(lk_pass *self, const lk_roll_item *frame, json_t *card
     writing errand = {.plane = lk_engine_plane(self->engine, error)};
     bool ok = errand.plane && (cards || lk_fail_memory(error)) &&
               order->may_write(order->context, order->stage, bytes, error) &&
-              lk_product_begin(&errand.file, order->store, order->stage, shape, cards, error);
+              lk_product_begin(&errand.file, order->layout, order->stage, shape, cards, error);
     json_decref(cards);
     if (!ok)
         return false;
@@ -304,7 +295,7 @@ static bool is_taken(lk_pass *self, lk_roll_item *frame, bool *own)
 {
     const lk_path path = product_of(self, frame);
     lk_error reason;
-    if (!lk_exists(path.text))
+    if (!lk_exists_in(&self->order.layout->opened, path.text))
         return false;
     *own = is_own_product(self, frame, &reason);
     if (!*own) {
@@ -320,7 +311,7 @@ static bool is_lesson(const lk_pass *self, const lk_roll_item *frame)
     if (self->order.stage != LK_KSVD || self->taught)
         return false;
     for (const lk_roll_item *later = frame + 1; later < self->roll->items + self->end; later++)
-        if (!lk_exists(product_of(self, later).text))
+        if (!lk_exists_in(&self->order.layout->opened, product_of(self, later).text))
             return true;
     return false;
 }
@@ -429,6 +420,9 @@ bool lk_pass_step(lk_pass *self, lk_error *error)
     }
     if (result != DONE)
         return result == PREPARING;
+    if (!lk_open_folders_check(&self->order.layout->opened,
+                               error)) /* or its event would be false */
+        return false;
     if (++progress->steps_done == self->end)
         begin_group(self, self->end);
     if (progress->steps_done == progress->steps && on_gpu && progress->computed > 0)
@@ -445,9 +439,9 @@ json_t *lk_pass_event(const lk_pass *self)
 {
     const lk_pass_order *order = &self->order;
     const bool on_gpu = self->engine == order->workshop->gpu;
-    json_t *event = lk_event_extend(
-        lk_event_processed(order->manifest, order->stage),
-        lk_roll_describe(self->roll, &order->store->layout, order->stage, &order->address));
+    json_t *event =
+        lk_event_extend(lk_event_processed(order->manifest, order->stage),
+                        lk_roll_describe(self->roll, order->layout, order->stage, &order->address));
     /* clang-format off */
     return lk_event_extend(event, json_pack("{s:s, s:o, s:O}",
         "backend", lk_backend_names[on_gpu ? LK_CUDA : LK_CPU],

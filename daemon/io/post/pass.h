@@ -14,7 +14,7 @@ typedef struct lk_pass lk_pass;
 /* What is copied or held, but for the first two, which are borrowed. */
 typedef struct lk_pass_order {
     lk_workshop *workshop;
-    const lk_store *store;
+    const lk_layout *layout; /* from lk_products_open */
     lk_stage stage;
     const lk_post_recipe *recipe;
     const lk_rules *rules; /* for the stack's calibration */

@@ -6,6 +6,7 @@
 
 #include "daemon/core/dark_fit.h"
 #include "daemon/io/digest.h"
+#include "daemon/io/files.h"
 #include "daemon/io/fits/solarnet.h"
 #include "daemon/io/store/cube.h"
 #include "daemon/io/text.h"
@@ -70,8 +71,9 @@ lk_source_result lk_source_read(const lk_source *self, lk_deputy *deputy, json_t
                                 lk_error *error)
 {
     const int64_t plane = lk_entry_plane(self->entry);
+    const lk_path path = lk_path_through(self->in, self->path);
     /* Opening takes cfitsio's lock, as storing a burst does, so it is not left to the deputy. */
-    reading errand = {self, lk_fits_open(self->path, error), LK_MAX(plane, 0)};
+    reading errand = {self, lk_fits_open(path.text, error), LK_MAX(plane, 0)};
     *cards = NULL;
     const bool ok = errand.reader &&
                     lk_stored_file_check(errand.reader, self->format, plane, error) &&
@@ -84,8 +86,7 @@ lk_source_result lk_source_read(const lk_source *self, lk_deputy *deputy, json_t
     }
     json_decref(*cards);
     *cards = NULL;
-    const lk_source_result outcome =
-        is_fault_of_file(self->path, error) ? LK_SPOILT : LK_UNREADABLE;
+    const lk_source_result outcome = is_fault_of_file(path.text, error) ? LK_SPOILT : LK_UNREADABLE;
     lk_error_prefix(error, "%s", self->path);
     return outcome;
 }

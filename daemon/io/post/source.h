@@ -3,10 +3,12 @@
 
 #include <jansson.h>
 
+#include "daemon/io/open_folders.h"
 #include "daemon/io/post/deputy.h"
 #include "kernels/calibration.h"
 
 typedef struct lk_source {
+    const lk_open_folders *in;
     const char *path;
     const json_t *entry; /* of the manifest's `frames` */
     lk_format format;

@@ -46,13 +46,13 @@ typedef struct census {
 } census;
 
 /* Looks at the debts from the cursor up to `last`, and fills its batch with the earliest. */
-static bool scan(const lk_backlog *self, lk_stage stage, lk_backlog_cursor *cursor, int64_t last,
-                 census *found, lk_error *error)
+static bool scan(const lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+                 lk_backlog_cursor *cursor, int64_t last, census *found, lk_error *error)
 {
     const lk_path folder = stage_folder(self, stage);
     *found = (census){0};
     cursor->count = cursor->next = 0;
-    DIR *listing = opendir(folder.text);
+    DIR *listing = lk_opendir_in(in, folder.text);
     if (!listing)
         return errno == ENOENT || lk_fail_errno(error, "cannot read %s", folder.text);
 
@@ -74,7 +74,7 @@ bool lk_backlog_open(lk_backlog *self, const lk_layout *layout, lk_error *error)
     self->folder = lk_path_of("%s/backlog", lk_layout_channel(layout, LK_RECORDS).text);
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         census found;
-        if (!scan(self, stage, &(lk_backlog_cursor){0}, INT64_MAX, &found, error))
+        if (!scan(self, &layout->opened, stage, &(lk_backlog_cursor){0}, INT64_MAX, &found, error))
             return false;
         self->latest[stage] = found.highest;
         self->settled[stage] = found.highest - found.count;
@@ -88,11 +88,12 @@ int64_t lk_backlog_length(const lk_backlog *self, lk_stage stage)
     return self->latest[stage] - settled;
 }
 
-bool lk_backlog_recount(lk_backlog *self, lk_stage stage, lk_error *error)
+bool lk_backlog_recount(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+                        lk_error *error)
 {
     const int64_t latest = self->latest[stage];
     census found;
-    if (!scan(self, stage, &(lk_backlog_cursor){0}, latest, &found, error))
+    if (!scan(self, in, stage, &(lk_backlog_cursor){0}, latest, &found, error))
         return false;
     self->settled[stage] = latest - found.count;
     return true;
@@ -103,46 +104,49 @@ static lk_path next_path(const lk_backlog *self, lk_stage stage, const lk_addres
     return debt_path(self, stage, &(lk_debt){self->latest[stage] + 1, *address});
 }
 
-static bool create(const char *path, lk_error *error)
+static bool create(const lk_open_folders *in, const char *path, lk_error *error)
 {
-    if (!lk_make_folder(lk_path_parent(path).text, error))
+    if (!lk_make_folder_in(in, lk_path_parent(path).text, error))
         return false;
-    const int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    const int fd = lk_open_in(in, path, O_WRONLY | O_CREAT);
     if (fd < 0)
         return lk_fail_errno(error, "cannot create %s", path);
     close(fd);
     return true;
 }
 
-bool lk_backlog_begin(lk_backlog *self, unsigned stages, const lk_address *address, lk_error *error)
+bool lk_backlog_begin(lk_backlog *self, const lk_open_folders *in, unsigned stages,
+                      const lk_address *address, lk_error *error)
 {
     bool ok = true;
     for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
-        ok = !(stages & 1U << stage) || create(next_path(self, stage, address).text, error);
+        ok = !(stages & 1U << stage) || create(in, next_path(self, stage, address).text, error);
     /* Afterwards, so that one commit of the file system's journal serves them all. */
     for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
-        ok = !(stages & 1U << stage) || lk_sync_folder(stage_folder(self, stage).text, error);
+        ok =
+            !(stages & 1U << stage) || lk_sync_folder_in(in, stage_folder(self, stage).text, error);
     return ok;
 }
 
-void lk_backlog_end(lk_backlog *self, unsigned stages, const lk_address *address, bool stored)
+void lk_backlog_end(lk_backlog *self, const lk_open_folders *in, unsigned stages,
+                    const lk_address *address, bool stored)
 {
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         if (!(stages & 1U << stage))
             continue;
         const lk_path path = next_path(self, stage, address);
         /* One that cannot be taken back keeps its number, and is found later to have no burst. */
-        if (stored || (unlink(path.text) != 0 && lk_exists(path.text)))
+        if (stored || (lk_unlink_in(in, path.text) != 0 && lk_exists_in(in, path.text)))
             self->latest[stage]++;
     }
 }
 
-bool lk_backlog_next(const lk_backlog *self, lk_stage stage, lk_backlog_cursor *cursor,
-                     int64_t last, lk_debt *debt, lk_error *error)
+bool lk_backlog_next(const lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+                     lk_backlog_cursor *cursor, int64_t last, lk_debt *debt, lk_error *error)
 {
     debt->number = 0;
     if (cursor->next == cursor->count && cursor->passed < last &&
-        !scan(self, stage, cursor, last, &(census){0}, error))
+        !scan(self, in, stage, cursor, last, &(census){0}, error))
         return false;
     if (cursor->next < cursor->count)
         *debt = cursor->batch[cursor->next++];
@@ -150,12 +154,13 @@ bool lk_backlog_next(const lk_backlog *self, lk_stage stage, lk_backlog_cursor *
     return true;
 }
 
-bool lk_backlog_settle(lk_backlog *self, lk_stage stage, const lk_debt *debt, lk_error *error)
+bool lk_backlog_settle(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+                       const lk_debt *debt, lk_error *error)
 {
     /* Not synced: a debt that a power cut brings back finds its products there. */
     const lk_path path = debt_path(self, stage, debt);
-    if (unlink(path.text) != 0)
-        return errno == ENOENT ? lk_backlog_recount(self, stage, error)
+    if (lk_unlink_in(in, path.text) != 0)
+        return errno == ENOENT ? lk_backlog_recount(self, in, stage, error)
                                : lk_fail_errno(error, "cannot remove %s", path.text);
     self->settled[stage]++;
     return true;

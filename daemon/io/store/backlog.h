@@ -11,7 +11,8 @@
 
 enum { LK_BACKLOG_BATCH = 64 };
 
-/* One channel's. One thread enters debts, and one other reads and settles them. */
+/* One channel's. One thread enters debts, and one other reads and settles them, each `in` its own
+ * open archive. */
 typedef struct lk_backlog {
     lk_path folder;
     _Atomic unsigned stages;            /* those that a burst is owed if it is stored now */
@@ -31,13 +32,15 @@ bool lk_backlog_open(lk_backlog *self, const lk_layout *layout, lk_error *error)
 int64_t lk_backlog_length(const lk_backlog *self, lk_stage stage);
 
 /* Counts a stage's debts again, since an operator may delete them. */
-bool lk_backlog_recount(lk_backlog *self, lk_stage stage, lk_error *error);
+bool lk_backlog_recount(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+                        lk_error *error);
 
 /* Durably notes a burst's debts. lk_backlog_end must follow, even after a failure. */
-bool lk_backlog_begin(lk_backlog *self, unsigned stages, const lk_address *address,
-                      lk_error *error);
+bool lk_backlog_begin(lk_backlog *self, const lk_open_folders *in, unsigned stages,
+                      const lk_address *address, lk_error *error);
 /* Lets those debts be read if the burst now has its manifest, and otherwise takes them back. */
-void lk_backlog_end(lk_backlog *self, unsigned stages, const lk_address *address, bool stored);
+void lk_backlog_end(lk_backlog *self, const lk_open_folders *in, unsigned stages,
+                    const lk_address *address, bool stored);
 
 /* A place in one stage's debts, which it goes through in order. Zeroed, it is at the start. */
 typedef struct lk_backlog_cursor {
@@ -47,7 +50,8 @@ typedef struct lk_backlog_cursor {
 } lk_backlog_cursor;
 
 /* Gives the next debt with a number up to `last`, or none. */
-bool lk_backlog_next(const lk_backlog *self, lk_stage stage, lk_backlog_cursor *cursor,
-                     int64_t last, lk_debt *debt, lk_error *error);
+bool lk_backlog_next(const lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+                     lk_backlog_cursor *cursor, int64_t last, lk_debt *debt, lk_error *error);
 
-bool lk_backlog_settle(lk_backlog *self, lk_stage stage, const lk_debt *debt, lk_error *error);
+bool lk_backlog_settle(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+                       const lk_debt *debt, lk_error *error);

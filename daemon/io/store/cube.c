@@ -4,11 +4,14 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "daemon/io/files.h"
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/dates.h"
 #include "daemon/io/fits/image.h"
 #include "daemon/io/fits/planes.h"
+#include "daemon/io/fits/preamble.h"
 #include "daemon/io/fits/wcs.h"
 #include "daemon/io/store/heading.h"
 #include "daemon/io/text.h"
@@ -231,4 +234,36 @@ bool lk_cube_write(const lk_frame_files *files, int fd, lk_error *error)
     lk_shared_cards_free(&self->shared);
     free(self);
     return ok;
+}
+
+/* The quick test, which an uncompressed frame passes: its header ends just where its pixels begin.
+ */
+static bool ends_with_pixels(int fd, off_t size, lk_format format)
+{
+    const off_t blocks = ((off_t)lk_format_bytes(format) + LK_FITS_BLOCK - 1) / LK_FITS_BLOCK;
+    char block[LK_FITS_BLOCK], end[LK_FITS_CARD + 1];
+    snprintf(end, sizeof end, "%-*s", LK_FITS_CARD, "END");
+    return pread(fd, block, sizeof block, size - (blocks + 1) * LK_FITS_BLOCK) == sizeof block &&
+           memmem(block, sizeof block, end, LK_FITS_CARD);
+}
+
+bool lk_stored_file_is_whole(const lk_open_folders *in, const json_t *entry, lk_format format)
+{
+    const char *path = lk_json_string_at(entry, "path");
+    struct stat about;
+    const int fd = lk_open_in(in, path, O_RDONLY | O_NONBLOCK);
+    if (fd < 0)
+        return errno != ENOENT && errno != ENOTDIR; /* it is not known to be lost */
+    const bool in_blocks = fstat(fd, &about) == 0 && about.st_size % LK_FITS_BLOCK == 0;
+    const bool is_plain = in_blocks && lk_entry_plane(entry) == LK_NO_PLANE &&
+                          ends_with_pixels(fd, about.st_size, format);
+    close(fd);
+    if (!in_blocks || is_plain)
+        return is_plain;
+    lk_error ignored;
+    lk_fits_reader *reader = lk_fits_open(lk_path_through(in, path).text, &ignored);
+    const bool whole = reader && !lk_fits_damage(reader) &&
+                       lk_stored_file_check(reader, format, lk_entry_plane(entry), &ignored);
+    lk_fits_close(reader);
+    return whole;
 }

@@ -17,3 +17,6 @@ int64_t lk_entry_plane(const json_t *entry);
 /* Whether a stored file has frames of that format, and the plane of that number. */
 bool lk_stored_file_check(const lk_fits_reader *reader, lk_format format, int64_t number,
                           lk_error *error);
+
+/* Whether a stored file is there and not cut short, as a copy may be. It reads no pixels. */
+bool lk_stored_file_is_whole(const lk_open_folders *in, const json_t *entry, lk_format format);

@@ -22,12 +22,14 @@ static bool has_deletable(const json_t *manifest)
 }
 
 /* By index and not by path, so that no manifest can lead out of the folder. */
-static bool remove_files(const json_t *manifest, const char *folder, lk_error *error)
+static bool remove_files(const lk_layout *layout, const json_t *manifest, const char *folder,
+                         lk_error *error)
 {
     const json_t *frames = json_object_get(manifest, "frames");
     for (size_t i = 0; i < json_array_size(frames); i++) {
         const lk_path path = lk_path_of("%s/" LK_FRAME_NAME, folder, (int)i);
-        if (is_deletable(json_array_get(frames, i)) && unlink(path.text) != 0 && errno != ENOENT)
+        if (is_deletable(json_array_get(frames, i)) &&
+            lk_unlink_in(&layout->opened, path.text) != 0 && errno != ENOENT)
             return lk_fail_errno(error, "cannot delete %s", path.text);
     }
     return true;
@@ -63,18 +65,19 @@ static json_t *revise(json_t *manifest, int revision, lk_cause cause)
 }
 
 /* Reads the manifest again under the journal's lock, since late frames revise it too. */
-static bool record(lk_store *store, const lk_address *address, const char *id, lk_cause cause,
-                   json_t *reports, lk_error *error)
+static bool record(lk_store *store, const lk_layout *layout, const lk_address *address,
+                   const char *id, lk_cause cause, json_t *reports, lk_error *error)
 {
     lk_journal_entry lock;
     lk_placement found = {.address = *address};
-    if (!lk_journal_open(&lock, &store->layout, id, reports, error))
+    if (!lk_journal_open(&lock, layout, id, reports, error))
         return false;
-    bool ok = lk_ledger_latest(&store->layout, &found, error);
+    bool ok = lk_ledger_latest(layout, &found, error);
     if (ok && has_deletable(found.earlier)) {
         json_t *event = revise(found.earlier, found.revision, cause);
-        ok = lk_save_json(lk_layout_manifest(&store->layout, address, found.revision).text,
-                          found.earlier, error);
+        ok = lk_save_json_in(&layout->opened,
+                             lk_layout_manifest(layout, address, found.revision).text,
+                             found.earlier, error);
         if (ok) {
             store->deleted_frames += (int64_t)json_array_size(json_object_get(event, "indices"));
             json_array_append(reports, event);
@@ -86,24 +89,36 @@ static bool record(lk_store *store, const lk_address *address, const char *id, l
     return ok;
 }
 
-bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_cause cause,
-                         json_t *reports, lk_error *error)
+static bool delete_bad(lk_store *store, const lk_layout *layout, const lk_address *address,
+                       lk_cause cause, json_t *reports, lk_error *error)
 {
-    const lk_path folder = lk_layout_burst(&store->layout, LK_BAD_FOLDER, address);
-    const lk_path doomed = lk_layout_doomed(&store->layout, address, cause);
+    const lk_path folder = lk_layout_burst(layout, LK_BAD_FOLDER, address);
+    const lk_path doomed = lk_layout_doomed(layout, address, cause);
     lk_placement found = {.address = *address};
-    bool ok = lk_site_check(&store->site, error) && lk_ledger_latest(&store->layout, &found, error);
+    bool ok = lk_ledger_latest(layout, &found, error);
     const char *id = lk_json_string_at(found.earlier, "burst");
 
     if (ok && lk_is_id(id) && has_deletable(found.earlier))
-        ok = (lk_exists(doomed.text) || rename(folder.text, doomed.text) == 0 ||
+        ok = (lk_exists_in(&layout->opened, doomed.text) ||
+              lk_rename_in(&layout->opened, folder.text, doomed.text) == 0 ||
               lk_fail_errno(error, "cannot rename %s", folder.text)) &&
-             lk_sync_folder(lk_path_parent(doomed.text).text, error) &&
-             remove_files(found.earlier, doomed.text, error) &&
-             record(store, address, id, cause, reports, error);
+             lk_sync_folder_in(&layout->opened, lk_path_parent(doomed.text).text, error) &&
+             remove_files(layout, found.earlier, doomed.text, error) &&
+             record(store, layout, address, id, cause, reports, error);
     /* What somebody else put there goes back under the old name. */
-    if (ok && rmdir(doomed.text) != 0 && errno != ENOENT)
-        rename(doomed.text, folder.text);
+    if (ok && lk_rmdir_in(&layout->opened, doomed.text) != 0 && errno != ENOENT)
+        lk_rename_in(&layout->opened, doomed.text, folder.text);
     json_decref(found.earlier);
+    return ok;
+}
+
+bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_cause cause,
+                         json_t *reports, lk_error *error)
+{
+    lk_layout layout;
+    if (!lk_store_open(store, &layout, error))
+        return false;
+    const bool ok = delete_bad(store, &layout, address, cause, reports, error);
+    lk_store_close(&layout);
     return ok;
 }

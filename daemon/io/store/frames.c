@@ -1,5 +1,6 @@
 #include "daemon/io/store/frames.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -83,9 +84,11 @@ static void begin_file(const lk_frame_files *self, const lk_frame_file *planned,
 static bool create_next(lk_frame_files *self, open_file *file, lk_error *error)
 {
     const lk_path part = part_of(self, self->created);
-    if (!lk_make_folder(lk_path_parent(part.text).text, error))
+    const lk_path folder = lk_path_parent(part.text);
+    if (!lk_make_folder_in(self->opened, folder.text, error) ||
+        !lk_open_folders_add(self->opened, folder.text, error))
         return false;
-    *file = (open_file){open(part.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666),
+    *file = (open_file){lk_open_in(self->opened, part.text, O_WRONLY | O_CREAT | O_EXCL),
                         .steps = self->steps};
     if (file->fd < 0)
         return lk_fail_errno(error, "cannot create %s", part.text);
@@ -137,9 +140,10 @@ static bool sync_folders(const lk_frame_files *self, lk_error *error)
     for (int i = 1; i < self->count; i++) {
         const lk_path other = lk_path_parent(path_of(self, i));
         if (strcmp(other.text, first.text) != 0)
-            return lk_sync_folder(first.text, error) && lk_sync_folder(other.text, error);
+            return lk_sync_folder_in(self->opened, first.text, error) &&
+                   lk_sync_folder_in(self->opened, other.text, error);
     }
-    return lk_sync_folder(first.text, error);
+    return lk_sync_folder_in(self->opened, first.text, error);
 }
 
 bool lk_frame_files_write(lk_frame_files *self, lk_error *error)
@@ -148,7 +152,8 @@ bool lk_frame_files_write(lk_frame_files *self, lk_error *error)
         if (!write_batch(self, error))
             return false;
         for (; self->named < self->created; self->named++)
-            if (!lk_rename_new(part_of(self, self->named).text, path_of(self, self->named), error))
+            if (!lk_rename_new_in(self->opened, part_of(self, self->named).text,
+                                  path_of(self, self->named), error))
                 return false;
     }
     return self->count == 0 || sync_folders(self, error);
@@ -158,8 +163,11 @@ bool lk_frame_files_remove(lk_frame_files *self)
 {
     bool gone = true;
     for (int i = 0; i < self->created; i++)
-        gone &= unlink(i < self->named ? path_of(self, i) : part_of(self, i).text) == 0;
+        gone &= lk_unlink_in(self->opened,
+                             i < self->named ? path_of(self, i) : part_of(self, i).text) == 0 ||
+                errno == ENOENT;
     for (int i = 0; i < self->count; i++)
-        rmdir(lk_path_parent(path_of(self, i)).text); /* only if that left it empty */
+        lk_rmdir_in(self->opened,
+                    lk_path_parent(path_of(self, i)).text); /* only if that left it empty */
     return gone;
 }

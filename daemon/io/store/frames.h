@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "daemon/core/burst.h"
+#include "daemon/io/open_folders.h"
 #include "kernels/cpu/workers.h"
 
 /* One file to write. */
@@ -14,11 +15,12 @@ typedef struct lk_frame_file {
 
 typedef struct lk_frame_files {
     const lk_burst *burst;
-    json_t *entries;        /* the event's `frames` */
-    json_t *warnings;       /* an array, to add to */
-    lk_workers *workers;    /* that compress the files, or NULL */
-    lk_workers *writers;    /* without those: that write a frame each, or NULL */
-    _Atomic int64_t *steps; /* counts the frames that are written, and those that are synced */
+    lk_open_folders *opened; /* the archive's, to which the burst's own are added */
+    json_t *entries;         /* the event's `frames` */
+    json_t *warnings;        /* an array, to add to */
+    lk_workers *workers;     /* that compress the files, or NULL */
+    lk_workers *writers;     /* without those: that write a frame each, or NULL */
+    _Atomic int64_t *steps;  /* counts the frames that are written, and those that are synced */
     lk_frame_file *at;
     int count;
     int created, named; /* so far, from the first */

@@ -8,6 +8,7 @@
 #include "daemon/io/store/layout.h"
 
 typedef struct lk_journal_entry {
+    const lk_layout *layout; /* open, and borrowed */
     int fd;
     lk_path path;
 } lk_journal_entry;

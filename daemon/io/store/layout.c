@@ -37,11 +37,12 @@ bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channe
         [LK_GOOD_FOLDER] = {output->good, "good"},
         [LK_BAD_FOLDER] = {output->bad, "bad"},
         [LK_MANIFESTS] = {output->manifests, "manifests"},
-        [LK_RECORDS] = {"", ".luckyd"},
+        [LK_RECORDS] = {"", LK_RECORDS_NAME},
         [LK_RECOVERED] = {output->recovered, "recovered"},
         [LK_DENOISED] = {output->denoised, "denoised"},
         [LK_STACKED] = {output->stacked, "stacked"},
     };
+    self->opened.count = 0;
     snprintf(self->channel, sizeof self->channel, "%s", channel);
     if (!make_absolute(&self->root, output->root, error))
         return false;

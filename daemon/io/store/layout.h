@@ -1,4 +1,4 @@
-/* Where one channel's files go; docs/files.md draws the tree. Read-only once made. */
+/* Where one channel's files go; docs/files.md draws the tree. */
 #pragma once
 
 #include "daemon/io/files.h"
@@ -6,6 +6,10 @@
 
 enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 };
 
+/* Below the folders that the settings name: CHANNEL/DAY/NAME.json, CHANNEL/DAY/NAME/0007.fits. */
+enum { LK_MANIFEST_STEPS = 3, LK_FRAME_STEPS = 4 };
+
+#define LK_RECORDS_NAME ".luckyd"
 #define LK_FRAME_NAME "%04d.fits" /* of its index */
 #define LK_CUBE_NAME "cube.fits"
 #define LK_GROUP_MARK "+g" /* between a burst's name, which has no +, and a group's number */
@@ -25,6 +29,7 @@ typedef struct lk_layout {
     char channel[LK_ID_SIZE];
     lk_path root, folders[LK_FOLDERS]; /* absolute; each holds a folder per channel */
     bool named[LK_FOLDERS];            /* by the settings, and not just implied by the root */
+    lk_open_folders opened;            /* none, but in a job's own copy: see lk_store_open */
 } lk_layout;
 
 /* A burst's place below its channel's folders. */

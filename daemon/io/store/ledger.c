@@ -5,6 +5,8 @@
 
 #include "daemon/io/digest.h"
 #include "daemon/io/event.h"
+#include "daemon/io/store/cube.h"
+#include "daemon/io/store/locate.h"
 #include "daemon/io/text.h"
 
 /* The latest burst of an id is asked last, so that a whole earlier one is not taken for late. */
@@ -37,7 +39,7 @@ bool lk_ledger_enter(const lk_layout *layout, const json_t *event, const lk_addr
     for (key kind = 0; kind < KEYS; kind++) {
         lk_path path;
         if (!entry_path(layout, event, kind, &path, error) ||
-            !lk_save(path.text, text.text, LK_SAVE_REPLACE, error))
+            !lk_save_in(&layout->opened, path.text, text.text, LK_SAVE_REPLACE, error))
             return false;
     }
     return true;
@@ -53,10 +55,10 @@ bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *er
     for (found->revision = 1;; found->revision++) {
         const lk_path path = lk_layout_manifest(layout, &found->address, found->revision);
         json_t *manifest;
-        if (!lk_load_json(path.text, &manifest, error))
+        if (!lk_load_json_in(&layout->opened, path.text, &manifest, error))
             return false;
-        if (!manifest && !lk_exists(path.text))
-            return true;
+        if (!manifest && !lk_exists_in(&layout->opened, path.text))
+            return lk_locate_frames(layout, found->earlier, error);
         /* A burst whose id ends in .r2 may stand among the revisions. */
         if (strcmp(lk_json_string_at(manifest, "name"), found->address.name) == 0) {
             json_decref(found->earlier);
@@ -72,7 +74,8 @@ static bool look_up(const lk_layout *layout, const json_t *event, key kind, lk_p
     lk_path path;
     json_t *entry;
     const char *day, *name;
-    if (!entry_path(layout, event, kind, &path, error) || !lk_load_json(path.text, &entry, error))
+    if (!entry_path(layout, event, kind, &path, error) ||
+        !lk_load_json_in(&layout->opened, path.text, &entry, error))
         return false;
     const bool known = json_unpack(entry, "[s, s]", &day, &name) == 0;
     if (known) {
@@ -109,29 +112,34 @@ static lk_novelty compare(const json_t *earlier, const json_t *event, bool count
 static bool is_being_deleted(const lk_layout *layout, const lk_address *address)
 {
     for (lk_cause cause = 0; cause < LK_CAUSES; cause++)
-        if (lk_exists(lk_layout_doomed(layout, address, cause).text))
+        if (lk_exists_in(&layout->opened, lk_layout_doomed(layout, address, cause).text))
             return true;
     return false;
 }
 
 /*
  * Whether the earlier burst could be answered for, with these frames added: somebody may have taken
- * its files away, or put others where the late ones would go.
+ * its files away or copied them in part, or put others where the late ones would go.
  */
 static bool is_intact(const lk_layout *layout, const lk_placement *found, const lk_burst *burst)
 {
     const json_t *held = json_object_get(found->earlier, "frames");
+    const char *cube = NULL; /* which is looked at only for the first of its frames */
     for (int i = 0; i < (int)json_array_size(held); i++) {
         const json_t *entry = json_array_get(held, i);
         const char *path = lk_json_string_at(entry, "path");
-        if (*path && !lk_exists(path) &&
+        if (*path && !lk_text_equal(path, cube) &&
+            !lk_stored_file_is_whole(&layout->opened, entry, burst->format) &&
             !(lk_entry_is_bad(entry) && is_being_deleted(layout, &found->address)))
             return false;
+        if (lk_entry_plane(entry) != LK_NO_PLANE)
+            cube = path;
         if (*lk_json_string_at(entry, "digest") || i >= burst->count ||
             burst->slots[i].verdict == LK_MISSING)
             continue;
         const lk_path late = lk_layout_frame(layout, LK_GOOD_FOLDER, &found->address, i);
-        if (lk_exists(late.text) || lk_exists(lk_path_of("%s" LK_PART, late.text).text))
+        if (lk_exists_in(&layout->opened, late.text) ||
+            lk_exists_in(&layout->opened, lk_path_of("%s" LK_PART, late.text).text))
             return false;
     }
     return true;
@@ -140,9 +148,9 @@ static bool is_intact(const lk_layout *layout, const lk_placement *found, const 
 static bool is_taken(const lk_layout *layout, lk_address *address, const char *id, int generation)
 {
     lk_address_set_name(address, id, generation);
-    return lk_exists(lk_layout_manifest(layout, address, 1).text) ||
-           lk_exists(lk_layout_burst(layout, LK_GOOD_FOLDER, address).text) ||
-           lk_exists(lk_layout_burst(layout, LK_BAD_FOLDER, address).text);
+    return lk_exists_in(&layout->opened, lk_layout_manifest(layout, address, 1).text) ||
+           lk_exists_in(&layout->opened, lk_layout_burst(layout, LK_GOOD_FOLDER, address).text) ||
+           lk_exists_in(&layout->opened, lk_layout_burst(layout, LK_BAD_FOLDER, address).text);
 }
 
 /* Doubles and then halves its steps, since a camera may use one id for every burst of a day. */
@@ -189,8 +197,9 @@ bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placemen
     for (key kind = 0; ok && kind < KEYS && placement->novelty == LK_NEW; kind++) {
         ok = look_up(layout, event, kind, placement, error);
         if (ok && placement->earlier) {
-            if (is_intact(layout, placement, burst))
-                placement->novelty = compare(placement->earlier, event, burst->count_given);
+            const lk_novelty novelty = compare(placement->earlier, event, burst->count_given);
+            if (novelty != LK_NEW && is_intact(layout, placement, burst))
+                placement->novelty = novelty;
             generations = generation_of(&placement->address);
         }
         if (placement->novelty == LK_NEW) {

@@ -21,7 +21,7 @@ typedef struct lk_placement {
     lk_novelty novelty;
     lk_address address;
     int revision;    /* of the manifest to write */
-    json_t *earlier; /* unless new, the latest manifest; the caller's to release */
+    json_t *earlier; /* unless new, the latest manifest, with today's paths; the caller's */
 } lk_placement;
 
 /* Decides what a closed burst is and where it goes. Changes nothing. */

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -10,20 +12,13 @@
 #include "daemon/io/fits/reader.h"
 #include "daemon/io/text.h"
 
-static lk_path part_path(const lk_store *store, lk_stage stage)
-{
-    return lk_path_of("%s/%s.fits" LK_PART,
-                      lk_layout_channel(&store->layout, lk_stage_folder(stage)).text,
-                      lk_stage_names[stage]);
-}
-
 bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t spare_bytes,
                        lk_error *error)
 {
     if (!lk_site_check(&store->site, error) ||
         !lk_place_check(lk_site_products(&store->site, lk_stage_folder(stage)), error))
         return false;
-    lk_path folder = lk_path_parent(part_path(store, stage).text);
+    lk_path folder = lk_layout_channel(&store->layout, lk_stage_folder(stage));
     while (!lk_exists(folder.text))
         folder = lk_path_parent(folder.text);
 
@@ -37,24 +32,41 @@ bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int
                    spare_bytes > 0 ? " to stay above output.min_free_mib" : "");
 }
 
-/* A file system that has no locks is no reason not to write. */
-static int lock_folder(const char *part, int operation)
+bool lk_products_open(lk_store *store, lk_stage stage, lk_layout *layout, lk_error *error)
 {
-    const int fd = open(lk_path_parent(part).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || flock(fd, operation) == 0 || errno != EWOULDBLOCK)
-        return fd;
-    close(fd);
-    return -1;
+    if (!lk_store_open(store, layout, error))
+        return false;
+    if (lk_place_open(lk_site_products(&store->site, lk_stage_folder(stage)), &layout->opened,
+                      error))
+        return true;
+    lk_store_close(layout);
+    return false;
 }
 
-void lk_products_tidy(const lk_store *store, lk_stage stage)
+static void remove_if_abandoned(const lk_open_folders *in, const char *part)
 {
-    const lk_path part = part_path(store, stage);
-    const int fd = lock_folder(part.text, LOCK_EX | LOCK_NB);
-    if (fd < 0)
+    const int fd = lk_lock_file_in(in, part, 0, LOCK_EX | LOCK_NB);
+    if (fd >= 0 || errno != EWOULDBLOCK)
+        lk_unlink_in(in, part);
+    if (fd >= 0)
+        close(fd);
+}
+
+void lk_products_tidy(lk_store *store, lk_stage stage)
+{
+    lk_layout layout;
+    if (!lk_products_open(store, stage, &layout, &(lk_error){0}))
         return;
-    unlink(part.text);
-    close(fd);
+    const lk_path folder = lk_layout_channel(&layout, lk_stage_folder(stage));
+    const lk_path pattern = lk_path_of("%s.*fits" LK_PART, lk_stage_names[stage]);
+    DIR *listing = lk_opendir_in(&layout.opened, folder.text);
+    for (const struct dirent *item; listing && (item = readdir(listing));)
+        if (fnmatch(pattern.text, item->d_name, 0) == 0)
+            remove_if_abandoned(&layout.opened,
+                                lk_path_of("%s/%s", folder.text, item->d_name).text);
+    if (listing)
+        closedir(listing);
+    lk_store_close(&layout);
 }
 
 static bool names_good_frame(const json_t *cards, const json_t *manifest, bool is_stack, int number)
@@ -79,28 +91,24 @@ bool lk_product_belongs(const char *path, const json_t *manifest, bool is_stack,
     return ok;
 }
 
-bool lk_product_begin(lk_product_file *self, const lk_store *store, lk_stage stage, lk_shape shape,
-                      json_t *cards, lk_error *error)
+bool lk_product_begin(lk_product_file *self, const lk_layout *layout, lk_stage stage,
+                      lk_shape shape, json_t *cards, lk_error *error)
 {
-    self->part = part_path(store, stage);
-    if (!lk_make_folder(lk_path_parent(self->part.text).text, error))
+    const lk_path folder = lk_layout_channel(layout, lk_stage_folder(stage));
+    self->in = &layout->opened;
+    self->part = lk_path_of("%s/%s.%08x%08x.fits" LK_PART, folder.text, lk_stage_names[stage],
+                            arc4random(), arc4random());
+    if (!lk_make_folder_in(self->in, folder.text, error))
         return false;
-    self->folder_fd = lock_folder(self->part.text, LOCK_EX);
-    if (self->folder_fd < 0)
-        return lk_fail_errno(error, "cannot open the folder of %s", self->part.text);
-
-    /* Not truncated: after a crash on NFS, the part may be a second name of the last product. */
-    unlink(self->part.text);
-    const int fd = open(self->part.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0) {
-        lk_error_set_errno(error, "cannot create %s", self->part.text);
-    } else if (lk_fits_begin(&self->writer, fd, (lk_format){shape, LK_FLOAT32}, 0, cards, error)) {
+    int fd = lk_lock_file_in(self->in, self->part.text, O_CREAT, LOCK_EX);
+    if (fd < 0 && lk_is_unsupported(errno)) /* the lock only keeps lk_products_tidy away */
+        fd = lk_open_in(self->in, self->part.text, O_WRONLY | O_CREAT);
+    if (fd < 0)
+        return lk_fail_errno(error, "cannot create a file in %s", folder.text);
+    if (lk_fits_begin(&self->writer, fd, (lk_format){shape, LK_FLOAT32}, 0, cards, error))
         return true;
-    } else {
-        close(fd);
-        unlink(self->part.text);
-    }
-    close(self->folder_fd);
+    lk_unlink_in(self->in, self->part.text);
+    close(fd);
     return false;
 }
 
@@ -112,7 +120,6 @@ bool lk_product_fill(lk_product_file *self, const float *pixels, lk_error *error
         (fsync(fd) == 0 || lk_fail_errno(error, "sync failed"));
     /* Nothing here reads it again, and the cache is better spent on frames that are still owed. */
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    close(fd);
     return ok;
 }
 
@@ -120,12 +127,13 @@ bool lk_product_end(lk_product_file *self, bool filled, const char *path, lk_err
 {
     const lk_path folder = lk_path_parent(path);
     const bool ok = (filled || lk_fail_prefix(error, "cannot write %s", path)) &&
-                    lk_make_folder(folder.text, error) && lk_move(self->part.text, path, error) &&
-                    lk_sync_folder(folder.text, error);
+                    lk_make_folder_in(self->in, folder.text, error) &&
+                    lk_move_in(self->in, self->part.text, path, error) &&
+                    lk_sync_folder_in(self->in, folder.text, error);
     const int cause = errno;
     if (!ok)
-        unlink(self->part.text);
-    close(self->folder_fd);
+        lk_unlink_in(self->in, self->part.text);
+    close(self->writer.fd);
     errno = cause;
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -24,14 +25,39 @@ static lk_place place_of(const lk_path *folder)
     return place;
 }
 
+/* Other failures, such as a full disk, pass: they can be mended while a burst is held. */
+static bool check_file_system(const char *folder, bool needs_locks, lk_error *error)
+{
+    const lk_path probe = lk_path_of("%s/.probe-%08x" LK_PART, folder, arc4random());
+    const lk_path renamed = lk_path_of("%s/.probe-%08x" LK_PART, folder, arc4random());
+    const int fd = lk_open_in(NULL, probe.text, O_RDWR | O_CREAT | O_EXCL);
+    if (fd < 0)
+        return true;
+    bool ok = !needs_locks || flock(fd, LOCK_EX | LOCK_NB) == 0 || !lk_is_unsupported(errno) ||
+              lk_fail_errno(error,
+                            "the file system of %s has no file locks, which a root needs; mount "
+                            "it with locks, or put the root elsewhere and name output.good and "
+                            "output.bad: flock failed",
+                            folder);
+    close(fd);
+    ok = ok &&
+         (lk_rename_new_in(NULL, probe.text, renamed.text, error) || !lk_is_unsupported(errno) ||
+          lk_fail_errno(error, "the file system of %s cannot rename files", folder));
+    unlink(probe.text);
+    unlink(renamed.text);
+    return ok;
+}
+
 static bool add_folder(lk_site *self, const lk_path *folder, lk_error *error)
 {
     if (!lk_make_folder(folder->text, error))
         return false;
     if (access(folder->text, W_OK) != 0)
         return lk_fail_errno(error, "cannot write to %s", folder->text);
+    const bool is_root = self->count == 0; /* which holds the journal */
+    const lk_path records = lk_path_of("%s/" LK_RECORDS_NAME, folder->text);
     self->places[self->count++] = place_of(folder);
-    return true;
+    return !lk_make_folder(records.text, error) || check_file_system(records.text, is_root, error);
 }
 
 /* An implied folder counts too if it is there, as it may be a mount or a link to one. */
@@ -71,6 +97,13 @@ bool lk_place_check(const lk_place *self, lk_error *error)
                    self->mount_point.text);
 }
 
+/* Opened first, so that it cannot be the bare mount point that a disk has just left. */
+bool lk_place_open(const lk_place *self, lk_open_folders *opened, lk_error *error)
+{
+    const bool is_open = lk_open_folders_add(opened, self->folder.text, error);
+    return lk_place_check(self, error) && is_open;
+}
+
 bool lk_site_check(const lk_site *self, lk_error *error)
 {
     for (int i = 0; i < self->count; i++)
@@ -84,48 +117,65 @@ const lk_place *lk_site_products(const lk_site *self, lk_folder folder)
     return folder == LK_STACKED ? &self->stacked : &self->denoised;
 }
 
-static bool holds(int fd, const char *folder)
+static bool is_held(const int *fds, int count, const lk_open_folders *site, const char *path)
 {
-    struct stat held, named;
-    return fstat(fd, &held) == 0 && stat(folder, &named) == 0 && held.st_dev == named.st_dev &&
-           held.st_ino == named.st_ino;
-}
-
-/* A lock on the folder itself needs no room, and cannot be deleted as a stale file. */
-static bool claim_folder(lk_claim *self, int i, const char *folder, lk_error *error)
-{
-    for (int j = 0; j < self->count; j++)
-        if (holds(self->fds[j], folder))
+    for (int i = 0; i < count; i++)
+        if (lk_leads_to(site, path, fds[i]))
             return true;
-    const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return lk_fail_errno(error, "cannot open %s", folder);
-    /* A file system that has no locks is no reason not to run. */
-    if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        close(fd);
-        return lk_fail(error, "another luckyd is writing to %s", folder);
-    }
-    if (self->fds[i] >= 0)
-        close(self->fds[i]);
-    self->fds[i] = fd;
-    return true;
+    return false;
 }
 
-bool lk_claim_take(lk_claim *self, const lk_site *site, lk_error *error)
+static void replace_fd(int *held, int fd)
 {
-    while (self->count < site->count)
-        self->fds[self->count++] = -1;
+    if (*held >= 0)
+        close(*held);
+    *held = fd;
+}
+
+/* A lock on the folder needs no room, and cannot be deleted as a stale file. False if refused. */
+static bool lock_on_this_host(lk_claim *self, const lk_open_folders *site, int i)
+{
+    const lk_path folder = lk_path_of("%s/.", site->at[i].path);
+    if (is_held(self->folder_fds, self->count, site, folder.text))
+        return true;
+    const int fd = lk_open_in(site, folder.text, O_RDONLY | O_DIRECTORY);
+    const bool refused = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    replace_fd(&self->folder_fds[i], fd);
+    if (refused)
+        replace_fd(&self->folder_fds[i], -1);
+    return !refused;
+}
+
+/* If its file cannot be made, as on a full disk, the next renewal tries again. False if refused. */
+static bool lock_on_all_hosts(lk_claim *self, const lk_open_folders *site, int i)
+{
+    const lk_path file = lk_path_of("%s/" LK_RECORDS_NAME "/.lock", site->at[i].path);
+    if (is_held(self->file_fds, self->count, site, file.text) ||
+        !lk_make_folder_in(site, lk_path_parent(file.text).text, &(lk_error){0}))
+        return true;
+    const int fd = lk_lock_file_in(site, file.text, O_CREAT, LOCK_EX | LOCK_NB);
+    const bool refused = fd < 0 && errno == EWOULDBLOCK;
+    replace_fd(&self->file_fds[i], fd);
+    return !refused;
+}
+
+bool lk_claim_take(lk_claim *self, const lk_open_folders *site, lk_error *error)
+{
+    for (; self->count < site->count; self->count++)
+        self->folder_fds[self->count] = self->file_fds[self->count] = -1;
     for (int i = 0; i < site->count; i++)
-        if (!claim_folder(self, i, site->places[i].folder.text, error))
-            return false;
+        if (!lock_on_this_host(self, site, i) || !lock_on_all_hosts(self, site, i))
+            return lk_fail(error, "another luckyd is writing to %s", site->at[i].path);
     return true;
 }
 
 void lk_claim_drop(lk_claim *self)
 {
-    while (self->count > 0)
-        if (self->fds[--self->count] >= 0)
-            close(self->fds[self->count]);
+    for (int i = 0; i < self->count; i++) {
+        replace_fd(&self->folder_fds[i], -1);
+        replace_fd(&self->file_fds[i], -1);
+    }
+    self->count = 0;
 }
 
 bool lk_space_of(const char *folder, lk_space *space)

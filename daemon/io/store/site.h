@@ -17,6 +17,9 @@ typedef struct lk_place {
 /* Whether it is there, and still mounted. */
 bool lk_place_check(const lk_place *self, lk_error *error);
 
+/* Adds it to the open folders if so. */
+bool lk_place_open(const lk_place *self, lk_open_folders *opened, lk_error *error);
+
 /* Read-only once made. */
 typedef struct lk_site {
     int count;
@@ -24,7 +27,8 @@ typedef struct lk_site {
     lk_place denoised, stacked; /* apart, since bursts are stored whatever becomes of these */
 } lk_site;
 
-/* Makes the folders, and notes on what they are mounted. */
+/* Makes the folders, and notes on what they are mounted. Refuses a file system that cannot serve.
+ */
 bool lk_site_init(lk_site *self, const lk_layout *layout, lk_error *error);
 
 /* Checks the places that storing a burst needs. */
@@ -33,14 +37,14 @@ bool lk_site_check(const lk_site *self, lk_error *error);
 /* The place of LK_DENOISED or LK_STACKED, which may be the root's. */
 const lk_place *lk_site_products(const lk_site *self, lk_folder folder);
 
-/* Keeps other daemons out of a site. It ends with the process. */
+/* Keeps other daemons out of a site, also those on other hosts. It ends with the process. */
 typedef struct lk_claim {
     int count;
-    int fds[LK_SITE_FOLDERS];
+    int folder_fds[LK_SITE_FOLDERS], file_fds[LK_SITE_FOLDERS]; /* that hold the locks, or -1 */
 } lk_claim;
 
 /* Takes a zeroed claim, or renews it for a folder that was replaced or mounted again. */
-bool lk_claim_take(lk_claim *self, const lk_site *site, lk_error *error);
+bool lk_claim_take(lk_claim *self, const lk_open_folders *site, lk_error *error);
 void lk_claim_drop(lk_claim *self);
 
 /* Of the file system that holds a folder. */

@@ -15,7 +15,7 @@ enum { MOST_WRITERS = 3, LEAST_SHARED_BYTES = 256 * 1024 };
 /* One attempt to store one burst. */
 typedef struct attempt {
     lk_store *store;
-    const lk_layout *layout;
+    lk_layout *layout; /* open */
     lk_placement placement;
     lk_journal_entry journal;
     lk_frame_files files;
@@ -39,6 +39,34 @@ bool lk_store_init(lk_store *self, const lk_output *output, const char *channel,
     return true;
 }
 
+static void notice_root(lk_store *self, int fd)
+{
+    struct stat root;
+    if (fstat(fd, &root) != 0)
+        return;
+    const uint64_t id = (uint64_t)root.st_dev << 32 ^ root.st_ino;
+    const uint64_t before = atomic_exchange(&self->root_id, id);
+    self->root_changes += before != 0 && before != id;
+}
+
+bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error)
+{
+    bool ok = true;
+    *layout = self->layout;
+    for (int i = 0; ok && i < self->site.count; i++)
+        ok = lk_place_open(&self->site.places[i], &layout->opened, error);
+    if (ok)
+        notice_root(self, layout->opened.at[0].fd);
+    else
+        lk_store_close(layout);
+    return ok;
+}
+
+void lk_store_close(lk_layout *layout)
+{
+    lk_open_folders_close(&layout->opened);
+}
+
 static void count_recovered(lk_store *self, const json_t *reports, size_t first)
 {
     for (size_t i = first; i < json_array_size(reports); i++)
@@ -48,9 +76,12 @@ static void count_recovered(lk_store *self, const json_t *reports, size_t first)
 
 bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error)
 {
+    lk_layout layout;
+    if (!lk_store_open(self, &layout, error))
+        return false;
     const size_t first = json_array_size(reports);
-    const bool ok =
-        lk_site_check(&self->site, error) && lk_journal_recover(&self->layout, reports, error);
+    const bool ok = lk_journal_recover(&layout, reports, error);
+    lk_store_close(&layout);
     count_recovered(self, reports, first);
     return ok;
 }
@@ -180,16 +211,45 @@ static bool write_frames(attempt *self, lk_error *error)
     return ok;
 }
 
+/* Whether the paths of the burst's new files lead to them, as its event will say. */
+static bool check_in_place(const attempt *self, lk_error *error)
+{
+    if (!lk_open_folders_check(&self->layout->opened, error))
+        return false;
+    for (int i = 0; i < self->files.count; i++) {
+        const char *path = lk_json_string_at(self->files.at[i].entry, "path");
+        if (!lk_exists(path))
+            return lk_fail(error, "%s was moved or removed as it was stored", path);
+    }
+    return true;
+}
+
+static bool save_manifest(attempt *self, const char *manifest, lk_error *error)
+{
+    lk_open_folders *in = &self->layout->opened;
+    const lk_path day = lk_path_parent(manifest);
+    if (!lk_make_folder_in(in, day.text, error) || !lk_open_folders_add(in, day.text, error) ||
+        !lk_save_json_in(in, manifest, self->event, error))
+        return false;
+    if (check_in_place(self, error))
+        return true;
+    /* Durably, before the frames go: no crash may leave a manifest without them. */
+    lk_unlink_in(in, manifest);
+    self->settled = lk_sync_folder_in(in, day.text, &(lk_error){0});
+    return false;
+}
+
 /* Late frames are unranked, so a later revision gives the post-stages nothing new. */
 static bool write_manifest(attempt *self, const char *manifest, lk_error *error)
 {
     lk_backlog *backlog = &self->store->backlog;
+    const lk_open_folders *in = &self->layout->opened;
     const lk_address *address = &self->placement.address;
     const bool owes = self->placement.novelty == LK_NEW && lk_event_has_good_frames(self->event);
     const unsigned stages = owes ? backlog->stages : 0;
-    const bool ok = lk_backlog_begin(backlog, stages, address, error) &&
-                    lk_save_json(manifest, self->event, error);
-    lk_backlog_end(backlog, stages, address, ok || lk_exists(manifest));
+    const bool ok = lk_backlog_begin(backlog, in, stages, address, error) &&
+                    save_manifest(self, manifest, error);
+    lk_backlog_end(backlog, in, stages, address, ok || lk_exists_in(in, manifest));
     return ok;
 }
 
@@ -198,13 +258,14 @@ static bool commit(attempt *self, lk_error *error)
     const lk_address *address = &self->placement.address;
     const lk_path manifest = lk_layout_manifest(self->layout, address, self->placement.revision);
     if (write_journal(self, manifest.text, error) && write_frames(self, error) &&
-        lk_site_check(&self->store->site, error) &&
+        lk_open_folders_check(&self->layout->opened, error) &&
         lk_ledger_enter(self->layout, self->event, address, error) &&
         write_manifest(self, manifest.text, error))
         return true;
 
     /* The pixels are still in memory, so their files can go, unless a manifest now names them. */
-    self->settled = !lk_exists(manifest.text) && lk_frame_files_remove(&self->files);
+    self->settled = self->settled && !lk_exists_in(&self->layout->opened, manifest.text) &&
+                    lk_frame_files_remove(&self->files);
     return false;
 }
 
@@ -214,9 +275,11 @@ static bool carry_out(attempt *self, const lk_burst *burst, lk_error *error)
         return false;
     if (self->placement.novelty == LK_REPEAT) {
         self->event = json_incref(self->placement.earlier);
-        return json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error);
+        return check_in_place(self, error) &&
+               (json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error));
     }
     self->files = (lk_frame_files){.burst = burst,
+                                   .opened = &self->layout->opened,
                                    .steps = &self->store->steps,
                                    .at = calloc(burst->count, sizeof(lk_frame_file))};
     if (!self->files.at || !(self->placement.novelty == LK_NEW ? plan_new : plan_late)(self, burst))
@@ -226,15 +289,17 @@ static bool carry_out(attempt *self, const lk_burst *burst, lk_error *error)
 
 json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, lk_error *error)
 {
-    attempt self = {.store = store, .layout = &store->layout, .settled = true};
-    const size_t first = json_array_size(reports);
-    const bool opened = lk_site_check(&store->site, error) &&
-                        lk_journal_open(&self.journal, self.layout, burst->id, reports, error);
-    count_recovered(store, reports, first);
-    if (!opened)
+    lk_layout layout;
+    if (!lk_store_open(store, &layout, error))
         return NULL;
-    const bool ok = carry_out(&self, burst, error);
-    lk_journal_close(&self.journal, self.settled);
+    attempt self = {.store = store, .layout = &layout, .settled = true};
+    const size_t first = json_array_size(reports);
+    const bool locked = lk_journal_open(&self.journal, &layout, burst->id, reports, error);
+    count_recovered(store, reports, first);
+    const bool ok = locked && carry_out(&self, burst, error);
+    if (locked)
+        lk_journal_close(&self.journal, self.settled);
+    lk_store_close(&layout);
     json_decref(self.placement.earlier);
     free(self.files.at);
 

@@ -2,6 +2,10 @@
  * Stores bursts, so that one with a manifest is whole and durable and none is stored twice:
  *
  *     journal entry -> frames -> ledger -> backlog -> manifest -> journal entry removed
+ *
+ * Each job works in folders that it holds open. If they are no longer at their paths once the
+ * manifest is written, the burst is taken back, since its event would name files that are not
+ * there.
  */
 #pragma once
 
@@ -20,10 +24,19 @@ typedef struct lk_store {
     _Atomic int64_t steps;        /* a count that rises as long as a write gets anywhere */
     _Atomic int64_t wanted_bytes; /* by a burst that is held, on the disk of the bad folder */
     _Atomic int64_t recovered_files, deleted_frames;
+    _Atomic uint64_t root_id;     /* its device and inode at the latest lk_store_open */
+    _Atomic int64_t root_changes; /* rises when another folder has taken the root's place */
 } lk_store;
 
 /* Makes the output's folders, as far as there is room. */
 bool lk_store_init(lk_store *self, const lk_output *output, const char *channel, lk_error *error);
+
+/*
+ * Gives a job its own copy of the layout, with the root and the other places open. Every use of the
+ * archive's files goes through its `opened`. After a success, lk_store_close must follow.
+ */
+bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error);
+void lk_store_close(lk_layout *layout);
 
 /* Clears up after a crash; see lk_journal_recover. A write does the same for its own id. */
 bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error);
