@@ -113,6 +113,12 @@ static bool do_end(lk_guard *self)
     return true;
 }
 
+static bool do_trim(lk_guard *self)
+{
+    lk_scorer_trim(self->scorer);
+    return true;
+}
+
 static void make_call(lk_guard *self)
 {
     lk_job_end(self->call.retired);
@@ -275,6 +281,13 @@ void lk_guard_end(lk_guard *self, lk_job *job)
         self->orphans = more;
         self->orphans[self->orphan_count++] = job;
     }
+}
+
+void lk_guard_trim(lk_guard *self)
+{
+    lk_error ignored;
+    if (is_ready(self, &ignored))
+        run(self, do_trim, NULL, &ignored);
 }
 
 lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error)

@@ -21,6 +21,7 @@ bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
                       lk_error *error);
 const void *lk_guard_surveys(lk_guard *self, lk_job *job, lk_error *error);
 void lk_guard_end(lk_guard *self, lk_job *job);
+void lk_guard_trim(lk_guard *self);
 
 /* Work on a job's surveys for the caller's thread, while it would otherwise wait for the scores. */
 typedef struct lk_meanwhile {

@@ -18,6 +18,7 @@ kernels_sources = files(
   'guard.c',
   'metric.c',
   'scorer.c',
+  'scoring_memory.c',
   'cpu/backend.c',
   'cpu/median.c',
   'cpu/planner.c',

@@ -49,6 +49,7 @@ typedef struct lk_recipe {
     bool survey;    /* a job is to survey its frames too; no plan depends on it */
     lk_rect probed; /* nor on this: the part of the area to probe; no rows for all */
     lk_calibration *probe_calibration; /* nor on this, which if not NULL the probe takes instead */
+    size_t most_kept_bytes; /* nor on this: the largest kept block that a job may take; 0 for any */
 } lk_recipe;
 
 bool lk_recipe_equal(const lk_recipe *a, const lk_recipe *b);

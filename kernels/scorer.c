@@ -4,6 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "kernels/cpu/workers.h"
+#include "kernels/scoring_memory.h"
+
+/* Enough for clarity on each of the eight `shapes`. */
+static const size_t kept_plan_bytes = 56 * LK_MIB;
+
 enum { PLANS_KEPT = 16, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256, LEAST_PROBED_SIDE = 32 };
 
 typedef struct cached_plan {
@@ -54,14 +60,19 @@ static void free_plan(lk_scorer *self, cached_plan *cached)
     free(cached);
 }
 
-/* Frees the unused plans that are not among the first `kept`, or whose calibration is replaced. */
+/*
+ * Frees the unused plans that are not among the first `kept`, that go beyond `kept_plan_bytes`, or
+ * whose calibration is replaced.
+ */
 static void trim_plans(lk_scorer *self, int kept, const lk_calibration *current)
 {
+    size_t bytes = 0;
     for (cached_plan **link = &self->plans; *link; kept--) {
         cached_plan *cached = *link;
         const lk_calibration *held = cached->plan.recipe.calibration;
         const bool replaced = held && current && held != current;
-        if ((kept > 0 && !replaced) || cached->users > 0) {
+        bytes += cached->users == 0 ? lk_plan_bytes(&cached->plan) : 0;
+        if ((kept > 0 && !replaced && bytes <= kept_plan_bytes) || cached->users > 0) {
             link = &cached->next;
         } else {
             *link = cached->next;
@@ -86,15 +97,29 @@ static void free_surveys(lk_scorer *self)
     self->surveys_bytes = 0;
 }
 
-void lk_scorer_free(lk_scorer *self)
+static void free_idle_jobs(lk_scorer *self)
 {
-    if (!self)
-        return;
-    while (self->idle) {
+    for (; self->idle; self->idle_count--) {
         lk_job *job = self->idle;
         self->idle = job->next;
         free_job(job);
     }
+}
+
+void lk_scorer_trim(lk_scorer *self)
+{
+    free_idle_jobs(self);
+    trim_plans(self, PLANS_KEPT, &(lk_calibration){0}); /* which replaces every calibration */
+    free_surveys(self);
+    if (self->backend->ops == &lk_cpu_ops)
+        lk_workers_trim(lk_cpu_workers(self->backend));
+}
+
+void lk_scorer_free(lk_scorer *self)
+{
+    if (!self)
+        return;
+    free_idle_jobs(self);
     trim_plans(self, 0, NULL);
     free_surveys(self);
     free(self);
@@ -126,24 +151,34 @@ static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *
     return cached;
 }
 
-/* An idle job, or else a new one, with `bytes` of zeroed features. */
-static lk_job *take_job(lk_scorer *self, size_t bytes, lk_error *error)
+/* An idle job with from `bytes` to `most_bytes` of features, or NULL. */
+static lk_job *take_idle_job(lk_scorer *self, size_t bytes, size_t most_bytes)
+{
+    for (lk_job **link = &self->idle; *link; link = &(*link)->next) {
+        lk_job *job = *link;
+        if (job->capacity_bytes >= bytes && job->capacity_bytes <= most_bytes) {
+            *link = job->next;
+            self->idle_count--;
+            return job;
+        }
+    }
+    return NULL;
+}
+
+/* A job with `bytes` of zeroed features. Memory is only allocated once no job is idle. */
+static lk_job *take_job(lk_scorer *self, size_t bytes, size_t most_kept_bytes, lk_error *error)
 {
     lk_backend *backend = self->backend;
-    lk_job *job = self->idle;
-    if (job) {
-        self->idle = job->next;
-        self->idle_count--;
-    } else if (!(job = calloc(1, sizeof *job))) {
-        lk_error_set(error, "out of memory");
-        return NULL;
-    }
-    job->scorer = self;
-
-    if (job->capacity_bytes < bytes) {
-        backend->ops->free(backend, job->features);
-        job->features = backend->ops->alloc(backend, bytes, error);
-        job->capacity_bytes = bytes;
+    lk_job *job = take_idle_job(self, bytes, most_kept_bytes ? most_kept_bytes : SIZE_MAX);
+    if (!job) {
+        free_idle_jobs(self);
+        if (!(job = malloc(sizeof *job))) {
+            lk_error_set(error, "out of memory");
+            return NULL;
+        }
+        *job = (lk_job){.scorer = self,
+                        .features = backend->ops->alloc(backend, bytes, error),
+                        .capacity_bytes = bytes};
     }
     if (!job->features || !backend->ops->clear(backend, job->features, bytes, error)) {
         free_job(job);
@@ -219,7 +254,7 @@ lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format form
         add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
         add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
         (!recipe->survey || add_survey(self, &parts[SURVEY], format.shape, count, &bytes, error));
-    lk_job *job = ok ? take_job(self, bytes, error) : NULL;
+    lk_job *job = ok ? take_job(self, bytes, recipe->most_kept_bytes, error) : NULL;
     if (!job) {
         release_plans(parts);
         return NULL;

@@ -1,6 +1,7 @@
 /*
  * Scores bursts on a back end. Plans and feature memory are kept from one burst to the next, so
- * that a steady stream plans and allocates nothing on the device. One thread at a time.
+ * that a steady stream plans and allocates nothing on the device. It never holds more features than
+ * its jobs had at one time since it was last trimmed. One thread at a time.
  */
 #pragma once
 
@@ -15,6 +16,9 @@ typedef struct lk_job lk_job;
 lk_scorer *lk_scorer_new(lk_backend *backend);
 /* Every job must have ended. */
 void lk_scorer_free(lk_scorer *self);
+
+/* Frees what is kept from ended jobs, apart from a few plans. */
+void lk_scorer_trim(lk_scorer *self);
 
 /* Fails if the recipe cannot score such frames, or if the back end fails. */
 lk_job *lk_scorer_begin(lk_scorer *self, const lk_recipe *recipe, lk_format format, int count,

@@ -3,6 +3,9 @@
 #include <assert.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include "kernels/cpu/backend.h"
 
 bool lk_arena_open(lk_arena *self, lk_backend *backend, size_t bytes, lk_error *error)
 {
@@ -50,6 +53,7 @@ void *lk_arena_take(lk_arena *self, size_t bytes)
     self->lent[at].bytes = bytes;
     self->count++;
     self->lent_bytes += bytes;
+    self->touched_bytes = LK_MAX(self->touched_bytes, offset + bytes);
     return self->memory + offset;
 }
 
@@ -63,6 +67,21 @@ void lk_arena_give_back(lk_arena *self, const void *block)
     self->lent_bytes -= self->lent[at].bytes;
     self->count--;
     memmove(&self->lent[at], &self->lent[at + 1], (self->count - at) * sizeof self->lent[0]);
+}
+
+void lk_arena_trim(lk_arena *self)
+{
+    const size_t page = sysconf(_SC_PAGESIZE);
+    size_t free_from = 0;
+    for (int i = 0; self->backend->ops == &lk_cpu_ops && i <= self->count; i++) {
+        const size_t start = LK_ROUND_UP(free_from, page);
+        const size_t end = (i < self->count ? self->lent[i].offset : self->bytes) / page * page;
+        if (start < end)
+            madvise(self->memory + start, end - start, MADV_DONTNEED);
+        if (i < self->count)
+            free_from = self->lent[i].offset + self->lent[i].bytes;
+    }
+    self->touched_bytes = free_from;
 }
 
 size_t lk_arena_stride(lk_format format)

@@ -12,6 +12,7 @@ typedef struct lk_arena {
     lk_backend *backend; /* that pinned it */
     char *memory;
     size_t bytes, lent_bytes;
+    size_t touched_bytes; /* at most so many have pages, unless they are all pinned */
     int count;
     struct {
         size_t offset, bytes;
@@ -25,6 +26,9 @@ void lk_arena_close(lk_arena *self);
 /* The lowest block that fits, so that a light load keeps to the same pages. NULL if none does. */
 void *lk_arena_take(lk_arena *self, size_t bytes);
 void lk_arena_give_back(lk_arena *self, const void *block);
+
+/* Gives the pages that are not lent back to the system, unless a GPU has them pinned. */
+void lk_arena_trim(lk_arena *self);
 
 /* From one frame of a burst to the next. */
 size_t lk_arena_stride(lk_format format);

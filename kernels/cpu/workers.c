@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 /* Short, so that a burst's ranking never waits long behind the frames of the next. */
 enum { QUEUE_LENGTH = 64, SCRATCH_ALIGNMENT = 64 };
@@ -103,7 +105,8 @@ bool lk_workers_reserve(lk_workers *self, size_t scratch_bytes, lk_error *error)
     if (scratch_bytes <= self->scratch_bytes)
         return true;
     scratch_bytes = LK_ROUND_UP(scratch_bytes, SCRATCH_ALIGNMENT);
-    char *scratch = aligned_alloc(SCRATCH_ALIGNMENT, scratch_bytes * self->count);
+    const size_t page = sysconf(_SC_PAGESIZE);
+    char *scratch = aligned_alloc(page, LK_ROUND_UP(scratch_bytes * self->count, page));
     if (!scratch)
         return lk_fail_memory(error);
 
@@ -114,6 +117,13 @@ bool lk_workers_reserve(lk_workers *self, size_t scratch_bytes, lk_error *error)
     self->scratch_bytes = scratch_bytes;
     pthread_mutex_unlock(&self->lock);
     return true;
+}
+
+void lk_workers_trim(lk_workers *self)
+{
+    lk_workers_wait(self);
+    if (self->scratch)
+        madvise(self->scratch, self->scratch_bytes * self->count, MADV_DONTNEED);
 }
 
 static void enqueue(lk_workers *self, errand next)

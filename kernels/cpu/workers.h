@@ -19,6 +19,9 @@ void lk_workers_stop(lk_workers *self);
 /* Gives each worker at least this much scratch memory. */
 bool lk_workers_reserve(lk_workers *self, size_t scratch_bytes, lk_error *error);
 
+/* Waits, and gives the pages of the scratch memory back to the system until they are used again. */
+void lk_workers_trim(lk_workers *self);
+
 /* Waits only if the queue is full. */
 void lk_workers_submit(lk_workers *self, lk_task task);
 void lk_workers_wait(lk_workers *self);

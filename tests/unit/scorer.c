@@ -1,5 +1,6 @@
 #include "kernels/scorer.h"
 
+#include "kernels/scoring_memory.h"
 #include "tests/support/rig.h"
 
 enum { SIDE = 32, FRAMES = 3, MANY = 80 /* more plans than a scorer keeps */ };
@@ -10,6 +11,7 @@ static struct spy {
     lk_backend_ops ops;
     lk_backend *backend;
     int plans, unplans, allocs, frees;
+    size_t last_alloc_bytes;
     bool fail_plan, fail_alloc;
 } spy;
 
@@ -32,6 +34,7 @@ static void *spy_alloc(lk_backend *self, size_t bytes, lk_error *error)
         return NULL;
     }
     spy.allocs++;
+    spy.last_alloc_bytes = bytes;
     return spy.cpu->alloc(self, bytes, error);
 }
 
@@ -162,6 +165,44 @@ static void a_failure_of_the_back_end_costs_only_that_burst(void **state)
     assert_int_equal(finish(begin(*state, LK_SPECTRAL_RATIO, SIDE), FRAMES), FRAMES);
 }
 
+/* The features of a job that starts with nothing kept. */
+static size_t bytes_taken(lk_scorer *scorer, const lk_recipe *recipe, lk_shape shape)
+{
+    lk_error error;
+    lk_scorer_trim(scorer);
+    assert_int_equal(spy.frees, spy.allocs);
+    lk_job *job = lk_scorer_begin(scorer, recipe, (lk_format){shape, LK_UINT8}, 1, &error);
+    assert_ok(job, &error);
+    lk_job_end(job);
+    return spy.last_alloc_bytes;
+}
+
+static void no_job_takes_more_than_was_foretold_wherever_its_tiles_go(void **state)
+{
+    uint64_t seed = 1;
+    for (int i = 0; i < MANY; i++) {
+        const int longest = i % 8 < 4 ? 140 : 1200;
+        const lk_shape shape = {24 + random_below(&seed, longest),
+                                24 + random_below(&seed, longest)};
+        lk_recipe recipe = {
+            .metric = i % LK_METRICS, .ring = {0.05, 0.3 + i * 0.015}, .survey = true};
+        const size_t most = lk_scoring_memory_of(&recipe, shape, 1, 1).feature_bytes;
+        assert_in_range(bytes_taken(*state, &recipe, shape), most / 8, most);
+        recipe.tracked = (lk_shape){shape.rows - random_below(&seed, 16), shape.cols - 1};
+        assert_in_range(bytes_taken(*state, &recipe, shape), 1, most);
+    }
+}
+
+static void a_small_job_does_not_keep_a_large_block(void **state)
+{
+    lk_job_end(begin(*state, LK_CLARITY, 20 * SIDE));
+    lk_recipe recipe = {.metric = LK_CLARITY, .most_kept_bytes = spy.last_alloc_bytes - 1};
+    lk_job_end(lk_scorer_begin(*state, &recipe, (lk_format){{SIDE, SIDE}, LK_UINT8}, FRAMES,
+                               &(lk_error){""}));
+    assert_int_equal(spy.allocs, 2);
+    assert_int_equal(spy.frees, 1);
+}
+
 #define scorer_test(test) cmocka_unit_test_setup_teardown(test, open_scorer, close_scorer)
 
 int main(void)
@@ -171,6 +212,8 @@ int main(void)
         scorer_test(a_burst_inherits_no_features_from_the_last),
         scorer_test(eviction_spares_the_plans_in_use),
         scorer_test(eviction_spares_a_plan_that_is_used_often),
+        scorer_test(no_job_takes_more_than_was_foretold_wherever_its_tiles_go),
+        scorer_test(a_small_job_does_not_keep_a_large_block),
         scorer_test(a_failure_of_the_back_end_costs_only_that_burst),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

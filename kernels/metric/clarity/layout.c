@@ -42,6 +42,17 @@ static lk_shape count_tiles(lk_rect area, int side, bool probe)
     return (lk_shape){down, across};
 }
 
+int lk_clarity_most_tiles(lk_rect area, int side, bool probe)
+{
+    if (side > side_for(area))
+        return 0;
+    /* Tiles are smaller than they may be only in a part that is less than 8 pixels wider. */
+    const int down = tiles_to_cover(area.rows, side), across = tiles_to_cover(area.cols, side);
+    const int narrow = side < LK_CLARITY_SIDE ? tiles_to_cover(side + 7, side) : LK_CLARITY_TILES;
+    const int most = LK_MAX(LK_MIN(down, narrow) * across, down * LK_MIN(across, narrow));
+    return LK_MIN(most, probe ? PROBE_TILES : LK_CLARITY_TILES);
+}
+
 bool lk_clarity_leaves_gaps(lk_rect area, bool probe)
 {
     const int side = side_for(area);

@@ -57,6 +57,9 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_err
 /* Whether the area is too large for its tiles to cover. */
 bool lk_clarity_leaves_gaps(lk_rect area, bool probe);
 
+/* The most tiles of that side that any part of the area has; 0 if none has such tiles. */
+int lk_clarity_most_tiles(lk_rect area, int side, bool probe);
+
 LK_INLINE int lk_clarity_ring_bins(const lk_clarity_layout *self, int ring)
 {
     return self->ring_start[ring + 1] - self->ring_start[ring];
