@@ -1,6 +1,7 @@
 scenarios = [
   'any_order',
   'full_of_open_bursts',
+  'moved_folders',
   'repeats',
   'running_behind',
   'running_numbers',

@@ -7,6 +7,7 @@ unit_tests = {
   'client': client_sources,
   'clock': [],
   'digest': [],
+  'files': [],
   'fits_reader': [],
   'fits_writer': [],
   'history': files('../../tools/monitor/history.c'),

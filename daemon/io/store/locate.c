@@ -9,36 +9,43 @@ lk_path lk_locate_root(const char *manifest)
     return lk_path_above(manifest, LK_MANIFEST_STEPS + 1);
 }
 
-static bool has_records(const lk_open_folders *in, const char *root)
+static bool has_records(const lk_open_folders *in, const char *root, const char *channel)
 {
-    return lk_exists_in(in, lk_path_of("%s/" LK_RECORDS_NAME, root).text);
+    return lk_exists_in(in, lk_path_of("%s/" LK_RECORDS_NAME "/%s", root, channel).text);
 }
 
-/*
- * Nothing records the first root, so each folder above the frame's is tried as that, the nearest
- * first. It is the one if it is an archive like ours or holds this very manifest (we are there, or
- * in a copy of it), or if the burst's folder has the same place below our root.
- */
+/* Nothing records the root that a frame was stored in, so it is told by what lies around. */
 static lk_path locate_below(const lk_open_folders *in, const char *root, const char *manifest_below,
                             const char *listed)
 {
     const lk_path folder = lk_path_above(listed, LK_FRAME_STEPS);
+    const lk_path parent = lk_path_above(folder.text, 1);
+    const lk_path channel_folder = lk_path_above(listed, LK_FRAME_STEPS - 1);
+    const char *channel = basename(channel_folder.text);
+    const lk_path usual = lk_path_of("%s%s", root, listed + strlen(parent.text));
+
+    /* Its folder is one of another root's own: one that settings name has records itself. */
+    if (has_records(in, parent.text, channel) && has_records(in, root, channel) &&
+        !has_records(in, folder.text, "."))
+        return usual;
+
+    /*
+     * Each folder above is tried as the first root, the nearest first. It is the one if it holds
+     * this very manifest (we are there, or in a copy of it), or if the burst's folder has the same
+     * place below our root.
+     */
     for (lk_path first = folder; strchr(first.text, '/');) {
         first = lk_path_above(first.text, 1);
         const lk_path here = lk_path_of("%s%s", root, listed + strlen(first.text));
         if (lk_exists_in(in, lk_path_of("%s%s", first.text, manifest_below).text) ||
-            lk_exists_in(in, lk_path_above(here.text, 1).text) ||
-            (has_records(in, first.text) && has_records(in, root) &&
-             strlen(first.text) == strlen(lk_path_above(folder.text, 1).text)))
+            lk_exists_in(in, lk_path_above(here.text, 1).text))
             return here;
     }
 
     /* Either its folder lies outside the root, or it is lost; then name the likelier place. */
-    const lk_path here =
-        lk_path_of("%s%s", root, listed + strlen(lk_path_above(folder.text, 1).text));
     const bool moved = !lk_exists_in(in, folder.text) &&
-                       lk_exists_in(in, lk_path_above(here.text, LK_FRAME_STEPS).text);
-    return moved ? here : lk_path_of("%s", listed);
+                       lk_exists_in(in, lk_path_above(usual.text, LK_FRAME_STEPS).text);
+    return moved ? usual : lk_path_of("%s", listed);
 }
 
 lk_path lk_locate_frame(const char *manifest, const char *listed)

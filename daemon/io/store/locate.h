@@ -7,7 +7,7 @@
 
 #include "daemon/io/store/layout.h"
 
-/* Where a listed frame or cube is. If it is nowhere, where it belongs. Borrows an open layout. */
+/* Where a listed frame or cube is. If it is nowhere, where it belongs. */
 lk_path lk_locate(const lk_layout *layout, const char *listed);
 
 /* Gives each entry of a manifest's `frames` that path. */

@@ -28,8 +28,10 @@ static lk_place place_of(const lk_path *folder)
 /* Other failures, such as a full disk, pass: they can be mended while a burst is held. */
 static bool check_file_system(const char *folder, bool needs_locks, lk_error *error)
 {
-    const lk_path probe = lk_path_of("%s/.probe-%08x" LK_PART, folder, arc4random());
-    const lk_path renamed = lk_path_of("%s/.probe-%08x" LK_PART, folder, arc4random());
+    const lk_path probe = lk_path_of("%s/" LK_RECORDS_NAME "/.probe-%08x", folder, arc4random());
+    const lk_path renamed = lk_path_of("%s-renamed", probe.text);
+    if (!lk_make_folder(lk_path_parent(probe.text).text, error))
+        return true;
     const int fd = lk_open_in(NULL, probe.text, O_RDWR | O_CREAT | O_EXCL);
     if (fd < 0)
         return true;
@@ -55,9 +57,8 @@ static bool add_folder(lk_site *self, const lk_path *folder, lk_error *error)
     if (access(folder->text, W_OK) != 0)
         return lk_fail_errno(error, "cannot write to %s", folder->text);
     const bool is_root = self->count == 0; /* which holds the journal */
-    const lk_path records = lk_path_of("%s/" LK_RECORDS_NAME, folder->text);
     self->places[self->count++] = place_of(folder);
-    return !lk_make_folder(records.text, error) || check_file_system(records.text, is_root, error);
+    return check_file_system(folder->text, is_root, error);
 }
 
 /* An implied folder counts too if it is there, as it may be a mount or a link to one. */

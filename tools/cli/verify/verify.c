@@ -83,14 +83,16 @@ static int by_name(const FTSENT **a, const FTSENT **b)
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-/* Visits all but the folders, in order. */
+/* Visits all but the folders and the store's own records, in order. */
 static void walk(audit *self, const char *folder, visitor *visit)
 {
     FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name);
     for (FTSENT *at; tree && (errno = 0, at = fts_read(tree));) {
         if (at->fts_errno == ENOENT && at->fts_info != FTS_SLNONE)
             continue; /* a daemon has just renamed or deleted it */
-        if (at->fts_info == FTS_DNR || at->fts_info == FTS_NS || at->fts_info == FTS_ERR)
+        if (at->fts_info == FTS_D && lk_text_equal(at->fts_name, LK_RECORDS_NAME))
+            fts_set(tree, at, FTS_SKIP);
+        else if (at->fts_info == FTS_DNR || at->fts_info == FTS_NS || at->fts_info == FTS_ERR)
             report(self, PROBLEM, at->fts_path, strerror(at->fts_errno));
         else if (at->fts_info == FTS_F)
             visit(self, at->fts_path);

@@ -1,0 +1,198 @@
+/* Folders are renamed at each step of a write in turn. No event names a file that is not there. */
+#include <fts.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/io/post/lane.h"
+#include "daemon/io/text.h"
+#include "tests/support/rig.h"
+#include "tests/support/scratch.h"
+
+enum { GOOD_FRAMES = 2, LEAST_SYNCS = 4 };
+
+static rig *channel;
+static lk_burst *burst;
+static lk_path top, moving, away;
+static lk_settings settings;
+static lk_store archive;
+static lk_workshop workshop;
+static lk_lane lane;
+static lk_error error;
+static int syncs_until_move;
+static bool replaces; /* whether an empty folder takes the place of the one that is moved */
+
+/* Takes the C library's place, since every step of a write ends with a sync. */
+int fsync(int fd)
+{
+    (void)fd;
+    if (--syncs_until_move == 0 && rename(moving.text, away.text) == 0 && replaces)
+        mkdir(moving.text, 0777);
+    return 0;
+}
+
+static bool always(void *context, lk_stage stage, int64_t bytes, lk_error *refusal)
+{
+    (void)context, (void)stage, (void)bytes, (void)refusal;
+    return true;
+}
+
+static void begin_trial(const char *folder)
+{
+    top = scratch_make();
+    moving = lk_path_of("%s/%s", top.text, folder);
+    away = lk_path_of("%s/away", top.text);
+    syncs_until_move = 0;
+    snprintf(settings.output.root, sizeof settings.output.root, "%s/root", top.text);
+    archive = (lk_store){.backlog.stages = 1 << LK_WAVELET};
+    assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
+    assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
+    lane = (lk_lane){.store = &archive,
+                     .order = {&workshop, NULL, LK_WAVELET, &settings.defaults.post,
+                               &settings.defaults.rules, .may_write = always}};
+}
+
+/* Returns whether the job lasted until the move. */
+static bool end_trial(void)
+{
+    lk_lane_reset(&lane);
+    scratch_remove(&top);
+    return syncs_until_move <= 0;
+}
+
+/* All but the store's own records. */
+static int count_files(lk_path folder)
+{
+    FTS *walk = fts_open((char *[]){folder.text, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    int count = 0;
+    for (const FTSENT *item; (item = fts_read(walk));)
+        count += item->fts_info == FTS_F && !strstr(item->fts_path, "/.luckyd/");
+    fts_close(walk);
+    return count;
+}
+
+static bool try_store(void)
+{
+    json_t *reports = json_array(), *event = lk_store_write(&archive, burst, reports, &error);
+    const json_t *frames = json_object_get(event, "frames");
+    const bool stored = event != NULL;
+    for (size_t i = 0; i < json_array_size(frames); i++)
+        assert_true(lk_exists(lk_json_string_at(json_array_get(frames, i), "path")));
+    assert_null(json_object_get(event, "repeat"));
+    assert_int_equal(json_array_size(reports), 0);
+    json_decref(event);
+    json_decref(reports);
+    return stored;
+}
+
+/* Does all that can be done at this second, and counts the bursts that were processed. */
+static int work_at(int second)
+{
+    const int64_t now_ns = second * LK_NS_PER_S;
+    int processed = 0;
+    while (lk_lane_is_ready(&lane, now_ns)) {
+        lk_error loss;
+        json_t *event = lk_lane_step(&lane, now_ns, &loss);
+        assert_string_equal(loss.text, "");
+        if (!event)
+            continue;
+        const json_t *paths = json_object_get(event, "paths");
+        for (int i = 0; i < GOOD_FRAMES; i++)
+            assert_true(lk_exists(json_string_value(json_array_get(paths, i))));
+        json_decref(event);
+        lk_lane_settle(&lane, now_ns);
+        processed++;
+    }
+    return processed;
+}
+
+static bool store_while_moving(const char *folder, int sync)
+{
+    begin_trial(folder);
+    syncs_until_move = sync;
+    if (!try_store()) {
+        assert_int_equal(count_files(top), 0);
+        if (strcmp(folder, "root") == 0 && !replaces) {
+            assert_false(try_store() || lk_exists(moving.text));
+            assert_int_equal(rename(away.text, moving.text), 0);
+        }
+        assert_ok(try_store(), &error);
+    }
+    assert_int_equal(count_files(archive.layout.root), RIG_FRAMES + 1);
+    assert_int_equal(count_files(top), RIG_FRAMES + 1);
+    assert_int_equal(lk_backlog_length(&archive.backlog, LK_WAVELET), 1);
+    return end_trial();
+}
+
+static void a_burst_is_stored_once_and_where_its_event_says(void **state)
+{
+    static const char *const folders[] = {"root", "root/good", "root/bad/camera/20260314",
+                                          "root/manifests/camera"};
+    (void)state;
+    for (int i = 0; i < 2 * LK_LENGTH(folders); i++) {
+        int sync = 1;
+        replaces = i % 2;
+        while (store_while_moving(folders[i / 2], sync))
+            sync++;
+        assert_true(sync > LEAST_SYNCS);
+    }
+}
+
+static bool process_while_moving(int sync)
+{
+    begin_trial("root");
+    assert_ok(try_store(), &error);
+    syncs_until_move = sync;
+    int processed = work_at(0) + work_at(10);
+    if (lk_exists(away.text)) {
+        assert_int_equal(processed, 0);
+        assert_int_equal(rmdir(moving.text) == 0, replaces); /* nothing was made in its place */
+        assert_int_equal(rename(away.text, moving.text), 0);
+        lk_lane_recount(&lane); /* any opening of the store notices the root */
+        processed = work_at(100);
+    }
+    assert_int_equal(processed, 1);
+    assert_int_equal(count_files(archive.layout.folders[LK_DENOISED]), GOOD_FRAMES);
+    assert_int_equal(lk_backlog_length(&archive.backlog, LK_WAVELET), 0);
+    return end_trial();
+}
+
+static void a_post_stage_goes_on_when_its_root_is_back(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 2; i++) {
+        int sync = 1;
+        replaces = i;
+        while (process_while_moving(sync))
+            sync++;
+        assert_true(sync > LEAST_SYNCS);
+    }
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    channel = rig_new((rig_options){0});
+    rig_send_burst(channel, "a", 1);
+    burst = rig_take(channel);
+    lk_settings_init(&settings);
+    settings.defaults.threads = 1;
+    return !lk_workshop_open(&workshop, &settings.defaults, false, NULL, &error);
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    lk_workshop_close(&workshop);
+    lk_pipeline_release(channel->pipeline, burst);
+    rig_free(channel);
+    return 0;
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_burst_is_stored_once_and_where_its_event_says),
+        cmocka_unit_test(a_post_stage_goes_on_when_its_root_is_back),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}

@@ -1,0 +1,48 @@
+/*
+ * With LD_PRELOAD, makes every file system behave like the one that FILE_SYSTEM names:
+ *
+ *     nfs       no RENAME_NOREPLACE, and each process is a host: a lock on a folder stops no other
+ *     exfat     no RENAME_NOREPLACE, and no hard links
+ *     lockless  flock fails, as on NFS without its lock daemon
+ */
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static bool is(const char *name)
+{
+    const char *chosen = getenv("FILE_SYSTEM");
+    return chosen && strcmp(chosen, name) == 0;
+}
+
+static int fail(int cause)
+{
+    errno = cause;
+    return -1;
+}
+
+int flock(int fd, int operation)
+{
+    struct stat about;
+    if (is("nfs") && fstat(fd, &about) == 0 && S_ISDIR(about.st_mode))
+        return 0;
+    return is("lockless") ? fail(ENOLCK) : (int)syscall(SYS_flock, fd, operation);
+}
+
+int renameat2(int oldfd, const char *old, int newfd, const char *new, unsigned flags)
+{
+    return flags && (is("nfs") || is("exfat"))
+               ? fail(EINVAL)
+               : (int)syscall(SYS_renameat2, oldfd, old, newfd, new, flags);
+}
+
+int linkat(int fromfd, const char *from, int tofd, const char *to, int flags)
+{
+    return is("exfat") ? fail(EPERM) : (int)syscall(SYS_linkat, fromfd, from, tofd, to, flags);
+}
