@@ -1,9 +1,12 @@
 #include "daemon/io/product.h"
 
+#include "daemon/io/files.h"
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/fits/solarnet.h"
 #include "daemon/io/settings/table.h"
 #include "daemon/io/text.h"
+
+enum { LIST_SIZE = 512 }; /* of a group's settings, as text */
 
 /* Statistics of the source's pixels, and what an earlier stage found in them. */
 static const char *const stale[] = {"DATAMIN",  "DATAMAX",  "DATARMS",
@@ -33,9 +36,30 @@ static void list_group(const char *group, const lk_post_recipe *recipe, char *te
 static void add_group(json_t *cards, const char *name, const char *group,
                       const lk_post_recipe *recipe)
 {
-    char text[512] = "";
+    char text[LIST_SIZE] = "";
     list_group(group, recipe, text, sizeof text);
     lk_cards_add(cards, name, json_string(text), "");
+}
+
+/* A setting that the card does not list is newer than the product. */
+static bool check_group(const json_t *cards, const char *name, const char *group,
+                        const lk_post_recipe *recipe, lk_error *error)
+{
+    char made[LIST_SIZE], wanted[LIST_SIZE] = "", *rest;
+    snprintf(made, sizeof made, "%s", lk_cards_text(cards, name));
+    list_group(group, recipe, wanted, sizeof wanted);
+    const lk_path padded = lk_path_of(" %s,", wanted);
+    for (const char *item = strtok_r(made, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest))
+        if (!strstr(padded.text, lk_path_of(" %s,", item).text))
+            return lk_fail(error, "it was made with %s.%s", group, item);
+    return true;
+}
+
+bool lk_product_check_settings(const json_t *cards, lk_stage stage, const lk_post_recipe *recipe,
+                               lk_error *error)
+{
+    return check_group(cards, "POSTPARS", lk_stage_names[stage], recipe, error) &&
+           (stage == LK_STACK || check_group(cards, "NOISEPAR", "noise", recipe, error));
 }
 
 static void add_noise(json_t *cards, const lk_noise *noise)

@@ -5,6 +5,11 @@
 
 #include "kernels/post/ops.h"
 
+/* Whether a product with these cards was made with the stage's settings. If not, says how it was.
+ */
+bool lk_product_check_settings(const json_t *cards, lk_stage stage, const lk_post_recipe *recipe,
+                               lk_error *error);
+
 /*
  * The source's cards, cleaned as lk_cards_clean does and less those that only its own pixels bear
  * out, with the stage and its parameters. `noise` may be NULL. Gives NULL if out of memory.

@@ -135,6 +135,17 @@ def test_a_calibration_is_known_by_its_contents_and_idle_settings_do_not_count(r
     assert "another dark, flat or mask" in told.stderr
 
 
+def test_products_of_other_settings_are_not_passed_off(rig):
+    fits.writeto(rig.folder / "a.fits", FRAMES[:4])
+    words = ["select", "a.fits", "--out", "out", *WORDS, "--set", "post=wavelet"]
+    rig.lucky(*words)
+    rig.lucky(*words, "--set", "ksvd.atoms=64")
+    assert "levels=4" in rig.lucky(*words, "--set", "wavelet.levels=2", status=1).stderr
+    assert "sigma=0" in rig.lucky(*words, "--set", "noise.sigma=3", status=1).stderr
+    shutil.rmtree(rig.folder / "out/denoised")
+    rig.lucky(*words, "--set", "wavelet.levels=2")
+
+
 @pytest.mark.parametrize("copied", [False, True], ids=["in place", "copied"])
 def test_a_folder_that_grows_anywhere_has_each_frame_stored_once(rig, copied):
     folder, frames = rig.folder / "in", make_burst(30, (20, 24))

@@ -1,8 +1,10 @@
 #include "tools/cli/stages.h"
 
 #include "daemon/io/event.h"
+#include "daemon/io/fits/reader.h"
 #include "daemon/io/log.h"
 #include "daemon/io/post/pass.h"
+#include "daemon/io/product.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
 #include "tools/cli/display.h"
@@ -39,11 +41,39 @@ static json_t *complete(lk_pass *pass, lk_stage stage, lk_error *error)
     return lk_pass_event(pass);
 }
 
+/* One that cannot be read is for the pass to report. */
+static bool check_product(const lk_pass_order *order, const char *path, lk_error *error)
+{
+    lk_fits_reader *reader = lk_fits_open(path, error);
+    json_t *cards = reader ? lk_fits_cards(reader, 0, error) : NULL;
+    const bool ok = !cards || lk_product_check_settings(cards, order->stage, order->recipe, error);
+    json_decref(cards);
+    lk_fits_close(reader);
+    return ok ||
+           lk_fail(error,
+                   "%s is left as it is: %s; delete the stage's products, or give another --out",
+                   path, error->text);
+}
+
+/* A pass keeps the products that are there, so they must be of its settings. One stands for all. */
+static bool check_earlier_products(const lk_pass_order *order, lk_error *error)
+{
+    const json_t *frames = json_object_get(order->manifest, "frames");
+    for (int i = 0; i < (int)json_array_size(frames); i++) {
+        const int number = order->stage == LK_STACK ? lk_entry_group(json_array_get(frames, i)) : i;
+        const lk_path path =
+            lk_layout_product(order->layout, order->stage, &order->address, number);
+        if (lk_exists(path.text))
+            return check_product(order, path.text, error);
+    }
+    return true;
+}
+
 static bool run_stage(const lk_pass_order *order)
 {
     const char *stage = lk_stage_names[order->stage], *name = order->address.name;
     lk_error error;
-    lk_pass *pass = lk_pass_open(order, &error);
+    lk_pass *pass = check_earlier_products(order, &error) ? lk_pass_open(order, &error) : NULL;
     json_t *event = pass ? complete(pass, order->stage, &error) : NULL;
     const bool made_any = pass && lk_pass_get_progress(pass).written > 0;
     lk_pass_close(pass);
