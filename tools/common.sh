@@ -46,8 +46,8 @@ install_build_packages() {
 }
 
 install_test_packages() {
-    install_packages debhelper fitsverify git python3-astropy python3-numpy python3-pil \
-        python3-pip python3-pytest python3-pytest-xdist python3-pywt python3-setuptools \
+    install_packages debhelper fitsverify git libfaketime python3-astropy python3-numpy \
+        python3-pil python3-pip python3-pytest python3-pytest-xdist python3-pywt python3-setuptools \
         python3-venv python3-wheel python3-xxhash python3-zmq systemd zsh
 }
 

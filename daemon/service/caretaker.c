@@ -12,6 +12,9 @@
 
 enum { ROUND_MS = 1000 };
 
+/* How often the running clock is noted. A power cut can lengthen ages and `keep_all` by as much. */
+enum { CLOCK_NOTE_S = 300 };
+
 /* A walk through the archive that found nothing to do is followed by this many times its cost. */
 enum { REST_WHEN_LOW = 10, REST = 1000 };
 
@@ -44,7 +47,9 @@ struct lk_caretaker {
     policy policy;
     lk_claim claim;
     lk_disks disks;
-    lk_log_limit log_limit;
+    lk_clock_history clock;
+    int64_t clock_noted_ns;
+    lk_log_limit log_limit, clock_log_limit;
     int count;
     ward wards[];
 };
@@ -77,7 +82,10 @@ static const lk_bad_folder *oldest_of(ward *channel, bool low)
     const int64_t start_ns = lk_clock_ns();
     const int64_t rest_ns = channel->wasted_ns * (low ? REST_WHEN_LOW : REST);
     const lk_bad_folder *oldest = lk_sweep_peek(&channel->sweep, &channel->store->layout);
-    if (!oldest && start_ns - channel->rewound_ns > LK_MAX(rest_ns, ROUND_MS * LK_NS_PER_MS / 2)) {
+    /* One that was stored while the clock was ahead must not hold up those that came after it. */
+    const bool is_ahead = oldest && !low && oldest->stored_ns > lk_clock_epoch_ns();
+    if ((!oldest || is_ahead) &&
+        start_ns - channel->rewound_ns > LK_MAX(rest_ns, ROUND_MS * LK_NS_PER_MS / 2)) {
         lk_sweep_rewind(&channel->sweep);
         channel->rewound_ns = start_ns;
         channel->wasted_ns = 0;
@@ -89,12 +97,14 @@ static const lk_bad_folder *oldest_of(ward *channel, bool low)
 }
 
 /* Why a folder is due for deletion, or -1. */
-static int cause_for(const lk_bad_folder *folder, lk_retention retention, bool low)
+static int cause_for(const lk_caretaker *self, const lk_bad_folder *folder, lk_retention retention,
+                     bool low)
 {
-    const double age_s = (double)(lk_clock_epoch_ns() - folder->stored_ns) / LK_NS_PER_S;
+    const int64_t age_ns = (int64_t)(retention.max_age_hours * 3600 * LK_NS_PER_S);
     if (folder->cause >= 0)
         return folder->cause;
-    if (retention.max_age_hours > 0 && age_s > 3600 * retention.max_age_hours)
+    if (retention.max_age_hours > 0 &&
+        folder->stored_ns < lk_clock_history_earliest_ns(&self->clock, age_ns))
         return LK_FOR_AGE;
     return retention.reclaim && low ? LK_FOR_SPACE : -1;
 }
@@ -117,6 +127,26 @@ static void delete_folder(lk_caretaker *self, ward *channel, lk_address address,
     lk_sweep_advance(&channel->sweep);
 }
 
+static void note_clock(lk_caretaker *self)
+{
+    lk_clock_history_save(&self->clock, self->wards[0].store);
+    self->clock_noted_ns = lk_clock_ns();
+}
+
+static void watch_clock(lk_caretaker *self)
+{
+    const int64_t step_ns = lk_clock_history_update(&self->clock);
+    if (step_ns || lk_clock_ns() - self->clock_noted_ns > CLOCK_NOTE_S * LK_NS_PER_S)
+        note_clock(self);
+    if (!step_ns || !lk_log_allows(&self->clock_log_limit, "clock"))
+        return;
+    lk_error reason;
+    lk_error_set(&reason, "the time of day stepped %s by %.0f s; that makes no frame older",
+                 step_ns > 0 ? "forward" : "back", fabs((double)step_ns / LK_NS_PER_S));
+    lk_log(LK_WARNING, "%s", reason.text);
+    lk_reporter_alert(self->reporter, NULL, "clock", reason.text);
+}
+
 /* Deals with the oldest folder of any channel that is due. Returns whether there was one. */
 static bool delete_oldest(lk_caretaker *self)
 {
@@ -128,7 +158,7 @@ static bool delete_oldest(lk_caretaker *self)
         const lk_retention retention = self->policy.retentions[i];
         const bool deletes = retention.max_age_hours > 0 || retention.reclaim;
         const lk_bad_folder *folder = deletes ? oldest_of(&self->wards[i], low) : NULL;
-        const int due = folder ? cause_for(folder, retention, low) : -1;
+        const int due = folder ? cause_for(self, folder, retention, low) : -1;
         if (due >= 0 && (!oldest || folder->stored_ns < oldest->stored_ns)) {
             oldest = folder;
             owner = &self->wards[i];
@@ -188,6 +218,7 @@ static void *run(void *argument)
     pthread_setname_np(pthread_self(), "caretaker");
     for (int64_t next_ns = lk_clock_ns(); rest_until(self, next_ns);) {
         next_ns = lk_clock_ns() + ROUND_MS * LK_NS_PER_MS;
+        watch_clock(self);
         /* First, so that a disk which reclaiming keeps at its limit raises no alarm. */
         while (lk_clock_ns() < next_ns && delete_oldest(self))
             continue;
@@ -197,6 +228,7 @@ static void *run(void *argument)
                 recover(self, &self->wards[i]);
         watch_disks(self);
     }
+    note_clock(self);
     return NULL;
 }
 
@@ -218,6 +250,8 @@ lk_caretaker *lk_caretaker_start(lk_store *stores, const lk_settings *settings,
     for (int i = 0; i < self->count; i++)
         self->wards[i].store = &stores[i];
     if (claim_site(self, error)) {
+        lk_clock_history_load(&self->clock, stores, self->count);
+        note_clock(self);
         for (int i = 0; i < self->count; i++)
             recover(self, &self->wards[i]);
         watch_disks(self);
@@ -250,6 +284,11 @@ void lk_caretaker_update(lk_caretaker *self, const lk_settings *settings)
     for (int i = 0; i < self->count; i++)
         self->next_policy.retentions[i] = settings->channels[i].retention;
     pthread_mutex_unlock(&self->lock);
+}
+
+int64_t lk_caretaker_running_ns(const lk_caretaker *self)
+{
+    return lk_clock_history_running_ns(&self->clock);
 }
 
 json_t *lk_caretaker_status(lk_caretaker *self)

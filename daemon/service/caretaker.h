@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/io/store/store.h"
+#include "daemon/io/store/clock_history.h"
 #include "daemon/service/reporter.h"
 
 typedef struct lk_caretaker lk_caretaker;
@@ -18,6 +18,9 @@ void lk_caretaker_stop(lk_caretaker *self);
 
 /* Takes over the limits on space and age. */
 void lk_caretaker_update(lk_caretaker *self, const lk_settings *settings);
+
+/* The running clock of clock_history.h, which outlasts restarts and ignores the time of day. */
+int64_t lk_caretaker_running_ns(const lk_caretaker *self);
 
 /* Its members of the `status` event, as a new object. */
 json_t *lk_caretaker_status(lk_caretaker *self);
