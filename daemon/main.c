@@ -1,10 +1,9 @@
 #include <getopt.h>
 #include <stdlib.h>
 
+#include "daemon/io/device.h"
 #include "daemon/io/log.h"
-#include "daemon/io/post/deputy.h"
 #include "daemon/service/daemon.h"
-#include "kernels/guard.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -34,7 +33,7 @@ static int run(const char *path, bool only_check)
         return EXIT_SUCCESS;
     }
     const int status = lk_daemon_run(&settings, path) ? EXIT_SUCCESS : EXIT_FAILURE;
-    if (lk_guard_any_stuck() || lk_deputy_any_stuck())
+    if (lk_device_any_stuck())
         _Exit(status);
     return status;
 }

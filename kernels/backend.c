@@ -28,7 +28,8 @@ static bool find_module(char path[PATH_MAX], lk_error *error)
            lk_fail(error, "this build has no CUDA module (%s); build with nvcc on the PATH", path);
 }
 
-static lk_backend *open_cuda(const lk_backend_options *options, lk_error *error)
+/* Gives the module's table if there is one, and returns as lk_backend_count_gpus does. */
+static int load_module(const lk_backend_ops **ops, lk_error *error)
 {
     char found[PATH_MAX];
     const char *path = secure_getenv("LUCKYD_CUDA_MODULE");
@@ -36,53 +37,45 @@ static lk_backend *open_cuda(const lk_backend_options *options, lk_error *error)
         /* Asked first, because the module pulls in a gigabyte of libraries. */
         if (!dlopen("libcuda.so.1", RTLD_LAZY)) {
             lk_error_set(error, "no NVIDIA driver is installed (libcuda.so.1 was not found)");
-            return NULL;
+            return 0;
         }
         if (!find_module(found, error))
-            return NULL;
+            return 0;
         path = found;
     }
 
     /* Never unloaded: the CUDA runtime leaves threads and exit handlers behind. */
     void *module = dlopen(path, RTLD_NOW);
-    const lk_backend_ops *ops = module ? dlsym(module, LK_MODULE_SYMBOL) : NULL;
-    if (!ops) {
-        lk_error_set(error, "cannot load the CUDA module: %s", dlerror());
-        return NULL;
-    }
-    return ops->open(options, error);
+    *ops = module ? dlsym(module, LK_MODULE_SYMBOL) : NULL;
+    if (*ops)
+        return (*ops)->count_devices(error);
+    lk_error_set(error, "cannot load the CUDA module: %s", dlerror());
+    return -1;
+}
+
+int lk_backend_count_gpus(lk_error *error)
+{
+    const lk_backend_ops *ops;
+    return load_module(&ops, error);
 }
 
 lk_backend *lk_backend_open(const lk_backend_options *options, lk_error *error)
 {
-    error->text[0] = '\0';
-    if (options->choice != LK_CPU) {
-        lk_backend *cuda = open_cuda(options, error);
-        if (!cuda && options->choice == LK_CUDA)
-            lk_error_prefix(error, "the cuda back end cannot start");
-        if (cuda || options->choice == LK_CUDA)
-            return cuda;
-    }
-    return lk_cpu_ops.open(options, error);
-}
-
-bool lk_backend_open_spare(const lk_backend *first, int threads, lk_backend **spare,
-                           lk_error *error)
-{
-    const lk_backend_options options = {.choice = LK_CPU, .threads = threads};
-    *spare = NULL;
-    return first->ops == &lk_cpu_ops || (*spare = lk_cpu_ops.open(&options, error));
+    if (options->choice == LK_CPU)
+        return lk_cpu_ops.open(options, error);
+    const lk_backend_ops *ops;
+    const int count = load_module(&ops, error);
+    lk_backend *self = count > 0 && options->gpu < count ? ops->open(options, error) : NULL;
+    if (count > 0 && options->gpu >= count)
+        lk_error_set(error, "gpu = %d, but CUDA sees %d GPU%s, numbered from 0", options->gpu,
+                     count, count == 1 ? "" : "s");
+    if (!self)
+        lk_error_prefix(error, "the cuda back end cannot start");
+    return self;
 }
 
 void lk_backend_close(lk_backend *self)
 {
     if (self)
         self->ops->close(self);
-}
-
-const char *lk_backend_reason(lk_backend_choice choice, const lk_error *note)
-{
-    if (choice != LK_AUTO)
-        return "it was asked for";
-    return note->text[0] ? note->text : "a usable GPU was found";
 }

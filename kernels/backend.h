@@ -14,11 +14,14 @@ typedef enum lk_backend_choice { LK_AUTO, LK_CUDA, LK_CPU, LK_BACKEND_CHOICES } 
 /* By lk_backend_choice, then NULL. */
 extern const char *const lk_backend_names[LK_BACKEND_CHOICES + 1];
 
+enum { LK_MAX_GPUS = 64 };
+
 typedef struct lk_backend_options {
-    lk_backend_choice choice;
-    int threads;        /* CPU workers; 0 for one per available core, up to 8 */
-    bool baseline_simd; /* use no instructions beyond those the program was compiled for */
-    bool background;    /* on a GPU, its work gives way to that of the other instances */
+    lk_backend_choice choice; /* not LK_AUTO, which daemon/io/device.h decides */
+    int threads;              /* CPU workers; 0 for one per available core, up to 8 */
+    bool baseline_simd;       /* use no instructions beyond those the program was compiled for */
+    bool background;          /* on a GPU, its work gives way to that of the other instances */
+    int gpu;                  /* which one, from 0 */
 } lk_backend_options;
 
 /* The measuring of a plan's area into one frame's features, in device memory. */
@@ -72,6 +75,9 @@ typedef struct lk_backend_ops {
     bool (*wait)(lk_backend *self, lk_error *error);
 
     const lk_post_ops *post;
+
+    /* See lk_backend_count_gpus. */
+    int (*count_devices)(lk_error *error);
 } lk_backend_ops;
 
 /* The first member of each back end's own structure. */
@@ -84,17 +90,13 @@ struct lk_backend {
 #define LK_MODULE_SYMBOL "lk_module_ops_5"
 
 /*
- * Opens the chosen back end. When LK_AUTO settles for the CPU, `error` says why; after any other
- * success it is empty.
+ * How many GPUs CUDA sees. 0 if there is no GPU, no driver or no CUDA module, and -1 if they are
+ * there but do not work; `error` says which.
  */
+int lk_backend_count_gpus(lk_error *error);
+
+/* Only the thread that opened a GPU's back end may run its post-stages; any may close them. */
 lk_backend *lk_backend_open(const lk_backend_options *options, lk_error *error);
 void lk_backend_close(lk_backend *self);
-
-/* Opens the back end that stands in when `first` fails, or gives NULL if that is the CPU's. */
-bool lk_backend_open_spare(const lk_backend *first, int threads, lk_backend **spare,
-                           lk_error *error);
-
-/* Why a successful lk_backend_open took the one it did, in words that follow "because". */
-const char *lk_backend_reason(lk_backend_choice choice, const lk_error *note);
 
 LK_END_C

@@ -6,13 +6,12 @@
 #include <time.h>
 
 #include "daemon/io/clock.h"
+#include "daemon/io/device.h"
 #include "daemon/io/digest.h"
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
-#include "daemon/io/post/deputy.h"
 #include "daemon/io/wire.h"
 #include "daemon/service/inlet.h"
-#include "kernels/guard.h"
 
 /*
  * After a request to stop, reading goes on as usual until the socket has been quiet this long, so
@@ -35,7 +34,7 @@ struct lk_receiver {
     lk_board *board;
     int ended_fd;
 
-    lk_backend *backend, *spare;
+    lk_device device;
     lk_pipeline *pipeline;
     lk_inlet inlet;
     lk_counters counters;
@@ -167,6 +166,13 @@ static void answer_stored(lk_receiver *self)
     }
 }
 
+static void set_gpu_alarm(lk_receiver *self, const char *fault)
+{
+    lk_error reason;
+    lk_error_set(&reason, "the CPU is standing in for the GPU: %s", fault ? fault : "");
+    lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_GPU, fault ? reason.text : NULL);
+}
+
 /* Shows the counters to the main thread, and raises the alarms that they call for. */
 static void show(lk_receiver *self, int64_t now_ns)
 {
@@ -182,15 +188,10 @@ static void show(lk_receiver *self, int64_t now_ns)
         alert(self, "senders",
               &(lk_error){"two senders use the same ids or frame numbers, and only their "
                           "connections tell them apart; give each its own channel or `run`"});
-    if (!stats.fault != !self->counters.pipeline.fault) {
-        lk_error reason;
-        lk_error_set(&reason, "the CPU is standing in for the GPU: %s",
-                     stats.fault ? stats.fault : "");
-        lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_GPU,
-                        stats.fault ? reason.text : NULL);
-    }
+    if (!stats.fault != !self->counters.pipeline.fault)
+        set_gpu_alarm(self, stats.fault);
     self->counters.pipeline = stats;
-    self->counters.backend = (stats.fault ? self->spare : self->backend)->ops->name;
+    self->counters.backend = (stats.fault ? self->device.spare : self->device.backend)->ops->name;
     self->counters.waiting = self->holding;
     self->counters.disconnects = self->inlet.disconnects;
 
@@ -285,29 +286,43 @@ void *lk_receiver_run(void *argument)
     return NULL;
 }
 
-static bool open_pipeline(lk_receiver *self, lk_backend_choice choice, lk_error *error)
+/* What a call to the GPU that has hung may still use is not freed. */
+static void close_pipeline(lk_receiver *self)
 {
-    const lk_channel_settings *settings = &self->settings;
-    self->backend = lk_backend_open(
-        &(lk_backend_options){.choice = choice, .threads = settings->threads}, error);
-    if (!self->backend)
-        return false;
-    self->counters.backend = self->backend->ops->name;
-    lk_log(LK_INFO, "%s: back end %s (%s), because %s", settings->name, self->backend->ops->name,
-           self->backend->device, lk_backend_reason(choice, error));
+    if (!self->device.spare || !lk_device_any_stuck())
+        lk_pipeline_free(self->pipeline);
+    self->pipeline = NULL;
+}
 
-    if (!lk_backend_open_spare(self->backend, settings->threads, &self->spare, error))
-        return false;
+static bool open_pipeline(const lk_device *device, void *context, lk_error *error)
+{
+    lk_receiver *self = context;
+    const lk_channel_settings *settings = &self->settings;
     const lk_pipeline_options options = {
-        .judge = {self->backend, self->spare, self->spare ? settings->gpu_timeout_ms : 0},
+        .judge = {device->backend, device->spare, device->spare ? settings->gpu_timeout_ms : 0},
         .memory_bytes = settings->memory_mib * LK_MIB,
         .senders_can_retry = settings->socket == LK_ROUTER,
     };
     self->pipeline = lk_pipeline_new(&options, &settings->rules, error);
     for (int i = 0; self->pipeline && i < settings->shapes.count; i++)
-        if (!lk_pipeline_prepare(self->pipeline, settings->shapes.at[i], error))
-            return lk_fail_prefix(error, "shapes");
+        if (!lk_pipeline_prepare(self->pipeline, settings->shapes.at[i], error)) {
+            lk_error_prefix(error, "shapes");
+            close_pipeline(self);
+        }
     return self->pipeline != NULL;
+}
+
+static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *error)
+{
+    const lk_device *device = &self->device;
+    if (!lk_device_open(&self->device, choice, &self->settings, open_pipeline, self, error))
+        return false;
+    self->counters.backend = device->backend->ops->name;
+    lk_log(LK_INFO, "%s: back end %s (%s), because %s", self->settings.name, self->counters.backend,
+           device->backend->device, device->reason.text);
+    if (device->gpu_failed)
+        set_gpu_alarm(self, device->reason.text);
+    return true;
 }
 
 lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_desk *desk,
@@ -328,7 +343,7 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_
     self->ended_fd = context->ended_fd;
 
     if (lk_board_subscribe(self->board, number, settings->rules.follow, desk->wake_fd, error) &&
-        open_pipeline(self, context->settings->backend, error) &&
+        open_device(self, context->settings->backend, error) &&
         lk_inlet_open(&self->inlet, settings, number, context->zmq, context->gate, error)) {
         desk->counters = self->counters;
         return self;
@@ -343,15 +358,12 @@ void lk_receiver_close(lk_receiver *self)
         return;
     lk_board_subscribe(self->board, self->number, "", -1, NULL);
     lk_inlet_close(&self->inlet);
-    if (!lk_guard_any_stuck() && !lk_deputy_any_stuck()) {
-        lk_pipeline_free(self->pipeline);
-        lk_backend_close(self->backend);
-        lk_backend_close(self->spare);
-    }
+    close_pipeline(self);
+    lk_device_close(&self->device);
     free(self);
 }
 
 bool lk_receiver_has_gpu(const lk_receiver *self)
 {
-    return self->spare != NULL;
+    return self->device.spare != NULL;
 }

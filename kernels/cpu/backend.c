@@ -241,6 +241,12 @@ static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int
     return true;
 }
 
+static int cpu_count_devices(lk_error *error)
+{
+    (void)error;
+    return 1;
+}
+
 const lk_backend_ops lk_cpu_ops = {
     .name = "cpu",
     .open = cpu_open,
@@ -258,4 +264,5 @@ const lk_backend_ops lk_cpu_ops = {
     .score = cpu_score,
     .wait = cpu_wait,
     .post = &post,
+    .count_devices = cpu_count_devices,
 };

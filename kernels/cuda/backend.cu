@@ -40,6 +40,7 @@ struct stage {
 
 struct cuda {
     lk_backend base;
+    int gpu;
     lk_cuda_queue queue;
     cudaStream_t upload_stream;
     stage stages[STAGES];
@@ -49,21 +50,27 @@ struct cuda {
     lk_scores *scores; /* on the device */
 };
 
-cuda *cuda_of(lk_backend *backend)
+/*
+ * CUDA's current device is per thread, and several threads take turns with one back end. So every
+ * operation starts here. If the device cannot be set, the call that follows fails and says why.
+ */
+cuda *select_gpu(lk_backend *backend)
 {
-    return reinterpret_cast<cuda *>(backend);
+    cuda *self = reinterpret_cast<cuda *>(backend);
+    cudaSetDevice(self->gpu);
+    return self;
 }
 
 bool cuda_wait(lk_backend *backend, lk_error *error)
 {
-    const cuda *self = cuda_of(backend);
+    const cuda *self = select_gpu(backend);
     return lk_cuda_check(cudaStreamSynchronize(self->upload_stream), "finish an upload", error) &&
            lk_cuda_check(cudaStreamSynchronize(self->queue.stream), "finish a kernel", error);
 }
 
 void cuda_close(lk_backend *backend)
 {
-    cuda *self = cuda_of(backend);
+    cuda *self = select_gpu(backend);
     cudaFree(self->copy.memory);
     cudaFree(self->use);
     cudaFree(self->scores);
@@ -83,15 +90,24 @@ void cuda_close(lk_backend *backend)
     free(self);
 }
 
-bool describe_device(lk_backend *base, lk_error *error)
+int cuda_count_devices(lk_error *error)
+{
+    int count;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (lk_cuda_check(status, "find a GPU", error))
+        return count;
+    return status == cudaErrorNoDevice || status == cudaErrorStubLibrary ? 0 : -1;
+}
+
+bool describe_device(lk_backend *base, int number, lk_error *error)
 {
     cudaDeviceProp gpu;
-    if (!lk_cuda_check(cudaGetDeviceProperties(&gpu, 0), "find a GPU", error))
+    if (!lk_cuda_check(cudaGetDeviceProperties(&gpu, number), "find a GPU", error))
         return false;
-    snprintf(base->device, sizeof base->device, "%s, compute capability %d.%d", gpu.name, gpu.major,
-             gpu.minor);
+    snprintf(base->device, sizeof base->device, "GPU %d, %s, compute capability %d.%d", number,
+             gpu.name, gpu.major, gpu.minor);
     return gpu.major * 10 + gpu.minor >= OLDEST_CAPABILITY ||
-           lk_fail(error, "the GPU (%s) is older than Turing", base->device);
+           lk_fail(error, "%s, is older than Turing", base->device);
 }
 
 /* The GPU starts an urgent stream's blocks first, but lets those that are running finish. */
@@ -128,7 +144,8 @@ bool start(cuda *self, bool background, lk_error *error)
 lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
     lk_backend base = {&lk_module_ops_5, ""};
-    if (!describe_device(&base, error))
+    if (!describe_device(&base, options->gpu, error) ||
+        !lk_cuda_check(cudaSetDevice(options->gpu), "start on the GPU", error))
         return nullptr;
     cuda *self = static_cast<cuda *>(calloc(1, sizeof *self));
     if (!self) {
@@ -136,6 +153,7 @@ lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
         return nullptr;
     }
     self->base = base;
+    self->gpu = options->gpu;
     if (!start(self, options->background, error)) {
         cuda_close(&self->base);
         return nullptr;
@@ -143,32 +161,36 @@ lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
     return &self->base;
 }
 
-bool cuda_pin(lk_backend *, void *memory, size_t bytes, lk_error *error)
+bool cuda_pin(lk_backend *backend, void *memory, size_t bytes, lk_error *error)
 {
+    select_gpu(backend);
     return lk_cuda_check(cudaHostRegister(memory, bytes, cudaHostRegisterDefault), "pin memory",
                          error);
 }
 
-void cuda_unpin(lk_backend *, void *memory)
+void cuda_unpin(lk_backend *backend, void *memory)
 {
+    select_gpu(backend);
     cudaHostUnregister(memory);
 }
 
-void *cuda_alloc(lk_backend *, size_t bytes, lk_error *error)
+void *cuda_alloc(lk_backend *backend, size_t bytes, lk_error *error)
 {
+    select_gpu(backend);
     char *memory;
     return lk_cuda_alloc(&memory, bytes, error) ? memory : nullptr;
 }
 
-void cuda_free(lk_backend *, void *memory)
+void cuda_free(lk_backend *backend, void *memory)
 {
+    select_gpu(backend);
     if (memory)
         cudaFree(memory);
 }
 
 bool cuda_clear(lk_backend *backend, void *memory, size_t bytes, lk_error *error)
 {
-    return lk_cuda_check(cudaMemsetAsync(memory, 0, bytes, cuda_of(backend)->queue.stream),
+    return lk_cuda_check(cudaMemsetAsync(memory, 0, bytes, select_gpu(backend)->queue.stream),
                          "clear GPU memory", error);
 }
 
@@ -180,18 +202,19 @@ bool queue_copy(cuda *self, void *to, const void *from, size_t bytes, lk_error *
 
 bool cuda_copy(lk_backend *backend, void *to, const void *from, size_t bytes, lk_error *error)
 {
-    return queue_copy(cuda_of(backend), to, from, bytes, error) && cuda_wait(backend, error);
+    return queue_copy(select_gpu(backend), to, from, bytes, error) && cuda_wait(backend, error);
 }
 
 bool cuda_plan(lk_backend *backend, lk_plan *plan, lk_error *error)
 {
-    const lk_cuda_queue &queue = cuda_of(backend)->queue;
+    const lk_cuda_queue &queue = select_gpu(backend)->queue;
     return lk_cuda_correction_upload(queue, plan, error) &&
            metrics[plan->recipe.metric]->plan(queue, plan, error);
 }
 
-void cuda_unplan(lk_backend *, lk_plan *plan)
+void cuda_unplan(lk_backend *backend, lk_plan *plan)
 {
+    select_gpu(backend);
     if (plan->state)
         metrics[plan->recipe.metric]->unplan(plan->state);
     lk_cuda_correction_free(plan);
@@ -274,7 +297,7 @@ bool take_step(cuda *self, const lk_step &step, lk_view staged, lk_rect bounds, 
 bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int count,
                   lk_error *error)
 {
-    cuda *self = cuda_of(backend);
+    cuda *self = select_gpu(backend);
     const lk_rect bounds = bounds_of(steps, count);
     stage &slot = self->stages[self->next_stage];
     self->next_stage = (self->next_stage + 1) % STAGES;
@@ -311,8 +334,9 @@ bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_byt
     while (ok && count > 0) {
         const lk_cuda_frames some = {lk_view_cut(frame, plan->area), stride_bytes,
                                      count < batch ? 1 : batch, step.cutout};
-        ok = in_place ? metric->measure(cuda_of(backend)->queue, plan, some, step.features, error)
-                      : cuda_measure(backend, frame, &step, 1, error);
+        ok = in_place
+                 ? metric->measure(select_gpu(backend)->queue, plan, some, step.features, error)
+                 : cuda_measure(backend, frame, &step, 1, error);
         frame.pixels = static_cast<const char *>(frame.pixels) + some.count * stride_bytes;
         step.features = static_cast<char *>(step.features) + some.count * plan->feature_bytes;
         count -= some.count;
@@ -324,7 +348,7 @@ bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int co
                 const bool *use, lk_scores *scores, lk_error *error)
 {
     constexpr int NAN_BYTE = 0xff;
-    cuda *self = cuda_of(backend);
+    cuda *self = select_gpu(backend);
     const lk_cuda_metric *metric = metrics[plan->recipe.metric];
     if (metric->scores_on_host)
         return metric->score(self->queue, plan, features, count, use, scores, error);
@@ -340,7 +364,7 @@ bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int co
 
 const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
 {
-    return cuda_of(backend)->queue;
+    return select_gpu(backend)->queue;
 }
 
 const lk_backend_ops lk_module_ops_5 = {
@@ -360,4 +384,5 @@ const lk_backend_ops lk_module_ops_5 = {
     cuda_score,
     cuda_wait,
     &post,
+    cuda_count_devices,
 };

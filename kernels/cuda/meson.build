@@ -17,8 +17,11 @@ foreach arch : get_option('gpu_archs')
   endif
 endforeach
 assert(archs.length() > 0, 'this nvcc knows none of the architectures in -Dgpu_archs')
-# PTX for the newest, which the driver compiles for GPUs that came later.
-nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(archs[-1])
+# A GPU with no machine code here has the driver compile the newest PTX that is not newer than itself.
+# The oldest's therefore serves every GPU between those listed, and the newest's those after them.
+foreach arch : archs.length() > 1 ? [archs[0], archs[-1]] : archs
+  nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(arch)
+endforeach
 if get_option('werror')
   nvcc_args += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif

@@ -1,12 +1,15 @@
 /*
  * Stands in for the CUDA module, by way of LUCKYD_CUDA_MODULE. It computes on the CPU, but while
  * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step does so.
+ * It has two GPUs, and each opening adds a line to the file `opened` there.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "kernels/cpu/backend.h"
+
+enum { GPUS = 2, LARGE_BYTES = 8192 /* more than the self-test at the start asks for */ };
 
 __attribute__((visibility("default"))) lk_backend_ops lk_module_ops_5;
 
@@ -27,14 +30,44 @@ static bool works(const char *step, lk_error *error)
     return !is_ordered(step, "fails") || lk_fail(error, "%s fell off the bus", step);
 }
 
+static int faulty_count_devices(lk_error *error)
+{
+    return works("count", error) ? GPUS : -1;
+}
+
+static void record_opening(const lk_backend_options *options)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/opened", getenv("FAULTY_GPU"));
+    FILE *file = fopen(path, "a");
+    if (file) {
+        fprintf(file, "%s %d\n", options->background ? "post" : "ranking", options->gpu);
+        fclose(file);
+    }
+}
+
 static lk_backend *faulty_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend *self = lk_cpu_ops.open(options, error);
+    record_opening(options);
+    lk_backend *self = works("open", error) ? lk_cpu_ops.open(options, error) : NULL;
     if (self)
         self->ops = &lk_module_ops_5;
     if (options->background)
         background = self;
     return self;
+}
+
+static bool faulty_pin(lk_backend *self, void *memory, size_t bytes, lk_error *error)
+{
+    return works("pin", error) && (bytes < LARGE_BYTES || works("large-pin", error)) &&
+           lk_cpu_ops.pin(self, memory, bytes, error);
+}
+
+static void *faulty_alloc(lk_backend *self, size_t bytes, lk_error *error)
+{
+    return works("alloc", error) && (bytes < LARGE_BYTES || works("large-alloc", error))
+               ? lk_cpu_ops.alloc(self, bytes, error)
+               : NULL;
 }
 
 static bool faulty_clear(lk_backend *self, void *memory, size_t bytes, lk_error *error)
@@ -67,6 +100,9 @@ __attribute__((constructor)) static void fill_table(void)
     lk_module_ops_5 = lk_cpu_ops;
     lk_module_ops_5.name = "cuda";
     lk_module_ops_5.open = faulty_open;
+    lk_module_ops_5.count_devices = faulty_count_devices;
+    lk_module_ops_5.pin = faulty_pin;
+    lk_module_ops_5.alloc = faulty_alloc;
     lk_module_ops_5.clear = faulty_clear;
     lk_module_ops_5.copy = faulty_copy;
     lk_module_ops_5.measure = faulty_measure;

@@ -9,7 +9,8 @@
 
 typedef struct batch {
     lk_inputs *inputs;
-    lk_backend *spare;
+    const lk_channel_settings *settings;
+    lk_device device;
     lk_reel *reel;
     size_t memory_bytes;
     int64_t frames_done, frames_total;
@@ -38,18 +39,18 @@ static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error
 }
 
 /* Takes only the memory that the largest burst needs, since pinning it takes time. */
-static bool open_reel(batch *self, lk_backend *backend, const lk_channel_settings *settings,
-                      lk_error *error)
+static bool open_reel(const lk_device *device, void *context, lk_error *error)
 {
-    if (!lk_backend_open_spare(backend, settings->threads, &self->spare, error))
-        return false;
+    batch *self = context;
+    const lk_channel_settings *settings = self->settings;
     const lk_reel_options options = {.inputs = self->inputs,
-                                     .judge = {.backend = backend, .spare = self->spare},
+                                     .judge = {.backend = device->backend, .spare = device->spare},
                                      .rules = &settings->rules,
                                      .threads = settings->threads,
                                      .most_bytes = self->memory_bytes,
                                      .keeps_pixels = !self->steps.needs_no_pixels};
     size_t bytes = 1;
+    self->frames_total = 0;
     for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
         self->frames_total += burst.count;
         if (fits(self, &burst, error))
@@ -95,7 +96,7 @@ static void show(batch *self, json_t *event)
     (self->json ? lk_show_json : lk_show_table)(event);
     if (self->steps.follow_up)
         self->follow_up_failed |=
-            !self->steps.follow_up(event, self->spare != NULL, self->steps.context);
+            !self->steps.follow_up(event, self->device.spare != NULL, self->steps.context);
     json_decref(event);
 }
 
@@ -142,15 +143,13 @@ static bool run_bursts(batch *self)
 int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_steps steps)
 {
     const lk_rules *rules = &settings->defaults.rules;
-    lk_backend *backend = lk_open_backend(settings);
-    if (!backend)
-        return EXIT_FAILURE;
     batch self = {
         .inputs = lk_inputs_open(args->operands, args->operand_count,
                                  (lk_input_options){rules->frames,
                                                     lk_settings_read_options(&settings->defaults),
                                                     rules->group_by, steps.memos}),
         .memory_bytes = settings->defaults.memory_mib * LK_MIB,
+        .settings = &settings->defaults,
         .steps = steps,
         .json = lk_args_get(args, "json") != NULL,
     };
@@ -158,7 +157,7 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_step
     bool ok = self.inputs &&
               (!steps.find_stored ||
                lk_inputs_keep_cuts(self.inputs, steps.find_stored, steps.context)) &&
-              open_reel(&self, backend, &settings->defaults, &error);
+              lk_open_device(&self.device, settings, open_reel, &self, &error);
     if (ok)
         ok = run_bursts(&self);
     else
@@ -166,7 +165,6 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_step
 
     ok &= lk_inputs_close(self.inputs);
     lk_reel_free(self.reel);
-    lk_backend_close(self.spare);
-    lk_backend_close(backend);
+    lk_device_close(&self.device);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

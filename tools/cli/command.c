@@ -181,16 +181,23 @@ void lk_args_settings_free(lk_settings *settings)
     free(settings);
 }
 
+bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
+                    void *context, lk_error *error)
+{
+    if (!lk_device_open(device, settings->backend, &settings->defaults, prepare, context, error))
+        return false;
+    if (settings->backend == LK_AUTO)
+        lk_log(device->gpu_failed ? LK_WARNING : LK_INFO, "back end %s (%s), because %s",
+               device->backend->ops->name, device->backend->device, device->reason.text);
+    return true;
+}
+
 lk_backend *lk_open_backend(const lk_settings *settings)
 {
+    lk_device device;
     lk_error error;
-    const lk_backend_options options = {.choice = settings->backend,
-                                        .threads = settings->defaults.threads};
-    lk_backend *backend = lk_backend_open(&options, &error);
-    if (!backend)
+    if (!lk_open_device(&device, settings, NULL, NULL, &error))
         lk_log(LK_ERROR, "%s", error.text);
-    else if (settings->backend == LK_AUTO)
-        lk_log(LK_INFO, "back end %s (%s), because %s", backend->ops->name, backend->device,
-               lk_backend_reason(LK_AUTO, &error));
-    return backend;
+    lk_backend_close(device.spare);
+    return device.backend;
 }

@@ -1,7 +1,7 @@
 /* A subcommand of `lucky`, and its command line. */
 #pragma once
 
-#include "daemon/io/settings/settings.h"
+#include "daemon/io/device.h"
 
 enum { LK_EXIT_USAGE = 2 };
 
@@ -61,5 +61,9 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
 lk_settings *lk_args_settings(const lk_args *args);
 void lk_args_settings_free(lk_settings *settings);
 
-/* Opens the back end that the settings choose, and logs which it took or why it could not. */
+/* As lk_device_open, by the settings, and logs which back end `auto` took. */
+bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
+                    void *context, lk_error *error);
+
+/* The same for a command that needs only the one back end. Logs a failure. */
 lk_backend *lk_open_backend(const lk_settings *settings);

@@ -43,9 +43,12 @@ static int run(int argc, char **argv)
 int main(int argc, char **argv)
 {
     setvbuf(stderr, NULL, _IOLBF, 0);
-    const int status = run(argc, argv);
-    if (fflush(stdout) == 0 && !ferror(stdout))
-        return status;
-    lk_log(LK_ERROR, "cannot write to standard output");
-    return EXIT_FAILURE;
+    int status = run(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        lk_log(LK_ERROR, "cannot write to standard output");
+        status = EXIT_FAILURE;
+    }
+    if (lk_device_any_stuck())
+        _Exit(status);
+    return status;
 }

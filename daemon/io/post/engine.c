@@ -66,6 +66,8 @@ void lk_engine_free(lk_engine *self)
 {
     if (!self)
         return;
+    if (self->backend) /* which also makes its GPU the current one of this thread */
+        self->backend->ops->wait(self->backend, &(lk_error){""});
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
         free_tools(&self->kits[stage]);
     lk_backend_close(self->backend);
@@ -93,8 +95,10 @@ static bool is_free(lk_engine *self, lk_error *error)
 static bool do_open(void *context, lk_error *error)
 {
     lk_engine *self = context;
-    const lk_backend_options options = {
-        .choice = self->options.choice, .threads = self->options.threads, .background = true};
+    const lk_backend_options options = {.choice = self->options.choice,
+                                        .threads = self->options.threads,
+                                        .background = true,
+                                        .gpu = self->options.gpu};
     return self->backend || (self->backend = lk_backend_open(&options, error));
 }
 

@@ -17,6 +17,7 @@ typedef struct lk_engine_options {
     int shapes;        /* that each stage is to stay ready for, up to 8 */
     lk_deputy *deputy; /* borrowed; or NULL */
     lk_patience patience;
+    int gpu; /* which one, with LK_CUDA */
 } lk_engine_options;
 
 /* NULL if out of memory. */

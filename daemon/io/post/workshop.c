@@ -1,6 +1,6 @@
 #include "daemon/io/post/workshop.h"
 
-#include "kernels/guard.h"
+#include "daemon/io/device.h"
 
 /* Enough for a camera that alternates, without a trail of old shapes filling the GPU. */
 enum { LEAST_SHAPES_KEPT = 2 };
@@ -13,12 +13,13 @@ bool lk_workshop_open(lk_workshop *self, const lk_channel_settings *settings, bo
         !stopping || ((self->hand = lk_deputy_start("post", true, error)) &&
                       (!has_gpu || (self->device = lk_deputy_start("post-device", false, error))));
     const int shapes = LK_MAX(settings->shapes.count, LEAST_SHAPES_KEPT);
-    const lk_engine_options cpu = {LK_CPU, settings->threads, shapes, self->hand, {0, stopping}},
+    const lk_engine_options cpu = {LK_CPU, settings->threads, shapes, self->hand, {0, stopping}, 0},
                             gpu = {LK_CUDA,
                                    settings->threads,
                                    shapes,
                                    self->device,
-                                   {settings->gpu_timeout_ms, stopping}};
+                                   {settings->gpu_timeout_ms, stopping},
+                                   settings->gpu};
     if (staffed &&
         (((self->cpu = lk_engine_new(&cpu)) && (!has_gpu || (self->gpu = lk_engine_new(&gpu)))) ||
          lk_fail_memory(error)))
@@ -30,7 +31,7 @@ bool lk_workshop_open(lk_workshop *self, const lk_channel_settings *settings, bo
 void lk_workshop_close(lk_workshop *self)
 {
     /* Freeing GPU memory waits for the whole device, so another channel's hang would be ours. */
-    if (!lk_deputy_any_stuck() && !lk_guard_any_stuck()) {
+    if (!lk_device_any_stuck()) {
         lk_engine_free(self->gpu);
         lk_engine_free(self->cpu);
         lk_deputy_stop(self->device);

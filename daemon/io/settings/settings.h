@@ -39,7 +39,7 @@ typedef struct lk_channel_settings {
     lk_access access;
     int memory_mib;
     int threads;
-    int gpu_timeout_ms;
+    int gpu, gpu_timeout_ms;
     lk_shapes shapes;
     lk_rules rules;
     lk_retention retention;

@@ -119,13 +119,14 @@ static int run(const lk_args *args)
         return status;
     }
     self.settings = &settings->defaults;
-    self.backend = lk_open_backend(settings);
-
+    lk_device device;
     lk_error error;
-    const bool ok = self.backend && run_benchmark(&self, args, stages, &error);
-    if (self.backend && !ok)
+    bool ok = lk_open_device(&device, settings, NULL, NULL, &error);
+    self.backend = device.backend;
+    ok = ok && run_benchmark(&self, args, stages, &error);
+    if (!ok)
         lk_log(LK_ERROR, "%s", error.text);
-    lk_backend_close(self.backend);
+    lk_device_close(&device);
     lk_args_settings_free(settings);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
