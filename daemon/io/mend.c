@@ -1,147 +1,132 @@
 #include "daemon/io/mend.h"
 
-#include <jansson.h>
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "kernels/common.h"
+#include "daemon/io/text.h"
 
-enum { UNIT = 6 /* the length of \u00e9, which is also the most that one byte becomes */ };
+#define SPACES " \t\r\n"
+
+/* A value that fails to parse is read again. No sender's mistake takes this many passes in all. */
+enum { MOST_PASSES = 16 };
+
+typedef enum scope { HEADER, CARDS, NDATTR } scope;
 
 typedef struct mender {
-    const char *at, *end; /* with a zero at the end, and perhaps others before it */
-    char *to;
-    int depth;
+    char *at, *end; /* with a zero at the end, and perhaps others before it */
+    ptrdiff_t budget_bytes;
+    /* Then a string need not be closed, and `ndattr` runs to the end, whatever braces it holds. */
+    bool second_try;
+    bool broken_cards;
 } mender;
 
-static void copy(mender *self, size_t length)
+static char next_mark(const char *at)
 {
-    self->to = mempcpy(self->to, self->at, length);
-    self->at += length;
+    return at[strspn(at, SPACES)];
 }
 
-static void replace(mender *self, size_t length, const char *with)
+static bool take_mark(mender *self, char mark)
 {
-    self->to = stpcpy(self->to, with);
-    self->at += length;
+    self->at += strspn(self->at, SPACES);
+    return *self->at == mark && self->at++;
 }
 
-/* Whether Jansson made anything. Takes it. */
-static bool was_made(json_t *json)
+/* The JSON value that comes next, or NULL. A list may end with a comma, which is blanked out. */
+static json_t *take_json(mender *self, scope in)
 {
-    const bool made = json != NULL;
-    json_decref(json);
-    return made;
-}
-
-static bool is_value(const char *text, size_t length)
-{
-    return was_made(json_loadb(text, length, JSON_DECODE_ANY, NULL));
-}
-
-/* Whether the first character that is not a space is among `marks`. */
-static bool comes_next(const char *at, const char *marks)
-{
-    at += strspn(at, " \t\r\n");
-    return *at && strchr(marks, *at);
-}
-
-/* The number in a \u escape, or -1. */
-static long unit_at(const char *at)
-{
-    char digits[5];
-    return at[0] == '\\' && at[1] == 'u' && snprintf(digits, sizeof digits, "%.4s", at + 2) == 4 &&
-                   strspn(digits, "0123456789abcdefABCDEF") == 4
-               ? strtol(digits, NULL, 16)
-               : -1;
-}
-
-/* Finds the closing quote, or else the end of the text. */
-static const char *measure_string(const mender *self, bool *escaped)
-{
-    const char *at = self->at + 1;
-    for (*escaped = true; at < self->end && *at != '"'; at++) {
-        if (*at != '\\')
-            continue;
-        if (!*escaped && at[1] == '"' && comes_next(at + 2, ",]}"))
-            return at + 1; /* "C:\data\" */
-        if (at[1] && strchr("\"\\/bfnrt", at[1]))
-            at++;
-        else if (unit_at(at) < 0)
-            *escaped = false;
+    /* A card's text ends at a zero, as pads a C buffer. */
+    const bool may_be_padded = in != HEADER && next_mark(self->at) == '"';
+    const size_t flags =
+        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | (may_be_padded ? JSON_ALLOW_NUL : 0);
+    json_t *value = NULL;
+    json_error_t read = {0};
+    for (int try = 0; try < 2 && !value && self->budget_bytes > 0; try++) {
+        char *comma = memrchr(self->at, ',', read.position);
+        if (comma && next_mark(comma + 1) == ']')
+            *comma = ' ';
+        value = json_loadb(self->at, self->end - self->at, flags, &read);
+        self->budget_bytes -= read.position;
     }
-    return at;
+    if (value && may_be_padded)
+        json_string_set(value, json_string_value(value));
+    self->at += value ? read.position : 0;
+    return value;
 }
 
-static void mend_escape(mender *self)
+/* Whether `, "name":` or the end of the object comes next. */
+static bool ends_member(const mender *self, scope in, const char *at)
 {
-    const long unit = unit_at(self->at);
-    if (unit == 0)
-        replace(self, UNIT, " ");
-    else if ((unit & ~0x7ff) != 0xd800)
-        copy(self, 2);
-    else if (unit < 0xdc00 && (unit_at(self->at + UNIT) & ~0x3ff) == 0xdc00)
-        copy(self, UNIT + 2);
-    else
-        replace(self, 1, "\\\\");
+    const char *next = at + strspn(at, "," SPACES);
+    if (*next == '}' && in == NDATTR && self->second_try)
+        return next + 2 == self->end;
+    if (*next == '}')
+        return strchr(",}", next_mark(next + 1)) != NULL;
+    const char *quote = *next == '"' && memchr(at, ',', next - at) ? strchr(next + 1, '"') : NULL;
+    return quote && next_mark(quote + 1) == ':';
 }
 
-static void mend_character(mender *self)
+static json_t *take_value(mender *self, scope in, bool is_named)
 {
-    const unsigned char first = *self->at;
-    const size_t length = first < 0xc0 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
-    if (first >= ' ' && first != '"' && first != '\\' &&
-        (first < 0x80 || was_made(json_stringn(self->at, strnlen(self->at, length))))) {
-        copy(self, length);
-        return;
+    char *start = self->at, *first = start + strspn(start, SPACES);
+    const bool needs_quote = *first == '"' && is_named && !self->second_try;
+    json_t *value = take_json(self, in);
+    /* areaDetector escapes nothing, so its D:\new holds no line feed. */
+    const bool is_path =
+        in == NDATTR && json_is_string(value) && strpbrk(json_string_value(value), "\b\f\n\r\t");
+    if (value && !is_path &&
+        ((in == HEADER && next_mark(self->at) == ',') || ends_member(self, in, self->at)))
+        return value;
+    json_decref(value);
+
+    /* An 8-bit attribute comes as its raw byte, so one of any kind may be all the value. */
+    self->at = LK_MIN(needs_quote && in != NDATTR ? first + 2 : start + 1, self->end);
+    while (self->at < self->end &&
+           ((needs_quote && self->at[-1] != '"') || !ends_member(self, in, self->at)))
+        self->at += LK_MAX(strspn(self->at, "," SPACES), 1);
+    if (in == HEADER) /* no field may vanish in the one before */
+        return memmem(start, self->at - start, "\":", 2) ? NULL : json_object();
+    if (*first != '"' || self->at - first < 2 || self->at[-1] != '"')
+        return json_object();
+    self->broken_cards = true;
+    self->at[-1] = '\0';
+    return lk_json_legacy_text(first + 1);
+}
+
+/* From after an object's opening brace. NOLINTNEXTLINE(misc-no-recursion): one level deep */
+static json_t *take_members(mender *self, scope in)
+{
+    json_t *object = json_object();
+    for (bool ok = object != NULL; ok;) {
+        self->at += strspn(self->at, "," SPACES);
+        if (take_mark(self, '}'))
+            return object;
+        json_t *string = take_json(self, in);
+        const char *name = string && take_mark(self, ':') ? json_string_value(string) : NULL;
+        json_t *value = NULL;
+        if (in == HEADER && name && take_mark(self, '{'))
+            value = take_members(self, strcmp(name, "ndattr") == 0 ? NDATTR : CARDS);
+        else if (self->at < self->end && (name || in != HEADER))
+            value = take_value(self, in, name != NULL);
+        self->broken_cards |= !name;
+        ok = value && (!name || json_object_set(object, name, value) == 0);
+        json_decref(value);
+        json_decref(string);
     }
-    char escape[UNIT + 1];
-    snprintf(escape, sizeof escape, "\\u%04x", first ? first : ' ');
-    replace(self, 1, escape);
+    json_decref(object);
+    return NULL;
 }
 
-static void mend_string(mender *self)
+json_t *lk_json_mend(const char *text, size_t size, bool *broken_cards)
 {
-    bool escaped;
-    const char *close = measure_string(self, &escaped);
-    const size_t length = close - self->at + 1;
-    if (close < self->end && self->depth == 1 && !comes_next(close + 1, ":") &&
-        !is_value(self->at, length)) {
-        replace(self, length, "{}");
-        return;
+    char *copy = calloc(size + 1, 1);
+    json_t *header = NULL;
+    for (int try = 0; copy && !header && try < 2; try++) {
+        mender self = {memcpy(copy, text, size), copy + size, MOST_PASSES * (ptrdiff_t)size,
+                       .second_try = try > 0};
+        json_t *object = take_mark(&self, '{') ? take_members(&self, HEADER) : NULL;
+        header = self.at + strspn(self.at, SPACES) == self.end ? json_incref(object) : NULL;
+        json_decref(object);
+        *broken_cards = self.broken_cards;
     }
-    copy(self, 1);
-    while (self->at < close)
-        (escaped && *self->at == '\\' ? mend_escape : mend_character)(self);
-    copy(self, close < self->end);
-}
-
-static void mend_token(mender *self)
-{
-    const size_t word = strcspn(self->at, "\"{}[]:, \t\r\n");
-    self->depth += (*self->at == '{' || *self->at == '[') - (*self->at == '}' || *self->at == ']');
-    if (*self->at == '"')
-        mend_string(self);
-    else if (!*self->at)
-        replace(self, 1, "?"); /* so that the text stays wrong, rather than ending here */
-    else if (*self->at == ',' && comes_next(self->at + 1, "]}"))
-        replace(self, 1, "");
-    else if (word > 0 && self->depth > 0 && !is_value(self->at, word))
-        replace(self, word, "{}");
-    else
-        copy(self, LK_MAX(word, 1));
-}
-
-char *lk_json_mend(const char *text, size_t size)
-{
-    char *given = calloc(size + 1, 1), *mended = given ? malloc(UNIT * size + 1) : NULL;
-    if (mended) {
-        mender self = {.at = memcpy(given, text, size), .end = given + size, .to = mended};
-        while (self.at < self.end)
-            mend_token(&self);
-        *self.to = '\0';
-    }
-    free(given);
-    return mended;
+    free(copy);
+    return header;
 }

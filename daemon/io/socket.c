@@ -41,7 +41,9 @@ static bool configure(const lk_socket *self, const lk_socket_options *options)
         failed |= zmq_setsockopt(self->zmq, ZMQ_ROUTER_HANDOVER, &yes, sizeof yes);
     if (options->monitor)
         failed |= zmq_socket_monitor(self->zmq, options->monitor,
-                                     ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_RETRIED);
+                                     ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECTED |
+                                         ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED |
+                                         ZMQ_EVENT_CONNECT_RETRIED);
     return !failed;
 }
 
@@ -117,6 +119,11 @@ void lk_socket_close(lk_socket *self)
     if (self->lock_fd >= 0)
         close(self->lock_fd);
     self->zmq = NULL;
+}
+
+bool lk_socket_has_input(const lk_socket *self)
+{
+    return zmq_poll(&(zmq_pollitem_t){.socket = self->zmq, .events = ZMQ_POLLIN}, 1, 0) > 0;
 }
 
 bool lk_socket_receive(lk_socket *self, lk_message *message)

@@ -36,6 +36,8 @@ typedef struct lk_message {
     zmq_msg_t parts[2];
 } lk_message;
 
+bool lk_socket_has_input(const lk_socket *self);
+
 /* Never waits. If it returns true, lk_message_close must follow. */
 bool lk_socket_receive(lk_socket *self, lk_message *message);
 void lk_message_close(lk_message *self);

@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "daemon/io/area_detector.h"
 #include "daemon/io/clock.h"
 #include "daemon/io/fits/cards.h"
 #include "daemon/io/mend.h"
@@ -14,7 +16,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "pixels are used as th
 
 static const lk_header unread = {.frame = {.number = -1, .index = -1}};
 
-static json_t *load(const char *text, size_t size, lk_error *error)
+static json_t *load(const char *text, size_t size, bool *broken_cards, lk_error *error)
 {
     /* Senders in C count the terminator, and those on Windows lead with a byte-order mark. */
     while (size > 0 && text[size - 1] == '\0')
@@ -24,11 +26,14 @@ static json_t *load(const char *text, size_t size, lk_error *error)
 
     json_error_t problem;
     json_t *json = json_loadb(text, size, JSON_DECODE_ANY, &problem);
-    if (!json) {
-        char *mended = lk_json_mend(text, size);
-        json = mended ? json_loads(mended, 0, NULL) : NULL;
-        free(mended);
+    /* A backslash in `ndattr` may be a path's, even where it reads as an escape. */
+    const bool suspect = !json || (json_object_get(json, "ndattr") && memchr(text, '\\', size));
+    json_t *mended = suspect ? lk_json_mend(text, size, broken_cards) : NULL;
+    if (mended) {
+        json_decref(json);
+        return mended;
     }
+    *broken_cards = false;
     if (!json)
         lk_error_set(error, "the header is not JSON: %s at byte %d", problem.text,
                      problem.position);
@@ -105,23 +110,64 @@ static bool read_place(const json_t *header, lk_frame *frame, lk_error *error)
     return read_int(header, "count", 1, LK_MAX_FRAMES, &frame->count, error);
 }
 
-static bool read_format(const json_t *header, size_t pixel_bytes, lk_format *format,
-                        lk_error *error)
+/* `cmpr` is chunk-1.0's name for `encoding`, and array-1.0's own example has `endianess`. */
+static bool read_encoding(lk_header *self, lk_error *error)
 {
-    const json_t *shape = field(header, "shape");
-    int64_t rows, cols;
-    int type;
-    if (json_array_size(shape) != 2 || !to_whole(json_array_get(shape, 0), 1, LK_MAX_SIDE, &rows) ||
-        !to_whole(json_array_get(shape, 1), 1, LK_MAX_SIDE, &cols))
-        return lk_fail(error, "shape must be [rows, columns], each from 1 to %d", LK_MAX_SIDE);
-    if (!read_choice(header, "type", lk_pixel_type_names, &type, error))
+    static const char *const orders[] = {"little", "big", NULL};
+    const char *codec = field(self->json, "encoding") ? "encoding" : "cmpr";
+    const char *order = field(self->json, "endianess") ? "endianess" : "endianness";
+    const json_t *encoding = field(self->json, codec);
+    if (encoding && !lk_text_equal(json_string_value(encoding), ""))
+        return lk_fail(error,
+                       "%s is \"%.20s\", but pixels must come uncompressed: turn the codec off, or "
+                       "take the frames from before it",
+                       codec,
+                       lk_is_id(lk_json_string_at(self->json, codec)) ? json_string_value(encoding)
+                                                                      : "?");
+    int is_big = 0;
+    if (field(self->json, order) && !read_choice(self->json, order, orders, &is_big, error))
+        return false;
+    self->conversion = is_big ? LK_SWAP_BYTES : LK_NO_CONVERSION;
+    return true;
+}
+
+/* Further axes must have length 1. A sender with an `htype` may have them at either end. */
+static bool read_shape(const json_t *header, lk_shape *shape, lk_error *error)
+{
+    const json_t *axes = field(header, "shape");
+    size_t first = 0, end = json_array_size(axes);
+    int64_t one, slow, fast;
+    while (end - first > 2 && field(header, "htype") &&
+           to_whole(json_array_get(axes, end - 1), 1, 1, &one))
+        end--;
+    while (end - first > 2 && to_whole(json_array_get(axes, first), 1, 1, &one))
+        first++;
+    if (end - first != 2 || !to_whole(json_array_get(axes, first), 1, LK_MAX_SIDE, &slow) ||
+        !to_whole(json_array_get(axes, first + 1), 1, LK_MAX_SIDE, &fast))
+        return lk_fail(error, "shape must be [rows, columns], each from 1 to %d%s", LK_MAX_SIDE,
+                       end - first > 2 ? ": one frame, mono or Bayer and not RGB" : "");
+    *shape = lk_area_detector_columns_first(header) ? (lk_shape){(int)fast, (int)slow}
+                                                    : (lk_shape){(int)slow, (int)fast};
+    return true;
+}
+
+static bool read_format(lk_header *self, size_t pixel_bytes, lk_error *error)
+{
+    const char *name = lk_json_string_at(self->json, "type");
+    const bool is_int8 = strcmp(name, "int8") == 0;
+    lk_shape shape;
+    int type = LK_INT16;
+    if (!read_shape(self->json, &shape, error) ||
+        (!is_int8 && !read_choice(self->json, "type", lk_pixel_type_names, &type, error)))
         return false;
 
-    *format = (lk_format){{(int)rows, (int)cols}, type};
-    return pixel_bytes == lk_format_bytes(*format) ||
+    self->frame.format = (lk_format){shape, type};
+    if (is_int8 || type == LK_UINT8)
+        self->conversion = is_int8 ? LK_WIDEN_INT8 : LK_NO_CONVERSION;
+    const size_t bytes = lk_format_bytes((lk_format){shape, is_int8 ? LK_UINT8 : type});
+    return pixel_bytes == bytes ||
            lk_fail(error, "the pixels are %zu bytes, but shape [%d, %d] of type %s is %zu bytes",
-                   pixel_bytes, (int)rows, (int)cols, lk_pixel_type_names[type],
-                   lk_format_bytes(*format));
+                   pixel_bytes, shape.rows, shape.cols, name, bytes);
 }
 
 static bool read_kind(const json_t *header, lk_frame *frame, lk_error *error)
@@ -133,31 +179,36 @@ static bool read_kind(const json_t *header, lk_frame *frame, lk_error *error)
     return true;
 }
 
-static json_t *add_unusable_time(json_t *cards, json_t *time)
+/* `cards` and `ndattr` as one object, in which the first wins. NULL if out of memory. */
+static json_t *merge_cards(const json_t *header)
 {
-    if (!json_is_object(cards))
-        cards = json_pack("{s: o*}", LK_UNUSABLE_CARDS, cards);
-    json_object_set(cards, LK_UNUSABLE_TIME, time);
+    json_t *cards = json_object();
+    json_t *const given[] = {field(header, "cards"), field(header, "ndattr")};
+    for (int i = 0; i < LK_LENGTH(given); i++)
+        if (json_is_object(given[i]))
+            json_object_update_missing(cards, given[i]);
+        else if (given[i])
+            json_object_set(cards, LK_UNUSABLE_CARDS, json_true());
     return cards;
 }
 
 /* Cards are kept as they came: the writer judges them, where it delays nothing. */
-static bool read_time_and_cards(lk_header *self, lk_error *error)
+static bool read_time_and_cards(lk_header *self, bool broken_cards, lk_error *error)
 {
-    json_t *cards = field(self->json, "cards"), *attributes = field(self->json, "ndattr");
-    if (json_is_object(cards) && json_is_object(attributes))
-        json_object_update_missing(cards, attributes);
-    cards = json_incref(cards ? cards : attributes);
-    self->frame.raster = lk_raster_of(cards);
-    self->frame.setup = lk_setup_reader_of_cards(cards); /* which last as long as `json` */
-
-    json_t *time = field(self->json, "time");
-    if (time && !lk_time_parse(lk_json_string_at(self->json, "time"), self->frame.time))
-        cards = add_unusable_time(cards, time);
-    else if (!cards)
+    lk_frame *frame = &self->frame;
+    json_t *cards = self->merged_cards = merge_cards(self->json), *time = field(self->json, "time");
+    if (!cards)
+        return lk_fail_memory(error);
+    frame->raster = lk_raster_of(cards);
+    frame->setup = lk_setup_reader_of_cards(cards);
+    lk_area_detector_describe(self->json, cards, frame);
+    if (time && !lk_time_parse(lk_json_string_at(self->json, "time"), frame->time))
+        json_object_set(cards, LK_UNUSABLE_TIME, time);
+    if (broken_cards)
+        json_object_set(cards, LK_BROKEN_CARDS, json_true());
+    if (json_object_size(cards) == 0)
         return true;
-    self->frame.cards = self->cards = json_dumps(cards, JSON_COMPACT | JSON_ENCODE_ANY);
-    json_decref(cards);
+    frame->cards = self->cards = json_dumps(cards, JSON_COMPACT);
     return self->cards || lk_fail_memory(error);
 }
 
@@ -167,19 +218,37 @@ bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixe
     *self = unread;
     if (size > LK_MAX_HEADER_BYTES)
         return lk_fail(error, "the header is %zu bytes; the limit is 64 KiB", size);
-    self->json = load(text, size, error);
+    bool broken_cards = false;
+    self->json = load(text, size, &broken_cards, error);
     if (!self->json)
         return false;
     if (!json_is_object(self->json))
         return lk_fail(error, "the header must be a JSON object");
-    return read_place(self->json, &self->frame, error) &&
-           read_format(self->json, pixel_bytes, &self->frame.format, error) &&
-           read_kind(self->json, &self->frame, error) && read_time_and_cards(self, error);
+    return read_place(self->json, &self->frame, error) && read_encoding(self, error) &&
+           read_format(self, pixel_bytes, error) && read_kind(self->json, &self->frame, error) &&
+           read_time_and_cards(self, broken_cards, error);
+}
+
+void lk_header_convert(const lk_header *self, void *to, const void *from)
+{
+    const lk_format format = self->frame.format;
+    const size_t count = (size_t)format.shape.rows * format.shape.cols;
+    const size_t pixel_bytes = lk_pixel_bytes(format.type);
+    if (self->conversion == LK_WIDEN_INT8)
+        for (size_t i = 0; i < count;
+             i++) /* NOLINTNEXTLINE(*-char-*,cert-str34-c): they are numbers */
+            ((int16_t *)to)[i] = ((const int8_t *)from)[i];
+    else if (pixel_bytes == 2)
+        swab(from, to, (ssize_t)(2 * count));
+    else /* in a pixel of 4 or 8 bytes, flipping an offset's low bits reverses the order */
+        for (size_t i = 0; i < count * pixel_bytes; i++)
+            ((char *)to)[i] = ((const char *)from)[i ^ (pixel_bytes - 1)];
 }
 
 void lk_header_clear(lk_header *self)
 {
     json_decref(self->json);
+    json_decref(self->merged_cards);
     free(self->cards);
     *self = unread;
 }

@@ -7,10 +7,14 @@
 
 enum { LK_MAX_HEADER_BYTES = 64 * 1024 };
 
+/* What makes the pixels on the wire those that a frame's format describes. */
+typedef enum lk_conversion { LK_NO_CONVERSION, LK_SWAP_BYTES, LK_WIDEN_INT8 } lk_conversion;
+
 /* A header, read. It owns the text that `frame` borrows. */
 typedef struct lk_header {
     lk_frame frame; /* without pixels, digest, arrival or sender */
-    json_t *json;
+    lk_conversion conversion;
+    json_t *json, *merged_cards;
     char *cards;
 } lk_header;
 
@@ -22,3 +26,6 @@ typedef struct lk_header {
 bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixel_bytes,
                      lk_error *error);
 void lk_header_clear(lk_header *self);
+
+/* For a header that has a conversion. `to` has the size of its frame's format, and is aligned. */
+void lk_header_convert(const lk_header *self, void *to, const void *from);

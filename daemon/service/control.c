@@ -231,6 +231,7 @@ void lk_service_answer(lk_service *self)
     lk_message message;
     if (!lk_socket_receive(&self->control, &message))
         return;
+    lk_connections_hear(&self->control_connections, &message);
     zmq_msg_t *body = lk_request_body(&message);
     json_t *request = body ? json_loadb(zmq_msg_data(body), zmq_msg_size(body), 0, NULL) : NULL;
     json_t *answer = answer_to(self, request);

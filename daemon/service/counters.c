@@ -37,6 +37,8 @@ json_t *lk_counters_to_json(const lk_counters *self, const char *channel)
         {"skipped_bursts", pipeline->skipped_bursts},
         {"restarts", pipeline->restarts},
         {"disconnects", self->disconnects},
+        {"dropped_connections", self->dropped_connections},
+        {"unread_frames", self->unread_frames},
         {"recovered_files", self->recovered_files},
         {"deleted_frames", self->deleted_frames},
         {"open_bursts", pipeline->open_bursts},

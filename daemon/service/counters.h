@@ -12,7 +12,8 @@ typedef struct lk_counters {
     int64_t refused, deferred; /* messages: for good, and with `retry` */
     int64_t stored_bursts, repeated_bursts, unstored_bursts;
     int64_t verdicts[LK_VERDICTS]; /* as first stored */
-    int64_t late_frames, disconnects, recovered_files, deleted_frames;
+    int64_t late_frames, recovered_files, deleted_frames;
+    int64_t disconnects, dropped_connections, unread_frames; /* see lk_connections */
 } lk_counters;
 
 /* Counts a burst that has left the writer, with its `stored` event or NULL. */

@@ -13,6 +13,8 @@
 
 enum { PULSES_PER_REPORT = 4 }; /* and a report every second */
 
+enum { MOST_REQUEST_KIB = 64 };
+
 /* Before any thread starts, so that all of them leave these signals to the descriptor. */
 static bool catch_signals(lk_service *self, lk_error *error)
 {
@@ -57,11 +59,15 @@ static bool listen_on(lk_service *self, lk_socket *socket, int type, const char 
         .type = type,
         .endpoint = endpoint,
         .bind = true,
-        .most_part_bytes = 65536,
+        .most_part_bytes = MOST_REQUEST_KIB * 1024L,
         .access = &self->settings->defaults.access,
     };
     lk_gate_guard(&self->gate, &options);
-    return !endpoint[0] || lk_socket_open(socket, self->shared.zmq, &options, error) ||
+    if (!endpoint[0])
+        return true;
+    return ((socket != &self->control ||
+             lk_connections_open(&self->control_connections, self->shared.zmq, &options, error)) &&
+            lk_socket_open(socket, self->shared.zmq, &options, error)) ||
            lk_fail_prefix(error, "%s", name);
 }
 
@@ -145,9 +151,10 @@ static int attend(lk_service *self, int64_t until_ns)
         {.fd = self->shared.ended_fd, .events = ZMQ_POLLIN},
         {.socket = self->gate.zmq, .events = ZMQ_POLLIN},
         {.socket = self->control.zmq, .fd = -1, .events = ZMQ_POLLIN},
+        {.socket = self->control_connections.monitor, .fd = -1, .events = ZMQ_POLLIN},
     };
     eventfd_t ended = 0;
-    zmq_poll(items, LK_LENGTH(items) - !self->control.zmq, lk_clock_ms_until(until_ns));
+    zmq_poll(items, LK_LENGTH(items) - (self->control.zmq ? 0 : 2), lk_clock_ms_until(until_ns));
     if (items[0].revents)
         handle_signal(self);
     if (items[1].revents)
@@ -156,7 +163,24 @@ static int attend(lk_service *self, int64_t until_ns)
         lk_gate_serve(&self->gate);
     if (items[3].revents)
         lk_service_answer(self);
+    if (items[4].revents)
+        lk_connections_update(&self->control_connections);
     return (int)ended;
+}
+
+static void log_control_drops(lk_service *self, int64_t now_ns)
+{
+    if (!self->control.zmq)
+        return;
+    lk_connections_sweep(&self->control_connections, &self->control);
+    if (self->control_connections.dropped > self->control_drops_seen &&
+        lk_log_allows(&self->control_log_limit, "control"))
+        lk_log(LK_WARNING,
+               "control: dropped a connection, which sent a request larger than %d KiB or broke "
+               "ZeroMQ's protocol",
+               MOST_REQUEST_KIB);
+    self->control_drops_seen = self->control_connections.dropped;
+    lk_log_settle(&self->control_log_limit, "control", now_ns);
 }
 
 static void serve(lk_service *self)
@@ -168,6 +192,7 @@ static void serve(lk_service *self)
             continue;
         pulse_ns = LK_MAX(pulse_ns + LK_NS_PER_S / PULSES_PER_REPORT, now_ns);
         lk_service_check_pulse(self);
+        log_control_drops(self, now_ns);
         if (pulses++ % PULSES_PER_REPORT == 0)
             lk_service_report(self);
     }
@@ -188,6 +213,7 @@ static bool finish(lk_service *self)
     lk_service_uncalibrate(self->settings);
     lk_caretaker_stop(self->caretaker);
     free(self->shared.stores);
+    lk_connections_close(&self->control_connections, &self->control);
     lk_socket_close(&self->control);
     lk_reporter_free(self->shared.reporter);
     lk_gate_close(&self->gate);

@@ -1,15 +1,17 @@
 /* A channel's socket, and the watch over its connections. One thread at a time. */
 #pragma once
 
+#include "daemon/service/connections.h"
 #include "daemon/service/gate.h"
 
 /* Zeroed, it is closed. */
 typedef struct lk_inlet {
     lk_socket socket;
-    void *monitor;
+    lk_connections connections;
+    int64_t most_part_bytes;
     const char *connects_to; /* or NULL if it binds */
     int64_t reconnect_ns;    /* when to do it ourselves, or 0 */
-    int64_t disconnects;
+    int64_t ended_before;    /* `connections.ended` when it was last tended */
 } lk_inlet;
 
 /* Borrows the settings, those of channel `number`. */

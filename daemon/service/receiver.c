@@ -91,16 +91,28 @@ static void drop_message(lk_receiver *self)
     self->holding = false;
 }
 
+/* Replaces the message's pixels by those that its frame's format describes. */
+static bool convert_pixels(lk_receiver *self, lk_error *reason)
+{
+    zmq_msg_t converted, *sent = &self->message.parts[1];
+    if (zmq_msg_init_size(&converted, lk_format_bytes(self->header.frame.format)) != 0)
+        return lk_fail_memory(reason);
+    lk_header_convert(&self->header, zmq_msg_data(&converted), zmq_msg_data(sent));
+    zmq_msg_move(sent, &converted);
+    return true;
+}
+
 static bool parse_message(lk_receiver *self, lk_error *reason)
 {
     lk_message *message = &self->message;
     zmq_msg_t *text = &message->parts[0], *pixels = &message->parts[1];
+    lk_connections_hear(&self->inlet.connections, message);
     const bool ok = lk_header_parse(&self->header, zmq_msg_data(text), zmq_msg_size(text),
                                     zmq_msg_size(pixels), reason);
     if (message->count != 2)
         return lk_fail(reason, "a frame is two parts, a JSON header and the pixels; this has %d",
                        message->count);
-    if (!ok)
+    if (!ok || (self->header.conversion && !convert_pixels(self, reason)))
         return false;
     lk_frame *frame = &self->header.frame;
     frame->sender = message->sender;
@@ -173,6 +185,32 @@ static void set_gpu_alarm(lk_receiver *self, const char *fault)
     lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_GPU, fault ? reason.text : NULL);
 }
 
+/* Tells of frames that ZeroMQ threw away with their connection. */
+static void count_connections(lk_receiver *self)
+{
+    const lk_connections *now = &self->inlet.connections;
+    const int64_t unread = now->unread_messages - self->counters.unread_frames;
+    lk_error reason;
+    if (now->dropped > self->counters.dropped_connections &&
+        lk_log_allows(&self->skip_limit, self->settings.name)) {
+        lk_error_set(&reason,
+                     "dropped a connection, which sent a part larger than %zu MiB or broke "
+                     "ZeroMQ's protocol",
+                     (size_t)self->inlet.most_part_bytes / LK_MIB);
+        alert(self, "dropped", &reason);
+    }
+    if (unread > 0 && lk_log_allows(&self->skip_limit, self->settings.name)) {
+        lk_error_set(&reason,
+                     "lost about %" PRId64 " frames that were still unread when their sender "
+                     "closed; use tcp://, or have it wait before it closes",
+                     unread);
+        alert(self, "unread", &reason);
+    }
+    self->counters.disconnects = now->ended;
+    self->counters.dropped_connections = now->dropped;
+    self->counters.unread_frames = now->unread_messages;
+}
+
 /* Shows the counters to the main thread, and raises the alarms that they call for. */
 static void show(lk_receiver *self, int64_t now_ns)
 {
@@ -193,7 +231,7 @@ static void show(lk_receiver *self, int64_t now_ns)
     self->counters.pipeline = stats;
     self->counters.backend = (stats.fault ? self->device.spare : self->device.backend)->ops->name;
     self->counters.waiting = self->holding;
-    self->counters.disconnects = self->inlet.disconnects;
+    count_connections(self);
 
     pthread_mutex_lock(&self->desk->lock);
     self->desk->counters = self->counters;
@@ -237,11 +275,14 @@ static bool sleep_until(lk_receiver *self, int64_t when_ns)
     zmq_pollitem_t items[] = {
         {.fd = self->desk->wake_fd, .events = ZMQ_POLLIN},
         {.socket = self->inlet.socket.zmq, .events = self->holding ? 0 : ZMQ_POLLIN},
+        {.socket = self->inlet.connections.monitor, .events = ZMQ_POLLIN},
     };
     eventfd_t wakes;
     const int ready = zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(when_ns));
     if (items[0].revents)
         eventfd_read(self->desk->wake_fd, &wakes);
+    if (items[2].revents)
+        lk_connections_update(&self->inlet.connections);
     return ready != 0;
 }
 

@@ -1,7 +1,9 @@
 /* What the daemon's main thread holds, for the three files that make it up. */
 #pragma once
 
+#include "daemon/io/log.h"
 #include "daemon/service/caretaker.h"
+#include "daemon/service/connections.h"
 #include "daemon/service/finisher.h"
 
 typedef struct lk_service {
@@ -15,6 +17,9 @@ typedef struct lk_service {
     lk_caretaker *caretaker;
     lk_gate gate;
     lk_socket control;
+    lk_connections control_connections;
+    int64_t control_drops_seen;
+    lk_log_limit control_log_limit;
     int signal_fd;
     int64_t started_ns;
     bool stopping;

@@ -36,7 +36,7 @@ def test_area_detector_numbers_form_bursts_from_the_first_one_seen(rig):
     daemon = rig.daemon(frames=4).start()
     sender = daemon.sender()
     for at in [0, 2, 1, 4, 3, 5, 6, 7]:
-        sender.send_frame(frames[at], htype=["array-1.0"], frame=41 + at, ndattr={"Shot": at})
+        sender.send_frame(frames[at], htype="array-1.0", frame=41 + at, ndattr={"Shot": at})
     for start in (0, 4):
         event = sender.reply("stored")
         assert event["burst"] == str(41 + start)

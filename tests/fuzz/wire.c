@@ -12,10 +12,11 @@
 
 enum { PIXEL_BYTES = 12, NAME_COLUMNS = 8 };
 
-static void check_frame(const lk_frame *frame)
+static void check_frame(const lk_frame *frame, lk_conversion conversion)
 {
     char time[LK_TIME_SIZE] = "";
-    REQUIRE(lk_format_bytes(frame->format) == PIXEL_BYTES);
+    const size_t widening = conversion == LK_WIDEN_INT8 ? 2 : 1;
+    REQUIRE(lk_format_bytes(frame->format) == PIXEL_BYTES * widening);
     REQUIRE(frame->count >= 0 && frame->count <= LK_MAX_FRAMES);
     REQUIRE(frame->burst[0] ? frame->index >= 0 && frame->index < LK_MAX_FRAMES
                             : frame->number >= 0);
@@ -79,7 +80,7 @@ static bool check_header(const void *text, size_t size)
     REQUIRE(!burst[0] || (lk_is_id(burst) && burst[0] != '.' && !strpbrk(burst, "/~[(!\n")));
     REQUIRE(header.frame.number >= -1 && header.frame.index >= -1);
     if (ok)
-        check_frame(&header.frame);
+        check_frame(&header.frame, header.conversion);
     if (ok && header.frame.cards)
         check_cards(header.frame.cards);
     lk_header_clear(&header);

@@ -1,5 +1,6 @@
 #include "daemon/io/wire.h"
 
+#include "daemon/io/fits/cards.h"
 #include "daemon/io/text.h"
 #include "tests/support/check.h"
 
@@ -90,7 +91,7 @@ static void whole_numbers_may_be_reals_and_may_name_a_burst(void **state)
 static void an_area_detector_header_is_taken_as_it_is(void **state)
 {
     (void)state;
-    const lk_frame *frame = frame_with("'burst': null, 'index': null, 'htype': ['array-1.0'], "
+    const lk_frame *frame = frame_with("'burst': null, 'index': null, 'htype': 'array-1.0', "
                                        "'frame': 5000000000, 'ndattr': {'A': 1}");
     assert_string_equal(frame->burst, "");
     assert_int_equal(frame->number, 5000000000);
@@ -126,7 +127,7 @@ static void a_bad_field_is_named(void **state)
         {"'shape': [2, 16385]", "shape must be"},
         {"'shape': [2, 2.5]", "shape must be"},
         {"'shape': [2, 4]", "the pixels are 12 bytes, but shape [2, 4] of type uint16 is 16"},
-        {"'type': 'int8'", "type must be uint8, uint16, int16, int32, uint32, float32 or float64"},
+        {"'type': 'int64'", "type must be uint8, uint16, int16, int32, uint32, float32 or float64"},
         {"'burst': ''", "burst must be"},
         {"'burst': '..'", "burst must be"},
         {"'burst': 'a/b'", "burst must be"},
@@ -197,44 +198,96 @@ static void an_unusable_number_costs_only_its_card(void **state)
     }
 }
 
-static void a_damaged_string_is_repaired(void **state)
+static json_t *cards_with(const char *members)
+{
+    static json_t *cards;
+    json_decref(cards);
+    return cards = json_loads(frame_with(members)->cards, 0, NULL);
+}
+
+static void a_broken_string_is_taken_as_it_stands(void **state)
 {
     (void)state;
     static const struct {
         const char *given, *meant;
     } cases[] = {
-        {"Zyla\\u0000", "Zyla "},
-        {"20 \xb0, H\xce\xb1", "20 °, Hα"},
-        {"\xe2\x82", "\xc3\xa2\xc2\x82"},
+        {"20 \xb0", "20 °"},
+        {"H\xce\xb1\tline", "Hα\tline"},
         {"\xed\xa0\xb0", "í\xc2\xa0°"},
-        {"a\tb\r\n\\'c\\'", "a\tb\r\n\"c\""},
         {"C:\\data", "C:\\data"},
         {"C:\\new\\users", "C:\\new\\users"},
         {"C:\\data\\", "C:\\data\\"},
-        {"\\udce9\\n", "\\udce9\n"},
-        {"\\ud83d\\ud83d\\ude00", "\\ud83d😀"},
+        {"\\udce9", "\\udce9"},
+        {"}}\xb0", "}}°"},
+        {"1.25' filter", "1.25\" filter"},
+        {"'a', 'b'", "\"a\", \"b\""},
     };
     for (int i = 0; i < LK_LENGTH(cases); i++) {
         char members[128];
-        snprintf(members, sizeof members, "'cards': {'A': '%s', '\xff': 1, 'B': 2}, 'run': 'é\\n'",
+        snprintf(members, sizeof members, "'cards': {'A': '%s', 'B': 2}, 'run': 'é\\n'",
                  cases[i].given);
-        json_t *cards = json_loads(frame_with(members)->cards, 0, NULL);
+        const json_t *cards = cards_with(members);
         assert_string_equal(lk_json_string_at(cards, "A"), cases[i].meant);
         assert_int_equal(lk_json_integer_at(cards, "B"), 2);
+        assert_non_null(json_object_get(cards, LK_BROKEN_CARDS));
         assert_string_equal(header.frame.run, "é\n");
-        json_decref(cards);
     }
 
-    static const char padded[] = SOUND ", \"cards\": {\"A\": \"Zyla\0\0\"}, \"\xff\": \"\xff\"}";
+    static const char padded[] = SOUND ", \"cards\": {\"A\": \"Zyla\0\0\"}, \"x\": \"\xff\"}";
     assert_ok(parse(padded, sizeof padded, PIXEL_BYTES), &error);
-    assert_string_equal(header.frame.cards, "{\"A\":\"Zyla  \"}");
+    assert_contains(header.frame.cards, "\"A\":\"Zyla\"");
+    assert_string_equal(frame_with("'cards': {'A': 'Zyla\\u0000'}")->cards, "{\"A\":\"Zyla\"}");
 }
 
-static void a_last_comma_is_ignored_but_no_other(void **state)
+static void only_attributes_may_be_paths_that_read_as_escapes(void **state)
 {
     (void)state;
-    assert_string_equal(frame_with("'cards': {'A': ',}', 'B': [1, 'c',\n], }, ")->cards,
-                        "{\"A\":\",}\",\"B\":[1,\"c\"]}");
+    const json_t *cards = cards_with(
+        "'cards': {'A': 'D:\\new'}, 'ndattr': {'B': '\\\\nas\\raw', 'C': '\\u00e9\\\\ \\''}");
+    assert_string_equal(lk_json_string_at(cards, "A"), "D:\new");
+    assert_string_equal(lk_json_string_at(cards, "B"), "\\\\nas\\raw");
+    assert_string_equal(lk_json_string_at(cards, "C"), "é\\ \"");
+}
+
+static void an_attribute_may_be_any_byte_wherever_it_stands(void **state)
+{
+    (void)state;
+    static const char *const forms[] = {"\"X\":?,\"A\":\"a\",\"B\":2",
+                                        "\"A\":\"a\",\"X\":?,\"B\":2",
+                                        "\"A\":\"a\",\"B\":2,\"X\":?"};
+    for (int i = 0; i < 256 * LK_LENGTH(forms); i++) {
+        char text[256];
+        const int size = snprintf(text, sizeof text, SOUND ", \"ndattr\":{%s}}", forms[i / 256]);
+        *strchr(text, '?') = (char)i;
+        assert_ok(parse(text, size, PIXEL_BYTES), &error);
+        assert_contains(header.frame.cards, "\"A\":\"a\"");
+        assert_contains(header.frame.cards, "\"B\":2");
+    }
+}
+
+static void cards_that_are_no_json_cost_no_other_field(void **state)
+{
+    (void)state;
+    static const char *const members[] = {
+        "'cards': {A: 1}, 'kind': 'dark'",
+        "'cards': {'A' 1, '\xff': 2}, 'kind': 'dark'",
+        "'cards': {'A': 1 'B': [2}, 'kind': 'dark'",
+        "'cards': {'A': 'b}, 'kind': 'dark'",
+        "'cards': NaN, 'kind': 'dark'",
+        "'kind': 'dark', 'ndattr': {,'A':1,,'B':2,}",
+        "'kind': 'dark', 'ndattr': {'A':'{'b':{'c':'d'},'kind':'flat'}','B':2}",
+    };
+    for (int i = 0; i < LK_LENGTH(members); i++)
+        assert_int_equal(frame_with(members[i])->kind, LK_DARK);
+    assert_false(parse_with("'other': 'a' 'kind': 'dark'", PIXEL_BYTES));
+}
+
+static void a_last_comma_is_ignored_but_no_gap_in_a_list(void **state)
+{
+    (void)state;
+    assert_string_equal(
+        frame_with("'shape': [2, 3,], 'cards': {'A': ',}', 'B': [1, 'c',\n], }, ")->cards,
+        "{\"A\":\",}\",\"B\":[1,\"c\"]}");
     assert_false(parse_with("'shape': [2,, 3]", PIXEL_BYTES));
     assert_false(parse_with("'shape': [2, 3,,]", PIXEL_BYTES));
 }
@@ -314,8 +367,11 @@ int main(void)
         cmocka_unit_test(a_refused_header_still_names_its_frame),
         cmocka_unit_test(a_header_may_be_64_kib_and_no_more),
         cmocka_unit_test(an_unusable_number_costs_only_its_card),
-        cmocka_unit_test(a_damaged_string_is_repaired),
-        cmocka_unit_test(a_last_comma_is_ignored_but_no_other),
+        cmocka_unit_test(a_broken_string_is_taken_as_it_stands),
+        cmocka_unit_test(only_attributes_may_be_paths_that_read_as_escapes),
+        cmocka_unit_test(an_attribute_may_be_any_byte_wherever_it_stands),
+        cmocka_unit_test(cards_that_are_no_json_cost_no_other_field),
+        cmocka_unit_test(a_last_comma_is_ignored_but_no_gap_in_a_list),
         cmocka_unit_test(the_number_is_set_only_by_a_running_number),
         cmocka_unit_test(a_byte_order_mark_and_a_terminator_are_ignored),
         cmocka_unit_test(a_damaged_header_is_sound_or_refused_with_a_reason),

@@ -46,8 +46,12 @@ static bool is_whole(const luckyd_frame *frame, const json_t *header, lk_error *
 char *lk_header_make(const luckyd_frame *frame, lk_frame *read, lk_error *error)
 {
     const int type = lk_name_find(lk_pixel_type_names, frame->type);
-    const size_t bytes =
-        type < 0 ? 0 : lk_format_bytes((lk_format){{frame->rows, frame->columns}, type});
+    if (type < 0) { /* int8 too: the daemon widens it, so its digests would not be ours */
+        lk_error_set(error, "type must be ");
+        lk_append_names(error->text, sizeof error->text, lk_pixel_type_names);
+        return NULL;
+    }
+    const size_t bytes = lk_format_bytes((lk_format){{frame->rows, frame->columns}, type});
     char *header = compose(frame, error);
     if (!header)
         return NULL;

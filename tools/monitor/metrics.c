@@ -42,6 +42,8 @@ static const metric of_monitor[] = {
     {"skipped_bursts", "skipped_bursts_total", "Bursts that running numbers passed over."},
     {"restarts", "camera_restarts_total", "Running numbers that started again."},
     {"disconnects", "disconnects_total", "Connections that ended."},
+    {"dropped_connections", "dropped_connections_total", "Connections dropped for a part over the size limit."},
+    {"unread_frames", "unread_frames_total", "Frames that a sender left behind when it closed."},
     {"recovered_files", "recovered_files_total", "Files that a crash left uncommitted."},
     {"deleted_frames", "deleted_frames_total", "Bad frames deleted for age or space."},
     {"open_bursts", "open_bursts", "Bursts being received."},

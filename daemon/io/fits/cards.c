@@ -248,9 +248,13 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
     }
     if ((cards && !json_is_object(cards)) || json_object_get(cards, LK_UNUSABLE_CARDS))
         lk_warn(warnings, "cards were left out: they are not a JSON object");
+    if (json_object_get(cards, LK_BROKEN_CARDS))
+        lk_warn(warnings, "cards are not valid JSON: a broken string is stored as it stands, and "
+                          "text without a name is left out");
 
     json_object_foreach ((json_t *)cards, given, card) {
-        if (strcmp(given, LK_UNUSABLE_TIME) == 0 || strcmp(given, LK_UNUSABLE_CARDS) == 0)
+        if (strcmp(given, LK_UNUSABLE_TIME) == 0 || strcmp(given, LK_UNUSABLE_CARDS) == 0 ||
+            strcmp(given, LK_BROKEN_CARDS) == 0)
             continue;
         char name[LONGEST_NAME + 1];
         const char *reason = clean_name(given, name)

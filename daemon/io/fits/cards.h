@@ -23,6 +23,7 @@ bool lk_card_name_is_usable(const char *name);
 /* Names that no card can have, under which a header's faults reach the writer's warnings. */
 #define LK_UNUSABLE_TIME "(time)"
 #define LK_UNUSABLE_CARDS "(cards)"
+#define LK_BROKEN_CARDS "(json)"
 
 /*
  * The cards that are sure to pass fitsverify, in printable ASCII, each as [value, "comment"] or a
