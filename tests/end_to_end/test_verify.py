@@ -1,6 +1,8 @@
 """lucky verify passes a sound archive wherever it lies, and names each fault of another."""
 
+import ctypes
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -244,3 +246,14 @@ def test_what_is_no_archive_fails(rig):
     (rig.folder / "file").touch()
     for name, cause in [("absent", "No such"), ("empty", "no manifests"), ("file", "not a folder")]:
         assert cause in rig.lucky("verify", name, status=1).stderr
+
+
+def test_a_manifest_is_read_a_few_times_however_many_products_it_has(rig):
+    fits.writeto(rig.folder / "a.fits", make_burst(20, (20, 24)))
+    rig.lucky("select", "a.fits", "--out", "out", "--set", "post=wavelet,stack")
+    (manifest,) = rig.folder.glob("out/manifests/*/*/*.json")
+    libc, opened, closed, event_bytes = ctypes.CDLL(None), 0x20, 0x10, 16
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as watch:
+        assert libc.inotify_add_watch(watch.fileno(), bytes(manifest), opened | closed) >= 0
+        assert verify(rig, "out")[2]["products"] > 10
+        assert 1 <= len(watch.read(1 << 16)) / (2 * event_bytes) <= 4
