@@ -179,7 +179,8 @@ static bool keep_all(lk_service *self, const json_t *request, lk_error *outcome)
     lk_error error;
     bool noted = true;
     for (int i = chosen.first; i < chosen.end; i++)
-        noted &= lk_keep_all_note(&self->shared.stores[i], span_ns, &error);
+        noted &= lk_keep_all_note(&self->shared.stores[i], lk_caretaker_running_ns(self->caretaker),
+                                  span_ns, &error);
     if (!noted)
         lk_append(outcome->text, sizeof outcome->text, ", but a restart would forget that: %s",
                   error.text);
@@ -190,10 +191,10 @@ static bool keep_all(lk_service *self, const json_t *request, lk_error *outcome)
 void lk_service_resume_keep_all(lk_service *self)
 {
     for (int i = 0; i < self->channel_count; i++) {
-        const int64_t left_ns = lk_keep_all_left_ns(&self->shared.stores[i]);
+        const int64_t left_ns =
+            lk_keep_all_left_ns(&self->shared.stores[i], lk_caretaker_running_ns(self->caretaker));
         if (left_ns == 0)
             continue;
-        /* The clock may have been set back. */
         const double minutes = fmin((double)left_ns / ns_per_minute, most_keep_all_minutes);
         lk_channel_keep_all(self->channels[i], lk_clock_ns() + (int64_t)(minutes * ns_per_minute));
         lk_log(LK_INFO, "%s: still keeping every frame, for %.1f minutes",

@@ -103,3 +103,19 @@ def test_frames_stored_while_the_clock_was_behind_are_kept_for_the_whole_limit(r
     edit_note(daemon, lambda note: {"boot_ns": note["boot_ns"] + 73 * HOUR_NS})
     daemon.start()
     wait_until(lambda: is_deleted(daemon, behind), "its turn, after 73 hours of running")
+
+
+def test_keep_all_lasts_what_was_asked_through_steps_and_reboots(rig):
+    clock = Clock(rig)
+    daemon = rig.daemon().start(env=clock.env)
+    daemon.ask("keep_all", minutes=30)
+    for offset, ran_s, left_s in [("-30d", 0, 1800), ("+1y", 600, 1200), ("-1y", 1200, 0)]:
+        daemon.stop()
+        clock.set(offset)
+        if ran_s:
+            edit_note(
+                daemon,
+                lambda note, s=ran_s: {"boot_id": "", "running_ns": note["running_ns"] + s * 10**9},
+            )
+        daemon.start(env=clock.env)
+        assert left_s - 100 < daemon.status()["channels"][0]["keep_all_s"] <= left_s
