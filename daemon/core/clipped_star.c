@@ -8,8 +8,7 @@ enum { APERTURE = 256 };
 /* Anything larger is a disk, whose limb tells its sharpness. */
 static const float most_lit_pixels = 64 * 64;
 
-/* The brightest run of a clipped star, as a share of the ceiling. A hot pixel lifts none that far.
- */
+/* The brightest run of a clipped star, as a share of the ceiling. No hot pixel gives as much. */
 static const float least_peak = 0.2F;
 
 /* The rms that the scores are given, which is usual for Strehl ratios. */
@@ -83,7 +82,10 @@ bool lk_score_clipped_star(const lk_burst *burst, const lk_looks *looks, lk_scor
         squares += light[i] * light[i];
     }
     mean /= count;
-    const double rms = sqrt(squares / count - mean * mean), share = fmin(clipped / count, 1);
+    const double rms = sqrt(squares / count - mean * mean);
+    /* Scintillation changes the light too, so it counts for little until most frames are clipped.
+     */
+    const double share = pow(fmin(clipped / count, 1), 2);
     for (int i = 0; rms > 0 && i < looks->count; i++) {
         double *score = &scores->of[looks->of[i].index];
         *score += share * (1 + spread * (mean - light[i]) / rms - *score);

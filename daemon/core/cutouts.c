@@ -13,7 +13,8 @@ enum {
     SIDE_STEP = 16,   /* the sides of what is tracked are multiples, so that bursts share plans */
     LEAST_CLEAR = 48, /* pixels along a side of an area that is worth keeping to */
     SEARCHED_PIXELS = 16, /* a placed frame would have gone to any better peak this near */
-    MANY_LOST = 8,        /* more than one frame in this many is much of a burst */
+    FLARE_MARGIN = 20, /* pixels around a flare, in which its halo is too steep for a mask's rim */
+    MANY_LOST = 8,     /* more than one frame in this many is much of a burst */
 };
 
 /* Motion, in rms and as a share of a tile's side, beyond which the tiles should follow it. */
@@ -22,12 +23,18 @@ static const double most_motion = 0.1;
 /* A frame this many times the rms motion from the others' mean has moved as they do. */
 static const double ordinary_motion = 4;
 
-/* Screening allows this share of the frame's side, so a frame that moved less is not excused by it.
- */
+/* Motion that screening allows, as a share of the frame's side. Less excuses no frame. */
 static const double screened_motion = 0.08;
 
 /* With fixed edges in a smaller share of the tiles, the others outvote them. */
 static const double most_edge_share = 0.5;
+
+/* A mask over more of the frame than this leaves too little to rank by. */
+static const float most_masked_share = 0.7F;
+
+/* A flare multiplies the light above the background by more than cloud divides it in a sound frame.
+ */
+static const float flare_growth = 3;
 
 /* Of some frames' shifts. */
 typedef struct motion {
@@ -37,12 +44,12 @@ typedef struct motion {
 
 typedef struct choice {
     lk_burst *burst;
+    const lk_calibration *calibration; /* or NULL */
     const lk_looks *looks;
     lk_shape shape;
     int anchor; /* the frame from which the others are sought */
     int place;  /* of its look, or -1 */
-    /* If most of that frame is sky: the box around its target, or else all of it. Otherwise no
-     * rows. */
+    /* If that frame is mostly sky, the box around its target or the whole frame; else zeroed. */
     lk_rect target;
     bool use[LK_MAX_FRAMES];
     lk_alignment alignments[LK_MAX_FRAMES]; /* as far as they are known */
@@ -72,12 +79,34 @@ static int place_of_look(const lk_looks *looks, int index)
     return place;
 }
 
+/* A flare on a faint field looks like a target on sky, but the burst begins or ends without it. */
+static bool is_lit_by_flare(const lk_looks *looks, int place)
+{
+    const lk_look *own = &looks->of[place], *first = looks->of, *last = first + looks->count - 1;
+    return own->mean - own->bottom >
+           flare_growth * fminf(first->mean - first->bottom, last->mean - last->bottom);
+}
+
+/* Whether a flare outshines the scene enough to mislead its shifts. A spot that drifts off cannot.
+ */
+static bool has_bright_flare(const lk_looks *looks)
+{
+    float highest = 0, at_ends = INFINITY;
+    for (int i = 0; i < looks->count; i++) {
+        const float height = looks->of[i].peak - looks->of[i].mean;
+        highest = fmaxf(highest, height);
+        at_ends = i == 0 || i == looks->count - 1 ? fminf(at_ends, height) : at_ends;
+    }
+    return highest > flare_growth * at_ends;
+}
+
 /* Stars or hot pixels all over the sky leave no box. */
 static lk_rect find_target(const lk_looks *looks, int place, lk_shape shape)
 {
     const lk_rect box = lk_find_target_in_frame(looks, place, shape);
-    return !box.rows && lk_looks_are_mostly_sky(looks) ? (lk_rect){0, 0, shape.rows, shape.cols}
-                                                       : box;
+    if (lk_looks_are_mostly_sky(looks))
+        return box.rows ? box : (lk_rect){0, 0, shape.rows, shape.cols};
+    return is_lit_by_flare(looks, place) ? (lk_rect){0} : box;
 }
 
 /* Whether a frame is valid, and its shift is known. */
@@ -151,8 +180,7 @@ static bool excuse_motion(const choice *self)
     return any;
 }
 
-/* Seeks the frames that are lost or off target. Sets `moved` if any has to be measured elsewhere.
- */
+/* Seeks the frames that are lost or off target. Sets `moved` if any needs another cutout. */
 static bool seek_frames(choice *self, const lk_alignment *first, const lk_cell_mask *spoilt,
                         bool *moved, lk_error *error)
 {
@@ -163,7 +191,8 @@ static bool seek_frames(choice *self, const lk_alignment *first, const lk_cell_m
             self->alignments[i] = (lk_alignment){.placed = false};
         }
     }
-    if (!lk_track(burst, self->use, self->anchor, spoilt, self->alignments, error))
+    if (!lk_track(burst, self->calibration, self->use, self->anchor, spoilt, self->alignments,
+                  error))
         return false;
     *moved |= excuse_motion(self);
     for (int i = 0; i < burst->count; i++) {
@@ -175,7 +204,7 @@ static bool seek_frames(choice *self, const lk_alignment *first, const lk_cell_m
     return true;
 }
 
-static int by_value(const void *left, const void *right)
+static int compare_floats(const void *left, const void *right)
 {
     const float a = *(const float *)left, b = *(const float *)right;
     return (a > b) - (a < b);
@@ -197,7 +226,7 @@ static range range_of_shifts(const choice *self, bool down)
         if (counts(self, i))
             shifts[count++] = down ? self->alignments[i].rows - anchor.rows
                                    : self->alignments[i].cols - anchor.cols;
-    qsort(shifts, count, sizeof *shifts, by_value);
+    qsort(shifts, count, sizeof *shifts, compare_floats);
 
     range best = {0, 0};
     for (int first = 0, end = 0, most = 0; first < count; first++) {
@@ -211,19 +240,27 @@ static range range_of_shifts(const choice *self, bool down)
     return best;
 }
 
-/* What the frames all show clear of the spoilt cells, or failing that at all, in the anchor's
- * pixels. */
-static lk_rect shared_area(const choice *self, const lk_cell_mask *spoilt, bool follows)
+/* The part of the scene that the frames all show, in the anchor's pixels. */
+static lk_rect shared_area(const choice *self, bool follows)
 {
     const range still = {0, 0};
     const range down = follows ? range_of_shifts(self, true) : still;
     const range across = follows ? range_of_shifts(self, false) : still;
-    const lk_rect shared = {(int)lroundf(-down.low), (int)lroundf(-across.low),
-                            self->shape.rows - (int)lroundf(down.high - down.low),
-                            self->shape.cols - (int)lroundf(across.high - across.low)};
-    if (self->place < 0)
-        return shared;
+    return (lk_rect){(int)lroundf(-down.low), (int)lroundf(-across.low),
+                     self->shape.rows - (int)lroundf(down.high - down.low),
+                     self->shape.cols - (int)lroundf(across.high - across.low)};
+}
 
+/* The best part of that which no frame has in a spoilt cell; zeroed if too little is left. */
+static lk_rect clear_area(const choice *self, const lk_cell_mask *spoilt, bool follows)
+{
+    const lk_rect none = {0}, shared = shared_area(self, follows);
+    if (self->place < 0)
+        return none;
+
+    /* The shifts that `shared` allows for. */
+    const range down = {(float)-shared.row, (float)(self->shape.rows - shared.rows - shared.row)};
+    const range across = {(float)-shared.col, (float)(self->shape.cols - shared.cols - shared.col)};
     const lk_alignment anchor = self->alignments[self->anchor];
     lk_cell_mask ever = {0};
     for (int i = 0; i < self->burst->count; i++)
@@ -234,7 +271,7 @@ static lk_rect shared_area(const choice *self, const lk_cell_mask *spoilt, bool 
                 -fminf(fmaxf(self->alignments[i].cols - anchor.cols, across.low), across.high));
     const lk_rect clear =
         lk_cell_mask_best_outside(&ever, &self->looks->of[self->place], self->looks->grid, shared);
-    return LK_MIN(clear.rows, clear.cols) >= LEAST_CLEAR ? clear : shared;
+    return LK_MIN(clear.rows, clear.cols) >= LEAST_CLEAR ? clear : none;
 }
 
 static lk_rect resized(lk_rect rect, int rows, int cols)
@@ -257,7 +294,9 @@ static int side_within(int length)
 static void set_cutouts(const choice *self, const lk_cell_mask *spoilt, bool follows)
 {
     const lk_rect box = self->target, given = self->burst->region;
-    lk_rect area = box.rows ? box : shared_area(self, spoilt, follows);
+    lk_rect area = box.rows ? box : clear_area(self, spoilt, follows);
+    if (!area.rows)
+        area = shared_area(self, follows);
     if (!box.rows && given.rows)
         area = lk_rect_overlap(area, given);
     area = box.rows ? resized(area, side_around(box.rows, self->shape.rows),
@@ -276,33 +315,62 @@ static void set_cutouts(const choice *self, const lk_cell_mask *spoilt, bool fol
                 area.col + (int)lroundf(share * (self->alignments[i].cols - anchor.cols))};
 }
 
+/* False if no frame is in use. */
+static bool begin_choice(choice *self, const lk_scores *scores)
+{
+    self->shape = lk_burst_scored_format(self->burst).shape;
+    for (int i = 0; i < self->burst->count; i++) {
+        self->use[i] = self->burst->slots[i].verdict == LK_UNRANKED;
+        self->alignments[i] = scores->alignments[i];
+    }
+    if ((self->anchor = find_anchor(self, scores)) < 0)
+        return false;
+    if ((self->place = place_of_look(self->looks, self->anchor)) >= 0)
+        self->target = find_target(self->looks, self->place, self->shape);
+    return true;
+}
+
+bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration, const lk_looks *looks,
+                     const lk_scores *scores, lk_error *error)
+{
+    choice self = {.burst = burst, .calibration = calibration, .looks = looks};
+    if (!begin_choice(&self, scores))
+        return true;
+    bool found = false;
+    if (!self.target.rows) {
+        lk_cell_mask flare = {0};
+        found = has_bright_flare(looks) &&
+                lk_add_brightenings(&flare, looks, motion_of(&self).rms) &&
+                lk_cell_mask_widen(&flare, looks->grid, FLARE_MARGIN) < most_masked_share;
+        if (found)
+            burst->self_calibration = lk_self_mask(burst, calibration, &flare, error);
+    } else if (burst->received >= LK_LEAST_CALIBRATING && lk_looks_are_mostly_sky(looks)) {
+        if (!lk_find_wide_hot_spots(burst, calibration, &found, error))
+            return false;
+        if (found)
+            burst->self_calibration = lk_self_dark(burst, calibration, error);
+    }
+    return !found || burst->self_calibration;
+}
+
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const lk_looks *looks,
                        const lk_scores *scores, lk_error *error)
 {
-    choice self = {burst, looks, .shape = lk_burst_scored_format(burst).shape};
-    for (int i = 0; i < burst->count; i++) {
-        self.use[i] = burst->slots[i].verdict == LK_UNRANKED;
-        self.alignments[i] = scores->alignments[i];
-    }
-    if ((self.anchor = find_anchor(&self, scores)) < 0)
+    lk_calibration *masked = burst->self_calibration;
+    choice self = {.burst = burst, .calibration = masked ? masked : calibration, .looks = looks};
+    if (!begin_choice(&self, scores))
         return true;
-    if ((self.place = place_of_look(looks, self.anchor)) >= 0)
-        self.target = find_target(looks, self.place, self.shape);
 
     const int side = LK_MIN(self.shape.rows, self.shape.cols);
     const double rms = motion_of(&self).rms;
-    lk_cell_mask spoilt = {0};
-    double edge_share = 0;
-    bool flares = false;
-    if (!self.target.rows) {
-        edge_share = lk_add_fixed_edges(&spoilt, looks, rms);
-        flares = lk_add_brightenings(&spoilt, looks, rms);
-    }
+    lk_cell_mask edges = {0};
+    const double edge_share = self.target.rows ? 0 : lk_add_fixed_edges(&edges, looks, rms);
+    lk_cell_mask spoilt = edges;
+    const bool flares = !self.target.rows && lk_add_brightenings(&spoilt, looks, rms);
 
     /* Where the tiles saw nothing change, only a small target can have moved unseen. */
     bool moved = scores->varies && rms > most_motion * LK_MIN(side, LK_CLARITY_SIDE);
-    /* Where much of a burst went astray, or an edge may have held it, the rest only seems aligned.
-     */
+    /* If many frames are lost, or an edge may have held them, the rest only seem aligned. */
     if (count_lost(&self) * MANY_LOST > burst->received || (moved && edge_share > most_edge_share))
         doubt_all(&self);
     const bool may_hide =
@@ -313,13 +381,21 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const
     if ((lost || (excusable && count_off_target(burst) > 0)) &&
         !seek_frames(&self, scores->alignments, &spoilt, &moved, error))
         return false;
-    if (moved || flares || edge_share > most_edge_share)
-        set_cutouts(&self, &spoilt, moved);
-    if (!moved || burst->received < LK_LEAST_CALIBRATING)
+
+    /* A mask's rim in a flare's halo is sharp, so tiles that keep off the flare are better. */
+    const bool avoids_flare = flares && clear_area(&self, &spoilt, moved).rows > 0;
+    if (avoids_flare) {
+        lk_calibration_drop(masked);
+        burst->self_calibration = masked = NULL;
+        self.calibration = calibration;
+    }
+    if (moved || avoids_flare || edge_share > most_edge_share)
+        set_cutouts(&self, avoids_flare ? &spoilt : &edges, moved);
+    if (!moved || burst->received < LK_LEAST_CALIBRATING || (masked && self.target.rows))
         return true;
-    lk_calibration_drop(burst->self_calibration);
     burst->self_calibration =
-        (self.target.rows ? lk_self_dark : lk_self_flat)(burst, calibration, error);
+        (self.target.rows ? lk_self_dark : lk_self_flat)(burst, self.calibration, error);
+    lk_calibration_drop(masked);
     return burst->self_calibration != NULL;
 }
 
@@ -336,7 +412,7 @@ void lk_cutouts_clear(lk_burst *burst)
 bool lk_cutouts_reject_strays(lk_burst *burst, const lk_looks *looks, const lk_scores *scores)
 {
     /* A flare makes the scene itself another. */
-    bool any = false, flaring = burst->tracked.rows && !burst->follows;
+    bool any = false, flaring = (burst->tracked.rows || burst->self_calibration) && !burst->follows;
     for (int i = 0; burst->rules.screen && i < looks->count; i++)
         flaring |= looks->of[i].flaring;
     for (int i = 0; burst->rules.screen && i < burst->count; i++) {

@@ -9,9 +9,16 @@
 #include "daemon/core/look.h"
 
 /*
- * Sets the burst's `tracked`, `follows` and `self_calibration` and its slots' cutouts, or leaves
- * them zeroed if the first measurement stands. `looks` may hold no frames. Fails if out of memory,
- * or if a frame cannot be read again.
+ * The first step. If a flare or wide hot spots mislead the tiles, gives the burst a
+ * `self_calibration` that hides them. The burst must then be scored again before the second step.
+ * Both steps fail if out of memory, or if a frame cannot be read again.
+ */
+bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration, const lk_looks *looks,
+                     const lk_scores *scores, lk_error *error);
+
+/*
+ * The second step. Sets the burst's `tracked`, `follows` and `self_calibration` and its slots'
+ * cutouts, or leaves them if the last measurement stands. `looks` may hold no frames.
  *
  * A frame that screening called off target is made unranked again, with its reason still on, if it
  * may only have moved.
@@ -19,7 +26,7 @@
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const lk_looks *looks,
                        const lk_scores *scores, lk_error *error);
 
-/* Undoes that, but for the frames that were made unranked. */
+/* Undoes both, but for the frames that were made unranked. */
 void lk_cutouts_clear(lk_burst *burst);
 
 /*

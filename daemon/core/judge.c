@@ -10,7 +10,6 @@
 #include "daemon/core/region.h"
 #include "daemon/core/screening.h"
 #include "daemon/core/selection.h"
-#include "daemon/core/self_calibration.h"
 #include "kernels/guard.h"
 #include "kernels/rest.h"
 
@@ -314,42 +313,45 @@ static bool review_and_score(lk_judge *self, lk_burst *burst)
     return found.moved ? measure_and_score_again(self, burst) : score_valid(self, burst, NULL);
 }
 
-/* On dark sky, spots that are too wide to be mended can outshine the target. */
-static bool subtract_hot_spots(lk_judge *self, lk_burst *burst)
+static int count_scored(const lk_judge *self, const lk_burst *burst)
 {
-    const lk_calibration *given = given_recipe(burst).calibration;
-    bool found = false;
-    if (burst->received >= LK_LEAST_CALIBRATING && lk_looks_are_mostly_sky(&self->looks) &&
-        !lk_find_wide_hot_spots(burst, given, &found, &burst->trouble))
-        return false;
-    if (!found || burst->self_calibration)
-        return true;
-    burst->self_calibration = lk_self_dark(burst, given, &burst->trouble);
-    return burst->self_calibration && measure_and_score_again(self, burst);
+    int count = 0;
+    for (int i = 0; i < burst->count; i++)
+        count += self->use[i] && isfinite(self->scores.of[i]);
+    return count;
 }
 
-/* Measures the burst again if its first scores show that clarity's tiles should be cut otherwise.
+/* Gives the burst cutouts if its scores ask for them, and keeps them unless they miss the target.
  */
+static bool try_cutouts(lk_judge *self, lk_burst *burst)
+{
+    const int scored = count_scored(self, burst);
+    const double quality = self->scores.quality;
+    const double least_quality = quality == 0 ? least_new_quality : quality / MOST_QUALITY_LOSS;
+    lk_calibration *masked = lk_calibration_hold(burst->self_calibration);
+    bool ok = burst->cut_out = lk_cutouts_choose(burst, given_recipe(burst).calibration,
+                                                 &self->looks, &self->scores, &burst->trouble);
+    if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
+        (self->scores.quality < least_quality || count_scored(self, burst) < scored)) {
+        lk_cutouts_clear(burst);
+        burst->self_calibration = lk_calibration_hold(masked);
+        ok = measure_and_score_again(self, burst);
+    }
+    lk_calibration_drop(masked);
+    return ok;
+}
+
+/* Measures the burst again if its first scores show that clarity's tiles were misled. */
 static bool cut_out(lk_judge *self, lk_burst *burst)
 {
     if (!burst->surveyed)
         self->looks.count = 0;
-    if (!subtract_hot_spots(self, burst))
+    if (!burst->self_calibration && /* else the first back end got this far, and then failed */
+        (!lk_cutouts_mask(burst, given_recipe(burst).calibration, &self->looks, &self->scores,
+                          &burst->trouble) ||
+         (burst->self_calibration && !measure_and_score_again(self, burst))))
         return false;
-    const double quality = self->scores.quality;
-    const double least_quality = quality == 0 ? least_new_quality : quality / MOST_QUALITY_LOSS;
-    if (!lk_cutouts_choose(burst, given_recipe(burst).calibration, &self->looks, &self->scores,
-                           &burst->trouble))
-        return false;
-    burst->cut_out = true;
-    if (burst->tracked.rows == 0)
-        return true;
-    if (!measure_and_score_again(self, burst))
-        return false;
-    if (!(self->scores.quality < least_quality))
-        return true;
-    lk_cutouts_clear(burst);
-    return measure_and_score_again(self, burst);
+    return try_cutouts(self, burst);
 }
 
 static bool score(lk_judge *self, lk_burst *burst)

@@ -11,15 +11,20 @@ enum { FRAMES = 32 };
 /* Enough for a star to show that it flickers. */
 enum { STEADY_FRAMES = 6 };
 
-/* Pixels. A hot spot stands above those at the first distance, which are like those at the second.
- */
-enum { SPOT_REACH = 3, SKY_REACH = 10 };
+/* Pixels. A hot spot stands above the pixels at the first distance. The sky is at the second. */
+enum { SPOT_REACH = 3, SKY_REACH = 8 };
 
-/* As a share of the peak. The first ring around a star is three times as bright. */
-static const float most_ring = 0.005F;
+/*
+ * As shares of a star's height: the most that it falls within a pixel of its top, and the least
+ * light that its diffraction rings and halo have at SPOT_REACH.
+ */
+static const float steepest_star = 0.97F, least_halo = 0.003F;
 
 /* A steady spot stands this many times as high as the range of its values. */
 static const float steadiness = 4;
+
+/* In ranges of the sky's noise. A higher spot has over ten times that noise. */
+static const float masked_height = 50;
 
 /* In frames' worth of the mean light. A pixel that has read less than this keeps a flat near 1. */
 static const float least_light = 2;
@@ -47,6 +52,25 @@ static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape)
         memcpy(copy->gain, given->gain, bytes);
     }
     return copy;
+}
+
+lk_calibration *lk_self_mask(const lk_burst *burst, const lk_calibration *given,
+                             const lk_cell_mask *mask, lk_error *error)
+{
+    const lk_shape shape = lk_burst_scored_format(burst).shape;
+    const lk_grid grid = lk_grid_of(shape.rows, shape.cols);
+    lk_calibration *maps = copy_of(given, shape);
+    if (!maps) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    for (int y = 0; y < shape.rows; y++)
+        for (int x = 0; x < shape.cols; x += LK_RUN_PIXELS)
+            for (int i = x;
+                 lk_cell_mask_has(mask, grid, y, x) && i < LK_MIN(x + LK_RUN_PIXELS, shape.cols);
+                 i++)
+                maps->gain[(size_t)y * shape.cols + i] = NAN;
+    return maps;
 }
 
 /*
@@ -227,36 +251,76 @@ static bool take_extremes(extremes *self, const lk_burst *burst, const lk_calibr
     return true;
 }
 
-/* The highest of the least values at `reach` pixels to either side, above and below. */
-static float surroundings(const extremes *self, size_t pixel, int reach)
+/* How far a pixel is above those at SPOT_REACH to either side, above and below. */
+static float spot_height(const float *at, int cols)
 {
-    const ptrdiff_t down = (ptrdiff_t)reach * self->shape.cols;
-    const float *at = &self->least[pixel];
-    const float across = LK_MAX(at[-reach], at[reach]), along = LK_MAX(at[-down], at[down]);
-    return LK_MAX(across, along);
-}
-
-static float spot_height(const extremes *self, size_t pixel)
-{
-    const float excess = self->least[pixel] - surroundings(self, pixel, SPOT_REACH);
+    const ptrdiff_t down = (ptrdiff_t)SPOT_REACH * cols;
+    const float across = LK_MAX(at[-SPOT_REACH], at[SPOT_REACH]),
+                along = LK_MAX(at[-down], at[down]);
+    const float excess = *at - LK_MAX(across, along);
     return lk_is_finite(excess) ? LK_MAX(excess, 0) : 0;
 }
 
-/* A star flickers, or is clipped and has no range, or if adaptive optics steady it, has a ring. */
+static float range_at(const extremes *self, size_t pixel)
+{
+    return self->greatest[pixel] - self->least[pixel];
+}
+
+/* The median of the greatest values on the square at `reach` around a pixel, within the frame. */
+static float level_around(const extremes *self, int row, int col, int reach)
+{
+    float values[8 * SKY_REACH];
+    int count = 0;
+    for (int y = row - reach; y <= row + reach; y++)
+        for (int x = col - reach; x <= col + reach; x += abs(y - row) == reach ? 1 : 2 * reach)
+            if (y >= 0 && y < self->shape.rows && x >= 0 && x < self->shape.cols)
+                values[count++] = self->greatest[(size_t)y * self->shape.cols + x];
+    return count > 0 ? lk_quantile(values, count, 0.5F) : NAN;
+}
+
+/* The pixel within 2 of another that has the greatest value, SPOT_REACH inside the frame. */
+static size_t highest_nearby(const extremes *self, size_t pixel)
+{
+    const int rows = self->shape.rows, cols = self->shape.cols;
+    const int row = (int)(pixel / cols), col = (int)(pixel % cols);
+    size_t top = pixel;
+    for (int y = LK_MAX(row - 2, SPOT_REACH); y < LK_MIN(row + 3, rows - SPOT_REACH); y++)
+        for (int x = LK_MAX(col - 2, SPOT_REACH); x < LK_MIN(col + 3, cols - SPOT_REACH); x++)
+            if (self->greatest[(size_t)y * cols + x] > self->greatest[top])
+                top = (size_t)y * cols + x;
+    return top;
+}
+
+/*
+ * Whether the greatest values rise from a pixel to a spot with the rounded top and the halo that a
+ * telescope gives a star.
+ */
+static bool is_in_star(const extremes *self, size_t pixel)
+{
+    size_t top = pixel;
+    while ((pixel = highest_nearby(self, top)) != top)
+        top = pixel;
+    const int cols = self->shape.cols, row = (int)(top / cols), col = (int)(top % cols);
+    const float *at = &self->greatest[top], height = spot_height(at, cols);
+    const float fall = *at - fminf(fminf(at[-1], at[1]), fminf(at[-cols], at[cols]));
+    return fall < steepest_star * height &&
+           level_around(self, row, col, SPOT_REACH) - level_around(self, row, col, SKY_REACH) >
+               least_halo * height;
+}
+
+/* A star mostly flickers, or is clipped and has no range. Adaptive optics can steady it. */
 static bool is_surely_hot(const extremes *self, size_t pixel)
 {
-    const float range = self->greatest[pixel] - self->least[pixel],
-                height = spot_height(self, pixel);
-    return range > 0 && height > steadiness * range &&
-           surroundings(self, pixel, SPOT_REACH) - surroundings(self, pixel, SKY_REACH) <
-               most_ring * height;
+    const float range = range_at(self, pixel);
+    return range > 0 && spot_height(&self->least[pixel], self->shape.cols) > steadiness * range &&
+           !is_in_star(self, pixel);
 }
 
 static bool has_wide_spot(const extremes *self)
 {
     const size_t cols = self->shape.cols;
-    for (int y = SKY_REACH; y < self->shape.rows - SKY_REACH - 1; y++)
-        for (size_t at = y * cols + SKY_REACH; at + SKY_REACH + 1 < (y + 1) * cols; at++)
+    for (int y = SPOT_REACH; y < self->shape.rows - SPOT_REACH - 1; y++)
+        for (size_t at = y * cols + SPOT_REACH; at + SPOT_REACH + 1 < (y + 1) * cols; at++)
             if (is_surely_hot(self, at) && is_surely_hot(self, at + 1) &&
                 is_surely_hot(self, at + cols))
                 return true;
@@ -273,7 +337,21 @@ bool lk_find_wide_hot_spots(const lk_burst *burst, const lk_calibration *given, 
     return ok;
 }
 
-/* A target moves on, so what is bright and small in the frames' least values is the sensor's. */
+/* The range that noise alone gives a pixel, in a frame that is mostly sky. */
+static float sky_range(const extremes *self)
+{
+    int rows[LK_SAMPLE];
+    float ranges[LK_SAMPLE];
+    const int count = lk_sample(self->shape.rows, LK_SAMPLE, rows), cols = self->shape.cols;
+    for (int i = 0; i < count; i++)
+        ranges[i] = range_at(self, (size_t)rows[i] * cols + i * cols / count);
+    return lk_quantile(ranges, count, 0.25F);
+}
+
+/*
+ * What is bright and small in the frames' least values is the sensor's, unless it is a star. A spot
+ * that is far noisier than the sky is masked, since subtracting it would leave that noise.
+ */
 lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given, lk_error *error)
 {
     extremes seen;
@@ -281,9 +359,16 @@ lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given,
     if (take_extremes(&seen, burst, given, FRAMES, error) && !(maps = copy_of(given, seen.shape)))
         lk_error_set(error, "out of memory");
     const size_t cols = seen.shape.cols;
+    const float noise = maps ? sky_range(&seen) : 0;
     for (int y = SPOT_REACH; maps && y < seen.shape.rows - SPOT_REACH; y++)
-        for (size_t at = y * cols + SPOT_REACH; at + SPOT_REACH < (y + 1) * cols; at++)
-            maps->dark[at] += spot_height(&seen, at);
+        for (size_t at = y * cols + SPOT_REACH; at + SPOT_REACH < (y + 1) * cols; at++) {
+            const float height = spot_height(&seen.least[at], seen.shape.cols);
+            if (height == 0 || height < noise / 2 || is_in_star(&seen, at))
+                continue;
+            maps->dark[at] += height;
+            if (height > masked_height * noise)
+                maps->gain[at] = NAN;
+        }
     free(seen.least);
     return maps;
 }

@@ -223,6 +223,24 @@ void lk_cell_mask_add_moved(lk_cell_mask *self, const lk_cell_mask *from, lk_gri
                 self->rows[y] |= dx < 0 ? from->rows[y - dy] >> -dx : from->rows[y - dy] << dx;
 }
 
+float lk_cell_mask_widen(lk_cell_mask *self, lk_grid grid, int pixels)
+{
+    const int down = LK_CEIL_DIV(pixels * grid.down, grid.rows);
+    const int across = LK_CEIL_DIV(pixels * grid.across, grid.runs * LK_RUN_PIXELS);
+    lk_cell_mask wide = {0};
+    int count = 0;
+    for (int y = 0; y < grid.down; y++) {
+        for (int from = LK_MAX(y - down, 0); from <= LK_MIN(y + down, grid.down - 1); from++)
+            wide.rows[y] |= self->rows[from];
+        for (int step = 0; step < across; step++)
+            wide.rows[y] |= wide.rows[y] << 1 | wide.rows[y] >> 1;
+        for (int x = 0; x < grid.across; x++)
+            count += (int)(wide.rows[y] >> x & 1);
+    }
+    *self = wide;
+    return (float)count / (float)(grid.down * grid.across);
+}
+
 /* Of `cells` that share `length` as lk_grid_row and lk_grid_run do, the one that holds `at`. */
 static int cell_at(int at, int length, int cells)
 {

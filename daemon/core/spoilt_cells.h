@@ -15,13 +15,15 @@ typedef struct lk_cell_mask {
  */
 double lk_add_fixed_edges(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels);
 
-/* Adds the cells that grew much brighter during the burst, as in a flare. Returns whether any did.
- */
+/* Adds the cells that grew much brighter during the burst, as in a flare. False if none did. */
 bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels);
 
 /* Adds the cells that overlap those of `from` once they are moved by that many pixels. */
 void lk_cell_mask_add_moved(lk_cell_mask *self, const lk_cell_mask *from, lk_grid grid, float down,
                             float across);
+
+/* Adds the cells within about `pixels` of the mask. Returns the share of the cells now in it. */
+float lk_cell_mask_widen(lk_cell_mask *self, lk_grid grid, int pixels);
 
 /* Whether a pixel of the frame lies in the mask. */
 bool lk_cell_mask_has(const lk_cell_mask *self, lk_grid grid, int row, int col);

@@ -31,6 +31,7 @@ static const float band = 0.25F;
 
 typedef struct tracker {
     const lk_burst *burst;
+    const lk_calibration *calibration; /* or NULL */
     const lk_cell_mask *ignored;
     int bin;         /* pixels along each side of one */
     lk_shape binned; /* of an overview */
@@ -85,19 +86,28 @@ static bool open_tracker(tracker *self, lk_error *error)
            lk_fail(error, "FFTW cannot transform %d x %d", padded.rows, padded.cols);
 }
 
+LK_INLINE void read_row(lk_pixel_type type, const tracker *self, lk_view frame, int y,
+                        float *restrict to)
+{
+    const void *row = lk_view_row(frame, y);
+    const lk_calibration *maps = self->calibration;
+    const size_t first = (size_t)y * frame.cols;
+    for (int x = 0; x < frame.cols; x++)
+        to[x] = (float)lk_pixel(row, x, type);
+    for (int x = 0; maps && x < frame.cols; x++)
+        to[x] = (to[x] - maps->dark[first + x]) * maps->gain[first + x];
+}
+
 /*
  * Adds the pixels of a row that are present to `sums`, and counts them. Each is the median of
  * itself and those above and below it, so that no hot pixel passes for a star.
  */
-LK_INLINE void add_row(lk_pixel_type type, lk_view frame, int y, int cols, float *restrict sums,
-                       float *restrict counts)
+static void add_row(const float *above, const float *row, const float *below, int cols,
+                    float *restrict sums, float *restrict counts)
 {
-    const void *above = lk_view_row(frame, y > 0 ? y - 1 : 2), *row = lk_view_row(frame, y);
-    const void *below = lk_view_row(frame, y < frame.rows - 1 ? y + 1 : y - 2);
     for (int x = 0; x < cols; x++) {
-        const float a = (float)lk_pixel(above, x, type), b = (float)lk_pixel(below, x, type);
-        const float own = (float)lk_pixel(row, x, type), low = LK_MIN(a, b), high = LK_MAX(a, b);
-        const float lowered = LK_MIN(high, own), value = LK_MAX(low, lowered);
+        const float low = LK_MIN(above[x], below[x]), high = LK_MAX(above[x], below[x]);
+        const float lowered = LK_MIN(high, row[x]), value = LK_MAX(low, lowered);
         sums[x] += lk_is_finite(value) ? value : 0;
         counts[x] += lk_is_finite(value) ? 1.0F : 0.0F;
     }
@@ -109,11 +119,17 @@ static void bin_frame(const tracker *self, lk_view frame, float *binned)
     const int bin = self->bin, cols = self->binned.cols * bin;
     const lk_grid grid = lk_grid_of(frame.rows, frame.cols);
     float sums[LK_MAX_SIDE], counts[LK_MAX_SIDE];
+    /* Row y is in rows[y % 3]. The first and the last row have the medians of their neighbours. */
+    float rows[3][LK_MAX_SIDE] = {0};
+    int rows_read = 0;
     for (int y = 0; y < self->binned.rows; y++) {
         memset(sums, 0, cols * sizeof *sums);
         memset(counts, 0, cols * sizeof *counts);
-        for (int row = y * bin; row < (y + 1) * bin; row++)
-            LK_CALL_TYPED(add_row, frame.type, frame, row, cols, sums, counts);
+        for (int row = y * bin; row < (y + 1) * bin; row++) {
+            for (; rows_read < LK_MIN(LK_MAX(row + 2, 3), frame.rows); rows_read++)
+                LK_CALL_TYPED(read_row, frame.type, self, frame, rows_read, rows[rows_read % 3]);
+            add_row(rows[(row + 2) % 3], rows[row % 3], rows[(row + 1) % 3], cols, sums, counts);
+        }
         for (int x = 0; x < self->binned.cols; x++) {
             float sum = 0, count = 0;
             for (int col = x * bin; col < (x + 1) * bin; col++) {
@@ -341,12 +357,13 @@ static bool walk_from(const tracker *self, const bool *use, int anchor, int step
     return true;
 }
 
-bool lk_track(const lk_burst *burst, const bool *use, int anchor, const lk_cell_mask *ignored,
-              lk_alignment *alignments, lk_error *error)
+bool lk_track(const lk_burst *burst, const lk_calibration *calibration, const bool *use, int anchor,
+              const lk_cell_mask *ignored, lk_alignment *alignments, lk_error *error)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const int bin = LK_MAX(LK_CEIL_DIV(LK_MAX(shape.rows, shape.cols), MOST_BINS), 2);
-    tracker self = {burst, ignored, bin, .binned = {shape.rows / bin, shape.cols / bin}};
+    tracker self = {burst, calibration, ignored, bin,
+                    .binned = {shape.rows / bin, shape.cols / bin}};
     walk state = {alignments, .key = -1};
     const bool ok = LK_MIN(self.binned.rows, self.binned.cols) < LEAST_BINS ||
                     (open_tracker(&self, error) && learn_pattern(&self, use, error) &&

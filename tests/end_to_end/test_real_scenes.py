@@ -126,9 +126,17 @@ def test_hot_spots_on_dark_sky_are_not_the_target(rig, line):
     check(rank(rig, frames + hot_spots(2, 2000)), truth, 0.85)
 
 
-def test_nor_is_a_steady_star_a_hot_spot(rig):
-    frames, truth = simulate(rig, f"{USUAL} --scene star --correction 0.9")
-    check(rank(rig, frames), truth, 0.95)
+def test_nor_is_their_photon_noise(rig):
+    frames, truth = simulate(rig, f"{USUAL} --scene star --jitter 20 --seed 2")
+    spots = np.random.default_rng(1).poisson(hot_spots(2, 20000), frames.shape)
+    check(rank(rig, frames + spots), truth, 0.9)
+
+
+@pytest.mark.parametrize(("electrons", "spots"), [(5000, 0), (5000, 2000), (300, 0), (300, 2000)])
+def test_nor_is_a_steady_star_a_hot_spot(rig, electrons, spots):
+    line = f"{USUAL} --scene star --correction 0.9 --seeing 3 --electrons {electrons} --seed 3"
+    frames, truth = simulate(rig, line)
+    check(rank(rig, frames + hot_spots(2, spots)), truth, 0.95 if electrons > 300 else 0.9)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -157,7 +165,17 @@ def test_a_flare_does_not_decide_the_ranking(rig, seed):
 
 
 @pytest.mark.arithmetic
-def test_nor_does_cloud_over_a_high_bias(rig):
+def test_nor_does_one_in_the_middle_of_a_small_field(rig):
+    frames, truth = simulate(rig, "--size 128 --frames 60 --seeing 3 --flare 0.02 --seed 67")
+    check(rank(rig, frames), truth, 0.8)
+
+
+def test_a_flare_on_a_faint_field_is_not_followed_as_a_target(rig):
+    line = "--size 128 --scene limb --preset faint --seeing 7 --flare 0.1 --seed 32"
+    assert indices(rank(rig, simulate(rig, line)[0]), "invalid") == []
+
+
+def test_cloud_over_a_high_bias_does_not_decide_the_ranking(rig):
     frames, truth = simulate(rig, f"{USUAL} --electrons 1500 --cloud 0.5 --bias 3000")
     assert correlation(column(rank(rig, frames), "score"), truth["STREHL"]) > 0.9
 
@@ -167,6 +185,13 @@ def test_a_saturated_star_is_ranked(rig, words):
     frames, truth = simulate(rig, f"{USUAL} --scene star")
     frames = 100 + (frames - 100) * 4 * 4095 / np.median(frames.max((1, 2)))
     assert efficiency(rank(rig, np.minimum(frames, 4095), *words), truth) > 0.85
+
+
+def test_scintillation_does_not_rank_a_star_that_is_seldom_saturated(rig):
+    frames, truth = simulate(rig, f"{USUAL} --scene star --size 128")
+    frames = (frames - 100) * np.random.default_rng(1).lognormal(0, 0.1, (32, 1, 1))
+    frames = 100 + frames * 4000 / np.quantile(frames.max((1, 2)), 0.7)
+    assert efficiency(rank(rig, np.minimum(frames, 4095)), truth) > 0.9
 
 
 @pytest.mark.arithmetic
@@ -187,6 +212,7 @@ HOT = (RNG.random((256, 256)) < 2e-3) * RNG.uniform(50, 3000, (256, 256))
 DARKS = {
     "hot pixels": 100 + HOT,
     "hot spots": 100 + hot_spots(2, 1500),
+    "hot spots in a glow": 100 + hot_spots(2, 300) + 200 * np.exp(-np.hypot(X, Y) / 40),
     "columns": 100 + RNG.normal(0, 4, 256),
     "glow": 100 + HOT + 200 * np.exp(-np.hypot(X, Y) / 40),
     "clipped": -2,

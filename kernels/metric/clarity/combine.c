@@ -9,7 +9,7 @@ enum { WEIGHING_ROUNDS = 3, SEPARATING_ROUNDS = 12 };
 static const double wavering = 0.1;
 
 /* The `centring` of an even texture, and of a target that lies wholly where the window is 1. */
-static const double even_centring = 1, compact_centring = 1.35;
+static const double even_centring = 1, inner_centring = 1.35;
 
 /* By how many standard deviations a frame's peak must top the highest that chance gives. */
 static const double placing_margin = 0.9;
@@ -17,8 +17,7 @@ static const double placing_margin = 0.9;
 /* Shares of what is expected, under which a frame's first peak or amplitude puts it in doubt. */
 static const double doubtful_height = 0.4, doubtful_amplitude = 0.25;
 
-/* By how much near frames match better than all do: beyond chance, and enough to go by them alone.
- */
+/* By how much near frames match better than all: beyond chance, and enough to use them alone. */
 static const double least_evolution = 0.01, full_evolution = 0.04;
 
 /* Power does not depend on the other frames, so it counts for this much once the scene evolves. */
@@ -38,8 +37,7 @@ typedef struct burst {
     const lk_clarity_records *records;
     int members, tiles;
     double amplitude[LK_MAX_FRAMES];
-    double
-        evenness[LK_CLARITY_TILES]; /* 1 for a texture, and 0 for a target that the window spares */
+    double evenness[LK_CLARITY_TILES];       /* 1 for a texture, 0 for a target inside the window */
     double weight[LK_CLARITY_TILES];         /* they sum to 1, unless all are 0 */
     double scale[FIGURES][LK_CLARITY_TILES]; /* brings the means of LEVEL and PEAK to 1 */
 } burst;
@@ -253,11 +251,12 @@ static double separate(const burst *self, figure which, int reach, double *sharp
 
 /*
  * How far a score goes by the frame's own power. A peak tells sharpness better, but only against
- * enough frames for their speckle to average out.
+ * enough frames for their speckle to average out, and only if they vary enough to show the pattern.
  */
-static double power_share(int members)
+static double power_share(const burst *self)
 {
-    return fmin(least_power_share + pow(few_members / members, 2), 1);
+    return self->records->varies ? fmin(least_power_share + pow(few_members / self->members, 2), 1)
+                                 : 1;
 }
 
 /*
@@ -277,7 +276,7 @@ static void give_scores(const burst *self, lk_scores *scores)
     const double evolution = mean_near / mean_all - 1;
     const double near =
         fmin(fmax((evolution - least_evolution) / (full_evolution - least_evolution), 0), 1);
-    const double power = fmax(power_share(members), evolving_power_share * near);
+    const double power = fmax(power_share(self), evolving_power_share * near);
     for (int i = 0; i < members; i++) {
         const double by_peak = near * by_near[i] / mean_near + (1 - near) * by_all[i] / mean_all;
         scores->of[self->records->frame_of[i]] =
@@ -393,8 +392,8 @@ void lk_clarity_combine(const lk_clarity_layout *layout, const lk_clarity_record
     for (int i = 0; i < self.members; i++)
         self.amplitude[i] = lk_clarity_frame_of(records, i)->amplitude;
     for (int tile = 0; tile < self.tiles; tile++) {
-        const double below = compact_centring - lk_clarity_centring(records, tile);
-        self.evenness[tile] = fmin(fmax(below / (compact_centring - even_centring), 0), 1);
+        const double below = inner_centring - lk_clarity_centring(records, tile);
+        self.evenness[tile] = fmin(fmax(below / (inner_centring - even_centring), 0), 1);
     }
     normalise_peaks(&self);
     const double quality = weigh_tiles(&self);

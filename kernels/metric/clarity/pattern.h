@@ -190,7 +190,9 @@ LK_INLINE lk_clarity_split lk_clarity_split_by_fits(lk_clarity_fits fits, double
 /*
  * For frames that are all alike, in which only its spectrum can tell a scene from a pattern. An
  * image's falls steeply, so what is nearly as strong at half the Nyquist frequency or at the floor
- * is the sensor's; rather too much than too little, or it would pass for signal.
+ * is the sensor's; rather too much than too little, or it would pass for signal. A hot spot of 2 x
+ * 2 pixels has under twice as much power at a sixth of the Nyquist frequency as at half. A perfect
+ * star has four times as much, and then only the floor counts.
  */
 LK_INLINE lk_clarity_split lk_clarity_split_by_spectrum(const lk_clarity_layout *layout, int ring,
                                                         const lk_clarity_powers *powers,
@@ -201,8 +203,10 @@ LK_INLINE lk_clarity_split lk_clarity_split_by_spectrum(const lk_clarity_layout 
                               1.0 / lk_clarity_ring_bins(layout, layout->rings));
     const double at_floor = lk_clarity_floor_of(powers[layout->rings], members).white_pattern;
     const double at_outer = lk_clarity_floor_of(powers[outer], members).white_pattern;
+    const double at_inner = lk_clarity_floor_of(powers[outer / 3], members).white_pattern;
+    const double of_spots = fmin(fmax(7 * at_outer - 2 * at_inner, 0.0), 2 * at_outer);
     const double all = powers[ring].of_mean;
-    const double pattern = fmin(fmax(at_floor, 2 * at_outer) * (1.5 + 2.5 * doubt), all);
+    const double pattern = fmin(fmax(at_floor, of_spots) * (1.5 + 2.5 * doubt), all);
     const lk_clarity_split self = {pattern > 0 ? (float)(1 - sqrt(1 - pattern / all)) : 0, 0,
                                    (float)pattern};
     return self;
