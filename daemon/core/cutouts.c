@@ -87,19 +87,6 @@ static bool is_lit_by_flare(const lk_looks *looks, int place)
            flare_growth * fminf(first->mean - first->bottom, last->mean - last->bottom);
 }
 
-/* Whether a flare outshines the scene enough to mislead its shifts. A spot that drifts off cannot.
- */
-static bool has_bright_flare(const lk_looks *looks)
-{
-    float highest = 0, at_ends = INFINITY;
-    for (int i = 0; i < looks->count; i++) {
-        const float height = looks->of[i].peak - looks->of[i].mean;
-        highest = fmaxf(highest, height);
-        at_ends = i == 0 || i == looks->count - 1 ? fminf(at_ends, height) : at_ends;
-    }
-    return highest > flare_growth * at_ends;
-}
-
 /* Stars or hot pixels all over the sky leave no box. */
 static lk_rect find_target(const lk_looks *looks, int place, lk_shape shape)
 {
@@ -339,7 +326,7 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration, const l
     bool found = false;
     if (!self.target.rows) {
         lk_cell_mask flare = {0};
-        found = has_bright_flare(looks) &&
+        found = lk_has_bright_flare(looks) &&
                 lk_add_brightenings(&flare, looks, motion_of(&self).rms) &&
                 lk_cell_mask_widen(&flare, looks->grid, FLARE_MARGIN) < most_masked_share;
         if (found)

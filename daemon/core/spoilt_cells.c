@@ -24,6 +24,9 @@ static const float most_variation = 0.3F;
  */
 static const float least_local_rise = 0.03F, least_rise = 0.3F;
 
+/* Seeing and cloud multiply a frame's peak above its mean by less than this. */
+static const float least_peak_growth = 3;
+
 /* A star's light leaves 3 x 3 cells in poor seeing, by up to this share. */
 static const float seeing_swing = 0.3F;
 
@@ -179,6 +182,17 @@ static bool has_risen(const cell_map *bright, const cell_map *quiet)
     return risen;
 }
 
+bool lk_has_bright_flare(const lk_looks *looks)
+{
+    float highest = 0, at_ends = INFINITY;
+    for (int i = 0; i < looks->count; i++) {
+        const float height = looks->of[i].peak - looks->of[i].mean;
+        highest = fmaxf(highest, height);
+        at_ends = i == 0 || i == looks->count - 1 ? fminf(at_ends, height) : at_ends;
+    }
+    return highest > least_peak_growth * at_ends;
+}
+
 bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels)
 {
     const lk_grid grid = looks->grid;
@@ -186,10 +200,12 @@ bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motio
     if (looks->count < 2 * PERIOD_FRAMES)
         return false;
     take_extremes(looks, &bright, &quiet);
-    if (!has_risen(&bright, &quiet))
+    const bool is_bright = lk_has_bright_flare(looks);
+    if (!is_bright && !has_risen(&bright, &quiet))
         return false;
 
-    /* Motion brings a cell only what lay near it, or the lit level at a limb. */
+    /* Motion brings a cell only what lay near it, or the lit level at a limb. A bright flare is
+     * sought in sunspots too. */
     const int reach = (int)fmin(1 + 2 * motion_pixels / cell_side(grid), LK_GRID);
     bright = filter(&bright, grid, 1, false);
     quiet = filter(&quiet, grid, 1, false);
@@ -197,7 +213,8 @@ bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motio
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++) {
             const float excess = fmaxf(quiet.at[y][x] - 1, 0);
-            rise.at[y][x] = fmaxf(bright.at[y][x] - 1 - excess * (1 + seeing_swing), 0);
+            const float usual = is_bright ? quiet.at[y][x] : 1 + excess;
+            rise.at[y][x] = fmaxf(bright.at[y][x] - usual - excess * seeing_swing, 0);
         }
     const cell_map around = filter(&rise, grid, SURROUND, false);
     for (int y = 0; y < grid.down; y++)

@@ -15,6 +15,10 @@ typedef struct lk_cell_mask {
  */
 double lk_add_fixed_edges(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels);
 
+/* Whether some frame has a far higher peak than the first or the last. A drifting spot gives none.
+ */
+bool lk_has_bright_flare(const lk_looks *looks);
+
 /* Adds the cells that grew much brighter during the burst, as in a flare. False if none did. */
 bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motion_pixels);
 
