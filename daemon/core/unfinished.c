@@ -133,13 +133,14 @@ void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame)
 
 /*
  * A pause counts from the closing, if there was one, or a sender that waits for each answer would
- * make every wait four times the last. Each closing adds a time-out, so the wait grows anyway.
+ * make every wait four times the last. Closings add a little, so the wait grows anyway.
  */
 int64_t lk_unfinished_extra_wait_ns(const lk_unfinished *self)
 {
     if (self->closings < PROMPT_CLOSINGS || self->received == self->count)
         return 0;
+    const int64_t timeout_ns = self->timeout_ms * LK_NS_PER_MS;
     const int64_t wait_ns =
-        PAUSES_WAITED * self->longest_pause_ns + self->closings * (self->timeout_ms * LK_NS_PER_MS);
+        PAUSES_WAITED * self->longest_pause_ns + timeout_ns * self->closings / PROMPT_CLOSINGS;
     return LK_MIN(wait_ns, LK_LONGEST_PAUSE_S * LK_NS_PER_S);
 }

@@ -102,6 +102,11 @@ bool lk_event_has_good_frames(const json_t *stored)
     return false;
 }
 
+int lk_event_rankings(const json_t *stored)
+{
+    return (int)LK_MAX(lk_json_integer_at(stored, "rankings"), 1);
+}
+
 bool lk_event_format(const json_t *stored, lk_format *format)
 {
     const int type = lk_name_find(lk_pixel_type_names, lk_json_string_at(stored, "type"));
@@ -247,6 +252,17 @@ bool lk_event_check_skipped(const json_t *processed, lk_error *error)
            lk_fail(error, "%s skipped %zu frame%s of burst %s: %s",
                    lk_json_string_at(processed, "stage"), count, count == 1 ? "" : "s",
                    lk_json_string_at(processed, "name"), reason);
+}
+
+json_t *lk_event_spooled(const char *channel, const lk_frame *frames, int count, int missing)
+{
+    json_t *indices = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(indices, json_integer(frames[i].index));
+    return lk_event_extend(lk_event_new("spooled", channel),
+                           json_pack("{s:s, s:s?, s:o, s:{s:i, s:i}}", "burst", frames->burst,
+                                     "run", frames->run, "indices", indices, "counts", "expected",
+                                     frames->count, "missing", missing));
 }
 
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason, bool retry)

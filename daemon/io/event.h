@@ -27,6 +27,8 @@ json_t *lk_event_processed(const json_t *stored, lk_stage stage);
 /* The shape and type of a `stored` event's frames, unless they are damaged. */
 bool lk_event_format(const json_t *stored, lk_format *format);
 bool lk_event_has_good_frames(const json_t *stored);
+/* How often its burst has been ranked: once, and again each time that late frames came. */
+int lk_event_rankings(const json_t *stored);
 
 /* Fails, in words, if a `processed` event skipped frames for a fault of their files. */
 bool lk_event_check_skipped(const json_t *processed, lk_error *error);
@@ -43,6 +45,9 @@ int lk_entry_group(const json_t *entry);
 
 /* False if registration did not place the frame. */
 bool lk_entry_shift(const json_t *entry, lk_shift *shift);
+
+/* The answer for frames that are safe in a spool, while `missing` more are waited for. */
+json_t *lk_event_spooled(const char *channel, const lk_frame *frames, int count, int missing);
 
 /* Names the frame, unless that is NULL, as far as it is known; see lk_header_parse. */
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,

@@ -10,6 +10,7 @@
 #include "daemon/io/digest.h"
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
+#include "daemon/io/store/spool.h"
 #include "daemon/io/wire.h"
 #include "daemon/service/inlet.h"
 
@@ -29,6 +30,7 @@ struct lk_receiver {
     lk_channel_settings settings; /* as at the start */
     int number;
     lk_desk *desk;
+    lk_store *store;
     lk_writer *writer;
     lk_reporter *reporter;
     lk_board *board;
@@ -45,6 +47,7 @@ struct lk_receiver {
     lk_message message;
     lk_header header;
     int64_t tick_ns;
+    lk_burst *rejoined; /* for which the writer waits */
 };
 
 /* Logs a loss that nobody else is told of, and raises a passing alarm. */
@@ -164,17 +167,45 @@ static void watch_following(lk_receiver *self, const lk_burst *burst)
                     self->unfollowed == UNFOLLOWED_FOR_ALARM ? reason.text : NULL);
 }
 
-static void answer_stored(lk_receiver *self)
+static void finish(lk_receiver *self, lk_burst *burst, const json_t *stored)
 {
-    json_t *event;
-    for (lk_burst *burst; (burst = lk_writer_collect(self->writer, &event));) {
-        lk_counters_add_burst(&self->counters, burst, event);
-        if (burst->rules.follow[0] && !json_object_get(event, "repeat"))
-            watch_following(self, burst);
-        for (int i = 0; event && i < LK_MAX_SENDERS; i++)
-            lk_socket_reply(&self->inlet.socket, &burst->senders[i], event);
-        json_decref(event);
-        lk_pipeline_release(self->pipeline, burst);
+    lk_counters_add_burst(&self->counters, burst, stored);
+    if (burst->rules.follow[0] && !json_object_get(stored, "repeat"))
+        watch_following(self, burst);
+    lk_pipeline_release(self->pipeline, burst);
+}
+
+/* Answers for what the writer has done, and ranks the burst that it waits for. */
+static void hear_writer(lk_receiver *self)
+{
+    for (lk_writer_result done; lk_writer_collect(self->writer, &done); json_decref(done.event)) {
+        for (int i = 0; done.event && i < LK_MAX_SENDERS; i++)
+            lk_socket_reply(&self->inlet.socket, &done.burst->senders[i], done.event);
+        if (done.from_spooling)
+            lk_pipeline_note_saving(self->pipeline, done.burst, done.event != NULL);
+        else
+            finish(self, done.burst, done.event);
+    }
+    const lk_earlier_frames *earlier;
+    lk_burst *rest = lk_writer_take_rest(self->writer, &earlier);
+    if (rest)
+        self->rejoined = lk_pipeline_rejoin(self->pipeline, rest, earlier);
+}
+
+static void feed_writer(lk_receiver *self)
+{
+    int first;
+    for (lk_burst *burst; (burst = lk_pipeline_take_unsaved(self->pipeline, &first));)
+        if (!lk_writer_spool(self->writer, burst, first,
+                             lk_pipeline_missing(self->pipeline, burst)))
+            lk_pipeline_note_saving(self->pipeline, burst, false);
+    for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));) {
+        if (burst == self->rejoined) {
+            self->rejoined = NULL;
+            lk_writer_resume(self->writer, burst);
+        } else {
+            lk_writer_submit(self->writer, burst);
+        }
     }
 }
 
@@ -270,11 +301,11 @@ static void excuse_delay(lk_receiver *self, int64_t since_ns)
 }
 
 /* Returns whether anything happened before the time was up. */
-static bool sleep_until(lk_receiver *self, int64_t when_ns)
+static bool sleep_until(lk_receiver *self, int64_t when_ns, bool listening)
 {
     zmq_pollitem_t items[] = {
         {.fd = self->desk->wake_fd, .events = ZMQ_POLLIN},
-        {.socket = self->inlet.socket.zmq, .events = self->holding ? 0 : ZMQ_POLLIN},
+        {.socket = self->inlet.socket.zmq, .events = listening ? ZMQ_POLLIN : 0},
         {.socket = self->inlet.connections.monitor, .events = ZMQ_POLLIN},
     };
     eventfd_t wakes;
@@ -286,15 +317,62 @@ static bool sleep_until(lk_receiver *self, int64_t when_ns)
     return ready != 0;
 }
 
+/* No burst is in its way, since each spool's is stored before the next is read. */
+static bool offer_spooled(void *context, const lk_frame *frame, lk_error *error)
+{
+    lk_receiver *self = context;
+    return lk_pipeline_offer(self->pipeline, frame, lk_clock_ns(), error) == LK_TAKEN;
+}
+
+/* Stores the burst that is open, or has just closed, without reading from the socket meanwhile. */
+static void store_spooled(lk_receiver *self, uint64_t spool)
+{
+    lk_pipeline_flush(self->pipeline);
+    lk_burst *burst = lk_pipeline_take(self->pipeline);
+    if (!burst)
+        return;
+    burst->spool = spool;
+    lk_writer_submit(self->writer, burst);
+    for (;;) {
+        const int64_t now_ns = lk_clock_ns();
+        hear_writer(self);
+        const int64_t wake_ns = tick(self, now_ns);
+        feed_writer(self);
+        show(self, now_ns);
+        if (self->counters.pipeline.used_bytes == 0)
+            return;
+        sleep_until(self, wake_ns, false);
+    }
+}
+
+/* Stores the frames that a crash left in spools. One that cannot be read stays for the next start.
+ */
+static void recover_spools(lk_receiver *self)
+{
+    lk_error error = {""};
+    for (uint64_t spool = 0; lk_spool_find_next(self->store, &spool, &error) && spool;) {
+        const bool whole = lk_spool_read(self->store, spool, offer_spooled, self, &error);
+        if (whole && lk_pipeline_get_stats(self->pipeline).used_bytes == 0)
+            lk_spool_remove(self->store, spool);
+        store_spooled(self, whole ? spool : 0);
+    }
+    if (error.text[0]) {
+        lk_error_prefix(&error, "cannot recover the frames of a paused burst");
+        alert(self, "recovery", &error);
+    }
+}
+
 void *lk_receiver_run(void *argument)
 {
     lk_receiver *self = argument;
     pthread_setname_np(pthread_self(), "receive");
     int64_t backlog_ns = BACKLOG_READING_MS * LK_NS_PER_MS; /* of reading, left before sealing */
+    if (!self->settings.dry_run)
+        recover_spools(self);
 
     for (;;) {
         const int64_t start_ns = lk_clock_ns();
-        answer_stored(self);
+        hear_writer(self);
         const bool busy = receive(self);
         int64_t wake_ns = tick(self, start_ns);
 
@@ -303,11 +381,7 @@ void *lk_receiver_run(void *argument)
             lk_pipeline_seal(self->pipeline);
         if (stop_requests > 1)
             lk_pipeline_flush(self->pipeline);
-        for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));)
-            lk_writer_submit(self->writer, burst);
-        int first;
-        for (lk_burst *burst; (burst = lk_pipeline_take_unsaved(self->pipeline, &first));)
-            lk_pipeline_note_saving(self->pipeline, burst, false);
+        feed_writer(self);
         show(self, start_ns);
         excuse_delay(self, start_ns);
 
@@ -317,7 +391,7 @@ void *lk_receiver_run(void *argument)
             break;
         if (in_backlog)
             wake_ns = start_ns + BACKLOG_QUIET_MS * LK_NS_PER_MS;
-        const bool quiet = !busy && !sleep_until(self, wake_ns);
+        const bool quiet = !busy && !sleep_until(self, wake_ns, !self->holding);
         if (in_backlog)
             backlog_ns = quiet ? 0 : backlog_ns - (lk_clock_ns() - start_ns);
     }
@@ -378,6 +452,7 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_
     self->settings = *settings;
     self->number = number;
     self->desk = desk;
+    self->store = &context->stores[number];
     self->writer = writer;
     self->reporter = context->reporter;
     self->board = context->board;

@@ -6,22 +6,33 @@
 #include <sys/eventfd.h>
 
 #include "daemon/core/arena.h"
+#include "daemon/io/clock.h"
 #include "daemon/io/event.h"
 #include "daemon/io/log.h"
+#include "daemon/io/store/earlier.h"
+#include "daemon/io/store/spool.h"
 #include "daemon/io/text.h"
 #include "daemon/service/previewer.h"
 #include "kernels/thread.h"
 
-/* Every burst holds a block of the arena, so the queue cannot overflow. */
-enum { QUEUE_LENGTH = LK_ARENA_BLOCKS };
+/* Every burst holds a block of the arena and has two errands at most, so this cannot overflow. */
+enum { QUEUE_LENGTH = 2 * LK_ARENA_BLOCKS };
 
 enum { RETRY_STEPS = 20 };
 
 typedef struct errand {
     lk_burst *burst;
+    char id[LK_ID_SIZE]; /* the burst's, for while that is being replaced */
     bool announced;
     json_t *event;
+
+    /* If it is to spool and not to store: these borrow from the burst, which is still open. */
+    lk_frame *frames;
+    int frame_count;
+    uint64_t spool;
 } errand;
+
+typedef enum rejoining { NOT_REJOINING, REJOIN_ASKED, REJOIN_TAKEN } rejoining;
 
 struct lk_writer {
     lk_store *store;
@@ -39,33 +50,40 @@ struct lk_writer {
 
     /* Errands from `written` up to `submitted` are this thread's; the rest are the receiver's. */
     errand queue[QUEUE_LENGTH];
-    uint64_t collected;
+    uint64_t collected, latest_spool;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     uint64_t submitted, written;
     bool stopping;
+    rejoining rejoining; /* while it is, the errand in hand and `earlier` are the receiver's */
+    lk_earlier_frames earlier;
 };
 
 /*
- * A burst of repeats or late frames has been ranked before. To a dry run every burst is new, but it
- * asks the ledger all the same, so that its timings hold for a real one.
+ * A burst of repeats has been ranked before. To a dry run every burst is new, but it asks the
+ * ledger all the same, so that its timings hold for a real one. Returns false for the rest of a
+ * burst, unless that is `final`.
  */
-static void announce(const lk_writer *self, const lk_burst *burst)
+static bool announce(const lk_writer *self, const lk_burst *burst, bool final)
 {
     lk_placement placement;
     lk_error error; /* storing will meet it too, and raise the alarm */
     const bool placed = lk_ledger_place(self->layout, burst, &placement, &error);
-    if (placement.novelty == LK_NEW || self->dry_run) {
+    if (placement.novelty == LK_REST && final)
+        lk_ledger_place_apart(self->layout, burst, &placement);
+    const lk_novelty novelty = self->dry_run ? LK_NEW : placement.novelty;
+    if (novelty == LK_NEW || novelty == LK_FULLER) {
         const char *name = placed && !self->dry_run ? placement.address.name : burst->id;
         json_t *event = lk_event_ranked(burst, self->layout->channel, name);
         lk_board_post(self->board, event);
         lk_reporter_publish(self->reporter, event);
         json_decref(event);
-    } else if (placement.novelty == LK_REPEAT) {
+    } else if (novelty == LK_REPEAT) {
         lk_board_post(self->board, placement.earlier); /* a crash may have come between the two */
     }
     json_decref(placement.earlier);
+    return novelty != LK_REST;
 }
 
 static void report_stored(lk_writer *self, const lk_burst *burst, json_t *event)
@@ -74,8 +92,7 @@ static void report_stored(lk_writer *self, const lk_burst *burst, json_t *event)
         return;
     char counts[1024] = "";
     lk_reporter_publish(self->reporter, event);
-    if (lk_json_integer_at(event, "revision") == 1)
-        lk_previewer_offer(self->previewer, burst, lk_json_string_at(event, "name"));
+    lk_previewer_offer(self->previewer, burst, lk_json_string_at(event, "name"));
     lk_event_append_counts(event, counts, sizeof counts);
     lk_log(LK_INFO, "%s: stored burst %s: %s", self->layout->channel,
            lk_json_string_at(event, "name"), counts);
@@ -95,13 +112,43 @@ static bool wait_a_second(lk_writer *self)
     return !self->hurried;
 }
 
-static json_t *try_to_store(lk_writer *self, const lk_burst *burst, lk_error *error)
+static void await_rejoining(lk_writer *self)
 {
-    if (self->dry_run) {
-        lk_error_set(error, "out of memory");
-        return lk_event_discarded(burst, self->layout->channel);
+    pthread_mutex_lock(&self->lock);
+    self->rejoining = REJOIN_ASKED;
+    pthread_mutex_unlock(&self->lock);
+    eventfd_write(self->wake_fd, 1);
+    pthread_mutex_lock(&self->lock);
+    while (self->rejoining != NOT_REJOINING)
+        pthread_cond_wait(&self->changed, &self->lock);
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* If the burst is the rest of a stored one, replaces it by the two, ranked as one. */
+static bool rejoin(lk_writer *self, errand *task, json_t *reports, lk_error *error)
+{
+    if (task->burst->received == task->burst->count)
+        return true;
+    const bool ok =
+        lk_earlier_frames_read(&self->earlier, self->store, task->burst, reports, error);
+    if (self->earlier.burst_length > 0) {
+        await_rejoining(self);
+        task->announced = false;
     }
-    json_t *reports = json_array(), *event = lk_store_write(self->store, burst, reports, error);
+    lk_earlier_frames_free(&self->earlier);
+    return ok;
+}
+
+static json_t *try_to_store(lk_writer *self, errand *task, lk_error *error)
+{
+    json_t *reports = json_array(), *event = NULL;
+    if (self->dry_run || rejoin(self, task, reports, error)) {
+        if (!task->announced)
+            task->announced = announce(self, task->burst, true);
+        lk_error_set(error, "out of memory");
+        event = self->dry_run ? lk_event_discarded(task->burst, self->layout->channel)
+                              : lk_store_write(self->store, task->burst, reports, error);
+    }
     lk_reporter_tell(self->reporter, reports);
     return event;
 }
@@ -116,13 +163,16 @@ static void hold(lk_writer *self, const lk_burst *burst, lk_error *reason)
     } while (wait_a_second(self) && !lk_store_has_room(self->store, burst, reason));
 }
 
-static json_t *store(lk_writer *self, const lk_burst *burst)
+static json_t *store(lk_writer *self, errand *task)
 {
     for (;;) {
         lk_error error;
         const bool last_try = self->hurried;
-        json_t *event = try_to_store(self, burst, &error);
+        json_t *event = try_to_store(self, task, &error);
+        const lk_burst *burst = task->burst;
         if (event) {
+            if (burst->spool && !self->dry_run)
+                lk_spool_remove(self->store, burst->spool);
             lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_STORE, NULL);
             report_stored(self, burst, event);
             return event;
@@ -134,6 +184,17 @@ static json_t *store(lk_writer *self, const lk_burst *burst)
         }
         hold(self, burst, &error);
     }
+}
+
+/* If it fails the burst is closed, and storing that tells of what is wrong. */
+static void spool(lk_writer *self, errand *task)
+{
+    if (self->dry_run || !lk_spool_append(self->store, task->spool, task->frames, task->frame_count,
+                                          &(lk_error){0})) {
+        json_decref(task->event);
+        task->event = NULL;
+    }
+    free(task->frames);
 }
 
 static errand *next_errand(lk_writer *self)
@@ -155,9 +216,10 @@ static void *run(void *argument)
         lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_DRY_RUN,
                         "dry_run is set: every frame is thrown away");
     for (errand *next; (next = next_errand(self));) {
-        if (!next->announced)
-            announce(self, next->burst);
-        next->event = store(self, next->burst);
+        if (next->spool)
+            spool(self, next);
+        else
+            next->event = store(self, next);
 
         pthread_mutex_lock(&self->lock);
         self->written++;
@@ -204,7 +266,7 @@ bool lk_writer_is_alive(lk_writer *self)
 {
     const int64_t before = self->steps_seen;
     pthread_mutex_lock(&self->lock);
-    const bool idle = self->written == self->submitted;
+    const bool idle = self->written == self->submitted || self->rejoining != NOT_REJOINING;
     self->steps_seen = self->store->steps + (int64_t)self->written;
     pthread_mutex_unlock(&self->lock);
     return idle || self->steps_seen != before;
@@ -221,32 +283,72 @@ void lk_writer_stop(lk_writer *self)
     free(self);
 }
 
-void lk_writer_submit(lk_writer *self, lk_burst *burst)
+static void enqueue(lk_writer *self, errand task)
 {
     ++*self->storing;
-
-    /* Its name, and whether it is new at all, are known only once any namesake is stored. */
-    bool follows_namesake = false;
-    for (uint64_t i = self->collected; i < self->submitted; i++)
-        follows_namesake |= strcmp(self->queue[i % QUEUE_LENGTH].burst->id, burst->id) == 0;
-    if (!follows_namesake)
-        announce(self, burst);
-    self->queue[self->submitted % QUEUE_LENGTH] = (errand){burst, !follows_namesake, NULL};
-
+    memcpy(task.id, task.burst->id, sizeof task.id);
+    self->queue[self->submitted % QUEUE_LENGTH] = task;
     pthread_mutex_lock(&self->lock);
     self->submitted++;
     pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->lock);
 }
 
-lk_burst *lk_writer_collect(lk_writer *self, json_t **event)
+void lk_writer_submit(lk_writer *self, lk_burst *burst)
+{
+    /* Its name, and whether it is new at all, are known only once any namesake is stored. */
+    bool follows_namesake = false;
+    for (uint64_t i = self->collected; i < self->submitted; i++)
+        follows_namesake |= strcmp(self->queue[i % QUEUE_LENGTH].id, burst->id) == 0;
+    enqueue(self, (errand){burst, .announced = !follows_namesake && announce(self, burst, false)});
+}
+
+bool lk_writer_spool(lk_writer *self, lk_burst *burst, int first, int missing)
+{
+    const int count = burst->received - first;
+    lk_frame *frames = malloc(count * sizeof *frames);
+    if (!frames)
+        return false;
+    for (int i = 0; i < count; i++)
+        frames[i] = lk_burst_get(burst, burst->arrivals[first + i]);
+    if (!burst->spool) /* by the clock, so that none is that of an earlier process */
+        burst->spool = self->latest_spool =
+            LK_MAX(self->latest_spool + 1, (uint64_t)lk_clock_epoch_ns());
+    enqueue(self, (errand){burst,
+                           .event = lk_event_spooled(self->layout->channel, frames, count, missing),
+                           .frames = frames, .frame_count = count, .spool = burst->spool});
+    return true;
+}
+
+bool lk_writer_collect(lk_writer *self, lk_writer_result *result)
 {
     pthread_mutex_lock(&self->lock);
     const bool ready = self->collected < self->written;
     pthread_mutex_unlock(&self->lock);
-    if (!ready)
-        return NULL;
-    const errand *done = &self->queue[self->collected++ % QUEUE_LENGTH];
-    *event = done->event;
-    return done->burst;
+    if (ready) {
+        const errand *done = &self->queue[self->collected++ % QUEUE_LENGTH];
+        *result = (lk_writer_result){done->burst, done->spool != 0, done->event};
+    }
+    return ready;
+}
+
+/* Not before all else is collected, since an earlier result may point to the same burst. */
+lk_burst *lk_writer_take_rest(lk_writer *self, const lk_earlier_frames **earlier)
+{
+    pthread_mutex_lock(&self->lock);
+    const bool asked = self->rejoining == REJOIN_ASKED && self->collected == self->written;
+    if (asked)
+        self->rejoining = REJOIN_TAKEN;
+    pthread_mutex_unlock(&self->lock);
+    *earlier = &self->earlier;
+    return asked ? self->queue[self->collected % QUEUE_LENGTH].burst : NULL;
+}
+
+void lk_writer_resume(lk_writer *self, lk_burst *burst)
+{
+    pthread_mutex_lock(&self->lock);
+    self->queue[self->written % QUEUE_LENGTH].burst = burst;
+    self->rejoining = NOT_REJOINING;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
 }

@@ -33,9 +33,13 @@ def run(build, backend):
 def test_a_short_campaign(run, tmpfs, kind):
     if kind == "tmpfs":
         tmpfs()  # or skip
-    report = run(f"campaign.py --disk {kind} --bursts 100 --kills 12 --full-disks 2")
-    assert " 12 kills\n" in report
-    assert " 2 full disks that made a write fail\n" in report
+    faults = "--kills 8 --full-disks 1 --renames 1 --moves 2 --pauses 2"
+    report = run(f"campaign.py --disk {kind} --bursts 100 {faults}")
+    assert " 8 kills\n" in report
+    assert " 1 full disks that made a write fail\n" in report
+    assert " 1 renames of the root\n" in report
+    assert " 2 moves of the archive\n" in report
+    assert " 2 bursts with pauses\n" in report
 
 
 def test_a_short_soak(run):
@@ -62,6 +66,11 @@ def recover_wrongly(frame, manifest):
     shutil.copy(frame, folder / "0000.fits")
 
 
+def change_entries(manifest, **changes):
+    entries = json.loads(manifest.read_text())["frames"]
+    rewrite(manifest, frames=[entry | changes for entry in entries])
+
+
 # Each takes a frame's file and its burst's manifest.
 DAMAGE = {
     "is lost": lambda _, manifest: manifest.unlink(),
@@ -73,6 +82,8 @@ DAMAGE = {
     "never sent": lambda _, path: rewrite(path, path.with_name("9.json"), burst="9"),
     "do not add up": lambda _, path: rewrite(path, counts={}),
     "not as it was answered": lambda _, path: rewrite(path, frames=[]),
+    "not selected": lambda _, path: change_entries(path, score=None, rank=None),
+    "of another ranking": lambda _, path: change_entries(path, rank=99),
     "recovered/": recover_wrongly,
 }
 

@@ -16,7 +16,7 @@ FRAMES = make_burst(4)
 DAY, BURST = "20260314", {"burst": "b", "time": "2026-03-14T02:15:00"}
 
 
-def kill_before_the_manifest(daemon, sent=range(4), manifest="b.json"):
+def kill_before_the_manifest(daemon, sent=range(4), manifest="b.json", written="*.fits"):
     """Kills the daemon with the frames' files in place. A FIFO keeps it from going further."""
     trap = daemon.root / "manifests/camera" / DAY / f"{manifest}.part"
     trap.parent.mkdir(parents=True, exist_ok=True)
@@ -24,7 +24,7 @@ def kill_before_the_manifest(daemon, sent=range(4), manifest="b.json"):
     with daemon.sender() as sender:
         sender.send_burst(FRAMES, sent, **BURST)
         wait_until(
-            lambda: len(list(daemon.root.glob(f"[gb]*/camera/{DAY}/b/*.fits"))) == 4, "files"
+            lambda: len(list(daemon.root.glob(f"[gb]*/camera/{DAY}/b/{written}"))) == 4, "files"
         )
     daemon.kill()
     trap.unlink()
@@ -70,9 +70,9 @@ def test_a_second_crash_overwrites_nothing_that_was_recovered(rig):
 def test_a_crash_over_late_frames_leaves_the_committed_ones_alone(rig):
     daemon = rig.daemon(timeout_ms=500).start()
     first = daemon.sender().store(FRAMES, [0, 1], **BURST)
-    kill_before_the_manifest(daemon, manifest="b.r2.json")
+    kill_before_the_manifest(daemon, manifest="b.r2.json.part", written="*.fits.part")
     daemon.start()
-    check_recovered(daemon.root / "recovered/camera" / DAY / "b", [2, 3])
+    assert len(list(daemon.root.glob("recovered/camera/*/b/*.part"))) == 4
     check_stored(first, FRAMES, daemon.root)
     event = daemon.sender().store(FRAMES, **BURST)
     assert (event["name"], event["revision"], indices(event, "missing")) == ("b", 2, [])

@@ -69,10 +69,12 @@ def test_a_late_frame_joins_a_burst_whose_bad_frames_were_deleted(rig):
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES, [0, 1, 2])
     events.next("deleted")
-    event = sender.store(FRAMES, burst=first["burst"])
-    assert (event["revision"], event["added"], indices(event, "unranked")) == (3, 1, [3])
+    event = sender.store(FRAMES, [3], burst=first["burst"])
+    assert (event["revision"], event["added"], event["counts"]["good"]) == (3, 1, 2)
+    assert [entry.get("deleted") for entry in event["frames"]].count("age") == 1
+    events.next("deleted")
     manifest = check_latest(event, FRAMES, daemon.root)
-    assert [entry.get("deleted") for entry in manifest["frames"]].count("age") == 1
+    assert [entry.get("deleted") for entry in manifest["frames"]].count("age") == 2
 
 
 @pytest.mark.parametrize("why", ["age", "space"])

@@ -260,11 +260,10 @@ def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(cfitsio, 
     again = sender.store(FRAMES, burst="plain")
     assert (again["repeat"], again["frames"]) == (True, plain["frames"])
 
-    first = sender.store(FRAMES, [0, 1, 2, 4, 5], **BURST)
-    before = snapshot(daemon.root)
+    sender.store(FRAMES, [0, 1, 2, 4, 5], **BURST)
     late = sender.store(FRAMES, **BURST)
-    assert (late["revision"], late["frames"][:3]) == (2, first["frames"][:3])
-    assert late["frames"][3]["path"] == str(daemon.root / "good/camera" / DAY / "b/0003.fits")
+    before = snapshot(daemon.root)
+    assert (late["revision"], column(late, "verdict")) == (2, column(plain, "verdict"))
     check_files(cfitsio, late, FRAMES)
     assert sender.store(FRAMES, **BURST)["repeat"]
 

@@ -175,7 +175,8 @@ def test_the_manifests_are_read_while_the_daemon_is_down(rig):
     daemon.stop()
     channel = Monitor(rig, "--config", daemon.config).channel()
     assert channel["burst"]["counts"] == revised["counts"]
-    assert qualities(channel) == [pytest.approx(first["quality"], abs=1e-4)]
+    both = (first["quality"] + revised["quality"]) / 2  # its point spans the two rankings
+    assert qualities(channel) == [pytest.approx(both, abs=1e-4)]
 
 
 def test_the_history_is_one_day_from_a_few_folders(rig, served):

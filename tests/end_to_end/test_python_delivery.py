@@ -129,6 +129,16 @@ def test_what_has_a_burst_sent_again(rig, cause):
         assert burst.wait()["revision"] == 2
 
 
+def test_a_burst_that_was_spooled_is_not_sent_again_for_silence(rig):
+    channel, frames = StandIn(rig), noise(count=2)
+    with luckyd.Sender(channel.endpoint, resend_s=0.2, timeout=PATIENCE_S) as sender:
+        sender.send(frames)
+        channel.receive(2)
+        channel.reply(event="spooled", indices=[0, 1])
+        assert not channel.socket.poll(500)
+        channel.stored([digest(frame) for frame in frames])
+
+
 def test_a_refusal_reaches_the_caller_once_with_the_pixels(daemon, client):
     huge = np.zeros((40, 512, 512), "uint16")
     with pytest.raises(luckyd.NotStored, match=r"burst big .* memory_mib is 16") as caught:

@@ -47,15 +47,14 @@ def test_dropped_repeated_and_reordered_frames(rig, socket):
 def test_late_frames_are_added_in_revisions(rig, socket):
     daemon, events, sender = start(rig, socket, timeout_ms=SOON_MS)
     burst = sender.send_burst(FRAMES, [0, 2])
-    first = events.next("stored")
-    before = snapshot(daemon.root)
+    events.next("stored")
+    before = {path: text for path, text in snapshot(daemon.root).items() if path.suffix == ".json"}
     for revision, sent in [(2, [3]), (3, range(4))]:
         sender.send_burst(FRAMES, sent, burst=burst)
         event = events.next("stored")
         assert (event["name"], event["revision"], event["added"]) == (burst, revision, 1)
         assert check_latest(event, FRAMES, daemon.root)["frames"] == event["frames"]
-    assert event["frames"][::2] == first["frames"][::2]
-    assert (indices(event, "unranked"), column(event, "reason")[1::2]) == ([1, 3], ["late"] * 2)
+    check_ranking(event, FRAMES, "clarity")
     assert before.items() < snapshot(daemon.root).items()
     assert events.counters(lambda now: now["late_frames"] == 2)["stored_bursts"] == 1
 

@@ -17,7 +17,7 @@ RESEND_S = 5
 def make_frames(seed, number):
     """A small burst. No two have the same pixels, and their lengths, shapes and types vary."""
     rng = np.random.default_rng([seed, number])
-    shape = (rng.integers(3, 9), rng.choice([32, 48]), 64)
+    shape = (rng.choice([3, 4, 5, 6, 7, 8, 12]), rng.choice([32, 48]), 64)
     return rng.integers(0, 256, shape).astype(rng.choice(["uint8", "uint16", "float32"]))
 
 
@@ -28,6 +28,9 @@ class Camera:
         self.daemon, self.seed = daemon, seed
         self.begun = self.resent = 0
         self.answers = {}  # by number, the `stored` that let the camera forget a burst
+        self.spooled = 0
+        self.unsaved = set()  # of the burst that is sent in parts, the indices to send again
+        self._in_parts = None
         self._kept = {}  # by number, when to send a burst again
         self._socket = daemon.rig.socket(zmq.DEALER)
         self._socket.sndhwm = 0  # the window is the limit
@@ -40,9 +43,25 @@ class Camera:
     def send(self, number):
         frames = make_frames(self.seed, number)
         fields = {"run": f"seed {self.seed}", "burst": number, "count": len(frames), "time": TIME}
-        for index, pixels in enumerate(frames):
-            self._socket.send_multipart(frame_parts(pixels, index=index, **fields))
+        for index in sorted(self.unsaved) if number == self._in_parts else range(len(frames)):
+            self._socket.send_multipart(frame_parts(frames[index], index=index, **fields))
         self._kept[number] = time.monotonic() + RESEND_S
+
+    def begin_in_parts(self):
+        """Returns the length of a new burst, of which it will forget each frame that is on disk."""
+        self._in_parts, self.begun = self.begun, self.begun + 1
+        return len(make_frames(self.seed, self._in_parts))
+
+    def send_part(self, indices):
+        self.unsaved = set(indices)
+        self.send(self._in_parts)
+
+    def _hear_of_part(self, event):
+        """The last frame is kept until the whole burst is answered."""
+        self.spooled += event["event"] == "spooled"
+        listed = [entry["index"] for entry in event.get("frames", []) if entry["digest"]]
+        last = len(make_frames(self.seed, self._in_parts)) - 1
+        self.unsaved -= {*listed, *event.get("indices", [])} - {last}
 
     def _hear(self, event):
         if event["event"] == "refused" and not event["retry"]:
@@ -53,6 +72,8 @@ class Camera:
         if event["event"] == "stored" and event["counts"]["missing"] == 0:
             self.answers[number] = event
             del self._kept[number]
+        elif number == self._in_parts:
+            self._hear_of_part(event)
         else:
             self._kept[number] = min(self._kept[number], time.monotonic() + 0.1)
 

@@ -1,11 +1,12 @@
 #!/usr/bin/python3
-"""Sends bursts through kill -9s and full disks, and then judges what is on disk.
+"""Sends bursts through kills, full disks, renames, moves and pauses, and judges what is on disk.
 
 The seed fixes the pixels and the order and delays of the faults. Where in the daemon's work each
 one lands is up to the scheduler.
 """
 
 import functools
+import itertools
 import json
 import random
 import signal
@@ -20,13 +21,15 @@ from disks import NoNamespaceError, SizeLimit, Tmpfs, daemon_on
 from judge import judge
 
 SMALLEST_FILE = 2 * 2880
+TIMEOUT_MS = 30
 
 
 class Campaign:
     def __init__(self, rig, disk, seed):
         self.disk, self.random, self.tally = disk, random.Random(seed), Counter()
-        self.daemon = daemon_on(rig, disk, timeout_ms=500).start()
+        self.daemon = daemon_on(rig, disk, timeout_ms=TIMEOUT_MS).start()
         self.camera = Camera(self.daemon, seed)
+        self.found = []
 
     def _recovered(self):
         return set(self.daemon.root.glob("recovered/*/*/*/*"))
@@ -47,14 +50,77 @@ class Campaign:
         self.camera.run_for(self.random.uniform(0, 0.03))
         self._kill_and_start()
 
-    def kill_while_writing(self):
+    def _wait_until_writing(self):
         """Aims at the first millisecond after a burst's folder appears, as a tmpfs is that fast."""
         camera, delay_s = self.camera, self.random.uniform(0, 0.001)
         camera.finish()
         folder = self.daemon.root / "good/camera" / DAY / str(camera.begun)
         camera.run_until(folder.exists, "folder", limit=camera.begun + 1, wait_ms=0)
         time.sleep(delay_s)
+
+    def kill_while_writing(self):
+        self._wait_until_writing()
         self._kill_and_start()
+
+    def rename_the_root(self):
+        """For a while. Only the burst that was being written may be answered meanwhile."""
+        root, camera = self.daemon.root, self.camera
+        self._wait_until_writing()
+        away, begun = root.rename(root.with_name("away")), camera.begun
+        camera.run_for(self.random.uniform(0.01, 0.05))
+        if root.exists() or max(camera.answers) >= begun:
+            self.found.append("a burst was stored while its root was away")
+        away.rename(root)
+        self.tally["renames of the root"] += 1
+
+    def _move_archive(self):
+        """Of a daemon that was killed, which then starts on it."""
+        daemon = self.daemon
+        place = daemon.root.with_name(f"moved{self.tally.total()}")
+        daemon.root = daemon.settings["output"]["root"] = daemon.root.rename(place)
+        daemon.start()
+
+    def move_the_archive(self):
+        self._wait_until_writing()
+        self.daemon.kill()
+        self.tally["moves of the archive"] += 1
+        self._move_archive()
+
+    def _interrupt_pause(self, when):
+        self.tally[f"further kills, {when}"] += 1
+        if self.random.random() < 0.25:
+            self.daemon.kill()
+            self.tally["further moves, in a pause"] += 1
+            self._move_archive()
+        else:
+            self.daemon.restart(signal.SIGKILL)
+
+    def _wait_until_replacing(self):
+        """Until the first new file of a burst that is ranked again, or for three time-outs."""
+        number, end = self.camera.begun - 1, time.monotonic() + 3 * TIMEOUT_MS / 1000
+        folder = self.daemon.root / "good/camera" / DAY / str(number)
+        while time.monotonic() < end and not any(folder.glob("*.part")):
+            pass
+        time.sleep(self.random.uniform(0, 0.002))
+
+    def pause(self):
+        """Once, or after every frame. The camera never sends again what it was told is on disk."""
+        camera = self.camera
+        camera.finish()
+        length = camera.begin_in_parts()
+        cuts = range(1, length) if length > 8 else [self.random.randrange(1, length)]
+        *parts, last = itertools.starmap(range, itertools.pairwise([0, *cuts, length]))
+        for part in parts:
+            camera.send_part(part)
+            camera.run_until(lambda: not camera.unsaved, "answer", limit=0)
+        if self.random.random() < 0.5:
+            self._interrupt_pause("in a pause")
+        camera.send_part(last)
+        if self.random.random() < 0.5:
+            self._wait_until_replacing()
+            self._interrupt_pause("as a paused burst is written again")
+        camera.finish()
+        self.tally["bursts with pauses"] += 1
 
     def _wait_for_failed_write(self):
         with self.daemon.rig.socket(zmq.SUB) as alarms:
@@ -77,12 +143,14 @@ class Campaign:
             self.tally["further kills, on a full disk"] += 1
         self.disk.make_room(self.daemon)
 
-    def run(self, bursts, kills, full_disks):
+    def run(self, options):
         """Spreads the faults over the bursts, and returns what the judge finds."""
         ways = [self.kill_at_any_time, self.kill_while_writing]
-        faults = [ways[i % 2] for i in range(kills)] + [self.fill_the_disk] * full_disks
+        faults = [ways[i % 2] for i in range(options.kills)]
+        faults += [self.fill_the_disk] * options.full_disks + [self.pause] * options.pauses
+        faults += [self.rename_the_root] * options.renames + [self.move_the_archive] * options.moves
         self.random.shuffle(faults)
-        camera = self.camera
+        camera, bursts = self.camera, options.bursts
         for done, fault in enumerate(faults):
             # More than a window of answers proves that the daemon got over the last fault.
             due = max(bursts * done // len(faults), len(camera.answers) + WINDOW + 1)
@@ -93,19 +161,21 @@ class Campaign:
 
         self.tally["bursts"] = camera.begun
         self.tally["frames"] = sum(len(answer["frames"]) for answer in camera.answers.values())
+        self.tally["answers that frames are spooled"] = camera.spooled
         self.tally["resends"] = camera.resent
         self.tally["bursts answered as repeats"] = sum(
             "repeat" in a for a in camera.answers.values()
         )
         self.tally["recovered files"] = len(self._recovered())
         frames_of = functools.partial(make_frames, camera.seed)
-        found = list(judge(self.daemon.root, camera.answers, frames_of))
+        found = [*self.found, *judge(self.daemon.root, camera.answers, frames_of)]
         return found + ([f"the last luckyd exited with {status}"] if status else [])
 
 
 def choose_disk(rig, options):
     if options.disk != "limit":
-        most_bursts = options.bursts + 50 * (options.kills + options.full_disks)
+        faults = options.kills + options.full_disks + options.renames + options.moves
+        most_bursts = options.bursts + 50 * (faults + options.pauses)
         try:
             return Tmpfs(rig, mib=16 + most_bursts // 8, inodes=1000 + 20 * most_bursts)
         except NoNamespaceError as error:
@@ -120,6 +190,9 @@ def main():
     parser.add_argument("--bursts", type=int, default=1000, help="at least so many")
     parser.add_argument("--kills", type=int, default=100, help="with SIGKILL")
     parser.add_argument("--full-disks", type=int, default=20, help="each until a write fails")
+    parser.add_argument("--renames", type=int, default=50, help="of the root, during a write")
+    parser.add_argument("--moves", type=int, default=50, help="of the archive, after a kill")
+    parser.add_argument("--pauses", type=int, default=80, help="bursts that outlast the time-out")
     parser.add_argument(
         "--disk",
         choices=["auto", "tmpfs", "limit"],
@@ -130,7 +203,7 @@ def main():
     with common.scratch_rig(options) as rig:
         campaign = Campaign(rig, choose_disk(rig, options), options.seed)
         print(f"seed {options.seed}, on a {type(campaign.disk).__name__}", flush=True)
-        faults = campaign.run(options.bursts, options.kills, options.full_disks)
+        faults = campaign.run(options)
     for name, count in sorted(campaign.tally.items()):
         print(f"{count:7} {name}")
     return common.conclude(faults)

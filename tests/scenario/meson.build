@@ -6,6 +6,7 @@ scenarios = [
   'running_behind',
   'running_numbers',
   'sealing',
+  'slow_camera',
   'storing',
   'time_out',
   'unranked',

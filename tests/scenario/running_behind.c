@@ -109,11 +109,11 @@ static void only_new_good_frames_are_owed(void **state)
     (void)state;
     assert_true(store("a", "12-4"));
     assert_true(store("a", "12-4"));     /* a repeat */
-    assert_true(store("a", "--3-"));     /* a late frame */
+    assert_true(store("a", "1234"));     /* with a late frame, which is ranked too */
     assert_true(store("blank", "0000")); /* none is good */
     assert_true(store("a", "5678"));
-    assert_int_equal(owed(), 2);
-    assert_string_equal(work_at(0), "a a~2 ");
+    assert_int_equal(owed(), 3);
+    assert_string_equal(work_at(0), "a a a~2 ");
     assert_int_equal(owed(), 0);
 }
 

@@ -1,6 +1,7 @@
 /* Bursts go from the pipeline to a folder, where nothing is stored twice or overwritten. */
 #include <fts.h>
 
+#include "daemon/io/store/earlier.h"
 #include "daemon/io/store/store.h"
 #include "daemon/io/text.h"
 #include "tests/support/rig.h"
@@ -56,8 +57,25 @@ static void store(const char *id, const char *frames)
             rig_send(channel, id, i, frames[i] - '0');
     lk_pipeline_flush(channel->pipeline);
     lk_burst *burst = rig_take(channel);
+    lk_earlier_frames earlier;
+    assert_ok(lk_earlier_frames_read(&earlier, &archive, burst, reports, &error), &error);
+    if (earlier.burst_length > 0) {
+        lk_pipeline_rejoin(channel->pipeline, burst, &earlier);
+        burst = rig_take(channel);
+    }
+    lk_earlier_frames_free(&earlier);
     assert_ok(try_store(burst), &error);
     lk_pipeline_release(channel->pipeline, burst);
+}
+
+/* One frame without a time of day, which arrives so many seconds after 1970. */
+static void store_arrival(int index, int64_t arrival_s)
+{
+    lk_frame frame = rig_frame(channel, "a", index, 1 + index);
+    snprintf(frame.time, sizeof frame.time, "2026-03-14");
+    frame.arrival_s = arrival_s;
+    assert_int_equal(rig_offer(channel, frame), LK_TAKEN);
+    store("a", "----");
 }
 
 static lk_path path_to(const char *name)
@@ -150,15 +168,26 @@ static void a_reused_id_takes_the_next_suffix(void **state)
     assert_int_equal(count_files(""), 3 * (RIG_FRAMES + 1));
 }
 
-static void late_frames_are_added_unranked_in_a_new_revision(void **state)
+static void without_times_the_pause_before_a_frame_decides_if_it_joins(void **state)
+{
+    (void)state;
+    store_arrival(0, 1000);
+    store_arrival(1, 1000 + LK_LONGEST_PAUSE_S);
+    store_arrival(2, 1000 + 2 * LK_LONGEST_PAUSE_S);
+    assert_manifest_is_the_event(MANIFESTS "a.r3.json");
+    store_arrival(3, 1060 + 3 * LK_LONGEST_PAUSE_S);
+    assert_manifest_is_the_event(MANIFESTS "a~2.json");
+}
+
+static void late_frames_are_ranked_with_the_others_in_a_new_revision(void **state)
 {
     (void)state;
     store("a", "12--");
     store("a", "--9-");
     assert_int_equal(lk_json_integer_at(stored, "revision"), 2);
-    assert_string_equal(frame_text(0, "verdict"), "good");
-    assert_string_equal(frame_text(2, "verdict"), "unranked");
-    assert_string_equal(frame_text(2, "reason"), "late");
+    assert_string_equal(frame_text(0, "verdict"), "bad");
+    assert_string_equal(frame_text(2, "verdict"), "good");
+    assert_false(exists(GOOD "a/0000.fits"));
     assert_true(exists(GOOD "a/0002.fits"));
     assert_manifest_is_the_event(MANIFESTS "a.r2.json");
 
@@ -238,7 +267,8 @@ int main(void)
         store_test(a_new_burst_becomes_frames_and_a_manifest),
         store_test(a_repeat_is_answered_but_not_stored_again),
         store_test(a_reused_id_takes_the_next_suffix),
-        store_test(late_frames_are_added_unranked_in_a_new_revision),
+        store_test(without_times_the_pause_before_a_frame_decides_if_it_joins),
+        store_test(late_frames_are_ranked_with_the_others_in_a_new_revision),
         store_test(an_id_that_ends_in_r2_does_not_replace_a_revision),
         store_test(a_revision_steps_over_an_id_that_ends_in_r2),
         store_test(a_full_disk_leaves_nothing_and_can_be_tried_again),

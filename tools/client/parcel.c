@@ -124,5 +124,6 @@ bool lk_parcel_read_reply(lk_parcel *self, const json_t *reply, const char *text
         return false;
     if (strcmp(kind, "refused") == 0)
         return read_refused(self, reply);
+    self->spooled |= strcmp(kind, "spooled") == 0;
     return strcmp(kind, "stored") == 0 && read_stored(self, reply, text);
 }

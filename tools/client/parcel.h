@@ -24,6 +24,7 @@ typedef struct lk_parcel {
     /* The sender's own. */
     int64_t active_ns; /* when some of it was last seen in the queue */
     bool wanted_again;
+    bool spooled; /* the daemon has it on disk, and waits for the rest */
     int retries;
     int hang_ups; /* by the daemon, on a frame that may be too large for it */
 

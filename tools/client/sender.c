@@ -144,7 +144,7 @@ static bool read_replies(luckyd_sender *self, lk_error *error)
 static void resend(const luckyd_sender *self, lk_parcel *parcel)
 {
     lk_parcel_send(parcel, self->link.socket);
-    parcel->wanted_again = false;
+    parcel->wanted_again = parcel->spooled = false;
     parcel->active_ns = lk_clock_ns();
 }
 
@@ -153,8 +153,10 @@ static void resend_due(const luckyd_sender *self)
 {
     const int64_t now_ns = lk_clock_ns();
     for (lk_parcel *parcel = self->parcels; parcel; parcel = parcel->next) {
-        const int patience_ms =
-            parcel->wanted_again ? FIRST_RETRY_MS << (parcel->retries - 1) : self->resend_ms;
+        const int64_t waited_ms =
+            parcel->spooled ? LK_LONGEST_PAUSE_S * 1000 : 0; /* by the daemon */
+        const int64_t patience_ms = parcel->wanted_again ? FIRST_RETRY_MS << (parcel->retries - 1)
+                                                         : self->resend_ms + waited_ms;
         if (parcel->queued > 0)
             parcel->active_ns = now_ns;
         else if (!parcel->answered && now_ns - parcel->active_ns >= patience_ms * LK_NS_PER_MS)

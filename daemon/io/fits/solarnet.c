@@ -91,6 +91,20 @@ void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode, con
     }
 }
 
+void lk_solarnet_remove_step(json_t *cards)
+{
+    static const char *const roots[] = {"PRSTEP", "PRPROC", "PRPVER", "PRMODE", "PRPARA"};
+    const int number = last_step(cards);
+    char name[32];
+    snprintf(name, sizeof name, "PRPROC%d", number);
+    if (strcmp(lk_cards_text(cards, name), "luckyd") != 0)
+        return;
+    for (int i = 0; i < LK_LENGTH(roots); i++) {
+        snprintf(name, sizeof name, "%s%d", roots[i], number);
+        json_object_del(cards, name);
+    }
+}
+
 /*
  * A frame's DATE-END, or else its start and its exposure, in the header's own time scale. With no
  * exposure known, its start is the last moment at which it is sure to have been exposed.

@@ -15,6 +15,9 @@ void lk_solarnet_complete(json_t *cards, const char *time);
 void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode,
                           const char *parameters);
 
+/* Removes the last step, which lk_solarnet_add_step added. */
+void lk_solarnet_remove_step(json_t *cards);
+
 /* The exposures that go into one image. Zeroed, there are none. */
 typedef struct lk_exposures {
     int frames;

@@ -93,10 +93,17 @@ static bool take_up(lk_lane *self, lk_error *loss, lk_error *error)
     order.layout = &self->layout;
     order.address = self->debt.address;
     const char *name = order.address.name, *stage = lk_stage_names[order.stage];
-    /* The first revision will do, since no later one changes which frames are good. */
     const lk_path path = lk_layout_manifest(&self->store->layout, &order.address, 1);
-    if (!lk_load_json_in(&self->layout.opened, path.text, &order.manifest, error))
+    lk_placement latest = {.address = order.address};
+    if (!lk_ledger_latest(&self->layout, &latest, error)) {
+        json_decref(latest.earlier);
         return false;
+    }
+    order.manifest = latest.earlier;
+    self->rankings = lk_event_rankings(order.manifest);
+    if (self->rankings > 1) /* a pass over the earlier ranking may have gone on after that ended */
+        lk_products_remove(&self->layout, order.stage, &order.address,
+                           (int)json_array_size(json_object_get(order.manifest, "frames")));
 
     bool ok = true;
     if (is_sound(order.manifest, name))
@@ -108,6 +115,16 @@ static bool take_up(lk_lane *self, lk_error *loss, lk_error *error)
                self->store->layout.channel, stage, name);
     json_decref(order.manifest);
     return ok;
+}
+
+/* Then frames have moved under the pass, and a later debt is for the new ranking. */
+static bool was_ranked_again(const lk_lane *self)
+{
+    lk_placement latest = {.address = self->debt.address};
+    const bool again = lk_ledger_latest(&self->layout, &latest, &(lk_error){0}) &&
+                       lk_event_rankings(latest.earlier) > self->rankings;
+    json_decref(latest.earlier);
+    return again;
 }
 
 static json_t *advance(lk_lane *self, int64_t now_ns, lk_error *loss)
@@ -124,8 +141,9 @@ static json_t *advance(lk_lane *self, int64_t now_ns, lk_error *loss)
         note_failure(self, now_ns, &error);
         return NULL;
     }
-    lk_event_check_skipped(event, loss);
-    if (json_array_size(json_object_get(event, "paths")) > 0) {
+    if (!lk_event_check_skipped(event, loss) && was_ranked_again(self)) {
+        loss->text[0] = '\0';
+    } else if (json_array_size(json_object_get(event, "paths")) > 0) {
         self->bursts++;
         return event;
     }

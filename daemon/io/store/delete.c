@@ -64,29 +64,29 @@ static json_t *revise(json_t *manifest, int revision, lk_cause cause)
     return event;
 }
 
-/* Reads the manifest again under the journal's lock, since late frames revise it too. */
-static bool record(lk_store *store, const lk_layout *layout, const lk_address *address,
-                   const char *id, lk_cause cause, json_t *reports, lk_error *error)
+static bool record(lk_store *store, const lk_layout *layout, lk_placement *found, lk_cause cause,
+                   json_t *reports, lk_error *error)
 {
-    lk_journal_entry lock;
-    lk_placement found = {.address = *address};
-    if (!lk_journal_open(&lock, layout, id, reports, error))
-        return false;
-    bool ok = lk_ledger_latest(layout, &found, error);
-    if (ok && has_deletable(found.earlier)) {
-        json_t *event = revise(found.earlier, found.revision, cause);
-        ok = lk_save_json_in(&layout->opened,
-                             lk_layout_manifest(layout, address, found.revision).text,
-                             found.earlier, error);
-        if (ok) {
-            store->deleted_frames += (int64_t)json_array_size(json_object_get(event, "indices"));
-            json_array_append(reports, event);
-        }
-        json_decref(event);
+    json_t *event = revise(found->earlier, found->revision, cause);
+    const bool ok = lk_save_json_in(
+        &layout->opened, lk_layout_manifest(layout, &found->address, found->revision).text,
+        found->earlier, error);
+    if (ok) {
+        store->deleted_frames += (int64_t)json_array_size(json_object_get(event, "indices"));
+        json_array_append(reports, event);
     }
-    lk_journal_close(&lock, true);
-    json_decref(found.earlier);
+    json_decref(event);
     return ok;
+}
+
+static bool empty_folder(const lk_layout *layout, const lk_placement *found, const char *folder,
+                         const char *doomed, lk_error *error)
+{
+    return (lk_exists_in(&layout->opened, doomed) ||
+            lk_rename_in(&layout->opened, folder, doomed) == 0 ||
+            lk_fail_errno(error, "cannot rename %s", folder)) &&
+           lk_sync_folder_in(&layout->opened, lk_path_parent(doomed).text, error) &&
+           remove_files(layout, found->earlier, doomed, error);
 }
 
 static bool delete_bad(lk_store *store, const lk_layout *layout, const lk_address *address,
@@ -96,18 +96,26 @@ static bool delete_bad(lk_store *store, const lk_layout *layout, const lk_addres
     const lk_path doomed = lk_layout_doomed(layout, address, cause);
     lk_placement found = {.address = *address};
     bool ok = lk_ledger_latest(layout, &found, error);
-    const char *id = lk_json_string_at(found.earlier, "burst");
+    char id[LK_ID_SIZE + 1]; /* so that one that is too long stays so */
+    snprintf(id, sizeof id, "%s", lk_json_string_at(found.earlier, "burst"));
 
-    if (ok && lk_is_id(id) && has_deletable(found.earlier))
-        ok = (lk_exists_in(&layout->opened, doomed.text) ||
-              lk_rename_in(&layout->opened, folder.text, doomed.text) == 0 ||
-              lk_fail_errno(error, "cannot rename %s", folder.text)) &&
-             lk_sync_folder_in(&layout->opened, lk_path_parent(doomed.text).text, error) &&
-             remove_files(layout, found.earlier, doomed.text, error) &&
-             record(store, layout, address, id, cause, reports, error);
+    /*
+     * Late frames change the verdicts, so it holds the journal's lock and reads them again. A disk
+     * may be too full even for that. Then no late frame can be stored, and the record has to wait.
+     */
+    lk_journal_entry lock;
+    const bool due = ok && lk_is_id(id) && has_deletable(found.earlier);
+    bool locked = due && lk_store_lock(store, &lock, layout, id, reports, &(lk_error){0});
+    ok = ok && (!locked || lk_ledger_latest(layout, &found, error));
+    if (ok && due && has_deletable(found.earlier))
+        ok = empty_folder(layout, &found, folder.text, doomed.text, error) &&
+             (locked || (locked = lk_store_lock(store, &lock, layout, id, reports, error))) &&
+             record(store, layout, &found, cause, reports, error);
     /* What somebody else put there goes back under the old name. */
     if (ok && lk_rmdir_in(&layout->opened, doomed.text) != 0 && errno != ENOENT)
         lk_rename_in(&layout->opened, doomed.text, folder.text);
+    if (locked)
+        lk_journal_close(&lock, true);
     json_decref(found.earlier);
     return ok;
 }

@@ -151,7 +151,7 @@ bool lk_frame_files_write(lk_frame_files *self, lk_error *error)
     while (self->created < self->count) {
         if (!write_batch(self, error))
             return false;
-        for (; self->named < self->created; self->named++)
+        for (; !self->stay_parts && self->named < self->created; self->named++)
             if (!lk_rename_new_in(self->opened, part_of(self, self->named).text,
                                   path_of(self, self->named), error))
                 return false;

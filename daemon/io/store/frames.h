@@ -23,6 +23,7 @@ typedef struct lk_frame_files {
     _Atomic int64_t *steps;  /* counts the frames that are written, and those that are synced */
     lk_frame_file *at;
     int count;
+    bool stay_parts;    /* since they replace files, which the journal sees to */
     int created, named; /* so far, from the first */
 } lk_frame_files;
 

@@ -9,6 +9,7 @@
 
 #include "daemon/io/event.h"
 #include "daemon/io/store/locate.h"
+#include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
 
 static lk_path journal_folder(const lk_layout *layout)
@@ -61,7 +62,8 @@ static bool rescue_all(const lk_layout *layout, const json_t *entry, json_t *rep
         const lk_path path = lk_locate(layout, listed);
         if (has_listed_manifest && lk_text_equal(path.text, listed))
             continue;
-        ok = rescue(in, path.text, folder.text, rescued, error) &&
+        ok = (json_object_get(entry, "replaced") || /* then that file is still the earlier one */
+              rescue(in, path.text, folder.text, rescued, error)) &&
              rescue(in, lk_path_of("%s" LK_PART, path.text).text, folder.text, rescued, error);
         if (ok) /* succeeds once the folder is empty, which frees the burst's name */
             lk_rmdir_in(in, lk_path_parent(path.text).text);
@@ -78,23 +80,126 @@ static bool rescue_all(const lk_layout *layout, const json_t *entry, json_t *rep
     return ok;
 }
 
+/* Syncs each folder that holds one of the files that are this object's keys. */
+static bool sync_folders(const lk_layout *layout, json_t *files, lk_error *error)
+{
+    json_t *synced = json_object(), *value;
+    const char *path;
+    bool ok = true;
+    json_object_foreach (files, path, value) {
+        const lk_path folder = lk_path_parent(path);
+        if (!ok || json_object_get(synced, folder.text))
+            continue;
+        json_object_set_new_nocheck(synced, folder.text, json_true());
+        ok = lk_sync_folder_in(&layout->opened, folder.text, error) || errno == ENOENT;
+    }
+    json_decref(synced);
+    return ok;
+}
+
+/* A part that is gone has its name already. */
+static bool name_part(const lk_layout *layout, const char *path, lk_error *error)
+{
+    return lk_rename_in(&layout->opened, lk_path_of("%s" LK_PART, path).text, path) == 0 ||
+           errno == ENOENT || lk_fail_errno(error, "cannot replace %s", path);
+}
+
+/* Notes them as keys of `files`. */
+static bool name_parts(const lk_layout *layout, const json_t *paths, json_t *files, lk_error *error)
+{
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        const lk_path path = lk_locate(layout, json_string_value(json_array_get(paths, i)));
+        if (json_object_set_new_nocheck(files, path.text, json_true()) != 0)
+            return lk_fail_memory(error);
+        if (!name_part(layout, path.text, error))
+            return false;
+    }
+    return sync_folders(layout, files, error);
+}
+
+/* Those whose names the new `files` have not taken. */
+static bool remove_replaced(const lk_layout *layout, const json_t *paths, const json_t *files,
+                            lk_error *error)
+{
+    json_t *removed = json_object();
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(paths); i++) {
+        const lk_path path = lk_locate(layout, json_string_value(json_array_get(paths, i)));
+        if (json_object_get(files, path.text))
+            continue;
+        json_object_set_new_nocheck(removed, path.text, json_true());
+        ok = lk_unlink_in(&layout->opened, path.text) == 0 || errno == ENOENT ||
+             lk_fail_errno(error, "cannot remove %s", path.text);
+        lk_rmdir_in(&layout->opened, lk_path_parent(path.text).text); /* if that left it empty */
+    }
+    ok = ok && sync_folders(layout, removed, error);
+    json_decref(removed);
+    return ok;
+}
+
+/* Where the entry's manifest belongs now. */
+static lk_path manifest_of(const lk_layout *layout, const json_t *entry)
+{
+    const char *listed = lk_json_string_at(entry, "manifest");
+    return lk_path_of("%s%s", layout->folders[LK_MANIFESTS].text,
+                      listed + strlen(lk_path_above(listed, LK_MANIFEST_STEPS).text));
+}
+
+/* It may be done again after a crash at any step. */
+static bool replace(const lk_layout *layout, const json_t *entry, lk_error *error)
+{
+    const lk_path manifest = manifest_of(layout, entry);
+    json_t *files = json_object();
+    const bool ok = name_parts(layout, json_object_get(entry, "paths"), files, error) &&
+                    name_part(layout, manifest.text, error) &&
+                    lk_sync_folder_in(&layout->opened, lk_path_parent(manifest.text).text, error) &&
+                    remove_replaced(layout, json_object_get(entry, "replaced"), files, error);
+    json_decref(files);
+
+    lk_address address;
+    snprintf(address.day, sizeof address.day, "%s", lk_json_string_at(entry, "day"));
+    snprintf(address.name, sizeof address.name, "%s", lk_json_string_at(entry, "name"));
+    for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
+        lk_products_remove(layout, stage, &address, (int)lk_json_integer_at(entry, "count"));
+    return ok;
+}
+
+/* Through the descriptor that holds the lock, since SMB lets no other read. */
+static bool load(const lk_journal_entry *self, json_t **entry, lk_error *error)
+{
+    lseek(self->fd, 0, SEEK_SET);
+    return lk_load_json_from(fcntl(self->fd, F_DUPFD_CLOEXEC, 0), self->path.text, entry, error);
+}
+
+bool lk_journal_replace(const lk_journal_entry *self, lk_error *error)
+{
+    json_t *entry;
+    const bool ok = load(self, &entry, error) && (entry || lk_fail_memory(error)) &&
+                    replace(self->layout, entry, error);
+    json_decref(entry);
+    return ok;
+}
+
 /* An entry that is empty or cut short was never followed by a file. */
 static bool recover(const lk_journal_entry *self, json_t *reports, lk_error *error)
 {
     const lk_layout *layout = self->layout;
+    const lk_open_folders *in = &layout->opened;
     json_t *entry;
-    /* Through the descriptor that holds the lock, since SMB lets no other read. */
-    if (!lk_load_json_from(fcntl(self->fd, F_DUPFD_CLOEXEC, 0), self->path.text, &entry, error))
+    if (!load(self, &entry, error))
         return false;
-    const char *listed = lk_json_string_at(entry, "manifest");
-    const lk_path manifest =
-        lk_path_of("%s%s", layout->folders[LK_MANIFESTS].text,
-                   listed + strlen(lk_path_above(listed, LK_MANIFEST_STEPS).text));
+    const lk_path manifest = manifest_of(layout, entry),
+                  part = lk_path_of("%s" LK_PART, manifest.text);
+    const bool listed = *lk_json_string_at(entry, "manifest"),
+               committed = listed && lk_exists_in(in, manifest.text);
     bool ok = true;
-    if (*listed && lk_exists_in(&layout->opened, manifest.text)) {
-        ok = lk_sync_folder_in(&layout->opened, lk_path_parent(manifest.text).text, error);
-    } else if (*listed) {
-        lk_unlink_in(&layout->opened, lk_path_of("%s" LK_PART, manifest.text).text);
+    if (json_object_get(entry, "replaced") && (committed || lk_exists_in(in, part.text))) {
+        ok = replace(layout, entry, error);
+    } else if (committed) {
+        ok = lk_sync_folder_in(in, lk_path_parent(manifest.text).text, error);
+    } else if (listed) {
+        lk_unlink_in(in, part.text);
+        lk_unlink_in(in, lk_path_of("%s" LK_PART, part.text).text);
         ok = rescue_all(layout, entry, reports, error);
     }
     json_decref(entry);
@@ -118,11 +223,25 @@ bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char
     return false;
 }
 
+static json_t *describe_replaced(const json_t *earlier)
+{
+    const json_t *frames = json_object_get(earlier, "frames");
+    json_t *paths = json_array();
+    for (size_t i = 0; i < json_array_size(frames); i++) {
+        json_t *path = json_object_get(json_array_get(frames, i), "path");
+        if (json_is_string(path))
+            json_array_append(paths, path);
+    }
+    return json_pack("{s:o, s:i}", "replaced", paths, "count", (int)json_array_size(frames));
+}
+
 bool lk_journal_write(lk_journal_entry *self, const lk_address *address, json_t *paths,
-                      const char *manifest, lk_error *error)
+                      const char *manifest, const json_t *earlier, lk_error *error)
 {
     json_t *entry = json_pack("{s:s, s:s, s:s, s:O}", "day", address->day, "name", address->name,
                               "manifest", manifest, "paths", paths);
+    if (earlier)
+        entry = lk_event_extend(entry, describe_replaced(earlier));
     char *text = lk_json_dump(entry);
     json_decref(entry);
     if (!text)

@@ -2,6 +2,10 @@
  * Says which files a burst is about to make, so that after a crash they can be found without a
  * walk through the archive. An entry is a file named by the burst's id and locked by its writer:
  * two processes never work on one id at once, and an entry that nobody holds was left by a crash.
+ *
+ * A burst that is ranked again replaces its files, and is never half one ranking and half the other
+ * for longer than it takes to rename them. The new files are written as parts, and then so is the
+ * manifest. A crash before that leaves the old ranking, and after it recovery completes the new.
  */
 #pragma once
 
@@ -20,9 +24,15 @@ typedef struct lk_journal_entry {
 bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char *id,
                      json_t *reports, lk_error *error);
 
-/* Durably lists the frames' paths, and the manifest whose presence will make them committed. */
+/*
+ * Durably lists the frames' paths, and the manifest whose presence will make them committed.
+ * `earlier` is the manifest whose files they replace, or NULL.
+ */
 bool lk_journal_write(lk_journal_entry *self, const lk_address *address, json_t *paths,
-                      const char *manifest, lk_error *error);
+                      const char *manifest, const json_t *earlier, lk_error *error);
+
+/* Once all the parts are there: names them, and removes the earlier files and their products. */
+bool lk_journal_replace(const lk_journal_entry *self, lk_error *error);
 
 /* Removes the entry if it is `settled`: if no listed file can be left without its manifest. */
 void lk_journal_close(lk_journal_entry *self, bool settled);

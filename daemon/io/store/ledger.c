@@ -1,5 +1,6 @@
 #include "daemon/io/store/ledger.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -32,10 +33,12 @@ static bool entry_path(const lk_layout *layout, const json_t *event, key kind, l
     return true;
 }
 
-bool lk_ledger_enter(const lk_layout *layout, const json_t *event, const lk_address *address,
-                     lk_error *error)
+bool lk_ledger_enter(const lk_layout *layout, const lk_burst *burst, const json_t *event,
+                     const lk_address *address, lk_error *error)
 {
-    const lk_path text = lk_path_of("[\"%s\", \"%s\"]", address->day, address->name);
+    const char *end = lk_burst_end_time(burst);
+    const lk_path text = lk_path_of("[\"%s\", \"%s\", %" PRId64 ", \"%s\"]", address->day,
+                                    address->name, burst->latest_arrival_s, end ? end : "");
     for (key kind = 0; kind < KEYS; kind++) {
         lk_path path;
         if (!entry_path(layout, event, kind, &path, error) ||
@@ -68,8 +71,13 @@ bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *er
     }
 }
 
+/* When a stored burst's last frame arrived and was taken, in seconds since 1970, or NaN. */
+typedef struct burst_end {
+    double arrival_s, time_s;
+} burst_end;
+
 static bool look_up(const lk_layout *layout, const json_t *event, key kind, lk_placement *found,
-                    lk_error *error)
+                    burst_end *end, lk_error *error)
 {
     lk_path path;
     json_t *entry;
@@ -78,6 +86,9 @@ static bool look_up(const lk_layout *layout, const json_t *event, key kind, lk_p
         !lk_load_json_in(&layout->opened, path.text, &entry, error))
         return false;
     const bool known = json_unpack(entry, "[s, s]", &day, &name) == 0;
+    const json_t *arrival = json_array_get(entry, 2);
+    *end = (burst_end){arrival ? json_number_value(arrival) : NAN,
+                       lk_time_seconds(json_string_value(json_array_get(entry, 3)))};
     if (known) {
         snprintf(found->address.day, sizeof found->address.day, "%s", day);
         snprintf(found->address.name, sizeof found->address.name, "%s", name);
@@ -86,7 +97,18 @@ static bool look_up(const lk_layout *layout, const json_t *event, key kind, lk_p
     return !known || lk_ledger_latest(layout, found, error);
 }
 
-static lk_novelty compare(const json_t *earlier, const json_t *event, bool count_given)
+/* Whether no more than a pause lies between the stored frames and these. */
+static bool is_near(const json_t *earlier, burst_end end, const lk_burst *burst)
+{
+    const double stored_start_s = lk_time_seconds(lk_json_string_at(earlier, "time"));
+    const double after_s = lk_time_seconds(lk_burst_time(burst)) - fmax(end.time_s, stored_start_s),
+                 before_s = stored_start_s - lk_time_seconds(lk_burst_end_time(burst));
+    return lk_pause_is_bridged(isnan(after_s) ? NAN : fmax(fmax(after_s, before_s), 0),
+                               (double)burst->arrival_s - end.arrival_s, burst->rules.timeout_ms);
+}
+
+static lk_novelty compare(const json_t *earlier, burst_end end, const lk_burst *burst,
+                          const json_t *event)
 {
     static const char *const marks[] = {"run", "burst", "shape", "type", "kind"};
     const json_t *held = json_object_get(earlier, "frames"),
@@ -94,19 +116,26 @@ static lk_novelty compare(const json_t *earlier, const json_t *event, bool count
     for (int i = 0; i < LK_LENGTH(marks); i++)
         if (!same_member(earlier, event, marks[i]))
             return LK_NEW;
-    if (count_given && json_array_size(held) != json_array_size(given))
+    if (burst->count_given && json_array_size(held) != json_array_size(given))
         return LK_NEW;
 
-    lk_novelty novelty = LK_REPEAT;
+    bool adds = false, shares = false, lacks = false;
     for (size_t i = 0; i < json_array_size(given); i++) {
+        const json_t *entry = json_array_get(held, i);
         const char *ours = lk_json_string_at(json_array_get(given, i), "digest");
-        const char *theirs = lk_json_string_at(json_array_get(held, i), "digest");
-        if (*ours && (i >= json_array_size(held) || (*theirs && strcmp(ours, theirs) != 0)))
+        const char *theirs = lk_json_string_at(entry, "digest");
+        if (*ours && (!entry || (*theirs && strcmp(ours, theirs) != 0)))
             return LK_NEW;
-        if (*ours && !*theirs)
-            novelty = LK_LATE;
+        adds |= *ours && !*theirs;
+        shares |= *ours && *theirs;
+        lacks |= !*ours && *lk_json_string_at(entry, "path");
     }
-    return novelty;
+    if (!adds)
+        return LK_REPEAT;
+    /* A frame in common proves that it was sent again, however much later. */
+    if (json_array_size(given) < json_array_size(held) || !(shares || is_near(earlier, end, burst)))
+        return LK_NEW;
+    return lacks || json_array_size(given) > json_array_size(held) ? LK_REST : LK_FULLER;
 }
 
 static bool is_being_deleted(const lk_layout *layout, const lk_address *address)
@@ -117,10 +146,7 @@ static bool is_being_deleted(const lk_layout *layout, const lk_address *address)
     return false;
 }
 
-/*
- * Whether the earlier burst could be answered for, with these frames added: somebody may have taken
- * its files away or copied them in part, or put others where the late ones would go.
- */
+/* Somebody may have taken the earlier burst's files away, or copied them in part. */
 static bool is_intact(const lk_layout *layout, const lk_placement *found, const lk_burst *burst)
 {
     const json_t *held = json_object_get(found->earlier, "frames");
@@ -134,15 +160,31 @@ static bool is_intact(const lk_layout *layout, const lk_placement *found, const 
             return false;
         if (lk_entry_plane(entry) != LK_NO_PLANE)
             cube = path;
-        if (*lk_json_string_at(entry, "digest") || i >= burst->count ||
-            burst->slots[i].verdict == LK_MISSING)
-            continue;
-        const lk_path late = lk_layout_frame(layout, LK_GOOD_FOLDER, &found->address, i);
-        if (lk_exists_in(&layout->opened, late.text) ||
-            lk_exists_in(&layout->opened, lk_path_of("%s" LK_PART, late.text).text))
-            return false;
     }
     return true;
+}
+
+static bool is_in_the_way(const lk_layout *layout, lk_path path, const char *own)
+{
+    return lk_exists_in(&layout->opened, lk_path_of("%s" LK_PART, path.text).text) ||
+           (!lk_text_equal(path.text, own) && lk_exists_in(&layout->opened, path.text));
+}
+
+/* Whether the burst can be written anew, whatever its verdicts, over no files but its own. */
+static bool is_replaceable(const lk_layout *layout, const lk_placement *found)
+{
+    const json_t *held = json_object_get(found->earlier, "frames");
+    const char *cube = NULL;
+    for (int i = 0; i < (int)json_array_size(held); i++) {
+        const json_t *entry = json_array_get(held, i);
+        const char *own = lk_json_string_at(entry, "path");
+        cube = lk_entry_plane(entry) == LK_NO_PLANE ? cube : own;
+        for (lk_folder folder = LK_GOOD_FOLDER; folder <= LK_BAD_FOLDER; folder++)
+            if (is_in_the_way(layout, lk_layout_frame(layout, folder, &found->address, i), own))
+                return false;
+    }
+    return !is_in_the_way(layout, lk_layout_cube(layout, &found->address), cube) &&
+           !is_being_deleted(layout, &found->address);
 }
 
 static bool is_taken(const lk_layout *layout, lk_address *address, const char *id, int generation)
@@ -186,6 +228,20 @@ static int generation_of(const lk_address *address)
     return tilde ? (int)strtol(tilde + 1, NULL, 10) : 1;
 }
 
+static void place_new(const lk_layout *layout, const lk_burst *burst, int generations,
+                      lk_placement *placement)
+{
+    json_decref(placement->earlier);
+    *placement = (lk_placement){.novelty = LK_NEW, .revision = 1};
+    choose_day(burst, &placement->address);
+    choose_name(layout, &placement->address, burst->id, generations);
+}
+
+void lk_ledger_place_apart(const lk_layout *layout, const lk_burst *burst, lk_placement *placement)
+{
+    place_new(layout, burst, generation_of(&placement->address), placement);
+}
+
 bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placement *placement,
                      lk_error *error)
 {
@@ -195,10 +251,12 @@ bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placemen
     *placement = (lk_placement){.novelty = LK_NEW};
 
     for (key kind = 0; ok && kind < KEYS && placement->novelty == LK_NEW; kind++) {
-        ok = look_up(layout, event, kind, placement, error);
+        burst_end end;
+        ok = look_up(layout, event, kind, placement, &end, error);
         if (ok && placement->earlier) {
-            const lk_novelty novelty = compare(placement->earlier, event, burst->count_given);
-            if (novelty != LK_NEW && is_intact(layout, placement, burst))
+            const lk_novelty novelty = compare(placement->earlier, end, burst, event);
+            if (novelty != LK_NEW && is_intact(layout, placement, burst) &&
+                (novelty == LK_REPEAT || is_replaceable(layout, placement)))
                 placement->novelty = novelty;
             generations = generation_of(&placement->address);
         }
@@ -207,11 +265,8 @@ bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placemen
             placement->earlier = NULL;
         }
     }
-    if (ok && placement->novelty == LK_NEW) {
-        placement->revision = 1;
-        choose_day(burst, &placement->address);
-        choose_name(layout, &placement->address, burst->id, generations);
-    }
+    if (ok && placement->novelty == LK_NEW)
+        place_new(layout, burst, generations, placement);
     json_decref(event);
     return ok;
 }

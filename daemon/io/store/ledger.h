@@ -1,7 +1,8 @@
 /*
  * Finds what was stored under a burst's identity, in a time that does not grow with the archive.
  *
- * The ledger is a file per key, named by its hash, that holds an address. One key is a burst's run
+ * The ledger is a file per key, named by its hash, that holds an address, and when the burst's last
+ * frame arrived and was taken. One key is a burst's run
  * and id, and leads to the latest that used them; another adds its digests, so that a burst is
  * still recognised after its id was reused. Entries are written before the manifest and only
  * trusted as far as it bears them out, so a crash between the two needs no repair. Any thread.
@@ -14,7 +15,8 @@
 typedef enum lk_novelty {
     LK_NEW,    /* a burst of its own */
     LK_REPEAT, /* every frame of it is stored already */
-    LK_LATE,   /* it brings frames that a stored burst was missing */
+    LK_FULLER, /* it has the frames of a stored burst, and some that were missing */
+    LK_REST,   /* it has some that were missing, and lacks some that are stored; see earlier.h */
 } lk_novelty;
 
 typedef struct lk_placement {
@@ -28,9 +30,12 @@ typedef struct lk_placement {
 bool lk_ledger_place(const lk_layout *layout, const lk_burst *burst, lk_placement *placement,
                      lk_error *error);
 
+/* Makes it a burst of its own after all. */
+void lk_ledger_place_apart(const lk_layout *layout, const lk_burst *burst, lk_placement *placement);
+
 /* Given only the address, finds `earlier` if there is one, and the revision to write next. */
 bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *error);
 
-/* Enters a `stored` event. */
-bool lk_ledger_enter(const lk_layout *layout, const json_t *event, const lk_address *address,
-                     lk_error *error);
+/* Enters a burst by its `stored` event. */
+bool lk_ledger_enter(const lk_layout *layout, const lk_burst *burst, const json_t *event,
+                     const lk_address *address, lk_error *error);

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "daemon/io/event.h"
+#include "daemon/io/fits/cards.h"
 #include "daemon/io/store/cube.h"
-#include "daemon/io/store/journal.h"
 #include "daemon/io/text.h"
 
 /* One thread writes 2 GB/s, so these outrun a channel; more would only slow its next ranking. */
@@ -20,7 +20,8 @@ typedef struct attempt {
     lk_journal_entry journal;
     lk_frame_files files;
     json_t *event;
-    bool settled; /* see lk_journal_close */
+    bool settled;  /* see lk_journal_close */
+    bool replaced; /* lk_journal_replace has nothing left to do */
 } attempt;
 
 bool lk_store_init(lk_store *self, const lk_output *output, const char *channel, lk_error *error)
@@ -72,6 +73,15 @@ static void count_recovered(lk_store *self, const json_t *reports, size_t first)
     for (size_t i = first; i < json_array_size(reports); i++)
         self->recovered_files +=
             (int64_t)json_array_size(json_object_get(json_array_get(reports, i), "paths"));
+}
+
+bool lk_store_lock(lk_store *self, lk_journal_entry *entry, const lk_layout *layout, const char *id,
+                   json_t *reports, lk_error *error)
+{
+    const size_t first = json_array_size(reports);
+    const bool locked = lk_journal_open(entry, layout, id, reports, error);
+    count_recovered(self, reports, first);
+    return locked;
 }
 
 bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error)
@@ -138,12 +148,13 @@ static bool add_to_cube(attempt *self, json_t *entry, bool is_first)
     return json_object_set_new(entry, "path", json_string(path.text)) == 0;
 }
 
-static bool plan_new(attempt *self, const lk_burst *burst)
+static bool plan_files(attempt *self, const lk_burst *burst)
 {
     self->event = lk_event_stored(burst, self->layout->channel, self->placement.address.name);
-    bool ok = json_object_update_new(self->event,
-                                     json_pack("{s:i, s:[], s:o}", "revision", 1, "warnings",
-                                               "settings", lk_rules_to_json(&burst->rules))) == 0;
+    bool ok =
+        json_object_update_new(
+            self->event, json_pack("{s:i, s:[], s:o}", "revision", self->placement.revision,
+                                   "warnings", "settings", lk_rules_to_json(&burst->rules))) == 0;
     const lk_verdict in_cube = self->store->packing.cube ? lk_cube_verdict(burst) : LK_VERDICTS;
     for (int i = 0, planes = 0; ok && i < burst->count; i++) {
         json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
@@ -157,27 +168,32 @@ static bool plan_new(attempt *self, const lk_burst *burst)
     return ok;
 }
 
-/* The earlier manifest, with the frames that it missed added unranked, a file apiece. */
-static bool plan_late(attempt *self, const lk_burst *burst)
+/* Adds what only the earlier manifest knows: its warnings, and the frames that were deleted. */
+static bool inherit(attempt *self, const lk_burst *burst)
 {
-    json_t *given = lk_event_stored(burst, self->layout->channel, self->placement.address.name);
-    self->event = json_incref(self->placement.earlier);
-    bool ok = given && json_object_set_new(self->event, "revision",
-                                           json_integer(self->placement.revision)) == 0;
+    const json_t *earlier = self->placement.earlier,
+                 *warnings = json_object_get(earlier, "warnings");
+    int added = 0;
+    bool ok = true;
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        lk_warn(json_object_get(self->event, "warnings"), "%s",
+                json_string_value(json_array_get(warnings, i)));
     for (int i = 0; ok && i < burst->count; i++) {
-        json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
-        if (burst->slots[i].verdict == LK_MISSING || *lk_json_string_at(entry, "digest"))
-            continue;
-        json_t *late = json_array_get(json_object_get(given, "frames"), i);
-        json_object_del(late, "group"); /* which is numbered among the late frames alone */
-        ok = json_object_update(entry, late) == 0 &&
-             json_object_update_new(entry, json_pack("{s:s, s:n, s:n, s:s}", "verdict", "unranked",
-                                                     "score", "rank", "reason", "late")) == 0 &&
-             add_file(self, i, entry, LK_GOOD_FOLDER);
+        const json_t *old = json_array_get(json_object_get(earlier, "frames"), i);
+        const bool was_stored = *lk_json_string_at(old, "digest");
+        if (burst->slots[i].verdict != LK_MISSING)
+            added += !was_stored;
+        else if (was_stored)
+            ok = json_object_update_new(json_array_get(json_object_get(self->event, "frames"), i),
+                                        json_pack("{s:O, s:O?, s:O, s:O*}", "verdict",
+                                                  json_object_get(old, "verdict"), "reason",
+                                                  json_object_get(old, "reason"), "digest",
+                                                  json_object_get(old, "digest"), "deleted",
+                                                  json_object_get(old, "deleted"))) == 0;
     }
-    json_decref(given);
     return ok && lk_event_recount(self->event) &&
-           json_object_set_new(self->event, "added", json_integer(self->files.count)) == 0;
+           json_object_update_new(self->event, json_pack("{s:i, s:i}", "added", added, "rankings",
+                                                         lk_event_rankings(earlier) + 1)) == 0;
 }
 
 static bool write_journal(attempt *self, const char *manifest, lk_error *error)
@@ -185,8 +201,8 @@ static bool write_journal(attempt *self, const char *manifest, lk_error *error)
     json_t *paths = json_array();
     for (int i = 0; i < self->files.count; i++)
         json_array_append(paths, json_object_get(self->files.at[i].entry, "path"));
-    const bool ok =
-        lk_journal_write(&self->journal, &self->placement.address, paths, manifest, error);
+    const bool ok = lk_journal_write(&self->journal, &self->placement.address, paths, manifest,
+                                     self->placement.earlier, error);
     json_decref(paths);
     return ok;
 }
@@ -239,17 +255,32 @@ static bool save_manifest(attempt *self, const char *manifest, lk_error *error)
     return false;
 }
 
-/* Late frames are unranked, so a later revision gives the post-stages nothing new. */
+/* Once the manifest's part is there, this cannot be taken back: the journal will finish it. */
+static bool replace_files(attempt *self, const char *manifest, lk_error *error)
+{
+    const lk_path part = lk_path_of("%s" LK_PART, manifest);
+    self->replaced = lk_save_json_in(&self->layout->opened, part.text, self->event, error) &&
+                     lk_journal_replace(&self->journal, error);
+    return self->replaced && check_in_place(self, error);
+}
+
+static bool is_committed(const attempt *self, const char *manifest)
+{
+    const lk_open_folders *in = &self->layout->opened;
+    return lk_exists_in(in, manifest) ||
+           (self->placement.earlier && lk_exists_in(in, lk_path_of("%s" LK_PART, manifest).text));
+}
+
 static bool write_manifest(attempt *self, const char *manifest, lk_error *error)
 {
     lk_backlog *backlog = &self->store->backlog;
     const lk_open_folders *in = &self->layout->opened;
     const lk_address *address = &self->placement.address;
-    const bool owes = self->placement.novelty == LK_NEW && lk_event_has_good_frames(self->event);
-    const unsigned stages = owes ? backlog->stages : 0;
-    const bool ok = lk_backlog_begin(backlog, in, stages, address, error) &&
-                    save_manifest(self, manifest, error);
-    lk_backlog_end(backlog, in, stages, address, ok || lk_exists_in(in, manifest));
+    const unsigned stages = lk_event_has_good_frames(self->event) ? backlog->stages : 0;
+    const bool ok =
+        lk_backlog_begin(backlog, in, stages, address, error) &&
+        (self->placement.earlier ? replace_files : save_manifest)(self, manifest, error);
+    lk_backlog_end(backlog, in, stages, address, ok || is_committed(self, manifest));
     return ok;
 }
 
@@ -259,13 +290,13 @@ static bool commit(attempt *self, lk_error *error)
     const lk_path manifest = lk_layout_manifest(self->layout, address, self->placement.revision);
     if (write_journal(self, manifest.text, error) && write_frames(self, error) &&
         lk_open_folders_check(&self->layout->opened, error) &&
-        lk_ledger_enter(self->layout, self->event, address, error) &&
+        lk_ledger_enter(self->layout, self->files.burst, self->event, address, error) &&
         write_manifest(self, manifest.text, error))
         return true;
 
     /* The pixels are still in memory, so their files can go, unless a manifest now names them. */
-    self->settled = self->settled && !lk_exists_in(&self->layout->opened, manifest.text) &&
-                    lk_frame_files_remove(&self->files);
+    self->settled =
+        self->settled && !is_committed(self, manifest.text) && lk_frame_files_remove(&self->files);
     return false;
 }
 
@@ -278,11 +309,15 @@ static bool carry_out(attempt *self, const lk_burst *burst, lk_error *error)
         return check_in_place(self, error) &&
                (json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error));
     }
+    if (self->placement.novelty == LK_REST)
+        lk_ledger_place_apart(self->layout, burst, &self->placement);
+    const bool replaces = self->placement.novelty == LK_FULLER;
     self->files = (lk_frame_files){.burst = burst,
+                                   .stay_parts = replaces,
                                    .opened = &self->layout->opened,
                                    .steps = &self->store->steps,
                                    .at = calloc(burst->count, sizeof(lk_frame_file))};
-    if (!self->files.at || !(self->placement.novelty == LK_NEW ? plan_new : plan_late)(self, burst))
+    if (!self->files.at || !plan_files(self, burst) || (replaces && !inherit(self, burst)))
         return lk_fail_memory(error);
     return commit(self, error);
 }
@@ -293,12 +328,10 @@ json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, 
     if (!lk_store_open(store, &layout, error))
         return NULL;
     attempt self = {.store = store, .layout = &layout, .settled = true};
-    const size_t first = json_array_size(reports);
-    const bool locked = lk_journal_open(&self.journal, &layout, burst->id, reports, error);
-    count_recovered(store, reports, first);
+    const bool locked = lk_store_lock(store, &self.journal, &layout, burst->id, reports, error);
     const bool ok = locked && carry_out(&self, burst, error);
     if (locked)
-        lk_journal_close(&self.journal, self.settled);
+        lk_journal_close(&self.journal, self.settled || self.replaced);
     lk_store_close(&layout);
     json_decref(self.placement.earlier);
     free(self.files.at);

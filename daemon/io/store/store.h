@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 
 #include "daemon/io/store/backlog.h"
+#include "daemon/io/store/journal.h"
 #include "daemon/io/store/ledger.h"
 #include "daemon/io/store/site.h"
 
@@ -38,12 +39,17 @@ bool lk_store_init(lk_store *self, const lk_output *output, const char *channel,
 bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error);
 void lk_store_close(lk_layout *layout);
 
+/* lk_journal_open, which also counts the files that it recovers. */
+bool lk_store_lock(lk_store *self, lk_journal_entry *entry, const lk_layout *layout, const char *id,
+                   json_t *reports, lk_error *error);
+
 /* Clears up after a crash; see lk_journal_recover. A write does the same for its own id. */
 bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error);
 
 /*
  * Stores a closed burst and returns its `stored` event, which has "repeat": true if nothing had to
- * be written. After a failure nothing of the burst is committed, and the call can be made again.
+ * be written. One that has more frames than were stored of it replaces those. If it also lacks
+ * some, it is stored apart; see earlier.h. After a failure the call can be made again.
  */
 json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, lk_error *error);
 

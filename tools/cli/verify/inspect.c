@@ -36,6 +36,22 @@ json_t *lk_manifest_load(const char *path, lk_error *error)
     return NULL;
 }
 
+/* The highest revision of STEM.json. A burst whose id ends in .r2 may stand among them. */
+static json_t *load_latest(const char *stem, lk_error *error)
+{
+    json_t *latest = lk_manifest_load(lk_path_of("%s.json", stem).text, error);
+    for (int revision = 2; latest; revision++) {
+        const lk_path path = lk_path_of("%s.r%d.json", stem, revision);
+        if (!lk_exists(path.text))
+            break;
+        json_t *next = lk_manifest_load(path.text, error);
+        const bool is_own = lk_json_integer_at(next, "revision") == revision;
+        json_decref(is_own ? latest : next);
+        latest = is_own ? next : latest;
+    }
+    return latest;
+}
+
 static bool check_entry(const json_t *entry, int index, int verdict, lk_error *error)
 {
     const char *path = lk_json_string_at(entry, "path");
@@ -206,10 +222,10 @@ bool lk_product_check(const char *path, const char *shelf, lk_held_manifest *hel
     lk_path burst = is_stack ? lk_path_of("%s", path) : lk_path_above(path, 1);
     const int number = is_stack ? cut_stack_name(&burst) : (int)strtol(basename(path), NULL, 10);
     const char *below = burst.text + strlen(lk_path_above(burst.text, LK_MANIFEST_STEPS).text);
-    const lk_path wanted = lk_path_of("%s%s.json", shelf, below);
+    const lk_path wanted = lk_path_of("%s%s", shelf, below);
     if (strcmp(wanted.text, held->path.text) != 0) {
         json_decref(held->json);
-        *held = (lk_held_manifest){wanted, lk_manifest_load(wanted.text, error)};
+        *held = (lk_held_manifest){wanted, load_latest(wanted.text, error)};
     }
     if (!held->json)
         return lk_fail(error, "its burst has no manifest that can be read");

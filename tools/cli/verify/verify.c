@@ -218,6 +218,14 @@ static bool was_just_deleted(const audit *self, const char *manifest, const json
            (lk_is_being_deleted(frame) || has_new_manifest(self, lk_manifest_stem(manifest).text));
 }
 
+/* Late frames have the daemon write a burst anew, which may move any of its files. */
+static bool is_being_replaced(const audit *self, const char *path, const json_t *manifest)
+{
+    const lk_path stem = lk_manifest_stem(path);
+    return lk_json_integer_at(json_object_get(manifest, "counts"), "missing") > 0 &&
+           (lk_is_in_journal(stem.text) || has_new_manifest(self, stem.text));
+}
+
 static void check_frame(audit *self, const char *path, const json_t *manifest, const json_t *entry)
 {
     const char *listed = lk_json_string_at(entry, "path");
@@ -236,7 +244,9 @@ static void check_frame(audit *self, const char *path, const json_t *manifest, c
         return;
     }
     self->files++;
-    if (!sound)
+    if (!sound && is_being_replaced(self, path, manifest))
+        report(self, NOTE, frame.text, "its burst is being written again, with late frames");
+    else if (!sound)
         report(self, PROBLEM, frame.text, error.text);
 }
 

@@ -111,7 +111,7 @@ class Courier:
             if reply["event"] == "stored":
                 self._notice_dry_run(bool(reply.get("dry_run")))
             parcel = self.parcels.get((reply.get("run", ""), reply.get("burst", "")))
-            if parcel and reply["event"] in ("stored", "refused"):
+            if parcel and reply["event"] in ("stored", "spooled", "refused"):
                 parcel.read_reply(reply)
             elif "burst" not in reply:
                 log.error("%s answered: %s", self._link.endpoint, reply.get("reason", reply))

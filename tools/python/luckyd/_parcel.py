@@ -10,6 +10,7 @@ from ._wire import Message, digest_of
 FIRST_RETRY_S = 0.05  # doubles with each refusal of a burst, up to 32 times this
 ALWAYS_READ_BYTES = 256 << 20  # at a larger frame a daemon may hang up without a word
 MOST_HANG_UPS = 5
+LONGEST_PAUSE_S = 1800  # for which a daemon may wait for the rest of a burst that it has spooled
 
 
 class Parcel:
@@ -30,6 +31,7 @@ class Parcel:
         self._active_s = time.monotonic()
         self._retries = 0
         self._wanted_again = False
+        self._spooled = False
         self._hang_ups = 0
 
     @property
@@ -57,6 +59,8 @@ class Parcel:
     def read_reply(self, reply: Event) -> None:
         if reply["event"] == "stored":
             self._read_stored(reply)
+        elif reply["event"] == "spooled":
+            self._spooled = True
         elif reply.get("retry"):
             self._want_again()
         else:
@@ -89,12 +93,14 @@ class Parcel:
         if self.answered:
             return
         patience_s = FIRST_RETRY_S * 2 ** min(self._retries - 1, 5)
+        if self._spooled:
+            resend_s += LONGEST_PAUSE_S
         if self.queued:  # its time runs only from when the last of it has left
             self._active_s = time.monotonic()
         elif time.monotonic() - self._active_s >= (patience_s if self._wanted_again else resend_s):
             self._sent = 0
         if self._sent == 0:
-            self._wanted_again = False
+            self._wanted_again = self._spooled = False
             self._check_unchanged(self.messages[: self._sent_ever])
         while self._sent < len(self.messages) and self.failure is None:
             self._send(socket, self.messages[self._sent])

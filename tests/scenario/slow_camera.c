@@ -1,0 +1,110 @@
+/* A camera whose exposures are longer than the time-out. */
+#include "tests/support/rig.h"
+
+enum { LENGTH = 200, EXPOSURE_MS = 5 * RIG_TIMEOUT_MS / 2 };
+
+typedef struct tally {
+    int closings, saved;
+} tally;
+
+/* Lets time pass in steps, and does what the daemon would. */
+static void wait_and_tally(rig *channel, int ms, tally *so_far)
+{
+    for (int waited = 0; waited < ms; waited += RIG_TIMEOUT_MS / 2) {
+        int first;
+        rig_wait(channel, RIG_TIMEOUT_MS / 2);
+        for (lk_burst *burst; (burst = lk_pipeline_take_unsaved(channel->pipeline, &first));) {
+            so_far->saved += burst->received - first;
+            lk_pipeline_note_saving(channel->pipeline, burst, true);
+        }
+        for (lk_burst *burst; (burst = lk_pipeline_take(channel->pipeline)); so_far->closings++)
+            lk_pipeline_release(channel->pipeline, burst);
+    }
+}
+
+static lk_outcome offer(rig *channel, const char *id, int index, int contrast)
+{
+    lk_frame frame = rig_frame(channel, id, index, contrast);
+    frame.count = LENGTH;
+    frame.time[0] = '\0';
+    return rig_offer(channel, frame);
+}
+
+/* Its memory holds one burst. */
+static rig *expose(int frames, tally *so_far)
+{
+    rig *channel = rig_new((rig_options){.room = LENGTH / RIG_FRAMES, .senders_can_retry = true});
+    for (int i = 0; i < frames; i++) {
+        assert_int_equal(offer(channel, "a", i, 1 + i), LK_TAKEN);
+        wait_and_tally(channel, EXPOSURE_MS, so_far);
+    }
+    return channel;
+}
+
+static void it_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out(void **state)
+{
+    (void)state;
+    tally found = {0};
+    rig *channel = expose(LENGTH, &found);
+    assert_int_equal(found.closings, 9);
+    assert_int_equal(found.saved, LENGTH - 9);
+    assert_int_equal(rig_stats(channel).used_bytes, 0);
+    rig_free(channel);
+}
+
+static void a_burst_that_it_aborts_is_closed_after_a_few_exposures(void **state)
+{
+    (void)state;
+    tally found = {0};
+    rig *channel = expose(20, &found);
+    assert_int_equal(found.closings, 8);
+    wait_and_tally(channel, 4 * EXPOSURE_MS, &found);
+    assert_int_equal(found.closings, 9);
+    rig_free(channel);
+}
+
+static void its_burst_makes_room_for_another(void **state)
+{
+    (void)state;
+    tally found = {0};
+    rig *channel = expose(20, &found);
+    assert_int_equal(offer(channel, "b", 0, 1), LK_WAIT);
+    lk_pipeline_release(channel->pipeline, rig_take(channel));
+    assert_int_equal(offer(channel, "b", 0, 1), LK_TAKEN);
+    rig_free(channel);
+}
+
+static void its_burst_takes_no_frame_of_the_next_with_its_id(void **state)
+{
+    (void)state;
+    tally found = {0};
+    rig *channel = expose(20, &found);
+    assert_int_equal(offer(channel, "a", 0, 500), LK_WAIT);
+    lk_burst *burst = rig_take(channel);
+    assert_int_equal(burst->slots[0].verdict, LK_MISSING);
+    lk_pipeline_release(channel->pipeline, burst);
+    rig_free(channel);
+}
+
+static void a_stop_does_not_wait_for_it(void **state)
+{
+    (void)state;
+    tally found = {0};
+    rig *channel = expose(20, &found);
+    lk_pipeline_seal(channel->pipeline);
+    rig_wait(channel, 0);
+    lk_pipeline_release(channel->pipeline, rig_take(channel));
+    rig_free(channel);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(it_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out),
+        cmocka_unit_test(a_burst_that_it_aborts_is_closed_after_a_few_exposures),
+        cmocka_unit_test(its_burst_makes_room_for_another),
+        cmocka_unit_test(its_burst_takes_no_frame_of_the_next_with_its_id),
+        cmocka_unit_test(a_stop_does_not_wait_for_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
