@@ -10,6 +10,7 @@ import pytest
 from astropy.io import fits
 from checks import column, snapshot
 from harness import wait_until
+from monitoring import Monitor
 from products import post_daemon, products_in, wait_until_done
 
 RELEASED = Path(__file__).with_name("released") / "archives.tar.xz"  # see make.py beside it
@@ -129,3 +130,21 @@ def test_a_folder_may_be_given_a_new_place(rig, moves):
     event = daemon.sender().store(frames, burst="done", time=TIME)
     assert event["repeat"]
     check_paths(event, frames, root / "good", rig.folder / "slow" if moves else root / "bad")
+
+
+def test_an_archive_that_takes_the_roots_place_is_recovered_and_processed(rig):
+    other, frames = unpack(rig, "frames-none", in_place=False)
+    daemon = post_daemon(rig, ["stack"]).start()
+    daemon.root.rename(rig.folder / "earlier")
+    other.rename(daemon.root)
+    wait_until(lambda: "burst crashed was never committed" in daemon.log, "the recovery")
+    wait_until(lambda: "owed.fits" in products_in(daemon.root), "the stack")
+    daemon.sender().store(frames, burst="new")
+    wait_until(lambda: "new.fits" in products_in(daemon.root), "the next stack")
+
+
+def test_the_monitor_shows_a_moved_archive(rig):
+    root, _ = unpack(rig, "cube-none", in_place=False)
+    daemon = rig.daemon(output={"root": root}).start()
+    (root / f"manifests/{DAY}/owed.json").touch()  # the history is of the last day
+    assert Monitor(rig, "--config", daemon.config).channel()["burst"]["name"] == "owed"

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -72,13 +73,9 @@ static bool scan(const lk_backlog *self, const lk_open_folders *in, lk_stage sta
 bool lk_backlog_open(lk_backlog *self, const lk_layout *layout, lk_error *error)
 {
     self->folder = lk_path_of("%s/backlog", lk_layout_channel(layout, LK_RECORDS).text);
-    for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
-        census found;
-        if (!scan(self, &layout->opened, stage, &(lk_backlog_cursor){0}, INT64_MAX, &found, error))
+    for (lk_stage stage = 0; stage < LK_STAGES; stage++)
+        if (!lk_backlog_recount(self, &layout->opened, stage, error))
             return false;
-        self->latest[stage] = found.highest;
-        self->settled[stage] = found.highest - found.count;
-    }
     return true;
 }
 
@@ -88,11 +85,27 @@ int64_t lk_backlog_length(const lk_backlog *self, lk_stage stage)
     return self->latest[stage] - settled;
 }
 
+/* Returns whether it was lower. */
+static bool raise_latest(lk_backlog *self, lk_stage stage, int64_t number)
+{
+    for (int64_t before = self->latest[stage]; before < number;)
+        if (atomic_compare_exchange_weak(&self->latest[stage], &before, number))
+            return true;
+    return false;
+}
+
 bool lk_backlog_recount(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
                         lk_error *error)
 {
-    const int64_t latest = self->latest[stage];
     census found;
+    if (!scan(self, in, stage, &(lk_backlog_cursor){0}, INT64_MAX, &found, error))
+        return false;
+    /* That may take in a debt that is being entered, which must not be read before its manifest. */
+    if (raise_latest(self, stage, found.highest))
+        while (self->is_entering)
+            poll(NULL, 0, 1);
+
+    const int64_t latest = self->latest[stage];
     if (!scan(self, in, stage, &(lk_backlog_cursor){0}, latest, &found, error))
         return false;
     self->settled[stage] = latest - found.count;
@@ -101,7 +114,7 @@ bool lk_backlog_recount(lk_backlog *self, const lk_open_folders *in, lk_stage st
 
 static lk_path next_path(const lk_backlog *self, lk_stage stage, const lk_address *address)
 {
-    return debt_path(self, stage, &(lk_debt){self->latest[stage] + 1, *address});
+    return debt_path(self, stage, &(lk_debt){self->entered[stage], *address});
 }
 
 static bool create(const lk_open_folders *in, const char *path, lk_error *error)
@@ -119,6 +132,9 @@ bool lk_backlog_begin(lk_backlog *self, const lk_open_folders *in, unsigned stag
                       const lk_address *address, lk_error *error)
 {
     bool ok = true;
+    self->is_entering = true;
+    for (lk_stage stage = 0; stage < LK_STAGES; stage++)
+        self->entered[stage] = self->latest[stage] + 1;
     for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
         ok = !(stages & 1U << stage) || create(in, next_path(self, stage, address).text, error);
     /* Afterwards, so that one commit of the file system's journal serves them all. */
@@ -137,8 +153,9 @@ void lk_backlog_end(lk_backlog *self, const lk_open_folders *in, unsigned stages
         const lk_path path = next_path(self, stage, address);
         /* One that cannot be taken back keeps its number, and is found later to have no burst. */
         if (stored || (lk_unlink_in(in, path.text) != 0 && lk_exists_in(in, path.text)))
-            self->latest[stage]++;
+            raise_latest(self, stage, self->entered[stage]);
     }
+    self->is_entering = false;
 }
 
 bool lk_backlog_next(const lk_backlog *self, const lk_open_folders *in, lk_stage stage,

@@ -18,6 +18,8 @@ typedef struct lk_backlog {
     _Atomic unsigned stages;            /* those that a burst is owed if it is stored now */
     _Atomic int64_t latest[LK_STAGES];  /* the number of the last debt that may be read */
     _Atomic int64_t settled[LK_STAGES]; /* how many numbers up to that have no debt */
+    atomic_bool is_entering;            /* from lk_backlog_begin to lk_backlog_end */
+    int64_t entered[LK_STAGES]; /* the numbers that were given then; the entering thread's */
 } lk_backlog;
 
 typedef struct lk_debt {
@@ -31,7 +33,7 @@ bool lk_backlog_open(lk_backlog *self, const lk_layout *layout, lk_error *error)
 /* Any thread. */
 int64_t lk_backlog_length(const lk_backlog *self, lk_stage stage);
 
-/* Counts a stage's debts again, since an operator may delete them. */
+/* Counts a stage's debts again, since an operator may delete them, or replace the whole root. */
 bool lk_backlog_recount(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
                         lk_error *error);
 
