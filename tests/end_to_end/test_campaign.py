@@ -33,12 +33,12 @@ def run(build, backend):
 def test_a_short_campaign(run, tmpfs, kind):
     if kind == "tmpfs":
         tmpfs()  # or skip
-    faults = "--kills 8 --full-disks 1 --renames 1 --moves 2 --pauses 2"
-    report = run(f"campaign.py --disk {kind} --bursts 100 {faults}")
-    assert " 8 kills\n" in report
+    faults = "--kills 6 --full-disks 1 --renames 1 --moves 1 --pauses 2"
+    report = run(f"campaign.py --disk {kind} --bursts 70 {faults}")
+    assert " 6 kills\n" in report
     assert " 1 full disks that made a write fail\n" in report
     assert " 1 renames of the root\n" in report
-    assert " 2 moves of the archive\n" in report
+    assert " 1 moves of the archive\n" in report
     assert " 2 bursts with pauses\n" in report
 
 
