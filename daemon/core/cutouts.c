@@ -321,7 +321,7 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration, const l
                      const lk_scores *scores, lk_error *error)
 {
     choice self = {.burst = burst, .calibration = calibration, .looks = looks};
-    if (!begin_choice(&self, scores))
+    if (burst->rules.lacks_room_to_calibrate || !begin_choice(&self, scores))
         return true;
     bool found = false;
     if (!self.target.rows) {
@@ -378,7 +378,8 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration, const
     }
     if (moved || avoids_flare || edge_share > most_edge_share)
         set_cutouts(&self, avoids_flare ? &spoilt : &edges, moved);
-    if (!moved || burst->received < LK_LEAST_CALIBRATING || (masked && self.target.rows))
+    if (!moved || burst->received < LK_LEAST_CALIBRATING || burst->rules.lacks_room_to_calibrate ||
+        (masked && self.target.rows))
         return true;
     burst->self_calibration =
         (self.target.rows ? lk_self_dark : lk_self_flat)(burst, self.calibration, error);

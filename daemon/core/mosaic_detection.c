@@ -274,12 +274,14 @@ void lk_mosaic_detect(lk_frame *frame)
         raster->mosaic = shows_period(view, 2);
 }
 
-void lk_mosaic_detect_within(lk_frame *frame, int count, size_t memory_bytes)
+void lk_mosaic_detect_within(lk_frame *frame, int count, const lk_rules *rules,
+                             lk_memory_limit limit)
 {
     if (frame->kind != LK_SCIENCE)
         return;
     lk_mosaic_detect(frame);
-    if (frame->raster.mosaic && lk_burst_bytes(frame, count) > memory_bytes) {
+    if (frame->raster.mosaic &&
+        !lk_burst_can_be_held(frame, count, rules, limit, &(lk_error){""})) {
         frame->raster.mosaic = false;
         frame->raster.unusable = "it is a Bayer mosaic, and memory_mib has no room for its cells";
     }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/core/frame.h"
+#include "daemon/core/memory.h"
 
 /* An lk_raster's `unusable`, for quad Bayer, X-Trans and their like. */
 #define LK_LARGE_MOSAIC                                                                          \
@@ -16,4 +16,5 @@
 void lk_mosaic_detect(lk_frame *frame);
 
 /* The same for a burst's first frame. A mosaic whose cells would not fit in memory is unusable. */
-void lk_mosaic_detect_within(lk_frame *frame, int count, size_t memory_bytes);
+void lk_mosaic_detect_within(lk_frame *frame, int count, const lk_rules *rules,
+                             lk_memory_limit limit);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/core/arena.h"
 #include "daemon/core/mosaic_detection.h"
 #include "daemon/core/rehearsal.h"
 #include "daemon/core/senders.h"
@@ -15,7 +14,8 @@ enum { RELEASED_KEPT = 4 };
 struct lk_pipeline {
     lk_rules rules;
     bool senders_can_retry, sealed;
-    lk_arena arena;
+    lk_memory memory;
+    lk_error shortage;
     lk_judge *judge;
     lk_burst_list open, following, ranked;
     lk_burst_list released; /* the latest few, for their digests */
@@ -43,8 +43,9 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules 
     lk_pipeline_set_rules(self, rules);
     self->senders_can_retry = options->senders_can_retry;
     self->keep_all_until_ns = INT64_MIN;
+    const lk_memory_limit limit = {options->memory_bytes, options->threads, .has_socket = true};
     if (!(self->judge = lk_judge_new(&options->judge, error)) ||
-        !lk_arena_open(&self->arena, options->judge.backend, options->memory_bytes, error)) {
+        !lk_memory_open(&self->memory, limit, options->judge.backend, self->judge, error)) {
         lk_pipeline_free(self);
         return NULL;
     }
@@ -61,32 +62,40 @@ void lk_pipeline_free(lk_pipeline *self)
     while (self->released.first)
         lk_burst_free(lk_burst_list_pop(&self->released));
     lk_judge_free(self->judge);
-    lk_arena_close(&self->arena);
+    lk_memory_close(&self->memory);
     lk_calibration_drop(self->rules.recipe.calibration);
     lk_unfinished_set_clear(&self->unfinished);
     lk_senders_clear(&self->senders);
     free(self);
 }
 
-bool lk_pipeline_fits_like(const lk_frame *frame, int count, size_t memory_bytes, lk_error *error)
+static bool find_cost(const lk_pipeline *self, const lk_frame *frame, int count,
+                      lk_burst_cost *cost, lk_error *error)
 {
-    const lk_format format = frame->format;
-    const size_t bytes = lk_burst_bytes(frame, count);
-    return bytes <= memory_bytes ||
-           lk_fail(error, "a burst of %d %s frames of %d x %d needs %zu MiB, but memory_mib is %zu",
-                   count, lk_pixel_type_names[format.type], format.shape.rows, format.shape.cols,
-                   LK_CEIL_DIV(bytes, LK_MIB), memory_bytes / LK_MIB);
-}
-
-bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error *error)
-{
-    return lk_pipeline_fits_like(&(lk_frame){.format = format}, count, memory_bytes, error);
+    return lk_burst_cost_of(cost, frame, count, &self->rules, self->memory.limit, error);
 }
 
 bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
 {
-    return lk_pipeline_fits((lk_format){shape, LK_UINT16}, 1, self->arena.bytes, error) &&
-           lk_rehearsal_run(self->judge, &self->rules, &self->arena, shape, error);
+    const lk_frame like = {.format = {shape, LK_UINT16}};
+    lk_rules rules = self->rules;
+    lk_burst_cost cost;
+    /* A burst of narrower pixels may fit where this one does not. */
+    while (!find_cost(self, &like, rules.frames, &cost, error) || cost.lacks == LK_LACKS_SCORING) {
+        if (rules.frames == 1)
+            return lk_fail(error, "frames of %d x %d need a memory_mib of %zu", shape.rows,
+                           shape.cols, cost.wanted_mib);
+        rules.frames /= 2;
+    }
+    void *pixels = lk_memory_take(&self->memory, &cost);
+    const bool ok = lk_rehearsal_run(self->judge, &rules, &self->memory.arena, shape, error);
+    lk_memory_give_back(&self->memory, pixels);
+    return ok;
+}
+
+void lk_pipeline_set_peers(lk_pipeline *self, int peers)
+{
+    self->memory.peers = LK_MAX(peers, 1);
 }
 
 void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules)
@@ -121,6 +130,8 @@ static lk_unfinished *find_unfinished(const lk_pipeline *self, const lk_burst *b
 static void rank(lk_pipeline *self, lk_burst *burst, bool may_follow)
 {
     lk_judge_finish(self->judge, burst);
+    if (burst->received == burst->count) /* any other may be reopened, and scored again */
+        lk_memory_end_scoring(&self->memory, burst->pixels);
     if (burst->rules.follow[0])
         burst->not_followed = lk_burst_would_follow(burst) ? "the leader's burst never came"
                               : burst->keep_all            ? "every frame is being kept"
@@ -271,7 +282,7 @@ static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *
 static bool put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
 {
     const size_t before = burst->cards_bytes;
-    if (!lk_burst_put(burst, frame, LK_MOST_CARDS_BYTES - self->cards_bytes))
+    if (!lk_burst_put(burst, frame, lk_memory_cards_allowance(&self->memory, self->cards_bytes)))
         return false;
     self->cards_bytes += burst->cards_bytes - before;
     lk_judge_frame(self->judge, burst, frame->index);
@@ -288,11 +299,12 @@ static lk_burst *open_in(lk_pipeline *self, void *pixels, const lk_frame *frame,
     lk_burst *burst = lk_burst_new(frame, count, &self->rules, pixels);
     self->superseded = NULL;
     if (!burst) {
-        lk_arena_give_back(&self->arena, pixels);
+        lk_memory_give_back(&self->memory, pixels);
         return NULL;
     }
     lk_burst_list_append(&self->open, burst);
     self->stats.shape = burst->format.shape;
+    lk_burst_cost_apply(lk_memory_cost(&self->memory, pixels), burst);
     lk_judge_begin(self->judge, burst);
     for (int i = 0; old && i < count; i++) {
         if (!old->slots[i].repeated)
@@ -379,8 +391,8 @@ static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *r
 {
     lk_position place;
     /* Asked first, since a frame that is refused must not restart the count. */
-    if (!lk_pipeline_fits_like(frame, frame->count ? frame->count : self->rules.frames,
-                               self->arena.bytes, reason))
+    if (!lk_burst_can_be_held(frame, frame->count ? frame->count : self->rules.frames, &self->rules,
+                              self->memory.limit, reason))
         return LK_REFUSED;
     if (!lk_senders_place(&self->senders, frame, &self->rules, self->now_ns, &place)) {
         lk_error_set(reason, "out of memory");
@@ -431,17 +443,22 @@ static void match_unfinished(lk_pipeline *self, lk_frame *frame)
 static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
                              lk_error *reason)
 {
-    if (!lk_pipeline_fits_like(frame, count, self->arena.bytes, reason))
+    if (!lk_burst_can_be_held(frame, count, &self->rules, self->memory.limit, reason))
         return LK_REFUSED;
     if (self->sealed) {
         lk_error_set(reason, "the daemon is stopping and opens no new burst");
         return LK_RETRY;
     }
     lk_frame first = *frame;
-    lk_mosaic_detect_within(&first, count, self->arena.bytes);
-    void *pixels = lk_arena_take(&self->arena, lk_burst_bytes(&first, count));
+    lk_burst_cost cost;
+    lk_mosaic_detect_within(&first, count, &self->rules, self->memory.limit);
+    if (!find_cost(self, &first, count, &cost, reason))
+        return LK_REFUSED;
+    void *pixels = lk_memory_take(&self->memory, &cost);
     if (!pixels)
         return make_room(self, frame, reason);
+    self->stats.shortages += !lk_burst_cost_check(&cost, &self->shortage) ||
+                             !lk_memory_check_queue(&self->memory, &cost, &self->shortage);
     *burst = open_in(self, pixels, &first, count);
     if (*burst)
         return LK_TAKEN;
@@ -680,7 +697,7 @@ void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
         const lk_frame like = lk_burst_get(burst, 0);
         open_in(self, burst->pixels, &like, burst->count); /* where the repeats lie already */
     } else {
-        lk_arena_give_back(&self->arena, burst->pixels);
+        lk_memory_give_back(&self->memory, burst->pixels);
     }
     lk_burst_drop_texts(burst);
     lk_burst_list_append(&self->released, burst);
@@ -693,7 +710,8 @@ lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
     lk_pipeline_stats stats = self->stats;
     stats.clashes = self->senders.clashes;
     stats.open_bursts = self->open.count;
-    stats.used_bytes = self->arena.lent_bytes;
+    stats.used_bytes = self->memory.arena.lent_bytes;
+    stats.shortage = &self->shortage;
     stats.fault = lk_judge_fault(self->judge);
     return stats;
 }

@@ -12,13 +12,14 @@
 #pragma once
 
 #include "daemon/core/follow.h"
-#include "daemon/core/judge.h"
+#include "daemon/core/memory.h"
 
 typedef struct lk_pipeline lk_pipeline;
 
 typedef struct lk_pipeline_options {
     lk_judge_options judge;
-    size_t memory_bytes;
+    size_t memory_bytes; /* these two are lk_memory_limit's */
+    int threads;
     /*
      * When open bursts fill the memory, waiting would hold back the very frames that complete
      * them. Then a newcomer is told to retry if senders can be told; if not, the oldest is closed.
@@ -40,8 +41,10 @@ typedef struct lk_pipeline_stats {
     /* Now. A closed burst counts until it is released. */
     int open_bursts, closed_bursts;
     size_t used_bytes;
-    lk_shape shape;    /* of the latest burst, or zeros */
-    const char *fault; /* see lk_judge_fault; lasts until the next call */
+    int64_t shortages;        /* since the start, bursts that were opened with too little memory */
+    const lk_error *shortage; /* what the latest of them lacked; lasts until the next call */
+    lk_shape shape;           /* of the latest burst, or zeros */
+    const char *fault;        /* see lk_judge_fault; lasts until the next call */
 } lk_pipeline_stats;
 
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules *rules,
@@ -54,6 +57,9 @@ bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error);
 
 /* For the bursts that open from now on. */
 void lk_pipeline_set_rules(lk_pipeline *self, const lk_rules *rules);
+
+/* Sets memory aside for the frames that so many peers can queue. */
+void lk_pipeline_set_peers(lk_pipeline *self, int peers);
 
 /* Keeps every frame of the bursts that are open at any time from now until then. */
 void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns);
@@ -106,8 +112,3 @@ void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved);
 int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst);
 
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self);
-
-/* Whether a burst of `count` such frames fits in that much memory; if not, says what would. */
-bool lk_pipeline_fits_like(const lk_frame *frame, int count, size_t memory_bytes, lk_error *error);
-/* The same for frames that are no mosaic. */
-bool lk_pipeline_fits(lk_format format, int count, size_t memory_bytes, lk_error *error);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/core/memory.h"
 #include "daemon/io/files.h"
 #include "daemon/io/text.h"
 
@@ -14,7 +15,7 @@ static const struct {
     int name, value;
 } common_options[] = {
     /* Counted in messages per peer, so the default of 1000 would queue 11 GB of frames. */
-    {ZMQ_RCVHWM, 4},
+    {ZMQ_RCVHWM, LK_QUEUED_FRAMES},
     {ZMQ_SNDHWM, 256},
     /* Long enough for the last replies to leave, and short enough not to wait on a deaf peer. */
     {ZMQ_LINGER, 1000},

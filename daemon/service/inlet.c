@@ -6,7 +6,8 @@ bool lk_inlet_open(lk_inlet *self, const lk_channel_settings *settings, int numb
     static const int types[LK_SOCKET_KINDS] = {ZMQ_ROUTER, ZMQ_PULL, ZMQ_SUB};
     /* A part over the limit cannot be answered, so a small arena still takes in more than fits. */
     const size_t largest = lk_format_bytes((lk_format){{LK_MAX_SIDE, LK_MAX_SIDE}, LK_FLOAT64});
-    const size_t memory = LK_MAX(settings->memory_mib, 256) * LK_MIB;
+    const size_t memory =
+        LK_MAX(lk_memory_pixel_bytes(lk_settings_memory(settings, true)), 256 * LK_MIB);
     lk_socket_options options = {
         .type = types[settings->socket],
         .endpoint = settings->endpoint,

@@ -40,8 +40,9 @@ struct lk_receiver {
     lk_pipeline *pipeline;
     lk_inlet inlet;
     lk_counters counters;
-    lk_log_limit refusal_limit, skip_limit, clash_limit; /* apart, so that a flood hides no loss */
-    int unfollowed;                                      /* bursts in a row */
+    lk_log_limit refusal_limit, skip_limit, clash_limit,
+        memory_limit; /* apart, so that a flood hides no loss */
+    int unfollowed;   /* bursts in a row */
     lk_orders obeyed;
     bool holding; /* `message` and `header` are a frame that waits for room */
     lk_message message;
@@ -134,6 +135,7 @@ static bool receive(lk_receiver *self)
     lk_error reason;
     const bool has_message =
         self->holding || lk_socket_receive(&self->inlet.socket, &self->message);
+    lk_pipeline_set_peers(self->pipeline, self->inlet.connections.count);
     obey(self); /* after reading, so that an order holds for all that is sent after it */
     if (!has_message)
         return false;
@@ -257,6 +259,9 @@ static void show(lk_receiver *self, int64_t now_ns)
         alert(self, "senders",
               &(lk_error){"two senders use the same ids or frame numbers, and only their "
                           "connections tell them apart; give each its own channel or `run`"});
+    if (stats.shortages > self->counters.pipeline.shortages &&
+        lk_log_allows(&self->memory_limit, self->settings.name))
+        alert(self, "memory", stats.shortage);
     if (!stats.fault != !self->counters.pipeline.fault)
         set_gpu_alarm(self, stats.fault);
     self->counters.pipeline = stats;
@@ -275,6 +280,7 @@ static void settle_log(lk_receiver *self, int64_t now_ns)
     lk_log_settle(&self->refusal_limit, self->settings.name, now_ns);
     lk_log_settle(&self->skip_limit, self->settings.name, now_ns);
     lk_log_settle(&self->clash_limit, self->settings.name, now_ns);
+    lk_log_settle(&self->memory_limit, self->settings.name, now_ns);
 }
 
 /* Does what is due. Returns when more will be. */
@@ -416,6 +422,7 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
     const lk_pipeline_options options = {
         .judge = {device->backend, device->spare, device->spare ? settings->gpu_timeout_ms : 0},
         .memory_bytes = settings->memory_mib * LK_MIB,
+        .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
     };
     self->pipeline = lk_pipeline_new(&options, &settings->rules, error);

@@ -12,7 +12,7 @@ static void check_channel(const lk_channel_settings *channel)
     const lk_rules *rules = &channel->rules;
     REQUIRE(lk_is_id(channel->name));
     REQUIRE(channel->endpoint[0] && memchr(channel->endpoint, '\0', sizeof channel->endpoint));
-    REQUIRE(channel->memory_mib > 0);
+    REQUIRE(channel->memory_mib >= 0);
     REQUIRE(channel->shapes.count >= 0 && channel->shapes.count <= LK_MAX_SHAPES);
     REQUIRE(rules->frames >= 1 && rules->frames <= LK_MAX_FRAMES);
     REQUIRE(rules->keep > 0 && rules->keep <= 1);

@@ -38,7 +38,7 @@ static void the_defaults_are_the_documented_ones(void **state)
     assert_int_equal(settings.backend, LK_AUTO);
     assert_string_equal(settings.publish, "");
     assert_int_equal(channel->socket, LK_ROUTER);
-    assert_int_equal(channel->memory_mib, 3400);
+    assert_int_equal(lk_memory_pixel_bytes(lk_settings_memory(channel, true)), 3400 * LK_MIB);
     assert_int_equal(channel->rules.frames, 100);
     assert_int_equal(channel->rules.recipe.metric, LK_CLARITY);
     assert_true(channel->rules.recipe.ring[0] == 0.05 && channel->rules.recipe.ring[1] == 0.15);

@@ -72,7 +72,7 @@ static void what_needs_a_restart_is_named_each_time_and_left_as_it_runs(void **s
                             "output.root, memory_mib of a, removing channel b, adding channel c");
     assert_string_equal(running.output.root, "/data");
     assert_int_equal(running.channel_count, 2);
-    assert_int_equal(a->memory_mib, 3400);
+    assert_int_equal(a->memory_mib, 0);
     assert_true(a->rules.keep == 0.5);
 }
 

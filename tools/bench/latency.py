@@ -74,7 +74,7 @@ class Bench:
         burst_mib = options.frames * options.width * options.height * 2 >> 20
         listed = ", ".join(f'"{stage}"' for stage in stages)
         self.settings.write_text(
-            f'backend = "{options.backend}"; memory_mib = {2 * burst_mib + 16};\n'
+            f'backend = "{options.backend}"; memory_mib = {2 * burst_mib + 512};\n'
             f'publish = "{self.endpoints["events"]}"; control = "{self.endpoints["control"]}";\n'
             f'output = {{ root = "{self.scratch}/out"; min_free_mib = 0; warn_minutes = 0; }};\n'
             f'frames = {options.frames}; post = [{listed}]; bad_frames = "discard";\n'

@@ -66,7 +66,7 @@ def on_threads(score: Callable[[Path], float], files: Sequence[Path]) -> Scores:
 
 
 def rank(lucky: Lucky, files: Sequence[Path], *options: str) -> Scores:
-    memory_mib = sum(path.stat().st_size for path in files) // 2**20 + 64
+    memory_mib = sum(path.stat().st_size for path in files) // 2**20 + 512
     words = [f"--frames={len(files)}", f"--set=memory_mib={memory_mib}", *options]
     done = lucky.run("rank", str(files[0].parent), "--backend=cpu", "--json", *words)
     frames = json.loads(done.stdout)["frames"]

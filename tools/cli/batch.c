@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/pipeline.h"
 #include "daemon/io/log.h"
 #include "tools/cli/display.h"
 #include "tools/cli/reel.h"
@@ -12,7 +11,7 @@ typedef struct batch {
     const lk_channel_settings *settings;
     lk_device device;
     lk_reel *reel;
-    size_t memory_bytes;
+    lk_memory_limit memory;
     int64_t frames_done, frames_total;
 
     lk_batch_steps steps;
@@ -35,7 +34,7 @@ static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error
         return lk_fail(error, "it has %d frames and a burst may have %d; set --frames",
                        burst->count, LK_MAX_FRAMES);
     const lk_frame like = {.format = burst->format, .raster = burst->raster};
-    return lk_pipeline_fits_like(&like, burst->count, self->memory_bytes, error);
+    return lk_burst_can_be_held(&like, burst->count, &self->settings->rules, self->memory, error);
 }
 
 /* Takes only the memory that the largest burst needs, since pinning it takes time. */
@@ -46,8 +45,8 @@ static bool open_reel(const lk_device *device, void *context, lk_error *error)
     const lk_reel_options options = {.inputs = self->inputs,
                                      .judge = {.backend = device->backend, .spare = device->spare},
                                      .rules = &settings->rules,
-                                     .threads = settings->threads,
-                                     .most_bytes = self->memory_bytes,
+
+                                     .memory = self->memory,
                                      .keeps_pixels = !self->steps.needs_no_pixels};
     size_t bytes = 1;
     self->frames_total = 0;
@@ -148,7 +147,7 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_step
                                  (lk_input_options){rules->frames,
                                                     lk_settings_read_options(&settings->defaults),
                                                     rules->group_by, steps.memos}),
-        .memory_bytes = settings->defaults.memory_mib * LK_MIB,
+        .memory = lk_settings_memory(&settings->defaults, false),
         .settings = &settings->defaults,
         .steps = steps,
         .json = lk_args_get(args, "json") != NULL,

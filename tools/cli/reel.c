@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/arena.h"
 #include "daemon/core/mosaic_detection.h"
+#include "daemon/io/log.h"
 #include "kernels/cpu/backend.h"
 
 /* Small frames get this much room, so that waiting for a place is rare. */
@@ -18,6 +18,7 @@ struct lk_reel {
     lk_reel_options options;
     lk_judge *judge;
     lk_arena arena;
+    lk_burst_cost last_cost;
 
     const lk_input_burst *input;
     lk_burst *burst; /* that is being fed, or NULL */
@@ -34,7 +35,7 @@ static lk_frame frame_like(const lk_input_burst *input)
 static int room_for(const lk_reel_options *options, const lk_input_burst *input)
 {
     const size_t small = least_bytes / lk_arena_stride(input->format);
-    const int enough = LK_MAX(lk_cpu_threads(options->threads) + 1, (int)small);
+    const int enough = LK_MAX(lk_cpu_threads(options->memory.threads) + 1, (int)small);
     return options->keeps_pixels ? input->count : LK_MIN(enough, input->count);
 }
 
@@ -131,7 +132,7 @@ static bool bring(void *context, int index, lk_error *error)
  */
 static bool make_room_for_cells(lk_reel *self, lk_frame *first, lk_error *error)
 {
-    lk_mosaic_detect_within(first, first->count, self->options.most_bytes);
+    lk_mosaic_detect_within(first, first->count, self->options.rules, self->options.memory);
     const size_t bytes = lk_burst_bytes(first, room_for(&self->options, self->input));
     if (bytes <= self->arena.bytes)
         return true;
@@ -146,9 +147,30 @@ static bool make_room_for_cells(lk_reel *self, lk_frame *first, lk_error *error)
     return true;
 }
 
+/* Unlike a camera's, a file's frames can wait for more memory, so none is stored unranked for it.
+ */
+static bool make_room_to_score(lk_reel *self, const lk_frame *first, lk_error *error)
+{
+    lk_burst_cost cost;
+    if (!lk_burst_cost_of(&cost, first, first->count, self->options.rules, self->options.memory,
+                          error) ||
+        (!lk_burst_cost_check(&cost, error) && cost.lacks == LK_LACKS_SCORING))
+        return false;
+    if (cost.lacks != LK_LACKS_NOTHING)
+        lk_log(LK_WARNING, "burst %s: %s", first->burst, error->text);
+    /* What a burst of another size left behind would come on top of this one's. */
+    if (self->options.memory.bytes && self->last_cost.pixel_bytes != cost.pixel_bytes) {
+        void *in_use = lk_arena_take(&self->arena, lk_arena_stride(first->format));
+        lk_arena_trim(&self->arena);
+        lk_arena_give_back(&self->arena, in_use);
+    }
+    self->last_cost = cost;
+    return true;
+}
+
 static bool begin(lk_reel *self, lk_frame *first, lk_error *error)
 {
-    if (!make_room_for_cells(self, first, error))
+    if (!make_room_for_cells(self, first, error) || !make_room_to_score(self, first, error))
         return false;
     lk_burst *burst = lk_burst_new(first, first->count, self->options.rules, self->arena.memory);
     if (!burst)
@@ -160,6 +182,7 @@ static bool begin(lk_reel *self, lk_frame *first, lk_error *error)
     const int taken = first->index % burst->room;
     for (int i = 0; i < burst->room; i++)
         self->places[i] = (place){.index = i == taken ? first->index : -1};
+    lk_burst_cost_apply(&self->last_cost, burst);
     lk_judge_begin(self->judge, burst);
     return true;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/core/judge.h"
+#include "daemon/core/memory.h"
 #include "tools/cli/inputs.h"
 
 typedef struct lk_reel lk_reel;
@@ -14,8 +14,7 @@ typedef struct lk_reel_options {
     lk_inputs *inputs;
     lk_judge_options judge; /* with no limit to its patience */
     const lk_rules *rules;
-    int threads;       /* of the CPU back end, as the settings give them */
-    size_t most_bytes; /* that a burst may need, if it proves to be a mosaic */
+    lk_memory_limit memory;
     bool keeps_pixels; /* and cards, for the caller to store */
 } lk_reel_options;
 

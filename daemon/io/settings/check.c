@@ -1,6 +1,5 @@
 #include "daemon/io/settings/check.h"
 
-#include "daemon/core/pipeline.h"
 #include "daemon/io/calibration.h"
 #include "daemon/io/store/layout.h"
 #include "kernels/metric/spectral_ratio/spectral_ratio.h"
@@ -13,21 +12,34 @@ bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_err
     return plan.recipe.metric != LK_SPECTRAL_RATIO || lk_ring_check(&plan, error);
 }
 
+lk_memory_limit lk_settings_memory(const lk_channel_settings *channel, bool has_socket)
+{
+    return (lk_memory_limit){channel->memory_mib * LK_MIB, channel->threads, has_socket};
+}
+
 lk_read_options lk_settings_read_options(const lk_channel_settings *channel)
 {
-    return (lk_read_options){channel->rules.ser_order, channel->memory_mib * LK_MIB};
+    return (lk_read_options){channel->rules.ser_order,
+                             lk_memory_pixel_bytes(lk_settings_memory(channel, false))};
+}
+
+static bool can_score(const lk_channel_settings *channel, lk_format format, int count,
+                      lk_error *error)
+{
+    lk_burst_cost cost;
+    return lk_burst_cost_of(&cost, &(lk_frame){.format = format}, count, &channel->rules,
+                            lk_settings_memory(channel, true), error) &&
+           (cost.lacks != LK_LACKS_SCORING || lk_burst_cost_check(&cost, error));
 }
 
 static bool check_shapes(const lk_channel_settings *channel, lk_error *error)
 {
-    const size_t memory_bytes = channel->memory_mib * LK_MIB;
     for (int i = 0; i < channel->shapes.count; i++) {
         /* The pixel type is not known yet, but even the smallest must fit. */
         const lk_shape shape = channel->shapes.at[i];
         if (!lk_settings_suit(channel, shape, error) ||
-            !lk_pipeline_fits((lk_format){shape, LK_UINT16}, 1, memory_bytes, error) ||
-            !lk_pipeline_fits((lk_format){shape, LK_UINT8}, channel->rules.frames, memory_bytes,
-                              error))
+            !can_score(channel, (lk_format){shape, LK_UINT16}, 1, error) ||
+            !can_score(channel, (lk_format){shape, LK_UINT8}, channel->rules.frames, error))
             return lk_fail_prefix(error, "shapes of channel %s", channel->name);
     }
     return true;

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "daemon/core/frame.h"
+#include "daemon/core/memory.h"
 #include "daemon/io/access.h"
 #include "daemon/io/reader.h"
 #include "kernels/backend.h"
@@ -37,7 +37,7 @@ typedef struct lk_channel_settings {
     bool bind;
     bool dry_run;
     lk_access access;
-    int memory_mib;
+    int memory_mib; /* 0 if it is not set */
     int threads;
     int gpu, gpu_timeout_ms;
     lk_shapes shapes;
@@ -94,6 +94,9 @@ bool lk_settings_steer(lk_channel_settings *channel, const char *name, const cha
 
 /* Whether the channel's rules can score frames of this shape. */
 bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_error *error);
+
+/* For the channel's bursts, from a socket or from files. */
+lk_memory_limit lk_settings_memory(const lk_channel_settings *channel, bool has_socket);
 
 /* How the channel's input and calibration files are read. */
 lk_read_options lk_settings_read_options(const lk_channel_settings *channel);

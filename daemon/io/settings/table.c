@@ -99,9 +99,11 @@ const lk_setting lk_setting_table[] = {
     {"timeout_ms", SHARED(rules.timeout_ms), LK_BY_RELOAD, &lk_type_int, "5000",
      .low = 1, .high = 86400000,
      .help = "Silence after which an open burst is closed as it stands."},
-    {"memory_mib", SHARED(memory_mib), LK_BY_RESTART, &lk_type_int, "3400",
+    {"memory_mib", SHARED(memory_mib), LK_BY_RESTART, &lk_type_int, NULL,
      .low = 1, .high = 4194304,
-     .help = "Memory for pixels, per channel. A burst must fit; with room for two, writing overlaps receiving."},
+     .help = "The most that a channel takes for pixels, scoring and queued frames. With room for two "
+             "bursts, writing overlaps receiving. Unset, it is 3400 for pixels and 4096 in all, or "
+             "what it takes to score one burst."},
     {"threads", SHARED(threads), LK_BY_RESTART, &lk_type_int, "0", .high = 256,
      .help = "Threads of the CPU back end, per channel. 0 is one per core, up to 8."},
     {"gpu", SHARED(gpu), LK_BY_RESTART, &lk_type_int, "0", .high = LK_MAX_GPUS - 1,

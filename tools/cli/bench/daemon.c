@@ -132,7 +132,8 @@ static bool stream_and_profile(bench *self, lk_error *error)
         show(self, "senders", (double)(clock() - own_start) / CLOCKS_PER_SEC / seconds, "cores",
              "channels", self->channels);
         show(self, "peak memory", lk_subject_peak_mib(subject), "MiB", "memory_mib",
-             (double)self->settings->defaults.memory_mib * self->channels);
+             (double)lk_memory_pixel_bytes(lk_settings_memory(&self->settings->defaults, true)) /
+                 LK_MIB * self->channels);
     }
     json_decref(before);
     json_decref(after);
