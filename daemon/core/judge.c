@@ -19,9 +19,6 @@ enum { DARK_CHECKS = 5 };
 /* Cutouts that divide the quality by more than this have missed the target, and are given up. */
 enum { MOST_QUALITY_LOSS = 3 };
 
-/* So are those that find less than this where no signal was seen: they follow specks of noise. */
-static const double least_new_quality = 0.1;
-
 struct lk_judge {
     lk_judge_options options;
     lk_guard *first, *spare;
@@ -326,8 +323,7 @@ static int count_scored(const lk_judge *self, const lk_burst *burst)
 static bool try_cutouts(lk_judge *self, lk_burst *burst)
 {
     const int scored = count_scored(self, burst);
-    const double quality = self->scores.quality;
-    const double least_quality = quality == 0 ? least_new_quality : quality / MOST_QUALITY_LOSS;
+    const double least_quality = self->scores.quality / MOST_QUALITY_LOSS;
     lk_calibration *masked = lk_calibration_hold(burst->self_calibration);
     bool ok = burst->cut_out = lk_cutouts_choose(burst, given_recipe(burst).calibration,
                                                  &self->looks, &self->scores, &burst->trouble);

@@ -112,6 +112,13 @@ def test_whatever_moves_is_placed_and_ranked(rig, line):
     check(rank(rig, frames), truth, 0.85)
 
 
+def test_so_is_a_drifting_planet_that_is_too_faint_for_fixed_tiles(rig):
+    line = "--size 384 --frames 60 --scene planet --preset faint --seeing 8 --drift 270 --seed 12"
+    frames, truth = simulate(rig, line)
+    event = rank(rig, frames)
+    assert (event["reason"], efficiency(event, truth) > 0.85) == (None, True)
+
+
 def test_another_metric_gets_the_same_shifts(rig):
     frames, truth = simulate(rig, f"{USUAL} --scene planet --drift 170")
     assert shift_errors(rank(rig, frames, "--metric", "spectral_ratio"), truth).max() < 8
