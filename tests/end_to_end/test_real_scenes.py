@@ -112,11 +112,18 @@ def test_whatever_moves_is_placed_and_ranked(rig, line):
     check(rank(rig, frames), truth, 0.85)
 
 
-def test_so_is_a_drifting_planet_that_is_too_faint_for_fixed_tiles(rig):
-    line = "--size 384 --frames 60 --scene planet --preset faint --seeing 8 --drift 270 --seed 12"
-    frames, truth = simulate(rig, line)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--scene planet --preset faint --seeing 8 --drift 270 --seed 12",
+        "--preset faint --seeing 3 --drift 100 --seed 19",
+    ],
+)
+def test_so_is_what_drifts_with_little_signal(rig, line):
+    frames, truth = simulate(rig, f"--size 384 --frames 60 {line}")
     event = rank(rig, frames)
-    assert (event["reason"], efficiency(event, truth) > 0.85) == (None, True)
+    assert (indices(event, "invalid"), event["reason"]) == ([], None)
+    assert efficiency(event, truth) > 0.85
 
 
 def test_another_metric_gets_the_same_shifts(rig):

@@ -47,6 +47,12 @@ static lk_clarity_record *record_of(const burst *self, int member, int tile)
     return lk_clarity_record_of(self->records, member, tile);
 }
 
+/* Whether the scene blurred or moved enough for it to be told from the sensor's pattern. */
+static bool has_changed(const burst *self)
+{
+    return self->records->varies || self->layout->follows;
+}
+
 static double figure_of(const burst *self, int member, int tile, figure which)
 {
     const lk_clarity_record *record = record_of(self, member, tile);
@@ -208,7 +214,7 @@ static double weigh_tiles(burst *self)
     weigh_by_agreement(self, LEVEL, wavering);
     weigh_by_agreement(self, self->members < LK_CLARITY_QUORUM ? POWER : PEAK, 0);
     const double quality = total > 0 ? squares / total : 0;
-    return self->records->varies || quality > least_still_quality ? quality : 0;
+    return has_changed(self) || quality > least_still_quality ? quality : 0;
 }
 
 static double variance_of(const burst *self, figure which)
@@ -255,8 +261,7 @@ static double separate(const burst *self, figure which, int reach, double *sharp
  */
 static double power_share(const burst *self)
 {
-    return self->records->varies ? fmin(least_power_share + pow(few_members / self->members, 2), 1)
-                                 : 1;
+    return has_changed(self) ? fmin(least_power_share + pow(few_members / self->members, 2), 1) : 1;
 }
 
 /*
