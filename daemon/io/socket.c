@@ -78,8 +78,11 @@ static bool claim_path(lk_socket *self, const char *path, lk_error *error)
     self->lock_fd = open(lock.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (self->lock_fd < 0)
         return lk_fail_errno(error, "cannot create %s", lock.text);
-    return flock(self->lock_fd, LOCK_EX | LOCK_NB) == 0 ||
-           lk_fail(error, "another luckyd, or another of its sockets, is using that path");
+    if (flock(self->lock_fd, LOCK_EX | LOCK_NB) == 0)
+        return true;
+    return errno == EWOULDBLOCK
+               ? lk_fail(error, "another luckyd, or another of its sockets, is using that path")
+               : lk_fail_errno(error, "cannot lock %s", lock.text);
 }
 
 static bool attach(lk_socket *self, const lk_socket_options *options, lk_error *error)

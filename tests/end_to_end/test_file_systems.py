@@ -38,6 +38,12 @@ def test_a_root_without_locks_is_refused_at_the_start(rig, like):
     assert "no file locks" in said
 
 
+def test_an_ipc_path_without_locks_is_not_blamed_on_another_daemon(rig, like):
+    daemon = rig.daemon().launch(env=like("lockless"))
+    assert daemon.wait() == 1
+    assert ".lock: No locks available" in daemon.log
+
+
 @pytest.mark.parametrize("shared", ["root", "bad"])
 def test_a_second_daemon_on_another_host_is_refused(rig, like, shared):
     first, second = rig.daemon(), rig.daemon()
