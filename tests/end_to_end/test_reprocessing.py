@@ -110,6 +110,7 @@ def test_what_is_gone_from_the_output_or_new_in_the_archive_is_stored(rig, archi
         ("--metric mfgs", 'metric = "gradient", now "mfgs"'),
         ("--frames 6", "frames = 4, now 6"),
         ("--set dark=dark.fits", 'now "dark.fits"'),
+        ("--set output.layout=cube", 'now {"layout":"cube"'),
     ],
 )
 def test_a_run_with_other_settings_fails_with_the_cause_and_stores_nothing(

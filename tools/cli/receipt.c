@@ -52,13 +52,12 @@ json_t *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout)
     return NULL;
 }
 
-/* Asks the ledger with a burst that has no pixels, which is all that it needs. A receipt of no
- * frames finds the latest burst of that id. */
+/* Asks the ledger with a burst that has no pixels, which is all that it needs. */
 static json_t *manifest_of(const receipt *self, const char id[LK_ID_SIZE], const lk_layout *layout)
 {
     lk_frame like = {.format = self->format, .count = self->count};
     memcpy(like.burst, id, sizeof like.burst);
-    lk_burst *burst = lk_burst_new(&like, LK_MAX(self->count, 1), &(lk_rules){0}, NULL);
+    lk_burst *burst = lk_burst_new(&like, self->count, &(lk_rules){0}, NULL);
     if (!burst)
         return NULL;
     burst->backend = "none";
@@ -108,7 +107,7 @@ json_t *lk_stored_starting_like(const char *memos, lk_inputs *inputs, const lk_i
         return manifest;
 
     /* The file was copied or has grown, or its receipt is gone. */
-    manifest = manifest_of(&(receipt){.format = start->format}, start->id, layout);
+    manifest = lk_ledger_latest_of_id(layout, start->id);
     if (manifest && starts_like(manifest, inputs, *start))
         return manifest;
     json_decref(manifest);

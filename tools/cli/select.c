@@ -99,7 +99,7 @@ static int select_into(const lk_args *args, const lk_settings *settings, lk_shar
         return EXIT_FAILURE;
     }
     self.memos = lk_path_of("%s/memos", lk_layout_channel(&self.store.layout, LK_RECORDS).text);
-    self.settings = lk_rules_to_json(&settings->defaults.rules);
+    self.settings = lk_manifest_settings(&settings->defaults.rules, settings->output.packing);
     const lk_batch_steps steps = {.finish = store,
                                   .follow_up = run_stages,
                                   .context = &self,

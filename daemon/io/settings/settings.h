@@ -116,5 +116,8 @@ bool lk_settings_same_stage(const lk_post_recipe *a, const lk_post_recipe *b, lk
 /* The settings behind these rules, named and nested as in the file. */
 json_t *lk_rules_to_json(const lk_rules *rules);
 
+/* The same with the output's layout and compression: all that decides what is stored. */
+json_t *lk_manifest_settings(const lk_rules *rules, lk_packing packing);
+
 /* Prints every setting as Markdown. */
 void lk_settings_print_reference(FILE *stream);

@@ -269,6 +269,15 @@ json_t *lk_rules_to_json(const lk_rules *rules)
     return all;
 }
 
+json_t *lk_manifest_settings(const lk_rules *rules, lk_packing packing)
+{
+    json_t *all = lk_rules_to_json(rules);
+    json_object_set_new(all, "output",
+                        json_pack("{s:s, s:s}", "layout", layout_names[packing.cube], "compression",
+                                  compression_names[packing.compressed]));
+    return all;
+}
+
 bool lk_settings_same_stage(const lk_post_recipe *a, const lk_post_recipe *b, lk_stage stage)
 {
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {

@@ -97,6 +97,16 @@ static bool look_up(const lk_layout *layout, const json_t *event, key kind, lk_p
     return !known || lk_ledger_latest(layout, found, error);
 }
 
+json_t *lk_ledger_latest_of_id(const lk_layout *layout, const char *id)
+{
+    json_t *identity = json_pack("{s:n, s:s}", "run", "burst", id);
+    lk_placement found = {0};
+    if (identity)
+        look_up(layout, identity, BY_ID, &found, &(burst_end){0}, &(lk_error){""});
+    json_decref(identity);
+    return found.earlier;
+}
+
 /* Whether no more than a pause lies between the stored frames and these. */
 static bool is_near(const json_t *earlier, burst_end end, const lk_burst *burst)
 {

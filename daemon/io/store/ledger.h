@@ -36,6 +36,9 @@ void lk_ledger_place_apart(const lk_layout *layout, const lk_burst *burst, lk_pl
 /* Given only the address, finds `earlier` if there is one, and the revision to write next. */
 bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *error);
 
+/* The latest manifest of the latest burst with that id and no run, to be released; or NULL. */
+json_t *lk_ledger_latest_of_id(const lk_layout *layout, const char *id);
+
 /* Enters a burst by its `stored` event. */
 bool lk_ledger_enter(const lk_layout *layout, const lk_burst *burst, const json_t *event,
                      const lk_address *address, lk_error *error);

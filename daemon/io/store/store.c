@@ -153,8 +153,9 @@ static bool plan_files(attempt *self, const lk_burst *burst)
     self->event = lk_event_stored(burst, self->layout->channel, self->placement.address.name);
     bool ok =
         json_object_update_new(
-            self->event, json_pack("{s:i, s:[], s:o}", "revision", self->placement.revision,
-                                   "warnings", "settings", lk_rules_to_json(&burst->rules))) == 0;
+            self->event,
+            json_pack("{s:i, s:[], s:o}", "revision", self->placement.revision, "warnings",
+                      "settings", lk_manifest_settings(&burst->rules, self->store->packing))) == 0;
     const lk_verdict in_cube = self->store->packing.cube ? lk_cube_verdict(burst) : LK_VERDICTS;
     for (int i = 0, planes = 0; ok && i < burst->count; i++) {
         json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
