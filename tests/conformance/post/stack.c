@@ -86,6 +86,22 @@ static double sinc(double x)
     return x == 0 ? 1 : sin(M_PI * x) / (M_PI * x);
 }
 
+/* The light that tap `own` passes to the one before it: by Lanczos, and then within the limits. */
+static double passed_by(const double *taps, const double *weights, int own)
+{
+    double passed = 0, share = 0, strays[2] = {0};
+    for (int k = 1 - LOBES; k < LOBES; k++) {
+        double weight = k >= 0;
+        for (int i = 0; i < k + LOBES; i++)
+            weight -= weights[i];
+        passed += weight * taps[own + k];
+        share += weight;
+        strays[k > 0] = fmax(strays[k > 0], fabs(taps[own + k] - taps[own]));
+    }
+    const double lowest = taps[own] - fmin(strays[0], strays[1]);
+    return fmin(fmax(passed, share * lowest), taps[own] - (1 - share) * lowest);
+}
+
 /* Moves `count` values, which lie `stride` apart, back by `shift`. */
 static void move_line(const double *from, double *to, int count, size_t stride, double shift)
 {
@@ -93,15 +109,18 @@ static void move_line(const double *from, double *to, int count, size_t stride, 
     const int first = (int)floor(shift) + 1 - LOBES;
     for (int k = 0; k < 2 * LOBES; k++)
         total += weights[k] = sinc(first + k - shift) * sinc((first + k - shift) / LOBES);
+    for (int k = 0; k < 2 * LOBES; k++)
+        weights[k] /= total;
     for (int i = 0; i < count; i++) {
         const int nearest = (int)floor(i + shift + 0.5);
         const double spare = nearest >= 0 && nearest < count ? from[nearest * stride] : NAN;
-        double sum = 0;
+        double taps[2 * LOBES];
         for (int k = 0, tap = i + first; k < 2 * LOBES; k++, tap++) {
             const bool present = tap >= 0 && tap < count && isfinite(from[tap * stride]);
-            sum += weights[k] * (present ? from[tap * stride] : spare);
+            taps[k] = present ? from[tap * stride] : spare;
         }
-        to[i * stride] = isfinite(spare) ? sum / total : NAN;
+        const double gained = passed_by(taps, weights, LOBES) - passed_by(taps, weights, LOBES - 1);
+        to[i * stride] = isfinite(spare) ? taps[LOBES - 1] + gained : NAN;
     }
 }
 
