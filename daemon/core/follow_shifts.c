@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/look.h"
+#include "daemon/core/orientation.h"
+
 /* Rms; two cameras whose shifts differ by more do not see the image move alike. */
 static const double like_motion_pixels = 1;
 
@@ -83,14 +86,34 @@ static lk_alignment infer_origin(const pairing *self)
     return (lk_alignment){.placed = true, .rows = (float)origin[0], .cols = (float)origin[1]};
 }
 
-static bool may_borrow_shifts(const pairing *self)
+static lk_orientation find_orientation(const pairing *self)
+{
+    int led[LK_MAX_FRAMES], count = 0, indices[LK_MOST_ORIENTING_FRAMES];
+    lk_alignment shifts[LK_MOST_ORIENTING_FRAMES];
+    for (int k = 0; k < self->count; k++)
+        if (is_led(self, self->indices[k]))
+            led[count++] = self->indices[k];
+    count = lk_sample(count, LK_MOST_ORIENTING_FRAMES, indices);
+    for (int k = 0; k < count; k++) {
+        indices[k] = led[indices[k]];
+        shifts[k] = self->lead->frames[indices[k]].alignment;
+    }
+    return lk_find_orientation(self->burst, indices, shifts, count);
+}
+
+/* If so, gives their orientation. Where none shows, nothing may speak against the cameras' being
+ * alike. */
+static bool borrows_shifts(const pairing *self, lk_orientation *orientation)
 {
     int placed = 0;
     for (int k = 0; k < self->count; k++)
         placed += self->burst->slots[self->indices[k]].alignment.placed;
-    return 2 * placed < self->count &&
-           lk_shape_equal(self->lead->shape, self->burst->format.shape) &&
-           self->mismatch <= pow(like_motion_pixels, 2) * LK_MAX(self->pairs - 1, 1);
+    if (2 * placed >= self->count)
+        return false;
+    *orientation = find_orientation(self);
+    return orientation->is_measured ||
+           (lk_shape_equal(self->lead->shape, self->burst->format.shape) &&
+            self->mismatch <= pow(like_motion_pixels, 2) * LK_MAX(self->pairs - 1, 1));
 }
 
 static void follow_group(pairing *self)
@@ -98,19 +121,20 @@ static void follow_group(pairing *self)
     const lk_lead_frame *led = self->lead->frames;
     lk_slot *slots = self->burst->slots;
     sum_pairs(self);
-    const bool borrows = may_borrow_shifts(self);
+    lk_orientation orientation;
+    const bool borrows = borrows_shifts(self, &orientation);
     const lk_slot *twin = &slots[self->reference];
     const bool has_twin =
         twin->rank && twin->alignment.placed && twin->group == slots[self->indices[0]].group;
     if (!borrows && !has_twin && self->pairs == 0)
         return;
-    const lk_alignment origin = borrows    ? led[self->reference].alignment
+    const lk_alignment origin = borrows    ? lk_orient(&orientation, led[self->reference].alignment)
                                 : has_twin ? twin->alignment
                                            : infer_origin(self);
     for (const int *index = self->indices; index < self->indices + self->count; index++) {
         lk_slot *slot = &slots[*index];
         if (borrows) {
-            slot->alignment = led[*index].alignment;
+            slot->alignment = lk_orient(&orientation, led[*index].alignment);
             slot->alignment.placed = is_led(self, *index);
         }
         slot->alignment.rows -= origin.rows;

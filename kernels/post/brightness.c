@@ -357,6 +357,11 @@ static double bias_from_sample(const lk_photometer *self)
                                                               : level - contrast / slope;
 }
 
+float lk_photometer_black(const lk_photometer *self)
+{
+    return self->bias == no_bias ? NAN : (float)self->bias;
+}
+
 lk_brightness lk_photometer_measure(lk_photometer *self, const float *frame, lk_shift shift)
 {
     self->bias = bias_from_sample(self);

@@ -22,5 +22,8 @@ bool lk_photometer_wants_sample(const lk_photometer *self, int frames);
 /* Takes a frame of that sample, other than the reference. */
 void lk_photometer_sample(lk_photometer *self, const float *frame, lk_shift shift);
 
+/* That level, once a frame has been measured. NaN for frames that are not counts of light. */
+float lk_photometer_black(const lk_photometer *self);
+
 /* `shift` is from the reference. */
 lk_brightness lk_photometer_measure(lk_photometer *self, const float *frame, lk_shift shift);

@@ -26,6 +26,12 @@ def star(row, col, sigma, flux):
     return flux * image / image.sum()
 
 
+def plain_stack(frames, shifts):
+    return np.mean(
+        [np.roll(f, -np.array(s), (0, 1)) for f, s in zip(frames, shifts, strict=True)], 0
+    )
+
+
 def test_frames_that_cannot_be_used_are_listed_and_raise_no_alarm(rig):
     daemon = post_daemon(rig, ["stack"], stack={"max_shift": 10})
     declare_space_low(daemon)
@@ -172,12 +178,80 @@ def test_zeros_outside_a_disk_and_in_holes_do_not_smear_into_the_scene(rig):
     assert not stack[radius() > 62].any()
 
 
+def flaw(kind):
+    """What a sensor with that flaw lets through."""
+    gain = np.ones((SIDE, SIDE))
+    if kind == "dust":
+        return 1 - 0.3 * blurred((radius(40, 50) < 4) + 0.5 * (radius(90, 70) < 3), 1)
+    if kind == "columns":
+        gain[:, 30], gain[:, 61], gain[50:, 90] = 0, 0.97, 1.3
+    if kind == "mottle":
+        return 1 + 0.02 * texture(seed=5, blur=0.7)
+    return blurred((radius() < 56) * 1.0, 0.8).clip(0) if kind == "stop" else gain
+
+
+@pytest.mark.parametrize("colours", [1, COLOURS], ids=["mono", "mosaic"])
+@pytest.mark.parametrize(
+    ("kind", "share_left"), [("dust", 0.25), ("columns", 0.15), ("mottle", 0.65), ("stop", 0.1)]
+)
+def test_what_is_fixed_on_the_sensor_stays_out_of_the_stack(rig, kind, share_left, colours):
+    shifts = np.random.default_rng(3).integers(-4, 5, (12, 2)) * (2 if colours is COLOURS else 1)
+    shifts[0] = 0
+    clear = np.random.default_rng(4).uniform(0.6, 1, (12, 1, 1))
+    light = moved(4 * FIELD, shifts) * colours * clear
+    cards = {"BAYERPAT": "RGGB"} if colours is COLOURS else {}
+    stack = stack_at(rig, noisy(light * flaw(kind), 3) + 100, shifts, **cards)
+    scene = 4 * FIELD * colours * clear.mean()
+    left, smeared = (
+        np.sqrt(np.mean((image - scene)[radius() < 55] ** 2))
+        for image in (stack - 100, plain_stack(light * flaw(kind), shifts))
+    )
+    assert left < share_left * smeared
+    assert np.isfinite(stack).all()
+
+
+def test_a_hot_column_on_dark_sky_is_subtracted_and_dims_no_star(rig):
+    sky = 200 + star(60, 64, 1.5, 1e5)
+    frames = noisy(moved(sky, DRIFT), 1)
+    frames[:, :, 60] += 80
+    error = stack_at(rig, frames, DRIFT) - sky
+    assert np.abs(error[:15, 30:]).max() < 3  # away from the star; 10 if it is smeared
+    assert abs(error[radius(60, 64) < 6].sum()) < 0.005 * 1e5
+
+
+def test_seeing_and_a_cosmic_ray_are_not_taken_for_the_sensor(rig):
+    limb = blurred((radius(100, 30) < 70) * 1.0, 1) * 4 * FIELD + 100
+    blurs = np.random.default_rng(2).uniform(0, 2.5, 8)
+    frames = noisy(
+        [np.roll(blurred(limb, b), s, (0, 1)) for b, s in zip(blurs, SHAKE, strict=True)]
+    )
+    frames[3, 20, 100] += 30000
+    change = (stack_at(rig, frames, SHAKE) - plain_stack(frames, SHAKE))[4:-4, 4:-4]
+    assert np.std(change) < 0.3  # beside noise of 1.8
+    assert np.abs(change).max() < 5
+
+
+def test_the_sky_beside_a_meteor_is_not_taken_for_blind(rig):
+    frames = noisy(moved(100 + star(30, 30, 2, 1e4), SHAKE[:4]))
+    frames[1, 70:73] += 5000
+    change = stack_at(rig, frames, SHAKE[:4]) - plain_stack(frames, SHAKE[:4])
+    assert np.abs(change[4:-4, 4:-4]).max() < 10
+
+
+def test_an_undersampled_star_has_no_dark_ring_and_keeps_its_flux_and_peak(rig):
+    shifts = np.random.default_rng(0).normal(0, 2, (8, 2))
+    shifts[0] = 0
+    frames = [star(60.2 + rows, 70.3 + cols, 0.42, 1e5) + 200 for rows, cols in shifts]
+    light = (stack_at(rig, noisy(frames, 1), shifts) - 200)[radius(60, 70) < 10]
+    assert light.min() > -1e-3 * light.max()  # plain Lanczos gives -5%
+    assert light.sum() == pytest.approx(1e5, rel=1e-3)
+    assert light.max() > 0.85 * (frames[0].max() - 200)
+
+
 def test_a_sky_that_is_clipped_at_black_keeps_its_light(rig):
     planet = blurred((radius() < 20) * FIELD, 2)
     frames = np.maximum(noisy(moved(planet, SHAKE)) - 12, 0).round()
-    plain = np.mean(
-        [np.roll(f, -np.array(s), (0, 1)) for f, s in zip(frames, SHAKE, strict=True)], 0
-    )
+    plain = plain_stack(frames, SHAKE)
     assert np.abs(stack_at(rig, frames, SHAKE) - plain)[4:-4, 4:-4].max() < 0.01
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from products import post_daemon
-from stacks import blurred, noisy, texture
+from stacks import blurred, moved, noisy, texture
 
 SHIFTS = [(0, 0), (2, -1), (-3, 2), (3, 3), (-2, -3), (1, -2), (0, -3), (-3, 0), (2, 2), (-1, 1)]
 LEADER_BLURS = [1.4, 1.2, 2.2, 0.6, 1.0, 2.4, 1.6, 2.0, 1.8, 2.6]
@@ -70,3 +70,19 @@ def test_one_that_is_too_faint_to_place_its_frames_takes_the_leader_s_shifts(rig
     found = [entry["shift"] for entry in stored["frames"]]
     np.testing.assert_allclose(found, np.subtract(SHIFTS, SHIFTS[BEST]), atol=0.2)
     assert (len(event["shifts"]), event["skipped"]) == (6, [])
+
+
+@pytest.mark.parametrize(
+    ("mapping", "side"),
+    [([[1, 0], [0, -1]], 128), ([[0, -1], [1, 0]], 128), ([[-1.2, 0.6], [0.6, 1.2]], 192)],
+    ids=["mirrored", "turned", "askew and of another scale"],
+)
+def test_it_takes_them_as_its_own_frames_together_show_the_image_to_move(rig, mapping, side):
+    daemon = post_daemon(rig, [], [{}, {"name": "white", "follow": "camera"}]).start()
+    shifts = np.random.default_rng(0).integers(-8, 9, (30, 2))
+    daemon.sender().store(noisy(moved(SCENE, shifts), 10).astype("uint16"), burst="b")
+    own = shifts @ np.transpose(mapping)
+    faint = moved(5000 + 0.5 * texture(seed=1, side=side), own.round().astype(int))
+    stored = daemon.sender("white").store(noisy(faint, 10, 2).astype("uint16"), burst="b")
+    found = np.array([entry["shift"] for entry in stored["frames"]])
+    assert np.std(found - own, 0).max() < 0.1 * np.std(own)

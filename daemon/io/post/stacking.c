@@ -4,31 +4,23 @@
 
 #include "daemon/io/event.h"
 #include "daemon/io/fits/cards.h"
+#include "daemon/io/post/mending.h"
 #include "daemon/io/post/placing.h"
 #include "daemon/io/text.h"
-#include "kernels/post/brightness.h"
-#include "kernels/post/defects.h"
 
-/* Besides the reference. More would find fainter defects, but each is read once or twice more. */
-enum { MOST_SAMPLE_FRAMES = 8 };
-
-typedef enum phase { PLACE, CHOOSE, LEARN_DEFECTS, LEARN_BRIGHTNESS, READY } phase;
+typedef enum phase { PLACE, CHOOSE, LEARN, READY } phase;
 
 struct lk_stacking {
     lk_stacking_options options;
     phase phase;
     lk_placing *placing;
-    int *by_index; /* the frames' places in the order of time, in which registration follows them */
+    /* The frames' places in the order of time. Once the reference is chosen, only those that go in.
+     */
+    int *by_index;
 
     lk_roll_item *reference;
     json_t *reference_cards;
-    float *reference_plane; /* until the photometers have it */
-    lk_roll_item *sample[MOST_SAMPLE_FRAMES];
-    int sample_count, sampled;
-
-    lk_defects *defects;
-    lk_photometer *photometers[LK_COLOURS]; /* the first alone, unless it is a mosaic */
-    float *colour;                          /* room for one of a mosaic's */
+    lk_mending *mending;
 
     /* What the low-priority thread is working on. */
     float *plane;
@@ -41,26 +33,31 @@ static const json_t *entry_of(const lk_stacking *self, const lk_roll_item *frame
     return json_array_get(json_object_get(self->options.manifest, "frames"), frame->index);
 }
 
+static int earlier_first(const void *left, const void *right, void *frames)
+{
+    const lk_roll_item *items = frames;
+    return items[*(const int *)left].index - items[*(const int *)right].index;
+}
+
 lk_stacking *lk_stacking_new(const lk_stacking_options *options)
 {
     lk_stacking *self = malloc(sizeof *self);
-    if (!self)
+    int *by_index = calloc(options->count, sizeof *by_index);
+    if (!self || !by_index) {
+        free(self);
+        free(by_index);
         return NULL;
-    *self = (lk_stacking){*options, .phase = CHOOSE};
+    }
+    for (int i = 0; i < options->count; i++)
+        by_index[i] = i;
+    qsort_r(by_index, options->count, sizeof *by_index, earlier_first, options->frames);
+    *self = (lk_stacking){*options, .phase = CHOOSE, .by_index = by_index};
     for (lk_roll_item *frame = options->frames; frame < options->frames + options->count; frame++) {
         frame->placed = lk_entry_shift(entry_of(self, frame), &frame->shift);
         if (!json_object_get(entry_of(self, frame), "shift") && options->count > 1)
             self->phase = PLACE;
     }
-    const lk_shape shape = options->format.shape;
-    self->reference_plane = malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32}));
-    self->defects = lk_defects_new(shape, options->mosaic);
-    if (self->reference_plane && self->defects &&
-        (!options->mosaic ||
-         (self->colour = malloc(lk_format_bytes((lk_format){lk_colour_shape(shape), LK_FLOAT32})))))
-        return self;
-    lk_stacking_free(self);
-    return NULL;
+    return self;
 }
 
 void lk_stacking_free(lk_stacking *self)
@@ -70,11 +67,7 @@ void lk_stacking_free(lk_stacking *self)
     lk_placing_free(self->placing);
     free(self->by_index);
     json_decref(self->reference_cards);
-    free(self->reference_plane);
-    lk_defects_free(self->defects);
-    for (int i = 0; i < LK_COLOURS; i++)
-        lk_photometer_free(self->photometers[i]);
-    free(self->colour);
+    lk_mending_free(self->mending);
     free(self);
 }
 
@@ -103,20 +96,9 @@ static lk_source_result read_for_placing(void *context, int number, void *raw, l
                       error);
 }
 
-static int earlier_first(const void *left, const void *right, void *frames)
-{
-    const lk_roll_item *items = frames;
-    return items[*(const int *)left].index - items[*(const int *)right].index;
-}
-
 static bool begin_placing(lk_stacking *self, lk_error *error)
 {
     const lk_stacking_options *options = &self->options;
-    if (!(self->by_index = calloc(options->count, sizeof *self->by_index)))
-        return lk_fail_memory(error);
-    for (int i = 0; i < options->count; i++)
-        self->by_index[i] = i;
-    qsort_r(self->by_index, options->count, sizeof *self->by_index, earlier_first, options->frames);
     const lk_placing_options placing = {lk_engine_backend(options->workshop->cpu, error),
                                         options->calibration,
                                         options->format,
@@ -203,18 +185,26 @@ static void settle_shifts(lk_stacking *self)
                 self->options.count, first_fault);
 }
 
-/* Spreads the sample evenly over the frames that go into the stack. */
-static void choose_sample(lk_stacking *self)
+static bool begin_mending(lk_stacking *self, lk_error *error)
 {
-    lk_roll_item *frames = self->options.frames, *end = frames + self->options.count;
-    int others = 0, passed = 0;
-    for (const lk_roll_item *frame = frames; frame < end; frame++)
-        others += !frame->skipped && frame != self->reference;
-    const int wanted = LK_MIN(others, MOST_SAMPLE_FRAMES);
-    for (lk_roll_item *frame = frames; frame < end; frame++)
-        if (!frame->skipped && frame != self->reference &&
-            passed++ * wanted >= self->sample_count * others)
-            self->sample[self->sample_count++] = frame;
+    const lk_stacking_options *options = &self->options;
+    lk_shift *shifts = calloc(options->count, sizeof *shifts);
+    if (!shifts)
+        return lk_fail_memory(error);
+    int count = 0, reference = 0;
+    for (int i = 0; i < options->count; i++) {
+        const lk_roll_item *frame = &options->frames[self->by_index[i]];
+        if (frame == self->reference)
+            reference = count;
+        if (!frame->skipped) {
+            shifts[count] = frame->shift;
+            self->by_index[count++] = self->by_index[i];
+        }
+    }
+    self->mending =
+        lk_mending_new(options->format.shape, options->mosaic, shifts, count, reference);
+    free(shifts);
+    return self->mending || lk_fail_memory(error);
 }
 
 /* Work on pixels is left to the low-priority thread. */
@@ -226,59 +216,18 @@ static bool run(lk_stacking *self, lk_errand *work, const lk_roll_item *frame, f
     return lk_deputy_run(self->options.workshop->hand, work, self, (lk_patience){0}, error);
 }
 
-static int colours_of(const lk_stacking *self)
+static bool learn_from_plane(void *context, lk_error *error)
 {
-    return self->options.mosaic ? LK_COLOURS : 1;
-}
-
-/* A colour of the plane in hand, or the plane itself. */
-static const float *take_colour(const lk_stacking *self, int colour)
-{
-    if (!self->options.mosaic)
-        return self->plane;
-    lk_colour_take(self->colour, self->plane, self->options.format.shape, colour);
-    return self->colour;
-}
-
-/* Of the frame in hand from the reference, in the pixels of one colour. */
-static lk_shift colour_shift(const lk_stacking *self)
-{
-    const lk_shift own = self->frame->shift, origin = self->reference->shift;
-    const double step = self->options.mosaic ? 2 : 1;
-    return (lk_shift){(own.rows - origin.rows) / step, (own.cols - origin.cols) / step};
-}
-
-static bool sample_defects(void *context, lk_error *error)
-{
-    (void)error;
     const lk_stacking *self = context;
-    lk_defects_sample(self->defects, self->plane, self->frame->shift);
-    return true;
+    return lk_mending_learn(self->mending, self->plane, error);
 }
 
-/* The reference is in hand. */
-static bool find_defects_and_make_photometers(void *context, lk_error *error)
+/* `plane` holds the frame that mending wants, or is NULL if that is spoilt. */
+static bool teach(lk_stacking *self, float *plane, lk_error *error)
 {
-    lk_stacking *self = context;
-    const lk_shape shape = self->options.format.shape;
-    if (!lk_defects_find(self->defects, error))
+    if (!run(self, learn_from_plane, NULL, plane, error))
         return false;
-    lk_defects_mend(self->defects, self->plane);
-    for (int i = 0; i < colours_of(self); i++)
-        if (!(self->photometers[i] = lk_photometer_new(
-                  take_colour(self, i), self->options.mosaic ? lk_colour_shape(shape) : shape)))
-            return lk_fail_memory(error);
-    return true;
-}
-
-static bool sample_brightness(void *context, lk_error *error)
-{
-    (void)error;
-    const lk_stacking *self = context;
-    lk_defects_mend(self->defects, self->plane);
-    for (int i = 0; i < colours_of(self); i++)
-        if (lk_photometer_wants_sample(self->photometers[i], self->sample_count))
-            lk_photometer_sample(self->photometers[i], take_colour(self, i), colour_shift(self));
+    self->phase = lk_mending_wanted(self->mending) < 0 ? READY : LEARN;
     return true;
 }
 
@@ -289,47 +238,21 @@ static bool choose_reference(lk_stacking *self, lk_error *error)
         self->phase = READY;
         return true;
     }
-    const lk_source_result result = read_frame(
-        self, frame, self->options.raw, self->reference_plane, &self->reference_cards, error);
+    const lk_source_result result =
+        read_frame(self, frame, self->options.raw, self->plane, &self->reference_cards, error);
     if (result != LK_READ)
         return result == LK_SPOILT && (frame->skipped || lk_fail_memory(error));
     self->reference = frame;
     settle_shifts(self);
-    choose_sample(self);
-    self->phase = LEARN_DEFECTS;
-    return run(self, sample_defects, frame, self->reference_plane, error);
+    return begin_mending(self, error) && teach(self, self->plane, error);
 }
 
-static bool sample_next(lk_stacking *self, lk_errand *work, lk_error *error)
+static bool learn(lk_stacking *self, lk_error *error)
 {
-    lk_roll_item *frame = self->sample[self->sampled++];
+    lk_roll_item *frame = &self->options.frames[self->by_index[lk_mending_wanted(self->mending)]];
     const lk_source_result result =
         read_frame(self, frame, self->options.raw, self->plane, NULL, error);
-    return result == LK_READ ? run(self, work, frame, self->plane, error) : result == LK_SPOILT;
-}
-
-static bool learn_defects(lk_stacking *self, lk_error *error)
-{
-    if (self->sampled < self->sample_count)
-        return sample_next(self, sample_defects, error);
-    if (!run(self, find_defects_and_make_photometers, self->reference, self->reference_plane,
-             error))
-        return false;
-    free(self->reference_plane);
-    self->reference_plane = NULL;
-    self->sampled = 0;
-    self->phase = READY;
-    for (int i = 0; i < colours_of(self); i++)
-        if (lk_photometer_wants_sample(self->photometers[i], self->sample_count))
-            self->phase = LEARN_BRIGHTNESS;
-    return true;
-}
-
-static bool learn_brightness(lk_stacking *self, lk_error *error)
-{
-    if (self->sampled + 1 == self->sample_count)
-        self->phase = READY;
-    return sample_next(self, sample_brightness, error);
+    return result != LK_UNREADABLE && teach(self, result == LK_READ ? self->plane : NULL, error);
 }
 
 bool lk_stacking_prepare(lk_stacking *self, float *plane, lk_error *error)
@@ -337,8 +260,7 @@ bool lk_stacking_prepare(lk_stacking *self, float *plane, lk_error *error)
     static bool (*const steps[READY])(lk_stacking *, lk_error *) = {
         [PLACE] = place,
         [CHOOSE] = choose_reference,
-        [LEARN_DEFECTS] = learn_defects,
-        [LEARN_BRIGHTNESS] = learn_brightness,
+        [LEARN] = learn,
     };
     self->plane = plane;
     return steps[self->phase](self, error);
@@ -353,10 +275,7 @@ static bool mend_and_measure(void *context, lk_error *error)
 {
     (void)error;
     const lk_stacking *self = context;
-    lk_defects_mend(self->defects, self->plane);
-    for (int i = 0; i < colours_of(self); i++)
-        self->brightness[i] =
-            lk_photometer_measure(self->photometers[i], take_colour(self, i), colour_shift(self));
+    lk_mending_apply(self->mending, self->plane, self->frame->shift, self->brightness);
     return true;
 }
 
@@ -371,7 +290,7 @@ static bool restore_areas(void *context, lk_error *error)
 {
     (void)error;
     const lk_stacking *self = context;
-    lk_defects_restore_areas(self->defects, self->plane);
+    lk_mending_restore(self->mending, self->plane);
     return true;
 }
 

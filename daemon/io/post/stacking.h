@@ -46,7 +46,7 @@ bool lk_stacking_is_ready(const lk_stacking *self);
 bool lk_stacking_fit(lk_stacking *self, const lk_roll_item *frame, float *plane,
                      lk_brightness brightness[LK_COLOURS], lk_error *error);
 
-/* For the finished stack; see lk_defects_restore_areas. */
+/* For the finished stack; see lk_mending_restore. */
 bool lk_stacking_restore_areas(lk_stacking *self, float *stack, lk_error *error);
 
 /* The frame whose cards the stack takes, and those cards. NULL if no frame could be read. */

@@ -1,0 +1,408 @@
+/*
+ * The model is: frame = brightness x (moved scene + pattern). The scene is the aligned mean of the
+ * frames less the pattern, and the pattern is what the pixels read beyond what that scene sent
+ * them. Both need only sums of the frames, so they are refined in turn with no frame read again.
+ */
+#include "kernels/post/sensor/fixed_pattern.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/post/sensor/pattern_filter.h"
+#include "kernels/post/sensor/planes.h"
+
+enum {
+    PERIODS = 3,      /* of the sample; a pattern is the same in each, unlike seeing or a flare */
+    ROUNDS = 5,       /* more would reach scales that the motion hardly shows */
+    ERROR_ROUNDS = 2, /* in the first, the pattern itself makes the periods differ */
+};
+
+static const struct {
+    double motion_pixels; /* rms; rounding smaller shifts would make the scene look fixed */
+    float still_share;    /* of the scene, which may look fixed since seeing is no pure shift */
+    float shift_variance; /* in square pixels, that is not the scene's motion and adds to that share
+                           */
+    float found_margin;   /* on the share that is found, which is not the same at every scale */
+    float most_found;     /* that this adds; in a smooth scene the detail is the pattern's own */
+    float momentum;       /* the share of each round's change that is made again, to save rounds */
+    float dark_share;     /* of the lit level, below which a flaw is an offset and not a gain */
+} limits = {1, 0.1F, 0.5F, 1.5F, 0.25F, 0.5F, 0.1F};
+
+struct lk_fixed_pattern {
+    lk_shape shape;
+    int count;
+    float still_share; /* of the scene, that may look fixed with this sample's motion */
+    lk_move moves[LK_MOST_PATTERN_FRAMES]; /* a weight is a brightness, or 0 until it is sampled */
+
+    /* Sums over the sample, in one allocation, until the pattern is found. */
+    float *aligned, *aligned_weights; /* by pixel of the scene */
+    float *read[PERIODS];             /* by pixel of the sensor, while it looks at that scene */
+
+    float *scales, *offsets; /* that correct a pixel, in one allocation; NULL for no pattern */
+};
+
+/* What finding the pattern works with. */
+typedef struct solver {
+    const lk_fixed_pattern *sample;
+    lk_pattern_filter *filter;
+    float *scene, *pattern, *last_pattern;
+    float *estimate; /* of the pattern, before it is filtered */
+    float *example;  /* of that estimate's error */
+
+    /* Rows. The weights are of the frames in which the row in hand looks at the scene. */
+    float *line, *weights[PERIODS];
+    float *per_weight; /* 1 over their sum; 0 unless two periods have some, to show the error */
+    float *per_error;  /* takes a period's misfit to its part in the error */
+    int64_t frames;    /* a bit for each of those frames; -1 before the first row */
+} solver;
+
+static size_t pixels_of(const lk_fixed_pattern *self)
+{
+    return (size_t)self->shape.rows * self->shape.cols;
+}
+
+static int period_of(const lk_fixed_pattern *self, int number)
+{
+    return number * PERIODS / self->count;
+}
+
+static lk_shift mean_shift(const lk_shift *shifts, int count)
+{
+    lk_shift mean = {0};
+    for (const lk_shift *shift = shifts; shift < shifts + count; shift++)
+        mean = (lk_shift){mean.rows + shift->rows / count, mean.cols + shift->cols / count};
+    return mean;
+}
+
+/* In square pixels, along both axes together. */
+static double variance_of(const lk_shift *shifts, int count)
+{
+    const lk_shift mean = mean_shift(shifts, count);
+    double squares = 0;
+    for (const lk_shift *shift = shifts; shift < shifts + count; shift++)
+        squares += pow(shift->rows - mean.rows, 2) + pow(shift->cols - mean.cols, 2);
+    return squares / count;
+}
+
+bool lk_fixed_pattern_can_show(const lk_shift *shifts, int count)
+{
+    return count >= PERIODS && sqrt(variance_of(shifts, count)) >= limits.motion_pixels;
+}
+
+/* The point near their mean from which the shifts come closest to whole pixels. */
+static lk_shift origin_of(const lk_shift *shifts, int count)
+{
+    const lk_shift mean = mean_shift(shifts, count);
+    lk_shift sines = {0}, cosines = {0};
+    for (const lk_shift *shift = shifts; shift < shifts + count; shift++) {
+        const double down = 2 * M_PI * (shift->rows - mean.rows);
+        const double across = 2 * M_PI * (shift->cols - mean.cols);
+        sines = (lk_shift){sines.rows + sin(down), sines.cols + sin(across)};
+        cosines = (lk_shift){cosines.rows + cos(down), cosines.cols + cos(across)};
+    }
+    return (lk_shift){mean.rows + atan2(sines.rows, cosines.rows) / (2 * M_PI),
+                      mean.cols + atan2(sines.cols, cosines.cols) / (2 * M_PI)};
+}
+
+lk_fixed_pattern *lk_fixed_pattern_new(lk_shape shape, const lk_shift *shifts, int count)
+{
+    lk_fixed_pattern *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (lk_fixed_pattern){shape, .count = count};
+    self->still_share =
+        limits.still_share + limits.shift_variance / (float)variance_of(shifts, count);
+    if (!(self->aligned = calloc((2 + PERIODS) * pixels_of(self), sizeof(float)))) {
+        free(self);
+        return NULL;
+    }
+    self->aligned_weights = self->aligned + pixels_of(self);
+    for (int period = 0; period < PERIODS; period++)
+        self->read[period] = self->aligned + (2 + period) * pixels_of(self);
+    const lk_shift origin = origin_of(shifts, count);
+    for (int k = 0; k < count; k++)
+        self->moves[k] = (lk_move){.rows = (int)lround(shifts[k].rows - origin.rows),
+                                   .cols = (int)lround(shifts[k].cols - origin.cols)};
+    return self;
+}
+
+void lk_fixed_pattern_free(lk_fixed_pattern *self)
+{
+    if (!self)
+        return;
+    free(self->aligned);
+    free(self->scales);
+    free(self);
+}
+
+/* A pixel that is missing from a frame spoils its sum on the sensor, and so gets no pattern. */
+void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const float *frame,
+                             lk_brightness brightness)
+{
+    lk_move *move = &self->moves[number];
+    const float weight = move->weight = (float)brightness.gain, offset = (float)brightness.offset;
+    const lk_rect cover = lk_moved_cover(self->shape, *move, LK_TO_SENSOR);
+    for (int y = cover.row; y < cover.row + cover.rows; y++) {
+        const size_t on_sensor = (size_t)y * self->shape.cols + cover.col;
+        const size_t in_scene =
+            (size_t)(y - move->rows) * self->shape.cols + cover.col - move->cols;
+        float *read = self->read[period_of(self, number)] + on_sensor;
+        float *aligned = self->aligned + in_scene, *weights = self->aligned_weights + in_scene;
+#pragma omp simd
+        for (int x = 0; x < cover.cols; x++) {
+            const float value = frame[on_sensor + x] - offset;
+            read[x] += value;
+            aligned[x] += lk_is_finite(value) ? value : 0;
+            weights[x] += lk_is_finite(value) ? weight : 0;
+        }
+    }
+}
+
+static void combine_weights(solver *self)
+{
+    for (int x = 0; x < self->sample->shape.cols; x++) {
+        float sum = 0, squares = 0;
+        int periods = 0;
+        for (int period = 0; period < PERIODS; period++) {
+            const float weight = self->weights[period][x];
+            sum += weight;
+            squares += weight * weight;
+            periods += weight > 0;
+        }
+        self->per_weight[x] = periods > 1 ? 1 / sum : 0;
+        self->per_error[x] = periods > 1 ? 1 / sqrtf(sum * sum - squares) : 0;
+    }
+}
+
+/* Takes a row of the sensor in hand. Most have the weights of the row before. */
+static void weigh_row(solver *self, int row)
+{
+    const lk_fixed_pattern *sample = self->sample;
+    int64_t frames = 0;
+    for (int k = 0; k < sample->count; k++) {
+        const int in_scene = row - sample->moves[k].rows;
+        frames |= (int64_t)(in_scene >= 0 && in_scene < sample->shape.rows) << k;
+    }
+    if (frames == self->frames)
+        return;
+    self->frames = frames;
+    for (int period = 0; period < PERIODS; period++)
+        memset(self->weights[period], 0, sample->shape.cols * sizeof(float));
+    for (int k = 0; k < sample->count; k++) {
+        const lk_rect cover = lk_moved_cover(sample->shape, sample->moves[k], LK_TO_SENSOR);
+        for (int x = cover.col; frames >> k & 1 && x < cover.col + cover.cols; x++)
+            self->weights[period_of(sample, k)][x] += sample->moves[k].weight;
+    }
+    combine_weights(self);
+}
+
+/* Fills `line` with a row of the sum of a plane's copies, moved as the frames are. */
+static void sum_moved(const solver *self, const float *plane, int row, lk_direction direction)
+{
+    const lk_fixed_pattern *sample = self->sample;
+    lk_moved_sum(self->line, row, plane, sample->shape, sample->moves, sample->count, direction);
+}
+
+LK_INLINE float finite_or_zero(float value)
+{
+    return lk_is_finite(value) ? value : 0;
+}
+
+static void update_scene(solver *self)
+{
+    const lk_fixed_pattern *sample = self->sample;
+    const size_t cols = sample->shape.cols;
+    for (int y = 0; y < sample->shape.rows; y++) {
+        sum_moved(self, self->pattern, y, LK_TO_SCENE);
+#pragma omp simd
+        for (size_t x = 0; x < cols; x++)
+            self->scene[y * cols + x] =
+                finite_or_zero((sample->aligned[y * cols + x] - self->line[x]) /
+                               sample->aligned_weights[y * cols + x]);
+    }
+}
+
+static void update_estimate(solver *self)
+{
+    const lk_fixed_pattern *sample = self->sample;
+    const size_t cols = sample->shape.cols;
+    for (int y = 0; y < sample->shape.rows; y++) {
+        weigh_row(self, y);
+        sum_moved(self, self->scene, y, LK_TO_SENSOR);
+#pragma omp simd
+        for (size_t x = 0; x < cols; x++) {
+            float excess = -self->line[x];
+            LK_UNROLL
+            for (int period = 0; period < PERIODS; period++)
+                excess += sample->read[period][y * cols + x];
+            self->estimate[y * cols + x] = finite_or_zero(excess * self->per_weight[x]);
+        }
+    }
+}
+
+/* One error is how far a period's own estimate lies from that of the whole sample. */
+static void add_period_error(solver *self, int period)
+{
+    const lk_fixed_pattern *sample = self->sample;
+    const size_t cols = sample->shape.cols;
+    const int first = LK_CEIL_DIV(period * sample->count, PERIODS);
+    const int end = LK_CEIL_DIV((period + 1) * sample->count, PERIODS);
+    for (int y = 0; y < sample->shape.rows; y++) {
+        weigh_row(self, y);
+        lk_moved_sum(self->line, y, self->scene, sample->shape, sample->moves + first, end - first,
+                     LK_TO_SENSOR);
+#pragma omp simd
+        for (size_t x = 0; x < cols; x++) {
+            const float misfit = sample->read[period][y * cols + x] - self->line[x] -
+                                 self->weights[period][x] * self->estimate[y * cols + x];
+            self->example[y * cols + x] = finite_or_zero(misfit * self->per_error[x]);
+        }
+    }
+    lk_pattern_filter_add_error(self->filter, self->example);
+}
+
+/* Fills a plane with the mean of what the scene sent each pixel of the sensor. */
+static void take_mean_sent(solver *self, float *sent)
+{
+    const size_t cols = self->sample->shape.cols;
+    for (int y = 0; y < self->sample->shape.rows; y++) {
+        weigh_row(self, y);
+        sum_moved(self, self->scene, y, LK_TO_SENSOR);
+#pragma omp simd
+        for (size_t x = 0; x < cols; x++)
+            sent[y * cols + x] = self->line[x] * self->per_weight[x];
+    }
+}
+
+/*
+ * Another error is the same in every period. A shift follows the sharpest detail, and the rest of
+ * the scene moves less. So a share of the detail that the motion smears looks fixed. The
+ * more the estimate resembles that detail, the larger the share is taken to be.
+ */
+static void add_still_scene_error(solver *self)
+{
+    const size_t pixels = pixels_of(self->sample);
+    float *smeared = self->example;
+    double products = 0, squares = 0;
+    take_mean_sent(self, smeared);
+    for (size_t i = 0; i < pixels; i++) {
+        const bool is_known = self->estimate[i] != 0 && self->sample->aligned_weights[i] > 0;
+        smeared[i] = is_known ? self->scene[i] - smeared[i] : 0;
+        products += (double)smeared[i] * (self->estimate[i] - self->pattern[i]);
+        squares += (double)smeared[i] * smeared[i];
+    }
+    const float found = finite_or_zero((float)fabs(products / squares));
+    const float share =
+        self->sample->still_share + fminf(limits.found_margin * found, limits.most_found);
+    for (size_t i = 0; i < pixels; i++)
+        smeared[i] *= share;
+    lk_pattern_filter_add_error(self->filter, self->example);
+}
+
+static void measure_errors(solver *self)
+{
+    lk_pattern_filter_forget_errors(self->filter);
+    for (int period = 0; period < PERIODS; period++)
+        add_period_error(self, period);
+    add_still_scene_error(self);
+}
+
+static void extrapolate(solver *self, float momentum)
+{
+    float *pattern = self->pattern, *last = self->last_pattern;
+    const size_t pixels = pixels_of(self->sample);
+#pragma omp simd
+    for (size_t i = 0; i < pixels; i++) {
+        const float change = pattern[i] - last[i];
+        last[i] = pattern[i];
+        pattern[i] += momentum * change;
+    }
+}
+
+/* Returns whether there is a pattern. */
+static bool solve(solver *self)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        extrapolate(self, round < ERROR_ROUNDS ? 0 : limits.momentum);
+        update_scene(self);
+        update_estimate(self);
+        if (round < ERROR_ROUNDS)
+            measure_errors(self);
+        if (!lk_pattern_filter_apply(self->filter, self->estimate, self->pattern))
+            return false;
+    }
+    return true;
+}
+
+static float mean_brightness(const lk_fixed_pattern *self)
+{
+    float sum = 0, count = 0;
+    for (int k = 0; k < self->count; k++) {
+        sum += self->moves[k].weight;
+        count += (float)(self->moves[k].weight > 0);
+    }
+    return sum / count;
+}
+
+/* Splits the pattern into a gain, which is within a half of 1, and an offset for the rest. */
+static void make_correction(lk_fixed_pattern *self, solver *solved, float black)
+{
+    const bool is_light = lk_is_finite(black);
+    const float base = is_light ? black : 0, brightness = mean_brightness(self);
+    const float dark = limits.dark_share * lk_lit_level(solved->scene, self->shape, base);
+    float *sent = solved->example;
+    take_mean_sent(solved, sent);
+    for (size_t i = 0; i < pixels_of(self); i++) {
+        const float excess = solved->pattern[i];
+        const float light = is_light && sent[i] != 0 ? LK_MAX(sent[i] - base, 0) : 0;
+        const float extra_gain =
+            finite_or_zero(excess * light / (light * light + excess * excess + dark * dark));
+        const float offset = brightness * (excess - extra_gain * light);
+        self->scales[i] = 1 / (1 + extra_gain);
+        self->offsets[i] = base - (base + offset) * self->scales[i];
+    }
+}
+
+/* The caller frees `filter` and `scene`, whatever this returns. */
+static bool open_solver(solver *self, const lk_fixed_pattern *sample)
+{
+    float **planes[] = {&self->scene, &self->pattern, &self->last_pattern, &self->estimate,
+                        &self->example};
+    const size_t pixels = pixels_of(sample), cols = sample->shape.cols;
+    *self = (solver){sample, lk_pattern_filter_new(sample->shape), .frames = -1};
+    float *next = calloc(LK_LENGTH(planes) * pixels + (3 + PERIODS) * cols, sizeof *next);
+    if (!next)
+        return false;
+    for (int i = 0; i < LK_LENGTH(planes); i++, next += pixels)
+        *planes[i] = next;
+    for (int period = 0; period < PERIODS; period++, next += cols)
+        self->weights[period] = next;
+    self->line = next;
+    self->per_weight = next + cols;
+    self->per_error = next + 2 * cols;
+    return self->filter != NULL;
+}
+
+bool lk_fixed_pattern_find(lk_fixed_pattern *self, float black, lk_error *error)
+{
+    solver work;
+    bool ok = open_solver(&work, self);
+    const bool found = ok && solve(&work);
+    lk_pattern_filter_free(work.filter);
+    free(self->aligned);
+    self->aligned = NULL;
+    if (found && (ok = (self->scales = malloc(2 * pixels_of(self) * sizeof(float))) != NULL)) {
+        self->offsets = self->scales + pixels_of(self);
+        make_correction(self, &work, black);
+    }
+    free(work.scene);
+    return ok || lk_fail_memory(error);
+}
+
+void lk_fixed_pattern_remove(const lk_fixed_pattern *self, float *frame)
+{
+    const size_t pixels = self->scales ? pixels_of(self) : 0;
+#pragma omp simd
+    for (size_t i = 0; i < pixels; i++)
+        frame[i] = frame[i] * self->scales[i] + self->offsets[i];
+}

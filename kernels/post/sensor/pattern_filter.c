@@ -1,0 +1,249 @@
+/*
+ * The estimate is taken apart into components, each of the shape of one kind of flaw. Seeing makes
+ * the errors differ with both scale and place, so each component has its own map of their variance.
+ */
+#include "kernels/post/sensor/pattern_filter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/post/sensor/planes.h"
+
+enum {
+    CELL_PIXELS = 4, /* a side; they share one variance */
+    LINE_PIXELS =
+        65, /* of a row or column, whose flaw may begin anywhere; the longest side of a box */
+};
+
+typedef struct component {
+    lk_shape box;
+    /*
+     * A sparse component is the mean over the box, and is judged pixel by pixel. A dense one is
+     * what that mean removes. It is too faint for that, and is judged by its mean power.
+     */
+    bool is_dense;
+    float least_power; /* in variances of its error; less is not kept */
+    int pool_cells;    /* a side, over which its mean power is taken */
+} component;
+
+/* Each is taken from what those before it left. */
+static const component components[] = {
+    {{1, 1}, false, 16, 9},           /* anything strong */
+    {{LINE_PIXELS, 1}, false, 12, 9}, /* columns */
+    {{1, LINE_PIXELS}, false, 12, 9}, /* rows */
+    {{5, 5}, false, 14, 9},           /* dust */
+    {{3, 3}, true, 1.5F, 9},          /* the pixels' own gains */
+    {{7, 7}, true, 1.5F, 9},          /* mottle and fringes */
+    {{13, 13}, true, 1.5F, 17},       /* the same, but coarser */
+};
+
+enum { COMPONENTS = LK_LENGTH(components) };
+
+static const struct {
+    int variance_cells; /* a side; no cell's variance is taken for less than the mean over these */
+    float most_power;   /* that a pixel adds to a mean power, so that one speck is not mottle */
+    float steepness;    /* of the share kept, so that what is beyond doubt is kept whole */
+} limits = {5, 9, 1.75F};
+
+struct lk_pattern_filter {
+    lk_shape shape, grid;
+    float *part;            /* by pixel: the component in hand */
+    float *pixel_variances; /* of the whole estimate; a cosmic ray's is far above its cell's */
+    float *variances;       /* by component, and by cell */
+    float *precisions, *powers, *pool; /* by cell, of the component in hand */
+    float *lines;                      /* two rows, as wide as the cells reach */
+    lk_box_room room;
+};
+
+static size_t area_of(lk_shape shape)
+{
+    return (size_t)shape.rows * shape.cols;
+}
+
+static size_t line_length(const lk_pattern_filter *self)
+{
+    return (size_t)self->grid.cols * CELL_PIXELS;
+}
+
+lk_pattern_filter *lk_pattern_filter_new(lk_shape shape)
+{
+    lk_pattern_filter *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (lk_pattern_filter){shape, .grid = {LK_CEIL_DIV(shape.rows, CELL_PIXELS),
+                                                LK_CEIL_DIV(shape.cols, CELL_PIXELS)}};
+    const size_t cells = area_of(self->grid);
+    self->part = calloc(2 * area_of(shape) + (COMPONENTS + 3) * cells + 2 * line_length(self),
+                        sizeof(float));
+    self->room = (lk_box_room){calloc(shape.cols, sizeof(double)),
+                               calloc(shape.cols + LINE_PIXELS, sizeof(float))};
+    if (!self->part || !self->room.sums || !self->room.line) {
+        lk_pattern_filter_free(self);
+        return NULL;
+    }
+    self->pixel_variances = self->part + area_of(shape);
+    self->variances = self->pixel_variances + area_of(shape);
+    self->precisions = self->variances + COMPONENTS * cells;
+    self->powers = self->precisions + cells;
+    self->pool = self->powers + cells;
+    self->lines = self->pool + cells;
+    return self;
+}
+
+void lk_pattern_filter_free(lk_pattern_filter *self)
+{
+    if (!self)
+        return;
+    free(self->part);
+    free(self->room.sums);
+    free(self->room.line);
+    free(self);
+}
+
+/* Puts a component of the plane in hand. A dense one is also taken out of the plane. */
+static void take_part(lk_pattern_filter *self, const component *kind, float *plane)
+{
+    float *part = self->part;
+    const size_t pixels = area_of(self->shape);
+    if (area_of(kind->box) == 1)
+        memcpy(part, plane, pixels * sizeof *part);
+    else
+        lk_box_mean(part, plane, self->shape, kind->box, self->room);
+    if (!kind->is_dense)
+        return;
+#pragma omp simd
+    for (size_t i = 0; i < pixels; i++) {
+        const float smooth = part[i];
+        part[i] = plane[i] - smooth;
+        plane[i] = smooth;
+    }
+}
+
+/* Gives each pixel of a line the value of its cell, in that row of the grid. */
+static void spread_cells(const lk_pattern_filter *self, const float *cells, int row, float *line)
+{
+    cells += (size_t)row * self->grid.cols;
+    for (int cell = 0; cell < self->grid.cols; cell++)
+        for (int x = 0; x < CELL_PIXELS; x++)
+            line[cell * CELL_PIXELS + x] = cells[cell];
+}
+
+/* Adds to each cell its pixels' mean square of the part in hand, times `scales` and up to `most`.
+ */
+static void add_squares(lk_pattern_filter *self, float *cells, const float *scales, float most)
+{
+    const lk_shape shape = self->shape;
+    float *scale = self->lines, *sums = scale + line_length(self);
+    for (int row = 0; row < self->grid.rows; row++) {
+        const int top = row * CELL_PIXELS, rows = LK_MIN(CELL_PIXELS, shape.rows - top);
+        spread_cells(self, scales, row, scale);
+        memset(sums, 0, line_length(self) * sizeof *sums);
+        for (int y = top; y < top + rows; y++) {
+            const float *part = self->part + (size_t)y * shape.cols;
+#pragma omp simd
+            for (int x = 0; x < shape.cols; x++) {
+                const float square = part[x] * part[x] * scale[x];
+                sums[x] += LK_MIN(square, most);
+            }
+        }
+        for (int left = 0; left < shape.cols; left += CELL_PIXELS) {
+            float sum = 0;
+            for (int x = 0; x < CELL_PIXELS; x++)
+                sum += sums[left + x];
+            *cells++ += sum / (float)(rows * LK_MIN(CELL_PIXELS, shape.cols - left));
+        }
+    }
+}
+
+void lk_pattern_filter_forget_errors(lk_pattern_filter *self)
+{
+    memset(self->pixel_variances, 0, area_of(self->shape) * sizeof *self->pixel_variances);
+    memset(self->variances, 0, COMPONENTS * area_of(self->grid) * sizeof *self->variances);
+}
+
+void lk_pattern_filter_add_error(lk_pattern_filter *self, float *example)
+{
+    const size_t pixels = area_of(self->shape), cells = area_of(self->grid);
+#pragma omp simd
+    for (size_t i = 0; i < pixels; i++)
+        self->pixel_variances[i] += example[i] * example[i];
+    float *ones = self->precisions;
+    for (size_t i = 0; i < cells; i++)
+        ones[i] = 1;
+    for (int k = 0; k < COMPONENTS; k++) {
+        take_part(self, &components[k], example);
+        add_squares(self, self->variances + k * cells, ones, INFINITY);
+    }
+}
+
+static void pool_cells(lk_pattern_filter *self, const float *cells, int side)
+{
+    lk_box_mean(self->pool, cells, self->grid, (lk_shape){side, side}, self->room);
+}
+
+/* Gives each cell its precision, the inverse of its variance, and in `pool` the mean power there.
+ */
+static void measure_power(lk_pattern_filter *self, const component *kind, const float *variances)
+{
+    pool_cells(self, variances, limits.variance_cells);
+    for (size_t i = 0; i < area_of(self->grid); i++) {
+        const float precision = 1 / LK_MAX(variances[i], self->pool[i]);
+        self->precisions[i] = lk_is_finite(precision) ? precision : 0;
+        self->powers[i] = 0;
+    }
+    add_squares(self, self->powers, self->precisions, limits.most_power);
+    pool_cells(self, self->powers, kind->pool_cells);
+}
+
+LK_INLINE float share_kept(float power, float least_power)
+{
+    const float share = limits.steepness * (1 - least_power / power);
+    return power > least_power ? LK_MIN(share, 1) : 0;
+}
+
+/* What is not kept of a sparse component stays in the estimate, for the components after it. */
+static void keep_part(lk_pattern_filter *self, const component *kind, float *estimate, float *kept)
+{
+    const int cols = self->shape.cols;
+    const float least = kind->least_power, box_pixels = (float)area_of(kind->box);
+    float *precisions = self->lines, *means = precisions + line_length(self);
+    const float *part = self->part;
+    for (int y = 0; y < self->shape.rows; y++, part += cols, estimate += cols, kept += cols) {
+        if (y % CELL_PIXELS == 0) {
+            spread_cells(self, self->precisions, y / CELL_PIXELS, precisions);
+            spread_cells(self, self->pool, y / CELL_PIXELS, means);
+        }
+        if (kind->is_dense) {
+#pragma omp simd
+            for (int x = 0; x < cols; x++)
+                kept[x] += part[x] * share_kept(means[x], least);
+            continue;
+        }
+        const float *variances = self->pixel_variances + (size_t)y * cols;
+#pragma omp simd
+        for (int x = 0; x < cols; x++) { /* it must stand out from any dense pattern too */
+            const float own = box_pixels / variances[x], cell = precisions[x], mean = means[x];
+            const float power = part[x] * part[x] * LK_MIN(own, cell);
+            const float flaw = part[x] * share_kept(power, least * LK_MAX(mean, 1));
+            kept[x] += flaw;
+            estimate[x] -= flaw;
+        }
+    }
+}
+
+bool lk_pattern_filter_apply(lk_pattern_filter *self, float *estimate, float *kept)
+{
+    const size_t pixels = area_of(self->shape);
+    memset(kept, 0, pixels * sizeof *kept);
+    for (int k = 0; k < COMPONENTS; k++) {
+        take_part(self, &components[k], estimate);
+        measure_power(self, &components[k], self->variances + k * area_of(self->grid));
+        keep_part(self, &components[k], estimate, kept);
+    }
+    bool any = false;
+    for (size_t i = 0; i < pixels; i++) {
+        kept[i] = lk_is_finite(kept[i]) ? kept[i] : 0; /* the sums of vast pixels overflow */
+        any |= kept[i] != 0;
+    }
+    return any;
+}
