@@ -436,6 +436,13 @@ void lk_judge_finish(lk_judge *self, lk_burst *burst)
     }
 }
 
+void lk_judge_trim(lk_judge *self)
+{
+    lk_guard_trim(self->first);
+    if (self->spare)
+        lk_guard_trim(self->spare);
+}
+
 const char *lk_judge_fault(const lk_judge *self)
 {
     return self->rest.fault.text[0] ? self->rest.fault.text : NULL;

@@ -24,6 +24,9 @@ void lk_judge_begin(lk_judge *self, lk_burst *burst);
 void lk_judge_frame(lk_judge *self, lk_burst *burst, int index);
 void lk_judge_finish(lk_judge *self, lk_burst *burst);
 
+/* Frees the scoring memory that is kept from earlier bursts. */
+void lk_judge_trim(lk_judge *self);
+
 /* Why the spare back end is standing in, or NULL once the first has scored a burst again. */
 const char *lk_judge_fault(const lk_judge *self);
 

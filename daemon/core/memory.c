@@ -180,6 +180,7 @@ static void trim(lk_memory *self, lk_burst_cost sum)
     const bool keeps_more =
         self->kept_scoring_bytes > sum.scoring_bytes || self->kept_shared_bytes > sum.shared_bytes;
     if (keeps_more && !is_within_limit(self, with_kept(self, sum))) {
+        lk_judge_trim(self->judge);
         malloc_trim(0);
         self->kept_scoring_bytes = self->kept_shared_bytes = 0;
     }

@@ -45,6 +45,19 @@ def test_open_bursts_of_tiny_frames_cannot_outgrow_it(start):
     assert daemon.growth_mib() < 32 + BASE_MIB
 
 
+def test_what_one_kind_of_burst_leaves_behind_makes_way_for_another(start):
+    daemon = start({"dry_run": True}, memory_mib=128, timeout_ms=50)
+    sender, small = daemon.sender(), make_burst(1, (136, 136))[0]
+    for _ in range(2):
+        sender.send_frame(small, burst="spectra", index=0, count=900)
+        assert sender.reply("stored")["counts"]["good"] == 1
+        sender.send_burst(np.zeros((60, 1024, 1024), "u2"), kind="dark")
+        received = 0
+        while received < 60:  # a pause may cut it in two
+            received += sender.reply("stored")["counts"]["unranked"]
+    assert 128 < daemon.growth_mib() < 128 + BASE_MIB
+
+
 def test_frames_that_queue_while_it_waits_for_room_count_too(start):
     """The follower holds its burst for a leader that never comes, and the others queue."""
     channels = {"name": "leader"}, {"name": "late", "follow": "leader", "dry_run": True}

@@ -13,6 +13,7 @@ unit_tests = {
   'history': files('../../tools/monitor/history.c'),
   'listing': files('../../tools/cli/listing.c'),
   'log': [],
+  'memory': [],
   'numbering': [],
   'roster': files('../../tools/client/roster.c'),
   'scorer': [],

@@ -163,6 +163,7 @@ static bool make_room_to_score(lk_reel *self, const lk_frame *first, lk_error *e
         void *in_use = lk_arena_take(&self->arena, lk_arena_stride(first->format));
         lk_arena_trim(&self->arena);
         lk_arena_give_back(&self->arena, in_use);
+        lk_judge_trim(self->judge);
     }
     self->last_cost = cost;
     return true;

@@ -1,0 +1,85 @@
+#include "daemon/core/memory.h"
+
+#include "tests/support/rig.h"
+
+static const lk_rules rules = {.recipe.metric = LK_CLARITY};
+static const lk_format reference = {{2160, 2560}, LK_UINT16}, video = {{480, 640}, LK_UINT8};
+
+/* No page of these arenas is touched. */
+static lk_memory *open_memory(size_t mib)
+{
+    lk_error error;
+    lk_memory *self = test_malloc(sizeof *self);
+    const lk_judge_options options = {.backend = open_cpu_backend()};
+    const lk_memory_limit limit = {mib * LK_MIB, .threads = 2, .has_socket = true};
+    assert_ok(lk_memory_open(self, limit, options.backend, lk_judge_new(&options, &error), &error),
+              &error);
+    return self;
+}
+
+static void close_memory(lk_memory *self)
+{
+    lk_backend *backend = self->arena.backend;
+    lk_judge_free(self->judge);
+    lk_memory_close(self);
+    lk_backend_close(backend);
+    test_free(self);
+}
+
+static void *take(lk_memory *self, lk_format format, int count)
+{
+    lk_error error;
+    lk_burst_cost cost;
+    const lk_frame like = {.format = format};
+    assert_ok(lk_burst_cost_of(&cost, &like, count, &rules, self->limit, &error) &&
+                  lk_burst_cost_check(&cost, &error),
+              &error);
+    return lk_memory_take(self, &cost);
+}
+
+static void by_default_three_reference_bursts_fit(void **state)
+{
+    (void)state;
+    lk_memory *memory = open_memory(0);
+    for (int i = 0; i < 3; i++)
+        assert_non_null(take(memory, reference, 100));
+    assert_null(take(memory, reference, 100));
+    close_memory(memory);
+}
+
+static void by_default_bursts_beyond_the_total_are_scored_one_at_a_time(void **state)
+{
+    (void)state;
+    lk_memory *memory = open_memory(0);
+    const void *first = take(memory, video, 5000);
+    assert_non_null(first);
+    assert_null(take(memory, video, 5000));
+    lk_memory_end_scoring(memory, first);
+    assert_non_null(take(memory, video, 5000));
+    close_memory(memory);
+}
+
+static void each_peer_takes_room_from_a_second_burst_but_none_from_the_first(void **state)
+{
+    (void)state;
+    lk_memory *memory = open_memory(2600);
+    memory->peers = 100;
+    const void *first = take(memory, reference, 100);
+    assert_non_null(first);
+    assert_false(lk_memory_check_queue(memory, lk_memory_cost(memory, first), &(lk_error){""}));
+    lk_memory_end_scoring(memory, first);
+    assert_null(take(memory, reference, 100));
+    memory->peers = 1;
+    assert_non_null(take(memory, reference, 100));
+    close_memory(memory);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(by_default_three_reference_bursts_fit),
+        cmocka_unit_test(by_default_bursts_beyond_the_total_are_scored_one_at_a_time),
+        cmocka_unit_test(each_peer_takes_room_from_a_second_burst_but_none_from_the_first),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
