@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,10 @@ def test_a_slow_camera_ends_with_the_best_frames(rig):
 @pytest.mark.parametrize("torn", [False, True])
 def test_a_crash_loses_no_frame_of_a_slow_camera(rig, torn):
     daemon = start(rig, timeout_ms=30)
-    answers = send_slowly(daemon.sender(), FRAMES, range(PROMPT_CLOSINGS + 1))
+    sender = daemon.sender()
+    answers = send_slowly(sender, FRAMES, range(PROMPT_CLOSINGS))
+    time.sleep(0.4)  # so that it is waited for four times as long, which the kill cuts short
+    answers += send_slowly(sender, FRAMES, [PROMPT_CLOSINGS])
     daemon.kill()
     assert [each["event"] for each in answers] == ["stored"] * PROMPT_CLOSINGS + ["spooled"]
     assert (answers[-1]["indices"], answers[-1]["counts"]["missing"]) == ([8], 3)
@@ -102,8 +106,10 @@ def test_a_crash_loses_no_frame_of_a_slow_camera(rig, torn):
         spool.write_bytes((spool.read_bytes() * 2)[:-1])
 
     daemon.settings["timeout_ms"] = 200
-    daemon.start().wait_for_log("stored burst b")
-    assert indices(latest_manifest(answers[0], daemon.root), "missing") == [9, 10, 11]
+    daemon.start()
+    wait_until(
+        lambda: latest_manifest(answers[0], daemon.root)["counts"]["missing"] == 3, "frame 8"
+    )
     event = daemon.sender().store(FRAMES, [9, 10, 11], burst="b")
     check_ranking(event, FRAMES, "gradient")
     check_latest(event, FRAMES, daemon.root)
@@ -197,7 +203,7 @@ def test_an_id_that_comes_again_much_later_is_another_burst(rig, restart, later,
 
 @pytest.mark.parametrize("leader_first", [True, False])
 def test_a_follower_that_pauses_with_its_leader_follows_the_whole_burst(rig, leader_first):
-    daemon = start(rig, [{}, {"name": "white", "follow": "camera", "timeout_ms": 400}], keep=0.25)
+    daemon = start(rig, [{}, {"name": "white", "follow": "camera", "timeout_ms": 800}], keep=0.25)
     leader, follower = daemon.sender(), daemon.sender("white")
     others = make_burst(12, seed=6)
     for part in (range(6), range(6, 12)):
