@@ -20,6 +20,14 @@ def build():
 
 
 @pytest.fixture(scope="session")
+def meson_build(build):
+    """The same, for tests that install from it. A GPU host may have only its programs."""
+    if not (build / "meson-info").exists():
+        pytest.skip("the build was brought from elsewhere, and cannot be installed")
+    return build
+
+
+@pytest.fixture(scope="session")
 def backend():
     name = os.environ.get("LUCKYD_TEST_BACKEND", "cpu")
     if name not in ("cpu", "cuda"):

@@ -19,15 +19,15 @@ def write_cube(rig, name, frames):
 
 
 @pytest.fixture(scope="module")
-def installed(module_rig, build):
+def installed(module_rig, meson_build):
     """Builds the examples against an installed copy, and returns the environment to run them in."""
     rig, stage = module_rig, module_rig.folder / "stage"
-    rig.run(["meson", "install", "-C", build, "--no-rebuild", "--destdir", stage])
+    rig.run(["meson", "install", "-C", meson_build, "--no-rebuild", "--destdir", stage])
     (description,) = stage.rglob("luckyd.pc")
     (library,) = stage.rglob("libluckyd.so")
     search = {"PKG_CONFIG_LIBDIR": str(description.parent), "PKG_CONFIG_SYSROOT_DIR": str(stage)}
     flags = rig.run(["pkg-config", "--cflags", "--libs", "luckyd"], env=search).stdout.split()
-    options = json.loads((build / "meson-info/intro-buildoptions.json").read_text())
+    options = json.loads((meson_build / "meson-info/intro-buildoptions.json").read_text())
     (sanitizers,) = (option["value"] for option in options if option["name"] == "b_sanitize")
     if sanitizers != "none":
         flags.append(f"-fsanitize={sanitizers}")

@@ -225,7 +225,7 @@ def test_a_program_that_forgets_to_close_loses_nothing(rig):
     daemon = rig.daemon().start()
     program = "import luckyd, numpy, sys; luckyd.Sender(sys.argv[1]).send(numpy.ones((3, 9, 9)), 5)"
     command = [sys.executable, "-c", program, daemon.channel()["endpoint"]]
-    result = rig.run(command, env={"PYTHONPATH": str(PACKAGE)})
+    result = rig.run(command, env={"PYTHONPATH": ":".join([str(PACKAGE), *sys.path])})
     assert (manifests(daemon), result.stderr) == (["5"], "")
 
 

@@ -96,6 +96,7 @@ def test_curve(rig):
         luckyd.Curve("short", client[1])
 
 
+@pytest.mark.skipif(sys.prefix != sys.base_prefix, reason="needs the system's own Python")
 def test_the_examples_run_on_the_installed_package(rig):
     source = shutil.copytree(PACKAGE, rig.folder / "source")  # pip builds in place
     # Offline: pip, and the dependencies that it checks, are the system's.

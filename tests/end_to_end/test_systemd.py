@@ -27,9 +27,9 @@ BROKEN_DRIVER = '#!/bin/sh\necho "${0##*/} ran as $(id -u)"\nexit 9\n'
 
 
 @pytest.fixture(scope="module")
-def system(module_rig, build):
+def system(module_rig, meson_build):
     files = module_rig.folder / "files"
-    module_rig.run(["meson", "install", "-C", build, "--no-rebuild", "--destdir", files])
+    module_rig.run(["meson", "install", "-C", meson_build, "--no-rebuild", "--destdir", files])
     if not (files / "usr/local/bin/luckyd").exists():
         pytest.skip("the build's prefix is not /usr/local")
     for name in ("nvidia-modprobe", "nvidia-smi"):
