@@ -61,6 +61,7 @@ bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
                            shape.cols, cost.wanted_mib);
         rules.frames /= 2;
     }
+    rules.lacks_room_to_calibrate = cost.lacks != LK_LACKS_NOTHING;
     void *pixels = lk_memory_take(&self->memory, &cost);
     const bool ok = lk_rehearsal_run(self->judge, &rules, &self->memory.arena, shape, error);
     lk_memory_give_back(&self->memory, pixels);

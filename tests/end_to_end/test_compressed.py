@@ -98,8 +98,10 @@ def test_what_is_too_large_is_refused_from_its_header_in_one_line(rig):
         "no end": (gzip.compress(CUBE[:400]) + zeros, "not a FITS file"),
         "long tail": (gzip.compress(CUBE) + zeros, "belong to no HDU"),
         "hollow tiles": (tiles(ZNAXIS3=9999, ZTILE3=9999), "bytes of tiles cannot hold"),
+        "hollow blocks": (tiles(ZVAL1=2**30, ZNAXIS3=9999, ZTILE3=9999), "tiles cannot hold"),
+        "hollow planes": (tiles(ZCMPTYPE="HCOMPRESS_1", ZNAXIS3=999, ZTILE3=999), "cannot hold"),
         "large tile": (
-            tiles(ZCMPTYPE="HCOMPRESS_1", ZNAXIS3=4900, ZTILE3=4900),
+            tiles(ZCMPTYPE="HCOMPRESS_1", ZNAXIS1=3160, ZNAXIS2=3160, ZTILE1=3160, ZTILE2=3160),
             f"tiles of one frame would {beyond}",
         ),
         "cut bzip2": (bz2.compress(CUBE)[:-9], "bzip2 data are truncated"),

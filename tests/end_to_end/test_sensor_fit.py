@@ -182,13 +182,14 @@ def test_the_daemon_stores_every_frame_that_its_dark_does_not_fit(rig):
 
 
 def test_the_stack_refuses_a_dark_that_came_after_the_ranking(rig):
-    write(rig, "a.fits", RAW)
     write(rig, "dark.fits", DARK * 16)
-    words = ["select", "a.fits", *PLAIN, "--out", "out"]
-    rig.lucky(*words)
-    result = rig.lucky(*words, "--set=post=stack", "--set=dark=dark.fits", status=1)
-    assert "the dark does not fit" in result.stderr
-    assert not list(rig.folder.glob("out/stacked/**/*.fits"))
+    daemon = rig.daemon(metric="gradient", screen=False, post=["stack"])
+    daemon.settings["output"]["min_free_mib"] = 10**9  # so the stack stays in the backlog
+    daemon.start().sender().store(RAW)
+    daemon.settings["output"]["min_free_mib"] = 0
+    daemon.settings["dark"] = rig.folder / "dark.fits"
+    daemon.restart().wait_for_log("the dark does not fit")
+    assert not list(daemon.root.glob("stacked/**/*.fits"))
 
 
 def test_wild_frames_of_a_dark_or_flat_are_left_out(rig):

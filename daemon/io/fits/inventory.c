@@ -41,33 +41,47 @@ static bool fail_truncated(const lk_fits_inventory *self, long double needed, lk
                    needed, self->size);
 }
 
-/* The most pixels that a byte of tiles can stand for. HCOMPRESS has no such limit. */
-static long double most_pixels_a_byte(const FITSfile *table)
+/* What a header says that its image holds. */
+typedef struct claim {
+    lk_shape shape;
+    int64_t planes;
+    int pixel_bytes;
+} claim;
+
+/* The most pixels that a byte of tiles can stand for, in planes of that many. */
+static long double most_pixels_a_byte(const FITSfile *table, int64_t plane_pixels)
 {
-    enum { RICE_LEAST_BITS = 3, PLIO_LONGEST_RUN = 4096 }; /* for a block; in two bytes */
+    enum {
+        RICE_LEAST_BITS = 3,       /* for a block of pixels */
+        RICE_LONGEST_BLOCK = 256,  /* the standard has 16 and 32 */
+        PLIO_LONGEST_RUN = 4096,   /* in two bytes */
+        HCOMPRESS_LEAST_BYTES = 25 /* the header of a tile, which is at most a plane */
+    };
     switch (table->compress_type) {
     case RICE_1:
-        return 8.0L * table->rice_blocksize / RICE_LEAST_BITS;
+        return 8.0L * LK_MIN(table->rice_blocksize, RICE_LONGEST_BLOCK) / RICE_LEAST_BITS;
     case PLIO_1:
         return PLIO_LONGEST_RUN / 2.0L;
     case HCOMPRESS_1:
-        return HUGE_VALL;
+        return (long double)plane_pixels / HCOMPRESS_LEAST_BYTES;
     default:
         return LK_GZIP_MOST_RATIO;
     }
 }
 
 /* cfitsio inflates a whole tile for any pixel of it, and keeps a row of tiles. */
-static bool check_tiles(const lk_fits_inventory *self, long double pixels, int pixel_bytes,
-                        long double stored_bytes, lk_error *error)
+static bool check_tiles(const lk_fits_inventory *self, claim image, long double stored_bytes,
+                        lk_error *error)
 {
     const FITSfile *table = self->file->Fptr;
-    if (pixels > stored_bytes * most_pixels_a_byte(table))
+    const int64_t plane_pixels = (int64_t)image.shape.rows * image.shape.cols;
+    const long double pixels = (long double)plane_pixels * image.planes;
+    if (pixels > stored_bytes * most_pixels_a_byte(table, plane_pixels))
         return lk_fail(error,
                        "the file is truncated: its header claims %.0Lf pixels, which its %.0Lf "
                        "bytes of tiles cannot hold",
                        pixels, stored_bytes);
-    long double bytes = pixel_bytes;
+    long double bytes = image.pixel_bytes;
     for (int axis = 0, sides = 0; axis < table->zndim; axis++) {
         const bool is_side = table->znaxis[axis] > 1 && sides++ < 2;
         bytes *= LK_MAX(table->tilesize[axis], is_side ? table->znaxis[axis] : 1);
@@ -77,20 +91,19 @@ static bool check_tiles(const lk_fits_inventory *self, long double pixels, int p
 }
 
 /* cfitsio opens a cut or absurd file without complaint, so look for the end of the data. */
-static bool check_whole(const lk_fits_inventory *self, long double pixels, int pixel_bytes,
-                        lk_error *error)
+static bool check_whole(const lk_fits_inventory *self, claim image, lk_error *error)
 {
     const FITSfile *table = self->file->Fptr;
     LONGLONG start = 0;
     int status = 0;
     fits_get_hduaddrll(self->file, NULL, &start, NULL, &status);
     const bool tiled = fits_is_compressed_image(self->file, &status);
-    const long double bytes = tiled
-                                  ? (long double)table->rowlength * table->numrows + table->heapsize
-                                  : pixels * pixel_bytes;
+    const long double bytes =
+        tiled ? (long double)table->rowlength * table->numrows + table->heapsize
+              : (long double)image.planes * image.shape.rows * image.shape.cols * image.pixel_bytes;
     if (start + bytes > self->size)
         return fail_truncated(self, start + bytes, error);
-    return !tiled || check_tiles(self, pixels, pixel_bytes, bytes, error);
+    return !tiled || check_tiles(self, image, bytes, error);
 }
 
 /* Notes those cards of the current HDU that lk_raster_of goes by. */
@@ -152,7 +165,8 @@ static bool add_hdu(lk_fits_inventory *self, int hdu, lk_error *error)
         return lk_fail(error, "its image is %lld x %lld; the limit is %d pixels a side", rows, cols,
                        LK_MAX_SIDE);
     if (!lk_fits_scaling_read(&image.scaling, self->file, error) ||
-        !check_whole(self, (long double)image.planes * rows * cols, abs(image.scaling.bitpix) / 8,
+        !check_whole(self,
+                     (claim){{(int)rows, (int)cols}, image.planes, abs(image.scaling.bitpix) / 8},
                      error))
         return false;
 
