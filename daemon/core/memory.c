@@ -54,9 +54,9 @@ static bool fits_alone(const lk_burst_cost *cost, lk_memory_limit limit)
            (!limit.bytes || bytes_in_all(cost, limit, 1) <= total_bytes(limit));
 }
 
-static size_t mib_to_fit(const lk_burst_cost *cost, lk_memory_limit limit, int peers)
+static size_t mib_to_fit(const lk_burst_cost *cost, lk_memory_limit limit)
 {
-    const size_t bytes = LK_MAX(bytes_in_all(cost, limit, peers), cost->pixel_bytes + base_bytes);
+    const size_t bytes = LK_MAX(bytes_in_all(cost, limit, 1), cost->pixel_bytes + base_bytes);
     return LK_CEIL_DIV(bytes - base_bytes, LK_MIB);
 }
 
@@ -94,7 +94,7 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count, con
     scored.lacks = LK_LACKS_SELF_CALIBRATION;
     held.lacks = LK_LACKS_SCORING;
     *cost = fits_alone(&whole, limit) ? whole : fits_alone(&scored, limit) ? scored : held;
-    cost->wanted_mib = mib_to_fit(&whole, limit, 1);
+    cost->wanted_mib = mib_to_fit(&whole, limit);
     const lk_format format = frame->format;
     return fits_alone(cost, limit) ||
            lk_fail(error, "a burst of %d %s frames of %d x %d needs %zu MiB, but memory_mib is %zu",
@@ -121,10 +121,11 @@ bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
 
 bool lk_memory_check_queue(const lk_memory *self, const lk_burst_cost *cost, lk_error *error)
 {
+    const size_t others_bytes = (size_t)(self->peers - 1) * LK_QUEUED_FRAMES * cost->frame_bytes;
     return !self->limit.bytes ||
            bytes_in_all(cost, self->limit, self->peers) <= total_bytes(self->limit) ||
            lk_fail(error, "memory_mib has no room for what %d senders can queue; set it to %zu",
-                   self->peers, mib_to_fit(cost, self->limit, self->peers));
+                   self->peers, cost->wanted_mib + LK_CEIL_DIV(others_bytes, LK_MIB));
 }
 
 void lk_burst_cost_apply(const lk_burst_cost *cost, lk_burst *burst)
