@@ -1,5 +1,7 @@
 #include "daemon/core/mosaic.h"
 
+#include "kernels/post/noise/evidence.h"
+
 lk_format lk_cells_format(lk_format frame)
 {
     return (lk_format){{frame.shape.rows / 2, frame.shape.cols / 2},
@@ -91,12 +93,26 @@ size_t lk_mosaic_room_bytes(lk_shape mosaic)
     return 2 * lk_format_bytes((lk_format){lk_colour_shape(mosaic), LK_FLOAT32});
 }
 
+bool lk_frames_need_partners(float *frame, float *partner, const lk_shift *shift, lk_shape shape,
+                             bool mosaic)
+{
+    if (!mosaic)
+        return lk_noise_needs_partner(frame, partner, shift, shape);
+    const int colour = 1; /* any will do */
+    lk_colour_take(frame, frame, shape, colour);
+    lk_colour_take(partner, partner, shape, colour);
+    return lk_noise_needs_partner(frame, partner,
+                                  shift ? &(lk_shift){shift->rows / 2, shift->cols / 2} : NULL,
+                                  lk_colour_shape(shape));
+}
+
 bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, lk_partner partner,
                        float *room, lk_noise *noise, lk_error *error)
 {
     const lk_shape part = lk_colour_shape(shape);
     float *partner_colour = partner.pixels ? room + (size_t)part.rows * part.cols : NULL;
-    const lk_partner of_colour = {partner_colour, {partner.shift.rows / 2, partner.shift.cols / 2}};
+    const lk_partner of_colour = {
+        partner_colour, {partner.shift.rows / 2, partner.shift.cols / 2}, partner.must_match};
     for (int i = 0; i < LK_COLOURS; i++) {
         lk_colour_take(room, mosaic, shape, i);
         if (partner.pixels)

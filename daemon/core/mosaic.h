@@ -35,3 +35,7 @@ size_t lk_mosaic_room_bytes(lk_shape mosaic);
 /* lk_denoiser_run on each colour in turn, in place. `noise` is the last colour's. */
 bool lk_mosaic_denoise(lk_denoiser *denoiser, lk_shape shape, float *mosaic, lk_partner partner,
                        float *room, lk_noise *noise, lk_error *error);
+
+/* lk_noise_needs_partner, for frames that may be mosaics. It overwrites both. */
+bool lk_frames_need_partners(float *frame, float *partner, const lk_shift *shift, lk_shape shape,
+                             bool mosaic);

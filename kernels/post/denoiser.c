@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/post/noise/evidence.h"
+#include "kernels/post/noise/no_data.h"
 
 struct lk_denoiser {
     lk_backend *backend;
@@ -17,6 +18,7 @@ struct lk_denoiser {
     float *frame, *white, *clean;
     float *partner;   /* NULL if the noise is given */
     bool has_partner; /* of the frame in hand */
+    double sigma;     /* likewise, if only its dark part shows the noise; or else 0 */
     bool has_learnt;
 };
 
@@ -84,7 +86,8 @@ static bool learn(lk_denoiser *self, lk_error *error)
 static bool denoise(lk_denoiser *self, lk_error *error)
 {
     const float *partner = self->has_partner ? self->partner : NULL;
-    return self->whitener_ops->whiten(self->whitener, self->frame, partner, self->white, error) &&
+    return self->whitener_ops->whiten(self->whitener, self->frame, partner, self->sigma,
+                                      self->white, error) &&
            (!self->filter_ops->learn || self->has_learnt || learn(self, error)) &&
            self->filter_ops->run(self->filter, self->white, self->clean, error) &&
            (!self->safeguard ||
@@ -119,18 +122,18 @@ static void leave_unchanged(const lk_denoiser *self, const float *frame, float *
         clean[i] = isfinite(frame[i]) ? frame[i] : NAN;
 }
 
-bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
-                     lk_noise *noise, lk_error *error)
+static bool run_frame(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
+                      lk_noise *noise, lk_error *error)
 {
     lk_backend *backend = self->backend;
     const bool is_estimated = self->partner != NULL;
     /* A repeat of the frame has its very noise. */
-    self->has_partner =
-        is_estimated && partner.pixels && memcmp(frame, partner.pixels, self->bytes) != 0;
+    if (!is_estimated || (partner.pixels && memcmp(frame, partner.pixels, self->bytes) == 0))
+        partner.pixels = NULL;
     const lk_noise_evidence evidence =
-        is_estimated ? lk_noise_evidence_of(frame, self->has_partner ? partner.pixels : NULL,
-                                            partner.shift, self->shape)
-                     : (lk_noise_evidence){0};
+        is_estimated ? lk_noise_evidence_of(frame, partner, self->shape) : (lk_noise_evidence){0};
+    self->sigma = evidence.sigma;
+    self->has_partner = partner.pixels && evidence.sigma == 0;
     if (!backend->ops->copy(backend, self->frame, frame, self->bytes, error))
         return false;
     if (evidence.is_noise_hidden) {
@@ -143,6 +146,30 @@ bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, 
            denoise(self, error) &&
            backend->ops->copy(backend, clean, self->clean, self->bytes, error) &&
            self->whitener_ops->noise(self->whitener, noise, error);
+}
+
+bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
+                     lk_noise *noise, lk_error *error)
+{
+    const size_t count = self->bytes / sizeof *frame;
+    const lk_no_data no_data = lk_no_data_of(frame, count);
+    if (no_data.count == 0)
+        return run_frame(self, frame, partner, clean, noise, error);
+
+    /* The work is done on copies in which those pixels are missing. */
+    float *copy = malloc(2 * self->bytes);
+    if (!copy)
+        return lk_fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        copy[i] = lk_is_no_data(&no_data, frame[i]) ? NAN : frame[i];
+    for (size_t i = 0; partner.pixels && i < count; i++)
+        copy[count + i] = lk_is_no_data(&no_data, partner.pixels[i]) ? NAN : partner.pixels[i];
+    partner.pixels = partner.pixels ? copy + count : NULL;
+    const bool ok = run_frame(self, copy, partner, copy, noise, error);
+    for (size_t i = 0; ok && i < count; i++)
+        clean[i] = lk_is_no_data(&no_data, frame[i]) ? frame[i] : copy[i];
+    free(copy);
+    return ok;
 }
 
 bool lk_denoiser_repeat(lk_denoiser *self, lk_error *error)

@@ -21,11 +21,13 @@ void lk_denoiser_forget(lk_denoiser *self);
 typedef struct lk_partner {
     const float *pixels;
     lk_shift shift; /* of its scene from the frame's; 0 if that is not known */
+    /* Leaves the frame as it is unless the two share detail. See lk_noise_needs_partner. */
+    bool must_match;
 } lk_partner;
 
 /*
  * An estimate of the noise leaves out the detail that the partner has too. `clean` may be `frame`;
- * its missing pixels are NaN.
+ * its missing pixels are NaN, and those that hold a value for "no data" keep it.
  */
 bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
                      lk_noise *noise, lk_error *error);

@@ -32,8 +32,9 @@ typedef struct lk_whitener_ops {
     /*
      * Pixels of `frame` that are not finite are missing. Every pixel of `white` is finite.
      * `partner` is another frame of the burst, or NULL: detail that both have is not noise.
+     * A `sigma` above 0 is this frame's noise, as if the recipe gave it.
      */
-    bool (*whiten)(void *self, const float *frame, const float *partner, float *white,
+    bool (*whiten)(void *self, const float *frame, const float *partner, double sigma, float *white,
                    lk_error *error);
     /* Takes `plane` back in place, to the flux and missing pixels of the frame last whitened. */
     bool (*restore)(void *self, const float *frame, float *plane, lk_error *error);

@@ -148,9 +148,126 @@ def test_stored_frames_are_registered_by_the_rankings_shifts(rig):
     assert noise_found(out) == pytest.approx([38] * 4, abs=6)
 
 
-def test_scattered_values_for_no_data_are_not_taken_for_noise(rig):
-    before = np.where(grain(0) > 0.5, -1e30, noisy(200 * scene(SIDE, SIDE), 10)).astype("float32")
+def with_a_stray_frame(image, place):
+    """A burst in which the frame at that place is turned, so that it cannot be registered."""
+    clean = moving(image, MOVES + MOVES[1:3])
+    clean[place] = np.rot90(clean[place])
+    return clean
+
+
+@pytest.mark.parametrize(("place", "mosaic"), [(0, False), (3, False), (3, True)])
+def test_the_other_planes_show_that_a_stray_ones_white_detail_is_scene(rig, place, mosaic):
+    clean = 1000 + with_a_stray_frame(power_law(0), place)
+    if mosaic:
+        clean = np.kron(clean, [[0.6, 1], [1, 0.5]])
+    before = noisy(clean, 30)
+    header = fits.Header({"BAYERPAT": "RGGB"}) if mosaic else None
+    gains = list(map(gain_db, clean, before, denoise(rig, before, "wavelet", header=header)[0]))
+    assert min(gains) > -0.05
+
+
+@pytest.mark.parametrize("exponent", [0, 3.5])
+def test_a_stored_stray_frame_is_left_only_if_its_burst_has_white_detail(rig, exponent):
+    clean = 1000 + with_a_stray_frame(power_law(exponent), 2)
+    fits.writeto(rig.folder / "cube.fits", noisy(clean, 40))
+    out = rig.folder / "out"
+    options = "--keep", "1", "--set", "post=wavelet", "--set", "screen=false"
+    (stored,) = rig.lucky_events("select", "cube.fits", "--out", out, *options)
+    assert not stored["frames"][2].get("shift")
+    found = noise_found(out)
+    assert max(found) < 48
+    assert (0 in found) == (exponent == 0)
+
+
+@pytest.mark.parametrize("values", [[-9999], [0], [-1e30], [0, 65535]])
+@pytest.mark.parametrize("planes", [1, 2])
+def test_scattered_values_for_no_data_are_kept_and_the_rest_is_denoised(rig, values, planes):
+    clean = np.stack([1000 + 200 * scene(SIDE, SIDE)] * planes)
+    bad = np.stack([grain(0) > 1.3] * planes)
+    markers = np.random.default_rng(4).choice(values, clean.shape)
+    before = np.where(bad, markers, noisy(clean, 20)).astype("float32")
+    after = denoise(rig, before, "wavelet")[0].reshape(clean.shape)
+    assert np.array_equal(after[bad], before[bad])
+    assert gain_db(clean[~bad], before[~bad], after[~bad]) > 6
+
+
+@pytest.mark.parametrize(("value", "spread"), [(-1e30, 0), (-9999, 0), (-9999, 50), (0, 3)])
+def test_bad_pixels_in_nearly_every_window_are_not_taken_for_noise(rig, value, spread):
+    sound = noisy(1000 + 200 * scene(SIDE, SIDE), 10)
+    before = np.where(grain(0) > 0.5, value + spread * grain(1), sound).astype("float32")
     assert np.array_equal(denoise(rig, before, "wavelet")[0], before)
+
+
+def test_missing_pixels_do_not_hide_that_a_spectrum_never_levels_off(rig):
+    before = np.where(grain(0) > 1.2, np.nan, noisy(power_law(0.7), 3)).astype("float32")
+    assert np.array_equal(denoise(rig, before, "wavelet")[0], before, equal_nan=True)
+
+
+def radius(side=SIDE):
+    return np.hypot(*np.mgrid[:side, :side] - side / 2)
+
+
+def exposed(light, read=3):
+    return noisy(np.random.default_rng(2).poisson(light), read)
+
+
+@pytest.mark.parametrize(
+    ("exponent", "electrons", "side", "read"),
+    [(0, 5000, SIDE, 3), (1, 2000, 256, 5), (1, 50000, 512, 3), (1, 800, 256, 15)],
+)
+def test_a_lone_disk_with_white_detail_keeps_it_and_its_sky_is_denoised(
+    rig, exponent, electrons, side, read
+):
+    disk, sky = radius(side) < 50, radius(side) > 58
+    light = electrons * (1 + power_law(exponent, side) / 1000) * disk
+    before = exposed(light, read)
+    after, header = denoise(rig, before, "perona_malik")
+    assert gain_db(light[disk], before[disk], after[disk]) > -0.05
+    assert gain_db(light[sky], before[sky], after[sky]) > 6
+    assert header["NOISESIG"] == pytest.approx(read, rel=0.15)
+
+
+def test_white_detail_that_no_sensors_counts_could_have_as_noise_is_kept(rig):
+    before = exposed(3000 + 3 * power_law(0)).astype("uint16")
+    assert np.array_equal(denoise(rig, before, "wavelet")[0], before)
+    plain = (exposed(np.full((SIDE, SIDE), 3000)).round() * 16).astype("uint16")
+    assert denoise(rig, plain, "wavelet")[1]["NOISESIG"] == pytest.approx(16 * 55, rel=0.1)
+
+
+def test_detail_that_rises_with_the_square_of_the_light_is_not_photon_noise(rig):
+    light = 2000 * np.exp(-((radius(256) / 70) ** 2)) * (1 + power_law(0, 256) / 1500)
+    before = exposed(light, 15)
+    assert gain_db(light, before, denoise(rig, before, "wavelet")[0]) > -0.05
+
+
+@pytest.mark.parametrize(("planes", "limb_darkening"), [(1, 1), (2, 0)])
+def test_photon_noise_far_above_the_skys_is_still_removed(rig, planes, limb_darkening):
+    """As an EMCCD has. The darker limb shows that it is noise, or else the partner does."""
+    disk = radius() < 50
+    light = np.stack([200 * disk * (1 - limb_darkening * (radius() / 50) ** 2)] * planes)
+    before = exposed(light, 0.2)
+    after, _ = denoise(rig, before, "wavelet")
+    assert gain_db(light, before, after) > 2.5
+
+
+def test_diffusion_does_not_bias_a_field_that_is_all_slopes(rig):
+    rng = np.random.default_rng(6)
+    sky = np.zeros((SIDE, SIDE))
+    sky[tuple(rng.integers(0, SIDE, (2, 8000)))] = 1500 * (1 + rng.pareto(1.5, 8000))
+    light = blurred(sky, 1.3) + 50
+    before = exposed(light)
+    after, header = denoise(rig, before, "perona_malik")
+    bare, _ = denoise(rig, before, "perona_malik", "noise.safeguard=false")
+    assert header["NOISESIG"] > 0
+    assert gain_db(light, before, bare) < -0.1
+    assert gain_db(light, before, after) > -0.03
+
+
+@each_method
+@pytest.mark.parametrize("shape", [(1, 1), (3, 200), (2, 200, 3)])
+def test_a_frame_too_narrow_for_a_window_is_unchanged(rig, method, shape):
+    before = noisy(np.full(shape, 100.0), 5).astype("float32")
+    assert np.array_equal(denoise(rig, before, method)[0], before)
 
 
 def test_each_colour_of_a_mosaic_has_its_own_partner(rig):

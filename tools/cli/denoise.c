@@ -12,6 +12,7 @@
 #include "daemon/io/reader.h"
 #include "daemon/io/text.h"
 #include "kernels/post/denoiser.h"
+#include "kernels/post/noise/evidence.h"
 #include "tools/cli/command.h"
 #include "tools/cli/display.h"
 
@@ -30,6 +31,7 @@ typedef struct job {
 
     int first_placed, placed_end;
     lk_alignment alignments[PLACED_PLANES]; /* of those planes */
+    bool needs_partners;                    /* what find_need_of_partners found for them */
 
     /* The plane in hand. */
     lk_frame frame;
@@ -79,30 +81,60 @@ static void place_planes(job *self, int first)
     lk_placing_free(placing);
 }
 
-/* Of a plane's scene from that of the plane beside it, or 0 if either has no place. */
-static lk_shift shift_between(job *self, int from, int to)
+/* Of one plane's scene from another's. False unless both have a place. */
+static bool find_shift(const job *self, int from, int to, lk_shift *shift)
 {
-    /* The last batch is a full one too, since few planes make a poor reference. */
-    if (LK_MAX(from, to) >= self->placed_end)
-        place_planes(self, LK_MIN(LK_MIN(from, to), LK_MAX(self->planes - PLACED_PLANES, 0)));
     const lk_alignment start = self->alignments[from - self->first_placed];
     const lk_alignment end = self->alignments[to - self->first_placed];
-    return start.placed && end.placed ? (lk_shift){end.rows - start.rows, end.cols - start.cols}
-                                      : (lk_shift){0};
+    if (start.placed && end.placed)
+        *shift = (lk_shift){end.rows - start.rows, end.cols - start.cols};
+    return start.placed && end.placed;
+}
+
+/* Whether the batch has a plane with no place, which would lose scene. */
+static bool find_need_of_partners(job *self)
+{
+    const int first = self->first_placed, count = self->placed_end - first;
+    int placed = 0;
+    while (placed < count && self->alignments[placed].placed)
+        placed++;
+    for (int i = first; placed < count && i < first + LK_MIN(count - 1, LK_PAIRS_TO_TRY); i++) {
+        lk_shift shift;
+        const lk_shift *known = find_shift(self, i, i + 1, &shift) ? &shift : NULL;
+        lk_error ignored; /* a bad plane is reported in its turn */
+        if (read_plane(self, i, self->pixels, &ignored) &&
+            read_plane(self, i + 1, self->partner, &ignored) &&
+            lk_frames_need_partners(self->pixels, self->partner, known, self->frame.format.shape,
+                                    self->mosaic))
+            return true;
+    }
+    return false;
 }
 
 /* A plane's partner is the one before, which `raw` still holds. The first's is the second. */
+static bool load_partner(job *self, int number, lk_partner *partner, lk_error *error)
+{
+    const int other = number > 0 ? number - 1 : 1;
+    if (LK_MAX(number, other) < self->placed_end) {
+        lk_pixels_to_floats(self->partner, self->raw, self->frame.format);
+    } else {
+        /* The last batch is a full one too, since few planes make a poor reference. */
+        place_planes(self, LK_MIN(LK_MIN(number, other), LK_MAX(self->planes - PLACED_PLANES, 0)));
+        self->needs_partners = find_need_of_partners(self);
+        if (!read_plane(self, other, self->partner, error))
+            return false;
+    }
+    partner->pixels = self->partner;
+    partner->must_match = !find_shift(self, number, other, &partner->shift) && self->needs_partners;
+    return true;
+}
+
 static bool denoise_plane(job *self, int number, lk_error *error)
 {
     lk_show_progress("frames denoised", number, self->planes);
-    lk_partner partner = {.pixels = self->partner};
-    if (self->partner) {
-        partner.shift = shift_between(self, number, number > 0 ? number - 1 : 1);
-        if (number > 0)
-            lk_pixels_to_floats(self->partner, self->raw, self->frame.format);
-        else if (!read_plane(self, 1, self->partner, error))
-            return false;
-    }
+    lk_partner partner = {0};
+    if (self->partner && !load_partner(self, number, &partner, error))
+        return false;
     if (!read_plane(self, number, self->pixels, error))
         return false;
     if (self->mosaic ? !lk_mosaic_denoise(self->denoiser, self->frame.format.shape, self->pixels,

@@ -33,7 +33,8 @@ struct lk_engine {
         lk_stage stage;
         lk_post_recipe recipe;
         lk_shape shape;
-        bool mosaic, has_partner;
+        bool mosaic;
+        lk_partner partner;
         lk_noise noise;
         lk_shift shift;
         lk_brightness brightness[LK_COLOURS];
@@ -218,7 +219,7 @@ static bool do_denoise(void *context, lk_error *error)
 {
     lk_engine *self = context;
     const tool *picked = self->kits[self->call.stage].tools;
-    const lk_partner partner = {self->call.has_partner ? self->partner : NULL, self->call.shift};
+    const lk_partner partner = self->call.partner;
     lk_noise *noise = &self->call.noise;
     return picked->mosaic
                ? lk_mosaic_denoise(picked->denoiser, picked->shape, self->plane, partner,
@@ -226,14 +227,13 @@ static bool do_denoise(void *context, lk_error *error)
                : lk_denoiser_run(picked->denoiser, self->plane, partner, self->plane, noise, error);
 }
 
-bool lk_engine_denoise(lk_engine *self, lk_stage stage, const lk_shift *partner_shift,
-                       lk_noise *noise, lk_error *error)
+bool lk_engine_denoise(lk_engine *self, lk_stage stage, lk_partner partner, lk_noise *noise,
+                       lk_error *error)
 {
     if (!is_free(self, error))
         return false;
     self->call.stage = stage;
-    self->call.has_partner = partner_shift != NULL;
-    self->call.shift = partner_shift ? *partner_shift : (lk_shift){0};
+    self->call.partner = partner;
     self->call.noise = (lk_noise){0};
     if (!run(self, do_denoise, error))
         return false;
@@ -293,7 +293,7 @@ bool lk_engine_rehearse(lk_engine *self, lk_stage stage, const lk_post_recipe *r
         return false;
     lk_rehearsal_paint(self->plane, (lk_format){shape, LK_FLOAT32});
     if (stage != LK_STACK)
-        return lk_engine_denoise(self, stage, NULL, &(lk_noise){0}, error);
+        return lk_engine_denoise(self, stage, (lk_partner){0}, &(lk_noise){0}, error);
     return lk_engine_stack(self, (lk_shift){0}, (lk_brightness[LK_COLOURS]){{1, 0}}, error) &&
            lk_engine_finish(self, error);
 }

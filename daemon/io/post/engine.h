@@ -38,9 +38,9 @@ float *lk_engine_plane(lk_engine *self, lk_error *error);
 /* Likewise for a denoiser's partner frame: see lk_denoiser_run. */
 float *lk_engine_partner(lk_engine *self, lk_error *error);
 
-/* Denoises the plane, and gives the noise that it had. The shift is NULL if it has no partner. */
-bool lk_engine_denoise(lk_engine *self, lk_stage stage, const lk_shift *partner_shift,
-                       lk_noise *noise, lk_error *error);
+/* Denoises the plane, and gives the noise that it had. A partner's pixels are lk_engine_partner. */
+bool lk_engine_denoise(lk_engine *self, lk_stage stage, lk_partner partner, lk_noise *noise,
+                       lk_error *error);
 
 /* Moves the plane back by `shift` and adds it to the stack. A mosaic has a brightness by colour. */
 bool lk_engine_stack(lk_engine *self, lk_shift shift, const lk_brightness brightness[LK_COLOURS],

@@ -12,6 +12,7 @@
 #include "daemon/io/store/locate.h"
 #include "daemon/io/store/products.h"
 #include "daemon/io/text.h"
+#include "kernels/post/noise/evidence.h"
 
 struct lk_pass {
     lk_pass_order order;
@@ -27,10 +28,12 @@ struct lk_pass {
     lk_pass_progress progress;
 
     lk_engine *engine;
-    bool begun, taught; /* whether the engine has this group in hand, and has learnt from it */
-    lk_noise noise;     /* of the frame last denoised */
-    lk_error failover;  /* why it is not the GPU */
-    bool gpu_suspected; /* until the CPU has shown that the work can be done */
+    bool begun, taught;  /* whether the engine has this group in hand, and has learnt from it */
+    bool has_paired;     /* whether find_need_of_partners has been run on this group */
+    bool needs_partners; /* what it found */
+    lk_noise noise;      /* of the frame last denoised */
+    lk_error failover;   /* why it is not the GPU */
+    bool gpu_suspected;  /* until the CPU has shown that the work can be done */
 
     int first, end;        /* the places in the roll of the group in hand */
     lk_stacking *stacking; /* of that group, once its stack is begun */
@@ -118,7 +121,7 @@ static void begin_group(lk_pass *self, int first)
     lk_stacking_free(self->stacking);
     self->stacking = NULL;
     self->exposures = (lk_exposures){0};
-    self->begun = self->taught = false;
+    self->begun = self->taught = self->has_paired = false;
     self->progress.steps_done = first;
 }
 
@@ -152,13 +155,43 @@ static lk_source_result read_frame(void *context, const lk_roll_item *frame, voi
     return result == LK_READ || lk_open_folders_check(in, error) ? result : LK_UNREADABLE;
 }
 
-/* Of one frame's scene from another's, or 0 unless the ranking has placed both. */
-static lk_shift shift_between(const lk_pass *self, const lk_roll_item *from, const lk_roll_item *to)
+/* Of one frame's scene from another's. False unless the ranking has placed both. */
+static bool find_shift(const lk_pass *self, const lk_roll_item *from, const lk_roll_item *to,
+                       lk_shift *shift)
 {
     lk_shift start, end;
-    return lk_entry_shift(entry_of(self, from), &start) && lk_entry_shift(entry_of(self, to), &end)
-               ? (lk_shift){end.rows - start.rows, end.cols - start.cols}
-               : (lk_shift){0};
+    if (!lk_entry_shift(entry_of(self, from), &start) || !lk_entry_shift(entry_of(self, to), &end))
+        return false;
+    *shift = (lk_shift){end.rows - start.rows, end.cols - start.cols};
+    return true;
+}
+
+/* A bad frame is reported in its turn. */
+static bool read_pixels(lk_pass *self, const lk_roll_item *frame, float *plane)
+{
+    json_t *cards = NULL;
+    const bool ok = read_frame(self, frame, self->raw, plane, &cards, &(lk_error){0}) == LK_READ;
+    json_decref(cards);
+    return ok;
+}
+
+/* Whether the group has a frame with no place, which would lose scene. Uses the engine's planes. */
+static bool find_need_of_partners(lk_pass *self, float *plane)
+{
+    const lk_roll_item *group = self->roll->items + self->first;
+    const int count = self->end - self->first;
+    float *other = lk_engine_partner(self->engine, &(lk_error){0});
+    lk_shift shift;
+    int placed = 0;
+    while (placed < count && lk_entry_shift(entry_of(self, group + placed), &shift))
+        placed++;
+    for (int i = 0; other && placed < count && i < LK_MIN(count - 1, LK_PAIRS_TO_TRY); i++) {
+        const lk_shift *known = find_shift(self, group + i, group + i + 1, &shift) ? &shift : NULL;
+        if (read_pixels(self, group + i, plane) && read_pixels(self, group + i + 1, other) &&
+            lk_frames_need_partners(plane, other, known, self->format.shape, self->mosaic))
+            return true;
+    }
+    return false;
 }
 
 /*
@@ -216,9 +249,12 @@ static outcome run_denoiser(lk_pass *self, const lk_roll_item *frame, lk_error *
             return result;
         keep_as_partner(self, frame);
     }
-    const lk_shift shift = partner ? shift_between(self, frame, partner) : (lk_shift){0};
-    if (!lk_engine_denoise(self->engine, self->order.stage, partner ? &shift : NULL, &self->noise,
-                           error))
+    lk_partner given = {0};
+    if (partner) {
+        given.pixels = lk_engine_partner(self->engine, error);
+        given.must_match = !find_shift(self, frame, partner, &given.shift) && self->needs_partners;
+    }
+    if (!lk_engine_denoise(self->engine, self->order.stage, given, &self->noise, error))
         return ENGINE_FAILED;
     self->taught |= self->noise.sigma > 0;
     return DONE;
@@ -241,6 +277,9 @@ static outcome compute(lk_pass *self, lk_roll_item *frame, json_t **cards, lk_er
     if (!plane)
         return ENGINE_FAILED;
 
+    if (self->partner_raw && !self->has_paired)
+        self->needs_partners = find_need_of_partners(self, plane);
+    self->has_paired = true;
     const lk_source_result reading = read_frame(self, frame, self->raw, plane, cards, error);
     if (reading == LK_SPOILT)
         frame->skipped = lk_json_text(error->text);

@@ -187,8 +187,8 @@ static void whiten_band(void *context, int band, void *scratch)
                     lk_whiten_hole(whitening, self->medians, self->shape, i / cols, i % cols);
 }
 
-static bool whiten(void *state, const float *frame, const float *partner, float *white,
-                   lk_error *error)
+static bool whiten(void *state, const float *frame, const float *partner, double sigma,
+                   float *white, lk_error *error)
 {
     (void)error;
     whitener *self = state;
@@ -201,9 +201,9 @@ static bool whiten(void *state, const float *frame, const float *partner, float 
         self->census = lk_census_join(self->census, self->censuses[band]);
 
     self->scale = lk_scale_of(self->census);
-    self->whitening = lk_noise_is_given(&self->recipe)
-                          ? lk_whitening_given(&self->recipe, self->scale)
-                          : estimate(self);
+    const lk_noise_recipe recipe = lk_noise_with_sigma(self->recipe, sigma);
+    self->whitening =
+        lk_noise_is_given(&recipe) ? lk_whitening_given(&recipe, self->scale) : estimate(self);
     if (self->whitening.sigma > 0)
         lk_workers_share(self->workers, whiten_band, self, self->bands);
     else

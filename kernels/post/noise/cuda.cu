@@ -252,15 +252,17 @@ bool estimate(const whitener *self, const float *frame, const float *partner, lk
     return true;
 }
 
-bool whiten(void *state, const float *frame, const float *partner, float *white, lk_error *error)
+bool whiten(void *state, const float *frame, const float *partner, double sigma, float *white,
+            lk_error *error)
 {
     const whitener *self = static_cast<whitener *>(state);
     const cudaStream_t stream = self->queue.stream;
+    const lk_noise_recipe recipe = lk_noise_with_sigma(self->recipe, sigma);
     const dim3 rows(LK_CEIL_DIV(self->shape.cols, THREADS), self->shape.rows);
     find_medians<<<rows, THREADS, 0, stream>>>(frame, self->shape, self->medians);
     count_pixels<<<self->blocks, THREADS, 0, stream>>>(self->medians, self->pixels, self->censuses);
-    find_scale<<<1, THREADS, 0, stream>>>(self->censuses, self->blocks, self->recipe, self->found);
-    if (!lk_noise_is_given(&self->recipe) && !estimate(self, frame, partner, error))
+    find_scale<<<1, THREADS, 0, stream>>>(self->censuses, self->blocks, recipe, self->found);
+    if (!lk_noise_is_given(&recipe) && !estimate(self, frame, partner, error))
         return false;
     whiten_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, self->medians, self->shape,
                                                         self->found, white);

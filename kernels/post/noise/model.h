@@ -226,6 +226,13 @@ LK_INLINE lk_whitening lk_whitening_of(lk_scale scale, double variance, double s
     return self;
 }
 
+/* A `sigma` of 0 leaves the recipe as it is. */
+LK_INLINE lk_noise_recipe lk_noise_with_sigma(lk_noise_recipe recipe, double sigma)
+{
+    recipe.sigma = sigma > 0 ? sigma : recipe.sigma;
+    return recipe;
+}
+
 LK_INLINE lk_whitening lk_whitening_given(const lk_noise_recipe *recipe, lk_scale scale)
 {
     const double sigma = recipe->sigma * scale.unit, read = recipe->read * scale.unit;

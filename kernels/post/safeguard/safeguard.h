@@ -8,9 +8,16 @@
  * The share is under 1 where the filter has taken scene. For the best possible filter of noise of
  * variance 1, the mean of r^2 is at most 1, and the mean of r times the plane is 1 (Stein's lemma).
  *
+ * It is also under 1 where r is a bias that owes little to the noise. The share with the least
+ * error is the filter's divergence, how far r follows a change of the plane, over the mean of r^2
+ * (Stein's risk estimate). To measure the divergence would take a second run of the filter, so it
+ * is read from how far r follows the plane's finest detail, where a filter removes most.
+ *
  * Both are found on a grid of cells and interpolated, which blurs by a deviation of 2.3 pixels.
  */
 #pragma once
+
+#include <float.h>
 
 #include "kernels/post/ops.h"
 
@@ -32,6 +39,7 @@ typedef enum lk_cell_map {
     LK_MAP_REMOVED,    /* of r */
     LK_MAP_ENERGY,     /* of r^2 */
     LK_MAP_COVARIANCE, /* of r times the plane less its level */
+    LK_MAP_DIVERGENCE, /* the slope of r's finest details against the plane's */
     LK_MAP_BLURRED,    /* the level, blurred to about the size of a star */
     LK_MAP_PEAK,       /* from 0 to 1: how surely that has a peak here */
     LK_MAP_SHARE,
@@ -98,6 +106,10 @@ LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
     const int cols = self->shape.cols;
     const float origin = self->noisy[top * cols + left];
     float values = 0, removed = 0, squares = 0, products = 0;
+    /* The cell's four finest details: by the orthonormal polynomials of degree two and three. */
+    const float taps[2][LK_CELL_SIDE] = {{0.5F, -0.5F, -0.5F, 0.5F},
+                                         {0.2236068F, -0.6708204F, 0.6708204F, -0.2236068F}};
+    float fine[4] = {0}, fine_removed[4] = {0};
     LK_UNROLL
     for (int y = 0; y < LK_CELL_SIDE; y++) {
         const int line = LK_MIN(top + y, self->shape.rows - 1) * cols;
@@ -109,8 +121,21 @@ LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
             removed += r;
             squares += r * r;
             products += r * value;
+            LK_UNROLL
+            for (int i = 0; i < 4; i++) {
+                fine[i] += taps[i / 2][y] * taps[i % 2][x] * value;
+                fine_removed[i] += taps[i / 2][y] * taps[i % 2][x] * r;
+            }
         }
     }
+    const float tiny = 0.01F; /* beside the 4 of noise; gives a cell without detail a slope of 1 */
+    float fine_products = tiny, fine_squares = tiny;
+    LK_UNROLL
+    for (int i = 0; i < 4; i++) {
+        fine_products += fine[i] * fine_removed[i];
+        fine_squares += fine[i] * fine[i];
+    }
+    *lk_map_at(self, LK_MAP_DIVERGENCE, cell, 0, 0) = fine_products / fine_squares;
     const float per_pixel = 1.0F / (LK_CELL_SIDE * LK_CELL_SIDE), level = values * per_pixel;
     *lk_map_at(self, LK_MAP_LEVEL, cell, 0, 0) = origin + level;
     *lk_map_at(self, LK_MAP_REMOVED, cell, 0, 0) = removed * per_pixel;
@@ -171,7 +196,9 @@ LK_INLINE void lk_cell_pool(const lk_safeguard *self, lk_cell cell)
     const float covariance = lk_map_pooled(self, LK_MAP_COVARIANCE, cell);
     /* The ratio itself suits a linear filter. Diffusion through dense detail needs its cube. */
     const float ratio = most_removed / LK_MAX(most_removed, LK_MAX(energy, covariance));
-    *lk_map_at(self, LK_MAP_SHARE, cell, 0, 0) = ratio * ratio * ratio;
+    const float divergence = lk_map_pooled(self, LK_MAP_DIVERGENCE, cell);
+    const float best = most_removed * LK_MAX(divergence, 0) / LK_MAX(energy, FLT_MIN);
+    *lk_map_at(self, LK_MAP_SHARE, cell, 0, 0) = LK_MIN(ratio * ratio * ratio, best);
     *lk_map_at(self, LK_MAP_FLUX, cell, 0, 0) = flux;
 }
 

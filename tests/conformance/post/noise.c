@@ -17,6 +17,7 @@ enum {
     PARTNER = 256, /* it comes with a second exposure, which has holes */
     FLATTER = 512, /* the sharp scene's spectrum is nearly flat */
     MOVED = 1024,  /* in the partner, that scene lies a quarter of a pixel further on */
+    TOLD = 2048,   /* its noise comes with the frame, and not with the recipe */
 };
 
 typedef struct story {
@@ -48,6 +49,7 @@ static const story stories[] = {
     {"hot pixels", {70, 65}, CELLS, 0, 25, 1, 0, HOT | HOLES, ESTIMATE},
     {"no data", {70, 65}, CELLS, 0, 25, 1, 0, NO_DATA, ESTIMATE},
     {"given", {70, 65}, CELLS, 0, 25, 1, 0, HOLES, {.sigma = 25}},
+    {"given with the frame", {70, 65}, CELLS, 0, 25, 1, 0, TOLD, ESTIMATE},
     {"constant", {33, 40}, CONSTANT, 0, 0, 1, 0, HOLES, ESTIMATE},
     {"constant, given", {33, 40}, CONSTANT, 0, 0, 1, 0, 0, {.gain = 2}},
     {"nothing", {33, 40}, NOTHING, 0, 0, 1, 0, 0, ESTIMATE},
@@ -227,6 +229,7 @@ static bool check_model(const picture *self, lk_noise noise, double *worst, lk_e
     const bool is_constant = told->gain == 0 || (told->recipe.gain == 0 && !told->recipe.stabilise);
     if (blank || (is_constant && !(told->flags & (GRAIN | SHARP)))) {
         const double expected = blank                ? 0
+                                : told->flags & TOLD ? told->read
                                 : told->recipe.sigma ? told->recipe.sigma
                                                      : plain_sigma(self);
         const double gap = fabs(noise.sigma - expected);
@@ -304,12 +307,13 @@ static bool there_and_back(lk_backend *backend, void *whitener, const picture *s
     const lk_shape shape = self->told->shape;
     float *host = room_for(self->count, sizeof *host);
     guarded frame = {0}, partner = {0}, plane = {0};
+    const double sigma = self->told->flags & TOLD ? self->told->read : 0;
     lk_noise noise;
     bool ok = guarded_open(&frame, backend, shape, self->pixels, error) &&
               (!(self->told->flags & PARTNER) ||
                guarded_open(&partner, backend, shape, self->partner, error)) &&
               guarded_open(&plane, backend, shape, NULL, error) &&
-              ops->whiten(whitener, frame.plane, partner.plane, plane.plane, error) &&
+              ops->whiten(whitener, frame.plane, partner.plane, sigma, plane.plane, error) &&
               ops->noise(whitener, &noise, error) && guarded_read(&plane, host, error) &&
               check_model(self, noise, worst, error) &&
               check_white(self, noise, host, worst, error);

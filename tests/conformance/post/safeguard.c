@@ -12,7 +12,7 @@ typedef struct trial {
 } trial;
 
 typedef struct cell {
-    double level, mean, energy, covariance, blurred, peak, share, flux;
+    double level, mean, energy, covariance, divergence, blurred, peak, share, flux;
 } cell;
 
 static int clamp(int index, int count)
@@ -23,6 +23,16 @@ static int clamp(int index, int count)
 static cell *cell_at(const trial *self, cell *cells, int row, int col)
 {
     return &cells[clamp(row, self->grid.rows) * self->grid.cols + clamp(col, self->grid.cols)];
+}
+
+/* By the polynomial of degree two or three, along each axis. */
+static double detail_of(const double *values, int which)
+{
+    const double taps[2][SIDE] = {{1, -1, -1, 1}, {1, -3, 3, -1}}, norms[2] = {2, sqrt(20)};
+    double sum = 0;
+    for (int i = 0; i < SIDE * SIDE; i++)
+        sum += taps[which / 2][i / SIDE] * taps[which % 2][i % SIDE] * values[i];
+    return sum / (norms[which / 2] * norms[which % 2]);
 }
 
 static cell measure(const trial *self, int row, int col)
@@ -41,6 +51,12 @@ static cell measure(const trial *self, int row, int col)
         sums.energy += removed[i] * removed[i] / (SIDE * SIDE);
         sums.covariance += removed[i] * (values[i] - level) / (SIDE * SIDE);
     }
+    double products = 0.01, squares = 0.01;
+    for (int i = 0; i < 4; i++) {
+        products += detail_of(values, i) * detail_of(removed, i);
+        squares += pow(detail_of(values, i), 2);
+    }
+    sums.divergence = products / squares;
     return sums;
 }
 
@@ -68,17 +84,19 @@ static void find_peak(const trial *self, cell *cells, int row, int col)
 
 static void pool(const trial *self, cell *cells, int row, int col)
 {
-    double peak = 0, energy = 0, covariance = 0;
+    double peak = 0, energy = 0, covariance = 0, divergence = 0;
     for (int i = 0; i < 25; i++) {
         const int y = i / 5 - 2, x = i % 5 - 2;
         const cell *each = cell_at(self, cells, row + y, col + x);
         peak = abs(y) < 2 && abs(x) < 2 ? fmax(peak, each->peak) : peak;
         energy += each->energy / 25;
         covariance += each->covariance / 25;
+        divergence += each->divergence / 25;
     }
     cell *own = cell_at(self, cells, row, col);
     own->flux = peak * own->mean;
-    own->share = pow(fmax(1, fmax(energy, covariance) / 1.1), -3);
+    own->share =
+        fmin(pow(fmax(1, fmax(energy, covariance) / 1.1), -3), 1.1 * fmax(divergence, 0) / energy);
 }
 
 /* The quadratic B-spline, from a pixel to the middle of a cell. */
@@ -134,13 +152,15 @@ static bool passes(lk_backend *backend, const void *context, double *worst, lk_e
     return ok;
 }
 
-/* In turn it removes just the noise, scene as well, and light that is not in the plane at all. */
-static float *filter(lk_shape shape)
+/* In turn it removes just the noise, scene as well, light that is not in the plane at all, and
+ * such light alone. */
+static float *filter(const float *noisy, lk_shape shape)
 {
     float *plane = room_for(area_of(shape), sizeof *plane);
     for (int i = 0; i < (int)area_of(shape); i++) {
-        const int row = i / shape.cols, col = i % shape.cols, way = (row / 23 + col / 29) % 3;
-        plane[i] = (float)(scene_at(row, col) * (way == 1 ? 0.8 : 1) - (way == 2 ? 0.7 : 0));
+        const int row = i / shape.cols, col = i % shape.cols, way = (row / 23 + col / 29) % 4;
+        const double kept = way == 3 ? noisy[i] : scene_at(row, col);
+        plane[i] = (float)(kept * (way == 1 ? 0.8 : 1) - (way >= 2 ? 0.7 : 0));
     }
     return plane;
 }
@@ -153,8 +173,8 @@ void safeguard_trials(bool quick)
         const lk_shape shape = shapes[i];
         trial self = {shape,
                       {LK_CEIL_DIV(shape.rows, SIDE), LK_CEIL_DIV(shape.cols, SIDE)},
-                      noisy_scene(shape, i),
-                      .filtered = filter(shape)};
+                      .noisy = noisy_scene(shape, i)};
+        self.filtered = filter(self.noisy, shape);
         self.expected = reference(&self);
         variants_try("safeguard", passes, &self, "%d x %d", shape.rows, shape.cols);
         free(self.expected);

@@ -1,0 +1,49 @@
+#include "kernels/post/noise/match.h"
+
+enum { PATCH_PX = 64, REACH_PX = 64, AREA_PX = PATCH_PX + 2 * REACH_PX };
+
+/* For a square of pixels: 1 if one is above the four that lie two away, -1 if below, or else 0. */
+static void take_signs(int8_t *signs, int side, const float *frame, lk_shape shape, int top,
+                       int left)
+{
+    const int down = 2 * shape.cols;
+    for (int i = 0; i < side * side; i++) {
+        const int row = top + i / side, col = left + i % side;
+        signs[i] = 0;
+        if (row >= 2 && row < shape.rows - 2 && col >= 2 && col < shape.cols - 2) {
+            const float *at = frame + row * shape.cols + col;
+            const float around = (at[-2] + at[2] + at[-down] + at[down]) / 4;
+            signs[i] = (int8_t)(lk_sign_plus_one(*at - around) - 1);
+        }
+    }
+}
+
+static int agreement(const int8_t *patch, const int8_t *area)
+{
+    int sum = 0;
+    for (int y = 0; y < PATCH_PX; y++)
+        for (int x = 0; x < PATCH_PX; x++)
+            sum += patch[y * PATCH_PX + x] * area[y * AREA_PX + x];
+    return sum;
+}
+
+lk_shift lk_best_match(lk_frame_part part, const float *partner)
+{
+    const int top = part.rect.row + (part.rect.rows - PATCH_PX) / 2;
+    const int left = part.rect.col + (part.rect.cols - PATCH_PX) / 2;
+    int8_t patch[PATCH_PX * PATCH_PX], area[AREA_PX * AREA_PX];
+    take_signs(patch, PATCH_PX, part.frame, part.shape, top, left);
+    take_signs(area, AREA_PX, partner, part.shape, top - REACH_PX, left - REACH_PX);
+    lk_shift best = {0};
+    int most = 0;
+    for (int y = 0; y <= 2 * REACH_PX; y++) {
+        for (int x = 0; x <= 2 * REACH_PX; x++) {
+            const int sum = agreement(patch, area + y * AREA_PX + x);
+            if (sum > most) {
+                most = sum;
+                best = (lk_shift){y - REACH_PX, x - REACH_PX};
+            }
+        }
+    }
+    return best;
+}
