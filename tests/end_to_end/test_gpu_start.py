@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from astropy.io import fits
 from checks import check_ranking, check_stored
@@ -80,6 +81,17 @@ def test_lucky_ranks_on_the_cpu_with_a_warning(rig, faulty_gpu, step):
     check_ranking(json.loads(result.stdout), FRAMES, "clarity")
     assert "warning: back end cpu" in result.stderr
     assert f"{step} fell off the bus" in result.stderr
+
+
+def test_lucky_denoises_on_the_cpu_if_the_gpu_has_no_room(rig, faulty_gpu):
+    orders, env = faulty_gpu
+    (orders / "large-alloc.fails").touch()
+    fits.writeto(rig.folder / "in.fits", FRAMES[0])
+    for backend in "cpu", "auto":
+        words = ["in.fits", f"{backend}.fits", "--method", "wavelet", "--backend", backend]
+        result = rig.lucky("denoise", *words, env=env)
+    assert "large-alloc fell off the bus" in result.stderr
+    assert np.array_equal(*(fits.getdata(rig.folder / f"{name}.fits") for name in ("cpu", "auto")))
 
 
 def test_each_channel_and_its_post_stages_take_their_own_gpu(rig, faulty_gpu):

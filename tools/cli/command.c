@@ -191,13 +191,3 @@ bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_pr
                device->backend->ops->name, device->backend->device, device->reason.text);
     return true;
 }
-
-lk_backend *lk_open_backend(const lk_settings *settings)
-{
-    lk_device device;
-    lk_error error;
-    if (!lk_open_device(&device, settings, NULL, NULL, &error))
-        lk_log(LK_ERROR, "%s", error.text);
-    lk_backend_close(device.spare);
-    return device.backend;
-}

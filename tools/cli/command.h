@@ -64,6 +64,3 @@ void lk_args_settings_free(lk_settings *settings);
 /* As lk_device_open, by the settings, and logs which back end `auto` took. */
 bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
                     void *context, lk_error *error);
-
-/* The same for a command that needs only the one back end. Logs a failure. */
-lk_backend *lk_open_backend(const lk_settings *settings);

@@ -179,11 +179,21 @@ static bool write_planes(job *self, int fd, lk_error *error)
     return lk_fits_end(&writer, ok, error);
 }
 
+/* Run again on the CPU if `auto` took a GPU that has no room for this. */
+static bool make_denoiser(const lk_device *device, void *context, lk_error *error)
+{
+    job *self = context;
+    const lk_shape whole = self->frame.format.shape;
+    self->backend = device->backend;
+    self->denoiser = lk_denoiser_new(self->backend, self->method, self->recipe,
+                                     self->mosaic ? lk_colour_shape(whole) : whole, error);
+    return self->denoiser != NULL;
+}
+
 static bool save(job *self, lk_error *error)
 {
     const lk_format format = self->frame.format;
     const size_t plane_bytes = lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
-    const lk_shape shape = self->mosaic ? lk_colour_shape(format.shape) : format.shape;
     const bool has_room =
         (self->raw = malloc(lk_format_bytes(format))) && (self->pixels = malloc(plane_bytes)) &&
         (self->planes == 1 || lk_noise_is_given(&self->recipe->noise) ||
@@ -191,8 +201,6 @@ static bool save(job *self, lk_error *error)
         (!self->mosaic || (self->colours = malloc(lk_mosaic_room_bytes(format.shape))));
     int fd;
     const bool ok = (has_room || lk_fail_memory(error)) &&
-                    (self->denoiser = lk_denoiser_new(self->backend, self->method, self->recipe,
-                                                      shape, error)) &&
                     (fd = lk_part_begin(self->out, error)) >= 0 &&
                     lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
     lk_hide_progress();
@@ -247,11 +255,13 @@ static bool open_input(job *self, lk_read_options options, lk_error *error)
 
 static bool denoise_file(job *self, const lk_settings *settings)
 {
-    lk_error error = {""};
+    lk_error error;
+    lk_device device = {0};
     const bool saved = open_input(self, lk_settings_read_options(&settings->defaults), &error) &&
-                       (self->backend = lk_open_backend(settings)) && save(self, &error);
+                       lk_open_device(&device, settings, make_denoiser, self, &error) &&
+                       save(self, &error);
     const char *damage = saved ? lk_reader_damage(self->reader) : NULL;
-    if (!saved && error.text[0])
+    if (!saved)
         lk_log(LK_ERROR, "%s", error.text);
     if (damage)
         lk_log(LK_ERROR, "%s: %s; %s has the frames before that", self->in, damage, self->out);
@@ -260,7 +270,7 @@ static bool denoise_file(job *self, const lk_settings *settings)
                "%s: %d of %d frames have no noise that shows against their range and their "
                "detail, and are unchanged",
                self->in, self->unchanged, self->planes);
-    lk_backend_close(self->backend);
+    lk_device_close(&device);
     lk_reader_close(self->reader);
     return saved && !damage;
 }
