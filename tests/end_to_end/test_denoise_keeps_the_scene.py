@@ -346,6 +346,7 @@ def test_a_resumed_burst_has_the_same_partners_and_a_lost_one_is_replaced(rig):
     for path in products_in(out).values():
         path.unlink()
     second = next(frame for frame in stored["frames"] if frame["rank"] == 2)
-    Path(second["path"]).write_bytes(b"damaged")
+    damaged = Path(second["path"])
+    damaged.write_bytes(b"x" * damaged.stat().st_size)  # a shorter file would be stored anew
     rig.lucky(*select, status=1)
     assert noise_found(out) == pytest.approx([10] * 3, rel=0.15)

@@ -171,6 +171,7 @@ def test_which_bursts_are_processed_and_where_they_go(rig):
     camera.store(shaken_burst(1), burst="b")
     camera.store(FRAMES, burst="dark", kind="dark")
     camera.store(FRAMES, [0, 2, 3, 4, 5], burst="late")
+    wait_until_done(daemon)  # so that the late frame makes both its stages run again
     assert camera.store(FRAMES, [1], burst="late")["revision"] == 2
     wait_until_done(daemon)
     assert daemon.stop() == 0
@@ -181,7 +182,7 @@ def test_which_bursts_are_processed_and_where_they_go(rig):
 
     assert made("camera") == {n for name in ("b", "b~2", "late") for n in names_for(name, stages)}
     assert (made("white"), made("plain")) == (names_for("b", stages), set())
-    assert (daemon.log.count("processed burst"), products_in(daemon.root)) == (8, {})
+    assert (daemon.log.count("processed burst"), products_in(daemon.root)) == (10, {})
     line = f"processed camera b~2 (wavelet, {daemon.backend}): 4 files\n"
     assert line in iter(watch.stdout.readline, "")
 
