@@ -346,7 +346,8 @@ def test_a_resumed_burst_has_the_same_partners_and_a_lost_one_is_replaced(rig):
     for path in products_in(out).values():
         path.unlink()
     second = next(frame for frame in stored["frames"] if frame["rank"] == 2)
-    damaged = Path(second["path"])
-    damaged.write_bytes(b"x" * damaged.stat().st_size)  # a shorter file would be stored anew
+    with Path(second["path"]).open("r+b") as file:  # one that is cut short would be stored anew
+        file.seek(-6000, 2)
+        file.write(b"damaged")
     rig.lucky(*select, status=1)
     assert noise_found(out) == pytest.approx([10] * 3, rel=0.15)
