@@ -15,6 +15,9 @@
  */
 enum { FRAME_SPIN_NS = 250000, BURST_SPIN_NS = 1000000, NEXT_CALL_SPIN_NS = 50000 };
 
+/* A tenth of the usual rate. Pinning is given this much time on top of any other call's. */
+enum { LEAST_PINNED_BYTES_A_MS = 250000 };
+
 /* A call's arguments and results live here, since they may have to outlast the caller's. */
 typedef struct call {
     bool (*work)(lk_guard *self);
@@ -25,6 +28,8 @@ typedef struct call {
     int number; /* of frames, or of one */
     const void *frame, *surveys;
     lk_cutout cutout;
+    void *memory; /* to pin */
+    size_t bytes;
     bool use[LK_MAX_FRAMES];
     lk_scores scores;
     bool ok;
@@ -39,7 +44,9 @@ struct lk_guard {
     pthread_t thread;
 
     /* The thread's until the call is DONE, and then the caller's. */
+    lk_backend *backend;
     lk_scorer *scorer;
+    void *pinned; /* or NULL */
     call call;
 
     lk_job *scored;   /* the caller's: the job of the last call, if that call scored it */
@@ -117,6 +124,22 @@ static bool do_trim(lk_guard *self)
 {
     lk_scorer_trim(self->scorer);
     return true;
+}
+
+static void unpin(lk_guard *self)
+{
+    if (self->pinned)
+        self->backend->ops->unpin(self->backend, self->pinned);
+    self->pinned = NULL;
+}
+
+static bool do_pin(lk_guard *self)
+{
+    call *c = &self->call;
+    unpin(self);
+    if (self->backend->ops->pin(self->backend, c->memory, c->bytes, &c->error))
+        self->pinned = c->memory;
+    return self->pinned != NULL;
 }
 
 static void make_call(lk_guard *self)
@@ -290,6 +313,19 @@ void lk_guard_trim(lk_guard *self)
         run(self, do_trim, NULL, &ignored);
 }
 
+bool lk_guard_pin(lk_guard *self, void *memory, size_t bytes, lk_error *error)
+{
+    const int usual_ms = self->patience_ms;
+    if (!is_ready(self, error))
+        return false;
+    self->call.memory = memory;
+    self->call.bytes = bytes;
+    self->patience_ms += usual_ms ? (int)(bytes / LEAST_PINNED_BYTES_A_MS) : 0;
+    const bool ok = run(self, do_pin, NULL, error);
+    self->patience_ms = usual_ms;
+    return ok;
+}
+
 lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error)
 {
     lk_guard *self = calloc(1, sizeof *self);
@@ -297,6 +333,7 @@ lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error)
         lk_error_set(error, "out of memory");
         return NULL;
     }
+    self->backend = backend;
     self->stage = DONE;
     pthread_mutex_init(&self->lock, NULL);
     lk_cond_init(&self->changed);
@@ -313,7 +350,7 @@ lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error)
 
 void lk_guard_free(lk_guard *self)
 {
-    if (!self)
+    if (!self || self->stage != DONE)
         return;
     if (self->patience_ms)
         lk_thread_stop(self->thread, &self->lock, &self->changed, &self->stopping);
@@ -321,6 +358,7 @@ void lk_guard_free(lk_guard *self)
     while (self->orphan_count > 0)
         lk_job_end(self->orphans[--self->orphan_count]);
     lk_scorer_free(self->scorer);
+    unpin(self);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self->orphans);

@@ -11,7 +11,7 @@ typedef struct lk_guard lk_guard;
 
 /* Borrows the back end. With a `patience_ms` of 0 there is no thread, and no limit. */
 lk_guard *lk_guard_new(lk_backend *backend, int patience_ms, lk_error *error);
-/* Every job must have ended, and the guard must not be stuck. Accepts NULL. */
+/* Every job must have ended. One whose call has not returned is not freed. Accepts NULL. */
 void lk_guard_free(lk_guard *self);
 
 /* As in scorer.h, except that a call which was left behind may still read the frames. */
@@ -22,6 +22,12 @@ bool lk_guard_measure(lk_guard *self, lk_job *job, int index, const void *frame,
 const void *lk_guard_surveys(lk_guard *self, lk_job *job, lk_error *error);
 void lk_guard_end(lk_guard *self, lk_job *job);
 void lk_guard_trim(lk_guard *self);
+
+/*
+ * Pins host memory in place of what it pinned before, until it is freed. No job may be open. After
+ * a failure the earlier memory may still be pinned.
+ */
+bool lk_guard_pin(lk_guard *self, void *memory, size_t bytes, lk_error *error);
 
 /* Work on a job's surveys for the caller's thread, while it would otherwise wait for the scores. */
 typedef struct lk_meanwhile {

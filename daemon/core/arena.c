@@ -14,13 +14,13 @@ bool lk_arena_open(lk_arena *self, lk_backend *backend, size_t bytes, lk_error *
     if (memory == MAP_FAILED)
         return lk_fail_errno(error, "cannot map %zu MiB (memory_mib)", bytes / LK_MIB);
     self->memory = memory;
-    self->bytes = bytes;
+    self->bytes = self->mapped_bytes = bytes;
 
     /* Both are only advice: fewer page faults, and no gigabytes of pixels in a core dump. */
     madvise(memory, bytes, MADV_HUGEPAGE);
     madvise(memory, bytes, MADV_DONTDUMP);
 
-    if (!backend->ops->pin(backend, memory, bytes, error))
+    if (backend && !backend->ops->pin(backend, memory, bytes, error))
         return lk_fail_prefix(error, "cannot hold %zu MiB (memory_mib)", bytes / LK_MIB);
     self->backend = backend;
     return true;
@@ -31,7 +31,7 @@ void lk_arena_close(lk_arena *self)
     if (self->backend)
         self->backend->ops->unpin(self->backend, self->memory);
     if (self->memory)
-        munmap(self->memory, self->bytes);
+        munmap(self->memory, self->mapped_bytes);
     *self = (lk_arena){0};
 }
 
@@ -69,15 +69,20 @@ void lk_arena_give_back(lk_arena *self, const void *block)
     memmove(&self->lent[at], &self->lent[at + 1], (self->count - at) * sizeof self->lent[0]);
 }
 
-void lk_arena_trim(lk_arena *self)
+void lk_arena_drop_pages(lk_arena *self, size_t from, size_t to)
 {
     const size_t page = sysconf(_SC_PAGESIZE);
+    const size_t start = LK_ROUND_UP(from, page), end = to / page * page;
+    if (start < end)
+        madvise(self->memory + start, end - start, MADV_DONTNEED);
+}
+
+void lk_arena_trim(lk_arena *self)
+{
     size_t free_from = 0;
-    for (int i = 0; self->backend->ops == &lk_cpu_ops && i <= self->count; i++) {
-        const size_t start = LK_ROUND_UP(free_from, page);
-        const size_t end = (i < self->count ? self->lent[i].offset : self->bytes) / page * page;
-        if (start < end)
-            madvise(self->memory + start, end - start, MADV_DONTNEED);
+    for (int i = 0; (!self->backend || self->backend->ops == &lk_cpu_ops) && i <= self->count;
+         i++) {
+        lk_arena_drop_pages(self, free_from, i < self->count ? self->lent[i].offset : self->bytes);
         if (i < self->count)
             free_from = self->lent[i].offset + self->lent[i].bytes;
     }

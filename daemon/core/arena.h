@@ -1,4 +1,4 @@
-/* A channel's memory for pixels: mapped and pinned once, and lent out a whole burst at a time. */
+/* A channel's memory for pixels: mapped once, and lent out a whole burst at a time. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -9,9 +9,11 @@ enum {
 };
 
 typedef struct lk_arena {
-    lk_backend *backend; /* that pinned it */
+    lk_backend *backend; /* that pinned it, or NULL */
     char *memory;
-    size_t bytes, lent_bytes;
+    size_t mapped_bytes;
+    size_t bytes; /* at the start of those, that it lends; the owner's to set while none are lent */
+    size_t lent_bytes;
     size_t touched_bytes; /* at most so many have pages, unless they are all pinned */
     int count;
     struct {
@@ -19,7 +21,10 @@ typedef struct lk_arena {
     } lent[LK_ARENA_BLOCKS]; /* by offset */
 } lk_arena;
 
-/* Borrows the back end until lk_arena_close, which may be called even if this fails. */
+/*
+ * Borrows the back end until lk_arena_close, which may be called even if this fails. Without one,
+ * pinning is the owner's business.
+ */
 bool lk_arena_open(lk_arena *self, lk_backend *backend, size_t bytes, lk_error *error);
 void lk_arena_close(lk_arena *self);
 
@@ -27,7 +32,9 @@ void lk_arena_close(lk_arena *self);
 void *lk_arena_take(lk_arena *self, size_t bytes);
 void lk_arena_give_back(lk_arena *self, const void *block);
 
-/* Gives the pages that are not lent back to the system, unless a GPU has them pinned. */
+/* Gives the whole pages between two offsets back to the system. No GPU may have them pinned. */
+void lk_arena_drop_pages(lk_arena *self, size_t from, size_t to);
+/* The same for all that are not lent, unless its own back end is a GPU. */
 void lk_arena_trim(lk_arena *self);
 
 /* From one frame of a burst to the next. */

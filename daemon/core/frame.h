@@ -85,6 +85,7 @@ typedef struct lk_rules {
     char follow[LK_ID_SIZE]; /* the leading channel, or empty */
     char dark[LK_FILE_SIZE], flat[LK_FILE_SIZE], mask[LK_FILE_SIZE]; /* the calibration's sources */
     lk_byte_order ser_order;
+    unsigned post_stages;         /* a copy of the setting `post`, to set their memory aside */
     bool lacks_room_to_calibrate; /* no setting, but the burst's own: see memory.h */
 } lk_rules;
 

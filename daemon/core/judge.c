@@ -443,6 +443,11 @@ void lk_judge_trim(lk_judge *self)
         lk_guard_trim(self->spare);
 }
 
+bool lk_judge_pin(lk_judge *self, void *memory, size_t bytes, lk_error *error)
+{
+    return lk_guard_pin(self->first, memory, bytes, error);
+}
+
 const char *lk_judge_fault(const lk_judge *self)
 {
     return self->rest.fault.text[0] ? self->rest.fault.text : NULL;

@@ -27,6 +27,9 @@ void lk_judge_finish(lk_judge *self, lk_burst *burst);
 /* Frees the scoring memory that is kept from earlier bursts. */
 void lk_judge_trim(lk_judge *self);
 
+/* As lk_guard_pin, for the first back end. */
+bool lk_judge_pin(lk_judge *self, void *memory, size_t bytes, lk_error *error);
+
 /* Why the spare back end is standing in, or NULL once the first has scored a burst again. */
 const char *lk_judge_fault(const lk_judge *self);
 

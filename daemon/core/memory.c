@@ -5,6 +5,7 @@
 
 #include "daemon/core/mosaic.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/guard.h"
 #include "kernels/scoring_memory.h"
 
 /* Beyond `memory_mib`, for all but pixels: a small channel need only think of its pixels. */
@@ -16,13 +17,19 @@ static const size_t default_total_bytes = 4096 * LK_MIB;
 /* For cards beyond those that the bursts' first frames foretold, even when nothing is free. */
 static const size_t spare_cards_bytes = 8 * LK_MIB;
 
+/* What is pinned changes by this much at least, since each change holds up the channel. */
+static const size_t pin_step_bytes = 32 * LK_MIB;
+
 enum {
-    EVENT_BYTES = 4096, /* a frame, in the JSON of its burst's events and manifest */
+    DEFAULT_QUEUED_FRAMES = 4, /* more is no faster */
+    EVENT_BYTES = 4096,        /* a frame, in the JSON of its burst's events and manifest */
     /* A pixel, in floats: the dark and the gain, and those of a mosaic's cells. */
     CALIBRATION_BYTES = 10,
-    /* A pixel: lk_self_flat's five sums and its maps, and two sets of maps that plans still hold.
-     */
+    /* A pixel: lk_self_flat's five sums and its maps, and two sets that plans still hold. */
     SELF_CALIBRATION_BYTES = 44,
+    /* A pixel: a post-stage's own planes, and those that it reads and writes. */
+    DENOISER_BYTES = 48,
+    STACK_BYTES = 76,
 };
 
 size_t lk_memory_pixel_bytes(lk_memory_limit limit)
@@ -35,10 +42,19 @@ static size_t total_bytes(lk_memory_limit limit)
     return limit.bytes ? limit.bytes + base_bytes : default_total_bytes;
 }
 
+/*
+ * ZeroMQ limits a queue by count, and stalls a connection whose count is changed. So under a limit
+ * it is the least that ZeroMQ allows, whatever the frames' size turns out to be.
+ */
+int lk_memory_queued_frames(lk_memory_limit limit)
+{
+    return limit.bytes ? 1 : DEFAULT_QUEUED_FRAMES;
+}
+
 /* With the frame that has been read and waits for room. */
 static size_t queue_bytes(lk_memory_limit limit, int peers, size_t frame_bytes)
 {
-    const size_t frames = (size_t)peers * LK_QUEUED_FRAMES + 1;
+    const size_t frames = (size_t)peers * lk_memory_queued_frames(limit) + 1;
     return limit.has_socket ? frames * frame_bytes : 0;
 }
 
@@ -56,8 +72,17 @@ static bool fits_alone(const lk_burst_cost *cost, lk_memory_limit limit)
 
 static size_t mib_to_fit(const lk_burst_cost *cost, lk_memory_limit limit)
 {
-    const size_t bytes = LK_MAX(bytes_in_all(cost, limit, 1), cost->pixel_bytes + base_bytes);
-    return LK_CEIL_DIV(bytes - base_bytes, LK_MIB);
+    const size_t bytes = bytes_in_all(cost, limit, 1) + cost->post_bytes;
+    return LK_CEIL_DIV(LK_MAX(bytes, cost->pixel_bytes + base_bytes) - base_bytes, LK_MIB);
+}
+
+static size_t post_bytes_of(lk_shape shape, unsigned stages)
+{
+    size_t bytes = 0;
+    for (lk_stage stage = 0; stage < LK_STAGES; stage++)
+        if (stages & 1U << stage)
+            bytes += stage == LK_STACK ? STACK_BYTES : DENOISER_BYTES;
+    return bytes * shape.rows * shape.cols;
 }
 
 static lk_burst_cost cost_to_hold(const lk_frame *frame, int count, const lk_rules *rules)
@@ -88,6 +113,7 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count, con
         scored.feature_bytes = scoring.feature_bytes;
         scored.scoring_bytes = scoring.feature_bytes + scoring.plan_bytes;
         scored.shared_bytes += scoring.shared_bytes;
+        scored.post_bytes = post_bytes_of(frame->format.shape, rules->post_stages);
         whole = scored;
         whole.shared_bytes += (size_t)shape.rows * shape.cols * SELF_CALIBRATION_BYTES;
     }
@@ -119,13 +145,21 @@ bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
                    cost->wanted_mib);
 }
 
+/* With the peers' queues, and what the post-stages keep. */
+static size_t bytes_in_use(const lk_memory *self, const lk_burst_cost *sum)
+{
+    return bytes_in_all(sum, self->limit, self->peers) + self->post_bytes[0] + self->post_bytes[1];
+}
+
 bool lk_memory_check_queue(const lk_memory *self, const lk_burst_cost *cost, lk_error *error)
 {
-    const size_t others_bytes = (size_t)(self->peers - 1) * LK_QUEUED_FRAMES * cost->frame_bytes;
-    return !self->limit.bytes ||
-           bytes_in_all(cost, self->limit, self->peers) <= total_bytes(self->limit) ||
-           lk_fail(error, "memory_mib has no room for what %d senders can queue; set it to %zu",
-                   self->peers, cost->wanted_mib + LK_CEIL_DIV(others_bytes, LK_MIB));
+    if (!self->limit.bytes || bytes_in_use(self, cost) <= total_bytes(self->limit))
+        return true;
+    const size_t counted_bytes = bytes_in_all(cost, self->limit, 1) + cost->post_bytes;
+    const size_t more_bytes = bytes_in_use(self, cost) - counted_bytes;
+    return lk_fail(error, "memory_mib has no room for %sa frame from %d sender%s; set it to %zu",
+                   self->post_bytes[0] ? "the post-stages and " : "", self->peers,
+                   self->peers == 1 ? "" : "s", cost->wanted_mib + LK_CEIL_DIV(more_bytes, LK_MIB));
 }
 
 void lk_burst_cost_apply(const lk_burst_cost *cost, lk_burst *burst)
@@ -140,12 +174,19 @@ bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend,
                     lk_error *error)
 {
     *self = (lk_memory){.limit = limit, .judge = judge, .peers = 1};
-    return lk_arena_open(&self->arena, backend, lk_memory_pixel_bytes(limit), error);
+    const size_t bytes = lk_memory_pixel_bytes(limit);
+    if (!lk_arena_open(&self->arena, NULL, bytes, error))
+        return false;
+    self->has_gpu = backend->ops != &lk_cpu_ops;
+    self->is_pinned = self->has_gpu && lk_judge_pin(judge, self->arena.memory, bytes, error);
+    return self->is_pinned == self->has_gpu ||
+           lk_fail_prefix(error, "cannot hold %zu MiB (memory_mib)", bytes / LK_MIB);
 }
 
 void lk_memory_close(lk_memory *self)
 {
-    lk_arena_close(&self->arena);
+    if (!self->has_gpu || !lk_guard_any_stuck()) /* or the driver may yet touch it */
+        lk_arena_close(&self->arena);
 }
 
 /* What every burst that has a block takes, together with `sum`. */
@@ -172,7 +213,14 @@ static lk_burst_cost with_kept(const lk_memory *self, lk_burst_cost sum)
 
 static bool is_within_limit(const lk_memory *self, lk_burst_cost sum)
 {
-    return bytes_in_all(&sum, self->limit, self->peers) <= total_bytes(self->limit);
+    return bytes_in_use(self, &sum) <= total_bytes(self->limit);
+}
+
+static void free_kept(lk_memory *self)
+{
+    lk_judge_trim(self->judge);
+    malloc_trim(0);
+    self->kept_scoring_bytes = self->kept_shared_bytes = 0;
 }
 
 /* Gives back what earlier bursts left behind, as far as those of `sum` need its room. */
@@ -180,23 +228,57 @@ static void trim(lk_memory *self, lk_burst_cost sum)
 {
     const bool keeps_more =
         self->kept_scoring_bytes > sum.scoring_bytes || self->kept_shared_bytes > sum.shared_bytes;
-    if (keeps_more && !is_within_limit(self, with_kept(self, sum))) {
-        lk_judge_trim(self->judge);
-        malloc_trim(0);
-        self->kept_scoring_bytes = self->kept_shared_bytes = 0;
-    }
+    if (keeps_more && !is_within_limit(self, with_kept(self, sum)))
+        free_kept(self);
     sum = with_kept(self, sum);
     self->kept_scoring_bytes = sum.scoring_bytes;
     self->kept_shared_bytes = sum.shared_bytes;
 
-    const bool has_idle_pages = self->arena.touched_bytes > self->arena.lent_bytes;
+    const bool has_idle_pages =
+        !self->has_gpu && self->arena.touched_bytes > self->arena.lent_bytes;
     sum.pixel_bytes = self->arena.touched_bytes;
     if (has_idle_pages && !is_within_limit(self, sum))
         lk_arena_trim(&self->arena);
 }
 
+/* The post-stages keep their memory from burst to burst, for two frame sizes. */
+static void note_post_bytes(lk_memory *self, size_t bytes)
+{
+    if (bytes == 0 || bytes == self->post_bytes[0])
+        return;
+    self->post_bytes[1] = self->post_bytes[0];
+    self->post_bytes[0] = bytes;
+}
+
+/*
+ * Pinned pages take their memory whether they are lent or not. So an empty arena is cut down to
+ * what this burst's other needs leave, and grows again only to make room for a first or second one.
+ */
+static void resize_pinned_arena(lk_memory *self, const lk_burst_cost *cost)
+{
+    lk_arena *arena = &self->arena;
+    const size_t block = LK_ROUND_UP(cost->pixel_bytes, LK_ARENA_ALIGNMENT);
+    const size_t other_bytes = bytes_in_use(self, cost) - cost->pixel_bytes;
+    const size_t cut = LK_ROUND_UP(LK_MAX(other_bytes, base_bytes) - base_bytes, pin_step_bytes);
+    const size_t wanted = arena->mapped_bytes - LK_MIN(cut, arena->mapped_bytes - block);
+    const bool gains_a_burst = arena->bytes / block < LK_MIN(wanted / block, 2);
+    if (self->is_pinned && arena->bytes <= wanted && !gains_a_burst)
+        return;
+    if (wanted > arena->bytes)
+        free_kept(self);
+    /* Memory that is not pinned is only slower to upload, and the next burst tries again. */
+    arena->bytes = wanted;
+    self->is_pinned = lk_judge_pin(self->judge, arena->memory, wanted, &(lk_error){""});
+    if (self->is_pinned)
+        lk_arena_drop_pages(arena, wanted, arena->mapped_bytes);
+}
+
 void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost)
 {
+    if (self->limit.bytes)
+        note_post_bytes(self, cost->post_bytes);
+    if (self->limit.bytes && self->has_gpu && self->count == 0)
+        resize_pinned_arena(self, cost);
     const lk_burst_cost sum = add_leases(self, *cost);
     const bool is_only_one_scored = sum.scoring_bytes == cost->scoring_bytes;
     const bool has_room = self->count == 0 || is_within_limit(self, sum) ||
@@ -238,8 +320,7 @@ void lk_memory_give_back(lk_memory *self, const void *pixels)
 size_t lk_memory_cards_allowance(const lk_memory *self, size_t held_bytes)
 {
     const lk_burst_cost sum = add_leases(self, (lk_burst_cost){0});
-    const size_t used = bytes_in_all(&sum, self->limit, self->peers),
-                 total = total_bytes(self->limit);
+    const size_t used = bytes_in_use(self, &sum), total = total_bytes(self->limit);
     const size_t room = sum.cards_bytes + spare_cards_bytes + (total - LK_MIN(used, total));
     const size_t most = self->limit.bytes ? LK_MIN(room, LK_MOST_CARDS_BYTES) : LK_MOST_CARDS_BYTES;
     return most - LK_MIN(held_bytes, most);

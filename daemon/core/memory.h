@@ -8,10 +8,6 @@
 #include "daemon/core/arena.h"
 #include "daemon/core/judge.h"
 
-/* Frames that a socket queues for each peer. More is no faster, and ZeroMQ has no limit in bytes.
- */
-enum { LK_QUEUED_FRAMES = 4 };
-
 typedef struct lk_memory_limit {
     size_t bytes; /* `memory_mib`; 0 for the default, under which any burst whose pixels fit does */
     int threads;  /* of the CPU back end, as the settings give them */
@@ -23,6 +19,7 @@ typedef struct lk_burst_cost {
     size_t pixel_bytes, record_bytes, cards_bytes; /* until it is released */
     size_t scoring_bytes, feature_bytes; /* until it is ranked; the first has the second */
     size_t shared_bytes; /* that one burst uses at a time, so only the largest counts */
+    size_t post_bytes;   /* that the post-stages take for frames of its size, and then keep */
     size_t frame_bytes;
 
     /* What it must do without, if it is to fit at all. */
@@ -32,6 +29,9 @@ typedef struct lk_burst_cost {
 
 /* The size of the arena. */
 size_t lk_memory_pixel_bytes(lk_memory_limit limit);
+
+/* How many frames the socket is to read ahead from each sender. */
+int lk_memory_queued_frames(lk_memory_limit limit);
 
 /* Whether there is room for `count` frames like this one, unscored. If not, says what would do. */
 bool lk_burst_can_be_held(const lk_frame *frame, int count, const lk_rules *rules,
@@ -51,6 +51,8 @@ typedef struct lk_memory {
     lk_memory_limit limit;
     lk_arena arena;
     lk_judge *judge; /* borrowed; it keeps scoring memory from one burst for the next */
+    bool has_gpu;    /* for which the judge pins the arena */
+    bool is_pinned;  /* exactly the part that the arena lends */
     int peers;       /* of the socket; the owner's to set */
 
     int count;
@@ -59,14 +61,18 @@ typedef struct lk_memory {
         lk_burst_cost cost;
     } leases[LK_ARENA_BLOCKS];
     size_t kept_scoring_bytes, kept_shared_bytes; /* the most since the judge was last trimmed */
+    size_t post_bytes[2]; /* for the latest frame size, and the one before */
 } lk_memory;
 
-/* lk_memory_close may be called even if this fails. */
+/* `backend` is the judge's first. Free the judge before lk_memory_close, even if this fails. */
 bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend, lk_judge *judge,
                     lk_error *error);
 void lk_memory_close(lk_memory *self);
 
-/* Fails if the peers' queues could exceed the limit with just this burst. ZeroMQ would let them. */
+/*
+ * For a burst that has its block. Fails if even it alone leaves no room for the peers' queues and
+ * the post-stages, neither of which can be held back.
+ */
 bool lk_memory_check_queue(const lk_memory *self, const lk_burst_cost *cost, lk_error *error);
 
 /* The block for a burst's pixels, or NULL if other bursts leave it no room. */

@@ -7,15 +7,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/core/memory.h"
 #include "daemon/io/files.h"
 #include "daemon/io/text.h"
+
+/* For each peer. ZeroMQ's default is 1000 messages, of any size. */
+enum { QUEUED_REQUESTS = 4 };
 
 static const struct {
     int name, value;
 } common_options[] = {
-    /* Counted in messages per peer, so the default of 1000 would queue 11 GB of frames. */
-    {ZMQ_RCVHWM, LK_QUEUED_FRAMES},
     {ZMQ_SNDHWM, 256},
     /* Long enough for the last replies to leave, and short enough not to wait on a deaf peer. */
     {ZMQ_LINGER, 1000},
@@ -29,7 +29,9 @@ static bool configure(const lk_socket *self, const lk_socket_options *options)
 {
     const uint64_t affinity = (uint64_t)1 << options->io_thread;
     const int ipv6 = strchr(options->endpoint, '[') != NULL, yes = 1;
+    const int queued = options->queued_messages ? options->queued_messages : QUEUED_REQUESTS;
     int failed =
+        zmq_setsockopt(self->zmq, ZMQ_RCVHWM, &queued, sizeof queued) |
         zmq_setsockopt(self->zmq, ZMQ_AFFINITY, &affinity, sizeof affinity) |
         zmq_setsockopt(self->zmq, ZMQ_IPV6, &ipv6, sizeof ipv6) |
         zmq_setsockopt(self->zmq, ZMQ_MAXMSGSIZE, &options->most_part_bytes, sizeof(int64_t));

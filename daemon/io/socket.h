@@ -13,6 +13,7 @@ typedef struct lk_socket_options {
     bool bind;
     int io_thread;           /* of the context's, from 0 */
     int64_t most_part_bytes; /* ZeroMQ drops a peer that sends more, before it allocates */
+    int queued_messages;     /* that it reads ahead from each peer; 0 for a few */
     const lk_access *access;
     const char *zap_domain; /* under which the context's ZAP handler knows `access` */
     const char *monitor;    /* an inproc endpoint for the news of its connections, or NULL */

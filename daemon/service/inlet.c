@@ -6,14 +6,15 @@ bool lk_inlet_open(lk_inlet *self, const lk_channel_settings *settings, int numb
     static const int types[LK_SOCKET_KINDS] = {ZMQ_ROUTER, ZMQ_PULL, ZMQ_SUB};
     /* A part over the limit cannot be answered, so a small arena still takes in more than fits. */
     const size_t largest = lk_format_bytes((lk_format){{LK_MAX_SIDE, LK_MAX_SIDE}, LK_FLOAT64});
-    const size_t memory =
-        LK_MAX(lk_memory_pixel_bytes(lk_settings_memory(settings, true)), 256 * LK_MIB);
+    const lk_memory_limit limit = lk_settings_memory(settings, true);
+    const size_t memory = LK_MAX(lk_memory_pixel_bytes(limit), 256 * LK_MIB);
     lk_socket_options options = {
         .type = types[settings->socket],
         .endpoint = settings->endpoint,
         .bind = settings->bind,
         .io_thread = 1 + number,
         .most_part_bytes = (int64_t)LK_MIN(memory, largest),
+        .queued_messages = lk_memory_queued_frames(limit),
         .access = &settings->access,
     };
     lk_gate_guard(gate, &options);

@@ -51,11 +51,12 @@ def test_a_hang_while_the_gpu_opens_is_waited_for_once(rig, faulty_gpu):
     check_ranking(json.loads(out), FRAMES, "clarity")
 
 
-def test_a_hang_while_shapes_are_prepared(rig, faulty_gpu):
+@pytest.mark.parametrize(("step", "wait_ms"), [("large-pin", 267), ("large-alloc", 200)])
+def test_a_hang_while_memory_is_pinned_or_shapes_are_prepared(rig, faulty_gpu, step, wait_ms):
     orders, env = faulty_gpu
-    (orders / "large-alloc.hangs").touch()
+    (orders / f"{step}.hangs").touch()
     daemon = rig.daemon(backend="auto", shapes=[[48, 64]], gpu_timeout_ms=200).start(env=env)
-    assert "no answer within 200 ms" in check_on_the_cpu(daemon)["camera"]
+    assert f"no answer within {wait_ms} ms" in check_on_the_cpu(daemon)["camera"]
 
 
 @pytest.mark.parametrize("step", ["open", "large-pin"])

@@ -21,8 +21,8 @@ def start(rig):
     if rig.backend != "cpu" or os.environ.get("ASAN_OPTIONS"):
         pytest.skip("a GPU's driver and a sanitizer have memory of their own")
 
-    def started(*channels, **settings):
-        daemon = rig.daemon(channels or [{}], **settings).start()
+    def started(*channels, env=None, **settings):
+        daemon = rig.daemon(channels or [{}], **settings).start(env=env)
         status = Path(f"/proc/{daemon.process.pid}/status")
 
         def peak_mib():
@@ -61,15 +61,46 @@ def test_what_one_kind_of_burst_leaves_behind_makes_way_for_another(start):
 def test_frames_that_queue_while_it_waits_for_room_count_too(start):
     """The follower holds its burst for a leader that never comes, and the others queue."""
     channels = {"name": "leader"}, {"name": "late", "follow": "leader", "dry_run": True}
-    daemon = start(*channels, memory_mib=96, metric="gradient", screen=False, timeout_ms=NEVER_MS)
+    daemon = start(*channels, memory_mib=128, metric="gradient", screen=False, timeout_ms=NEVER_MS)
     frame = np.tile(make_burst(1, (256, 256))[0], (8, 8))
-    senders = [daemon.sender("late") for _ in range(3)]
-    for sender in senders * 12:
+    senders = [daemon.sender("late") for _ in range(8)]
+    for sender in senders * 5:
         sender.send_burst([frame])
     events = daemon.subscriber()
     events.counters(lambda now: now["waiting"], channel=1)
     events.next("status")
-    assert 96 < daemon.growth_mib() < 96 + BASE_MIB
+    assert 128 < daemon.growth_mib() < 128 + BASE_MIB
+
+
+def test_a_gpu_pins_only_what_the_rest_leaves(start, faulty_gpu):
+    """All is pinned at the start. Then come a burst that is mostly spectra, and one of pixels."""
+    settings = {"backend": "cuda", "memory_mib": 128, "timeout_ms": 50}
+    daemon = start({"dry_run": True}, env=faulty_gpu[1], **settings)
+    sender = daemon.sender()
+    sender.send_frame(make_burst(1, (136, 136))[0], burst="spectra", index=0, count=900)
+    assert sender.reply("stored")["counts"]["good"] == 1
+    sender.send_frame(np.zeros((1024, 1024), "u2"), burst="dark", index=0, count=60, kind="dark")
+    assert sender.reply("stored")["counts"]["unranked"] == 1
+    assert daemon.growth_mib() < BASE_MIB
+
+
+def test_the_memory_that_the_alarm_asks_for_holds_the_post_stages_too(start):
+    frames, post = np.tile(make_burst(2, (256, 256)), (1, 4, 4)), ["stack", "wavelet"]
+    daemon = start(memory_mib=32, metric="gradient", keep=1)
+    daemon.settings["post"] = post
+    daemon.write_config()
+    daemon.ask("reload")
+    events = daemon.subscriber()
+    assert indices(daemon.sender().store(frames), "unranked") == []
+    (wanted,) = re.findall(r"post-stages.*set it to (\d+)", next_alarm(events, "memory")["reason"])
+    daemon.kill()
+
+    daemon = start(memory_mib=int(wanted), metric="gradient", keep=1, post=post)
+    events = daemon.subscriber()
+    daemon.sender().store(frames)
+    assert {events.next("processed")["stage"] for _ in post} == set(post)
+    assert BASE_MIB < daemon.growth_mib() < int(wanted) + BASE_MIB
+    assert "memory_mib" not in daemon.log
 
 
 def test_a_burst_that_cannot_be_scored_is_stored_unranked_with_the_memory_that_would_do(rig):

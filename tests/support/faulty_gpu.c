@@ -1,7 +1,8 @@
 /*
  * Stands in for the CUDA module, by way of LUCKYD_CUDA_MODULE. It computes on the CPU, but while
  * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step does so.
- * It has two GPUs, and each opening adds a line to the file `opened` there.
+ * It has two GPUs, and each opening adds a line to the file `opened` there. Like a real one, it
+ * gives pages to all that it pins.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,8 +60,11 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
 
 static bool faulty_pin(lk_backend *self, void *memory, size_t bytes, lk_error *error)
 {
-    return works("pin", error) && (bytes < LARGE_BYTES || works("large-pin", error)) &&
-           lk_cpu_ops.pin(self, memory, bytes, error);
+    if (!works("pin", error) || (bytes >= LARGE_BYTES && !works("large-pin", error)))
+        return false;
+    for (volatile char *at = memory; at < (char *)memory + bytes; at += getpagesize())
+        *at = *at;
+    return lk_cpu_ops.pin(self, memory, bytes, error);
 }
 
 static void *faulty_alloc(lk_backend *self, size_t bytes, lk_error *error)

@@ -63,7 +63,7 @@ static void each_peer_takes_room_from_a_second_burst_but_none_from_the_first(voi
 {
     (void)state;
     lk_memory *memory = open_memory(2600);
-    memory->peers = 100;
+    memory->peers = 200;
     const void *first = take(memory, reference, 100);
     assert_non_null(first);
     assert_false(lk_memory_check_queue(memory, lk_memory_cost(memory, first), &(lk_error){""}));

@@ -57,6 +57,7 @@ void lk_settings_adopt(lk_settings *self, lk_settings *fresh, char *rest, size_t
             continue;
         }
         adopt(channel, update, channel->name, names);
+        channel->rules.post_stages = channel->post.stages;
         lk_calibration *old = channel->rules.recipe.calibration;
         channel->rules.recipe.calibration = update->rules.recipe.calibration;
         update->rules.recipe.calibration = old;

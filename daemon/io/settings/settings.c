@@ -121,6 +121,7 @@ static bool read_channels(const reader *top, const config_setting_t *list, lk_se
             return false;
         if (!config_setting_get_member(group, "bind"))
             self.channel->bind = self.channel->socket != LK_SUB;
+        self.channel->rules.post_stages = self.channel->post.stages;
         const char *culprit;
         if (use == LK_FOR_DAEMON && !lk_check_channel(settings, self.channel, &culprit, top->error))
             return blame_member(top, group, culprit);
