@@ -1,5 +1,13 @@
 #include "daemon/core/numbering.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number)
+{
+    snprintf(id, LK_ID_SIZE, "%" PRId64, first_number);
+}
+
 void lk_numbering_reset(lk_numbering *self)
 {
     self->cadence.length = 0;
@@ -46,6 +54,20 @@ void lk_numbering_note_gap(lk_numbering *self, lk_gap gap)
     self->gap = gap;
 }
 
+static void start_count(lk_numbering *self, lk_cadence cadence, int64_t highest)
+{
+    memset(self->recent, 0, sizeof self->recent);
+    self->cadence = self->earlier = cadence;
+    self->highest = highest;
+    self->resumed = cadence.first;
+}
+
+void lk_numbering_resume(lk_numbering *self, int64_t number, int index, int length)
+{
+    start_count(self, (lk_cadence){number - index, length}, number - 1);
+    self->gap = LK_PAUSE;
+}
+
 static void change_cadence(lk_numbering *self, int64_t first, int length)
 {
     self->earlier = self->cadence;
@@ -81,12 +103,8 @@ lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest dig
 {
     const int64_t start = find_start(self, number, digest, length);
     lk_position place = {.restarted = start >= 0};
-    if (place.restarted) {
-        memset(self->recent, 0, sizeof self->recent);
-        self->cadence = self->earlier = (lk_cadence){start, length};
-        self->highest = number;
-        self->resumed = start;
-    }
+    if (place.restarted)
+        start_count(self, (lk_cadence){start, length}, number);
     follow_repeats(self, number);
     if (number > self->highest)
         align_to_acquisition(self, number, length, &place);

@@ -54,11 +54,18 @@ typedef struct lk_position {
  */
 lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length);
 
+/* Starts the count as if it had paused just before `number`, which has this `index` in its burst.
+ */
+void lk_numbering_resume(lk_numbering *self, int64_t number, int index, int length);
+
 /* Says what came between the latest frame and the next. */
 void lk_numbering_note_gap(lk_numbering *self, lk_gap gap);
 
 /* Whether a frame would restart the count, or lies further back than a straggler does. */
 bool lk_numbering_contradicts(const lk_numbering *self, int64_t number, lk_digest digest);
+
+/* The id of the burst that begins with this number. */
+void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number);
 
 /* Makes the next frame start the count anew. */
 void lk_numbering_reset(lk_numbering *self);

@@ -15,6 +15,7 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_rules 
     }
     lk_pipeline_set_rules(self, rules);
     self->senders_can_retry = options->senders_can_retry;
+    self->senders.paused = options->paused;
     self->keep_all_until_ns = INT64_MIN;
     const lk_memory_limit limit = {options->memory_bytes, options->threads, .has_socket = true};
     if (!(self->judge = lk_judge_new(&options->judge, error)) ||
@@ -183,7 +184,18 @@ lk_burst *lk_pipeline_open_in(lk_pipeline *self, void *pixels, const lk_frame *f
     return burst;
 }
 
-lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int moved_by)
+void lk_pipeline_copy_frames(lk_pipeline *self, lk_burst *to, const lk_burst *from, int first,
+                             int end)
+{
+    for (int i = first; i < end; i++) {
+        lk_frame frame = lk_burst_get(from, i);
+        frame.index -= first;
+        if (has_index(from, i) && lk_pipeline_put(self, to, &frame))
+            to->slots[frame.index].repeated = from->slots[i].repeated;
+    }
+}
+
+lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int first, int end)
 {
     const lk_frame like = lk_burst_latest(old);
     lk_burst *burst = lk_burst_new(&like, count, &old->rules, old->pixels);
@@ -197,12 +209,7 @@ lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int mo
     burst->deadline_ns = old->deadline_ns;
     self->cards_bytes -= old->cards_bytes;
     lk_judge_begin(self->judge, burst);
-    for (int i = moved_by; i < LK_MIN(old->count, count); i++) {
-        lk_frame frame = lk_burst_get(old, i);
-        frame.index -= moved_by;
-        if (has_index(old, i) && lk_pipeline_put(self, burst, &frame))
-            burst->slots[frame.index].repeated = old->slots[i].repeated;
-    }
+    lk_pipeline_copy_frames(self, burst, old, first, end);
     if (self->superseded == old)
         self->superseded = burst;
     lk_burst_free(old);
@@ -291,7 +298,8 @@ lk_burst *lk_pipeline_take(lk_pipeline *self)
 lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier_frames *earlier)
 {
     memcpy(rest->setups, earlier->setups, earlier->burst_length * sizeof *rest->setups);
-    lk_burst *burst = lk_pipeline_reopen(self, rest, earlier->burst_length, 0);
+    lk_burst *burst =
+        lk_pipeline_reopen(self, rest, earlier->burst_length, 0, earlier->burst_length);
     if (!burst) {
         lk_burst_list_append(&self->ranked, rest);
         return rest;

@@ -13,6 +13,7 @@
 
 #include "daemon/core/follow.h"
 #include "daemon/core/memory.h"
+#include "daemon/core/senders.h"
 
 typedef struct lk_pipeline lk_pipeline;
 
@@ -25,6 +26,7 @@ typedef struct lk_pipeline_options {
      * them. Then a newcomer is told to retry if senders can be told; if not, the oldest is closed.
      */
     bool senders_can_retry;
+    lk_paused_finder paused;
 } lk_pipeline_options;
 
 typedef enum lk_outcome {

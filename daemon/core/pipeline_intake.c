@@ -1,7 +1,4 @@
 /* Finds or opens the burst for each frame that is offered. */
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "daemon/core/mosaic_detection.h"
 #include "daemon/core/pipeline_internal.h"
 
@@ -103,31 +100,59 @@ static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *
     return LK_WAIT;
 }
 
-static void name_by_number(char id[LK_ID_SIZE], int64_t first_number)
+/* Replaces an open burst by one with only its frames from `first` up to `end`, moved to its start.
+ */
+static lk_burst *cut_to(lk_pipeline *self, lk_burst *old, int first, int end)
 {
-    snprintf(id, LK_ID_SIZE, "%" PRId64, first_number);
+    lk_burst_list_remove(&self->open, old);
+    lk_judge_finish(self->judge, old);
+    lk_burst *burst = lk_pipeline_reopen(self, old, old->count, first, end);
+    self->stats.closed_bursts += !burst;
+    lk_burst_list_append(burst ? &self->open : &self->ranked, burst ? burst : old);
+    return burst;
+}
+
+/* Moves the frames from `first` on into a new burst, and closes the old. NULL if there is no room.
+ */
+static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
+{
+    const lk_burst_cost cost = *lk_memory_cost(&self->memory, old->pixels);
+    const lk_frame like = lk_burst_latest(old);
+    void *pixels = old->spooling ? NULL : lk_memory_take(&self->memory, &cost);
+    lk_burst *burst = pixels ? lk_pipeline_open_in(self, pixels, &like, old->count) : NULL;
+    if (!burst)
+        return NULL;
+    memcpy(burst->senders, old->senders, sizeof burst->senders);
+    burst->deadline_ns = old->deadline_ns;
+    if (old->keep_all)
+        lk_pipeline_keep_whole(burst);
+    lk_pipeline_copy_frames(self, burst, old, first, old->count);
+    if ((old = cut_to(self, old, 0, first)))
+        close_for_good(self, old);
+    return burst;
 }
 
 /* Makes frames that were taken for the rest of a burst the start of their own; see numbering.h. */
 static void realign(lk_pipeline *self, lk_frame frame, lk_position place)
 {
-    name_by_number(frame.burst, place.moved_from);
+    lk_name_by_number(frame.burst, place.moved_from);
     lk_burst *old = find_namesake(self->open.first, &frame);
-    bool movable = old && !old->spooled;
-    for (int i = 0; movable && i < place.moved_by; i++)
-        movable = !has_index(old, i);
-    if (!movable)
+    if (!old)
+        return;
+    bool has_earlier = false;
+    for (int i = 0; i < old->received; i++) {
+        if (old->arrivals[i] < place.moved_by)
+            has_earlier = true;
+        else if (i < old->spooled)
+            return; /* its sender has been told that it is on disk as part of this burst */
+    }
+    lk_burst *burst = has_earlier ? split_at(self, old, place.moved_by)
+                                  : cut_to(self, old, place.moved_by, old->count);
+    if (!burst)
         return;
     lk_unfinished_forget(&self->unfinished, &frame);
-    lk_burst_list_remove(&self->open, old);
-    lk_judge_finish(self->judge, old);
-    lk_burst *burst = lk_pipeline_reopen(self, old, old->count, place.moved_by);
-    if (burst) {
-        burst->first_number = place.moved_from + place.moved_by;
-        name_by_number(burst->id, burst->first_number);
-    }
-    self->stats.closed_bursts += !burst;
-    lk_burst_list_append(burst ? &self->open : &self->ranked, burst ? burst : old);
+    burst->first_number = place.moved_from + place.moved_by;
+    lk_name_by_number(burst->id, burst->first_number);
 }
 
 /* Closes a sender's bursts of running numbers that no more frames can be expected for. */
@@ -161,14 +186,14 @@ static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *r
     if (place.moved_by)
         realign(self, *frame, place);
     close_numbered(self, frame, place);
-    name_by_number(frame->burst, place.first_number);
+    lk_name_by_number(frame->burst, place.first_number);
     frame->index = place.index;
     frame->count = place.count;
     return LK_TAKEN;
 }
 
 /* Gives the frame a stream of its own if it contradicts what another connection has sent. */
-static void separate_rival(lk_pipeline *self, lk_frame *frame)
+static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
 {
     const lk_burst *burst = find_namesake(self->open.first, frame);
     if (!burst)
@@ -303,7 +328,7 @@ lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t
     if (outcome != LK_TAKEN)
         return outcome;
     if (!numbered)
-        separate_rival(self, &frame);
+        separate_if_contradicting(self, &frame);
     match_unfinished(self, &frame);
 
     lk_burst *burst = NULL;

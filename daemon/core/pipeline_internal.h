@@ -5,7 +5,6 @@
 #pragma once
 
 #include "daemon/core/pipeline.h"
-#include "daemon/core/senders.h"
 #include "daemon/core/unfinished.h"
 
 struct lk_pipeline {
@@ -53,11 +52,15 @@ bool lk_pipeline_put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame);
  */
 lk_burst *lk_pipeline_open_in(lk_pipeline *self, void *pixels, const lk_frame *frame, int count);
 
+/* Puts the frames that `from` has from `first` up to `end` into `to`, `first` places earlier. */
+void lk_pipeline_copy_frames(lk_pipeline *self, lk_burst *to, const lk_burst *from, int first,
+                             int end);
+
 /*
- * Replaces a burst that has been judged by one that has not, in the same memory, with each frame
- * `moved_by` places earlier. If out of memory it gives NULL, and changes nothing.
+ * Replaces a burst that has been judged by one that has not, in the same memory, with frames as
+ * lk_pipeline_copy_frames gives them. If out of memory it gives NULL, and changes nothing.
  */
-lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int moved_by);
+lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int first, int end);
 
 /* Puts off the time-outs by however long the latest frame has waited for room. */
 void lk_pipeline_end_wait(lk_pipeline *self, int64_t now_ns);

@@ -51,27 +51,26 @@ void lk_senders_hear(lk_senders *self, lk_frame *frame)
     frame->stream = lk_senders_stream(self, connection);
     for (int i = 0; i < LK_MIN(self->separation_count, LK_SEPARATIONS_KEPT); i++) {
         struct lk_separation *pair = &self->separations[i];
-        if (connection != (pair->rival_was_last ? pair->connection : pair->rival))
+        if (connection != (pair->other_was_last ? pair->connection : pair->other))
             continue;
-        pair->rival_was_last = !pair->rival_was_last;
+        pair->other_was_last = !pair->other_was_last;
         pair->turns = LK_MIN(pair->turns + 1, TURNS_OF_A_CLASH);
         self->clashes += pair->turns == TURNS_OF_A_CLASH;
     }
 }
 
-bool lk_senders_separate(lk_senders *self, lk_frame *frame, int rival)
+bool lk_senders_separate(lk_senders *self, lk_frame *frame, int other)
 {
     const int connection = frame->sender.connection;
-    if (frame->stream || !connection || !rival || connection == rival)
+    if (frame->stream || !connection || !other || connection == other)
         return false;
     self->separations[self->separation_count++ % LK_SEPARATIONS_KEPT] =
-        (struct lk_separation){.connection = connection, .rival = rival};
+        (struct lk_separation){.connection = connection, .other = other};
     frame->stream = connection;
     return true;
 }
 
-/* The count of the frame's run and stream. A new one replaces the one that was heard longest ago.
- */
+/* The count of the frame's run and stream. A new one replaces the one heard longest ago. */
 static lk_running_count *find_count(lk_senders *self, const lk_frame *frame)
 {
     lk_running_count **spare = self->counts;
@@ -114,6 +113,17 @@ static lk_gap measure_gap(lk_running_count *count, const lk_frame *frame, int ti
     return idled || !lk_pause_is_bridged(apart_s, silence_s, timeout_ms) ? LK_IDLE : LK_PAUSE;
 }
 
+static void resume_if_paused(const lk_senders *self, lk_running_count *count, const lk_frame *frame,
+                             int length, int timeout_ms)
+{
+    const lk_paused_finder *paused = &self->paused;
+    const int index = paused->find && !frame->stream
+                          ? paused->find(paused->context, frame, length, timeout_ms)
+                          : 0;
+    if (index > 0)
+        lk_numbering_resume(&count->numbering, frame->number, index, length);
+}
+
 bool lk_senders_place(lk_senders *self, lk_frame *frame, const lk_rules *rules, int64_t now_ns,
                       lk_position *place)
 {
@@ -127,13 +137,15 @@ bool lk_senders_place(lk_senders *self, lk_frame *frame, const lk_rules *rules, 
         return false;
 
     const bool counting = count->numbering.cadence.length != 0;
+    const int length = frame->count ? frame->count : rules->frames;
     if (!is_alike(count, frame))
         lk_numbering_reset(&count->numbering);
     if (counting)
         lk_numbering_note_gap(&count->numbering,
                               measure_gap(count, frame, rules->timeout_ms, now_ns));
-    *place = lk_numbering_place(&count->numbering, frame->number, frame->digest,
-                                frame->count ? frame->count : rules->frames);
+    else
+        resume_if_paused(self, count, frame, length, rules->timeout_ms);
+    *place = lk_numbering_place(&count->numbering, frame->number, frame->digest, length);
     place->restarted &= counting;
     count->connection = frame->sender.connection;
     count->format = frame->format;

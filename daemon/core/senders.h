@@ -10,12 +10,22 @@
 
 enum { LK_SEPARATIONS_KEPT = 8, LK_COUNTS_KEPT = 8 };
 
+/*
+ * Asked about a sender's first running number, which may follow a pause that began before this
+ * process did. Gives its index in a stored burst of `count` frames that lacks it, or else 0.
+ */
+typedef struct lk_paused_finder {
+    int (*find)(void *context, const lk_frame *frame, int count, int timeout_ms);
+    void *context;
+} lk_paused_finder;
+
 /* Zeroed, it has heard nobody. */
 typedef struct lk_senders {
+    lk_paused_finder paused; /* or zeros */
     int64_t separation_count;
     struct lk_separation {
-        int connection, rival;
-        bool rival_was_last;
+        int connection, other;
+        bool other_was_last;
         int turns; /* how often the two have alternated since */
     } separations[LK_SEPARATIONS_KEPT];
     int64_t clashes; /* how often two separated connections proved to be sending at once */
@@ -32,10 +42,10 @@ int lk_senders_stream(const lk_senders *self, int connection);
 void lk_senders_hear(lk_senders *self, lk_frame *frame);
 
 /*
- * For a frame that contradicts one from the connection `rival`. Moves it to a new stream, and
+ * For a frame that contradicts one from the connection `other`. Moves it to a new stream, and
  * returns true, unless that connection is its own or it has a stream of its own already.
  */
-bool lk_senders_separate(lk_senders *self, lk_frame *frame, int rival);
+bool lk_senders_separate(lk_senders *self, lk_frame *frame, int other);
 
 /*
  * Places a frame by its running number, in its own sender's count. `restarted` is not set by a

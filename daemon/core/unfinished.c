@@ -4,7 +4,8 @@
 
 /*
  * Each closing ranks and writes all of the burst so far. So many are allowed, at once after
- * `timeout_ms`. A camera that pauses more often is waited for, which keeps its cost linear.
+ * `timeout_ms`. A camera that pauses more often is waited for, which keeps its cost linear. If that
+ * wait runs out, so many are allowed again: its sender may itself be waiting for `stored`.
  */
 enum { PROMPT_CLOSINGS = 8 };
 
@@ -133,14 +134,12 @@ void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame)
 
 /*
  * A pause counts from the closing, if there was one, or a sender that waits for each answer would
- * make every wait four times the last. Closings add a little, so the wait grows anyway.
+ * make every wait four times the last.
  */
 int64_t lk_unfinished_extra_wait_ns(const lk_unfinished *self)
 {
-    if (self->closings < PROMPT_CLOSINGS || self->received == self->count)
+    if (self->closings % PROMPT_CLOSINGS != 0 || self->received == self->count)
         return 0;
-    const int64_t timeout_ns = self->timeout_ms * LK_NS_PER_MS;
-    const int64_t wait_ns =
-        PAUSES_WAITED * self->longest_pause_ns + timeout_ns * self->closings / PROMPT_CLOSINGS;
-    return LK_MIN(wait_ns, LK_LONGEST_PAUSE_S * LK_NS_PER_S);
+    return LK_MIN(PAUSES_WAITED * self->longest_pause_ns + self->timeout_ms * LK_NS_PER_MS,
+                  LK_LONGEST_PAUSE_S * LK_NS_PER_S);
 }

@@ -158,6 +158,8 @@ static bool delete_oldest(lk_caretaker *self)
         const lk_retention retention = self->policy.retentions[i];
         const bool deletes = retention.max_age_hours > 0 || retention.reclaim;
         const lk_bad_folder *folder = deletes ? oldest_of(&self->wards[i], low) : NULL;
+        if (folder) /* it may have been stored since the clock last stepped back */
+            watch_clock(self);
         const int due = folder ? cause_for(self, folder, retention, low) : -1;
         if (due >= 0 && (!oldest || folder->stored_ns < oldest->stored_ns)) {
             oldest = folder;

@@ -2,18 +2,33 @@
 
 #include "daemon/io/text.h"
 
-void lk_counters_add_burst(lk_counters *self, const lk_burst *burst, const json_t *event)
+/*
+ * A burst that is ranked again adds what it has more of. Only `missing` may fall, so that the
+ * others can be exported as counters, and not below 0, since the earlier ranking may predate this
+ * process.
+ */
+static void add_verdicts(lk_counters *self, const json_t *event)
+{
+    const json_t *now = json_object_get(event, "counts"),
+                 *before = json_object_get(event, "counts_before");
+    for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++) {
+        const char *name = lk_verdict_names[verdict];
+        const int64_t change = lk_json_integer_at(now, name) - lk_json_integer_at(before, name);
+        if (change > 0 || verdict == LK_MISSING)
+            self->verdicts[verdict] = LK_MAX(self->verdicts[verdict] + change, 0);
+    }
+}
+
+void lk_counters_add_burst(lk_counters *self, const json_t *event)
 {
     if (!event) {
         self->unstored_bursts++;
     } else if (json_object_get(event, "repeat")) {
         self->repeated_bursts++;
-    } else if (lk_json_integer_at(event, "revision") > 1) {
-        self->late_frames += lk_json_integer_at(event, "added");
     } else {
-        self->stored_bursts++;
-        for (int i = 0; i < burst->count; i++)
-            self->verdicts[burst->slots[i].verdict]++;
+        self->stored_bursts += lk_json_integer_at(event, "revision") <= 1;
+        self->late_frames += lk_json_integer_at(event, "added");
+        add_verdicts(self, event);
     }
 }
 

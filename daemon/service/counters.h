@@ -11,12 +11,12 @@ typedef struct lk_counters {
     bool waiting;              /* for room, and so not reading */
     int64_t refused, deferred; /* messages: for good, and with `retry` */
     int64_t stored_bursts, repeated_bursts, unstored_bursts;
-    int64_t verdicts[LK_VERDICTS]; /* as first stored */
+    int64_t verdicts[LK_VERDICTS]; /* by each burst's latest ranking */
     int64_t late_frames, recovered_files, deleted_frames;
     int64_t disconnects, dropped_connections, unread_frames; /* see lk_connections */
 } lk_counters;
 
 /* Counts a burst that has left the writer, with its `stored` event or NULL. */
-void lk_counters_add_burst(lk_counters *self, const lk_burst *burst, const json_t *event);
+void lk_counters_add_burst(lk_counters *self, const json_t *event);
 
 json_t *lk_counters_to_json(const lk_counters *self, const char *channel);

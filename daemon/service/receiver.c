@@ -171,7 +171,7 @@ static void watch_following(lk_receiver *self, const lk_burst *burst)
 
 static void finish(lk_receiver *self, lk_burst *burst, const json_t *stored)
 {
-    lk_counters_add_burst(&self->counters, burst, stored);
+    lk_counters_add_burst(&self->counters, stored);
     if (burst->rules.follow[0] && !json_object_get(stored, "repeat"))
         watch_following(self, burst);
     lk_pipeline_release(self->pipeline, burst);
@@ -415,6 +415,14 @@ static void close_pipeline(lk_receiver *self)
     self->pipeline = NULL;
 }
 
+static int find_paused(void *context, const lk_frame *frame, int count, int timeout_ms)
+{
+    const lk_receiver *self = context;
+    return self->settings.dry_run
+               ? 0
+               : lk_ledger_find_paused(&self->store->layout, frame, count, timeout_ms);
+}
+
 static bool open_pipeline(const lk_device *device, void *context, lk_error *error)
 {
     lk_receiver *self = context;
@@ -424,6 +432,7 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
         .memory_bytes = settings->memory_mib * LK_MIB,
         .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
+        .paused = {find_paused, self},
     };
     self->pipeline = lk_pipeline_new(&options, &settings->rules, error);
     for (int i = 0; self->pipeline && i < settings->shapes.count; i++)

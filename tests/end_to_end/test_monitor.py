@@ -179,6 +179,17 @@ def test_the_manifests_are_read_while_the_daemon_is_down(rig):
     assert qualities(channel) == [pytest.approx(both, abs=1e-4)]
 
 
+def test_late_frames_make_no_counter_fall(rig):
+    daemon = rig.daemon(timeout_ms=100).start()
+    monitor = Monitor(rig, "--config", daemon.config)
+    for part in (range(4), [4]):
+        daemon.sender().store(FRAMES, part, burst="b")
+    wait_until(lambda: monitor.metrics().get('late_frames_total{channel="camera"}'), "the status")
+    metrics = monitor.metrics()
+    assert metrics['missing_frames{channel="camera"}'] == 1
+    assert metrics['frames_total{channel="camera",verdict="missing"}'] == 2
+
+
 def test_the_history_is_one_day_from_a_few_folders(rig, served):
     daemon, event, _ = served
     folder = rig.folder / "manifests"

@@ -90,6 +90,47 @@ def test_a_slow_camera_ends_with_the_best_frames(rig):
     check_ranking(event, frames, "gradient")
     check_latest(event, frames, daemon.root)
     assert not list(daemon.root.glob(".luckyd/*/spool/*"))
+    wait_until(lambda: daemon.status()["channels"][0]["late_frames"] == 29, "the counters")
+    (counters,) = daemon.status()["channels"]
+    assert [counters[name] for name in ("good", "bad", "missing", "stored_bursts")] == [21, 9, 0, 1]
+
+
+def send_numbered(sender, numbers, **fields):
+    for number in numbers:
+        sender.send_frame(FRAMES[number % 12], frame=100 + number, count=12, **fields)
+
+
+@pytest.mark.parametrize(
+    ("rest", "later", "name", "missing"),
+    [(range(7, 12), "12:20", "100", 2), (range(5, 17), "12:20", "105", 0), ([5], "12:40", "105", 11)],
+    ids=["its rest", "a new acquisition", "much later"],
+)
+def test_running_numbers_go_on_after_a_restart_in_a_pause(rig, rest, later, name, missing):
+    daemon = start(rig)
+    with daemon.sender() as sender:
+        send_numbered(sender, range(5), time=NOON, run="r")
+        sender.reply("stored")
+    sender = daemon.restart().sender()
+    send_numbered(sender, rest, time=f"2026-03-14T{later}:00", run="r")
+    event = sender.reply("stored")
+    assert (event["name"], event["counts"]["missing"]) == (name, missing)
+
+
+def test_an_acquisition_after_many_snapshots_is_a_burst_of_its_own(rig):
+    """The last snapshot is in a burst that is being kept open, as for a slow camera."""
+    daemon = start(rig, timeout_ms=100)
+    sender = daemon.sender()
+    for number in range(PROMPT_CLOSINGS + 1):
+        time.sleep(0.3 * (number == PROMPT_CLOSINGS))  # the wait is four times this
+        send_numbered(sender, [number])
+        last = answer(sender)
+    assert last["event"] == "spooled"
+    send_numbered(sender, range(9, 21))
+    stored = {event["name"]: event for event in (sender.reply("stored") for _ in range(2))}
+    assert indices(stored["100"], "missing") == [9, 10, 11]
+    check_ranking(stored["109"], np.roll(FRAMES, -9, axis=0), "gradient")
+    assert not list(daemon.root.glob(".luckyd/*/spool/*"))
+    rig.lucky("verify", daemon.root)
 
 
 @pytest.mark.parametrize("torn", [False, True])

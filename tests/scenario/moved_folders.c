@@ -11,7 +11,7 @@
 enum { GOOD_FRAMES = 2, LEAST_SYNCS = 4 };
 
 static rig *channel;
-static lk_burst *burst;
+static lk_burst *burst, *first_half;
 static lk_path top, moving, away;
 static lk_settings settings;
 static lk_store archive;
@@ -70,12 +70,12 @@ static int count_files(lk_path folder)
     return count;
 }
 
-static bool try_store(void)
+static bool try_store(const lk_burst *given)
 {
-    json_t *reports = json_array(), *event = lk_store_write(&archive, burst, reports, &error);
+    json_t *reports = json_array(), *event = lk_store_write(&archive, given, reports, &error);
     const json_t *frames = json_object_get(event, "frames");
     const bool stored = event != NULL;
-    for (size_t i = 0; i < json_array_size(frames); i++)
+    for (int i = 0; stored && i < given->received; i++)
         assert_true(lk_exists(lk_json_string_at(json_array_get(frames, i), "path")));
     assert_null(json_object_get(event, "repeat"));
     assert_int_equal(json_array_size(reports), 0);
@@ -109,13 +109,13 @@ static bool store_while_moving(const char *folder, int sync)
 {
     begin_trial(folder);
     syncs_until_move = sync;
-    if (!try_store()) {
+    if (!try_store(burst)) {
         assert_int_equal(count_files(top), 0);
         if (strcmp(folder, "root") == 0 && !replaces) {
-            assert_false(try_store() || lk_exists(moving.text));
+            assert_false(try_store(burst) || lk_exists(moving.text));
             assert_int_equal(rename(away.text, moving.text), 0);
         }
-        assert_ok(try_store(), &error);
+        assert_ok(try_store(burst), &error);
     }
     assert_int_equal(count_files(archive.layout.root), RIG_FRAMES + 1);
     assert_int_equal(count_files(top), RIG_FRAMES + 1);
@@ -137,10 +137,33 @@ static void a_burst_is_stored_once_and_where_its_event_says(void **state)
     }
 }
 
+static bool replace_while_moving(int sync)
+{
+    begin_trial("root");
+    assert_ok(try_store(first_half), &error);
+    syncs_until_move = sync;
+    if (!try_store(burst)) {
+        assert_int_equal(rename(away.text, moving.text), 0);
+        assert_ok(try_store(burst), &error);
+    }
+    assert_int_equal(count_files(top), RIG_FRAMES + 2);
+    return end_trial();
+}
+
+static void a_burst_that_is_ranked_again_is_no_repeat_when_its_root_is_back(void **state)
+{
+    (void)state;
+    int sync = 1;
+    replaces = false;
+    while (replace_while_moving(sync))
+        sync++;
+    assert_true(sync > LEAST_SYNCS);
+}
+
 static bool process_while_moving(int sync)
 {
     begin_trial("root");
-    assert_ok(try_store(), &error);
+    assert_ok(try_store(burst), &error);
     syncs_until_move = sync;
     int processed = work_at(0) + work_at(10);
     if (lk_exists(away.text)) {
@@ -172,6 +195,10 @@ static int set_up(void **state)
 {
     (void)state;
     channel = rig_new((rig_options){0});
+    for (int i = 0; i < RIG_FRAMES / 2; i++)
+        rig_send(channel, "a", i, 1 + i);
+    lk_pipeline_flush(channel->pipeline);
+    first_half = rig_take(channel);
     rig_send_burst(channel, "a", 1);
     burst = rig_take(channel);
     lk_settings_init(&settings);
@@ -183,6 +210,7 @@ static int tear_down(void **state)
 {
     (void)state;
     lk_workshop_close(&workshop);
+    lk_pipeline_release(channel->pipeline, first_half);
     lk_pipeline_release(channel->pipeline, burst);
     rig_free(channel);
     return 0;
@@ -192,6 +220,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_burst_is_stored_once_and_where_its_event_says),
+        cmocka_unit_test(a_burst_that_is_ranked_again_is_no_repeat_when_its_root_is_back),
         cmocka_unit_test(a_post_stage_goes_on_when_its_root_is_back),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

@@ -63,6 +63,33 @@ static void a_burst_that_it_aborts_is_closed_after_a_few_exposures(void **state)
     rig_free(channel);
 }
 
+static void one_that_slows_down_is_waited_for_again(void **state)
+{
+    (void)state;
+    tally found = {0};
+    rig *channel = expose(20, &found);
+    for (int i = 20; i < LENGTH; i++) {
+        assert_int_equal(offer(channel, "a", i, 1 + i), LK_TAKEN);
+        wait_and_tally(channel, 6 * EXPOSURE_MS, &found);
+    }
+    assert_int_equal(found.closings, 17);
+    rig_free(channel);
+}
+
+static void a_sender_that_awaits_each_stored_is_not_kept_waiting_ever_longer(void **state)
+{
+    (void)state;
+    tally found = {0};
+    rig *channel = expose(0, &found);
+    for (int i = 0; i < LENGTH; i++) {
+        assert_int_equal(offer(channel, "a", i, 1 + i), LK_TAKEN);
+        while (found.closings == i)
+            wait_and_tally(channel, RIG_TIMEOUT_MS / 2, &found);
+    }
+    assert_true(channel->now_ns <= LENGTH * 9 / 8 * RIG_TIMEOUT_MS * LK_NS_PER_MS);
+    rig_free(channel);
+}
+
 static void its_burst_makes_room_for_another(void **state)
 {
     (void)state;
@@ -102,6 +129,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out),
         cmocka_unit_test(a_burst_that_it_aborts_is_closed_after_a_few_exposures),
+        cmocka_unit_test(one_that_slows_down_is_waited_for_again),
+        cmocka_unit_test(a_sender_that_awaits_each_stored_is_not_kept_waiting_ever_longer),
         cmocka_unit_test(its_burst_makes_room_for_another),
         cmocka_unit_test(its_burst_takes_no_frame_of_the_next_with_its_id),
         cmocka_unit_test(a_stop_does_not_wait_for_it),

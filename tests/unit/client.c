@@ -186,6 +186,30 @@ static void silence_brings_a_resend(void **state)
     expect(self, 0, COUNT);
 }
 
+static void a_spooled_burst_is_resent_for_a_lost_connection_but_not_for_silence(void **state)
+{
+    enum { RESEND_MS = 100, TRIES = 20 };
+    stage *self = *state;
+    luckyd_sender_close(self->sender);
+    self->sender =
+        luckyd_sender_open(self->endpoint, &(luckyd_options){.resend_ms = RESEND_MS}, NULL);
+    give(self, 0, COUNT);
+    zmq_pollitem_t resent = {.socket = self->router, .events = ZMQ_POLLIN};
+    int tries = 0;
+    do { /* under load the answer may come after a resend */
+        assert_true(tries++ < TRIES);
+        expect(self, 0, COUNT);
+        reply(self, about_latest(self, "spooled"));
+        assert_int_equal(luckyd_wait(self->sender, 3 * RESEND_MS, &self->result, NULL), 0);
+    } while (zmq_poll(&resent, 1, RESEND_MS) > 0);
+    assert_int_equal(self->released, 0);
+
+    close_router(self);
+    open_router(self);
+    expect(self, 0, COUNT);
+    finish(self, stored(self, COUNT), NULL);
+}
+
 static void a_refusal_for_good_reaches_the_caller(void **state)
 {
     stage *self = *state;
@@ -342,6 +366,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         staged(a_burst_is_kept_and_resent_until_all_of_it_is_stored),
         staged(silence_brings_a_resend),
+        staged(a_spooled_burst_is_resent_for_a_lost_connection_but_not_for_silence),
         staged(a_refusal_for_good_reaches_the_caller),
         staged(one_refused_frame_is_reported_beside_the_stored_ones),
         staged(pixels_that_change_too_soon_are_reported),

@@ -35,6 +35,7 @@ static const metric of_monitor[] = {
     {"deferred", "deferred_messages_total", "Messages refused with retry."},
     {"repeated_frames", "repeated_frames_total", "Frames that came twice to an open burst."},
     {"late_frames", "late_frames_total", "Frames that came after their burst closed."},
+    {"missing", "missing_frames", "Frames that are still missing from stored bursts."},
     {"stored_bursts", "stored_bursts_total", "Bursts written."},
     {"repeated_bursts", "repeated_bursts_total", "Bursts answered again."},
     {"timed_out_bursts", "timed_out_bursts_total", "Bursts closed short by silence."},
@@ -119,6 +120,20 @@ static void put_array(FILE *out, const metric *metrics, const json_t *items, con
     }
 }
 
+/* The status takes late frames off `missing`, but a counter must not fall. */
+static void put_verdicts(FILE *out, const json_t *channel)
+{
+    for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++) {
+        const char *name = lk_verdict_names[verdict];
+        const json_t *count = json_object_get(channel, name);
+        const int64_t late = verdict == LK_MISSING ? lk_json_integer_at(channel, "late_frames") : 0;
+        if (json_is_number(count))
+            put(out, "frames_total",
+                LABELS("channel", lk_json_string_at(channel, "name"), "verdict", name),
+                json_number_value(count) + (double)late);
+    }
+}
+
 static void put_channels(FILE *out, const json_t *channels)
 {
     size_t i;
@@ -133,13 +148,10 @@ static void put_channels(FILE *out, const json_t *channels)
                    lk_json_string_at(json_object_get(channel, "settings"), "metric")),
             1);
 
-    declare(out, "frames_total", "Frames by their verdict when their burst was first stored.");
+    declare(out, "frames_total",
+            "Frames by their verdict. Missing ones include those that came late.");
     json_array_foreach (channels, i, channel)
-        for (const char *const *verdict = lk_verdict_names;
-             verdict < lk_verdict_names + LK_VERDICTS; verdict++)
-            put_json(out, "frames_total",
-                     LABELS("channel", lk_json_string_at(channel, "name"), "verdict", *verdict),
-                     json_object_get(channel, *verdict));
+        put_verdicts(out, channel);
 }
 
 static void put_stages(FILE *out, const json_t *channels)

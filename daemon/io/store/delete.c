@@ -50,6 +50,7 @@ static json_t *revise(json_t *manifest, int revision, lk_cause cause)
     }
     json_object_set_new(manifest, "revision", json_integer(revision));
     json_object_del(manifest, "added");
+    json_object_del(manifest, "counts_before");
 
     json_t *event = lk_event_new("deleted", lk_json_string_at(manifest, "channel"));
     /* clang-format off */

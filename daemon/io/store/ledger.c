@@ -1,9 +1,11 @@
 #include "daemon/io/store/ledger.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
 
+#include "daemon/core/numbering.h"
 #include "daemon/io/digest.h"
 #include "daemon/io/event.h"
 #include "daemon/io/store/cube.h"
@@ -55,20 +57,30 @@ static bool same_member(const json_t *a, const json_t *b, const char *name)
 
 bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *error)
 {
+    struct stat about;
     for (found->revision = 1;; found->revision++) {
         const lk_path path = lk_layout_manifest(layout, &found->address, found->revision);
+        if (lk_stat_in(&layout->opened, path.text, &about) == 0)
+            continue;
+        if (errno != ENOENT)
+            return lk_fail_errno(error, "cannot read %s", path.text);
+        if (!lk_exists_in(&layout->opened, path.text)) /* not even as a broken link */
+            break;
+    }
+    for (int revision = found->revision - 1; revision > 0; revision--) {
+        const lk_path path = lk_layout_manifest(layout, &found->address, revision);
         json_t *manifest;
         if (!lk_load_json_in(&layout->opened, path.text, &manifest, error))
             return false;
-        if (!manifest && !lk_exists_in(&layout->opened, path.text))
-            return lk_locate_frames(layout, found->earlier, error);
         /* A burst whose id ends in .r2 may stand among the revisions. */
         if (strcmp(lk_json_string_at(manifest, "name"), found->address.name) == 0) {
             json_decref(found->earlier);
-            found->earlier = json_incref(manifest);
+            found->earlier = manifest;
+            return lk_locate_frames(layout, manifest, error);
         }
         json_decref(manifest);
     }
+    return true;
 }
 
 /* When a stored burst's last frame arrived and was taken, in seconds since 1970, or NaN. */
@@ -97,14 +109,50 @@ static bool look_up(const lk_layout *layout, const json_t *event, key kind, lk_p
     return !known || lk_ledger_latest(layout, found, error);
 }
 
-json_t *lk_ledger_latest_of_id(const lk_layout *layout, const char *id)
+static json_t *latest_of(const lk_layout *layout, const char *run, const char *id, burst_end *end)
 {
-    json_t *identity = json_pack("{s:n, s:s}", "run", "burst", id);
+    json_t *identity = json_pack("{s:s?, s:s}", "run", run, "burst", id);
     lk_placement found = {0};
     if (identity)
-        look_up(layout, identity, BY_ID, &found, &(burst_end){0}, &(lk_error){""});
+        look_up(layout, identity, BY_ID, &found, end, &(lk_error){""});
     json_decref(identity);
     return found.earlier;
+}
+
+json_t *lk_ledger_latest_of_id(const lk_layout *layout, const char *id)
+{
+    return latest_of(layout, NULL, id, &(burst_end){0});
+}
+
+/* Whether a manifest is of `count` frames like this one, and has none from `index` on. */
+static bool stops_before(const json_t *manifest, const lk_frame *frame, int index, int count)
+{
+    const json_t *frames = json_object_get(manifest, "frames");
+    lk_format format;
+    bool stops = (int)json_array_size(frames) == count && lk_event_format(manifest, &format) &&
+                 lk_format_equal(format, frame->format) &&
+                 strcmp(lk_json_string_at(manifest, "kind"), lk_kind_names[frame->kind]) == 0;
+    for (int i = index; stops && i < count; i++)
+        stops = !*lk_json_string_at(json_array_get(frames, i), "digest");
+    return stops;
+}
+
+int lk_ledger_find_paused(const lk_layout *layout, const lk_frame *frame, int count, int timeout_ms)
+{
+    for (int index = 1; index < count && index <= frame->number; index++) {
+        char id[LK_ID_SIZE];
+        burst_end end = {NAN, NAN};
+        lk_name_by_number(id, frame->number - index);
+        json_t *manifest = latest_of(layout, frame->run, id, &end);
+        const bool found =
+            stops_before(manifest, frame, index, count) &&
+            lk_pause_is_bridged(lk_time_seconds(frame->time) - end.time_s,
+                                (double)frame->arrival_s - end.arrival_s, timeout_ms);
+        json_decref(manifest);
+        if (found)
+            return index;
+    }
+    return 0;
 }
 
 /* Whether no more than a pause lies between the stored frames and these. */

@@ -2,10 +2,10 @@
  * Finds what was stored under a burst's identity, in a time that does not grow with the archive.
  *
  * The ledger is a file per key, named by its hash, that holds an address, and when the burst's last
- * frame arrived and was taken. One key is a burst's run
- * and id, and leads to the latest that used them; another adds its digests, so that a burst is
- * still recognised after its id was reused. Entries are written before the manifest and only
- * trusted as far as it bears them out, so a crash between the two needs no repair. Any thread.
+ * frame arrived and was taken. One key is a burst's run and id, and leads to the latest that used
+ * them; another adds its digests, so that a burst is still recognised after its id was reused.
+ * Entries are written before the manifest and only trusted as far as it bears them out, so a crash
+ * between the two needs no repair. Any thread.
  */
 #pragma once
 
@@ -38,6 +38,13 @@ bool lk_ledger_latest(const lk_layout *layout, lk_placement *found, lk_error *er
 
 /* The latest manifest of the latest burst with that id and no run, to be released; or NULL. */
 json_t *lk_ledger_latest_of_id(const lk_layout *layout, const char *id);
+
+/*
+ * For a frame with a running number: its index in a recent burst of `count` such frames that was
+ * stored without it and all that follow it. 0 if there is none, or the ledger cannot be read.
+ */
+int lk_ledger_find_paused(const lk_layout *layout, const lk_frame *frame, int count,
+                          int timeout_ms);
 
 /* Enters a burst by its `stored` event. */
 bool lk_ledger_enter(const lk_layout *layout, const lk_burst *burst, const json_t *event,

@@ -193,8 +193,10 @@ static bool inherit(attempt *self, const lk_burst *burst)
                                                   json_object_get(old, "deleted"))) == 0;
     }
     return ok && lk_event_recount(self->event) &&
-           json_object_update_new(self->event, json_pack("{s:i, s:i}", "added", added, "rankings",
-                                                         lk_event_rankings(earlier) + 1)) == 0;
+           json_object_update_new(self->event,
+                                  json_pack("{s:i, s:i, s:O*}", "added", added, "rankings",
+                                            lk_event_rankings(earlier) + 1, "counts_before",
+                                            json_object_get(earlier, "counts"))) == 0;
 }
 
 static bool write_journal(attempt *self, const char *manifest, lk_error *error)
@@ -296,20 +298,31 @@ static bool commit(attempt *self, lk_error *error)
         return true;
 
     /* The pixels are still in memory, so their files can go, unless a manifest now names them. */
-    self->settled =
-        self->settled && !is_committed(self, manifest.text) && lk_frame_files_remove(&self->files);
+    const bool committed = is_committed(self, manifest.text);
+    if (committed)
+        self->store->unreported = *address;
+    self->settled = self->settled && !committed && lk_frame_files_remove(&self->files);
     return false;
+}
+
+/* It is no repeat to the caller if its own last try stored it, and then failed. */
+static bool report_earlier(attempt *self, lk_error *error)
+{
+    const lk_address *found = &self->placement.address, *unreported = &self->store->unreported;
+    self->event = json_incref(self->placement.earlier);
+    if (!check_in_place(self, error))
+        return false;
+    if (strcmp(found->day, unreported->day) == 0 && strcmp(found->name, unreported->name) == 0)
+        return true;
+    return json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error);
 }
 
 static bool carry_out(attempt *self, const lk_burst *burst, lk_error *error)
 {
     if (!lk_ledger_place(self->layout, burst, &self->placement, error))
         return false;
-    if (self->placement.novelty == LK_REPEAT) {
-        self->event = json_incref(self->placement.earlier);
-        return check_in_place(self, error) &&
-               (json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error));
-    }
+    if (self->placement.novelty == LK_REPEAT)
+        return report_earlier(self, error);
     if (self->placement.novelty == LK_REST)
         lk_ledger_place_apart(self->layout, burst, &self->placement);
     const bool replaces = self->placement.novelty == LK_FULLER;
@@ -342,6 +355,7 @@ json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, 
         return NULL;
     }
     store->wanted_bytes = 0;
+    store->unreported = (lk_address){0};
     json_object_del(self.event, "settings"); /* only the manifest has them */
     return self.event;
 }

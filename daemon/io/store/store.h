@@ -4,8 +4,8 @@
  *     journal entry -> frames -> ledger -> backlog -> manifest -> journal entry removed
  *
  * Each job works in folders that it holds open. If they are no longer at their paths once the
- * manifest is written, the burst is taken back, since its event would name files that are not
- * there.
+ * manifest is written, the write fails, since its event would name files that are not there. A new
+ * burst is then taken back. One that replaced its earlier files stays, and the next try reports it.
  */
 #pragma once
 
@@ -27,6 +27,7 @@ typedef struct lk_store {
     _Atomic int64_t recovered_files, deleted_frames;
     _Atomic uint64_t root_id;     /* its device and inode at the latest lk_store_open */
     _Atomic int64_t root_changes; /* rises when another folder has taken the root's place */
+    lk_address unreported; /* of a write that failed after its commit; the writing thread's */
 } lk_store;
 
 /* Makes the output's folders, as far as there is room. */
