@@ -20,6 +20,7 @@ thread)
     tests+=" or test_follow or test_gpu_faults or test_lifecycle or test_watchdog or test_disk"
     tests+=" or test_post_faults or test_compression_saves_room"
     tests+=" or test_several_threads_write or test_a_dry_run"
+    tests+=" or test_a_slow_camera_ends or test_an_acquisition_after" # the writer and the receiver
     tests+=" or test_at_most_one_a_second or test_missed_events" # previews, and the monitor
     ;;
 *) die "usage: tools/sanitize.sh address|thread" ;;

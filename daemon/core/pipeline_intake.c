@@ -195,6 +195,10 @@ static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *r
 /* Gives the frame a stream of its own if it contradicts what another connection has sent. */
 static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
 {
+    const lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    if (whole &&
+        lk_senders_separate(&self->senders, frame, lk_unfinished_contradicted(whole, frame)))
+        return;
     const lk_burst *burst = find_namesake(self->open.first, frame);
     if (!burst)
         return;

@@ -78,11 +78,13 @@ static lk_unfinished *remember(lk_unfinished_set *set, const lk_burst *burst)
     return *vacate(set) = self;
 }
 
-static void mark_received(lk_unfinished *self, int index, lk_digest digest)
+static void mark_received(lk_unfinished *self, const lk_frame *frame)
 {
+    const int index = frame->index;
     self->received += !self->frames[index].received;
     self->frames[index].received = true;
-    self->frames[index].digest = digest;
+    self->frames[index].connection = frame->sender.connection;
+    self->frames[index].digest = frame->digest;
 }
 
 void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, int64_t now_ns)
@@ -95,13 +97,23 @@ void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, i
     }
     if (!self && !(self = remember(set, burst)))
         return;
-    for (int i = 0; i < burst->received; i++)
-        mark_received(self, burst->arrivals[i], burst->slots[burst->arrivals[i]].digest);
+    for (int i = 0; i < burst->received; i++) {
+        const lk_frame frame = lk_burst_get(burst, burst->arrivals[i]);
+        mark_received(self, &frame);
+    }
     self->closings++;
     self->quiet_since_ns = now_ns;
     self->latest_time_s = lk_time_seconds(latest.time);
     if (self->received == self->count)
         lk_unfinished_forget(set, &latest);
+}
+
+int lk_unfinished_contradicted(const lk_unfinished *self, const lk_frame *frame)
+{
+    const int index = frame->index;
+    const bool differs = index < self->count && self->frames[index].received &&
+                         !lk_digest_equal(self->frames[index].digest, frame->digest);
+    return differs ? self->frames[index].connection : 0;
 }
 
 bool lk_unfinished_admits(const lk_unfinished *self, const lk_frame *frame, int64_t now_ns)
@@ -120,7 +132,7 @@ void lk_unfinished_add(lk_unfinished *self, const lk_frame *frame, int64_t now_n
 {
     if (self->frames[frame->index].received)
         return;
-    mark_received(self, frame->index, frame->digest);
+    mark_received(self, frame);
     self->longest_pause_ns = LK_MAX(self->longest_pause_ns, now_ns - self->quiet_since_ns);
     self->quiet_since_ns = now_ns;
     self->latest_time_s = lk_time_seconds(frame->time);
@@ -129,7 +141,7 @@ void lk_unfinished_add(lk_unfinished *self, const lk_frame *frame, int64_t now_n
 void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame)
 {
     if (frame->index < self->count && !self->frames[frame->index].received)
-        mark_received(self, frame->index, frame->digest);
+        mark_received(self, frame);
 }
 
 /*

@@ -26,6 +26,7 @@ typedef struct lk_unfinished {
     int received, count;
     struct {
         bool received;
+        int connection; /* that it came by */
         lk_digest digest;
     } frames[];
 } lk_unfinished;
@@ -43,6 +44,9 @@ void lk_unfinished_forget(lk_unfinished_set *self, const lk_frame *frame);
 
 /* Notes a burst that is being closed, or forgets it if no frame is missing any more. */
 void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, int64_t now_ns);
+
+/* The connection by which another frame came for this one's place, or 0. */
+int lk_unfinished_contradicted(const lk_unfinished *self, const lk_frame *frame);
 
 /* False if the frame shows that the id is in use again, for another burst. */
 bool lk_unfinished_admits(const lk_unfinished *self, const lk_frame *frame, int64_t now_ns);

@@ -1,6 +1,5 @@
 #include "daemon/service/receiver.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <time.h>
@@ -13,6 +12,7 @@
 #include "daemon/io/store/spool.h"
 #include "daemon/io/wire.h"
 #include "daemon/service/inlet.h"
+#include "daemon/service/intake_alarms.h"
 
 /*
  * After a request to stop, reading goes on as usual until the socket has been quiet this long, so
@@ -23,16 +23,12 @@ enum { BACKLOG_QUIET_MS = 50, BACKLOG_READING_MS = 500 };
 /* The thread wakes at least this often, to show that it is alive. */
 enum { TICK_MS = 250 };
 
-/* A leader may miss a burst now and then. So many in a row mean that the cameras do not match. */
-enum { UNFOLLOWED_FOR_ALARM = 3 };
-
 struct lk_receiver {
     lk_channel_settings settings; /* as at the start */
     int number;
     lk_desk *desk;
     lk_store *store;
     lk_writer *writer;
-    lk_reporter *reporter;
     lk_board *board;
     int ended_fd;
 
@@ -40,9 +36,7 @@ struct lk_receiver {
     lk_pipeline *pipeline;
     lk_inlet inlet;
     lk_counters counters;
-    lk_log_limit refusal_limit, skip_limit, clash_limit,
-        memory_limit; /* apart, so that a flood hides no loss */
-    int unfollowed;   /* bursts in a row */
+    lk_intake_alarms alarms;
     lk_orders obeyed;
     bool holding; /* `message` and `header` are a frame that waits for room */
     lk_message message;
@@ -50,13 +44,6 @@ struct lk_receiver {
     int64_t tick_ns;
     lk_burst *rejoined; /* for which the writer waits */
 };
-
-/* Logs a loss that nobody else is told of, and raises a passing alarm. */
-static void alert(lk_receiver *self, const char *code, const lk_error *reason)
-{
-    lk_log(LK_WARNING, "%s: %s", self->settings.name, reason->text);
-    lk_reporter_alert(self->reporter, self->settings.name, code, reason->text);
-}
 
 static void refuse(lk_receiver *self, lk_error *reason, bool retry)
 {
@@ -66,15 +53,7 @@ static void refuse(lk_receiver *self, lk_error *reason, bool retry)
     json_t *event = lk_event_refused(name, frame, reason->text, retry);
     lk_socket_reply(&self->inlet.socket, &self->message.sender, event);
     json_decref(event);
-
-    if (!lk_log_allows(&self->refusal_limit, name))
-        return;
-    lk_error_prefix(reason, "refused a message%s%s", frame->burst[0] ? " of burst " : "",
-                    frame->burst);
-    if (self->settings.socket != LK_ROUTER)
-        alert(self, "refused", reason);
-    else
-        lk_log(LK_WARNING, "%s: %s", name, reason->text);
+    lk_intake_alarms_note_refusal(&self->alarms, frame, reason, self->settings.socket == LK_ROUTER);
 }
 
 static void obey(lk_receiver *self)
@@ -152,28 +131,11 @@ static bool receive(lk_receiver *self)
     return true;
 }
 
-static void watch_following(lk_receiver *self, const lk_burst *burst)
-{
-    if (lk_burst_failed_to_follow(burst))
-        self->unfollowed = LK_MIN(self->unfollowed + 1, UNFOLLOWED_FOR_ALARM);
-    else if (!burst->not_followed)
-        self->unfollowed = 0;
-    else
-        return;
-    lk_error reason;
-    lk_error_set(&reason,
-                 "it ranks for itself, as %s. To follow %s, bursts need the same length, and the "
-                 "same id or frames whose `time` is the same",
-                 burst->not_followed ? burst->not_followed : "", burst->rules.follow);
-    lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_FOLLOW,
-                    self->unfollowed == UNFOLLOWED_FOR_ALARM ? reason.text : NULL);
-}
-
 static void finish(lk_receiver *self, lk_burst *burst, const json_t *stored)
 {
     lk_counters_add_burst(&self->counters, stored);
     if (burst->rules.follow[0] && !json_object_get(stored, "repeat"))
-        watch_following(self, burst);
+        lk_intake_alarms_note_following(&self->alarms, burst);
     lk_pipeline_release(self->pipeline, burst);
 }
 
@@ -211,76 +173,24 @@ static void feed_writer(lk_receiver *self)
     }
 }
 
-static void set_gpu_alarm(lk_receiver *self, const char *fault)
-{
-    lk_error reason;
-    lk_error_set(&reason, "the CPU is standing in for the GPU: %s", fault ? fault : "");
-    lk_reporter_set(self->reporter, self->settings.name, LK_ALARM_GPU, fault ? reason.text : NULL);
-}
-
-/* Tells of frames that ZeroMQ threw away with their connection. */
-static void count_connections(lk_receiver *self)
-{
-    const lk_connections *now = &self->inlet.connections;
-    const int64_t unread = now->unread_messages - self->counters.unread_frames;
-    lk_error reason;
-    if (now->dropped > self->counters.dropped_connections &&
-        lk_log_allows(&self->skip_limit, self->settings.name)) {
-        lk_error_set(&reason,
-                     "dropped a connection, which sent a part larger than %zu MiB or broke "
-                     "ZeroMQ's protocol",
-                     (size_t)self->inlet.most_part_bytes / LK_MIB);
-        alert(self, "dropped", &reason);
-    }
-    if (unread > 0 && lk_log_allows(&self->skip_limit, self->settings.name)) {
-        lk_error_set(&reason,
-                     "lost about %" PRId64 " frames that were still unread when their sender "
-                     "closed; use tcp://, or have it wait before it closes",
-                     unread);
-        alert(self, "unread", &reason);
-    }
-    self->counters.disconnects = now->ended;
-    self->counters.dropped_connections = now->dropped;
-    self->counters.unread_frames = now->unread_messages;
-}
-
 /* Shows the counters to the main thread, and raises the alarms that they call for. */
 static void show(lk_receiver *self, int64_t now_ns)
 {
-    const lk_pipeline_stats stats = lk_pipeline_get_stats(self->pipeline);
-    const int64_t skipped = stats.skipped_bursts - self->counters.pipeline.skipped_bursts;
-    if (skipped > 0 && lk_log_allows(&self->skip_limit, self->settings.name)) {
-        lk_error reason;
-        lk_error_set(&reason, "the frame counter skipped %" PRId64 " whole bursts", skipped);
-        alert(self, "skipped", &reason);
-    }
-    if (stats.clashes > self->counters.pipeline.clashes &&
-        lk_log_allows(&self->clash_limit, self->settings.name))
-        alert(self, "senders",
-              &(lk_error){"two senders use the same ids or frame numbers, and only their "
-                          "connections tell them apart; give each its own channel or `run`"});
-    if (stats.shortages > self->counters.pipeline.shortages &&
-        lk_log_allows(&self->memory_limit, self->settings.name))
-        alert(self, "memory", stats.shortage);
-    if (!stats.fault != !self->counters.pipeline.fault)
-        set_gpu_alarm(self, stats.fault);
-    self->counters.pipeline = stats;
-    self->counters.backend = (stats.fault ? self->device.spare : self->device.backend)->ops->name;
-    self->counters.waiting = self->holding;
-    count_connections(self);
+    const lk_connections *connections = &self->inlet.connections;
+    const lk_counters before = self->counters;
+    lk_counters *now = &self->counters;
+    now->pipeline = lk_pipeline_get_stats(self->pipeline);
+    now->backend = (now->pipeline.fault ? self->device.spare : self->device.backend)->ops->name;
+    now->waiting = self->holding;
+    now->disconnects = connections->ended;
+    now->dropped_connections = connections->dropped;
+    now->unread_frames = connections->unread_messages;
+    lk_intake_alarms_compare(&self->alarms, &before, now, (size_t)self->inlet.most_part_bytes);
 
     pthread_mutex_lock(&self->desk->lock);
     self->desk->counters = self->counters;
     self->desk->alive_ns = now_ns;
     pthread_mutex_unlock(&self->desk->lock);
-}
-
-static void settle_log(lk_receiver *self, int64_t now_ns)
-{
-    lk_log_settle(&self->refusal_limit, self->settings.name, now_ns);
-    lk_log_settle(&self->skip_limit, self->settings.name, now_ns);
-    lk_log_settle(&self->clash_limit, self->settings.name, now_ns);
-    lk_log_settle(&self->memory_limit, self->settings.name, now_ns);
 }
 
 /* Does what is due. Returns when more will be. */
@@ -289,7 +199,7 @@ static int64_t tick(lk_receiver *self, int64_t now_ns)
     if (now_ns >= self->tick_ns) {
         self->tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
         lk_inlet_tend(&self->inlet, now_ns);
-        settle_log(self, now_ns);
+        lk_intake_alarms_settle(&self->alarms, now_ns);
     }
     for (lk_lead lead;
          self->settings.rules.follow[0] && lk_board_take(self->board, self->number, &lead);)
@@ -323,7 +233,7 @@ static bool sleep_until(lk_receiver *self, int64_t when_ns, bool listening)
     return ready != 0;
 }
 
-/* No burst is in its way, since each spool's is stored before the next is read. */
+/* There is always room, since each spool's burst is stored before the next spool is read. */
 static bool offer_spooled(void *context, const lk_frame *frame, lk_error *error)
 {
     lk_receiver *self = context;
@@ -351,8 +261,7 @@ static void store_spooled(lk_receiver *self, uint64_t spool)
     }
 }
 
-/* Stores the frames that a crash left in spools. One that cannot be read stays for the next start.
- */
+/* Stores the frames that a crash left in spools. An unreadable one stays for the next start. */
 static void recover_spools(lk_receiver *self)
 {
     lk_error error = {""};
@@ -364,7 +273,7 @@ static void recover_spools(lk_receiver *self)
     }
     if (error.text[0]) {
         lk_error_prefix(&error, "cannot recover the frames of a paused burst");
-        alert(self, "recovery", &error);
+        lk_intake_alarms_alert(&self->alarms, "recovery", &error);
     }
 }
 
@@ -402,7 +311,7 @@ void *lk_receiver_run(void *argument)
             backlog_ns = quiet ? 0 : backlog_ns - (lk_clock_ns() - start_ns);
     }
     show(self, INT64_MAX); /* one that has ended has not stalled */
-    settle_log(self, INT64_MAX);
+    lk_intake_alarms_settle(&self->alarms, INT64_MAX);
     eventfd_write(self->ended_fd, 1);
     return NULL;
 }
@@ -452,7 +361,7 @@ static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *e
     lk_log(LK_INFO, "%s: back end %s (%s), because %s", self->settings.name, self->counters.backend,
            device->backend->device, device->reason.text);
     if (device->gpu_failed)
-        set_gpu_alarm(self, device->reason.text);
+        lk_intake_alarms_set_gpu(&self->alarms, device->reason.text);
     return true;
 }
 
@@ -470,7 +379,8 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_
     self->desk = desk;
     self->store = &context->stores[number];
     self->writer = writer;
-    self->reporter = context->reporter;
+    self->alarms =
+        (lk_intake_alarms){.reporter = context->reporter, .channel = self->settings.name};
     self->board = context->board;
     self->ended_fd = context->ended_fd;
 

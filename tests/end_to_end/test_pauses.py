@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from checks import check_latest, check_ranking, column, indices, latest_manifest
-from harness import alarms_besides_disk, wait_until
+from harness import alarms_besides_disk, next_alarm, wait_until
 from reference import make_burst
 
 FRAMES = make_burst(12, seed=5)
@@ -95,6 +95,17 @@ def test_a_slow_camera_ends_with_the_best_frames(rig):
     assert [counters[name] for name in ("good", "bad", "missing", "stored_bursts")] == [21, 9, 0, 1]
 
 
+def test_two_slow_cameras_with_the_same_ids_raise_an_alarm(rig):
+    """Their frames never meet in an open burst."""
+    daemon = start(rig, timeout_ms=5)
+    events = daemon.subscriber()
+    cameras = [(daemon.sender(), FRAMES), (daemon.sender(), make_burst(12, seed=6))]
+    for index in range(3):
+        for sender, frames in cameras:
+            send_slowly(sender, frames, [index])
+    assert "two senders" in next_alarm(events, "senders")["reason"]
+
+
 def send_numbered(sender, numbers, **fields):
     for number in numbers:
         sender.send_frame(FRAMES[number % 12], frame=100 + number, count=12, **fields)
@@ -102,7 +113,11 @@ def send_numbered(sender, numbers, **fields):
 
 @pytest.mark.parametrize(
     ("rest", "later", "name", "missing"),
-    [(range(7, 12), "12:20", "100", 2), (range(5, 17), "12:20", "105", 0), ([5], "12:40", "105", 11)],
+    [
+        (range(7, 12), "12:20", "100", 2),
+        (range(5, 17), "12:20", "105", 0),
+        ([5], "12:40", "105", 11),
+    ],
     ids=["its rest", "a new acquisition", "much later"],
 )
 def test_running_numbers_go_on_after_a_restart_in_a_pause(rig, rest, later, name, missing):

@@ -1,0 +1,100 @@
+#include "daemon/service/intake_alarms.h"
+
+#include <inttypes.h>
+
+/* A leader may miss a burst now and then. So many in a row mean that the cameras do not match. */
+enum { UNFOLLOWED_FOR_ALARM = 3 };
+
+void lk_intake_alarms_alert(const lk_intake_alarms *self, const char *code, const lk_error *reason)
+{
+    lk_log(LK_WARNING, "%s: %s", self->channel, reason->text);
+    lk_reporter_alert(self->reporter, self->channel, code, reason->text);
+}
+
+void lk_intake_alarms_note_refusal(lk_intake_alarms *self, const lk_frame *frame, lk_error *reason,
+                                   bool answered)
+{
+    if (!lk_log_allows(&self->refusal_limit, self->channel))
+        return;
+    lk_error_prefix(reason, "refused a message%s%s", frame->burst[0] ? " of burst " : "",
+                    frame->burst);
+    if (answered)
+        lk_log(LK_WARNING, "%s: %s", self->channel, reason->text);
+    else
+        lk_intake_alarms_alert(self, "refused", reason);
+}
+
+void lk_intake_alarms_note_following(lk_intake_alarms *self, const lk_burst *burst)
+{
+    if (lk_burst_failed_to_follow(burst))
+        self->unfollowed = LK_MIN(self->unfollowed + 1, UNFOLLOWED_FOR_ALARM);
+    else if (!burst->not_followed)
+        self->unfollowed = 0;
+    else
+        return;
+    lk_error reason;
+    lk_error_set(&reason,
+                 "it ranks for itself, as %s. To follow %s, bursts need the same length, and the "
+                 "same id or frames whose `time` is the same",
+                 burst->not_followed ? burst->not_followed : "", burst->rules.follow);
+    lk_reporter_set(self->reporter, self->channel, LK_ALARM_FOLLOW,
+                    self->unfollowed == UNFOLLOWED_FOR_ALARM ? reason.text : NULL);
+}
+
+void lk_intake_alarms_set_gpu(const lk_intake_alarms *self, const char *fault)
+{
+    lk_error reason;
+    lk_error_set(&reason, "the CPU is standing in for the GPU: %s", fault ? fault : "");
+    lk_reporter_set(self->reporter, self->channel, LK_ALARM_GPU, fault ? reason.text : NULL);
+}
+
+static void compare_pipeline(lk_intake_alarms *self, const lk_pipeline_stats *before,
+                             const lk_pipeline_stats *now)
+{
+    const int64_t skipped = now->skipped_bursts - before->skipped_bursts;
+    if (skipped > 0 && lk_log_allows(&self->loss_limit, self->channel)) {
+        lk_error reason;
+        lk_error_set(&reason, "the frame counter skipped %" PRId64 " whole bursts", skipped);
+        lk_intake_alarms_alert(self, "skipped", &reason);
+    }
+    if (now->clashes > before->clashes && lk_log_allows(&self->clash_limit, self->channel))
+        lk_intake_alarms_alert(
+            self, "senders",
+            &(lk_error){"two senders use the same ids or frame numbers, and only their "
+                        "connections tell them apart; give each its own channel or `run`"});
+    if (now->shortages > before->shortages && lk_log_allows(&self->memory_limit, self->channel))
+        lk_intake_alarms_alert(self, "memory", now->shortage);
+    if (!now->fault != !before->fault)
+        lk_intake_alarms_set_gpu(self, now->fault);
+}
+
+void lk_intake_alarms_compare(lk_intake_alarms *self, const lk_counters *before,
+                              const lk_counters *now, size_t most_part_bytes)
+{
+    compare_pipeline(self, &before->pipeline, &now->pipeline);
+    const int64_t unread = now->unread_frames - before->unread_frames;
+    lk_error reason;
+    if (now->dropped_connections > before->dropped_connections &&
+        lk_log_allows(&self->loss_limit, self->channel)) {
+        lk_error_set(&reason,
+                     "dropped a connection, which sent a part larger than %zu MiB or broke "
+                     "ZeroMQ's protocol",
+                     most_part_bytes / LK_MIB);
+        lk_intake_alarms_alert(self, "dropped", &reason);
+    }
+    if (unread > 0 && lk_log_allows(&self->loss_limit, self->channel)) {
+        lk_error_set(&reason,
+                     "lost about %" PRId64 " frames that were still unread when their sender "
+                     "closed; use tcp://, or have it wait before it closes",
+                     unread);
+        lk_intake_alarms_alert(self, "unread", &reason);
+    }
+}
+
+void lk_intake_alarms_settle(lk_intake_alarms *self, int64_t now_ns)
+{
+    lk_log_settle(&self->refusal_limit, self->channel, now_ns);
+    lk_log_settle(&self->loss_limit, self->channel, now_ns);
+    lk_log_settle(&self->clash_limit, self->channel, now_ns);
+    lk_log_settle(&self->memory_limit, self->channel, now_ns);
+}
