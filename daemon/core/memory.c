@@ -76,13 +76,13 @@ static size_t mib_to_fit(const lk_burst_cost *cost, lk_memory_limit limit)
     return LK_CEIL_DIV(LK_MAX(bytes, cost->pixel_bytes + base_bytes) - base_bytes, LK_MIB);
 }
 
-static size_t post_bytes_of(lk_shape shape, unsigned stages)
+static size_t post_bytes_a_pixel(unsigned stages)
 {
     size_t bytes = 0;
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
         if (stages & 1U << stage)
             bytes += stage == LK_STACK ? STACK_BYTES : DENOISER_BYTES;
-    return bytes * shape.rows * shape.cols;
+    return bytes;
 }
 
 static lk_burst_cost cost_to_hold(const lk_frame *frame, int count, const lk_rules *rules)
@@ -113,7 +113,8 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count, con
         scored.feature_bytes = scoring.feature_bytes;
         scored.scoring_bytes = scoring.feature_bytes + scoring.plan_bytes;
         scored.shared_bytes += scoring.shared_bytes;
-        scored.post_bytes = post_bytes_of(frame->format.shape, rules->post_stages);
+        scored.post_pixels = (size_t)frame->format.shape.rows * frame->format.shape.cols;
+        scored.post_bytes = scored.post_pixels * post_bytes_a_pixel(rules->post_stages);
         whole = scored;
         whole.shared_bytes += (size_t)shape.rows * shape.cols * SELF_CALIBRATION_BYTES;
     }
@@ -148,17 +149,17 @@ bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
 /* With the peers' queues, and what the post-stages keep. */
 static size_t bytes_in_use(const lk_memory *self, const lk_burst_cost *sum)
 {
-    return bytes_in_all(sum, self->limit, self->peers) + self->post_bytes[0] + self->post_bytes[1];
+    return bytes_in_all(sum, self->limit, self->peers) + self->post_bytes;
 }
 
-bool lk_memory_check_queue(const lk_memory *self, const lk_burst_cost *cost, lk_error *error)
+bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_error *error)
 {
     if (!self->limit.bytes || bytes_in_use(self, cost) <= total_bytes(self->limit))
         return true;
     const size_t counted_bytes = bytes_in_all(cost, self->limit, 1) + cost->post_bytes;
     const size_t more_bytes = bytes_in_use(self, cost) - counted_bytes;
     return lk_fail(error, "memory_mib has no room for %sa frame from %d sender%s; set it to %zu",
-                   self->post_bytes[0] ? "the post-stages and " : "", self->peers,
+                   self->post_bytes ? "the post-stages and " : "", self->peers,
                    self->peers == 1 ? "" : "s", cost->wanted_mib + LK_CEIL_DIV(more_bytes, LK_MIB));
 }
 
@@ -242,12 +243,16 @@ static void trim(lk_memory *self, lk_burst_cost sum)
 }
 
 /* The post-stages keep their memory from burst to burst, for two frame sizes. */
-static void note_post_bytes(lk_memory *self, size_t bytes)
+static void note_post_bytes(lk_memory *self, const lk_burst_cost *cost)
 {
-    if (bytes == 0 || bytes == self->post_bytes[0])
+    if (cost->post_pixels == 0)
         return;
-    self->post_bytes[1] = self->post_bytes[0];
-    self->post_bytes[0] = bytes;
+    if (cost->post_pixels != self->post_pixels[0]) {
+        self->post_pixels[1] = self->post_pixels[0];
+        self->post_pixels[0] = cost->post_pixels;
+    }
+    self->post_bytes =
+        cost->post_bytes / cost->post_pixels * (self->post_pixels[0] + self->post_pixels[1]);
 }
 
 /*
@@ -276,7 +281,7 @@ static void resize_pinned_arena(lk_memory *self, const lk_burst_cost *cost)
 void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost)
 {
     if (self->limit.bytes)
-        note_post_bytes(self, cost->post_bytes);
+        note_post_bytes(self, cost);
     if (self->limit.bytes && self->has_gpu && self->count == 0)
         resize_pinned_arena(self, cost);
     const lk_burst_cost sum = add_leases(self, *cost);

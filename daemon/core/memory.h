@@ -20,6 +20,7 @@ typedef struct lk_burst_cost {
     size_t scoring_bytes, feature_bytes; /* until it is ranked; the first has the second */
     size_t shared_bytes; /* that one burst uses at a time, so only the largest counts */
     size_t post_bytes;   /* that the post-stages take for frames of its size, and then keep */
+    size_t post_pixels;  /* of such a frame; 0 if no post-stage could get the burst */
     size_t frame_bytes;
 
     /* What it must do without, if it is to fit at all. */
@@ -61,7 +62,8 @@ typedef struct lk_memory {
         lk_burst_cost cost;
     } leases[LK_ARENA_BLOCKS];
     size_t kept_scoring_bytes, kept_shared_bytes; /* the most since the judge was last trimmed */
-    size_t post_bytes[2]; /* for the latest frame size, and the one before */
+    size_t post_pixels[2];                        /* of the latest frame size, and the one before */
+    size_t post_bytes;                            /* for those two */
 } lk_memory;
 
 /* `backend` is the judge's first. Free the judge before lk_memory_close, even if this fails. */
@@ -73,7 +75,7 @@ void lk_memory_close(lk_memory *self);
  * For a burst that has its block. Fails if even it alone leaves no room for the peers' queues and
  * the post-stages, neither of which can be held back.
  */
-bool lk_memory_check_queue(const lk_memory *self, const lk_burst_cost *cost, lk_error *error);
+bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_error *error);
 
 /* The block for a burst's pixels, or NULL if other bursts leave it no room. */
 void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost);

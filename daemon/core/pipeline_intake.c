@@ -244,7 +244,7 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
     void *pixels = lk_memory_take(&self->memory, &cost);
     if (!pixels)
         return make_room(self, frame, reason);
-    self->stats.shortages += !lk_memory_check_queue(&self->memory, &cost, &self->shortage) ||
+    self->stats.shortages += !lk_memory_check_total(&self->memory, &cost, &self->shortage) ||
                              !lk_burst_cost_check(&cost, &self->shortage);
     *burst = lk_pipeline_open_in(self, pixels, &first, count);
     if (*burst)

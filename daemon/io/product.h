@@ -5,8 +5,7 @@
 
 #include "kernels/post/ops.h"
 
-/* Whether a product with these cards was made with the stage's settings. If not, says how it was.
- */
+/* Whether a product with these cards was made with the stage's settings, or else with which. */
 bool lk_product_check_settings(const json_t *cards, lk_stage stage, const lk_post_recipe *recipe,
                                lk_error *error);
 

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "daemon/io/area_detector.h"
 #include "daemon/io/clock.h"
@@ -229,20 +228,32 @@ bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixe
            read_time_and_cards(self, broken_cards, error);
 }
 
-void lk_header_convert(const lk_header *self, void *to, const void *from)
+/* Inlined, so that each size gets a loop of its own. */
+static inline void swap_each(char *pixels, size_t bytes, size_t pixel_bytes)
 {
-    const lk_format format = self->frame.format;
-    const size_t count = (size_t)format.shape.rows * format.shape.cols;
-    const size_t pixel_bytes = lk_pixel_bytes(format.type);
-    if (self->conversion == LK_WIDEN_INT8)
-        for (size_t i = 0; i < count;
-             i++) /* NOLINTNEXTLINE(*-char-*,cert-str34-c): they are numbers */
-            ((int16_t *)to)[i] = ((const int8_t *)from)[i];
-    else if (pixel_bytes == 2)
-        swab(from, to, (ssize_t)(2 * count));
-    else /* in a pixel of 4 or 8 bytes, flipping an offset's low bits reverses the order */
-        for (size_t i = 0; i < count * pixel_bytes; i++)
-            ((char *)to)[i] = ((const char *)from)[i ^ (pixel_bytes - 1)];
+    for (char *pixel = pixels; pixel < pixels + bytes; pixel += pixel_bytes) {
+        uint64_t word = 0;
+        memcpy(&word, pixel, pixel_bytes);
+        word = __builtin_bswap64(word) >> 8 * (sizeof word - pixel_bytes);
+        memcpy(pixel, &word, pixel_bytes);
+    }
+}
+
+void lk_wire_swap_bytes(void *pixels, lk_format format)
+{
+    const size_t bytes = lk_format_bytes(format);
+    if (lk_pixel_bytes(format.type) == 2)
+        swap_each(pixels, bytes, 2);
+    else if (lk_pixel_bytes(format.type) == 4)
+        swap_each(pixels, bytes, 4);
+    else
+        swap_each(pixels, bytes, 8);
+}
+
+void lk_wire_widen_int8(int16_t *to, const int8_t *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = from[i]; /* NOLINT(*-char-*,cert-str34-c): they are numbers */
 }
 
 void lk_header_clear(lk_header *self)

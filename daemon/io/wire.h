@@ -27,5 +27,6 @@ bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixe
                      lk_error *error);
 void lk_header_clear(lk_header *self);
 
-/* For a header that has a conversion. `to` has the size of its frame's format, and is aligned. */
-void lk_header_convert(const lk_header *self, void *to, const void *from);
+/* The two conversions. The first works in place, on pixels that need not be aligned. */
+void lk_wire_swap_bytes(void *pixels, lk_format format);
+void lk_wire_widen_int8(int16_t *to, const int8_t *from, size_t count);

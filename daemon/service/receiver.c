@@ -78,9 +78,14 @@ static void drop_message(lk_receiver *self)
 static bool convert_pixels(lk_receiver *self, lk_error *reason)
 {
     zmq_msg_t converted, *sent = &self->message.parts[1];
-    if (zmq_msg_init_size(&converted, lk_format_bytes(self->header.frame.format)) != 0)
+    const lk_format format = self->header.frame.format;
+    if (self->header.conversion == LK_SWAP_BYTES) {
+        lk_wire_swap_bytes(zmq_msg_data(sent), format);
+        return true;
+    }
+    if (zmq_msg_init_size(&converted, lk_format_bytes(format)) != 0)
         return lk_fail_memory(reason);
-    lk_header_convert(&self->header, zmq_msg_data(&converted), zmq_msg_data(sent));
+    lk_wire_widen_int8(zmq_msg_data(&converted), zmq_msg_data(sent), zmq_msg_size(sent));
     zmq_msg_move(sent, &converted);
     return true;
 }

@@ -66,11 +66,37 @@ static void each_peer_takes_room_from_a_second_burst_but_none_from_the_first(voi
     memory->peers = 200;
     const void *first = take(memory, reference, 100);
     assert_non_null(first);
-    assert_false(lk_memory_check_queue(memory, lk_memory_cost(memory, first), &(lk_error){""}));
+    assert_false(lk_memory_check_total(memory, lk_memory_cost(memory, first), &(lk_error){""}));
     lk_memory_end_scoring(memory, first);
     assert_null(take(memory, reference, 100));
     memory->peers = 1;
     assert_non_null(take(memory, reference, 100));
+    close_memory(memory);
+}
+
+static void post_stages_keep_room_for_two_frame_sizes_while_they_are_on(void **state)
+{
+    (void)state;
+    lk_memory *memory = open_memory(2600);
+    const size_t both = 2160 * 2560 + 480 * 640;
+    const struct {
+        lk_format format;
+        unsigned stages;
+        size_t bytes;
+    } bursts[] = {
+        {reference, 1U << LK_STACK, 76UL * 2160 * 2560},
+        {video, 1U << LK_STACK, 76 * both},
+        {video, 1U << LK_STACK | 1U << LK_WAVELET, (76 + 48) * both},
+        {reference, 0, 0},
+    };
+    for (int i = 0; i < LK_LENGTH(bursts); i++) {
+        lk_burst_cost cost;
+        assert_true(lk_burst_cost_of(&cost, &(lk_frame){.format = bursts[i].format}, 2,
+                                     &(lk_rules){.post_stages = bursts[i].stages}, memory->limit,
+                                     &(lk_error){""}));
+        assert_non_null(lk_memory_take(memory, &cost));
+        assert_int_equal(memory->post_bytes, bursts[i].bytes);
+    }
     close_memory(memory);
 }
 
@@ -80,6 +106,7 @@ int main(void)
         cmocka_unit_test(by_default_three_reference_bursts_fit),
         cmocka_unit_test(by_default_bursts_beyond_the_total_are_scored_one_at_a_time),
         cmocka_unit_test(each_peer_takes_room_from_a_second_burst_but_none_from_the_first),
+        cmocka_unit_test(post_stages_keep_room_for_two_frame_sizes_while_they_are_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

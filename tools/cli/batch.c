@@ -45,7 +45,6 @@ static bool open_reel(const lk_device *device, void *context, lk_error *error)
     const lk_reel_options options = {.inputs = self->inputs,
                                      .judge = {.backend = device->backend, .spare = device->spare},
                                      .rules = &settings->rules,
-
                                      .memory = self->memory,
                                      .keeps_pixels = !self->steps.needs_no_pixels};
     size_t bytes = 1;

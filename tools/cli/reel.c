@@ -128,8 +128,7 @@ static bool bring(void *context, int index, lk_error *error)
     return false;
 }
 
-/* No header told of a mosaic that only its pixels show, so the arena may lack room for its cells.
- */
+/* The arena was sized from headers, so it may lack room for a mosaic that only pixels show. */
 static bool make_room_for_cells(lk_reel *self, lk_frame *first, lk_error *error)
 {
     lk_mosaic_detect_within(first, first->count, self->options.rules, self->options.memory);
@@ -147,8 +146,7 @@ static bool make_room_for_cells(lk_reel *self, lk_frame *first, lk_error *error)
     return true;
 }
 
-/* Unlike a camera's, a file's frames can wait for more memory, so none is stored unranked for it.
- */
+/* A file can be read again with more memory, so its frames are never stored unranked. */
 static bool make_room_to_score(lk_reel *self, const lk_frame *first, lk_error *error)
 {
     lk_burst_cost cost;

@@ -5,6 +5,5 @@
 
 #include "kernels/error.h"
 
-/* `wanted` is what a new manifest would have as its `settings`. Says what differs, and what to do.
- */
+/* `wanted` is a new manifest's `settings`. The error says what differs, and what to do. */
 bool lk_check_same_settings(const json_t *manifest, const json_t *wanted, lk_error *error);
