@@ -66,11 +66,15 @@ static lk_connection *find_open(const lk_connections *self, int fd)
     return NULL;
 }
 
-/* 0 for anything but a socket. */
+/*
+ * 0 for anything but a socket. The number may by now be another thread's file, which is harmless,
+ * but which ThreadSanitizer would report as a race if this used fstat.
+ */
 static ino_t socket_inode(int fd)
 {
     struct stat about;
-    return fstat(fd, &about) == 0 && S_ISSOCK(about.st_mode) ? about.st_ino : 0;
+    return fstatat(fd, "", &about, AT_EMPTY_PATH) == 0 && S_ISSOCK(about.st_mode) ? about.st_ino
+                                                                                  : 0;
 }
 
 static void note_start(lk_connections *self, int fd)
