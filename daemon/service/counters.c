@@ -2,11 +2,7 @@
 
 #include "daemon/io/text.h"
 
-/*
- * A burst that is ranked again adds what it has more of. Only `missing` may fall, so that the
- * others can be exported as counters, and not below 0, since the earlier ranking may predate this
- * process.
- */
+/* None goes below 0, since the ranking that is replaced may predate this process. */
 static void add_verdicts(lk_counters *self, const json_t *event)
 {
     const json_t *now = json_object_get(event, "counts"),
@@ -14,8 +10,9 @@ static void add_verdicts(lk_counters *self, const json_t *event)
     for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++) {
         const char *name = lk_verdict_names[verdict];
         const int64_t change = lk_json_integer_at(now, name) - lk_json_integer_at(before, name);
-        if (change > 0 || verdict == LK_MISSING)
-            self->verdicts[verdict] = LK_MAX(self->verdicts[verdict] + change, 0);
+        self->verdicts[verdict] = LK_MAX(self->verdicts[verdict] + change, 0);
+        if (self->verdicts[verdict] > self->shown_verdicts[verdict] || verdict == LK_MISSING)
+            self->shown_verdicts[verdict] = self->verdicts[verdict];
     }
 }
 
@@ -65,6 +62,6 @@ json_t *lk_counters_to_json(const lk_counters *self, const char *channel)
     for (int i = 0; i < LK_LENGTH(numbers); i++)
         json_object_set_new(json, numbers[i].name, json_integer(numbers[i].value));
     for (int i = 0; i < LK_VERDICTS; i++)
-        json_object_set_new(json, lk_verdict_names[i], json_integer(self->verdicts[i]));
+        json_object_set_new(json, lk_verdict_names[i], json_integer(self->shown_verdicts[i]));
     return json;
 }

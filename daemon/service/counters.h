@@ -12,6 +12,8 @@ typedef struct lk_counters {
     int64_t refused, deferred; /* messages: for good, and with `retry` */
     int64_t stored_bursts, repeated_bursts, unstored_bursts;
     int64_t verdicts[LK_VERDICTS]; /* by each burst's latest ranking */
+    /* The highest that those have been, since a counter must not fall; but `missing` as it is. */
+    int64_t shown_verdicts[LK_VERDICTS];
     int64_t late_frames, recovered_files, deleted_frames;
     int64_t disconnects, dropped_connections, unread_frames; /* see lk_connections */
 } lk_counters;

@@ -95,6 +95,18 @@ def test_a_slow_camera_ends_with_the_best_frames(rig):
     assert [counters[name] for name in ("good", "bad", "missing", "stored_bursts")] == [21, 9, 0, 1]
 
 
+def test_a_ranking_that_keeps_fewer_is_not_counted_twice(rig):
+    daemon = start(rig, keep=0.5)
+    sender = daemon.sender()
+    sender.store(FRAMES, range(6), burst="b")
+    daemon.ask("set", settings={"keep": 0.25})
+    sender.store(FRAMES, range(6, 12), burst="b")
+    sender.store(FRAMES, burst="later")
+    sender.store(FRAMES, burst="last")
+    wait_until(lambda: daemon.status()["channels"][0]["stored_bursts"] == 3, "the counters")
+    assert [daemon.status()["channels"][0][name] for name in ("good", "bad")] == [9, 27]
+
+
 def test_two_slow_cameras_with_the_same_ids_raise_an_alarm(rig):
     """Their frames never meet in an open burst."""
     daemon = start(rig, timeout_ms=5)
