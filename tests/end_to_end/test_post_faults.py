@@ -104,6 +104,17 @@ def test_the_backlog_waits_for_room_and_outlasts_stops_and_kills(rig):
     assert pixels_in(daemon.root) == pixels_in(steady.root)
 
 
+def test_a_stage_that_is_behind_does_a_burst_once_for_all_its_rankings(rig):
+    daemon = held_back(rig, ["wavelet"], timeout_ms=100)
+    sender = daemon.sender()
+    for part in ([0], [1], range(2, len(FRAMES))):
+        event = sender.store(FRAMES, part, burst="b")
+    let_go(daemon)
+    wait_until_done(daemon)
+    assert stage_status(daemon)["wavelet"]["frames"] == event["counts"]["good"]
+    rig.lucky("verify", daemon.root)
+
+
 def test_a_stage_that_is_turned_off_keeps_its_backlog(rig):
     daemon = held_back(rig, PAIR)
     daemon.sender().store(FRAMES, burst="b")

@@ -86,6 +86,21 @@ static bool is_sound(const json_t *manifest, const char *name)
            lk_event_format(manifest, &(lk_format){0}) && lk_event_has_good_frames(manifest);
 }
 
+/*
+ * A pass over an earlier ranking may have gone on after that was replaced. Each ranking leaves a
+ * debt, so several in a row may find the same manifest, and only the first must start afresh.
+ */
+static void remove_earlier_products(lk_lane *self, const json_t *manifest)
+{
+    const lk_address *address = &self->debt.address;
+    if (self->cleared_rankings == self->rankings && lk_address_equal(&self->cleared, address))
+        return;
+    lk_products_remove(&self->layout, self->order.stage, address,
+                       (int)json_array_size(json_object_get(manifest, "frames")));
+    self->cleared = *address;
+    self->cleared_rankings = self->rankings;
+}
+
 /* Opens a pass for the debt, unless there is nothing to work from. */
 static bool take_up(lk_lane *self, lk_error *loss, lk_error *error)
 {
@@ -101,9 +116,8 @@ static bool take_up(lk_lane *self, lk_error *loss, lk_error *error)
     }
     order.manifest = latest.earlier;
     self->rankings = lk_event_rankings(order.manifest);
-    if (self->rankings > 1) /* a pass over the earlier ranking may have gone on after that ended */
-        lk_products_remove(&self->layout, order.stage, &order.address,
-                           (int)json_array_size(json_object_get(order.manifest, "frames")));
+    if (self->rankings > 1)
+        remove_earlier_products(self, order.manifest);
 
     bool ok = true;
     if (is_sound(order.manifest, name))

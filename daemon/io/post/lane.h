@@ -17,7 +17,9 @@ typedef struct lk_lane {
     int64_t root_changes;            /* the store's, when the cursors were last started */
     lk_backlog_cursor fresh, failed; /* the second goes round and round behind the first */
     lk_debt debt;
-    int rankings; /* of the burst in hand, when it was taken up */
+    int rankings;       /* of the burst in hand, when it was taken up */
+    lk_address cleared; /* the latest burst whose products of earlier rankings were removed */
+    int cleared_rankings;
     lk_pass *pass;
     bool retrying;
 

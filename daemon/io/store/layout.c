@@ -111,6 +111,11 @@ lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_ca
                       lk_cause_names[cause]);
 }
 
+bool lk_address_equal(const lk_address *a, const lk_address *b)
+{
+    return strcmp(a->day, b->day) == 0 && strcmp(a->name, b->name) == 0;
+}
+
 void lk_address_set_name(lk_address *self, const char *id, int generation)
 {
     snprintf(self->name, sizeof self->name, "%s", id);

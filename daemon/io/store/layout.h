@@ -38,6 +38,8 @@ typedef struct lk_address {
     char name[LK_NAME_SIZE]; /* its id, then ~2, ~3... if that was taken */
 } lk_address;
 
+bool lk_address_equal(const lk_address *a, const lk_address *b);
+
 /* Why stored frames are deleted. */
 typedef enum lk_cause { LK_FOR_AGE, LK_FOR_SPACE, LK_CAUSES } lk_cause;
 

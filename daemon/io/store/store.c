@@ -308,11 +308,10 @@ static bool commit(attempt *self, lk_error *error)
 /* It is no repeat to the caller if its own last try stored it, and then failed. */
 static bool report_earlier(attempt *self, lk_error *error)
 {
-    const lk_address *found = &self->placement.address, *unreported = &self->store->unreported;
     self->event = json_incref(self->placement.earlier);
     if (!check_in_place(self, error))
         return false;
-    if (strcmp(found->day, unreported->day) == 0 && strcmp(found->name, unreported->name) == 0)
+    if (lk_address_equal(&self->placement.address, &self->store->unreported))
         return true;
     return json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error);
 }
