@@ -173,13 +173,13 @@ lk_frame lk_burst_latest(const lk_burst *self)
     return lk_burst_get(self, self->received ? self->arrivals[self->received - 1] : 0);
 }
 
-/* The latest time if `sign` is 1, and the earliest if it is -1. */
-static const char *extreme_time(const lk_burst *self, int sign)
+/* The latest of the frames' times, or else the earliest. */
+static const char *extreme_time(const lk_burst *self, bool latest)
 {
     const char *found = NULL;
     for (int i = 0; i < self->count; i++) {
         const char *time = self->slots[i].time;
-        if (time[0] && (!found || sign * strcmp(time, found) > 0))
+        if (time[0] && (!found || (strcmp(time, found) > 0) == latest))
             found = time;
     }
     return found;
@@ -187,12 +187,12 @@ static const char *extreme_time(const lk_burst *self, int sign)
 
 const char *lk_burst_time(const lk_burst *self)
 {
-    return extreme_time(self, -1);
+    return extreme_time(self, false);
 }
 
 const char *lk_burst_end_time(const lk_burst *self)
 {
-    return extreme_time(self, 1);
+    return extreme_time(self, true);
 }
 
 static bool same_sender(const lk_sender *a, const lk_sender *b)

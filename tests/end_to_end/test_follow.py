@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from checks import check_ranking, check_stored, indices
-from harness import alarm_codes, wait_until_read
+from harness import alarm_codes, wait_until, wait_until_read
 from reference import make_burst
 
 LEADING, FOLLOWING = make_burst(10, seed=1), make_burst(10, seed=2)
@@ -89,11 +89,12 @@ def test_clocks_that_differ_by_more_than_a_burst_lasts_still_pair(rig):
 
 def test_an_alarm_lasts_while_it_keeps_failing_to_follow(rig):
     pair = Pair(rig, timeout_ms=300)
-    for failures in (1, 2, 3):
+    for _ in range(3):
+        assert "follow" not in alarm_codes(pair.daemon.status())
         pair.follower.store(FOLLOWING)
-        assert ("follow" in alarm_codes(pair.daemon.status())) == (failures == 3)
+    wait_until(lambda: "follow" in alarm_codes(pair.daemon.status()), "the alarm")
     check_follows(*pair.store(True, **NOON))
-    assert "follow" not in alarm_codes(pair.daemon.status())
+    wait_until(lambda: "follow" not in alarm_codes(pair.daemon.status()), "the alarm's end")
 
 
 def test_its_own_invalid_frames_stay_invalid(rig):

@@ -5,12 +5,15 @@
 static const lk_rules rules = {.recipe.metric = LK_CLARITY};
 static const lk_format reference = {{2160, 2560}, LK_UINT16}, video = {{480, 640}, LK_UINT8};
 
+static lk_backend *backend; /* of the memory that is open */
+
 /* No page of these arenas is touched. */
 static lk_memory *open_memory(size_t mib)
 {
     lk_error error;
     lk_memory *self = test_malloc(sizeof *self);
-    const lk_judge_options options = {.backend = open_cpu_backend()};
+    backend = open_cpu_backend();
+    const lk_judge_options options = {.backend = backend};
     const lk_memory_limit limit = {mib * LK_MIB, .threads = 2, .has_socket = true};
     assert_ok(lk_memory_open(self, limit, options.backend, lk_judge_new(&options, &error), &error),
               &error);
@@ -19,7 +22,6 @@ static lk_memory *open_memory(size_t mib)
 
 static void close_memory(lk_memory *self)
 {
-    lk_backend *backend = self->arena.backend;
     lk_judge_free(self->judge);
     lk_memory_close(self);
     lk_backend_close(backend);
