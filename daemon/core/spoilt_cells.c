@@ -200,12 +200,10 @@ bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motio
     if (looks->count < 2 * PERIOD_FRAMES)
         return false;
     take_extremes(looks, &bright, &quiet);
-    const bool is_bright = lk_has_bright_flare(looks);
-    if (!is_bright && !has_risen(&bright, &quiet))
+    if (!has_risen(&bright, &quiet))
         return false;
 
-    /* Motion brings a cell only what lay near it, or the lit level at a limb. A bright flare is
-     * sought in sunspots too. */
+    /* Motion brings a cell only what lay near it, or the lit level at a limb. */
     const int reach = (int)fmin(1 + 2 * motion_pixels / cell_side(grid), LK_GRID);
     bright = filter(&bright, grid, 1, false);
     quiet = filter(&quiet, grid, 1, false);
@@ -213,8 +211,7 @@ bool lk_add_brightenings(lk_cell_mask *mask, const lk_looks *looks, double motio
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++) {
             const float excess = fmaxf(quiet.at[y][x] - 1, 0);
-            const float usual = is_bright ? quiet.at[y][x] : 1 + excess;
-            rise.at[y][x] = fmaxf(bright.at[y][x] - usual - excess * seeing_swing, 0);
+            rise.at[y][x] = fmaxf(bright.at[y][x] - 1 - excess * (1 + seeing_swing), 0);
         }
     const cell_map around = filter(&rise, grid, SURROUND, false);
     for (int y = 0; y < grid.down; y++)
