@@ -18,10 +18,11 @@ static void take_signs(int8_t *signs, int side, const float *frame, lk_shape sha
     }
 }
 
-static int agreement(const int8_t *patch, const int8_t *area)
+/* Over the rows of the patch from `first` up to `end`. */
+static int agreement(const int8_t *patch, const int8_t *area, int first, int end)
 {
     int sum = 0;
-    for (int y = 0; y < PATCH_PX; y++)
+    for (int y = first; y < end; y++)
         for (int x = 0; x < PATCH_PX; x++)
             sum += patch[y * PATCH_PX + x] * area[y * AREA_PX + x];
     return sum;
@@ -36,9 +37,14 @@ lk_shift lk_best_match(lk_frame_part part, const float *partner)
     take_signs(area, AREA_PX, partner, part.shape, top - REACH_PX, left - REACH_PX);
     lk_shift best = {0};
     int most = 0;
+    const int rows = part.shape.rows, across = LK_MIN(REACH_PX, part.shape.cols);
     for (int y = 0; y <= 2 * REACH_PX; y++) {
-        for (int x = 0; x <= 2 * REACH_PX; x++) {
-            const int sum = agreement(patch, area + y * AREA_PX + x);
+        /* Only rows that lie in both frames can agree. */
+        const int moved_top = top + y - REACH_PX;
+        const int first = LK_MAX(-LK_MIN(top, moved_top), 0);
+        const int end = LK_MIN(rows - LK_MAX(top, moved_top), PATCH_PX);
+        for (int x = REACH_PX - across; x <= REACH_PX + across; x++) {
+            const int sum = agreement(patch, area + y * AREA_PX + x, first, end);
             if (sum > most) {
                 most = sum;
                 best = (lk_shift){y - REACH_PX, x - REACH_PX};
