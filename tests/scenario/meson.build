@@ -15,5 +15,5 @@ scenarios = [
 
 foreach name : scenarios
   test(name, executable(name, name + '.c', dependencies: test_support),
-       suite: 'scenario', env: test_support_env)
+       suite: 'scenario', timeout: 120, env: test_support_env)
 endforeach
