@@ -56,6 +56,7 @@ class Sample:
     fps: float
     worked: Counter[str]  # frames that went through each stage while this burst arrived
     worked_last: int  # of all those, in its last span
+    stacking: bool  # at its end. The stack counts no frames while it learns the sensor
     busy: float  # the share of that time that the stages spent working
 
 
@@ -101,6 +102,7 @@ class Bench:
             burst.add(self.frames[index % DISTINCT_FRAMES])
         event = next(self.ranked)
         end, (frames, busy_s) = time.perf_counter(), self.progress()
+        stack = self.control.status()["channels"][0]["post"].get("stack", {})
         burst.wait()
         return Sample(
             latency_ms=1000 * (end - sent),
@@ -108,6 +110,7 @@ class Bench:
             fps=(count - 1) / (sent - start),
             worked=frames - first_frames,
             worked_last=(frames - span_frames).total(),
+            stacking=stack.get("state") == "working",
             busy=(busy_s - first_busy_s) / (end - start),
         )
 
@@ -170,7 +173,7 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
     flaws = [f"alarm {alarm['code']}: {alarm['reason']}" for alarm in status["alarms"]]
     if any(each.backend != options.backend for each in without + with_all):
         flaws.append(f"a burst was not scored on {options.backend}")
-    if not all(each.worked_last for each in with_all):
+    if not all(each.worked_last or each.stacking for each in with_all):
         flaws.append("the stages were not seen at work at the end of every burst")
     if not all(any(each.worked[stage] for each in with_all) for stage in STAGES):
         flaws.append("not every stage was at work while bursts arrived")
