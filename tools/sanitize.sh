@@ -13,6 +13,10 @@ address)
     tests+=" and not test_accuracy and not test_simulated_physics and not arithmetic"
     tests+=" and not test_package.py and not test_install.py and not test_manual.py"
     tests+=" and not test_monitor_page.py and not test_a_disk_on_dark_sky"
+    # These mostly judge numbers. The few that stay reach the tracker and each self-calibration.
+    tests+=" and not test_clarity.py and not test_simulate.py and not test_hot_and_dead_pixels_stay"
+    tests+=" and (not test_real_scenes.py or test_whatever_moves or test_nor_are"
+    tests+=" or test_nor_is_their_photon_noise or test_nor_does_one_in_the_middle)"
     ;;
 thread)
     sanitizers=thread
@@ -49,7 +53,7 @@ c_tests=(meson test -C "$LUCKYD_BUILD" --print-errorlogs -t 3 --no-suite arithme
 if [ "$1" = thread ]; then
     # GCC's ThreadSanitizer cannot start under the wide address randomisation of newer kernels.
     setarch -R true 2>/dev/null && fixed=(setarch -R) || fixed=()
-    "${fixed[@]}" "${c_tests[@]}" --no-suite conformance || status=1
+    "${fixed[@]}" "${c_tests[@]}" --no-suite conformance --no-suite denoising || status=1
     export -f end_to_end
     repo=$repo "${fixed[@]}" bash -c 'end_to_end "$@"' - -k "$tests" || status=1
 else

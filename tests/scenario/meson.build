@@ -13,7 +13,11 @@ scenarios = [
   'waiting_for_room',
 ]
 
+# These denoise on one thread, which ThreadSanitizer slows a hundredfold for nothing.
+denoising = ['moved_folders', 'running_behind']
+
 foreach name : scenarios
   test(name, executable(name, name + '.c', dependencies: test_support),
-       suite: 'scenario', timeout: 120, env: test_support_env)
+       suite: name in denoising ? ['scenario', 'denoising'] : 'scenario',
+       timeout: 120, env: test_support_env)
 endforeach
