@@ -1,9 +1,9 @@
 #include <getopt.h>
 #include <stdlib.h>
 
-#include "daemon/io/device.h"
-#include "daemon/io/log.h"
+#include "daemon/device/device.h"
 #include "daemon/service/daemon.h"
+#include "daemon/util/log.h"
 
 enum { EXIT_USAGE = 2 };
 

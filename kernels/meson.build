@@ -1,7 +1,7 @@
 # What both back ends compile. The CUDA module links its own copy, so it needs no symbol of ours.
 kernels_shared_sources = files(
-  'error.c',
-  'image.c',
+  'base/error.c',
+  'base/image.c',
   'metric/clarity/combine.c',
   'metric/clarity/layout.c',
   'metric/clarity/prepare.c',
@@ -13,16 +13,15 @@ vector_args = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
 
 kernels_deps = [libm, threads, dependency('fftw3f'), dependency('dl')]
 kernels_sources = files(
-  'backend.c',
-  'calibration.c',
-  'guard.c',
-  'metric.c',
-  'scorer.c',
-  'scoring_memory.c',
+  'backend_loader.c',
+  'base/calibration.c',
+  'metric/plan.c',
+  'metric/scorer.c',
+  'metric/scoring_memory.c',
   'cpu/backend.c',
   'cpu/median.c',
   'cpu/planner.c',
-  'cpu/workers.c',
+  'cpu/thread_pool.c',
   'metric/clarity/cpu.c',
   'metric/clarity/cpu_model.c',
   'metric/clarity/cpu_plan.c',
@@ -30,7 +29,7 @@ kernels_sources = files(
   'metric/gradient/cpu.c',
   'metric/mfgs/cpu.c',
   'metric/spectral_ratio/cpu.c',
-  'survey/cpu.c',
+  'screen/cpu.c',
 )
 cuda_sources = {
   'backend': files('cuda/backend.cu'),
@@ -43,7 +42,7 @@ cuda_sources = {
   'mfgs': files('metric/mfgs/cuda.cu'),
   'gradient': files('metric/gradient/cuda.cu'),
   'spectral_ratio': files('metric/spectral_ratio/cuda.cu'),
-  'survey': files('survey/cuda.cu'),
+  'frame_stats': files('screen/cuda.cu'),
 }
 subdir('post')
 

@@ -12,7 +12,7 @@ conformance = executable('conformance-test',
   'conformance/reference.c',
   'conformance/room.c',
   'conformance/sample.c',
-  'conformance/survey.c',
+  'conformance/frame_stats.c',
   'conformance/trial.c',
   'conformance/variants.c',
   'conformance/post/ksvd.c',
@@ -24,7 +24,7 @@ conformance = executable('conformance-test',
   'conformance/post/stack.c',
   'conformance/post/wavelet.c',
   dependencies: kernels)
-foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'survey',
+foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'frame_stats',
                  'noise', 'wavelet', 'perona_malik', 'ksvd', 'safeguard', 'stack']
   test(suite, conformance, suite: 'conformance', verbose: true, timeout: 600,
        args: [suite, get_option('b_sanitize') == 'none' ? [] : '--quick'])

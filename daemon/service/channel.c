@@ -5,9 +5,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "daemon/io/clock.h"
-#include "daemon/io/log.h"
 #include "daemon/service/receiver.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/log.h"
 
 struct lk_channel {
     const lk_channel_settings *settings;
@@ -31,8 +31,8 @@ lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_er
     self->store = &context->stores[number];
     lk_desk *desk = &self->desk;
     pthread_mutex_init(&desk->lock, NULL);
-    desk->orders = (lk_orders){.rules = self->settings->rules, .keep_all_until_ns = INT64_MIN};
-    lk_calibration_hold(desk->orders.rules.recipe.calibration);
+    desk->orders = (lk_orders){.params = self->settings->params, .keep_all_until_ns = INT64_MIN};
+    lk_calibration_hold(desk->orders.params.scoring.calibration);
     desk->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
     if ((desk->wake_fd >= 0 || lk_fail_errno(error, "cannot make an eventfd")) &&
@@ -70,12 +70,12 @@ static void send_orders(lk_channel *self)
     eventfd_write(self->desk.wake_fd, 1);
 }
 
-void lk_channel_set_rules(lk_channel *self, const lk_rules *rules)
+void lk_channel_set_params(lk_channel *self, const lk_channel_params *params)
 {
     pthread_mutex_lock(&self->desk.lock);
-    lk_calibration_hold(rules->recipe.calibration);
-    lk_calibration_drop(self->desk.orders.rules.recipe.calibration);
-    self->desk.orders.rules = *rules;
+    lk_calibration_hold(params->scoring.calibration);
+    lk_calibration_drop(self->desk.orders.params.scoring.calibration);
+    self->desk.orders.params = *params;
     send_orders(self);
 }
 
@@ -105,7 +105,7 @@ bool lk_channel_close(lk_channel *self)
     const bool all_stored = self->desk.counters.unstored_bursts == 0;
     lk_writer_stop(self->writer);
     lk_receiver_close(self->receiver);
-    lk_calibration_drop(self->desk.orders.rules.recipe.calibration);
+    lk_calibration_drop(self->desk.orders.params.scoring.calibration);
     if (self->desk.wake_fd >= 0)
         close(self->desk.wake_fd);
     pthread_mutex_destroy(&self->desk.lock);
@@ -126,7 +126,7 @@ json_t *lk_channel_status(lk_channel *self)
     const int64_t keep_all_ns = LK_MAX(given.keep_all_until_ns, now_ns) - now_ns;
     json_t *status = lk_counters_to_json(&counters, self->settings->name);
     json_object_set_new(status, "keep_all_s", json_integer(LK_CEIL_DIV(keep_all_ns, LK_NS_PER_S)));
-    json_object_set_new(status, "settings", lk_rules_to_json(&given.rules));
+    json_object_set_new(status, "settings", lk_channel_params_to_json(&given.params));
     return status;
 }
 

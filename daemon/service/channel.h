@@ -1,11 +1,11 @@
 /* A camera as the main thread sees it: a receiver and a writer to steer, watch and stop. */
 #pragma once
 
-#include "daemon/io/store/store.h"
-#include "daemon/service/board.h"
-#include "daemon/service/gate.h"
-#include "daemon/service/reporter.h"
+#include "daemon/archive/store.h"
+#include "daemon/service/leader_mailbox.h"
+#include "daemon/service/publisher.h"
 #include "daemon/service/traffic.h"
+#include "daemon/service/zap_auth.h"
 
 typedef struct lk_channel lk_channel;
 
@@ -14,9 +14,9 @@ typedef struct lk_channel_context {
     const lk_settings *settings; /* the main thread's */
     lk_store *stores;            /* one for each */
     void *zmq;
-    lk_gate *gate;
-    lk_reporter *reporter;
-    lk_board *board;
+    lk_zap_auth *zap_auth;
+    lk_publisher *publisher;
+    lk_leader_mailbox *leader_mailbox;
     lk_traffic *traffic;
     int ended_fd; /* an eventfd, to which a channel adds 1 when it has ended */
 } lk_channel_context;
@@ -29,7 +29,7 @@ bool lk_channel_start(lk_channel *self, lk_error *error);
 bool lk_channel_has_gpu(const lk_channel *self);
 
 /* For every burst whose first frame is read after this returns. */
-void lk_channel_set_rules(lk_channel *self, const lk_rules *rules);
+void lk_channel_set_params(lk_channel *self, const lk_channel_params *params);
 
 /* See lk_pipeline_keep_all. */
 void lk_channel_keep_all(lk_channel *self, int64_t until_ns);

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct lk_connection {
+struct lk_watched_connection {
     int fd;   /* ZeroMQ's number for it, which may be reused once it has ended */
     int copy; /* our duplicate, or -1 */
     /* It had not ended when the copy was made, so the copy is not that of a successor. */
@@ -33,14 +33,14 @@ bool lk_connections_open(lk_connections *self, void *context, lk_socket_options 
            lk_fail(error, "cannot watch its connections: %s", zmq_strerror(errno));
 }
 
-static void close_copy(lk_connection *connection)
+static void close_copy(lk_watched_connection *connection)
 {
     if (connection->copy >= 0)
         close(connection->copy);
     connection->copy = -1;
 }
 
-static void forget(lk_connections *self, lk_connection *connection)
+static void forget(lk_connections *self, lk_watched_connection *connection)
 {
     close_copy(connection);
     *connection = self->watched[--self->count];
@@ -58,7 +58,7 @@ void lk_connections_close(lk_connections *self, lk_socket *socket)
     *self = (lk_connections){0};
 }
 
-static lk_connection *find_open(const lk_connections *self, int fd)
+static lk_watched_connection *find_open(const lk_connections *self, int fd)
 {
     for (int i = 0; i < self->count; i++)
         if (self->watched[i].fd == fd && !self->watched[i].ended)
@@ -81,15 +81,15 @@ static void note_start(lk_connections *self, int fd)
 {
     if (find_open(self, fd)) /* that one ended with no news */
         forget(self, find_open(self, fd));
-    lk_connection *more = reallocarray(self->watched, self->count + 1, sizeof *more);
+    lk_watched_connection *more = reallocarray(self->watched, self->count + 1, sizeof *more);
     if (!more)
         return;
     self->watched = more;
     more[self->count++] =
-        (lk_connection){fd, .copy = socket_inode(fd) ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1};
+        (lk_watched_connection){fd, .copy = socket_inode(fd) ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1};
 }
 
-static void note_end(lk_connections *self, lk_connection *connection)
+static void note_end(lk_connections *self, lk_watched_connection *connection)
 {
     self->ended++;
     if (!connection)
@@ -150,14 +150,14 @@ void lk_connections_sweep(lk_connections *self, const lk_socket *socket)
 {
     /* ZeroMQ sends no news when it is told to disconnect, or hands a name over to a newcomer. */
     for (int i = 0; i < self->count; i++) {
-        lk_connection *each = &self->watched[i];
+        lk_watched_connection *each = &self->watched[i];
         each->closed = socket_inode(each->fd) != socket_inode(each->copy);
     }
     lk_connections_update(self);
 
     const bool idle = !lk_socket_has_input(socket);
     for (int i = self->count - 1; i >= 0; i--) {
-        lk_connection *each = &self->watched[i];
+        lk_watched_connection *each = &self->watched[i];
         /* It was over too soon to be looked at, and its first message never came. */
         self->dropped += each->ended && idle && each->greeted && !each->heard;
         if (each->ended ? idle : each->closed)

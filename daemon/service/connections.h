@@ -5,15 +5,15 @@
  */
 #pragma once
 
-#include "daemon/io/socket.h"
+#include "daemon/protocol/socket.h"
 
-typedef struct lk_connection lk_connection;
+typedef struct lk_watched_connection lk_watched_connection;
 
 /* Zeroed, it is closed. */
 typedef struct lk_connections {
     void *monitor; /* to poll: it is readable when lk_connections_update has work */
     char endpoint[48];
-    lk_connection *watched;
+    lk_watched_connection *watched;
     int count;
     int64_t message_bytes; /* of the latest message, on the wire */
     bool retrying;         /* something has happened since the latest connection ended */

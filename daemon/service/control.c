@@ -1,28 +1,29 @@
 /* What an operator can change in a running daemon. docs/protocol.md defines the requests. */
 #include <stdlib.h>
 
-#include "daemon/io/calibration.h"
-#include "daemon/io/clock.h"
-#include "daemon/io/event.h"
-#include "daemon/io/store/keep_all.h"
-#include "daemon/io/text.h"
+#include "daemon/archive/keep_all.h"
+#include "daemon/formats/calibration_files.h"
+#include "daemon/protocol/event.h"
 #include "daemon/service/service.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/text.h"
 
 static const double most_keep_all_minutes = 7 * 24 * 60, ns_per_minute = 60.0 * LK_NS_PER_S;
 
 void lk_service_uncalibrate(lk_settings *settings)
 {
     for (int i = 0; i < settings->channel_count; i++) {
-        lk_calibration_drop(settings->channels[i].rules.recipe.calibration);
-        settings->channels[i].rules.recipe.calibration = NULL;
+        lk_calibration_drop(settings->channels[i].params.scoring.calibration);
+        settings->channels[i].params.scoring.calibration = NULL;
     }
 }
 
 bool lk_service_calibrate(lk_settings *settings, lk_error *error)
 {
     for (int i = 0; i < settings->channel_count; i++) {
-        lk_rules *rules = &settings->channels[i].rules;
-        if (!lk_calibration_load(&settings->channels[i], &rules->recipe.calibration, NULL, error)) {
+        lk_channel_params *params = &settings->channels[i].params;
+        if (!lk_calibration_load(&settings->channels[i], &params->scoring.calibration, NULL,
+                                 error)) {
             lk_service_uncalibrate(settings);
             return false;
         }
@@ -33,8 +34,8 @@ bool lk_service_calibrate(lk_settings *settings, lk_error *error)
 static void apply(lk_service *self)
 {
     for (int i = 0; i < self->channel_count; i++)
-        lk_channel_set_rules(self->channels[i], &self->settings->channels[i].rules);
-    lk_caretaker_update(self->caretaker, self->settings);
+        lk_channel_set_params(self->channels[i], &self->settings->channels[i].params);
+    lk_housekeeping_update(self->housekeeping, self->settings);
 }
 
 static void adopt(lk_service *self, lk_settings *fresh, lk_error *outcome)
@@ -44,7 +45,7 @@ static void adopt(lk_service *self, lk_settings *fresh, lk_error *outcome)
     lk_service_uncalibrate(fresh);
     apply(self);
     for (int i = 0; i < self->channel_count; i++)
-        lk_finisher_update(self->finishers[i], self->settings);
+        lk_post_scheduler_update(self->post_schedulers[i], self->settings);
     lk_error_set(outcome, "reloaded %s", self->settings_path);
     lk_log(LK_INFO, "%s", outcome->text);
 
@@ -53,8 +54,8 @@ static void adopt(lk_service *self, lk_settings *fresh, lk_error *outcome)
         lk_error_prefix(&rest, "these changes need a restart");
         lk_append(outcome->text, sizeof outcome->text, ", but %s", rest.text);
     }
-    lk_reporter_set(self->shared.reporter, NULL, LK_ALARM_RESTART,
-                    needs_restart ? rest.text : NULL);
+    lk_publisher_set(self->shared.publisher, NULL, LK_ALARM_RESTART,
+                     needs_restart ? rest.text : NULL);
 }
 
 bool lk_service_reload(lk_service *self, lk_error *outcome)
@@ -67,7 +68,7 @@ bool lk_service_reload(lk_service *self, lk_error *outcome)
         adopt(self, fresh, outcome);
     else
         lk_error_prefix(outcome, "the old settings stay");
-    lk_reporter_set(self->shared.reporter, NULL, LK_ALARM_SETTINGS, ok ? NULL : outcome->text);
+    lk_publisher_set(self->shared.publisher, NULL, LK_ALARM_SETTINGS, ok ? NULL : outcome->text);
     free(fresh);
     return ok;
 }
@@ -128,7 +129,7 @@ static bool suits_camera(const lk_channel_settings *channel, lk_shape latest, lk
 static bool set(lk_service *self, const json_t *request, lk_error *outcome)
 {
     json_t *changes = json_object_get(request, "settings");
-    lk_rules rules[LK_MAX_CHANNELS];
+    lk_channel_params params[LK_MAX_CHANNELS];
     choice chosen;
     if (!choose(self, request, &chosen, outcome))
         return false;
@@ -141,14 +142,14 @@ static bool set(lk_service *self, const json_t *request, lk_error *outcome)
         lk_channel_settings trial = self->settings->channels[i];
         if (!steer(&trial, changes, outcome))
             return false;
-        const bool same_recipe =
-            lk_recipe_equal(&trial.rules.recipe, &self->settings->channels[i].rules.recipe);
-        if (!same_recipe && !suits_camera(&trial, lk_channel_shape(self->channels[i]), outcome))
+        const bool same_params = lk_score_params_equal(&trial.params.scoring,
+                                                       &self->settings->channels[i].params.scoring);
+        if (!same_params && !suits_camera(&trial, lk_channel_shape(self->channels[i]), outcome))
             return false;
-        rules[i] = trial.rules;
+        params[i] = trial.params;
     }
     for (int i = chosen.first; i < chosen.end; i++)
-        self->settings->channels[i].rules = rules[i];
+        self->settings->channels[i].params = params[i];
     apply(self);
 
     char *text = lk_json_dump(changes);
@@ -179,8 +180,8 @@ static bool keep_all(lk_service *self, const json_t *request, lk_error *outcome)
     lk_error error;
     bool noted = true;
     for (int i = chosen.first; i < chosen.end; i++)
-        noted &= lk_keep_all_note(&self->shared.stores[i], lk_caretaker_running_ns(self->caretaker),
-                                  span_ns, &error);
+        noted &= lk_keep_all_note(&self->shared.stores[i],
+                                  lk_housekeeping_running_ns(self->housekeeping), span_ns, &error);
     if (!noted)
         lk_append(outcome->text, sizeof outcome->text, ", but a restart would forget that: %s",
                   error.text);
@@ -191,8 +192,8 @@ static bool keep_all(lk_service *self, const json_t *request, lk_error *outcome)
 void lk_service_resume_keep_all(lk_service *self)
 {
     for (int i = 0; i < self->channel_count; i++) {
-        const int64_t left_ns =
-            lk_keep_all_left_ns(&self->shared.stores[i], lk_caretaker_running_ns(self->caretaker));
+        const int64_t left_ns = lk_keep_all_left_ns(&self->shared.stores[i],
+                                                    lk_housekeeping_running_ns(self->housekeeping));
         if (left_ns == 0)
             continue;
         const double minutes = fmin((double)left_ns / ns_per_minute, most_keep_all_minutes);

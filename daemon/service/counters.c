@@ -1,6 +1,6 @@
 #include "daemon/service/counters.h"
 
-#include "daemon/io/text.h"
+#include "daemon/util/text.h"
 
 /* None goes below 0, since the ranking that is replaced may predate this process. */
 static void add_verdicts(lk_counters *self, const json_t *event)

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "daemon/core/pipeline.h"
+#include "daemon/pipeline/pipeline.h"
 
 typedef struct lk_counters {
     const char *backend;

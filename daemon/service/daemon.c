@@ -8,8 +8,8 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "daemon/io/clock.h"
 #include "daemon/service/service.h"
+#include "daemon/util/clock.h"
 
 enum { PULSES_PER_REPORT = 4 }; /* and a report every second */
 
@@ -47,8 +47,8 @@ static bool open_zmq(lk_service *self, lk_error *error)
     if (shared->ended_fd < 0 || !shared->zmq ||
         zmq_ctx_set(shared->zmq, ZMQ_IO_THREADS, 1 + self->settings->channel_count) != 0)
         return lk_fail_errno(error, "cannot start ZeroMQ");
-    shared->gate = &self->gate;
-    return lk_gate_open(&self->gate, shared->zmq, error);
+    shared->zap_auth = &self->zap_auth;
+    return lk_zap_auth_open(&self->zap_auth, shared->zmq, error);
 }
 
 /* Leaves the socket closed if the setting `name` gives no endpoint. */
@@ -62,7 +62,7 @@ static bool listen_on(lk_service *self, lk_socket *socket, int type, const char 
         .most_part_bytes = MOST_REQUEST_KIB * 1024L,
         .access = &self->settings->defaults.access,
     };
-    lk_gate_guard(&self->gate, &options);
+    lk_zap_auth_guard(&self->zap_auth, &options);
     if (!endpoint[0])
         return true;
     return ((socket != &self->control ||
@@ -76,7 +76,7 @@ static bool open_sockets(lk_service *self, lk_error *error)
     lk_socket events = {0};
     return listen_on(self, &self->control, ZMQ_ROUTER, self->settings->control, "control", error) &&
            listen_on(self, &events, ZMQ_XPUB, self->settings->publish, "publish", error) &&
-           ((self->shared.reporter = lk_reporter_new(events)) || lk_fail_memory(error));
+           ((self->shared.publisher = lk_publisher_new(events)) || lk_fail_memory(error));
 }
 
 static bool open_output(lk_service *self, lk_error *error)
@@ -88,8 +88,8 @@ static bool open_output(lk_service *self, lk_error *error)
     for (int i = 0; i < settings->channel_count; i++)
         if (!lk_store_init(&stores[i], &settings->output, settings->channels[i].name, error))
             return false;
-    self->caretaker = lk_caretaker_start(stores, settings, self->shared.reporter, error);
-    return self->caretaker != NULL;
+    self->housekeeping = lk_housekeeping_start(stores, settings, self->shared.publisher, error);
+    return self->housekeeping != NULL;
 }
 
 static bool open_channel(lk_service *self, lk_error *error)
@@ -107,15 +107,15 @@ static bool start(lk_service *self, lk_error *error)
     if (!catch_signals(self, error) || !open_zmq(self, error) || !open_sockets(self, error) ||
         !open_output(self, error) || !lk_service_calibrate(self->settings, error))
         return false;
-    if (!(self->shared.board = lk_board_new()))
+    if (!(self->shared.leader_mailbox = lk_leader_mailbox_new()))
         return lk_fail_memory(error);
     while (self->channel_count < self->settings->channel_count)
         if (!open_channel(self, error))
             return false;
     /* After all the channels, so that scoring has the first claim on the GPU's memory. */
     for (int i = 0; i < self->channel_count; i++)
-        if (!(self->finishers[i] = lk_finisher_start(&self->shared, i,
-                                                     lk_channel_has_gpu(self->channels[i]), error)))
+        if (!(self->post_schedulers[i] = lk_post_scheduler_start(
+                  &self->shared, i, lk_channel_has_gpu(self->channels[i]), error)))
             return false;
     lk_service_resume_keep_all(self);
     for (int i = 0; i < self->channel_count; i++)
@@ -139,7 +139,7 @@ static void handle_signal(lk_service *self)
     self->stopping = true;
     for (int i = 0; i < self->channel_count; i++) {
         lk_channel_stop(self->channels[i]);
-        lk_finisher_stop(self->finishers[i]);
+        lk_post_scheduler_stop(self->post_schedulers[i]);
     }
 }
 
@@ -149,7 +149,7 @@ static int attend(lk_service *self, int64_t until_ns)
     zmq_pollitem_t items[] = {
         {.fd = self->signal_fd, .events = ZMQ_POLLIN},
         {.fd = self->shared.ended_fd, .events = ZMQ_POLLIN},
-        {.socket = self->gate.zmq, .events = ZMQ_POLLIN},
+        {.socket = self->zap_auth.zmq, .events = ZMQ_POLLIN},
         {.socket = self->control.zmq, .fd = -1, .events = ZMQ_POLLIN},
         {.socket = self->control_connections.monitor, .fd = -1, .events = ZMQ_POLLIN},
     };
@@ -160,7 +160,7 @@ static int attend(lk_service *self, int64_t until_ns)
     if (items[1].revents)
         eventfd_read(self->shared.ended_fd, &ended);
     if (items[2].revents)
-        lk_gate_serve(&self->gate);
+        lk_zap_auth_serve(&self->zap_auth);
     if (items[3].revents)
         lk_service_answer(self);
     if (items[4].revents)
@@ -203,20 +203,20 @@ static bool finish(lk_service *self)
 {
     bool all_stored = true;
     for (int i = 0; i < self->channel_count; i++)
-        lk_finisher_close(self->finishers[i]);
+        lk_post_scheduler_close(self->post_schedulers[i]);
     for (int i = 0; i < self->channel_count; i++) {
         all_stored &= lk_channel_close(self->channels[i]);
         if (self->traffic.stored_fds[i] >= 0)
             close(self->traffic.stored_fds[i]);
     }
-    lk_board_free(self->shared.board);
+    lk_leader_mailbox_free(self->shared.leader_mailbox);
     lk_service_uncalibrate(self->settings);
-    lk_caretaker_stop(self->caretaker);
+    lk_housekeeping_stop(self->housekeeping);
     free(self->shared.stores);
     lk_connections_close(&self->control_connections, &self->control);
     lk_socket_close(&self->control);
-    lk_reporter_free(self->shared.reporter);
-    lk_gate_close(&self->gate);
+    lk_publisher_free(self->shared.publisher);
+    lk_zap_auth_close(&self->zap_auth);
     if (self->shared.zmq)
         zmq_ctx_term(self->shared.zmq);
     if (self->shared.ended_fd >= 0)

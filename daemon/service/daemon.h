@@ -1,7 +1,7 @@
 /* The daemon's main thread: starts the channels, reports, and takes signals and requests. */
 #pragma once
 
-#include "daemon/io/settings/settings.h"
+#include "daemon/config/settings.h"
 
 /*
  * Runs until SIGTERM or SIGINT, with the settings that were read from `path`, which it changes as

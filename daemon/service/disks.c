@@ -14,7 +14,7 @@ static bool is_listed(const lk_disks *self, uint64_t device)
     return false;
 }
 
-static void sample(lk_disks *self, const lk_place *place, int64_t now_ns)
+static void sample(lk_disks *self, const lk_volume *place, int64_t now_ns)
 {
     lk_space space;
     if (!lk_space_of(place->folder.text, &space) || is_listed(self, space.device))
@@ -28,7 +28,7 @@ static void sample(lk_disks *self, const lk_place *place, int64_t now_ns)
         (struct lk_disk_sample){now_ns, space.free_bytes};
 }
 
-void lk_disks_sample(lk_disks *self, const lk_site *site, int64_t now_ns)
+void lk_disks_sample(lk_disks *self, const lk_volumes *site, int64_t now_ns)
 {
     self->count = 0;
     for (int i = 0; i < site->count; i++)

@@ -1,7 +1,7 @@
 /* How full the output's file systems are, and how fast they fill. One thread at a time. */
 #pragma once
 
-#include "daemon/io/store/site.h"
+#include "daemon/archive/volumes.h"
 
 enum { LK_DISK_SAMPLES = 120 }; /* a second apart; enough to span the pauses between bursts */
 
@@ -17,12 +17,12 @@ typedef struct lk_disk {
 /* Zeroed, it is ready. */
 typedef struct lk_disks {
     int count;
-    lk_disk at[LK_SITE_FOLDERS + 2]; /* and the post-stages' two */
+    lk_disk at[LK_MAX_VOLUMES + 2]; /* and the post-stages' two */
     bool was_short;
 } lk_disks;
 
 /* Call it once a second. Borrows the site. */
-void lk_disks_sample(lk_disks *self, const lk_site *site, int64_t now_ns);
+void lk_disks_sample(lk_disks *self, const lk_volumes *site, int64_t now_ns);
 
 /* Fails if one is read-only, or short of room or of time by the output's settings. */
 bool lk_disks_check(lk_disks *self, const lk_output *output, lk_error *error);

@@ -8,7 +8,7 @@ enum { UNFOLLOWED_FOR_ALARM = 3 };
 void lk_intake_alarms_alert(const lk_intake_alarms *self, const char *code, const lk_error *reason)
 {
     lk_log(LK_WARNING, "%s: %s", self->channel, reason->text);
-    lk_reporter_alert(self->reporter, self->channel, code, reason->text);
+    lk_publisher_alert(self->publisher, self->channel, code, reason->text);
 }
 
 void lk_intake_alarms_note_refusal(lk_intake_alarms *self, const lk_frame *frame, lk_error *reason,
@@ -36,16 +36,16 @@ void lk_intake_alarms_note_following(lk_intake_alarms *self, const lk_burst *bur
     lk_error_set(&reason,
                  "it ranks for itself, as %s. To follow %s, bursts need the same length, and the "
                  "same id or frames whose `time` is the same",
-                 burst->not_followed ? burst->not_followed : "", burst->rules.follow);
-    lk_reporter_set(self->reporter, self->channel, LK_ALARM_FOLLOW,
-                    self->unfollowed == UNFOLLOWED_FOR_ALARM ? reason.text : NULL);
+                 burst->not_followed ? burst->not_followed : "", burst->params.follow);
+    lk_publisher_set(self->publisher, self->channel, LK_ALARM_FOLLOW,
+                     self->unfollowed == UNFOLLOWED_FOR_ALARM ? reason.text : NULL);
 }
 
 void lk_intake_alarms_set_gpu(const lk_intake_alarms *self, const char *fault)
 {
     lk_error reason;
     lk_error_set(&reason, "the CPU is standing in for the GPU: %s", fault ? fault : "");
-    lk_reporter_set(self->reporter, self->channel, LK_ALARM_GPU, fault ? reason.text : NULL);
+    lk_publisher_set(self->publisher, self->channel, LK_ALARM_GPU, fault ? reason.text : NULL);
 }
 
 static void compare_pipeline(lk_intake_alarms *self, const lk_pipeline_stats *before,

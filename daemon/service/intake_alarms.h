@@ -1,13 +1,13 @@
 /* Raises and logs the alarms about what one channel receives. The receiving thread's own. */
 #pragma once
 
-#include "daemon/io/log.h"
 #include "daemon/service/counters.h"
-#include "daemon/service/reporter.h"
+#include "daemon/service/publisher.h"
+#include "daemon/util/log.h"
 
-/* Only `reporter` and `channel`, which are borrowed, need setting. The rest starts as zeros. */
+/* Only `publisher` and `channel`, which are borrowed, need setting. The rest starts as zeros. */
 typedef struct lk_intake_alarms {
-    lk_reporter *reporter;
+    lk_publisher *publisher;
     const char *channel;
     /* Apart, so that a flood of one kind hides no other. */
     lk_log_limit refusal_limit, loss_limit, clash_limit, memory_limit;

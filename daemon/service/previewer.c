@@ -4,13 +4,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "daemon/io/preview.h"
-#include "kernels/thread.h"
+#include "daemon/protocol/preview.h"
+#include "daemon/util/thread.h"
 
 enum { PAUSE_MS = 1000 };
 
 struct lk_previewer {
-    lk_reporter *reporter;
+    lk_publisher *publisher;
     const char *channel;
     pthread_t thread;
 
@@ -41,20 +41,20 @@ static void *run(void *argument)
     struct timespec due = {0};
     for (lk_preview *next; (next = next_preview(self, &due));) {
         json_t *event = lk_preview_event(next, self->channel);
-        lk_reporter_publish(self->reporter, event);
+        lk_publisher_publish(self->publisher, event);
         json_decref(event);
         free(next);
-        due = lk_deadline_after(PAUSE_MS);
+        due = lk_timespec_after(PAUSE_MS);
     }
     return NULL;
 }
 
-lk_previewer *lk_previewer_start(lk_reporter *reporter, const char *channel)
+lk_previewer *lk_previewer_start(lk_publisher *publisher, const char *channel)
 {
     lk_previewer *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    self->reporter = reporter;
+    self->publisher = publisher;
     self->channel = channel;
     lk_cond_init(&self->changed);
     pthread_mutex_init(&self->lock, NULL);
@@ -77,7 +77,7 @@ void lk_previewer_stop(lk_previewer *self)
 
 void lk_previewer_offer(lk_previewer *self, const lk_burst *burst, const char *name)
 {
-    lk_preview *fresh = lk_reporter_wants_preview(self->reporter, self->channel)
+    lk_preview *fresh = lk_publisher_wants_preview(self->publisher, self->channel)
                             ? lk_preview_cut(burst, name)
                             : NULL;
     if (!fresh)

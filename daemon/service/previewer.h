@@ -4,13 +4,13 @@
  */
 #pragma once
 
-#include "daemon/core/burst.h"
-#include "daemon/service/reporter.h"
+#include "daemon/pipeline/burst.h"
+#include "daemon/service/publisher.h"
 
 typedef struct lk_previewer lk_previewer;
 
 /* Borrows both. NULL, with errno set, on failure. */
-lk_previewer *lk_previewer_start(lk_reporter *reporter, const char *channel);
+lk_previewer *lk_previewer_start(lk_publisher *publisher, const char *channel);
 /* Accepts NULL. */
 void lk_previewer_stop(lk_previewer *self);
 

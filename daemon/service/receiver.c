@@ -4,15 +4,15 @@
 #include <sys/eventfd.h>
 #include <time.h>
 
-#include "daemon/io/clock.h"
-#include "daemon/io/device.h"
-#include "daemon/io/digest.h"
-#include "daemon/io/event.h"
-#include "daemon/io/log.h"
-#include "daemon/io/store/spool.h"
-#include "daemon/io/wire.h"
-#include "daemon/service/inlet.h"
+#include "daemon/archive/spool.h"
+#include "daemon/device/device.h"
+#include "daemon/protocol/event.h"
+#include "daemon/protocol/wire.h"
+#include "daemon/service/ingest_socket.h"
 #include "daemon/service/intake_alarms.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/digest.h"
+#include "daemon/util/log.h"
 
 /*
  * After a request to stop, reading goes on as usual until the socket has been quiet this long, so
@@ -29,12 +29,12 @@ struct lk_receiver {
     lk_desk *desk;
     lk_store *store;
     lk_writer *writer;
-    lk_board *board;
+    lk_leader_mailbox *leader_mailbox;
     int ended_fd;
 
     lk_device device;
     lk_pipeline *pipeline;
-    lk_inlet inlet;
+    lk_ingest_socket ingest_socket;
     lk_counters counters;
     lk_intake_alarms alarms;
     lk_orders obeyed;
@@ -51,7 +51,7 @@ static void refuse(lk_receiver *self, lk_error *reason, bool retry)
     const lk_frame *frame = &self->header.frame;
     ++*(retry ? &self->counters.deferred : &self->counters.refused);
     json_t *event = lk_event_refused(name, frame, reason->text, retry);
-    lk_socket_reply(&self->inlet.socket, &self->message.sender, event);
+    lk_socket_reply(&self->ingest_socket.socket, &self->message.sender, event);
     json_decref(event);
     lk_intake_alarms_note_refusal(&self->alarms, frame, reason, self->settings.socket == LK_ROUTER);
 }
@@ -61,7 +61,7 @@ static void obey(lk_receiver *self)
     pthread_mutex_lock(&self->desk->lock);
     if (self->desk->orders.serial != self->obeyed.serial) {
         self->obeyed = self->desk->orders;
-        lk_pipeline_set_rules(self->pipeline, &self->obeyed.rules);
+        lk_pipeline_set_params(self->pipeline, &self->obeyed.params);
         lk_pipeline_keep_all(self->pipeline, lk_clock_ns(), self->obeyed.keep_all_until_ns);
     }
     pthread_mutex_unlock(&self->desk->lock);
@@ -94,7 +94,7 @@ static bool parse_message(lk_receiver *self, lk_error *reason)
 {
     lk_message *message = &self->message;
     zmq_msg_t *text = &message->parts[0], *pixels = &message->parts[1];
-    lk_connections_hear(&self->inlet.connections, message);
+    lk_connections_hear(&self->ingest_socket.connections, message);
     const bool ok = lk_header_parse(&self->header, zmq_msg_data(text), zmq_msg_size(text),
                                     zmq_msg_size(pixels), reason);
     if (message->count != 2)
@@ -118,8 +118,8 @@ static bool receive(lk_receiver *self)
 {
     lk_error reason;
     const bool has_message =
-        self->holding || lk_socket_receive(&self->inlet.socket, &self->message);
-    lk_pipeline_set_peers(self->pipeline, self->inlet.connections.count);
+        self->holding || lk_socket_receive(&self->ingest_socket.socket, &self->message);
+    lk_pipeline_set_peers(self->pipeline, self->ingest_socket.connections.count);
     obey(self); /* after reading, so that an order holds for all that is sent after it */
     if (!has_message)
         return false;
@@ -139,7 +139,7 @@ static bool receive(lk_receiver *self)
 static void finish(lk_receiver *self, lk_burst *burst, const json_t *stored)
 {
     lk_counters_add_burst(&self->counters, stored);
-    if (burst->rules.follow[0] && !json_object_get(stored, "repeat"))
+    if (burst->params.follow[0] && !json_object_get(stored, "repeat"))
         lk_intake_alarms_note_following(&self->alarms, burst);
     lk_pipeline_release(self->pipeline, burst);
 }
@@ -149,7 +149,7 @@ static void hear_writer(lk_receiver *self)
 {
     for (lk_writer_result done; lk_writer_collect(self->writer, &done); json_decref(done.event)) {
         for (int i = 0; done.event && i < LK_MAX_SENDERS; i++)
-            lk_socket_reply(&self->inlet.socket, &done.burst->senders[i], done.event);
+            lk_socket_reply(&self->ingest_socket.socket, &done.burst->senders[i], done.event);
         if (done.from_spooling)
             lk_pipeline_note_saving(self->pipeline, done.burst, done.event != NULL);
         else
@@ -181,7 +181,7 @@ static void feed_writer(lk_receiver *self)
 /* Shows the counters to the main thread, and raises the alarms that they call for. */
 static void show(lk_receiver *self, int64_t now_ns)
 {
-    const lk_connections *connections = &self->inlet.connections;
+    const lk_connections *connections = &self->ingest_socket.connections;
     const lk_counters before = self->counters;
     lk_counters *now = &self->counters;
     now->pipeline = lk_pipeline_get_stats(self->pipeline);
@@ -190,7 +190,8 @@ static void show(lk_receiver *self, int64_t now_ns)
     now->disconnects = connections->ended;
     now->dropped_connections = connections->dropped;
     now->unread_frames = connections->unread_messages;
-    lk_intake_alarms_compare(&self->alarms, &before, now, (size_t)self->inlet.most_part_bytes);
+    lk_intake_alarms_compare(&self->alarms, &before, now,
+                             (size_t)self->ingest_socket.most_part_bytes);
 
     pthread_mutex_lock(&self->desk->lock);
     self->desk->counters = self->counters;
@@ -203,12 +204,12 @@ static int64_t tick(lk_receiver *self, int64_t now_ns)
 {
     if (now_ns >= self->tick_ns) {
         self->tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
-        lk_inlet_tend(&self->inlet, now_ns);
+        lk_ingest_socket_tend(&self->ingest_socket, now_ns);
         lk_intake_alarms_settle(&self->alarms, now_ns);
     }
-    for (lk_lead lead;
-         self->settings.rules.follow[0] && lk_board_take(self->board, self->number, &lead);)
-        lk_pipeline_lead(self->pipeline, &lead, now_ns);
+    for (lk_leader_choice lead; self->settings.params.follow[0] &&
+                                lk_leader_mailbox_take(self->leader_mailbox, self->number, &lead);)
+        lk_pipeline_add_leader_choice(self->pipeline, &lead, now_ns);
     const int64_t timeout_ns = lk_pipeline_tick(self->pipeline, now_ns);
     return LK_MIN(timeout_ns, self->tick_ns);
 }
@@ -218,7 +219,7 @@ static void excuse_delay(lk_receiver *self, int64_t since_ns)
 {
     const int64_t delay_ns = lk_clock_ns() - since_ns;
     if (delay_ns > TICK_MS * LK_NS_PER_MS)
-        lk_pipeline_excuse(self->pipeline, delay_ns);
+        lk_pipeline_extend_timeouts(self->pipeline, delay_ns);
 }
 
 /* Returns whether anything happened before the time was up. */
@@ -226,15 +227,15 @@ static bool sleep_until(lk_receiver *self, int64_t when_ns, bool listening)
 {
     zmq_pollitem_t items[] = {
         {.fd = self->desk->wake_fd, .events = ZMQ_POLLIN},
-        {.socket = self->inlet.socket.zmq, .events = listening ? ZMQ_POLLIN : 0},
-        {.socket = self->inlet.connections.monitor, .events = ZMQ_POLLIN},
+        {.socket = self->ingest_socket.socket.zmq, .events = listening ? ZMQ_POLLIN : 0},
+        {.socket = self->ingest_socket.connections.monitor, .events = ZMQ_POLLIN},
     };
     eventfd_t wakes;
     const int ready = zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(when_ns));
     if (items[0].revents)
         eventfd_read(self->desk->wake_fd, &wakes);
     if (items[2].revents)
-        lk_connections_update(&self->inlet.connections);
+        lk_connections_update(&self->ingest_socket.connections);
     return ready != 0;
 }
 
@@ -334,7 +335,7 @@ static int find_paused(void *context, const lk_frame *frame, int count, int time
     const lk_receiver *self = context;
     return self->settings.dry_run
                ? 0
-               : lk_ledger_find_paused(&self->store->layout, frame, count, timeout_ms);
+               : lk_index_find_paused(&self->store->layout, frame, count, timeout_ms);
 }
 
 static bool open_pipeline(const lk_device *device, void *context, lk_error *error)
@@ -342,13 +343,13 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
     lk_receiver *self = context;
     const lk_channel_settings *settings = &self->settings;
     const lk_pipeline_options options = {
-        .judge = {device->backend, device->spare, device->spare ? settings->gpu_timeout_ms : 0},
+        .ranker = {device->backend, device->spare, device->spare ? settings->gpu_timeout_ms : 0},
         .memory_bytes = settings->memory_mib * LK_MIB,
         .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
         .paused = {find_paused, self},
     };
-    self->pipeline = lk_pipeline_new(&options, &settings->rules, error);
+    self->pipeline = lk_pipeline_new(&options, &settings->params, error);
     for (int i = 0; self->pipeline && i < settings->shapes.count; i++)
         if (!lk_pipeline_prepare(self->pipeline, settings->shapes.at[i], error)) {
             lk_error_prefix(error, "shapes");
@@ -385,13 +386,15 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_
     self->store = &context->stores[number];
     self->writer = writer;
     self->alarms =
-        (lk_intake_alarms){.reporter = context->reporter, .channel = self->settings.name};
-    self->board = context->board;
+        (lk_intake_alarms){.publisher = context->publisher, .channel = self->settings.name};
+    self->leader_mailbox = context->leader_mailbox;
     self->ended_fd = context->ended_fd;
 
-    if (lk_board_subscribe(self->board, number, settings->rules.follow, desk->wake_fd, error) &&
+    if (lk_leader_mailbox_subscribe(self->leader_mailbox, number, settings->params.follow,
+                                    desk->wake_fd, error) &&
         open_device(self, context->settings->backend, error) &&
-        lk_inlet_open(&self->inlet, settings, number, context->zmq, context->gate, error)) {
+        lk_ingest_socket_open(&self->ingest_socket, settings, number, context->zmq,
+                              context->zap_auth, error)) {
         desk->counters = self->counters;
         return self;
     }
@@ -403,8 +406,8 @@ void lk_receiver_close(lk_receiver *self)
 {
     if (!self)
         return;
-    lk_board_subscribe(self->board, self->number, "", -1, NULL);
-    lk_inlet_close(&self->inlet);
+    lk_leader_mailbox_subscribe(self->leader_mailbox, self->number, "", -1, NULL);
+    lk_ingest_socket_close(&self->ingest_socket);
     close_pipeline(self);
     lk_device_close(&self->device);
     free(self);

@@ -12,7 +12,7 @@
 typedef struct lk_receiver lk_receiver;
 
 typedef struct lk_orders {
-    lk_rules rules; /* with their calibration held */
+    lk_channel_params params; /* with their calibration held */
     int64_t keep_all_until_ns;
     int stop_requests;
     int64_t serial; /* counts the changes */

@@ -1,21 +1,21 @@
 /* What the daemon's main thread holds, for the three files that make it up. */
 #pragma once
 
-#include "daemon/io/log.h"
-#include "daemon/service/caretaker.h"
 #include "daemon/service/connections.h"
-#include "daemon/service/finisher.h"
+#include "daemon/service/housekeeping.h"
+#include "daemon/service/post_scheduler.h"
+#include "daemon/util/log.h"
 
 typedef struct lk_service {
     const char *settings_path;
     lk_settings *settings; /* as they hold now, with the channels' calibrations */
     lk_channel_context shared;
     lk_channel *channels[LK_MAX_CHANNELS];
-    lk_finisher *finishers[LK_MAX_CHANNELS];
+    lk_post_scheduler *post_schedulers[LK_MAX_CHANNELS];
     int channel_count;
     lk_traffic traffic;
-    lk_caretaker *caretaker;
-    lk_gate gate;
+    lk_housekeeping *housekeeping;
+    lk_zap_auth zap_auth;
     lk_socket control;
     lk_connections control_connections;
     int64_t control_drops_seen;

@@ -1,9 +1,9 @@
 /* How the daemon says that it is well, or not. */
 #include <systemd/sd-daemon.h>
 
-#include "daemon/io/clock.h"
-#include "daemon/io/event.h"
+#include "daemon/protocol/event.h"
 #include "daemon/service/service.h"
+#include "daemon/util/clock.h"
 
 /* A slow step only costs the watchdog a meal or two; WatchdogSec decides how many are fatal. */
 enum { ALIVE_WITHIN_S = 1, STALLED_AFTER_S = 20 };
@@ -15,7 +15,7 @@ json_t *lk_service_status(lk_service *self)
     lk_clock_utc(time);
     for (int i = 0; i < self->channel_count; i++) {
         json_t *channel = lk_channel_status(self->channels[i]);
-        json_object_update_new(channel, lk_finisher_status(self->finishers[i]));
+        json_object_update_new(channel, lk_post_scheduler_status(self->post_schedulers[i]));
         json_array_append_new(channels, channel);
     }
 
@@ -27,19 +27,19 @@ json_t *lk_service_status(lk_service *self)
         "stopping", self->stopping,
         "manifests", self->shared.stores[0].layout.folders[LK_MANIFESTS].text,
         "channels", channels,
-        "alarms", lk_reporter_alarms(self->shared.reporter)));
+        "alarms", lk_publisher_alarms(self->shared.publisher)));
     /* clang-format on */
-    json_object_update_new(status, lk_caretaker_status(self->caretaker));
+    json_object_update_new(status, lk_housekeeping_status(self->housekeeping));
     return status;
 }
 
 void lk_service_report(lk_service *self)
 {
     json_t *status = lk_service_status(self);
-    lk_reporter_publish(self->shared.reporter, status);
-    lk_reporter_repeat(self->shared.reporter);
+    lk_publisher_publish(self->shared.publisher, status);
+    lk_publisher_repeat(self->shared.publisher);
     json_decref(status);
-    lk_log_settle(&self->gate.log_limit, "access", lk_clock_ns());
+    lk_log_settle(&self->zap_auth.log_limit, "access", lk_clock_ns());
 }
 
 void lk_service_check_pulse(lk_service *self)
@@ -51,8 +51,8 @@ void lk_service_check_pulse(lk_service *self)
             (now_ns - lk_channel_pulse(self->channels[i], now_ns)) / LK_NS_PER_S;
         lk_error reason;
         lk_error_set(&reason, "stuck for %d s, as on a disk that does not answer", (int)silent_s);
-        lk_reporter_set(self->shared.reporter, self->settings->channels[i].name, LK_ALARM_STALLED,
-                        silent_s >= STALLED_AFTER_S ? reason.text : NULL);
+        lk_publisher_set(self->shared.publisher, self->settings->channels[i].name, LK_ALARM_STALLED,
+                         silent_s >= STALLED_AFTER_S ? reason.text : NULL);
         all_alive &= silent_s < ALIVE_WITHIN_S;
     }
     if (all_alive && sd_watchdog_enabled(false, NULL) > 0)

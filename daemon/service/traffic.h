@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "daemon/io/settings/settings.h"
+#include "daemon/config/settings.h"
 
 typedef struct lk_traffic {
     atomic_int storing;              /* bursts of all channels that are ranked and not yet stored */

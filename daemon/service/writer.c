@@ -5,22 +5,22 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "daemon/core/arena.h"
-#include "daemon/io/clock.h"
-#include "daemon/io/event.h"
-#include "daemon/io/log.h"
-#include "daemon/io/store/earlier.h"
-#include "daemon/io/store/spool.h"
-#include "daemon/io/text.h"
+#include "daemon/archive/earlier_frames.h"
+#include "daemon/archive/spool.h"
+#include "daemon/pipeline/arena.h"
+#include "daemon/protocol/event.h"
 #include "daemon/service/previewer.h"
-#include "kernels/thread.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+#include "daemon/util/thread.h"
 
 /* Every burst holds a block of the arena and has two errands at most, so this cannot overflow. */
 enum { QUEUE_LENGTH = 2 * LK_ARENA_BLOCKS };
 
 enum { RETRY_STEPS = 20 };
 
-typedef struct errand {
+typedef struct write_task {
     lk_burst *burst;
     char id[LK_ID_SIZE]; /* the burst's, for while that is being replaced */
     bool announced;
@@ -30,15 +30,15 @@ typedef struct errand {
     lk_frame *frames;
     int frame_count;
     uint64_t spool;
-} errand;
+} write_task;
 
 typedef enum rejoining { NOT_REJOINING, REJOIN_ASKED, REJOIN_TAKEN } rejoining;
 
 struct lk_writer {
     lk_store *store;
     const lk_layout *layout;
-    lk_reporter *reporter;
-    lk_board *board;
+    lk_publisher *publisher;
+    lk_leader_mailbox *leader_mailbox;
     lk_previewer *previewer;
     bool dry_run;
     atomic_int *storing;
@@ -49,7 +49,7 @@ struct lk_writer {
     int64_t steps_seen; /* the main thread's */
 
     /* Errands from `written` up to `submitted` are this thread's; the rest are the receiver's. */
-    errand queue[QUEUE_LENGTH];
+    write_task queue[QUEUE_LENGTH];
     uint64_t collected, latest_spool;
 
     pthread_mutex_t lock; /* guards the rest */
@@ -69,18 +69,19 @@ static bool announce(const lk_writer *self, const lk_burst *burst, bool final)
 {
     lk_placement placement;
     lk_error error; /* storing will meet it too, and raise the alarm */
-    const bool placed = lk_ledger_place(self->layout, burst, &placement, &error);
+    const bool placed = lk_index_place(self->layout, burst, &placement, &error);
     if (placement.novelty == LK_REST && final)
-        lk_ledger_place_apart(self->layout, burst, &placement);
+        lk_index_place_apart(self->layout, burst, &placement);
     const lk_novelty novelty = self->dry_run ? LK_NEW : placement.novelty;
     if (novelty == LK_NEW || novelty == LK_FULLER) {
         const char *name = placed && !self->dry_run ? placement.address.name : burst->id;
         json_t *event = lk_event_ranked(burst, self->layout->channel, name);
-        lk_board_post(self->board, event);
-        lk_reporter_publish(self->reporter, event);
+        lk_leader_mailbox_post(self->leader_mailbox, event);
+        lk_publisher_publish(self->publisher, event);
         json_decref(event);
     } else if (novelty == LK_REPEAT) {
-        lk_board_post(self->board, placement.earlier); /* a crash may have come between the two */
+        lk_leader_mailbox_post(self->leader_mailbox,
+                               placement.earlier); /* a crash may have come between the two */
     }
     json_decref(placement.earlier);
     return novelty != LK_REST;
@@ -91,7 +92,7 @@ static void report_stored(lk_writer *self, const lk_burst *burst, json_t *event)
     if (json_object_get(event, "repeat"))
         return;
     char counts[1024] = "";
-    lk_reporter_publish(self->reporter, event);
+    lk_publisher_publish(self->publisher, event);
     lk_previewer_offer(self->previewer, burst, lk_json_string_at(event, "name"));
     lk_event_append_counts(event, counts, sizeof counts);
     lk_log(LK_INFO, "%s: stored burst %s: %s", self->layout->channel,
@@ -125,7 +126,7 @@ static void await_rejoining(lk_writer *self)
 }
 
 /* If the burst is the rest of a stored one, replaces it by the two, ranked as one. */
-static bool rejoin(lk_writer *self, errand *task, json_t *reports, lk_error *error)
+static bool rejoin(lk_writer *self, write_task *task, json_t *reports, lk_error *error)
 {
     if (task->burst->received == task->burst->count)
         return true;
@@ -139,7 +140,7 @@ static bool rejoin(lk_writer *self, errand *task, json_t *reports, lk_error *err
     return ok;
 }
 
-static json_t *try_to_store(lk_writer *self, errand *task, lk_error *error)
+static json_t *try_to_store(lk_writer *self, write_task *task, lk_error *error)
 {
     json_t *reports = json_array(), *event = NULL;
     if (self->dry_run || rejoin(self, task, reports, error)) {
@@ -149,7 +150,7 @@ static json_t *try_to_store(lk_writer *self, errand *task, lk_error *error)
         event = self->dry_run ? lk_event_discarded(task->burst, self->layout->channel)
                               : lk_store_write(self->store, task->burst, reports, error);
     }
-    lk_reporter_tell(self->reporter, reports);
+    lk_publisher_tell(self->publisher, reports);
     return event;
 }
 
@@ -159,11 +160,11 @@ static void hold(lk_writer *self, const lk_burst *burst, lk_error *reason)
     lk_store_has_room(self->store, burst, &(lk_error){0}); /* so that room is made meanwhile */
     do {
         lk_error_prefix(reason, "holding burst %s", burst->id);
-        lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_STORE, reason->text);
+        lk_publisher_set(self->publisher, self->layout->channel, LK_ALARM_STORE, reason->text);
     } while (wait_a_second(self) && !lk_store_has_room(self->store, burst, reason));
 }
 
-static json_t *store(lk_writer *self, errand *task)
+static json_t *store(lk_writer *self, write_task *task)
 {
     for (;;) {
         lk_error error;
@@ -173,7 +174,7 @@ static json_t *store(lk_writer *self, errand *task)
         if (event) {
             if (burst->spool && !self->dry_run)
                 lk_spool_remove(self->store, burst->spool);
-            lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_STORE, NULL);
+            lk_publisher_set(self->publisher, self->layout->channel, LK_ALARM_STORE, NULL);
             report_stored(self, burst, event);
             return event;
         }
@@ -187,7 +188,7 @@ static json_t *store(lk_writer *self, errand *task)
 }
 
 /* If it fails the burst is closed, and storing that tells of what is wrong. */
-static void spool(lk_writer *self, errand *task)
+static void spool(lk_writer *self, write_task *task)
 {
     if (self->dry_run || !lk_spool_append(self->store, task->spool, task->frames, task->frame_count,
                                           &(lk_error){0})) {
@@ -197,12 +198,12 @@ static void spool(lk_writer *self, errand *task)
     free(task->frames);
 }
 
-static errand *next_errand(lk_writer *self)
+static write_task *next_task(lk_writer *self)
 {
     pthread_mutex_lock(&self->lock);
     while (self->written == self->submitted && !self->stopping)
         pthread_cond_wait(&self->changed, &self->lock);
-    errand *next =
+    write_task *next =
         self->written < self->submitted ? &self->queue[self->written % QUEUE_LENGTH] : NULL;
     pthread_mutex_unlock(&self->lock);
     return next;
@@ -213,9 +214,9 @@ static void *run(void *argument)
     lk_writer *self = argument;
     pthread_setname_np(pthread_self(), "write");
     if (self->dry_run)
-        lk_reporter_set(self->reporter, self->layout->channel, LK_ALARM_DRY_RUN,
-                        "dry_run is set: every frame is thrown away");
-    for (errand *next; (next = next_errand(self));) {
+        lk_publisher_set(self->publisher, self->layout->channel, LK_ALARM_DRY_RUN,
+                         "dry_run is set: every frame is thrown away");
+    for (write_task *next; (next = next_task(self));) {
         if (next->spool)
             spool(self, next);
         else
@@ -241,13 +242,13 @@ lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wa
         pthread_mutex_init(&self->lock, NULL);
         self->store = &context->stores[number];
         self->layout = &self->store->layout;
-        self->reporter = context->reporter;
-        self->board = context->board;
+        self->publisher = context->publisher;
+        self->leader_mailbox = context->leader_mailbox;
         self->dry_run = context->settings->channels[number].dry_run;
         self->storing = &context->traffic->storing;
         self->stored_fd = context->traffic->stored_fds[number];
         self->wake_fd = wake_fd;
-        self->previewer = lk_previewer_start(self->reporter, self->layout->channel);
+        self->previewer = lk_previewer_start(self->publisher, self->layout->channel);
         if (self->previewer && (errno = pthread_create(&self->thread, NULL, run, self)) == 0)
             return self;
     }
@@ -283,7 +284,7 @@ void lk_writer_stop(lk_writer *self)
     free(self);
 }
 
-static void enqueue(lk_writer *self, errand task)
+static void enqueue(lk_writer *self, write_task task)
 {
     ++*self->storing;
     memcpy(task.id, task.burst->id, sizeof task.id);
@@ -300,7 +301,8 @@ void lk_writer_submit(lk_writer *self, lk_burst *burst)
     bool follows_namesake = false;
     for (uint64_t i = self->collected; i < self->submitted; i++)
         follows_namesake |= strcmp(self->queue[i % QUEUE_LENGTH].id, burst->id) == 0;
-    enqueue(self, (errand){burst, .announced = !follows_namesake && announce(self, burst, false)});
+    enqueue(self,
+            (write_task){burst, .announced = !follows_namesake && announce(self, burst, false)});
 }
 
 bool lk_writer_spool(lk_writer *self, lk_burst *burst, int first, int missing)
@@ -314,9 +316,10 @@ bool lk_writer_spool(lk_writer *self, lk_burst *burst, int first, int missing)
     if (!burst->spool) /* by the clock, so that none is that of an earlier process */
         burst->spool = self->latest_spool =
             LK_MAX(self->latest_spool + 1, (uint64_t)lk_clock_epoch_ns());
-    enqueue(self, (errand){burst,
-                           .event = lk_event_spooled(self->layout->channel, frames, count, missing),
-                           .frames = frames, .frame_count = count, .spool = burst->spool});
+    enqueue(self,
+            (write_task){burst,
+                         .event = lk_event_spooled(self->layout->channel, frames, count, missing),
+                         .frames = frames, .frame_count = count, .spool = burst->spool});
     return true;
 }
 
@@ -326,7 +329,7 @@ bool lk_writer_collect(lk_writer *self, lk_writer_result *result)
     const bool ready = self->collected < self->written;
     pthread_mutex_unlock(&self->lock);
     if (ready) {
-        const errand *done = &self->queue[self->collected++ % QUEUE_LENGTH];
+        const write_task *done = &self->queue[self->collected++ % QUEUE_LENGTH];
         *result = (lk_writer_result){done->burst, done->spool != 0, done->event};
     }
     return ready;

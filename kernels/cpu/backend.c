@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "kernels/cpu/workers.h"
+#include "kernels/cpu/thread_pool.h"
 
 /* Eight workers outrun one ZeroMQ connection with every metric; more only cost memory. */
 enum { MOST_DEFAULT_THREADS = 8 };
@@ -18,7 +18,7 @@ static const lk_cpu_metric *const metrics[LK_KERNELS] = {
     [LK_GRADIENT] = &lk_cpu_gradient,
     [LK_SPECTRAL_RATIO] = &lk_cpu_spectral_ratio,
     [LK_MFGS] = &lk_cpu_mfgs,
-    [LK_SURVEY] = &lk_cpu_survey,
+    [LK_FRAME_STATS] = &lk_cpu_frame_stats,
 };
 
 static const lk_post_ops post = {&lk_cpu_whitener,
@@ -28,11 +28,11 @@ static const lk_post_ops post = {&lk_cpu_whitener,
 
 typedef struct cpu {
     lk_backend base;
-    lk_workers *workers;
+    lk_thread_pool *workers;
     lk_simd simd;
 } cpu;
 
-lk_workers *lk_cpu_workers(lk_backend *backend)
+lk_thread_pool *lk_cpu_thread_pool(lk_backend *backend)
 {
     return ((cpu *)backend)->workers;
 }
@@ -60,7 +60,7 @@ static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
         return NULL;
     }
     const int threads = lk_cpu_threads(options->threads);
-    self->workers = lk_workers_start(threads, error);
+    self->workers = lk_thread_pool_start(threads, error);
     if (!self->workers) {
         free(self);
         return NULL;
@@ -74,7 +74,7 @@ static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
 
 static void cpu_close(lk_backend *self)
 {
-    lk_workers_stop(lk_cpu_workers(self));
+    lk_thread_pool_stop(lk_cpu_thread_pool(self));
     free(self);
 }
 
@@ -129,15 +129,15 @@ static bool cpu_clear(lk_backend *self, void *memory, size_t bytes, lk_error *er
     if (bytes <= large_bytes)
         memset(memory, 0, bytes);
     else
-        lk_workers_share(lk_cpu_workers(self), clear_piece, &(span){memory, bytes},
-                         (int)LK_CEIL_DIV(bytes, large_bytes));
+        lk_thread_pool_share(lk_cpu_thread_pool(self), clear_piece, &(span){memory, bytes},
+                             (int)LK_CEIL_DIV(bytes, large_bytes));
     return true;
 }
 
 static bool cpu_wait(lk_backend *self, lk_error *error)
 {
     (void)error;
-    lk_workers_wait(lk_cpu_workers(self));
+    lk_thread_pool_wait(lk_cpu_thread_pool(self));
     return true;
 }
 
@@ -150,7 +150,7 @@ static bool cpu_copy(lk_backend *self, void *to, const void *from, size_t bytes,
 
 static bool needs_copy(const lk_plan *plan)
 {
-    return lk_correction_is_needed(&plan->correction) && !metrics[plan->recipe.metric]->reads_raw;
+    return lk_correction_is_needed(&plan->correction) && !metrics[plan->params.metric]->reads_raw;
 }
 
 /* The corrected copy follows the metric's own scratch memory. */
@@ -175,7 +175,7 @@ LK_INLINE void measure_copy(lk_simd simd, const lk_step *step, lk_view area, cha
     const lk_plan *plan = step->plan;
     float *copy = (float *)(scratch + copy_offset(plan));
     LK_CALL_TYPED(correct_area, area.type, plan->correction, area, copy);
-    metrics[plan->recipe.metric]->measure[simd](
+    metrics[plan->params.metric]->measure[simd](
         step, lk_view_of(copy, (lk_format){{area.rows, area.cols}, LK_FLOAT32}), scratch);
 }
 
@@ -194,15 +194,15 @@ static bool cpu_plan(lk_backend *self, lk_plan *plan, lk_error *error)
 {
     const size_t copy_bytes =
         needs_copy(plan) ? sizeof(float) * plan->area.rows * plan->area.cols : 0;
-    return metrics[plan->recipe.metric]->plan(plan, error) &&
-           lk_workers_reserve(lk_cpu_workers(self), copy_offset(plan) + copy_bytes, error);
+    return metrics[plan->params.metric]->plan(plan, error) &&
+           lk_thread_pool_reserve(lk_cpu_thread_pool(self), copy_offset(plan) + copy_bytes, error);
 }
 
 static void cpu_unplan(lk_backend *self, lk_plan *plan)
 {
     (void)self;
     if (plan->state)
-        metrics[plan->recipe.metric]->unplan(plan->state);
+        metrics[plan->params.metric]->unplan(plan->state);
 }
 
 static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, int count,
@@ -214,9 +214,9 @@ static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, i
     for (const lk_step *step = steps; step < steps + count; step++) {
         const lk_plan *plan = step->plan;
         lk_cpu_measure *measure =
-            (needs_copy(plan) ? copying : metrics[plan->recipe.metric]->measure)[lk_cpu_simd(self)];
-        lk_workers_submit(lk_cpu_workers(self),
-                          (lk_task){measure, *step, lk_view_cut(frame, plan->area)});
+            (needs_copy(plan) ? copying : metrics[plan->params.metric]->measure)[lk_cpu_simd(self)];
+        lk_thread_pool_submit(lk_cpu_thread_pool(self),
+                              (lk_task){measure, *step, lk_view_cut(frame, plan->area)});
     }
     return true;
 }
@@ -237,7 +237,7 @@ static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int
 {
     cpu_wait(self, error);
     scores->quality = scores->spread_to_noise = NAN;
-    metrics[plan->recipe.metric]->score(self, plan, features, count, use, scores);
+    metrics[plan->params.metric]->score(self, plan, features, count, use, scores);
     return true;
 }
 

@@ -1,17 +1,17 @@
 /* The CPU back end, and what its kernels give it. */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/base/backend.h"
 #include "kernels/cpu/simd.h"
 
 extern const lk_backend_ops lk_cpu_ops;
 
-typedef struct lk_workers lk_workers;
+typedef struct lk_thread_pool lk_thread_pool;
 
 /* As many as are wanted, or for 0 one to a core, within reason. */
 int lk_cpu_threads(int wanted);
 
-lk_workers *lk_cpu_workers(lk_backend *backend);
+lk_thread_pool *lk_cpu_thread_pool(lk_backend *backend);
 lk_simd lk_cpu_simd(const lk_backend *backend);
 
 /* Runs on a worker, beside other calls with the same plan. `scratch` is aligned to 64 bytes. */
@@ -30,7 +30,7 @@ extern const lk_cpu_metric lk_cpu_clarity;
 extern const lk_cpu_metric lk_cpu_gradient;
 extern const lk_cpu_metric lk_cpu_spectral_ratio;
 extern const lk_cpu_metric lk_cpu_mfgs;
-extern const lk_cpu_metric lk_cpu_survey;
+extern const lk_cpu_metric lk_cpu_frame_stats;
 
 extern const lk_whitener_ops lk_cpu_whitener;
 extern const lk_filter_ops lk_cpu_wavelet;

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "kernels/digits.h"
+#include "kernels/base/radix_digits.h"
 
 float lk_median_magnitude(const float *values, size_t count)
 {

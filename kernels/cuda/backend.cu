@@ -20,8 +20,9 @@ namespace
 constexpr int STAGES = 3;
 constexpr int OLDEST_CAPABILITY = 75;
 
-const lk_cuda_metric *const metrics[LK_KERNELS] = {
-    &lk_cuda_gradient, &lk_cuda_spectral_ratio, &lk_cuda_mfgs, &lk_cuda_clarity, &lk_cuda_survey};
+const lk_cuda_metric *const metrics[LK_KERNELS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio,
+                                                   &lk_cuda_mfgs, &lk_cuda_clarity,
+                                                   &lk_cuda_frame_stats};
 
 const lk_post_ops post = {&lk_cuda_whitener,
                           {&lk_cuda_wavelet, &lk_cuda_perona_malik, &lk_cuda_ksvd},
@@ -209,14 +210,14 @@ bool cuda_plan(lk_backend *backend, lk_plan *plan, lk_error *error)
 {
     const lk_cuda_queue &queue = select_gpu(backend)->queue;
     return lk_cuda_correction_upload(queue, plan, error) &&
-           metrics[plan->recipe.metric]->plan(queue, plan, error);
+           metrics[plan->params.metric]->plan(queue, plan, error);
 }
 
 void cuda_unplan(lk_backend *backend, lk_plan *plan)
 {
     select_gpu(backend);
     if (plan->state)
-        metrics[plan->recipe.metric]->unplan(plan->state);
+        metrics[plan->params.metric]->unplan(plan->state);
     lk_cuda_correction_free(plan);
 }
 
@@ -278,7 +279,7 @@ lk_rect bounds_of(const lk_step *steps, int count)
 bool take_step(cuda *self, const lk_step &step, lk_view staged, lk_rect bounds, lk_error *error)
 {
     const lk_plan *plan = step.plan;
-    const lk_cuda_metric *metric = metrics[plan->recipe.metric];
+    const lk_cuda_metric *metric = metrics[plan->params.metric];
     const lk_rect area = {plan->area.row - bounds.row, plan->area.col - bounds.col, plan->area.rows,
                           plan->area.cols};
     const lk_view raw = lk_view_cut(staged, area);
@@ -318,7 +319,7 @@ bool needs_no_copy(const lk_plan *plan, lk_view frame, size_t stride_bytes)
 {
     const size_t pack_bytes = LK_PACK_PIXELS * lk_pixel_bytes(frame.type);
     return (!lk_correction_is_needed(&plan->correction) ||
-            metrics[plan->recipe.metric]->reads_raw) &&
+            metrics[plan->params.metric]->reads_raw) &&
            plan->area.col % LK_PACK_PIXELS == 0 && frame.pitch_bytes % pack_bytes == 0 &&
            stride_bytes % pack_bytes == 0;
 }
@@ -327,7 +328,7 @@ bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_byt
                            lk_step step, lk_error *error)
 {
     const lk_plan *plan = step.plan;
-    const lk_cuda_metric *metric = metrics[plan->recipe.metric];
+    const lk_cuda_metric *metric = metrics[plan->params.metric];
     const bool in_place = needs_no_copy(plan, frame, stride_bytes);
     const int batch = !in_place ? 1 : metric->batch ? metric->batch : count;
     bool ok = true;
@@ -349,7 +350,7 @@ bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int co
 {
     constexpr int NAN_BYTE = 0xff;
     cuda *self = select_gpu(backend);
-    const lk_cuda_metric *metric = metrics[plan->recipe.metric];
+    const lk_cuda_metric *metric = metrics[plan->params.metric];
     if (metric->scores_on_host)
         return metric->score(self->queue, plan, features, count, use, scores, error);
     return lk_cuda_check(

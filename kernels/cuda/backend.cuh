@@ -5,7 +5,7 @@
 #include <cuda_runtime.h>
 #include <cufft.h>
 
-#include "kernels/backend.h"
+#include "kernels/base/backend.h"
 
 /*
  * Rows on the device are padded to this many bytes, and a metric's area starts on a whole lk_pack,
@@ -52,7 +52,7 @@ extern const lk_cuda_metric lk_cuda_clarity;
 extern const lk_cuda_metric lk_cuda_gradient;
 extern const lk_cuda_metric lk_cuda_spectral_ratio;
 extern const lk_cuda_metric lk_cuda_mfgs;
-extern const lk_cuda_metric lk_cuda_survey;
+extern const lk_cuda_metric lk_cuda_frame_stats;
 
 extern const lk_whitener_ops lk_cuda_whitener;
 extern const lk_filter_ops lk_cuda_wavelet;

@@ -3,7 +3,7 @@
 
 #include <cub/block/block_reduce.cuh>
 
-#include "kernels/image.h"
+#include "kernels/base/image.h"
 
 constexpr int LK_BLOCK_THREADS = 256;
 constexpr int LK_WARP_THREADS = 32;

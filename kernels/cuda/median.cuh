@@ -1,8 +1,8 @@
 /* An exact median that never leaves the device. */
 #pragma once
 
+#include "kernels/base/radix_digits.h"
 #include "kernels/cuda/backend.cuh"
-#include "kernels/digits.h"
 
 /* In device memory. It needs no clearing. */
 struct lk_cuda_median {

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 typedef struct lk_photometer lk_photometer;
 

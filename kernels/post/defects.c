@@ -56,12 +56,12 @@ static int tile_of(const lk_defects *self, int row, int col)
     return row / TILE_SIDE * LK_CEIL_DIV(self->shape.cols, TILE_SIDE) + col / TILE_SIDE;
 }
 
-lk_defects *lk_defects_new(lk_shape shape, bool mosaic)
+lk_defects *lk_defects_new(lk_shape shape, bool bayer)
 {
     lk_defects *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (lk_defects){shape, .step = mosaic ? 2 : 1};
+    *self = (lk_defects){shape, .step = bayer ? 2 : 1};
     const size_t pixels = pixels_of(self),
                  tiles = tile_of(self, shape.rows - 1, shape.cols - 1) + 1;
     if (!(self->mean = calloc(3 * pixels + tiles, sizeof(float)))) {
@@ -339,7 +339,7 @@ bool lk_defects_find(lk_defects *self, lk_error *error)
     return true;
 }
 
-void lk_defects_mend(const lk_defects *self, float *frame)
+void lk_defects_repair(const lk_defects *self, float *frame)
 {
     const int pixels = self->constants ? pixels_of(self) : 0, cols = self->shape.cols;
     const float *constants = self->constants;

@@ -6,12 +6,12 @@
  */
 #pragma once
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 typedef struct lk_defects lk_defects;
 
 /* A mosaic has its colours in cells of 2 x 2. NULL if out of memory. */
-lk_defects *lk_defects_new(lk_shape shape, bool mosaic);
+lk_defects *lk_defects_new(lk_shape shape, bool bayer);
 /* Accepts NULL. */
 void lk_defects_free(lk_defects *self);
 
@@ -22,7 +22,7 @@ void lk_defects_sample(lk_defects *self, const float *frame, lk_shift shift);
 bool lk_defects_find(lk_defects *self, lk_error *error);
 
 /* Gives hot and dead pixels the mean of their neighbours, and makes constant areas missing. */
-void lk_defects_mend(const lk_defects *self, float *frame);
+void lk_defects_repair(const lk_defects *self, float *frame);
 
 /* Puts the constant areas back wherever an image that was made of mended frames has no pixel. */
 void lk_defects_restore_areas(const lk_defects *self, float *image);

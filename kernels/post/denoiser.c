@@ -22,7 +22,7 @@ struct lk_denoiser {
     bool has_learnt;
 };
 
-lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post_recipe *recipe,
+lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post_params *params,
                              lk_shape shape, lk_error *error)
 {
     const lk_backend_ops *ops = backend->ops;
@@ -38,14 +38,14 @@ lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post
                           .shape = shape,
                           .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
     if ((self->frame = ops->alloc(backend, self->bytes, error)) &&
-        (lk_noise_is_given(&recipe->noise) ||
+        (lk_noise_is_given(&params->noise) ||
          (self->partner = ops->alloc(backend, self->bytes, error))) &&
         (self->white = ops->alloc(backend, self->bytes, error)) &&
         (self->clean = ops->alloc(backend, self->bytes, error)) &&
-        (self->whitener = self->whitener_ops->open(backend, recipe, shape, error)) &&
-        (self->filter = self->filter_ops->open(backend, recipe, shape, error)) &&
-        (!recipe->noise.safeguard ||
-         (self->safeguard = self->safeguard_ops->open(backend, recipe, shape, error))))
+        (self->whitener = self->whitener_ops->open(backend, params, shape, error)) &&
+        (self->filter = self->filter_ops->open(backend, params, shape, error)) &&
+        (!params->noise.safeguard ||
+         (self->safeguard = self->safeguard_ops->open(backend, params, shape, error))))
         return self;
     lk_denoiser_free(self);
     return NULL;

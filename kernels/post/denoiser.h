@@ -4,12 +4,12 @@
  */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/base/backend.h"
 
 typedef struct lk_denoiser lk_denoiser;
 
 /* Borrows the back end. Slow, and on a GPU it holds up other streams: keep it between bursts. */
-lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post_recipe *recipe,
+lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post_params *params,
                              lk_shape shape, lk_error *error);
 /* Accepts NULL. */
 void lk_denoiser_free(lk_denoiser *self);

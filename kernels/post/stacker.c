@@ -12,7 +12,7 @@ struct lk_stacker {
     lk_brightness total; /* of their gains, and of their offsets */
 };
 
-lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error)
 {
     lk_stacker *self = malloc(sizeof *self);
@@ -23,7 +23,7 @@ lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_recipe *recipe, lk
     *self = (lk_stacker){backend, backend->ops->post->stacker,
                          .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
     if ((self->plane = backend->ops->alloc(backend, self->bytes, error)) &&
-        (self->state = self->ops->open(backend, recipe, shape, error)))
+        (self->state = self->ops->open(backend, params, shape, error)))
         return self;
     lk_stacker_free(self);
     return NULL;

@@ -4,12 +4,12 @@
  */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/base/backend.h"
 
 typedef struct lk_stacker lk_stacker;
 
 /* Borrows the back end. Slow, and on a GPU it holds up other streams: keep it between bursts. */
-lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error);
 /* Accepts NULL. */
 void lk_stacker_free(lk_stacker *self);

@@ -307,14 +307,14 @@ static void measure_frame(const burst *self, lk_rect area, const double *pixels,
     }
 }
 
-void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *frames,
+void reference_clarity(const lk_score_params *params, lk_shape shape, const double *frames,
                        const lk_cutout *cutouts, int count, const bool *use, lk_scores *scores)
 {
     static lk_clarity_records records;
     lk_plan plan;
     lk_clarity_layout layout;
     lk_error error;
-    if (!lk_plan_init(&plan, recipe, shape, &error) ||
+    if (!lk_plan_init(&plan, params, shape, &error) ||
         !lk_clarity_layout_init(&layout, &plan, &error))
         abort();
 

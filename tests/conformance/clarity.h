@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "kernels/metric.h"
+#include "kernels/base/metric.h"
 
 /* As reference_score, with the burst's figures. */
-void reference_clarity(const lk_recipe *recipe, lk_shape shape, const double *frames,
+void reference_clarity(const lk_score_params *params, lk_shape shape, const double *frames,
                        const lk_cutout *cutouts, int count, const bool *use, lk_scores *scores);

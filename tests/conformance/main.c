@@ -18,11 +18,11 @@ static struct {
     void (*run)(bool quick);
     bool named;
 } suites[] = {
-    {.name = "gradient", gradient_trials}, {.name = "spectral_ratio", spectral_ratio_trials},
-    {.name = "mfgs", mfgs_trials},         {.name = "clarity", clarity_trials},
-    {.name = "survey", survey_trials},     {.name = "noise", noise_trials},
-    {.name = "wavelet", wavelet_trials},   {.name = "perona_malik", perona_malik_trials},
-    {.name = "ksvd", ksvd_trials},         {.name = "safeguard", safeguard_trials},
+    {.name = "gradient", gradient_trials},  {.name = "spectral_ratio", spectral_ratio_trials},
+    {.name = "mfgs", mfgs_trials},          {.name = "clarity", clarity_trials},
+    {.name = "frame_stats", survey_trials}, {.name = "noise", noise_trials},
+    {.name = "wavelet", wavelet_trials},    {.name = "perona_malik", perona_malik_trials},
+    {.name = "ksvd", ksvd_trials},          {.name = "safeguard", safeguard_trials},
     {.name = "stack", stack_trials},
 };
 

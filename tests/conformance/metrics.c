@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "tests/conformance/survey.h"
+#include "tests/conformance/frame_stats.h"
 #include "tests/conformance/trial.h"
 #include "tests/conformance/variants.h"
 
@@ -18,7 +18,7 @@ enum {
 
 typedef struct geometry {
     lk_shape shape;
-    lk_recipe recipe;
+    lk_score_params params;
     int flags;
 } geometry;
 
@@ -30,7 +30,7 @@ typedef struct geometry {
 #define CLARITY(...) {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}}
 #define TRACKED(rows, cols, moves, ...) \
     {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}, .tracked = {rows, cols}, .follows = (moves)}
-#define SURVEY {.metric = LK_SURVEY}
+#define SURVEY {.metric = LK_FRAME_STATS}
 /* clang-format on */
 
 static const geometry geometries[] = {
@@ -110,7 +110,7 @@ static bool passes(lk_backend *backend, const void *context, double *worst, lk_e
         i++;
     if (self->refusals[i].text[0])
         return lk_fail(error, "%s", self->refusals[i].text);
-    return self->burst.recipe.metric == LK_SURVEY
+    return self->burst.params.metric == LK_FRAME_STATS
                ? survey_trial_run(backend, &self->plans[i], &self->burst, worst, error)
                : trial_run(backend, &self->plans[i], &self->burst, worst, error);
 }
@@ -125,11 +125,11 @@ static int frames_for(lk_metric kernel, int flags)
 
 static void try_sample(attempt *self, const geometry *shape, lk_pixel_type type, pattern kind)
 {
-    const lk_metric kernel = shape->recipe.metric;
-    if (!sample_make(&self->burst, &shape->recipe, (lk_format){shape->shape, type},
+    const lk_metric kernel = shape->params.metric;
+    if (!sample_make(&self->burst, &shape->params, (lk_format){shape->shape, type},
                      frames_for(kernel, shape->flags), kind))
         abort();
-    variants_try(kernel == LK_SURVEY ? "survey" : lk_metric_names[kernel], passes, self,
+    variants_try(kernel == LK_FRAME_STATS ? "frame_stats" : lk_metric_names[kernel], passes, self,
                  "%d x %d %s, %s", shape->shape.rows, shape->shape.cols, lk_pixel_type_names[type],
                  pattern_names[kind]);
     sample_free(&self->burst);
@@ -146,7 +146,7 @@ static void try_samples(attempt *self, const geometry *shape, int turn, bool qui
     for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++) {
         const pattern patterns = type >= LK_FLOAT32 ? PATTERNS : HOLES;
         for (pattern kind = 0; kind < patterns && (!only_uint16 || type == chosen); kind++) {
-            if (kind == PEDESTAL && shape->recipe.metric == LK_CLARITY && shape->flags & CALIBRATED)
+            if (kind == PEDESTAL && shape->params.metric == LK_CLARITY && shape->flags & CALIBRATED)
                 continue; /* the flat would make of it a pattern that leaves a float no room for the
                              scene */
             const bool is_picked =
@@ -158,13 +158,13 @@ static void try_samples(attempt *self, const geometry *shape, int turn, bool qui
     variants_spare_gpu(false);
 }
 
-static void try_recipe(const geometry *shape, int turn, bool quick)
+static void try_params(const geometry *shape, int turn, bool quick)
 {
     attempt self = {0};
     for (int i = 0; i < VARIANTS; i++) {
         lk_backend *backend = variant_backend(i);
         if (backend &&
-            lk_plan_init(&self.plans[i], &shape->recipe, shape->shape, &self.refusals[i]))
+            lk_plan_init(&self.plans[i], &shape->params, shape->shape, &self.refusals[i]))
             backend->ops->plan(backend, &self.plans[i], &self.refusals[i]);
     }
 
@@ -178,17 +178,17 @@ static void try_recipe(const geometry *shape, int turn, bool quick)
 static void try_geometry(geometry shape, int turn, bool quick)
 {
     if (shape.flags & CALIBRATED)
-        shape.recipe.calibration = sample_calibration(shape.shape);
+        shape.params.calibration = sample_calibration(shape.shape);
     if (shape.flags & SATURATED)
-        shape.recipe.saturation = SAMPLE_SATURATION;
-    try_recipe(&shape, turn, quick);
-    lk_calibration_drop(shape.recipe.calibration);
+        shape.params.saturation = SAMPLE_SATURATION;
+    try_params(&shape, turn, quick);
+    lk_calibration_drop(shape.params.calibration);
 }
 
 static void try_kernel(lk_metric kernel, bool quick)
 {
     for (int i = 0; i < LK_LENGTH(geometries); i++)
-        if (geometries[i].recipe.metric == kernel && (!quick || !(geometries[i].flags & LARGE)))
+        if (geometries[i].params.metric == kernel && (!quick || !(geometries[i].flags & LARGE)))
             try_geometry(geometries[i], i, quick);
 }
 
@@ -214,5 +214,5 @@ void clarity_trials(bool quick)
 
 void survey_trials(bool quick)
 {
-    try_kernel(LK_SURVEY, quick);
+    try_kernel(LK_FRAME_STATS, quick);
 }

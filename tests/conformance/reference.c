@@ -15,10 +15,10 @@ static double at(cut area, int y, int x)
     return area.first[y * area.pitch + x];
 }
 
-static cut cut_of(const lk_recipe *recipe, lk_shape shape, const double *frames, int index)
+static cut cut_of(const lk_score_params *params, lk_shape shape, const double *frames, int index)
 {
-    lk_rect rect = recipe->region.rect;
-    if (rect.rows == 0 && recipe->metric != LK_SPECTRAL_RATIO)
+    lk_rect rect = params->region.rect;
+    if (rect.rows == 0 && params->metric != LK_SPECTRAL_RATIO)
         rect = (lk_rect){0, 0, shape.rows, shape.cols};
     else if (rect.rows == 0)
         rect = (lk_rect){shape.rows / 4, shape.cols / 4, shape.rows / 2, shape.cols / 2};
@@ -135,20 +135,20 @@ static bool in_ring(cut area, size_t k, const double ring[2])
     return r > ring[0] - 1e-12 && r < ring[1] - 1e-12;
 }
 
-static void spectral_ratio(const lk_recipe *recipe, lk_shape shape, const double *frames, int count,
-                           const bool *use, double *scores)
+static void spectral_ratio(const lk_score_params *params, lk_shape shape, const double *frames,
+                           int count, const bool *use, double *scores)
 {
-    const cut area = cut_of(recipe, shape, frames, 0);
+    const cut area = cut_of(params, shape, frames, 0);
     const size_t size = (size_t)area.rows * area.cols;
     double *powers = room_for(size * count, sizeof *powers), valid = 0, bins = 0;
     for (int i = 0; i < count; i++) {
         if (use[i])
-            fill_power(cut_of(recipe, shape, frames, i), recipe->ring[1], powers + i * size);
+            fill_power(cut_of(params, shape, frames, i), params->ring[1], powers + i * size);
         scores[i] = powers[i * size] > 0 ? 0 : NAN;
         valid += scores[i] == 0;
     }
     for (size_t k = 0; k < size; k++) {
-        if (!in_ring(area, k, recipe->ring))
+        if (!in_ring(area, k, params->ring))
             continue;
         double mean = 0;
         for (int i = 0; i < count; i++)
@@ -162,14 +162,14 @@ static void spectral_ratio(const lk_recipe *recipe, lk_shape shape, const double
     free(powers);
 }
 
-void reference_score(const lk_recipe *recipe, lk_shape shape, const double *frames, int count,
+void reference_score(const lk_score_params *params, lk_shape shape, const double *frames, int count,
                      const bool *use, double *scores)
 {
-    if (recipe->metric == LK_SPECTRAL_RATIO)
-        spectral_ratio(recipe, shape, frames, count, use, scores);
+    if (params->metric == LK_SPECTRAL_RATIO)
+        spectral_ratio(params, shape, frames, count, use, scores);
     else
         for (int i = 0; i < count; i++)
-            scores[i] = use[i] ? (recipe->metric == LK_MFGS ? mfgs : gradient)(
-                                     cut_of(recipe, shape, frames, i))
+            scores[i] = use[i] ? (params->metric == LK_MFGS ? mfgs : gradient)(
+                                     cut_of(params, shape, frames, i))
                                : NAN;
 }

@@ -1,10 +1,10 @@
 /* The metrics as docs/metrics.md words them: plain float64, and no code shared with the kernels. */
 #pragma once
 
-#include "kernels/metric.h"
+#include "kernels/base/metric.h"
 
 /* Scores `count` frames of float64, each `shape` in size. NAN where there is none. */
-void reference_score(const lk_recipe *recipe, lk_shape shape, const double *frames, int count,
+void reference_score(const lk_score_params *params, lk_shape shape, const double *frames, int count,
                      const bool *use, double *scores);
 
 /* For a few values, none of them NaN. No branch depends on them, which makes it fast on noise. */

@@ -110,28 +110,28 @@ lk_calibration *sample_calibration(lk_shape shape)
 }
 
 /* In floats, which is how calibration is defined. */
-static double calibrated(const lk_recipe *recipe, double raw, size_t i)
+static double calibrated(const lk_score_params *params, double raw, size_t i)
 {
-    const lk_calibration *maps = recipe->calibration;
-    if (recipe->saturation > 0 && raw >= recipe->saturation)
+    const lk_calibration *maps = params->calibration;
+    if (params->saturation > 0 && raw >= params->saturation)
         return NAN;
-    if (maps && raw == 0 && recipe->metric == LK_CLARITY)
+    if (maps && raw == 0 && params->metric == LK_CLARITY)
         return 0 * maps->gain[i];
     if (maps)
         return ((float)raw - maps->dark[i]) * maps->gain[i];
-    return recipe->saturation > 0 ? (float)raw : raw;
+    return params->saturation > 0 ? (float)raw : raw;
 }
 
 /* A tracked sample has a corner of zeros, and a few alone. A pedestal would drown in them. */
 static bool is_blanked(const sample *self, int y, int x)
 {
-    return self->recipe.tracked.rows > 0 && (2 * y + x < 50 || (y * 7 + x * 13) % 199 == 0);
+    return self->params.tracked.rows > 0 && (2 * y + x < 50 || (y * 7 + x * 13) % 199 == 0);
 }
 
 /* The tiles of a tracked sample move about, and over its edge. */
 static lk_cutout cutout_of(const sample *self, int frame)
 {
-    return self->recipe.tracked.rows ? (lk_cutout){5 + frame % 4, 2 * (frame % 3) - 1}
+    return self->params.tracked.rows ? (lk_cutout){5 + frame % 4, 2 * (frame % 3) - 1}
                                      : (lk_cutout){0};
 }
 
@@ -143,7 +143,7 @@ static void draw(sample *self, pattern kind, double *values)
     unsigned short seed[3] = {shape.rows, shape.cols, kind};
     size_t i = 0;
     for (int frame = 0; frame < self->frames; frame++) {
-        const bool is_scene = self->recipe.metric == LK_CLARITY && frame != EMPTY_FRAME;
+        const bool is_scene = self->params.metric == LK_CLARITY && frame != EMPTY_FRAME;
         const size_t first = i;
         exposure now = exposure_of(frame, first);
         for (int y = 0; y < shape.rows; y++) {
@@ -152,17 +152,18 @@ static void draw(sample *self, pattern kind, double *values)
                              is_scene && kind != PEDESTAL && is_blanked(self, y, x) ? 0
                              : is_scene ? scene_pixel(kind, type, scene(&now, y, x, seed), seed)
                                         : pixel(kind, type, &now, i, seed));
-                values[i] = calibrated(&self->recipe, lk_pixel(self->pixels, i, type), i - first);
+                values[i] = calibrated(&self->params, lk_pixel(self->pixels, i, type), i - first);
             }
         }
     }
 }
 
-bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int frames, pattern kind)
+bool sample_make(sample *self, const lk_score_params *params, lk_format format, int frames,
+                 pattern kind)
 {
     const size_t page = sysconf(_SC_PAGESIZE), bytes = lk_format_bytes(format) * frames;
     const size_t frame_pixels = (size_t)format.shape.rows * format.shape.cols;
-    *self = (sample){.recipe = *recipe,
+    *self = (sample){.params = *params,
                      .format = format,
                      .frames = frames,
                      .page_bytes = LK_ROUND_UP(bytes, page)};
@@ -181,11 +182,11 @@ bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int fr
         self->cutouts[i] = cutout_of(self, i);
     }
     self->expected.quality = self->expected.spread_to_noise = NAN;
-    if (recipe->metric == LK_CLARITY)
-        reference_clarity(recipe, format.shape, values, self->cutouts, frames, self->use,
+    if (params->metric == LK_CLARITY)
+        reference_clarity(params, format.shape, values, self->cutouts, frames, self->use,
                           &self->expected);
-    else if (recipe->metric != LK_SURVEY)
-        reference_score(recipe, format.shape, values, frames, self->use, self->expected.of);
+    else if (params->metric != LK_FRAME_STATS)
+        reference_score(params, format.shape, values, frames, self->use, self->expected.of);
     free(values);
     return true;
 }

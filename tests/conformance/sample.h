@@ -1,7 +1,7 @@
 /* Seeded bursts that are hard on a kernel, and their true scores. */
 #pragma once
 
-#include "kernels/metric.h"
+#include "kernels/base/metric.h"
 
 typedef enum pattern {
     TEXTURE,  /* ordinary values */
@@ -19,7 +19,7 @@ enum { ABSENT_FRAME = 1, UNUSED_FRAME = 3, EMPTY_FRAME = 4, SAMPLE_FRAMES = 7 };
 enum { SAMPLE_MOST_FRAMES = 227 };
 
 typedef struct sample {
-    lk_recipe recipe;
+    lk_score_params params;
     lk_format format;
     int frames;
     char *pixels; /* the frames, without gaps, ending where an unreadable page begins */
@@ -36,5 +36,6 @@ enum { SAMPLE_SATURATION = 175 };
 /* A rough dark and flat, and a few masked pixels. */
 lk_calibration *sample_calibration(lk_shape shape);
 
-bool sample_make(sample *self, const lk_recipe *recipe, lk_format format, int frames, pattern kind);
+bool sample_make(sample *self, const lk_score_params *params, lk_format format, int frames,
+                 pattern kind);
 void sample_free(sample *self);

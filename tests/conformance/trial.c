@@ -110,7 +110,7 @@ static bool match_reference(const trial *self, const char *how, const lk_scores 
         const double expected = self->burst->expected.of[i],
                      off = relative_error(scores->of[i], expected);
         *worst = fmax(*worst, off);
-        if (off > tolerances[self->plan->recipe.metric])
+        if (off > tolerances[self->plan->params.metric])
             return lk_fail(error, "%s frame %d scores %.10g, not %.10g", how, i, scores->of[i],
                            expected);
     }
@@ -120,7 +120,7 @@ static bool match_reference(const trial *self, const char *how, const lk_scores 
 static bool match_alignments(const trial *self, const lk_scores *scores, lk_error *error)
 {
     const lk_scores *expected = &self->burst->expected;
-    for (int i = 0; self->plan->recipe.metric == LK_CLARITY && i < self->burst->frames; i++) {
+    for (int i = 0; self->plan->params.metric == LK_CLARITY && i < self->burst->frames; i++) {
         const lk_alignment got = scores->alignments[i], right = expected->alignments[i];
         if (got.placed != right.placed || scores->varies != expected->varies ||
             !(hypotf(got.rows - right.rows, got.cols - right.cols) < 0.01F))
@@ -144,7 +144,7 @@ static bool compare(const trial *self, double *worst, lk_error *error)
     if (!score(self, false, &first, error) || !scores_alike_again(self, &first, error) ||
         !match_reference(self, "uploaded", &first, worst, error) ||
         !match_alignments(self, &first, error) ||
-        (!self->plan->recipe.tracked.rows && /* resident frames all take one cutout */
+        (!self->plan->params.tracked.rows && /* resident frames all take one cutout */
          (!score_resident(self, &resident, error) ||
           !match_reference(self, "resident", &resident, worst, error))) ||
         !score(self, true, &again, error))
@@ -168,10 +168,10 @@ bool trial_run(lk_backend *backend, const lk_plan *plan, const sample *burst, do
     self.image = malloc(self.bytes);
     self.device = self.image ? backend->ops->alloc(backend, self.bytes, error) : NULL;
     lk_plan whole = {0};
-    bool ok =
-        self.device &&
-        lk_plan_init(&whole, &(lk_recipe){.metric = LK_GRADIENT}, burst->format.shape, error) &&
-        backend->ops->plan(backend, &whole, error);
+    bool ok = self.device &&
+              lk_plan_init(&whole, &(lk_score_params){.metric = LK_GRADIENT}, burst->format.shape,
+                           error) &&
+              backend->ops->plan(backend, &whole, error);
     self.company =
         (lk_step){.plan = &whole,
                   .features = ok ? backend->ops->alloc(backend, whole.feature_bytes, error) : NULL};

@@ -1,7 +1,7 @@
 /* Holds one back end to one sample. */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/base/backend.h"
 #include "tests/conformance/sample.h"
 
 /*

@@ -1,7 +1,7 @@
 /* The back ends under test, and the tally of each kernel on each. */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/base/backend.h"
 
 enum { VARIANTS = 3 };
 

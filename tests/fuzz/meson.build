@@ -1,8 +1,8 @@
 # tools/fuzz.sh links and runs these. Other builds only compile them, to keep them in step.
 foreach name : ['ser', 'settings', 'wire']
   if get_option('fuzz')
-    executable(name, name + '.c', dependencies: io, link_args: '-fsanitize=fuzzer')
+    executable(name, name + '.c', dependencies: liblucky, link_args: '-fsanitize=fuzzer')
   else
-    static_library('fuzz-' + name, name + '.c', dependencies: io)
+    static_library('fuzz-' + name, name + '.c', dependencies: liblucky)
   endif
 endforeach

@@ -4,10 +4,10 @@
  */
 #include <sys/mman.h>
 
-#include "daemon/io/clock.h"
-#include "daemon/io/files.h"
-#include "daemon/io/ser/header.h"
-#include "daemon/io/ser/reader.h"
+#include "daemon/formats/ser/header.h"
+#include "daemon/formats/ser/reader.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/files.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_frame(lk_ser_reader *reader, int64_t number, const uint8_t *data)

@@ -2,23 +2,23 @@
  * Any bytes as a settings file give settings within their limits, or an error with a real line. As
  * a value from the control socket they give the same, or change nothing.
  */
-#include "daemon/io/settings/settings.h"
+#include "daemon/config/settings.h"
 
-#include "daemon/io/text.h"
+#include "daemon/util/text.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_channel(const lk_channel_settings *channel)
 {
-    const lk_rules *rules = &channel->rules;
+    const lk_channel_params *params = &channel->params;
     REQUIRE(lk_is_id(channel->name));
     REQUIRE(channel->endpoint[0] && memchr(channel->endpoint, '\0', sizeof channel->endpoint));
     REQUIRE(channel->memory_mib >= 0);
     REQUIRE(channel->shapes.count >= 0 && channel->shapes.count <= LK_MAX_SHAPES);
-    REQUIRE(rules->frames >= 1 && rules->frames <= LK_MAX_FRAMES);
-    REQUIRE(rules->keep > 0 && rules->keep <= 1);
-    REQUIRE(rules->keep_count >= 0 && rules->timeout_ms > 0);
+    REQUIRE(params->frames >= 1 && params->frames <= LK_MAX_FRAMES);
+    REQUIRE(params->keep > 0 && params->keep <= 1);
+    REQUIRE(params->keep_count >= 0 && params->timeout_ms > 0);
 
-    json_t *for_manifest = lk_rules_to_json(rules);
+    json_t *for_manifest = lk_channel_params_to_json(params);
     REQUIRE(for_manifest);
     json_decref(for_manifest);
 }
@@ -60,15 +60,15 @@ static void check_steering(const uint8_t *data, size_t size)
         .name = "a",
         .endpoint = "ipc://a",
         .memory_mib = 1,
-        .rules = {.frames = 1, .keep = 1, .timeout_ms = 1},
+        .params = {.frames = 1, .keep = 1, .timeout_ms = 1},
     };
     lk_error error;
     char *name = strndup((const char *)data, size), *value = name;
-    json_t *before = lk_rules_to_json(&channel.rules);
+    json_t *before = lk_channel_params_to_json(&channel.params);
     strsep(&value, "=");
     const bool ok = value && lk_settings_steer(&channel, name, value, &error);
     check_channel(&channel);
-    json_t *after = lk_rules_to_json(&channel.rules);
+    json_t *after = lk_channel_params_to_json(&channel.params);
     REQUIRE(ok || json_equal(before, after));
     json_decref(before);
     json_decref(after);

@@ -2,12 +2,12 @@
  * Any bytes as a frame's header are refused with a reason, or give a frame within the limits and a
  * FITS header whose layout the sender had no say in. As the text of a card they never cost a frame.
  */
-#include "daemon/io/wire.h"
+#include "daemon/protocol/wire.h"
 
-#include "daemon/io/clock.h"
-#include "daemon/io/fits/cards.h"
-#include "daemon/io/fits/header.h"
-#include "daemon/io/text.h"
+#include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/header.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/text.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { PIXEL_BYTES = 12, NAME_COLUMNS = 8 };

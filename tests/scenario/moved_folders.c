@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/io/post/lane.h"
-#include "daemon/io/text.h"
+#include "daemon/post/stage_queue.h"
+#include "daemon/util/text.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
 
@@ -15,8 +15,8 @@ static lk_burst *burst, *first_half;
 static lk_path top, moving, away;
 static lk_settings settings;
 static lk_store archive;
-static lk_workshop workshop;
-static lk_lane lane;
+static lk_post_devices devices;
+static lk_stage_queue lane;
 static lk_error error;
 static int syncs_until_move;
 static bool replaces; /* whether an empty folder takes the place of the one that is moved */
@@ -46,15 +46,15 @@ static void begin_trial(const char *folder)
     archive = (lk_store){.backlog.stages = 1 << LK_WAVELET};
     assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
     assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
-    lane = (lk_lane){.store = &archive,
-                     .order = {&workshop, NULL, LK_WAVELET, &settings.defaults.post,
-                               &settings.defaults.rules, .may_write = always}};
+    lane = (lk_stage_queue){.store = &archive,
+                            .order = {&devices, NULL, LK_WAVELET, &settings.defaults.post,
+                                      &settings.defaults.params, .may_write = always}};
 }
 
 /* Returns whether the job lasted until the move. */
 static bool end_trial(void)
 {
-    lk_lane_reset(&lane);
+    lk_stage_queue_reset(&lane);
     scratch_remove(&top);
     return syncs_until_move <= 0;
 }
@@ -89,9 +89,9 @@ static int work_at(int second)
 {
     const int64_t now_ns = second * LK_NS_PER_S;
     int processed = 0;
-    while (lk_lane_is_ready(&lane, now_ns)) {
+    while (lk_stage_queue_is_ready(&lane, now_ns)) {
         lk_error loss;
-        json_t *event = lk_lane_step(&lane, now_ns, &loss);
+        json_t *event = lk_stage_queue_step(&lane, now_ns, &loss);
         assert_string_equal(loss.text, "");
         if (!event)
             continue;
@@ -99,7 +99,7 @@ static int work_at(int second)
         for (int i = 0; i < GOOD_FRAMES; i++)
             assert_true(lk_exists(json_string_value(json_array_get(paths, i))));
         json_decref(event);
-        lk_lane_settle(&lane, now_ns);
+        lk_stage_queue_settle(&lane, now_ns);
         processed++;
     }
     return processed;
@@ -170,7 +170,7 @@ static bool process_while_moving(int sync)
         assert_int_equal(processed, 0);
         assert_int_equal(rmdir(moving.text) == 0, replaces); /* nothing was made in its place */
         assert_int_equal(rename(away.text, moving.text), 0);
-        lk_lane_recount(&lane); /* any opening of the store notices the root */
+        lk_stage_queue_recount(&lane); /* any opening of the store notices the root */
         processed = work_at(100);
     }
     assert_int_equal(processed, 1);
@@ -203,13 +203,13 @@ static int set_up(void **state)
     burst = rig_take(channel);
     lk_settings_init(&settings);
     settings.defaults.threads = 1;
-    return !lk_workshop_open(&workshop, &settings.defaults, false, NULL, &error);
+    return !lk_post_devices_open(&devices, &settings.defaults, false, NULL, &error);
 }
 
 static int tear_down(void **state)
 {
     (void)state;
-    lk_workshop_close(&workshop);
+    lk_post_devices_close(&devices);
     lk_pipeline_release(channel->pipeline, first_half);
     lk_pipeline_release(channel->pipeline, burst);
     rig_free(channel);

@@ -1,8 +1,8 @@
 /* A post-stage owes each stored burst, pays in order, and comes back to those that failed. */
 #include <unistd.h>
 
-#include "daemon/io/post/lane.h"
-#include "daemon/io/text.h"
+#include "daemon/post/stage_queue.h"
+#include "daemon/util/text.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
 
@@ -10,8 +10,8 @@ static rig *channel;
 static lk_path root;
 static lk_store archive;
 static lk_settings settings;
-static lk_workshop workshop;
-static lk_lane lane;
+static lk_post_devices devices;
+static lk_stage_queue lane;
 static lk_error error;
 static int writes;
 
@@ -28,14 +28,14 @@ static void start(void)
     archive = (lk_store){.backlog.stages = 1 << LK_WAVELET};
     assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
     assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
-    lk_lane_reset(&lane);
+    lk_stage_queue_reset(&lane);
     lane.store = &archive;
-    lane.order = (lk_pass_order){&workshop,
-                                 NULL,
-                                 LK_WAVELET,
-                                 &settings.defaults.post,
-                                 &settings.defaults.rules,
-                                 .may_write = count_write};
+    lane.order = (lk_post_job_options){&devices,
+                                       NULL,
+                                       LK_WAVELET,
+                                       &settings.defaults.post,
+                                       &settings.defaults.params,
+                                       .may_write = count_write};
     writes = 0;
 }
 
@@ -48,14 +48,14 @@ static int set_up(void **state)
     settings.defaults.threads = 1;
     lk_append(settings.output.root, sizeof settings.output.root, "%s", root.text);
     start();
-    return !lk_workshop_open(&workshop, &settings.defaults, false, NULL, &error);
+    return !lk_post_devices_open(&devices, &settings.defaults, false, NULL, &error);
 }
 
 static int tear_down(void **state)
 {
     (void)state;
-    lk_lane_reset(&lane);
-    lk_workshop_close(&workshop);
+    lk_stage_queue_reset(&lane);
+    lk_post_devices_close(&devices);
     rig_free(channel);
     scratch_remove(&root);
     return 0;
@@ -88,13 +88,13 @@ static const char *work_at(int second)
     static char names[256];
     const int64_t now_ns = second * LK_NS_PER_S;
     names[0] = '\0';
-    while (lk_lane_is_ready(&lane, now_ns)) {
-        json_t *event = lk_lane_step(&lane, now_ns, &error);
+    while (lk_stage_queue_is_ready(&lane, now_ns)) {
+        json_t *event = lk_stage_queue_step(&lane, now_ns, &error);
         if (!event)
             continue;
         lk_append(names, sizeof names, "%s ", lk_json_string_at(event, "name"));
         json_decref(event);
-        lk_lane_settle(&lane, now_ns);
+        lk_stage_queue_settle(&lane, now_ns);
     }
     return names;
 }
@@ -130,18 +130,18 @@ static void a_burst_whose_manifest_fails_is_not_owed(void **state)
     assert_string_equal(work_at(0), "a ");
 }
 
-static void a_crash_just_before_the_manifest_leaves_a_debt_that_is_dropped(void **state)
+static void a_crash_just_before_the_manifest_leaves_a_backlog_entry_that_is_dropped(void **state)
 {
     (void)state;
     const lk_address lost = {"20260314", "lost"};
     assert_ok(lk_backlog_begin(&archive.backlog, NULL, 1 << LK_WAVELET, &lost, &error), &error);
-    assert_false(lk_lane_is_ready(&lane, 0)); /* its manifest may yet come */
+    assert_false(lk_stage_queue_is_ready(&lane, 0)); /* its manifest may yet come */
     start();
     assert_true(store("a", "1234"));
     assert_int_equal(owed(), 2);
     assert_string_equal(work_at(0), "a ");
     assert_int_equal(owed(), 0);
-    assert_null(lk_lane_trouble(&lane));
+    assert_null(lk_stage_queue_trouble(&lane));
 }
 
 static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **state)
@@ -157,24 +157,26 @@ static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **
     }
     start();
     lk_backlog_cursor cursor = {0};
-    lk_debt debt;
+    lk_backlog_entry backlog_entry;
     for (int left = DEBTS; left > 0; left--) {
         assert_int_equal(owed(), left);
-        assert_true(
-            lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS, &debt, &error));
-        assert_string_equal(debt.address.name, lk_path_of("%d.x~2", left - 1).text);
-        assert_ok(lk_backlog_settle(&archive.backlog, NULL, LK_WAVELET, &debt, &error), &error);
+        assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS,
+                                    &backlog_entry, &error));
+        assert_string_equal(backlog_entry.address.name, lk_path_of("%d.x~2", left - 1).text);
+        assert_ok(lk_backlog_settle(&archive.backlog, NULL, LK_WAVELET, &backlog_entry, &error),
+                  &error);
     }
-    assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS, &debt, &error));
-    assert_int_equal(debt.number, 0);
+    assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS, &backlog_entry,
+                                &error));
+    assert_int_equal(backlog_entry.number, 0);
 }
 
 static void a_restart_within_a_burst_writes_only_what_is_missing(void **state)
 {
     (void)state;
     assert_true(store("a", "1243"));
-    while (writes == 0 && lk_lane_is_ready(&lane, 0))
-        assert_null(lk_lane_step(&lane, 0, &error));
+    while (writes == 0 && lk_stage_queue_is_ready(&lane, 0))
+        assert_null(lk_stage_queue_step(&lane, 0, &error));
     assert_true(lk_exists(path_to("denoised/camera/20260314/a/0002.wavelet.fits").text));
     start();
     assert_string_equal(work_at(0), "a ");
@@ -189,7 +191,7 @@ static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(v
     assert_ok(lk_save_in(NULL, obstacle.text, "in the way", LK_SAVE_NEW, &error), &error);
     assert_true(store("a", "1234") && store("b", "1234"));
     assert_string_equal(work_at(0), "b ");
-    assert_non_null(strstr(lk_lane_trouble(&lane), "burst a: cannot make the folder"));
+    assert_non_null(strstr(lk_stage_queue_trouble(&lane), "burst a: cannot make the folder"));
 
     char tries[256] = "";
     for (int second = 1; second < 200; second++) {
@@ -204,7 +206,7 @@ static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(v
 
     unlink(obstacle.text);
     assert_string_equal(work_at(255), "a ");
-    assert_null(lk_lane_trouble(&lane));
+    assert_null(lk_stage_queue_trouble(&lane));
     assert_int_equal(owed(), 0);
 }
 
@@ -215,7 +217,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         story(only_new_good_frames_are_owed),
         story(a_burst_whose_manifest_fails_is_not_owed),
-        story(a_crash_just_before_the_manifest_leaves_a_debt_that_is_dropped),
+        story(a_crash_just_before_the_manifest_leaves_a_backlog_entry_that_is_dropped),
         story(a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart),
         story(a_restart_within_a_burst_writes_only_what_is_missing),
         story(a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other),

@@ -1,9 +1,9 @@
 /* Bursts go from the pipeline to a folder, where nothing is stored twice or overwritten. */
 #include <fts.h>
 
-#include "daemon/io/store/earlier.h"
-#include "daemon/io/store/store.h"
-#include "daemon/io/text.h"
+#include "daemon/archive/earlier_frames.h"
+#include "daemon/archive/store.h"
+#include "daemon/util/text.h"
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
 

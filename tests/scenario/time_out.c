@@ -1,5 +1,5 @@
 /* A camera falls silent in the middle of a burst. */
-#include "daemon/io/event.h"
+#include "daemon/protocol/event.h"
 #include "tests/support/rig.h"
 
 static void silence_counts_from_each_bursts_latest_frame(void **state)

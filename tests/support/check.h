@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/error.h"
+#include "kernels/base/error.h"
 
 /* Fails with the error's own words unless `ok`. */
 #define assert_ok(ok, error) check_ok(ok, error, __FILE__, __LINE__)

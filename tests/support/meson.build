@@ -2,8 +2,8 @@ support_lib = static_library('test_support',
   'check.c',
   'rig.c',
   'scratch.c',
-  dependencies: [io, cmocka])
-test_support = declare_dependency(link_with: support_lib, dependencies: [io, cmocka])
+  dependencies: [liblucky, cmocka])
+test_support = declare_dependency(link_with: support_lib, dependencies: [liblucky, cmocka])
 
 # Left to itself, UBSan prints its finding and lets the test pass.
 test_support_env = {'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'}

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "daemon/io/digest.h"
+#include "daemon/util/digest.h"
 
 enum { PLENTY = 8 };
 
@@ -17,8 +17,8 @@ lk_backend *open_cpu_backend(void)
 
 rig *rig_new(rig_options options)
 {
-    const lk_rules rules = {
-        .recipe = {.metric = options.metric, .ring = {0.05, 0.15}},
+    const lk_channel_params params = {
+        .scoring = {.metric = options.metric, .ring = {0.05, 0.15}},
         .frames = RIG_FRAMES,
         .keep = 0.5,
         .screen = true,
@@ -27,11 +27,11 @@ rig *rig_new(rig_options options)
     rig *self = test_calloc(1, sizeof *self);
     self->backend = open_cpu_backend();
     const lk_pipeline_options channel = {
-        .judge.backend = self->backend,
+        .ranker.backend = self->backend,
         .memory_bytes = sizeof self->pixels * RIG_FRAMES * (options.room ? options.room : PLENTY),
         .senders_can_retry = options.senders_can_retry,
     };
-    self->pipeline = lk_pipeline_new(&channel, &rules, &self->reason);
+    self->pipeline = lk_pipeline_new(&channel, &params, &self->reason);
     assert_ok(self->pipeline, &self->reason);
     return self;
 }

@@ -1,7 +1,7 @@
 /* A pipeline on the CPU back end, with an invented clock and an invented camera. */
 #pragma once
 
-#include "daemon/core/pipeline.h"
+#include "daemon/pipeline/pipeline.h"
 #include "tests/support/check.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* Temporary folders, and a disk that fills on demand. */
 #pragma once
 
-#include "daemon/io/files.h"
+#include "daemon/util/files.h"
 
 /* A new, empty folder under TMPDIR. */
 lk_path scratch_make(void);

@@ -1,4 +1,4 @@
-#include "daemon/io/access.h"
+#include "daemon/config/access.h"
 
 #include <string.h>
 #include <sys/stat.h>

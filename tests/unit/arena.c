@@ -1,4 +1,4 @@
-#include "daemon/core/arena.h"
+#include "daemon/pipeline/arena.h"
 
 #include "tests/support/rig.h"
 

@@ -1,6 +1,6 @@
-#include "daemon/io/fits/cards.h"
+#include "daemon/formats/fits/cards.h"
 
-#include "daemon/io/text.h"
+#include "daemon/util/text.h"
 #include "tests/support/check.h"
 
 /* Cards before and after, in JSON with ' for ". A list ends with one that has nothing given. */

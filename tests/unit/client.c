@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <zmq.h>
 
-#include "daemon/io/text.h"
+#include "daemon/util/text.h"
 #include "tests/support/check.h"
-#include "tools/client/luckyd.h"
-#include "tools/client/roster.h"
+#include "tools/libluckyd/burst_ids.h"
+#include "tools/libluckyd/luckyd.h"
 
 enum { COUNT = 3, PATIENCE_MS = 30000 };
 

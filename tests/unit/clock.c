@@ -1,4 +1,4 @@
-#include "daemon/io/clock.h"
+#include "daemon/util/clock.h"
 
 #include "tests/support/check.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/io/digest.h"
+#include "daemon/util/digest.h"
 
 #include "tests/support/check.h"
 

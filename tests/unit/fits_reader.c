@@ -1,5 +1,5 @@
 /* Digests, and files that shrink while they are read. */
-#include "daemon/io/fits/reader.h"
+#include "daemon/formats/fits/reader.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/io/digest.h"
-#include "daemon/io/fits/writer.h"
+#include "daemon/formats/fits/writer.h"
+#include "daemon/util/digest.h"
 #include "tests/support/check.h"
 
 /* A plane takes more than one of the reader's pieces. */

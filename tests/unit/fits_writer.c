@@ -1,12 +1,12 @@
 /* What the writer writes, cfitsio must read. */
-#include "daemon/io/fits/writer.h"
+#include "daemon/formats/fits/writer.h"
 
 #include <fitsio.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/io/fits/cards.h"
+#include "daemon/formats/fits/cards.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 

@@ -1,4 +1,4 @@
-#include "tools/cli/listing.h"
+#include "tools/lucky/listing.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/io/log.h"
+#include "daemon/util/log.h"
 
 #include <string.h>
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
-#include "daemon/core/memory.h"
+#include "daemon/pipeline/memory_budget.h"
 
 #include "tests/support/rig.h"
 
-static const lk_rules rules = {.recipe.metric = LK_CLARITY};
+static const lk_channel_params params = {.scoring.metric = LK_CLARITY};
 static const lk_format reference = {{2160, 2560}, LK_UINT16}, video = {{480, 640}, LK_UINT8};
 
 static lk_backend *backend; /* of the memory that is open */
@@ -13,16 +13,16 @@ static lk_memory *open_memory(size_t mib)
     lk_error error;
     lk_memory *self = test_malloc(sizeof *self);
     backend = open_cpu_backend();
-    const lk_judge_options options = {.backend = backend};
+    const lk_ranker_options options = {.backend = backend};
     const lk_memory_limit limit = {mib * LK_MIB, .threads = 2, .has_socket = true};
-    assert_ok(lk_memory_open(self, limit, options.backend, lk_judge_new(&options, &error), &error),
+    assert_ok(lk_memory_open(self, limit, options.backend, lk_ranker_new(&options, &error), &error),
               &error);
     return self;
 }
 
 static void close_memory(lk_memory *self)
 {
-    lk_judge_free(self->judge);
+    lk_ranker_free(self->ranker);
     lk_memory_close(self);
     lk_backend_close(backend);
     test_free(self);
@@ -33,7 +33,7 @@ static void *take(lk_memory *self, lk_format format, int count)
     lk_error error;
     lk_burst_cost cost;
     const lk_frame like = {.format = format};
-    assert_ok(lk_burst_cost_of(&cost, &like, count, &rules, self->limit, &error) &&
+    assert_ok(lk_burst_cost_of(&cost, &like, count, &params, self->limit, &error) &&
                   lk_burst_cost_check(&cost, &error),
               &error);
     return lk_memory_take(self, &cost);
@@ -94,8 +94,8 @@ static void post_stages_keep_room_for_two_frame_sizes_while_they_are_on(void **s
     for (int i = 0; i < LK_LENGTH(bursts); i++) {
         lk_burst_cost cost;
         assert_true(lk_burst_cost_of(&cost, &(lk_frame){.format = bursts[i].format}, 2,
-                                     &(lk_rules){.post_stages = bursts[i].stages}, memory->limit,
-                                     &(lk_error){""}));
+                                     &(lk_channel_params){.post_stages = bursts[i].stages},
+                                     memory->limit, &(lk_error){""}));
         assert_non_null(lk_memory_take(memory, &cost));
         assert_int_equal(memory->post_bytes, bursts[i].bytes);
     }

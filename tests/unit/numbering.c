@@ -1,4 +1,4 @@
-#include "daemon/core/numbering.h"
+#include "daemon/pipeline/running_numbers.h"
 
 #include <inttypes.h>
 

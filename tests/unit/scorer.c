@@ -1,6 +1,6 @@
-#include "kernels/scorer.h"
+#include "kernels/metric/scorer.h"
 
-#include "kernels/scoring_memory.h"
+#include "kernels/metric/scoring_memory.h"
 #include "tests/support/rig.h"
 
 enum { SIDE = 32, FRAMES = 3, MANY = 80 /* more plans than a scorer keeps */ };
@@ -67,22 +67,23 @@ static int close_scorer(void **state)
     return 0;
 }
 
-static lk_job *try_begin(lk_scorer *scorer, lk_metric metric, int cols, lk_error *error)
+static lk_score_job *try_begin(lk_scorer *scorer, lk_metric metric, int cols, lk_error *error)
 {
-    const lk_recipe recipe = {.metric = metric, .ring = {0.05, 0.5}};
-    return lk_scorer_begin(scorer, &recipe, (lk_format){{SIDE, cols}, LK_UINT8}, FRAMES, error);
+    const lk_score_params score_params = {.metric = metric, .ring = {0.05, 0.5}};
+    return lk_scorer_begin(scorer, &score_params, (lk_format){{SIDE, cols}, LK_UINT8}, FRAMES,
+                           error);
 }
 
-static lk_job *begin(lk_scorer *scorer, lk_metric metric, int cols)
+static lk_score_job *begin(lk_scorer *scorer, lk_metric metric, int cols)
 {
     lk_error error;
-    lk_job *job = try_begin(scorer, metric, cols, &error);
+    lk_score_job *job = try_begin(scorer, metric, cols, &error);
     assert_ok(job, &error);
     return job;
 }
 
 /* Measures the first frames of a job that is SIDE wide, ends it, and counts the finite scores. */
-static int finish(lk_job *job, int measured)
+static int finish(lk_score_job *job, int measured)
 {
     uint8_t pixels[SIDE * SIDE];
     static lk_scores scores;
@@ -91,9 +92,9 @@ static int finish(lk_job *job, int measured)
     for (int i = 0; i < LK_LENGTH(pixels); i++)
         pixels[i] = (uint8_t)random_below(&seed, 256);
     for (int i = 0; i < measured; i++)
-        assert_ok(lk_job_measure(job, i, pixels, (lk_cutout){0}, &error), &error);
-    assert_ok(lk_job_score(job, (bool[FRAMES]){true, true, true}, &scores, &error), &error);
-    lk_job_end(job);
+        assert_ok(lk_score_job_measure(job, i, pixels, (lk_cutout){0}, &error), &error);
+    assert_ok(lk_score_job_score(job, (bool[FRAMES]){true, true, true}, &scores, &error), &error);
+    lk_score_job_end(job);
 
     int finite = 0;
     for (int i = 0; i < FRAMES; i++)
@@ -103,7 +104,7 @@ static int finish(lk_job *job, int measured)
 
 static void overlap_two_bursts(lk_scorer *scorer, lk_metric metric)
 {
-    lk_job *first = begin(scorer, metric, SIDE), *second = begin(scorer, metric, SIDE);
+    lk_score_job *first = begin(scorer, metric, SIDE), *second = begin(scorer, metric, SIDE);
     assert_int_equal(finish(first, FRAMES), FRAMES);
     assert_int_equal(finish(second, FRAMES), FRAMES);
 }
@@ -130,14 +131,14 @@ static void a_burst_inherits_no_features_from_the_last(void **state)
 
 static void eviction_spares_the_plans_in_use(void **state)
 {
-    lk_job *jobs[MANY];
+    lk_score_job *jobs[MANY];
     for (int i = 0; i < MANY; i++)
         jobs[i] = begin(*state, LK_CLARITY, SIDE + 2 * i);
     assert_int_equal(spy.unplans, 0);
 
     for (int i = 1; i < MANY; i++)
-        lk_job_end(jobs[i]);
-    lk_job_end(begin(*state, LK_GRADIENT, SIDE));
+        lk_score_job_end(jobs[i]);
+    lk_score_job_end(begin(*state, LK_GRADIENT, SIDE));
     assert_in_range(spy.unplans, 1, MANY - 1);
     assert_int_equal(finish(jobs[0], FRAMES), FRAMES);
 }
@@ -145,8 +146,8 @@ static void eviction_spares_the_plans_in_use(void **state)
 static void eviction_spares_a_plan_that_is_used_often(void **state)
 {
     for (int i = 1; i <= MANY; i++) {
-        lk_job_end(begin(*state, LK_CLARITY, SIDE));
-        lk_job_end(begin(*state, LK_CLARITY, SIDE + i));
+        lk_score_job_end(begin(*state, LK_CLARITY, SIDE));
+        lk_score_job_end(begin(*state, LK_CLARITY, SIDE + i));
     }
     assert_int_equal(spy.plans, 1 + MANY);
     assert_true(spy.unplans > 0);
@@ -166,14 +167,15 @@ static void a_failure_of_the_back_end_costs_only_that_burst(void **state)
 }
 
 /* The features of a job that starts with nothing kept. */
-static size_t bytes_taken(lk_scorer *scorer, const lk_recipe *recipe, lk_shape shape)
+static size_t bytes_taken(lk_scorer *scorer, const lk_score_params *score_params, lk_shape shape)
 {
     lk_error error;
     lk_scorer_trim(scorer);
     assert_int_equal(spy.frees, spy.allocs);
-    lk_job *job = lk_scorer_begin(scorer, recipe, (lk_format){shape, LK_UINT8}, 1, &error);
+    lk_score_job *job =
+        lk_scorer_begin(scorer, score_params, (lk_format){shape, LK_UINT8}, 1, &error);
     assert_ok(job, &error);
-    lk_job_end(job);
+    lk_score_job_end(job);
     return spy.last_alloc_bytes;
 }
 
@@ -184,21 +186,22 @@ static void no_job_takes_more_than_was_foretold_wherever_its_tiles_go(void **sta
         const int longest = i % 8 < 4 ? 140 : 1200;
         const lk_shape shape = {24 + random_below(&seed, longest),
                                 24 + random_below(&seed, longest)};
-        lk_recipe recipe = {
+        lk_score_params score_params = {
             .metric = i % LK_METRICS, .ring = {0.05, 0.3 + i * 0.015}, .survey = true};
-        const size_t most = lk_scoring_memory_of(&recipe, shape, 1, 1).feature_bytes;
-        assert_in_range(bytes_taken(*state, &recipe, shape), most / 8, most);
-        recipe.tracked = (lk_shape){shape.rows - random_below(&seed, 16), shape.cols - 1};
-        assert_in_range(bytes_taken(*state, &recipe, shape), 1, most);
+        const size_t most = lk_scoring_memory_of(&score_params, shape, 1, 1).feature_bytes;
+        assert_in_range(bytes_taken(*state, &score_params, shape), most / 8, most);
+        score_params.tracked = (lk_shape){shape.rows - random_below(&seed, 16), shape.cols - 1};
+        assert_in_range(bytes_taken(*state, &score_params, shape), 1, most);
     }
 }
 
 static void a_small_job_does_not_keep_a_large_block(void **state)
 {
-    lk_job_end(begin(*state, LK_CLARITY, 20 * SIDE));
-    lk_recipe recipe = {.metric = LK_CLARITY, .most_kept_bytes = spy.last_alloc_bytes - 1};
-    lk_job_end(lk_scorer_begin(*state, &recipe, (lk_format){{SIDE, SIDE}, LK_UINT8}, FRAMES,
-                               &(lk_error){""}));
+    lk_score_job_end(begin(*state, LK_CLARITY, 20 * SIDE));
+    lk_score_params score_params = {.metric = LK_CLARITY,
+                                    .most_kept_bytes = spy.last_alloc_bytes - 1};
+    lk_score_job_end(lk_scorer_begin(*state, &score_params, (lk_format){{SIDE, SIDE}, LK_UINT8},
+                                     FRAMES, &(lk_error){""}));
     assert_int_equal(spy.allocs, 2);
     assert_int_equal(spy.frees, 1);
 }

@@ -1,4 +1,4 @@
-#include "daemon/core/selection.h"
+#include "daemon/pipeline/selection.h"
 
 #include "tests/support/rig.h"
 
@@ -6,12 +6,12 @@ static void keep_rounds_half_up_to_at_least_one(void **state)
 {
     (void)state;
     for (int percent = 1; percent <= 100; percent++) {
-        const lk_rules rules = {.keep = percent / 100.0};
+        const lk_channel_params params = {.keep = percent / 100.0};
         for (int frames = 1; frames <= LK_MAX_FRAMES; frames++) {
             const int exact = LK_MAX((percent * frames + 50) / 100, 1);
-            if (lk_keep_count(&rules, frames) != exact)
+            if (lk_keep_count(&params, frames) != exact)
                 fail_msg("%d%% of %d is %d, not %d", percent, frames, exact,
-                         lk_keep_count(&rules, frames));
+                         lk_keep_count(&params, frames));
         }
     }
 }
@@ -19,14 +19,14 @@ static void keep_rounds_half_up_to_at_least_one(void **state)
 static void keep_count_overrides_keep(void **state)
 {
     (void)state;
-    assert_int_equal(lk_keep_count(&(lk_rules){.keep = 0.7, .keep_count = 3}, 100), 3);
+    assert_int_equal(lk_keep_count(&(lk_channel_params){.keep = 0.7, .keep_count = 3}, 100), 3);
 }
 
 /* A burst that is to keep half, from letters as in verdicts_of: U, I or -. */
 static lk_burst *make_burst(const char *slots)
 {
     const int count = (int)strlen(slots);
-    lk_burst *burst = lk_burst_new(&(lk_frame){0}, count, &(lk_rules){.keep = 0.5}, NULL);
+    lk_burst *burst = lk_burst_new(&(lk_frame){0}, count, &(lk_channel_params){.keep = 0.5}, NULL);
     for (int i = 0; i < count; i++)
         if (slots[i] != '-')
             burst->slots[i].verdict = slots[i] == 'I' ? LK_INVALID : LK_UNRANKED;

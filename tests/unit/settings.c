@@ -1,4 +1,4 @@
-#include "daemon/io/settings/table.h"
+#include "daemon/config/table.h"
 
 #include "tests/support/check.h"
 
@@ -8,7 +8,7 @@
 
 static lk_settings settings;
 static lk_error error;
-static const lk_rules *const rules = &settings.defaults.rules;
+static const lk_channel_params *const params = &settings.defaults.params;
 
 static bool parse(const char *text, lk_settings_use use)
 {
@@ -39,14 +39,14 @@ static void the_defaults_are_the_documented_ones(void **state)
     assert_string_equal(settings.publish, "");
     assert_int_equal(channel->socket, LK_ROUTER);
     assert_int_equal(lk_memory_pixel_bytes(lk_settings_memory(channel, true)), 3400 * LK_MIB);
-    assert_int_equal(channel->rules.frames, 100);
-    assert_int_equal(channel->rules.recipe.metric, LK_CLARITY);
-    assert_true(channel->rules.recipe.ring[0] == 0.05 && channel->rules.recipe.ring[1] == 0.15);
-    assert_true(channel->rules.keep == 0.7);
-    assert_int_equal(channel->rules.keep_count, 0);
-    assert_true(channel->rules.screen);
-    assert_false(channel->rules.discard_bad);
-    assert_int_equal(channel->rules.timeout_ms, 5000);
+    assert_int_equal(channel->params.frames, 100);
+    assert_int_equal(channel->params.scoring.metric, LK_CLARITY);
+    assert_true(channel->params.scoring.ring[0] == 0.05 && channel->params.scoring.ring[1] == 0.15);
+    assert_true(channel->params.keep == 0.7);
+    assert_int_equal(channel->params.keep_count, 0);
+    assert_true(channel->params.screen);
+    assert_false(channel->params.discard_bad);
+    assert_int_equal(channel->params.timeout_ms, 5000);
 }
 
 static void every_fallback_in_the_table_is_allowed(void **state)
@@ -76,13 +76,14 @@ static void a_channel_overrides_the_top_wherever_that_is_written(void **state)
                            "frames = 50; keep_count = 10; timeout_ms = 20;",
                     LK_FOR_DAEMON),
               &error);
-    const lk_rules *own = &settings.channels[0].rules, *plain = &settings.channels[1].rules;
+    const lk_channel_params *own = &settings.channels[0].params,
+                            *plain = &settings.channels[1].params;
     assert_int_equal(settings.channel_count, 2);
     assert_int_equal(own->frames, 7);
     assert_int_equal(own->timeout_ms, 20);
-    assert_true(own->keep == 0.25 && own->keep_count == 0 && own->recipe.ring[0] == 0.2);
+    assert_true(own->keep == 0.25 && own->keep_count == 0 && own->scoring.ring[0] == 0.2);
     assert_int_equal(plain->frames, 50);
-    assert_true(plain->keep_count == 10 && plain->recipe.ring[0] == 0.05);
+    assert_true(plain->keep_count == 10 && plain->scoring.ring[0] == 0.05);
 }
 
 static void only_sub_connects_unless_bind_says_otherwise(void **state)
@@ -124,7 +125,7 @@ static void what_libconfig_would_trip_over_is_understood(void **state)
     };
     for (int i = 0; i < LK_LENGTH(texts); i++) {
         assert_ok(parse(texts[i], LK_FOR_FILES), &error);
-        assert_true(rules->keep == 1);
+        assert_true(params->keep == 1);
     }
 }
 
@@ -213,19 +214,19 @@ static void an_assignment_is_written_as_in_the_file_or_unquoted(void **state)
     (void)state;
     lk_settings_init(&settings);
     assign("metric=gradient");
-    assert_int_equal(rules->recipe.metric, LK_GRADIENT);
+    assert_int_equal(params->scoring.metric, LK_GRADIENT);
     assign("bad_frames = \"discard\"");
-    assert_true(rules->discard_bad);
+    assert_true(params->discard_bad);
     assign("output.root=/a b=c;#");
     assert_string_equal(settings.output.root, "/a b=c;#");
     assign("spectral_ratio.ring=[0,1]");
-    assert_true(rules->recipe.ring[0] == 0 && rules->recipe.ring[1] == 1);
+    assert_true(params->scoring.ring[0] == 0 && params->scoring.ring[1] == 1);
     assign("frames=0");
-    assert_int_equal(rules->frames, 0);
+    assert_int_equal(params->frames, 0);
     assign("keep_count=5");
-    assert_int_equal(rules->keep_count, 5);
+    assert_int_equal(params->keep_count, 5);
     assign("keep=1");
-    assert_true(rules->keep == 1 && rules->keep_count == 0);
+    assert_true(params->keep == 1 && params->keep_count == 0);
 }
 
 static void a_bad_assignment_is_explained(void **state)

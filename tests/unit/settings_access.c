@@ -1,6 +1,6 @@
 /* allow, curve and insecure. Nothing here opens a socket. */
-#include "daemon/io/settings/settings.h"
-#include "daemon/io/text.h"
+#include "daemon/config/settings.h"
+#include "daemon/util/text.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 

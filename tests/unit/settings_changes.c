@@ -1,5 +1,5 @@
 /* What a reload and the control socket can change in a running daemon. */
-#include "daemon/io/settings/settings.h"
+#include "daemon/config/settings.h"
 #include "tests/support/check.h"
 
 #define OUTPUT "output = { root = \"/data\"; };"
@@ -42,7 +42,7 @@ static void the_same_settings_written_otherwise_need_no_restart(void **state)
         "");
 }
 
-static void rules_are_taken_over_by_the_name_of_their_channel(void **state)
+static void params_are_taken_over_by_the_name_of_their_channel(void **state)
 {
     (void)state;
     parse(&running, OUTPUT "keep_count = 5; reclaim_bad = true;" A_AND_B);
@@ -52,13 +52,13 @@ static void rules_are_taken_over_by_the_name_of_their_channel(void **state)
                 "a", "metric = \"gradient\";"))),
         "");
     assert_int_equal(running.output.min_free_mib, 7);
-    assert_true(a->rules.frames == 20 && b->rules.frames == 20);
-    assert_true(a->rules.recipe.metric == LK_GRADIENT && b->rules.recipe.metric == LK_CLARITY);
-    assert_true(a->rules.keep == 0.7 && b->rules.keep == 0.25);
+    assert_true(a->params.frames == 20 && b->params.frames == 20);
+    assert_true(a->params.scoring.metric == LK_GRADIENT && b->params.scoring.metric == LK_CLARITY);
+    assert_true(a->params.keep == 0.7 && b->params.keep == 0.25);
     assert_true(a->retention.max_age_hours == 0 && b->retention.max_age_hours == 2);
 
     /* What the new file leaves out goes back to its default. */
-    assert_int_equal(a->rules.keep_count, 0);
+    assert_int_equal(a->params.keep_count, 0);
     assert_false(a->retention.reclaim);
 }
 
@@ -73,7 +73,7 @@ static void what_needs_a_restart_is_named_each_time_and_left_as_it_runs(void **s
     assert_string_equal(running.output.root, "/data");
     assert_int_equal(running.channel_count, 2);
     assert_int_equal(a->memory_mib, 0);
-    assert_true(a->rules.keep == 0.5);
+    assert_true(a->params.keep == 0.5);
 }
 
 static void a_change_of_who_may_connect_needs_a_restart(void **state)
@@ -97,16 +97,17 @@ static void steering_changes_one_channel_until_the_next_reload(void **state)
     steer("region", "[1, 2, 30, 40]");
     steer("spectral_ratio.ring", "[0, 0.5]");
     steer("keep_count", "3");
-    const lk_recipe *recipe = &a->rules.recipe;
-    assert_true(recipe->metric == LK_GRADIENT && recipe->ring[1] == 0.5);
-    assert_memory_equal(&recipe->region, (&(lk_rect){.row = 1, .col = 2, .rows = 30, .cols = 40}),
-                        sizeof(lk_rect));
-    assert_true(a->rules.keep_count == 3 && b->rules.keep_count == 0);
+    const lk_score_params *score_params = &a->params.scoring;
+    assert_true(score_params->metric == LK_GRADIENT && score_params->ring[1] == 0.5);
+    assert_memory_equal(&score_params->region,
+                        (&(lk_rect){.row = 1, .col = 2, .rows = 30, .cols = 40}), sizeof(lk_rect));
+    assert_true(a->params.keep_count == 3 && b->params.keep_count == 0);
     steer("keep", "0.25");
-    assert_true(a->rules.keep == 0.25 && a->rules.keep_count == 0);
+    assert_true(a->params.keep == 0.25 && a->params.keep_count == 0);
 
     reload(OUTPUT A_AND_B);
-    assert_true(a->rules.keep == 0.7 && recipe->metric == LK_CLARITY && !recipe->region.rect.rows);
+    assert_true(a->params.keep == 0.7 && score_params->metric == LK_CLARITY &&
+                !score_params->region.rect.rows);
 }
 
 static void refused_steering_changes_nothing(void **state)
@@ -142,7 +143,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_same_settings_written_otherwise_need_no_restart),
-        cmocka_unit_test(rules_are_taken_over_by_the_name_of_their_channel),
+        cmocka_unit_test(params_are_taken_over_by_the_name_of_their_channel),
         cmocka_unit_test(what_needs_a_restart_is_named_each_time_and_left_as_it_runs),
         cmocka_unit_test(a_change_of_who_may_connect_needs_a_restart),
         cmocka_unit_test(steering_changes_one_channel_until_the_next_reload),

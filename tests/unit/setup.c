@@ -1,4 +1,4 @@
-#include "daemon/core/setup.h"
+#include "daemon/pipeline/instrument_setup.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
-#include "daemon/io/wire.h"
+#include "daemon/protocol/wire.h"
 
-#include "daemon/io/fits/cards.h"
-#include "daemon/io/text.h"
+#include "daemon/formats/fits/cards.h"
+#include "daemon/util/text.h"
 #include "tests/support/check.h"
 
 enum { PIXEL_BYTES = 12 };

@@ -3,7 +3,7 @@
 
 #include <netinet/in.h>
 
-#include "kernels/error.h"
+#include "kernels/base/error.h"
 
 enum { LK_URL_SIZE = 80 };
 

@@ -10,10 +10,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/io/clock.h"
-#include "daemon/io/log.h"
-#include "daemon/io/store/layout.h"
-#include "daemon/io/text.h"
+#include "daemon/archive/layout.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
 #include "tools/monitor/history.h"
 
 enum {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/io/settings/settings.h"
+#include "daemon/config/settings.h"
 #include "tools/monitor/state.h"
 
 typedef struct lk_archive_query {

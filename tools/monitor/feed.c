@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "daemon/io/clock.h"
-#include "daemon/io/log.h"
-#include "daemon/io/preview.h"
-#include "daemon/io/text.h"
+#include "daemon/protocol/preview.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
 
 /* A manifest is older than its event, and a file server's clock may differ from ours. */
 enum { POLL_MS = 250, OVERLAP_S = 60 };
@@ -28,7 +28,7 @@ bool lk_feed_open(lk_feed *self, lk_state *state, const char *endpoint,
         .in_doubt = true,
         .query_is_due = known->channel_count > 0,
     };
-    if (!lk_link_open(&self->link, self->context, ZMQ_SUB, endpoint, options, error))
+    if (!lk_connection_open(&self->link, self->context, ZMQ_SUB, endpoint, options, error))
         return false;
     ask_for_previews(self);
     return true;
@@ -37,7 +37,7 @@ bool lk_feed_open(lk_feed *self, lk_state *state, const char *endpoint,
 void lk_feed_close(lk_feed *self)
 {
     lk_archive_end(self->reading);
-    lk_link_close(&self->link);
+    lk_connection_close(&self->link);
     lk_context_end(self->context);
 }
 
@@ -92,7 +92,7 @@ static void set_rejected(lk_feed *self, const char *reason)
 
 static void receive(lk_feed *self)
 {
-    char *text = lk_link_receive(&self->link);
+    char *text = lk_connection_receive(&self->link);
     json_t *event = text ? json_loads(text, 0, NULL) : NULL;
     const int64_t seq = lk_json_integer_at(event, "seq");
     if (seq > 0) {
@@ -109,10 +109,10 @@ static void receive(lk_feed *self)
 static void tend_link(lk_feed *self)
 {
     lk_error error;
-    const lk_link_news news = lk_link_check(&self->link, &error);
-    if (news == LK_LINK_STALLED && lk_link_renew(&self->link, &error))
+    const lk_connection_news news = lk_connection_check(&self->link, &error);
+    if (news == LK_CONNECTION_STALLED && lk_connection_renew(&self->link, &error))
         ask_for_previews(self);
-    else if (news == LK_LINK_STALLED || news == LK_LINK_REJECTED)
+    else if (news == LK_CONNECTION_STALLED || news == LK_CONNECTION_REJECTED)
         set_rejected(self, error.text);
 }
 

@@ -1,13 +1,13 @@
 /* Fills the state from a daemon's events, and from the manifests wherever those leave a gap. */
 #pragma once
 
-#include "tools/client/link.h"
+#include "tools/libluckyd/connection.h"
 #include "tools/monitor/archive.h"
 
 typedef struct lk_feed {
     lk_state *state;
     void *context;
-    lk_link link;
+    lk_connection link;
     int64_t seq, heard_ns; /* of the latest event; the time is since 1970 */
     bool rejected;
 

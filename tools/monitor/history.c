@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "kernels/common.h"
+#include "kernels/base/common.h"
 
 enum { MOST_POINTS = 300 };
 

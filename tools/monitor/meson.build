@@ -15,5 +15,5 @@ monitor_lib = static_library('monitor',
   'server.c',
   'state.c',
   assets,
-  dependencies: [io, microhttpd])
-monitor = declare_dependency(link_with: [monitor_lib, client_lib], dependencies: [io, microhttpd])
+  dependencies: [liblucky, microhttpd])
+monitor = declare_dependency(link_with: [monitor_lib, client_lib], dependencies: [liblucky, microhttpd])

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/burst.h"
-#include "daemon/io/text.h"
+#include "daemon/pipeline/burst.h"
+#include "daemon/util/text.h"
 
 /* A member of an event, as a metric. A name that ends in _total is a counter's. */
 typedef struct metric {

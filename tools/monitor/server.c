@@ -3,7 +3,7 @@
 #include <microhttpd.h>
 #include <stdlib.h>
 
-#include "daemon/io/text.h"
+#include "daemon/util/text.h"
 #include "tools/monitor/assets.h"
 #include "tools/monitor/metrics.h"
 

@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "daemon/io/clock.h"
-#include "daemon/io/settings/settings.h"
-#include "daemon/io/text.h"
+#include "daemon/config/settings.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/text.h"
 #include "tools/monitor/history.h"
 
 enum { STATUSES_KEPT = 61, NOTICES_KEPT = 16, NOTICE_LIFE_S = 3600 };

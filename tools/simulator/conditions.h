@@ -1,7 +1,7 @@
 /* All that decides what a simulated camera sees. docs/simulator.md gives the model behind each. */
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/base/image.h"
 
 typedef enum lk_glitch_kind {
     LK_GLITCH_NONE,

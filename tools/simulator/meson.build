@@ -6,8 +6,8 @@ simulator_lib = static_library('simulator',
   'flat.c',
   'glitch.c',
   'night.c',
-  'patchwork.c',
-  'picture.c',
+  'anisoplanatism.c',
+  'fits_scene.c',
   'plane.c',
   'random.c',
   'scene.c',
@@ -21,5 +21,5 @@ simulator_lib = static_library('simulator',
   'turbulence.c',
   'warp.c',
   c_args: vector_args,
-  dependencies: io)
-simulator = declare_dependency(link_with: simulator_lib, dependencies: io)
+  dependencies: liblucky)
+simulator = declare_dependency(link_with: simulator_lib, dependencies: liblucky)

@@ -1,8 +1,8 @@
 /* A grid of floats whose edges join, as a Fourier transform's do. */
 #pragma once
 
-#include "kernels/error.h"
-#include "kernels/image.h"
+#include "kernels/base/error.h"
+#include "kernels/base/image.h"
 
 typedef struct lk_plane {
     float *cells; /* aligned for FFTW */

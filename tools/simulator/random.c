@@ -3,7 +3,7 @@
 #include <math.h>
 #include <pthread.h>
 
-#include "kernels/common.h"
+#include "kernels/base/common.h"
 #include "kernels/cpu/simd.h"
 
 enum { QUANTILES = 4096 }; /* few enough to stay in the first-level cache */

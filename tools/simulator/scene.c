@@ -1,8 +1,8 @@
 #include "tools/simulator/scene.h"
 
-#include "daemon/io/text.h"
+#include "daemon/util/text.h"
+#include "tools/simulator/fits_scene.h"
 #include "tools/simulator/night.h"
-#include "tools/simulator/picture.h"
 #include "tools/simulator/sun.h"
 
 enum {
@@ -43,7 +43,7 @@ bool lk_scene_open(lk_scene *self, const lk_conditions *conditions, int margin, 
     if (!lk_plane_open(&self->light, rows, cols, error))
         return false;
     if (kind < 0)
-        return lk_picture_paint(self, conditions->scene, error) ||
+        return lk_fits_scene_paint(self, conditions->scene, error) ||
                lk_fail_prefix(error, "scene %s", conditions->scene);
     if (kind < LK_SCENE_STAR)
         lk_sun_paint(self, kind, conditions->seed);

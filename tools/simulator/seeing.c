@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "tools/simulator/adaptive_optics.h"
+#include "tools/simulator/anisoplanatism.h"
 #include "tools/simulator/blur.h"
-#include "tools/simulator/patchwork.h"
 #include "tools/simulator/telescope.h"
 #include "tools/simulator/turbulence.h"
 
@@ -25,7 +25,7 @@ struct lk_seeing {
     lk_blur *blur;
 
     /* If not. Every second node of the patchwork, each way, has a high layer of its own. */
-    lk_patchwork patchwork;
+    lk_anisoplanatism anisoplanatism;
     lk_plane layers; /* a screen to a row: those, and last the ground's */
 };
 
@@ -57,8 +57,8 @@ static bool open_field(lk_seeing *self, lk_error *error)
     }
     const int rows = (int)fmax(round(light->rows / patch), 1);
     const int cols = (int)fmax(round(light->cols / patch), 1);
-    return lk_patchwork_open(&self->patchwork, self->scene, 2 * rows, 2 * cols, self->psf.cols,
-                             error) &&
+    return lk_anisoplanatism_open(&self->anisoplanatism, self->scene, 2 * rows, 2 * cols,
+                                  self->psf.cols, error) &&
            lk_plane_open(&self->layers, rows * cols + 1, (int)lk_plane_count(&self->phase), error);
 }
 
@@ -94,7 +94,7 @@ void lk_seeing_free(lk_seeing *self)
     if (!self)
         return;
     lk_plane_close(&self->layers);
-    lk_patchwork_close(&self->patchwork);
+    lk_anisoplanatism_close(&self->anisoplanatism);
     lk_blur_free(self->blur);
     lk_plane_close(&self->psf);
     lk_plane_close(&self->phase);
@@ -145,8 +145,8 @@ static void add_layer(lk_seeing *self, int layer, double weight)
 /* Independent screens whose weights' squares add up to 1 make a Kolmogorov screen again. */
 static void mix_layers(lk_seeing *self, int row, int col, double strength)
 {
-    const int rows = LK_MAX(self->patchwork.warp.rows / 2, 1);
-    const int cols = LK_MAX(self->patchwork.warp.cols / 2, 1);
+    const int rows = LK_MAX(self->anisoplanatism.warp.rows / 2, 1);
+    const int cols = LK_MAX(self->anisoplanatism.warp.cols / 2, 1);
     const int down = rows > 1 ? 1 + row % 2 : 1, across = cols > 1 ? 1 + col % 2 : 1;
     lk_plane_clear(&self->phase);
     add_layer(self, rows * cols, strength * sqrt(ground_share));
@@ -164,22 +164,22 @@ static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_
     for (int i = 0; i < self->layers.rows; i++)
         lk_turbulence_draw(self->turbulence, lk_plane_row(&self->layers, i));
 
-    for (int row = 0; row < self->patchwork.warp.rows; row++) {
-        for (int col = 0; col < self->patchwork.warp.cols; col++) {
+    for (int row = 0; row < self->anisoplanatism.warp.rows; row++) {
+        for (int col = 0; col < self->anisoplanatism.warp.cols; col++) {
             mix_layers(self, row, col, pow(exposure->d_over_r0, 5.0 / 6));
             lk_adaptive_optics_correct(&self->optics, self->phase.cells);
             const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
             const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
             const double strehl = lk_telescope_image(self->telescope, self->phase.cells,
                                                      (lk_offset){-tilt.y, -tilt.x}, &self->psf);
-            lk_patchwork_add(&self->patchwork, light, row, col, &self->psf, motion);
+            lk_anisoplanatism_add(&self->anisoplanatism, light, row, col, &self->psf, motion);
 
-            const double share = lk_plane_row(&self->patchwork.shares, row)[col];
+            const double share = lk_plane_row(&self->anisoplanatism.shares, row)[col];
             exposure->strehl += share * strehl;
             mean = (lk_offset){mean.y + share * motion.y, mean.x + share * motion.x};
         }
     }
-    exposure->light = lk_patchwork_finish(&self->patchwork);
+    exposure->light = lk_anisoplanatism_finish(&self->anisoplanatism);
     return mean;
 }
 

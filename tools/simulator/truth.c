@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/io/files.h"
-#include "daemon/io/fits/header.h"
-#include "daemon/io/fits/library.h"
-#include "daemon/io/text.h"
+#include "daemon/formats/fits/header.h"
+#include "daemon/formats/fits/library.h"
+#include "daemon/util/files.h"
+#include "daemon/util/text.h"
 
 static const struct {
     char *column, *card, *meaning;

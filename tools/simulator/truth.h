@@ -1,7 +1,7 @@
 /* What really happened in a frame, and its two written forms. */
 #pragma once
 
-#include "kernels/error.h"
+#include "kernels/base/error.h"
 #include "tools/simulator/conditions.h"
 
 enum { LK_TRUTH_CARDS_SIZE = 640 };

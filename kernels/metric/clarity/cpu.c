@@ -135,12 +135,12 @@ LK_INLINE void mend(int side, float zero, const float *restrict contrast, float 
         /* Whole vectors of eight, the last of which overlaps the one before. */
 #pragma omp simd
         for (int x = 1; x < side - 7; x++)
-            image[x] = lk_clarity_mend(contrast + x, inside, zero);
+            image[x] = lk_clarity_repair(contrast + x, inside, zero);
 #pragma omp simd
         for (int x = LK_MAX(side - 9, 1); x < side - 1; x++)
-            image[x] = lk_clarity_mend(contrast + x, inside, zero);
+            image[x] = lk_clarity_repair(contrast + x, inside, zero);
         for (int x = 0; x < side; x += side - 1)
-            image[x] = lk_clarity_mend(contrast + x, lk_clarity_around_of(y, x, side), zero);
+            image[x] = lk_clarity_repair(contrast + x, lk_clarity_around_of(y, x, side), zero);
     }
 }
 

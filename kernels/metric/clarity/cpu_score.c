@@ -224,22 +224,22 @@ static lk_part *const frame_pass[LK_SIMD_LEVELS] = {move_frame_baseline, move_fr
 static lk_part *const tile_pass[LK_SIMD_LEVELS] = {move_tiles_baseline, move_tiles_avx2};
 static lk_part *const last_pass[LK_SIMD_LEVELS] = {take_heights_baseline, take_heights_avx2};
 
-static void run_passes(lk_clarity_cpu *self, lk_workers *workers, lk_simd simd)
+static void run_passes(lk_clarity_cpu *self, lk_thread_pool *workers, lk_simd simd)
 {
     const int tiles = self->layout.tiles;
-    lk_workers_share(workers, lk_clarity_cpu_take_means[simd], self, tiles);
+    lk_thread_pool_share(workers, lk_clarity_cpu_take_means[simd], self, tiles);
     for (int tile = 0; tile < tiles; tile++)
         self->records.varies |= self->tiles[tile].varies;
 
     for (self->pass = 0; self->pass <= LK_CLARITY_LAST_PASS; self->pass++) {
-        lk_workers_share(workers, lk_clarity_cpu_make_model[simd], self, tiles);
+        lk_thread_pool_share(workers, lk_clarity_cpu_make_model[simd], self, tiles);
         if (self->pass < LK_CLARITY_FRAME_PASSES) {
-            lk_workers_share(workers, frame_pass[simd], self, self->records.members);
+            lk_thread_pool_share(workers, frame_pass[simd], self, self->records.members);
             normalise_amplitudes(&self->records);
         } else {
-            lk_workers_share(workers,
-                             (self->pass == LK_CLARITY_TILE_PASS ? tile_pass : last_pass)[simd],
-                             self, tiles);
+            lk_thread_pool_share(workers,
+                                 (self->pass == LK_CLARITY_TILE_PASS ? tile_pass : last_pass)[simd],
+                                 self, tiles);
         }
     }
 }
@@ -253,6 +253,6 @@ void lk_clarity_cpu_score(lk_backend *backend, const lk_plan *plan, void *featur
     self->records.frames = count;
     lk_clarity_prepare(&self->layout, &self->records, use);
     if (self->records.members > 0)
-        run_passes(self, lk_cpu_workers(backend), lk_cpu_simd(backend));
+        run_passes(self, lk_cpu_thread_pool(backend), lk_cpu_simd(backend));
     lk_clarity_combine(&self->layout, &self->records, scores);
 }

@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
 
     float sum = 0;
     for (int x = lane; x < side; x += LK_WARP_THREADS) {
-        row[x] = lk_clarity_mend(in + x, lk_clarity_around_of(y, x, side), self.zeros[tile]);
+        row[x] = lk_clarity_repair(in + x, lk_clarity_around_of(y, x, side), self.zeros[tile]);
         sum += row[x] * layout->window[x];
     }
     sum = lk_warp_sum(sum);

@@ -145,7 +145,7 @@ static void fill_emphasis(const lk_clarity_layout *self, double (*at)(double), f
 static lk_rect tiled_part(const lk_plan *plan)
 {
     const lk_rect area = plan->area;
-    const lk_shape tracked = plan->recipe.tracked;
+    const lk_shape tracked = plan->params.tracked;
     return tracked.rows ? (lk_rect){-area.row, -area.col, tracked.rows, tracked.cols}
                         : (lk_rect){0, 0, area.rows, area.cols};
 }
@@ -156,14 +156,14 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_err
     const int side = side_for(tiled);
     *self = (lk_clarity_layout){
         .side = side,
-        .follows = plan->recipe.follows,
+        .follows = plan->params.follows,
         .mesh = side / 4 * 3,
         .rings = (int)ceil(highest_radius * side / 2 / LK_CLARITY_RING_WIDTH),
         .bins = calloc(lk_clarity_plane_length(side), sizeof *self->bins),
     };
     if (!self->bins)
         return lk_fail_memory(error);
-    place_tiles(self, tiled, plan->recipe.probe);
+    place_tiles(self, tiled, plan->params.probe);
     fill_tukey(self);
     list_bins(self);
     fill_emphasis(self, emphasis_at, self->emphasis);

@@ -1,8 +1,8 @@
 /* Where clarity's tiles lie, and which of their frequencies it keeps. */
 #pragma once
 
-#include "kernels/complex_float.h"
-#include "kernels/metric.h"
+#include "kernels/base/complex_float.h"
+#include "kernels/base/metric.h"
 
 LK_BEGIN_C
 
@@ -28,7 +28,7 @@ typedef struct lk_clarity_bin {
 
 typedef struct lk_clarity_layout {
     int side, tiles;
-    bool follows; /* as in lk_recipe */
+    bool follows; /* as in lk_score_params */
     int mesh; /* the side of a correlation: the fewest points across a tile that the bins allow */
     struct {
         int row, col;

@@ -168,7 +168,7 @@ LK_INLINE lk_clarity_around lk_clarity_around_of(int y, int x, int side)
  * is clipped at `zero` says nothing, and mending by it would leave of noise only clumps that pass
  * for stars.
  */
-LK_INLINE float lk_clarity_mend(const float *at, lk_clarity_around to, float zero)
+LK_INLINE float lk_clarity_repair(const float *at, lk_clarity_around to, float zero)
 {
     const float pairs[4][2] = {{at[to.left], at[to.right]},
                                {at[to.up], at[to.down]},

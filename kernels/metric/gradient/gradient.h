@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/base/image.h"
 
 /* Over a frame or a part of it. The terms are summed without their factor sqrt(1/2). */
 typedef struct lk_gradient_sum {

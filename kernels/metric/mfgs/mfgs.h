@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/base/image.h"
 
 typedef struct lk_mfgs_sums {
     double plain, filtered;

@@ -44,7 +44,7 @@ static lk_ring_bin make_bin(lk_rect area, int row, int col, double weight)
 static int list_bins(const lk_plan *plan, lk_ring_bin *bins)
 {
     const lk_rect area = plan->area;
-    const double *ring = plan->recipe.ring;
+    const double *ring = plan->params.ring;
     int count = 0;
     for (int row = 0; row < area.rows; row++) {
         const double fy = (double)signed_frequency(row, area.rows) / area.rows;
@@ -70,7 +70,7 @@ bool lk_ring_check(const lk_plan *plan, lk_error *error)
            lk_fail(error,
                    "too small for spectral_ratio: %d x %d measured pixels have no frequency "
                    "in the ring from %g to %g",
-                   plan->area.rows, plan->area.cols, plan->recipe.ring[0], plan->recipe.ring[1]);
+                   plan->area.rows, plan->area.cols, plan->params.ring[0], plan->params.ring[1]);
 }
 
 bool lk_ring_init(lk_ring *self, const lk_plan *plan, lk_error *error)

@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "kernels/metric.h"
+#include "kernels/base/metric.h"
 
 LK_BEGIN_C
 

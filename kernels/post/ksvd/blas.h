@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "kernels/error.h"
+#include "kernels/base/error.h"
 
 /* Must have succeeded before any product. Any thread may call it, any number of times. */
 bool lk_blas_load(lk_error *error);

@@ -16,7 +16,7 @@ enum {
 typedef struct ksvd {
     lk_ksvd_coder coder;
     lk_ksvd_trainer *trainer;
-    lk_workers *workers;
+    lk_thread_pool *workers;
     lk_ksvd_grid grid;
     int iterations;
 } ksvd;
@@ -41,28 +41,29 @@ static void ksvd_close(void *state)
     free(self);
 }
 
-static void *ksvd_open(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+static void *ksvd_open(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                        lk_error *error)
 {
-    lk_workers *workers = lk_cpu_workers(backend);
-    if (!lk_blas_load(error) || !lk_workers_reserve(workers, lk_ksvd_coder_scratch_bytes(), error))
+    lk_thread_pool *workers = lk_cpu_thread_pool(backend);
+    if (!lk_blas_load(error) ||
+        !lk_thread_pool_reserve(workers, lk_ksvd_coder_scratch_bytes(), error))
         return NULL;
     ksvd *self = aligned_alloc(alignof(ksvd), sizeof *self);
     lk_ksvd_trainer *trainer =
-        self ? lk_ksvd_trainer_new(&self->coder, &recipe->ksvd, shape) : NULL;
+        self ? lk_ksvd_trainer_new(&self->coder, &params->ksvd, shape) : NULL;
     if (!trainer) {
         free(self);
         lk_error_set(error, "out of memory");
         return NULL;
     }
     memset(self, 0, sizeof *self);
-    self->coder.goal = lk_ksvd_goal_of(&recipe->ksvd);
+    self->coder.goal = lk_ksvd_goal_of(&params->ksvd);
     self->coder.simd = lk_cpu_simd(backend);
-    self->coder.count = recipe->ksvd.atoms;
+    self->coder.count = params->ksvd.atoms;
     self->trainer = trainer;
     self->workers = workers;
-    self->grid = lk_ksvd_grid_of(shape, recipe->ksvd.stride);
-    self->iterations = recipe->ksvd.iterations;
+    self->grid = lk_ksvd_grid_of(shape, params->ksvd.stride);
+    self->iterations = params->ksvd.iterations;
     forget(self);
     return self;
 }
@@ -132,8 +133,8 @@ static bool ksvd_run(void *state, const float *noisy, float *clean, lk_error *er
     memset(clean, 0, sizeof *clean * rows * self->grid.across.length);
     pass work = {self, noisy, clean, 0};
     for (; work.parity < 2; work.parity++)
-        lk_workers_share(self->workers, code_band, &work, (bands + 1 - work.parity) / 2);
-    lk_workers_share(self->workers, blend_rows, &work, LK_CEIL_DIV(rows, BLEND_ROWS));
+        lk_thread_pool_share(self->workers, code_band, &work, (bands + 1 - work.parity) / 2);
+    lk_thread_pool_share(self->workers, blend_rows, &work, LK_CEIL_DIV(rows, BLEND_ROWS));
     return true;
 }
 

@@ -3,7 +3,7 @@
 
 #include <stdalign.h>
 
-#include "kernels/cpu/workers.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/ksvd/ksvd.h"
 
 typedef struct lk_ksvd_coder {
@@ -43,12 +43,12 @@ float lk_ksvd_cut(const lk_ksvd_grid *grid, const float *corner, float *pixels);
 typedef struct lk_ksvd_trainer lk_ksvd_trainer;
 
 /* Borrows the coder. NULL if memory is short. */
-lk_ksvd_trainer *lk_ksvd_trainer_new(lk_ksvd_coder *coder, const lk_ksvd_recipe *recipe,
+lk_ksvd_trainer *lk_ksvd_trainer_new(lk_ksvd_coder *coder, const lk_ksvd_params *params,
                                      lk_shape shape);
 /* Accepts NULL. */
 void lk_ksvd_trainer_free(lk_ksvd_trainer *self);
 /* Codes the plane's examples, and fits the coder's atoms to them. */
-void lk_ksvd_trainer_round(lk_ksvd_trainer *self, lk_workers *workers, const float *plane);
+void lk_ksvd_trainer_round(lk_ksvd_trainer *self, lk_thread_pool *workers, const float *plane);
 
 LK_INLINE float lk_ksvd_dot(const float *a, const float *b)
 {

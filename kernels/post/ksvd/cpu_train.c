@@ -37,14 +37,14 @@ struct lk_ksvd_trainer {
     user *users;
 };
 
-lk_ksvd_trainer *lk_ksvd_trainer_new(lk_ksvd_coder *coder, const lk_ksvd_recipe *recipe,
+lk_ksvd_trainer *lk_ksvd_trainer_new(lk_ksvd_coder *coder, const lk_ksvd_params *params,
                                      lk_shape shape)
 {
     lk_ksvd_trainer *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    const lk_ksvd_series series = lk_ksvd_examples(recipe, shape);
-    *self = (lk_ksvd_trainer){coder, recipe->update, series,
+    const lk_ksvd_series series = lk_ksvd_examples(params, shape);
+    *self = (lk_ksvd_trainer){coder, params->update, series,
                               .slices = LK_CEIL_DIV(series.count, SLICE)};
     if ((self->demands = calloc(self->slices, sizeof *self->demands)) &&
         (self->claims = calloc(series.count, sizeof *self->claims)) &&
@@ -216,10 +216,10 @@ static void replace_unused(const lk_ksvd_trainer *self)
     }
 }
 
-void lk_ksvd_trainer_round(lk_ksvd_trainer *self, lk_workers *workers, const float *plane)
+void lk_ksvd_trainer_round(lk_ksvd_trainer *self, lk_thread_pool *workers, const float *plane)
 {
     self->plane = plane;
-    lk_workers_share(workers, code_slice, self, self->slices);
+    lk_thread_pool_share(workers, code_slice, self, self->slices);
     add_slices(self);
     if (self->update == LK_PARALLEL)
         update_at_once(self);

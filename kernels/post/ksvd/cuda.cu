@@ -241,21 +241,21 @@ bool load_kernels(const ksvd &self, lk_error *error)
            self.coder.forget(error) && wait(self, error);
 }
 
-void *ksvd_open(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape, lk_error *error)
+void *ksvd_open(lk_backend *backend, const lk_post_params *params, lk_shape shape, lk_error *error)
 {
     ksvd *self = static_cast<ksvd *>(calloc(1, sizeof *self));
     if (!self) {
         lk_error_set(error, "out of memory");
         return nullptr;
     }
-    self->grid = lk_ksvd_grid_of(shape, recipe->ksvd.stride);
-    self->examples = lk_ksvd_examples(&recipe->ksvd, shape);
-    self->iterations = recipe->ksvd.iterations;
+    self->grid = lk_ksvd_grid_of(shape, params->ksvd.stride);
+    self->examples = lk_ksvd_examples(&params->ksvd, shape);
+    self->iterations = params->ksvd.iterations;
     const int band = LK_MIN(self->grid.down.patches * self->grid.across.patches, BAND_PATCHES);
     lk_ksvd_cuda_coder &coder = self->coder;
-    if (coder.open(lk_cuda_queue_of(backend), recipe->ksvd, LK_MAX(band, self->examples.count),
+    if (coder.open(lk_cuda_queue_of(backend), params->ksvd, LK_MAX(band, self->examples.count),
                    error) &&
-        self->trainer.open(&coder, recipe->ksvd, self->examples.count, error) &&
+        self->trainer.open(&coder, params->ksvd, self->examples.count, error) &&
         lk_cuda_alloc(&self->notes, coder.capacity, error) &&
         lk_cuda_alloc(&self->counts, coder.capacity / THREADS, error) &&
         lk_cuda_alloc_host(&self->packed, 1, error) && load_kernels(*self, error))

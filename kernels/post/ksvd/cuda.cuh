@@ -22,7 +22,7 @@ struct lk_ksvd_cuda_coder {
     float *correlations; /* LK_KSVD_WIDTH for each patch */
 
     /* Makes room for at least `most` patches. */
-    bool open(const lk_cuda_queue &on, const lk_ksvd_recipe &recipe, int most, lk_error *error);
+    bool open(const lk_cuda_queue &on, const lk_ksvd_params &params, int most, lk_error *error);
     void close() const;
     /* Goes back to the cosines. */
     bool forget(lk_error *error) const;
@@ -47,7 +47,7 @@ struct lk_ksvd_cuda_trainer {
     float *old_atoms;
     float *targets; /* what one atom should fit; only for LK_SVD */
 
-    bool open(const lk_ksvd_cuda_coder *of, const lk_ksvd_recipe &recipe, int examples,
+    bool open(const lk_ksvd_cuda_coder *of, const lk_ksvd_params &params, int examples,
               lk_error *error);
     void close() const;
     /* Codes the examples that are in the coder's patches, and fits its atoms to them. */

@@ -200,15 +200,15 @@ bool correlate(const lk_ksvd_cuda_coder &coder, const float *patches, int count,
 
 } // namespace
 
-bool lk_ksvd_cuda_coder::open(const lk_cuda_queue &on, const lk_ksvd_recipe &recipe, int most,
+bool lk_ksvd_cuda_coder::open(const lk_cuda_queue &on, const lk_ksvd_params &params, int most,
                               lk_error *error)
 {
     queue = on;
-    goal = lk_ksvd_goal_of(&recipe);
+    goal = lk_ksvd_goal_of(&params);
     batch = LK_MIN(LK_ROUND_UP(most, LK_KSVD_SLICE), MOST_BATCH);
     capacity = LK_ROUND_UP(most, batch);
     float cosines[LK_KSVD_WIDTH][LK_KSVD_PIXELS] = {};
-    lk_ksvd_start(recipe.atoms, cosines);
+    lk_ksvd_start(params.atoms, cosines);
     const size_t pixels = size_t(capacity) * LK_KSVD_PIXELS;
     return lk_cuda_upload(queue, &start, cosines[0], LK_KSVD_WIDTH * LK_KSVD_PIXELS, error) &&
            lk_cuda_alloc(&atoms, LK_KSVD_WIDTH * LK_KSVD_PIXELS, error) &&

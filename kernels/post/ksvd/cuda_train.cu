@@ -223,12 +223,12 @@ void replace_unused(const trainer &self)
 
 } // namespace
 
-bool trainer::open(const lk_ksvd_cuda_coder *of, const lk_ksvd_recipe &recipe, int examples,
+bool trainer::open(const lk_ksvd_cuda_coder *of, const lk_ksvd_params &params, int examples,
                    lk_error *error)
 {
     coder = of;
-    update = recipe.update;
-    atom_count = recipe.atoms;
+    update = params.update;
+    atom_count = params.atoms;
     slices = LK_CEIL_DIV(examples, LK_KSVD_SLICE);
     const size_t count = examples_of(*this);
     return lk_cuda_alloc(&residuals, count * LK_KSVD_PIXELS, error) &&

@@ -20,18 +20,18 @@ lk_ksvd_series lk_ksvd_band(const lk_ksvd_grid *grid, int first_row, int rows)
     return (lk_ksvd_series){*grid, first_row * grid->across.patches, count, count};
 }
 
-lk_ksvd_series lk_ksvd_examples(const lk_ksvd_recipe *recipe, lk_shape shape)
+lk_ksvd_series lk_ksvd_examples(const lk_ksvd_params *params, lk_shape shape)
 {
     const lk_ksvd_grid grid = lk_ksvd_grid_of(shape, 1);
     const int all = grid.down.patches * grid.across.patches;
-    return (lk_ksvd_series){grid, 0, all, LK_MIN(all, recipe->patches)};
+    return (lk_ksvd_series){grid, 0, all, LK_MIN(all, params->patches)};
 }
 
-lk_ksvd_goal lk_ksvd_goal_of(const lk_ksvd_recipe *recipe)
+lk_ksvd_goal lk_ksvd_goal_of(const lk_ksvd_params *params)
 {
-    if (recipe->sparsity)
-        return (lk_ksvd_goal){0, recipe->sparsity, INFINITY};
-    const float bound = (float)(LK_KSVD_PIXELS * recipe->c * recipe->c);
+    if (params->sparsity)
+        return (lk_ksvd_goal){0, params->sparsity, INFINITY};
+    const float bound = (float)(LK_KSVD_PIXELS * params->c * params->c);
     return (lk_ksvd_goal){bound, LK_KSVD_MOST_SPARSITY, fmaxf(bound, LK_KSVD_PIXELS)};
 }
 

@@ -9,8 +9,8 @@
 
 #include <string.h>
 
-#include "kernels/image.h"
-#include "kernels/post/recipe.h"
+#include "kernels/base/image.h"
+#include "kernels/base/post_params.h"
 
 LK_BEGIN_C
 
@@ -51,8 +51,8 @@ lk_ksvd_grid lk_ksvd_grid_of(lk_shape shape, int stride);
 /* Up to `rows` whole rows of patches. */
 lk_ksvd_series lk_ksvd_band(const lk_ksvd_grid *grid, int first_row, int rows);
 /* The patches to train on. */
-lk_ksvd_series lk_ksvd_examples(const lk_ksvd_recipe *recipe, lk_shape shape);
-lk_ksvd_goal lk_ksvd_goal_of(const lk_ksvd_recipe *recipe);
+lk_ksvd_series lk_ksvd_examples(const lk_ksvd_params *params, lk_shape shape);
+lk_ksvd_goal lk_ksvd_goal_of(const lk_ksvd_params *params);
 
 /* Writes `count` cosine atoms, which span every patch. Atom 0 is constant, and is never trained. */
 void lk_ksvd_start(int count, float (*atoms)[LK_KSVD_PIXELS]);

@@ -2,14 +2,14 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/median.h"
-#include "kernels/cpu/workers.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/noise/model.h"
 
 enum { BAND_ROWS = 64, MOST_BANDS = LK_MAX_SIDE / BAND_ROWS };
 
 typedef struct whitener {
-    lk_workers *workers;
-    lk_noise_recipe recipe;
+    lk_thread_pool *workers;
+    lk_noise_params params;
     lk_shape shape, windows;
     int bands;
     float *medians, *details;
@@ -148,7 +148,7 @@ static void read_band(void *context, int band, void *scratch)
 static lk_whitening estimate(whitener *self)
 {
     memset(&self->tally, 0, sizeof self->tally);
-    lk_workers_share(self->workers, read_band, self, self->bands);
+    lk_thread_pool_share(self->workers, read_band, self, self->bands);
     lk_reading totals[LK_LEVELS], readings[LK_LEVELS];
     for (int level = 0; level < LK_LEVELS; level++)
         totals[level] = lk_reading_of(&self->tally, level);
@@ -157,7 +157,7 @@ static lk_whitening estimate(whitener *self)
 
     int best = 0;
     float most = 0;
-    for (int pair = 0; self->recipe.stabilise && pair < LK_LEVEL_PAIRS; pair++) {
+    for (int pair = 0; self->params.stabilise && pair < LK_LEVEL_PAIRS; pair++) {
         const float support = lk_pair_support(readings, pair);
         if (support > most) {
             most = support;
@@ -195,17 +195,17 @@ static bool whiten(void *state, const float *frame, const float *partner, double
     self->frame = frame;
     self->partner = partner;
     self->plane = white;
-    lk_workers_share(self->workers, count_band, self, self->bands);
+    lk_thread_pool_share(self->workers, count_band, self, self->bands);
     self->census = lk_census_empty();
     for (int band = 0; band < self->bands; band++)
         self->census = lk_census_join(self->census, self->censuses[band]);
 
     self->scale = lk_scale_of(self->census);
-    const lk_noise_recipe recipe = lk_noise_with_sigma(self->recipe, sigma);
+    const lk_noise_params params = lk_noise_with_sigma(self->params, sigma);
     self->whitening =
-        lk_noise_is_given(&recipe) ? lk_whitening_given(&recipe, self->scale) : estimate(self);
+        lk_noise_is_given(&params) ? lk_whitening_given(&params, self->scale) : estimate(self);
     if (self->whitening.sigma > 0)
-        lk_workers_share(self->workers, whiten_band, self, self->bands);
+        lk_thread_pool_share(self->workers, whiten_band, self, self->bands);
     else
         memset(white, 0, lk_format_bytes((lk_format){self->shape, LK_FLOAT32}));
     return true;
@@ -244,12 +244,12 @@ static bool restore(void *state, const float *frame, float *plane, lk_error *err
     whitener *self = state;
     self->frame = frame;
     self->plane = plane;
-    lk_workers_share(self->workers, weigh_band, self, self->bands);
+    lk_thread_pool_share(self->workers, weigh_band, self, self->bands);
     double loss = 0;
     for (int band = 0; band < self->bands; band++)
         loss += self->losses[band];
     self->mean_loss = (float)(loss / LK_MAX(self->census.count, 1));
-    lk_workers_share(self->workers, restore_band, self, self->bands);
+    lk_thread_pool_share(self->workers, restore_band, self, self->bands);
     return true;
 }
 
@@ -268,10 +268,10 @@ static void close_whitener(void *state)
     free(self);
 }
 
-static void *open_whitener(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+static void *open_whitener(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error)
 {
-    if (!lk_workers_reserve(lk_cpu_workers(backend), sizeof(reading_room), error))
+    if (!lk_thread_pool_reserve(lk_cpu_thread_pool(backend), sizeof(reading_room), error))
         return NULL;
     const lk_shape windows = lk_windows_of(shape);
     whitener *self = malloc(sizeof *self);
@@ -284,8 +284,8 @@ static void *open_whitener(lk_backend *backend, const lk_post_recipe *recipe, lk
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    *self = (whitener){lk_cpu_workers(backend),
-                       recipe->noise,
+    *self = (whitener){lk_cpu_thread_pool(backend),
+                       params->noise,
                        shape,
                        windows,
                        LK_CEIL_DIV(shape.rows, BAND_ROWS),

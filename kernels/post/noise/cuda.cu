@@ -24,7 +24,7 @@ struct findings {
 
 struct whitener {
     lk_cuda_queue queue;
-    lk_noise_recipe recipe;
+    lk_noise_params params;
     lk_shape shape;
     int pixels, blocks;
     findings *found;
@@ -77,7 +77,7 @@ __global__ void count_pixels(const float *medians, int pixels, lk_census *census
 }
 
 /* One block. */
-__global__ void find_scale(const lk_census *censuses, int count, lk_noise_recipe recipe,
+__global__ void find_scale(const lk_census *censuses, int count, lk_noise_params params,
                            findings *found)
 {
     lk_census own = lk_census_empty();
@@ -87,8 +87,8 @@ __global__ void find_scale(const lk_census *censuses, int count, lk_noise_recipe
     if (threadIdx.x == 0) {
         found->census = own;
         found->scale = lk_scale_of(own);
-        if (lk_noise_is_given(&recipe))
-            found->whitening = lk_whitening_given(&recipe, found->scale);
+        if (lk_noise_is_given(&params))
+            found->whitening = lk_whitening_given(&params, found->scale);
     }
 }
 
@@ -248,7 +248,7 @@ bool estimate(const whitener *self, const float *frame, const float *partner, lk
             frame, partner, self->shape.cols, windows, self->details, found);
     if (!lk_cuda_median_magnitude(self->queue, self->details, count, &found->median, error))
         return false;
-    fit_model<<<1, FIT_THREADS, 0, stream>>>(self->recipe.stabilise, found);
+    fit_model<<<1, FIT_THREADS, 0, stream>>>(self->params.stabilise, found);
     return true;
 }
 
@@ -257,12 +257,12 @@ bool whiten(void *state, const float *frame, const float *partner, double sigma,
 {
     const whitener *self = static_cast<whitener *>(state);
     const cudaStream_t stream = self->queue.stream;
-    const lk_noise_recipe recipe = lk_noise_with_sigma(self->recipe, sigma);
+    const lk_noise_params params = lk_noise_with_sigma(self->params, sigma);
     const dim3 rows(LK_CEIL_DIV(self->shape.cols, THREADS), self->shape.rows);
     find_medians<<<rows, THREADS, 0, stream>>>(frame, self->shape, self->medians);
     count_pixels<<<self->blocks, THREADS, 0, stream>>>(self->medians, self->pixels, self->censuses);
-    find_scale<<<1, THREADS, 0, stream>>>(self->censuses, self->blocks, recipe, self->found);
-    if (!lk_noise_is_given(&recipe) && !estimate(self, frame, partner, error))
+    find_scale<<<1, THREADS, 0, stream>>>(self->censuses, self->blocks, params, self->found);
+    if (!lk_noise_is_given(&params) && !estimate(self, frame, partner, error))
         return false;
     whiten_pixels<<<self->blocks, THREADS, 0, stream>>>(frame, self->medians, self->shape,
                                                         self->found, white);
@@ -306,7 +306,7 @@ void close_whitener(void *state)
     free(self);
 }
 
-void *open_whitener(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+void *open_whitener(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                     lk_error *error)
 {
     whitener *self = static_cast<whitener *>(calloc(1, sizeof *self));
@@ -316,7 +316,7 @@ void *open_whitener(lk_backend *backend, const lk_post_recipe *recipe, lk_shape 
     }
     const lk_shape windows = lk_windows_of(shape);
     self->queue = lk_cuda_queue_of(backend);
-    self->recipe = recipe->noise;
+    self->params = params->noise;
     self->shape = shape;
     self->pixels = shape.rows * shape.cols;
     self->blocks = LK_CEIL_DIV(self->pixels, PER_BLOCK);

@@ -227,20 +227,20 @@ LK_INLINE lk_whitening lk_whitening_of(lk_scale scale, double variance, double s
 }
 
 /* A `sigma` of 0 leaves the recipe as it is. */
-LK_INLINE lk_noise_recipe lk_noise_with_sigma(lk_noise_recipe recipe, double sigma)
+LK_INLINE lk_noise_params lk_noise_with_sigma(lk_noise_params params, double sigma)
 {
-    recipe.sigma = sigma > 0 ? sigma : recipe.sigma;
-    return recipe;
+    params.sigma = sigma > 0 ? sigma : params.sigma;
+    return params;
 }
 
-LK_INLINE lk_whitening lk_whitening_given(const lk_noise_recipe *recipe, lk_scale scale)
+LK_INLINE lk_whitening lk_whitening_given(const lk_noise_params *params, lk_scale scale)
 {
-    const double sigma = recipe->sigma * scale.unit, read = recipe->read * scale.unit;
+    const double sigma = params->sigma * scale.unit, read = params->read * scale.unit;
     if (sigma > 0)
         return lk_whitening_of(scale, sigma * sigma, 0, scale.mean);
-    const double electron = scale.unit / recipe->gain;
+    const double electron = scale.unit / params->gain;
     return lk_whitening_of(scale, read * read + 0.375 * electron * electron, electron,
-                           recipe->bias * scale.unit);
+                           params->bias * scale.unit);
 }
 
 /*

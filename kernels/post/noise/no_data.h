@@ -1,7 +1,7 @@
 /* Finds scattered pixels that hold no light: a value such as -9999 or 0, or one that varies. */
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/base/image.h"
 
 typedef struct lk_no_data {
     int count;

@@ -6,7 +6,7 @@
 
 #include <float.h>
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 /* Of the medians of the pixels that are present. */
 typedef struct lk_census {

@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "kernels/cpu/workers.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/perona_malik/diffusion.h"
 
 enum {
@@ -16,7 +16,7 @@ enum {
 };
 
 typedef struct diffuser {
-    lk_workers *workers;
+    lk_thread_pool *workers;
     lk_part *diverge;
     lk_diffusion diffusion;
     lk_shape shape;
@@ -178,7 +178,7 @@ static bool run(void *argument, const float *noisy, float *clean, lk_error *erro
     self->noisy = noisy;
     self->residual = memset(clean, 0, lk_format_bytes((lk_format){self->shape, LK_FLOAT32}));
     for (int iteration = 1; iteration <= self->iterations; iteration++) {
-        lk_workers_share(self->workers, self->diverge, self, bands);
+        lk_thread_pool_share(self->workers, self->diverge, self, bands);
         lk_fidelity_sums sums = {0, 0};
         for (int band = 0; band < bands; band++) {
             sums.product += self->sums[band].product;
@@ -186,7 +186,7 @@ static bool run(void *argument, const float *noisy, float *clean, lk_error *erro
         }
         self->keep = lk_diffusion_keep(&self->diffusion, sums);
         self->is_last = iteration == self->iterations;
-        lk_workers_share(self->workers, step_band, self, bands);
+        lk_thread_pool_share(self->workers, step_band, self, bands);
     }
     return true;
 }
@@ -198,7 +198,7 @@ static void close_diffuser(void *argument)
     free(self);
 }
 
-static void *open_diffuser(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+static void *open_diffuser(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error)
 {
     diffuser *self = malloc(sizeof *self);
@@ -206,14 +206,14 @@ static void *open_diffuser(lk_backend *backend, const lk_post_recipe *recipe, lk
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    *self = (diffuser){lk_cpu_workers(backend),
+    *self = (diffuser){lk_cpu_thread_pool(backend),
                        lk_cpu_simd(backend) == LK_SIMD_AVX2 ? diverge_avx2 : diverge_baseline,
-                       lk_diffusion_of(&recipe->perona_malik, shape),
+                       lk_diffusion_of(&params->perona_malik, shape),
                        shape,
-                       recipe->perona_malik.iterations,
+                       params->perona_malik.iterations,
                        .divergence = malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32}))};
     if ((self->divergence || lk_fail_memory(error)) &&
-        lk_workers_reserve(self->workers, sizeof(scratch), error))
+        lk_thread_pool_reserve(self->workers, sizeof(scratch), error))
         return self;
     close_diffuser(self);
     return NULL;

@@ -310,7 +310,7 @@ void close_diffuser(void *argument)
     free(self);
 }
 
-void *open_diffuser(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+void *open_diffuser(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                     lk_error *error)
 {
     diffuser *self = static_cast<diffuser *>(calloc(1, sizeof *self));
@@ -320,8 +320,8 @@ void *open_diffuser(lk_backend *backend, const lk_post_recipe *recipe, lk_shape 
     }
     layout &all = self->all;
     self->stream = lk_cuda_queue_of(backend).stream;
-    self->iterations = recipe->perona_malik.iterations;
-    all.diffusion = lk_diffusion_of(&recipe->perona_malik, shape);
+    self->iterations = params->perona_malik.iterations;
+    all.diffusion = lk_diffusion_of(&params->perona_malik, shape);
     all.shape = shape;
     all.pitch = LK_ROUND_UP(shape.cols, int(LK_CUDA_ROW_ALIGNMENT / sizeof(float)));
 

@@ -9,8 +9,8 @@
 
 #include <string.h>
 
-#include "kernels/image.h"
-#include "kernels/post/recipe.h"
+#include "kernels/base/image.h"
+#include "kernels/base/post_params.h"
 
 /* The blur is compiled for two radii, and taps beyond its own are zero. */
 enum { LK_BLUR_NARROW = 2, LK_BLUR_WIDE = 6 };
@@ -28,21 +28,21 @@ typedef struct lk_fidelity_sums {
     double product, square;
 } lk_fidelity_sums;
 
-static inline lk_diffusion lk_diffusion_of(const lk_diffusion_recipe *recipe, lk_shape shape)
+static inline lk_diffusion lk_diffusion_of(const lk_diffusion_params *params, lk_shape shape)
 {
-    const int radius = LK_MIN((int)ceil(3 * recipe->rho), LK_BLUR_WIDE);
-    lk_diffusion self = {recipe->model == LK_CLASSIC ? 0
+    const int radius = LK_MIN((int)ceil(3 * params->rho), LK_BLUR_WIDE);
+    lk_diffusion self = {params->model == LK_CLASSIC ? 0
                          : radius <= LK_BLUR_NARROW  ? LK_BLUR_NARROW
                                                      : LK_BLUR_WIDE,
                          {0},
-                         (float)(1 / recipe->k),
-                         (float)(recipe->kappa / 4),
-                         (float)recipe->dt,
-                         recipe->fidelity,
+                         (float)(1 / params->k),
+                         (float)(params->kappa / 4),
+                         (float)params->dt,
+                         params->fidelity,
                          (double)shape.rows * shape.cols};
     double taps[LK_BLUR_WIDE + 1] = {1}, sum = 1;
     for (int i = 1; i <= radius; i++)
-        sum += 2 * (taps[i] = exp(-0.5 * pow(i / recipe->rho, 2)));
+        sum += 2 * (taps[i] = exp(-0.5 * pow(i / params->rho, 2)));
     for (int i = 0; i <= radius; i++)
         self.taps[i] = (float)(taps[i] / sum);
     return self;

@@ -1,13 +1,13 @@
 /* The safeguard on the CPU: in each pass the workers take bands of rows of cells. */
 #include <stdlib.h>
 
-#include "kernels/cpu/workers.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/safeguard/safeguard.h"
 
 enum { BAND_CELLS = 16, MOST_CELLS = LK_CEIL_DIV(LK_MAX_SIDE, LK_CELL_SIDE) };
 
 typedef struct safeguard {
-    lk_workers *workers;
+    lk_thread_pool *workers;
     lk_safeguard planes;
     lk_cell_pass pass; /* in hand */
 } safeguard;
@@ -89,8 +89,8 @@ static bool apply(void *state, const float *noisy, float *clean, lk_error *error
     self->planes.noisy = noisy;
     self->planes.clean = clean;
     for (self->pass = LK_CELLS_MEASURE; self->pass <= LK_CELLS_POOL; self->pass++)
-        lk_workers_share(self->workers, run_pass, self, bands);
-    lk_workers_share(self->workers, adjust_band, &self->planes, bands);
+        lk_thread_pool_share(self->workers, run_pass, self, bands);
+    lk_thread_pool_share(self->workers, adjust_band, &self->planes, bands);
     return true;
 }
 
@@ -101,10 +101,10 @@ static void close_safeguard(void *state)
     free(self);
 }
 
-static void *open_safeguard(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+static void *open_safeguard(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                             lk_error *error)
 {
-    (void)recipe;
+    (void)params;
     safeguard *self = malloc(sizeof *self);
     if (!self) {
         lk_error_set(error, "out of memory");
@@ -112,9 +112,9 @@ static void *open_safeguard(lk_backend *backend, const lk_post_recipe *recipe, l
     }
     const lk_shape grid = lk_cell_grid_of(shape);
     float *maps = malloc(LK_CELL_MAPS * lk_format_bytes((lk_format){grid, LK_FLOAT32}));
-    *self = (safeguard){lk_cpu_workers(backend), .planes = {shape, grid, .maps = maps}};
+    *self = (safeguard){lk_cpu_thread_pool(backend), .planes = {shape, grid, .maps = maps}};
     if ((maps || lk_fail_memory(error)) &&
-        lk_workers_reserve(self->workers, sizeof(adjustment_line), error))
+        lk_thread_pool_reserve(self->workers, sizeof(adjustment_line), error))
         return self;
     close_safeguard(self);
     return NULL;

@@ -58,7 +58,7 @@ void close_safeguard(void *state)
     free(self);
 }
 
-void *open_safeguard(lk_backend *backend, const lk_post_recipe *, lk_shape shape, lk_error *error)
+void *open_safeguard(lk_backend *backend, const lk_post_params *, lk_shape shape, lk_error *error)
 {
     safeguard *self = static_cast<safeguard *>(calloc(1, sizeof *self));
     if (!self) {

@@ -19,7 +19,7 @@
 
 #include <float.h>
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 enum {
     LK_CELL_SIDE = 4,  /* in pixels */

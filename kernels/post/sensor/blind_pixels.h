@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 typedef struct lk_blind_pixels lk_blind_pixels;
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 /* The largest sample. More frames would show a fainter pattern, but each is read once more. */
 enum { LK_MOST_PATTERN_FRAMES = 32 };

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/base/image.h"
 
 typedef struct lk_pattern_filter lk_pattern_filter;
 

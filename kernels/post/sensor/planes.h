@@ -1,7 +1,7 @@
 /* Arithmetic on planes of floats in host memory that learning a sensor's flaws needs. */
 #pragma once
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 /* A shift in whole pixels, and the weight of the frame that has it. */
 typedef struct lk_move {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/workers.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/stack/lanczos.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct stacker {
-    lk_workers *workers;
+    lk_thread_pool *workers;
     lk_part *part;
     lk_shape shape;
     double *sums, *gains;
@@ -100,7 +100,7 @@ static bool add(void *argument, const float *frame, lk_shift shift, lk_brightnes
     self->down = lk_lanczos_for(shift.rows);
     self->across = lk_lanczos_for(shift.cols);
     self->brightness = brightness;
-    lk_workers_share(self->workers, self->part, self, LK_CEIL_DIV(self->shape.rows, BAND_ROWS));
+    lk_thread_pool_share(self->workers, self->part, self, LK_CEIL_DIV(self->shape.rows, BAND_ROWS));
     return true;
 }
 
@@ -121,22 +121,22 @@ static void close_stacker(void *argument)
     free(self);
 }
 
-static void *open_stacker(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+static void *open_stacker(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                           lk_error *error)
 {
-    (void)recipe;
+    (void)params;
     stacker *self = calloc(1, sizeof *self);
     if (!self) {
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    self->workers = lk_cpu_workers(backend);
+    self->workers = lk_cpu_thread_pool(backend);
     self->part = lk_cpu_simd(backend) == LK_SIMD_AVX2 ? band_avx2 : band_baseline;
     self->shape = shape;
     self->sums = calloc(area_of(shape), sizeof *self->sums);
     self->gains = calloc(area_of(shape), sizeof *self->gains);
     if (((self->sums && self->gains) || lk_fail_memory(error)) &&
-        lk_workers_reserve(self->workers, sizeof(scratch), error))
+        lk_thread_pool_reserve(self->workers, sizeof(scratch), error))
         return self;
     close_stacker(self);
     return NULL;

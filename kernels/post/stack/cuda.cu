@@ -96,7 +96,7 @@ void close_stacker(void *argument)
     free(self);
 }
 
-void *open_stacker(lk_backend *backend, const lk_post_recipe *, lk_shape shape, lk_error *error)
+void *open_stacker(lk_backend *backend, const lk_post_params *, lk_shape shape, lk_error *error)
 {
     stacker *self = static_cast<stacker *>(calloc(1, sizeof *self));
     if (!self) {

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "kernels/post/ops.h"
+#include "kernels/base/post_ops.h"
 
 enum {
     LK_LANCZOS_LOBES = 4,

@@ -1,7 +1,7 @@
 /* The wavelets' filters, tap for tap as PyWavelets has them. */
 #pragma once
 
-#include "kernels/post/recipe.h"
+#include "kernels/base/post_params.h"
 
 LK_BEGIN_C
 

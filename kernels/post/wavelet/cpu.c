@@ -7,7 +7,7 @@
 #include "kernels/post/wavelet/shrink.h"
 
 typedef struct wavelet {
-    lk_workers *workers;
+    lk_thread_pool *workers;
     lk_simd simd;
     lk_wavelet_plan plan;
     float *pyramid;
@@ -31,10 +31,10 @@ static bool allocate(wavelet *self, lk_error *error)
         calloc(lk_wavelet_strips(lk_wavelet_largest_band(plan)), sizeof *self->energies);
     if (!self->pyramid || !self->energies)
         return lk_fail_memory(error);
-    return lk_workers_reserve(self->workers, lk_wavelet_scratch_bytes(plan), error);
+    return lk_thread_pool_reserve(self->workers, lk_wavelet_scratch_bytes(plan), error);
 }
 
-static void *open_wavelet(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+static void *open_wavelet(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                           lk_error *error)
 {
     wavelet *self = malloc(sizeof *self);
@@ -42,8 +42,8 @@ static void *open_wavelet(lk_backend *backend, const lk_post_recipe *recipe, lk_
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    *self = (wavelet){lk_cpu_workers(backend), lk_cpu_simd(backend),
-                      .plan = lk_wavelet_plan_of(&recipe->wavelet, shape)};
+    *self = (wavelet){lk_cpu_thread_pool(backend), lk_cpu_simd(backend),
+                      .plan = lk_wavelet_plan_of(&params->wavelet, shape)};
     if (allocate(self, error))
         return self;
     close_wavelet(self);
@@ -57,7 +57,7 @@ static void analyse(wavelet *self, const float *noisy, int shift, int number)
     const lk_wavelet_level level = lk_wavelet_level_of(plan, self->pyramid, shift, number);
     const int strips = lk_wavelet_strips(level.band), count = lk_wavelet_band_count(&level);
     lk_wavelet_analysis job = {plan, level, number == 0 ? noisy : level.image, self->energies};
-    lk_workers_share(self->workers, lk_wavelet_analyse[self->simd], &job, strips);
+    lk_thread_pool_share(self->workers, lk_wavelet_analyse[self->simd], &job, strips);
 
     const float median =
         plan->rule == LK_LEVEL ? lk_median_magnitude(lk_wavelet_band(&level, LK_HH), count) : 0;
@@ -82,8 +82,8 @@ static void synthesise(wavelet *self, float *clean, int shift, int number)
         .weight = number == 0 ? 1 / (float)plan->shifts : 1,
         .adds = number == 0 && shift > 0,
     };
-    lk_workers_share(self->workers, lk_wavelet_synthesise[self->simd], &job,
-                     lk_wavelet_strips(level.band));
+    lk_thread_pool_share(self->workers, lk_wavelet_synthesise[self->simd], &job,
+                         lk_wavelet_strips(level.band));
 }
 
 static bool run(void *state, const float *noisy, float *clean, lk_error *error)

@@ -1,7 +1,7 @@
 /* One level of the transform on the CPU, in strips of rows that workers take in any order. */
 #pragma once
 
-#include "kernels/cpu/workers.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/wavelet/plan.h"
 
 /* Rows of a band. It is fixed, so that no sum depends on the number of threads. */

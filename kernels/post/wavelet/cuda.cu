@@ -312,7 +312,7 @@ bool allocate(wavelet *self, lk_error *error)
            lk_cuda_alloc(&self->median, 1, error);
 }
 
-void *open_wavelet(lk_backend *backend, const lk_post_recipe *recipe, lk_shape shape,
+void *open_wavelet(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                    lk_error *error)
 {
     wavelet *self = new (std::nothrow) wavelet{};
@@ -321,7 +321,7 @@ void *open_wavelet(lk_backend *backend, const lk_post_recipe *recipe, lk_shape s
         return nullptr;
     }
     self->queue = lk_cuda_queue_of(backend);
-    self->plan = lk_wavelet_plan_of(&recipe->wavelet, shape);
+    self->plan = lk_wavelet_plan_of(&params->wavelet, shape);
     if (allocate(self, error))
         return self;
     close_wavelet(self);

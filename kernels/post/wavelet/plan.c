@@ -57,20 +57,20 @@ static void trace_noise(lk_wavelet_plan *plan, const lk_wavelet_basis *basis)
     }
 }
 
-lk_wavelet_plan lk_wavelet_plan_of(const lk_wavelet_recipe *recipe, lk_shape shape)
+lk_wavelet_plan lk_wavelet_plan_of(const lk_wavelet_params *params, lk_shape shape)
 {
-    const lk_wavelet_basis basis = lk_wavelet_basis_of(recipe->basis);
-    const double usual_k = recipe->function == LK_HARD ? 3 : 2;
+    const lk_wavelet_basis basis = lk_wavelet_basis_of(params->basis);
+    const double usual_k = params->function == LK_HARD ? 3 : 2;
     lk_wavelet_plan plan = {
         .analysis = analysis_bank(&basis),
         .synthesis = {synthesis_bank(&basis, 0), synthesis_bank(&basis, 1)},
         .shape = shape,
-        .levels = recipe->levels,
-        .shifts = recipe->rule == LK_LEVEL ? 1 : recipe->shifts,
-        .rule = recipe->rule,
-        .function = recipe->function,
-        .mu = (float)recipe->mu,
-        .k = (float)(recipe->k > 0 ? recipe->k : usual_k),
+        .levels = params->levels,
+        .shifts = params->rule == LK_LEVEL ? 1 : params->shifts,
+        .rule = params->rule,
+        .function = params->function,
+        .mu = (float)params->mu,
+        .k = (float)(params->k > 0 ? params->k : usual_k),
     };
     trace_noise(&plan, &basis);
     return plan;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/base/image.h"
 #include "kernels/post/wavelet/bases.h"
 
 LK_BEGIN_C
@@ -32,7 +32,7 @@ typedef struct lk_wavelet_plan {
     float variance[LK_WAVELET_MOST_LEVELS][LK_BANDS]; /* of the noise in each band */
 } lk_wavelet_plan;
 
-lk_wavelet_plan lk_wavelet_plan_of(const lk_wavelet_recipe *recipe, lk_shape shape);
+lk_wavelet_plan lk_wavelet_plan_of(const lk_wavelet_params *params, lk_shape shape);
 
 /* One halving, of one shifted copy of the frame. */
 typedef struct lk_wavelet_level {

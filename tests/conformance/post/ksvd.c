@@ -14,7 +14,7 @@ typedef struct trial {
     const char *name;
     lk_shape shape;
     scene *truth;
-    lk_ksvd_recipe recipe; /* zeros stand for the defaults, except in `iterations` */
+    lk_ksvd_params params; /* zeros stand for the defaults, except in `iterations` */
     double gap;            /* allowed in a pixel, in deviations; 0 for CLOSE */
     bool slow;
 } trial;
@@ -30,7 +30,7 @@ typedef struct sample {
 /* The back ends share the draws, which are made as they are needed. */
 typedef struct samples {
     const trial *trial;
-    lk_post_recipe recipe;
+    lk_post_params params;
     double *truth;
     sample *draws;
 } samples;
@@ -58,57 +58,57 @@ static double stripes(double row, double col)
 }
 
 static const trial trials[] = {
-    {"cosines", {45, 52}, scene_at, .recipe = {0}},
-    {"trained", {38, 45}, scene_at, .recipe = {.iterations = 3}},
-    {"seq", {33, 40}, scene_at, .recipe = {.atoms = 64, .iterations = 2, .update = LK_SEQ}},
-    {"svd", {33, 40}, scene_at, .recipe = {.atoms = 64, .iterations = 2, .update = LK_SVD}},
+    {"cosines", {45, 52}, scene_at, .params = {0}},
+    {"trained", {38, 45}, scene_at, .params = {.iterations = 3}},
+    {"seq", {33, 40}, scene_at, .params = {.atoms = 64, .iterations = 2, .update = LK_SEQ}},
+    {"svd", {33, 40}, scene_at, .params = {.atoms = 64, .iterations = 2, .update = LK_SVD}},
     {"some patches",
      {50, 61},
      scene_at,
-     .recipe = {.atoms = 100, .iterations = 2, .patches = 1024, .stride = 2},
+     .params = {.atoms = 100, .iterations = 2, .patches = 1024, .stride = 2},
      .slow = true},
     {"many patches",
      {80, 90},
      stripes,
-     .recipe = {.atoms = 203, .iterations = 2, .stride = 3},
+     .params = {.atoms = 203, .iterations = 2, .stride = 3},
      .slow = true},
-    {"tight bound", {24, 27}, scene_at, .recipe = {.atoms = 65, .c = 0.7}},
-    {"bound out of reach", {12, 19}, scene_at, .recipe = {.c = 0.1}},
-    {"sparsity 1", {30, 21}, scene_at, .recipe = {.sparsity = 1}},
+    {"tight bound", {24, 27}, scene_at, .params = {.atoms = 65, .c = 0.7}},
+    {"bound out of reach", {12, 19}, scene_at, .params = {.c = 0.1}},
+    {"sparsity 1", {30, 21}, scene_at, .params = {.sparsity = 1}},
     {"sparsity 5",
      {38, 45},
      scene_at,
-     .recipe = {.atoms = 64, .sparsity = 5, .iterations = 2},
+     .params = {.atoms = 64, .sparsity = 5, .iterations = 2},
      .slow = true},
-    {"sparsity 32", {19, 12}, scene_at, .recipe = {.sparsity = 32}},
-    {"stride 5", {90, 44}, scene_at, .recipe = {.stride = 5}},
-    {"stride 8", {137, 41}, scene_at, .recipe = {.stride = 8}},
-    {"noise alone", {30, 30}, flat, .recipe = {.iterations = 2}},
-    {"bright", {30, 37}, bright, .recipe = {0}},
-    {"limb", {36, 40}, limb, .recipe = {0}, .gap = 0.01},
+    {"sparsity 32", {19, 12}, scene_at, .params = {.sparsity = 32}},
+    {"stride 5", {90, 44}, scene_at, .params = {.stride = 5}},
+    {"stride 8", {137, 41}, scene_at, .params = {.stride = 8}},
+    {"noise alone", {30, 30}, flat, .params = {.iterations = 2}},
+    {"bright", {30, 37}, bright, .params = {0}},
+    {"limb", {36, 40}, limb, .params = {0}, .gap = 0.01},
     {"limb, trained",
      {40, 44},
      limb,
-     .recipe = {.atoms = 128, .iterations = 3},
+     .params = {.atoms = 128, .iterations = 3},
      .gap = 1,
      .slow = true},
-    {"one pixel", {1, 1}, scene_at, .recipe = {.iterations = 1}},
-    {"one patch", {8, 8}, scene_at, .recipe = {.iterations = 1}},
-    {"under a patch", {5, 7}, scene_at, .recipe = {.c = 0.8}},
-    {"low", {3, 70}, scene_at, .recipe = {0}},
-    {"narrow", {70, 6}, scene_at, .recipe = {.stride = 2}},
-    {"widest", {9, LK_MAX_SIDE}, stripes, .recipe = {.atoms = 64}, .slow = true},
-    {"tallest", {LK_MAX_SIDE, 9}, stripes, .recipe = {.atoms = 64}, .slow = true},
-    {"two bands", {700, 450}, stripes, .recipe = {.atoms = 64}, .slow = true},
+    {"one pixel", {1, 1}, scene_at, .params = {.iterations = 1}},
+    {"one patch", {8, 8}, scene_at, .params = {.iterations = 1}},
+    {"under a patch", {5, 7}, scene_at, .params = {.c = 0.8}},
+    {"low", {3, 70}, scene_at, .params = {0}},
+    {"narrow", {70, 6}, scene_at, .params = {.stride = 2}},
+    {"widest", {9, LK_MAX_SIDE}, stripes, .params = {.atoms = 64}, .slow = true},
+    {"tallest", {LK_MAX_SIDE, 9}, stripes, .params = {.atoms = 64}, .slow = true},
+    {"two bands", {700, 450}, stripes, .params = {.atoms = 64}, .slow = true},
 };
 
-static lk_post_recipe recipe_from(lk_ksvd_recipe given)
+static lk_post_params params_from(lk_ksvd_params given)
 {
     given.atoms = given.atoms ? given.atoms : 256;
     given.patches = given.patches ? given.patches : 65536;
     given.stride = given.stride ? given.stride : 1;
     given.c = given.c ? given.c : 1.15;
-    return (lk_post_recipe){.ksvd = given};
+    return (lk_post_params){.ksvd = given};
 }
 
 static const sample *draw(const samples *self, int number)
@@ -120,7 +120,7 @@ static const sample *draw(const samples *self, int number)
         one->noisy = room_for((size_t)shape.rows * shape.cols, sizeof *one->noisy);
         for (int i = 0; i < shape.rows * shape.cols; i++)
             one->noisy[i] = (float)(self->truth[i] + draw_normal(&seed));
-        one->expected = ksvd_reference(&self->recipe.ksvd, shape, one->noisy);
+        one->expected = ksvd_reference(&self->params.ksvd, shape, one->noisy);
     }
     return one;
 }
@@ -165,7 +165,7 @@ static bool check_draws(lk_backend *backend, const void *context, double *worst,
     bool ok = true, matched = false;
     for (int number = 0; ok && !matched && number < DRAWS; number++) {
         const sample *one = draw(self, number);
-        ok = filter_run(backend, LK_KSVD, &self->recipe, shape, one->noisy, clean, error) &&
+        ok = filter_run(backend, LK_KSVD, &self->params, shape, one->noisy, clean, error) &&
              is_as_good(self, one, clean, error);
         matched = ok && matches(self->trial, clean, one->expected, worst, error);
     }
@@ -177,7 +177,7 @@ static void try_against_reference(const trial *one)
 {
     const lk_shape shape = one->shape;
     sample draws[DRAWS] = {{0}};
-    const samples self = {one, recipe_from(one->recipe),
+    const samples self = {one, params_from(one->params),
                           room_for((size_t)shape.rows * shape.cols, sizeof(double)), draws};
     for (int row = 0; row < shape.rows; row++)
         for (int col = 0; col < shape.cols; col++)
@@ -242,17 +242,17 @@ void ksvd_trials(bool quick)
     for (int i = 0; i < LK_LENGTH(trials); i++) {
         trial one = trials[i];
         if (quick)
-            one.recipe.iterations = LK_MIN(one.recipe.iterations, 1);
+            one.params.iterations = LK_MIN(one.params.iterations, 1);
         if (!quick || !one.slow)
             try_against_reference(&one);
     }
 
-    lk_post_recipe recipe = recipe_from((lk_ksvd_recipe){.atoms = 64, .iterations = 1});
+    lk_post_params params = params_from((lk_ksvd_params){.atoms = 64, .iterations = 1});
     if (!quick)
-        variants_try("ksvd", check_twin, &recipe, "a twin back end");
-    for (; recipe.ksvd.update < (quick ? LK_SEQ : LK_ATOM_UPDATES); recipe.ksvd.update++) {
-        const char *update = lk_atom_update_names[recipe.ksvd.update];
-        variants_try("ksvd", check_constant, &recipe, "constant, %s", update);
-        variants_try("ksvd", check_spikes, &recipe, "spikes, %s", update);
+        variants_try("ksvd", check_twin, &params, "a twin back end");
+    for (; params.ksvd.update < (quick ? LK_SEQ : LK_ATOM_UPDATES); params.ksvd.update++) {
+        const char *update = lk_atom_update_names[params.ksvd.update];
+        variants_try("ksvd", check_constant, &params, "constant, %s", update);
+        variants_try("ksvd", check_spikes, &params, "spikes, %s", update);
     }
 }

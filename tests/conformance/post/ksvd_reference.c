@@ -11,7 +11,7 @@ enum { SIDE = 8, PIXELS = 64, MOST_HELD = 32, SQUARINGS = 12 };
 typedef double vector[PIXELS];
 
 typedef struct dictionary {
-    const lk_ksvd_recipe *recipe;
+    const lk_ksvd_params *params;
     vector atoms[LK_KSVD_MOST_ATOMS];
 } dictionary;
 
@@ -54,7 +54,7 @@ static double wave(int k, int count, int i)
 
 static void start(dictionary *self)
 {
-    const int count = self->recipe->atoms, down = (int)sqrt(count);
+    const int count = self->params->atoms, down = (int)sqrt(count);
     for (int a = 0, k = 0; a < down; a++) {
         const int across = (count - a + down - 1) / down;
         for (int b = 0; b < across; b++, k++) {
@@ -81,7 +81,7 @@ static int strongest(const dictionary *self, const vector residual)
 {
     int best = 0;
     double largest = 0;
-    for (int k = 0; k < self->recipe->atoms; k++) {
+    for (int k = 0; k < self->params->atoms; k++) {
         const double strength = fabs(dot(self->atoms[k], residual));
         if (strength > largest)
             best = k, largest = strength;
@@ -91,9 +91,9 @@ static int strongest(const dictionary *self, const vector residual)
 
 static void code(const dictionary *self, patch *one)
 {
-    const lk_ksvd_recipe *recipe = self->recipe;
-    const double bound = recipe->sparsity ? 0 : PIXELS * recipe->c * recipe->c;
-    const int most = recipe->sparsity ? recipe->sparsity : MOST_HELD;
+    const lk_ksvd_params *params = self->params;
+    const double bound = params->sparsity ? 0 : PIXELS * params->c * params->c;
+    const int most = params->sparsity ? params->sparsity : MOST_HELD;
     vector basis[MOST_HELD];
     int chosen[MOST_HELD], held = 0;
     memcpy(one->residual, one->pixels, sizeof(vector));
@@ -140,7 +140,7 @@ static void take_eigenvector(vector atom, vector matrix[PIXELS])
 /* Returns whether any example uses the atom. */
 static bool update(dictionary *self, int k, patch *examples, int count)
 {
-    const lk_atom_update method = self->recipe->update;
+    const lk_atom_update method = self->params->update;
     vector old, sum = {0}, scatter[PIXELS] = {{0}};
     memcpy(old, self->atoms[k], sizeof old);
     bool used = false;
@@ -183,15 +183,15 @@ static void train(dictionary *self, const float *plane, lk_shape shape)
 {
     const int across = LK_MAX(shape.cols - SIDE, 0) + 1;
     const int all = across * (LK_MAX(shape.rows - SIDE, 0) + 1);
-    const int count = LK_MIN(all, self->recipe->patches);
+    const int count = LK_MIN(all, self->params->patches);
     patch *examples = room_for(count, sizeof *examples);
-    for (int round = 0; round < self->recipe->iterations; round++) {
+    for (int round = 0; round < self->params->iterations; round++) {
         for (int i = 0; i < count; i++) {
             const int number = (int)((int64_t)i * all / count);
             cut(&examples[i], plane, shape, number / across, number % across);
             code(self, &examples[i]);
         }
-        for (int k = 1; k < self->recipe->atoms; k++)
+        for (int k = 1; k < self->params->atoms; k++)
             if (!update(self, k, examples, count))
                 replace(self->atoms[k], examples, count);
     }
@@ -204,10 +204,10 @@ static bool is_origin(int place, int length, int stride)
     return place == last || (place < last && place % stride == 0);
 }
 
-double *ksvd_reference(const lk_ksvd_recipe *recipe, lk_shape shape, const float *noisy)
+double *ksvd_reference(const lk_ksvd_params *params, lk_shape shape, const float *noisy)
 {
     dictionary *self = room_for(1, sizeof *self);
-    self->recipe = recipe;
+    self->params = params;
     start(self);
     train(self, noisy, shape);
 
@@ -215,14 +215,14 @@ double *ksvd_reference(const lk_ksvd_recipe *recipe, lk_shape shape, const float
     double *clean = room_for(count, sizeof *clean), *cover = room_for(count, sizeof *cover);
     for (int at = 0; at < count; at++) {
         const int top = at / shape.cols, left = at % shape.cols;
-        if (!is_origin(top, shape.rows, recipe->stride) ||
-            !is_origin(left, shape.cols, recipe->stride))
+        if (!is_origin(top, shape.rows, params->stride) ||
+            !is_origin(left, shape.cols, params->stride))
             continue;
         patch one;
         cut(&one, noisy, shape, top, left);
         code(self, &one);
-        const double credible = PIXELS * pow(fmax(recipe->c, 1), 2);
-        const double share = recipe->sparsity ? 1 : fmin(credible / one.error, 1);
+        const double credible = PIXELS * pow(fmax(params->c, 1), 2);
+        const double share = params->sparsity ? 1 : fmin(credible / one.error, 1);
         for (int y = 0; y < LK_MIN(SIDE, shape.rows); y++) {
             for (int x = 0; x < LK_MIN(SIDE, shape.cols); x++) {
                 const int i = y * SIDE + x;

@@ -27,7 +27,7 @@ typedef struct story {
     double gain, read;    /* of the sensor; a gain of 0 has only read noise */
     double scale, offset; /* applied last */
     int flags;
-    lk_noise_recipe recipe;
+    lk_noise_params params;
 } story;
 
 enum { BIAS = 100 };
@@ -226,11 +226,11 @@ static bool check_model(const picture *self, lk_noise noise, double *worst, lk_e
     const story *told = self->told;
     const bool is_hidden = told->flags == SHARP || told->flags & MOVED; /* by the scene */
     const bool blank = told->scene >= CONSTANT || told->flags & NO_DATA || is_hidden;
-    const bool is_constant = told->gain == 0 || (told->recipe.gain == 0 && !told->recipe.stabilise);
+    const bool is_constant = told->gain == 0 || (told->params.gain == 0 && !told->params.stabilise);
     if (blank || (is_constant && !(told->flags & (GRAIN | SHARP)))) {
         const double expected = blank                ? 0
                                 : told->flags & TOLD ? told->read
-                                : told->recipe.sigma ? told->recipe.sigma
+                                : told->params.sigma ? told->params.sigma
                                                      : plain_sigma(self);
         const double gap = fabs(noise.sigma - expected);
         *worst = fmax(*worst, gap / expected);
@@ -238,7 +238,7 @@ static bool check_model(const picture *self, lk_noise noise, double *worst, lk_e
                lk_fail(error, "sigma is %.9g with slope %g, not %.9g", noise.sigma, noise.slope,
                        expected);
     }
-    const double tolerance = told->recipe.gain ? 0.01 : 0.12;
+    const double tolerance = told->params.gain ? 0.01 : 0.12;
     for (int i = 0; i < self->count; i++)
         if (fabs(sigma_at(noise, self->truth[i]) / self->sigma[i] - 1) > tolerance &&
             !isnan(self->truth[i]))
@@ -333,7 +333,7 @@ static bool passes(lk_backend *backend, const void *context, double *worst, lk_e
 {
     const picture *self = context;
     const lk_whitener_ops *ops = backend->ops->post->whitener;
-    void *whitener = ops->open(backend, &(lk_post_recipe){.noise = self->told->recipe},
+    void *whitener = ops->open(backend, &(lk_post_params){.noise = self->told->params},
                                self->told->shape, error);
     if (!whitener)
         return false;

@@ -3,7 +3,7 @@
 
 #include "tests/conformance/post/post.h"
 
-static const lk_diffusion_recipe usual = {LK_VARIABLE, LK_ROF, 12, 0.5, 1, 0.5, 0.2};
+static const lk_diffusion_params usual = {LK_VARIABLE, LK_ROF, 12, 0.5, 1, 0.5, 0.2};
 
 typedef struct plane {
     double *at;
@@ -36,16 +36,16 @@ static void blur(plane from, plane to, double rho, int down, int right)
     free(taps);
 }
 
-static void find_exponents(const lk_diffusion_recipe *recipe, plane v, plane spare, plane alpha)
+static void find_exponents(const lk_diffusion_params *params, plane v, plane spare, plane alpha)
 {
-    blur(v, alpha, recipe->rho, 0, 1);
-    blur(alpha, spare, recipe->rho, 1, 0);
+    blur(v, alpha, params->rho, 0, 1);
+    blur(alpha, spare, params->rho, 1, 0);
     for (int row = 0, i = 0; row < v.shape.rows; row++) {
         for (int col = 0; col < v.shape.cols; col++, i++) {
             const double across = clamped(spare, row, col + 1) - clamped(spare, row, col - 1);
             const double down = clamped(spare, row + 1, col) - clamped(spare, row - 1, col);
             const double s = (across * across + down * down) / 4;
-            alpha.at[i] = recipe->model == LK_CLASSIC ? 2 : 2 - 2 / (1 + recipe->kappa * s);
+            alpha.at[i] = params->model == LK_CLASSIC ? 2 : 2 - 2 / (1 + params->kappa * s);
         }
     }
 }
@@ -65,27 +65,27 @@ static double divergence_at(plane v, plane alpha, double k, int row, int col)
     return sum;
 }
 
-static double *diffuse(const lk_diffusion_recipe *recipe, lk_shape shape, const float *noisy)
+static double *diffuse(const lk_diffusion_params *params, lk_shape shape, const float *noisy)
 {
     const int count = shape.rows * shape.cols;
     const plane v = {room_for(3 * (size_t)count, sizeof(double)), shape};
     const plane alpha = {v.at + count, shape}, d = {alpha.at + count, shape};
     for (int i = 0; i < count; i++)
         v.at[i] = noisy[i];
-    for (int iteration = 0; iteration < recipe->iterations; iteration++) {
-        find_exponents(recipe, v, d, alpha);
+    for (int iteration = 0; iteration < params->iterations; iteration++) {
+        find_exponents(params, v, d, alpha);
         double a = 0, b = 0, lambda = 0;
         for (int i = 0; i < count; i++) {
-            d.at[i] = divergence_at(v, alpha, recipe->k, i / shape.cols, i % shape.cols);
+            d.at[i] = divergence_at(v, alpha, params->k, i / shape.cols, i % shape.cols);
             a += d.at[i] * (v.at[i] - noisy[i]);
             b += pow(v.at[i] - noisy[i], 2);
         }
-        if (recipe->fidelity == LK_ROF)
-            lambda = fmin(fmax(a / count, 0), 1 / recipe->dt - 4);
-        if (recipe->fidelity == LK_RATIO && b > 0)
+        if (params->fidelity == LK_ROF)
+            lambda = fmin(fmax(a / count, 0), 1 / params->dt - 4);
+        if (params->fidelity == LK_RATIO && b > 0)
             lambda = a / b;
         for (int i = 0; i < count; i++)
-            v.at[i] += recipe->dt * (d.at[i] - lambda * (v.at[i] - noisy[i]));
+            v.at[i] += params->dt * (d.at[i] - lambda * (v.at[i] - noisy[i]));
     }
     return v.at;
 }
@@ -103,7 +103,7 @@ static bool keeps_mean_and_range(const filter_case *self, const float *clean, lk
     const double rounding = low < high ? 2e-7 * fmax(fabs(low), fabs(high)) : 0;
     if (!(fabs(gained) <= rounding))
         return lk_fail(error, "the mean moved by %.3g", gained);
-    for (int i = 0; self->recipe.perona_malik.fidelity != LK_RATIO && i < count; i++)
+    for (int i = 0; self->params.perona_malik.fidelity != LK_RATIO && i < count; i++)
         if (!(clean[i] >= low - rounding && clean[i] <= high + rounding))
             return lk_fail(error, "%.9g is outside %.9g to %.9g", clean[i], low, high);
     return true;
@@ -115,14 +115,14 @@ static bool diffuses_right(lk_backend *backend, const void *context, double *wor
     const size_t count = (size_t)self->shape.rows * self->shape.cols;
     float *clean = room_for(2 * count, sizeof *clean), *again = clean + count;
     lk_backend *twin = NULL;
-    bool ok = filter_run(backend, LK_PERONA_MALIK, &self->recipe, self->shape, self->noisy, clean,
+    bool ok = filter_run(backend, LK_PERONA_MALIK, &self->params, self->shape, self->noisy, clean,
                          error) &&
               keeps_mean_and_range(self, clean, error);
     if (self->expected)
         ok = ok && planes_agree(clean, self->expected, self->shape, 2e-6, worst, error);
     else
         ok = ok && (twin = twin_of(backend, error)) &&
-             filter_run(twin, LK_PERONA_MALIK, &self->recipe, self->shape, self->noisy, again,
+             filter_run(twin, LK_PERONA_MALIK, &self->params, self->shape, self->noisy, again,
                         error) &&
              (same_bits(clean, again, self->shape) ||
               lk_fail(error, "other threads give other bits"));
@@ -132,15 +132,15 @@ static bool diffuses_right(lk_backend *backend, const void *context, double *wor
 }
 
 /* Takes `noisy`. Where rounding errors grow, no reference can be followed, and `exact` is false. */
-static void try_plane(const char *name, lk_diffusion_recipe recipe, lk_shape shape, float *noisy,
+static void try_plane(const char *name, lk_diffusion_params params, lk_shape shape, float *noisy,
                       bool exact)
 {
     const filter_case self = {
-        {.perona_malik = recipe}, shape, noisy, exact ? diffuse(&recipe, shape, noisy) : NULL};
+        {.perona_malik = params}, shape, noisy, exact ? diffuse(&params, shape, noisy) : NULL};
     variants_try("perona_malik", diffuses_right, &self,
                  "%s, %d x %d, %s, %s, k %g, kappa %g, rho %g, dt %g", name, shape.rows, shape.cols,
-                 lk_diffusion_model_names[recipe.model], lk_fidelity_names[recipe.fidelity],
-                 recipe.k, recipe.kappa, recipe.rho, recipe.dt);
+                 lk_diffusion_model_names[params.model], lk_fidelity_names[params.fidelity],
+                 params.k, params.kappa, params.rho, params.dt);
     free(self.expected);
     free(noisy);
 }
@@ -151,7 +151,7 @@ static void try_shapes(bool quick)
     static const lk_shape shapes[] = {{1, 1},    {1, 2},     {3, 1},    {2, 5},    {7, 4},
                                       {25, 121}, {49, 113},  {5, 1025}, {48, 120}, {97, 263},
                                       {3, 2051}, {1, 16384}, {16384, 1}};
-    static const lk_diffusion_recipe recipes[] = {{LK_VARIABLE, LK_ROF, 4, 0.5, 1, 0.5, 0.2},
+    static const lk_diffusion_params recipes[] = {{LK_VARIABLE, LK_ROF, 4, 0.5, 1, 0.5, 0.2},
                                                   {LK_VARIABLE, LK_RATIO, 3, 2, 20, 2, 0.2},
                                                   {LK_CLASSIC, LK_RATIO, 3, 1, 1, 0.5, 0.2}};
     for (int i = 0; i < (quick ? 8 : LK_LENGTH(shapes)); i++)
@@ -161,7 +161,7 @@ static void try_shapes(bool quick)
 
 static void try_recipes(lk_shape shape)
 {
-    static const lk_diffusion_recipe recipes[] = {
+    static const lk_diffusion_params recipes[] = {
         {LK_VARIABLE, LK_ROF, 12, 0.5, 1, 0.5, 0.2},
         {LK_VARIABLE, LK_NO_FIDELITY, 12, 0.5, 1, 0.5, 0.2},
         {LK_VARIABLE, LK_RATIO, 5, 2, 20, 1, 0.249},
@@ -195,9 +195,9 @@ static float *two_levels(lk_shape shape, float height)
 
 static void try_extremes(lk_shape shape)
 {
-    const lk_diffusion_recipe boldest = {LK_VARIABLE, LK_ROF, 40, 1000, 1, 0.5, 0.249};
-    const lk_diffusion_recipe linear = {LK_VARIABLE, LK_ROF, 3, 0.5, 0, 0.5, 0.2};
-    const lk_diffusion_recipe ratio = {LK_VARIABLE, LK_RATIO, 3, 0.5, 1, 0.5, 0.2};
+    const lk_diffusion_params boldest = {LK_VARIABLE, LK_ROF, 40, 1000, 1, 0.5, 0.249};
+    const lk_diffusion_params linear = {LK_VARIABLE, LK_ROF, 3, 0.5, 0, 0.5, 0.2};
+    const lk_diffusion_params ratio = {LK_VARIABLE, LK_RATIO, 3, 0.5, 1, 0.5, 0.2};
     try_plane("constant", usual, shape, scaled_scene(shape, 0, 7.3), true);
     try_plane("constant", ratio, shape, scaled_scene(shape, 0, 7.3), true);
     try_plane("pedestal", usual, shape, scaled_scene(shape, 1, 1e4), true);

@@ -95,11 +95,11 @@ static bool filter_once(lk_backend *backend, const lk_filter_ops *ops, void *fil
     return ok;
 }
 
-bool filter_run(lk_backend *backend, lk_stage method, const lk_post_recipe *recipe, lk_shape shape,
+bool filter_run(lk_backend *backend, lk_stage method, const lk_post_params *params, lk_shape shape,
                 const float *noisy, float *clean, lk_error *error)
 {
     const lk_filter_ops *ops = backend->ops->post->filters[method];
-    void *filter = ops->open(backend, recipe, shape, error);
+    void *filter = ops->open(backend, params, shape, error);
     if (!filter)
         return false;
     const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});

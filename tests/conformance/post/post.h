@@ -49,7 +49,7 @@ void guarded_close(guarded *self);
 
 /* A plane for a filter, and what the reference makes of it. */
 typedef struct filter_case {
-    lk_post_recipe recipe;
+    lk_post_params params;
     lk_shape shape;
     float *noisy;
     double *expected;
@@ -59,7 +59,7 @@ typedef struct filter_case {
  * Lets a filter learn from `noisy` and run on it, between guards. It does so twice, with another
  * plane in between, and fails unless the results are the same bits.
  */
-bool filter_run(lk_backend *backend, lk_stage method, const lk_post_recipe *recipe, lk_shape shape,
+bool filter_run(lk_backend *backend, lk_stage method, const lk_post_params *params, lk_shape shape,
                 const float *noisy, float *clean, lk_error *error);
 
 /*

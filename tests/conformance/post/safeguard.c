@@ -135,7 +135,7 @@ static bool passes(lk_backend *backend, const void *context, double *worst, lk_e
 {
     const trial *self = context;
     const lk_safeguard_ops *ops = backend->ops->post->safeguard;
-    void *safeguard = ops->open(backend, &(lk_post_recipe){0}, self->shape, error);
+    void *safeguard = ops->open(backend, &(lk_post_params){0}, self->shape, error);
     if (!safeguard)
         return false;
     float *result = room_for(area_of(self->shape), sizeof *result);

@@ -186,7 +186,7 @@ static bool is_frame(const burst *self, int frame, const float *mean, lk_error *
 static bool stack_all(lk_backend *backend, const burst *self, float *mean, lk_error *error)
 {
     const lk_stacker_ops *ops = backend->ops->post->stacker;
-    void *stacker = ops->open(backend, &(lk_post_recipe){0}, self->shape, error);
+    void *stacker = ops->open(backend, &(lk_post_params){0}, self->shape, error);
     if (!stacker)
         return false;
     bool ok = ops->begin(stacker, error) &&

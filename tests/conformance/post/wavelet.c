@@ -18,7 +18,7 @@ typedef struct plane {
 } plane;
 
 typedef struct reference {
-    lk_wavelet_recipe recipe;
+    lk_wavelet_params params;
     lk_wavelet_basis basis;
     bool has_tie;
 } reference;
@@ -99,10 +99,10 @@ static double level_threshold(plane diagonal, int level)
     return median / 0.67449 * sqrt(2 * log(count)) / log(level + 1);
 }
 
-static double band_threshold(const lk_wavelet_recipe *recipe, plane band, double noise)
+static double band_threshold(const lk_wavelet_params *params, plane band, double noise)
 {
-    if (recipe->rule == LK_KSIGMA)
-        return noise * (recipe->k > 0 ? recipe->k : recipe->function == LK_HARD ? 3 : 2);
+    if (params->rule == LK_KSIGMA)
+        return noise * (params->k > 0 ? params->k : params->function == LK_HARD ? 3 : 2);
     double signal = -noise * noise;
     for (int i = 0; i < band.rows * band.cols; i++)
         signal += band.at[i] * band.at[i] / (band.rows * band.cols);
@@ -111,15 +111,15 @@ static double band_threshold(const lk_wavelet_recipe *recipe, plane band, double
 
 static void shrink(reference *self, plane band, double threshold, int level)
 {
-    const lk_shrinkage function = self->recipe.function;
+    const lk_shrinkage function = self->params.function;
     const double tie = ldexp(CLOSEST_TIE, level); /* coefficients double at each level */
     for (int i = 0; threshold > 0 && i < band.rows * band.cols; i++) {
         const double excess = fabs(band.at[i]) - threshold;
         const double taken = function == LK_HARD   ? 0
                              : function == LK_SOFT ? 1
-                                                   : exp(-self->recipe.mu * excess / threshold);
+                                                   : exp(-self->params.mu * excess / threshold);
         band.at[i] = excess <= 0 ? 0 : band.at[i] - copysign(taken * threshold, band.at[i]);
-        const bool is_steep = function == LK_HARD || self->recipe.mu > 100;
+        const bool is_steep = function == LK_HARD || self->params.mu > 100;
         self->has_tie |= is_steep && threshold > tie && fabs(excess) < tie;
     }
 }
@@ -141,7 +141,7 @@ static void shrink_locally(plane *band, double noise)
 
 static void shrink_details(reference *self, plane bands[2][2], int level)
 {
-    const lk_threshold_rule rule = self->recipe.rule;
+    const lk_threshold_rule rule = self->params.rule;
     const double of_level = rule == LK_LEVEL ? level_threshold(bands[1][1], level) : NAN;
     const double norms[2] = {cascade_norm(&self->basis, level, 0),
                              cascade_norm(&self->basis, level, 1)};
@@ -153,7 +153,7 @@ static void shrink_details(reference *self, plane bands[2][2], int level)
         else if (rule == LK_LEVEL)
             shrink(self, *band, of_level, level);
         else
-            shrink(self, *band, band_threshold(&self->recipe, *band, noise), level);
+            shrink(self, *band, band_threshold(&self->params, *band, noise), level);
     }
 }
 
@@ -164,7 +164,7 @@ static plane denoise_once(reference *self, plane image)
     plane bands[LK_WAVELET_MOST_LEVELS][2][2];
     lk_shape shapes[LK_WAVELET_MOST_LEVELS];
     int level = 0;
-    for (; level < self->recipe.levels; level++) {
+    for (; level < self->params.levels; level++) {
         for (int across = 0; across < 2; across++) {
             const plane half = analyse(image, basis->analysis[across], basis->length);
             for (int down = 0; down < 2; down++)
@@ -187,7 +187,7 @@ static plane denoise_once(reference *self, plane image)
 
 static double *denoise(reference *self, const float *noisy, lk_shape shape)
 {
-    const int shifts = self->recipe.rule == LK_LEVEL ? 1 : self->recipe.shifts;
+    const int shifts = self->params.rule == LK_LEVEL ? 1 : self->params.shifts;
     const plane mean = plane_new(shape.rows, shape.cols);
     for (int t = 0; t < shifts; t++) {
         plane image = plane_new(shape.rows + t, shape.cols + t);
@@ -207,16 +207,16 @@ static bool check_filter(lk_backend *backend, const void *context, double *worst
     const filter_case *self = context;
     float *clean = room_for((size_t)self->shape.rows * self->shape.cols, sizeof *clean);
     const bool ok =
-        filter_run(backend, LK_WAVELET, &self->recipe, self->shape, self->noisy, clean, error) &&
+        filter_run(backend, LK_WAVELET, &self->params, self->shape, self->noisy, clean, error) &&
         planes_agree(clean, self->expected, self->shape, TOLERANCE, worst, error);
     free(clean);
     return ok;
 }
 
-static void try_recipe(lk_wavelet_recipe recipe, lk_shape shape)
+static void try_params(lk_wavelet_params params, lk_shape shape)
 {
-    filter_case self = {{.wavelet = recipe}, shape, NULL, NULL};
-    reference plain = {recipe, lk_wavelet_basis_of(recipe.basis), .has_tie = true};
+    filter_case self = {{.wavelet = params}, shape, NULL, NULL};
+    reference plain = {params, lk_wavelet_basis_of(params.basis), .has_tie = true};
     for (uint64_t seed = 1; plain.has_tie; seed++) {
         free(self.noisy);
         free(self.expected);
@@ -225,71 +225,71 @@ static void try_recipe(lk_wavelet_recipe recipe, lk_shape shape)
         self.expected = denoise(&plain, self.noisy, shape);
     }
     variants_try("wavelet", check_filter, &self, "%d x %d, %s, %d levels, %d shifts, %s, %s, mu %g",
-                 shape.rows, shape.cols, lk_wavelet_names[recipe.basis], recipe.levels,
-                 recipe.shifts, lk_threshold_rule_names[recipe.rule],
-                 lk_shrinkage_names[recipe.function], recipe.mu);
+                 shape.rows, shape.cols, lk_wavelet_names[params.basis], params.levels,
+                 params.shifts, lk_threshold_rule_names[params.rule],
+                 lk_shrinkage_names[params.function], params.mu);
     free(self.noisy);
     free(self.expected);
 }
 
-static lk_wavelet_recipe recipe_of(const char *basis, int levels, int shifts)
+static lk_wavelet_params params_of(const char *basis, int levels, int shifts)
 {
-    lk_wavelet_recipe recipe = {0, levels, shifts, LK_SOFT, LK_BAYES, .mu = 1};
-    while (strcmp(lk_wavelet_names[recipe.basis], basis) != 0)
-        recipe.basis++;
-    return recipe;
+    lk_wavelet_params params = {0, levels, shifts, LK_SOFT, LK_BAYES, .mu = 1};
+    while (strcmp(lk_wavelet_names[params.basis], basis) != 0)
+        params.basis++;
+    return params;
 }
 
-static void try_rules(lk_wavelet_recipe recipe, lk_shape shape)
+static void try_threshold_rules(lk_wavelet_params params, lk_shape shape)
 {
-    for (recipe.rule = 0; recipe.rule < LK_THRESHOLD_RULES; recipe.rule++)
-        try_recipe(recipe, shape);
+    for (params.rule = 0; params.rule < LK_THRESHOLD_RULES; params.rule++)
+        try_params(params, shape);
 }
 
-static void try_functions(lk_wavelet_recipe recipe, lk_shape shape)
+static void try_functions(lk_wavelet_params params, lk_shape shape)
 {
-    for (recipe.function = 0; recipe.function < LK_SHRINKAGES; recipe.function++)
-        try_rules(recipe, shape);
+    for (params.function = 0; params.function < LK_SHRINKAGES; params.function++)
+        try_threshold_rules(params, shape);
 }
 
 static void try_parameters(void)
 {
     const double mus[] = {0, 0.3, 5, 1e6};
-    lk_wavelet_recipe recipe = recipe_of("db2", 3, 2);
-    recipe.function = LK_IMPROVED;
-    recipe.k = 1.25;
+    lk_wavelet_params params = params_of("db2", 3, 2);
+    params.function = LK_IMPROVED;
+    params.k = 1.25;
     for (int i = 0; i < LK_LENGTH(mus); i++) {
-        recipe.mu = mus[i];
-        try_rules(recipe, (lk_shape){22, 31});
+        params.mu = mus[i];
+        try_threshold_rules(params, (lk_shape){22, 31});
     }
     for (int shifts = 1; shifts <= LK_WAVELET_MOST_SHIFTS; shifts++)
-        try_recipe(recipe_of("sym4", 2, shifts), (lk_shape){47, 60});
+        try_params(params_of("sym4", 2, shifts), (lk_shape){47, 60});
 }
 
 void wavelet_trials(bool quick)
 {
-    try_rules(recipe_of("bior2.4", 2, 2), (lk_shape){9, 67});
-    try_recipe(recipe_of("db15", 1, 5), (lk_shape){25, 6});
-    try_recipe(recipe_of("haar", 2, 1), (lk_shape){1, 1});
+    try_threshold_rules(params_of("bior2.4", 2, 2), (lk_shape){9, 67});
+    try_params(params_of("db15", 1, 5), (lk_shape){25, 6});
+    try_params(params_of("haar", 2, 1), (lk_shape){1, 1});
     if (quick)
         return;
 
-    try_functions(recipe_of("bior2.4", 3, 3), (lk_shape){51, 67});
-    try_functions(recipe_of("haar", 4, 2), (lk_shape){1, 1});
-    try_rules(recipe_of("db15", 2, 6), (lk_shape){49, 66});
-    try_rules(recipe_of("sym4", LK_WAVELET_MOST_LEVELS, 5), (lk_shape){3, 2});
+    try_functions(params_of("bior2.4", 3, 3), (lk_shape){51, 67});
+    try_functions(params_of("haar", 4, 2), (lk_shape){1, 1});
+    try_threshold_rules(params_of("db15", 2, 6), (lk_shape){49, 66});
+    try_threshold_rules(params_of("sym4", LK_WAVELET_MOST_LEVELS, 5), (lk_shape){3, 2});
     for (int basis = 0; basis < LK_WAVELET_BASES; basis++) {
-        try_recipe(recipe_of(lk_wavelet_names[basis], 3, 2), (lk_shape){37, 70});
-        try_recipe(recipe_of(lk_wavelet_names[basis], 2, 2), (lk_shape){8, 5});
+        try_params(params_of(lk_wavelet_names[basis], 3, 2), (lk_shape){37, 70});
+        try_params(params_of(lk_wavelet_names[basis], 2, 2), (lk_shape){8, 5});
     }
     try_parameters();
     const lk_shape tiny[] = {{1, 1}, {1, 2}, {2, 1}, {2, 2}, {1, 75}, {75, 1}, {5, 7}};
     for (int i = 0; i < LK_LENGTH(tiny); i++) {
-        try_rules(recipe_of("haar", LK_WAVELET_MOST_LEVELS, 4), tiny[i]);
-        try_rules(recipe_of("bior4.4", 5, LK_WAVELET_MOST_SHIFTS), tiny[i]);
+        try_threshold_rules(params_of("haar", LK_WAVELET_MOST_LEVELS, 4), tiny[i]);
+        try_threshold_rules(params_of("bior4.4", 5, LK_WAVELET_MOST_SHIFTS), tiny[i]);
     }
-    try_recipe(recipe_of("coif5", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, 3});
-    try_rules(recipe_of("sym4", 4, 4), (lk_shape){193, 531});
-    try_recipe(recipe_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, LK_MAX_SIDE});
-    try_recipe(recipe_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){LK_MAX_SIDE, 3});
+    try_params(params_of("coif5", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, 3});
+    try_threshold_rules(params_of("sym4", 4, 4), (lk_shape){193, 531});
+    try_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, LK_MAX_SIDE});
+    try_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){LK_MAX_SIDE, 3});
 }

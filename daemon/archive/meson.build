@@ -1,0 +1,18 @@
+liblucky_sources += files(
+  'backlog.c',
+  'clock_history.c',
+  'cube.c',
+  'delete.c',
+  'earlier_frames.c',
+  'frame_files.c',
+  'frame_header.c',
+  'index.c',
+  'journal.c',
+  'keep_all.c',
+  'layout.c',
+  'relocate.c',
+  'retention_scan.c',
+  'spool.c',
+  'store.c',
+  'volumes.c',
+)

@@ -1,0 +1,123 @@
+#include "daemon/config/access.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zmq.h>
+
+enum { ADDRESS_BITS = 128, IPV4_BITS = 32 };
+
+bool lk_network_parse(lk_network *self, const char *text)
+{
+    char host[INET6_ADDRSTRLEN];
+    const size_t length = text ? strcspn(text, "/") : sizeof host;
+    if (length >= sizeof host)
+        return false;
+    snprintf(host, sizeof host, "%.*s", (int)length, text);
+
+    *self = (lk_network){{[10] = 0xff, [11] = 0xff}, ADDRESS_BITS};
+    const bool is_ipv4 = inet_pton(AF_INET, host, &self->address[12]) == 1;
+    if (!is_ipv4 && inet_pton(AF_INET6, host, self->address) != 1)
+        return false;
+    if (!text[length])
+        return true;
+
+    const char *digits = text + length + 1;
+    const long bits = strtol(digits, NULL, 10), most = is_ipv4 ? IPV4_BITS : ADDRESS_BITS;
+    if (!*digits || digits[strspn(digits, "0123456789")] || bits > most)
+        return false;
+    self->bits = (int)(ADDRESS_BITS - most + bits);
+    return true;
+}
+
+static bool holds(const lk_network *self, const lk_network *peer)
+{
+    const int whole = self->bits / 8, rest = self->bits % 8;
+    return memcmp(self->address, peer->address, whole) == 0 &&
+           (rest == 0 || (self->address[whole] ^ peer->address[whole]) >> (8 - rest) == 0);
+}
+
+bool lk_key_parse(uint8_t key[LK_KEY_BYTES], const char *text)
+{
+    if (!text || strlen(text) != LK_KEY_TEXT_SIZE - 1)
+        return false;
+    for (const char *at = text; *at; at++)
+        if (*at <= ' ' || *at > '~') /* ZeroMQ would look it up in a table that is too short */
+            return false;
+    return zmq_z85_decode(key, text) != NULL;
+}
+
+bool lk_key_load(uint8_t key[LK_KEY_BYTES], const char *path, lk_error *error)
+{
+    static const char mark[] = "\xef\xbb\xbf"; /* which an editor on Windows may put first */
+    char line[2 * LK_KEY_TEXT_SIZE] = "";
+    struct stat about;
+    const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    const bool ok = (fd >= 0 && fstat(fd, &about) == 0 &&
+                     (!S_ISREG(about.st_mode) || read(fd, line, sizeof line - 1) >= 0)) ||
+                    lk_fail_errno(error, "cannot read %s", path);
+    if (fd >= 0)
+        close(fd);
+    char *text = strncmp(line, mark, strlen(mark)) == 0 ? line + strlen(mark) : line;
+    text += strspn(text, " \t");
+    text[strcspn(text, " \t\r\n")] = '\0';
+    return ok && (lk_key_parse(key, text) ||
+                  lk_fail(error, "%s holds no key; make one with `lucky keygen`", path));
+}
+
+bool lk_endpoint_is_local(const char *endpoint)
+{
+    if (strncmp(endpoint, "tcp://", strlen("tcp://")) != 0)
+        return true;
+    const char *start = endpoint + strlen("tcp://");
+    const int brackets = *start == '[';
+    char host[INET6_ADDRSTRLEN];
+    snprintf(host, sizeof host, "%.*s", (int)(strrchr(endpoint, ':') - start) - 2 * brackets,
+             start + brackets);
+
+    static const lk_network ipv4 = {{[10] = 0xff, [11] = 0xff, [12] = 127}, 104};
+    static const lk_network ipv6 = {{[15] = 1}, ADDRESS_BITS};
+    lk_network given;
+    if (lk_network_parse(&given, host))
+        return holds(&ipv4, &given) || holds(&ipv6, &given);
+    return strcmp(host, "localhost") == 0 || strcmp(host, "lo") == 0;
+}
+
+bool lk_access_has_conditions(const lk_access *self)
+{
+    return self->allow.count > 0 || self->clients.count > 0;
+}
+
+static bool lists_address(const lk_networks *list, const char *address)
+{
+    lk_network peer;
+    const bool known = lk_network_parse(&peer, address);
+    for (int i = 0; known && i < list->count; i++)
+        if (holds(&list->at[i], &peer))
+            return true;
+    return false;
+}
+
+static bool lists_key(const lk_keys *list, const uint8_t *key)
+{
+    for (int i = 0; key && i < list->count; i++)
+        if (memcmp(list->at[i], key, LK_KEY_BYTES) == 0)
+            return true;
+    return false;
+}
+
+bool lk_access_admits(const lk_access *self, const char *address, const uint8_t *key,
+                      lk_error *reason)
+{
+    char text[LK_KEY_TEXT_SIZE];
+    if (address && self->allow.count > 0 && !lists_address(&self->allow, address))
+        return lk_fail(reason, "its address is not in allow");
+    if (self->clients.count > 0 && !lists_key(&self->clients, key))
+        return lk_fail(reason, "its key (%s) is not in curve.clients",
+                       key ? zmq_z85_encode(text, key, LK_KEY_BYTES) : "none");
+    return true;
+}

@@ -1,0 +1,11 @@
+liblucky_sources += files(
+  'access.c',
+  'assign.c',
+  'check.c',
+  'reload.c',
+  'settings.c',
+  'syntax.c',
+  'table.c',
+  'types.c',
+  'unknown.c',
+)

@@ -1,0 +1,4 @@
+liblucky_sources += files(
+  'device.c',
+  'timed_scorer.c',
+)

@@ -1,0 +1,170 @@
+#include "daemon/formats/fits/header.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/library.h"
+
+enum { MOST_LAST_CARDS = 4 /* LONGSTRN, the checksums and END */ };
+
+/* The fewest digits that read back as the same number, in a form that FITS takes for a real. */
+static void format_real(double value, char text[FLEN_VALUE])
+{
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, FLEN_VALUE, "%.*G", digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    if (!strchr(text, '.'))
+        snprintf(text, FLEN_VALUE, strchr(text, 'E') ? "%#.14E" : "%.1f", value);
+}
+
+/* Copies as much text as fits before `end`, doubling quotes. Returns what is left of it. */
+static const char *quote(char **at, const char *end, const char *text)
+{
+    for (; *text && *at + (*text == '\'') < end; text++) {
+        if (*text == '\'')
+            *(*at)++ = '\'';
+        *(*at)++ = *text;
+    }
+    return text;
+}
+
+/* Goes on in CONTINUE cards as needed. cfitsio's own would split a doubled quote between two. */
+static void write_string(fitsfile *file, const char *key, const char *text, const char *comment,
+                         int *status)
+{
+    char record[FLEN_CARD];
+    char *at =
+        record + snprintf(record, sizeof record, strlen(key) > 8 ? "%s = '" : "%-8s= '", key);
+    for (bool continued = false;; continued = true) {
+        char *start = at;
+        const char *rest = quote(&at, record + LK_FITS_CARD - 1, text);
+        /* A last & in a continued string would be taken for the mark that it goes on. */
+        if (!*rest && !(continued && at[-1] == '&'))
+            break;
+        at = start;
+        text = quote(&at, record + LK_FITS_CARD - 2, text);
+        memcpy(at, "&'", sizeof "&'");
+        fits_write_record(file, record, status);
+        at = stpcpy(record, "CONTINUE  '");
+    }
+    snprintf(at, record + sizeof record - at, "'%s%s", *comment ? " / " : "", comment);
+    fits_write_record(file, record, status);
+}
+
+static void write_card(fitsfile *file, const char *name, const json_t *card, int *status)
+{
+    const json_t *value = json_array_get(card, 0);
+    const char *comment = json_string_value(json_array_get(card, 1));
+    const bool standard = strlen(name) <= 8 && !strpbrk(name, " .:$");
+    char key[FLEN_KEYWORD], text[FLEN_VALUE], record[FLEN_CARD];
+    snprintf(key, sizeof key, "%s%s", standard ? "" : "HIERARCH ", name);
+
+    if (json_is_string(value)) {
+        write_string(file, key, json_string_value(value), comment, status);
+        return;
+    }
+    if (json_is_real(value))
+        format_real(json_real_value(value), text);
+    else if (json_is_integer(value))
+        snprintf(text, sizeof text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else
+        snprintf(text, sizeof text, "%c", json_is_true(value) ? 'T' : 'F');
+    if (fits_make_key(key, text, comment, record, status) == 0)
+        fits_write_record(file, record, status);
+}
+
+static void write_cards(fitsfile *file, json_t *cards, int *status)
+{
+    const char *name;
+    json_t *card;
+    json_object_foreach (cards, name, card) {
+        if (!lk_card_is_commentary(name))
+            write_card(file, name, card, status);
+        else
+            for (size_t i = 0; i < json_array_size(card); i++)
+                (name[0] == 'C' ? fits_write_comment : fits_write_history)(
+                    file, json_string_value(json_array_get(card, i)), status);
+    }
+}
+
+/*
+ * cfitsio formats the cards, in a file in memory that has no pixels: with the real axes it would
+ * fill them with zeros when the file is closed.
+ */
+char *lk_fits_records(json_t *cards, lk_error *error)
+{
+    fitsfile *file = NULL;
+    char *all = NULL, *records = NULL;
+    int status = 0, ignored = 0, first = 0, end = 0;
+
+    lk_fits_start();
+    fits_create_file(&file, "mem://", &status);
+    fits_create_img(file, BYTE_IMG, 0, NULL, &status);
+    fits_get_hdrspace(file, &first, NULL, &status);
+    write_cards(file, cards, &status);
+    fits_get_hdrspace(file, &end, NULL, &status);
+    fits_hdr2str(file, false, NULL, 0, &all, &ignored, &status);
+
+    if (lk_fits_check(status, "cannot make a FITS header", error)) {
+        records = strndup(all + (size_t)first * LK_FITS_CARD, (size_t)(end - first) * LK_FITS_CARD);
+        if (!records)
+            lk_error_set(error, "out of memory");
+    }
+    status = 0;
+    fits_free_memory(all, &status);
+    fits_close_file(file, &status);
+    return records;
+}
+
+static bool assemble(lk_fits_header *self, const lk_preamble *preamble, const char *records)
+{
+    const size_t preamble_bytes = (size_t)preamble->count * LK_FITS_CARD, bytes = strlen(records);
+    const size_t capacity =
+        LK_ROUND_UP(preamble_bytes + bytes + (size_t)MOST_LAST_CARDS * LK_FITS_CARD, LK_FITS_BLOCK);
+    self->text = malloc(capacity);
+    if (!self->text)
+        return false;
+    memset(self->text, ' ', capacity);
+
+    char *at = mempcpy(mempcpy(self->text, preamble->cards, preamble_bytes), records, bytes);
+    if (strstr(records, "CONTINUE  '")) {
+        lk_fits_put_card(at, "LONGSTRN", "'OGIP 1.0'", "long strings go on in further cards");
+        at += LK_FITS_CARD;
+    }
+    self->checksum_at = at - self->text;
+    at = mempcpy(at + (size_t)2 * LK_FITS_CARD, "END", 3);
+    self->bytes = LK_ROUND_UP((size_t)(at - self->text), LK_FITS_BLOCK);
+    return true;
+}
+
+bool lk_fits_header_make(lk_fits_header *self, const lk_preamble *preamble, json_t *cards,
+                         lk_error *error)
+{
+    *self = (lk_fits_header){0};
+    char *records = lk_fits_records(cards, error);
+    const bool ok = records && (assemble(self, preamble, records) || lk_fail_memory(error));
+    free(records);
+    return ok;
+}
+
+void lk_fits_header_amend(lk_fits_header *self, const lk_preamble *preamble)
+{
+    memcpy(self->text, preamble->cards, (size_t)preamble->count * LK_FITS_CARD);
+}
+
+void lk_fits_header_seal(lk_fits_header *self, uint64_t data_sum)
+{
+    enum { VALUE_COLUMN = 11, ENCODED_LENGTH = 16 };
+    char *checksum = self->text + self->checksum_at, text[FLEN_VALUE];
+    snprintf(text, sizeof text, "'%-8" PRIu32 "'", lk_fits_fold(data_sum));
+    lk_fits_put_card(checksum, "CHECKSUM", "'0000000000000000'", "of the header and data");
+    lk_fits_put_card(checksum + LK_FITS_CARD, "DATASUM", text, "of the data");
+
+    const uint64_t header_sum = lk_fits_sum(self->text, self->bytes / 4);
+    fits_encode_chksum(lk_fits_fold(header_sum + lk_fits_fold(data_sum)), true, text);
+    memcpy(checksum + VALUE_COLUMN, text, ENCODED_LENGTH);
+}

@@ -1,0 +1,175 @@
+#include "daemon/formats/fits/keywords.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/dates.h"
+#include "daemon/formats/fits/library.h"
+#include "daemon/util/text.h"
+
+/* Whether all of the text is a number. `number` is NULL for one that JSON cannot hold, as NaN. */
+static bool read_number(char *text, json_t **number)
+{
+    char *end;
+    errno = 0;
+    const long long whole = strtoll(text, &end, 10);
+    if (*end == '\0' && errno == 0) {
+        *number = json_integer(whole);
+        return true;
+    }
+    char *exponent = strpbrk(text, "Dd");
+    if (exponent)
+        *exponent = 'E';
+    const double real = strtod(text, &end);
+    *number = *end == '\0' ? json_real(real) : NULL;
+    return *end == '\0';
+}
+
+/* All that stands between a card's = and its comment. */
+static void cut_out_value(const char *card, char text[FLEN_CARD])
+{
+    const char *start = card + strcspn(card, "=");
+    start += strspn(start, "= ");
+    const char *slash = strstr(start, " /");
+    int length = (int)(slash ? (size_t)(slash - start) : strlen(start));
+    while (length > 0 && start[length - 1] == ' ')
+        length--;
+    snprintf(text, FLEN_CARD, "%.*s", length, start);
+}
+
+/* The string of card `number`, which cfitsio took to be `text`. */
+static json_t *string_of(fitsfile *file, int number, const char *name, const char *card,
+                         const char *text, char *comment)
+{
+    /* A writer that does not double a quote, as in 'Barnard's star', ends the string early. */
+    char given[FLEN_CARD], before[FLEN_CARD], *whole = NULL;
+    cut_out_value(card, given);
+    const size_t length = strlen(given);
+    if (length > strlen(text) && given[length - 1] == '\'' && !strchr(given + strlen(text), '/')) {
+        given[length - 1] = comment[0] = '\0';
+        return lk_json_legacy_text(given + 1);
+    }
+
+    /* The search for a name starts after the card that was read last. */
+    int status = 0;
+    fits_read_record(file, number - 1, before, &status);
+    fits_read_key_longstr(file, name, &whole, comment, &status);
+    json_t *value = status == 0 && whole ? lk_json_legacy_text(whole) : NULL;
+    fits_free_memory(whole, &(int){0});
+    return value;
+}
+
+/* The value of card `number`, or NULL if it has none that JSON can hold. */
+static json_t *value_of(fitsfile *file, int number, const char *name, char *card, char *comment)
+{
+    char text[FLEN_CARD];
+    json_t *value;
+    if (fits_parse_value(card, text, comment, &(int){0}) != 0 || !text[0] || text[0] == '(')
+        return NULL;
+    if (strcmp(text, "T") == 0 || strcmp(text, "F") == 0)
+        return json_boolean(text[0] == 'T');
+    if (text[0] == '\'')
+        return string_of(file, number, name, card, text, comment);
+    if (read_number(text, &value))
+        return value;
+    cut_out_value(card, text); /* a string that lacks its quotes */
+    return lk_json_legacy_text(text);
+}
+
+/* Takes a value, and gives it back with a date of an older form in today's. */
+static json_t *modernise(const char *name, json_t *value)
+{
+    char time[LK_TIME_SIZE];
+    const char *text = json_string_value(value);
+    if (text && strncmp(name, "DATE", 4) == 0 && strchr(text, '/') &&
+        lk_fits_date_parse(text, time))
+        json_string_set(value, time);
+    return value;
+}
+
+static void add_line(json_t *cards, const char *name, const char *line)
+{
+    lk_cards_add_line(cards, name, lk_json_legacy_text(line));
+}
+
+/* In upper case. */
+static void read_name(char *card, char name[FLEN_KEYWORD])
+{
+    fits_get_keyname(card, name, &(int){0}, &(int){0});
+    for (char *at = name; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+}
+
+static void add_if_named(json_t *cards, fitsfile *file, int number, char *card,
+                         const char *const *names)
+{
+    char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
+    read_name(card, name);
+    if (lk_name_find(names, name) >= 0 && !json_object_get(cards, name))
+        lk_cards_add(cards, name, value_of(file, number, name, card, comment), "");
+}
+
+/* `continued` says that the card before ends in a string that is to go on. */
+static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool continued)
+{
+    char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
+    read_name(card, name);
+    const int class = fits_get_keyclass(card);
+    if (strcmp(name, "CONTINUE") == 0 && !continued)
+        add_line(cards, "COMMENT", card);
+    if (!card[0] || class == TYP_STRUC_KEY || class == TYP_CMPRS_KEY || lk_card_is_reserved(name))
+        return;
+    if (lk_card_is_commentary(name) || !name[0]) {
+        add_line(cards, name[0] ? name : "COMMENT", card + LK_MIN(strlen(card), 8));
+        return;
+    }
+
+    json_t *value = lk_card_name_is_usable(name) && !json_object_get(cards, name)
+                        ? modernise(name, value_of(file, number, name, card, comment))
+                        : NULL;
+    if (!value ||
+        json_object_set_new(cards, name, json_pack("[o, o]", value, lk_json_legacy_text(comment))))
+        add_line(cards, "COMMENT", card); /* undefined, repeated or malformed, but not lost */
+}
+
+/* With NULL `names`, all of it. */
+static json_t *read_header(fitsfile *file, int hdu, const char *const *names, int *status)
+{
+    json_t *cards = json_object();
+    int count = 0;
+    fits_movabs_hdu(file, hdu, NULL, status);
+    fits_get_hdrspace(file, &count, NULL, status);
+    bool continued = false;
+    for (int number = 1; number <= count; number++) {
+        char card[FLEN_CARD] = "";
+        fits_read_record(file, number, card, &(int){0});
+        if (names)
+            add_if_named(cards, file, number, card, names);
+        else
+            add_card(cards, file, number, card, continued);
+        continued = strchr(card, '&') != NULL;
+    }
+    fits_clear_errmsg();
+    return cards;
+}
+
+json_t *lk_fits_keywords_named(fitsfile *file, int hdu, const char *const *names, lk_error *error)
+{
+    int status = 0, primary_axes = 0;
+    json_t *cards = read_header(file, hdu, names, &status);
+    fits_movabs_hdu(file, 1, NULL, &status);
+    fits_get_img_dim(file, &primary_axes, &status);
+    if (primary_axes == 0)
+        json_object_update_missing_new(cards, read_header(file, 1, names, &status));
+    if (lk_fits_check(status, "cannot read its header", error))
+        return cards;
+    json_decref(cards);
+    return NULL;
+}
+
+json_t *lk_fits_keywords(fitsfile *file, int hdu, lk_error *error)
+{
+    return lk_fits_keywords_named(file, hdu, NULL, error);
+}

@@ -1,0 +1,24 @@
+#include "daemon/formats/fits/library.h"
+
+#include <pthread.h>
+
+static void start(void)
+{
+    fits_init_cfitsio();
+}
+
+void lk_fits_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+}
+
+bool lk_fits_check(int status, const char *what, lk_error *error)
+{
+    if (status == 0)
+        return true;
+    char text[FLEN_STATUS];
+    fits_get_errstatus(status, text);
+    fits_clear_errmsg();
+    return lk_fail(error, "%s: %s", what, text);
+}

@@ -1,0 +1,131 @@
+#include "daemon/formats/fits/writer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/util/files.h"
+#include "kernels/cpu/simd.h"
+
+/*
+ * Small enough to stay in the cache from being swapped, through being summed, to being written.
+ * Chunks end at multiples of it in the file, so that the kernel can keep each as one piece of
+ * memory. One that lies astride takes several, which a virtual disk writes more slowly.
+ */
+enum { CHUNK_BYTES = 256 * 1024 };
+
+/* FITS is big-endian, and has no unsigned types wider than a byte: BZERO shifts those. */
+LK_INLINE void to_fits(void *restrict to, const void *restrict from, size_t bytes,
+                       lk_pixel_type type)
+{
+    const size_t width = lk_pixel_bytes(type), count = bytes / width;
+    const uint32_t flip = type == LK_UINT16 ? 1U << 15 : type == LK_UINT32 ? 1U << 31 : 0;
+    if (width == 1)
+        memcpy(to, from, bytes);
+    else if (width == 2)
+        for (size_t i = 0; i < count; i++)
+            ((uint16_t *)to)[i] = __builtin_bswap16(((const uint16_t *)from)[i] ^ flip);
+    else if (width == 4)
+        for (size_t i = 0; i < count; i++)
+            ((uint32_t *)to)[i] = __builtin_bswap32(((const uint32_t *)from)[i] ^ flip);
+    else
+        for (size_t i = 0; i < count; i++)
+            ((uint64_t *)to)[i] = __builtin_bswap64(((const uint64_t *)from)[i]);
+}
+
+/* Fills the chunk, which has room for a last word's padding, and returns its sum. */
+LK_INLINE uint64_t encode(char *chunk, const void *pixels, size_t bytes, lk_pixel_type type)
+{
+    to_fits(chunk, pixels, bytes, type);
+    memset(chunk + bytes, 0, 3);
+    return lk_fits_sum(chunk, LK_CEIL_DIV(bytes, 4));
+}
+
+static uint64_t encode_baseline(char *chunk, const void *pixels, size_t bytes, lk_pixel_type type)
+{
+    return encode(chunk, pixels, bytes, type);
+}
+
+LK_TARGET_AVX2
+static uint64_t encode_avx2(char *chunk, const void *pixels, size_t bytes, lk_pixel_type type)
+{
+    return encode(chunk, pixels, bytes, type);
+}
+
+bool lk_fits_begin_hdu(lk_fits_writer *self, int fd, size_t start, const lk_preamble *preamble,
+                       json_t *cards, lk_error *error)
+{
+    *self = (lk_fits_writer){.fd = fd, .start = start};
+    return lk_fits_header_make(&self->header, preamble, cards, error);
+}
+
+bool lk_fits_begin(lk_fits_writer *self, int fd, lk_format format, int planes, json_t *cards,
+                   lk_error *error)
+{
+    lk_preamble preamble;
+    lk_preamble_of_image(&preamble, format, planes);
+    const bool ok = lk_fits_begin_hdu(self, fd, 0, &preamble, cards, error);
+    self->format = format;
+    return ok;
+}
+
+static size_t data_start(const lk_fits_writer *self)
+{
+    return self->start + self->header.bytes;
+}
+
+static bool put(lk_fits_writer *self, size_t offset, const char *pixels, size_t size,
+                lk_pixel_type type, lk_error *error)
+{
+    char *chunk = malloc(LK_MIN(size, CHUNK_BYTES) + 3);
+    bool ok = chunk || lk_fail_memory(error);
+
+    for (size_t done = 0, bytes; ok && done < size; done += bytes) {
+        const size_t place = data_start(self) + offset + done;
+        bytes = LK_MIN(size - done, CHUNK_BYTES - place % CHUNK_BYTES);
+        const uint32_t sum =
+            lk_fits_fold((lk_simd_best() == LK_SIMD_AVX2 ? encode_avx2 : encode_baseline)(
+                chunk, pixels + done, bytes, type));
+        /* They may start within a word. In ones' complement, moving the bytes turns their sum. */
+        const unsigned turn = place % 4 * 8;
+        self->data_sum += turn ? sum >> turn | sum << (32 - turn) : sum;
+        ok = lk_write_at(self->fd, chunk, bytes, place, error);
+    }
+    self->data_bytes = LK_MAX(self->data_bytes, offset + size);
+    free(chunk);
+    return ok;
+}
+
+bool lk_fits_add_plane(lk_fits_writer *self, const void *pixels, lk_error *error)
+{
+    return put(self, self->data_bytes, pixels, lk_format_bytes(self->format), self->format.type,
+               error);
+}
+
+bool lk_fits_put_bytes(lk_fits_writer *self, size_t offset, const void *bytes, size_t size,
+                       lk_error *error)
+{
+    return put(self, offset, bytes, size, LK_UINT8, error);
+}
+
+char *lk_fits_put_word(char *at, uint64_t value, size_t bytes)
+{
+    while (bytes-- > 0)
+        *at++ = (char)(value >> 8 * bytes);
+    return at;
+}
+
+size_t lk_fits_end_of(const lk_fits_writer *self)
+{
+    return data_start(self) + LK_ROUND_UP(self->data_bytes, LK_FITS_BLOCK);
+}
+
+bool lk_fits_end(lk_fits_writer *self, bool ok, lk_error *error)
+{
+    static const char zeros[LK_FITS_BLOCK];
+    const size_t data_end = data_start(self) + self->data_bytes;
+    lk_fits_header_seal(&self->header, self->data_sum);
+    ok = ok && lk_write_at(self->fd, zeros, lk_fits_end_of(self) - data_end, data_end, error) &&
+         lk_write_at(self->fd, self->header.text, self->header.bytes, self->start, error);
+    free(self->header.text);
+    return ok;
+}

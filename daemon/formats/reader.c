@@ -1,0 +1,161 @@
+#include "daemon/formats/reader.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "daemon/formats/fits/reader.h"
+#include "daemon/formats/rgb_detection.h"
+#include "daemon/formats/ser/reader.h"
+#include "daemon/formats/setup_cards.h"
+#include "daemon/util/files.h"
+
+/* It has one of the two. */
+struct lk_reader {
+    lk_fits_reader *fits;
+    lk_ser_reader *ser;
+};
+
+/* By its first bytes if they tell, and otherwise by its name: SER's writers sign as they like. */
+static bool is_ser(int fd, const char *path)
+{
+    char start[16] = "";
+    const char *ending = strrchr(path, '.');
+    if (pread(fd, start, sizeof start - 1, 0) < 0 || strncmp(start, "SIMPLE", 6) == 0)
+        return false;
+    return strstr(start, "-RECORDER") || (ending && strcasecmp(ending, ".ser") == 0);
+}
+
+static bool open_either(lk_reader *self, const char *path, lk_image_role role,
+                        lk_read_options options, lk_error *error)
+{
+    const int fd = lk_open_input(path, error);
+    if (fd < 0)
+        return false;
+    if (is_ser(fd, path))
+        return (self->ser = lk_ser_open(fd, options.ser_order, error)) != NULL;
+    close(fd);
+    if (strcasestr(basename(path), ".ser.gz"))
+        return lk_fail(error, "a SER file cannot be read while it is compressed; gunzip it");
+    return (self->fits = lk_fits_open_role(path, role, options.most_inflated_bytes, error)) != NULL;
+}
+
+static lk_reader *open_any(const char *path, lk_image_role role, lk_read_options options,
+                           lk_error *error)
+{
+    lk_reader *self = calloc(1, sizeof *self);
+    if (self ? open_either(self, path, role, options, error) : lk_fail_memory(error))
+        return self;
+    free(self);
+    return NULL;
+}
+
+/* A plane that cannot be read is reported when its turn comes. */
+static bool first_planes_look_like_rgb(lk_fits_reader *fits)
+{
+    lk_frame frame = {.format = {lk_fits_format(fits).shape, LK_FLOAT64}};
+    const size_t pixels = (size_t)frame.format.shape.rows * frame.format.shape.cols;
+    double *plane = calloc(pixels, sizeof *plane);
+    float *planes = calloc(3 * pixels, sizeof *planes);
+    int count = 0;
+    for (;
+         plane && planes && count < 3 && lk_fits_read(fits, count, plane, &frame, &(lk_error){""});
+         count++)
+        lk_pixels_to_floats(planes + count * pixels, plane, frame.format);
+    const bool is_rgb = count == 3 && lk_planes_look_like_rgb(planes, frame.format.shape);
+    free(planes);
+    free(plane);
+    return is_rgb;
+}
+
+/* Flats differ in nothing but brightness too, so pixels count as evidence only among frames. */
+static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *error)
+{
+    const char *evidence;
+    const lk_plane_meaning meaning = lk_fits_plane_meaning(fits, &evidence);
+    if (meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES && !lk_fits_raster(fits).bayer &&
+        first_planes_look_like_rgb(fits))
+        evidence = "three planes, which show one instant at different brightness";
+    else if (meaning != LK_PLANES_ARE_COLOURS)
+        return true;
+    return lk_fail(error,
+                   "it is an RGB picture, going by its %s, and only mono and Bayer frames can be "
+                   "read; use raw frames, or split the colours first. If its planes are frames, "
+                   "give it CTYPE3 = 'TIME'",
+                   evidence);
+}
+
+lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_read_options options,
+                               lk_error *error)
+{
+    lk_reader *self = open_any(path, role, options, error);
+    if (!self || !self->fits || check_not_rgb(self->fits, role, error))
+        return self;
+    lk_reader_close(self);
+    return NULL;
+}
+
+lk_reader *lk_reader_open(const char *path, lk_read_options options, lk_error *error)
+{
+    return lk_reader_open_role(path, LK_ROLE_FRAMES, options, error);
+}
+
+lk_reader *lk_reader_open_planes(const char *path, lk_read_options options, lk_error *error)
+{
+    return open_any(path, LK_ROLE_FRAMES, options, error);
+}
+
+void lk_reader_close(lk_reader *self)
+{
+    if (!self)
+        return;
+    lk_fits_close(self->fits);
+    lk_ser_close(self->ser);
+    free(self);
+}
+
+lk_contents lk_reader_contents(const lk_reader *self)
+{
+    if (self->ser)
+        return lk_ser_contents(self->ser);
+    return (lk_contents){lk_fits_format(self->fits), lk_fits_raster(self->fits),
+                         lk_fits_frame_count(self->fits)};
+}
+
+bool lk_reader_is_plain_cube(const lk_reader *self)
+{
+    return self->fits && lk_fits_is_plain_cube(self->fits);
+}
+
+bool lk_reader_origin(lk_reader *self, const lk_card_names *group_by, lk_origin *origin,
+                      lk_error *error)
+{
+    static const lk_card_names burst = {1, {"BURST"}};
+    const char *names[LK_MAX_GROUP_BY + 2] = {burst.at[0]};
+    for (int i = 0; i < group_by->count; i++)
+        names[i + 1] = group_by->at[i];
+    json_t *cards = NULL; /* SER has no such cards */
+    if (self->fits && !(cards = lk_fits_cards_named(self->fits, names, error)))
+        return false;
+    *origin = (lk_origin){lk_setup_of_header(cards, group_by),
+                          lk_setup_of_header(cards, &burst).cards[0].value};
+    json_decref(cards);
+    return true;
+}
+
+const char *lk_reader_damage(const lk_reader *self)
+{
+    return self->fits ? lk_fits_damage(self->fits) : NULL;
+}
+
+const char *lk_reader_warning(const lk_reader *self)
+{
+    return self->ser ? lk_ser_warning(self->ser) : NULL;
+}
+
+bool lk_reader_read(lk_reader *self, int64_t number, void *pixels, lk_frame *frame, lk_error *error)
+{
+    return self->ser ? lk_ser_read(self->ser, number, pixels, frame, error)
+                     : lk_fits_read(self->fits, number, pixels, frame, error);
+}

@@ -1,0 +1,348 @@
+/* Finds or opens the burst for each frame that is offered. */
+#include "daemon/pipeline/bayer_detection.h"
+#include "daemon/pipeline/pipeline_internal.h"
+
+/* For a burst whose id is in use again, so that no more of it can come. */
+static void close_for_good(lk_pipeline *self, lk_burst *burst)
+{
+    const lk_frame latest = lk_burst_latest(burst);
+    lk_pipeline_close_burst(self, burst);
+    lk_unfinished_forget(&self->unfinished, &latest);
+}
+
+static bool is_of_sender(const lk_burst *burst, const lk_frame *frame)
+{
+    return burst->stream == frame->stream && lk_text_equal(burst->run, frame->run);
+}
+
+/* The first of a list, from this burst on, that has the frame's id and sender. */
+static lk_burst *find_namesake(lk_burst *burst, const lk_frame *frame)
+{
+    while (burst && !(lk_text_equal(burst->id, frame->burst) && is_of_sender(burst, frame)))
+        burst = burst->next;
+    return burst;
+}
+
+static bool was_released(const lk_pipeline *self, const lk_frame *frame)
+{
+    for (lk_burst *old = self->released.first; (old = find_namesake(old, frame)); old = old->next)
+        if (has_index(old, frame->index) &&
+            lk_digest_equal(old->slots[frame->index].digest, frame->digest))
+            return true;
+    return false;
+}
+
+static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reason)
+{
+    const lk_format held = burst->format, given = frame->format;
+    if (!lk_format_equal(held, given))
+        return lk_fail(reason,
+                       "shape [%d, %d] and type %s differ from its burst's, [%d, %d] and %s",
+                       given.shape.rows, given.shape.cols, lk_pixel_type_names[given.type],
+                       held.shape.rows, held.shape.cols, lk_pixel_type_names[held.type]);
+    if (frame->count && frame->count != burst->count)
+        return lk_fail(reason, "count %d differs from its burst's, %d", frame->count, burst->count);
+    if (frame->kind != burst->kind)
+        return lk_fail(reason, "kind %s differs from its burst's, %s", lk_kind_names[frame->kind],
+                       lk_kind_names[burst->kind]);
+    return true;
+}
+
+void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame)
+{
+    /* A running number, whose id is empty, finds none: its place depends on its digest. */
+    lk_frame heard = *frame;
+    heard.stream = lk_senders_stream(&self->senders, frame->sender.connection);
+    const lk_burst *burst = find_namesake(self->open.first, &heard);
+    const bool vacant = burst && !burst->paused && belongs(burst, frame, &(lk_error){""}) &&
+                        frame->index < burst->count && !has_index(burst, frame->index);
+    return vacant ? lk_burst_pixels(burst, frame->index) : NULL;
+}
+
+static bool holds_only_copies(const lk_pipeline *self, const lk_burst *burst)
+{
+    for (int i = 0; i < burst->count; i++) {
+        const lk_frame frame = lk_burst_get(burst, i);
+        if (has_index(burst, i) && !was_released(self, &frame))
+            return false;
+    }
+    return true;
+}
+
+/* The oldest open burst, unless closing another would cut nothing short. */
+static lk_burst *choose_victim(const lk_pipeline *self)
+{
+    for (lk_burst *burst = self->open.first; burst; burst = burst->next)
+        if (holds_only_copies(self, burst))
+            return burst;
+    return self->open.first;
+}
+
+static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *reason)
+{
+    if (self->stats.closed_bursts > 0)
+        return LK_WAIT;
+    for (lk_burst *burst = self->open.first; burst; burst = burst->next) {
+        if (burst->paused) {
+            lk_pipeline_close_burst(self, burst);
+            return LK_WAIT;
+        }
+    }
+    if (self->senders_can_retry) {
+        lk_error_set(reason, "no room for another burst: %d open ones fill memory_mib",
+                     self->open.count);
+        return LK_RETRY;
+    }
+    if (was_released(self, frame)) /* a stray copy is not worth a live burst */
+        return LK_TAKEN;
+    self->stats.evictions++;
+    lk_pipeline_close_burst(self, choose_victim(self));
+    return LK_WAIT;
+}
+
+/* Replaces an open burst by one with only its frames from `first` up to `end`, moved to its start.
+ */
+static lk_burst *cut_to(lk_pipeline *self, lk_burst *old, int first, int end)
+{
+    lk_burst_list_remove(&self->open, old);
+    lk_ranker_finish(self->ranker, old);
+    lk_burst *burst = lk_pipeline_reopen(self, old, old->count, first, end);
+    self->stats.closed_bursts += !burst;
+    lk_burst_list_append(burst ? &self->open : &self->ranked, burst ? burst : old);
+    return burst;
+}
+
+/* Moves the frames from `first` on into a new burst, and closes the old. NULL if there is no room.
+ */
+static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
+{
+    const lk_burst_cost cost = *lk_memory_cost(&self->memory, old->pixels);
+    const lk_frame like = lk_burst_latest(old);
+    void *pixels = old->spooling ? NULL : lk_memory_take(&self->memory, &cost);
+    lk_burst *burst = pixels ? lk_pipeline_open_in(self, pixels, &like, old->count) : NULL;
+    if (!burst)
+        return NULL;
+    memcpy(burst->senders, old->senders, sizeof burst->senders);
+    burst->deadline_ns = old->deadline_ns;
+    if (old->keep_all)
+        lk_pipeline_keep_whole(burst);
+    lk_pipeline_copy_frames(self, burst, old, first, old->count);
+    if ((old = cut_to(self, old, 0, first)))
+        close_for_good(self, old);
+    return burst;
+}
+
+/* Makes frames that were taken for the rest of a burst the start of their own; see numbering.h. */
+static void realign(lk_pipeline *self, lk_frame frame, lk_position place)
+{
+    lk_name_by_number(frame.burst, place.moved_from);
+    lk_burst *old = find_namesake(self->open.first, &frame);
+    if (!old)
+        return;
+    bool has_earlier = false;
+    for (int i = 0; i < old->received; i++) {
+        if (old->arrivals[i] < place.moved_by)
+            has_earlier = true;
+        else if (i < old->spooled)
+            return; /* its sender has been told that it is on disk as part of this burst */
+    }
+    lk_burst *burst = has_earlier ? split_at(self, old, place.moved_by)
+                                  : cut_to(self, old, place.moved_by, old->count);
+    if (!burst)
+        return;
+    lk_unfinished_forget(&self->unfinished, &frame);
+    burst->first_number = place.moved_from + place.moved_by;
+    lk_name_by_number(burst->id, burst->first_number);
+}
+
+/* Closes a sender's bursts of running numbers that no more frames can be expected for. */
+static void close_numbered(lk_pipeline *self, const lk_frame *frame, lk_position place)
+{
+    /* A straggler may still come for the burst before this one, but hardly for any older. */
+    const int64_t limit = place.restarted ? INT64_MAX : place.first_number - place.count;
+    for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
+        next = burst->next;
+        const bool goes_on = burst->first_number == place.first_number && place.index > 0;
+        if (burst->first_number >= 0 && burst->first_number < limit && !goes_on &&
+            is_of_sender(burst, frame))
+            close_for_good(self, burst);
+    }
+}
+
+/* Gives a frame with a running number its burst, index and count. */
+static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *reason)
+{
+    lk_position place;
+    /* Asked first, since a frame that is refused must not restart the count. */
+    if (!lk_burst_can_be_held(frame, frame->count ? frame->count : self->params.frames,
+                              &self->params, self->memory.limit, reason))
+        return LK_REFUSED;
+    if (!lk_senders_place(&self->senders, frame, &self->params, self->now_ns, &place)) {
+        lk_error_set(reason, "out of memory");
+        return LK_RETRY;
+    }
+    self->stats.restarts += place.restarted;
+    self->stats.skipped_bursts += place.skipped_bursts;
+    if (place.moved_by)
+        realign(self, *frame, place);
+    close_numbered(self, frame, place);
+    lk_name_by_number(frame->burst, place.first_number);
+    frame->index = place.index;
+    frame->count = place.count;
+    return LK_TAKEN;
+}
+
+/* Gives the frame a stream of its own if it contradicts what another connection has sent. */
+static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
+{
+    const lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    if (whole &&
+        lk_senders_separate(&self->senders, frame, lk_unfinished_contradicted(whole, frame)))
+        return;
+    const lk_burst *burst = find_namesake(self->open.first, frame);
+    if (!burst)
+        return;
+    const bool taken = has_index(burst, frame->index);
+    const lk_slot *slot = &burst->slots[taken ? frame->index : burst->first_index];
+    if (!belongs(burst, frame, &(lk_error){""}) ||
+        (taken && !lk_digest_equal(slot->digest, frame->digest)))
+        lk_senders_separate(&self->senders, frame, slot->connection);
+}
+
+/* Gives a frame the count and raster of the unfinished burst that it goes on with, if it does. */
+static void match_unfinished(lk_pipeline *self, lk_frame *frame)
+{
+    const lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    if (!whole)
+        return;
+    if (lk_unfinished_admits(whole, frame, self->now_ns)) {
+        frame->count = whole->count;
+        frame->raster = whole->raster;
+        return;
+    }
+    /* Frames that came with no pause before this one may well be the start of the new burst. */
+    lk_burst *rest = find_namesake(self->open.first, frame);
+    if (rest && rest->paused)
+        close_for_good(self, rest);
+    lk_unfinished_forget(&self->unfinished, frame);
+}
+
+static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
+                             lk_error *reason)
+{
+    if (!lk_burst_can_be_held(frame, count, &self->params, self->memory.limit, reason))
+        return LK_REFUSED;
+    if (self->sealed) {
+        lk_error_set(reason, "the daemon is stopping and opens no new burst");
+        return LK_RETRY;
+    }
+    lk_frame first = *frame;
+    lk_burst_cost cost;
+    lk_bayer_detect_within(&first, count, &self->params, self->memory.limit);
+    if (!lk_pipeline_find_cost(self, &first, count, &cost, reason))
+        return LK_REFUSED;
+    void *pixels = lk_memory_take(&self->memory, &cost);
+    if (!pixels)
+        return make_room(self, frame, reason);
+    self->stats.shortages += !lk_memory_check_total(&self->memory, &cost, &self->shortage) ||
+                             !lk_burst_cost_check(&cost, &self->shortage);
+    *burst = lk_pipeline_open_in(self, pixels, &first, count);
+    if (*burst)
+        return LK_TAKEN;
+    lk_error_set(reason, "out of memory");
+    return LK_RETRY;
+}
+
+/*
+ * Finds or opens the burst that has a slot for this frame, empty or holding the same pixels. A
+ * frame that is stored already may be taken without one.
+ */
+static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst **burst,
+                             lk_error *reason)
+{
+    lk_burst *old = find_namesake(self->open.first, frame);
+    if (old && !belongs(old, frame, reason)) {
+        if (!has_index(old, frame->index))
+            return LK_REFUSED;
+        self->stats.restarts++; /* the id is in use again, for another kind of burst */
+        close_for_good(self, old);
+        old = NULL;
+    }
+    const lk_burst *like = old ? old : self->superseded;
+    const int count = like ? like->count : frame->count ? frame->count : self->params.frames;
+    if (frame->index >= count) {
+        lk_error_set(reason, "index %d is outside a burst of %d frames", frame->index, count);
+        return LK_REFUSED;
+    }
+
+    if (old) {
+        lk_slot *slot = &old->slots[frame->index];
+        *burst = old;
+        if (slot->verdict == LK_MISSING || lk_digest_equal(slot->digest, frame->digest))
+            return LK_TAKEN;
+        slot->repeated = false;
+        self->stats.restarts++;
+        self->superseded = old;
+        close_for_good(self, old);
+    }
+    const lk_outcome outcome = open_burst(self, frame, count, burst, reason);
+    if (outcome != LK_WAIT)
+        self->superseded = NULL;
+    return outcome;
+}
+
+/* Puts a frame into the burst that was found for it, and closes that if it is then whole. */
+static lk_outcome fill(lk_pipeline *self, lk_burst *burst, const lk_frame *frame, lk_error *reason)
+{
+    if (self->now_ns < self->keep_all_until_ns)
+        lk_pipeline_keep_whole(burst);
+    lk_burst_add_sender(burst, &frame->sender);
+
+    /* Once sealed or paused, only news holds a burst open, so a sender cannot put off the end. */
+    const bool repeat = has_index(burst, frame->index);
+    burst->paused &= repeat;
+    if (!repeat || !(self->sealed || burst->paused))
+        burst->deadline_ns = self->now_ns + burst->params.timeout_ms * LK_NS_PER_MS;
+    if (repeat) {
+        burst->slots[frame->index].repeated = true;
+        self->stats.repeats++;
+    } else if (!lk_pipeline_put(self, burst, frame)) {
+        lk_error_set(reason, "out of memory");
+        return LK_RETRY;
+    }
+    self->stats.frames++;
+    self->stats.bytes += (int64_t)lk_format_bytes(frame->format);
+    lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    if (whole)
+        lk_unfinished_add(whole, frame, self->now_ns);
+    if (burst->received == burst->count)
+        lk_pipeline_close_burst(self, burst);
+    return LK_TAKEN;
+}
+
+lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t now_ns,
+                             lk_error *reason)
+{
+    self->now_ns = now_ns;
+    lk_pipeline_end_wait(self, now_ns);
+    lk_frame frame = *offered;
+    lk_senders_hear(&self->senders, &frame);
+    const bool numbered = frame.burst[0] == '\0';
+    lk_outcome outcome = numbered ? place_numbered(self, &frame, reason) : LK_TAKEN;
+    if (outcome != LK_TAKEN)
+        return outcome;
+    if (!numbered)
+        separate_if_contradicting(self, &frame);
+    match_unfinished(self, &frame);
+
+    lk_burst *burst = NULL;
+    outcome = find_burst(self, &frame, &burst, reason);
+    self->waiting = outcome == LK_WAIT;
+    self->waiting_since_ns = now_ns;
+    self->stats.repeats += outcome == LK_TAKEN && !burst;
+    if (!burst || outcome != LK_TAKEN)
+        return outcome;
+    if (numbered)
+        burst->first_number = frame.number - frame.index;
+    return fill(self, burst, &frame, reason);
+}

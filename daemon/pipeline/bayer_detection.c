@@ -1,0 +1,288 @@
+#include "daemon/pipeline/bayer_detection.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/pipeline/burst.h"
+
+enum {
+    LONGEST_PERIOD = 6,
+    MOST_PHASES = LONGEST_PERIOD * LONGEST_PERIOD,
+    SAMPLED_SIDE_PX = 256, /* the sampled cells cover this much of either side */
+    /* The cells are dealt into sets, of which all but one must show the pattern. A star cannot. */
+    SETS = 8,
+};
+
+/*
+ * The RMS of the gains, as a share of their mean, that rows and columns do not explain. Green at
+ * 1.16 times red and blue gives this; mono sensors have a few percent at most.
+ */
+static const double least_colour_contrast = 0.075;
+/* Red less blue, over the mean gain, where green lies between them and so hides the above. */
+static const double least_red_blue_contrast = 0.4;
+/* How far the two greens may then differ, as a share of that. */
+static const double most_green_difference = 0.2;
+/* How far a set's pattern may be from that of all sets, as a share of the latter. */
+static const double most_disagreement = 0.5;
+/*
+ * The share of a long pattern's RMS that no straight stripes may explain. Colours repeat alike in
+ * two directions, which leaves 0.7 or more. Fringes that happen to fit the cell leave nothing.
+ */
+static const double least_unstriped_share = 0.5;
+
+static const double no_pattern[MOST_PHASES];
+
+/*
+ * Sums over cells of period x period pixels. The light on a cell is judged by those beside it,
+ * whose noise is not its own, so noise does not flatten the slope of a pixel against the light.
+ */
+typedef struct sums {
+    double count, light;
+    double pixel[MOST_PHASES], pixel_by_light[MOST_PHASES]; /* by place in the pattern */
+} sums;
+
+/* Pixel `i` of a row at any alignment. */
+LK_INLINE double pixel_of(const char *row, int i, lk_pixel_type type)
+{
+    union {
+        uint16_t narrow;
+        double wide;
+    } aligned;
+    if (type == LK_UINT16) /* nearly every camera's, and worth a copy of constant size */
+        memcpy(&aligned, row + i * sizeof aligned.narrow, sizeof aligned.narrow);
+    else
+        memcpy(&aligned, row + i * lk_pixel_bytes(type), lk_pixel_bytes(type));
+    return lk_pixel(&aligned, 0, type);
+}
+
+/*
+ * The width of the blocks that judge a cell's light: one to its left and a row higher, one to its
+ * right and a row lower. Fringes that repeat every 4 columns or rows cancel over those of a 2 x 2
+ * cell. Otherwise their slopes would repeat every 2, as colours do.
+ */
+LK_INLINE int margin_px(int period)
+{
+    return LK_MAX(period, 4);
+}
+
+LK_INLINE void add_cell(sums *self, lk_view view, int top, int left, int period)
+{
+    double cell[MOST_PHASES] = {0}, light = 0, own = 0;
+    for (int y = 0; y < period; y++) {
+        const char *above = lk_view_row(view, top + y - 1), *below = lk_view_row(view, top + y + 1);
+        for (int x = 0; x < margin_px(period); x++)
+            light += pixel_of(above, left - 1 - x, view.type) +
+                     pixel_of(below, left + period + x, view.type);
+        const char *row = lk_view_row(view, top + y);
+        for (int x = 0; x < period; x++)
+            own += cell[(top + y) % period * period + (left + x) % period] =
+                pixel_of(row, left + x, view.type);
+    }
+    if (!isfinite(light + own))
+        return;
+    if (period > 2) /* then noise matters little, and fine detail does not reach the neighbours */
+        light += own;
+    self->count++;
+    self->light += light;
+    for (int i = 0; i < period * period; i++) {
+        self->pixel[i] += cell[i];
+        self->pixel_by_light[i] += cell[i] * light;
+    }
+}
+
+/* A random one of `places`, from part `i` of `parts` equal ones. */
+static int random_place(int places, int i, int parts, unsigned short state[3])
+{
+    return (int)(((int64_t)i * places + nrand48(state) % places) / parts);
+}
+
+/*
+ * Cells start at any pixel, at random but alike for every frame. So only what is fixed to the
+ * sensor's grid adds up. In cells on a grid of their own, fringes of any period would too.
+ */
+LK_INLINE void sample(sums sets[SETS], lk_view view, int period)
+{
+    const int margin = margin_px(period);
+    const int tops = view.rows - period - 1, lefts = view.cols - 2 * margin - period + 1;
+    const int rows = LK_MIN(tops, SAMPLED_SIDE_PX) / period;
+    const int cols = LK_MIN(lefts, SAMPLED_SIDE_PX) / period;
+    unsigned short state[3] = {0};
+    for (int i = 0; i < rows; i++) {
+        for (int j = 0; j < cols; j++) {
+            const int top = 1 + random_place(tops, i, rows, state);
+            const int left = margin + random_place(lefts, j, cols, state);
+            add_cell(&sets[(3 * i + j) % SETS], view, top, left, period);
+        }
+    }
+}
+
+/*
+ * A slope against the light is free of the bias, but needs a scene with contrast. A level needs
+ * none, but has the bias in it, and any pattern of the bias.
+ */
+typedef enum gain_measure { BY_SLOPE, BY_LEVEL } gain_measure;
+
+/* The gain of each place in the pattern, over their mean and less 1. False unless that is above 0.
+ */
+static bool find_gains(const sums *sets, int count, int period, gain_measure measure,
+                       double gains[MOST_PHASES])
+{
+    const int phases = period * period;
+    double mean = 0;
+    for (int i = 0; i < phases; i++) {
+        gains[i] = 0;
+        for (const sums *set = sets; set < sets + count; set++)
+            gains[i] += measure == BY_LEVEL
+                            ? set->pixel[i]
+                            : set->pixel_by_light[i] - set->pixel[i] * set->light / set->count;
+        mean += gains[i] / phases;
+    }
+    for (int i = 0; i < phases; i++)
+        gains[i] = gains[i] / mean - 1;
+    return mean > 0;
+}
+
+/* Leaves what neither rows nor columns explain, nor a pattern of 2 x 2. */
+static void remove_simpler_patterns(double gains[MOST_PHASES], int period)
+{
+    double rows[LONGEST_PERIOD] = {0}, cols[LONGEST_PERIOD] = {0}, chequer = 0;
+    for (int i = 0; i < period * period; i++) {
+        const int y = i / period, x = i % period;
+        rows[y] += gains[i] / period;
+        cols[x] += gains[i] / period;
+        chequer += ((x + y) % 2 ? -gains[i] : gains[i]) / (period * period);
+    }
+    for (int i = 0; i < period * period; i++) {
+        const int y = i / period, x = i % period;
+        gains[i] -= rows[y] + cols[x] + ((x + y) % 2 ? -chequer : chequer);
+    }
+}
+
+static bool find_pattern(const sums *sets, int count, int period, gain_measure measure,
+                         double pattern[MOST_PHASES])
+{
+    if (!find_gains(sets, count, period, measure, pattern))
+        return false;
+    if (period > 2)
+        remove_simpler_patterns(pattern, period);
+    return true;
+}
+
+static double rms_difference(const double *a, const double *b, int period)
+{
+    double sum = 0;
+    for (int i = 0; i < period * period; i++)
+        sum += (a[i] - b[i]) * (a[i] - b[i]);
+    return sqrt(sum) / period;
+}
+
+/* The RMS that is left by the stripes on which `down * y + across * x` is constant. */
+static double rms_without_stripes(const double *pattern, int period, int down, int across)
+{
+    double sum[LONGEST_PERIOD] = {0}, count[LONGEST_PERIOD] = {0}, stripes[MOST_PHASES] = {0};
+    int stripe_of[MOST_PHASES];
+    for (int i = 0; i < period * period; i++) {
+        stripe_of[i] = (down * (i / period) + across * (i % period)) % period;
+        sum[stripe_of[i]] += pattern[i];
+        count[stripe_of[i]]++;
+    }
+    for (int i = 0; i < period * period; i++)
+        stripes[i] = sum[stripe_of[i]] / count[stripe_of[i]];
+    return rms_difference(pattern, stripes, period);
+}
+
+static bool are_large_bayer_gains(const double *pattern, int period)
+{
+    const double contrast = rms_difference(pattern, no_pattern, period);
+    for (int down = 1; down < period; down++)
+        for (int across = 1; across < period; across++)
+            if (rms_without_stripes(pattern, period, down, across) <
+                least_unstriped_share * contrast)
+                return false;
+    return contrast >= least_colour_contrast;
+}
+
+static bool are_bayer_gains(const double gains[4])
+{
+    const double falling = fabs(gains[0] - gains[3]), rising = fabs(gains[1] - gains[2]);
+    const double red_blue = fmax(falling, rising), greens = fmin(falling, rising);
+    return fabs(gains[0] + gains[3] - gains[1] - gains[2]) / 4 >= least_colour_contrast ||
+           (red_blue >= least_red_blue_contrast && greens <= most_green_difference * red_blue);
+}
+
+/* A Bayer pattern's rows differ as much as its columns do. What one has over the other is left out.
+ */
+static double bayer_contrast(const double gains[4])
+{
+    const double rows = (gains[0] + gains[1] - gains[2] - gains[3]) / 4;
+    const double cols = (gains[0] - gains[1] + gains[2] - gains[3]) / 4;
+    const double chequer = (gains[0] - gains[1] - gains[2] + gains[3]) / 4;
+    return sqrt(chequer * chequer + 2 * fmin(rows * rows, cols * cols));
+}
+
+/* How many sets have a pattern of their own that is within that distance of this one. */
+static int count_near(const sums sets[SETS], int period, gain_measure measure,
+                      const double *pattern, double distance)
+{
+    double own[MOST_PHASES] = {0};
+    int near = 0;
+    for (int i = 0; i < SETS; i++)
+        near += find_pattern(&sets[i], 1, period, measure, own) &&
+                rms_difference(own, pattern, period) < distance;
+    return near;
+}
+
+/* The RMS of a pattern of colours that the sets agree on, or 0. */
+static double colour_contrast(const sums sets[SETS], int period, gain_measure measure)
+{
+    double pattern[MOST_PHASES] = {0};
+    if (!find_pattern(sets, SETS, period, measure, pattern))
+        return 0;
+    const double contrast =
+        period == 2 ? bayer_contrast(pattern) : rms_difference(pattern, no_pattern, period);
+    const bool is_strong =
+        period == 2 ? are_bayer_gains(pattern) : are_large_bayer_gains(pattern, period);
+    return is_strong && count_near(sets, period, measure, pattern, most_disagreement * contrast) >=
+                            SETS - 1
+               ? contrast
+               : 0;
+}
+
+/* Inline, since a constant period makes sampling several times as fast. */
+LK_INLINE bool shows_period(lk_view view, int period)
+{
+    sums sets[SETS] = {0};
+    sample(sets, view, period);
+    if (colour_contrast(sets, period, BY_SLOPE) > 0)
+        return true;
+    /* Levels decide, unless the slopes show that their pattern does not grow with the light. */
+    const double contrast = colour_contrast(sets, period, BY_LEVEL);
+    return contrast > 0 &&
+           count_near(sets, period, BY_SLOPE, no_pattern, most_disagreement * contrast) < SETS / 2;
+}
+
+void lk_bayer_detect(lk_frame *frame)
+{
+    lk_raster *raster = &frame->raster;
+    if (raster->bayer || raster->is_mono || raster->unusable)
+        return;
+    /* X-Trans and quad Bayer first, since samples of a long pattern may look like a short one. */
+    const lk_view view = lk_view_of(frame->pixels, frame->format);
+    if (shows_period(view, 6) || shows_period(view, 4))
+        raster->unusable = LK_LARGE_BAYER_FRAME;
+    else
+        raster->bayer = shows_period(view, 2);
+}
+
+void lk_bayer_detect_within(lk_frame *frame, int count, const lk_channel_params *params,
+                            lk_memory_limit limit)
+{
+    if (frame->kind != LK_SCIENCE)
+        return;
+    lk_bayer_detect(frame);
+    if (frame->raster.bayer &&
+        !lk_burst_can_be_held(frame, count, params, limit, &(lk_error){""})) {
+        frame->raster.bayer = false;
+        frame->raster.unusable = "it is a Bayer mosaic, and memory_mib has no room for its cells";
+    }
+}

@@ -1,0 +1,333 @@
+#include "daemon/pipeline/memory_budget.h"
+
+#include <assert.h>
+#include <malloc.h>
+
+#include "daemon/device/timed_scorer.h"
+#include "daemon/pipeline/bayer.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/metric/scoring_memory.h"
+
+/* Beyond `memory_mib`, for all but pixels: a small channel need only think of its pixels. */
+static const size_t base_bytes = 64 * LK_MIB;
+
+/* By default, in all. It leaves the three bursts that fill the default arena room to be scored. */
+static const size_t default_total_bytes = 4096 * LK_MIB;
+
+/* For cards beyond those that the bursts' first frames foretold, even when nothing is free. */
+static const size_t spare_cards_bytes = 8 * LK_MIB;
+
+/* What is pinned changes by this much at least, since each change holds up the channel. */
+static const size_t pin_step_bytes = 32 * LK_MIB;
+
+enum {
+    DEFAULT_QUEUED_FRAMES = 4, /* more is no faster */
+    EVENT_BYTES = 4096,        /* a frame, in the JSON of its burst's events and manifest */
+    /* A pixel, in floats: the dark and the gain, and those of a mosaic's cells. */
+    CALIBRATION_BYTES = 10,
+    /* A pixel: lk_self_flat's five sums and its maps, and two sets that plans still hold. */
+    SELF_CALIBRATION_BYTES = 44,
+    /* A pixel: a post-stage's own planes, and those that it reads and writes. */
+    DENOISER_BYTES = 48,
+    STACK_BYTES = 76,
+};
+
+size_t lk_memory_pixel_bytes(lk_memory_limit limit)
+{
+    return limit.bytes ? limit.bytes : LK_DEFAULT_PIXEL_BYTES;
+}
+
+static size_t total_bytes(lk_memory_limit limit)
+{
+    return limit.bytes ? limit.bytes + base_bytes : default_total_bytes;
+}
+
+/*
+ * ZeroMQ limits a queue by count, and stalls a connection whose count is changed. So under a limit
+ * it is the least that ZeroMQ allows, whatever the frames' size turns out to be.
+ */
+int lk_memory_queued_frames(lk_memory_limit limit)
+{
+    return limit.bytes ? 1 : DEFAULT_QUEUED_FRAMES;
+}
+
+/* With the frame that has been read and waits for room. */
+static size_t queue_bytes(lk_memory_limit limit, int peers, size_t frame_bytes)
+{
+    const size_t frames = (size_t)peers * lk_memory_queued_frames(limit) + 1;
+    return limit.has_socket ? frames * frame_bytes : 0;
+}
+
+static size_t bytes_in_all(const lk_burst_cost *cost, lk_memory_limit limit, int peers)
+{
+    return cost->pixel_bytes + cost->record_bytes + cost->cards_bytes + cost->scoring_bytes +
+           cost->shared_bytes + queue_bytes(limit, peers, cost->frame_bytes);
+}
+
+static bool fits_alone(const lk_burst_cost *cost, lk_memory_limit limit)
+{
+    return cost->pixel_bytes <= lk_memory_pixel_bytes(limit) &&
+           (!limit.bytes || bytes_in_all(cost, limit, 1) <= total_bytes(limit));
+}
+
+static size_t mib_to_fit(const lk_burst_cost *cost, lk_memory_limit limit)
+{
+    const size_t bytes = bytes_in_all(cost, limit, 1) + cost->post_bytes;
+    return LK_CEIL_DIV(LK_MAX(bytes, cost->pixel_bytes + base_bytes) - base_bytes, LK_MIB);
+}
+
+static size_t post_bytes_a_pixel(unsigned stages)
+{
+    size_t bytes = 0;
+    for (lk_stage stage = 0; stage < LK_STAGES; stage++)
+        if (stages & 1U << stage)
+            bytes += stage == LK_STACK ? STACK_BYTES : DENOISER_BYTES;
+    return bytes;
+}
+
+static lk_burst_cost cost_to_hold(const lk_frame *frame, int count, const lk_channel_params *params)
+{
+    const lk_calibration *maps = params->scoring.calibration;
+    const size_t cards_bytes = frame->cards ? count * strlen(frame->cards) : 0;
+    return (lk_burst_cost){
+        .pixel_bytes = lk_burst_bytes(frame, count),
+        .record_bytes = sizeof(lk_burst) + count * (sizeof(lk_slot) + sizeof(lk_setup)),
+        .cards_bytes = LK_MIN(cards_bytes, LK_MOST_CARDS_BYTES),
+        .shared_bytes =
+            (size_t)count * EVENT_BYTES +
+            (maps ? (size_t)maps->shape.rows * maps->shape.cols * CALIBRATION_BYTES : 0),
+        .frame_bytes = lk_format_bytes(frame->format),
+    };
+}
+
+bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
+                      const lk_channel_params *params, lk_memory_limit limit, lk_error *error)
+{
+    lk_burst_cost held = cost_to_hold(frame, count, params), scored = held, whole = held;
+    if (frame->kind == LK_SCIENCE && !frame->raster.unusable) {
+        const bool bayer = frame->raster.bayer;
+        const lk_score_params score_params =
+            bayer ? lk_cells_params(&params->scoring) : params->scoring;
+        const lk_shape shape = (bayer ? lk_cells_format(frame->format) : frame->format).shape;
+        const lk_scoring_memory scoring =
+            lk_scoring_memory_of(&score_params, shape, count, lk_cpu_threads(limit.threads));
+        scored.feature_bytes = scoring.feature_bytes;
+        scored.scoring_bytes = scoring.feature_bytes + scoring.plan_bytes;
+        scored.shared_bytes += scoring.shared_bytes;
+        scored.post_pixels = (size_t)frame->format.shape.rows * frame->format.shape.cols;
+        scored.post_bytes = scored.post_pixels * post_bytes_a_pixel(params->post_stages);
+        whole = scored;
+        whole.shared_bytes += (size_t)shape.rows * shape.cols * SELF_CALIBRATION_BYTES;
+    }
+    scored.lacks = LK_LACKS_SELF_CALIBRATION;
+    held.lacks = LK_LACKS_SCORING;
+    *cost = fits_alone(&whole, limit) ? whole : fits_alone(&scored, limit) ? scored : held;
+    cost->wanted_mib = mib_to_fit(&whole, limit);
+    const lk_format format = frame->format;
+    return fits_alone(cost, limit) ||
+           lk_fail(error, "a burst of %d %s frames of %d x %d needs %zu MiB, but memory_mib is %zu",
+                   count, lk_pixel_type_names[format.type], format.shape.rows, format.shape.cols,
+                   cost->wanted_mib, lk_memory_pixel_bytes(limit) / LK_MIB);
+}
+
+bool lk_burst_can_be_held(const lk_frame *frame, int count, const lk_channel_params *params,
+                          lk_memory_limit limit, lk_error *error)
+{
+    lk_burst_cost cost = cost_to_hold(frame, count, params);
+    return fits_alone(&cost, limit) || lk_burst_cost_of(&cost, frame, count, params, limit, error);
+}
+
+bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
+{
+    return cost->lacks == LK_LACKS_NOTHING ||
+           lk_fail(error, "memory_mib has no room to %s; set it to %zu",
+                   cost->lacks == LK_LACKS_SCORING
+                       ? "score such a burst"
+                       : "learn a flat or a mask, should such a burst need one",
+                   cost->wanted_mib);
+}
+
+/* With the peers' queues, and what the post-stages keep. */
+static size_t bytes_in_use(const lk_memory *self, const lk_burst_cost *sum)
+{
+    return bytes_in_all(sum, self->limit, self->peers) + self->post_bytes;
+}
+
+bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_error *error)
+{
+    if (!self->limit.bytes || bytes_in_use(self, cost) <= total_bytes(self->limit))
+        return true;
+    const size_t counted_bytes = bytes_in_all(cost, self->limit, 1) + cost->post_bytes;
+    const size_t more_bytes = bytes_in_use(self, cost) - counted_bytes;
+    return lk_fail(error, "memory_mib has no room for %sa frame from %d sender%s; set it to %zu",
+                   self->post_bytes ? "the post-stages and " : "", self->peers,
+                   self->peers == 1 ? "" : "s", cost->wanted_mib + LK_CEIL_DIV(more_bytes, LK_MIB));
+}
+
+void lk_burst_cost_apply(const lk_burst_cost *cost, lk_burst *burst)
+{
+    burst->params.scoring.most_kept_bytes = cost->feature_bytes;
+    burst->params.lacks_room_to_calibrate = cost->lacks != LK_LACKS_NOTHING;
+    if (cost->lacks == LK_LACKS_SCORING)
+        burst->raster.unusable = "memory_mib has no room to score it";
+}
+
+bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend, lk_ranker *ranker,
+                    lk_error *error)
+{
+    *self = (lk_memory){.limit = limit, .ranker = ranker, .peers = 1};
+    const size_t bytes = lk_memory_pixel_bytes(limit);
+    if (!lk_arena_open(&self->arena, NULL, bytes, error))
+        return false;
+    self->has_gpu = backend->ops != &lk_cpu_ops;
+    self->is_pinned = self->has_gpu && lk_ranker_pin(ranker, self->arena.memory, bytes, error);
+    return self->is_pinned == self->has_gpu ||
+           lk_fail_prefix(error, "cannot hold %zu MiB (memory_mib)", bytes / LK_MIB);
+}
+
+void lk_memory_close(lk_memory *self)
+{
+    if (!self->has_gpu || !lk_timed_scorer_any_stuck()) /* or the driver may yet touch it */
+        lk_arena_close(&self->arena);
+}
+
+/* What every burst that has a block takes, together with `sum`. */
+static lk_burst_cost add_leases(const lk_memory *self, lk_burst_cost sum)
+{
+    for (int i = 0; i < self->count; i++) {
+        const lk_burst_cost *cost = &self->leases[i].cost;
+        sum.pixel_bytes += cost->pixel_bytes;
+        sum.record_bytes += cost->record_bytes;
+        sum.cards_bytes += cost->cards_bytes;
+        sum.scoring_bytes += cost->scoring_bytes;
+        sum.shared_bytes = LK_MAX(sum.shared_bytes, cost->shared_bytes);
+        sum.frame_bytes = LK_MAX(sum.frame_bytes, cost->frame_bytes);
+    }
+    return sum;
+}
+
+static lk_burst_cost with_kept(const lk_memory *self, lk_burst_cost sum)
+{
+    sum.scoring_bytes = LK_MAX(sum.scoring_bytes, self->kept_scoring_bytes);
+    sum.shared_bytes = LK_MAX(sum.shared_bytes, self->kept_shared_bytes);
+    return sum;
+}
+
+static bool is_within_limit(const lk_memory *self, lk_burst_cost sum)
+{
+    return bytes_in_use(self, &sum) <= total_bytes(self->limit);
+}
+
+static void free_kept(lk_memory *self)
+{
+    lk_ranker_trim(self->ranker);
+    malloc_trim(0);
+    self->kept_scoring_bytes = self->kept_shared_bytes = 0;
+}
+
+/* Gives back what earlier bursts left behind, as far as those of `sum` need its room. */
+static void trim(lk_memory *self, lk_burst_cost sum)
+{
+    const bool keeps_more =
+        self->kept_scoring_bytes > sum.scoring_bytes || self->kept_shared_bytes > sum.shared_bytes;
+    if (keeps_more && !is_within_limit(self, with_kept(self, sum)))
+        free_kept(self);
+    sum = with_kept(self, sum);
+    self->kept_scoring_bytes = sum.scoring_bytes;
+    self->kept_shared_bytes = sum.shared_bytes;
+
+    const bool has_idle_pages =
+        !self->has_gpu && self->arena.touched_bytes > self->arena.lent_bytes;
+    sum.pixel_bytes = self->arena.touched_bytes;
+    if (has_idle_pages && !is_within_limit(self, sum))
+        lk_arena_trim(&self->arena);
+}
+
+/* The post-stages keep their memory from burst to burst, for two frame sizes. */
+static void note_post_bytes(lk_memory *self, const lk_burst_cost *cost)
+{
+    if (cost->post_pixels == 0)
+        return;
+    if (cost->post_pixels != self->post_pixels[0]) {
+        self->post_pixels[1] = self->post_pixels[0];
+        self->post_pixels[0] = cost->post_pixels;
+    }
+    self->post_bytes =
+        cost->post_bytes / cost->post_pixels * (self->post_pixels[0] + self->post_pixels[1]);
+}
+
+/*
+ * Pinned pages take their memory whether they are lent or not. So an empty arena is cut down to
+ * what this burst's other needs leave, and grows again only to make room for a first or second one.
+ */
+static void resize_pinned_arena(lk_memory *self, const lk_burst_cost *cost)
+{
+    lk_arena *arena = &self->arena;
+    const size_t block = LK_ROUND_UP(cost->pixel_bytes, LK_ARENA_ALIGNMENT);
+    const size_t other_bytes = bytes_in_use(self, cost) - cost->pixel_bytes;
+    const size_t cut = LK_ROUND_UP(LK_MAX(other_bytes, base_bytes) - base_bytes, pin_step_bytes);
+    const size_t wanted = arena->mapped_bytes - LK_MIN(cut, arena->mapped_bytes - block);
+    const bool gains_a_burst = arena->bytes / block < LK_MIN(wanted / block, 2);
+    if (self->is_pinned && arena->bytes <= wanted && !gains_a_burst)
+        return;
+    if (wanted > arena->bytes)
+        free_kept(self);
+    /* Memory that is not pinned is only slower to upload, and the next burst tries again. */
+    arena->bytes = wanted;
+    self->is_pinned = lk_ranker_pin(self->ranker, arena->memory, wanted, &(lk_error){""});
+    if (self->is_pinned)
+        lk_arena_drop_pages(arena, wanted, arena->mapped_bytes);
+}
+
+void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost)
+{
+    if (self->limit.bytes)
+        note_post_bytes(self, cost);
+    if (self->limit.bytes && self->has_gpu && self->count == 0)
+        resize_pinned_arena(self, cost);
+    const lk_burst_cost sum = add_leases(self, *cost);
+    const bool is_only_one_scored = sum.scoring_bytes == cost->scoring_bytes;
+    const bool has_room = self->count == 0 || is_within_limit(self, sum) ||
+                          (!self->limit.bytes && is_only_one_scored);
+    void *pixels = has_room ? lk_arena_take(&self->arena, cost->pixel_bytes) : NULL;
+    if (pixels) {
+        self->leases[self->count++] = (struct lk_memory_lease){pixels, *cost};
+        trim(self, sum);
+    }
+    return pixels;
+}
+
+static struct lk_memory_lease *lease_of(lk_memory *self, const void *pixels)
+{
+    int at = 0;
+    while (at < self->count && self->leases[at].pixels != pixels)
+        at++;
+    assert(at < self->count);
+    return &self->leases[at];
+}
+
+const lk_burst_cost *lk_memory_cost(lk_memory *self, const void *pixels)
+{
+    return &lease_of(self, pixels)->cost;
+}
+
+void lk_memory_end_scoring(lk_memory *self, const void *pixels)
+{
+    lease_of(self, pixels)->cost.scoring_bytes = 0;
+}
+
+void lk_memory_give_back(lk_memory *self, const void *pixels)
+{
+    struct lk_memory_lease *lease = lease_of(self, pixels);
+    *lease = self->leases[--self->count];
+    lk_arena_give_back(&self->arena, pixels);
+}
+
+size_t lk_memory_cards_allowance(const lk_memory *self, size_t held_bytes)
+{
+    const lk_burst_cost sum = add_leases(self, (lk_burst_cost){0});
+    const size_t used = bytes_in_use(self, &sum), total = total_bytes(self->limit);
+    const size_t room = sum.cards_bytes + spare_cards_bytes + (total - LK_MIN(used, total));
+    const size_t most = self->limit.bytes ? LK_MIN(room, LK_MOST_CARDS_BYTES) : LK_MOST_CARDS_BYTES;
+    return most - LK_MIN(held_bytes, most);
+}

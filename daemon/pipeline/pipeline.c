@@ -1,0 +1,375 @@
+#include <stdlib.h>
+
+#include "daemon/pipeline/pipeline_internal.h"
+#include "daemon/pipeline/warmup.h"
+
+enum { RELEASED_KEPT = 4 };
+
+lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channel_params *params,
+                             lk_error *error)
+{
+    lk_pipeline *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    lk_pipeline_set_params(self, params);
+    self->senders_can_retry = options->senders_can_retry;
+    self->senders.paused = options->paused;
+    self->keep_all_until_ns = INT64_MIN;
+    const lk_memory_limit limit = {options->memory_bytes, options->threads, .has_socket = true};
+    if (!(self->ranker = lk_ranker_new(&options->ranker, error)) ||
+        !lk_memory_open(&self->memory, limit, options->ranker.backend, self->ranker, error)) {
+        lk_pipeline_free(self);
+        return NULL;
+    }
+    return self;
+}
+
+void lk_pipeline_free(lk_pipeline *self)
+{
+    if (!self)
+        return;
+    lk_pipeline_flush(self);
+    for (lk_burst *burst; (burst = lk_pipeline_take(self));)
+        lk_pipeline_release(self, burst);
+    while (self->released.first)
+        lk_burst_free(lk_burst_list_pop(&self->released));
+    lk_ranker_free(self->ranker);
+    lk_memory_close(&self->memory);
+    lk_calibration_drop(self->params.scoring.calibration);
+    lk_unfinished_set_clear(&self->unfinished);
+    lk_senders_clear(&self->senders);
+    free(self);
+}
+
+bool lk_pipeline_find_cost(const lk_pipeline *self, const lk_frame *frame, int count,
+                           lk_burst_cost *cost, lk_error *error)
+{
+    return lk_burst_cost_of(cost, frame, count, &self->params, self->memory.limit, error);
+}
+
+bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
+{
+    const lk_frame like = {.format = {shape, LK_UINT16}};
+    lk_channel_params params = self->params;
+    lk_burst_cost cost;
+    /* A burst of narrower pixels may fit where this one does not. */
+    while (!lk_pipeline_find_cost(self, &like, params.frames, &cost, error) ||
+           cost.lacks == LK_LACKS_SCORING) {
+        if (params.frames == 1)
+            return lk_fail(error, "frames of %d x %d need a memory_mib of %zu", shape.rows,
+                           shape.cols, cost.wanted_mib);
+        params.frames /= 2;
+    }
+    params.lacks_room_to_calibrate = cost.lacks != LK_LACKS_NOTHING;
+    void *pixels = lk_memory_take(&self->memory, &cost);
+    const bool ok = lk_warmup_run(self->ranker, &params, &self->memory.arena, shape, error);
+    lk_memory_give_back(&self->memory, pixels);
+    return ok;
+}
+
+void lk_pipeline_set_peers(lk_pipeline *self, int peers)
+{
+    self->memory.peers = LK_MAX(peers, 1);
+}
+
+void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params)
+{
+    lk_calibration_hold(params->scoring.calibration);
+    lk_calibration_drop(self->params.scoring.calibration);
+    self->params = *params;
+}
+
+void lk_pipeline_keep_whole(lk_burst *burst)
+{
+    burst->keep_all = true;
+    burst->params.keep = 1;
+    burst->params.keep_count = 0;
+    burst->params.min_quality = 0;
+    burst->params.discard_bad = false;
+}
+
+void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns)
+{
+    self->keep_all_until_ns = until_ns;
+    for (lk_burst *burst = self->open.first; burst && now_ns < until_ns; burst = burst->next)
+        lk_pipeline_keep_whole(burst);
+}
+
+static lk_unfinished *find_unfinished(const lk_pipeline *self, const lk_burst *burst)
+{
+    const lk_frame latest = lk_burst_latest(burst);
+    return lk_unfinished_find(&self->unfinished, &latest);
+}
+
+static void rank(lk_pipeline *self, lk_burst *burst, bool may_follow)
+{
+    lk_ranker_finish(self->ranker, burst);
+    if (burst->received == burst->count) /* any other may be reopened, and scored again */
+        lk_memory_end_scoring(&self->memory, burst->pixels);
+    if (burst->params.follow[0])
+        burst->not_followed = lk_burst_would_follow(burst) ? "the leader's burst never came"
+                              : burst->keep_all            ? "every frame is being kept"
+                                                           : "none of its own frames has a rank";
+    const bool waits = may_follow && lk_burst_would_follow(burst) &&
+                       !lk_leader_choices_apply(&self->leads, burst, self->now_ns, false);
+    burst->deadline_ns = self->now_ns + burst->params.timeout_ms * LK_NS_PER_MS;
+    lk_burst_list_append(waits ? &self->following : &self->ranked, burst);
+}
+
+/* The rest of a burst waits for no leader, since it will be ranked again with the other frames. */
+void lk_pipeline_close_burst(lk_pipeline *self, lk_burst *burst)
+{
+    const lk_unfinished *whole = find_unfinished(self, burst);
+    const bool is_rest = whole && whole->received > burst->received;
+    lk_unfinished_note_closing(&self->unfinished, burst, self->now_ns);
+    lk_burst_list_remove(&self->open, burst);
+    burst->paused = false;
+    self->stats.closed_bursts++;
+    rank(self, burst, !is_rest);
+}
+
+static void end_following(lk_pipeline *self, lk_burst *burst)
+{
+    lk_burst_list_remove(&self->following, burst);
+    lk_burst_list_append(&self->ranked, burst);
+}
+
+static void give_up_following(lk_pipeline *self, lk_burst *burst)
+{
+    lk_leader_choices_apply(&self->leads, burst, self->now_ns, true);
+    end_following(self, burst);
+}
+
+void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *lead, int64_t now_ns)
+{
+    lk_leader_choices_add(&self->leads, lead, now_ns);
+    for (lk_burst *burst = self->following.first, *next; burst; burst = next) {
+        next = burst->next;
+        if (lk_leader_choices_apply(&self->leads, burst, now_ns, false))
+            end_following(self, burst);
+    }
+}
+
+bool lk_pipeline_put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
+{
+    const size_t before = burst->cards_bytes;
+    if (!lk_burst_put(burst, frame, lk_memory_cards_allowance(&self->memory, self->cards_bytes)))
+        return false;
+    self->cards_bytes += burst->cards_bytes - before;
+    lk_ranker_add_frame(self->ranker, burst, frame->index);
+    return true;
+}
+
+lk_burst *lk_pipeline_open_in(lk_pipeline *self, void *pixels, const lk_frame *frame, int count)
+{
+    const lk_burst *old = self->superseded;
+    lk_burst *burst = lk_burst_new(frame, count, &self->params, pixels);
+    self->superseded = NULL;
+    if (!burst) {
+        lk_memory_give_back(&self->memory, pixels);
+        return NULL;
+    }
+    lk_burst_list_append(&self->open, burst);
+    self->stats.shape = burst->format.shape;
+    lk_burst_cost_apply(lk_memory_cost(&self->memory, pixels), burst);
+    lk_ranker_begin(self->ranker, burst);
+    for (int i = 0; old && i < count; i++) {
+        if (!old->slots[i].repeated)
+            continue;
+        const lk_frame repeat = lk_burst_get(old, i);
+        lk_pipeline_put(self, burst, &repeat); /* if this fails, the frame is reported missing */
+    }
+    return burst;
+}
+
+void lk_pipeline_copy_frames(lk_pipeline *self, lk_burst *to, const lk_burst *from, int first,
+                             int end)
+{
+    for (int i = first; i < end; i++) {
+        lk_frame frame = lk_burst_get(from, i);
+        frame.index -= first;
+        if (has_index(from, i) && lk_pipeline_put(self, to, &frame))
+            to->slots[frame.index].repeated = from->slots[i].repeated;
+    }
+}
+
+lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int first, int end)
+{
+    const lk_frame like = lk_burst_latest(old);
+    lk_burst *burst = lk_burst_new(&like, count, &old->params, old->pixels);
+    if (!burst)
+        return NULL;
+    memcpy(burst->senders, old->senders, sizeof burst->senders);
+    burst->arrival_s = old->arrival_s;
+    burst->count_given = old->count_given;
+    burst->keep_all = old->keep_all;
+    burst->spool = old->spool;
+    burst->deadline_ns = old->deadline_ns;
+    self->cards_bytes -= old->cards_bytes;
+    lk_ranker_begin(self->ranker, burst);
+    lk_pipeline_copy_frames(self, burst, old, first, end);
+    if (self->superseded == old)
+        self->superseded = burst;
+    lk_burst_free(old);
+    return burst;
+}
+
+static void put_off(const lk_burst_list *list, int64_t span_ns)
+{
+    for (lk_burst *burst = list->first; burst; burst = burst->next)
+        burst->deadline_ns += span_ns;
+}
+
+void lk_pipeline_extend_timeouts(lk_pipeline *self, int64_t span_ns)
+{
+    put_off(&self->open, span_ns);
+    put_off(&self->following, span_ns);
+    lk_senders_put_off(&self->senders, span_ns);
+}
+
+void lk_pipeline_end_wait(lk_pipeline *self, int64_t now_ns)
+{
+    if (self->waiting) {
+        put_off(&self->open, now_ns - self->waiting_since_ns);
+        lk_senders_put_off(&self->senders, now_ns - self->waiting_since_ns);
+    }
+    self->waiting = false;
+}
+
+static void time_out(lk_pipeline *self, lk_burst *burst)
+{
+    const lk_unfinished *whole = find_unfinished(self, burst);
+    const int64_t extra_ns =
+        whole && !burst->paused && !self->sealed ? lk_unfinished_extra_wait_ns(whole) : 0;
+    if (extra_ns > 0) {
+        burst->paused = true;
+        burst->deadline_ns = self->now_ns + extra_ns;
+        return;
+    }
+    self->stats.timeouts++;
+    lk_pipeline_close_burst(self, burst);
+}
+
+/* Deals with the bursts of a list whose time is up. Returns the earliest deadline after that. */
+static int64_t expire(lk_pipeline *self, const lk_burst_list *list,
+                      void (*end)(lk_pipeline *, lk_burst *))
+{
+    for (lk_burst *burst = list->first, *next; burst; burst = next) {
+        next = burst->next;
+        if (burst->deadline_ns <= self->now_ns || (burst->paused && self->sealed))
+            end(self, burst);
+    }
+    int64_t soonest_ns = INT64_MAX;
+    for (const lk_burst *burst = list->first; burst; burst = burst->next)
+        soonest_ns = LK_MIN(soonest_ns, burst->deadline_ns);
+    return soonest_ns;
+}
+
+int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
+{
+    self->now_ns = now_ns;
+    const int64_t open_ns = self->waiting ? INT64_MAX : expire(self, &self->open, time_out);
+    /* These run on while it waits for room, since they are what holds it. */
+    const int64_t following_ns = expire(self, &self->following, give_up_following);
+    return LK_MIN(open_ns, following_ns);
+}
+
+void lk_pipeline_flush(lk_pipeline *self)
+{
+    self->superseded = NULL;
+    while (self->open.first)
+        lk_pipeline_close_burst(self, self->open.first);
+    while (self->following.first)
+        give_up_following(self, self->following.first);
+}
+
+void lk_pipeline_seal(lk_pipeline *self)
+{
+    self->sealed = true;
+}
+
+lk_burst *lk_pipeline_take(lk_pipeline *self)
+{
+    return lk_burst_list_pop(&self->ranked);
+}
+
+lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier_frames *earlier)
+{
+    memcpy(rest->setups, earlier->setups, earlier->burst_length * sizeof *rest->setups);
+    lk_burst *burst =
+        lk_pipeline_reopen(self, rest, earlier->burst_length, 0, earlier->burst_length);
+    if (!burst) {
+        lk_burst_list_append(&self->ranked, rest);
+        return rest;
+    }
+    if (earlier->keep_all)
+        lk_pipeline_keep_whole(burst);
+    lk_unfinished *whole = find_unfinished(self, burst);
+    for (const lk_frame *frame = earlier->at; frame < earlier->at + earlier->count; frame++) {
+        lk_pipeline_put(self, burst, frame);
+        if (whole) /* which after a restart does not know them */
+            lk_unfinished_add_earlier(whole, frame);
+    }
+    rank(self, burst, true);
+    return burst;
+}
+
+lk_burst *lk_pipeline_take_unsaved(lk_pipeline *self, int *first)
+{
+    lk_burst *burst = self->open.first;
+    while (burst && !(burst->paused && !burst->spooling && burst->spooled < burst->received))
+        burst = burst->next;
+    if (burst) {
+        *first = burst->spooled;
+        burst->spooled = burst->received;
+        burst->spooling = true;
+    }
+    return burst;
+}
+
+void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved)
+{
+    burst->spooling = false;
+    for (const lk_burst *open = self->open.first; open && !saved; open = open->next) {
+        if (open == burst) {
+            lk_pipeline_close_burst(self, burst);
+            return;
+        }
+    }
+}
+
+int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst)
+{
+    const lk_unfinished *whole = find_unfinished(self, burst);
+    return burst->count - (whole ? whole->received : burst->received);
+}
+
+void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
+{
+    self->stats.closed_bursts--;
+    self->cards_bytes -= burst->cards_bytes;
+    if (burst == self->superseded) {
+        const lk_frame like = lk_burst_get(burst, 0);
+        lk_pipeline_open_in(self, burst->pixels, &like,
+                            burst->count); /* where the repeats lie already */
+    } else {
+        lk_memory_give_back(&self->memory, burst->pixels);
+    }
+    lk_burst_drop_texts(burst);
+    lk_burst_list_append(&self->released, burst);
+    if (self->released.count > RELEASED_KEPT)
+        lk_burst_free(lk_burst_list_pop(&self->released));
+}
+
+lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
+{
+    lk_pipeline_stats stats = self->stats;
+    stats.clashes = self->senders.clashes;
+    stats.open_bursts = self->open.count;
+    stats.used_bytes = self->memory.arena.lent_bytes;
+    stats.shortage = &self->shortage;
+    stats.fault = lk_ranker_fault(self->ranker);
+    return stats;
+}

@@ -1,0 +1,478 @@
+#include "daemon/pipeline/ranker.h"
+
+#include <stdlib.h>
+
+#include "daemon/device/backoff.h"
+#include "daemon/device/timed_scorer.h"
+#include "daemon/pipeline/bayer.h"
+#include "daemon/pipeline/dark_fit.h"
+#include "daemon/pipeline/groups.h"
+#include "daemon/pipeline/screening/auto_region.h"
+#include "daemon/pipeline/screening/screening.h"
+#include "daemon/pipeline/selection.h"
+#include "daemon/pipeline/tracking/clipped_star.h"
+#include "daemon/pipeline/tracking/cutouts.h"
+
+/* So many frames of a burst are held against the dark, and most decide: one may be broken. */
+enum { DARK_CHECKS = 5 };
+
+/* Cutouts that divide the quality by more than this have missed the target, and are given up. */
+enum { MOST_QUALITY_LOSS = 3 };
+
+struct lk_ranker {
+    lk_ranker_options options;
+    lk_timed_scorer *first, *spare;
+
+    int faults; /* of the first back end, so far */
+    lk_backoff rest;
+
+    /* The region found in the last burst, which the next one of its kind will likely have. */
+    struct {
+        lk_score_params score_params; /* only to compare; its calibration is not held */
+        lk_shape shape;
+        lk_rect region;
+    } last;
+
+    bool expects_no_change; /* from the next burst's surveys */
+    lk_frame_summaries looks;
+    bool use[LK_MAX_FRAMES];
+    lk_scores scores;
+};
+
+lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error)
+{
+    lk_ranker *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    self->options = *options;
+    if ((self->first = lk_timed_scorer_new(options->backend, options->timeout_ms, error)) &&
+        (!options->spare || (self->spare = lk_timed_scorer_new(options->spare, 0, error))))
+        return self;
+    lk_ranker_free(self);
+    return NULL;
+}
+
+void lk_ranker_free(lk_ranker *self)
+{
+    if (!self)
+        return;
+    lk_timed_scorer_free(self->first);
+    lk_timed_scorer_free(self->spare);
+    free(self);
+}
+
+static lk_timed_scorer *guard_of(const lk_ranker *self, const lk_burst *burst)
+{
+    return burst->failover.text[0] ? self->spare : self->first;
+}
+
+/*
+ * With no region, tiles that are spread over a large frame are drawn in around a small target. For
+ * the probe's alone no survey is made, since that could cost more than the metric.
+ */
+static bool seeks_target(const lk_channel_params *params, lk_shape shape)
+{
+    const lk_score_params *score_params = &params->scoring;
+    return !score_params->region.automatic && !score_params->region.rect.rows &&
+           (score_params->metric == LK_CLARITY || params->screen) &&
+           lk_score_params_leaves_gaps(score_params, shape);
+}
+
+static bool seeks_region(const lk_channel_params *params, lk_shape shape)
+{
+    return params->scoring.region.automatic || seeks_target(params, shape);
+}
+
+/* Clarity needs one to keep off fixed edges and flares, unless a region is given for that. */
+static bool needs_survey(const lk_channel_params *params, lk_shape shape)
+{
+    const lk_score_params *score_params = &params->scoring;
+    return params->screen || seeks_region(params, shape) ||
+           (score_params->metric == LK_CLARITY && !score_params->region.rect.rows);
+}
+
+static lk_shape shape_of(const lk_burst *burst)
+{
+    return lk_burst_scored_format(burst).shape;
+}
+
+static lk_score_params given_params(const lk_burst *burst)
+{
+    return burst->raster.bayer ? lk_cells_params(&burst->params.scoring) : burst->params.scoring;
+}
+
+static lk_score_params params_of(const lk_burst *burst)
+{
+    lk_score_params score_params = given_params(burst);
+    score_params.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
+    score_params.follows = burst->follows;
+    if (burst->self_calibration)
+        *(score_params.metric == LK_CLARITY ? &score_params.calibration
+                                            : &score_params.probe_calibration) =
+            burst->self_calibration;
+    if (score_params.metric != LK_CLARITY && seeks_target(&burst->params, shape_of(burst)))
+        score_params.probed = burst->region;
+    else if (score_params.metric != LK_CLARITY || !score_params.tracked.rows)
+        score_params.region.rect = burst->region;
+    score_params.survey = needs_survey(&burst->params, shape_of(burst)) && !burst->surveyed;
+    return score_params;
+}
+
+static bool begin_job(lk_ranker *self, lk_burst *burst)
+{
+    const lk_score_params score_params = params_of(burst);
+    burst->job =
+        lk_timed_scorer_begin(guard_of(self, burst), &score_params, lk_burst_scored_format(burst),
+                              burst->count, &burst->trouble);
+    return burst->job != NULL;
+}
+
+static void end_job(lk_ranker *self, lk_burst *burst)
+{
+    lk_timed_scorer_end(guard_of(self, burst), burst->job);
+    burst->job = NULL;
+}
+
+static bool measure(lk_ranker *self, lk_burst *burst, int index)
+{
+    if (!lk_burst_bring(burst, index, &burst->trouble))
+        return false;
+    return lk_timed_scorer_measure(guard_of(self, burst), burst->job, index,
+                                   lk_burst_scored_pixels(burst, index), burst->slots[index].cutout,
+                                   &burst->trouble);
+}
+
+/* Begins a job and measures all that the burst holds so far. */
+static bool start_over(lk_ranker *self, lk_burst *burst)
+{
+    bool ok = begin_job(self, burst);
+    for (int i = 0; ok && i < burst->count; i++)
+        ok = burst->slots[i].verdict != LK_UNRANKED || measure(self, burst, i);
+    return ok;
+}
+
+static bool move_to_spare(lk_ranker *self, lk_burst *burst, lk_error cause)
+{
+    end_job(self, burst);
+    burst->failover = cause;
+    burst->trouble.text[0] = '\0';
+    const bool ok = start_over(self, burst);
+    if (ok) {
+        burst->backend = self->options.spare->ops->name;
+    } else {
+        end_job(self, burst);
+        burst->failover.text[0] = '\0';
+    }
+    return ok;
+}
+
+/* After a failure. If the spare back end cannot do the work either, the first is not to blame. */
+static bool fall_back(lk_ranker *self, lk_burst *burst)
+{
+    if (!self->spare || guard_of(self, burst) == self->spare) {
+        end_job(self, burst);
+        return false;
+    }
+    if (!move_to_spare(self, burst, burst->trouble))
+        return false;
+    self->faults++;
+    lk_backoff_begin(&self->rest, &burst->failover);
+    return true;
+}
+
+/* A guess at the region saves measuring twice if it is right, and changes no result. */
+static lk_rect first_region(const lk_ranker *self, const lk_burst *burst)
+{
+    const lk_score_params *score_params = &burst->params.scoring;
+    const bool like_last = lk_score_params_equal(score_params, &self->last.score_params) &&
+                           lk_shape_equal(shape_of(burst), self->last.shape);
+    return like_last && seeks_region(&burst->params, shape_of(burst))
+               ? self->last.region
+               : given_params(burst).region.rect;
+}
+
+/* What the scorer cannot see: it knows no row order, and of a mosaic only the cells. */
+static bool suits_params(const lk_burst *burst, lk_error *error)
+{
+    const lk_score_params *score_params = &burst->params.scoring;
+    const lk_calibration *maps = score_params->calibration;
+    if (burst->raster.unusable)
+        return lk_fail(error, "%s", burst->raster.unusable);
+    if (maps && lk_row_orders_clash(maps->row_order, burst->raster.row_order))
+        return lk_fail(error,
+                       "ROWORDER is %s in the frames and %s in the dark, flat or mask; flip those, "
+                       "or correct their card",
+                       lk_row_order_name(burst->raster.row_order),
+                       lk_row_order_name(maps->row_order));
+    return !burst->raster.bayer ||
+           lk_plan_init(&(lk_plan){0}, score_params, burst->format.shape, error);
+}
+
+void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
+{
+    burst->backend = self->options.backend->ops->name;
+    burst->faults_before = self->faults;
+    if (burst->kind != LK_SCIENCE || !suits_params(burst, &burst->trouble))
+        return;
+    burst->region = first_region(self, burst);
+    if (lk_backoff_spares(&self->rest))
+        move_to_spare(self, burst, self->rest.fault);
+    else if (!begin_job(self, burst))
+        fall_back(self, burst);
+}
+
+/* Bursts share the back end's queue, so a fault that one of them met may have spoilt any. */
+static bool is_scoring(lk_ranker *self, lk_burst *burst)
+{
+    if (burst->job && guard_of(self, burst) == self->first && burst->faults_before != self->faults)
+        move_to_spare(self, burst, (lk_error){"the device failed while this burst was open"});
+    return burst->job != NULL;
+}
+
+static void measure_or_fall_back(lk_ranker *self, lk_burst *burst, int index)
+{
+    if (burst->job && !burst->mixed && !measure(self, burst, index))
+        fall_back(self, burst);
+}
+
+void lk_ranker_add_frame(lk_ranker *self, lk_burst *burst, int index)
+{
+    measure_or_fall_back(self, burst, index);
+    const lk_calibration *maps = burst->params.scoring.calibration;
+    if (burst->job && maps && (burst->received - 1) % LK_CEIL_DIV(burst->count, DARK_CHECKS) == 0) {
+        const lk_view frame = lk_view_of(lk_burst_pixels(burst, index), burst->format);
+        burst->dark_misfits += lk_dark_check(maps, frame, &burst->misfit) ? -1 : 1;
+    }
+}
+
+typedef struct review {
+    lk_ranker *ranker;
+    lk_burst *burst;
+    bool moved; /* the region is not the one that was guessed */
+} review;
+
+static void read_frame_stats(void *context, const void *frame_stats)
+{
+    review *self = context;
+    lk_burst *burst = self->burst;
+    lk_frame_summaries *looks = &self->ranker->looks;
+    const lk_shape shape = shape_of(burst);
+    lk_screen(burst, frame_stats, looks);
+    burst->surveyed = true;
+    bool thinned = false;
+    for (int i = 0; i < burst->count; i++)
+        thinned |= burst->slots[i].verdict == LK_INVALID;
+    if (seeks_region(&burst->params, shape)) {
+        const lk_rect found = burst->params.scoring.region.automatic
+                                  ? lk_find_region(looks, shape)
+                                  : lk_find_small_target(looks, shape);
+        self->moved = !lk_rect_equal(found, burst->region);
+        burst->region = found;
+    }
+    self->ranker->expects_no_change = !self->moved && !thinned;
+}
+
+static bool score_valid(lk_ranker *self, lk_burst *burst, const lk_meanwhile *meanwhile)
+{
+    for (int i = 0; i < burst->count; i++)
+        self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
+    return lk_timed_scorer_score(guard_of(self, burst), burst->job, burst->count, self->use,
+                                 meanwhile, &self->scores, &burst->trouble);
+}
+
+static bool measure_and_score_again(lk_ranker *self, lk_burst *burst)
+{
+    end_job(self, burst);
+    return start_over(self, burst) && score_valid(self, burst, NULL);
+}
+
+/*
+ * Reading the surveys takes the host about as long as scoring takes a GPU, and seldom changes what
+ * is to be scored. So after a burst for which it did not, the two run side by side. If it then
+ * does, the burst is scored again. The scores are the same either way.
+ */
+static bool review_and_score(lk_ranker *self, lk_burst *burst)
+{
+    lk_timed_scorer *guard = guard_of(self, burst);
+    review found = {self, burst, .moved = false};
+    const bool side_by_side =
+        self->expects_no_change && guard == self->first && self->options.timeout_ms > 0;
+    if (side_by_side) {
+        if (!score_valid(self, burst, &(lk_meanwhile){read_frame_stats, &found}))
+            return false;
+        if (self->expects_no_change)
+            return true;
+    } else {
+        const void *frame_stats = lk_timed_scorer_frame_stats(guard, burst->job, &burst->trouble);
+        if (!frame_stats)
+            return false;
+        read_frame_stats(&found, frame_stats);
+    }
+
+    return found.moved ? measure_and_score_again(self, burst) : score_valid(self, burst, NULL);
+}
+
+static int count_scored(const lk_ranker *self, const lk_burst *burst)
+{
+    int count = 0;
+    for (int i = 0; i < burst->count; i++)
+        count += self->use[i] && isfinite(self->scores.of[i]);
+    return count;
+}
+
+/* Gives the burst cutouts if its scores ask for them, and keeps them unless they miss the target.
+ */
+static bool try_cutouts(lk_ranker *self, lk_burst *burst)
+{
+    const int scored = count_scored(self, burst);
+    const double least_quality = self->scores.quality / MOST_QUALITY_LOSS;
+    lk_calibration *masked = lk_calibration_hold(burst->self_calibration);
+    bool ok = burst->cut_out = lk_cutouts_choose(burst, given_params(burst).calibration,
+                                                 &self->looks, &self->scores, &burst->trouble);
+    if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
+        (self->scores.quality < least_quality || count_scored(self, burst) < scored)) {
+        lk_cutouts_clear(burst);
+        burst->self_calibration = lk_calibration_hold(masked);
+        ok = measure_and_score_again(self, burst);
+    }
+    lk_calibration_drop(masked);
+    return ok;
+}
+
+/* Measures the burst again if its first scores show that clarity's tiles were misled. */
+static bool cut_out(lk_ranker *self, lk_burst *burst)
+{
+    if (!burst->surveyed)
+        self->looks.count = 0;
+    if (!burst->self_calibration && /* else the first back end got this far, and then failed */
+        (!lk_cutouts_mask(burst, given_params(burst).calibration, &self->looks, &self->scores,
+                          &burst->trouble) ||
+         (burst->self_calibration && !measure_and_score_again(self, burst))))
+        return false;
+    return try_cutouts(self, burst);
+}
+
+static bool score(lk_ranker *self, lk_burst *burst)
+{
+    const bool ok = (params_of(burst).survey ? review_and_score(self, burst)
+                                             : score_valid(self, burst, NULL)) &&
+                    (burst->cut_out || cut_out(self, burst)) &&
+                    (!lk_cutouts_reject_strays(burst, &self->looks, &self->scores) ||
+                     score_valid(self, burst, NULL)) &&
+                    (burst->params.scoring.metric != LK_CLARITY ||
+                     lk_score_clipped_star(burst, &self->looks, &self->scores, &burst->trouble));
+    if (ok && guard_of(self, burst) == self->first)
+        self->rest = (lk_backoff){0};
+    return ok;
+}
+
+static void conclude(lk_ranker *self, lk_burst *burst)
+{
+    const lk_score_params score_params = params_of(burst);
+    lk_plan plan;
+    if (lk_plan_init(&plan, &score_params, shape_of(burst), &burst->trouble)) {
+        const bool tracked = score_params.metric == LK_CLARITY && burst->tracked.rows;
+        const lk_rect area = tracked ? lk_rect_overlap(burst->tracked, plan.area) : plan.area;
+        burst->area = burst->raster.bayer ? lk_cells_cover(area) : area;
+    }
+    self->last.score_params = burst->params.scoring;
+    self->last.shape = shape_of(burst);
+    self->last.region = burst->region;
+
+    lk_cutouts_add_corners(burst, &self->scores);
+    lk_select(burst, &self->scores);
+    bool any_ranked = false;
+    for (int i = 0; i < burst->count; i++)
+        any_ranked |= burst->slots[i].rank > 0;
+    if (!any_ranked || burst->quality == 0)
+        lk_error_set(&burst->trouble, "no usable signal");
+}
+
+/* For frames that are all of one group, and measured. */
+static void ranker_alike(lk_ranker *self, lk_burst *burst)
+{
+    if (is_scoring(self, burst) &&
+        (score(self, burst) || (fall_back(self, burst) && score(self, burst))))
+        conclude(self, burst);
+    else
+        lk_select_none(burst, burst->trouble.text);
+    end_job(self, burst);
+    lk_cutouts_clear(burst);
+}
+
+/* A group has its own region, so what was measured for the whole burst is of no use. */
+static void ranker_group(void *context, lk_burst *group)
+{
+    lk_ranker *self = context;
+    lk_ranker_begin(self, group);
+    /* On the spare back end, the job has started over and measured them all already. */
+    for (int i = 0; i < group->count && !group->failover.text[0]; i++)
+        if (group->slots[i].verdict == LK_UNRANKED)
+            measure_or_fall_back(self, group, i);
+    ranker_alike(self, group);
+}
+
+void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
+{
+    if (burst->kind != LK_SCIENCE) {
+        lk_select_none(burst, lk_kind_names[burst->kind]);
+        return;
+    }
+    burst->refused = burst->raster.unusable || burst->dark_misfits > 0;
+    if (burst->refused) {
+        end_job(self, burst);
+        if (burst->dark_misfits > 0)
+            burst->trouble = burst->misfit;
+        lk_select_none(burst, burst->trouble.text);
+        return;
+    }
+    const bool grouped = lk_groups_find(burst);
+    if (grouped && burst->group_count == 1 && !burst->mixed) {
+        ranker_alike(self, burst);
+        return;
+    }
+    end_job(self, burst);
+    if (!grouped || !lk_groups_rank(burst, ranker_group, self)) {
+        lk_error_set(&burst->trouble, "out of memory");
+        lk_select_none(burst, burst->trouble.text);
+    }
+}
+
+void lk_ranker_trim(lk_ranker *self)
+{
+    lk_timed_scorer_trim(self->first);
+    if (self->spare)
+        lk_timed_scorer_trim(self->spare);
+}
+
+bool lk_ranker_pin(lk_ranker *self, void *memory, size_t bytes, lk_error *error)
+{
+    return lk_timed_scorer_pin(self->first, memory, bytes, error);
+}
+
+const char *lk_ranker_fault(const lk_ranker *self)
+{
+    return self->rest.fault.text[0] ? self->rest.fault.text : NULL;
+}
+
+bool lk_ranker_warm_up(lk_ranker *self, const lk_channel_params *params, lk_shape shape,
+                       const void *pixels, lk_error *error)
+{
+    const lk_format format = {shape, LK_UINT16};
+    for (int i = 0; i < params->frames; i++)
+        self->use[i] = i == 0;
+
+    lk_score_params score_params = params->scoring;
+    score_params.survey = needs_survey(params, shape);
+    lk_score_job *job =
+        lk_timed_scorer_begin(self->first, &score_params, format, params->frames, error);
+    const bool ok =
+        job && lk_timed_scorer_measure(self->first, job, 0, pixels, (lk_cutout){0}, error) &&
+        (!score_params.survey || lk_timed_scorer_frame_stats(self->first, job, error)) &&
+        lk_timed_scorer_score(self->first, job, params->frames, self->use, NULL, &self->scores,
+                              error);
+    lk_timed_scorer_end(self->first, job);
+    return ok;
+}

@@ -1,0 +1,93 @@
+#include "daemon/post/product_cards.h"
+
+#include "daemon/config/table.h"
+#include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/solarnet.h"
+#include "daemon/util/files.h"
+#include "daemon/util/text.h"
+
+enum { LIST_SIZE = 512 }; /* of a group's settings, as text */
+
+/* Statistics of the source's pixels, and what an earlier stage found in them. */
+static const char *const stale[] = {"DATAMIN",  "DATAMAX",  "DATARMS",
+                                    "NOISESIG", "NOISESLP", "NOISEBAS"};
+
+/* Appends NAME=VALUE for each setting of a group, as --set would take them. */
+static void list_group(const char *group, const lk_post_params *post_params, char *text,
+                       size_t size)
+{
+    const size_t length = strlen(group);
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
+        if (strncmp(setting->name, group, length) != 0 || setting->name[length] != '.')
+            continue;
+        const size_t offset = setting->offset - offsetof(lk_channel_settings, post);
+        json_t *value = setting->type->to_json(setting, (const char *)post_params + offset);
+        lk_append(text, size, "%s%s=", text[0] ? ", " : "", setting->name + length + 1);
+        if (json_is_number(value))
+            lk_append(text, size, "%.10g", json_number_value(value));
+        else
+            lk_append(text, size, "%s",
+                      json_is_string(value) ? json_string_value(value)
+                      : json_is_true(value) ? "true"
+                                            : "false");
+        json_decref(value);
+    }
+}
+
+static void add_group(json_t *cards, const char *name, const char *group,
+                      const lk_post_params *post_params)
+{
+    char text[LIST_SIZE] = "";
+    list_group(group, post_params, text, sizeof text);
+    lk_cards_add(cards, name, json_string(text), "");
+}
+
+/* A setting that the card does not list is newer than the product. */
+static bool check_group(const json_t *cards, const char *name, const char *group,
+                        const lk_post_params *post_params, lk_error *error)
+{
+    char made[LIST_SIZE], wanted[LIST_SIZE] = "", *rest;
+    snprintf(made, sizeof made, "%s", lk_cards_text(cards, name));
+    list_group(group, post_params, wanted, sizeof wanted);
+    const lk_path padded = lk_path_of(" %s,", wanted);
+    for (const char *item = strtok_r(made, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest))
+        if (!strstr(padded.text, lk_path_of(" %s,", item).text))
+            return lk_fail(error, "it was made with %s.%s", group, item);
+    return true;
+}
+
+bool lk_product_check_settings(const json_t *cards, lk_stage stage,
+                               const lk_post_params *post_params, lk_error *error)
+{
+    return check_group(cards, "POSTPARS", lk_stage_names[stage], post_params, error) &&
+           (stage == LK_STACK || check_group(cards, "NOISEPAR", "noise", post_params, error));
+}
+
+static void add_noise(json_t *cards, const lk_noise *noise)
+{
+    lk_cards_add(cards, "NOISESIG", json_real(noise->sigma), "deviation of the source's noise");
+    if (noise->sigma > 0 && noise->slope > 0) {
+        lk_cards_add(cards, "NOISESLP", json_real(noise->slope),
+                     "its variance rises by this much a count");
+        lk_cards_add(cards, "NOISEBAS", json_real(noise->base), "from this level on");
+    }
+}
+
+json_t *lk_product_cards(const json_t *source_cards, lk_stage stage,
+                         const lk_post_params *post_params, const lk_noise *noise, json_t *warnings)
+{
+    json_t *cards = lk_cards_clean(source_cards, warnings);
+    for (int i = 0; i < LK_LENGTH(stale); i++)
+        json_object_del(cards, stale[i]);
+    lk_cards_add(cards, "POSTMETH", json_string(lk_stage_names[stage]),
+                 "post-stage of luckyd " LK_VERSION);
+    add_group(cards, "POSTPARS", lk_stage_names[stage], post_params);
+    lk_solarnet_complete(cards, "");
+    lk_solarnet_add_step(cards, stage == LK_STACK ? "SPATIAL-ALIGNMENT,AVERAGING" : "FILTERING",
+                         lk_stage_names[stage], lk_cards_text(cards, "POSTPARS"));
+    if (stage != LK_STACK)
+        add_group(cards, "NOISEPAR", "noise", post_params);
+    if (noise)
+        add_noise(cards, noise);
+    return cards;
+}

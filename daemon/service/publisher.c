@@ -1,0 +1,212 @@
+#include "daemon/service/publisher.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "daemon/protocol/event.h"
+#include "daemon/protocol/preview.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+
+enum { KEY_SIZE = LK_ID_SIZE + 32 };
+
+static const char *const alarm_codes[LK_ALARMS] = {
+    [LK_ALARM_STORE] = "store",       [LK_ALARM_DISK] = "disk",
+    [LK_ALARM_RECOVERY] = "recovery", [LK_ALARM_GPU] = "gpu",
+    [LK_ALARM_SETTINGS] = "settings", [LK_ALARM_RESTART] = "restart",
+    [LK_ALARM_STALLED] = "stalled",   [LK_ALARM_POST] = "post",
+    [LK_ALARM_POST_GPU] = "post_gpu", [LK_ALARM_DRY_RUN] = "dry_run",
+    [LK_ALARM_FOLLOW] = "follow",
+};
+
+struct lk_publisher {
+    pthread_mutex_t lock; /* guards the rest */
+    lk_socket socket;
+    int64_t seq;
+    json_t *alarms;         /* their events, by code and channel */
+    json_t *preview_topics; /* as keys, those that somebody has subscribed to */
+};
+
+lk_publisher *lk_publisher_new(lk_socket socket)
+{
+    lk_publisher *self = calloc(1, sizeof *self);
+    if (!self) {
+        lk_socket_close(&socket);
+        return NULL;
+    }
+    pthread_mutex_init(&self->lock, NULL);
+    self->socket = socket;
+    self->alarms = json_object();
+    self->preview_topics = json_object();
+    return self;
+}
+
+void lk_publisher_free(lk_publisher *self)
+{
+    if (!self)
+        return;
+    json_decref(self->alarms);
+    json_decref(self->preview_topics);
+    lk_socket_close(&self->socket);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+/* Both a topic and an alarm's key are a word, and then the channel if there is one. */
+static const char *qualify(char key[KEY_SIZE], const char *word, const char *channel)
+{
+    const bool named = channel && *channel;
+    snprintf(key, KEY_SIZE, "%s%s%s", word, named ? "." : "", named ? channel : "");
+    return key;
+}
+
+/* The socket reports a topic's first subscriber as a 1 and the topic, and its last with a 0. */
+static void read_subscriptions(lk_publisher *self)
+{
+    char news[1 + KEY_SIZE];
+    const char *topic = news + 1;
+    for (int size; self->socket.zmq &&
+                   (size = zmq_recv(self->socket.zmq, news, sizeof news, ZMQ_DONTWAIT)) >= 0;) {
+        if (size <= (int)strlen(LK_PREVIEW) || size > (int)sizeof news ||
+            memcmp(topic, LK_PREVIEW, strlen(LK_PREVIEW)) != 0)
+            continue;
+        if (news[0] == 1)
+            json_object_setn_new(self->preview_topics, topic, size - 1, json_true());
+        else if (news[0] == 0)
+            json_object_deln(self->preview_topics, topic, size - 1);
+    }
+}
+
+bool lk_publisher_wants_preview(lk_publisher *self, const char *channel)
+{
+    char topic[KEY_SIZE];
+    bool wanted = false;
+    qualify(topic, LK_PREVIEW, channel);
+    pthread_mutex_lock(&self->lock);
+    read_subscriptions(self);
+    for (size_t length = strlen(topic); length > 0 && !wanted; length--)
+        wanted = json_object_getn(self->preview_topics, topic, length) != NULL;
+    pthread_mutex_unlock(&self->lock);
+    return wanted;
+}
+
+/* An event's text without its `seq`, which only the lock's holder knows. Free it. */
+static char *draft(json_t *event)
+{
+    json_object_del(event, "seq");
+    return lk_json_dump(event);
+}
+
+static void send_locked(lk_publisher *self, json_t *event, const char *drafted)
+{
+    char topic[KEY_SIZE], *text;
+    if (!drafted || json_object_set_new(event, "seq", json_integer(self->seq + 1)) != 0)
+        return;
+    self->seq++;
+    qualify(topic, lk_json_string_at(event, "event"), lk_json_string_at(event, "channel"));
+    if (self->socket.zmq && asprintf(&text, "%.*s, \"seq\": %" PRId64 "}", (int)strlen(drafted) - 1,
+                                     drafted, self->seq) >= 0) {
+        lk_socket_publish(&self->socket, topic, text);
+        free(text);
+    }
+}
+
+static void publish_locked(lk_publisher *self, json_t *event)
+{
+    char *drafted = draft(event);
+    send_locked(self, event, drafted);
+    free(drafted);
+}
+
+/* A large event takes milliseconds to write out, for which no other channel's ranking waits. */
+void lk_publisher_publish(lk_publisher *self, json_t *event)
+{
+    char *drafted = draft(event);
+    pthread_mutex_lock(&self->lock);
+    send_locked(self, event, drafted);
+    pthread_mutex_unlock(&self->lock);
+    free(drafted);
+}
+
+static json_t *alarm_event(const char *channel, const char *code, const char *reason)
+{
+    json_t *event = lk_event_new("alarm", channel);
+    json_object_update_new(event,
+                           json_pack("{s:s, s:o}", "code", code, "reason", lk_json_text(reason)));
+    return event;
+}
+
+static void raise_alarm(lk_publisher *self, const char *channel, lk_alarm alarm, const char *reason)
+{
+    char key[KEY_SIZE];
+    json_t *event = alarm_event(channel, alarm_codes[alarm], reason);
+    qualify(key, alarm_codes[alarm], channel);
+
+    pthread_mutex_lock(&self->lock);
+    const bool is_new = !json_object_get(self->alarms, key);
+    if (is_new)
+        publish_locked(self, event);
+    json_object_set_new(self->alarms, key, event);
+    pthread_mutex_unlock(&self->lock);
+    if (is_new)
+        lk_log(LK_ERROR, "alarm %s: %s", key, reason);
+}
+
+static void clear_alarm(lk_publisher *self, const char *channel, lk_alarm alarm)
+{
+    char key[KEY_SIZE];
+    qualify(key, alarm_codes[alarm], channel);
+    pthread_mutex_lock(&self->lock);
+    const bool was_raised = json_object_del(self->alarms, key) == 0;
+    pthread_mutex_unlock(&self->lock);
+    if (was_raised)
+        lk_log(LK_INFO, "alarm %s is over", key);
+}
+
+void lk_publisher_set(lk_publisher *self, const char *channel, lk_alarm alarm, const char *reason)
+{
+    if (reason)
+        raise_alarm(self, channel, alarm, reason);
+    else
+        clear_alarm(self, channel, alarm);
+}
+
+void lk_publisher_alert(lk_publisher *self, const char *channel, const char *code,
+                        const char *reason)
+{
+    json_t *event = alarm_event(channel, code, reason);
+    lk_publisher_publish(self, event);
+    json_decref(event);
+}
+
+void lk_publisher_repeat(lk_publisher *self)
+{
+    const char *key;
+    json_t *event;
+    pthread_mutex_lock(&self->lock);
+    read_subscriptions(self); /* or they would pile up while no burst comes */
+    json_object_foreach (self->alarms, key, event)
+        publish_locked(self, event);
+    pthread_mutex_unlock(&self->lock);
+}
+
+json_t *lk_publisher_alarms(lk_publisher *self)
+{
+    const char *key;
+    json_t *event, *alarms = json_array();
+    pthread_mutex_lock(&self->lock);
+    json_object_foreach (self->alarms, key, event)
+        json_array_append_new(alarms, json_deep_copy(event));
+    pthread_mutex_unlock(&self->lock);
+    return alarms;
+}
+
+void lk_publisher_tell(lk_publisher *self, json_t *reports)
+{
+    for (size_t i = 0; i < json_array_size(reports); i++) {
+        lk_event_log_report(json_array_get(reports, i));
+        lk_publisher_publish(self, json_array_get(reports, i));
+    }
+    json_decref(reports);
+}

@@ -1,0 +1,89 @@
+#include "daemon/util/digest.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#ifdef LK_XXH_DISPATCH
+#include <xxh_x86dispatch.h> /* the same names, choosing their SIMD at run time */
+#else
+#include <xxhash.h>
+#endif
+
+/* Steps so short that the stores of one drain, and the next ones load, while it is hashed. */
+enum { STEP_BYTES = 1024, AHEAD_BYTES = 4096, LINE_BYTES = 64 };
+
+lk_digest lk_digest_of(const void *bytes, size_t size)
+{
+    const XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    return (lk_digest){hash.high64, hash.low64};
+}
+
+lk_digester *lk_digester_new(void)
+{
+    lk_digester *self = XXH3_createState();
+    if (self)
+        XXH3_128bits_reset(self);
+    return self;
+}
+
+void lk_digester_add(lk_digester *self, const void *bytes, size_t size)
+{
+    XXH3_128bits_update(self, bytes, size);
+}
+
+lk_digest lk_digester_end(lk_digester *self)
+{
+    const XXH128_hash_t hash = XXH3_128bits_digest(self);
+    XXH3_freeState(self);
+    return (lk_digest){hash.high64, hash.low64};
+}
+
+/* Past the cache, where it would first be read and would then push out the sockets' buffers. */
+static void stream_line(char *to, const char *from)
+{
+#ifdef __SSE2__
+    for (int i = 0; i < LINE_BYTES; i += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+#else
+    memcpy(to, from, LINE_BYTES);
+#endif
+}
+
+/* No lock orders such stores, so without this another thread or a GPU could miss them. */
+static void end_streaming(void)
+{
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+lk_digest lk_digest_copy(void *to, const void *bytes, size_t size)
+{
+    const char *from = bytes;
+    lk_digester *digester = lk_digester_new();
+    if (!digester)
+        return lk_digest_of(memcpy(to, from, size), size);
+
+    size_t done = 0;
+    for (; done + STEP_BYTES + AHEAD_BYTES <= size; done += STEP_BYTES) {
+        for (size_t at = done; at < done + STEP_BYTES; at += LINE_BYTES) {
+            __builtin_prefetch(from + at + AHEAD_BYTES, 0, 2);
+            stream_line((char *)to + at, from + at);
+        }
+        lk_digester_add(digester, from + done, STEP_BYTES);
+    }
+    end_streaming();
+    memcpy((char *)to + done, from + done, size - done);
+    lk_digester_add(digester, from + done, size - done);
+    return lk_digester_end(digester);
+}
+
+char *lk_digest_text(lk_digest digest, char text[LK_DIGEST_TEXT_SIZE])
+{
+    snprintf(text, LK_DIGEST_TEXT_SIZE, "%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
+    return text;
+}

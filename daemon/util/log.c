@@ -1,0 +1,91 @@
+#include "daemon/util/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/util/clock.h"
+
+enum { PER_WINDOW = 10, WINDOW_S = 60, LONGEST_MESSAGE = 2048 };
+
+/* The bytes of a control character at the start of UTF-8 text, or 0. */
+static int control_length(const unsigned char *at)
+{
+    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] <= 0x9f)
+        return 2;
+    if (at[0] == 0xe2 && at[1] == 0x80 && (at[2] == 0xa8 || at[2] == 0xa9))
+        return 3; /* the line and paragraph separators */
+    return at[0] < ' ' || at[0] == 0x7f;
+}
+
+void lk_print_text(FILE *stream, const char *text)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        int length = control_length(at);
+        if (length == 0)
+            fputc(*at++, stream);
+        for (; length > 0; length--)
+            fprintf(stream, "\\x%02x", *at++);
+    }
+}
+
+/* A shell started by systemd inherits the variable too, so its value has to be compared. */
+static bool writes_to_journal(void)
+{
+    const char *journal = getenv("JOURNAL_STREAM");
+    struct stat status;
+    char own[48];
+    if (!journal || fstat(STDERR_FILENO, &status) != 0)
+        return false;
+    snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+    return strcmp(own, journal) == 0;
+}
+
+void lk_log(lk_level level, const char *format, ...)
+{
+    char message[LONGEST_MESSAGE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+
+    flockfile(stderr);
+    if (writes_to_journal())
+        fprintf(stderr, "<%d>", level);
+    else /* On a terminal, a progress line may be in the way. */
+        fprintf(stderr, "%s%s: ", isatty(STDERR_FILENO) ? "\r\033[K" : "",
+                program_invocation_short_name);
+    fputs(level == LK_ERROR ? "error: " : level == LK_WARNING ? "warning: " : "", stderr);
+    lk_print_text(stderr, message);
+    fputc('\n', stderr);
+    funlockfile(stderr);
+}
+
+void lk_log_bare(const char *message)
+{
+    lk_print_text(stderr, message);
+    fputc('\n', stderr);
+}
+
+void lk_log_settle(lk_log_limit *self, const char *channel, int64_t now_ns)
+{
+    if (now_ns < self->window_end_ns)
+        return;
+    if (self->dropped)
+        lk_log(LK_WARNING, "%s: %" PRId64 " like messages were not logged", channel, self->dropped);
+    *self = (lk_log_limit){0};
+}
+
+bool lk_log_allows(lk_log_limit *self, const char *channel)
+{
+    const int64_t now_ns = lk_clock_ns();
+    lk_log_settle(self, channel, now_ns);
+    if (self->window_end_ns == 0)
+        self->window_end_ns = now_ns + WINDOW_S * LK_NS_PER_S;
+    const bool allowed = self->logged < PER_WINDOW;
+    ++*(allowed ? &self->logged : &self->dropped);
+    return allowed;
+}

@@ -1,0 +1,9 @@
+liblucky_sources += files(
+  'clock.c',
+  'digest.c',
+  'files.c',
+  'log.c',
+  'open_folders.c',
+  'text.c',
+  'worker.c',
+)

@@ -1,0 +1,81 @@
+#include "kernels/base/backend.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "kernels/cpu/backend.h"
+
+#define MODULE_NAME "luckyd-cuda.so"
+
+const char *const lk_backend_names[LK_BACKEND_CHOICES + 1] = {"auto", "cuda", "cpu", NULL};
+
+/* A program in a build tree takes that tree's module, and any other the installed one. */
+static bool find_module(char path[PATH_MAX], lk_error *error)
+{
+    char program[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) > 0) {
+        *strrchr(program, '/') = '\0';
+        snprintf(path, PATH_MAX, "%s/../kernels/cuda/" MODULE_NAME, program);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    snprintf(path, PATH_MAX, LK_MODULE_DIR "/" MODULE_NAME);
+    return access(path, F_OK) == 0 ||
+           lk_fail(error, "this build has no CUDA module (%s); build with nvcc on the PATH", path);
+}
+
+/* Gives the module's table if there is one, and returns as lk_backend_count_gpus does. */
+static int load_module(const lk_backend_ops **ops, lk_error *error)
+{
+    char found[PATH_MAX];
+    const char *path = secure_getenv("LUCKYD_CUDA_MODULE");
+    if (!path) {
+        /* Asked first, because the module pulls in a gigabyte of libraries. */
+        if (!dlopen("libcuda.so.1", RTLD_LAZY)) {
+            lk_error_set(error, "no NVIDIA driver is installed (libcuda.so.1 was not found)");
+            return 0;
+        }
+        if (!find_module(found, error))
+            return 0;
+        path = found;
+    }
+
+    /* Never unloaded: the CUDA runtime leaves threads and exit handlers behind. */
+    void *module = dlopen(path, RTLD_NOW);
+    *ops = module ? dlsym(module, LK_MODULE_SYMBOL) : NULL;
+    if (*ops)
+        return (*ops)->count_devices(error);
+    lk_error_set(error, "cannot load the CUDA module: %s", dlerror());
+    return -1;
+}
+
+int lk_backend_count_gpus(lk_error *error)
+{
+    const lk_backend_ops *ops;
+    return load_module(&ops, error);
+}
+
+lk_backend *lk_backend_open(const lk_backend_options *options, lk_error *error)
+{
+    if (options->choice == LK_CPU)
+        return lk_cpu_ops.open(options, error);
+    const lk_backend_ops *ops;
+    const int count = load_module(&ops, error);
+    lk_backend *self = count > 0 && options->gpu < count ? ops->open(options, error) : NULL;
+    if (count > 0 && options->gpu >= count)
+        lk_error_set(error, "gpu = %d, but CUDA sees %d GPU%s, numbered from 0", options->gpu,
+                     count, count == 1 ? "" : "s");
+    if (!self)
+        lk_error_prefix(error, "the cuda back end cannot start");
+    return self;
+}
+
+void lk_backend_close(lk_backend *self)
+{
+    if (self)
+        self->ops->close(self);
+}

@@ -1,0 +1,79 @@
+/*
+ * What is known of a sensor, for scoring only. A raw pixel becomes (raw - dark) * gain as a float,
+ * and is missing if it is masked or saturated.
+ */
+#pragma once
+
+#include "kernels/base/error.h"
+#include "kernels/base/image.h"
+
+LK_BEGIN_C
+
+/* Which row of the picture comes first, as ROWORDER says. */
+typedef enum lk_row_order { LK_ROWS_UNSTATED, LK_BOTTOM_UP, LK_TOP_DOWN } lk_row_order;
+
+LK_INLINE bool lk_row_orders_clash(lk_row_order a, lk_row_order b)
+{
+    return a != b && a != LK_ROWS_UNSTATED && b != LK_ROWS_UNSTATED;
+}
+
+LK_INLINE const char *lk_row_order_name(lk_row_order order)
+{
+    return order == LK_TOP_DOWN ? "TOP-DOWN" : order == LK_BOTTOM_UP ? "BOTTOM-UP" : "unstated";
+}
+
+enum { LK_DARK_PEAKS = 256 };
+
+/* A hot pixel of a dark. */
+typedef struct lk_dark_peak {
+    size_t at;    /* counted along the rows */
+    float height; /* above its neighbours */
+} lk_dark_peak;
+
+/* What shows whether a dark fits an image. Zeroed, there is no dark. */
+typedef struct lk_dark_traits {
+    bool is_given;
+    bool is_within_1; /* its values are fractions from -1 to 1 */
+    int peak_count;
+    lk_dark_peak peaks[LK_DARK_PEAKS]; /* from all over the sensor, the highest first */
+} lk_dark_traits;
+
+/* Read-only once filled in. Any thread may hold and drop it. */
+typedef struct lk_calibration {
+    lk_shape shape;
+    float *dark;
+    float *gain; /* NaN for a pixel that is masked */
+    lk_row_order row_order;
+    struct lk_calibration *cells; /* the same for a mosaic's 2 x 2 cells, held; or NULL */
+    int holders;
+    lk_dark_traits dark_traits;
+    char digest[33]; /* of `dark` and `gain`, in hexadecimal, if they were read from files */
+} lk_calibration;
+
+/* One that changes nothing, held once. NULL if out of memory. */
+lk_calibration *lk_calibration_new(lk_shape shape);
+/* Both accept NULL. */
+lk_calibration *lk_calibration_hold(lk_calibration *self);
+void lk_calibration_drop(lk_calibration *self);
+
+/* The part of a calibration that covers a plan's area, in the back end's memory. */
+typedef struct lk_correction {
+    const float *dark, *gain; /* both or neither */
+    int pitch;                /* from one of their rows to the next, in floats */
+    double saturation;        /* HUGE_VAL for none */
+} lk_correction;
+
+LK_INLINE bool lk_correction_is_needed(const lk_correction *self)
+{
+    return self->dark || self->saturation < HUGE_VAL;
+}
+
+/* For the pixel at that place in the area. Not finite if it is missing. */
+LK_INLINE float lk_correct(const lk_correction *self, double raw, int row, int col)
+{
+    const size_t at = (size_t)row * self->pitch + col;
+    const float value = self->dark ? ((float)raw - self->dark[at]) * self->gain[at] : (float)raw;
+    return raw < self->saturation ? value : NAN;
+}
+
+LK_END_C

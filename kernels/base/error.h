@@ -1,0 +1,32 @@
+/*
+ * A function that can fail returns false or NULL and says in an lk_error what failed on what.
+ * Callers add context on the way up; only the top logs it.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "kernels/base/common.h"
+
+LK_BEGIN_C
+
+typedef struct lk_error {
+    char text[1024];
+} lk_error;
+
+/* Sets the message. */
+void lk_error_set(lk_error *self, const char *format, ...) LK_PRINTF(2, 3);
+
+/* Sets the message, followed by a colon and the meaning of errno, which it preserves. */
+void lk_error_set_errno(lk_error *self, const char *format, ...) LK_PRINTF(2, 3);
+
+/* Puts context and a colon before the message that is there. */
+void lk_error_prefix(lk_error *self, const char *format, ...) LK_PRINTF(2, 3);
+
+/* The same as expressions that are false, for `return lk_fail(error, ...)`. */
+#define lk_fail(...) (lk_error_set(__VA_ARGS__), false)
+#define lk_fail_errno(...) (lk_error_set_errno(__VA_ARGS__), false)
+#define lk_fail_prefix(...) (lk_error_prefix(__VA_ARGS__), false)
+#define lk_fail_memory(error) lk_fail(error, "out of memory")
+
+LK_END_C

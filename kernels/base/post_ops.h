@@ -1,0 +1,96 @@
+/*
+ * What a back end gives the post-stages. denoiser.h and stacker.h put these parts together.
+ *
+ * A plane is `shape` floats in the back end's memory, row after row without gaps, aligned only as
+ * a float. Calls may merely queue their work; the back end's `copy` and `wait` finish it. All that
+ * a part needs is allocated by its `open`, and the same input always gives the same bits.
+ */
+#pragma once
+
+#include "kernels/base/error.h"
+#include "kernels/base/image.h"
+#include "kernels/base/post_params.h"
+
+LK_BEGIN_C
+
+typedef struct lk_backend lk_backend;
+
+/* Gives the part's state, which borrows only the back end. It takes any shape from 1 x 1 up. */
+typedef void *lk_post_open(lk_backend *backend, const lk_post_params *params, lk_shape shape,
+                           lk_error *error);
+
+/* A pixel of value f has the variance sigma^2 + slope * max(f - base, 0), in counts. */
+typedef struct lk_noise {
+    double sigma; /* 0 if the frame has no noise, and is left as it is */
+    double slope, base;
+} lk_noise;
+
+/* Takes a frame to where its noise is white and of deviation 1, and back. */
+typedef struct lk_whitener_ops {
+    lk_post_open *open;
+    void (*close)(void *self);
+    /*
+     * Pixels of `frame` that are not finite are missing. Every pixel of `white` is finite.
+     * `partner` is another frame of the burst, or NULL: detail that both have is not noise.
+     * A `sigma` above 0 is this frame's noise, as if the recipe gave it.
+     */
+    bool (*whiten)(void *self, const float *frame, const float *partner, double sigma, float *white,
+                   lk_error *error);
+    /* Takes `plane` back in place, to the flux and missing pixels of the frame last whitened. */
+    bool (*restore)(void *self, const float *frame, float *plane, lk_error *error);
+    /* Waits, and gives the noise of that frame. */
+    bool (*noise)(void *self, lk_noise *noise, lk_error *error);
+} lk_whitener_ops;
+
+/* Removes white noise of deviation 1 from planes that are finite. */
+typedef struct lk_filter_ops {
+    lk_post_open *open;
+    void (*close)(void *self);
+    /* Forgets what it has learnt and learns from this plane. NULL if it learns nothing. */
+    bool (*learn)(void *self, const float *noisy, lk_error *error);
+    /* The two planes do not overlap. */
+    bool (*run)(void *self, const float *noisy, float *clean, lk_error *error);
+} lk_filter_ops;
+
+/* Undoes the part of a filter's work that removed scene or flux. */
+typedef struct lk_safeguard_ops {
+    lk_post_open *open;
+    void (*close)(void *self);
+    /* `clean` is what a filter made of `noisy`, and is corrected in place. */
+    bool (*apply)(void *self, const float *noisy, float *clean, lk_error *error);
+} lk_safeguard_ops;
+
+/* How far a frame's scene lies from the reference's, in pixels toward higher rows and columns. */
+typedef struct lk_shift {
+    double rows, cols;
+} lk_shift;
+
+/* A frame shows the reference's value v as gain * v + offset. The gain is positive. */
+typedef struct lk_brightness {
+    double gain, offset;
+} lk_brightness;
+
+/*
+ * Moves planes and averages them at one brightness: a pixel is the sum of its frames' values less
+ * their offsets, over the sum of their gains. Pixels that are not finite are missing.
+ */
+typedef struct lk_stacker_ops {
+    lk_post_open *open;
+    void (*close)(void *self);
+    /* Empties the stack. */
+    bool (*begin)(void *self, lk_error *error);
+    /* Moves the frame back by `shift`, which is at most LK_MAX_SIDE along either axis. */
+    bool (*add)(void *self, const float *frame, lk_shift shift, lk_brightness brightness,
+                lk_error *error);
+    /* Gives the stack as a frame of that brightness would show it; NaN where none had a pixel. */
+    bool (*finish)(void *self, lk_brightness brightness, float *mean, lk_error *error);
+} lk_stacker_ops;
+
+typedef struct lk_post_ops {
+    const lk_whitener_ops *whitener;
+    const lk_filter_ops *filters[LK_DENOISERS];
+    const lk_safeguard_ops *safeguard;
+    const lk_stacker_ops *stacker;
+} lk_post_ops;
+
+LK_END_C

@@ -1,0 +1,350 @@
+#include "kernels/metric/scorer.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/metric/scoring_memory.h"
+
+/* Enough for clarity on each of the eight `shapes`. */
+static const size_t kept_plan_bytes = 56 * LK_MIB;
+
+enum { PLANS_KEPT = 16, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256, LEAST_PROBED_SIDE = 32 };
+
+typedef struct cached_plan {
+    struct cached_plan *next;
+    lk_plan plan;
+    int users;
+} cached_plan;
+
+/* What a job measures in each frame. The probe gives the burst's figures if the metric does not. */
+typedef enum role { METRIC, PROBE, SURVEY, ROLES } role;
+
+typedef struct part {
+    cached_plan *cached; /* or NULL if the job has no such part */
+    size_t offset;       /* of its first frame's features */
+} part;
+
+struct lk_score_job {
+    lk_score_job *next; /* while idle */
+    lk_scorer *scorer;
+    part parts[ROLES];
+    lk_format format;
+    int count;
+    char *features; /* on the device */
+    size_t capacity_bytes;
+};
+
+struct lk_scorer {
+    lk_backend *backend;
+    cached_plan *plans; /* the most recently used first */
+    lk_score_job *idle;
+    int idle_count;
+    void *frame_stats; /* on the host, pinned */
+    size_t frame_stats_bytes;
+};
+
+lk_scorer *lk_scorer_new(lk_backend *backend)
+{
+    lk_scorer *self = calloc(1, sizeof *self);
+    if (self)
+        self->backend = backend;
+    return self;
+}
+
+static void free_plan(lk_scorer *self, cached_plan *cached)
+{
+    self->backend->ops->unplan(self->backend, &cached->plan);
+    lk_calibration_drop(cached->plan.params.calibration);
+    free(cached);
+}
+
+/*
+ * Frees the unused plans that are not among the first `kept`, that go beyond `kept_plan_bytes`, or
+ * whose calibration is replaced.
+ */
+static void trim_plans(lk_scorer *self, int kept, const lk_calibration *current)
+{
+    size_t bytes = 0;
+    for (cached_plan **link = &self->plans; *link; kept--) {
+        cached_plan *cached = *link;
+        const lk_calibration *held = cached->plan.params.calibration;
+        const bool replaced = held && current && held != current;
+        bytes += cached->users == 0 ? lk_plan_bytes(&cached->plan) : 0;
+        if ((kept > 0 && !replaced && bytes <= kept_plan_bytes) || cached->users > 0) {
+            link = &cached->next;
+        } else {
+            *link = cached->next;
+            free_plan(self, cached);
+        }
+    }
+}
+
+static void free_job(lk_score_job *job)
+{
+    lk_backend *backend = job->scorer->backend;
+    backend->ops->free(backend, job->features);
+    free(job);
+}
+
+static void free_frame_stats(lk_scorer *self)
+{
+    if (self->frame_stats_bytes)
+        self->backend->ops->unpin(self->backend, self->frame_stats);
+    free(self->frame_stats);
+    self->frame_stats = NULL;
+    self->frame_stats_bytes = 0;
+}
+
+static void free_idle_jobs(lk_scorer *self)
+{
+    for (; self->idle; self->idle_count--) {
+        lk_score_job *job = self->idle;
+        self->idle = job->next;
+        free_job(job);
+    }
+}
+
+void lk_scorer_trim(lk_scorer *self)
+{
+    free_idle_jobs(self);
+    trim_plans(self, PLANS_KEPT, &(lk_calibration){0}); /* which replaces every calibration */
+    free_frame_stats(self);
+    if (self->backend->ops == &lk_cpu_ops)
+        lk_thread_pool_trim(lk_cpu_thread_pool(self->backend));
+}
+
+void lk_scorer_free(lk_scorer *self)
+{
+    if (!self)
+        return;
+    free_idle_jobs(self);
+    trim_plans(self, 0, NULL);
+    free_frame_stats(self);
+    free(self);
+}
+
+/* Takes the plan out of the cache, or makes it. */
+static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *error)
+{
+    for (cached_plan **link = &self->plans; *link; link = &(*link)->next) {
+        cached_plan *cached = *link;
+        if (lk_plan_equal(&cached->plan, wanted)) {
+            *link = cached->next;
+            return cached;
+        }
+    }
+    trim_plans(self, PLANS_KEPT - 1, wanted->params.calibration);
+
+    cached_plan *cached = calloc(1, sizeof *cached);
+    if (!cached) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    cached->plan = *wanted;
+    lk_calibration_hold(wanted->params.calibration);
+    if (!self->backend->ops->plan(self->backend, &cached->plan, error)) {
+        free_plan(self, cached);
+        return NULL;
+    }
+    return cached;
+}
+
+/* An idle job with from `bytes` to `most_bytes` of features, or NULL. */
+static lk_score_job *take_idle_job(lk_scorer *self, size_t bytes, size_t most_bytes)
+{
+    for (lk_score_job **link = &self->idle; *link; link = &(*link)->next) {
+        lk_score_job *job = *link;
+        if (job->capacity_bytes >= bytes && job->capacity_bytes <= most_bytes) {
+            *link = job->next;
+            self->idle_count--;
+            return job;
+        }
+    }
+    return NULL;
+}
+
+/* A job with `bytes` of zeroed features. Memory is only allocated once no job is idle. */
+static lk_score_job *take_job(lk_scorer *self, size_t bytes, size_t most_kept_bytes,
+                              lk_error *error)
+{
+    lk_backend *backend = self->backend;
+    lk_score_job *job = take_idle_job(self, bytes, most_kept_bytes ? most_kept_bytes : SIZE_MAX);
+    if (!job) {
+        free_idle_jobs(self);
+        if (!(job = malloc(sizeof *job))) {
+            lk_error_set(error, "out of memory");
+            return NULL;
+        }
+        *job = (lk_score_job){.scorer = self,
+                              .features = backend->ops->alloc(backend, bytes, error),
+                              .capacity_bytes = bytes};
+    }
+    if (!job->features || !backend->ops->clear(backend, job->features, bytes, error)) {
+        free_job(job);
+        return NULL;
+    }
+    return job;
+}
+
+static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count, size_t *bytes,
+                     lk_error *error)
+{
+    cached_plan *cached = take_plan(self, wanted, error);
+    if (!cached)
+        return false;
+    cached->users++;
+    cached->next = self->plans;
+    self->plans = cached;
+    *to = (part){cached, *bytes};
+    *bytes += LK_ROUND_UP(cached->plan.feature_bytes * count, FEATURE_ALIGNMENT);
+    return true;
+}
+
+/* A probe speaks for the metric, so it looks at nothing that the metric does not. */
+static lk_rect area_to_probe(const lk_plan *beside)
+{
+    const lk_rect both = lk_rect_overlap(beside->area, beside->params.probed);
+    return LK_MIN(both.rows, both.cols) >= LEAST_PROBED_SIDE ? both : beside->area;
+}
+
+static bool add_probe(lk_scorer *self, part *to, const lk_plan *beside, lk_shape shape, int count,
+                      size_t *bytes, lk_error *error)
+{
+    lk_calibration *own = beside->params.probe_calibration;
+    const bool tracked = beside->params.tracked.rows > 0; /* then it goes where the scene goes */
+    const lk_score_params params = {.metric = LK_CLARITY,
+                                    .region.rect = tracked ? beside->params.region.rect
+                                                           : area_to_probe(beside),
+                                    .tracked = beside->params.tracked,
+                                    .follows = beside->params.follows,
+                                    .calibration = own ? own : beside->params.calibration,
+                                    .saturation = beside->params.saturation,
+                                    .probe = true};
+    lk_plan wanted;
+    lk_error too_small;
+    return beside->params.metric == LK_CLARITY ||
+           !lk_plan_init(&wanted, &params, shape, &too_small) ||
+           add_part(self, to, &wanted, count, bytes, error);
+}
+
+static bool add_survey(lk_scorer *self, part *to, lk_shape shape, int count, size_t *bytes,
+                       lk_error *error)
+{
+    lk_plan wanted;
+    return lk_plan_init(&wanted, &(lk_score_params){.metric = LK_FRAME_STATS}, shape, error) &&
+           add_part(self, to, &wanted, count, bytes, error);
+}
+
+static void release_plans(const part parts[ROLES])
+{
+    for (role each = 0; each < ROLES; each++)
+        if (parts[each].cached)
+            parts[each].cached->users--; /* NOLINT(*Malloc): a plan with users is never trimmed */
+}
+
+lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk_format format,
+                              int count, lk_error *error)
+{
+    part parts[ROLES] = {0};
+    size_t bytes = 0;
+    lk_plan wanted;
+    const bool ok =
+        lk_plan_init(&wanted, params, format.shape, error) &&
+        add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
+        add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
+        (!params->survey || add_survey(self, &parts[SURVEY], format.shape, count, &bytes, error));
+    lk_score_job *job = ok ? take_job(self, bytes, params->most_kept_bytes, error) : NULL;
+    if (!job) {
+        release_plans(parts);
+        return NULL;
+    }
+    memcpy(job->parts, parts, sizeof parts);
+    job->format = format;
+    job->count = count;
+    return job;
+}
+
+bool lk_score_job_measure(lk_score_job *self, int index, const void *frame, lk_cutout cutout,
+                          lk_error *error)
+{
+    lk_backend *backend = self->scorer->backend;
+    lk_step steps[ROLES];
+    int count = 0;
+    for (const part *each = self->parts; each < self->parts + ROLES; each++) {
+        const lk_plan *plan = each->cached ? &each->cached->plan : NULL;
+        if (plan)
+            steps[count++] = (lk_step){
+                plan, self->features + each->offset + plan->feature_bytes * index, cutout};
+    }
+    return backend->ops->measure(backend, lk_view_of(frame, self->format), steps, count, error);
+}
+
+static bool make_room_for_frame_stats(lk_scorer *self, size_t bytes, lk_error *error)
+{
+    if (bytes <= self->frame_stats_bytes)
+        return true;
+    const size_t page = sysconf(_SC_PAGESIZE), whole = LK_ROUND_UP(bytes, page);
+    free_frame_stats(self);
+    if (!(self->frame_stats = aligned_alloc(page, whole)))
+        return lk_fail_memory(error);
+    if (!self->backend->ops->pin(self->backend, self->frame_stats, whole, error))
+        return false;
+    self->frame_stats_bytes = whole;
+    return true;
+}
+
+const void *lk_score_job_frame_stats(lk_score_job *self, lk_error *error)
+{
+    lk_scorer *scorer = self->scorer;
+    const part *survey = &self->parts[SURVEY];
+    const size_t bytes = survey->cached->plan.feature_bytes * self->count;
+    const bool ok = make_room_for_frame_stats(scorer, bytes, error) &&
+                    scorer->backend->ops->copy(scorer->backend, scorer->frame_stats,
+                                               self->features + survey->offset, bytes, error);
+    return ok ? scorer->frame_stats : NULL;
+}
+
+static bool score_part(lk_score_job *self, role which, const bool *use, lk_scores *scores,
+                       lk_error *error)
+{
+    lk_backend *backend = self->scorer->backend;
+    const part *chosen = &self->parts[which];
+    return backend->ops->score(backend, &chosen->cached->plan, self->features + chosen->offset,
+                               self->count, use, scores, error);
+}
+
+bool lk_score_job_score(lk_score_job *self, const bool *use, lk_scores *scores, lk_error *error)
+{
+    scores->varies = false;
+    for (int i = 0; i < self->count; i++) /* this stands for frames too small to register */
+        scores->alignments[i] = (lk_alignment){.placed = true};
+    if (!self->parts[PROBE].cached)
+        return score_part(self, METRIC, use, scores, error);
+    if (!score_part(self, PROBE, use, scores, error))
+        return false;
+    const double quality = scores->quality, spread_to_noise = scores->spread_to_noise;
+    const bool ok = score_part(self, METRIC, use, scores, error);
+    scores->quality = quality;
+    scores->spread_to_noise = spread_to_noise;
+    return ok;
+}
+
+void lk_score_job_end(lk_score_job *self)
+{
+    if (!self)
+        return;
+    lk_scorer *scorer = self->scorer;
+    lk_error ignored; /* a back end that has failed reads no more frames either */
+    scorer->backend->ops->wait(scorer->backend, &ignored);
+
+    release_plans(self->parts);
+    if (scorer->idle_count == IDLE_JOBS_KEPT) {
+        free_job(self);
+        return;
+    }
+    self->next = scorer->idle;
+    scorer->idle = self;
+    scorer->idle_count++;
+}

@@ -1,0 +1,193 @@
+#include "tools/libluckyd/connection.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/util/clock.h"
+
+enum {
+    /* A daemon that hangs up on a wrong key looks just like one that died in the handshake. */
+    FAILURES_TO_BE_SURE = 3,
+    EVENTS_KEPT = 1000,
+    UNSURE_RETRY_MS = 100,
+    REJECTED_RETRY_MS = 1000,
+    FAILED_EVENTS = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
+                    ZMQ_EVENT_HANDSHAKE_FAILED_AUTH,
+};
+
+static bool take_keys(lk_connection *self, const luckyd_options *options, lk_error *error)
+{
+    if (!options || (!options->server_key && !options->secret_key))
+        return true;
+    if (!options->server_key || !options->secret_key)
+        return lk_fail(error, "CURVE needs both server_key and secret_key");
+    uint8_t bytes[LK_KEY_BYTES];
+    if (!lk_key_parse(bytes, options->secret_key))
+        return lk_fail(error, "secret_key must be 40 Z85 characters");
+    if (!lk_key_parse(bytes, options->server_key))
+        return lk_fail(error, "server_key must be 40 Z85 characters");
+    memcpy(self->server_key, options->server_key, LK_KEY_TEXT_SIZE);
+    memcpy(self->secret_key, options->secret_key, LK_KEY_TEXT_SIZE);
+    return zmq_curve_public(self->public_key, self->secret_key) == 0 ||
+           lk_fail(error, "this ZeroMQ was built without CURVE");
+}
+
+static bool configure(const lk_connection *self)
+{
+    const struct {
+        int name, value;
+    } settings[] = {
+        {ZMQ_LINGER, 0},
+        {ZMQ_SNDHWM, 0}, /* what is queued is not copied, so a limit would save nothing */
+        {ZMQ_RCVHWM, self->type == ZMQ_SUB ? EVENTS_KEPT : 0}, /* no reply may be dropped */
+        {ZMQ_IPV6, strchr(self->endpoint, '[') != NULL},
+        {ZMQ_TCP_KEEPALIVE, 1},
+        {ZMQ_TCP_KEEPALIVE_IDLE, 30},
+        {ZMQ_TCP_KEEPALIVE_INTVL, 10},
+    };
+    int failed = 0;
+    for (int i = 0; i < LK_LENGTH(settings); i++)
+        failed |= zmq_setsockopt(self->socket, settings[i].name, &settings[i].value, sizeof(int));
+    if (self->type == ZMQ_SUB)
+        failed |= zmq_setsockopt(self->socket, ZMQ_SUBSCRIBE, "", 0);
+    if (self->server_key[0])
+        failed |=
+            zmq_setsockopt(self->socket, ZMQ_CURVE_SERVERKEY, self->server_key, LK_KEY_TEXT_SIZE) |
+            zmq_setsockopt(self->socket, ZMQ_CURVE_SECRETKEY, self->secret_key, LK_KEY_TEXT_SIZE) |
+            zmq_setsockopt(self->socket, ZMQ_CURVE_PUBLICKEY, self->public_key, LK_KEY_TEXT_SIZE);
+    return !failed;
+}
+
+static bool start_monitor(const lk_connection *self)
+{
+    static atomic_uint monitors_made; /* an address stays taken for a while after its socket */
+    char address[32];
+    snprintf(address, sizeof address, "inproc://monitor-%u", monitors_made++);
+    const int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED | FAILED_EVENTS;
+    const int no_limit = 0; /* a full monitor would block ZeroMQ's thread */
+    return zmq_setsockopt(self->monitor, ZMQ_RCVHWM, &no_limit, sizeof no_limit) == 0 &&
+           zmq_socket_monitor(self->socket, address, events) == 0 &&
+           zmq_connect(self->monitor, address) == 0;
+}
+
+static void close_sockets(lk_connection *self)
+{
+    if (self->socket) {
+        zmq_socket_monitor(self->socket, NULL, 0);
+        zmq_close(self->socket);
+    }
+    if (self->monitor)
+        zmq_close(self->monitor);
+    self->socket = self->monitor = NULL;
+    self->connected = false;
+    self->retry_ns = INT64_MAX;
+}
+
+bool lk_connection_renew(lk_connection *self, lk_error *error)
+{
+    close_sockets(self);
+    self->socket = zmq_socket(self->context, self->type);
+    self->monitor = zmq_socket(self->context, ZMQ_PAIR);
+    if (!self->socket || !self->monitor || !configure(self) || !start_monitor(self))
+        lk_error_set(error, "cannot make a socket: %s", zmq_strerror(errno));
+    else if (zmq_connect(self->socket, self->endpoint) != 0)
+        lk_error_set(error,
+                     "cannot connect to %s: %s (an endpoint is tcp://HOST:PORT or ipc://PATH)",
+                     self->endpoint, zmq_strerror(errno));
+    else
+        return true;
+    close_sockets(self);
+    return false;
+}
+
+bool lk_connection_open(lk_connection *self, void *context, int type, const char *endpoint,
+                        const luckyd_options *options, lk_error *error)
+{
+    *self = (lk_connection){.context = context, .type = type};
+    if (!endpoint)
+        return lk_fail(error, "an endpoint is NULL");
+    self->endpoint = strdup(endpoint);
+    if (!context || !self->endpoint)
+        return lk_fail_errno(error, "cannot start ZeroMQ");
+    return take_keys(self, options, error) && lk_connection_renew(self, error);
+}
+
+void lk_connection_close(lk_connection *self)
+{
+    close_sockets(self);
+    free(self->endpoint);
+    explicit_bzero(self, sizeof *self);
+}
+
+void lk_context_end(void *context)
+{
+    while (context && zmq_ctx_term(context) != 0 && errno == EINTR)
+        continue;
+}
+
+static void explain(const lk_connection *self, bool denied, lk_error *error)
+{
+    if (denied && self->public_key[0])
+        lk_error_set(error, "its `curve.clients` lacks the key %s, or its `allow` this address",
+                     self->public_key);
+    else if (denied)
+        lk_error_set(error, "its `allow` lacks this address");
+    else
+        lk_error_set(error, "%s, or that endpoint is another kind of socket",
+                     self->server_key[0] ? "the server key is wrong, it does not use CURVE there"
+                                         : "it wants CURVE keys");
+    lk_error_prefix(error, "the daemon at %s refused the handshake", self->endpoint);
+}
+
+/* ZeroMQ gives up for good after some failures, so we try again ourselves. */
+static bool is_rejection(lk_connection *self, bool denied, lk_error *error)
+{
+    self->failures = denied ? FAILURES_TO_BE_SURE : LK_MIN(self->failures + 1, FAILURES_TO_BE_SURE);
+    const bool sure = self->failures == FAILURES_TO_BE_SURE;
+    self->retry_ns = lk_clock_ns() + (sure ? REJECTED_RETRY_MS : UNSURE_RETRY_MS) * LK_NS_PER_MS;
+    if (sure)
+        explain(self, denied, error);
+    return sure;
+}
+
+lk_connection_news lk_connection_check(lk_connection *self, lk_error *error)
+{
+    bool lost = false, rejected = false;
+    uint16_t event;
+    while (self->monitor && zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
+        zmq_recv(self->monitor, NULL, 0, ZMQ_DONTWAIT); /* the endpoint */
+        lost |= self->connected;
+        self->connected = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+        if (self->connected) {
+            self->failures = 0;
+            self->retry_ns = INT64_MAX;
+            rejected = false;
+        } else if (event & FAILED_EVENTS) {
+            rejected = is_rejection(self, event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH, error);
+        }
+    }
+    if (!self->socket || lk_clock_ns() >= self->retry_ns)
+        return LK_CONNECTION_STALLED;
+    return lost ? LK_CONNECTION_LOST : rejected ? LK_CONNECTION_REJECTED : LK_CONNECTION_STEADY;
+}
+
+char *lk_connection_receive(lk_connection *self)
+{
+    zmq_msg_t part;
+    zmq_msg_init(&part);
+    int size;
+    do
+        size = zmq_msg_recv(&part, self->socket, ZMQ_DONTWAIT);
+    while (size >= 0 && zmq_msg_more(&part));
+    char *text = size < 0 ? NULL : strndup(zmq_msg_data(&part), size);
+    zmq_msg_close(&part);
+    return text;
+}
+
+void lk_client_export(const lk_error *error, luckyd_error *to)
+{
+    if (to)
+        snprintf(to->text, sizeof to->text, "%s", error->text);
+}

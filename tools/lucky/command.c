@@ -1,0 +1,193 @@
+#include "tools/lucky/command.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+
+#include "daemon/config/check.h"
+#include "daemon/formats/calibration_files.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+
+enum { MOST_OPTIONS = 48, FIRST_CODE = 256 /* beyond what getopt returns of its own */ };
+
+static void print_help(const lk_command *command)
+{
+    printf("usage: lucky %s [OPTION...] %s\n\n%s.\n", command->name, command->operands,
+           command->summary);
+    if (command->details)
+        printf("\n%s\n", command->details);
+    putchar('\n');
+    for (const lk_option *option = command->options; option->name; option++) {
+        char form[64];
+        snprintf(form, sizeof form, "--%s %s", option->name, option->value ? option->value : "");
+        printf("  %-24s%s\n", form, option->help);
+    }
+    printf("  %-24s%s\n", "--help", "print this");
+}
+
+/* Within a word such as -keep, getopt has not moved on, and knows only the letter. */
+static void complain(const lk_command *command, int code, char **argv)
+{
+    const char letter[] = {'-', (char)optopt, '\0'};
+    const bool is_letter = optopt != 0 && optopt != 'h' && optopt < FIRST_CODE;
+    lk_log(LK_ERROR, "%s %s; see lucky %s --help", is_letter ? letter : argv[optind - 1],
+           code == ':' ? "needs a value" : "is not an option here", command->name);
+}
+
+/* Returns an exit status, or -1 to go on. */
+static int parse(const lk_command *command, int argc, char **argv, lk_args *args)
+{
+    struct option table[MOST_OPTIONS] = {{"help", no_argument, NULL, 'h'}};
+    for (int i = 0; command->options[i].name; i++)
+        table[i + 1] = (struct option){command->options[i].name, command->options[i].value != NULL,
+                                       NULL, FIRST_CODE + i};
+
+    for (int code; (code = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
+        if (code == 'h') {
+            print_help(command);
+            return EXIT_SUCCESS;
+        }
+        if (code < FIRST_CODE) {
+            complain(command, code, argv);
+            return LK_EXIT_USAGE;
+        }
+        args->options[args->option_count++] =
+            (lk_given){command->options[code - FIRST_CODE].name, optarg ? optarg : ""};
+    }
+    args->operands = argv + optind;
+    args->operand_count = argc - optind;
+    if (args->operand_count >= command->least_operands &&
+        (command->most_operands < 0 || args->operand_count <= command->most_operands))
+        return -1;
+    lk_log(LK_ERROR, "usage: lucky %s [OPTION...] %s", command->name, command->operands);
+    return LK_EXIT_USAGE;
+}
+
+int lk_command_run(const lk_command *command, int argc, char **argv)
+{
+    lk_args args = {.options = calloc(argc, sizeof(lk_given))};
+    int status = args.options ? parse(command, argc, argv, &args) : EXIT_FAILURE;
+    if (status < 0)
+        status = command->run(&args);
+    free(args.options);
+    return status;
+}
+
+const char *lk_args_get(const lk_args *args, const char *name)
+{
+    for (int i = args->option_count - 1; i >= 0; i--)
+        if (strcmp(args->options[i].name, name) == 0)
+            return args->options[i].value;
+    return NULL;
+}
+
+static bool read_number(const lk_args *args, const char *name, double low, double high, bool whole,
+                        double *value)
+{
+    const char *text = lk_args_get(args, name);
+    if (!text)
+        return true;
+    char *end;
+    *value = strtod(text, &end);
+    if (end > text && !*end && *value >= low && *value <= high &&
+        (!whole || *value == floor(*value)))
+        return true;
+    lk_log(LK_ERROR, "--%s must be a %snumber from %.10g to %.10g", name, whole ? "whole " : "",
+           low, high);
+    return false;
+}
+
+bool lk_args_real(const lk_args *args, const char *name, double low, double high, double *value)
+{
+    return read_number(args, name, low, high, false, value);
+}
+
+bool lk_args_int(const lk_args *args, const char *name, int low, int high, int *value)
+{
+    double number = *value;
+    if (!read_number(args, name, low, high, true, &number))
+        return false;
+    *value = (int)number;
+    return true;
+}
+
+bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape)
+{
+    const char *text = lk_args_get(args, name);
+    if (!text)
+        return true;
+    char *end;
+    const long cols = strtol(text, &end, 10), rows = *end == 'x' ? strtol(end + 1, &end, 10) : cols;
+    *shape = (lk_shape){(int)rows, (int)cols};
+    if (!*end && LK_MIN(rows, cols) >= 1 && LK_MAX(rows, cols) <= LK_MAX_SIDE)
+        return true;
+    lk_log(LK_ERROR, "--%s must be WIDTHxHEIGHT, each from 1 to %d", name, LK_MAX_SIDE);
+    return false;
+}
+
+static bool apply(lk_settings *settings, lk_given given, lk_error *error)
+{
+    static const char *const shorthands[] = {"backend", "metric", "keep", "frames", NULL};
+    if (lk_name_find(shorthands, given.name) >= 0)
+        return lk_settings_set(settings, given.name, given.value, error);
+    if (strcmp(given.name, "byte-order") == 0)
+        return lk_settings_set(settings, "ser.byte_order", given.value, error);
+    if (strcmp(given.name, "out") == 0) {
+        snprintf(settings->output.root, sizeof settings->output.root, "%s", given.value);
+        return (*given.value && strcmp(settings->output.root, given.value) == 0) ||
+               lk_fail(error, "a folder's path has 1 to %d bytes", LK_FOLDER_SIZE - 1);
+    }
+    return strcmp(given.name, "set") != 0 || lk_settings_assign(settings, given.value, error);
+}
+
+static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *error)
+{
+    lk_noise_params *noise = &settings->defaults.post.noise;
+    const lk_noise_params from_file = lk_check_noise_begin(noise);
+    for (const lk_given *given = args->options; given < args->options + args->option_count; given++)
+        if (!apply(settings, *given, error))
+            return lk_fail_prefix(error, "--%s %s", given->name, given->value);
+    return lk_check_noise_end(noise, from_file, error);
+}
+
+lk_settings *lk_args_settings(const lk_args *args)
+{
+    lk_error error = {"out of memory"};
+    const char *path = lk_args_get(args, "config");
+    lk_settings *settings = malloc(sizeof *settings);
+    if (settings)
+        lk_settings_init(settings);
+    if (!settings || (path && !lk_settings_load(settings, path, LK_FOR_FILES, &error))) {
+        lk_log_bare(error.text);
+        free(settings);
+        return NULL;
+    }
+    if (lk_args_get(args, "out")) /* then nothing goes where a daemon's file says */
+        settings->output = (lk_output){0};
+
+    lk_channel_params *params = &settings->defaults.params;
+    if (apply_all(settings, args, &error) &&
+        lk_calibration_load(&settings->defaults, &params->scoring.calibration, NULL, &error))
+        return settings;
+    lk_log(LK_ERROR, "%s", error.text);
+    free(settings);
+    return NULL;
+}
+
+void lk_args_settings_free(lk_settings *settings)
+{
+    if (settings)
+        lk_calibration_drop(settings->defaults.params.scoring.calibration);
+    free(settings);
+}
+
+bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
+                    void *context, lk_error *error)
+{
+    if (!lk_device_open(device, settings->backend, &settings->defaults, prepare, context, error))
+        return false;
+    if (settings->backend == LK_AUTO)
+        lk_log(device->gpu_failed ? LK_WARNING : LK_INFO, "back end %s (%s), because %s",
+               device->backend->ops->name, device->backend->device, device->reason.text);
+    return true;
+}

@@ -1,0 +1,313 @@
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "daemon/formats/fits/wcs.h"
+#include "daemon/formats/fits/writer.h"
+#include "daemon/formats/reader.h"
+#include "daemon/pipeline/bayer.h"
+#include "daemon/pipeline/bayer_detection.h"
+#include "daemon/post/product_cards.h"
+#include "daemon/post/registration.h"
+#include "daemon/util/files.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+#include "kernels/post/denoiser.h"
+#include "kernels/post/noise/evidence.h"
+#include "tools/lucky/command.h"
+#include "tools/lucky/display.h"
+
+/* Planes are registered so many at a time, which bounds the memory. */
+enum { PLACED_PLANES = 64 };
+
+typedef struct job {
+    const char *in, *out;
+    lk_stage method;
+    const lk_post_params *post_params;
+    lk_reader *reader;
+    lk_backend *backend;
+    lk_denoiser *denoiser;
+    int planes, unchanged;
+    bool bayer;
+
+    int first_placed, placed_end;
+    lk_alignment alignments[PLACED_PLANES]; /* of those planes */
+    bool needs_partners;                    /* what find_need_of_partners found for them */
+
+    /* The plane in hand. */
+    lk_frame frame;
+    void *raw;
+    float *pixels;
+    float *partner; /* for the noise estimate; NULL with one plane, or if the noise is given */
+    float *colours; /* room for denoising a mosaic */
+    lk_noise noise;
+} job;
+
+static bool read_plane(job *self, int number, float *pixels, lk_error *error)
+{
+    if (!lk_reader_read(self->reader, number, self->raw, &self->frame, error))
+        return lk_fail_prefix(error, "%s", self->in);
+    lk_pixels_to_floats(pixels, self->raw, self->frame.format);
+    return true;
+}
+
+static lk_source_result read_for_placing(void *context, int number, void *raw, lk_error *error)
+{
+    const job *self = context;
+    lk_frame frame = {.format = self->frame.format};
+    return lk_reader_read(self->reader, self->first_placed + number, raw, &frame, error)
+               ? LK_READ
+               : LK_UNREADABLE;
+}
+
+/* If that fails they are denoised without shifts, and a bad plane is reported in its turn. */
+static void place_planes(job *self, int first)
+{
+    const int count = LK_MIN(self->planes - first, PLACED_PLANES);
+    self->first_placed = first;
+    self->placed_end = first + count;
+    const lk_registration_options options = {.backend = self->backend,
+                                             .format = self->frame.format,
+                                             .bayer = self->bayer,
+                                             .count = count,
+                                             .read = read_for_placing,
+                                             .context = self};
+    lk_error ignored;
+    lk_registration *placing = lk_registration_new(&options, &ignored);
+    bool ok = placing != NULL;
+    while (ok && !lk_registration_is_done(placing))
+        ok = lk_registration_step(placing, &ignored);
+    for (int i = 0; i < count; i++)
+        self->alignments[i] = ok ? lk_registration_result(placing, i) : (lk_alignment){0};
+    lk_registration_free(placing);
+}
+
+/* Of one plane's scene from another's. False unless both have a place. */
+static bool find_shift(const job *self, int from, int to, lk_shift *shift)
+{
+    const lk_alignment start = self->alignments[from - self->first_placed];
+    const lk_alignment end = self->alignments[to - self->first_placed];
+    if (start.placed && end.placed)
+        *shift = (lk_shift){end.rows - start.rows, end.cols - start.cols};
+    return start.placed && end.placed;
+}
+
+/* Whether the batch has a plane with no place, which would lose scene. */
+static bool find_need_of_partners(job *self)
+{
+    const int first = self->first_placed, count = self->placed_end - first;
+    int placed = 0;
+    while (placed < count && self->alignments[placed].placed)
+        placed++;
+    for (int i = first; placed < count && i < first + LK_MIN(count - 1, LK_PAIRS_TO_TRY); i++) {
+        lk_shift shift;
+        const lk_shift *known = find_shift(self, i, i + 1, &shift) ? &shift : NULL;
+        lk_error ignored; /* a bad plane is reported in its turn */
+        if (read_plane(self, i, self->pixels, &ignored) &&
+            read_plane(self, i + 1, self->partner, &ignored) &&
+            lk_frames_need_partners(self->pixels, self->partner, known, self->frame.format.shape,
+                                    self->bayer))
+            return true;
+    }
+    return false;
+}
+
+/* A plane's partner is the one before, which `raw` still holds. The first's is the second. */
+static bool load_partner(job *self, int number, lk_partner *partner, lk_error *error)
+{
+    const int other = number > 0 ? number - 1 : 1;
+    if (LK_MAX(number, other) < self->placed_end) {
+        lk_pixels_to_floats(self->partner, self->raw, self->frame.format);
+    } else {
+        /* The last batch is a full one too, since few planes make a poor reference. */
+        place_planes(self, LK_MIN(LK_MIN(number, other), LK_MAX(self->planes - PLACED_PLANES, 0)));
+        self->needs_partners = find_need_of_partners(self);
+        if (!read_plane(self, other, self->partner, error))
+            return false;
+    }
+    partner->pixels = self->partner;
+    partner->must_match = !find_shift(self, number, other, &partner->shift) && self->needs_partners;
+    return true;
+}
+
+static bool denoise_plane(job *self, int number, lk_error *error)
+{
+    lk_show_progress("frames denoised", number, self->planes);
+    lk_partner partner = {0};
+    if (self->partner && !load_partner(self, number, &partner, error))
+        return false;
+    if (!read_plane(self, number, self->pixels, error))
+        return false;
+    if (self->bayer ? !lk_bayer_denoise(self->denoiser, self->frame.format.shape, self->pixels,
+                                        partner, self->colours, &self->noise, error)
+                    : !lk_denoiser_run(self->denoiser, self->pixels, partner, self->pixels,
+                                       &self->noise, error))
+        return false;
+    self->unchanged += self->noise.sigma == 0;
+    return true;
+}
+
+/* With the first plane in hand. Planes and colours each have their own noise, so none is given. */
+static bool begin_file(const job *self, lk_fits_writer *writer, int fd, lk_error *error)
+{
+    const bool cube = self->planes > 1;
+    json_t *source = json_loads(self->frame.cards, 0, NULL), *warnings = json_array();
+    if (cube && !lk_reader_is_plain_cube(self->reader))
+        lk_wcs_remove_extra_axes(source);
+    json_t *cards = lk_product_cards(source, self->method, self->post_params,
+                                     cube || self->bayer ? NULL : &self->noise, warnings);
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        lk_log(LK_WARNING, "%s: %s", self->in, json_string_value(json_array_get(warnings, i)));
+    const bool ok = (cards || lk_fail_memory(error)) &&
+                    lk_fits_begin(writer, fd, (lk_format){self->frame.format.shape, LK_FLOAT32},
+                                  cube ? self->planes : 0, cards, error);
+    json_decref(cards);
+    json_decref(warnings);
+    json_decref(source);
+    return ok;
+}
+
+static bool write_planes(job *self, int fd, lk_error *error)
+{
+    lk_fits_writer writer;
+    if (!denoise_plane(self, 0, error) || !begin_file(self, &writer, fd, error))
+        return false;
+    bool ok = true;
+    for (int i = 0; ok && i < self->planes; i++)
+        ok = (i == 0 || denoise_plane(self, i, error)) &&
+             (lk_fits_add_plane(&writer, self->pixels, error) ||
+              lk_fail_prefix(error, "cannot write %s", self->out));
+    return lk_fits_end(&writer, ok, error);
+}
+
+/* Run again on the CPU if `auto` took a GPU that has no room for this. */
+static bool make_denoiser(const lk_device *device, void *context, lk_error *error)
+{
+    job *self = context;
+    const lk_shape whole = self->frame.format.shape;
+    self->backend = device->backend;
+    self->denoiser = lk_denoiser_new(self->backend, self->method, self->post_params,
+                                     self->bayer ? lk_colour_shape(whole) : whole, error);
+    return self->denoiser != NULL;
+}
+
+static bool save(job *self, lk_error *error)
+{
+    const lk_format format = self->frame.format;
+    const size_t plane_bytes = lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
+    const bool has_room =
+        (self->raw = malloc(lk_format_bytes(format))) && (self->pixels = malloc(plane_bytes)) &&
+        (self->planes == 1 || lk_noise_is_given(&self->post_params->noise) ||
+         (self->partner = malloc(plane_bytes))) &&
+        (!self->bayer || (self->colours = malloc(lk_bayer_room_bytes(format.shape))));
+    int fd;
+    const bool ok = (has_room || lk_fail_memory(error)) &&
+                    (fd = lk_part_begin(self->out, error)) >= 0 &&
+                    lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
+    lk_hide_progress();
+    lk_denoiser_free(self->denoiser);
+    free(self->colours);
+    free(self->partner);
+    free(self->pixels);
+    free(self->raw);
+    return ok;
+}
+
+static bool are_one_file(const char *a, const char *b)
+{
+    struct stat one, other;
+    return stat(a, &one) == 0 && lstat(b, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+/* By the cards, or else by the first frame's pixels. */
+static bool find_bayer(job *self, lk_contents contents, lk_error *error)
+{
+    lk_frame first = {.format = contents.format, .raster = contents.raster};
+    void *pixels = malloc(lk_format_bytes(first.format));
+    const bool ok =
+        pixels ? lk_reader_read(self->reader, 0, pixels, &first, error) : lk_fail_memory(error);
+    if (ok)
+        lk_bayer_detect(&first);
+    free(pixels);
+    self->bayer =
+        first.raster.bayer && LK_MIN(first.format.shape.rows, first.format.shape.cols) > 1;
+    return ok && (!first.raster.unusable || lk_fail(error, "%s", first.raster.unusable));
+}
+
+static bool open_input(job *self, lk_read_options options, lk_error *error)
+{
+    if (lk_exists(self->out))
+        return lk_fail(error, "%s exists already", self->out);
+    if (are_one_file(self->in, lk_path_of("%s" LK_PART, self->out).text))
+        return lk_fail(error, "%s would be written by way of %s; choose another name", self->out,
+                       self->in);
+    if (!(self->reader = lk_reader_open_planes(self->in, options, error)))
+        return lk_fail_prefix(error, "%s", self->in);
+    if (lk_reader_warning(self->reader))
+        lk_log(LK_WARNING, "%s: %s", self->in, lk_reader_warning(self->reader));
+    const lk_contents contents = lk_reader_contents(self->reader);
+    if (contents.frames > INT32_MAX)
+        return lk_fail(error, "%s has more than %d planes", self->in, INT32_MAX);
+    self->frame.format = contents.format;
+    self->planes = (int)contents.frames;
+    return find_bayer(self, contents, error) || lk_fail_prefix(error, "%s", self->in);
+}
+
+static bool denoise_file(job *self, const lk_settings *settings)
+{
+    lk_error error;
+    lk_device device = {0};
+    const bool saved = open_input(self, lk_settings_read_options(&settings->defaults), &error) &&
+                       lk_open_device(&device, settings, make_denoiser, self, &error) &&
+                       save(self, &error);
+    const char *damage = saved ? lk_reader_damage(self->reader) : NULL;
+    if (!saved)
+        lk_log(LK_ERROR, "%s", error.text);
+    if (damage)
+        lk_log(LK_ERROR, "%s: %s; %s has the frames before that", self->in, damage, self->out);
+    if (saved && self->unchanged)
+        lk_log(LK_WARNING,
+               "%s: %d of %d frames have no noise that shows against their range and their "
+               "detail, and are unchanged",
+               self->in, self->unchanged, self->planes);
+    lk_device_close(&device);
+    lk_reader_close(self->reader);
+    return saved && !damage;
+}
+
+static int run(const lk_args *args)
+{
+    const int method = lk_name_find(lk_stage_names, lk_args_get(args, "method"));
+    if (method < 0 || method >= LK_DENOISERS) {
+        lk_log(LK_ERROR, "--method must be wavelet, perona_malik or ksvd");
+        return LK_EXIT_USAGE;
+    }
+    lk_settings *settings = lk_args_settings(args);
+    if (!settings)
+        return LK_EXIT_USAGE;
+    job self = {args->operands[0], args->operands[1], method,
+                .post_params = &settings->defaults.post};
+    const bool ok = denoise_file(&self, settings);
+    lk_args_settings_free(settings);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_denoise_command = {
+    .name = "denoise",
+    .operands = "IN OUT --method NAME",
+    .summary = "Denoise a FITS image or cube, or a SER capture",
+    .details =
+        "OUT is float32, and must not exist yet. The settings are those of the method's group\n"
+        "and of `noise`, such as --set wavelet.levels=3 or --set noise.sigma=25. K-SVD learns\n"
+        "its dictionary from a cube's first frame. In a cube, detail that a frame shares with the\n"
+        "one before it, once they are registered, is not taken for noise.",
+    .options =
+        (const lk_option[]){
+            {"method", "NAME", "wavelet, perona_malik or ksvd"},
+            LK_SETTINGS_OPTIONS,
+            {0},
+        },
+    .least_operands = 2,
+    .most_operands = 2,
+    .run = run,
+};

@@ -1,0 +1,19 @@
+/* The CURVE options of the commands that talk to a daemon. */
+#pragma once
+
+#include "tools/libluckyd/connection.h"
+#include "tools/lucky/command.h"
+
+/* clang-format off */
+#define LK_KEY_OPTIONS                                                                            \
+    {"server-key", "KEY|FILE", "the daemon's public key, if it uses CURVE"},                      \
+    {"key", "FILE", "this client's secret key, from lucky keygen"}
+/* clang-format on */
+
+typedef struct lk_client_keys {
+    luckyd_options options; /* points into the rest */
+    char server[LK_KEY_TEXT_SIZE], secret[LK_KEY_TEXT_SIZE];
+} lk_client_keys;
+
+/* Logs what is wrong. */
+bool lk_args_keys(const lk_args *args, lk_client_keys *keys);

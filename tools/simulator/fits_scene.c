@@ -1,0 +1,85 @@
+#include "tools/simulator/fits_scene.h"
+
+#include <stdlib.h>
+
+#include "daemon/formats/fits/reader.h"
+
+static const double darkest_lit = 0.2; /* of the mean */
+
+typedef struct picture {
+    double *pixels;
+    int rows, cols;
+} picture;
+
+static bool read_picture(picture *self, const char *path, lk_error *error)
+{
+    lk_fits_reader *reader = lk_fits_open(path, error);
+    if (!reader)
+        return false;
+    lk_frame frame = {.format = {lk_fits_format(reader).shape, LK_FLOAT64}};
+    *self = (picture){malloc(lk_format_bytes(frame.format)), frame.format.shape.rows,
+                      frame.format.shape.cols};
+    const bool ok =
+        self->pixels ? lk_fits_read(reader, 0, self->pixels, &frame, error) : lk_fail_memory(error);
+    lk_fits_close(reader);
+    return ok;
+}
+
+/* Missing and negative pixels give no light. */
+static double light_at(const picture *self, int row, int col)
+{
+    const double value = self->pixels[(size_t)row * self->cols + col];
+    return isfinite(value) && value > 0 ? value : 0;
+}
+
+static double mean_from(const picture *self, double least)
+{
+    double sum = 0, count = 0;
+    for (int y = 0; y < self->rows; y++) {
+        for (int x = 0; x < self->cols; x++) {
+            const double light = light_at(self, y, x);
+            sum += light >= least ? light : 0;
+            count += light >= least;
+        }
+    }
+    return sum / count;
+}
+
+static int mirror(int i, int length)
+{
+    i = lk_wrap(i, 2 * length);
+    return i < length ? i : 2 * length - 1 - i;
+}
+
+static bool paint(const picture *self, lk_scene *scene, lk_error *error)
+{
+    const double level = mean_from(self, darkest_lit * mean_from(self, 0));
+    if (!isnormal(level))
+        return lk_fail(error, "it holds no light: no pixel is above 0, or their sum is too large");
+    const int bottom = self->rows - 1, right = self->cols - 1;
+    const double corners = light_at(self, 0, 0) + light_at(self, 0, right) +
+                           light_at(self, bottom, 0) + light_at(self, bottom, right);
+    scene->sky = (float)(corners / 4 / level);
+    scene->has_sky = scene->sky < darkest_lit;
+
+    const int top = (self->rows - scene->view.rows) / 2 - scene->view.row;
+    const int left = (self->cols - scene->view.cols) / 2 - scene->view.col;
+    float *cell = scene->light.cells;
+    for (int y = top; y < top + scene->light.rows; y++) {
+        for (int x = left; x < left + scene->light.cols; x++) {
+            const int row = mirror(y, self->rows), col = mirror(x, self->cols);
+            *cell++ = scene->has_sky && (row != y || col != x)
+                          ? scene->sky
+                          : (float)(light_at(self, row, col) / level);
+        }
+    }
+    return true;
+}
+
+bool lk_fits_scene_paint(lk_scene *scene, const char *path, lk_error *error)
+{
+    picture self = {0};
+    const bool ok = read_picture(&self, path, error) && paint(&self, scene, error);
+    free(self.pixels);
+    return ok;
+}
