@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 import pytest
-from disks import NoNamespaceError, SizeLimit, Tmpfs
-from harness import REPOSITORY, Rig
-from reference import TOLERANCES
+from support.disks import NoNamespaceError, SizeLimit, Tmpfs
+from support.harness import REPOSITORY, Rig
+from support.reference import TOLERANCES
 
-pytest.register_assert_rewrite("checks")
+pytest.register_assert_rewrite("support.checks")
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import time
 import common  # noqa: F401
 import numpy as np
 import zmq
-from harness import PATIENCE_S, frame_parts, parse_event
+from support.harness import PATIENCE_S, frame_parts, parse_event
 from zmq.utils.monitor import recv_monitor_message
 
 DAY, TIME = "20260314", "2026-03-14T02:15:00"

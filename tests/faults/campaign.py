@@ -17,8 +17,8 @@ from collections import Counter
 import common
 import zmq
 from camera import DAY, WINDOW, Camera, make_frames
-from disks import NoNamespaceError, SizeLimit, Tmpfs, daemon_on
 from judge import judge
+from support.disks import NoNamespaceError, SizeLimit, Tmpfs, daemon_on
 
 SMALLEST_FILE = 2 * 2880
 TIMEOUT_MS = 30

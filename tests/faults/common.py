@@ -10,7 +10,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(REPOSITORY / "tests/end_to_end"))
 
-import harness  # noqa: E402
+from support import harness  # noqa: E402
 
 # AddressSanitizer holds on to freed memory, which would look like a leak.
 NO_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"}

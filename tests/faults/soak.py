@@ -14,7 +14,7 @@ import time
 import common
 import zmq
 from camera import Camera
-from harness import PATIENCE_S, wait_until
+from support.harness import PATIENCE_S, wait_until
 
 SAMPLES, SMALL_ARCHIVE, STARTS, RESENDS = 10, 20, 15, 200
 RSS_SLACK_KIB = 2048

@@ -1,23 +1,24 @@
+# Each file takes several modules through one situation. Its folder names the part of the daemon.
 scenarios = [
-  'any_order',
-  'full_of_open_bursts',
-  'moved_folders',
-  'repeats',
-  'running_behind',
-  'running_numbers',
-  'sealing',
-  'slow_camera',
-  'storing',
-  'time_out',
-  'unranked',
-  'waiting_for_room',
+  'archive/moved_folders',
+  'archive/store',
+  'pipeline/backpressure',
+  'pipeline/frame_order',
+  'pipeline/full_of_open_bursts',
+  'pipeline/repeated_frames',
+  'pipeline/running_numbers',
+  'pipeline/shutdown',
+  'pipeline/slow_camera',
+  'pipeline/timeout',
+  'pipeline/unranked',
+  'post/backlog',
 ]
 
 # These denoise on one thread, which ThreadSanitizer slows a hundredfold for nothing.
-denoising = ['moved_folders', 'running_behind']
+denoising = ['archive/moved_folders', 'post/backlog']
 
 foreach name : scenarios
-  test(name, executable(name, name + '.c', dependencies: test_support),
+  test(name, executable(name.underscorify(), name + '.c', dependencies: test_support),
        suite: name in denoising ? ['scenario', 'denoising'] : 'scenario',
        timeout: 120, env: test_support_env)
 endforeach

@@ -1,34 +1,36 @@
-# Each module's test, and the sources that it needs beyond the libraries.
+# A test's path is that of the module which it tests. Each is listed with the sources that it needs
+# beyond the libraries.
 unit_tests = {
-  'access': [],
-  'arena': [],
-  'blas': [],
-  'cards': [],
-  'client': client_sources,
-  'clock': [],
-  'digest': [],
-  'files': [],
-  'fits_reader': [],
-  'fits_writer': [],
-  'history': files('../../tools/monitor/history.c'),
-  'listing': files('../../tools/lucky/listing.c'),
-  'log': [],
-  'memory': [],
-  'numbering': [],
-  'burst_ids': files('../../tools/libluckyd/burst_ids.c'),
-  'scorer': [],
-  'selection': [],
-  'settings': [],
-  'settings_access': [],
-  'settings_changes': [],
-  'setup': [],
-  'wire': [],
+  'config/access': [],
+  'config/settings': [],
+  'config/settings_access': [],
+  'config/settings_changes': [],
+  'formats/fits/cards': [],
+  'formats/fits/reader': [],
+  'formats/fits/writer': [],
+  'kernels/metric/scorer': [],
+  'kernels/post/ksvd/blas': [],
+  'libluckyd/burst_ids': files('../../tools/libluckyd/burst_ids.c'),
+  'libluckyd/sender': client_sources,
+  'lucky/listing': files('../../tools/lucky/listing.c'),
+  'monitor/history': files('../../tools/monitor/history.c'),
+  'pipeline/arena': [],
+  'pipeline/instrument_setup': [],
+  'pipeline/memory_budget': [],
+  'pipeline/running_numbers': [],
+  'pipeline/selection': [],
+  'protocol/wire': [],
+  'util/clock': [],
+  'util/digest': [],
+  'util/files': [],
+  'util/log': [],
 }
 
 foreach name, sources : unit_tests
-  test(name, executable(name, name + '.c', sources, dependencies: test_support),
+  test(name, executable(name.underscorify(), name + '.c', sources, dependencies: test_support),
        suite: 'unit', env: test_support_env)
 endforeach
 
-test('simulator', executable('simulator', 'simulator.c', dependencies: [test_support, simulator]),
+test('simulator/physics',
+     executable('simulator_physics', 'simulator/physics.c', dependencies: [test_support, simulator]),
      suite: ['unit', 'arithmetic'], env: test_support_env, timeout: 120)

@@ -21,8 +21,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from astropy.io import fits
-from harness import Rig, wait_until
-from products import FRAMES, declare_space_low, post_daemon, wait_until_done
+from support.harness import Rig, wait_until
+from support.products import FRAMES, declare_space_low, post_daemon, wait_until_done
 
 TOP, TIME = Path("/srv/luckyd"), "2026-03-14T02:15:00"
 SMALL = FRAMES[:4, :24, :32]

@@ -1,0 +1,58 @@
+"""A channel that is set to `dry_run` keeps nothing, and nobody is left to think that it does."""
+
+import luckyd
+from astropy.io import fits
+from support.checks import check_ranking, check_stored, column
+from support.harness import PATIENCE_S, alarm_codes, next_alarm
+from support.reference import make_burst
+
+
+def warning_about(daemon):
+    endpoint = daemon.channel()["endpoint"]
+    return f"the channel at {endpoint} is set to dry_run: it throws every frame away"
+
+
+def test_a_dry_run_writes_nothing_and_says_so_everywhere(rig):
+    daemon = rig.daemon([{"dry_run": True}, {"name": "real"}], post=["wavelet"]).start()
+    events, frames = daemon.subscriber(), make_burst()
+    for _ in range(2):  # with nothing kept, nothing is a repeat
+        event = daemon.sender().store(frames, burst="trial")
+        check_ranking(events.next("ranked"), frames, "clarity")
+        assert events.next("stored")["dry_run"] is event["dry_run"] is True
+        assert column(event, "path") == [None] * len(frames)
+        assert column(event, "deleted") == ["discard"] * len(frames)
+        assert "no frame was written" in event["warnings"][0]
+    assert not [path for path in daemon.root.rglob("*") if "trial" in path.name]
+    assert next_alarm(events, "dry_run")["channel"] == "camera"
+    assert "dry_run" in alarm_codes(daemon.status())
+    assert "NOTHING WAS WRITTEN" in daemon.log
+
+    real = daemon.sender("real").store(frames)
+    assert "dry_run" not in real
+    assert column(real, "digest") == column(event, "digest")
+
+    daemon.channel()["dry_run"] = False
+    check_stored(daemon.restart().sender().store(frames, burst="trial"), frames, daemon.root)
+
+
+def test_lucky_send_warns_once_and_marks_every_burst(rig):
+    daemon = rig.daemon([{"dry_run": True}, {"name": "real"}]).start()
+    fits.writeto(rig.folder / "cube.fits", make_burst())
+    dry, real = (
+        rig.lucky("send", channel["endpoint"], "cube.fits", "--frames", 2)
+        for channel in daemon.settings["channels"]
+    )
+    assert (dry.stderr, real.stderr) == (f"lucky: warning: {warning_about(daemon)}\n", "")
+    assert [each.stdout.count("NOTHING WAS WRITTEN") for each in (dry, real)] == [3, 0]
+
+
+def test_the_python_sender_warns_once_each_time_that_it_begins(rig, caplog):
+    daemon = rig.daemon()
+    with luckyd.Sender(daemon.channel()["endpoint"], timeout=PATIENCE_S) as sender:
+        for dry_run, warnings in (True, 1), (False, 1), (True, 2):
+            daemon.channel()["dry_run"] = dry_run
+            daemon.start()
+            for _ in range(2):
+                assert sender.send(make_burst()).wait().get("dry_run", False) is dry_run
+            assert caplog.messages.count(warning_about(daemon)) == warnings
+            daemon.stop()

@@ -1,0 +1,169 @@
+"""A GPU that fails or hangs costs no frame and no ranking: the CPU finishes the burst."""
+
+import json
+
+import pytest
+from astropy.io import fits
+from support.checks import check_ranking, check_stored, column
+from support.harness import alarms_besides_disk, wait_until, wait_until_read
+from support.reference import make_burst
+from support.simulated import simulate
+
+FRAMES = make_burst(6)
+
+
+class FaultyGpu:
+    def __init__(self, rig, orders, env):
+        self.rig, self.orders, self.env = rig, orders, env
+
+    def start(self, **settings):
+        settings = {"backend": "cuda", "metric": "gradient", "gpu_timeout_ms": 1500, **settings}
+        self.daemon = self.rig.daemon(**settings).start(env=self.env)
+        self.sender = self.daemon.sender()
+
+    def check_answer(self):
+        """Returns the back end and its excuse, once the burst has proved right."""
+        event = self.sender.socket.recv_json()
+        check_ranking(event, FRAMES, self.daemon.settings["metric"])
+        check_stored(event, FRAMES, self.daemon.root)
+        return event["backend"], event["failover"]
+
+    def store(self):
+        self.sender.send_burst(FRAMES)
+        return self.check_answer()
+
+    @property
+    def alarm(self):
+        return alarms_besides_disk(self.daemon.status()).get("gpu")
+
+
+@pytest.fixture
+def gpu(rig, faulty_gpu):
+    return FaultyGpu(rig, *faulty_gpu)
+
+
+def test_scoring_beside_screening_gives_what_scoring_after_it_does(gpu):
+    """Only a burst that follows a sound one is scored before its screening is over."""
+    broken = FRAMES.copy()
+    broken[2] //= 20
+    gpu.start(metric="clarity")
+    events = []
+    for frames in broken, FRAMES, FRAMES, broken:
+        gpu.sender.send_burst(frames)
+        events.append(gpu.sender.socket.recv_json())
+    after, sound, sound_beside, beside = (column(event, "score") for event in events)
+    assert after[2] is None
+    assert (beside, sound_beside) == (after, sound)
+    assert {event["backend"] for event in events} == {"cuda"}
+
+
+@pytest.mark.parametrize("fault", ["score.fails", "score.hangs"])
+def test_a_fault_while_screening_runs_beside_the_gpu_changes_no_verdict(gpu, fault):
+    broken = FRAMES.copy()
+    broken[2] //= 20
+    gpu.start(metric="clarity")
+    for frames in broken, FRAMES:
+        gpu.sender.send_burst(frames)
+    expected, _ = (gpu.sender.socket.recv_json() for _ in range(2))
+    burst = gpu.sender.send_burst(broken, range(5))
+    wait_until_read(gpu.sender)
+    (gpu.orders / fault).touch()
+    gpu.sender.send_burst(broken, [5], burst=burst)
+    event = gpu.sender.socket.recv_json()
+    assert (event["backend"], event["counts"]["invalid"]) == ("cpu", 1)
+    for name in "verdict", "reason", "score":
+        assert column(event, name) == column(expected, name)
+
+
+@pytest.mark.parametrize("metric", ["gradient", "clarity"])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("measure.fails", "measure fell off the bus"),
+        ("score.fails", "score fell off the bus"),
+        ("measure.hangs", "no answer within 1500 ms"),
+        ("score.hangs", "no answer within 1500 ms"),
+    ],
+)
+def test_a_fault_in_the_middle_of_a_burst(gpu, metric, fault, cause):
+    gpu.start(metric=metric)
+    assert gpu.store() == ("cuda", None)
+    burst = gpu.sender.send_burst(FRAMES, [0, 1, 2])
+    wait_until_read(gpu.sender)
+    (gpu.orders / fault).touch()
+    gpu.sender.send_burst(FRAMES, [3, 4, 5], burst=burst)
+    backend, excuse = gpu.check_answer()
+    assert (backend, cause in excuse, cause in gpu.alarm) == ("cpu", True, True)
+    assert gpu.daemon.status()["channels"][0]["backend"] == "cpu"
+    assert gpu.store()[0] == "cpu"
+
+    (gpu.orders / fault).unlink()
+    wait_until(lambda: gpu.store() == ("cuda", None), "the GPU to be used again")
+    assert gpu.alarm is None
+    assert gpu.daemon.stop() == 0
+
+
+def test_a_fault_at_the_start_of_a_burst(gpu):
+    gpu.start()
+    (gpu.orders / "clear.fails").touch()
+    assert gpu.store() == ("cpu", "clear fell off the bus")
+
+
+def test_a_fault_spoils_no_other_open_burst(gpu):
+    gpu.start()
+    other = gpu.sender.send_burst(FRAMES, range(5))
+    wait_until_read(gpu.sender)
+    (gpu.orders / "score.fails").touch()
+    assert gpu.store()[0] == "cpu"
+    (gpu.orders / "score.fails").unlink()
+    gpu.sender.send_burst(FRAMES, [5], burst=other)
+    assert gpu.check_answer() == ("cpu", "the device failed while this burst was open")
+
+
+def test_a_hang_does_not_time_out_the_bursts_whose_frames_wait_behind_it(gpu):
+    gpu.start(timeout_ms=1200)
+    (gpu.orders / "score.hangs").touch()
+    waiting = gpu.sender.send_burst(FRAMES, [0])
+    gpu.sender.send_burst(FRAMES)
+    gpu.sender.send_burst(FRAMES)
+    gpu.sender.send_burst(FRAMES, range(1, 6), burst=waiting)
+    assert [gpu.check_answer()[0] for _ in range(3)] == ["cpu"] * 3
+
+
+def test_the_daemon_can_stop_while_the_gpu_hangs(gpu):
+    gpu.start()
+    (gpu.orders / "measure.hangs").touch()
+    assert gpu.store()[0] == "cpu"
+    assert gpu.daemon.stop() == 0
+
+
+def test_frames_too_small_to_score_are_not_blamed_on_the_gpu(gpu):
+    gpu.start()
+    event = gpu.sender.store(FRAMES[:, :1, :8])
+    assert (event["counts"]["unranked"], event["failover"], gpu.alarm) == (6, None, None)
+
+
+def test_lucky_rank_finishes_on_the_cpu(rig, gpu):
+    fits.writeto(rig.folder / "cube.fits", FRAMES)
+    (gpu.orders / "measure.fails").touch()
+    words = ["rank", "cube.fits", "--json", "--backend", "cuda", "--metric", "gradient"]
+    result = rig.lucky(*words, env=gpu.env)
+    event = json.loads(result.stdout)
+    check_ranking(event, FRAMES, "gradient")
+    assert (event["backend"], "fell off the bus" in result.stderr) == ("cpu", True)
+
+
+def test_a_fault_while_a_drifting_burst_is_measured_again_changes_no_result(gpu, rig):
+    """`clear` is next called when the job that follows the drift begins."""
+    frames = simulate(rig, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
+    gpu.start(metric="clarity")
+    gpu.sender.send_burst(frames)
+    expected = gpu.sender.socket.recv_json()
+    burst = gpu.sender.send_burst(frames, range(9))
+    wait_until_read(gpu.sender)
+    (gpu.orders / "clear.fails").touch()
+    gpu.sender.send_burst(frames, [9], burst=burst)
+    event = gpu.sender.socket.recv_json()
+    assert (expected["backend"], event["backend"]) == ("cuda", "cpu")
+    for name in "score", "shift":
+        assert column(event, name) == column(expected, name)

@@ -1,0 +1,45 @@
+"""What `lucky watch` makes of events."""
+
+import json
+
+import pytest
+import zmq
+from support.harness import PATIENCE_S
+
+
+def watch(rig, events, *words, locale="C.UTF-8"):
+    """The lines that it prints for these events."""
+    socket, endpoint = rig.socket(zmq.XPUB), rig.endpoint()
+    socket.bind(endpoint)
+    bursts = sum(event["event"] == "stored" for event in events)
+    command = rig.lucky_command("watch", endpoint, "--bursts", bursts, *words)
+    process = rig.spawn(command, env={"LC_ALL": locale}, encoding="utf-8")
+    assert socket.recv() == b"\1"
+    for seq, event in enumerate(events, 1):
+        socket.send_multipart([b"topic", json.dumps(event | {"seq": seq}).encode()])
+    return process.communicate(timeout=PATIENCE_S)[0].splitlines()
+
+
+def stored(scores):
+    return {"event": "stored", "frames": [{"score": score} for score in scores]}
+
+
+@pytest.mark.parametrize(("locale", "marks"), [("C.UTF-8", "▁▂▃▄▅▆▇█·"), ("C", "_.:-=+*#?")])
+def test_a_line_ends_with_the_scores_in_time_order(rig, locale, marks):
+    expected = {
+        (*range(-3, 5), None): marks,
+        (2.5, 2.5): marks[4] * 2,
+        (None,): marks[8],
+        (0,) * 5000 + (None, 1) * 2500: marks[0] * 16 + marks[7] * 16,
+    }
+    lines = watch(rig, [stored(scores) for scores in expected], locale=locale)
+    assert [line.split()[-1] for line in lines] == list(expected.values())
+
+
+def test_json_has_every_event_but_no_pictures(rig):
+    frame = {"index": 1, "png": "AAAA"}
+    events = [{"event": "preview", "best": frame, "worst": frame}, stored([1])]
+    assert list(map(json.loads, watch(rig, events, "--json"))) == [
+        {"event": "preview", "seq": 1, "best": {"index": 1}, "worst": {"index": 1}},
+        stored([1]) | {"seq": 2},
+    ]

@@ -1,0 +1,249 @@
+"""`lucky monitor` as a server: what it knows, its metrics, and what it refuses."""
+
+import json
+import os
+import shutil
+import time
+
+import pytest
+from support.checks import column
+from support.harness import REPOSITORY, free_tcp_endpoint, wait_until
+from support.monitoring import Monitor, Publisher
+from support.reference import make_burst
+
+FRAMES = make_burst()
+HOUR_S = 3600
+
+
+@pytest.fixture(scope="module")
+def served(module_rig):
+    """A daemon that has stored a burst with a blank frame, that event, and a monitor of both."""
+    output = {"root": module_rig.folder / 'a "quoted" \\ name', "min_free_mib": 10**9}
+    daemon = module_rig.daemon(output=output, post=["stack"]).start()
+    monitor = Monitor(module_rig, "--config", daemon.config)
+    monitor.overview()
+    frames = FRAMES.copy()
+    frames[2] = 0
+    event = daemon.sender().store(frames)
+    monitor.overview(lambda now: now["status"]["channels"][0]["stored_bursts"])
+    return daemon, event, monitor
+
+
+@pytest.fixture
+def monitor(served):
+    return served[2]
+
+
+def write_manifest(folder, event, name, quality, age_s, day=None, ending=".json"):
+    stored_s = int(time.time()) - age_s
+    path = folder / "camera" / (day or time.strftime("%Y%m%d", time.gmtime(stored_s)))
+    path.mkdir(parents=True, exist_ok=True)
+    path /= name + ending
+    path.write_text(json.dumps(event | {"name": name, "quality": quality}))
+    for each in (path, path.parent):
+        os.utime(each, (stored_s, stored_s))
+    return path
+
+
+def qualities(channel):
+    return [mean for _, _, mean, _ in channel["history"]["points"]]
+
+
+def test_it_has_the_latest_burst(served):
+    _, event, monitor = served
+    channel = monitor.channel()
+    for field in ("verdict", "score", "reason"):
+        assert column(channel["burst"], field) == column(event, field)
+    assert qualities(channel)[-1] == pytest.approx(event["quality"], abs=1e-4)
+
+
+def test_the_metrics_say_what_the_daemon_does(served):
+    daemon, event, monitor = served
+    metrics = monitor.metrics()
+    expected = {
+        "up": 1,
+        "alarms": sum(name.startswith("alarm{") for name in metrics),
+        'alarm{channel="",code="disk"}': 1,
+        'received_frames_total{channel="camera"}': 6,
+        'received_bytes_total{channel="camera"}': FRAMES.nbytes,
+        'frames_total{channel="camera",verdict="good"}': 4,
+        'frames_total{channel="camera",verdict="invalid"}': 1,
+        'burst_quality{channel="camera"}': event["quality"],
+        f'channel_info{{channel="camera",backend="{daemon.backend}",metric="clarity"}}': 1,
+    }
+    assert {name: metrics.get(name) for name in expected} == expected
+    (disk,) = daemon.status()["disks"]
+    label = json.dumps(disk["path"])
+    assert metrics[f"disk_size_bytes{{path={label}}}"] == disk["total_bytes"]
+
+
+def test_every_figure_of_a_channel_is_a_metric(rig):
+    status, publisher = rig.daemon(post=["stack"]).start().status(), Publisher(rig)
+    (channel,) = status["channels"]
+    del channel["backlog"]  # which is only the greatest of its stages'
+    stage, marks = channel["post"]["stack"], {}
+    for owner, figures in (("channel", channel), ("stage", stage)):
+        for name in [name for name, value in figures.items() if type(value) in (int, float)]:
+            marks[owner, name] = figures[name] = 1000 + len(marks)
+    publisher.settle(status)
+    metrics = publisher.monitor.metrics()
+    assert [name for name, mark in marks.items() if mark not in metrics.values()] == []
+    assert metrics['post_backlog_bursts{channel="camera",stage="stack"}'] == stage["backlog"]
+
+
+def test_promtool_accepts_the_metrics(rig, monitor):
+    unpacked = REPOSITORY / "build/promtool/usr/bin"  # by tools/test.sh
+    promtool = shutil.which("promtool") or shutil.which("promtool", path=unpacked)
+    if not promtool:
+        pytest.skip("promtool is not installed")
+    (rig.folder / "metrics").write_text(monitor.request("/metrics").text)
+    result = rig.run(["sh", "-c", 'exec "$0" check metrics <metrics', promtool])
+    assert result.stdout + result.stderr == ""
+
+
+def test_without_a_daemon_it_serves_and_says_so(rig):
+    monitor = Monitor(rig, rig.endpoint())
+    assert monitor.url.startswith("http://127.0.0.1:")
+    assert monitor.metrics() == {"up": 0, "monitor_missed_events_total": 0}
+    assert monitor.stop() == ""
+
+
+def test_a_refused_handshake_is_shown_until_it_is_mended(rig):
+    daemon = rig.daemon(publish=free_tcp_endpoint(), allow=["127.0.0.2"]).start()
+    monitor = Monitor(rig, daemon.settings["publish"])
+    refused = monitor.overview(lambda now: now["link_trouble"])
+    assert "`allow` lacks this address" in refused["link_trouble"]
+    daemon.settings["allow"] = ["127.0.0.1"]
+    daemon.restart()
+    assert monitor.overview()["link_trouble"] is None
+    daemon.sender().store(FRAMES)
+    monitor.channel(lambda channel: channel["preview"])
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        *((host, 200) for host in ("localhost", "LOCALHOST:8", "127.0.0.1:80", "[::1]", "[::1]:9")),
+        *(
+            (host, 403)
+            for host in ("example.org", "localhost.example.org", "127.0.0.1.example.org")
+        ),
+        *((host, 403) for host in ("", "[", "localhost:80@example.org", "x" * 300)),
+    ],
+)
+def test_on_loopback_it_answers_only_to_loopback_names(monitor, host, status):
+    for path in ("/", "/metrics", "/overview.json"):
+        assert monitor.request(path, headers={"Host": host}).status == status
+
+
+def test_it_is_read_only_and_serves_no_files(monitor):
+    for method in ("POST", "PUT", "DELETE", "OPTIONS"):
+        assert monitor.request("/overview.json", method).status == 405
+    for path in ("/../luckyd.conf", "/page/main.js", "/channel.json", "/channel.json?name=../x"):
+        assert monitor.request(path).status == 404
+    assert monitor.request("/", body="ignored").status == monitor.request("/", "HEAD").status == 200
+
+
+def test_the_page_is_its_source_files_under_a_strict_policy(monitor):
+    files = list((REPOSITORY / "tools/monitor/page").iterdir())
+    assert files
+    for file in files:
+        response = monitor.request(f"/{file.name}")
+        assert response.text == file.read_text()
+        assert response.headers["Content-Security-Policy"].startswith("default-src 'none';")
+        assert "unsafe" not in response.headers["Content-Security-Policy"]
+
+
+def test_wrong_usage_is_explained(rig, monitor):
+    for address in ("", "example.org:80", "127.0.0.1", "127.0.0.1:65536", "::1:80", ":80"):
+        assert "ADDRESS:PORT" in rig.lucky("monitor", "--listen", address, status=2).stderr
+    assert (
+        "`publish`"
+        in rig.lucky("monitor", "--config", rig.daemon(publish=None).config, status=2).stderr
+    )
+    assert "tcp://HOST:PORT" in rig.lucky("monitor", "nowhere", "--listen", 0, status=2).stderr
+    taken = rig.lucky("monitor", rig.endpoint(), "--listen", monitor.address, status=1)
+    assert f"{monitor.url}: Address already in use" in taken.stderr
+
+
+def test_the_manifests_are_read_while_the_daemon_is_down(rig):
+    daemon = rig.daemon(timeout_ms=100).start()
+    sender = daemon.sender()
+    first = sender.store(FRAMES, range(5), burst="b", time="2014-01-02T03:04:05")
+    revised = sender.store(FRAMES, [5], burst="b")
+    assert revised["revision"] == 2
+    daemon.stop()
+    channel = Monitor(rig, "--config", daemon.config).channel()
+    assert channel["burst"]["counts"] == revised["counts"]
+    both = (first["quality"] + revised["quality"]) / 2  # its point spans the two rankings
+    assert qualities(channel) == [pytest.approx(both, abs=1e-4)]
+
+
+def test_late_frames_make_no_counter_fall(rig):
+    daemon = rig.daemon(timeout_ms=100).start()
+    monitor = Monitor(rig, "--config", daemon.config)
+    for part in (range(4), [4]):
+        daemon.sender().store(FRAMES, part, burst="b")
+    wait_until(lambda: monitor.metrics().get('late_frames_total{channel="camera"}'), "the status")
+    metrics = monitor.metrics()
+    assert metrics['missing_frames{channel="camera"}'] == 1
+    assert metrics['frames_total{channel="camera",verdict="missing"}'] == 2
+
+
+def test_the_history_is_one_day_from_a_few_folders(rig, served):
+    daemon, event, _ = served
+    folder = rig.folder / "manifests"
+    write_manifest(folder, event, "too-old", 0.9, 25 * HOUR_S)
+    write_manifest(folder, event, "a", 0.1, 23 * HOUR_S)
+    write_manifest(folder, event | {"run": "x" * 5000}, "b.r2", 0.2, 12 * HOUR_S)
+    write_manifest(folder, event | {"run": ', "frames": ['}, "c", 0.3, 6 * HOUR_S, day="20140102")
+    write_manifest(folder, event, "dark", None, 5 * HOUR_S)
+    last = write_manifest(folder, event, "d", 0.4, HOUR_S)
+    write_manifest(folder, event, "a", 0.9, 60, ending=".r2.json")
+    write_manifest(folder, event, "e", 0.9, 60, ending=".json.part")
+    last.with_name("broken.json").write_text('{"name": "broken", "qual')
+    os.mkfifo(last.with_name("pipe.json"))
+    for day in range(20150101, 20150120):
+        decoy = write_manifest(folder, event, "decoy", 0.9, 2 * HOUR_S, day=str(day))
+        os.utime(decoy.parent, (day, day))
+    decoy.unlink()  # a second folder that has changed; the others must not be opened
+
+    publisher = Publisher(rig, "--manifests", folder)
+    publisher.settle(daemon.status())
+    channel = publisher.monitor.channel()
+    assert (channel["burst"]["name"], qualities(channel)) == ("d", [0.1, 0.2, 0.3, 0.4])
+
+
+def test_missed_events_are_counted_and_made_good(rig, served):
+    daemon, event, _ = served
+    folder, status = rig.folder / "manifests", daemon.status()
+    publisher = Publisher(rig, "--manifests", folder)
+    publisher.settle(status)
+    trouble = publisher.monitor.overview(lambda now: now["manifests_trouble"])["manifests_trouble"]
+    assert f"{folder}: No such file" in trouble
+
+    write_manifest(folder, event, "unheard", 0.5, 0)
+    next(publisher.seq)
+    assert publisher.settle(status)["missed_events"] == 1
+    assert publisher.monitor.channel()["burst"]["name"] == "unheard"
+    wait_until(lambda: not publisher.monitor.overview()["manifests_trouble"], "it to be over")
+
+
+def test_what_it_keeps_is_bounded_whatever_is_published(rig, served):
+    daemon, event, _ = served
+    status, publisher = daemon.status(), Publisher(rig, "--manifests", rig.folder)
+    for parts in ([b"one part"], [b"x", b"\xff"], [b"x", b"[]"], [b"x", b'{"seq": "1"}']):
+        publisher.socket.send_multipart(parts)
+    for kind in ("status", "stored", "alarm", "preview", "new"):
+        for odd in (None, 7, "x", [7, None], {"x": []}):
+            publisher.publish(dict.fromkeys([*event, *status], odd), event=kind, channel="camera")
+    publisher.settle({key: [7, None] for key in status}, event="status")
+    assert publisher.monitor.metrics()["up"] == 1
+
+    for number in range(200):
+        publisher.publish(event, channel=f"c{number}")
+        publisher.publish({"event": "alarm", "code": f"a{number}", "reason": ""})
+    overview = publisher.monitor.overview(lambda now: now["notices"][0].get("code") == "a199")
+    assert (len(overview["channels"]), len(overview["notices"])) == (32, 16)
+    assert publisher.settle(status)["channels"] == []
+    publisher.monitor.stop()

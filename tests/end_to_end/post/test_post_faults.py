@@ -1,0 +1,237 @@
+"""The post-stages give way, run behind and resume, and their failures cost nothing else."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from astropy.io import fits
+from support.checks import check_stored
+from support.disks import SizeLimit
+from support.harness import alarms_besides_disk, new_burst_id, next_alarm, wait_until
+from support.products import (
+    FRAMES,
+    STAGES,
+    declare_space_low,
+    identities,
+    names_for,
+    pixels_in,
+    post_daemon,
+    products_in,
+    reload,
+    shaken_burst,
+    stage_status,
+    wait_until_done,
+)
+
+PAIR = ("wavelet", "stack")
+
+
+def alarm(daemon, code):
+    return alarms_besides_disk(daemon.status()).get(code)
+
+
+def wait_until_calm(daemon):
+    wait_until_done(daemon)
+    wait_until(lambda: not alarms_besides_disk(daemon.status()), "the alarms to end")
+
+
+def held_back(rig, stages, channels=({},), **settings):
+    """A running daemon whose stages wait for `let_go`."""
+    daemon = post_daemon(rig, stages, channels, **settings)
+    declare_space_low(daemon)
+    return daemon.start()
+
+
+def let_go(daemon, **settings):
+    declare_space_low(daemon, False)
+    reload(daemon, **settings)
+
+
+def test_pixels_are_worked_at_the_lowest_priority_and_nothing_else_is(rig):
+    daemon = post_daemon(rig, PAIR, backend="cpu").start()
+    daemon.sender().store(FRAMES)
+    wait_until_done(daemon)
+    lowly = []
+    for task in Path(f"/proc/{daemon.process.pid}/task").iterdir():
+        io = subprocess.check_output(["ionice", "-p", task.name], text=True)
+        if (os.getpriority(os.PRIO_PROCESS, int(task.name)), io) == (19, "best-effort: prio 7\n"):
+            lowly.append((task / "comm").read_text().strip())
+    assert sorted(lowly) == ["measure", "measure", "post"]
+
+
+def test_no_write_starts_while_another_channel_stores_a_burst(rig):
+    daemon = held_back(rig, ["wavelet"], [{}, {"name": "other", "post": []}])
+    daemon.sender().store(FRAMES, burst="b")
+    (daemon.root / "good/other").touch()
+    events, other = daemon.subscriber(), daemon.sender("other")
+    other.send_burst(FRAMES)
+    next_alarm(events, "store")
+    let_go(daemon)
+    events.next("status")
+    events.next("status")
+    assert (products_in(daemon.root), stage_status(daemon)["wavelet"]["backlog"]) == ({}, 1)
+    (daemon.root / "good/other").unlink()
+    events.next("processed")
+    assert [event["event"] for _, event in events.seen].count("stored") == 1
+
+
+def test_the_backlog_waits_for_room_and_outlasts_stops_and_kills(rig):
+    names = [f"b{number}" for number in range(4)]
+    daemon, steady = held_back(rig, STAGES), post_daemon(rig, STAGES).start()
+    for each in daemon, steady:
+        sender = each.sender()
+        for seed, name in enumerate(names):
+            sender.store(shaken_burst(seed), burst=name)
+    assert "min_free_mib" in wait_until(lambda: alarm(daemon, "post"), "the alarm")
+    assert (daemon.status()["channels"][0]["backlog"], products_in(daemon.root)) == (4, {})
+    assert daemon.stop() == 0
+
+    declare_space_low(daemon, False)
+    kept = {}
+    for _ in range(3):
+        daemon.start()
+        goal = min(len(kept) + 5, len(names) * len(names_for("", STAGES)))
+        wait_until(lambda n=goal: len(list(daemon.root.glob("[ds]*/**/*.fits"))) >= n, "products")
+        daemon.kill()
+        kept |= {n: i for n, i in identities(daemon.root).items() if n.endswith(".fits")} | kept
+    (daemon.root / "denoised/camera").mkdir(parents=True, exist_ok=True)
+    (daemon.root / "denoised/camera/ksvd.fits.part").write_text("cut short")
+    wait_until_calm(daemon.start())
+    wait_until_done(steady)
+    assert kept.items() <= identities(daemon.root).items()
+    assert products_in(daemon.root).keys() == {n for name in names for n in names_for(name, STAGES)}
+    assert pixels_in(daemon.root) == pixels_in(steady.root)
+
+
+def test_a_stage_that_is_behind_does_a_burst_once_for_all_its_rankings(rig):
+    daemon = held_back(rig, ["wavelet"], timeout_ms=100)
+    sender = daemon.sender()
+    for part in ([0], [1], range(2, len(FRAMES))):
+        event = sender.store(FRAMES, part, burst="b")
+    let_go(daemon)
+    wait_until_done(daemon)
+    assert stage_status(daemon)["wavelet"]["frames"] == event["counts"]["good"]
+    rig.lucky("verify", daemon.root)
+
+
+def test_a_stage_that_is_turned_off_keeps_its_backlog(rig):
+    daemon = held_back(rig, PAIR)
+    daemon.sender().store(FRAMES, burst="b")
+    let_go(daemon, post=["stack"])
+    wait_until(lambda: stage_status(daemon)["stack"]["state"] == "idle", "the stack")
+    wavelet = stage_status(daemon)["wavelet"]
+    assert (wavelet["state"], wavelet["backlog"], alarm(daemon, "post")) == ("off", 1, None)
+    assert products_in(daemon.root).keys() == {"b.fits"}
+    reload(daemon, post=list(PAIR))
+    wait_until_done(daemon)
+    assert products_in(daemon.root).keys() == names_for("b", PAIR)
+
+
+def test_frames_that_are_damaged_or_gone_are_skipped_and_nothing_is_overwritten(rig):
+    daemon = held_back(rig, PAIR)
+    events, sender = daemon.subscriber(), daemon.sender()
+    paths = [Path(frame["path"]) for frame in sender.store(FRAMES, burst="b")["frames"]]
+    for frame in sender.store(FRAMES, burst="gone")["frames"]:
+        Path(frame["path"]).unlink()
+    sender.store(FRAMES, burst="torn")
+    next(daemon.root.glob("manifests/*/*/torn.json")).write_text("{")
+    paths[3].unlink()
+    with paths[2].open("r+b") as best:
+        best.seek(9000)
+        best.write(b"oops")
+    foreign = daemon.root / "denoised/camera" / paths[0].parents[1].name / "b/0005.wavelet.fits"
+    foreign.parent.mkdir(parents=True)
+    foreign.write_bytes(paths[1].read_bytes())
+    let_go(daemon)
+
+    processed = {event["stage"]: event for event in (events.next("processed") for _ in PAIR)}
+    reasons = {each["index"]: each["reason"] for each in processed["wavelet"]["skipped"]}
+    assert reasons.keys() == {2, 3, 5}
+    assert "digest" in reasons[2]
+    assert "No such file" in reasons[3]
+    assert "in the way" in reasons[5]
+    assert [Path(path).name for path in processed["wavelet"]["paths"]] == ["0000.wavelet.fits"]
+    assert foreign.read_bytes() == paths[1].read_bytes()
+    header = fits.getheader(processed["stack"]["paths"][0])
+    assert (header["NCOMBINE"], header["STKREF"], processed["stack"]["reference"]) == (2, 0, 0)
+    assert any(event.get("code") == "unprocessed" for _, event in events.seen)
+    wait_until_calm(daemon)
+    assert "stack skipped 4 frames of burst gone" in daemon.log
+    assert "wavelet passed over burst torn" in daemon.log
+    assert daemon.log.count("processed burst") == 2
+
+
+def test_a_write_that_fails_leaves_nothing_and_is_tried_again(rig):
+    daemon, disk = held_back(rig, PAIR), SizeLimit(rig)
+    daemon.sender().store(FRAMES, burst="b")
+    disk.fill(daemon, leave=16000)
+    let_go(daemon)
+    wait_until(lambda: (alarm(daemon, "post") or "").count(disk.complaint) == 2, "both to fail")
+    assert not list(daemon.root.glob("[ds]*/**/*.fits"))
+    disk.make_room(daemon)
+    wait_until_calm(daemon)
+    assert products_in(daemon.root).keys() == names_for("b", PAIR)
+
+
+@pytest.mark.parametrize("fault", ["full", "unmounted"])
+def test_a_disk_for_products_is_watched_and_holds_up_only_its_stages(rig, tmpfs, fault):
+    disk = tmpfs()
+    daemon = post_daemon(rig, PAIR, output={"denoised": disk.path / "denoised"}).start()
+    assert str(disk.path / "denoised") in [each["path"] for each in daemon.status()["disks"]]
+    (disk.fill if fault == "full" else disk.unmount)()
+    check_stored(daemon.sender().store(FRAMES, burst="b"), FRAMES, daemon.root)
+    assert wait_until(lambda: alarm(daemon, "post"), "the alarm").startswith("wavelet: the ")
+    wait_until(lambda: "b.fits" in products_in(daemon.root), "the stack")
+    assert products_in(disk.path) == {}
+    (disk.make_room if fault == "full" else disk.mount)()
+    wait_until_calm(daemon)
+    assert products_in(disk.path).keys() == names_for("b", ["wavelet"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("post.fails", "fell off the bus"), ("post.hangs", "within 1000 ms")]
+)
+def test_the_cpu_stands_in_for_the_gpu(rig, faulty_gpu, fault, cause):
+    orders, env = faulty_gpu
+    settings = {"backend": "cuda", "gpu_timeout_ms": 1000, "shapes": [list(FRAMES.shape[1:])]}
+    daemon = post_daemon(rig, PAIR, **settings).start(env=env)
+    sender = daemon.sender()
+
+    def process(name):
+        sender.store(FRAMES, burst=name)  # which requires that the GPU scored it
+        wait_until_done(daemon)
+        pixels = pixels_in(daemon.root)
+        return [pixels[each] for each in sorted(names_for(name, PAIR))]
+
+    expected = process("sound")
+    assert alarm(daemon, "post_gpu") is None
+    (orders / fault).touch()
+    assert process("faulty") == expected
+    assert alarms_besides_disk(daemon.status()).keys() == {"post_gpu"}
+    assert cause in alarm(daemon, "post_gpu")
+    assert stage_status(daemon)["stack"]["backend"] == "cpu"
+    (orders / fault).unlink()
+    wait_until(lambda: process(new_burst_id()) and not alarm(daemon, "post_gpu"), "the GPU")
+    assert daemon.stop() == 0
+
+
+def test_stopping_does_not_wait_for_a_gpu_that_hangs(rig, faulty_gpu):
+    orders, env = faulty_gpu
+    (orders / "post.hangs").touch()
+    daemon = post_daemon(rig, ["wavelet"], backend="cuda", gpu_timeout_ms=3600000).start(env=env)
+    daemon.sender().store(FRAMES, burst="b")
+    daemon.subscriber()  # takes until the next status
+    assert (daemon.stop(), products_in(daemon.root)) == (0, {})
+    (orders / "post.hangs").unlink()
+    wait_until_done(daemon.start(env=env))
+    assert products_in(daemon.root).keys() == names_for("b", ["wavelet"])
+
+
+def test_select_finishes_the_stages_on_the_cpu(rig, faulty_gpu):
+    orders, env = faulty_gpu
+    (orders / "post.fails").touch()
+    fits.writeto(rig.folder / "cube.fits", FRAMES)
+    words = ["select", "cube.fits", "--out", "out", "--backend", "cuda", "--set", 'post=["stack"]']
+    assert "stack ran on the CPU: post fell off the bus" in rig.lucky(*words, env=env).stderr
+    assert len(products_in(rig.folder / "out")) == 1

@@ -1,0 +1,112 @@
+"""The `preview` event."""
+
+import base64
+import io
+import time
+
+import numpy as np
+import pytest
+import zmq
+from PIL import Image
+from support.reference import PIXEL_TYPES, make_burst
+
+FRAMES = make_burst()
+
+
+def picture(preview, which):
+    image = Image.open(io.BytesIO(base64.b64decode(preview[which]["png"], validate=True)))
+    assert (image.format, image.mode) == ("PNG", "L")
+    return np.asarray(image, float)
+
+
+def cut(frame, preview):
+    row, column, rows, columns = preview["cutout"]
+    return frame[row : row + rows, column : column + columns].astype(float)
+
+
+@pytest.fixture(scope="module")
+def preview_of(module_rig):
+    """Stores a burst on a channel that has had none, and returns its `stored` and `preview`."""
+    names = [f"c{number}" for number in range(12)]
+    channels = [{"name": name} for name in names]
+    daemon = module_rig.daemon(channels, metric="gradient", screen=False, threads=1).start()
+    events = daemon.subscriber(b"preview")
+
+    def store(frames, **fields):
+        with daemon.sender(names.pop()) as sender:
+            return sender.store(frames, **fields), events.next("preview")
+
+    return store
+
+
+@pytest.mark.parametrize("dtype", PIXEL_TYPES)
+def test_the_pictures_are_the_best_and_the_worst_frame(preview_of, dtype):
+    frames = make_burst(shape=(47, 61), dtype=dtype)
+    stored, preview = preview_of(frames)
+    assert (preview["burst"], preview["name"]) == (stored["burst"], stored["name"])
+    assert preview["cutout"] == [0, 0, 47, 61]
+    for which, rank in (("best", 1), ("worst", len(frames))):
+        entry = stored["frames"][preview[which]["index"]]
+        assert (entry["rank"], entry["score"]) == (rank, preview[which]["score"])
+        shown, sent = picture(preview, which), cut(frames[entry["index"]], preview)
+        assert np.corrcoef(shown.ravel(), sent.ravel())[0, 1] > 0.995
+    assert np.ptp(picture(preview, "best")) == 255
+    assert picture(preview, "worst").std() < 0.5 * picture(preview, "best").std()
+
+
+def test_a_large_frame_is_cut_where_the_detail_is_and_cloud_is_undone(preview_of):
+    frames = np.full((2, 600, 900), 30000, "uint16")
+    frames[0, 400:, 700:] += make_burst(1, (200, 200))[0] // 8
+    frames[1] = frames[0] // 2
+    _, preview = preview_of(frames)
+    assert preview["cutout"] == [344, 644, 256, 256]
+    assert np.abs(picture(preview, "best") - picture(preview, "worst")).max() <= 1
+
+
+@pytest.mark.parametrize(("order", "step"), [("TOP-DOWN", 1), ("BOTTOM-UP", -1)])
+def test_the_pictures_are_the_right_way_up(preview_of, order, step):
+    _, preview = preview_of(FRAMES, cards={"ROWORDER": order})
+    for which in ("best", "worst"):
+        upright = cut(FRAMES[preview[which]["index"]], preview)[::step]
+        assert np.corrcoef(picture(preview, which).ravel(), upright.ravel())[0, 1] > 0.995
+
+
+def test_missing_pixels_are_black_and_a_flat_frame_is_grey(preview_of):
+    frames = np.ones((1, 20, 30), "float32")
+    frames[0, 3, 4:6] = np.nan, np.inf
+    shown = picture(preview_of(frames)[1], "best")
+    np.testing.assert_array_equal(shown, np.where(np.isfinite(frames[0]), 128, 0))
+
+
+def test_previews_are_made_only_for_who_asks_and_are_numbered_like_any_event(rig):
+    daemon = rig.daemon([{"name": "red"}, {"name": "blue"}]).start()
+    events, asker = daemon.subscriber(), rig.socket(zmq.SUB)
+    for topic in (b"preview.blue", b"status"):
+        asker.subscribe(topic)
+    daemon.sender("blue").store(FRAMES, burst="before")
+    asker.connect(daemon.settings["publish"])
+    asker.recv_multipart()
+    daemon.sender("red").store(FRAMES)
+    daemon.sender("blue").store(FRAMES, kind="dark")
+    daemon.sender("blue").store(FRAMES, burst="asked")
+    events.next("preview")
+
+    asker.close()
+    events.next("status")
+    events.next("status")
+    daemon.sender("blue").store(FRAMES, burst="after")
+    events.next("stored", lambda stored: stored["burst"] == "after")
+    events.next("status")
+    previews = [(topic, event["burst"]) for topic, event in events.seen if "best" in event]
+    assert previews == [("preview.blue", "asked")]
+    numbers = [event["seq"] for _, event in events.seen]
+    assert numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+
+
+def test_at_most_one_a_second_and_the_last_burst_gets_its_own(rig):
+    daemon = rig.daemon().start()
+    events, sender, start_s = daemon.subscriber(b"preview"), daemon.sender(), time.monotonic()
+    last = [sender.store(FRAMES) for _ in range(10)][-1]
+    events.next("preview", lambda preview: preview["burst"] == last["burst"])
+    count = sum(event["event"] == "preview" for _, event in events.seen)
+    assert count <= 1 + time.monotonic() - start_s
