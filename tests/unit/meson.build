@@ -12,7 +12,7 @@ unit_tests = {
   'kernels/post/ksvd/blas': [],
   'libluckyd/burst_ids': files('../../tools/libluckyd/burst_ids.c'),
   'libluckyd/sender': client_sources,
-  'lucky/listing': files('../../tools/lucky/listing.c'),
+  'lucky/listing': files('../../tools/lucky/input/listing.c'),
   'monitor/history': files('../../tools/monitor/history.c'),
   'pipeline/arena': [],
   'pipeline/instrument_setup': [],

@@ -37,7 +37,7 @@ def test_the_truth_is_taken_out_of_what_is_ranked(rig):
 
 def benchmark(rig, build, backend, line):
     """The rows that it prints, by their first cell."""
-    program = [sys.executable, REPOSITORY / "tools/bench/accuracy.py"]
+    program = [sys.executable, REPOSITORY / "tools/dev/accuracy.py"]
     words = ["--build", build, "--backend", backend, *line.split()]
     text = rig.run([*program, *words], patience_s=300).stdout
     rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in text.splitlines()]

@@ -1,4 +1,4 @@
-#include "tools/lucky/listing.h"
+#include "tools/lucky/input/listing.h"
 
 #include <string.h>
 

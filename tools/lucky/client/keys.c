@@ -1,0 +1,40 @@
+#include "tools/lucky/client/keys.h"
+
+#include "daemon/util/files.h"
+#include "daemon/util/log.h"
+
+static bool read_key(const char *path, char key[LK_KEY_TEXT_SIZE], lk_error *error)
+{
+    uint8_t bytes[LK_KEY_BYTES];
+    return lk_key_load(bytes, path, error) && zmq_z85_encode(key, bytes, sizeof bytes);
+}
+
+/* A path of 40 characters may well be Z85 too, so a file that is there comes first. */
+static bool read_server_key(const char *given, char key[LK_KEY_TEXT_SIZE], lk_error *error)
+{
+    uint8_t bytes[LK_KEY_BYTES];
+    if (lk_exists(given))
+        return read_key(given, key, error);
+    snprintf(key, LK_KEY_TEXT_SIZE, "%s", given);
+    return lk_key_parse(bytes, given) ||
+           lk_fail(error, "%s is neither a file nor a key of 40 Z85 characters", given);
+}
+
+bool lk_args_keys(const lk_args *args, lk_client_keys *keys)
+{
+    const char *server = lk_args_get(args, "server-key"), *secret = lk_args_get(args, "key");
+    lk_error error;
+    *keys = (lk_client_keys){0};
+    if (!server && !secret)
+        return true;
+    keys->options = (luckyd_options){.server_key = keys->server, .secret_key = keys->secret};
+    if (!server || !secret)
+        lk_log(LK_ERROR, "--server-key and --key go together");
+    else if (!read_server_key(server, keys->server, &error))
+        lk_log(LK_ERROR, "--server-key: %s", error.text);
+    else if (!read_key(secret, keys->secret, &error))
+        lk_log(LK_ERROR, "--key: %s", error.text);
+    else
+        return true;
+    return false;
+}

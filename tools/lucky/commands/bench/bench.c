@@ -1,0 +1,166 @@
+#include "tools/lucky/commands/bench/bench.h"
+
+#include <stdlib.h>
+
+#include "daemon/pipeline/arena.h"
+#include "daemon/util/clock.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+#include "tools/lucky/command.h"
+#include "tools/lucky/display.h"
+#include "tools/simulator/simulator.h"
+
+bool lk_bench_draw(void *frames, lk_format format, int count, lk_error *error)
+{
+    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
+    conditions.format = format;
+    lk_simulator *simulator = lk_simulator_new(&conditions, error);
+    if (!simulator)
+        return false;
+    const double reference = (double)LK_REFERENCE_SHAPE.rows * LK_REFERENCE_SHAPE.cols;
+    const double fitting = LK_REFERENCE_FRAMES * reference / format.shape.rows / format.shape.cols;
+    const int drawn = (int)LK_MIN(ceil(fitting), count);
+    const size_t stride = lk_arena_stride(format);
+    for (int i = 0; i < count; i++) {
+        char *frame = (char *)frames + i * stride;
+        lk_show_progress("frames drawn", i, count);
+        if (i < drawn)
+            lk_simulator_draw(simulator, frame);
+        else
+            memcpy(frame, frame - drawn * stride, lk_format_bytes(format));
+    }
+    lk_hide_progress();
+    lk_simulator_free(simulator);
+    return true;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double lk_bench_median(double *times, int count)
+{
+    qsort(times, count, sizeof times[0], compare_times);
+    return times[count / 2];
+}
+
+static bool time_once(lk_timed *work, void *context, double *ms, lk_error *error)
+{
+    const int64_t start_ns = lk_clock_ns();
+    const bool ok = work(context, error);
+    *ms = (double)(lk_clock_ns() - start_ns) / LK_NS_PER_MS;
+    return ok;
+}
+
+bool lk_bench_compare(const lk_bench *self, lk_timed *work, lk_timed *yardstick, void *context,
+                      lk_timing *timing, lk_error *error)
+{
+    double times[LK_MOST_REPEATS + 1], yardsticks[LK_MOST_REPEATS + 1] = {0},
+                                                                    ratios[LK_MOST_REPEATS + 1];
+    for (int i = 0; i <= self->repeats; i++) {
+        if ((yardstick && !time_once(yardstick, context, &yardsticks[i], error)) ||
+            !time_once(work, context, &times[i], error))
+            return false;
+        ratios[i] = yardstick ? times[i] / yardsticks[i] : 1;
+        lk_show_progress("runs timed", i, self->repeats);
+    }
+    lk_hide_progress();
+    *timing = (lk_timing){lk_bench_median(times + 1, self->repeats),
+                          lk_bench_median(yardsticks + 1, self->repeats),
+                          lk_bench_median(ratios + 1, self->repeats)};
+    return true;
+}
+
+bool lk_bench_time(const lk_bench *self, lk_timed *work, void *context, double *ms, lk_error *error)
+{
+    lk_timing timing = {0};
+    const bool ok = lk_bench_compare(self, work, NULL, context, &timing, error);
+    *ms = timing.ms;
+    return ok;
+}
+
+/* Leaves 0 without --post. */
+static bool read_stages(const lk_args *args, unsigned *stages)
+{
+    const char *name = lk_args_get(args, "post");
+    const int stage = lk_name_find(lk_stage_names, name);
+    *stages = lk_text_equal(name, "all") ? (1U << LK_STAGES) - 1 : stage < 0 ? 0 : 1U << stage;
+    if (name && !*stages)
+        lk_log(LK_ERROR, "--post must be wavelet, perona_malik, ksvd, stack or all");
+    return !name || *stages;
+}
+
+static bool run_benchmark(lk_bench *self, const lk_args *args, unsigned stages, lk_error *error)
+{
+    if (stages)
+        return lk_bench_post(self, stages, error);
+    if (!self->shape.rows && lk_args_get(args, "frames"))
+        self->shape = LK_REFERENCE_SHAPE;
+    const lk_ranking_options options = {.all_metrics = !lk_args_get(args, "metric"),
+                                        .calibrate = lk_args_get(args, "calibrate") != NULL,
+                                        .resident = lk_args_get(args, "resident") != NULL};
+    return lk_bench_ranking(self, options, error);
+}
+
+static int run(const lk_args *args)
+{
+    lk_bench self = {.repeats = 9, .json = lk_args_get(args, "json") != NULL};
+    unsigned stages;
+    if (!lk_args_shape(args, "size", &self.shape) || !read_stages(args, &stages) ||
+        !lk_args_int(args, "repeats", 1, LK_MOST_REPEATS, &self.repeats))
+        return LK_EXIT_USAGE;
+    lk_settings *settings = lk_args_settings(args);
+    if (!settings)
+        return LK_EXIT_USAGE;
+    if (lk_args_get(args, "daemon")) {
+        const int status = lk_bench_daemon(&self, settings, args);
+        lk_args_settings_free(settings);
+        return status;
+    }
+    self.settings = &settings->defaults;
+    lk_device device;
+    lk_error error;
+    bool ok = lk_open_device(&device, settings, NULL, NULL, &error);
+    self.backend = device.backend;
+    ok = ok && run_benchmark(&self, args, stages, &error);
+    if (!ok)
+        lk_log(LK_ERROR, "%s", error.text);
+    lk_device_close(&device);
+    lk_args_settings_free(settings);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_bench_command = {
+    .name = "bench",
+    .operands = "",
+    .summary = "Time the ranking of a burst, or the post-stages, beside a bare copy of the bytes",
+    .details =
+        "Times every metric on 100 x 2560 x 2160 and 70 x 1700 x 1700, unless --metric, --size\n"
+        "or --frames chooses. The yardstick is an upload to the GPU, or a copy in memory.\n"
+        "\n"
+        "--daemon starts a luckyd of its own, without post-stages, and sends to it over TCP:\n"
+        "  latency  from a burst's last frame to `ranked`, in a dry run (30 bursts)\n"
+        "  receive  the sustained rate of a dry run, beside bare ZeroMQ receivers (10 bursts)\n"
+        "  store    the same with every frame stored, beside one thread's plain writes too (5 "
+        "bursts)\n"
+        "  idle     its CPU time while nothing comes",
+    .options =
+        (const lk_option[]){
+            LK_SETTINGS_OPTIONS,
+            {"post", "STAGE", "time this post-stage instead, or `all`, on one frame"},
+            {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
+            {"repeats", "N", "runs to take the median of (default 9)"},
+            {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
+            {"resident", NULL, "time the metric alone, on frames that are on the GPU already"},
+            {"daemon", "MODE", "measure a daemon instead: latency, receive, store or idle"},
+            {"folder", "DIR", "where the daemon gets a scratch folder (default .)"},
+            {"channels", "N", "that the daemon receives on at once (default 1)"},
+            {"bursts", "N", "to send on each"},
+            {"fps", "RATE", "frames a second, for latency (default 100)"},
+            {"seconds", "S", "to stay idle (default 5)"},
+            {"json", NULL, "print each row as JSON"},
+            {0},
+        },
+    .run = run,
+};

@@ -1,0 +1,158 @@
+/* Times the way from pinned memory to a ranking, beside the least that moving the pixels costs. */
+#include <stdlib.h>
+
+#include "daemon/pipeline/arena.h"
+#include "daemon/pipeline/ranker.h"
+#include "kernels/cpu/backend.h"
+#include "tools/lucky/commands/bench/bench.h"
+#include "tools/lucky/display.h"
+
+typedef struct bench {
+    const lk_bench *common;
+    lk_backend *backend;
+    lk_ranker *judge;
+    lk_channel_params params;
+    lk_ranking_options options;
+
+    /* Of the workload in hand. */
+    lk_format format;
+    int frames;
+    lk_arena arena;
+    void *device_copy;
+} bench;
+
+static bool upload(void *context, lk_error *error)
+{
+    const bench *self = context;
+    return self->backend->ops->copy(self->backend, self->device_copy, self->arena.memory,
+                                    self->arena.bytes, error);
+}
+
+/* What the daemon does for a burst, less receiving it. */
+static bool rank(void *context, lk_error *error)
+{
+    const bench *self = context;
+    const lk_frame like = {.format = self->format};
+    lk_burst *burst = lk_burst_new(&like, self->frames, &self->params, self->arena.memory);
+    if (!burst)
+        return lk_fail_memory(error);
+    lk_ranker_begin(self->judge, burst);
+    for (int i = 0; i < burst->count; i++) {
+        burst->slots[i].verdict = LK_UNRANKED;
+        burst->slots[i].digest.low = i; /* or screening would take them for copies */
+        lk_ranker_add_frame(self->judge, burst, i);
+    }
+    lk_ranker_finish(self->judge, burst);
+    *error = burst->trouble;
+    lk_burst_free(burst);
+    return !error->text[0];
+}
+
+static void show(const bench *self, const char *what, lk_timing timing)
+{
+    const lk_shape shape = self->format.shape;
+    const double rate = (double)self->arena.bytes / timing.ms / 1e6;
+    if (self->common->json) {
+        json_t *row = json_pack("{s:s, s:i, s:[i, i], s:s, s:f, s:f, s:f, s:f}", "backend",
+                                self->backend->ops->name, "frames", self->frames, "shape",
+                                shape.rows, shape.cols, "what", what, "ms", timing.ms, "gb_per_s",
+                                rate, "yardstick_ms", timing.yardstick_ms, "ratio", timing.ratio);
+        lk_show_json(row);
+        json_decref(row);
+    } else {
+        printf("%5d x %5d x %-5d  %-16s%10.2f%9.1f%8.3f\n", self->frames, shape.cols, shape.rows,
+               what, timing.ms, rate, timing.ratio);
+    }
+}
+
+static lk_resident resident_frames(const bench *self)
+{
+    return (lk_resident){self->device_copy, self->format, lk_arena_stride(self->format),
+                         self->frames};
+}
+
+static bool time_yardstick(bench *self, double *ms, lk_error *error)
+{
+    const bool resident = self->options.resident;
+    const bool ok = resident
+                        ? upload(self, error) &&
+                              lk_bench_resident_copy(self->common, resident_frames(self), ms, error)
+                        : lk_bench_time(self->common, upload, self, ms, error);
+    if (ok)
+        show(self, resident || self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload",
+             (lk_timing){*ms, *ms, 1});
+    return ok;
+}
+
+static bool time_metric(bench *self, double copy_ms, lk_timing *timing, lk_error *error)
+{
+    if (!self->options.resident)
+        return lk_bench_compare(self->common, rank, upload, self, timing, error);
+    const bool ok = lk_bench_resident(self->common, resident_frames(self), &self->params.scoring,
+                                      &timing->ms, error);
+    timing->yardstick_ms = copy_ms;
+    timing->ratio = timing->ms / copy_ms;
+    return ok;
+}
+
+static bool time_metrics(bench *self, lk_error *error)
+{
+    const bool all = self->options.all_metrics;
+    const lk_metric chosen = self->params.scoring.metric;
+    double yardstick_ms;
+    if (!time_yardstick(self, &yardstick_ms, error))
+        return false;
+
+    for (lk_metric metric = all ? 0 : chosen; metric < (all ? LK_METRICS : chosen + 1); metric++) {
+        self->params.scoring.metric = metric;
+        lk_timing timing = {0};
+        if (!time_metric(self, yardstick_ms, &timing, error))
+            return false;
+        show(self, lk_metric_names[metric], timing);
+    }
+    return true;
+}
+
+static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *error)
+{
+    self->format = (lk_format){shape, LK_UINT16};
+    self->frames = frames;
+    self->device_copy = NULL;
+    const size_t bytes = lk_arena_stride(self->format) * frames;
+    lk_score_params *score_params = &self->params.scoring;
+    if (self->options.calibrate && !(score_params->calibration = lk_calibration_new(shape)))
+        return lk_fail_memory(error);
+    const bool ok = lk_arena_open(&self->arena, self->backend, bytes, error) &&
+                    (self->device_copy = self->backend->ops->alloc(self->backend, bytes, error)) &&
+                    lk_bench_draw(self->arena.memory, self->format, frames, error) &&
+                    time_metrics(self, error);
+    self->backend->ops->free(self->backend, self->device_copy);
+    lk_arena_close(&self->arena);
+    if (self->options.calibrate)
+        lk_calibration_drop(score_params->calibration);
+    return ok;
+}
+
+bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_error *error)
+{
+    lk_backend *backend = common->backend;
+    const lk_ranker_options judging = {
+        backend, .timeout_ms = backend->ops == &lk_cpu_ops ? 0 : common->settings->gpu_timeout_ms};
+    bench self = {common, backend, lk_ranker_new(&judging, error), common->settings->params,
+                  .options = options};
+    if (!self.judge)
+        return false;
+    if (!common->json)
+        printf("%s on %s (%s); the median of %d runs.\n\n"
+               "%-23s%-16s%10s%9s%8s\n",
+               options.resident ? "From device memory to scores"
+                                : "From pinned memory to a ranking",
+               backend->ops->name, backend->device, common->repeats, "uint16 frames", "", "ms",
+               "GB/s", "ratio");
+    const bool ok = common->shape.rows
+                        ? run_workload(&self, common->shape, LK_MAX(self.params.frames, 1), error)
+                        : run_workload(&self, LK_REFERENCE_SHAPE, LK_REFERENCE_FRAMES, error) &&
+                              run_workload(&self, (lk_shape){1700, 1700}, 70, error);
+    lk_ranker_free(self.judge);
+    return ok;
+}

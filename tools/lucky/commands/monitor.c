@@ -1,0 +1,143 @@
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "daemon/archive/layout.h"
+#include "daemon/util/log.h"
+#include "tools/lucky/client/control_request.h"
+#include "tools/monitor/feed.h"
+#include "tools/monitor/server.h"
+
+#define DEFAULT_PUBLISH "tcp://127.0.0.1:5551"
+#define DEFAULT_LISTEN "127.0.0.1:5580"
+
+typedef struct plan {
+    const char *endpoint;
+    lk_client_keys keys;
+    lk_web_address address;
+    lk_archive_query known;
+    bool folder_is_fixed;
+} plan;
+
+static bool read_config(plan *self, const char *path, lk_error *error)
+{
+    static lk_settings settings;
+    static lk_layout layout;
+    if (!lk_settings_load(&settings, path, LK_FOR_DAEMON, error) ||
+        !lk_layout_init(&layout, &settings.output, "", error))
+        return false;
+    if (!settings.publish[0])
+        return lk_fail(error, "%s has no `publish` setting, so its daemon tells nothing", path);
+    self->endpoint = lk_endpoint_to_reach(settings.publish);
+
+    lk_archive_query *known = &self->known;
+    snprintf(known->manifests, sizeof known->manifests, "%s", layout.folders[LK_MANIFESTS].text);
+    known->channel_count = settings.channel_count;
+    for (int i = 0; i < settings.channel_count; i++)
+        snprintf(known->channels[i], LK_ID_SIZE, "%s", settings.channels[i].name);
+    return true;
+}
+
+static bool read_plan(plan *self, const lk_args *args)
+{
+    const char *config = lk_args_get(args, "config"), *listen = lk_args_get(args, "listen"),
+               *manifests = lk_args_get(args, "manifests");
+    lk_error error;
+    *self = (plan){.endpoint = DEFAULT_PUBLISH, .folder_is_fixed = manifests != NULL};
+    if (config && !read_config(self, config, &error)) {
+        lk_log_bare(error.text);
+        return false;
+    }
+    if (args->operand_count > 0)
+        self->endpoint = args->operands[0];
+
+    if (manifests && (!*manifests || snprintf(self->known.manifests, LK_FOLDER_SIZE, "%s",
+                                              manifests) >= LK_FOLDER_SIZE))
+        lk_log(LK_ERROR, "--manifests: a folder's path has 1 to %d bytes", LK_FOLDER_SIZE - 1);
+    else if (!lk_web_address_parse(&self->address, listen ? listen : DEFAULT_LISTEN, &error))
+        lk_log(LK_ERROR, "--listen: %s", error.text);
+    else
+        return lk_args_keys(args, &self->keys);
+    return false;
+}
+
+/* Before any thread starts, so that all of them leave these signals to the descriptor. */
+static int catch_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+static bool serve(lk_web_address *address, lk_feed *feed, int stop_fd, lk_error *error)
+{
+    lk_server *server = lk_server_start(address, feed->state, error);
+    if (!server)
+        return false;
+    char url[LK_URL_SIZE];
+    if (!lk_web_address_is_loopback(address))
+        lk_log(LK_WARNING, "whoever can reach this host may see the page: it has no password");
+    printf("The page is at %s\n", lk_web_address_url(address, url));
+    fflush(stdout);
+    lk_feed_run(feed, stop_fd);
+    lk_server_stop(server);
+    return true;
+}
+
+static int monitor(plan *self, lk_state *state, int stop_fd, lk_error *error)
+{
+    lk_feed feed;
+    int status = LK_EXIT_USAGE;
+    if (lk_feed_open(&feed, state, self->endpoint, &self->keys.options, &self->known,
+                     self->folder_is_fixed, error))
+        status = serve(&self->address, &feed, stop_fd, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+    lk_feed_close(&feed);
+    return status;
+}
+
+static int run(const lk_args *args)
+{
+    plan self;
+    if (!read_plan(&self, args))
+        return LK_EXIT_USAGE;
+    lk_error error;
+    int status = EXIT_FAILURE;
+    const int stop_fd = catch_signals();
+    lk_state *state = stop_fd < 0 ? NULL : lk_state_new(self.endpoint);
+    if (state)
+        status = monitor(&self, state, stop_fd, &error);
+    else
+        lk_error_set_errno(&error, "cannot start");
+    if (status != EXIT_SUCCESS)
+        lk_log(LK_ERROR, "%s", error.text);
+    lk_state_free(state);
+    if (stop_fd >= 0)
+        close(stop_fd);
+    return status;
+}
+
+const lk_command lk_monitor_command = {
+    .name = "monitor",
+    .operands = "[ENDPOINT]",
+    .summary = "Serve a live web page and Prometheus metrics for a daemon",
+    .details = "ENDPOINT is the daemon's `publish` setting. Without it or --config, it "
+               "is\n" DEFAULT_PUBLISH ". The metrics are at /metrics.",
+    .options =
+        (const lk_option[]){
+            {"config", "FILE", "take the endpoint and the manifests from the daemon's settings"},
+            {"listen", "ADDRESS:PORT",
+             "where to serve (default " DEFAULT_LISTEN "; port 0 for any)"},
+            {"manifests", "FOLDER", "where this host has them, if not where the daemon does"},
+            LK_KEY_OPTIONS,
+            {0},
+        },
+    .least_operands = 0,
+    .most_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,103 @@
+#include <stdlib.h>
+
+#include "daemon/protocol/wire.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+#include "tools/lucky/client/paced_sender.h"
+#include "tools/lucky/display.h"
+#include "tools/lucky/input/inputs.h"
+
+/* Leaves room in the header for all but the cards. */
+enum { MOST_CARDS_BYTES = LK_MAX_HEADER_BYTES - 512 };
+
+static bool send_burst(lk_paced_sender *paced_sender, lk_inputs *inputs,
+                       const lk_input_burst *burst, int64_t done, int64_t total)
+{
+    for (int i = 0; i < burst->count; i++) {
+        lk_frame frame;
+        void *pixels = malloc(lk_format_bytes(burst->format));
+        lk_show_progress("frames sent", done + i, total);
+        if (!pixels) {
+            lk_log(LK_ERROR, "burst %s: out of memory", burst->id);
+            return false;
+        }
+        if (!lk_inputs_read(inputs, burst, i, pixels, &frame)) {
+            free(pixels);
+            continue;
+        }
+        if (strlen(frame.cards) > MOST_CARDS_BYTES) {
+            lk_log(LK_WARNING,
+                   "%s: frame %d goes without its keywords, which pass the wire's 64 KiB",
+                   frame.source, i);
+            frame.cards = NULL;
+        }
+        if (!lk_paced_sender_send(paced_sender, &frame, pixels))
+            return false;
+    }
+    return true;
+}
+
+/* By default as the daemon's. Logs what is wrong. */
+static bool read_group_by(const lk_args *args, lk_card_names *group_by)
+{
+    lk_error error = {"out of memory"};
+    const char *given = lk_args_get(args, "group-by");
+    lk_settings *settings = malloc(sizeof *settings);
+    if (settings)
+        lk_settings_init(settings);
+    const bool ok = settings && (!given || lk_settings_set(settings, "group_by", given, &error));
+    if (ok)
+        *group_by = settings->defaults.params.group_by;
+    else
+        lk_log(LK_ERROR, "%s", error.text);
+    free(settings);
+    return ok;
+}
+
+static int run(const lk_args *args)
+{
+    const char *order_name = lk_args_get(args, "byte-order");
+    const int order = lk_name_find(lk_byte_order_names, order_name ? order_name : "auto");
+    if (order < 0) {
+        lk_log(LK_ERROR, "--byte-order must be auto, little or big");
+        return LK_EXIT_USAGE;
+    }
+    lk_input_options options = {.frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
+    lk_paced_sender paced_sender;
+    const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) &&
+                               read_group_by(args, &options.group_by)
+                           ? lk_paced_sender_open(&paced_sender, args->operands[0], args)
+                           : LK_EXIT_USAGE;
+    if (status != EXIT_SUCCESS)
+        return status;
+
+    lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1, options);
+    const int64_t total = inputs ? lk_inputs_frame_count(inputs) : 0;
+    int64_t done = 0;
+    bool ok = true;
+    for (lk_input_burst burst = {0}; inputs && lk_inputs_next(inputs, &burst) &&
+                                     lk_paced_sender_begin_burst(&paced_sender, burst.source);
+         done += burst.count)
+        ok &= send_burst(&paced_sender, inputs, &burst, done, total);
+    ok &= lk_paced_sender_close(&paced_sender);
+    ok &= lk_inputs_close(inputs);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_send_command = {
+    .name = "send",
+    .operands = "ENDPOINT INPUT...",
+    .summary = "Replay files to a daemon's router channel, and wait until they are stored",
+    .details = LK_INPUT_HELP,
+    .options =
+        (const lk_option[]){
+            {"frames", "N", "frames in a burst (default 100); 0 makes each sequence one burst"},
+            {"group-by", "CARDS", "cards whose change ends a sequence, as in the setting group_by"},
+            LK_BYTE_ORDER_OPTION,
+            LK_PACED_SENDER_OPTIONS,
+            {0},
+        },
+    .least_operands = 2,
+    .most_operands = -1,
+    .run = run,
+};

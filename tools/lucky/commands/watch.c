@@ -1,0 +1,169 @@
+#include <signal.h>
+#include <stdlib.h>
+
+#include "daemon/util/clock.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+#include "tools/lucky/client/keys.h"
+#include "tools/lucky/display.h"
+
+enum { QUIET_S = 5, POLL_MS = 250, ALARM_REMINDER_S = 60 };
+
+/* What is known of one daemon. */
+typedef struct source {
+    const char *endpoint;
+    int64_t seq, heard_ns;
+    bool quiet, rejected;
+} source;
+
+typedef struct watch {
+    source *sources;
+    bool json;
+    json_t *alarms_shown; /* since `alarms_ns`, by source, channel and code */
+    int64_t alarms_ns;
+    int bursts;
+    int rejections; /* sources that refuse us now */
+} watch;
+
+static volatile sig_atomic_t interrupted;
+
+static void interrupt(int signal)
+{
+    interrupted = signal;
+}
+
+static void follow(source *self, const json_t *event)
+{
+    const int64_t seq = lk_json_integer_at(event, "seq");
+    if (self->seq == 0 || self->quiet || seq <= self->seq)
+        lk_log(LK_INFO, "listening to the daemon at %s", self->endpoint);
+    if (self->seq > 0 && seq > self->seq + 1)
+        lk_log(LK_WARNING, "missed %lld events from %s", (long long)(seq - self->seq - 1),
+               self->endpoint);
+    *self = (source){self->endpoint, seq, lk_clock_ns(), false, false};
+}
+
+static void notice_silence(source *self)
+{
+    if (!self->quiet && !self->rejected && lk_clock_ns() - self->heard_ns > QUIET_S * LK_NS_PER_S) {
+        lk_log(LK_WARNING, "nothing from %s for %d seconds", self->endpoint, QUIET_S);
+        self->quiet = true;
+    }
+}
+
+/* An alarm repeats every second, which would scroll all else away. */
+static void show_alarm(watch *self, int from, const json_t *event)
+{
+    char key[2 * LK_ID_SIZE];
+    if (lk_clock_ns() - self->alarms_ns > ALARM_REMINDER_S * LK_NS_PER_S) {
+        json_object_clear(self->alarms_shown);
+        self->alarms_ns = lk_clock_ns();
+    }
+    snprintf(key, sizeof key, "%d %s %s", from, lk_json_string_at(event, "channel"),
+             lk_json_string_at(event, "code"));
+    if (!json_object_get(self->alarms_shown, key))
+        lk_show_alarm(event);
+    json_object_set(self->alarms_shown, key, json_true());
+}
+
+/* Previews come whenever a monitor runs, and their pictures would swamp a log. */
+static void show_json(json_t *event)
+{
+    json_object_del(json_object_get(event, "best"), "png");
+    json_object_del(json_object_get(event, "worst"), "png");
+    lk_show_json(event);
+}
+
+static void show(watch *self, int from, json_t *event)
+{
+    const char *kind = lk_json_string_at(event, "event");
+    self->bursts += strcmp(kind, "stored") == 0;
+    if (self->json)
+        show_json(event);
+    else if (strcmp(kind, "stored") == 0)
+        lk_show_scores(event);
+    else if (strcmp(kind, "processed") == 0)
+        lk_show_processed(event);
+    else if (strcmp(kind, "alarm") == 0)
+        show_alarm(self, from, event);
+}
+
+static void attend(watch *self, luckyd_watcher *watcher)
+{
+    luckyd_event next;
+    luckyd_error error;
+    const int outcome = luckyd_next_event(watcher, POLL_MS, &next, &error);
+    source *from = &self->sources[next.source];
+    if (outcome < 0 && !from->rejected) {
+        lk_log(LK_ERROR, "%s", error.text);
+        from->rejected = true;
+        self->rejections++;
+    }
+    json_t *event = outcome > 0 ? json_loads(next.json, 0, NULL) : NULL;
+    if (event) {
+        self->rejections -= from->rejected;
+        follow(from, event);
+        show(self, next.source, event);
+    }
+    json_decref(event);
+}
+
+static void listen_to(watch *self, luckyd_watcher *watcher, int source_count, int most_bursts)
+{
+    signal(SIGINT, interrupt);
+    signal(SIGTERM, interrupt);
+    while (!interrupted && !ferror(stdout) && self->rejections < source_count &&
+           (most_bursts == 0 || self->bursts < most_bursts)) {
+        attend(self, watcher);
+        for (int i = 0; i < source_count; i++)
+            notice_silence(&self->sources[i]);
+    }
+}
+
+static int run(const lk_args *args)
+{
+    int most_bursts = 0;
+    luckyd_error error;
+    lk_client_keys keys;
+    if (!lk_args_int(args, "bursts", 1, INT32_MAX, &most_bursts) || !lk_args_keys(args, &keys))
+        return LK_EXIT_USAGE;
+    luckyd_watcher *watcher = luckyd_watcher_open((const char *const *)args->operands,
+                                                  args->operand_count, &keys.options, &error);
+    if (!watcher) {
+        lk_log(LK_ERROR, "%s", error.text);
+        return LK_EXIT_USAGE;
+    }
+    watch self = {
+        .sources = calloc(args->operand_count, sizeof(source)),
+        .json = lk_args_get(args, "json") != NULL,
+        .alarms_shown = json_object(),
+    };
+    const bool ok = self.sources != NULL;
+    for (int i = 0; ok && i < args->operand_count; i++)
+        self.sources[i] = (source){.endpoint = args->operands[i], .heard_ns = lk_clock_ns()};
+    if (ok)
+        listen_to(&self, watcher, args->operand_count, most_bursts);
+
+    json_decref(self.alarms_shown);
+    free(self.sources);
+    luckyd_watcher_close(watcher);
+    return ok && self.rejections == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const lk_command lk_watch_command = {
+    .name = "watch",
+    .operands = "ENDPOINT...",
+    .summary = "Print the bursts, products and alarms that daemons publish",
+    .details = "An ENDPOINT is a daemon's `publish` setting. A burst's line ends with its "
+               "scores,\nin time order.",
+    .options =
+        (const lk_option[]){
+            {"bursts", "N", "stop after this many stored bursts (default: at Ctrl-C)"},
+            {"json", NULL, "print every event, one a line"},
+            LK_KEY_OPTIONS,
+            {0},
+        },
+    .least_operands = 1,
+    .most_operands = -1,
+    .run = run,
+};

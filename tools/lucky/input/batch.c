@@ -1,0 +1,169 @@
+#include "tools/lucky/input/batch.h"
+
+#include <stdlib.h>
+
+#include "daemon/util/log.h"
+#include "tools/lucky/display.h"
+#include "tools/lucky/input/file_source.h"
+
+typedef struct batch {
+    lk_inputs *inputs;
+    const lk_channel_settings *settings;
+    lk_device device;
+    lk_file_source *file_source;
+    lk_memory_limit memory;
+    int64_t frames_done, frames_total;
+
+    lk_batch_steps steps;
+    bool follow_up_failed;
+    bool json, doubted_row_order;
+    int64_t seq;
+} batch;
+
+static bool next_burst(const batch *self, lk_input_burst *burst)
+{
+    while (lk_inputs_next(self->inputs, burst))
+        if (!self->steps.shard || lk_shard_takes(self->steps.shard, burst->id))
+            return true;
+    return false;
+}
+
+static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error)
+{
+    if (burst->count > LK_MAX_FRAMES)
+        return lk_fail(error, "it has %d frames and a burst may have %d; set --frames",
+                       burst->count, LK_MAX_FRAMES);
+    const lk_frame like = {.format = burst->format, .raster = burst->raster};
+    return lk_burst_can_be_held(&like, burst->count, &self->settings->params, self->memory, error);
+}
+
+/* Takes only the memory that the largest burst needs, since pinning it takes time. */
+static bool open_file_source(const lk_device *device, void *context, lk_error *error)
+{
+    batch *self = context;
+    const lk_channel_settings *settings = self->settings;
+    const lk_file_source_options options = {
+        .inputs = self->inputs,
+        .judge = {.backend = device->backend, .spare = device->spare},
+        .params = &settings->params,
+        .memory = self->memory,
+        .keeps_pixels = !self->steps.needs_no_pixels};
+    size_t bytes = 1;
+    self->frames_total = 0;
+    for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
+        self->frames_total += burst.count;
+        if (fits(self, &burst, error))
+            bytes = LK_MAX(bytes, lk_file_source_bytes(&options, &burst));
+    }
+    self->file_source = lk_file_source_new(&options, bytes, error);
+    return self->file_source != NULL;
+}
+
+static bool feed(batch *self, const lk_input_burst *input, lk_error *error)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < input->count; i++) {
+        lk_show_progress("frames ranked", self->frames_done++, self->frames_total);
+        ok = lk_file_source_feed(self->file_source, input, i, error);
+    }
+    return ok;
+}
+
+static bool suits_calibration(batch *self, const lk_burst *burst)
+{
+    const lk_calibration *maps = burst->params.scoring.calibration;
+    if (!maps)
+        return true;
+    const lk_row_order own = burst->raster.row_order;
+    const bool clash = lk_row_orders_clash(own, maps->row_order);
+    /* Most files that do not say are bottom-up, but not those of every camera program. */
+    if (!clash && (own == LK_TOP_DOWN) != (maps->row_order == LK_TOP_DOWN) &&
+        !self->doubted_row_order) {
+        lk_log(LK_WARNING,
+               "burst %s: ROWORDER is %s in the frames and %s in the dark, flat or mask; their "
+               "rows are taken to be in the same order",
+               burst->id, lk_row_order_name(own), lk_row_order_name(maps->row_order));
+        self->doubted_row_order = true;
+    }
+    return !clash && lk_shape_equal(maps->shape, burst->format.shape);
+}
+
+/* Takes the event. */
+static void show(batch *self, json_t *event)
+{
+    json_object_set_new(event, "seq", json_integer(++self->seq));
+    (self->json ? lk_show_json : lk_show_table)(event);
+    if (self->steps.follow_up)
+        self->follow_up_failed |=
+            !self->steps.follow_up(event, self->device.spare != NULL, self->steps.context);
+    json_decref(event);
+}
+
+static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
+{
+    json_t *known;
+    if (self->steps.recall && self->steps.recall(input, self->steps.context, &known, error)) {
+        self->frames_done += input->count;
+        if (known)
+            show(self, known);
+        return known != NULL;
+    }
+    const bool fed = fits(self, input, error) && feed(self, input, error);
+    lk_burst *burst = lk_file_source_finish(self->file_source);
+    if (!burst)
+        return fed;
+    if (burst->trouble.text[0])
+        lk_log(LK_WARNING, "burst %s has no ranking to trust: %s", burst->id, burst->trouble.text);
+    if (burst->failover.text[0])
+        lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
+    const bool suits = suits_calibration(self, burst), refused = burst->refused;
+    json_t *event = self->steps.finish(input, burst, self->steps.context, error);
+    lk_burst_free(burst);
+    if (!event)
+        return false;
+    show(self, event);
+    return fed && (suits || lk_fail(error, "the calibration is for other frames")) &&
+           (!refused || lk_fail(error, "it was not ranked"));
+}
+
+static bool run_bursts(batch *self)
+{
+    bool ok = true;
+    for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
+        lk_error error;
+        if (!run_burst(self, &burst, &error)) {
+            lk_log(LK_ERROR, "burst %s: %s", burst.id, error.text);
+            ok = false;
+        }
+    }
+    return ok && !self->follow_up_failed;
+}
+
+int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_steps steps)
+{
+    const lk_channel_params *params = &settings->defaults.params;
+    batch self = {
+        .inputs = lk_inputs_open(args->operands, args->operand_count,
+                                 (lk_input_options){params->frames,
+                                                    lk_settings_read_options(&settings->defaults),
+                                                    params->group_by, steps.memos}),
+        .memory = lk_settings_memory(&settings->defaults, false),
+        .settings = &settings->defaults,
+        .steps = steps,
+        .json = lk_args_get(args, "json") != NULL,
+    };
+    lk_error error = {"out of memory"};
+    bool ok = self.inputs &&
+              (!steps.find_stored ||
+               lk_inputs_keep_cuts(self.inputs, steps.find_stored, steps.context)) &&
+              lk_open_device(&self.device, settings, open_file_source, &self, &error);
+    if (ok)
+        ok = run_bursts(&self);
+    else
+        lk_log(LK_ERROR, "%s", error.text);
+
+    ok &= lk_inputs_close(self.inputs);
+    lk_file_source_free(self.file_source);
+    lk_device_close(&self.device);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,380 @@
+#include "tools/lucky/input/inputs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "daemon/formats/setup_cards.h"
+#include "daemon/util/digest.h"
+#include "daemon/util/files.h"
+#include "daemon/util/log.h"
+#include "daemon/util/text.h"
+#include "tools/lucky/display.h"
+#include "tools/lucky/input/cache.h"
+#include "tools/lucky/input/header_cache.h"
+#include "tools/lucky/input/listing.h"
+#include "tools/lucky/input/sequences.h"
+
+typedef struct file {
+    const char *path;
+    lk_contents holds;
+    double burst; /* see lk_origin */
+    const lk_setup *setup;
+    size_t sequence; /* equal for the files of one */
+    lk_digest stamp;
+    bool is_stamped;
+} file;
+
+/* A burst as an earlier run cut it. */
+typedef struct cut {
+    size_t file;
+    int64_t plane;
+    int count;
+} cut;
+
+struct lk_inputs {
+    lk_listing listing;
+    file *files;      /* the readable ones */
+    lk_setup *setups; /* of the first frame of each, in the order of the listing */
+    size_t count;
+    cut *cuts; /* in order */
+    size_t cut_count;
+    int frames_per_burst;
+    lk_read_options read_options;
+    lk_card_names group_by;
+    bool failed;
+
+    lk_reader *reader;
+    const char *reading;    /* its path */
+    lk_digest latest_cards; /* of the plane that was read last from a file of several */
+    lk_setup latest_setup;  /* and what they say */
+};
+
+bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason)
+{
+    lk_log(LK_ERROR, "%s: %s", path, reason);
+    self->failed = true;
+    return false;
+}
+
+/* The reader of the latest file stays open, since a gzipped one is inflated whole each time. */
+static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
+{
+    if (!self->reader || self->reading != wanted->path) {
+        lk_reader_close(self->reader);
+        self->reader = lk_reader_open(wanted->path, self->read_options, error);
+        self->reading = wanted->path;
+    }
+    return self->reader != NULL;
+}
+
+/* Finds what a file holds. One with a flaw is not catalogued, so that every run reports it. */
+static bool examine(lk_inputs *self, file *next, lk_origin *origin, lk_header_cache *header_cache)
+{
+    next->is_stamped = header_cache->memos && lk_stamp_file(next->path, &next->stamp);
+    if (next->is_stamped && lk_header_cache_recall(header_cache, next->stamp, &next->holds, origin))
+        return true;
+    lk_error error;
+    if (!open_reader(self, next, &error) ||
+        !lk_reader_origin(self->reader, &self->group_by, origin, &error))
+        return lk_inputs_complain(self, next->path, error.text);
+    next->holds = lk_reader_contents(self->reader);
+    if (lk_reader_damage(self->reader))
+        lk_inputs_complain(self, next->path, lk_reader_damage(self->reader));
+    else if (lk_reader_warning(self->reader))
+        lk_log(LK_WARNING, "%s: %s", next->path, lk_reader_warning(self->reader));
+    else if (next->is_stamped)
+        lk_header_cache_add(header_cache, next->stamp, next->holds, origin);
+    return true;
+}
+
+static bool share_folder(const char *a, const char *b)
+{
+    const size_t length = basename(a) - a;
+    if (length == (size_t)(basename(b) - b) && strncmp(a, b, length) == 0)
+        return true;
+    lk_path real_a, real_b;
+    return realpath(lk_path_parent(a).text, real_a.text) &&
+           realpath(lk_path_parent(b).text, real_b.text) && strcmp(real_a.text, real_b.text) == 0;
+}
+
+/* A mosaic cannot be ranked among plain frames, nor a frame among its mirror images. */
+static bool continues(const file *before, const file *next, lk_row_order row_order)
+{
+    const lk_contents *a = &before->holds, *b = &next->holds;
+    return a->frames == 1 && b->frames == 1 && lk_shape_equal(a->format.shape, b->format.shape) &&
+           a->raster.bayer == b->raster.bayer &&
+           !lk_row_orders_clash(b->raster.row_order, row_order) && before->burst == next->burst &&
+           share_folder(before->path, next->path);
+}
+
+/* False if out of memory. */
+static bool find_sequences(lk_inputs *self)
+{
+    bool *starts = calloc(self->count + 1, sizeof *starts), ok = starts != NULL;
+    for (size_t first = 0, end = 0; ok && first < self->count; first = end) {
+        lk_row_order row_order = LK_ROWS_UNSTATED;
+        do {
+            if (row_order == LK_ROWS_UNSTATED)
+                row_order = self->files[end].holds.raster.row_order;
+            end++;
+        } while (end < self->count &&
+                 continues(&self->files[end - 1], &self->files[end], row_order));
+        ok = lk_sequences_cut(self->setups + first, (int)(end - first), &self->group_by,
+                              starts + first);
+    }
+    for (size_t i = 1; ok && i < self->count; i++)
+        self->files[i].sequence = self->files[i - 1].sequence + starts[i];
+    free(starts);
+    return ok;
+}
+
+static void examine_all(lk_inputs *self, const char *memos)
+{
+    const lk_listing *listing = &self->listing;
+    if (listing->count == 0)
+        return;
+    lk_header_cache header_cache =
+        lk_header_cache_open(memos, listing->paths[0], listing->count, &self->group_by);
+    for (size_t i = 0; i < listing->count; i++) {
+        lk_show_progress("headers read", (int64_t)i, (int64_t)listing->count);
+        file *next = &self->files[self->count];
+        lk_origin origin;
+        next->path = listing->paths[i];
+        if (!examine(self, next, &origin, &header_cache))
+            continue;
+        next->burst = origin.burst;
+        next->setup = &self->setups[self->count];
+        self->setups[self->count++] = origin.setup;
+    }
+    lk_header_cache_close(&header_cache);
+}
+
+lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options options)
+{
+    lk_inputs *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    const lk_listing listing = self->listing = lk_listing_make(paths, count);
+    self->failed = listing.failed;
+    self->frames_per_burst = options.frames ? options.frames : INT32_MAX;
+    self->read_options = options.reading;
+    self->group_by = options.group_by;
+    self->files = calloc(listing.count + 1, sizeof *self->files);
+    self->setups = calloc(listing.count + 1, sizeof *self->setups);
+    if (self->files && self->setups) {
+        examine_all(self, options.memos);
+        if (find_sequences(self))
+            return self;
+    }
+    lk_inputs_close(self);
+    return NULL;
+}
+
+bool lk_inputs_close(lk_inputs *self)
+{
+    if (!self)
+        return false;
+    const bool ok = !self->failed;
+    lk_hide_progress();
+    lk_reader_close(self->reader);
+    lk_listing_free(&self->listing);
+    free(self->files);
+    free(self->setups);
+    free(self->cuts);
+    free(self);
+    return ok;
+}
+
+int64_t lk_inputs_frame_count(const lk_inputs *self)
+{
+    int64_t frames = 0;
+    for (size_t i = 0; i < self->count; i++)
+        frames += self->files[i].holds.frames;
+    return frames;
+}
+
+/* A name that had to be changed to make an id gets a digest, to keep it apart from its like. */
+static void name_burst(lk_input_burst *burst, const char *path)
+{
+    enum { LONGEST_STEM = 44 };
+    const char *name = basename(path);
+    const size_t length = lk_stem_length(name);
+    char digest[LK_DIGEST_TEXT_SIZE];
+    snprintf(burst->id, LONGEST_STEM + 1, "%.*s", (int)length, name);
+    for (char *at = burst->id; *at; at++)
+        if (!lk_is_id_character(*at) || (*at == '.' && at == burst->id))
+            *at = '_';
+    if (strncmp(burst->id, name, length) != 0)
+        lk_append(burst->id, sizeof burst->id, "-%.8s",
+                  lk_digest_text(lk_digest_of(name, length), digest));
+    lk_append(burst->id, sizeof burst->id, "-%04" PRId64, burst->plane);
+}
+
+static lk_digest stamp_of(const lk_inputs *self, const lk_input_burst *burst, int count)
+{
+    const int64_t place[] = {burst->plane, count, self->read_options.ser_order};
+    const file *first = &self->files[burst->file];
+    lk_digest stamp = lk_digest_of(place, sizeof place);
+    for (int i = 0; i < (first->holds.frames == 1 ? count : 1); i++) {
+        const lk_digest pair[] = {stamp, first[i].stamp};
+        stamp = lk_digest_of(pair, sizeof pair);
+    }
+    return stamp;
+}
+
+/* Completes a burst whose place and count are set. */
+static void describe(const lk_inputs *self, lk_input_burst *burst)
+{
+    const file *first = &self->files[burst->file];
+    burst->source = first->path;
+    burst->format = first->holds.format;
+    burst->raster = first->holds.raster;
+    burst->is_stamped = first->is_stamped;
+    for (const file *next = first + 1; first->holds.frames == 1 && next < first + burst->count;
+         next++) {
+        burst->format.type = lk_pixel_type_holding(burst->format.type, next->holds.format.type);
+        if (burst->raster.row_order == LK_ROWS_UNSTATED)
+            burst->raster.row_order = next->holds.raster.row_order;
+        burst->is_stamped &= next->is_stamped;
+    }
+    name_burst(burst, first->path);
+    burst->stamp = stamp_of(self, burst, burst->count);
+    burst->start_stamp = stamp_of(self, burst, 1);
+}
+
+static void advance(const lk_inputs *self, lk_input_burst *burst)
+{
+    if (burst->count == 0)
+        return;
+    const int64_t frames = self->files[burst->file].holds.frames;
+    if (frames == 1) {
+        burst->file += burst->count;
+    } else if ((burst->plane += burst->count) == frames) {
+        burst->file++;
+        burst->plane = 0;
+    }
+}
+
+/* Orders a file against the source of a manifest's entry. A frame that was missing has none. */
+static int compare_to_source(const file *candidate, const json_t *entry)
+{
+    const char *source = lk_json_string_at(entry, "source");
+    json_t *path = lk_json_text(candidate->path);
+    const int order = *source && path
+                          ? lk_natural_compare(basename(json_string_value(path)), basename(source))
+                          : 0;
+    json_decref(path);
+    return order;
+}
+
+/* Moves the files of a stored burst together, before any that came between them. Counts them. */
+static int gather(lk_inputs *self, file *first, const json_t *entries)
+{
+    int count = 1;
+    file *next = first + 1;
+    for (size_t entry = 1; entry < json_array_size(entries) && next < self->files + self->count &&
+                           share_folder(first->path, next->path);) {
+        const int order = compare_to_source(next, json_array_get(entries, entry));
+        if (order == 0 && continues(first, next, first->holds.raster.row_order)) {
+            const file member = *next;
+            memmove(first + count + 1, first + count, (next - first - count) * sizeof member);
+            first[count++] = member;
+        }
+        next += order <= 0;
+        entry += order >= 0;
+    }
+    return count;
+}
+
+bool lk_inputs_keep_cuts(lk_inputs *self, lk_stored_finder *find, void *context)
+{
+    for (lk_input_burst at = {0}; at.file < self->count; advance(self, &at)) {
+        at.count = 1;
+        describe(self, &at);
+        json_t *entries = find(self, &at, context);
+        if (!entries)
+            continue;
+        file *first = &self->files[at.file];
+        const int64_t stored = LK_MAX((int64_t)json_array_size(entries), 1);
+        at.count = first->holds.frames == 1 ? gather(self, first, entries)
+                                            : (int)LK_MIN(stored, first->holds.frames - at.plane);
+        json_decref(entries);
+        cut *cuts = reallocarray(self->cuts, self->cut_count + 1, sizeof *cuts);
+        if (!cuts)
+            return false;
+        self->cuts = cuts;
+        cuts[self->cut_count++] = (cut){at.file, at.plane, at.count};
+    }
+    return true;
+}
+
+/* The frames of a new burst, which ends with its sequence, at `frames`, or before `kept`. */
+static int count_new(const lk_inputs *self, const lk_input_burst *burst, cut kept)
+{
+    const file *first = &self->files[burst->file];
+    if (first->holds.frames > 1) {
+        const int64_t end = kept.file == burst->file ? kept.plane : first->holds.frames;
+        return (int)LK_MIN(end - burst->plane, self->frames_per_burst);
+    }
+    int count = 1;
+    while (count < self->frames_per_burst && burst->file + count < kept.file &&
+           first[count].sequence == first->sequence)
+        count++;
+    return count;
+}
+
+bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
+{
+    advance(self, burst);
+    if (burst->file == self->count)
+        return false;
+    const cut kept = burst->kept_cuts < self->cut_count ? self->cuts[burst->kept_cuts]
+                                                        : (cut){.file = self->count};
+    const bool is_kept = kept.file == burst->file && kept.plane == burst->plane;
+    burst->kept_cuts += is_kept;
+    burst->count = is_kept ? kept.count : count_new(self, burst, kept);
+    describe(self, burst);
+    return true;
+}
+
+/* Planes may each have their own cards, but mostly share them. */
+static const lk_setup *setup_of_plane(lk_inputs *self, const char *text)
+{
+    const lk_digest digest = lk_digest_of(text, strlen(text));
+    if (!lk_digest_equal(digest, self->latest_cards)) {
+        json_t *cards = json_loads(text, 0, NULL);
+        self->latest_setup = lk_setup_of_header(cards, &self->group_by);
+        self->latest_cards = digest;
+        json_decref(cards);
+    }
+    return &self->latest_setup;
+}
+
+bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
+                    lk_frame *frame)
+{
+    const bool one_each = self->files[burst->file].holds.frames == 1;
+    const file *source = &self->files[burst->file + (one_each ? index : 0)];
+    const int64_t plane = one_each ? 0 : burst->plane + index;
+    *frame = (lk_frame){.format = burst->format,
+                        .raster = burst->raster,
+                        .index = index,
+                        .count = burst->count,
+                        .arrival_s = time(NULL),
+                        .source = source->path};
+    memcpy(frame->burst, burst->id, sizeof frame->burst);
+
+    lk_error error;
+    if (open_reader(self, source, &error) &&
+        ((lk_format_equal(lk_reader_contents(self->reader).format, source->holds.format) &&
+          lk_reader_contents(self->reader).frames > plane) ||
+         lk_fail(&error, "it changed while it was being read")) &&
+        lk_reader_read(self->reader, plane, pixels, frame, &error)) {
+        frame->setup =
+            lk_setup_reader_of(one_each ? source->setup : setup_of_plane(self, frame->cards));
+        return true;
+    }
+    lk_error_prefix(&error, "frame %" PRId64, plane);
+    return lk_inputs_complain(self, source->path, error.text);
+}

@@ -1,0 +1,130 @@
+#include "tools/lucky/input/listing.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "daemon/util/log.h"
+
+int lk_natural_compare(const char *a, const char *b)
+{
+    static const char digits[] = "0123456789";
+    const char *x = a, *y = b;
+    while (*x && *y) {
+        if (!strchr(digits, *x) || !strchr(digits, *y)) {
+            if (*x != *y)
+                break;
+            x++, y++;
+            continue;
+        }
+        x += strspn(x, "0");
+        y += strspn(y, "0");
+        const size_t length = strspn(x, digits), other = strspn(y, digits);
+        const int order = length == other ? strncmp(x, y, length) : length < other ? -1 : 1;
+        if (order)
+            return order;
+        x += length, y += length;
+    }
+    return *x == *y ? strcmp(a, b) : (unsigned char)*x - (unsigned char)*y;
+}
+
+static size_t without(const char *name, size_t length, const char *ending)
+{
+    const size_t size = strlen(ending);
+    return length > size && strncasecmp(name + length - size, ending, size) == 0 ? length - size
+                                                                                 : length;
+}
+
+static size_t without_zip(const char *name, size_t length)
+{
+    static const char *const endings[] = {".gz", ".bz2", ".Z"};
+    size_t shortest = length;
+    for (int i = 0; i < LK_LENGTH(endings); i++)
+        shortest = LK_MIN(shortest, without(name, length, endings[i]));
+    return shortest;
+}
+
+size_t lk_stem_length(const char *name)
+{
+    static const char *const endings[] = {".fits", ".fit", ".fts", ".ser"};
+    const size_t whole = strlen(name), unzipped = without_zip(name, whole);
+    const size_t unpacked = without(name, unzipped, ".fz");
+    for (int i = 0; i < LK_LENGTH(endings); i++)
+        if (without(name, unpacked, endings[i]) < unpacked)
+            return without(name, unpacked, endings[i]);
+    return unpacked < unzipped ? unpacked : whole;
+}
+
+static void add(lk_listing *self, const char *folder, const char *name)
+{
+    if (self->count == self->capacity) {
+        char **paths = reallocarray(self->paths, 2 * self->count + 16, sizeof *paths);
+        if (paths) {
+            self->paths = paths;
+            self->capacity = 2 * self->count + 16;
+        }
+    }
+    const char *slash = *folder && folder[strlen(folder) - 1] != '/' ? "/" : "";
+    if (self->count < self->capacity &&
+        asprintf(&self->paths[self->count], "%s%s%s", folder, slash, name) >= 0) {
+        self->count++;
+    } else {
+        lk_log(LK_ERROR, "%s: out of memory", name);
+        self->failed = true;
+    }
+}
+
+/* A link may lead to one, and some file systems give no type. */
+static bool is_folder(DIR *parent, const struct dirent *item)
+{
+    struct stat about;
+    return item->d_type != DT_REG && fstatat(dirfd(parent), item->d_name, &about, 0) == 0 &&
+           S_ISDIR(about.st_mode);
+}
+
+static void add_folder(lk_listing *self, const char *path, DIR *folder)
+{
+    const size_t before = self->count;
+    for (const struct dirent *item; (item = readdir(folder));)
+        if (item->d_name[0] != '.' && lk_stem_length(item->d_name) < strlen(item->d_name) &&
+            !is_folder(folder, item))
+            add(self, path, item->d_name);
+    if (self->count == before) {
+        lk_log(LK_ERROR,
+               "%s: this folder holds no .fits, .fit, .fts, .fz or .ser file, and subfolders are "
+               "not searched",
+               path);
+        self->failed = true;
+    }
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return lk_natural_compare(*(char *const *)a, *(char *const *)b);
+}
+
+lk_listing lk_listing_make(char *const *given, int count)
+{
+    lk_listing self = {0};
+    for (int i = 0; i < count; i++) {
+        DIR *folder = opendir(given[i]);
+        if (folder) {
+            add_folder(&self, given[i], folder);
+            closedir(folder);
+        } else {
+            add(&self, "", given[i]); /* its reader will say what is wrong with it */
+        }
+    }
+    if (self.count > 0)
+        qsort(self.paths, self.count, sizeof *self.paths, compare_paths);
+    return self;
+}
+
+void lk_listing_free(lk_listing *self)
+{
+    for (size_t i = 0; i < self->count; i++)
+        free(self->paths[i]);
+    free(self->paths);
+}
