@@ -8,13 +8,16 @@
 #include "kernels/post/sensor/blind_pixels.h"
 #include "kernels/post/sensor/fixed_pattern.h"
 
-/* Besides the reference. More would find fainter defects, but each is read once or twice more. */
-enum { MOST_SAMPLE_FRAMES = LK_MOST_BLIND_FRAMES - 1 };
+/*
+ * The frames that are sampled besides the reference. More would find fainter defects, but each
+ * sampled frame is read once or twice more.
+ */
+enum { MAX_SAMPLE_FRAMES = LK_MOST_BLIND_FRAMES - 1 };
 
-/* What is being learnt. Each goes over a sample of frames, and needs those before it. */
+/* Each phase of learning goes over a sample of frames, and needs the earlier phases' results. */
 typedef enum phase { DEFECTS, BRIGHTNESS, PATTERN, READY } phase;
 
-/* What is learnt of one colour of a mosaic, or of the whole frame. */
+/* What is learnt about one colour of a Bayer frame, or about the whole of any other frame. */
 typedef struct colour {
     lk_blind_pixels *blind;
     lk_photometer *photometer;
@@ -28,45 +31,46 @@ struct lk_sensor_correction {
     lk_shift *shifts;
 
     phase phase;
-    int sample[LK_MOST_PATTERN_FRAMES], sample_count, sampled; /* of that phase, by number */
-    float *reference_frame;                                    /* until the photometers have it */
+    int sample[LK_MOST_PATTERN_FRAMES]; /* the numbers of the frames that `phase` learns from */
+    int sample_count, sampled;          /* how many it has, and how many of them are done */
+    float *reference_frame;             /* a copy, kept until the photometers are made */
 
     lk_defects *defects;
     int colour_count;
     colour colours[LK_COLOURS];
-    float *part; /* room for one colour of a mosaic */
+    float *colour_plane; /* a buffer for one colour of a Bayer frame */
 };
 
-static size_t bytes_of(lk_shape shape)
+static size_t float_bytes(lk_shape shape)
 {
     return lk_format_bytes((lk_format){shape, LK_FLOAT32});
 }
 
-/* In the pixels of one colour. */
+/* Converts a shift to the pixels of one colour, which in a Bayer frame are twice as far apart. */
 static lk_shift colour_shift(const lk_sensor_correction *self, lk_shift shift)
 {
     return self->bayer ? (lk_shift){shift.rows / 2, shift.cols / 2} : shift;
 }
 
-/* A colour of a frame, until the next call; or the frame itself. */
+/* Returns one colour of a Bayer frame, valid until the next call. Any other frame is returned. */
 static float *take_colour(const lk_sensor_correction *self, float *frame, int number)
 {
     if (!self->bayer)
         return frame;
-    lk_colour_take(self->part, frame, self->shape, number);
-    return self->part;
+    lk_colour_take(self->colour_plane, frame, self->shape, number);
+    return self->colour_plane;
 }
 
 static void put_colour(const lk_sensor_correction *self, float *frame, int number)
 {
     if (self->bayer)
-        lk_colour_put(self->part, frame, self->shape, number);
+        lk_colour_put(self->colour_plane, frame, self->shape, number);
 }
 
-/* Adds up to `most` frames to the sample, spread evenly over all but the one `left_out`, if any. */
-static void extend_sample(lk_sensor_correction *self, int most, int left_out)
+/* Adds up to `max_count` evenly spaced frames to the sample, but not `left_out` (-1 for none). */
+static void extend_sample(lk_sensor_correction *self, int max_count, int left_out)
 {
-    const int choices = self->count - (left_out >= 0), wanted = LK_MIN(choices, most);
+    const int choices = self->count - (left_out >= 0), wanted = LK_MIN(choices, max_count);
     for (int i = 0; i < wanted; i++) {
         const int number = (2 * i + 1) * choices / (2 * wanted);
         self->sample[self->sample_count++] = number + (left_out >= 0 && number >= left_out);
@@ -99,12 +103,12 @@ lk_sensor_correction *lk_sensor_correction_new(lk_shape shape, bool bayer, const
                                    .sample = {reference},
                                    .sample_count = 1,
                                    .colour_count = bayer ? LK_COLOURS : 1};
-    extend_sample(self, MOST_SAMPLE_FRAMES, reference);
+    extend_sample(self, MAX_SAMPLE_FRAMES, reference);
     if ((self->shifts = calloc(count, sizeof *shifts)) &&
         memcpy(self->shifts, shifts, count * sizeof *shifts) && make_blind_pixels(self) &&
-        (self->reference_frame = malloc(bytes_of(shape))) &&
+        (self->reference_frame = malloc(float_bytes(shape))) &&
         (self->defects = lk_defects_new(shape, bayer)) &&
-        (!bayer || (self->part = malloc(bytes_of(self->colour_shape)))))
+        (!bayer || (self->colour_plane = malloc(float_bytes(self->colour_shape)))))
         return self;
     lk_sensor_correction_free(self);
     return NULL;
@@ -122,12 +126,12 @@ void lk_sensor_correction_free(lk_sensor_correction *self)
     lk_defects_free(self->defects);
     free(self->shifts);
     free(self->reference_frame);
-    free(self->part);
+    free(self->colour_plane);
     free(self);
 }
 
-/* Blind pixels go first, so that a hot one among them is not mended with their darkness. */
-static void mend_defects(const lk_sensor_correction *self, float *frame)
+/* Blind pixels are masked first, so that a hot pixel among them is not filled in from them. */
+static void repair_defects(const lk_sensor_correction *self, float *frame)
 {
     for (int i = 0; i < self->colour_count; i++) {
         lk_blind_pixels_mask(self->colours[i].blind, take_colour(self, frame, i));
@@ -136,7 +140,7 @@ static void mend_defects(const lk_sensor_correction *self, float *frame)
     lk_defects_repair(self->defects, frame);
 }
 
-/* As a photometer takes it. */
+/* Converts a shift from the stack to what a photometer takes: a colour's, from the reference. */
 static lk_shift from_reference(const lk_sensor_correction *self, lk_shift shift)
 {
     const lk_shift origin = self->shifts[self->reference];
@@ -146,7 +150,7 @@ static lk_shift from_reference(const lk_sensor_correction *self, lk_shift shift)
 static void sample_defects(lk_sensor_correction *self, float *frame, lk_shift shift)
 {
     if (self->sampled == 0)
-        memcpy(self->reference_frame, frame, bytes_of(self->shape));
+        memcpy(self->reference_frame, frame, float_bytes(self->shape));
     lk_defects_sample(self->defects, frame, shift);
     for (int i = 0; i < self->colour_count; i++)
         lk_blind_pixels_sample(self->colours[i].blind, take_colour(self, frame, i),
@@ -156,7 +160,7 @@ static void sample_defects(lk_sensor_correction *self, float *frame, lk_shift sh
 static bool wants_brightness_sample(const lk_sensor_correction *self, int number)
 {
     return lk_photometer_wants_sample(self->colours[number].photometer,
-                                      LK_MIN(self->count - 1, MOST_SAMPLE_FRAMES));
+                                      LK_MIN(self->count - 1, MAX_SAMPLE_FRAMES));
 }
 
 static bool end_defects(lk_sensor_correction *self, lk_error *error)
@@ -166,7 +170,7 @@ static bool end_defects(lk_sensor_correction *self, lk_error *error)
     for (int i = 0; i < self->colour_count; i++)
         if (!lk_blind_pixels_find(self->colours[i].blind, error))
             return false;
-    mend_defects(self, self->reference_frame);
+    repair_defects(self, self->reference_frame);
     bool wants_sample = false;
     for (int i = 0; i < self->colour_count; i++) {
         const float *reference = take_colour(self, self->reference_frame, i);
@@ -177,13 +181,13 @@ static bool end_defects(lk_sensor_correction *self, lk_error *error)
     free(self->reference_frame);
     self->reference_frame = NULL;
     if (wants_sample)
-        extend_sample(self, MOST_SAMPLE_FRAMES, self->reference);
+        extend_sample(self, MAX_SAMPLE_FRAMES, self->reference);
     return true;
 }
 
 static void sample_brightness(lk_sensor_correction *self, float *frame, lk_shift shift)
 {
-    mend_defects(self, frame);
+    repair_defects(self, frame);
     for (int i = 0; i < self->colour_count; i++)
         if (wants_brightness_sample(self, i))
             lk_photometer_sample(self->colours[i].photometer, take_colour(self, frame, i),
@@ -207,13 +211,13 @@ static bool end_brightness(lk_sensor_correction *self, lk_error *error)
 
 static void sample_pattern(lk_sensor_correction *self, float *frame, lk_shift shift)
 {
-    mend_defects(self, frame);
+    repair_defects(self, frame);
     for (int i = 0; i < self->colour_count; i++) {
-        const colour *own = &self->colours[i];
-        const float *part = take_colour(self, frame, i);
+        const colour *learnt = &self->colours[i];
+        const float *plane = take_colour(self, frame, i);
         lk_fixed_pattern_sample(
-            own->pattern, self->sampled, part,
-            lk_photometer_measure(own->photometer, part, from_reference(self, shift)));
+            learnt->pattern, self->sampled, plane,
+            lk_photometer_measure(learnt->photometer, plane, from_reference(self, shift)));
     }
 }
 
@@ -235,19 +239,19 @@ bool lk_sensor_correction_learn(lk_sensor_correction *self, float *frame, lk_err
 {
     static const struct {
         void (*sample)(lk_sensor_correction *self, float *frame, lk_shift shift);
-        bool (*end)(lk_sensor_correction *self,
-                    lk_error *error); /* also picks the next phase's sample */
-    } steps[READY] = {
+        /* Evaluates the sample, and picks the next phase's. */
+        bool (*end)(lk_sensor_correction *self, lk_error *error);
+    } phases[READY] = {
         [DEFECTS] = {sample_defects, end_defects},
         [BRIGHTNESS] = {sample_brightness, end_brightness},
         [PATTERN] = {sample_pattern, end_pattern},
     };
     if (frame)
-        steps[self->phase].sample(self, frame, self->shifts[lk_sensor_correction_wanted(self)]);
+        phases[self->phase].sample(self, frame, self->shifts[lk_sensor_correction_wanted(self)]);
     self->sampled++;
     while (self->phase < READY && self->sampled == self->sample_count) {
         self->sampled = self->sample_count = 0;
-        if (!steps[self->phase++].end(self, error))
+        if (!phases[self->phase++].end(self, error))
             return false;
     }
     return true;
@@ -257,13 +261,14 @@ bool lk_sensor_correction_learn(lk_sensor_correction *self, float *frame, lk_err
 void lk_sensor_correction_apply(lk_sensor_correction *self, float *frame, lk_shift shift,
                                 lk_brightness brightness[LK_COLOURS])
 {
-    mend_defects(self, frame);
+    repair_defects(self, frame);
     for (int i = 0; i < self->colour_count; i++) {
-        const colour *own = &self->colours[i];
-        float *part = take_colour(self, frame, i);
-        brightness[i] = lk_photometer_measure(own->photometer, part, from_reference(self, shift));
-        if (own->pattern) {
-            lk_fixed_pattern_remove(own->pattern, part);
+        const colour *learnt = &self->colours[i];
+        float *plane = take_colour(self, frame, i);
+        brightness[i] =
+            lk_photometer_measure(learnt->photometer, plane, from_reference(self, shift));
+        if (learnt->pattern) {
+            lk_fixed_pattern_remove(learnt->pattern, plane);
             put_colour(self, frame, i);
         }
     }
