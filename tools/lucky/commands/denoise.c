@@ -1,3 +1,7 @@
+/*
+ * `lucky denoise`: runs one denoiser on every plane of a FITS or SER file, and writes the results
+ * as one FITS file. It needs no archive. Runs on the main thread.
+ */
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -16,33 +20,35 @@
 #include "tools/lucky/command.h"
 #include "tools/lucky/display.h"
 
-/* Planes are registered so many at a time, which bounds the memory. */
-enum { PLACED_PLANES = 64 };
+/* Planes are registered in batches of this many, which bounds the memory. */
+enum { BATCH_PLANES = 64 };
 
-typedef struct job {
+typedef struct denoise_job {
     const char *in, *out;
     lk_stage method;
     const lk_post_params *post_params;
     lk_reader *reader;
     lk_backend *backend;
     lk_denoiser *denoiser;
-    int planes, unchanged;
+    int planes;
+    int unchanged; /* planes in which no noise was found */
     bool bayer;
 
-    int first_placed, placed_end;
-    lk_alignment alignments[PLACED_PLANES]; /* of those planes */
-    bool needs_partners;                    /* what find_need_of_partners found for them */
+    /* The batch of planes that was registered last. */
+    int batch_first, batch_end;
+    lk_alignment alignments[BATCH_PLANES];
+    bool needs_partners; /* the result of `batch_needs_partners` */
 
-    /* The plane in hand. */
+    /* The plane that is being denoised. */
     lk_frame frame;
     void *raw;
     float *pixels;
     float *partner; /* for the noise estimate; NULL with one plane, or if the noise is given */
-    float *colours; /* room for denoising a mosaic */
+    float *colours; /* scratch memory for denoising a Bayer frame */
     lk_noise noise;
-} job;
+} denoise_job;
 
-static bool read_plane(job *self, int number, float *pixels, lk_error *error)
+static bool read_plane(denoise_job *self, int number, float *pixels, lk_error *error)
 {
     if (!lk_reader_read(self->reader, number, self->raw, &self->frame, error))
         return lk_fail_prefix(error, "%s", self->in);
@@ -50,58 +56,64 @@ static bool read_plane(job *self, int number, float *pixels, lk_error *error)
     return true;
 }
 
-static lk_source_result read_for_placing(void *context, int number, void *raw, lk_error *error)
+static lk_source_result read_for_registration(void *context, int number, void *raw, lk_error *error)
 {
-    const job *self = context;
+    const denoise_job *self = context;
     lk_frame frame = {.format = self->frame.format};
-    return lk_reader_read(self->reader, self->first_placed + number, raw, &frame, error)
+    return lk_reader_read(self->reader, self->batch_first + number, raw, &frame, error)
                ? LK_READ
                : LK_UNREADABLE;
 }
 
-/* If that fails they are denoised without shifts, and a bad plane is reported in its turn. */
-static void place_planes(job *self, int first)
+/*
+ * Registers the batch that starts at plane `first`. If that fails, its planes are denoised without
+ * shifts, and a plane that cannot be read is reported when it is denoised.
+ */
+static void register_batch(denoise_job *self, int first)
 {
-    const int count = LK_MIN(self->planes - first, PLACED_PLANES);
-    self->first_placed = first;
-    self->placed_end = first + count;
+    const int count = LK_MIN(self->planes - first, BATCH_PLANES);
+    self->batch_first = first;
+    self->batch_end = first + count;
     const lk_registration_options options = {.backend = self->backend,
                                              .format = self->frame.format,
                                              .bayer = self->bayer,
                                              .count = count,
-                                             .read = read_for_placing,
+                                             .read = read_for_registration,
                                              .context = self};
     lk_error ignored;
-    lk_registration *placing = lk_registration_new(&options, &ignored);
-    bool ok = placing != NULL;
-    while (ok && !lk_registration_is_done(placing))
-        ok = lk_registration_step(placing, &ignored);
+    lk_registration *registration = lk_registration_new(&options, &ignored);
+    bool ok = registration != NULL;
+    while (ok && !lk_registration_is_done(registration))
+        ok = lk_registration_step(registration, &ignored);
     for (int i = 0; i < count; i++)
-        self->alignments[i] = ok ? lk_registration_result(placing, i) : (lk_alignment){0};
-    lk_registration_free(placing);
+        self->alignments[i] = ok ? lk_registration_result(registration, i) : (lk_alignment){0};
+    lk_registration_free(registration);
 }
 
-/* Of one plane's scene from another's. False unless both have a place. */
-static bool find_shift(const job *self, int from, int to, lk_shift *shift)
+/* Finds how far the scene moved between two planes. Returns false unless both were registered. */
+static bool find_shift(const denoise_job *self, int from, int to, lk_shift *shift)
 {
-    const lk_alignment start = self->alignments[from - self->first_placed];
-    const lk_alignment end = self->alignments[to - self->first_placed];
+    const lk_alignment start = self->alignments[from - self->batch_first];
+    const lk_alignment end = self->alignments[to - self->batch_first];
     if (start.placed && end.placed)
         *shift = (lk_shift){end.rows - start.rows, end.cols - start.cols};
     return start.placed && end.placed;
 }
 
-/* Whether the batch has a plane with no place, which would lose scene. */
-static bool find_need_of_partners(job *self)
+/*
+ * Whether the batch has a plane without a shift, and its scene has detail that one plane alone
+ * would mistake for noise. Overwrites `pixels` and `partner`.
+ */
+static bool batch_needs_partners(denoise_job *self)
 {
-    const int first = self->first_placed, count = self->placed_end - first;
+    const int first = self->batch_first, count = self->batch_end - first;
     int placed = 0;
     while (placed < count && self->alignments[placed].placed)
         placed++;
     for (int i = first; placed < count && i < first + LK_MIN(count - 1, LK_PAIRS_TO_TRY); i++) {
         lk_shift shift;
         const lk_shift *known = find_shift(self, i, i + 1, &shift) ? &shift : NULL;
-        lk_error ignored; /* a bad plane is reported in its turn */
+        lk_error ignored; /* a plane that cannot be read is reported when it is denoised */
         if (read_plane(self, i, self->pixels, &ignored) &&
             read_plane(self, i + 1, self->partner, &ignored) &&
             lk_frames_need_partners(self->pixels, self->partner, known, self->frame.format.shape,
@@ -111,16 +123,16 @@ static bool find_need_of_partners(job *self)
     return false;
 }
 
-/* A plane's partner is the one before, which `raw` still holds. The first's is the second. */
-static bool load_partner(job *self, int number, lk_partner *partner, lk_error *error)
+/* A plane's partner is the previous plane, which `raw` still holds. Plane 0 takes plane 1. */
+static bool load_partner(denoise_job *self, int number, lk_partner *partner, lk_error *error)
 {
     const int other = number > 0 ? number - 1 : 1;
-    if (LK_MAX(number, other) < self->placed_end) {
+    if (LK_MAX(number, other) < self->batch_end) {
         lk_pixels_to_floats(self->partner, self->raw, self->frame.format);
     } else {
         /* The last batch is a full one too, since few planes make a poor reference. */
-        place_planes(self, LK_MIN(LK_MIN(number, other), LK_MAX(self->planes - PLACED_PLANES, 0)));
-        self->needs_partners = find_need_of_partners(self);
+        register_batch(self, LK_MIN(LK_MIN(number, other), LK_MAX(self->planes - BATCH_PLANES, 0)));
+        self->needs_partners = batch_needs_partners(self);
         if (!read_plane(self, other, self->partner, error))
             return false;
     }
@@ -129,7 +141,7 @@ static bool load_partner(job *self, int number, lk_partner *partner, lk_error *e
     return true;
 }
 
-static bool denoise_plane(job *self, int number, lk_error *error)
+static bool denoise_plane(denoise_job *self, int number, lk_error *error)
 {
     lk_show_progress("frames denoised", number, self->planes);
     lk_partner partner = {0};
@@ -146,8 +158,11 @@ static bool denoise_plane(job *self, int number, lk_error *error)
     return true;
 }
 
-/* With the first plane in hand. Planes and colours each have their own noise, so none is given. */
-static bool begin_file(const job *self, lk_fits_writer *writer, int fd, lk_error *error)
+/*
+ * Writes the header, from the cards of the first plane, which must be the one read last. Each plane
+ * and each Bayer colour has its own noise, so only a single monochrome image gets the noise cards.
+ */
+static bool begin_file(const denoise_job *self, lk_fits_writer *writer, int fd, lk_error *error)
 {
     const bool cube = self->planes > 1;
     json_t *source = json_loads(self->frame.cards, 0, NULL), *warnings = json_array();
@@ -166,7 +181,7 @@ static bool begin_file(const job *self, lk_fits_writer *writer, int fd, lk_error
     return ok;
 }
 
-static bool write_planes(job *self, int fd, lk_error *error)
+static bool write_planes(denoise_job *self, int fd, lk_error *error)
 {
     lk_fits_writer writer;
     if (!denoise_plane(self, 0, error) || !begin_file(self, &writer, fd, error))
@@ -179,10 +194,10 @@ static bool write_planes(job *self, int fd, lk_error *error)
     return lk_fits_end(&writer, ok, error);
 }
 
-/* Run again on the CPU if `auto` took a GPU that has no room for this. */
+/* Is called again with the CPU if `backend = "auto"` chose a GPU that lacks the memory. */
 static bool make_denoiser(const lk_device *device, void *context, lk_error *error)
 {
-    job *self = context;
+    denoise_job *self = context;
     const lk_shape whole = self->frame.format.shape;
     self->backend = device->backend;
     self->denoiser = lk_denoiser_new(self->backend, self->method, self->post_params,
@@ -190,17 +205,17 @@ static bool make_denoiser(const lk_device *device, void *context, lk_error *erro
     return self->denoiser != NULL;
 }
 
-static bool save(job *self, lk_error *error)
+static bool save(denoise_job *self, lk_error *error)
 {
     const lk_format format = self->frame.format;
     const size_t plane_bytes = lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
-    const bool has_room =
+    const bool allocated =
         (self->raw = malloc(lk_format_bytes(format))) && (self->pixels = malloc(plane_bytes)) &&
         (self->planes == 1 || lk_noise_is_given(&self->post_params->noise) ||
          (self->partner = malloc(plane_bytes))) &&
         (!self->bayer || (self->colours = malloc(lk_bayer_room_bytes(format.shape))));
     int fd;
-    const bool ok = (has_room || lk_fail_memory(error)) &&
+    const bool ok = (allocated || lk_fail_memory(error)) &&
                     (fd = lk_part_begin(self->out, error)) >= 0 &&
                     lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
     lk_hide_progress();
@@ -212,15 +227,15 @@ static bool save(job *self, lk_error *error)
     return ok;
 }
 
-static bool are_one_file(const char *a, const char *b)
+static bool is_same_file(const char *a, const char *b)
 {
     struct stat one, other;
     return stat(a, &one) == 0 && lstat(b, &other) == 0 && one.st_dev == other.st_dev &&
            one.st_ino == other.st_ino;
 }
 
-/* By the cards, or else by the first frame's pixels. */
-static bool find_bayer(job *self, lk_contents contents, lk_error *error)
+/* Sets `bayer` from the file's cards, or if they do not say, from the first frame's pixels. */
+static bool find_bayer(denoise_job *self, lk_contents contents, lk_error *error)
 {
     lk_frame first = {.format = contents.format, .raster = contents.raster};
     void *pixels = malloc(lk_format_bytes(first.format));
@@ -234,11 +249,11 @@ static bool find_bayer(job *self, lk_contents contents, lk_error *error)
     return ok && (!first.raster.unusable || lk_fail(error, "%s", first.raster.unusable));
 }
 
-static bool open_input(job *self, lk_read_options options, lk_error *error)
+static bool open_input(denoise_job *self, lk_read_options options, lk_error *error)
 {
     if (lk_exists(self->out))
         return lk_fail(error, "%s exists already", self->out);
-    if (are_one_file(self->in, lk_path_of("%s" LK_PART, self->out).text))
+    if (is_same_file(self->in, lk_path_of("%s" LK_PART, self->out).text))
         return lk_fail(error, "%s would be written by way of %s; choose another name", self->out,
                        self->in);
     if (!(self->reader = lk_reader_open_planes(self->in, options, error)))
@@ -253,7 +268,7 @@ static bool open_input(job *self, lk_read_options options, lk_error *error)
     return find_bayer(self, contents, error) || lk_fail_prefix(error, "%s", self->in);
 }
 
-static bool denoise_file(job *self, const lk_settings *settings)
+static bool denoise_file(denoise_job *self, const lk_settings *settings)
 {
     lk_error error;
     lk_device device = {0};
@@ -285,8 +300,8 @@ static int run(const lk_args *args)
     lk_settings *settings = lk_args_settings(args);
     if (!settings)
         return LK_EXIT_USAGE;
-    job self = {args->operands[0], args->operands[1], method,
-                .post_params = &settings->defaults.post};
+    denoise_job self = {args->operands[0], args->operands[1], method,
+                        .post_params = &settings->defaults.post};
     const bool ok = denoise_file(&self, settings);
     lk_args_settings_free(settings);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

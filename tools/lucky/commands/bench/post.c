@@ -1,4 +1,7 @@
-/* Times the post-stages on a simulated solar frame, beside a copy within the back end's memory. */
+/*
+ * `lucky bench` for the post-stages: times each stage's kernels on a simulated solar frame, and
+ * compares them with a plain copy within the back end's memory. Runs on the main thread.
+ */
 #include <stdlib.h>
 
 #include "daemon/pipeline/arena.h"
@@ -7,7 +10,7 @@
 #include "tools/lucky/commands/bench/bench.h"
 #include "tools/lucky/display.h"
 
-typedef struct trial {
+typedef struct post_bench {
     const lk_bench *bench;
     lk_format format;
     float *frames[2], *result;
@@ -15,34 +18,35 @@ typedef struct trial {
     double copy_ms;
     lk_denoiser *denoiser;
     lk_stacker *stacker;
-} trial;
+} post_bench;
 
 static bool copy(void *context, lk_error *error)
 {
-    const trial *self = context;
+    const post_bench *self = context;
     lk_backend *backend = self->bench->backend;
     return backend->ops->copy(backend, self->to, self->from, lk_format_bytes(self->format), error);
 }
 
 static bool denoise(void *context, lk_error *error)
 {
-    return lk_denoiser_repeat(((trial *)context)->denoiser, error);
+    return lk_denoiser_repeat(((post_bench *)context)->denoiser, error);
 }
 
 static bool learn_and_denoise(void *context, lk_error *error)
 {
-    lk_denoiser_forget(((trial *)context)->denoiser);
+    lk_denoiser_forget(((post_bench *)context)->denoiser);
     return denoise(context, error);
 }
 
+/* The shift has a fractional part, so that the stacker interpolates. */
 static bool stack(void *context, lk_error *error)
 {
-    const trial *self = context;
+    const post_bench *self = context;
     return lk_stacker_add(self->stacker, self->frames[1], (lk_shift){1.3, -2.6},
                           (lk_brightness){1, 0}, error);
 }
 
-static bool time_row(trial *self, const char *what, lk_timed *work, lk_error *error)
+static bool time_row(post_bench *self, const char *what, lk_timed *work, lk_error *error)
 {
     const lk_shape shape = self->format.shape;
     double ms;
@@ -63,7 +67,7 @@ static bool time_row(trial *self, const char *what, lk_timed *work, lk_error *er
     return true;
 }
 
-static bool time_denoiser(trial *self, lk_stage method, lk_error *error)
+static bool time_denoiser(post_bench *self, lk_stage method, lk_error *error)
 {
     const lk_bench *bench = self->bench;
     self->denoiser =
@@ -78,7 +82,7 @@ static bool time_denoiser(trial *self, lk_stage method, lk_error *error)
     return ok;
 }
 
-static bool time_stacker(trial *self, lk_error *error)
+static bool time_stacker(post_bench *self, lk_error *error)
 {
     const lk_bench *bench = self->bench;
     self->stacker =
@@ -88,6 +92,9 @@ static bool time_stacker(trial *self, lk_error *error)
     return ok;
 }
 
+/* A frame so small that the cost of starting each kernel shows. */
+static const lk_shape small_shape = {256, 256};
+
 static bool time_shape(const lk_bench *bench, lk_shape shape, unsigned stages, lk_error *error)
 {
     lk_backend *backend = bench->backend;
@@ -96,7 +103,7 @@ static bool time_shape(const lk_bench *bench, lk_shape shape, unsigned stages, l
     float *memory = malloc(3 * bytes);
     if (!memory)
         return lk_fail_memory(error);
-    trial self = {bench, format, {memory, memory + pitch}, .result = memory + 2 * pitch};
+    post_bench self = {bench, format, {memory, memory + pitch}, .result = memory + 2 * pitch};
     bool ok = lk_bench_draw(memory, format, LK_LENGTH(self.frames), error) &&
               (self.from = backend->ops->alloc(backend, bytes, error)) &&
               (self.to = backend->ops->alloc(backend, bytes, error)) &&
@@ -122,5 +129,5 @@ bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error)
     if (self->shape.rows)
         return time_shape(self, self->shape, stages, error);
     return time_shape(self, LK_REFERENCE_SHAPE, stages, error) &&
-           time_shape(self, (lk_shape){256, 256}, stages, error);
+           time_shape(self, small_shape, stages, error);
 }
