@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/archive/frame_files.h"
+#include "daemon/archive/manifest.h"
 #include "daemon/formats/fits/reader.h"
 
 /* The verdict of the frames that a burst's cube holds: good, or unranked if it has no good ones. */
@@ -11,7 +12,6 @@ lk_verdict lk_cube_verdict(const lk_burst *burst);
 bool lk_cube_write(const lk_frame_files *files, int fd, lk_error *error);
 
 /* Where in its file the frame of an entry of `frames` is, or LK_NO_PLANE if that is no cube. */
-enum { LK_NO_PLANE = -1 };
 int64_t lk_entry_plane(const json_t *entry);
 
 /* Whether a stored file has frames of that format, and the plane of that number. */

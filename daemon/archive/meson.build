@@ -10,6 +10,7 @@ liblucky_sources += files(
   'journal.c',
   'keep_all.c',
   'layout.c',
+  'manifest.c',
   'relocate.c',
   'retention_scan.c',
   'spool.c',
