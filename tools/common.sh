@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the scripts beside it: installs what is missing on Debian or Ubuntu, and builds.
+# What the scripts in tools/ share: installing missing packages on Debian or Ubuntu, and building.
 
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -38,7 +38,7 @@ install_packages() {
     } 9<"$repo/tools/common.sh"
 }
 
-# The list is in debian/control, a name to a line.
+# Installs the Build-Depends of debian/control that have a line to themselves.
 install_build_packages() {
     local listed
     mapfile -t listed < <(sed -n 's/^ \([a-z0-9.+-]*\),$/\1/p' "$repo/debian/control")
@@ -47,50 +47,40 @@ install_build_packages() {
 
 install_test_packages() {
     install_packages debhelper fitsverify git libfaketime python3-astropy python3-numpy \
-        python3-pil python3-pip python3-pytest python3-pytest-xdist python3-pywt python3-setuptools \
-        python3-venv python3-wheel python3-xxhash python3-zmq systemd zsh
+        python3-pil python3-pip python3-pytest python3-pytest-xdist python3-pywt \
+        python3-setuptools python3-venv python3-wheel python3-xxhash python3-zmq systemd zsh
 }
 
-# configure FOLDER [MESON OPTION...]
+# configure FOLDER [MESON OPTION...]: a folder that exists keeps the options that are not given.
 configure() {
-    local folder=$1 again=() report
+    local folder=$1 reconfigure=() report
     shift
-    [ ! -e "$folder/build.ninja" ] || again=(--reconfigure)
-    report=$(meson setup "${again[@]}" "$folder" "$repo" "$@" 2>&1) || die "$report"
+    [ ! -e "$folder/build.ninja" ] || reconfigure=(--reconfigure)
+    report=$(meson setup "${reconfigure[@]}" "$folder" "$repo" "$@" 2>&1) || die "$report"
     grep 'CUDA back end' <<<"$report"
 }
 
-# build FOLDER [MESON OPTION...]: gives way to any tests that run beside it.
+# build FOLDER [TARGET...]: runs at a low priority, so that it does not delay tests beside it.
 build() {
     local report
-    say "Building in $1 (a minute or two the first time, and several with CUDA)"
-    configure "$@"
-    report=$(nice -n 5 ninja -C "$1" --quiet 2>&1) || die "$report"
+    say "Building in $1 (about a minute the first time, and several with CUDA)"
+    report=$(nice -n 5 ninja --quiet -C "$@" 2>&1) || die "$report"
 }
 
-# start_daemon SETTINGS LOG: sets `daemon` to its process id, and returns when it is ready.
-start_daemon() {
-    "$repo/build/daemon/luckyd" --config "$1" 2>"$2" &
-    daemon=$!
-    until grep -qs ': ready$' "$2"; do
-        kill -0 "$daemon" 2>/dev/null || die "the daemon did not start: $(cat "$2")"
-        sleep 0.1
-    done
+# Prints the value of -Dgpu_archs for this machine's GPUs: for each one, the newest architecture
+# that nvcc knows and the GPU can run. Prints nothing without nvcc or a GPU from Turing (75) on.
+local_gpu_architectures() {
+    local known capabilities gpu
+    known=$(PATH=$PATH:/usr/local/cuda/bin nvcc --list-gpu-code 2>/dev/null) || return 0
+    capabilities=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || return 0
+    for gpu in ${capabilities//./}; do
+        sed -n 's/^sm_\([0-9]*\)$/\1/p' <<<"$known" | sort -n |
+            awk -v gpu="$gpu" '$1 >= 75 && $1 <= gpu + 0' | tail -n 1
+    done | sort -nu | paste -sd,
 }
 
-# Stops it, if it runs, and returns its exit status.
-stop_daemon() {
-    [ -n "${daemon-}" ] || return 0
-    local id=$daemon
-    daemon=
-    kill -TERM "$id" 2>/dev/null || true
-    wait "$id"
-}
-
-# end_to_end [PYTEST ARGUMENT...]: the tests mostly wait, so there are more of them than cores.
-# By default it takes the system's Python, which is the one that has Debian's packages.
-end_to_end() {
-    local workers=$((2 * $(nproc)))
-    "${PYTHON:-/usr/bin/python3}" -m pytest -q -rsf -n $((workers < 12 ? workers : 12)) \
-        --dist loadfile "$repo/tests/end_to_end" "$@"
-}
+# The command that runs the end-to-end tests. They mostly wait, so it starts two workers for each
+# core, up to 12. By default it takes the system's Python, which has Debian's packages.
+# shellcheck disable=SC2034 # the scripts that source this file use it
+end_to_end_tests=("${PYTHON:-/usr/bin/python3}" -m pytest -q -rsf --dist loadfile
+    -n $(($(nproc) < 6 ? 2 * $(nproc) : 12)) "$repo/tests/end_to_end")

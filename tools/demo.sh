@@ -10,8 +10,26 @@ case $#:${1-} in
 *) die "usage: tools/demo.sh [--stay [PORT]]" ;;
 esac
 
+# Builds the two programs, and the CUDA module only if there is a GPU to run it. The folder is the
+# one that tools/test.sh uses, so if it is already configured, its options and its objects stay.
+build_programs() {
+    local archs cuda_summary options=() targets=(daemon/luckyd tools/lucky)
+    archs=$(local_gpu_architectures)
+    if [ -n "$archs" ] && [ ! -e "$repo/build/build.ninja" ]; then
+        options=("-Dgpu_archs=$archs")
+    fi
+    cuda_summary=$(configure "$repo/build" "${options[@]}")
+    if [ -z "$archs" ]; then
+        echo "The demo will use the CPU: CUDA needs nvcc and an NVIDIA GPU from Turing on."
+    else
+        echo "$cuda_summary"
+        [[ $cuda_summary == *"not built"* ]] || targets+=(kernels/cuda/luckyd-cuda.so)
+    fi
+    build "$repo/build" "${targets[@]}"
+}
+
 install_build_packages
-build "$repo/build"
+build_programs
 
 scratch=$(mktemp -d -t luckyd-demo.XXXXXX)
 # Abstract sockets, since a long TMPDIR would not fit in an ipc path.
@@ -26,6 +44,25 @@ END
 
 camera=("$repo/build/tools/lucky" simulate "$frames" --size 640x512 --frames 30 --scene spots
     --preset cloud --glitches 0.04)
+
+# Sets `daemon` to the process id, and returns when the daemon is ready.
+start_daemon() {
+    "$repo/build/daemon/luckyd" --config "$scratch/luckyd.conf" 2>"$scratch/luckyd.log" &
+    daemon=$!
+    until grep -qs ': ready$' "$scratch/luckyd.log"; do
+        kill -0 "$daemon" 2>/dev/null || die "the daemon did not start: $(<"$scratch/luckyd.log")"
+        sleep 0.1
+    done
+}
+
+# Stops the daemon, if it runs, and returns its exit status.
+stop_daemon() {
+    [ -n "${daemon-}" ] || return 0
+    local id=$daemon
+    daemon=
+    kill -TERM "$id" 2>/dev/null || true
+    wait "$id"
+}
 
 stop_all() {
     local id
@@ -58,7 +95,7 @@ stay() {
 
 say "Starting the daemon"
 trap stop_all EXIT
-start_daemon "$scratch/luckyd.conf" "$scratch/luckyd.log"
+start_daemon
 cat "$scratch/luckyd.log"
 
 say "Streaming a sunspot through simulated seeing and cloud; 1 frame in 25 is broken"
@@ -69,7 +106,8 @@ fi
 "${camera[@]}" --bursts 5 --rate 50
 stop_daemon
 
-# mean_strehl FOLDER: of the unbroken frames there, from the simulator's cards in their headers.
+# mean_strehl FOLDER: prints the mean Strehl ratio of the unbroken frames in the folder, which the
+# simulator wrote in their headers.
 mean_strehl() {
     grep -rlZaF "SIMGLTCH= 'none" "$1" | LC_ALL=C xargs -0 grep -haoE 'SIMSTREH= +[0-9.E-]+' |
         LC_ALL=C awk '{ sum += $2 } END { printf "%.2f", sum / NR }'

@@ -4,8 +4,8 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
-# Not every distribution has these, and the tests that need one say so and are skipped.
-install_monitor_judges() {
+# Not every distribution has Chromium and promtool. A test that lacks one says so and is skipped.
+install_monitor_test_tools() {
     local promtool=$repo/build/promtool
     if apt-cache show chromium-headless-shell >/dev/null 2>&1; then
         install_packages chromium-headless-shell
@@ -25,13 +25,13 @@ install_monitor_judges() {
 
 install_build_packages
 install_packages libcmocka-dev
-build "$repo/build" -Dtests=enabled "$@"
+configure "$repo/build" -Dtests=enabled "$@"
+build "$repo/build"
 install_test_packages
-install_monitor_judges
+install_monitor_test_tools
 
 say "C tests"
 meson test -C "$repo/build" --print-errorlogs
 
 say "End-to-end tests"
-# shellcheck disable=SC2119 # the arguments are meson's
-end_to_end
+"${end_to_end_tests[@]}"

@@ -14,11 +14,11 @@ scenarios = [
   'post/backlog',
 ]
 
-# These denoise on one thread, which ThreadSanitizer slows a hundredfold for nothing.
-denoising = ['archive/moved_folders', 'post/backlog']
+# These denoise on one thread, so ThreadSanitizer, which slows them a hundredfold, leaves them out.
+single_threaded = ['archive/moved_folders', 'post/backlog']
 
 foreach name : scenarios
   test(name, executable(name.underscorify(), name + '.c', dependencies: test_support),
-       suite: name in denoising ? ['scenario', 'denoising'] : 'scenario',
+       suite: name in single_threaded ? ['scenario', 'single_threaded'] : 'scenario',
        timeout: 120, env: test_support_env)
 endforeach

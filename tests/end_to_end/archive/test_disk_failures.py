@@ -12,6 +12,8 @@ from support.disks import MIB, SizeLimit, daemon_on
 from support.harness import alarm_codes, next_alarm, wait_until
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 FRAMES = make_burst(4)
 
 

@@ -1,6 +1,7 @@
 """A channel that is set to `dry_run` keeps nothing, and nobody is left to think that it does."""
 
 import luckyd
+import pytest
 from astropy.io import fits
 from support.checks import check_ranking, check_stored, column
 from support.harness import PATIENCE_S, alarm_codes, next_alarm
@@ -12,6 +13,7 @@ def warning_about(daemon):
     return f"the channel at {endpoint} is set to dry_run: it throws every frame away"
 
 
+@pytest.mark.threads
 def test_a_dry_run_writes_nothing_and_says_so_everywhere(rig):
     daemon = rig.daemon([{"dry_run": True}, {"name": "real"}], post=["wavelet"]).start()
     events, frames = daemon.subscriber(), make_burst()

@@ -121,6 +121,7 @@ def test_every_bit_of_every_type_comes_back(cfitsio, daemons, packing):
     daemon.rig.lucky("verify", daemon.root)  # which reads them as the post-stages do
 
 
+@pytest.mark.threads
 def test_compression_saves_room_whatever_the_number_of_threads(cfitsio, rig):
     frames = np.random.default_rng(0).poisson(400, (1, 1100, 2001)).astype("uint16")  # many tiles
     fits.writeto(rig.folder / "in.fits", frames)

@@ -9,6 +9,8 @@ from support.disks import MIB, daemon_on
 from support.harness import next_alarm, wait_until
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 FRAMES = make_burst(4, (500, 520))  # with half of them kept, 1 MiB is good and 1 MiB bad
 A_SECOND_IN_HOURS = 0.0003
 

@@ -13,6 +13,8 @@ from support.checks import check_stored, column, digest, indices
 from support.harness import PATIENCE_S, free_tcp_endpoint, wait_until
 from support.python_client import PACKAGE, connect, noise
 
+pytestmark = pytest.mark.no_sanitizer
+
 
 def manifests(daemon):
     return sorted(path.stem for path in daemon.root.glob("manifests/*/*/*.json"))

@@ -15,6 +15,8 @@ from support.checks import check_stored, column
 from support.harness import wait_until
 from support.python_client import connect, noise
 
+pytestmark = pytest.mark.no_sanitizer
+
 
 @pytest.fixture
 def client(daemon):

@@ -13,6 +13,8 @@ from support.checks import check_stored, indices
 from support.harness import PATIENCE_S, REPOSITORY, free_tcp_endpoint, wait_until
 from support.python_client import PACKAGE, connect, noise
 
+pytestmark = pytest.mark.no_sanitizer
+
 
 @pytest.mark.parametrize("make", [luckyd.Sender, luckyd.Watcher])
 def test_a_bad_endpoint(make):

@@ -9,6 +9,8 @@ from support.harness import alarms_besides_disk, wait_until, wait_until_read
 from support.reference import make_burst
 from support.simulated import simulate
 
+pytestmark = pytest.mark.threads
+
 FRAMES = make_burst(6)
 
 

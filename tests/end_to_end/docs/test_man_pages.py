@@ -9,6 +9,8 @@ import shutil
 import pytest
 from support.harness import PATIENCE_S
 
+pytestmark = pytest.mark.no_sanitizer
+
 # How each shell starts, and what loads the completion from a folder.
 START = {
     "bash": (["bash", "--norc", "-i"], "source {}/lucky"),

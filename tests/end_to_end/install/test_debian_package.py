@@ -13,6 +13,8 @@ from support import container
 from support.checks import column
 from support.harness import REPOSITORY
 
+pytestmark = pytest.mark.no_sanitizer
+
 BUILD_PATIENCE_S = 900
 SETTINGS = "/etc/luckyd/luckyd.conf"
 

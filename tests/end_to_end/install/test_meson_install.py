@@ -10,6 +10,8 @@ from astropy.io import fits
 from support.checks import column
 from support.harness import REPOSITORY, Rig
 
+pytestmark = pytest.mark.no_sanitizer
+
 BUILD_PATIENCE_S = 900
 QUICK = ["-Dcuda=disabled", "-Dtests=disabled", "-Doptimization=0", "-Ddebug=false"]
 EDITED = "# The operator's own.\n"

@@ -12,6 +12,8 @@ from support import container
 from support.checks import column
 from support.harness import PATIENCE_S, REPOSITORY, alarm_codes, config_text, wait_until
 
+pytestmark = pytest.mark.no_sanitizer
+
 FRAMES = np.random.default_rng(0).integers(50, 120, (4, 64, 64)).astype("uint16")
 
 # All that differs from a real host, where the journal would take the log.

@@ -54,6 +54,7 @@ def test_status_shows_an_alarm(rig, steered):
     assert "ALARM red store: " in rig.lucky("status", steered.settings["control"]).stdout
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize(
     ("line", "expected"),
     [

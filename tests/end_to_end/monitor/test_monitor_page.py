@@ -9,6 +9,8 @@ from support.harness import wait_until
 from support.monitoring import Monitor, Publisher
 from support.reference import make_burst
 
+pytestmark = pytest.mark.no_sanitizer
+
 FRAMES = make_burst(10)
 FRAMES[2] = 0
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script> &amp; 太阳'

@@ -214,6 +214,7 @@ def test_the_history_is_one_day_from_a_few_folders(rig, served):
     assert (channel["burst"]["name"], qualities(channel)) == ("d", [0.1, 0.2, 0.3, 0.4])
 
 
+@pytest.mark.threads
 def test_missed_events_are_counted_and_made_good(rig, served):
     daemon, event, _ = served
     folder, status = rig.folder / "manifests", daemon.status()

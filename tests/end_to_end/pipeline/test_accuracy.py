@@ -7,6 +7,8 @@ from astropy.io import fits
 from support.harness import REPOSITORY
 from trial import Frame, efficiency, middle_bias, take_truth
 
+pytestmark = pytest.mark.numerical
+
 
 def burst(strehls, kept):
     return [Frame(s, "none", "good" if i in kept else "bad", None) for i, s in enumerate(strehls)]
@@ -53,7 +55,6 @@ def test_it_finds_the_metrics_and_sees_that_cloud_fools_the_gradient(rig, build,
     assert worst < mean < bright
 
 
-@pytest.mark.arithmetic
 def test_the_default_metric_keeps_its_efficiency(rig, build, backend):
     """These seeded bursts give 0.958, and at least 0.934 in each condition."""
     rows = benchmark(

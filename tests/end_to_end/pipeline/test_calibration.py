@@ -7,6 +7,8 @@ from support.checks import check_ranking, check_stored, column, read_manifest
 from support.harness import alarms_besides_disk
 from support.reference import TOLERANCES, make_burst
 
+pytestmark = pytest.mark.threads
+
 RNG = np.random.default_rng(4)
 SHAPE = (48, 64)
 DARKS = RNG.integers(90, 300, (3, *SHAPE)).astype("uint16")

@@ -8,6 +8,8 @@ from support.reference import TOLERANCES, make_burst
 from support.simulated import correlation, simulate
 from support.simulated import rank as rank_as_is
 
+pytestmark = pytest.mark.numerical
+
 METRICS = ["clarity", *TOLERANCES]
 USUAL = "--size 256 --frames 40 --seeing 3"
 
@@ -25,7 +27,6 @@ def usual(module_rig):
     return simulate(module_rig, USUAL)[0]
 
 
-@pytest.mark.arithmetic
 @pytest.mark.parametrize(
     "line",
     [
@@ -99,20 +100,17 @@ def test_a_planet_that_was_in_one_burst_changes_no_score_of_the_next(rig):
     assert column(other, "score") == column(same, "score")
 
 
-@pytest.mark.arithmetic
 def test_an_evolving_scene_does_not_favour_the_middle(rig):
     frames, _ = simulate(rig, "--size 256 --frames 60 --seeing 0 --evolve 60")
     got = scores(rig, frames)
     assert 0.95 < got[15:45].mean() / np.r_[got[:15], got[45:]].mean() < 1.01
 
 
-@pytest.mark.arithmetic
 def test_brightness_changes_no_score(rig, usual):
     gains = np.random.default_rng(1).uniform(0.6, 1.6, len(usual))[:, None, None]
     np.testing.assert_allclose(scores(rig, usual * gains), scores(rig, usual), rtol=1e-3)
 
 
-@pytest.mark.arithmetic
 def test_noise_does_not_raise_a_score(rig, usual):
     noisy = usual.copy()
     noisy[::2] += np.random.default_rng(2).normal(0, 300, noisy[::2].shape)
@@ -155,7 +153,6 @@ def test_frames_under_8_pixels_are_unranked_and_say_why(rig):
     assert "too small for clarity" in event["reason"]
 
 
-@pytest.mark.arithmetic
 @pytest.mark.parametrize("metric", METRICS)
 def test_quality_falls_with_the_seeing_and_with_the_light(rig, metric):
     lines = ["--seeing 2", "--seeing 5", "--seeing 10", "--seeing 10 --preset faint"]

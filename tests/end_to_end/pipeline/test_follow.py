@@ -7,6 +7,8 @@ from support.checks import check_ranking, check_stored, indices
 from support.harness import alarm_codes, wait_until, wait_until_read
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 LEADING, FOLLOWING = make_burst(10, seed=1), make_burst(10, seed=2)
 NOON = {"burst": "b", "time": "2026-03-14T12:00:00"}
 FOLLOWED = {"leader": "halpha", "followed": True, "reason": None}

@@ -12,6 +12,7 @@ from support.reference import make_burst
 SMALL = ("--size", "96x64", "--frames", 4, "--bursts", 2, "--set", "memory_mib=8")
 
 
+@pytest.mark.threads
 def test_several_threads_write_exact_frames_and_survive_a_full_disk(rig, disk):
     frames = np.random.default_rng(1).integers(1000, 2000, (14, 363, 365), np.uint16)
     daemon = daemon_on(rig, disk, output={"threads": 3}, metric="gradient").start()

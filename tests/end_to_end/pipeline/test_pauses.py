@@ -80,6 +80,7 @@ def test_its_files_are_those_of_a_burst_that_did_not_pause(rig, output, kind):
     rig.lucky("verify", daemon.root)
 
 
+@pytest.mark.threads
 def test_a_slow_camera_ends_with_the_best_frames(rig):
     daemon, frames = start(rig, timeout_ms=5), make_burst(30, (32, 32))
     sender = daemon.sender()
@@ -143,6 +144,7 @@ def test_running_numbers_go_on_after_a_restart_in_a_pause(rig, rest, later, name
     assert (event["name"], event["counts"]["missing"]) == (name, missing)
 
 
+@pytest.mark.threads
 def test_an_acquisition_after_many_snapshots_is_a_burst_of_its_own(rig):
     """The last snapshot is in a burst that is being kept open, as for a slow camera."""
     daemon = start(rig, timeout_ms=100)

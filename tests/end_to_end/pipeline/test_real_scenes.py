@@ -48,7 +48,7 @@ def clean(module_rig):
     return frames, truth, rank(module_rig, frames)["quality"]
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 @pytest.mark.parametrize(
     "flaw",
     ["--dust 15", "--mottle 0.02", "--fringes 0.05", "--field-stop 0.95", "--field-stop 0.6"],
@@ -60,7 +60,7 @@ def test_what_is_fixed_on_the_sensor_is_not_scene(rig, clean, flaw):
     assert event["quality"] == pytest.approx(clean[2], rel=0.25)
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 @pytest.mark.parametrize("value", [0, np.nan])
 def test_nor_are_holes(rig, clean, value):
     frames, truth, quality = clean
@@ -70,21 +70,21 @@ def test_nor_are_holes(rig, clean, value):
     assert event["quality"] == pytest.approx(quality, rel=0.25)
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 def test_nor_are_zeros_just_beyond_a_limb(rig):
     frames, truth = simulate(rig, f"{USUAL} --scene disk")
     limb = np.sqrt((frames.mean(0) > 1000).sum() / np.pi)
     check(rank(rig, frames * (limb + 6 > RADIUS)), truth, 0.8)
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 @pytest.mark.parametrize("metric", ["clarity", "gradient"])
 def test_dust_does_not_make_bad_seeing_pass_for_good(rig, clean, metric):
     frames, _ = simulate(rig, f"{USUAL} --seeing 10 --dust 30 --mottle 0.02")
     assert 0 < rank(rig, frames, "--metric", metric)["quality"] < clean[2] / 2
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 @pytest.mark.parametrize("line", ["--dust 15", "--field-stop 0.7", "--evolve 100"])
 def test_an_image_that_adaptive_optics_hold_still_is_not_taken_for_the_sensor(rig, line):
     frames, truth = simulate(rig, f"{USUAL} --seeing 7 --correction 0.85 {line}")
@@ -112,6 +112,7 @@ def test_whatever_moves_is_placed_and_ranked(rig, line):
     check(rank(rig, frames), truth, 0.85)
 
 
+@pytest.mark.numerical
 @pytest.mark.parametrize(
     "line",
     [
@@ -126,11 +127,13 @@ def test_so_is_what_drifts_with_little_signal(rig, line):
     assert efficiency(event, truth) > 0.85
 
 
+@pytest.mark.numerical
 def test_another_metric_gets_the_same_shifts(rig):
     frames, truth = simulate(rig, f"{USUAL} --scene planet --drift 170")
     assert shift_errors(rank(rig, frames, "--metric", "spectral_ratio"), truth).max() < 8
 
 
+@pytest.mark.numerical
 @pytest.mark.parametrize(
     "line",
     ["--scene star", "--scene planet --jitter 25", "--scene planet --jitter 25 --seed 2"],
@@ -146,6 +149,7 @@ def test_nor_is_their_photon_noise(rig):
     check(rank(rig, frames + spots), truth, 0.9)
 
 
+@pytest.mark.numerical
 @pytest.mark.parametrize(("electrons", "spots"), [(5000, 0), (5000, 2000), (300, 0), (300, 2000)])
 def test_nor_is_a_steady_star_a_hot_spot(rig, electrons, spots):
     line = f"{USUAL} --scene star --correction 0.9 --seeing 3 --electrons {electrons} --seed 3"
@@ -153,6 +157,7 @@ def test_nor_is_a_steady_star_a_hot_spot(rig, electrons, spots):
     check(rank(rig, frames + hot_spots(2, spots)), truth, 0.95 if electrons > 300 else 0.9)
 
 
+@pytest.mark.numerical
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_bare_limb_along_an_axis_is_placed_and_ranked(rig, axis):
     rng = np.random.default_rng(axis)
@@ -163,6 +168,7 @@ def test_a_bare_limb_along_an_axis_is_placed_and_ranked(rig, axis):
     assert np.ptp(np.array(column(event, "shift"))[:, axis] - places) < 1.5
 
 
+@pytest.mark.numerical
 def test_a_frame_of_another_scene_is_off_target_and_has_no_shift(rig):
     frames, _ = simulate(rig, f"{USUAL} --size 128 --seeing 2")
     frames[9] = frames[9, ::-1, ::-1].T.copy()
@@ -171,29 +177,32 @@ def test_a_frame_of_another_scene_is_off_target_and_has_no_shift(rig):
     assert [index for index, shift in enumerate(shifts) if shift is None] == [9]
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_flare_does_not_decide_the_ranking(rig, seed):
     frames, truth = simulate(rig, f"{USUAL} --flare 0.03 --seed {seed}")
     assert efficiency(rank(rig, frames), truth) > 0.85
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 def test_nor_does_one_in_the_middle_of_a_small_field(rig):
     frames, truth = simulate(rig, "--size 128 --frames 60 --seeing 3 --flare 0.02 --seed 67")
     check(rank(rig, frames), truth, 0.8)
 
 
+@pytest.mark.numerical
 def test_a_flare_on_a_faint_field_is_not_followed_as_a_target(rig):
     line = "--size 128 --scene limb --preset faint --seeing 7 --flare 0.1 --seed 32"
     assert indices(rank(rig, simulate(rig, line)[0]), "invalid") == []
 
 
+@pytest.mark.numerical
 def test_cloud_over_a_high_bias_does_not_decide_the_ranking(rig):
     frames, truth = simulate(rig, f"{USUAL} --electrons 1500 --cloud 0.5 --bias 3000")
     assert correlation(column(rank(rig, frames), "score"), truth["STREHL"]) > 0.9
 
 
+@pytest.mark.numerical
 @pytest.mark.parametrize("words", [[], ["--set", "saturation=4095"]])
 def test_a_saturated_star_is_ranked(rig, words):
     frames, truth = simulate(rig, f"{USUAL} --scene star")
@@ -201,6 +210,7 @@ def test_a_saturated_star_is_ranked(rig, words):
     assert efficiency(rank(rig, np.minimum(frames, 4095), *words), truth) > 0.85
 
 
+@pytest.mark.numerical
 def test_scintillation_does_not_rank_a_star_that_is_seldom_saturated(rig):
     frames, truth = simulate(rig, f"{USUAL} --scene star --size 128")
     frames = (frames - 100) * np.random.default_rng(1).lognormal(0, 0.1, (32, 1, 1))
@@ -208,7 +218,7 @@ def test_scintillation_does_not_rank_a_star_that_is_seldom_saturated(rig):
     assert efficiency(rank(rig, np.minimum(frames, 4095)), truth) > 0.9
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 def test_bursts_of_three_find_their_best(rig):
     frames, truth = simulate(rig, f"{USUAL} --frames 60")
     fits.writeto(rig.folder / "threes.fits", counts(frames))
@@ -235,6 +245,7 @@ DARKS = {
 }
 
 
+@pytest.mark.numerical
 @pytest.mark.parametrize("dark", DARKS)
 def test_a_burst_with_no_target_has_no_usable_signal(rig, dark):
     event = rank(rig, counts(DARKS[dark] + np.random.default_rng(2).normal(0, 3, (20, 256, 256))))

@@ -62,7 +62,7 @@ def test_the_simulators_glitches_get_its_reasons(rig, scene):
     assert reasons(rank(rig, frames.astype("uint16"))) == expected
 
 
-@pytest.mark.arithmetic
+@pytest.mark.numerical
 @pytest.mark.parametrize("scene", ["spots", "limb"])
 @pytest.mark.parametrize(
     "options",

@@ -31,6 +31,7 @@ def test_scale_and_offset_carry_through(rig, method):
     assert np.std(gap) < (0.5 if method == "ksvd" else 1e-3)
 
 
+@pytest.mark.numerical
 @each_method
 @pytest.mark.parametrize("sensor", [[], ["noise.gain=2", "noise.bias=100", "noise.read=3"]])
 def test_a_disk_on_dark_sky(rig, method, sensor):
@@ -65,6 +66,7 @@ def test_missing_pixels_stay_missing_and_harm_no_neighbour(rig, method):
     assert gain_db(clean[present], best[present], after[present]) > -0.7
 
 
+@pytest.mark.numerical
 @each_method
 @pytest.mark.parametrize("value", [65535, 0, -1e30])
 def test_hot_and_dead_pixels_stay_and_cost_the_others_nothing(rig, method, value):

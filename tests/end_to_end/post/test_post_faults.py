@@ -24,6 +24,8 @@ from support.products import (
     wait_until_done,
 )
 
+pytestmark = pytest.mark.threads
+
 PAIR = ("wavelet", "stack")
 
 

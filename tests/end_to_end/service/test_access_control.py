@@ -6,6 +6,8 @@ from support.checks import check_stored
 from support.harness import frame_parts, free_tcp_endpoint, wait_until
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 FRAMES = make_burst(1)
 FRIEND, STRANGER = "127.0.0.5", "127.0.1.5"
 KINDS = {"frames": zmq.DEALER, "events": zmq.SUB, "control": zmq.DEALER}

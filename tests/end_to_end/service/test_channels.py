@@ -5,6 +5,8 @@ from support.checks import check_ranking, check_stored, read_manifest
 from support.harness import free_tcp_endpoint
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 
 def test_every_socket_type_takes_frames_whether_it_binds_or_connects(rig):
     channels = [

@@ -8,6 +8,8 @@ from support.checks import check_ranking, check_stored, indices, read_manifest
 from support.harness import alarms_besides_disk, next_alarm, wait_until, wait_until_read
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 FRAMES = make_burst(10)
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support.harness import REPOSITORY
 
+pytestmark = pytest.mark.no_sanitizer
+
 FAULTS = REPOSITORY / "tests/faults"
 sys.path.insert(0, str(FAULTS))
 

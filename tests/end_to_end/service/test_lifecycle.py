@@ -10,6 +10,8 @@ from support.checks import check_ranking, check_stored, indices
 from support.harness import NO_GPU, PATIENCE_S, wait_until_read
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 
 def open_a_burst(sender, frames):
     """Returns once the daemon holds frame 0."""

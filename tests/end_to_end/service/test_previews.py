@@ -103,6 +103,7 @@ def test_previews_are_made_only_for_who_asks_and_are_numbered_like_any_event(rig
     assert numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 
 
+@pytest.mark.threads
 def test_at_most_one_a_second_and_the_last_burst_gets_its_own(rig):
     daemon = rig.daemon().start()
     events, sender, start_s = daemon.subscriber(b"preview"), daemon.sender(), time.monotonic()

@@ -9,6 +9,8 @@ from support.disks import daemon_on
 from support.harness import PATIENCE_S, next_alarm, wait_until
 from support.reference import make_burst
 
+pytestmark = pytest.mark.threads
+
 FRAMES = make_burst(4)
 
 

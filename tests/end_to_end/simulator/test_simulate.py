@@ -7,6 +7,8 @@ from support.checks import check_fitsverify, column
 from support.reference import PIXEL_TYPES
 from support.simulated import CLEAN, QUIET, correlation, scene_of, simulate
 
+pytestmark = pytest.mark.numerical
+
 SMALL = ("--size", "65x48", "--frames", 4)
 EVERYTHING = "--preset sensor --patch 40 --evolve 9 --flare 0.1 --jitter 2 --glitches 0.7"
 

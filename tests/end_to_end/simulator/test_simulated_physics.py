@@ -5,6 +5,8 @@ import pytest
 from astropy.io import fits
 from support.simulated import CLEAN, QUIET, correlation, scene_of, simulate
 
+pytestmark = pytest.mark.numerical
+
 AIRY_PEAK = np.pi / 16  # of the light, with two pixels to lambda / D
 
 

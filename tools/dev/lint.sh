@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Checks the format and runs the linters.
+# Checks the format and the direction of includes, and runs the linters.
 set -euo pipefail
 # shellcheck source=tools/common.sh
-source "$(dirname "$0")/common.sh"
+source "$(dirname "$0")/../common.sh"
 cd "$repo"
 
 install_build_packages
@@ -27,6 +27,8 @@ each() {
 
 say "clang-format"
 each '*.[ch]' '*.cu' '*.cuh' -- clang-format-14 --dry-run --Werror
+say "includes"
+tools/dev/check_includes.py
 say "shellcheck"
 each '*.sh' '*.sbatch' .ci/run 'debian/p*' -- shellcheck --external-sources
 say "ruff"

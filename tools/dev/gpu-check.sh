@@ -4,7 +4,7 @@
 # PYTHON an interpreter with the packages that tools/test.sh installs.
 set -euo pipefail
 # shellcheck source=tools/common.sh
-source "$(dirname "$0")/common.sh"
+source "$(dirname "$0")/../common.sh"
 
 export LUCKYD_BUILD=${LUCKYD_BUILD:-$repo/build}
 conformance=("$LUCKYD_BUILD/tests/conformance-test" --require-gpu)
@@ -26,7 +26,7 @@ check racecheck "${sanitize[@]}" racecheck --kernel-name-exclude kns=fft \
 for tool in initcheck synccheck; do
     check "$tool" "${sanitize[@]}" "$tool" "${conformance[@]}" --quick
 done
-LUCKYD_TEST_BACKEND=cuda check "end to end" end_to_end
+LUCKYD_TEST_BACKEND=cuda check "end to end" "${end_to_end_tests[@]}"
 check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --calibrate
 check "resident bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --resident
 check "daemon's latency" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --daemon latency

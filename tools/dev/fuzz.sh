@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Fuzzes the wire header and the settings and SER readers under AddressSanitizer and UBSan.
-#   tools/fuzz.sh           a short run from a fixed seed
-#   tools/fuzz.sh SECONDS   that long for each, from a new seed and all that earlier runs found
+#   tools/dev/fuzz.sh           a short run from a fixed seed
+#   tools/dev/fuzz.sh SECONDS   that long for each, from a new seed and all that earlier runs found
 # A failing input is left in build-fuzz; give its path to build-fuzz/tests/fuzz/NAME to repeat it.
 set -euo pipefail
 # shellcheck source=tools/common.sh
-source "$(dirname "$0")/common.sh"
+source "$(dirname "$0")/../common.sh"
 cd "$repo"
 
 seconds=${1-}
-[[ $# -le 1 && $seconds =~ ^([1-9][0-9]*)?$ ]] || die "usage: tools/fuzz.sh [SECONDS]"
+[[ $# -le 1 && $seconds =~ ^([1-9][0-9]*)?$ ]] || die "usage: tools/dev/fuzz.sh [SECONDS]"
 declare -A short_runs=([wire]=6000 [settings]=15000 [ser]=10000)
 
 install_build_packages
