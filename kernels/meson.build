@@ -11,7 +11,8 @@ kernels_shared_sources = files(
 # These let loops over pixels vectorise, and leave NaN and infinity their meaning.
 vector_args = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math']
 
-kernels_deps = [libm, threads, dependency('fftw3f'), dependency('dl')]
+kernels_deps = [libm, threads, dependency('fftw3f'), cc.find_library('fftw3f_threads'),
+                dependency('dl')]
 kernels_sources = files(
   'backend_loader.c',
   'base/calibration.c',
@@ -20,7 +21,6 @@ kernels_sources = files(
   'metric/scoring_memory.c',
   'cpu/backend.c',
   'cpu/median.c',
-  'cpu/planner.c',
   'cpu/thread_pool.c',
   'metric/clarity/cpu.c',
   'metric/clarity/cpu_model.c',

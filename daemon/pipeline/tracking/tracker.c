@@ -1,11 +1,10 @@
 #include "daemon/pipeline/tracking/tracker.h"
 
-#include <fftw3.h>
 #include <stdlib.h>
 
 #include "kernels/base/complex_float.h"
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/planner.h"
+#include "kernels/cpu/fftw.h"
 
 enum {
     MOST_BINS = 192,   /* along a side of an overview */
@@ -48,10 +47,8 @@ typedef struct tracker {
 
 static void close_tracker(tracker *self)
 {
-    lk_planner_lock();
     fftwf_destroy_plan(self->forward);
     fftwf_destroy_plan(self->backward);
-    lk_planner_unlock();
     void *const buffers[] = {self->image,         self->spectrum,  self->key,
                              self->pattern_power, self->overviews, self->constant};
     for (int i = 0; i < LK_LENGTH(buffers); i++)
@@ -76,12 +73,10 @@ static bool open_tracker(tracker *self, lk_error *error)
         return lk_fail_memory(error);
 
     fftwf_complex *spectrum = (fftwf_complex *)self->spectrum;
-    lk_planner_lock();
     self->forward =
         fftwf_plan_dft_r2c_2d(padded.rows, padded.cols, self->image, spectrum, LK_PLANNER_FLAGS);
     self->backward =
         fftwf_plan_dft_c2r_2d(padded.rows, padded.cols, spectrum, self->image, LK_PLANNER_FLAGS);
-    lk_planner_unlock();
     return (self->forward && self->backward) ||
            lk_fail(error, "FFTW cannot transform %d x %d", padded.rows, padded.cols);
 }

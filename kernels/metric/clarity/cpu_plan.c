@@ -1,7 +1,7 @@
 /* The slots of a spectrum, and the transforms. */
 #include <stdlib.h>
 
-#include "kernels/cpu/planner.h"
+#include "kernels/cpu/fftw.h"
 #include "kernels/metric/clarity/cpu.h"
 
 typedef union scratch {
@@ -68,12 +68,10 @@ static bool plan_transforms(lk_clarity_cpu *self, lk_error *error)
     scratch *work = aligned_alloc(_Alignof(scratch), sizeof *work);
     if (!work)
         return lk_fail_memory(error);
-    lk_planner_lock();
     self->forward =
         fftwf_plan_dft_2d(side, side / 2, (fftwf_complex *)work->measuring.image,
                           (fftwf_complex *)work->measuring.plane, FFTW_FORWARD, LK_PLANNER_FLAGS);
     plan_inverse(self, &work->scoring);
-    lk_planner_unlock();
     free(work);
     return (self->forward && self->back_down && self->back_across) ||
            lk_fail(error, "FFTW cannot transform %d x %d", side, side);
@@ -103,11 +101,9 @@ bool lk_clarity_cpu_plan(lk_plan *plan, lk_error *error)
 void lk_clarity_cpu_unplan(void *state)
 {
     lk_clarity_cpu *self = state;
-    lk_planner_lock();
     fftwf_destroy_plan(self->forward);
     fftwf_destroy_plan(self->back_down);
     fftwf_destroy_plan(self->back_across);
-    lk_planner_unlock();
     free(self->layout.bins);
     free(self);
 }

@@ -2,12 +2,11 @@
  * Each row is transformed while it is in the cache, and only the columns that the ring reaches are
  * kept and transformed in turn: for the default ring, 15% of them.
  */
-#include <fftw3.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/planner.h"
+#include "kernels/cpu/fftw.h"
 #include "kernels/metric/spectral_ratio/spectral_ratio.h"
 
 typedef struct state {
@@ -103,13 +102,11 @@ static bool plan_transforms(state *self, const lk_plan *plan, lk_error *error)
         return lk_fail_memory(error);
     const buffers work = buffers_in(self, scratch);
 
-    lk_planner_lock();
     self->row_plan =
         fftwf_plan_dft_r2c_1d(plan->area.cols, work.row, work.spectrum, LK_PLANNER_FLAGS);
     self->columns_plan = fftwf_plan_many_dft(1, &plan->area.rows, self->ring.cols, work.columns,
                                              NULL, 1, self->column_pitch, work.columns, NULL, 1,
                                              self->column_pitch, FFTW_FORWARD, LK_PLANNER_FLAGS);
-    lk_planner_unlock();
 
     fftwf_free(scratch);
     return (self->row_plan && self->columns_plan) ||
@@ -141,10 +138,8 @@ static bool make_plan(lk_plan *plan, lk_error *error)
 static void unplan(void *argument)
 {
     state *self = argument;
-    lk_planner_lock();
     fftwf_destroy_plan(self->row_plan);
     fftwf_destroy_plan(self->columns_plan);
-    lk_planner_unlock();
     lk_ring_free(&self->ring);
     free(self->factors);
     free(self);
