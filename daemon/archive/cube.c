@@ -11,7 +11,6 @@
 #include "daemon/formats/fits/dates.h"
 #include "daemon/formats/fits/image.h"
 #include "daemon/formats/fits/planes.h"
-#include "daemon/formats/fits/preamble.h"
 #include "daemon/formats/fits/wcs.h"
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"

@@ -1,64 +1,15 @@
 #include "daemon/archive/layout.h"
 
-#include <unistd.h>
-
 #include "daemon/pipeline/burst.h"
 #include "daemon/util/text.h"
 
 const char *const lk_cause_names[LK_CAUSES + 1] = {"age", "space", NULL};
 
-static bool make_absolute(lk_path *path, const char *given, lk_error *error)
-{
-    char here[LK_FOLDER_SIZE] = "";
-    if (given[0] != '/' && !getcwd(here, sizeof here))
-        return lk_fail_errno(error, "cannot tell where %s is", given);
-
-    /* Without empty steps and ".", so that equal folders are equal text. */
-    lk_path whole = lk_path_of("%s/%s", here, given);
-    char *rest;
-    path->text[0] = '\0';
-    for (char *step = strtok_r(whole.text, "/", &rest); step; step = strtok_r(NULL, "/", &rest))
-        if (strcmp(step, ".") != 0)
-            lk_append(path->text, sizeof path->text, "/%s", step);
-    if (!path->text[0])
-        *path = lk_path_of("/");
-
-    json_t *as_json = json_string(path->text);
-    const bool is_utf8 = as_json != NULL;
-    json_decref(as_json);
-    return is_utf8 || lk_fail(error, "the path %s is not UTF-8, as events need", path->text);
-}
-
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error)
 {
-    const struct {
-        const char *given, *name;
-    } folders[LK_FOLDERS] = {
-        [LK_GOOD_FOLDER] = {output->good, "good"},
-        [LK_BAD_FOLDER] = {output->bad, "bad"},
-        [LK_MANIFESTS] = {output->manifests, "manifests"},
-        [LK_RECORDS] = {"", LK_RECORDS_NAME},
-        [LK_RECOVERED] = {output->recovered, "recovered"},
-        [LK_DENOISED] = {output->denoised, "denoised"},
-        [LK_STACKED] = {output->stacked, "stacked"},
-    };
     self->opened.count = 0;
     snprintf(self->channel, sizeof self->channel, "%s", channel);
-    if (!make_absolute(&self->root, output->root, error))
-        return false;
-
-    for (int i = 0; i < LK_FOLDERS; i++) {
-        const lk_path usual = lk_path_of("%s/%s", self->root.text, folders[i].name);
-        self->named[i] = folders[i].given[0] != '\0';
-        if (!make_absolute(&self->folders[i], self->named[i] ? folders[i].given : usual.text,
-                           error))
-            return false;
-        for (int j = 0; j < i; j++)
-            if (strcmp(self->folders[i].text, self->folders[j].text) == 0)
-                return lk_fail(error, "output.%s and output.%s must be different folders",
-                               folders[j].name, folders[i].name);
-    }
-    return true;
+    return lk_output_resolve(output, &self->root, self->folders, self->named, error);
 }
 
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder)

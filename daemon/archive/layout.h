@@ -9,21 +9,9 @@ enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 };
 /* Below the folders that the settings name: CHANNEL/DAY/NAME.json, CHANNEL/DAY/NAME/0007.fits. */
 enum { LK_MANIFEST_STEPS = 3, LK_FRAME_STEPS = 4 };
 
-#define LK_RECORDS_NAME ".luckyd"
 #define LK_FRAME_NAME "%04d.fits" /* of its index */
 #define LK_CUBE_NAME "cube.fits"
 #define LK_GROUP_MARK "+g" /* between a burst's name, which has no +, and a group's number */
-
-typedef enum lk_folder {
-    LK_GOOD_FOLDER,
-    LK_BAD_FOLDER,
-    LK_MANIFESTS,
-    LK_RECORDS, /* the store's own, such as the ledger, journal and backlog */
-    LK_RECOVERED,
-    LK_DENOISED,
-    LK_STACKED,
-    LK_FOLDERS
-} lk_folder;
 
 typedef struct lk_layout {
     char channel[LK_ID_SIZE];

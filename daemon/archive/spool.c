@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/formats/raster_cards.h"
 #include "daemon/formats/setup_cards.h"
 #include "daemon/protocol/event.h"
 #include "daemon/util/digest.h"

@@ -1,6 +1,5 @@
 #include "daemon/config/check.h"
 
-#include "daemon/archive/layout.h"
 #include "daemon/formats/calibration_files.h"
 #include "kernels/metric/spectral_ratio/spectral_ratio.h"
 
@@ -160,9 +159,11 @@ bool lk_check_top(const lk_settings *settings, lk_settings_use use, const char *
                   lk_error *error)
 {
     const lk_access *access = &settings->defaults.access;
-    lk_layout layout;
+    lk_path root, folders[LK_FOLDERS];
+    bool is_named[LK_FOLDERS];
     *culprit = "output";
-    if (settings->output.root[0] && !lk_layout_init(&layout, &settings->output, "", error))
+    if (settings->output.root[0] &&
+        !lk_output_resolve(&settings->output, &root, folders, is_named, error))
         return false;
     if (use == LK_FOR_FILES)
         return true;

@@ -13,14 +13,6 @@ bool lk_check_channel(const lk_settings *settings, const lk_channel_settings *ch
 bool lk_check_leader(const lk_settings *settings, const lk_channel_settings *channel,
                      lk_error *error);
 
-/*
- * The noise has a sigma or a gain, and one level of settings (the top, a channel, or all --set
- * options) may change the choice of the level around it. Call the first before reading a level,
- * and give what it returns to the second afterwards.
- */
-lk_noise_params lk_check_noise_begin(lk_noise_params *noise);
-bool lk_check_noise_end(lk_noise_params *noise, lk_noise_params outer, lk_error *error);
-
 /* The top of the file. */
 bool lk_check_top(const lk_settings *settings, lk_settings_use use, const char **culprit,
                   lk_error *error);

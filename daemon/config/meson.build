@@ -2,6 +2,7 @@ liblucky_sources += files(
   'access.c',
   'assign.c',
   'check.c',
+  'output.c',
   'reload.c',
   'settings.c',
   'syntax.c',

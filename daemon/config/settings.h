@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "daemon/config/access.h"
+#include "daemon/config/output.h"
 #include "daemon/formats/reader.h"
 #include "daemon/pipeline/memory_budget.h"
 #include "kernels/base/backend.h"
@@ -13,7 +14,6 @@ enum {
     LK_MAX_CHANNELS = 32,
     LK_MAX_SHAPES = 8,
     LK_ENDPOINT_SIZE = 256,
-    LK_FOLDER_SIZE = 1024, /* leaves room within PATH_MAX for all that goes below it */
 };
 
 typedef enum lk_socket_kind { LK_ROUTER, LK_PULL, LK_SUB, LK_SOCKET_KINDS } lk_socket_kind;
@@ -46,21 +46,6 @@ typedef struct lk_channel_settings {
     lk_post_params post;
 } lk_channel_settings;
 
-/* How frames are put in files. Zeroed, one to a file, as they are. */
-typedef struct lk_packing {
-    bool cube, compressed;
-    int threads; /* that compress or write; 0 to go by the cores */
-} lk_packing;
-
-/* An empty one stands for the folder of its name in root. */
-typedef struct lk_output {
-    char root[LK_FOLDER_SIZE];
-    char good[LK_FOLDER_SIZE], bad[LK_FOLDER_SIZE], manifests[LK_FOLDER_SIZE];
-    char recovered[LK_FOLDER_SIZE], denoised[LK_FOLDER_SIZE], stacked[LK_FOLDER_SIZE];
-    lk_packing packing;
-    int min_free_mib, warn_minutes;
-} lk_output;
-
 typedef struct lk_settings {
     lk_backend_choice backend;
     char publish[LK_ENDPOINT_SIZE], control[LK_ENDPOINT_SIZE]; /* or empty */
@@ -91,6 +76,9 @@ bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *err
 /* Likewise for a running channel, and only what its control socket may set. All or nothing. */
 bool lk_settings_steer(lk_channel_settings *channel, const char *name, const char *value,
                        lk_error *error);
+
+lk_noise_params lk_check_noise_begin(lk_noise_params *noise);
+bool lk_check_noise_end(lk_noise_params *noise, lk_noise_params outer, lk_error *error);
 
 /* Whether the channel's rules can score frames of this shape. */
 bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_error *error);

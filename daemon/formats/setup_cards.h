@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "daemon/pipeline/instrument_setup.h"
+#include "daemon/formats/raster_cards.h"
 
 /* For a sender's cards, which need not repeat what has not changed. Borrows any JSON, or NULL. */
 lk_setup_reader lk_setup_reader_of_cards(const json_t *cards);

@@ -4,13 +4,12 @@
 #include <string.h>
 
 #include "daemon/pipeline/instrument_setup.h"
+#include "daemon/util/digest.h"
+#include "daemon/util/text.h"
+#include "daemon/util/timestamp.h"
 #include "kernels/base/metric.h"
 
-enum {
-    LK_ID_SIZE = 65,     /* a burst's id or a channel's name, with its terminator */
-    LK_FILE_SIZE = 1024, /* the path of a file that the settings name */
-    LK_TIME_SIZE = 30    /* 2026-03-14T02:15:00.123456789, likewise */
-};
+enum { LK_FILE_SIZE = 1024 /* the path of a file that the settings name */ };
 
 /* A channel's memory for pixels by default: three bursts of 100 x 2560 x 2160 x 16 bits. */
 #define LK_DEFAULT_PIXEL_BYTES (3400 * LK_MIB)
@@ -33,13 +32,6 @@ typedef struct lk_raster {
     bool is_mono;         /* its cards say so, so its pixels are not searched for a mosaic */
     const char *unusable; /* why its colours cannot be kept apart, as static text; or NULL */
 } lk_raster;
-
-/* XXH3-128 of a frame's little-endian pixels. */
-typedef struct lk_digest {
-    uint64_t high, low;
-} lk_digest;
-
-bool lk_digest_equal(lk_digest a, lk_digest b);
 
 /* Where a frame came from, and whom to answer. */
 typedef struct lk_sender {
@@ -89,9 +81,6 @@ typedef struct lk_channel_params {
     bool lacks_room_to_calibrate; /* no setting, but the burst's own: see memory.h */
 } lk_channel_params;
 
-/* A frame's `time` in seconds since 1970. NaN for NULL, or without a time of day. */
-double lk_time_seconds(const char *time);
-
 /* Longer than a cloud or an exposure. A frame that comes later still is of another burst. */
 enum { LK_LONGEST_PAUSE_S = 30 * 60 };
 
@@ -100,6 +89,3 @@ enum { LK_LONGEST_PAUSE_S = 30 * 60 };
  * decides, and where that is NaN, how far apart they arrived.
  */
 bool lk_pause_is_bridged(double apart_s, double silence_s, int timeout_ms);
-
-/* Whether two texts, either of which may be NULL, are the same. */
-bool lk_text_equal(const char *a, const char *b);

@@ -1,5 +1,6 @@
 #include "daemon/protocol/lenient_json.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 
 #include "daemon/util/text.h"
@@ -88,7 +89,7 @@ static json_t *take_value(mender *self, scope in, bool is_named)
         return json_object();
     self->broken_cards = true;
     self->at[-1] = '\0';
-    return lk_json_legacy_text(first + 1);
+    return lk_json_text_or_latin1(first + 1);
 }
 
 /* From after an object's opening brace. NOLINTNEXTLINE(misc-no-recursion): one level deep */

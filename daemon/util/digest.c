@@ -2,19 +2,28 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
 
 #ifdef LK_XXH_DISPATCH
-#include <xxh_x86dispatch.h> /* the same names, choosing their SIMD at run time */
+#include <xxh_x86dispatch.h> /* It makes the XXH3 calls choose their SIMD at run time. */
 #else
 #include <xxhash.h>
 #endif
 
-/* Steps so short that the stores of one drain, and the next ones load, while it is hashed. */
-enum { STEP_BYTES = 1024, AHEAD_BYTES = 4096, LINE_BYTES = 64 };
+/*
+ * `lk_digest_copy` alternates between copying and hashing `STEP_BYTES`. That is so little that the
+ * stores of one step drain, and the next steps are prefetched, while the step is hashed.
+ */
+enum { STEP_BYTES = 1024, PREFETCH_BYTES = 4096, CACHE_LINE_BYTES = 64 };
+
+bool lk_digest_equal(lk_digest a, lk_digest b)
+{
+    return a.high == b.high && a.low == b.low;
+}
 
 lk_digest lk_digest_of(const void *bytes, size_t size)
 {
@@ -42,18 +51,24 @@ lk_digest lk_digester_end(lk_digester *self)
     return (lk_digest){hash.high64, hash.low64};
 }
 
-/* Past the cache, where it would first be read and would then push out the sockets' buffers. */
+/*
+ * Copies a cache line with non-temporal stores. Ordinary stores would first read the destination,
+ * and would then evict the sockets' buffers from the cache.
+ */
 static void stream_line(char *to, const char *from)
 {
 #ifdef __SSE2__
-    for (int i = 0; i < LINE_BYTES; i += sizeof(__m128i))
+    for (int i = 0; i < CACHE_LINE_BYTES; i += sizeof(__m128i))
         _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
 #else
-    memcpy(to, from, LINE_BYTES);
+    memcpy(to, from, CACHE_LINE_BYTES);
 #endif
 }
 
-/* No lock orders such stores, so without this another thread or a GPU could miss them. */
+/*
+ * No lock orders non-temporal stores, so without this fence another thread or a GPU could miss
+ * them.
+ */
 static void end_streaming(void)
 {
 #ifdef __SSE2__
@@ -69,9 +84,9 @@ lk_digest lk_digest_copy(void *to, const void *bytes, size_t size)
         return lk_digest_of(memcpy(to, from, size), size);
 
     size_t done = 0;
-    for (; done + STEP_BYTES + AHEAD_BYTES <= size; done += STEP_BYTES) {
-        for (size_t at = done; at < done + STEP_BYTES; at += LINE_BYTES) {
-            __builtin_prefetch(from + at + AHEAD_BYTES, 0, 2);
+    for (; done + STEP_BYTES + PREFETCH_BYTES <= size; done += STEP_BYTES) {
+        for (size_t at = done; at < done + STEP_BYTES; at += CACHE_LINE_BYTES) {
+            __builtin_prefetch(from + at + PREFETCH_BYTES, 0, 2);
             stream_line((char *)to + at, from + at);
         }
         lk_digester_add(digester, from + done, STEP_BYTES);

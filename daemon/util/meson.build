@@ -5,5 +5,6 @@ liblucky_sources += files(
   'log.c',
   'open_folders.c',
   'text.c',
+  'timestamp.c',
   'worker.c',
 )

@@ -1,6 +1,8 @@
 #include "daemon/util/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 bool lk_is_id_character(char c)
@@ -15,6 +17,29 @@ bool lk_is_id(const char *text)
     while (lk_is_id_character(text[length]))
         length++;
     return text[length] == '\0' && length > 0 && length < LK_ID_SIZE && text[0] != '.';
+}
+
+bool lk_text_equal(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+const char *lk_text_after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+size_t lk_text_trimmed_length(const char *text, size_t length)
+{
+    while (length > 0 && text[length - 1] == ' ')
+        length--;
+    return length;
+}
+
+void lk_text_to_upper(char *text)
+{
+    for (; *text; text++)
+        *text = (char)toupper((unsigned char)*text);
 }
 
 int lk_name_find(const char *const *names, const char *name)
@@ -54,7 +79,7 @@ json_t *lk_json_text(const char *text)
     return json;
 }
 
-json_t *lk_json_legacy_text(const char *text)
+json_t *lk_json_text_or_latin1(const char *text)
 {
     json_t *json = json_string(text);
     char *utf8 = json ? NULL : malloc(2 * strlen(text) + 1), *end = utf8;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/util/digest.h"
+#include "daemon/pipeline/frame.h"
 
 enum { LK_RUN_SIZE = LK_DIGEST_TEXT_SIZE, LK_BURST_IDS_LENGTH = 1024 };
 

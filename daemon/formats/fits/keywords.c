@@ -49,14 +49,14 @@ static json_t *string_of(fitsfile *file, int number, const char *name, const cha
     const size_t length = strlen(given);
     if (length > strlen(text) && given[length - 1] == '\'' && !strchr(given + strlen(text), '/')) {
         given[length - 1] = comment[0] = '\0';
-        return lk_json_legacy_text(given + 1);
+        return lk_json_text_or_latin1(given + 1);
     }
 
     /* The search for a name starts after the card that was read last. */
     int status = 0;
     fits_read_record(file, number - 1, before, &status);
     fits_read_key_longstr(file, name, &whole, comment, &status);
-    json_t *value = status == 0 && whole ? lk_json_legacy_text(whole) : NULL;
+    json_t *value = status == 0 && whole ? lk_json_text_or_latin1(whole) : NULL;
     fits_free_memory(whole, &(int){0});
     return value;
 }
@@ -75,7 +75,7 @@ static json_t *value_of(fitsfile *file, int number, const char *name, char *card
     if (read_number(text, &value))
         return value;
     cut_out_value(card, text); /* a string that lacks its quotes */
-    return lk_json_legacy_text(text);
+    return lk_json_text_or_latin1(text);
 }
 
 /* Takes a value, and gives it back with a date of an older form in today's. */
@@ -91,7 +91,7 @@ static json_t *modernise(const char *name, json_t *value)
 
 static void add_line(json_t *cards, const char *name, const char *line)
 {
-    lk_cards_add_line(cards, name, lk_json_legacy_text(line));
+    lk_cards_add_line(cards, name, lk_json_text_or_latin1(line));
 }
 
 /* In upper case. */
@@ -129,8 +129,8 @@ static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool
     json_t *value = lk_card_name_is_usable(name) && !json_object_get(cards, name)
                         ? modernise(name, value_of(file, number, name, card, comment))
                         : NULL;
-    if (!value ||
-        json_object_set_new(cards, name, json_pack("[o, o]", value, lk_json_legacy_text(comment))))
+    if (!value || json_object_set_new(cards, name,
+                                      json_pack("[o, o]", value, lk_json_text_or_latin1(comment))))
         add_line(cards, "COMMENT", card); /* undefined, repeated or malformed, but not lost */
 }
 

@@ -105,7 +105,7 @@ bool lk_ser_header_parse(lk_ser_header *self, const uint8_t bytes[LK_SER_HEADER_
 static void add_text(json_t *cards, const char *name, const char *text, const char *comment)
 {
     if (text && *text)
-        lk_cards_add(cards, name, lk_json_legacy_text(text), comment);
+        lk_cards_add(cards, name, lk_json_text_or_latin1(text), comment);
 }
 
 json_t *lk_ser_header_cards(const lk_ser_header *self)

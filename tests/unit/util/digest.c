@@ -1,5 +1,7 @@
 #include "daemon/util/digest.h"
 
+#include <string.h>
+
 #include "tests/support/check.h"
 
 enum { MOST_BYTES = 9000, UNTOUCHED = 0xa5 };
