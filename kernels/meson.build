@@ -16,6 +16,7 @@ kernels_deps = [libm, threads, dependency('fftw3f'), cc.find_library('fftw3f_thr
 kernels_sources = files(
   'backend_loader.c',
   'base/calibration.c',
+  'base/queue.c',
   'metric/plan.c',
   'metric/scorer.c',
   'metric/scoring_memory.c',

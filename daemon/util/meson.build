@@ -4,6 +4,7 @@ liblucky_sources += files(
   'files.c',
   'log.c',
   'open_folders.c',
+  'snapshot.c',
   'text.c',
   'timestamp.c',
   'worker.c',

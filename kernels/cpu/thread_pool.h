@@ -1,37 +1,49 @@
 /*
- * Threads that take a whole frame or tile each. Its result then cannot depend on the number of
- * threads, and the caller is free to receive the next frame. One caller at a time.
+ * A pool of threads for work on pixels. Each thread takes a whole frame or tile at a time, so no
+ * result depends on the number of threads. Only one thread at a time may call a pool's functions.
  */
 #pragma once
 
 #include "kernels/cpu/backend.h"
 
+/* Returns NULL on failure. */
+lk_thread_pool *lk_thread_pool_start(int thread_count, lk_error *error);
+
+/* Finishes the queued work, ends the threads and frees the pool. Accepts NULL. */
+void lk_thread_pool_stop(lk_thread_pool *self);
+
+/*
+ * Gives each thread at least `scratch_bytes` of private memory, aligned to 64 bytes, which its work
+ * receives as `scratch`. If the memory has to grow, this waits for the queued work first.
+ */
+bool lk_thread_pool_reserve(lk_thread_pool *self, size_t scratch_bytes, lk_error *error);
+
+/* Waits for the queued work, then returns the scratch pages to the system until their next use. */
+void lk_thread_pool_trim(lk_thread_pool *self);
+
+/* Stands for the call `measure(&step, area, scratch)`. */
 typedef struct lk_task {
     lk_cpu_measure *measure;
     lk_step step;
     lk_view area;
 } lk_task;
 
-lk_thread_pool *lk_thread_pool_start(int count, lk_error *error);
-/* Finishes the queued tasks first. Accepts NULL. */
-void lk_thread_pool_stop(lk_thread_pool *self);
+/* Queues a frame's measurement. The caller waits only if the queue is full. */
+void lk_thread_pool_submit(lk_thread_pool *self, lk_task measurement);
 
-/* Gives each worker at least this much scratch memory. */
-bool lk_thread_pool_reserve(lk_thread_pool *self, size_t scratch_bytes, lk_error *error);
-
-/* Waits, and gives the pages of the scratch memory back to the system until they are used again. */
-void lk_thread_pool_trim(lk_thread_pool *self);
-
-/* Waits only if the queue is full. */
-void lk_thread_pool_submit(lk_thread_pool *self, lk_task task);
+/* Waits until all the queued work has finished. */
 void lk_thread_pool_wait(lk_thread_pool *self);
 
-/* Has the workers call `part` for each index below `count`, and waits. */
+/* One iteration of a parallel loop. */
 typedef void lk_part(void *context, int index, void *scratch);
-void lk_thread_pool_share(lk_thread_pool *self, lk_part *part, void *context, int count);
 
-/* Defines the parts FUNCTION_baseline and FUNCTION_avx2: `function` and all that it calls, at each
- * level. */
+/* Calls `body` in parallel for each index below `count`, and waits for all the queued work. */
+void lk_thread_pool_share(lk_thread_pool *self, lk_part *body, void *context, int count);
+
+/*
+ * Defines two loop bodies that call `function`: FUNCTION_baseline for any processor, and
+ * FUNCTION_avx2, in which `function` and everything that it calls are compiled for AVX2.
+ */
 #define LK_SIMD_PARTS(function)                                                                   \
     static void function##_baseline(void *context, int index, void *scratch)                      \
     {                                                                                             \

@@ -8,6 +8,7 @@ unit_tests = {
   'formats/fits/cards': [],
   'formats/fits/reader': [],
   'formats/fits/writer': [],
+  'kernels/base/queue': [],
   'kernels/metric/scorer': [],
   'kernels/post/ksvd/blas': [],
   'libluckyd/burst_ids': files('../../tools/libluckyd/burst_ids.c'),
@@ -24,6 +25,7 @@ unit_tests = {
   'util/digest': [],
   'util/files': [],
   'util/log': [],
+  'util/snapshot': [],
 }
 
 foreach name, sources : unit_tests
