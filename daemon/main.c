@@ -1,3 +1,4 @@
+/* luckyd's command line. It loads the settings and runs the daemon; see service/daemon.h. */
 #include <getopt.h>
 #include <stdlib.h>
 
@@ -33,6 +34,7 @@ static int run(const char *path, bool only_check)
         return EXIT_SUCCESS;
     }
     const int status = lk_daemon_run(&settings, path) ? EXIT_SUCCESS : EXIT_FAILURE;
+    /* Exit handlers could hang on a thread that is stuck, or free what it still uses. */
     if (lk_device_any_stuck())
         _Exit(status);
     return status;

@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* A late frame may belong to the burst before the latest, but hardly to an older one. */
+enum { MAX_LATENESS_BURSTS = 2 };
+
 void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number)
 {
     snprintf(id, LK_ID_SIZE, "%" PRId64, first_number);
@@ -10,7 +13,7 @@ void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number)
 
 void lk_numbering_reset(lk_numbering *self)
 {
-    self->cadence.length = 0;
+    self->grid.length = 0;
 }
 
 static bool was_seen(const lk_numbering *self, int64_t number)
@@ -19,34 +22,33 @@ static bool was_seen(const lk_numbering *self, int64_t number)
     return self->recent[at].seen && self->recent[at].number == number;
 }
 
-static int64_t first_of_burst(lk_cadence cadence, int64_t number)
+static int64_t first_of_burst(lk_cadence grid, int64_t number)
 {
-    return number - (number - cadence.first) % cadence.length;
+    return number - (number - grid.first) % grid.length;
 }
 
-/* Where the count starts anew, or -1 if it goes on. */
-static int64_t find_start(const lk_numbering *self, int64_t number, lk_digest digest, int length)
+/* Returns the number at which this frame shows the counter to have restarted, or -1. */
+static int64_t find_restart(const lk_numbering *self, int64_t number, lk_digest digest, int length)
 {
-    if (self->cadence.length == 0 || number < self->earlier.first ||
+    if (self->grid.length == 0 || number < self->previous_grid.first ||
         self->highest - number >= LK_NUMBERS_REMEMBERED)
         return number;
     if (!was_seen(self, number) ||
         lk_digest_equal(self->recent[number % LK_NUMBERS_REMEMBERED].digest, digest))
         return -1;
 
-    /*
-     * A camera may start each time with the same frames, blank ones say, which looked like repeats.
-     */
-    const int64_t first = first_of_burst(self->cadence, number);
-    const bool led_by_repeats = self->repeats_first <= first && self->repeats_end == number;
-    return led_by_repeats && first <= number && length == self->cadence.length ? first : number;
+    /* A camera may start every run with identical frames, which were mistaken for repeats. */
+    const int64_t first = first_of_burst(self->grid, number);
+    const bool follows_repeats = self->repeats_first <= first && self->repeats_end == number;
+    return follows_repeats && first <= number && length == self->grid.length ? first : number;
 }
 
 bool lk_numbering_contradicts(const lk_numbering *self, int64_t number, lk_digest digest)
 {
-    const int length = self->cadence.length;
-    return find_start(self, number, digest, length) >= 0 ||
-           (!was_seen(self, number) && self->highest - number >= 2 * (int64_t)length);
+    const int length = self->grid.length;
+    return find_restart(self, number, digest, length) >= 0 ||
+           (!was_seen(self, number) &&
+            self->highest - number >= MAX_LATENESS_BURSTS * (int64_t)length);
 }
 
 void lk_numbering_note_gap(lk_numbering *self, lk_gap gap)
@@ -54,44 +56,46 @@ void lk_numbering_note_gap(lk_numbering *self, lk_gap gap)
     self->gap = gap;
 }
 
-static void start_count(lk_numbering *self, lk_cadence cadence, int64_t highest)
+static void start_counter(lk_numbering *self, lk_cadence grid, int64_t highest)
 {
     memset(self->recent, 0, sizeof self->recent);
-    self->cadence = self->earlier = cadence;
+    self->grid = self->previous_grid = grid;
     self->highest = highest;
-    self->resumed = cadence.first;
+    self->first_after_pause = grid.first;
 }
 
 void lk_numbering_resume(lk_numbering *self, int64_t number, int index, int length)
 {
-    start_count(self, (lk_cadence){number - index, length}, number - 1);
+    start_counter(self, (lk_cadence){number - index, length}, number - 1);
     self->gap = LK_PAUSE;
 }
 
-static void change_cadence(lk_numbering *self, int64_t first, int length)
+static void change_grid(lk_numbering *self, int64_t first, int length)
 {
-    self->earlier = self->cadence;
-    self->cadence = (lk_cadence){first, length};
+    self->previous_grid = self->grid;
+    self->grid = (lk_cadence){first, length};
 }
 
 /* Moves the bursts' boundaries to where an acquisition began, for a number above the highest. */
-static void align_to_acquisition(lk_numbering *self, int64_t number, int length, lk_position *place)
+static void align_to_acquisition(lk_numbering *self, int64_t number, int length,
+                                 lk_position *position)
 {
-    const int64_t latest_first = first_of_burst(self->cadence, self->highest);
+    const int64_t latest_first = first_of_burst(self->grid, self->highest);
     if (self->gap != LK_NO_GAP) {
-        self->resumed = number;
+        self->first_after_pause = number;
         if (self->gap == LK_IDLE) {
-            change_cadence(self, number, length);
+            change_grid(self, number, length);
             self->highest = number;
         }
-    } else if (self->resumed > latest_first && number - latest_first >= self->cadence.length) {
-        place->moved_from = latest_first;
-        place->moved_by = (int)(self->resumed - latest_first);
-        change_cadence(self, self->resumed, self->cadence.length);
+    } else if (self->first_after_pause > latest_first &&
+               number - latest_first >= self->grid.length) {
+        position->moved_from = latest_first;
+        position->moved_by = (int)(self->first_after_pause - latest_first);
+        change_grid(self, self->first_after_pause, self->grid.length);
     }
 }
 
-static void follow_repeats(lk_numbering *self, int64_t number)
+static void track_repeats(lk_numbering *self, int64_t number)
 {
     const bool repeat = was_seen(self, number);
     if (!repeat || number < self->repeats_end - 1 || number > self->repeats_end)
@@ -101,21 +105,21 @@ static void follow_repeats(lk_numbering *self, int64_t number)
 
 lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length)
 {
-    const int64_t start = find_start(self, number, digest, length);
-    lk_position place = {.restarted = start >= 0};
-    if (place.restarted)
-        start_count(self, (lk_cadence){start, length}, number);
-    follow_repeats(self, number);
+    const int64_t start = find_restart(self, number, digest, length);
+    lk_position position = {.restarted = start >= 0};
+    if (position.restarted)
+        start_counter(self, (lk_cadence){start, length}, number);
+    track_repeats(self, number);
     if (number > self->highest)
-        align_to_acquisition(self, number, length, &place);
+        align_to_acquisition(self, number, length, &position);
     self->gap = LK_NO_GAP;
 
-    const int64_t latest_first = first_of_burst(self->cadence, self->highest);
-    if (number - latest_first >= self->cadence.length) {
-        const int64_t next_first = latest_first + self->cadence.length;
-        place.skipped_bursts = (number - next_first) / length;
-        if (length != self->cadence.length)
-            change_cadence(self, next_first, length);
+    const int64_t latest_first = first_of_burst(self->grid, self->highest);
+    if (number - latest_first >= self->grid.length) {
+        const int64_t next_first = latest_first + self->grid.length;
+        position.skipped_bursts = (number - next_first) / length;
+        if (length != self->grid.length)
+            change_grid(self, next_first, length);
     }
     self->highest = LK_MAX(self->highest, number);
 
@@ -124,9 +128,9 @@ lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest dig
     self->recent[at].number = number;
     self->recent[at].digest = digest;
 
-    const lk_cadence cadence = number < self->cadence.first ? self->earlier : self->cadence;
-    place.first_number = first_of_burst(cadence, number);
-    place.index = (int)(number - place.first_number);
-    place.count = cadence.length;
-    return place;
+    const lk_cadence grid = number < self->grid.first ? self->previous_grid : self->grid;
+    position.first_number = first_of_burst(grid, number);
+    position.index = (int)(number - position.first_number);
+    position.count = grid.length;
+    return position;
 }

@@ -1,71 +1,84 @@
 /*
- * Forms bursts from a camera's running frame numbers: every `length` numbers from the first one
- * seen. A number that steps back may be a repeat, a straggler or a counter that started again; the
- * digests of the latest frames tell which.
+ * Forms bursts from a camera's running frame numbers: each `length` consecutive numbers are a
+ * burst, counted from the first number seen. A number that steps back may be a repeat, a late frame
+ * or a counter that has restarted. The digests of the recent frames tell these apart.
  *
- * The counter also runs on between acquisitions, whose lengths need not be whole bursts. Frames
- * that follow a pause are taken for the rest of the burst. If they then run past its end with no
- * further pause, they were a new acquisition, and bursts are counted from the first of them.
+ * A camera's counter also runs on from one acquisition to the next, and an acquisition need not be
+ * a whole number of bursts. Frames that follow a pause are first treated as the rest of the current
+ * burst. If they run past its end with no further pause, they were a new acquisition, and bursts
+ * are counted from the first of them.
+ *
+ * This is part of the pipeline, so only one thread at a time may use it.
  */
 #pragma once
 
 #include "daemon/pipeline/frame.h"
 
+/* A number that steps back by this much or more is a restart. It covers two of the longest bursts.
+ */
 enum { LK_NUMBERS_REMEMBERED = 2 * LK_MAX_FRAMES };
 
-/* Bursts of `length` numbers, from `first`. */
+/* Bursts begin at the numbers `first`, `first + length`, `first + 2 * length` and so on. */
 typedef struct lk_cadence {
     int64_t first;
     int length;
 } lk_cadence;
 
-/* What came between two frames. After LK_IDLE a new acquisition is certain. */
-typedef enum lk_gap { LK_NO_GAP, LK_PAUSE, LK_IDLE } lk_gap;
+/* What came between two frames. */
+typedef enum lk_gap {
+    LK_NO_GAP,
+    LK_PAUSE, /* a time-out, after which the acquisition may or may not go on */
+    LK_IDLE,  /* so long a gap that a new acquisition has certainly begun */
+} lk_gap;
 
-/* Zeroed, it has seen nothing. */
+/* The state of one sender's counter. A zeroed struct has seen no frame. */
 typedef struct lk_numbering {
-    lk_cadence cadence; /* of no length before the first frame */
-    lk_cadence earlier; /* before it last changed */
-    int64_t highest;
-    lk_gap gap;                         /* before the next frame */
-    int64_t resumed;                    /* the first number after the latest pause */
-    int64_t repeats_first, repeats_end; /* the latest frames, if they were repeats in a row */
+    lk_cadence grid;           /* its `length` is 0 before the first frame */
+    lk_cadence previous_grid;  /* places late frames from before `grid.first` */
+    int64_t highest;           /* the highest number since the counter started */
+    lk_gap gap;                /* between the latest frame and the next */
+    int64_t first_after_pause; /* the first number that followed the latest pause */
+    /* The latest frames were consecutive repeats, from `repeats_first` to before `repeats_end`. */
+    int64_t repeats_first, repeats_end;
     struct {
         bool seen;
         int64_t number;
         lk_digest digest;
-    } recent[LK_NUMBERS_REMEMBERED];
+    } recent[LK_NUMBERS_REMEMBERED]; /* indexed by the number, modulo this array's length */
 } lk_numbering;
 
+/* Where a frame belongs, and what its number has revealed about earlier frames. */
 typedef struct lk_position {
-    int64_t first_number; /* of the burst */
-    int index, count;
-    bool restarted;         /* the count begins anew, with this frame's burst */
-    int64_t skipped_bursts; /* passed over whole, just before this one */
-    /* Unless `moved_by` is 0, the frames from that index of this burst on begin one of their own.
+    int64_t first_number;   /* of the frame's burst */
+    int index, count;       /* the frame's index in that burst, and the burst's length */
+    bool restarted;         /* The counter starts anew with this frame's burst. */
+    int64_t skipped_bursts; /* how many whole bursts the counter jumped over to reach this frame */
+    /*
+     * If `moved_by` is not 0, a new acquisition began within the burst whose first number is
+     * `moved_from`. That burst's frames from index `moved_by` on must move to a burst of their own.
      */
     int64_t moved_from;
     int moved_by;
 } lk_position;
 
 /*
- * Places a number, which is not negative. A new `length` takes effect with the next burst. Placing
- * the same frame again gives the same place, and reports no restart or skip a second time.
+ * Returns the position of a frame, whose `number` must not be negative. A changed `length` takes
+ * effect with the next burst. A frame that is placed again gets the same position, but no restart
+ * or skip is reported a second time.
  */
 lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length);
 
-/* Starts the count as if it had paused just before `number`, which has this `index` in its burst.
- */
+/* Starts counting as if the camera had paused just before `number`, at `index` in its burst. */
 void lk_numbering_resume(lk_numbering *self, int64_t number, int index, int length);
 
-/* Says what came between the latest frame and the next. */
+/* Records what came between the latest frame and the next one to be placed. */
 void lk_numbering_note_gap(lk_numbering *self, lk_gap gap);
 
-/* Whether a frame would restart the count, or lies further back than a straggler does. */
+/* Whether a frame would restart the counter, or is too far behind it to be merely late. */
 bool lk_numbering_contradicts(const lk_numbering *self, int64_t number, lk_digest digest);
 
-/* The id of the burst that begins with this number. */
-void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number);
-
-/* Makes the next frame start the count anew. */
+/* Makes the next frame restart the counter. */
 void lk_numbering_reset(lk_numbering *self);
+
+/* Writes the id of the burst that begins with `first_number`. */
+void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number);

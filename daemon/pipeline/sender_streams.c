@@ -2,44 +2,56 @@
 
 #include <stdlib.h>
 
-/* A sender that connects again may be heard on its old connection once more, but not in turns. */
-enum { TURNS_OF_A_CLASH = 3 };
-
-/*
- * A camera that is slower than `timeout_ms` pauses after every frame. After so many pauses in a
- * row, one that is so much longer than the last, and no mere jitter, ends its acquisition.
- */
-enum { PAUSES_OF_A_SLOW_CAMERA = 2, IDLE_TO_PAUSE_RATIO = 4, LEAST_IDLE_S = 1 };
+static const struct {
+    /*
+     * Two connections that take turns this often are sending at once. A sender that reconnects may
+     * still have one last frame arrive on its old connection.
+     */
+    int clash_alternations;
+    /* A camera that pauses after this many frames in a row is simply slower than `timeout_ms`. */
+    int slow_camera_pauses;
+    /*
+     * Such a camera has ended its acquisition when a gap is both `idle_gap_ratio` times the gap
+     * before and longer than `min_idle_s`, which rules out mere jitter.
+     */
+    double idle_gap_ratio, min_idle_s;
+} thresholds = {
+    .clash_alternations = 3,
+    .slow_camera_pauses = 2,
+    .idle_gap_ratio = 4,
+    .min_idle_s = 1,
+};
 
 /* One sender's running numbers, and what its latest frame was like. */
-typedef struct lk_running_count {
+typedef struct lk_sender_counter {
     char *run;
     int stream, connection;
     lk_format format;
     lk_kind kind;
-    int64_t heard_ns;
-    double time_s, gap_s; /* the gap was before that frame */
+    int64_t arrival_ns;
+    double time_s; /* the frame's own `time`, or NaN */
+    double gap_s;  /* between that frame and the one before it */
     int pauses_in_a_row;
-    lk_numbering numbering;
-} lk_running_count;
+    lk_numbering numbers;
+} lk_sender_counter;
 
-static void discard(lk_running_count **place)
+static void free_counter(lk_sender_counter **entry)
 {
-    if (*place)
-        free((*place)->run);
-    free(*place);
-    *place = NULL;
+    if (*entry)
+        free((*entry)->run);
+    free(*entry);
+    *entry = NULL;
 }
 
 void lk_senders_clear(lk_senders *self)
 {
-    for (int i = 0; i < LK_COUNTS_KEPT; i++)
-        discard(&self->counts[i]);
+    for (int i = 0; i < LK_MAX_SENDER_COUNTERS; i++)
+        free_counter(&self->counters[i]);
 }
 
 int lk_senders_stream(const lk_senders *self, int connection)
 {
-    for (int i = 0; i < LK_MIN(self->separation_count, LK_SEPARATIONS_KEPT); i++)
+    for (int i = 0; i < LK_MIN(self->separation_count, LK_MAX_SEPARATIONS); i++)
         if (self->separations[i].connection == connection)
             return connection;
     return 0;
@@ -49,13 +61,13 @@ void lk_senders_hear(lk_senders *self, lk_frame *frame)
 {
     const int connection = frame->sender.connection;
     frame->stream = lk_senders_stream(self, connection);
-    for (int i = 0; i < LK_MIN(self->separation_count, LK_SEPARATIONS_KEPT); i++) {
+    for (int i = 0; i < LK_MIN(self->separation_count, LK_MAX_SEPARATIONS); i++) {
         struct lk_separation *pair = &self->separations[i];
         if (connection != (pair->other_was_last ? pair->connection : pair->other))
             continue;
         pair->other_was_last = !pair->other_was_last;
-        pair->turns = LK_MIN(pair->turns + 1, TURNS_OF_A_CLASH);
-        self->clashes += pair->turns == TURNS_OF_A_CLASH;
+        pair->alternations = LK_MIN(pair->alternations + 1, thresholds.clash_alternations);
+        self->clashes += pair->alternations == thresholds.clash_alternations;
     }
 }
 
@@ -64,100 +76,102 @@ bool lk_senders_separate(lk_senders *self, lk_frame *frame, int other)
     const int connection = frame->sender.connection;
     if (frame->stream || !connection || !other || connection == other)
         return false;
-    self->separations[self->separation_count++ % LK_SEPARATIONS_KEPT] =
+    self->separations[self->separation_count++ % LK_MAX_SEPARATIONS] =
         (struct lk_separation){.connection = connection, .other = other};
     frame->stream = connection;
     return true;
 }
 
-/* The count of the frame's run and stream. A new one replaces the one heard longest ago. */
-static lk_running_count *find_count(lk_senders *self, const lk_frame *frame)
+/* Finds or makes the counter of the frame's run and stream, replacing the least recently used. */
+static lk_sender_counter *find_counter(lk_senders *self, const lk_frame *frame)
 {
-    lk_running_count **spare = self->counts;
-    for (lk_running_count **each = self->counts; each < self->counts + LK_COUNTS_KEPT; each++) {
+    lk_sender_counter **oldest = self->counters;
+    for (lk_sender_counter **each = self->counters; each < self->counters + LK_MAX_SENDER_COUNTERS;
+         each++) {
         if (*each && (*each)->stream == frame->stream && lk_text_equal((*each)->run, frame->run))
             return *each;
-        if (*spare && (!*each || (*each)->heard_ns < (*spare)->heard_ns))
-            spare = each;
+        if (*oldest && (!*each || (*each)->arrival_ns < (*oldest)->arrival_ns))
+            oldest = each;
     }
-    discard(spare);
-    lk_running_count *count = *spare = calloc(1, sizeof *count);
-    if (!count || (frame->run && !(count->run = strdup(frame->run)))) {
-        discard(spare);
+    free_counter(oldest);
+    lk_sender_counter *counter = *oldest = calloc(1, sizeof *counter);
+    if (!counter || (frame->run && !(counter->run = strdup(frame->run)))) {
+        free_counter(oldest);
         return NULL;
     }
-    count->stream = frame->stream;
-    return count;
+    counter->stream = frame->stream;
+    return counter;
 }
 
-static bool is_alike(const lk_running_count *count, const lk_frame *frame)
+static bool has_same_format_and_kind(const lk_sender_counter *counter, const lk_frame *frame)
 {
-    return lk_format_equal(frame->format, count->format) && frame->kind == count->kind;
+    return lk_format_equal(frame->format, counter->format) && frame->kind == counter->kind;
 }
 
-/* Where frames have times, those tell a camera that paused from a link that stalled. */
-static lk_gap measure_gap(lk_running_count *count, const lk_frame *frame, int timeout_ms,
-                          int64_t now_ns)
+/* If frames have a `time`, it distinguishes a camera that paused from a network that stalled. */
+static lk_gap classify_gap(lk_sender_counter *counter, const lk_frame *frame, int timeout_ms,
+                           int64_t now_ns)
 {
-    const double silence_s = (double)(now_ns - count->heard_ns) / LK_NS_PER_S;
-    const double apart_s = lk_time_seconds(frame->time) - count->time_s;
+    const double silence_s = (double)(now_ns - counter->arrival_ns) / LK_NS_PER_S;
+    const double apart_s = lk_time_seconds(frame->time) - counter->time_s;
     const double gap_s = apart_s > 0 ? fmin(apart_s, silence_s) : silence_s;
     const bool paused = gap_s * 1000 >= timeout_ms;
-    const bool idled = count->pauses_in_a_row >= PAUSES_OF_A_SLOW_CAMERA &&
-                       gap_s > fmax(IDLE_TO_PAUSE_RATIO * count->gap_s, LEAST_IDLE_S);
-    count->gap_s = gap_s;
-    count->pauses_in_a_row =
-        paused ? LK_MIN(count->pauses_in_a_row + 1, PAUSES_OF_A_SLOW_CAMERA) : 0;
+    const bool idled =
+        counter->pauses_in_a_row >= thresholds.slow_camera_pauses &&
+        gap_s > fmax(thresholds.idle_gap_ratio * counter->gap_s, thresholds.min_idle_s);
+    counter->gap_s = gap_s;
+    counter->pauses_in_a_row =
+        paused ? LK_MIN(counter->pauses_in_a_row + 1, thresholds.slow_camera_pauses) : 0;
     if (!paused)
         return LK_NO_GAP;
     return idled || !lk_pause_is_bridged(apart_s, silence_s, timeout_ms) ? LK_IDLE : LK_PAUSE;
 }
 
-static void resume_if_paused(const lk_senders *self, lk_running_count *count, const lk_frame *frame,
-                             int length, int timeout_ms)
+static void resume_if_paused(const lk_senders *self, lk_sender_counter *counter,
+                             const lk_frame *frame, int length, int timeout_ms)
 {
     const lk_paused_finder *paused = &self->paused;
     const int index = paused->find && !frame->stream
                           ? paused->find(paused->context, frame, length, timeout_ms)
                           : 0;
     if (index > 0)
-        lk_numbering_resume(&count->numbering, frame->number, index, length);
+        lk_numbering_resume(&counter->numbers, frame->number, index, length);
 }
 
 bool lk_senders_place(lk_senders *self, lk_frame *frame, const lk_channel_params *params,
-                      int64_t now_ns, lk_position *place)
+                      int64_t now_ns, lk_position *position)
 {
-    lk_running_count *count = find_count(self, frame);
-    if (count && count->numbering.cadence.length &&
-        (!is_alike(count, frame) ||
-         lk_numbering_contradicts(&count->numbering, frame->number, frame->digest)) &&
-        lk_senders_separate(self, frame, count->connection))
-        count = find_count(self, frame);
-    if (!count)
+    lk_sender_counter *counter = find_counter(self, frame);
+    if (counter && counter->numbers.grid.length &&
+        (!has_same_format_and_kind(counter, frame) ||
+         lk_numbering_contradicts(&counter->numbers, frame->number, frame->digest)) &&
+        lk_senders_separate(self, frame, counter->connection))
+        counter = find_counter(self, frame);
+    if (!counter)
         return false;
 
-    const bool counting = count->numbering.cadence.length != 0;
+    const bool counting = counter->numbers.grid.length != 0;
     const int length = frame->count ? frame->count : params->frames;
-    if (!is_alike(count, frame))
-        lk_numbering_reset(&count->numbering);
+    if (!has_same_format_and_kind(counter, frame))
+        lk_numbering_reset(&counter->numbers);
     if (counting)
-        lk_numbering_note_gap(&count->numbering,
-                              measure_gap(count, frame, params->timeout_ms, now_ns));
+        lk_numbering_note_gap(&counter->numbers,
+                              classify_gap(counter, frame, params->timeout_ms, now_ns));
     else
-        resume_if_paused(self, count, frame, length, params->timeout_ms);
-    *place = lk_numbering_place(&count->numbering, frame->number, frame->digest, length);
-    place->restarted &= counting;
-    count->connection = frame->sender.connection;
-    count->format = frame->format;
-    count->kind = frame->kind;
-    count->heard_ns = now_ns;
-    count->time_s = lk_time_seconds(frame->time);
+        resume_if_paused(self, counter, frame, length, params->timeout_ms);
+    *position = lk_numbering_place(&counter->numbers, frame->number, frame->digest, length);
+    position->restarted &= counting;
+    counter->connection = frame->sender.connection;
+    counter->format = frame->format;
+    counter->kind = frame->kind;
+    counter->arrival_ns = now_ns;
+    counter->time_s = lk_time_seconds(frame->time);
     return true;
 }
 
 void lk_senders_put_off(lk_senders *self, int64_t span_ns)
 {
-    for (int i = 0; i < LK_COUNTS_KEPT; i++)
-        if (self->counts[i])
-            self->counts[i]->heard_ns += span_ns;
+    for (int i = 0; i < LK_MAX_SENDER_COUNTERS; i++)
+        if (self->counters[i])
+            self->counters[i]->arrival_ns += span_ns;
 }

@@ -1,58 +1,64 @@
 /*
- * Keeps apart the senders of one channel. `run` does that by itself. Senders that share a run, or
- * have none, count as one, since one may use several connections or connect again. Once frames of
- * two connections contradict each other, one of them gets a stream of its own, and only frames of
- * one run and stream form a burst or share a count of running numbers.
+ * Keeps the senders of one channel apart. Frames with different values of `run` never mix. Senders
+ * that share a run, or give none, are at first treated as one, since a sender may use several
+ * connections or reconnect. When the frames of two connections contradict each other, one of the
+ * connections is separated into a stream of its own. Only frames of the same run and stream form a
+ * burst or share a counter of running numbers.
+ *
+ * This is part of the pipeline, so only one thread at a time may use it.
  */
 #pragma once
 
 #include "daemon/pipeline/running_numbers.h"
 
-enum { LK_SEPARATIONS_KEPT = 8, LK_COUNTS_KEPT = 8 };
+/* A channel normally has one sender, so a few of each are enough. The oldest is replaced. */
+enum { LK_MAX_SEPARATIONS = 8, LK_MAX_SENDER_COUNTERS = 8 };
 
 /*
- * Asked about a sender's first running number, which may follow a pause that began before this
- * process did. Gives its index in a stored burst of `count` frames that lacks it, or else 0.
+ * A sender's first running number may continue a burst that paused before this process started.
+ * `find` returns the frame's index in such a stored burst of `count` frames, or 0 if there is none.
  */
 typedef struct lk_paused_finder {
     int (*find)(void *context, const lk_frame *frame, int count, int timeout_ms);
     void *context;
 } lk_paused_finder;
 
-/* Zeroed, it has heard nobody. */
+/* A zeroed struct knows no sender. */
 typedef struct lk_senders {
-    lk_paused_finder paused; /* or zeros */
-    int64_t separation_count;
+    lk_paused_finder paused;  /* optional */
+    int64_t separation_count; /* since the start; `separations` is a ring of the latest */
     struct lk_separation {
-        int connection, other;
-        bool other_was_last;
-        int turns; /* how often the two have alternated since */
-    } separations[LK_SEPARATIONS_KEPT];
+        int connection, other; /* `connection` was separated because it contradicted `other` */
+        bool other_was_last;   /* The latest frame of the two came from `other`. */
+        int alternations;      /* how often the two have taken turns since */
+    } separations[LK_MAX_SEPARATIONS];
     int64_t clashes; /* how often two separated connections proved to be sending at once */
 
-    struct lk_running_count *counts[LK_COUNTS_KEPT];
+    struct lk_sender_counter *counters[LK_MAX_SENDER_COUNTERS]; /* owned, or NULL */
 } lk_senders;
 
+/* Frees the `counters`. */
 void lk_senders_clear(lk_senders *self);
 
-/* The stream of a connection's frames: 0, unless it has been separated. */
+/* Returns the stream of a connection's frames, which is 0 unless it has been separated. */
 int lk_senders_stream(const lk_senders *self, int connection);
 
-/* Gives a frame its stream, and watches for clashes. */
+/* Sets the `stream` of a frame that has arrived, and updates `clashes`. */
 void lk_senders_hear(lk_senders *self, lk_frame *frame);
 
 /*
- * For a frame that contradicts one from the connection `other`. Moves it to a new stream, and
- * returns true, unless that connection is its own or it has a stream of its own already.
+ * Moves `frame`, which contradicts a frame from the connection `other`, to a new stream. Returns
+ * false and does nothing if the frame also came from `other`, if either connection is unknown, or
+ * if the frame has a stream of its own already.
  */
 bool lk_senders_separate(lk_senders *self, lk_frame *frame, int other);
 
 /*
- * Places a frame by its running number, in its own sender's count. `restarted` is not set by a
- * sender's first frame. False if out of memory.
+ * Finds the `position` of a frame with a running number, using its sender's counter. A sender's
+ * first frame does not count as `restarted`. Returns false if out of memory.
  */
 bool lk_senders_place(lk_senders *self, lk_frame *frame, const lk_channel_params *params,
-                      int64_t now_ns, lk_position *place);
+                      int64_t now_ns, lk_position *position);
 
-/* For a span in which nobody could be heard, and which is therefore no silence. */
+/* Records that the socket was not read for `span_ns`, so that this counts as no sender's pause. */
 void lk_senders_put_off(lk_senders *self, int64_t span_ns);

@@ -2,33 +2,35 @@
 
 #include <stdlib.h>
 
-/*
- * Each closing ranks and writes all of the burst so far. So many are allowed, at once after
- * `timeout_ms`. A camera that pauses more often is waited for, which keeps its cost linear. If that
- * wait runs out, so many are allowed again: its sender may itself be waiting for `stored`.
- */
-enum { PROMPT_CLOSINGS = 8 };
+static const struct {
+    /*
+     * Each time a burst is closed, all its frames so far are ranked and written. It is closed this
+     * many times as soon as `timeout_ms` passes. After that it is kept open through its camera's
+     * pauses, which keeps the cost linear. If that longer wait runs out too, the count starts
+     * again, because the sender may itself be waiting for `stored`.
+     */
+    int max_prompt_closes;
+    /* The longer wait is this multiple of the longest pause, so a camera may slow down a lot. */
+    int wait_to_pause_ratio;
+} thresholds = {.max_prompt_closes = 8, .wait_to_pause_ratio = 4};
 
-/* The wait is so many of its longest pauses, so a camera must slow down a lot to outlast it. */
-enum { PAUSES_WAITED = 4 };
-
-static void discard(lk_unfinished **place)
+static void free_record(lk_unfinished **entry)
 {
-    if (*place)
-        free((*place)->run);
-    free(*place);
-    *place = NULL;
+    if (*entry)
+        free((*entry)->run);
+    free(*entry);
+    *entry = NULL;
 }
 
 void lk_unfinished_set_clear(lk_unfinished_set *self)
 {
-    for (int i = 0; i < LK_UNFINISHED_KEPT; i++)
-        discard(&self->at[i]);
+    for (int i = 0; i < LK_MAX_TIMED_OUT_BURSTS; i++)
+        free_record(&self->at[i]);
 }
 
-static int place_of(const lk_unfinished_set *self, const lk_frame *frame)
+static int index_of(const lk_unfinished_set *self, const lk_frame *frame)
 {
-    for (int i = 0; i < LK_UNFINISHED_KEPT; i++) {
+    for (int i = 0; i < LK_MAX_TIMED_OUT_BURSTS; i++) {
         const lk_unfinished *each = self->at[i];
         if (each && each->stream == frame->stream && strcmp(each->id, frame->burst) == 0 &&
             lk_text_equal(each->run, frame->run))
@@ -39,29 +41,30 @@ static int place_of(const lk_unfinished_set *self, const lk_frame *frame)
 
 lk_unfinished *lk_unfinished_find(const lk_unfinished_set *self, const lk_frame *frame)
 {
-    const int place = place_of(self, frame);
-    return place < 0 ? NULL : self->at[place];
+    const int index = index_of(self, frame);
+    return index < 0 ? NULL : self->at[index];
 }
 
 void lk_unfinished_forget(lk_unfinished_set *self, const lk_frame *frame)
 {
-    const int place = place_of(self, frame);
-    if (place >= 0)
-        discard(&self->at[place]);
+    const int index = index_of(self, frame);
+    if (index >= 0)
+        free_record(&self->at[index]);
 }
 
-/* An empty place, or else that of the burst that has been quiet for longest. */
-static lk_unfinished **vacate(lk_unfinished_set *self)
+/* Returns an empty entry, if need be by forgetting the burst that has been quiet for longest. */
+static lk_unfinished **empty_entry(lk_unfinished_set *self)
 {
     lk_unfinished **chosen = self->at;
-    for (lk_unfinished **each = self->at; *chosen && each < self->at + LK_UNFINISHED_KEPT; each++)
+    for (lk_unfinished **each = self->at; *chosen && each < self->at + LK_MAX_TIMED_OUT_BURSTS;
+         each++)
         if (!*each || (*each)->quiet_since_ns < (*chosen)->quiet_since_ns)
             chosen = each;
-    discard(chosen);
+    free_record(chosen);
     return chosen;
 }
 
-static lk_unfinished *remember(lk_unfinished_set *set, const lk_burst *burst)
+static lk_unfinished *add_record(lk_unfinished_set *set, const lk_burst *burst)
 {
     lk_unfinished *self = calloc(1, sizeof *self + burst->count * sizeof *self->frames);
     if (!self || (burst->run && !(self->run = strdup(burst->run)))) {
@@ -75,7 +78,7 @@ static lk_unfinished *remember(lk_unfinished_set *set, const lk_burst *burst)
     self->kind = burst->kind;
     self->timeout_ms = burst->params.timeout_ms;
     self->count = burst->count;
-    return *vacate(set) = self;
+    return *empty_entry(set) = self;
 }
 
 static void mark_received(lk_unfinished *self, const lk_frame *frame)
@@ -95,13 +98,13 @@ void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, i
         lk_unfinished_forget(set, &latest);
         return;
     }
-    if (!self && !(self = remember(set, burst)))
+    if (!self && !(self = add_record(set, burst)))
         return;
     for (int i = 0; i < burst->received; i++) {
         const lk_frame frame = lk_burst_get(burst, burst->arrivals[i]);
         mark_received(self, &frame);
     }
-    self->closings++;
+    self->times_closed++;
     self->quiet_since_ns = now_ns;
     self->latest_time_s = lk_time_seconds(latest.time);
     if (self->received == self->count)
@@ -145,13 +148,14 @@ void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame)
 }
 
 /*
- * A pause counts from the closing, if there was one, or a sender that waits for each answer would
- * make every wait four times the last.
+ * `longest_pause_ns` leaves out the time before the burst was closed. Otherwise a sender that waits
+ * for each reply would make every wait `wait_to_pause_ratio` times as long as the one before.
  */
 int64_t lk_unfinished_extra_wait_ns(const lk_unfinished *self)
 {
-    if (self->closings % PROMPT_CLOSINGS != 0 || self->received == self->count)
+    if (self->times_closed % thresholds.max_prompt_closes != 0 || self->received == self->count)
         return 0;
-    return LK_MIN(PAUSES_WAITED * self->longest_pause_ns + self->timeout_ms * LK_NS_PER_MS,
+    return LK_MIN(thresholds.wait_to_pause_ratio * self->longest_pause_ns +
+                      self->timeout_ms * LK_NS_PER_MS,
                   LK_LONGEST_PAUSE_S * LK_NS_PER_S);
 }

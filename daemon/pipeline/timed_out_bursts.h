@@ -1,61 +1,70 @@
 /*
- * Remembers the bursts that were closed with frames still missing, so that the pipeline knows the
- * rest of one when it comes, and how long its camera pauses. The archive has the last word on what
- * belongs together: forgetting a burst here only makes it cost more.
+ * Remembers the bursts that were closed with frames still missing. The pipeline can then recognise
+ * the rest of such a burst, and learn how long its camera pauses. This is only a cache: the archive
+ * decides which frames belong together, so forgetting a burst here costs time but loses nothing.
+ *
+ * This is part of the pipeline, so only one thread at a time may use it.
  */
 #pragma once
 
 #include "daemon/pipeline/burst.h"
 
-enum { LK_UNFINISHED_KEPT = 32 };
+/* Beyond this many, the burst that has been quiet for longest is forgotten. */
+enum { LK_MAX_TIMED_OUT_BURSTS = 32 };
 
+/* The record of one such burst. It covers every frame so far, whether stored or still in memory. */
 typedef struct lk_unfinished {
     char id[LK_ID_SIZE];
-    char *run;
+    char *run; /* owned, or NULL */
     int stream;
     lk_format format;
     lk_raster raster;
     lk_kind kind;
     int timeout_ms;
 
-    int closings;
-    int64_t quiet_since_ns; /* its latest frame or closing */
+    int times_closed;
+    int64_t quiet_since_ns; /* when its latest frame came or it was closed, whichever is later */
     int64_t longest_pause_ns;
-    double latest_time_s; /* of the frame that came last, or NaN */
+    double latest_time_s; /* the `time` of the frame that came last, or NaN */
 
     int received, count;
     struct {
         bool received;
-        int connection; /* that it came by */
+        int connection; /* on which the frame arrived */
         lk_digest digest;
     } frames[];
 } lk_unfinished;
 
-/* Zeroed, it is empty. */
+/* A zeroed set is empty. */
 typedef struct lk_unfinished_set {
-    lk_unfinished *at[LK_UNFINISHED_KEPT];
+    lk_unfinished *at[LK_MAX_TIMED_OUT_BURSTS]; /* owned, or NULL */
 } lk_unfinished_set;
 
 void lk_unfinished_set_clear(lk_unfinished_set *self);
 
-/* The one with the frame's id, run and stream, or NULL. */
+/* Returns the record with the frame's burst id, run and stream, or NULL. */
 lk_unfinished *lk_unfinished_find(const lk_unfinished_set *self, const lk_frame *frame);
+
+/* Removes the record with the frame's burst id, run and stream, if there is one. */
 void lk_unfinished_forget(lk_unfinished_set *self, const lk_frame *frame);
 
-/* Notes a burst that is being closed, or forgets it if no frame is missing any more. */
+/* Records a burst that is being closed, or forgets it if none of its frames is missing any more. */
 void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, int64_t now_ns);
 
-/* The connection by which another frame came for this one's place, or 0. */
+/* If a different frame has already come with this frame's index, returns its connection, else 0. */
 int lk_unfinished_contradicted(const lk_unfinished *self, const lk_frame *frame);
 
-/* False if the frame shows that the id is in use again, for another burst. */
+/* Whether the frame can belong to the burst. If not, the id is being reused for a new burst. */
 bool lk_unfinished_admits(const lk_unfinished *self, const lk_frame *frame, int64_t now_ns);
 
-/* For a frame that it admits. */
+/* Records a newly arrived frame, for which lk_unfinished_admits must have returned true. */
 void lk_unfinished_add(lk_unfinished *self, const lk_frame *frame, int64_t now_ns);
 
-/* For a frame that was stored before it was first noted. */
+/* Records a frame that was read back from the archive. After a restart the record lacks those. */
 void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame);
 
-/* For how long beyond `timeout_ms` the burst should stay open without a frame. Mostly 0. */
+/*
+ * Returns how long beyond `timeout_ms` the burst should stay open without a frame. This is 0 unless
+ * its camera has paused many times.
+ */
 int64_t lk_unfinished_extra_wait_ns(const lk_unfinished *self);

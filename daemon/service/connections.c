@@ -9,14 +9,14 @@
 #include <unistd.h>
 
 struct lk_watched_connection {
-    int fd;   /* ZeroMQ's number for it, which may be reused once it has ended */
-    int copy; /* our duplicate, or -1 */
-    /* It had not ended when the copy was made, so the copy is not that of a successor. */
-    bool copy_is_sure;
-    bool greeted; /* the handshake succeeded */
-    bool heard;   /* a message has come from it */
-    bool ended;   /* with no sure copy; it waits for a sweep */
-    bool closed;  /* a sweep found that ZeroMQ has closed its descriptor */
+    int fd;   /* ZeroMQ's descriptor, whose number may be reused once the connection has ended */
+    int copy; /* our duplicate of `fd`, or -1 */
+    /* The connection was still open when `copy` was made, so `copy` is not a later connection. */
+    bool copy_is_valid;
+    bool handshake_done;
+    bool sent_message;
+    bool ended;  /* It ended without a valid `copy`, and waits for lk_connections_sweep. */
+    bool closed; /* lk_connections_sweep found that ZeroMQ has closed `fd`. */
 };
 
 bool lk_connections_open(lk_connections *self, void *context, lk_socket_options *options,
@@ -25,10 +25,11 @@ bool lk_connections_open(lk_connections *self, void *context, lk_socket_options 
     snprintf(self->endpoint, sizeof self->endpoint, "inproc://monitor.%p", (void *)self);
     options->monitor = self->endpoint;
 
-    /* With a limit on unread news, ZeroMQ's I/O thread would wait for us. */
-    const int none = 0;
+    /* With a limit on unread events, ZeroMQ's I/O thread would wait for us. */
+    const int unlimited = 0;
     self->monitor = zmq_socket(context, ZMQ_PAIR);
-    return (self->monitor && zmq_setsockopt(self->monitor, ZMQ_RCVHWM, &none, sizeof none) == 0 &&
+    return (self->monitor &&
+            zmq_setsockopt(self->monitor, ZMQ_RCVHWM, &unlimited, sizeof unlimited) == 0 &&
             zmq_connect(self->monitor, self->endpoint) == 0) ||
            lk_fail(error, "cannot watch its connections: %s", zmq_strerror(errno));
 }
@@ -67,43 +68,43 @@ static lk_watched_connection *find_open(const lk_connections *self, int fd)
 }
 
 /*
- * 0 for anything but a socket. The number may by now be another thread's file, which is harmless,
- * but which ThreadSanitizer would report as a race if this used fstat.
+ * Returns 0 for anything but a socket. By now `fd` may be a file of another thread. That is
+ * harmless, but ThreadSanitizer would report it as a race if this used fstat.
  */
 static ino_t socket_inode(int fd)
 {
-    struct stat about;
-    return fstatat(fd, "", &about, AT_EMPTY_PATH) == 0 && S_ISSOCK(about.st_mode) ? about.st_ino
-                                                                                  : 0;
+    struct stat status;
+    return fstatat(fd, "", &status, AT_EMPTY_PATH) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino
+                                                                                    : 0;
 }
 
-static void note_start(lk_connections *self, int fd)
+static void on_connect(lk_connections *self, int fd)
 {
-    if (find_open(self, fd)) /* that one ended with no news */
+    if (find_open(self, fd)) /* The descriptor is being reused, so its connection has ended. */
         forget(self, find_open(self, fd));
-    lk_watched_connection *more = reallocarray(self->watched, self->count + 1, sizeof *more);
-    if (!more)
+    lk_watched_connection *grown = reallocarray(self->watched, self->count + 1, sizeof *grown);
+    if (!grown)
         return;
-    self->watched = more;
-    more[self->count++] =
+    self->watched = grown;
+    grown[self->count++] =
         (lk_watched_connection){fd, .copy = socket_inode(fd) ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1};
 }
 
-static void note_end(lk_connections *self, lk_watched_connection *connection)
+static void on_disconnect(lk_connections *self, lk_watched_connection *connection)
 {
     self->ended++;
     if (!connection)
         return;
-    if (!connection->copy_is_sure) {
+    if (!connection->copy_is_valid) {
         close_copy(connection);
         connection->ended = true;
         return;
     }
     struct pollfd peer = {connection->copy, .events = POLLRDHUP};
     int unread_bytes = 0;
-    if (connection->greeted && poll(&peer, 1, 0) == 0) /* the peer is still there */
+    if (connection->handshake_done && poll(&peer, 1, 0) == 0) /* the peer is still there */
         self->dropped++;
-    else if (connection->greeted && ioctl(connection->copy, FIONREAD, &unread_bytes) == 0)
+    else if (connection->handshake_done && ioctl(connection->copy, FIONREAD, &unread_bytes) == 0)
         self->unread_messages +=
             self->message_bytes ? LK_CEIL_DIV(unread_bytes, self->message_bytes) : unread_bytes > 0;
     forget(self, connection);
@@ -114,41 +115,42 @@ void lk_connections_update(lk_connections *self)
     struct __attribute__((packed)) {
         uint16_t event;
         int32_t fd;
-    } news;
-    while (zmq_recv(self->monitor, &news, sizeof news, ZMQ_DONTWAIT) >= 0) {
+    } report;
+    while (zmq_recv(self->monitor, &report, sizeof report, ZMQ_DONTWAIT) >= 0) {
         zmq_recv(self->monitor, NULL, 0, 0); /* the endpoint */
-        self->retrying = news.event != ZMQ_EVENT_DISCONNECTED;
-        if (news.event == ZMQ_EVENT_ACCEPTED || news.event == ZMQ_EVENT_CONNECTED)
-            note_start(self, news.fd);
-        if (news.event == ZMQ_EVENT_DISCONNECTED)
-            note_end(self, find_open(self, news.fd));
+        self->retrying = report.event != ZMQ_EVENT_DISCONNECTED;
+        if (report.event == ZMQ_EVENT_ACCEPTED || report.event == ZMQ_EVENT_CONNECTED)
+            on_connect(self, report.fd);
+        if (report.event == ZMQ_EVENT_DISCONNECTED)
+            on_disconnect(self, find_open(self, report.fd));
         /* This event does not say whose handshake it was. */
-        for (int i = 0; news.event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED && i < self->count; i++)
-            self->watched[i].greeted |= !self->watched[i].ended;
+        for (int i = 0; report.event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED && i < self->count; i++)
+            self->watched[i].handshake_done |= !self->watched[i].ended;
     }
-    /* ZeroMQ sends the news of an end before it closes the descriptor. */
+    /* ZeroMQ reports that a connection has ended before it closes the descriptor. */
     for (int i = 0; i < self->count; i++)
-        self->watched[i].copy_is_sure = self->watched[i].copy >= 0;
+        self->watched[i].copy_is_valid = self->watched[i].copy >= 0;
 }
 
 void lk_connections_hear(lk_connections *self, const lk_message *message)
 {
-    enum { SHORT_PREFIX_BYTES = 2, LONG_PREFIX_BYTES = 9, LONGEST_SHORT_PART = 255 };
+    /* ZeroMQ's wire protocol puts flags and a length of 1 or 8 bytes before each part. */
+    enum { SHORT_PREFIX_BYTES = 2, LONG_PREFIX_BYTES = 9, MAX_SHORT_PART_BYTES = 255 };
     self->message_bytes = 0;
     for (int i = 0; i < LK_LENGTH(message->parts); i++) {
         const int64_t bytes = (int64_t)zmq_msg_size(&message->parts[i]);
         self->message_bytes +=
-            bytes + (bytes > LONGEST_SHORT_PART ? LONG_PREFIX_BYTES : SHORT_PREFIX_BYTES);
+            bytes + (bytes > MAX_SHORT_PART_BYTES ? LONG_PREFIX_BYTES : SHORT_PREFIX_BYTES);
     }
     lk_connections_update(self);
     const int fd = zmq_msg_get(&message->parts[0], ZMQ_SRCFD);
     for (int i = 0; i < self->count; i++)
-        self->watched[i].heard |= self->watched[i].fd == fd;
+        self->watched[i].sent_message |= self->watched[i].fd == fd;
 }
 
 void lk_connections_sweep(lk_connections *self, const lk_socket *socket)
 {
-    /* ZeroMQ sends no news when it is told to disconnect, or hands a name over to a newcomer. */
+    /* ZeroMQ sends no event when told to disconnect, or when a new peer takes over an identity. */
     for (int i = 0; i < self->count; i++) {
         lk_watched_connection *each = &self->watched[i];
         each->closed = socket_inode(each->fd) != socket_inode(each->copy);
@@ -158,8 +160,8 @@ void lk_connections_sweep(lk_connections *self, const lk_socket *socket)
     const bool idle = !lk_socket_has_input(socket);
     for (int i = self->count - 1; i >= 0; i--) {
         lk_watched_connection *each = &self->watched[i];
-        /* It was over too soon to be looked at, and its first message never came. */
-        self->dropped += each->ended && idle && each->greeted && !each->heard;
+        /* A connection that ended too soon to be inspected was dropped if no message came of it. */
+        self->dropped += each->ended && idle && each->handshake_done && !each->sent_message;
         if (each->ended ? idle : each->closed)
             forget(self, each);
     }

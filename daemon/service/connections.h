@@ -1,7 +1,7 @@
 /*
- * Finds out why a ZeroMQ socket's connections end, which ZeroMQ does not tell. It keeps a duplicate
- * of each connection's descriptor, and looks at what is left there when ZeroMQ closes its own.
- * One thread at a time: the socket's.
+ * Counts a ZeroMQ socket's connections and finds out why they end, which ZeroMQ does not report. It
+ * keeps a duplicate of each connection's descriptor, and inspects that when ZeroMQ closes its own.
+ * Only the thread that uses the socket may use this.
  */
 #pragma once
 
@@ -9,36 +9,38 @@
 
 typedef struct lk_watched_connection lk_watched_connection;
 
-/* Zeroed, it is closed. */
+/* A zeroed struct is closed. */
 typedef struct lk_connections {
-    void *monitor; /* to poll: it is readable when lk_connections_update has work */
-    char endpoint[48];
+    void *monitor;     /* a ZeroMQ socket that is readable when lk_connections_update has work */
+    char endpoint[48]; /* of `monitor` */
     lk_watched_connection *watched;
-    int count;
-    int64_t message_bytes; /* of the latest message, on the wire */
-    bool retrying;         /* something has happened since the latest connection ended */
+    int count;             /* of `watched` */
+    int64_t message_bytes; /* the latest message's size on the wire */
+    bool retrying; /* ZeroMQ has connected, or tried to, since the latest connection ended. */
 
-    /* Since the start. */
+    /* These three count from the start. */
     int64_t ended;
-    int64_t dropped; /* by ZeroMQ, for a part over the size limit or a breach of its protocol */
+    int64_t dropped; /* connections that ZeroMQ closed for an oversize part or a protocol error */
     /*
-     * Sent, but thrown away by ZeroMQ. It does that to what an ipc peer leaves in the kernel if it
-     * closes while the socket's queue is full. Reckoned from the bytes, by `message_bytes`.
+     * Messages that were sent but never delivered. ZeroMQ discards what an ipc peer leaves in the
+     * kernel if the peer closes while the socket's queue is full. The number is estimated from the
+     * unread bytes and `message_bytes`.
      */
     int64_t unread_messages;
 } lk_connections;
 
-/* Before the socket is opened with these options, whose `monitor` it sets. */
+/* Sets `options->monitor`. Call this before opening the socket with those options. */
 bool lk_connections_open(lk_connections *self, void *context, lk_socket_options *options,
                          lk_error *error);
-/* Before the socket is closed. */
+
+/* Call this before closing `socket`. */
 void lk_connections_close(lk_connections *self, lk_socket *socket);
 
-/* Takes in the news. Call it when `monitor` is readable. */
+/* Processes ZeroMQ's connection events. Call this when `monitor` is readable. */
 void lk_connections_update(lk_connections *self);
 
-/* Call it for each message, before the next is read: only then is no unread message missed. */
+/* Call this for each message before reading the next, or `unread_messages` may come out too low. */
 void lk_connections_hear(lk_connections *self, const lk_message *message);
 
-/* Call it a few times a second. */
+/* Forgets the connections that ended without a usable event. Call this a few times a second. */
 void lk_connections_sweep(lk_connections *self, const lk_socket *socket);

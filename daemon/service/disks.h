@@ -1,31 +1,38 @@
-/* How full the output's file systems are, and how fast they fill. One thread at a time. */
+/*
+ * Tracks how full the archive's file systems are and how fast they are filling. Only the
+ * housekeeping thread samples them, since that waits for the disks.
+ */
 #pragma once
 
 #include "daemon/archive/volumes.h"
 
-enum { LK_DISK_SAMPLES = 120 }; /* a second apart; enough to span the pauses between bursts */
+/* The samples are a second apart. Two minutes of them span the pauses between bursts. */
+enum { LK_DISK_SAMPLES = 120 };
 
 typedef struct lk_disk {
-    const char *path; /* of the first folder on it */
-    lk_space space;
-    int64_t samples;
+    const char *path;     /* of the first volume on this file system */
+    lk_space space;       /* at the latest sample */
+    int64_t sample_count; /* since the start; `history` is a ring of the latest */
     struct lk_disk_sample {
         int64_t at_ns, free_bytes;
     } history[LK_DISK_SAMPLES];
 } lk_disk;
 
-/* Zeroed, it is ready. */
+/* A zeroed struct is ready for use. It owns nothing, so it may be copied to another thread. */
 typedef struct lk_disks {
     int count;
-    lk_disk at[LK_MAX_VOLUMES + 2]; /* and the post-stages' two */
-    bool was_short;
+    lk_disk at[LK_MAX_VOLUMES + 2]; /* The post-stages' two folders may be on further disks. */
+    bool last_check_failed;
 } lk_disks;
 
-/* Call it once a second. Borrows the site. */
-void lk_disks_sample(lk_disks *self, const lk_volumes *site, int64_t now_ns);
+/* Measures each file system. Call this once a second. It borrows the paths in `volumes`. */
+void lk_disks_sample(lk_disks *self, const lk_volumes *volumes, int64_t now_ns);
 
-/* Fails if one is read-only, or short of room or of time by the output's settings. */
+/*
+ * Fails if a file system is read-only, has less than `min_free_mib` free, or will be full within
+ * `warn_minutes`.
+ */
 bool lk_disks_check(lk_disks *self, const lk_output *output, lk_error *error);
 
-/* The members `disk` and `disks` of the `status` event. */
+/* Returns a new object with the members `disk` and `disks` of the `status` event. */
 json_t *lk_disks_to_json(const lk_disks *self);

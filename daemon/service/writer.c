@@ -248,7 +248,7 @@ lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wa
         self->storing = &context->traffic->storing;
         self->stored_fd = context->traffic->stored_fds[number];
         self->wake_fd = wake_fd;
-        self->previewer = lk_previewer_start(self->publisher, self->layout->channel);
+        self->previewer = lk_previewer_start(self->publisher, self->layout->channel, error);
         if (self->previewer && (errno = pthread_create(&self->thread, NULL, run, self)) == 0)
             return self;
     }

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-/* The parts of a question. */
+/* The parts of a ZAP request, in order. */
 enum { VERSION, REQUEST_ID, DOMAIN, ADDRESS, IDENTITY, MECHANISM, KEY, PARTS };
 
 typedef struct part {
@@ -12,9 +12,9 @@ typedef struct part {
 
 bool lk_zap_auth_open(lk_zap_auth *self, void *context, lk_error *error)
 {
-    const int no = 0;
+    const int linger_ms = 0;
     self->zmq = zmq_socket(context, ZMQ_REP);
-    return (self->zmq && zmq_setsockopt(self->zmq, ZMQ_LINGER, &no, sizeof no) == 0 &&
+    return (self->zmq && zmq_setsockopt(self->zmq, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
             zmq_bind(self->zmq, "inproc://zeromq.zap.01") == 0) ||
            lk_fail(error, "cannot start checking peers: %s", zmq_strerror(errno));
 }
@@ -29,21 +29,21 @@ void lk_zap_auth_close(lk_zap_auth *self)
 
 void lk_zap_auth_guard(lk_zap_auth *self, lk_socket_options *options)
 {
-    struct lk_door *door = &self->doors[self->count];
-    snprintf(door->domain, sizeof door->domain, "%d", self->count++);
-    door->endpoint = options->endpoint;
-    door->access = options->access;
+    struct lk_zap_domain *domain = &self->domains[self->count];
+    snprintf(domain->name, sizeof domain->name, "%d", self->count++);
+    domain->endpoint = options->endpoint;
+    domain->access = options->access;
     /* A peer that we connect to was chosen by its address already. */
-    door->checks_address =
+    domain->checks_address =
         options->bind && strncmp(options->endpoint, "tcp://", strlen("tcp://")) == 0;
-    options->zap_domain = door->domain;
+    options->zap_domain = domain->name;
 }
 
-static bool receive(void *socket, part parts[PARTS])
+static bool receive_request(void *socket, part parts[PARTS])
 {
     int more = 1;
     for (int i = 0; more; i++) {
-        part surplus, *to = i < PARTS ? &parts[i] : &surplus;
+        part ignored, *to = i < PARTS ? &parts[i] : &ignored;
         to->size = zmq_recv(socket, to->text, sizeof to->text - 1, ZMQ_DONTWAIT);
         if (to->size < 0)
             return false;
@@ -53,34 +53,34 @@ static bool receive(void *socket, part parts[PARTS])
     return true;
 }
 
-static bool admits(lk_zap_auth *self, const part parts[PARTS])
+static bool is_authorized(lk_zap_auth *self, const part parts[PARTS])
 {
-    const struct lk_door *door = self->doors;
-    while (door < self->doors + self->count && strcmp(door->domain, parts[DOMAIN].text) != 0)
-        door++;
-    if (door == self->doors + self->count)
+    const struct lk_zap_domain *domain = self->domains;
+    while (domain < self->domains + self->count && strcmp(domain->name, parts[DOMAIN].text) != 0)
+        domain++;
+    if (domain == self->domains + self->count)
         return false;
 
     lk_error reason;
-    const char *address = door->checks_address ? parts[ADDRESS].text : NULL;
+    const char *address = domain->checks_address ? parts[ADDRESS].text : NULL;
     const uint8_t *key = parts[KEY].size == LK_KEY_BYTES ? (const uint8_t *)parts[KEY].text : NULL;
-    if (lk_access_admits(door->access, address, key, &reason))
+    if (lk_access_admits(domain->access, address, key, &reason))
         return true;
     if (lk_log_allows(&self->log_limit, "access"))
-        lk_log(LK_WARNING, "turned away %s at %s: %s", address ? address : "a peer", door->endpoint,
-               reason.text);
+        lk_log(LK_WARNING, "turned away %s at %s: %s", address ? address : "a peer",
+               domain->endpoint, reason.text);
     return false;
 }
 
 void lk_zap_auth_serve(lk_zap_auth *self)
 {
     part parts[PARTS] = {0};
-    if (!receive(self->zmq, parts))
+    if (!receive_request(self->zmq, parts))
         return;
     zmq_send(self->zmq, "1.0", strlen("1.0"), ZMQ_SNDMORE);
     zmq_send(self->zmq, parts[REQUEST_ID].text, parts[REQUEST_ID].size, ZMQ_SNDMORE);
-    zmq_send(self->zmq, admits(self, parts) ? "200" : "400", strlen("200"), ZMQ_SNDMORE);
-    zmq_send(self->zmq, "", 0, ZMQ_SNDMORE); /* in words */
-    zmq_send(self->zmq, "", 0, ZMQ_SNDMORE); /* the user */
+    zmq_send(self->zmq, is_authorized(self, parts) ? "200" : "400", strlen("200"), ZMQ_SNDMORE);
+    zmq_send(self->zmq, "", 0, ZMQ_SNDMORE); /* the status text */
+    zmq_send(self->zmq, "", 0, ZMQ_SNDMORE); /* the user id */
     zmq_send(self->zmq, "", 0, 0);           /* metadata */
 }
