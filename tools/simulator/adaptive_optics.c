@@ -1,6 +1,8 @@
 #include "tools/simulator/adaptive_optics.h"
 
-/* Polynomials up to this degree span Zernike's first 15: piston and tilt to spherical aberration.
+/*
+ * Polynomials up to `DEGREE` span the first 15 Zernike modes, from piston and tilt to spherical
+ * aberration.
  */
 enum { DEGREE = 4, MODES = (DEGREE + 1) * (DEGREE + 2) / 2 };
 
@@ -27,12 +29,12 @@ static void subtract_modes(const lk_plane *modes, int count, double share, float
 static void make_mode(lk_plane *modes, int index, const lk_plane *aperture, int y_power,
                       int x_power)
 {
-    const double middle = (aperture->cols - 1) / 2.0;
+    const double centre = (aperture->cols - 1) / 2.0;
     float *mode = lk_plane_row(modes, index);
     for (int y = 0, i = 0; y < aperture->rows; y++)
         for (int x = 0; x < aperture->cols; x++, i++)
-            mode[i] = (float)(aperture->cells[i] * pow(y / middle - 1, y_power) *
-                              pow(x / middle - 1, x_power));
+            mode[i] = (float)(aperture->cells[i] * pow(y / centre - 1, y_power) *
+                              pow(x / centre - 1, x_power));
     subtract_modes(modes, index, 1, mode);
     const float length = (float)sqrt(dot(mode, mode, modes->cols));
     for (int i = 0; i < modes->cols; i++)

@@ -1,17 +1,24 @@
-/* Adaptive optics without delay or noise: it removes a share of the phase's low orders. */
+/*
+ * Models adaptive optics without delay or noise, which removes a share of the low-order modes of
+ * the phase. Once it is open, any thread may use it.
+ */
 #pragma once
 
 #include "tools/simulator/plane.h"
 
 typedef struct lk_adaptive_optics {
-    lk_plane modes; /* one to a row: orthonormal over the aperture, and 0 outside it */
-    double share;
+    /* One mode is in each row. They are orthonormal over the aperture, and 0 outside it. */
+    lk_plane modes;
+    double share; /* of each mode that is removed, from 0 to 1 */
 } lk_adaptive_optics;
 
-/* `aperture` is a square, 1 where it is open. Closing is safe after a failure, and on all zeros. */
+/*
+ * `aperture` is a square that is 1 where light passes. `lk_adaptive_optics_close` is safe after a
+ * failure and on a zeroed struct.
+ */
 bool lk_adaptive_optics_open(lk_adaptive_optics *self, const lk_plane *aperture, double share,
                              lk_error *error);
 void lk_adaptive_optics_close(lk_adaptive_optics *self);
 
-/* `phase` has the aperture's shape. */
+/* Corrects `phase` in place. It has the shape of the aperture. */
 void lk_adaptive_optics_correct(const lk_adaptive_optics *self, float *phase);

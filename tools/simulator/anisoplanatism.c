@@ -1,35 +1,36 @@
 #include "tools/simulator/anisoplanatism.h"
 
-/* Along one axis, the cells that a node reaches: those between its two neighbours. */
-typedef struct reach {
+/* The cells that a node affects along one axis, which are those between its two neighbours. */
+typedef struct node_span {
     int first, count;
-    double middle, spacing;
-} reach;
+    double centre, spacing;
+} node_span;
 
-static reach reach_of(int node, int nodes, int cells)
+static node_span span_of(int node, int nodes, int cells)
 {
     const double spacing = (double)cells / nodes;
-    return (reach){(int)ceil((node - 1) * spacing), (int)ceil(2 * spacing), node * spacing,
-                   spacing};
+    return (node_span){(int)ceil((node - 1) * spacing), (int)ceil(2 * spacing), node * spacing,
+                       spacing};
 }
 
-static float weight_at(reach self, int i)
+static float weight_at(node_span self, int i)
 {
-    return (float)lk_ease(1 - fabs(self.first + i - self.middle) / self.spacing);
+    return (float)lk_smoothstep(1 - fabs(self.first + i - self.centre) / self.spacing);
 }
 
-/* Each cell counts for its nearest node, and a little even if it is dark, in case all are. */
+/* Each cell counts for its nearest node. */
 static void find_shares(lk_anisoplanatism *self, const lk_scene *scene)
 {
     const lk_plane *light = &scene->light;
     const lk_rect view = scene->view;
+    const float min_light = 1e-6F; /* keeps the total above 0 if every cell is dark */
     double total = 0;
     for (int y = LK_MAX(view.row, 0); y < LK_MIN(view.row + view.rows, light->rows); y++) {
         float *shares =
             lk_plane_row(&self->shares, (int)lround((double)y * self->shares.rows / light->rows));
         for (int x = LK_MAX(view.col, 0); x < LK_MIN(view.col + view.cols, light->cols); x++)
             shares[lround((double)x * self->shares.cols / light->cols) % self->shares.cols] +=
-                lk_plane_row(light, y)[x] + 1e-6F;
+                lk_plane_row(light, y)[x] + min_light;
     }
     for (size_t i = 0; i < lk_plane_count(&self->shares); i++)
         total += self->shares.cells[i];
@@ -44,8 +45,8 @@ bool lk_anisoplanatism_open(lk_anisoplanatism *self, const lk_scene *scene, int 
     *self = (lk_anisoplanatism){
         .psf_side = psf_side,
         .tile =
-            lk_blur_new(lk_quick_length(reach_of(0, rows, light->rows).count + psf_side),
-                        lk_quick_length(reach_of(0, cols, light->cols).count + psf_side), error),
+            lk_blur_new(lk_fast_fft_length(span_of(0, rows, light->rows).count + psf_side),
+                        lk_fast_fft_length(span_of(0, cols, light->cols).count + psf_side), error),
     };
     if (!self->tile || !lk_warp_open(&self->warp, rows, cols, error) ||
         !lk_plane_open(&self->shares, rows, cols, error) ||
@@ -68,14 +69,14 @@ void lk_anisoplanatism_close(lk_anisoplanatism *self)
 void lk_anisoplanatism_add(lk_anisoplanatism *self, const lk_plane *light, int row, int col,
                            const lk_plane *psf, lk_offset motion)
 {
-    const reach down = reach_of(row, self->warp.rows, light->rows);
-    const reach across = reach_of(col, self->warp.cols, light->cols);
+    const node_span down = span_of(row, self->warp.rows, light->rows);
+    const node_span across = span_of(col, self->warp.cols, light->cols);
     const int border = self->psf_side / 2;
-    self->warp.moves[row * self->warp.cols + col] = motion;
+    self->warp.displacements[row * self->warp.cols + col] = motion;
     lk_blur_load(self->tile, light, down.first - border, across.first - border);
     const lk_plane *tile = lk_blur_apply(self->tile, psf);
 
-    float *weights = self->moved.cells; /* which is free until the end */
+    float *weights = self->moved.cells; /* `moved` is unused until all nodes are added */
     for (int x = 0; x < across.count; x++)
         weights[x] = weight_at(across, x);
     for (int y = 0; y < down.count; y++) {

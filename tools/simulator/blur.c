@@ -43,7 +43,7 @@ void lk_blur_free(lk_blur *self)
 
 void lk_blur_load(lk_blur *self, const lk_plane *source, int row, int col)
 {
-    lk_plane_cut(source, row, col, &self->plane);
+    lk_plane_crop(source, row, col, &self->plane);
     fftwf_execute_dft_r2c(self->forward, self->plane.cells, self->source);
 }
 

@@ -1,4 +1,7 @@
-/* All that decides what a simulated camera sees. docs/simulator.md gives the model behind each. */
+/*
+ * The parameters of a simulation: scene, air, telescope, sensor and glitches. They are plain values
+ * that any thread may read. docs/simulator.md gives the model behind each.
+ */
 #pragma once
 
 #include "kernels/base/image.h"
@@ -14,7 +17,9 @@ typedef enum lk_glitch_kind {
     LK_GLITCH_KINDS
 } lk_glitch_kind;
 
-/* "none", then the reasons that screening should give, then NULL. */
+/*
+ * Ends with NULL. Each name after "none" is the reason that screening should give for that glitch.
+ */
 extern const char *const lk_glitch_names[LK_GLITCH_KINDS + 1];
 
 typedef struct lk_conditions {
@@ -22,31 +27,31 @@ typedef struct lk_conditions {
     int frames; /* in a burst */
     int seed;
 
-    const char *scene;    /* a built-in one's name, or a FITS file's path */
-    double granule;       /* its width, in units of lambda / D */
-    double evolve_frames; /* in which the fine detail changes; 0 for never */
-    double flare;         /* the share of the frame that it saturates */
+    const char *scene;    /* the name of a built-in scene, or the path of a FITS file */
+    double granule;       /* a granule's width, in units of lambda / D */
+    double evolve_frames; /* the time in which fine detail changes; 0 for never */
+    double flare;         /* the share of the frame that a flare saturates */
 
-    double d_over_r0;        /* the median */
-    double r0_spread;        /* the standard deviation of its logarithm */
-    double r0_memory_frames; /* its correlation time */
+    double d_over_r0;        /* the median of the aperture over Fried's parameter */
+    double r0_spread;        /* the standard deviation of the logarithm of r0 */
+    double r0_memory_frames; /* the correlation time of r0 */
     double sampling;         /* pixels per lambda / D */
-    double patch_pixels;     /* over which the seeing changes; 0 for the same everywhere */
+    double patch_pixels;     /* the distance over which the seeing changes; 0 for uniform */
     double jitter_pixels;    /* the telescope's own shake, rms along each axis */
-    double drift_pixels;     /* from the first frame of a burst to its last */
+    double drift_pixels;     /* the motion from a burst's first frame to its last */
     double correction;       /* the share of the low-order phase that adaptive optics removes */
-    double cloud;            /* the most light that a frame loses, as a share */
+    double cloud;            /* the largest share of its light that a frame loses */
 
     double electrons; /* in a pixel of the quiet Sun */
     double read_noise_electrons, bias_electrons;
     double pattern;    /* rms of the flat field */
-    double hot_pixels; /* as a share of all */
+    double hot_pixels; /* the share of all pixels that are hot */
     int dust;          /* the number of specks */
     double mottle;     /* rms of the flat field's coarser grain */
-    double fringes;    /* their amplitude in the flat field */
-    double field_stop; /* its diameter over the frame's shorter side; 0 for none */
+    double fringes;    /* the amplitude of fringes in the flat field */
+    double field_stop; /* the stop's diameter over the frame's shorter side; 0 for none */
 
-    double glitches;       /* the chance of one in each frame */
+    double glitches;       /* the probability that a frame has a glitch */
     unsigned glitch_kinds; /* a bit for each lk_glitch_kind that may happen */
 } lk_conditions;
 
@@ -54,13 +59,13 @@ typedef enum lk_preset { LK_BRIGHT, LK_FAINT, LK_CLOUD, LK_SENSOR, LK_PRESETS } 
 
 extern const char *const lk_preset_names[LK_PRESETS + 1];
 
-/* The defaults, in that light and with that sensor. */
+/* Returns the default conditions, with the light and the sensor of `preset`. */
 lk_conditions lk_conditions_of(lk_preset preset);
 
 /*
- * Light is worked out on cells, at least two per lambda / D, so that nothing is aliased before the
- * pixels add it up. This is how many lie along a pixel's side.
+ * Light is computed on a grid of cells, at least two per lambda / D, so that nothing is aliased
+ * before the pixels sum it. Returns the number of cells along a pixel's side.
  */
 int lk_cells_per_pixel(const lk_conditions *self);
-/* Likewise along lambda / D. */
+/* Returns the number of cells per lambda / D. */
 double lk_cells_per_resolution(const lk_conditions *self);

@@ -4,21 +4,21 @@
 
 #include "daemon/formats/fits/reader.h"
 
-static const double darkest_lit = 0.2; /* of the mean */
+static const double min_lit_share = 0.2; /* A pixel below this share of the mean counts as sky. */
 
-typedef struct picture {
+typedef struct image {
     double *pixels;
     int rows, cols;
-} picture;
+} image;
 
-static bool read_picture(picture *self, const char *path, lk_error *error)
+static bool read_image(image *self, const char *path, lk_error *error)
 {
     lk_fits_reader *reader = lk_fits_open(path, error);
     if (!reader)
         return false;
     lk_frame frame = {.format = {lk_fits_format(reader).shape, LK_FLOAT64}};
-    *self = (picture){malloc(lk_format_bytes(frame.format)), frame.format.shape.rows,
-                      frame.format.shape.cols};
+    *self = (image){malloc(lk_format_bytes(frame.format)), frame.format.shape.rows,
+                    frame.format.shape.cols};
     const bool ok =
         self->pixels ? lk_fits_read(reader, 0, self->pixels, &frame, error) : lk_fail_memory(error);
     lk_fits_close(reader);
@@ -26,20 +26,20 @@ static bool read_picture(picture *self, const char *path, lk_error *error)
 }
 
 /* Missing and negative pixels give no light. */
-static double light_at(const picture *self, int row, int col)
+static double light_at(const image *self, int row, int col)
 {
     const double value = self->pixels[(size_t)row * self->cols + col];
     return isfinite(value) && value > 0 ? value : 0;
 }
 
-static double mean_from(const picture *self, double least)
+static double mean_above(const image *self, double threshold)
 {
     double sum = 0, count = 0;
     for (int y = 0; y < self->rows; y++) {
         for (int x = 0; x < self->cols; x++) {
             const double light = light_at(self, y, x);
-            sum += light >= least ? light : 0;
-            count += light >= least;
+            sum += light >= threshold ? light : 0;
+            count += light >= threshold;
         }
     }
     return sum / count;
@@ -51,16 +51,16 @@ static int mirror(int i, int length)
     return i < length ? i : 2 * length - 1 - i;
 }
 
-static bool paint(const picture *self, lk_scene *scene, lk_error *error)
+static bool paint(const image *self, lk_scene *scene, lk_error *error)
 {
-    const double level = mean_from(self, darkest_lit * mean_from(self, 0));
+    const double level = mean_above(self, min_lit_share * mean_above(self, 0));
     if (!isnormal(level))
         return lk_fail(error, "it holds no light: no pixel is above 0, or their sum is too large");
     const int bottom = self->rows - 1, right = self->cols - 1;
     const double corners = light_at(self, 0, 0) + light_at(self, 0, right) +
                            light_at(self, bottom, 0) + light_at(self, bottom, right);
     scene->sky = (float)(corners / 4 / level);
-    scene->has_sky = scene->sky < darkest_lit;
+    scene->has_sky = scene->sky < min_lit_share;
 
     const int top = (self->rows - scene->view.rows) / 2 - scene->view.row;
     const int left = (self->cols - scene->view.cols) / 2 - scene->view.col;
@@ -78,8 +78,8 @@ static bool paint(const picture *self, lk_scene *scene, lk_error *error)
 
 bool lk_fits_scene_paint(lk_scene *scene, const char *path, lk_error *error)
 {
-    picture self = {0};
-    const bool ok = read_picture(&self, path, error) && paint(&self, scene, error);
+    image self = {0};
+    const bool ok = read_image(&self, path, error) && paint(&self, scene, error);
     free(self.pixels);
     return ok;
 }

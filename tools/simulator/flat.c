@@ -3,42 +3,58 @@
 #include "tools/simulator/random.h"
 #include "tools/simulator/texture.h"
 
-/* Lengths are in pixels. A speck lies close to the sensor, so its shadow is small and sharp. */
-static const double smallest_speck_radius = 2, largest_speck_radius = 6;
-static const double least_speck_opacity = 0.2, most_speck_opacity = 0.6;
-static const double mottle_grain = 4;
-static const double shortest_fringe_period = 10, longest_fringe_period = 30;
-static const double fringe_bend_length = 200; /* over which fringes stray by about a period */
-static const double edge_width = 2;           /* of the shadow of a speck or of the field stop */
+/* Lengths are in pixels. */
+static const struct {
+    double min_speck_radius, max_speck_radius; /* dust lies on the sensor, so its shadow is small */
+    double min_speck_opacity, max_speck_opacity;
+    double mottle_grain;
+    double min_fringe_period, max_fringe_period;
+    double fringe_bend_length; /* over which fringes bend by about one period */
+    double edge_width;         /* of the shadow of a speck or of the field stop */
+} model = {
+    .min_speck_radius = 2,
+    .max_speck_radius = 6,
+    .min_speck_opacity = 0.2,
+    .max_speck_opacity = 0.6,
+    .mottle_grain = 4,
+    .min_fringe_period = 10,
+    .max_fringe_period = 30,
+    .fringe_bend_length = 200,
+    .edge_width = 2,
+};
 
-/* 1 inside the circle and 0 outside, with a soft edge. */
+/* Returns 1 inside the circle and 0 outside it, with a soft edge. */
 static double inside(lk_circle circle, int row, int col)
 {
-    const double distance = hypot(row - circle.middle.y, col - circle.middle.x);
-    return lk_ease((circle.radius - distance) / edge_width + 0.5);
+    const double distance = hypot(row - circle.centre.y, col - circle.centre.x);
+    return lk_smoothstep((circle.radius - distance) / model.edge_width + 0.5);
 }
 
 static void add_speck(lk_plane *response, lk_random *random)
 {
     lk_circle speck;
-    speck.middle.y = lk_random_between(random, 0, response->rows - 1);
-    speck.middle.x = lk_random_between(random, 0, response->cols - 1);
-    speck.radius = lk_random_scale(random, smallest_speck_radius, largest_speck_radius);
-    const double opacity = lk_random_between(random, least_speck_opacity, most_speck_opacity);
-    const int row = (int)speck.middle.y, col = (int)speck.middle.x;
-    const int reach = (int)ceil(speck.radius + edge_width);
-    for (int y = LK_MAX(row - reach, 0); y < LK_MIN(row + reach + 1, response->rows); y++)
-        for (int x = LK_MAX(col - reach, 0); x < LK_MIN(col + reach + 1, response->cols); x++)
+    speck.centre.y = lk_random_uniform(random, 0, response->rows - 1);
+    speck.centre.x = lk_random_uniform(random, 0, response->cols - 1);
+    speck.radius = lk_random_log_uniform(random, model.min_speck_radius, model.max_speck_radius);
+    const double opacity =
+        lk_random_uniform(random, model.min_speck_opacity, model.max_speck_opacity);
+    const int row = (int)speck.centre.y, col = (int)speck.centre.x;
+    const int extent = (int)ceil(speck.radius + model.edge_width);
+    for (int y = LK_MAX(row - extent, 0); y < LK_MIN(row + extent + 1, response->rows); y++)
+        for (int x = LK_MAX(col - extent, 0); x < LK_MIN(col + extent + 1, response->cols); x++)
             lk_plane_row(response, y)[x] *= (float)(1 - opacity * inside(speck, y, x));
 }
 
-/* A texture of 1 rms with features `grain` pixels apart, which repeats in no frame. */
+/*
+ * Returns noise of 1 rms whose features are `grain` pixels apart. Its period is longer than any
+ * frame.
+ */
 static double smooth_noise(uint64_t key, double grain, int row, int col)
 {
-    static const double hills_rms = 0.337; /* measured over 600 x 600 pixels */
+    static const double noise_rms = 0.337; /* measured over 600 x 600 pixels */
     const lk_texture texture = {key, LK_MAX_SIDE, LK_MAX_SIDE};
     const double period = grain * LK_MAX_SIDE;
-    return lk_texture_hills(texture, (lk_offset){row / period, col / period}) / hills_rms;
+    return lk_texture_noise(texture, (lk_offset){row / period, col / period}) / noise_rms;
 }
 
 static void add_mottle(lk_plane *response, double rms, lk_random random)
@@ -47,18 +63,19 @@ static void add_mottle(lk_plane *response, double rms, lk_random random)
     for (int y = 0; y < response->rows; y++)
         for (int x = 0; x < response->cols; x++)
             lk_plane_row(response, y)[x] *=
-                (float)fmax(1 + rms * smooth_noise(key, mottle_grain, y, x), 0);
+                (float)fmax(1 + rms * smooth_noise(key, model.mottle_grain, y, x), 0);
 }
 
 static void add_fringes(lk_plane *response, double amplitude, lk_random random)
 {
     const uint64_t key = lk_random_bits(&random);
-    const double period = lk_random_scale(&random, shortest_fringe_period, longest_fringe_period);
+    const double period =
+        lk_random_log_uniform(&random, model.min_fringe_period, model.max_fringe_period);
     const lk_offset wave =
-        lk_toward((lk_offset){0}, 1 / period, lk_random_between(&random, 0, M_PI));
+        lk_offset_polar((lk_offset){0}, 1 / period, lk_random_uniform(&random, 0, M_PI));
     for (int y = 0; y < response->rows; y++) {
         for (int x = 0; x < response->cols; x++) {
-            const double bend = smooth_noise(key, fringe_bend_length, y, x) / 2;
+            const double bend = smooth_noise(key, model.fringe_bend_length, y, x) / 2;
             const double turns = wave.y * y + wave.x * x + bend;
             lk_plane_row(response, y)[x] *= (float)(1 + amplitude * sin(2 * M_PI * turns));
         }
@@ -80,7 +97,7 @@ bool lk_flat_has_shading(const lk_conditions *conditions)
            conditions->field_stop > 0;
 }
 
-void lk_flat_shade(const lk_conditions *conditions, lk_plane *response)
+void lk_flat_apply_shading(const lk_conditions *conditions, lk_plane *response)
 {
     const int seed = conditions->seed;
     lk_random dust_random = lk_random_stream(seed, LK_RANDOM_DUST, 0);

@@ -1,12 +1,17 @@
-/* What shades the sensor and stays there as the image moves: dust, mottle, fringes, a field stop.
+/*
+ * Models the shading that stays fixed on the sensor while the image moves: dust, mottle, fringes
+ * and a field stop. Any thread may call these functions.
  */
 #pragma once
 
 #include "tools/simulator/conditions.h"
 #include "tools/simulator/plane.h"
 
-/* Whether the conditions have any of them. */
+/* Returns whether `conditions` ask for any such shading. */
 bool lk_flat_has_shading(const lk_conditions *conditions);
 
-/* Multiplies each pixel of `response`, a whole frame, by the share of the light that it gets. */
-void lk_flat_shade(const lk_conditions *conditions, lk_plane *response);
+/*
+ * Multiplies each pixel of `response`, which is a whole frame, by the share of the light that
+ * reaches it.
+ */
+void lk_flat_apply_shading(const lk_conditions *conditions, lk_plane *response);

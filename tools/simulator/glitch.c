@@ -4,18 +4,58 @@
 
 #include "tools/simulator/random.h"
 
-static bool toss(lk_random *random)
+typedef struct range {
+    double low, high;
+} range;
+
+/* Each glitch draws its strength from these ranges, so that screening meets mild and severe ones.
+ */
+static const struct {
+    range stray_light; /* as a multiple of the light that saturates a pixel */
+    range dim_transmission;
+    range tear_edge;        /* as a share of the rows; central, as a tear in the sky is harmless */
+    range tear_height;      /* as a share of the rows */
+    double min_tear_pixels; /* the smallest displacement of a torn band */
+    double max_tear_factor; /* the largest displacement over the smallest */
+    range shadow_softness;  /* the width of the shadow's edge, as a share of the frame */
+    range shadow_position;  /* of that edge from the centre, as a share of the frame */
+    range pointing_error;   /* as a share of the view */
+    range outward_radians;  /* how far a pointing error deviates from the way to the sky */
+} model = {
+    .stray_light = {1, 3},
+    .dim_transmission = {0.03, 0.2},
+    .tear_edge = {0.25, 0.75},
+    .tear_height = {0.04, 0.75},
+    .min_tear_pixels = 8,
+    .max_tear_factor = 5,
+    .shadow_softness = {0.01, 0.2},
+    .shadow_position = {-0.15, 0.3},
+    .pointing_error = {0.3, 0.55},
+    .outward_radians = {-0.6, 0.6},
+};
+
+static double uniform(lk_random *random, range within)
+{
+    return lk_random_uniform(random, within.low, within.high);
+}
+
+static double log_uniform(lk_random *random, range within)
+{
+    return lk_random_log_uniform(random, within.low, within.high);
+}
+
+static bool coin_flip(lk_random *random)
 {
     return lk_random_bits(random) & 1;
 }
 
-static lk_offset any_direction(lk_random *random, double down, double across)
+static lk_offset random_direction(lk_random *random, double down, double across)
 {
-    const double angle = lk_random_between(random, 0, 2 * M_PI);
+    const double angle = lk_random_uniform(random, 0, 2 * M_PI);
     return (lk_offset){down * sin(angle), across * cos(angle)};
 }
 
-static lk_glitch_kind choose(unsigned kinds, lk_random *random)
+static lk_glitch_kind choose_kind(unsigned kinds, lk_random *random)
 {
     if (!kinds)
         return LK_GLITCH_NONE;
@@ -24,37 +64,40 @@ static lk_glitch_kind choose(unsigned kinds, lk_random *random)
     return __builtin_ctz(kinds);
 }
 
-/* One edge is in the middle half of the rows, since a tear in the sky would harm nothing. */
 static void tear(lk_glitch *self, const lk_conditions *conditions, lk_random *random)
 {
     const lk_shape shape = conditions->format.shape;
-    const int edge = (int)(shape.rows * lk_random_between(random, 0.25, 0.75));
-    self->band_rows = (int)ceil(shape.rows * lk_random_scale(random, 0.04, 0.75));
-    self->band_row = toss(random) ? edge : edge - self->band_rows;
+    const int edge = (int)(shape.rows * uniform(random, model.tear_edge));
+    self->band_rows = (int)ceil(shape.rows * log_uniform(random, model.tear_height));
+    self->band_row = coin_flip(random) ? edge : edge - self->band_rows;
 
-    const double least = fmin(8, shape.cols / 4.0);
-    if (toss(random)) {
-        const int roll = (int)ceil(lk_random_scale(random, least, shape.cols / 2.0));
-        self->band_roll_pixels = toss(random) ? roll : shape.cols - roll;
+    const double min_shift = fmin(model.min_tear_pixels, shape.cols / 4.0);
+    if (coin_flip(random)) {
+        const int roll = (int)ceil(lk_random_log_uniform(random, min_shift, shape.cols / 2.0));
+        self->band_roll_pixels = coin_flip(random) ? roll : shape.cols - roll;
     } else {
         const double cells =
-            lk_cells_per_pixel(conditions) * lk_random_scale(random, least, 5 * least);
-        self->band_cells = any_direction(random, cells, cells);
+            lk_cells_per_pixel(conditions) *
+            lk_random_log_uniform(random, min_shift, model.max_tear_factor * min_shift);
+        self->band_cells = random_direction(random, cells, cells);
     }
 }
 
-/* The edge of a dome or a field stop: soft, and over 35 to 80% of the way across. */
+/* Models the soft edge of a dome or a field stop, which covers 35 to 80% of the way across. */
 static void cast_shadow(lk_glitch *self, lk_shape shape, lk_random *random)
 {
-    const lk_offset way = any_direction(random, 1, 1);
-    const double extent = fabs(way.y) * shape.rows + fabs(way.x) * shape.cols;
-    const double middle = (way.y * shape.rows + way.x * shape.cols) / 2;
-    const double width = extent * lk_random_scale(random, 0.01, 0.2);
-    self->shadow_normal = (lk_offset){way.y / width, way.x / width};
-    self->shadow_edge = (middle + extent * lk_random_between(random, -0.15, 0.3)) / width - 0.5;
+    const lk_offset direction = random_direction(random, 1, 1);
+    const double extent = fabs(direction.y) * shape.rows + fabs(direction.x) * shape.cols;
+    const double centre = (direction.y * shape.rows + direction.x * shape.cols) / 2;
+    const double width = extent * log_uniform(random, model.shadow_softness);
+    self->shadow_normal = (lk_offset){direction.y / width, direction.x / width};
+    self->shadow_edge = (centre + extent * uniform(random, model.shadow_position)) / width - 0.5;
 }
 
-/* The direction from the centre of the light to the middle of the scene. */
+/*
+ * Returns the direction from the centroid of the light to the scene's centre, from every fourth
+ * cell.
+ */
 static double skyward_angle(const lk_plane *light)
 {
     lk_offset sum = {0};
@@ -67,48 +110,51 @@ static double skyward_angle(const lk_plane *light)
     return atan2(sum.y, sum.x);
 }
 
-/* A shadow on the sky, or a slip along the limb, would harm nothing: so there it slips outward. */
-static void lose_target(lk_glitch *self, lk_shape shape, const lk_scene *scene, lk_random *random)
+/*
+ * A scene with sky slips outward, since a shadow on the sky or a slip along the limb is harmless.
+ */
+static void point_off_target(lk_glitch *self, lk_shape shape, const lk_scene *scene,
+                             lk_random *random)
 {
-    const double share = lk_random_between(random, 0.3, 0.55);
+    const double share = uniform(random, model.pointing_error);
     if (scene->has_sky) {
-        const double angle = skyward_angle(&scene->light) + lk_random_between(random, -0.6, 0.6);
-        self->mispointed = (lk_offset){share * scene->view.rows * sin(angle),
-                                       share * scene->view.cols * cos(angle)};
-    } else if (toss(random)) {
-        self->mispointed =
-            any_direction(random, share * scene->light.rows, share * scene->light.cols);
+        const double angle = skyward_angle(&scene->light) + uniform(random, model.outward_radians);
+        self->pointing_error = (lk_offset){share * scene->view.rows * sin(angle),
+                                           share * scene->view.cols * cos(angle)};
+    } else if (coin_flip(random)) {
+        self->pointing_error =
+            random_direction(random, share * scene->light.rows, share * scene->light.cols);
     } else {
         cast_shadow(self, shape, random);
     }
 }
 
 lk_glitch lk_glitch_draw(const lk_conditions *conditions, const lk_scene *scene, int64_t number,
-                         bool follows_sound)
+                         bool previous_is_valid)
 {
     lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_GLITCH, number);
     lk_glitch self = {.transmission = -1, .shadow_edge = -1};
-    const bool can_freeze = follows_sound && number % conditions->frames > 0;
-    if (lk_random_between(&random, 0, 1) < conditions->glitches)
-        self.kind =
-            choose(conditions->glitch_kinds & ~(can_freeze ? 0 : 1U << LK_GLITCH_FROZEN), &random);
+    const bool can_freeze = previous_is_valid && number % conditions->frames > 0;
+    if (lk_random_uniform(&random, 0, 1) < conditions->glitches)
+        self.kind = choose_kind(
+            conditions->glitch_kinds & ~(can_freeze ? 0 : 1U << LK_GLITCH_FROZEN), &random);
 
     switch (self.kind) {
     case LK_GLITCH_BLANK:
         self.transmission = 0;
-        self.zeros = toss(&random);
+        self.zeros = coin_flip(&random);
         break;
     case LK_GLITCH_SATURATED:
-        self.flood = lk_random_scale(&random, 1, 3);
+        self.stray_light = log_uniform(&random, model.stray_light);
         break;
     case LK_GLITCH_TORN:
         tear(&self, conditions, &random);
         break;
     case LK_GLITCH_DIM:
-        self.transmission = lk_random_scale(&random, 0.03, 0.2);
+        self.transmission = log_uniform(&random, model.dim_transmission);
         break;
     case LK_GLITCH_OFF_TARGET:
-        lose_target(&self, conditions->format.shape, scene, &random);
+        point_off_target(&self, conditions->format.shape, scene, &random);
         break;
     default:
         break;
@@ -121,27 +167,28 @@ static bool is_in_band(const lk_glitch *self, int row)
     return row >= self->band_row && row < self->band_row + self->band_rows;
 }
 
-lk_offset lk_glitch_aim(const lk_glitch *self, int row)
+lk_offset lk_glitch_row_offset(const lk_glitch *self, int row)
 {
-    return is_in_band(self, row) ? self->band_cells : self->mispointed;
+    return is_in_band(self, row) ? self->band_cells : self->pointing_error;
 }
 
-void lk_glitch_shade(const lk_glitch *self, int row, float *light, int count)
+void lk_glitch_apply_shadow(const lk_glitch *self, int row, float *light, int count)
 {
     const lk_offset normal = self->shadow_normal;
     for (int x = 0; self->kind == LK_GLITCH_OFF_TARGET && x < count; x++)
-        light[x] *= (float)lk_ease(normal.y * row + normal.x * x - self->shadow_edge);
+        light[x] *= (float)lk_smoothstep(normal.y * row + normal.x * x - self->shadow_edge);
 }
 
-void lk_glitch_garble(const lk_glitch *self, lk_format format, int row, void *pixels, void *spare)
+void lk_glitch_corrupt_row(const lk_glitch *self, lk_format format, int row, void *pixels,
+                           void *scratch)
 {
     const size_t bytes = format.shape.cols * lk_pixel_bytes(format.type);
     const size_t roll = self->band_roll_pixels * lk_pixel_bytes(format.type);
     if (self->zeros)
         memset(pixels, 0, bytes);
     if (roll > 0 && is_in_band(self, row)) {
-        memcpy(spare, pixels, bytes);
-        memcpy(pixels, (char *)spare + bytes - roll, roll);
-        memcpy((char *)pixels + roll, spare, bytes - roll);
+        memcpy(scratch, pixels, bytes);
+        memcpy(pixels, (char *)scratch + bytes - roll, roll);
+        memcpy((char *)pixels + roll, scratch, bytes - roll);
     }
 }

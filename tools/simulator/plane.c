@@ -31,16 +31,16 @@ void lk_plane_read(const lk_plane *self, int row, int col, int count, float *to)
     }
 }
 
-void lk_plane_cut(const lk_plane *self, int row, int col, lk_plane *to)
+void lk_plane_crop(const lk_plane *self, int row, int col, lk_plane *to)
 {
     for (int y = 0; y < to->rows; y++)
         lk_plane_read(self, row + y, col, to->cols, lk_plane_row(to, y));
 }
 
-/* Measured: a factor of 7, or many of 3 and 5, cost half as much again. */
-int lk_quick_length(double least)
+/* Lengths with a factor of 7, or with many of 3 and 5, were measured to take 50% longer. */
+int lk_fast_fft_length(double min_length)
 {
-    for (int sixteens = (int)fmax(ceil(least / 16), 1);; sixteens++) {
+    for (int sixteens = (int)fmax(ceil(min_length / 16), 1);; sixteens++) {
         const int odd = sixteens >> __builtin_ctz(sixteens);
         if (odd == 9 || 15 % odd == 0)
             return 16 * sixteens;

@@ -1,12 +1,13 @@
 /*
- * Random numbers in separate streams, so that one effect can be switched on or off and leave every
- * other as it was: a burst with glitches has the same sound frames as one without.
+ * Random numbers in separate streams, so that switching one effect on or off leaves every other
+ * unchanged: a burst with glitches has the same valid frames as one without. One thread at a time
+ * may use an `lk_random`.
  */
 #pragma once
 
 #include <stdint.h>
 
-typedef enum lk_purpose {
+typedef enum lk_random_purpose {
     LK_RANDOM_SCENE,
     LK_RANDOM_FLOW,
     LK_RANDOM_FLARE,
@@ -22,7 +23,7 @@ typedef enum lk_purpose {
     LK_RANDOM_MOTTLE,
     LK_RANDOM_FRINGES,
     LK_RANDOM_DRIFT,
-} lk_purpose;
+} lk_random_purpose;
 
 typedef struct lk_random {
     uint64_t state;
@@ -41,17 +42,17 @@ static inline uint64_t lk_random_bits(lk_random *self)
     return lk_random_mix(self->state += 0x9e3779b97f4a7c15);
 }
 
-/* `number` tells streams of one purpose apart: a frame's, say. */
-lk_random lk_random_stream(uint64_t seed, lk_purpose purpose, int64_t number);
+/* Starts a stream. `number`, such as a frame's, tells streams of one `purpose` apart. */
+lk_random lk_random_stream(uint64_t seed, lk_random_purpose purpose, int64_t number);
 
-/* Above `low` and below `high`. The second is uniform in the logarithm. */
-double lk_random_between(lk_random *self, double low, double high);
-double lk_random_scale(lk_random *self, double low, double high);
+/* These two return a value strictly between `low` and `high`. */
+double lk_random_uniform(lk_random *self, double low, double high);
+double lk_random_log_uniform(lk_random *self, double low, double high);
 
 double lk_random_normal(lk_random *self);
 
-/* Many at about a nanosecond each. Their tails end at 5.2 sigma. */
+/* Fills `values` with standard normal deviates, quickly. Their tails end at 5.2 sigma. */
 void lk_random_normals(lk_random *self, float *values, int count);
 
-/* Exact, in a time that grows with the mean: for small ones. */
+/* Returns an exact Poisson deviate. Its time grows with `mean`, so it suits only small means. */
 int lk_random_poisson(lk_random *self, float mean);

@@ -1,34 +1,42 @@
-/* What the telescope looks at, before any seeing. */
+/*
+ * A scene is what the telescope looks at, before any seeing. This module sizes it, and sun.h,
+ * night.h or fits_scene.h paints it. Once it is painted, any thread may read it.
+ */
 #pragma once
 
 #include "tools/simulator/conditions.h"
 #include "tools/simulator/plane.h"
 
-typedef struct lk_scene {
-    lk_plane light; /* 1 for the quiet Sun */
-    lk_rect view;   /* what the frame shows when nothing moves; it may go round the plane's edges */
-    double granule_cells;
-    bool has_sky; /* then there is only sky beyond the plane; otherwise the plane repeats */
-    float sky;
-} lk_scene;
-
 typedef enum lk_scene_kind {
+    LK_SCENE_FITS = -1, /* an image from a file */
     LK_SCENE_GRANULATION,
     LK_SCENE_SPOTS,
     LK_SCENE_DISK,
     LK_SCENE_LIMB,
-    LK_SCENE_STAR, /* the first of the night sky's */
+    LK_SCENE_STAR, /* this and the later ones are of the night sky */
     LK_SCENE_BINARY,
     LK_SCENE_STARS,
     LK_SCENE_PLANET,
 } lk_scene_kind;
 
-/* Of the built-in ones, then NULL. */
+typedef struct lk_scene {
+    lk_scene_kind kind;
+    lk_plane light; /* 1 for the quiet Sun */
+    lk_rect view;   /* what the frame shows when nothing moves; it may wrap around the edges */
+    double granule_cells; /* a granule's width */
+    bool has_sky;         /* if set, there is only sky beyond `light`; otherwise `light` repeats */
+    float sky;            /* the light of the sky */
+} lk_scene;
+
+/* The names of the built-in scenes, by `lk_scene_kind`. The list ends with NULL. */
 extern const char *const lk_scene_names[];
 
-/* Leaves `margin` cells round the view, for blur and motion. Close it after a failure too. */
+/*
+ * Allocates a dark scene, with `margin` cells around the view for blur and motion. Fails if it
+ * would be too large. Call `lk_scene_close` after a failure too.
+ */
 bool lk_scene_open(lk_scene *self, const lk_conditions *conditions, int margin, lk_error *error);
 void lk_scene_close(lk_scene *self);
 
-/* The view's shorter side, or less if the plane repeats within it. */
-double lk_scene_span(const lk_scene *self);
+/* Returns the view's shorter side in cells, or the period of `light` if that is shorter. */
+double lk_scene_short_side(const lk_scene *self);

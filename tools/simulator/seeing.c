@@ -8,8 +8,19 @@
 #include "tools/simulator/telescope.h"
 #include "tools/simulator/turbulence.h"
 
-/* Where the seeing varies, the share of the phase's variance that all the field has in common. */
-static const double ground_share = 0.5;
+static const struct {
+    double ground_share;     /* of the phase's variance, common to the whole field */
+    double psf_seeing_disks; /* the width of the PSF; wings beyond it wrap around */
+    double min_psf_width;    /* in lambda / D */
+    double tilt_rms;      /* along one axis at D / r0 = 1, in lambda / D, from Kolmogorov theory */
+    double margin_sigmas; /* of the image motion that the scene's margin covers */
+} model = {
+    .ground_share = 0.5,
+    .psf_seeing_disks = 8,
+    .min_psf_width = 32,
+    .tilt_rms = 0.43,
+    .margin_sigmas = 5,
+};
 
 struct lk_seeing {
     const lk_conditions *conditions;
@@ -21,28 +32,32 @@ struct lk_seeing {
     lk_adaptive_optics optics;
     lk_plane phase, psf;
 
-    /* If the seeing is the same everywhere. */
+    /* This is used if the seeing is the same across the field. */
     lk_blur *blur;
 
-    /* If not. Every second node of the patchwork, each way, has a high layer of its own. */
+    /*
+     * These are used if the seeing varies. Every second node, each way, has its own high-altitude
+     * layer.
+     */
     lk_anisoplanatism anisoplanatism;
-    lk_plane layers; /* a screen to a row: those, and last the ground's */
+    lk_plane layers; /* a phase screen in each row; the last is the ground layer */
 };
 
-/* The wings that lie beyond eight seeing disks come back in from the other side. */
 static int psf_side(const lk_conditions *conditions)
 {
-    return lk_quick_length(fmax(32, 8 * conditions->d_over_r0) *
-                           lk_cells_per_resolution(conditions));
+    return lk_fast_fft_length(
+        fmax(model.min_psf_width, model.psf_seeing_disks * conditions->d_over_r0) *
+        lk_cells_per_resolution(conditions));
 }
 
 int lk_seeing_margin(const lk_conditions *conditions)
 {
     const double tilt =
-        0.43 * pow(conditions->d_over_r0, 5.0 / 6) * lk_cells_per_resolution(conditions);
+        model.tilt_rms * pow(conditions->d_over_r0, 5.0 / 6) * lk_cells_per_resolution(conditions);
     const double jitter = conditions->jitter_pixels * lk_cells_per_pixel(conditions);
     const double drift = conditions->drift_pixels * lk_cells_per_pixel(conditions);
-    return psf_side(conditions) / 2 + (int)ceil(5 * hypot(tilt, jitter) + drift / 2);
+    return psf_side(conditions) / 2 +
+           (int)ceil(model.margin_sigmas * hypot(tilt, jitter) + drift / 2);
 }
 
 static bool open_field(lk_seeing *self, lk_error *error)
@@ -107,15 +122,18 @@ void lk_seeing_free(lk_seeing *self)
 static double next_d_over_r0(lk_seeing *self)
 {
     const double memory = self->conditions->r0_memory_frames;
-    const double kept = memory > 0 ? exp(-1 / memory) : 0;
-    self->r0_deviate =
-        kept * self->r0_deviate + sqrt(1 - kept * kept) * lk_random_normal(&self->r0_random);
+    const double correlation = memory > 0 ? exp(-1 / memory) : 0;
+    self->r0_deviate = correlation * self->r0_deviate +
+                       sqrt(1 - correlation * correlation) * lk_random_normal(&self->r0_random);
     return self->conditions->d_over_r0 * exp(self->conditions->r0_spread * self->r0_deviate);
 }
 
-/* Whole cells of the motion move the view, and the rest the image: nothing is interpolated. */
-static lk_offset expose_evenly(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
-                               lk_exposure *exposure)
+/*
+ * Whole cells of the motion move the view, and the remainder moves the PSF, so nothing is
+ * interpolated.
+ */
+static lk_offset expose_isoplanatic(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
+                                    lk_exposure *exposure)
 {
     const float strength = (float)pow(exposure->d_over_r0, 5.0 / 6);
     lk_turbulence_draw(self->turbulence, self->phase.cells);
@@ -125,8 +143,8 @@ static lk_offset expose_evenly(lk_seeing *self, const lk_plane *changed, lk_offs
 
     const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
     const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
-    const lk_offset rest = {jitter.y - round(motion.y), jitter.x - round(motion.x)};
-    exposure->strehl = lk_telescope_image(self->telescope, self->phase.cells, rest, &self->psf);
+    const lk_offset remainder = {jitter.y - round(motion.y), jitter.x - round(motion.x)};
+    exposure->strehl = lk_telescope_psf(self->telescope, self->phase.cells, remainder, &self->psf);
     exposure->view.row -= (int)round(motion.y);
     exposure->view.col -= (int)round(motion.x);
     if (changed)
@@ -149,15 +167,15 @@ static void mix_layers(lk_seeing *self, int row, int col, double strength)
     const int cols = LK_MAX(self->anisoplanatism.warp.cols / 2, 1);
     const int down = rows > 1 ? 1 + row % 2 : 1, across = cols > 1 ? 1 + col % 2 : 1;
     lk_plane_clear(&self->phase);
-    add_layer(self, rows * cols, strength * sqrt(ground_share));
+    add_layer(self, rows * cols, strength * sqrt(model.ground_share));
     for (int i = 0; i < down; i++)
         for (int j = 0; j < across; j++)
             add_layer(self, (row / 2 + i) % rows * cols + (col / 2 + j) % cols,
-                      strength * sqrt((1 - ground_share) / (down * across)));
+                      strength * sqrt((1 - model.ground_share) / (down * across)));
 }
 
-static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
-                                   lk_exposure *exposure)
+static lk_offset expose_anisoplanatic(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
+                                      lk_exposure *exposure)
 {
     const lk_plane *light = changed ? changed : &self->scene->light;
     lk_offset mean = {0};
@@ -170,8 +188,8 @@ static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_
             lk_adaptive_optics_correct(&self->optics, self->phase.cells);
             const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
             const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
-            const double strehl = lk_telescope_image(self->telescope, self->phase.cells,
-                                                     (lk_offset){-tilt.y, -tilt.x}, &self->psf);
+            const double strehl = lk_telescope_psf(self->telescope, self->phase.cells,
+                                                   (lk_offset){-tilt.y, -tilt.x}, &self->psf);
             lk_anisoplanatism_add(&self->anisoplanatism, light, row, col, &self->psf, motion);
 
             const double share = lk_plane_row(&self->anisoplanatism.shares, row)[col];
@@ -183,14 +201,16 @@ static lk_offset expose_in_patches(lk_seeing *self, const lk_plane *changed, lk_
     return mean;
 }
 
-/* In cells. Every burst follows one line, and is on target half way through. */
+/*
+ * Returns the drift in cells. Every burst follows the same line, and is on target half way through.
+ */
 static lk_offset drift_at(const lk_conditions *conditions, int64_t number)
 {
     lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_DRIFT, 0);
     const int last = conditions->frames - 1;
     const double share = ((double)(number % conditions->frames) - last / 2.0) / LK_MAX(last, 1);
     const double length = conditions->drift_pixels * lk_cells_per_pixel(conditions);
-    return lk_toward((lk_offset){0}, share * length, lk_random_between(&random, 0, 2 * M_PI));
+    return lk_offset_polar((lk_offset){0}, share * length, lk_random_uniform(&random, 0, 2 * M_PI));
 }
 
 lk_exposure lk_seeing_expose(lk_seeing *self, int64_t number, const lk_plane *changed)
@@ -211,7 +231,7 @@ lk_exposure lk_seeing_expose(lk_seeing *self, int64_t number, const lk_plane *ch
     jitter.x += drift.x - whole.x;
 
     const lk_offset motion =
-        (self->blur ? expose_evenly : expose_in_patches)(self, changed, jitter, &exposure);
+        (self->blur ? expose_isoplanatic : expose_anisoplanatic)(self, changed, jitter, &exposure);
     exposure.motion_pixels =
         (lk_offset){(whole.y + motion.y) / cells, (whole.x + motion.x) / cells};
     return exposure;

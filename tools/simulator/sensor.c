@@ -3,13 +3,15 @@
 #include "kernels/cpu/simd.h"
 #include "tools/simulator/flat.h"
 
-static const double highest_quiet_level = 0.45; /* of the full scale */
-static const double coolest = 0.5, hottest = 5; /* a hot pixel's signal, over the quiet Sun's */
-static const float few_electrons = 16;          /* below this they are counted one by one */
+static const struct {
+    double max_quiet_level;        /* of the quiet Sun, as a share of the full scale */
+    double min_hot, max_hot;       /* a hot pixel's signal over the quiet Sun's */
+    float exact_poisson_electrons; /* below this the normal approximation is too coarse */
+} model = {.max_quiet_level = 0.45, .min_hot = 0.5, .max_hot = 5, .exact_poisson_electrons = 16};
 
 const char *const lk_master_names[LK_MASTERS] = {"dark", "flat", "mask"};
 
-static void make_flaws(lk_sensor *self)
+static void make_defects(lk_sensor *self)
 {
     const lk_conditions *conditions = self->conditions;
     lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_FLAT, 0);
@@ -18,13 +20,14 @@ static void make_flaws(lk_sensor *self)
     for (size_t i = 0; i < lk_plane_count(&self->response); i++)
         response[i] =
             (float)(conditions->electrons * fmax(1 + conditions->pattern * response[i], 0));
-    lk_flat_shade(conditions, &self->response);
+    lk_flat_apply_shading(conditions, &self->response);
 
     random = lk_random_stream(conditions->seed, LK_RANDOM_HOT_PIXELS, 0);
     for (size_t i = 0; i < lk_plane_count(&self->dark); i++)
-        if (lk_random_between(&random, 0, 1) < conditions->hot_pixels)
+        if (lk_random_uniform(&random, 0, 1) < conditions->hot_pixels)
             self->dark.cells[i] =
-                (float)(conditions->electrons * lk_random_scale(&random, coolest, hottest));
+                (float)(conditions->electrons *
+                        lk_random_log_uniform(&random, model.min_hot, model.max_hot));
 }
 
 bool lk_sensor_open(lk_sensor *self, const lk_conditions *conditions, lk_error *error)
@@ -36,13 +39,13 @@ bool lk_sensor_open(lk_sensor *self, const lk_conditions *conditions, lk_error *
     const bool is_uneven = conditions->pattern > 0 || lk_flat_has_shading(conditions);
     *self = (lk_sensor){.conditions = conditions,
                         .full_counts = full,
-                        .gain = fmax(quiet / (highest_quiet_level * full), 1)};
+                        .gain = fmax(quiet / (model.max_quiet_level * full), 1)};
     if (!lk_plane_open(&self->response, is_uneven ? shape.rows : 1, shape.cols, error) ||
         !lk_plane_open(&self->dark, conditions->hot_pixels > 0 ? shape.rows : 1, shape.cols,
                        error) ||
         !lk_plane_open(&self->noise, 2, shape.cols, error))
         return false;
-    make_flaws(self);
+    make_defects(self);
     return true;
 }
 
@@ -53,16 +56,16 @@ void lk_sensor_close(lk_sensor *self)
     lk_plane_close(&self->response);
 }
 
-double lk_sensor_full_light(const lk_sensor *self)
+double lk_sensor_saturation_light(const lk_sensor *self)
 {
     return self->full_counts * self->gain / self->conditions->electrons;
 }
 
 /*
- * Turns light into the electrons that are read. Among many, one normal deviate serves for both
- * kinds of noise, with a term in its square that gives the skewness of Poisson's distribution.
+ * Converts light to the electrons that are read. For many electrons, one normal deviate gives both
+ * photon and read noise, and a term in its square gives the skewness of the Poisson distribution.
  */
-LK_INLINE void collect(lk_sensor *self, int row, float *restrict light, lk_random *random)
+LK_INLINE void add_noise(lk_sensor *self, int row, float *restrict light, lk_random *random)
 {
     const int count = self->noise.cols;
     const float read = (float)self->conditions->read_noise_electrons;
@@ -74,13 +77,13 @@ LK_INLINE void collect(lk_sensor *self, int row, float *restrict light, lk_rando
 #pragma omp simd reduction(+ : faint)
     for (int x = 0; x < count; x++) {
         const float mean = LK_MAX(light[x], 0) * response[x] + dark[x], z = deviates[x];
-        const float variance = LK_MAX(mean, few_electrons) + read * read;
+        const float variance = LK_MAX(mean, model.exact_poisson_electrons) + read * read;
         light[x] = mean + sqrtf(variance) * z + mean / (6 * variance) * (z * z - 1);
         means[x] = mean;
-        faint += mean < few_electrons;
+        faint += mean < model.exact_poisson_electrons;
     }
     for (int x = 0; faint && x < count; x++)
-        if (means[x] < few_electrons)
+        if (means[x] < model.exact_poisson_electrons)
             light[x] = (float)lk_random_poisson(random, means[x]) + read * deviates[x];
 }
 
@@ -93,7 +96,7 @@ LK_INLINE void digitise(const lk_sensor *self, float *restrict values, void *res
     for (int x = 0; x < count; x++)
         values[x] = LK_MIN((values[x] + bias) * scale, full);
 
-    if (type == LK_UINT16) /* most cameras', so at a camera's pace */
+    if (type == LK_UINT16) /* the common type has a loop that vectorises */
         for (int x = 0; x < count; x++)
             ((uint16_t *)pixels)[x] = (uint16_t)LK_MAX(values[x] + 0.5F, 0);
     else
@@ -103,7 +106,7 @@ LK_INLINE void digitise(const lk_sensor *self, float *restrict values, void *res
 
 LK_INLINE void read_row(lk_sensor *self, int row, float *light, lk_random *random, void *pixels)
 {
-    collect(self, row, light, random);
+    add_noise(self, row, light, random);
     digitise(self, light, pixels);
 }
 

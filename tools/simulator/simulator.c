@@ -4,8 +4,11 @@
 #include <string.h>
 
 #include "tools/simulator/activity.h"
+#include "tools/simulator/fits_scene.h"
 #include "tools/simulator/glitch.h"
+#include "tools/simulator/night.h"
 #include "tools/simulator/seeing.h"
+#include "tools/simulator/sun.h"
 
 struct lk_simulator {
     lk_conditions conditions;
@@ -13,27 +16,40 @@ struct lk_simulator {
     lk_activity activity;
     lk_seeing *seeing;
     lk_sensor sensor;
-    lk_plane cells, light; /* a row of each */
-    void *spare_row;
+    lk_plane cells, light; /* one row of the scene's cells, and one of the sensor's pixels */
+    void *scratch_row;
 
     int64_t number; /* of the next frame */
     lk_truth last;
-    void *last_pixels; /* if frames can freeze */
+    void *last_pixels; /* NULL unless frames can freeze */
 };
+
+static bool paint_scene(lk_scene *scene, const lk_conditions *conditions, lk_error *error)
+{
+    if (scene->kind == LK_SCENE_FITS)
+        return lk_fits_scene_paint(scene, conditions->scene, error) ||
+               lk_fail_prefix(error, "scene %s", conditions->scene);
+    if (scene->kind < LK_SCENE_STAR)
+        lk_sun_paint(scene, conditions->seed);
+    else
+        lk_night_paint(scene, conditions);
+    return true;
+}
 
 static bool open_parts(lk_simulator *self, lk_error *error)
 {
     const lk_conditions *conditions = &self->conditions;
     const lk_format format = conditions->format;
-    const bool freezes =
+    const bool can_freeze =
         conditions->glitches > 0 && conditions->glitch_kinds & 1U << LK_GLITCH_FROZEN;
-    if (!(self->spare_row = calloc(format.shape.cols, lk_pixel_bytes(format.type))) ||
-        (freezes && !(self->last_pixels = malloc(lk_format_bytes(format)))))
+    if (!(self->scratch_row = calloc(format.shape.cols, lk_pixel_bytes(format.type))) ||
+        (can_freeze && !(self->last_pixels = malloc(lk_format_bytes(format)))))
         return lk_fail_memory(error);
     return lk_scene_open(&self->scene, conditions, lk_seeing_margin(conditions), error) &&
+           paint_scene(&self->scene, conditions, error) &&
            lk_sensor_open(&self->sensor, conditions, error) &&
            lk_activity_open(&self->activity, conditions, &self->scene,
-                            lk_sensor_full_light(&self->sensor), error) &&
+                            lk_sensor_saturation_light(&self->sensor), error) &&
            (self->seeing = lk_seeing_new(conditions, &self->scene, error)) &&
            lk_plane_open(&self->cells, 1, self->scene.view.cols, error) &&
            lk_plane_open(&self->light, 1, format.shape.cols, error);
@@ -64,7 +80,7 @@ void lk_simulator_free(lk_simulator *self)
     lk_sensor_close(&self->sensor);
     lk_scene_close(&self->scene);
     free(self->last_pixels);
-    free(self->spare_row);
+    free(self->scratch_row);
     free(self);
 }
 
@@ -82,8 +98,11 @@ static void read_cells(lk_simulator *self, const lk_plane *image, int row, int c
             self->cells.cells[x] = self->scene.sky;
 }
 
-/* Adds `share` of the mean of its cells to each pixel in the row that starts at that cell. */
-static void gather(lk_simulator *self, const lk_plane *image, int row, int col, double share)
+/*
+ * Adds `share` of the mean of each pixel's cells to `light`. The row starts at the cell `row`,
+ * `col`.
+ */
+static void bin_row(lk_simulator *self, const lk_plane *image, int row, int col, double share)
 {
     const int side = self->cells.cols / self->light.cols, count = self->light.cols;
     const float weight = (float)(share / (side * side)), *cells = self->cells.cells;
@@ -101,18 +120,19 @@ static void read_out(lk_simulator *self, const lk_exposure *exposure, const lk_g
 {
     const lk_format format = self->conditions.format;
     const int side = lk_cells_per_pixel(&self->conditions);
-    const float flood = (float)(glitch->flood * lk_sensor_full_light(&self->sensor));
+    const float stray_light =
+        (float)(glitch->stray_light * lk_sensor_saturation_light(&self->sensor));
     lk_random random = lk_random_stream(self->conditions.seed, LK_RANDOM_NOISE, self->number);
 
     for (int y = 0; y < format.shape.rows; y++) {
-        const lk_offset aim = lk_glitch_aim(glitch, y);
+        const lk_offset offset = lk_glitch_row_offset(glitch, y);
         for (int x = 0; x < format.shape.cols; x++)
-            self->light.cells[x] = flood;
-        gather(self, exposure->light, exposure->view.row + y * side + (int)lround(aim.y),
-               exposure->view.col + (int)lround(aim.x), transmission);
-        lk_glitch_shade(glitch, y, self->light.cells, format.shape.cols);
+            self->light.cells[x] = stray_light;
+        bin_row(self, exposure->light, exposure->view.row + y * side + (int)lround(offset.y),
+                exposure->view.col + (int)lround(offset.x), transmission);
+        lk_glitch_apply_shadow(glitch, y, self->light.cells, format.shape.cols);
         lk_sensor_read(&self->sensor, y, self->light.cells, &random, pixels);
-        lk_glitch_garble(glitch, format, y, pixels, self->spare_row);
+        lk_glitch_corrupt_row(glitch, format, y, pixels, self->scratch_row);
         pixels += format.shape.cols * lk_pixel_bytes(format.type);
     }
 }
@@ -121,7 +141,7 @@ static double transmission_of(const lk_simulator *self, const lk_glitch *glitch)
 {
     lk_random random = lk_random_stream(self->conditions.seed, LK_RANDOM_CLOUD, self->number);
     return glitch->transmission >= 0 ? glitch->transmission
-                                     : 1 - lk_random_between(&random, 0, self->conditions.cloud);
+                                     : 1 - lk_random_uniform(&random, 0, self->conditions.cloud);
 }
 
 lk_truth lk_simulator_draw(lk_simulator *self, void *pixels)

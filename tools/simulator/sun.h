@@ -1,10 +1,10 @@
-/* The built-in scenes of the Sun. */
+/* Paints the built-in scenes of the Sun. Any thread may call these functions. */
 #pragma once
 
 #include "tools/simulator/scene.h"
 
-/* Fills in the scene's light and sky, for a kind before LK_SCENE_STAR. */
-void lk_sun_paint(lk_scene *scene, lk_scene_kind kind, int seed);
+/* Fills in the light and sky of `scene`, whose `kind` is a built-in one before `LK_SCENE_STAR`. */
+void lk_sun_paint(lk_scene *scene, int seed);
 
-/* Turns the light into a disk that darkens toward its limb, with `sky` all round it. */
-void lk_sun_paint_limb(lk_scene *scene, lk_circle disk, float sky);
+/* Cuts the light of `scene` to a `disk` that darkens toward its limb, with `sky` around it. */
+void lk_paint_limb_darkened_disk(lk_scene *scene, lk_circle disk, float sky);

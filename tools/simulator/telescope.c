@@ -6,23 +6,24 @@
 
 struct lk_telescope {
     int side;
-    lk_plane aperture; /* 1 where it is open */
-    double middle;     /* of that, along each axis */
-    double area, moment;
-    float complex *pupil, *focus; /* the wave in each; the aperture is in the pupil's corner */
-    float complex *turns;         /* work space, for a row of the aperture */
+    lk_plane aperture;   /* 1 where it is open */
+    double centre;       /* of `aperture`, along each axis */
+    double area, moment; /* the open samples' count, and their second moment along one axis */
+    /* The wave in the pupil and in the focal plane. The aperture lies in the corner of `pupil`. */
+    float complex *pupil, *focus;
+    float complex *phasors; /* work space, for a row of the aperture */
     fftwf_plan plan;
 };
 
-static void open_aperture(lk_telescope *self, double diameter)
+static void init_aperture(lk_telescope *self, double diameter)
 {
-    self->middle = (self->aperture.cols - 1) / 2.0;
+    self->centre = (self->aperture.cols - 1) / 2.0;
     for (int y = 0; y < self->aperture.rows; y++) {
         for (int x = 0; x < self->aperture.cols; x++) {
-            const bool open = hypot(y - self->middle, x - self->middle) <= diameter / 2;
+            const bool open = hypot(y - self->centre, x - self->centre) <= diameter / 2;
             lk_plane_row(&self->aperture, y)[x] = open;
             self->area += open;
-            self->moment += open * pow(x - self->middle, 2);
+            self->moment += open * pow(x - self->centre, 2);
         }
     }
     for (int i = 0; i < self->side * self->side; i++)
@@ -36,7 +37,7 @@ lk_telescope *lk_telescope_new(int side, double sampling, lk_error *error)
     if (!self || !lk_plane_open(&self->aperture, samples, samples, error) ||
         !(self->pupil = fftwf_alloc_complex((size_t)side * side)) ||
         !(self->focus = fftwf_alloc_complex((size_t)side * side)) ||
-        !(self->turns = fftwf_alloc_complex(samples)) ||
+        !(self->phasors = fftwf_alloc_complex(samples)) ||
         !(self->plan = fftwf_plan_dft_2d(side, side, self->pupil, self->focus, FFTW_FORWARD,
                                          FFTW_ESTIMATE))) {
         lk_error_set(error, "out of memory");
@@ -44,7 +45,7 @@ lk_telescope *lk_telescope_new(int side, double sampling, lk_error *error)
         return NULL;
     }
     self->side = side;
-    open_aperture(self, side / sampling);
+    init_aperture(self, side / sampling);
     return self;
 }
 
@@ -53,7 +54,7 @@ void lk_telescope_free(lk_telescope *self)
     if (!self)
         return;
     fftwf_destroy_plan(self->plan);
-    fftwf_free(self->turns);
+    fftwf_free(self->phasors);
     fftwf_free(self->focus);
     fftwf_free(self->pupil);
     lk_plane_close(&self->aperture);
@@ -72,53 +73,56 @@ lk_offset lk_telescope_tilt(const lk_telescope *self, const float *phase)
     for (int y = 0; y < self->aperture.rows; y++) {
         for (int x = 0; x < self->aperture.cols; x++) {
             const double value = *open++ * *phase++;
-            sum.y += value * (y - self->middle);
-            sum.x += value * (x - self->middle);
+            sum.y += value * (y - self->centre);
+            sum.x += value * (x - self->centre);
         }
     }
     const double cells = self->side / (2 * M_PI * self->moment);
     return (lk_offset){sum.y * cells, sum.x * cells};
 }
 
-static float complex turn(double radians)
+static float complex phasor(double radians)
 {
     return cosf((float)radians) + I * sinf((float)radians);
 }
 
-/* The Strehl ratio that a peak at this place would have. The place need not be a cell's. */
-static double height_at(lk_telescope *self, lk_offset at)
+/* Returns the Strehl ratio that a peak at `at` would have. `at` may lie between cells. */
+static double strehl_at(lk_telescope *self, lk_offset at)
 {
     const int samples = self->aperture.cols;
     const double step = -2 * M_PI / self->side;
     for (int x = 0; x < samples; x++)
-        self->turns[x] = turn(step * at.x * x);
+        self->phasors[x] = phasor(step * at.x * x);
     float complex wave = 0;
     for (int y = 0; y < samples; y++) {
         float complex row = 0;
         for (int x = 0; x < samples; x++)
-            row += self->pupil[y * self->side + x] * self->turns[x];
-        wave += row * turn(step * at.y * y);
+            row += self->pupil[y * self->side + x] * self->phasors[x];
+        wave += row * phasor(step * at.y * y);
     }
     return pow(cabsf(wave) / self->area, 2);
 }
 
-/* Moves `at` along `step` to the top of a parabola through three heights. Returns the new one. */
-static double climb(lk_telescope *self, lk_offset *at, double height, lk_offset step)
+/*
+ * Moves `at` by at most two of `step`, to the top of a parabola through three heights of the PSF.
+ * Returns the height there.
+ */
+static double refine_along(lk_telescope *self, lk_offset *at, double height, lk_offset step)
 {
-    const double before = height_at(self, (lk_offset){at->y - step.y, at->x - step.x});
-    const double after = height_at(self, (lk_offset){at->y + step.y, at->x + step.x});
-    const double bend = 2 * height - before - after;
-    const double steps = bend > 0 ? fmax(-2, fmin((after - before) / (2 * bend), 2)) : 0;
+    const double before = strehl_at(self, (lk_offset){at->y - step.y, at->x - step.x});
+    const double after = strehl_at(self, (lk_offset){at->y + step.y, at->x + step.x});
+    const double curvature = 2 * height - before - after;
+    const double steps = curvature > 0 ? fmax(-2, fmin((after - before) / (2 * curvature), 2)) : 0;
     *at = (lk_offset){at->y + steps * step.y, at->x + steps * step.x};
-    return height_at(self, *at);
+    return strehl_at(self, *at);
 }
 
-static double summit_near(lk_telescope *self, lk_offset at)
+static double peak_near(lk_telescope *self, lk_offset at)
 {
     static const lk_offset steps[] = {{0, 0.3}, {0.3, 0}, {0.1, 0.1}, {0.1, -0.1}};
-    double height = height_at(self, at);
+    double height = strehl_at(self, at);
     for (int i = 0; i < LK_LENGTH(steps); i++)
-        height = climb(self, &at, height, steps[i]);
+        height = refine_along(self, &at, height, steps[i]);
     return height;
 }
 
@@ -129,18 +133,22 @@ static bool is_peak(const lk_plane *psf, int y, int x)
            row[x] >= lk_plane_row(psf, y - 1)[x] && row[x] >= lk_plane_row(psf, y + 1)[x];
 }
 
-/* A speckle between cells shows as little as 73% of its height, so several may be the highest. */
+/*
+ * Several speckles may be the highest, since one between cells shows as little as 73% of its
+ * height.
+ */
 static double find_strehl(lk_telescope *self, const lk_plane *psf, float brightest)
 {
+    const float min_share = 0.7F;
     double strehl = 0;
     for (int y = 0; y < psf->rows; y++)
         for (int x = 0; x < psf->cols; x++)
-            if (psf->cells[y * psf->cols + x] > 0.7F * brightest && is_peak(psf, y, x))
-                strehl = fmax(strehl, summit_near(self, (lk_offset){y, x}));
+            if (psf->cells[y * psf->cols + x] > min_share * brightest && is_peak(psf, y, x))
+                strehl = fmax(strehl, peak_near(self, (lk_offset){y, x}));
     return strehl;
 }
 
-double lk_telescope_image(lk_telescope *self, const float *phase, lk_offset move, lk_plane *psf)
+double lk_telescope_psf(lk_telescope *self, const float *phase, lk_offset move, lk_plane *psf)
 {
     const int samples = self->aperture.cols, count = self->side * self->side;
     const double step = 2 * M_PI / self->side;
@@ -148,7 +156,7 @@ double lk_telescope_image(lk_telescope *self, const float *phase, lk_offset move
         for (int x = 0; x < samples; x++)
             if (self->aperture.cells[y * samples + x] > 0)
                 self->pupil[y * self->side + x] =
-                    turn(phase[y * samples + x] + step * (move.y * y + move.x * x));
+                    phasor(phase[y * samples + x] + step * (move.y * y + move.x * x));
     fftwf_execute(self->plan);
 
     const float scale = (float)(1 / (self->area * count));

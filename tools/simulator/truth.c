@@ -53,7 +53,10 @@ static void write_table(fitsfile *file, const lk_truth *frames, int count, int *
     fits_write_key_str(file, "DATASUM", "", "", status);
 }
 
-/* Made in memory, and sealed by us: cfitsio's own checksum cards hold the time of day. */
+/*
+ * The table is made in memory and given our own checksum cards, because cfitsio's hold the time of
+ * day, which would make equal simulations differ.
+ */
 bool lk_truth_append(int fd, const lk_truth *frames, int count, lk_error *error)
 {
     fitsfile *file = NULL;

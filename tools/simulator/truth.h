@@ -1,4 +1,7 @@
-/* What really happened in a frame, and its two written forms. */
+/*
+ * The true conditions of a simulated frame, and their output as FITS cards or as a FITS table. Any
+ * thread may call these functions.
+ */
 #pragma once
 
 #include "kernels/base/error.h"
@@ -6,16 +9,16 @@
 
 enum { LK_TRUTH_CARDS_SIZE = 640 };
 
-/* Where the seeing varies across the field, the Strehl ratio and shift are means, by light. */
+/* If the seeing varies across the field, `strehl` and the shifts are means weighted by light. */
 typedef struct lk_truth {
     double strehl, d_over_r0;
     double shift_x, shift_y; /* in pixels, toward higher columns and rows */
-    double transmission;
+    double transmission;     /* the share of the light that reaches the sensor */
     lk_glitch_kind glitch;
 } lk_truth;
 
-/* As the JSON text of a frame's `cards`. */
+/* Writes the truth as the JSON text of a frame's `cards`. */
 void lk_truth_cards(const lk_truth *self, char cards[LK_TRUTH_CARDS_SIZE]);
 
-/* Appends a table named TRUTH, a row to a frame, to a whole FITS file. */
+/* Appends a table named TRUTH, with a row for each frame, to the complete FITS file `fd`. */
 bool lk_truth_append(int fd, const lk_truth *frames, int count, lk_error *error);

@@ -3,6 +3,7 @@
 #include <fftw3.h>
 #include <stdlib.h>
 
+/* The exponent and the coefficient of Kolmogorov's structure function. */
 #define POWER (5.0 / 3)
 #define STRUCTURE 6.88388
 
@@ -17,7 +18,11 @@ struct lk_turbulence {
     lk_plane amplitudes; /* three diameters wide: one for the aperture, and the covariance's two */
     fftwf_complex *field;
     fftwf_plan plan;
-    int part; /* a transform makes two independent screens, its real and its imaginary part */
+    /*
+     * An FFT makes two independent screens. The next is its real part (0) or its imaginary part
+     * (1).
+     */
+    int part;
 };
 
 static double covariance(double r)
@@ -48,7 +53,7 @@ static void find_amplitudes(lk_turbulence *self)
 
 lk_turbulence *lk_turbulence_new(double diameter, lk_random random, lk_error *error)
 {
-    const int side = lk_quick_length(3 * diameter);
+    const int side = lk_fast_fft_length(3 * diameter);
     lk_turbulence *self = calloc(1, sizeof *self);
     if (!self || !lk_plane_open(&self->amplitudes, side, side, error) ||
         !(self->field = fftwf_alloc_complex((size_t)side * side)) ||

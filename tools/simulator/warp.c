@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* A long Lanczos kernel: a cubic one would add a blur that the Strehl ratio knows nothing of. */
+/*
+ * The Lanczos kernel is long, because a cubic one would add blur that the true Strehl ratio omits.
+ */
 enum { TAPS = 8, TAPS_BEFORE = TAPS / 2 - 1, FRACTION_BITS = 7, FRACTIONS = 1 << FRACTION_BITS };
 
 static float kernels[FRACTIONS][TAPS];
@@ -31,15 +33,15 @@ bool lk_warp_open(lk_warp *self, int rows, int cols, lk_error *error)
 {
     pthread_once(&kernels_once, make_kernels);
     *self = (lk_warp){calloc((size_t)rows * cols, sizeof(lk_offset)), rows, cols};
-    return self->moves || lk_fail_memory(error);
+    return self->displacements || lk_fail_memory(error);
 }
 
 void lk_warp_close(lk_warp *self)
 {
-    free(self->moves);
+    free(self->displacements);
 }
 
-LK_INLINE float weigh(const float *cells, size_t pitch, const float *down, const float *across)
+LK_INLINE float convolve(const float *cells, size_t pitch, const float *down, const float *across)
 {
     float columns[TAPS] = {0};
     for (int y = 0; y < TAPS; y++)
@@ -59,24 +61,24 @@ static float sample(const lk_plane *plane, lk_offset at)
     const int left = (int)(x >> FRACTION_BITS) - TAPS_BEFORE;
     const float *down = kernels[y & (FRACTIONS - 1)], *across = kernels[x & (FRACTIONS - 1)];
     if (top >= 0 && left >= 0 && top + TAPS <= plane->rows && left + TAPS <= plane->cols)
-        return weigh(lk_plane_row(plane, top) + left, plane->cols, down, across);
+        return convolve(lk_plane_row(plane, top) + left, plane->cols, down, across);
 
     float cells[TAPS * TAPS];
-    lk_plane_cut(plane, top, left, &(lk_plane){cells, TAPS, TAPS});
-    return weigh(cells, TAPS, down, across);
+    lk_plane_crop(plane, top, left, &(lk_plane){cells, TAPS, TAPS});
+    return convolve(cells, TAPS, down, across);
 }
 
-static lk_offset between(lk_offset a, lk_offset b, double share)
+static lk_offset lerp(lk_offset a, lk_offset b, double share)
 {
     return (lk_offset){a.y + share * (b.y - a.y), a.x + share * (b.x - a.x)};
 }
 
-/* The displacement in a column of nodes, at a row of nodes that need not be whole. */
-static lk_offset move_at(const lk_warp *self, double row, int col)
+/* Returns the displacement in a column of nodes, at a `row` that may lie between nodes. */
+static lk_offset displacement_at(const lk_warp *self, double row, int col)
 {
-    const lk_offset *column = self->moves + col % self->cols;
+    const lk_offset *column = self->displacements + col % self->cols;
     const int above = (int)row, below = (above + 1) % self->rows;
-    return between(column[above * self->cols], column[below * self->cols], lk_ease(row - above));
+    return lerp(column[above * self->cols], column[below * self->cols], lk_smoothstep(row - above));
 }
 
 void lk_warp_apply(const lk_warp *self, const lk_plane *from, lk_plane *to)
@@ -86,9 +88,10 @@ void lk_warp_apply(const lk_warp *self, const lk_plane *from, lk_plane *to)
         const double row = (double)y * self->rows / to->rows;
         float *cells = lk_plane_row(to, y);
         for (int col = 0, x = 0; col < self->cols; col++) {
-            const lk_offset left = move_at(self, row, col), right = move_at(self, row, col + 1);
+            const lk_offset left = displacement_at(self, row, col),
+                            right = displacement_at(self, row, col + 1);
             for (; x * self->cols < (col + 1) * to->cols; x++) {
-                const lk_offset move = between(left, right, lk_ease(x * nodes_per_cell - col));
+                const lk_offset move = lerp(left, right, lk_smoothstep(x * nodes_per_cell - col));
                 cells[x] = sample(from, (lk_offset){y - move.y, x - move.x});
             }
         }

@@ -1,17 +1,26 @@
-/* Distorts a plane smoothly. */
+/*
+ * Distorts a plane smoothly, by interpolating between the displacements of a grid of nodes. Any
+ * thread may apply a warp that no other is changing.
+ */
 #pragma once
 
 #include "tools/simulator/plane.h"
 
-/* Displacements in cells, at nodes that are spread evenly over a plane from its first cell on. */
+/*
+ * The nodes are spread evenly over a plane, starting at its first cell. `displacements` are in
+ * cells.
+ */
 typedef struct lk_warp {
-    lk_offset *moves;
+    lk_offset *displacements;
     int rows, cols;
 } lk_warp;
 
-/* Closing is safe on a warp that is all zeros. */
+/*
+ * Makes a grid of zero displacements. `lk_warp_close` is safe after a failure and on a zeroed
+ * struct.
+ */
 bool lk_warp_open(lk_warp *self, int rows, int cols, lk_error *error);
 void lk_warp_close(lk_warp *self);
 
-/* The planes are of one size, and not the same. */
+/* `from` and `to` must be different planes of equal size. */
 void lk_warp_apply(const lk_warp *self, const lk_plane *from, lk_plane *to);

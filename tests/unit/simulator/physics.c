@@ -44,17 +44,17 @@ static void a_plane_wave_has_a_strehl_ratio_of_one_wherever_it_lands(void **stat
     lk_random random = {1};
 
     for (int trial = 0; trial < 20; trial++) {
-        const double y = lk_random_between(&random, -9, 9), x = lk_random_between(&random, -9, 9);
+        const double y = lk_random_uniform(&random, -9, 9), x = lk_random_uniform(&random, -9, 9);
         for (int row = 0; row < DIAMETER; row++)
             for (int col = 0; col < DIAMETER; col++)
                 phase[row * DIAMETER + col] = (float)(1 + 2 * M_PI / SIDE * (y * row + x * col));
         const lk_offset tilt = lk_telescope_tilt(telescope, phase);
         assert_float_equal(tilt.y, y, 1e-4);
         assert_float_equal(tilt.x, x, 1e-4);
-        assert_near(lk_telescope_image(telescope, phase, (lk_offset){0}, &psf), 1, 1e-3);
+        assert_near(lk_telescope_psf(telescope, phase, (lk_offset){0}, &psf), 1, 1e-3);
 
         /* Airy's peak, with two cells to lambda / D. */
-        lk_telescope_image(telescope, phase, (lk_offset){-y, -x}, &psf);
+        lk_telescope_psf(telescope, phase, (lk_offset){-y, -x}, &psf);
         assert_near(psf.cells[0], M_PI / 16, 0.015);
     }
     lk_plane_close(&psf);
@@ -102,7 +102,7 @@ static void a_warp_moves_fine_detail_without_blurring_it(void **state)
                   lk_warp_open(&warp, 3, 5, &error),
               &error);
     for (int i = 0; i < warp.rows * warp.cols; i++)
-        warp.moves[i] = move;
+        warp.displacements[i] = move;
     for (int y = 0; y < from.rows; y++)
         for (int x = 0; x < from.cols; x++)
             lk_plane_row(&from, y)[x] = (float)ripple(y, x);
