@@ -24,7 +24,7 @@ static bool parse_host(lk_web_address *self, const char *text, size_t length)
                      &self->v4.sin_addr) == 1;
 }
 
-/* -1 if it is none. */
+/* Returns -1 if `text` is not a port number. */
 static long parse_port(const char *text)
 {
     const size_t digits = strspn(text, "0123456789");

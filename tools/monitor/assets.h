@@ -1,4 +1,7 @@
-/* The files of page/, which embed.sh builds into the program. */
+/*
+ * The files of the web page, which embed.sh compiles into the program from page/. They are
+ * constant.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -9,5 +12,5 @@ typedef struct lk_asset {
     size_t size;
 } lk_asset;
 
-/* Ends with one that has no name. */
+/* The last entry has a NULL `name`. */
 extern const lk_asset lk_assets[];

@@ -4,7 +4,7 @@
 
 #include "kernels/base/common.h"
 
-enum { MOST_POINTS = 300 };
+enum { MAX_POINTS = 300 }; /* about as many as the chart can show */
 
 void lk_history_add(lk_history *self, int64_t at_s, double quality)
 {
@@ -29,7 +29,7 @@ static double rounded(double quality)
     return round(quality * 1e4) / 1e4;
 }
 
-/* NULL if no burst was stored in those seconds. */
+/* Returns NULL if no burst was stored from `from_s` to `to_s`. */
 static json_t *point(const lk_history *self, int64_t from_s, int64_t to_s)
 {
     double low = INFINITY, high = -INFINITY, sum = 0;
@@ -57,9 +57,9 @@ json_t *lk_history_to_json(const lk_history *self, int64_t now_s)
         first_s++;
 
     /* Steps are round and start at round times, so that the curve holds still as time passes. */
-    static const int steps_s[] = {1, 2, 5, 10, 20, 30, 60, 120, 180, LK_HISTORY_S / MOST_POINTS};
+    static const int steps_s[] = {1, 2, 5, 10, 20, 30, 60, 120, 180, LK_HISTORY_S / MAX_POINTS};
     const int *step_s = steps_s;
-    while (*step_s * MOST_POINTS <= now_s - first_s)
+    while (*step_s * MAX_POINTS <= now_s - first_s)
         step_s++;
 
     json_t *points = json_array();

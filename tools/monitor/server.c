@@ -5,15 +5,18 @@
 
 #include "daemon/util/text.h"
 #include "tools/monitor/assets.h"
-#include "tools/monitor/metrics.h"
+#include "tools/monitor/prometheus.h"
 
-enum { MOST_CONNECTIONS = 128, IDLE_S = 10 };
+static const struct {
+    unsigned max_connections; /* enough for a control room, and bounds the memory */
+    unsigned idle_s; /* after this an idle client loses its connection to make way for others */
+} limits = {.max_connections = 128, .idle_s = 10};
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
-struct lk_server {
+struct lk_web_server {
     struct MHD_Daemon *http;
-    lk_state *state;
+    lk_monitor_state *state;
     bool on_loopback;
 };
 
@@ -38,18 +41,18 @@ static const struct {
     {"Allow", "GET, HEAD"},
 };
 
-static reply reply_fixed(unsigned status, const char *type, const void *bytes, size_t size)
+static reply reply_static(unsigned status, const char *type, const void *bytes, size_t size)
 {
     return (reply){status, type,
                    MHD_create_response_from_buffer(size, (void *)bytes, MHD_RESPMEM_PERSISTENT)};
 }
 
-static reply refusal(unsigned status, const char *text)
+static reply reply_error(unsigned status, const char *text)
 {
-    return reply_fixed(status, PLAIN_TEXT, text, strlen(text));
+    return reply_static(status, PLAIN_TEXT, text, strlen(text));
 }
 
-/* Takes the text over. */
+/* Frees `text`. */
 static reply reply_text(const char *type, char *text)
 {
     struct MHD_Response *response =
@@ -58,7 +61,7 @@ static reply reply_text(const char *type, char *text)
     return (reply){MHD_HTTP_OK, type, response};
 }
 
-/* Takes the JSON over. */
+/* Releases `json`. */
 static reply reply_json(json_t *json)
 {
     char *text = lk_json_dump(json);
@@ -66,19 +69,19 @@ static reply reply_json(json_t *json)
     return reply_text("application/json", text);
 }
 
-static reply reply_metrics(lk_state *state)
+static reply reply_metrics(lk_monitor_state *state)
 {
-    json_t *overview = lk_state_overview(state);
-    char *text = lk_metrics_text(overview);
+    json_t *overview = lk_monitor_overview(state);
+    char *text = lk_prometheus_text(overview);
     json_decref(overview);
     return reply_text("text/plain; version=0.0.4; charset=utf-8", text);
 }
 
-static reply reply_channel(lk_state *state, const char *name)
+static reply reply_channel(lk_monitor_state *state, const char *name)
 {
-    json_t *channel = name ? lk_state_channel(state, name) : NULL;
+    json_t *channel = name ? lk_monitor_channel(state, name) : NULL;
     return channel ? reply_json(channel)
-                   : refusal(MHD_HTTP_NOT_FOUND, "Nothing is known of such a channel.\n");
+                   : reply_error(MHD_HTTP_NOT_FOUND, "Nothing is known of such a channel.\n");
 }
 
 static const char *type_of(const char *name)
@@ -101,21 +104,24 @@ static reply reply_asset(const char *path)
 {
     for (const lk_asset *asset = lk_assets; asset->name; asset++)
         if (path[0] == '/' && strcmp(path + 1, asset->name) == 0)
-            return reply_fixed(MHD_HTTP_OK, type_of(asset->name), asset->bytes, asset->size);
-    return refusal(MHD_HTTP_NOT_FOUND, "The page is at /, and the metrics are at /metrics.\n");
+            return reply_static(MHD_HTTP_OK, type_of(asset->name), asset->bytes, asset->size);
+    return reply_error(MHD_HTTP_NOT_FOUND, "The page is at /, and the metrics are at /metrics.\n");
 }
 
-static reply route(const lk_server *self, struct MHD_Connection *connection, const char *path)
+static reply route(const lk_web_server *self, struct MHD_Connection *connection, const char *path)
 {
-    /* A web site can point its own name at 127.0.0.1, and have a browser here read us for it. */
+    /*
+     * This stops DNS rebinding, by which a web site points its own name at 127.0.0.1 to read this
+     * page.
+     */
     const char *host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
     if (self->on_loopback && host && !lk_host_is_loopback(host))
-        return refusal(MHD_HTTP_FORBIDDEN,
-                       "This monitor answers only to localhost, 127.0.0.1 and [::1].\n");
+        return reply_error(MHD_HTTP_FORBIDDEN,
+                           "This monitor answers only to localhost, 127.0.0.1 and [::1].\n");
     if (strcmp(path, "/metrics") == 0)
         return reply_metrics(self->state);
     if (strcmp(path, "/overview.json") == 0)
-        return reply_json(lk_state_overview(self->state));
+        return reply_json(lk_monitor_overview(self->state));
     if (strcmp(path, "/channel.json") == 0)
         return reply_channel(
             self->state, MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "name"));
@@ -134,16 +140,19 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, reply answe
     return ok ? MHD_YES : MHD_NO;
 }
 
-/* Called for the headers, for each piece of a body, and at the end. An early reply hangs up. */
-static enum MHD_Result attend(void *context, struct MHD_Connection *connection, const char *path,
-                              const char *method, const char *version, const char *body,
-                              size_t *body_bytes, void **begun)
+/*
+ * libmicrohttpd calls this for the headers, for each piece of a body, and at the end. A reply
+ * before the end closes the connection.
+ */
+static enum MHD_Result handle_request(void *context, struct MHD_Connection *connection,
+                                      const char *path, const char *method, const char *version,
+                                      const char *body, size_t *body_bytes, void **begun)
 {
     (void)version;
     (void)body;
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return send_reply(connection,
-                          refusal(MHD_HTTP_METHOD_NOT_ALLOWED, "The monitor is read-only.\n"));
+                          reply_error(MHD_HTTP_METHOD_NOT_ALLOWED, "The monitor is read-only.\n"));
     if (*begun && *body_bytes == 0)
         return send_reply(connection, route(context, connection, path));
     *begun = context;
@@ -151,18 +160,19 @@ static enum MHD_Result attend(void *context, struct MHD_Connection *connection, 
     return MHD_YES;
 }
 
-lk_server *lk_server_start(lk_web_address *address, lk_state *state, lk_error *error)
+lk_web_server *lk_web_server_start(lk_web_address *address, lk_monitor_state *state,
+                                   lk_error *error)
 {
-    lk_server *self = calloc(1, sizeof *self);
+    lk_web_server *self = calloc(1, sizeof *self);
     const int fd = self ? lk_web_address_listen(address, error) : -1;
     if (fd >= 0) {
-        *self = (lk_server){.state = state, .on_loopback = lk_web_address_is_loopback(address)};
+        *self = (lk_web_server){.state = state, .on_loopback = lk_web_address_is_loopback(address)};
         /* clang-format off */
         self->http = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
-            attend, self,
+            handle_request, self,
             MHD_OPTION_LISTEN_SOCKET, fd,
-            MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
-            MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_S,
+            MHD_OPTION_CONNECTION_LIMIT, limits.max_connections,
+            MHD_OPTION_CONNECTION_TIMEOUT, limits.idle_s,
             MHD_OPTION_END);
         /* clang-format on */
         if (self->http)
@@ -174,7 +184,7 @@ lk_server *lk_server_start(lk_web_address *address, lk_state *state, lk_error *e
     return NULL;
 }
 
-void lk_server_stop(lk_server *self)
+void lk_web_server_stop(lk_web_server *self)
 {
     if (self)
         MHD_stop_daemon(self->http);

@@ -1,13 +1,20 @@
-/* Serves the page, its data and the metrics, on a thread of its own. It changes nothing. */
+/*
+ * Serves the web page, its JSON data and the Prometheus metrics, on a thread of its own. It only
+ * reads the monitor's state. One thread starts and stops it.
+ */
 #pragma once
 
 #include "tools/monitor/address.h"
 #include "tools/monitor/state.h"
 
-typedef struct lk_server lk_server;
+typedef struct lk_web_server lk_web_server;
 
-/* Borrows the state. Fills in the address's port if that is 0. */
-lk_server *lk_server_start(lk_web_address *address, lk_state *state, lk_error *error);
+/*
+ * Borrows `state`. A port of 0 in `address` becomes the port that the system chose. Returns NULL on
+ * failure.
+ */
+lk_web_server *lk_web_server_start(lk_web_address *address, lk_monitor_state *state,
+                                   lk_error *error);
 
 /* Accepts NULL. */
-void lk_server_stop(lk_server *self);
+void lk_web_server_stop(lk_web_server *self);

@@ -8,24 +8,28 @@
 #include "daemon/util/text.h"
 #include "tools/monitor/history.h"
 
-enum { STATUSES_KEPT = 61, NOTICES_KEPT = 16, NOTICE_LIFE_S = 3600 };
+enum {
+    STATUSES_KEPT = 61,   /* one comes each second, so rates are averaged over a minute */
+    NOTICES_KEPT = 16,    /* as many past alarms as the page can usefully list */
+    NOTICE_LIFE_S = 3600, /* after this a past alarm is no longer listed */
+};
 
 typedef struct channel {
     char name[LK_ID_SIZE];
     json_t *burst, *preview; /* the latest, or NULL */
     int64_t stored_ns;       /* of that burst, since 1970 */
-    int64_t version;         /* changes with any of these */
+    int64_t version;         /* changes whenever another member does */
     lk_history history;
 } channel;
 
 typedef struct sample {
     json_t *status;
-    int64_t heard_ns;
+    int64_t received_ns;
 } sample;
 
-struct lk_state {
+struct lk_monitor_state {
     pthread_mutex_t lock; /* guards the rest */
-    json_t *endpoint, *troubles[LK_TROUBLES];
+    json_t *endpoint, *errors[LK_MONITOR_ERRORS];
     int64_t missed_events, version;
     sample samples[STATUSES_KEPT]; /* the last minute's, newest first */
     json_t *notices;               /* the latest alarm of each kind and channel, newest first */
@@ -37,53 +41,53 @@ static double to_seconds(int64_t ns)
     return (double)ns / LK_NS_PER_S;
 }
 
-static bool agree(const json_t *a, const json_t *b, const char *member)
+static bool members_equal(const json_t *a, const json_t *b, const char *member)
 {
     return strcmp(lk_json_string_at(a, member), lk_json_string_at(b, member)) == 0;
 }
 
-static void replace(json_t **held, json_t *fresh)
+static void replace(json_t **held, json_t *value)
 {
     json_decref(*held);
-    *held = fresh;
+    *held = value;
 }
 
-lk_state *lk_state_new(const char *endpoint)
+lk_monitor_state *lk_monitor_state_new(const char *endpoint)
 {
-    lk_state *self = calloc(1, sizeof *self);
+    lk_monitor_state *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
     pthread_mutex_init(&self->lock, NULL);
     self->endpoint = lk_json_text(endpoint);
     self->notices = json_array();
-    self->version = lk_clock_epoch_ns() / LK_NS_PER_MS; /* unlike any of an earlier process */
+    self->version = lk_clock_epoch_ns() / LK_NS_PER_MS; /* differs from any earlier process's */
     return self;
 }
 
-static void drop_channel(channel **place)
+static void drop_channel(channel **slot)
 {
-    if (*place) {
-        json_decref((*place)->burst);
-        json_decref((*place)->preview);
+    if (*slot) {
+        json_decref((*slot)->burst);
+        json_decref((*slot)->preview);
     }
-    free(*place);
-    *place = NULL;
+    free(*slot);
+    *slot = NULL;
 }
 
-static void drop_samples(lk_state *self)
+static void drop_samples(lk_monitor_state *self)
 {
     for (int i = 0; i < STATUSES_KEPT; i++)
         replace(&self->samples[i].status, NULL);
 }
 
-void lk_state_free(lk_state *self)
+void lk_monitor_state_free(lk_monitor_state *self)
 {
     if (!self)
         return;
     for (int i = 0; i < LK_MAX_CHANNELS; i++)
         drop_channel(&self->channels[i]);
-    for (int i = 0; i < LK_TROUBLES; i++)
-        json_decref(self->troubles[i]);
+    for (int i = 0; i < LK_MONITOR_ERRORS; i++)
+        json_decref(self->errors[i]);
     drop_samples(self);
     json_decref(self->notices);
     json_decref(self->endpoint);
@@ -91,7 +95,7 @@ void lk_state_free(lk_state *self)
     free(self);
 }
 
-static channel *find_channel(const lk_state *self, const char *name)
+static channel *find_channel(const lk_monitor_state *self, const char *name)
 {
     for (int i = 0; i < LK_MAX_CHANNELS; i++)
         if (self->channels[i] && strcmp(self->channels[i]->name, name) == 0)
@@ -99,8 +103,11 @@ static channel *find_channel(const lk_state *self, const char *name)
     return NULL;
 }
 
-/* The channel of an event, about to change. NULL if it is new and there is no room for it. */
-static channel *touch_channel(lk_state *self, const json_t *event)
+/*
+ * Finds or makes the channel of `event`, and gives it a new `version`. Returns NULL if there are
+ * too many.
+ */
+static channel *channel_to_update(lk_monitor_state *self, const json_t *event)
 {
     const char *name = lk_json_string_at(event, "channel");
     channel *found = find_channel(self, name);
@@ -121,12 +128,12 @@ static bool lists_channel(const json_t *status, const char *name)
     return false;
 }
 
-static void take_status(lk_state *self, const json_t *status)
+static void add_status(lk_monitor_state *self, const json_t *status)
 {
     /* Rates must span neither a silence nor a new process, whose counters start again. */
     const sample *last = &self->samples[0];
     const int64_t now_ns = lk_clock_ns();
-    if (now_ns - last->heard_ns > LK_QUIET_S * LK_NS_PER_S ||
+    if (now_ns - last->received_ns > LK_STATUS_TIMEOUT_S * LK_NS_PER_S ||
         lk_json_integer_at(status, "seq") <= lk_json_integer_at(last->status, "seq") ||
         lk_json_integer_at(status, "uptime_s") < lk_json_integer_at(last->status, "uptime_s"))
         drop_samples(self);
@@ -139,21 +146,21 @@ static void take_status(lk_state *self, const json_t *status)
             drop_channel(&self->channels[i]);
 }
 
-static void take_alarm(lk_state *self, const json_t *alarm)
+static void add_alarm(lk_monitor_state *self, const json_t *alarm)
 {
     for (size_t i = json_array_size(self->notices); i-- > 0;) {
         const json_t *notice = json_array_get(self->notices, i);
-        if (agree(notice, alarm, "code") && agree(notice, alarm, "channel"))
+        if (members_equal(notice, alarm, "code") && members_equal(notice, alarm, "channel"))
             json_array_remove(self->notices, i);
     }
     json_t *notice = json_deep_copy(alarm);
-    json_object_set_new(notice, "heard_s", json_real(to_seconds(lk_clock_epoch_ns())));
+    json_object_set_new(notice, "received_s", json_real(to_seconds(lk_clock_epoch_ns())));
     json_array_insert_new(self->notices, 0, notice);
     json_array_remove(self->notices, NOTICES_KEPT);
 }
 
 /* Paths and digests are most of a burst's event, and of no use here. */
-static json_t *abridge(const json_t *stored)
+static json_t *without_paths(const json_t *stored)
 {
     json_t *burst = json_deep_copy(stored), *frames = json_object_get(burst, "frames");
     for (size_t i = 0; i < json_array_size(frames); i++) {
@@ -163,9 +170,9 @@ static json_t *abridge(const json_t *stored)
     return burst;
 }
 
-static void take_burst(lk_state *self, const json_t *stored, int64_t stored_ns)
+static void add_burst(lk_monitor_state *self, const json_t *stored, int64_t stored_ns)
 {
-    channel *to = touch_channel(self, stored);
+    channel *to = channel_to_update(self, stored);
     if (!to)
         return;
     const json_t *quality = json_object_get(stored, "quality");
@@ -174,76 +181,76 @@ static void take_burst(lk_state *self, const json_t *stored, int64_t stored_ns)
     /* The clock may have been set back since the burst that is held. */
     const bool is_latest = stored_ns >= to->stored_ns || to->stored_ns > lk_clock_epoch_ns();
     if (json_is_array(json_object_get(stored, "frames")) && is_latest) {
-        replace(&to->burst, abridge(stored));
+        replace(&to->burst, without_paths(stored));
         to->stored_ns = stored_ns;
     }
 }
 
 /* Late frames make a new revision of a burst that may be long past. */
-static void take_revision(lk_state *self, const json_t *stored)
+static void add_revision(lk_monitor_state *self, const json_t *stored)
 {
-    channel *to = touch_channel(self, stored);
-    if (to && agree(to->burst, stored, "name"))
-        replace(&to->burst, abridge(stored));
+    channel *to = channel_to_update(self, stored);
+    if (to && members_equal(to->burst, stored, "name"))
+        replace(&to->burst, without_paths(stored));
 }
 
-static void take_preview(lk_state *self, const json_t *preview)
+static void add_preview(lk_monitor_state *self, const json_t *preview)
 {
-    channel *to = touch_channel(self, preview);
+    channel *to = channel_to_update(self, preview);
     if (to)
         replace(&to->preview, json_deep_copy(preview));
 }
 
-void lk_state_hear(lk_state *self, const json_t *event)
+void lk_monitor_add_event(lk_monitor_state *self, const json_t *event)
 {
     const char *kind = lk_json_string_at(event, "event");
     pthread_mutex_lock(&self->lock);
     if (strcmp(kind, "status") == 0)
-        take_status(self, event);
+        add_status(self, event);
     else if (strcmp(kind, "alarm") == 0)
-        take_alarm(self, event);
+        add_alarm(self, event);
     else if (strcmp(kind, "preview") == 0)
-        take_preview(self, event);
+        add_preview(self, event);
     else if (strcmp(kind, "stored") == 0 && lk_json_integer_at(event, "revision") > 1)
-        take_revision(self, event);
+        add_revision(self, event);
     else if (strcmp(kind, "stored") == 0)
-        take_burst(self, event, lk_clock_epoch_ns());
+        add_burst(self, event, lk_clock_epoch_ns());
     pthread_mutex_unlock(&self->lock);
 }
 
-void lk_state_miss(lk_state *self, int64_t events)
+void lk_monitor_add_missed_events(lk_monitor_state *self, int64_t events)
 {
     pthread_mutex_lock(&self->lock);
     self->missed_events += events;
     pthread_mutex_unlock(&self->lock);
 }
 
-void lk_state_recall(lk_state *self, const json_t *manifest, int64_t stored_ns)
+void lk_monitor_add_manifest(lk_monitor_state *self, const json_t *manifest, int64_t stored_ns)
 {
     pthread_mutex_lock(&self->lock);
-    take_burst(self, manifest, stored_ns);
+    add_burst(self, manifest, stored_ns);
     pthread_mutex_unlock(&self->lock);
 }
 
-void lk_state_set_trouble(lk_state *self, lk_trouble trouble, const char *reason)
+void lk_monitor_set_error(lk_monitor_state *self, lk_monitor_error which, const char *reason)
 {
     pthread_mutex_lock(&self->lock);
-    replace(&self->troubles[trouble], lk_json_text(reason));
+    replace(&self->errors[which], lk_json_text(reason));
     pthread_mutex_unlock(&self->lock);
 }
 
-static json_t *list_notices(const lk_state *self, double now_s)
+static json_t *list_notices(const lk_monitor_state *self, double now_s)
 {
     json_t *notices = json_array();
     for (size_t i = 0; i < json_array_size(self->notices); i++) {
         const json_t *notice = json_array_get(self->notices, i);
-        if (now_s - json_number_value(json_object_get(notice, "heard_s")) < NOTICE_LIFE_S)
+        if (now_s - json_number_value(json_object_get(notice, "received_s")) < NOTICE_LIFE_S)
             json_array_append_new(notices, json_deep_copy(notice));
     }
     return notices;
 }
 
-static json_t *list_channels(const lk_state *self)
+static json_t *list_channels(const lk_monitor_state *self)
 {
     json_t *channels = json_array();
     for (int i = 0; i < LK_MAX_CHANNELS; i++) {
@@ -261,36 +268,36 @@ static json_t *list_channels(const lk_state *self)
     return channels;
 }
 
-json_t *lk_state_overview(lk_state *self)
+json_t *lk_monitor_overview(lk_monitor_state *self)
 {
     const double now_s = to_seconds(lk_clock_epoch_ns());
     pthread_mutex_lock(&self->lock);
     const sample *last = self->samples, *first = last;
     while (first + 1 < self->samples + STATUSES_KEPT && first[1].status)
         first++;
-    const double silent_s = to_seconds(lk_clock_ns() - last->heard_ns);
+    const double silent_s = to_seconds(lk_clock_ns() - last->received_ns);
 
     /* clang-format off */
     json_t *overview = json_pack(
         "{s:o, s:f, s:b, s:o?, s:o?, s:o?, s:f, s:o, s:o, s:I, s:o?, s:o?}",
         "endpoint", json_deep_copy(self->endpoint),
         "now_s", now_s,
-        "up", last->status && silent_s < LK_QUIET_S,
+        "up", last->status && silent_s < LK_STATUS_TIMEOUT_S,
         "silent_s", last->status ? json_real(silent_s) : NULL,
         "status", json_deep_copy(last->status),
         "earlier", json_deep_copy(json_object_get(first->status, "channels")),
-        "span_s", to_seconds(last->heard_ns - first->heard_ns),
+        "span_s", to_seconds(last->received_ns - first->received_ns),
         "channels", list_channels(self),
         "notices", list_notices(self, now_s),
         "missed_events", (json_int_t)self->missed_events,
-        "link_trouble", json_deep_copy(self->troubles[LK_TROUBLE_LINK]),
-        "manifests_trouble", json_deep_copy(self->troubles[LK_TROUBLE_MANIFESTS]));
+        "connection_error", json_deep_copy(self->errors[LK_MONITOR_CONNECTION_ERROR]),
+        "manifests_error", json_deep_copy(self->errors[LK_MONITOR_MANIFESTS_ERROR]));
     /* clang-format on */
     pthread_mutex_unlock(&self->lock);
     return overview;
 }
 
-json_t *lk_state_channel(lk_state *self, const char *name)
+json_t *lk_monitor_channel(lk_monitor_state *self, const char *name)
 {
     json_t *details = NULL;
     pthread_mutex_lock(&self->lock);

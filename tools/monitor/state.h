@@ -1,38 +1,46 @@
 /*
- * All that the monitor knows of one daemon, in bounded memory. Any thread. What goes in is
- * borrowed, and what comes out is a copy of the caller's own.
+ * Holds all that the monitor knows about one daemon, in bounded memory. Any thread may call these
+ * functions. They borrow the JSON that they are given, and return copies that the caller releases.
  */
 #pragma once
 
 #include <jansson.h>
 #include <stdint.h>
 
-/* Without a `status` for this long, the daemon is quiet. */
-enum { LK_QUIET_S = 5 };
+/* The daemon counts as down when no `status` event has come for this long. */
+enum { LK_STATUS_TIMEOUT_S = 5 };
 
-typedef struct lk_state lk_state;
+typedef struct lk_monitor_state lk_monitor_state;
 
-/* NULL if out of memory. */
-lk_state *lk_state_new(const char *endpoint);
-void lk_state_free(lk_state *self);
+/* Returns NULL if out of memory. */
+lk_monitor_state *lk_monitor_state_new(const char *endpoint);
+void lk_monitor_state_free(lk_monitor_state *self);
 
-/* Takes in any published event. */
-void lk_state_hear(lk_state *self, const json_t *event);
-void lk_state_miss(lk_state *self, int64_t events);
-
-/* Takes in a burst that was stored earlier. Without its `frames` it adds only to the history. */
-void lk_state_recall(lk_state *self, const json_t *manifest, int64_t stored_ns);
-
-typedef enum lk_trouble { LK_TROUBLE_LINK, LK_TROUBLE_MANIFESTS, LK_TROUBLES } lk_trouble;
-
-/* Says what keeps the monitor from knowing more, or with NULL that nothing does. */
-void lk_state_set_trouble(lk_state *self, lk_trouble trouble, const char *reason);
+/* Accepts any event that the daemon publishes. */
+void lk_monitor_add_event(lk_monitor_state *self, const json_t *event);
+void lk_monitor_add_missed_events(lk_monitor_state *self, int64_t events);
 
 /*
- * What changes every second: the latest `status`, whether it is fresh (`up`), its channels as they
- * were `span_s` `earlier`, the last hour's alarms as `notices`, and a `version` of each channel.
+ * Adds a burst that was stored at `stored_ns`, since 1970. A `manifest` without `frames` adds only
+ * to the history of quality.
  */
-json_t *lk_state_overview(lk_state *self);
+void lk_monitor_add_manifest(lk_monitor_state *self, const json_t *manifest, int64_t stored_ns);
 
-/* A channel's latest burst, preview and history, or NULL if there is no such channel. */
-json_t *lk_state_channel(lk_state *self, const char *name);
+typedef enum lk_monitor_error {
+    LK_MONITOR_CONNECTION_ERROR,
+    LK_MONITOR_MANIFESTS_ERROR,
+    LK_MONITOR_ERRORS
+} lk_monitor_error;
+
+/* Sets an error for the page to show. A NULL `reason` clears it. */
+void lk_monitor_set_error(lk_monitor_state *self, lk_monitor_error which, const char *reason);
+
+/*
+ * Returns what changes every second: the latest `status`; `up`, which says whether it is recent;
+ * `earlier`, its channels as they were `span_s` before; `notices`, the last hour's alarms; and
+ * `channels`, each with a `version` that changes when `lk_monitor_channel` has something new.
+ */
+json_t *lk_monitor_overview(lk_monitor_state *self);
+
+/* Returns a channel's latest burst, preview and history, or NULL if there is no such channel. */
+json_t *lk_monitor_channel(lk_monitor_state *self, const char *name);

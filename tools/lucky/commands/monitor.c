@@ -1,3 +1,7 @@
+/*
+ * `lucky monitor`: serves a web page and Prometheus metrics for a daemon. tools/monitor does the
+ * work.
+ */
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,21 +11,21 @@
 #include "daemon/archive/layout.h"
 #include "daemon/util/log.h"
 #include "tools/lucky/client/control_request.h"
-#include "tools/monitor/feed.h"
 #include "tools/monitor/server.h"
+#include "tools/monitor/subscriber.h"
 
 #define DEFAULT_PUBLISH "tcp://127.0.0.1:5551"
 #define DEFAULT_LISTEN "127.0.0.1:5580"
 
-typedef struct plan {
+typedef struct monitor_options {
     const char *endpoint;
     lk_client_keys keys;
     lk_web_address address;
-    lk_archive_query known;
+    lk_manifest_query initial_query;
     bool folder_is_fixed;
-} plan;
+} monitor_options;
 
-static bool read_config(plan *self, const char *path, lk_error *error)
+static bool read_config(monitor_options *self, const char *path, lk_error *error)
 {
     static lk_settings settings;
     static lk_layout layout;
@@ -32,20 +36,21 @@ static bool read_config(plan *self, const char *path, lk_error *error)
         return lk_fail(error, "%s has no `publish` setting, so its daemon tells nothing", path);
     self->endpoint = lk_endpoint_to_reach(settings.publish);
 
-    lk_archive_query *known = &self->known;
-    snprintf(known->manifests, sizeof known->manifests, "%s", layout.folders[LK_MANIFESTS].text);
-    known->channel_count = settings.channel_count;
+    lk_manifest_query *initial_query = &self->initial_query;
+    snprintf(initial_query->manifests, sizeof initial_query->manifests, "%s",
+             layout.folders[LK_MANIFESTS].text);
+    initial_query->channel_count = settings.channel_count;
     for (int i = 0; i < settings.channel_count; i++)
-        snprintf(known->channels[i], LK_ID_SIZE, "%s", settings.channels[i].name);
+        snprintf(initial_query->channels[i], LK_ID_SIZE, "%s", settings.channels[i].name);
     return true;
 }
 
-static bool read_plan(plan *self, const lk_args *args)
+static bool read_options(monitor_options *self, const lk_args *args)
 {
     const char *config = lk_args_get(args, "config"), *listen = lk_args_get(args, "listen"),
                *manifests = lk_args_get(args, "manifests");
     lk_error error;
-    *self = (plan){.endpoint = DEFAULT_PUBLISH, .folder_is_fixed = manifests != NULL};
+    *self = (monitor_options){.endpoint = DEFAULT_PUBLISH, .folder_is_fixed = manifests != NULL};
     if (config && !read_config(self, config, &error)) {
         lk_log_bare(error.text);
         return false;
@@ -53,7 +58,7 @@ static bool read_plan(plan *self, const lk_args *args)
     if (args->operand_count > 0)
         self->endpoint = args->operands[0];
 
-    if (manifests && (!*manifests || snprintf(self->known.manifests, LK_FOLDER_SIZE, "%s",
+    if (manifests && (!*manifests || snprintf(self->initial_query.manifests, LK_FOLDER_SIZE, "%s",
                                               manifests) >= LK_FOLDER_SIZE))
         lk_log(LK_ERROR, "--manifests: a folder's path has 1 to %d bytes", LK_FOLDER_SIZE - 1);
     else if (!lk_web_address_parse(&self->address, listen ? listen : DEFAULT_LISTEN, &error))
@@ -63,8 +68,8 @@ static bool read_plan(plan *self, const lk_args *args)
     return false;
 }
 
-/* Before any thread starts, so that all of them leave these signals to the descriptor. */
-static int catch_signals(void)
+/* Call this before any thread starts, so that every thread blocks these signals. */
+static int open_signal_fd(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
@@ -75,9 +80,9 @@ static int catch_signals(void)
     return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-static bool serve(lk_web_address *address, lk_feed *feed, int stop_fd, lk_error *error)
+static bool serve(lk_web_address *address, lk_subscriber *subscriber, int stop_fd, lk_error *error)
 {
-    lk_server *server = lk_server_start(address, feed->state, error);
+    lk_web_server *server = lk_web_server_start(address, subscriber->state, error);
     if (!server)
         return false;
     char url[LK_URL_SIZE];
@@ -85,38 +90,38 @@ static bool serve(lk_web_address *address, lk_feed *feed, int stop_fd, lk_error 
         lk_log(LK_WARNING, "whoever can reach this host may see the page: it has no password");
     printf("The page is at %s\n", lk_web_address_url(address, url));
     fflush(stdout);
-    lk_feed_run(feed, stop_fd);
-    lk_server_stop(server);
+    lk_subscriber_run(subscriber, stop_fd);
+    lk_web_server_stop(server);
     return true;
 }
 
-static int monitor(plan *self, lk_state *state, int stop_fd, lk_error *error)
+static int monitor(monitor_options *self, lk_monitor_state *state, int stop_fd, lk_error *error)
 {
-    lk_feed feed;
+    lk_subscriber subscriber;
     int status = LK_EXIT_USAGE;
-    if (lk_feed_open(&feed, state, self->endpoint, &self->keys.options, &self->known,
-                     self->folder_is_fixed, error))
-        status = serve(&self->address, &feed, stop_fd, error) ? EXIT_SUCCESS : EXIT_FAILURE;
-    lk_feed_close(&feed);
+    if (lk_subscriber_open(&subscriber, state, self->endpoint, &self->keys.options,
+                           &self->initial_query, self->folder_is_fixed, error))
+        status = serve(&self->address, &subscriber, stop_fd, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+    lk_subscriber_close(&subscriber);
     return status;
 }
 
 static int run(const lk_args *args)
 {
-    plan self;
-    if (!read_plan(&self, args))
+    monitor_options self;
+    if (!read_options(&self, args))
         return LK_EXIT_USAGE;
     lk_error error;
     int status = EXIT_FAILURE;
-    const int stop_fd = catch_signals();
-    lk_state *state = stop_fd < 0 ? NULL : lk_state_new(self.endpoint);
+    const int stop_fd = open_signal_fd();
+    lk_monitor_state *state = stop_fd < 0 ? NULL : lk_monitor_state_new(self.endpoint);
     if (state)
         status = monitor(&self, state, stop_fd, &error);
     else
         lk_error_set_errno(&error, "cannot start");
     if (status != EXIT_SUCCESS)
         lk_log(LK_ERROR, "%s", error.text);
-    lk_state_free(state);
+    lk_monitor_state_free(state);
     if (stop_fd >= 0)
         close(stop_fd);
     return status;

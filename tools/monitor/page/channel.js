@@ -1,4 +1,4 @@
-// One channel's card.
+// Shows one channel's card: its settings, scores, previews, history of quality and counters.
 
 import { cutOf, drawHistory, drawScores } from "./charts.js";
 import { html, show } from "./dom.js";
@@ -6,6 +6,9 @@ import { counted, digits, duration, ranges, size, whole } from "./format.js";
 
 const VERDICTS = ["good", "bad", "invalid", "unranked", "missing"];
 const REFRESH_S = 30; // the history moves on even when no burst comes
+const STALLED_S = 55; // without a frame for about a minute, the camera is reported as silent
+const MIN_RATE_SPAN_S = 0.5; // a shorter span gives no usable rate
+const BACKLOG_SLACK = 2; // a backlog counts as growing once it has gained more bursts than this
 
 // The counters of `status` that mean, or may mean, lost frames.
 const LOSSES = {
@@ -17,7 +20,7 @@ const LOSSES = {
   recovered_files: "Recovered files",
 };
 
-// Here and below, `earlier` is the same channel's status `span` seconds before.
+// In `chips` and `figures`, `earlier` is the channel's status of `span` seconds before `status`.
 function chips(status, earlier, span) {
   const { metric, keep, keep_count: count, follow } = status.settings;
   const found = [html("span", "chip backend", status.backend), html("span", "chip", metric)];
@@ -26,7 +29,7 @@ function chips(status, earlier, span) {
   else add("", `keep ${count || `${digits(100 * keep)}%`}`);
   if (status.keep_all_s) add("warning", `keeping all for ${duration(status.keep_all_s)}`);
   if (status.waiting) add("warning", "waiting for memory");
-  else if (span > 55 && status.frames > 0 && status.frames === earlier?.frames) {
+  else if (span > STALLED_S && status.frames > 0 && status.frames === earlier?.frames) {
     add("warning", "no frames coming");
   }
   return found;
@@ -34,18 +37,19 @@ function chips(status, earlier, span) {
 
 function figures(status, earlier, span) {
   const growth = (name) => status[name] - (earlier ?? status)[name];
-  const rate = (name, format) => (earlier && span > 0.5 ? format(growth(name) / span) : "–");
+  const rate = (name, format) =>
+    earlier && span > MIN_RATE_SPAN_S ? format(growth(name) / span) : "–";
   const figure = (label, value, kind = "") =>
     html("div", kind, html("dt", "", label), html("dd", "", value));
   const loss = (label, name) =>
     growth(name) > 0
       ? figure(label, `${whole(status[name])} (+${whole(growth(name))})`, "warning")
       : figure(label, whole(status[name]), status[name] ? "" : "faint");
-  const backlog = ([stage, { state, backlog: owed }]) => {
-    const troubled = state === "failing" || state === "off";
-    const growing = owed > (earlier?.post?.[stage]?.backlog ?? owed) + 2;
-    const remark = troubled ? `, ${state}` : growing ? ", growing" : "";
-    return figure(`Backlog of ${stage}`, counted(owed, "burst") + remark, remark && "warning");
+  const backlog = ([stage, { state, backlog: pending }]) => {
+    const stopped = state === "failing" || state === "off";
+    const growing = pending > (earlier?.post?.[stage]?.backlog ?? pending) + BACKLOG_SLACK;
+    const remark = stopped ? `, ${state}` : growing ? ", growing" : "";
+    return figure(`Backlog of ${stage}`, counted(pending, "burst") + remark, remark && "warning");
   };
 
   return [
@@ -72,7 +76,7 @@ function legend({ counts, frames }) {
   ];
 }
 
-// What is the matter with the burst as a whole, and then with its frames.
+// Lists the remarks on the burst as a whole, and then its frames' reasons for their verdicts.
 function reasons(burst) {
   const remarks = [
     burst.kind !== "science" && `Stored whole, as its kind is ${burst.kind}`,

@@ -1,11 +1,12 @@
-// The two charts. They are drawn in the screen's pixels, so their text keeps its size.
+// Draws the charts of scores and of quality, in screen pixels so that their text keeps its size.
 
 import { svg } from "./dom.js";
 import { digits, timeOfDay } from "./format.js";
 
 const MARGIN = { top: 8, right: 6, bottom: 20 };
 const LETTER_WIDTH = 7;
-const MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 240, 360, 720];
+const MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 240, 360, 720]; // steps of the time axis
+const PAUSE_FACTOR = 4; // a gap of this many median gaps breaks the line of the history
 
 function scale(low, high, from, to) {
   return (value) => Math.round(10 * (from + ((value - low) / (high - low)) * (to - from))) / 10;
@@ -17,10 +18,10 @@ function multiples(step, low, high) {
   return Array.from({ length }, (_, i) => (first + i) * step);
 }
 
-// 1, 2 or 5 times a power of ten.
-function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+// Returns the smallest step of at least `minimum` that is 1, 2 or 5 times a power of ten.
+function roundStep(minimum) {
+  const power = 10 ** Math.floor(Math.log10(minimum));
+  return power * [1, 2, 5, 10].find((factor) => factor * power >= minimum);
 }
 
 // Clears a chart and draws its grid. Returns the scales from values to pixels.
@@ -56,8 +57,8 @@ function drawEmpty(chart, text) {
   chart.replaceChildren(svg("text", { class: "empty", x: "50%", y: "50%" }, text));
 }
 
-// The lowest score that was kept, or null if no score divides the kept frames from the others.
-// Each group of a burst has a cut of its own.
+// Returns the lowest score that was kept, or null if no single score divides the kept frames from
+// the others, as when each group of a burst has its own cut.
 export function cutOf(frames) {
   if (frames.some((each) => each.group > 0)) return null;
   const scores = (verdict) =>
@@ -67,7 +68,7 @@ export function cutOf(frames) {
   return good.length && bad.length && lowest >= Math.max(...bad) ? lowest : null;
 }
 
-// A bar for each frame, from the cut to its score. A frame without a score is a whole column.
+// Draws a bar for each frame, from the cut to its score. A frame without a score fills its column.
 export function drawScores(chart, frames) {
   if (!frames?.length) return drawEmpty(chart, "No burst yet");
   const scores = frames.filter((each) => each.rank).map((each) => each.score);
@@ -84,8 +85,8 @@ export function drawScores(chart, frames) {
   const base = cut === null ? bottom : y(cut);
   const paths = new Map();
   for (const { index, verdict, rank, score } of frames) {
-    const least = verdict === "good" ? Math.min(y(score), base - 3) : Math.max(y(score), base + 3);
-    const [from, to] = rank ? [base, cut === null ? y(score) : least] : [bottom, MARGIN.top];
+    const tip = verdict === "good" ? Math.min(y(score), base - 3) : Math.max(y(score), base + 3);
+    const [from, to] = rank ? [base, cut === null ? y(score) : tip] : [bottom, MARGIN.top];
     const kind = rank ? verdict : `${verdict} unscored`;
     paths.set(kind, `${paths.get(kind) ?? ""}M${x(index)} ${from}V${to}`);
   }
@@ -96,19 +97,20 @@ export function drawScores(chart, frames) {
   if (cut !== null) chart.append(svg("path", { class: "cut", d: `M${left} ${base}H${right}` }));
 }
 
-// Stretches of points, split where the camera paused for much longer than is usual for it.
-function stretches({ points, step_s: step }) {
+// Splits the points into segments wherever the camera paused for much longer than the median gap.
+function segments({ points, step_s: step }) {
   const gaps = points.slice(1).map(([time], i) => time - points[i][0]);
-  const usual = gaps.sort((a, b) => a - b)[Math.floor(gaps.length / 2)] ?? 0;
+  const median = gaps.sort((a, b) => a - b)[Math.floor(gaps.length / 2)] ?? 0;
   const found = [];
   points.forEach((point, i) => {
-    if (i === 0 || point[0] - points[i - 1][0] > 4 * Math.max(usual, step)) found.push([]);
+    const paused = i === 0 || point[0] - points[i - 1][0] > PAUSE_FACTOR * Math.max(median, step);
+    if (paused) found.push([]);
     found.at(-1).push(point);
   });
   return found;
 }
 
-// The mean as a line, in a band from the worst burst to the best. The latest is a dot.
+// Draws the mean as a line, in a band from the worst burst to the best. The latest burst is a dot.
 export function drawHistory(chart, { history, burst }, now) {
   if (!history?.points.length) return drawEmpty(chart, "No quality measured in the last 24 h");
   const { points } = history;
@@ -117,13 +119,13 @@ export function drawHistory(chart, { history, burst }, now) {
   const top = 1.08 * Math.max(...points.map((point) => point[3]), 0.01);
   const { x, y, mark, left, right } = begin(chart, [first, last], [0, top]);
 
-  const least = ((last - first) / 60) * (60 / Math.max(right - left, 60));
-  const step = 60 * (MINUTES.find((minutes) => minutes >= least) ?? MINUTES.at(-1));
+  const minMinutes = ((last - first) / 60) * (60 / Math.max(right - left, 60));
+  const step = 60 * (MINUTES.find((minutes) => minutes >= minMinutes) ?? MINUTES.at(-1));
   for (const time of multiples(step, first, last)) mark(time, timeOfDay(time).slice(0, 5));
 
   const through = (some, column) =>
     some.map((each) => `${x(each[0])} ${y(each[column])}`).join("L");
-  for (const some of stretches(history)) {
+  for (const some of segments(history)) {
     chart.append(
       svg("path", { class: "band", d: `M${through(some, 3)}L${through([...some].reverse(), 1)}Z` }),
       svg("path", { class: some.length > 1 ? "mean" : "mean lone", d: `M${through(some, 2)}h0` }),

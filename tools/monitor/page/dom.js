@@ -1,4 +1,4 @@
-// Everything reaches the page as a text node or an attribute's value, and never as markup.
+// Builds the page's elements. Data becomes only text nodes and attribute values, never markup.
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -14,7 +14,7 @@ export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// Leaves alone what has not changed, so that it can be selected and copied.
+// Sets the children of `parent`, unless they are unchanged, so that a text selection survives.
 export function show(parent, ...children) {
   const fresh = fill(parent.cloneNode(), {}, children);
   if (!fresh.isEqualNode(parent)) parent.replaceChildren(...fresh.childNodes);

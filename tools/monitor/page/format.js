@@ -1,4 +1,4 @@
-// Numbers as an observer reads them.
+// Formats numbers, sizes and times for display.
 
 export function duration(seconds) {
   if (seconds >= 2 * 86400) return `${Math.round(seconds / 86400)} days`;
@@ -30,7 +30,7 @@ export function timeOfDay(epochSeconds) {
   return new Date(epochSeconds * 1000).toISOString().slice(11, 19);
 }
 
-// Ascending numbers, with runs drawn together: "1, 4-7".
+// Formats ascending numbers with consecutive ones joined, as in "1, 4-7".
 export function ranges(numbers) {
   const runs = [];
   for (const number of numbers) {

@@ -1,11 +1,13 @@
-// Asks the monitor for news every second, and shows what concerns the daemon as a whole.
+// Polls the monitor every second, and shows the state, alarms and disks of the daemon as a whole.
 
 import { Channel } from "./channel.js";
 import { html, show } from "./dom.js";
 import { counted, duration, size, timeOfDay } from "./format.js";
 
 const PERIOD_MS = 1000;
-const PATIENCE_MS = 4000;
+const TIMEOUT_MS = 4000;
+const DISK_WARNING_S = 3600; // a disk that will be full this soon is highlighted
+const RECENT_ALARM_S = 60; // a past alarm stays at the top of the page for this long
 
 const channels = new Map();
 const byId = (id) => document.getElementById(id);
@@ -15,14 +17,14 @@ class Unreachable extends Error {}
 
 async function fetchJson(path) {
   try {
-    const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     return response.status === 404 ? {} : await response.json();
   } catch (cause) {
     throw new Unreachable(path, { cause });
   }
 }
 
-// With a headline, nothing else on the page is current, and the style sheet greys it.
+// A `headline` means that the rest of the page is out of date, and the style sheet greys it.
 function showState(state, label, headline = "", explanation = "") {
   document.body.dataset.state = state;
   document.body.classList.toggle("stale", Boolean(headline));
@@ -33,13 +35,13 @@ function showState(state, label, headline = "", explanation = "") {
   byId("banner").hidden = !headline;
 }
 
-function showDaemon({ up, status, endpoint, silent_s: silent, now_s: now, link_trouble: trouble }) {
+function showDaemon({ up, status, endpoint, silent_s: silent, now_s: now, connection_error }) {
   if (up) {
     if (status.alarms.length) showState("alarm", counted(status.alarms.length, "alarm"));
     else if (status.stopping) showState("stopping", "Stopping");
     else showState("running", "Running");
-  } else if (trouble) {
-    showState("quiet", "No access", "The monitor cannot listen to the daemon", trouble);
+  } else if (connection_error) {
+    showState("quiet", "No access", "The monitor cannot listen to the daemon", connection_error);
   } else if (!status) {
     showState("quiet", "No daemon", "Nothing heard from the daemon",
       `Is luckyd running, and publishing at ${endpoint}?`);
@@ -57,7 +59,7 @@ function disk({ path, free_bytes: free, total_bytes: total, seconds_to_full: lef
   const used = html("span", "used");
   used.style.width = `${Math.round(100 * (1 - free / (total || 1)))}%`;
   const outlook = left === null ? "not filling" : left ? `full in ${duration(left)}` : "full";
-  const item = html("li", left !== null && left < 3600 ? "warning" : "",
+  const item = html("li", left !== null && left < DISK_WARNING_S ? "warning" : "",
     html("span", "faint", named ? path : "Disk"),
     html("span", "gauge", used),
     html("strong", "", outlook),
@@ -67,14 +69,14 @@ function disk({ path, free_bytes: free, total_bytes: total, seconds_to_full: lef
 }
 
 function showAlarms(overview) {
-  const { status, notices, now_s: now, missed_events: missed, manifests_trouble: gap } = overview;
+  const { status, notices, now_s: now, missed_events: missed, manifests_error: gap } = overview;
   const lasting = status?.alarms ?? [];
   const title = ({ channel, code }) => (channel ? `${channel}: ${code}` : code);
   const line = (kind, head, text) => html("li", kind, html("strong", "", head), " ", text);
   const past = notices.filter((each) => !lasting.some((alarm) => title(alarm) === title(each)));
   const notice = (each) =>
-    line("past", title(each), `${each.reason} (${duration(now - each.heard_s)} ago)`);
-  const isRecent = (each) => now - each.heard_s < 60;
+    line("past", title(each), `${each.reason} (${duration(now - each.received_s)} ago)`);
+  const isRecent = (each) => now - each.received_s < RECENT_ALARM_S;
 
   show(byId("alarms"),
     ...lasting.map((alarm) => line("lasting", title(alarm), alarm.reason)),

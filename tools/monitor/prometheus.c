@@ -1,34 +1,37 @@
-#include "tools/monitor/metrics.h"
+#include "tools/monitor/prometheus.h"
 
 #include <stdlib.h>
 
 #include "daemon/pipeline/burst.h"
 #include "daemon/util/text.h"
 
-/* A member of an event, as a metric. A name that ends in _total is a counter's. */
+/*
+ * Maps a member of an event to a metric. A `name` that ends in _total is a counter, and any other a
+ * gauge.
+ */
 typedef struct metric {
     const char *member, *name, *help;
 } metric;
 
 /* clang-format off */
-static const metric of_monitor[] = {
+static const metric monitor_metrics[] = {
     {"up", "up", "Whether the daemon has been heard in the last 5 seconds."},
     {"missed_events", "monitor_missed_events_total", "Events that did not reach the monitor."},
     {0},
-}, of_bursts[] = {
+}, burst_metrics[] = {
     {"quality", "burst_quality", "The quality of the latest burst."},
     {"stored_s", "burst_stored_timestamp_seconds", "When the latest burst was stored."},
     {0},
-}, of_daemon[] = {
+}, daemon_metrics[] = {
     {"uptime_s", "uptime_seconds", "Time since the daemon started."},
     {"stopping", "stopping", "Whether the daemon has been told to stop."},
     {0},
-}, of_disks[] = {
+}, disk_metrics[] = {
     {"free_bytes", "disk_free_bytes", "Free space on a disk of the output."},
     {"total_bytes", "disk_size_bytes", "The size of a disk of the output."},
     {"seconds_to_full", "disk_full_in_seconds", "Time until a disk is full, if it is filling."},
     {0},
-}, of_channels[] = {
+}, channel_metrics[] = {
     {"frames", "received_frames_total", "Frames taken in."},
     {"bytes", "received_bytes_total", "Bytes of pixels taken in."},
     {"refused", "refused_messages_total", "Messages refused for good."},
@@ -53,7 +56,7 @@ static const metric of_monitor[] = {
     {"waiting", "waiting_for_memory", "Whether the channel has stopped reading for lack of room."},
     {"keep_all_s", "keep_all_seconds", "For how long yet every frame is kept."},
     {0},
-}, of_stages[] = {
+}, stage_metrics[] = {
     {"backlog", "post_backlog_bursts", "Stored bursts that a post-stage still owes."},
     {"bursts", "post_bursts_total", "Bursts that a post-stage has done."},
     {"frames", "post_frames_total", "Frames that a post-stage has done."},
@@ -62,13 +65,13 @@ static const metric of_monitor[] = {
 };
 /* clang-format on */
 
-static void declare(FILE *out, const char *name, const char *help)
+static void print_declaration(FILE *out, const char *name, const char *help)
 {
     fprintf(out, "# HELP luckyd_%s %s\n# TYPE luckyd_%s %s\n", name, help, name,
             lk_text_equal(strrchr(name, '_'), "_total") ? "counter" : "gauge");
 }
 
-static void put_escaped(FILE *out, const char *text)
+static void print_escaped(FILE *out, const char *text)
 {
     for (; *text; text++) {
         if (strchr("\\\"\n", *text))
@@ -77,13 +80,13 @@ static void put_escaped(FILE *out, const char *text)
     }
 }
 
-/* `labels` are names and values in turn, up to a name that is NULL. */
-static void put(FILE *out, const char *name, const char *const *labels, double value)
+/* `labels` alternates names and values, and ends with NULL. */
+static void print_sample(FILE *out, const char *name, const char *const *labels, double value)
 {
     fprintf(out, "luckyd_%s", name);
     for (int i = 0; labels[i]; i += 2) {
         fprintf(out, "%c%s=\"", i == 0 ? '{' : ',', labels[i]);
-        put_escaped(out, labels[i + 1]);
+        print_escaped(out, labels[i + 1]);
         fputc('"', out);
     }
     fprintf(out, "%s %.16g\n", labels[0] ? "}" : "", value);
@@ -91,121 +94,123 @@ static void put(FILE *out, const char *name, const char *const *labels, double v
 
 #define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* Nothing for a member that is null or absent. */
-static void put_json(FILE *out, const char *name, const char *const *labels, const json_t *value)
+/* Prints nothing if `value` is null or absent. */
+static void print_json(FILE *out, const char *name, const char *const *labels, const json_t *value)
 {
     if (json_is_number(value) || json_is_boolean(value))
-        put(out, name, labels, json_is_true(value) ? 1 : json_number_value(value));
+        print_sample(out, name, labels, json_is_true(value) ? 1 : json_number_value(value));
 }
 
-static void put_object(FILE *out, const metric *metrics, const json_t *object)
+static void print_object(FILE *out, const metric *metrics, const json_t *object)
 {
     for (const metric *each = metrics; each->name; each++) {
-        declare(out, each->name, each->help);
-        put_json(out, each->name, LABELS(NULL), json_object_get(object, each->member));
+        print_declaration(out, each->name, each->help);
+        print_json(out, each->name, LABELS(NULL), json_object_get(object, each->member));
     }
 }
 
-/* Each item's member `key` is the value of `label`. */
-static void put_array(FILE *out, const metric *metrics, const json_t *items, const char *label,
-                      const char *key)
+/* Prints the `metrics` of each of `items`, with `label` set to the item's member `key`. */
+static void print_array(FILE *out, const metric *metrics, const json_t *items, const char *label,
+                        const char *key)
 {
     size_t i;
     const json_t *item;
     for (const metric *each = metrics; each->name; each++) {
-        declare(out, each->name, each->help);
+        print_declaration(out, each->name, each->help);
         json_array_foreach (items, i, item)
-            put_json(out, each->name, LABELS(label, lk_json_string_at(item, key)),
-                     json_object_get(item, each->member));
+            print_json(out, each->name, LABELS(label, lk_json_string_at(item, key)),
+                       json_object_get(item, each->member));
     }
 }
 
-/* The status takes late frames off `missing`, but a counter must not fall. */
-static void put_verdicts(FILE *out, const json_t *channel)
+/*
+ * The status subtracts late frames from `missing`. They are added back, as a counter must not fall.
+ */
+static void print_verdicts(FILE *out, const json_t *channel)
 {
     for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++) {
         const char *name = lk_verdict_names[verdict];
         const json_t *count = json_object_get(channel, name);
         const int64_t late = verdict == LK_MISSING ? lk_json_integer_at(channel, "late_frames") : 0;
         if (json_is_number(count))
-            put(out, "frames_total",
-                LABELS("channel", lk_json_string_at(channel, "name"), "verdict", name),
-                json_number_value(count) + (double)late);
+            print_sample(out, "frames_total",
+                         LABELS("channel", lk_json_string_at(channel, "name"), "verdict", name),
+                         json_number_value(count) + (double)late);
     }
 }
 
-static void put_channels(FILE *out, const json_t *channels)
+static void print_channels(FILE *out, const json_t *channels)
 {
     size_t i;
     const json_t *channel;
-    put_array(out, of_channels, channels, "channel", "name");
+    print_array(out, channel_metrics, channels, "channel", "name");
 
-    declare(out, "channel_info", "A channel's back end and metric.");
+    print_declaration(out, "channel_info", "A channel's back end and metric.");
     json_array_foreach (channels, i, channel)
-        put(out, "channel_info",
-            LABELS("channel", lk_json_string_at(channel, "name"), "backend",
-                   lk_json_string_at(channel, "backend"), "metric",
-                   lk_json_string_at(json_object_get(channel, "settings"), "metric")),
-            1);
+        print_sample(out, "channel_info",
+                     LABELS("channel", lk_json_string_at(channel, "name"), "backend",
+                            lk_json_string_at(channel, "backend"), "metric",
+                            lk_json_string_at(json_object_get(channel, "settings"), "metric")),
+                     1);
 
-    declare(out, "frames_total",
-            "Frames by their verdict. Missing ones include those that came late.");
+    print_declaration(out, "frames_total",
+                      "Frames by their verdict. Missing ones include those that came late.");
     json_array_foreach (channels, i, channel)
-        put_verdicts(out, channel);
+        print_verdicts(out, channel);
 }
 
-static void put_stages(FILE *out, const json_t *channels)
+static void print_stages(FILE *out, const json_t *channels)
 {
     size_t i;
     const char *name;
     const json_t *channel, *stage;
-    for (const metric *each = of_stages; each->name; each++) {
-        declare(out, each->name, each->help);
+    for (const metric *each = stage_metrics; each->name; each++) {
+        print_declaration(out, each->name, each->help);
         json_array_foreach (channels, i, channel)
             json_object_foreach (json_object_get(channel, "post"), name, stage)
-                put_json(out, each->name,
-                         LABELS("channel", lk_json_string_at(channel, "name"), "stage", name),
-                         json_object_get(stage, each->member));
+                print_json(out, each->name,
+                           LABELS("channel", lk_json_string_at(channel, "name"), "stage", name),
+                           json_object_get(stage, each->member));
     }
 }
 
-static void put_alarms(FILE *out, const json_t *alarms)
+static void print_alarms(FILE *out, const json_t *alarms)
 {
     size_t i;
     const json_t *alarm;
-    declare(out, "alarms", "The number of lasting alarms.");
-    put(out, "alarms", LABELS(NULL), (double)json_array_size(alarms));
-    declare(out, "alarm", "A lasting alarm. The daemon's own have an empty channel.");
+    print_declaration(out, "alarms", "The number of lasting alarms.");
+    print_sample(out, "alarms", LABELS(NULL), (double)json_array_size(alarms));
+    print_declaration(out, "alarm", "A lasting alarm. The daemon's own have an empty channel.");
     json_array_foreach (alarms, i, alarm)
-        put(out, "alarm",
-            LABELS("channel", lk_json_string_at(alarm, "channel"), "code",
-                   lk_json_string_at(alarm, "code")),
-            1);
+        print_sample(out, "alarm",
+                     LABELS("channel", lk_json_string_at(alarm, "channel"), "code",
+                            lk_json_string_at(alarm, "code")),
+                     1);
 }
 
-static void put_status(FILE *out, const json_t *status)
+static void print_status(FILE *out, const json_t *status)
 {
-    declare(out, "info", "The daemon's version.");
-    put(out, "info", LABELS("version", lk_json_string_at(status, "version")), 1);
-    put_object(out, of_daemon, status);
-    put_alarms(out, json_object_get(status, "alarms"));
-    put_array(out, of_disks, json_object_get(status, "disks"), "path", "path");
-    put_channels(out, json_object_get(status, "channels"));
-    put_stages(out, json_object_get(status, "channels"));
+    print_declaration(out, "info", "The daemon's version.");
+    print_sample(out, "info", LABELS("version", lk_json_string_at(status, "version")), 1);
+    print_object(out, daemon_metrics, status);
+    print_alarms(out, json_object_get(status, "alarms"));
+    print_array(out, disk_metrics, json_object_get(status, "disks"), "path", "path");
+    print_channels(out, json_object_get(status, "channels"));
+    print_stages(out, json_object_get(status, "channels"));
 }
 
-char *lk_metrics_text(const json_t *overview)
+char *lk_prometheus_text(const json_t *overview)
 {
     char *text = NULL;
     size_t size;
     FILE *out = overview ? open_memstream(&text, &size) : NULL;
     if (!out)
         return NULL;
-    put_object(out, of_monitor, overview);
-    put_array(out, of_bursts, json_object_get(overview, "channels"), "channel", "name");
-    /* A quiet daemon's last figures would be recorded as if they still held. */
+    print_object(out, monitor_metrics, overview);
+    print_array(out, burst_metrics, json_object_get(overview, "channels"), "channel", "name");
+    /* A silent daemon's last figures are left out, or they would be recorded as current. */
     if (json_is_true(json_object_get(overview, "up")))
-        put_status(out, json_object_get(overview, "status"));
+        print_status(out, json_object_get(overview, "status"));
 
     const bool failed = ferror(out);
     if (fclose(out) == 0 && !failed)

@@ -1,4 +1,4 @@
-#include "tools/monitor/archive.h"
+#include "tools/monitor/manifest_scan.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,18 +17,21 @@
 #include "tools/monitor/history.h"
 
 enum {
-    /* Besides today's and yesterday's: replayed files and wrong clocks lead to any day's folder. */
+    /*
+     * The day folders to read besides today's and yesterday's: replayed files and wrong clocks can
+     * put a new burst under any day.
+     */
     OTHER_DAYS = 2,
-    HEAD_BYTES = 4096,
-    MOST_MANIFEST_BYTES = 64 << 20,
+    HEAD_BYTES = 4096,             /* normally holds all of a manifest up to its `frames` */
+    MAX_MANIFEST_BYTES = 64 << 20, /* a larger file is not a manifest */
 };
 
-struct lk_archive_reading {
-    lk_archive_query query;
-    lk_state *state;
+struct lk_manifest_scan {
+    lk_manifest_query query;
+    lk_monitor_state *state;
     pthread_t thread;
     atomic_bool done, cancelled;
-    lk_error trouble; /* the latest, or empty */
+    lk_error error; /* the latest, or empty */
 };
 
 typedef struct day {
@@ -37,41 +40,47 @@ typedef struct day {
 } day;
 
 /* The burst that a channel stored last. */
-typedef struct newest {
-    lk_path stem; /* of its manifests */
+typedef struct latest_burst {
+    lk_path stem; /* the path of its manifests, without revision and extension */
     int64_t stored_ns;
-} newest;
+} latest_burst;
 
-static int64_t changed_ns(const struct stat *about)
+static int64_t changed_ns(const struct stat *info)
 {
-    return about->st_mtim.tv_sec * LK_NS_PER_S + about->st_mtim.tv_nsec;
+    return info->st_mtim.tv_sec * LK_NS_PER_S + info->st_mtim.tv_nsec;
 }
 
-/* A channel has no folder before its first burst, nor a day without one. */
-static DIR *open_folder(lk_archive_reading *self, const char *path)
+/*
+ * A missing folder is no error: a channel has none before its first burst, nor has a day without
+ * bursts.
+ */
+static DIR *open_folder(lk_manifest_scan *self, const char *path)
 {
     DIR *folder = opendir(path);
     if (!folder && errno != ENOENT)
-        lk_error_set_errno(&self->trouble, "cannot read %s", path);
+        lk_error_set_errno(&self->error, "cannot read %s", path);
     return folder;
 }
 
 static json_t *load_whole(const char *path)
 {
-    struct stat about;
+    struct stat info;
     const bool fits =
-        stat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size <= MOST_MANIFEST_BYTES;
+        stat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size <= MAX_MANIFEST_BYTES;
     return fits ? json_load_file(path, 0, NULL) : NULL;
 }
 
-/* A manifest without its frames, which come last and are nearly all of it. NULL if it is none. */
-static json_t *load_head(lk_archive_reading *self, const char *path)
+/*
+ * Loads a manifest without its `frames`, which come last and are nearly all of it. Returns NULL on
+ * failure.
+ */
+static json_t *load_head(lk_manifest_scan *self, const char *path)
 {
     char text[HEAD_BYTES];
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     const ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof text - 1);
     if (size < 0)
-        lk_error_set_errno(&self->trouble, "cannot read %s", path);
+        lk_error_set_errno(&self->error, "cannot read %s", path);
     if (fd >= 0)
         close(fd);
     if (size < 0)
@@ -79,10 +88,10 @@ static json_t *load_head(lk_archive_reading *self, const char *path)
 
     static const char mark[] = ", \"frames\": [", end[] = "}";
     text[size] = '\0';
-    char *cut = strstr(text, mark);
-    if (cut)
-        memcpy(cut, end, sizeof end);
-    json_t *head = cut ? json_loads(text, 0, NULL) : NULL;
+    char *frames_start = strstr(text, mark);
+    if (frames_start)
+        memcpy(frames_start, end, sizeof end);
+    json_t *head = frames_start ? json_loads(text, 0, NULL) : NULL;
     if (!json_object_get(head, "quality")) { /* a long `run`, or a file that was reformatted */
         json_decref(head);
         head = load_whole(path);
@@ -91,32 +100,32 @@ static json_t *load_head(lk_archive_reading *self, const char *path)
     return head;
 }
 
-static void read_manifest(lk_archive_reading *self, const char *folder, const char *file,
-                          int64_t stored_ns, newest *latest)
+static void read_manifest(lk_manifest_scan *self, const char *folder, const char *file,
+                          int64_t stored_ns, latest_burst *latest)
 {
     json_t *head = load_head(self, lk_path_of("%s/%s", folder, file).text);
     const char *name = lk_json_string_at(head, "name");
     /* Only the first revision was written when the burst was stored. */
     if (strcmp(lk_path_of("%s.json", name).text, file) == 0) {
         if (stored_ns >= self->query.since_ns)
-            lk_state_recall(self->state, head, stored_ns);
+            lk_monitor_add_manifest(self->state, head, stored_ns);
         if (stored_ns > latest->stored_ns)
-            *latest = (newest){lk_path_of("%s/%s", folder, name), stored_ns};
+            *latest = (latest_burst){lk_path_of("%s/%s", folder, name), stored_ns};
     }
     json_decref(head);
 }
 
-static void read_day(lk_archive_reading *self, const char *path, newest *latest)
+static void read_day(lk_manifest_scan *self, const char *path, latest_burst *latest)
 {
     DIR *folder = open_folder(self, path);
     if (!folder)
         return;
     for (struct dirent *entry; !self->cancelled && (entry = readdir(folder));) {
-        struct stat about;
+        struct stat info;
         if (!lk_text_equal(strrchr(entry->d_name, '.'), ".json") ||
-            fstatat(dirfd(folder), entry->d_name, &about, 0) != 0 || !S_ISREG(about.st_mode))
+            fstatat(dirfd(folder), entry->d_name, &info, 0) != 0 || !S_ISREG(info.st_mode))
             continue;
-        const int64_t stored_ns = LK_MIN(changed_ns(&about), lk_clock_epoch_ns());
+        const int64_t stored_ns = LK_MIN(changed_ns(&info), lk_clock_epoch_ns());
         if (stored_ns >= self->query.since_ns || stored_ns > latest->stored_ns)
             read_manifest(self, path, entry->d_name, stored_ns, latest);
     }
@@ -132,8 +141,8 @@ static day days_ago(int count)
     return out;
 }
 
-/* Keeps the days that changed last, in that order. */
-static void consider(day others[OTHER_DAYS], day candidate)
+/* Keeps in `others` the days that changed last, with the most recent first. */
+static void insert_by_recency(day others[OTHER_DAYS], day candidate)
 {
     for (int i = 0; i < OTHER_DAYS; i++) {
         if (candidate.changed_ns > others[i].changed_ns) {
@@ -144,7 +153,7 @@ static void consider(day others[OTHER_DAYS], day candidate)
     }
 }
 
-static void choose_days(lk_archive_reading *self, const char *path, day days[2 + OTHER_DAYS])
+static void choose_days(lk_manifest_scan *self, const char *path, day days[2 + OTHER_DAYS])
 {
     days[0] = days_ago(0);
     days[1] = days_ago(1);
@@ -153,19 +162,19 @@ static void choose_days(lk_archive_reading *self, const char *path, day days[2 +
         return;
     for (struct dirent *entry; !self->cancelled && (entry = readdir(folder));) {
         const char *name = entry->d_name;
-        struct stat about;
+        struct stat info;
         if (strlen(name) != LK_DAY_SIZE - 1 || name[strspn(name, "0123456789")] ||
             strcmp(name, days[0].name) == 0 || strcmp(name, days[1].name) == 0 ||
-            fstatat(dirfd(folder), name, &about, 0) != 0 || !S_ISDIR(about.st_mode))
+            fstatat(dirfd(folder), name, &info, 0) != 0 || !S_ISDIR(info.st_mode))
             continue;
-        day candidate = {.changed_ns = changed_ns(&about)};
+        day candidate = {.changed_ns = changed_ns(&info)};
         memcpy(candidate.name, name, LK_DAY_SIZE);
-        consider(days + 2, candidate);
+        insert_by_recency(days + 2, candidate);
     }
     closedir(folder);
 }
 
-static void read_newest(const lk_archive_reading *self, const newest *latest)
+static void read_latest_burst(const lk_manifest_scan *self, const latest_burst *latest)
 {
     json_t *manifest = load_whole(lk_path_of("%s.json", latest->stem.text).text);
     for (int revision = 2;; revision++) {
@@ -177,43 +186,43 @@ static void read_newest(const lk_archive_reading *self, const newest *latest)
         json_decref(manifest);
         manifest = next;
     }
-    lk_state_recall(self->state, manifest, latest->stored_ns);
+    lk_monitor_add_manifest(self->state, manifest, latest->stored_ns);
     json_decref(manifest);
 }
 
-static void read_channel(lk_archive_reading *self, const char *name)
+static void read_channel(lk_manifest_scan *self, const char *name)
 {
     const lk_path folder = lk_path_of("%s/%s", self->query.manifests, name);
     day days[2 + OTHER_DAYS] = {0};
-    newest latest = {0};
+    latest_burst latest = {0};
     choose_days(self, folder.text, days);
     for (int i = 0; i < LK_LENGTH(days) && days[i].name[0]; i++)
         read_day(self, lk_path_of("%s/%s", folder.text, days[i].name).text, &latest);
     if (latest.stored_ns > 0)
-        read_newest(self, &latest);
+        read_latest_burst(self, &latest);
 }
 
 static void *run(void *argument)
 {
-    lk_archive_reading *self = argument;
+    lk_manifest_scan *self = argument;
     pthread_setname_np(pthread_self(), "manifests");
     if (access(self->query.manifests, X_OK) != 0)
-        lk_error_set_errno(&self->trouble, "cannot read %s", self->query.manifests);
+        lk_error_set_errno(&self->error, "cannot read %s", self->query.manifests);
     else
         for (int i = 0; i < self->query.channel_count; i++)
             read_channel(self, self->query.channels[i]);
 
-    const char *trouble = self->trouble.text[0] ? self->trouble.text : NULL;
-    if (trouble)
-        lk_log(LK_WARNING, "the history lacks earlier bursts: %s", trouble);
-    lk_state_set_trouble(self->state, LK_TROUBLE_MANIFESTS, trouble);
+    const char *error = self->error.text[0] ? self->error.text : NULL;
+    if (error)
+        lk_log(LK_WARNING, "the history lacks earlier bursts: %s", error);
+    lk_monitor_set_error(self->state, LK_MONITOR_MANIFESTS_ERROR, error);
     self->done = true;
     return NULL;
 }
 
-lk_archive_reading *lk_archive_read(const lk_archive_query *query, lk_state *state)
+lk_manifest_scan *lk_manifest_scan_start(const lk_manifest_query *query, lk_monitor_state *state)
 {
-    lk_archive_reading *self = calloc(1, sizeof *self);
+    lk_manifest_scan *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
     const int64_t day_ago_ns = lk_clock_epoch_ns() - LK_HISTORY_S * LK_NS_PER_S;
@@ -226,12 +235,12 @@ lk_archive_reading *lk_archive_read(const lk_archive_query *query, lk_state *sta
     return NULL;
 }
 
-bool lk_archive_is_done(const lk_archive_reading *self)
+bool lk_manifest_scan_is_done(const lk_manifest_scan *self)
 {
     return self->done;
 }
 
-void lk_archive_end(lk_archive_reading *self)
+void lk_manifest_scan_stop(lk_manifest_scan *self)
 {
     if (!self)
         return;
