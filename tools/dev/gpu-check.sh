@@ -31,7 +31,7 @@ check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --calibrate
 check "resident bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --resident
 check "daemon's latency" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --daemon latency
 check "post-stages' bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --post all
-check "latency beside post-stages" "${PYTHON:-/usr/bin/python3}" "$repo/tools/bench/latency.py" \
+check "latency beside post-stages" "${PYTHON:-/usr/bin/python3}" "$repo/tools/dev/latency.py" \
     --build "$LUCKYD_BUILD"
 
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

@@ -111,11 +111,11 @@ def test_without_a_daemon_it_serves_and_says_so(rig):
 def test_a_refused_handshake_is_shown_until_it_is_mended(rig):
     daemon = rig.daemon(publish=free_tcp_endpoint(), allow=["127.0.0.2"]).start()
     monitor = Monitor(rig, daemon.settings["publish"])
-    refused = monitor.overview(lambda now: now["link_trouble"])
-    assert "`allow` lacks this address" in refused["link_trouble"]
+    refused = monitor.overview(lambda now: now["connection_error"])
+    assert "`allow` lacks this address" in refused["connection_error"]
     daemon.settings["allow"] = ["127.0.0.1"]
     daemon.restart()
-    assert monitor.overview()["link_trouble"] is None
+    assert monitor.overview()["connection_error"] is None
     daemon.sender().store(FRAMES)
     monitor.channel(lambda channel: channel["preview"])
 
@@ -220,14 +220,14 @@ def test_missed_events_are_counted_and_made_good(rig, served):
     folder, status = rig.folder / "manifests", daemon.status()
     publisher = Publisher(rig, "--manifests", folder)
     publisher.settle(status)
-    trouble = publisher.monitor.overview(lambda now: now["manifests_trouble"])["manifests_trouble"]
-    assert f"{folder}: No such file" in trouble
+    error = publisher.monitor.overview(lambda now: now["manifests_error"])["manifests_error"]
+    assert f"{folder}: No such file" in error
 
     write_manifest(folder, event, "unheard", 0.5, 0)
     next(publisher.seq)
     assert publisher.settle(status)["missed_events"] == 1
     assert publisher.monitor.channel()["burst"]["name"] == "unheard"
-    wait_until(lambda: not publisher.monitor.overview()["manifests_trouble"], "it to be over")
+    wait_until(lambda: not publisher.monitor.overview()["manifests_error"], "it to be over")
 
 
 def test_what_it_keeps_is_bounded_whatever_is_published(rig, served):
