@@ -20,9 +20,9 @@ START = {
 
 @pytest.fixture(scope="module")
 def manual(build):
-    if not (build / "tools/manual/lucky.1").exists():
+    if not (build / "share/lucky.1").exists():
         pytest.skip("this build has no man pages")
-    return build / "tools/manual"
+    return build / "share"
 
 
 def squeeze(text):
