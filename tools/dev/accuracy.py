@@ -29,7 +29,7 @@ HARD_CASES = {
     "short": ["--frames=10", "--bursts=10"],
     "small": ["--size=64"],
 }
-SOUND_CASES = {
+VALID_CASES = {
     "cloud": ["--cloud=0.5"],
     "flare": ["--flare=0.1"],
     "large motion": ["--jitter=10"],
@@ -45,7 +45,7 @@ Outcome = dict[str, list[Burst]]  # by metric
 
 
 def real_cases(side: int) -> dict[str, Options]:
-    """For frames whose shorter side is that long. The planet goes about from edge to edge."""
+    """`side` is the frame's shorter side, so that the planet drifts about from edge to edge."""
     return {
         "dust": ["--dust=10"],
         "mottle": ["--mottle=0.01"],
@@ -72,7 +72,7 @@ class Benchmark:
         self.scenes: list[str] = arguments.scene or ["granulation", "spots"]
 
     def run(self, case: str, trials: Iterable[Options], metrics: Sequence[str]) -> list[Outcome]:
-        """Each trial with each seed. No two share their seeing, in any table."""
+        """Runs each trial with each seed. No two runs in any table share their seeing."""
 
         def run_one(job: tuple[int, tuple[int, Options]]) -> Outcome:
             seed, (number, own) = job
@@ -149,10 +149,10 @@ class Benchmark:
     def screening(self) -> None:
         mixed = self.screened("glitches", ["--glitches=0.15", "--bursts=2"])
         broken = {kind: [frame for frame in mixed if frame.glitch == kind] for kind in GLITCHES}
-        sound = {"among glitches": [frame for frame in mixed if frame.glitch == "none"]}
-        sound |= {case: self.screened(case, options) for case, options in SOUND_CASES.items()}
+        valid = {"among glitches": [frame for frame in mixed if frame.glitch == "none"]}
+        valid |= {case: self.screened(case, options) for case, options in VALID_CASES.items()}
         rows = []
-        for kind, groups in ("broken", broken), ("sound", sound):
+        for kind, groups in ("broken", broken), ("sound", valid):
             for name, frames in [*groups.items(), ("all", list(itertools.chain(*groups.values())))]:
                 invalid = [frame for frame in frames if frame.verdict == "invalid"]
                 named = [frame for frame in invalid if frame.reason == frame.glitch]
@@ -166,7 +166,7 @@ def share(part: Sequence[Frame], whole: Sequence[Frame]) -> str:
 
 
 def show(title: str, head: list[str], rows: list[list[str]]) -> None:
-    """As Markdown that also reads well as it is."""
+    """Prints a Markdown table whose columns line up."""
     if sys.stderr.isatty():
         print("\x1b[K", end="", file=sys.stderr, flush=True)
     widths = [max(map(len, column)) for column in zip(head, *rows, strict=True)]

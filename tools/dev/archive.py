@@ -24,7 +24,7 @@ def make_archive(folder: Path, files: int) -> None:
 
 
 def measure(command: list[str], scratch: Path) -> str:
-    """Through GNU time, since a child of Python starts with Python's memory to its name."""
+    """Uses GNU time, since the peak memory of a child of Python would include Python's."""
     report = scratch / "time.txt"
     timed = ["time", "--format=%e %U %S %M", f"--output={report}", *command]
     result = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False)

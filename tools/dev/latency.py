@@ -28,7 +28,7 @@ import luckyd  # noqa: E402
 STAGES = ("wavelet", "perona_malik", "ksvd", "stack")
 DISTINCT_FRAMES = 7
 LAST_SPAN_S = 0.5  # before a burst's last frame, in which the stages must be seen at work
-PATIENCE_S = 120
+TIMEOUT_S = 120
 
 Frame = NDArray[np.uint16]
 
@@ -55,9 +55,9 @@ class Sample:
     backend: str
     fps: float
     worked: Counter[str]  # frames that went through each stage while this burst arrived
-    worked_last: int  # of all those, in its last span
-    stacking: bool  # at its end. The stack counts no frames while it learns the sensor
-    busy: float  # the share of that time that the stages spent working
+    worked_last: int  # the frames that all stages did in the last LAST_SPAN_S
+    stacking: bool  # at the burst's end; the stack counts no frames while it learns the sensor
+    busy: float  # the share of the burst's time that the stages spent working
 
 
 class Bench:
@@ -66,9 +66,9 @@ class Bench:
         self.settings = scratch / "luckyd.conf"
         self.endpoints = {name: f"ipc://{scratch}/{name}" for name in ("in", "events", "control")}
         self.frames = make_frames(options.height, options.width)
-        self.control = luckyd.Control(self.endpoints["control"], timeout=PATIENCE_S)
-        self.ranked = luckyd.Watcher(self.endpoints["events"], only="ranked", timeout=PATIENCE_S)
-        self.sender = luckyd.Sender(self.endpoints["in"], timeout=PATIENCE_S)
+        self.control = luckyd.Control(self.endpoints["control"], timeout=TIMEOUT_S)
+        self.ranked = luckyd.Watcher(self.endpoints["events"], only="ranked", timeout=TIMEOUT_S)
+        self.sender = luckyd.Sender(self.endpoints["in"], timeout=TIMEOUT_S)
 
     def configure(self, stages: tuple[str, ...]) -> None:
         options = self.options
@@ -115,7 +115,7 @@ class Bench:
         )
 
     def clear_products(self) -> None:
-        """Those of a burst take twice its room for each stage."""
+        """Deletes the products, which for each stage take twice the space of their burst."""
         for path in self.scratch.glob("out/denoised/*/*/*/*.fits"):
             path.unlink()
 
@@ -124,7 +124,7 @@ class Bench:
         self.configure(stages)
         self.control.reload()
         self.send_burst()
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while stages and time.monotonic() < deadline:  # until each has made its denoiser
             status = self.control.status()["channels"][0]["post"]
             if all(stage["frames"] or stage["state"] == "failing" for stage in status.values()):
@@ -170,16 +170,16 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
     print(f"\nratio of the medians: {ratio:.2f}")
     for name, stage in status["channels"][0]["post"].items():
         print(f"{name}: {stage['frames']} frames in {stage['busy_s']:.1f} s on {stage['backend']}")
-    flaws = [f"alarm {alarm['code']}: {alarm['reason']}" for alarm in status["alarms"]]
+    problems = [f"alarm {alarm['code']}: {alarm['reason']}" for alarm in status["alarms"]]
     if any(each.backend != options.backend for each in without + with_all):
-        flaws.append(f"a burst was not scored on {options.backend}")
+        problems.append(f"a burst was not scored on {options.backend}")
     if not all(each.worked_last or each.stacking for each in with_all):
-        flaws.append("the stages were not seen at work at the end of every burst")
+        problems.append("the stages were not seen at work at the end of every burst")
     if not all(any(each.worked[stage] for each in with_all) for stage in STAGES):
-        flaws.append("not every stage was at work while bursts arrived")
-    for flaw in flaws:
-        print(f"not a fair measurement: {flaw}")
-    return not flaws and ratio <= 2
+        problems.append("not every stage was at work while bursts arrived")
+    for problem in problems:
+        print(f"not a fair measurement: {problem}")
+    return not problems and ratio <= 2
 
 
 def main() -> int:

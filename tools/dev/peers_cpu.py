@@ -84,7 +84,7 @@ def timed(job: Job) -> Run:
     return Run(time.perf_counter() - wall, cpu_seconds() - cpu, scores)
 
 
-def race(title: str, ours: Job, peers: dict[str, Job], repeats: int) -> list[Scores]:
+def time_jobs(title: str, ours: Job, peers: dict[str, Job], repeats: int) -> list[Scores]:
     """Prints each job's medians, and gives its scores. Ours come first."""
     jobs = {"lucky rank": ours, **peers}
     rounds = [[timed(job) for job in jobs.values()] for _ in range(repeats)]
@@ -118,9 +118,11 @@ def draw_files(lucky: Lucky, folder: Path, size: str, frames: int) -> list[Path]
 def compare(lucky: Lucky, files: Sequence[Path], repeats: int) -> bool:
     print(f"astropy {astropy.__version__}, OpenCV {cv2.__version__}, {CORES} cores.")
     gradient = partial(rank, lucky, files, "--metric=gradient")
-    ours, *theirs = race("The mean gradient", gradient, peers_of(mean_gradient, files), repeats)
+    ours, *theirs = time_jobs(
+        "The mean gradient", gradient, peers_of(mean_gradient, files), repeats
+    )
     title = "The default metric, and a Laplacian"
-    race(title, partial(rank, lucky, files), peers_of(laplacian_deviation, files), repeats)
+    time_jobs(title, partial(rank, lucky, files), peers_of(laplacian_deviation, files), repeats)
     gap = np.max(np.abs(np.array(theirs) / ours - 1))
     print(f"\nThe gradient's scores differ by at most {gap:.1e}; {TOLERANCE:.0e} is allowed.")
     return bool(gap <= TOLERANCE)

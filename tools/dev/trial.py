@@ -1,4 +1,4 @@
-"""Simulates bursts, has `lucky rank` judge them, and sets its verdicts beside the truth."""
+"""Simulates bursts, ranks them with `lucky rank`, and compares its verdicts with the truth."""
 
 import json
 import re
@@ -44,23 +44,23 @@ class Lucky:
         return done
 
     def metrics(self) -> list[str]:
-        """All that this build has, from what it says when given one that it has not."""
-        complaint = self.run("rank", "any.fits", "--metric=?", status=2).stderr
-        found = re.search(r"(?:\w+, )*\w+ or \w+", complaint)
+        """Returns this build's metrics, which its error for an unknown metric lists."""
+        message = self.run("rank", "any.fits", "--metric=?", status=2).stderr
+        found = re.search(r"(?:\w+, )*\w+ or \w+", message)
         if not found:
-            raise LuckyError(f"no list of metrics in: {complaint.strip()}")
+            raise LuckyError(f"no list of metrics in: {message.strip()}")
         return re.split(", | or ", found[0])
 
     def trial(self, options: Sequence[str], metrics: Sequence[str]) -> dict[str, list[Burst]]:
-        """The bursts that `lucky simulate` makes, as judged by each metric; "" is the default."""
+        """The bursts that `lucky simulate` makes, as ranked by each metric; "" is the default."""
         length = [option for option in options if option.startswith("--frames=")][-1:]
         with tempfile.TemporaryDirectory(prefix="luckyd-accuracy.") as scratch:
             cube = f"{scratch}/burst.fits"
             self.run("simulate", cube, *options)
             truth = take_truth(cube)
-            return {metric: self._judge([cube, *length], metric, truth) for metric in metrics}
+            return {metric: self._rank([cube, *length], metric, truth) for metric in metrics}
 
-    def _judge(self, words: list[str], metric: str, truth: list[tuple[float, str]]) -> list[Burst]:
+    def _rank(self, words: list[str], metric: str, truth: list[tuple[float, str]]) -> list[Burst]:
         words = [*words, "--json", f"--backend={self.backend}", f"--keep={KEEP}"]
         words += [f"--metric={metric}"] if metric else []
         events = map(json.loads, self.run("rank", *words).stdout.splitlines())
@@ -93,7 +93,7 @@ def sharpest(burst: Burst) -> list[int]:
 
 
 def gain(burst: Burst, chosen: Sequence[int]) -> float:
-    """In mean Strehl ratio. To keep nothing gains nothing."""
+    """Returns the gain in mean Strehl ratio, or 0 if no frame is chosen."""
     mean = fmean(frame.strehl for frame in burst)
     return fmean(burst[index].strehl for index in chosen) - mean if chosen else 0
 

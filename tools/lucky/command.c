@@ -8,7 +8,7 @@
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 
-enum { MOST_OPTIONS = 48, FIRST_CODE = 256 /* beyond what getopt returns of its own */ };
+enum { MAX_OPTIONS = 48, FIRST_CODE = 256 /* beyond what getopt returns of its own */ };
 
 static void print_help(const lk_command *command)
 {
@@ -25,8 +25,8 @@ static void print_help(const lk_command *command)
     printf("  %-24s%s\n", "--help", "print this");
 }
 
-/* Within a word such as -keep, getopt has not moved on, and knows only the letter. */
-static void complain(const lk_command *command, int code, char **argv)
+/* Inside a word such as -keep, getopt has not advanced `optind`, and knows only the letter. */
+static void log_bad_option(const lk_command *command, int code, char **argv)
 {
     const char letter[] = {'-', (char)optopt, '\0'};
     const bool is_letter = optopt != 0 && optopt != 'h' && optopt < FIRST_CODE;
@@ -34,10 +34,10 @@ static void complain(const lk_command *command, int code, char **argv)
            code == ':' ? "needs a value" : "is not an option here", command->name);
 }
 
-/* Returns an exit status, or -1 to go on. */
+/* Returns an exit status, or -1 if the command should run. */
 static int parse(const lk_command *command, int argc, char **argv, lk_args *args)
 {
-    struct option table[MOST_OPTIONS] = {{"help", no_argument, NULL, 'h'}};
+    struct option table[MAX_OPTIONS] = {{"help", no_argument, NULL, 'h'}};
     for (int i = 0; command->options[i].name; i++)
         table[i + 1] = (struct option){command->options[i].name, command->options[i].value != NULL,
                                        NULL, FIRST_CODE + i};
@@ -48,11 +48,11 @@ static int parse(const lk_command *command, int argc, char **argv, lk_args *args
             return EXIT_SUCCESS;
         }
         if (code < FIRST_CODE) {
-            complain(command, code, argv);
+            log_bad_option(command, code, argv);
             return LK_EXIT_USAGE;
         }
         args->options[args->option_count++] =
-            (lk_given){command->options[code - FIRST_CODE].name, optarg ? optarg : ""};
+            (lk_given_option){command->options[code - FIRST_CODE].name, optarg ? optarg : ""};
     }
     args->operands = argv + optind;
     args->operand_count = argc - optind;
@@ -65,7 +65,7 @@ static int parse(const lk_command *command, int argc, char **argv, lk_args *args
 
 int lk_command_run(const lk_command *command, int argc, char **argv)
 {
-    lk_args args = {.options = calloc(argc, sizeof(lk_given))};
+    lk_args args = {.options = calloc(argc, sizeof(lk_given_option))};
     int status = args.options ? parse(command, argc, argv, &args) : EXIT_FAILURE;
     if (status < 0)
         status = command->run(&args);
@@ -125,7 +125,7 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape)
     return false;
 }
 
-static bool apply(lk_settings *settings, lk_given given, lk_error *error)
+static bool apply(lk_settings *settings, lk_given_option given, lk_error *error)
 {
     static const char *const shorthands[] = {"backend", "metric", "keep", "frames", NULL};
     if (lk_name_find(shorthands, given.name) >= 0)
@@ -144,7 +144,8 @@ static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *erro
 {
     lk_noise_params *noise = &settings->defaults.post.noise;
     const lk_noise_params from_file = lk_check_noise_begin(noise);
-    for (const lk_given *given = args->options; given < args->options + args->option_count; given++)
+    for (const lk_given_option *given = args->options; given < args->options + args->option_count;
+         given++)
         if (!apply(settings, *given, error))
             return lk_fail_prefix(error, "--%s %s", given->name, given->value);
     return lk_check_noise_end(noise, from_file, error);
@@ -162,7 +163,7 @@ lk_settings *lk_args_settings(const lk_args *args)
         free(settings);
         return NULL;
     }
-    if (lk_args_get(args, "out")) /* then nothing goes where a daemon's file says */
+    if (lk_args_get(args, "out")) /* --out overrides every folder in the file */
         settings->output = (lk_output){0};
 
     lk_channel_params *params = &settings->defaults.params;

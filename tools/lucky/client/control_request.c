@@ -7,7 +7,7 @@
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 
-const char *lk_endpoint_to_reach(char endpoint[LK_ENDPOINT_SIZE])
+const char *lk_connectable_endpoint(char endpoint[LK_ENDPOINT_SIZE])
 {
     static const char any[] = "tcp://*";
     if (strncmp(endpoint, any, strlen(any)) == 0) {
@@ -28,69 +28,74 @@ static bool find_endpoint(const lk_args *args, lk_settings *settings, const char
         lk_log_bare(error.text);
         return false;
     }
-    *endpoint = lk_endpoint_to_reach(settings->control);
+    *endpoint = lk_connectable_endpoint(settings->control);
     if (!**endpoint)
         lk_log(LK_ERROR, "%s has no `control` setting, so its daemon takes no requests", config);
     return **endpoint;
 }
 
-/* The request leaves only once a daemon is there, so a failure can say if it may have arrived. */
-static char *exchange(lk_connection *link, const char *request, double timeout_s, lk_error *error)
+/*
+ * Returns the reply, which the caller frees. The request is sent only once a daemon is connected,
+ * so that an error can say whether it may have arrived.
+ */
+static char *exchange(lk_connection *connection, const char *request, double timeout_s,
+                      lk_error *error)
 {
     const int64_t end_ns = lk_clock_ns() + (int64_t)(timeout_s * LK_NS_PER_S);
     bool sent = false;
     while (lk_clock_ns() < end_ns) {
-        zmq_pollitem_t items[] = {{.socket = link->monitor, .events = ZMQ_POLLIN},
-                                  {.socket = link->socket, .events = ZMQ_POLLIN}};
-        zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(LK_MIN(end_ns, link->retry_ns)));
-        char *answer = sent ? lk_connection_receive(link) : NULL;
-        if (answer)
-            return answer;
-        const lk_connection_news news = lk_connection_check(link, error);
-        if (news == LK_CONNECTION_REJECTED ||
-            (news == LK_CONNECTION_STALLED && !lk_connection_renew(link, error)))
+        zmq_pollitem_t items[] = {{.socket = connection->monitor, .events = ZMQ_POLLIN},
+                                  {.socket = connection->socket, .events = ZMQ_POLLIN}};
+        zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(LK_MIN(end_ns, connection->retry_ns)));
+        char *reply = sent ? lk_connection_receive(connection) : NULL;
+        if (reply)
+            return reply;
+        const lk_connection_news change = lk_connection_check(connection, error);
+        if (change == LK_CONNECTION_REJECTED ||
+            (change == LK_CONNECTION_STALLED && !lk_connection_renew(connection, error)))
             return NULL;
-        if (link->connected && !sent)
-            sent = zmq_send(link->socket, request, strlen(request), ZMQ_DONTWAIT) >= 0;
+        if (connection->connected && !sent)
+            sent = zmq_send(connection->socket, request, strlen(request), ZMQ_DONTWAIT) >= 0;
     }
     if (sent)
         lk_error_set(error, "%s took the request but gave no answer in %g s; it may yet act on it",
-                     link->endpoint, timeout_s);
+                     connection->endpoint, timeout_s);
     else
         lk_error_set(error,
                      "no daemon answers at %s: is luckyd running, with its `control` there, and "
                      "may this user open it?",
-                     link->endpoint);
+                     connection->endpoint);
     return NULL;
 }
 
-static bool accepts(const json_t *answer, const char *endpoint, lk_error *error)
+static bool check_reply(const json_t *reply, const char *endpoint, lk_error *error)
 {
-    const char *kind = lk_json_string_at(answer, "event");
-    if (strcmp(kind, "refused") == 0 && !*lk_json_string_at(answer, "channel"))
-        return lk_fail(error, "refused: %s", lk_json_string_at(answer, "reason"));
+    const char *kind = lk_json_string_at(reply, "event");
+    if (strcmp(kind, "refused") == 0 && !*lk_json_string_at(reply, "channel"))
+        return lk_fail(error, "refused: %s", lk_json_string_at(reply, "reason"));
     return strcmp(kind, "status") == 0 || strcmp(kind, "done") == 0 ||
            lk_fail(error, "what answers at %s is not luckyd's control socket", endpoint);
 }
 
-static bool ask(lk_connection *link, const json_t *request, double timeout_s,
-                void (*show)(const json_t *answer), lk_error *error)
+static bool send_and_show(lk_connection *connection, const json_t *request, double timeout_s,
+                          void (*show)(const json_t *reply), lk_error *error)
 {
-    char *question = lk_json_dump(request);
-    if (!question)
+    char *request_text = lk_json_dump(request);
+    if (!request_text)
         return lk_fail_memory(error);
-    char *text = exchange(link, question, timeout_s, error);
-    json_t *answer = text ? json_loads(text, 0, NULL) : NULL;
-    const bool ok = text && accepts(answer, link->endpoint, error);
+    char *text = exchange(connection, request_text, timeout_s, error);
+    json_t *reply = text ? json_loads(text, 0, NULL) : NULL;
+    const bool ok = text && check_reply(reply, connection->endpoint, error);
     if (ok)
-        show(answer);
-    json_decref(answer);
+        show(reply);
+    json_decref(reply);
     free(text);
-    free(question);
+    free(request_text);
     return ok;
 }
 
-int lk_request(const lk_args *args, const json_t *request, void (*show)(const json_t *answer))
+int lk_control_request(const lk_args *args, const json_t *request,
+                       void (*show)(const json_t *reply))
 {
     static lk_settings settings;
     const char *endpoint;
@@ -101,14 +106,15 @@ int lk_request(const lk_args *args, const json_t *request, void (*show)(const js
         return LK_EXIT_USAGE;
 
     lk_error error;
-    lk_connection link;
+    lk_connection connection;
     void *context = zmq_ctx_new();
     int status = LK_EXIT_USAGE;
-    if (lk_connection_open(&link, context, ZMQ_DEALER, endpoint, &keys.options, &error))
-        status = ask(&link, request, timeout_s, show, &error) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (lk_connection_open(&connection, context, ZMQ_DEALER, endpoint, &keys.options, &error))
+        status = send_and_show(&connection, request, timeout_s, show, &error) ? EXIT_SUCCESS
+                                                                              : EXIT_FAILURE;
     if (status != EXIT_SUCCESS)
         lk_log(LK_ERROR, "%s", error.text);
-    lk_connection_close(&link);
+    lk_connection_close(&connection);
     lk_context_end(context);
     return status;
 }

@@ -1,4 +1,7 @@
-/* Asks a daemon's control socket, for `status` and `control`. */
+/*
+ * Sends a request to a daemon's control socket, for `lucky status` and `lucky control`. Only the
+ * main thread uses this.
+ */
 #pragma once
 
 #include "tools/lucky/client/keys.h"
@@ -15,11 +18,14 @@
     LK_KEY_OPTIONS
 /* clang-format on */
 
-/* A daemon may listen on every address, which is none to connect to. Mends that in place. */
-const char *lk_endpoint_to_reach(char endpoint[LK_ENDPOINT_SIZE]);
+/*
+ * Replaces the wildcard host of a bound `endpoint` by 127.0.0.1, in place, and returns `endpoint`.
+ */
+const char *lk_connectable_endpoint(char endpoint[LK_ENDPOINT_SIZE]);
 
 /*
- * Sends a request to the daemon that the command line names, and shows the answer unless it is a
- * refusal. Returns an exit status, and logs what is wrong.
+ * Sends `request` to the daemon that `args` name, and passes the reply to `show` unless it is a
+ * refusal. Logs any error, and returns the exit status.
  */
-int lk_request(const lk_args *args, const json_t *request, void (*show)(const json_t *answer));
+int lk_control_request(const lk_args *args, const json_t *request,
+                       void (*show)(const json_t *reply));

@@ -9,7 +9,7 @@ static bool read_key(const char *path, char key[LK_KEY_TEXT_SIZE], lk_error *err
     return lk_key_load(bytes, path, error) && zmq_z85_encode(key, bytes, sizeof bytes);
 }
 
-/* A path of 40 characters may well be Z85 too, so a file that is there comes first. */
+/* A path of 40 characters may be valid Z85 too, so an existing file takes precedence. */
 static bool read_server_key(const char *given, char key[LK_KEY_TEXT_SIZE], lk_error *error)
 {
     uint8_t bytes[LK_KEY_BYTES];

@@ -1,4 +1,6 @@
-/* The CURVE options of the commands that talk to a daemon. */
+/*
+ * Reads the CURVE options of the commands that connect to a daemon. Only the main thread uses this.
+ */
 #pragma once
 
 #include "tools/libluckyd/connection.h"
@@ -11,9 +13,9 @@
 /* clang-format on */
 
 typedef struct lk_client_keys {
-    luckyd_options options; /* points into the rest */
+    luckyd_options options; /* points to `server` and `secret`, so do not copy the struct */
     char server[LK_KEY_TEXT_SIZE], secret[LK_KEY_TEXT_SIZE];
 } lk_client_keys;
 
-/* Logs what is wrong. */
+/* Reads --server-key and --key, which may both be absent. On failure it logs the reason. */
 bool lk_args_keys(const lk_args *args, lk_client_keys *keys);

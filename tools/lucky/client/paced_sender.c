@@ -8,8 +8,12 @@
 #include "daemon/util/log.h"
 #include "tools/lucky/display.h"
 
-/* One arriving, one being written, and one to cover the time that an answer takes. */
-enum { MOST_PENDING = 3, WAIT_MS = 100 };
+static const struct {
+    int max_pending; /* bursts: one arriving, one being written, and one whose reply is on its way
+                      */
+    int poll_ms;     /* how often the connection is checked during a wait */
+    int max_catch_up_ms; /* after a stall, frames are rushed to make up no more than this */
+} limits = {.max_pending = 3, .poll_ms = 100, .max_catch_up_ms = 100};
 
 int lk_paced_sender_open(lk_paced_sender *self, const char *endpoint, const lk_args *args)
 {
@@ -32,16 +36,16 @@ static bool was_refused(const lk_paced_sender *self, const char *id, const char 
     return source == self->refused.source && strcmp(id, self->refused.id) == 0;
 }
 
-static void complain(const char *id, const char *source, const char *what, const char *reason)
+static void log_failure(const char *id, const char *source, const char *what, const char *reason)
 {
     lk_log(LK_ERROR, "%s%sburst %s %s: %s", source ? source : "", source ? ": " : "", id, what,
            reason);
 }
 
-static void show(lk_paced_sender *self, const luckyd_result *result)
+static void show_result(lk_paced_sender *self, const luckyd_result *result)
 {
     if (result->refusal && !was_refused(self, result->burst, result->tag)) {
-        complain(result->burst, result->tag, "was refused", result->refusal);
+        log_failure(result->burst, result->tag, "was refused", result->refusal);
         snprintf(self->refused.id, sizeof self->refused.id, "%s", result->burst);
         self->refused.source = result->tag;
         self->failed = true;
@@ -55,8 +59,8 @@ static void show(lk_paced_sender *self, const luckyd_result *result)
     json_decref(event);
 }
 
-/* Attends to the daemon for up to that long. */
-static bool attend(lk_paced_sender *self, int timeout_ms)
+/* Waits up to `timeout_ms` for a reply, and shows it. Returns false once the daemon is gone. */
+static bool poll_daemon(lk_paced_sender *self, int timeout_ms)
 {
     luckyd_result result;
     luckyd_error error;
@@ -64,7 +68,7 @@ static bool attend(lk_paced_sender *self, int timeout_ms)
         return false;
     const int results = luckyd_wait(self->sender, timeout_ms, &result, &error);
     if (results > 0)
-        show(self, &result);
+        show_result(self, &result);
     else if (luckyd_pending(self->sender) == 0)
         poll(NULL, 0, timeout_ms);
 
@@ -85,7 +89,7 @@ static bool attend(lk_paced_sender *self, int timeout_ms)
 bool lk_paced_sender_begin_burst(lk_paced_sender *self, const char *source)
 {
     self->source = source;
-    while (luckyd_pending(self->sender) >= MOST_PENDING && attend(self, WAIT_MS))
+    while (luckyd_pending(self->sender) >= limits.max_pending && poll_daemon(self, limits.poll_ms))
         continue;
     return !self->gave_up;
 }
@@ -93,11 +97,11 @@ bool lk_paced_sender_begin_burst(lk_paced_sender *self, const char *source)
 static bool wait_until_due(lk_paced_sender *self)
 {
     const int64_t period_ns = self->rate_fps ? (int64_t)(LK_NS_PER_S / self->rate_fps) : 0;
-    /* After a stall it does not rush to catch up by more than a tenth of a second. */
     const int64_t now_ns = lk_clock_ns();
-    self->due_ns =
-        self->due_ns ? LK_MAX(self->due_ns + period_ns, now_ns - LK_NS_PER_S / 10) : now_ns;
-    while (attend(self, LK_MIN(lk_clock_ms_until(self->due_ns), WAIT_MS)))
+    self->due_ns = self->due_ns ? LK_MAX(self->due_ns + period_ns,
+                                         now_ns - limits.max_catch_up_ms * LK_NS_PER_MS)
+                                : now_ns;
+    while (poll_daemon(self, LK_MIN(lk_clock_ms_until(self->due_ns), limits.poll_ms)))
         if (lk_clock_ns() >= self->due_ns)
             return true;
     return false;
@@ -123,7 +127,7 @@ bool lk_paced_sender_send(lk_paced_sender *self, const lk_frame *frame, void *pi
     if (wait_until_due(self) && !was_refused(self, frame->burst, self->source)) {
         if (luckyd_send(self->sender, &outgoing, &error))
             return true;
-        complain(frame->burst, self->source, "cannot be sent", error.text);
+        log_failure(frame->burst, self->source, "cannot be sent", error.text);
     }
     free(pixels);
     self->failed = true;
@@ -132,7 +136,7 @@ bool lk_paced_sender_send(lk_paced_sender *self, const lk_frame *frame, void *pi
 
 bool lk_paced_sender_close(lk_paced_sender *self)
 {
-    while (luckyd_pending(self->sender) > 0 && attend(self, WAIT_MS))
+    while (luckyd_pending(self->sender) > 0 && poll_daemon(self, limits.poll_ms))
         lk_show_progress("bursts still to be stored", luckyd_pending(self->sender), 0);
     lk_hide_progress();
     luckyd_sender_close(self->sender);

@@ -1,3 +1,4 @@
+/* `lucky control`: turns its options into requests to a daemon's control socket. */
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -6,8 +7,8 @@
 #include "tools/lucky/client/control_request.h"
 #include "tools/lucky/display.h"
 
-/* Values go as text: the daemon reads them as it reads --set, and knows what is allowed. */
-static bool add_setting(json_t *settings, lk_given given)
+/* Values are sent as text: the daemon parses them as it parses --set, and validates them. */
+static bool add_setting(json_t *settings, lk_given_option given)
 {
     static const char *const shorthands[] = {"keep", "metric", "region", NULL};
     const char *equals = strchr(given.value, '=');
@@ -22,7 +23,8 @@ static bool add_setting(json_t *settings, lk_given given)
 
 static bool add_settings(json_t *settings, const lk_args *args)
 {
-    for (const lk_given *given = args->options; given < args->options + args->option_count; given++)
+    for (const lk_given_option *given = args->options; given < args->options + args->option_count;
+         given++)
         if (!add_setting(settings, *given)) {
             lk_log(LK_ERROR, "--%s %s: a setting is NAME=VALUE, in UTF-8", given->name,
                    given->value);
@@ -32,7 +34,7 @@ static bool add_settings(json_t *settings, const lk_args *args)
 }
 
 /* A reload goes first, since it would undo the settings. */
-static bool plan(json_t *requests, json_t *settings, const lk_args *args)
+static bool build_requests(json_t *requests, json_t *settings, const lk_args *args)
 {
     const char *channel = lk_args_get(args, "channel");
     double minutes = -1;
@@ -55,18 +57,18 @@ static bool plan(json_t *requests, json_t *settings, const lk_args *args)
     return json_array_size(requests) > 0;
 }
 
-static void show_message(const json_t *answer)
+static void show_message(const json_t *reply)
 {
-    lk_show_line(lk_json_string_at(answer, "message"));
+    lk_show_line(lk_json_string_at(reply, "message"));
 }
 
 static int run(const lk_args *args)
 {
     json_t *requests = json_array(), *settings = json_object();
-    int status = plan(requests, settings, args) ? EXIT_SUCCESS : LK_EXIT_USAGE;
+    int status = build_requests(requests, settings, args) ? EXIT_SUCCESS : LK_EXIT_USAGE;
     for (size_t i = 0; status == EXIT_SUCCESS && i < json_array_size(requests); i++)
-        status = lk_request(args, json_array_get(requests, i),
-                            lk_args_get(args, "json") ? lk_show_json : show_message);
+        status = lk_control_request(args, json_array_get(requests, i),
+                                    lk_args_get(args, "json") ? lk_show_json : show_message);
     json_decref(settings);
     json_decref(requests);
     return status;

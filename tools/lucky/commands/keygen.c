@@ -1,3 +1,4 @@
+/* `lucky keygen`: makes a CURVE key pair. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -8,7 +9,7 @@
 #include "daemon/util/log.h"
 #include "tools/lucky/command.h"
 
-/* It has its mode from the start, so that a secret is never readable by others. */
+/* The file has `mode` from its creation, so that a secret key is never readable by others. */
 static bool write_key(const char *path, const char *key, mode_t mode, lk_error *error)
 {
     const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);

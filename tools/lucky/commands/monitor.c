@@ -34,7 +34,7 @@ static bool read_config(monitor_options *self, const char *path, lk_error *error
         return false;
     if (!settings.publish[0])
         return lk_fail(error, "%s has no `publish` setting, so its daemon tells nothing", path);
-    self->endpoint = lk_endpoint_to_reach(settings.publish);
+    self->endpoint = lk_connectable_endpoint(settings.publish);
 
     lk_manifest_query *initial_query = &self->initial_query;
     snprintf(initial_query->manifests, sizeof initial_query->manifests, "%s",

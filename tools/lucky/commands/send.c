@@ -1,3 +1,4 @@
+/* `lucky send`: replays FITS and SER files to a daemon. */
 #include <stdlib.h>
 
 #include "daemon/protocol/wire.h"
@@ -7,11 +8,11 @@
 #include "tools/lucky/display.h"
 #include "tools/lucky/input/inputs.h"
 
-/* Leaves room in the header for all but the cards. */
-enum { MOST_CARDS_BYTES = LK_MAX_HEADER_BYTES - 512 };
+/* The other members of a frame's header on the wire need at most 512 bytes. */
+enum { MAX_CARDS_BYTES = LK_MAX_HEADER_BYTES - 512 };
 
-static bool send_burst(lk_paced_sender *paced_sender, lk_inputs *inputs,
-                       const lk_input_burst *burst, int64_t done, int64_t total)
+static bool send_burst(lk_paced_sender *sender, lk_inputs *inputs, const lk_input_burst *burst,
+                       int64_t done, int64_t total)
 {
     for (int i = 0; i < burst->count; i++) {
         lk_frame frame;
@@ -25,19 +26,19 @@ static bool send_burst(lk_paced_sender *paced_sender, lk_inputs *inputs,
             free(pixels);
             continue;
         }
-        if (strlen(frame.cards) > MOST_CARDS_BYTES) {
+        if (strlen(frame.cards) > MAX_CARDS_BYTES) {
             lk_log(LK_WARNING,
                    "%s: frame %d goes without its keywords, which pass the wire's 64 KiB",
                    frame.source, i);
             frame.cards = NULL;
         }
-        if (!lk_paced_sender_send(paced_sender, &frame, pixels))
+        if (!lk_paced_sender_send(sender, &frame, pixels))
             return false;
     }
     return true;
 }
 
-/* By default as the daemon's. Logs what is wrong. */
+/* Reads --group-by, whose default is the daemon's. On failure it logs the reason. */
 static bool read_group_by(const lk_args *args, lk_card_names *group_by)
 {
     lk_error error = {"out of memory"};
@@ -63,10 +64,10 @@ static int run(const lk_args *args)
         return LK_EXIT_USAGE;
     }
     lk_input_options options = {.frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
-    lk_paced_sender paced_sender;
+    lk_paced_sender sender;
     const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) &&
                                read_group_by(args, &options.group_by)
-                           ? lk_paced_sender_open(&paced_sender, args->operands[0], args)
+                           ? lk_paced_sender_open(&sender, args->operands[0], args)
                            : LK_EXIT_USAGE;
     if (status != EXIT_SUCCESS)
         return status;
@@ -76,10 +77,10 @@ static int run(const lk_args *args)
     int64_t done = 0;
     bool ok = true;
     for (lk_input_burst burst = {0}; inputs && lk_inputs_next(inputs, &burst) &&
-                                     lk_paced_sender_begin_burst(&paced_sender, burst.source);
+                                     lk_paced_sender_begin_burst(&sender, burst.source);
          done += burst.count)
-        ok &= send_burst(&paced_sender, inputs, &burst, done, total);
-    ok &= lk_paced_sender_close(&paced_sender);
+        ok &= send_burst(&sender, inputs, &burst, done, total);
+    ok &= lk_paced_sender_close(&sender);
     ok &= lk_inputs_close(inputs);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

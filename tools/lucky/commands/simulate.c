@@ -1,13 +1,127 @@
+/*
+ * `lucky simulate`: reads the conditions from its options, and sends simulated frames to a daemon
+ * or writes them as a FITS cube. tools/simulator does the work.
+ */
 #include <stdlib.h>
 
 #include "daemon/formats/fits/writer.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/files.h"
 #include "daemon/util/log.h"
+#include "daemon/util/text.h"
 #include "tools/lucky/client/paced_sender.h"
-#include "tools/lucky/commands/conditions.h"
 #include "tools/lucky/display.h"
+#include "tools/simulator/scene.h"
 #include "tools/simulator/simulator.h"
+
+enum { MAX_SPECKS = 100000 };
+
+/* The options that set a `double` of `lk_conditions`, and their allowed ranges. */
+static const struct {
+    const char *option;
+    size_t offset;
+    double low, high;
+    bool zero_is_off; /* 0 is allowed, although it is below `low` */
+} real_options[] = {
+    {"granule", offsetof(lk_conditions, granule), 4, 256, false},
+    {"evolve", offsetof(lk_conditions, evolve_frames), 1, 1e9, true},
+    {"flare", offsetof(lk_conditions, flare), 0, 0.3, false},
+    {"seeing", offsetof(lk_conditions, d_over_r0), 0, 30, false},
+    {"r0-spread", offsetof(lk_conditions, r0_spread), 0, 0.5, false},
+    {"r0-memory", offsetof(lk_conditions, r0_memory_frames), 0, 1e9, false},
+    {"sampling", offsetof(lk_conditions, sampling), 0.25, 8, false},
+    {"patch", offsetof(lk_conditions, patch_pixels), 32, LK_MAX_SIDE, true},
+    {"jitter", offsetof(lk_conditions, jitter_pixels), 0, 100, false},
+    {"drift", offsetof(lk_conditions, drift_pixels), 0, 4096, false},
+    {"correction", offsetof(lk_conditions, correction), 0, 1, false},
+    {"electrons", offsetof(lk_conditions, electrons), 0.01, 1e9, false},
+    {"cloud", offsetof(lk_conditions, cloud), 0, 1, false},
+    {"pattern", offsetof(lk_conditions, pattern), 0, 0.2, false},
+    {"hot-pixels", offsetof(lk_conditions, hot_pixels), 0, 0.1, false},
+    {"mottle", offsetof(lk_conditions, mottle), 0, 0.2, false},
+    {"fringes", offsetof(lk_conditions, fringes), 0, 0.5, false},
+    {"field-stop", offsetof(lk_conditions, field_stop), 0.1, 10, true},
+    {"read-noise", offsetof(lk_conditions, read_noise_electrons), 0, 1e4, false},
+    {"bias", offsetof(lk_conditions, bias_electrons), 0, 1e4, false},
+    {"glitches", offsetof(lk_conditions, glitches), 0, 1, false},
+};
+
+static bool read_real_options(const lk_args *args, lk_conditions *self)
+{
+    for (int i = 0; i < LK_LENGTH(real_options); i++) {
+        const char *text = lk_args_get(args, real_options[i].option);
+        const bool off = real_options[i].zero_is_off && text && strcmp(text, "0") == 0;
+        if (!off &&
+            !lk_args_real(args, real_options[i].option, real_options[i].low, real_options[i].high,
+                          (double *)((char *)self + real_options[i].offset)))
+            return false;
+    }
+    return true;
+}
+
+/* Leaves `choice` unchanged if `text` is NULL. A hyphen may stand for a space. */
+static bool read_choice(const char *option, const char *text, const char *const *names, int *choice)
+{
+    if (!text)
+        return true;
+    char name[32], allowed[128] = "";
+    snprintf(name, sizeof name, "%s", text);
+    for (char *hyphen; (hyphen = strchr(name, '-'));)
+        *hyphen = ' ';
+    if ((*choice = lk_name_find(names, name)) >= 0)
+        return true;
+    lk_append_names(allowed, sizeof allowed, names);
+    lk_log(LK_ERROR, "--%s must be %s", option, allowed);
+    return false;
+}
+
+static bool read_glitch_kinds(const lk_args *args, lk_conditions *self)
+{
+    if (!lk_args_get(args, "glitch"))
+        return true;
+    if (!lk_args_get(args, "glitches")) {
+        lk_log(LK_ERROR, "--glitch needs --glitches, the chance that a frame is broken");
+        return false;
+    }
+    self->glitch_kinds = 0;
+    for (int i = 0, kind = 0; i < args->option_count; i++) {
+        if (strcmp(args->options[i].name, "glitch") != 0)
+            continue;
+        if (!read_choice("glitch", args->options[i].value, lk_glitch_names + 1, &kind))
+            return false;
+        self->glitch_kinds |= 1U << (kind + 1);
+    }
+    return true;
+}
+
+static bool read_scene(const lk_args *args, lk_conditions *self)
+{
+    const char *text = lk_args_get(args, "scene");
+    self->scene = text ? text : self->scene;
+    if (lk_name_find(lk_scene_names, self->scene) >= 0 || lk_exists(self->scene))
+        return true;
+    char allowed[128] = "";
+    lk_append_names(allowed, sizeof allowed, lk_scene_names);
+    lk_log(LK_ERROR, "--scene %s is no file, and is not %s", self->scene, allowed);
+    return false;
+}
+
+/* Logs what is wrong. `conditions` borrows from `args`. */
+static bool read_conditions(const lk_args *args, lk_conditions *conditions)
+{
+    int preset = LK_BRIGHT, type = LK_UINT16;
+    if (!read_choice("preset", lk_args_get(args, "preset"), lk_preset_names, &preset) ||
+        !read_choice("type", lk_args_get(args, "type"), lk_pixel_type_names, &type))
+        return false;
+    *conditions = lk_conditions_of(preset);
+    conditions->format.type = type;
+    return lk_args_shape(args, "size", &conditions->format.shape) &&
+           lk_args_int(args, "frames", 1, LK_MAX_FRAMES, &conditions->frames) &&
+           lk_args_int(args, "seed", 0, INT32_MAX, &conditions->seed) &&
+           lk_args_int(args, "dust", 0, MAX_SPECKS, &conditions->dust) &&
+           read_scene(args, conditions) && read_real_options(args, conditions) &&
+           read_glitch_kinds(args, conditions);
+}
 
 typedef struct simulation {
     lk_simulator *simulator;
@@ -34,7 +148,7 @@ static bool fill_loop(simulation *self, lk_error *error)
 }
 
 /* Frames are numbered over all bursts, and must be asked for in order. */
-static lk_truth draw(const simulation *self, int number, void *pixels)
+static lk_truth next_frame(const simulation *self, int number, void *pixels)
 {
     const size_t bytes = lk_format_bytes(self->format);
     if (!self->loop)
@@ -43,7 +157,10 @@ static lk_truth draw(const simulation *self, int number, void *pixels)
     return self->looped_truth[number % self->loop];
 }
 
-/* The time without its separators, and the burst's number, since several may start in a second. */
+/*
+ * The id is the time without separators, and `number`, since several bursts may start in one
+ * second.
+ */
 static void name_burst(char id[LK_ID_SIZE], int number)
 {
     char t[LK_TIME_SIZE];
@@ -51,7 +168,7 @@ static void name_burst(char id[LK_ID_SIZE], int number)
     snprintf(id, LK_ID_SIZE, "%.4s%.2s%.5s%.2s%.2s-%04d", t, t + 5, t + 8, t + 14, t + 17, number);
 }
 
-static bool send_burst(const simulation *self, lk_paced_sender *paced_sender, int number)
+static bool send_burst(const simulation *self, lk_paced_sender *sender, int number)
 {
     char cards[LK_TRUTH_CARDS_SIZE];
     lk_frame frame = {.format = self->format, .count = self->frames, .cards = cards};
@@ -64,26 +181,25 @@ static bool send_burst(const simulation *self, lk_paced_sender *paced_sender, in
         }
         lk_show_progress("frames sent", (int64_t)number * self->frames + frame.index,
                          (int64_t)self->bursts * self->frames);
-        const lk_truth truth = draw(self, number * self->frames + frame.index, pixels);
+        const lk_truth truth = next_frame(self, number * self->frames + frame.index, pixels);
         lk_truth_cards(&truth, cards);
         lk_clock_utc(frame.time);
-        if (!lk_paced_sender_send(paced_sender, &frame, pixels))
+        if (!lk_paced_sender_send(sender, &frame, pixels))
             return false;
     }
     return true;
 }
 
-static int to_daemon(const simulation *self, const lk_args *args)
+static int send_bursts(const simulation *self, const lk_args *args)
 {
-    lk_paced_sender paced_sender;
-    const int status = lk_paced_sender_open(&paced_sender, args->operands[0], args);
+    lk_paced_sender sender;
+    const int status = lk_paced_sender_open(&sender, args->operands[0], args);
     if (status != EXIT_SUCCESS)
         return status;
     bool ok = true;
     for (int number = 0; ok && number < self->bursts; number++)
-        ok = lk_paced_sender_begin_burst(&paced_sender, NULL) &&
-             send_burst(self, &paced_sender, number);
-    return lk_paced_sender_close(&paced_sender) && ok ? EXIT_SUCCESS : EXIT_FAILURE;
+        ok = lk_paced_sender_begin_burst(&sender, NULL) && send_burst(self, &sender, number);
+    return lk_paced_sender_close(&sender) && ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static bool write_cube(const simulation *self, int fd, lk_error *error)
@@ -97,7 +213,7 @@ static bool write_cube(const simulation *self, int fd, lk_error *error)
     if (ok) {
         for (int i = 0; ok && i < planes; i++) {
             lk_show_progress("frames written", i, planes);
-            truth[i] = draw(self, i, pixels);
+            truth[i] = next_frame(self, i, pixels);
             ok = lk_fits_add_plane(&writer, pixels, error);
         }
         ok = lk_fits_end(&writer, ok, error) && lk_truth_append(fd, truth, planes, error);
@@ -122,7 +238,7 @@ static bool write_master(const simulation *self, lk_master which, int fd, lk_err
     return ok;
 }
 
-static bool is_free(const char *path, lk_error *error)
+static bool check_absent(const char *path, lk_error *error)
 {
     return !lk_exists(path) || lk_fail(error, "%s exists already", path);
 }
@@ -139,7 +255,7 @@ static bool save_masters(const simulation *self, const char *folder, lk_error *e
     bool ok = *folder || lk_fail(error, "--calibration needs a folder's name");
     for (lk_master which = 0; ok && which < LK_MASTERS; which++) {
         paths[which] = lk_path_of("%s/%s.fits", folder, lk_master_names[which]);
-        ok = is_free(paths[which].text, error);
+        ok = check_absent(paths[which].text, error);
     }
     ok = ok && lk_make_folder(folder, error);
     for (lk_master which = 0; ok && which < LK_MASTERS; which++) {
@@ -153,7 +269,7 @@ static bool save_masters(const simulation *self, const char *folder, lk_error *e
 static int run(const lk_args *args)
 {
     lk_conditions conditions;
-    if (!lk_args_conditions(args, &conditions))
+    if (!read_conditions(args, &conditions))
         return LK_EXIT_USAGE;
     simulation self = {.format = conditions.format, .frames = conditions.frames, .bursts = 1};
     if (!lk_args_int(args, "bursts", 1, INT32_MAX / self.frames, &self.bursts) ||
@@ -163,14 +279,14 @@ static int run(const lk_args *args)
     const char *target = args->operands[0], *folder = lk_args_get(args, "calibration");
     const bool sends = strstr(target, "://") != NULL;
     lk_error error;
-    const bool ok = (sends || is_free(target, &error)) &&
+    const bool ok = (sends || check_absent(target, &error)) &&
                     (self.simulator = lk_simulator_new(&conditions, &error)) &&
                     (!folder || save_masters(&self, folder, &error)) &&
                     (!self.loop || fill_loop(&self, &error)) &&
                     (sends || save_cube(&self, target, &error));
     if (!ok)
         lk_log(LK_ERROR, "%s", error.text);
-    const int status = !ok ? EXIT_FAILURE : sends ? to_daemon(&self, args) : EXIT_SUCCESS;
+    const int status = !ok ? EXIT_FAILURE : sends ? send_bursts(&self, args) : EXIT_SUCCESS;
     free(self.looped_truth);
     free(self.looped_pixels);
     lk_simulator_free(self.simulator);
@@ -188,7 +304,40 @@ const lk_command lk_simulate_command = {
         (const lk_option[]){
             {"bursts", "N", "how many bursts (default 1)"},
             {"loop", "N", "draw only N frames and use them in turn, to send as fast as a camera"},
-            LK_CONDITIONS_OPTIONS,
+            {"size", "WIDTHxHEIGHT", "in pixels (default 512x512)"},
+            {"type", "NAME", "the pixel type (default uint16)"},
+            {"frames", "N", "frames in a burst (default 100)"},
+            {"seed", "N", "chooses all that is random (default 1)"},
+            {"scene", "NAME|FILE",
+             "granulation (default), spots, disk, limb, star, binary, stars, planet, or a FITS "
+             "image"},
+            {"granule", "WIDTH", "a granule's width, in units of lambda / D (default 16)"},
+            {"evolve", "FRAMES", "the scene's fine detail changes in this time (default 0: never)"},
+            {"flare", "SHARE", "a flare in each burst saturates this much of the frame"},
+            {"seeing", "D/R0", "the aperture over Fried's parameter; the median (default 5)"},
+            {"r0-spread", "SIGMA", "of the logarithm of r0, from frame to frame (default 0.2)"},
+            {"r0-memory", "FRAMES", "the correlation time of r0 (default 0)"},
+            {"sampling", "PIXELS", "per lambda / D; less than 2 is undersampled (default 2)"},
+            {"patch", "PIXELS", "blur and motion change over this distance (default 0: nowhere)"},
+            {"jitter", "PIXELS", "rms shake of the telescope, on top of the air's image motion"},
+            {"drift", "PIXELS", "the image moves steadily this far in each burst"},
+            {"correction", "SHARE",
+             "of the low-order phase, tilt too, that adaptive optics removes"},
+            {"preset", "NAME", "bright (default), faint, cloud or sensor: sets the next four"},
+            {"electrons", "N",
+             "in a pixel of the quiet Sun or a planet, or at a star's perfect peak"},
+            {"cloud", "SHARE", "each frame loses a random share of its light, up to this"},
+            {"pattern", "SHARE", "rms of the sensor's flat field"},
+            {"hot-pixels", "SHARE", "of all pixels"},
+            {"dust", "N", "specks on the sensor"},
+            {"mottle", "RMS", "a flat-field error with a grain of a few pixels, as a share"},
+            {"fringes", "AMPLITUDE", "of interference fringes on the sensor, as a share"},
+            {"field-stop", "SHARE", "a round stop's diameter over the frame's shorter side"},
+            {"read-noise", "ELECTRONS", "rms (default 3)"},
+            {"bias", "ELECTRONS", "added to every pixel (default 100)"},
+            {"glitches", "SHARE", "the chance that a frame is broken"},
+            {"glitch", "KIND",
+             "only blank, saturated, torn, frozen, dim or off-target; may be repeated"},
             {"calibration", "FOLDER", "also write the sensor's dark.fits, flat.fits and mask.fits"},
             LK_PACED_SENDER_OPTIONS,
             {0},

@@ -1,3 +1,4 @@
+/* `lucky status`: asks a daemon for its `status` event, and prints it as tables. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -18,7 +19,7 @@ static const struct {
     {"refused", "refused"},      {"open", "open_bursts"},  {"queued", "queued_bursts"},
 };
 
-static cell duration(const json_t *seconds)
+static cell format_duration(const json_t *seconds)
 {
     const double s = json_number_value(seconds);
     cell out = {"-"};
@@ -33,7 +34,7 @@ static cell duration(const json_t *seconds)
     return out;
 }
 
-static cell size(const json_t *bytes)
+static cell format_size(const json_t *bytes)
 {
     const double mib = json_number_value(bytes) / LK_MIB;
     cell out = {"-"};
@@ -43,7 +44,7 @@ static cell size(const json_t *bytes)
     return out;
 }
 
-static cell kept(const json_t *settings)
+static cell format_keep(const json_t *settings)
 {
     const int64_t count = lk_json_integer_at(settings, "keep_count");
     cell out;
@@ -55,30 +56,30 @@ static cell kept(const json_t *settings)
     return out;
 }
 
-/* The daemon's text, padded to a column's width. */
-static void put_text(const char *text, int width)
+/* Prints text from the daemon, escaped and padded to `width`. */
+static void print_padded(const char *text, int width)
 {
     lk_print_text(stdout, text);
     printf("%*s", LK_MAX(width - (int)strlen(text), 0), "");
 }
 
-static void put(const json_t *object, const char *member, int width)
+static void print_member(const json_t *object, const char *member, int width)
 {
-    put_text(lk_json_string_at(object, member), width);
+    print_padded(lk_json_string_at(object, member), width);
 }
 
 static void show_channel(const json_t *channel, int name_width)
 {
     const json_t *settings = json_object_get(channel, "settings"),
                  *keep_all_s = json_object_get(channel, "keep_all_s");
-    put(channel, "name", name_width + 2);
-    put(channel, "backend", 9);
-    put(settings, "metric", 14);
-    printf(" %6s", kept(settings).text);
+    print_member(channel, "name", name_width + 2);
+    print_member(channel, "backend", 9);
+    print_member(settings, "metric", 14);
+    printf(" %6s", format_keep(settings).text);
     for (int i = 0; i < LK_LENGTH(counters); i++)
         printf(" %8" PRId64, lk_json_integer_at(channel, counters[i].member));
     if (json_number_value(keep_all_s) > 0)
-        printf("  keeping all for %s", duration(keep_all_s).text);
+        printf("  keeping all for %s", format_duration(keep_all_s).text);
     puts(json_is_true(json_object_get(channel, "waiting")) ? "  waiting for memory" : "");
 }
 
@@ -103,10 +104,10 @@ static void show_channels(const json_t *channels)
 
 static void show_stage(const json_t *channel, int name_width, const char *name, const json_t *stage)
 {
-    put(channel, "name", name_width + 2);
-    put_text(name, 14);
-    put(stage, "backend", 9);
-    put(stage, "state", 7);
+    print_member(channel, "name", name_width + 2);
+    print_padded(name, 14);
+    print_member(stage, "backend", 9);
+    print_member(stage, "state", 7);
     printf(" %8" PRId64 " %8" PRId64 "\n", lk_json_integer_at(stage, "backlog"),
            lk_json_integer_at(stage, "bursts"));
 }
@@ -114,15 +115,15 @@ static void show_stage(const json_t *channel, int name_width, const char *name, 
 static void show_stages(const json_t *channels)
 {
     const int width = widest_name(channels);
-    bool headed = false;
+    bool has_header = false;
     for (size_t i = 0; i < json_array_size(channels); i++) {
         const char *name;
         json_t *stage, *channel = json_array_get(channels, i);
         json_object_foreach (json_object_get(channel, "post"), name, stage) {
-            if (!headed)
+            if (!has_header)
                 printf("\n%-*s  %-14s%-9s%-7s %8s %8s\n", width, "channel", "post-stage", "backend",
                        "state", "backlog", "done");
-            headed = true;
+            has_header = true;
             show_stage(channel, width, name, stage);
         }
     }
@@ -133,10 +134,10 @@ static void show_disks(const json_t *disks)
     printf("\n%12s %12s %10s  %s\n", "free", "of", "full in", "disk");
     for (size_t i = 0; i < json_array_size(disks); i++) {
         const json_t *disk = json_array_get(disks, i);
-        printf("%12s %12s %10s  ", size(json_object_get(disk, "free_bytes")).text,
-               size(json_object_get(disk, "total_bytes")).text,
-               duration(json_object_get(disk, "seconds_to_full")).text);
-        put(disk, "path", 0);
+        printf("%12s %12s %10s  ", format_size(json_object_get(disk, "free_bytes")).text,
+               format_size(json_object_get(disk, "total_bytes")).text,
+               format_duration(json_object_get(disk, "seconds_to_full")).text);
+        print_member(disk, "path", 0);
         putchar('\n');
     }
 }
@@ -145,8 +146,8 @@ static void show_status(const json_t *status)
 {
     const json_t *alarms = json_object_get(status, "alarms");
     fputs("luckyd ", stdout);
-    put(status, "version", 0);
-    printf(", up %s%s\n", duration(json_object_get(status, "uptime_s")).text,
+    print_member(status, "version", 0);
+    printf(", up %s%s\n", format_duration(json_object_get(status, "uptime_s")).text,
            json_is_true(json_object_get(status, "stopping")) ? ", stopping" : "");
     show_channels(json_object_get(status, "channels"));
     show_stages(json_object_get(status, "channels"));
@@ -160,7 +161,7 @@ static int run(const lk_args *args)
 {
     json_t *request = json_pack("{s:s}", "command", "status");
     const int status =
-        lk_request(args, request, lk_args_get(args, "json") ? lk_show_json : show_status);
+        lk_control_request(args, request, lk_args_get(args, "json") ? lk_show_json : show_status);
     json_decref(request);
     return status;
 }

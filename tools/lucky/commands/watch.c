@@ -1,3 +1,4 @@
+/* `lucky watch`: subscribes to one or more daemons, and prints the events that they publish. */
 #include <signal.h>
 #include <stdlib.h>
 
@@ -7,12 +8,16 @@
 #include "tools/lucky/client/keys.h"
 #include "tools/lucky/display.h"
 
-enum { QUIET_S = 5, POLL_MS = 250, ALARM_REMINDER_S = 60 };
+static const struct {
+    int silence_s; /* a daemon publishes each second, so this long without an event is a fault */
+    int poll_ms;   /* how soon a signal or a silence is noticed */
+    int alarm_reminder_s; /* a lasting alarm is printed again after this long */
+} timing = {.silence_s = 5, .poll_ms = 250, .alarm_reminder_s = 60};
 
 /* What is known of one daemon. */
 typedef struct source {
     const char *endpoint;
-    int64_t seq, heard_ns;
+    int64_t seq, received_ns;
     bool quiet, rejected;
 } source;
 
@@ -22,7 +27,7 @@ typedef struct watch {
     json_t *alarms_shown; /* since `alarms_ns`, by source, channel and code */
     int64_t alarms_ns;
     int bursts;
-    int rejections; /* sources that refuse us now */
+    int rejections; /* the number of sources that now refuse the connection */
 } watch;
 
 static volatile sig_atomic_t interrupted;
@@ -32,7 +37,7 @@ static void interrupt(int signal)
     interrupted = signal;
 }
 
-static void follow(source *self, const json_t *event)
+static void track_sequence(source *self, const json_t *event)
 {
     const int64_t seq = lk_json_integer_at(event, "seq");
     if (self->seq == 0 || self->quiet || seq <= self->seq)
@@ -43,10 +48,11 @@ static void follow(source *self, const json_t *event)
     *self = (source){self->endpoint, seq, lk_clock_ns(), false, false};
 }
 
-static void notice_silence(source *self)
+static void warn_if_silent(source *self)
 {
-    if (!self->quiet && !self->rejected && lk_clock_ns() - self->heard_ns > QUIET_S * LK_NS_PER_S) {
-        lk_log(LK_WARNING, "nothing from %s for %d seconds", self->endpoint, QUIET_S);
+    if (!self->quiet && !self->rejected &&
+        lk_clock_ns() - self->received_ns > timing.silence_s * LK_NS_PER_S) {
+        lk_log(LK_WARNING, "nothing from %s for %d seconds", self->endpoint, timing.silence_s);
         self->quiet = true;
     }
 }
@@ -55,7 +61,7 @@ static void notice_silence(source *self)
 static void show_alarm(watch *self, int from, const json_t *event)
 {
     char key[2 * LK_ID_SIZE];
-    if (lk_clock_ns() - self->alarms_ns > ALARM_REMINDER_S * LK_NS_PER_S) {
+    if (lk_clock_ns() - self->alarms_ns > timing.alarm_reminder_s * LK_NS_PER_S) {
         json_object_clear(self->alarms_shown);
         self->alarms_ns = lk_clock_ns();
     }
@@ -88,11 +94,11 @@ static void show(watch *self, int from, json_t *event)
         show_alarm(self, from, event);
 }
 
-static void attend(watch *self, luckyd_watcher *watcher)
+static void receive_event(watch *self, luckyd_watcher *watcher)
 {
     luckyd_event next;
     luckyd_error error;
-    const int outcome = luckyd_next_event(watcher, POLL_MS, &next, &error);
+    const int outcome = luckyd_next_event(watcher, timing.poll_ms, &next, &error);
     source *from = &self->sources[next.source];
     if (outcome < 0 && !from->rejected) {
         lk_log(LK_ERROR, "%s", error.text);
@@ -102,30 +108,30 @@ static void attend(watch *self, luckyd_watcher *watcher)
     json_t *event = outcome > 0 ? json_loads(next.json, 0, NULL) : NULL;
     if (event) {
         self->rejections -= from->rejected;
-        follow(from, event);
+        track_sequence(from, event);
         show(self, next.source, event);
     }
     json_decref(event);
 }
 
-static void listen_to(watch *self, luckyd_watcher *watcher, int source_count, int most_bursts)
+static void receive_events(watch *self, luckyd_watcher *watcher, int source_count, int max_bursts)
 {
     signal(SIGINT, interrupt);
     signal(SIGTERM, interrupt);
     while (!interrupted && !ferror(stdout) && self->rejections < source_count &&
-           (most_bursts == 0 || self->bursts < most_bursts)) {
-        attend(self, watcher);
+           (max_bursts == 0 || self->bursts < max_bursts)) {
+        receive_event(self, watcher);
         for (int i = 0; i < source_count; i++)
-            notice_silence(&self->sources[i]);
+            warn_if_silent(&self->sources[i]);
     }
 }
 
 static int run(const lk_args *args)
 {
-    int most_bursts = 0;
+    int max_bursts = 0;
     luckyd_error error;
     lk_client_keys keys;
-    if (!lk_args_int(args, "bursts", 1, INT32_MAX, &most_bursts) || !lk_args_keys(args, &keys))
+    if (!lk_args_int(args, "bursts", 1, INT32_MAX, &max_bursts) || !lk_args_keys(args, &keys))
         return LK_EXIT_USAGE;
     luckyd_watcher *watcher = luckyd_watcher_open((const char *const *)args->operands,
                                                   args->operand_count, &keys.options, &error);
@@ -140,9 +146,9 @@ static int run(const lk_args *args)
     };
     const bool ok = self.sources != NULL;
     for (int i = 0; ok && i < args->operand_count; i++)
-        self.sources[i] = (source){.endpoint = args->operands[i], .heard_ns = lk_clock_ns()};
+        self.sources[i] = (source){.endpoint = args->operands[i], .received_ns = lk_clock_ns()};
     if (ok)
-        listen_to(&self, watcher, args->operand_count, most_bursts);
+        receive_events(&self, watcher, args->operand_count, max_bursts);
 
     json_decref(self.alarms_shown);
     free(self.sources);

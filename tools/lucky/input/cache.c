@@ -16,7 +16,7 @@ enum { FINE_MS = 20, COARSE_MS = 2000 };
 enum { STEPS_BELOW_ROOT = 3 }; /* .luckyd/CHANNEL/memos */
 
 /* Until the clock has moved on, the file could change again and keep its times. */
-static bool wait_out_tick(struct timespec changed)
+static bool wait_for_next_tick(struct timespec changed)
 {
     const int64_t tick_ns = (changed.tv_nsec ? FINE_MS : COARSE_MS) * LK_NS_PER_MS;
     for (;;) {
@@ -30,17 +30,17 @@ static bool wait_out_tick(struct timespec changed)
 
 bool lk_stamp_file(const char *path, lk_digest *stamp)
 {
-    struct stat about;
-    if (stat(path, &about) != 0 || !wait_out_tick(about.st_ctim))
+    struct stat info;
+    if (stat(path, &info) != 0 || !wait_for_next_tick(info.st_ctim))
         return false;
     /* A copy can keep mtime but not ctime. The device is left out, as it differs between hosts. */
-    const int64_t marks[] = {(int64_t)about.st_ino, about.st_size,        about.st_mtim.tv_sec,
-                             about.st_mtim.tv_nsec, about.st_ctim.tv_sec, about.st_ctim.tv_nsec};
-    *stamp = lk_digest_of(marks, sizeof marks);
+    const int64_t fields[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
+                              info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    *stamp = lk_digest_of(fields, sizeof fields);
     return true;
 }
 
-/* Another version may read the same file otherwise, so each has its own memos. */
+/* Each version has its own cache, since another may read the same file differently. */
 static lk_path path_of(const char *folder, lk_digest key)
 {
     char text[LK_DIGEST_TEXT_SIZE];
@@ -54,10 +54,10 @@ void *lk_cache_load(const char *folder, lk_digest key, size_t *size)
     FILE *file = fopen(path_of(folder, key).text, "re");
     if (!file)
         return NULL;
-    struct stat about;
+    struct stat info;
     lk_digest digest;
-    const bool has_bytes = fstat(fileno(file), &about) == 0 && about.st_size > (off_t)sizeof digest;
-    *size = has_bytes ? about.st_size - sizeof digest : 0;
+    const bool has_bytes = fstat(fileno(file), &info) == 0 && info.st_size > (off_t)sizeof digest;
+    *size = has_bytes ? info.st_size - sizeof digest : 0;
     void *bytes = has_bytes ? malloc(*size) : NULL;
     const bool whole = bytes && fread(bytes, *size, 1, file) == 1 &&
                        fread(&digest, sizeof digest, 1, file) == 1 &&
@@ -74,7 +74,7 @@ void lk_cache_save(const char *folder, lk_digest key, const void *bytes, size_t 
     const lk_path path = path_of(folder, key);
     const lk_digest digest = lk_digest_of(bytes, size);
     lk_error ignored;
-    lk_open_folders root = {0}; /* which must not be made again if it was moved */
+    lk_open_folders root = {0}; /* so that a moved root is not made again */
     const bool has_folder =
         lk_open_folders_add(&root, lk_path_above(folder, STEPS_BELOW_ROOT).text, &ignored) &&
         lk_make_folder_in(&root, lk_path_parent(path.text).text, &ignored);

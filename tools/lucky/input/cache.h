@@ -1,18 +1,19 @@
 /*
- * What one run of `lucky select` notes down to save the next one work. A memo is a file named by
- * its key. One that is lost or torn only costs that work, so none is synced or locked, and a
- * failure to write one is no error.
+ * Cache files, in which one run of `lucky select` saves work for the next. Each is named by its
+ * key. A lost or torn one only costs that work again, so none is synced or locked, and a failure to
+ * write one is not an error. Any thread may call these functions.
  */
 #pragma once
 
 #include "daemon/pipeline/frame.h"
 
 /*
- * Tells this state of a file from every later one, by its inode, size and times of change. False if
- * it cannot. May wait a moment for a file that has only just been written.
+ * Sets `stamp` to a digest of the file's inode, size and times, which differs after any later
+ * change. May wait a moment if the file has just been written. Returns false if no such stamp can
+ * be made.
  */
 bool lk_stamp_file(const char *path, lk_digest *stamp);
 
-/* The bytes, to free; or NULL. */
+/* Returns the bytes that were saved under `key`, which the caller frees, or NULL. */
 void *lk_cache_load(const char *folder, lk_digest key, size_t *size);
 void lk_cache_save(const char *folder, lk_digest key, const void *bytes, size_t size);

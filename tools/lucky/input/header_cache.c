@@ -6,7 +6,7 @@
 #include "daemon/util/files.h"
 #include "tools/lucky/input/cache.h"
 
-/* As it lies in the memo. */
+/* This is the layout in the cache file. */
 struct lk_header_cache_entry {
     lk_digest stamp;
     lk_origin origin;
@@ -20,39 +20,40 @@ static int compare_stamps(const void *a, const void *b)
     return memcmp(a, b, sizeof(lk_digest));
 }
 
-lk_header_cache lk_header_cache_open(const char *memos, const char *first_path, size_t count,
+lk_header_cache lk_header_cache_open(const char *folder, const char *first_path, size_t count,
                                      const lk_card_names *group_by)
 {
-    lk_header_cache self = {.memos = memos};
-    lk_path folder;
-    if (!memos || !realpath(lk_path_parent(first_path).text, folder.text))
+    lk_header_cache self = {.folder = folder};
+    lk_path inputs;
+    if (!folder || !realpath(lk_path_parent(first_path).text, inputs.text))
         return self;
     size_t size = 0;
-    const lk_digest parts[] = {lk_digest_of(folder.text, strlen(folder.text)),
+    const lk_digest parts[] = {lk_digest_of(inputs.text, strlen(inputs.text)),
                                lk_digest_of(group_by, sizeof *group_by)};
     self.key = lk_digest_of(parts, sizeof parts);
-    self.known = lk_cache_load(memos, self.key, &size);
-    self.known_count = self.known ? size / sizeof *self.known : 0;
-    self.found = calloc(count, sizeof *self.found);
+    self.previous = lk_cache_load(folder, self.key, &size);
+    self.previous_count = self.previous ? size / sizeof *self.previous : 0;
+    self.current = calloc(count, sizeof *self.current);
     return self;
 }
 
 void lk_header_cache_close(lk_header_cache *self)
 {
-    if (self->has_news) {
-        qsort(self->found, self->found_count, sizeof *self->found, compare_stamps);
-        lk_cache_save(self->memos, self->key, self->found, self->found_count * sizeof *self->found);
+    if (self->changed) {
+        qsort(self->current, self->current_count, sizeof *self->current, compare_stamps);
+        lk_cache_save(self->folder, self->key, self->current,
+                      self->current_count * sizeof *self->current);
     }
-    free(self->known);
-    free(self->found);
+    free(self->previous);
+    free(self->current);
 }
 
 bool lk_header_cache_recall(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
                             lk_origin *origin)
 {
     const lk_header_cache_entry *entry =
-        self->known && self->found
-            ? bsearch(&stamp, self->known, self->known_count, sizeof *entry, compare_stamps)
+        self->previous && self->current
+            ? bsearch(&stamp, self->previous, self->previous_count, sizeof *entry, compare_stamps)
             : NULL;
     if (!entry)
         return false;
@@ -60,16 +61,16 @@ bool lk_header_cache_recall(lk_header_cache *self, lk_digest stamp, lk_contents 
                               {.bayer = entry->bayer, .row_order = entry->row_order},
                               entry->frames};
     *origin = entry->origin;
-    self->found[self->found_count++] = *entry;
+    self->current[self->current_count++] = *entry;
     return true;
 }
 
 void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents contents,
                          const lk_origin *origin)
 {
-    if (!self->found)
+    if (!self->current)
         return;
-    self->found[self->found_count++] = (lk_header_cache_entry){
+    self->current[self->current_count++] = (lk_header_cache_entry){
         .stamp = stamp,
         .origin = *origin,
         .frames = contents.frames,
@@ -79,5 +80,5 @@ void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents con
         .bayer = (int8_t)contents.raster.bayer,
         .row_order = (int8_t)contents.raster.row_order,
     };
-    self->has_news = true;
+    self->changed = true;
 }

@@ -1,6 +1,6 @@
 /*
- * What files were found to hold, by their stamps (see memo.h), so that a later run need not open
- * them. A gzipped file would have to be inflated whole.
+ * Caches what each input file holds, under the file's stamp (see cache.h), so that a later run need
+ * not open it. Opening a gzipped file inflates all of it. One thread at a time may use a cache.
  */
 #pragma once
 
@@ -9,22 +9,23 @@
 typedef struct lk_header_cache_entry lk_header_cache_entry;
 
 typedef struct lk_header_cache {
-    const char *memos;
+    const char *folder;
     lk_digest key;
-    lk_header_cache_entry *known, *found; /* by the last run, and by this one */
-    size_t known_count, found_count;
-    bool has_news;
+    lk_header_cache_entry *previous, *current; /* the entries of the last run, and of this one */
+    size_t previous_count, current_count;
+    bool changed;
 } lk_header_cache;
 
 /*
- * For a run over `count` files, of which that is the first, whose setups go by those cards. With
- * NULL `memos` it knows nothing.
+ * Loads the cache for a run over `count` files that starts at `first_path` and groups them by the
+ * cards `group_by`. With a NULL `folder` the cache stays empty.
  */
-lk_header_cache lk_header_cache_open(const char *memos, const char *first_path, size_t count,
+lk_header_cache lk_header_cache_open(const char *folder, const char *first_path, size_t count,
                                      const lk_card_names *group_by);
-/* Leaves what was found for the next run. */
+/* Saves this run's entries for the next run, and frees the cache. */
 void lk_header_cache_close(lk_header_cache *self);
 
+/* Looks up the file with `stamp`, and keeps its entry for the next run. Returns false on a miss. */
 bool lk_header_cache_recall(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
                             lk_origin *origin);
 void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents contents,

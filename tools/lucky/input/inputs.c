@@ -71,7 +71,7 @@ static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
 /* Finds what a file holds. One with a flaw is not catalogued, so that every run reports it. */
 static bool examine(lk_inputs *self, file *next, lk_origin *origin, lk_header_cache *header_cache)
 {
-    next->is_stamped = header_cache->memos && lk_stamp_file(next->path, &next->stamp);
+    next->is_stamped = header_cache->folder && lk_stamp_file(next->path, &next->stamp);
     if (next->is_stamped && lk_header_cache_recall(header_cache, next->stamp, &next->holds, origin))
         return true;
     lk_error error;

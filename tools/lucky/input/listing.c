@@ -30,30 +30,30 @@ int lk_natural_compare(const char *a, const char *b)
     return *x == *y ? strcmp(a, b) : (unsigned char)*x - (unsigned char)*y;
 }
 
-static size_t without(const char *name, size_t length, const char *ending)
+static size_t without_suffix(const char *name, size_t length, const char *suffix)
 {
-    const size_t size = strlen(ending);
-    return length > size && strncasecmp(name + length - size, ending, size) == 0 ? length - size
+    const size_t size = strlen(suffix);
+    return length > size && strncasecmp(name + length - size, suffix, size) == 0 ? length - size
                                                                                  : length;
 }
 
-static size_t without_zip(const char *name, size_t length)
+static size_t without_compression(const char *name, size_t length)
 {
-    static const char *const endings[] = {".gz", ".bz2", ".Z"};
+    static const char *const suffixes[] = {".gz", ".bz2", ".Z"};
     size_t shortest = length;
-    for (int i = 0; i < LK_LENGTH(endings); i++)
-        shortest = LK_MIN(shortest, without(name, length, endings[i]));
+    for (int i = 0; i < LK_LENGTH(suffixes); i++)
+        shortest = LK_MIN(shortest, without_suffix(name, length, suffixes[i]));
     return shortest;
 }
 
 size_t lk_stem_length(const char *name)
 {
-    static const char *const endings[] = {".fits", ".fit", ".fts", ".ser"};
-    const size_t whole = strlen(name), unzipped = without_zip(name, whole);
-    const size_t unpacked = without(name, unzipped, ".fz");
-    for (int i = 0; i < LK_LENGTH(endings); i++)
-        if (without(name, unpacked, endings[i]) < unpacked)
-            return without(name, unpacked, endings[i]);
+    static const char *const suffixes[] = {".fits", ".fit", ".fts", ".ser"};
+    const size_t whole = strlen(name), unzipped = without_compression(name, whole);
+    const size_t unpacked = without_suffix(name, unzipped, ".fz");
+    for (int i = 0; i < LK_LENGTH(suffixes); i++)
+        if (without_suffix(name, unpacked, suffixes[i]) < unpacked)
+            return without_suffix(name, unpacked, suffixes[i]);
     return unpacked < unzipped ? unpacked : whole;
 }
 
@@ -76,12 +76,12 @@ static void add(lk_listing *self, const char *folder, const char *name)
     }
 }
 
-/* A link may lead to one, and some file systems give no type. */
+/* This follows links, and works on file systems that give no `d_type`. */
 static bool is_folder(DIR *parent, const struct dirent *item)
 {
-    struct stat about;
-    return item->d_type != DT_REG && fstatat(dirfd(parent), item->d_name, &about, 0) == 0 &&
-           S_ISDIR(about.st_mode);
+    struct stat info;
+    return item->d_type != DT_REG && fstatat(dirfd(parent), item->d_name, &info, 0) == 0 &&
+           S_ISDIR(info.st_mode);
 }
 
 static void add_folder(lk_listing *self, const char *path, DIR *folder)

@@ -1,4 +1,7 @@
-/* From the paths on a command line to the files that they mean. */
+/*
+ * Expands the paths on a command line to a sorted list of input files. Any thread may call these
+ * functions.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -7,15 +10,18 @@
 typedef struct lk_listing {
     char **paths;
     size_t count, capacity;
-    bool failed; /* a folder had no such file, or memory ran out; that was logged */
+    bool failed; /* a folder had no input file, or memory ran out; the cause was logged */
 } lk_listing;
 
-/* Files stand for themselves and folders for their FITS and SER files, all in natural order. */
+/* Lists each file in `given`, and the FITS and SER files of each folder, all in natural order. */
 lk_listing lk_listing_make(char *const *given, int count);
 void lk_listing_free(lk_listing *self);
 
-/* Like strcmp, but numbers compare by value: f2 comes before f10. */
+/*
+ * Compares like strcmp, but numbers compare by value: f2 comes before f10. Unlike strverscmp, it
+ * ignores leading zeros, so f09 comes before f010.
+ */
 int lk_natural_compare(const char *a, const char *b);
 
-/* The length of a file's name without the endings of such files, such as .fits.gz. */
+/* Returns the length of `name` without a FITS or SER extension, such as .fits.gz. */
 size_t lk_stem_length(const char *name);

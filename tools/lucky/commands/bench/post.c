@@ -7,7 +7,7 @@
 #include "daemon/pipeline/arena.h"
 #include "kernels/post/denoiser.h"
 #include "kernels/post/stacker.h"
-#include "tools/lucky/commands/bench/bench.h"
+#include "tools/lucky/commands/bench/benchmarks.h"
 #include "tools/lucky/display.h"
 
 typedef struct post_bench {
@@ -46,7 +46,7 @@ static bool stack(void *context, lk_error *error)
                           (lk_brightness){1, 0}, error);
 }
 
-static bool time_row(post_bench *self, const char *what, lk_timed *work, lk_error *error)
+static bool time_row(post_bench *self, const char *what, lk_timed_fn *work, lk_error *error)
 {
     const lk_shape shape = self->format.shape;
     double ms;
@@ -104,7 +104,7 @@ static bool time_shape(const lk_bench *bench, lk_shape shape, unsigned stages, l
     if (!memory)
         return lk_fail_memory(error);
     post_bench self = {bench, format, {memory, memory + pitch}, .result = memory + 2 * pitch};
-    bool ok = lk_bench_draw(memory, format, LK_LENGTH(self.frames), error) &&
+    bool ok = lk_bench_simulate(memory, format, LK_LENGTH(self.frames), error) &&
               (self.from = backend->ops->alloc(backend, bytes, error)) &&
               (self.to = backend->ops->alloc(backend, bytes, error)) &&
               backend->ops->copy(backend, self.from, self.frames[0], bytes, error) &&

@@ -1,25 +1,40 @@
-/* Times the way from pinned memory to a ranking, beside the least that moving the pixels costs. */
+/*
+ * Times a burst from pinned memory to its ranking, and compares that with only moving its pixels.
+ * With --resident it times a metric's kernels alone, with no upload or screening to hide them.
+ */
 #include <stdlib.h>
 
 #include "daemon/pipeline/arena.h"
 #include "daemon/pipeline/ranker.h"
 #include "kernels/cpu/backend.h"
-#include "tools/lucky/commands/bench/bench.h"
+#include "tools/lucky/commands/bench/benchmarks.h"
 #include "tools/lucky/display.h"
 
 typedef struct bench {
     const lk_bench *common;
     lk_backend *backend;
-    lk_ranker *judge;
+    lk_ranker *ranker;
     lk_channel_params params;
     lk_ranking_options options;
 
-    /* Of the workload in hand. */
+    /* These describe the workload that is being timed. */
     lk_format format;
     int frames;
     lk_arena arena;
     void *device_copy;
+
+    /* These are used only with --resident. */
+    void *device_output; /* a second copy of the frames, or their features */
+    lk_plan plan;
+    bool use[LK_MAX_FRAMES];
+    lk_scores scores;
 } bench;
+
+/* The second workload, whose sides are not friendly to FFTs or wide loads. */
+static const struct {
+    lk_shape shape;
+    int frames;
+} second_burst = {{1700, 1700}, 70};
 
 static bool upload(void *context, lk_error *error)
 {
@@ -28,7 +43,7 @@ static bool upload(void *context, lk_error *error)
                                     self->arena.bytes, error);
 }
 
-/* What the daemon does for a burst, less receiving it. */
+/* Does what the daemon does for a burst, except receiving it. */
 static bool rank(void *context, lk_error *error)
 {
     const bench *self = context;
@@ -36,13 +51,13 @@ static bool rank(void *context, lk_error *error)
     lk_burst *burst = lk_burst_new(&like, self->frames, &self->params, self->arena.memory);
     if (!burst)
         return lk_fail_memory(error);
-    lk_ranker_begin(self->judge, burst);
+    lk_ranker_begin(self->ranker, burst);
     for (int i = 0; i < burst->count; i++) {
         burst->slots[i].verdict = LK_UNRANKED;
         burst->slots[i].digest.low = i; /* or screening would take them for copies */
-        lk_ranker_add_frame(self->judge, burst, i);
+        lk_ranker_add_frame(self->ranker, burst, i);
     }
-    lk_ranker_finish(self->judge, burst);
+    lk_ranker_finish(self->ranker, burst);
     *error = burst->trouble;
     lk_burst_free(burst);
     return !error->text[0];
@@ -56,7 +71,7 @@ static void show(const bench *self, const char *what, lk_timing timing)
         json_t *row = json_pack("{s:s, s:i, s:[i, i], s:s, s:f, s:f, s:f, s:f}", "backend",
                                 self->backend->ops->name, "frames", self->frames, "shape",
                                 shape.rows, shape.cols, "what", what, "ms", timing.ms, "gb_per_s",
-                                rate, "yardstick_ms", timing.yardstick_ms, "ratio", timing.ratio);
+                                rate, "yardstick_ms", timing.baseline_ms, "ratio", timing.ratio);
         lk_show_json(row);
         json_decref(row);
     } else {
@@ -65,19 +80,42 @@ static void show(const bench *self, const char *what, lk_timing timing)
     }
 }
 
-static lk_resident resident_frames(const bench *self)
+static bool copy_resident(void *context, lk_error *error)
 {
-    return (lk_resident){self->device_copy, self->format, lk_arena_stride(self->format),
-                         self->frames};
+    const bench *self = context;
+    return self->backend->ops->copy(self->backend, self->device_output, self->device_copy,
+                                    lk_arena_stride(self->format) * self->frames, error);
 }
 
-static bool time_yardstick(bench *self, double *ms, lk_error *error)
+static bool score_resident(void *context, lk_error *error)
+{
+    bench *self = context;
+    const lk_backend_ops *ops = self->backend->ops;
+    const lk_step step = {.plan = &self->plan, .features = self->device_output};
+    return ops->measure_resident(self->backend, lk_view_of(self->device_copy, self->format),
+                                 lk_arena_stride(self->format), self->frames, step, error) &&
+           ops->score(self->backend, &self->plan, self->device_output, self->frames, self->use,
+                      &self->scores, error);
+}
+
+/* Times `work` with a `device_output` of `bytes_per_frame`. */
+static bool time_resident(bench *self, lk_timed_fn *work, size_t bytes_per_frame, double *ms,
+                          lk_error *error)
+{
+    const lk_backend_ops *ops = self->backend->ops;
+    self->device_output = ops->alloc(self->backend, bytes_per_frame * self->frames, error);
+    const bool ok = self->device_output && lk_bench_time(self->common, work, self, ms, error);
+    ops->free(self->backend, self->device_output);
+    return ok;
+}
+
+static bool time_baseline(bench *self, double *ms, lk_error *error)
 {
     const bool resident = self->options.resident;
-    const bool ok = resident
-                        ? upload(self, error) &&
-                              lk_bench_resident_copy(self->common, resident_frames(self), ms, error)
-                        : lk_bench_time(self->common, upload, self, ms, error);
+    const bool ok =
+        resident ? upload(self, error) &&
+                       time_resident(self, copy_resident, lk_arena_stride(self->format), ms, error)
+                 : lk_bench_time(self->common, upload, self, ms, error);
     if (ok)
         show(self, resident || self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload",
              (lk_timing){*ms, *ms, 1});
@@ -88,9 +126,14 @@ static bool time_metric(bench *self, double copy_ms, lk_timing *timing, lk_error
 {
     if (!self->options.resident)
         return lk_bench_compare(self->common, rank, upload, self, timing, error);
-    const bool ok = lk_bench_resident(self->common, resident_frames(self), &self->params.scoring,
-                                      &timing->ms, error);
-    timing->yardstick_ms = copy_ms;
+    memset(self->use, true, sizeof self->use);
+    if (!lk_plan_init(&self->plan, &self->params.scoring, self->format.shape, error))
+        return false;
+    const bool ok =
+        self->backend->ops->plan(self->backend, &self->plan, error) &&
+        time_resident(self, score_resident, self->plan.feature_bytes, &timing->ms, error);
+    self->backend->ops->unplan(self->backend, &self->plan);
+    timing->baseline_ms = copy_ms;
     timing->ratio = timing->ms / copy_ms;
     return ok;
 }
@@ -99,14 +142,14 @@ static bool time_metrics(bench *self, lk_error *error)
 {
     const bool all = self->options.all_metrics;
     const lk_metric chosen = self->params.scoring.metric;
-    double yardstick_ms;
-    if (!time_yardstick(self, &yardstick_ms, error))
+    double baseline_ms;
+    if (!time_baseline(self, &baseline_ms, error))
         return false;
 
     for (lk_metric metric = all ? 0 : chosen; metric < (all ? LK_METRICS : chosen + 1); metric++) {
         self->params.scoring.metric = metric;
         lk_timing timing = {0};
-        if (!time_metric(self, yardstick_ms, &timing, error))
+        if (!time_metric(self, baseline_ms, &timing, error))
             return false;
         show(self, lk_metric_names[metric], timing);
     }
@@ -124,7 +167,7 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
         return lk_fail_memory(error);
     const bool ok = lk_arena_open(&self->arena, self->backend, bytes, error) &&
                     (self->device_copy = self->backend->ops->alloc(self->backend, bytes, error)) &&
-                    lk_bench_draw(self->arena.memory, self->format, frames, error) &&
+                    lk_bench_simulate(self->arena.memory, self->format, frames, error) &&
                     time_metrics(self, error);
     self->backend->ops->free(self->backend, self->device_copy);
     lk_arena_close(&self->arena);
@@ -136,11 +179,11 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
 bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_error *error)
 {
     lk_backend *backend = common->backend;
-    const lk_ranker_options judging = {
+    const lk_ranker_options ranker_options = {
         backend, .timeout_ms = backend->ops == &lk_cpu_ops ? 0 : common->settings->gpu_timeout_ms};
-    bench self = {common, backend, lk_ranker_new(&judging, error), common->settings->params,
+    bench self = {common, backend, lk_ranker_new(&ranker_options, error), common->settings->params,
                   .options = options};
-    if (!self.judge)
+    if (!self.ranker)
         return false;
     if (!common->json)
         printf("%s on %s (%s); the median of %d runs.\n\n"
@@ -152,7 +195,7 @@ bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_err
     const bool ok = common->shape.rows
                         ? run_workload(&self, common->shape, LK_MAX(self.params.frames, 1), error)
                         : run_workload(&self, LK_REFERENCE_SHAPE, LK_REFERENCE_FRAMES, error) &&
-                              run_workload(&self, (lk_shape){1700, 1700}, 70, error);
-    lk_ranker_free(self.judge);
+                              run_workload(&self, second_burst.shape, second_burst.frames, error);
+    lk_ranker_free(self.ranker);
     return ok;
 }

@@ -1,4 +1,4 @@
-#include "tools/lucky/commands/bench/bare.h"
+#include "tools/lucky/commands/bench/baselines.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 #include "daemon/util/clock.h"
 #include "daemon/util/files.h"
 
-/* Until the context is shut down. */
+/* Runs until the context is shut down. */
 static void *receive(void *argument)
 {
     const lk_bare_receiver *self = argument;
@@ -31,9 +31,9 @@ static bool start_one(lk_bare_receivers *self, const lk_cameras *cameras)
 {
     lk_bare_receiver *one = &self->at[self->count];
     const uint64_t affinity = (uint64_t)1 << self->count;
-    const int queue = 4, none = 0;
-    *one = (lk_bare_receiver){zmq_socket(self->zmq, ZMQ_ROUTER), .frames = cameras->film->frames};
-    if (one->socket && zmq_setsockopt(one->socket, ZMQ_LINGER, &none, sizeof none) == 0 &&
+    const int queue = LK_BENCH_QUEUED_FRAMES, linger_ms = 0;
+    *one = (lk_bare_receiver){zmq_socket(self->zmq, ZMQ_ROUTER), .frames = cameras->loop->frames};
+    if (one->socket && zmq_setsockopt(one->socket, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
         zmq_setsockopt(one->socket, ZMQ_AFFINITY, &affinity, sizeof affinity) == 0 &&
         zmq_setsockopt(one->socket, ZMQ_RCVHWM, &queue, sizeof queue) == 0 &&
         zmq_connect(one->socket, cameras->at[self->count].endpoint) == 0 &&
@@ -46,7 +46,7 @@ static bool start_one(lk_bare_receivers *self, const lk_cameras *cameras)
     return false;
 }
 
-bool lk_bare_start(lk_bare_receivers *self, const lk_cameras *cameras, lk_error *error)
+bool lk_bare_receivers_start(lk_bare_receivers *self, const lk_cameras *cameras, lk_error *error)
 {
     *self = (lk_bare_receivers){.zmq = zmq_ctx_new()};
     bool ok = self->zmq && zmq_ctx_set(self->zmq, ZMQ_IO_THREADS, cameras->count) == 0;
@@ -55,7 +55,7 @@ bool lk_bare_start(lk_bare_receivers *self, const lk_cameras *cameras, lk_error 
     return ok || lk_fail(error, "cannot start a bare receiver: %s", zmq_strerror(errno));
 }
 
-void lk_bare_stop(lk_bare_receivers *self)
+void lk_bare_receivers_stop(lk_bare_receivers *self)
 {
     if (!self->zmq)
         return;
@@ -65,8 +65,9 @@ void lk_bare_stop(lk_bare_receivers *self)
     zmq_ctx_term(self->zmq);
 }
 
-/* Without pixels, syncs the file. */
-static bool touch(const char *folder, int number, const void *pixels, size_t bytes, lk_error *error)
+/* Writes `pixels` to file `number`, or syncs that file if `pixels` is NULL. */
+static bool write_or_sync(const char *folder, int number, const void *pixels, size_t bytes,
+                          lk_error *error)
 {
     const lk_path path = lk_path_of("%s/plain.%d", folder, number);
     const int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -74,25 +75,25 @@ static bool touch(const char *folder, int number, const void *pixels, size_t byt
         return lk_fail_errno(error, "cannot create %s", path.text);
     const bool ok = pixels ? lk_write_at(fd, pixels, bytes, 0, error)
                            : fsync(fd) == 0 || lk_fail_errno(error, "fsync failed");
-    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* the fastest way known to get it there */
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* starting write-back early is fastest */
     close(fd);
     return ok ? !lk_bench_interrupted(error) : lk_fail_prefix(error, "%s", path.text);
 }
 
 bool lk_bare_write(lk_bare_writer *self, int bursts, double *gb_per_s, lk_error *error)
 {
-    const lk_film *film = self->film;
-    const size_t bytes = lk_format_bytes(film->format);
+    const lk_frame_loop *loop = self->loop;
+    const size_t bytes = lk_format_bytes(loop->format);
     const int64_t start_ns = lk_clock_ns();
     bool ok = true;
     for (int burst = 0; ok && burst < bursts; burst++) {
         const int first = self->files;
-        self->files += film->frames;
+        self->files += loop->frames;
         for (int i = first; ok && i < self->files; i++)
-            ok = touch(self->folder, i, lk_film_frame(film, i), bytes, error);
+            ok = write_or_sync(self->folder, i, lk_frame_loop_at(loop, i), bytes, error);
         for (int i = first; ok && i < self->files; i++)
-            ok = touch(self->folder, i, NULL, 0, error);
+            ok = write_or_sync(self->folder, i, NULL, 0, error);
     }
-    *gb_per_s = (double)bytes * film->frames * bursts / (double)(lk_clock_ns() - start_ns);
+    *gb_per_s = (double)bytes * loop->frames * bursts / (double)(lk_clock_ns() - start_ns);
     return ok;
 }

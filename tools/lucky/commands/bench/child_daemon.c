@@ -1,4 +1,4 @@
-#include "tools/lucky/commands/bench/subject.h"
+#include "tools/lucky/commands/bench/child_daemon.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -23,9 +23,9 @@ static bool make_scratch(lk_path *folder, const char *parent, lk_error *error)
     return lk_fail_errno(error, "cannot make a scratch folder in %s", parent);
 }
 
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
 {
-    (void)about, (void)kind, (void)place;
+    (void)info, (void)kind, (void)walk;
     return remove(path);
 }
 
@@ -35,7 +35,7 @@ static void remove_scratch(const lk_path *folder)
         lk_log(LK_WARNING, "cannot remove %s", folder->text);
 }
 
-/* An object's members, in the syntax of the settings file. */
+/* Prints the members of `group` in the syntax of the settings file. */
 static void print_members(FILE *file, json_t *group)
 {
     const char *name;
@@ -54,18 +54,18 @@ static void print_members(FILE *file, json_t *group)
     }
 }
 
-/* The settings that are not at their defaults, by group; the top level's is "". */
-static json_t *changes_in(const lk_settings *settings)
+/* Returns the settings that differ from their defaults, by group. The top level has the key "". */
+static json_t *changed_settings(const lk_settings *settings)
 {
-    static lk_settings usual;
-    lk_settings_init(&usual);
+    static lk_settings defaults_only;
+    lk_settings_init(&defaults_only);
     json_t *groups = json_pack("{s:{}, s:{}}", "", "output");
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
         const size_t offset =
             setting->offset + (setting->scope == LK_GLOBAL ? 0 : offsetof(lk_settings, defaults));
         const char *value = (const char *)settings + offset, *dot = strchr(setting->name, '.');
         if (setting->scope == LK_CHANNEL || !setting->type->to_json ||
-            memcmp(value, (const char *)&usual + offset, setting->size) == 0)
+            memcmp(value, (const char *)&defaults_only + offset, setting->size) == 0)
             continue;
         const size_t length = dot ? (size_t)(dot - setting->name) : 0;
         if (!json_object_getn(groups, setting->name, length))
@@ -76,14 +76,15 @@ static json_t *changes_in(const lk_settings *settings)
     return groups;
 }
 
-static bool write_settings(const lk_subject *self, const char *path, const lk_settings *settings,
-                           const lk_cameras *cameras, bool dry_run, lk_error *error)
+static bool write_settings(const lk_child_daemon *self, const char *path,
+                           const lk_settings *settings, const lk_cameras *cameras, bool dry_run,
+                           lk_error *error)
 {
     FILE *file = fopen(path, "we");
     if (!file)
         return lk_fail_errno(error, "cannot create %s", path);
     const char *name;
-    json_t *group, *groups = changes_in(settings);
+    json_t *group, *groups = changed_settings(settings);
     json_object_set_new(json_object_get(groups, "output"), "root",
                         json_string_nocheck(self->folder.text));
     json_object_foreach (groups, name, group) {
@@ -93,7 +94,7 @@ static bool write_settings(const lk_subject *self, const char *path, const lk_se
     }
     json_decref(groups);
 
-    const lk_shape shape = cameras->film->format.shape;
+    const lk_shape shape = cameras->loop->format.shape;
     fprintf(file, "publish = \"%s\";\nshapes = ([%d, %d]);\nchannels = (\n", self->events,
             shape.rows, shape.cols);
     for (int i = 0; i < cameras->count; i++)
@@ -103,26 +104,26 @@ static bool write_settings(const lk_subject *self, const char *path, const lk_se
     return fclose(file) == 0 || lk_fail_errno(error, "cannot write %s", path);
 }
 
-/* That of this build or this install, before any other. */
+/* Prefers the luckyd of this build or installation to one on the PATH. */
 static lk_path find_luckyd(void)
 {
-    static const char *const places[] = {"../daemon", ".", "../sbin"};
+    static const char *const folders[] = {"../daemon", ".", "../sbin"};
     lk_path own = {""};
     const bool known = readlink("/proc/self/exe", own.text, sizeof own.text - 1) > 0;
-    for (int i = 0; known && i < LK_LENGTH(places); i++) {
-        const lk_path path = lk_path_of("%s/%s/luckyd", lk_path_parent(own.text).text, places[i]);
+    for (int i = 0; known && i < LK_LENGTH(folders); i++) {
+        const lk_path path = lk_path_of("%s/%s/luckyd", lk_path_parent(own.text).text, folders[i]);
         if (access(path.text, X_OK) == 0)
             return path;
     }
     return lk_path_of("luckyd");
 }
 
-static lk_path log_of(const lk_subject *self)
+static lk_path log_of(const lk_child_daemon *self)
 {
     return lk_path_of("%s/log", self->folder.text);
 }
 
-static bool launch(lk_subject *self, const char *settings_path, lk_error *error)
+static bool launch(lk_child_daemon *self, const char *settings_path, lk_error *error)
 {
     static const char absent[] = "cannot run luckyd: it is neither beside lucky nor on the PATH\n";
     const lk_path program = find_luckyd();
@@ -142,20 +143,20 @@ static bool launch(lk_subject *self, const char *settings_path, lk_error *error)
     return ok;
 }
 
-bool lk_subject_start(lk_subject *self, const lk_settings *settings, const char *parent,
-                      lk_cameras *cameras, bool dry_run, lk_error *error)
+bool lk_child_daemon_start(lk_child_daemon *self, const lk_settings *settings, const char *parent,
+                           lk_cameras *cameras, bool dry_run, lk_error *error)
 {
-    *self = (lk_subject){0};
+    *self = (lk_child_daemon){0};
     if (!make_scratch(&self->folder, parent, error))
         return false;
     snprintf(self->events, sizeof self->events, "ipc://@%s", strrchr(self->folder.text, '/') + 1);
     const lk_path path = lk_path_of("%s/luckyd.conf", self->folder.text);
     return write_settings(self, path.text, settings, cameras, dry_run, error) &&
            launch(self, path.text, error) &&
-           lk_cameras_watch(cameras, self->pid, self->events, error);
+           lk_cameras_subscribe(cameras, self->pid, self->events, error);
 }
 
-static void show_log(const lk_subject *self)
+static void show_log(const lk_child_daemon *self)
 {
     FILE *log = fopen(log_of(self).text, "re");
     if (!log)
@@ -165,7 +166,7 @@ static void show_log(const lk_subject *self)
     fclose(log);
 }
 
-void lk_subject_stop(lk_subject *self, bool failed)
+void lk_child_daemon_stop(lk_child_daemon *self, bool failed)
 {
     if (self->pid > 0) {
         kill(self->pid, SIGKILL); /* nothing that it holds is wanted */
@@ -174,10 +175,10 @@ void lk_subject_stop(lk_subject *self, bool failed)
             show_log(self);
     }
     remove_scratch(&self->folder);
-    *self = (lk_subject){0};
+    *self = (lk_child_daemon){0};
 }
 
-double lk_subject_cpu_s(const lk_subject *self)
+double lk_child_daemon_cpu_s(const lk_child_daemon *self)
 {
     clockid_t clock;
     struct timespec used;
@@ -186,7 +187,7 @@ double lk_subject_cpu_s(const lk_subject *self)
     return (double)used.tv_sec + (double)used.tv_nsec / LK_NS_PER_S;
 }
 
-/* Reads the start of a file of /proc, or leaves nothing. */
+/* Reads the start of a file in /proc. On failure `text` is empty. */
 static char *read_text(const char *path, char *text, size_t size)
 {
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -213,7 +214,7 @@ static void add_thread(json_t *threads, char *stat)
                                   (user + system) / (double)sysconf(_SC_CLK_TCK)));
 }
 
-json_t *lk_subject_threads(const lk_subject *self)
+json_t *lk_child_daemon_thread_cpu_s(const lk_child_daemon *self)
 {
     json_t *threads = json_object();
     char stat[1024];
@@ -225,7 +226,7 @@ json_t *lk_subject_threads(const lk_subject *self)
     return threads;
 }
 
-double lk_subject_peak_mib(const lk_subject *self)
+double lk_child_daemon_peak_mib(const lk_child_daemon *self)
 {
     char status[8192];
     read_text(lk_path_of("/proc/%d/status", self->pid).text, status, sizeof status);

@@ -1,0 +1,24 @@
+/*
+ * The three benchmarks of `lucky bench`, in ranking.c, post.c and daemon.c. Each runs on the main
+ * thread and prints its own results.
+ */
+#pragma once
+
+#include "tools/lucky/command.h"
+#include "tools/lucky/commands/bench/timing.h"
+
+typedef struct lk_ranking_options {
+    bool all_metrics; /* time every metric, not only the one in the settings */
+    bool calibrate;   /* apply a made-up dark, flat and mask */
+    bool resident;    /* time the metric alone, on frames that are in device memory already */
+} lk_ranking_options;
+
+/* Times a burst from pinned memory to its ranking. */
+bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_error *error);
+
+/* Times each post-stage whose bit is set in `stages`. */
+bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error);
+
+/* Measures a real luckyd in the mode that --daemon names. Logs any error, and returns the exit
+ * status. */
+int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args);

@@ -1,0 +1,79 @@
+#include "tools/lucky/commands/bench/timing.h"
+
+#include <stdlib.h>
+
+#include "daemon/pipeline/arena.h"
+#include "daemon/util/clock.h"
+#include "tools/lucky/display.h"
+#include "tools/simulator/simulator.h"
+
+bool lk_bench_simulate(void *frames, lk_format format, int count, lk_error *error)
+{
+    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
+    conditions.format = format;
+    lk_simulator *simulator = lk_simulator_new(&conditions, error);
+    if (!simulator)
+        return false;
+    const double reference = (double)LK_REFERENCE_SHAPE.rows * LK_REFERENCE_SHAPE.cols;
+    const double fitting = LK_REFERENCE_FRAMES * reference / format.shape.rows / format.shape.cols;
+    const int drawn = (int)LK_MIN(ceil(fitting), count);
+    const size_t stride = lk_arena_stride(format);
+    for (int i = 0; i < count; i++) {
+        char *frame = (char *)frames + i * stride;
+        lk_show_progress("frames drawn", i, count);
+        if (i < drawn)
+            lk_simulator_draw(simulator, frame);
+        else
+            memcpy(frame, frame - drawn * stride, lk_format_bytes(format));
+    }
+    lk_hide_progress();
+    lk_simulator_free(simulator);
+    return true;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double lk_bench_median(double *times, int count)
+{
+    qsort(times, count, sizeof times[0], compare_times);
+    return times[count / 2];
+}
+
+static bool time_once(lk_timed_fn *work, void *context, double *ms, lk_error *error)
+{
+    const int64_t start_ns = lk_clock_ns();
+    const bool ok = work(context, error);
+    *ms = (double)(lk_clock_ns() - start_ns) / LK_NS_PER_MS;
+    return ok;
+}
+
+bool lk_bench_compare(const lk_bench *self, lk_timed_fn *work, lk_timed_fn *baseline, void *context,
+                      lk_timing *timing, lk_error *error)
+{
+    double times[LK_MAX_REPEATS + 1], baselines[LK_MAX_REPEATS + 1] = {0},
+                                                                 ratios[LK_MAX_REPEATS + 1];
+    for (int i = 0; i <= self->repeats; i++) {
+        if ((baseline && !time_once(baseline, context, &baselines[i], error)) ||
+            !time_once(work, context, &times[i], error))
+            return false;
+        ratios[i] = baseline ? times[i] / baselines[i] : 1;
+        lk_show_progress("runs timed", i, self->repeats);
+    }
+    lk_hide_progress();
+    *timing = (lk_timing){lk_bench_median(times + 1, self->repeats),
+                          lk_bench_median(baselines + 1, self->repeats),
+                          lk_bench_median(ratios + 1, self->repeats)};
+    return true;
+}
+
+bool lk_bench_time(const lk_bench *self, lk_timed_fn *work, void *context, double *ms,
+                   lk_error *error)
+{
+    lk_timing timing = {0};
+    const bool ok = lk_bench_compare(self, work, NULL, context, &timing, error);
+    *ms = timing.ms;
+    return ok;
+}

@@ -1,0 +1,47 @@
+/*
+ * What the benchmarks of `lucky bench` share: their options, simulated frames and timing. Only the
+ * main thread uses this.
+ */
+#pragma once
+
+#include "daemon/config/settings.h"
+
+/* The reference burst has `LK_REFERENCE_FRAMES` frames of `LK_REFERENCE_SHAPE`. */
+enum { LK_MAX_REPEATS = 1000, LK_REFERENCE_FRAMES = 100 };
+
+#define LK_REFERENCE_SHAPE ((lk_shape){2160, 2560})
+
+typedef struct lk_bench {
+    lk_backend *backend;
+    const lk_channel_settings *settings;
+    lk_shape shape; /* from --size; zeros for the default shapes */
+    int repeats;
+    bool json;
+} lk_bench;
+
+/*
+ * Writes `count` simulated frames to `frames`, `lk_arena_stride` apart. To save time, frames repeat
+ * once there are as many pixels as in the reference burst.
+ */
+bool lk_bench_simulate(void *frames, lk_format format, int count, lk_error *error);
+
+typedef bool lk_timed_fn(void *context, lk_error *error);
+
+/* Sorts `times` in place, and returns their median. */
+double lk_bench_median(double *times, int count);
+
+/* Runs `work` once to warm up, and then sets `ms` to its median time over `repeats` runs. */
+bool lk_bench_time(const lk_bench *self, lk_timed_fn *work, void *context, double *ms,
+                   lk_error *error);
+
+typedef struct lk_timing {
+    double ms, baseline_ms, ratio;
+} lk_timing;
+
+/*
+ * Times `work` as `lk_bench_time` does, and also `baseline`, which runs just before each repeat.
+ * `ratio` is the median of each pair's ratio, because the speed of a shared bus drifts by more than
+ * the difference to be measured.
+ */
+bool lk_bench_compare(const lk_bench *self, lk_timed_fn *work, lk_timed_fn *baseline, void *context,
+                      lk_timing *timing, lk_error *error);
