@@ -36,12 +36,21 @@ endforeach
 cuda_shared = static_library('shared', kernels_shared_sources, include_directories: root,
                              pic: true, gnu_symbol_visibility: 'hidden',
                              override_options: ['b_sanitize=none', 'b_coverage=false'])
+
+# The module finds cuFFT and cuBLAS in the toolkit that built it. NVIDIA's installer puts them in
+# lib64 and conda in lib. A distribution's own packages put them where the loader looks anyway.
 fs = import('fs')
-toolkit_lib = fs.parent(fs.parent(nvcc.full_path())) / 'lib64'
+toolkit = fs.parent(fs.parent(nvcc.full_path()))
+rpath_args = []
+foreach folder : [toolkit / 'lib64', toolkit / 'lib']
+  if fs.exists(folder / 'libcufft.so')
+    rpath_args += '-Xlinker=-rpath=' + folder
+  endif
+endforeach
 custom_target('luckyd-cuda.so',
   input: [cuda_objects, cuda_shared.extract_all_objects(recursive: false)],
   output: 'luckyd-cuda.so',
-  command: [nvcc, '-shared', '@INPUT@', '-lcufft', '-lcublas', '-Xlinker=-rpath=' + toolkit_lib,
+  command: [nvcc, '-shared', '@INPUT@', '-lcufft', '-lcublas', rpath_args,
             '-Xlinker=--no-undefined', '-o', '@OUTPUT@'],
   build_by_default: true, install: true, install_dir: module_dir)
 
