@@ -35,4 +35,4 @@ endforeach
 
 test('simulator/physics',
      executable('simulator_physics', 'simulator/physics.c', dependencies: [test_support, simulator]),
-     suite: ['unit', 'arithmetic'], env: test_support_env, timeout: 120)
+     suite: ['unit', 'numerical'], env: test_support_env, timeout: 120)
