@@ -1,22 +1,19 @@
-/* A burst's frames as one file: a cube in time order, and the tables of fits/planes.h. */
+/*
+ * Writes the kept frames of a burst as one FITS file: a cube in time order, followed by a table of
+ * the frames and a table of their cards. It runs on the thread that stores the burst.
+ */
 #pragma once
 
-#include "daemon/archive/frame_files.h"
 #include "daemon/archive/manifest.h"
-#include "daemon/formats/fits/reader.h"
+#include "kernels/cpu/thread_pool.h"
 
-/* The verdict of the frames that a burst's cube holds: good, or unranked if it has no good ones. */
-lk_verdict lk_cube_verdict(const lk_burst *burst);
+/* Returns the verdict of the frames in the cube: LK_GOOD, or LK_UNRANKED if no frame is good. */
+lk_verdict lk_cube_verdict(const lk_manifest *manifest);
 
-/* Writes those frames to an empty file, and gives each one's entry its `plane`. */
-bool lk_cube_write(const lk_frame_files *files, int fd, lk_error *error);
-
-/* Where in its file the frame of an entry of `frames` is, or LK_NO_PLANE if that is no cube. */
-int64_t lk_entry_plane(const json_t *entry);
-
-/* Whether a stored file has frames of that format, and the plane of that number. */
-bool lk_stored_file_check(const lk_fits_reader *reader, lk_format format, int64_t number,
-                          lk_error *error);
-
-/* Whether a stored file is there and not cut short, as a copy may be. It reads no pixels. */
-bool lk_stored_file_is_whole(const lk_open_folders *in, const json_t *entry, lk_format format);
+/*
+ * Writes the cube to the empty file `fd`, sets the `plane` of its frames in `manifest`, and adds to
+ * the manifest's warnings. With `compressors` the cube is compressed on those threads. `progress`
+ * rises for as long as the work advances. The caller syncs and closes the file.
+ */
+bool lk_cube_write(const lk_burst *burst, lk_manifest *manifest, int fd,
+                   lk_thread_pool *compressors, _Atomic int64_t *progress, lk_error *error);

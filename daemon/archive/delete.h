@@ -1,17 +1,20 @@
 /*
- * Deletes the bad frames of a stored burst, and records it. A full disk has room for the record
- * only afterwards, so the folder's name carries the intent across a crash:
+ * Deletes the bad frames of a stored burst, and records that in a new revision of its manifest. A
+ * full disk has space for the revision only after the deletion, so until then the name of the
+ * folder is what records the intent across a crash:
  *
- *     NAME renamed to NAME~cause -> files removed -> manifest revised -> folder removed
+ *     NAME renamed to NAME~CAUSE -> files removed -> manifest revised -> folder removed
+ *
+ * Any thread may call this.
  */
 #pragma once
 
 #include "daemon/archive/store.h"
 
 /*
- * Removes only files that the manifest lists as bad or invalid, and none of a burst that was kept
- * whole. Finishes what an earlier call for that cause began. Adds a `deleted` event to the array
- * `reports` if there was anything to delete.
+ * Removes only files that the manifest lists as bad or invalid, and none of a burst that has
+ * `keep_all`. It also finishes a deletion for the same `cause` that was interrupted. If there was
+ * anything to delete, it appends a report to `reports`.
  */
 bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_cause cause,
-                         json_t *reports, lk_error *error);
+                         lk_reports *reports, lk_error *error);

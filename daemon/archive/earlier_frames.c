@@ -2,62 +2,56 @@
 
 #include <stdlib.h>
 
-#include "daemon/archive/cube.h"
 #include "daemon/archive/frame_header.h"
+#include "daemon/archive/stored_file.h"
 #include "daemon/formats/fits/solarnet.h"
 #include "daemon/formats/setup_cards.h"
-#include "daemon/protocol/event.h"
-#include "daemon/util/digest.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 
-typedef struct reading {
+typedef struct read_job {
     lk_earlier_frames *found;
     const lk_burst *rest;
     lk_store *store;
-    const lk_layout *layout; /* open */
-    const json_t *manifest;
-    lk_fits_reader *reader; /* which serves all the frames of a cube */
+    const lk_layout *layout; /* from `lk_store_open` */
+    const lk_manifest *manifest;
+    lk_fits_reader *reader; /* It stays open for all the frames of a cube. */
     const char *reader_path;
-} reading;
+} read_job;
 
-static void note_setup(const reading *self, int index, const json_t *cards)
+static void set_setup(const read_job *self, int index, const json_t *cards)
 {
     const lk_setup_reader reader = lk_setup_reader_of_cards(cards);
     self->found->setups[index] = reader.read(reader.source, &self->rest->params.group_by);
 }
 
-/* Without the step of selection that storing it added, and is about to add again. */
-static bool read_cards(const reading *self, const json_t *entry, lk_frame *frame, lk_error *error)
+/* Removes the SOLARNET selection step, which storing the frame again will add back. */
+static bool read_cards(const read_job *self, const lk_manifest_frame *entry, lk_frame *frame,
+                       lk_error *error)
 {
     json_t *cards = json_loads(frame->cards, 0, NULL);
-    if (lk_entry_is_good(entry) || lk_entry_is_bad(entry))
+    if (entry->verdict == LK_GOOD || lk_manifest_frame_is_bad(entry))
         lk_solarnet_remove_step(cards);
-    note_setup(self, frame->index, cards);
+    set_setup(self, frame->index, cards);
     frame->setup = lk_setup_reader_of(&self->found->setups[frame->index]);
     frame->cards = json_dumps(cards, JSON_COMPACT);
     json_decref(cards);
     return frame->cards || lk_fail_memory(error);
 }
 
-static bool read_frame(reading *self, int index, const json_t *entry, lk_error *error)
+static bool read_frame(read_job *self, const lk_manifest_frame *entry, lk_error *error)
 {
-    const char *path = lk_json_string_at(entry, "path");
-    if (!lk_text_equal(path, self->reader_path)) {
+    if (!lk_text_equal(entry->path, self->reader_path)) {
         lk_fits_close(self->reader);
-        self->reader = lk_fits_open(lk_path_through(&self->layout->opened, path).text, error);
-        self->reader_path = path;
+        self->reader =
+            lk_fits_open(lk_path_through(&self->layout->opened, entry->path).text, error);
+        self->reader_path = entry->path;
     }
-    const int64_t plane = lk_entry_plane(entry);
-    lk_frame frame = {.format = self->rest->format, .index = index};
-    char digest[LK_DIGEST_TEXT_SIZE];
-    if (!self->reader || !lk_stored_file_check(self->reader, frame.format, plane, error) ||
-        !lk_fits_read(self->reader, LK_MAX(plane, 0), lk_burst_pixels(self->rest, index), &frame,
-                      error))
+    lk_frame frame = {.format = self->rest->format, .index = entry->index};
+    void *pixels = lk_burst_pixels(self->rest, entry->index);
+    if (!self->reader || !lk_stored_file_read(self->reader, entry, pixels, &frame, error))
         return false;
-    if (strcmp(lk_digest_text(frame.digest, digest), lk_json_string_at(entry, "digest")) != 0)
-        return lk_fail(error, "its pixels do not give the manifest's digest");
-    if (!*lk_json_string_at(self->manifest, "time")) /* only its cards had a date */
+    if (!self->manifest->time) /* The frame came without a time, and only its cards have a date. */
         frame.time[0] = '\0';
     if (!read_cards(self, entry, &frame, error))
         return false;
@@ -65,23 +59,25 @@ static bool read_frame(reading *self, int index, const json_t *entry, lk_error *
     return true;
 }
 
-/* Storing a frame adds cards and escapes text, which must not put the two parts in two groups. */
-static void note_setup_as_stored(const reading *self, int index)
+/*
+ * Takes the setup of a frame that is not stored yet from the header that it would get. Storing adds
+ * cards and escapes text, and that must not put the stored and the new frames in different groups.
+ */
+static void set_setup_as_if_stored(const read_job *self, int index)
 {
-    json_t *entry = json_pack("{s:i}", "index", index), *warnings = json_array();
-    json_t *cards = lk_frame_header_new(self->rest, entry, false, warnings);
-    note_setup(self, index, cards);
+    json_t *warnings = json_array();
+    json_t *cards =
+        lk_frame_header_new(self->rest, &(lk_manifest_frame){.index = index}, false, warnings);
+    set_setup(self, index, cards);
     json_decref(cards);
     json_decref(warnings);
-    json_decref(entry);
 }
 
-static bool read_frames(reading *self, lk_error *error)
+static bool read_frames(read_job *self, lk_error *error)
 {
     lk_earlier_frames *found = self->found;
-    const json_t *entries = json_object_get(self->manifest, "frames");
-    found->burst_length = (int)json_array_size(entries);
-    found->keep_all = json_is_true(json_object_get(self->manifest, "keep_all"));
+    found->burst_length = self->manifest->frame_count;
+    found->keep_all = self->manifest->keep_all;
     found->at = calloc(found->burst_length, sizeof *found->at);
     found->setups = calloc(found->burst_length, sizeof *found->setups);
     if (!found->at || !found->setups)
@@ -89,12 +85,11 @@ static bool read_frames(reading *self, lk_error *error)
 
     for (int i = 0; i < found->burst_length; i++) {
         self->store->steps++;
-        const json_t *entry = json_array_get(entries, i);
-        const char *path = lk_json_string_at(entry, "path");
+        const lk_manifest_frame *entry = &self->manifest->frames[i];
         if (self->rest->slots[i].verdict != LK_MISSING)
-            note_setup_as_stored(self, i);
-        else if (*path && !read_frame(self, i, entry, error))
-            return lk_fail_prefix(error, "%s", path);
+            set_setup_as_if_stored(self, i);
+        else if (entry->path && !read_frame(self, entry, error))
+            return lk_fail_prefix(error, "%s", entry->path);
     }
     return true;
 }
@@ -104,22 +99,22 @@ static bool read_if_rest(lk_earlier_frames *self, lk_store *store, const lk_layo
 {
     lk_placement placement;
     bool ok = lk_index_place(layout, rest, &placement, error);
-    reading job = {self, rest, store, layout, .manifest = placement.earlier};
-    lk_error damage;
-    if (ok && placement.novelty == LK_REST && !read_frames(&job, &damage)) {
+    read_job job = {self, rest, store, layout, .manifest = placement.earlier};
+    lk_error read_error;
+    if (ok && placement.novelty == LK_REST && !read_frames(&job, &read_error)) {
         lk_earlier_frames_free(self);
         ok = lk_open_folders_check(&layout->opened, error);
         if (ok)
             lk_log(LK_WARNING, "%s: the rest of burst %s is ranked by itself: %s", layout->channel,
-                   placement.address.name, damage.text);
+                   placement.address.name, read_error.text);
     }
     lk_fits_close(job.reader);
-    json_decref(placement.earlier);
+    lk_manifest_unref(placement.earlier);
     return ok;
 }
 
 bool lk_earlier_frames_read(lk_earlier_frames *self, lk_store *store, const lk_burst *rest,
-                            json_t *reports, lk_error *error)
+                            lk_reports *reports, lk_error *error)
 {
     lk_layout layout;
     lk_journal_entry lock;

@@ -1,14 +1,18 @@
-/* Reads back the frames of a burst that were stored before a pause, to rank them with the rest. */
+/*
+ * Reads back the frames of a burst that were stored before the camera paused, so that they can be
+ * ranked together with the frames that came after the pause. The storing thread calls this.
+ */
 #pragma once
 
 #include "daemon/archive/store.h"
 
 /*
- * Leaves `burst_length` 0 unless `rest` is that of a stored burst. The pixels go into its empty
- * places, and nothing else of it changes. If a file is damaged it does the same, and says so in the
- * log: the rest is then stored as a burst of its own. `reports` is as for lk_store_write. Whatever
- * the result, lk_earlier_frames_free must follow.
+ * If the index finds that `rest` continues a stored burst (LK_REST), this fills `self` and reads
+ * the stored pixels into the empty slots of `rest`, changing nothing else there. Otherwise it
+ * leaves `self->burst_length` 0. A damaged file also leaves that 0 and is logged, so `rest` is then
+ * stored as a burst of its own. `reports` is as for `lk_store_write`. The caller must call
+ * `lk_earlier_frames_free` afterwards, even after a failure.
  */
 bool lk_earlier_frames_read(lk_earlier_frames *self, lk_store *store, const lk_burst *rest,
-                            json_t *reports, lk_error *error);
+                            lk_reports *reports, lk_error *error);
 void lk_earlier_frames_free(lk_earlier_frames *self);

@@ -11,40 +11,41 @@
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"
 
-/* Files that are open at once, waiting to be synced together. */
-enum { BATCH = 100 };
-
-/* Files that the writers get at once: few, since the disk idles while the first are begun. */
-enum { ROUND = 6 };
+enum {
+    /* How many files are open at once, waiting to be synced together. */
+    FILES_PER_SYNC = 100,
+    /* How many files the `writers` get at once. It is few, as the disk idles until they start. */
+    FILES_PER_ROUND = 6,
+};
 
 typedef struct open_file {
     int fd;
-    _Atomic int64_t *steps;
+    _Atomic int64_t *progress;
     lk_fits_image image;
-    const void *pixels; /* that it still needs, or NULL */
+    const void *pixels; /* that are still to be written, or NULL */
     bool ok;
     lk_error error;
 } open_file;
 
 static const char *path_of(const lk_frame_files *self, int i)
 {
-    return lk_json_string_at(self->at[i].entry, "path");
+    return self->files[i].frame->path;
 }
 
-static lk_path part_of(const lk_frame_files *self, int i)
+static lk_path part_path_of(const lk_frame_files *self, int i)
 {
     return lk_path_of("%s" LK_PART, path_of(self, i));
 }
 
-/* The disk works on this file while others are encoded, and leaves fsync little to wait for. */
-static void hand_to_disk(const open_file *file)
+/* Lets the disk write this file while others are encoded, so that fsync has little to wait for. */
+static void start_writeback(const open_file *file)
 {
     sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    ++*file->steps;
+    ++*file->progress;
 }
 
-/* On any thread: it touches nothing but its own file, and pixels that nobody changes. */
-static void finish_file(void *files, int index, void *scratch)
+/* Any thread may run this: it touches only its own file, and pixels that nobody changes. */
+static void write_pixels(void *files, int index, void *scratch)
 {
     open_file *file = (open_file *)files + index;
     (void)scratch;
@@ -53,60 +54,65 @@ static void finish_file(void *files, int index, void *scratch)
     const bool added = lk_fits_image_add_plane(&file->image, file->pixels, &file->error);
     file->ok = lk_fits_image_end(&file->image, added, &file->error);
     file->pixels = NULL;
-    hand_to_disk(file);
+    start_writeback(file);
 }
 
-static bool begin_frame(const lk_frame_files *self, const json_t *entry, open_file *file)
+static bool begin_frame(const lk_frame_files *self, const lk_manifest_frame *frame, open_file *file)
 {
     const lk_burst *burst = self->burst;
-    json_t *cards = lk_frame_header_new(burst, entry, self->workers != NULL, self->warnings);
-    lk_cards_add_selection(cards, burst->id, lk_metric_names[burst->params.scoring.metric], entry);
+    json_t *cards =
+        lk_frame_header_new(burst, frame, self->compressors != NULL, self->manifest->warnings);
+    lk_cards_add_selection(cards, self->manifest, frame);
     const bool ok = (cards || lk_fail_memory(&file->error)) &&
                     lk_fits_image_begin(&file->image, file->fd, burst->format, 0, cards,
-                                        self->workers, &file->error);
+                                        self->compressors, &file->error);
     json_decref(cards);
     if (ok)
-        file->pixels = lk_burst_pixels(burst, (int)lk_json_integer_at(entry, "index"));
+        file->pixels = lk_burst_pixels(burst, frame->index);
     return ok;
 }
 
-/* Headers are made here, in order, since they share the warnings. Pixels wait for any writers. */
+/*
+ * Headers are written here, in order, since they share the manifest's warnings. If there are
+ * `writers`, the pixels of a single frame are left to them.
+ */
 static void begin_file(const lk_frame_files *self, const lk_frame_file *planned, open_file *file)
 {
-    file->ok = planned->is_cube ? lk_cube_write(self, file->fd, &file->error)
-                                : begin_frame(self, planned->entry, file);
+    file->ok = planned->is_cube ? lk_cube_write(self->burst, self->manifest, file->fd,
+                                                self->compressors, self->progress, &file->error)
+                                : begin_frame(self, planned->frame, file);
     if (planned->is_cube)
-        hand_to_disk(file);
+        start_writeback(file);
     else if (!self->writers)
-        finish_file(file, 0, NULL);
+        write_pixels(file, 0, NULL);
 }
 
 static bool create_next(lk_frame_files *self, open_file *file, lk_error *error)
 {
-    const lk_path part = part_of(self, self->created);
+    const lk_path part = part_path_of(self, self->created);
     const lk_path folder = lk_path_parent(part.text);
     if (!lk_make_folder_in(self->opened, folder.text, error) ||
         !lk_open_folders_add(self->opened, folder.text, error))
         return false;
     *file = (open_file){lk_open_in(self->opened, part.text, O_WRONLY | O_CREAT | O_EXCL),
-                        .steps = self->steps};
+                        .progress = self->progress};
     if (file->fd < 0)
         return lk_fail_errno(error, "cannot create %s", part.text);
-    ++*self->steps;
-    begin_file(self, &self->at[self->created++], file);
+    ++*self->progress;
+    begin_file(self, &self->files[self->created++], file);
     return true;
 }
 
-/* Leaves open each file that it created, whatever became of it. */
-static bool write_round(lk_frame_files *self, open_file *round, int most, lk_error *error)
+/* Writes the next `wanted` files. Each file that it created stays open, even after a failure. */
+static bool write_round(lk_frame_files *self, open_file *round, int wanted, lk_error *error)
 {
     const int first = self->created;
     bool ok = true;
-    for (int i = 0; ok && i < most; i++)
+    for (int i = 0; ok && i < wanted; i++)
         ok = create_next(self, &round[i], error);
     const int count = self->created - first;
     if (self->writers)
-        lk_thread_pool_share(self->writers, finish_file, round, count);
+        lk_thread_pool_share(self->writers, write_pixels, round, count);
     for (int i = 0; ok && i < count; i++)
         ok = round[i].ok ||
              lk_fail(error, "cannot write %s: %s", path_of(self, first + i), round[i].error.text);
@@ -115,19 +121,19 @@ static bool write_round(lk_frame_files *self, open_file *round, int most, lk_err
 
 static bool write_batch(lk_frame_files *self, lk_error *error)
 {
-    const int first = self->created, most = LK_MIN(BATCH, self->count - first);
-    open_file *batch = malloc(most * sizeof *batch);
+    const int first = self->created, wanted = LK_MIN(FILES_PER_SYNC, self->count - first);
+    open_file *batch = malloc(wanted * sizeof *batch);
     if (!batch)
         return lk_fail_memory(error);
     bool ok = true;
-    const int step = self->writers ? ROUND : 1;
-    for (int i = 0; ok && i < most; i += step)
-        ok = write_round(self, &batch[i], LK_MIN(step, most - i), error);
+    const int step = self->writers ? FILES_PER_ROUND : 1;
+    for (int i = 0; ok && i < wanted; i += step)
+        ok = write_round(self, &batch[i], LK_MIN(step, wanted - i), error);
     for (int i = 0; i < self->created - first; i++) {
         ok = ok && (fsync(batch[i].fd) == 0 ||
                     lk_fail_errno(error, "cannot sync %s", path_of(self, first + i)));
         close(batch[i].fd);
-        ++*self->steps;
+        ++*self->progress;
     }
     free(batch);
     return ok;
@@ -151,9 +157,9 @@ bool lk_frame_files_write(lk_frame_files *self, lk_error *error)
     while (self->created < self->count) {
         if (!write_batch(self, error))
             return false;
-        for (; !self->stay_parts && self->named < self->created; self->named++)
-            if (!lk_rename_new_in(self->opened, part_of(self, self->named).text,
-                                  path_of(self, self->named), error))
+        for (; !self->keep_part_names && self->renamed < self->created; self->renamed++)
+            if (!lk_rename_new_in(self->opened, part_path_of(self, self->renamed).text,
+                                  path_of(self, self->renamed), error))
                 return false;
     }
     return self->count == 0 || sync_folders(self, error);
@@ -163,11 +169,10 @@ bool lk_frame_files_remove(lk_frame_files *self)
 {
     bool gone = true;
     for (int i = 0; i < self->created; i++)
-        gone &= lk_unlink_in(self->opened,
-                             i < self->named ? path_of(self, i) : part_of(self, i).text) == 0 ||
+        gone &= lk_unlink_in(self->opened, i < self->renamed ? path_of(self, i)
+                                                             : part_path_of(self, i).text) == 0 ||
                 errno == ENOENT;
-    for (int i = 0; i < self->count; i++)
-        lk_rmdir_in(self->opened,
-                    lk_path_parent(path_of(self, i)).text); /* only if that left it empty */
+    for (int i = 0; i < self->count; i++) /* This removes only folders that are now empty. */
+        lk_rmdir_in(self->opened, lk_path_parent(path_of(self, i)).text);
     return gone;
 }

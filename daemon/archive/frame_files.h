@@ -1,34 +1,34 @@
-/* Writes a burst's frames as durable FITS files. */
+/*
+ * Writes the frames of a burst as durable FITS files. Each file is written under its name with
+ * LK_PART added, and is renamed once it is synced. The thread that stores the burst calls this.
+ */
 #pragma once
 
-#include <jansson.h>
-
-#include "daemon/pipeline/burst.h"
-#include "daemon/util/open_folders.h"
+#include "daemon/archive/manifest.h"
 #include "kernels/cpu/thread_pool.h"
 
 /* One file to write. */
 typedef struct lk_frame_file {
-    const json_t *entry; /* from the event's `frames`, with its path; for a cube, any one's */
+    const lk_manifest_frame *frame; /* which has the path; for a cube, any of its frames */
     bool is_cube;
 } lk_frame_file;
 
+/* The caller sets every member except the last two, which start at 0. All pointers are borrowed. */
 typedef struct lk_frame_files {
     const lk_burst *burst;
-    lk_open_folders *opened; /* the archive's, to which the burst's own are added */
-    json_t *entries;         /* the event's `frames` */
-    json_t *warnings;        /* an array, to add to */
-    lk_thread_pool *workers; /* that compress the files, or NULL */
-    lk_thread_pool *writers; /* without those: that write a frame each, or NULL */
-    _Atomic int64_t *steps;  /* counts the frames that are written, and those that are synced */
-    lk_frame_file *at;
+    lk_manifest *manifest;       /* Writing adds warnings to it, and the planes of a cube. */
+    lk_open_folders *opened;     /* Writing adds the burst's own folders to it. */
+    lk_thread_pool *compressors; /* NULL for uncompressed files */
+    lk_thread_pool *writers;     /* Each writes one uncompressed frame at a time. May be NULL. */
+    _Atomic int64_t *progress;   /* It rises with each file that is created, written or synced. */
+    lk_frame_file *files;
     int count;
-    bool stay_parts;    /* since they replace files, which the journal sees to */
-    int created, named; /* so far, from the first */
+    bool keep_part_names; /* The files replace others, so `lk_journal_replace` renames them. */
+    int created, renamed; /* how many of `files` have got that far */
 } lk_frame_files;
 
-/* Each takes its name only when it is whole and on the disk. */
+/* Writes and syncs every file. After a failure the files that were created are still there. */
 bool lk_frame_files_write(lk_frame_files *self, lk_error *error);
 
-/* Removes what lk_frame_files_write made. Returns whether all of it is gone. */
+/* Removes what `lk_frame_files_write` created. Returns whether all of it is gone. */
 bool lk_frame_files_remove(lk_frame_files *self);

@@ -4,10 +4,9 @@
 #include "daemon/formats/fits/dates.h"
 #include "daemon/formats/fits/image.h"
 #include "daemon/formats/fits/solarnet.h"
-#include "daemon/protocol/event.h"
 #include "daemon/util/text.h"
 
-static void add_step(json_t *cards, const lk_burst *burst)
+static void add_selection_step(json_t *cards, const lk_burst *burst)
 {
     const lk_channel_params *params = &burst->params;
     char parameters[128] = "";
@@ -23,10 +22,10 @@ static void add_step(json_t *cards, const lk_burst *burst)
                          parameters);
 }
 
-json_t *lk_frame_header_new(const lk_burst *burst, const json_t *entry, bool compressed,
+json_t *lk_frame_header_new(const lk_burst *burst, const lk_manifest_frame *frame, bool compressed,
                             json_t *warnings)
 {
-    const lk_slot *slot = &burst->slots[lk_json_integer_at(entry, "index")];
+    const lk_slot *slot = &burst->slots[frame->index];
     json_t *given = slot->cards ? json_loads(slot->cards, JSON_DECODE_ANY, NULL) : NULL;
     json_t *cards = lk_cards_clean(given, warnings);
     json_decref(given);
@@ -37,23 +36,25 @@ json_t *lk_frame_header_new(const lk_burst *burst, const json_t *entry, bool com
 
     lk_solarnet_complete(cards, slot->time);
     lk_fits_offer_date(cards, slot->time);
-    if (lk_entry_is_good(entry) || lk_entry_is_bad(entry))
-        add_step(cards, burst);
+    if (frame->verdict == LK_GOOD || lk_manifest_frame_is_bad(frame))
+        add_selection_step(cards, burst);
     return cards;
 }
 
-void lk_cards_add_selection(json_t *cards, const char *burst, const char *metric,
-                            const json_t *entry)
+void lk_cards_add_selection(json_t *cards, const lk_manifest *manifest,
+                            const lk_manifest_frame *frame)
 {
-    lk_cards_add(cards, "BURST", json_string(burst), "");
-    lk_cards_add(cards, "FRAMEIDX", json_incref(json_object_get(entry, "index")),
-                 "place in the burst, from 0");
-    lk_cards_add(cards, "SELGROUP", json_incref(json_object_get(entry, "group")),
-                 "group of like frames in the burst, from 0");
-    lk_cards_add(cards, "SELMETR", json_string(metric), "sharpness metric");
-    lk_cards_add(cards, "SELSCORE", json_incref(json_object_get(entry, "score")),
-                 "higher is sharper");
-    lk_cards_add(cards, "SELRANK", json_incref(json_object_get(entry, "rank")),
-                 "1 is the sharpest");
-    lk_cards_add(cards, "SELVERD", json_incref(json_object_get(entry, "verdict")), "verdict");
+    lk_cards_add(cards, "BURST", json_string(manifest->id), "");
+    if (frame)
+        lk_cards_add(cards, "FRAMEIDX", json_integer(frame->index), "place in the burst, from 0");
+    if (frame && frame->group != LK_NO_GROUP)
+        lk_cards_add(cards, "SELGROUP", json_integer(frame->group),
+                     "group of like frames in the burst, from 0");
+    lk_cards_add(cards, "SELMETR", json_string(manifest->metric), "sharpness metric");
+    if (frame && frame->rank) {
+        lk_cards_add(cards, "SELSCORE", json_real(frame->score), "higher is sharper");
+        lk_cards_add(cards, "SELRANK", json_integer(frame->rank), "1 is the sharpest");
+    }
+    if (frame)
+        lk_cards_add(cards, "SELVERD", json_string(lk_verdict_names[frame->verdict]), "verdict");
 }

@@ -1,17 +1,20 @@
-/* The header of a stored frame; docs/files.md lists the keywords. */
+/*
+ * Builds the FITS header of a stored frame; docs/files.md lists the keywords. Cards are JSON
+ * objects, as in formats/fits/cards.h. Any thread may call these functions.
+ */
 #pragma once
 
-#include <jansson.h>
-
-#include "daemon/pipeline/burst.h"
+#include "daemon/archive/manifest.h"
 
 /*
- * New cards for an entry of the event's `frames`: the sender's, cleaned, and SOLARNET's, but not
- * yet those of lk_cards_add_selection. NULL if out of memory.
+ * Returns new cards for `frame`: the sender's cards, cleaned, and the SOLARNET keywords, but not
+ * those of `lk_cards_add_selection`. Each change to the sender's cards is described in the array
+ * `warnings`. Returns NULL if out of memory.
  */
-json_t *lk_frame_header_new(const lk_burst *burst, const json_t *entry, bool compressed,
+json_t *lk_frame_header_new(const lk_burst *burst, const lk_manifest_frame *frame, bool compressed,
                             json_t *warnings);
 
-/* Adds BURST and SELMETR, and what an entry of an event's `frames` says, unless that is NULL. */
-void lk_cards_add_selection(json_t *cards, const char *burst, const char *metric,
-                            const json_t *entry);
+/* Adds BURST and SELMETR. Unless `frame` is NULL, adds its index, group, score, rank and verdict.
+ */
+void lk_cards_add_selection(json_t *cards, const lk_manifest *manifest,
+                            const lk_manifest_frame *frame);

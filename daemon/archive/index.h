@@ -1,50 +1,64 @@
 /*
- * Finds what was stored under a burst's identity, in a time that does not grow with the archive.
+ * The burst index finds what was stored under a burst's identity, in a time that does not grow with
+ * the archive. It is how a burst that is sent again, or continued after a pause, is recognised.
  *
- * The ledger is a file per key, named by its hash, that holds an address, and when the burst's last
- * frame arrived and was taken. One key is a burst's run and id, and leads to the latest that used
- * them; another adds its digests, so that a burst is still recognised after its id was reused.
- * Entries are written before the manifest and only trusted as far as it bears them out, so a crash
- * between the two needs no repair. Any thread.
+ * The index is the folder `ledger` in the channel's records, with one file per key, named by the
+ * key's hash. A file holds a burst's address, and when its last frame arrived and was exposed. Each
+ * burst has two keys. Its run and id lead to the latest burst that used them. The second key adds
+ * the frames' digests, so that a burst is still found after its id was reused. Entries are written
+ * before the manifest and are trusted only as far as the manifest confirms them, so a crash between
+ * the two needs no repair.
+ *
+ * Any thread may call these functions. All of them do file I/O.
  */
 #pragma once
 
 #include "daemon/archive/layout.h"
-#include "daemon/pipeline/burst.h"
+#include "daemon/archive/manifest.h"
 
+/* How a burst relates to what is stored. */
 typedef enum lk_novelty {
-    LK_NEW,    /* a burst of its own */
-    LK_REPEAT, /* every frame of it is stored already */
-    LK_FULLER, /* it has the frames of a stored burst, and some that were missing */
-    LK_REST,   /* it has some that were missing, and lacks some that are stored; see earlier.h */
+    LK_NEW,    /* It matches no stored burst. */
+    LK_REPEAT, /* Every frame of it is stored already. */
+    LK_FULLER, /* It has all the stored frames of a burst, and some that were missing. */
+    LK_REST,   /* It has missing frames of a stored burst but lacks others; see earlier_frames.h. */
 } lk_novelty;
 
+/* Where a burst is stored, or is to be stored. */
 typedef struct lk_placement {
     lk_novelty novelty;
     lk_address address;
-    int revision;    /* of the manifest to write */
-    json_t *earlier; /* unless new, the latest manifest, with today's paths; the caller's */
+    int revision; /* of the next manifest to write */
+    /*
+     * The latest manifest at `address`, with the frames' current paths, or NULL if there is none.
+     * The caller drops it with `lk_manifest_unref`, even after a failure.
+     */
+    lk_manifest *earlier;
 } lk_placement;
 
-/* Decides what a closed burst is and where it goes. Changes nothing. */
+/* Decides how a closed burst relates to the stored ones, and where it goes. It writes nothing. */
 bool lk_index_place(const lk_layout *layout, const lk_burst *burst, lk_placement *placement,
                     lk_error *error);
 
-/* Makes it a burst of its own after all. */
+/* Changes `placement` to LK_NEW, with the next free name for the burst's id. */
 void lk_index_place_apart(const lk_layout *layout, const lk_burst *burst, lk_placement *placement);
 
-/* Given only the address, finds `earlier` if there is one, and the revision to write next. */
+/*
+ * Sets `earlier` and `revision` for `found->address`. A damaged manifest is skipped in favour of
+ * the revision before it. Fails only if a file is there and cannot be read.
+ */
 bool lk_index_latest(const lk_layout *layout, lk_placement *found, lk_error *error);
 
-/* The latest manifest of the latest burst with that id and no run, to be released; or NULL. */
-json_t *lk_index_latest_of_id(const lk_layout *layout, const char *id);
+/* Returns a new reference to the latest manifest with that id and no run, or NULL. */
+lk_manifest *lk_index_latest_of_id(const lk_layout *layout, const char *id);
 
 /*
- * For a frame with a running number: its index in a recent burst of `count` such frames that was
- * stored without it and all that follow it. 0 if there is none, or the ledger cannot be read.
+ * Looks for a recent burst of `count` frames that was stored without `frame`, which has a running
+ * number, and without every later frame. Returns the index of `frame` in that burst. Returns 0 if
+ * there is no such burst or the index cannot be read.
  */
 int lk_index_find_paused(const lk_layout *layout, const lk_frame *frame, int count, int timeout_ms);
 
-/* Enters a burst by its `stored` event. */
-bool lk_index_enter(const lk_layout *layout, const lk_burst *burst, const json_t *event,
-                    const lk_address *address, lk_error *error);
+/* Durably writes both index entries of a burst that is about to be committed with `manifest`. */
+bool lk_index_add(const lk_layout *layout, const lk_burst *burst, const lk_manifest *manifest,
+                  const lk_address *address, lk_error *error);

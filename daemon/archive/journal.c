@@ -8,8 +8,6 @@
 #include <unistd.h>
 
 #include "daemon/archive/relocate.h"
-#include "daemon/post/products.h"
-#include "daemon/protocol/event.h"
 #include "daemon/util/text.h"
 
 static lk_path journal_folder(const lk_layout *layout)
@@ -17,26 +15,56 @@ static lk_path journal_folder(const lk_layout *layout)
     return lk_path_of("%s/journal", lk_layout_channel(layout, LK_RECORDS).text);
 }
 
-/* Moves a file if it is there, and notes where to. */
-static bool rescue(const lk_open_folders *in, const char *path, const char *folder, json_t *rescued,
-                   lk_error *error)
+/* The contents of an entry. The pointers borrow from `json`. */
+typedef struct record {
+    json_t *json;
+    lk_address address;
+    const char *manifest; /* the path as it was listed; empty if the entry is empty or cut short */
+    const json_t *paths;  /* an array of the new files */
+    const json_t *replaced; /* an array of the earlier ranking's files, or NULL for a new burst */
+    int replaced_frame_count;
+} record;
+
+/* Reads through the descriptor that holds the lock, since SMB lets no other descriptor read. */
+static bool read_record(const lk_journal_entry *self, record *entry, lk_error *error)
 {
-    if (!lk_exists_in(in, path))
-        return true;
-    const lk_path to = lk_path_of("%s/%s", folder, basename(path));
-    if (!lk_make_folder_in(in, folder, error) || !lk_move_in(in, path, to.text, error))
+    json_t *json;
+    lseek(self->fd, 0, SEEK_SET);
+    if (!lk_load_json_from(fcntl(self->fd, F_DUPFD_CLOEXEC, 0), self->path.text, &json, error))
         return false;
-    json_array_append_new(rescued, lk_json_text(to.text));
+    *entry = (record){.json = json,
+                      .manifest = lk_json_string_at(json, "manifest"),
+                      .paths = json_object_get(json, "paths"),
+                      .replaced = json_object_get(json, "replaced"),
+                      .replaced_frame_count = (int)lk_json_integer_at(json, "count")};
+    snprintf(entry->address.day, LK_DAY_SIZE, "%s", lk_json_string_at(json, "day"));
+    snprintf(entry->address.name, LK_NAME_SIZE, "%s", lk_json_string_at(json, "name"));
     return true;
 }
 
-/* A folder in recovered/ that is not in use. One that a failed try left empty will do. */
-static lk_path rescue_folder(const lk_layout *layout, const json_t *entry)
+/* Moves a file, if it exists, to the report's folder, and adds it to the report. */
+static bool move_to_recovered(const lk_open_folders *in, const char *path, lk_report *report,
+                              lk_error *error)
 {
-    lk_address address;
-    snprintf(address.day, sizeof address.day, "%s", lk_json_string_at(entry, "day"));
+    if (!lk_exists_in(in, path))
+        return true;
+    char *to = strdup(lk_path_of("%s/%s", report->folder.text, basename(path)).text);
+    if (!to)
+        return lk_fail_memory(error);
+    if (!lk_make_folder_in(in, report->folder.text, error) || !lk_move_in(in, path, to, error)) {
+        free(to);
+        return false;
+    }
+    report->paths[report->file_count++] = to;
+    return true;
+}
+
+/* Returns an unused folder in recovered/. One that a failed attempt left empty counts as unused. */
+static lk_path choose_recovered_folder(const lk_layout *layout, const record *entry)
+{
+    lk_address address = entry->address;
     for (int generation = 1;; generation++) {
-        lk_address_set_name(&address, lk_json_string_at(entry, "name"), generation);
+        lk_address_set_name(&address, entry->address.name, generation);
         const lk_path folder = lk_layout_burst(layout, LK_RECOVERED, &address);
         if (!lk_exists_in(&layout->opened, folder.text) ||
             lk_rmdir_in(&layout->opened, folder.text) == 0)
@@ -44,43 +72,53 @@ static lk_path rescue_folder(const lk_layout *layout, const json_t *entry)
     }
 }
 
-static bool rescue_all(const lk_layout *layout, const json_t *entry, json_t *reports,
-                       lk_error *error)
+static bool move_listed_files(const lk_layout *layout, const record *entry, lk_report *report,
+                              lk_error *error)
 {
     const lk_open_folders *in = &layout->opened;
-    const json_t *paths = json_object_get(entry, "paths");
-    const lk_path folder = rescue_folder(layout, entry);
-    /* Then it was committed elsewhere: in the original of this copy, or under other settings. */
-    const bool has_listed_manifest = lk_exists_in(in, lk_json_string_at(entry, "manifest"));
-
-    json_t *rescued = json_array();
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(paths); i++) {
-        const char *listed = json_string_value(json_array_get(paths, i));
+    /*
+     * If the manifest exists at the path that was listed, the burst was committed elsewhere: in the
+     * original of this copy, or under other settings. The files at the listed paths belong to it.
+     */
+    const bool committed_elsewhere = lk_exists_in(in, entry->manifest);
+    for (size_t i = 0; i < json_array_size(entry->paths); i++) {
+        const char *listed = json_string_value(json_array_get(entry->paths, i));
         if (!listed)
             continue;
         const lk_path path = lk_locate(layout, listed);
-        if (has_listed_manifest && lk_text_equal(path.text, listed))
+        if (committed_elsewhere && lk_text_equal(path.text, listed))
             continue;
-        ok = (json_object_get(entry, "replaced") || /* then that file is still the earlier one */
-              rescue(in, path.text, folder.text, rescued, error)) &&
-             rescue(in, lk_path_of("%s" LK_PART, path.text).text, folder.text, rescued, error);
-        if (ok) /* succeeds once the folder is empty, which frees the burst's name */
-            lk_rmdir_in(in, lk_path_parent(path.text).text);
+        /* In an uncommitted replacement, the file at `path` is still the earlier ranking's. */
+        if ((!entry->replaced && !move_to_recovered(in, path.text, report, error)) ||
+            !move_to_recovered(in, lk_path_of("%s" LK_PART, path.text).text, report, error))
+            return false;
+        /* This succeeds once the folder is empty, which frees the burst's name. */
+        lk_rmdir_in(in, lk_path_parent(path.text).text);
     }
-    if (json_array_size(rescued) > 0) {
-        json_t *event = lk_event_new("recovered", layout->channel);
-        json_object_update_new(event, json_pack("{s:s, s:s, s:O}", "name",
-                                                lk_json_string_at(entry, "name"), "folder",
-                                                folder.text, "paths", rescued));
-        json_array_append_new(reports, event);
-        ok = ok && lk_sync_folder_in(in, folder.text, error);
-    }
-    json_decref(rescued);
-    return ok;
+    return true;
 }
 
-/* Syncs each folder that holds one of the files that are this object's keys. */
+static bool recover_uncommitted(const lk_layout *layout, const record *entry, lk_reports *reports,
+                                lk_error *error)
+{
+    /* Each listed path may have both a file and a part file. */
+    lk_report *report = lk_report_new(LK_REPORT_RECOVERED, 2 * (int)json_array_size(entry->paths));
+    if (!report)
+        return lk_fail_memory(error);
+    memcpy(report->channel, layout->channel, sizeof report->channel);
+    memcpy(report->name, entry->address.name, sizeof report->name);
+    report->folder = choose_recovered_folder(layout, entry);
+
+    const bool ok = move_listed_files(layout, entry, report, error);
+    if (report->file_count == 0) {
+        lk_report_free(report);
+        return ok;
+    }
+    lk_reports_append(reports, report);
+    return ok && lk_sync_folder_in(&layout->opened, report->folder.text, error);
+}
+
+/* `files` is a set of paths, held as an object's keys. This syncs each of their folders once. */
 static bool sync_folders(const lk_layout *layout, json_t *files, lk_error *error)
 {
     json_t *synced = json_object(), *value;
@@ -97,27 +135,28 @@ static bool sync_folders(const lk_layout *layout, json_t *files, lk_error *error
     return ok;
 }
 
-/* A part that is gone has its name already. */
-static bool name_part(const lk_layout *layout, const char *path, lk_error *error)
+/* A part file that is gone was renamed before a crash. */
+static bool rename_part(const lk_layout *layout, const char *path, lk_error *error)
 {
     return lk_rename_in(&layout->opened, lk_path_of("%s" LK_PART, path).text, path) == 0 ||
            errno == ENOENT || lk_fail_errno(error, "cannot replace %s", path);
 }
 
-/* Notes them as keys of `files`. */
-static bool name_parts(const lk_layout *layout, const json_t *paths, json_t *files, lk_error *error)
+/* Also adds each renamed file to the set `files`. */
+static bool rename_parts(const lk_layout *layout, const json_t *paths, json_t *files,
+                         lk_error *error)
 {
     for (size_t i = 0; i < json_array_size(paths); i++) {
         const lk_path path = lk_locate(layout, json_string_value(json_array_get(paths, i)));
         if (json_object_set_new_nocheck(files, path.text, json_true()) != 0)
             return lk_fail_memory(error);
-        if (!name_part(layout, path.text, error))
+        if (!rename_part(layout, path.text, error))
             return false;
     }
     return sync_folders(layout, files, error);
 }
 
-/* Those whose names the new `files` have not taken. */
+/* Removes each of `paths` unless a new file, in the set `files`, has taken its name. */
 static bool remove_replaced(const lk_layout *layout, const json_t *paths, const json_t *files,
                             lk_error *error)
 {
@@ -130,84 +169,73 @@ static bool remove_replaced(const lk_layout *layout, const json_t *paths, const 
         json_object_set_new_nocheck(removed, path.text, json_true());
         ok = lk_unlink_in(&layout->opened, path.text) == 0 || errno == ENOENT ||
              lk_fail_errno(error, "cannot remove %s", path.text);
-        lk_rmdir_in(&layout->opened, lk_path_parent(path.text).text); /* if that left it empty */
+        lk_rmdir_in(&layout->opened, lk_path_parent(path.text).text); /* only if it is empty */
     }
     ok = ok && sync_folders(layout, removed, error);
     json_decref(removed);
     return ok;
 }
 
-/* Where the entry's manifest belongs now. */
-static lk_path manifest_of(const lk_layout *layout, const json_t *entry)
+/* Returns where the entry's manifest belongs in the archive as it is now. */
+static lk_path current_manifest_path(const lk_layout *layout, const record *entry)
 {
-    const char *listed = lk_json_string_at(entry, "manifest");
-    return lk_path_of("%s%s", layout->folders[LK_MANIFESTS].text,
-                      listed + strlen(lk_path_above(listed, LK_MANIFEST_STEPS).text));
+    const size_t above = strlen(lk_path_above(entry->manifest, LK_MANIFEST_STEPS).text);
+    return lk_path_of("%s%s", layout->folders[LK_MANIFESTS].text, entry->manifest + above);
 }
 
-/* It may be done again after a crash at any step. */
-static bool replace(const lk_layout *layout, const json_t *entry, lk_error *error)
+/* This can be repeated after a crash at any step. */
+static bool finish_replacement(const lk_layout *layout, const record *entry, lk_error *error)
 {
-    const lk_path manifest = manifest_of(layout, entry);
+    const lk_path manifest = current_manifest_path(layout, entry);
     json_t *files = json_object();
-    const bool ok = name_parts(layout, json_object_get(entry, "paths"), files, error) &&
-                    name_part(layout, manifest.text, error) &&
+    const bool ok = rename_parts(layout, entry->paths, files, error) &&
+                    rename_part(layout, manifest.text, error) &&
                     lk_sync_folder_in(&layout->opened, lk_path_parent(manifest.text).text, error) &&
-                    remove_replaced(layout, json_object_get(entry, "replaced"), files, error);
+                    remove_replaced(layout, entry->replaced, files, error);
     json_decref(files);
-
-    lk_address address;
-    snprintf(address.day, sizeof address.day, "%s", lk_json_string_at(entry, "day"));
-    snprintf(address.name, sizeof address.name, "%s", lk_json_string_at(entry, "name"));
     for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
-        lk_products_remove(layout, stage, &address, (int)lk_json_integer_at(entry, "count"));
+        lk_products_remove(layout, stage, &entry->address, entry->replaced_frame_count);
     return ok;
-}
-
-/* Through the descriptor that holds the lock, since SMB lets no other read. */
-static bool load(const lk_journal_entry *self, json_t **entry, lk_error *error)
-{
-    lseek(self->fd, 0, SEEK_SET);
-    return lk_load_json_from(fcntl(self->fd, F_DUPFD_CLOEXEC, 0), self->path.text, entry, error);
 }
 
 bool lk_journal_replace(const lk_journal_entry *self, lk_error *error)
 {
-    json_t *entry;
-    const bool ok = load(self, &entry, error) && (entry || lk_fail_memory(error)) &&
-                    replace(self->layout, entry, error);
-    json_decref(entry);
+    record entry;
+    if (!read_record(self, &entry, error))
+        return false;
+    const bool ok =
+        entry.json ? finish_replacement(self->layout, &entry, error) : lk_fail_memory(error);
+    json_decref(entry.json);
     return ok;
 }
 
-/* An entry that is empty or cut short was never followed by a file. */
-static bool recover(const lk_journal_entry *self, json_t *reports, lk_error *error)
+/* No file is created until the entry is synced, so one that is empty or cut short needs nothing. */
+static bool recover(const lk_journal_entry *self, lk_reports *reports, lk_error *error)
 {
     const lk_layout *layout = self->layout;
     const lk_open_folders *in = &layout->opened;
-    json_t *entry;
-    if (!load(self, &entry, error))
+    record entry;
+    if (!read_record(self, &entry, error))
         return false;
-    const lk_path manifest = manifest_of(layout, entry),
+    const lk_path manifest = current_manifest_path(layout, &entry),
                   part = lk_path_of("%s" LK_PART, manifest.text);
-    const bool listed = *lk_json_string_at(entry, "manifest"),
-               committed = listed && lk_exists_in(in, manifest.text);
+    const bool listed = *entry.manifest, committed = listed && lk_exists_in(in, manifest.text);
     bool ok = true;
-    if (json_object_get(entry, "replaced") && (committed || lk_exists_in(in, part.text))) {
-        ok = replace(layout, entry, error);
+    if (entry.replaced && (committed || lk_exists_in(in, part.text))) {
+        ok = finish_replacement(layout, &entry, error);
     } else if (committed) {
         ok = lk_sync_folder_in(in, lk_path_parent(manifest.text).text, error);
     } else if (listed) {
         lk_unlink_in(in, part.text);
         lk_unlink_in(in, lk_path_of("%s" LK_PART, part.text).text);
-        ok = rescue_all(layout, entry, reports, error);
+        ok = recover_uncommitted(layout, &entry, reports, error);
     }
-    json_decref(entry);
+    json_decref(entry.json);
     return ok || lk_fail_prefix(error, "cannot recover after a crash");
 }
 
 bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char *id,
-                     json_t *reports, lk_error *error)
+                     lk_reports *reports, lk_error *error)
 {
     const lk_path folder = journal_folder(layout);
     self->layout = layout;
@@ -223,26 +251,36 @@ bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char
     return false;
 }
 
-static json_t *describe_replaced(const json_t *earlier)
+/* Returns an array of the manifest's files, with a cube listed once, or NULL if out of memory. */
+static json_t *list_files(const lk_manifest *manifest)
 {
-    const json_t *frames = json_object_get(earlier, "frames");
     json_t *paths = json_array();
-    for (size_t i = 0; i < json_array_size(frames); i++) {
-        json_t *path = json_object_get(json_array_get(frames, i), "path");
-        if (json_is_string(path))
-            json_array_append(paths, path);
+    const char *cube = NULL;
+    for (int i = 0; i < manifest->frame_count; i++) {
+        const char *path = manifest->frames[i].path;
+        if (!path || lk_text_equal(path, cube))
+            continue;
+        if (lk_text_equal(basename(path), LK_CUBE_NAME))
+            cube = path;
+        if (json_array_append_new(paths, json_string(path)) != 0) {
+            json_decref(paths);
+            return NULL;
+        }
     }
-    return json_pack("{s:o, s:i}", "replaced", paths, "count", (int)json_array_size(frames));
+    return paths;
 }
 
-bool lk_journal_write(lk_journal_entry *self, const lk_address *address, json_t *paths,
-                      const char *manifest, const json_t *earlier, lk_error *error)
+bool lk_journal_write(lk_journal_entry *self, const lk_address *address,
+                      const lk_manifest *manifest, const char *manifest_path,
+                      const lk_manifest *earlier, lk_error *error)
 {
-    json_t *entry = json_pack("{s:s, s:s, s:s, s:O}", "day", address->day, "name", address->name,
-                              "manifest", manifest, "paths", paths);
-    if (earlier)
-        entry = lk_event_extend(entry, describe_replaced(earlier));
-    char *text = lk_json_dump(entry);
+    json_t *entry = json_pack("{s:s, s:s, s:s, s:o}", "day", address->day, "name", address->name,
+                              "manifest", manifest_path, "paths", list_files(manifest));
+    const bool built =
+        !earlier ||
+        json_object_update_new(entry, json_pack("{s:o, s:i}", "replaced", list_files(earlier),
+                                                "count", earlier->frame_count)) == 0;
+    char *text = built ? lk_json_dump(entry) : NULL;
     json_decref(entry);
     if (!text)
         return lk_fail_memory(error);
@@ -255,14 +293,14 @@ bool lk_journal_write(lk_journal_entry *self, const lk_address *address, json_t 
                    : lk_fail_prefix(error, "cannot write %s", self->path.text);
 }
 
-void lk_journal_close(lk_journal_entry *self, bool settled)
+void lk_journal_close(lk_journal_entry *self, bool consistent)
 {
-    if (settled)
+    if (consistent)
         lk_unlink_in(&self->layout->opened, self->path.text);
     close(self->fd);
 }
 
-bool lk_journal_recover(const lk_layout *layout, json_t *reports, lk_error *error)
+bool lk_journal_recover(const lk_layout *layout, lk_reports *reports, lk_error *error)
 {
     const lk_path folder = journal_folder(layout);
     DIR *listing = lk_opendir_in(&layout->opened, folder.text);

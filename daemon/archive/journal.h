@@ -1,41 +1,51 @@
 /*
- * Says which files a burst is about to make, so that after a crash they can be found without a
- * walk through the archive. An entry is a file named by the burst's id and locked by its writer:
- * two processes never work on one id at once, and an entry that nobody holds was left by a crash.
+ * The journal lists the files that a burst is about to create, so that after a crash they can be
+ * found without searching the archive. An entry is a file that is named by the burst's id and
+ * locked by its writer. So two threads or processes never work on one id at once, and an entry that
+ * nobody has locked was left by a crash.
  *
- * A burst that is ranked again replaces its files, and is never half one ranking and half the other
- * for longer than it takes to rename them. The new files are written as parts, and then so is the
- * manifest. A crash before that leaves the old ranking, and after it recovery completes the new.
+ * A burst that is ranked again replaces its files. The new frames are written as part files (see
+ * LK_PART), then the manifest is, and then all are renamed. A crash before the manifest's part file
+ * exists leaves the old ranking, and after that recovery completes the new one. The folders mix the
+ * two rankings only for as long as the renaming takes.
  */
 #pragma once
 
-#include "daemon/archive/layout.h"
+#include "daemon/archive/report.h"
 
+/* An entry that is open and locked. It belongs to one thread. */
 typedef struct lk_journal_entry {
-    const lk_layout *layout; /* open, and borrowed */
+    const lk_layout *layout; /* borrowed from `lk_store_open` */
     int fd;
     lk_path path;
 } lk_journal_entry;
 
 /*
- * Takes the entry for an id, waiting for any other process that holds it, and recovers what a
- * crash left in it. Each recovery adds a `recovered` event to the array `reports`.
+ * Locks the entry for `id`, waiting for whoever holds it, and recovers what a crash left in it. A
+ * recovery that moves files appends to `reports`. After a success `lk_journal_close` must follow.
  */
 bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char *id,
-                     json_t *reports, lk_error *error);
+                     lk_reports *reports, lk_error *error);
 
 /*
- * Durably lists the frames' paths, and the manifest whose presence will make them committed.
- * `earlier` is the manifest whose files they replace, or NULL.
+ * Durably lists the files of `manifest`, and `manifest_path`, whose existence will mean that they
+ * are committed. `earlier` is the manifest whose files they replace, or NULL.
  */
-bool lk_journal_write(lk_journal_entry *self, const lk_address *address, json_t *paths,
-                      const char *manifest, const json_t *earlier, lk_error *error);
+bool lk_journal_write(lk_journal_entry *self, const lk_address *address,
+                      const lk_manifest *manifest, const char *manifest_path,
+                      const lk_manifest *earlier, lk_error *error);
 
-/* Once all the parts are there: names them, and removes the earlier files and their products. */
+/*
+ * Renames the listed part files and the manifest's, then removes the replaced files and the
+ * post-stages' products. Every part file must have been written.
+ */
 bool lk_journal_replace(const lk_journal_entry *self, lk_error *error);
 
-/* Removes the entry if it is `settled`: if no listed file can be left without its manifest. */
-void lk_journal_close(lk_journal_entry *self, bool settled);
+/*
+ * Unlocks the entry. `consistent` says that no listed file is left without its manifest, so that
+ * the entry can be removed. Otherwise the entry stays for recovery.
+ */
+void lk_journal_close(lk_journal_entry *self, bool consistent);
 
-/* Recovers every entry that nobody holds, moving uncommitted frames to the recovered folder. */
-bool lk_journal_recover(const lk_layout *layout, json_t *reports, lk_error *error);
+/* Recovers every entry that is not locked, moving uncommitted frames to the recovered folder. */
+bool lk_journal_recover(const lk_layout *layout, lk_reports *reports, lk_error *error);

@@ -1,12 +1,14 @@
-/* A note of how long a channel is to keep every frame, so that the order outlasts a crash. */
+/*
+ * Saves how long a channel is still to keep every frame, so that an operator's `keep_all` request
+ * survives a crash. `now_ns` is by the running clock of clock_history.h. One thread at a time may
+ * call these functions for a store.
+ */
 #pragma once
 
 #include "daemon/archive/store.h"
 
-/* `now_ns` is by the running clock; see clock_history.h. */
-
-/* Durably notes the time that is left. 0 takes the note away. */
+/* Durably saves the time that is left. A `left_ns` of 0 removes the file. */
 bool lk_keep_all_note(const lk_store *store, int64_t now_ns, int64_t left_ns, lk_error *error);
 
-/* What is left of it; 0 if nothing, or if there is no note that can be read. */
+/* Returns the time that is still left, which is 0 if the file is absent or unreadable. */
 int64_t lk_keep_all_left_ns(const lk_store *store, int64_t now_ns);

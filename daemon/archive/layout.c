@@ -56,7 +56,19 @@ lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_addres
                                  : lk_path_of("%s" LK_GROUP_MARK "%d.fits", stem.text, number);
 }
 
-lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause)
+void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_address *address,
+                        int count)
+{
+    const lk_open_folders *in = &layout->opened;
+    const lk_path folder = lk_path_parent(lk_layout_product(layout, stage, address, 0).text);
+    if (!lk_exists_in(in, folder.text))
+        return;
+    for (int number = stage == LK_STACK ? LK_NO_GROUP : 0; number < count; number++)
+        lk_unlink_in(in, lk_layout_product(layout, stage, address, number).text);
+    lk_sync_folder_in(in, folder.text, &(lk_error){0});
+}
+
+lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address, lk_cause cause)
 {
     return lk_path_of("%s~%s", lk_layout_burst(self, LK_BAD_FOLDER, address).text,
                       lk_cause_names[cause]);

@@ -1,40 +1,51 @@
-/* Where one channel's files go; docs/files.md draws the tree. */
+/*
+ * The paths of one channel's files in the archive; docs/files.md draws the tree. Any thread may
+ * call these functions, and only `lk_products_remove` touches a file.
+ */
 #pragma once
 
 #include "daemon/config/settings.h"
 #include "daemon/util/files.h"
 
-enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 };
+enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 }; /* each with its terminator */
 
-/* Below the folders that the settings name: CHANNEL/DAY/NAME.json, CHANNEL/DAY/NAME/0007.fits. */
+/*
+ * How many path components lie below an output folder: CHANNEL/DAY/NAME.json for a manifest, and
+ * CHANNEL/DAY/NAME/0007.fits for a frame.
+ */
 enum { LK_MANIFEST_STEPS = 3, LK_FRAME_STEPS = 4 };
 
-#define LK_FRAME_NAME "%04d.fits" /* of its index */
+#define LK_FRAME_NAME "%04d.fits" /* a format for the frame's index */
 #define LK_CUBE_NAME "cube.fits"
-#define LK_GROUP_MARK "+g" /* between a burst's name, which has no +, and a group's number */
+/* In a stack's file name this separates the group's number from the burst's name, which has no +.
+ */
+#define LK_GROUP_MARK "+g"
 
 typedef struct lk_layout {
     char channel[LK_ID_SIZE];
-    lk_path root, folders[LK_FOLDERS]; /* absolute; each holds a folder per channel */
-    bool named[LK_FOLDERS];            /* by the settings, and not just implied by the root */
-    lk_open_folders opened;            /* none, but in a job's own copy: see lk_store_open */
+    lk_path root, folders[LK_FOLDERS]; /* absolute; each of `folders` has a folder per channel */
+    bool named[LK_FOLDERS]; /* whether a setting names the folder, instead of a default */
+    lk_open_folders opened; /* empty, except in the copy that `lk_store_open` makes */
 } lk_layout;
 
-/* A burst's place below its channel's folders. */
+/* The two path components that identify a burst within its channel's folders. */
 typedef struct lk_address {
-    char day[LK_DAY_SIZE];   /* 20260314 */
-    char name[LK_NAME_SIZE]; /* its id, then ~2, ~3... if that was taken */
+    char day[LK_DAY_SIZE];   /* such as 20260314 */
+    char name[LK_NAME_SIZE]; /* the burst's id, with ~2, ~3... if that was taken */
 } lk_address;
 
 bool lk_address_equal(const lk_address *a, const lk_address *b);
 
+/* Sets the name for the `generation`th burst with that id: ID for 1, then ID~2, ID~3... */
+void lk_address_set_name(lk_address *self, const char *id, int generation);
+
 /* Why stored frames are deleted. */
 typedef enum lk_cause { LK_FOR_AGE, LK_FOR_SPACE, LK_CAUSES } lk_cause;
 
-/* By lk_cause, then NULL. */
+/* The names, indexed by `lk_cause` and ending with NULL. */
 extern const char *const lk_cause_names[LK_CAUSES + 1];
 
-/* Touches no file. Fails if two folders are one, or a path could not stand in an event. */
+/* Fails if two output folders are the same, or if a path is not UTF-8, which events need. */
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error);
 
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder);
@@ -44,14 +55,19 @@ lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_addres
                         int index);
 lk_path lk_layout_cube(const lk_layout *self, const lk_address *address);
 
-/* The folder for a post-stage's products. */
+/* Returns the name that a burst's bad folder has while its frames are being deleted. */
+lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address, lk_cause cause);
+
+/* Returns the folder for a post-stage's products. */
 lk_folder lk_stage_folder(lk_stage stage);
-/* `number` is a frame's index. For the stack it is a group, or LK_NO_GROUP if there is only one. */
+
+/*
+ * Returns the path of a post-stage's product. `number` is the frame's index. For a stack it is the
+ * group, or LK_NO_GROUP if the burst has only one.
+ */
 lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_address *address,
                           int number);
 
-/* Where a burst's bad folder is moved while its frames are deleted. */
-lk_path lk_layout_doomed(const lk_layout *self, const lk_address *address, lk_cause cause);
-
-/* The name of generation 1, 2... of an id. */
-void lk_address_set_name(lk_address *self, const char *id, int generation);
+/* Removes a stage's products of a burst of `count` frames, which a new ranking has outdated. */
+void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_address *address,
+                        int count);

@@ -281,7 +281,7 @@ static lk_verdict_counts parse_counts(const json_t *object)
     return counts;
 }
 
-static bool parse_format(const json_t *json, lk_format *format)
+bool lk_format_from_json(const json_t *json, lk_format *format)
 {
     const int type = lk_name_find(lk_pixel_type_names, lk_json_string_at(json, "type"));
     lk_shape *shape = &format->shape;
@@ -331,7 +331,7 @@ static bool check_required(json_t *json, bool needs_revision, lk_format *format,
                                       : "{s:s, s:s, s?i, s:{}, s:[{}]}",
                        "channel", "name", "revision", "counts", "frames") != 0)
         return lk_fail(error, "%s", problem.text);
-    return parse_format(json, format) || lk_fail(error, "its shape or type is damaged");
+    return lk_format_from_json(json, format) || lk_fail(error, "its shape or type is damaged");
 }
 
 static lk_manifest *parse(json_t *json, bool needs_revision, lk_error *error)

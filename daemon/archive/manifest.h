@@ -127,6 +127,9 @@ lk_manifest *lk_manifest_read(const char *path, lk_error *error);
  */
 bool lk_manifest_validate(const lk_manifest *self, lk_error *error);
 
+/* Reads the members `shape` and `type`, which a spool has too. Fails if they are damaged. */
+bool lk_format_from_json(const json_t *json, lk_format *format);
+
 /* Each takes or drops one reference. Both accept NULL. */
 lk_manifest *lk_manifest_ref(lk_manifest *self);
 void lk_manifest_unref(lk_manifest *self);

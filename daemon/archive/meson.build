@@ -12,8 +12,10 @@ liblucky_sources += files(
   'layout.c',
   'manifest.c',
   'relocate.c',
+  'report.c',
   'retention_scan.c',
   'spool.c',
   'store.c',
+  'stored_file.c',
   'volumes.c',
 )

@@ -4,9 +4,9 @@
 
 #include "daemon/util/text.h"
 
-lk_path lk_locate_root(const char *manifest)
+lk_path lk_locate_root(const char *manifest_path)
 {
-    return lk_path_above(manifest, LK_MANIFEST_STEPS + 1);
+    return lk_path_above(manifest_path, LK_MANIFEST_STEPS + 1);
 }
 
 static bool has_records(const lk_open_folders *in, const char *root, const char *channel)
@@ -14,7 +14,11 @@ static bool has_records(const lk_open_folders *in, const char *root, const char 
     return lk_exists_in(in, lk_path_of("%s/" LK_RECORDS_NAME "/%s", root, channel).text);
 }
 
-/* Nothing records the root that a frame was stored in, so it is told by what lies around. */
+/*
+ * Maps `listed` to a path below `root`. Nothing records the root that a frame was first stored in,
+ * so this infers it from the folders that exist. `manifest_below` is the path of the burst's
+ * manifest relative to `root`, with a leading slash.
+ */
 static lk_path locate_below(const lk_open_folders *in, const char *root, const char *manifest_below,
                             const char *listed)
 {
@@ -22,40 +26,43 @@ static lk_path locate_below(const lk_open_folders *in, const char *root, const c
     const lk_path parent = lk_path_above(folder.text, 1);
     const lk_path channel_folder = lk_path_above(listed, LK_FRAME_STEPS - 1);
     const char *channel = basename(channel_folder.text);
-    const lk_path usual = lk_path_of("%s%s", root, listed + strlen(parent.text));
-
-    /* Its folder is one of another root's own: one that settings name has records itself. */
-    if (has_records(in, parent.text, channel) && has_records(in, root, channel) &&
-        !has_records(in, folder.text, "."))
-        return usual;
+    const lk_path in_default_folder = lk_path_of("%s%s", root, listed + strlen(parent.text));
 
     /*
-     * Each folder above is tried as the first root, the nearest first. It is the one if it holds
-     * this very manifest (we are there, or in a copy of it), or if the burst's folder has the same
-     * place below our root.
+     * The file was listed in a default folder of some root, such as good/. A folder that the
+     * settings name would have records of its own.
      */
-    for (lk_path first = folder; strchr(first.text, '/');) {
-        first = lk_path_above(first.text, 1);
-        const lk_path here = lk_path_of("%s%s", root, listed + strlen(first.text));
-        if (lk_exists_in(in, lk_path_of("%s%s", first.text, manifest_below).text) ||
-            lk_exists_in(in, lk_path_above(here.text, 1).text))
-            return here;
+    if (has_records(in, parent.text, channel) && has_records(in, root, channel) &&
+        !has_records(in, folder.text, "."))
+        return in_default_folder;
+
+    /*
+     * Each ancestor is tried as the original root, the nearest first. It is that root if it holds
+     * this very manifest, so that `root` is the original or a copy of it, or if the burst's folder
+     * exists at the same place below `root`.
+     */
+    for (lk_path original_root = folder; strchr(original_root.text, '/');) {
+        original_root = lk_path_above(original_root.text, 1);
+        const lk_path below_root = lk_path_of("%s%s", root, listed + strlen(original_root.text));
+        if (lk_exists_in(in, lk_path_of("%s%s", original_root.text, manifest_below).text) ||
+            lk_exists_in(in, lk_path_above(below_root.text, 1).text))
+            return below_root;
     }
 
-    /* Either its folder lies outside the root, or it is lost; then name the likelier place. */
+    /* Either its folder lies outside the root, or it is lost and the likelier path is returned. */
     const bool moved = !lk_exists_in(in, folder.text) &&
-                       lk_exists_in(in, lk_path_above(usual.text, LK_FRAME_STEPS).text);
-    return moved ? usual : lk_path_of("%s", listed);
+                       lk_exists_in(in, lk_path_above(in_default_folder.text, LK_FRAME_STEPS).text);
+    return moved ? in_default_folder : lk_path_of("%s", listed);
 }
 
-lk_path lk_locate_frame(const char *manifest, const char *listed)
+lk_path lk_locate_frame(const char *manifest_path, const char *listed)
 {
-    const lk_path root = lk_locate_root(manifest);
-    return locate_below(NULL, root.text, manifest + strlen(root.text), listed);
+    const lk_path root = lk_locate_root(manifest_path);
+    return locate_below(NULL, root.text, manifest_path + strlen(root.text), listed);
 }
 
-/* Or its part, which is all that a crash may have left. */
-static bool is_there(const lk_layout *layout, const char *path)
+/* A crash may have left only the part file. */
+static bool file_or_part_exists(const lk_layout *layout, const char *path)
 {
     return lk_exists_in(&layout->opened, path) ||
            lk_exists_in(&layout->opened, lk_path_of("%s" LK_PART, path).text);
@@ -69,31 +76,33 @@ lk_path lk_locate(const lk_layout *layout, const char *listed)
     if (lk_text_equal(folder.text, good) || lk_text_equal(folder.text, bad))
         return lk_path_of("%s", listed);
 
-    /* Its folder's name says which of the two it was, unless that has changed too. */
+    /* The listed folder's name tells the good from the bad folder, unless that changed too. */
     const bool was_good = lk_text_equal(basename(folder.text), basename(good)),
                was_bad = lk_text_equal(basename(folder.text), basename(bad));
     const char *below = listed + strlen(folder.text);
     const lk_path likely = lk_path_of("%s%s", was_bad ? bad : good, below),
                   other = lk_path_of("%s%s", was_bad ? good : bad, below);
-    if (is_there(layout, likely.text))
+    if (file_or_part_exists(layout, likely.text))
         return likely;
-    if (was_good == was_bad && is_there(layout, other.text))
+    if (was_good == was_bad && file_or_part_exists(layout, other.text))
         return other;
 
-    /* It may still be in a folder that the settings used to name. */
+    /* The file may still be in a folder that the settings used to name. */
     const lk_path manifest = lk_path_of("/%s%s.json", basename(layout->folders[LK_MANIFESTS].text),
                                         lk_path_above(below, 1).text);
     const lk_path former = locate_below(&layout->opened, layout->root.text, manifest.text, listed);
-    return is_there(layout, former.text) ? former : likely;
+    return file_or_part_exists(layout, former.text) ? former : likely;
 }
 
-bool lk_locate_frames(const lk_layout *layout, json_t *manifest, lk_error *error)
+bool lk_locate_frames(const lk_layout *layout, lk_manifest *manifest, lk_error *error)
 {
-    const json_t *frames = json_object_get(manifest, "frames");
-    for (size_t i = 0; i < json_array_size(frames); i++) {
-        json_t *path = json_object_get(json_array_get(frames, i), "path");
-        if (json_string_length(path) > 0 &&
-            json_string_set(path, lk_locate(layout, json_string_value(path)).text) != 0)
+    for (int i = 0; i < manifest->frame_count; i++) {
+        lk_manifest_frame *frame = &manifest->frames[i];
+        if (!frame->path)
+            continue;
+        const lk_path path = lk_locate(layout, frame->path);
+        if (strcmp(path.text, frame->path) != 0 &&
+            !lk_manifest_set_string(manifest, &frame->path, path.text))
             return lk_fail_memory(error);
     }
     return true;

@@ -1,20 +1,22 @@
 /*
- * Manifests and the journal list absolute paths, but the archive may have been moved or copied
- * since, or a folder's setting changed. This finds the files from where the archive is now. A copy
- * is never credited with the files of its original.
+ * Manifests and the journal list absolute paths, but the archive may since have been moved or
+ * copied, or a folder's setting may have changed. These functions find a listed file from where the
+ * archive is now. In a copy they never return a file of the original. Any thread may call them.
  */
 #pragma once
 
 #include "daemon/archive/layout.h"
+#include "daemon/archive/manifest.h"
 
-/* Where a listed frame or cube is. If it is nowhere, where it belongs. */
+/* Returns the current path of a listed frame or cube. For a lost file, that is where it belongs. */
 lk_path lk_locate(const lk_layout *layout, const char *listed);
 
-/* Gives each entry of a manifest's `frames` that path. */
-bool lk_locate_frames(const lk_layout *layout, json_t *manifest, lk_error *error);
+/* Replaces each frame's `path` by the result of `lk_locate`. Fails only if out of memory. */
+bool lk_locate_frames(const lk_layout *layout, lk_manifest *manifest, lk_error *error);
 
-/* The same without settings, from the present path of the burst's manifest. */
-lk_path lk_locate_frame(const char *manifest, const char *listed);
+/* Works like `lk_locate` when there are no settings, from where the burst's manifest is now. */
+lk_path lk_locate_frame(const char *manifest_path, const char *listed);
 
-/* The root that holds a manifest now, if its folder of manifests lies in one. */
-lk_path lk_locate_root(const char *manifest);
+/* Returns the root that holds a manifest now, assuming that its folder of manifests is in a root.
+ */
+lk_path lk_locate_root(const char *manifest_path);

@@ -23,31 +23,32 @@ static void keep_oldest(lk_retention_scan *self)
     self->count = LK_MIN(self->count, LK_RETENTION_BATCH);
 }
 
-/* Not for a link, which might lead to good frames. */
-static bool describe(lk_bad_folder *folder, DIR *day, const char *name)
+/* Returns false for anything but a burst's folder. A link is skipped: it may lead to good frames.
+ */
+static bool read_folder_info(lk_bad_folder *folder, DIR *day, const char *name)
 {
-    struct stat about;
-    if (name[0] == '.' || fstatat(dirfd(day), name, &about, AT_SYMLINK_NOFOLLOW) != 0 ||
-        !S_ISDIR(about.st_mode))
+    struct stat info;
+    if (name[0] == '.' || fstatat(dirfd(day), name, &info, AT_SYMLINK_NOFOLLOW) != 0 ||
+        !S_ISDIR(info.st_mode))
         return false;
     const char *tilde = strrchr(name, '~');
     folder->cause = tilde ? lk_name_find(lk_cause_names, tilde + 1) : -1;
     folder->stored_ns =
-        folder->cause >= 0 ? 0 : about.st_mtim.tv_sec * LK_NS_PER_S + about.st_mtim.tv_nsec;
+        folder->cause >= 0 ? 0 : info.st_mtim.tv_sec * LK_NS_PER_S + info.st_mtim.tv_nsec;
     const int length = (int)(folder->cause >= 0 ? (size_t)(tilde - name) : strlen(name));
     return snprintf(folder->address.name, LK_NAME_SIZE, "%.*s", length, name) < LK_NAME_SIZE;
 }
 
-static void scan_day(lk_retention_scan *self, const char *top, const char *day,
+static void scan_day(lk_retention_scan *self, const char *channel_folder, const char *day,
                      const lk_bad_folder *after)
 {
     lk_bad_folder folder;
-    DIR *listing = opendir(lk_path_of("%s/%s", top, day).text);
+    DIR *listing = opendir(lk_path_of("%s/%s", channel_folder, day).text);
     if (!listing)
         return;
     snprintf(folder.address.day, sizeof folder.address.day, "%s", day);
     for (const struct dirent *item; (item = readdir(listing));) {
-        if (!describe(&folder, listing, item->d_name) || older_first(&folder, after) <= 0)
+        if (!read_folder_info(&folder, listing, item->d_name) || older_first(&folder, after) <= 0)
             continue;
         self->batch[self->count++] = folder;
         if (self->count == LK_LENGTH(self->batch))
@@ -61,15 +62,15 @@ static void scan(lk_retention_scan *self, const lk_layout *layout)
 {
     const lk_bad_folder after =
         self->count ? self->batch[self->count - 1] : (lk_bad_folder){.stored_ns = INT64_MIN};
-    const lk_path top = lk_layout_channel(layout, LK_BAD_FOLDER);
+    const lk_path channel_folder = lk_layout_channel(layout, LK_BAD_FOLDER);
     self->count = self->next = 0;
     self->is_last_batch = true;
-    DIR *listing = opendir(top.text);
+    DIR *listing = opendir(channel_folder.text);
     if (!listing)
         return;
     for (const struct dirent *item; (item = readdir(listing));)
         if (strlen(item->d_name) == LK_DAY_SIZE - 1)
-            scan_day(self, top.text, item->d_name, &after);
+            scan_day(self, channel_folder.text, item->d_name, &after);
     closedir(listing);
     keep_oldest(self);
 }

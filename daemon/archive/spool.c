@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "daemon/formats/setup_cards.h"
-#include "daemon/protocol/event.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/text.h"
 
@@ -21,7 +20,7 @@ static lk_path path_of(const lk_layout *layout, uint64_t number)
     return lk_path_of("%s/%" PRIu64, folder_of(layout).text, number);
 }
 
-/* A stream on the spool, or NULL with errno set. */
+/* On failure this returns NULL and leaves errno set. */
 static FILE *open_stream(const lk_layout *layout, uint64_t number, int flags, const char *mode)
 {
     const int fd = lk_open_in(&layout->opened, path_of(layout, number).text, flags);
@@ -86,7 +85,8 @@ bool lk_spool_append(lk_store *store, uint64_t number, const lk_frame *frames, i
     return ok;
 }
 
-/* One that stays, or that a power cut brings back, is found to be a repeat at the next start. */
+/* Failures are ignored and nothing is synced: a spool that survives is a repeat at the next start.
+ */
 void lk_spool_remove(lk_store *store, uint64_t number)
 {
     lk_layout layout;
@@ -119,7 +119,7 @@ bool lk_spool_find_next(lk_store *store, uint64_t *number, lk_error *error)
     return ok;
 }
 
-/* All but the pixels and what the cards say. The frame borrows from the header. */
+/* Fills `frame`, except for the pixels and what the cards say. It borrows from `header`. */
 static bool read_header(const json_t *header, lk_frame *frame)
 {
     const int kind = lk_name_find(lk_kind_names, lk_json_string_at(header, "kind"));
@@ -134,23 +134,23 @@ static bool read_header(const json_t *header, lk_frame *frame)
     snprintf(frame->burst, sizeof frame->burst, "%s", lk_json_string_at(header, "burst"));
     snprintf(frame->time, sizeof frame->time, "%s", lk_json_string_at(header, "time"));
     return kind >= 0 && lk_is_id(frame->burst) && index >= 0 && index < count &&
-           count <= LK_MAX_FRAMES && lk_event_format(header, &frame->format);
+           count <= LK_MAX_FRAMES && lk_format_from_json(header, &frame->format);
 }
 
-typedef enum step { TAKEN, ENDED, FAILED } step;
+typedef enum read_result { READ_FRAME, READ_END, READ_FAILED } read_result;
 
-/* A frame that is cut short or damaged is the last, which a crash interrupted. */
-static step read_frame(FILE *file, const json_t *header, lk_frame_taker *take, void *context,
-                       lk_error *error)
+/* A truncated or damaged frame ends the spool: a crash interrupted its writing. */
+static read_result read_frame(FILE *file, const json_t *header, lk_frame_taker *callback,
+                              void *context, lk_error *error)
 {
     lk_frame frame;
     if (!read_header(header, &frame) || fgetc(file) != '\n')
-        return ENDED;
+        return READ_END;
     const size_t bytes = lk_format_bytes(frame.format);
     void *pixels = malloc(bytes);
     if (!pixels) {
         lk_error_set(error, "out of memory");
-        return FAILED;
+        return READ_FAILED;
     }
     char digest[LK_DIGEST_TEXT_SIZE] = "";
     if (fread(pixels, bytes, 1, file) == 1)
@@ -161,31 +161,31 @@ static step read_frame(FILE *file, const json_t *header, lk_frame_taker *take, v
     frame.raster = lk_raster_of(cards);
     frame.raster.bayer = json_is_true(json_object_get(header, "mosaic"));
     frame.raster.row_order = (lk_row_order)lk_json_integer_at(header, "row_order");
-    step result = ENDED;
+    read_result result = READ_END;
     if (*digest && strcmp(digest, lk_json_string_at(header, "digest")) == 0)
-        result = take(context, &frame, error) ? TAKEN : FAILED;
+        result = callback(context, &frame, error) ? READ_FRAME : READ_FAILED;
     json_decref(cards);
     free(pixels);
     return result;
 }
 
-bool lk_spool_read(lk_store *store, uint64_t number, lk_frame_taker *take, void *context,
+bool lk_spool_read(lk_store *store, uint64_t number, lk_frame_taker *callback, void *context,
                    lk_error *error)
 {
     lk_layout layout;
     if (!lk_store_open(store, &layout, error))
         return false;
     FILE *file = open_stream(&layout, number, O_RDONLY, "r");
-    step result = file ? TAKEN : ENDED;
-    while (result == TAKEN) {
+    read_result result = file ? READ_FRAME : READ_END;
+    while (result == READ_FRAME) {
         json_t *header = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL);
-        result = read_frame(file, header, take, context, error);
+        result = read_frame(file, header, callback, context, error);
         json_decref(header);
     }
     const bool read = (file && !ferror(file)) || lk_fail_errno(error, "cannot read it");
     if (file)
         fclose(file);
     lk_store_close(&layout);
-    return (read && result == ENDED) ||
+    return (read && result == READ_END) ||
            lk_fail_prefix(error, "%s", path_of(&store->layout, number).text);
 }

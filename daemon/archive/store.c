@@ -5,23 +5,26 @@
 #include <unistd.h>
 
 #include "daemon/archive/cube.h"
+#include "daemon/archive/frame_files.h"
 #include "daemon/formats/fits/cards.h"
-#include "daemon/protocol/event.h"
-#include "daemon/util/text.h"
 
-/* One thread writes 2 GB/s, so these outrun a channel; more would only slow its next ranking. */
-enum { MOST_WRITERS = 3, LEAST_SHARED_BYTES = 256 * 1024 };
+static const struct {
+    /* One thread writes 2 GB/s, so these outrun a channel. More would slow its next ranking. */
+    int max_writer_threads;
+    /* A smaller frame is written before another thread could take it over. */
+    size_t min_parallel_frame_bytes;
+} tuning = {.max_writer_threads = 3, .min_parallel_frame_bytes = 256 * 1024};
 
 /* One attempt to store one burst. */
 typedef struct attempt {
     lk_store *store;
-    lk_layout *layout; /* open */
+    lk_layout *layout; /* from `lk_store_open` */
     lk_placement placement;
     lk_journal_entry journal;
-    lk_frame_files files;
-    json_t *event;
-    bool settled;  /* see lk_journal_close */
-    bool replaced; /* lk_journal_replace has nothing left to do */
+    lk_frame_files frames;
+    lk_manifest *manifest;
+    bool consistent; /* No file is left without its manifest; see `lk_journal_close`. */
+    bool replaced;   /* `lk_journal_replace` has succeeded. */
 } attempt;
 
 bool lk_store_init(lk_store *self, const lk_output *output, const char *channel, lk_error *error)
@@ -40,7 +43,7 @@ bool lk_store_init(lk_store *self, const lk_output *output, const char *channel,
     return true;
 }
 
-static void notice_root(lk_store *self, int fd)
+static void detect_root_change(lk_store *self, int fd)
 {
     struct stat root;
     if (fstat(fd, &root) != 0)
@@ -57,7 +60,7 @@ bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error)
     for (int i = 0; ok && i < self->site.count; i++)
         ok = lk_volume_open(&self->site.places[i], &layout->opened, error);
     if (ok)
-        notice_root(self, layout->opened.at[0].fd);
+        detect_root_change(self, layout->opened.at[0].fd);
     else
         lk_store_close(layout);
     return ok;
@@ -68,35 +71,37 @@ void lk_store_close(lk_layout *layout)
     lk_open_folders_close(&layout->opened);
 }
 
-static void count_recovered(lk_store *self, const json_t *reports, size_t first)
+/* Counts the files of the reports that follow `last_counted`, or of all if that is NULL. */
+static void count_recovered(lk_store *self, const lk_reports *reports,
+                            const lk_report *last_counted)
 {
-    for (size_t i = first; i < json_array_size(reports); i++)
-        self->recovered_files +=
-            (int64_t)json_array_size(json_object_get(json_array_get(reports, i), "paths"));
+    for (const lk_report *report = last_counted ? last_counted->next : reports->first; report;
+         report = report->next)
+        self->recovered_files += report->file_count;
 }
 
 bool lk_store_lock(lk_store *self, lk_journal_entry *entry, const lk_layout *layout, const char *id,
-                   json_t *reports, lk_error *error)
+                   lk_reports *reports, lk_error *error)
 {
-    const size_t first = json_array_size(reports);
+    const lk_report *last_counted = reports->last;
     const bool locked = lk_journal_open(entry, layout, id, reports, error);
-    count_recovered(self, reports, first);
+    count_recovered(self, reports, last_counted);
     return locked;
 }
 
-bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error)
+bool lk_store_recover(lk_store *self, lk_reports *reports, lk_error *error)
 {
     lk_layout layout;
     if (!lk_store_open(self, &layout, error))
         return false;
-    const size_t first = json_array_size(reports);
+    const lk_report *last_counted = reports->last;
     const bool ok = lk_journal_recover(&layout, reports, error);
     lk_store_close(&layout);
-    count_recovered(self, reports, first);
+    count_recovered(self, reports, last_counted);
     return ok;
 }
 
-/* Where a frame goes, or LK_FOLDERS for nowhere. */
+/* Returns the folder that a frame goes to, or LK_FOLDERS if it gets no file. */
 static lk_folder folder_of(const lk_burst *burst, int index)
 {
     const lk_verdict verdict = burst->slots[index].verdict;
@@ -132,229 +137,216 @@ bool lk_store_has_room(lk_store *self, const lk_burst *burst, lk_error *error)
     return true;
 }
 
-/* Gives an entry of the event's `frames` a path, and a place among the files to write. */
-static bool add_file(attempt *self, int index, json_t *entry, lk_folder folder)
-{
-    const lk_path path = lk_layout_frame(self->layout, folder, &self->placement.address, index);
-    self->files.at[self->files.count++] = (lk_frame_file){.entry = entry};
-    return json_object_set_new(entry, "path", json_string(path.text)) == 0;
-}
-
-static bool add_to_cube(attempt *self, json_t *entry, bool is_first)
-{
-    const lk_path path = lk_layout_cube(self->layout, &self->placement.address);
-    if (is_first)
-        self->files.at[self->files.count++] = (lk_frame_file){entry, .is_cube = true};
-    return json_object_set_new(entry, "path", json_string(path.text)) == 0;
-}
-
+/* Gives each frame of the manifest its path, and lists the files to write. */
 static bool plan_files(attempt *self, const lk_burst *burst)
 {
-    self->event = lk_event_stored(burst, self->layout->channel, self->placement.address.name);
-    bool ok =
-        json_object_update_new(
-            self->event,
-            json_pack("{s:i, s:[], s:o}", "revision", self->placement.revision, "warnings",
-                      "settings", lk_manifest_settings(&burst->params, self->store->packing))) == 0;
-    const lk_verdict in_cube = self->store->packing.cube ? lk_cube_verdict(burst) : LK_VERDICTS;
-    for (int i = 0, planes = 0; ok && i < burst->count; i++) {
-        json_t *entry = json_array_get(json_object_get(self->event, "frames"), i);
-        if (burst->slots[i].verdict == in_cube)
-            ok = add_to_cube(self, entry, planes++ == 0);
-        else if (folder_of(burst, i) != LK_FOLDERS)
-            ok = add_file(self, i, entry, folder_of(burst, i));
-        else if (burst->slots[i].verdict != LK_MISSING)
-            ok = json_object_set_new(entry, "deleted", json_string("discard")) == 0;
+    const lk_address *address = &self->placement.address;
+    lk_manifest *manifest = self->manifest;
+    const lk_verdict in_cube = self->store->packing.cube ? lk_cube_verdict(manifest) : LK_VERDICTS;
+    const char *cube_path = NULL;
+    for (int i = 0; i < manifest->frame_count; i++) {
+        lk_manifest_frame *frame = &manifest->frames[i];
+        const lk_folder folder = folder_of(burst, i);
+        const bool is_cube = frame->verdict == in_cube;
+        if (folder == LK_FOLDERS) {
+            frame->deleted = frame->verdict == LK_MISSING ? NULL : LK_DISCARDED;
+        } else if (is_cube && cube_path) {
+            frame->path = cube_path;
+        } else {
+            const lk_path path = is_cube ? lk_layout_cube(self->layout, address)
+                                         : lk_layout_frame(self->layout, folder, address, i);
+            if (!lk_manifest_set_string(manifest, &frame->path, path.text))
+                return false;
+            self->frames.files[self->frames.count++] = (lk_frame_file){frame, is_cube};
+            cube_path = is_cube ? frame->path : cube_path;
+        }
     }
-    return ok;
+    return true;
 }
 
-/* Adds what only the earlier manifest knows: its warnings, and the frames that were deleted. */
-static bool inherit(attempt *self, const lk_burst *burst)
+/* Copies what only the earlier manifest knows: its warnings, and the frames that were deleted. */
+static bool inherit(lk_manifest *manifest, const lk_manifest *earlier)
 {
-    const json_t *earlier = self->placement.earlier,
-                 *warnings = json_object_get(earlier, "warnings");
-    int added = 0;
-    bool ok = true;
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        lk_warn(json_object_get(self->event, "warnings"), "%s",
-                json_string_value(json_array_get(warnings, i)));
-    for (int i = 0; ok && i < burst->count; i++) {
-        const json_t *old = json_array_get(json_object_get(earlier, "frames"), i);
-        const bool was_stored = *lk_json_string_at(old, "digest");
-        if (burst->slots[i].verdict != LK_MISSING)
-            added += !was_stored;
-        else if (was_stored)
-            ok = json_object_update_new(json_array_get(json_object_get(self->event, "frames"), i),
-                                        json_pack("{s:O, s:O?, s:O, s:O*}", "verdict",
-                                                  json_object_get(old, "verdict"), "reason",
-                                                  json_object_get(old, "reason"), "digest",
-                                                  json_object_get(old, "digest"), "deleted",
-                                                  json_object_get(old, "deleted"))) == 0;
+    for (size_t i = 0; i < json_array_size(earlier->warnings); i++) {
+        const char *warning = json_string_value(json_array_get(earlier->warnings, i));
+        if (warning)
+            lk_warn(manifest->warnings, "%s", warning);
     }
-    return ok && lk_event_recount(self->event) &&
-           json_object_update_new(self->event,
-                                  json_pack("{s:i, s:i, s:O*}", "added", added, "rankings",
-                                            lk_event_rankings(earlier) + 1, "counts_before",
-                                            json_object_get(earlier, "counts"))) == 0;
+    /* An LK_FULLER burst has as many frames as the earlier manifest. */
+    for (int i = 0; i < manifest->frame_count; i++) {
+        lk_manifest_frame *frame = &manifest->frames[i];
+        const lk_manifest_frame *old = &earlier->frames[i];
+        manifest->added += frame->has_digest && !old->has_digest;
+        if (frame->has_digest || !old->has_digest)
+            continue;
+        frame->verdict = old->verdict;
+        frame->has_digest = true;
+        frame->digest = old->digest;
+        if (!lk_manifest_set_string(manifest, &frame->reason, old->reason) ||
+            !lk_manifest_set_string(manifest, &frame->deleted, old->deleted))
+            return false;
+    }
+    lk_manifest_recount(manifest);
+    manifest->rankings = earlier->rankings + 1;
+    manifest->counts_before = earlier->counts;
+    return true;
 }
 
-static bool write_journal(attempt *self, const char *manifest, lk_error *error)
+/* Makes the manifest and the list of files. Fails only if out of memory. */
+static bool plan(attempt *self, const lk_burst *burst)
 {
-    json_t *paths = json_array();
-    for (int i = 0; i < self->files.count; i++)
-        json_array_append(paths, json_object_get(self->files.at[i].entry, "path"));
-    const bool ok = lk_journal_write(&self->journal, &self->placement.address, paths, manifest,
-                                     self->placement.earlier, error);
-    json_decref(paths);
-    return ok;
+    const lk_manifest *earlier = self->placement.earlier;
+    self->manifest = lk_manifest_new(burst, self->layout->channel, self->placement.address.name);
+    self->frames = (lk_frame_files){.burst = burst,
+                                    .manifest = self->manifest,
+                                    .opened = &self->layout->opened,
+                                    .progress = &self->store->steps,
+                                    .files = calloc(burst->count, sizeof(lk_frame_file)),
+                                    .keep_part_names = earlier != NULL};
+    if (!self->manifest || !self->frames.files)
+        return false;
+    self->manifest->revision = self->placement.revision;
+    self->manifest->settings = lk_manifest_settings(&burst->params, self->store->packing);
+    return self->manifest->settings && plan_files(self, burst) &&
+           (!earlier || inherit(self->manifest, earlier));
 }
 
 static bool write_frames(attempt *self, lk_error *error)
 {
     const lk_packing *packing = &self->store->packing;
-    lk_frame_files *files = &self->files;
-    files->entries = json_object_get(self->event, "frames");
-    files->warnings = json_object_get(self->event, "warnings");
+    lk_frame_files *frames = &self->frames;
     const int threads = lk_cpu_threads(packing->threads);
-    lk_thread_pool **pool = packing->compressed ? &files->workers : &files->writers;
-    const bool is_worth_sharing = threads > 1 && files->count > 1 &&
-                                  lk_format_bytes(files->burst->format) >= LEAST_SHARED_BYTES;
-    if ((packing->compressed || is_worth_sharing) &&
+    lk_thread_pool **pool = packing->compressed ? &frames->compressors : &frames->writers;
+    const bool is_parallel =
+        threads > 1 && frames->count > 1 &&
+        lk_format_bytes(frames->burst->format) >= tuning.min_parallel_frame_bytes;
+    if ((packing->compressed || is_parallel) &&
         !(*pool = lk_thread_pool_start(
-              packing->compressed ? threads : LK_MIN(threads, MOST_WRITERS), error)))
+              packing->compressed ? threads : LK_MIN(threads, tuning.max_writer_threads), error)))
         return false;
-    const bool ok = lk_frame_files_write(files, error);
+    const bool ok = lk_frame_files_write(frames, error);
     lk_thread_pool_stop(*pool);
     *pool = NULL;
     return ok;
 }
 
-/* Whether the paths of the burst's new files lead to them, as its event will say. */
+/* Checks that the burst's new files are at the paths that its manifest gives. */
 static bool check_in_place(const attempt *self, lk_error *error)
 {
     if (!lk_open_folders_check(&self->layout->opened, error))
         return false;
-    for (int i = 0; i < self->files.count; i++) {
-        const char *path = lk_json_string_at(self->files.at[i].entry, "path");
+    for (int i = 0; i < self->frames.count; i++) {
+        const char *path = self->frames.files[i].frame->path;
         if (!lk_exists(path))
             return lk_fail(error, "%s was moved or removed as it was stored", path);
     }
     return true;
 }
 
-static bool save_manifest(attempt *self, const char *manifest, lk_error *error)
+static bool commit_new(attempt *self, const char *manifest_path, lk_error *error)
 {
     lk_open_folders *in = &self->layout->opened;
-    const lk_path day = lk_path_parent(manifest);
+    const lk_path day = lk_path_parent(manifest_path);
     if (!lk_make_folder_in(in, day.text, error) || !lk_open_folders_add(in, day.text, error) ||
-        !lk_save_json_in(in, manifest, self->event, error))
+        !lk_manifest_save(self->manifest, in, manifest_path, error))
         return false;
     if (check_in_place(self, error))
         return true;
-    /* Durably, before the frames go: no crash may leave a manifest without them. */
-    lk_unlink_in(in, manifest);
-    self->settled = lk_sync_folder_in(in, day.text, &(lk_error){0});
+    /* The manifest is removed durably before its frames, so that no crash leaves it without them.
+     */
+    lk_unlink_in(in, manifest_path);
+    self->consistent = lk_sync_folder_in(in, day.text, &(lk_error){0});
     return false;
 }
 
-/* Once the manifest's part is there, this cannot be taken back: the journal will finish it. */
-static bool replace_files(attempt *self, const char *manifest, lk_error *error)
+/* Once the manifest's part file exists this cannot be undone: recovery would finish it. */
+static bool commit_replacement(attempt *self, const char *manifest_path, lk_error *error)
 {
-    const lk_path part = lk_path_of("%s" LK_PART, manifest);
-    self->replaced = lk_save_json_in(&self->layout->opened, part.text, self->event, error) &&
+    const lk_path part = lk_path_of("%s" LK_PART, manifest_path);
+    self->replaced = lk_manifest_save(self->manifest, &self->layout->opened, part.text, error) &&
                      lk_journal_replace(&self->journal, error);
     return self->replaced && check_in_place(self, error);
 }
 
-static bool is_committed(const attempt *self, const char *manifest)
+static bool is_committed(const attempt *self, const char *manifest_path)
 {
     const lk_open_folders *in = &self->layout->opened;
-    return lk_exists_in(in, manifest) ||
-           (self->placement.earlier && lk_exists_in(in, lk_path_of("%s" LK_PART, manifest).text));
+    return lk_exists_in(in, manifest_path) ||
+           (self->placement.earlier &&
+            lk_exists_in(in, lk_path_of("%s" LK_PART, manifest_path).text));
 }
 
-static bool write_manifest(attempt *self, const char *manifest, lk_error *error)
+static bool write_backlog_and_manifest(attempt *self, const char *manifest_path, lk_error *error)
 {
     lk_backlog *backlog = &self->store->backlog;
     const lk_open_folders *in = &self->layout->opened;
     const lk_address *address = &self->placement.address;
-    const unsigned stages = lk_event_has_good_frames(self->event) ? backlog->stages : 0;
+    const unsigned stages = lk_manifest_has_good_frames(self->manifest) ? backlog->stages : 0;
     const bool ok =
         lk_backlog_begin(backlog, in, stages, address, error) &&
-        (self->placement.earlier ? replace_files : save_manifest)(self, manifest, error);
-    lk_backlog_end(backlog, in, stages, address, ok || is_committed(self, manifest));
+        (self->placement.earlier ? commit_replacement : commit_new)(self, manifest_path, error);
+    lk_backlog_end(backlog, in, stages, address, ok || is_committed(self, manifest_path));
     return ok;
 }
 
 static bool commit(attempt *self, lk_error *error)
 {
     const lk_address *address = &self->placement.address;
-    const lk_path manifest = lk_layout_manifest(self->layout, address, self->placement.revision);
-    if (write_journal(self, manifest.text, error) && write_frames(self, error) &&
-        lk_open_folders_check(&self->layout->opened, error) &&
-        lk_index_enter(self->layout, self->files.burst, self->event, address, error) &&
-        write_manifest(self, manifest.text, error))
+    const lk_path path = lk_layout_manifest(self->layout, address, self->placement.revision);
+    if (lk_journal_write(&self->journal, address, self->manifest, path.text,
+                         self->placement.earlier, error) &&
+        write_frames(self, error) && lk_open_folders_check(&self->layout->opened, error) &&
+        lk_index_add(self->layout, self->frames.burst, self->manifest, address, error) &&
+        write_backlog_and_manifest(self, path.text, error))
         return true;
 
     /* The pixels are still in memory, so their files can go, unless a manifest now names them. */
-    const bool committed = is_committed(self, manifest.text);
+    const bool committed = is_committed(self, path.text);
     if (committed)
         self->store->unreported = *address;
-    self->settled = self->settled && !committed && lk_frame_files_remove(&self->files);
+    self->consistent = self->consistent && !committed && lk_frame_files_remove(&self->frames);
     return false;
 }
 
-/* It is no repeat to the caller if its own last try stored it, and then failed. */
-static bool report_earlier(attempt *self, lk_error *error)
+/* A burst is no repeat to the caller if the caller's last attempt committed it and then failed. */
+static bool return_stored(attempt *self, lk_error *error)
 {
-    self->event = json_incref(self->placement.earlier);
-    if (!check_in_place(self, error))
-        return false;
-    if (lk_address_equal(&self->placement.address, &self->store->unreported))
-        return true;
-    return json_object_set(self->event, "repeat", json_true()) == 0 || lk_fail_memory(error);
+    self->manifest = lk_manifest_ref(self->placement.earlier);
+    self->manifest->repeat = !lk_address_equal(&self->placement.address, &self->store->unreported);
+    return check_in_place(self, error);
 }
 
-static bool carry_out(attempt *self, const lk_burst *burst, lk_error *error)
+static bool write_locked(attempt *self, const lk_burst *burst, lk_error *error)
 {
     if (!lk_index_place(self->layout, burst, &self->placement, error))
         return false;
     if (self->placement.novelty == LK_REPEAT)
-        return report_earlier(self, error);
+        return return_stored(self, error);
     if (self->placement.novelty == LK_REST)
         lk_index_place_apart(self->layout, burst, &self->placement);
-    const bool replaces = self->placement.novelty == LK_FULLER;
-    self->files = (lk_frame_files){.burst = burst,
-                                   .stay_parts = replaces,
-                                   .opened = &self->layout->opened,
-                                   .steps = &self->store->steps,
-                                   .at = calloc(burst->count, sizeof(lk_frame_file))};
-    if (!self->files.at || !plan_files(self, burst) || (replaces && !inherit(self, burst)))
-        return lk_fail_memory(error);
-    return commit(self, error);
+    return plan(self, burst) ? commit(self, error) : lk_fail_memory(error);
 }
 
-json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, lk_error *error)
+lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_reports *reports,
+                            lk_error *error)
 {
     lk_layout layout;
     if (!lk_store_open(store, &layout, error))
         return NULL;
-    attempt self = {.store = store, .layout = &layout, .settled = true};
+    attempt self = {.store = store, .layout = &layout, .consistent = true};
     const bool locked = lk_store_lock(store, &self.journal, &layout, burst->id, reports, error);
-    const bool ok = locked && carry_out(&self, burst, error);
+    const bool ok = locked && write_locked(&self, burst, error);
     if (locked)
-        lk_journal_close(&self.journal, self.settled || self.replaced);
+        lk_journal_close(&self.journal, self.consistent || self.replaced);
     lk_store_close(&layout);
-    json_decref(self.placement.earlier);
-    free(self.files.at);
+    lk_manifest_unref(self.placement.earlier);
+    free(self.frames.files);
 
     if (!ok) {
-        json_decref(self.event);
+        lk_manifest_unref(self.manifest);
         return NULL;
     }
     store->wanted_bytes = 0;
     store->unreported = (lk_address){0};
-    json_object_del(self.event, "settings"); /* only the manifest has them */
-    return self.event;
+    return self.manifest;
 }

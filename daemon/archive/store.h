@@ -1,11 +1,13 @@
 /*
- * Stores bursts, so that one with a manifest is whole and durable and none is stored twice:
+ * Stores bursts in the archive. A burst that has a manifest is complete and durable, and no burst
+ * is stored twice. The order of a commit is:
  *
- *     journal entry -> frames -> ledger -> backlog -> manifest -> journal entry removed
+ *     journal entry -> frames -> index -> backlog -> manifest -> journal entry removed
  *
- * Each job works in folders that it holds open. If they are no longer at their paths once the
+ * Each operation works in folders that it holds open. If they are no longer at their paths once the
  * manifest is written, the write fails, since its event would name files that are not there. A new
- * burst is then taken back. One that replaced its earlier files stays, and the next try reports it.
+ * burst is then removed again. A burst that replaced its earlier files stays, and the next attempt
+ * reports it as stored.
  */
 #pragma once
 
@@ -16,43 +18,54 @@
 #include "daemon/archive/journal.h"
 #include "daemon/archive/volumes.h"
 
-/* One channel's. Several threads may use it, and several processes its files. */
+/*
+ * One channel's part of the archive. One thread at a time may call `lk_store_write`, and any thread
+ * the other functions. Several processes may share the files.
+ */
 typedef struct lk_store {
     lk_layout layout;
     lk_packing packing;
     lk_volumes site;
     lk_backlog backlog;
-    _Atomic int64_t steps;        /* a count that rises as long as a write gets anywhere */
-    _Atomic int64_t wanted_bytes; /* by a burst that is held, on the disk of the bad folder */
-    _Atomic int64_t recovered_files, deleted_frames;
-    _Atomic uint64_t root_id;     /* its device and inode at the latest lk_store_open */
-    _Atomic int64_t root_changes; /* rises when another folder has taken the root's place */
-    lk_address unreported; /* of a write that failed after its commit; the writing thread's */
+    _Atomic int64_t steps;        /* It rises while a write makes progress, for the watchdog. */
+    _Atomic int64_t wanted_bytes; /* what an unstored burst needs on the disk of the bad folder */
+    _Atomic int64_t recovered_files, deleted_frames; /* totals since the start */
+    _Atomic uint64_t root_id;     /* the root's device and inode at the latest `lk_store_open` */
+    _Atomic int64_t root_changes; /* how often another folder has taken the root's place */
+    /* The burst whose write failed after its commit. Only `lk_store_write` uses this. */
+    lk_address unreported;
 } lk_store;
 
-/* Makes the output's folders, as far as there is room. */
+/* Sets up a zeroed store and creates the output folders. A full disk does not make it fail. */
 bool lk_store_init(lk_store *self, const lk_output *output, const char *channel, lk_error *error);
 
 /*
- * Gives a job its own copy of the layout, with the root and the other places open. Every use of the
- * archive's files goes through its `opened`. After a success, lk_store_close must follow.
+ * Fills `layout` with a copy of the store's layout in which every volume is open. An operation
+ * reaches the archive's files through `layout->opened`. After a success `lk_store_close` must
+ * follow.
  */
 bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error);
 void lk_store_close(lk_layout *layout);
 
-/* lk_journal_open, which also counts the files that it recovers. */
+/* Calls `lk_journal_open`, and adds the files that it recovers to `recovered_files`. */
 bool lk_store_lock(lk_store *self, lk_journal_entry *entry, const lk_layout *layout, const char *id,
-                   json_t *reports, lk_error *error);
+                   lk_reports *reports, lk_error *error);
 
-/* Clears up after a crash; see lk_journal_recover. A write does the same for its own id. */
-bool lk_store_recover(lk_store *self, json_t *reports, lk_error *error);
+/* Recovers every burst that a crash interrupted; see `lk_journal_recover`. */
+bool lk_store_recover(lk_store *self, lk_reports *reports, lk_error *error);
 
 /*
- * Stores a closed burst and returns its `stored` event, which has "repeat": true if nothing had to
- * be written. One that has more frames than were stored of it replaces those. If it also lacks
- * some, it is stored apart; see earlier.h. After a failure the call can be made again.
+ * Stores a closed burst and returns a new reference to its manifest, which has `repeat` set if the
+ * burst was stored already. An LK_FULLER burst replaces the stored files. An LK_REST burst is
+ * stored as a burst of its own, so the caller first joins it to the stored frames; see
+ * earlier_frames.h. Files that a crash left under the same id are recovered first and appended to
+ * `reports`. On failure it returns NULL, and can be called again.
  */
-json_t *lk_store_write(lk_store *store, const lk_burst *burst, json_t *reports, lk_error *error);
+lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_reports *reports,
+                            lk_error *error);
 
-/* After a failed write: notes what the burst needs, and says if another try could succeed. */
+/*
+ * Tells whether a failed write is worth trying again: whether the volumes are there and have space
+ * for `burst`. It also sets `wanted_bytes`, so that bad frames are deleted to make that space.
+ */
 bool lk_store_has_room(lk_store *self, const lk_burst *burst, lk_error *error);

@@ -8,24 +8,27 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* By device and not by number, which may change when a disk is mounted again. */
+/* Mount points are compared and not device numbers, which may change when a disk is remounted. */
 static bool is_mount_point(const char *path)
 {
-    struct stat own, above;
+    struct stat own, parent;
     return strcmp(path, "/") == 0 ||
-           (stat(path, &own) == 0 && stat(lk_path_parent(path).text, &above) == 0 &&
-            own.st_dev != above.st_dev);
+           (stat(path, &own) == 0 && stat(lk_path_parent(path).text, &parent) == 0 &&
+            own.st_dev != parent.st_dev);
 }
 
-static lk_volume place_of(const lk_path *folder)
+static lk_volume volume_of(const lk_path *folder)
 {
-    lk_volume place = {*folder, *folder};
-    while (!is_mount_point(place.mount_point.text))
-        place.mount_point = lk_path_parent(place.mount_point.text);
-    return place;
+    lk_volume volume = {*folder, *folder};
+    while (!is_mount_point(volume.mount_point.text))
+        volume.mount_point = lk_path_parent(volume.mount_point.text);
+    return volume;
 }
 
-/* Other failures, such as a full disk, pass: they can be mended while a burst is held. */
+/*
+ * Fails if the file system cannot rename files, or lacks the locks that are needed. Other failures,
+ * such as a full disk, are ignored: an operator can repair them while a burst waits in memory.
+ */
 static bool check_file_system(const char *folder, bool needs_locks, lk_error *error)
 {
     const lk_path probe = lk_path_of("%s/" LK_RECORDS_NAME "/.probe-%08x", folder, arc4random());
@@ -56,24 +59,24 @@ static bool add_folder(lk_volumes *self, const lk_path *folder, lk_error *error)
         return false;
     if (access(folder->text, W_OK) != 0)
         return lk_fail_errno(error, "cannot write to %s", folder->text);
-    const bool is_root = self->count == 0; /* which holds the journal */
-    self->places[self->count++] = place_of(folder);
+    const bool is_root = self->count == 0; /* The root holds the journal, which needs locks. */
+    self->places[self->count++] = volume_of(folder);
     return check_file_system(folder->text, is_root, error);
 }
 
-/* An implied folder counts too if it is there, as it may be a mount or a link to one. */
-static bool lies_apart(const lk_layout *layout, lk_folder folder)
+/* A default folder is also a volume of its own if it is a mount point, or a link to one. */
+static bool is_own_volume(const lk_layout *layout, lk_folder folder)
 {
     return layout->named[folder] || is_mount_point(layout->folders[folder].text);
 }
 
-/* One that cannot be made is no reason not to start. A stage that needs it raises the alarm. */
-static lk_volume place_products(const lk_volumes *self, const lk_layout *layout, lk_folder folder)
+/* The daemon starts even if the folder cannot be made. A stage that needs it raises an alarm. */
+static lk_volume products_volume(const lk_volumes *self, const lk_layout *layout, lk_folder folder)
 {
-    if (!lies_apart(layout, folder))
+    if (!is_own_volume(layout, folder))
         return self->places[0];
     lk_make_folder(layout->folders[folder].text, &(lk_error){0});
-    return place_of(&layout->folders[folder]);
+    return volume_of(&layout->folders[folder]);
 }
 
 bool lk_volumes_init(lk_volumes *self, const lk_layout *layout, lk_error *error)
@@ -82,10 +85,10 @@ bool lk_volumes_init(lk_volumes *self, const lk_layout *layout, lk_error *error)
     if (!add_folder(self, &layout->root, error))
         return false;
     for (lk_folder folder = 0; folder <= LK_MANIFESTS; folder++)
-        if (lies_apart(layout, folder) && !add_folder(self, &layout->folders[folder], error))
+        if (is_own_volume(layout, folder) && !add_folder(self, &layout->folders[folder], error))
             return false;
-    self->denoised = place_products(self, layout, LK_DENOISED);
-    self->stacked = place_products(self, layout, LK_STACKED);
+    self->denoised = products_volume(self, layout, LK_DENOISED);
+    self->stacked = products_volume(self, layout, LK_STACKED);
     return true;
 }
 
@@ -98,7 +101,7 @@ bool lk_volume_check(const lk_volume *self, lk_error *error)
                    self->mount_point.text);
 }
 
-/* Opened first, so that it cannot be the bare mount point that a disk has just left. */
+/* The check comes second, so the open folder cannot be a mount point whose disk has just gone. */
 bool lk_volume_open(const lk_volume *self, lk_open_folders *opened, lk_error *error)
 {
     const bool is_open = lk_open_folders_add(opened, self->folder.text, error);
@@ -118,10 +121,10 @@ const lk_volume *lk_volumes_products(const lk_volumes *self, lk_folder folder)
     return folder == LK_STACKED ? &self->stacked : &self->denoised;
 }
 
-static bool is_held(const int *fds, int count, const lk_open_folders *site, const char *path)
+static bool is_held(const int *fds, int count, const lk_open_folders *opened, const char *path)
 {
     for (int i = 0; i < count; i++)
-        if (lk_leads_to(site, path, fds[i]))
+        if (lk_leads_to(opened, path, fds[i]))
             return true;
     return false;
 }
@@ -133,13 +136,16 @@ static void replace_fd(int *held, int fd)
     *held = fd;
 }
 
-/* A lock on the folder needs no room, and cannot be deleted as a stale file. False if refused. */
-static bool lock_on_this_host(lk_archive_lock *self, const lk_open_folders *site, int i)
+/*
+ * Locks the folder itself, which needs no disk space and cannot be deleted as a stale lock file.
+ * Returns false only if another process holds the lock.
+ */
+static bool lock_on_this_host(lk_archive_lock *self, const lk_open_folders *opened, int i)
 {
-    const lk_path folder = lk_path_of("%s/.", site->at[i].path);
-    if (is_held(self->folder_fds, self->count, site, folder.text))
+    const lk_path folder = lk_path_of("%s/.", opened->at[i].path);
+    if (is_held(self->folder_fds, self->count, opened, folder.text))
         return true;
-    const int fd = lk_open_in(site, folder.text, O_RDONLY | O_DIRECTORY);
+    const int fd = lk_open_in(opened, folder.text, O_RDONLY | O_DIRECTORY);
     const bool refused = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     replace_fd(&self->folder_fds[i], fd);
     if (refused)
@@ -147,26 +153,29 @@ static bool lock_on_this_host(lk_archive_lock *self, const lk_open_folders *site
     return !refused;
 }
 
-/* If its file cannot be made, as on a full disk, the next renewal tries again. False if refused. */
-static bool lock_on_all_hosts(lk_archive_lock *self, const lk_open_folders *site, int i)
+/*
+ * Locks a file, which also works over a network. If the file cannot be made, as on a full disk, the
+ * next renewal tries again. Returns false only if another process holds the lock.
+ */
+static bool lock_on_all_hosts(lk_archive_lock *self, const lk_open_folders *opened, int i)
 {
-    const lk_path file = lk_path_of("%s/" LK_RECORDS_NAME "/.lock", site->at[i].path);
-    if (is_held(self->file_fds, self->count, site, file.text) ||
-        !lk_make_folder_in(site, lk_path_parent(file.text).text, &(lk_error){0}))
+    const lk_path file = lk_path_of("%s/" LK_RECORDS_NAME "/.lock", opened->at[i].path);
+    if (is_held(self->file_fds, self->count, opened, file.text) ||
+        !lk_make_folder_in(opened, lk_path_parent(file.text).text, &(lk_error){0}))
         return true;
-    const int fd = lk_lock_file_in(site, file.text, O_CREAT, LOCK_EX | LOCK_NB);
+    const int fd = lk_lock_file_in(opened, file.text, O_CREAT, LOCK_EX | LOCK_NB);
     const bool refused = fd < 0 && errno == EWOULDBLOCK;
     replace_fd(&self->file_fds[i], fd);
     return !refused;
 }
 
-bool lk_archive_lock_acquire(lk_archive_lock *self, const lk_open_folders *site, lk_error *error)
+bool lk_archive_lock_acquire(lk_archive_lock *self, const lk_open_folders *opened, lk_error *error)
 {
-    for (; self->count < site->count; self->count++)
+    for (; self->count < opened->count; self->count++)
         self->folder_fds[self->count] = self->file_fds[self->count] = -1;
-    for (int i = 0; i < site->count; i++)
-        if (!lock_on_this_host(self, site, i) || !lock_on_all_hosts(self, site, i))
-            return lk_fail(error, "another luckyd is writing to %s", site->at[i].path);
+    for (int i = 0; i < opened->count; i++)
+        if (!lock_on_this_host(self, opened, i) || !lock_on_all_hosts(self, opened, i))
+            return lk_fail(error, "another luckyd is writing to %s", opened->at[i].path);
     return true;
 }
 
@@ -181,13 +190,13 @@ void lk_archive_lock_release(lk_archive_lock *self)
 
 bool lk_space_of(const char *folder, lk_space *space)
 {
-    struct stat about;
+    struct stat info;
     struct statvfs disk;
-    if (stat(folder, &about) != 0 || statvfs(folder, &disk) != 0)
+    if (stat(folder, &info) != 0 || statvfs(folder, &disk) != 0)
         return false;
     const bool out_of_inodes = disk.f_files > 0 && disk.f_favail == 0;
     *space = (lk_space){
-        .device = about.st_dev,
+        .device = info.st_dev,
         .free_bytes = out_of_inodes ? 0 : (int64_t)(disk.f_bavail * disk.f_frsize),
         .total_bytes = (int64_t)(disk.f_blocks * disk.f_frsize),
         .read_only = disk.f_flag & ST_RDONLY,

@@ -1,7 +1,8 @@
 /*
- * The folders that the settings name: the root, and any that lie elsewhere. They are made once, at
- * the start. If one is missing later its disk may be too, and making it again would put the night's
- * frames on the system disk, hidden as soon as the real one is back.
+ * The volumes of the archive: the root, and each output folder that lies outside it or on another
+ * disk. They are created once, at the start. If one is missing later its disk may be unmounted, and
+ * creating it again would put the night's frames on the system disk, where they would be hidden as
+ * soon as the real disk is back. Any thread may read volumes once they are initialised.
  */
 #pragma once
 
@@ -9,49 +10,54 @@
 
 enum { LK_MAX_VOLUMES = 4 }; /* the root, and those for good frames, bad frames and manifests */
 
-/* A folder, and what it was mounted on at the start. */
+/* A folder, and the mount point of its disk at the start. */
 typedef struct lk_volume {
     lk_path folder, mount_point;
 } lk_volume;
 
-/* Whether it is there, and still mounted. */
+/* Fails if the folder is gone or its disk is no longer mounted. */
 bool lk_volume_check(const lk_volume *self, lk_error *error);
 
-/* Adds it to the open folders if so. */
+/* Adds the folder to `opened`, and then fails if `lk_volume_check` does. */
 bool lk_volume_open(const lk_volume *self, lk_open_folders *opened, lk_error *error);
 
-/* Read-only once made. */
 typedef struct lk_volumes {
     int count;
-    lk_volume places[LK_MAX_VOLUMES];
-    lk_volume denoised, stacked; /* apart, since bursts are stored whatever becomes of these */
+    lk_volume places[LK_MAX_VOLUMES]; /* those that storing a burst needs; the root is the first */
+    lk_volume denoised, stacked;      /* Bursts are stored even while these two are gone. */
 } lk_volumes;
 
-/* Makes the folders, and notes on what they are mounted. Refuses a file system that cannot serve.
- */
+/* Creates the folders and finds their mount points. Fails on an unsuitable file system. */
 bool lk_volumes_init(lk_volumes *self, const lk_layout *layout, lk_error *error);
 
-/* Checks the places that storing a burst needs. */
+/* Checks every volume that storing a burst needs. */
 bool lk_volumes_check(const lk_volumes *self, lk_error *error);
 
-/* The place of LK_DENOISED or LK_STACKED, which may be the root's. */
+/* Returns the volume of LK_DENOISED or LK_STACKED, which may be the root. */
 const lk_volume *lk_volumes_products(const lk_volumes *self, lk_folder folder);
 
-/* Keeps other daemons out of a site, also those on other hosts. It ends with the process. */
+/*
+ * Keeps other daemons out of the volumes, even daemons on other hosts. The lock ends with the
+ * process. One thread owns it, and a zeroed lock holds nothing.
+ */
 typedef struct lk_archive_lock {
     int count;
-    int folder_fds[LK_MAX_VOLUMES], file_fds[LK_MAX_VOLUMES]; /* that hold the locks, or -1 */
+    int folder_fds[LK_MAX_VOLUMES], file_fds[LK_MAX_VOLUMES]; /* Each holds a lock, or is -1. */
 } lk_archive_lock;
 
-/* Takes a zeroed claim, or renews it for a folder that was replaced or mounted again. */
-bool lk_archive_lock_acquire(lk_archive_lock *self, const lk_open_folders *site, lk_error *error);
+/*
+ * Locks each folder in `opened`. Calling it again renews the lock on a folder that was replaced or
+ * remounted. Fails if another daemon holds one of the locks.
+ */
+bool lk_archive_lock_acquire(lk_archive_lock *self, const lk_open_folders *opened, lk_error *error);
 void lk_archive_lock_release(lk_archive_lock *self);
 
-/* Of the file system that holds a folder. */
+/* The size and free space of a file system. */
 typedef struct lk_space {
     uint64_t device;
-    int64_t free_bytes, total_bytes; /* nothing is free if no file can be made */
+    int64_t free_bytes, total_bytes; /* `free_bytes` is 0 if no inode is left. */
     bool read_only;
 } lk_space;
 
+/* Describes the file system that holds `folder`. On failure it leaves errno set. */
 bool lk_space_of(const char *folder, lk_space *space);

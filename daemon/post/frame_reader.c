@@ -4,9 +4,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "daemon/archive/cube.h"
+#include "daemon/archive/stored_file.h"
 #include "daemon/formats/fits/solarnet.h"
 #include "daemon/pipeline/dark_fit.h"
+#include "daemon/protocol/event.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"

@@ -4,14 +4,21 @@
 #include "daemon/formats/fits/cards.h"
 #include "daemon/post/product_cards.h"
 #include "daemon/post/products.h"
+#include "daemon/protocol/event.h"
 #include "daemon/util/text.h"
 
 static json_t *begin(const lk_product_header *self, lk_stage stage, const lk_noise *noise,
                      const json_t *entry)
 {
     json_t *cards = lk_product_cards(self->cards, stage, self->post_params, noise, self->warnings);
-    lk_cards_add_selection(cards, lk_json_string_at(self->manifest, "burst"),
-                           lk_json_string_at(self->manifest, "metric"), entry);
+    const lk_manifest burst = {.id = lk_json_string_at(self->manifest, "burst"),
+                               .metric = lk_json_string_at(self->manifest, "metric")};
+    const lk_manifest_frame frame = {.index = (int)lk_json_integer_at(entry, "index"),
+                                     .verdict = LK_GOOD,
+                                     .score = json_number_value(json_object_get(entry, "score")),
+                                     .rank = (int)lk_json_integer_at(entry, "rank"),
+                                     .group = lk_entry_group(entry)};
+    lk_cards_add_selection(cards, &burst, entry ? &frame : NULL);
     lk_cards_add(cards, LK_RAW_DIGEST, json_incref(json_object_get(self->entry, "digest")),
                  "XXH3-128 of the raw pixels");
     return cards;

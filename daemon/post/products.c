@@ -69,18 +69,6 @@ void lk_products_tidy(lk_store *store, lk_stage stage)
     lk_store_close(&layout);
 }
 
-void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_address *address,
-                        int count)
-{
-    const lk_open_folders *in = &layout->opened;
-    const lk_path folder = lk_path_parent(lk_layout_product(layout, stage, address, 0).text);
-    if (!lk_exists_in(in, folder.text))
-        return;
-    for (int number = stage == LK_STACK ? LK_NO_GROUP : 0; number < count; number++)
-        lk_unlink_in(in, lk_layout_product(layout, stage, address, number).text);
-    lk_sync_folder_in(in, folder.text, &(lk_error){0});
-}
-
 static bool names_good_frame(const json_t *cards, const json_t *manifest, bool is_stack, int number)
 {
     const json_int_t index =

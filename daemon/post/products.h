@@ -23,10 +23,6 @@ bool lk_products_open(lk_store *store, lk_stage stage, lk_layout *layout, lk_err
 /* Removes the parts that a crash left, but none that another process is writing. */
 void lk_products_tidy(lk_store *store, lk_stage stage);
 
-/* Removes a stage's products of a burst of `count` frames, which a new ranking has outdated. */
-void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_address *address,
-                        int count);
-
 /* Whether the file was made from the manifest's good frames. `number` is lk_layout_product's. */
 bool lk_product_belongs(const char *path, const json_t *manifest, bool is_stack, int number,
                         lk_error *error);

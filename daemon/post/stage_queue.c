@@ -111,10 +111,11 @@ static bool take_up(lk_stage_queue *self, lk_error *loss, lk_error *error)
     const lk_path path = lk_layout_manifest(&self->store->layout, &order.address, 1);
     lk_placement latest = {.address = order.address};
     if (!lk_index_latest(&self->layout, &latest, error)) {
-        json_decref(latest.earlier);
+        lk_manifest_unref(latest.earlier);
         return false;
     }
-    order.manifest = latest.earlier;
+    order.manifest = latest.earlier ? lk_manifest_stored_event(latest.earlier) : NULL;
+    lk_manifest_unref(latest.earlier);
     self->rankings = lk_event_rankings(order.manifest);
     if (self->rankings > 1)
         remove_earlier_products(self, order.manifest);
@@ -135,9 +136,9 @@ static bool take_up(lk_stage_queue *self, lk_error *loss, lk_error *error)
 static bool was_ranked_again(const lk_stage_queue *self)
 {
     lk_placement latest = {.address = self->backlog_entry.address};
-    const bool again = lk_index_latest(&self->layout, &latest, &(lk_error){0}) &&
-                       lk_event_rankings(latest.earlier) > self->rankings;
-    json_decref(latest.earlier);
+    const bool again = lk_index_latest(&self->layout, &latest, &(lk_error){0}) && latest.earlier &&
+                       latest.earlier->rankings > self->rankings;
+    lk_manifest_unref(latest.earlier);
     return again;
 }
 

@@ -88,6 +88,12 @@ int lk_entry_group(const json_t *entry)
     return json_is_integer(group) ? (int)json_integer_value(group) : LK_NO_GROUP;
 }
 
+int64_t lk_entry_plane(const json_t *entry)
+{
+    const json_t *number = json_object_get(entry, "plane");
+    return json_is_integer(number) ? json_integer_value(number) : -1;
+}
+
 bool lk_entry_shift(const json_t *entry, lk_shift *shift)
 {
     return json_unpack(json_object_get(entry, "shift"), "[F, F!]", &shift->rows, &shift->cols) == 0;
@@ -279,20 +285,6 @@ json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char 
         "frame", !frame->burst[0] && frame->number >= 0 ? json_integer(frame->number) : NULL,
         "run", frame->run));
     /* clang-format on */
-}
-
-void lk_event_log_report(const json_t *event)
-{
-    const char *channel = lk_json_string_at(event, "channel"),
-               *name = lk_json_string_at(event, "name");
-    if (strcmp(lk_json_string_at(event, "event"), "deleted") == 0)
-        lk_log(LK_INFO, "%s: deleted the %zu bad frames of burst %s, for %s", channel,
-               json_array_size(json_object_get(event, "indices")), name,
-               lk_json_string_at(event, "reason"));
-    else
-        lk_log(LK_WARNING, "%s: burst %s was never committed; its %zu files are recovered in %s",
-               channel, name, json_array_size(json_object_get(event, "paths")),
-               lk_json_string_at(event, "folder"));
 }
 
 void lk_event_log_processed(const json_t *processed)

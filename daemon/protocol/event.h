@@ -43,6 +43,8 @@ bool lk_entry_is_good(const json_t *entry);
 /* LK_NO_GROUP if it has none, as in a burst whose frames are all alike. */
 int lk_entry_group(const json_t *entry);
 
+int64_t lk_entry_plane(const json_t *entry);
+
 /* False if registration did not place the frame. */
 bool lk_entry_shift(const json_t *entry, lk_shift *shift);
 
@@ -53,8 +55,6 @@ json_t *lk_event_spooled(const char *channel, const lk_frame *frames, int count,
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,
                          bool retry);
 
-/* Logs a `recovered` or `deleted` event in words. */
-void lk_event_log_report(const json_t *event);
 void lk_event_log_processed(const json_t *processed);
 /* Of a `stored` or `processed` event. */
 void lk_event_log_warnings(const json_t *stored);

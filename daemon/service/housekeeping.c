@@ -58,10 +58,10 @@ static void recover(lk_housekeeping *self, ward *channel)
 {
     const char *name = channel->store->layout.channel;
     lk_error error;
-    json_t *reports = json_array();
-    channel->recovered = lk_store_recover(channel->store, reports, &error);
+    lk_reports reports = {0};
+    channel->recovered = lk_store_recover(channel->store, &reports, &error);
     channel->root_changes = channel->store->root_changes;
-    lk_publisher_tell(self->publisher, reports);
+    lk_publisher_tell(self->publisher, &reports);
     lk_publisher_set(self->publisher, name, LK_ALARM_RECOVERY,
                      channel->recovered ? NULL : error.text);
 }
@@ -114,16 +114,16 @@ static void delete_folder(lk_housekeeping *self, ward *channel, lk_address addre
     const char *name = channel->store->layout.channel;
     const int64_t start_ns = lk_clock_ns();
     lk_error error;
-    json_t *reports = json_array();
-    if (!lk_store_delete_bad(channel->store, &address, cause, reports, &error) &&
+    lk_reports reports = {0};
+    if (!lk_store_delete_bad(channel->store, &address, cause, &reports, &error) &&
         lk_log_allows(&self->log_limit, name)) {
         lk_error_prefix(&error, "deleting the bad frames of burst %s", address.name);
         lk_log(LK_WARNING, "%s: %s", name, error.text);
         lk_publisher_alert(self->publisher, name, "deleting", error.text);
     }
-    if (json_array_size(reports) == 0)
+    if (!reports.first)
         channel->wasted_ns += lk_clock_ns() - start_ns;
-    lk_publisher_tell(self->publisher, reports);
+    lk_publisher_tell(self->publisher, &reports);
     lk_retention_scan_advance(&channel->sweep);
 }
 

@@ -202,11 +202,13 @@ json_t *lk_publisher_alarms(lk_publisher *self)
     return alarms;
 }
 
-void lk_publisher_tell(lk_publisher *self, json_t *reports)
+void lk_publisher_tell(lk_publisher *self, lk_reports *reports)
 {
-    for (size_t i = 0; i < json_array_size(reports); i++) {
-        lk_event_log_report(json_array_get(reports, i));
-        lk_publisher_publish(self, json_array_get(reports, i));
+    for (const lk_report *report = reports->first; report; report = report->next) {
+        json_t *event = lk_report_event(report);
+        lk_report_log(report);
+        lk_publisher_publish(self, event);
+        json_decref(event);
     }
-    json_decref(reports);
+    lk_reports_clear(reports);
 }

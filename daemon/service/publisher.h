@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/archive/report.h"
 #include "daemon/protocol/socket.h"
 
 typedef struct lk_publisher lk_publisher;
@@ -47,5 +48,5 @@ void lk_publisher_repeat(lk_publisher *self);
 /* The lasting alarms, as a new array of events. */
 json_t *lk_publisher_alarms(lk_publisher *self);
 
-/* Logs and publishes a store's array of reports, and frees it. */
-void lk_publisher_tell(lk_publisher *self, json_t *reports);
+/* Logs and publishes a store's reports, and clears the list. */
+void lk_publisher_tell(lk_publisher *self, lk_reports *reports);

@@ -80,10 +80,12 @@ static bool announce(const lk_writer *self, const lk_burst *burst, bool final)
         lk_publisher_publish(self->publisher, event);
         json_decref(event);
     } else if (novelty == LK_REPEAT) {
+        json_t *event = lk_manifest_stored_event(placement.earlier);
         lk_leader_mailbox_post(self->leader_mailbox,
-                               placement.earlier); /* a crash may have come between the two */
+                               event); /* a crash may have come between the two */
+        json_decref(event);
     }
-    json_decref(placement.earlier);
+    lk_manifest_unref(placement.earlier);
     return novelty != LK_REST;
 }
 
@@ -126,7 +128,7 @@ static void await_rejoining(lk_writer *self)
 }
 
 /* If the burst is the rest of a stored one, replaces it by the two, ranked as one. */
-static bool rejoin(lk_writer *self, write_task *task, json_t *reports, lk_error *error)
+static bool rejoin(lk_writer *self, write_task *task, lk_reports *reports, lk_error *error)
 {
     if (task->burst->received == task->burst->count)
         return true;
@@ -142,15 +144,19 @@ static bool rejoin(lk_writer *self, write_task *task, json_t *reports, lk_error 
 
 static json_t *try_to_store(lk_writer *self, write_task *task, lk_error *error)
 {
-    json_t *reports = json_array(), *event = NULL;
-    if (self->dry_run || rejoin(self, task, reports, error)) {
+    lk_reports reports = {0};
+    json_t *event = NULL;
+    if (self->dry_run || rejoin(self, task, &reports, error)) {
         if (!task->announced)
             task->announced = announce(self, task->burst, true);
         lk_error_set(error, "out of memory");
-        event = self->dry_run ? lk_event_discarded(task->burst, self->layout->channel)
-                              : lk_store_write(self->store, task->burst, reports, error);
+        lk_manifest *manifest = self->dry_run
+                                    ? lk_manifest_new_dry_run(task->burst, self->layout->channel)
+                                    : lk_store_write(self->store, task->burst, &reports, error);
+        event = manifest ? lk_manifest_stored_event(manifest) : NULL;
+        lk_manifest_unref(manifest);
     }
-    lk_publisher_tell(self->publisher, reports);
+    lk_publisher_tell(self->publisher, &reports);
     return event;
 }
 

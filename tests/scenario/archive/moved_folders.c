@@ -8,7 +8,7 @@
 #include "tests/support/rig.h"
 #include "tests/support/scratch.h"
 
-enum { GOOD_FRAMES = 2, LEAST_SYNCS = 4 };
+enum { GOOD_FRAMES = 2, MIN_SYNCS = 4 };
 
 static rig *channel;
 static lk_burst *burst, *first_half;
@@ -16,12 +16,12 @@ static lk_path top, moving, away;
 static lk_settings settings;
 static lk_store archive;
 static lk_post_devices devices;
-static lk_stage_queue lane;
+static lk_stage_queue stage_queue;
 static lk_error error;
 static int syncs_until_move;
 static bool replaces; /* whether an empty folder takes the place of the one that is moved */
 
-/* Takes the C library's place, since every step of a write ends with a sync. */
+/* This replaces the C library's fsync, with which every step of a write ends. */
 int fsync(int fd)
 {
     (void)fd;
@@ -46,20 +46,20 @@ static void begin_trial(const char *folder)
     archive = (lk_store){.backlog.stages = 1 << LK_WAVELET};
     assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
     assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
-    lane = (lk_stage_queue){.store = &archive,
-                            .order = {&devices, NULL, LK_WAVELET, &settings.defaults.post,
-                                      &settings.defaults.params, .may_write = always}};
+    stage_queue = (lk_stage_queue){.store = &archive,
+                                   .order = {&devices, NULL, LK_WAVELET, &settings.defaults.post,
+                                             &settings.defaults.params, .may_write = always}};
 }
 
 /* Returns whether the job lasted until the move. */
 static bool end_trial(void)
 {
-    lk_stage_queue_reset(&lane);
+    lk_stage_queue_reset(&stage_queue);
     scratch_remove(&top);
     return syncs_until_move <= 0;
 }
 
-/* All but the store's own records. */
+/* Counts the files in and below `folder`, except those in .luckyd. */
 static int count_files(lk_path folder)
 {
     FTS *walk = fts_open((char *[]){folder.text, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
@@ -72,26 +72,25 @@ static int count_files(lk_path folder)
 
 static bool try_store(const lk_burst *given)
 {
-    json_t *reports = json_array(), *event = lk_store_write(&archive, given, reports, &error);
-    const json_t *frames = json_object_get(event, "frames");
-    const bool stored = event != NULL;
+    lk_reports reports = {0};
+    lk_manifest *manifest = lk_store_write(&archive, given, &reports, &error);
+    const bool stored = manifest != NULL;
     for (int i = 0; stored && i < given->received; i++)
-        assert_true(lk_exists(lk_json_string_at(json_array_get(frames, i), "path")));
-    assert_null(json_object_get(event, "repeat"));
-    assert_int_equal(json_array_size(reports), 0);
-    json_decref(event);
-    json_decref(reports);
+        assert_true(lk_exists(manifest->frames[i].path));
+    assert_false(stored && manifest->repeat);
+    assert_null(reports.first);
+    lk_manifest_unref(manifest);
     return stored;
 }
 
-/* Does all that can be done at this second, and counts the bursts that were processed. */
+/* Runs the stage queue until it is idle at that time. Returns how many bursts it processed. */
 static int work_at(int second)
 {
     const int64_t now_ns = second * LK_NS_PER_S;
     int processed = 0;
-    while (lk_stage_queue_is_ready(&lane, now_ns)) {
+    while (lk_stage_queue_is_ready(&stage_queue, now_ns)) {
         lk_error loss;
-        json_t *event = lk_stage_queue_step(&lane, now_ns, &loss);
+        json_t *event = lk_stage_queue_step(&stage_queue, now_ns, &loss);
         assert_string_equal(loss.text, "");
         if (!event)
             continue;
@@ -99,7 +98,7 @@ static int work_at(int second)
         for (int i = 0; i < GOOD_FRAMES; i++)
             assert_true(lk_exists(json_string_value(json_array_get(paths, i))));
         json_decref(event);
-        lk_stage_queue_settle(&lane, now_ns);
+        lk_stage_queue_settle(&stage_queue, now_ns);
         processed++;
     }
     return processed;
@@ -133,7 +132,7 @@ static void a_burst_is_stored_once_and_where_its_event_says(void **state)
         replaces = i % 2;
         while (store_while_moving(folders[i / 2], sync))
             sync++;
-        assert_true(sync > LEAST_SYNCS);
+        assert_true(sync > MIN_SYNCS);
     }
 }
 
@@ -157,7 +156,7 @@ static void a_burst_that_is_ranked_again_is_no_repeat_when_its_root_is_back(void
     replaces = false;
     while (replace_while_moving(sync))
         sync++;
-    assert_true(sync > LEAST_SYNCS);
+    assert_true(sync > MIN_SYNCS);
 }
 
 static bool process_while_moving(int sync)
@@ -170,7 +169,7 @@ static bool process_while_moving(int sync)
         assert_int_equal(processed, 0);
         assert_int_equal(rmdir(moving.text) == 0, replaces); /* nothing was made in its place */
         assert_int_equal(rename(away.text, moving.text), 0);
-        lk_stage_queue_recount(&lane); /* any opening of the store notices the root */
+        lk_stage_queue_recount(&stage_queue); /* any opening of the store notices the root */
         processed = work_at(100);
     }
     assert_int_equal(processed, 1);
@@ -187,7 +186,7 @@ static void a_post_stage_goes_on_when_its_root_is_back(void **state)
         replaces = i;
         while (process_while_moving(sync))
             sync++;
-        assert_true(sync > LEAST_SYNCS);
+        assert_true(sync > MIN_SYNCS);
     }
 }
 

@@ -15,7 +15,8 @@ static rig *channel;
 static lk_path root;
 static lk_store archive;
 static lk_error error;
-static json_t *reports, *stored; /* the latest event */
+static lk_reports reports;
+static lk_manifest *stored; /* the result of the latest write */
 
 static int open_store(void **state)
 {
@@ -23,29 +24,28 @@ static int open_store(void **state)
     lk_output output = {0};
     root = scratch_make();
     channel = rig_new((rig_options){0});
-    reports = json_array();
     stored = NULL;
     lk_append(output.root, sizeof output.root, "%s", root.text);
     return !lk_store_init(&archive, &output, "camera", &error) ||
-           !lk_store_recover(&archive, reports, &error);
+           !lk_store_recover(&archive, &reports, &error);
 }
 
 static int close_store(void **state)
 {
     (void)state;
-    const size_t recoveries = json_array_size(reports);
-    json_decref(stored);
-    json_decref(reports);
+    const bool recovered = reports.first != NULL;
+    lk_manifest_unref(stored);
+    lk_reports_clear(&reports);
     rig_free(channel);
     scratch_remove(&root);
-    assert_int_equal(recoveries, 0);
+    assert_false(recovered);
     return 0;
 }
 
 static bool try_store(const lk_burst *burst)
 {
-    json_decref(stored);
-    stored = lk_store_write(&archive, burst, reports, &error);
+    lk_manifest_unref(stored);
+    stored = lk_store_write(&archive, burst, &reports, &error);
     return stored;
 }
 
@@ -58,7 +58,7 @@ static void store(const char *id, const char *frames)
     lk_pipeline_flush(channel->pipeline);
     lk_burst *burst = rig_take(channel);
     lk_earlier_frames earlier;
-    assert_ok(lk_earlier_frames_read(&earlier, &archive, burst, reports, &error), &error);
+    assert_ok(lk_earlier_frames_read(&earlier, &archive, burst, &reports, &error), &error);
     if (earlier.burst_length > 0) {
         lk_pipeline_rejoin(channel->pipeline, burst, &earlier);
         burst = rig_take(channel);
@@ -68,7 +68,7 @@ static void store(const char *id, const char *frames)
     lk_pipeline_release(channel->pipeline, burst);
 }
 
-/* One frame without a time of day, which arrives so many seconds after 1970. */
+/* Stores one frame without a time of day, which arrives at `arrival_s` since 1970. */
 static void store_arrival(int index, int64_t arrival_s)
 {
     lk_frame frame = rig_frame(channel, "a", index, 1 + index);
@@ -88,7 +88,7 @@ static bool exists(const char *name)
     return lk_exists(path_to(name).text);
 }
 
-/* The files in a folder and below it, but for the store's own records. */
+/* Counts the files in and below `folder`, except those in .luckyd. */
 static int count_files(const char *folder)
 {
     lk_path path = path_to(folder);
@@ -100,26 +100,17 @@ static int count_files(const char *folder)
     return count;
 }
 
-static const char *frame_text(int index, const char *member)
-{
-    return lk_json_string_at(json_array_get(json_object_get(stored, "frames"), index), member);
-}
-
-static bool was_repeat(void)
-{
-    return json_is_true(json_object_get(stored, "repeat"));
-}
-
 /* A manifest is the `stored` event and the settings. Reals are written to 15 digits in both. */
 static void assert_manifest_is_the_event(const char *name)
 {
-    json_t *manifest;
+    json_t *manifest, *event = lk_manifest_stored_event(stored);
     assert_ok(lk_load_json(path_to(name).text, &manifest, &error), &error);
     assert_int_equal(json_object_del(manifest, "settings"), 0);
-    char *written = lk_json_dump(manifest), *returned = lk_json_dump(stored);
+    char *written = lk_json_dump(manifest), *returned = lk_json_dump(event);
     assert_string_equal(written, returned);
     free(returned);
     free(written);
+    json_decref(event);
     json_decref(manifest);
 }
 
@@ -130,12 +121,12 @@ static void a_new_burst_becomes_frames_and_a_manifest(void **state)
                                                   BAD "a/0002.fits", GOOD "a/0003.fits"};
     store("a", "5017");
     for (int i = 0; i < RIG_FRAMES; i++) {
-        assert_contains(frame_text(i, "path"), files[i]);
+        assert_contains(stored->frames[i].path, files[i]);
         assert_true(exists(files[i]));
     }
     assert_manifest_is_the_event(MANIFESTS "a.json");
     assert_int_equal(count_files(""), RIG_FRAMES + 1);
-    assert_false(was_repeat());
+    assert_false(stored->repeat);
 }
 
 static void a_repeat_is_answered_but_not_stored_again(void **state)
@@ -143,10 +134,10 @@ static void a_repeat_is_answered_but_not_stored_again(void **state)
     (void)state;
     store("a", "1234");
     store("a", "1234");
-    assert_true(was_repeat());
+    assert_true(stored->repeat);
     store("a", "1---");
-    assert_true(was_repeat());
-    assert_string_equal(frame_text(0, "verdict"), "bad");
+    assert_true(stored->repeat);
+    assert_int_equal(stored->frames[0].verdict, LK_BAD);
     assert_int_equal(count_files(""), RIG_FRAMES + 1);
 }
 
@@ -155,16 +146,16 @@ static void a_reused_id_takes_the_next_suffix(void **state)
     (void)state;
     store("a", "1234");
     store("a", "1235");
-    assert_string_equal(lk_json_string_at(stored, "burst"), "a");
-    assert_string_equal(lk_json_string_at(stored, "name"), "a~2");
+    assert_string_equal(stored->id, "a");
+    assert_string_equal(stored->name, "a~2");
     assert_true(exists(BAD "a~2/0000.fits"));
     assert_manifest_is_the_event(MANIFESTS "a~2.json");
     store("a", "1236");
-    assert_string_equal(lk_json_string_at(stored, "name"), "a~3");
+    assert_string_equal(stored->name, "a~3");
 
     store("a", "1234");
-    assert_true(was_repeat());
-    assert_string_equal(lk_json_string_at(stored, "name"), "a");
+    assert_true(stored->repeat);
+    assert_string_equal(stored->name, "a");
     assert_int_equal(count_files(""), 3 * (RIG_FRAMES + 1));
 }
 
@@ -184,15 +175,15 @@ static void late_frames_are_ranked_with_the_others_in_a_new_revision(void **stat
     (void)state;
     store("a", "12--");
     store("a", "--9-");
-    assert_int_equal(lk_json_integer_at(stored, "revision"), 2);
-    assert_string_equal(frame_text(0, "verdict"), "bad");
-    assert_string_equal(frame_text(2, "verdict"), "good");
+    assert_int_equal(stored->revision, 2);
+    assert_int_equal(stored->frames[0].verdict, LK_BAD);
+    assert_int_equal(stored->frames[2].verdict, LK_GOOD);
     assert_false(exists(GOOD "a/0000.fits"));
     assert_true(exists(GOOD "a/0002.fits"));
     assert_manifest_is_the_event(MANIFESTS "a.r2.json");
 
     store("a", "1298");
-    assert_int_equal(lk_json_integer_at(json_object_get(stored, "counts"), "missing"), 0);
+    assert_int_equal(stored->counts.of[LK_MISSING], 0);
     assert_manifest_is_the_event(MANIFESTS "a.r3.json");
     assert_int_equal(count_files(""), RIG_FRAMES + 3);
 }
@@ -215,16 +206,16 @@ static void a_revision_steps_over_an_id_that_ends_in_r2(void **state)
     store("a", "---4");
     assert_manifest_is_the_event(MANIFESTS "a.r3.json");
     store("a", "1234");
-    assert_true(was_repeat());
+    assert_true(stored->repeat);
     store("a.r2", "5678");
-    assert_true(was_repeat());
+    assert_true(stored->repeat);
 }
 
 static void assert_second_try_succeeds(lk_burst *burst)
 {
     assert_ok(try_store(burst), &error);
     lk_pipeline_release(channel->pipeline, burst);
-    assert_false(was_repeat());
+    assert_false(stored->repeat);
     assert_manifest_is_the_event(MANIFESTS "a.json");
     assert_int_equal(count_files(""), RIG_FRAMES + 1);
 }

@@ -69,10 +69,11 @@ static bool store(const char *id, const char *frames)
             rig_send(channel, id, i, frames[i] - '0');
     lk_pipeline_flush(channel->pipeline);
     lk_burst *burst = rig_take(channel);
-    json_t *reports = json_array(), *event = lk_store_write(&archive, burst, reports, &error);
-    const bool stored = event != NULL;
-    json_decref(event);
-    json_decref(reports);
+    lk_reports reports = {0};
+    lk_manifest *manifest = lk_store_write(&archive, burst, &reports, &error);
+    const bool stored = manifest != NULL;
+    lk_manifest_unref(manifest);
+    lk_reports_clear(&reports);
     lk_pipeline_release(channel->pipeline, burst);
     return stored;
 }

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/protocol/event.h"
-#include "daemon/util/digest.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/input/cache.h"
 
@@ -43,17 +41,18 @@ static receipt *load(const char *memos, const lk_input_burst *input)
     return NULL;
 }
 
-json_t *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout)
+lk_manifest *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout)
 {
     lk_placement place = {0};
     if (lk_index_place(layout, burst, &place, &(lk_error){""}) && place.novelty == LK_REPEAT)
         return place.earlier;
-    json_decref(place.earlier);
+    lk_manifest_unref(place.earlier);
     return NULL;
 }
 
 /* Asks the ledger with a burst that has no pixels, which is all that it needs. */
-static json_t *manifest_of(const receipt *self, const char id[LK_ID_SIZE], const lk_layout *layout)
+static lk_manifest *manifest_of(const receipt *self, const char id[LK_ID_SIZE],
+                                const lk_layout *layout)
 {
     lk_frame like = {.format = self->format, .count = self->count};
     memcpy(like.burst, id, sizeof like.burst);
@@ -63,46 +62,43 @@ static json_t *manifest_of(const receipt *self, const char id[LK_ID_SIZE], const
     burst->backend = "none";
     for (int i = 0; i < self->count; i++)
         burst->slots[i] = (lk_slot){.verdict = LK_UNRANKED, .digest = self->digests[i]};
-    json_t *manifest = lk_stored_manifest(burst, layout);
+    lk_manifest *manifest = lk_stored_manifest(burst, layout);
     lk_burst_free(burst);
     return manifest;
 }
 
-json_t *lk_digest_cache_redeem(const char *memos, const lk_input_burst *input,
-                               const lk_layout *layout)
+lk_manifest *lk_digest_cache_redeem(const char *memos, const lk_input_burst *input,
+                                    const lk_layout *layout)
 {
     receipt *self = load(memos, input);
-    json_t *manifest = self && lk_digest_equal(self->stamp, input->stamp)
-                           ? manifest_of(self, input->id, layout)
-                           : NULL;
+    lk_manifest *manifest = self && lk_digest_equal(self->stamp, input->stamp)
+                                ? manifest_of(self, input->id, layout)
+                                : NULL;
     free(self);
     return manifest;
 }
 
 /* The frame is read as the type that the burst was stored in, since its digest is of that. */
-static bool starts_like(const json_t *manifest, lk_inputs *inputs, lk_input_burst start)
+static bool starts_like(const lk_manifest *manifest, lk_inputs *inputs, lk_input_burst start)
 {
     const lk_format own = start.format;
-    if (!lk_event_format(manifest, &start.format) ||
-        !lk_shape_equal(start.format.shape, own.shape) ||
+    start.format = manifest->format;
+    if (!lk_shape_equal(start.format.shape, own.shape) ||
         lk_pixel_type_holding(start.format.type, own.type) != start.format.type)
         return false;
-    const json_t *first = json_array_get(json_object_get(manifest, "frames"), 0);
-    char digest[LK_DIGEST_TEXT_SIZE];
     lk_frame frame;
     void *pixels = malloc(lk_format_bytes(start.format));
-    const bool same =
-        pixels && lk_inputs_read(inputs, &start, 0, pixels, &frame) &&
-        strcmp(lk_digest_text(frame.digest, digest), lk_json_string_at(first, "digest")) == 0;
+    const bool same = pixels && lk_inputs_read(inputs, &start, 0, pixels, &frame) &&
+                      lk_digest_equal(frame.digest, manifest->frames[0].digest);
     free(pixels);
     return same;
 }
 
-json_t *lk_stored_starting_like(const char *memos, lk_inputs *inputs, const lk_input_burst *start,
-                                const lk_layout *layout)
+lk_manifest *lk_stored_starting_like(const char *memos, lk_inputs *inputs,
+                                     const lk_input_burst *start, const lk_layout *layout)
 {
     receipt *self = load(memos, start);
-    json_t *manifest = self ? manifest_of(self, start->id, layout) : NULL;
+    lk_manifest *manifest = self ? manifest_of(self, start->id, layout) : NULL;
     free(self);
     if (manifest)
         return manifest;
@@ -111,6 +107,6 @@ json_t *lk_stored_starting_like(const char *memos, lk_inputs *inputs, const lk_i
     manifest = lk_index_latest_of_id(layout, start->id);
     if (manifest && starts_like(manifest, inputs, *start))
         return manifest;
-    json_decref(manifest);
+    lk_manifest_unref(manifest);
     return NULL;
 }

@@ -12,12 +12,12 @@
 void lk_digest_cache_write(const char *memos, const lk_input_burst *input, const lk_burst *burst);
 
 /* The manifest of this very burst, or NULL if it has to be read to tell. */
-json_t *lk_digest_cache_redeem(const char *memos, const lk_input_burst *input,
-                               const lk_layout *layout);
+lk_manifest *lk_digest_cache_redeem(const char *memos, const lk_input_burst *input,
+                                    const lk_layout *layout);
 
 /* The manifest of a burst that was read, or NULL if it is not stored. */
-json_t *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout);
+lk_manifest *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout);
 
 /* That of any stored burst that starts as this one does, or NULL. It may read the first frame. */
-json_t *lk_stored_starting_like(const char *memos, lk_inputs *inputs, const lk_input_burst *start,
-                                const lk_layout *layout);
+lk_manifest *lk_stored_starting_like(const char *memos, lk_inputs *inputs,
+                                     const lk_input_burst *start, const lk_layout *layout);

@@ -18,60 +18,60 @@ typedef struct selection {
     int64_t repeats;
 } selection;
 
-static void log_recovered(json_t *reports)
+static void log_recovered(lk_reports *reports)
 {
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        lk_event_log_report(json_array_get(reports, i));
-    json_decref(reports);
+    for (const lk_report *report = reports->first; report; report = report->next)
+        lk_report_log(report);
+    lk_reports_clear(reports);
 }
 
-/* Makes a stored burst's manifest its `stored` event, unless this run would store it otherwise. */
-static json_t *repeat(selection *self, json_t *manifest, lk_error *error)
+/* Takes a manifest and returns its `stored` event, unless this run would store it otherwise. */
+static json_t *event_of(selection *self, lk_manifest *manifest, lk_error *error)
 {
-    if (!lk_check_same_settings(manifest, self->settings, error)) {
-        json_decref(manifest);
-        return NULL;
+    json_t *event = NULL;
+    if (!manifest->repeat || lk_check_same_settings(manifest, self->settings, error)) {
+        self->repeats += manifest->repeat;
+        if (!(event = lk_manifest_stored_event(manifest)))
+            lk_error_set(error, "out of memory");
     }
-    json_object_del(manifest, "settings");
-    json_object_set(manifest, "repeat", json_true());
-    self->repeats++;
-    return manifest;
+    lk_manifest_unref(manifest);
+    return event;
 }
 
 static json_t *store(const lk_input_burst *input, const lk_burst *burst, void *context,
                      lk_error *error)
 {
     selection *self = context;
-    json_t *reports = json_array(), *event = lk_store_write(&self->store, burst, reports, error);
-    log_recovered(reports);
-    if (event)
-        lk_digest_cache_write(self->memos.text, input, burst);
-    if (!json_object_get(event, "repeat")) {
-        lk_event_log_warnings(event);
-        return event;
-    }
-    json_decref(event);
-    json_t *manifest = lk_stored_manifest(burst, &self->store.layout);
+    lk_reports reports = {0};
+    lk_manifest *manifest = lk_store_write(&self->store, burst, &reports, error);
+    log_recovered(&reports);
     if (!manifest)
-        lk_error_set(error, "what was stored of it has just changed; run this again");
-    return manifest ? repeat(self, manifest, error) : NULL;
+        return NULL;
+    lk_digest_cache_write(self->memos.text, input, burst);
+    if (!manifest->repeat)
+        lk_manifest_log_warnings(manifest);
+    return event_of(self, manifest, error);
 }
 
 static bool recall(const lk_input_burst *input, void *context, json_t **event, lk_error *error)
 {
     selection *self = context;
-    json_t *manifest = lk_digest_cache_redeem(self->memos.text, input, &self->store.layout);
-    *event = manifest ? repeat(self, manifest, error) : NULL;
+    lk_manifest *manifest = lk_digest_cache_redeem(self->memos.text, input, &self->store.layout);
+    if (manifest)
+        manifest->repeat = true;
+    *event = manifest ? event_of(self, manifest, error) : NULL;
     return manifest != NULL;
 }
 
 static json_t *find_stored(lk_inputs *inputs, const lk_input_burst *start, void *context)
 {
     selection *self = context;
-    json_t *manifest =
+    lk_manifest *manifest =
         lk_stored_starting_like(self->memos.text, inputs, start, &self->store.layout);
-    json_t *frames = json_incref(json_object_get(manifest, "frames"));
-    json_decref(manifest);
+    json_t *event = manifest ? lk_manifest_stored_event(manifest) : NULL;
+    json_t *frames = json_incref(json_object_get(event, "frames"));
+    json_decref(event);
+    lk_manifest_unref(manifest);
     return frames;
 }
 
@@ -90,10 +90,10 @@ static int select_into(const lk_args *args, const lk_settings *settings, lk_shar
         lk_log(LK_ERROR, "%s", error.text);
         return LK_EXIT_USAGE;
     }
-    json_t *reports = json_array();
+    lk_reports reports = {0};
     const bool prepared = lk_store_init(&self.store, &settings->output, LK_FILES_CHANNEL, &error) &&
-                          lk_store_recover(&self.store, reports, &error);
-    log_recovered(reports);
+                          lk_store_recover(&self.store, &reports, &error);
+    log_recovered(&reports);
     if (!prepared) {
         lk_log(LK_ERROR, "%s", error.text);
         return EXIT_FAILURE;

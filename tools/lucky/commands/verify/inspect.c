@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "daemon/archive/cube.h"
+#include "daemon/archive/stored_file.h"
 #include "daemon/formats/fits/library.h"
 #include "daemon/pipeline/burst.h"
 #include "daemon/post/products.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "daemon/archive/cube.h"
+#include "daemon/archive/stored_file.h"
 #include "daemon/protocol/event.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
