@@ -3,31 +3,30 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/device/timed_scorer.h"
-#include "daemon/pipeline/warmup.h"
-#include "daemon/util/worker.h"
+#include "kernels/metric/scorer.h"
 
 /* A healthy driver can take seconds to start, so a shorter `gpu_timeout_ms` does not apply here. */
-enum { LEAST_OPEN_TIMEOUT_MS = 5000 };
+enum { MIN_OPEN_TIMEOUT_MS = 5000 };
 
-/* Pixels a side. Too few to be registered, so the self-test makes no FFT plan, which is slow. */
+/* Too few pixels a side to be registered, so the self-test makes no FFT plan, which is slow. */
 enum { TEST_SIDE = 4 };
 
-/* By GPU number: its opening hung, so the next channel need not wait for it as well. */
+/* By GPU number: opening it hung, so the next channel need not wait for it as well. */
 static bool has_hung[LK_MAX_GPUS];
 
-/* One try at opening a GPU. It is on the heap, because a thread that hangs goes on using it. */
-typedef struct attempt {
+/* The context of open_task. It is on the heap, because a worker that hangs goes on using it. */
+typedef struct open_call {
     lk_backend_options options;
     bool runs_self_test;
     bool absent; /* the host has no GPU, or this build cannot use one */
     lk_backend *backend;
-} attempt;
+} open_call;
 
-static bool score_test_frame(lk_scorer *scorer, void *pixels, lk_error *error)
+static bool score_test_frame(lk_scorer *scorer, uint16_t *pixels, lk_error *error)
 {
     const lk_format format = {{TEST_SIDE, TEST_SIDE}, LK_UINT16};
-    lk_warmup_paint(pixels, format);
+    for (int i = 0; i < TEST_SIDE * TEST_SIDE; i++)
+        pixels[i] = 1000 + i * i;
     lk_scores *scores = malloc(sizeof *scores);
     if (!scores)
         return lk_fail_memory(error);
@@ -58,9 +57,9 @@ static bool self_test(lk_backend *backend, lk_error *error)
     return ok;
 }
 
-static bool run_attempt(void *context, lk_error *error)
+static bool open_task(void *context, lk_error *error)
 {
-    attempt *self = context;
+    open_call *self = context;
     self->absent = self->runs_self_test && lk_backend_count_gpus(error) == 0;
     if (self->absent || !(self->backend = lk_backend_open(&self->options, error)))
         return false;
@@ -70,71 +69,69 @@ static bool run_attempt(void *context, lk_error *error)
     return false;
 }
 
-/* A driver call cannot be interrupted, so it is made by a thread that can be left behind. */
-static bool open_gpu(lk_device *self, lk_backend_choice choice, const lk_channel_settings *settings,
-                     lk_error *error)
+static bool open_gpu(lk_device *self, lk_device_options options, lk_error *error)
 {
-    const int timeout_ms = LK_MAX(settings->gpu_timeout_ms, LEAST_OPEN_TIMEOUT_MS);
+    const lk_deadline deadline = {.ms = LK_MAX(options.timeout_ms, MIN_OPEN_TIMEOUT_MS)};
     self->gpu_failed = true;
-    if (has_hung[settings->gpu])
-        return lk_fail(error, "GPU %d hung while another channel opened it", settings->gpu);
+    if (has_hung[options.gpu])
+        return lk_fail(error, "GPU %d hung while another channel opened it", options.gpu);
 
-    attempt *try = malloc(sizeof *try);
-    if (!try)
+    open_call *call = malloc(sizeof *call);
+    if (!call)
         return lk_fail_memory(error);
-    *try = (attempt){.options = {LK_CUDA, .gpu = settings->gpu, .threads = settings->threads},
-                     .runs_self_test = choice == LK_AUTO};
-    lk_worker *thread = lk_worker_start("open-gpu", false, error);
-    const bool ok =
-        thread && lk_worker_run(thread, run_attempt, try, (lk_deadline){.ms = timeout_ms}, error);
-    has_hung[settings->gpu] = !lk_worker_is_free(thread, error);
-    if (has_hung[settings->gpu]) /* NOLINTNEXTLINE(*Malloc): the thread keeps the attempt */
-        return lk_fail(error, "GPU %d did not open within %d ms (see gpu_timeout_ms)",
-                       settings->gpu, timeout_ms);
-    lk_worker_stop(thread);
-    self->backend = ok ? try->backend : NULL;
+    *call = (open_call){.options = {LK_CUDA, .gpu = options.gpu, .threads = options.threads},
+                        .runs_self_test = options.choice == LK_AUTO};
+    lk_worker *worker = lk_worker_start("device", LK_WORKER_LOW_LATENCY, error);
+    const bool ok = worker && lk_worker_run(worker, open_task, call, deadline, error);
+    has_hung[options.gpu] = !lk_worker_is_free(worker, error);
+    if (has_hung[options.gpu]) /* NOLINTNEXTLINE(*Malloc): the worker keeps `call` */
+        return lk_fail(error, "GPU %d did not open within %d ms (see gpu_timeout_ms)", options.gpu,
+                       deadline.ms);
+    if (ok) {
+        self->backend = call->backend;
+        self->worker = worker;
+    } else {
+        lk_worker_stop(worker);
+    }
     /* To name a GPU other than the first is to say that the host has some. */
-    self->gpu_failed = !ok && (!try->absent || settings->gpu > 0);
-    free(try);
+    self->gpu_failed = !ok && (!call->absent || options.gpu > 0);
+    free(call);
     return ok;
 }
 
-static lk_backend *open_cpu(const lk_channel_settings *settings, lk_error *error)
+static lk_backend *open_cpu(lk_device_options options, lk_error *error)
 {
-    return lk_backend_open(&(lk_backend_options){LK_CPU, .threads = settings->threads}, error);
+    return lk_backend_open(&(lk_backend_options){LK_CPU, .threads = options.threads}, error);
 }
 
-bool lk_device_open(lk_device *self, lk_backend_choice choice, const lk_channel_settings *settings,
-                    lk_device_prepare *prepare, void *context, lk_error *error)
+bool lk_device_open_with(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
+                         void *context, lk_error *error)
 {
     *self = (lk_device){0};
-    lk_error_set(&self->reason, choice == LK_AUTO ? "a usable GPU was found" : "it was asked for");
-    if (choice != LK_CPU) {
-        if (open_gpu(self, choice, settings, error)) {
-            if ((self->spare = open_cpu(settings, error)) &&
+    lk_error_set(&self->reason,
+                 options.choice == LK_AUTO ? "a usable GPU was found" : "it was asked for");
+    if (options.choice != LK_CPU) {
+        if (open_gpu(self, options, error)) {
+            if ((self->spare = open_cpu(options, error)) &&
                 (!prepare || prepare(self, context, error)))
                 return true;
             lk_device_close(self);
             self->gpu_failed = true;
         }
-        if (choice == LK_CUDA)
+        if (options.choice == LK_CUDA)
             return false;
         self->reason = *error;
     }
-    return (self->backend = open_cpu(settings, error)) &&
+    return (self->backend = open_cpu(options, error)) &&
            (!prepare || prepare(self, context, error));
 }
 
 void lk_device_close(lk_device *self)
 {
-    if (!self->spare || !lk_device_any_stuck()) {
+    if (!self->worker || !lk_worker_any_stuck()) {
+        lk_worker_stop(self->worker);
         lk_backend_close(self->backend);
         lk_backend_close(self->spare);
     }
     *self = (lk_device){0};
-}
-
-bool lk_device_any_stuck(void)
-{
-    return lk_timed_scorer_any_stuck() || lk_worker_any_stuck();
 }

@@ -1,32 +1,45 @@
 /*
  * Chooses and opens the back ends that a channel, or a run of `lucky`, computes on. With `backend =
- * "auto"`, a GPU that fails or hangs at any step of the start is replaced by the CPU.
+ * "auto"`, a GPU that fails or hangs at any step of the start is replaced by the CPU. Failures
+ * after the start are handled by failover.h. Main thread only.
  */
 #pragma once
 
 #include "daemon/config/settings.h"
+#include "daemon/util/worker.h"
+#include "kernels/base/backend.h"
 
-/* Zeroed, it is closed. */
+/* The settings `backend`, `gpu`, `threads` and `gpu_timeout_ms`. */
+typedef struct lk_device_options {
+    lk_backend_choice choice;
+    int gpu, threads, timeout_ms;
+} lk_device_options;
+
+/* A zeroed lk_device is closed. */
 typedef struct lk_device {
     lk_backend *backend;
-    lk_backend *spare; /* the CPU, to take over if `backend` is a GPU; otherwise NULL */
-    lk_error reason;   /* why this back end, in words that follow "because" */
-    bool gpu_failed;   /* there should be a GPU, and `reason` is what went wrong with it */
+    lk_backend *spare; /* if `backend` is a GPU, the CPU to fail over to; otherwise NULL */
+    lk_worker *worker; /* if `backend` is a GPU, the thread for calls with a deadline; else NULL */
+    lk_error reason;   /* why `backend` was chosen, in words that follow "because" */
+    bool gpu_failed;   /* there should be a GPU, and `reason` says what went wrong with it */
 } lk_device;
 
 /*
- * Takes what the caller needs from the back ends, such as pinned memory and plans. If that fails on
+ * Allocates what the caller needs on the back ends, such as pinned memory and plans. If it fails on
  * a GPU it may be called again with the CPU, so a failure must leave nothing that uses the GPU.
  */
 typedef bool lk_device_prepare(const lk_device *device, void *context, lk_error *error);
 
-/* `prepare` may be NULL. Main thread only. Call lk_device_close even if this fails. */
-bool lk_device_open(lk_device *self, lk_backend_choice choice, const lk_channel_settings *settings,
-                    lk_device_prepare *prepare, void *context, lk_error *error);
+/* `prepare` may be NULL. Call lk_device_close even if this fails. */
+bool lk_device_open_with(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
+                         void *context, lk_error *error);
+
+/* While any worker is stuck, a GPU's resources are leaked, since freeing them would hang. */
 void lk_device_close(lk_device *self);
 
-/*
- * Whether any call to a GPU was left behind and has still not returned. Freeing GPU memory would
- * then hang too, and so would the driver's exit handlers: the process must end with _Exit.
- */
-bool lk_device_any_stuck(void);
+#define lk_device_open(self, choice, settings, ...)                                       \
+    lk_device_open_with(self,                                                             \
+                        (lk_device_options){choice, (settings)->gpu, (settings)->threads, \
+                                            (settings)->gpu_timeout_ms},                  \
+                        __VA_ARGS__)
+#define lk_device_any_stuck lk_worker_any_stuck

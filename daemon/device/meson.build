@@ -1,4 +1,5 @@
 liblucky_sources += files(
   'device.c',
+  'failover.c',
   'timed_scorer.c',
 )

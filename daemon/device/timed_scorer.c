@@ -1,127 +1,99 @@
 #include "daemon/device/timed_scorer.h"
 
-#include <errno.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/util/thread.h"
-
 /*
  * A sleeping thread can take 0.15 ms to wake, which is longer than most calls. So the caller spins
- * for as long as such a call usually takes, and the thread for the next of a run. No longer, since
- * on busy cores each may be in the other's way; and a yield would give away a whole time slice.
+ * for as long as a call usually takes. On busy cores a longer spin would be in the worker's way.
  */
-enum { FRAME_SPIN_NS = 250000, BURST_SPIN_NS = 1000000, NEXT_CALL_SPIN_NS = 50000 };
+static const struct {
+    int frame_spin_ns, burst_spin_ns;
+    size_t min_pinned_bytes_per_ms; /* a tenth of the usual rate; extends the deadline of pinning */
+} timing = {.frame_spin_ns = 250000, .burst_spin_ns = 1000000, .min_pinned_bytes_per_ms = 250000};
 
-/* A tenth of the usual rate. Pinning is given this much time on top of any other call's. */
-enum { LEAST_PINNED_BYTES_A_MS = 250000 };
-
-/* A call's arguments and results live here, since they may have to outlast the caller's. */
+/* A call's arguments and results. They are copies, since a call may outlive its caller's. */
 typedef struct call {
-    bool (*work)(lk_timed_scorer *self);
     lk_score_job *job;
-    lk_score_job *retired; /* to be ended first; or NULL */
-    lk_score_params score_params;
+    lk_score_params params;
     lk_format format;
-    int number; /* of frames, or of one */
+    int count, index;
     const void *frame, *frame_stats;
     lk_cutout cutout;
-    void *memory; /* to pin */
+    void *memory;
     size_t bytes;
     bool use[LK_MAX_FRAMES];
     lk_scores scores;
-    bool ok;
-    lk_error error;
 } call;
 
-/* Of a call. One that is HALFWAY has fetched its surveys, and is scoring. */
-typedef enum stage { ASKED, HALFWAY, DONE } stage;
-
+/* The caller may touch the members only while the worker is free. */
 struct lk_timed_scorer {
-    int timeout_ms;
-    pthread_t thread;
-
-    /* The thread's until the call is DONE, and then the caller's. */
     lk_backend *backend;
+    lk_worker *worker;
+    int timeout_ms;
     lk_scorer *scorer;
     void *pinned; /* or NULL */
     call call;
 
-    lk_score_job *scored;   /* the caller's: the job of the last call, if that call scored it */
-    lk_score_job **orphans; /* the caller's: jobs that it ended while the thread was stuck */
-    int orphan_count;
+    /* A job that nobody needs any more, which the next task ends first; or NULL. */
+    lk_score_job *obsolete;
 
-    pthread_mutex_t lock; /* guards the rest, though `stage` is polled without it */
-    pthread_cond_t changed;
-    _Atomic stage stage;
-    bool stuck, stopping;
+    /* These are the caller's at all times. */
+    lk_score_job *scored;    /* the job of the last call, if that call scored it */
+    lk_score_job **deferred; /* jobs that were ended while the worker was stuck */
+    int deferred_count;
 };
 
-static atomic_int stuck_guards;
-
-static void announce(lk_timed_scorer *self, stage reached)
+/* Every task starts with this. */
+static call *start_task(lk_timed_scorer *self)
 {
-    pthread_mutex_lock(&self->lock);
-    self->stage = reached;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
+    lk_score_job_end(self->obsolete);
+    self->obsolete = NULL;
+    return &self->call;
 }
 
-/* Returns once the stage is from `first` to `last`, or the time is up. */
-static void poll_stage(const lk_timed_scorer *self, stage first, stage last, int64_t span_ns)
+/* The new job counts as obsolete until the caller takes it, since the caller may have timed out. */
+static bool begin_task(void *context, lk_error *error)
 {
-    const int64_t until_ns = lk_clock_ns() + span_ns;
-    while ((self->stage < first || self->stage > last) && lk_clock_ns() < until_ns)
-        continue;
+    lk_timed_scorer *self = context;
+    const call *c = start_task(self);
+    self->obsolete = lk_scorer_begin(self->scorer, &c->params, c->format, c->count, error);
+    lk_calibration_drop(c->params.calibration);
+    lk_calibration_drop(c->params.probe_calibration);
+    return self->obsolete != NULL;
 }
 
-static bool do_begin(lk_timed_scorer *self)
+static bool measure_task(void *context, lk_error *error)
 {
-    call *c = &self->call;
-    c->job = lk_scorer_begin(self->scorer, &c->score_params, c->format, c->number, &c->error);
-    lk_calibration_drop(c->score_params.calibration);
-    lk_calibration_drop(c->score_params.probe_calibration);
-    return c->job != NULL;
+    const call *c = start_task(context);
+    return lk_score_job_measure(c->job, c->index, c->frame, c->cutout, error);
 }
 
-static bool do_measure(lk_timed_scorer *self)
+static bool frame_stats_task(void *context, lk_error *error)
 {
-    call *c = &self->call;
-    return lk_score_job_measure(c->job, c->number, c->frame, c->cutout, &c->error);
-}
-
-static bool do_frame_stats(lk_timed_scorer *self)
-{
-    call *c = &self->call;
-    c->frame_stats = lk_score_job_frame_stats(c->job, &c->error);
+    call *c = start_task(context);
+    c->frame_stats = lk_score_job_frame_stats(c->job, error);
     return c->frame_stats != NULL;
 }
 
-static bool do_score(lk_timed_scorer *self)
+static bool score_task(void *context, lk_error *error)
 {
-    call *c = &self->call;
-    return lk_score_job_score(c->job, c->use, &c->scores, &c->error);
+    call *c = start_task(context);
+    return lk_score_job_score(c->job, c->use, &c->scores, error);
 }
 
-/* The device does not wait to be asked for the second half. */
-static bool do_frame_stats_and_score(lk_timed_scorer *self)
+static bool end_task(void *context, lk_error *error)
 {
-    if (!do_frame_stats(self))
-        return false;
-    announce(self, HALFWAY);
-    return do_score(self);
-}
-
-static bool do_end(lk_timed_scorer *self)
-{
-    lk_score_job_end(self->call.job);
+    (void)error;
+    lk_score_job_end(start_task(context)->job);
     return true;
 }
 
-static bool do_trim(lk_timed_scorer *self)
+static bool trim_task(void *context, lk_error *error)
 {
+    lk_timed_scorer *self = context;
+    (void)error;
+    start_task(self);
     lk_scorer_trim(self->scorer);
     return true;
 }
@@ -133,151 +105,96 @@ static void unpin(lk_timed_scorer *self)
     self->pinned = NULL;
 }
 
-static bool do_pin(lk_timed_scorer *self)
+static bool pin_task(void *context, lk_error *error)
 {
-    call *c = &self->call;
+    lk_timed_scorer *self = context;
+    const call *c = start_task(self);
     unpin(self);
-    if (self->backend->ops->pin(self->backend, c->memory, c->bytes, &c->error))
+    if (self->backend->ops->pin(self->backend, c->memory, c->bytes, error))
         self->pinned = c->memory;
     return self->pinned != NULL;
 }
 
-static void make_call(lk_timed_scorer *self)
+static lk_deadline deadline_with_spin(const lk_timed_scorer *self, int spin_ns)
 {
-    lk_score_job_end(self->call.retired);
-    self->call.retired = NULL;
-    self->call.ok = self->call.work(self);
+    return (lk_deadline){.ms = self->timeout_ms, .spin_ns = spin_ns};
 }
 
-static void *serve(void *argument)
+static bool run(lk_timed_scorer *self, lk_task_fn *task, lk_error *error)
 {
-    lk_timed_scorer *self = argument;
-    pthread_setname_np(pthread_self(), "device");
-    pthread_mutex_lock(&self->lock);
-    while (!self->stopping) {
-        if (self->stage == DONE) {
-            pthread_cond_wait(&self->changed, &self->lock);
-            continue;
-        }
-        pthread_mutex_unlock(&self->lock);
-        make_call(self);
-        pthread_mutex_lock(&self->lock);
-
-        if (self->stuck && self->call.work == do_begin) { /* nobody is waiting for this job */
-            self->call.work = do_end;
-            continue;
-        }
-        stuck_guards -= self->stuck;
-        self->stuck = false;
-        self->stage = DONE;
-        pthread_cond_signal(&self->changed);
-
-        pthread_mutex_unlock(&self->lock);
-        poll_stage(self, ASKED, ASKED, NEXT_CALL_SPIN_NS);
-        pthread_mutex_lock(&self->lock);
-    }
-    pthread_mutex_unlock(&self->lock);
-    return NULL;
+    const int spin_ns = task == measure_task ? timing.frame_spin_ns : timing.burst_spin_ns;
+    return lk_worker_run(self->worker, task, self, deadline_with_spin(self, spin_ns), error);
 }
 
-/* Returns whether the thread, if there is one, got that far in time. */
-static bool await(lk_timed_scorer *self, stage wanted, int spin_ns)
+/* Starts to fill in `call`, for `job` or NULL. Fails while the worker is stuck. */
+static bool start_call(lk_timed_scorer *self, lk_score_job *job, lk_error *error)
 {
-    const struct timespec deadline = lk_timespec_after(self->timeout_ms);
-    poll_stage(self, wanted, DONE, spin_ns);
-    pthread_mutex_lock(&self->lock);
-    while (self->stage < wanted &&
-           pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
-        continue;
-    const bool stuck = self->stuck = self->stage < wanted;
-    stuck_guards += stuck;
-    pthread_mutex_unlock(&self->lock);
-    return !stuck;
-}
-
-static bool fail_stuck(const lk_timed_scorer *self, lk_error *error)
-{
-    return lk_fail(error, "the device gave no answer within %d ms", self->timeout_ms);
-}
-
-static void start(lk_timed_scorer *self, bool (*work)(lk_timed_scorer *), lk_score_job *job)
-{
-    self->call.work = work;
-    self->call.job = job;
     self->scored = NULL;
-    announce(self, ASKED);
-    if (self->timeout_ms == 0) {
-        make_call(self);
-        announce(self, DONE);
+    bool ok = lk_worker_is_free(self->worker, error);
+    while (ok && self->deferred_count > 0) {
+        self->call.job = self->deferred[--self->deferred_count];
+        ok = run(self, end_task, error);
     }
+    if (ok)
+        self->call.job = job;
+    return ok;
 }
 
-static bool finish(lk_timed_scorer *self, int spin_ns, lk_error *error)
-{
-    if (!await(self, DONE, spin_ns))
-        return fail_stuck(self, error);
-    return self->call.ok || lk_fail(error, "%s", self->call.error.text);
-}
-
-static bool run(lk_timed_scorer *self, bool (*work)(lk_timed_scorer *), lk_score_job *job,
-                lk_error *error)
-{
-    start(self, work, job);
-    return finish(self, work == do_measure ? FRAME_SPIN_NS : BURST_SPIN_NS, error);
-}
-
-/* Whether `call` is the caller's to fill in. */
-static bool is_ready(lk_timed_scorer *self, lk_error *error)
-{
-    bool ready = self->stage == DONE;
-    while (ready && self->orphan_count > 0)
-        ready = run(self, do_end, self->orphans[--self->orphan_count], error);
-    return ready || fail_stuck(self, error);
-}
-
-lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params *score_params,
+lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params *params,
                                     lk_format format, int count, lk_error *error)
 {
-    if (!is_ready(self, error))
+    if (!start_call(self, NULL, error))
         return NULL;
-    lk_calibration_hold(score_params->calibration);
-    lk_calibration_hold(score_params->probe_calibration);
-    self->call.score_params = *score_params;
+    lk_calibration_hold(params->calibration);
+    lk_calibration_hold(params->probe_calibration);
+    self->call.params = *params;
     self->call.format = format;
-    self->call.number = count;
-    return run(self, do_begin, NULL, error) ? self->call.job : NULL;
+    self->call.count = count;
+    if (!run(self, begin_task, error))
+        return NULL;
+    lk_score_job *job = self->obsolete;
+    self->obsolete = NULL;
+    return job;
 }
 
 bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index, const void *frame,
                              lk_cutout cutout, lk_error *error)
 {
-    if (!is_ready(self, error))
+    if (!start_call(self, job, error))
         return false;
-    self->call.number = index;
+    self->call.index = index;
     self->call.frame = frame;
     self->call.cutout = cutout;
-    return run(self, do_measure, job, error);
+    return run(self, measure_task, error);
 }
 
 const void *lk_timed_scorer_frame_stats(lk_timed_scorer *self, lk_score_job *job, lk_error *error)
 {
-    return is_ready(self, error) && run(self, do_frame_stats, job, error) ? self->call.frame_stats
-                                                                          : NULL;
+    const bool ok = start_call(self, job, error) && run(self, frame_stats_task, error);
+    return ok ? self->call.frame_stats : NULL;
+}
+
+/* Both tasks are submitted at once, so that the GPU does not idle while this thread wakes up. */
+static bool score_beside_callback(lk_timed_scorer *self, const lk_frame_stats_callback *callback,
+                                  lk_error *error)
+{
+    const lk_deadline deadline = deadline_with_spin(self, timing.burst_spin_ns);
+    lk_worker_submit(self->worker, frame_stats_task, self);
+    lk_worker_submit(self->worker, score_task, self);
+    if (!lk_worker_wait(self->worker, deadline, error))
+        return false;
+    callback->function(callback->context, self->call.frame_stats);
+    return lk_worker_wait(self->worker, deadline, error);
 }
 
 bool lk_timed_scorer_score(lk_timed_scorer *self, lk_score_job *job, int count, const bool *use,
-                           const lk_meanwhile *meanwhile, lk_scores *scores, lk_error *error)
+                           const lk_frame_stats_callback *callback, lk_scores *scores,
+                           lk_error *error)
 {
-    if (!is_ready(self, error))
+    if (!start_call(self, job, error))
         return false;
     memcpy(self->call.use, use, count * sizeof *use);
-    self->call.frame_stats = NULL;
-    start(self, meanwhile ? do_frame_stats_and_score : do_score, job);
-    if (meanwhile && !await(self, HALFWAY, BURST_SPIN_NS))
-        return fail_stuck(self, error);
-    if (meanwhile && self->call.frame_stats)
-        meanwhile->work(meanwhile->context, self->call.frame_stats);
-    if (!finish(self, BURST_SPIN_NS, error))
+    if (!(callback ? score_beside_callback(self, callback, error) : run(self, score_task, error)))
         return false;
     self->scored = job;
     memcpy(scores, &self->call.scores, lk_scores_bytes(count));
@@ -286,89 +203,73 @@ bool lk_timed_scorer_score(lk_timed_scorer *self, lk_score_job *job, int count, 
     return true;
 }
 
+/* If memory is short, the job is leaked. */
+static void defer_end(lk_timed_scorer *self, lk_score_job *job)
+{
+    lk_score_job **grown =
+        reallocarray(self->deferred, self->deferred_count + 1, sizeof(lk_score_job *));
+    if (grown) {
+        self->deferred = grown;
+        self->deferred[self->deferred_count++] = job;
+    }
+}
+
 void lk_timed_scorer_end(lk_timed_scorer *self, lk_score_job *job)
 {
     lk_error ignored;
     if (!job)
         return;
-    if (job == self->scored && self->timeout_ms > 0) {
-        /* The frames are let go of already, so the ranking need not wait for the thread. */
-        self->call.retired = job;
+    if (job == self->scored && self->worker) {
+        /* The GPU has finished with its frames, so the ranking need not wait for the worker. */
+        self->obsolete = job;
         self->scored = NULL;
-        return;
-    }
-    if (is_ready(self, &ignored)) {
-        run(self, do_end, job, &ignored);
-        return;
-    }
-    lk_score_job **more =
-        reallocarray(self->orphans, self->orphan_count + 1, sizeof(lk_score_job *));
-    if (more) {
-        self->orphans = more;
-        self->orphans[self->orphan_count++] = job;
+    } else if (start_call(self, job, &ignored)) {
+        run(self, end_task, &ignored);
+    } else {
+        defer_end(self, job);
     }
 }
 
 void lk_timed_scorer_trim(lk_timed_scorer *self)
 {
     lk_error ignored;
-    if (is_ready(self, &ignored))
-        run(self, do_trim, NULL, &ignored);
+    if (start_call(self, NULL, &ignored))
+        run(self, trim_task, &ignored);
 }
 
 bool lk_timed_scorer_pin(lk_timed_scorer *self, void *memory, size_t bytes, lk_error *error)
 {
-    const int usual_ms = self->timeout_ms;
-    if (!is_ready(self, error))
+    if (!start_call(self, NULL, error))
         return false;
     self->call.memory = memory;
     self->call.bytes = bytes;
-    self->timeout_ms += usual_ms ? (int)(bytes / LEAST_PINNED_BYTES_A_MS) : 0;
-    const bool ok = run(self, do_pin, NULL, error);
-    self->timeout_ms = usual_ms;
-    return ok;
+    const lk_deadline deadline = {.ms = self->timeout_ms +
+                                        (int)(bytes / timing.min_pinned_bytes_per_ms)};
+    return lk_worker_run(self->worker, pin_task, self, deadline, error);
 }
 
-lk_timed_scorer *lk_timed_scorer_new(lk_backend *backend, int timeout_ms, lk_error *error)
+lk_timed_scorer *lk_timed_scorer_new(lk_backend *backend, lk_worker *worker, int timeout_ms)
 {
     lk_timed_scorer *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    if (!self || !(self->scorer = lk_scorer_new(backend))) {
+        free(self);
         return NULL;
     }
     self->backend = backend;
-    self->stage = DONE;
-    pthread_mutex_init(&self->lock, NULL);
-    lk_cond_init(&self->changed);
-    self->scorer = lk_scorer_new(backend);
-    if (!self->scorer ||
-        (timeout_ms && (errno = pthread_create(&self->thread, NULL, serve, self)))) {
-        lk_error_set_errno(error, "cannot start the device's thread");
-        lk_timed_scorer_free(self);
-        return NULL;
-    }
+    self->worker = worker;
     self->timeout_ms = timeout_ms;
     return self;
 }
 
 void lk_timed_scorer_free(lk_timed_scorer *self)
 {
-    if (!self || self->stage != DONE)
+    if (!self || !lk_worker_is_free(self->worker, &(lk_error){""}))
         return;
-    if (self->timeout_ms)
-        lk_thread_stop(self->thread, &self->lock, &self->changed, &self->stopping);
-    lk_score_job_end(self->call.retired);
-    while (self->orphan_count > 0)
-        lk_score_job_end(self->orphans[--self->orphan_count]);
+    lk_score_job_end(self->obsolete);
+    while (self->deferred_count > 0)
+        lk_score_job_end(self->deferred[--self->deferred_count]);
     lk_scorer_free(self->scorer);
     unpin(self);
-    pthread_cond_destroy(&self->changed);
-    pthread_mutex_destroy(&self->lock);
-    free(self->orphans);
+    free(self->deferred);
     free(self);
-}
-
-bool lk_timed_scorer_any_stuck(void)
-{
-    return stuck_guards > 0;
 }

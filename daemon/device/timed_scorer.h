@@ -1,21 +1,28 @@
 /*
- * A scorer that cannot hang its caller. A driver call that never returns cannot be interrupted, so
- * each call runs on the guard's own thread and is left behind when it takes too long. Until it does
- * return, every other call fails at once. One caller at a time.
+ * An lk_scorer whose calls have a deadline, so that a GPU that hangs cannot hang its caller. Each
+ * call runs on a worker (util/worker.h). After one has timed out, all fail at once until it
+ * returns, and it may still read the frames that it was given.
+ *
+ * Unless they are described here, the functions are those of kernels/metric/scorer.h. One thread at
+ * a time.
  */
 #pragma once
 
+#include "daemon/util/worker.h"
 #include "kernels/metric/scorer.h"
 
 typedef struct lk_timed_scorer lk_timed_scorer;
 
-/* Borrows the back end. With a `timeout_ms` of 0 there is no thread, and no limit. */
-lk_timed_scorer *lk_timed_scorer_new(lk_backend *backend, int timeout_ms, lk_error *error);
-/* Every job must have ended. One whose call has not returned is not freed. Accepts NULL. */
+/*
+ * Borrows `backend` and `worker`. If `worker` is NULL, the calling thread makes the calls and
+ * `timeout_ms` is ignored. Returns NULL if out of memory.
+ */
+lk_timed_scorer *lk_timed_scorer_new(lk_backend *backend, lk_worker *worker, int timeout_ms);
+
+/* Every job must have ended. Nothing is freed while the worker is stuck. Accepts NULL. */
 void lk_timed_scorer_free(lk_timed_scorer *self);
 
-/* As in scorer.h, except that a call which was left behind may still read the frames. */
-lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params *score_params,
+lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params *params,
                                     lk_format format, int count, lk_error *error);
 bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index, const void *frame,
                              lk_cutout cutout, lk_error *error);
@@ -23,24 +30,22 @@ const void *lk_timed_scorer_frame_stats(lk_timed_scorer *self, lk_score_job *job
 void lk_timed_scorer_end(lk_timed_scorer *self, lk_score_job *job);
 void lk_timed_scorer_trim(lk_timed_scorer *self);
 
+/* Takes the statistics of a job's frames, as lk_score_job_frame_stats returns them. */
+typedef struct lk_frame_stats_callback {
+    void (*function)(void *context, const void *frame_stats);
+    void *context;
+} lk_frame_stats_callback;
+
 /*
- * Pins host memory in place of what it pinned before, until it is freed. No job may be open. After
- * a failure the earlier memory may still be pinned.
+ * Scores the first `count` frames. If `callback` is not NULL, which needs a worker, the calling
+ * thread runs it while the worker scores.
+ */
+bool lk_timed_scorer_score(lk_timed_scorer *self, lk_score_job *job, int count, const bool *use,
+                           const lk_frame_stats_callback *callback, lk_scores *scores,
+                           lk_error *error);
+
+/*
+ * Pins host memory until the scorer is freed, and unpins what an earlier call pinned. No job may be
+ * open. After a failure, the earlier memory may still be pinned.
  */
 bool lk_timed_scorer_pin(lk_timed_scorer *self, void *memory, size_t bytes, lk_error *error);
-
-/* Work on a job's surveys for the caller's thread, while it would otherwise wait for the scores. */
-typedef struct lk_meanwhile {
-    void (*work)(void *context, const void *frame_stats);
-    void *context;
-} lk_meanwhile;
-
-/* Likewise. `meanwhile` may be NULL; if this succeeds, it has been done. */
-bool lk_timed_scorer_score(lk_timed_scorer *self, lk_score_job *job, int count, const bool *use,
-                           const lk_meanwhile *meanwhile, lk_scores *scores, lk_error *error);
-
-/*
- * Whether any guard of this process has a call that has not returned. Freeing what belongs to that
- * driver, and its exit handlers, would then hang as well.
- */
-bool lk_timed_scorer_any_stuck(void);

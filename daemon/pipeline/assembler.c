@@ -80,7 +80,7 @@ static lk_burst *choose_victim(const lk_pipeline *self)
 
 static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *reason)
 {
-    if (self->stats.closed_bursts > 0)
+    if (self->stats.closed_bursts > 0 || self->retained_bytes > 0)
         return LK_WAIT;
     for (lk_burst *burst = self->open.first; burst; burst = burst->next) {
         if (burst->paused) {
@@ -118,7 +118,7 @@ static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
 {
     const lk_burst_cost cost = *lk_memory_cost(&self->memory, old->pixels);
     const lk_frame like = lk_burst_latest(old);
-    void *pixels = old->spooling ? NULL : lk_memory_take(&self->memory, &cost);
+    void *pixels = old->spooling ? NULL : lk_pipeline_take_memory(self, &cost);
     lk_burst *burst = pixels ? lk_pipeline_open_in(self, pixels, &like, old->count) : NULL;
     if (!burst)
         return NULL;
@@ -241,7 +241,7 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
     lk_bayer_detect_within(&first, count, &self->params, self->memory.limit);
     if (!lk_pipeline_find_cost(self, &first, count, &cost, reason))
         return LK_REFUSED;
-    void *pixels = lk_memory_take(&self->memory, &cost);
+    void *pixels = lk_pipeline_take_memory(self, &cost);
     if (!pixels)
         return make_room(self, frame, reason);
     self->stats.shortages += !lk_memory_check_total(&self->memory, &cost, &self->shortage) ||

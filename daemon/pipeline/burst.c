@@ -33,6 +33,7 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params
         free(self);
         return NULL;
     }
+    self->references = 1;
     memcpy(self->id, frame->burst, sizeof self->id);
     self->format = frame->format;
     self->raster = frame->raster;
@@ -61,9 +62,15 @@ void lk_burst_drop_texts(lk_burst *self)
     self->cards_bytes = 0;
 }
 
-void lk_burst_free(lk_burst *self)
+lk_burst *lk_burst_ref(lk_burst *self)
 {
-    if (!self)
+    self->references++;
+    return self;
+}
+
+void lk_burst_unref(lk_burst *self)
+{
+    if (!self || --self->references > 0)
         return;
     lk_burst_drop_texts(self);
     lk_calibration_drop(self->params.scoring.calibration);

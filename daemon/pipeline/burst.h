@@ -4,6 +4,9 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
+#include "daemon/device/failover.h"
 #include "daemon/pipeline/frame.h"
 #include "kernels/metric/scorer.h"
 
@@ -59,6 +62,7 @@ typedef struct lk_supply {
 } lk_supply;
 
 typedef struct lk_burst {
+    atomic_int references;
     char id[LK_ID_SIZE];
     char *run; /* or NULL */
     lk_format format;
@@ -68,7 +72,10 @@ typedef struct lk_burst {
     int64_t arrival_s, latest_arrival_s; /* of its first frame and its last, since 1970 */
     const char *backend;                 /* the name of the one that scored it */
     lk_error trouble;                    /* why a science burst has no ranking, or none to trust */
-    lk_error failover;                   /* why the spare back end scored it; else empty */
+    union {
+        lk_failover_attempt attempt;
+        lk_error failover; /* why the spare back end scored it; else empty */
+    };
     lk_rect area;                        /* that was scored; no rows if none was */
     double quality, spread_to_noise;     /* see lk_scores */
     const char *not_followed; /* why it ranked for itself though it has a leader; else NULL */
@@ -110,10 +117,10 @@ typedef struct lk_burst {
     bool mixed;        /* its frames plainly differ in setup, so measuring waits for the groups */
     int dark_misfits;  /* of the frames held against the dark, those that failed less the rest */
     lk_error misfit;   /* why the latest did */
-    int faults_before; /* of the back end, when the job began */
     int64_t deadline_ns;
     int64_t first_number; /* if running numbers formed it; else -1 */
     int stream;           /* see senders.h */
+    bool evicted; /* the pipeline has taken it out of the burst cache */
     bool paused;          /* it has timed out, and is kept open for a camera that often pauses */
     bool spooling;        /* the caller is saving frames of it */
     int spooled;          /* how many of its `arrivals` the caller was given to save */
@@ -128,7 +135,14 @@ size_t lk_burst_bytes(const lk_frame *frame, int count);
 /* An empty burst of `count` frames like this one. NULL if out of memory. */
 lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params *params,
                        void *pixels);
-void lk_burst_free(lk_burst *self);
+
+/*
+ * A new burst has one reference. Dropping the last frees the burst, but not its `pixels`. Any
+ * thread. lk_burst_unref accepts NULL.
+ */
+lk_burst *lk_burst_ref(lk_burst *self);
+void lk_burst_unref(lk_burst *self);
+#define lk_burst_free lk_burst_unref
 
 /* Frees the frames' cards and sources. */
 void lk_burst_drop_texts(lk_burst *self);

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <malloc.h>
 
-#include "daemon/device/timed_scorer.h"
 #include "daemon/pipeline/bayer.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/metric/scoring_memory.h"
@@ -187,7 +186,7 @@ bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend,
 
 void lk_memory_close(lk_memory *self)
 {
-    if (!self->has_gpu || !lk_timed_scorer_any_stuck()) /* or the driver may yet touch it */
+    if (!self->has_gpu || !lk_worker_any_stuck()) /* or the driver may yet touch it */
         lk_arena_close(&self->arena);
 }
 

@@ -4,6 +4,7 @@ liblucky_sources += files(
   'bayer.c',
   'bayer_detection.c',
   'burst.c',
+  'burst_cache.c',
   'dark_fit.c',
   'follow.c',
   'follow_shifts.c',

@@ -3,7 +3,11 @@
 #include "daemon/pipeline/pipeline_internal.h"
 #include "daemon/pipeline/warmup.h"
 
+/* A stray copy of a frame is recognised if it is of one of this many latest bursts. */
 enum { RELEASED_KEPT = 4 };
+
+/* How often to check whether a post-stage has let go of a burst whose memory is needed. */
+enum { RETAINED_POLL_MS = 1 };
 
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channel_params *params,
                              lk_error *error)
@@ -16,6 +20,7 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channe
     lk_pipeline_set_params(self, params);
     self->senders_can_retry = options->senders_can_retry;
     self->senders.paused = options->paused;
+    self->cache = options->cache;
     self->keep_all_until_ns = INT64_MIN;
     const lk_memory_limit limit = {options->memory_bytes, options->threads, .has_socket = true};
     if (!(self->ranker = lk_ranker_new(&options->ranker, error)) ||
@@ -33,8 +38,10 @@ void lk_pipeline_free(lk_pipeline *self)
     lk_pipeline_flush(self);
     for (lk_burst *burst; (burst = lk_pipeline_take(self));)
         lk_pipeline_release(self, burst);
-    while (self->released.first)
-        lk_burst_free(lk_burst_list_pop(&self->released));
+    for (lk_burst *burst; (burst = lk_burst_list_pop(&self->released));) {
+        lk_burst_cache_evict(self->cache, burst);
+        lk_burst_unref(burst);
+    }
     lk_ranker_free(self->ranker);
     lk_memory_close(&self->memory);
     lk_calibration_drop(self->params.scoring.calibration);
@@ -79,6 +86,68 @@ void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params)
     lk_calibration_hold(params->scoring.calibration);
     lk_calibration_drop(self->params.scoring.calibration);
     self->params = *params;
+}
+
+static size_t block_bytes(lk_pipeline *self, const lk_burst *burst)
+{
+    return LK_ROUND_UP(lk_memory_cost(&self->memory, burst->pixels)->pixel_bytes, LK_ARENA_ALIGNMENT);
+}
+
+/* Reuses the memory of a released burst, unless somebody else still has a reference to it. */
+static void recycle(lk_pipeline *self, lk_burst *burst)
+{
+    if (!burst->pixels || burst->references > 1)
+        return;
+    self->retained_bytes -= block_bytes(self, burst);
+    self->cards_bytes -= burst->cards_bytes;
+    if (burst == self->superseded) {
+        /* The new burst takes over the block, in which its repeated frames lie already. */
+        const lk_frame like = lk_burst_get(burst, 0);
+        lk_pipeline_open_in(self, burst->pixels, &like, burst->count);
+    } else {
+        lk_memory_give_back(&self->memory, burst->pixels);
+    }
+    lk_burst_drop_texts(burst);
+    burst->pixels = NULL;
+}
+
+static void recycle_released(lk_pipeline *self)
+{
+    int newer = self->released.count;
+    for (lk_burst *burst = self->released.first, *next; burst; burst = next) {
+        next = burst->next;
+        recycle(self, burst);
+        if (--newer >= RELEASED_KEPT && !burst->pixels) {
+            lk_burst_list_remove(&self->released, burst);
+            lk_burst_unref(burst);
+        }
+    }
+}
+
+/*
+ * Evicts the newest cached burst, since the post-stages work from the oldest on. Returns false if
+ * there is none. A superseded burst is never cached for long; see lk_pipeline_release.
+ */
+static bool evict_cached(lk_pipeline *self)
+{
+    lk_burst *newest = NULL;
+    for (lk_burst *burst = self->released.first; burst; burst = burst->next)
+        if (burst->pixels && !burst->evicted)
+            newest = burst;
+    if (!newest)
+        return false;
+    newest->evicted = true;
+    lk_burst_cache_evict(self->cache, newest);
+    recycle(self, newest);
+    return true;
+}
+
+void *lk_pipeline_take_memory(lk_pipeline *self, const lk_burst_cost *cost)
+{
+    void *pixels;
+    while (!(pixels = lk_memory_take(&self->memory, cost)) && evict_cached(self))
+        continue;
+    return pixels;
 }
 
 void lk_pipeline_keep_whole(lk_burst *burst)
@@ -154,7 +223,9 @@ void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *le
 
 bool lk_pipeline_put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
 {
-    const size_t before = burst->cards_bytes;
+    const size_t before = burst->cards_bytes, wanted = frame->cards ? strlen(frame->cards) : 0;
+    while (lk_memory_cards_allowance(&self->memory, self->cards_bytes) < wanted && evict_cached(self))
+        continue;
     if (!lk_burst_put(burst, frame, lk_memory_cards_allowance(&self->memory, self->cards_bytes)))
         return false;
     self->cards_bytes += burst->cards_bytes - before;
@@ -270,7 +341,10 @@ static int64_t expire(lk_pipeline *self, const lk_burst_list *list,
 int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
 {
     self->now_ns = now_ns;
-    const int64_t open_ns = self->waiting ? INT64_MAX : expire(self, &self->open, time_out);
+    /* If this frees the room that a frame waits for, the caller has yet to offer it again. */
+    const int64_t retry_ns = self->retained_bytes ? now_ns + RETAINED_POLL_MS * LK_NS_PER_MS : INT64_MAX;
+    recycle_released(self);
+    const int64_t open_ns = self->waiting ? retry_ns : expire(self, &self->open, time_out);
     /* These run on while it waits for room, since they are what holds it. */
     const int64_t following_ns = expire(self, &self->following, give_up_following);
     return LK_MIN(open_ns, following_ns);
@@ -349,18 +423,13 @@ int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst)
 void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
 {
     self->stats.closed_bursts--;
-    self->cards_bytes -= burst->cards_bytes;
-    if (burst == self->superseded) {
-        const lk_frame like = lk_burst_get(burst, 0);
-        lk_pipeline_open_in(self, burst->pixels, &like,
-                            burst->count); /* where the repeats lie already */
-    } else {
-        lk_memory_give_back(&self->memory, burst->pixels);
-    }
-    lk_burst_drop_texts(burst);
+    self->retained_bytes += block_bytes(self, burst);
     lk_burst_list_append(&self->released, burst);
-    if (self->released.count > RELEASED_KEPT)
-        lk_burst_free(lk_burst_list_pop(&self->released));
+    if (burst == self->superseded) { /* a frame is waiting for its block */
+        burst->evicted = true;
+        lk_burst_cache_evict(self->cache, burst);
+    }
+    recycle_released(self);
 }
 
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
@@ -368,7 +437,7 @@ lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
     lk_pipeline_stats stats = self->stats;
     stats.clashes = self->senders.clashes;
     stats.open_bursts = self->open.count;
-    stats.used_bytes = self->memory.arena.lent_bytes;
+    stats.used_bytes = self->memory.arena.lent_bytes - self->retained_bytes;
     stats.shortage = &self->shortage;
     stats.fault = lk_ranker_fault(self->ranker);
     return stats;

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "daemon/pipeline/burst_cache.h"
 #include "daemon/pipeline/follow.h"
 #include "daemon/pipeline/memory_budget.h"
 #include "daemon/pipeline/sender_streams.h"
@@ -27,6 +28,7 @@ typedef struct lk_pipeline_options {
      */
     bool senders_can_retry;
     lk_paused_finder paused;
+    lk_burst_cache *cache; /* borrowed, or NULL; bursts are evicted from it to make room */
 } lk_pipeline_options;
 
 typedef enum lk_outcome {

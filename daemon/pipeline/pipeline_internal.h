@@ -14,7 +14,10 @@ struct lk_pipeline {
     lk_error shortage;
     lk_ranker *ranker;
     lk_burst_list open, following, ranked;
-    lk_burst_list released; /* the latest few, for their digests */
+    /* Those that others still refer to, with their pixels, and the latest few for their digests. */
+    lk_burst_list released;
+    lk_burst_cache *cache;
+    size_t retained_bytes; /* of the arena, that released bursts still occupy */
     lk_unfinished_set unfinished;
     lk_senders senders;
     lk_leader_choices leads;
@@ -36,6 +39,9 @@ static inline bool has_index(const lk_burst *burst, int index)
 /* By the rules of the bursts that open now. */
 bool lk_pipeline_find_cost(const lk_pipeline *self, const lk_frame *frame, int count,
                            lk_burst_cost *cost, lk_error *error);
+
+/* Calls lk_memory_take, and evicts cached bursts for as long as that fails. */
+void *lk_pipeline_take_memory(lk_pipeline *self, const lk_burst_cost *cost);
 
 /* Changes a burst's rules so that every valid frame is kept. */
 void lk_pipeline_keep_whole(lk_burst *burst);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/device/backoff.h"
 #include "daemon/device/timed_scorer.h"
 #include "daemon/pipeline/bayer.h"
 #include "daemon/pipeline/dark_fit.h"
@@ -23,8 +22,7 @@ struct lk_ranker {
     lk_ranker_options options;
     lk_timed_scorer *first, *spare;
 
-    int faults; /* of the first back end, so far */
-    lk_backoff rest;
+    lk_failover failover;
 
     /* The region found in the last burst, which the next one of its kind will likely have. */
     struct {
@@ -42,14 +40,13 @@ struct lk_ranker {
 lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error)
 {
     lk_ranker *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
-        return NULL;
+    if (self) {
+        self->options = *options;
+        self->first = lk_timed_scorer_new(options->backend, options->worker, options->timeout_ms);
+        if (self->first && (!options->spare || (self->spare = lk_timed_scorer_new(options->spare, NULL, 0))))
+            return self;
     }
-    self->options = *options;
-    if ((self->first = lk_timed_scorer_new(options->backend, options->timeout_ms, error)) &&
-        (!options->spare || (self->spare = lk_timed_scorer_new(options->spare, 0, error))))
-        return self;
+    lk_error_set(error, "out of memory");
     lk_ranker_free(self);
     return NULL;
 }
@@ -153,33 +150,31 @@ static bool start_over(lk_ranker *self, lk_burst *burst)
     return ok;
 }
 
-static bool move_to_spare(lk_ranker *self, lk_burst *burst, lk_error cause)
+/*
+ * Starts the burst again on the CPU, to which its attempt has just been switched. If that fails too
+ * the burst itself is at fault, so it is left without a job and reports no failover.
+ */
+static bool restart_on_cpu(lk_ranker *self, lk_burst *burst)
 {
-    end_job(self, burst);
-    burst->failover = cause;
+    lk_timed_scorer_end(self->first, burst->job);
     burst->trouble.text[0] = '\0';
-    const bool ok = start_over(self, burst);
-    if (ok) {
-        burst->backend = self->options.spare->ops->name;
-    } else {
+    if (!start_over(self, burst)) {
         end_job(self, burst);
-        burst->failover.text[0] = '\0';
+        burst->attempt = (lk_failover_attempt){0};
+        return false;
     }
-    return ok;
+    burst->backend = self->options.spare->ops->name;
+    lk_failover_report_progress(&self->failover, &burst->attempt);
+    return true;
 }
 
-/* After a failure. If the spare back end cannot do the work either, the first is not to blame. */
+/* Call it after a failure. Returns whether the burst goes on, on the CPU. */
 static bool fall_back(lk_ranker *self, lk_burst *burst)
 {
-    if (!self->spare || guard_of(self, burst) == self->spare) {
-        end_job(self, burst);
-        return false;
-    }
-    if (!move_to_spare(self, burst, burst->trouble))
-        return false;
-    self->faults++;
-    lk_backoff_begin(&self->rest, &burst->failover);
-    return true;
+    if (lk_failover_switch_to_cpu(&burst->attempt, &burst->trouble))
+        return restart_on_cpu(self, burst);
+    end_job(self, burst);
+    return false;
 }
 
 /* A guess at the region saves measuring twice if it is right, and changes no result. */
@@ -213,21 +208,20 @@ static bool suits_params(const lk_burst *burst, lk_error *error)
 void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
 {
     burst->backend = self->options.backend->ops->name;
-    burst->faults_before = self->faults;
     if (burst->kind != LK_SCIENCE || !suits_params(burst, &burst->trouble))
         return;
     burst->region = first_region(self, burst);
-    if (lk_backoff_spares(&self->rest))
-        move_to_spare(self, burst, self->rest.fault);
+    burst->attempt = lk_failover_begin(&self->failover, self->spare != NULL);
+    if (guard_of(self, burst) == self->spare)
+        restart_on_cpu(self, burst);
     else if (!begin_job(self, burst))
         fall_back(self, burst);
 }
 
-/* Bursts share the back end's queue, so a fault that one of them met may have spoilt any. */
 static bool is_scoring(lk_ranker *self, lk_burst *burst)
 {
-    if (burst->job && guard_of(self, burst) == self->first && burst->faults_before != self->faults)
-        move_to_spare(self, burst, (lk_error){"the device failed while this burst was open"});
+    if (burst->job && lk_failover_switch_if_affected(&self->failover, &burst->attempt))
+        restart_on_cpu(self, burst);
     return burst->job != NULL;
 }
 
@@ -274,12 +268,12 @@ static void read_frame_stats(void *context, const void *frame_stats)
     self->ranker->expects_no_change = !self->moved && !thinned;
 }
 
-static bool score_valid(lk_ranker *self, lk_burst *burst, const lk_meanwhile *meanwhile)
+static bool score_valid(lk_ranker *self, lk_burst *burst, const lk_frame_stats_callback *callback)
 {
     for (int i = 0; i < burst->count; i++)
         self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
     return lk_timed_scorer_score(guard_of(self, burst), burst->job, burst->count, self->use,
-                                 meanwhile, &self->scores, &burst->trouble);
+                                 callback, &self->scores, &burst->trouble);
 }
 
 static bool measure_and_score_again(lk_ranker *self, lk_burst *burst)
@@ -298,9 +292,9 @@ static bool review_and_score(lk_ranker *self, lk_burst *burst)
     lk_timed_scorer *guard = guard_of(self, burst);
     review found = {self, burst, .moved = false};
     const bool side_by_side =
-        self->expects_no_change && guard == self->first && self->options.timeout_ms > 0;
+        self->expects_no_change && guard == self->first && self->options.worker;
     if (side_by_side) {
-        if (!score_valid(self, burst, &(lk_meanwhile){read_frame_stats, &found}))
+        if (!score_valid(self, burst, &(lk_frame_stats_callback){read_frame_stats, &found}))
             return false;
         if (self->expects_no_change)
             return true;
@@ -363,8 +357,8 @@ static bool score(lk_ranker *self, lk_burst *burst)
                      score_valid(self, burst, NULL)) &&
                     (burst->params.scoring.metric != LK_CLARITY ||
                      lk_score_clipped_star(burst, &self->looks, &self->scores, &burst->trouble));
-    if (ok && guard_of(self, burst) == self->first)
-        self->rest = (lk_backoff){0};
+    if (ok)
+        lk_failover_report_success(&self->failover, &burst->attempt);
     return ok;
 }
 
@@ -454,7 +448,7 @@ bool lk_ranker_pin(lk_ranker *self, void *memory, size_t bytes, lk_error *error)
 
 const char *lk_ranker_fault(const lk_ranker *self)
 {
-    return self->rest.fault.text[0] ? self->rest.fault.text : NULL;
+    return self->failover.reason.text[0] ? self->failover.reason.text : NULL;
 }
 
 bool lk_ranker_warm_up(lk_ranker *self, const lk_channel_params *params, lk_shape shape,

@@ -6,14 +6,16 @@
 #pragma once
 
 #include "daemon/pipeline/burst.h"
+#include "daemon/util/worker.h"
 
 typedef struct lk_ranker lk_ranker;
 
-/* The back ends are borrowed. */
+/* The pointers are borrowed from an lk_device. */
 typedef struct lk_ranker_options {
     lk_backend *backend;
-    lk_backend *spare; /* or NULL */
-    int timeout_ms;    /* with one call to `backend`; 0 for no limit */
+    lk_backend *spare; /* the CPU to fail over to, or NULL */
+    lk_worker *worker; /* makes the calls to `backend`; if NULL, the caller's thread does */
+    int timeout_ms;    /* for one call on `worker` */
 } lk_ranker_options;
 
 lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error);

@@ -13,12 +13,13 @@ bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *sett
         !stopping || ((self->hand = lk_worker_start("post", true, error)) &&
                       (!has_gpu || (self->device = lk_worker_start("post-device", false, error))));
     const int shapes = LK_MAX(settings->shapes.count, LEAST_SHAPES_KEPT);
-    const lk_engine_options cpu = {LK_CPU, settings->threads, shapes, self->hand, {0, stopping}, 0},
+    const lk_engine_options cpu = {LK_CPU,     settings->threads,      shapes,
+                                   self->hand, {.stopping = stopping}, 0},
                             gpu = {LK_CUDA,
                                    settings->threads,
                                    shapes,
                                    self->device,
-                                   {settings->gpu_timeout_ms, stopping},
+                                   {settings->gpu_timeout_ms, stopping, 0},
                                    settings->gpu};
     if (staffed &&
         (((self->cpu = lk_engine_new(&cpu)) && (!has_gpu || (self->gpu = lk_engine_new(&gpu)))) ||
@@ -42,18 +43,18 @@ void lk_post_devices_close(lk_post_devices *self)
 
 lk_engine *lk_post_devices_choose(lk_post_devices *self, lk_stage stage, lk_error *excuse)
 {
-    lk_backoff *rest = &self->rests[stage];
-    const bool resting = self->gpu && lk_backoff_spares(rest);
-    *excuse = resting ? rest->fault : (lk_error){""};
-    return self->gpu && !resting ? self->gpu : self->cpu;
+    const lk_failover_attempt attempt = lk_failover_begin(&self->rests[stage], self->gpu != NULL);
+    *excuse = attempt.reason;
+    return attempt.on_gpu ? self->gpu : self->cpu;
 }
 
 void lk_post_devices_report_failure(lk_post_devices *self, lk_stage stage, const lk_error *fault)
 {
+    lk_failover_attempt attempt = {.on_gpu = true};
     if (fault)
-        lk_backoff_begin(&self->rests[stage], fault);
-    else
-        self->rests[stage] = (lk_backoff){0};
+        lk_failover_switch_to_cpu(&attempt, fault);
+    lk_failover_report_progress(&self->rests[stage], &attempt);
+    lk_failover_report_success(&self->rests[stage], &attempt);
 }
 
 void lk_post_devices_release(lk_post_devices *self, lk_stage stage)

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "daemon/config/settings.h"
-#include "daemon/device/backoff.h"
+#include "daemon/device/failover.h"
 #include "daemon/post/engine.h"
 
 /* Zeroed, it is closed. */
@@ -14,7 +14,7 @@ typedef struct lk_post_devices {
     lk_worker *device; /* for calls to the GPU; or NULL */
     lk_engine *cpu, *gpu;
     /* Of the GPU. A stage that lacks memory there need not take the others with it. */
-    lk_backoff rests[LK_STAGES];
+    lk_failover rests[LK_STAGES];
 } lk_post_devices;
 
 /*

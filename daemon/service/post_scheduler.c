@@ -165,7 +165,7 @@ static void show(lk_post_scheduler *self)
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         const lk_stage_queue *lane = &self->lanes[stage];
         const char *trouble = lk_stage_queue_trouble(lane),
-                   *fault = self->devices.rests[stage].fault.text;
+                   *fault = self->devices.rests[stage].reason.text;
         add_reason(&troubles, stage, trouble);
         add_reason(&faults, stage, fault);
         tallies[stage] =

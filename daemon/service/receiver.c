@@ -343,7 +343,7 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
     lk_receiver *self = context;
     const lk_channel_settings *settings = &self->settings;
     const lk_pipeline_options options = {
-        .ranker = {device->backend, device->spare, device->spare ? settings->gpu_timeout_ms : 0},
+        .ranker = {device->backend, device->spare, device->worker, settings->gpu_timeout_ms},
         .memory_bytes = settings->memory_mib * LK_MIB,
         .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
@@ -361,7 +361,9 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
 static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *error)
 {
     const lk_device *device = &self->device;
-    if (!lk_device_open(&self->device, choice, &self->settings, open_pipeline, self, error))
+    const lk_device_options options = {choice, self->settings.gpu, self->settings.threads,
+                                       self->settings.gpu_timeout_ms};
+    if (!lk_device_open_with(&self->device, options, open_pipeline, self, error))
         return false;
     self->counters.backend = device->backend->ops->name;
     lk_log(LK_INFO, "%s: back end %s (%s), because %s", self->settings.name, self->counters.backend,
