@@ -1,11 +1,11 @@
-"""Fixtures. LUCKYD_BUILD names the build folder, and LUCKYD_TEST_BACKEND is cpu or cuda."""
+"""Shared fixtures. LUCKYD_BUILD names the build folder, and LUCKYD_TEST_BACKEND is cpu or cuda."""
 
 import os
 from pathlib import Path
 
 import pytest
 from support.disks import NoNamespaceError, SizeLimit, Tmpfs
-from support.harness import REPOSITORY, Rig
+from support.harness import REPOSITORY, Harness
 from support.reference import TOLERANCES
 
 pytest.register_assert_rewrite("support.checks")
@@ -21,7 +21,7 @@ def build():
 
 @pytest.fixture(scope="session")
 def meson_build(build):
-    """The same, for tests that install from it. A GPU host may have only its programs."""
+    """The build folder, for tests that install from it. A GPU host may have only the programs."""
     if not (build / "meson-info").exists():
         pytest.skip("the build was brought from elsewhere, and cannot be installed")
     return build
@@ -36,22 +36,24 @@ def backend():
 
 
 @pytest.fixture
-def rig(build, backend, tmp_path):
-    with Rig(build, backend, tmp_path) as rig:
-        yield rig
+def harness(build, backend, tmp_path):
+    """Runs programs in a scratch folder, and ends them after the test."""
+    with Harness(build, backend, tmp_path) as harness:
+        yield harness
 
 
 @pytest.fixture(scope="module")
-def module_rig(build, backend, tmp_path_factory):
-    with Rig(build, backend, tmp_path_factory.mktemp("module")) as rig:
-        yield rig
+def module_harness(build, backend, tmp_path_factory):
+    """A Harness that lasts for all the tests of a file."""
+    with Harness(build, backend, tmp_path_factory.mktemp("module")) as harness:
+        yield harness
 
 
 @pytest.fixture(scope="module")
-def daemon(module_rig):
+def daemon(module_harness):
     """A running daemon that a module's tests share, with a channel named after each metric."""
     channels = [{"name": name, "metric": name} for name in TOLERANCES]
-    return module_rig.daemon(channels).start()
+    return module_harness.daemon(channels).start()
 
 
 @pytest.fixture
@@ -62,21 +64,24 @@ def sender(daemon):
 
 
 @pytest.fixture
-def faulty_gpu(rig, build):
-    """The folder of orders for a stand-in GPU, and the environment that chooses that GPU."""
-    orders = rig.folder / "faults"
-    orders.mkdir()
+def faulty_gpu(harness, build):
+    """Returns a folder, and the environment that selects the stand-in GPU of faulty_gpu.c.
+
+    While the folder has a file such as `score.fails` or `measure.hangs`, that step does so.
+    """
+    fault_folder = harness.folder / "faults"
+    fault_folder.mkdir()
     module = build / "tests/support/faulty-gpu.so"
-    return orders, {"LUCKYD_CUDA_MODULE": str(module), "FAULTY_GPU": str(orders)}
+    return fault_folder, {"LUCKYD_CUDA_MODULE": str(module), "FAULTY_GPU": str(fault_folder)}
 
 
 @pytest.fixture
-def tmpfs(rig):
+def tmpfs(harness):
     """Makes small real file systems, or skips the test where that is not allowed."""
 
     def make(**options):
         try:
-            return Tmpfs(rig, **options)
+            return Tmpfs(harness, **options)
         except NoNamespaceError as error:
             pytest.skip(str(error))
 
@@ -84,6 +89,6 @@ def tmpfs(rig):
 
 
 @pytest.fixture(params=["tmpfs", "size limit"])
-def disk(request, rig, tmpfs):
+def disk(request, harness, tmpfs):
     """A disk that can be filled: a real one, and then the stand-in that works anywhere."""
-    return tmpfs() if request.param == "tmpfs" else SizeLimit(rig)
+    return tmpfs() if request.param == "tmpfs" else SizeLimit(harness)

@@ -6,7 +6,7 @@ import time
 import common  # noqa: F401
 import numpy as np
 import zmq
-from support.harness import PATIENCE_S, frame_parts, parse_event
+from support.harness import TIMEOUT_S, frame_parts, parse_event
 from zmq.utils.monitor import recv_monitor_message
 
 DAY, TIME = "20260314", "2026-03-14T02:15:00"
@@ -32,11 +32,11 @@ class Camera:
         self.unsaved = set()  # of the burst that is sent in parts, the indices to send again
         self._in_parts = None
         self._kept = {}  # by number, when to send a burst again
-        self._socket = daemon.rig.socket(zmq.DEALER)
+        self._socket = daemon.harness.socket(zmq.DEALER)
         self._socket.sndhwm = 0  # the window is the limit
         self._connections = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
         self._socket.connect(daemon.channel()["endpoint"])
-        if not self._connections.poll(PATIENCE_S * 1000):
+        if not self._connections.poll(TIMEOUT_S * 1000):
             raise TimeoutError(f"cannot connect; luckyd logged:\n{daemon.log}")
         recv_monitor_message(self._connections)
 
@@ -56,16 +56,16 @@ class Camera:
         self.unsaved = set(indices)
         self.send(self._in_parts)
 
-    def _hear_of_part(self, event):
+    def _handle_partial_reply(self, event):
         """The last frame is kept until the whole burst is answered."""
         self.spooled += event["event"] == "spooled"
         listed = [entry["index"] for entry in event.get("frames", []) if entry["digest"]]
         last = len(make_frames(self.seed, self._in_parts)) - 1
         self.unsaved -= {*listed, *event.get("indices", [])} - {last}
 
-    def _hear(self, event):
+    def _handle_reply(self, event):
         if event["event"] == "refused" and not event["retry"]:
-            raise RuntimeError(f"a sound frame was refused: {json.dumps(event)}")
+            raise RuntimeError(f"a valid frame was refused: {json.dumps(event)}")
         number = int(event["burst"])
         if number not in self._kept:
             return
@@ -73,14 +73,14 @@ class Camera:
             self.answers[number] = event
             del self._kept[number]
         elif number == self._in_parts:
-            self._hear_of_part(event)
+            self._handle_partial_reply(event)
         else:
             self._kept[number] = min(self._kept[number], time.monotonic() + 0.1)
 
     def step(self, limit=float("inf"), wait_ms=1):
         """Reads the answers, resends what is due, and begins new bursts up to number `limit`."""
         while self._socket.poll(wait_ms):
-            self._hear(parse_event(self._socket.recv(), self.daemon.backend))
+            self._handle_reply(parse_event(self._socket.recv(), self.daemon.backend))
             wait_ms = 0
         while self._connections.poll(0):
             recv_monitor_message(self._connections)
@@ -97,7 +97,7 @@ class Camera:
         answered, deadline = None, None
         while not condition():
             if answered != len(self.answers):
-                answered, deadline = len(self.answers), time.monotonic() + PATIENCE_S
+                answered, deadline = len(self.answers), time.monotonic() + TIMEOUT_S
             if time.monotonic() > deadline or self.daemon.process.poll() is not None:
                 raise TimeoutError(f"no {what}; luckyd logged:\n{self.daemon.log[-4000:]}")
             self.step(**options)

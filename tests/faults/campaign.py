@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Sends bursts through kills, full disks, renames, moves and pauses, and judges what is on disk.
+"""Sends bursts through kills, full disks, renames, moves and pauses, and checks what is on disk.
 
 The seed fixes the pixels and the order and delays of the faults. Where in the daemon's work each
 one lands is up to the scheduler.
@@ -17,7 +17,7 @@ from collections import Counter
 import common
 import zmq
 from camera import DAY, WINDOW, Camera, make_frames
-from judge import judge
+from check_archive import check_archive
 from support.disks import NoNamespaceError, SizeLimit, Tmpfs, daemon_on
 
 SMALLEST_FILE = 2 * 2880
@@ -25,9 +25,9 @@ TIMEOUT_MS = 30
 
 
 class Campaign:
-    def __init__(self, rig, disk, seed):
-        self.disk, self.random, self.tally = disk, random.Random(seed), Counter()
-        self.daemon = daemon_on(rig, disk, timeout_ms=TIMEOUT_MS).start()
+    def __init__(self, harness, disk, seed):
+        self.disk, self.random, self.counts = disk, random.Random(seed), Counter()
+        self.daemon = daemon_on(harness, disk, timeout_ms=TIMEOUT_MS).start()
         self.camera = Camera(self.daemon, seed)
         self.found = []
 
@@ -41,10 +41,10 @@ class Campaign:
             self.daemon.launch()
             time.sleep(self.random.uniform(0, 0.03))
             self.daemon.kill()
-            self.tally["further kills, just after the launch"] += 1
+            self.counts["further kills, just after the launch"] += 1
         self.daemon.start()
-        self.tally["kills"] += 1
-        self.tally["kills that left recovered files"] += self._recovered() != before
+        self.counts["kills"] += 1
+        self.counts["kills that left recovered files"] += self._recovered() != before
 
     def kill_at_any_time(self):
         self.camera.run_for(self.random.uniform(0, 0.03))
@@ -63,7 +63,7 @@ class Campaign:
         self._kill_and_start()
 
     def rename_the_root(self):
-        """For a while. Only the burst that was being written may be answered meanwhile."""
+        """Renames it briefly. Only the burst that was being written may be answered meanwhile."""
         root, camera = self.daemon.root, self.camera
         self._wait_until_writing()
         away, begun = root.rename(root.with_name("away")), camera.begun
@@ -71,32 +71,32 @@ class Campaign:
         if root.exists() or max(camera.answers) >= begun:
             self.found.append("a burst was stored while its root was away")
         away.rename(root)
-        self.tally["renames of the root"] += 1
+        self.counts["renames of the root"] += 1
 
     def _move_archive(self):
-        """Of a daemon that was killed, which then starts on it."""
+        """Moves the archive of a daemon that was killed, and starts the daemon on it."""
         daemon = self.daemon
-        place = daemon.root.with_name(f"moved{self.tally.total()}")
+        place = daemon.root.with_name(f"moved{self.counts.total()}")
         daemon.root = daemon.settings["output"]["root"] = daemon.root.rename(place)
         daemon.start()
 
     def move_the_archive(self):
         self._wait_until_writing()
         self.daemon.kill()
-        self.tally["moves of the archive"] += 1
+        self.counts["moves of the archive"] += 1
         self._move_archive()
 
     def _interrupt_pause(self, when):
-        self.tally[f"further kills, {when}"] += 1
+        self.counts[f"further kills, {when}"] += 1
         if self.random.random() < 0.25:
             self.daemon.kill()
-            self.tally["further moves, in a pause"] += 1
+            self.counts["further moves, in a pause"] += 1
             self._move_archive()
         else:
             self.daemon.restart(signal.SIGKILL)
 
     def _wait_until_replacing(self):
-        """Until the first new file of a burst that is ranked again, or for three time-outs."""
+        """Waits for the first new file of a burst that is ranked again, or three time-outs."""
         number, end = self.camera.begun - 1, time.monotonic() + 3 * TIMEOUT_MS / 1000
         folder = self.daemon.root / "good/camera" / DAY / str(number)
         while time.monotonic() < end and not any(folder.glob("*.part")):
@@ -104,7 +104,7 @@ class Campaign:
         time.sleep(self.random.uniform(0, 0.002))
 
     def pause(self):
-        """Once, or after every frame. The camera never sends again what it was told is on disk."""
+        """Pauses a burst once or after every frame. Frames that are on disk are not resent."""
         camera = self.camera
         camera.finish()
         length = camera.begin_in_parts()
@@ -120,31 +120,31 @@ class Campaign:
             self._wait_until_replacing()
             self._interrupt_pause("as a paused burst is written again")
         camera.finish()
-        self.tally["bursts with pauses"] += 1
+        self.counts["bursts with pauses"] += 1
 
     def _wait_for_failed_write(self):
-        with self.daemon.rig.socket(zmq.SUB) as alarms:
+        with self.daemon.harness.socket(zmq.SUB) as alarms:
             alarms.subscribe(b"alarm")
             alarms.connect(self.daemon.settings["publish"])
 
             def failed():
                 alarm = json.loads(alarms.recv_multipart()[1]) if alarms.poll(0) else {}
-                return alarm.get("code") == "store" and self.disk.complaint in alarm["reason"]
+                return alarm.get("code") == "store" and self.disk.error_text in alarm["reason"]
 
             self.camera.run_until(failed, "failed write")
-        self.tally["full disks that made a write fail"] += 1
+        self.counts["full disks that made a write fail"] += 1
 
     def fill_the_disk(self):
-        most = SMALLEST_FILE if isinstance(self.disk, SizeLimit) else 100_000
-        self.disk.fill(self.daemon, leave=self.random.randrange(most))
+        max_free_bytes = SMALLEST_FILE if isinstance(self.disk, SizeLimit) else 100_000
+        self.disk.fill(self.daemon, leave=self.random.randrange(max_free_bytes))
         self._wait_for_failed_write()
         if self.random.random() < 0.25:
             self.daemon.restart(signal.SIGKILL)
-            self.tally["further kills, on a full disk"] += 1
-        self.disk.make_room(self.daemon)
+            self.counts["further kills, on a full disk"] += 1
+        self.disk.free_space(self.daemon)
 
     def run(self, options):
-        """Spreads the faults over the bursts, and returns what the judge finds."""
+        """Spreads the faults over the bursts, and returns the errors that are found."""
         ways = [self.kill_at_any_time, self.kill_while_writing]
         faults = [ways[i % 2] for i in range(options.kills)]
         faults += [self.fill_the_disk] * options.full_disks + [self.pause] * options.pauses
@@ -159,30 +159,30 @@ class Campaign:
         camera.finish(max(bursts, camera.begun + 1))
         status = self.daemon.stop()
 
-        self.tally["bursts"] = camera.begun
-        self.tally["frames"] = sum(len(answer["frames"]) for answer in camera.answers.values())
-        self.tally["answers that frames are spooled"] = camera.spooled
-        self.tally["resends"] = camera.resent
-        self.tally["bursts answered as repeats"] = sum(
+        self.counts["bursts"] = camera.begun
+        self.counts["frames"] = sum(len(answer["frames"]) for answer in camera.answers.values())
+        self.counts["answers that frames are spooled"] = camera.spooled
+        self.counts["resends"] = camera.resent
+        self.counts["bursts answered as repeats"] = sum(
             "repeat" in a for a in camera.answers.values()
         )
-        self.tally["recovered files"] = len(self._recovered())
+        self.counts["recovered files"] = len(self._recovered())
         frames_of = functools.partial(make_frames, camera.seed)
-        found = [*self.found, *judge(self.daemon.root, camera.answers, frames_of)]
+        found = [*self.found, *check_archive(self.daemon.root, camera.answers, frames_of)]
         return found + ([f"the last luckyd exited with {status}"] if status else [])
 
 
-def choose_disk(rig, options):
+def choose_disk(harness, options):
     if options.disk != "limit":
         faults = options.kills + options.full_disks + options.renames + options.moves
-        most_bursts = options.bursts + 50 * (faults + options.pauses)
+        max_bursts = options.bursts + 50 * (faults + options.pauses)
         try:
-            return Tmpfs(rig, mib=16 + most_bursts // 8, inodes=1000 + 20 * most_bursts)
+            return Tmpfs(harness, mib=16 + max_bursts // 8, inodes=1000 + 20 * max_bursts)
         except NoNamespaceError as error:
             if options.disk == "tmpfs":
                 sys.exit(str(error))
             print(f"{error}; a limit on file size stands in for it")
-    return SizeLimit(rig)
+    return SizeLimit(harness)
 
 
 def main():
@@ -200,13 +200,13 @@ def main():
         help="a tmpfs of our own that really fills, or TMPDIR with a limit on file size",
     )
     options = parser.parse_args()
-    with common.scratch_rig(options) as rig:
-        campaign = Campaign(rig, choose_disk(rig, options), options.seed)
+    with common.scratch_harness(options) as harness:
+        campaign = Campaign(harness, choose_disk(harness, options), options.seed)
         print(f"seed {options.seed}, on a {type(campaign.disk).__name__}", flush=True)
-        faults = campaign.run(options)
-    for name, count in sorted(campaign.tally.items()):
+        errors = campaign.run(options)
+    for name, count in sorted(campaign.counts.items()):
         print(f"{count:7} {name}")
-    return common.conclude(faults)
+    return common.report_errors(errors)
 
 
 if __name__ == "__main__":

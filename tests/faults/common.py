@@ -1,4 +1,4 @@
-"""What the fault programs share. Importing it makes the end-to-end harness importable."""
+"""Options and reporting for this folder's programs. Importing it makes `support` importable."""
 
 import argparse
 import contextlib
@@ -10,7 +10,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(REPOSITORY / "tests/end_to_end"))
 
-from support import harness  # noqa: E402
+from support.harness import Harness  # noqa: E402
 
 # AddressSanitizer holds on to freed memory, which would look like a leak.
 NO_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"}
@@ -29,19 +29,19 @@ def make_parser(description):
 
 
 @contextlib.contextmanager
-def scratch_rig(options):
-    """A rig in a folder of TMPDIR that goes with it."""
+def scratch_harness(options):
+    """Yields a Harness in a temporary folder, which is removed afterwards."""
     if not (options.build / "daemon/luckyd").exists():
         sys.exit(f"{options.build} holds no luckyd; build it, or give --build")
     with (
         tempfile.TemporaryDirectory(prefix="luckyd-") as folder,
-        harness.Rig(options.build.resolve(), options.backend, Path(folder).resolve()) as rig,
+        Harness(options.build.resolve(), options.backend, Path(folder).resolve()) as harness,
     ):
-        yield rig
+        yield harness
 
 
 def usage(daemon):
-    """What the process holds now, and the most memory that it ever held."""
+    """Returns the daemon's resident and peak memory, and its numbers of files and threads."""
     process = Path(f"/proc/{daemon.process.pid}")
     status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
     return {
@@ -52,9 +52,9 @@ def usage(daemon):
     }
 
 
-def conclude(faults):
+def report_errors(errors):
     """Prints the verdict, and returns the exit status."""
-    for fault in faults[:20]:
-        print(f"FAULT: {fault}")
-    print(f"FAILED, with {len(faults)} faults" if faults else "passed")
-    return 1 if faults else 0
+    for error in errors[:20]:
+        print(f"FAULT: {error}")
+    print(f"FAILED, with {len(errors)} faults" if errors else "passed")
+    return 1 if errors else 0

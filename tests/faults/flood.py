@@ -8,10 +8,10 @@ import sys
 import common
 import zmq
 from camera import Camera, make_frames
-from judge import judge
+from check_archive import check_archive
 
-MOST_LOG_BYTES, MOST_GROWTH_KIB = 32 << 10, 16 << 10
-SOUND = {"shape": [4, 4], "type": "uint16", "burst": "flood", "index": 0, "count": 2}
+MAX_LOG_BYTES, MAX_GROWTH_KIB = 32 << 10, 16 << 10
+VALID = {"shape": [4, 4], "type": "uint16", "burst": "flood", "index": 0, "count": 2}
 PIXELS = bytes(32)
 WRONG = {
     "shape": [None, [], [16], [4, 4, 1], [0, 4], [-4, -4], [2**31, 2**31], ["4", "4"], {}],
@@ -26,7 +26,7 @@ WRONG = {
 
 def malformed(rng):
     """A message that is wrong in one of many ways. Few are alike, which a cache would feel."""
-    fields = SOUND | {"burst": f"b{rng.getrandbits(32)}", "run": rng.randbytes(8).hex()}
+    fields = VALID | {"burst": f"b{rng.getrandbits(32)}", "run": rng.randbytes(8).hex()}
     header = json.dumps(fields).encode()
     name = rng.choice(list(WRONG))
     ways = {
@@ -45,11 +45,11 @@ def malformed(rng):
 
 
 def flood(daemon, messages, seed):
-    """Yields every fault. A camera sends sound bursts on the same channel all the while."""
+    """Yields every error. A camera sends valid bursts on the same channel all the while."""
     rng, camera = random.Random(seed), Camera(daemon, seed)
     camera.finish(20)
     before = common.usage(daemon)
-    socket = daemon.rig.socket(zmq.DEALER)  # which never reads its refusals
+    socket = daemon.harness.socket(zmq.DEALER)  # which never reads its refusals
     socket.connect(daemon.channel()["endpoint"])
     for sent in range(messages):
         socket.send_multipart(malformed(rng))
@@ -61,27 +61,27 @@ def flood(daemon, messages, seed):
     after, log_bytes = common.usage(daemon), daemon.log_path.stat().st_size
 
     print(f"{counters['refused']} of {messages} malformed messages refused and counted")
-    print(f"{camera.begun} sound bursts stored before, among and after them")
+    print(f"{camera.begun} valid bursts stored before, among and after them")
     print(f"log: {log_bytes} bytes in {len(daemon.log.splitlines())} lines")
     print(f"peak memory: {before['peak_kib']} KiB before, {after['peak_kib']} KiB after")
     if counters["refused"] != messages:
         yield "more messages were refused than were malformed"
-    if log_bytes > MOST_LOG_BYTES:
-        yield f"the log passed {MOST_LOG_BYTES} bytes"
-    if after["peak_kib"] > before["peak_kib"] + MOST_GROWTH_KIB:
-        yield f"memory grew by more than {MOST_GROWTH_KIB} KiB"
+    if log_bytes > MAX_LOG_BYTES:
+        yield f"the log passed {MAX_LOG_BYTES} bytes"
+    if after["peak_kib"] > before["peak_kib"] + MAX_GROWTH_KIB:
+        yield f"memory grew by more than {MAX_GROWTH_KIB} KiB"
     if status := daemon.stop():
         yield f"luckyd exited with {status}"
-    yield from judge(daemon.root, camera.answers, lambda number: make_frames(seed, number))
+    yield from check_archive(daemon.root, camera.answers, lambda number: make_frames(seed, number))
 
 
 def main():
     parser = common.make_parser(__doc__)
     parser.add_argument("--messages", type=int, default=100_000, help="malformed ones")
     options = parser.parse_args()
-    with common.scratch_rig(options) as rig:
-        daemon = rig.daemon().start(env=common.NO_QUARANTINE)
-        return common.conclude(list(flood(daemon, options.messages, options.seed)))
+    with common.scratch_harness(options) as harness:
+        daemon = harness.daemon().start(env=common.NO_QUARANTINE)
+        return common.report_errors(list(flood(daemon, options.messages, options.seed)))
 
 
 if __name__ == "__main__":

@@ -14,33 +14,33 @@ import time
 import common
 import zmq
 from camera import Camera
-from support.harness import PATIENCE_S, wait_until
+from support.harness import TIMEOUT_S, wait_until
 
 SAMPLES, SMALL_ARCHIVE, STARTS, RESENDS = 10, 20, 15, 200
 RSS_SLACK_KIB = 2048
 
 
 def idle_usage(daemon):
-    """The least of a few looks, since a report may have a file open for a moment."""
-    looks = []
+    """Takes the sample with the fewest open files, since a report opens one for a moment."""
+    usages = []
     for _ in range(3):
         time.sleep(0.02)
-        looks.append(common.usage(daemon))
-    return min(looks, key=lambda look: look["files"])
+        usages.append(common.usage(daemon))
+    return min(usages, key=lambda usage: usage["files"])
 
 
 def wait_for_post_stages(daemon):
-    """Patient for as long as the backlog shrinks."""
+    """Waits for an empty backlog, and times out only if the backlog stops shrinking."""
 
     def backlog():
         return daemon.status()["channels"][0]["backlog"]
 
-    while owed := backlog():
-        wait_until(lambda owed=owed: backlog() < owed, "the post-stages")
+    while pending := backlog():
+        wait_until(lambda pending=pending: backlog() < pending, "the post-stages")
 
 
 def count_previews(viewer):
-    """Those that have come since the last call."""
+    """Counts the previews that have come since the last call."""
     count = 0
     while viewer.poll(0):
         viewer.recv_multipart()
@@ -51,7 +51,7 @@ def count_previews(viewer):
 def fill(camera, bursts):
     """Yields what grew between the first sample and the last."""
     daemon, samples, previews = camera.daemon, [], 0
-    viewer = daemon.rig.socket(zmq.SUB)
+    viewer = daemon.harness.socket(zmq.SUB)
     viewer.subscribe(b"preview")
     viewer.connect(daemon.settings["publish"])
     print(" bursts  RSS/KiB  files  threads")
@@ -76,12 +76,12 @@ def fill(camera, bursts):
 
 
 def time_start(camera):
-    """From the launch until the daemon says that it is ready."""
-    daemon, path = camera.daemon, camera.daemon.rig.socket_path()
+    """Returns the seconds from the launch until the daemon says that it is ready."""
+    daemon, path = camera.daemon, camera.daemon.harness.socket_path()
     daemon.stop()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(path))
-        systemd.settimeout(PATIENCE_S)
+        systemd.settimeout(TIMEOUT_S)
         start = time.perf_counter()
         daemon.launch(env={"NOTIFY_SOCKET": str(path)})
         while b"READY=1" not in systemd.recv(4096):
@@ -116,14 +116,14 @@ def main():
     parser.add_argument("--post", nargs="+", metavar="STAGE", help="post-stages to run")
     options = parser.parse_args()
     random.seed(options.seed)
-    with common.scratch_rig(options) as rig:
-        daemons = [rig.daemon(memory_mib=1, post=options.post) for _ in range(2)]
+    with common.scratch_harness(options) as harness:
+        daemons = [harness.daemon(memory_mib=1, post=options.post) for _ in range(2)]
         small, full = (Camera(d.start(env=common.NO_QUARANTINE), options.seed) for d in daemons)
         small.finish(SMALL_ARCHIVE)
-        faults = list(fill(full, options.bursts))
+        errors = list(fill(full, options.bursts))
         compare("answering a resend", time_resend, RESENDS, small, full)
         compare("starting", time_start, STARTS, small, full)
-    return common.conclude(faults)
+    return common.report_errors(errors)
 
 
 if __name__ == "__main__":

@@ -45,31 +45,31 @@ class Outage:
         assert not list(self.daemon.root.rglob("*.part"))
 
 
-def test_a_full_disk_holds_the_burst_until_there_is_room(rig, disk):
-    outage = Outage(daemon_on(rig, disk))
+def test_a_full_disk_holds_the_burst_until_there_is_space(harness, disk):
+    outage = Outage(daemon_on(harness, disk))
     disk.fill(outage.daemon)
-    assert disk.complaint in outage.hold_a_burst()
+    assert disk.error_text in outage.hold_a_burst()
     assert "store" in alarm_codes(outage.events.next("status"))
-    disk.make_room(outage.daemon)
+    disk.free_space(outage.daemon)
     outage.check_carries_on()
 
 
-def test_a_disk_that_fills_within_the_last_block_of_a_file(rig, disk):
-    outage = Outage(daemon_on(rig, disk), FRAMES[:1])
+def test_a_disk_that_fills_within_the_last_block_of_a_file(harness, disk):
+    outage = Outage(daemon_on(harness, disk), FRAMES[:1])
     size = Path(outage.first["frames"][0]["path"]).stat().st_size
     # On a real disk the journal takes one block, which leaves the frame one short.
     block = os.statvfs(disk.path).f_frsize
     disk.fill(outage.daemon, size - 1 if isinstance(disk, SizeLimit) else -(-size // block) * block)
     reason = outage.hold_a_burst()
-    assert ("0000.fits" in reason, disk.complaint in reason) == (True, True)
-    disk.make_room(outage.daemon)
+    assert ("0000.fits" in reason, disk.error_text in reason) == (True, True)
+    disk.free_space(outage.daemon)
     outage.check_carries_on()
 
 
-def test_the_disk_may_fill_at_any_block_of_a_burst(rig, tmpfs):
+def test_the_disk_may_fill_at_any_block_of_a_burst(harness, tmpfs):
     """Stopping makes the daemon try at once, where it would wait a second."""
     disk, frames, refused = tmpfs(), FRAMES[:2], set()
-    daemon = daemon_on(rig, disk)
+    daemon = daemon_on(harness, disk)
     for blocks in range(100):
         with daemon.start().sender() as sender:
             disk.fill(leave=blocks * os.statvfs(disk.path).f_frsize)
@@ -80,24 +80,24 @@ def test_the_disk_may_fill_at_any_block_of_a_burst(rig, tmpfs):
                 break
         assert not [*daemon.root.rglob("*.fits*"), *daemon.root.rglob("*.json*")]
         refused |= {kind for kind in ("journal", ".fits", "ledger", ".json") if kind in daemon.log}
-        disk.make_room()
+        disk.free_space()
         shutil.rmtree(daemon.root)
     assert refused == {"journal", ".fits", "ledger", ".json"}
     assert event["name"] == "b"
     check_stored(event, frames, daemon.root)
 
 
-def test_a_read_only_disk_holds_the_burst(rig, tmpfs):
+def test_a_read_only_disk_holds_the_burst(harness, tmpfs):
     disk = tmpfs()
-    outage = Outage(daemon_on(rig, disk))
+    outage = Outage(daemon_on(harness, disk))
     disk.mount("ro")
     assert os.strerror(errno.EROFS) in outage.hold_a_burst()
     disk.unmount()
     outage.check_carries_on()
 
 
-def test_a_root_that_was_moved_away_is_not_made_again(rig):
-    outage = Outage(rig.daemon())
+def test_a_root_that_was_moved_away_is_not_made_again(harness):
+    outage = Outage(harness.daemon())
     root = outage.daemon.root
     away = root.rename(root.with_name("away"))
     assert str(root) in outage.hold_a_burst()
@@ -108,8 +108,8 @@ def test_a_root_that_was_moved_away_is_not_made_again(rig):
 
 @pytest.mark.parametrize("folder", ["root", "good", "bad", "manifests"])
 @pytest.mark.parametrize("below", ["", "data"], ids=["mount point", "below it"])
-def test_nothing_is_written_under_an_unmounted_disk(rig, tmpfs, folder, below):
-    disk, daemon = tmpfs(), rig.daemon()
+def test_nothing_is_written_under_an_unmounted_disk(harness, tmpfs, folder, below):
+    disk, daemon = tmpfs(), harness.daemon()
     output = daemon.settings["output"]
     output[folder] = disk.path / below
     daemon.root = output["root"]
@@ -124,8 +124,8 @@ def test_nothing_is_written_under_an_unmounted_disk(rig, tmpfs, folder, below):
 
 
 @pytest.mark.parametrize("full", ["good", "bad"])
-def test_good_and_bad_may_be_on_different_file_systems(rig, tmpfs, full):
-    disks, daemon = {"good": tmpfs(), "bad": tmpfs()}, rig.daemon()
+def test_good_and_bad_may_be_on_different_file_systems(harness, tmpfs, full):
+    disks, daemon = {"good": tmpfs(), "bad": tmpfs()}, harness.daemon()
     folders = {name: disk.path / name for name, disk in disks.items()}
     daemon.settings["output"] |= folders
     outage = Outage(daemon, folders=folders.values())
@@ -136,13 +136,13 @@ def test_good_and_bad_may_be_on_different_file_systems(rig, tmpfs, full):
     status = outage.events.next("status", lambda now: now["disk"]["free_bytes"] == 0)
     shown = {each["path"]: each["free_bytes"] for each in status["disks"]}
     assert (len(shown), shown[str(folders[full])]) == (3, 0)
-    disks[full].make_room()
+    disks[full].free_space()
     outage.check_carries_on()
 
 
 @pytest.mark.parametrize("socket", ["router", "pull"])
-def test_a_full_disk_slows_the_sender_and_times_nothing_out(rig, disk, socket):
-    daemon = daemon_on(rig, disk, [{"socket": socket}], memory_mib=1, timeout_ms=800).start()
+def test_a_full_disk_slows_the_sender_and_times_nothing_out(harness, disk, socket):
+    daemon = daemon_on(harness, disk, [{"socket": socket}], memory_mib=1, timeout_ms=800).start()
     events, sender, frames = daemon.subscriber(), daemon.sender(), make_burst(2, (300, 400))
     sender.socket.sndhwm = 2
     disk.fill(daemon)
@@ -153,7 +153,7 @@ def test_a_full_disk_slows_the_sender_and_times_nothing_out(rig, disk, socket):
         sent += 1
     assert events.counters(lambda now: now["waiting"])["queued_bursts"] == 2
 
-    disk.make_room(daemon)
+    disk.free_space(daemon)
     sender.send_burst(frames, range(sent % 2, 2), burst=sent // 2)
     for number in range(sent // 2 + 1):
         event = events.next("stored")
@@ -161,16 +161,16 @@ def test_a_full_disk_slows_the_sender_and_times_nothing_out(rig, disk, socket):
         check_latest(event, frames, daemon.root)
 
 
-def test_little_free_space_raises_an_alarm_and_stops_nothing(rig):
-    daemon = rig.daemon()
-    daemon.settings["output"]["min_free_mib"] = shutil.disk_usage(rig.folder).total // MIB + 1
+def test_little_free_space_raises_an_alarm_and_stops_nothing(harness):
+    daemon = harness.daemon()
+    daemon.settings["output"]["min_free_mib"] = shutil.disk_usage(harness.folder).total // MIB + 1
     assert str(daemon.root) in next_alarm(daemon.start().subscriber(), "disk")["reason"]
     check_stored(daemon.sender().store(FRAMES), FRAMES, daemon.root)
 
 
-def test_the_alarm_for_free_space_ends_when_there_is_room(rig, tmpfs):
+def test_the_alarm_for_free_space_ends_when_space_is_freed(harness, tmpfs):
     disk = tmpfs()
-    daemon = daemon_on(rig, disk, output={"min_free_mib": 4}).start()
+    daemon = daemon_on(harness, disk, output={"min_free_mib": 4}).start()
     events = daemon.subscriber()
     status = events.next("status")
     assert (alarm_codes(status), status["disk"]["seconds_to_full"]) == (set(), None)
@@ -179,13 +179,13 @@ def test_the_alarm_for_free_space_ends_when_there_is_room(rig, tmpfs):
     status = events.next("status", lambda now: "disk" in alarm_codes(now))
     (shown,) = status["disks"]
     assert (shown["free_bytes"], shown["total_bytes"]) == (3 * MIB, 16 * MIB)
-    disk.make_room()
+    disk.free_space()
     events.next("status", lambda now: not now["alarms"])
 
 
-def test_a_filling_disk_raises_an_alarm_early_with_the_time_left(rig, tmpfs):
+def test_a_filling_disk_raises_an_alarm_early_with_the_time_left(harness, tmpfs):
     disk = tmpfs(mib=64)
-    daemon = daemon_on(rig, disk, output={"min_free_mib": 1}).start()
+    daemon = daemon_on(harness, disk, output={"min_free_mib": 1}).start()
     events, sender, frames = daemon.subscriber(), daemon.sender(), make_burst(4, (300, 400))
 
     def store_for_a_second():

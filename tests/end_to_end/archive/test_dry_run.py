@@ -1,10 +1,10 @@
-"""A channel that is set to `dry_run` keeps nothing, and nobody is left to think that it does."""
+"""A channel with `dry_run` writes nothing, and its events, alarms, log and senders all say so."""
 
 import luckyd
 import pytest
 from astropy.io import fits
 from support.checks import check_ranking, check_stored, column
-from support.harness import PATIENCE_S, alarm_codes, next_alarm
+from support.harness import TIMEOUT_S, alarm_codes, next_alarm
 from support.reference import make_burst
 
 
@@ -14,8 +14,8 @@ def warning_about(daemon):
 
 
 @pytest.mark.threads
-def test_a_dry_run_writes_nothing_and_says_so_everywhere(rig):
-    daemon = rig.daemon([{"dry_run": True}, {"name": "real"}], post=["wavelet"]).start()
+def test_a_dry_run_writes_nothing_and_says_so_everywhere(harness):
+    daemon = harness.daemon([{"dry_run": True}, {"name": "real"}], post=["wavelet"]).start()
     events, frames = daemon.subscriber(), make_burst()
     for _ in range(2):  # with nothing kept, nothing is a repeat
         event = daemon.sender().store(frames, burst="trial")
@@ -37,20 +37,20 @@ def test_a_dry_run_writes_nothing_and_says_so_everywhere(rig):
     check_stored(daemon.restart().sender().store(frames, burst="trial"), frames, daemon.root)
 
 
-def test_lucky_send_warns_once_and_marks_every_burst(rig):
-    daemon = rig.daemon([{"dry_run": True}, {"name": "real"}]).start()
-    fits.writeto(rig.folder / "cube.fits", make_burst())
+def test_lucky_send_warns_once_and_marks_every_burst(harness):
+    daemon = harness.daemon([{"dry_run": True}, {"name": "real"}]).start()
+    fits.writeto(harness.folder / "cube.fits", make_burst())
     dry, real = (
-        rig.lucky("send", channel["endpoint"], "cube.fits", "--frames", 2)
+        harness.lucky("send", channel["endpoint"], "cube.fits", "--frames", 2)
         for channel in daemon.settings["channels"]
     )
     assert (dry.stderr, real.stderr) == (f"lucky: warning: {warning_about(daemon)}\n", "")
     assert [each.stdout.count("NOTHING WAS WRITTEN") for each in (dry, real)] == [3, 0]
 
 
-def test_the_python_sender_warns_once_each_time_that_it_begins(rig, caplog):
-    daemon = rig.daemon()
-    with luckyd.Sender(daemon.channel()["endpoint"], timeout=PATIENCE_S) as sender:
+def test_the_python_sender_warns_once_each_time_that_a_dry_run_begins(harness, caplog):
+    daemon = harness.daemon()
+    with luckyd.Sender(daemon.channel()["endpoint"], timeout=TIMEOUT_S) as sender:
         for dry_run, warnings in (True, 1), (False, 1), (True, 2):
             daemon.channel()["dry_run"] = dry_run
             daemon.start()

@@ -1,4 +1,4 @@
-"""Cubes and compressed files keep every bit, every card and every promise of plain frames."""
+"""The cube layout and compression keep the pixels, cards and guarantees of plain frame files."""
 
 import ctypes
 import os
@@ -34,8 +34,8 @@ TYPES = {
 }
 
 
-def daemon_with(rig, packing, **settings):
-    daemon = rig.daemon(metric="gradient", **settings)
+def daemon_with(harness, packing, **settings):
+    daemon = harness.daemon(metric="gradient", **settings)
     daemon.settings["output"] |= PACKINGS[packing]
     return daemon.start()
 
@@ -45,13 +45,13 @@ def options(packing):
 
 
 @pytest.fixture(scope="module")
-def daemons(module_rig):
-    return {packing: daemon_with(module_rig, packing, screen=False) for packing in PACKINGS}
+def daemons(module_harness):
+    return {packing: daemon_with(module_harness, packing, screen=False) for packing in PACKINGS}
 
 
 @pytest.fixture(scope="module")
 def cfitsio(build):
-    """The daemon's own, which a build that was brought from elsewhere may have beside it."""
+    """The cfitsio that the daemon links, which need not be the system's."""
     linked = subprocess.check_output(["ldd", build / "daemon/luckyd"], text=True)
     return ctypes.CDLL(re.search(r"libcfitsio\S* => (\S+)", linked)[1])
 
@@ -118,16 +118,16 @@ def test_every_bit_of_every_type_comes_back(cfitsio, daemons, packing):
                     event["frames"][0]["path"], 1, disable_image_compression=True
                 )
                 assert table["ZCMPTYPE"] == ("GZIP_2" if "float" in dtype else "RICE_1")
-    daemon.rig.lucky("verify", daemon.root)  # which reads them as the post-stages do
+    daemon.harness.lucky("verify", daemon.root)  # which reads them as the post-stages do
 
 
 @pytest.mark.threads
-def test_compression_saves_room_whatever_the_number_of_threads(cfitsio, rig):
+def test_compression_saves_space_whatever_the_number_of_threads(cfitsio, harness):
     frames = np.random.default_rng(0).poisson(400, (1, 1100, 2001)).astype("uint16")  # many tiles
-    fits.writeto(rig.folder / "in.fits", frames)
+    fits.writeto(harness.folder / "in.fits", frames)
     stored = set()
     for threads in (1, 3):
-        (event,) = rig.lucky_events(
+        (event,) = harness.lucky_events(
             "select",
             "in.fits",
             "--out",
@@ -172,14 +172,14 @@ def store_backwards(daemon, **more):
 
 
 def plane_header(hdus, plane):
-    """As docs/files.md has it."""
+    """Rebuilds the header of one plane of a cube, as the manual says to."""
     rows = hdus["CARDS"].data
     own = fits.Header.fromstring("\n".join(rows["CARD"][rows["PLANE"] == plane]), sep="\n")
     return {**hdus["OBSERVATION"].header, **own}
 
 
 @pytest.mark.parametrize("packing", CUBES)
-def test_a_cube_is_in_time_order_and_its_tables_tell_of_each_frame(cfitsio, daemons, packing):
+def test_a_cube_is_in_time_order_and_its_tables_describe_each_frame(cfitsio, daemons, packing):
     event = store_backwards(daemons[packing])
     check_files(cfitsio, event, FRAMES)
     good = [event["frames"][index] for index in reversed(indices(event, "good"))]
@@ -224,21 +224,21 @@ def contents(path):
         return digest(hdu.data), cards
 
 
-def test_the_post_stages_make_the_same_products_in_every_layout(rig):
-    (rig.folder / "in").mkdir()
+def test_the_post_stages_make_the_same_products_in_every_layout(harness):
+    (harness.folder / "in").mkdir()
     for index, pixels in enumerate(FRAMES):
         header = fits.Header({"DATE-OBS": f"2026-03-14T02:15:{9 - index:02}", "EXPTIME": index + 1})
         header["NOTE"], header["HISTORY"] = f"frame {index} " * 20, f"number {index}"
-        fits.writeto(rig.folder / f"in/{index}.fits", pixels, header)
+        fits.writeto(harness.folder / f"in/{index}.fits", pixels, header)
     made = {}
     for packing in ("plain", *PACKINGS):
-        out = rig.folder / packing
+        out = harness.folder / packing
         settings = ('--set=post=["wavelet", "stack"]', "--set=group_by=[]")
-        rig.lucky("select", "in", "--out", out, *settings, *options(packing))
+        harness.lucky("select", "in", "--out", out, *settings, *options(packing))
         products = [*out.glob("denoised/**/*.fits"), *out.glob("stacked/**/*.fits")]
         made[packing] = {path.name: contents(path) for path in products}
         assert made[packing] == made["plain"]
-        rig.lucky("verify", out)
+        harness.lucky("verify", out)
     assert len(made["plain"]) == 4 + 1
 
 
@@ -249,12 +249,14 @@ def test_our_own_output_can_be_ranked_again(daemons, packing):
         event = sender.store(FRAMES)
     good = [entry for entry in event["frames"] if entry["verdict"] == "good"]
     folder = Path(good[0]["path"]).parent
-    (again,) = daemon.rig.lucky_events("rank", folder, "--metric=gradient", "--set=screen=false")
+    (again,) = daemon.harness.lucky_events(
+        "rank", folder, "--metric=gradient", "--set=screen=false"
+    )
     assert column(again, "score") == pytest.approx([entry["score"] for entry in good])
 
 
-def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(cfitsio, rig):
-    daemon = rig.daemon(timeout_ms=300).start()
+def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(cfitsio, harness):
+    daemon = harness.daemon(timeout_ms=300).start()
     plain = daemon.sender().store(FRAMES, burst="plain")
     daemon.settings["output"] |= PACKINGS["compressed cube"]
     sender = daemon.restart().sender()
@@ -272,34 +274,34 @@ def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(cfitsio, 
     assert reused["name"] == "b~2"
     check_files(cfitsio, reused, FRAMES[::-1])
     assert before.items() <= snapshot(daemon.root).items()
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
-def test_bad_frames_are_deleted_beside_a_cube_and_keep_all_fills_it(cfitsio, rig):
-    daemon = daemon_with(rig, "compressed cube", bad_max_age_hours=0.0001)
+def test_bad_frames_are_deleted_beside_a_cube_and_keep_all_fills_it(cfitsio, harness):
+    daemon = daemon_with(harness, "compressed cube", bad_max_age_hours=0.0001)
     events, sender = daemon.subscriber(), daemon.sender()
     event = sender.store(FRAMES)
     assert events.next("deleted")["indices"] == indices(event, "bad")
     check_files(cfitsio, latest_manifest(event, daemon.root), FRAMES)
     assert not list(daemon.root.glob("bad/**/*.fits"))
 
-    rig.lucky("control", daemon.settings["control"], "--keep-all", "60")
+    harness.lucky("control", daemon.settings["control"], "--keep-all", "60")
     event = sender.store(FRAMES)
     assert column(event, "plane") == list(range(6))
     check_files(cfitsio, event, FRAMES)
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
-def test_a_cube_without_its_manifest_is_recovered(cfitsio, rig):
-    daemon = daemon_with(rig, "compressed cube", keep=1.0)
-    trap = daemon.root / "manifests/camera" / DAY / "b.json.part"  # it waits at this FIFO
-    trap.parent.mkdir(parents=True)
-    os.mkfifo(trap)
+def test_a_cube_without_its_manifest_is_recovered(cfitsio, harness):
+    daemon = daemon_with(harness, "compressed cube", keep=1.0)
+    fifo = daemon.root / "manifests/camera" / DAY / "b.json.part"  # it waits at this FIFO
+    fifo.parent.mkdir(parents=True)
+    os.mkfifo(fifo)
     with daemon.sender() as sender:
         sender.send_burst(FRAMES, **BURST)
         wait_until((daemon.root / "good/camera" / DAY / "b/cube.fits").exists, "the cube")
     daemon.kill()
-    trap.unlink()
+    fifo.unlink()
     event = daemon.start().sender().store(FRAMES, **BURST)
     recovered = daemon.root / "recovered/camera" / DAY / "b/cube.fits"
     np.testing.assert_array_equal(fits.getdata(recovered, memmap=False), FRAMES)
@@ -307,23 +309,25 @@ def test_a_cube_without_its_manifest_is_recovered(cfitsio, rig):
     check_files(cfitsio, event, FRAMES)
 
 
-def test_a_disk_that_fills_in_the_last_block_leaves_no_short_cube(cfitsio, rig, disk):
-    daemon = daemon_on(rig, disk, output=PACKINGS["compressed cube"], keep=1.0).start()
+def test_a_disk_that_fills_in_the_last_block_leaves_no_short_cube(cfitsio, harness, disk):
+    daemon = daemon_on(harness, disk, output=PACKINGS["compressed cube"], keep=1.0).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES, burst="a")
     disk.fill(daemon, leave=Path(first["frames"][0]["path"]).stat().st_size - 1)
     sender.send_burst(FRAMES, burst="b")
     next_alarm(events, "store")
     assert not list(daemon.root.glob("good/*/*/b/*.fits"))
-    disk.make_room(daemon)
+    disk.free_space(daemon)
     check_files(cfitsio, sender.reply("stored"), FRAMES)
 
 
 @pytest.mark.parametrize("packing", CUBES)
-def test_verify_reports_a_damaged_cube_once(rig, packing):
-    fits.writeto(rig.folder / "in.fits", FRAMES)
-    (event,) = rig.lucky_events("select", "in.fits", "--out", "out", "--keep=1", *options(packing))
-    assert rig.lucky_events("verify", "out")[-1]["files"] == 1
+def test_verify_reports_a_damaged_cube_once(harness, packing):
+    fits.writeto(harness.folder / "in.fits", FRAMES)
+    (event,) = harness.lucky_events(
+        "select", "in.fits", "--out", "out", "--keep=1", *options(packing)
+    )
+    assert harness.lucky_events("verify", "out")[-1]["files"] == 1
     path = Path(event["frames"][0]["path"])
     whole = path.read_bytes()
     table = whole.rindex(b"XTENSION")
@@ -331,8 +335,8 @@ def test_verify_reports_a_damaged_cube_once(rig, packing):
     def flipped(at):
         return whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
 
-    fits.writeto(rig.folder / "in.fits", FRAMES[::-1], overwrite=True)
-    (other,) = rig.lucky_events(
+    fits.writeto(harness.folder / "in.fits", FRAMES[::-1], overwrite=True)
+    (other,) = harness.lucky_events(
         "select", "in.fits", "--out", "other", "--keep=1", *options(packing)
     )
     for damaged, reason in [
@@ -343,6 +347,6 @@ def test_verify_reports_a_damaged_cube_once(rig, packing):
         (Path(other["frames"][0]["path"]).read_bytes(), "plane 0: its pixels"),
     ]:
         path.write_bytes(damaged)
-        problem, _ = rig.lucky_events("verify", "out", status=1)
+        problem, _ = harness.lucky_events("verify", "out", status=1)
         assert problem["path"] == str(path)
         assert reason in problem["reason"]

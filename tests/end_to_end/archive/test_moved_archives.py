@@ -1,4 +1,4 @@
-"""Archives of the last release open whole: where they were written, moved, or copied."""
+"""Archives that release 0.1.0 wrote open whole: where they were written, moved, or copied."""
 
 import json
 import shutil
@@ -18,15 +18,15 @@ LAYOUTS = ["frames-none", "frames-lossless", "cube-none", "cube-lossless"]
 DAY, TIME = "camera/20260314", "2026-03-14T02:15:00"
 
 
-def unpack(rig, layout, in_place):
+def unpack(harness, layout, in_place):
     """Returns the root and its frames. In place, its paths are as if it had been written there."""
     with tarfile.open(RELEASED) as tar:
         wanted = [each for each in tar if each.name.startswith((f"./{layout}/", "./in.fits"))]
-        tar.extractall(rig.folder, wanted)
-    root = rig.folder / layout
+        tar.extractall(harness.folder, wanted)
+    root = harness.folder / layout
     for path in [*root.rglob("*.json"), *root.glob(".luckyd/*/journal/*")] if in_place else []:
-        path.write_text(path.read_text().replace("/srv/luckyd", str(rig.folder)))
-    return root, fits.getdata(rig.folder / "in.fits", memmap=False)
+        path.write_text(path.read_text().replace("/srv/luckyd", str(harness.folder)))
+    return root, fits.getdata(harness.folder / "in.fits", memmap=False)
 
 
 def packing(layout):
@@ -41,20 +41,20 @@ def check_paths(event, frames, *folders):
 
 
 @pytest.mark.parametrize(
-    ("layout", "fate"),
+    ("layout", "location"),
     [
-        *((layout, fate) for layout in LAYOUTS for fate in ("in place", "moved")),
+        *((layout, location) for layout in LAYOUTS for location in ("in place", "moved")),
         (LAYOUTS[0], "copied"),
         (LAYOUTS[-1], "copied"),
     ],
 )
-def test_a_released_archive_opens_whole(rig, layout, fate):
-    first, frames = unpack(rig, layout, in_place=fate != "moved")
-    root = Path(shutil.copytree(first, rig.folder / "copy")) if fate == "copied" else first
+def test_a_released_archive_opens_whole(harness, layout, location):
+    first, frames = unpack(harness, layout, in_place=location != "moved")
+    root = Path(shutil.copytree(first, harness.folder / "copy")) if location == "copied" else first
     original, crashed = snapshot(first), len(list(root.glob(f"*/{DAY}/crashed/*")))
-    assert rig.lucky_events("verify", root)[-1]["bursts"] == 4
+    assert harness.lucky_events("verify", root)[-1]["bursts"] == 4
 
-    daemon = post_daemon(rig, ["wavelet", "stack"], output={"root": root, **packing(layout)})
+    daemon = post_daemon(harness, ["wavelet", "stack"], output={"root": root, **packing(layout)})
     sender = daemon.start().sender()
     assert len(list(root.glob(f"recovered/{DAY}/crashed/*.fits"))) == crashed > 0
     for burst in ("done", "late", "owed", "crashed"):
@@ -65,12 +65,12 @@ def test_a_released_archive_opens_whole(rig, layout, fate):
     assert {"owed.fits", "owed/0000.wavelet.fits"} <= set(products_in(root))
 
     sets = [f"--set=output.{name}={value}" for name, value in packing(layout).items()]
-    (event,) = rig.lucky_events("select", "in.fits", "--out", root, *sets)
+    (event,) = harness.lucky_events("select", "in.fits", "--out", root, *sets)
     assert (event["name"], event["repeat"]) == ("in-0000", True)
     check_paths(event, frames, root)
-    totals = rig.lucky_events("verify", root)[-1]
+    totals = harness.lucky_events("verify", root)[-1]
     assert (totals["bursts"], totals["recovered"]) == (5, crashed)
-    assert fate != "copied" or snapshot(first) == original
+    assert location != "copied" or snapshot(first) == original
 
 
 def cut(path, size):
@@ -78,7 +78,7 @@ def cut(path, size):
 
 
 @pytest.mark.parametrize(
-    ("layout", "spoil"),
+    ("layout", "damage"),
     [
         ("frames-none", lambda path: shutil.rmtree(path.parents[3])),
         ("frames-none", lambda path: cut(path, -2880)),
@@ -87,32 +87,35 @@ def cut(path, size):
         ("cube-lossless", lambda path: cut(path, 4096)),
     ],
 )
-def test_a_copy_that_is_not_whole_does_not_pass_on_its_original(rig, layout, spoil):
-    first, frames = unpack(rig, layout, in_place=True)
-    root = Path(shutil.copytree(first, rig.folder / "copy"))
-    spoil(min(root.glob(f"good/{DAY}/done/*")))
+def test_a_burst_that_is_damaged_in_a_copy_is_stored_again(harness, layout, damage):
+    first, frames = unpack(harness, layout, in_place=True)
+    root = Path(shutil.copytree(first, harness.folder / "copy"))
+    damage(min(root.glob(f"good/{DAY}/done/*")))
     event = (
-        rig.daemon(output={"root": root}).start().sender().store(frames, burst="done", time=TIME)
+        harness.daemon(output={"root": root})
+        .start()
+        .sender()
+        .store(frames, burst="done", time=TIME)
     )
     assert (event["name"], event.get("repeat")) == ("done~2", None)
     check_paths(event, frames, root)
 
 
-def test_a_copy_gets_no_products_from_frames_that_it_lacks(rig):
-    first, _ = unpack(rig, "frames-none", in_place=True)
-    root = Path(shutil.copytree(first, rig.folder / "copy"))
+def test_a_copy_gets_no_products_from_frames_that_it_lacks(harness):
+    first, _ = unpack(harness, "frames-none", in_place=True)
+    root = Path(shutil.copytree(first, harness.folder / "copy"))
     shutil.rmtree(root / f"good/{DAY}/owed")
     shutil.rmtree(first / "manifests")
-    daemon = post_daemon(rig, ["wavelet", "stack"], output={"root": root}).start()
+    daemon = post_daemon(harness, ["wavelet", "stack"], output={"root": root}).start()
     wait_until_done(daemon)
     assert not [name for name in products_in(root) if "owed" in name]
-    assert "owed/0000.fits: cannot read it" in rig.lucky("verify", root, status=1).stdout
+    assert "owed/0000.fits: cannot read it" in harness.lucky("verify", root, status=1).stdout
 
 
-def test_deleting_in_a_copy_spares_the_original_and_records_the_new_paths(rig):
-    first, _ = unpack(rig, "frames-none", in_place=True)
-    root, original = Path(shutil.copytree(first, rig.folder / "copy")), snapshot(first)
-    rig.daemon(output={"root": root}, bad_max_age_hours=0.0001).start()
+def test_deleting_in_a_copy_spares_the_original_and_records_the_new_paths(harness):
+    first, _ = unpack(harness, "frames-none", in_place=True)
+    root, original = Path(shutil.copytree(first, harness.folder / "copy")), snapshot(first)
+    harness.daemon(output={"root": root}, bad_max_age_hours=0.0001).start()
     revision = root / f"manifests/{DAY}/done.r2.json"
     wait_until(revision.exists, "the deletion")
     paths = [path for path in column(json.loads(revision.read_text()), "path") if path]
@@ -121,21 +124,21 @@ def test_deleting_in_a_copy_spares_the_original_and_records_the_new_paths(rig):
 
 
 @pytest.mark.parametrize("moves", [True, False], ids=["with its frames", "without them"])
-def test_a_folder_may_be_given_a_new_place(rig, moves):
-    root, frames = unpack(rig, "frames-none", in_place=True)
+def test_a_folder_may_be_given_a_new_place(harness, moves):
+    root, frames = unpack(harness, "frames-none", in_place=True)
     if moves:
-        (root / "bad").rename(rig.folder / "slow")
-    daemon = rig.daemon(output={"root": root, "bad": rig.folder / "slow"}).start()
+        (root / "bad").rename(harness.folder / "slow")
+    daemon = harness.daemon(output={"root": root, "bad": harness.folder / "slow"}).start()
     assert len(list(root.glob(f"recovered/{DAY}/crashed/*.fits"))) == len(frames)
     event = daemon.sender().store(frames, burst="done", time=TIME)
     assert event["repeat"]
-    check_paths(event, frames, root / "good", rig.folder / "slow" if moves else root / "bad")
+    check_paths(event, frames, root / "good", harness.folder / "slow" if moves else root / "bad")
 
 
-def test_an_archive_that_takes_the_roots_place_is_recovered_and_processed(rig):
-    other, frames = unpack(rig, "frames-none", in_place=False)
-    daemon = post_daemon(rig, ["stack"]).start()
-    daemon.root.rename(rig.folder / "earlier")
+def test_an_archive_that_takes_the_roots_place_is_recovered_and_processed(harness):
+    other, frames = unpack(harness, "frames-none", in_place=False)
+    daemon = post_daemon(harness, ["stack"]).start()
+    daemon.root.rename(harness.folder / "earlier")
     other.rename(daemon.root)
     wait_until(lambda: "burst crashed was never committed" in daemon.log, "the recovery")
     wait_until(lambda: "owed.fits" in products_in(daemon.root), "the stack")
@@ -143,8 +146,8 @@ def test_an_archive_that_takes_the_roots_place_is_recovered_and_processed(rig):
     wait_until(lambda: "new.fits" in products_in(daemon.root), "the next stack")
 
 
-def test_the_monitor_shows_a_moved_archive(rig):
-    root, _ = unpack(rig, "cube-none", in_place=False)
-    daemon = rig.daemon(output={"root": root}).start()
+def test_the_monitor_shows_a_moved_archive(harness):
+    root, _ = unpack(harness, "cube-none", in_place=False)
+    daemon = harness.daemon(output={"root": root}).start()
     (root / f"manifests/{DAY}/owed.json").touch()  # the history is of the last day
-    assert Monitor(rig, "--config", daemon.config).channel()["burst"]["name"] == "owed"
+    assert Monitor(harness, "--config", daemon.config).channel()["burst"]["name"] == "owed"

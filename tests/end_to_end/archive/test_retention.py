@@ -1,4 +1,4 @@
-"""Deleting is opt-in and recorded, and never touches a good frame."""
+"""Deleting bad frames by age or for space is opt-in and recorded, and spares every good frame."""
 
 import os
 from pathlib import Path
@@ -31,8 +31,8 @@ def check_untouched(first, root):
     assert check_latest(first, FRAMES, root)["frames"] == first["frames"]
 
 
-def test_discarded_frames_are_recorded(rig):
-    daemon = rig.daemon(bad_frames="discard", keep=0.5).start()
+def test_discarded_frames_are_recorded(harness):
+    daemon = harness.daemon(bad_frames="discard", keep=0.5).start()
     frames = FRAMES.copy()
     frames[1] = 0
     event = daemon.sender().store(frames)
@@ -40,10 +40,10 @@ def test_discarded_frames_are_recorded(rig):
     check_deleted(event, daemon.root, "discard", frames)
 
 
-def test_old_bad_frames_go_only_where_a_limit_asks_for_it(rig):
+def test_old_bad_frames_go_only_where_a_limit_asks_for_it(harness):
     limits = {"never": None, "later": 1.0, "soon": A_SECOND_IN_HOURS}
     channels = [{"name": name, "bad_max_age_hours": hours} for name, hours in limits.items()]
-    daemon = rig.daemon(channels, keep=0.5).start()
+    daemon = harness.daemon(channels, keep=0.5).start()
     events = daemon.subscriber()
     dark = daemon.sender("soon").store(FRAMES, kind="dark")
     stored = {name: daemon.sender(name).store(FRAMES) for name in limits}
@@ -56,8 +56,8 @@ def test_old_bad_frames_go_only_where_a_limit_asks_for_it(rig):
         check_untouched(event, daemon.root)
 
 
-def test_a_resent_burst_whose_bad_frames_were_deleted_is_a_repeat(rig):
-    daemon = rig.daemon(keep=0.5, bad_max_age_hours=A_SECOND_IN_HOURS).start()
+def test_a_resent_burst_whose_bad_frames_were_deleted_is_a_repeat(harness):
+    daemon = harness.daemon(keep=0.5, bad_max_age_hours=A_SECOND_IN_HOURS).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES)
     events.next("deleted")
@@ -66,8 +66,8 @@ def test_a_resent_burst_whose_bad_frames_were_deleted_is_a_repeat(rig):
     check_deleted(first, daemon.root, "age")
 
 
-def test_a_late_frame_joins_a_burst_whose_bad_frames_were_deleted(rig):
-    daemon = rig.daemon(keep=0.5, timeout_ms=500, bad_max_age_hours=A_SECOND_IN_HOURS).start()
+def test_a_late_frame_joins_a_burst_whose_bad_frames_were_deleted(harness):
+    daemon = harness.daemon(keep=0.5, timeout_ms=500, bad_max_age_hours=A_SECOND_IN_HOURS).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES, [0, 1, 2])
     events.next("deleted")
@@ -80,13 +80,13 @@ def test_a_late_frame_joins_a_burst_whose_bad_frames_were_deleted(rig):
 
 
 @pytest.mark.parametrize("why", ["age", "space"])
-def test_a_deletion_that_a_crash_cut_short_is_finished_and_recorded(rig, why):
-    daemon = rig.daemon(keep=0.5).start()
+def test_a_deletion_that_a_crash_cut_short_is_finished_and_recorded(harness, why):
+    daemon = harness.daemon(keep=0.5).start()
     first = daemon.sender().store(FRAMES)
     daemon.kill()
-    victim = Path(first["frames"][indices(first, "bad")[0]]["path"])
-    victim.unlink()
-    victim.parent.rename(f"{victim.parent}~{why}")
+    bad_file = Path(first["frames"][indices(first, "bad")[0]]["path"])
+    bad_file.unlink()
+    bad_file.parent.rename(f"{bad_file.parent}~{why}")
     daemon.settings["bad_max_age_hours"] = 1.0
     daemon.start()
     wait_until(lambda: not list(daemon.root.glob("bad/camera/*/*")), "the folder to go")
@@ -94,8 +94,8 @@ def test_a_deletion_that_a_crash_cut_short_is_finished_and_recorded(rig, why):
     check_deleted(first, daemon.root, why)
 
 
-def test_a_file_that_is_not_a_bad_frame_is_never_deleted(rig):
-    daemon = rig.daemon(keep=0.5).start()
+def test_a_file_that_is_not_a_bad_frame_is_never_deleted(harness):
+    daemon = harness.daemon(keep=0.5).start()
     first = daemon.sender().store(FRAMES)
     daemon.stop()
     folder = Path(first["frames"][indices(first, "bad")[0]]["path"]).parent
@@ -112,17 +112,17 @@ def test_a_file_that_is_not_a_bad_frame_is_never_deleted(rig):
     assert snapshot(daemon.root / "good") == good
 
 
-def start_reclaiming(rig, disk, channels=({},), min_free_mib=4, **settings):
+def start_reclaiming(harness, disk, channels=({},), min_free_mib=4, **settings):
     output = {"min_free_mib": min_free_mib}
     settings = {"keep": 0.5, "reclaim_bad": True} | settings
-    daemon = daemon_on(rig, disk, channels, output, **settings).start()
+    daemon = daemon_on(harness, disk, channels, output, **settings).start()
     return daemon, daemon.subscriber()
 
 
-def test_the_oldest_bad_frames_of_any_channel_go_first_and_no_more_than_needed(rig, tmpfs):
+def test_the_oldest_bad_frames_of_any_channel_go_first_and_no_more_than_needed(harness, tmpfs):
     disk = tmpfs(mib=32)
     channels = [{"name": "kept", "reclaim_bad": False}, {"name": "red"}, {"name": "blue"}]
-    daemon, events = start_reclaiming(rig, disk, channels)
+    daemon, events = start_reclaiming(harness, disk, channels)
     # Neither the channels nor the names are in the order of age.
     order = [("kept", "m"), ("blue", "z"), ("red", "y"), ("blue", "k"), ("red", "a"), ("blue", "b")]
     stored = []
@@ -143,9 +143,9 @@ def test_the_oldest_bad_frames_of_any_channel_go_first_and_no_more_than_needed(r
 
 
 @pytest.mark.parametrize("inodes_too", [False, True], ids=["blocks", "blocks and inodes"])
-def test_reclaiming_works_on_a_disk_with_nothing_free(rig, tmpfs, inodes_too):
+def test_reclaiming_works_on_a_disk_with_nothing_free(harness, tmpfs, inodes_too):
     disk = tmpfs(inodes=200)
-    daemon, events = start_reclaiming(rig, disk, min_free_mib=1)
+    daemon, events = start_reclaiming(harness, disk, min_free_mib=1)
     stored = [daemon.sender().store(FRAMES) for _ in range(2)]
     daemon.stop()
     disk.fill()
@@ -157,9 +157,9 @@ def test_reclaiming_works_on_a_disk_with_nothing_free(rig, tmpfs, inodes_too):
     check_deleted(stored[0], daemon.root, "space")
 
 
-def test_a_held_burst_gets_the_room_of_old_bad_frames(rig, tmpfs):
+def test_old_bad_frames_are_deleted_to_store_a_held_burst(harness, tmpfs):
     disk = tmpfs()
-    daemon, _ = start_reclaiming(rig, disk, min_free_mib=1)
+    daemon, _ = start_reclaiming(harness, disk, min_free_mib=1)
     sender = daemon.sender()
     oldest, _, _ = (sender.store(FRAMES) for _ in range(3))
     disk.fill(leave=3 * MIB // 2)  # over min_free_mib, but too little for a burst
@@ -169,9 +169,9 @@ def test_a_held_burst_gets_the_room_of_old_bad_frames(rig, tmpfs):
     check_deleted(oldest, daemon.root, "space")
 
 
-def test_good_frames_stay_when_no_bad_ones_are_left(rig, tmpfs):
+def test_good_frames_stay_when_no_bad_ones_are_left(harness, tmpfs):
     disk = tmpfs()
-    daemon, events = start_reclaiming(rig, disk)
+    daemon, events = start_reclaiming(harness, disk)
     sender = daemon.sender()
     first = sender.store(FRAMES)
     disk.fill()
@@ -180,14 +180,14 @@ def test_good_frames_stay_when_no_bad_ones_are_left(rig, tmpfs):
     for _ in range(3):
         next_alarm(events, "store")
     check_deleted(first, daemon.root, "space")
-    disk.make_room()
+    disk.free_space()
     check_latest(sender.reply("stored"), FRAMES, daemon.root)
 
 
-def test_bad_frames_stay_when_it_is_another_disk_that_is_full(rig, tmpfs):
+def test_bad_frames_stay_when_it_is_another_disk_that_is_full(harness, tmpfs):
     disk, elsewhere = tmpfs(), tmpfs()
     output = {"bad": elsewhere.path / "bad", "min_free_mib": 4}
-    daemon = daemon_on(rig, disk, output=output, keep=0.5, reclaim_bad=True).start()
+    daemon = daemon_on(harness, disk, output=output, keep=0.5, reclaim_bad=True).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES)
     disk.fill()
@@ -195,14 +195,14 @@ def test_bad_frames_stay_when_it_is_another_disk_that_is_full(rig, tmpfs):
     for _ in range(3):
         next_alarm(events, "store")
     assert all(os.path.exists(path) for path in column(first, "path"))
-    disk.make_room()
+    disk.free_space()
     for event in (first, sender.reply("stored")):
         manifest = check_latest(event, FRAMES, daemon.root, [daemon.root / "good", output["bad"]])
         assert manifest["revision"] == 1
 
 
-def test_by_default_a_full_disk_deletes_nothing(rig, disk):
-    daemon = daemon_on(rig, disk, keep=0.5).start()
+def test_by_default_a_full_disk_deletes_nothing(harness, disk):
+    daemon = daemon_on(harness, disk, keep=0.5).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES)
     disk.fill(daemon)

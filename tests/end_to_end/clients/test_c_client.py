@@ -6,27 +6,27 @@ import signal
 import pytest
 from astropy.io import fits
 from support.checks import check_latest, check_stored
-from support.harness import PATIENCE_S, REPOSITORY, free_tcp_endpoint, wait_until
+from support.harness import REPOSITORY, TIMEOUT_S, free_tcp_endpoint, wait_until
 from support.reference import make_burst
 
 FRAMES = make_burst()
 
 
-def write_cube(rig, name, frames):
-    (rig.folder / name).parent.mkdir(exist_ok=True)
-    fits.writeto(rig.folder / name, frames)
+def write_cube(harness, name, frames):
+    (harness.folder / name).parent.mkdir(exist_ok=True)
+    fits.writeto(harness.folder / name, frames)
     return name
 
 
 @pytest.fixture(scope="module")
-def installed(module_rig, meson_build):
+def installed(module_harness, meson_build):
     """Builds the examples against an installed copy, and returns the environment to run them in."""
-    rig, stage = module_rig, module_rig.folder / "stage"
-    rig.run(["meson", "install", "-C", meson_build, "--no-rebuild", "--destdir", stage])
+    harness, stage = module_harness, module_harness.folder / "stage"
+    harness.run(["meson", "install", "-C", meson_build, "--no-rebuild", "--destdir", stage])
     (description,) = stage.rglob("luckyd.pc")
     (library,) = stage.rglob("libluckyd.so")
     search = {"PKG_CONFIG_LIBDIR": str(description.parent), "PKG_CONFIG_SYSROOT_DIR": str(stage)}
-    flags = rig.run(["pkg-config", "--cflags", "--libs", "luckyd"], env=search).stdout.split()
+    flags = harness.run(["pkg-config", "--cflags", "--libs", "luckyd"], env=search).stdout.split()
     options = json.loads((meson_build / "meson-info/intro-buildoptions.json").read_text())
     (sanitizers,) = (option["value"] for option in options if option["name"] == "b_sanitize")
     if sanitizers != "none":
@@ -34,45 +34,47 @@ def installed(module_rig, meson_build):
     strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     for name in ("send", "watch"):
         source = REPOSITORY / f"examples/{name}.c"
-        rig.run(["cc", "-std=c99", *strict, source, "-o", name, *flags])
-    (rig.folder / "use.cc").write_text(
+        harness.run(["cc", "-std=c99", *strict, source, "-o", name, *flags])
+    (harness.folder / "use.cc").write_text(
         "#include <luckyd.h>\nint main() { luckyd_sender_close(0); }"
     )
-    rig.run(["c++", *strict, "use.cc", "-o", "use", *flags])
+    harness.run(["c++", *strict, "use.cc", "-o", "use", *flags])
     return {"LD_LIBRARY_PATH": str(library.parent)}
 
 
-def test_the_library_exports_only_its_own_names_and_needs_little(module_rig, installed):
+def test_the_library_exports_only_its_own_names_and_needs_little(module_harness, installed):
     library = installed["LD_LIBRARY_PATH"] + "/libluckyd.so"
-    names = module_rig.run(["nm", "-D", "--defined-only", "-j", library]).stdout.split()
+    names = module_harness.run(["nm", "-D", "--defined-only", "-j", library]).stdout.split()
     assert {name.split("_")[0] for name in names} == {"luckyd"}
-    needs = module_rig.run(["readelf", "-d", library]).stdout
+    needs = module_harness.run(["readelf", "-d", library]).stdout
     assert [name for name in ("zmq", "cfitsio", "fftw", "config") if f"[lib{name}" in needs] == [
         "zmq"
     ]
 
 
-def test_the_sending_example_stores_its_burst(module_rig, daemon, installed):
+def test_the_sending_example_stores_its_burst(module_harness, daemon, installed):
     frames = make_burst(10)
-    frames.tofile(module_rig.folder / "pixels")
+    frames.tofile(module_harness.folder / "pixels")
     command = ["sh", "-c", 'exec ./send "$0" < pixels', daemon.channel()["endpoint"]]
-    (event,) = module_rig.parse_lines(module_rig.run(command, env=installed).stdout)
+    (event,) = module_harness.parse_lines(module_harness.run(command, env=installed).stdout)
     check_stored(event, frames, daemon.root)
 
 
-def test_a_program_that_reads_only_the_refusal_is_warned_of_a_dry_run(rig, module_rig, installed):
-    endpoint = rig.daemon([{"dry_run": True}]).start().channel()["endpoint"]
+def test_a_program_that_reads_only_the_refusal_is_warned_of_a_dry_run(
+    harness, module_harness, installed
+):
+    endpoint = harness.daemon([{"dry_run": True}]).start().channel()["endpoint"]
     command = ["sh", "-c", 'exec ./send "$0" < /dev/zero', endpoint]
-    (line,) = module_rig.run(command, env=installed).stderr.splitlines()
+    (line,) = module_harness.run(command, env=installed).stderr.splitlines()
     assert line.startswith(f"send: warning: the channel at {endpoint} is set to dry_run")
 
 
-def test_the_watching_example_hears_several_daemons(rig, module_rig, installed):
-    daemons = [rig.daemon().start() for _ in range(2)]
+def test_the_watching_example_hears_several_daemons(harness, module_harness, installed):
+    daemons = [harness.daemon().start() for _ in range(2)]
     endpoints = [daemon.settings["publish"] for daemon in daemons]
-    log = rig.folder / "heard"
+    log = harness.folder / "heard"
     with log.open("w") as output:
-        rig.spawn([module_rig.folder / "watch", *endpoints], env=installed, stdout=output)
+        harness.spawn([module_harness.folder / "watch", *endpoints], env=installed, stdout=output)
 
     def heard(kind):
         lines = [line.split(" ", 1) for line in log.read_text().split("\n")[:-1]]
@@ -86,85 +88,102 @@ def test_the_watching_example_hears_several_daemons(rig, module_rig, installed):
 
 
 @pytest.mark.parametrize("transport", ["ipc", "tcp", "curve"])
-def test_send_loses_nothing_and_stores_nothing_twice_through_kills(rig, transport):
-    endpoint = rig.endpoint() if transport == "ipc" else free_tcp_endpoint()
-    daemon = rig.daemon([{"endpoint": endpoint}])
+def test_send_loses_nothing_and_stores_nothing_twice_through_kills(harness, transport):
+    endpoint = harness.endpoint() if transport == "ipc" else free_tcp_endpoint()
+    daemon = harness.daemon([{"endpoint": endpoint}])
     frames = make_burst(200)
-    words = ("send", endpoint, write_cube(rig, "cube.fits", frames), "--frames", 10, "--rate", 200)
+    args = (
+        "send",
+        endpoint,
+        write_cube(harness, "cube.fits", frames),
+        "--frames",
+        10,
+        "--rate",
+        200,
+    )
     if transport == "curve":
-        keys = [rig.lucky("keygen", name).stdout.strip() for name in ("daemon", "camera")]
-        daemon.settings["curve"] = {"key_file": rig.folder / "daemon.key", "clients": keys[1:]}
-        words += ("--server-key", "daemon.pub", "--key", "camera.key")
-    with (rig.folder / "events").open("w") as output:
-        send = rig.spawn(rig.lucky_command(*words, "--json"), stdout=output)
+        keys = [harness.lucky("keygen", name).stdout.strip() for name in ("daemon", "camera")]
+        daemon.settings["curve"] = {"key_file": harness.folder / "daemon.key", "clients": keys[1:]}
+        args += ("--server-key", "daemon.pub", "--key", "camera.key")
+    with (harness.folder / "events").open("w") as output:
+        send = harness.spawn(harness.lucky_command(*args, "--json"), stdout=output)
     daemon.start()
     for goal in (15, 65, 115):
         wait_until(lambda goal=goal: len(list(daemon.root.rglob("*.fits*"))) >= goal, "frames")
         daemon.restart(signal.SIGKILL)
-    assert send.wait(PATIENCE_S) == 0, send.stderr.read()
+    assert send.wait(TIMEOUT_S) == 0, send.stderr.read()
 
-    events = rig.parse_lines((rig.folder / "events").read_text())
+    events = harness.parse_lines((harness.folder / "events").read_text())
     names = [f"cube-{plane:04}" for plane in range(0, 200, 10)]
     assert sorted(event["name"] for event in events) == names
     assert sorted(path.stem for path in daemon.root.glob("manifests/*/*/*")) == names
     for event in events:
         first = int(event["name"][-4:])
         check_latest(event, frames[first : first + 10], daemon.root)
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
-def test_send_resends_what_a_killed_daemon_had_taken(rig):
-    daemon = rig.daemon().start()
+def test_send_resends_what_a_killed_daemon_had_taken(harness):
+    daemon = harness.daemon().start()
     events = daemon.subscriber()
     daemon.root.joinpath("manifests/camera").write_text("in the way, so the burst is held")
-    words = ("send", daemon.channel()["endpoint"], write_cube(rig, "cube.fits", FRAMES), "--json")
-    send = rig.spawn(rig.lucky_command(*words))
+    args = (
+        "send",
+        daemon.channel()["endpoint"],
+        write_cube(harness, "cube.fits", FRAMES),
+        "--json",
+    )
+    send = harness.spawn(harness.lucky_command(*args))
     events.next("ranked")
     daemon.kill()
     daemon.root.joinpath("manifests/camera").unlink()
     assert send.poll() is None
     daemon.start()
-    (event,) = rig.parse_lines(send.communicate(timeout=PATIENCE_S)[0])
+    (event,) = harness.parse_lines(send.communicate(timeout=TIMEOUT_S)[0])
     assert send.returncode == 0
     check_latest(event, FRAMES, daemon.root)
 
 
 @pytest.mark.parametrize("pace", [(), ("--rate", 100)], ids=["at once", "one after another"])
-def test_files_of_one_name_in_different_folders_are_different_bursts(rig, pace):
-    daemon = rig.daemon().start()
+def test_files_of_one_name_in_different_folders_are_different_bursts(harness, pace):
+    daemon = harness.daemon().start()
     cubes = [FRAMES, make_burst(seed=1), make_burst(4, (32, 32)), FRAMES]
-    names = [write_cube(rig, f"night{i}/sun.fits", cube) for i, cube in enumerate(cubes)]
-    events = rig.lucky_events("send", daemon.channel()["endpoint"], *names, *pace)
+    names = [write_cube(harness, f"night{i}/sun.fits", cube) for i, cube in enumerate(cubes)]
+    events = harness.lucky_events("send", daemon.channel()["endpoint"], *names, *pace)
     assert [event["name"] for event in events] == ["sun-0000", *(f"sun-0000~{n}" for n in "234")]
     for event, cube in zip(events, cubes, strict=True):
         check_stored(event, cube, daemon.root)
 
 
-def test_a_refusal_does_not_cost_a_later_burst_of_the_same_name(rig):
-    daemon = rig.daemon(memory_mib=1).start()
+def test_a_refusal_does_not_cost_a_later_burst_of_the_same_name(harness):
+    daemon = harness.daemon(memory_mib=1).start()
     big = make_burst(6, (400, 400))
-    names = [write_cube(rig, f"{i}/sun.fits", cube) for i, cube in enumerate([big, FRAMES, big])]
-    result = rig.lucky(
+    names = [
+        write_cube(harness, f"{i}/sun.fits", cube) for i, cube in enumerate([big, FRAMES, big])
+    ]
+    result = harness.lucky(
         "send", daemon.channel()["endpoint"], *names, "--rate", 50, "--json", status=1
     )
-    (event,) = rig.parse_lines(result.stdout)
+    (event,) = harness.parse_lines(result.stdout)
     check_stored(event, FRAMES, daemon.root)
-    complaints = result.stderr.splitlines()
-    assert [name in line for name, line in zip(names[::2], complaints, strict=True)] == [True, True]
-    assert all("memory_mib" in line for line in complaints)
+    errors = result.stderr.splitlines()
+    assert [name in line for name, line in zip(names[::2], errors, strict=True)] == [True, True]
+    assert all("memory_mib" in line for line in errors)
 
 
-def test_a_frame_that_the_daemon_will_not_even_read_is_reported(rig):
-    daemon = rig.daemon().start()
+def test_a_frame_that_the_daemon_will_not_even_read_is_reported(harness):
+    daemon = harness.daemon().start()
     cards = {"SIMPLE": True, "BITPIX": 16, "NAXIS": 2, "NAXIS1": 16384, "NAXIS2": 8235}
-    with (rig.folder / "a.fits").open("wb") as file:
+    with (harness.folder / "a.fits").open("wb") as file:
         file.write(fits.Header(cards).tostring().encode())
         file.truncate(2880 + 2 * 16384 * 8235)
-    write_cube(rig, "b.fits", FRAMES)
-    result = rig.lucky("send", daemon.channel()["endpoint"], "a.fits", "b.fits", "--json", status=1)
+    write_cube(harness, "b.fits", FRAMES)
+    result = harness.lucky(
+        "send", daemon.channel()["endpoint"], "a.fits", "b.fits", "--json", status=1
+    )
     assert "a.fits" in result.stderr
     assert "memory_mib" in result.stderr
-    (event,) = rig.parse_lines(result.stdout)
+    (event,) = harness.parse_lines(result.stdout)
     check_stored(event, FRAMES, daemon.root)
 
 
@@ -176,10 +195,10 @@ def test_a_frame_that_the_daemon_will_not_even_read_is_reported(rig):
         ("control", 256, "keeps hanging up"),  # on frames larger than any request
     ],
 )
-def test_send_to_another_kind_of_socket_fails(rig, wrong, side, cause):
-    daemon = rig.daemon([{"socket": "pull"}]).start()
+def test_send_to_another_kind_of_socket_fails(harness, wrong, side, cause):
+    daemon = harness.daemon([{"socket": "pull"}]).start()
     endpoint = daemon.settings.get(wrong, daemon.channel()["endpoint"])
-    cube = write_cube(rig, "cube.fits", make_burst(2, (side, side)))
-    words = ("send", endpoint, cube, "--timeout", 1)
-    assert cause in rig.lucky(*words, status=1).stderr
+    cube = write_cube(harness, "cube.fits", make_burst(2, (side, side)))
+    args = ("send", endpoint, cube, "--timeout", 1)
+    assert cause in harness.lucky(*args, status=1).stderr
     assert not list(daemon.root.rglob("*.fits"))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import zmq
 from support.checks import check_stored, column, digest, indices
-from support.harness import PATIENCE_S, free_tcp_endpoint, wait_until
+from support.harness import TIMEOUT_S, free_tcp_endpoint, wait_until
 from support.python_client import PACKAGE, connect, noise
 
 pytestmark = pytest.mark.no_sanitizer
@@ -29,9 +29,9 @@ def client(daemon):
 class StandIn:
     """A channel's socket, for the test to answer from."""
 
-    def __init__(self, rig):
-        self.endpoint = rig.endpoint()
-        self.socket = rig.socket(zmq.ROUTER)
+    def __init__(self, harness):
+        self.endpoint = harness.endpoint()
+        self.socket = harness.socket(zmq.ROUTER)
         self.socket.bind(self.endpoint)
 
     def receive(self, count):
@@ -48,8 +48,8 @@ class StandIn:
         self.reply(event="stored", frames=frames, **fields)
 
 
-def test_a_short_burst_and_one_that_pauses_past_the_time_out(rig):
-    daemon = rig.daemon(timeout_ms=200).start()
+def test_a_short_burst_and_one_that_pauses_past_the_time_out(harness):
+    daemon = harness.daemon(timeout_ms=200).start()
     frames = noise()
     with connect(daemon) as sender:
         with sender.begin(4, "short") as short:
@@ -64,8 +64,8 @@ def test_a_short_burst_and_one_that_pauses_past_the_time_out(rig):
     assert column(slow.wait(), "digest") == [digest(frame) for frame in frames]
 
 
-def test_bursts_under_one_id_are_not_mixed(rig):
-    daemon = rig.daemon(timeout_ms=500).start()
+def test_bursts_under_one_id_are_not_mixed(harness):
+    daemon = harness.daemon(timeout_ms=500).start()
     first, second = noise(1), noise(2)
     with connect(daemon) as sender:
         aborted, whole = sender.begin(4, "same"), sender.begin(4, "same")
@@ -79,9 +79,9 @@ def test_bursts_under_one_id_are_not_mixed(rig):
 
 
 @pytest.mark.parametrize("transport", ["ipc", "tcp"])
-def test_kill_in_the_middle_of_bursts(rig, transport):
-    endpoint = rig.endpoint() if transport == "ipc" else free_tcp_endpoint()
-    daemon = rig.daemon([{"endpoint": endpoint}], timeout_ms=60_000).start()
+def test_kill_in_the_middle_of_bursts(harness, transport):
+    endpoint = harness.endpoint() if transport == "ipc" else free_tcp_endpoint()
+    daemon = harness.daemon([{"endpoint": endpoint}], timeout_ms=60_000).start()
     cubes = [noise(seed, count=6, side=256) for seed in range(6)]
     bursts = []
     with connect(daemon, resend_s=3600) as sender:
@@ -98,8 +98,8 @@ def test_kill_in_the_middle_of_bursts(rig, transport):
     assert manifests(daemon) == list("012345")
 
 
-def test_frames_that_a_killed_daemon_had_taken_are_sent_again(rig):
-    daemon = rig.daemon(timeout_ms=60_000).start()
+def test_frames_that_a_killed_daemon_had_taken_are_sent_again(harness):
+    daemon = harness.daemon(timeout_ms=60_000).start()
     frames = noise()
     with connect(daemon, resend_s=3600) as sender:
         burst = sender.begin(4)
@@ -113,11 +113,11 @@ def test_frames_that_a_killed_daemon_had_taken_are_sent_again(rig):
 
 
 @pytest.mark.parametrize("cause", ["silence", "retry", "missing", "other pixels"])
-def test_what_has_a_burst_sent_again(rig, cause):
-    channel, frames = StandIn(rig), noise(count=2)
+def test_what_has_a_burst_sent_again(harness, cause):
+    channel, frames = StandIn(harness), noise(count=2)
     digests = [digest(frame) for frame in frames]
     resend_s = 0.1 if cause == "silence" else 3600
-    with luckyd.Sender(channel.endpoint, resend_s=resend_s, timeout=PATIENCE_S) as sender:
+    with luckyd.Sender(channel.endpoint, resend_s=resend_s, timeout=TIMEOUT_S) as sender:
         burst = sender.send(frames)
         first = channel.receive(2)
         channel.stored(digests, run="another")
@@ -131,9 +131,9 @@ def test_what_has_a_burst_sent_again(rig, cause):
         assert burst.wait()["revision"] == 2
 
 
-def test_a_burst_that_was_spooled_is_not_sent_again_for_silence(rig):
-    channel, frames = StandIn(rig), noise(count=2)
-    with luckyd.Sender(channel.endpoint, resend_s=0.2, timeout=PATIENCE_S) as sender:
+def test_a_burst_that_was_spooled_is_not_sent_again_for_silence(harness):
+    channel, frames = StandIn(harness), noise(count=2)
+    with luckyd.Sender(channel.endpoint, resend_s=0.2, timeout=TIMEOUT_S) as sender:
         sender.send(frames)
 
         def stays_quiet():  # under load the answer may come after a resend
@@ -166,8 +166,8 @@ def test_a_frame_that_the_daemon_hangs_up_on_is_reported(client):
 
 
 @pytest.mark.parametrize("copy", [False, True])
-def test_a_reused_buffer_is_reported_unless_copied(rig, copy):
-    daemon, buffer = rig.daemon(), noise(1)
+def test_a_reused_buffer_is_reported_unless_copied(harness, copy):
+    daemon, buffer = harness.daemon(), noise(1)
     with connect(daemon, copy=copy) as sender:
         burst = sender.send(buffer)
         buffer[2] = noise(2)[2]
@@ -179,8 +179,8 @@ def test_a_reused_buffer_is_reported_unless_copied(rig, copy):
                 burst.wait()
 
 
-def test_pending_memory_is_bounded(rig):
-    daemon, cube = rig.daemon(), noise(side=256)
+def test_pending_memory_is_bounded(harness):
+    daemon, cube = harness.daemon(), noise(side=256)
     with connect(daemon, max_pending_mib=1.2, timeout=0.05) as sender:
         sender.send(cube, "a")
         sender.send(cube, "b")
@@ -188,13 +188,13 @@ def test_pending_memory_is_bounded(rig):
             sender.send(cube, "c")
         assert sender.pending == 2
         daemon.start()
-        sender.flush(PATIENCE_S)
-        sender.send(noise(side=512), "larger").wait(PATIENCE_S)
+        sender.flush(TIMEOUT_S)
+        sender.send(noise(side=512), "larger").wait(TIMEOUT_S)
     assert manifests(daemon) == ["a", "b", "larger"]
 
 
-def test_closing_names_what_is_not_stored(rig):
-    sender = luckyd.Sender(rig.endpoint(), max_pending_mib=0.05)
+def test_closing_names_what_is_not_stored(harness):
+    sender = luckyd.Sender(harness.endpoint(), max_pending_mib=0.05)
     burst = sender.begin(4, "open")
     burst.add(noise()[0])
     with pytest.raises(ValueError, match="unfinished bursts fill max_pending_mib"):
@@ -207,8 +207,8 @@ def test_closing_names_what_is_not_stored(rig):
         sender.send(noise())
 
 
-def test_threads_share_a_sender(rig):
-    daemon = rig.daemon().start()
+def test_threads_share_a_sender(harness):
+    daemon = harness.daemon().start()
     with connect(daemon, max_pending_mib=0.2) as sender:
 
         def acquire(seed):
@@ -223,17 +223,17 @@ def test_threads_share_a_sender(rig):
     assert len(manifests(daemon)) == 30
 
 
-def test_a_program_that_forgets_to_close_loses_nothing(rig):
-    daemon = rig.daemon().start()
+def test_a_program_that_forgets_to_close_loses_nothing(harness):
+    daemon = harness.daemon().start()
     program = "import luckyd, numpy, sys; luckyd.Sender(sys.argv[1]).send(numpy.ones((3, 9, 9)), 5)"
     command = [sys.executable, "-c", program, daemon.channel()["endpoint"]]
-    result = rig.run(command, env={"PYTHONPATH": ":".join([str(PACKAGE), *sys.path])})
+    result = harness.run(command, env={"PYTHONPATH": ":".join([str(PACKAGE), *sys.path])})
     assert (manifests(daemon), result.stderr) == (["5"], "")
 
 
 def test_frames_sent_to_the_control_socket_are_handed_back(daemon):
     frames = noise(side=256)
-    client = luckyd.Sender(daemon.settings["control"], timeout=PATIENCE_S)
+    client = luckyd.Sender(daemon.settings["control"], timeout=TIMEOUT_S)
     with pytest.raises(ConnectionRefusedError, match="keeps hanging up"):
         client.send(frames).wait()
     with pytest.raises(luckyd.NotStored) as raised:

@@ -82,8 +82,8 @@ def test_pixels_are_not_copied_and_are_let_go_once_stored(client):
         ({"cards": [{}, {}, {}, {"LONG": "x" * 65536}]}, "limit is 64 KiB"),
     ],
 )
-def test_limits_are_checked_before_anything_is_sent(rig, arguments, message):
-    with luckyd.Sender(rig.endpoint(), timeout=0) as sender:
+def test_limits_are_checked_before_anything_is_sent(harness, arguments, message):
+    with luckyd.Sender(harness.endpoint(), timeout=0) as sender:
         with pytest.raises(ValueError, match=message):
             sender.send(**{"frames": noise()} | arguments)
         assert sender.pending == 0

@@ -10,7 +10,7 @@ import pytest
 import zmq
 from astropy.io import fits
 from support.checks import check_stored, indices
-from support.harness import PATIENCE_S, REPOSITORY, free_tcp_endpoint, wait_until
+from support.harness import REPOSITORY, TIMEOUT_S, free_tcp_endpoint, wait_until
 from support.python_client import PACKAGE, connect, noise
 
 pytestmark = pytest.mark.no_sanitizer
@@ -22,9 +22,11 @@ def test_a_bad_endpoint(make):
         make("127.0.0.1:5550")
 
 
-def test_watching_several_daemons(rig):
-    daemons = {each.settings["publish"]: each.start() for each in (rig.daemon(), rig.daemon())}
-    with luckyd.Watcher(*daemons, only=["status", "stored"], timeout=PATIENCE_S) as events:
+def test_watching_several_daemons(harness):
+    daemons = {
+        each.settings["publish"]: each.start() for each in (harness.daemon(), harness.daemon())
+    }
+    with luckyd.Watcher(*daemons, only=["status", "stored"], timeout=TIMEOUT_S) as events:
         for endpoint, daemon in daemons.items():
             next(event for event in events if event["endpoint"] == endpoint)
             with connect(daemon) as sender:
@@ -34,23 +36,23 @@ def test_watching_several_daemons(rig):
         assert events.missed == 0
 
 
-def test_a_watcher_counts_gaps_and_times_out(rig):
-    endpoint, publisher = rig.endpoint(), rig.socket(zmq.XPUB)
+def test_a_watcher_counts_gaps_and_times_out(harness):
+    endpoint, publisher = harness.endpoint(), harness.socket(zmq.XPUB)
     publisher.bind(endpoint)
-    with luckyd.Watcher(endpoint, timeout=PATIENCE_S) as events:
+    with luckyd.Watcher(endpoint, timeout=TIMEOUT_S) as events:
         publisher.recv()
         publisher.send(b"not JSON")
         for seq, missed in ((7, 0), (8, 0), (11, 2), (1, 2), (2, 2), (2, 3)):
             publisher.send_multipart([b"status", b'{"event": "status", "seq": %d}' % seq])
             assert (next(events)["seq"], events.missed) == (seq, missed)
-    silent = luckyd.Watcher(rig.endpoint(), timeout=0.05)
+    silent = luckyd.Watcher(harness.endpoint(), timeout=0.05)
     with silent, pytest.raises(TimeoutError, match="no connection"):
         next(silent)
 
 
-def test_control(rig):
-    daemon = rig.daemon(screen=False).start()
-    control = luckyd.Control(daemon.settings["control"], timeout=PATIENCE_S)
+def test_control(harness):
+    daemon = harness.daemon(screen=False).start()
+    control = luckyd.Control(daemon.settings["control"], timeout=TIMEOUT_S)
     with connect(daemon) as sender:
         control.set("camera", keep=np.float32(0.25), metric="gradient", region=(0, 0, 32, 32))
         event = sender.send(noise()).wait()
@@ -62,26 +64,26 @@ def test_control(rig):
     with pytest.raises(luckyd.Refused, match="keep"):
         control.set(keep=7)
     with pytest.raises(TimeoutError, match="no answer to status; no connection"):
-        luckyd.Control(rig.endpoint(), timeout=0.05).status()
+        luckyd.Control(harness.endpoint(), timeout=0.05).status()
 
 
-def test_curve(rig):
+def test_curve(harness):
     server, client, stranger = ([key.decode() for key in zmq.curve_keypair()] for _ in range(3))
     for name, (public, secret) in {"server": server, "client": client}.items():
-        (rig.folder / name).write_text(f"{secret}\n{public}\n")
-        (rig.folder / name).chmod(0o600)
-    curve = luckyd.Curve.from_file(server[0], rig.folder / "client")
-    daemon = rig.daemon(
+        (harness.folder / name).write_text(f"{secret}\n{public}\n")
+        (harness.folder / name).chmod(0o600)
+    curve = luckyd.Curve.from_file(server[0], harness.folder / "client")
+    daemon = harness.daemon(
         [{"endpoint": free_tcp_endpoint()}],
         publish=free_tcp_endpoint(),
         control=free_tcp_endpoint(),
-        curve={"key_file": rig.folder / "server", "clients": [curve.public_key]},
+        curve={"key_file": harness.folder / "server", "clients": [curve.public_key]},
     ).start()
     publish, control = daemon.settings["publish"], daemon.settings["control"]
 
     with connect(daemon, curve=curve) as sender:
         check_stored(sender.send(noise()).wait(), noise(), daemon.root)
-    with luckyd.Watcher(publish, curve={publish: curve}, timeout=PATIENCE_S) as events:
+    with luckyd.Watcher(publish, curve={publish: curve}, timeout=TIMEOUT_S) as events:
         assert next(events)["endpoint"] == publish
     assert luckyd.Control(control, curve=curve).status()["event"] == "status"
 
@@ -99,31 +101,31 @@ def test_curve(rig):
 
 
 @pytest.mark.skipif(sys.prefix != sys.base_prefix, reason="needs the system's own Python")
-def test_the_examples_run_on_the_installed_package(rig):
-    source = shutil.copytree(PACKAGE, rig.folder / "source")  # pip builds in place
+def test_the_examples_run_on_the_installed_package(harness):
+    source = shutil.copytree(PACKAGE, harness.folder / "source")  # pip builds in place
     # Offline: pip, and the dependencies that it checks, are the system's.
-    rig.run([sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv"])
-    python = rig.folder / "venv/bin/python"
-    rig.run([python, "-m", "pip", "install", "--no-index", "--no-build-isolation", source])
+    harness.run([sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv"])
+    python = harness.folder / "venv/bin/python"
+    harness.run([python, "-m", "pip", "install", "--no-index", "--no-build-isolation", source])
     shutil.rmtree(source)
-    (site,) = rig.folder.glob("venv/lib/*/site-packages")
-    version = rig.luckyd("--version").stdout.split()[1]
+    (site,) = harness.folder.glob("venv/lib/*/site-packages")
+    version = harness.luckyd("--version").stdout.split()[1]
     assert (site / f"luckyd-{version}.dist-info").is_dir()
     assert (site / "luckyd/py.typed").exists()
 
-    daemon, cube = rig.daemon().start(), noise(dtype="float32")
+    daemon, cube = harness.daemon().start(), noise(dtype="float32")
     header = fits.Header([("OBJECT", "Sun", "the target"), ("HISTORY", "a"), ("HISTORY", "b")])
-    fits.writeto(rig.folder / "cube.fits", cube, header, checksum=True)
+    fits.writeto(harness.folder / "cube.fits", cube, header, checksum=True)
 
-    def example(name, *words):
-        return [python, "-I", REPOSITORY / "examples" / name, *words]
+    def example(name, *args):
+        return [python, "-I", REPOSITORY / "examples" / name, *args]
 
-    printed = rig.folder / "printed"
+    printed = harness.folder / "printed"
     with printed.open("w") as file:
-        rig.spawn(example("watch.py", daemon.settings["publish"]), stdout=file)
+        harness.spawn(example("watch.py", daemon.settings["publish"]), stdout=file)
 
     def send_and_look():  # again, if the watcher was not listening yet
-        sent = rig.run(example("send.py", daemon.channel()["endpoint"], "cube.fits"))
+        sent = harness.run(example("send.py", daemon.channel()["endpoint"], "cube.fits"))
         assert "'expected': 4" in sent.stdout
         return printed.read_text().endswith("\n")
 

@@ -1,4 +1,4 @@
-"""luckyd's command line and settings file."""
+"""luckyd's command line and settings file: what is accepted, and the message for each mistake."""
 
 import pytest
 from support.harness import REPOSITORY
@@ -6,9 +6,9 @@ from support.harness import REPOSITORY
 VALID = 'output = { root = "out"; };\nchannels = ({ name = "a"; endpoint = "ipc://a"; });\n'
 
 
-def check(rig, text, status, *options):
-    (rig.folder / "my.conf").write_text(text)
-    return rig.luckyd("--config", "my.conf", *options, status=status)
+def check(harness, text, status, *options):
+    (harness.folder / "my.conf").write_text(text)
+    return harness.luckyd("--config", "my.conf", *options, status=status)
 
 
 @pytest.mark.parametrize(
@@ -23,13 +23,13 @@ def check(rig, text, status, *options):
     ],
     ids=["plain", "byte-order mark", "last comment", "CRLF", "terse", "unseen characters"],
 )
-def test_check_accepts_valid_settings_and_creates_nothing(rig, text):
-    assert "valid" in check(rig, text, 0, "--check").stdout
-    assert [path.name for path in rig.folder.iterdir()] == ["my.conf"]
+def test_check_accepts_valid_settings_and_creates_nothing(harness, text):
+    assert "valid" in check(harness, text, 0, "--check").stdout
+    assert [path.name for path in harness.folder.iterdir()] == ["my.conf"]
 
 
 @pytest.mark.parametrize(
-    ("line", "words"),
+    ("line", "expected_text"),
     [
         ("kepe = 0.5;", ["kepe", "keep"]),
         ("chanels = ();", ["mean channels?"]),
@@ -79,20 +79,20 @@ def test_check_accepts_valid_settings_and_creates_nothing(rig, text):
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
-def test_a_bad_setting_is_named_with_its_file_and_line(rig, line, words):
-    message = check(rig, f"{VALID}{line}\n", 2, "--check").stderr
+def test_a_bad_setting_is_named_with_its_file_and_line(harness, line, expected_text):
+    message = check(harness, f"{VALID}{line}\n", 2, "--check").stderr
     assert message.startswith("my.conf:3: ")
-    assert [word for word in words if word not in message] == []
+    assert [word for word in expected_text if word not in message] == []
 
 
-def test_a_fault_at_the_end_is_on_the_last_line(rig):
-    assert check(rig, VALID + "shapes = (", 2, "--check").stderr.startswith("my.conf:3: a (")
+def test_a_fault_at_the_end_is_on_the_last_line(harness):
+    assert check(harness, VALID + "shapes = (", 2, "--check").stderr.startswith("my.conf:3: a (")
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"], ids=repr)
-def test_a_comment_ends_with_its_line_and_a_value_may_be_on_the_next(rig, end):
+def test_a_comment_ends_with_its_line_and_a_value_may_be_on_the_next(harness, end):
     text = f"{VALID}# a comment\nframes =\n5;\nkeep = 70;\n".replace("\n", end)
-    assert check(rig, text, 2, "--check").stderr.startswith("my.conf:6: keep")
+    assert check(harness, text, 2, "--check").stderr.startswith("my.conf:6: keep")
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_a_comment_ends_with_its_line_and_a_value_may_be_on_the_next(rig, end):
     ],
     ids=["size", "settings", "depth", "frames", "shapes"],
 )
-def test_a_file_past_a_limit_is_refused(rig, text, limit):
-    assert limit in check(rig, VALID + text, 2, "--check").stderr
+def test_a_file_past_a_limit_is_refused(harness, text, limit):
+    assert limit in check(harness, VALID + text, 2, "--check").stderr
 
 
 @pytest.mark.parametrize(
@@ -120,34 +120,36 @@ def test_a_file_past_a_limit_is_refused(rig, text, limit):
     ],
     ids=["no channels", "no root", "no name", "same name"],
 )
-def test_the_daemon_does_not_start_on_incomplete_settings(rig, text, cause):
-    message = check(rig, text, 2).stderr
+def test_the_daemon_does_not_start_on_incomplete_settings(harness, text, cause):
+    message = check(harness, text, 2).stderr
     assert message.startswith("my.conf:")
     assert cause in message
 
 
-def test_check_finds_a_listed_shape_that_cannot_fit_in_memory(rig):
-    message = check(rig, VALID + "shapes = ([2160, 2560]); memory_mib = 1;", 2, "--check").stderr
+def test_check_finds_a_listed_shape_that_cannot_fit_in_memory(harness):
+    message = check(
+        harness, VALID + "shapes = ([2160, 2560]); memory_mib = 1;", 2, "--check"
+    ).stderr
     assert message.startswith("my.conf:")
     assert "memory_mib" in message
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"),
+    ("args", "cause"),
     [([], "usage:"), (["--wrong"], "usage:"), (["--config", "absent.conf"], "absent.conf")],
 )
-def test_wrong_usage_exits_with_2(rig, words, cause):
-    assert cause in rig.luckyd(*words, status=2).stderr
+def test_wrong_usage_exits_with_2(harness, args, cause):
+    assert cause in harness.luckyd(*args, status=2).stderr
 
 
-def test_the_solar_example_is_valid_and_has_three_channels(rig):
+def test_the_solar_example_is_valid_and_has_three_channels(harness):
     path = REPOSITORY / "config/solar.conf"
-    assert "valid" in rig.luckyd("--config", path, "--check").stdout
+    assert "valid" in harness.luckyd("--config", path, "--check").stdout
     code = "".join(line.partition("#")[0] for line in path.read_text().splitlines())
     assert code.count("endpoint") == 3
 
 
-def test_the_documented_settings_are_the_real_ones(rig):
-    printed = rig.luckyd("--settings").stdout
+def test_the_documented_settings_are_the_real_ones(harness):
+    printed = harness.luckyd("--settings").stdout
     assert "| `keep` |" in printed
     assert printed in (REPOSITORY / "docs/settings.md").read_text()

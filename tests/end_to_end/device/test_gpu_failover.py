@@ -15,16 +15,16 @@ FRAMES = make_burst(6)
 
 
 class FaultyGpu:
-    def __init__(self, rig, orders, env):
-        self.rig, self.orders, self.env = rig, orders, env
+    def __init__(self, harness, fault_folder, env):
+        self.harness, self.fault_folder, self.env = harness, fault_folder, env
 
     def start(self, **settings):
         settings = {"backend": "cuda", "metric": "gradient", "gpu_timeout_ms": 1500, **settings}
-        self.daemon = self.rig.daemon(**settings).start(env=self.env)
+        self.daemon = self.harness.daemon(**settings).start(env=self.env)
         self.sender = self.daemon.sender()
 
     def check_answer(self):
-        """Returns the back end and its excuse, once the burst has proved right."""
+        """Returns the back end and the reason for a failover, once the burst has been checked."""
         event = self.sender.socket.recv_json()
         check_ranking(event, FRAMES, self.daemon.settings["metric"])
         check_stored(event, FRAMES, self.daemon.root)
@@ -40,12 +40,12 @@ class FaultyGpu:
 
 
 @pytest.fixture
-def gpu(rig, faulty_gpu):
-    return FaultyGpu(rig, *faulty_gpu)
+def gpu(harness, faulty_gpu):
+    return FaultyGpu(harness, *faulty_gpu)
 
 
 def test_scoring_beside_screening_gives_what_scoring_after_it_does(gpu):
-    """Only a burst that follows a sound one is scored before its screening is over."""
+    """A burst is scored before its screening ends only if the last had no broken frame."""
     broken = FRAMES.copy()
     broken[2] //= 20
     gpu.start(metric="clarity")
@@ -53,9 +53,9 @@ def test_scoring_beside_screening_gives_what_scoring_after_it_does(gpu):
     for frames in broken, FRAMES, FRAMES, broken:
         gpu.sender.send_burst(frames)
         events.append(gpu.sender.socket.recv_json())
-    after, sound, sound_beside, beside = (column(event, "score") for event in events)
+    after, intact, intact_beside, beside = (column(event, "score") for event in events)
     assert after[2] is None
-    assert (beside, sound_beside) == (after, sound)
+    assert (beside, intact_beside) == (after, intact)
     assert {event["backend"] for event in events} == {"cuda"}
 
 
@@ -69,7 +69,7 @@ def test_a_fault_while_screening_runs_beside_the_gpu_changes_no_verdict(gpu, fau
     expected, _ = (gpu.sender.socket.recv_json() for _ in range(2))
     burst = gpu.sender.send_burst(broken, range(5))
     wait_until_read(gpu.sender)
-    (gpu.orders / fault).touch()
+    (gpu.fault_folder / fault).touch()
     gpu.sender.send_burst(broken, [5], burst=burst)
     event = gpu.sender.socket.recv_json()
     assert (event["backend"], event["counts"]["invalid"]) == ("cpu", 1)
@@ -92,14 +92,14 @@ def test_a_fault_in_the_middle_of_a_burst(gpu, metric, fault, cause):
     assert gpu.store() == ("cuda", None)
     burst = gpu.sender.send_burst(FRAMES, [0, 1, 2])
     wait_until_read(gpu.sender)
-    (gpu.orders / fault).touch()
+    (gpu.fault_folder / fault).touch()
     gpu.sender.send_burst(FRAMES, [3, 4, 5], burst=burst)
-    backend, excuse = gpu.check_answer()
-    assert (backend, cause in excuse, cause in gpu.alarm) == ("cpu", True, True)
+    backend, reason = gpu.check_answer()
+    assert (backend, cause in reason, cause in gpu.alarm) == ("cpu", True, True)
     assert gpu.daemon.status()["channels"][0]["backend"] == "cpu"
     assert gpu.store()[0] == "cpu"
 
-    (gpu.orders / fault).unlink()
+    (gpu.fault_folder / fault).unlink()
     wait_until(lambda: gpu.store() == ("cuda", None), "the GPU to be used again")
     assert gpu.alarm is None
     assert gpu.daemon.stop() == 0
@@ -107,24 +107,24 @@ def test_a_fault_in_the_middle_of_a_burst(gpu, metric, fault, cause):
 
 def test_a_fault_at_the_start_of_a_burst(gpu):
     gpu.start()
-    (gpu.orders / "clear.fails").touch()
+    (gpu.fault_folder / "clear.fails").touch()
     assert gpu.store() == ("cpu", "clear fell off the bus")
 
 
-def test_a_fault_spoils_no_other_open_burst(gpu):
+def test_a_fault_corrupts_no_other_open_burst(gpu):
     gpu.start()
     other = gpu.sender.send_burst(FRAMES, range(5))
     wait_until_read(gpu.sender)
-    (gpu.orders / "score.fails").touch()
+    (gpu.fault_folder / "score.fails").touch()
     assert gpu.store()[0] == "cpu"
-    (gpu.orders / "score.fails").unlink()
+    (gpu.fault_folder / "score.fails").unlink()
     gpu.sender.send_burst(FRAMES, [5], burst=other)
     assert gpu.check_answer() == ("cpu", "the device failed while this burst was open")
 
 
 def test_a_hang_does_not_time_out_the_bursts_whose_frames_wait_behind_it(gpu):
     gpu.start(timeout_ms=1200)
-    (gpu.orders / "score.hangs").touch()
+    (gpu.fault_folder / "score.hangs").touch()
     waiting = gpu.sender.send_burst(FRAMES, [0])
     gpu.sender.send_burst(FRAMES)
     gpu.sender.send_burst(FRAMES)
@@ -134,36 +134,36 @@ def test_a_hang_does_not_time_out_the_bursts_whose_frames_wait_behind_it(gpu):
 
 def test_the_daemon_can_stop_while_the_gpu_hangs(gpu):
     gpu.start()
-    (gpu.orders / "measure.hangs").touch()
+    (gpu.fault_folder / "measure.hangs").touch()
     assert gpu.store()[0] == "cpu"
     assert gpu.daemon.stop() == 0
 
 
-def test_frames_too_small_to_score_are_not_blamed_on_the_gpu(gpu):
+def test_frames_too_small_to_score_cause_no_failover(gpu):
     gpu.start()
     event = gpu.sender.store(FRAMES[:, :1, :8])
     assert (event["counts"]["unranked"], event["failover"], gpu.alarm) == (6, None, None)
 
 
-def test_lucky_rank_finishes_on_the_cpu(rig, gpu):
-    fits.writeto(rig.folder / "cube.fits", FRAMES)
-    (gpu.orders / "measure.fails").touch()
-    words = ["rank", "cube.fits", "--json", "--backend", "cuda", "--metric", "gradient"]
-    result = rig.lucky(*words, env=gpu.env)
+def test_lucky_rank_finishes_on_the_cpu(harness, gpu):
+    fits.writeto(harness.folder / "cube.fits", FRAMES)
+    (gpu.fault_folder / "measure.fails").touch()
+    args = ["rank", "cube.fits", "--json", "--backend", "cuda", "--metric", "gradient"]
+    result = harness.lucky(*args, env=gpu.env)
     event = json.loads(result.stdout)
     check_ranking(event, FRAMES, "gradient")
     assert (event["backend"], "fell off the bus" in result.stderr) == ("cpu", True)
 
 
-def test_a_fault_while_a_drifting_burst_is_measured_again_changes_no_result(gpu, rig):
+def test_a_fault_while_a_drifting_burst_is_measured_again_changes_no_result(gpu, harness):
     """`clear` is next called when the job that follows the drift begins."""
-    frames = simulate(rig, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
+    frames = simulate(harness, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
     gpu.start(metric="clarity")
     gpu.sender.send_burst(frames)
     expected = gpu.sender.socket.recv_json()
     burst = gpu.sender.send_burst(frames, range(9))
     wait_until_read(gpu.sender)
-    (gpu.orders / "clear.fails").touch()
+    (gpu.fault_folder / "clear.fails").touch()
     gpu.sender.send_burst(frames, [9], burst=burst)
     event = gpu.sender.socket.recv_json()
     assert (expected["backend"], event["backend"]) == ("cuda", "cpu")

@@ -25,96 +25,104 @@ def check_on_the_cpu(daemon):
 
 
 @pytest.mark.parametrize("step", FAULTS)
-def test_auto_starts_on_the_cpu_under_an_alarm(rig, faulty_gpu, step):
-    orders, env = faulty_gpu
-    (orders / f"{step}.fails").touch()
-    daemon = rig.daemon(backend="auto", shapes=[[48, 64]]).start(env=env)
+def test_auto_starts_on_the_cpu_under_an_alarm(harness, faulty_gpu, step):
+    fault_folder, env = faulty_gpu
+    (fault_folder / f"{step}.fails").touch()
+    daemon = harness.daemon(backend="auto", shapes=[[48, 64]]).start(env=env)
     assert f"{step} fell off the bus" in check_on_the_cpu(daemon)["camera"]
 
 
-def test_a_hang_while_the_gpu_opens_is_waited_for_once(rig, faulty_gpu):
+def test_a_hang_while_the_gpu_opens_is_waited_for_once(harness, faulty_gpu):
     """All of these wait at the same time, since the wait is long."""
-    orders, env = faulty_gpu
-    (orders / "open.hangs").touch()
-    fits.writeto(rig.folder / "cube.fits", FRAMES)
-    words = ["rank", "cube.fits", "--json", "--backend", "auto", "--set", "gpu_timeout_ms=1"]
-    lucky = rig.spawn(rig.lucky_command(*words), env=env)
-    insistent = rig.daemon(backend="cuda", gpu_timeout_ms=1).launch(env=env)
-    daemon = rig.daemon([{}, {"name": "second"}], backend="auto", gpu_timeout_ms=1).start(env=env)
+    fault_folder, env = faulty_gpu
+    (fault_folder / "open.hangs").touch()
+    fits.writeto(harness.folder / "cube.fits", FRAMES)
+    args = ["rank", "cube.fits", "--json", "--backend", "auto", "--set", "gpu_timeout_ms=1"]
+    lucky = harness.spawn(harness.lucky_command(*args), env=env)
+    cuda_only = harness.daemon(backend="cuda", gpu_timeout_ms=1).launch(env=env)
+    daemon = harness.daemon([{}, {"name": "second"}], backend="auto", gpu_timeout_ms=1).start(
+        env=env
+    )
 
     reasons = check_on_the_cpu(daemon)
     assert "did not open within 5000 ms" in reasons["camera"]
     assert "hung while another channel opened it" in reasons["second"]
-    assert (insistent.wait(), "did not open within" in insistent.log) == (1, True)
+    assert (cuda_only.wait(), "did not open within" in cuda_only.log) == (1, True)
     out, err = lucky.communicate()
     assert (lucky.returncode, "did not open within" in err) == (0, True)
     check_ranking(json.loads(out), FRAMES, "clarity")
 
 
 @pytest.mark.parametrize(("step", "wait_ms"), [("large-pin", 267), ("large-alloc", 200)])
-def test_a_hang_while_memory_is_pinned_or_shapes_are_prepared(rig, faulty_gpu, step, wait_ms):
-    orders, env = faulty_gpu
-    (orders / f"{step}.hangs").touch()
-    daemon = rig.daemon(backend="auto", shapes=[[48, 64]], gpu_timeout_ms=200).start(env=env)
+def test_a_hang_while_memory_is_pinned_or_shapes_are_prepared(harness, faulty_gpu, step, wait_ms):
+    fault_folder, env = faulty_gpu
+    (fault_folder / f"{step}.hangs").touch()
+    daemon = harness.daemon(backend="auto", shapes=[[48, 64]], gpu_timeout_ms=200).start(env=env)
     assert f"no answer within {wait_ms} ms" in check_on_the_cpu(daemon)["camera"]
 
 
 @pytest.mark.parametrize("step", ["open", "large-pin"])
-def test_cuda_does_not_start_on_the_cpu(rig, faulty_gpu, step):
-    orders, env = faulty_gpu
-    (orders / f"{step}.fails").touch()
-    daemon = rig.daemon(backend="cuda").launch(env=env)
+def test_cuda_does_not_start_on_the_cpu(harness, faulty_gpu, step):
+    fault_folder, env = faulty_gpu
+    (fault_folder / f"{step}.fails").touch()
+    daemon = harness.daemon(backend="cuda").launch(env=env)
     assert (daemon.wait(), f"{step} fell off the bus" in daemon.log) == (1, True)
 
 
-def test_a_sound_gpu_and_a_host_without_one_raise_no_alarm(rig, faulty_gpu):
+def test_a_working_gpu_and_a_host_without_one_raise_no_alarm(harness, faulty_gpu):
     for env, backend in (faulty_gpu[1], "cuda"), (NO_GPU, "cpu"):
-        status = rig.daemon(backend="auto").start(env=env).status()
+        status = harness.daemon(backend="auto").start(env=env).status()
         assert (status["channels"][0]["backend"], alarms_besides_disk(status)) == (backend, {})
 
 
 @pytest.mark.parametrize("step", ["open", "large-pin", "measure"])
-def test_lucky_ranks_on_the_cpu_with_a_warning(rig, faulty_gpu, step):
-    orders, env = faulty_gpu
-    (orders / f"{step}.fails").touch()
-    fits.writeto(rig.folder / "cube.fits", FRAMES)
-    result = rig.lucky("rank", "cube.fits", "--json", "--backend", "auto", env=env)
+def test_lucky_ranks_on_the_cpu_with_a_warning(harness, faulty_gpu, step):
+    fault_folder, env = faulty_gpu
+    (fault_folder / f"{step}.fails").touch()
+    fits.writeto(harness.folder / "cube.fits", FRAMES)
+    result = harness.lucky("rank", "cube.fits", "--json", "--backend", "auto", env=env)
     check_ranking(json.loads(result.stdout), FRAMES, "clarity")
     assert "warning: back end cpu" in result.stderr
     assert f"{step} fell off the bus" in result.stderr
 
 
-def test_lucky_denoises_on_the_cpu_if_the_gpu_has_no_room(rig, faulty_gpu):
-    orders, env = faulty_gpu
-    (orders / "large-alloc.fails").touch()
-    fits.writeto(rig.folder / "in.fits", FRAMES[0])
+def test_lucky_denoises_on_the_cpu_if_the_gpu_is_out_of_memory(harness, faulty_gpu):
+    fault_folder, env = faulty_gpu
+    (fault_folder / "large-alloc.fails").touch()
+    fits.writeto(harness.folder / "in.fits", FRAMES[0])
     for backend in "cpu", "auto":
-        words = ["in.fits", f"{backend}.fits", "--method", "wavelet", "--backend", backend]
-        result = rig.lucky("denoise", *words, env=env)
+        args = ["in.fits", f"{backend}.fits", "--method", "wavelet", "--backend", backend]
+        result = harness.lucky("denoise", *args, env=env)
     assert "large-alloc fell off the bus" in result.stderr
-    assert np.array_equal(*(fits.getdata(rig.folder / f"{name}.fits") for name in ("cpu", "auto")))
+    assert np.array_equal(
+        *(fits.getdata(harness.folder / f"{name}.fits") for name in ("cpu", "auto"))
+    )
 
 
-def test_each_channel_and_its_post_stages_take_their_own_gpu(rig, faulty_gpu):
-    orders, env = faulty_gpu
+def test_each_channel_and_its_post_stages_take_their_own_gpu(harness, faulty_gpu):
+    fault_folder, env = faulty_gpu
     channels = [{}, {"name": "second", "gpu": 1, "post": ["stack"]}]
-    daemon = rig.daemon(channels, backend="cuda").start(env=env)
+    daemon = harness.daemon(channels, backend="cuda").start(env=env)
     events = daemon.subscriber()
     daemon.sender("second").store(FRAMES)
     events.next("processed")
-    assert (orders / "opened").read_text().splitlines() == ["ranking 0", "ranking 1", "post 1"]
+    assert (fault_folder / "opened").read_text().splitlines() == [
+        "ranking 0",
+        "ranking 1",
+        "post 1",
+    ]
 
 
-def test_a_gpu_that_does_not_exist_is_named(rig, faulty_gpu):
+def test_a_gpu_that_does_not_exist_is_named(harness, faulty_gpu):
     message, env = "gpu = 2, but CUDA sees 2 GPUs, numbered from 0", faulty_gpu[1]
-    insistent = rig.daemon([{"gpu": 2}], backend="cuda").launch(env=env)
-    assert (insistent.wait(), message in insistent.log) == (1, True)
-    daemon = rig.daemon([{"gpu": 2}], backend="auto").start(env=env)
+    cuda_only = harness.daemon([{"gpu": 2}], backend="cuda").launch(env=env)
+    assert (cuda_only.wait(), message in cuda_only.log) == (1, True)
+    daemon = harness.daemon([{"gpu": 2}], backend="auto").start(env=env)
     assert message in check_on_the_cpu(daemon)["camera"]
 
 
-def test_the_gpu_under_test_passes_the_self_test(rig):
-    if rig.backend != "cuda":
+def test_the_gpu_under_test_passes_the_self_test(harness):
+    if harness.backend != "cuda":
         pytest.skip("needs a GPU")
-    status = rig.daemon(backend="auto").start().status()
+    status = harness.daemon(backend="auto").start().status()
     assert (status["channels"][0]["backend"], alarms_besides_disk(status)) == ("cuda", {})

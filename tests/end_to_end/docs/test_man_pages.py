@@ -7,7 +7,7 @@ import select
 import shutil
 
 import pytest
-from support.harness import PATIENCE_S
+from support.harness import TIMEOUT_S
 
 pytestmark = pytest.mark.no_sanitizer
 
@@ -29,50 +29,52 @@ def squeeze(text):
     return " ".join(text.replace("`", "").split())
 
 
-def show(rig, page):
+def show(harness, page):
     if not shutil.which("man"):
         pytest.skip("man is not installed")
-    shown = rig.run(["man", "--warnings", "-l", page], env={"MANWIDTH": "999", "LC_ALL": "C.UTF-8"})
+    shown = harness.run(
+        ["man", "--warnings", "-l", page], env={"MANWIDTH": "999", "LC_ALL": "C.UTF-8"}
+    )
     assert shown.stderr == ""
     return squeeze(shown.stdout)
 
 
-def test_the_pages_say_all_that_the_programs_do(rig, manual):
-    commands = re.findall(r"^  (\w+)", rig.lucky("--help").stdout, re.MULTILINE)
+def test_the_man_pages_have_all_the_help_and_every_setting(harness, manual):
+    commands = re.findall(r"^  (\w+)", harness.lucky("--help").stdout, re.MULTILINE)
     assert {"rank", "select", "bench"} <= set(commands)
-    helps = [rig.run([rig.lucky_path, command, "--help"]).stdout for command in commands]
-    assert squeeze(" ".join(helps).replace("usage: ", "")) in show(rig, manual / "lucky.1")
+    helps = [harness.run([harness.lucky_path, command, "--help"]).stdout for command in commands]
+    assert squeeze(" ".join(helps).replace("usage: ", "")) in show(harness, manual / "lucky.1")
 
-    page = show(rig, manual / "luckyd.8")
-    for line in rig.luckyd("--help").stdout.removeprefix("usage: ").splitlines():
+    page = show(harness, manual / "luckyd.8")
+    for line in harness.luckyd("--help").stdout.removeprefix("usage: ").splitlines():
         assert squeeze(line) in page
 
-    page = show(rig, manual / "luckyd.conf.5")
+    page = show(harness, manual / "luckyd.conf.5")
     assert "keep = 0.7 The share of a burst's expected length to keep. Allowed:" in page
-    rows = re.findall(r"^\| `.*", rig.luckyd("--settings").stdout, re.MULTILINE)
+    rows = re.findall(r"^\| `.*", harness.luckyd("--settings").stdout, re.MULTILINE)
     assert page.count(" Allowed: ") == len(rows)
     for cell in "".join(rows).split("|"):
         assert squeeze(cell) in page
 
 
 @pytest.fixture(scope="module", params=START)
-def complete(request, module_rig, manual):
+def complete(request, module_harness, manual):
     """Types a line and a tab into an interactive shell, and returns what the line has become."""
     command, setup = START[request.param]
     if not shutil.which(command[0]):
         pytest.skip(f"{command[0]} is not installed")
-    (module_rig.folder / "sun folder").mkdir(exist_ok=True)
-    (module_rig.folder / "sun.fits").touch()
+    (module_harness.folder / "sun folder").mkdir(exist_ok=True)
+    (module_harness.folder / "sun.fits").touch()
     ours, theirs = pty.openpty()
     on_terminal = ["setsid", "sh", "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(theirs)]
-    home = {"HOME": str(module_rig.folder), "INPUTRC": "/dev/null", "TERM": "vt100"}
-    module_rig.spawn([*on_terminal, *command], env=home)
+    home = {"HOME": str(module_harness.folder), "INPUTRC": "/dev/null", "TERM": "vt100"}
+    module_harness.spawn([*on_terminal, *command], env=home)
 
     def enter(keys):
         os.write(ours, keys.encode() + b"\n")
         shown = b""
         while not (found := re.search(rb"<=(.*)=>\r\n", shown)):
-            assert select.select([ours], [], [], PATIENCE_S)[0], shown
+            assert select.select([ours], [], [], TIMEOUT_S)[0], shown
             shown += os.read(ours, 4096)
         return found[1].decode()
 

@@ -1,4 +1,4 @@
-"""Compressed input: every way of packing is read, and what is too large is refused unread."""
+"""Compressed FITS input: gzip, bzip2 and compress are read, and oversized files are refused."""
 
 import bz2
 import gzip
@@ -67,7 +67,7 @@ def tiles(**cards):
 CUBE = written(fits.PrimaryHDU(FRAMES))
 
 
-def test_every_way_of_packing_gives_the_same_pixels(rig):
+def test_every_way_of_packing_gives_the_same_pixels(harness):
     packed = {
         "plain.fits": CUBE,
         "streams.fits.bz2": bz2.compress(CUBE[:5000]) + bz2.compress(CUBE[5000:]) + bytes(9),
@@ -75,14 +75,14 @@ def test_every_way_of_packing_gives_the_same_pixels(rig):
         "wide.fits.Z": compress(CUBE, 16),
     }
     for name, data in packed.items():
-        (rig.folder / name).write_bytes(data)
+        (harness.folder / name).write_bytes(data)
         if name.endswith(".Z"):
             assert subprocess.check_output(["gzip", "-dc"], input=data) == CUBE
-    events = rig.lucky_events("select", *packed, "--out", "out", "--metric", "gradient")
+    events = harness.lucky_events("select", *packed, "--out", "out", "--metric", "gradient")
     assert [column(event, "digest") for event in events] == [column(events[0], "digest")] * 4
 
 
-def test_what_is_too_large_is_refused_from_its_header_in_one_line(rig):
+def test_what_is_too_large_is_refused_from_its_header_in_one_line(harness):
     """The damage at the end of these files would be found first, if they were inflated."""
     zeros = gzip.compress(bytes(8 * MIB)) * 5 + b"\x1f\x8b damaged"
     large, extension = header(1000, 1000, 20), header(1000, 1000, 20, first=("XTENSION", "IMAGE"))
@@ -108,18 +108,18 @@ def test_what_is_too_large_is_refused_from_its_header_in_one_line(rig):
         "altered compress": (compress(CUBE)[:5] + b"\xff" * 99, "data are damaged"),
     }
     for name, (data, _) in refused.items():
-        (rig.folder / f"{name}.fits").write_bytes(data)
-    told = rig.lucky("rank", ".", "--set", "memory_mib=16", status=1).stderr
+        (harness.folder / f"{name}.fits").write_bytes(data)
+    stderr = harness.lucky("rank", ".", "--set", "memory_mib=16", status=1).stderr
     for name, (_, cause) in refused.items():
-        (line,) = (line for line in told.splitlines() if f"/{name}.fits: " in line)
+        (line,) = (line for line in stderr.splitlines() if f"/{name}.fits: " in line)
         assert re.search(cause, line), line
 
 
 @pytest.mark.parametrize(
-    ("words", "status"),
+    ("args", "status"),
     [("denoise a.fits b.fits --method wavelet", 1), ("rank b.fits --set dark=a.fits", 2)],
 )
-def test_the_limit_holds_for_denoising_and_calibration(rig, words, status):
-    (rig.folder / "a.fits").write_bytes(bz2.compress(header(1000, 1000)))
-    told = rig.lucky(*words.split(), "--set", "memory_mib=1", status=status).stderr
-    assert "would inflate to 2 MiB, and the limit is 1 " in told
+def test_the_limit_holds_for_denoising_and_calibration(harness, args, status):
+    (harness.folder / "a.fits").write_bytes(bz2.compress(header(1000, 1000)))
+    stderr = harness.lucky(*args.split(), "--set", "memory_mib=1", status=status).stderr
+    assert "would inflate to 2 MiB, and the limit is 1 " in stderr

@@ -1,4 +1,4 @@
-"""A sender's FITS keywords reach the header, or are warned about. The frame is always stored."""
+"""A sender's FITS cards reach the header or get a warning, and the frame is always stored."""
 
 import json
 import random
@@ -26,7 +26,7 @@ def store(daemon, sender):
         path = event["frames"][0]["path"]
         header = fits.getheader(path)
         # astropy ends a string at a quote that a slash follows, and in version 5 at one that a
-        # space follows in a long string. So the standard judges the strings that hold quotes.
+        # space follows in a long string. So strings with quotes are parsed by our own reader.
         for name, text in header_strings(path).items():
             if "'" in text:
                 header[name] = text

@@ -18,13 +18,9 @@ RANDOM = np.random.default_rng(2)
 OTHER = RANDOM.integers(0, 9, FRAMES[0].shape).astype("uint16")
 
 
-def write(rig, name, pixels, **cards):
-    fits.writeto(rig.folder / name, np.asarray(pixels), fits.Header(cards))
-
-
-def write_extensions(rig, name, *images):
+def write_extensions(harness, name, *images):
     hdus = [fits.ImageHDU(pixels, name=label) for label, pixels in images]
-    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(rig.folder / name)
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(harness.folder / name)
 
 
 @pytest.mark.parametrize(
@@ -37,28 +33,28 @@ def write_extensions(rig, name, *images):
         "*MASK *MASK ERR",
     ],
 )
-def test_errors_weights_and_masks_are_no_frames(rig, names):
+def test_errors_weights_and_masks_are_no_frames(harness, names):
     frames = iter(FRAMES)
     images = [(n.strip("*"), next(frames) if n[0] == "*" or n == "SCI" else OTHER)
               for n in names.split()]  # fmt: skip
-    write_extensions(rig, "a.fits", *images)
-    check_ranking(*rig.lucky_events("rank", "a.fits", *PLAIN), FRAMES[:2], "gradient")
-    rig.lucky("denoise", "a.fits", "out.fits", "--method", "wavelet")
-    assert fits.getdata(rig.folder / "out.fits").shape == FRAMES[:2].shape
+    write_extensions(harness, "a.fits", *images)
+    check_ranking(*harness.lucky_events("rank", "a.fits", *PLAIN), FRAMES[:2], "gradient")
+    harness.lucky("denoise", "a.fits", "out.fits", "--method", "wavelet")
+    assert fits.getdata(harness.folder / "out.fits").shape == FRAMES[:2].shape
 
 
-def test_each_calibration_setting_takes_its_own_image(rig):
+def test_each_calibration_setting_takes_its_own_image(harness):
     dark, flat = RANDOM.uniform(0, 90, OTHER.shape), RANDOM.uniform(1, 2, OTHER.shape)
     mask = OTHER == 0
     CCDData(dark, unit="adu", mask=mask, uncertainty=StdDevUncertainty(flat)).write(
-        rig.folder / "ccd.fits"
+        harness.folder / "ccd.fits"
     )
-    write_extensions(rig, "all.fits", ("MASK", mask * 1), ("FLAT", flat), ("DARK", dark))
-    write(rig, "a.fits", FRAMES)
+    write_extensions(harness, "all.fits", ("MASK", mask * 1), ("FLAT", flat), ("DARK", dark))
+    harness.write_fits("a.fits", FRAMES)
     expected = np.where(mask, np.nan, FRAMES - dark) / flat * flat[~mask].mean()
     for name in ("ccd", "all"):
-        words = [f"--set=dark={name}.fits", f"--set=mask={name}.fits", "--set=flat=all.fits"]
-        check_ranking(*rig.lucky_events("rank", "a.fits", *PLAIN, *words), expected, "gradient")
+        args = [f"--set=dark={name}.fits", f"--set=mask={name}.fits", "--set=flat=all.fits"]
+        check_ranking(*harness.lucky_events("rank", "a.fits", *PLAIN, *args), expected, "gradient")
 
 
 def tinted(frames):
@@ -78,7 +74,7 @@ def distorted():
     return np.array([still, np.hstack([left[:, :32], right[:, 32:]]), still])
 
 
-def test_colours_are_refused_and_three_frames_are_a_burst(rig):
+def test_colours_are_refused_and_three_frames_are_a_burst(harness):
     colours = {
         "CTYPE3": (FRAMES[:3], {"CTYPE3": "RGB"}),
         "COLORSPC": (FRAMES[:3], {"COLORSPC": "RGB"}),
@@ -97,23 +93,23 @@ def test_colours_are_refused_and_three_frames_are_a_burst(rig):
         "still": ([FRAMES[0]] * 3, {}),
     }
     for name, (pixels, cards) in (colours | bursts).items():
-        write(rig, f"{name}.fits", pixels, **cards)
-    write_extensions(rig, "EXTNAME.fits", *zip(("RED", "GREEN", "BLUE"), FRAMES, strict=False))
-    result = rig.lucky("rank", ".", *PLAIN, "--json", status=1)
-    assert [event["burst"][:-5] for event in rig.parse_lines(result.stdout)] == sorted(bursts)
+        harness.write_fits(f"{name}.fits", pixels, **cards)
+    write_extensions(harness, "EXTNAME.fits", *zip(("RED", "GREEN", "BLUE"), FRAMES, strict=False))
+    result = harness.lucky("rank", ".", *PLAIN, "--json", status=1)
+    assert [event["burst"][:-5] for event in harness.parse_lines(result.stdout)] == sorted(bursts)
     for name in [*colours, "EXTNAME"]:
         assert re.search(f"/{name}.fits: it is an RGB picture, going by its {name}", result.stderr)
-    assert "RGB" in rig.lucky("rank", "plain.fits", "--set=dark=CTYPE3.fits", status=2).stderr
+    assert "RGB" in harness.lucky("rank", "plain.fits", "--set=dark=CTYPE3.fits", status=2).stderr
 
-    write(rig, "dispersed.fits", tinted(moved((0, 0), (0.4, 0.5), (1.0, 1.25))))
-    assert "RGB picture" in rig.lucky("rank", "dispersed.fits", status=1).stderr
+    harness.write_fits("dispersed.fits", tinted(moved((0, 0), (0.4, 0.5), (1.0, 1.25))))
+    assert "RGB picture" in harness.lucky("rank", "dispersed.fits", status=1).stderr
 
-    rig.lucky("denoise", "CTYPE3.fits", "denoised", "--method", "wavelet")
-    pixels, header = fits.getdata(rig.folder / "denoised", header=True)
+    harness.lucky("denoise", "CTYPE3.fits", "denoised", "--method", "wavelet")
+    pixels, header = fits.getdata(harness.folder / "denoised", header=True)
     assert (len(pixels), header["CTYPE3"]) == (3, "RGB")
 
 
-def test_three_darks_with_cosmic_rays_are_no_colours(rig):
+def test_three_darks_with_cosmic_rays_are_no_colours(harness):
     random = np.random.default_rng(4)
     for i in range(12):
         darks = random.normal(100, 3, (3, 256, 256))
@@ -121,8 +117,8 @@ def test_three_darks_with_cosmic_rays_are_no_colours(rig):
             darks += 1500 * (random.random((256, 256)) < 1e-4)
         for plane, y, x in np.argwhere(random.random(darks.shape) < 5e-5):
             darks[plane, y, x : x + 3] += 2000
-        write(rig, f"{i}.fits", darks.astype("uint16"))
-    events = rig.lucky_events("rank", ".", *PLAIN)
+        harness.write_fits(f"{i}.fits", darks.astype("uint16"))
+    events = harness.lucky_events("rank", ".", *PLAIN)
     assert [len(event["frames"]) for event in events] == [3] * 12
 
 
@@ -147,28 +143,28 @@ def check_coordinates(event, name):
             np.testing.assert_allclose(own, WCS(source, key=key).wcs_pix2world([[7, 9, *place]], 0))
 
 
-def test_a_plane_keeps_its_world_coordinates(rig):
+def test_a_plane_keeps_its_world_coordinates(harness):
     for name, (pixels, cards) in CUBES.items():
-        write(rig, f"{name}.fits", pixels, **cards)
+        harness.write_fits(f"{name}.fits", pixels, **cards)
     names = [f"{name}.fits" for name in sorted(CUBES)]
-    events = rig.lucky_events("select", *names, *PLAIN, "--out", "out")
+    events = harness.lucky_events("select", *names, *PLAIN, "--out", "out")
     for event, name in zip(events, sorted(CUBES), strict=True):
         check_coordinates(event, name)
     check_fitsverify([event["frames"][-1]["path"] for event in events])
 
     for name, axis in (("cdelt", "WAVE"), ("four axes", None)):
-        rig.lucky("denoise", f"{name}.fits", f"{name}.out", "--method", "wavelet")
-        assert fits.getheader(rig.folder / f"{name}.out").get("CTYPE3") == axis
+        harness.lucky("denoise", f"{name}.fits", f"{name}.out", "--method", "wavelet")
+        assert fits.getheader(harness.folder / f"{name}.out").get("CTYPE3") == axis
 
 
-def test_a_stored_cube_claims_no_third_axis_and_gives_each_plane_its_own_back(rig):
-    write(rig, "a.fits", CUBES["pc"][0], **CUBES["pc"][1])
-    words = [*PLAIN, "--keep=1", "--set=output.layout=cube"]
-    (event,) = rig.lucky_events("select", "a.fits", *words, "--out", "first")
+def test_a_stored_cube_claims_no_third_axis_and_gives_each_plane_its_own_back(harness):
+    harness.write_fits("a.fits", CUBES["pc"][0], **CUBES["pc"][1])
+    args = [*PLAIN, "--keep=1", "--set=output.layout=cube"]
+    (event,) = harness.lucky_events("select", "a.fits", *args, "--out", "first")
     path = event["frames"][0]["path"]
     check_fitsverify([path])
     assert "CTYPE3" not in fits.getheader(path)
-    check_coordinates(*rig.lucky_events("select", path, *PLAIN, "--out", "second"), "pc")
+    check_coordinates(*harness.lucky_events("select", path, *PLAIN, "--out", "second"), "pc")
 
 
 @pytest.mark.parametrize(
@@ -179,9 +175,9 @@ def test_a_stored_cube_claims_no_third_axis_and_gives_each_plane_its_own_back(ri
         {"DATE-OBS": "2026-03-14T23:59:58.5", "CUNIT3": "ms", "CD3_3": 500.0},
     ],
 )
-def test_a_plane_on_an_axis_of_time_has_its_own_date(rig, cards):
-    write(rig, "a.fits", FRAMES, CTYPE3="TIME", **cards)
-    (event,) = rig.lucky_events("select", "a.fits", *PLAIN, "--out", "out")
+def test_a_plane_on_an_axis_of_time_has_its_own_date(harness, cards):
+    harness.write_fits("a.fits", FRAMES, CTYPE3="TIME", **cards)
+    (event,) = harness.lucky_events("select", "a.fits", *PLAIN, "--out", "out")
     starts = [np.datetime64(fits.getval(path, "DATE-BEG")) for path in column(event, "path")]
     first = np.datetime64("2026-03-14T23:59:58.5")
     assert starts == [first + np.timedelta64(500 * i, "ms") for i in range(6)]
@@ -197,10 +193,10 @@ def test_a_plane_on_an_axis_of_time_has_its_own_date(rig, cards):
         ("UTC", "2026-03-14T02:15:00", "2026-03-14T02:15:00"),
     ],
 )
-def test_dates_are_in_the_header_s_scale_and_events_in_utc(module_rig, sender, scale, utc, own):
+def test_dates_are_in_the_header_s_scale_and_events_in_utc(module_harness, sender, scale, utc, own):
     path = sender.store(FRAMES[:1], time=utc, cards={"TIMESYS": scale})["frames"][0]["path"]
     assert fits.getval(path, "DATE-OBS") == own
-    (event,) = module_rig.lucky_events("rank", path, *PLAIN)
+    (event,) = module_harness.lucky_events("rank", path, *PLAIN)
     assert event["time"].removesuffix(".000") == utc
 
 

@@ -127,7 +127,7 @@ KINDS = {
     "gzip in a name with .Zeeman": gzip.compress(cube()),
     "gzip with padding": gzip.compress(cube()) + bytes(512),
     "gzip of tiles": gzip.compress(packed(RAW.astype("int16"))),
-    "gzip of a bent header": gzip.compress(unpadded(UNSORTED)),
+    "gzip of an unsorted header": gzip.compress(unpadded(UNSORTED)),
     "bzip2 as .bz2": bz2.compress(cube()),
     "last block short": unpadded(cube()),
     "last block of tiles short": packed(RAW.astype("int16"))[:-1000],
@@ -148,7 +148,7 @@ KINDS = {
     "text after end": cube().replace(b"END".ljust(20), b"END      / of header"),
 }
 
-# Cards that bend the standard, and the text that a stored header must still hold.
+# Cards that break the standard, and the text that a stored header must still hold.
 CARDS = {
     "no quotes": (["OBJECT  = Jupiter / planet"], "OBJECT  = 'Jupiter"),
     "no closing quote": (["OBJECT  = 'Jupiter"], "Jupiter"),
@@ -183,15 +183,17 @@ KINDS |= {f"time {name}": cube(*cards) for name, (cards, _) in TIMES.items()}
 
 
 @pytest.fixture(scope="module")
-def selected(module_rig):
+def selected(module_harness):
     """Each kind's event, and the messages."""
-    folder = module_rig.folder / "in"
+    folder = module_harness.folder / "in"
     folder.mkdir()
     for name, kind in KINDS.items():
         (folder / f"{name}.fits").write_bytes(kind if isinstance(kind, bytes) else kind[0])
-    words = ["--metric", "gradient", "--set", "screen=false", "--out", "out", "--json"]
-    out, err = module_rig.spawn(module_rig.lucky_command("select", "in", *words)).communicate()
-    events = module_rig.parse_lines(out)
+    args = ["--metric", "gradient", "--set", "screen=false", "--out", "out", "--json"]
+    out, err = module_harness.spawn(
+        module_harness.lucky_command("select", "in", *args)
+    ).communicate()
+    events = module_harness.parse_lines(out)
     return {Path(event["frames"][0]["source"] or "").stem: event for event in events}, err
 
 
@@ -211,7 +213,7 @@ def test_every_stored_file_passes_fitsverify(selected):
 
 
 @pytest.mark.parametrize("name", CARDS)
-def test_a_bent_card_is_not_lost(selected, name):
+def test_a_malformed_card_is_not_lost(selected, name):
     path = selected[0][f"card {name}"]["frames"][0]["path"]
     assert CARDS[name][1] in fits.getheader(path).tostring()
 
@@ -228,16 +230,16 @@ REFUSED = {
     "no length": (unit([SIMPLE, *layout()[:-1]], PIXELS), "NAXIS"),
     "bitpix 12": (unit([SIMPLE, *layout(12)], PIXELS), "BITPIX"),
     "a pixel short": (unpadded(cube())[:-1], "truncated"),
-    "a pixel short and bent": (unpadded(UNSORTED)[:-1], "truncated"),
+    "a pixel short and unsorted": (unpadded(UNSORTED)[:-1], "truncated"),
     "gzip cut": (gzip.compress(cube())[:-40], "truncated"),
     "gzip altered": (gzip.compress(cube())[:-8] + bytes(8), "damaged"),
 }
 
 
-def test_what_cannot_be_read_is_refused_with_the_cause(rig):
+def test_what_cannot_be_read_is_refused_with_the_cause(harness):
     for name, (data, _) in REFUSED.items():
-        (rig.folder / f"{name}.fits").write_bytes(data)
-    result = rig.lucky("rank", ".", "--json", status=1)
+        (harness.folder / f"{name}.fits").write_bytes(data)
+    result = harness.lucky("rank", ".", "--json", status=1)
     assert result.stdout == ""
     for name, (_, cause) in REFUSED.items():
         assert re.search(f"/{name}.fits: .*{cause}", result.stderr), name

@@ -1,4 +1,4 @@
-"""SER captures, wherever lucky takes a file."""
+"""Reading SER captures: byte order, time stamps, wrong frame counts and refusals."""
 
 import gzip
 import re
@@ -23,7 +23,7 @@ SHIFTED = NARROW.astype("uint16") << 8
 SHIFTED[:, 5, 5] = 0xFFFF
 
 # Pixels that show their byte order, and the depth that is claimed for them.
-TELLING = {
+CLEAR_BYTE_ORDER = {
     "16 bits": (WIDE, 16),
     "12 bits": (WIDE >> 4, 12),
     "12 bits called 16": (WIDE >> 4, 16),
@@ -33,18 +33,22 @@ TELLING = {
     "a bias": ((NOISE >> 12) + 1000, 16),
     "a planet": (PLANET, 16),
 }
-MUTE = {"noise": NOISE, "8 bits shifted up": SHIFTED, "8 bits as they are": NARROW.astype("uint16")}
+AMBIGUOUS_BYTE_ORDER = {
+    "noise": NOISE,
+    "8 bits shifted up": SHIFTED,
+    "8 bits as they are": NARROW.astype("uint16"),
+}
 
 # A file's bytes, its frames, and a word of its warning.
 KINDS = {
     f"{name} {order} flag {flag}": (capture(frames, order, depth, flag=flag), frames, None)
-    for name, (frames, depth) in TELLING.items()
+    for name, (frames, depth) in CLEAR_BYTE_ORDER.items()
     for order in "<>"
     for flag in (0, 1)
 }
 KINDS |= {
     f"{name} flag {flag}": (capture(frames, "<>"[flag], flag=flag), frames, "flag decides")
-    for name, frames in MUTE.items()
+    for name, frames in AMBIGUOUS_BYTE_ORDER.items()
     for flag in (0, 1)
 }
 TINY = make_burst(40, (4, 4), "uint8")  # whose trailer is as long as twenty frames
@@ -76,27 +80,27 @@ KINDS |= {
 
 
 @pytest.fixture(scope="module")
-def selected(module_rig):
+def selected(module_harness):
     """Each kind's event, and the messages."""
-    folder = module_rig.folder / "in"
+    folder = module_harness.folder / "in"
     folder.mkdir()
     for name, (data, *_) in KINDS.items():
         (folder / f"{name}.SER").write_bytes(data)
-    result = module_rig.lucky("select", "in", *PLAIN, "--out", "out", "--json")
-    events = module_rig.parse_lines(result.stdout)
+    result = module_harness.lucky("select", "in", *PLAIN, "--out", "out", "--json")
+    events = module_harness.parse_lines(result.stdout)
     return {Path(event["frames"][0]["source"]).stem: event for event in events}, result.stderr
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_capture_gives_its_frames_and_is_left_untouched(module_rig, selected, name):
+def test_a_capture_gives_its_frames_and_is_left_untouched(module_harness, selected, name):
     data, frames, warning = KINDS[name]
     event = selected[0][name]
     assert (event["type"], len(event["frames"])) == (frames.dtype.name, len(frames))
     np.testing.assert_allclose(column(event, "score"), reference.gradient(frames), 1e-5)
     np.testing.assert_array_equal(fits.getdata(event["frames"][-1]["path"]), frames[-1])
-    said = [line for line in selected[1].splitlines() if f"in/{name}.SER" in line]
-    assert [warning in line and "warning" in line for line in said] == [True] * bool(warning)
-    assert (module_rig.folder / f"in/{name}.SER").read_bytes() == data
+    lines = [line for line in selected[1].splitlines() if f"in/{name}.SER" in line]
+    assert [warning in line and "warning" in line for line in lines] == [True] * bool(warning)
+    assert (module_harness.folder / f"in/{name}.SER").read_bytes() == data
 
 
 def test_the_header_s_fields_are_passed_on(selected):
@@ -136,23 +140,23 @@ def test_a_frame_s_time_is_its_stamp_in_utc_or_else_the_start(selected, name, ti
     assert event["time"] == times[0]
 
 
-def test_the_byte_order_can_be_overridden(rig):
-    (rig.folder / "a.ser").write_bytes(capture(WIDE))
-    daemon = rig.daemon(metric="gradient", screen=False).start()
-    for words in (
+def test_the_byte_order_can_be_overridden(harness):
+    (harness.folder / "a.ser").write_bytes(capture(WIDE))
+    daemon = harness.daemon(metric="gradient", screen=False).start()
+    for expected_text in (
         ["rank", "a.ser", *PLAIN, "--set", "ser.byte_order=big"],
         ["rank", "a.ser", *PLAIN, "--byte-order", "big"],
         ["send", daemon.channel()["endpoint"], "a.ser", "--byte-order", "big"],
     ):
-        check_ranking(*rig.lucky_events(*words), WIDE.byteswap(), "gradient")
-    assert "little or big" in rig.lucky(*words[:-1], "middle", status=2).stderr
+        check_ranking(*harness.lucky_events(*expected_text), WIDE.byteswap(), "gradient")
+    assert "little or big" in harness.lucky(*expected_text[:-1], "middle", status=2).stderr
 
 
-def test_a_changed_override_is_not_taken_for_stored(rig):
-    (rig.folder / "a.ser").write_bytes(capture(WIDE))
+def test_a_changed_override_is_not_taken_for_stored(harness):
+    (harness.folder / "a.ser").write_bytes(capture(WIDE))
     for order, frames in (("auto", WIDE), ("big", WIDE.byteswap())):
-        words = ["select", "a.ser", *PLAIN, "--byte-order", order, "--out", rig.folder / "out"]
-        check_stored(*rig.lucky_events(*words), frames, rig.folder / "out")
+        args = ["select", "a.ser", *PLAIN, "--byte-order", order, "--out", harness.folder / "out"]
+        check_stored(*harness.lucky_events(*args), frames, harness.folder / "out")
 
 
 REFUSED = {
@@ -168,40 +172,40 @@ REFUSED = {
 }
 
 
-def test_what_cannot_be_read_is_refused_with_the_cause(rig):
+def test_what_cannot_be_read_is_refused_with_the_cause(harness):
     for name, (data, _) in REFUSED.items():
-        (rig.folder / name).write_bytes(data)
-    result = rig.lucky("rank", ".", "--json", status=1)
+        (harness.folder / name).write_bytes(data)
+    result = harness.lucky("rank", ".", "--json", status=1)
     assert result.stdout == ""
     for name, (_, cause) in REFUSED.items():
         assert re.search(f"/{name}: .*{cause}", result.stderr), name
 
 
-def test_frames_and_stamps_past_4_gib(rig):
+def test_frames_and_stamps_past_4_gib(harness):
     frames = make_burst(2, (256, 256))
     count = 2**32 // frames[0].nbytes + 2
-    with open(rig.folder / "long.ser", "wb") as file:
+    with open(harness.folder / "long.ser", "wb") as file:
         file.write(header((256, 256), 16, count))
         file.seek((count - 2) * frames[0].nbytes, 1)
         file.write(frames.byteswap().tobytes() + stamps(count))
     bursts = count // 2
-    words = ["--frames", 2, "--shard", f"{bursts}/{bursts}", "--byte-order", "big", *PLAIN]
-    (event,) = rig.lucky_events("select", "long.ser", *words, "--out", rig.folder / "out")
-    check_stored(event, frames, rig.folder / "out")
+    args = ["--frames", 2, "--shard", f"{bursts}/{bursts}", "--byte-order", "big", *PLAIN]
+    (event,) = harness.lucky_events("select", "long.ser", *args, "--out", harness.folder / "out")
+    check_stored(event, frames, harness.folder / "out")
     assert (event["burst"], event["time"]) == ("long-32768", "2024-05-06T23:35:27.6832768")
 
 
-def test_single_frames_of_either_format_form_a_sequence(rig):
-    (rig.folder / "f1.ser").write_bytes(capture(NARROW[:1]))
-    (rig.folder / "f2.ser").write_bytes(capture(WIDE[:1], ">"))
-    fits.writeto(rig.folder / "f3.fits", WIDE[1] / 3)
-    (event,) = rig.lucky_events("select", ".", *PLAIN, "--out", rig.folder / "out")
-    check_stored(event, [NARROW[0], WIDE[0], WIDE[1] / 3], rig.folder / "out")
+def test_single_frames_of_either_format_form_a_sequence(harness):
+    (harness.folder / "f1.ser").write_bytes(capture(NARROW[:1]))
+    (harness.folder / "f2.ser").write_bytes(capture(WIDE[:1], ">"))
+    fits.writeto(harness.folder / "f3.fits", WIDE[1] / 3)
+    (event,) = harness.lucky_events("select", ".", *PLAIN, "--out", harness.folder / "out")
+    check_stored(event, [NARROW[0], WIDE[0], WIDE[1] / 3], harness.folder / "out")
 
 
-def test_a_dark_and_a_flat_may_be_captures(rig):
+def test_a_dark_and_a_flat_may_be_captures(harness):
     dark, flat = NOISE >> 10, NARROW // 4 + 100
     for name, data in {"a": capture(WIDE), "d": capture(dark, ">", 12), "f": capture(flat)}.items():
-        (rig.folder / f"{name}.ser").write_bytes(data)
-    (event,) = rig.lucky_events("rank", "a.ser", *PLAIN, "--set=dark=d.ser", "--set=flat=f.ser")
+        (harness.folder / f"{name}.ser").write_bytes(data)
+    (event,) = harness.lucky_events("rank", "a.ser", *PLAIN, "--set=dark=d.ser", "--set=flat=f.ser")
     check_ranking(event, (WIDE - dark.mean(axis=0)) / flat.mean(axis=0) * flat.mean(), "gradient")

@@ -39,12 +39,12 @@ def stored_header(sender, **fields):
         ),
     ],
 )  # fmt: skip
-def test_only_what_is_known_is_said(sender, fields, expected):
+def test_only_keywords_with_a_known_value_are_written(sender, fields, expected):
     header = stored_header(sender, **fields)
     assert {name: header.get(name) for name in expected} == expected
 
 
-def test_the_senders_own_values_stand(sender):
+def test_the_senders_own_values_are_kept(sender):
     cards = {"EXTNAME": "Halpha", "SOLARNET": 1, "OBS_HDU": 2, "DATE-BEG": "2026-03-14T02:14:00",
              "XPOSURE": 0.008, "EXPTIME": 0.002}  # fmt: skip
     header = stored_header(sender, time=TIME, cards=cards)
@@ -55,17 +55,20 @@ def steps(header):
     return [header[f"PRSTEP{n}"] for n in range(1, 1 + len(header["PRSTEP*"]))]
 
 
-def test_products_go_on_with_the_steps_and_a_stack_spans_its_frames(rig):
-    (rig.folder / "in").mkdir()
+def test_products_go_on_with_the_steps_and_a_stack_spans_its_frames(harness):
+    (harness.folder / "in").mkdir()
     for index, pixels in enumerate(FRAMES):
         cards = {"DATE-OBS": f"2026-03-14T02:15:0{index}", "EXPTIME": 0.25, "PRSTEP1": "BINNING",
                  "DATE-END": f"2026-03-14T02:15:0{index}.25"}  # fmt: skip
-        fits.writeto(rig.folder / f"in/{index}.fits", pixels, fits.Header(cards))
-    fits.writeto(rig.folder / "dark.fits", np.ones_like(FRAMES[0]))
-    (event,) = rig.lucky_events("select", "in", "--out", "out", "--set=dark=dark.fits",
+        fits.writeto(harness.folder / f"in/{index}.fits", pixels, fits.Header(cards))
+    fits.writeto(harness.folder / "dark.fits", np.ones_like(FRAMES[0]))
+    (event,) = harness.lucky_events("select", "in", "--out", "out", "--set=dark=dark.fits",
                                 '--set=post=["wavelet", "stack"]')  # fmt: skip
     good = indices(event, "good")
-    (stack,), denoised = rig.folder.glob("out/stacked/**/*.fits"), rig.folder / "denoised.fits"
+    (stack,), denoised = (
+        harness.folder.glob("out/stacked/**/*.fits"),
+        harness.folder / "denoised.fits",
+    )
     header = fits.getheader(stack)
     assert steps(header) == [
         "BINNING", "FRAME-SELECTION", "DARK-SUBTRACTION", "SPATIAL-ALIGNMENT,AVERAGING"
@@ -74,23 +77,23 @@ def test_products_go_on_with_the_steps_and_a_stack_spans_its_frames(rig):
     assert header["DATE-END"] == f"2026-03-14T02:15:0{good[-1]}.25"
     assert [header[name] for name in ("NSUMEXP", "TEXPOSUR", "XPOSURE")] == [3, 0.25, 0.75]
 
-    header = fits.getheader(min(rig.folder.glob("out/denoised/**/*.fits")))
+    header = fits.getheader(min(harness.folder.glob("out/denoised/**/*.fits")))
     assert steps(header) == ["BINNING", "FRAME-SELECTION", "FILTERING"]
     assert (header["PRMODE3"], header["PRPARA3"]) == ("wavelet", header["POSTPARS"])
 
-    rig.lucky("denoise", "in/0.fits", denoised, "--method", "wavelet")
+    harness.lucky("denoise", "in/0.fits", denoised, "--method", "wavelet")
     header = fits.getheader(denoised)
     assert (steps(header), header["XPOSURE"]) == (["BINNING", "FILTERING"], 0.25)
     check_fitsverify([stack, denoised])
 
 
 @pytest.mark.parametrize("compression", ["none", "lossless"])
-def test_a_stored_frame_opens_as_a_sunpy_map(rig, compression, monkeypatch):
+def test_a_stored_frame_opens_as_a_sunpy_map(harness, compression, monkeypatch):
     for name in ("HOME", "SUNPY_CONFIGDIR"):  # where SunPy leaves folders
-        monkeypatch.setenv(name, str(rig.folder))
+        monkeypatch.setenv(name, str(harness.folder))
     # These would add 400 MB to the packages that the tests install.
     maps = pytest.importorskip("sunpy.map", reason="needs python3-{sunpy,scipy,matplotlib}")
-    daemon = rig.daemon()
+    daemon = harness.daemon()
     daemon.settings["output"]["compression"] = compression
     cards = {"CTYPE1": "HPLN-TAN", "CTYPE2": "HPLT-TAN", "CUNIT1": "arcsec", "CUNIT2": "arcsec",
              "CRPIX1": 1, "CRPIX2": 1, "CRVAL1": 100, "CRVAL2": -200, "CDELT1": 0.5, "CDELT2": 0.5,

@@ -15,7 +15,7 @@ from support.harness import REPOSITORY
 
 pytestmark = pytest.mark.no_sanitizer
 
-BUILD_PATIENCE_S = 900
+BUILD_TIMEOUT_S = 900
 SETTINGS = "/etc/luckyd/luckyd.conf"
 
 # Compiling the kernels again would take minutes, so this copies the tested build's objects.
@@ -45,10 +45,10 @@ def has_cuda(build):
 
 
 @pytest.fixture(scope="module")
-def package(module_rig, build, backend, has_cuda):
+def package(module_harness, build, backend, has_cuda):
     if backend != "cpu" or not shutil.which("dh"):
         pytest.skip("this needs debhelper, and runs on the CPU only")
-    folder = module_rig.folder
+    folder = module_harness.folder
     if has_cuda:
         nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
         (folder / "nvcc").write_text(NVCC.format(objects=build / "kernels/cuda", nvcc=nvcc))
@@ -62,18 +62,18 @@ def package(module_rig, build, backend, has_cuda):
     }
     option = f"-Dcuda={'enabled' if has_cuda else 'disabled'}"
     command = ["nice", REPOSITORY / "tools/package.sh", option]
-    module_rig.run(command, env=env, patience_s=BUILD_PATIENCE_S)
+    module_harness.run(command, env=env, timeout_s=BUILD_TIMEOUT_S)
     return folder / "luckyd.deb"
 
 
 @pytest.fixture
-def system(rig, package):
-    """With the package installed."""
+def system(harness, package):
+    """A container with the package installed."""
     if "overlay" not in Path("/proc/filesystems").read_text():
         pytest.skip("overlayfs is not loaded")
-    (rig.folder / "files/usr/local").mkdir(parents=True)
-    shutil.copytree("/etc/alternatives", rig.folder / "files/etc/alternatives", symlinks=True)
-    with container.boot(rig) as system:
+    (harness.folder / "files/usr/local").mkdir(parents=True)
+    shutil.copytree("/etc/alternatives", harness.folder / "files/etc/alternatives", symlinks=True)
+    with container.boot(harness) as system:
         system.run("sh", "-ec", AS_A_NEW_HOST)
         system.write("/etc/passwd", "root:x:0:0::/:/bin/sh\n")
         system.write("/etc/group", "root:x:0:\n")
@@ -99,7 +99,7 @@ def check_stored(system, event):
 
 
 def upgrade(system):
-    """To a later version with other default settings, taking dpkg's default answers."""
+    """Installs a later version with other default settings, taking dpkg's default answers."""
     system.run("dpkg-deb", "--raw-extract", "/luckyd.deb", "/next")
     system.run("sed", "-i", "/^Version:/s/$/.next/", "/next/DEBIAN/control")
     system.run("sed", "-i", "s/^keep = 0.7/keep = 0.9/", f"/next{SETTINGS}")
@@ -107,8 +107,8 @@ def upgrade(system):
     system.run("dpkg", "--force-confdef", "--install", "/next.deb")
 
 
-def test_contents(rig, package):
-    listing = rig.run(["dpkg-deb", "--contents", package]).stdout
+def test_the_package_has_its_files_dependencies_and_version(harness, package):
+    listing = harness.run(["dpkg-deb", "--contents", package]).stdout
     for path in (
         "/usr/include/luckyd.h",
         "/libluckyd.so.0",
@@ -121,11 +121,11 @@ def test_contents(rig, package):
         "/usr/share/doc/luckyd/docs/installing.md\n",
     ):
         assert path in listing
-    depends = rig.run(["dpkg-deb", "--field", package, "Depends"]).stdout
+    depends = harness.run(["dpkg-deb", "--field", package, "Depends"]).stdout
     assert "libopenblas0" in depends
     assert not re.search("cuda|cufft|cublas|nvidia", depends)
-    version = rig.run(["dpkg-deb", "--field", package, "Version"]).stdout
-    assert rig.luckyd("--version").stdout == f"luckyd {version.split('+')[0]}\n"
+    version = harness.run(["dpkg-deb", "--field", package, "Version"]).stdout
+    assert harness.luckyd("--version").stdout == f"luckyd {version.split('+')[0]}\n"
 
 
 def test_install_upgrade_and_purge(system):
@@ -147,10 +147,10 @@ def test_install_upgrade_and_purge(system):
     system.systemctl("restart", "luckyd")
     assert store(system, "send", "tcp://127.0.0.1:5550", "/burst.fits")["counts"]["good"] == 2
 
-    least = (
+    minimal = (
         'output = {root = "/var/lib/luckyd-0"}; channels = ({name = "a"; endpoint = "ipc://@a"})'
     )
-    system.write("/etc/luckyd/luckyd-0.conf", least)
+    system.write("/etc/luckyd/luckyd-0.conf", minimal)
     system.systemctl("enable", "--now", "luckyd@0", "luckyd-monitor")
     active = ["list-units", "--no-legend", "--state=active", "lucky*"]
     assert len(system.systemctl(*active).splitlines()) == 3
@@ -162,12 +162,12 @@ def test_install_upgrade_and_purge(system):
     assert system.run("stat", "--format=%U", frame).stdout == "luckyd\n"
 
 
-def test_with_a_driver_the_module_is_found_and_names_what_it_lacks(rig, has_cuda, request):
+def test_with_a_driver_the_module_is_found_and_names_what_it_lacks(harness, has_cuda, request):
     if not has_cuda:
         pytest.skip("this build has no CUDA module")
     system = request.getfixturevalue("system")
-    rig.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", "driver.so"])
-    shutil.copy(rig.folder / "driver.so", system.path("/usr/lib/libcuda.so.1"))
+    harness.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", "driver.so"])
+    shutil.copy(harness.folder / "driver.so", system.path("/usr/lib/libcuda.so.1"))
     log = system.run("lucky", "select", "/burst.fits", "--out", "/selected").stderr
     assert "back end cpu" in log
     assert "cannot load the CUDA module: libcufft.so" in log

@@ -1,4 +1,4 @@
-"""The units, as installed, under a real systemd."""
+"""The installed units under a real systemd: start, reload, restart, watchdog and hardening."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import pytest
 from astropy.io import fits
 from support import container
 from support.checks import column
-from support.harness import PATIENCE_S, REPOSITORY, alarm_codes, config_text, wait_until
+from support.harness import REPOSITORY, TIMEOUT_S, alarm_codes, config_text, wait_until
 
 pytestmark = pytest.mark.no_sanitizer
 
@@ -29,15 +29,15 @@ BROKEN_DRIVER = '#!/bin/sh\necho "${0##*/} ran as $(id -u)"\nexit 9\n'
 
 
 @pytest.fixture(scope="module")
-def system(module_rig, meson_build):
-    files = module_rig.folder / "files"
-    module_rig.run(["meson", "install", "-C", meson_build, "--no-rebuild", "--destdir", files])
+def system(module_harness, meson_build):
+    files = module_harness.folder / "files"
+    module_harness.run(["meson", "install", "-C", meson_build, "--no-rebuild", "--destdir", files])
     if not (files / "usr/local/bin/luckyd").exists():
         pytest.skip("the build's prefix is not /usr/local")
     for name in ("nvidia-modprobe", "nvidia-smi"):
         (files / "usr/local/bin" / name).write_text(BROKEN_DRIVER)
         (files / "usr/local/bin" / name).chmod(0o755)
-    with container.boot(module_rig) as system:
+    with container.boot(module_harness) as system:
         system.write("/etc/systemd/system/service.d/test.conf", DROP_IN)
         yield system
 
@@ -49,7 +49,7 @@ class Service:
         self.unit = f"luckyd@{instance}.service" if instance else "luckyd.service"
         self.name = f"luckyd-{instance}" if instance else "luckyd"
         self.system.path(f"/run/{self.unit}.log").unlink(missing_ok=True)
-        self.control = luckyd.Control(self.endpoint("control"), timeout=PATIENCE_S)
+        self.control = luckyd.Control(self.endpoint("control"), timeout=TIMEOUT_S)
 
     def endpoint(self, socket):
         return f"ipc://{self.system.path(f'/run/{self.name}/{socket}')}"
@@ -101,7 +101,7 @@ class Service:
         assert (self.show("MainPID"), self.show("NRestarts")) == (pid, "0")
 
     def sender(self):
-        return luckyd.Sender(self.endpoint("camera"), timeout=PATIENCE_S)
+        return luckyd.Sender(self.endpoint("camera"), timeout=TIMEOUT_S)
 
     def check(self, event):
         stored = [fits.getdata(self.system.path(path)) for path in column(event, "path")]
@@ -134,11 +134,11 @@ def service(system):
 
 
 @pytest.mark.parametrize("unit", ["luckyd.service", "luckyd@.service", "luckyd-monitor.service"])
-def test_exposure(rig, build, unit):
+def test_systemd_rates_each_unit_as_hardened(harness, build, unit):
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd is not installed")
-    path = shutil.copy(build / "systemd" / unit, rig.folder / unit.replace("@", "@0"))
-    report = rig.run(["systemd-analyze", "security", "--offline=true", path]).stdout
+    path = shutil.copy(build / "systemd" / unit, harness.folder / unit.replace("@", "@0"))
+    report = harness.run(["systemd-analyze", "security", "--offline=true", path]).stdout
     assert float(re.search(r"Overall exposure level for \S+: ([\d.]+)", report)[1]) <= 3.0
 
 
@@ -248,13 +248,13 @@ def test_the_watchdog_spares_a_daemon_that_waits_for_disk_space(system, service)
     system.run("mount", "--mkdir", "-t", "tmpfs", "-o", "size=1m", "small", "/small")
     lines = ["WatchdogSec=3", "ReadWritePaths=/small"]
     daemon = service().configure(*lines, output={"root": "/small/out"}).do("start")
-    system.run("cp", "/dev/urandom", "/small/ballast", status=1)
+    system.run("cp", "/dev/urandom", "/small/filler", status=1)
     with daemon.sender() as sender:
         burst = sender.send(FRAMES)
         wait_until(lambda: "store" in daemon.alarms(), "the alarm")
         daemon.outlive(4)
         assert not burst.done
-        system.path("/small/ballast").unlink()
+        system.path("/small/filler").unlink()
     daemon.check(burst.wait())
 
 
@@ -275,7 +275,7 @@ def test_an_output_elsewhere_must_be_allowed(system, service):
     assert daemon.store()["frames"][0]["path"].startswith("/data/sun/")
 
 
-def test_the_monitor_hears_the_daemon_and_reads_its_manifests(system, service):
+def test_the_monitor_unit_receives_events_and_reads_the_manifests(system, service):
     unit, event = "luckyd-monitor.service", service().configure().do("start").store()
     system.systemctl("start", unit)
 

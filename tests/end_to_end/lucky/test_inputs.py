@@ -12,42 +12,44 @@ from support.reference import PIXEL_TYPES, make_burst
 FRAMES = make_burst()
 
 
-def check_selected(rig, name, frames):
+def check_selected(harness, name, frames):
     """`lucky select` finds exactly these frames in the input. Returns its event."""
-    (event,) = rig.lucky_events("select", name, "--out", rig.folder / "out")
+    (event,) = harness.lucky_events("select", name, "--out", harness.folder / "out")
     check_ranking(event, frames, "clarity")
-    check_stored(event, frames, rig.folder / "out")
+    check_stored(event, frames, harness.folder / "out")
     return event
 
 
 @pytest.mark.parametrize("dtype", PIXEL_TYPES)
-def test_a_cube_keeps_its_type_and_keywords(rig, dtype):
+def test_a_cube_keeps_its_type_and_keywords(harness, dtype):
     frames = make_burst(3, (45, 67), dtype)
     cards = {"OBJECT": "Sun", "DATE-OBS": "2020-05-06T07:08:09", "NOTE": "it's long " * 12 + "too"}
-    fits.writeto(rig.folder / "cube.fits", frames, fits.Header(cards))
-    event = check_selected(rig, "cube.fits", frames)
+    fits.writeto(harness.folder / "cube.fits", frames, fits.Header(cards))
+    event = check_selected(harness, "cube.fits", frames)
     assert (event["type"], event["channel"]) == (dtype, "files")
     assert "/20200506/" in event["frames"][0]["path"]
     header = fits.getheader(event["frames"][2]["path"])
     assert {name: header[name] for name in cards} == cards
 
 
-def test_extensions_shaped_like_the_first_image_are_frames(rig):
+def test_extensions_shaped_like_the_first_image_are_frames(harness):
     table = fits.BinTableHDU.from_columns([fits.Column("a", "J", array=[1])])
     images = [fits.ImageHDU(data) for data in (FRAMES[0], np.ones((5, 5)), FRAMES[1:])]
-    fits.HDUList([fits.PrimaryHDU(), table, *images]).writeto(rig.folder / "many.fits")
-    check_selected(rig, "many.fits", FRAMES)
+    fits.HDUList([fits.PrimaryHDU(), table, *images]).writeto(harness.folder / "many.fits")
+    check_selected(harness, "many.fits", FRAMES)
 
 
-def test_a_tile_compressed_file(rig):
-    fits.CompImageHDU(FRAMES).writeto(rig.folder / "cube.fits.fz")
-    check_selected(rig, "cube.fits.fz", FRAMES)
+def test_a_tile_compressed_file(harness):
+    fits.CompImageHDU(FRAMES).writeto(harness.folder / "cube.fits.fz")
+    check_selected(harness, "cube.fits.fz", FRAMES)
 
 
-def test_a_gzipped_file(rig):
-    fits.writeto(rig.folder / "plain", FRAMES)
-    (rig.folder / "cube.fits.gz").write_bytes(gzip.compress((rig.folder / "plain").read_bytes()))
-    check_selected(rig, "cube.fits.gz", FRAMES)
+def test_a_gzipped_file(harness):
+    fits.writeto(harness.folder / "plain", FRAMES)
+    (harness.folder / "cube.fits.gz").write_bytes(
+        gzip.compress((harness.folder / "plain").read_bytes())
+    )
+    check_selected(harness, "cube.fits.gz", FRAMES)
 
 
 @pytest.mark.parametrize(
@@ -55,53 +57,53 @@ def test_a_gzipped_file(rig):
     [{"BSCALE": 0.25, "BZERO": 9000.5}, {"BLANK": -32768}, {"BLANK": -32768, "BZERO": 32768}],
     ids=["scaled", "blank", "unsigned blank"],
 )
-def test_pixels_are_physical_values_and_blank_ones_are_missing(rig, cards):
+def test_pixels_are_physical_values_and_blank_ones_are_missing(harness, cards):
     raw = make_burst(dtype="int16")
     raw[1, 20, 30:33] = -32768
     hdu = fits.PrimaryHDU(raw.copy())
     hdu.header.update(cards)
-    hdu.writeto(rig.folder / "cube.fits")
+    hdu.writeto(harness.folder / "cube.fits")
     physical = raw.astype(np.float64) * cards.get("BSCALE", 1) + cards.get("BZERO", 0)
     physical[raw == cards.get("BLANK")] = np.nan
-    check_selected(rig, "cube.fits", physical)
+    check_selected(harness, "cube.fits", physical)
 
 
 @pytest.mark.parametrize(
     "name",
     ["a[1].fits", "!a.fits", "a.fits(b.fits)", "a.fits+1", "~a b.fits", "é.fits", "太阳 1.FIT"],
 )
-def test_a_file_name_is_only_a_name(rig, name):
-    fits.writeto(rig.folder / "a.fits", make_burst(seed=1))
-    fits.writeto(rig.folder / "plain", FRAMES)
-    (rig.folder / "plain").rename(rig.folder / name)
-    assert check_selected(rig, name, FRAMES)["frames"][0]["source"] == name
-    assert {path.name for path in rig.folder.iterdir()} == {"a.fits", name, "out"}
+def test_a_file_name_is_only_a_name(harness, name):
+    fits.writeto(harness.folder / "a.fits", make_burst(seed=1))
+    fits.writeto(harness.folder / "plain", FRAMES)
+    (harness.folder / "plain").rename(harness.folder / name)
+    assert check_selected(harness, name, FRAMES)["frames"][0]["source"] == name
+    assert {path.name for path in harness.folder.iterdir()} == {"a.fits", name, "out"}
 
 
-def test_a_folder_s_strays_are_passed_over_and_its_odd_names_kept_apart(rig):
-    folder = rig.folder / "夜 [1]!+"
+def test_other_files_in_a_folder_are_skipped_and_odd_names_get_distinct_ids(harness):
+    folder = harness.folder / "夜 [1]!+"
     (folder / "deeper.fits").mkdir(parents=True)
     (folder / "link.fits").symlink_to("deeper.fits")
     for stray in ("Thumbs.db", "._a.fits", "a.fits.part", "a.ser.txt", "notes.gz"):
         (folder / stray).write_text("not an image")
-    fits.writeto(rig.folder / "plain", FRAMES)
+    fits.writeto(harness.folder / "plain", FRAMES)
     names = ["A.FITS", "b.Fts", "c.FIT.GZ", "太阳.fits", "月亮.fits"]
     for name in names:
         pack = gzip.compress if name.endswith("GZ") else bytes
-        (folder / name).write_bytes(pack((rig.folder / "plain").read_bytes()))
-    events = rig.lucky_events("select", folder.name, "--out", rig.folder / "out")
+        (folder / name).write_bytes(pack((harness.folder / "plain").read_bytes()))
+    events = harness.lucky_events("select", folder.name, "--out", harness.folder / "out")
     assert [e["frames"][0]["source"] for e in events] == [f"{folder.name}/{n}" for n in names]
     assert len({event["burst"] for event in events}) == len(names)
-    check_stored(events[-1], FRAMES, rig.folder / "out")
+    check_stored(events[-1], FRAMES, harness.folder / "out")
 
 
-def test_a_folder_is_taken_in_natural_order(rig):
+def test_a_folder_is_taken_in_natural_order(harness):
     names = [f"in/f{number}.fits" for number in (1, 2, 9, 10, 11, 100)]
-    (rig.folder / "in").mkdir()
-    (rig.folder / "in/notes.txt").write_text("not an image")
+    (harness.folder / "in").mkdir()
+    (harness.folder / "in/notes.txt").write_text("not an image")
     for name, pixels in zip(names, FRAMES, strict=True):
-        fits.writeto(rig.folder / name, pixels)
-    assert column(check_selected(rig, "in", FRAMES), "source") == names
+        fits.writeto(harness.folder / name, pixels)
+    assert column(check_selected(harness, "in", FRAMES), "source") == names
 
 
 @pytest.mark.parametrize(
@@ -115,10 +117,10 @@ def test_a_folder_is_taken_in_natural_order(rig):
         ),
     ],
 )
-def test_sequences_end_at_a_new_shape_or_a_cube_and_are_cut_into_bursts(rig, frames, bursts):
+def test_sequences_end_at_a_new_shape_or_a_cube_and_are_cut_into_bursts(harness, frames, bursts):
     for number, data in enumerate([*FRAMES[:3], FRAMES[3, :40], FRAMES[:5], FRAMES[5]]):
-        fits.writeto(rig.folder / f"f{number}.fits", data)
-    events = rig.lucky_events("rank", ".", "--frames", frames)
+        fits.writeto(harness.folder / f"f{number}.fits", data)
+    events = harness.lucky_events("rank", ".", "--frames", frames)
     assert [(e["burst"], e["counts"]["expected"]) for e in events] == list(bursts.items())
     assert not any(indices(event, "missing") for event in events)
 
@@ -135,15 +137,15 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_an_unreadable_file_is_named_and_the_others_are_done(rig, damage):
+def test_an_unreadable_file_is_named_and_the_others_are_done(harness, damage):
     for name in ("a.fits", "c.fits"):
-        fits.writeto(rig.folder / name, FRAMES)
+        fits.writeto(harness.folder / name, FRAMES)
     if damage:
-        (rig.folder / "b.fits").write_bytes(damage((rig.folder / "a.fits").read_bytes()))
-    out = rig.folder / "out"
-    result = rig.lucky("select", "a.fits", "b.fits", "c.fits", "--out", out, "--json", status=1)
+        (harness.folder / "b.fits").write_bytes(damage((harness.folder / "a.fits").read_bytes()))
+    out = harness.folder / "out"
+    result = harness.lucky("select", "a.fits", "b.fits", "c.fits", "--out", out, "--json", status=1)
     assert "b.fits" in result.stderr
-    events = rig.parse_lines(result.stdout)
+    events = harness.parse_lines(result.stdout)
     assert [event["burst"] for event in events] == ["a-0000", "c-0000"]
     for event in events:
         check_stored(event, FRAMES, out)
@@ -165,26 +167,26 @@ def write_with_tail(folder, change, pack):
     """FRAMES, then an extension whose bytes went through `change`."""
     path = folder / "a.fits"
     fits.writeto(path, FRAMES)
-    sound = path.read_bytes()
+    intact = path.read_bytes()
     fits.append(path, FRAMES[0])
-    path.write_bytes(pack(sound + change(path.read_bytes()[len(sound) :])))
+    path.write_bytes(pack(intact + change(path.read_bytes()[len(intact) :])))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
 @pytest.mark.parametrize("damage", TAIL_DAMAGE.values(), ids=TAIL_DAMAGE)
-def test_a_damaged_extension_is_named_and_the_frames_before_it_are_done(rig, damage, pack):
-    write_with_tail(rig.folder, damage, pack)
-    result = rig.lucky("rank", "a.fits", "--json", status=1)
+def test_a_damaged_extension_is_named_and_the_frames_before_it_are_done(harness, damage, pack):
+    write_with_tail(harness.folder, damage, pack)
+    result = harness.lucky("rank", "a.fits", "--json", status=1)
     assert re.search("a.fits: .*(damaged|truncated)", result.stderr)
-    (event,) = rig.parse_lines(result.stdout)
+    (event,) = harness.parse_lines(result.stdout)
     check_ranking(event, FRAMES, "clarity")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
 @pytest.mark.parametrize("padding", [bytes(100), bytes(5760), b"\r\n"], ids=len)
-def test_padding_after_the_last_image_is_no_damage(rig, padding, pack):
-    write_with_tail(rig.folder, lambda _: padding, pack)
-    check_selected(rig, "a.fits", FRAMES)
+def test_padding_after_the_last_image_is_no_damage(harness, padding, pack):
+    write_with_tail(harness.folder, lambda _: padding, pack)
+    check_selected(harness, "a.fits", FRAMES)
 
 
 @pytest.mark.parametrize(
@@ -197,29 +199,29 @@ def test_padding_after_the_last_image_is_no_damage(rig, padding, pack):
     ],
     ids=str,
 )
-def test_a_date_alone_files_a_burst_under_that_day(rig, cards, time):
-    fits.writeto(rig.folder / "a.fits", FRAMES, fits.Header(cards))
-    daemon = rig.daemon().start()
-    (sent,) = rig.lucky_events("send", daemon.channel()["endpoint"], "a.fits")
-    for event in (check_selected(rig, "a.fits", FRAMES), sent):
+def test_a_date_alone_files_a_burst_under_that_day(harness, cards, time):
+    fits.writeto(harness.folder / "a.fits", FRAMES, fits.Header(cards))
+    daemon = harness.daemon().start()
+    (sent,) = harness.lucky_events("send", daemon.channel()["endpoint"], "a.fits")
+    for event in (check_selected(harness, "a.fits", FRAMES), sent):
         assert event["time"] == time
         assert "/20200506/" in event["frames"][0]["path"]
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64"])
-def test_64_bit_integers_are_exact_or_refused(rig, dtype):
+def test_64_bit_integers_are_exact_or_refused(harness, dtype):
     frames = FRAMES.astype(dtype)
-    fits.writeto(rig.folder / "a.fits", frames)
-    check_selected(rig, "a.fits", frames.astype(np.float64))
+    fits.writeto(harness.folder / "a.fits", frames)
+    check_selected(harness, "a.fits", frames.astype(np.float64))
 
     frames[1, 2, 3], frames[2, 2, 3] = 2**53, 2**53 + 1
-    fits.writeto(rig.folder / "b.fits", frames)
-    result = rig.lucky("rank", "b.fits", "--json", status=1)
+    fits.writeto(harness.folder / "b.fits", frames)
+    result = harness.lucky("rank", "b.fits", "--json", status=1)
     assert f"b.fits: frame 2: its 64-bit pixel value {2**53 + 1} is beyond 2^53" in result.stderr
-    assert indices(*rig.parse_lines(result.stdout), "missing") == [2]
+    assert indices(*harness.parse_lines(result.stdout), "missing") == [2]
 
 
-def test_a_folder_of_folders_is_told_that_they_are_not_searched(rig):
-    (rig.folder / "night/burst").mkdir(parents=True)
-    fits.writeto(rig.folder / "night/burst/0.fits", np.zeros((8, 8)))
-    assert "subfolders are not searched" in rig.lucky("rank", "night", status=1).stderr
+def test_the_error_for_a_folder_of_folders_says_that_they_are_not_searched(harness):
+    (harness.folder / "night/burst").mkdir(parents=True)
+    fits.writeto(harness.folder / "night/burst/0.fits", np.zeros((8, 8)))
+    assert "subfolders are not searched" in harness.lucky("rank", "night", status=1).stderr

@@ -1,23 +1,23 @@
-"""What `lucky watch` makes of events."""
+"""The text and JSON that `lucky watch` prints for events."""
 
 import json
 
 import pytest
 import zmq
-from support.harness import PATIENCE_S
+from support.harness import TIMEOUT_S
 
 
-def watch(rig, events, *words, locale="C.UTF-8"):
+def watch(harness, events, *args, locale="C.UTF-8"):
     """The lines that it prints for these events."""
-    socket, endpoint = rig.socket(zmq.XPUB), rig.endpoint()
+    socket, endpoint = harness.socket(zmq.XPUB), harness.endpoint()
     socket.bind(endpoint)
     bursts = sum(event["event"] == "stored" for event in events)
-    command = rig.lucky_command("watch", endpoint, "--bursts", bursts, *words)
-    process = rig.spawn(command, env={"LC_ALL": locale}, encoding="utf-8")
+    command = harness.lucky_command("watch", endpoint, "--bursts", bursts, *args)
+    process = harness.spawn(command, env={"LC_ALL": locale}, encoding="utf-8")
     assert socket.recv() == b"\1"
     for seq, event in enumerate(events, 1):
         socket.send_multipart([b"topic", json.dumps(event | {"seq": seq}).encode()])
-    return process.communicate(timeout=PATIENCE_S)[0].splitlines()
+    return process.communicate(timeout=TIMEOUT_S)[0].splitlines()
 
 
 def stored(scores):
@@ -25,21 +25,21 @@ def stored(scores):
 
 
 @pytest.mark.parametrize(("locale", "marks"), [("C.UTF-8", "▁▂▃▄▅▆▇█·"), ("C", "_.:-=+*#?")])
-def test_a_line_ends_with_the_scores_in_time_order(rig, locale, marks):
+def test_a_line_ends_with_the_scores_in_time_order(harness, locale, marks):
     expected = {
         (*range(-3, 5), None): marks,
         (2.5, 2.5): marks[4] * 2,
         (None,): marks[8],
         (0,) * 5000 + (None, 1) * 2500: marks[0] * 16 + marks[7] * 16,
     }
-    lines = watch(rig, [stored(scores) for scores in expected], locale=locale)
+    lines = watch(harness, [stored(scores) for scores in expected], locale=locale)
     assert [line.split()[-1] for line in lines] == list(expected.values())
 
 
-def test_json_has_every_event_but_no_pictures(rig):
+def test_json_has_every_event_but_no_pictures(harness):
     frame = {"index": 1, "png": "AAAA"}
     events = [{"event": "preview", "best": frame, "worst": frame}, stored([1])]
-    assert list(map(json.loads, watch(rig, events, "--json"))) == [
+    assert list(map(json.loads, watch(harness, events, "--json"))) == [
         {"event": "preview", "seq": 1, "best": {"index": 1}, "worst": {"index": 1}},
         stored([1]) | {"seq": 2},
     ]

@@ -17,15 +17,15 @@ MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script
 
 
 @pytest.fixture(scope="module")
-def page(module_rig):
-    with browser.launch(module_rig) as tab:
+def page(module_harness):
+    with browser.launch(module_harness) as tab:
         yield tab
 
 
 @pytest.fixture(scope="module")
-def said(module_rig):
+def daemon_events(module_harness):
     """A real daemon's `stored` and `status`, for tests to vary."""
-    daemon = module_rig.daemon().start()
+    daemon = module_harness.daemon().start()
     return daemon.sender().store(FRAMES), daemon.status() | {"alarms": []}
 
 
@@ -33,9 +33,9 @@ def figures(page):
     return dict(zip(page.texts("dt"), page.texts("dd"), strict=True))
 
 
-def test_a_burst_is_shown_with_its_cut_its_reasons_and_its_pictures(rig, page):
-    daemon = rig.daemon([{}, {"name": "idle"}], keep=0.4, timeout_ms=300).start()
-    monitor = Monitor(rig, "--config", daemon.config)
+def test_a_burst_is_shown_with_its_cut_its_reasons_and_its_pictures(harness, page):
+    daemon = harness.daemon([{}, {"name": "idle"}], keep=0.4, timeout_ms=300).start()
+    monitor = Monitor(harness, "--config", daemon.config)
     monitor.overview()
     page.open(monitor.url).wait_for("h2", "idle")
     event = daemon.sender().store(FRAMES, range(9), burst="first")
@@ -51,7 +51,7 @@ def test_a_burst_is_shown_with_its_cut_its_reasons_and_its_pictures(rig, page):
     assert page.each("svg .bad", "it.getBBox().y") == [pytest.approx(level)]
     assert page.each("svg .good, svg .bad", "it.getAttribute('d').split('V').length - 1") == [4, 4]
     assert page.texts(".quality") == [f"{event['quality']:.3f}"]
-    assert page.texts(".backend") == [rig.backend] * 2
+    assert page.texts(".backend") == [harness.backend] * 2
     assert page.texts("[data-name=idle] .scores .empty") == ["No burst yet"]
 
     shown = "it.hidden ? 0 : it.naturalWidth"
@@ -64,14 +64,14 @@ def test_a_burst_is_shown_with_its_cut_its_reasons_and_its_pictures(rig, page):
         assert page.value("document.documentElement.scrollWidth") == width
     asked = {each["request"]["url"] for each in page.reported("Network.requestWillBeSent")}
     assert {url for url in asked if not url.startswith((monitor.url, "data:image/png"))} == set()
-    assert page.complaints() == []
+    assert page.errors() == []
 
 
-def test_rates_losses_disks_backlog_and_alarms(rig, page, said):
-    status, publisher = said[1], Publisher(rig)
+def test_rates_losses_disks_backlog_and_alarms(harness, page, daemon_events):
+    status, publisher = daemon_events[1], Publisher(harness)
     stages = {"stack": {"state": "idle", "backlog": 0}, "ksvd": {"state": "working", "backlog": 5}}
     before = status["channels"][0] | {"frames": 0, "missing": 4, "post": stages}
-    publisher.settle(status, channels=[before])
+    publisher.sync_status(status, channels=[before])
     page.open(publisher.monitor.url).wait_for("#state", "Running")
     publisher.monitor.overview(lambda now: now["silent_s"] > 0.6)
 
@@ -81,7 +81,7 @@ def test_rates_losses_disks_backlog_and_alarms(rig, page, said):
     alarm = {"event": "alarm", "channel": "camera", "code": "gpu", "reason": "it fell off"}
     publisher.publish(alarm)
     publisher.publish(alarm, code="skipped", reason="two bursts")
-    span_s = publisher.settle(status, channels=[after], disks=[disk], alarms=[alarm])["span_s"]
+    span_s = publisher.sync_status(status, channels=[after], disks=[disk], alarms=[alarm])["span_s"]
     page.wait_for("#state", "1 alarm")
 
     shown = figures(page)
@@ -94,15 +94,15 @@ def test_rates_losses_disks_backlog_and_alarms(rig, page, said):
     assert page.texts("#disks li > :not(.gauge)") == ["Disk", "full in 25 min", "3 GiB free"]
     assert page.texts("#alarms .lasting") == ["camera: gpu it fell off"]
     assert page.texts("#alarms .past strong") == ["camera: skipped"]
-    assert page.complaints() == []
+    assert page.errors() == []
 
 
-def test_text_stays_text(rig, page, said):
-    (event, status), publisher = said, Publisher(rig, "--manifests", MARKUP)
+def test_markup_in_events_is_shown_as_text(harness, page, daemon_events):
+    (event, status), publisher = daemon_events, Publisher(harness, "--manifests", MARKUP)
     frames = [each | {"reason": f"{MARKUP}!"} for each in event["frames"]]
     publisher.publish(event, name=MARKUP, reason=MARKUP, frames=frames)
     disks = [status["disks"][0] | {"path": MARKUP}] * 2
-    publisher.settle(status, disks=disks, alarms=[{"code": MARKUP, "reason": MARKUP}])
+    publisher.sync_status(status, disks=disks, alarms=[{"code": MARKUP, "reason": MARKUP}])
     page.open(publisher.monitor.url, width=320)
     for place in (".burst", ".remark", ".reasons strong", "#alarms strong", "#disks", "#notices"):
         page.wait_for(place, MARKUP)
@@ -111,11 +111,11 @@ def test_text_stays_text(rig, page, said):
         "1 alarm · luckyd",
         320,
     ]
-    assert page.complaints() == []
+    assert page.errors() == []
 
 
-def test_odd_bursts_are_drawn(rig, page, said):
-    (event, status), publisher = said, Publisher(rig)
+def test_odd_bursts_are_drawn(harness, page, daemon_events):
+    (event, status), publisher = daemon_events, Publisher(harness)
     alike = {"verdict": "good", "score": 0, "rank": 1, "reason": None}
     dark = {"verdict": "unranked", "score": None, "rank": None, "reason": "dark"}
     bursts = {"one": [alike], "long": [alike | {"score": i * 1e-30} for i in range(10_000)]}
@@ -124,16 +124,18 @@ def test_odd_bursts_are_drawn(rig, page, said):
         frames = [frame | {"index": index} for index, frame in enumerate(frames)]
         kind = "dark" if name == "dark" else "science"
         publisher.publish(event, channel=name, kind=kind, quality=None, frames=frames)
-    publisher.settle(status, channels=[status["channels"][0] | {"name": name} for name in bursts])
+    publisher.sync_status(
+        status, channels=[status["channels"][0] | {"name": name} for name in bursts]
+    )
     page.open(publisher.monitor.url).wait_for("#state", "Running")
     assert page.each("svg .bars", "it.getBBox().height > 0") == [True] * len(bursts)
     assert page.texts(".reasons li") == ["Stored whole, as its kind is dark"]
-    assert page.complaints() == []
+    assert page.errors() == []
 
 
-def test_it_is_plain_who_has_gone_quiet_and_the_page_recovers(rig, page):
-    daemon = rig.daemon()
-    monitor = Monitor(rig, "--config", daemon.config)
+def test_the_page_says_whether_the_daemon_or_the_monitor_is_down_and_recovers(harness, page):
+    daemon = harness.daemon()
+    monitor = Monitor(harness, "--config", daemon.config)
     page.open(monitor.url).wait_for("#headline", "Nothing heard from the daemon")
     daemon.start().sender().store(FRAMES, burst="early")
     wait_until(lambda: not page.texts("#headline"), "the banner to go")
@@ -149,7 +151,7 @@ def test_it_is_plain_who_has_gone_quiet_and_the_page_recovers(rig, page):
     page.wait_for("#headline", "No answer from the monitor")
     daemon.process.send_signal(signal.SIGCONT)
     daemon.sender().store(FRAMES, burst="unseen")
-    Monitor(rig, daemon.settings["publish"], listen=monitor.address)
+    Monitor(harness, daemon.settings["publish"], listen=monitor.address)
     page.wait_for(".burst", "unseen")
     wait_until(lambda: not page.texts("#headline"), "the banner to go")
     assert page.reported("Runtime.exceptionThrown") == []

@@ -1,4 +1,4 @@
-"""`lucky monitor` as a server: what it knows, its metrics, and what it refuses."""
+"""The HTTP server of `lucky monitor`: its state, its metrics, and the requests that it refuses."""
 
 import json
 import os
@@ -16,11 +16,11 @@ HOUR_S = 3600
 
 
 @pytest.fixture(scope="module")
-def served(module_rig):
+def served(module_harness):
     """A daemon that has stored a burst with a blank frame, that event, and a monitor of both."""
-    output = {"root": module_rig.folder / 'a "quoted" \\ name', "min_free_mib": 10**9}
-    daemon = module_rig.daemon(output=output, post=["stack"]).start()
-    monitor = Monitor(module_rig, "--config", daemon.config)
+    output = {"root": module_harness.folder / 'a "quoted" \\ name', "min_free_mib": 10**9}
+    daemon = module_harness.daemon(output=output, post=["stack"]).start()
+    monitor = Monitor(module_harness, "--config", daemon.config)
     monitor.overview()
     frames = FRAMES.copy()
     frames[2] = 0
@@ -49,7 +49,7 @@ def qualities(channel):
     return [mean for _, _, mean, _ in channel["history"]["points"]]
 
 
-def test_it_has_the_latest_burst(served):
+def test_the_monitor_has_the_latest_burst(served):
     _, event, monitor = served
     channel = monitor.channel()
     for field in ("verdict", "score", "reason"):
@@ -57,7 +57,7 @@ def test_it_has_the_latest_burst(served):
     assert qualities(channel)[-1] == pytest.approx(event["quality"], abs=1e-4)
 
 
-def test_the_metrics_say_what_the_daemon_does(served):
+def test_the_metrics_match_the_daemons_status(served):
     daemon, event, monitor = served
     metrics = monitor.metrics()
     expected = {
@@ -77,40 +77,40 @@ def test_the_metrics_say_what_the_daemon_does(served):
     assert metrics[f"disk_size_bytes{{path={label}}}"] == disk["total_bytes"]
 
 
-def test_every_figure_of_a_channel_is_a_metric(rig):
-    status, publisher = rig.daemon(post=["stack"]).start().status(), Publisher(rig)
+def test_every_figure_of_a_channel_is_a_metric(harness):
+    status, publisher = harness.daemon(post=["stack"]).start().status(), Publisher(harness)
     (channel,) = status["channels"]
     del channel["backlog"]  # which is only the greatest of its stages'
     stage, marks = channel["post"]["stack"], {}
     for owner, figures in (("channel", channel), ("stage", stage)):
         for name in [name for name, value in figures.items() if type(value) in (int, float)]:
             marks[owner, name] = figures[name] = 1000 + len(marks)
-    publisher.settle(status)
+    publisher.sync_status(status)
     metrics = publisher.monitor.metrics()
     assert [name for name, mark in marks.items() if mark not in metrics.values()] == []
     assert metrics['post_backlog_bursts{channel="camera",stage="stack"}'] == stage["backlog"]
 
 
-def test_promtool_accepts_the_metrics(rig, monitor):
+def test_promtool_accepts_the_metrics(harness, monitor):
     unpacked = REPOSITORY / "build/promtool/usr/bin"  # by tools/test.sh
     promtool = shutil.which("promtool") or shutil.which("promtool", path=unpacked)
     if not promtool:
         pytest.skip("promtool is not installed")
-    (rig.folder / "metrics").write_text(monitor.request("/metrics").text)
-    result = rig.run(["sh", "-c", 'exec "$0" check metrics <metrics', promtool])
+    (harness.folder / "metrics").write_text(monitor.request("/metrics").text)
+    result = harness.run(["sh", "-c", 'exec "$0" check metrics <metrics', promtool])
     assert result.stdout + result.stderr == ""
 
 
-def test_without_a_daemon_it_serves_and_says_so(rig):
-    monitor = Monitor(rig, rig.endpoint())
+def test_without_a_daemon_the_monitor_serves_and_reports_it_down(harness):
+    monitor = Monitor(harness, harness.endpoint())
     assert monitor.url.startswith("http://127.0.0.1:")
     assert monitor.metrics() == {"up": 0, "monitor_missed_events_total": 0}
     assert monitor.stop() == ""
 
 
-def test_a_refused_handshake_is_shown_until_it_is_mended(rig):
-    daemon = rig.daemon(publish=free_tcp_endpoint(), allow=["127.0.0.2"]).start()
-    monitor = Monitor(rig, daemon.settings["publish"])
+def test_a_refused_handshake_is_shown_until_one_succeeds(harness):
+    daemon = harness.daemon(publish=free_tcp_endpoint(), allow=["127.0.0.2"]).start()
+    monitor = Monitor(harness, daemon.settings["publish"])
     refused = monitor.overview(lambda now: now["connection_error"])
     assert "`allow` lacks this address" in refused["connection_error"]
     daemon.settings["allow"] = ["127.0.0.1"]
@@ -131,12 +131,12 @@ def test_a_refused_handshake_is_shown_until_it_is_mended(rig):
         *((host, 403) for host in ("", "[", "localhost:80@example.org", "x" * 300)),
     ],
 )
-def test_on_loopback_it_answers_only_to_loopback_names(monitor, host, status):
+def test_on_loopback_only_loopback_host_names_are_answered(monitor, host, status):
     for path in ("/", "/metrics", "/overview.json"):
         assert monitor.request(path, headers={"Host": host}).status == status
 
 
-def test_it_is_read_only_and_serves_no_files(monitor):
+def test_the_server_is_read_only_and_serves_no_other_files(monitor):
     for method in ("POST", "PUT", "DELETE", "OPTIONS"):
         assert monitor.request("/overview.json", method).status == 405
     for path in ("/../luckyd.conf", "/page/main.js", "/channel.json", "/channel.json?name=../x"):
@@ -154,34 +154,36 @@ def test_the_page_is_its_source_files_under_a_strict_policy(monitor):
         assert "unsafe" not in response.headers["Content-Security-Policy"]
 
 
-def test_wrong_usage_is_explained(rig, monitor):
+def test_wrong_usage_is_explained(harness, monitor):
     for address in ("", "example.org:80", "127.0.0.1", "127.0.0.1:65536", "::1:80", ":80"):
-        assert "ADDRESS:PORT" in rig.lucky("monitor", "--listen", address, status=2).stderr
+        assert "ADDRESS:PORT" in harness.lucky("monitor", "--listen", address, status=2).stderr
     assert (
         "`publish`"
-        in rig.lucky("monitor", "--config", rig.daemon(publish=None).config, status=2).stderr
+        in harness.lucky(
+            "monitor", "--config", harness.daemon(publish=None).config, status=2
+        ).stderr
     )
-    assert "tcp://HOST:PORT" in rig.lucky("monitor", "nowhere", "--listen", 0, status=2).stderr
-    taken = rig.lucky("monitor", rig.endpoint(), "--listen", monitor.address, status=1)
+    assert "tcp://HOST:PORT" in harness.lucky("monitor", "nowhere", "--listen", 0, status=2).stderr
+    taken = harness.lucky("monitor", harness.endpoint(), "--listen", monitor.address, status=1)
     assert f"{monitor.url}: Address already in use" in taken.stderr
 
 
-def test_the_manifests_are_read_while_the_daemon_is_down(rig):
-    daemon = rig.daemon(timeout_ms=100).start()
+def test_the_manifests_are_read_while_the_daemon_is_down(harness):
+    daemon = harness.daemon(timeout_ms=100).start()
     sender = daemon.sender()
     first = sender.store(FRAMES, range(5), burst="b", time="2014-01-02T03:04:05")
     revised = sender.store(FRAMES, [5], burst="b")
     assert revised["revision"] == 2
     daemon.stop()
-    channel = Monitor(rig, "--config", daemon.config).channel()
+    channel = Monitor(harness, "--config", daemon.config).channel()
     assert channel["burst"]["counts"] == revised["counts"]
     both = (first["quality"] + revised["quality"]) / 2  # its point spans the two rankings
     assert qualities(channel) == [pytest.approx(both, abs=1e-4)]
 
 
-def test_late_frames_make_no_counter_fall(rig):
-    daemon = rig.daemon(timeout_ms=100).start()
-    monitor = Monitor(rig, "--config", daemon.config)
+def test_late_frames_make_no_counter_fall(harness):
+    daemon = harness.daemon(timeout_ms=100).start()
+    monitor = Monitor(harness, "--config", daemon.config)
     for part in (range(4), [4]):
         daemon.sender().store(FRAMES, part, burst="b")
     wait_until(lambda: monitor.metrics().get('late_frames_total{channel="camera"}'), "the status")
@@ -190,9 +192,9 @@ def test_late_frames_make_no_counter_fall(rig):
     assert metrics['frames_total{channel="camera",verdict="missing"}'] == 2
 
 
-def test_the_history_is_one_day_from_a_few_folders(rig, served):
+def test_the_history_is_one_day_from_a_few_folders(harness, served):
     daemon, event, _ = served
-    folder = rig.folder / "manifests"
+    folder = harness.folder / "manifests"
     write_manifest(folder, event, "too-old", 0.9, 25 * HOUR_S)
     write_manifest(folder, event, "a", 0.1, 23 * HOUR_S)
     write_manifest(folder, event | {"run": "x" * 5000}, "b.r2", 0.2, 12 * HOUR_S)
@@ -208,37 +210,37 @@ def test_the_history_is_one_day_from_a_few_folders(rig, served):
         os.utime(decoy.parent, (day, day))
     decoy.unlink()  # a second folder that has changed; the others must not be opened
 
-    publisher = Publisher(rig, "--manifests", folder)
-    publisher.settle(daemon.status())
+    publisher = Publisher(harness, "--manifests", folder)
+    publisher.sync_status(daemon.status())
     channel = publisher.monitor.channel()
     assert (channel["burst"]["name"], qualities(channel)) == ("d", [0.1, 0.2, 0.3, 0.4])
 
 
 @pytest.mark.threads
-def test_missed_events_are_counted_and_made_good(rig, served):
+def test_missed_events_are_counted_and_recovered_from_the_manifests(harness, served):
     daemon, event, _ = served
-    folder, status = rig.folder / "manifests", daemon.status()
-    publisher = Publisher(rig, "--manifests", folder)
-    publisher.settle(status)
+    folder, status = harness.folder / "manifests", daemon.status()
+    publisher = Publisher(harness, "--manifests", folder)
+    publisher.sync_status(status)
     error = publisher.monitor.overview(lambda now: now["manifests_error"])["manifests_error"]
     assert f"{folder}: No such file" in error
 
-    write_manifest(folder, event, "unheard", 0.5, 0)
+    write_manifest(folder, event, "missed", 0.5, 0)
     next(publisher.seq)
-    assert publisher.settle(status)["missed_events"] == 1
-    assert publisher.monitor.channel()["burst"]["name"] == "unheard"
-    wait_until(lambda: not publisher.monitor.overview()["manifests_error"], "it to be over")
+    assert publisher.sync_status(status)["missed_events"] == 1
+    assert publisher.monitor.channel()["burst"]["name"] == "missed"
+    wait_until(lambda: not publisher.monitor.overview()["manifests_error"], "the error to end")
 
 
-def test_what_it_keeps_is_bounded_whatever_is_published(rig, served):
+def test_the_monitors_state_is_bounded_whatever_is_published(harness, served):
     daemon, event, _ = served
-    status, publisher = daemon.status(), Publisher(rig, "--manifests", rig.folder)
+    status, publisher = daemon.status(), Publisher(harness, "--manifests", harness.folder)
     for parts in ([b"one part"], [b"x", b"\xff"], [b"x", b"[]"], [b"x", b'{"seq": "1"}']):
         publisher.socket.send_multipart(parts)
     for kind in ("status", "stored", "alarm", "preview", "new"):
         for odd in (None, 7, "x", [7, None], {"x": []}):
             publisher.publish(dict.fromkeys([*event, *status], odd), event=kind, channel="camera")
-    publisher.settle({key: [7, None] for key in status}, event="status")
+    publisher.sync_status({key: [7, None] for key in status}, event="status")
     assert publisher.monitor.metrics()["up"] == 1
 
     for number in range(200):
@@ -246,5 +248,5 @@ def test_what_it_keeps_is_bounded_whatever_is_published(rig, served):
         publisher.publish({"event": "alarm", "code": f"a{number}", "reason": ""})
     overview = publisher.monitor.overview(lambda now: now["notices"][0].get("code") == "a199")
     assert (len(overview["channels"]), len(overview["notices"])) == (32, 16)
-    assert publisher.settle(status)["channels"] == []
+    assert publisher.sync_status(status)["channels"] == []
     publisher.monitor.stop()

@@ -10,9 +10,9 @@ SHAPE = (256, 320)
 
 
 @pytest.fixture(scope="module")
-def auto(module_rig):
+def auto(module_harness):
     channels = [{"name": name, "metric": name} for name in TOLERANCES]
-    return module_rig.daemon(channels, region="auto").start()
+    return module_harness.daemon(channels, region="auto").start()
 
 
 def disk_burst(row, col, radius):
@@ -48,7 +48,7 @@ def test_a_small_disk_is_scored_whole(auto):
     check_ranking(event, frames, "gradient", region=event["region"])
 
 
-def test_a_burst_owes_nothing_to_the_one_before(auto):
+def test_the_region_does_not_depend_on_the_previous_burst(auto):
     sender = auto.sender("gradient")
     left, right = (disk_burst(128, col, 170)[0] for col in (0, 320))
     regions = []
@@ -68,15 +68,15 @@ def test_a_frame_that_is_off_target_does_not_move_the_region(auto):
 
 
 @pytest.mark.parametrize("metric", TOLERANCES)
-def test_a_field_with_no_sky_is_scored_in_the_metrics_own_area(rig, auto, metric):
-    frames = simulate(rig, "--size 256 --frames 6 --scene spots")[0].astype("uint16")
+def test_a_field_with_no_sky_is_scored_in_the_metrics_own_area(harness, auto, metric):
+    frames = simulate(harness, "--size 256 --frames 6 --scene spots")[0].astype("uint16")
     check_ranking(auto.sender(metric).store(frames), frames, metric)
 
 
-def test_the_region_is_found_without_screening_too(rig):
+def test_the_region_is_found_without_screening_too(harness):
     frames, lit = disk_burst(128, 170, 120)
     frames[2] = frames[1]
-    daemon = rig.daemon(metric="gradient", region="auto", screen=False).start()
+    daemon = harness.daemon(metric="gradient", region="auto", screen=False).start()
     event = daemon.sender().store(frames)
     assert within(lit[[0, 1, 3, 4, 5]], event["region"]).all()
     check_ranking(event, frames, "gradient", region=event["region"])

@@ -1,4 +1,4 @@
-"""How frames form bursts, and where those are filed."""
+"""How frames are assembled into bursts, and under which day and name a burst is stored."""
 
 from datetime import UTC, datetime
 
@@ -21,9 +21,9 @@ def test_interleaved_bursts_stay_apart(daemon, sender):
 
 
 @pytest.mark.parametrize("metric", ["gradient", "spectral_ratio"])
-def test_a_short_burst_times_out_and_keeps_its_share_of_the_expected_length(rig, metric):
+def test_a_short_burst_times_out_and_keeps_its_share_of_the_expected_length(harness, metric):
     frames = make_burst(10)
-    daemon = rig.daemon(metric=metric, timeout_ms=500, keep=0.5).start()
+    daemon = harness.daemon(metric=metric, timeout_ms=500, keep=0.5).start()
     event = daemon.sender().store(frames, [1, 2, 3, 5, 6, 7, 8])
     assert indices(event, "missing") == [0, 4, 9]
     assert event["counts"]["good"] == 5
@@ -31,9 +31,9 @@ def test_a_short_burst_times_out_and_keeps_its_share_of_the_expected_length(rig,
     check_stored(event, frames, daemon.root)
 
 
-def test_area_detector_numbers_form_bursts_from_the_first_one_seen(rig):
+def test_area_detector_numbers_form_bursts_from_the_first_one_seen(harness):
     frames = make_burst(8)
-    daemon = rig.daemon(frames=4).start()
+    daemon = harness.daemon(frames=4).start()
     sender = daemon.sender()
     for at in [0, 2, 1, 4, 3, 5, 6, 7]:
         sender.send_frame(frames[at], htype="array-1.0", frame=41 + at, ndattr={"Shot": at})
@@ -45,9 +45,9 @@ def test_area_detector_numbers_form_bursts_from_the_first_one_seen(rig):
         assert fits.getval(event["frames"][3]["path"], "SHOT") == start + 3
 
 
-def test_a_counter_that_starts_again_closes_the_open_burst(rig):
+def test_a_counter_that_starts_again_closes_the_open_burst(harness):
     frames = make_burst(6)
-    daemon = rig.daemon(frames=4, timeout_ms=600_000).start()
+    daemon = harness.daemon(frames=4, timeout_ms=600_000).start()
     sender = daemon.sender()
     for pixels, number in zip(frames, [100, 101, 1, 2, 3, 4], strict=True):
         sender.send_frame(pixels, frame=number)
@@ -57,8 +57,8 @@ def test_a_counter_that_starts_again_closes_the_open_burst(rig):
     check_stored(fresh, frames[2:], daemon.root)
 
 
-def test_skipped_bursts_raise_an_alarm_and_are_counted_even_in_a_flood(rig):
-    daemon = rig.daemon([{"socket": "pull"}], frames=2).start()
+def test_skipped_bursts_raise_an_alarm_and_are_counted_even_in_a_flood(harness):
+    daemon = harness.daemon([{"socket": "pull"}], frames=2).start()
     events, sender = daemon.subscriber(), daemon.sender()
     for _ in range(20):
         sender.send_parts([b"rubbish"])
@@ -86,8 +86,8 @@ def test_the_day_is_that_of_the_earliest_time_in_utc(daemon, sender, times, day)
 
 
 @pytest.mark.parametrize("zone", ["EAST-14", "WEST+12"])  # one of them is always on another day
-def test_without_a_time_the_day_is_that_of_arrival_in_utc(rig, zone):
-    daemon = rig.daemon().start(env={"TZ": zone})
+def test_without_a_time_the_day_is_that_of_arrival_in_utc(harness, zone):
+    daemon = harness.daemon().start(env={"TZ": zone})
     before = datetime.now(UTC)
     event = daemon.sender().store(make_burst(2))
     days = {f"{moment:%Y%m%d}" for moment in (before, datetime.now(UTC))}
@@ -95,9 +95,9 @@ def test_without_a_time_the_day_is_that_of_arrival_in_utc(rig, zone):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_reused_id_overwrites_nothing(rig, restart):
+def test_a_reused_id_overwrites_nothing(harness, restart):
     fields = {"burst": "twice", "time": "2026-03-14T02:15:00"}
-    daemon = rig.daemon().start()
+    daemon = harness.daemon().start()
     daemon.sender().store(make_burst(seed=1), **fields)
     before = snapshot(daemon.root)
     if restart:

@@ -20,8 +20,8 @@ SATURATION = 14000
 
 
 @pytest.fixture
-def files(rig):
-    paths = {name: rig.folder / f"my {name} [1].fits" for name in ("dark", "flat", "mask")}
+def files(harness):
+    paths = {name: harness.folder / f"my {name} [1].fits" for name in ("dark", "flat", "mask")}
     for path, pixels in zip(paths.values(), (DARKS, FLAT, MASK), strict=True):
         fits.writeto(path, pixels)
     return paths
@@ -43,11 +43,11 @@ def calibrated(names):
 @pytest.mark.parametrize(
     "names", ["dark", "flat", "mask", "saturation", "dark flat mask saturation"]
 )
-def test_scores_are_those_of_the_calibrated_frames(rig, files, metric, names):
+def test_scores_are_those_of_the_calibrated_frames(harness, files, metric, names):
     assert (FRAMES >= SATURATION).any()
     given = {name: (files | {"saturation": SATURATION})[name] for name in names.split()}
     region = [3, 5, 40, 50]
-    daemon = rig.daemon(metric=metric, region=region, **given).start()
+    daemon = harness.daemon(metric=metric, region=region, **given).start()
     event = daemon.sender().store(FRAMES)
     check_ranking(event, calibrated(given), metric, region=region)
     check_stored(event, FRAMES, daemon.root)
@@ -57,17 +57,17 @@ def test_scores_are_those_of_the_calibrated_frames(rig, files, metric, names):
     }
 
 
-def test_lucky_calibrates_too_and_fails_for_other_frames(rig, files):
-    fits.writeto(rig.folder / "cube.fits", FRAMES)
-    fits.writeto(rig.folder / "other.fits", FRAMES[:, :40])
-    words = ["--metric", "gradient", "--set", f"flat={files['flat']}"]
-    first, second = rig.lucky_events("rank", "cube.fits", "other.fits", *words, status=1)
+def test_lucky_calibrates_too_and_fails_for_other_frames(harness, files):
+    fits.writeto(harness.folder / "cube.fits", FRAMES)
+    fits.writeto(harness.folder / "other.fits", FRAMES[:, :40])
+    args = ["--metric", "gradient", "--set", f"flat={files['flat']}"]
+    first, second = harness.lucky_events("rank", "cube.fits", "other.fits", *args, status=1)
     check_ranking(first, calibrated(["flat"]), "gradient")
     assert "48 x 64 pixels, and a frame of 40 x 64" in second["reason"]
 
 
-def test_frames_of_another_shape_are_stored_unranked(rig, files):
-    daemon = rig.daemon([{}, {"name": "plain", "dark": ""}], dark=files["dark"]).start()
+def test_frames_of_another_shape_are_stored_unranked(harness, files):
+    daemon = harness.daemon([{}, {"name": "plain", "dark": ""}], dark=files["dark"]).start()
     event = daemon.sender().store(FRAMES[:, :40])
     assert (set(column(event, "verdict")), "dark" in event["reason"]) == ({"unranked"}, True)
     check_stored(event, FRAMES[:, :40], daemon.root)
@@ -75,7 +75,7 @@ def test_frames_of_another_shape_are_stored_unranked(rig, files):
 
 
 @pytest.mark.parametrize(
-    ("name", "pixels", "words"),
+    ("name", "pixels", "expected_text"),
     [
         ("dark", None, "No such file"),
         ("dark", np.full(SHAPE, np.nan), "none of its pixels has a value"),
@@ -84,27 +84,27 @@ def test_frames_of_another_shape_are_stored_unranked(rig, files):
         ("mask", np.ones(SHAPE), "masks every pixel"),
     ],
 )
-def test_check_names_a_wrong_file_and_its_line(rig, files, name, pixels, words):
+def test_check_names_a_wrong_file_and_its_line(harness, files, name, pixels, expected_text):
     files[name].unlink()
     if pixels is not None:
         fits.writeto(files[name], pixels)
-    daemon = rig.daemon(**files)
+    daemon = harness.daemon(**files)
     lines = daemon.config.read_text().splitlines()
     line = 1 + next(i for i, text in enumerate(lines) if text.startswith(name))
-    message = rig.luckyd("--config", daemon.config, "--check", status=2).stderr
+    message = harness.luckyd("--config", daemon.config, "--check", status=2).stderr
     assert message.startswith(f"{daemon.config}:{line}: {name} {files[name]}: ")
-    assert words in message
+    assert expected_text in message
 
 
-def test_check_holds_the_files_against_the_listed_shapes(rig, files):
-    daemon = rig.daemon(shapes=[[50, 64]], **files)
-    message = rig.luckyd("--config", daemon.config, "--check", status=2).stderr
+def test_check_compares_the_files_with_the_listed_shapes(harness, files):
+    daemon = harness.daemon(shapes=[[50, 64]], **files)
+    message = harness.luckyd("--config", daemon.config, "--check", status=2).stderr
     assert "48 x 64 pixels, and a frame of 50 x 64" in message
 
 
-def test_a_reload_reads_a_file_that_changed_and_keeps_one_that_broke(rig, files):
+def test_a_reload_reads_a_file_that_changed_and_keeps_one_that_broke(harness, files):
     fits.writeto(files["flat"], np.ones(SHAPE), overwrite=True)
-    daemon = rig.daemon(metric="gradient", flat=files["flat"]).start()
+    daemon = harness.daemon(metric="gradient", flat=files["flat"]).start()
     sender = daemon.sender()
     check_ranking(sender.store(FRAMES), FRAMES, "gradient")
     fits.writeto(files["flat"], FLAT, overwrite=True)

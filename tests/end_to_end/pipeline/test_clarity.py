@@ -11,20 +11,20 @@ from support.simulated import rank as rank_as_is
 pytestmark = pytest.mark.numerical
 
 METRICS = ["clarity", *TOLERANCES]
-USUAL = "--size 256 --frames 40 --seeing 3"
+TYPICAL = "--size 256 --frames 40 --seeing 3"
 
 
-def rank(rig, frames, *words):
-    return rank_as_is(rig, frames.astype("float32"), *words)
+def rank(harness, frames, *args):
+    return rank_as_is(harness, frames.astype("float32"), *args)
 
 
-def scores(rig, frames, *words):
-    return np.array(column(rank(rig, frames, *words), "score"), float)
+def scores(harness, frames, *args):
+    return np.array(column(rank(harness, frames, *args), "score"), float)
 
 
 @pytest.fixture(scope="module")
-def usual(module_rig):
-    return simulate(module_rig, USUAL)[0]
+def typical_frames(module_harness):
+    return simulate(module_harness, TYPICAL)[0]
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,9 @@ def usual(module_rig):
         "--size 64",
     ],
 )
-def test_it_is_the_default_and_follows_the_strehl_ratio(rig, line):
-    frames, truth = simulate(rig, f"{USUAL} {line}")
-    event = rank(rig, frames)
+def test_clarity_is_the_default_and_follows_the_strehl_ratio(harness, line):
+    frames, truth = simulate(harness, f"{TYPICAL} {line}")
+    event = rank(harness, frames)
     assert event["metric"] == "clarity"
     assert correlation(column(event, "score"), truth["STREHL"]) > 0.85
     assert (event["reason"], event["within_noise"]) == (None, False)
@@ -64,9 +64,9 @@ def planet_between_the_tiles(sky):
 
 
 @pytest.mark.parametrize(("sky", "screen"), [(0, "true"), (20, "true"), (20, "false")])
-def test_a_small_planet_in_a_large_frame_is_found(rig, sky, screen):
+def test_a_small_planet_in_a_large_frame_is_found(harness, sky, screen):
     frames, blurs = planet_between_the_tiles(sky)
-    event = rank(rig, frames, "--set", f"screen={screen}")
+    event = rank(harness, frames, "--set", f"screen={screen}")
     assert column(event, "rank") == (blurs.argsort().argsort() + 1).tolist()
     row, col, rows, cols = event["region"]
     assert row < 432 < row + rows < 800
@@ -75,99 +75,105 @@ def test_a_small_planet_in_a_large_frame_is_found(rig, sky, screen):
 
 
 @pytest.mark.parametrize("metric", TOLERANCES)
-def test_a_small_planet_has_a_quality_under_a_metric_that_keeps_its_own_area(rig, metric):
+def test_a_small_planet_has_a_quality_under_a_metric_that_keeps_its_own_area(harness, metric):
     frames, _ = planet_between_the_tiles(20)
-    event = rank(rig, frames, "--metric", metric, "--set", "min_quality=0.2")
+    event = rank(harness, frames, "--metric", metric, "--set", "min_quality=0.2")
     assert (event["counts"]["good"], event["reason"]) == (4, None)
-    unscreened = rank(rig, frames, "--metric", metric, "--set", "screen=false")
+    unscreened = rank(harness, frames, "--metric", metric, "--set", "screen=false")
     assert event["region"] == unscreened["region"]
     assert column(event, "score") == column(unscreened, "score")
 
 
 @pytest.mark.parametrize("preset", ["bright", "faint"])
-def test_a_flare_that_lasts_the_whole_burst_is_not_taken_for_a_planet(rig, preset):
-    frames, _ = simulate(rig, f"--size 960 --frames 4 --seeing 3 --preset {preset}")
+def test_a_flare_that_lasts_the_whole_burst_is_not_taken_for_a_planet(harness, preset):
+    frames, _ = simulate(harness, f"--size 960 --frames 4 --seeing 3 --preset {preset}")
     frames[:, 450:550, 450:550] = 65535
-    assert rank(rig, frames)["region"] == [0, 0, 960, 960]
+    assert rank(harness, frames)["region"] == [0, 0, 960, 960]
 
 
-def test_a_planet_that_was_in_one_burst_changes_no_score_of_the_next(rig):
+def test_a_planet_that_was_in_one_burst_changes_no_score_of_the_next(harness):
     frames, _ = planet_between_the_tiles(20)
-    moved, sender = frames[:, ::-1, ::-1].copy(), rig.daemon(memory_mib=64).start().sender()
+    moved, sender = frames[:, ::-1, ::-1].copy(), harness.daemon(memory_mib=64).start().sender()
     first, other, same, again = (sender.store(each) for each in (frames, moved, moved, frames))
     assert first["region"] == again["region"] != other["region"] == same["region"]
     assert column(first, "score") == column(again, "score")
     assert column(other, "score") == column(same, "score")
 
 
-def test_an_evolving_scene_does_not_favour_the_middle(rig):
-    frames, _ = simulate(rig, "--size 256 --frames 60 --seeing 0 --evolve 60")
-    got = scores(rig, frames)
+def test_an_evolving_scene_does_not_favour_the_middle(harness):
+    frames, _ = simulate(harness, "--size 256 --frames 60 --seeing 0 --evolve 60")
+    got = scores(harness, frames)
     assert 0.95 < got[15:45].mean() / np.r_[got[:15], got[45:]].mean() < 1.01
 
 
-def test_brightness_changes_no_score(rig, usual):
-    gains = np.random.default_rng(1).uniform(0.6, 1.6, len(usual))[:, None, None]
-    np.testing.assert_allclose(scores(rig, usual * gains), scores(rig, usual), rtol=1e-3)
+def test_brightness_changes_no_score(harness, typical_frames):
+    gains = np.random.default_rng(1).uniform(0.6, 1.6, len(typical_frames))[:, None, None]
+    np.testing.assert_allclose(
+        scores(harness, typical_frames * gains), scores(harness, typical_frames), rtol=1e-3
+    )
 
 
-def test_noise_does_not_raise_a_score(rig, usual):
-    noisy = usual.copy()
+def test_noise_does_not_raise_a_score(harness, typical_frames):
+    noisy = typical_frames.copy()
     noisy[::2] += np.random.default_rng(2).normal(0, 300, noisy[::2].shape)
-    ratio = scores(rig, noisy) / scores(rig, usual)
+    ratio = scores(harness, noisy) / scores(harness, typical_frames)
     assert ratio[::2].mean() == pytest.approx(ratio[1::2].mean(), rel=0.03)
 
 
-def test_stripes_and_bad_pixels_move_no_score_far(rig, usual):
+def test_stripes_and_bad_pixels_move_no_score_far(harness, typical_frames):
     rng = np.random.default_rng(3)
-    spoilt = usual + rng.normal(0, 400, 256) + rng.normal(0, 400, (len(usual), 256, 1))
-    spoilt[:, rng.random((256, 256)) < 0.001] = 65535
-    spoilt[:, rng.random((256, 256)) < 0.001] = 0
-    spoilt[rng.random(usual.shape) < 0.001] = np.nan
-    got = scores(rig, spoilt, "--set", "screen=false")
-    np.testing.assert_allclose(got, scores(rig, usual), atol=0.08)
+    damaged = (
+        typical_frames + rng.normal(0, 400, 256) + rng.normal(0, 400, (len(typical_frames), 256, 1))
+    )
+    damaged[:, rng.random((256, 256)) < 0.001] = 65535
+    damaged[:, rng.random((256, 256)) < 0.001] = 0
+    damaged[rng.random(typical_frames.shape) < 0.001] = np.nan
+    got = scores(harness, damaged, "--set", "screen=false")
+    np.testing.assert_allclose(got, scores(harness, typical_frames), atol=0.08)
 
 
 @pytest.mark.parametrize(("setting", "usable", "lost"), [("mask", 0, 1), ("flat", 1, 0)])
-def test_the_rim_of_a_hole_in_the_calibration_is_not_taken_for_signal(rig, setting, usable, lost):
-    frames, truth = simulate(rig, "--size 512 --frames 16 --seeing 6 --scene disk")
+def test_the_rim_of_a_hole_in_the_calibration_is_not_taken_for_signal(
+    harness, setting, usable, lost
+):
+    frames, truth = simulate(harness, "--size 512 --frames 16 --seeing 6 --scene disk")
     outside = np.hypot(*np.indices((512, 512)) - 256) > 200
-    fits.writeto(rig.folder / "stop.fits", np.where(outside, lost, usable).astype("uint8"))
-    event = rank(rig, frames, "--set", f"{setting}=stop.fits")
+    fits.writeto(harness.folder / "stop.fits", np.where(outside, lost, usable).astype("uint8"))
+    event = rank(harness, frames, "--set", f"{setting}=stop.fits")
     assert correlation(column(event, "score"), truth["STREHL"]) > 0.85
-    assert event["quality"] < 1.5 * rank(rig, frames)["quality"]
+    assert event["quality"] < 1.5 * rank(harness, frames)["quality"]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 @pytest.mark.parametrize("seed", range(3))
-def test_the_shortest_bursts_are_ranked(rig, count, seed):
+def test_the_shortest_bursts_are_ranked(harness, count, seed):
     frames = make_burst(count, seed=seed)
-    event = rank(rig, frames)
-    assert column(event, "rank") == column(rank(rig, frames, "--metric", "gradient"), "rank")
+    event = rank(harness, frames)
+    assert column(event, "rank") == column(rank(harness, frames, "--metric", "gradient"), "rank")
     assert (event["quality"] is None) == (count < 3)
 
 
-def test_frames_under_8_pixels_are_unranked_and_say_why(rig):
-    event = rank(rig, make_burst(4, (7, 40)))
+def test_frames_under_8_pixels_are_unranked_and_say_why(harness):
+    event = rank(harness, make_burst(4, (7, 40)))
     assert indices(event, "unranked") == [0, 1, 2, 3]
     assert "too small for clarity" in event["reason"]
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_quality_falls_with_the_seeing_and_with_the_light(rig, metric):
+def test_quality_falls_with_the_seeing_and_with_the_light(harness, metric):
     lines = ["--seeing 2", "--seeing 5", "--seeing 10", "--seeing 10 --preset faint"]
-    bursts = [simulate(rig, f"--size 256 --frames 20 {line}")[0] for line in lines]
-    qualities = [rank(rig, frames, "--metric", metric)["quality"] for frames in bursts]
+    bursts = [simulate(harness, f"--size 256 --frames 20 {line}")[0] for line in lines]
+    qualities = [rank(harness, frames, "--metric", metric)["quality"] for frames in bursts]
     assert qualities == sorted(set(qualities), reverse=True)
     assert 0 <= qualities[-1] < qualities[0] < 1
 
 
 @pytest.mark.parametrize("count", [3, 12, 100])
 @pytest.mark.parametrize("pattern", [0, 30])
-def test_a_burst_of_noise_and_pattern_has_no_usable_signal(rig, count, pattern):
+def test_a_burst_of_noise_and_pattern_has_no_usable_signal(harness, count, pattern):
     rng = np.random.default_rng(count)
     frames = rng.normal(1000, 10, (count, 160, 160)) + rng.normal(0, pattern, (160, 160))
-    event = rank(rig, frames)
+    event = rank(harness, frames)
     assert (event["quality"], event["reason"], event["within_noise"]) == (
         0,
         "no usable signal",
@@ -177,18 +183,20 @@ def test_a_burst_of_noise_and_pattern_has_no_usable_signal(rig, count, pattern):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_equally_sharp_frames_are_within_the_noise(rig, metric):
-    frames, _ = simulate(rig, "--size 256 --frames 40 --seeing 0 --preset faint")
-    event = rank(rig, frames, "--metric", metric)
+def test_equally_sharp_frames_are_within_the_noise(harness, metric):
+    frames, _ = simulate(harness, "--size 256 --frames 40 --seeing 0 --preset faint")
+    event = rank(harness, frames, "--metric", metric)
     assert (event["within_noise"], event["reason"]) == (True, None)
     assert event["spread_to_noise"] == pytest.approx(1, abs=0.5)
 
 
 @pytest.mark.parametrize("metric", ["clarity", "gradient"])
-def test_min_quality_sends_a_hopeless_burst_to_bad_whole(rig, usual, metric):
-    good = usual[:10].astype("uint16")
-    poor = simulate(rig, "--size 256 --frames 10 --seeing 12 --preset faint")[0].astype("uint16")
-    daemon = rig.daemon(metric=metric, min_quality=0.2).start()
+def test_a_burst_below_min_quality_goes_to_bad_whole(harness, typical_frames, metric):
+    good = typical_frames[:10].astype("uint16")
+    poor = simulate(harness, "--size 256 --frames 10 --seeing 12 --preset faint")[0].astype(
+        "uint16"
+    )
+    daemon = harness.daemon(metric=metric, min_quality=0.2).start()
     assert daemon.sender().store(good)["counts"]["good"] == 7
     event = daemon.sender().store(poor)
     assert event["quality"] < 0.2
@@ -197,7 +205,7 @@ def test_min_quality_sends_a_hopeless_burst_to_bad_whole(rig, usual, metric):
     check_stored(event, poor, daemon.root)
 
 
-def test_the_order_of_arrival_changes_no_score(rig, usual):
-    frames, sender = usual.astype("uint16"), rig.daemon().start().sender()
+def test_the_order_of_arrival_changes_no_score(harness, typical_frames):
+    frames, sender = typical_frames.astype("uint16"), harness.daemon().start().sender()
     shuffled = np.random.default_rng(4).permutation(len(frames)).tolist()
     assert column(sender.store(frames, shuffled), "score") == column(sender.store(frames), "score")

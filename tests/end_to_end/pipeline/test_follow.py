@@ -15,10 +15,10 @@ FOLLOWED = {"leader": "halpha", "followed": True, "reason": None}
 
 
 class Pair:
-    def __init__(self, rig, timeout_ms=600_000, **settings):
+    def __init__(self, harness, timeout_ms=600_000, **settings):
         follower = {"name": "white", "follow": "halpha", "keep": 0.7, "timeout_ms": timeout_ms}
         channels = [follower | settings, {"name": "halpha"}]
-        self.daemon = rig.daemon(channels, metric="gradient", keep=0.3).start()
+        self.daemon = harness.daemon(channels, metric="gradient", keep=0.3).start()
         self.connect()
 
     def connect(self):
@@ -32,30 +32,30 @@ class Pair:
         return self.leader.store(leading, **fields), self.follower.reply("stored")
 
 
-def check_follows(led, event):
-    assert (event["follow"], indices(event, "good")) == (FOLLOWED, indices(led, "good"))
+def check_follows(leader_event, event):
+    assert (event["follow"], indices(event, "good")) == (FOLLOWED, indices(leader_event, "good"))
 
 
 @pytest.mark.parametrize("leader_first", [True, False])
-def test_the_same_indices_are_kept_whichever_comes_first(rig, leader_first):
-    pair = Pair(rig)
-    led, event = pair.store(leader_first, **NOON)
-    check_follows(led, event)
-    assert (led["follow"], event["counts"]["good"]) == (None, 3)
+def test_the_same_indices_are_kept_whichever_comes_first(harness, leader_first):
+    pair = Pair(harness)
+    leader_event, event = pair.store(leader_first, **NOON)
+    check_follows(leader_event, event)
+    assert (leader_event["follow"], event["counts"]["good"]) == (None, 3)
     assert {event["frames"][index]["rank"] for index in indices(event, "good")} != {1, 2, 3}
     check_stored(event, FOLLOWING, pair.daemon.root)
 
 
 @pytest.mark.parametrize("leader_first", [True, False])
-def test_an_id_that_is_used_again_follows_the_new_burst(rig, leader_first):
-    pair = Pair(rig)
+def test_an_id_that_is_used_again_follows_the_new_burst(harness, leader_first):
+    pair = Pair(harness)
     for seed in range(3, 7):
         bursts = make_burst(10, seed=seed), make_burst(10, seed=10 + seed)
         check_follows(*pair.store(leader_first, *bursts, burst="b"))
 
 
-def test_a_lead_that_nobody_took_is_not_given_to_a_later_burst(rig):
-    pair = Pair(rig)
+def test_an_unused_leader_choice_is_not_given_to_a_later_burst(harness):
+    pair = Pair(harness)
     pair.leader.store(make_burst(10, seed=3), burst="b", time="2026-03-14T11:00:00")
     check_follows(*pair.store(False, **NOON))
 
@@ -68,29 +68,29 @@ def send_timed(sender, frames, burst, start_s):
 
 
 @pytest.mark.parametrize("leader_first", [True, False])
-def test_bursts_of_other_ids_are_paired_by_time(rig, leader_first):
+def test_bursts_of_other_ids_are_paired_by_time(harness, leader_first):
     """They come ten a second, and the follower misses one, so its neighbours are near as well."""
-    pair = Pair(rig)
+    pair = Pair(harness)
     sends = [(pair.leader, make_burst(10, seed=n), f"h{n}", n / 10) for n in range(4)]
     sends += [(pair.follower, make_burst(10, seed=9 + n), f"w{n}", n / 10 + 0.02) for n in (1, 3)]
     for send in sends if leader_first else sends[4:] + sends[:4]:
         send_timed(*send)
-    led = [pair.leader.reply("stored") for _ in range(4)]
-    assert len({tuple(indices(each, "good")) for each in led}) == 4
+    leader_event = [pair.leader.reply("stored") for _ in range(4)]
+    assert len({tuple(indices(each, "good")) for each in leader_event}) == 4
     for number in (1, 3):
-        check_follows(led[number], pair.follower.reply("stored"))
+        check_follows(leader_event[number], pair.follower.reply("stored"))
 
 
-def test_clocks_that_differ_by_more_than_a_burst_lasts_still_pair(rig):
-    pair = Pair(rig, timeout_ms=300)
+def test_clocks_that_differ_by_more_than_a_burst_lasts_still_pair(harness):
+    pair = Pair(harness, timeout_ms=300)
     send_timed(pair.leader, LEADING, "h", 0)
-    led = pair.leader.reply("stored")
+    leader_event = pair.leader.reply("stored")
     send_timed(pair.follower, FOLLOWING, "w", 0.6)
-    check_follows(led, pair.follower.reply("stored"))
+    check_follows(leader_event, pair.follower.reply("stored"))
 
 
-def test_an_alarm_lasts_while_it_keeps_failing_to_follow(rig):
-    pair = Pair(rig, timeout_ms=300)
+def test_an_alarm_lasts_while_the_follower_keeps_failing_to_follow(harness):
+    pair = Pair(harness, timeout_ms=300)
     for _ in range(3):
         assert "follow" not in alarm_codes(pair.daemon.status())
         pair.follower.store(FOLLOWING)
@@ -99,8 +99,8 @@ def test_an_alarm_lasts_while_it_keeps_failing_to_follow(rig):
     wait_until(lambda: "follow" not in alarm_codes(pair.daemon.status()), "the alarm's end")
 
 
-def test_its_own_invalid_frames_stay_invalid(rig):
-    pair = Pair(rig)
+def test_the_followers_invalid_frames_stay_invalid(harness):
+    pair = Pair(harness)
     good = indices(pair.leader.store(LEADING, **NOON), "good")
     frames = FOLLOWING.copy()
     frames[good[0]] = 0
@@ -118,22 +118,22 @@ def test_its_own_invalid_frames_stay_invalid(rig):
         (LEADING, {"time": "2026-03-14T12:00:01.5"}, "differs in time"),
     ],
 )
-def test_it_ranks_for_itself_and_says_why(rig, leading, fields, why):
-    pair = Pair(rig, timeout_ms=700)
+def test_a_follower_that_cannot_follow_ranks_for_itself_and_says_why(harness, leading, fields, why):
+    pair = Pair(harness, timeout_ms=700)
     pair.leader.store(leading, **NOON | fields)
     event = pair.follower.store(FOLLOWING, **NOON)
     assert event["follow"] == FOLLOWED | {"followed": False, "reason": f"the leader's burst {why}"}
     check_ranking(event, FOLLOWING, "gradient")
 
 
-def test_a_follower_whose_memory_is_full_still_gives_up_waiting(rig):
-    pair, frames = Pair(rig, timeout_ms=500, memory_mib=1), make_burst(2, (400, 400))
+def test_a_follower_whose_memory_is_full_still_gives_up_waiting(harness):
+    pair, frames = Pair(harness, timeout_ms=500, memory_mib=1), make_burst(2, (400, 400))
     bursts = [pair.follower.send_burst(frames) for _ in range(3)]
     assert [pair.follower.reply("stored")["burst"] for _ in bursts] == bursts
 
 
-def test_after_a_crash_the_leaders_resent_burst_still_leads(rig):
-    pair = Pair(rig)
+def test_after_a_crash_the_leaders_resent_burst_still_leads(harness):
+    pair = Pair(harness)
     first = pair.leader.store(LEADING, **NOON)
     pair.daemon.restart(signal.SIGKILL)
     pair.connect()
@@ -144,7 +144,7 @@ def test_after_a_crash_the_leaders_resent_burst_still_leads(rig):
 
 
 @pytest.mark.parametrize(
-    ("leaders", "words"),
+    ("leaders", "expected_text"),
     [
         (["a", None, None], "cannot follow itself"),
         (["b", "a", None], "cannot follow b, which follows a"),
@@ -152,8 +152,8 @@ def test_after_a_crash_the_leaders_resent_burst_still_leads(rig):
         (["d", None, None], "no such channel"),
     ],
 )
-def test_chains_and_cycles_are_settings_errors(rig, leaders, words):
+def test_chains_and_cycles_are_settings_errors(harness, leaders, expected_text):
     channels = [{"name": name, "follow": lead} for name, lead in zip("abc", leaders, strict=True)]
-    config = rig.daemon(channels).config
-    message = rig.luckyd("--config", config, "--check", status=2).stderr
-    assert (message.startswith(f"{config}:"), words in message) == (True, True)
+    config = harness.daemon(channels).config
+    message = harness.luckyd("--config", config, "--check", status=2).stderr
+    assert (message.startswith(f"{config}:"), expected_text in message) == (True, True)

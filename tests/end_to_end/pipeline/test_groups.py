@@ -39,9 +39,9 @@ def good_in_each(event):
 
 @pytest.mark.parametrize("steps", [IN_RUNS, IN_CYCLES], ids=["in runs", "in cycles"])
 @pytest.mark.parametrize("metric", ["clarity", "spectral_ratio"])
-def test_each_group_is_judged_as_it_would_be_alone(rig, metric, steps):
+def test_each_group_is_ranked_as_it_would_be_alone(harness, metric, steps):
     frames, cards = scan(steps)
-    daemon = rig.daemon(metric=metric, keep=0.5).start()
+    daemon = harness.daemon(metric=metric, keep=0.5).start()
     event = store(daemon, frames, cards, np.random.default_rng(0).permutation(len(frames)))
     assert column(event, "group") == steps.tolist()
     assert good_in_each(event) == [3, 3, 3]
@@ -57,20 +57,22 @@ def test_each_group_is_judged_as_it_would_be_alone(rig, metric, steps):
     assert event["quality"] == np.median([group["quality"] for group in event["groups"]])
 
 
-def test_group_by_names_the_cards_and_keep_count_is_of_each_group(rig):
+def test_group_by_names_the_cards_and_keep_count_is_of_each_group(harness):
     frames, cards = scan(IN_CYCLES)
-    event = store(rig.daemon(group_by=[], keep_count=2).start(), frames, cards)
+    event = store(harness.daemon(group_by=[], keep_count=2).start(), frames, cards)
     assert "groups" not in event
     assert event["counts"]["good"] == 2
 
     cards = [{"hierarch Pol State": ["IQ"[i % 2] + " " * i, "a comment"]} for i in range(6)]
-    event = store(rig.daemon(group_by=["pol state"], keep_count=2).start(), shaken_burst(), cards)
+    event = store(
+        harness.daemon(group_by=["pol state"], keep_count=2).start(), shaken_burst(), cards
+    )
     assert good_in_each(event) == [2, 2]
 
 
-def test_cards_that_come_with_the_first_frame_alone_make_no_groups(rig):
+def test_cards_that_come_with_the_first_frame_alone_make_no_groups(harness):
     cards = [{"FILTER": "Ha", "WAVELNTH": 6562.8}, *[{"COUNTER": i} for i in range(5)]]
-    assert "groups" not in store(rig.daemon().start(), shaken_burst(), cards)
+    assert "groups" not in store(harness.daemon().start(), shaken_burst(), cards)
 
 
 @pytest.mark.parametrize(
@@ -81,19 +83,19 @@ def test_cards_that_come_with_the_first_frame_alone_make_no_groups(rig):
         (IN_RUNS, range(11, 18), [6, 6]),
     ],
 )
-def test_a_missing_frame_counts_for_its_own_group(rig, steps, lost, expected):
+def test_a_missing_frame_counts_for_its_own_group(harness, steps, lost, expected):
     frames, cards = scan(steps)
-    daemon = rig.daemon(keep=0.5, timeout_ms=500).start()
+    daemon = harness.daemon(keep=0.5, timeout_ms=500).start()
     event = store(daemon, frames, cards, [i for i in range(18) if i not in lost])
     assert [group["expected"] for group in event["groups"]] == expected
     assert good_in_each(event) == [3] * len(expected)
 
 
-def test_a_stale_frame_and_a_group_without_light_cost_the_others_nothing(rig):
+def test_a_stale_frame_and_a_group_without_light_cost_the_others_nothing(harness):
     frames, cards = scan(IN_CYCLES)
     frames[4] = frames[3]
     frames[2::3] = frames[6] = 0
-    event = store(rig.daemon(keep=0.5).start(), frames, cards)
+    event = store(harness.daemon(keep=0.5).start(), frames, cards)
     assert column(event, "reason")[4:7] == ["frozen", "blank", "blank"]
     assert good_in_each(event) == [3, 3, 0]
     assert [group["reason"] for group in event["groups"]] == [None, None, "no usable signal"]
@@ -101,9 +103,9 @@ def test_a_stale_frame_and_a_group_without_light_cost_the_others_nothing(rig):
 
 
 @pytest.mark.parametrize("layout", ["frames", "cube"])
-def test_each_group_has_its_own_stack(rig, layout):
+def test_each_group_has_its_own_stack(harness, layout):
     frames, cards = scan(IN_CYCLES)
-    daemon = post_daemon(rig, ["stack"], output={"layout": layout}, keep=0.5).start()
+    daemon = post_daemon(harness, ["stack"], output={"layout": layout}, keep=0.5).start()
     events = daemon.subscriber(b"preview")
     stored = store(daemon, frames, cards)
     processed = events.next("processed")
@@ -122,9 +124,9 @@ def test_each_group_has_its_own_stack(rig, layout):
     best, worst = (stored["frames"][preview[which]["index"]] for which in ("best", "worst"))
     assert (best["rank"], worst["rank"], best["group"]) == (1, 6, worst["group"])
 
-    assert "products 3" in rig.lucky("verify", daemon.root).stdout
+    assert "products 3" in harness.lucky("verify", daemon.root).stdout
     Path(processed["paths"][0]).replace(processed["paths"][1])
-    assert "not made from" in rig.lucky("verify", daemon.root, status=1).stdout
+    assert "not made from" in harness.lucky("verify", daemon.root, status=1).stdout
 
 
 def write_files(folder, cards):
@@ -152,49 +154,53 @@ def cuts_of(events):
         ("VVVRGRG   ", "aaa abab aaa"),
     ],
 )
-def test_a_change_ends_a_sequence_unless_the_files_interleave(rig, filters, expected):
+def test_a_change_ends_a_sequence_unless_the_files_interleave(harness, filters, expected):
     cards = [
         {"EXPTIME": 0.01 + 1e-6 * (i % 3)} | ({} if name == " " else {"FILTER": name})
         for i, name in enumerate(filters)
     ]
-    folder = write_files(rig.folder / "in", cards)
-    assert cuts_of(rig.lucky_events("rank", folder)) == expected
-    assert cuts_of(rig.lucky_events("rank", folder, "--set", "group_by=[]")) == "a" * len(cards)
+    folder = write_files(harness.folder / "in", cards)
+    assert cuts_of(harness.lucky_events("rank", folder)) == expected
+    assert cuts_of(harness.lucky_events("rank", folder, "--set", "group_by=[]")) == "a" * len(cards)
 
 
-def test_a_sequence_ends_at_a_folder_and_where_burst_changes(rig):
-    first = write_files(rig.folder / "1", [{}] * 4)
-    second = write_files(rig.folder / "2", [{}] * 3 + [{"BURST": "x"}] * 2 + [{"BURST": "y"}] * 3)
-    assert cuts_of(rig.lucky_events("rank", first, second)) == "aaaa aaa aa aaa"
+def test_a_sequence_ends_at_a_folder_and_where_burst_changes(harness):
+    first = write_files(harness.folder / "1", [{}] * 4)
+    second = write_files(
+        harness.folder / "2", [{}] * 3 + [{"BURST": "x"}] * 2 + [{"BURST": "y"}] * 3
+    )
+    assert cuts_of(harness.lucky_events("rank", first, second)) == "aaaa aaa aa aaa"
 
 
 @pytest.mark.parametrize("layout", ["frames", "cube"])
-def test_groups_survive_storing_and_a_second_run(rig, layout):
-    folder = write_files(rig.folder / "in", [{"WAVELNTH": WAVELENGTHS[i % 3]} for i in range(9)])
-    words = ("select", folder, "--out", "out", "--keep", "1", "--set", f"output.layout={layout}")
-    words += ("--set", "screen=false", "--set", "post=stack")
-    (first,) = rig.lucky_events(*words)
-    stacks = sorted(rig.folder.glob("out/stacked/*/*/*"))
+def test_groups_survive_storing_and_a_second_run(harness, layout):
+    folder = write_files(
+        harness.folder / "in", [{"WAVELNTH": WAVELENGTHS[i % 3]} for i in range(9)]
+    )
+    args = ("select", folder, "--out", "out", "--keep", "1", "--set", f"output.layout={layout}")
+    args += ("--set", "screen=false", "--set", "post=stack")
+    (first,) = harness.lucky_events(*args)
+    stacks = sorted(harness.folder.glob("out/stacked/*/*/*"))
     stacks[1].unlink()
-    (again,) = rig.lucky_events(*words)
+    (again,) = harness.lucky_events(*args)
     assert again["repeat"]
     assert cuts_of([first, again]) == "abcabcabc abcabcabc"
     assert [fits.getval(path, "WAVELNTH") for path in stacks] == list(WAVELENGTHS)
 
     path = Path(first["frames"][1]["path"])
     assert fits.getheader(path).get("SELGROUP") == {"frames": 1, "cube": None}[layout]
-    assert cuts_of(rig.lucky_events("rank", path.parent)) == "abcabcabc"
+    assert cuts_of(harness.lucky_events("rank", path.parent)) == "abcabcabc"
 
 
-def test_groups_of_a_long_file_are_read_again_in_little_memory(rig):
+def test_groups_of_a_long_file_are_read_again_in_little_memory(harness):
     """Frames this large take turns in a few places when they are only ranked."""
     rng = np.random.default_rng(0)
     frames = rng.normal(1000, np.arange(10, 22)[:, None, None], (12, 1024, 1024)).astype("float32")
     hdus = [
         fits.ImageHDU(frame, fits.Header({"FILTER": "RG"[i % 2]})) for i, frame in enumerate(frames)
     ]
-    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(rig.folder / "in.fits")
-    words = (
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(harness.folder / "in.fits")
+    args = (
         "rank",
         "in.fits",
         "--metric",
@@ -204,18 +210,18 @@ def test_groups_of_a_long_file_are_read_again_in_little_memory(rig):
         "--set",
         "screen=false",
     )
-    (event,) = rig.lucky_events(*words)
-    (together,) = rig.lucky_events(*words, "--set", "group_by=[]")
+    (event,) = harness.lucky_events(*args)
+    (together,) = harness.lucky_events(*args, "--set", "group_by=[]")
     assert column(event, "score") == column(together, "score")
     assert column(event, "rank") == np.repeat([6, 5, 4, 3, 2, 1], 2).tolist()
 
 
-def test_a_gpu_that_fails_leaves_the_groups_to_the_cpu(rig, faulty_gpu):
-    orders, env = faulty_gpu
+def test_a_gpu_that_fails_leaves_the_groups_to_the_cpu(harness, faulty_gpu):
+    fault_folder, env = faulty_gpu
     frames, cards = scan(IN_CYCLES)
-    expected = store(rig.daemon(backend="cpu").start(), frames, cards)
-    daemon = rig.daemon(backend="cuda").start(env=env)
-    (orders / "score.fails").touch()
+    expected = store(harness.daemon(backend="cpu").start(), frames, cards)
+    daemon = harness.daemon(backend="cuda").start(env=env)
+    (fault_folder / "score.fails").touch()
     sender = daemon.sender()
     for i, frame in enumerate(frames):
         sender.send_frame(frame, burst="scan", index=i, count=len(frames), cards=cards[i])
@@ -224,10 +230,10 @@ def test_a_gpu_that_fails_leaves_the_groups_to_the_cpu(rig, faulty_gpu):
     assert column(event, "score") == column(expected, "score")
 
 
-def test_lucky_send_cuts_as_rank_does_and_keeps_namesakes_apart(rig):
-    first = write_files(rig.folder / "1", [{"FILTER": name} for name in "RGRGRG"])
-    second = write_files(rig.folder / "2", [{"FILTER": name} for name in "BBBVVV"])
-    endpoint = rig.daemon().start().channel()["endpoint"]
-    assert cuts_of(rig.lucky_events("send", endpoint, first, second)) == "ababab aaa aaa"
-    endpoint = rig.daemon().start().channel()["endpoint"]
-    assert cuts_of(rig.lucky_events("send", endpoint, second, "--group-by", "[]")) == "aaabbb"
+def test_lucky_send_cuts_as_rank_does_and_keeps_files_of_one_name_apart(harness):
+    first = write_files(harness.folder / "1", [{"FILTER": name} for name in "RGRGRG"])
+    second = write_files(harness.folder / "2", [{"FILTER": name} for name in "BBBVVV"])
+    endpoint = harness.daemon().start().channel()["endpoint"]
+    assert cuts_of(harness.lucky_events("send", endpoint, first, second)) == "ababab aaa aaa"
+    endpoint = harness.daemon().start().channel()["endpoint"]
+    assert cuts_of(harness.lucky_events("send", endpoint, second, "--group-by", "[]")) == "aaabbb"

@@ -1,4 +1,4 @@
-"""The paths that only large frames take, and the daemon's benchmark."""
+"""Writing large frames on several threads, prepared `shapes`, and `lucky bench --daemon`."""
 
 import signal
 
@@ -13,21 +13,23 @@ SMALL = ("--size", "96x64", "--frames", 4, "--bursts", 2, "--set", "memory_mib=8
 
 
 @pytest.mark.threads
-def test_several_threads_write_exact_frames_and_survive_a_full_disk(rig, disk):
+def test_several_threads_write_exact_frames_and_survive_a_full_disk(harness, disk):
     frames = np.random.default_rng(1).integers(1000, 2000, (14, 363, 365), np.uint16)
-    daemon = daemon_on(rig, disk, output={"threads": 3}, metric="gradient").start()
+    daemon = daemon_on(harness, disk, output={"threads": 3}, metric="gradient").start()
     events, sender = daemon.subscriber(), daemon.sender()
     disk.fill(daemon, frames[0].nbytes * 3 // 4)
     sender.send_burst(frames)
-    assert disk.complaint in next_alarm(events, "store")["reason"]
+    assert disk.error_text in next_alarm(events, "store")["reason"]
     assert not list(daemon.root.rglob("*.fits*"))
-    disk.make_room(daemon)
+    disk.free_space(daemon)
     check_stored(sender.reply("stored"), frames, daemon.root)
 
 
-def test_a_listed_shape_changes_no_result(rig):
+def test_a_listed_shape_changes_no_result(harness):
     frames = make_burst()
-    daemons = [rig.daemon(frames=6, shapes=shapes) for shapes in (None, [list(frames[0].shape)])]
+    daemons = [
+        harness.daemon(frames=6, shapes=shapes) for shapes in (None, [list(frames[0].shape)])
+    ]
     plain, prepared = (daemon.start().sender().store(frames) for daemon in daemons)
     assert column(prepared, "score") == column(plain, "score")
     assert daemons[1].status()["channels"][0]["frames"] == len(frames)
@@ -42,10 +44,10 @@ def test_a_listed_shape_changes_no_result(rig):
         ("idle --seconds 0.3", {("idle", "one core")}),
     ],
 )
-def test_bench_measures_a_daemon_and_leaves_nothing(rig, options, expected):
-    folder = rig.folder / 'a "b" \\ é'
+def test_bench_measures_a_daemon_and_leaves_nothing(harness, options, expected):
+    folder = harness.folder / 'a "b" \\ é'
     folder.mkdir()
-    rows = rig.lucky_events("bench", *SMALL, "--folder", folder, "--daemon", *options.split())
+    rows = harness.lucky_events("bench", *SMALL, "--folder", folder, "--daemon", *options.split())
     assert expected <= {(row["what"], row["beside"]) for row in rows}
     for row in rows:
         assert row["value"] > 0
@@ -53,15 +55,17 @@ def test_bench_measures_a_daemon_and_leaves_nothing(rig, options, expected):
     assert not list(folder.iterdir())
 
 
-def test_bench_says_why_a_daemon_does_not_start(rig):
-    result = rig.lucky("bench", *SMALL, "--daemon", "idle", "--frames", 9000, status=1)
+def test_bench_says_why_a_daemon_does_not_start(harness):
+    result = harness.lucky("bench", *SMALL, "--daemon", "idle", "--frames", 9000, status=1)
     assert "memory_mib is 8" in result.stderr
-    assert not list(rig.folder.iterdir())
+    assert not list(harness.folder.iterdir())
 
 
-def test_an_interrupted_bench_clears_up(rig):
-    bench = rig.spawn(rig.lucky_command("bench", *SMALL, "--daemon", "idle", "--seconds", 600))
-    wait_until(lambda: list(rig.folder.glob("*/log")), "the daemon's log")
+def test_an_interrupted_bench_clears_up(harness):
+    bench = harness.spawn(
+        harness.lucky_command("bench", *SMALL, "--daemon", "idle", "--seconds", 600)
+    )
+    wait_until(lambda: list(harness.folder.glob("*/log")), "the daemon's log")
     bench.send_signal(signal.SIGINT)
     assert "interrupted" in bench.communicate()[1]
-    assert not list(rig.folder.iterdir())
+    assert not list(harness.folder.iterdir())

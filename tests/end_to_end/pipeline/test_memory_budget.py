@@ -1,4 +1,4 @@
-"""`memory_mib` bounds all that a channel takes, and by default any burst whose pixels fit does."""
+"""`memory_mib` bounds a channel's memory, and its default admits any burst whose pixels fit."""
 
 import os
 import re
@@ -16,13 +16,13 @@ BASE_MIB = 64  # of the stated base, what bursts may use
 
 
 @pytest.fixture
-def start(rig):
-    """Starts a daemon, and gives it a function for how far its memory has grown at the most."""
-    if rig.backend != "cpu" or os.environ.get("ASAN_OPTIONS"):
+def start(harness):
+    """Starts a daemon, and gives it a function for the growth of its peak memory."""
+    if harness.backend != "cpu" or os.environ.get("ASAN_OPTIONS"):
         pytest.skip("a GPU's driver and a sanitizer have memory of their own")
 
     def started(*channels, env=None, **settings):
-        daemon = rig.daemon(channels or [{}], **settings).start(env=env)
+        daemon = harness.daemon(channels or [{}], **settings).start(env=env)
         status = Path(f"/proc/{daemon.process.pid}/status")
 
         def peak_mib():
@@ -35,7 +35,7 @@ def start(rig):
     return started
 
 
-def test_open_bursts_of_tiny_frames_cannot_outgrow_it(start):
+def test_open_bursts_of_tiny_frames_stay_within_the_budget(start):
     daemon = start(memory_mib=32, timeout_ms=NEVER_MS)
     sender, pixels = daemon.sender(), make_burst(1, (32, 32))[0]
     for burst in range(24):
@@ -45,7 +45,7 @@ def test_open_bursts_of_tiny_frames_cannot_outgrow_it(start):
     assert daemon.growth_mib() < 32 + BASE_MIB
 
 
-def test_what_one_kind_of_burst_leaves_behind_makes_way_for_another(start):
+def test_memory_cached_for_one_kind_of_burst_is_freed_for_another(start):
     daemon = start({"dry_run": True}, memory_mib=128, timeout_ms=50)
     sender, small = daemon.sender(), make_burst(1, (136, 136))[0]
     for _ in range(2):
@@ -58,7 +58,7 @@ def test_what_one_kind_of_burst_leaves_behind_makes_way_for_another(start):
     assert 128 < daemon.growth_mib() < 128 + BASE_MIB
 
 
-def test_frames_that_queue_while_it_waits_for_room_count_too(start):
+def test_frames_that_queue_while_memory_is_full_count_too(start):
     """The follower holds its burst for a leader that never comes, and the others queue."""
     channels = {"name": "leader"}, {"name": "late", "follow": "leader", "dry_run": True}
     daemon = start(*channels, memory_mib=128, metric="gradient", screen=False, timeout_ms=NEVER_MS)
@@ -103,8 +103,8 @@ def test_the_memory_that_the_alarm_asks_for_holds_the_post_stages_too(start):
     assert "memory_mib" not in daemon.log
 
 
-def test_a_burst_that_cannot_be_scored_is_stored_unranked_with_the_memory_that_would_do(rig):
-    daemon = rig.daemon(memory_mib=24, timeout_ms=500).start()
+def test_a_burst_that_cannot_be_scored_is_stored_unranked_with_the_memory_that_would_do(harness):
+    daemon = harness.daemon(memory_mib=24, timeout_ms=500).start()
     events, frames = daemon.subscriber(), make_burst(2, (136, 136))
     event = daemon.sender().store(frames, count=600)
     assert (indices(event, "unranked"), "memory_mib" in event["reason"]) == ([0, 1], True)
@@ -115,19 +115,19 @@ def test_a_burst_that_cannot_be_scored_is_stored_unranked_with_the_memory_that_w
     assert "memory_mib" not in daemon.log
 
 
-def test_lucky_stores_nothing_that_it_has_no_room_to_score(rig):
-    fits.writeto(rig.folder / "a.fits", np.zeros((600, 136, 136), "u1"))
-    words = ["select", "a.fits", "--out", "out", "--frames", 0, "--set", "memory_mib=16"]
-    assert "no room to score" in rig.lucky(*words, status=1).stderr
-    assert not list(rig.folder.glob("out/**/*.fits"))
+def test_lucky_stores_nothing_that_it_has_no_memory_to_score(harness):
+    fits.writeto(harness.folder / "a.fits", np.zeros((600, 136, 136), "u1"))
+    args = ["select", "a.fits", "--out", "out", "--frames", 0, "--set", "memory_mib=16"]
+    assert "no room to score" in harness.lucky(*args, status=1).stderr
+    assert not list(harness.folder.glob("out/**/*.fits"))
 
 
-def test_by_default_only_the_pixels_decide_what_fits(rig):
+def test_by_default_only_the_pixels_decide_what_fits(harness):
     for shape, frames, status in [
         ([2160, 2560], 644, 0),
         ([590, 590], 10_000, 0),
         ([16384, 16384], 13, 0),
         ([600, 600], 10_000, 2),
     ]:
-        daemon = rig.daemon(memory_mib=None, shapes=(shape,), frames=frames)
-        rig.luckyd("--config", daemon.config, "--check", status=status)
+        daemon = harness.daemon(memory_mib=None, shapes=(shape,), frames=frames)
+        harness.luckyd("--config", daemon.config, "--check", status=status)

@@ -18,8 +18,8 @@ DAY, NOON = "20260314", "2026-03-14T12:00:00"
 PROMPT_CLOSINGS = 8
 
 
-def start(rig, channels=({},), output=None, **settings):
-    daemon = rig.daemon(channels, **{"timeout_ms": 200, "metric": "gradient"} | settings)
+def start(harness, channels=({},), output=None, **settings):
+    daemon = harness.daemon(channels, **{"timeout_ms": 200, "metric": "gradient"} | settings)
     daemon.settings["output"] |= output or {}
     return daemon.start()
 
@@ -37,7 +37,7 @@ def send_slowly(sender, frames, chosen, **fields):
     return answers
 
 
-def ledger_entries(daemon):
+def index_entries(daemon):
     return {path.name for path in daemon.root.glob(".luckyd/*/ledger/*/*") if not path.suffix}
 
 
@@ -57,8 +57,8 @@ def contents(root, name):
 
 @pytest.mark.parametrize("output", [{}, {"layout": "cube", "compression": "lossless"}], ids=str)
 @pytest.mark.parametrize("kind", ["science", "dark"])
-def test_its_files_are_those_of_a_burst_that_did_not_pause(rig, output, kind):
-    daemon = start(rig, output=output, keep=0.5)
+def test_a_paused_burst_has_the_files_of_one_that_did_not_pause(harness, output, kind):
+    daemon = start(harness, output=output, keep=0.5)
     sender = daemon.sender()
 
     def send(burst, chosen):
@@ -77,12 +77,12 @@ def test_its_files_are_those_of_a_burst_that_did_not_pause(rig, output, kind):
         assert column(event, member) == column(whole, member)
     assert (event["time"], event["warnings"]) == (whole["time"], whole["warnings"])
     assert contents(daemon.root, "paused") == contents(daemon.root, "whole") != {}
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
 @pytest.mark.threads
-def test_a_slow_camera_ends_with_the_best_frames(rig):
-    daemon, frames = start(rig, timeout_ms=5), make_burst(30, (32, 32))
+def test_a_slow_camera_ends_with_the_best_frames(harness):
+    daemon, frames = start(harness, timeout_ms=5), make_burst(30, (32, 32))
     sender = daemon.sender()
     *answers, event = send_slowly(sender, frames, range(30))
     while event["event"] != "stored" or event["counts"]["missing"]:
@@ -96,8 +96,8 @@ def test_a_slow_camera_ends_with_the_best_frames(rig):
     assert [counters[name] for name in ("good", "bad", "missing", "stored_bursts")] == [21, 9, 0, 1]
 
 
-def test_a_ranking_that_keeps_fewer_is_not_counted_twice(rig):
-    daemon = start(rig, keep=0.5)
+def test_a_ranking_that_keeps_fewer_is_not_counted_twice(harness):
+    daemon = start(harness, keep=0.5)
     sender = daemon.sender()
     sender.store(FRAMES, range(6), burst="b")
     daemon.ask("set", settings={"keep": 0.25})
@@ -108,9 +108,9 @@ def test_a_ranking_that_keeps_fewer_is_not_counted_twice(rig):
     assert [daemon.status()["channels"][0][name] for name in ("good", "bad")] == [9, 27]
 
 
-def test_two_slow_cameras_with_the_same_ids_raise_an_alarm(rig):
+def test_two_slow_cameras_with_the_same_ids_raise_an_alarm(harness):
     """Their frames never meet in an open burst."""
-    daemon = start(rig, timeout_ms=5)
+    daemon = start(harness, timeout_ms=5)
     events = daemon.subscriber()
     cameras = [(daemon.sender(), FRAMES), (daemon.sender(), make_burst(12, seed=6))]
     for index in range(3):
@@ -131,10 +131,10 @@ def send_numbered(sender, numbers, **fields):
         (range(5, 17), "12:20", "105", 0),
         ([5], "12:40", "105", 11),
     ],
-    ids=["its rest", "a new acquisition", "much later"],
+    ids=["the rest of the burst", "a new acquisition", "much later"],
 )
-def test_running_numbers_go_on_after_a_restart_in_a_pause(rig, rest, later, name, missing):
-    daemon = start(rig)
+def test_running_numbers_go_on_after_a_restart_in_a_pause(harness, rest, later, name, missing):
+    daemon = start(harness)
     with daemon.sender() as sender:
         send_numbered(sender, range(5), time=NOON, run="r")
         sender.reply("stored")
@@ -145,9 +145,9 @@ def test_running_numbers_go_on_after_a_restart_in_a_pause(rig, rest, later, name
 
 
 @pytest.mark.threads
-def test_an_acquisition_after_many_snapshots_is_a_burst_of_its_own(rig):
+def test_an_acquisition_after_many_snapshots_is_a_burst_of_its_own(harness):
     """The last snapshot is in a burst that is being kept open, as for a slow camera."""
-    daemon = start(rig, timeout_ms=100)
+    daemon = start(harness, timeout_ms=100)
     sender = daemon.sender()
     for number in range(PROMPT_CLOSINGS + 1):
         time.sleep(0.3 * (number == PROMPT_CLOSINGS))  # the wait is four times this
@@ -159,12 +159,12 @@ def test_an_acquisition_after_many_snapshots_is_a_burst_of_its_own(rig):
     assert indices(stored["100"], "missing") == [9, 10, 11]
     check_ranking(stored["109"], np.roll(FRAMES, -9, axis=0), "gradient")
     assert not list(daemon.root.glob(".luckyd/*/spool/*"))
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
 @pytest.mark.parametrize("torn", [False, True])
-def test_a_crash_loses_no_frame_of_a_slow_camera(rig, torn):
-    daemon = start(rig, timeout_ms=30)
+def test_a_crash_loses_no_frame_of_a_slow_camera(harness, torn):
+    daemon = start(harness, timeout_ms=30)
     sender = daemon.sender()
     answers = send_slowly(sender, FRAMES, range(PROMPT_CLOSINGS))
     time.sleep(0.4)  # so that it is waited for four times as long, which the kill cuts short
@@ -172,7 +172,8 @@ def test_a_crash_loses_no_frame_of_a_slow_camera(rig, torn):
     daemon.kill()
     assert [each["event"] for each in answers] == ["stored"] * PROMPT_CLOSINGS + ["spooled"]
     assert (answers[-1]["indices"], answers[-1]["counts"]["missing"]) == ([8], 3)
-    for spool in daemon.root.glob(".luckyd/*/spool/*") if torn else []:
+    (spool,) = daemon.root.glob(".luckyd/*/spool/*")
+    if torn:
         spool.write_bytes((spool.read_bytes() * 2)[:-1])
 
     daemon.settings["timeout_ms"] = 200
@@ -187,30 +188,30 @@ def test_a_crash_loses_no_frame_of_a_slow_camera(rig, torn):
 
 
 @pytest.mark.parametrize("named", [0, 5, 12])
-def test_a_crash_while_the_files_are_replaced_is_finished_at_the_next_start(rig, named):
+def test_a_crash_while_the_files_are_replaced_is_finished_at_the_next_start(harness, named):
     """Another daemon does the whole job, which gives the manifest that this one did not write."""
-    other, daemon = start(rig, keep=0.25), start(rig, keep=0.25)
+    other, daemon = start(harness, keep=0.25), start(harness, keep=0.25)
     for each in (other, daemon):
         each.sender().store(FRAMES, range(6), burst="b", time=NOON)
     other.sender().store(FRAMES, range(6, 12), burst="b", time=NOON)
     manifest = Path("manifests/camera", DAY, "b.r2.json")
-    os.mkfifo(trap := daemon.root / f"{manifest}.part.part")
+    os.mkfifo(fifo := daemon.root / f"{manifest}.part.part")
     daemon.sender().send_burst(FRAMES, range(6, 12), burst="b", time=NOON)
-    wait_until(lambda: ledger_entries(daemon) == ledger_entries(other), "the step before it")
+    wait_until(lambda: index_entries(daemon) == index_entries(other), "the step before it")
     daemon.kill()
 
-    trap.unlink()
+    fifo.unlink()
     text = (other.root / manifest).read_text().replace(str(other.root), str(daemon.root))
     (daemon.root / f"{manifest}.part").write_text(text)
     for part in sorted(daemon.root.glob("[gb]*/camera/*/b/*.part"))[:named]:
         part.rename(part.with_suffix(""))
     daemon.start()
     check_ranking(check_latest(json.loads(text), FRAMES, daemon.root), FRAMES, "gradient", 0.25)
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
-def test_the_products_are_those_of_the_last_ranking(rig):
-    daemon = start(rig, keep=0.25, post=["wavelet", "stack"])
+def test_the_products_are_those_of_the_last_ranking(harness):
+    daemon = start(harness, keep=0.25, post=["wavelet", "stack"])
     events, sender = daemon.subscriber(), daemon.sender()
     whole = sender.store(FRAMES, burst="whole")
     worst = sorted(range(12), key=lambda index: -whole["frames"][index]["rank"])
@@ -225,22 +226,22 @@ def test_the_products_are_those_of_the_last_ranking(rig):
     stacks = [fits.getdata(path, memmap=False) for path in daemon.root.glob("stacked/*/*/*.fits")]
     np.testing.assert_array_equal(*stacks)
     assert alarms_besides_disk(daemon.status()) == {}
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
-def test_discarded_frames_stay_bad_and_the_best_are_still_kept(rig):
-    daemon = start(rig, keep=0.25, bad_frames="discard")
+def test_discarded_frames_stay_bad_and_the_best_are_still_kept(harness):
+    daemon = start(harness, keep=0.25, bad_frames="discard")
     sender = daemon.sender()
     whole = sender.store(FRAMES)
     sender.store(FRAMES, range(7), burst="b")
     event = sender.store(FRAMES, range(7, 12), burst="b")
     assert column(event, "verdict") == column(whole, "verdict")
     check_latest(event, FRAMES, daemon.root)
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
-def test_a_burst_that_was_kept_whole_stays_so(rig):
-    daemon = start(rig, keep=0.25)
+def test_a_burst_that_was_kept_whole_stays_so(harness):
+    daemon = start(harness, keep=0.25)
     sender = daemon.sender()
     daemon.ask("keep_all", minutes=5)
     sender.store(FRAMES, range(6), burst="b")
@@ -248,8 +249,8 @@ def test_a_burst_that_was_kept_whole_stays_so(rig):
     assert sender.store(FRAMES, range(6, 12), burst="b")["counts"]["good"] == 12
 
 
-def test_the_rest_is_stored_apart_if_an_earlier_file_is_damaged(rig):
-    daemon = start(rig)
+def test_the_rest_is_stored_apart_if_an_earlier_file_is_damaged(harness):
+    daemon = start(harness)
     sender = daemon.sender()
     path = Path(sender.store(FRAMES, range(6), burst="b")["frames"][2]["path"])
     with path.open("r+b") as file:
@@ -262,8 +263,8 @@ def test_the_rest_is_stored_apart_if_an_earlier_file_is_damaged(rig):
 
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize(("later", "name"), [("12:20:00", "b"), ("12:40:00", "b~2")])
-def test_an_id_that_comes_again_much_later_is_another_burst(rig, restart, later, name):
-    daemon = start(rig)
+def test_an_id_that_comes_again_much_later_is_another_burst(harness, restart, later, name):
+    daemon = start(harness)
     daemon.sender().store(FRAMES, range(6), burst="b", time=NOON)
     if restart:
         daemon.restart(signal.SIGKILL)
@@ -272,8 +273,10 @@ def test_an_id_that_comes_again_much_later_is_another_burst(rig, restart, later,
 
 
 @pytest.mark.parametrize("leader_first", [True, False])
-def test_a_follower_that_pauses_with_its_leader_follows_the_whole_burst(rig, leader_first):
-    daemon = start(rig, [{}, {"name": "white", "follow": "camera", "timeout_ms": 800}], keep=0.25)
+def test_a_follower_that_pauses_with_its_leader_follows_the_whole_burst(harness, leader_first):
+    daemon = start(
+        harness, [{}, {"name": "white", "follow": "camera", "timeout_ms": 800}], keep=0.25
+    )
     leader, follower = daemon.sender(), daemon.sender("white")
     others = make_burst(12, seed=6)
     for part in (range(6), range(6, 12)):

@@ -1,4 +1,4 @@
-"""The daemon's scores against float64."""
+"""The daemon's scores match a float64 reference, for every metric, pixel type and region."""
 
 import numpy as np
 import pytest
@@ -69,25 +69,25 @@ def test_blank_frames_are_set_aside_before_ranking(daemon, metric):
     check_stored(event, frames, daemon.root)
 
 
-def test_without_screen_a_blank_frame_is_left_to_the_metric(rig, metric):
+def test_without_screen_a_blank_frame_is_left_to_the_metric(harness, metric):
     frames = make_burst()
     frames[1] = 500
-    event = rig.daemon(metric=metric, screen=False).start().sender().store(frames)
+    event = harness.daemon(metric=metric, screen=False).start().sender().store(frames)
     assert event["frames"][1]["reason"] == ("no finite score" if metric == "mfgs" else None)  # 0/0
     check_ranking(event, frames, metric)
 
 
-def test_a_region_replaces_the_default_area(rig, metric):
+def test_a_region_replaces_the_default_area(harness, metric):
     frames, region = make_burst(shape=(70, 91)), [3, 7, 41, 57]
-    daemon = rig.daemon(metric=metric, region=region).start()
+    daemon = harness.daemon(metric=metric, region=region).start()
     event = daemon.sender().store(frames)
     check_ranking(event, frames, metric, region=region)
     check_stored(event, frames, daemon.root)
 
 
-def test_a_region_outside_the_frame_leaves_the_burst_unranked(rig, metric):
+def test_a_region_outside_the_frame_leaves_the_burst_unranked(harness, metric):
     frames = make_burst(3)
-    daemon = rig.daemon(metric=metric, region=[40, 0, 40, 40]).start()
+    daemon = harness.daemon(metric=metric, region=[40, 0, 40, 40]).start()
     event = daemon.sender().store(frames)
     assert column(event, "verdict") == ["unranked"] * 3
     assert all("region" in reason for reason in column(event, "reason"))
@@ -102,8 +102,8 @@ def test_frames_too_small_to_score_are_stored_unranked(daemon, metric):
     check_stored(event, frames, daemon.root)
 
 
-def test_listed_shapes_and_others_are_both_ranked(rig, metric):
-    sender = rig.daemon(metric=metric, frames=6, shapes=[[48, 64], [51, 77]]).start().sender()
+def test_listed_shapes_and_others_are_both_ranked(harness, metric):
+    sender = harness.daemon(metric=metric, frames=6, shapes=[[48, 64], [51, 77]]).start().sender()
     for shape in [(51, 77), (60, 60), (48, 64)]:
         frames = make_burst(shape=shape)
         check_ranking(sender.store(frames), frames, metric)

@@ -18,25 +18,25 @@ from support.reference import make_burst
     ],
     ids=str,
 )
-def test_the_number_kept_rounds_half_up_and_is_at_least_one(rig, setting, count, good):
+def test_the_number_kept_rounds_half_up_and_is_at_least_one(harness, setting, count, good):
     frames = make_burst(count, (16, 16))
-    event = rig.daemon(metric="gradient", **setting).start().sender().store(frames)
+    event = harness.daemon(metric="gradient", **setting).start().sender().store(frames)
     assert event["counts"]["good"] == good
     check_ranking(event, frames, "gradient", **setting)
 
 
 @pytest.mark.parametrize("metric", ["gradient", "spectral_ratio"])
-def test_ties_go_to_the_lower_index(rig, metric):
-    daemon = rig.daemon(metric=metric, screen=False).start()  # which lets copies be ranked
+def test_ties_go_to_the_lower_index(harness, metric):
+    daemon = harness.daemon(metric=metric, screen=False).start()  # which lets copies be ranked
     event = daemon.sender().store([make_burst()[0]] * 5, [4, 2, 0, 3, 1])
     assert column(event, "rank") == [1, 2, 3, 4, 5]
     assert indices(event, "good") == [0, 1, 2, 3]
 
 
-def test_discarded_frames_leave_a_digest_and_no_file(rig):
+def test_discarded_frames_leave_a_digest_and_no_file(harness):
     frames = make_burst()
     frames[3] = 7
-    daemon = rig.daemon(bad_frames="discard", keep=0.5).start()
+    daemon = harness.daemon(bad_frames="discard", keep=0.5).start()
     event = daemon.sender().store(frames)
     assert (event["counts"]["bad"], event["counts"]["invalid"]) == (2, 1)
     check_stored(event, frames, daemon.root, discard=True)

@@ -1,4 +1,4 @@
-"""Mosaics that no card tells of, and darks and flats that do not fit the frames."""
+"""Detecting Bayer frames that have no card, and darks and flats that do not fit the frames."""
 
 import numpy as np
 import pytest
@@ -12,10 +12,6 @@ SHAPE = (96, 120)
 RANDOM = np.random.default_rng(3)
 LIGHT = make_burst(4, SHAPE, "float32") + 250  # from 0 to 1250
 XTRANS = "GGRGGBGGBGGRBRGRBGGGBGGRGGRGGBRBGBRG"
-
-
-def write(rig, name, pixels, **cards):
-    fits.writeto(rig.folder / name, np.asarray(pixels), fits.Header(cards), overwrite=True)
 
 
 def tiled(cell):
@@ -33,7 +29,7 @@ LARGE = {
 }
 
 
-def test_only_a_pattern_of_gains_in_both_directions_is_a_mosaic(rig):
+def test_only_a_pattern_of_gains_in_both_directions_is_a_mosaic(harness):
     mosaics = {
         "rggb": expose(BAYER),
         "grbg pale": expose(tiled([[1, 0.8], [0.7, 1]])),
@@ -51,12 +47,12 @@ def test_only_a_pattern_of_gains_in_both_directions_is_a_mosaic(rig):
         "stars": expose(0.01, 100 + 9000 * (RANDOM.random(SHAPE) < 0.002)),
     }
     for name, frames in (mosaics | monos).items():
-        write(rig, f"{name}.fits", frames)
-    events = rig.lucky_events("rank", ".", *PLAIN)
+        harness.write_fits(f"{name}.fits", frames)
+    events = harness.lucky_events("rank", ".", *PLAIN)
     assert [event["mosaic"] for event in events] == [n in mosaics for n in sorted(mosaics | monos)]
 
 
-def test_fringes_are_no_mosaic(rig):
+def test_fringes_are_no_mosaic(harness):
     random = np.random.default_rng(5)
     y, x = np.indices(SHAPE)
     turns = [
@@ -77,61 +73,62 @@ def test_fringes_are_no_mosaic(rig):
                 ("columns", light * columns),
                 ("hot", light + hot),
             ):
-                write(rig, f"{i} {strength} {name}.fits", random.poisson(flawed).astype("uint16"))
-    events = rig.lucky_events("rank", ".", *PLAIN)
+                harness.write_fits(
+                    f"{i} {strength} {name}.fits", random.poisson(flawed).astype("uint16")
+                )
+    events = harness.lucky_events("rank", ".", *PLAIN)
     assert len(events) == 6 * len(turns)
     assert [e["burst"] for e in events if e["mosaic"] or e["counts"]["unranked"]] == []
 
 
-def test_a_mosaic_is_known_under_fringes_wherever_its_pattern_starts(rig):
+def test_a_mosaic_is_known_under_fringes_wherever_its_pattern_starts(harness):
     y, x = np.indices(SHAPE)
     fringes = 1 + 0.08 * np.sin(0.7 * x + 0.5 * y)
     for name, gains in (LARGE | {"bayer": BAYER}).items():
         for start in range(4):
-            write(
-                rig,
+            harness.write_fits(
                 f"{name} {start}.fits",
                 expose(np.roll(gains, (start, start // 2), (0, 1)) * fringes),
             )
-    events = rig.lucky_events("rank", ".", *PLAIN, status=1)
+    events = harness.lucky_events("rank", ".", *PLAIN, status=1)
     assert [event["mosaic"] for event in events[:4]] == [True] * 4
     assert ["X-Trans" in event["reason"] for event in events[4:]] == [True] * 8
 
 
-def test_a_mosaic_without_cards_keeps_its_colours(rig):
+def test_a_mosaic_without_cards_keeps_its_colours(harness):
     frames = expose(BAYER, 0)
-    write(rig, "a.fits", frames)
-    rig.lucky("select", "a.fits", *PLAIN, "--set=post=stack", "--out", "out")
-    rig.lucky("denoise", "a.fits", "denoised.fits", "--method", "perona_malik")
-    for path in (*rig.folder.glob("out/stacked/**/*.fits"), rig.folder / "denoised.fits"):
+    harness.write_fits("a.fits", frames)
+    harness.lucky("select", "a.fits", *PLAIN, "--set=post=stack", "--out", "out")
+    harness.lucky("denoise", "a.fits", "denoised.fits", "--method", "perona_malik")
+    for path in (*harness.folder.glob("out/stacked/**/*.fits"), harness.folder / "denoised.fits"):
         pixels = fits.getdata(path)
         means = [np.nanmean(pixels[..., gain == BAYER]) / gain for gain in (0.5, 1, 0.3)]
         assert means == pytest.approx([LIGHT.mean()] * 3, rel=0.02)
 
-    daemon = rig.daemon(metric="gradient", screen=False).start()
+    daemon = harness.daemon(metric="gradient", screen=False).start()
     event = daemon.sender().store(frames)
     check_ranking(event, frames.reshape(4, 48, 2, 60, 2).mean(axis=(2, 4)), "gradient")
     check_stored(event, frames, daemon.root)
 
 
-def test_a_mosaic_with_no_room_for_its_cells_is_still_stored(rig):
+def test_a_mosaic_with_no_memory_for_its_cells_is_still_stored(harness):
     frames = np.tile(expose(BAYER), (10, 1, 1))  # 0.88 MiB
-    daemon = rig.daemon(metric="gradient", memory_mib=1, frames=4).start()
+    daemon = harness.daemon(metric="gradient", memory_mib=1, frames=4).start()
     event = daemon.sender().store(frames)
     assert "memory_mib has no room for its cells" in event["reason"]
     check_stored(event, frames, daemon.root)
 
 
-def test_a_larger_pattern_is_stored_unranked_with_the_cause(rig):
-    daemon = rig.daemon().start()
+def test_a_larger_pattern_is_stored_unranked_with_the_cause(harness):
+    daemon = harness.daemon().start()
     given = [(expose(gains), {}) for gains in LARGE.values()] + [(expose(), {"BAYERPAT": XTRANS})]
     for frames, cards in given:
         event = daemon.sender().store(frames, cards=cards)
         assert (event["counts"]["unranked"], "X-Trans" in event["reason"]) == (4, True)
         check_stored(event, frames, daemon.root)
-        write(rig, "a.fits", frames, **cards)
-        assert "X-Trans" in rig.lucky("rank", "a.fits", status=1).stderr
-    assert "X-Trans" in rig.lucky("denoise", "a.fits", "b", "--method=wavelet", status=1).stderr
+        harness.write_fits("a.fits", frames, **cards)
+        assert "X-Trans" in harness.lucky("rank", "a.fits", status=1).stderr
+    assert "X-Trans" in harness.lucky("denoise", "a.fits", "b", "--method=wavelet", status=1).stderr
 
 
 DARK = 800 + RANDOM.gamma(1, 40, SHAPE) + 2000 * (RANDOM.random(SHAPE) < 0.005)
@@ -144,7 +141,7 @@ def takes(image, count, noise=5):
 
 
 @pytest.mark.parametrize(
-    ("frames", "dark", "words"),
+    ("frames", "dark", "expected_text"),
     [
         (RAW, DARK / 65535, "hot pixels are 6"),
         (expose(1, 900), takes(900, 1)[0] / 65535, "scaled from 0 to 1"),
@@ -154,58 +151,62 @@ def takes(image, count, noise=5):
         (expose(0.01, 0), DARK, "subtracted already"),
     ],
 )
-def test_a_dark_of_another_scale_is_refused(rig, frames, dark, words):
-    write(rig, "a.fits", frames)
-    write(rig, "dark.fits", dark)
-    (event,) = rig.lucky_events("rank", "a.fits", "--set=dark=dark.fits", status=1)
-    assert (event["counts"]["unranked"], words in event["reason"]) == (4, True), event["reason"]
+def test_a_dark_of_another_scale_is_refused(harness, frames, dark, expected_text):
+    harness.write_fits("a.fits", frames)
+    harness.write_fits("dark.fits", dark)
+    (event,) = harness.lucky_events("rank", "a.fits", "--set=dark=dark.fits", status=1)
+    assert (event["counts"]["unranked"], expected_text in event["reason"]) == (4, True), event[
+        "reason"
+    ]
 
 
-def test_a_dark_that_is_merely_imperfect_is_used(rig):
+def test_a_dark_that_is_merely_imperfect_is_used(harness):
     frames = RAW.copy()
     frames[0] //= 50  # a broken frame does not decide
     frames[:, :30] = 0  # nor does a blanked border
-    write(rig, "a.fits", frames)
+    harness.write_fits("a.fits", frames)
     for dark in (DARK * 1.1, 800 + (DARK - 800) / 10, takes(DARK, 1, 100)[0], DARK - 840, 0 * DARK):
-        write(rig, "dark.fits", dark)
-        (event,) = rig.lucky_events("rank", "a.fits", *PLAIN, "--set=dark=dark.fits")
+        harness.write_fits("dark.fits", dark)
+        (event,) = harness.lucky_events("rank", "a.fits", *PLAIN, "--set=dark=dark.fits")
         check_ranking(event, frames - dark, "gradient")
 
 
-def test_the_daemon_stores_every_frame_that_its_dark_does_not_fit(rig):
-    write(rig, "dark.fits", DARK)
-    daemon = rig.daemon(metric="gradient", dark=rig.folder / "dark.fits").start()
+def test_the_daemon_stores_every_frame_that_its_dark_does_not_fit(harness):
+    harness.write_fits("dark.fits", DARK)
+    daemon = harness.daemon(metric="gradient", dark=harness.folder / "dark.fits").start()
     event = daemon.sender().store(RAW // 16)
     assert (set(column(event, "verdict")), "dark" in event["reason"]) == ({"unranked"}, True)
     check_stored(event, RAW // 16, daemon.root)
     check_ranking(daemon.sender().store(RAW), RAW - DARK, "gradient")
 
 
-def test_the_stack_refuses_a_dark_that_came_after_the_ranking(rig):
-    write(rig, "dark.fits", DARK * 16)
-    daemon = rig.daemon(metric="gradient", screen=False, post=["stack"])
+def test_the_stack_refuses_a_dark_that_came_after_the_ranking(harness):
+    harness.write_fits("dark.fits", DARK * 16)
+    daemon = harness.daemon(metric="gradient", screen=False, post=["stack"])
     daemon.settings["output"]["min_free_mib"] = 10**9  # so the stack stays in the backlog
     daemon.start().sender().store(RAW)
     daemon.settings["output"]["min_free_mib"] = 0
-    daemon.settings["dark"] = rig.folder / "dark.fits"
+    daemon.settings["dark"] = harness.folder / "dark.fits"
     daemon.restart().wait_for_log("the dark does not fit")
     assert not list(daemon.root.glob("stacked/**/*.fits"))
 
 
-def test_wild_frames_of_a_dark_or_flat_are_left_out(rig):
+def test_outlier_frames_of_a_dark_or_flat_are_left_out(harness):
     darks = takes(DARK, 9)
     flats = takes(FLAT * 9000, 6, 50) * np.linspace(0.8, 1.2, 6)[:, None, None]
     darks[0], darks[3], darks[8, :9], flats[2], flats[5] = 65535, np.nan, 0, 65535, 0
     for name, pixels in {"a": RAW, "dark": darks, "flat": flats}.items():
-        write(rig, f"{name}.fits", pixels)
-    words = ["rank", "a.fits", *PLAIN, "--json", "--set=dark=dark.fits", "--set=flat=flat.fits"]
-    result = rig.lucky(*words)
+        harness.write_fits(f"{name}.fits", pixels)
+    args = ["rank", "a.fits", *PLAIN, "--json", "--set=dark=dark.fits", "--set=flat=flat.fits"]
+    result = harness.lucky(*args)
     dark, flat = np.delete(darks, [0, 3, 8], 0).mean(0), np.delete(flats, [2, 5], 0).mean(0)
-    check_ranking(*rig.parse_lines(result.stdout), (RAW - dark) / flat * flat.mean(), "gradient")
+    check_ranking(
+        *harness.parse_lines(result.stdout), (RAW - dark) / flat * flat.mean(), "gradient"
+    )
     assert "3 of its 9 frames are unlike the rest" in result.stderr
 
-    write(rig, "dark.fits", darks[:2])
-    assert "remove the wrong one" in rig.lucky(*words, status=2).stderr
+    harness.write_fits("dark.fits", darks[:2])
+    assert "remove the wrong one" in harness.lucky(*args, status=2).stderr
 
 
 EVEN_DARK = RANDOM.normal(900, 20, SHAPE)  # with no hot pixels
@@ -215,15 +216,15 @@ EVEN_DARK = RANDOM.normal(900, 20, SHAPE)  # with no hot pixels
     ("dark", "share", "scale"),
     [(DARK, 1, 1), (DARK, 1, 1 / 7000), (DARK, 0, 1), (EVEN_DARK, 1, 1), (EVEN_DARK, 0, 1)],
 )
-def test_a_flat_that_still_holds_its_dark_is_freed_of_it(rig, dark, share, scale):
+def test_a_flat_that_still_holds_its_dark_is_freed_of_it(harness, dark, share, scale):
     frames = expose(FLAT, dark)
-    write(rig, "a.fits", frames)
-    write(rig, "dark.fits", dark)
-    write(rig, "flat.fits", (8000 * FLAT + share * dark) * scale)
-    words = ["rank", "a.fits", *PLAIN, "--json", "--set=dark=dark.fits"]
-    result = rig.lucky(*words, "--set=flat=flat.fits")
-    scores = column(*rig.parse_lines(result.stdout), "score")
+    harness.write_fits("a.fits", frames)
+    harness.write_fits("dark.fits", dark)
+    harness.write_fits("flat.fits", (8000 * FLAT + share * dark) * scale)
+    args = ["rank", "a.fits", *PLAIN, "--json", "--set=dark=dark.fits"]
+    result = harness.lucky(*args, "--set=flat=flat.fits")
+    scores = column(*harness.parse_lines(result.stdout), "score")
     right = reference.gradient((frames - dark) / FLAT * FLAT.mean())
     assert scores == pytest.approx(right, rel=2e-3)
     assert ("still holds" in result.stderr) == bool(share)
-    assert "no light" in rig.lucky(*words, "--set=flat=dark.fits", status=2).stderr
+    assert "no light" in harness.lucky(*args, "--set=flat=dark.fits", status=2).stderr

@@ -7,13 +7,9 @@ import pytest
 from astropy.io import fits
 from support.denoising import denoise, each_method, gain_db, noisy, scene
 from support.products import pixels_in, post_daemon, products_in, wait_until_done
+from support.stacks import blurred
 
 SIDE = 128
-
-
-def blurred(image, sigma):
-    squared = np.fft.fftfreq(len(image))[:, None] ** 2 + np.fft.fftfreq(len(image)) ** 2
-    return np.fft.ifft2(np.fft.fft2(image) * np.exp(-2 * np.pi**2 * sigma**2 * squared)).real
 
 
 def binned(image):
@@ -21,7 +17,7 @@ def binned(image):
 
 
 def texture(blur=2.0, move=0):
-    """Of deviation about 1, on pixels too coarse for it. The arguments are in quarter pixels."""
+    """An undersampled texture of deviation about 1. The arguments are in quarter pixels."""
     fine = np.random.default_rng(5).normal(size=(4 * SIDE, 4 * SIDE))
     return 9 * binned(blurred(np.roll(fine, move, 1), blur))
 
@@ -43,61 +39,61 @@ SHARP = {"texture": 20 * texture(), "stars": crowded_stars()}
 
 @each_method
 @pytest.mark.parametrize("name", SHARP)
-def test_a_sharp_lone_frame_is_no_worse(rig, method, name):
+def test_a_sharp_lone_frame_is_no_worse(harness, method, name):
     before = noisy(SHARP[name], 1)
-    after, _ = denoise(rig, before, method)
+    after, _ = denoise(harness, before, method)
     assert gain_db(SHARP[name], before, after) > -0.05
 
 
 @pytest.mark.parametrize("name", SHARP)
-def test_a_frame_without_noise_is_unchanged(rig, name):
+def test_a_frame_without_noise_is_unchanged(harness, name):
     before = SHARP[name].astype("float32")
-    after, header = denoise(rig, before, "wavelet")
+    after, header = denoise(harness, before, "wavelet")
     assert np.array_equal(after, before)
     assert header["NOISESIG"] == 0
 
 
-def test_a_sharp_disk_is_no_worse_though_its_sky_is_all_noise(rig):
+def test_a_sharp_disk_is_no_worse_though_its_sky_is_all_noise(harness):
     y, x = np.mgrid[:SIDE, :SIDE] - SIDE / 2
     disk = np.hypot(y, x) < 0.4 * SIDE
     light = 20000 * (1 + 0.1 * texture()) * disk
     before = noisy(np.random.default_rng(2).poisson(light), 3)
-    after, _ = denoise(rig, before, "perona_malik")
+    after, _ = denoise(harness, before, "perona_malik")
     assert gain_db(light[disk], before[disk], after[disk]) > -0.05
 
 
 @each_method
-def test_seeing_and_motion_between_frames_are_not_noise(rig, method):
+def test_seeing_and_motion_between_frames_are_not_noise(harness, method):
     clean = 20 * np.stack([texture(), texture(2.2, 1), texture(2.1, 3), texture(2.6, 20)])
     before = noisy(clean, 1)
-    after, _ = denoise(rig, before, method)
+    after, _ = denoise(harness, before, method)
     assert min(map(gain_db, clean, before, after)) > -0.05
 
 
 @each_method
-def test_a_cube_loses_its_noise_and_keeps_the_grain_that_its_planes_share(rig, method):
+def test_a_cube_loses_its_noise_and_keeps_the_grain_that_its_planes_share(harness, method):
     clean = np.stack([100 * scene(SIDE, SIDE) + 6 * grain(0)] * 2)
     before = noisy(clean, 5)
-    after, _ = denoise(rig, before, method)
+    after, _ = denoise(harness, before, method)
     assert min(map(gain_db, clean, before, after)) > 1
-    assert gain_db(clean[0], before[0], denoise(rig, before[0], method)[0]) < 0.5
+    assert gain_db(clean[0], before[0], denoise(harness, before[0], method)[0]) < 0.5
 
 
-@pytest.mark.parametrize(("move", "least_gain"), [(0, 0.15), (0.3, -0.05)])
+@pytest.mark.parametrize(("move", "min_gain_db"), [(0, 0.15), (0.3, -0.05)])
 def test_nearly_flat_detail_is_denoised_only_if_the_frames_tell_it_from_noise(
-    rig, move, least_gain
+    harness, move, min_gain_db
 ):
     down, across = np.fft.fftfreq(SIDE)[:, None], np.fft.fftfreq(SIDE)
     spectrum = np.fft.fft2(6 * grain(0)) * np.exp(-1.5 * (down**2 + across**2))
     turn = np.exp(2j * np.pi * move * (down + across))
     clean = np.fft.ifft2([spectrum, spectrum * turn]).real
     before = noisy(clean, 1)
-    after, _ = denoise(rig, before, "wavelet")
-    assert min(map(gain_db, clean, before, after)) > least_gain
+    after, _ = denoise(harness, before, "wavelet")
+    assert min(map(gain_db, clean, before, after)) > min_gain_db
 
 
 def power_law(exponent, side=SIDE):
-    """Of deviation 100. Its power goes as the frequency to minus that exponent."""
+    """An image of deviation 100, whose power goes as the frequency to minus `exponent`."""
     frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.fftfreq(side))
     frequency[0, 0] = np.inf
     white = np.fft.fft2(np.random.default_rng(8).normal(size=(side, side)))
@@ -113,37 +109,37 @@ MOVES = [(0, 0), (3, -2), (-4, 6), (1, 1)]
 
 
 @pytest.mark.parametrize("exponent", [0.7, 1])
-def test_a_lone_frame_whose_spectrum_never_levels_off_is_unchanged(rig, exponent):
+def test_a_lone_frame_whose_spectrum_never_levels_off_is_unchanged(harness, exponent):
     before = noisy(power_law(exponent), 3).astype("float32")
     before[5, 7] = np.nan
-    after, header = denoise(rig, before, "wavelet")
+    after, header = denoise(harness, before, "wavelet")
     assert np.array_equal(after, before, equal_nan=True)
     assert header["NOISESIG"] == 0
 
 
 @pytest.mark.parametrize("exponent", [0, 1])
-def test_the_planes_of_a_long_cube_are_registered_to_tell_detail_from_noise(rig, exponent):
+def test_the_planes_of_a_long_cube_are_registered_to_tell_detail_from_noise(harness, exponent):
     clean = moving(power_law(exponent, 96), MOVES * 17)
     before = noisy(clean, 50)
-    after, _ = denoise(rig, before, "wavelet")
+    after, _ = denoise(harness, before, "wavelet")
     gains = list(map(gain_db, clean, before, after))
     assert min(gains) > -0.05
     assert max(gains[:4]) > 0.5
 
 
 @pytest.mark.parametrize("exponent", [1, 2])
-def test_detail_finer_than_the_pixels_survives_a_move_by_part_of_one(rig, exponent):
+def test_detail_finer_than_the_pixels_survives_a_move_by_part_of_one(harness, exponent):
     fine = moving(power_law(exponent, 4 * SIDE), [(0, 0), (10, -6), (-13, 17), (4, 4)])
     clean = np.stack([binned(each) for each in fine])
     before = noisy(clean, 2)
-    after, _ = denoise(rig, before, "wavelet")
+    after, _ = denoise(harness, before, "wavelet")
     assert min(map(gain_db, clean, before, after)) > -0.05
 
 
-def test_stored_frames_are_registered_by_the_rankings_shifts(rig):
-    fits.writeto(rig.folder / "cube.fits", noisy(1000 + moving(power_law(1), MOVES), 40))
-    out = rig.folder / "out"
-    rig.lucky("select", "cube.fits", "--out", out, "--keep", "1", "--set", "post=wavelet")
+def test_stored_frames_are_registered_by_the_rankings_shifts(harness):
+    fits.writeto(harness.folder / "cube.fits", noisy(1000 + moving(power_law(1), MOVES), 40))
+    out = harness.folder / "out"
+    harness.lucky("select", "cube.fits", "--out", out, "--keep", "1", "--set", "post=wavelet")
     # It errs low where a moved partner does not reach.
     assert noise_found(out) == pytest.approx([38] * 4, abs=6)
 
@@ -156,23 +152,23 @@ def with_a_stray_frame(image, place):
 
 
 @pytest.mark.parametrize(("place", "mosaic"), [(0, False), (3, False), (3, True)])
-def test_the_other_planes_show_that_a_stray_ones_white_detail_is_scene(rig, place, mosaic):
+def test_the_other_planes_show_that_a_stray_ones_white_detail_is_scene(harness, place, mosaic):
     clean = 1000 + with_a_stray_frame(power_law(0), place)
     if mosaic:
         clean = np.kron(clean, [[0.6, 1], [1, 0.5]])
     before = noisy(clean, 30)
     header = fits.Header({"BAYERPAT": "RGGB"}) if mosaic else None
-    gains = list(map(gain_db, clean, before, denoise(rig, before, "wavelet", header=header)[0]))
+    gains = list(map(gain_db, clean, before, denoise(harness, before, "wavelet", header=header)[0]))
     assert min(gains) > -0.05
 
 
 @pytest.mark.parametrize("exponent", [0, 3.5])
-def test_a_stored_stray_frame_is_left_only_if_its_burst_has_white_detail(rig, exponent):
+def test_a_stored_stray_frame_is_left_only_if_its_burst_has_white_detail(harness, exponent):
     clean = 1000 + with_a_stray_frame(power_law(exponent), 2)
-    fits.writeto(rig.folder / "cube.fits", noisy(clean, 40))
-    out = rig.folder / "out"
+    fits.writeto(harness.folder / "cube.fits", noisy(clean, 40))
+    out = harness.folder / "out"
     options = "--keep", "1", "--set", "post=wavelet", "--set", "screen=false"
-    (stored,) = rig.lucky_events("select", "cube.fits", "--out", out, *options)
+    (stored,) = harness.lucky_events("select", "cube.fits", "--out", out, *options)
     assert not stored["frames"][2].get("shift")
     found = noise_found(out)
     assert max(found) < 48
@@ -181,26 +177,26 @@ def test_a_stored_stray_frame_is_left_only_if_its_burst_has_white_detail(rig, ex
 
 @pytest.mark.parametrize("values", [[-9999], [0], [-1e30], [0, 65535]])
 @pytest.mark.parametrize("planes", [1, 2])
-def test_scattered_values_for_no_data_are_kept_and_the_rest_is_denoised(rig, values, planes):
+def test_scattered_values_for_no_data_are_kept_and_the_rest_is_denoised(harness, values, planes):
     clean = np.stack([1000 + 200 * scene(SIDE, SIDE)] * planes)
     bad = np.stack([grain(0) > 1.3] * planes)
     markers = np.random.default_rng(4).choice(values, clean.shape)
     before = np.where(bad, markers, noisy(clean, 20)).astype("float32")
-    after = denoise(rig, before, "wavelet")[0].reshape(clean.shape)
+    after = denoise(harness, before, "wavelet")[0].reshape(clean.shape)
     assert np.array_equal(after[bad], before[bad])
     assert gain_db(clean[~bad], before[~bad], after[~bad]) > 6
 
 
 @pytest.mark.parametrize(("value", "spread"), [(-1e30, 0), (-9999, 0), (-9999, 50), (0, 3)])
-def test_bad_pixels_in_nearly_every_window_are_not_taken_for_noise(rig, value, spread):
-    sound = noisy(1000 + 200 * scene(SIDE, SIDE), 10)
-    before = np.where(grain(0) > 0.5, value + spread * grain(1), sound).astype("float32")
-    assert np.array_equal(denoise(rig, before, "wavelet")[0], before)
+def test_bad_pixels_in_nearly_every_window_are_not_taken_for_noise(harness, value, spread):
+    intact = noisy(1000 + 200 * scene(SIDE, SIDE), 10)
+    before = np.where(grain(0) > 0.5, value + spread * grain(1), intact).astype("float32")
+    assert np.array_equal(denoise(harness, before, "wavelet")[0], before)
 
 
-def test_missing_pixels_do_not_hide_that_a_spectrum_never_levels_off(rig):
+def test_missing_pixels_do_not_hide_that_a_spectrum_never_levels_off(harness):
     before = np.where(grain(0) > 1.2, np.nan, noisy(power_law(0.7), 3)).astype("float32")
-    assert np.array_equal(denoise(rig, before, "wavelet")[0], before, equal_nan=True)
+    assert np.array_equal(denoise(harness, before, "wavelet")[0], before, equal_nan=True)
 
 
 def radius(side=SIDE):
@@ -216,48 +212,48 @@ def exposed(light, read=3):
     [(0, 5000, SIDE, 3), (1, 2000, 256, 5), (1, 50000, 512, 3), (1, 800, 256, 15)],
 )
 def test_a_lone_disk_with_white_detail_keeps_it_and_its_sky_is_denoised(
-    rig, exponent, electrons, side, read
+    harness, exponent, electrons, side, read
 ):
     disk, sky = radius(side) < 50, radius(side) > 58
     light = electrons * (1 + power_law(exponent, side) / 1000) * disk
     before = exposed(light, read)
-    after, header = denoise(rig, before, "perona_malik")
+    after, header = denoise(harness, before, "perona_malik")
     assert gain_db(light[disk], before[disk], after[disk]) > -0.05
     assert gain_db(light[sky], before[sky], after[sky]) > 6
     assert header["NOISESIG"] == pytest.approx(read, rel=0.15)
 
 
-def test_white_detail_that_no_sensors_counts_could_have_as_noise_is_kept(rig):
+def test_white_detail_that_no_sensors_counts_could_have_as_noise_is_kept(harness):
     before = exposed(3000 + 3 * power_law(0)).astype("uint16")
-    assert np.array_equal(denoise(rig, before, "wavelet")[0], before)
+    assert np.array_equal(denoise(harness, before, "wavelet")[0], before)
     plain = (exposed(np.full((SIDE, SIDE), 3000)).round() * 16).astype("uint16")
-    assert denoise(rig, plain, "wavelet")[1]["NOISESIG"] == pytest.approx(16 * 55, rel=0.1)
+    assert denoise(harness, plain, "wavelet")[1]["NOISESIG"] == pytest.approx(16 * 55, rel=0.1)
 
 
-def test_detail_that_rises_with_the_square_of_the_light_is_not_photon_noise(rig):
+def test_detail_that_rises_with_the_square_of_the_light_is_not_photon_noise(harness):
     light = 2000 * np.exp(-((radius(256) / 70) ** 2)) * (1 + power_law(0, 256) / 1500)
     before = exposed(light, 15)
-    assert gain_db(light, before, denoise(rig, before, "wavelet")[0]) > -0.05
+    assert gain_db(light, before, denoise(harness, before, "wavelet")[0]) > -0.05
 
 
 @pytest.mark.parametrize(("planes", "limb_darkening"), [(1, 1), (2, 0)])
-def test_photon_noise_far_above_the_skys_is_still_removed(rig, planes, limb_darkening):
+def test_photon_noise_far_above_the_skys_is_still_removed(harness, planes, limb_darkening):
     """As an EMCCD has. The darker limb shows that it is noise, or else the partner does."""
     disk = radius() < 50
     light = np.stack([200 * disk * (1 - limb_darkening * (radius() / 50) ** 2)] * planes)
     before = exposed(light, 0.2)
-    after, _ = denoise(rig, before, "wavelet")
+    after, _ = denoise(harness, before, "wavelet")
     assert gain_db(light, before, after) > 2.5
 
 
-def test_diffusion_does_not_bias_a_field_that_is_all_slopes(rig):
+def test_diffusion_does_not_bias_a_field_that_is_all_slopes(harness):
     rng = np.random.default_rng(6)
     sky = np.zeros((SIDE, SIDE))
     sky[tuple(rng.integers(0, SIDE, (2, 8000)))] = 1500 * (1 + rng.pareto(1.5, 8000))
     light = blurred(sky, 1.3) + 50
     before = exposed(light)
-    after, header = denoise(rig, before, "perona_malik")
-    bare, _ = denoise(rig, before, "perona_malik", "noise.safeguard=false")
+    after, header = denoise(harness, before, "perona_malik")
+    bare, _ = denoise(harness, before, "perona_malik", "noise.safeguard=false")
     assert header["NOISESIG"] > 0
     assert gain_db(light, before, bare) < -0.1
     assert gain_db(light, before, after) > -0.03
@@ -265,43 +261,43 @@ def test_diffusion_does_not_bias_a_field_that_is_all_slopes(rig):
 
 @each_method
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (2, 200, 3)])
-def test_a_frame_too_narrow_for_a_window_is_unchanged(rig, method, shape):
+def test_a_frame_too_narrow_for_a_window_is_unchanged(harness, method, shape):
     before = noisy(np.full(shape, 100.0), 5).astype("float32")
-    assert np.array_equal(denoise(rig, before, method)[0], before)
+    assert np.array_equal(denoise(harness, before, method)[0], before)
 
 
-def test_each_colour_of_a_mosaic_has_its_own_partner(rig):
+def test_each_colour_of_a_mosaic_has_its_own_partner(harness):
     colours = np.tile([[500, 1000], [1000, 300]], (SIDE // 2, SIDE // 2))
     clean = np.stack([colours + 10 * grain(0)] * 2)
     before = noisy(clean, 5)
-    after, _ = denoise(rig, before, "wavelet", header=fits.Header({"BAYERPAT": "RGGB"}))
+    after, _ = denoise(harness, before, "wavelet", header=fits.Header({"BAYERPAT": "RGGB"}))
     assert min(map(gain_db, clean, before, after)) > 0.5
 
 
-def test_a_repeated_plane_says_nothing_of_the_noise(rig):
+def test_a_repeated_plane_says_nothing_of_the_noise(harness):
     before = noisy(200 * scene(), 25)
-    after, _ = denoise(rig, np.stack([before, before]), "wavelet")
-    assert np.array_equal(after[1], denoise(rig, before, "wavelet")[0])
+    after, _ = denoise(harness, np.stack([before, before]), "wavelet")
+    assert np.array_equal(after[1], denoise(harness, before, "wavelet")[0])
 
 
-def test_diffusion_through_dense_detail_is_held_back(rig):
+def test_diffusion_through_dense_detail_is_held_back(harness):
     clean = 3 * grain(0)
     before = noisy(clean, 1)
-    bare, _ = denoise(rig, before, "perona_malik", "noise.sigma=1", "noise.safeguard=false")
-    after, _ = denoise(rig, before, "perona_malik", "noise.sigma=1")
+    bare, _ = denoise(harness, before, "perona_malik", "noise.sigma=1", "noise.safeguard=false")
+    after, _ = denoise(harness, before, "perona_malik", "noise.sigma=1")
     assert gain_db(clean, before, bare) < -1
     assert gain_db(clean, before, after) > 0
 
 
 @each_method
 @pytest.mark.parametrize(("electrons", "width"), [(300, 1.5), (400, 1.0)])
-def test_faint_stars_keep_their_flux(rig, method, electrons, width):
+def test_faint_stars_keep_their_flux(harness, method, electrons, width):
     places = [(y, x) for y in range(12, 250, 23) for x in range(12, 250, 23)]
     sky = np.zeros((256, 256))
     sky[tuple(np.transpose(places))] = electrons
     clean = blurred(sky, width)
     before = np.random.default_rng(3).poisson(clean + 60) - 60.0
-    after, _ = denoise(rig, before, method)
+    after, _ = denoise(harness, before, method)
 
     def flux(image):
         return sum(image[y - 5 : y + 6, x - 5 : x + 6].sum() for y, x in places)
@@ -311,7 +307,7 @@ def test_faint_stars_keep_their_flux(rig, method, electrons, width):
 
 
 def grainy_frames(groups):
-    """With noise of deviation 10, and for each group a grain of its own, twice as strong."""
+    """Frames with noise of deviation 10, and for each group a fixed grain twice as strong."""
     clean = np.stack([1000 + 200 * scene(SIDE, SIDE) + 20 * grain(group) for group in groups])
     return noisy(clean, 10).astype("uint16")
 
@@ -320,9 +316,9 @@ def noise_found(root):
     return [fits.getval(path, "NOISESIG") for path in products_in(root).values()]
 
 
-def test_the_daemon_takes_the_noise_from_frames_of_one_group(rig):
+def test_the_daemon_takes_the_noise_from_frames_of_one_group(harness):
     groups = [0, 1, 0, 1, 0, 1]
-    daemon = post_daemon(rig, ["wavelet"], keep=1.0).start()
+    daemon = post_daemon(harness, ["wavelet"], keep=1.0).start()
     sender = daemon.sender()
     for i, frame in enumerate(grainy_frames(groups)):
         cards = {"FILTER": "AB"[groups[i]]}
@@ -332,15 +328,15 @@ def test_the_daemon_takes_the_noise_from_frames_of_one_group(rig):
     assert noise_found(daemon.root) == pytest.approx([10] * 6, rel=0.15)
 
 
-def test_a_resumed_burst_has_the_same_partners_and_a_lost_one_is_replaced(rig):
-    fits.writeto(rig.folder / "cube.fits", grainy_frames([0] * 4))
-    out = rig.folder / "out"
+def test_a_resumed_burst_has_the_same_partners_and_a_lost_one_is_replaced(harness):
+    fits.writeto(harness.folder / "cube.fits", grainy_frames([0] * 4))
+    out = harness.folder / "out"
     select = "select", "cube.fits", "--out", out, "--keep", "1", "--set", "post=wavelet"
-    (stored,) = rig.lucky_events(*select)
+    (stored,) = harness.lucky_events(*select)
     whole = pixels_in(out)
     for path in products_in(out).values():
         path.unlink()
-        rig.lucky(*select)
+        harness.lucky(*select)
         assert pixels_in(out) == whole
 
     for path in products_in(out).values():
@@ -349,5 +345,5 @@ def test_a_resumed_burst_has_the_same_partners_and_a_lost_one_is_replaced(rig):
     with Path(second["path"]).open("r+b") as file:  # one that is cut short would be stored anew
         file.seek(-6000, 2)
         file.write(b"damaged")
-    rig.lucky(*select, status=1)
+    harness.lucky(*select, status=1)
     assert noise_found(out) == pytest.approx([10] * 3, rel=0.15)

@@ -1,4 +1,4 @@
-"""The post-stages give way, run behind and resume, and their failures cost nothing else."""
+"""The post-stages yield to storing, keep a backlog and resume, and their failures harm no burst."""
 
 import os
 import subprocess
@@ -33,43 +33,43 @@ def alarm(daemon, code):
     return alarms_besides_disk(daemon.status()).get(code)
 
 
-def wait_until_calm(daemon):
+def wait_until_done_without_alarms(daemon):
     wait_until_done(daemon)
     wait_until(lambda: not alarms_besides_disk(daemon.status()), "the alarms to end")
 
 
-def held_back(rig, stages, channels=({},), **settings):
-    """A running daemon whose stages wait for `let_go`."""
-    daemon = post_daemon(rig, stages, channels, **settings)
+def start_paused(harness, stages, channels=({},), **settings):
+    """A running daemon whose stages are paused until `resume_stages`."""
+    daemon = post_daemon(harness, stages, channels, **settings)
     declare_space_low(daemon)
     return daemon.start()
 
 
-def let_go(daemon, **settings):
+def resume_stages(daemon, **settings):
     declare_space_low(daemon, False)
     reload(daemon, **settings)
 
 
-def test_pixels_are_worked_at_the_lowest_priority_and_nothing_else_is(rig):
-    daemon = post_daemon(rig, PAIR, backend="cpu").start()
+def test_only_the_post_stages_threads_have_the_lowest_priority(harness):
+    daemon = post_daemon(harness, PAIR, backend="cpu").start()
     daemon.sender().store(FRAMES)
     wait_until_done(daemon)
-    lowly = []
+    low_priority = []
     for task in Path(f"/proc/{daemon.process.pid}/task").iterdir():
         io = subprocess.check_output(["ionice", "-p", task.name], text=True)
         if (os.getpriority(os.PRIO_PROCESS, int(task.name)), io) == (19, "best-effort: prio 7\n"):
-            lowly.append((task / "comm").read_text().strip())
-    assert sorted(lowly) == ["measure", "measure", "post"]
+            low_priority.append((task / "comm").read_text().strip())
+    assert sorted(low_priority) == ["measure", "measure", "post"]
 
 
-def test_no_write_starts_while_another_channel_stores_a_burst(rig):
-    daemon = held_back(rig, ["wavelet"], [{}, {"name": "other", "post": []}])
+def test_no_write_starts_while_another_channel_stores_a_burst(harness):
+    daemon = start_paused(harness, ["wavelet"], [{}, {"name": "other", "post": []}])
     daemon.sender().store(FRAMES, burst="b")
     (daemon.root / "good/other").touch()
     events, other = daemon.subscriber(), daemon.sender("other")
     other.send_burst(FRAMES)
     next_alarm(events, "store")
-    let_go(daemon)
+    resume_stages(daemon)
     events.next("status")
     events.next("status")
     assert (products_in(daemon.root), stage_status(daemon)["wavelet"]["backlog"]) == ({}, 1)
@@ -78,9 +78,9 @@ def test_no_write_starts_while_another_channel_stores_a_burst(rig):
     assert [event["event"] for _, event in events.seen].count("stored") == 1
 
 
-def test_the_backlog_waits_for_room_and_outlasts_stops_and_kills(rig):
+def test_the_backlog_waits_for_disk_space_and_outlasts_stops_and_kills(harness):
     names = [f"b{number}" for number in range(4)]
-    daemon, steady = held_back(rig, STAGES), post_daemon(rig, STAGES).start()
+    daemon, steady = start_paused(harness, STAGES), post_daemon(harness, STAGES).start()
     for each in daemon, steady:
         sender = each.sender()
         for seed, name in enumerate(names):
@@ -99,28 +99,28 @@ def test_the_backlog_waits_for_room_and_outlasts_stops_and_kills(rig):
         kept |= {n: i for n, i in identities(daemon.root).items() if n.endswith(".fits")} | kept
     (daemon.root / "denoised/camera").mkdir(parents=True, exist_ok=True)
     (daemon.root / "denoised/camera/ksvd.fits.part").write_text("cut short")
-    wait_until_calm(daemon.start())
+    wait_until_done_without_alarms(daemon.start())
     wait_until_done(steady)
     assert kept.items() <= identities(daemon.root).items()
     assert products_in(daemon.root).keys() == {n for name in names for n in names_for(name, STAGES)}
     assert pixels_in(daemon.root) == pixels_in(steady.root)
 
 
-def test_a_stage_that_is_behind_does_a_burst_once_for_all_its_rankings(rig):
-    daemon = held_back(rig, ["wavelet"], timeout_ms=100)
+def test_a_stage_that_is_behind_does_a_burst_once_for_all_its_rankings(harness):
+    daemon = start_paused(harness, ["wavelet"], timeout_ms=100)
     sender = daemon.sender()
     for part in ([0], [1], range(2, len(FRAMES))):
         event = sender.store(FRAMES, part, burst="b")
-    let_go(daemon)
+    resume_stages(daemon)
     wait_until_done(daemon)
     assert stage_status(daemon)["wavelet"]["frames"] == event["counts"]["good"]
-    rig.lucky("verify", daemon.root)
+    harness.lucky("verify", daemon.root)
 
 
-def test_a_stage_that_is_turned_off_keeps_its_backlog(rig):
-    daemon = held_back(rig, PAIR)
+def test_a_stage_that_is_turned_off_keeps_its_backlog(harness):
+    daemon = start_paused(harness, PAIR)
     daemon.sender().store(FRAMES, burst="b")
-    let_go(daemon, post=["stack"])
+    resume_stages(daemon, post=["stack"])
     wait_until(lambda: stage_status(daemon)["stack"]["state"] == "idle", "the stack")
     wavelet = stage_status(daemon)["wavelet"]
     assert (wavelet["state"], wavelet["backlog"], alarm(daemon, "post")) == ("off", 1, None)
@@ -130,8 +130,8 @@ def test_a_stage_that_is_turned_off_keeps_its_backlog(rig):
     assert products_in(daemon.root).keys() == names_for("b", PAIR)
 
 
-def test_frames_that_are_damaged_or_gone_are_skipped_and_nothing_is_overwritten(rig):
-    daemon = held_back(rig, PAIR)
+def test_frames_that_are_damaged_or_gone_are_skipped_and_nothing_is_overwritten(harness):
+    daemon = start_paused(harness, PAIR)
     events, sender = daemon.subscriber(), daemon.sender()
     paths = [Path(frame["path"]) for frame in sender.store(FRAMES, burst="b")["frames"]]
     for frame in sender.store(FRAMES, burst="gone")["frames"]:
@@ -145,7 +145,7 @@ def test_frames_that_are_damaged_or_gone_are_skipped_and_nothing_is_overwritten(
     foreign = daemon.root / "denoised/camera" / paths[0].parents[1].name / "b/0005.wavelet.fits"
     foreign.parent.mkdir(parents=True)
     foreign.write_bytes(paths[1].read_bytes())
-    let_go(daemon)
+    resume_stages(daemon)
 
     processed = {event["stage"]: event for event in (events.next("processed") for _ in PAIR)}
     reasons = {each["index"]: each["reason"] for each in processed["wavelet"]["skipped"]}
@@ -158,46 +158,46 @@ def test_frames_that_are_damaged_or_gone_are_skipped_and_nothing_is_overwritten(
     header = fits.getheader(processed["stack"]["paths"][0])
     assert (header["NCOMBINE"], header["STKREF"], processed["stack"]["reference"]) == (2, 0, 0)
     assert any(event.get("code") == "unprocessed" for _, event in events.seen)
-    wait_until_calm(daemon)
+    wait_until_done_without_alarms(daemon)
     assert "stack skipped 4 frames of burst gone" in daemon.log
     assert "wavelet passed over burst torn" in daemon.log
     assert daemon.log.count("processed burst") == 2
 
 
-def test_a_write_that_fails_leaves_nothing_and_is_tried_again(rig):
-    daemon, disk = held_back(rig, PAIR), SizeLimit(rig)
+def test_a_write_that_fails_leaves_nothing_and_is_tried_again(harness):
+    daemon, disk = start_paused(harness, PAIR), SizeLimit(harness)
     daemon.sender().store(FRAMES, burst="b")
     disk.fill(daemon, leave=16000)
-    let_go(daemon)
-    wait_until(lambda: (alarm(daemon, "post") or "").count(disk.complaint) == 2, "both to fail")
+    resume_stages(daemon)
+    wait_until(lambda: (alarm(daemon, "post") or "").count(disk.error_text) == 2, "both to fail")
     assert not list(daemon.root.glob("[ds]*/**/*.fits"))
-    disk.make_room(daemon)
-    wait_until_calm(daemon)
+    disk.free_space(daemon)
+    wait_until_done_without_alarms(daemon)
     assert products_in(daemon.root).keys() == names_for("b", PAIR)
 
 
 @pytest.mark.parametrize("fault", ["full", "unmounted"])
-def test_a_disk_for_products_is_watched_and_holds_up_only_its_stages(rig, tmpfs, fault):
+def test_a_disk_for_products_is_watched_and_holds_up_only_its_stages(harness, tmpfs, fault):
     disk = tmpfs()
-    daemon = post_daemon(rig, PAIR, output={"denoised": disk.path / "denoised"}).start()
+    daemon = post_daemon(harness, PAIR, output={"denoised": disk.path / "denoised"}).start()
     assert str(disk.path / "denoised") in [each["path"] for each in daemon.status()["disks"]]
     (disk.fill if fault == "full" else disk.unmount)()
     check_stored(daemon.sender().store(FRAMES, burst="b"), FRAMES, daemon.root)
     assert wait_until(lambda: alarm(daemon, "post"), "the alarm").startswith("wavelet: the ")
     wait_until(lambda: "b.fits" in products_in(daemon.root), "the stack")
     assert products_in(disk.path) == {}
-    (disk.make_room if fault == "full" else disk.mount)()
-    wait_until_calm(daemon)
+    (disk.free_space if fault == "full" else disk.mount)()
+    wait_until_done_without_alarms(daemon)
     assert products_in(disk.path).keys() == names_for("b", ["wavelet"])
 
 
 @pytest.mark.parametrize(
     ("fault", "cause"), [("post.fails", "fell off the bus"), ("post.hangs", "within 1000 ms")]
 )
-def test_the_cpu_stands_in_for_the_gpu(rig, faulty_gpu, fault, cause):
-    orders, env = faulty_gpu
+def test_the_post_stages_fail_over_to_the_cpu(harness, faulty_gpu, fault, cause):
+    fault_folder, env = faulty_gpu
     settings = {"backend": "cuda", "gpu_timeout_ms": 1000, "shapes": [list(FRAMES.shape[1:])]}
-    daemon = post_daemon(rig, PAIR, **settings).start(env=env)
+    daemon = post_daemon(harness, PAIR, **settings).start(env=env)
     sender = daemon.sender()
 
     def process(name):
@@ -206,34 +206,36 @@ def test_the_cpu_stands_in_for_the_gpu(rig, faulty_gpu, fault, cause):
         pixels = pixels_in(daemon.root)
         return [pixels[each] for each in sorted(names_for(name, PAIR))]
 
-    expected = process("sound")
+    expected = process("healthy")
     assert alarm(daemon, "post_gpu") is None
-    (orders / fault).touch()
+    (fault_folder / fault).touch()
     assert process("faulty") == expected
     assert alarms_besides_disk(daemon.status()).keys() == {"post_gpu"}
     assert cause in alarm(daemon, "post_gpu")
     assert stage_status(daemon)["stack"]["backend"] == "cpu"
-    (orders / fault).unlink()
+    (fault_folder / fault).unlink()
     wait_until(lambda: process(new_burst_id()) and not alarm(daemon, "post_gpu"), "the GPU")
     assert daemon.stop() == 0
 
 
-def test_stopping_does_not_wait_for_a_gpu_that_hangs(rig, faulty_gpu):
-    orders, env = faulty_gpu
-    (orders / "post.hangs").touch()
-    daemon = post_daemon(rig, ["wavelet"], backend="cuda", gpu_timeout_ms=3600000).start(env=env)
+def test_stopping_does_not_wait_for_a_gpu_that_hangs(harness, faulty_gpu):
+    fault_folder, env = faulty_gpu
+    (fault_folder / "post.hangs").touch()
+    daemon = post_daemon(harness, ["wavelet"], backend="cuda", gpu_timeout_ms=3600000).start(
+        env=env
+    )
     daemon.sender().store(FRAMES, burst="b")
     daemon.subscriber()  # takes until the next status
     assert (daemon.stop(), products_in(daemon.root)) == (0, {})
-    (orders / "post.hangs").unlink()
+    (fault_folder / "post.hangs").unlink()
     wait_until_done(daemon.start(env=env))
     assert products_in(daemon.root).keys() == names_for("b", ["wavelet"])
 
 
-def test_select_finishes_the_stages_on_the_cpu(rig, faulty_gpu):
-    orders, env = faulty_gpu
-    (orders / "post.fails").touch()
-    fits.writeto(rig.folder / "cube.fits", FRAMES)
-    words = ["select", "cube.fits", "--out", "out", "--backend", "cuda", "--set", 'post=["stack"]']
-    assert "stack ran on the CPU: post fell off the bus" in rig.lucky(*words, env=env).stderr
-    assert len(products_in(rig.folder / "out")) == 1
+def test_select_finishes_the_stages_on_the_cpu(harness, faulty_gpu):
+    fault_folder, env = faulty_gpu
+    (fault_folder / "post.fails").touch()
+    fits.writeto(harness.folder / "cube.fits", FRAMES)
+    args = ["select", "cube.fits", "--out", "out", "--backend", "cuda", "--set", 'post=["stack"]']
+    assert "stack ran on the CPU: post fell off the bus" in harness.lucky(*args, env=env).stderr
+    assert len(products_in(harness.folder / "out")) == 1

@@ -1,13 +1,14 @@
-"""What the post-stages make of stored bursts, in the daemon and in `lucky select`."""
+"""The products and events of the post-stages, in the daemon and in `lucky select`."""
 
 import re
 import shutil
+import threading
 
 import numpy as np
 import pytest
 from astropy.io import fits
 from support.checks import check_fitsverify, check_stored, digest, header_strings
-from support.harness import alarms_besides_disk, config_text, wait_until
+from support.harness import TIMEOUT_S, alarms_besides_disk, config_text, wait_until
 from support.products import (
     DENOISERS,
     FRAMES,
@@ -30,9 +31,9 @@ INNER = np.s_[8:-8, 8:-8]
 
 
 @pytest.fixture(scope="module")
-def night(module_rig):
+def processed_burst(module_harness):
     """A daemon with every stage on, the `stored` event of its one burst, and those that follow."""
-    daemon = post_daemon(module_rig, STAGES).start()
+    daemon = post_daemon(module_harness, STAGES).start()
     events = daemon.subscriber()
     stored = daemon.sender().store(
         FRAMES, burst="b", run="r", time="2026-03-14T02:15:00", cards={"OBJECT": "Sun"}
@@ -42,8 +43,8 @@ def night(module_rig):
     return daemon, stored, processed
 
 
-def test_each_stage_announces_whole_products_and_the_raw_frames_stay(night):
-    daemon, stored, processed = night
+def test_each_stage_announces_whole_products_and_the_raw_frames_stay(processed_burst):
+    daemon, stored, processed = processed_burst
     for stage in STAGES:
         event = processed[stage]
         assert [event[key] for key in ("channel", "burst", "name", "run")] == ["camera", *"bbr"]
@@ -56,11 +57,15 @@ def test_each_stage_announces_whole_products_and_the_raw_frames_stay(night):
 
 
 @pytest.mark.parametrize("stage", DENOISERS)
-def test_denoised_frames_are_those_of_lucky_denoise_with_the_best_first(rig, night, stage):
-    daemon, stored, _ = night
-    fits.writeto(rig.folder / "good.fits", FRAMES[GOOD])
-    rig.lucky("denoise", "good.fits", "clean.fits", "--method", stage, "--config", daemon.config)
-    for index, expected in zip(GOOD, fits.getdata(rig.folder / "clean.fits"), strict=True):
+def test_denoised_frames_are_those_of_lucky_denoise_with_the_best_first(
+    harness, processed_burst, stage
+):
+    daemon, stored, _ = processed_burst
+    fits.writeto(harness.folder / "good.fits", FRAMES[GOOD])
+    harness.lucky(
+        "denoise", "good.fits", "clean.fits", "--method", stage, "--config", daemon.config
+    )
+    for index, expected in zip(GOOD, fits.getdata(harness.folder / "clean.fits"), strict=True):
         path = products_in(daemon.root)[f"b/{index:04}.{stage}.fits"]
         pixels, header = fits.getdata(path, header=True)
         assert pixels.dtype.name == "float32"
@@ -84,8 +89,8 @@ def aligned_mean(frames, good=GOOD):
     return np.mean(moved, axis=0)
 
 
-def test_the_stack_is_the_mean_of_the_good_frames_moved_to_the_best(night):
-    event = night[2]["stack"]
+def test_the_stack_is_the_mean_of_the_good_frames_moved_to_the_best(processed_burst):
+    event = processed_burst[2]["stack"]
     assert event["reference"] == GOOD[0]
     assert [shift["index"] for shift in event["shifts"]] == sorted(GOOD)
     found = [(shift["rows"], shift["cols"]) for shift in event["shifts"]]
@@ -96,23 +101,26 @@ def test_the_stack_is_the_mean_of_the_good_frames_moved_to_the_best(night):
     assert {name: header[name] for name in cards} == cards
 
 
-def test_status_counts_what_was_done(rig, night):
-    daemon = night[0]
-    wait_until(lambda: all(s["bursts"] for s in stage_status(daemon).values()), "the tallies")
+def test_status_counts_what_was_done(harness, processed_burst):
+    daemon = processed_burst[0]
+    wait_until(lambda: all(s["bursts"] for s in stage_status(daemon).values()), "the counters")
     wait_until_done(daemon)
     for stage in stage_status(daemon).values():
         assert (stage["state"], stage["backlog"], stage["bursts"], stage["frames"]) == (
             "idle", 0, 1, 4,
         )  # fmt: skip
     lines = [
-        line.split() for line in rig.lucky("status", "--config", daemon.config).stdout.split("\n")
+        line.split()
+        for line in harness.lucky("status", "--config", daemon.config).stdout.split("\n")
     ]
     assert ["camera", "perona_malik", daemon.backend, "idle", "0", "1"] in lines
 
 
-def test_verify_holds_products_against_their_bursts(rig, night):
-    copy = shutil.copytree(night[0].root, rig.folder / "copy", ignore=lambda *_: [".luckyd"])
-    assert rig.lucky("verify", copy).stdout.endswith("problems 0, products 13\n")
+def test_verify_compares_products_with_their_bursts(harness, processed_burst):
+    copy = shutil.copytree(
+        processed_burst[0].root, harness.folder / "copy", ignore=lambda *_: [".luckyd"]
+    )
+    assert harness.lucky("verify", copy).stdout.endswith("problems 0, products 13\n")
     paths = products_in(copy)
     with paths["b.fits"].open("r+b") as stack:
         stack.seek(9000)
@@ -120,7 +128,7 @@ def test_verify_holds_products_against_their_bursts(rig, night):
     shutil.copy(paths["b/0002.ksvd.fits"], paths["b/0003.ksvd.fits"])
     orphan = shutil.copy(paths["b.fits"], paths["b.fits"].with_name("c.fits"))
     part = shutil.copy(paths["b.fits"], copy / "stacked/camera/stack.fits.part")
-    *findings, _ = rig.lucky_events("verify", copy, status=1)
+    *findings, _ = harness.lucky_events("verify", copy, status=1)
     assert {each["path"]: (each["event"], each["reason"]) for each in findings} == {
         str(paths["b.fits"]): ("problem", "its DATASUM is wrong"),
         str(paths["b/0003.ksvd.fits"]): (
@@ -132,17 +140,17 @@ def test_verify_holds_products_against_their_bursts(rig, night):
     }
 
 
-def test_only_the_stack_is_calibrated(rig):
+def test_only_the_stack_is_calibrated(harness):
     rng = np.random.default_rng(1)
     dark, flat = rng.uniform(100, 900, FRAMES.shape[1:]), rng.uniform(0.8, 1.2, FRAMES.shape[1:])
     mask = np.zeros(FRAMES.shape[1:], "uint8")
     mask[30, 30] = 1
-    files = {name: rig.folder / f"my {name}'s.fits" for name in ("dark", "flat", "mask")}
+    files = {name: harness.folder / f"my {name}'s.fits" for name in ("dark", "flat", "mask")}
     for path, pixels in zip(files.values(), (dark, flat, mask), strict=True):
         fits.writeto(path, pixels)
     raw = (FRAMES * flat / flat.mean() + dark).astype("float32")
     raw[:, 30, 30] = 60000
-    daemon = post_daemon(rig, ["wavelet", "stack"], **files).start()
+    daemon = post_daemon(harness, ["wavelet", "stack"], **files).start()
     daemon.sender().store(raw, burst="b")
     wait_until_done(daemon)
     paths = products_in(daemon.root)
@@ -155,13 +163,13 @@ def test_only_the_stack_is_calibrated(rig):
     assert fits.getdata(paths["b/0002.wavelet.fits"]).mean() == pytest.approx(raw[2].mean(), 1e-3)
 
 
-def test_which_bursts_are_processed_and_where_they_go(rig):
+def test_which_bursts_are_processed_and_where_they_go(harness):
     """The follower's own sharpest frames are others, and the third channel has no stages."""
     channels = [{}, {"name": "white", "follow": "camera"}, {"name": "plain", "post": []}]
-    output = {name: rig.folder / "elsewhere" / name for name in ("denoised", "stacked")}
+    output = {name: harness.folder / "elsewhere" / name for name in ("denoised", "stacked")}
     stages = ["wavelet", "stack"]
-    daemon = post_daemon(rig, stages, channels, output, timeout_ms=300).start()
-    watch = rig.spawn(rig.lucky_command("watch", daemon.settings["publish"]))
+    daemon = post_daemon(harness, stages, channels, output, timeout_ms=300).start()
+    watch = harness.spawn(harness.lucky_command("watch", daemon.settings["publish"]))
     assert "listening" in watch.stderr.readline()
     camera = daemon.sender()
     camera.store(FRAMES, burst="b")
@@ -177,18 +185,21 @@ def test_which_bursts_are_processed_and_where_they_go(rig):
     assert daemon.stop() == 0
 
     def made(channel):
-        files = (rig.folder / "elsewhere").glob(f"*/{channel}/*/**/*.fits")
-        return {"/".join(path.relative_to(rig.folder).parts[4:]) for path in files}
+        files = (harness.folder / "elsewhere").glob(f"*/{channel}/*/**/*.fits")
+        return {"/".join(path.relative_to(harness.folder).parts[4:]) for path in files}
 
     assert made("camera") == {n for name in ("b", "b~2", "late") for n in names_for(name, stages)}
     assert (made("white"), made("plain")) == (names_for("b", stages), set())
     assert (daemon.log.count("processed burst"), products_in(daemon.root)) == (10, {})
     line = f"processed camera b~2 (wavelet, {daemon.backend}): 4 files\n"
+    deadline = threading.Timer(TIMEOUT_S, watch.kill)  # or a missing line is waited for for ever
+    deadline.start()
     assert line in iter(watch.stdout.readline, "")
+    deadline.cancel()
 
 
-def test_a_reload_changes_the_stages_and_their_settings(rig):
-    daemon = post_daemon(rig, []).start()
+def test_a_reload_changes_the_stages_and_their_settings(harness):
+    daemon = post_daemon(harness, []).start()
     sender = daemon.sender()
     sender.store(FRAMES, burst="before")
     assert stage_status(daemon) == {}
@@ -205,73 +216,75 @@ def test_a_reload_changes_the_stages_and_their_settings(rig):
 
 
 @pytest.fixture
-def select(rig):
-    """The words that select from one cube, with every stage."""
-    fits.writeto(rig.folder / "cube.fits", FRAMES)
-    (rig.folder / "post.conf").write_text(config_text({"post": list(STAGES), **QUICK}))
+def select(harness):
+    """The arguments of `lucky select` for one cube, with every stage on."""
+    fits.writeto(harness.folder / "cube.fits", FRAMES)
+    (harness.folder / "post.conf").write_text(config_text({"post": list(STAGES), **QUICK}))
     return "select", "cube.fits", "--out", "out", "--metric", "gradient", "--config", "post.conf"
 
 
-def test_select_makes_what_is_missing_and_what_the_daemon_would(rig, night, select):
-    out = rig.folder / "out"
-    (stored,) = rig.lucky_events(*select, "--set", "post=[]")
+def test_select_makes_what_is_missing_and_what_the_daemon_would(harness, processed_burst, select):
+    out = harness.folder / "out"
+    (stored,) = harness.lucky_events(*select, "--set", "post=[]")
     name = stored["name"]
     assert products_in(out) == {}
-    (again,) = rig.lucky_events(*select)
+    (again,) = harness.lucky_events(*select)
     assert (again["event"], again["repeat"]) == ("stored", True)
-    expected = {name + key[1:]: pixels for key, pixels in pixels_in(night[0].root).items()}
+    expected = {
+        name + key[1:]: pixels for key, pixels in pixels_in(processed_burst[0].root).items()
+    }
     assert pixels_in(out) == expected
 
     products_in(out)[f"{name}/0005.ksvd.fits"].unlink()  # whose dictionary is frame 2's
     before = identities(out)
-    rig.lucky(*select)
+    harness.lucky(*select)
     assert pixels_in(out) == expected
     assert before.items() < identities(out).items()
 
 
-def test_select_fails_for_a_stage_that_does_and_runs_the_others(rig, select):
-    (rig.folder / "out").mkdir()
-    (rig.folder / "out/denoised").touch()
-    result = rig.lucky(*select, "--json", status=1)
-    (stored,) = rig.parse_lines(result.stdout)
+def test_select_fails_for_a_stage_that_does_and_runs_the_others(harness, select):
+    (harness.folder / "out").mkdir()
+    (harness.folder / "out/denoised").touch()
+    result = harness.lucky(*select, "--json", status=1)
+    (stored,) = harness.parse_lines(result.stdout)
     assert "wavelet: cannot write to" in result.stderr
-    assert products_in(rig.folder / "out").keys() == {f"{stored['name']}.fits"}
+    assert products_in(harness.folder / "out").keys() == {f"{stored['name']}.fits"}
 
 
 @pytest.mark.parametrize(
-    ("noise", "complaint"),
+    ("noise", "message"),
     [
         ({"sigma": 5, "gain": 2}, "set noise.sigma or noise.gain, not both"),
         ({"bias": 100}, "noise.bias needs noise.gain"),
         ({"sigma": 5, "read": 2}, "noise.read needs noise.gain"),
     ],
 )
-def test_noise_settings_that_contradict_each_other_are_refused(rig, select, noise, complaint):
-    for daemon in rig.daemon(noise=noise), rig.daemon([{"noise": noise}]):
+def test_noise_settings_that_contradict_each_other_are_refused(harness, select, noise, message):
+    for daemon in harness.daemon(noise=noise), harness.daemon([{"noise": noise}]):
         line = 1 + daemon.config.read_text().split("noise = ")[0].count("\n")
-        said = rig.luckyd("--config", daemon.config, "--check", status=2).stderr
-        assert said.startswith(f"{daemon.config}:{line}: {complaint}")
+        stderr = harness.luckyd("--config", daemon.config, "--check", status=2).stderr
+        assert stderr.startswith(f"{daemon.config}:{line}: {message}")
     options = [word for name in noise for word in ("--set", f"noise.{name}={noise[name]}")]
-    assert complaint in rig.lucky(*select, *options, status=2).stderr
+    assert message in harness.lucky(*select, *options, status=2).stderr
 
 
 @pytest.mark.parametrize("names", ["stack", "wavelet,stack", "[wavelet, stack]"])
-def test_stages_may_be_named_without_quotes(rig, select, names):
-    log = rig.lucky(*select, "--set", f"post={names}").stderr
+def test_stages_may_be_named_without_quotes(harness, select, names):
+    log = harness.lucky(*select, "--set", f"post={names}").stderr
     assert {stage for stage in STAGES if f": {stage}, " in log} == set(re.findall(r"\w+", names))
 
 
-def test_a_wrong_stage_name_is_told_the_right_ones(rig, select):
-    complaint = rig.lucky(*select, "--set", "post=wavelet,stak", status=2).stderr
-    assert "wavelet, perona_malik, ksvd or stack" in complaint
+def test_the_error_for_a_wrong_stage_name_lists_the_right_ones(harness, select):
+    message = harness.lucky(*select, "--set", "post=wavelet,stak", status=2).stderr
+    assert "wavelet, perona_malik, ksvd or stack" in message
 
 
-def test_a_channel_or_an_option_may_change_the_choice_of_noise(rig, select):
+def test_a_channel_or_an_option_may_change_the_choice_of_noise(harness, select):
     def noise_of(path):
         return fits.getheader(path)["NOISEPAR"].removesuffix(", safeguard=true, stabilise=true")
 
     channels = [{"noise": {"sigma": 7}}, {"name": "other", "noise": {"read": 3}}]
-    daemon = post_daemon(rig, ["wavelet"], channels, noise={"gain": 2, "bias": 100}).start()
+    daemon = post_daemon(harness, ["wavelet"], channels, noise={"gain": 2, "bias": 100}).start()
     for channel in "camera", "other":
         daemon.sender(channel).store(FRAMES, burst=channel)
     wait_until_done(daemon)
@@ -279,13 +292,13 @@ def test_a_channel_or_an_option_may_change_the_choice_of_noise(rig, select):
     assert noise_of(paths["camera/0002.wavelet.fits"]) == "sigma=7, gain=0, bias=0, read=0"
     assert noise_of(paths["other/0002.wavelet.fits"]) == "sigma=0, gain=2, bias=100, read=3"
 
-    (rig.folder / "post.conf").write_text('post = ["wavelet"]; noise = { sigma = 7; };')
-    rig.lucky(*select, "--set", "noise.bias=5", "--set", "noise.gain=2")
-    path = min(products_in(rig.folder / "out").values())
+    (harness.folder / "post.conf").write_text('post = ["wavelet"]; noise = { sigma = 7; };')
+    harness.lucky(*select, "--set", "noise.bias=5", "--set", "noise.gain=2")
+    path = min(products_in(harness.folder / "out").values())
     assert noise_of(path) == "sigma=0, gain=2, bias=5, read=0"
 
 
-def test_products_need_a_folder_of_their_own(rig):
-    daemon = rig.daemon(output={"root": "out", "denoised": "out/good"})
-    said = rig.luckyd("--config", daemon.config, "--check", status=2).stderr
-    assert "output.good and output.denoised must be different folders" in said
+def test_products_need_a_folder_of_their_own(harness):
+    daemon = harness.daemon(output={"root": "out", "denoised": "out/good"})
+    stderr = harness.luckyd("--config", daemon.config, "--check", status=2).stderr
+    assert "output.good and output.denoised must be different folders" in stderr

@@ -1,4 +1,4 @@
-"""A following channel's stack lies on its leader's."""
+"""The stack of a following channel is aligned with its leader's stack."""
 
 import numpy as np
 import pytest
@@ -18,10 +18,10 @@ def frames_of(blurs, scene=SCENE, seed=1):
     return noisy(seen, 10, seed).astype("uint16")
 
 
-def stack_both(rig, following, filters="a" * 10):
+def stack_both(harness, following, filters="a" * 10):
     """The follower's `stored` and `processed` events."""
     channels = [{}, {"name": "white", "follow": "camera"}]
-    daemon = post_daemon(rig, ["stack"], channels, keep=0.6).start()
+    daemon = post_daemon(harness, ["stack"], channels, keep=0.6).start()
     events = daemon.subscriber()
     daemon.sender().store(frames_of(LEADER_BLURS), burst="b")
     assert events.next("processed")["reference"] == BEST
@@ -43,30 +43,30 @@ def offset_from_leader(path, mirrored=False):
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
-def test_it_takes_the_leader_s_reference_and_its_own_shifts(rig, mirrored):
+def test_a_follower_takes_the_leaders_reference_and_its_own_shifts(harness, mirrored):
     following = frames_of(FOLLOWER_BLURS, seed=2)[..., :: -1 if mirrored else 1]
-    stored, event = stack_both(rig, following)
+    stored, event = stack_both(harness, following)
     assert (stored["frames"][4]["rank"], stored["frames"][4]["reference"]) == (1, BEST)
     assert (event["reference"], event["skipped"]) == (BEST, [])
     assert offset_from_leader(event["paths"][0], mirrored) < 0.1
 
 
-def test_it_does_so_even_if_its_own_copy_of_that_frame_is_invalid(rig):
+def test_a_follower_is_aligned_even_if_its_copy_of_the_reference_is_invalid(harness):
     following = frames_of(FOLLOWER_BLURS, seed=2)[..., ::-1].copy()
     following[BEST] = 0
-    stored, event = stack_both(rig, following)
+    stored, event = stack_both(harness, following)
     assert (stored["frames"][BEST]["verdict"], event["reference"]) == ("invalid", 4)
     assert offset_from_leader(event["paths"][0], mirrored=True) < 0.2
 
 
-def test_so_does_each_of_its_groups(rig):
-    _, event = stack_both(rig, frames_of(FOLLOWER_BLURS, seed=2), "ab" * 5)
+def test_each_group_of_a_follower_is_aligned_with_the_leader(harness):
+    _, event = stack_both(harness, frames_of(FOLLOWER_BLURS, seed=2), "ab" * 5)
     assert [each["index"] for each in event["references"]] == [4, BEST]
     assert max(offset_from_leader(path) for path in event["paths"]) < 0.2
 
 
-def test_one_that_is_too_faint_to_place_its_frames_takes_the_leader_s_shifts(rig):
-    stored, event = stack_both(rig, frames_of(FOLLOWER_BLURS, 5000 + 0.1 * texture(), seed=2))
+def test_a_follower_too_faint_to_register_takes_the_leaders_shifts(harness):
+    stored, event = stack_both(harness, frames_of(FOLLOWER_BLURS, 5000 + 0.1 * texture(), seed=2))
     found = [entry["shift"] for entry in stored["frames"]]
     np.testing.assert_allclose(found, np.subtract(SHIFTS, SHIFTS[BEST]), atol=0.2)
     assert (len(event["shifts"]), event["skipped"]) == (6, [])
@@ -77,8 +77,10 @@ def test_one_that_is_too_faint_to_place_its_frames_takes_the_leader_s_shifts(rig
     [([[1, 0], [0, -1]], 128), ([[0, -1], [1, 0]], 128), ([[-1.2, 0.6], [0.6, 1.2]], 192)],
     ids=["mirrored", "turned", "askew and of another scale"],
 )
-def test_it_takes_them_as_its_own_frames_together_show_the_image_to_move(rig, mapping, side):
-    daemon = post_daemon(rig, [], [{}, {"name": "white", "follow": "camera"}]).start()
+def test_the_leaders_shifts_are_mapped_to_the_followers_orientation_and_scale(
+    harness, mapping, side
+):
+    daemon = post_daemon(harness, [], [{}, {"name": "white", "follow": "camera"}]).start()
     shifts = np.random.default_rng(0).integers(-8, 9, (30, 2))
     daemon.sender().store(noisy(moved(SCENE, shifts), 10).astype("uint16"), burst="b")
     own = shifts @ np.transpose(mapping)

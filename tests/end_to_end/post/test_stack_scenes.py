@@ -1,16 +1,18 @@
-"""Simulated scenes with default settings, beside their stacks at the simulator's true shifts."""
+"""Stacks of simulated scenes are as sharp as stacks at the simulator's true shifts."""
 
 import numpy as np
 import pytest
 from astropy.io import fits
-from support.stacks import Stored, blurred
+from support.stacks import StoredBurst, blurred
 
 INNER = np.s_[16:-16, 16:-16]
 
 
-def simulate(rig, *words):
-    rig.lucky("simulate", "in.fits", "--size=160x160", "--frames=20", "--jitter=2", *words)
-    return fits.getdata(rig.folder / "in.fits"), fits.getdata(rig.folder / "in.fits", "TRUTH")
+def simulate(harness, *args):
+    harness.lucky("simulate", "in.fits", "--size=160x160", "--frames=20", "--jitter=2", *args)
+    return fits.getdata(harness.folder / "in.fits"), fits.getdata(
+        harness.folder / "in.fits", "TRUTH"
+    )
 
 
 def detail(stack):
@@ -29,9 +31,9 @@ def detail(stack):
         "planet --seeing=3 --drift=100",
     ],
 )
-def test_the_stack_is_as_sharp_as_the_true_shifts_make_it(rig, scene):
-    frames, truth = simulate(rig, "--scene", *scene.split())
-    burst = Stored(rig, frames, keep=0.4)
+def test_the_stack_is_as_sharp_as_the_true_shifts_make_it(harness, scene):
+    frames, truth = simulate(harness, "--scene", *scene.split())
+    burst = StoredBurst(harness, frames, keep=0.4)
     found = burst.stack()
     assert burst.header["NCOMBINE"] == 8
     for entry, row in zip(burst.manifest["frames"], truth, strict=True):
@@ -39,7 +41,7 @@ def test_the_stack_is_as_sharp_as_the_true_shifts_make_it(rig, scene):
     assert detail(found) > 0.97 * detail(burst.stack())
 
 
-def test_the_best_frames_stack_sharper_than_all(rig):
-    frames, _ = simulate(rig, "--scene=spots", "--seeing=5")
-    best, every = (detail(Stored(rig, frames, keep=keep).stack()) for keep in (0.3, 1))
+def test_the_best_frames_stack_sharper_than_all(harness):
+    frames, _ = simulate(harness, "--scene=spots", "--seeing=5")
+    best, every = (detail(StoredBurst(harness, frames, keep=keep).stack()) for keep in (0.3, 1))
     assert best > 1.1 * every

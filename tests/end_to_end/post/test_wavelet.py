@@ -74,12 +74,12 @@ def expected(image, basis="sym4", levels=4, shifts=4, rule=bayes):
     return clean + image.mean() - clean.mean()
 
 
-def denoised(rig, image, **settings):
-    fits.writeto(rig.folder / "in.fits", image)
-    words = [f"--set=wavelet.{name}={value}" for name, value in settings.items()]
-    words += ["--method=wavelet", f"--set=noise.sigma={SIGMA}", "--set=noise.safeguard=false"]
-    rig.lucky("denoise", "in.fits", "out.fits", *words)
-    return fits.getdata(rig.folder / "out.fits")
+def denoised(harness, image, **settings):
+    fits.writeto(harness.folder / "in.fits", image)
+    args = [f"--set=wavelet.{name}={value}" for name, value in settings.items()]
+    args += ["--method=wavelet", f"--set=noise.sigma={SIGMA}", "--set=noise.safeguard=false"]
+    harness.lucky("denoise", "in.fits", "out.fits", *args)
+    return fits.getdata(harness.folder / "out.fits")
 
 
 def assert_close(got, wanted):
@@ -94,19 +94,19 @@ def test_the_reference_has_every_basis_and_the_known_band_noise():
 
 
 @pytest.mark.parametrize("basis", BASES)
-def test_a_basis_matches_pywavelets(rig, basis):
+def test_a_basis_matches_pywavelets(harness, basis):
     image, settings = noisy_scene(37, 53), {"basis": basis, "levels": 3, "shifts": 2}
-    got = denoised(rig, image, rule="ksigma", **settings)
+    got = denoised(harness, image, rule="ksigma", **settings)
     assert_close(got, expected(image, rule=ksigma, **settings))
 
 
 @pytest.mark.parametrize("shape", [(1, 9), (5, 5), (40, 37), (131, 200)], ids=str)
-def test_the_defaults_are_four_shifts_of_four_levels_of_sym4_by_bayes(rig, shape):
+def test_the_defaults_are_four_shifts_of_four_levels_of_sym4_by_bayes(harness, shape):
     image = noisy_scene(*shape)
-    assert_close(denoised(rig, image), expected(image))
+    assert_close(denoised(harness, image), expected(image))
 
 
-def test_the_level_rule_takes_one_shift_and_ignores_the_noise_of_bands(rig):
+def test_the_level_rule_takes_one_shift_and_ignores_the_noise_of_bands(harness):
     image = noisy_scene(75, 64)
-    got = denoised(rig, image, rule="level", basis="bior2.4", shifts=4)
+    got = denoised(harness, image, rule="level", basis="bior2.4", shifts=4)
     assert_close(got, expected(image, "bior2.4", shifts=1, rule=per_level))

@@ -16,8 +16,8 @@ NUMBERS = itertools.count(1)
 
 
 @pytest.fixture(scope="module")
-def camera(module_rig):
-    return module_rig.daemon(frames=len(FRAMES), metric="gradient").start().sender()
+def camera(module_harness):
+    return module_harness.daemon(frames=len(FRAMES), metric="gradient").start().sender()
 
 
 def send(camera, pixels, htype, shape, more=b"", ndattr=b'"ColorMode":0', number=1):
@@ -113,7 +113,7 @@ def test_other_time_stamps_are_kept_but_are_no_dates(camera):
         (b'"ColorMode":0,"BayerPattern":0', False, None),
     ],
 )
-def test_the_colour_attributes_tell_a_mosaic(camera, ndattr, mosaic, pattern):
+def test_the_colour_attributes_mark_a_bayer_frame(camera, ndattr, mosaic, pattern):
     event, header = acquire(camera, ndattr=ndattr)
     assert (event["mosaic"], header.get("BAYERPAT")) == (mosaic, pattern)
 

@@ -100,9 +100,9 @@ def test_a_refusal_gives_only_the_place_that_was_sent(sender, parts, place):
     assert {name: refusal[name] for name in refusal.keys() & {"burst", "index", "frame"}} == place
 
 
-def test_refusals_are_counted_and_logged_on_every_socket_type(rig):
+def test_refusals_are_counted_and_logged_on_every_socket_type(harness):
     kinds = ["router", "pull", "sub"]
-    daemon = rig.daemon([{"name": kind, "socket": kind} for kind in kinds]).start()
+    daemon = harness.daemon([{"name": kind, "socket": kind} for kind in kinds]).start()
     for kind in kinds:
         sender = daemon.sender(kind)
         for parts, _ in MALFORMED.values():
@@ -116,15 +116,15 @@ def test_refusals_are_counted_and_logged_on_every_socket_type(rig):
         assert 0 < daemon.log.count(f"{channel['name']}: refused a message") < len(MALFORMED)
 
 
-def test_a_frame_larger_than_all_memory_is_answered(rig):
-    sender = rig.daemon(memory_mib=1).start().sender()
+def test_a_frame_larger_than_all_memory_is_answered(harness):
+    sender = harness.daemon(memory_mib=1).start().sender()
     sender.send_parts([message(shape=[1024, 1024], count=1)[0], bytes(2 << 20)])
     assert "memory_mib" in sender.reply("refused")["reason"]
 
 
-def test_a_burst_with_no_room_yet_may_be_retried(rig):
+def test_a_burst_that_finds_memory_full_may_be_retried(harness):
     frames = make_burst(2, (400, 400))
-    sender = rig.daemon(memory_mib=1).start().sender()
+    sender = harness.daemon(memory_mib=1).start().sender()
     first, second = sender.send_burst(frames, [0]), new_burst_id()
     sender.send_burst(frames, [0], burst=second)
     assert sender.reply("refused")["retry"] is True

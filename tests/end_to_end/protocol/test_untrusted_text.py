@@ -1,4 +1,4 @@
-"""A sender's text stays text: in paths, FITS headers, the log and events."""
+"""A sender's text cannot inject anything into paths, FITS headers, the log or events."""
 
 import json
 from urllib.parse import unquote
@@ -23,16 +23,16 @@ TEXTS = {
 each_text = pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
 
 
-def gradient_daemon(rig):
-    return rig.daemon(metric="gradient").start()
+def gradient_daemon(harness):
+    return harness.daemon(metric="gradient").start()
 
 
 def send_everywhere(sender, text):
     """Puts the text in every place that takes one. Returns the refusals and the stored burst."""
-    sound = {"burst": "plain", "index": 0, "run": text}
+    valid = {"burst": "plain", "index": 0, "run": text}
     refusals = []
     for field in ("burst", "index", "count", "type", "kind", "shape"):
-        sender.send_frame(FRAMES[0], **sound | {field: text})
+        sender.send_frame(FRAMES[0], **valid | {field: text})
         refusals.append(sender.reply("refused"))
     sender.send_parts([text.encode(), b""])
     sender.reply("refused")
@@ -41,12 +41,12 @@ def send_everywhere(sender, text):
 
 
 @each_text
-def test_it_names_no_file_and_breaks_no_log_line(rig, text):
-    daemon = gradient_daemon(rig)
+def test_the_text_names_no_file_and_breaks_no_log_line(harness, text):
+    daemon = gradient_daemon(harness)
     _, stored = send_everywhere(daemon.sender(), text)
     assert daemon.stop() == 0
 
-    files = {path for path in rig.folder.rglob("*") if path.is_file()}
+    files = {path for path in harness.folder.rglob("*") if path.is_file()}
     outside = {path for path in files if daemon.root not in path.parents}
     assert outside == {daemon.config, daemon.log_path}
     assert {str(path) for path in files if path.suffix == ".fits"} == {
@@ -66,7 +66,7 @@ def events(daemon):
 
 
 @each_text
-def test_replies_events_manifests_and_headers_give_it_back(daemon, sender, events, text):
+def test_replies_events_manifests_and_headers_give_the_text_back(daemon, sender, events, text):
     refusals, stored = send_everywhere(sender, text)
     for event in (*refusals, stored, events.next("ranked"), events.next("stored")):
         assert event["run"] == text
@@ -92,14 +92,14 @@ def test_an_id_that_looks_like_a_file_is_only_a_name(daemon, sender, burst):
     check_stored(event, FRAMES, daemon.root)
 
 
-@pytest.mark.parametrize("twin_first", [True, False])
-def test_an_id_cannot_take_the_place_of_another_bursts_revision(rig, twin_first):
-    daemon = rig.daemon(metric="gradient", timeout_ms=500).start()
+@pytest.mark.parametrize("lookalike_first", [True, False])
+def test_an_id_cannot_take_the_place_of_another_bursts_revision(harness, lookalike_first):
+    daemon = harness.daemon(metric="gradient", timeout_ms=500).start()
     sender, others = daemon.sender(), make_burst(3, (8, 8), seed=1)
     fields = {"time": "2026-03-14"}
     sender.store(FRAMES, [0, 1], burst="a", **fields)
     sendings = [(others, [0, 1, 2], "a.r2"), (FRAMES, [2], "a")]
-    for frames, indices, burst in sendings if twin_first else reversed(sendings):
+    for frames, indices, burst in sendings if lookalike_first else reversed(sendings):
         event = sender.store(frames, indices, burst=burst, **fields)
         assert (event["burst"], event["counts"]["missing"]) == (burst, 0)
     assert sender.store(others, burst="a.r2", **fields)["repeat"]
@@ -107,7 +107,7 @@ def test_an_id_cannot_take_the_place_of_another_bursts_revision(rig, twin_first)
 
 
 def filled_header(member, item):
-    """A sound header of exactly the limit, in which `member` holds numbered copies of `item`."""
+    """A valid header of exactly the limit, in which `member` holds numbered copies of `item`."""
     start, pixels = frame_parts(FRAMES[0], burst=new_burst_id(), index=0, count=1)
     before, after = f", {member}}}".encode().split(b"...")
     header, number = start[:-1] + before, 0

@@ -9,7 +9,7 @@ stored them as in-0000, and the daemon's channel `camera` as these bursts:
 
     done     with its wavelet and stack products
     late     whose last frame came late, in a second revision
-    owed     which both post-stages still owe
+    owed     which is still in the backlog of both post-stages
     crashed  whose files are in the journal, and have no manifest
 """
 
@@ -21,15 +21,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from astropy.io import fits
-from support.harness import Rig, wait_until
+from support.harness import Harness, wait_until
 from support.products import FRAMES, declare_space_low, post_daemon, wait_until_done
 
 TOP, TIME = Path("/srv/luckyd"), "2026-03-14T02:15:00"
 SMALL = FRAMES[:4, :24, :32]
 
 
-def store_bursts(rig, root, packing):
-    daemon = post_daemon(rig, ["wavelet", "stack"], output={"root": root, **packing})
+def store_bursts(harness, root, packing):
+    daemon = post_daemon(harness, ["wavelet", "stack"], output={"root": root, **packing})
     daemon.settings["timeout_ms"] = 300
     sender = daemon.start().sender()
     sender.store(SMALL, burst="done", time=TIME)
@@ -40,12 +40,12 @@ def store_bursts(rig, root, packing):
     sender = daemon.restart().sender()
     sender.store(SMALL, burst="owed", time=TIME)
 
-    trap = root / "manifests/camera/20260314/crashed.json.part"  # the daemon waits at this FIFO
-    os.mkfifo(trap)
+    fifo = root / "manifests/camera/20260314/crashed.json.part"  # the daemon waits at this FIFO
+    os.mkfifo(fifo)
     sender.send_burst(SMALL, burst="crashed", time=TIME)
-    wait_until(lambda: len(list(root.glob(".luckyd/camera/backlog/*/*.crashed"))) == 2, "debts")
+    wait_until(lambda: len(list(root.glob(".luckyd/camera/backlog/*/*.crashed"))) == 2, "backlog")
     daemon.kill()
-    trap.unlink()
+    fifo.unlink()
 
 
 def without_owner(member):
@@ -57,14 +57,14 @@ def main():
     TOP.mkdir()
     fits.writeto(TOP / "in.fits", SMALL)
     build = Path(sys.argv[1]).resolve()
-    with tempfile.TemporaryDirectory() as scratch, Rig(build, "cpu", Path(scratch)) as rig:
+    with tempfile.TemporaryDirectory() as scratch, Harness(build, "cpu", Path(scratch)) as harness:
         for layout in ("frames", "cube"):
             for compression in ("none", "lossless"):
                 root = TOP / f"{layout}-{compression}"
                 packing = {"layout": layout, "compression": compression}
-                store_bursts(rig, root, packing)
+                store_bursts(harness, root, packing)
                 sets = [f"--set=output.{name}={value}" for name, value in packing.items()]
-                rig.lucky("select", TOP / "in.fits", "--out", root, *sets)
+                harness.lucky("select", TOP / "in.fits", "--out", root, *sets)
     with tarfile.open(Path(__file__).with_name("archives.tar.xz"), "w:xz") as tar:
         tar.add(TOP, ".", filter=without_owner)
 

@@ -1,4 +1,4 @@
-"""What ZeroMQ throws away with a connection is counted and told."""
+"""Connections that ZeroMQ drops, and the frames that go with them, are counted and logged."""
 
 import os
 import socket
@@ -13,29 +13,29 @@ FRAME = make_burst(1, (16, 16))[0]
 OTHER_SIDE = {"router": b"DEALER", "pull": b"PUSH"}
 
 
-def connect_by_hand(endpoint, kind):
+def connect_raw(endpoint, kind):
     """A connection that has sent ZMTP 3.0's greeting, and had the daemon's READY."""
     scheme, _, address = endpoint.partition("://")
     peer = socket.socket(socket.AF_UNIX if scheme == "ipc" else socket.AF_INET)
     peer.connect(address if scheme == "ipc" else ("127.0.0.1", int(address.rpartition(":")[2])))
     peer.sendall((b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0"))
-    heard = b""
-    while b"READY" not in heard:
-        heard += peer.recv(256)
+    received = b""
+    while b"READY" not in received:
+        received += peer.recv(256)
     ready = b"\x05READY\x0bSocket-Type" + struct.pack(">I", len(kind)) + kind
     peer.sendall(bytes([4, len(ready)]) + ready)
     return peer
 
 
 @pytest.mark.parametrize(("kind", "scheme"), [("router", "ipc"), ("pull", "tcp")])
-def test_a_connection_that_is_dropped_for_size_is_logged_and_no_other(rig, kind, scheme):
-    endpoint = free_tcp_endpoint() if scheme == "tcp" else rig.endpoint()
-    daemon = rig.daemon([{"socket": kind, "endpoint": endpoint}], metric="gradient").start()
+def test_a_connection_that_is_dropped_for_size_is_logged_and_no_other(harness, kind, scheme):
+    endpoint = free_tcp_endpoint() if scheme == "tcp" else harness.endpoint()
+    daemon = harness.daemon([{"socket": kind, "endpoint": endpoint}], metric="gradient").start()
     events = daemon.subscriber()
-    with daemon.sender() as polite:
-        polite.send_burst([FRAME])
+    with daemon.sender() as sender:
+        sender.send_burst([FRAME])
         events.next("stored")
-    with connect_by_hand(endpoint, OTHER_SIDE[kind]) as peer:
+    with connect_raw(endpoint, OTHER_SIDE[kind]) as peer:
         peer.sendall(b"\x02" + struct.pack(">Q", 1 << 40))  # only the length of a part
         assert "larger than 256 MiB" in next_alarm(events, "dropped")["reason"]
         peer.settimeout(60)
@@ -46,19 +46,19 @@ def test_a_connection_that_is_dropped_for_size_is_logged_and_no_other(rig, kind,
     assert daemon.log.count("camera: dropped a connection") == 1
 
 
-def test_so_is_one_to_the_control_socket(rig):
-    daemon = rig.daemon().start()
+def test_a_control_connection_that_is_dropped_for_size_is_logged(harness):
+    daemon = harness.daemon().start()
     daemon.status()
-    control = rig.socket(zmq.REQ)
+    control = harness.socket(zmq.REQ)
     control.connect(daemon.settings["control"])
     control.send(bytes(70_000))
     daemon.wait_for_log("control: dropped a connection, which sent a request larger than 64 KiB")
     assert daemon.log.count("dropped") == 1
 
 
-def test_frames_that_an_ipc_sender_leaves_behind_are_counted(rig):
+def test_frames_that_an_ipc_sender_leaves_behind_are_counted(harness):
     """The sender writes all its frames and closes in one go, long before they can be read."""
-    daemon = rig.daemon([{"socket": "pull", "dry_run": True}], metric="gradient").start()
+    daemon = harness.daemon([{"socket": "pull", "dry_run": True}], metric="gradient").start()
     events, sent = daemon.subscriber(), range(100, 300)
     stream = b""
     for index in sent:
@@ -66,20 +66,20 @@ def test_frames_that_an_ipc_sender_leaves_behind_are_counted(rig):
         stream += (
             bytes([1, len(header)]) + header + b"\x02" + struct.pack(">Q", len(pixels)) + pixels
         )
-    with connect_by_hand(daemon.channel()["endpoint"], b"PUSH") as peer:
+    with connect_raw(daemon.channel()["endpoint"], b"PUSH") as peer:
         peer.sendall(stream)
     counters = events.counters(lambda now: now["frames"] + now["unread_frames"] >= len(sent))
     assert counters["frames"] + counters["unread_frames"] == len(sent)
     assert ("still unread" in daemon.log) == (counters["unread_frames"] > 0)
 
 
-def test_senders_that_replace_each_other_leave_no_descriptor_and_no_warning(rig):
-    daemon = rig.daemon(metric="gradient").start()
+def test_senders_that_replace_each_other_leave_no_descriptor_and_no_warning(harness):
+    daemon = harness.daemon(metric="gradient").start()
 
     def descriptors():
         return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
 
-    before, senders = descriptors(), [rig.socket(zmq.DEALER) for _ in range(3)]
+    before, senders = descriptors(), [harness.socket(zmq.DEALER) for _ in range(3)]
     for each in senders:
         each.identity, each.reconnect_ivl = b"camera", -1
         each.connect(daemon.channel()["endpoint"])

@@ -14,8 +14,8 @@ FRAMES = make_burst(10)
 
 
 @pytest.fixture
-def running(rig):
-    return rig.daemon([{"name": "red"}, {"name": "blue"}], metric="gradient").start()
+def running(harness):
+    return harness.daemon([{"name": "red"}, {"name": "blue"}], metric="gradient").start()
 
 
 def kept(daemon, channel=None):
@@ -24,7 +24,7 @@ def kept(daemon, channel=None):
     return event["counts"]["good"]
 
 
-def hang_up(daemon):
+def send_sighup(daemon):
     """Sends SIGHUP, which is handled before any request that follows it."""
     daemon.process.send_signal(signal.SIGHUP)
     return alarms_besides_disk(daemon.status())
@@ -52,7 +52,7 @@ def test_metric_and_region_change_between_bursts_and_never_within_one(running):
 
 
 @pytest.mark.parametrize(
-    ("command", "fields", "words"),
+    ("command", "fields", "expected_text"),
     [
         ("set", {"settings": {"keep": 0.1, "metric": "best"}}, "metric must be"),
         ("set", {"settings": {"keep": 70}}, "70% is 0.7"),
@@ -69,15 +69,15 @@ def test_metric_and_region_change_between_bursts_and_never_within_one(running):
         ("halt", {}, "status, set, keep_all or reload"),
     ],
 )
-def test_a_wrong_request_is_refused_and_changes_nothing(running, command, fields, words):
+def test_a_wrong_request_is_refused_and_changes_nothing(running, command, fields, expected_text):
     kept(running, "blue")
-    assert words in running.ask(command, "refused", **fields)["reason"]
+    assert expected_text in running.ask(command, "refused", **fields)["reason"]
     assert (kept(running, "red"), kept(running, "blue")) == (7, 7)
 
 
 @pytest.mark.parametrize("parts", [[b""], [b"\xff"], [b"[]"], [b"a", b"b", b"c"]])
-def test_a_malformed_request_is_answered(rig, running, parts):
-    dealer = rig.socket(zmq.DEALER)
+def test_a_malformed_request_is_answered(harness, running, parts):
+    dealer = harness.socket(zmq.DEALER)
     dealer.connect(running.settings["control"])
     dealer.send_multipart(parts)
     assert dealer.recv_json()["event"] == "refused"
@@ -85,8 +85,8 @@ def test_a_malformed_request_is_answered(rig, running, parts):
     assert dealer.recv_json()["event"] == "status"
 
 
-def test_keeping_all_takes_in_the_open_burst_and_outlasts_a_reload(rig):
-    daemon = rig.daemon(bad_frames="discard", keep_count=2).start()
+def test_keeping_all_takes_in_the_open_burst_and_outlasts_a_reload(harness):
+    daemon = harness.daemon(bad_frames="discard", keep_count=2).start()
     sender = daemon.sender()
     burst = sender.send_burst(FRAMES, [0])
     wait_until_read(sender)
@@ -132,7 +132,7 @@ def test_sighup_applies_a_new_file_from_the_next_burst_on(running):
     running.ask("set", channel="blue", settings={"keep": 0.1})
     running.settings["keep"] = 0.3
     running.write_config()
-    assert hang_up(running) == {}
+    assert send_sighup(running) == {}
     assert sender.store(FRAMES, range(1, 10), burst=burst)["counts"]["good"] == 7
     assert (kept(running, "red"), kept(running, "blue")) == (3, 3)
 
@@ -144,7 +144,7 @@ def test_a_bad_file_leaves_the_old_settings_and_raises_an_alarm(running, damage)
     running.write_config()
     if damage == "gone":
         running.config.unlink()
-    assert f"{running.config}:" in hang_up(running)["settings"]
+    assert f"{running.config}:" in send_sighup(running)["settings"]
     for _ in range(2):
         next_alarm(events, "settings")
     assert "the old settings stay" in running.ask("reload", "refused")["reason"]
@@ -152,20 +152,20 @@ def test_a_bad_file_leaves_the_old_settings_and_raises_an_alarm(running, damage)
 
     running.settings["timeout_ms"] = None
     running.write_config()
-    assert (hang_up(running), kept(running)) == ({}, 3)
+    assert (send_sighup(running), kept(running)) == ({}, 3)
 
 
-def test_a_change_that_needs_a_restart_says_so_and_the_rest_applies(rig, running):
+def test_a_change_that_needs_a_restart_says_so_and_the_rest_applies(harness, running):
     before = running.config.read_text()
     running.settings["channels"][1]["memory_mib"] = 8
-    running.settings["channels"].append({"name": "green", "endpoint": rig.endpoint()})
+    running.settings["channels"].append({"name": "green", "endpoint": harness.endpoint()})
     running.settings["keep"] = 0.3
     running.write_config()
     expected = "these changes need a restart: memory_mib of blue, adding channel green"
     assert running.ask("reload")["message"].endswith(expected)
-    assert (hang_up(running), kept(running, "blue")) == ({"restart": expected}, 3)
+    assert (send_sighup(running), kept(running, "blue")) == ({"restart": expected}, 3)
     running.config.write_text(before)
-    assert hang_up(running) == {}
+    assert send_sighup(running) == {}
 
 
 def test_a_reload_can_start_deleting(running):

@@ -1,12 +1,12 @@
-"""What the publish socket says."""
+"""The events on the publish socket: their order, topics, sequence numbers and counters."""
 
 from support.checks import check_counts, check_stored, column
 from support.harness import alarms_besides_disk
 from support.reference import make_burst
 
 
-def test_each_burst_is_ranked_then_stored_under_its_topic_with_no_gap_in_seq(rig):
-    daemon = rig.daemon([{"name": "red"}, {"name": "blue"}]).start()
+def test_each_burst_is_ranked_then_stored_under_its_topic_with_no_gap_in_seq(harness):
+    daemon = harness.daemon([{"name": "red"}, {"name": "blue"}]).start()
     events, frames = daemon.subscriber(), make_burst()
     for name in ("red", "blue"):
         reply = daemon.sender(name).store(frames)
@@ -24,8 +24,8 @@ def test_each_burst_is_ranked_then_stored_under_its_topic_with_no_gap_in_seq(rig
     assert numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 
 
-def test_status_counts_each_channel_apart(rig):
-    daemon = rig.daemon([{"name": "busy"}, {"name": "idle"}], timeout_ms=500, keep=0.5).start()
+def test_status_counts_each_channel_apart(harness):
+    daemon = harness.daemon([{"name": "busy"}, {"name": "idle"}], timeout_ms=500, keep=0.5).start()
     frames = make_burst()
     frames[0] = 0
     daemon.sender().store(frames, range(5))
@@ -36,11 +36,11 @@ def test_status_counts_each_channel_apart(rig):
     counted |= {"open_bursts": 0, "queued_bursts": 0, "used_bytes": 0}
     assert {name: busy[name] for name in counted} == counted
     assert {idle[name] for name in counted} == {0}
-    assert (busy["name"], busy["backend"]) == ("busy", rig.backend)
+    assert (busy["name"], busy["backend"]) == ("busy", harness.backend)
     assert status["disk"]["free_bytes"] > 0
     assert alarms_besides_disk(status) == {}
 
 
-def test_publishing_is_optional(rig):
-    daemon, frames = rig.daemon(publish=None).start(), make_burst(2)
+def test_publishing_is_optional(harness):
+    daemon, frames = harness.daemon(publish=None).start(), make_burst(2)
     check_stored(daemon.sender().store(frames), frames, daemon.root)

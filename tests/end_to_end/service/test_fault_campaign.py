@@ -1,4 +1,4 @@
-"""Short runs of the programs in tests/faults, and proof that their judge can fail."""
+"""Short runs of the programs in tests/faults, and proof that their archive check can fail."""
 
 import functools
 import json
@@ -16,14 +16,14 @@ FAULTS = REPOSITORY / "tests/faults"
 sys.path.insert(0, str(FAULTS))
 
 from camera import DAY, Camera, make_frames  # noqa: E402
-from judge import judge  # noqa: E402
+from check_archive import check_archive  # noqa: E402
 
 
 @pytest.fixture
 def run(build, backend):
     def run(line):
-        program, *words = line.split()
-        command = [sys.executable, FAULTS / program, "--build", build, "--backend", backend, *words]
+        program, *args = line.split()
+        command = [sys.executable, FAULTS / program, "--build", build, "--backend", backend, *args]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
@@ -91,12 +91,14 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("fault", DAMAGE)
-def test_the_judge_finds_damage(rig, fault):
-    daemon = rig.daemon().start()
+def test_the_archive_check_finds_damage(harness, fault):
+    daemon = harness.daemon().start()
     camera = Camera(daemon, seed=1)
     camera.finish(2)
-    verdict = functools.partial(judge, daemon.root, camera.answers, lambda n: make_frames(1, n))
-    assert list(verdict()) == []
+    find_errors = functools.partial(
+        check_archive, daemon.root, camera.answers, lambda n: make_frames(1, n)
+    )
+    assert list(find_errors()) == []
     frame = Path(camera.answers[0]["frames"][0]["path"])
     DAMAGE[fault](frame, daemon.root / "manifests/camera" / DAY / "0.json")
-    assert any(fault in each for each in verdict())
+    assert any(fault in each for each in find_errors())

@@ -26,14 +26,14 @@ FRAMES, OTHERS = make_burst(4, seed=1), make_burst(4, seed=2)
 LARGE = {name: make_burst(2, (300, 400), seed=seed) for seed, name in enumerate("abc")}
 
 
-def start(rig, socket, **settings):
-    daemon = rig.daemon([{"socket": socket}], **settings).start()
+def start(harness, socket, **settings):
+    daemon = harness.daemon([{"socket": socket}], **settings).start()
     return daemon, daemon.subscriber(), daemon.sender()
 
 
 @pytest.mark.parametrize("socket", SOCKETS)
-def test_dropped_repeated_and_reordered_frames(rig, socket):
-    daemon, events, sender = start(rig, socket, timeout_ms=SOON_MS)
+def test_dropped_repeated_and_reordered_frames(harness, socket):
+    daemon, events, sender = start(harness, socket, timeout_ms=SOON_MS)
     frames = make_burst(6)
     sender.send_burst(frames, [4, 0, 4, 5, 2, 0, 0])
     event = events.next("stored")
@@ -44,8 +44,8 @@ def test_dropped_repeated_and_reordered_frames(rig, socket):
 
 
 @pytest.mark.parametrize("socket", SOCKETS)
-def test_late_frames_are_added_in_revisions(rig, socket):
-    daemon, events, sender = start(rig, socket, timeout_ms=SOON_MS)
+def test_late_frames_are_added_in_revisions(harness, socket):
+    daemon, events, sender = start(harness, socket, timeout_ms=SOON_MS)
     burst = sender.send_burst(FRAMES, [0, 2])
     events.next("stored")
     before = {path: text for path, text in snapshot(daemon.root).items() if path.suffix == ".json"}
@@ -62,8 +62,8 @@ def test_late_frames_are_added_in_revisions(rig, socket):
 @pytest.mark.parametrize(
     ("setting", "count"), [(4, None), (100, 4)], ids=["never", "only at first"]
 )
-def test_a_late_frame_needs_no_count(rig, setting, count):
-    daemon = rig.daemon(frames=setting, timeout_ms=SOON_MS).start()
+def test_a_late_frame_needs_no_count(harness, setting, count):
+    daemon = harness.daemon(frames=setting, timeout_ms=SOON_MS).start()
     sender = daemon.sender()
     sender.store(FRAMES, [0, 1, 3], burst="b", count=count)
     event = sender.store(FRAMES, [2], burst="b", count=None)
@@ -72,20 +72,20 @@ def test_a_late_frame_needs_no_count(rig, setting, count):
 
 
 @pytest.mark.parametrize("name", ["0002.fits", "0002.fits.part"])
-def test_a_late_frame_whose_file_name_is_taken_is_stored_beside_its_burst(rig, name):
-    daemon = rig.daemon(timeout_ms=SOON_MS, keep=1).start()
+def test_a_late_frame_whose_file_name_is_taken_is_stored_beside_its_burst(harness, name):
+    daemon = harness.daemon(timeout_ms=SOON_MS, keep=1).start()
     sender = daemon.sender()
     first = sender.store(FRAMES, [0, 1, 3], burst="b")
-    stranger = Path(first["frames"][0]["path"]).with_name(name)
-    stranger.write_text("somebody else's")
+    foreign_file = Path(first["frames"][0]["path"]).with_name(name)
+    foreign_file.write_text("somebody else's")
     event = sender.store(FRAMES, [2], burst="b")
     assert (event["name"], indices(event, "missing")) == ("b~2", [0, 1, 3])
     check_stored(event, FRAMES, daemon.root)
-    assert stranger.read_text() == "somebody else's"
+    assert foreign_file.read_text() == "somebody else's"
 
 
-def test_an_aborted_burst_does_not_hold_up_the_next(rig):
-    daemon = rig.daemon(timeout_ms=NEVER_MS).start()
+def test_an_aborted_burst_does_not_hold_up_the_next(harness):
+    daemon = harness.daemon(timeout_ms=NEVER_MS).start()
     sender = daemon.sender()
     aborted = sender.send_burst(FRAMES, [0, 1])
     check_stored(sender.store(OTHERS), OTHERS, daemon.root)
@@ -98,8 +98,8 @@ def test_an_aborted_burst_does_not_hold_up_the_next(rig):
 
 
 @pytest.mark.parametrize("socket", SOCKETS)
-def test_an_aborted_burst_is_not_mixed_with_the_next_of_its_id(rig, socket):
-    daemon, events, sender = start(rig, socket, timeout_ms=NEVER_MS)
+def test_an_aborted_burst_is_not_mixed_with_the_next_of_its_id(harness, socket):
+    daemon, events, sender = start(harness, socket, timeout_ms=NEVER_MS)
     sender.send_burst(FRAMES, [0, 1], burst="b")
     sender.send_burst(OTHERS, burst="b")
     aborted, whole = events.next("stored"), events.next("stored")
@@ -112,8 +112,8 @@ def test_an_aborted_burst_is_not_mixed_with_the_next_of_its_id(rig, socket):
 @pytest.mark.parametrize("numbered", [False, True], ids=["named", "numbered"])
 @pytest.mark.parametrize("reached", [3, 4], ids=["mid-burst", "between bursts"])
 @pytest.mark.parametrize("first", [OTHERS[0], FRAMES[0]], ids=["new first", "same first"])
-def test_a_restarted_counter_starts_a_whole_new_burst(rig, numbered, reached, first):
-    daemon = rig.daemon(frames=4, timeout_ms=2000).start()
+def test_a_restarted_counter_starts_a_whole_new_burst(harness, numbered, reached, first):
+    daemon = harness.daemon(frames=4, timeout_ms=2000).start()
     sender, fresh = daemon.sender(), [first, *OTHERS[1:]]
     for frames in (FRAMES[:reached], fresh):
         for at, pixels in enumerate(frames):
@@ -129,8 +129,8 @@ def test_a_restarted_counter_starts_a_whole_new_burst(rig, numbered, reached, fi
 @pytest.mark.parametrize("socket", ["router", "pull"])
 @pytest.mark.parametrize("numbered", [False, True], ids=["named", "numbered"])
 @pytest.mark.parametrize("runs", [(None, None), ("a", "b")], ids=["no runs", "runs"])
-def test_two_cameras_on_one_channel_are_kept_apart(rig, socket, numbered, runs):
-    daemon, events, first = start(rig, socket, frames=4, timeout_ms=NEVER_MS)
+def test_two_cameras_on_one_channel_are_kept_apart(harness, socket, numbered, runs):
+    daemon, events, first = start(harness, socket, frames=4, timeout_ms=NEVER_MS)
     cameras = [first, daemon.sender()]
     frames = [make_burst(8, seed=seed) for seed in (1, 2)]
     turns = sorted((at + 2 * who, who, at) for who in (0, 1) for at in range(8))
@@ -146,8 +146,8 @@ def test_two_cameras_on_one_channel_are_kept_apart(rig, socket, numbered, runs):
     assert ("senders" in alarms) == (runs[0] is None)
 
 
-def test_the_shape_may_change_between_bursts_of_one_id(rig):
-    daemon = rig.daemon().start()
+def test_the_shape_may_change_between_bursts_of_one_id(harness):
+    daemon = harness.daemon().start()
     sender = daemon.sender()
     # The second has the very bytes of the first, and so its digests.
     bursts = {"b": FRAMES, "b~2": FRAMES.reshape(4, 64, 48), "b~3": make_burst(3, dtype="float32")}
@@ -160,22 +160,22 @@ def test_the_shape_may_change_between_bursts_of_one_id(rig):
 
 
 @pytest.mark.parametrize("before", [4, 2], ids=["between bursts", "mid-burst"])
-def test_the_shape_may_change_under_running_numbers(rig, before):
-    daemon = rig.daemon(frames=4, timeout_ms=SOON_MS).start()
+def test_the_shape_may_change_under_running_numbers(harness, before):
+    daemon = harness.daemon(frames=4, timeout_ms=SOON_MS).start()
     sender = daemon.sender()
     sent = [*FRAMES[:before], *make_burst(4, (40, 56))]
     for number, pixels in enumerate(sent):
         sender.send_frame(pixels, frame=number)
-    owed = {digest(pixels): pixels for pixels in sent}
-    while owed:
+    pending = {digest(pixels): pixels for pixels in sent}
+    while pending:
         event = sender.reply("stored")
         for entry in event["frames"]:
             if entry["verdict"] != "missing":
-                check_file(event, entry, owed.pop(entry["digest"]))
+                check_file(event, entry, pending.pop(entry["digest"]))
 
 
-def test_the_frames_of_a_sender_that_vanishes_are_stored(rig):
-    daemon, events, sender = start(rig, "router", timeout_ms=SOON_MS)
+def test_the_frames_of_a_sender_that_vanishes_are_stored(harness):
+    daemon, events, sender = start(harness, "router", timeout_ms=SOON_MS)
     with sender:
         burst = sender.send_burst(FRAMES, [0, 1])
         wait_until_read(sender)
@@ -193,24 +193,24 @@ def drain(socket):
     return messages
 
 
-def test_a_sender_that_never_reads_holds_up_nobody(rig):
-    daemon = rig.daemon().start()
-    events, deaf = daemon.subscriber(), rig.socket(zmq.DEALER)
-    deaf.rcvhwm = 1
-    deaf.connect(daemon.channel()["endpoint"])
+def test_a_sender_that_never_reads_holds_up_nobody(harness):
+    daemon = harness.daemon().start()
+    events, non_reader = daemon.subscriber(), harness.socket(zmq.DEALER)
+    non_reader.rcvhwm = 1
+    non_reader.connect(daemon.channel()["endpoint"])
     for _ in range(5000):
-        deaf.send(b"to be refused")
+        non_reader.send(b"to be refused")
     for index, pixels in enumerate(FRAMES):
-        deaf.send_multipart(frame_parts(pixels, burst="deaf", index=index, count=4))
+        non_reader.send_multipart(frame_parts(pixels, burst="deaf", index=index, count=4))
     check_stored(events.next("stored"), FRAMES, daemon.root)
     check_stored(daemon.sender().store(OTHERS), OTHERS, daemon.root)
     assert daemon.stop() == 0
-    assert len(drain(deaf)) < 5000, "the replies never backed up, so this proved nothing"
+    assert len(drain(non_reader)) < 5000, "the replies never backed up, so this proved nothing"
 
 
-def test_a_stalled_subscriber_holds_up_nobody(rig):
-    daemon = rig.daemon(keep_count=1, bad_frames="discard").start()
-    stalled = rig.socket(zmq.SUB)
+def test_a_stalled_subscriber_holds_up_nobody(harness):
+    daemon = harness.daemon(keep_count=1, bad_frames="discard").start()
+    stalled = harness.socket(zmq.SUB)
     stalled.rcvhwm = 1
     stalled.subscribe(b"stored")
     stalled.subscribe(b"ranked")
@@ -226,8 +226,8 @@ def test_a_stalled_subscriber_holds_up_nobody(rig):
     assert len(drain(stalled)) < 400, "the events never backed up, so this proved nothing"
 
 
-def test_a_router_defers_more_open_bursts_than_fit(rig):
-    daemon = rig.daemon(memory_mib=1, timeout_ms=NEVER_MS).start()
+def test_a_router_defers_more_open_bursts_than_fit(harness):
+    daemon = harness.daemon(memory_mib=1, timeout_ms=NEVER_MS).start()
     sender = daemon.sender()
     for name, frames in LARGE.items():
         sender.send_burst(frames, [0], burst=name)
@@ -252,8 +252,8 @@ def expect_large(daemon, events, name, missing):
 
 
 @pytest.mark.parametrize("socket", ["pull", "sub"])
-def test_without_replies_the_oldest_open_burst_makes_room(rig, socket):
-    daemon, events, sender = start(rig, socket, memory_mib=1, timeout_ms=NEVER_MS)
+def test_without_replies_the_oldest_open_burst_is_evicted(harness, socket):
+    daemon, events, sender = start(harness, socket, memory_mib=1, timeout_ms=NEVER_MS)
     send_large(sender, "a0 b0 c0 b1 c1 a0 a1")
     for name, missing in [("a", [1]), ("b", []), ("c", []), ("a", [])]:
         expect_large(daemon, events, name, missing)
@@ -265,8 +265,8 @@ def test_without_replies_the_oldest_open_burst_makes_room(rig, socket):
     [(socket, "b0 c0 a0 b1 c1") for socket in SOCKETS]
     + [(socket, "b0 a0 c0 b1 c1") for socket in ("pull", "sub")],
 )
-def test_a_stray_repeat_of_a_stored_burst_evicts_no_live_one(rig, socket, order):
-    daemon, events, sender = start(rig, socket, memory_mib=1, timeout_ms=NEVER_MS)
+def test_a_stray_repeat_of_a_stored_burst_evicts_no_live_one(harness, socket, order):
+    daemon, events, sender = start(harness, socket, memory_mib=1, timeout_ms=NEVER_MS)
     send_large(sender, "a0 a1")
     expect_large(daemon, events, "a", [])
     send_large(sender, order)
@@ -277,8 +277,8 @@ def test_a_stray_repeat_of_a_stored_burst_evicts_no_live_one(rig, socket, order)
 @pytest.mark.parametrize(
     "removed", [["good"], ["good", "bad"], ["good", "bad", "manifests"]], ids=str
 )
-def test_a_resent_burst_whose_files_were_removed_is_stored_anew(rig, removed):
-    daemon = rig.daemon().start()
+def test_a_resent_burst_whose_files_were_removed_is_stored_anew(harness, removed):
+    daemon = harness.daemon().start()
     sender = daemon.sender()
     burst = sender.store(FRAMES)["burst"]
     for folder in removed:
@@ -290,8 +290,8 @@ def test_a_resent_burst_whose_files_were_removed_is_stored_anew(rig, removed):
 
 
 @pytest.mark.parametrize("socket", SOCKETS)
-def test_a_connecting_socket_recovers_after_an_oversize_message(rig, socket):
-    daemon = rig.daemon([{"socket": socket, "bind": False}]).start()
+def test_a_connecting_socket_recovers_after_an_oversize_message(harness, socket):
+    daemon = harness.daemon([{"socket": socket, "bind": False}]).start()
     events, sender = daemon.subscriber(), daemon.sender()
     sender.socket.send_multipart([b"{}", np.zeros((256 << 20) + 1, np.uint8)], copy=False)
     events.counters(lambda now: now["disconnects"] > 0)

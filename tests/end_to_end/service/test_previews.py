@@ -1,4 +1,4 @@
-"""The `preview` event."""
+"""The `preview` event: its pictures of the best and the worst frame, and when it is sent."""
 
 import base64
 import io
@@ -25,11 +25,11 @@ def cut(frame, preview):
 
 
 @pytest.fixture(scope="module")
-def preview_of(module_rig):
+def preview_of(module_harness):
     """Stores a burst on a channel that has had none, and returns its `stored` and `preview`."""
     names = [f"c{number}" for number in range(12)]
     channels = [{"name": name} for name in names]
-    daemon = module_rig.daemon(channels, metric="gradient", screen=False, threads=1).start()
+    daemon = module_harness.daemon(channels, metric="gradient", screen=False, threads=1).start()
     events = daemon.subscriber(b"preview")
 
     def store(frames, **fields):
@@ -78,20 +78,20 @@ def test_missing_pixels_are_black_and_a_flat_frame_is_grey(preview_of):
     np.testing.assert_array_equal(shown, np.where(np.isfinite(frames[0]), 128, 0))
 
 
-def test_previews_are_made_only_for_who_asks_and_are_numbered_like_any_event(rig):
-    daemon = rig.daemon([{"name": "red"}, {"name": "blue"}]).start()
-    events, asker = daemon.subscriber(), rig.socket(zmq.SUB)
+def test_previews_are_made_only_for_who_asks_and_are_numbered_like_any_event(harness):
+    daemon = harness.daemon([{"name": "red"}, {"name": "blue"}]).start()
+    events, subscriber = daemon.subscriber(), harness.socket(zmq.SUB)
     for topic in (b"preview.blue", b"status"):
-        asker.subscribe(topic)
+        subscriber.subscribe(topic)
     daemon.sender("blue").store(FRAMES, burst="before")
-    asker.connect(daemon.settings["publish"])
-    asker.recv_multipart()
+    subscriber.connect(daemon.settings["publish"])
+    subscriber.recv_multipart()
     daemon.sender("red").store(FRAMES)
     daemon.sender("blue").store(FRAMES, kind="dark")
     daemon.sender("blue").store(FRAMES, burst="asked")
     events.next("preview")
 
-    asker.close()
+    subscriber.close()
     events.next("status")
     events.next("status")
     daemon.sender("blue").store(FRAMES, burst="after")
@@ -104,8 +104,8 @@ def test_previews_are_made_only_for_who_asks_and_are_numbered_like_any_event(rig
 
 
 @pytest.mark.threads
-def test_at_most_one_a_second_and_the_last_burst_gets_its_own(rig):
-    daemon = rig.daemon().start()
+def test_at_most_one_preview_a_second_is_sent_and_the_last_burst_gets_one(harness):
+    daemon = harness.daemon().start()
     events, sender, start_s = daemon.subscriber(b"preview"), daemon.sender(), time.monotonic()
     last = [sender.store(FRAMES) for _ in range(10)][-1]
     events.next("preview", lambda preview: preview["burst"] == last["burst"])

@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 
-from support.harness import PATIENCE_S, wait_until
+from support.harness import TIMEOUT_S, wait_until
 
 # It can reach loopback and nothing else. Its sandbox cannot start as root, which CI is.
 OPTIONS = [
@@ -40,7 +40,7 @@ class Browser:
 
     def _read(self):
         while b"\0" not in self._unread:
-            assert select.select([self._answers], [], [], PATIENCE_S)[0], "Chromium is silent"
+            assert select.select([self._answers], [], [], TIMEOUT_S)[0], "Chromium is silent"
             more = self._answers.read(1 << 20)
             assert more, "Chromium has ended"
             self._unread += more
@@ -77,7 +77,7 @@ class Browser:
         return self.value(f"{found}.map((it) => {expression})")
 
     def texts(self, selector):
-        """Of the elements that can be seen."""
+        """Returns the text of each visible element that matches."""
         texts = self.each(selector, "it.getClientRects().length ? it.textContent : null")
         return [text for text in texts if text is not None]
 
@@ -87,25 +87,27 @@ class Browser:
     def reported(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
-    def complaints(self):
+    def errors(self):
         """Exceptions, failed loads and breaches of the content-security policy."""
         return self.reported("Runtime.exceptionThrown") + self.reported("Log.entryAdded")
 
 
 @contextlib.contextmanager
-def launch(rig):
+def launch(harness):
     program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     if not program:
         pytest.skip("Chromium is not installed")
     (their_input, commands), (answers, their_output) = os.pipe(), os.pipe()
     as_3_and_4 = ["bash", "-c", f'exec "$@" 3<&{their_input} 4>&{their_output}', "-"]
-    command = [*as_3_and_4, program, *OPTIONS, f"--user-data-dir={rig.folder}/chromium"]
-    with (rig.folder / "chromium.log").open("w") as log:
-        process = rig.spawn(command, pass_fds=[their_input, their_output], stdout=log, stderr=log)
+    command = [*as_3_and_4, program, *OPTIONS, f"--user-data-dir={harness.folder}/chromium"]
+    with (harness.folder / "chromium.log").open("w") as log:
+        process = harness.spawn(
+            command, pass_fds=[their_input, their_output], stdout=log, stderr=log
+        )
     os.close(their_input)
     os.close(their_output)
     try:
         with open(commands, "wb", buffering=0) as to, open(answers, "rb", buffering=0) as back:
             yield Browser(to, back)
     finally:
-        process.wait(PATIENCE_S)  # it ends when its pipes close
+        process.wait(TIMEOUT_S)  # it ends when its pipes close

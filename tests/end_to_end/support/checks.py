@@ -1,4 +1,4 @@
-"""Holds events against the reference and against what is on disk."""
+"""Assertions that compare events with the reference scores and with the files on disk."""
 
 import json
 import re
@@ -16,10 +16,12 @@ VERDICTS = ("good", "bad", "invalid", "missing", "unranked")
 
 
 def column(event, field):
+    """Returns one member of each of the event's frames."""
     return [frame[field] for frame in event["frames"]]
 
 
 def indices(event, verdict):
+    """Returns the indices of the frames that have this verdict."""
     return [frame["index"] for frame in event["frames"] if frame["verdict"] == verdict]
 
 
@@ -51,12 +53,12 @@ def header_strings(path):
 
 
 def check_fitsverify(paths):
-    """No errors and no warnings."""
+    """Requires fitsverify to report no errors and no warnings."""
     result = subprocess.run(["fitsverify", *paths], capture_output=True, text=True, check=False)
-    complaints = [
+    errors = [
         line for line in (result.stdout + result.stderr).splitlines() if line.startswith("*** ")
     ]
-    assert (result.returncode, complaints) == (0, [])
+    assert (result.returncode, errors) == (0, [])
 
 
 def check_counts(event):
@@ -67,12 +69,12 @@ def check_counts(event):
 
 
 def check_ranking(event, frames, metric, keep=0.7, keep_count=None, without=(), **options):
-    """Scores, ranks and verdicts. `without` lists the frames that were missing or screened."""
+    """Checks scores, ranks and verdicts. `without` lists the missing or screened frames."""
     check_counts(event)
     assert event["metric"] == metric
     got = np.array(column(event, "score"), np.float64)
-    if metric == "clarity":  # which the conformance test holds to float64
-        # Where frames differ in blur alone, any sound metric gives the true order.
+    if metric == "clarity":  # the conformance test compares it with a float64 reference
+        # Where frames differ in blur alone, any correct metric gives the true order.
         truth = reference.scores(frames, "gradient", without, **options)
         assert reference.best_first(got) == reference.best_first(truth)
         np.testing.assert_allclose(np.nanmean(got), 1)
@@ -146,7 +148,7 @@ def latest_manifest(event, root):
 
 
 def check_latest(event, frames, root, folders=None):
-    """Holds a burst's highest revision against `frames` and the files, and returns it.
+    """Compares a burst's highest revision with `frames` and the files, and returns it.
 
     `folders` are good/ and bad/, if they are not in the root.
     """

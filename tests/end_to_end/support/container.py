@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.harness import PATIENCE_S, wait_until
+from support.harness import TIMEOUT_S, wait_until
 
 UNSHARE = ["unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--kill-child"]
 BOOT = Path(__file__).with_name("boot_systemd.sh")
@@ -29,9 +29,9 @@ def _skip_unless_possible(folder):
 
 @contextlib.contextmanager
 def _new_cgroup():
-    """Below our own, so that whatever limits us limits it."""
+    """Yields a new cgroup below the tests' own, so that the same limits apply to it."""
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    tops = [words[1] for words in mounts if words[2] == "cgroup2"]
+    tops = [fields[1] for fields in mounts if fields[2] == "cgroup2"]
     if not tops:
         pytest.skip("cgroup2 is not mounted")
     ours = Path("/proc/self/cgroup").read_text().split("0::")[-1].strip()
@@ -42,14 +42,16 @@ def _new_cgroup():
     try:
         yield cgroup
     finally:
-        wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "its end")
+        wait_until(
+            lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "the cgroup to empty"
+        )
         for folder, _, _ in os.walk(cgroup, topdown=False):
             os.rmdir(folder)
 
 
 class Container:
-    def __init__(self, rig, pid):
-        self.rig, self.pid = rig, pid
+    def __init__(self, harness, pid):
+        self.harness, self.pid = harness, pid
 
     def path(self, inside):
         return Path(f"/proc/{self.pid}/root{inside}")
@@ -59,22 +61,22 @@ class Container:
         self.path(inside).write_text(text)
         self.path(inside).chmod(0o644)
 
-    def run(self, *words, status=0):
-        return self.rig.run(["nsenter", "--target", self.pid, "--all", *words], status=status)
+    def run(self, *args, status=0):
+        return self.harness.run(["nsenter", "--target", self.pid, "--all", *args], status=status)
 
-    def systemctl(self, *words, status=0):
-        return self.run("systemctl", *words, status=status).stdout.strip()
+    def systemctl(self, *args, status=0):
+        return self.run("systemctl", *args, status=status).stdout.strip()
 
     def show(self, unit, name):
         return self.systemctl("show", "--value", "--property", name, unit)
 
 
 @contextlib.contextmanager
-def boot(rig):
-    """Boots on what the rig's folder has in files/etc and files/usr/local."""
-    (rig.folder / "root").mkdir()
-    _skip_unless_possible(rig.folder / "root")
-    units = rig.folder / "files/etc/systemd/system"
+def boot(harness):
+    """Boots on what the harness's folder has in files/etc and files/usr/local."""
+    (harness.folder / "root").mkdir()
+    _skip_unless_possible(harness.folder / "root")
+    units = harness.folder / "files/etc/systemd/system"
     units.mkdir(parents=True)
     for target in ("sysinit", "basic"):
         (units / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
@@ -82,8 +84,8 @@ def boot(rig):
     with _new_cgroup() as cgroup:
         join = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', cgroup]
         end_with_us = ["setpriv", "--pdeathsig", "KILL"]
-        command = [*join, *end_with_us, *UNSHARE, BOOT, rig.folder]
-        process = rig.spawn(command, start_new_session=True)
+        command = [*join, *end_with_us, *UNSHARE, BOOT, harness.folder]
+        process = harness.spawn(command, start_new_session=True)
 
         def booted():
             assert process.poll() is None, process.stderr.read()
@@ -94,7 +96,7 @@ def boot(rig):
             return None
 
         try:
-            yield Container(rig, wait_until(booted, "systemd to boot"))
+            yield Container(harness, wait_until(booted, "systemd to boot"))
         finally:
             process.kill()  # and with process 1 go all the others
-            process.wait(PATIENCE_S)
+            process.wait(TIMEOUT_S)

@@ -1,4 +1,4 @@
-"""What the tests of the denoisers share."""
+"""A synthetic scene, noise, and a runner of `lucky denoise`, for the tests of the denoisers."""
 
 import numpy as np
 import pytest
@@ -24,11 +24,11 @@ def gain_db(clean, before, after):
     return 10 * np.log10(np.mean((before - clean) ** 2) / np.mean((after - clean) ** 2))
 
 
-def denoise(rig, pixels, method, *settings, header=None):
-    """The result and its header."""
-    source, target = rig.folder / "in.fits", rig.folder / "out.fits"
+def denoise(harness, pixels, method, *settings, header=None):
+    """Runs `lucky denoise` on the pixels, and returns the result and its header."""
+    source, target = harness.folder / "in.fits", harness.folder / "out.fits"
     target.unlink(missing_ok=True)
     fits.writeto(source, pixels, header, overwrite=True)
-    words = [word for setting in (*QUICK, *settings) for word in ("--set", setting)]
-    rig.lucky("denoise", source, target, "--method", method, *words)
+    args = [word for setting in (*QUICK, *settings) for word in ("--set", setting)]
+    harness.lucky("denoise", source, target, "--method", method, *args)
     return fits.getdata(target, header=True, memmap=False)

@@ -1,4 +1,4 @@
-"""Runs luckyd and lucky, and talks to them. A Rig owns every process and socket of a test."""
+"""Runs luckyd and lucky, and talks to them. A Harness owns a test's processes and sockets."""
 
 import contextlib
 import itertools
@@ -12,10 +12,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import zmq
+from astropy.io import fits
 
 REPOSITORY = Path(__file__).resolve().parents[3]
-PATIENCE_S = 60  # only a failing test waits this long
+TIMEOUT_S = 60  # only a failing test waits this long
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 SENDER_TYPES = {"router": zmq.DEALER, "pull": zmq.PUSH, "sub": zmq.XPUB}
 
@@ -24,7 +26,7 @@ _burst_numbers = itertools.count()
 
 def wait_until(condition, what):
     """Polls for something that no event announces, and returns the condition's true value."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
@@ -65,8 +67,8 @@ def frame_parts(pixels, **fields):
     return [json.dumps(header).encode(), pixels.astype(pixels.dtype.newbyteorder("<")).tobytes()]
 
 
-class Rig:
-    """A scratch folder, a build and a back end. Leaving it ends all that it started."""
+class Harness:
+    """A scratch folder, a build and a back end. On exit it ends all that it started."""
 
     def __init__(self, build, backend, folder):
         self.luckyd_path = build / "daemon/luckyd"
@@ -86,6 +88,9 @@ class Rig:
     def __exit__(self, *_):
         self._cleanup.close()
 
+    def write_fits(self, name, pixels, **cards):
+        fits.writeto(self.folder / name, np.asarray(pixels), fits.Header(cards), overwrite=True)
+
     def socket_path(self):
         return self._sockets / str(next(self._numbers))
 
@@ -96,12 +101,12 @@ class Rig:
         made = self._context.socket(kind)
         made.linger = 0
         made.reconnect_ivl = 10
-        made.rcvtimeo = made.sndtimeo = PATIENCE_S * 1000
+        made.rcvtimeo = made.sndtimeo = TIMEOUT_S * 1000
         self._cleanup.callback(made.close)
         return made
 
     def daemon(self, channels=({},), **settings):
-        """A Daemon that is not started yet."""
+        """Returns a Daemon that is not started yet."""
         return Daemon(self, self.folder / f"daemon{next(self._numbers)}", channels, settings)
 
     def spawn(self, command, env=None, **options):
@@ -118,39 +123,35 @@ class Rig:
         self._cleanup.callback(process.kill)
         return process
 
-    def run(self, command, status=0, patience_s=PATIENCE_S, **options):
+    def run(self, command, status=0, timeout_s=TIMEOUT_S, **options):
         """Runs a command to its end, and requires this exit status."""
         process = self.spawn(command, **options)
-        out, err = process.communicate(timeout=patience_s)
+        out, err = process.communicate(timeout=timeout_s)
         assert process.returncode == status, f"exit status {process.returncode}:\n{err}"
         return subprocess.CompletedProcess(command, status, out, err)
 
-    def luckyd(self, *words, **options):
-        return self.run([self.luckyd_path, *words], **options)
+    def luckyd(self, *args, **options):
+        return self.run([self.luckyd_path, *args], **options)
 
-    def lucky_command(self, *words):
-        """The command line, with the back end under test unless the words choose one."""
-        if (
-            words
-            and words[0] in ("rank", "select", "denoise", "bench")
-            and "--backend" not in words
-        ):
-            words = (words[0], "--backend", self.backend, *words[1:])
-        return [self.lucky_path, *words]
+    def lucky_command(self, *args):
+        """The command line, with the back end under test unless `args` choose one."""
+        if args and args[0] in ("rank", "select", "denoise", "bench") and "--backend" not in args:
+            args = (args[0], "--backend", self.backend, *args[1:])
+        return [self.lucky_path, *args]
 
-    def lucky(self, *words, **options):
-        return self.run(self.lucky_command(*words), **options)
+    def lucky(self, *args, **options):
+        return self.run(self.lucky_command(*args), **options)
 
-    def lucky_events(self, *words, **options):
+    def lucky_events(self, *args, **options):
         """Runs lucky with --json, and returns what it printed."""
-        return self.parse_lines(self.lucky(*words, "--json", **options).stdout)
+        return self.parse_lines(self.lucky(*args, "--json", **options).stdout)
 
-    def lucky_on_terminal(self, *words):
+    def lucky_on_terminal(self, *args):
         """Runs lucky with a terminal as its standard error, and returns (output, terminal)."""
         ours, theirs = pty.openpty()
         with open(ours, "rb", buffering=0) as terminal:
             with open(theirs, "wb") as stderr:
-                result = self.lucky(*words, stderr=stderr)
+                result = self.lucky(*args, stderr=stderr)
             shown = b""
             with contextlib.suppress(OSError):  # how a terminal says that its other end closed
                 while more := terminal.read(4096):
@@ -174,30 +175,31 @@ def parse_event(text, backend):
 class Daemon:
     """One luckyd, with its settings, log and output. It may be started again after it ends."""
 
-    def __init__(self, rig, folder, channels, settings):
+    def __init__(self, harness, folder, channels, settings):
         folder.mkdir()
-        self.rig = rig
+        self.harness = harness
         self.root = folder / "out"
         self.config = folder / "luckyd.conf"
         self.log_path = folder / "log"
         self.process = None
         self.settings = {
-            "backend": rig.backend,
-            "publish": rig.endpoint(),
-            "control": rig.endpoint(),
+            "backend": harness.backend,
+            "publish": harness.endpoint(),
+            "control": harness.endpoint(),
             "output": {"root": self.root},
             "memory_mib": 16,
             "threads": 2,
             **settings,
             "channels": [
-                {"name": "camera", "endpoint": rig.endpoint(), **channel} for channel in channels
+                {"name": "camera", "endpoint": harness.endpoint(), **channel}
+                for channel in channels
             ],
         }
         self.write_config()
 
     @property
     def backend(self):
-        """The one that events must name. Tests use `auto` only with the GPU hidden."""
+        """The back end that events must name. Tests use `auto` only with the GPU hidden."""
         return "cuda" if self.settings["backend"] == "cuda" else "cpu"
 
     @property
@@ -220,8 +222,8 @@ class Daemon:
         """Starts the process without waiting for it to be ready."""
         self.write_config()
         with self.log_path.open("w") as log:
-            command = [self.rig.luckyd_path, "--config", self.config]
-            self.process = self.rig.spawn(command, stdout=log, stderr=log, **options)
+            command = [self.harness.luckyd_path, "--config", self.config]
+            self.process = self.harness.spawn(command, stdout=log, stderr=log, **options)
         return self
 
     def start(self, **options):
@@ -234,7 +236,7 @@ class Daemon:
 
     def wait(self):
         """Returns the exit status."""
-        return self.process.wait(PATIENCE_S)
+        return self.process.wait(TIMEOUT_S)
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
@@ -255,7 +257,7 @@ class Daemon:
 
     def ask(self, command, expect="done", **fields):
         """Makes a request on the control socket, and returns the answer."""
-        with self.rig.socket(zmq.REQ) as control:
+        with self.harness.socket(zmq.REQ) as control:
             control.connect(self.settings["control"])
             control.send_json({"command": command, **fields})
             answer = control.recv_json()
@@ -272,7 +274,7 @@ class Sender:
     def __init__(self, daemon, channel):
         kind = channel.get("socket", "router")
         self.daemon = daemon
-        self.socket = daemon.rig.socket(SENDER_TYPES[kind])
+        self.socket = daemon.harness.socket(SENDER_TYPES[kind])
         daemon_binds = kind != "sub" if channel.get("bind") is None else channel["bind"]
         (self.socket.connect if daemon_binds else self.socket.bind)(channel["endpoint"])
         if kind == "sub":
@@ -299,7 +301,7 @@ class Sender:
 
     def reply(self, kind):
         """The next answer, which must be of this kind."""
-        if not self.socket.poll(PATIENCE_S * 1000):
+        if not self.socket.poll(TIMEOUT_S * 1000):
             raise TimeoutError(f"no answer came; luckyd logged:\n{self.daemon.tail}")
         (text,) = self.socket.recv_multipart()
         event = parse_event(text, self.daemon.backend)
@@ -313,12 +315,12 @@ class Sender:
 
 
 class Subscriber:
-    """Hears every event from its creation on. `seen` holds the (topic, event) pairs read."""
+    """Receives every event from its creation on. `seen` holds the (topic, event) pairs read."""
 
     def __init__(self, daemon, topics):
         self.daemon = daemon
         self.seen = []
-        self.socket = daemon.rig.socket(zmq.SUB)
+        self.socket = daemon.harness.socket(zmq.SUB)
         for topic in (*topics, b""):
             self.socket.subscribe(topic)
         self.socket.connect(daemon.settings["publish"])
@@ -326,8 +328,8 @@ class Subscriber:
 
     def next(self, kind, condition=lambda _: True):
         """Reads on to the next event of this kind that meets the condition."""
-        deadline = time.monotonic() + PATIENCE_S
-        while time.monotonic() < deadline and self.socket.poll(PATIENCE_S * 1000):
+        deadline = time.monotonic() + TIMEOUT_S
+        while time.monotonic() < deadline and self.socket.poll(TIMEOUT_S * 1000):
             topic, text = self.socket.recv_multipart()
             event = parse_event(text, self.daemon.backend)
             self.seen.append((topic.decode(), event))
@@ -346,7 +348,7 @@ def alarm_codes(status):
 
 
 def alarms_besides_disk(status):
-    """Reasons by code. How full the test host's disk is, is not for a test to say."""
+    """Returns the alarms' reasons by code, without `disk`, which depends on the test's host."""
     return {each["code"]: each["reason"] for each in status["alarms"] if each["code"] != "disk"}
 
 
@@ -355,6 +357,6 @@ def next_alarm(events, code):
 
 
 def wait_until_read(sender):
-    """Returns once a router has taken all that was sent, which a refusal of more proves."""
+    """Returns once a router has read all that was sent: it has refused a later, bad message."""
     sender.send_parts([b"marker"])
     assert "two parts" in sender.reply("refused")["reason"]

@@ -1,4 +1,4 @@
-"""Runs `lucky monitor`, and stands in for a daemon that says what a test wants."""
+"""Runs `lucky monitor`, and stands in for a daemon, to publish events that a test chooses."""
 
 import http.client
 import itertools
@@ -7,12 +7,12 @@ import re
 
 import zmq
 
-from support.harness import PATIENCE_S, wait_until
+from support.harness import TIMEOUT_S, wait_until
 
 
 class Monitor:
-    def __init__(self, rig, *words, listen="0"):
-        self.process = rig.spawn(rig.lucky_command("monitor", *words, "--listen", listen))
+    def __init__(self, harness, *args, listen="0"):
+        self.process = harness.spawn(harness.lucky_command("monitor", *args, "--listen", listen))
         line = self.process.stdout.readline()
         assert line.startswith("The page is at "), self.process.stderr.read()
         self.url = line.split()[-1]
@@ -20,7 +20,7 @@ class Monitor:
 
     def request(self, path, method="GET", **options):
         """Returns the response, with its `text`."""
-        connection = http.client.HTTPConnection(self.address, timeout=PATIENCE_S)
+        connection = http.client.HTTPConnection(self.address, timeout=TIMEOUT_S)
         connection.request(method, path, **options)
         response = connection.getresponse()
         response.text = response.read().decode()
@@ -49,7 +49,7 @@ class Monitor:
     def stop(self):
         """Returns the log."""
         self.process.terminate()
-        log = self.process.communicate(timeout=PATIENCE_S)[1]
+        log = self.process.communicate(timeout=TIMEOUT_S)[1]
         assert self.process.returncode == 0, log
         return log
 
@@ -57,12 +57,12 @@ class Monitor:
 class Publisher:
     """A publish socket, and a monitor that listens to it."""
 
-    def __init__(self, rig, *words):
-        self.socket, self.endpoint = rig.socket(zmq.XPUB), rig.endpoint()
+    def __init__(self, harness, *args):
+        self.socket, self.endpoint = harness.socket(zmq.XPUB), harness.endpoint()
         self.socket.sndhwm = 0
         self.socket.bind(self.endpoint)
         self.seq = itertools.count(1)
-        self.monitor = Monitor(rig, self.endpoint, *words)
+        self.monitor = Monitor(harness, self.endpoint, *args)
         while self.socket.recv() != b"\1":
             continue
 
@@ -71,7 +71,7 @@ class Publisher:
         self.socket.send_multipart([event["event"].encode(), json.dumps(event).encode()])
         return event
 
-    def settle(self, status, **changes):
+    def sync_status(self, status, **changes):
         """Publishes a status, and returns the monitor's overview once it has come that far."""
         sent = self.publish(status, **changes)
         return self.monitor.overview(lambda overview: overview["status"] == sent)

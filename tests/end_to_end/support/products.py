@@ -1,4 +1,4 @@
-"""What the tests of the post-stages share."""
+"""A test burst, a daemon with post-stages, and readers of the files that the stages write."""
 
 import numpy as np
 from astropy.io import fits
@@ -28,9 +28,9 @@ FRAMES = shaken_burst()
 GOOD = [2, 3, 0, 5]  # the best first
 
 
-def post_daemon(rig, stages, channels=({},), output=None, **settings):
+def post_daemon(harness, stages, channels=({},), output=None, **settings):
     """A Daemon, not started yet. How full the test host's disk is must not stop the stages."""
-    daemon = rig.daemon(channels, post=list(stages), metric="gradient", **QUICK | settings)
+    daemon = harness.daemon(channels, post=list(stages), metric="gradient", **QUICK | settings)
     daemon.settings["output"] |= {"min_free_mib": 0, **(output or {})}
     return daemon
 
@@ -42,7 +42,7 @@ def reload(daemon, **settings):
 
 
 def declare_space_low(daemon, low=True):
-    """Which holds the stages back, and nothing else. It takes a start or a reload."""
+    """Pauses or resumes the post-stages, through `min_free_mib`, from the next start or reload."""
     daemon.settings["output"]["min_free_mib"] = 10**9 if low else 0
 
 
@@ -76,5 +76,5 @@ def pixels_in(root):
 
 
 def identities(root):
-    """Tells a file that was left alone from one that was written again."""
+    """Returns each product's inode and mtime, which show whether it was written again."""
     return {n: (p.stat().st_ino, p.stat().st_mtime_ns) for n, p in products_in(root).items()}

@@ -3,7 +3,7 @@
 import luckyd
 import numpy as np
 
-from support.harness import PATIENCE_S, REPOSITORY
+from support.harness import REPOSITORY, TIMEOUT_S
 
 PACKAGE = REPOSITORY / "tools/python"
 
@@ -13,4 +13,4 @@ def noise(seed=0, count=4, side=64, dtype="uint16"):
 
 
 def connect(daemon, **options):
-    return luckyd.Sender(daemon.channel()["endpoint"], **{"timeout": PATIENCE_S} | options)
+    return luckyd.Sender(daemon.channel()["endpoint"], **{"timeout": TIMEOUT_S} | options)

@@ -8,26 +8,26 @@ CLEAN = "--electrons 1e9 --bias 0 --type float32"
 QUIET = 0.45 * 65535
 
 
-def simulate(rig, line):
+def simulate(harness, line):
     """The frames as float64, and the table of the truth."""
-    path = rig.folder / "simulated.fits"
-    rig.lucky("simulate", path, *line.split())
+    path = harness.folder / "simulated.fits"
+    harness.lucky("simulate", path, *line.split())
     with fits.open(path, memmap=False) as hdus:
         frames, truth = hdus[0].data.astype(float), hdus["TRUTH"].data
     path.unlink()
     return frames, truth
 
 
-def rank(rig, frames, *words):
+def rank(harness, frames, *args):
     """The event of `lucky rank` for these frames as one burst."""
-    fits.writeto(rig.folder / "burst.fits", frames, overwrite=True)
-    (event,) = rig.lucky_events("rank", "burst.fits", "--frames", 0, *words)
+    fits.writeto(harness.folder / "burst.fits", frames, overwrite=True)
+    (event,) = harness.lucky_events("rank", "burst.fits", "--frames", 0, *args)
     return event
 
 
-def scene_of(rig, picture):
+def scene_of(harness, picture):
     """The option that makes this picture the scene."""
-    fits.writeto(rig.folder / "scene.fits", picture, overwrite=True)
+    fits.writeto(harness.folder / "scene.fits", picture, overwrite=True)
     return "--scene scene.fits"
 
 

@@ -1,4 +1,4 @@
-"""What the tests of the stack share."""
+"""Synthetic scenes, and bursts that are stacked at chosen shifts, for the tests of the stack."""
 
 import json
 
@@ -9,7 +9,7 @@ SIDE = 128
 
 
 def texture(seed=0, blur=2.0, side=SIDE):
-    """Of mean 0 and deviation 1. It wraps around, so np.roll moves it."""
+    """A random image of mean 0 and deviation 1. It wraps around, so np.roll moves it."""
     white = np.random.default_rng(seed).normal(size=(side, side))
     smooth = blurred(white, blur)
     return (smooth - smooth.mean()) / smooth.std()
@@ -34,17 +34,19 @@ def noisy(frames, sigma=5, seed=1):
     return frames + np.random.default_rng(seed).normal(0, sigma, np.shape(frames))
 
 
-class Stored:
+class StoredBurst:
     """A burst that `lucky select` has stored, and not stacked yet."""
 
-    def __init__(self, rig, frames, *words, keep=1, **cards):
-        self.rig = rig
-        name = f"burst{len(list(rig.folder.glob('burst*.fits')))}"
-        fits.writeto(rig.folder / f"{name}.fits", np.asarray(frames, "float32"), fits.Header(cards))
-        self.out = rig.folder / name
-        self.words = ("select", f"{name}.fits", "--out", name, "--frames=0", f"--keep={keep}",
-                      *words, "--set=screen=false", "--set=output.min_free_mib=0")  # fmt: skip
-        rig.lucky(*self.words)
+    def __init__(self, harness, frames, *args, keep=1, **cards):
+        self.harness = harness
+        name = f"burst{len(list(harness.folder.glob('burst*.fits')))}"
+        fits.writeto(
+            harness.folder / f"{name}.fits", np.asarray(frames, "float32"), fits.Header(cards)
+        )
+        self.out = harness.folder / name
+        self.args = ("select", f"{name}.fits", "--out", name, "--frames=0", f"--keep={keep}",
+                      *args, "--set=screen=false", "--set=output.min_free_mib=0")  # fmt: skip
+        harness.lucky(*self.args)
         (self.path,) = self.out.glob("manifests/*/*/*.json")
         self.manifest = json.loads(self.path.read_text())
 
@@ -56,15 +58,15 @@ class Stored:
         return self
 
     def stack(self):
-        """The stack's pixels. Its header and what lucky said are kept."""
+        """Returns the stack's pixels, and sets `header` and `stderr`."""
         self.path.write_text(json.dumps(self.manifest))
-        self.said = self.rig.lucky(*self.words, "--set=post=stack").stderr
+        self.stderr = self.harness.lucky(*self.args, "--set=post=stack").stderr
         (path,) = self.out.glob("stacked/*/*/*.fits")
         pixels, self.header = fits.getdata(path, header=True, memmap=False)
         path.unlink()
         return pixels.astype(float)
 
 
-def stack_at(rig, frames, shifts, **cards):
-    """The stack of frames whose shifts are known, so that it owes nothing to registration."""
-    return Stored(rig, frames, **cards).place(shifts).stack()
+def stack_at(harness, frames, shifts, **cards):
+    """The stack of frames whose shifts are known, which does not depend on registration."""
+    return StoredBurst(harness, frames, **cards).place(shifts).stack()

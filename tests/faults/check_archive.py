@@ -1,4 +1,4 @@
-"""Judges an archive by what was sent, with astropy and none of the daemon's code."""
+"""Compares an archive with what was sent, with astropy and none of the daemon's code."""
 
 import json
 from collections import Counter, defaultdict
@@ -26,7 +26,7 @@ def _latest_manifests(root):
     return bursts
 
 
-def _judge_file(path, pixels, entry=None):
+def _check_file(path, pixels, entry=None):
     try:
         with fits.open(path, memmap=False) as (hdu,):
             whole = (hdu.verify_checksum(), hdu.verify_datasum()) == (1, 1)
@@ -49,7 +49,7 @@ def _is_selected(entries):
     )
 
 
-def _judge_burst(root, manifest, frames, answer):
+def _check_burst(root, manifest, frames, answer):
     name, entries = manifest["name"], manifest["frames"]
     found = Counter(entry["verdict"] for entry in entries)
     counts = {"expected": len(frames)} | {verdict: found[verdict] for verdict in VERDICTS}
@@ -61,12 +61,12 @@ def _judge_burst(root, manifest, frames, answer):
         yield f"burst {name} is not selected"
     for entry, pixels in zip(entries, frames, strict=False):
         if entry["path"]:
-            yield from _judge_file(root / entry["path"], pixels, entry)
+            yield from _check_file(root / entry["path"], pixels, entry)
         else:
             yield f"frame {entry['index']} of burst {name} is lost"
 
 
-def _judge_strays(root, bursts):
+def _check_unlisted_files(root, bursts):
     listed = {
         root / entry["path"]
         for names in bursts.values()
@@ -79,10 +79,10 @@ def _judge_strays(root, bursts):
             yield f"{path} is in no manifest"
 
 
-def judge(root, answers, frames_of):
-    """Yields every fault. `answers` has each burst's `stored` by its number."""
+def check_archive(root, answers, frames_of):
+    """Yields a message for each error. `answers` has each burst's `stored` by its number."""
     bursts = _latest_manifests(root)
-    yield from _judge_strays(root, bursts)
+    yield from _check_unlisted_files(root, bursts)
     for number, answer in answers.items():
         names = bursts.pop(str(number), {})
         if not names:
@@ -90,10 +90,10 @@ def judge(root, answers, frames_of):
         if len(names) > 1:
             yield f"burst {number} is stored twice: {sorted(names)}"
         for manifest in names.values():
-            yield from _judge_burst(root, manifest, frames_of(number), answer)
+            yield from _check_burst(root, manifest, frames_of(number), answer)
     for burst in bursts:
         yield f"burst {burst} was never sent"
     # A name that ends in .fits is a whole file, even among those that a crash left.
     for path in root.glob("recovered/*/*/*/*.fits"):
         number = int(path.parent.name.partition("~")[0])
-        yield from _judge_file(path, frames_of(number)[int(path.stem)])
+        yield from _check_file(path, frames_of(number)[int(path.stem)])
