@@ -15,7 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static bool is(const char *name)
+static bool imitates(const char *name)
 {
     const char *chosen = getenv("FILE_SYSTEM");
     return chosen && strcmp(chosen, name) == 0;
@@ -29,20 +29,21 @@ static int fail(int cause)
 
 int flock(int fd, int operation)
 {
-    struct stat about;
-    if (is("nfs") && fstat(fd, &about) == 0 && S_ISDIR(about.st_mode))
+    struct stat info;
+    if (imitates("nfs") && fstat(fd, &info) == 0 && S_ISDIR(info.st_mode))
         return 0;
-    return is("lockless") ? fail(ENOLCK) : (int)syscall(SYS_flock, fd, operation);
+    return imitates("lockless") ? fail(ENOLCK) : (int)syscall(SYS_flock, fd, operation);
 }
 
 int renameat2(int oldfd, const char *old, int newfd, const char *new, unsigned flags)
 {
-    return flags && (is("nfs") || is("exfat"))
+    return flags && (imitates("nfs") || imitates("exfat"))
                ? fail(EINVAL)
                : (int)syscall(SYS_renameat2, oldfd, old, newfd, new, flags);
 }
 
 int linkat(int fromfd, const char *from, int tofd, const char *to, int flags)
 {
-    return is("exfat") ? fail(EPERM) : (int)syscall(SYS_linkat, fromfd, from, tofd, to, flags);
+    return imitates("exfat") ? fail(EPERM)
+                             : (int)syscall(SYS_linkat, fromfd, from, tofd, to, flags);
 }

@@ -4,7 +4,7 @@
 
 #include "daemon/util/digest.h"
 
-enum { PLENTY = 8 };
+enum { DEFAULT_MEMORY_BURSTS = 8 };
 
 lk_backend *open_cpu_backend(void)
 {
@@ -28,7 +28,8 @@ rig *rig_new(rig_options options)
     self->backend = open_cpu_backend();
     const lk_pipeline_options channel = {
         .ranker.backend = self->backend,
-        .memory_bytes = sizeof self->pixels * RIG_FRAMES * (options.room ? options.room : PLENTY),
+        .memory_bytes = sizeof self->pixels * RIG_FRAMES *
+                        (options.memory_bursts ? options.memory_bursts : DEFAULT_MEMORY_BURSTS),
         .senders_can_retry = options.senders_can_retry,
     };
     self->pipeline = lk_pipeline_new(&channel, &params, &self->reason);

@@ -1,4 +1,7 @@
-/* A pipeline on the CPU back end, with an invented clock and an invented camera. */
+/*
+ * A test fixture: one channel's pipeline on the CPU back end, with a simulated clock and synthetic
+ * frames. Only the test's own thread may use it. A step that goes wrong fails the running test.
+ */
 #pragma once
 
 #include "daemon/pipeline/pipeline.h"
@@ -6,21 +9,21 @@
 
 enum {
     RIG_SIDE = 64,
-    RIG_FRAMES = 4, /* in a burst, of which half are kept */
+    RIG_FRAMES = 4, /* A burst has this many frames, and half of them are kept. */
     RIG_TIMEOUT_MS = 1000,
 };
 
 typedef struct rig_options {
     lk_metric metric;
-    int room; /* for this many bursts; 0 for plenty */
+    int memory_bursts; /* The memory budget holds this many bursts. 0 stands for 8. */
     bool senders_can_retry;
 } rig_options;
 
 typedef struct rig {
     lk_backend *backend;
     lk_pipeline *pipeline;
-    int64_t now_ns;
-    lk_error reason; /* of the latest refusal */
+    int64_t now_ns;  /* This is the simulated clock, which starts at 0. */
+    lk_error reason; /* This says why the latest frame was not taken. */
     uint16_t pixels[RIG_SIDE * RIG_SIDE];
 } rig;
 
@@ -30,22 +33,24 @@ rig *rig_new(rig_options options);
 void rig_free(rig *self);
 
 /*
- * A frame of one fixed scene, which gradient scores higher for more `contrast`, up to 1000. At
- * 0 it is blank. Its pixels last until the next frame is made.
+ * Makes a frame of one fixed scene. A higher `contrast`, up to 1000, gives a higher gradient score,
+ * and 0 gives a blank frame. The frame points into `self->pixels`, which the next call overwrites.
  */
 lk_frame rig_frame(rig *self, const char *burst, int index, int contrast);
 
+/* Offers `frame` to the pipeline at the simulated time. */
 lk_outcome rig_offer(rig *self, lk_frame frame);
 
-/* Offers a frame that must be taken. */
+/* Makes and offers a frame, and fails the test unless the pipeline takes it. */
 void rig_send(rig *self, const char *burst, int index, int contrast);
-/* Likewise a whole burst, whose contrast rises by one from frame to frame. */
+
+/* Sends a whole burst, whose contrast rises by one from frame to frame. */
 void rig_send_burst(rig *self, const char *burst, int first_contrast);
 
-/* Lets time pass, and returns what lk_pipeline_tick does. */
+/* Advances the clock by `ms`, runs `lk_pipeline_tick` and returns its result. */
 int64_t rig_wait(rig *self, int ms);
 
-/* The next closed burst, which must be there. */
+/* Takes the next closed burst, which the caller releases. Fails the test if there is none. */
 lk_burst *rig_take(rig *self);
 
 /* Takes and releases the next closed burst, which must have this id and these verdicts. */
@@ -56,5 +61,8 @@ void rig_check_closed(rig *self, const char *id, const char *verdicts, const cha
 
 lk_pipeline_stats rig_stats(const rig *self);
 
-/* A letter a frame: Good, Bad, Invalid, Unranked, or - for missing. Lasts until the next call. */
+/*
+ * Returns one letter for each frame: G for good, B for bad, I for invalid, U for unranked and - for
+ * missing. The next call overwrites the text.
+ */
 const char *verdicts_of(const lk_burst *burst);

@@ -8,7 +8,7 @@
 
 #include "tests/support/check.h"
 
-static struct rlimit usual_limit;
+static struct rlimit original_limit;
 
 lk_path scratch_make(void)
 {
@@ -18,26 +18,26 @@ lk_path scratch_make(void)
     return folder;
 }
 
-static int remove_one(const char *path, const struct stat *about, int kind, struct FTW *place)
+static int remove_one(const char *path, const struct stat *info, int kind, struct FTW *position)
 {
-    (void)about, (void)kind, (void)place;
+    (void)info, (void)kind, (void)position;
     return remove(path);
 }
 
 void scratch_remove(const lk_path *folder)
 {
-    enum { MOST_OPEN = 16 };
-    assert_int_equal(nftw(folder->text, remove_one, MOST_OPEN, FTW_DEPTH | FTW_PHYS), 0);
+    enum { MAX_OPEN_FOLDERS = 16 };
+    assert_int_equal(nftw(folder->text, remove_one, MAX_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS), 0);
 }
 
 void scratch_limit_files(size_t bytes)
 {
     signal(SIGXFSZ, SIG_IGN);
-    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual_limit), 0);
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, usual_limit.rlim_max}), 0);
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &original_limit), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, original_limit.rlim_max}), 0);
 }
 
 void scratch_lift_limit(void)
 {
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual_limit), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &original_limit), 0);
 }

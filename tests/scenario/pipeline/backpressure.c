@@ -1,10 +1,10 @@
-/* The disk is slow: memory is full, but a closed burst will free some. */
+/* Tests the pipeline when memory is full of bursts that are closed and not yet written. */
 #include "tests/support/rig.h"
 
-static void a_newcomer_waits_until_a_burst_is_released(void **state)
+static void a_new_burst_waits_until_a_burst_is_released(void **state)
 {
     (void)state;
-    rig *channel = rig_new((rig_options){.room = 1, .senders_can_retry = true});
+    rig *channel = rig_new((rig_options){.memory_bursts = 1, .senders_can_retry = true});
     rig_send_burst(channel, "a", 1);
     assert_int_equal(rig_offer(channel, rig_frame(channel, "b", 0, 1)), LK_WAIT);
 
@@ -18,10 +18,10 @@ static void a_newcomer_waits_until_a_burst_is_released(void **state)
     rig_free(channel);
 }
 
-static void time_outs_stand_still_during_the_wait(void **state)
+static void time_outs_are_paused_during_the_wait(void **state)
 {
     (void)state;
-    rig *channel = rig_new((rig_options){.room = 2});
+    rig *channel = rig_new((rig_options){.memory_bursts = 2});
     rig_send_burst(channel, "closed", 1);
     rig_send(channel, "open", 0, 1);
     rig_wait(channel, RIG_TIMEOUT_MS - 300);
@@ -44,7 +44,7 @@ static void time_outs_stand_still_during_the_wait(void **state)
 static void a_burst_that_can_never_fit_is_refused_at_once(void **state)
 {
     (void)state;
-    rig *channel = rig_new((rig_options){.room = 1});
+    rig *channel = rig_new((rig_options){.memory_bursts = 1});
     rig_send_burst(channel, "a", 1);
     lk_frame frame = rig_frame(channel, "b", 0, 1);
     frame.count = RIG_FRAMES + 1;
@@ -56,8 +56,8 @@ static void a_burst_that_can_never_fit_is_refused_at_once(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_newcomer_waits_until_a_burst_is_released),
-        cmocka_unit_test(time_outs_stand_still_during_the_wait),
+        cmocka_unit_test(a_new_burst_waits_until_a_burst_is_released),
+        cmocka_unit_test(time_outs_are_paused_during_the_wait),
         cmocka_unit_test(a_burst_that_can_never_fit_is_refused_at_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* Frames may come in any order, and among those of other bursts. */
+/* Tests the pipeline with frames that come in any order, and among those of other bursts. */
 #include "tests/support/rig.h"
 
 enum { COUNT = 10 };
@@ -29,7 +29,7 @@ static void a_burst_scores_the_same_in_any_order(void **state)
         for (int round = 0; round < 20; round++) {
             random_order(&seed, order, COUNT);
             lk_burst *again = send_in_order(channel, order);
-            if (metric == LK_GRADIENT || metric == LK_SPECTRAL_RATIO) /* which go by contrast */
+            if (metric == LK_GRADIENT || metric == LK_SPECTRAL_RATIO) /* they go by contrast */
                 assert_string_equal(verdicts_of(again), "BGBIGBGBGG");
             for (int i = 0; i < COUNT; i++)
                 assert_true(again->slots[i].score == first->slots[i].score);
@@ -49,7 +49,7 @@ static void a_frame_that_does_not_belong_leaves_its_burst_unharmed(void **state)
         lk_kind kind;
         int index, count;
         const char *reason;
-    } strangers[] = {
+    } mismatches[] = {
         {{{RIG_SIDE, 32}, LK_UINT16}, LK_SCIENCE, 1, 0, "shape [64, 32]"},
         {{{RIG_SIDE, RIG_SIDE}, LK_INT16}, LK_SCIENCE, 1, 0, "type int16"},
         {{{RIG_SIDE, RIG_SIDE}, LK_UINT16}, LK_DARK, 1, 0, "kind dark"},
@@ -58,14 +58,14 @@ static void a_frame_that_does_not_belong_leaves_its_burst_unharmed(void **state)
     };
     rig *channel = rig_new((rig_options){0});
     rig_send(channel, "a", 0, 1);
-    for (int i = 0; i < LK_LENGTH(strangers); i++) {
-        lk_frame frame = rig_frame(channel, "a", strangers[i].index, 999);
-        frame.format = strangers[i].format;
-        frame.kind = strangers[i].kind;
-        frame.count = strangers[i].count;
+    for (int i = 0; i < LK_LENGTH(mismatches); i++) {
+        lk_frame frame = rig_frame(channel, "a", mismatches[i].index, 999);
+        frame.format = mismatches[i].format;
+        frame.kind = mismatches[i].kind;
+        frame.count = mismatches[i].count;
         assert_null(lk_pipeline_vacancy(channel->pipeline, &frame));
         assert_int_equal(rig_offer(channel, frame), LK_REFUSED);
-        assert_contains(channel->reason.text, strangers[i].reason);
+        assert_contains(channel->reason.text, mismatches[i].reason);
     }
 
     for (int i = 1; i < RIG_FRAMES; i++)
@@ -74,7 +74,7 @@ static void a_frame_that_does_not_belong_leaves_its_burst_unharmed(void **state)
     rig_free(channel);
 }
 
-static void only_an_empty_slot_of_an_open_burst_is_vacant(void **state)
+static void only_an_empty_slot_of_an_open_burst_can_be_received_into(void **state)
 {
     (void)state;
     rig *channel = rig_new((rig_options){0});
@@ -98,7 +98,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_burst_scores_the_same_in_any_order),
         cmocka_unit_test(a_frame_that_does_not_belong_leaves_its_burst_unharmed),
-        cmocka_unit_test(only_an_empty_slot_of_an_open_burst_is_vacant),
+        cmocka_unit_test(only_an_empty_slot_of_an_open_burst_can_be_received_into),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

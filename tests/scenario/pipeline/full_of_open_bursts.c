@@ -1,16 +1,17 @@
-/* Memory is full of open bursts, so waiting would hold back the frames that could free it. */
+/* Tests the pipeline when open bursts fill memory, so that waiting would block their own frames. */
 #include "tests/support/rig.h"
 
 static rig *fill_with_open_bursts(bool senders_can_retry)
 {
-    rig *channel = rig_new((rig_options){.room = 2, .senders_can_retry = senders_can_retry});
+    rig *channel =
+        rig_new((rig_options){.memory_bursts = 2, .senders_can_retry = senders_can_retry});
     rig_send(channel, "oldest", 0, 1);
     rig_send(channel, "newer", 0, 1);
     rig_send(channel, "oldest", 1, 2);
     return channel;
 }
 
-static void a_router_tells_the_newcomer_to_retry(void **state)
+static void a_router_tells_a_new_bursts_sender_to_retry(void **state)
 {
     (void)state;
     rig *channel = fill_with_open_bursts(true);
@@ -54,7 +55,7 @@ static void a_pull_socket_closes_the_oldest_and_no_other(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_router_tells_the_newcomer_to_retry),
+        cmocka_unit_test(a_router_tells_a_new_bursts_sender_to_retry),
         cmocka_unit_test(retries_do_not_hold_up_time_outs),
         cmocka_unit_test(a_pull_socket_closes_the_oldest_and_no_other),
     };

@@ -1,4 +1,4 @@
-/* Frames come again while their burst is open: resent, or from a camera that reuses the id. */
+/* Tests frames that come again while their burst is open: resent, or under a reused id. */
 #include "tests/support/rig.h"
 
 static void a_resent_burst_is_still_one_burst(void **state)
@@ -55,10 +55,10 @@ static void a_differing_frame_starts_a_new_burst_repeats_included(void **state)
     rig_free(channel);
 }
 
-static void repeats_are_included_though_the_new_burst_waits_for_room(void **state)
+static void repeats_are_included_though_the_new_burst_waits_for_memory(void **state)
 {
     (void)state;
-    rig *channel = rig_new((rig_options){.room = 2});
+    rig *channel = rig_new((rig_options){.memory_bursts = 2});
     rig_send_burst(channel, "earlier", 1);
     assert_int_equal(repeat_then_differ(channel), LK_WAIT);
     assert_closed(channel, "earlier", "BBGG");
@@ -74,7 +74,7 @@ int main(void)
         cmocka_unit_test(a_resent_burst_is_still_one_burst),
         cmocka_unit_test(the_same_id_in_another_run_is_another_burst),
         cmocka_unit_test(a_differing_frame_starts_a_new_burst_repeats_included),
-        cmocka_unit_test(repeats_are_included_though_the_new_burst_waits_for_room),
+        cmocka_unit_test(repeats_are_included_though_the_new_burst_waits_for_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

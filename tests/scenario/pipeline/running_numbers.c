@@ -1,4 +1,4 @@
-/* A camera that knows nothing of bursts counts its frames, drops some, and starts again. */
+/* Tests the bursts of a camera that only numbers its frames, drops some, and starts again. */
 #include "tests/support/rig.h"
 
 /* Sends the numbers from `first` to `last`, each sharper than any frame before. */
@@ -94,7 +94,7 @@ static void a_slow_camera_starts_a_burst_after_it_was_idle(void **state)
     rig_free(channel);
 }
 
-static void a_straggler_completes_the_burst_before(void **state)
+static void a_late_frame_completes_the_burst_before(void **state)
 {
     (void)state;
     rig *channel = rig_new((rig_options){0});
@@ -127,7 +127,7 @@ int main(void)
         cmocka_unit_test(an_acquisition_after_a_snapshot_is_counted_from_its_own_start),
         cmocka_unit_test(frames_that_only_fill_up_a_paused_burst_are_its_rest),
         cmocka_unit_test(a_slow_camera_starts_a_burst_after_it_was_idle),
-        cmocka_unit_test(a_straggler_completes_the_burst_before),
+        cmocka_unit_test(a_late_frame_completes_the_burst_before),
         cmocka_unit_test(a_jump_closes_older_numbered_bursts_and_counts_the_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* The daemon is told to stop while bursts are open. */
+/* Tests the pipeline when the daemon stops while bursts are open. */
 #include "tests/support/rig.h"
 
 static rig *seal_with_an_open_burst(void)
@@ -22,7 +22,7 @@ static void an_open_burst_may_finish_but_no_other_may_start(void **state)
     rig_free(channel);
 }
 
-static void new_frames_put_off_the_end_but_repeats_do_not(void **state)
+static void new_frames_postpone_the_time_out_but_repeats_do_not(void **state)
 {
     (void)state;
     rig *channel = seal_with_an_open_burst();
@@ -52,7 +52,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_open_burst_may_finish_but_no_other_may_start),
-        cmocka_unit_test(new_frames_put_off_the_end_but_repeats_do_not),
+        cmocka_unit_test(new_frames_postpone_the_time_out_but_repeats_do_not),
         cmocka_unit_test(a_flush_ranks_what_has_come),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,14 +1,14 @@
-/* A camera whose exposures are longer than the time-out. */
+/* Tests the pipeline with a camera whose exposures are longer than the time-out. */
 #include "tests/support/rig.h"
 
 enum { LENGTH = 200, EXPOSURE_MS = 5 * RIG_TIMEOUT_MS / 2 };
 
-typedef struct tally {
+typedef struct totals {
     int closings, saved;
-} tally;
+} totals;
 
-/* Lets time pass in steps, and does what the daemon would. */
-static void wait_and_tally(rig *channel, int ms, tally *so_far)
+/* Advances the clock in steps, and saves frames and releases bursts as the daemon would. */
+static void wait_and_count(rig *channel, int ms, totals *so_far)
 {
     for (int waited = 0; waited < ms; waited += RIG_TIMEOUT_MS / 2) {
         int first;
@@ -30,21 +30,22 @@ static lk_outcome offer(rig *channel, const char *id, int index, int contrast)
     return rig_offer(channel, frame);
 }
 
-/* Its memory holds one burst. */
-static rig *expose(int frames, tally *so_far)
+/* Makes a pipeline whose memory holds one burst, and sends it the first `frames` frames. */
+static rig *expose(int frames, totals *so_far)
 {
-    rig *channel = rig_new((rig_options){.room = LENGTH / RIG_FRAMES, .senders_can_retry = true});
+    rig *channel =
+        rig_new((rig_options){.memory_bursts = LENGTH / RIG_FRAMES, .senders_can_retry = true});
     for (int i = 0; i < frames; i++) {
         assert_int_equal(offer(channel, "a", i, 1 + i), LK_TAKEN);
-        wait_and_tally(channel, EXPOSURE_MS, so_far);
+        wait_and_count(channel, EXPOSURE_MS, so_far);
     }
     return channel;
 }
 
-static void it_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out(void **state)
+static void a_slow_burst_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out(void **state)
 {
     (void)state;
-    tally found = {0};
+    totals found = {0};
     rig *channel = expose(LENGTH, &found);
     assert_int_equal(found.closings, 9);
     assert_int_equal(found.saved, LENGTH - 9);
@@ -52,25 +53,25 @@ static void it_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out(void
     rig_free(channel);
 }
 
-static void a_burst_that_it_aborts_is_closed_after_a_few_exposures(void **state)
+static void an_aborted_slow_burst_is_closed_after_a_few_exposures(void **state)
 {
     (void)state;
-    tally found = {0};
+    totals found = {0};
     rig *channel = expose(20, &found);
     assert_int_equal(found.closings, 8);
-    wait_and_tally(channel, 4 * EXPOSURE_MS, &found);
+    wait_and_count(channel, 4 * EXPOSURE_MS, &found);
     assert_int_equal(found.closings, 9);
     rig_free(channel);
 }
 
-static void one_that_slows_down_is_waited_for_again(void **state)
+static void a_camera_that_slows_down_is_waited_for_again(void **state)
 {
     (void)state;
-    tally found = {0};
+    totals found = {0};
     rig *channel = expose(20, &found);
     for (int i = 20; i < LENGTH; i++) {
         assert_int_equal(offer(channel, "a", i, 1 + i), LK_TAKEN);
-        wait_and_tally(channel, 6 * EXPOSURE_MS, &found);
+        wait_and_count(channel, 6 * EXPOSURE_MS, &found);
     }
     assert_int_equal(found.closings, 17);
     rig_free(channel);
@@ -79,21 +80,21 @@ static void one_that_slows_down_is_waited_for_again(void **state)
 static void a_sender_that_awaits_each_stored_is_not_kept_waiting_ever_longer(void **state)
 {
     (void)state;
-    tally found = {0};
+    totals found = {0};
     rig *channel = expose(0, &found);
     for (int i = 0; i < LENGTH; i++) {
         assert_int_equal(offer(channel, "a", i, 1 + i), LK_TAKEN);
         while (found.closings == i)
-            wait_and_tally(channel, RIG_TIMEOUT_MS / 2, &found);
+            wait_and_count(channel, RIG_TIMEOUT_MS / 2, &found);
     }
     assert_true(channel->now_ns <= LENGTH * 9 / 8 * RIG_TIMEOUT_MS * LK_NS_PER_MS);
     rig_free(channel);
 }
 
-static void its_burst_makes_room_for_another(void **state)
+static void a_slow_burst_is_closed_to_free_memory_for_another(void **state)
 {
     (void)state;
-    tally found = {0};
+    totals found = {0};
     rig *channel = expose(20, &found);
     assert_int_equal(offer(channel, "b", 0, 1), LK_WAIT);
     lk_pipeline_release(channel->pipeline, rig_take(channel));
@@ -101,10 +102,10 @@ static void its_burst_makes_room_for_another(void **state)
     rig_free(channel);
 }
 
-static void its_burst_takes_no_frame_of_the_next_with_its_id(void **state)
+static void a_slow_burst_takes_no_frame_of_the_next_with_its_id(void **state)
 {
     (void)state;
-    tally found = {0};
+    totals found = {0};
     rig *channel = expose(20, &found);
     assert_int_equal(offer(channel, "a", 0, 500), LK_WAIT);
     lk_burst *burst = rig_take(channel);
@@ -113,10 +114,10 @@ static void its_burst_takes_no_frame_of_the_next_with_its_id(void **state)
     rig_free(channel);
 }
 
-static void a_stop_does_not_wait_for_it(void **state)
+static void a_stop_does_not_wait_for_a_slow_burst(void **state)
 {
     (void)state;
-    tally found = {0};
+    totals found = {0};
     rig *channel = expose(20, &found);
     lk_pipeline_seal(channel->pipeline);
     rig_wait(channel, 0);
@@ -127,13 +128,13 @@ static void a_stop_does_not_wait_for_it(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(it_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out),
-        cmocka_unit_test(a_burst_that_it_aborts_is_closed_after_a_few_exposures),
-        cmocka_unit_test(one_that_slows_down_is_waited_for_again),
+        cmocka_unit_test(a_slow_burst_is_ranked_nine_times_and_each_frame_is_saved_at_its_time_out),
+        cmocka_unit_test(an_aborted_slow_burst_is_closed_after_a_few_exposures),
+        cmocka_unit_test(a_camera_that_slows_down_is_waited_for_again),
         cmocka_unit_test(a_sender_that_awaits_each_stored_is_not_kept_waiting_ever_longer),
-        cmocka_unit_test(its_burst_makes_room_for_another),
-        cmocka_unit_test(its_burst_takes_no_frame_of_the_next_with_its_id),
-        cmocka_unit_test(a_stop_does_not_wait_for_it),
+        cmocka_unit_test(a_slow_burst_is_closed_to_free_memory_for_another),
+        cmocka_unit_test(a_slow_burst_takes_no_frame_of_the_next_with_its_id),
+        cmocka_unit_test(a_stop_does_not_wait_for_a_slow_burst),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,8 +1,8 @@
-/* A camera falls silent in the middle of a burst. */
+/* Tests the time-out of a burst whose camera stops sending in the middle. */
 #include "daemon/protocol/event.h"
 #include "tests/support/rig.h"
 
-static void silence_counts_from_each_bursts_latest_frame(void **state)
+static void the_time_out_counts_from_each_bursts_latest_frame(void **state)
 {
     (void)state;
     rig *channel = rig_new((rig_options){0});
@@ -54,7 +54,7 @@ static void the_counts_of_a_short_burst_add_up(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(silence_counts_from_each_bursts_latest_frame),
+        cmocka_unit_test(the_time_out_counts_from_each_bursts_latest_frame),
         cmocka_unit_test(the_counts_of_a_short_burst_add_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

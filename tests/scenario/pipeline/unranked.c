@@ -1,4 +1,4 @@
-/* A burst that cannot or must not be scored is kept whole, says why, and harms no other. */
+/* Tests that a burst which is not scored is kept whole, says why, and affects no other burst. */
 #include "tests/support/rig.h"
 
 static void an_unscored_burst_is_unranked_with_the_reason(void **state)

@@ -1,4 +1,4 @@
-/* A post-stage owes each stored burst, pays in order, and comes back to those that failed. */
+/* Tests that a post-stage works through its backlog in order, and retries the bursts that fail. */
 #include <unistd.h>
 
 #include "daemon/post/stage_queue.h"
@@ -11,7 +11,7 @@ static lk_path root;
 static lk_store archive;
 static lk_settings settings;
 static lk_post_devices devices;
-static lk_stage_queue lane;
+static lk_stage_queue stage_queue;
 static lk_error error;
 static int writes;
 
@@ -22,20 +22,20 @@ static bool count_write(void *context, lk_stage stage, int64_t bytes, lk_error *
     return true;
 }
 
-/* As a new process would. */
+/* Opens the store and the backlog afresh, as a new process would. */
 static void start(void)
 {
     archive = (lk_store){.backlog.stages = 1 << LK_WAVELET};
     assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
     assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
-    lk_stage_queue_reset(&lane);
-    lane.store = &archive;
-    lane.order = (lk_post_job_options){&devices,
-                                       NULL,
-                                       LK_WAVELET,
-                                       &settings.defaults.post,
-                                       &settings.defaults.params,
-                                       .may_write = count_write};
+    lk_stage_queue_reset(&stage_queue);
+    stage_queue.store = &archive;
+    stage_queue.order = (lk_post_job_options){&devices,
+                                              NULL,
+                                              LK_WAVELET,
+                                              &settings.defaults.post,
+                                              &settings.defaults.params,
+                                              .may_write = count_write};
     writes = 0;
 }
 
@@ -54,14 +54,14 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
     (void)state;
-    lk_stage_queue_reset(&lane);
+    lk_stage_queue_reset(&stage_queue);
     lk_post_devices_close(&devices);
     rig_free(channel);
     scratch_remove(&root);
     return 0;
 }
 
-/* A burst is given as a digit of contrast a frame, or - for one that does not come. */
+/* Stores a burst that is given as one digit of contrast for each frame, or - for a missing one. */
 static bool store(const char *id, const char *frames)
 {
     for (int i = 0; i < RIG_FRAMES; i++)
@@ -78,24 +78,24 @@ static bool store(const char *id, const char *frames)
     return stored;
 }
 
-static int64_t owed(void)
+static int64_t backlog_length(void)
 {
     return lk_backlog_length(&archive.backlog, LK_WAVELET);
 }
 
-/* Does all that can be done at this second, and names the bursts that were processed. */
+/* Runs the stage queue until it is idle at that time. Returns the names of the processed bursts. */
 static const char *work_at(int second)
 {
     static char names[256];
     const int64_t now_ns = second * LK_NS_PER_S;
     names[0] = '\0';
-    while (lk_stage_queue_is_ready(&lane, now_ns)) {
-        json_t *event = lk_stage_queue_step(&lane, now_ns, &error);
+    while (lk_stage_queue_is_ready(&stage_queue, now_ns)) {
+        json_t *event = lk_stage_queue_step(&stage_queue, now_ns, &error);
         if (!event)
             continue;
         lk_append(names, sizeof names, "%s ", lk_json_string_at(event, "name"));
         json_decref(event);
-        lk_stage_queue_settle(&lane, now_ns);
+        lk_stage_queue_settle(&stage_queue, now_ns);
     }
     return names;
 }
@@ -105,7 +105,7 @@ static lk_path path_to(const char *name)
     return lk_path_of("%s/%s", root.text, name);
 }
 
-static void only_new_good_frames_are_owed(void **state)
+static void only_bursts_with_new_good_frames_enter_the_backlog(void **state)
 {
     (void)state;
     assert_true(store("a", "12-4"));
@@ -113,19 +113,19 @@ static void only_new_good_frames_are_owed(void **state)
     assert_true(store("a", "1234"));     /* with a late frame, which is ranked too */
     assert_true(store("blank", "0000")); /* none is good */
     assert_true(store("a", "5678"));
-    assert_int_equal(owed(), 3);
+    assert_int_equal(backlog_length(), 3);
     assert_string_equal(work_at(0), "a a a~2 ");
-    assert_int_equal(owed(), 0);
+    assert_int_equal(backlog_length(), 0);
 }
 
-static void a_burst_whose_manifest_fails_is_not_owed(void **state)
+static void a_burst_whose_manifest_fails_stays_out_of_the_backlog(void **state)
 {
     (void)state;
     const lk_path part = path_to("manifests/camera/20260314/a.json" LK_PART);
     assert_ok(lk_make_folder(part.text, &error), &error);
     assert_false(store("a", "1234"));
     start();
-    assert_int_equal(owed(), 0);
+    assert_int_equal(backlog_length(), 0);
     rmdir(part.text);
     assert_true(store("a", "1234"));
     assert_string_equal(work_at(0), "a ");
@@ -136,22 +136,22 @@ static void a_crash_just_before_the_manifest_leaves_a_backlog_entry_that_is_drop
     (void)state;
     const lk_address lost = {"20260314", "lost"};
     assert_ok(lk_backlog_begin(&archive.backlog, NULL, 1 << LK_WAVELET, &lost, &error), &error);
-    assert_false(lk_stage_queue_is_ready(&lane, 0)); /* its manifest may yet come */
+    assert_false(lk_stage_queue_is_ready(&stage_queue, 0)); /* its manifest may yet come */
     start();
     assert_true(store("a", "1234"));
-    assert_int_equal(owed(), 2);
+    assert_int_equal(backlog_length(), 2);
     assert_string_equal(work_at(0), "a ");
-    assert_int_equal(owed(), 0);
-    assert_null(lk_stage_queue_trouble(&lane));
+    assert_int_equal(backlog_length(), 0);
+    assert_null(lk_stage_queue_trouble(&stage_queue));
 }
 
 static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **state)
 {
-    enum { DEBTS = 2 * LK_BACKLOG_BATCH + 5 };
+    enum { ENTRIES = 2 * LK_BACKLOG_BATCH + 5 };
     (void)state;
-    for (int i = 1; i <= DEBTS; i++) {
+    for (int i = 1; i <= ENTRIES; i++) {
         lk_address address = {"20260314", ""};
-        lk_append(address.name, sizeof address.name, "%d.x~2", DEBTS - i);
+        lk_append(address.name, sizeof address.name, "%d.x~2", ENTRIES - i);
         assert_ok(lk_backlog_begin(&archive.backlog, NULL, 1 << LK_WAVELET, &address, &error),
                   &error);
         lk_backlog_end(&archive.backlog, NULL, 1 << LK_WAVELET, &address, true);
@@ -159,16 +159,16 @@ static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **
     start();
     lk_backlog_cursor cursor = {0};
     lk_backlog_entry backlog_entry;
-    for (int left = DEBTS; left > 0; left--) {
-        assert_int_equal(owed(), left);
-        assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS,
+    for (int left = ENTRIES; left > 0; left--) {
+        assert_int_equal(backlog_length(), left);
+        assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, ENTRIES,
                                     &backlog_entry, &error));
         assert_string_equal(backlog_entry.address.name, lk_path_of("%d.x~2", left - 1).text);
         assert_ok(lk_backlog_settle(&archive.backlog, NULL, LK_WAVELET, &backlog_entry, &error),
                   &error);
     }
-    assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, DEBTS, &backlog_entry,
-                                &error));
+    assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, ENTRIES,
+                                &backlog_entry, &error));
     assert_int_equal(backlog_entry.number, 0);
 }
 
@@ -176,8 +176,8 @@ static void a_restart_within_a_burst_writes_only_what_is_missing(void **state)
 {
     (void)state;
     assert_true(store("a", "1243"));
-    while (writes == 0 && lk_stage_queue_is_ready(&lane, 0))
-        assert_null(lk_stage_queue_step(&lane, 0, &error));
+    while (writes == 0 && lk_stage_queue_is_ready(&stage_queue, 0))
+        assert_null(lk_stage_queue_step(&stage_queue, 0, &error));
     assert_true(lk_exists(path_to("denoised/camera/20260314/a/0002.wavelet.fits").text));
     start();
     assert_string_equal(work_at(0), "a ");
@@ -192,7 +192,8 @@ static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(v
     assert_ok(lk_save_in(NULL, obstacle.text, "in the way", LK_SAVE_NEW, &error), &error);
     assert_true(store("a", "1234") && store("b", "1234"));
     assert_string_equal(work_at(0), "b ");
-    assert_non_null(strstr(lk_stage_queue_trouble(&lane), "burst a: cannot make the folder"));
+    assert_non_null(
+        strstr(lk_stage_queue_trouble(&stage_queue), "burst a: cannot make the folder"));
 
     char tries[256] = "";
     for (int second = 1; second < 200; second++) {
@@ -207,21 +208,21 @@ static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(v
 
     unlink(obstacle.text);
     assert_string_equal(work_at(255), "a ");
-    assert_null(lk_stage_queue_trouble(&lane));
-    assert_int_equal(owed(), 0);
+    assert_null(lk_stage_queue_trouble(&stage_queue));
+    assert_int_equal(backlog_length(), 0);
 }
 
-#define story(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+#define backlog_test(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        story(only_new_good_frames_are_owed),
-        story(a_burst_whose_manifest_fails_is_not_owed),
-        story(a_crash_just_before_the_manifest_leaves_a_backlog_entry_that_is_dropped),
-        story(a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart),
-        story(a_restart_within_a_burst_writes_only_what_is_missing),
-        story(a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other),
+        backlog_test(only_bursts_with_new_good_frames_enter_the_backlog),
+        backlog_test(a_burst_whose_manifest_fails_stays_out_of_the_backlog),
+        backlog_test(a_crash_just_before_the_manifest_leaves_a_backlog_entry_that_is_dropped),
+        backlog_test(a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart),
+        backlog_test(a_restart_within_a_burst_writes_only_what_is_missing),
+        backlog_test(a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
