@@ -1,16 +1,22 @@
 #include "tools/lucky/display.h"
 
 #include <inttypes.h>
+#include <langinfo.h>
+#include <locale.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/protocol/event.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
-#include "tools/lucky/sparkline.h"
 
-enum { PROGRESS_MS = 100, BEST_SHOWN = 5 };
+enum {
+    PROGRESS_MS = 100, /* the shortest time between two updates of the progress line */
+    BEST_SHOWN = 5,    /* the frames that a burst's line names */
+    MAX_MARKS = 32,    /* in a sparkline, so that it fits a line; longer bursts are averaged */
+    LEVELS = 8,        /* Unicode has blocks of eight heights */
+};
 
 static int64_t progress_shown_ns; /* 0 while there is no such line */
 
@@ -61,74 +67,125 @@ void lk_show_alarm(const json_t *event)
     lk_show_line(line);
 }
 
-static void append_best(const json_t *frames, char *line, size_t size)
+/* A sparkline's marks by level. The last mark means no score. */
+static const char *const blocks[LEVELS + 1] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█", "·"};
+static const char *const plain[LEVELS + 1] = {"_", ".", ":", "-", "=", "+", "*", "#", "?"};
+
+static bool user_has_utf8(void)
 {
-    for (int rank = 1; rank <= BEST_SHOWN; rank++)
-        for (size_t i = 0; i < json_array_size(frames); i++)
-            if (lk_json_integer_at(json_array_get(frames, i), "rank") == rank)
-                lk_append(line, size, "%s %zu", rank == 1 ? "; sharpest" : "", i);
+    locale_t locale = newlocale(LC_CTYPE_MASK, "", (locale_t)0);
+    const bool has = locale && strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0;
+    if (locale)
+        freelocale(locale);
+    return has;
 }
 
-static void show_burst(const json_t *event, bool with_sparkline)
+/* Returns NaN if no frame from `from` up to `to` has a score. */
+static double mean_score(const lk_manifest_frame *frames, size_t from, size_t to)
+{
+    double sum = 0;
+    int count = 0;
+    for (size_t i = from; i < to; i++) {
+        if (!isnan(frames[i].score)) {
+            sum += frames[i].score;
+            count++;
+        }
+    }
+    return count ? sum / count : NAN;
+}
+
+/* Appends the scores in time order, scaled from the lowest to the highest. */
+static void append_sparkline(char *text, size_t size, const lk_manifest *manifest)
+{
+    const size_t length = manifest->frame_count, count = LK_MIN(length, MAX_MARKS);
+    double means[MAX_MARKS], low = INFINITY, high = -INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        means[i] = mean_score(manifest->frames, i * length / count, (i + 1) * length / count);
+        low = fmin(low, means[i]);
+        high = fmax(high, means[i]);
+    }
+    const char *const *marks = user_has_utf8() ? blocks : plain;
+    for (size_t i = 0; i < count; i++) {
+        const double height = high > low ? (means[i] - low) / (high - low) : 0.5;
+        const int level = isfinite(means[i]) ? (int)fmin(height * LEVELS, LEVELS - 1) : LEVELS;
+        lk_append(text, size, "%s", marks[level]);
+    }
+}
+
+static void append_best(char *line, size_t size, const lk_manifest *manifest)
+{
+    for (int rank = 1; rank <= BEST_SHOWN; rank++)
+        for (int i = 0; i < manifest->frame_count; i++)
+            if (manifest->frames[i].rank == rank)
+                lk_append(line, size, "%s %d", rank == 1 ? "; sharpest" : "", i);
+}
+
+static void show_burst(const lk_manifest *manifest, const char *kind, bool with_sparkline)
 {
     char line[2048];
-    snprintf(line, sizeof line, "%s %s %s (%s, %s): ",
-             json_object_get(event, "repeat") ? "already stored"
-                                              : lk_json_string_at(event, "event"),
-             lk_json_string_at(event, "channel"), lk_json_string_at(event, "name"),
-             lk_json_string_at(event, "metric"), lk_json_string_at(event, "backend"));
-    lk_event_append_counts(event, line, sizeof line);
-    if (!json_object_get(event, "groups")) /* each of which has its own sharpest */
-        append_best(json_object_get(event, "frames"), line, sizeof line);
+    snprintf(line, sizeof line, "%s %s %s (%s, %s): ", manifest->repeat ? "already stored" : kind,
+             manifest->channel, manifest->name, manifest->metric, manifest->backend);
+    lk_manifest_append_summary(manifest, line, sizeof line);
+    if (manifest->group_count == 0) /* each group has its own ranks */
+        append_best(line, sizeof line, manifest);
     if (with_sparkline) {
         lk_append(line, sizeof line, "  ");
-        lk_append_sparkline(line, sizeof line, json_object_get(event, "frames"));
+        append_sparkline(line, sizeof line, manifest);
     }
     lk_show_line(line);
 }
 
-void lk_show_summary(const json_t *event)
+void lk_show_stored(json_t *event, bool with_sparkline)
 {
-    show_burst(event, false);
+    lk_error error;
+    lk_manifest *manifest = lk_manifest_parse(event, &error);
+    if (manifest)
+        show_burst(manifest, "stored", with_sparkline);
+    else
+        lk_log(LK_WARNING, "a `stored` event cannot be read: %s", error.text);
+    lk_manifest_unref(manifest);
 }
 
-void lk_show_scores(const json_t *event)
+/* Prints a path as events give it, which is always valid UTF-8. Accepts NULL. */
+static void print_path(const char *path)
 {
-    show_burst(event, true);
+    json_t *text = lk_json_text(path);
+    if (json_is_string(text))
+        lk_print_text(stdout, json_string_value(text));
+    json_decref(text);
 }
 
-static void show_row(const json_t *frame, bool has_groups)
+static void show_row(const lk_manifest_frame *frame, bool has_groups)
 {
-    const int rank = (int)lk_json_integer_at(frame, "rank");
-    const char *path = lk_json_string_at(frame, "path"),
-               *reason = lk_json_string_at(frame, "reason");
-    printf("%7d ", (int)lk_json_integer_at(frame, "index"));
-    if (lk_entry_group(frame) != LK_NO_GROUP)
-        printf("%5d ", lk_entry_group(frame));
+    printf("%7d ", frame->index);
+    if (frame->group != LK_NO_GROUP)
+        printf("%5d ", frame->group);
     else if (has_groups)
         printf("%5s ", "-");
-    if (rank)
-        printf("%5d %14.7g  ", rank, json_number_value(json_object_get(frame, "score")));
+    if (frame->rank)
+        printf("%5d %14.7g  ", frame->rank, frame->score);
     else
         printf("%5s %14s  ", "-", "-");
-    printf("%-9s", lk_json_string_at(frame, "verdict"));
-    lk_print_text(stdout, *path ? path : lk_json_string_at(frame, "source"));
-    if (json_object_get(frame, "plane"))
-        printf(", plane %d", (int)lk_json_integer_at(frame, "plane"));
-    if (*reason)
-        printf("  (%s)", reason);
+    printf("%-9s", lk_verdict_names[frame->verdict]);
+    print_path(frame->path ? frame->path : frame->source);
+    if (frame->plane != LK_NO_PLANE)
+        printf(", plane %" PRId64, frame->plane);
+    if (frame->reason) {
+        fputs("  (", stdout);
+        lk_print_text(stdout, frame->reason);
+        putchar(')');
+    }
     putchar('\n');
 }
 
-void lk_show_table(const json_t *event)
+void lk_show_table(const lk_manifest *manifest, const char *kind)
 {
-    const json_t *frames = json_object_get(event, "frames");
-    lk_show_summary(event);
-    const bool has_groups = json_object_get(event, "groups") != NULL;
+    const bool has_groups = manifest->group_count > 0;
+    show_burst(manifest, kind, false);
     printf("%7s %s%5s %14s  %-9s%s\n", "index", has_groups ? "group " : "", "rank", "score",
            "verdict", "file");
-    for (size_t i = 0; i < json_array_size(frames); i++)
-        show_row(json_array_get(frames, i), has_groups);
+    for (int i = 0; i < manifest->frame_count; i++)
+        show_row(&manifest->frames[i], has_groups);
     fflush(stdout);
 }
 

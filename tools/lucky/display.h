@@ -1,30 +1,30 @@
-/* What `lucky` shows: results on standard output, progress on standard error. */
+/*
+ * Prints the results of `lucky` on standard output, and its progress on standard error. Text from
+ * files and daemons has its control characters escaped. Only the main thread uses this.
+ */
 #pragma once
 
-#include <jansson.h>
-#include <stdint.h>
+#include "daemon/archive/manifest.h"
 
-/* One line that is rewritten as the work goes on, if standard error is a terminal. */
+/* Rewrites one line of progress, if standard error is a terminal. A `total` of 0 means unknown. */
 void lk_show_progress(const char *doing, int64_t done, int64_t total);
 void lk_hide_progress(void);
 
-/* Any text as one line. */
+/* Prints any text as one line. */
 void lk_show_line(const char *text);
 
-/* An event as one line of JSON. */
+/* Prints an event as one line of JSON. */
 void lk_show_json(const json_t *event);
 
-/* An `alarm` event as one line. */
+/* Prints an `alarm` event as one line. */
 void lk_show_alarm(const json_t *event);
 
-/* A `ranked` or `stored` event as one line: its counts, and its best frames. */
-void lk_show_summary(const json_t *event);
+/* Prints a daemon's `stored` event as one line, with its counts and best frames, and logs a warning
+ * if it cannot be parsed. */
+void lk_show_stored(json_t *event, bool with_sparkline);
 
-/* The same with a sparkline of its scores. */
-void lk_show_scores(const json_t *event);
+/* Prints a line about a burst and a table of its frames. `kind` is "ranked" or "stored". */
+void lk_show_table(const lk_manifest *manifest, const char *kind);
 
-/* The same as a table of every frame. */
-void lk_show_table(const json_t *event);
-
-/* A `processed` event as one line. */
+/* Prints a `processed` event as one line. */
 void lk_show_processed(const json_t *event);

@@ -21,7 +21,8 @@ def watch(harness, events, *args, locale="C.UTF-8"):
 
 
 def stored(scores):
-    return {"event": "stored", "frames": [{"score": score} for score in scores]}
+    burst = {"channel": "sun", "name": "a", "shape": [8, 8], "type": "uint16", "counts": {}}
+    return {"event": "stored", **burst, "frames": [{"score": score} for score in scores]}
 
 
 @pytest.mark.parametrize(("locale", "marks"), [("C.UTF-8", "▁▂▃▄▅▆▇█·"), ("C", "_.:-=+*#?")])
@@ -34,6 +35,11 @@ def test_a_line_ends_with_the_scores_in_time_order(harness, locale, marks):
     }
     lines = watch(harness, [stored(scores) for scores in expected], locale=locale)
     assert [line.split()[-1] for line in lines] == list(expected.values())
+
+
+def test_a_damaged_event_does_not_hide_the_next(harness):
+    (line,) = watch(harness, [stored([1]) | {"shape": None, "name": "damaged"}, stored([1])])
+    assert line.startswith("stored sun a ")
 
 
 def test_json_has_every_event_but_no_pictures(harness):

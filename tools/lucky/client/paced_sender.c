@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "daemon/protocol/event.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/log.h"
 #include "tools/lucky/display.h"
@@ -51,11 +50,14 @@ static void show_result(lk_paced_sender *self, const luckyd_result *result)
         self->failed = true;
     }
     json_t *event = result->event ? json_loads(result->event, 0, NULL) : NULL;
-    if (event) {
-        if (!json_object_get(event, "dry_run")) /* of which the sender has warned, once */
-            lk_event_log_warnings(event);
-        (self->json ? lk_show_json : lk_show_summary)(event);
-    }
+    lk_manifest *manifest = event ? lk_manifest_parse(event, &(lk_error){""}) : NULL;
+    if (manifest && !manifest->dry_run) /* libluckyd has warned of a dry run, once */
+        lk_manifest_log_warnings(manifest);
+    if (event && self->json)
+        lk_show_json(event);
+    else if (event)
+        lk_show_stored(event, false);
+    lk_manifest_unref(manifest);
     json_decref(event);
 }
 

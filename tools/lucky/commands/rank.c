@@ -1,24 +1,21 @@
-#include <stdlib.h>
-
-#include "daemon/protocol/event.h"
+/* `lucky rank`: ranks the bursts in files and prints the result, storing nothing. */
 #include "tools/lucky/input/batch.h"
-#include "tools/lucky/input/inputs.h"
 
-static json_t *describe(const lk_input_burst *input, const lk_burst *burst, void *context,
-                        lk_error *error)
+static lk_manifest *make_manifest(const lk_input_burst *input, const lk_burst *burst, void *context,
+                                  lk_error *error)
 {
     (void)input, (void)context;
-    json_t *event = lk_event_ranked(burst, LK_FILES_CHANNEL, burst->id);
-    if (!event)
+    lk_manifest *manifest = lk_manifest_new(burst, LK_FILES_CHANNEL, burst->id);
+    if (!manifest)
         lk_error_set(error, "out of memory");
-    return event;
+    return manifest;
 }
 
 static int run(const lk_args *args)
 {
     lk_settings *settings = lk_args_settings(args);
-    const lk_batch_steps steps = {.finish = describe, .needs_no_pixels = true};
-    const int status = settings ? lk_batch_run(args, settings, steps) : LK_EXIT_USAGE;
+    const lk_batch_hooks hooks = {.finish = make_manifest};
+    const int status = settings ? lk_batch_run(args, settings, hooks) : LK_EXIT_USAGE;
     lk_args_settings_free(settings);
     return status;
 }

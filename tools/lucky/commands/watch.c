@@ -87,7 +87,7 @@ static void show(watch *self, int from, json_t *event)
     if (self->json)
         show_json(event);
     else if (strcmp(kind, "stored") == 0)
-        lk_show_scores(event);
+        lk_show_stored(event, true);
     else if (strcmp(kind, "processed") == 0)
         lk_show_processed(event);
     else if (strcmp(kind, "alarm") == 0)

@@ -14,21 +14,21 @@ typedef struct batch {
     lk_memory_limit memory;
     int64_t frames_done, frames_total;
 
-    lk_batch_steps steps;
+    lk_batch_hooks hooks;
     bool follow_up_failed;
-    bool json, doubted_row_order;
+    bool json, warned_of_row_order;
     int64_t seq;
 } batch;
 
 static bool next_burst(const batch *self, lk_input_burst *burst)
 {
     while (lk_inputs_next(self->inputs, burst))
-        if (!self->steps.shard || lk_shard_takes(self->steps.shard, burst->id))
+        if (!self->hooks.accepts || self->hooks.accepts(burst, self->hooks.context))
             return true;
     return false;
 }
 
-static bool fits(const batch *self, const lk_input_burst *burst, lk_error *error)
+static bool check_size(const batch *self, const lk_input_burst *burst, lk_error *error)
 {
     if (burst->count > LK_MAX_FRAMES)
         return lk_fail(error, "it has %d frames and a burst may have %d; set --frames",
@@ -44,85 +44,93 @@ static bool open_file_source(const lk_device *device, void *context, lk_error *e
     const lk_channel_settings *settings = self->settings;
     const lk_file_source_options options = {
         .inputs = self->inputs,
-        .judge = {.backend = device->backend, .spare = device->spare},
+        .ranker = {.backend = device->backend, .spare = device->spare},
         .params = &settings->params,
         .memory = self->memory,
-        .keeps_pixels = !self->steps.needs_no_pixels};
+        .keeps_pixels = self->hooks.stores};
     size_t bytes = 1;
     self->frames_total = 0;
     for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
         self->frames_total += burst.count;
-        if (fits(self, &burst, error))
+        if (check_size(self, &burst, error))
             bytes = LK_MAX(bytes, lk_file_source_bytes(&options, &burst));
     }
     self->file_source = lk_file_source_new(&options, bytes, error);
     return self->file_source != NULL;
 }
 
-static bool feed(batch *self, const lk_input_burst *input, lk_error *error)
+static bool read_frames(batch *self, const lk_input_burst *input, lk_error *error)
 {
     bool ok = true;
     for (int i = 0; ok && i < input->count; i++) {
         lk_show_progress("frames ranked", self->frames_done++, self->frames_total);
-        ok = lk_file_source_feed(self->file_source, input, i, error);
+        ok = lk_file_source_read_frame(self->file_source, input, i, error);
     }
     return ok;
 }
 
-static bool suits_calibration(batch *self, const lk_burst *burst)
+static bool matches_calibration(batch *self, const lk_burst *burst)
 {
     const lk_calibration *maps = burst->params.scoring.calibration;
     if (!maps)
         return true;
     const lk_row_order own = burst->raster.row_order;
     const bool clash = lk_row_orders_clash(own, maps->row_order);
-    /* Most files that do not say are bottom-up, but not those of every camera program. */
+    /* Most files without ROWORDER are bottom-up, but not those of every camera program. */
     if (!clash && (own == LK_TOP_DOWN) != (maps->row_order == LK_TOP_DOWN) &&
-        !self->doubted_row_order) {
+        !self->warned_of_row_order) {
         lk_log(LK_WARNING,
                "burst %s: ROWORDER is %s in the frames and %s in the dark, flat or mask; their "
                "rows are taken to be in the same order",
                burst->id, lk_row_order_name(own), lk_row_order_name(maps->row_order));
-        self->doubted_row_order = true;
+        self->warned_of_row_order = true;
     }
     return !clash && lk_shape_equal(maps->shape, burst->format.shape);
 }
 
-/* Takes the event. */
-static void show(batch *self, json_t *event)
+/* Prints the manifest, runs `follow_up`, and drops the reference. */
+static bool report(batch *self, lk_manifest *manifest, lk_error *error)
 {
-    json_object_set_new(event, "seq", json_integer(++self->seq));
-    (self->json ? lk_show_json : lk_show_table)(event);
-    if (self->steps.follow_up)
-        self->follow_up_failed |=
-            !self->steps.follow_up(event, self->device.spare != NULL, self->steps.context);
+    const bool stores = self->hooks.stores;
+    json_t *event = NULL;
+    if (self->json)
+        event = stores ? lk_manifest_stored_event(manifest) : lk_manifest_ranked_event(manifest);
+    else
+        lk_show_table(manifest, stores ? "stored" : "ranked");
+    if (event) {
+        json_object_set_new(event, "seq", json_integer(++self->seq));
+        lk_show_json(event);
+    }
+    const bool ok = event || !self->json || lk_fail_memory(error);
     json_decref(event);
+    if (self->hooks.follow_up)
+        self->follow_up_failed |=
+            !self->hooks.follow_up(manifest, self->device.spare != NULL, self->hooks.context);
+    lk_manifest_unref(manifest);
+    return ok;
 }
 
 static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
 {
-    json_t *known;
-    if (self->steps.recall && self->steps.recall(input, self->steps.context, &known, error)) {
+    lk_manifest *manifest;
+    if (self->hooks.is_stored &&
+        self->hooks.is_stored(input, self->hooks.context, &manifest, error)) {
         self->frames_done += input->count;
-        if (known)
-            show(self, known);
-        return known != NULL;
+        return manifest && report(self, manifest, error);
     }
-    const bool fed = fits(self, input, error) && feed(self, input, error);
+    const bool was_read = check_size(self, input, error) && read_frames(self, input, error);
     lk_burst *burst = lk_file_source_finish(self->file_source);
     if (!burst)
-        return fed;
+        return was_read;
     if (burst->trouble.text[0])
         lk_log(LK_WARNING, "burst %s has no ranking to trust: %s", burst->id, burst->trouble.text);
     if (burst->failover.text[0])
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
-    const bool suits = suits_calibration(self, burst), refused = burst->refused;
-    json_t *event = self->steps.finish(input, burst, self->steps.context, error);
+    const bool matches = matches_calibration(self, burst), refused = burst->refused;
+    manifest = self->hooks.finish(input, burst, self->hooks.context, error);
     lk_burst_free(burst);
-    if (!event)
-        return false;
-    show(self, event);
-    return fed && (suits || lk_fail(error, "the calibration is for other frames")) &&
+    return manifest && report(self, manifest, error) && was_read &&
+           (matches || lk_fail(error, "the calibration is for other frames")) &&
            (!refused || lk_fail(error, "it was not ranked"));
 }
 
@@ -139,23 +147,23 @@ static bool run_bursts(batch *self)
     return ok && !self->follow_up_failed;
 }
 
-int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_steps steps)
+int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_hooks hooks)
 {
     const lk_channel_params *params = &settings->defaults.params;
     batch self = {
         .inputs = lk_inputs_open(args->operands, args->operand_count,
                                  (lk_input_options){params->frames,
                                                     lk_settings_read_options(&settings->defaults),
-                                                    params->group_by, steps.memos}),
+                                                    params->group_by, hooks.cache_folder}),
         .memory = lk_settings_memory(&settings->defaults, false),
         .settings = &settings->defaults,
-        .steps = steps,
+        .hooks = hooks,
         .json = lk_args_get(args, "json") != NULL,
     };
     lk_error error = {"out of memory"};
     bool ok = self.inputs &&
-              (!steps.find_stored ||
-               lk_inputs_keep_cuts(self.inputs, steps.find_stored, steps.context)) &&
+              (!hooks.find_stored ||
+               lk_inputs_keep_stored_bursts(self.inputs, hooks.find_stored, hooks.context)) &&
               lk_open_device(&self.device, settings, open_file_source, &self, &error);
     if (ok)
         ok = run_bursts(&self);

@@ -1,29 +1,44 @@
-/* Judges the bursts in files as the daemon would, for `rank` and `select`. */
+/*
+ * Ranks the bursts in input files as the daemon would, and prints each result, for `lucky rank` and
+ * `lucky select`. It runs on the main thread.
+ */
 #pragma once
 
-#include "daemon/pipeline/burst.h"
-#include "tools/lucky/commands/select/shard.h"
+#include "daemon/archive/manifest.h"
+#include "tools/lucky/command.h"
 #include "tools/lucky/input/inputs.h"
 
+/* The channel name of bursts that come from files. */
 #define LK_FILES_CHANNEL "files"
 
-/* What a command does with each ranked burst. */
-typedef struct lk_batch_steps {
-    /* Makes the event to show, or fails. */
-    json_t *(*finish)(const lk_input_burst *input, const lk_burst *burst, void *context,
+/* What a command does with each burst. Only `finish` is required. Each hook is given `context`. */
+typedef struct lk_batch_hooks {
+    /* Returns whether to process a burst. It is asked about every burst in order, more than once.
+     */
+    bool (*accepts)(const lk_input_burst *input, void *context);
+
+    /*
+     * Returns true if the burst is stored already and need not be read. It then sets `manifest` as
+     * `finish` would return it.
+     */
+    bool (*is_stored)(const lk_input_burst *input, void *context, lk_manifest **manifest,
                       lk_error *error);
-    /* Follows once that is shown, and logs its own failures. May be NULL. */
-    bool (*follow_up)(json_t *event, bool has_gpu, void *context);
+
+    /* Returns a reference to the ranked burst's manifest, or NULL on failure. */
+    lk_manifest *(*finish)(const lk_input_burst *input, const lk_burst *burst, void *context,
+                           lk_error *error);
+
+    /* Runs after the manifest is printed, and logs its own failures. */
+    bool (*follow_up)(lk_manifest *manifest, bool has_gpu, void *context);
+
+    lk_stored_burst_finder *find_stored; /* see `lk_inputs_keep_stored_bursts` */
     void *context;
 
-    /* These may be NULL too. The first says if a burst needs no reading, and gives what `finish`
-     * would. */
-    bool (*recall)(const lk_input_burst *input, void *context, json_t **event, lk_error *error);
-    lk_stored_finder *find_stored;
-    const char *memos; /* see lk_input_options */
-    lk_shard *shard;
-    bool needs_no_pixels; /* nor cards; then `finish` gets a burst without them */
-} lk_batch_steps;
+    const char *cache_folder; /* see `lk_input_options` */
+    /* `finish` stores the burst, so it needs the pixels and cards, and the events are `stored`. */
+    bool stores;
+} lk_batch_hooks;
 
-/* Ranks the operands' bursts in turn, and shows each one's event. Returns the exit status. */
-int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_steps steps);
+/* Ranks the bursts of the files in `args`, in order. Logs any error, and returns the exit status.
+ */
+int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_hooks hooks);

@@ -1,6 +1,7 @@
 /*
- * Reads bursts from files straight into the memory in which they are judged. If nobody wants their
- * pixels afterwards, frames take turns in a few places: fresh pages cost more than reading does.
+ * Reads bursts from files straight into the memory in which they are ranked. Unless the caller
+ * wants the pixels afterwards, the frames share a small ring of buffers, because touching fresh
+ * pages costs more than reading does. One thread at a time may use an `lk_file_source`.
  */
 #pragma once
 
@@ -9,16 +10,16 @@
 
 typedef struct lk_file_source lk_file_source;
 
-/* All is borrowed. */
+/* The file source borrows everything that these point to. */
 typedef struct lk_file_source_options {
     lk_inputs *inputs;
-    lk_ranker_options judge; /* with no limit to its patience */
+    lk_ranker_options ranker; /* must have no time limit */
     const lk_channel_params *params;
     lk_memory_limit memory;
-    bool keeps_pixels; /* and cards, for the caller to store */
+    bool keeps_pixels; /* keeps every frame's pixels and cards, for the caller to store */
 } lk_file_source_options;
 
-/* The memory that a reel needs for this burst. */
+/* Returns the `memory_bytes` that a file source needs for `input`. */
 size_t lk_file_source_bytes(const lk_file_source_options *options, const lk_input_burst *input);
 
 lk_file_source *lk_file_source_new(const lk_file_source_options *options, size_t memory_bytes,
@@ -26,12 +27,15 @@ lk_file_source *lk_file_source_new(const lk_file_source_options *options, size_t
 /* Accepts NULL. */
 void lk_file_source_free(lk_file_source *self);
 
-/* Reads a frame and starts measuring it. One that cannot be read is logged, and left missing. */
-bool lk_file_source_feed(lk_file_source *self, const lk_input_burst *input, int index,
-                         lk_error *error);
+/*
+ * Reads frame `index` of `input` and starts measuring it. An unreadable frame is logged and left
+ * missing, which is not a failure. Fails if there is not enough memory for the burst.
+ */
+bool lk_file_source_read_frame(lk_file_source *self, const lk_input_burst *input, int index,
+                               lk_error *error);
 
 /*
- * The burst that was fed, ranked, or NULL if no frame could be read. The caller frees it. Its
- * pixels last until the next is fed.
+ * Ranks and returns the burst, or returns NULL if none of its frames could be read. The caller
+ * releases the burst. Its pixels are valid until the next frame is read.
  */
 lk_burst *lk_file_source_finish(lk_file_source *self);

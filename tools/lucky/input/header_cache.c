@@ -48,8 +48,8 @@ void lk_header_cache_close(lk_header_cache *self)
     free(self->current);
 }
 
-bool lk_header_cache_recall(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
-                            lk_origin *origin)
+bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
+                          lk_origin *origin)
 {
     const lk_header_cache_entry *entry =
         self->previous && self->current

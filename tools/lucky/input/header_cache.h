@@ -26,7 +26,7 @@ lk_header_cache lk_header_cache_open(const char *folder, const char *first_path,
 void lk_header_cache_close(lk_header_cache *self);
 
 /* Looks up the file with `stamp`, and keeps its entry for the next run. Returns false on a miss. */
-bool lk_header_cache_recall(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
-                            lk_origin *origin);
+bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
+                          lk_origin *origin);
 void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents contents,
                          const lk_origin *origin);

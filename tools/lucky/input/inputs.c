@@ -13,44 +13,43 @@
 #include "tools/lucky/input/cache.h"
 #include "tools/lucky/input/header_cache.h"
 #include "tools/lucky/input/listing.h"
-#include "tools/lucky/input/sequences.h"
 
 typedef struct file {
     const char *path;
-    lk_contents holds;
-    double burst; /* see lk_origin */
+    lk_contents contents;
+    double burst; /* see `lk_origin` */
     const lk_setup *setup;
-    size_t sequence; /* equal for the files of one */
+    size_t sequence; /* equal for the files of one sequence */
     lk_digest stamp;
     bool is_stamped;
 } file;
 
-/* A burst as an earlier run cut it. */
-typedef struct cut {
+/* The position and length of a burst that an earlier run stored. */
+typedef struct stored_burst {
     size_t file;
     int64_t plane;
     int count;
-} cut;
+} stored_burst;
 
 struct lk_inputs {
     lk_listing listing;
     file *files;      /* the readable ones */
     lk_setup *setups; /* of the first frame of each, in the order of the listing */
     size_t count;
-    cut *cuts; /* in order */
-    size_t cut_count;
+    stored_burst *stored_bursts; /* in order */
+    size_t stored_count;
     int frames_per_burst;
     lk_read_options read_options;
     lk_card_names group_by;
     bool failed;
 
     lk_reader *reader;
-    const char *reading;    /* its path */
+    const char *reading;    /* the path that `reader` has open */
     lk_digest latest_cards; /* of the plane that was read last from a file of several */
-    lk_setup latest_setup;  /* and what they say */
+    lk_setup latest_setup;  /* the setup that those cards give */
 };
 
-bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason)
+bool lk_inputs_report_error(lk_inputs *self, const char *path, const char *reason)
 {
     lk_log(LK_ERROR, "%s: %s", path, reason);
     self->failed = true;
@@ -68,23 +67,28 @@ static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
     return self->reader != NULL;
 }
 
-/* Finds what a file holds. One with a flaw is not catalogued, so that every run reports it. */
-static bool examine(lk_inputs *self, file *next, lk_origin *origin, lk_header_cache *header_cache)
+/*
+ * Finds what a file holds. A file with an error or a warning is not cached, so that every run
+ * reports it.
+ */
+static bool read_header(lk_inputs *self, file *next, lk_origin *origin,
+                        lk_header_cache *header_cache)
 {
     next->is_stamped = header_cache->folder && lk_stamp_file(next->path, &next->stamp);
-    if (next->is_stamped && lk_header_cache_recall(header_cache, next->stamp, &next->holds, origin))
+    if (next->is_stamped &&
+        lk_header_cache_find(header_cache, next->stamp, &next->contents, origin))
         return true;
     lk_error error;
     if (!open_reader(self, next, &error) ||
         !lk_reader_origin(self->reader, &self->group_by, origin, &error))
-        return lk_inputs_complain(self, next->path, error.text);
-    next->holds = lk_reader_contents(self->reader);
+        return lk_inputs_report_error(self, next->path, error.text);
+    next->contents = lk_reader_contents(self->reader);
     if (lk_reader_damage(self->reader))
-        lk_inputs_complain(self, next->path, lk_reader_damage(self->reader));
+        lk_inputs_report_error(self, next->path, lk_reader_damage(self->reader));
     else if (lk_reader_warning(self->reader))
         lk_log(LK_WARNING, "%s: %s", next->path, lk_reader_warning(self->reader));
     else if (next->is_stamped)
-        lk_header_cache_add(header_cache, next->stamp, next->holds, origin);
+        lk_header_cache_add(header_cache, next->stamp, next->contents, origin);
     return true;
 }
 
@@ -98,17 +102,76 @@ static bool share_folder(const char *a, const char *b)
            realpath(lk_path_parent(b).text, real_b.text) && strcmp(real_a.text, real_b.text) == 0;
 }
 
-/* A mosaic cannot be ranked among plain frames, nor a frame among its mirror images. */
-static bool continues(const file *before, const file *next, lk_row_order row_order)
+/* A Bayer frame cannot be ranked among plain frames, nor a frame among its mirror images. */
+static bool can_share_sequence(const file *before, const file *next, lk_row_order row_order)
 {
-    const lk_contents *a = &before->holds, *b = &next->holds;
+    const lk_contents *a = &before->contents, *b = &next->contents;
     return a->frames == 1 && b->frames == 1 && lk_shape_equal(a->format.shape, b->format.shape) &&
            a->raster.bayer == b->raster.bayer &&
            !lk_row_orders_clash(b->raster.row_order, row_order) && before->burst == next->burst &&
            share_folder(before->path, next->path);
 }
 
-/* False if out of memory. */
+/* Fewer frames than this cannot be compared well, so shorter runs are gathered where they recur. */
+enum { MIN_RUN = 3 };
+
+/* Describes the files of one setup. A run is a series of consecutive files with that setup. */
+typedef struct group_runs {
+    int files, runs;
+    int next; /* the nearest later file with this setup; 0 for none */
+} group_runs;
+
+/*
+ * Links each file whose setup comes in short runs to the next such file. No sequence ends between
+ * the two.
+ */
+static void link_short_runs(const int *groups, int count, group_runs *runs, int *links)
+{
+    for (int i = count - 1; i >= 0; i--) {
+        group_runs *own = &runs[groups[i]];
+        if (own->files < MIN_RUN * own->runs && own->next - i <= LK_LONGEST_CYCLE)
+            links[i] = own->next;
+        own->next = i;
+    }
+}
+
+static void mark_starts(const int *groups, int count, group_runs *runs, int *links, bool *starts)
+{
+    for (int i = 0; i < count; i++) {
+        runs[groups[i]].files++;
+        runs[groups[i]].runs += i == 0 || groups[i] != groups[i - 1];
+    }
+    link_short_runs(groups, count, runs, links);
+    for (int i = 1, linked_until = 0; i < count; i++) {
+        linked_until = LK_MAX(linked_until, links[i - 1]);
+        const group_runs *own = &runs[groups[i]], *before = &runs[groups[i - 1]];
+        const bool is_sweep = own->files == own->runs && before->files == before->runs;
+        starts[i] =
+            own != before && linked_until < i && !is_sweep; /* a sweep has one file a step */
+    }
+}
+
+/*
+ * Sets `starts` for each of `count` otherwise alike files at which a change of setup begins a new
+ * sequence. Setups that take turns stay in one sequence. Returns false if out of memory.
+ */
+static bool split_by_setup(const lk_setup *setups, int count, const lk_card_names *names,
+                           bool *starts)
+{
+    starts[0] = true;
+    int *groups = calloc(count, sizeof *groups), *links = calloc(count, sizeof *links);
+    const int group_count = groups && links ? lk_setups_group(setups, count, names, groups) : 0;
+    group_runs *runs = group_count ? calloc(group_count, sizeof *runs) : NULL;
+    const bool ok = runs != NULL;
+    if (ok)
+        mark_starts(groups, count, runs, links, starts);
+    free(runs);
+    free(links);
+    free(groups);
+    return ok;
+}
+
+/* Returns false if out of memory. */
 static bool find_sequences(lk_inputs *self)
 {
     bool *starts = calloc(self->count + 1, sizeof *starts), ok = starts != NULL;
@@ -116,12 +179,12 @@ static bool find_sequences(lk_inputs *self)
         lk_row_order row_order = LK_ROWS_UNSTATED;
         do {
             if (row_order == LK_ROWS_UNSTATED)
-                row_order = self->files[end].holds.raster.row_order;
+                row_order = self->files[end].contents.raster.row_order;
             end++;
         } while (end < self->count &&
-                 continues(&self->files[end - 1], &self->files[end], row_order));
-        ok = lk_sequences_cut(self->setups + first, (int)(end - first), &self->group_by,
-                              starts + first);
+                 can_share_sequence(&self->files[end - 1], &self->files[end], row_order));
+        ok = split_by_setup(self->setups + first, (int)(end - first), &self->group_by,
+                            starts + first);
     }
     for (size_t i = 1; ok && i < self->count; i++)
         self->files[i].sequence = self->files[i - 1].sequence + starts[i];
@@ -129,19 +192,19 @@ static bool find_sequences(lk_inputs *self)
     return ok;
 }
 
-static void examine_all(lk_inputs *self, const char *memos)
+static void read_headers(lk_inputs *self, const char *cache_folder)
 {
     const lk_listing *listing = &self->listing;
     if (listing->count == 0)
         return;
     lk_header_cache header_cache =
-        lk_header_cache_open(memos, listing->paths[0], listing->count, &self->group_by);
+        lk_header_cache_open(cache_folder, listing->paths[0], listing->count, &self->group_by);
     for (size_t i = 0; i < listing->count; i++) {
         lk_show_progress("headers read", (int64_t)i, (int64_t)listing->count);
         file *next = &self->files[self->count];
         lk_origin origin;
         next->path = listing->paths[i];
-        if (!examine(self, next, &origin, &header_cache))
+        if (!read_header(self, next, &origin, &header_cache))
             continue;
         next->burst = origin.burst;
         next->setup = &self->setups[self->count];
@@ -163,7 +226,7 @@ lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options option
     self->files = calloc(listing.count + 1, sizeof *self->files);
     self->setups = calloc(listing.count + 1, sizeof *self->setups);
     if (self->files && self->setups) {
-        examine_all(self, options.memos);
+        read_headers(self, options.cache_folder);
         if (find_sequences(self))
             return self;
     }
@@ -181,7 +244,7 @@ bool lk_inputs_close(lk_inputs *self)
     lk_listing_free(&self->listing);
     free(self->files);
     free(self->setups);
-    free(self->cuts);
+    free(self->stored_bursts);
     free(self);
     return ok;
 }
@@ -190,18 +253,20 @@ int64_t lk_inputs_frame_count(const lk_inputs *self)
 {
     int64_t frames = 0;
     for (size_t i = 0; i < self->count; i++)
-        frames += self->files[i].holds.frames;
+        frames += self->files[i].contents.frames;
     return frames;
 }
 
-/* A name that had to be changed to make an id gets a digest, to keep it apart from its like. */
+/*
+ * A name that had to be changed to make an id gets a digest, to keep it apart from similar names.
+ */
 static void name_burst(lk_input_burst *burst, const char *path)
 {
-    enum { LONGEST_STEM = 44 };
+    enum { MAX_STEM = 44 }; /* leaves space in an id for the digest and the plane */
     const char *name = basename(path);
     const size_t length = lk_stem_length(name);
     char digest[LK_DIGEST_TEXT_SIZE];
-    snprintf(burst->id, LONGEST_STEM + 1, "%.*s", (int)length, name);
+    snprintf(burst->id, MAX_STEM + 1, "%.*s", (int)length, name);
     for (char *at = burst->id; *at; at++)
         if (!lk_is_id_character(*at) || (*at == '.' && at == burst->id))
             *at = '_';
@@ -216,26 +281,26 @@ static lk_digest stamp_of(const lk_inputs *self, const lk_input_burst *burst, in
     const int64_t place[] = {burst->plane, count, self->read_options.ser_order};
     const file *first = &self->files[burst->file];
     lk_digest stamp = lk_digest_of(place, sizeof place);
-    for (int i = 0; i < (first->holds.frames == 1 ? count : 1); i++) {
+    for (int i = 0; i < (first->contents.frames == 1 ? count : 1); i++) {
         const lk_digest pair[] = {stamp, first[i].stamp};
         stamp = lk_digest_of(pair, sizeof pair);
     }
     return stamp;
 }
 
-/* Completes a burst whose place and count are set. */
-static void describe(const lk_inputs *self, lk_input_burst *burst)
+/* Completes a burst whose `file`, `plane` and `count` are set. */
+static void fill_burst(const lk_inputs *self, lk_input_burst *burst)
 {
     const file *first = &self->files[burst->file];
     burst->source = first->path;
-    burst->format = first->holds.format;
-    burst->raster = first->holds.raster;
+    burst->format = first->contents.format;
+    burst->raster = first->contents.raster;
     burst->is_stamped = first->is_stamped;
-    for (const file *next = first + 1; first->holds.frames == 1 && next < first + burst->count;
+    for (const file *next = first + 1; first->contents.frames == 1 && next < first + burst->count;
          next++) {
-        burst->format.type = lk_pixel_type_holding(burst->format.type, next->holds.format.type);
+        burst->format.type = lk_pixel_type_holding(burst->format.type, next->contents.format.type);
         if (burst->raster.row_order == LK_ROWS_UNSTATED)
-            burst->raster.row_order = next->holds.raster.row_order;
+            burst->raster.row_order = next->contents.raster.row_order;
         burst->is_stamped &= next->is_stamped;
     }
     name_burst(burst, first->path);
@@ -247,7 +312,7 @@ static void advance(const lk_inputs *self, lk_input_burst *burst)
 {
     if (burst->count == 0)
         return;
-    const int64_t frames = self->files[burst->file].holds.frames;
+    const int64_t frames = self->files[burst->file].contents.frames;
     if (frames == 1) {
         burst->file += burst->count;
     } else if ((burst->plane += burst->count) == frames) {
@@ -256,27 +321,31 @@ static void advance(const lk_inputs *self, lk_input_burst *burst)
     }
 }
 
-/* Orders a file against the source of a manifest's entry. A frame that was missing has none. */
-static int compare_to_source(const file *candidate, const json_t *entry)
+/*
+ * Compares a file's name with a stored frame's `source`. A missing frame has none, and matches any.
+ */
+static int compare_to_source(const file *candidate, const char *source)
 {
-    const char *source = lk_json_string_at(entry, "source");
     json_t *path = lk_json_text(candidate->path);
-    const int order = *source && path
+    const int order = source && path
                           ? lk_natural_compare(basename(json_string_value(path)), basename(source))
                           : 0;
     json_decref(path);
     return order;
 }
 
-/* Moves the files of a stored burst together, before any that came between them. Counts them. */
-static int gather(lk_inputs *self, file *first, const json_t *entries)
+/*
+ * Moves the files of a stored burst together, before any that came between them. Returns their
+ * count.
+ */
+static int gather_stored_files(lk_inputs *self, file *first, const lk_manifest *manifest)
 {
     int count = 1;
     file *next = first + 1;
-    for (size_t entry = 1; entry < json_array_size(entries) && next < self->files + self->count &&
-                           share_folder(first->path, next->path);) {
-        const int order = compare_to_source(next, json_array_get(entries, entry));
-        if (order == 0 && continues(first, next, first->holds.raster.row_order)) {
+    for (int entry = 1; entry < manifest->frame_count && next < self->files + self->count &&
+                        share_folder(first->path, next->path);) {
+        const int order = compare_to_source(next, manifest->frames[entry].source);
+        if (order == 0 && can_share_sequence(first, next, first->contents.raster.row_order)) {
             const file member = *next;
             memmove(first + count + 1, first + count, (next - first - count) * sizeof member);
             first[count++] = member;
@@ -287,38 +356,43 @@ static int gather(lk_inputs *self, file *first, const json_t *entries)
     return count;
 }
 
-bool lk_inputs_keep_cuts(lk_inputs *self, lk_stored_finder *find, void *context)
+bool lk_inputs_keep_stored_bursts(lk_inputs *self, lk_stored_burst_finder *find, void *context)
 {
     for (lk_input_burst at = {0}; at.file < self->count; advance(self, &at)) {
         at.count = 1;
-        describe(self, &at);
-        json_t *entries = find(self, &at, context);
-        if (!entries)
+        fill_burst(self, &at);
+        lk_manifest *manifest = find(self, &at, context);
+        if (!manifest)
             continue;
         file *first = &self->files[at.file];
-        const int64_t stored = LK_MAX((int64_t)json_array_size(entries), 1);
-        at.count = first->holds.frames == 1 ? gather(self, first, entries)
-                                            : (int)LK_MIN(stored, first->holds.frames - at.plane);
-        json_decref(entries);
-        cut *cuts = reallocarray(self->cuts, self->cut_count + 1, sizeof *cuts);
-        if (!cuts)
+        at.count = first->contents.frames == 1
+                       ? gather_stored_files(self, first, manifest)
+                       : (int)LK_MIN(manifest->frame_count, first->contents.frames - at.plane);
+        lk_manifest_unref(manifest);
+        stored_burst *stored_bursts =
+            reallocarray(self->stored_bursts, self->stored_count + 1, sizeof *stored_bursts);
+        if (!stored_bursts)
             return false;
-        self->cuts = cuts;
-        cuts[self->cut_count++] = (cut){at.file, at.plane, at.count};
+        self->stored_bursts = stored_bursts;
+        stored_bursts[self->stored_count++] = (stored_burst){at.file, at.plane, at.count};
     }
     return true;
 }
 
-/* The frames of a new burst, which ends with its sequence, at `frames`, or before `kept`. */
-static int count_new(const lk_inputs *self, const lk_input_burst *burst, cut kept)
+/*
+ * Returns the length of a new burst, which ends with its sequence, after `frames_per_burst`, or
+ * before `next_stored`.
+ */
+static int count_new(const lk_inputs *self, const lk_input_burst *burst, stored_burst next_stored)
 {
     const file *first = &self->files[burst->file];
-    if (first->holds.frames > 1) {
-        const int64_t end = kept.file == burst->file ? kept.plane : first->holds.frames;
+    if (first->contents.frames > 1) {
+        const int64_t end =
+            next_stored.file == burst->file ? next_stored.plane : first->contents.frames;
         return (int)LK_MIN(end - burst->plane, self->frames_per_burst);
     }
     int count = 1;
-    while (count < self->frames_per_burst && burst->file + count < kept.file &&
+    while (count < self->frames_per_burst && burst->file + count < next_stored.file &&
            first[count].sequence == first->sequence)
         count++;
     return count;
@@ -329,12 +403,13 @@ bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
     advance(self, burst);
     if (burst->file == self->count)
         return false;
-    const cut kept = burst->kept_cuts < self->cut_count ? self->cuts[burst->kept_cuts]
-                                                        : (cut){.file = self->count};
-    const bool is_kept = kept.file == burst->file && kept.plane == burst->plane;
-    burst->kept_cuts += is_kept;
-    burst->count = is_kept ? kept.count : count_new(self, burst, kept);
-    describe(self, burst);
+    const stored_burst next_stored = burst->stored_bursts_passed < self->stored_count
+                                         ? self->stored_bursts[burst->stored_bursts_passed]
+                                         : (stored_burst){.file = self->count};
+    const bool is_stored = next_stored.file == burst->file && next_stored.plane == burst->plane;
+    burst->stored_bursts_passed += is_stored;
+    burst->count = is_stored ? next_stored.count : count_new(self, burst, next_stored);
+    fill_burst(self, burst);
     return true;
 }
 
@@ -354,7 +429,7 @@ static const lk_setup *setup_of_plane(lk_inputs *self, const char *text)
 bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
                     lk_frame *frame)
 {
-    const bool one_each = self->files[burst->file].holds.frames == 1;
+    const bool one_each = self->files[burst->file].contents.frames == 1;
     const file *source = &self->files[burst->file + (one_each ? index : 0)];
     const int64_t plane = one_each ? 0 : burst->plane + index;
     *frame = (lk_frame){.format = burst->format,
@@ -367,7 +442,7 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
 
     lk_error error;
     if (open_reader(self, source, &error) &&
-        ((lk_format_equal(lk_reader_contents(self->reader).format, source->holds.format) &&
+        ((lk_format_equal(lk_reader_contents(self->reader).format, source->contents.format) &&
           lk_reader_contents(self->reader).frames > plane) ||
          lk_fail(&error, "it changed while it was being read")) &&
         lk_reader_read(self->reader, plane, pixels, frame, &error)) {
@@ -376,5 +451,5 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
         return true;
     }
     lk_error_prefix(&error, "frame %" PRId64, plane);
-    return lk_inputs_complain(self, source->path, error.text);
+    return lk_inputs_report_error(self, source->path, error.text);
 }

@@ -1,12 +1,12 @@
 /*
- * Cuts files into bursts and reads their frames. Consecutive single-frame files that are alike form
- * a sequence, a file of several frames is one of its own, and a sequence is cut every `frames`. A
- * file that cannot be read is named in the log and passed over, from the damage on.
+ * Divides input files into bursts and reads their frames. Consecutive single-frame files that are
+ * alike form a sequence, a file of several frames is a sequence of its own, and each sequence is
+ * cut into bursts of `frames`. A file that cannot be read is logged, and skipped from the point of
+ * damage on. One thread at a time may use an `lk_inputs`.
  */
 #pragma once
 
-#include <jansson.h>
-
+#include "daemon/archive/manifest.h"
 #include "daemon/formats/reader.h"
 
 #define LK_INPUT_HELP                                                                     \
@@ -17,52 +17,61 @@
 
 typedef struct lk_inputs lk_inputs;
 
+/* Describes one burst of the inputs, and serves as the cursor of `lk_inputs_next`. */
 typedef struct lk_input_burst {
-    char id[LK_ID_SIZE]; /* from its first file and plane */
-    const char *source;  /* that file; it lasts as long as the inputs */
+    char id[LK_ID_SIZE]; /* made from its first file's name and its first plane */
+    const char *source;  /* the first file; valid as long as the `lk_inputs` */
     lk_format format;
     lk_raster raster;
     int count;
-    lk_digest stamp;       /* of all that decides its pixels, if it has one; see memo.h */
-    lk_digest start_stamp; /* likewise of its first frame */
-    bool is_stamped;
-    size_t file; /* where it starts */
-    int64_t plane;
-    size_t kept_cuts; /* how many of the cuts that lk_inputs_keep_cuts found lie up to it */
+    lk_digest stamp;             /* changes if the burst's pixels may have; see `lk_stamp_file` */
+    lk_digest start_stamp;       /* changes if the first frame's pixels may have */
+    bool is_stamped;             /* whether the two stamps are valid */
+    size_t file;                 /* the index of its first file */
+    int64_t plane;               /* its first frame within that file */
+    size_t stored_bursts_passed; /* how many stored bursts the cursor has reached */
 } lk_input_burst;
 
 typedef struct lk_input_options {
-    int frames; /* in a burst; with 0 a sequence is one */
+    int frames; /* in a burst; 0 makes each sequence one burst */
     lk_read_options reading;
     lk_card_names group_by;
-    const char *memos; /* their folder; or NULL to keep none, and stamp no burst */
+    const char *cache_folder; /* or NULL to cache nothing and stamp no burst */
 } lk_input_options;
 
-/* Reads every header that no memo knows. NULL if out of memory. */
+/* Lists `paths`, and reads each header that is not cached. Returns NULL if out of memory. */
 lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options options);
-/* Returns whether every input could be read. */
+/* Frees `self`, and returns whether every input could be read. NULL gives false. */
 bool lk_inputs_close(lk_inputs *self);
 
-/* Logs why a file could not be read, which lk_inputs_close remembers. Returns false. */
-bool lk_inputs_complain(lk_inputs *self, const char *path, const char *reason);
+/* Logs why a file could not be read, and makes `lk_inputs_close` fail. Returns false. */
+bool lk_inputs_report_error(lk_inputs *self, const char *path, const char *reason);
 
 int64_t lk_inputs_frame_count(const lk_inputs *self);
 
 /*
- * Given a burst of one frame, returns the manifest's `frames` of a stored burst that starts with
- * that frame, to be released; or NULL.
+ * `start` is a burst of one frame. Returns a reference to the manifest of a stored burst that
+ * starts with that frame, or NULL.
  */
-typedef json_t *lk_stored_finder(lk_inputs *inputs, const lk_input_burst *start, void *context);
+typedef lk_manifest *lk_stored_burst_finder(lk_inputs *inputs, const lk_input_burst *start,
+                                            void *context);
 
 /*
- * Makes each burst that is stored already a burst again, whatever frames have come since around or
- * among its own. Only the rest are cut every `frames`. Call it first. False if out of memory.
+ * Keeps the frames of each burst that is stored already together as one burst, even if new frames
+ * have appeared around or among them. Only the other frames are cut every `frames`. Call this
+ * before `lk_inputs_next`. Returns false if out of memory.
  */
-bool lk_inputs_keep_cuts(lk_inputs *self, lk_stored_finder *find, void *context);
+bool lk_inputs_keep_stored_bursts(lk_inputs *self, lk_stored_burst_finder *find, void *context);
 
-/* Steps to the next burst; a zeroed one steps to the first. */
+/*
+ * Advances `burst` to the next burst, or to the first if it is zeroed. Returns false after the
+ * last.
+ */
 bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst);
 
-/* Reads a frame into `pixels` and describes it, with text that lasts until the next call. */
+/*
+ * Reads frame `index` of `burst` into `pixels`, and describes it in `frame`, whose strings are
+ * valid until the next call. On failure it logs the reason.
+ */
 bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
                     lk_frame *frame);

@@ -5,53 +5,49 @@
 #include "daemon/util/text.h"
 #include "tools/lucky/input/cache.h"
 
-/* As it lies in the memo. */
-typedef struct receipt {
+/* This is the layout in the cache file. */
+typedef struct cache_entry {
     lk_digest stamp;
     lk_format format;
     int count;
     lk_digest digests[];
-} receipt;
+} cache_entry;
 
-static size_t receipt_bytes(int count)
+static size_t entry_bytes(int count)
 {
-    return sizeof(receipt) + count * sizeof(lk_digest);
+    return sizeof(cache_entry) + count * sizeof(lk_digest);
 }
 
-void lk_digest_cache_write(const char *memos, const lk_input_burst *input, const lk_burst *burst)
+void lk_digest_cache_write(const char *cache_folder, const lk_input_burst *input,
+                           const lk_burst *burst)
 {
     const bool wanted = input->is_stamped && burst->received == burst->count;
-    receipt *self = wanted ? calloc(1, receipt_bytes(burst->count)) : NULL;
+    cache_entry *self = wanted ? calloc(1, entry_bytes(burst->count)) : NULL;
     if (!self)
         return;
-    *self = (receipt){input->stamp, input->format, burst->count};
+    *self = (cache_entry){input->stamp, input->format, burst->count};
     for (int i = 0; i < burst->count; i++)
         self->digests[i] = burst->slots[i].digest;
-    lk_cache_save(memos, input->start_stamp, self, receipt_bytes(burst->count));
+    lk_cache_save(cache_folder, input->start_stamp, self, entry_bytes(burst->count));
     free(self);
 }
 
-static receipt *load(const char *memos, const lk_input_burst *input)
+static cache_entry *load(const char *cache_folder, const lk_input_burst *input)
 {
     size_t size;
-    receipt *self = input->is_stamped ? lk_cache_load(memos, input->start_stamp, &size) : NULL;
-    if (self && size > sizeof *self && size == receipt_bytes(self->count))
+    cache_entry *self =
+        input->is_stamped ? lk_cache_load(cache_folder, input->start_stamp, &size) : NULL;
+    if (self && size > sizeof *self && size == entry_bytes(self->count))
         return self;
     free(self);
     return NULL;
 }
 
-lk_manifest *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout)
-{
-    lk_placement place = {0};
-    if (lk_index_place(layout, burst, &place, &(lk_error){""}) && place.novelty == LK_REPEAT)
-        return place.earlier;
-    lk_manifest_unref(place.earlier);
-    return NULL;
-}
-
-/* Asks the ledger with a burst that has no pixels, which is all that it needs. */
-static lk_manifest *manifest_of(const receipt *self, const char id[LK_ID_SIZE],
+/*
+ * Searches the index with a burst that has digests but no pixels, which is all that the index
+ * needs.
+ */
+static lk_manifest *manifest_of(const cache_entry *self, const char id[LK_ID_SIZE],
                                 const lk_layout *layout)
 {
     lk_frame like = {.format = self->format, .count = self->count};
@@ -62,15 +58,20 @@ static lk_manifest *manifest_of(const receipt *self, const char id[LK_ID_SIZE],
     burst->backend = "none";
     for (int i = 0; i < self->count; i++)
         burst->slots[i] = (lk_slot){.verdict = LK_UNRANKED, .digest = self->digests[i]};
-    lk_manifest *manifest = lk_stored_manifest(burst, layout);
+    lk_placement placement = {0};
+    const bool is_stored = lk_index_place(layout, burst, &placement, &(lk_error){""}) &&
+                           placement.novelty == LK_REPEAT;
     lk_burst_free(burst);
-    return manifest;
+    if (is_stored)
+        return placement.earlier;
+    lk_manifest_unref(placement.earlier);
+    return NULL;
 }
 
-lk_manifest *lk_digest_cache_redeem(const char *memos, const lk_input_burst *input,
-                                    const lk_layout *layout)
+lk_manifest *lk_digest_cache_find(const char *cache_folder, const lk_input_burst *input,
+                                  const lk_layout *layout)
 {
-    receipt *self = load(memos, input);
+    cache_entry *self = load(cache_folder, input);
     lk_manifest *manifest = self && lk_digest_equal(self->stamp, input->stamp)
                                 ? manifest_of(self, input->id, layout)
                                 : NULL;
@@ -78,8 +79,8 @@ lk_manifest *lk_digest_cache_redeem(const char *memos, const lk_input_burst *inp
     return manifest;
 }
 
-/* The frame is read as the type that the burst was stored in, since its digest is of that. */
-static bool starts_like(const lk_manifest *manifest, lk_inputs *inputs, lk_input_burst start)
+/* The frame is read in the stored burst's pixel type, since the stored digest is of that type. */
+static bool has_first_frame(const lk_manifest *manifest, lk_inputs *inputs, lk_input_burst start)
 {
     const lk_format own = start.format;
     start.format = manifest->format;
@@ -94,18 +95,18 @@ static bool starts_like(const lk_manifest *manifest, lk_inputs *inputs, lk_input
     return same;
 }
 
-lk_manifest *lk_stored_starting_like(const char *memos, lk_inputs *inputs,
-                                     const lk_input_burst *start, const lk_layout *layout)
+lk_manifest *lk_find_stored_by_first_frame(const char *cache_folder, lk_inputs *inputs,
+                                           const lk_input_burst *start, const lk_layout *layout)
 {
-    receipt *self = load(memos, start);
+    cache_entry *self = load(cache_folder, start);
     lk_manifest *manifest = self ? manifest_of(self, start->id, layout) : NULL;
     free(self);
     if (manifest)
         return manifest;
 
-    /* The file was copied or has grown, or its receipt is gone. */
+    /* The file was copied or has grown, or its cache entry is gone. */
     manifest = lk_index_latest_of_id(layout, start->id);
-    if (manifest && starts_like(manifest, inputs, *start))
+    if (manifest && has_first_frame(manifest, inputs, *start))
         return manifest;
     lk_manifest_unref(manifest);
     return NULL;

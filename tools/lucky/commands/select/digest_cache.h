@@ -1,23 +1,25 @@
 /*
- * Finds the stored burst that some input became. A receipt is a memo of a burst's digests, kept
- * under the stamp of its first frame. While its files are unchanged, the store can be asked for it
- * without a pixel being read. Each manifest is the latest one, and the caller's to release.
+ * Finds the stored burst that some input files became. A cache entry (see cache.h) holds a burst's
+ * digests under the stamp of its first frame, so while the files are unchanged the archive's index
+ * can be searched without reading a pixel. Only the main thread uses this. Each manifest that is
+ * returned is the latest revision, and the caller drops the reference.
  */
 #pragma once
 
 #include "daemon/archive/index.h"
 #include "tools/lucky/input/inputs.h"
 
-/* For a burst that was read from these inputs. One that lacks a frame gets none. */
-void lk_digest_cache_write(const char *memos, const lk_input_burst *input, const lk_burst *burst);
+/* Caches the digests of `burst`, which was read from `input`, unless it lacks a frame. */
+void lk_digest_cache_write(const char *cache_folder, const lk_input_burst *input,
+                           const lk_burst *burst);
 
-/* The manifest of this very burst, or NULL if it has to be read to tell. */
-lk_manifest *lk_digest_cache_redeem(const char *memos, const lk_input_burst *input,
-                                    const lk_layout *layout);
+/* Returns the manifest of exactly this burst, or NULL if only reading its pixels can tell. */
+lk_manifest *lk_digest_cache_find(const char *cache_folder, const lk_input_burst *input,
+                                  const lk_layout *layout);
 
-/* The manifest of a burst that was read, or NULL if it is not stored. */
-lk_manifest *lk_stored_manifest(const lk_burst *burst, const lk_layout *layout);
-
-/* That of any stored burst that starts as this one does, or NULL. It may read the first frame. */
-lk_manifest *lk_stored_starting_like(const char *memos, lk_inputs *inputs,
-                                     const lk_input_burst *start, const lk_layout *layout);
+/*
+ * Returns the manifest of a stored burst whose first frame is that of `start`, or NULL. It may have
+ * to read that frame.
+ */
+lk_manifest *lk_find_stored_by_first_frame(const char *cache_folder, lk_inputs *inputs,
+                                           const lk_input_burst *start, const lk_layout *layout);

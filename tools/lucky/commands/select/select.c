@@ -1,8 +1,13 @@
+/*
+ * `lucky select`: does the daemon's whole job on files. It ranks each burst, stores it, and runs
+ * the post-stages. A later run skips what is stored already, and --shard shares the work among
+ * runs.
+ */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "daemon/archive/store.h"
-#include "daemon/protocol/event.h"
+
 #include "daemon/util/log.h"
 #include "tools/lucky/commands/select/digest_cache.h"
 #include "tools/lucky/commands/select/same_settings.h"
@@ -10,13 +15,55 @@
 #include "tools/lucky/input/batch.h"
 #include "tools/lucky/input/inputs.h"
 
+enum { MAX_SHARDS = 1000000 };
+
+/* One of several runs over the same inputs, which divide the bursts without communicating. */
+typedef struct shard {
+    int index, count; /* `index` counts from 0 */
+    json_t *owners;   /* maps each id seen so far to the index of its shard */
+} shard;
+
 typedef struct selection {
+    shard *shard;
     lk_store store;
     lk_stages stages;
-    lk_path memos;
+    lk_path cache_folder;
     json_t *settings; /* as a manifest has them */
     int64_t repeats;
 } selection;
+
+/* Reads --shard K/N. On failure it logs the reason. */
+static bool read_shard(const lk_args *args, shard *self)
+{
+    const char *text = lk_args_get(args, "shard");
+    *self = (shard){.count = 1};
+    if (!text)
+        return true;
+    char *slash, *end = NULL;
+    const long number = strtol(text, &slash, 10);
+    const long count = slash > text && *slash == '/' ? strtol(slash + 1, &end, 10) : 0;
+    if (count < 1 || count > MAX_SHARDS || *end || number < 0 || number > count) {
+        lk_log(LK_ERROR, "--shard must be K/N, such as 3/16, with K from 1 to N and N up to %d",
+               MAX_SHARDS);
+        return false;
+    }
+    /* 0 stands for N, so that tasks may be numbered from 0 or from 1. */
+    *self = (shard){(int)((number + count - 1) % count), (int)count, json_object()};
+    return true;
+}
+
+/*
+ * Ids go to the shards in turn, as they first appear. Bursts with one id stay in one shard, because
+ * their order decides which of them is named ID and which ID~2.
+ */
+static bool is_in_shard(const lk_input_burst *input, void *context)
+{
+    const shard *self = ((selection *)context)->shard;
+    if (self->count > 1 && !json_object_get(self->owners, input->id))
+        json_object_set_new(self->owners, input->id,
+                            json_integer((json_int_t)json_object_size(self->owners) % self->count));
+    return json_integer_value(json_object_get(self->owners, input->id)) == self->index;
+}
 
 static void log_recovered(lk_reports *reports)
 {
@@ -25,21 +72,19 @@ static void log_recovered(lk_reports *reports)
     lk_reports_clear(reports);
 }
 
-/* Takes a manifest and returns its `stored` event, unless this run would store it otherwise. */
-static json_t *event_of(selection *self, lk_manifest *manifest, lk_error *error)
+/* Takes the manifest of a burst that was stored before, and returns it if its settings match. */
+static lk_manifest *check_repeat(selection *self, lk_manifest *manifest, lk_error *error)
 {
-    json_t *event = NULL;
-    if (!manifest->repeat || lk_check_same_settings(manifest, self->settings, error)) {
-        self->repeats += manifest->repeat;
-        if (!(event = lk_manifest_stored_event(manifest)))
-            lk_error_set(error, "out of memory");
+    if (!lk_check_same_settings(manifest, self->settings, error)) {
+        lk_manifest_unref(manifest);
+        return NULL;
     }
-    lk_manifest_unref(manifest);
-    return event;
+    self->repeats++;
+    return manifest;
 }
 
-static json_t *store(const lk_input_burst *input, const lk_burst *burst, void *context,
-                     lk_error *error)
+static lk_manifest *store(const lk_input_burst *input, const lk_burst *burst, void *context,
+                          lk_error *error)
 {
     selection *self = context;
     lk_reports reports = {0};
@@ -47,44 +92,46 @@ static json_t *store(const lk_input_burst *input, const lk_burst *burst, void *c
     log_recovered(&reports);
     if (!manifest)
         return NULL;
-    lk_digest_cache_write(self->memos.text, input, burst);
-    if (!manifest->repeat)
-        lk_manifest_log_warnings(manifest);
-    return event_of(self, manifest, error);
+    lk_digest_cache_write(self->cache_folder.text, input, burst);
+    if (manifest->repeat)
+        return check_repeat(self, manifest, error);
+    lk_manifest_log_warnings(manifest);
+    return manifest;
 }
 
-static bool recall(const lk_input_burst *input, void *context, json_t **event, lk_error *error)
+static bool is_stored(const lk_input_burst *input, void *context, lk_manifest **manifest,
+                      lk_error *error)
 {
     selection *self = context;
-    lk_manifest *manifest = lk_digest_cache_redeem(self->memos.text, input, &self->store.layout);
-    if (manifest)
-        manifest->repeat = true;
-    *event = manifest ? event_of(self, manifest, error) : NULL;
-    return manifest != NULL;
+    lk_manifest *found = lk_digest_cache_find(self->cache_folder.text, input, &self->store.layout);
+    if (!found)
+        return false;
+    found->repeat = true;
+    *manifest = check_repeat(self, found, error);
+    return true;
 }
 
-static json_t *find_stored(lk_inputs *inputs, const lk_input_burst *start, void *context)
+static lk_manifest *find_stored(lk_inputs *inputs, const lk_input_burst *start, void *context)
 {
     selection *self = context;
-    lk_manifest *manifest =
-        lk_stored_starting_like(self->memos.text, inputs, start, &self->store.layout);
-    json_t *event = manifest ? lk_manifest_stored_event(manifest) : NULL;
-    json_t *frames = json_incref(json_object_get(event, "frames"));
-    json_decref(event);
-    lk_manifest_unref(manifest);
-    return frames;
+    return lk_find_stored_by_first_frame(self->cache_folder.text, inputs, start,
+                                         &self->store.layout);
 }
 
-static bool run_stages(json_t *stored, bool has_gpu, void *context)
+static bool run_stages(lk_manifest *manifest, bool has_gpu, void *context)
 {
     selection *self = context;
-    return lk_stages_run(&self->stages, stored, has_gpu);
+    json_t *stored = lk_manifest_stored_event(manifest);
+    const bool ok = lk_stages_run(&self->stages, stored, has_gpu);
+    json_decref(stored);
+    return ok;
 }
 
-static int select_into(const lk_args *args, const lk_settings *settings, lk_shard *shard)
+static int select_into(const lk_args *args, const lk_settings *settings, shard *own_shard)
 {
     lk_error error = {"say where the frames go, with --out DIR"};
-    selection self = {.stages = {.store = &self.store, .settings = &settings->defaults}};
+    selection self = {.shard = own_shard,
+                      .stages = {.store = &self.store, .settings = &settings->defaults}};
     if (!settings->output.root[0] ||
         !lk_layout_init(&self.store.layout, &settings->output, LK_FILES_CHANNEL, &error)) {
         lk_log(LK_ERROR, "%s", error.text);
@@ -98,16 +145,18 @@ static int select_into(const lk_args *args, const lk_settings *settings, lk_shar
         lk_log(LK_ERROR, "%s", error.text);
         return EXIT_FAILURE;
     }
-    self.memos = lk_path_of("%s/memos", lk_layout_channel(&self.store.layout, LK_RECORDS).text);
+    self.cache_folder =
+        lk_path_of("%s/memos", lk_layout_channel(&self.store.layout, LK_RECORDS).text);
     self.settings = lk_manifest_settings(&settings->defaults.params, settings->output.packing);
-    const lk_batch_steps steps = {.finish = store,
+    const lk_batch_hooks hooks = {.finish = store,
                                   .follow_up = run_stages,
                                   .context = &self,
-                                  .recall = recall,
+                                  .is_stored = is_stored,
                                   .find_stored = find_stored,
-                                  .memos = self.memos.text,
-                                  .shard = shard};
-    const int status = lk_batch_run(args, settings, steps);
+                                  .cache_folder = self.cache_folder.text,
+                                  .accepts = is_in_shard,
+                                  .stores = true};
+    const int status = lk_batch_run(args, settings, hooks);
     if (self.repeats > 0)
         lk_log(LK_INFO, "bursts that are already stored there, with these settings: %" PRId64,
                self.repeats);
@@ -118,10 +167,10 @@ static int select_into(const lk_args *args, const lk_settings *settings, lk_shar
 
 static int run(const lk_args *args)
 {
-    lk_shard shard;
-    lk_settings *settings = lk_shard_open(&shard, args) ? lk_args_settings(args) : NULL;
-    const int status = settings ? select_into(args, settings, &shard) : LK_EXIT_USAGE;
-    lk_shard_close(&shard);
+    shard own_shard;
+    lk_settings *settings = read_shard(args, &own_shard) ? lk_args_settings(args) : NULL;
+    const int status = settings ? select_into(args, settings, &own_shard) : LK_EXIT_USAGE;
+    json_decref(own_shard.owners);
     lk_args_settings_free(settings);
     return status;
 }
