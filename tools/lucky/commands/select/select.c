@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "daemon/archive/store.h"
-
 #include "daemon/util/log.h"
 #include "tools/lucky/commands/select/digest_cache.h"
 #include "tools/lucky/commands/select/same_settings.h"
