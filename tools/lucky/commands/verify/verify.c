@@ -1,34 +1,38 @@
+/*
+ * `lucky verify` checks an archive in three passes. It reads every manifest to find each burst's
+ * latest revision, checks the files that those revisions list, and then searches the archive's
+ * folders for files that no manifest lists. It changes nothing, and a daemon may be running.
+ */
 #include <errno.h>
 #include <fts.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "daemon/archive/stored_file.h"
 #include "daemon/protocol/event.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/command.h"
-#include "tools/lucky/commands/verify/inspect.h"
-#include "tools/lucky/commands/verify/live.h"
-#include "tools/lucky/commands/verify/locate.h"
+#include "tools/lucky/commands/verify/file_checks.h"
+#include "tools/lucky/commands/verify/paths.h"
 #include "tools/lucky/display.h"
 
-typedef struct audit {
-    bool json;
-    lk_path top;       /* the folder of manifests that is checked */
-    json_t *latest;    /* by folder and name, each burst's highest [revision, path] */
-    json_t *folders;   /* by path, those to search for other files: see plan_search */
-    const char *shelf; /* the folder of the manifests of the one that is being searched */
-    json_t *seen;      /* by real path, the files that are accounted for */
-    lk_held_manifest held;
+/* The JSON objects are hash tables, keyed by path, that keep their order of insertion. */
+typedef struct verifier {
+    bool json;                   /* the option --json */
+    lk_path top;                 /* the folder of manifests that is checked */
+    json_t *latest;              /* for each burst, [revision, path] of its highest revision */
+    json_t *folders;             /* the folders to search for unlisted files; see `plan_search` */
+    json_t *seen;                /* the real paths of the files that are accounted for */
+    const char *manifest_folder; /* whose manifests list the files of the folder being searched */
+    lk_manifest_cache cache;
     int64_t manifests, bursts, files, products, deleted, recovered, problems;
-} audit;
+} verifier;
 
 typedef enum finding { NOTE, PROBLEM } finding;
-typedef void visitor(audit *self, const char *path);
+typedef void visitor(verifier *self, const char *path);
 
-static void report(audit *self, finding kind, const char *path, const char *reason)
+static void report(verifier *self, finding kind, const char *path, const char *reason)
 {
     self->problems += kind == PROBLEM;
     if (self->json) {
@@ -46,8 +50,8 @@ static void report(audit *self, finding kind, const char *path, const char *reas
     putchar('\n');
 }
 
-/* Paths need not be UTF-8. What cannot be remembered would go unchecked, so that is a problem. */
-static void remember(audit *self, json_t *set, const char *path, json_t *value)
+/* `path` need not be UTF-8. A failure counts as a problem, since a file could go unchecked. */
+static void insert(verifier *self, json_t *set, const char *path, json_t *value)
 {
     if (json_object_set_new_nocheck(set, path, value) != 0)
         report(self, PROBLEM, path, "out of memory");
@@ -59,23 +63,26 @@ static lk_path real_path(const char *path)
     return realpath(path, real.text) ? real : lk_path_of("%s", path);
 }
 
-static bool is_first_sight(audit *self, const char *path)
+/* Marks a file as accounted for. Returns false if it was already. */
+static bool mark_seen(verifier *self, const char *path)
 {
     const lk_path real = real_path(path);
     if (json_object_get(self->seen, real.text))
         return false;
-    remember(self, self->seen, real.text, json_true());
+    insert(self, self->seen, real.text, json_true());
     return true;
 }
 
-/* Whether a revision of STEM.json has been written since the manifests were read. */
-static bool has_new_manifest(const audit *self, const char *stem)
+/* Whether a revision of the burst's manifest has been written since the manifests were read. */
+static bool has_new_manifest(const verifier *self, const char *stem)
 {
-    lk_path path = lk_path_of("%s.json", stem);
-    for (int next = 2; lk_exists(path.text); path = lk_path_of("%s.r%d.json", stem, next++))
+    for (int revision = 1;; revision++) {
+        const lk_path path = lk_manifest_revision_path(stem, revision);
+        if (!lk_exists(path.text))
+            return false;
         if (!json_object_get(self->seen, real_path(path.text).text))
             return true;
-    return false;
+    }
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b)
@@ -83,21 +90,20 @@ static int by_name(const FTSENT **a, const FTSENT **b)
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-/* Visits all but the folders and the store's own records, in order. */
-static void walk(audit *self, const char *folder, visitor *visit)
+/* Calls `visit` for each regular file below `folder`, in order of name, except in .luckyd. */
+static void walk(verifier *self, const char *folder, visitor *visit)
 {
     FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name);
     for (FTSENT *at; tree && (errno = 0, at = fts_read(tree));) {
         if (at->fts_errno == ENOENT && at->fts_info != FTS_SLNONE)
-            continue; /* a daemon has just renamed or deleted it */
+            continue; /* A daemon has just renamed or deleted it. */
         if (at->fts_info == FTS_D && lk_text_equal(at->fts_name, LK_RECORDS_NAME))
             fts_set(tree, at, FTS_SKIP);
         else if (at->fts_info == FTS_DNR || at->fts_info == FTS_NS || at->fts_info == FTS_ERR)
             report(self, PROBLEM, at->fts_path, strerror(at->fts_errno));
         else if (at->fts_info == FTS_F)
             visit(self, at->fts_path);
-        else if (at->fts_info != FTS_D && at->fts_info != FTS_DP &&
-                 is_first_sight(self, at->fts_path))
+        else if (at->fts_info != FTS_D && at->fts_info != FTS_DP && mark_seen(self, at->fts_path))
             report(self, PROBLEM, at->fts_path, "it is not a regular file");
     }
     if (errno)
@@ -106,12 +112,12 @@ static void walk(audit *self, const char *folder, visitor *visit)
         fts_close(tree);
 }
 
-/* The journal is asked first, since a burst leaves it only when its manifest is there. */
-static void judge_stray(audit *self, const char *path, const char *stem)
+/* The journal is checked before the manifest, since a burst leaves it only once that exists. */
+static void check_unlisted(verifier *self, const char *path, const char *stem)
 {
-    if (!is_first_sight(self, path))
+    if (!mark_seen(self, path))
         return;
-    if (lk_is_condemned(path))
+    if (lk_is_in_deleting_folder(path))
         report(self, NOTE, path, "it is being deleted");
     else if (lk_is_in_journal(stem))
         report(self, NOTE, path, "it is being written, or awaits recovery after a crash");
@@ -120,158 +126,161 @@ static void judge_stray(audit *self, const char *path, const char *stem)
                lk_ends_with(path, LK_PART) ? "it was never finished" : "no manifest lists it");
 }
 
-static void judge_product(audit *self, const char *path)
+static void check_product(verifier *self, const char *path)
 {
     lk_error error;
-    if (!is_first_sight(self, path))
+    if (!mark_seen(self, path))
         return;
     self->products += !lk_ends_with(path, LK_PART);
     if (lk_ends_with(path, LK_PART))
         report(self, NOTE, path, "it is being written, or goes at the next start");
-    else if (!lk_product_check(path, self->shelf, &self->held, &error))
+    else if (!lk_verify_product(path, self->manifest_folder, &self->cache, &error))
         report(self, PROBLEM, path, error.text);
 }
 
-static void visit_stray(audit *self, const char *path)
+static void visit_output_file(verifier *self, const char *path)
 {
-    if (lk_is_product(path, self->shelf)) {
-        judge_product(self, path);
+    if (lk_is_product(path, self->manifest_folder)) {
+        check_product(self, path);
         return;
     }
     const size_t above = strlen(lk_path_above(path, LK_FRAME_STEPS).text);
-    judge_stray(self, path,
-                lk_path_above(lk_path_of("%s%s", self->shelf, path + above).text, 1).text);
+    check_unlisted(
+        self, path,
+        lk_path_above(lk_path_of("%s%s", self->manifest_folder, path + above).text, 1).text);
 }
 
-static void visit_recovered(audit *self, const char *path)
+static void visit_recovered(verifier *self, const char *path)
 {
-    if (!is_first_sight(self, path))
+    if (!mark_seen(self, path))
         return;
     self->recovered++;
     report(self, NOTE, path, "it was recovered after a crash");
 }
 
-/* A file's name cannot tell revision 2 of x from revision 1 of x.r2, so its contents do. */
-static void visit_manifest(audit *self, const char *path)
+/* Revision 2 of burst x and revision 1 of burst x.r2 have one file name, so the contents decide. */
+static void visit_manifest(verifier *self, const char *path)
 {
     if (lk_ends_with(path, ".json" LK_PART))
-        judge_stray(self, path, lk_manifest_stem(path).text);
+        check_unlisted(self, path, lk_manifest_stem(path).text);
     if (!lk_ends_with(path, ".json"))
         return;
     lk_error error;
     lk_show_progress("manifests read", ++self->manifests, 0);
-    is_first_sight(self, path);
-    json_t *manifest = lk_manifest_load(path, &error);
+    mark_seen(self, path);
+    lk_manifest *manifest = lk_manifest_read(path, &error);
     if (!manifest) {
         report(self, PROBLEM, path, error.text);
         return;
     }
     const lk_path burst =
-        lk_path_of("%s/%s/%s", lk_path_above(path, 1).text, lk_json_string_at(manifest, "channel"),
-                   lk_json_string_at(manifest, "name"));
-    const json_int_t revision = lk_json_integer_at(manifest, "revision");
-    const json_t *rival = json_array_get(json_object_get(self->latest, burst.text), 0);
-    if (!rival || revision > json_integer_value(rival))
-        remember(self, self->latest, burst.text,
-                 json_pack("[I, o]", revision, json_string_nocheck(path)));
-    else if (revision == json_integer_value(rival))
+        lk_path_of("%s/%s/%s", lk_path_above(path, 1).text, manifest->channel, manifest->name);
+    const json_int_t revision = manifest->revision;
+    const json_t *highest = json_array_get(json_object_get(self->latest, burst.text), 0);
+    if (!highest || revision > json_integer_value(highest))
+        insert(self, self->latest, burst.text,
+               json_pack("[I, o]", revision, json_string_nocheck(path)));
+    else if (revision == json_integer_value(highest))
         report(self, PROBLEM, path, "another manifest has the same burst and revision");
-    json_decref(manifest);
+    lk_manifest_unref(manifest);
 }
 
-/* `shelf` is the folder of the manifests that should list its files, or NULL for recovered/. */
-static void plan_search(audit *self, const char *folder, const char *shelf)
+/* The manifests in `manifest_folder` should list the files in `folder`. It is NULL for recovered/.
+ */
+static void plan_search(verifier *self, const char *folder, const char *manifest_folder)
 {
-    remember(self, self->folders, folder, shelf ? json_string_nocheck(shelf) : json_null());
+    insert(self, self->folders, folder,
+           manifest_folder ? json_string_nocheck(manifest_folder) : json_null());
 }
 
-/* The usual folders beside one of manifests, within the /CHANNEL/DAY that was asked for. */
-static void plan_root(audit *self, const char *shelf)
+/* Plans the default folders beside `manifest_folder`, limited to any CHANNEL/DAY that was given. */
+static void plan_default_folders(verifier *self, const char *manifest_folder)
 {
-    const lk_path root = lk_path_above(shelf, 1);
-    const char *scope = self->top.text + LK_MIN(strlen(shelf), strlen(self->top.text));
-    plan_search(self, lk_path_of("%s/good%s", root.text, scope).text, shelf);
-    plan_search(self, lk_path_of("%s/bad%s", root.text, scope).text, shelf);
-    plan_search(self, lk_path_of("%s/denoised%s", root.text, scope).text, shelf);
-    plan_search(self, lk_path_of("%s/stacked%s", root.text, scope).text, shelf);
+    const lk_path root = lk_path_above(manifest_folder, 1);
+    const char *scope = self->top.text + LK_MIN(strlen(manifest_folder), strlen(self->top.text));
+    plan_search(self, lk_path_of("%s/good%s", root.text, scope).text, manifest_folder);
+    plan_search(self, lk_path_of("%s/bad%s", root.text, scope).text, manifest_folder);
+    plan_search(self, lk_path_of("%s/denoised%s", root.text, scope).text, manifest_folder);
+    plan_search(self, lk_path_of("%s/stacked%s", root.text, scope).text, manifest_folder);
     plan_search(self, lk_path_of("%s/recovered%s", root.text, scope).text, NULL);
 }
 
-/* Only the frame's channel, or its day: a folder outside the root may serve other daemons too. */
-static void plan_beside(audit *self, const char *manifest, const char *frame)
+/* Plans only the frame's channel or day, as a folder outside the root may serve other daemons. */
+static void plan_frame_folder(verifier *self, const char *manifest_path, const char *frame)
 {
-    const bool one_day = strcmp(lk_path_above(manifest, 1).text, self->top.text) == 0;
+    const bool one_day = strcmp(lk_path_above(manifest_path, 1).text, self->top.text) == 0;
     const lk_path folder = lk_path_above(frame, one_day ? 2 : 3);
     if (json_object_get(self->folders, folder.text))
         return;
-    plan_search(self, folder.text, lk_path_above(manifest, LK_MANIFEST_STEPS).text);
-    const lk_path inside = lk_path_of("%s/", lk_locate_root(manifest).text);
+    plan_search(self, folder.text, lk_path_above(manifest_path, LK_MANIFEST_STEPS).text);
+    const lk_path inside = lk_path_of("%s/", lk_locate_root(manifest_path).text);
     if (strncmp(frame, inside.text, strlen(inside.text)) != 0)
         report(self, NOTE, folder.text, "these frames lie outside the archive's root");
 }
 
-/* The daemon renames a bad folder, and then records the deletion in a new revision. */
-static bool was_just_deleted(const audit *self, const char *manifest, const json_t *entry,
-                             const char *frame)
+/* The daemon first renames a bad folder, and then records the deletion in a new revision. */
+static bool was_just_deleted(const verifier *self, const char *manifest_path,
+                             const lk_manifest_frame *frame, const char *frame_path)
 {
-    return lk_entry_is_bad(entry) && !lk_exists(frame) &&
-           (lk_is_being_deleted(frame) || has_new_manifest(self, lk_manifest_stem(manifest).text));
+    return lk_manifest_frame_is_bad(frame) && !lk_exists(frame_path) &&
+           (lk_has_deleting_folder(frame_path) ||
+            has_new_manifest(self, lk_manifest_stem(manifest_path).text));
 }
 
-/* Late frames have the daemon write a burst anew, which may move any of its files. */
-static bool is_being_replaced(const audit *self, const char *path, const json_t *manifest)
+/* Late frames make the daemon write a burst again, which may move any of its files. */
+static bool is_being_replaced(const verifier *self, const char *manifest_path,
+                              const lk_manifest *manifest)
 {
-    const lk_path stem = lk_manifest_stem(path);
-    return lk_json_integer_at(json_object_get(manifest, "counts"), "missing") > 0 &&
+    const lk_path stem = lk_manifest_stem(manifest_path);
+    return manifest->counts.of[LK_MISSING] > 0 &&
            (lk_is_in_journal(stem.text) || has_new_manifest(self, stem.text));
 }
 
-static void check_frame(audit *self, const char *path, const json_t *manifest, const json_t *entry)
+static void check_frame(verifier *self, const char *manifest_path, const lk_manifest *manifest,
+                        const lk_manifest_frame *frame)
 {
-    const char *listed = lk_json_string_at(entry, "path");
-    self->deleted += *lk_json_string_at(entry, "deleted") != '\0';
-    if (*listed != '/')
+    self->deleted += frame->deleted != NULL;
+    if (!frame->path || frame->path[0] != '/')
         return;
     lk_error error;
-    const lk_path frame = lk_locate_frame(path, listed);
-    plan_beside(self, path, frame.text);
-    is_first_sight(self, frame.text);
-    const bool sound = lk_entry_plane(entry) == LK_NO_PLANE
-                           ? lk_frame_check(frame.text, manifest, entry, &error)
-                           : lk_cube_check(frame.text, manifest, &error);
-    if (!sound && was_just_deleted(self, path, entry, frame.text)) {
+    const lk_path path = lk_locate_frame(manifest_path, frame->path);
+    plan_frame_folder(self, manifest_path, path.text);
+    mark_seen(self, path.text);
+    const bool valid = frame->plane == LK_NO_PLANE
+                           ? lk_verify_frame(path.text, manifest, frame, &error)
+                           : lk_verify_cube(path.text, manifest, &error);
+    if (!valid && was_just_deleted(self, manifest_path, frame, path.text)) {
         self->deleted++;
         return;
     }
     self->files++;
-    if (!sound && is_being_replaced(self, path, manifest))
-        report(self, NOTE, frame.text, "its burst is being written again, with late frames");
-    else if (!sound)
-        report(self, PROBLEM, frame.text, error.text);
+    if (!valid && is_being_replaced(self, manifest_path, manifest))
+        report(self, NOTE, path.text, "its burst is being written again, with late frames");
+    else if (!valid)
+        report(self, PROBLEM, path.text, error.text);
 }
 
-static void check_burst(audit *self, const char *path)
+static void check_burst(verifier *self, const char *path)
 {
     lk_error error;
     lk_show_progress("bursts checked", self->bursts++, (int64_t)json_object_size(self->latest));
-    json_t *manifest = lk_manifest_load(path, &error);
-    if (!manifest || !lk_manifest_check(manifest, &error))
+    lk_manifest *manifest = lk_manifest_read(path, &error);
+    if (!manifest || !lk_manifest_validate(manifest, &error))
         report(self, PROBLEM, path, error.text);
-    plan_root(self, lk_path_above(path, LK_MANIFEST_STEPS).text);
-    const json_t *frames = json_object_get(manifest, "frames");
-    const char *cube = NULL; /* which is checked whole, at the first of its frames */
-    for (size_t i = 0; i < json_array_size(frames); i++) {
-        const json_t *entry = json_array_get(frames, i);
-        const bool in_cube = lk_entry_plane(entry) != LK_NO_PLANE;
-        if (!in_cube || !lk_text_equal(cube, lk_json_string_at(entry, "path")))
-            check_frame(self, path, manifest, entry);
+    plan_default_folders(self, lk_path_above(path, LK_MANIFEST_STEPS).text);
+    const char *checked_cube = NULL; /* A cube is checked as a whole, at its first frame. */
+    for (int i = 0; manifest && i < manifest->frame_count; i++) {
+        const lk_manifest_frame *frame = &manifest->frames[i];
+        const bool in_cube = frame->plane != LK_NO_PLANE;
+        if (!in_cube || !checked_cube || !lk_text_equal(checked_cube, frame->path))
+            check_frame(self, path, manifest, frame);
         if (in_cube)
-            cube = lk_json_string_at(entry, "path");
+            checked_cube = frame->path;
     }
-    json_decref(manifest);
+    lk_manifest_unref(manifest);
 }
 
-static void show_summary(const audit *self)
+static void show_summary(const verifier *self)
 {
     const struct {
         const char *name;
@@ -299,20 +308,20 @@ static void show_summary(const audit *self)
     json_decref(event);
 }
 
-static bool find_top(audit *self, const char *given, lk_error *error)
+static bool find_top(verifier *self, const char *given, lk_error *error)
 {
-    struct stat about;
-    if (!realpath(given, self->top.text) || stat(given, &about) != 0)
+    struct stat info;
+    if (!realpath(given, self->top.text) || stat(given, &info) != 0)
         return lk_fail_errno(error, "cannot read %s", given);
-    const lk_path usual = lk_path_of("%s/manifests", self->top.text);
-    if (lk_exists(usual.text)) {
-        self->top = usual;
-        plan_root(self, usual.text);
+    const lk_path default_folder = lk_path_of("%s/manifests", self->top.text);
+    if (lk_exists(default_folder.text)) {
+        self->top = default_folder;
+        plan_default_folders(self, default_folder.text);
     }
-    return S_ISDIR(about.st_mode) || lk_fail(error, "%s is not a folder", given);
+    return S_ISDIR(info.st_mode) || lk_fail(error, "%s is not a folder", given);
 }
 
-static bool check_all(audit *self, const char *given, lk_error *error)
+static bool check_all(verifier *self, const char *given, lk_error *error)
 {
     const char *key;
     json_t *value;
@@ -324,9 +333,9 @@ static bool check_all(audit *self, const char *given, lk_error *error)
     json_object_foreach (self->latest, key, value)
         check_burst(self, json_string_value(json_array_get(value, 1)));
     json_object_foreach (self->folders, key, value) {
-        self->shelf = json_string_value(value);
+        self->manifest_folder = json_string_value(value);
         if (lk_exists(key))
-            walk(self, key, self->shelf ? visit_stray : visit_recovered);
+            walk(self, key, self->manifest_folder ? visit_output_file : visit_recovered);
     }
     return true;
 }
@@ -334,10 +343,10 @@ static bool check_all(audit *self, const char *given, lk_error *error)
 static int run(const lk_args *args)
 {
     lk_error error;
-    audit self = {.json = lk_args_get(args, "json") != NULL,
-                  .latest = json_object(),
-                  .folders = json_object(),
-                  .seen = json_object()};
+    verifier self = {.json = lk_args_get(args, "json") != NULL,
+                     .latest = json_object(),
+                     .folders = json_object(),
+                     .seen = json_object()};
     const bool checked = check_all(&self, args->operands[0], &error);
     if (checked)
         show_summary(&self);
@@ -346,7 +355,7 @@ static int run(const lk_args *args)
     json_decref(self.latest);
     json_decref(self.folders);
     json_decref(self.seen);
-    json_decref(self.held.json);
+    lk_manifest_unref(self.cache.manifest);
     return checked && self.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
