@@ -1,33 +1,36 @@
-/* Row by row, keeping only the levels of the last eight rows, which stay in the first cache. */
+/*
+ * Frame statistics on the CPU, for one frame on one thread of the pool. It goes row by row, and
+ * keeps only the levels of the last eight rows, which stay in the first-level cache.
+ */
 #include "kernels/cpu/backend.h"
 #include "kernels/screen/frame_stats.h"
 
 enum { RING_ROWS = 2 * LK_SEAM_REACH, BLOCK_RUNS = 32 };
 
-/* What is known so far of each column of runs. Keeping them apart lets every loop vectorise. */
-typedef struct pass {
+/* The running totals for each column of runs. Separate arrays let every loop vectorise. */
+typedef struct accumulator {
     lk_grid grid;
-    double *lows, *highs;         /* of wide pixels */
-    float *sums, *counts, *peaks; /* within one row of cells */
-    float *ring;                  /* RING_ROWS of levels */
-    lk_frame_stats *survey;
-} pass;
+    double *lows, *highs;         /* These are used only for pixel types that are not narrow. */
+    float *sums, *counts, *peaks; /* These cover the current row of cells. */
+    float *ring;                  /* The levels of the last `RING_ROWS` rows. */
+    lk_frame_stats *stats;
+} accumulator;
 
-LK_INLINE float *levels_of(const pass *self, int row)
+LK_INLINE float *levels_of(const accumulator *self, int row)
 {
     return self->ring + (size_t)(row % RING_ROWS) * self->grid.runs;
 }
 
-LK_INLINE void widen_extremes(lk_frame_stats *survey, double low, double high)
+LK_INLINE void widen_extremes(lk_frame_stats *stats, double low, double high)
 {
-    survey->lowest = LK_MIN(survey->lowest, low);
-    survey->highest = LK_MAX(survey->highest, high);
+    stats->lowest = LK_MIN(stats->lowest, low);
+    stats->highest = LK_MAX(stats->highest, high);
 }
 
 typedef uint16_t run_16 __attribute__((vector_size(2 * LK_RUN_PIXELS)));
 
 /* A perfect shuffle of the pixels of eight runs. Three in a row transpose them. */
-LK_INLINE void riffle(run_16 *restrict to, const run_16 *restrict from)
+LK_INLINE void shuffle(run_16 *restrict to, const run_16 *restrict from)
 {
     for (int i = 0; i < LK_RUN_PIXELS / 2; i++) {
         const run_16 a = from[i], b = from[i + LK_RUN_PIXELS / 2];
@@ -39,27 +42,30 @@ LK_INLINE void riffle(run_16 *restrict to, const run_16 *restrict from)
 /* Plane k has pixel k of each of a block's runs. */
 typedef uint16_t planes[LK_RUN_PIXELS][BLOCK_RUNS];
 
-/* Left to the compiler, this takes longer than all the arithmetic. */
+/*
+ * Transposes a block by hand. The compiler's own code for it takes longer than all the arithmetic.
+ */
 LK_INLINE void split_block(const char *pixels, planes to)
 {
     for (int i = 0; i < BLOCK_RUNS; i += LK_RUN_PIXELS) {
         run_16 a[LK_RUN_PIXELS], b[LK_RUN_PIXELS];
         for (int k = 0; k < LK_RUN_PIXELS; k++)
             memcpy(&a[k], pixels + (i + k) * sizeof a[k], sizeof a[k]);
-        riffle(b, a);
-        riffle(a, b);
-        riffle(b, a);
+        shuffle(b, a);
+        shuffle(a, b);
+        shuffle(b, a);
         for (int k = 0; k < LK_RUN_PIXELS; k++)
             memcpy(&to[k][i], &b[k], sizeof b[k]);
     }
 }
 
 /*
- * lk_narrow_run_of in 16 bits, which take half the vectors. The sum wraps there, so the high bytes
- * are summed as well, to tell how often. Less their `zero`, the pixels are signed.
+ * Does `lk_narrow_run_of` for a block in 16 bits, which takes half as many vectors. The sum wraps
+ * around in 16 bits, so the high bytes are summed too, to count the wraps. Subtracting `zero` makes
+ * the pixels signed.
  */
-LK_INLINE void level_block(planes from, int zero, float *restrict levels, int16_t *restrict lows,
-                           int16_t *restrict highs)
+LK_INLINE void measure_block(planes from, int zero, float *restrict levels, int16_t *restrict lows,
+                             int16_t *restrict highs)
 {
 #pragma omp simd
     for (int i = 0; i < BLOCK_RUNS; i++) {
@@ -83,13 +89,13 @@ LK_INLINE void level_block(planes from, int zero, float *restrict levels, int16_
 }
 
 /*
- * The `next` row is fetched bit by bit, so that memory is never idle. A block is levelled one step
- * after it is split, or its loads would wait for those stores.
+ * The `next` row is prefetched piece by piece, so that memory is never idle. A block's levels are
+ * computed one step after it is split, or their loads would wait for those stores.
  */
-LK_INLINE void level_blocks(lk_pixel_type type, const char *row, const char *next, int blocks,
-                            float *restrict levels, lk_frame_stats *survey)
+LK_INLINE void measure_blocks(lk_pixel_type type, const char *row, const char *next, int blocks,
+                              float *restrict levels, lk_frame_stats *stats)
 {
-    const int zero = type == LK_UINT16 ? 0x8000 : 0; /* since SSE2 orders only signed numbers */
+    const int zero = type == LK_UINT16 ? 0x8000 : 0; /* SSE2 compares only signed numbers. */
     _Alignas(32) planes split[2];
     int16_t lows[BLOCK_RUNS], highs[BLOCK_RUNS];
     for (int i = 0; i < BLOCK_RUNS; i++) {
@@ -103,20 +109,23 @@ LK_INLINE void level_blocks(lk_pixel_type type, const char *row, const char *nex
             split_block(row + block * sizeof(planes), split[block % 2]);
         }
         if (block > 0)
-            level_block(split[(block - 1) % 2], zero, &levels[(block - 1) * BLOCK_RUNS], lows,
-                        highs);
+            measure_block(split[(block - 1) % 2], zero, &levels[(block - 1) * BLOCK_RUNS], lows,
+                          highs);
     }
     int16_t low = INT16_MAX, high = INT16_MIN;
     for (int i = 0; i < BLOCK_RUNS; i++) {
         low = (int16_t)LK_MIN(low, lows[i]);
         high = (int16_t)LK_MAX(high, highs[i]);
     }
-    widen_extremes(survey, low + zero, high + zero);
+    widen_extremes(stats, low + zero, high + zero);
 }
 
-/* Whole runs only. The sizes are spelt out, since the loops vectorise only with constant ones. */
-LK_INLINE void level_narrow_runs(lk_pixel_type type, const char *row, int runs,
-                                 float *restrict levels, lk_frame_stats *survey)
+/*
+ * This handles whole runs only. The sizes are spelt out, since the loops vectorise only with
+ * constants.
+ */
+LK_INLINE void measure_narrow_runs(lk_pixel_type type, const char *row, int runs,
+                                   float *restrict levels, lk_frame_stats *stats)
 {
     const size_t run_bytes = type == LK_UINT8 ? LK_RUN_PIXELS : 2 * LK_RUN_PIXELS;
     int low = INT32_MAX, high = INT32_MIN;
@@ -127,12 +136,12 @@ LK_INLINE void level_narrow_runs(lk_pixel_type type, const char *row, int runs,
         high = LK_MAX(high, run.high);
     }
     if (runs > 0)
-        widen_extremes(survey, low, high);
+        widen_extremes(stats, low, high);
 }
 
-LK_INLINE void level_wide_runs(lk_pixel_type type, const char *restrict row, int runs,
-                               float *restrict levels, double *restrict lows,
-                               double *restrict highs)
+LK_INLINE void measure_wide_runs(lk_pixel_type type, const char *restrict row, int runs,
+                                 float *restrict levels, double *restrict lows,
+                                 double *restrict highs)
 {
     const size_t run_bytes = type == LK_FLOAT64 ? 8 * LK_RUN_PIXELS : 4 * LK_RUN_PIXELS;
     for (int i = 0; i < runs; i++) {
@@ -143,7 +152,7 @@ LK_INLINE void level_wide_runs(lk_pixel_type type, const char *restrict row, int
     }
 }
 
-LK_INLINE void level_row(lk_pixel_type type, const pass *self, lk_view frame, int y)
+LK_INLINE void measure_row(lk_pixel_type type, const accumulator *self, lk_view frame, int y)
 {
     const char *row = lk_view_row(frame, y);
     float *levels = levels_of(self, y);
@@ -151,37 +160,37 @@ LK_INLINE void level_row(lk_pixel_type type, const pass *self, lk_view frame, in
     if (lk_pixel_is_narrow(type)) {
         const int blocks = type == LK_UINT8 ? 0 : whole / BLOCK_RUNS, done = blocks * BLOCK_RUNS;
         if (blocks > 0)
-            level_blocks(type, row, lk_view_row(frame, LK_MIN(y + 1, frame.rows - 1)), blocks,
-                         levels, self->survey);
-        level_narrow_runs(type, row + done * sizeof(run_16), whole - done, levels + done,
-                          self->survey);
+            measure_blocks(type, row, lk_view_row(frame, LK_MIN(y + 1, frame.rows - 1)), blocks,
+                           levels, self->stats);
+        measure_narrow_runs(type, row + done * sizeof(run_16), whole - done, levels + done,
+                            self->stats);
     } else {
-        level_wide_runs(type, row, whole, levels, self->lows, self->highs);
+        measure_wide_runs(type, row, whole, levels, self->lows, self->highs);
     }
     if (rest > 0) {
         const lk_run run = lk_run_of(row + (cols - rest) * lk_pixel_bytes(type), rest, type);
         levels[whole] = run.level;
-        widen_extremes(self->survey, run.low, run.high);
+        widen_extremes(self->stats, run.low, run.high);
     }
 }
 
-LK_INLINE float known(float value, bool gaps)
+LK_INLINE float value_or_zero(float value, bool gaps)
 {
     return gaps && isnan(value) ? 0 : value;
 }
 
-LK_INLINE float gap(float value, bool gaps)
+LK_INLINE float one_if_nan(float value, bool gaps)
 {
     return gaps && isnan(value) ? 1.0f : 0;
 }
 
 /*
- * Adds a row's levels to the cells, and finishes the seams that were waiting for it. Only with
- * `gaps` may a level be unknown.
+ * Adds a row's levels to the cells, and finishes the seams that end at this row. A level may be NaN
+ * only if `gaps` is set.
  */
-LK_INLINE void take_levels(const pass *self, int y, bool gaps)
+LK_INLINE void accumulate_row(const accumulator *self, int y, bool gaps)
 {
-    const float *up[RING_ROWS]; /* by how far above this row */
+    const float *up[RING_ROWS]; /* Element i is the row that is i rows above this one. */
     for (int i = 0; i < RING_ROWS; i++)
         up[i] = levels_of(self, y + RING_ROWS - i);
     float *sums = self->sums, *counts = self->counts, *peaks = self->peaks;
@@ -194,17 +203,17 @@ LK_INLINE void take_levels(const pass *self, int y, bool gaps)
         const float level = up[0][x], fine = level - up[1][x];
         const float coarse = lk_coarse_step(up[3][x] - up[4][x], up[2][x] - up[5][x],
                                             up[1][x] - up[6][x], level - up[7][x]);
-        sums[x] += known(level, gaps);
-        counts[x] += 1 - gap(level, gaps);
+        sums[x] += value_or_zero(level, gaps);
+        counts[x] += 1 - one_if_nan(level, gaps);
         peaks[x] = LK_MAX(level, peaks[x]);
-        fine_sum += known(fine, gaps);
-        fine_squares += known(fine, gaps) * known(fine, gaps);
-        fine_gaps += gap(fine, gaps);
-        coarse_sum += known(coarse, gaps);
-        coarse_squares += known(coarse, gaps) * known(coarse, gaps);
-        coarse_gaps += gap(coarse, gaps);
+        fine_sum += value_or_zero(fine, gaps);
+        fine_squares += value_or_zero(fine, gaps) * value_or_zero(fine, gaps);
+        fine_gaps += one_if_nan(fine, gaps);
+        coarse_sum += value_or_zero(coarse, gaps);
+        coarse_squares += value_or_zero(coarse, gaps) * value_or_zero(coarse, gaps);
+        coarse_gaps += one_if_nan(coarse, gaps);
     }
-    lk_seam *seams = lk_frame_stats_seams(self->survey);
+    lk_seam *seams = lk_frame_stats_seams(self->stats);
     const int middle = y + 1 - LK_SEAM_REACH;
     if (y > 0)
         seams[y].fine = lk_seam_of_sums(fine_sum, fine_squares, (float)runs - fine_gaps, runs);
@@ -213,7 +222,7 @@ LK_INLINE void take_levels(const pass *self, int y, bool gaps)
             lk_seam_of_sums(coarse_sum, coarse_squares, (float)runs - coarse_gaps, runs);
 }
 
-static void clear_columns(const pass *self)
+static void clear_columns(const accumulator *self)
 {
     for (int x = 0; x < self->grid.runs; x++) {
         self->sums[x] = self->counts[x] = 0;
@@ -221,9 +230,9 @@ static void clear_columns(const pass *self)
     }
 }
 
-static void finish_cells(const pass *self, int cell_row)
+static void finish_cells(const accumulator *self, int cell_row)
 {
-    float *peak = &self->survey->peaks[cell_row];
+    float *peak = &self->stats->peaks[cell_row];
     for (int cell = 0; cell < self->grid.across; cell++) {
         double sum = 0, count = 0;
         for (int x = lk_grid_run(self->grid, cell); x < lk_grid_run(self->grid, cell + 1); x++) {
@@ -231,20 +240,20 @@ static void finish_cells(const pass *self, int cell_row)
             count += self->counts[x];
             *peak = LK_MAX(*peak, self->peaks[x]);
         }
-        self->survey->cells[cell_row][cell] = count > 0 ? (float)(sum / count) : NAN;
+        self->stats->cells[cell_row][cell] = count > 0 ? (float)(sum / count) : NAN;
     }
     clear_columns(self);
 }
 
-static void clear_survey(lk_frame_stats *survey, int rows)
+static void clear_stats(lk_frame_stats *stats, int rows)
 {
-    memset(survey, 0, lk_frame_stats_bytes(rows));
-    survey->lowest = HUGE_VAL;
-    survey->highest = -HUGE_VAL;
+    memset(stats, 0, lk_frame_stats_bytes(rows));
+    stats->lowest = HUGE_VAL;
+    stats->highest = -HUGE_VAL;
     for (int y = 0; y < LK_GRID; y++) {
-        survey->peaks[y] = -INFINITY;
+        stats->peaks[y] = -INFINITY;
         for (int x = 0; x < LK_GRID; x++)
-            survey->cells[y][x] = NAN;
+            stats->cells[y][x] = NAN;
     }
 }
 
@@ -253,9 +262,10 @@ static size_t scratch_bytes(lk_grid grid)
     return grid.runs * (2 * sizeof(double) + (3 + RING_ROWS) * sizeof(float));
 }
 
-static pass start(lk_view frame, void *scratch, lk_frame_stats *survey)
+static accumulator start(lk_view frame, void *scratch, lk_frame_stats *stats)
 {
-    pass self = {.grid = lk_grid_of(frame.rows, frame.cols), .lows = scratch, .survey = survey};
+    accumulator self = {
+        .grid = lk_grid_of(frame.rows, frame.cols), .lows = scratch, .stats = stats};
     const int runs = self.grid.runs;
     self.highs = self.lows + runs;
     self.sums = (float *)(self.highs + runs);
@@ -268,36 +278,36 @@ static pass start(lk_view frame, void *scratch, lk_frame_stats *survey)
     }
     memset(self.ring, 0, sizeof *self.ring * RING_ROWS * runs);
     clear_columns(&self);
-    clear_survey(survey, frame.rows);
+    clear_stats(stats, frame.rows);
     return self;
 }
 
-LK_INLINE void survey_frame(lk_view frame, void *scratch, lk_frame_stats *survey)
+LK_INLINE void measure_frame(lk_view frame, void *scratch, lk_frame_stats *stats)
 {
-    const pass self = start(frame, scratch, survey);
+    const accumulator self = start(frame, scratch, stats);
     const bool gaps = !lk_pixel_is_narrow(frame.type) || frame.cols % LK_RUN_PIXELS != 0;
     for (int y = 0, cell_row = 0; y < frame.rows; y++) {
-        LK_CALL_TYPED(level_row, frame.type, &self, frame, y);
+        LK_CALL_TYPED(measure_row, frame.type, &self, frame, y);
         if (gaps)
-            take_levels(&self, y, true);
+            accumulate_row(&self, y, true);
         else
-            take_levels(&self, y, false);
+            accumulate_row(&self, y, false);
         if (cell_row < self.grid.down && y + 1 == lk_grid_row(self.grid, cell_row + 1))
             finish_cells(&self, cell_row++);
     }
     for (int x = 0; x < self.grid.runs; x++)
-        widen_extremes(survey, self.lows[x], self.highs[x]);
+        widen_extremes(stats, self.lows[x], self.highs[x]);
 }
 
 static void measure_baseline(const lk_step *step, lk_view frame, void *scratch)
 {
-    survey_frame(frame, scratch, step->features);
+    measure_frame(frame, scratch, step->features);
 }
 
 LK_TARGET_AVX2
 static void measure_avx2(const lk_step *step, lk_view frame, void *scratch)
 {
-    survey_frame(frame, scratch, step->features);
+    measure_frame(frame, scratch, step->features);
 }
 
 static bool make_plan(lk_plan *plan, lk_error *error)

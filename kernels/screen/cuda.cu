@@ -1,8 +1,10 @@
 /*
- * Two launches. The first reads the frame, a pack to a run, and leaves the runs' levels: a quarter
- * of a uint16 frame's bytes, which stay in the second-level cache. In the second, each block makes
- * some seams, a row of cells or the extremes from them. The queue runs one frame at a time, so a
- * plan needs only one set of levels.
+ * Frame statistics in CUDA, on the thread that owns the queue.
+ *
+ * There are two launches. The first reads the frame, one `lk_pack` for each run, and writes the
+ * runs' levels. They are a quarter of a uint16 frame's bytes, and stay in the second-level cache.
+ * In the second launch, each block computes some seams, one row of cells, or the extremes. The
+ * queue runs one frame at a time, so a plan needs only one set of levels.
  */
 #include <stdlib.h>
 
@@ -14,7 +16,7 @@ namespace
 {
 
 constexpr int STRIP_ROWS = 8;
-constexpr int SUMMARY_WARPS = LK_GRID; /* a warp to a seam, or to a cell */
+constexpr int SUMMARY_WARPS = LK_GRID; /* A warp computes one seam or one cell. */
 constexpr int SUMMARY_THREADS = SUMMARY_WARPS * LK_WARP_THREADS;
 
 static_assert(LK_RUN_PIXELS == LK_PACK_PIXELS, "a run is loaded as one pack");
@@ -23,10 +25,10 @@ struct range {
     double low, high;
 };
 
-struct work {
+struct plan_state {
     lk_grid grid;
-    float *levels; /* rows by runs */
-    range *ranges; /* of each block of the first launch */
+    float *levels; /* The level of each run, row after row. */
+    range *ranges; /* The extremes from each block of the first launch. */
     int range_count;
 };
 
@@ -44,7 +46,7 @@ struct higher {
     }
 };
 
-/* Only thread 0 gets the result. At most once in a block. */
+/* Only thread 0 gets the result. A block may call this at most once. */
 template <int threads, typename T, typename F> __device__ T reduce_block(T own, F join)
 {
     using reduce = cub::BlockReduce<T, threads>;
@@ -52,9 +54,13 @@ template <int threads, typename T, typename F> __device__ T reduce_block(T own, 
     return reduce(storage).Reduce(own, join);
 }
 
-/* Every load comes first, so that all are in flight together; past the last row it repeats. */
+/*
+ * All loads come first, so that they are in flight together. Past the last row, that row is
+ * repeated.
+ */
 template <lk_pixel_type type, typename T>
-__device__ __forceinline__ range level_strip(lk_view frame, const work &self, int top, int run)
+__device__ __forceinline__ range measure_strip(lk_view frame, const plan_state &self, int top,
+                                               int run)
 {
     lk_pack<T> packs[STRIP_ROWS];
 #pragma unroll
@@ -90,21 +96,21 @@ __device__ __forceinline__ range level_strip(lk_view frame, const work &self, in
 }
 
 template <lk_pixel_type type, typename T>
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) level_frame(lk_view frame, work self)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) measure_runs(lk_view frame, plan_state self)
 {
     const int strip = lk_thread_number();
     const int top = strip / self.grid.runs * STRIP_ROWS;
 
     range own = {HUGE_VAL, -HUGE_VAL};
     if (top < frame.rows)
-        own = level_strip<type, T>(frame, self, top, strip % self.grid.runs);
+        own = measure_strip<type, T>(frame, self, top, strip % self.grid.runs);
     own = reduce_block<LK_BLOCK_THREADS>(own, wider{});
     if (threadIdx.x == 0)
         self.ranges[blockIdx.x] = own;
 }
 
-/* For a whole warp. */
-template <bool coarse> __device__ int16_t strength_at(const work &self, int row)
+/* Every thread of a warp must call this. */
+template <bool coarse> __device__ int16_t strength_at(const plan_state &self, int row)
 {
     const int runs = self.grid.runs;
     float sum = 0, squares = 0, count = 0;
@@ -124,8 +130,8 @@ template <bool coarse> __device__ int16_t strength_at(const work &self, int row)
     return lk_seam_of_sums(sum, squares, lk_warp_sum(count), runs);
 }
 
-/* The row is the same for a whole warp. One that only pads the survey gets an unknown seam. */
-__device__ void make_seam(const work &self, int row, lk_frame_stats *survey)
+/* `row` is the same for a whole warp. The seam that only pads the statistics is unknown. */
+__device__ void make_seam(const plan_state &self, int row, lk_frame_stats *stats)
 {
     lk_seam seam = {0, 0};
     if (row > 0 && row < self.grid.rows)
@@ -133,11 +139,11 @@ __device__ void make_seam(const work &self, int row, lk_frame_stats *survey)
     if (lk_seam_has_coarse(self.grid, row))
         seam.coarse = strength_at<true>(self, row);
     if (threadIdx.x % LK_WARP_THREADS == 0 && row < lk_frame_stats_seam_count(self.grid.rows))
-        lk_frame_stats_seams(survey)[row] = seam;
+        lk_frame_stats_seams(stats)[row] = seam;
 }
 
 /* A cell beyond the grid has no rows or no runs. */
-__device__ void make_cells(const work &self, int cell_row, lk_frame_stats *survey)
+__device__ void make_cells(const plan_state &self, int cell_row, lk_frame_stats *stats)
 {
     const int cell = threadIdx.x / LK_WARP_THREADS;
     const int top = lk_grid_row(self.grid, cell_row), left = lk_grid_run(self.grid, cell);
@@ -156,41 +162,41 @@ __device__ void make_cells(const work &self, int cell_row, lk_frame_stats *surve
     const float sum = lk_warp_sum(float(total));
     count = lk_warp_sum(count);
     if (threadIdx.x % LK_WARP_THREADS == 0)
-        survey->cells[cell_row][cell] = count > 0 ? sum / count : NAN;
+        stats->cells[cell_row][cell] = count > 0 ? sum / count : NAN;
     peak = reduce_block<SUMMARY_THREADS>(peak, higher{});
     if (threadIdx.x == 0)
-        survey->peaks[cell_row] = peak;
+        stats->peaks[cell_row] = peak;
 }
 
-__device__ void make_extremes(const work &self, lk_frame_stats *survey)
+__device__ void make_extremes(const plan_state &self, lk_frame_stats *stats)
 {
     range own = {HUGE_VAL, -HUGE_VAL};
     for (int i = threadIdx.x; i < self.range_count; i += SUMMARY_THREADS)
         own = wider{}(own, self.ranges[i]);
     own = reduce_block<SUMMARY_THREADS>(own, wider{});
     if (threadIdx.x == 0) {
-        survey->lowest = own.low;
-        survey->highest = own.high;
+        stats->lowest = own.low;
+        stats->highest = own.high;
     }
 }
 
 constexpr int EXTREMES_BLOCK = LK_GRID, FIRST_SEAM_BLOCK = EXTREMES_BLOCK + 1;
 
-__global__ void __launch_bounds__(SUMMARY_THREADS) summarise(work self, lk_frame_stats *survey)
+__global__ void __launch_bounds__(SUMMARY_THREADS) summarise(plan_state self, lk_frame_stats *stats)
 {
     const int block = blockIdx.x;
     if (block < EXTREMES_BLOCK)
-        make_cells(self, block, survey);
+        make_cells(self, block, stats);
     else if (block == EXTREMES_BLOCK)
-        make_extremes(self, survey);
+        make_extremes(self, stats);
     else
         make_seam(self, (block - FIRST_SEAM_BLOCK) * SUMMARY_WARPS + threadIdx.x / LK_WARP_THREADS,
-                  survey);
+                  stats);
 }
 
 void unplan(void *state)
 {
-    work *self = static_cast<work *>(state);
+    plan_state *self = static_cast<plan_state *>(state);
     cudaFree(self->levels);
     cudaFree(self->ranges);
     free(self);
@@ -198,7 +204,7 @@ void unplan(void *state)
 
 bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *error)
 {
-    work *self = static_cast<work *>(calloc(1, sizeof *self));
+    plan_state *self = static_cast<plan_state *>(calloc(1, sizeof *self));
     if (!self)
         return lk_fail_memory(error);
     plan->state = self;
@@ -215,8 +221,8 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames fra
              lk_error *error)
 {
     const lk_view frame = frames.first;
-    static void (*const kernels[])(lk_view, work) = LK_CUDA_TYPED(level_frame);
-    const work &self = *static_cast<const work *>(plan->state);
+    static void (*const kernels[])(lk_view, plan_state) = LK_CUDA_TYPED(measure_runs);
+    const plan_state &self = *static_cast<const plan_state *>(plan->state);
     const int seam_blocks = LK_CEIL_DIV(lk_frame_stats_seam_count(frame.rows), SUMMARY_WARPS);
     kernels[frame.type]<<<self.range_count, LK_BLOCK_THREADS, 0, queue.stream>>>(frame, self);
     summarise<<<FIRST_SEAM_BLOCK + seam_blocks, SUMMARY_THREADS, 0, queue.stream>>>(

@@ -1,45 +1,106 @@
-/* Clarity's last step, on the host for every back end: from the tiles' records to scores. */
+/*
+ * Clarity's last step, on the host for every back end. It turns the tiles' records into scores,
+ * shifts and the burst's quality.
+ */
 #include <string.h>
 
 #include "kernels/metric/clarity/registration.h"
 
-enum { WEIGHING_ROUNDS = 3, SEPARATING_ROUNDS = 12 };
+static const struct {
+    /* `weigh_by_agreement` and `separate` settle within this many iterations. */
+    int weighting_rounds, separating_rounds;
+    /* These floors keep divisions and square roots finite. */
+    double tiny, min_height, min_noise_variance;
 
-/* A tile whose light wavers by this share, against the others', has half the weight. */
-static const double wavering = 0.1;
+    /* The `centring` of an even texture, and of a target that lies wholly where the window is 1. */
+    double even_centring, inner_centring;
+    /* A tile whose light varies by this share, relative to the others', has half the weight. */
+    double level_tolerance;
+    /*
+     * Aligning pure noise gives a coherence of about 1.1 standard errors, so this many are
+     * subtracted.
+     */
+    double chance_coherence_sigmas;
+    /* In frames that are all alike, less quality than this is a sensor's glow or stripes. */
+    double min_still_quality;
 
-/* The `centring` of an even texture, and of a target that lies wholly where the window is 1. */
-static const double even_centring = 1, inner_centring = 1.35;
+    /*
+     * The shares by which near frames match better than all frames: beyond chance, and enough to
+     * use them alone.
+     */
+    double min_evolution, full_evolution;
+    /*
+     * Power does not depend on the other frames, so it has this share of a score once the scene
+     * evolves.
+     */
+    double evolving_power_share;
+    /*
+     * Power always has this share of a score, and all of it in a burst of up to this many members.
+     */
+    double min_power_share, few_members;
 
-/* By how many standard deviations a frame's peak must top the highest that chance gives. */
-static const double placing_margin = 0.9;
+    /*
+     * A placed frame's peak exceeds the highest that chance gives by this many standard deviations.
+     */
+    double placing_sigmas;
+    /* A frame is placed beyond doubt at this many times the significance that placing needs. */
+    double certain_factor;
+    /*
+     * A frame is doubtful if its first peak, or its amplitude, is under this share of what is
+     * expected.
+     */
+    double doubtful_height, doubtful_amplitude;
+    /*
+     * An ordinary frame has detail within this factor of the mean, and light within this share of
+     * it.
+     */
+    double ordinary_detail_ratio, ordinary_level_change;
+    /*
+     * This share of the noise is added to both rings in a spectrum's slope, which flattens it where
+     * there is no signal.
+     */
+    double slope_noise_share;
+    /* The window hides at most this share of a shift. A larger estimate is not trusted. */
+    double max_hidden_share;
+} limits = {
+    .weighting_rounds = 3,
+    .separating_rounds = 12,
+    .tiny = 1e-12,
+    .min_height = 1e-6,
+    .min_noise_variance = 1e-10,
+    .even_centring = 1,
+    .inner_centring = 1.35,
+    .level_tolerance = 0.1,
+    .chance_coherence_sigmas = 1.25,
+    .min_still_quality = 0.12,
+    .min_evolution = 0.01,
+    .full_evolution = 0.04,
+    .evolving_power_share = 0.6,
+    .min_power_share = 0.15,
+    .few_members = 4,
+    .placing_sigmas = 0.9,
+    .certain_factor = 2.5,
+    .doubtful_height = 0.4,
+    .doubtful_amplitude = 0.25,
+    .ordinary_detail_ratio = 2,
+    .ordinary_level_change = 0.2,
+    .slope_noise_share = 0.25,
+    .max_hidden_share = 0.4,
+};
 
-/* Shares of what is expected, under which a frame's first peak or amplitude puts it in doubt. */
-static const double doubtful_height = 0.4, doubtful_amplitude = 0.25;
-
-/* By how much near frames match better than all: beyond chance, and enough to use them alone. */
-static const double least_evolution = 0.01, full_evolution = 0.04;
-
-/* Power does not depend on the other frames, so it counts for this much once the scene evolves. */
-static const double evolving_power_share = 0.6;
-
-/* Power always counts for this much, and a burst of up to `few_members` is scored by it alone. */
-static const double least_power_share = 0.15, few_members = 4;
-
-/* In frames that are all alike, less quality than this is a sensor's glow or stripes. */
-static const double least_still_quality = 0.12;
-
-/* What the tiles are weighed and averaged by. */
-typedef enum figure { LEVEL, NEAR_PEAK, PEAK, CONTROL, POWER, FIGURES } figure;
+/* The quantities of an `lk_clarity_record` that are averaged over the tiles. */
+typedef enum quantity { LEVEL, NEAR_PEAK, PEAK, CONTROL, POWER, QUANTITIES } quantity;
 
 typedef struct burst {
     const lk_clarity_layout *layout;
     const lk_clarity_records *records;
     int members, tiles;
     double amplitude[LK_MAX_FRAMES];
-    double evenness[LK_CLARITY_TILES];       /* 1 for a texture, 0 for a target inside the window */
-    double weight[LK_CLARITY_TILES];         /* they sum to 1, unless all are 0 */
-    double scale[FIGURES][LK_CLARITY_TILES]; /* brings the means of LEVEL and PEAK to 1 */
+    /* 1 for an even texture, and 0 for a target inside the window. */
+    double evenness[LK_CLARITY_TILES];
+    double weight[LK_CLARITY_TILES]; /* The weights sum to 1, unless all are 0. */
+    double scale[QUANTITIES]
+                [LK_CLARITY_TILES]; /* These make each tile's mean `LEVEL` and `PEAK` 1. */
 } burst;
 
 static lk_clarity_record *record_of(const burst *self, int member, int tile)
@@ -47,21 +108,24 @@ static lk_clarity_record *record_of(const burst *self, int member, int tile)
     return lk_clarity_record_of(self->records, member, tile);
 }
 
-/* Whether the scene blurred or moved enough for it to be told from the sensor's pattern. */
+/* Returns whether the scene blurred or moved enough to be told from the sensor's pattern. */
 static bool has_changed(const burst *self)
 {
     return self->records->varies || self->layout->follows;
 }
 
-static double figure_of(const burst *self, int member, int tile, figure which)
+static double quantity_of(const burst *self, int member, int tile, quantity which)
 {
     const lk_clarity_record *record = record_of(self, member, tile);
-    const double figures[FIGURES] = {record->level, record->near_peak, record->peak,
-                                     record->control, record->power_sharpness};
-    return self->scale[which][tile] * figures[which];
+    const double quantities[QUANTITIES] = {record->level, record->near_peak, record->peak,
+                                           record->control, record->power_sharpness};
+    return self->scale[which][tile] * quantities[which];
 }
 
-/* Gives each member the sum of `values` over the others within `reach`. The two may be one. */
+/*
+ * Writes, for each member, the sum of `values` over the other members within `reach`. `sums` may be
+ * the same array as `values`.
+ */
 static void sum_neighbours(const double *values, int members, int reach, double *sums)
 {
     double before[LK_MAX_FRAMES + 1];
@@ -70,11 +134,14 @@ static void sum_neighbours(const double *values, int members, int reach, double 
         before[i + 1] = before[i] + values[i];
     for (int i = 0; i < members; i++) {
         const lk_clarity_span span = lk_clarity_neighbours(i, members, reach);
-        sums[i] = fmax(before[span.end] - before[span.first] - values[i], 1e-12);
+        sums[i] = fmax(before[span.end] - before[span.first] - values[i], limits.tiny);
     }
 }
 
-/* `overlap` is by whole shifts, to one beyond `last`. */
+/*
+ * Interpolates the window's relative overlap with itself at `shift`. `overlap` has a value for each
+ * whole shift up to `last` + 1.
+ */
 static double overlap_at(const double *overlap, int last, double shift)
 {
     const double distance = LK_MIN(fabs(shift), last);
@@ -82,7 +149,7 @@ static double overlap_at(const double *overlap, int last, double shift)
     return (overlap[whole] + (distance - whole) * (overlap[whole + 1] - overlap[whole])) / *overlap;
 }
 
-/* Where the reference's scene lies, which the frames count toward by their amplitudes. */
+/* Returns the shift of the reference's scene: the members' mean, weighted by their amplitudes. */
 static lk_clarity_move mean_offset(const burst *self)
 {
     lk_clarity_move mean = {0, 0};
@@ -94,13 +161,14 @@ static lk_clarity_move mean_offset(const burst *self)
 }
 
 /*
- * Makes each peak that with the mean of the others. And the window stays put
- * when a texture moves, which lowers the peak of a frame no less sharp.
+ * Rescales each peak to be the correlation with the mean of the other members. It also corrects for
+ * the window, which stays still when a texture moves, and so lowers the peak of a frame that is
+ * just as sharp.
  */
 static void normalise_peaks(const burst *self)
 {
     double near[LK_MAX_FRAMES];
-    sum_neighbours(self->amplitude, self->members, lk_clarity_near(self->members), near);
+    sum_neighbours(self->amplitude, self->members, lk_clarity_neighbour_reach(self->members), near);
     const lk_clarity_layout *layout = self->layout;
     const int last = layout->side / 4;
     double overlap[LK_CLARITY_SIDE] = {0};
@@ -113,7 +181,7 @@ static void normalise_peaks(const burst *self)
             lk_clarity_move_plus(lk_clarity_frame_of(self->records, i)->offset, -1, middle);
         const double lost =
             1 - overlap_at(overlap, last, away.dy) * overlap_at(overlap, last, away.dx);
-        const double others = fmax(1 - self->amplitude[i] / self->members, 1e-12);
+        const double others = fmax(1 - self->amplitude[i] / self->members, limits.tiny);
         for (int tile = 0; tile < self->tiles; tile++) {
             lk_clarity_record *record = record_of(self, i, tile);
             const double kept = 1 - self->evenness[tile] * lost;
@@ -124,7 +192,10 @@ static void normalise_peaks(const burst *self)
     }
 }
 
-/* Returns whether the tile has figures that can be compared with the others'. */
+/*
+ * Sets a tile's `scale`. Returns whether its quantities can be compared with those of the other
+ * tiles.
+ */
 static bool find_scales(burst *self, int tile)
 {
     double level = 0, peak = 0;
@@ -136,10 +207,10 @@ static bool find_scales(burst *self, int tile)
     self->scale[NEAR_PEAK][tile] = self->scale[PEAK][tile] = self->scale[CONTROL][tile] =
         peak > 0 ? 1 / peak : 0;
     self->scale[POWER][tile] = 1;
-    return level > 0 && (peak > 0 || self->members < LK_CLARITY_QUORUM);
+    return level > 0 && (peak > 0 || self->members < LK_CLARITY_MIN_FRAMES);
 }
 
-/* A tile's coherence, beyond the 1.1 standard errors that aligning pure noise can give. */
+/* Returns a tile's coherence, less what aligning pure noise can give. */
 static double signal_in(const burst *self, int tile)
 {
     const lk_clarity_layout *layout = self->layout;
@@ -147,7 +218,8 @@ static double signal_in(const burst *self, int tile)
     for (int ring = 0; ring < layout->rings; ring++)
         variance += (double)layout->emphasis[ring] * layout->emphasis[ring] *
                     lk_clarity_ring_bins(layout, ring);
-    return fmax(record_of(self, 0, tile)->coherence - 1.25 * sqrt(variance), 0);
+    return fmax(
+        record_of(self, 0, tile)->coherence - limits.chance_coherence_sigmas * sqrt(variance), 0);
 }
 
 static void set_weights(burst *self, const double *weight)
@@ -159,45 +231,46 @@ static void set_weights(burst *self, const double *weight)
         self->weight[tile] = total > 0 ? weight[tile] / total : 0;
 }
 
-static double consensus(const burst *self, int member, figure which)
+static double tile_mean(const burst *self, int member, quantity which)
 {
     double mean = 0;
     for (int tile = 0; tile < self->tiles; tile++)
-        mean += self->weight[tile] * figure_of(self, member, tile, which);
+        mean += self->weight[tile] * quantity_of(self, member, tile, which);
     return mean;
 }
 
 /*
- * Gives less weight to tiles in which a figure departs from the consensus: half, at a mean square
- * of `tolerance` squared, or with none, at the tiles' mean.
+ * Lowers the weight of the tiles in which a quantity departs from its weighted mean. The weight
+ * halves at an rms departure of `tolerance` or, if that is 0, at the tiles' mean departure.
  */
-static void weigh_by_agreement(burst *self, figure which, double tolerance)
+static void weigh_by_agreement(burst *self, quantity which, double tolerance)
 {
     double before[LK_CLARITY_TILES];
     memcpy(before, self->weight, sizeof before);
-    for (int round = 0; round < WEIGHING_ROUNDS; round++) {
-        double departure[LK_CLARITY_TILES] = {0}, weight[LK_CLARITY_TILES], usual = 1e-12;
+    for (int round = 0; round < limits.weighting_rounds; round++) {
+        double departure[LK_CLARITY_TILES] = {0}, weight[LK_CLARITY_TILES], typical = limits.tiny;
         for (int i = 0; i < self->members; i++) {
-            const double agreed = consensus(self, i, which);
+            const double mean = tile_mean(self, i, which);
             for (int tile = 0; tile < self->tiles; tile++) {
-                const double off = figure_of(self, i, tile, which) - agreed;
+                const double off = quantity_of(self, i, tile, which) - mean;
                 departure[tile] += self->weight[tile] > 0 ? off * off : 0;
             }
         }
         for (int tile = 0; tile < self->tiles; tile++) {
             departure[tile] /= self->members;
-            usual += self->weight[tile] * departure[tile];
+            typical += self->weight[tile] * departure[tile];
         }
         for (int tile = 0; tile < self->tiles; tile++)
-            weight[tile] =
-                before[tile] / (departure[tile] + (tolerance > 0 ? tolerance * tolerance : usual));
+            weight[tile] = before[tile] /
+                           (departure[tile] + (tolerance > 0 ? tolerance * tolerance : typical));
         set_weights(self, weight);
     }
 }
 
 /*
- * Sky has no signal; a flare, or a limb that moves in and out of a tile, makes its light waver; and
- * whatever else spoils a tile makes it disagree. Gives the burst's quality.
+ * Sets the tiles' weights, and returns the burst's quality. A tile counts for less if it has little
+ * signal, as in the sky; if its light varies, as at a flare or a moving limb; or if its peaks
+ * disagree with the other tiles' for any reason.
  */
 static double weigh_tiles(burst *self)
 {
@@ -211,17 +284,17 @@ static double weigh_tiles(burst *self)
     for (int tile = 0; tile < self->tiles; tile++)
         weight[tile] = !find_scales(self, tile) ? 0 : total > 0 ? weight[tile] : 1;
     set_weights(self, weight);
-    weigh_by_agreement(self, LEVEL, wavering);
-    weigh_by_agreement(self, self->members < LK_CLARITY_QUORUM ? POWER : PEAK, 0);
+    weigh_by_agreement(self, LEVEL, limits.level_tolerance);
+    weigh_by_agreement(self, self->members < LK_CLARITY_MIN_FRAMES ? POWER : PEAK, 0);
     const double quality = total > 0 ? squares / total : 0;
-    return has_changed(self) || quality > least_still_quality ? quality : 0;
+    return has_changed(self) || quality > limits.min_still_quality ? quality : 0;
 }
 
-static double variance_of(const burst *self, figure which)
+static double variance_of(const burst *self, quantity which)
 {
     double values[LK_MAX_FRAMES], mean = 0, variance = 0;
     for (int i = 0; i < self->members; i++) {
-        values[i] = consensus(self, i, which);
+        values[i] = tile_mean(self, i, which);
         mean += values[i] / self->members;
     }
     for (int i = 0; i < self->members; i++)
@@ -230,20 +303,22 @@ static double variance_of(const burst *self, figure which)
 }
 
 /*
- * Each peak is a frame's sharpness times the mean of the others' within `reach`. Heron's square
- * root, for all. Returns their mean.
+ * Each peak is a member's sharpness times the mean sharpness of the others within `reach`. This
+ * solves for every `sharpness` at once, by Heron's iteration for a square root, and returns their
+ * mean.
  */
-static double separate(const burst *self, figure which, int reach, double *sharpness)
+static double separate(const burst *self, quantity which, int reach, double *sharpness)
 {
     const int members = self->members;
     double peak[LK_MAX_FRAMES], others[LK_MAX_FRAMES], mean = 0;
     sum_neighbours(self->amplitude, members, reach, others);
     for (int i = 0; i < members; i++) {
-        const double height = fmax(consensus(self, i, which), 1e-6);
+        const double height = fmax(tile_mean(self, i, which), limits.min_height);
         sharpness[i] = sqrt(height);
         peak[i] = height * others[i];
     }
-    for (int round = 0; members >= LK_CLARITY_QUORUM && round < SEPARATING_ROUNDS; round++) {
+    for (int round = 0; members >= LK_CLARITY_MIN_FRAMES && round < limits.separating_rounds;
+         round++) {
         for (int i = 0; i < members; i++)
             others[i] = self->amplitude[i] * sharpness[i];
         sum_neighbours(others, members, reach, others);
@@ -256,32 +331,38 @@ static double separate(const burst *self, figure which, int reach, double *sharp
 }
 
 /*
- * How far a score goes by the frame's own power. A peak tells sharpness better, but only against
- * enough frames for their speckle to average out, and only if they vary enough to show the pattern.
+ * Returns the share of a score that comes from the frame's own power. A peak measures sharpness
+ * better, but only against enough frames for their speckle to average out, and only if they vary
+ * enough to reveal the pattern.
  */
 static double power_share(const burst *self)
 {
-    return has_changed(self) ? fmin(least_power_share + pow(few_members / self->members, 2), 1) : 1;
+    return has_changed(self)
+               ? fmin(limits.min_power_share + pow(limits.few_members / self->members, 2), 1)
+               : 1;
 }
 
 /*
- * The peaks against all frames have the least noise, but favour the middle of a burst whose scene
- * evolves. That shows in the peaks against near frames being higher, which then take over.
+ * The peaks against all members have the least noise, but favour the middle of a burst whose scene
+ * evolves. Evolution makes the peaks against near members higher, and those are then used instead.
  */
-static void give_scores(const burst *self, lk_scores *scores)
+static void write_scores(const burst *self, lk_scores *scores)
 {
     const int members = self->members;
     double by_all[LK_MAX_FRAMES], by_near[LK_MAX_FRAMES], by_power[LK_MAX_FRAMES], mean_power = 0;
     const double mean_all = separate(self, PEAK, members, by_all);
-    const double mean_near = separate(self, NEAR_PEAK, lk_clarity_near(members), by_near);
+    const double mean_near =
+        separate(self, NEAR_PEAK, lk_clarity_neighbour_reach(members), by_near);
     for (int i = 0; i < members; i++) {
-        by_power[i] = fmax(consensus(self, i, POWER), 1e-6);
+        by_power[i] = fmax(tile_mean(self, i, POWER), limits.min_height);
         mean_power += by_power[i] / members;
     }
     const double evolution = mean_near / mean_all - 1;
-    const double near =
-        fmin(fmax((evolution - least_evolution) / (full_evolution - least_evolution), 0), 1);
-    const double power = fmax(power_share(self), evolving_power_share * near);
+    const double near = fmin(
+        fmax((evolution - limits.min_evolution) / (limits.full_evolution - limits.min_evolution),
+             0),
+        1);
+    const double power = fmax(power_share(self), limits.evolving_power_share * near);
     for (int i = 0; i < members; i++) {
         const double by_peak = near * by_near[i] / mean_near + (1 - near) * by_all[i] / mean_all;
         scores->of[self->records->frame_of[i]] =
@@ -289,15 +370,21 @@ static void give_scores(const burst *self, lk_scores *scores)
     }
 }
 
-/* What a frame's peak must top: the highest of as many chance values as were searched. */
-static double least_significance(const lk_clarity_layout *layout)
+/*
+ * Returns the significance that a placed frame's peak must exceed. It grows with the number of
+ * points that were searched.
+ */
+static double min_significance(const lk_clarity_layout *layout)
 {
-    const double searched = 2 * lk_clarity_search(layout->mesh) + 1;
-    return sqrt(2 * log(searched * searched)) + placing_margin;
+    const double searched = 2 * lk_clarity_search_reach(layout->mesh) + 1;
+    return sqrt(2 * log(searched * searched)) + limits.placing_sigmas;
 }
 
-/* The height of a first peak over its frame's amplitude, going mostly by the highest. */
-static double usual_first_height(const burst *self)
+/*
+ * Returns the typical ratio of a first peak's height to its frame's amplitude, weighted toward the
+ * highest peaks.
+ */
+static double typical_first_height(const burst *self)
 {
     double squares = 0, products = 0;
     for (int i = 0; i < self->members; i++) {
@@ -310,15 +397,16 @@ static double usual_first_height(const burst *self)
 }
 
 /*
- * The share of a shift that a tile's window hides. It smears a falling spectrum upward, so a bin
- * has the phase of a lower frequency than its own. Each ring counts as it does toward the shift.
+ * Returns the share of a shift that a tile's window hides. The window smears a falling spectrum
+ * upward, so a bin has the phase of a lower frequency than its own. Each ring has the weight that
+ * it has in the shift.
  */
 static double hidden_share(const burst *self, int tile)
 {
     const lk_clarity_layout *layout = self->layout;
     const float *power = record_of(self, self->records->sharpest, tile)->power;
-    const double noise = power[layout->rings] + LK_CLARITY_LEAST_POWER;
-    double hidden = 0, total = LK_CLARITY_LEAST_POWER;
+    const double noise = power[layout->rings] + LK_CLARITY_MIN_POWER;
+    double hidden = 0, total = LK_CLARITY_MIN_POWER;
     for (int ring = 1; ring < layout->rings; ring++) {
         const double signal = fmax(power[ring] - noise, 0),
                      cycles = (ring + 0.5) * LK_CLARITY_RING_WIDTH;
@@ -326,54 +414,60 @@ static double hidden_share(const burst *self, int tile)
                               (double)lk_clarity_ring_bins(layout, ring) * cycles * cycles *
                               signal / (signal + noise);
         const double fall =
-            log((fmax(power[ring - 1] - noise, 0) + noise / 4) / (signal + noise / 4)) /
+            log((fmax(power[ring - 1] - noise, 0) + limits.slope_noise_share * noise) /
+                (signal + limits.slope_noise_share * noise)) /
             LK_CLARITY_RING_WIDTH;
         hidden += weight * fall * layout->window_spread / cycles;
         total += weight;
     }
-    return self->evenness[tile] * fmin(fmax(hidden / total, 0), 0.4);
-}
-
-/* Whether a frame's detail and light are so like the others' that it should have matched them. */
-static bool is_ordinary(const burst *self, int member)
-{
-    const double detail = consensus(self, member, POWER);
-    return detail > 0.5 && detail < 2 && fabs(consensus(self, member, LEVEL) - 1) < 0.2;
+    return self->evenness[tile] * fmin(fmax(hidden / total, 0), limits.max_hidden_share);
 }
 
 /*
- * Noise comes to match a reference that it has helped to form, so in a burst with no signal the
- * first peak must be real too. Frames that lie beyond the search can still match each other. That
- * shows in a frame failing to match the sharpest as well as the others, or in a peak that is far
- * too low for its detail.
+ * Returns whether a frame's detail and light are so like the others' that it should have matched
+ * them.
  */
-static void give_alignments(const burst *self, bool has_signal, lk_scores *scores)
+static bool is_ordinary(const burst *self, int member)
 {
-    const double least = least_significance(self->layout), usual = usual_first_height(self);
+    const double detail = tile_mean(self, member, POWER);
+    return detail > 1 / limits.ordinary_detail_ratio && detail < limits.ordinary_detail_ratio &&
+           fabs(tile_mean(self, member, LEVEL) - 1) < limits.ordinary_level_change;
+}
+
+/*
+ * Noise comes to match a reference that it helped to form, so in a burst with no signal the first
+ * peak must be significant too. Frames that lie beyond the search can still match each other. They
+ * are doubtful because they match the sharpest member worse than the others do, or because their
+ * peak is far too low for their detail.
+ */
+static void write_alignments(const burst *self, bool has_signal, lk_scores *scores)
+{
+    const double threshold = min_significance(self->layout), typical = typical_first_height(self);
     const lk_clarity_move middle = mean_offset(self);
     double hidden = 0;
     for (int tile = 0; tile < self->tiles; tile++)
         hidden += self->weight[tile] * hidden_share(self, tile);
-    int plainly_placed = 0;
+    int surely_placed = 0;
     for (int i = 0; i < self->members; i++)
-        plainly_placed += lk_clarity_frame_of(self->records, i)->significance > 2.5 * least;
+        surely_placed +=
+            lk_clarity_frame_of(self->records, i)->significance > limits.certain_factor * threshold;
     for (int i = 0; i < self->members; i++) {
         const lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
         const lk_clarity_move shift =
             lk_clarity_move_plus(frame->offset, (float)(hidden / (1 - hidden)),
                                  lk_clarity_move_plus(frame->offset, -1, middle));
-        const double detail = consensus(self, i, POWER);
+        const double detail = tile_mean(self, i, POWER);
         const bool unlike_sharpest =
-            frame->first_height < doubtful_height * usual * frame->amplitude;
-        const bool weak =
-            frame->first_significance <= least && frame->amplitude < doubtful_amplitude * detail;
+            frame->first_height < limits.doubtful_height * typical * frame->amplitude;
+        const bool weak = frame->first_significance <= threshold &&
+                          frame->amplitude < limits.doubtful_amplitude * detail;
         const bool placed =
-            self->members == 1 ||
-            (frame->significance > least && (has_signal || frame->first_significance > least));
+            self->members == 1 || (frame->significance > threshold &&
+                                   (has_signal || frame->first_significance > threshold));
         scores->alignments[self->records->frame_of[i]] =
             (lk_alignment){.placed = placed,
                            .doubtful = unlike_sharpest || weak,
-                           .foreign = !placed && has_signal && 2 * plainly_placed > self->members &&
+                           .foreign = !placed && has_signal && 2 * surely_placed > self->members &&
                                       is_ordinary(self, i),
                            .rows = shift.dy,
                            .cols = shift.dx};
@@ -397,16 +491,17 @@ void lk_clarity_combine(const lk_clarity_layout *layout, const lk_clarity_record
     for (int i = 0; i < self.members; i++)
         self.amplitude[i] = lk_clarity_frame_of(records, i)->amplitude;
     for (int tile = 0; tile < self.tiles; tile++) {
-        const double below = inner_centring - lk_clarity_centring(records, tile);
-        self.evenness[tile] = fmin(fmax(below / (inner_centring - even_centring), 0), 1);
+        const double below = limits.inner_centring - lk_clarity_centring(records, tile);
+        self.evenness[tile] =
+            fmin(fmax(below / (limits.inner_centring - limits.even_centring), 0), 1);
     }
     normalise_peaks(&self);
     const double quality = weigh_tiles(&self);
-    if (self.members >= LK_CLARITY_QUORUM) {
+    if (self.members >= LK_CLARITY_MIN_FRAMES) {
         scores->quality = quality;
-        scores->spread_to_noise =
-            sqrt(variance_of(&self, PEAK) / (variance_of(&self, CONTROL) + 1e-10));
+        scores->spread_to_noise = sqrt(variance_of(&self, PEAK) /
+                                       (variance_of(&self, CONTROL) + limits.min_noise_variance));
     }
-    give_scores(&self, scores);
-    give_alignments(&self, quality > 0, scores);
+    write_scores(&self, scores);
+    write_alignments(&self, quality > 0, scores);
 }

@@ -1,10 +1,13 @@
-/* The measuring of a frame. A tile stays in the cache from its pixels to its bins. */
+/*
+ * Clarity on the CPU: measures a frame, by the steps in tile.h. One thread of the pool measures a
+ * whole frame, and each tile stays in the cache from its pixels to its bins.
+ */
 #include "kernels/metric/clarity/cpu.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Integers are quicker, and as exact: a tile has too few pixels to overflow one. */
+/* Integer sums are faster and exact, since a tile has too few pixels to overflow an int. */
 LK_INLINE lk_clarity_sums sum_narrow(lk_pixel_type type, lk_view area, lk_rect tile)
 {
     int values = 0, magnitudes = 0;
@@ -40,8 +43,8 @@ LK_INLINE lk_clarity_sums sum_any(lk_pixel_type type, bool corrected, lk_correct
 /* What loading a tile found. */
 typedef struct loaded {
     double level;
-    float zero;     /* the contrast of a pixel that reads 0 */
-    bool has_holes; /* perhaps */
+    float zero;     /* The contrast of a pixel that reads 0. */
+    bool has_holes; /* Some pixel is missing or zero, and so may be in a hole. */
 } loaded;
 
 LK_INLINE loaded load_as(lk_pixel_type type, bool corrected, lk_correction correction, lk_view area,
@@ -69,26 +72,28 @@ LK_INLINE loaded load_as(lk_pixel_type type, bool corrected, lk_correction corre
     return self;
 }
 
-/* Copies a tile that reaches beyond the area, corrected, and with NaN out there. */
-static lk_view copy_seen(const lk_step *step, lk_view area, lk_rect tile, double *seen)
+/*
+ * Copies a tile that reaches outside the area, with the correction applied, and with NaN outside.
+ */
+static lk_view copy_padded(const lk_step *step, lk_view area, lk_rect tile, double *padded)
 {
     const lk_correction *correction = &step->plan->correction;
     const bool corrected = lk_correction_is_needed(correction);
-    double *out = seen;
+    double *out = padded;
     for (int y = tile.row; y < tile.row + tile.rows; y++)
         for (int x = tile.col; x < tile.col + tile.cols; x++)
             *out++ = lk_clarity_is_inside(area, (lk_rect){y, x, 1, 1})
                          ? lk_clarity_pixel(correction, corrected,
                                             lk_pixel(lk_view_row(area, y), x, area.type), y, x)
                          : NAN;
-    return lk_view_of(seen, (lk_format){{tile.rows, tile.cols}, LK_FLOAT64});
+    return lk_view_of(padded, (lk_format){{tile.rows, tile.cols}, LK_FLOAT64});
 }
 
 LK_INLINE loaded load(const lk_step *step, lk_view area, lk_rect tile, lk_clarity_measuring *work)
 {
     lk_correction correction = step->plan->correction;
     if (!lk_clarity_is_inside(area, tile)) {
-        area = copy_seen(step, area, tile, work->seen);
+        area = copy_padded(step, area, tile, work->padded);
         tile.row = tile.col = 0;
         correction = (lk_correction){.saturation = HUGE_VAL};
     }
@@ -121,18 +126,18 @@ LK_INLINE void fill_holes(int side, float zero, lk_clarity_measuring *work)
 }
 
 /*
- * The `next` tile is fetched meanwhile, since its rows lie too far apart for the processor to see
- * them coming. It may have no rows.
+ * The `next` tile, which may have no rows, is prefetched meanwhile. Its rows lie too far apart for
+ * the processor's own prefetcher.
  */
-LK_INLINE void mend(int side, float zero, const float *restrict contrast, float *restrict image,
-                    lk_view next)
+LK_INLINE void repair_pixels(int side, float zero, const float *restrict contrast,
+                             float *restrict image, lk_view next)
 {
     const size_t row_bytes = side * lk_pixel_bytes(next.type);
     for (int y = 0; y < side; y++, contrast += side, image += side) {
         for (size_t at = 0; y < next.rows && at <= row_bytes; at += 64)
             __builtin_prefetch((const char *)lk_view_row(next, y) + at, 0, 2);
         const lk_clarity_around inside = lk_clarity_around_of(y, 1, side);
-        /* Whole vectors of eight, the last of which overlaps the one before. */
+        /* These loops use whole vectors of eight, the last of which overlaps the one before. */
 #pragma omp simd
         for (int x = 1; x < side - 7; x++)
             image[x] = lk_clarity_repair(contrast + x, inside, zero);
@@ -145,10 +150,10 @@ LK_INLINE void mend(int side, float zero, const float *restrict contrast, float 
 }
 
 /*
- * The means of rows and columns are weighted by the window, as the transform will see them. Gives
- * the tile's centring.
+ * Subtracts most of the means of rows and columns, applies the window, and returns the tile's
+ * `centring`. The means are weighted by the window, as the transform will see them.
  */
-LK_INLINE float flatten(const lk_clarity_layout *layout, float *restrict image)
+LK_INLINE float destripe_and_window(const lk_clarity_layout *layout, float *restrict image)
 {
     const int side = layout->side;
     const float *window = layout->window;
@@ -193,7 +198,7 @@ LK_INLINE void fill_spectrum(const lk_clarity_cpu *self, lk_clarity_measuring *w
                              lk_clarity_spectrum spectrum)
 {
     const int slots = self->slots;
-    /* Apart from the gathering, the arithmetic vectorises. */
+    /* Gathering first lets the arithmetic vectorise. */
     for (int k = 0; k < slots; k++) {
         work->own[k] = work->plane[self->place[k]];
         work->opposite[k] = work->plane[self->opposite[k]];
@@ -203,15 +208,18 @@ LK_INLINE void fill_spectrum(const lk_clarity_cpu *self, lk_clarity_measuring *w
         const lk_complex *a = &work->own[k], *b = &work->opposite[k];
         const float odd_re = a->im + b->im, odd_im = b->re - a->re;
         spectrum.re[k] =
-            (a->re + b->re + odd_re * self->pixel_turn.re[k] - odd_im * self->pixel_turn.im[k]) / 2;
+            (a->re + b->re + odd_re * self->pixel_ramp.re[k] - odd_im * self->pixel_ramp.im[k]) / 2;
         spectrum.im[k] =
-            (a->im - b->im + odd_re * self->pixel_turn.im[k] + odd_im * self->pixel_turn.re[k]) / 2;
+            (a->im - b->im + odd_re * self->pixel_ramp.im[k] + odd_im * self->pixel_ramp.re[k]) / 2;
     }
 }
 
-/* Two sets of sums, since neighbouring slots are often of one ring, and would wait for each other.
+/*
+ * There are two sets of sums, since neighbouring slots are often in one ring, and their additions
+ * would wait for each other.
  */
-LK_INLINE void take_powers(const lk_clarity_cpu *self, lk_clarity_spectrum spectrum, float *power)
+LK_INLINE void measure_powers(const lk_clarity_cpu *self, lk_clarity_spectrum spectrum,
+                              float *power)
 {
     float sums[2][LK_CLARITY_NO_RING + 1] = {0}, floor = 0;
     for (int k = 0; k < self->scored_slots; k++)
@@ -225,7 +233,10 @@ LK_INLINE void take_powers(const lk_clarity_cpu *self, lk_clarity_spectrum spect
             (sums[0][ring] + sums[1][ring]) / (float)lk_clarity_ring_bins(&self->layout, ring);
 }
 
-/* With no rows if there is no such tile, or if it is not all there. */
+/*
+ * Returns a tile's pixels, or a view with no rows if the tile does not exist or reaches outside the
+ * area.
+ */
 LK_INLINE lk_view pixels_of(const lk_step *step, const lk_clarity_layout *layout, lk_view area,
                             int tile)
 {
@@ -244,14 +255,14 @@ LK_INLINE void measure(const lk_step *step, lk_view area, lk_clarity_measuring *
         const loaded found = load(step, area, lk_clarity_tile(layout, step->cutout, tile), work);
         if (found.has_holes)
             fill_holes(layout->side, found.zero, work);
-        mend(layout->side, found.zero, work->contrast, work->image,
-             pixels_of(step, layout, area, tile + 1));
-        records[tile] =
-            (lk_clarity_record){.level = found.level, .centring = flatten(layout, work->image)};
+        repair_pixels(layout->side, found.zero, work->contrast, work->image,
+                      pixels_of(step, layout, area, tile + 1));
+        records[tile] = (lk_clarity_record){.level = found.level,
+                                            .centring = destripe_and_window(layout, work->image)};
         fftwf_execute_dft(self->forward, (fftwf_complex *)work->image,
                           (fftwf_complex *)work->plane);
         fill_spectrum(self, work, spectrum);
-        take_powers(self, spectrum, records[tile].power);
+        measure_powers(self, spectrum, records[tile].power);
     }
 }
 

@@ -1,7 +1,11 @@
 /*
- * What the parts of clarity on the CPU share. Two things are arranged for its vector units. FFTW
- * hardly vectorises transforms of real numbers, so complex ones do their work. And a spectrum is
- * kept column by column, with its real parts apart, so that scoring never gathers or scatters.
+ * The types that clarity's CPU files share. While frames are measured, the pool's threads only read
+ * an `lk_clarity_cpu`. While a burst is scored, each thread writes only its own tile or member.
+ *
+ * Two things are arranged for the vector units. FFTW hardly vectorises transforms of real numbers,
+ * so complex transforms do their work. And a spectrum is stored column by column, with its real and
+ * imaginary parts in separate arrays, so that scoring never gathers or scatters. An element of
+ * those arrays is a slot.
  */
 #pragma once
 
@@ -14,57 +18,65 @@
 
 enum {
     LK_CLARITY_PIXELS = LK_CLARITY_SIDE * LK_CLARITY_SIDE,
-    LK_CLARITY_PAIRS = LK_CLARITY_PIXELS / 2, /* of pixels */
-    LK_CLARITY_SLOTS = 3632,                  /* at least as many as the largest tile has */
+    /* Two pixels are transformed as one complex number. */
+    LK_CLARITY_PAIRS = LK_CLARITY_PIXELS / 2,
+    LK_CLARITY_SLOTS = 3632, /* This is enough slots for the largest tile. */
     LK_CLARITY_MESH = LK_CLARITY_SIDE / 4 * 3,
-    LK_CLARITY_SWEEP_MEMBERS = 3, /* that are added to the moments at a time */
-    LK_CLARITY_NO_RING = LK_CLARITY_RINGS,
+    LK_CLARITY_SWEEP_MEMBERS = 3, /* This many members are added to the moments at a time. */
+    LK_CLARITY_NO_RING = LK_CLARITY_RINGS, /* The ring of a slot that holds no bin. */
 };
 
-/* The slots of one fx, for each fy from -reach to reach. That of 0 is in no ring. */
+/*
+ * The slots of one fx. They start at slot `first`, with one for each fy from -`reach` to `reach`.
+ * The middle slot is in no ring.
+ */
 typedef struct lk_clarity_column {
     int first, reach;
 } lk_clarity_column;
 
-/* Complex numbers by slot. */
+/* A complex number for each slot. */
 typedef struct lk_clarity_slots {
     float re[LK_CLARITY_SLOTS], im[LK_CLARITY_SLOTS];
 } lk_clarity_slots;
 
-/* What the latest pass made of one tile of the burst. */
+/* What the latest pass has fitted for one tile of the burst. */
 typedef struct lk_clarity_cpu_tile {
     lk_clarity_slots mean, pattern, reference;
-    float variance[LK_CLARITY_SLOTS], unrest[LK_CLARITY_SLOTS], weight[LK_CLARITY_SLOTS];
+    float variance[LK_CLARITY_SLOTS], change_power[LK_CLARITY_SLOTS], weight[LK_CLARITY_SLOTS];
     lk_clarity_powers powers[LK_CLARITY_NO_RING + 1];
     bool varies;
     float coherence;
 } lk_clarity_cpu_tile;
 
+/* The `state` of a plan. */
 typedef struct lk_clarity_cpu {
     lk_clarity_layout layout;
-    fftwf_plan forward;                /* from `image`, taken in pairs, to `plane` */
-    fftwf_plan back_down, back_across; /* from `columns` to `halfway`, and on to `rows` */
-    int band; /* how many rows of a correlation, at its top and its bottom, bear on the peak */
+    fftwf_plan forward; /* Transforms `image`, taken in pairs of pixels, to `plane`. */
+    /* These transform `columns` to `halfway`, and that to `rows`. */
+    fftwf_plan back_down, back_across;
+    /* The peak search needs this many rows at the top of a correlation, and at the bottom. */
+    int band;
 
-    /* The columns from fx = 1 fill the scored slots. The floor's bins follow them. */
+    /* The columns from fx = 1 on fill the scored slots. The floor ring's bins follow them. */
     lk_clarity_column columns[LK_CLARITY_SIDE / 2];
     int last_fx, scored_slots, slots;
-    size_t part_bytes; /* of a spectrum's real parts */
-    size_t spectra_at; /* in a frame's features */
+    size_t part_bytes; /* The size of a spectrum's real parts, or of its imaginary parts. */
+    size_t spectra_at; /* The byte offset of the first spectrum in a frame's features. */
 
-    /* By slot. */
+    /* These have an element for each slot. */
     uint8_t ring[LK_CLARITY_SLOTS];
     float sign[LK_CLARITY_SLOTS], blur_share[LK_CLARITY_SLOTS];
-    uint16_t place[LK_CLARITY_SLOTS], opposite[LK_CLARITY_SLOTS]; /* in `plane` */
-    lk_clarity_slots pixel_turn; /* that moves by one pixel across */
+    /* Where a slot's frequency, and its negative, lie in `plane`. */
+    uint16_t place[LK_CLARITY_SLOTS], opposite[LK_CLARITY_SLOTS];
+    lk_clarity_slots pixel_ramp; /* The phase ramp that shifts by one pixel across. */
 
-    /* Of the burst that is being scored. */
+    /* These describe the burst that is being scored. */
     lk_clarity_records records;
     int pass;
     lk_clarity_cpu_tile tiles[];
 } lk_clarity_cpu;
 
-/* The same as lk_clarity_slots, wherever they lie and however few they are. */
+/* A borrowed spectrum: an `lk_clarity_slots`, or the shorter arrays in a frame's features. */
 typedef struct lk_clarity_spectrum {
     float *re, *im;
 } lk_clarity_spectrum;
@@ -86,8 +98,8 @@ LK_INLINE void lk_clarity_put(lk_clarity_spectrum spectrum, int slot, lk_complex
 }
 
 /*
- * After a frame's records comes a spectrum for each tile, and then one more, numbered `tiles`: the
- * sum of the tiles' cross-spectra from the latest frame pass.
+ * Returns a tile's spectrum in a frame's features, where the spectra follow the records. The extra
+ * spectrum numbered `tiles` is the sum of the tiles' cross-spectra from the latest frame pass.
  */
 LK_INLINE lk_clarity_spectrum lk_clarity_cpu_spectrum(const lk_clarity_cpu *self,
                                                       lk_clarity_frame *frame, int tile)
@@ -96,26 +108,27 @@ LK_INLINE lk_clarity_spectrum lk_clarity_cpu_spectrum(const lk_clarity_cpu *self
     return (lk_clarity_spectrum){(float *)re, (float *)(re + self->part_bytes)};
 }
 
-/* A worker's scratch memory is one of these two. */
+/* The scratch memory of a thread while it measures a frame. */
 typedef struct lk_clarity_measuring {
     _Alignas(64) float image[LK_CLARITY_PIXELS];
     lk_complex plane[LK_CLARITY_PAIRS];
     float contrast[LK_CLARITY_PIXELS];
     lk_complex own[LK_CLARITY_SLOTS], opposite[LK_CLARITY_SLOTS];
-    double seen[LK_CLARITY_PIXELS]; /* a tile that reaches beyond the area */
+    double padded[LK_CLARITY_PIXELS]; /* A copy of a tile that reaches outside the area. */
     lk_clarity_filling fillings[LK_CLARITY_PIXELS];
 } lk_clarity_measuring;
 
+/* The scratch memory of a thread while it scores. */
 typedef struct lk_clarity_scoring {
-    /* A correlation, as it is made. The first two lie on their sides. */
+    /* The stages of a correlation. `columns` and `halfway` are transposed. */
     _Alignas(64) lk_complex columns[LK_CLARITY_MESH * LK_CLARITY_MESH / 2];
     lk_complex halfway[LK_CLARITY_MESH * LK_CLARITY_MESH], rows[LK_CLARITY_MESH * LK_CLARITY_MESH];
     float correlation[LK_CLARITY_MESH * LK_CLARITY_MESH];
 
-    lk_clarity_slots turn, cross, neighbours, scene;
-    lk_clarity_slots sweep_turns[LK_CLARITY_SWEEP_MEMBERS + 1];
-    /* The members of lk_clarity_moments. */
-    lk_clarity_slots deviations, turns, weighted_deviations, weighted_turns, covariance;
+    lk_clarity_slots ramp, cross, neighbours, scene;
+    lk_clarity_slots sweep_ramps[LK_CLARITY_SWEEP_MEMBERS + 1];
+    /* These hold an `lk_clarity_moments` for each slot. */
+    lk_clarity_slots deviations, ramps, weighted_deviations, weighted_ramps, covariance;
     float spread[LK_CLARITY_SLOTS];
     float common[LK_CLARITY_SLOTS], power[LK_CLARITY_SLOTS];
 } lk_clarity_scoring;
@@ -125,7 +138,7 @@ typedef struct lk_clarity_cpu_member {
     lk_clarity_record *record;
     lk_clarity_spectrum measured;
     float gain, amplitude;
-    lk_clarity_move offset; /* the frame's and the tile's */
+    lk_clarity_move offset; /* The sum of the frame's offset and the tile's. */
 } lk_clarity_cpu_member;
 
 LK_INLINE lk_clarity_cpu_member lk_clarity_cpu_member_of(const lk_clarity_cpu *self, int member,
@@ -138,35 +151,39 @@ LK_INLINE lk_clarity_cpu_member lk_clarity_cpu_member_of(const lk_clarity_cpu *s
                                    lk_clarity_move_plus(frame->offset, 1, record->offset)};
 }
 
-/* Fills `turn` with the phase ramp that undoes `offset`. */
-static inline void lk_clarity_cpu_make_turn(const lk_clarity_cpu *self, lk_clarity_move offset,
-                                            lk_clarity_slots *turn)
+/* Fills `ramp` with the phase ramp that undoes `offset`. */
+static inline void lk_clarity_cpu_make_ramp(const lk_clarity_cpu *self, lk_clarity_move offset,
+                                            lk_clarity_slots *ramp)
 {
     const int side = self->layout.side;
     const double complex step_down = cexp(2 * M_PI * I * offset.dy / side);
     const double complex step_across = cexp(2 * M_PI * I * offset.dx / side);
     float re[LK_CLARITY_SIDE], im[LK_CLARITY_SIDE];
     const lk_clarity_spectrum down = {re + side / 2, im + side / 2}; /* by fy */
-    double complex ramp = 1;
-    for (int fy = 0; fy <= self->columns[1].reach; fy++, ramp *= step_down) {
-        lk_clarity_put(down, -fy, (lk_complex){(float)creal(ramp), (float)-cimag(ramp)});
-        lk_clarity_put(down, fy, (lk_complex){(float)creal(ramp), (float)cimag(ramp)});
+    double complex phase = 1;
+    for (int fy = 0; fy <= self->columns[1].reach; fy++, phase *= step_down) {
+        lk_clarity_put(down, -fy, (lk_complex){(float)creal(phase), (float)-cimag(phase)});
+        lk_clarity_put(down, fy, (lk_complex){(float)creal(phase), (float)cimag(phase)});
     }
-    ramp = step_across;
-    for (int fx = 1; fx <= self->last_fx; fx++, ramp *= step_across) {
-        const lk_complex across = {(float)creal(ramp), (float)cimag(ramp)};
+    phase = step_across;
+    for (int fx = 1; fx <= self->last_fx; fx++, phase *= step_across) {
+        const lk_complex across = {(float)creal(phase), (float)cimag(phase)};
         const lk_clarity_column column = self->columns[fx];
         for (int fy = -column.reach, k = column.first; fy <= column.reach; fy++, k++)
-            lk_clarity_put(lk_clarity_view(turn), k,
+            lk_clarity_put(lk_clarity_view(ramp), k,
                            lk_complex_times(lk_clarity_at(down, fy), across));
     }
 }
 
+/* These and `lk_clarity_cpu_score` are clarity's entries in `lk_cpu_metric`. */
 bool lk_clarity_cpu_plan(lk_plan *plan, lk_error *error);
 void lk_clarity_cpu_unplan(void *state);
 
-/* Work on one tile of the burst: its mean and variance, once; and its model, in each pass. */
-extern lk_part *const lk_clarity_cpu_take_means[LK_SIMD_LEVELS];
+/*
+ * Tasks for the thread pool, one for each tile. The first computes the tile's mean and variance,
+ * once for a burst. The second fits its pattern, reference and weights, in each pass.
+ */
+extern lk_part *const lk_clarity_cpu_compute_means[LK_SIMD_LEVELS];
 extern lk_part *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS];
 
 void lk_clarity_cpu_score(lk_backend *backend, const lk_plan *plan, void *features, int count,

@@ -1,10 +1,13 @@
-/* The sums over time of one tile: its fixed pattern, its reference, and the weights of its bins. */
+/*
+ * Clarity on the CPU: fits one tile's fixed pattern, its reference and the weights of its bins,
+ * from sums over the members. One thread of the pool does a whole tile.
+ */
 #include <string.h>
 
 #include "kernels/metric/clarity/cpu.h"
 
-/* The deviations are summed from the first member, so that a strong pattern costs no precision. */
-static void take_means(lk_clarity_cpu *self, int number, void *scratch)
+/* Differences from the first member are summed, so that a strong pattern costs no precision. */
+static void compute_means(lk_clarity_cpu *self, int number, void *scratch)
 {
     (void)scratch;
     const lk_clarity_layout *layout = &self->layout;
@@ -23,23 +26,23 @@ static void take_means(lk_clarity_cpu *self, int number, void *scratch)
                                  lk_complex_scale(lk_clarity_at(first.measured, k), first.gain));
             lk_clarity_put(mean, k, lk_complex_add(lk_clarity_at(mean, k), 1, change));
             tile->variance[k] += lk_complex_power(change);
-            tile->unrest[k] += lk_complex_power(
+            tile->change_power[k] += lk_complex_power(
                 lk_clarity_clean(lk_clarity_at(member.measured, k), member.gain,
                                  lk_complex_scale(lk_clarity_at(before.measured, k), before.gain)));
         }
     }
     for (int k = 0; k < slots; k++) {
-        const lk_clarity_mean bin =
-            lk_clarity_mean_of(lk_complex_scale(lk_clarity_at(first.measured, k), first.gain),
-                               lk_clarity_at(mean, k), tile->variance[k], tile->unrest[k], members);
-        tile->unrest[k] = bin.unrest;
+        const lk_clarity_mean bin = lk_clarity_mean_of(
+            lk_complex_scale(lk_clarity_at(first.measured, k), first.gain), lk_clarity_at(mean, k),
+            tile->variance[k], tile->change_power[k], members);
+        tile->change_power[k] = bin.change_power;
         lk_clarity_put(mean, k, bin.value);
         tile->variance[k] = bin.variance;
         tile->powers[self->ring[k]].of_mean += lk_complex_power(bin.value);
         tile->powers[self->ring[k]].of_deviations += bin.variance;
-        tile->powers[self->ring[k]].of_changes += bin.unrest;
+        tile->powers[self->ring[k]].of_changes += bin.change_power;
     }
-    for (int ring = layout->rings; ring >= 0; ring--) { /* the floor first */
+    for (int ring = layout->rings; ring >= 0; ring--) { /* The floor ring comes first. */
         const int bins = lk_clarity_ring_bins(layout, ring);
         tile->powers[ring].of_mean /= bins;
         tile->powers[ring].of_deviations /= bins;
@@ -52,9 +55,9 @@ static void take_means(lk_clarity_cpu *self, int number, void *scratch)
 static lk_clarity_moments moments_at(lk_clarity_scoring *work, int k)
 {
     return (lk_clarity_moments){lk_clarity_at(lk_clarity_view(&work->deviations), k),
-                                lk_clarity_at(lk_clarity_view(&work->turns), k),
+                                lk_clarity_at(lk_clarity_view(&work->ramps), k),
                                 lk_clarity_at(lk_clarity_view(&work->weighted_deviations), k),
-                                lk_clarity_at(lk_clarity_view(&work->weighted_turns), k),
+                                lk_clarity_at(lk_clarity_view(&work->weighted_ramps), k),
                                 lk_clarity_at(lk_clarity_view(&work->covariance), k),
                                 work->spread[k]};
 }
@@ -62,16 +65,16 @@ static lk_clarity_moments moments_at(lk_clarity_scoring *work, int k)
 static void put_moments(lk_clarity_scoring *work, int k, lk_clarity_moments sums)
 {
     lk_clarity_put(lk_clarity_view(&work->deviations), k, sums.deviations);
-    lk_clarity_put(lk_clarity_view(&work->turns), k, sums.turns);
+    lk_clarity_put(lk_clarity_view(&work->ramps), k, sums.ramps);
     lk_clarity_put(lk_clarity_view(&work->weighted_deviations), k, sums.weighted_deviations);
-    lk_clarity_put(lk_clarity_view(&work->weighted_turns), k, sums.weighted_turns);
+    lk_clarity_put(lk_clarity_view(&work->weighted_ramps), k, sums.weighted_ramps);
     lk_clarity_put(lk_clarity_view(&work->covariance), k, sums.covariance);
     work->spread[k] = sums.spread;
 }
 
 /* Adds `count` members from `own[1]` on. `own[0]` is the one before them. */
 LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
-                           const lk_clarity_cpu_member *own, const lk_clarity_spectrum *turns,
+                           const lk_clarity_cpu_member *own, const lk_clarity_spectrum *ramps,
                            int count, lk_clarity_scoring *work)
 {
     const int slots = self->scored_slots;
@@ -84,7 +87,7 @@ LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
             const lk_clarity_sample sample = {
                 lk_clarity_clean(lk_clarity_at(own[i].measured, k), own[i].gain,
                                  lk_clarity_at(mean, k)),
-                lk_clarity_at(turns[i], k),
+                lk_clarity_at(ramps[i], k),
                 lk_clarity_amplitude(own[i].amplitude, self->blur_share[k])};
             if (i > 0)
                 sums = lk_clarity_add_member(sums, sample, before);
@@ -94,7 +97,10 @@ LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
     }
 }
 
-/* The sums do not fit in the first cache, so several members are added each time they are read. */
+/*
+ * The sums do not fit in the first-level cache, so several members are added each time they are
+ * read.
+ */
 static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_scoring *work)
 {
     enum { SWEEP = LK_CLARITY_SWEEP_MEMBERS };
@@ -103,32 +109,34 @@ static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_scoring *wo
         put_moments(work, k, (lk_clarity_moments){0});
 
     lk_clarity_cpu_member own[SWEEP + 1];
-    lk_clarity_spectrum turns[SWEEP + 1];
+    lk_clarity_spectrum ramps[SWEEP + 1];
     for (int first = 0, count = 0; first < self->records.members; first += count) {
         const int last = count;
         count = first > 0 && first + SWEEP <= self->records.members ? SWEEP : 1;
         if (first > 0) {
             own[0] = own[last];
-            turns[0] = turns[last];
+            ramps[0] = ramps[last];
         }
         for (int i = 1; i <= count; i++) {
-            lk_clarity_slots *turn = &work->sweep_turns[(first + i) % (SWEEP + 1)];
+            lk_clarity_slots *ramp = &work->sweep_ramps[(first + i) % (SWEEP + 1)];
             own[i] = lk_clarity_cpu_member_of(self, first + i - 1, number);
-            lk_clarity_cpu_make_turn(self, own[i].offset, turn);
-            turns[i] = lk_clarity_view(turn);
+            lk_clarity_cpu_make_ramp(self, own[i].offset, ramp);
+            ramps[i] = lk_clarity_view(ramp);
         }
         if (first == 0) {
             own[0] = own[1];
-            turns[0] = turns[1];
+            ramps[0] = ramps[1];
         }
         if (count == SWEEP)
-            add_members(self, mean, own, turns, SWEEP, work);
+            add_members(self, mean, own, ramps, SWEEP, work);
         else
-            add_members(self, mean, own, turns, 1, work);
+            add_members(self, mean, own, ramps, 1, work);
     }
 }
 
-/* One tile in one pass. The arrays are by ring, with a spare place for slots that are in none. */
+/*
+ * One tile in one pass. The arrays have an element for each ring, and one for `LK_CLARITY_NO_RING`.
+ */
 typedef struct modelling {
     const lk_clarity_cpu *state;
     lk_clarity_cpu_tile *tile;
@@ -138,7 +146,7 @@ typedef struct modelling {
     lk_clarity_ring rings[LK_CLARITY_NO_RING + 1];
 } modelling;
 
-/* What makes a ring's mean of a sum over its bins. */
+/* Returns a slot's weight in the mean over its ring. */
 static double per_bin(const lk_clarity_cpu *state, int slot)
 {
     const int ring = state->ring[slot];
@@ -154,7 +162,7 @@ static void split_rings(modelling *self)
     lk_clarity_fits fits[LK_CLARITY_NO_RING + 1] = {0};
     for (int k = 0; k < state->scored_slots; k++) {
         const lk_clarity_fit fit =
-            lk_clarity_fit_bin(moments_at(self->work, k), tile->unrest[k], members);
+            lk_clarity_fit_bin(moments_at(self->work, k), tile->change_power[k], members);
         lk_clarity_put(lk_clarity_view(&self->work->scene), k, fit.scene);
         lk_clarity_add_fit(&fits[state->ring[k]], fit,
                            lk_clarity_at(lk_clarity_view(&tile->mean), k), per_bin(state, k));
@@ -173,7 +181,7 @@ static void model_bins(modelling *self, int number)
         lk_clarity_cpu_member_of(state, state->records.sharpest, number);
     for (int k = 0; k < state->scored_slots; k++) {
         const lk_clarity_mean mean = {lk_clarity_at(lk_clarity_view(&tile->mean), k),
-                                      tile->variance[k], tile->unrest[k]};
+                                      tile->variance[k], tile->change_power[k]};
         const lk_complex pattern =
             lk_clarity_pattern(self->splits[state->ring[k]], mean.value,
                                lk_clarity_at(lk_clarity_view(&work->scene), k));
@@ -212,7 +220,7 @@ static void weigh_bins(modelling *self)
         self->tile->weight[k] = lk_clarity_weight(weightings[ring], bin);
         coherence += lk_clarity_coherence(emphasis[ring], self->rings[ring], bin);
     }
-    if (lk_clarity_takes_coherence(state->pass, state->records.varies))
+    if (lk_clarity_measures_coherence(state->pass, state->records.varies))
         self->tile->coherence = (float)coherence;
 }
 
@@ -230,8 +238,9 @@ static void make_model(lk_clarity_cpu *state, int number, lk_clarity_scoring *wo
     weigh_bins(&self);
 }
 
-LK_SIMD_PARTS(take_means)
+LK_SIMD_PARTS(compute_means)
 LK_SIMD_PARTS(make_model)
 
-lk_part *const lk_clarity_cpu_take_means[LK_SIMD_LEVELS] = {take_means_baseline, take_means_avx2};
+lk_part *const lk_clarity_cpu_compute_means[LK_SIMD_LEVELS] = {compute_means_baseline,
+                                                               compute_means_avx2};
 lk_part *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS] = {make_model_baseline, make_model_avx2};

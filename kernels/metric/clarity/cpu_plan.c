@@ -1,4 +1,4 @@
-/* The slots of a spectrum, and the transforms. */
+/* Clarity on the CPU: makes a plan, with the slots of a spectrum and the FFTW transforms. */
 #include <stdlib.h>
 
 #include "kernels/cpu/fftw.h"
@@ -12,13 +12,13 @@ typedef union scratch {
 static void fill_slot(lk_clarity_cpu *self, int slot, lk_clarity_bin bin)
 {
     const int side = self->layout.side, half = side / 2;
-    const lk_complex turn = lk_clarity_turn(bin.fx, -1, side);
+    const lk_complex ramp = lk_clarity_ramp(bin.fx, -1, side);
     self->ring[slot] = bin.ring;
     self->sign[slot] = bin.sign;
     self->place[slot] = (side + bin.fy) % side * half + bin.fx;
     self->opposite[slot] = (side - bin.fy) % side * half + half - bin.fx;
     self->blur_share[slot] = lk_clarity_blur_share(bin.ring, side);
-    lk_clarity_put(lk_clarity_view(&self->pixel_turn), slot, turn);
+    lk_clarity_put(lk_clarity_view(&self->pixel_ramp), slot, ramp);
 }
 
 static void fill_slots(lk_clarity_cpu *self)
@@ -44,9 +44,9 @@ static void fill_slots(lk_clarity_cpu *self)
 }
 
 /*
- * A correlation is the real part of the transform of half a plane. The first step takes only that
- * half, and the second makes only the two bands. Neither may spoil its input, whose zeros are used
- * again.
+ * A correlation is the real part of the transform of half a plane. `back_down` reads only that
+ * half, and `back_across` writes only the rows within `band`. Neither may overwrite its input,
+ * whose zeros are used again.
  */
 static void plan_inverse(lk_clarity_cpu *self, lk_clarity_scoring *work)
 {
@@ -90,7 +90,7 @@ bool lk_clarity_cpu_plan(lk_plan *plan, lk_error *error)
     }
     self->layout = layout;
     fill_slots(self);
-    self->band = LK_MIN(lk_clarity_search(mesh) + 2, mesh / 2);
+    self->band = LK_MIN(lk_clarity_search_reach(mesh) + 2, mesh / 2);
     self->part_bytes = LK_ROUND_UP(self->slots * sizeof(float), 64);
     self->spectra_at = LK_ROUND_UP(lk_clarity_records_bytes(&layout), 64);
     plan->feature_bytes = self->spectra_at + 2 * self->part_bytes * (tiles + 1);

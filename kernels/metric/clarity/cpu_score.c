@@ -1,4 +1,7 @@
-/* The passes over a burst. A worker takes a whole member in a frame pass, and else a whole tile. */
+/*
+ * Clarity on the CPU: runs the passes of registration.h over a burst. A thread of the pool takes a
+ * whole member in a frame pass, and a whole tile in the other passes.
+ */
 #include <string.h>
 
 #include "kernels/metric/clarity/cpu.h"
@@ -11,19 +14,19 @@ static void clear_correlation(lk_clarity_scoring *work)
 }
 
 /*
- * Of `cross` times `turn`. A column has fy = 0 in its middle, and not at its start, which negates
- * every other row.
+ * Fills `correlation` from `cross` times the `ramp` in `work`. A column has fy = 0 in its middle
+ * and not at its start, which negates every other row of the result.
  */
 static void correlate(const lk_clarity_cpu *self, lk_clarity_spectrum cross,
                       lk_clarity_scoring *work)
 {
     const int mesh = self->layout.mesh;
-    const lk_clarity_spectrum turn = lk_clarity_view(&work->turn);
+    const lk_clarity_spectrum ramp = lk_clarity_view(&work->ramp);
     for (int fx = 1; fx <= self->last_fx; fx++) {
         const lk_clarity_column column = self->columns[fx];
         lk_complex *to = &work->columns[fx * mesh + mesh / 2 - column.reach];
         for (int i = 0, k = column.first; i <= 2 * column.reach; i++, k++)
-            to[i] = lk_complex_times(lk_clarity_at(cross, k), lk_clarity_at(turn, k));
+            to[i] = lk_complex_times(lk_clarity_at(cross, k), lk_clarity_at(ramp, k));
     }
     fftwf_execute_dft(self->back_down, (fftwf_complex *)work->columns,
                       (fftwf_complex *)work->halfway);
@@ -36,10 +39,13 @@ static void correlate(const lk_clarity_cpu *self, lk_clarity_spectrum cross,
     }
 }
 
-/* Whether a point that is searched does. Few rows have one, and this vectorises. */
+/*
+ * Returns whether a searched point of `row` exceeds `best`. Few rows have one, and this test
+ * vectorises.
+ */
 static bool rises_above(const float *row, int mesh, float best)
 {
-    const int search = lk_clarity_search(mesh);
+    const int search = lk_clarity_search_reach(mesh);
     int higher = row[0] > best;
     for (int i = 0; i < search; i++)
         higher |= (int)(row[1 + i] > best) | (int)(row[mesh - search + i] > best);
@@ -51,7 +57,7 @@ static lk_clarity_peak find_peak(const lk_clarity_cpu *self, lk_clarity_spectrum
 {
     correlate(self, cross, work);
     const float *correlation = work->correlation;
-    const int mesh = self->layout.mesh, search = lk_clarity_search(mesh);
+    const int mesh = self->layout.mesh, search = lk_clarity_search_reach(mesh);
     int best_dy = 0, best_dx = 0;
     float best = correlation[0];
     for (int dy = -search; dy <= search; dy++) {
@@ -78,7 +84,7 @@ static float power_of(const lk_clarity_cpu *self, lk_clarity_spectrum cross)
     return power;
 }
 
-/* Sets `to` to `kept` times `from`, plus `share` times a tile's cross-spectrum at `work->turn`. */
+/* Sets `to` to `kept` times `from`, plus `share` times a tile's cross-spectrum at `work->ramp`. */
 static void add_cross(lk_clarity_cpu *self, int member, int number, lk_clarity_scoring *work,
                       lk_clarity_spectrum to, float kept, lk_clarity_spectrum from, float share)
 {
@@ -92,7 +98,7 @@ static void add_cross(lk_clarity_cpu *self, int member, int number, lk_clarity_s
             lk_clarity_clean(lk_clarity_at(own.measured, k), own.gain,
                              lk_clarity_at(lk_clarity_view(&tile->pattern), k));
         const lk_complex cross =
-            lk_clarity_cross(clean, lk_clarity_at(lk_clarity_view(&work->turn), k),
+            lk_clarity_cross(clean, lk_clarity_at(lk_clarity_view(&work->ramp), k),
                              lk_clarity_at(lk_clarity_view(&tile->reference), k),
                              lk_clarity_amplitude(own.amplitude, self->blur_share[k]) * per_member,
                              share * tile->weight[k]);
@@ -106,7 +112,7 @@ static void move_frame(lk_clarity_cpu *self, int member, lk_clarity_scoring *wor
     lk_clarity_frame *frame = lk_clarity_frame_of(records, member);
     const lk_clarity_spectrum sum = lk_clarity_cpu_spectrum(self, frame, self->layout.tiles);
     memset(sum.re, 0, 2 * self->part_bytes);
-    lk_clarity_cpu_make_turn(self, frame->offset, &work->turn);
+    lk_clarity_cpu_make_ramp(self, frame->offset, &work->ramp);
     for (int tile = 0; tile < self->layout.tiles; tile++)
         add_cross(self, member, tile, work, sum, 1, sum, records->tile_weight[tile]);
 
@@ -133,7 +139,7 @@ static void move_tiles(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
     for (int i = 0; i < members; i++) {
         const lk_clarity_cpu_member member = lk_clarity_cpu_member_of(self, i, tile);
         lk_clarity_frame *frame = lk_clarity_frame_of(&self->records, i);
-        lk_clarity_cpu_make_turn(self, member.offset, &work->turn);
+        lk_clarity_cpu_make_ramp(self, member.offset, &work->ramp);
         add_cross(self, i, tile, work, cross, LK_CLARITY_FRAME_SHARE / (float)tiles,
                   lk_clarity_cpu_spectrum(self, frame, tiles), 1);
         lk_clarity_move_tile(member.record, find_peak(self, cross, work), power_of(self, cross),
@@ -148,13 +154,13 @@ static lk_clarity_cpu_member align(lk_clarity_cpu *self, int member, int tile,
     const lk_clarity_cpu_member own = lk_clarity_cpu_member_of(self, member, tile);
     const lk_clarity_spectrum pattern = lk_clarity_view(&self->tiles[tile].pattern);
     const int slots = self->scored_slots;
-    lk_clarity_cpu_make_turn(self, own.offset, &work->turn);
+    lk_clarity_cpu_make_ramp(self, own.offset, &work->ramp);
     LK_NO_ALIASING
     for (int k = 0; k < slots; k++) {
         const lk_complex clean =
             lk_clarity_clean(lk_clarity_at(own.measured, k), own.gain, lk_clarity_at(pattern, k));
         lk_clarity_put(lk_clarity_view(&work->cross), k,
-                       lk_complex_times(clean, lk_clarity_at(lk_clarity_view(&work->turn), k)));
+                       lk_complex_times(clean, lk_clarity_at(lk_clarity_view(&work->ramp), k)));
     }
     return own;
 }
@@ -171,7 +177,7 @@ static void add_neighbour(lk_clarity_cpu *self, int member, int tile, float sign
     }
 }
 
-static void take_height(lk_clarity_cpu *self, int member, int number, lk_clarity_scoring *work)
+static void measure_height(lk_clarity_cpu *self, int member, int number, lk_clarity_scoring *work)
 {
     const lk_clarity_cpu_member own = align(self, member, number, work);
     lk_clarity_cpu_tile *tile = &self->tiles[number];
@@ -201,33 +207,34 @@ static void take_height(lk_clarity_cpu *self, int member, int number, lk_clarity
     own.record->coherence = tile->coherence;
 }
 
-static void take_heights(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
+static void measure_heights(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
 {
     const int members = self->records.members;
     lk_clarity_span summed = {0, 0};
     memset(&work->neighbours, 0, sizeof work->neighbours);
     for (int i = 0; i < members; i++) {
-        const lk_clarity_span span = lk_clarity_neighbours(i, members, lk_clarity_near(members));
+        const lk_clarity_span span =
+            lk_clarity_neighbours(i, members, lk_clarity_neighbour_reach(members));
         while (summed.end < span.end)
             add_neighbour(self, summed.end++, tile, 1, work);
         while (summed.first < span.first)
             add_neighbour(self, summed.first++, tile, -1, work);
-        take_height(self, i, tile, work);
+        measure_height(self, i, tile, work);
     }
 }
 
 LK_SIMD_PARTS(move_frame)
 LK_SIMD_PARTS(move_tiles)
-LK_SIMD_PARTS(take_heights)
+LK_SIMD_PARTS(measure_heights)
 
 static lk_part *const frame_pass[LK_SIMD_LEVELS] = {move_frame_baseline, move_frame_avx2};
 static lk_part *const tile_pass[LK_SIMD_LEVELS] = {move_tiles_baseline, move_tiles_avx2};
-static lk_part *const last_pass[LK_SIMD_LEVELS] = {take_heights_baseline, take_heights_avx2};
+static lk_part *const last_pass[LK_SIMD_LEVELS] = {measure_heights_baseline, measure_heights_avx2};
 
 static void run_passes(lk_clarity_cpu *self, lk_thread_pool *workers, lk_simd simd)
 {
     const int tiles = self->layout.tiles;
-    lk_thread_pool_share(workers, lk_clarity_cpu_take_means[simd], self, tiles);
+    lk_thread_pool_share(workers, lk_clarity_cpu_compute_means[simd], self, tiles);
     for (int tile = 0; tile < tiles; tile++)
         self->records.varies |= self->tiles[tile].varies;
 

@@ -1,4 +1,7 @@
-/* Plans, and the measuring of a frame: blocks prepare the tiles, and cuFFT transforms them. */
+/*
+ * Clarity in CUDA: makes a plan, and measures a frame by the steps in tile.h. Kernels prepare the
+ * tiles, and cuFFT transforms them.
+ */
 #include "kernels/metric/clarity/cuda.cuh"
 
 #include <stdlib.h>
@@ -6,7 +9,10 @@
 namespace
 {
 
-/* For a block, once all of a tile's contrasts are written. A thread goes along each line. */
+/*
+ * A whole block calls this, once all of a tile's contrasts are written. One thread handles each
+ * line.
+ */
 __device__ void fill_holes(float *contrast, lk_clarity_filling *fillings, int side, float zero)
 {
     const int line = threadIdx.x;
@@ -70,7 +76,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
         fill_holes(contrast, self.fillings + tile * side * side, side, zero);
 }
 
-/* A warp mends a row and subtracts most of its mean. The grid's y is the tile. */
+/* A warp repairs a row's bad pixels and subtracts most of its mean. The grid's y is the tile. */
 __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buffers self)
 {
     const lk_clarity_layout *layout = self.layout;
@@ -91,11 +97,14 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
         row[x] -= LK_CLARITY_STRIPE_SHARE * sum / layout->window_sum;
 }
 
-/* A thread subtracts most of a column's mean and applies the window. The block takes the centring.
+/*
+ * A thread subtracts most of a column's mean and applies the window. The block then computes
+ * `centring`.
  */
 __global__ void prepare_columns(lk_clarity_buffers self, lk_clarity_frame *frame)
 {
-    __shared__ float2 squares[LK_CLARITY_SIDE]; /* of each column, before and after the window */
+    /* Each column's sum, before and after the window. */
+    __shared__ float2 squares[LK_CLARITY_SIDE];
     const int side = blockDim.x, x = threadIdx.x;
     const float *__restrict__ window = self.layout->window;
     float *__restrict__ column = self.images + blockIdx.x * side * side + x;

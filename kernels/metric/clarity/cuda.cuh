@@ -1,4 +1,4 @@
-/* What the parts of clarity in CUDA share. */
+/* The types that clarity's CUDA files share. Only the thread that owns the queue uses them. */
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
@@ -6,47 +6,52 @@
 #include "kernels/metric/clarity/registration.h"
 #include "kernels/metric/clarity/tile.h"
 
-/* Tiles whose neighbours are summed at a time: enough to fill a GPU, and no more than it caches. */
+/*
+ * The neighbours of this many tiles are summed at a time: enough to fill a GPU, and no more than it
+ * caches.
+ */
 constexpr int LK_CLARITY_BATCH_TILES = 20 * LK_CLARITY_TILES;
 
-/* In kernels with a block for each tile, and a warp for each ring. */
+/* The block size of kernels that have a block for each tile, and a warp for each ring. */
 constexpr int LK_CLARITY_RING_THREADS = LK_CLARITY_RINGS * LK_WARP_THREADS;
 
-/* Device memory. The arrays are by tile, and then by pixel, bin or ring. */
+/* A plan's device memory. The arrays are indexed by tile, and then by pixel, bin or ring. */
 struct lk_clarity_buffers {
     lk_clarity_layout *layout;
 
-    /* Of the frame that is being measured. */
+    /* These describe the frame that is being measured. */
     float *contrasts, *images;
-    float *zeros; /* the contrast of a pixel that reads 0 */
+    float *zeros; /* The contrast of a pixel that reads 0. */
     lk_clarity_filling *fillings;
     lk_complex *planes;
 
-    /* Of the burst that is being scored. */
+    /* These describe the burst that is being scored. */
     int *frame_of;
     float *tile_weights, *coherences;
-    bool *varies; /* one, for all tiles */
+    bool *varies; /* One flag for all tiles. */
     lk_clarity_powers *powers;
     lk_clarity_mean *means;
     lk_clarity_moments *moments;
     lk_complex *patterns, *references;
     float *weights;
-    lk_complex *sums; /* over a member's neighbours; first of all by its place in a batch */
-    float2 *waves;    /* see lk_clarity_cuda_make_waves */
+    /* The sums over each member's neighbours, by member of a batch, tile and bin. */
+    lk_complex *sums;
+    float2 *waves; /* `lk_clarity_cuda_make_waves` fills this. */
 };
 
+/* The `state` of a plan. */
 struct lk_clarity_cuda {
-    lk_clarity_layout layout; /* its bins are on the device */
+    lk_clarity_layout layout; /* Its `bins` are in device memory. */
     lk_clarity_buffers device;
     lk_cuda_transform transform;
 
-    lk_clarity_records records; /* of the burst that is being scored, in pinned memory */
-    int frames_with_room;       /* for their records */
+    lk_clarity_records records; /* Those of the burst that is being scored, in pinned memory. */
+    int frame_capacity;         /* The number of frames for which `records` has memory. */
 };
 
 /*
- * After a frame's records comes a spectrum for each tile, and then one more, numbered `tiles`: the
- * sum of the tiles' cross-spectra from the latest frame pass.
+ * Returns a tile's spectrum in a frame's features, where the spectra follow the records. The extra
+ * spectrum numbered `tiles` is the sum of the tiles' cross-spectra from the latest frame pass.
  */
 __device__ __forceinline__ lk_complex *lk_clarity_cuda_spectrum(lk_clarity_frame *frame, int tiles,
                                                                 int bin_count, int tile)
@@ -54,7 +59,7 @@ __device__ __forceinline__ lk_complex *lk_clarity_cuda_spectrum(lk_clarity_frame
     return reinterpret_cast<lk_complex *>(lk_clarity_records_of(frame) + tiles) + tile * bin_count;
 }
 
-/* Has the threads of a warp call `visit` for the bins of a ring. */
+/* Calls `visit` for each bin of `ring`, shared among the threads of a warp. */
 template <typename F>
 __device__ __forceinline__ void lk_clarity_visit_ring(const lk_clarity_layout *layout, int ring,
                                                       F visit)
@@ -68,5 +73,9 @@ __device__ __forceinline__ void lk_clarity_visit_ring(const lk_clarity_layout *l
 /* Uploads the cosines and sines that turn a cross-spectrum into a correlation. */
 bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error);
 
+/*
+ * Clarity's `score` in `lk_cuda_metric`. It waits for the stream, and `use` and `scores` are in
+ * host memory.
+ */
 bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void *features,
                            int count, const bool *use, lk_scores *scores, lk_error *error);

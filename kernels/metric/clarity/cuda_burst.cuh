@@ -1,32 +1,36 @@
 /*
- * A burst's features, as the kernels that score it see them.
+ * A burst's features, as clarity's scoring kernels see them. Only the thread that owns the queue
+ * launches those kernels.
  *
- * Memory is the limit, so the spectra are never written back. The gain, the sensor's pattern and
- * the frame's offset are applied to a value whenever it is read.
+ * Memory bandwidth limits them, so the spectra are never written back. The gain, the sensor's
+ * pattern and the frame's offset are applied to a value each time it is read.
  */
 #pragma once
 
 #include "kernels/metric/clarity/cuda.cuh"
 
-/* A pair of floats that the running kernel does not write, in one load. */
+/* Reads a complex number in one load. The running kernel must not write it. */
 __device__ __forceinline__ lk_complex lk_clarity_read(const lk_complex *pair)
 {
     const float2 both = __ldg(reinterpret_cast<const float2 *>(pair));
     return {both.x, both.y};
 }
 
-/* What is known of a bin, in any tile. */
+/* The properties of a bin that are the same in every tile. */
 struct lk_clarity_frequency {
-    float down, across; /* in cycles per pixel */
+    float down, across; /* The frequency, in cycles per pixel. */
     float blur_share, sign;
 
-    /* The phase ramp that undoes `offset`: the hardware's, good to 2^-21 within half a cycle. */
-    __device__ lk_complex turn(lk_clarity_move offset) const
+    /*
+     * Returns the phase ramp that undoes `offset`. The hardware's sine is accurate to 2^-21 within
+     * half a cycle.
+     */
+    __device__ lk_complex ramp(lk_clarity_move offset) const
     {
         const float cycles = down * offset.dy + across * offset.dx;
-        lk_complex ramp;
-        __sincosf(2 * float(M_PI) * (cycles - rintf(cycles)), &ramp.im, &ramp.re);
-        return ramp;
+        lk_complex phase;
+        __sincosf(2 * float(M_PI) * (cycles - rintf(cycles)), &phase.im, &phase.re);
+        return phase;
     }
 };
 
@@ -36,7 +40,7 @@ struct lk_clarity_member {
     lk_clarity_record *record;
     const lk_complex *measured;
     float gain, amplitude;
-    lk_clarity_move offset; /* the frame's and the tile's */
+    lk_clarity_move offset; /* The sum of the frame's offset and the tile's. */
 
     __device__ lk_complex clean(int k, lk_complex pattern) const
     {
@@ -48,12 +52,13 @@ struct lk_clarity_member {
     }
 };
 
+/* The argument of every scoring kernel. */
 struct lk_clarity_burst : lk_clarity_buffers {
     char *features;
     size_t frame_bytes;
     int members, sharpest, pass;
 
-    /* The layout's, without a load. */
+    /* These are copied from `layout`, to save a load. */
     const lk_clarity_bin *bins;
     int side, tiles, bin_count, scored_bins;
 
@@ -74,7 +79,7 @@ struct lk_clarity_burst : lk_clarity_buffers {
             whole,        record,           lk_clarity_cuda_spectrum(whole, tiles, bin_count, tile),
             record->gain, whole->amplitude, lk_clarity_move_plus(whole->offset, 1, record->offset)};
     }
-    /* The place of a tile's bin in the buffers. */
+    /* Returns the index of bin `k` of `tile` in the buffers. */
     __device__ int at(int tile, int k) const
     {
         return tile * bin_count + k;
@@ -90,20 +95,23 @@ struct lk_clarity_burst : lk_clarity_buffers {
         return {own.fy * per_side, own.fx * per_side, lk_clarity_blur_share(own.ring, side),
                 float(own.sign)};
     }
-    /* As lk_clarity_cross, times `share`. */
+    /* Returns `lk_clarity_cross` for bin `k` of `tile`, times `share`. */
     __device__ lk_complex cross(const lk_clarity_member &own, int tile, int k,
-                                const lk_clarity_frequency &frequency, lk_complex turn,
+                                const lk_clarity_frequency &frequency, lk_complex ramp,
                                 float share) const
     {
-        return lk_clarity_cross(own.clean(k, lk_clarity_read(patterns + at(tile, k))), turn,
+        return lk_clarity_cross(own.clean(k, lk_clarity_read(patterns + at(tile, k))), ramp,
                                 lk_clarity_read(references + at(tile, k)),
                                 own.amplitude_at(frequency) * lk_clarity_per_member(members, pass),
                                 share * __ldg(weights + at(tile, k)));
     }
 };
 
-/* These queue their kernels. The means are taken once, and the model in each pass. */
-void lk_clarity_cuda_take_means(cudaStream_t stream, const lk_clarity_burst &burst);
+/*
+ * These launch their kernels on `stream` without waiting. The means are computed once for a burst,
+ * and the model in each pass. The last two are a frame pass and the tile pass.
+ */
+void lk_clarity_cuda_compute_means(cudaStream_t stream, const lk_clarity_burst &burst);
 void lk_clarity_cuda_make_model(cudaStream_t stream, const lk_clarity_burst &burst);
 void lk_clarity_cuda_move_frames(cudaStream_t stream, const lk_clarity_burst &burst, int mesh);
 void lk_clarity_cuda_move_tiles(cudaStream_t stream, const lk_clarity_burst &burst, int mesh);

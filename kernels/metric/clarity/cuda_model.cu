@@ -1,6 +1,6 @@
 /*
- * The sums over time of each tile: its fixed pattern, its reference, and the weights of its bins. A
- * thread sums a bin through the burst, and then a warp sums a ring. In every grid y is the tile.
+ * Clarity in CUDA: fits each tile's fixed pattern, its reference and the weights of its bins. A
+ * thread sums one bin over the members, and then a warp sums a ring. In every grid, y is the tile.
  */
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
@@ -9,8 +9,8 @@ namespace
 
 using burst = lk_clarity_burst;
 
-/* The deviations are summed from the first member, so that a strong pattern costs no precision. */
-__global__ void take_means(burst self)
+/* Differences from the first member are summed, so that a strong pattern costs no precision. */
+__global__ void compute_means(burst self)
 {
     const int tile = blockIdx.y, k = lk_thread_number();
     if (k >= self.bin_count)
@@ -30,28 +30,28 @@ __global__ void take_means(burst self)
         lk_clarity_mean_of(first, differences, powers, changes, self.members);
 }
 
-__global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) take_powers(burst self)
+__global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) measure_powers(burst self)
 {
     __shared__ lk_clarity_powers floor;
     const int tile = blockIdx.y, ring = threadIdx.x / LK_WARP_THREADS, rings = self.layout->rings;
-    const bool leads = ring <= rings && threadIdx.x % LK_WARP_THREADS == 0;
+    const bool is_first_lane = ring <= rings && threadIdx.x % LK_WARP_THREADS == 0;
     lk_clarity_powers own = {0, 0, 0};
     if (ring <= rings) {
         lk_clarity_visit_ring(self.layout, ring, [&](int k) {
             const lk_clarity_mean mean = self.means[self.at(tile, k)];
             own = {own.of_mean + lk_complex_power(mean.value), own.of_deviations + mean.variance,
-                   own.of_changes + mean.unrest};
+                   own.of_changes + mean.change_power};
         });
         const int bins = lk_clarity_ring_bins(self.layout, ring);
         own = {lk_warp_sum(own.of_mean) / bins, lk_warp_sum(own.of_deviations) / bins,
                lk_warp_sum(own.of_changes) / bins};
     }
-    if (leads)
+    if (is_first_lane)
         self.powers[tile * LK_CLARITY_RINGS + ring] = own;
-    if (leads && ring == rings)
+    if (is_first_lane && ring == rings)
         floor = own;
     __syncthreads();
-    if (leads &&
+    if (is_first_lane &&
         lk_clarity_ring_varies(own, floor, lk_clarity_ring_bins(self.layout, ring), self.members))
         *self.varies = true;
 }
@@ -68,7 +68,7 @@ __global__ void sum_moments(burst self)
 #pragma unroll 8
     for (int i = 0; i < self.members; i++) {
         const lk_clarity_member member = self.member(i, tile);
-        const lk_clarity_sample own = {member.clean(k, mean), frequency.turn(member.offset),
+        const lk_clarity_sample own = {member.clean(k, mean), frequency.ramp(member.offset),
                                        member.amplitude_at(frequency)};
         sums = lk_clarity_add_member(sums, own, i > 0 ? before : own);
         before = own;
@@ -76,7 +76,9 @@ __global__ void sum_moments(burst self)
     self.moments[self.at(tile, k)] = sums;
 }
 
-/* One ring of one tile, for a warp. Its bins are few, so each is worked out again when needed. */
+/*
+ * One ring of one tile, for a warp. It has few bins, so each is computed again when it is needed.
+ */
 struct ring_model {
     const burst &self;
     int tile, ring;
@@ -85,7 +87,7 @@ struct ring_model {
     __device__ lk_clarity_fit fit(int k) const
     {
         const int at = self.at(tile, k);
-        return lk_clarity_fit_bin(self.moments[at], self.means[at].unrest, self.members);
+        return lk_clarity_fit_bin(self.moments[at], self.means[at].change_power, self.members);
     }
 
     __device__ lk_clarity_model model(int k) const
@@ -96,7 +98,7 @@ struct ring_model {
                                     self.members);
     }
 
-    /* Sets `split`, and gives the ring's powers under it. */
+    /* Sets `split`, and returns the ring's powers with that pattern removed. */
     __device__ lk_clarity_ring find_split()
     {
         const lk_clarity_powers *powers = self.powers + tile * LK_CLARITY_RINGS;
@@ -120,7 +122,7 @@ struct ring_model {
         return {lk_warp_sum(common), lk_warp_sum(power), split.power, floor.noise};
     }
 
-    /* Writes the ring's patterns, references and weights, and gives its part in the coherence. */
+    /* Writes the ring's patterns, references and weights, and returns its term in the coherence. */
     __device__ double write()
     {
         const lk_clarity_ring powers = find_split();
@@ -148,7 +150,7 @@ __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) make_model(burst self
     if (threadIdx.x % LK_WARP_THREADS == 0)
         parts[ring] = part;
     __syncthreads();
-    if (threadIdx.x == 0 && lk_clarity_takes_coherence(self.pass, *self.varies)) {
+    if (threadIdx.x == 0 && lk_clarity_measures_coherence(self.pass, *self.varies)) {
         double coherence = 0;
         for (const double each : parts)
             coherence += each;
@@ -158,11 +160,11 @@ __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) make_model(burst self
 
 } // namespace
 
-void lk_clarity_cuda_take_means(cudaStream_t stream, const burst &self)
+void lk_clarity_cuda_compute_means(cudaStream_t stream, const burst &self)
 {
     const dim3 bins(LK_CEIL_DIV(self.bin_count, LK_BLOCK_THREADS), self.tiles);
-    take_means<<<bins, LK_BLOCK_THREADS, 0, stream>>>(self);
-    take_powers<<<dim3(1, self.tiles), LK_CLARITY_RING_THREADS, 0, stream>>>(self);
+    compute_means<<<bins, LK_BLOCK_THREADS, 0, stream>>>(self);
+    measure_powers<<<dim3(1, self.tiles), LK_CLARITY_RING_THREADS, 0, stream>>>(self);
 }
 
 void lk_clarity_cuda_make_model(cudaStream_t stream, const burst &self)

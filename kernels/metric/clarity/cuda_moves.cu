@@ -1,29 +1,32 @@
 /*
+ * Clarity in CUDA: the frame passes and the tile pass of registration.h.
+ *
  * A block correlates a frame, or one of its tiles, with the others and finds the peak, all in
- * shared memory. Only a quarter of the correlation is searched, and opposite frequencies and shifts
- * share their products, as do frequencies that add up to half the mesh. So plain sums along each
- * axis cost less than moving whole planes through cuFFT.
+ * shared memory. Only a quarter of the correlation is searched. Opposite frequencies and shifts
+ * share their products, and so do frequencies that add up to half the mesh. So plain sums along
+ * each axis cost less than moving whole planes through cuFFT.
  */
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
 namespace
 {
 
-constexpr int MESH = LK_CLARITY_SIDE / 4 * 3; /* at most, as are these */
-constexpr int FREQUENCIES = MESH / 2 - 1;     /* from 1 */
-constexpr int PAIRS = MESH / 4;               /* of frequencies that add up to half the mesh */
-constexpr int LANES = 4;                      /* threads that share a column's shifts */
-constexpr int LANE_SHIFTS = 7, SHIFTS = LANES * LANE_SHIFTS; /* from 0 */
+/* These sizes are for the largest tile. */
+constexpr int MESH = LK_CLARITY_SIDE / 4 * 3;
+constexpr int FREQUENCIES = MESH / 2 - 1; /* Frequencies start at 1. */
+constexpr int PAIRS = MESH / 4;           /* The frequencies of a pair add up to half the mesh. */
+constexpr int LANES = 4;                  /* This many threads share a column's shifts. */
+constexpr int LANE_SHIFTS = 7, SHIFTS = LANES * LANE_SHIFTS; /* Shifts start at 0. */
 constexpr int THREADS = 192;
 
 static_assert(SHIFTS >= MESH / 4 + 2, "the search, and one beyond it for the vertex");
 static_assert(LANES % 2 == 0, "a thread's shifts are all even, or all odd");
 static_assert(THREADS >= LANES * FREQUENCIES && FREQUENCIES >= SHIFTS);
 
-/* The sums of one axis make the terms of the next, in the same place. */
+/* The sums along one axis become the terms for the next axis, in the same shared memory. */
 union plane {
     float4 terms[FREQUENCIES][FREQUENCIES];
-    float2 bins[FREQUENCIES][FREQUENCIES][2]; /* by |fy| and fx; then fy > 0, and fy < 0 */
+    float2 bins[FREQUENCIES][FREQUENCIES][2]; /* Indexed by |fy| - 1, fx - 1, and fy < 0. */
     float correlation[MESH * MESH];
 };
 
@@ -67,7 +70,10 @@ __device__ __forceinline__ void sum_waves(const float2 (*waves)[SHIFTS], int mes
     }
 }
 
-/* Of equal heights the first wins, and no move at all comes first. */
+/*
+ * A point of the correlation. Of equal heights the lowest `number` wins, and zero shift has the
+ * lowest.
+ */
 struct candidate {
     float height;
     int number;
@@ -82,11 +88,14 @@ struct higher {
     }
 };
 
-/* Turns `bins` into `correlation`, as far as it is searched. Gives the best that a thread made. */
+/*
+ * Turns `bins` into the part of `correlation` that is searched. Returns the best point that this
+ * thread computed.
+ */
 __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves)[SHIFTS], int mesh)
 {
     const int column = own_column(), lane = own_lane();
-    const int search = lk_clarity_search(mesh), frequencies = mesh / 2 - 1;
+    const int search = lk_clarity_search_reach(mesh), frequencies = mesh / 2 - 1;
     const auto fold = [&](int fy) {
         const float4 both = self.terms[fy][column];
         return float4{both.x + both.z, both.y + both.w, both.x - both.z, both.y - both.w};
@@ -97,7 +106,7 @@ __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves
     __syncthreads();
     if (column < frequencies) {
 #pragma unroll
-        for (int i = 0; i < LANE_SHIFTS; i++) /* real parts meet cosines, and the others sines */
+        for (int i = 0; i < LANE_SHIFTS; i++) /* Real parts go with cosines, others with sines. */
             self.terms[column][i * LANES + lane] = {sums[i].x, sums[i].w, sums[i].y, sums[i].z};
     }
     __syncthreads();
@@ -127,14 +136,15 @@ __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves
 }
 
 /* What a block found. Only thread 0 has it. */
-struct finding {
+struct peak_result {
     lk_clarity_peak peak;
     float power; /* of the cross-spectrum */
 };
 
-/* `cross_at` gives a bin of the cross-spectrum at the shift that is known so far. */
+/* `cross_at` returns a bin of the cross-spectrum at the shift that is known so far. */
 template <typename F>
-__device__ __forceinline__ finding find_peak(const lk_clarity_burst &burst, int mesh, F cross_at)
+__device__ __forceinline__ peak_result find_peak(const lk_clarity_burst &burst, int mesh,
+                                                 F cross_at)
 {
     using pick = cub::BlockReduce<candidate, THREADS>;
     using add = cub::BlockReduce<float, THREADS>;
@@ -162,7 +172,8 @@ __device__ __forceinline__ finding find_peak(const lk_clarity_burst &burst, int 
 
     const candidate own = correlate(self, waves, mesh);
     __syncthreads();
-    const int best = pick(picking).Reduce(own, higher()).number, search = lk_clarity_search(mesh);
+    const int best = pick(picking).Reduce(own, higher()).number,
+              search = lk_clarity_search_reach(mesh);
     if (threadIdx.x > 0)
         return {};
     return {lk_clarity_peak_at(burst.layout, self.correlation,
@@ -178,12 +189,12 @@ __global__ void sum_crosses(lk_clarity_burst burst)
     if (k >= burst.scored_bins)
         return;
     const lk_clarity_frequency frequency = burst.frequency(burst.bin(k));
-    const lk_complex turn = frequency.turn(burst.frame(member)->offset);
+    const lk_complex ramp = frequency.ramp(burst.frame(member)->offset);
     lk_complex sum = {0, 0};
 #pragma unroll 7
     for (int tile = 0; tile < burst.tiles; tile++)
         sum = lk_complex_add(sum, 1,
-                             burst.cross(burst.member(member, tile), tile, k, frequency, turn,
+                             burst.cross(burst.member(member, tile), tile, k, frequency, ramp,
                                          __ldg(burst.tile_weights + tile)));
     burst.summed_cross(member)[k] = sum;
 }
@@ -194,15 +205,16 @@ __global__ void __launch_bounds__(THREADS) move_frames(lk_clarity_burst burst, i
     lk_clarity_frame *frame = burst.frame(member);
     const lk_clarity_move offset = frame->offset;
     const lk_complex *sum = burst.summed_cross(member);
-    const finding found = find_peak(burst, mesh, [&](int k, const lk_clarity_frequency &frequency) {
-        return lk_complex_times(lk_clarity_read(sum + k), frequency.turn(offset));
-    });
+    const peak_result found =
+        find_peak(burst, mesh, [&](int k, const lk_clarity_frequency &frequency) {
+            return lk_complex_times(lk_clarity_read(sum + k), frequency.ramp(offset));
+        });
     if (threadIdx.x == 0)
         lk_clarity_move_frame(frame, found.peak, found.power, burst.members, burst.pass,
                               lk_clarity_stays_at_first(burst.layout, member, burst.sharpest));
 }
 
-/* In one block. */
+/* Divides the amplitudes by their mean. It is launched as one block. */
 __global__ void __launch_bounds__(LK_BLOCK_THREADS) normalise_amplitudes(lk_clarity_burst burst)
 {
     __shared__ float mean;
@@ -217,18 +229,22 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) normalise_amplitudes(lk_clar
         burst.frame(i)->amplitude /= mean;
 }
 
-/* As many blocks as an H100 has shared memory for. Left alone, registers would allow one fewer. */
+/*
+ * The bound is as many blocks as an H100 has shared memory for. Without it, registers would allow
+ * one fewer.
+ */
 __global__ void __launch_bounds__(THREADS, 5) move_tiles(lk_clarity_burst burst, int mesh)
 {
     const int member = blockIdx.x, tile = blockIdx.y;
     const lk_clarity_member own = burst.member(member, tile);
     const lk_complex *sum = burst.summed_cross(member);
     const float share = LK_CLARITY_FRAME_SHARE / burst.tiles;
-    const finding found = find_peak(burst, mesh, [&](int k, const lk_clarity_frequency &frequency) {
-        const lk_complex turn = frequency.turn(own.offset);
-        const lk_complex cross = burst.cross(own, tile, k, frequency, turn, 1);
-        return lk_complex_times(lk_complex_add(cross, share, lk_clarity_read(sum + k)), turn);
-    });
+    const peak_result found =
+        find_peak(burst, mesh, [&](int k, const lk_clarity_frequency &frequency) {
+            const lk_complex ramp = frequency.ramp(own.offset);
+            const lk_complex cross = burst.cross(own, tile, k, frequency, ramp, 1);
+            return lk_complex_times(lk_complex_add(cross, share, lk_clarity_read(sum + k)), ramp);
+        });
     if (threadIdx.x == 0)
         lk_clarity_move_tile(own.record, found.peak, found.power, own.amplitude, burst.members);
 }
@@ -240,7 +256,7 @@ bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *sel
     const int mesh = self->layout.mesh;
     float2 waves[PAIRS][SHIFTS];
     for (int f = 1; f <= PAIRS; f++) {
-        const double share = 4 * f == mesh ? 0.5 : 1; /* that one is paired with itself */
+        const double share = 4 * f == mesh ? 0.5 : 1; /* That frequency is paired with itself. */
         for (int shift = 0; shift < SHIFTS; shift++) {
             const double angle = 2 * M_PI * f * shift / mesh;
             waves[f - 1][shift] = {float(share * cos(angle)), float(share * sin(angle))};

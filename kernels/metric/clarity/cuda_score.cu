@@ -1,7 +1,7 @@
 /*
- * The passes over a burst, and the heights of the last. Sums over time are made by a thread for
- * each bin of each tile, and sums over frequency by a block for each tile of each frame, so no
- * order depends on timing.
+ * Clarity in CUDA: runs the passes of registration.h over a burst, and has the kernels of the last
+ * pass. One thread sums each bin of each tile over time, and one block sums each tile of each frame
+ * over frequency, so no order of summation depends on timing.
  */
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
@@ -9,17 +9,17 @@ namespace
 {
 
 using burst = lk_clarity_burst;
-using batch = lk_clarity_span; /* members whose neighbours' sums are at hand */
+using batch = lk_clarity_span; /* The members whose sums over their neighbours are in `sums`. */
 
-/* For the member at that place in its batch. The grid's y is the tile. */
+/* Returns the sums of the member at `place` in its batch. The grid's y is the tile. */
 __device__ lk_complex *sums_at(const burst &self, int place)
 {
     return self.sums + self.at(place * self.tiles + blockIdx.y, 0);
 }
 
 /*
- * Slides a sum along the burst. It carries over from the batch before, which was `full`. With no
- * branch, many loads can be in flight.
+ * Slides a sum along the burst, continuing from the previous batch, which had `full` members. The
+ * loop has no branch, so that many loads can be in flight.
  */
 __global__ void sum_neighbours(burst self, batch some, int full)
 {
@@ -32,9 +32,9 @@ __global__ void sum_neighbours(burst self, batch some, int full)
     const auto add = [&](int member, float sign) {
         const lk_clarity_member own = self.member(member, tile);
         sum = lk_complex_add(sum, sign * own.amplitude_at(frequency),
-                             lk_complex_times(own.clean(k, pattern), frequency.turn(own.offset)));
+                             lk_complex_times(own.clean(k, pattern), frequency.ramp(own.offset)));
     };
-    const int reach = lk_clarity_near(self.members), last = self.members - 1;
+    const int reach = lk_clarity_neighbour_reach(self.members), last = self.members - 1;
 #pragma unroll 8
     for (int i = 0; i < (some.first ? 0 : min(reach, self.members)); i++)
         add(i, 1);
@@ -48,7 +48,7 @@ __global__ void sum_neighbours(burst self, batch some, int full)
 }
 
 /* The grid's x is the member's place in the batch. */
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) take_heights(burst self, batch some)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) measure_heights(burst self, batch some)
 {
     const int tile = blockIdx.y;
     const lk_clarity_member own = self.member(some.first + blockIdx.x, tile);
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) take_heights(burst self, bat
         const int at = self.at(tile, k);
         const lk_clarity_frequency frequency = self.frequency(self.bin(k));
         const lk_complex aligned = lk_complex_times(
-            own.clean(k, lk_clarity_read(self.patterns + at)), frequency.turn(own.offset));
+            own.clean(k, lk_clarity_read(self.patterns + at)), frequency.ramp(own.offset));
         const float amplitude = own.amplitude_at(frequency), weight = __ldg(self.weights + at);
         const float part = lk_clarity_peak_part(aligned, amplitude / self.members,
                                                 lk_clarity_read(self.references + at), weight);
@@ -85,8 +85,8 @@ void queue_heights(cudaStream_t stream, const burst &self)
     for (int first = 0; first < self.members; first += full) {
         const batch some = {first, LK_MIN(first + full, self.members)};
         sum_neighbours<<<bins, LK_BLOCK_THREADS, 0, stream>>>(self, some, full);
-        take_heights<<<dim3(some.end - first, self.tiles), LK_BLOCK_THREADS, 0, stream>>>(self,
-                                                                                          some);
+        measure_heights<<<dim3(some.end - first, self.tiles), LK_BLOCK_THREADS, 0, stream>>>(self,
+                                                                                             some);
     }
 }
 
@@ -105,7 +105,7 @@ bool queue_passes(cudaStream_t stream, const lk_plan *plan, void *features, lk_e
                   layout.tiles,
                   layout.bin_count,
                   layout.scored_bins};
-    lk_clarity_cuda_take_means(stream, self);
+    lk_clarity_cuda_compute_means(stream, self);
     for (; self.pass <= LK_CLARITY_LAST_PASS; self.pass++) {
         lk_clarity_cuda_make_model(stream, self);
         if (self.pass < LK_CLARITY_FRAME_PASSES)
@@ -124,16 +124,19 @@ bool copy(cudaStream_t stream, void *to, const void *from, size_t bytes, lk_erro
                          error);
 }
 
-/* In pinned memory, which only grows: a strided copy to any other is slow. */
-bool make_room(lk_clarity_cuda &state, lk_error *error)
+/*
+ * Makes `records` large enough. They are in pinned memory, since a strided copy to other memory is
+ * slow.
+ */
+bool reserve_records(lk_clarity_cuda &state, lk_error *error)
 {
     lk_clarity_records &records = state.records;
-    if (records.frames <= state.frames_with_room)
+    if (records.frames <= state.frame_capacity)
         return true;
     cudaFreeHost(records.first);
     records.first = nullptr;
     const bool ok = lk_cuda_alloc_host(&records.first, records.frames * records.pitch_bytes, error);
-    state.frames_with_room = ok ? records.frames : 0;
+    state.frame_capacity = ok ? records.frames : 0;
     return ok;
 }
 
@@ -147,7 +150,7 @@ bool fetch_records(cudaStream_t stream, const lk_plan *plan, const void *feature
            lk_cuda_check(cudaStreamSynchronize(stream), "finish a kernel", error);
 }
 
-/* Gives the device all that lk_clarity_prepare set. */
+/* Uploads all that `lk_clarity_prepare` set. */
 bool send_records(cudaStream_t stream, const lk_plan *plan, void *features, lk_error *error)
 {
     const lk_clarity_cuda &state = *static_cast<const lk_clarity_cuda *>(plan->state);
@@ -173,7 +176,7 @@ bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void
     const cudaStream_t stream = queue.stream;
     records.pitch_bytes = lk_clarity_records_bytes(&state.layout);
     records.frames = count;
-    if (!make_room(state, error) || !fetch_records(stream, plan, features, records, error))
+    if (!reserve_records(state, error) || !fetch_records(stream, plan, features, records, error))
         return false;
 
     lk_clarity_prepare(&state.layout, &records, use);

@@ -2,20 +2,43 @@
 
 #include <stdlib.h>
 
-enum { PROBE_TILES = 9, CHEQUER = 4 };
+static const struct {
+    /* This many tiles give the quality and shifts cheaply, beside another metric. */
+    int probe_tiles;
+    /* The side of a square of equal signs, which is wider than the window smears a bin. */
+    int chequer_bins;
+    /* Scored bins lie within this share of the Nyquist frequency. Beyond it, noise dominates. */
+    double max_radius;
+    /* The floor ring starts at this many eighths of a cycle per pixel along both axes. */
+    int floor_eighths;
+    double tapered_share; /* The Tukey window tapers over this share of a tile's side. */
+    /*
+     * A short exposure's transfer function falls by 1/e over this share of the Nyquist frequency.
+     */
+    double transfer_radius;
+    /*
+     * The seeing's halo adds this much weight at zero frequency, falling by 1/e over this share of
+     * the Nyquist frequency.
+     */
+    double halo_gain, halo_radius;
+} limits = {
+    .probe_tiles = 9,
+    .chequer_bins = 4,
+    .max_radius = 0.7,
+    .floor_eighths = 3,
+    .tapered_share = 0.22,
+    .transfer_radius = 0.3,
+    .halo_gain = 10,
+    .halo_radius = 0.06,
+};
 
-/* As a share of the Nyquist frequency. */
-static const double highest_radius = 0.7;
-
-static const double tapered_share = 0.22; /* of the Tukey window */
-
-/* A multiple of 8, which transforms quickly. */
+/* The side is a multiple of 8, which transforms quickly. */
 static int side_for(lk_rect area)
 {
     return LK_MIN(LK_MIN(area.rows, area.cols) / 8 * 8, LK_CLARITY_SIDE);
 }
 
-/* Enough to overlap by a quarter, so that little is lost under the window. */
+/* Returns enough tiles to overlap by a quarter, so that little is lost under the window. */
 static int tiles_to_cover(int length, int side)
 {
     return 1 + LK_CEIL_DIV(4 * (length - side), 3 * side);
@@ -28,11 +51,11 @@ static int tile_start(int index, int count, int length, int side)
                        : (2 * index + 1) * length / (2 * count) - side / 2;
 }
 
-/* The rows and columns of tiles. */
+/* Returns the number of rows and of columns of tiles. */
 static lk_shape count_tiles(lk_rect area, int side, bool probe)
 {
     int down = tiles_to_cover(area.rows, side), across = tiles_to_cover(area.cols, side);
-    while (down * across > (probe ? PROBE_TILES : LK_CLARITY_TILES)) {
+    while (down * across > (probe ? limits.probe_tiles : LK_CLARITY_TILES)) {
         const bool rows_are_denser = down * area.cols > across * area.rows;
         if (across == 1 || (down > 1 && rows_are_denser))
             down--;
@@ -46,11 +69,14 @@ int lk_clarity_most_tiles(lk_rect area, int side, bool probe)
 {
     if (side > side_for(area))
         return 0;
-    /* Tiles are smaller than they may be only in a part that is less than 8 pixels wider. */
+    /*
+     * A tile is smaller than `LK_CLARITY_SIDE` only in a part that is under 8 pixels wider than the
+     * tile.
+     */
     const int down = tiles_to_cover(area.rows, side), across = tiles_to_cover(area.cols, side);
     const int narrow = side < LK_CLARITY_SIDE ? tiles_to_cover(side + 7, side) : LK_CLARITY_TILES;
-    const int most = LK_MAX(LK_MIN(down, narrow) * across, down * LK_MIN(across, narrow));
-    return LK_MIN(most, probe ? PROBE_TILES : LK_CLARITY_TILES);
+    const int max_tiles = LK_MAX(LK_MIN(down, narrow) * across, down * LK_MIN(across, narrow));
+    return LK_MIN(max_tiles, probe ? limits.probe_tiles : LK_CLARITY_TILES);
 }
 
 bool lk_clarity_leaves_gaps(lk_rect area, bool probe)
@@ -79,7 +105,7 @@ static void fill_tukey(lk_clarity_layout *self)
     const int side = self->side;
     float squares = 0, steps = 0;
     for (int i = 0; i < side; i++) {
-        const double inward = (LK_MIN(i, side - 1 - i) + 0.5) / (side * tapered_share / 2);
+        const double inward = (LK_MIN(i, side - 1 - i) + 0.5) / (side * limits.tapered_share / 2);
         self->window[i] = (float)(0.5 - 0.5 * cos(M_PI * fmin(inward, 1)));
         self->window_sum += self->window[i];
         squares += self->window[i] * self->window[i];
@@ -89,14 +115,15 @@ static void fill_tukey(lk_clarity_layout *self)
     self->window_power = squares * squares / (float)(side * side);
 }
 
-/* Or -1 if the frequency is not kept. */
+/* Returns the ring of a frequency, or -1 if the frequency is not kept. */
 static int ring_of(const lk_clarity_layout *self, int fy, int fx)
 {
     const double cycles = hypot(fy, fx);
-    if (8 * LK_MIN(abs(fy), fx) >= 3 * self->side)
+    if (8 * LK_MIN(abs(fy), fx) >= limits.floor_eighths * self->side)
         return self->rings;
-    return fy != 0 && 2 * cycles < highest_radius * self->side ? (int)cycles / LK_CLARITY_RING_WIDTH
-                                                               : -1;
+    return fy != 0 && 2 * cycles < limits.max_radius * self->side
+               ? (int)cycles / LK_CLARITY_RING_WIDTH
+               : -1;
 }
 
 static void list_bins(lk_clarity_layout *self)
@@ -106,7 +133,7 @@ static void list_bins(lk_clarity_layout *self)
         for (int fy = 1 - half; fy < half; fy++)
             for (int fx = 1; fx < half; fx++)
                 if (ring_of(self, fy, fx) == ring) {
-                    const int square = (fy + half) / CHEQUER + fx / CHEQUER;
+                    const int square = (fy + half) / limits.chequer_bins + fx / limits.chequer_bins;
                     self->bins[self->bin_count++] = (lk_clarity_bin){
                         (int16_t)fy, (int16_t)fx, (int16_t)ring, square % 2 ? 1 : -1};
                 }
@@ -115,19 +142,19 @@ static void list_bins(lk_clarity_layout *self)
     self->scored_bins = self->ring_start[self->rings];
 }
 
-/* Of a radius as a share of the Nyquist frequency. It falls as a short exposure's transfer does. */
+/* `radius` is a share of the Nyquist frequency. */
 static double emphasis_at(double radius)
 {
-    return exp(-radius / 0.3);
+    return exp(-radius / limits.transfer_radius);
 }
 
 /*
- * A Strehl ratio counts all frequencies alike, and the weights see to the noise. The second term
- * makes up for the seeing's halo, which the weights would cancel along with the scene.
+ * A Strehl ratio counts all frequencies equally, and the bins' weights already allow for noise. The
+ * second term restores the seeing's halo, which those weights would cancel along with the scene.
  */
 static double peak_emphasis_at(double radius)
 {
-    return 1 + 10 * exp(-radius / 0.06);
+    return 1 + limits.halo_gain * exp(-radius / limits.halo_radius);
 }
 
 static void fill_emphasis(const lk_clarity_layout *self, double (*at)(double), float *emphasis)
@@ -141,7 +168,10 @@ static void fill_emphasis(const lk_clarity_layout *self, double (*at)(double), f
         emphasis[ring] = (float)(of[ring] / total);
 }
 
-/* Relative to the plan's area. Tracked tiles start at the frame's corner, for cutouts to move. */
+/*
+ * Returns the part that the tiles cover, relative to the plan's area. Tracked tiles start at the
+ * frame's corner, and each frame's cutout moves them.
+ */
 static lk_rect tiled_part(const lk_plan *plan)
 {
     const lk_rect area = plan->area;
@@ -158,7 +188,7 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_err
         .side = side,
         .follows = plan->params.follows,
         .mesh = side / 4 * 3,
-        .rings = (int)ceil(highest_radius * side / 2 / LK_CLARITY_RING_WIDTH),
+        .rings = (int)ceil(limits.max_radius * side / 2 / LK_CLARITY_RING_WIDTH),
         .bins = calloc(lk_clarity_plane_length(side), sizeof *self->bins),
     };
     if (!self->bins)

@@ -1,4 +1,18 @@
-/* Where clarity's tiles lie, and which of their frequencies it keeps. */
+/*
+ * The metric `clarity` scores a frame by how well it correlates with the rest of its burst. This
+ * header says where its tiles lie and which of their frequencies it keeps. A layout is read-only
+ * once it is made, so any thread may use it.
+ *
+ * The headers in this folder hold the arithmetic that the CPU and CUDA share. In order:
+ *
+ * 1. tile.h turns each tile of a frame into a spectrum, as the frame arrives.
+ * 2. records.h declares what is kept of each tile, and the host's steps before and after scoring.
+ * 3. pattern.h separates the sensor's fixed pattern from the scene.
+ * 4. registration.h aligns the frames and measures the heights of their correlation peaks.
+ *
+ * A tile is a square of pixels. A bin is one frequency of a tile's spectrum. A ring is the bins at
+ * about the same distance from zero frequency.
+ */
 #pragma once
 
 #include "kernels/base/complex_float.h"
@@ -7,57 +21,71 @@
 LK_BEGIN_C
 
 enum {
-    LK_CLARITY_SIDE = 128, /* of a tile, unless the area is narrower */
+    LK_CLARITY_SIDE = 128, /* The side of a tile in pixels, unless the area is narrower. */
     LK_CLARITY_LEAST_SIDE = 8,
-    LK_CLARITY_TILES = 49,     /* at most; it bounds the time and memory that a frame takes */
-    LK_CLARITY_RINGS = 24,     /* at most, with the floor */
-    LK_CLARITY_RING_WIDTH = 2, /* in cycles per tile */
-    /* Two frames correlate equally with each other, and their mean tells nothing of a pattern. */
-    LK_CLARITY_QUORUM = 3,
+    LK_CLARITY_TILES = 49,     /* The most tiles in a frame, which bounds its time and memory. */
+    LK_CLARITY_RINGS = 24,     /* The most rings, including the floor ring. */
+    LK_CLARITY_RING_WIDTH = 2, /* The width of a ring, in cycles per tile. */
+    /*
+     * With fewer frames, correlation says nothing: two frames correlate equally with each other,
+     * and their mean shows no pattern.
+     */
+    LK_CLARITY_MIN_FRAMES = 3,
 };
 
-/* Of a bin, in squared contrast. Less is rounding, and its square would underflow. */
-#define LK_CLARITY_LEAST_POWER 1e-18
+/*
+ * A bin with less power, in squared contrast, holds only rounding, and its square would underflow.
+ */
+#define LK_CLARITY_MIN_POWER 1e-18
 
 /* A frequency, in cycles per tile: fx > 0, and fy is not 0. */
 typedef struct lk_clarity_bin {
     int16_t fy, fx;
     int16_t ring;
-    int16_t sign; /* 1 or -1, in a chequer that a peak cancels out of and noise does not */
+    /* 1 or -1, in a chequerboard. A peak cancels in a sum with these signs, and noise does not. */
+    int16_t sign;
 } lk_clarity_bin;
 
 typedef struct lk_clarity_layout {
     int side, tiles;
-    bool follows; /* as in lk_score_params */
-    int mesh; /* the side of a correlation: the fewest points across a tile that the bins allow */
+    bool follows; /* The tiles follow the scene, as in `lk_score_params`. */
+    int mesh; /* The points along a side of a correlation: the fewest that hold all scored bins. */
     struct {
         int row, col;
-    } origin[LK_CLARITY_TILES];
-    float window[LK_CLARITY_SIDE], window_sum;
-    float window_power;  /* the mean square of the window over a tile */
-    float window_spread; /* the variance, in squared bins, by which it smears a frequency's power */
+    } origin[LK_CLARITY_TILES]; /* Each tile's top left pixel, relative to the plan's area. */
+    float window[LK_CLARITY_SIDE], window_sum; /* A Tukey window along one axis, and its sum. */
+    float window_power;                        /* The mean square of the window over a tile. */
+    /* The variance, in squared bins, by which the window smears a frequency. */
+    float window_spread;
 
     /*
-     * The bins are in order of ring. After the `rings` that are scored comes one more, the floor:
-     * the corners of the plane, where a telescope passes nothing and a sensor still does.
+     * `bins` is sorted by ring, and `ring_start` has each ring's first bin. After the `rings` that
+     * are scored comes the floor ring: the corners of the frequency plane. A telescope passes
+     * nothing there, so it measures the sensor's noise and pattern.
      */
     int rings, scored_bins, bin_count;
     int ring_start[LK_CLARITY_RINGS + 1];
     /*
-     * How much each bin of a ring counts: in the height of a peak, and in all else. Over all scored
-     * bins each sums to 1.
+     * The weight of each bin of a ring: `peak_emphasis` in the height of a peak, and `emphasis`
+     * elsewhere. Each sums to 1 over all scored bins.
      */
     float peak_emphasis[LK_CLARITY_RINGS], emphasis[LK_CLARITY_RINGS];
-    lk_clarity_bin *bins; /* in the memory of the back end that uses the layout */
+    lk_clarity_bin *bins; /* This is in the memory of the back end that uses the layout. */
 } lk_clarity_layout;
 
-/* The caller frees `bins`. */
+/* Lays out the tiles for `plan`. The caller frees `bins`. Fails if out of memory. */
 bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_error *error);
 
-/* Whether the area is too large for its tiles to cover. */
+/*
+ * Returns whether `area` is too large for its tiles to cover. With `probe`, there are only the few
+ * tiles that are measured beside another metric.
+ */
 bool lk_clarity_leaves_gaps(lk_rect area, bool probe);
 
-/* The most tiles of that side that any part of the area has; 0 if none has such tiles. */
+/*
+ * Returns the most tiles of `side` pixels that any part of `area` can have, for bounding memory.
+ * Returns 0 if no part has tiles of that side.
+ */
 int lk_clarity_most_tiles(lk_rect area, int side, bool probe);
 
 LK_INLINE int lk_clarity_ring_bins(const lk_clarity_layout *self, int ring)
@@ -65,7 +93,7 @@ LK_INLINE int lk_clarity_ring_bins(const lk_clarity_layout *self, int ring)
     return self->ring_start[ring + 1] - self->ring_start[ring];
 }
 
-/* The length of the half plane that a real transform of a tile gives. */
+/* Returns the number of complex values that a real transform of a tile gives. */
 LK_INLINE int lk_clarity_plane_length(int side)
 {
     return side * (side / 2 + 1);

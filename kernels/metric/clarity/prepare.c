@@ -1,23 +1,53 @@
-/* What can be learnt of a burst from its tiles' levels and powers alone, before any is aligned. */
+/*
+ * Clarity's step before alignment, on the host for every back end. It finds the members, their
+ * gains and a first guess at their sharpness, from the tiles' levels and powers alone.
+ */
 #include "kernels/metric/clarity/records.h"
 
-/* The rings that blur changes least, and whose power therefore measures a tile's contrast. */
-enum { CONTRAST_RINGS = 3 };
-
-/* Motion alone changes the level of an even texture by less than this share, in rms. */
-static const double least_level_change = 0.01;
-
-/* With more `centring`, a tile's light lies well inside it, and motion leaves the level alone. */
-static const double compact_centring = 1.15;
-
-/* Squared standard errors. A slope of contrast against level that is less significant is chance. */
-static const double least_slope_significance = 6;
-
-/* The most that a gain multiplies or divides by. Screening sets aside frames that need more. */
-static const double most_gain = 4;
-
-/* The usual rms of a burst's sharpness, as a share of its mean. */
-static const double usual_spread = 0.3;
+static const struct {
+    /* Blur changes this many inner rings least, so their power measures a tile's contrast. */
+    int contrast_rings;
+    /* Motion alone changes the level of an even texture by less than this share, in rms. */
+    double min_level_change;
+    /*
+     * With more `centring`, a tile's light lies well inside it, and motion leaves its level alone.
+     */
+    double compact_centring;
+    /*
+     * A slope of contrast against level is chance below this many squared standard errors, plus
+     * this many over the degrees of freedom.
+     */
+    double min_slope_significance, short_burst_significance;
+    /* A gain multiplies or divides by at most this. Screening rejects frames that need more. */
+    double max_gain;
+    /* A ring has half its weight when its signal is this share of the noise power. */
+    double half_weight_snr;
+    /* This floor on a tile's power over the mean keeps its square root real. */
+    double min_relative_power;
+    /*
+     * A tile's weight falls as this power of a `centring` under 1, since a target at its edge moves
+     * in and out.
+     */
+    float centring_exponent;
+    /* The first amplitudes get this rms, which is typical of a burst's sharpness. */
+    double amplitude_rms;
+    /* Sharpness that varies by less than this share is rounding, and is not scaled up. */
+    double min_relative_rms;
+    double min_amplitude; /* This floor keeps a first amplitude positive. */
+} limits = {
+    .contrast_rings = 3,
+    .min_level_change = 0.01,
+    .compact_centring = 1.15,
+    .min_slope_significance = 6,
+    .short_burst_significance = 20,
+    .max_gain = 4,
+    .half_weight_snr = 0.5,
+    .min_relative_power = 1e-4,
+    .centring_exponent = 4,
+    .amplitude_rms = 0.3,
+    .min_relative_rms = 1e-4,
+    .min_amplitude = 0.1,
+};
 
 static void find_members(const lk_clarity_layout *layout, lk_clarity_records *records,
                          const bool *use)
@@ -43,13 +73,13 @@ float lk_clarity_centring(const lk_clarity_records *records, int tile)
 static double contrast_of(const lk_clarity_layout *layout, const lk_clarity_record *record)
 {
     double power = 0;
-    for (int ring = 0; ring < LK_MIN(CONTRAST_RINGS, layout->rings); ring++)
+    for (int ring = 0; ring < LK_MIN(limits.contrast_rings, layout->rings); ring++)
         power += (double)record->power[ring] * lk_clarity_ring_bins(layout, ring) * (ring + 1) *
                  (ring + 1);
     return sqrt(power);
 }
 
-/* Contrast, over its mean, is 1 + slope * (inverse level, over its mean, less 1). */
+/* The fit is: contrast / mean contrast = 1 + `slope` * (inverse level / `mean_inverse` - 1). */
 typedef struct contrast_fit {
     double slope, mean_inverse;
 } contrast_fit;
@@ -70,7 +100,7 @@ static contrast_fit fit_contrast(const lk_clarity_layout *layout, const lk_clari
         mean_contrast += contrast[i] / members;
         mean_inverse += 1 / record->level / members;
     }
-    if (members < LK_CLARITY_QUORUM || !(mean_contrast > 0 && mean_inverse < HUGE_VAL))
+    if (members < LK_CLARITY_MIN_FRAMES || !(mean_contrast > 0 && mean_inverse < HUGE_VAL))
         return none;
 
     double xx = 0, xy = 0, yy = 0;
@@ -81,10 +111,12 @@ static contrast_fit fit_contrast(const lk_clarity_layout *layout, const lk_clari
         xy += x * y;
         yy += y * y;
     }
-    if (xy == 0 || (!compact && xx < members * least_level_change * least_level_change))
+    if (xy == 0 || (!compact && xx < members * limits.min_level_change * limits.min_level_change))
         return none;
     const double freedom = members - 2, explained = xy * xy / xx;
-    const double chance = (least_slope_significance + 20 / freedom) * (yy - explained) / freedom;
+    const double chance =
+        (limits.min_slope_significance + limits.short_burst_significance / freedom) *
+        (yy - explained) / freedom;
     return (contrast_fit){xy / xx * fmax(1 - chance / explained, 0), mean_inverse};
 }
 
@@ -94,7 +126,7 @@ static void set_gains(const lk_clarity_records *records, int tile, contrast_fit 
         lk_clarity_record *record = lk_clarity_record_of(records, i, tile);
         const double contrast =
             fit.slope ? 1 + fit.slope * (1 / (record->level * fit.mean_inverse) - 1) : 1;
-        record->gain = (float)(1 / fmin(fmax(contrast, 1 / most_gain), most_gain));
+        record->gain = (float)(1 / fmin(fmax(contrast, 1 / limits.max_gain), limits.max_gain));
         record->offset = (lk_clarity_move){0, 0};
     }
 }
@@ -117,10 +149,12 @@ static double compare_powers(const lk_clarity_layout *layout, const lk_clarity_r
     for (int ring = 0; ring < layout->rings; ring++) {
         const double noise = sums[floor] / (float)records->members;
         const double signal = sums[ring] / (float)records->members - noise;
-        if (signal < LK_CLARITY_LEAST_POWER)
+        if (signal < LK_CLARITY_MIN_POWER)
             continue;
-        weight[ring] = (float)(layout->emphasis[ring] * (float)lk_clarity_ring_bins(layout, ring) *
-                               signal / (signal * signal + noise * noise / 4));
+        weight[ring] =
+            (float)(layout->emphasis[ring] * (float)lk_clarity_ring_bins(layout, ring) * signal /
+                    (signal * signal +
+                     noise * noise * (limits.half_weight_snr * limits.half_weight_snr)));
         total += weight[ring] * signal;
     }
     for (int i = 0; i < records->members; i++) {
@@ -129,12 +163,13 @@ static double compare_powers(const lk_clarity_layout *layout, const lk_clarity_r
         for (int ring = 0; ring < layout->rings; ring++)
             power += weight[ring] * (record->power[ring] - record->power[floor]);
         record->power_sharpness =
-            total > 0 ? record->gain * (float)sqrt(fmax(power / total, 1e-4)) : 1;
+            total > 0 ? record->gain * (float)sqrt(fmax(power / total, limits.min_relative_power))
+                      : 1;
     }
     return total;
 }
 
-/* A pattern waters down the spread of the powers, so only their order and spacing are kept. */
+/* A fixed pattern reduces the spread of the powers, so only their order and spacing are kept. */
 static void guess_amplitudes(lk_clarity_records *records, const double *sharpness)
 {
     const int members = records->members;
@@ -147,10 +182,11 @@ static void guess_amplitudes(lk_clarity_records *records, const double *sharpnes
     }
     for (int i = 0; i < members; i++)
         variance += (sharpness[i] - mean) * (sharpness[i] - mean) / members;
-    const double scale = usual_spread / (sqrt(variance) + 1e-4 * mean + LK_CLARITY_LEAST_POWER);
+    const double scale = limits.amplitude_rms /
+                         (sqrt(variance) + limits.min_relative_rms * mean + LK_CLARITY_MIN_POWER);
     for (int i = 0; i < members; i++)
-        *lk_clarity_frame_of(records, i) =
-            (lk_clarity_frame){.amplitude = (float)fmax(1 + scale * (sharpness[i] - mean), 0.1)};
+        *lk_clarity_frame_of(records, i) = (lk_clarity_frame){
+            .amplitude = (float)fmax(1 + scale * (sharpness[i] - mean), limits.min_amplitude)};
 }
 
 void lk_clarity_prepare(const lk_clarity_layout *layout, lk_clarity_records *records,
@@ -165,8 +201,9 @@ void lk_clarity_prepare(const lk_clarity_layout *layout, lk_clarity_records *rec
         sharpness[i] = 0;
     for (int tile = 0; tile < layout->tiles; tile++) {
         const float centring = lk_clarity_centring(records, tile);
-        records->tile_weight[tile] = powf(fminf(centring, 1), 4);
-        set_gains(records, tile, fit_contrast(layout, records, tile, centring > compact_centring));
+        records->tile_weight[tile] = powf(fminf(centring, 1), limits.centring_exponent);
+        set_gains(records, tile,
+                  fit_contrast(layout, records, tile, centring > limits.compact_centring));
         const double weight = records->tile_weight[tile] * compare_powers(layout, records, tile);
         for (int i = 0; i < records->members; i++)
             sharpness[i] += weight * lk_clarity_record_of(records, i, tile)->power_sharpness;

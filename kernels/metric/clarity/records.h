@@ -1,7 +1,11 @@
 /*
- * What clarity knows of a burst beside its spectra. A frame's features begin with an
- * lk_clarity_frame, and an lk_clarity_record for each tile. Scoring changes nothing that was
- * measured, so a burst can be scored again with other frames taking part.
+ * What clarity keeps of a burst besides its spectra, and the host's steps before and after a back
+ * end scores it. Only the thread that scores the burst calls those steps.
+ *
+ * A frame's features begin with an `lk_clarity_frame`, followed by an `lk_clarity_record` for each
+ * tile. Scoring changes nothing that was measured, so a burst can be scored again with other
+ * frames. The frames that take part in one scoring are its members, numbered from 0 in the order of
+ * their indices.
  */
 #pragma once
 
@@ -9,40 +13,42 @@
 
 LK_BEGIN_C
 
-/* In pixels. */
+/* A shift in pixels, toward higher rows and columns. */
 typedef struct __attribute__((aligned(8))) lk_clarity_move {
     float dy, dx;
 } lk_clarity_move;
 
 /* One tile of one frame. */
 typedef struct lk_clarity_record {
-    /* Measured as the frame arrives. */
-    double level; /* the mean magnitude of its pixels, or 0 if there is nothing to measure */
+    /* These are measured as the frame arrives. */
+    double level; /* The mean magnitude of the pixels, or 0 if there is nothing to measure. */
     /*
-     * The share of its detail that the window lets through, over that of an even texture:
-     * about 1.35 for a star in the middle, and near 0 for one at the edge.
+     * The share of the tile's detail that the window lets through, relative to that of an even
+     * texture: about 1.35 for a star in the middle, and near 0 for one at the edge.
      */
     float centring;
-    float power[LK_CLARITY_RINGS]; /* the mean over each ring's bins */
+    float power[LK_CLARITY_RINGS]; /* The mean power of each ring's bins. */
 
-    /* Set by lk_clarity_prepare. */
-    float gain;            /* multiplies the spectrum, so that contrast does not vary with light */
-    float power_sharpness; /* the root of its power above the noise; about 1 on average */
+    /* `lk_clarity_prepare` sets these. */
+    float gain; /* A factor for the spectrum, so that contrast does not vary with the light. */
+    float power_sharpness; /* The square root of the power above the noise. It averages about 1. */
 
-    /* Set by the back end. */
-    float coherence;        /* the share of the tile's power that the frames have in common */
-    lk_clarity_move offset; /* of its scene, beyond that of the whole frame */
-    float near_peak;        /* the height of its correlation with its neighbours in time */
-    float peak;             /* the same with all the other members */
-    float control; /* the sum for `peak` with the bins' signs, which leaves only its noise */
+    /* The back end sets these. */
+    float coherence;        /* The share of the tile's power that the members have in common. */
+    lk_clarity_move offset; /* The shift of the tile's scene, in addition to the frame's. */
+    float near_peak;        /* The height of the correlation with the nearest members in time. */
+    float peak;             /* The height of the correlation with all other members. */
+    float control; /* The sum for `peak` with each bin's `sign`, which leaves only its noise. */
 } lk_clarity_record;
 
-/* What a frame's tiles have in common. */
+/* What applies to all tiles of a frame. */
 typedef struct lk_clarity_frame {
-    lk_clarity_move offset; /* of its scene */
-    float amplitude;        /* of its fine detail; the members' mean is 1 */
-    float significance;     /* the peak that gave `offset`, over the rms of that correlation */
-    /* Of the peak in the first pass, which is against the sharpest member alone. */
+    lk_clarity_move offset; /* The shift of the frame's scene. */
+    float amplitude;        /* The strength of its fine detail. The members' mean is 1. */
+    float significance;     /* The peak that gave `offset`, over the rms of that correlation. */
+    /*
+     * These describe the peak in the first pass, which correlates with the sharpest member alone.
+     */
     float first_height, first_significance;
 } lk_clarity_frame;
 
@@ -56,19 +62,21 @@ LK_INLINE lk_clarity_record *lk_clarity_records_of(lk_clarity_frame *frame)
     return (lk_clarity_record *)(frame + 1);
 }
 
-/* A burst's records, in host memory. The frames that take part are its members. */
+/* A burst's records, in host memory. */
 typedef struct lk_clarity_records {
-    char *first;
-    size_t pitch_bytes; /* from one frame's to the next's */
+    char *first;        /* The `lk_clarity_frame` of frame 0. */
+    size_t pitch_bytes; /* The distance from one frame's records to the next frame's. */
     int frames;
 
-    /* Set by lk_clarity_prepare. */
+    /* `lk_clarity_prepare` sets these. */
     int members;
-    int sharpest; /* the member with the most power, on which the others are first aligned */
-    float tile_weight[LK_CLARITY_TILES]; /* from 0 to 1; low if its detail lies at its edge */
-    int frame_of[LK_MAX_FRAMES];         /* by member */
+    int sharpest; /* The member with the most power, on which the first pass aligns the others. */
+    float tile_weight[LK_CLARITY_TILES]; /* From 0 to 1; low if a tile's detail lies at its edge. */
+    int frame_of[LK_MAX_FRAMES];         /* Each member's frame index. */
 
-    /* Set by the back end: whether the frames differ as seeing makes them, in any tile. */
+    /*
+     * The back end sets this: whether, in any tile, the members differ as seeing makes them differ.
+     */
     bool varies;
 } lk_clarity_records;
 
@@ -85,16 +93,19 @@ static inline lk_clarity_record *lk_clarity_record_of(const lk_clarity_records *
 
 /*
  * The step before a back end's scoring. The members become the frames in `use` that have something
- * to measure, and each gets its gains, a first guess at its amplitude, and offsets of 0.
+ * to measure. Each gets its tiles' gains, a first guess at its `amplitude`, and offsets of 0.
  */
 void lk_clarity_prepare(const lk_clarity_layout *layout, lk_clarity_records *records,
                         const bool *use);
 
-/* The step after it: from the tiles' peaks to the frames' scores and alignments. */
+/*
+ * The step after a back end's scoring: it turns the tiles' peaks into `scores`, and overwrites the
+ * peaks in doing so. A frame that is not a member scores NaN.
+ */
 void lk_clarity_combine(const lk_clarity_layout *layout, const lk_clarity_records *records,
                         lk_scores *scores);
 
-/* The mean of a tile's `centring` over the members. */
+/* Returns the mean of a tile's `centring` over the members. */
 float lk_clarity_centring(const lk_clarity_records *records, int tile);
 
 LK_END_C

@@ -1,18 +1,21 @@
 /*
- * Aligns a burst's tiles and measures their sharpness, in passes. Each pass first fits the fixed
- * pattern (pattern.h) with the shifts known so far, and averages the aligned frames without it
- * into a reference. Each ring is weighted by its emphasis over the power that the frames have in
- * common there, which cancels the scene. Then, by pass:
+ * Aligns a burst's tiles and measures their sharpness, in passes. The CPU and CUDA share this
+ * arithmetic. It keeps no state, so any thread may use it.
+ *
+ * Each pass first fits the fixed pattern (pattern.h) with the shifts known so far, and averages the
+ * aligned members without it into a reference. Each ring is weighted by its emphasis over the power
+ * that the members have in common there, which cancels the scene. Then:
  *
  * - A frame pass sums the cross-spectra of all of a frame's tiles with their references, and moves
  *   the frame to the peak of that one correlation. In the first, the reference is the sharpest
- * frame, since the mean of unaligned frames has little detail.
- * - A tile pass moves each tile further by its own correlation, since the air moves parts of a wide
- *   field differently. Some of the whole frame's is added, which decides where the tile's is weak.
- * - The last pass takes the height of the peak against the nearest frames in time. It is the
- *   product of their sharpness and the frame's own.
+ *   member, since the mean of unaligned frames has little detail.
+ * - The tile pass moves each tile further by its own correlation, since the air moves the parts of
+ *   a wide field differently. Some of the whole frame's correlation is added, and decides where the
+ *   tile's is weak.
+ * - The last pass measures the height of the peak against all other members, and against the
+ *   nearest in time. A height is the product of their sharpness and the frame's own.
  *
- * Noise is independent between frames, so it adds nothing to a correlation, as it does to a power.
+ * Noise is independent between frames, so it adds to a power but not to a correlation.
  */
 #pragma once
 
@@ -21,17 +24,66 @@
 
 LK_BEGIN_C
 
-/* Counted from 0: the frame passes, one tile pass, and the last. */
+/* Passes are numbered from 0: three frame passes, the tile pass, and the last pass. */
 enum { LK_CLARITY_FRAME_PASSES = 3, LK_CLARITY_TILE_PASS = 3, LK_CLARITY_LAST_PASS = 4 };
 
-/* How much of the mean of all tiles' correlations is added to one tile's. */
-#define LK_CLARITY_FRAME_SHARE 0.3F
+/* The thresholds are macros, since device code cannot read a host's struct. */
 
-/* One bin of one tile, as a pass finds it. */
+/* This share of the mean of all tiles' correlations is added to one tile's. */
+#define LK_CLARITY_FRAME_SHARE 0.3F
+/*
+ * These shares of the pattern's power survive its subtraction: in the first pass, and once the
+ * shifts are known.
+ */
+#define LK_CLARITY_FIRST_PATTERN_LEFT 0.01
+#define LK_CLARITY_PATTERN_LEFT 1e-3
+/*
+ * Members share by chance this much of the power in which they differ, such as speckle or a codec's
+ * artefacts.
+ */
+#define LK_CLARITY_SPECKLE_SHARE 0.08
+/*
+ * The reference's noise counts as chance by this factor, plus this number over the number of tiles.
+ */
+#define LK_CLARITY_NOISE_SHARE 0.2
+#define LK_CLARITY_NOISE_TILES 20.0
+/* In that term, the tiles count as at least this many, and the members as at most this many. */
+#define LK_CLARITY_MIN_NOISE_TILES 6
+#define LK_CLARITY_MAX_NOISE_MEMBERS 100
+/* A bin's own common power sets at most this share of its weight. Its ring's sets the rest. */
+#define LK_CLARITY_MAX_BIN_SHARE 0.93
+/*
+ * A ring has half its weight when its common power is this share of chance. This smaller share is
+ * added, so that no weight is quite 0.
+ */
+#define LK_CLARITY_HALF_WEIGHT_CHANCE 0.3
+#define LK_CLARITY_MIN_WEIGHT_CHANCE 1e-3
+/*
+ * Chance counts this many times in the tile pass, since one tile's search locks on to it more
+ * easily.
+ */
+#define LK_CLARITY_TILE_CAUTION 3
+/* This share of its ring's power is added to a bin's, so that an empty bin has no coherence. */
+#define LK_CLARITY_MIN_BIN_POWER 1e-3F
+/*
+ * These floors on a peak's height and on `lk_clarity_step` keep an amplitude positive and bounded.
+ */
+#define LK_CLARITY_MIN_PEAK 1e-6F
+#define LK_CLARITY_MIN_STEP 0.25F
+/*
+ * A member's neighbours reach the members divided by this each way, within these bounds: far enough
+ * to average speckle, and near enough for the Sun not to evolve.
+ */
+#define LK_CLARITY_NEAR_DIVISOR 3
+#define LK_CLARITY_MIN_NEAR 6
+#define LK_CLARITY_MAX_NEAR 32
+
+/* What a pass has fitted for one bin of one tile. */
 typedef struct lk_clarity_model {
     lk_complex pattern;
     lk_complex reference;
-    float common, power; /* of the aligned frames without the pattern: what they share, and all */
+    float common; /* The power that the aligned members share, without the pattern. */
+    float power;  /* All their power, without the pattern. */
 } lk_clarity_model;
 
 LK_INLINE lk_clarity_model lk_clarity_model_bin(lk_clarity_mean mean, lk_clarity_moments sums,
@@ -39,9 +91,9 @@ LK_INLINE lk_clarity_model lk_clarity_model_bin(lk_clarity_mean mean, lk_clarity
 {
     const float per_member = 1 / (float)members;
     const lk_complex kept = lk_complex_add(mean.value, -1, pattern);
-    const lk_complex sum = lk_complex_add(sums.deviations, 1, lk_complex_times(kept, sums.turns));
+    const lk_complex sum = lk_complex_add(sums.deviations, 1, lk_complex_times(kept, sums.ramps));
     const lk_complex weighted =
-        lk_complex_add(sums.weighted_deviations, 1, lk_complex_times(kept, sums.weighted_turns));
+        lk_complex_add(sums.weighted_deviations, 1, lk_complex_times(kept, sums.weighted_ramps));
     const float power = mean.variance + lk_complex_power(kept);
     /* The power of a sum is its terms' own powers, and all the products of two. */
     const float common =
@@ -55,7 +107,7 @@ typedef struct lk_clarity_weighting {
     float scale, base, slope;
 } lk_clarity_weighting;
 
-/* The means of a ring's models, and the powers of its pattern and of its noise. */
+/* The means over a ring of `common` and `power`, and the ring's powers of pattern and of noise. */
 typedef struct lk_clarity_ring {
     double common, power, pattern, noise;
 } lk_clarity_ring;
@@ -64,43 +116,47 @@ typedef struct lk_clarity_ring {
 LK_INLINE lk_clarity_weighting lk_clarity_first_weighting(float emphasis, lk_clarity_ring ring)
 {
     const double signal = fmax(1 - ring.noise / ring.power, 0.0);
-    const lk_clarity_weighting self = {(float)(emphasis * signal),
-                                       (float)(ring.power + ring.noise + 0.01 * ring.pattern), 0};
+    const lk_clarity_weighting self = {
+        (float)(emphasis * signal),
+        (float)(ring.power + ring.noise + LK_CLARITY_FIRST_PATTERN_LEFT * ring.pattern), 0};
     return self;
 }
 
 /*
- * The common power below which a ring is held back as chance: a share of what differs between the
- * frames, such as speckle or a codec's artefacts; the reference's own noise, which more frames and
- * tiles average away; and what is left of the pattern.
+ * Returns the common power that chance can give a ring. It comes from speckle, from the reference's
+ * own noise, which more members and tiles average away, and from what is left of the pattern.
  */
 LK_INLINE double lk_clarity_chance_power(lk_clarity_ring ring, int members, int tiles)
 {
-    const double noise_share = 0.2 + 20.0 / LK_MAX(tiles, 6);
-    return 0.08 * fmax(ring.power - ring.noise, 0.0) +
-           noise_share * ring.noise / LK_MIN(members, 100) + 1e-3 * ring.pattern;
+    const double noise_share =
+        LK_CLARITY_NOISE_SHARE + LK_CLARITY_NOISE_TILES / LK_MAX(tiles, LK_CLARITY_MIN_NOISE_TILES);
+    return LK_CLARITY_SPECKLE_SHARE * fmax(ring.power - ring.noise, 0.0) +
+           noise_share * ring.noise / LK_MIN(members, LK_CLARITY_MAX_NOISE_MEMBERS) +
+           LK_CLARITY_PATTERN_LEFT * ring.pattern;
 }
 
 /*
- * Where a ring stands above the noise, a bin's own common power counts beside the ring's, so that a
- * limb, with all its power along one line, does not rule. A ring with no common power gets no
- * weight, or tiles of empty sky would drown a star. A single tile's search is the most cautious,
- * since it would fasten on chance.
+ * Returns the weighting of ring `number`. Where the ring stands above the noise, a bin's own common
+ * power counts beside the ring's, so that a limb, with all its power along one line, does not
+ * dominate. A ring with no common power gets almost no weight, or tiles of empty sky would swamp a
+ * star.
  */
 LK_INLINE lk_clarity_weighting lk_clarity_weigh_ring(const lk_clarity_layout *layout, int number,
                                                      lk_clarity_ring ring, int members, int pass)
 {
     const lk_clarity_weighting none = {0, 1, 0};
-    if (ring.power < LK_CLARITY_LEAST_POWER)
+    if (ring.power < LK_CLARITY_MIN_POWER)
         return none;
     if (pass == 0)
         return lk_clarity_first_weighting(layout->emphasis[number], ring);
 
     const double common = fmax(ring.common, 0.0);
     const double chance = lk_clarity_chance_power(ring, members, layout->tiles);
-    const double own_share = 0.93 * common / (common + ring.noise + LK_CLARITY_LEAST_POWER);
-    const double presence = (common + 1e-3 * chance) / (common + 0.3 * chance);
-    const double caution = pass == LK_CLARITY_TILE_PASS ? 3 : 1;
+    const double own_share =
+        LK_CLARITY_MAX_BIN_SHARE * common / (common + ring.noise + LK_CLARITY_MIN_POWER);
+    const double presence = (common + LK_CLARITY_MIN_WEIGHT_CHANCE * chance) /
+                            (common + LK_CLARITY_HALF_WEIGHT_CHANCE * chance);
+    const double caution = pass == LK_CLARITY_TILE_PASS ? LK_CLARITY_TILE_CAUTION : 1;
     const float emphasis = (pass == 1 ? layout->emphasis : layout->peak_emphasis)[number];
     const lk_clarity_weighting self = {(float)(emphasis * presence),
                                        (float)((1 - own_share) * common + caution * chance),
@@ -114,54 +170,62 @@ LK_INLINE float lk_clarity_weight(lk_clarity_weighting ring, lk_clarity_model bi
 }
 
 /*
- * A bin's part in its tile's coherence. It is taken bin by bin, so that a bare limb counts for
- * little.
+ * Returns a bin's term in its tile's coherence. The ratio is taken bin by bin, so that a bare limb
+ * counts for little.
  */
 LK_INLINE float lk_clarity_coherence(float emphasis, lk_clarity_ring ring, lk_clarity_model bin)
 {
-    return ring.power < LK_CLARITY_LEAST_POWER
+    return ring.power < LK_CLARITY_MIN_POWER
                ? 0
-               : emphasis * bin.common / (bin.power + 1e-3F * (float)ring.power);
+               : emphasis * bin.common / (bin.power + LK_CLARITY_MIN_BIN_POWER * (float)ring.power);
 }
 
-/* Aligning frames that differ only by noise could only give them coherence by chance. */
-LK_INLINE bool lk_clarity_takes_coherence(int pass, bool varies)
+/*
+ * Returns whether `pass` is the one that measures the coherence. Members that differ only by noise
+ * are measured unaligned, since aligning them could only add coherence by chance.
+ */
+LK_INLINE bool lk_clarity_measures_coherence(int pass, bool varies)
 {
     return pass == (varies ? LK_CLARITY_LAST_PASS : 0);
 }
 
-/* A measured bin with the frame's gain, and without the pattern. */
+/* Returns a measured bin times the tile's `gain`, less the pattern. */
 LK_INLINE lk_complex lk_clarity_clean(lk_complex measured, float gain, lk_complex pattern)
 {
     return lk_complex_add(lk_complex_scale(measured, gain), -1, pattern);
 }
 
-/* The share of each member in the reference, before its amplitude. The first is one frame alone. */
+/*
+ * Returns each member's share in the reference, before its amplitude. It is 0 in the first pass,
+ * whose reference is one frame.
+ */
 LK_INLINE float lk_clarity_per_member(int members, int pass)
 {
     return pass == 0 ? 0 : 1 / (float)members;
 }
 
 /*
- * A frame's cross-spectrum with the others, in a `reference` that holds `own_share` of the frame
- * itself. It still lacks the factor `turn`, so that it serves at any shift.
+ * Returns a member's weighted cross-spectrum with the others. `reference` includes `own_share` of
+ * the member itself, which is removed. The result is not yet multiplied by `ramp`, so it can be
+ * used at any shift.
  */
-LK_INLINE lk_complex lk_clarity_cross(lk_complex clean, lk_complex turn, lk_complex reference,
+LK_INLINE lk_complex lk_clarity_cross(lk_complex clean, lk_complex ramp, lk_complex reference,
                                       float own_share, float weight)
 {
-    const lk_complex others = lk_complex_add(reference, -own_share, lk_complex_times(clean, turn));
+    const lk_complex others = lk_complex_add(reference, -own_share, lk_complex_times(clean, ramp));
     const lk_complex conjugate = {others.re * weight, -others.im * weight};
     return lk_complex_times(clean, conjugate);
 }
 
-/* What a spectrum is multiplied by, along one axis, to undo a move. */
-LK_INLINE lk_complex lk_clarity_turn(int frequency, float move, int side)
+/* Returns the phase factor that undoes a shift of `move` pixels along one axis. */
+LK_INLINE lk_complex lk_clarity_ramp(int frequency, float move, int side)
 {
     const float angle = 2 * (float)M_PI * (float)frequency * move / (float)side;
-    const lk_complex turn = {cosf(angle), sinf(angle)};
-    return turn;
+    const lk_complex ramp = {cosf(angle), sinf(angle)};
+    return ramp;
 }
 
+/* Returns `a` + `share` * `b`. */
 LK_INLINE lk_clarity_move lk_clarity_move_plus(lk_clarity_move a, float share, lk_clarity_move b)
 {
     const lk_clarity_move sum = {a.dy + share * b.dy, a.dx + share * b.dx};
@@ -169,9 +233,10 @@ LK_INLINE lk_clarity_move lk_clarity_move_plus(lk_clarity_move a, float share, l
 }
 
 /*
- * The peak is sought this many points each way. Beyond it, tiles would have too little in common.
+ * Returns how many points each way the peak is sought. Tiles that are further apart overlap too
+ * little.
  */
-LK_INLINE int lk_clarity_search(int mesh)
+LK_INLINE int lk_clarity_search_reach(int mesh)
 {
     return mesh / 4;
 }
@@ -181,26 +246,29 @@ LK_INLINE float lk_clarity_height(const float *correlation, int mesh, int dy, in
     return correlation[(dy < 0 ? dy + mesh : dy) * mesh + (dx < 0 ? dx + mesh : dx)];
 }
 
-/* Of the parabola through three heights: how far from the middle one it is, and how much higher. */
+/*
+ * The top of the parabola through three heights: its distance from the middle one, and how much
+ * higher it is.
+ */
 typedef struct lk_clarity_vertex {
     float place, rise;
 } lk_clarity_vertex;
 
 LK_INLINE lk_clarity_vertex lk_clarity_vertex_of(float before, float at, float after)
 {
-    const float bend = 2 * at - before - after, slope = (after - before) / 2;
-    const float place = bend > 0 ? fminf(fmaxf(slope / bend, -0.5F), 0.5F) : 0;
-    const lk_clarity_vertex self = {place, place * (slope - bend * place / 2)};
+    const float curvature = 2 * at - before - after, slope = (after - before) / 2;
+    const float place = curvature > 0 ? fminf(fmaxf(slope / curvature, -0.5F), 0.5F) : 0;
+    const lk_clarity_vertex self = {place, place * (slope - curvature * place / 2)};
     return self;
 }
 
 typedef struct lk_clarity_peak {
     lk_clarity_move move;
     float height;
-    float rise; /* over the height at no move */
+    float rise; /* How far `height` exceeds the correlation at zero shift. */
 } lk_clarity_peak;
 
-/* From the highest point of a correlation. */
+/* Interpolates the peak around the highest point of a correlation, which is at `dy` and `dx`. */
 LK_INLINE lk_clarity_peak lk_clarity_peak_at(const lk_clarity_layout *layout,
                                              const float *correlation, int dy, int dx)
 {
@@ -222,8 +290,9 @@ LK_INLINE lk_clarity_peak lk_clarity_peak_at(const lk_clarity_layout *layout,
 }
 
 /*
- * The share of the way to a peak that a member goes. All move at once, so each goes only to the
- * middle of a group that includes it; two alone would otherwise change places forever.
+ * Returns the share of the way to a peak that a member moves. All members move at once, so each
+ * moves only to the mean of a group that includes itself. Otherwise two members would swap places
+ * forever.
  */
 LK_INLINE float lk_clarity_step(float amplitude, int members)
 {
@@ -231,8 +300,9 @@ LK_INLINE float lk_clarity_step(float amplitude, int members)
 }
 
 /*
- * Whether a member keeps its place in the first pass. Tiles that follow the scene are roughly
- * aligned already, and against one frame alone could fasten on the sensor's pattern instead.
+ * Returns whether a member keeps its place in the first pass. Tiles that follow the scene are
+ * roughly aligned already, and against a single frame they could lock on to the sensor's pattern
+ * instead.
  */
 LK_INLINE bool lk_clarity_stays_at_first(const lk_clarity_layout *layout, int member, int sharpest)
 {
@@ -240,8 +310,8 @@ LK_INLINE bool lk_clarity_stays_at_first(const lk_clarity_layout *layout, int me
 }
 
 /*
- * The end of a frame pass. `power` is that of the whole cross-spectrum, which is twice the
- * correlation's variance. The amplitudes must then be divided by their mean.
+ * Ends a frame pass for one member. `power` is that of the whole cross-spectrum, which is twice the
+ * correlation's variance. The caller must then divide the members' amplitudes by their mean.
  */
 LK_INLINE void lk_clarity_move_frame(lk_clarity_frame *self, lk_clarity_peak peak, double power,
                                      int members, int pass, bool stays_at_first)
@@ -254,14 +324,17 @@ LK_INLINE void lk_clarity_move_frame(lk_clarity_frame *self, lk_clarity_peak pea
     if (pass == 0) {
         self->first_height = peak.height;
         self->first_significance = self->significance;
-    } else { /* a peak is as high as the frame's amplitude times the sum of the others' */
-        self->amplitude = fmaxf(peak.height, 1e-6F) / fmaxf(step, 0.25F);
+    } else {
+        /* A peak's height is the frame's amplitude times the sum of the others' amplitudes. */
+        self->amplitude =
+            fmaxf(peak.height, LK_CLARITY_MIN_PEAK) / fmaxf(step, LK_CLARITY_MIN_STEP);
     }
 }
 
 /*
- * The end of a tile pass. Noise alone lets a move raise the peak by up to twice the correlation's
- * variance over its height, and the move is cut by as much as that could explain.
+ * Ends the tile pass for one tile of one member. Noise alone lets a move raise the peak by up to
+ * twice the correlation's variance over its height, so the move is shortened by the share that
+ * noise could explain.
  */
 LK_INLINE void lk_clarity_move_tile(lk_clarity_record *self, lk_clarity_peak peak, double power,
                                     float amplitude, int members)
@@ -272,27 +345,29 @@ LK_INLINE void lk_clarity_move_tile(lk_clarity_record *self, lk_clarity_peak pea
         lk_clarity_move_plus(self->offset, trust * lk_clarity_step(amplitude, members), peak.move);
 }
 
-/*
- * How far a frame looks each way in time for its height: far enough to average speckle, and near
- * enough for the Sun to stay put.
- */
-LK_INLINE int lk_clarity_near(int members)
+/* Returns how many members each way in time count as a member's neighbours. */
+LK_INLINE int lk_clarity_neighbour_reach(int members)
 {
-    return LK_MIN(LK_MAX(members / 3, 6), 32);
+    return LK_MIN(LK_MAX(members / LK_CLARITY_NEAR_DIVISOR, LK_CLARITY_MIN_NEAR),
+                  LK_CLARITY_MAX_NEAR);
 }
 
-/* The members from `first` up to `end`, among which is the one whose neighbours they are. */
+/* The members from `first` to `end` - 1. */
 typedef struct lk_clarity_span {
     int first, end;
 } lk_clarity_span;
 
+/* Returns the members within `reach` of `member`, including itself. */
 LK_INLINE lk_clarity_span lk_clarity_neighbours(int member, int members, int reach)
 {
     const lk_clarity_span span = {LK_MAX(member - reach, 0), LK_MIN(member + reach + 1, members)};
     return span;
 }
 
-/* A bin's part in the height of a peak against the others in a `sum` that holds `own` of it. */
+/*
+ * Returns a bin's term in the height of a member's peak against the others. `sum` includes `own`
+ * times the member itself, which is removed.
+ */
 LK_INLINE float lk_clarity_peak_part(lk_complex aligned, float own, lk_complex sum, float weight)
 {
     return weight * lk_complex_dot(aligned, lk_complex_add(sum, -own, aligned));

@@ -1,12 +1,15 @@
+/* The metric `gradient` on the CPU. One thread of the pool measures a whole frame. */
 #include <string.h>
 
 #include "kernels/cpu/backend.h"
 #include "kernels/metric/gradient/gradient.h"
 
-/* Terms summed in floats before the sum moves to a double: few enough to lose under 4e-6. */
+/*
+ * This many terms are summed in a float before the sum moves to a double, which loses under 4e-6.
+ */
 enum { FLOAT_RUN = 64 };
 
-/* The pixels in a cache line, if they have 16 bits. */
+/* A cache line holds this many 16-bit pixels. */
 enum { BLOCK = 32 };
 
 LK_INLINE void add_terms(lk_pixel_type type, const void *row, const void *below, int first,
@@ -20,8 +23,8 @@ LK_INLINE void add_terms(lk_pixel_type type, const void *row, const void *below,
 }
 
 /*
- * Down the columns, so that the loop over a row has no sum to finish. The next row is fetched while
- * the roots are taken.
+ * Sums down the columns, so that the loop over a row needs no reduction. The next row is prefetched
+ * while the square roots are computed.
  */
 LK_INLINE lk_gradient_sum sum_narrow(lk_pixel_type type, lk_view area, float *restrict of_column)
 {
@@ -57,9 +60,9 @@ LK_INLINE lk_gradient_sum sum_wide(lk_pixel_type type, lk_view area)
             const double here = lk_pixel(row, x, type), right = lk_pixel(row, x + 1, type);
             const double under = lk_pixel(below, x, type);
             const double length = sqrt(lk_gradient_square(here, under, right));
-            const bool counts = lk_gradient_counts(here, under, right, type);
-            total += counts ? length : 0;
-            present += counts ? 1.0 : 0;
+            const bool has_term = lk_gradient_has_term(here, under, right, type);
+            total += has_term ? length : 0;
+            present += has_term ? 1.0 : 0;
         }
         sum.total += total;
         sum.terms += present;

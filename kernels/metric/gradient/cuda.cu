@@ -1,6 +1,7 @@
 /*
- * One pass over the frame in its own pixel type. A thread takes a strip of 8 x 8 terms and loads
- * each of its rows once, as a pack. A frame's features are its blocks' sums, which `score` adds up.
+ * The metric `gradient` in CUDA, on the thread that owns the queue. It makes one pass over the
+ * frame in its own pixel type. A thread sums a strip of 8 x 8 terms, and loads each of its rows
+ * once, as an `lk_pack`. A frame's features are its blocks' sums, which `lk_sums_score` adds up.
  */
 #include "kernels/cuda/sums.cuh"
 #include "kernels/metric/gradient/gradient.h"
@@ -21,7 +22,10 @@ int blocks_of(lk_rect area)
     return LK_CEIL_DIV(strips, LK_BLOCK_THREADS);
 }
 
-/* The hardware's square root: good to 2^-22, in one instruction where sqrtf takes several. */
+/*
+ * The hardware's square root is accurate to 2^-22, and takes one instruction where sqrtf takes
+ * several.
+ */
 __device__ __forceinline__ float quick_sqrt(float value)
 {
     float root;
@@ -35,9 +39,12 @@ __device__ __forceinline__ lk_gradient_sum sum_strip(lk_view area, int top, int 
     const int rows = min(STRIP_ROWS, area.rows - 1 - top);
     const int cols = min(LK_PACK_PIXELS, area.cols - 1 - left);
 
-    /* Every load comes first, so that all are in flight together; past an edge it repeats. */
+    /*
+     * All loads come first, so that they are in flight together. Past an edge, the last pixel is
+     * repeated.
+     */
     lk_pack<T> packs[STRIP_ROWS + 1];
-    T beyond[STRIP_ROWS]; /* the pixel to the right of each pack */
+    T beyond[STRIP_ROWS]; /* The pixel to the right of each pack. */
 #pragma unroll
     for (int y = 0; y <= STRIP_ROWS; y++) {
         const int row = top + min(y, rows);
@@ -58,7 +65,7 @@ __device__ __forceinline__ lk_gradient_sum sum_strip(lk_view area, int top, int 
                 continue;
             if (lk_pixel_is_narrow(type)) {
                 narrow_total += quick_sqrt(lk_gradient_square_narrow(here, below, right));
-            } else if (lk_gradient_counts(here, below, right, type)) {
+            } else if (lk_gradient_has_term(here, below, right, type)) {
                 sum.total += sqrt(lk_gradient_square(here, below, right));
                 sum.terms += 1;
             }

@@ -1,6 +1,7 @@
 /*
- * A thread takes runs of eight differences along a row, whose nine medians share their columns. A
- * frame's features are its blocks' sums, which `score` adds up.
+ * The metric `mfgs` in CUDA, on the thread that owns the queue. A thread sums runs of eight
+ * differences along a row, whose nine medians share their columns. A frame's features are its
+ * blocks' sums, which `lk_sums_score` adds up.
  */
 #include "kernels/cuda/sums.cuh"
 #include "kernels/metric/mfgs/mfgs.h"
@@ -8,7 +9,7 @@
 namespace
 {
 
-constexpr int RUN = 8, MOST_BLOCKS = 1024;
+constexpr int RUN = 8, MAX_BLOCKS = 1024;
 
 __host__ __device__ int runs_across(int cols)
 {
@@ -17,13 +18,13 @@ __host__ __device__ int runs_across(int cols)
 
 int blocks_of(lk_rect area)
 {
-    return min(LK_CEIL_DIV(runs_across(area.cols) * area.rows, LK_BLOCK_THREADS), MOST_BLOCKS);
+    return min(LK_CEIL_DIV(runs_across(area.cols) * area.rows, LK_BLOCK_THREADS), MAX_BLOCKS);
 }
 
 template <lk_pixel_type type, typename T>
 __device__ __forceinline__ void add_run(lk_view area, int y, int left, lk_mfgs_sums *sums)
 {
-    /* In registers, from one column before the run, with the edges repeated. */
+    /* The pixels are held in registers, from one column before the run, with the edges repeated. */
     T near[3][RUN + 3];
     const void *rows[3];
     lk_rows_around(area, y, rows);

@@ -1,6 +1,7 @@
 /*
- * Each row is transformed while it is in the cache, and only the columns that the ring reaches are
- * kept and transformed in turn: for the default ring, 15% of them.
+ * The metric `spectral_ratio` on the CPU. One thread of the pool measures a whole frame. Each row
+ * is transformed while it is in the cache. Only the columns that the ring reaches are kept and
+ * transformed in turn, which for the default ring is 15% of them.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -12,15 +13,16 @@
 typedef struct state {
     lk_ring ring;
     fftwf_plan row_plan, columns_plan;
-    size_t spectrum_at, columns_at; /* offsets in the scratch memory, which starts with a row */
+    /* Byte offsets in the scratch memory, which starts with a row. */
+    size_t spectrum_at, columns_at;
     int column_pitch;
-    double *factors; /* one per bin, for `score` */
+    double *factors; /* One for each bin, as scratch memory for `score`. */
 } state;
 
 typedef struct buffers {
     float *row;
-    fftwf_complex *spectrum; /* of that row */
-    fftwf_complex *columns;  /* each column's values together */
+    fftwf_complex *spectrum; /* The transform of `row`. */
+    fftwf_complex *columns;  /* The kept columns, each contiguous. */
 } buffers;
 
 static buffers buffers_in(const state *self, char *scratch)
@@ -124,7 +126,10 @@ static bool make_plan(lk_plan *plan, lk_error *error)
     if (!self->factors)
         return lk_fail_memory(error);
 
-    /* An odd number of cache lines, or the stores across the columns would evict each other. */
+    /*
+     * The pitch is an odd number of cache lines, or the stores across the columns would evict each
+     * other.
+     */
     self->column_pitch = LK_ROUND_UP(plan->area.rows, 16) + 8;
     self->spectrum_at = LK_ROUND_UP(plan->area.cols * sizeof(float), 64);
     self->columns_at =

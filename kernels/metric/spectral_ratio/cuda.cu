@@ -1,7 +1,9 @@
 /*
- * Per frame: find its level, window it, transform it with cuFFT and pick the ring's powers. Per
- * burst: the features are a matrix with a column for each frame, so the burst's sum at each
- * frequency and each frame's sum over the ring are two matrix-vector products in cuBLAS.
+ * The metric `spectral_ratio` in CUDA, on the thread that owns the queue.
+ *
+ * For each frame it finds the level, applies the window, transforms with cuFFT and picks the ring's
+ * powers. A burst's features are a matrix with a column for each frame. So the burst's sum at each
+ * frequency, and each frame's sum over the ring, are two matrix-vector products in cuBLAS.
  */
 #include <stdlib.h>
 
@@ -16,9 +18,12 @@ namespace
 constexpr int SUM_BLOCKS = LK_BLOCK_THREADS;
 
 constexpr int ROWS_PER_THREAD = 8;
-constexpr int BATCH = 10; /* frames that cuFFT takes at its best, if so many come at once */
+constexpr int BATCH = 10; /* cuFFT is fastest with this many frames, if so many come at once. */
 
-/* For a fixed number of frames. Here and below, the pointers are to device memory. */
+/*
+ * The buffers for a fixed number of frames. All pointers in this file's structs are to device
+ * memory.
+ */
 struct workspace {
     lk_cuda_transform transform;
     lk_spectral_sums *sums;
@@ -28,11 +33,11 @@ struct workspace {
 };
 
 struct state {
-    workspace single, batch; /* the second is made when it is first needed */
+    workspace single, batch; /* `batch` is allocated when it is first needed. */
     int bin_count;
     lk_ring_bin *bins;
     float *window;
-    float *per_frame; /* LK_MAX_FRAMES */
+    float *per_frame; /* It has `LK_MAX_FRAMES` elements. */
     float *bin_sums, *factors;
 };
 
@@ -46,9 +51,9 @@ __device__ __forceinline__ lk_spectral_sums sum_block(lk_spectral_sums own)
     return {lk_block_sum(own.values), lk_block_sum(own.magnitudes), lk_block_sum(own.pixels)};
 }
 
-/* Here and in the next three, the grid's z is the frame. */
+/* In `sum_area`, `find_level`, `window_area` and `pick_features`, the grid's z is the frame. */
 template <lk_pixel_type type, typename T>
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_cuda_frames frames, workspace room)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_cuda_frames frames, workspace work)
 {
     const lk_view area = frames[blockIdx.z];
     const int across = LK_CEIL_DIV(area.cols, LK_PACK_PIXELS);
@@ -68,25 +73,28 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_cuda_frames fram
     }
     sum = sum_block(sum);
     if (threadIdx.x == 0)
-        room.sums[blockIdx.z * SUM_BLOCKS + blockIdx.x] = sum;
+        work.sums[blockIdx.z * SUM_BLOCKS + blockIdx.x] = sum;
 }
 
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) find_level(workspace room)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) find_level(workspace work)
 {
-    const lk_spectral_sums sum = sum_block(room.sums[blockIdx.z * SUM_BLOCKS + threadIdx.x]);
+    const lk_spectral_sums sum = sum_block(work.sums[blockIdx.z * SUM_BLOCKS + threadIdx.x]);
     if (threadIdx.x == 0)
-        room.levels[blockIdx.z] = lk_spectral_level_of(sum);
+        work.levels[blockIdx.z] = lk_spectral_level_of(sum);
 }
 
-/* Every load comes first, so that all are in flight together; past the last row it repeats. */
+/*
+ * All loads come first, so that they are in flight together. Past the last row, that row is
+ * repeated.
+ */
 template <lk_pixel_type type, typename T>
-__global__ void window_area(lk_cuda_frames frames, workspace room, const float *__restrict__ window)
+__global__ void window_area(lk_cuda_frames frames, workspace work, const float *__restrict__ window)
 {
     const lk_view area = frames[blockIdx.z];
     const int x = lk_thread_number(), top = blockIdx.y * ROWS_PER_THREAD;
     if (x >= area.cols)
         return;
-    const lk_spectral_level level = room.levels[blockIdx.z];
+    const lk_spectral_level level = work.levels[blockIdx.z];
     float values[ROWS_PER_THREAD];
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; i++) {
@@ -94,21 +102,21 @@ __global__ void window_area(lk_cuda_frames frames, workspace room, const float *
         values[i] = lk_spectral_input(static_cast<const T *>(lk_view_row(area, y))[x], type, level,
                                       window[y] * window[area.rows + x]);
     }
-    float *input = room.input + (size_t{blockIdx.z} * area.rows + top) * area.cols + x;
+    float *input = work.input + (size_t{blockIdx.z} * area.rows + top) * area.cols + x;
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; i++)
         if (top + i < area.rows)
             input[i * area.cols] = values[i];
 }
 
-__global__ void pick_features(state self, workspace room, lk_rect area, float *features)
+__global__ void pick_features(state self, workspace work, lk_rect area, float *features)
 {
     const int i = lk_thread_number(), pitch = area.cols / 2 + 1;
     if (i >= self.bin_count)
         return;
     const lk_ring_bin *bin = &self.bins[i];
-    const lk_spectral_level level = room.levels[blockIdx.z];
-    const cufftComplex *spectrum = room.spectra + size_t{blockIdx.z} * area.rows * pitch;
+    const lk_spectral_level level = work.levels[blockIdx.z];
+    const cufftComplex *spectrum = work.spectra + size_t{blockIdx.z} * area.rows * pitch;
     const cufftComplex zero = spectrum[0], value = spectrum[bin->row * pitch + bin->col];
     features[size_t{blockIdx.z} * self.bin_count + i] = lk_spectral_feature(
         lk_spectral_power(bin, value.x, value.y, level),
@@ -150,26 +158,26 @@ bool upload_ring(const lk_cuda_queue &queue, state *self, const lk_plan *plan, l
     return ok;
 }
 
-void free_workspace(workspace *room)
+void free_workspace(workspace *work)
 {
-    room->transform.destroy();
-    void *const buffers[] = {room->sums, room->levels, room->input, room->spectra};
+    work->transform.destroy();
+    void *const buffers[] = {work->sums, work->levels, work->input, work->spectra};
     for (void *buffer : buffers)
         cudaFree(buffer);
-    *room = {};
+    *work = {};
 }
 
-bool make_workspace(const lk_cuda_queue &queue, workspace *room, lk_rect area, size_t frames,
+bool make_workspace(const lk_cuda_queue &queue, workspace *work, lk_rect area, size_t frames,
                     lk_error *error)
 {
     const bool ok =
-        room->transform.make(queue.stream, {area.rows, area.cols}, CUFFT_R2C, frames, error) &&
-        lk_cuda_alloc(&room->sums, frames * SUM_BLOCKS, error) &&
-        lk_cuda_alloc(&room->levels, frames, error) &&
-        lk_cuda_alloc(&room->input, frames * area.rows * area.cols, error) &&
-        lk_cuda_alloc(&room->spectra, frames * area.rows * (area.cols / 2 + 1), error);
+        work->transform.make(queue.stream, {area.rows, area.cols}, CUFFT_R2C, frames, error) &&
+        lk_cuda_alloc(&work->sums, frames * SUM_BLOCKS, error) &&
+        lk_cuda_alloc(&work->levels, frames, error) &&
+        lk_cuda_alloc(&work->input, frames * area.rows * area.cols, error) &&
+        lk_cuda_alloc(&work->spectra, frames * area.rows * (area.cols / 2 + 1), error);
     if (!ok)
-        free_workspace(room);
+        free_workspace(work);
     return ok;
 }
 
@@ -206,24 +214,24 @@ bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames fra
     static void (*const window_kernels[])(lk_cuda_frames, workspace, const float *) =
         LK_CUDA_TYPED(window_area);
     state &self = *static_cast<state *>(plan->state);
-    workspace &room = frames.count == 1 ? self.single : self.batch;
+    workspace &work = frames.count == 1 ? self.single : self.batch;
     const lk_rect area = plan->area;
-    if (!room.transform.is_made && !make_workspace(queue, &room, area, BATCH, error))
+    if (!work.transform.is_made && !make_workspace(queue, &work, area, BATCH, error))
         return false;
 
     const auto launch = [&](auto kernel, int across, int down, auto... arguments) {
         kernel<<<dim3(across, down, frames.count), LK_BLOCK_THREADS, 0, queue.stream>>>(
             arguments...);
     };
-    launch(sum_kernels[frames.first.type], SUM_BLOCKS, 1, frames, room);
-    launch(find_level, 1, 1, room);
+    launch(sum_kernels[frames.first.type], SUM_BLOCKS, 1, frames, work);
+    launch(find_level, 1, 1, work);
     launch(window_kernels[frames.first.type], blocks_for(area.cols),
-           LK_CEIL_DIV(area.rows, ROWS_PER_THREAD), frames, room, self.window);
+           LK_CEIL_DIV(area.rows, ROWS_PER_THREAD), frames, work, self.window);
     if (!lk_cuda_check(cudaGetLastError(), "window a frame", error) ||
-        !lk_cuda_check(cufftExecR2C(room.transform.handle, room.input, room.spectra),
+        !lk_cuda_check(cufftExecR2C(work.transform.handle, work.input, work.spectra),
                        "transform a frame", error))
         return false;
-    launch(pick_features, blocks_for(self.bin_count), 1, self, room, area,
+    launch(pick_features, blocks_for(self.bin_count), 1, self, work, area,
            static_cast<float *>(features));
     return lk_cuda_check(cudaGetLastError(), "pick the ring's powers", error);
 }

@@ -1,3 +1,4 @@
+/* Lists the frequencies in the spectral ratio's ring, on the host, when a back end makes a plan. */
 #include <complex.h>
 #include <stdlib.h>
 
@@ -6,7 +7,7 @@
 /* A frequency that lies on an edge of the ring belongs above it, however its radius rounds. */
 static const double edge_tolerance = 1e-12;
 
-/* The sum of exp(-i angle j) for j from 0 to n - 1, with |angle| < 2 pi. */
+/* Returns the sum of exp(-i angle j) for j from 0 to n - 1, with |angle| < 2 pi. */
 static double complex geometric_sum(double angle, int n)
 {
     if (angle == 0)
@@ -14,7 +15,9 @@ static double complex geometric_sum(double angle, int n)
     return cexp(-I * angle * (n - 1) / 2) * sin(n * angle / 2) / sin(angle / 2);
 }
 
-/* The transform of the symmetric Hann window of length n >= 3, at frequency |k| <= n / 2. */
+/*
+ * Returns the transform of the symmetric Hann window of length n >= 3, at frequency |k| <= n / 2.
+ */
 static double complex hann_spectrum(int k, int n)
 {
     const double angle = 2 * M_PI * k / n, step = 2 * M_PI / (n - 1);
@@ -40,7 +43,7 @@ static lk_ring_bin make_bin(lk_rect area, int row, int col, double weight)
     return (lk_ring_bin){row, col, creal(window), cimag(window), weight};
 }
 
-/* Counts the ring's bins, and describes them if there is somewhere to put them. */
+/* Counts the ring's bins, and writes them to `bins` unless that is NULL. */
 static int list_bins(const lk_plan *plan, lk_ring_bin *bins)
 {
     const lk_rect area = plan->area;
