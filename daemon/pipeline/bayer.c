@@ -40,7 +40,7 @@ void lk_cells_make(void *cells, const void *frame, lk_format format, double satu
     for (int y = 0; y < format.shape.rows / 2; y++) {
         const void *upper = lk_view_row(view, 2 * y), *lower = lk_view_row(view, 2 * y + 1);
         float *narrow = (float *)cells + y * count;
-        if (format.type == LK_UINT8) /* a constant type gives a loop that vectorises */
+        if (format.type == LK_UINT8) /* A constant type lets the loop vectorise. */
             make_narrow_row(narrow, upper, lower, count, LK_UINT8, (float)level);
         else if (format.type == LK_UINT16)
             make_narrow_row(narrow, upper, lower, count, LK_UINT16, (float)level);
@@ -72,20 +72,20 @@ lk_shape lk_colour_shape(lk_shape bayer)
     return (lk_shape){LK_CEIL_DIV(bayer.rows, 2), LK_CEIL_DIV(bayer.cols, 2)};
 }
 
-void lk_colour_take(float *part, const float *bayer, lk_shape shape, int colour)
+void lk_colour_take(float *plane, const float *bayer, lk_shape shape, int colour)
 {
     for (int y = colour / 2; y < LK_ROUND_UP(shape.rows, 2); y += 2) {
         const float *row = bayer + (size_t)(y < shape.rows ? y : y - 2) * shape.cols;
         for (int x = colour % 2; x < LK_ROUND_UP(shape.cols, 2); x += 2)
-            *part++ = row[x < shape.cols ? x : x - 2];
+            *plane++ = row[x < shape.cols ? x : x - 2];
     }
 }
 
-void lk_colour_put(const float *part, float *bayer, lk_shape shape, int colour)
+void lk_colour_put(const float *plane, float *bayer, lk_shape shape, int colour)
 {
-    for (int y = colour / 2; y < shape.rows; y += 2, part += lk_colour_shape(shape).cols)
+    for (int y = colour / 2; y < shape.rows; y += 2, plane += lk_colour_shape(shape).cols)
         for (int x = colour % 2; x < shape.cols; x += 2)
-            bayer[(size_t)y * shape.cols + x] = part[x / 2];
+            bayer[(size_t)y * shape.cols + x] = plane[x / 2];
 }
 
 size_t lk_bayer_room_bytes(lk_shape bayer)
@@ -98,7 +98,7 @@ bool lk_frames_need_partners(float *frame, float *partner, const lk_shift *shift
 {
     if (!bayer)
         return lk_noise_needs_partner(frame, partner, shift, shape);
-    const int colour = 1; /* any will do */
+    const int colour = 1; /* Any colour would do. */
     lk_colour_take(frame, frame, shape, colour);
     lk_colour_take(partner, partner, shape, colour);
     return lk_noise_needs_partner(frame, partner,
@@ -107,19 +107,19 @@ bool lk_frames_need_partners(float *frame, float *partner, const lk_shift *shift
 }
 
 bool lk_bayer_denoise(lk_denoiser *denoiser, lk_shape shape, float *bayer, lk_partner partner,
-                      float *room, lk_noise *noise, lk_error *error)
+                      float *scratch, lk_noise *noise, lk_error *error)
 {
-    const lk_shape part = lk_colour_shape(shape);
-    float *partner_colour = partner.pixels ? room + (size_t)part.rows * part.cols : NULL;
-    const lk_partner of_colour = {
+    const lk_shape plane = lk_colour_shape(shape);
+    float *partner_colour = partner.pixels ? scratch + (size_t)plane.rows * plane.cols : NULL;
+    const lk_partner partner_plane = {
         partner_colour, {partner.shift.rows / 2, partner.shift.cols / 2}, partner.must_match};
     for (int i = 0; i < LK_COLOURS; i++) {
-        lk_colour_take(room, bayer, shape, i);
+        lk_colour_take(scratch, bayer, shape, i);
         if (partner.pixels)
             lk_colour_take(partner_colour, partner.pixels, shape, i);
-        if (!lk_denoiser_run(denoiser, room, of_colour, room, noise, error))
+        if (!lk_denoiser_run(denoiser, scratch, partner_plane, scratch, noise, error))
             return false;
-        lk_colour_put(room, bayer, shape, i);
+        lk_colour_put(scratch, bayer, shape, i);
     }
     return true;
 }

@@ -1,41 +1,62 @@
 /*
- * A Bayer mosaic is scored on the means of its 2 x 2 cells, since the step from one colour to the
- * next would pass for the sharpest detail. An odd last row or column is in no cell. For the same
- * reason its four colours are denoised and stacked apart.
+ * Prepares Bayer frames for scoring and for the post-stages. The functions keep no state, so any
+ * thread may call them.
+ *
+ * The step from one colour to the next would look like the sharpest detail. So a Bayer frame is
+ * scored on its cells, the means of each 2 x 2 pixels, and its four colours are denoised and
+ * stacked separately. An odd last row or column is in no cell.
  */
 #pragma once
 
 #include "kernels/base/metric.h"
 #include "kernels/post/denoiser.h"
 
-/* Of a frame's cells, as floats that hold their means well. */
+/* Returns the format of a frame's cells, with a floating-point type wide enough for their means. */
 lk_format lk_cells_format(lk_format frame);
 
-/* A cell that has a saturated pixel is saturated too. `saturation` is 0 for no such level. */
+/*
+ * Writes the cells of `frame`, which has `format`. A cell with a pixel at or above `saturation`
+ * takes that pixel's value, so it is saturated too. A `saturation` of 0 means none.
+ */
 void lk_cells_make(void *cells, const void *frame, lk_format format, double saturation);
 
-/* The recipe that does to the cells what this one does to a frame. It holds no calibration. */
+/*
+ * Converts the parameters for scoring a frame into those for scoring its cells. The result borrows
+ * its `calibration` from `frame`.
+ */
 lk_score_params lk_cells_params(const lk_score_params *frame);
 
-/* The pixels that a rectangle of cells covers. */
+/* Returns the pixels that a rectangle of cells covers. */
 lk_rect lk_cells_cover(lk_rect cells);
 
 enum { LK_COLOURS = 4 };
 
-/* Of each colour of a mosaic. One that is a row or column short has its last twice. */
+/*
+ * Returns the shape of one colour plane. If the frame has an odd side, the colours that are a row
+ * or column short repeat their last one.
+ */
 lk_shape lk_colour_shape(lk_shape bayer);
 
-/* Copy a colour out of a mosaic of that shape, which has at least one cell, and back. */
-void lk_colour_take(float *part, const float *bayer, lk_shape shape, int colour);
-void lk_colour_put(const float *part, float *bayer, lk_shape shape, int colour);
+/*
+ * These copy one colour plane out of a Bayer frame, and back into it. `colour` is from 0 to 3, row
+ * by row within a cell. `shape` is the frame's, and is at least 2 x 2.
+ */
+void lk_colour_take(float *plane, const float *bayer, lk_shape shape, int colour);
+void lk_colour_put(const float *plane, float *bayer, lk_shape shape, int colour);
 
-/* The size of lk_bayer_denoise's `room`: one colour of a frame, and of its partner. */
+/* Returns the size of the `scratch` that `lk_bayer_denoise` needs: two colour planes. */
 size_t lk_bayer_room_bytes(lk_shape bayer);
 
-/* lk_denoiser_run on each colour in turn, in place. `noise` is the last colour's. */
+/*
+ * Denoises `bayer` in place, by calling `lk_denoiser_run` on each colour plane. `denoiser` must be
+ * made for the shape of a plane. `noise` receives the last colour's estimate.
+ */
 bool lk_bayer_denoise(lk_denoiser *denoiser, lk_shape shape, float *bayer, lk_partner partner,
-                      float *room, lk_noise *noise, lk_error *error);
+                      float *scratch, lk_noise *noise, lk_error *error);
 
-/* lk_noise_needs_partner, for frames that may be mosaics. It overwrites both. */
+/*
+ * Calls `lk_noise_needs_partner` on two frames or, if `bayer` is set, on one colour of each. It may
+ * overwrite both frames.
+ */
 bool lk_frames_need_partners(float *frame, float *partner, const lk_shift *shift, lk_shape shape,
                              bool bayer);

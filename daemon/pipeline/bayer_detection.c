@@ -6,49 +6,66 @@
 #include "daemon/pipeline/burst.h"
 
 enum {
-    LONGEST_PERIOD = 6,
-    MOST_PHASES = LONGEST_PERIOD * LONGEST_PERIOD,
-    SAMPLED_SIDE_PX = 256, /* the sampled cells cover this much of either side */
-    /* The cells are dealt into sets, of which all but one must show the pattern. A star cannot. */
+    MAX_PERIOD = 6, /* X-Trans repeats every 6 pixels, quad Bayer every 4, and Bayer every 2. */
+    MAX_PHASES = MAX_PERIOD * MAX_PERIOD, /* A phase is a pixel's place within the pattern. */
+    /*
+     * The sampled cells are dealt into this many sets, and all but one must show the pattern. A
+     * star cannot do that.
+     */
     SETS = 8,
 };
 
-/*
- * The RMS of the gains, as a share of their mean, that rows and columns do not explain. Green at
- * 1.16 times red and blue gives this; mono sensors have a few percent at most.
- */
-static const double least_colour_contrast = 0.075;
-/* Red less blue, over the mean gain, where green lies between them and so hides the above. */
-static const double least_red_blue_contrast = 0.4;
-/* How far the two greens may then differ, as a share of that. */
-static const double most_green_difference = 0.2;
-/* How far a set's pattern may be from that of all sets, as a share of the latter. */
-static const double most_disagreement = 0.5;
-/*
- * The share of a long pattern's RMS that no straight stripes may explain. Colours repeat alike in
- * two directions, which leaves 0.7 or more. Fringes that happen to fit the cell leave nothing.
- */
-static const double least_unstriped_share = 0.5;
+static const struct {
+    /* The sampled cells add up to a square of this side, which bounds the time. */
+    int sampled_side_pixels;
+    /*
+     * The rms of the gains that rows and columns do not explain, as a share of their mean. Green at
+     * 1.16 times red and blue gives this; mono sensors have a few percent at most.
+     */
+    double min_colour_contrast;
+    /*
+     * If green lies between red and blue, the contrast above vanishes. Red and blue must then
+     * differ by this share of the mean gain.
+     */
+    double min_red_blue_contrast;
+    /* The two greens may then differ by this share of the difference between red and blue. */
+    double max_green_difference;
+    /* One set's pattern may differ from that of all sets by this share of its rms. */
+    double max_disagreement;
+    /*
+     * Straight stripes must leave this share of a long pattern's rms unexplained. Colours repeat in
+     * two directions, which leaves 0.7 or more. Fringes that happen to fit the period leave
+     * nothing.
+     */
+    double min_unstriped_share;
+} limits = {
+    .sampled_side_pixels = 256,
+    .min_colour_contrast = 0.075,
+    .min_red_blue_contrast = 0.4,
+    .max_green_difference = 0.2,
+    .max_disagreement = 0.5,
+    .min_unstriped_share = 0.5,
+};
 
-static const double no_pattern[MOST_PHASES];
+static const double no_pattern[MAX_PHASES];
 
 /*
- * Sums over cells of period x period pixels. The light on a cell is judged by those beside it,
- * whose noise is not its own, so noise does not flatten the slope of a pixel against the light.
+ * Sums over cells of period x period pixels. A cell's light is measured in the pixels beside it,
+ * whose noise is independent, so noise does not flatten the slope of a pixel against the light.
  */
 typedef struct sums {
     double count, light;
-    double pixel[MOST_PHASES], pixel_by_light[MOST_PHASES]; /* by place in the pattern */
+    double pixel[MAX_PHASES], pixel_by_light[MAX_PHASES]; /* These are indexed by phase. */
 } sums;
 
-/* Pixel `i` of a row at any alignment. */
+/* Reads pixel `i` of a row that may be at any alignment. */
 LK_INLINE double pixel_of(const char *row, int i, lk_pixel_type type)
 {
     union {
         uint16_t narrow;
         double wide;
     } aligned;
-    if (type == LK_UINT16) /* nearly every camera's, and worth a copy of constant size */
+    if (type == LK_UINT16) /* Most cameras send this type, and a constant size is faster. */
         memcpy(&aligned, row + i * sizeof aligned.narrow, sizeof aligned.narrow);
     else
         memcpy(&aligned, row + i * lk_pixel_bytes(type), lk_pixel_bytes(type));
@@ -56,9 +73,10 @@ LK_INLINE double pixel_of(const char *row, int i, lk_pixel_type type)
 }
 
 /*
- * The width of the blocks that judge a cell's light: one to its left and a row higher, one to its
- * right and a row lower. Fringes that repeat every 4 columns or rows cancel over those of a 2 x 2
- * cell. Otherwise their slopes would repeat every 2, as colours do.
+ * Returns the width of the two blocks that measure a cell's light: one to its left and a row
+ * higher, and one to its right and a row lower. For a 2 x 2 cell they are wide enough to cancel
+ * fringes that repeat every 4 columns or rows, whose slopes would otherwise repeat every 2, as
+ * colours do.
  */
 LK_INLINE int margin_px(int period)
 {
@@ -67,7 +85,7 @@ LK_INLINE int margin_px(int period)
 
 LK_INLINE void add_cell(sums *self, lk_view view, int top, int left, int period)
 {
-    double cell[MOST_PHASES] = {0}, light = 0, own = 0;
+    double cell[MAX_PHASES] = {0}, light = 0, own = 0;
     for (int y = 0; y < period; y++) {
         const char *above = lk_view_row(view, top + y - 1), *below = lk_view_row(view, top + y + 1);
         for (int x = 0; x < margin_px(period); x++)
@@ -80,7 +98,8 @@ LK_INLINE void add_cell(sums *self, lk_view view, int top, int left, int period)
     }
     if (!isfinite(light + own))
         return;
-    if (period > 2) /* then noise matters little, and fine detail does not reach the neighbours */
+    /* In a larger cell noise matters little, and fine detail does not reach the neighbours. */
+    if (period > 2)
         light += own;
     self->count++;
     self->light += light;
@@ -90,22 +109,22 @@ LK_INLINE void add_cell(sums *self, lk_view view, int top, int left, int period)
     }
 }
 
-/* A random one of `places`, from part `i` of `parts` equal ones. */
+/* Returns a random number below `places`, from part `i` of `parts` equal parts. */
 static int random_place(int places, int i, int parts, unsigned short state[3])
 {
     return (int)(((int64_t)i * places + nrand48(state) % places) / parts);
 }
 
 /*
- * Cells start at any pixel, at random but alike for every frame. So only what is fixed to the
- * sensor's grid adds up. In cells on a grid of their own, fringes of any period would too.
+ * Cells start at random pixels, which are the same for every frame. So only what is fixed to the
+ * sensor's grid adds up. In cells on a regular grid, fringes of any period would add up too.
  */
 LK_INLINE void sample(sums sets[SETS], lk_view view, int period)
 {
     const int margin = margin_px(period);
     const int tops = view.rows - period - 1, lefts = view.cols - 2 * margin - period + 1;
-    const int rows = LK_MIN(tops, SAMPLED_SIDE_PX) / period;
-    const int cols = LK_MIN(lefts, SAMPLED_SIDE_PX) / period;
+    const int rows = LK_MIN(tops, limits.sampled_side_pixels) / period;
+    const int cols = LK_MIN(lefts, limits.sampled_side_pixels) / period;
     unsigned short state[3] = {0};
     for (int i = 0; i < rows; i++) {
         for (int j = 0; j < cols; j++) {
@@ -117,15 +136,17 @@ LK_INLINE void sample(sums sets[SETS], lk_view view, int period)
 }
 
 /*
- * A slope against the light is free of the bias, but needs a scene with contrast. A level needs
- * none, but has the bias in it, and any pattern of the bias.
+ * The two ways to measure a gain. The slope against the light is free of the bias, but needs a
+ * scene with contrast. The level needs no contrast, but includes the bias and any pattern in it.
  */
 typedef enum gain_measure { BY_SLOPE, BY_LEVEL } gain_measure;
 
-/* The gain of each place in the pattern, over their mean and less 1. False unless that is above 0.
+/*
+ * Writes each phase's gain, divided by the mean gain, less 1. Returns false unless the mean gain is
+ * positive.
  */
 static bool find_gains(const sums *sets, int count, int period, gain_measure measure,
-                       double gains[MOST_PHASES])
+                       double gains[MAX_PHASES])
 {
     const int phases = period * period;
     double mean = 0;
@@ -142,10 +163,10 @@ static bool find_gains(const sums *sets, int count, int period, gain_measure mea
     return mean > 0;
 }
 
-/* Leaves what neither rows nor columns explain, nor a pattern of 2 x 2. */
-static void remove_simpler_patterns(double gains[MOST_PHASES], int period)
+/* Subtracts what rows, columns or a 2 x 2 pattern explain. */
+static void remove_simpler_patterns(double gains[MAX_PHASES], int period)
 {
-    double rows[LONGEST_PERIOD] = {0}, cols[LONGEST_PERIOD] = {0}, chequer = 0;
+    double rows[MAX_PERIOD] = {0}, cols[MAX_PERIOD] = {0}, chequer = 0;
     for (int i = 0; i < period * period; i++) {
         const int y = i / period, x = i % period;
         rows[y] += gains[i] / period;
@@ -159,7 +180,7 @@ static void remove_simpler_patterns(double gains[MOST_PHASES], int period)
 }
 
 static bool find_pattern(const sums *sets, int count, int period, gain_measure measure,
-                         double pattern[MOST_PHASES])
+                         double pattern[MAX_PHASES])
 {
     if (!find_gains(sets, count, period, measure, pattern))
         return false;
@@ -176,11 +197,14 @@ static double rms_difference(const double *a, const double *b, int period)
     return sqrt(sum) / period;
 }
 
-/* The RMS that is left by the stripes on which `down * y + across * x` is constant. */
+/*
+ * Returns the rms that is left after subtracting stripes along which `down * y + across * x` is
+ * constant.
+ */
 static double rms_without_stripes(const double *pattern, int period, int down, int across)
 {
-    double sum[LONGEST_PERIOD] = {0}, count[LONGEST_PERIOD] = {0}, stripes[MOST_PHASES] = {0};
-    int stripe_of[MOST_PHASES];
+    double sum[MAX_PERIOD] = {0}, count[MAX_PERIOD] = {0}, stripes[MAX_PHASES] = {0};
+    int stripe_of[MAX_PHASES];
     for (int i = 0; i < period * period; i++) {
         stripe_of[i] = (down * (i / period) + across * (i % period)) % period;
         sum[stripe_of[i]] += pattern[i];
@@ -197,20 +221,23 @@ static bool are_large_bayer_gains(const double *pattern, int period)
     for (int down = 1; down < period; down++)
         for (int across = 1; across < period; across++)
             if (rms_without_stripes(pattern, period, down, across) <
-                least_unstriped_share * contrast)
+                limits.min_unstriped_share * contrast)
                 return false;
-    return contrast >= least_colour_contrast;
+    return contrast >= limits.min_colour_contrast;
 }
 
 static bool are_bayer_gains(const double gains[4])
 {
     const double falling = fabs(gains[0] - gains[3]), rising = fabs(gains[1] - gains[2]);
     const double red_blue = fmax(falling, rising), greens = fmin(falling, rising);
-    return fabs(gains[0] + gains[3] - gains[1] - gains[2]) / 4 >= least_colour_contrast ||
-           (red_blue >= least_red_blue_contrast && greens <= most_green_difference * red_blue);
+    return fabs(gains[0] + gains[3] - gains[1] - gains[2]) / 4 >= limits.min_colour_contrast ||
+           (red_blue >= limits.min_red_blue_contrast &&
+            greens <= limits.max_green_difference * red_blue);
 }
 
-/* A Bayer pattern's rows differ as much as its columns do. What one has over the other is left out.
+/*
+ * Returns the rms of a 2 x 2 pattern. In a Bayer pattern, rows differ as much as columns do, so any
+ * excess of one over the other is left out.
  */
 static double bayer_contrast(const double gains[4])
 {
@@ -220,11 +247,11 @@ static double bayer_contrast(const double gains[4])
     return sqrt(chequer * chequer + 2 * fmin(rows * rows, cols * cols));
 }
 
-/* How many sets have a pattern of their own that is within that distance of this one. */
+/* Counts the sets whose own pattern is within `distance` rms of `pattern`. */
 static int count_near(const sums sets[SETS], int period, gain_measure measure,
                       const double *pattern, double distance)
 {
-    double own[MOST_PHASES] = {0};
+    double own[MAX_PHASES] = {0};
     int near = 0;
     for (int i = 0; i < SETS; i++)
         near += find_pattern(&sets[i], 1, period, measure, own) &&
@@ -232,23 +259,23 @@ static int count_near(const sums sets[SETS], int period, gain_measure measure,
     return near;
 }
 
-/* The RMS of a pattern of colours that the sets agree on, or 0. */
+/* Returns the rms of the colour pattern that the sets agree on, or 0 if there is none. */
 static double colour_contrast(const sums sets[SETS], int period, gain_measure measure)
 {
-    double pattern[MOST_PHASES] = {0};
+    double pattern[MAX_PHASES] = {0};
     if (!find_pattern(sets, SETS, period, measure, pattern))
         return 0;
     const double contrast =
         period == 2 ? bayer_contrast(pattern) : rms_difference(pattern, no_pattern, period);
     const bool is_strong =
         period == 2 ? are_bayer_gains(pattern) : are_large_bayer_gains(pattern, period);
-    return is_strong && count_near(sets, period, measure, pattern, most_disagreement * contrast) >=
-                            SETS - 1
+    return is_strong && count_near(sets, period, measure, pattern,
+                                   limits.max_disagreement * contrast) >= SETS - 1
                ? contrast
                : 0;
 }
 
-/* Inline, since a constant period makes sampling several times as fast. */
+/* This is inline because a constant `period` makes the sampling several times as fast. */
 LK_INLINE bool shows_period(lk_view view, int period)
 {
     sums sets[SETS] = {0};
@@ -257,8 +284,8 @@ LK_INLINE bool shows_period(lk_view view, int period)
         return true;
     /* Levels decide, unless the slopes show that their pattern does not grow with the light. */
     const double contrast = colour_contrast(sets, period, BY_LEVEL);
-    return contrast > 0 &&
-           count_near(sets, period, BY_SLOPE, no_pattern, most_disagreement * contrast) < SETS / 2;
+    return contrast > 0 && count_near(sets, period, BY_SLOPE, no_pattern,
+                                      limits.max_disagreement * contrast) < SETS / 2;
 }
 
 void lk_bayer_detect(lk_frame *frame)
@@ -266,7 +293,10 @@ void lk_bayer_detect(lk_frame *frame)
     lk_raster *raster = &frame->raster;
     if (raster->bayer || raster->is_mono || raster->unusable)
         return;
-    /* X-Trans and quad Bayer first, since samples of a long pattern may look like a short one. */
+    /*
+     * X-Trans and quad Bayer are tested first, since samples of a long pattern may look like a
+     * short one.
+     */
     const lk_view view = lk_view_of(frame->pixels, frame->format);
     if (shows_period(view, 6) || shows_period(view, 4))
         raster->unusable = LK_LARGE_BAYER_FRAME;

@@ -1,20 +1,29 @@
 /*
- * Finds a mosaic of colours in a frame whose cards do not tell of one. Its mark is a repeating
- * pattern of gains: one that grows with the light, unlike a pattern in the bias, and is not made of
- * whole rows or columns, unlike that of a mono sensor's amplifiers, nor of stripes, unlike fringes.
+ * Detects a colour filter array from the pixels of a frame whose FITS cards do not declare one. The
+ * functions keep no state, so any thread may call them.
+ *
+ * Such an array gives a repeating pattern of gains. It grows with the light, unlike a pattern in
+ * the bias. It is not made of whole rows or columns, unlike the pattern of a mono sensor's
+ * amplifiers. And it is not made of stripes, unlike fringes.
  */
 #pragma once
 
 #include "daemon/pipeline/memory_budget.h"
 
-/* An lk_raster's `unusable`, for quad Bayer, X-Trans and their like. */
+/* The `unusable` text of an `lk_raster` whose colours repeat over more than 2 x 2 pixels. */
 #define LK_LARGE_BAYER_FRAME                                                                     \
     "it is a mosaic whose colours do not repeat every 2 pixels, such as X-Trans or quad Bayer; " \
     "bin or demosaic it first. If the sensor is mono, give BAYERPAT = 'NONE'"
 
-/* Completes the frame's raster from its pixels, of which it reads under a million. */
+/*
+ * Sets `bayer` or `unusable` in the frame's `raster` if its pixels show colours, unless the cards
+ * have already decided. It reads fewer than a million pixels.
+ */
 void lk_bayer_detect(lk_frame *frame);
 
-/* The same for a burst's first frame. A mosaic whose cells would not fit in memory is unusable. */
+/*
+ * Calls `lk_bayer_detect` on the first frame of a science burst of `count` frames. If the burst's
+ * Bayer cells would not fit in `limit`, it makes the frame `unusable` instead.
+ */
 void lk_bayer_detect_within(lk_frame *frame, int count, const lk_channel_params *params,
                             lk_memory_limit limit);

@@ -2,42 +2,62 @@
 
 #include <stdlib.h>
 
+#include "daemon/pipeline/statistics.h"
+
 enum {
-    STEP_PX = 2,    /* to a pixel's neighbours, which in a mosaic have its colour */
-    SAMPLES = 1024, /* of a frame, for its level and noise */
-    FEWEST_PEAKS = 16,
-    BYTE_RANGE = 255, /* the least that a dark of 0 to 1 was divided by */
+    /* A pixel is compared with those this far away, which in a Bayer frame have its colour. */
+    STEP_PX = 2,
+    SAMPLES = 1024, /* This many pixels give a frame's level and noise. */
 };
 
-/* A share of the dark counts if it is this many standard errors above 0. */
-static const double least_significance = 8;
-/* Shares that mean another scale. A noisy dark, or a shorter one, gives those in between. */
-static const double lowest_share = 1.0 / 8, highest_share = 3;
-/* A frame is far below the dark where it is under this share of it, and by more than noise. */
-static const double lowest_level = 2.0 / 3, noise_margin_sigmas = 5;
-/* So much of a frame may be that, and so much may lie below its floor. */
-static const double most_below = 0.1;
+static const struct {
+    /*
+     * The dark's scale is measured on this many of the highest hot pixels, and then on this many
+     * times more at each step.
+     */
+    int min_peaks, peak_growth;
+    double min_significance; /* A scale counts if it is this many standard errors above 0. */
+    /*
+     * A scale outside this range means other units. A noisy dark, or one of a shorter exposure,
+     * stays inside.
+     */
+    double min_scale, max_scale;
+    /*
+     * A pixel is far below the dark if it is under this share of it, and below it by this many
+     * times the noise.
+     */
+    double min_level, noise_margin_sigmas;
+    /*
+     * This share of a frame may be far below the dark, and is ignored in finding the frame's lowest
+     * level.
+     */
+    double max_below_share;
+    /* A dark that runs from 0 to 1 was divided by at least the range of a byte. */
+    double min_full_scale;
+} limits = {
+    .min_peaks = 16,
+    .peak_growth = 4,
+    .min_significance = 8,
+    .min_scale = 1.0 / 8,
+    .max_scale = 3,
+    .min_level = 2.0 / 3,
+    .noise_margin_sigmas = 5,
+    .max_below_share = 0.1,
+    .min_full_scale = 255,
+};
 
+/*
+ * For a normal distribution: the standard deviation over the median absolute deviation, and the
+ * standard error of a median over that of a mean.
+ */
 static const double sigma_per_mad = 1.4826, median_error_per_sigma = 1.2533;
-
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* Sorts the values. */
-static double quantile(double *values, int count, double share)
-{
-    qsort(values, count, sizeof *values, ascending);
-    return values[(int)(share * count)];
-}
 
 static double pixel_at(lk_view image, size_t at)
 {
     return lk_pixel(image.pixels, at, image.type);
 }
 
-/* How far a pixel stands above its neighbours in the row, whatever the slope there. */
+/* Returns how far a pixel stands above its neighbours in the row. A slope does not change it. */
 static double height_at(lk_view image, size_t at)
 {
     return pixel_at(image, at) -
@@ -50,7 +70,10 @@ static int highest_first(const void *a, const void *b)
     return (one->height < other->height) - (one->height > other->height);
 }
 
-/* The pixel that stands highest above both its neighbours, or one of no height. */
+/*
+ * Returns the pixel from `from` to `to` - 1 that stands highest above both its neighbours. Its
+ * `height` is 0 if there is none.
+ */
 static lk_dark_peak find_peak(const lk_calibration *self, size_t from, size_t to)
 {
     const float *dark = self->dark;
@@ -88,8 +111,11 @@ void lk_dark_find_traits(lk_calibration *self)
     qsort(traits->peaks, traits->peak_count, sizeof *traits->peaks, highest_first);
 }
 
-/* Each peak's height in the image over that in the dark, without those that may be saturated. */
-static int list_shares(const lk_dark_traits *traits, lk_view image, double shares[LK_DARK_PEAKS])
+/*
+ * Writes each hot pixel's height in `image` over its height in the dark, and returns how many it
+ * wrote. It leaves out those that may be saturated.
+ */
+static int list_scales(const lk_dark_traits *traits, lk_view image, double scales[LK_DARK_PEAKS])
 {
     double highest = -HUGE_VAL;
     for (int i = 0; i < traits->peak_count; i++)
@@ -97,29 +123,29 @@ static int list_shares(const lk_dark_traits *traits, lk_view image, double share
     int count = 0;
     for (const lk_dark_peak *peak = traits->peaks; peak < traits->peaks + traits->peak_count;
          peak++) {
-        shares[count] = height_at(image, peak->at) / peak->height;
-        count += isfinite(shares[count]) && pixel_at(image, peak->at) < highest;
+        scales[count] = height_at(image, peak->at) / peak->height;
+        count += isfinite(scales[count]) && pixel_at(image, peak->at) < highest;
     }
     return count;
 }
 
 double lk_dark_share_in(const lk_calibration *self, lk_view image)
 {
-    double shares[LK_DARK_PEAKS], deviations[LK_DARK_PEAKS];
-    const int listed = list_shares(&self->dark_traits, image, shares);
+    double scales[LK_DARK_PEAKS], deviations[LK_DARK_PEAKS];
+    const int listed = list_scales(&self->dark_traits, image, scales);
 
     /* A few hot pixels tell more than many that are hardly warm, so the highest are tried first. */
-    double found = NAN, best = least_significance;
-    for (int count = FEWEST_PEAKS; count <= listed;
-         count = LK_MAX(LK_MIN(4 * count, listed), count + 1)) {
-        const double share = quantile(shares, count, 0.5);
+    double found = NAN, best = limits.min_significance;
+    for (int count = limits.min_peaks; count <= listed;
+         count = LK_MAX(LK_MIN(limits.peak_growth * count, listed), count + 1)) {
+        const double scale = lk_quantile_of_doubles(scales, count, 0.5);
         for (int i = 0; i < count; i++)
-            deviations[i] = fabs(shares[i] - share);
-        const double sigma = sigma_per_mad * quantile(deviations, count, 0.5);
-        const double significance = share * sqrt(count) / (median_error_per_sigma * sigma);
+            deviations[i] = fabs(scales[i] - scale);
+        const double sigma = sigma_per_mad * lk_quantile_of_doubles(deviations, count, 0.5);
+        const double significance = scale * sqrt(count) / (median_error_per_sigma * sigma);
         if (significance > best) {
             best = significance;
-            found = share;
+            found = scale;
         }
     }
     return found;
@@ -139,20 +165,20 @@ double lk_dark_share_by_least_squares(const lk_calibration *self, lk_view image)
         yy += y * y;
         count++;
     }
-    return xy * sqrt(count) > least_significance * sqrt(xx * yy) ? xy / xx : NAN;
+    return xy * sqrt(count) > limits.min_significance * sqrt(xx * yy) ? xy / xx : NAN;
 }
 
-/* Pixels from all over a frame, but none that is missing, or blanked or clipped to 0. */
+/* Pixels from all over a frame, leaving out those that are missing, or blanked or clipped to 0. */
 typedef struct sample {
     int count;
-    bool is_whole; /* every value is a whole number */
+    bool is_whole; /* Every raw value is a whole number. */
     double raw[SAMPLES], dark[SAMPLES];
-    double roughness[SAMPLES]; /* the size of the raw pixel's height */
+    double roughness[SAMPLES]; /* The magnitude of `height_at` in the raw frame. */
 } sample;
 
-static void take_sample(sample *self, const lk_calibration *maps, lk_view frame)
+static void take_sample(sample *self, const lk_calibration *calibration, lk_view frame)
 {
-    static const double golden_ratio = 0.6180339887498949; /* whose multiples fall evenly */
+    static const double golden_ratio = 0.6180339887498949; /* Its multiples spread evenly. */
     self->count = 0;
     self->is_whole = true;
     const int inner = frame.cols - 2 * STEP_PX;
@@ -160,51 +186,55 @@ static void take_sample(sample *self, const lk_calibration *maps, lk_view frame)
         const size_t at = (size_t)(i * frame.rows / SAMPLES) * frame.cols + STEP_PX +
                           (size_t)(fmod(i * golden_ratio, 1) * inner);
         const double raw = pixel_at(frame, at), height = height_at(frame, at);
-        if (raw == 0 || !isfinite(height + maps->dark[at] + maps->gain[at]))
+        if (raw == 0 || !isfinite(height + calibration->dark[at] + calibration->gain[at]))
             continue;
         self->is_whole &= raw == floor(raw);
         self->raw[self->count] = raw;
-        self->dark[self->count] = maps->dark[at];
+        self->dark[self->count] = calibration->dark[at];
         self->roughness[self->count++] = fabs(height);
     }
 }
 
 static bool lies_below_dark(sample *self)
 {
-    const double margin =
-        noise_margin_sigmas * sigma_per_mad * quantile(self->roughness, self->count, 0.5);
+    const double margin = limits.noise_margin_sigmas * sigma_per_mad *
+                          lk_quantile_of_doubles(self->roughness, self->count, 0.5);
     int below = 0;
     for (int i = 0; i < self->count; i++)
-        below += self->raw[i] < fmin(lowest_level * self->dark[i], self->dark[i] - margin);
-    return below > most_below * self->count;
+        below += self->raw[i] < fmin(limits.min_level * self->dark[i], self->dark[i] - margin);
+    return below > limits.max_below_share * self->count;
 }
 
 bool lk_dark_check(const lk_calibration *self, lk_view frame, lk_error *error)
 {
     if (!self->dark_traits.is_given)
         return true;
-    sample seen;
-    take_sample(&seen, self, frame);
-    if (seen.count == 0)
+    sample pixels;
+    take_sample(&pixels, self, frame);
+    if (pixels.count == 0)
         return true;
-    const bool too_high = lies_below_dark(&seen);
-    const double level = quantile(seen.dark, seen.count, 0.5);
-    const double lowest = quantile(seen.raw, seen.count, most_below);
+    const bool too_high = lies_below_dark(&pixels);
+    const double level = lk_quantile_of_doubles(pixels.dark, pixels.count, 0.5);
+    const double lowest = lk_quantile_of_doubles(pixels.raw, pixels.count, limits.max_below_share);
     if (too_high)
         return lk_fail(error,
                        "the dark does not fit: it is at %.4g, and a tenth of the frame at %.4g or "
                        "less; it has another bit depth or offset, or was subtracted already",
                        level, lowest);
 
-    /* A dark that is too small would, at its right scale, still lie under the frame. */
-    const double room = level > 0 ? lowest / lowest_level / level : 0;
-    const double share = lk_dark_share_in(self, frame);
-    if (share < lowest_share || (share > highest_share && share <= room))
+    /*
+     * A dark that is too small would still lie under the frame at its right scale, which is at most
+     * this.
+     */
+    const double headroom = level > 0 ? lowest / limits.min_level / level : 0;
+    const double scale = lk_dark_share_in(self, frame);
+    if (scale < limits.min_scale || (scale > limits.max_scale && scale <= headroom))
         return lk_fail(error,
                        "the dark does not fit: its hot pixels are %.5g times as high in the frame; "
                        "give it the frames' scale and bit depth",
-                       share);
-    if (self->dark_traits.is_within_1 && seen.is_whole && isnan(share) && room >= BYTE_RANGE)
+                       scale);
+    if (self->dark_traits.is_within_1 && pixels.is_whole && isnan(scale) &&
+        headroom >= limits.min_full_scale)
         return lk_fail(
             error,
             "the dark does not fit: it is scaled from 0 to 1, and the frame is in counts "

@@ -1,22 +1,30 @@
 /*
- * Holds a dark against other images from its sensor. Its hot pixels show in every image that still
- * has its dark, at that image's scale, and no such image lies far below it.
+ * Checks that a dark frame fits other images from its sensor. The dark's hot pixels show in every
+ * image from which it has not been subtracted, at that image's scale, and no such image lies far
+ * below the dark. The functions keep no state, so any thread may call them. Every image must have
+ * the calibration's shape, and no gaps between its rows.
  */
 #pragma once
 
 #include "kernels/base/calibration.h"
 
-/* Fills in a calibration's `dark_traits`, once its dark is there. */
+/* Fills in `dark_traits` from `dark`. The functions below need them. */
 void lk_dark_find_traits(lk_calibration *self);
 
 /*
- * How many times the dark an image of its shape holds, going by its hot pixels. NaN unless they
- * stand clear of the image's noise and detail.
+ * Returns the factor by which `image` contains the dark, measured at the dark's hot pixels. Returns
+ * NaN unless they stand clear of the image's noise and detail.
  */
 double lk_dark_share_in(const lk_calibration *self, lk_view image);
 
-/* The same from every pixel, which finds a fainter pattern but is misled by a few wild pixels. */
+/*
+ * Measures the factor of `lk_dark_share_in` from every pixel. This finds a fainter pattern, but a
+ * few outliers can mislead it. Returns NaN if the factor is not significant.
+ */
 double lk_dark_share_by_least_squares(const lk_calibration *self, lk_view image);
 
-/* Fails, with the cause, if the dark plainly is not that of a raw frame of its shape. */
+/*
+ * Fails, with the cause in `error`, if the dark clearly does not belong to the raw `frame`. A
+ * calibration without a dark always passes.
+ */
 bool lk_dark_check(const lk_calibration *self, lk_view frame, lk_error *error);

@@ -1,55 +1,74 @@
-/* A synchronised camera keeps the same indices as its leader's burst of the same id or time. */
+/*
+ * The `follow` setting: a channel keeps the same frame indices as its leader, a synchronised
+ * camera, kept in the burst of the same id or time. Its shifts are also re-based, so that its stack
+ * lies on the leader's.
+ *
+ * An `lk_leader_choices` belongs to the following channel's receiving thread.
+ */
 #pragma once
 
 #include "daemon/pipeline/burst.h"
 
+/* A follower remembers this many of its leader's latest choices. */
 enum { LK_LEADER_CHOICES_KEPT = 128 };
 
 typedef struct lk_leader_choice_frame {
     bool good, missing;
-    int rank;  /* 0 for none */
-    int group; /* from 0, and below the lead's `count` */
+    int rank;  /* From 1, or 0 if the frame has no rank. */
+    int group; /* From 0, and less than the choice's `count`. */
     lk_alignment alignment;
 } lk_leader_choice_frame;
 
 /* What the leader chose in one burst. */
 typedef struct lk_leader_choice {
     char id[LK_ID_SIZE];
-    char name[2 * LK_ID_SIZE]; /* in the archive, where only a burst's own revisions share it */
-    char time[LK_TIME_SIZE];   /* the burst's earliest, or empty */
+    /* The burst's name in the archive, which only its own revisions share. */
+    char name[2 * LK_ID_SIZE];
+    char time[LK_TIME_SIZE]; /* The earliest time of its frames, or empty. */
     lk_shape shape;
     int count;
-    bool ranked;
+    bool ranked; /* False if the leader could not rank the burst. */
     lk_leader_choice_frame frames[LK_MAX_FRAMES];
 } lk_leader_choice;
 
-/* Copies only the frames that it has, so that the memory of the others is never touched. */
+/*
+ * Copies a choice. Only its `count` frames are copied, so the rest of `frames` is never paged in.
+ */
 void lk_leader_choice_copy(lk_leader_choice *to, const lk_leader_choice *from);
 
-/* The latest leads. Zeroed, there are none. */
+/* The leader's latest choices, in a ring. A zeroed one is empty. */
 typedef struct lk_leader_choices {
-    int64_t count;
+    int64_t count; /* How many were ever added. */
     struct lk_received_choice {
-        lk_leader_choice lead;
-        int64_t came_ns;
-        bool used;
-        int used_index;    /* of a frame of that burst, which may come again */
-        lk_digest used_by; /* that frame's */
+        lk_leader_choice choice;
+        int64_t received_ns;
+        bool used; /* A burst has followed it. */
+        /*
+         * The index and the digest of one frame of that burst, to recognise it if it is ranked
+         * again.
+         */
+        int used_index;
+        lk_digest used_digest;
     } at[LK_LEADER_CHOICES_KEPT];
 } lk_leader_choices;
 
-void lk_leader_choices_add(lk_leader_choices *self, const lk_leader_choice *lead, int64_t now_ns);
+/* Stores a copy of `choice`, in place of the oldest if the ring is full. */
+void lk_leader_choices_add(lk_leader_choices *self, const lk_leader_choice *choice, int64_t now_ns);
 
-/* Whether a judged burst should wait for its leader's. */
+/* Returns whether a burst that has been ranked should wait for its leader's choice. */
 bool lk_burst_would_follow(const lk_burst *burst);
 
 /*
- * Gives the burst its leader's verdicts and reference, or else a reason why it keeps its own.
- * Returns whether that is final, and false if a better lead may yet come. With `last_chance` none
- * will, and it takes the best that there is.
+ * Looks for the leader's choice for `burst`. If one fits, the burst takes its verdicts and its
+ * reference frame; if one is found but does not fit, `not_followed` says why. Returns true if that
+ * is final, and false if a better match may still arrive. With `last_chance`, it uses the best
+ * match so far, and returns false only if there is none.
  */
 bool lk_leader_choices_apply(lk_leader_choices *self, lk_burst *burst, int64_t now_ns,
                              bool last_chance);
 
-/* Whether a closed burst kept its own choice because it could not be paired with a leader's. */
+/*
+ * Returns whether a closed burst kept its own choice because no choice of the leader's fitted it.
+ * An unranked leader's burst is not such a failure.
+ */
 bool lk_burst_failed_to_follow(const lk_burst *burst);

@@ -1,8 +1,8 @@
 /*
- * Tells the steps of a scan from the jitter of a measured value. No fixed tolerance can: an
- * encoder's jitter may exceed the steps of another instrument's scan. But a scan is orderly. It
- * holds a value, sweeps, or goes through a cycle, while jitter turns back at random. So the jitter
- * is measured, and values are parted at the gaps between them that it cannot explain.
+ * This file tells the steps of a scan from the jitter of a measured value. No fixed tolerance can
+ * do that, since one encoder's jitter may exceed the steps of another instrument's scan. But a scan
+ * is orderly: it holds a value, sweeps, or repeats a cycle, while jitter reverses at random. So the
+ * jitter is measured, and the values are split at the gaps that it cannot explain.
  */
 #include "daemon/pipeline/instrument_setup.h"
 
@@ -12,35 +12,47 @@
 
 #include "kernels/base/common.h"
 
-/* The gaps between a card's values that count as jitter, as shares of the value. */
+/* The widest gaps between a card's values that count as jitter, as shares of the value. */
 typedef struct tolerances {
     double always;
-    double if_disorderly;
-    double at_most; /* however widely the values scatter */
+    double if_disorderly; /* This applies if the values follow no order. */
+    double at_most;       /* This applies however widely the values scatter. */
 } tolerances;
 
-/* A change of 2% in the exposure is one of 1% in the noise, which no ranking notices. */
-static const tolerances of_exposure = {0.02, 0.02, 0.1};
-/* At 6500 A these are 6.5, 21 and 200 mA. The narrowest tunable filters pass 20 mA. */
-static const tolerances of_wavelength = {1e-6, 3.2e-6, 3e-5};
-/* Shares of the largest value, since an angle or an offset may be 0. */
-static const tolerances of_other_cards = {1e-6, 0.01, 0.05};
+static const struct {
+    /* A change of 2% in the exposure is one of 1% in the noise, which no ranking notices. */
+    tolerances exposure;
+    /* At 6500 angstroms these are 6.5, 21 and 200 mA. The narrowest tunable filters pass 20 mA. */
+    tolerances wavelength;
+    /* These are shares of the largest value, since an angle or an offset may be 0. */
+    tolerances other_cards;
+    /* No gap within jitter is wider than this many times its largest reversal. */
+    double gap_per_reversal;
+    /* Some cycle length fits by chance, so a real cycle must divide the jitter by this. */
+    double cycle_gain;
+    /* Jitter never spans this many tolerances. Values that creep so far are a slow sweep. */
+    double widest_group;
+    /*
+     * Wavelengths within this ratio of each other are absolute, and not offsets from a line's core.
+     */
+    double widest_wavelength_ratio;
+    int widening_rounds; /* The tolerance is widened at most this often, which bounds the time. */
+} limits = {
+    .exposure = {0.02, 0.02, 0.1},
+    .wavelength = {1e-6, 3.2e-6, 3e-5},
+    .other_cards = {1e-6, 0.01, 0.05},
+    .gap_per_reversal = 1.5,
+    .cycle_gain = 4,
+    .widest_group = 16,
+    .widest_wavelength_ratio = 100,
+    .widening_rounds = 8,
+};
 
-/* No gap within jitter is wider than this many times its largest turn. */
-static const double gap_per_turn = 1.5;
-/* Of many lengths of cycle one fits by chance, so a real one must leave this much less jitter. */
-static const double cycle_gain = 4;
-/* Jitter never spans this many tolerances. Values that creep so far are a slow sweep. */
-static const double widest_group = 16;
-/* Wavelengths within this ratio of each other are absolute, and not offsets from a line's core. */
-static const double widest_wavelength_ratio = 100;
-
-enum { WIDENING_ROUNDS = 8 };
-
+/* One card of one frame. */
 typedef struct item {
     int index;
-    int group;          /* by the cards before this one */
-    lk_card_value card; /* a number is scaled, so that differences are shares */
+    int group;          /* The frame's group according to the cards before this one. */
+    lk_card_value card; /* A number is scaled so that differences are shares. */
 } item;
 
 static lk_setup copy_setup(const void *known, const lk_card_names *names)
@@ -54,16 +66,17 @@ lk_setup_reader lk_setup_reader_of(const lk_setup *known)
     return (lk_setup_reader){copy_setup, known};
 }
 
-/* For a card whose numbers lie from `low` to `high`. */
+/* Returns the tolerances for the card `name`, whose numbers lie from `low` to `high`. */
 static const tolerances *tolerances_of(const char *name, double low, double high)
 {
     if (low > 0 && (strstr(name, "XPOS") || strstr(name, "EXPTIME")))
-        return &of_exposure;
-    return high < widest_wavelength_ratio * low && strstr(name, "WAVE") ? &of_wavelength
-                                                                        : &of_other_cards;
+        return &limits.exposure;
+    return high < limits.widest_wavelength_ratio * low && strstr(name, "WAVE")
+               ? &limits.wavelength
+               : &limits.other_cards;
 }
 
-static bool differ_plainly(lk_card_value a, lk_card_value b, const char *name)
+static bool differ_clearly(lk_card_value a, lk_card_value b, const char *name)
 {
     if (!a.kind || !b.kind || (a.kind == b.kind && a.value == b.value))
         return false;
@@ -75,19 +88,21 @@ static bool differ_plainly(lk_card_value a, lk_card_value b, const char *name)
 bool lk_setups_differ_plainly(const lk_setup *a, const lk_setup *b, const lk_card_names *names)
 {
     for (int card = 0; card < names->count; card++)
-        if (differ_plainly(a->cards[card], b->cards[card], names->at[card]))
+        if (differ_clearly(a->cards[card], b->cards[card], names->at[card]))
             return true;
     return false;
 }
 
-/* NaN if it has none. */
+/* Returns NaN unless the card is a number. */
 static double number_of(const item *self)
 {
     return self->card.kind == LK_CARD_NUMBER ? self->card.value : NAN;
 }
 
-/* The furthest that a number lies beyond both of its neighbours. Steps and sweeps give 0. */
-static double largest_turn(const item *items, int count)
+/*
+ * Returns the furthest that a number lies beyond both of its neighbours. Steps and sweeps give 0.
+ */
+static double largest_reversal(const item *items, int count)
 {
     double largest = 0, before = NAN, middle = NAN;
     for (const item *each = items; each < items + count; each++) {
@@ -103,7 +118,7 @@ static double largest_turn(const item *items, int count)
     return largest;
 }
 
-/* The largest change from one cycle to the next. Gives up once that reaches `limit`. */
+/* Returns the largest change from one cycle to the next. It stops once that reaches `limit`. */
 static double largest_change(const item *items, int count, int cycle, double limit)
 {
     double largest = 0;
@@ -116,14 +131,17 @@ static double largest_change(const item *items, int count, int cycle, double lim
     return 2 * pairs > cycle ? largest : limit;
 }
 
-/* The widest gap that the numbers' jitter could leave. The items are in the order of the frames. */
+/*
+ * Returns the widest gap that the numbers' jitter could leave. `items` are in the order of the
+ * frames.
+ */
 static double measure_jitter(const item *items, int count)
 {
-    const double turn = largest_turn(items, count);
-    double change = turn / cycle_gain;
+    const double reversal = largest_reversal(items, count);
+    double change = reversal / limits.cycle_gain;
     for (int cycle = 2; cycle <= LK_MIN(count / 2, LK_LONGEST_CYCLE); cycle++)
         change = fmin(change, largest_change(items, count, cycle, change));
-    return change < turn / cycle_gain ? change : gap_per_turn * turn;
+    return change < reversal / limits.cycle_gain ? change : limits.gap_per_reversal * reversal;
 }
 
 /* Scales the numbers so that differences are shares, and returns the tolerances for those. */
@@ -137,12 +155,13 @@ static tolerances scale_numbers(item *items, int count, const char *name)
         whole &= each->card.value == floor(each->card.value);
     }
     const tolerances *found = tolerances_of(name, low, high);
-    if (high <= low || (whole && found == &of_other_cards)) /* such as the slots of a wheel */
+    /* Whole numbers, such as the slots of a wheel, are exact. */
+    if (high <= low || (whole && found == &limits.other_cards))
         return (tolerances){0};
     for (item *each = items; each < items + count; each++)
         if (each->card.kind == LK_CARD_NUMBER)
-            each->card.value = found == &of_other_cards ? each->card.value / fmax(high, -low)
-                                                        : log(each->card.value);
+            each->card.value = found == &limits.other_cards ? each->card.value / fmax(high, -low)
+                                                            : log(each->card.value);
     return *found;
 }
 
@@ -158,7 +177,7 @@ static int by_group_and_card(const void *left, const void *right)
     return difference ? difference : by_card(left, right);
 }
 
-/* The widest span of sorted numbers that has no gap beyond the tolerance. */
+/* Returns the widest span of the numbers that has no gap beyond `tolerance`. */
 static double widest_span(const item *sorted, int count, double tolerance)
 {
     double widest = 0;
@@ -173,14 +192,14 @@ static double widest_span(const item *sorted, int count, double tolerance)
 
 /*
  * Disorder may be jitter, or a scan that takes its steps in a random order. Those steps are wider
- * than any group that they part, so the tolerance grows only to the span of the widest group.
+ * than any group that they separate, so the tolerance grows only to the span of the widest group.
  */
 static double choose_tolerance(const item *sorted, int count, tolerances given, double jitter)
 {
-    const double most = fmax(given.always, fmin(jitter, given.at_most));
-    double tolerance = fmin(most, given.if_disorderly);
-    for (int round = 0; round < WIDENING_ROUNDS && tolerance < most; round++)
-        tolerance = fmin(most, fmax(tolerance, widest_span(sorted, count, tolerance)));
+    const double max_tolerance = fmax(given.always, fmin(jitter, given.at_most));
+    double tolerance = fmin(max_tolerance, given.if_disorderly);
+    for (int round = 0; round < limits.widening_rounds && tolerance < max_tolerance; round++)
+        tolerance = fmin(max_tolerance, fmax(tolerance, widest_span(sorted, count, tolerance)));
     return tolerance;
 }
 
@@ -190,7 +209,7 @@ static void merge_numbers(item *sorted, int count, double tolerance)
     double lowest = NAN, before = NAN;
     for (item *each = sorted; each < sorted + count; each++) {
         const double number = number_of(each);
-        if (number - before <= tolerance && number - lowest <= widest_group * tolerance)
+        if (number - before <= tolerance && number - lowest <= limits.widest_group * tolerance)
             each->card.value = lowest;
         else
             lowest = number;
@@ -198,7 +217,7 @@ static void merge_numbers(item *sorted, int count, double tolerance)
     }
 }
 
-/* The card in the first frame that states it, if one does. */
+/* Returns the card's value in the first frame that states it, if any does. */
 static lk_card_value first_stated(const lk_setup *setups, int count, int card)
 {
     int first = 0;
@@ -236,7 +255,7 @@ static void carry_forward(item *items, int count)
     }
 }
 
-/* Parts the groups by one more card, which must vary. The items are in the order of the frames. */
+/* Splits the groups by one more card, which must vary. `items` are in the order of the frames. */
 static void split_by_card(item *items, int count, const char *name, int *groups)
 {
     const tolerances given = scale_numbers(items, count, name);
@@ -246,7 +265,7 @@ static void split_by_card(item *items, int count, const char *name, int *groups)
     qsort(items, count, sizeof *items, by_index);
     carry_forward(items, count);
 
-    /* Until the groups are numbered, each goes by the index of its first frame. */
+    /* Until the groups are numbered, each is identified by the index of its first frame. */
     qsort(items, count, sizeof *items, by_group_and_card);
     for (int start = 0, end = 0; start < count; start = end) {
         int first = count;

@@ -1,6 +1,7 @@
 /*
- * A frame's setup is what its `group_by` cards say: its filter, wavelength and exposure. Frames of
- * one setup form a group, and only they can be compared. docs/groups.md gives the rules.
+ * A frame's setup is what its `group_by` FITS cards say, by default its filter, wavelength and
+ * exposure. Frames with the same setup form a group, and are ranked only against each other.
+ * docs/groups.md gives the rules. The functions keep no state, so any thread may call them.
  */
 #pragma once
 
@@ -15,39 +16,43 @@ typedef struct lk_card_names {
 } lk_card_names;
 
 typedef enum lk_card_kind {
-    LK_CARD_UNSTATED, /* the frame does not repeat it: it is as in the frame before */
+    LK_CARD_UNSTATED, /* The frame omits the card, so the previous frame's value holds. */
     LK_CARD_TEXT,
     LK_CARD_NUMBER
 } lk_card_kind;
 
 typedef struct lk_card_value {
     lk_card_kind kind;
-    double value; /* the number, or a hash of the text */
+    double value; /* The number, or a hash of the text. */
 } lk_card_value;
 
-/* A value for each of the names. Zeroed, none is stated. */
+/* One value for each name in an `lk_card_names`. In a zeroed setup, no card is stated. */
 typedef struct lk_setup {
     lk_card_value cards[LK_MAX_GROUP_BY];
 } lk_setup;
 
 /*
- * How a burst gets a frame's setup, by the names that held when the burst opened. The core reads no
- * JSON itself. Zeroed, it states nothing.
+ * A callback that extracts a frame's setup from `source`. A burst calls it with the `names` that
+ * applied when the burst opened, so the pipeline parses no cards itself. A zeroed reader states no
+ * card.
  */
 typedef struct lk_setup_reader {
     lk_setup (*read)(const void *source, const lk_card_names *names);
     const void *source;
 } lk_setup_reader;
 
-/* A reader for a setup that is known already, which it borrows. */
+/* Returns a reader that gives `known`, which it borrows. */
 lk_setup_reader lk_setup_reader_of(const lk_setup *known);
 
-/* Whether a card differs by more than jitter ever does. If not, they may still be of two groups. */
+/*
+ * Returns whether some card differs by more than jitter ever does. If it returns false, the two
+ * setups may still turn out to be in different groups.
+ */
 bool lk_setups_differ_plainly(const lk_setup *a, const lk_setup *b, const lk_card_names *names);
 
 /*
- * Gives each of `count` frames, in the order of their indices, a group. Groups are numbered from 0
- * as they first appear. Returns how many there are, or 0 if out of memory.
+ * Writes a group number for each of `count` setups, which are in the order of their frames. Groups
+ * are numbered from 0 as they first appear. Returns the number of groups, or 0 if out of memory.
  */
 int lk_setups_group(const lk_setup *setups, int count, const lk_card_names *names, int *groups);
 

@@ -1,7 +1,7 @@
 /*
- * A scene that no one frame shows well enough to place still adds up in their aligned sum. So the
- * right orientation is the one whose sum has the most power. The frames' unaligned mean is taken
- * out first, and with it all that is fixed on the sensor.
+ * A scene that is too faint in any one frame still adds up in the frames' aligned sum. So the right
+ * orientation is the one whose sum has the most power. The frames' unaligned mean is subtracted
+ * first, which removes all that is fixed on the sensor.
  */
 #include "daemon/pipeline/orientation.h"
 
@@ -10,29 +10,47 @@
 #include "kernels/post/sensor/planes.h"
 
 enum {
-    WINDOW_PIXELS = 512, /* a side, at most, which bounds the time and memory */
-    LEAST_BIN_PIXELS = 3,
-    MOST_BIN_PIXELS = 7,
-    LEAST_FRAMES = 3,
-    ANGLES = 16,   /* that are tried, with and without a mirror */
-    SCALES = 3,    /* likewise: 1, and a step either way */
-    HALVINGS = 4,  /* of the steps by which the best of those is then refined */
-    MOST_STEPS = 3 /* of each size */
+    /* The longest side of the window that is summed, which bounds the time and memory. */
+    WINDOW_PIXELS = 512,
+    MIN_BIN_PIXELS = 3, /* Smaller bins hold mostly noise. */
+    MAX_BIN_PIXELS = 7, /* Larger bins blur the scene. */
+    ANGLES = 16,        /* This many rotations are tried, each with and without a mirror. */
+    SCALES = 3,         /* The scales that are tried are 1, and one `scale_step` up and down. */
 };
 
 static const struct {
-    double scale_step;       /* the first, as a ratio */
-    double sure_deviations;  /* of a power, by which the best must beat the mean; noise does not */
-    double finer_deviations; /* the same for a refinement, which can do less harm */
-} limits = {1.41, 4.5, 1};
+    int min_frames;    /* Fewer frames, less their mean, fit any orientation. */
+    double scale_step; /* The ratio between the scales that are tried first. */
+    /*
+     * The best of those is refined with this many step sizes, each half the last and taken up to
+     * this many times.
+     */
+    int halvings, steps_per_size;
+    /*
+     * The best power must exceed the mean by this many standard deviations, which noise does not.
+     */
+    double sure_sigmas;
+    double refinement_sigmas; /* A refinement can do less harm, so it needs only this many. */
+} limits = {
+    .min_frames = 3,
+    .scale_step = 1.41,
+    .halvings = 4,
+    .steps_per_size = 3,
+    .sure_sigmas = 4.5,
+    .refinement_sigmas = 1,
+};
 
 typedef struct search {
     int count;
-    lk_alignment shifts[LK_MOST_ORIENTING_FRAMES]; /* about their mean */
-    lk_shape shape;                                /* of the window */
-    int bin;                                       /* its side, in pixels */
-    lk_shape grid;                                 /* of bins */
-    float *planes; /* by frame: the mean of the bin around each pixel; then one more, as room */
+    lk_alignment shifts[LK_ORIENTATION_MAX_FRAMES]; /* The leader's shifts, less their mean. */
+    lk_shape shape;                                 /* The window's shape, in pixels. */
+    int bin;                                        /* The pixels along a side of a bin. */
+    lk_shape grid;                                  /* The window's shape, in bins. */
+    /*
+     * For each frame, a plane with the mean of the bin around each pixel. One more plane is scratch
+     * memory.
+     */
+    float *planes;
 } search;
 
 typedef struct candidate {
@@ -59,7 +77,9 @@ static float *plane_of(const search *self, int number)
     return self->planes + number * pixels_of(self);
 }
 
-/* In the pixels that are scored, about the middle of the area that was. */
+/*
+ * Returns a window around the middle of the scored area, in the pixels of a frame as it is scored.
+ */
 static lk_rect window_of(const lk_burst *burst, int step)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
@@ -71,8 +91,11 @@ static lk_rect window_of(const lk_burst *burst, int step)
                      LK_MIN(LK_MAX(left, 0), shape.cols - cols), rows, cols};
 }
 
-/* Detail of about the motion's size tells the most, so that is the size of a bin, up to a limit. */
-static void take_shifts(search *self, const lk_alignment *shifts, int step)
+/*
+ * Sets `shifts`, `bin` and `grid`. Detail of about the motion's size shows the motion best, so that
+ * is the size of a bin.
+ */
+static void set_shifts(search *self, const lk_alignment *shifts, int step)
 {
     float rows = 0, cols = 0, squares = 0;
     for (int k = 0; k < self->count; k++) {
@@ -86,11 +109,11 @@ static void take_shifts(search *self, const lk_alignment *shifts, int step)
         squares += own.rows * own.rows + own.cols * own.cols;
     }
     const int motion = (int)lroundf(sqrtf(squares / (float)self->count)) | 1;
-    self->bin = LK_MIN(LK_MAX(motion, LEAST_BIN_PIXELS), MOST_BIN_PIXELS);
+    self->bin = LK_MIN(LK_MAX(motion, MIN_BIN_PIXELS), MAX_BIN_PIXELS);
     self->grid = (lk_shape){self->shape.rows / self->bin, self->shape.cols / self->bin};
 }
 
-/* Less its mean, which cloud changes. A missing pixel is 0. */
+/* Copies a frame's window, less its mean, which cloud changes. A missing pixel becomes 0. */
 static void load_window(float *plane, const lk_burst *burst, int index, lk_rect window)
 {
     const lk_view view = lk_view_cut(
@@ -112,7 +135,7 @@ static bool load_frames(const search *self, const lk_burst *burst, const int *in
                         lk_rect window)
 {
     double sums[WINDOW_PIXELS];
-    float line[WINDOW_PIXELS + MOST_BIN_PIXELS], *spare = plane_of(self, self->count);
+    float line[WINDOW_PIXELS + MAX_BIN_PIXELS], *spare = plane_of(self, self->count);
     for (int k = 0; k < self->count; k++) {
         if (!lk_burst_bring(burst, indices[k], &(lk_error){0}))
             return false;
@@ -130,7 +153,10 @@ static bool load_frames(const search *self, const lk_burst *burst, const int *in
     return true;
 }
 
-/* In frames' worth. Taking out the mean cancels noise wherever two frames' bins overlap. */
+/*
+ * Returns the noise variance of the sum, in units of one frame's. Subtracting the frames' mean
+ * cancels noise wherever two frames' bins overlap.
+ */
 static double noise_in_sum(const search *self, const lk_move *moves)
 {
     double overlaps = 0;
@@ -146,7 +172,7 @@ static int wrapped(int place, int count)
     return (place % count + count) % count;
 }
 
-/* Frames wrap around, so that every orientation sums as much noise. */
+/* Frames wrap around, so that every orientation sums the same amount of noise. */
 static void add_bins(const search *self, float *sums, const float *plane, lk_move move)
 {
     const lk_shape shape = self->shape;
@@ -164,7 +190,7 @@ static candidate try_orientation(const search *self, lk_orientation orientation)
 {
     const size_t bins = (size_t)self->grid.rows * self->grid.cols;
     float *sums = memset(plane_of(self, self->count), 0, bins * sizeof(float));
-    lk_move moves[LK_MOST_ORIENTING_FRAMES];
+    lk_move moves[LK_ORIENTATION_MAX_FRAMES];
     for (int k = 0; k < self->count; k++) {
         const lk_alignment own = lk_orient(&orientation, self->shifts[k]);
         moves[k] = (lk_move){.rows = (int)lroundf(own.rows), .cols = (int)lroundf(own.cols)};
@@ -177,34 +203,34 @@ static candidate try_orientation(const search *self, lk_orientation orientation)
     return (candidate){orientation, noise > 0 ? squares / noise : NAN};
 }
 
-static bool beats(const search *self, candidate one, candidate other, double deviations)
+static bool beats(const search *self, candidate one, candidate other, double sigmas)
 {
     const double error = sqrt(2.0 / (self->grid.rows * self->grid.cols));
-    return one.power > other.power * exp(deviations * error);
+    return one.power > other.power * exp(sigmas * error);
 }
 
 static candidate refine(const search *self, candidate best)
 {
-    for (int step = 0; step < HALVINGS * MOST_STEPS; step++) {
-        const double size = ldexp(1, -(step / MOST_STEPS));
+    for (int step = 0; step < limits.halvings * limits.steps_per_size; step++) {
+        const double size = ldexp(1, -(step / limits.steps_per_size));
         for (int sign = -1; sign <= 1; sign += 2) {
             lk_orientation others[] = {best.orientation, best.orientation};
             others[0].radians += sign * size * M_PI / ANGLES;
             others[1].scale *= pow(limits.scale_step, sign * size);
             for (int i = 0; i < LK_LENGTH(others); i++) {
                 const candidate tried = try_orientation(self, others[i]);
-                best = beats(self, tried, best, limits.finer_deviations) ? tried : best;
+                best = beats(self, tried, best, limits.refinement_sigmas) ? tried : best;
             }
         }
     }
     return best;
 }
 
-static lk_orientation best_orientation(const search *self, lk_orientation alike)
+static lk_orientation best_orientation(const search *self, lk_orientation identity)
 {
-    const candidate plain = try_orientation(self, alike);
+    const candidate unrotated = try_orientation(self, identity);
     const double scales[SCALES] = {1, limits.scale_step, 1 / limits.scale_step};
-    candidate best = plain, mean = plain;
+    candidate best = unrotated, mean = unrotated;
     for (int i = 1; i < 2 * ANGLES * SCALES; i++) {
         const lk_orientation next = {i / ANGLES % 2, 2 * M_PI * (i % ANGLES) / ANGLES,
                                      .scale = scales[i / (2 * ANGLES)]};
@@ -212,9 +238,9 @@ static lk_orientation best_orientation(const search *self, lk_orientation alike)
         best = tried.power > best.power ? tried : best;
         mean.power += (tried.power - mean.power) / (i + 1);
     }
-    if (!beats(self, best, mean, limits.sure_deviations))
-        return alike;
-    best = refine(self, beats(self, best, plain, limits.finer_deviations) ? best : plain);
+    if (!beats(self, best, mean, limits.sure_sigmas))
+        return identity;
+    best = refine(self, beats(self, best, unrotated, limits.refinement_sigmas) ? best : unrotated);
     best.orientation.is_measured = true;
     return best.orientation;
 }
@@ -223,12 +249,12 @@ lk_orientation lk_find_orientation(const lk_burst *burst, const int *indices,
                                    const lk_alignment *shifts, int count)
 {
     lk_orientation found = {.scale = 1};
-    if (count < LEAST_FRAMES)
+    if (count < limits.min_frames)
         return found;
-    const int step = burst->raster.bayer ? 2 : 1; /* pixels in one that is scored */
+    const int step = burst->raster.bayer ? 2 : 1; /* A Bayer frame is scored on 2 x 2 cells. */
     const lk_rect window = window_of(burst, step);
     search self = {count, .shape = {window.rows, window.cols}};
-    take_shifts(&self, shifts, step);
+    set_shifts(&self, shifts, step);
     self.planes = calloc(count + 1, pixels_of(&self) * sizeof *self.planes);
     if (self.planes && load_frames(&self, burst, indices, window))
         found = best_orientation(&self, found);

@@ -1,20 +1,30 @@
-/* How a camera that is too faint to place its frames is mirrored, turned and scaled beside another.
+/*
+ * Measures how a following camera is mirrored, rotated and scaled relative to its leader, when its
+ * frames are too faint to be placed by themselves. It runs on the follower's receiving thread.
  */
 #pragma once
 
 #include "daemon/pipeline/burst.h"
 
-/* Takes the other camera's shifts to this one's: mirrored left to right first, and then turned. */
+/*
+ * Maps the leader's shifts to the follower's: first mirrored left to right, then rotated and
+ * scaled.
+ */
 typedef struct lk_orientation {
     bool mirrored;
     double radians, scale;
-    bool is_measured; /* if not, the frames show no motion, and the cameras are taken to be alike */
+    bool is_measured; /* If false, the frames showed no motion, and this is the identity. */
 } lk_orientation;
 
+/* Converts one of the leader's alignments into the follower's. */
 lk_alignment lk_orient(const lk_orientation *self, lk_alignment other);
 
-enum { LK_MOST_ORIENTING_FRAMES = 32 };
+enum { LK_ORIENTATION_MAX_FRAMES = 32 };
 
-/* From up to that many frames of a burst, with the other camera's shift for each. */
+/*
+ * Finds the orientation from the `count` frames of `burst` at `indices`, given the leader's
+ * `shifts` for them. `count` is at most `LK_ORIENTATION_MAX_FRAMES`. Returns the identity if no
+ * orientation stands out, if out of memory, or if a frame cannot be read again.
+ */
 lk_orientation lk_find_orientation(const lk_burst *burst, const int *indices,
                                    const lk_alignment *shifts, int count);

@@ -4,7 +4,7 @@
 
 int lk_keep_count(const lk_channel_params *params, int expected)
 {
-    /* The nudge is for halves that binary cannot hold: 0.35 x 90 comes out below 31.5. */
+    /* The 1e-9 is for halves that binary cannot represent: 0.35 x 90 comes out below 31.5. */
     const int share = (int)floor(params->keep * expected + 0.5 + 1e-9);
     return params->keep_count ? params->keep_count : LK_MAX(share, 1);
 }
@@ -36,19 +36,19 @@ void lk_select(lk_burst *burst, const lk_scores *scores)
 
     burst->quality = scores->quality;
     burst->spread_to_noise = scores->spread_to_noise;
-    const bool hopeless = scores->quality < burst->params.min_quality;
-    const int keep = hopeless ? 0 : lk_keep_count(&burst->params, burst->count);
-    for (int place = 0; place < valid; place++) {
-        lk_slot *slot = &burst->slots[order[place]];
-        slot->verdict = place < keep ? LK_GOOD : LK_BAD;
-        slot->score = scores->of[order[place]];
-        slot->rank = place + 1;
-        slot->alignment = scores->alignments[order[place]];
-        if (burst->raster.bayer) { /* its cells were registered */
+    const bool low_quality = scores->quality < burst->params.min_quality;
+    const int keep = low_quality ? 0 : lk_keep_count(&burst->params, burst->count);
+    for (int position = 0; position < valid; position++) {
+        lk_slot *slot = &burst->slots[order[position]];
+        slot->verdict = position < keep ? LK_GOOD : LK_BAD;
+        slot->score = scores->of[order[position]];
+        slot->rank = position + 1;
+        slot->alignment = scores->alignments[order[position]];
+        if (burst->raster.bayer) { /* The shifts were measured in 2 x 2 cells. */
             slot->alignment.rows *= 2;
             slot->alignment.cols *= 2;
         }
-        slot->reason = hopeless ? "low quality" : NULL;
+        slot->reason = low_quality ? "low quality" : NULL;
     }
 }
 

@@ -1,111 +1,156 @@
 #include "daemon/pipeline/screening/auto_region.h"
 
 enum {
-    BLOCKS = LK_GRID / 2, /* the most along a side; a block is 2 x 2 cells */
-    FRAMES = 16,          /* that are looked at */
-    LEAST_PIXELS = 32,    /* along a region's side */
-    AMPLE_PIXELS = 256,   /* and enough to need no limb */
+    BLOCKS = LK_GRID / 2, /* The most blocks along a side. A block is 2 x 2 cells. */
+    SAMPLED_FRAMES = 16,  /* These are enough to show how far the target moves. */
 };
 
-typedef struct map {
-    int down, across;
-    bool always[BLOCKS][BLOCKS]; /* all of the block is lit, in every frame */
-    bool ever[BLOCKS][BLOCKS];   /* some of it is, in some frame */
-} map;
+static const struct {
+    int min_side_pixels;  /* A narrower region has too little detail to score. */
+    int disk_side_pixels; /* A disk that holds a square of this side is scored without its limb. */
 
-/* The level between the sky and the target; NaN if the frame shows no sky. */
-static float shore_of(const lk_frame_summary *look, const lk_frame_summaries *looks)
+    /*
+     * The brightest cell must exceed the darkest by this many times a cell's noise, which noise
+     * alone does not.
+     */
+    float min_range_sigmas;
+    /*
+     * The target's level is at least this share of the way from the darkest cell to the brightest.
+     */
+    float min_target_height;
+    float limb_height; /* The limb is this share of the way from the sky to the target's level. */
+    /* Sky has less than this share of the target's level, unlike most sunspots. */
+    float max_dark_sky_level;
+    /* A cell is flat sky if it is within the cells' range, divided by this, of the darkest. */
+    float flat_range_divisor;
+    int min_flat_percent; /* With more flat cells than this, a frame has sky whatever its bias. */
+
+    /* A mixed difference of this many times the noise is uneven; noise makes 5% so. */
+    float uneven_sigmas;
+    int max_uneven_percent; /* Empty sky has fewer uneven cells than this. */
+    float max_lit_share; /* A frame that is mostly sky has less than this share of its cells lit. */
+} limits = {
+    .min_side_pixels = 32,
+    .disk_side_pixels = 256,
+    .min_range_sigmas = 12,
+    .min_target_height = 0.25f,
+    .limb_height = 0.4f,
+    .max_dark_sky_level = 0.15f,
+    .flat_range_divisor = 20,
+    .min_flat_percent = 20,
+    .uneven_sigmas = 2,
+    .max_uneven_percent = 20,
+    .max_lit_share = 0.25F,
+};
+
+/* Which blocks are lit in a sample of the frames. */
+typedef struct lit_map {
+    int down, across;
+    bool always[BLOCKS][BLOCKS]; /* All of the block is lit in every frame. */
+    bool ever[BLOCKS][BLOCKS];   /* Some of the block is lit in some frame. */
+} lit_map;
+
+/*
+ * Returns the raw level that separates the target from the sky, or NaN if the frame shows no sky.
+ */
+static float limb_level(const lk_frame_summary *frame, const lk_frame_summaries *summaries)
 {
-    const float(*cells)[LK_GRID] = look->survey->cells;
+    const float(*cells)[LK_GRID] = frame->stats->cells;
     float sky = INFINITY, brightest = -INFINITY;
     for (int y = 0; y < LK_GRID; y++) {
-        for (int x = 0; x < LK_GRID; x++) { /* NaN is neither */
+        for (int x = 0; x < LK_GRID; x++) { /* Both comparisons skip NaN. */
             sky = LK_MIN(cells[y][x], sky);
             brightest = LK_MAX(cells[y][x], brightest);
         }
     }
-    /* The noise of a wide sky waters down a small target's `top`. */
-    const float level = fmaxf(look->top + looks->black, sky + (brightest - sky) / 4);
-    if (brightest - sky < 12 * lk_frame_summary_cell_noise(look, looks->grid))
+    /* For a small target, `bright_mean` is mostly the noise of the sky, and so too low. */
+    const float level = fmaxf(frame->bright_mean + summaries->black,
+                              sky + (brightest - sky) * limits.min_target_height);
+    if (brightest - sky <
+        limits.min_range_sigmas * lk_frame_summary_cell_noise(frame, summaries->grid))
         return NAN;
 
-    /* Sky is darker than most spots or, whatever the bias, wide and flat. */
+    /* Sky is darker than most sunspots or, whatever the bias, it is wide and flat. */
     int flat = 0;
     for (int y = 0; y < LK_GRID; y++)
         for (int x = 0; x < LK_GRID; x++)
-            flat += cells[y][x] < sky + (brightest - sky) / 20;
-    const bool has_sky = sky - looks->black < 0.15f * (level - looks->black) ||
-                         5 * flat > looks->grid.down * looks->grid.across;
-    return has_sky ? sky + 0.4f * (level - sky) : NAN;
+            flat += cells[y][x] < sky + (brightest - sky) / limits.flat_range_divisor;
+    const bool has_sky =
+        sky - summaries->black < limits.max_dark_sky_level * (level - summaries->black) ||
+        100 * flat > limits.min_flat_percent * summaries->grid.down * summaries->grid.across;
+    return has_sky ? sky + limits.limb_height * (level - sky) : NAN;
 }
 
-/* The limb may cross a cell that is lit, but hardly one whose neighbours are too. */
-static bool is_inland(const lk_frame_summary *look, lk_grid grid, int y, int x, float shore)
+/* The limb may cross a lit cell, but hardly one whose four neighbours are lit too. */
+static bool is_interior(const lk_frame_summary *frame, lk_grid grid, int y, int x, float limb)
 {
-    const float(*cells)[LK_GRID] = look->survey->cells;
-    return cells[y][x] > shore && cells[LK_MAX(y - 1, 0)][x] > shore &&
-           cells[LK_MIN(y + 1, grid.down - 1)][x] > shore && cells[y][LK_MAX(x - 1, 0)] > shore &&
-           cells[y][LK_MIN(x + 1, grid.across - 1)] > shore;
+    const float(*cells)[LK_GRID] = frame->stats->cells;
+    return cells[y][x] > limb && cells[LK_MAX(y - 1, 0)][x] > limb &&
+           cells[LK_MIN(y + 1, grid.down - 1)][x] > limb && cells[y][LK_MAX(x - 1, 0)] > limb &&
+           cells[y][LK_MIN(x + 1, grid.across - 1)] > limb;
 }
 
 /* A missing cell is not lit. A last, odd row or column of cells joins the block before it. */
-static void add_frame(map *self, const lk_frame_summary *look, lk_grid grid, float shore)
+static void add_frame(lit_map *self, const lk_frame_summary *frame, lk_grid grid, float limb)
 {
     for (int y = 0; y < grid.down; y++) {
         for (int x = 0; x < grid.across; x++) {
             const int row = LK_MIN(y / 2, self->down - 1), col = LK_MIN(x / 2, self->across - 1);
-            self->always[row][col] &= is_inland(look, grid, y, x, shore);
-            self->ever[row][col] |= look->survey->cells[y][x] > shore;
+            self->always[row][col] &= is_interior(frame, grid, y, x, limb);
+            self->ever[row][col] |= frame->stats->cells[y][x] > limb;
         }
     }
 }
 
 /*
- * From the frames at `count` places. False unless most of them show sky. A flare would pass for a
- * target.
+ * Fills the map from the frames at `positions`. Returns false unless most of them show sky. The
+ * frames should not be flaring, since a flare would be taken for a target.
  */
-static bool draw_map(map *self, const lk_frame_summaries *looks, const int *places, int count,
-                     lk_shape shape)
+static bool fill_map(lit_map *self, const lk_frame_summaries *summaries, const int *positions,
+                     int count, lk_shape shape)
 {
-    if (count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * LEAST_PIXELS)
+    if (count == 0 || LK_MIN(shape.rows, shape.cols) < 2 * limits.min_side_pixels)
         return false;
-    *self = (map){.down = looks->grid.down / 2, .across = looks->grid.across / 2};
+    *self = (lit_map){.down = summaries->grid.down / 2, .across = summaries->grid.across / 2};
 
     int with_sky = 0;
     memset(self->always, true, sizeof self->always);
     for (int i = 0; i < count; i++) {
-        const lk_frame_summary *look = &looks->of[places[i]];
-        const float shore = shore_of(look, looks);
-        if (!isnan(shore)) {
-            add_frame(self, look, looks->grid, shore);
+        const lk_frame_summary *frame = &summaries->frames[positions[i]];
+        const float limb = limb_level(frame, summaries);
+        if (!isnan(limb)) {
+            add_frame(self, frame, summaries->grid, limb);
             with_sky++;
         }
     }
     return 2 * with_sky > count;
 }
 
-/* Sky is what can be reached from the frame's edge without crossing the target; spots are not. */
-static void flood_sky(const map *self, bool sky[BLOCKS][BLOCKS])
+/*
+ * Marks as sky what can be reached from the frame's edge without crossing the target. Sunspots
+ * cannot be.
+ */
+static void flood_fill_sky(const lit_map *self, bool sky[BLOCKS][BLOCKS])
 {
-    for (bool spread = true; spread;) {
-        spread = false;
+    for (bool changed = true; changed;) {
+        changed = false;
         for (int y = 0; y < self->down; y++) {
             for (int x = 0; x < self->across; x++) {
                 const bool at_edge =
                     y == 0 || x == 0 || y == self->down - 1 || x == self->across - 1;
                 if (!sky[y][x] && !self->always[y][x] &&
                     (at_edge || sky[y - 1][x] || sky[y + 1][x] || sky[y][x - 1] || sky[y][x + 1]))
-                    spread = sky[y][x] = true;
+                    changed = sky[y][x] = true;
             }
         }
     }
 }
 
-/* The largest rectangle of blocks with no sky, favouring a square. */
-static lk_rect largest_inside(const map *self)
+/* Returns the largest rectangle of blocks that has no sky, favouring a square one. */
+static lk_rect largest_inside(const lit_map *self)
 {
     bool sky[BLOCKS][BLOCKS] = {0};
-    flood_sky(self, sky);
+    flood_fill_sky(self, sky);
 
     lk_rect best = {0};
     int best_merit = 0;
@@ -128,8 +173,8 @@ static lk_rect largest_inside(const map *self)
     return best;
 }
 
-/* All that is ever lit, and a block more on each side. */
-static lk_rect all_around(const map *self)
+/* Returns the box of blocks around all that is ever lit, with a margin of one block. */
+static lk_rect bounding_box(const lit_map *self)
 {
     int top = self->down, left = self->across, bottom = 0, right = 0;
     for (int y = 0; y < self->down; y++) {
@@ -145,7 +190,7 @@ static lk_rect all_around(const map *self)
     return (lk_rect){top, left, bottom - top, right - left};
 }
 
-static lk_rect in_pixels(const map *self, lk_rect blocks, lk_grid grid, lk_shape shape)
+static lk_rect in_pixels(const lit_map *self, lk_rect blocks, lk_grid grid, lk_shape shape)
 {
     const int last_row = blocks.row + blocks.rows, last_col = blocks.col + blocks.cols;
     const int top = lk_grid_row(grid, 2 * blocks.row);
@@ -161,24 +206,24 @@ static int shorter_side(lk_rect rect)
     return LK_MIN(rect.rows, rect.cols);
 }
 
-lk_rect lk_find_region(const lk_frame_summaries *looks, lk_shape shape)
+lk_rect lk_find_region(const lk_frame_summaries *summaries, lk_shape shape)
 {
     const lk_rect none = {0};
-    int places[FRAMES];
-    map self;
-    if (!draw_map(&self, looks, places, lk_frame_summaries_sample_quiet(looks, FRAMES, places),
-                  shape))
+    int positions[SAMPLED_FRAMES];
+    lit_map self;
+    if (!fill_map(&self, summaries, positions,
+                  lk_frame_summaries_sample_unflared(summaries, SAMPLED_FRAMES, positions), shape))
         return none;
 
     const lk_rect blocks = largest_inside(&self);
     if (blocks.rows == self.down && blocks.cols == self.across)
         return none;
-    const lk_rect inside = in_pixels(&self, blocks, looks->grid, shape);
-    const lk_rect around = in_pixels(&self, all_around(&self), looks->grid, shape);
+    const lk_rect inside = in_pixels(&self, blocks, summaries->grid, shape);
+    const lk_rect around = in_pixels(&self, bounding_box(&self), summaries->grid, shape);
     const bool fills_field = around.rows == shape.rows || around.cols == shape.cols;
-    if (shorter_side(inside) >= (fills_field ? LEAST_PIXELS : AMPLE_PIXELS))
+    if (shorter_side(inside) >= (fills_field ? limits.min_side_pixels : limits.disk_side_pixels))
         return inside;
-    return shorter_side(around) >= LEAST_PIXELS ? around : none;
+    return shorter_side(around) >= limits.min_side_pixels ? around : none;
 }
 
 static bool is_near(lk_rect blocks, int y, int x)
@@ -187,66 +232,74 @@ static bool is_near(lk_rect blocks, int y, int x)
            x <= 2 * (blocks.col + blocks.cols);
 }
 
-/* Sky has only noise, and a few stars or moons. The Sun around a flare has more. */
-static bool is_sky_around(const lk_frame_summary *look, lk_grid grid, lk_rect blocks, float noise)
+/*
+ * Returns whether the field outside `blocks` is sky, which has only noise and a few stars or moons.
+ * The Sun around a flare has more detail.
+ */
+static bool is_sky_around(const lk_frame_summary *frame, lk_grid grid, lk_rect blocks, float noise)
 {
     int outside = 0, uneven = 0;
     for (int y = 1; y < grid.down; y++) {
         for (int x = 1; x < grid.across; x++) {
             if (!is_near(blocks, y, x)) {
                 outside++;
-                uneven += fabsf(lk_frame_summary_twist(look, y, x)) > 2 * noise;
+                uneven += fabsf(lk_frame_summary_mixed_difference(frame, y, x)) >
+                          limits.uneven_sigmas * noise;
             }
         }
     }
-    return 5 * uneven < outside;
+    return 100 * uneven < limits.max_uneven_percent * outside;
 }
 
-/* From rows that miss the box, since a target's own steps would pass for noise. */
-static float noise_beside(const lk_frame_summary *look, lk_grid grid, lk_rect box)
+/*
+ * Estimates a cell's noise from rows outside `box`, since the target's edges would count as noise.
+ */
+static float noise_beside(const lk_frame_summary *frame, lk_grid grid, lk_rect box)
 {
     const int below = box.row + box.rows;
     return box.row > grid.rows - below
-               ? lk_frame_summary_cell_noise_in(look, grid, 0, box.row)
-               : lk_frame_summary_cell_noise_in(look, grid, below, grid.rows);
+               ? lk_frame_summary_cell_noise_in(frame, grid, 0, box.row)
+               : lk_frame_summary_cell_noise_in(frame, grid, below, grid.rows);
 }
 
-static lk_rect find_target(const lk_frame_summaries *looks, const int *places, int count,
+static lk_rect find_target(const lk_frame_summaries *summaries, const int *positions, int count,
                            lk_shape shape)
 {
     const lk_rect none = {0};
-    map self;
-    if (!draw_map(&self, looks, places, count, shape))
+    lit_map self;
+    if (!fill_map(&self, summaries, positions, count, shape))
         return none;
-    const lk_grid grid = looks->grid;
-    const lk_rect blocks = all_around(&self), box = in_pixels(&self, blocks, grid, shape);
-    if (shorter_side(box) < LEAST_PIXELS || box.rows == shape.rows ||
+    const lk_grid grid = summaries->grid;
+    const lk_rect blocks = bounding_box(&self), box = in_pixels(&self, blocks, grid, shape);
+    if (shorter_side(box) < limits.min_side_pixels || box.rows == shape.rows ||
         2 * box.rows * box.cols > shape.rows * shape.cols)
         return none;
-    const lk_frame_summary *middle = &looks->of[places[count / 2]];
+    const lk_frame_summary *middle = &summaries->frames[positions[count / 2]];
     return is_sky_around(middle, grid, blocks, noise_beside(middle, grid, box)) ? box : none;
 }
 
-lk_rect lk_find_small_target(const lk_frame_summaries *looks, lk_shape shape)
+lk_rect lk_find_small_target(const lk_frame_summaries *summaries, lk_shape shape)
 {
-    int places[FRAMES];
-    return find_target(looks, places, lk_frame_summaries_sample_quiet(looks, FRAMES, places),
+    int positions[SAMPLED_FRAMES];
+    return find_target(summaries, positions,
+                       lk_frame_summaries_sample_unflared(summaries, SAMPLED_FRAMES, positions),
                        shape);
 }
 
-lk_rect lk_find_target_in_frame(const lk_frame_summaries *looks, int place, lk_shape shape)
+lk_rect lk_find_target_in_frame(const lk_frame_summaries *summaries, int position, lk_shape shape)
 {
-    return find_target(looks, &place, 1, shape);
+    return find_target(summaries, &position, 1, shape);
 }
 
-static bool is_mostly_sky(const lk_frame_summary *look, const lk_frame_summaries *looks)
+static bool is_mostly_sky(const lk_frame_summary *frame, const lk_frame_summaries *summaries)
 {
-    return lk_frame_summary_lit_share(look) < 0.25F && lk_frame_summary_has_sky(look, looks);
+    return lk_frame_summary_lit_share(frame) < limits.max_lit_share &&
+           lk_frame_summary_has_sky(frame, summaries);
 }
 
-/* A flare can look like that too, but seldom all through a burst. */
-bool lk_frame_summaries_are_mostly_sky(const lk_frame_summaries *looks)
+/* A flare can look like a target on sky too, but seldom at both ends of a burst. */
+bool lk_frame_summaries_are_mostly_sky(const lk_frame_summaries *summaries)
 {
-    return looks->count > 0 && is_mostly_sky(&looks->of[0], looks) &&
-           is_mostly_sky(&looks->of[looks->count - 1], looks);
+    return summaries->count > 0 && is_mostly_sky(&summaries->frames[0], summaries) &&
+           is_mostly_sky(&summaries->frames[summaries->count - 1], summaries);
 }

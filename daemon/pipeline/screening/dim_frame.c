@@ -1,46 +1,139 @@
 /*
- * The bias is seldom known, so a level alone does not say how far the light has fallen. A target on
- * the sky is measured by its flux above the sky, which seeing does not change. A field that is all
- * lit is measured by its contrast, which blur lowers too, so its level must have fallen as well.
+ * The screening rule for dim frames, in which cloud or a shutter has taken most of the light.
  *
- * Frames are held against the clear ones, however few those are. A flare or stray light also makes
- * a frame brighter, but leaves the rest of the scene as it was.
+ * The camera's bias is seldom known, so a level alone does not say how far the light has fallen. A
+ * target on sky is measured by its flux above the sky, which seeing does not change. A field that
+ * is all lit is measured by its contrast, `bright_mean` - `dark_mean`. Blur lowers that too, so the
+ * field's level must have fallen as well.
+ *
+ * Frames are compared with the burst's clear frames, however few those are. A flare or stray light
+ * also makes a frame brighter, but leaves the rest of the scene as it was.
  */
-#include "daemon/pipeline/screening/dim_frame.h"
-
-/* Shares of the clear frames' light. */
-static const float DIM = 0.32f;        /* cloud may halve the light, and so may a change of gain */
-static const float DIMMER = 0.67f;     /* frames that outshine the usual one so far are clearer */
-static const float UNDER_HALF = 0.48f; /* less than thin cloud leaves */
-static const float FAR_DIMMER = 0.15f; /* of the contrast; less than blur and thin cloud leave */
-
-static const float FAINTEST = 200;       /* a target's whole flux, in deviations of a cell */
-static const float SMALL_TARGET = 0.15f; /* of the cells */
+#include "daemon/pipeline/screening/rules.h"
 
 enum {
-    SHORT_BURST = 10,      /* frames; in a longer one, a lone bright frame is taken for a glitch */
-    STAR_CELLS = 4,        /* the most that are brighter than a star's average cell */
-    SEEING_CELLS = 8,      /* by which seeing may make a small target larger */
-    VOTERS = 15,           /* frames that say whether the brighter ones have a flare */
-    LEAST_CELLS = 6 * 6,   /* that show a picture's shape */
-    AMPLE_CELLS = 20 * 20, /* that show its background's texture too */
-    LEAST_TWISTS = 8,      /* that measure a texture */
-    TWIST_SPAN = 3,        /* cells; about a granule, so that blur changes such a twist little */
+    FLARE_VOTERS = 15, /* This many fainter frames vote on whether the bright ones have a flare. */
+    /* Texture is measured over this many cells, about a granule, so that blur changes it little. */
+    TEXTURE_SPAN = 3,
 };
 
-/* What frames are held against: the medians over some of them. */
+static const struct {
+    /*
+     * A dim frame has less than this share of the clear frames' light. Thin cloud may halve the
+     * light, and so may a change of gain.
+     */
+    float dim_share;
+    /* A frame is clearer than another that has less than this share of its light. */
+    float clearer_share;
+    float thin_cloud_share; /* Thin cloud leaves more than this share of the light. */
+    /* Blur and thin cloud together leave more than this share of the contrast. */
+    float blurred_contrast_share;
+    /* The scene's motion changes `mean` by less than this share of the contrast. */
+    float min_level_fall;
+    float level_fall_sigmas; /* A fall in `mean` counts from this many times a cell's noise. */
+    /* If most frames are dim, this quantile of `dark_mean` is still that of a clear one. */
+    float bright_quantile;
+    /* A level stands clear of the noise if its square is this many times `variance`. */
+    float min_level_variances;
+    int short_burst_frames; /* In a longer burst, a lone bright frame is taken for a glitch. */
+
+    float small_target_share; /* A small target lights less than this share of the cells. */
+    /* A target's size is measured at this share of its mean height above the sky. */
+    float target_edge_height;
+    /* A target has a size only if its height is this many times a cell's noise. */
+    float visible_target_sigmas;
+    /* The same target, when brighter, covers at least this much of its fainter size. */
+    int min_covered_percent;
+    double max_size_ratio; /* The same target, when fainter, is at most this many times as large. */
+    int seeing_cells;      /* Seeing may add this many cells to a small target. */
+    /* Blur can sink a target in noise if its `flux` is under this many times a cell's noise. */
+    float faint_flux_sigmas;
+    /* Under this total flux, in units of a cell's noise, a drifting sky level can hide a target. */
+    float faintest_flux_sigmas;
+    /* A cell within this share of the target's height from `peak` is clipped. */
+    float clip_tolerance;
+    /* With more of its target clipped, a frame cannot measure the light. */
+    double max_clipped_share;
+
+    int max_star_cells; /* A star has at most this many cells above its `lit_mean`. */
+    /*
+     * Sky may be clipped at black if it exceeds the lowest pixel by less than this many times the
+     * noise, plus this share of `flux`.
+     */
+    float black_clip_sigmas, black_clip_flux;
+    float kept_run_peak; /* A star that keeps this share of its highest run has not faded. */
+    /* A star whose highest pixel has grown by this factor is sharper, not fainter. */
+    double sharper_pixel_peak;
+
+    /* A cell is background up to this many times a cell's noise above `dark_mean`. */
+    float sky_sigmas;
+    /* A cell is part of a target from this many times a cell's noise above `mean`. */
+    float lit_sigmas;
+    float min_texture_samples; /* Fewer mixed differences do not measure a texture. */
+    float noise_margin;        /* The estimate of a cell's noise may be too low by this factor. */
+    /* A texture must also exceed the noise by this many standard errors of its mean. */
+    float texture_sigmas;
+    /* Cells that correlate better than this show the same picture. */
+    double same_picture_correlation;
+    int min_shape_cells;     /* A smaller grid does not show a picture's shape. */
+    int min_texture_cells;   /* A smaller grid does not show the texture of the background. */
+    double max_masked_share; /* With more of the cells masked, too few are left to test. */
+
+    int min_bias_frames; /* Fewer faded frames give no estimate of the bias. */
+    /* This allows for the share by which blur changes one frame's contrast. */
+    float blur_contrast_spread;
+} limits = {
+    .dim_share = 0.32f,
+    .clearer_share = 0.67f,
+    .thin_cloud_share = 0.48f,
+    .blurred_contrast_share = 0.15f,
+    .min_level_fall = 0.75f,
+    .level_fall_sigmas = 4,
+    .bright_quantile = 0.8f,
+    .min_level_variances = 3,
+    .short_burst_frames = 10,
+    .small_target_share = 0.15f,
+    .target_edge_height = 0.75f,
+    .visible_target_sigmas = 6,
+    .min_covered_percent = 80,
+    .max_size_ratio = 1.5,
+    .seeing_cells = 8,
+    .faint_flux_sigmas = 3,
+    .faintest_flux_sigmas = 200,
+    .clip_tolerance = 0.01f,
+    .max_clipped_share = 0.25,
+    .max_star_cells = 4,
+    .black_clip_sigmas = 8,
+    .black_clip_flux = 0.25f,
+    .kept_run_peak = 0.75f,
+    .sharper_pixel_peak = 1.2,
+    .sky_sigmas = 2,
+    .lit_sigmas = 3,
+    .min_texture_samples = 8,
+    .noise_margin = 1.15f,
+    .texture_sigmas = 3,
+    .same_picture_correlation = 0.9,
+    .min_shape_cells = 6 * 6,
+    .min_texture_cells = 20 * 20,
+    .max_masked_share = 0.875,
+    .min_bias_frames = 3,
+    .blur_contrast_spread = 0.7f,
+};
+
+/* The frames that count as clear, described by their medians. */
 typedef struct reference {
-    const lk_frame_summary *typical; /* the one with the median mean */
+    const lk_frame_summary *typical; /* The frame whose `mean` is the median. */
     int count;
-    lk_usual usual;
+    lk_median_levels medians;
     float flux, contrast;
-    float field; /* the level of the darker half or, if most are dim, half a bright frame's */
+    /* The median `dark_mean` or, if most frames are dim, half that of a clear frame. */
+    float field;
     bool has_sky;
 } reference;
 
 typedef struct dim_search {
-    lk_frame_summaries *looks;
-    const lk_cell_set *masked; /* the cells that the levels leave out, or NULL */
+    lk_frame_summaries *summaries;
+    const lk_cell_set *masked; /* The cells that the frames' levels leave out, or NULL. */
 } dim_search;
 
 static int cells_in(lk_grid grid)
@@ -48,210 +141,238 @@ static int cells_in(lk_grid grid)
     return grid.down * grid.across;
 }
 
-static reference reference_of(const dim_search *self, const int *places, int count)
+static reference reference_of(const dim_search *self, const int *positions, int count)
 {
-    const lk_frame_summaries *looks = self->looks;
-    reference out = {&looks->of[places[0]], count,
-                     .usual = lk_frame_summaries_medians(looks, places, count)};
-    float bottoms[LK_SAMPLE], fluxes[LK_SAMPLE], contrasts[LK_SAMPLE];
+    const lk_frame_summaries *summaries = self->summaries;
+    reference out = {&summaries->frames[positions[0]], count,
+                     .medians = lk_median_levels_at(summaries, positions, count)};
+    float dark_means[LK_MAX_SAMPLE], fluxes[LK_MAX_SAMPLE], contrasts[LK_MAX_SAMPLE];
     for (int i = 0; i < count; i++) {
-        const lk_frame_summary *look = &looks->of[places[i]];
-        bottoms[i] = look->bottom;
-        fluxes[i] = look->flux;
-        contrasts[i] = look->top - look->bottom;
-        if (look->mean == out.usual.mean)
-            out.typical = look;
+        const lk_frame_summary *frame = &summaries->frames[positions[i]];
+        dark_means[i] = frame->dark_mean;
+        fluxes[i] = frame->flux;
+        contrasts[i] = frame->bright_mean - frame->dark_mean;
+        if (frame->mean == out.medians.mean)
+            out.typical = frame;
     }
     out.flux = lk_quantile(fluxes, count, 0.5f);
     out.contrast = lk_quantile(contrasts, count, 0.5f);
-    out.field = fmaxf(out.usual.bottom, lk_quantile(bottoms, count, 0.8f) / 2);
+    out.field =
+        fmaxf(out.medians.dark_mean, lk_quantile(dark_means, count, limits.bright_quantile) / 2);
     out.has_sky = !self->masked &&
-                  (cells_in(looks->grid) >= LEAST_CELLS || lk_usual_has_sky(&out.usual)) &&
-                  lk_frame_summary_has_sky(out.typical, looks);
+                  (cells_in(summaries->grid) >= limits.min_shape_cells ||
+                   lk_median_levels_have_sky(&out.medians)) &&
+                  lk_frame_summary_has_sky(out.typical, summaries);
     return out;
 }
 
 /*
- * The deviation of a frame's scene, from its mean twist less that of noise; 0 if it is mostly
- * noise. With `sky_only`, that is among the cells that are darkest in `guide`, and have no
- * small target of the frame's own.
+ * Returns the standard deviation of the texture in `frame`, from its mixed differences and without
+ * the noise, or 0 if it is mostly noise. With `sky_only`, it uses only the cells that are
+ * background in `guide` and are not part of a small target in `frame`.
  */
-static float texture_of(const dim_search *self, const lk_frame_summary *look,
+static float texture_of(const dim_search *self, const lk_frame_summary *frame,
                         const lk_frame_summary *guide, bool sky_only)
 {
-    const lk_grid grid = self->looks->grid;
-    const float sky =
-        self->looks->black + guide->bottom + 2 * lk_frame_summary_cell_noise(guide, grid);
-    const float target =
-        sky_only && lk_frame_summary_lit_share(look) < SMALL_TARGET
-            ? self->looks->black + look->mean + 3 * lk_frame_summary_cell_noise(look, grid)
-            : INFINITY;
+    const lk_grid grid = self->summaries->grid;
+    const float sky = self->summaries->black + guide->dark_mean +
+                      limits.sky_sigmas * lk_frame_summary_cell_noise(guide, grid);
+    const float target = sky_only && lk_frame_summary_lit_share(frame) < limits.small_target_share
+                             ? self->summaries->black + frame->mean +
+                                   limits.lit_sigmas * lk_frame_summary_cell_noise(frame, grid)
+                             : INFINITY;
     float cells[LK_GRID][LK_GRID] = {0}, sum = 0, count = 0;
     for (int y = 0; y < grid.down; y++) {
         for (int x = 0; x < grid.across; x++) {
-            const bool left_out = (sky_only && guide->survey->cells[y][x] >= sky) ||
-                                  look->survey->cells[y][x] > target ||
+            const bool left_out = (sky_only && guide->stats->cells[y][x] >= sky) ||
+                                  frame->stats->cells[y][x] > target ||
                                   (self->masked && self->masked->has[y][x]);
-            cells[y][x] = left_out ? NAN : look->survey->cells[y][x];
+            cells[y][x] = left_out ? NAN : frame->stats->cells[y][x];
         }
     }
-    for (int y = TWIST_SPAN; y < grid.down; y++) {
-        const float *upper = cells[y - TWIST_SPAN], *lower = cells[y];
-        for (int x = TWIST_SPAN; x < grid.across; x++) {
-            const float twist = lower[x] - lower[x - TWIST_SPAN] - upper[x] + upper[x - TWIST_SPAN];
-            sum += isnan(twist) ? 0 : fabsf(twist) / 2;
-            count += isnan(twist) ? 0.0f : 1.0f;
+    for (int y = TEXTURE_SPAN; y < grid.down; y++) {
+        const float *upper = cells[y - TEXTURE_SPAN], *lower = cells[y];
+        for (int x = TEXTURE_SPAN; x < grid.across; x++) {
+            const float difference =
+                lower[x] - lower[x - TEXTURE_SPAN] - upper[x] + upper[x - TEXTURE_SPAN];
+            sum += isnan(difference) ? 0 : fabsf(difference) / 2;
+            count += isnan(difference) ? 0.0f : 1.0f;
         }
     }
-    if (count < LEAST_TWISTS)
+    if (count < limits.min_texture_samples)
         return 0;
     const float texture = sum / count * sqrtf((float)M_PI / 2);
-    const float noise = lk_frame_summary_quiet_noise(look, grid);
-    const float chance = 1.15f + 3 / sqrtf(count); /* the errors of the noise, and of the mean */
+    const float noise = lk_frame_summary_background_noise(frame, grid);
+    const float chance = limits.noise_margin + limits.texture_sigmas / sqrtf(count);
     return texture > chance * noise ? sqrtf(texture * texture - noise * noise) : 0;
 }
 
 /*
- * Whether the background of `clear` shows a scene that has not faded in `look`, as it would if that
- * had only this share of the light. The square root is half way to not fading at all.
+ * Returns whether `frame` keeps more of the background's texture than it would with only `share` of
+ * the light of `clear`. The threshold, the square root of `share`, is half way to not fading at
+ * all.
  */
-static bool keeps_background(const dim_search *self, const lk_frame_summary *look,
+static bool keeps_background(const dim_search *self, const lk_frame_summary *frame,
                              const reference *clear, float share)
 {
-    /* A target may have moved, so a frame that shows one says itself where its sky is. */
+    /* A target may have moved, so a frame that shows one is its own guide to where the sky is. */
     const lk_frame_summary *bright = clear->typical;
     const lk_frame_summary *guide =
-        clear->has_sky && lk_frame_summary_has_sky(look, self->looks) ? look : bright;
-    const float texture = texture_of(self, look, guide, clear->has_sky);
+        clear->has_sky && lk_frame_summary_has_sky(frame, self->summaries) ? frame : bright;
+    const float texture = texture_of(self, frame, guide, clear->has_sky);
     return texture > 0 && texture > sqrtf(share) * texture_of(self, bright, bright, clear->has_sky);
 }
 
-/* The highest run in the row of cells that has the brightest cell, above the sky. */
-static float star_peak(const lk_frame_summaries *looks, const lk_frame_summary *look)
+/* Returns the highest run above the sky, in the row of cells that has the brightest cell. */
+static float star_peak(const lk_frame_summaries *summaries, const lk_frame_summary *frame)
 {
     float brightest = -INFINITY, peak = 0;
-    for (int y = 0; y < looks->grid.down; y++) {
-        for (int x = 0; x < looks->grid.across; x++) {
-            if (look->survey->cells[y][x] > brightest) {
-                brightest = look->survey->cells[y][x];
-                peak = look->survey->peaks[y];
+    for (int y = 0; y < summaries->grid.down; y++) {
+        for (int x = 0; x < summaries->grid.across; x++) {
+            if (frame->stats->cells[y][x] > brightest) {
+                brightest = frame->stats->cells[y][x];
+                peak = frame->stats->peaks[y];
             }
         }
     }
-    return peak - looks->black - look->bottom;
+    return peak - summaries->black - frame->dark_mean;
 }
 
 /*
- * Whether seeing alone may have lowered a star's flux to that share. A run's level leaves out its
- * highest pixel, which has most of a very sharp star; and a blurred one sinks into a sky that the
- * camera clips at black.
+ * Returns whether seeing alone may have lowered the flux in `frame` to `share` of that in `star`. A
+ * run's level leaves out its highest pixel, which holds most of a very sharp star. And a blurred
+ * star sinks into a sky that the camera clips at black.
  */
-static bool is_changed_by_seeing(const lk_frame_summaries *looks, const lk_frame_summary *look,
+static bool is_changed_by_seeing(const lk_frame_summaries *summaries, const lk_frame_summary *frame,
                                  const lk_frame_summary *star, float share)
 {
-    if (lk_frame_summary_cells_above(star, looks, star->target) > STAR_CELLS)
+    if (lk_frame_summary_cells_above(star, summaries, star->lit_mean) > limits.max_star_cells)
         return false;
-    const float sky = looks->black + look->bottom;
-    const float margin = 8 * lk_frame_summary_quiet_noise(look, looks->grid) + look->flux / 4;
-    if (sky - look->survey->lowest <= margin && share > DIM * DIM)
+    const float sky = summaries->black + frame->dark_mean;
+    const float margin =
+        limits.black_clip_sigmas * lk_frame_summary_background_noise(frame, summaries->grid) +
+        limits.black_clip_flux * frame->flux;
+    if (sky - frame->stats->lowest <= margin && share > limits.dim_share * limits.dim_share)
         return true;
-    return star_peak(looks, look) > 0.75f * star_peak(looks, star) ||
-           look->survey->highest - sky >
-               1.2 * (star->survey->highest - looks->black - star->bottom);
+    return star_peak(summaries, frame) > limits.kept_run_peak * star_peak(summaries, star) ||
+           frame->stats->highest - sky >
+               limits.sharper_pixel_peak *
+                   (star->stats->highest - summaries->black - star->dark_mean);
 }
 
-/* The size of the target in cells, where it has over three quarters of its average height. */
-static int target_cells(const lk_frame_summaries *looks, const lk_frame_summary *look)
+/* Returns the size of the target, in cells. */
+static int target_cells(const lk_frame_summaries *summaries, const lk_frame_summary *frame)
 {
-    return lk_frame_summary_cells_above(look, looks, 0.25f * look->bottom + 0.75f * look->target);
+    const float edge = (1 - limits.target_edge_height) * frame->dark_mean +
+                       limits.target_edge_height * frame->lit_mean;
+    return lk_frame_summary_cells_above(frame, summaries, edge);
 }
 
-/* Whether `look` shows the same target fainter: not a part of it, nor the disk around a flare. */
-static bool is_outshone(const lk_frame_summaries *looks, const lk_frame_summary *look,
-                        const lk_frame_summary *brighter, float share)
+/*
+ * Returns whether `frame` shows the target of `brighter` with less light. It does not if it shows
+ * only a part of that target, or the disk on which `brighter` has a flare.
+ */
+static bool is_same_target_fainter(const lk_frame_summaries *summaries,
+                                   const lk_frame_summary *frame, const lk_frame_summary *brighter,
+                                   float share)
 {
-    const float height = look->target - look->bottom;
-    if (height < 6 * lk_frame_summary_cell_noise(look, looks->grid))
+    const float height = frame->lit_mean - frame->dark_mean;
+    if (height < limits.visible_target_sigmas * lk_frame_summary_cell_noise(frame, summaries->grid))
         return true;
-    const int cells = target_cells(looks, look);
-    const int leeway = lk_frame_summary_lit_share(look) > SMALL_TARGET ? 1 : SEEING_CELLS;
-    const float raised = brighter->bottom + height / share / 2;
-    return 5 * lk_frame_summary_cells_above(brighter, looks, raised) >= 4 * cells &&
-           2 * cells <= 3 * target_cells(looks, brighter) + 2 * leeway;
+    const int cells = target_cells(summaries, frame);
+    const int extra_cells =
+        lk_frame_summary_lit_share(frame) > limits.small_target_share ? 1 : limits.seeing_cells;
+    const float raised = brighter->dark_mean + height / share / 2;
+    return 100 * lk_frame_summary_cells_above(brighter, summaries, raised) >=
+               limits.min_covered_percent * cells &&
+           cells <= limits.max_size_ratio * target_cells(summaries, brighter) + extra_cells;
 }
 
-static bool has_lost_flux(const dim_search *self, const lk_frame_summary *look,
+/*
+ * Returns whether the target in `frame` has less than `share` of the light that it has in `clear`.
+ */
+static bool has_lost_flux(const dim_search *self, const lk_frame_summary *frame,
                           const reference *clear, float share)
 {
-    const lk_frame_summaries *looks = self->looks;
-    if (look->flux >= share * clear->flux)
+    const lk_frame_summaries *summaries = self->summaries;
+    if (frame->flux >= share * clear->flux)
         return false;
-    /* Blur can flatten a wide target or sink a faint one in noise, but leaves the mean as it was.
+    /*
+     * Blur can flatten a wide target or sink a faint one in noise, but it leaves `mean` as it was.
      */
-    const float noise = lk_frame_summary_cell_noise(look, looks->grid);
-    const float lost = clear->flux - look->flux, fall = clear->usual.mean - look->mean;
-    if (fall < lost / 2 &&
-        (clear->flux < 3 * noise || lk_frame_summary_lit_share(clear->typical) > SMALL_TARGET))
+    const float noise = lk_frame_summary_cell_noise(frame, summaries->grid);
+    const float lost = clear->flux - frame->flux, fall = clear->medians.mean - frame->mean;
+    if (fall < lost / 2 && (clear->flux < limits.faint_flux_sigmas * noise ||
+                            lk_frame_summary_lit_share(clear->typical) > limits.small_target_share))
         return false;
-    /* For the faintest, a sky or a bias that has fallen is no such proof. */
-    if (fall > 2 * lost && clear->flux * (float)cells_in(looks->grid) < FAINTEST * noise)
+    /*
+     * If `mean` fell by far more than the faintest target explains, the sky or the bias has
+     * changed.
+     */
+    if (fall > 2 * lost &&
+        clear->flux * (float)cells_in(summaries->grid) < limits.faintest_flux_sigmas * noise)
         return false;
-    return is_outshone(looks, look, clear->typical, share) &&
-           !is_changed_by_seeing(looks, look, clear->typical, look->flux / clear->flux);
+    return is_same_target_fainter(summaries, frame, clear->typical, share) &&
+           !is_changed_by_seeing(summaries, frame, clear->typical, frame->flux / clear->flux);
 }
 
-/* Whether `clear` has a flare, going by most of the frames that have far less flux. */
+/*
+ * Returns whether `clear` has a flare: most frames with far less flux then keep their background.
+ */
 static bool is_flare(const dim_search *self, const reference *clear)
 {
-    const lk_frame_summaries *looks = self->looks;
-    int fainter[LK_MAX_FRAMES], places[VOTERS], count = 0, votes = 0;
-    for (int i = 0; i < looks->count; i++)
-        if (looks->of[i].flux < DIM * clear->flux)
+    const lk_frame_summaries *summaries = self->summaries;
+    int fainter[LK_MAX_FRAMES], positions[FLARE_VOTERS], count = 0, votes = 0;
+    for (int i = 0; i < summaries->count; i++)
+        if (summaries->frames[i].flux < limits.dim_share * clear->flux)
             fainter[count++] = i;
-    count = lk_sample(count, VOTERS, places);
+    count = lk_sample_from(fainter, count, FLARE_VOTERS, positions);
     for (int i = 0; i < count; i++) {
-        const lk_frame_summary *look = &looks->of[fainter[places[i]]];
-        votes += keeps_background(self, look, clear, look->flux / clear->flux);
+        const lk_frame_summary *frame = &summaries->frames[positions[i]];
+        votes += keeps_background(self, frame, clear, frame->flux / clear->flux);
     }
     return 2 * votes >= count;
 }
 
-/* A lit field's darker parts can pass for sky, until cloud takes far more light than sky has. */
-static bool is_on_sky(const lk_frame_summary *look, const reference *clear)
+/*
+ * Returns whether to measure `frame` as a target on sky. The darker parts of a lit field can look
+ * like sky, but then cloud takes far more light from them than sky has.
+ */
+static bool is_on_sky(const lk_frame_summary *frame, const reference *clear)
 {
-    return clear->has_sky && (lk_frame_summary_lit_share(clear->typical) <= SMALL_TARGET ||
-                              clear->usual.bottom - look->bottom < clear->contrast / 2);
+    return clear->has_sky &&
+           (lk_frame_summary_lit_share(clear->typical) <= limits.small_target_share ||
+            clear->medians.dark_mean - frame->dark_mean < clear->contrast / 2);
 }
 
-/* Whether the mean has fallen by more than the scene's moving about could make it. */
-static bool has_lost_level(const lk_frame_summary *look, const reference *clear)
+/* Returns whether `mean` has fallen by more than the scene's motion explains. */
+static bool has_lost_level(const lk_frame_summary *frame, const reference *clear)
 {
-    return clear->usual.mean - look->mean > 0.75f * clear->contrast;
+    return clear->medians.mean - frame->mean > limits.min_level_fall * clear->contrast;
 }
 
-/* Whether the cells vary no more than noise makes them, leaving aside whole rows and columns. */
-static bool is_only_noise(const lk_frame_summary *look, lk_grid grid)
+/* Returns whether the cells vary only by noise, apart from patterns of whole rows and columns. */
+static bool is_only_noise(const lk_frame_summary *frame, lk_grid grid)
 {
     float squares = 0, count = 0;
     for (int y = 1; y < grid.down; y++) {
         for (int x = 1; x < grid.across; x++) {
-            const float twist = lk_frame_summary_twist(look, y, x);
-            squares += isnan(twist) ? 0 : twist * twist;
-            count += isnan(twist) ? 0.0f : 1.0f;
+            const float difference = lk_frame_summary_mixed_difference(frame, y, x);
+            squares += isnan(difference) ? 0 : difference * difference;
+            count += isnan(difference) ? 0.0f : 1.0f;
         }
     }
-    return sqrtf(squares / count) <= 1.15f * lk_frame_summary_cell_noise(look, grid);
+    return sqrtf(squares / count) <= limits.noise_margin * lk_frame_summary_cell_noise(frame, grid);
 }
 
-/* Whether the cells of two frames correlate closely. */
-static bool is_same_picture(const lk_frame_summaries *looks, const lk_frame_summary *a,
+static bool is_same_picture(const lk_frame_summaries *summaries, const lk_frame_summary *a,
                             const lk_frame_summary *b)
 {
     double product = 0, a_squares = 0, b_squares = 0;
-    for (int y = 0; y < looks->grid.down; y++) {
-        for (int x = 0; x < looks->grid.across; x++) {
-            const double in_a = a->survey->cells[y][x] - looks->black - a->mean;
-            const double in_b = b->survey->cells[y][x] - looks->black - b->mean;
+    for (int y = 0; y < summaries->grid.down; y++) {
+        for (int x = 0; x < summaries->grid.across; x++) {
+            const double in_a = a->stats->cells[y][x] - summaries->black - a->mean;
+            const double in_b = b->stats->cells[y][x] - summaries->black - b->mean;
             if (!isnan(in_a + in_b)) {
                 product += in_a * in_b;
                 a_squares += in_a * in_a;
@@ -259,139 +380,165 @@ static bool is_same_picture(const lk_frame_summaries *looks, const lk_frame_summ
             }
         }
     }
-    return product > 0.9 * sqrt(a_squares * b_squares);
+    return product > limits.same_picture_correlation * sqrt(a_squares * b_squares);
 }
 
-/* A small frame has too little background to tell a flare by, so more must speak against one. */
-static bool may_be_small_flare(const lk_frame_summaries *looks, const lk_frame_summary *look,
+/*
+ * Returns whether `clear` may differ from `frame` by a flare, in frames that are too small to show
+ * a background.
+ */
+static bool may_be_small_flare(const lk_frame_summaries *summaries, const lk_frame_summary *frame,
                                const reference *clear)
 {
-    if (is_same_picture(looks, look, clear->typical))
+    if (is_same_picture(summaries, frame, clear->typical))
         return false;
-    const bool is_empty = is_only_noise(look, looks->grid) && look->flux < DIM * DIM * clear->flux;
+    const bool is_empty = is_only_noise(frame, summaries->grid) &&
+                          frame->flux < limits.dim_share * limits.dim_share * clear->flux;
     return clear->typical->flaring ||
-           (clear->has_sky && !lk_frame_summary_has_sky(look, looks) && !is_empty);
+           (clear->has_sky && !lk_frame_summary_has_sky(frame, summaries) && !is_empty);
 }
 
-/* Whether `look` has under two thirds of the light of the frame at that place. */
-static bool is_dimmer(const dim_search *self, const lk_frame_summary *look, int place)
+/*
+ * Returns whether `frame` has less than `limits.clearer_share` of the light of the frame at
+ * `position`.
+ */
+static bool is_dimmer(const dim_search *self, const lk_frame_summary *frame, int position)
 {
-    const lk_frame_summaries *looks = self->looks;
-    const lk_frame_summary *other = &looks->of[place];
-    const float contrast = (look->top - look->bottom) / (other->top - other->bottom);
-    if (other->mean <= look->mean || (contrast >= DIMMER && look->flux >= DIMMER * other->flux))
+    const lk_frame_summaries *summaries = self->summaries;
+    const lk_frame_summary *other = &summaries->frames[position];
+    const float contrast =
+        (frame->bright_mean - frame->dark_mean) / (other->bright_mean - other->dark_mean);
+    if (other->mean <= frame->mean ||
+        (contrast >= limits.clearer_share && frame->flux >= limits.clearer_share * other->flux))
         return false;
-    const reference clear = reference_of(self, &place, 1);
+    const reference clear = reference_of(self, &position, 1);
 
-    if (cells_in(looks->grid) < AMPLE_CELLS && may_be_small_flare(looks, look, &clear))
+    if (cells_in(summaries->grid) < limits.min_texture_cells &&
+        may_be_small_flare(summaries, frame, &clear))
         return false;
-    if (is_on_sky(look, &clear))
-        return has_lost_flux(self, look, &clear, DIMMER) &&
-               !keeps_background(self, look, &clear, look->flux / clear.flux);
-    return contrast < DIMMER &&
-           other->mean - look->mean > 4 * lk_frame_summary_cell_noise(other, looks->grid) &&
-           has_lost_level(look, &clear) && !keeps_background(self, look, &clear, contrast);
+    if (is_on_sky(frame, &clear))
+        return has_lost_flux(self, frame, &clear, limits.clearer_share) &&
+               !keeps_background(self, frame, &clear, frame->flux / clear.flux);
+    return contrast < limits.clearer_share &&
+           other->mean - frame->mean >
+               limits.level_fall_sigmas * lk_frame_summary_cell_noise(other, summaries->grid) &&
+           has_lost_level(frame, &clear) && !keeps_background(self, frame, &clear, contrast);
 }
 
-/* Whether much of the target is clipped, so that the frame cannot say how much light there is. */
-static bool is_overexposed(const lk_frame_summaries *looks, const lk_frame_summary *look)
+/* Returns whether so much of the target is clipped that the frame cannot measure the light. */
+static bool is_overexposed(const lk_frame_summaries *summaries, const lk_frame_summary *frame)
 {
-    const float ceiling = look->peak - 0.01f * fabsf(look->peak - look->bottom);
-    return look->clipped &&
-           4 * lk_frame_summary_cells_above(look, looks, ceiling) > target_cells(looks, look);
+    const float ceiling =
+        frame->peak - limits.clip_tolerance * fabsf(frame->peak - frame->dark_mean);
+    return frame->clipped && lk_frame_summary_cells_above(frame, summaries, ceiling) >
+                                 limits.max_clipped_share * target_cells(summaries, frame);
 }
 
-/* Starts from the usual frames, and moves on to those that outshine them while there are any. */
+/* Starts from a sample of all frames, and moves on to clearer frames as long as there are any. */
 static reference find_clear(const dim_search *self)
 {
-    const lk_frame_summaries *looks = self->looks;
-    int places[LK_SAMPLE], brighter[LK_MAX_FRAMES];
-    reference clear =
-        reference_of(self, places, lk_frame_summaries_sample_quiet(looks, LK_SAMPLE, places));
+    const lk_frame_summaries *summaries = self->summaries;
+    int positions[LK_MAX_SAMPLE], brighter[LK_MAX_FRAMES];
+    reference clear = reference_of(
+        self, positions, lk_frame_summaries_sample_unflared(summaries, LK_MAX_SAMPLE, positions));
     for (;;) {
         int count = 0;
-        for (int i = 0; i < looks->count; i++)
-            if (is_dimmer(self, clear.typical, i) && !is_overexposed(looks, &looks->of[i]))
+        for (int i = 0; i < summaries->count; i++)
+            if (is_dimmer(self, clear.typical, i) &&
+                !is_overexposed(summaries, &summaries->frames[i]))
                 brighter[count++] = i;
-        if (count < (looks->count > SHORT_BURST ? 2 : 1) || cells_in(looks->grid) < LEAST_CELLS)
+        if (count < (summaries->count > limits.short_burst_frames ? 2 : 1) ||
+            cells_in(summaries->grid) < limits.min_shape_cells)
             return clear;
-        count = lk_sample(count, LK_SAMPLE, places);
-        for (int i = 0; i < count; i++)
-            places[i] = brighter[places[i]];
-        clear = reference_of(self, places, count);
+        count = lk_sample_from(brighter, count, LK_MAX_SAMPLE, positions);
+        clear = reference_of(self, positions, count);
     }
 }
 
-/* A contrast without that of noise, whose halves lie 1.6 deviations apart. */
-static float scene_contrast(const dim_search *self, float contrast, const lk_frame_summary *look)
+/*
+ * Returns `contrast` without the part of noise, whose upper and lower halves have means 1.6
+ * standard deviations apart.
+ */
+static float scene_contrast(const dim_search *self, float contrast, const lk_frame_summary *frame)
 {
-    /* The seams would take a mask's edge for noise. */
+    /* The noise comes from the seams, in which the edge of a mask would count as noise. */
     const float noise =
-        self->masked ? 0 : 1.6f * lk_frame_summary_quiet_noise(look, self->looks->grid);
+        self->masked ? 0 : 1.6f * lk_frame_summary_background_noise(frame, self->summaries->grid);
     return sqrtf(fmaxf(contrast * contrast - noise * noise, 0));
 }
 
 /*
- * The level at which the contrast would be gone, going by the frames whose level has fallen; 0 if
- * they are too few. Blur changes each one's contrast, so the fewer they are, the lower it is put.
+ * Estimates the camera's bias as the level at which the contrast would vanish, by extrapolating
+ * from the frames whose level has fallen. Returns 0 if those are too few. Blur changes each frame's
+ * contrast, so fewer frames give a lower, more cautious estimate.
  */
 static float estimate_bias(const dim_search *self, const reference *clear)
 {
-    const lk_frame_summaries *looks = self->looks;
-    int faded[LK_MAX_FRAMES], places[LK_SAMPLE], count = 0;
-    for (int i = 0; i < looks->count; i++)
-        if (has_lost_level(&looks->of[i], clear))
+    const lk_frame_summaries *summaries = self->summaries;
+    int faded[LK_MAX_FRAMES], positions[LK_MAX_SAMPLE], count = 0;
+    for (int i = 0; i < summaries->count; i++)
+        if (has_lost_level(&summaries->frames[i], clear))
             faded[count++] = i;
-    if (count < 3)
+    if (count < limits.min_bias_frames)
         return 0;
-    count = lk_sample(count, LK_SAMPLE, places);
-    const float margin = 1 + 0.7f * sqrtf(1 / (float)count + 1 / (float)clear->count);
+    count = lk_sample_from(faded, count, LK_MAX_SAMPLE, positions);
+    const float margin =
+        1 + limits.blur_contrast_spread * sqrtf(1 / (float)count + 1 / (float)clear->count);
     const float full = scene_contrast(self, clear->contrast, clear->typical);
-    float slopes[LK_SAMPLE]; /* the share of the light that one count stands for */
+    float slopes[LK_MAX_SAMPLE]; /* Each is the share of the light that one count stands for. */
     for (int i = 0; i < count; i++) {
-        const lk_frame_summary *look = &looks->of[faded[places[i]]];
-        const float left = scene_contrast(self, look->top - look->bottom, look) / full;
-        slopes[i] = (1 - margin * left) / (clear->usual.mean - look->mean);
+        const lk_frame_summary *frame = &summaries->frames[positions[i]];
+        const float left =
+            scene_contrast(self, frame->bright_mean - frame->dark_mean, frame) / full;
+        slopes[i] = (1 - margin * left) / (clear->medians.mean - frame->mean);
     }
     const float slope = lk_quantile(slopes, count, 0.5f);
-    return full > 0 && slope > 0 ? fmaxf(clear->usual.mean - 1 / slope, 0) : 0;
+    return full > 0 && slope > 0 ? fmaxf(clear->medians.mean - 1 / slope, 0) : 0;
 }
 
-/* For a field that is all lit. The less its level shows, the more its contrast must. */
-static bool has_faded(const lk_frame_summary *look, const reference *clear, float bias)
+/*
+ * Tests a field that is all lit. The less its level has fallen, the further its contrast must have.
+ */
+static bool has_faded(const lk_frame_summary *frame, const reference *clear, float bias)
 {
-    const lk_usual *usual = &clear->usual;
-    const float contrast = look->top - look->bottom, full = clear->contrast;
-    if (bias > 0 && contrast < UNDER_HALF * full && look->top - bias < DIM * (usual->top - bias))
+    const lk_median_levels *medians = &clear->medians;
+    const float contrast = frame->bright_mean - frame->dark_mean, full = clear->contrast;
+    if (bias > 0 && contrast < limits.thin_cloud_share * full &&
+        frame->bright_mean - bias < limits.dim_share * (medians->bright_mean - bias))
         return true;
-    if (contrast >= DIM * full || look->mean - look->bottom >= DIM * (usual->mean - usual->bottom))
+    if (contrast >= limits.dim_share * full ||
+        frame->mean - frame->dark_mean >= limits.dim_share * (medians->mean - medians->dark_mean))
         return false;
-    return look->top < UNDER_HALF * usual->top ||
-           (contrast < FAR_DIMMER * full && look->top < usual->bottom - full);
+    return frame->bright_mean < limits.thin_cloud_share * medians->bright_mean ||
+           (contrast < limits.blurred_contrast_share * full &&
+            frame->bright_mean < medians->dark_mean - full);
 }
 
-/* The level alone counts only if it stands clear of the noise, as one about zero does not. */
-static bool is_far_under(const lk_frame_summary *look, float field)
+/* Tests the level alone, which counts only if `field` stands clear of the noise around zero. */
+static bool is_far_below(const lk_frame_summary *frame, float field)
 {
-    return look->top < DIM * field && field > 0 && field * field > 3 * look->variance;
+    return frame->bright_mean < limits.dim_share * field && field > 0 &&
+           field * field > limits.min_level_variances * frame->variance;
 }
 
 static void mark_dim(const dim_search *self)
 {
-    lk_frame_summaries *looks = self->looks;
+    lk_frame_summaries *summaries = self->summaries;
     const reference clear = find_clear(self);
     const float bias = estimate_bias(self, &clear);
     const bool has_target = clear.has_sky && !is_flare(self, &clear);
-    for (lk_frame_summary *look = looks->of; look < looks->of + looks->count; look++) {
-        const bool has_lost_light = is_on_sky(look, &clear)
-                                        ? has_target && has_lost_flux(self, look, &clear, DIM)
-                                        : has_faded(look, &clear, bias);
-        if (has_lost_light || is_far_under(look, clear.field))
-            look->fault = is_only_noise(look, looks->grid) ? "blank" : "dim";
+    for (lk_frame_summary *frame = summaries->frames; frame < summaries->frames + summaries->count;
+         frame++) {
+        const bool has_lost_light =
+            is_on_sky(frame, &clear)
+                ? has_target && has_lost_flux(self, frame, &clear, limits.dim_share)
+                : has_faded(frame, &clear, bias);
+        if (has_lost_light || is_far_below(frame, clear.field))
+            frame->fault = is_only_noise(frame, summaries->grid) ? "blank" : "dim";
     }
 }
 
-/* The cells of a set and those that touch them. */
+/* Returns `cells` together with the cells that touch them. */
 static lk_cell_set with_neighbours(const lk_cell_set *cells, lk_grid grid)
 {
     lk_cell_set out = {0};
@@ -406,18 +553,18 @@ static lk_cell_set with_neighbours(const lk_cell_set *cells, lk_grid grid)
     return out;
 }
 
-void lk_find_dim(lk_frame_summaries *looks)
+void lk_mark_dim(lk_frame_summaries *summaries)
 {
-    mark_dim(&(dim_search){looks, NULL});
+    mark_dim(&(dim_search){summaries, NULL});
 
-    /* Zeros around the field make its bias pass for light, so it is also judged without them. */
-    const lk_cell_set constant = lk_frame_summaries_constant_cells(looks);
+    /* Zeros around the field make its bias look like light, so the rule runs again without them. */
+    const lk_cell_set constant = lk_frame_summaries_constant_cells(summaries);
     if (constant.count == 0)
         return;
-    const lk_cell_set masked = with_neighbours(&constant, looks->grid);
-    if (8 * masked.count > 7 * cells_in(looks->grid))
+    const lk_cell_set masked = with_neighbours(&constant, summaries->grid);
+    if (masked.count > limits.max_masked_share * cells_in(summaries->grid))
         return;
-    lk_frame_summaries_measure_without(looks, &masked);
-    mark_dim(&(dim_search){looks, &masked});
-    lk_frame_summaries_measure_without(looks, &(lk_cell_set){0});
+    lk_frame_summaries_measure_without(summaries, &masked);
+    mark_dim(&(dim_search){summaries, &masked});
+    lk_frame_summaries_measure_without(summaries, &(lk_cell_set){0});
 }

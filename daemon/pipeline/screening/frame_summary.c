@@ -2,17 +2,65 @@
 
 #include "kernels/cpu/simd.h"
 
-enum { LEAST_CELLS = 4 };
+static const struct {
+    int min_cells;    /* With fewer cells that have a level, a frame's levels mean nothing. */
+    float lit_sigmas; /* A cell is lit if it exceeds `mean` by this many times a cell's noise. */
+    /*
+     * A frame has contrast if `bright_mean` exceeds `dark_mean` by this many times a cell's noise.
+     * Noise alone gives 1.6.
+     */
+    float contrast_sigmas;
+    /*
+     * A run is clipped within this share of the highest pixel, which allows for rounding to float.
+     */
+    double clip_tolerance;
+    /*
+     * The background's noise is this quantile of the bands' noises, so a target may cross most
+     * bands.
+     */
+    float background_quantile;
 
-typedef struct tally {
+    /* A target on sky exceeds `dark_mean` by this many times the background's noise. */
+    float target_sigmas;
+    /* A cell is sky if it is within the target's height, divided by this, of `dark_mean`. */
+    float sky_width_divisor;
+    /*
+     * This share of the darker cells must be sky. In a texture, under half are so near `dark_mean`.
+     */
+    float min_sky_share;
+    float max_sky_level; /* Without a bias, sky has less than this share of `bright_mean`. */
+
+    /*
+     * A flare multiplies `bright_mean` and divides `bright_share` by more than these. Clearing
+     * cloud only does the first.
+     */
+    float flare_gain, flare_shrinkage;
+} limits = {
+    .min_cells = 4,
+    .lit_sigmas = 3,
+    .contrast_sigmas = 4,
+    .clip_tolerance = 1e-6,
+    .background_quantile = 0.25f,
+    .target_sigmas = 8,
+    .sky_width_divisor = 5,
+    .min_sky_share = 0.6f,
+    .max_sky_level = 0.5f,
+    .flare_gain = 1.5f,
+    .flare_shrinkage = 1.4f,
+};
+
+typedef struct cell_sum {
     float sum, count;
-} tally;
+} cell_sum;
 
-LK_INLINE tally add_up_cells(const float (*cells)[LK_GRID], int rows, float floor, float origin)
+LK_INLINE cell_sum add_up_cells(const float (*cells)[LK_GRID], int rows, float floor, float origin)
 {
     float sums[LK_GRID] = {0}, counts[LK_GRID] = {0};
     for (int y = 0; y < rows; y++) {
-        /* Two loops, since the compiler makes a branch of a comparison that is used twice. */
+        /*
+         * These are two loops, since the compiler turns a comparison that is used twice into a
+         * branch.
+         */
 #pragma omp simd
         for (int x = 0; x < LK_GRID; x++)
             sums[x] += cells[y][x] > floor ? cells[y][x] - origin : 0;
@@ -26,20 +74,24 @@ LK_INLINE tally add_up_cells(const float (*cells)[LK_GRID], int rows, float floo
         sum += sums[x];
         count += counts[x];
     }
-    return (tally){sum, count};
+    return (cell_sum){sum, count};
 }
 
 LK_TARGET_AVX2
-static tally add_up_cells_avx2(const float (*cells)[LK_GRID], int rows, float floor, float origin)
+static cell_sum add_up_cells_avx2(const float (*cells)[LK_GRID], int rows, float floor,
+                                  float origin)
 {
     return add_up_cells(cells, rows, floor, origin);
 }
 
-/* Of the cells that exceed `floor`, each less `origin`. NaN exceeds nothing. */
-static tally tally_cells(const lk_frame_stats *survey, int rows, float floor, float origin)
+/*
+ * Counts the cells that exceed `floor`, and sums their levels less `origin`. NaN cells are left
+ * out.
+ */
+static cell_sum sum_cells_above(const lk_frame_stats *stats, int rows, float floor, float origin)
 {
-    return lk_simd_best() == LK_SIMD_AVX2 ? add_up_cells_avx2(survey->cells, rows, floor, origin)
-                                          : add_up_cells(survey->cells, rows, floor, origin);
+    return lk_simd_best() == LK_SIMD_AVX2 ? add_up_cells_avx2(stats->cells, rows, floor, origin)
+                                          : add_up_cells(stats->cells, rows, floor, origin);
 }
 
 LK_INLINE float add_up_seams(const lk_seam *seams, int rows)
@@ -63,41 +115,45 @@ static float mean_variance(const lk_seam *seams, int rows)
     return (avx2 ? add_up_seams_avx2(seams, rows) : add_up_seams(seams, rows)) / (float)rows;
 }
 
-/* From the cells of `survey`. False, with nothing changed, if they are too few to go by. */
-static bool measure_levels(lk_frame_summary *look, const lk_frame_summaries *looks,
-                           const lk_frame_stats *survey)
+/*
+ * Sets the members from `mean` to `flux`. Returns false, and changes nothing, if too few cells have
+ * a level.
+ */
+static bool measure_levels(lk_frame_summary *frame, const lk_frame_summaries *summaries,
+                           const lk_frame_stats *stats)
 {
-    const int rows = looks->grid.down;
-    const tally all = tally_cells(survey, rows, -INFINITY, 0);
-    if (all.count < LEAST_CELLS)
+    const int rows = summaries->grid.down;
+    const cell_sum all = sum_cells_above(stats, rows, -INFINITY, 0);
+    if (all.count < limits.min_cells)
         return false;
-    const float mean = all.sum / all.count, noise = lk_frame_summary_cell_noise(look, looks->grid);
-    const tally above = tally_cells(survey, rows, mean, mean);
-    const tally lit = tally_cells(survey, rows, mean + 3 * noise, mean);
-    look->mean = mean - looks->black;
-    look->bottom = look->mean - above.sum / LK_MAX(all.count - above.count, 1);
-    look->top = look->mean + above.sum / LK_MAX(above.count, 1);
-    look->share = above.count / all.count;
-    look->target = lit.count > 0 ? look->mean + lit.sum / lit.count : look->top;
-    look->flux = (look->target - look->bottom) * lit.count / all.count;
+    const float mean = all.sum / all.count,
+                noise = lk_frame_summary_cell_noise(frame, summaries->grid);
+    const cell_sum above = sum_cells_above(stats, rows, mean, mean);
+    const cell_sum lit = sum_cells_above(stats, rows, mean + limits.lit_sigmas * noise, mean);
+    frame->mean = mean - summaries->black;
+    frame->dark_mean = frame->mean - above.sum / LK_MAX(all.count - above.count, 1);
+    frame->bright_mean = frame->mean + above.sum / LK_MAX(above.count, 1);
+    frame->bright_share = above.count / all.count;
+    frame->lit_mean = lit.count > 0 ? frame->mean + lit.sum / lit.count : frame->bright_mean;
+    frame->flux = (frame->lit_mean - frame->dark_mean) * lit.count / all.count;
     return true;
 }
 
-void lk_frame_summaries_add(lk_frame_summaries *self, int index, const lk_frame_stats *survey)
+void lk_frame_summaries_add(lk_frame_summaries *self, int index, const lk_frame_stats *stats)
 {
     float peak = -INFINITY;
     for (int y = 0; y < self->grid.down; y++)
-        peak = LK_MAX(peak, survey->peaks[y]);
-    lk_frame_summary look = {
+        peak = LK_MAX(peak, stats->peaks[y]);
+    lk_frame_summary frame = {
         .index = index,
-        .survey = survey,
+        .stats = stats,
         .peak = peak - self->black,
-        .variance = fmaxf(mean_variance(lk_frame_stats_seams(survey), self->grid.rows),
-                          self->least_variance),
-        .clipped = peak >= survey->highest - 1e-6 * fabs(survey->highest),
+        .variance =
+            fmaxf(mean_variance(lk_frame_stats_seams(stats), self->grid.rows), self->min_variance),
+        .clipped = peak >= stats->highest - limits.clip_tolerance * fabs(stats->highest),
     };
-    if (measure_levels(&look, self, survey))
-        self->of[self->count++] = look;
+    if (measure_levels(&frame, self, stats))
+        self->frames[self->count++] = frame;
 }
 
 void lk_frame_summaries_measure_without(lk_frame_summaries *self, const lk_cell_set *cells)
@@ -106,25 +162,25 @@ void lk_frame_summaries_measure_without(lk_frame_summaries *self, const lk_cell_
     for (int y = 0; y < LK_GRID; y++)
         for (int x = 0; x < LK_GRID; x++)
             gaps[y][x] = cells->has[y][x] ? NAN : 0;
-    for (lk_frame_summary *look = self->of; look < self->of + self->count; look++) {
+    for (lk_frame_summary *frame = self->frames; frame < self->frames + self->count; frame++) {
         lk_frame_stats rest;
         for (int y = 0; y < LK_GRID; y++)
             for (int x = 0; x < LK_GRID; x++)
-                rest.cells[y][x] = look->survey->cells[y][x] + gaps[y][x];
-        measure_levels(look, self, &rest);
+                rest.cells[y][x] = frame->stats->cells[y][x] + gaps[y][x];
+        measure_levels(frame, self, &rest);
     }
 }
 
 lk_cell_set lk_frame_summaries_constant_cells(const lk_frame_summaries *self)
 {
-    enum { FRAMES = 8 };
-    int places[FRAMES], changes[LK_GRID][LK_GRID] = {0};
-    const int count = lk_sample(self->count, FRAMES, places);
-    const lk_frame_stats *last = self->of[self->count - 1].survey;
+    enum { SAMPLED_FRAMES = 8 };
+    int positions[SAMPLED_FRAMES], changes[LK_GRID][LK_GRID] = {0};
+    const int count = lk_sample(self->count, SAMPLED_FRAMES, positions);
+    const lk_frame_stats *last = self->frames[self->count - 1].stats;
     for (int i = 0; i < count; i++)
         for (int y = 0; y < LK_GRID; y++)
             for (int x = 0; x < LK_GRID; x++)
-                changes[y][x] += self->of[places[i]].survey->cells[y][x] != last->cells[y][x];
+                changes[y][x] += self->frames[positions[i]].stats->cells[y][x] != last->cells[y][x];
 
     lk_cell_set constant = {0};
     for (int y = 0; y < LK_GRID; y++) {
@@ -136,6 +192,7 @@ lk_cell_set lk_frame_summaries_constant_cells(const lk_frame_summaries *self)
     return constant;
 }
 
+/* A seam's variance is that of two runs, and a cell averages `runs_in_cell` of them. */
 static float cell_noise(float variance, lk_grid grid)
 {
     const float runs_in_cell = (float)(grid.rows * grid.runs) / (float)(grid.down * grid.across);
@@ -149,113 +206,96 @@ float lk_frame_summary_cell_noise(const lk_frame_summary *self, lk_grid grid)
 
 float lk_frame_summary_cell_noise_in(const lk_frame_summary *self, lk_grid grid, int first, int end)
 {
-    return cell_noise(mean_variance(lk_frame_stats_seams(self->survey) + first, end - first), grid);
+    return cell_noise(mean_variance(lk_frame_stats_seams(self->stats) + first, end - first), grid);
 }
 
-float lk_frame_summary_quiet_noise(const lk_frame_summary *self, lk_grid grid)
+float lk_frame_summary_background_noise(const lk_frame_summary *self, lk_grid grid)
 {
-    enum { PARTS = 16 };
-    const int parts = LK_MIN(grid.down, PARTS);
-    float noises[PARTS];
-    for (int i = 0; i < parts; i++) {
-        const int first = i * grid.rows / parts;
+    enum { BANDS = 16 };
+    const int bands = LK_MIN(grid.down, BANDS);
+    float noises[BANDS];
+    for (int i = 0; i < bands; i++) {
+        const int first = i * grid.rows / bands;
         noises[i] = lk_frame_summary_cell_noise_in(self, grid, first, first + LK_RUN_PIXELS);
     }
-    return lk_quantile(noises, parts, 0.25f);
+    return lk_quantile(noises, bands, limits.background_quantile);
 }
 
-int lk_frame_summary_cells_above(const lk_frame_summary *self, const lk_frame_summaries *looks,
+int lk_frame_summary_cells_above(const lk_frame_summary *self, const lk_frame_summaries *summaries,
                                  float level)
 {
-    return (int)tally_cells(self->survey, looks->grid.down, looks->black + level, 0).count;
+    return (int)sum_cells_above(self->stats, summaries->grid.down, summaries->black + level, 0)
+        .count;
 }
 
-/* Of a texture's darker half, under half lies as near to `bottom`. */
-bool lk_frame_summary_has_sky(const lk_frame_summary *self, const lk_frame_summaries *looks)
+bool lk_frame_summary_has_sky(const lk_frame_summary *self, const lk_frame_summaries *summaries)
 {
-    const float height = self->target - self->bottom, near = height / 5;
-    const int all = lk_frame_summary_cells_above(self, looks, -INFINITY);
-    const int flat = lk_frame_summary_cells_above(self, looks, self->bottom - near) -
-                     lk_frame_summary_cells_above(self, looks, self->bottom + near);
-    return height > 8 * lk_frame_summary_quiet_noise(self, looks->grid) &&
-           (float)flat > 0.6f * (1 - self->share) * (float)all;
+    const float height = self->lit_mean - self->dark_mean, near = height / limits.sky_width_divisor;
+    const int all = lk_frame_summary_cells_above(self, summaries, -INFINITY);
+    const int flat = lk_frame_summary_cells_above(self, summaries, self->dark_mean - near) -
+                     lk_frame_summary_cells_above(self, summaries, self->dark_mean + near);
+    return height >
+               limits.target_sigmas * lk_frame_summary_background_noise(self, summaries->grid) &&
+           (float)flat > limits.min_sky_share * (1 - self->bright_share) * (float)all;
 }
 
 bool lk_frame_summary_has_contrast(const lk_frame_summary *self, lk_grid grid)
 {
-    return self->top - self->bottom >= 4 * lk_frame_summary_cell_noise(self, grid);
+    return self->bright_mean - self->dark_mean >=
+           limits.contrast_sigmas * lk_frame_summary_cell_noise(self, grid);
 }
 
-/* More light leaves the same cells bright; a flare outshines them with a few, or saturates. */
-static bool has_flared(const lk_frame_summary *look, const lk_frame_summary *opening)
+/* More light leaves the same cells bright. A flare outshines them in a few cells, or saturates. */
+static bool has_flared(const lk_frame_summary *frame, const lk_frame_summary *first)
 {
-    return (look->clipped && !opening->clipped) ||
-           (look->top > 1.5f * opening->top && 1.4f * look->share < opening->share);
+    return (frame->clipped && !first->clipped) ||
+           (frame->bright_mean > limits.flare_gain * first->bright_mean &&
+            limits.flare_shrinkage * frame->bright_share < first->bright_share);
 }
 
 void lk_frame_summaries_find_flare(lk_frame_summaries *self)
 {
-    const lk_frame_summary *opening = NULL;
-    for (lk_frame_summary *look = self->of; look < self->of + self->count; look++) {
-        if (!opening && lk_frame_summary_has_contrast(look, self->grid))
-            opening = look;
-        look->flaring = opening && has_flared(look, opening);
+    const lk_frame_summary *first = NULL;
+    for (lk_frame_summary *frame = self->frames; frame < self->frames + self->count; frame++) {
+        if (!first && lk_frame_summary_has_contrast(frame, self->grid))
+            first = frame;
+        frame->flaring = first && has_flared(frame, first);
     }
 }
 
-float lk_quantile(float *values, int count, float share)
+int lk_frame_summaries_sample_unflared(const lk_frame_summaries *self, int max_count,
+                                       int *positions)
 {
-    for (int i = 1; i < count; i++) {
-        const float value = values[i];
-        int at = i;
-        for (; at > 0 && values[at - 1] > value; at--)
-            values[at] = values[at - 1];
-        values[at] = value;
-    }
-    return values[LK_MIN((int)(share * (float)count), count - 1)];
-}
-
-int lk_sample(int count, int most, int *places)
-{
-    /* One from each of equal parts; the golden ratio says which, so no period is ever matched. */
-    const int parts = LK_MIN(count, most);
-    for (int i = 0; i < parts; i++) {
-        const int first = i * count / parts, size = (i + 1) * count / parts - first;
-        places[i] = first + i * 618 % 1000 * size / 1000;
-    }
-    return parts;
-}
-
-int lk_frame_summaries_sample_quiet(const lk_frame_summaries *self, int most, int *places)
-{
-    int quiet[LK_MAX_FRAMES], count = 0;
+    int unflared[LK_MAX_FRAMES], count = 0;
     for (int i = 0; i < self->count; i++)
-        if (!self->of[i].flaring)
-            quiet[count++] = i;
-    if (count == 0)
-        return lk_sample(self->count, most, places);
-    count = lk_sample(count, most, places);
-    for (int i = 0; i < count; i++)
-        places[i] = quiet[places[i]];
-    return count;
+        if (!self->frames[i].flaring)
+            unflared[count++] = i;
+    return count > 0 ? lk_sample_from(unflared, count, max_count, positions)
+                     : lk_sample(self->count, max_count, positions);
 }
 
-lk_usual lk_frame_summaries_usual(const lk_frame_summaries *self)
+lk_median_levels lk_median_levels_of(const lk_frame_summaries *summaries)
 {
-    int places[LK_SAMPLE];
-    return lk_frame_summaries_medians(self, places,
-                                      lk_frame_summaries_sample_quiet(self, LK_SAMPLE, places));
+    int positions[LK_MAX_SAMPLE];
+    const int count = lk_frame_summaries_sample_unflared(summaries, LK_MAX_SAMPLE, positions);
+    return lk_median_levels_at(summaries, positions, count);
 }
 
-lk_usual lk_frame_summaries_medians(const lk_frame_summaries *self, const int *places, int count)
+lk_median_levels lk_median_levels_at(const lk_frame_summaries *summaries, const int *positions,
+                                     int count)
 {
-    float means[LK_SAMPLE], bottoms[LK_SAMPLE], tops[LK_SAMPLE];
+    float means[LK_MAX_SAMPLE], dark_means[LK_MAX_SAMPLE], bright_means[LK_MAX_SAMPLE];
     for (int i = 0; i < count; i++) {
-        const lk_frame_summary *look = &self->of[places[i]];
-        means[i] = look->mean;
-        bottoms[i] = look->bottom;
-        tops[i] = look->top;
+        const lk_frame_summary *frame = &summaries->frames[positions[i]];
+        means[i] = frame->mean;
+        dark_means[i] = frame->dark_mean;
+        bright_means[i] = frame->bright_mean;
     }
-    return (lk_usual){lk_quantile(means, count, 0.5f), lk_quantile(bottoms, count, 0.5f),
-                      lk_quantile(tops, count, 0.5f)};
+    return (lk_median_levels){lk_quantile(means, count, 0.5f), lk_quantile(dark_means, count, 0.5f),
+                              lk_quantile(bright_means, count, 0.5f)};
+}
+
+bool lk_median_levels_have_sky(const lk_median_levels *self)
+{
+    return self->dark_mean < limits.max_sky_level * self->bright_mean;
 }

@@ -1,111 +1,130 @@
-/* How a burst's frames look: the figures that screening and the search for a region both use. */
+/*
+ * A few numbers that describe each frame of a burst, computed on the host from its
+ * `lk_frame_stats`. Screening, the automatic region and tracking all work from them, on the thread
+ * that ranks the burst. kernels/screen/frame_stats.h defines runs, cells and seams.
+ *
+ * A frame's `index` is its slot in the burst. Its `position` is its element of `frames` in
+ * `lk_frame_summaries`. The two differ when frames are missing or rejected.
+ */
 #pragma once
 
+#include "daemon/pipeline/statistics.h"
 #include "kernels/screen/frame_stats.h"
 
-/* One frame. Levels are above the burst's black level. */
+/* One frame. Its levels are in raw counts above the burst's `black`. */
 typedef struct lk_frame_summary {
     int index;
-    const lk_frame_stats *survey;
-    const char *fault; /* or NULL */
+    const lk_frame_stats *stats; /* Borrowed from the caller of `lk_screen`. */
+    const char *fault;           /* Why a screening rule rejects the frame, or NULL. */
 
-    float mean;        /* of the cells */
-    float bottom, top; /* the means of the cells below that, and above it */
-    float share;       /* of the cells that are above it */
-    float target;      /* the mean of those that are above it by more than noise; else `top` */
-    float flux;        /* their light above `bottom`, as a mean over all cells */
-    float peak;        /* the highest level of any run */
-    float variance;    /* of a fine step, on average */
-    bool clipped;      /* a whole run is at the frame's highest value */
-    bool flaring;      /* part of it has lit up since the burst began */
+    float mean;         /* The mean of all cells. */
+    float dark_mean;    /* The mean of the cells below `mean`. */
+    float bright_mean;  /* The mean of the cells above `mean`. */
+    float bright_share; /* The share of the cells that are above `mean`. */
+    /*
+     * The mean of the lit cells, which exceed `mean` by more than noise. If no cell is lit, it
+     * equals `bright_mean`.
+     */
+    float lit_mean;
+    float flux; /* The lit cells' light above `dark_mean`, divided by the number of all cells. */
+    float peak; /* The highest level of any run. */
+    float variance; /* The mean variance of the fine seams, which measures the noise. */
+    bool clipped;   /* A whole run is at the frame's highest pixel value. */
+    bool flaring;   /* A part of the frame has lit up since the burst began. */
 } lk_frame_summary;
 
-/* The frames that are sound so far, in the order of their indices. */
+/* The frames of a burst that no rule has rejected so far, in the order of their indices. */
 typedef struct lk_frame_summaries {
     lk_grid grid;
-    float black;          /* what a pixel reads in the dark, as far as is known */
-    float least_variance; /* of a fine step, that rounding to whole counts stands for */
+    float black;        /* The median of the calibration's dark, or 0 without one. */
+    float min_variance; /* The `variance` that rounding to whole counts gives by itself. */
     int count;
-    lk_frame_summary of[LK_MAX_FRAMES];
+    lk_frame_summary frames[LK_MAX_FRAMES];
 } lk_frame_summaries;
 
-/* Appends a frame, unless it has too few cells to go by. */
-void lk_frame_summaries_add(lk_frame_summaries *self, int index, const lk_frame_stats *survey);
+/* Appends a summary of the frame at `index`, unless too few of its cells have a level. */
+void lk_frame_summaries_add(lk_frame_summaries *self, int index, const lk_frame_stats *stats);
+
+/* Sets `flaring` in every frame, by comparing it with the first frame that has contrast. */
+void lk_frame_summaries_find_flare(lk_frame_summaries *self);
+
+/*
+ * Writes the positions of up to `max_count` frames that are not flaring, spread over the burst, and
+ * returns how many. If every frame is flaring, it samples them all.
+ */
+int lk_frame_summaries_sample_unflared(const lk_frame_summaries *self, int max_count,
+                                       int *positions);
 
 typedef struct lk_cell_set {
     bool has[LK_GRID][LK_GRID];
     int count;
 } lk_cell_set;
 
-/* The cells that have exactly the same level all through the burst, going by a few frames. */
+/* Returns the cells that have exactly the same level in each of a sample of the frames. */
 lk_cell_set lk_frame_summaries_constant_cells(const lk_frame_summaries *self);
 
-/* Works out every frame's levels again, from all its cells but those. */
+/* Recomputes the members from `mean` to `flux` of every frame, leaving out `cells`. */
 void lk_frame_summaries_measure_without(lk_frame_summaries *self, const lk_cell_set *cells);
 
-/* Once all are added, says which are flaring. */
-void lk_frame_summaries_find_flare(lk_frame_summaries *self);
-
-/* What noise alone would make of the deviation of a frame's cells; at least that much. */
+/*
+ * Returns the standard deviation that noise gives a cell's level. Sharp detail in the scene makes
+ * the estimate too high, but nothing makes it too low.
+ */
 float lk_frame_summary_cell_noise(const lk_frame_summary *self, lk_grid grid);
 
-/* The same, going by the rows from `first` up to `end` alone. There must be one. */
+/* Estimates a cell's noise from the pixel rows `first` to `end` - 1, of which there must be one. */
 float lk_frame_summary_cell_noise_in(const lk_frame_summary *self, lk_grid grid, int first,
                                      int end);
 
-/* The same, going by the quieter rows, so that a target's own edges do not pass for noise. */
-float lk_frame_summary_quiet_noise(const lk_frame_summary *self, lk_grid grid);
+/*
+ * Estimates a cell's noise from the smoothest rows, so that a target's edges do not count as noise.
+ */
+float lk_frame_summary_background_noise(const lk_frame_summary *self, lk_grid grid);
 
-/* The share of its cells that make up `target`. */
+/* Returns the share of the frame's cells that are lit; see `lit_mean`. */
 static inline float lk_frame_summary_lit_share(const lk_frame_summary *self)
 {
-    return self->flux > 0 ? self->flux / (self->target - self->bottom) : 0;
+    return self->flux > 0 ? self->flux / (self->lit_mean - self->dark_mean) : 0;
 }
 
-/* How many of its cells exceed that level. */
-int lk_frame_summary_cells_above(const lk_frame_summary *self, const lk_frame_summaries *looks,
+/* Counts the cells that exceed `level`, which is in counts above `black`. */
+int lk_frame_summary_cells_above(const lk_frame_summary *self, const lk_frame_summaries *summaries,
                                  float level);
 
-/* Whether it shows something bright on a flat background, whatever the bias. A flare does too. */
-bool lk_frame_summary_has_sky(const lk_frame_summary *self, const lk_frame_summaries *looks);
+/*
+ * Returns whether the frame shows something bright on a flat background, whatever the camera's
+ * bias. A flare on the solar disk passes this test too.
+ */
+bool lk_frame_summary_has_sky(const lk_frame_summary *self, const lk_frame_summaries *summaries);
+
+/* Returns whether the frame's cells differ by far more than noise explains. */
+bool lk_frame_summary_has_contrast(const lk_frame_summary *self, lk_grid grid);
 
 /*
- * How a cell and the three before it depart from any pattern of whole rows and columns. Noise gives
- * it the deviation of a cell's. NaN if one of them is missing.
+ * Returns the mixed second difference of the 2 x 2 cells whose bottom right one is (`y`, `x`). Any
+ * pattern of whole rows and columns cancels in it, and it has the noise of one cell. It is NaN if
+ * one of the four cells has no level.
  */
-static inline float lk_frame_summary_twist(const lk_frame_summary *self, int y, int x)
+static inline float lk_frame_summary_mixed_difference(const lk_frame_summary *self, int y, int x)
 {
-    const float(*cells)[LK_GRID] = self->survey->cells;
+    const float(*cells)[LK_GRID] = self->stats->cells;
     return ((cells[y][x] - cells[y][x - 1]) - (cells[y - 1][x] - cells[y - 1][x - 1])) / 2;
 }
 
-/* Whether its cells differ by far more than noise makes them. */
-bool lk_frame_summary_has_contrast(const lk_frame_summary *self, lk_grid grid);
+/* The medians, over some frames, of the `lk_frame_summary` members of the same names. */
+typedef struct lk_median_levels {
+    float mean, dark_mean, bright_mean;
+} lk_median_levels;
 
-/* The value that `share` of the others lie below. Reorders them; there must be one. */
-float lk_quantile(float *values, int count, float share);
+/* Returns the medians over a sample of the frames that are not flaring. */
+lk_median_levels lk_median_levels_of(const lk_frame_summaries *summaries);
 
-/* The most frames that stand for a burst, which keeps every rule linear in its length. */
-enum { LK_SAMPLE = 64 };
+/* Returns the medians over the frames at `positions`. `count` is from 1 to `LK_MAX_SAMPLE`. */
+lk_median_levels lk_median_levels_at(const lk_frame_summaries *summaries, const int *positions,
+                                     int count);
 
-/* Picks up to `most` places out of `count`, all over them but in no rhythm. Returns how many. */
-int lk_sample(int count, int most, int *places);
-
-/* Likewise among the frames that are not flaring, if there is one. */
-int lk_frame_summaries_sample_quiet(const lk_frame_summaries *self, int most, int *places);
-
-/* The medians of the figures of the frames that are not flaring. */
-typedef struct lk_usual {
-    float mean, bottom, top;
-} lk_usual;
-
-lk_usual lk_frame_summaries_usual(const lk_frame_summaries *self);
-
-/* The same over the frames at those places, of which there are from 1 to LK_SAMPLE. */
-lk_usual lk_frame_summaries_medians(const lk_frame_summaries *self, const int *places, int count);
-
-/* Whether such frames show a target on a dark sky, rather than a field that is all lit. */
-static inline bool lk_usual_has_sky(const lk_usual *self)
-{
-    return self->bottom < self->top / 2;
-}
+/*
+ * Returns whether the levels are those of a target on dark sky, and not of a field that is all lit.
+ * Unlike `lk_frame_summary_has_sky`, this test is misled by a high bias.
+ */
+bool lk_median_levels_have_sky(const lk_median_levels *self);

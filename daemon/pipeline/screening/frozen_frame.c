@@ -1,29 +1,46 @@
 /*
- * Noise gives each exposure other cells, so two frames whose cells are nearly all exactly equal are
- * one exposure. To find such pairs in linear time, the grid is cut into tiles, and a frame is only
- * compared with the latest one that had the same hash in some tile.
+ * The screening rule for frozen frames: a camera delivers a stale buffer again, perhaps with a new
+ * stamp in it, such as a counter or a time.
+ *
+ * Noise changes the cells from one exposure to the next, so two frames whose cells are nearly all
+ * exactly equal are one exposure. To find such pairs in linear time, the grid is cut into tiles,
+ * and a frame is compared only with the latest frame that had the same hash in some tile.
  */
-#include "daemon/pipeline/screening/frozen_frame.h"
+#include "daemon/pipeline/screening/rules.h"
 
 enum {
-    TILES = 4,            /* along a side; a stamp must leave one of them untouched */
-    PAIRS = 8,            /* of frames, that show how far honest frames differ */
-    LEAST_SAME_CELLS = 6, /* fewer may agree by chance */
-    STAMP_SHARE = 4,      /* a stamp changes at most one in so many of the cells that noise does */
-    LEAST_EDGED_ROWS = 8, /* of cells; a smaller frame cannot spare its first and last */
-    QUIET_MARGIN = 32,    /* cells by which a repeat must agree better than quiet frames do */
+    TILES = 4,         /* The tiles along a side. A stamp must leave one tile untouched. */
+    SAMPLED_PAIRS = 8, /* This many pairs of frames show how much distinct exposures differ. */
 };
 
-/* Between two frames, in cells. */
+static const struct {
+    /*
+     * A repeat has this many times as many equal cells as distinct exposures have, plus this many
+     * cells. Fewer may be equal by chance.
+     */
+    int chance_factor, min_same_cells;
+    /* However many cells are equal by chance, this many more are enough. */
+    int max_extra_same_cells;
+    int stamp_divisor; /* A stamp changes at most the cells that noise changes, divided by this. */
+    int min_rows_to_skip_edges; /* A grid with fewer rows of cells needs its first and its last. */
+} limits = {
+    .chance_factor = 4,
+    .min_same_cells = 6,
+    .max_extra_same_cells = 32,
+    .stamp_divisor = 4,
+    .min_rows_to_skip_edges = 8,
+};
+
+/* How two frames compare, in numbers of cells. */
 typedef struct difference {
-    int same;    /* of those that show noise */
-    int changed; /* but for those in the rows where a line of metadata may be */
-    int all_changed;
+    int same;        /* Cells that are exactly equal, although they show noise. */
+    int changed;     /* Cells that differ, outside the rows that may hold a line of metadata. */
+    int all_changed; /* Cells that differ, in any row. */
 } difference;
 
 typedef struct repeat_search {
-    lk_frame_summaries *looks;
-    difference honest; /* the greatest among a few pairs */
+    lk_frame_summaries *summaries;
+    difference distinct; /* The difference of two distinct exposures: the largest in a sample. */
 } repeat_search;
 
 /* A cell that equals its neighbour is black, masked or saturated, and shows no noise. */
@@ -32,44 +49,50 @@ static bool shows_noise(const float *row, int x)
     return (x == 0 || row[x] != row[x - 1]) && (x == LK_GRID - 1 || row[x] != row[x + 1]);
 }
 
-/* Metadata may be in the first row, the last, and any one other. */
+/* Metadata may be in the first row of cells, the last row, and any one other row. */
 static difference difference_of(const lk_frame_summary *a, const lk_frame_summary *b, lk_grid grid)
 {
     difference out = {0};
-    int most_in_a_row = 0;
+    int max_in_a_row = 0;
     for (int y = 0; y < grid.down; y++) {
-        const float *row = a->survey->cells[y], *other = b->survey->cells[y];
+        const float *row = a->stats->cells[y], *other = b->stats->cells[y];
         int changed = 0;
         for (int x = 0; x < grid.across; x++) {
             changed += islessgreater(row[x], other[x]);
             out.same += row[x] == other[x] && shows_noise(row, x);
         }
         out.all_changed += changed;
-        if (grid.down < LEAST_EDGED_ROWS || (y > 0 && y < grid.down - 1)) {
+        if (grid.down < limits.min_rows_to_skip_edges || (y > 0 && y < grid.down - 1)) {
             out.changed += changed;
-            most_in_a_row = LK_MAX(most_in_a_row, changed);
+            max_in_a_row = LK_MAX(max_in_a_row, changed);
         }
     }
-    out.changed -= most_in_a_row;
+    out.changed -= max_in_a_row;
     return out;
 }
 
-/* In a quiet 8-bit scene many cells agree by chance, and a mask or a caption always does. */
-static bool is_repeat(const repeat_search *self, const lk_frame_summary *look,
+/*
+ * In a low-noise 8-bit scene many cells are equal by chance, and those of a mask or a caption
+ * always are.
+ */
+static bool is_repeat(const repeat_search *self, const lk_frame_summary *frame,
                       const lk_frame_summary *earlier)
 {
-    const difference own = difference_of(look, earlier, self->looks->grid), honest = self->honest;
-    const int by_chance = LK_MIN(4 * honest.same + LEAST_SAME_CELLS, honest.same + QUIET_MARGIN);
-    return own.same >= by_chance && STAMP_SHARE * own.changed <= LK_MIN(own.same, honest.changed);
+    const difference own = difference_of(frame, earlier, self->summaries->grid),
+                     distinct = self->distinct;
+    const int by_chance = LK_MIN(limits.chance_factor * distinct.same + limits.min_same_cells,
+                                 distinct.same + limits.max_extra_same_cells);
+    return own.same >= by_chance &&
+           limits.stamp_divisor * own.changed <= LK_MIN(own.same, distinct.changed);
 }
 
-/* Of one row of tiles. */
-static void hash_tiles(const lk_frame_summary *look, lk_grid grid, int tile_row,
+/* Hashes each tile in one row of tiles. */
+static void hash_tiles(const lk_frame_summary *frame, lk_grid grid, int tile_row,
                        uint32_t hashes[TILES])
 {
     uint32_t columns[LK_GRID] = {0}, bits[LK_GRID];
     for (int y = tile_row * grid.down / TILES; y < (tile_row + 1) * grid.down / TILES; y++) {
-        memcpy(bits, look->survey->cells[y], sizeof bits);
+        memcpy(bits, frame->stats->cells[y], sizeof bits);
         for (int x = 0; x < LK_GRID; x++)
             columns[x] = 33 * columns[x] + (bits[x] ^ bits[x] >> 16);
     }
@@ -80,30 +103,34 @@ static void hash_tiles(const lk_frame_summary *look, lk_grid grid, int tile_row,
     }
 }
 
-/* For one tile, the latest frame with each hash. A collision only loses this tile's chance. */
+/*
+ * Each tile has a hash table of the latest frame with each hash. A collision loses only that tile's
+ * chance to find a repeat.
+ */
 enum { BUCKET_BITS = 12 };
 
 typedef struct bucket {
-    uint16_t tag;   /* the bits of the hash that did not choose the bucket, in part */
-    uint16_t place; /* among the looks, from 1; 0 for none */
+    uint16_t tag;      /* Some bits of the hash that did not choose the bucket. */
+    uint16_t position; /* The frame's position plus 1, or 0 if the bucket is empty. */
 } bucket;
 
 static void search_tile_row(const repeat_search *self, int tile_row)
 {
-    lk_frame_summaries *looks = self->looks;
+    lk_frame_summaries *summaries = self->summaries;
     bucket latest[TILES][1 << BUCKET_BITS] = {0};
-    for (int i = 0; i < looks->count; i++) {
-        lk_frame_summary *look = &looks->of[i];
+    for (int i = 0; i < summaries->count; i++) {
+        lk_frame_summary *frame = &summaries->frames[i];
         uint32_t hashes[TILES];
-        hash_tiles(look, looks->grid, tile_row, hashes);
+        hash_tiles(frame, summaries->grid, tile_row, hashes);
         int compared = 0;
         for (int tile = 0; tile < TILES; tile++) {
             const bucket own = {(uint16_t)(hashes[tile] >> 4), (uint16_t)(i + 1)};
             bucket *found = &latest[tile][hashes[tile] >> (32 - BUCKET_BITS)];
-            if (!look->fault && found->place && found->tag == own.tag && found->place != compared) {
-                compared = found->place;
-                if (is_repeat(self, look, &looks->of[compared - 1]))
-                    look->fault = "frozen";
+            if (!frame->fault && found->position && found->tag == own.tag &&
+                found->position != compared) {
+                compared = found->position;
+                if (is_repeat(self, frame, &summaries->frames[compared - 1]))
+                    frame->fault = "frozen";
             }
             *found = own;
         }
@@ -111,31 +138,33 @@ static void search_tile_row(const repeat_search *self, int tile_row)
 }
 
 /*
- * Whether even the frames that differ most are one picture, with a stamp that stays in its place.
- * The few changes in a very quiet scene are in other cells each time.
+ * Returns whether even the frames that differ most are one exposure, with a stamp that stays in one
+ * place. In a scene with very little noise, the few changes are in other cells each time.
  */
-static bool is_stuck(const lk_frame_summaries *looks, difference greatest)
+static bool is_all_frozen(const lk_frame_summaries *summaries, difference largest)
 {
-    const int cells = looks->grid.down * looks->grid.across;
-    if (greatest.all_changed > 0 && 2 * greatest.same <= cells)
+    const int cells = summaries->grid.down * summaries->grid.across;
+    if (largest.all_changed > 0 && 2 * largest.same <= cells)
         return false;
-    return STAMP_SHARE * greatest.changed <= greatest.same &&
-           cells - lk_frame_summaries_constant_cells(looks).count <= 2 * greatest.all_changed;
+    return limits.stamp_divisor * largest.changed <= largest.same &&
+           cells - lk_frame_summaries_constant_cells(summaries).count <= 2 * largest.all_changed;
 }
 
-void lk_find_repeats(lk_frame_summaries *looks)
+void lk_mark_frozen(lk_frame_summaries *summaries)
 {
-    repeat_search self = {.looks = looks};
-    int places[PAIRS];
-    const int count = lk_sample(looks->count, PAIRS, places);
+    repeat_search self = {.summaries = summaries};
+    int positions[SAMPLED_PAIRS];
+    const int count = lk_sample(summaries->count, SAMPLED_PAIRS, positions);
     for (int i = 0; i < count; i++) {
         const difference each =
-            difference_of(&looks->of[places[i]], &looks->of[looks->count - 1], looks->grid);
-        if (i == 0 || each.all_changed > self.honest.all_changed)
-            self.honest = each;
+            difference_of(&summaries->frames[positions[i]],
+                          &summaries->frames[summaries->count - 1], summaries->grid);
+        if (i == 0 || each.all_changed > self.distinct.all_changed)
+            self.distinct = each;
     }
-    if (is_stuck(looks, self.honest))
-        self.honest = (difference){.changed = self.honest.same}; /* noise would change them all */
+    /* If the whole burst is frozen, assume that noise would have changed every equal cell. */
+    if (is_all_frozen(summaries, self.distinct))
+        self.distinct = (difference){.changed = self.distinct.same};
     for (int tile_row = 0; tile_row < TILES; tile_row++)
         search_tile_row(&self, tile_row);
 }

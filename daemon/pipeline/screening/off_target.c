@@ -1,48 +1,100 @@
 /*
- * A frame is sketched as bits, one to a cell: where it is lit, where it is dark, and where it is
- * brighter than its surroundings. Two sketches agree if an ordinary motion explains the
- * difference. The target is followed outwards from a central frame, so it may drift any way.
+ * The screening rule for frames that are off target.
+ *
+ * Each frame is reduced to a signature of bit masks, with one bit for each cell: where it is lit,
+ * where it is dark, and where it is brighter than its surroundings. Two signatures agree if
+ * ordinary image motion explains their difference. The target is followed outwards in time from a
+ * typical frame, so it may drift any distance.
  */
-#include "daemon/pipeline/screening/off_target.h"
+#include "daemon/pipeline/screening/rules.h"
 
 #include <stdlib.h>
 
 #include "kernels/cpu/simd.h"
 
 enum {
-    REACH = LK_GRID / 8, /* of ordinary motion, in cells */
-    LEAST_REACH = 3,
-    SURROUND = 3, /* cells on each side of one, that make its surroundings */
-    LEAST_TEXTURED_SIDE = 24,
-    PANEL = 8,  /* frames that choose where to start, and say whether there is any texture */
-    RECENT = 4, /* frames on target that a newcomer is held against */
+    /* Ordinary motion moves the image by up to this many cells of a full grid. */
+    REACH = LK_GRID / 8,
+    SURROUND = 3, /* A cell's surroundings reach this many cells to each side. */
+    /* These frames choose where to start, and show whether there is a texture. */
+    SAMPLED_FRAMES = 8,
+    RECENT = 4, /* A frame is compared with this many of the latest frames on target. */
 };
 
-static const float LIT = 0.8f, DARK = 0.4f;  /* of the target's level */
-static const float LEAST_LIKENESS = 0.5f;    /* of neighbours, for texture to count at all */
-static const float STRANGE_LIKENESS = 0.45f; /* as a share of theirs */
+static const struct {
+    /* Ordinary motion is at least this, since the air moves a small image just as far. */
+    int min_reach_cells;
+    /*
+     * A cell is lit above, and dark below, these shares of the target's level. The gap keeps noise
+     * from turning one into the other.
+     */
+    float lit_level, dark_level;
+    /* A frame that has lost more of the lit cells than this is off target. */
+    double max_lost_share;
+    /*
+     * The frames on target must have this much of the light of the others, or it is unclear which
+     * is the target.
+     */
+    int min_majority_percent;
 
-/* A word to a column of cells, and a bit to a row. */
+    int min_texture_side_cells; /* In a smaller grid, textures match by chance. */
+    /*
+     * A texture's height must be this many times a cell's noise, which is twice what noise gives.
+     */
+    float min_texture_sigmas;
+    /*
+     * A texture over this many times the median height is something else, such as the edge of a
+     * cloud.
+     */
+    float max_texture_ratio;
+    /* The search for the shift between neighbouring frames stops at this similarity. */
+    float good_similarity;
+    /* This quantile of the neighbours' similarities leaves out pairs with a broken frame. */
+    float similarity_quantile;
+    /* Texture is used only if neighbouring frames are this similar. */
+    float min_neighbour_similarity;
+    /* A frame shows another scene below this share of the neighbours' similarity. */
+    float other_scene_share;
+} limits = {
+    .min_reach_cells = 3,
+    .lit_level = 0.8f,
+    .dark_level = 0.4f,
+    .max_lost_share = 0.125,
+    .min_majority_percent = 110,
+    .min_texture_side_cells = 24,
+    .min_texture_sigmas = 0.5f,
+    .max_texture_ratio = 1.4f,
+    .good_similarity = 0.8f,
+    .similarity_quantile = 0.75f,
+    .min_neighbour_similarity = 0.5f,
+    .other_scene_share = 0.45f,
+};
+
+/* Each word is a column of cells, with a bit for each row. */
 typedef struct mask {
     uint32_t at[LK_GRID];
 } mask;
 
-typedef struct sketch {
-    mask lit, dark, near_light, near_dark, texture;
+typedef struct signature {
+    mask lit, dark;
+    /* Cells within ordinary motion of one that is not dark, and of one that is. */
+    mask near_light, near_dark;
+    mask texture; /* Cells that are brighter than their surroundings. */
     int lit_cells;
-    float relief; /* the texture's height, as a share of the frame's light */
-    bool noisy;   /* noise might have made it */
-    bool flared;
-} sketch;
+    float texture_height; /* The texture's mean height, as a share of the frame's `mean`. */
+    bool noisy;           /* Noise may have made the texture. */
+    bool flaring;
+} signature;
 
 typedef struct search {
-    lk_frame_summaries *looks;
-    lk_usual usual;
-    float least_likeness; /* of the same scene; -1 if texture tells nothing */
-    float most_relief;
+    lk_frame_summaries *summaries;
+    lk_median_levels medians;
+    /* Less similar textures are of different scenes; -1 if textures are of no use. */
+    float min_similarity;
+    float max_texture_height;
 } search;
 
-/* Without the instruction, which baseline x86-64 lacks, this at least vectorises. */
+/* Baseline x86-64 has no population count instruction, and this form at least vectorises. */
 static inline int count_bits(uint32_t word)
 {
     word -= word >> 1 & 0x55555555;
@@ -52,10 +104,10 @@ static inline int count_bits(uint32_t word)
     return (int)((word + (word >> 16)) & 0x3f);
 }
 
-/* The air moves an image no less for its being small. */
+/* Returns the reach of ordinary motion along a side of `cells` cells. */
 static int reach_along(int cells)
 {
-    return LK_MAX(LK_CEIL_DIV(cells * REACH, LK_GRID), LEAST_REACH);
+    return LK_MAX(LK_CEIL_DIV(cells * REACH, LK_GRID), limits.min_reach_cells);
 }
 
 LK_INLINE mask dilate(const mask *from, lk_grid grid)
@@ -72,29 +124,30 @@ LK_INLINE mask dilate(const mask *from, lk_grid grid)
     return to;
 }
 
-/* In a form that vectorises. */
+/* Returns `bit` or 0, without a branch, so that loops vectorise. */
 static uint32_t bit_if(bool wanted, uint32_t bit)
 {
     return -(uint32_t)wanted & bit;
 }
 
-LK_INLINE void sketch_light(const search *self, const lk_frame_summary *look, sketch *out)
+LK_INLINE void fill_light_masks(const search *self, const lk_frame_summary *frame, signature *out)
 {
-    const lk_grid grid = self->looks->grid;
-    const float level = LK_MIN(self->usual.top, look->top);
+    const lk_grid grid = self->summaries->grid;
+    const float level = LK_MIN(self->medians.bright_mean, frame->bright_mean);
     /* Noise about zero is not light. */
-    if (level * level <= look->variance || self->usual.bottom < -DARK * level)
+    if (level * level <= frame->variance || self->medians.dark_mean < -limits.dark_level * level)
         return;
-    const float sky =
-        lk_usual_has_sky(&self->usual) ? fmaxf(fminf(self->usual.bottom, look->bottom), 0) : 0;
-    const float lit = self->looks->black + sky + LIT * (level - sky);
-    const float dark = self->looks->black + sky + DARK * (level - sky);
+    const float sky = lk_median_levels_have_sky(&self->medians)
+                          ? fmaxf(fminf(self->medians.dark_mean, frame->dark_mean), 0)
+                          : 0;
+    const float lit = self->summaries->black + sky + limits.lit_level * (level - sky);
+    const float dark = self->summaries->black + sky + limits.dark_level * (level - sky);
     mask not_dark = {{0}};
     for (int y = 0; y < grid.down; y++) {
         const uint32_t bit = 1U << y;
 #pragma omp simd
         for (int x = 0; x < LK_GRID; x++) {
-            const float cell = look->survey->cells[y][x];
+            const float cell = frame->stats->cells[y][x];
             out->lit.at[x] |= bit_if(cell > lit, bit);
             out->dark.at[x] |= bit_if(cell < dark, bit);
             not_dark.at[x] |= bit_if(cell >= dark, bit);
@@ -106,15 +159,21 @@ LK_INLINE void sketch_light(const search *self, const lk_frame_summary *look, sk
         out->lit_cells += count_bits(out->lit.at[x]);
 }
 
-/* The mean of 3 x 3 cells less that of 7 x 7: blind to cloud, and to motion within a cell. */
-LK_INLINE void sketch_texture(const search *self, const lk_frame_summary *look, sketch *out)
+/*
+ * The texture is the mean of 3 x 3 cells less the mean of 7 x 7. Its sign does not change with
+ * cloud, or with motion within a cell.
+ */
+LK_INLINE void fill_texture(const search *self, const lk_frame_summary *frame, signature *out)
 {
     enum { INNER = LK_GRID - 2 * SURROUND, WIDE = 2 * SURROUND + 1 };
-    const lk_grid grid = self->looks->grid;
-    const float(*cells)[LK_GRID] = look->survey->cells;
+    const lk_grid grid = self->summaries->grid;
+    const float(*cells)[LK_GRID] = frame->stats->cells;
     const int rows = grid.down - 2 * SURROUND;
 
-    /* Sums down the columns. A row is worked out whole, running on into the next, and then cut. */
+    /*
+     * These are sums down the columns. The loop below runs past the end of each row into the next,
+     * and the excess is dropped afterwards.
+     */
     float near[(INNER + 1) * LK_GRID], wide[(INNER + 1) * LK_GRID];
     for (int y = 0; y < rows; y++) {
         for (int x = 0; x < LK_GRID; x++) {
@@ -139,58 +198,63 @@ LK_INLINE void sketch_texture(const search *self, const lk_frame_summary *look, 
             const float height = (near[at + 2] + near[at + 3] + near[at + 4]) * (1.0f / 9) -
                                  around * (1.0f / (WIDE * WIDE));
             texture.at[x] |= bit_if(height > 0, 1U << y);
-            heights[x] += LK_MAX(fabsf(height), 0); /* which leaves out NaN */
+            heights[x] += LK_MAX(fabsf(height), 0); /* LK_MAX turns NaN into 0. */
         }
     }
     memcpy(out->texture.at, texture.at, INNER * sizeof texture.at[0]);
-    float relief = 0;
+    float texture_height = 0;
     for (int x = 0; x < INNER; x++)
-        relief += heights[x];
-    relief /= (float)(rows * (grid.across - 2 * SURROUND));
-    out->relief = relief / fabsf(look->mean);
+        texture_height += heights[x];
+    texture_height /= (float)(rows * (grid.across - 2 * SURROUND));
+    out->texture_height = texture_height / fabsf(frame->mean);
     out->noisy =
-        relief < 0.5f * lk_frame_summary_cell_noise(look, grid); /* twice what noise gives */
+        texture_height < limits.min_texture_sigmas * lk_frame_summary_cell_noise(frame, grid);
 }
 
-static bool has_room_for_texture(lk_grid grid)
+static bool is_large_enough_for_texture(lk_grid grid)
 {
-    return LK_MIN(grid.down, grid.across) >= LEAST_TEXTURED_SIDE;
+    return LK_MIN(grid.down, grid.across) >= limits.min_texture_side_cells;
 }
 
-LK_INLINE sketch draw_sketch(const search *self, int place)
+LK_INLINE signature make_signature(const search *self, int position)
 {
-    const lk_frame_summary *look = &self->looks->of[place];
-    sketch out = {.flared = look->flaring};
-    sketch_light(self, look, &out);
-    if (has_room_for_texture(self->looks->grid))
-        sketch_texture(self, look, &out);
+    const lk_frame_summary *frame = &self->summaries->frames[position];
+    signature out = {.flaring = frame->flaring};
+    fill_light_masks(self, frame, &out);
+    if (is_large_enough_for_texture(self->summaries->grid))
+        fill_texture(self, frame, &out);
     return out;
 }
 
 LK_TARGET_AVX2
-static sketch draw_sketch_avx2(const search *self, int place)
+static signature make_signature_avx2(const search *self, int position)
 {
-    return draw_sketch(self, place);
+    return make_signature(self, position);
 }
 
-static sketch sketch_of(const search *self, int place)
+static signature signature_of(const search *self, int position)
 {
-    return lk_simd_best() == LK_SIMD_AVX2 ? draw_sketch_avx2(self, place)
-                                          : draw_sketch(self, place);
+    return lk_simd_best() == LK_SIMD_AVX2 ? make_signature_avx2(self, position)
+                                          : make_signature(self, position);
 }
 
-/* Whether much of what is lit in `a` is dark in `b`, where no ordinary motion would make it so. */
-static bool has_lost_light(const sketch *a, const sketch *b)
+/*
+ * Returns whether much of what is lit in `a` is dark in `b`, beyond what ordinary motion explains.
+ */
+static bool has_lost_light(const signature *a, const signature *b)
 {
     int lost = 0;
     for (int x = 0; x < LK_GRID; x++)
         lost +=
             count_bits(a->lit.at[x] & b->dark.at[x] & ~(a->near_dark.at[x] & b->near_light.at[x]));
-    return 8 * lost > a->lit_cells;
+    return lost > limits.max_lost_share * a->lit_cells;
 }
 
-/* From -1 to 1, of the textures' overlap when one is moved by that many cells. */
-static float likeness_at(const mask *a, const mask *b, lk_grid grid, int down, int across)
+/*
+ * Returns the similarity of two textures, from -1 to 1, when one is moved by `down` and `across`
+ * cells.
+ */
+static float similarity_at(const mask *a, const mask *b, lk_grid grid, int down, int across)
 {
     const int rows = grid.down - 2 * SURROUND - abs(down);
     const int cols = grid.across - 2 * SURROUND - abs(across);
@@ -202,126 +266,137 @@ static float likeness_at(const mask *a, const mask *b, lk_grid grid, int down, i
     return 1 - 2 * (float)differ / (float)(rows * cols);
 }
 
-/* The best over ordinary motions, smallest first, or the first that is `enough`. */
-static float likeness(const sketch *a, const sketch *b, lk_grid grid, float enough)
+/*
+ * Returns the best similarity over ordinary motions. It tries the smallest first, and stops at
+ * `enough`.
+ */
+static float similarity(const signature *a, const signature *b, lk_grid grid, float enough)
 {
     float best = -1;
     for (int far = 0; far <= REACH && best < enough; far++)
         for (int down = -far; down <= far; down++)
             for (int across = -far; across <= far; across += abs(down) == far ? 1 : 2 * far)
-                best = fmaxf(best, likeness_at(&a->texture, &b->texture, grid, down, across));
+                best = fmaxf(best, similarity_at(&a->texture, &b->texture, grid, down, across));
     return best;
 }
 
 /* Noise, a flare or the edge of a cloud may hide a texture that is there. */
-static bool shows_texture(const search *self, const sketch *one)
+static bool shows_texture(const search *self, const signature *one)
 {
-    return !one->noisy && !one->flared && one->relief <= self->most_relief;
+    return !one->noisy && !one->flaring && one->texture_height <= self->max_texture_height;
 }
 
-/* A flare may light a spot or the sky, and a frame without it has not lost the sky. */
-static bool agree_in_light(const search *self, const sketch *known, const sketch *other)
+/*
+ * A flare may light up a sunspot or the sky, so a frame without the flare has not lost that light.
+ */
+static bool agree_in_light(const search *self, const signature *known, const signature *other)
 {
     const bool lost = has_lost_light(known, other), gained = has_lost_light(other, known);
     if (lost == gained)
         return !lost;
-    return gained ? other->flared : known->flared && lk_usual_has_sky(&self->usual);
+    return gained ? other->flaring : known->flaring && lk_median_levels_have_sky(&self->medians);
 }
 
-typedef enum accord { DISAGREE, UNSURE, AGREE } accord;
+typedef enum agreement { DISAGREE, UNSURE, AGREE } agreement;
 
-static accord compare(const search *self, const sketch *known, const sketch *other)
+static agreement compare(const search *self, const signature *known, const signature *other)
 {
     if (!agree_in_light(self, known, other))
         return DISAGREE;
-    const float least = self->least_likeness;
-    if (least < 0 || likeness(known, other, self->looks->grid, least) >= least)
-        return other->flared ? UNSURE : AGREE;
+    const float threshold = self->min_similarity;
+    if (threshold < 0 || similarity(known, other, self->summaries->grid, threshold) >= threshold)
+        return other->flaring ? UNSURE : AGREE;
     return shows_texture(self, known) && shows_texture(self, other) ? DISAGREE : UNSURE;
 }
 
-/* Learns from pairs of neighbours how alike two views of the scene are. */
-static void learn_texture(search *self, const sketch *panel, const int *places, int count)
+/* Learns from pairs of neighbouring frames how similar two views of the scene are. */
+static void learn_texture(search *self, const signature *sample, const int *positions, int count)
 {
-    float likenesses[PANEL], reliefs[PANEL];
-    self->least_likeness = -1;
-    if (!has_room_for_texture(self->looks->grid))
+    float similarities[SAMPLED_FRAMES], heights[SAMPLED_FRAMES];
+    self->min_similarity = -1;
+    if (!is_large_enough_for_texture(self->summaries->grid))
         return;
     for (int i = 0; i < count; i++) {
-        const sketch next = sketch_of(self, places[i] > 0 ? places[i] - 1 : 1);
-        likenesses[i] = likeness(&panel[i], &next, self->looks->grid, 0.8f);
-        reliefs[i] = panel[i].relief;
+        const signature next = signature_of(self, positions[i] > 0 ? positions[i] - 1 : 1);
+        similarities[i] =
+            similarity(&sample[i], &next, self->summaries->grid, limits.good_similarity);
+        heights[i] = sample[i].texture_height;
     }
-    const float usual = lk_quantile(likenesses, count, 0.75f);
-    if (usual >= LEAST_LIKENESS)
-        self->least_likeness = STRANGE_LIKENESS * usual;
-    self->most_relief = 1.4f * lk_quantile(reliefs, count, 0.5f);
+    const float typical = lk_quantile(similarities, count, limits.similarity_quantile);
+    if (typical >= limits.min_neighbour_similarity)
+        self->min_similarity = limits.other_scene_share * typical;
+    self->max_texture_height = limits.max_texture_ratio * lk_quantile(heights, count, 0.5f);
 }
 
-/* The member of the panel that most others agree with; of two such, the one with more light. */
-static int choose_start(const search *self, const sketch *panel, int count)
+/*
+ * Returns the element of `sample` that agrees with the most others. A tie goes to the one with more
+ * lit cells.
+ */
+static int choose_start(const search *self, const signature *sample, int count)
 {
-    int votes[PANEL] = {0}, best = 0;
+    int votes[SAMPLED_FRAMES] = {0}, best = 0;
     for (int i = 0; i < count; i++) {
         for (int j = 0; j < i; j++) {
-            const bool agreed = compare(self, &panel[i], &panel[j]) == AGREE &&
-                                compare(self, &panel[j], &panel[i]) == AGREE;
+            const bool agreed = compare(self, &sample[i], &sample[j]) == AGREE &&
+                                compare(self, &sample[j], &sample[i]) == AGREE;
             votes[i] += agreed;
             votes[j] += agreed;
         }
     }
     for (int i = 1; i < count; i++)
         if (votes[i] > votes[best] ||
-            (votes[i] == votes[best] && panel[i].lit_cells > panel[best].lit_cells))
+            (votes[i] == votes[best] && sample[i].lit_cells > sample[best].lit_cells))
             best = i;
     return best;
 }
 
-/* The light in the frames that are on target, and in the others, in cells. */
-typedef struct balance {
+/* The lit cells of all frames that are on target, and of all that are off target. */
+typedef struct light_totals {
     int on, off;
-} balance;
+} light_totals;
 
-static void follow(const search *self, const sketch *start, int place, int step, balance *light)
+/* Tests the frames from `position` to one end of the burst, in the direction of `step`. */
+static void follow_target(const search *self, const signature *start, int position, int step,
+                          light_totals *light)
 {
-    sketch recent[RECENT + 1] = {*start};
+    signature recent[RECENT + 1] = {*start};
     int seen = 0;
-    for (place += step; place >= 0 && place < self->looks->count; place += step) {
-        const sketch next = sketch_of(self, place);
-        accord best = DISAGREE;
+    for (position += step; position >= 0 && position < self->summaries->count; position += step) {
+        const signature next = signature_of(self, position);
+        agreement best = DISAGREE;
         for (int age = 0; age < LK_MIN(seen, RECENT) && best != AGREE; age++) {
-            const accord each = compare(self, &recent[1 + (seen - 1 - age) % RECENT], &next);
+            const agreement each = compare(self, &recent[1 + (seen - 1 - age) % RECENT], &next);
             best = LK_MAX(best, each);
         }
         if (best != AGREE) {
-            const accord each = compare(self, start, &next);
+            const agreement each = compare(self, start, &next);
             best = LK_MAX(best, each);
         }
         if (best == AGREE)
             recent[1 + seen++ % RECENT] = next;
         if (best == DISAGREE)
-            self->looks->of[place].fault = LK_OFF_TARGET;
+            self->summaries->frames[position].fault = LK_OFF_TARGET;
         *(best == DISAGREE ? &light->off : &light->on) += 1 + next.lit_cells;
     }
 }
 
-void lk_find_off_target(lk_frame_summaries *looks)
+void lk_mark_off_target(lk_frame_summaries *summaries)
 {
-    search self = {.looks = looks, .usual = lk_frame_summaries_usual(looks)};
-    int places[PANEL];
-    sketch panel[PANEL] = {0};
-    const int count = lk_frame_summaries_sample_quiet(looks, PANEL, places);
+    search self = {.summaries = summaries, .medians = lk_median_levels_of(summaries)};
+    int positions[SAMPLED_FRAMES];
+    signature sample[SAMPLED_FRAMES] = {0};
+    const int count = lk_frame_summaries_sample_unflared(summaries, SAMPLED_FRAMES, positions);
     for (int i = 0; i < count; i++)
-        panel[i] = sketch_of(&self, places[i]);
-    learn_texture(&self, panel, places, count);
+        sample[i] = signature_of(&self, positions[i]);
+    learn_texture(&self, sample, positions, count);
 
-    const int start = choose_start(&self, panel, count);
-    balance light = {1 + panel[start].lit_cells, 0};
-    follow(&self, &panel[start], places[start], 1, &light);
-    follow(&self, &panel[start], places[start], -1, &light);
+    const int start = choose_start(&self, sample, count);
+    light_totals light = {1 + sample[start].lit_cells, 0};
+    follow_target(&self, &sample[start], positions[start], 1, &light);
+    follow_target(&self, &sample[start], positions[start], -1, &light);
 
-    /* Without a clear majority nobody can say which is the target. */
-    if (10 * light.on < 11 * light.off)
-        for (int i = 0; i < looks->count; i++)
-            looks->of[i].fault = NULL;
+    /* Without a clear majority, the rule cannot tell which scene is the target. */
+    if (100 * light.on < limits.min_majority_percent * light.off)
+        for (int i = 0; i < summaries->count; i++)
+            summaries->frames[i].fault = NULL;
 }

@@ -1,40 +1,38 @@
 #include "daemon/pipeline/screening/screening.h"
 
-#include "daemon/pipeline/screening/dim_frame.h"
-#include "daemon/pipeline/screening/faint_tear.h"
-#include "daemon/pipeline/screening/frozen_frame.h"
-#include "daemon/pipeline/screening/off_target.h"
-#include "daemon/pipeline/screening/saturation.h"
-#include "daemon/pipeline/screening/tear.h"
+#include "daemon/pipeline/screening/rules.h"
 
-/* The median of the dark, from a few pixels that are spread by the golden ratio. */
-static float black_level(const lk_calibration *maps)
+/* Estimates the median of the dark from a few pixels, which the golden ratio spreads out. */
+static float black_level(const lk_calibration *calibration)
 {
-    if (!maps)
+    if (!calibration)
         return 0;
-    const size_t pixels = (size_t)maps->shape.rows * maps->shape.cols;
-    float darks[LK_SAMPLE];
-    for (int i = 0; i < LK_SAMPLE; i++) {
-        const float dark = maps->dark[(size_t)(fmod(0.618034 * i, 1) * (double)pixels)];
+    const size_t pixels = (size_t)calibration->shape.rows * calibration->shape.cols;
+    float darks[LK_MAX_SAMPLE];
+    for (int i = 0; i < LK_MAX_SAMPLE; i++) {
+        const float dark = calibration->dark[(size_t)(fmod(0.618034 * i, 1) * (double)pixels)];
         darks[i] = isfinite(dark) ? dark : 0;
     }
-    return lk_quantile(darks, LK_SAMPLE, 0.5f);
+    return lk_quantile(darks, LK_MAX_SAMPLE, 0.5f);
 }
 
-/* What needs no comparing of pictures. `before` is the last frame to have come, by index. */
-static const char *plain_fault(const lk_frame_stats *survey, const lk_ceiling *ceiling,
-                               const lk_slot *slot, const lk_slot *before)
+/*
+ * Returns a fault that shows without comparing pictures, or NULL. `before` is the nearest earlier
+ * slot that has a frame, or NULL.
+ */
+static const char *find_obvious_fault(const lk_frame_stats *stats, const lk_saturation *saturation,
+                                      const lk_slot *slot, const lk_slot *before)
 {
-    if (lk_is_saturated(survey, ceiling))
+    if (lk_is_saturated(stats, saturation))
         return "saturated";
-    if (survey->highest <= survey->lowest)
+    if (stats->highest <= stats->lowest)
         return "blank";
     return before && lk_digest_equal(slot->digest, before->digest) ? "frozen" : NULL;
 }
 
 /*
- * Whether the whole burst is the same few frames over and over, bit for bit, as a simulator or a
- * benchmark plays them.
+ * Returns whether the whole burst is the same few frames over and over, bit for bit, as a simulator
+ * or a benchmark plays them. Such frames do not count as frozen.
  */
 static bool is_played_in_a_loop(const lk_burst *burst)
 {
@@ -49,78 +47,85 @@ static bool is_played_in_a_loop(const lk_burst *burst)
     return slots[0].verdict != LK_MISSING && 2 * period <= burst->count;
 }
 
-static void condemn(lk_slot *slot, const char *reason)
+static void reject(lk_slot *slot, const char *reason)
 {
     slot->verdict = LK_INVALID;
     slot->reason = reason;
 }
 
-static void remove_faulty(lk_burst *burst, lk_frame_summaries *looks)
+static void remove_faulty(lk_burst *burst, lk_frame_summaries *summaries)
 {
     int kept = 0;
-    for (const lk_frame_summary *look = looks->of; look < looks->of + looks->count; look++) {
-        if (look->fault)
-            condemn(&burst->slots[look->index], look->fault);
+    for (const lk_frame_summary *frame = summaries->frames;
+         frame < summaries->frames + summaries->count; frame++) {
+        if (frame->fault)
+            reject(&burst->slots[frame->index], frame->fault);
         else
-            looks->of[kept++] = *look;
+            summaries->frames[kept++] = *frame;
     }
-    looks->count = kept;
+    summaries->count = kept;
 }
 
-static void look_at_frames(lk_burst *burst, const char *frame_stats, lk_frame_summaries *looks)
+static void summarise_frames(lk_burst *burst, const char *frame_stats,
+                             lk_frame_summaries *summaries)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const size_t stride = lk_frame_stats_bytes(shape.rows);
-    looks->grid = lk_grid_of(shape.rows, shape.cols);
-    looks->black = black_level(burst->params.scoring.calibration);
-    const bool whole = burst->format.type != LK_FLOAT32 && burst->format.type != LK_FLOAT64;
-    looks->least_variance = whole ? 2.0f / 12 / (LK_RUN_PIXELS - 2) : 0;
-    looks->count = 0;
+    summaries->grid = lk_grid_of(shape.rows, shape.cols);
+    summaries->black = black_level(burst->params.scoring.calibration);
+    const bool is_integer = burst->format.type != LK_FLOAT32 && burst->format.type != LK_FLOAT64;
+    /* Rounding gives a pixel a variance of 1/12. A step is the difference of two runs' means. */
+    summaries->min_variance = is_integer ? 2.0f / 12 / (LK_RUN_PIXELS - 2) : 0;
+    summaries->count = 0;
 
-    lk_ceiling ceiling = lk_ceiling_of(burst->format.type, burst->params.scoring.saturation);
+    lk_saturation saturation =
+        lk_saturation_of(burst->format.type, burst->params.scoring.saturation);
     for (int i = 0; i < burst->count; i++)
         if (burst->slots[i].verdict == LK_UNRANKED)
-            lk_ceiling_observe(&ceiling, (const lk_frame_stats *)(frame_stats + i * stride),
-                               looks->grid);
+            lk_saturation_add_frame(&saturation, (const lk_frame_stats *)(frame_stats + i * stride),
+                                    summaries->grid);
 
     const lk_slot *before = NULL;
     for (int i = 0; i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
         if (slot->verdict == LK_UNRANKED) {
-            const lk_frame_stats *survey = (const lk_frame_stats *)(frame_stats + i * stride);
+            const lk_frame_stats *stats = (const lk_frame_stats *)(frame_stats + i * stride);
             const char *fault =
-                burst->params.screen ? plain_fault(survey, &ceiling, slot, before) : NULL;
+                burst->params.screen ? find_obvious_fault(stats, &saturation, slot, before) : NULL;
             if (fault)
-                condemn(slot, fault);
+                reject(slot, fault);
             else
-                lk_frame_summaries_add(looks, i, survey);
+                lk_frame_summaries_add(summaries, i, stats);
         }
         if (slot->verdict != LK_MISSING)
             before = slot;
     }
-    lk_frame_summaries_find_flare(looks);
+    lk_frame_summaries_find_flare(summaries);
 }
 
-/* A rule compares only the frames that have passed those before it. */
-static void apply(void (*rule)(lk_frame_summaries *), lk_burst *burst, lk_frame_summaries *looks)
+/*
+ * Runs a rule and removes the frames that it marks, so that later rules do not compare with them.
+ */
+static void apply_rule(void (*rule)(lk_frame_summaries *), lk_burst *burst,
+                       lk_frame_summaries *summaries)
 {
-    if (looks->count < 2)
+    if (summaries->count < 2)
         return;
-    rule(looks);
-    remove_faulty(burst, looks);
+    rule(summaries);
+    remove_faulty(burst, summaries);
 }
 
-void lk_screen(lk_burst *burst, const void *frame_stats, lk_frame_summaries *looks)
+void lk_screen(lk_burst *burst, const void *frame_stats, lk_frame_summaries *summaries)
 {
-    look_at_frames(burst, frame_stats, looks);
+    summarise_frames(burst, frame_stats, summaries);
     if (!burst->params.screen)
         return;
     if (!is_played_in_a_loop(burst))
-        apply(lk_find_repeats, burst, looks);
-    apply(lk_find_dim, burst, looks);
-    apply(lk_find_flooded, burst, looks);
-    lk_frame_summaries_find_flare(looks); /* the burst may have opened in cloud */
-    apply(lk_find_off_target, burst, looks);
-    apply(lk_find_torn, burst, looks);
-    apply(lk_find_displaced_bands, burst, looks);
+        apply_rule(lk_mark_frozen, burst, summaries);
+    apply_rule(lk_mark_dim, burst, summaries);
+    apply_rule(lk_mark_clipped, burst, summaries);
+    lk_frame_summaries_find_flare(summaries); /* The first frames may have been dim. */
+    apply_rule(lk_mark_off_target, burst, summaries);
+    apply_rule(lk_mark_tears, burst, summaries);
+    apply_rule(lk_mark_faint_tears, burst, summaries);
 }

@@ -1,80 +1,180 @@
 /*
- * A seam's prominence is how much stronger it is than those on either side. It counts as a tear if
- * noise would not give it, it is one row sharp, no flare or star made it, and the other frames show
- * nothing like it nearby, as they do for a sensor's own seam or a limb. Strengths are logarithms.
+ * The screening rule for torn frames: a displaced band of rows leaves a strong seam at each edge.
+ *
+ * A seam's prominence is its strength less the mean strength on its stronger side. Strengths are
+ * logarithms, with `LK_SEAM_OCTAVE` units to a doubling of the variance. A seam is a tear if noise
+ * cannot explain its prominence, it is one row sharp, no flare or star made it, and the other
+ * frames show nothing like it nearby, as they would for a limb or a seam of the sensor.
  */
-#include "daemon/pipeline/screening/tear.h"
+#include "daemon/pipeline/screening/rules.h"
 
 #include <stdlib.h>
 
 #include "kernels/cpu/simd.h"
 
 enum {
-    SIDE = 8,       /* seams that make the level on one side */
-    COARSE_GAP = 3, /* a step shows in the coarse seams beside it too */
+    SIDE = 8, /* The mean strength on one side of a seam is taken over this many seams. */
+    /*
+     * That mean starts this many rows from a coarse seam, since a step shows in the coarse seams
+     * beside it too.
+     */
+    COARSE_GAP = 3,
     MARGIN = SIDE + COARSE_GAP,
-    STRETCH = 256, /* seams that are worked out together */
-    PIECE = 32,    /* of those, that are tested for sharpness together if any is high enough */
-    PADDING = 16,  /* on each side of them: a MARGIN, in whole vectors */
-    STREAK_ROWS = 3,
-    WITNESSES = 7,
-    LEAST_NEARBY_ROWS = 8,
+    STRIP = 256, /* This many seams are processed together. */
+    /* If one seam of a strip is prominent, this many are tested for sharpness together. */
+    PIECE = 32,
+    PADDING = 16, /* A strip has `MARGIN` more seams on each side, rounded up to whole vectors. */
+    PEERS = 7,    /* A prominent seam is looked for in this many other frames. */
 };
 
-static const float CHANCE_SIGMAS = 5.3f;       /* one seam in twenty million */
-static const float FAINT = 0.9f, CLEAR = 1.4f; /* of the prominence that chance gives */
-static const float OVER_WITNESSES = 2.2f;
-static const float FLARE_EXCESS = 0.15f;
-static const float SHARP_SHARE = 0.5f;
-static const float MOST_LIT_AT_NIGHT = 0.25f; /* of the cells */
-static const float POINT_RUNS = 3;            /* that a star's light may fall in, along a row */
+static const struct {
+    /* Noise makes one seam in twenty million exceed this many standard deviations. */
+    float chance_sigmas;
+    /*
+     * The chance ratio of variances is at least this, since a wide frame's seams also vary with the
+     * scene.
+     */
+    float min_chance_ratio;
+    /*
+     * A tear has two faint seams or one clear seam. These are multiples of the chance prominence.
+     */
+    float faint, clear;
+    /*
+     * A flare multiplies the chance prominence by this, since its few runs outweigh all the others.
+     */
+    float flare_factor;
+    /*
+     * From this multiple of the chance prominence, a seam is too strong to be a change in the
+     * scene.
+     */
+    int certain;
+    /*
+     * The strength beside a seam counts as at most this many octaves below the frame's mean, and at
+     * least this many above 0.
+     */
+    int floor_octaves, min_floor_octaves;
+
+    /*
+     * A sharp step adds at least this share as much variance to the fine seam as to the coarse one.
+     */
+    float min_fine_share;
+    /* A sharp coarse seam falls by its prominence, divided by this, within `COARSE_GAP` rows. */
+    int narrow_divisor;
+
+    /* The two sides of a cosmic ray's track are at most this far apart, in rows and in strength. */
+    int streak_rows, streak_octaves;
+    int streak_chance_thirds; /* The second side has this many thirds of the chance prominence. */
+
+    float peer_divisor; /* A peer shows the same seam if it has the prominence divided by this. */
+    /*
+     * Image motion moves a seam by up to the frame's rows divided by this, or by this many rows if
+     * that is more.
+     */
+    int motion_divisor, min_motion_rows;
+    /*
+     * A seam is the sensor's if this many neighbouring frames have half the chance prominence in
+     * its row.
+     */
+    int min_crossing_frames;
+
+    float max_night_lit_share; /* Stars and planets light less than this share of the cells. */
+    /* A cell near a seam is lit from this share of the way from the darkest to the brightest. */
+    float lit_height;
+    float star_runs; /* A star's light falls in up to this many runs of a row. */
+
+    float peak_quantile; /* This quantile of the peers' peaks leaves out those that flare. */
+    /* A peer's peak is scaled up by at most this, since a flare also raises `mean`. */
+    float max_peer_gain;
+    float flare_excess; /* A flare exceeds the peers' peak by this share. */
+    /*
+     * A flare rises gradually if the seams this many rows to either side differ by this many
+     * octaves.
+     */
+    int flare_slope_rows, flare_slope_octaves;
+} limits = {
+    .chance_sigmas = 5.3f,
+    .min_chance_ratio = 1.6f,
+    .faint = 0.9f,
+    .clear = 1.4f,
+    .flare_factor = 2,
+    .certain = 2,
+    .floor_octaves = 3,
+    .min_floor_octaves = 4,
+    .min_fine_share = 0.5f,
+    .narrow_divisor = 3,
+    .streak_rows = 3,
+    .streak_octaves = 2,
+    .streak_chance_thirds = 2,
+    .peer_divisor = 2.2f,
+    .motion_divisor = 24,
+    .min_motion_rows = 8,
+    .min_crossing_frames = 3,
+    .max_night_lit_share = 0.25f,
+    .lit_height = 0.25f,
+    .star_runs = 3,
+    .peak_quantile = 0.25f,
+    .max_peer_gain = 2,
+    .flare_excess = 0.15f,
+    .flare_slope_rows = 2,
+    .flare_slope_octaves = 2,
+};
 
 typedef enum scale { FINE, COARSE, SCALES } scale;
 
-/* Frames by their place among the looks; one to spare, since the suspect may be among them. */
-typedef struct panel {
-    int places[WITNESSES + 1], count;
-} panel;
+/*
+ * The positions of some frames. There is one spare, since the frame under test may be among them.
+ */
+typedef struct frame_sample {
+    int positions[PEERS + 1], count;
+} frame_sample;
 
-typedef struct inquiry {
-    const lk_frame_summaries *looks;
+typedef struct tear_search {
+    const lk_frame_summaries *summaries;
     int rows;
-    int chance;             /* the most prominence that noise gives */
-    panel witnesses, quiet; /* from all over the burst; and of those frames that do not flare */
-} inquiry;
+    int chance;                  /* The chance prominence: the highest that noise gives. */
+    frame_sample peers;          /* A sample of all frames. */
+    frame_sample unflared_peers; /* A sample of the frames that are not flaring. */
+} tear_search;
 
-typedef struct suspect {
-    const lk_frame_summary *look;
+/* A prominent seam that may be a tear. */
+typedef struct candidate {
+    const lk_frame_summary *frame;
     scale which;
-    int row, height; /* which is its prominence */
-} suspect;
+    int row, prominence;
+} candidate;
 
-/* Neighbouring seams of one frame. */
-typedef struct stretch {
-    int16_t strengths[SCALES][PADDING + STRETCH + PADDING];
-    int16_t heights[SCALES][STRETCH]; /* their prominences */
-} stretch;
+/* Consecutive seams of one frame. */
+typedef struct strip {
+    int16_t strengths[SCALES][PADDING + STRIP + PADDING];
+    int16_t prominences[SCALES][STRIP];
+} strip;
 
-/* A variance of noise is chi-squared; this is Wilson and Hilferty's quantile of that. */
+/*
+ * The variance of noise has a chi-squared distribution. This uses Wilson and Hilferty's
+ * approximation of its quantile.
+ */
 static int chance_prominence(lk_grid grid)
 {
     const float spread = 2.0f / 9 / (float)(grid.runs - 1);
-    const float ratio = powf(1 - spread + CHANCE_SIGMAS * sqrtf(spread), 3);
-    return (int)ceilf(LK_SEAM_OCTAVE * log2f(LK_MAX(ratio, 1.6f)));
+    const float ratio = powf(1 - spread + limits.chance_sigmas * sqrtf(spread), 3);
+    return (int)ceilf(LK_SEAM_OCTAVE * log2f(LK_MAX(ratio, limits.min_chance_ratio)));
 }
 
-/* Beyond the frame a seam is unknown. */
-static int strength_at(const inquiry *self, const lk_frame_summary *look, scale which, int row)
+/* Returns 0, which means unknown, for a row outside the frame. */
+static int strength_at(const tear_search *self, const lk_frame_summary *frame, scale which, int row)
 {
-    const lk_seam *seams = lk_frame_stats_seams(look->survey);
+    const lk_seam *seams = lk_frame_stats_seams(frame->stats);
     return row < 0 || row >= self->rows ? 0 : which == FINE ? seams[row].fine : seams[row].coarse;
 }
 
-/* A seam in empty sky must not stand out by next to nothing. */
-static int16_t least_level(const lk_frame_summary *look)
+/*
+ * Returns the lowest strength that a seam is compared with. Without it, a tiny step in empty sky
+ * would be prominent.
+ */
+static int16_t floor_strength(const lk_frame_summary *frame)
 {
-    const int faint = lk_seam_strength(look->variance) - 3 * LK_SEAM_OCTAVE;
-    return (int16_t)LK_MAX(faint, 4 * LK_SEAM_OCTAVE);
+    const int faint = lk_seam_strength(frame->variance) - limits.floor_octaves * LK_SEAM_OCTAVE;
+    return (int16_t)LK_MAX(faint, limits.min_floor_octaves * LK_SEAM_OCTAVE);
 }
 
 static int16_t higher_of(int16_t a, int16_t b)
@@ -82,30 +182,34 @@ static int16_t higher_of(int16_t a, int16_t b)
     return LK_MAX(a, b);
 }
 
-/* From the sums of the strengths on its two sides. In 16 bits, which vectorises twice as well. */
-static int16_t prominence_of(int16_t strength, int16_t above, int16_t below, int16_t least)
+/*
+ * `above` and `below` are the sums of the strengths on the seam's two sides. The arithmetic has 16
+ * bits, so that a vector holds twice as many seams.
+ */
+static int16_t prominence_of(int16_t strength, int16_t above, int16_t below, int16_t threshold)
 {
     const int16_t level = (int16_t)((uint16_t)higher_of(above, below) / SIDE);
-    return (int16_t)(strength - higher_of(level, least));
+    return (int16_t)(strength - higher_of(level, threshold));
 }
 
-static int prominence_at(const inquiry *self, const lk_frame_summary *look, scale which, int row)
+static int prominence_at(const tear_search *self, const lk_frame_summary *frame, scale which,
+                         int row)
 {
     const int gap = which == COARSE ? COARSE_GAP : 1;
     int above = 0, below = 0;
     for (int i = gap; i < gap + SIDE; i++) {
-        above += strength_at(self, look, which, row - i);
-        below += strength_at(self, look, which, row + i);
+        above += strength_at(self, frame, which, row - i);
+        below += strength_at(self, frame, which, row + i);
     }
-    return prominence_of((int16_t)strength_at(self, look, which, row), (int16_t)above,
-                         (int16_t)below, least_level(look));
+    return prominence_of((int16_t)strength_at(self, frame, which, row), (int16_t)above,
+                         (int16_t)below, floor_strength(frame));
 }
 
-LK_INLINE void find_heights(stretch *self, scale which, int16_t least)
+LK_INLINE void fill_prominences(strip *self, scale which, int16_t threshold)
 {
     const int gap = which == COARSE ? COARSE_GAP : 1;
     const int16_t *strengths = self->strengths[which];
-    int16_t sums[PADDING + STRETCH + PADDING / 2];
+    int16_t sums[PADDING + STRIP + PADDING / 2];
     for (int y = 0; y < LK_LENGTH(sums); y++) {
         int16_t sum = 0;
         for (int i = 0; i < SIDE; i++)
@@ -113,15 +217,16 @@ LK_INLINE void find_heights(stretch *self, scale which, int16_t least)
         sums[y] = sum;
     }
     const int16_t *above = sums + PADDING - gap - (SIDE - 1), *below = sums + PADDING + gap;
-    for (int y = 0; y < STRETCH; y++)
-        self->heights[which][y] = prominence_of(strengths[PADDING + y], above[y], below[y], least);
+    for (int y = 0; y < STRIP; y++)
+        self->prominences[which][y] =
+            prominence_of(strengths[PADDING + y], above[y], below[y], threshold);
 }
 
-/* The same as prominence_at, for the seams from `first` on. */
-LK_INLINE void take_stretch(const inquiry *self, const lk_frame_summary *look, int first,
-                            stretch *out)
+/* Fills `out` from row `first` on, with the values of `strength_at` and `prominence_at`. */
+LK_INLINE void fill_strip(const tear_search *self, const lk_frame_summary *frame, int first,
+                          strip *out)
 {
-    const lk_seam *seams = lk_frame_stats_seams(look->survey);
+    const lk_seam *seams = lk_frame_stats_seams(frame->stats);
     const int origin = first - PADDING, length = LK_LENGTH(out->strengths[0]);
     const int from = LK_MAX(-origin, 0), to = LK_MIN(length, self->rows - origin);
     if (from > 0 || to < length)
@@ -130,242 +235,273 @@ LK_INLINE void take_stretch(const inquiry *self, const lk_frame_summary *look, i
         out->strengths[FINE][y] = seams[origin + y].fine;
         out->strengths[COARSE][y] = seams[origin + y].coarse;
     }
-    find_heights(out, FINE, least_level(look));
-    find_heights(out, COARSE, least_level(look));
+    fill_prominences(out, FINE, floor_strength(frame));
+    fill_prominences(out, COARSE, floor_strength(frame));
 }
 
-/* The variance that a seam has over those beside it. */
-LK_INLINE float excess_at(const stretch *self, scale which, int y)
+/* Returns the variance by which a seam exceeds those beside it. */
+LK_INLINE float excess_at(const strip *self, scale which, int y)
 {
     const int strength = self->strengths[which][PADDING + y];
-    return lk_seam_variance(strength) - lk_seam_variance(strength - self->heights[which][y]);
+    return lk_seam_variance(strength) - lk_seam_variance(strength - self->prominences[which][y]);
 }
 
 /*
- * A step between two rows adds as much to a fine seam as to a coarse one, and next to nothing to
- * the coarse ones three rows away. A blurred edge does neither, and has its heights set to 0.
- * Does so for the PIECE from `first` on, and returns the highest that is left.
+ * Zeroes the prominences of blurred edges among the `PIECE` seams from `first` on, and returns the
+ * highest prominence that is left. A step between two rows adds as much to a fine seam as to a
+ * coarse one, and almost nothing to the coarse seams three rows away. A blurred edge does neither.
  */
-LK_INLINE int flatten_blurred(stretch *self, int first)
+LK_INLINE int zero_blurred(strip *self, int first)
 {
     const int16_t *coarse = self->strengths[COARSE] + PADDING;
-    int16_t *fine_heights = self->heights[FINE], *coarse_heights = self->heights[COARSE];
+    int16_t *fine_prominences = self->prominences[FINE],
+            *coarse_prominences = self->prominences[COARSE];
     int16_t highest = 0;
     for (int i = 0; i < PIECE; i++) {
         const int y = first + i;
         const float excess = excess_at(self, COARSE, y);
-        const int sharp = (excess <= 0) | (excess_at(self, FINE, y) >= SHARP_SHARE * excess);
+        const int sharp =
+            (excess <= 0) | (excess_at(self, FINE, y) >= limits.min_fine_share * excess);
         const int16_t fall =
             (int16_t)(coarse[y] - higher_of(coarse[y - COARSE_GAP], coarse[y + COARSE_GAP]));
-        const int narrow = (int16_t)(3 * fall) >= coarse_heights[y];
-        fine_heights[y] = (int16_t)(fine_heights[y] & -sharp);
-        coarse_heights[y] = (int16_t)(coarse_heights[y] & -(sharp & narrow));
-        highest = higher_of(highest, higher_of(fine_heights[y], coarse_heights[y]));
+        const int narrow = (int16_t)(limits.narrow_divisor * fall) >= coarse_prominences[y];
+        fine_prominences[y] = (int16_t)(fine_prominences[y] & -sharp);
+        coarse_prominences[y] = (int16_t)(coarse_prominences[y] & -(sharp & narrow));
+        highest = higher_of(highest, higher_of(fine_prominences[y], coarse_prominences[y]));
     }
     return highest;
 }
 
-LK_INLINE bool find_sharp(const inquiry *self, const lk_frame_summary *look, int first, int least,
-                          stretch *out)
+LK_INLINE bool find_sharp(const tear_search *self, const lk_frame_summary *frame, int first,
+                          int threshold, strip *out)
 {
-    take_stretch(self, look, first, out);
+    fill_strip(self, frame, first, out);
     bool found = false;
-    for (int piece = 0; piece < STRETCH; piece += PIECE) {
-        const int16_t *fine = out->heights[FINE] + piece, *coarse = out->heights[COARSE] + piece;
+    for (int piece = 0; piece < STRIP; piece += PIECE) {
+        const int16_t *fine = out->prominences[FINE] + piece,
+                      *coarse = out->prominences[COARSE] + piece;
         int16_t highest = 0;
         for (int y = 0; y < PIECE; y++)
             highest = higher_of(highest, higher_of(fine[y], coarse[y]));
-        found |= highest >= least && flatten_blurred(out, piece) >= least;
+        found |= highest >= threshold && zero_blurred(out, piece) >= threshold;
     }
     return found;
 }
 
 LK_TARGET_AVX2
-static bool find_sharp_avx2(const inquiry *self, const lk_frame_summary *look, int first, int least,
-                            stretch *out)
+static bool find_sharp_avx2(const tear_search *self, const lk_frame_summary *frame, int first,
+                            int threshold, strip *out)
 {
-    return find_sharp(self, look, first, least, out);
+    return find_sharp(self, frame, first, threshold, out);
 }
 
-/* Whether a stretch has a sharp seam of that height. No blurred one has it in `out`. */
-static bool has_sharp(const inquiry *self, const lk_frame_summary *look, int first, int least,
-                      stretch *out)
+/*
+ * Fills `out` from row `first` on, and returns whether it has a sharp seam whose prominence reaches
+ * `threshold`. No blurred seam in `out` reaches it.
+ */
+static bool has_sharp(const tear_search *self, const lk_frame_summary *frame, int first,
+                      int threshold, strip *out)
 {
-    return lk_simd_best() == LK_SIMD_AVX2 ? find_sharp_avx2(self, look, first, least, out)
-                                          : find_sharp(self, look, first, least, out);
+    return lk_simd_best() == LK_SIMD_AVX2 ? find_sharp_avx2(self, frame, first, threshold, out)
+                                          : find_sharp(self, frame, first, threshold, out);
 }
 
 /* The track of a cosmic ray has a seam along each side. */
-static bool is_streak(const inquiry *self, const suspect *seam)
+static bool is_streak(const tear_search *self, const candidate *seam)
 {
-    const int least = strength_at(self, seam->look, FINE, seam->row) - 2 * LK_SEAM_OCTAVE;
-    for (int y = seam->row - STREAK_ROWS; y <= seam->row + STREAK_ROWS; y++)
-        if (y != seam->row && strength_at(self, seam->look, FINE, y) >= least &&
-            3 * prominence_at(self, seam->look, FINE, y) >= 2 * self->chance)
+    const int threshold =
+        strength_at(self, seam->frame, FINE, seam->row) - limits.streak_octaves * LK_SEAM_OCTAVE;
+    for (int y = seam->row - limits.streak_rows; y <= seam->row + limits.streak_rows; y++)
+        if (y != seam->row && strength_at(self, seam->frame, FINE, y) >= threshold &&
+            3 * prominence_at(self, seam->frame, FINE, y) >=
+                limits.streak_chance_thirds * self->chance)
             return true;
     return false;
 }
 
-/* Levels in the rows of cells that a seam touches, above the frame's `bottom`. */
+/* The levels in the rows of cells that a seam touches, in counts above the frame's `dark_mean`. */
 typedef struct levels {
     float darkest_cell, brightest_cell, peak;
-    float lit_share; /* of the cells, that are over a quarter of the way up between those */
+    float lit_share; /* The share of those cells that are above `limits.lit_height`. */
 } levels;
 
-static levels levels_around(const inquiry *self, const suspect *seam)
+static levels levels_around(const tear_search *self, const candidate *seam)
 {
-    const lk_grid grid = self->looks->grid;
-    const lk_frame_stats *survey = seam->look->survey;
-    const float bottom = self->looks->black + seam->look->bottom;
+    const lk_grid grid = self->summaries->grid;
+    const lk_frame_stats *stats = seam->frame->stats;
+    const float bottom = self->summaries->black + seam->frame->dark_mean;
     const int first = LK_MAX(seam->row - LK_SEAM_REACH, 0) * grid.down / self->rows;
     const int last = LK_MIN((seam->row + LK_SEAM_REACH) * grid.down / self->rows, grid.down - 1);
     levels out = {.darkest_cell = INFINITY};
     for (int y = first; y <= last; y++) {
-        out.peak = fmaxf(out.peak, survey->peaks[y] - bottom);
+        out.peak = fmaxf(out.peak, stats->peaks[y] - bottom);
         for (int x = 0; x < grid.across; x++) {
-            out.darkest_cell = LK_MIN(survey->cells[y][x] - bottom, out.darkest_cell);
-            out.brightest_cell = LK_MAX(survey->cells[y][x] - bottom, out.brightest_cell);
+            out.darkest_cell = LK_MIN(stats->cells[y][x] - bottom, out.darkest_cell);
+            out.brightest_cell = LK_MAX(stats->cells[y][x] - bottom, out.brightest_cell);
         }
     }
-    const float lit = bottom + 0.75f * out.darkest_cell + 0.25f * out.brightest_cell;
+    const float lit = bottom + (1 - limits.lit_height) * out.darkest_cell +
+                      limits.lit_height * out.brightest_cell;
     for (int y = first; y <= last; y++)
         for (int x = 0; x < grid.across; x++)
-            out.lit_share += survey->cells[y][x] > lit ? 1.0f : 0.0f;
+            out.lit_share += stats->cells[y][x] > lit ? 1.0f : 0.0f;
     out.lit_share /= (float)((last - first + 1) * grid.across);
     return out;
 }
 
-/* Whether one point of light could make the whole seam, which a tear spreads along the row. */
-static bool is_made_by_a_point(const inquiry *self, const suspect *seam)
+/* Returns whether one point of light could make the whole seam. A tear is spread along the row. */
+static bool is_made_by_a_point(const tear_search *self, const candidate *seam)
 {
-    const lk_frame_summary *look = seam->look;
+    const lk_frame_summary *frame = seam->frame;
     const levels near = levels_around(self, seam);
-    const float squared_steps = (float)self->looks->grid.runs *
-                                lk_seam_variance(strength_at(self, look, seam->which, seam->row));
+    const float squared_steps = (float)self->summaries->grid.runs *
+                                lk_seam_variance(strength_at(self, frame, seam->which, seam->row));
 
-    /* A hot pixel on a limb is left out of its run's level in place of the limb's brightest. */
+    /*
+     * In a run that crosses a limb, a hot pixel is left out instead of the limb's brightest pixel,
+     * which raises the run's level.
+     */
     const float hot_step = (near.brightest_cell - near.darkest_cell) / (LK_RUN_PIXELS - 2);
     if (seam->which == FINE && squared_steps < hot_step * hot_step)
         return true;
 
-    /* The runs of a star or a speckle outshine its cell, as those of a planet do not. */
-    return fminf(lk_frame_summary_lit_share(look), near.lit_share) < MOST_LIT_AT_NIGHT &&
-           squared_steps < POINT_RUNS * near.peak * (near.peak - near.brightest_cell);
+    /* A star or a speckle has runs that are far brighter than its cell. A planet does not. */
+    return fminf(lk_frame_summary_lit_share(frame), near.lit_share) < limits.max_night_lit_share &&
+           squared_steps < limits.star_runs * near.peak * (near.peak - near.brightest_cell);
 }
 
-/* What the witnesses' peak would be in this frame's light. */
-static float usual_peak(const inquiry *self, const lk_frame_summary *look)
+/* Returns the `peak` that the peers would have in the light of `frame`. */
+static float expected_peak(const tear_search *self, const lk_frame_summary *frame)
 {
-    float peaks[WITNESSES + 1];
-    for (int i = 0; i < self->witnesses.count; i++) {
-        const lk_frame_summary *witness = &self->looks->of[self->witnesses.places[i]];
-        /* A tear may lower the mean, and a flare raises the top by far. */
-        const float gain = fmaxf(look->mean / witness->mean, fminf(look->top / witness->top, 1));
-        peaks[i] = witness->peak * (witness->mean > 0 ? fminf(gain, 2) : 1);
+    float peaks[PEERS + 1];
+    for (int i = 0; i < self->peers.count; i++) {
+        const lk_frame_summary *peer = &self->summaries->frames[self->peers.positions[i]];
+        /* A tear may lower `mean`, and a flare raises `bright_mean` far too much. */
+        const float gain =
+            fmaxf(frame->mean / peer->mean, fminf(frame->bright_mean / peer->bright_mean, 1));
+        peaks[i] = peer->peak * (peer->mean > 0 ? fminf(gain, limits.max_peer_gain) : 1);
     }
-    return lk_quantile(peaks, self->witnesses.count, 0.25f);
+    return lk_quantile(peaks, self->peers.count, limits.peak_quantile);
 }
 
-/* Moving rows about makes nothing brighter than the scene was. */
-static bool is_edge_of_flare(const inquiry *self, const suspect *seam)
+/* A flare is brighter than anything in the other frames, and displaced rows never are. */
+static bool is_edge_of_flare(const tear_search *self, const candidate *seam)
 {
-    const lk_frame_summary *look = seam->look;
-    const float usual = usual_peak(self, look);
-    const float flaring = usual + FLARE_EXCESS * fabsf(usual);
+    const lk_frame_summary *frame = seam->frame;
+    const float expected = expected_peak(self, frame);
+    const float flaring = expected + limits.flare_excess * fabsf(expected);
     const float bright =
-        self->looks->black + (look->clipped ? fminf(flaring, look->peak) : flaring);
+        self->summaries->black + (frame->clipped ? fminf(flaring, frame->peak) : flaring);
 
-    /* Of the three rows of cells about the seam, one side's must be flaring and the other's not. */
-    const int down = self->looks->grid.down, cell = seam->row * down / self->rows;
-    const float *peaks = look->survey->peaks;
+    /*
+     * Of the three rows of cells around the seam, one must be flaring, and one of the outer two
+     * must not.
+     */
+    const int down = self->summaries->grid.down, cell = seam->row * down / self->rows;
+    const float *peaks = frame->stats->peaks;
     const float above = cell > 0 ? peaks[cell - 1] : -INFINITY;
     const float below = cell + 1 < down ? peaks[cell + 1] : -INFINITY;
     if (fminf(above, below) >= bright || fmaxf(fmaxf(above, below), peaks[cell]) < bright)
         return false;
 
-    /* One that rises over many rows leaves no seam of its own. */
-    const int before = strength_at(self, look, FINE, LK_MAX(seam->row - 2, 1));
-    const int after = strength_at(self, look, FINE, LK_MIN(seam->row + 2, self->rows - 1));
-    return (above > below ? before - after : after - before) < 2 * LK_SEAM_OCTAVE;
+    /* A flare that rises gradually leaves no seam, so it does not explain this one. */
+    const int before =
+        strength_at(self, frame, FINE, LK_MAX(seam->row - limits.flare_slope_rows, 1));
+    const int after =
+        strength_at(self, frame, FINE, LK_MIN(seam->row + limits.flare_slope_rows, self->rows - 1));
+    return (above > below ? before - after : after - before) <
+           limits.flare_slope_octaves * LK_SEAM_OCTAVE;
 }
 
-/* Whether another frame has a seam in that row, or such a one as far off as the image may move. */
-static bool shows_the_like(const inquiry *self, const lk_frame_summary *witness,
-                           const suspect *seam)
+/*
+ * Returns whether `peer` has a seam in the same row, or a similarly prominent one within the reach
+ * of image motion.
+ */
+static bool has_similar_seam(const tear_search *self, const lk_frame_summary *peer,
+                             const candidate *seam)
 {
-    const int least = (int)ceilf((float)seam->height / OVER_WITNESSES);
-    if (prominence_at(self, witness, seam->which, seam->row) >= LK_MIN(least, self->chance))
+    const int threshold = (int)ceilf((float)seam->prominence / limits.peer_divisor);
+    if (prominence_at(self, peer, seam->which, seam->row) >= LK_MIN(threshold, self->chance))
         return true;
-    const int reach = LK_MAX(self->rows / 24, LEAST_NEARBY_ROWS);
+    const int reach = LK_MAX(self->rows / limits.motion_divisor, limits.min_motion_rows);
     const int end = LK_MIN(seam->row + reach + 1, self->rows);
     int16_t highest = INT16_MIN;
-    for (int first = LK_MAX(seam->row - reach, 0); first < end; first += STRETCH) {
-        stretch near;
-        take_stretch(self, witness, first, &near);
-        for (int y = 0; y < LK_MIN(end - first, STRETCH); y++)
-            highest = higher_of(highest, near.heights[seam->which][y]);
+    for (int first = LK_MAX(seam->row - reach, 0); first < end; first += STRIP) {
+        strip near;
+        fill_strip(self, peer, first, &near);
+        for (int y = 0; y < LK_MIN(end - first, STRIP); y++)
+            highest = higher_of(highest, near.prominences[seam->which][y]);
     }
-    return highest >= least;
+    return highest >= threshold;
 }
 
-/* Whether half of them show the like. With no witness, nothing is unusual. */
-static bool is_usual(const inquiry *self, const panel *witnesses, const suspect *seam)
+/* Returns whether at least half of `peers` show a similar seam, or there are no peers. */
+static bool is_in_most_peers(const tear_search *self, const frame_sample *peers,
+                             const candidate *seam)
 {
-    int heard = 0, agreed = 0;
-    for (int i = 0; i < witnesses->count && heard < WITNESSES && 2 * agreed < WITNESSES; i++) {
-        const lk_frame_summary *witness = &self->looks->of[witnesses->places[i]];
-        if (witness != seam->look) {
-            heard++;
-            agreed += shows_the_like(self, witness, seam);
+    int compared = 0, similar = 0;
+    for (int i = 0; i < peers->count && compared < PEERS && 2 * similar < PEERS; i++) {
+        const lk_frame_summary *peer = &self->summaries->frames[peers->positions[i]];
+        if (peer != seam->frame) {
+            compared++;
+            similar += has_similar_seam(self, peer, seam);
         }
     }
-    return 2 * agreed >= heard;
+    return 2 * similar >= compared;
 }
 
-static panel neighbours_of(const lk_frame_summaries *looks, const lk_frame_summary *look)
+static frame_sample neighbours_of(const lk_frame_summaries *summaries,
+                                  const lk_frame_summary *frame)
 {
-    panel near = {.count = LK_MIN(looks->count, WITNESSES + 1)};
-    const int before = LK_MAX((int)(look - looks->of) - near.count / 2, 0);
+    frame_sample near = {.count = LK_MIN(summaries->count, PEERS + 1)};
+    const int before = LK_MAX((int)(frame - summaries->frames) - near.count / 2, 0);
     for (int i = 0; i < near.count; i++)
-        near.places[i] = LK_MIN(before, looks->count - near.count) + i;
+        near.positions[i] = LK_MIN(before, summaries->count - near.count) + i;
     return near;
 }
 
-/* A small target shows the edge of a mask, or a seam of the sensor, only while it passes over it.
+/*
+ * A small target reveals the edge of a mask, or a seam of the sensor, only while it passes over it.
  */
-static bool is_crossed_by_target(const inquiry *self, const suspect *seam)
+static bool is_crossed_by_target(const tear_search *self, const candidate *seam)
 {
-    if (lk_frame_summary_lit_share(seam->look) >= MOST_LIT_AT_NIGHT)
+    if (lk_frame_summary_lit_share(seam->frame) >= limits.max_night_lit_share)
         return false;
-    const panel near = neighbours_of(self->looks, seam->look);
+    const frame_sample near = neighbours_of(self->summaries, seam->frame);
     int others = 0;
     for (int i = 0; i < near.count; i++) {
-        const lk_frame_summary *other = &self->looks->of[near.places[i]];
-        others += other != seam->look &&
+        const lk_frame_summary *other = &self->summaries->frames[near.positions[i]];
+        others += other != seam->frame &&
                   2 * prominence_at(self, other, seam->which, seam->row) >= self->chance;
     }
-    return others >= 3;
+    return others >= limits.min_crossing_frames;
 }
 
-static bool is_unexplained(const inquiry *self, const suspect *seam)
+static bool is_unexplained(const tear_search *self, const candidate *seam)
 {
-    /* A flare drowns a faint seam of the sensor or the scene. */
-    const panel *peers = seam->look->flaring ? &self->witnesses : &self->quiet;
-    if (is_streak(self, seam) || is_usual(self, peers, seam) || is_made_by_a_point(self, seam) ||
-        is_edge_of_flare(self, seam) || is_crossed_by_target(self, seam))
+    /*
+     * A flare hides a faint seam of the sensor or the scene, so only a flaring frame is compared
+     * with flaring ones.
+     */
+    const frame_sample *peers = seam->frame->flaring ? &self->peers : &self->unflared_peers;
+    if (is_streak(self, seam) || is_in_most_peers(self, peers, seam) ||
+        is_made_by_a_point(self, seam) || is_edge_of_flare(self, seam) ||
+        is_crossed_by_target(self, seam))
         return false;
-    if (seam->height >= 2 * self->chance)
+    if (seam->prominence >= limits.certain * self->chance)
         return true;
 
     /*
-     * A fainter seam may be the scene's, where that changes: as it enters the frame, or with time.
+     * A fainter seam may be part of the scene that is entering the frame, or that changes with
+     * time.
      */
-    const panel near = neighbours_of(self->looks, seam->look);
+    const frame_sample near = neighbours_of(self->summaries, seam->frame);
     const int edge = MARGIN + LK_SEAM_REACH;
-    return seam->row >= edge && seam->row <= self->rows - edge && !is_usual(self, &near, seam);
+    return seam->row >= edge && seam->row <= self->rows - edge &&
+           !is_in_most_peers(self, &near, seam);
 }
 
-/* The rows of the faint seams of one scale; -1 for none. */
+/* The rows of the first and the last faint seam of one scale, or -1 if there is none. */
 typedef struct extent {
     int first, last;
 } extent;
@@ -375,23 +511,22 @@ static bool are_apart(int row, int other)
     return row >= 0 && other >= 0 && abs(row - other) > SIDE;
 }
 
-/* It takes one clear seam, or two faint ones. */
-static bool is_torn(const inquiry *self, const lk_frame_summary *look)
+/* A frame is torn if it has one clear unexplained seam, or two faint ones that are apart. */
+static bool is_torn(const tear_search *self, const lk_frame_summary *frame)
 {
-    /* A flare's few runs outweigh all the others, which leaves more to chance. */
-    const float chance = (float)self->chance * (look->flaring ? 2.0f : 1.0f);
-    const int faint = (int)(FAINT * chance), clear = (int)(CLEAR * chance);
+    const float chance = (float)self->chance * (frame->flaring ? limits.flare_factor : 1.0f);
+    const int faint = (int)(limits.faint * chance), clear = (int)(limits.clear * chance);
     extent found[SCALES] = {{-1, -1}, {-1, -1}};
-    for (int first = 0; first < self->rows; first += STRETCH) {
-        stretch sharp;
-        if (!has_sharp(self, look, first, faint, &sharp))
+    for (int first = 0; first < self->rows; first += STRIP) {
+        strip sharp;
+        if (!has_sharp(self, frame, first, faint, &sharp))
             continue;
         for (scale which = FINE; which < SCALES; which++) {
-            for (int y = 0; y < STRETCH; y++) {
-                const suspect seam = {look, which, first + y, sharp.heights[which][y]};
-                if (seam.height < faint || !is_unexplained(self, &seam))
+            for (int y = 0; y < STRIP; y++) {
+                const candidate seam = {frame, which, first + y, sharp.prominences[which][y]};
+                if (seam.prominence < faint || !is_unexplained(self, &seam))
                     continue;
-                if (seam.height >= clear || are_apart(seam.row, found[which].last))
+                if (seam.prominence >= clear || are_apart(seam.row, found[which].last))
                     return true;
                 found[which].first = found[which].first < 0 ? seam.row : found[which].first;
                 found[which].last = seam.row;
@@ -401,15 +536,17 @@ static bool is_torn(const inquiry *self, const lk_frame_summary *look)
     return are_apart(found[FINE].last, found[COARSE].first);
 }
 
-void lk_find_torn(lk_frame_summaries *looks)
+void lk_mark_tears(lk_frame_summaries *summaries)
 {
-    if (looks->grid.runs < LK_SEAM_LEAST_RUNS)
+    if (summaries->grid.runs < LK_SEAM_MIN_RUNS)
         return;
-    inquiry self = {looks, looks->grid.rows, .chance = chance_prominence(looks->grid)};
-    self.witnesses.count = lk_sample(looks->count, WITNESSES + 1, self.witnesses.places);
-    self.quiet.count = lk_frame_summaries_sample_quiet(looks, WITNESSES + 1, self.quiet.places);
+    tear_search self = {summaries, summaries->grid.rows,
+                        .chance = chance_prominence(summaries->grid)};
+    self.peers.count = lk_sample(summaries->count, PEERS + 1, self.peers.positions);
+    self.unflared_peers.count =
+        lk_frame_summaries_sample_unflared(summaries, PEERS + 1, self.unflared_peers.positions);
 
-    for (int i = 0; i < looks->count; i++)
-        if (is_torn(&self, &looks->of[i]))
-            looks->of[i].fault = "torn";
+    for (int i = 0; i < summaries->count; i++)
+        if (is_torn(&self, &summaries->frames[i]))
+            summaries->frames[i].fault = "torn";
 }

@@ -1,6 +1,7 @@
 /*
- * A star that saturates the sensor has a flat top however sharp it is, so no peak tells its frames
- * apart. But the sharper it is, the more of its light falls in that top and is lost.
+ * Scores a star that saturates the sensor. Such a star has a flat top however sharp it is, so no
+ * peak tells its frames apart. But the sharper it is, the more of its light falls in that top and
+ * is lost. This runs on the thread that ranks the burst.
  */
 #pragma once
 
@@ -9,8 +10,9 @@
 #include "kernels/base/metric.h"
 
 /*
- * If the looks show such a star, moves clarity's scores toward an order by the light that was lost,
- * as far as the frames are clipped. Their mean stays 1. Fails if a frame cannot be read again.
+ * If `summaries` show a clipped star, blends clarity's `scores` with scores that rise with the
+ * light that was lost. The more frames are clipped, the more those count. The mean score stays 1.
+ * Fails if a frame cannot be read again.
  */
-bool lk_score_clipped_star(const lk_burst *burst, const lk_frame_summaries *looks,
+bool lk_score_clipped_star(const lk_burst *burst, const lk_frame_summaries *summaries,
                            lk_scores *scores, lk_error *error);

@@ -3,60 +3,81 @@
 #include <stdlib.h>
 
 #include "daemon/pipeline/screening/auto_region.h"
-#include "daemon/pipeline/screening/off_target.h"
+#include "daemon/pipeline/screening/rules.h"
 #include "daemon/pipeline/tracking/masked_cells.h"
 #include "daemon/pipeline/tracking/self_calibration.h"
 #include "daemon/pipeline/tracking/tracker.h"
 #include "kernels/metric/clarity/layout.h"
 
-enum {
-    SIDE_STEP = 16,   /* the sides of what is tracked are multiples, so that bursts share plans */
-    LEAST_CLEAR = 48, /* pixels along a side of an area that is worth keeping to */
-    SEARCHED_PIXELS = 16, /* a placed frame would have gone to any better peak this near */
-    FLARE_MARGIN = 20, /* pixels around a flare, in which its halo is too steep for a mask's rim */
-    MANY_LOST = 8,     /* more than one frame in this many is much of a burst */
+static const struct {
+    /* A cutout's sides are multiples of this, so that bursts can share plans. */
+    int side_step_pixels;
+    int min_clear_pixels; /* An area clear of flares and edges is worth using from this side on. */
+    /* The tiles would have found any better peak this near to a placed frame. */
+    float searched_pixels;
+    /* Within this distance of a flare, its halo is too steep for the rim of a mask. */
+    int flare_margin_pixels;
+    /* If more than the frames divided by this are lost, no alignment is trusted. */
+    int many_lost_divisor;
+    /* Tiles follow a scene whose rms motion exceeds this share of a tile's side. */
+    double max_motion;
+    /* A frame within this many times the rms motion of the mean has moved as the others do. */
+    double ordinary_motion;
+    /*
+     * Screening allows motion of this share of the frame's side, so less cannot explain an
+     * off-target frame.
+     */
+    double screened_motion;
+    /* With fixed edges in a smaller share of the tiles, the other tiles outweigh them. */
+    double max_edge_share;
+    float max_masked_share; /* A mask over more of the frame leaves too little to rank by. */
+    /*
+     * A flare multiplies the light above the background by more than this. Cloud that screening
+     * passes does not.
+     */
+    float flare_growth;
+} limits = {
+    .side_step_pixels = 16,
+    .min_clear_pixels = 48,
+    .searched_pixels = 16,
+    .flare_margin_pixels = 20,
+    .many_lost_divisor = 8,
+    .max_motion = 0.1,
+    .ordinary_motion = 4,
+    .screened_motion = 0.08,
+    .max_edge_share = 0.5,
+    .max_masked_share = 0.7F,
+    .flare_growth = 3,
 };
 
-/* Motion, in rms and as a share of a tile's side, beyond which the tiles should follow it. */
-static const double most_motion = 0.1;
-
-/* A frame this many times the rms motion from the others' mean has moved as they do. */
-static const double ordinary_motion = 4;
-
-/* Motion that screening allows, as a share of the frame's side. Less excuses no frame. */
-static const double screened_motion = 0.08;
-
-/* With fixed edges in a smaller share of the tiles, the others outvote them. */
-static const double most_edge_share = 0.5;
-
-/* A mask over more of the frame than this leaves too little to rank by. */
-static const float most_masked_share = 0.7F;
-
-/* A flare multiplies the light above the background by more than cloud divides it in a sound frame.
- */
-static const float flare_growth = 3;
-
-/* Of some frames' shifts. */
+/* The statistics of the frames' shifts, in pixels. */
 typedef struct motion {
-    double rows, cols; /* the mean */
-    double rms;        /* about that, along one axis */
+    double rows, cols; /* The mean shift. */
+    double rms;        /* The rms distance from the mean, along one axis. */
 } motion;
 
-typedef struct choice {
+/* The state of one step. */
+typedef struct cutout_search {
     lk_burst *burst;
-    const lk_calibration *calibration; /* or NULL */
-    const lk_frame_summaries *looks;
+    const lk_calibration *calibration; /* May be NULL. */
+    const lk_frame_summaries *summaries;
     lk_shape shape;
-    int anchor; /* the frame from which the others are sought */
-    int place;  /* of its look, or -1 */
-    /* If that frame is mostly sky, the box around its target or the whole frame; else zeroed. */
+    int anchor;   /* The index of the frame from which the tracker starts. */
+    int position; /* The anchor's position in `summaries`, or -1. */
+    /*
+     * If the anchor is mostly sky, the box around its target, or the whole frame if it has several.
+     * Otherwise it has no rows.
+     */
     lk_rect target;
     bool use[LK_MAX_FRAMES];
-    lk_alignment alignments[LK_MAX_FRAMES]; /* as far as they are known */
-} choice;
+    lk_alignment alignments[LK_MAX_FRAMES]; /* The tiles' results, as the tracker corrects them. */
+} cutout_search;
 
-/* The best frame whose alignment is sure, or else one in the middle; -1 if none is in use. */
-static int find_anchor(const choice *self, const lk_scores *scores)
+/*
+ * Returns the best frame whose alignment is sure, or else one in the middle, or -1 if no frame is
+ * in use.
+ */
+static int find_anchor(const cutout_search *self, const lk_scores *scores)
 {
     int best = -1, middle = -1;
     for (int i = 0; i < self->burst->count; i++) {
@@ -71,45 +92,47 @@ static int find_anchor(const choice *self, const lk_scores *scores)
     return best >= 0 ? best : middle;
 }
 
-static int place_of_look(const lk_frame_summaries *looks, int index)
+static int position_of(const lk_frame_summaries *summaries, int index)
 {
-    int place = looks->count - 1;
-    while (place >= 0 && looks->of[place].index != index)
-        place--;
-    return place;
+    int position = summaries->count - 1;
+    while (position >= 0 && summaries->frames[position].index != index)
+        position--;
+    return position;
 }
 
 /* A flare on a faint field looks like a target on sky, but the burst begins or ends without it. */
-static bool is_lit_by_flare(const lk_frame_summaries *looks, int place)
+static bool is_lit_by_flare(const lk_frame_summaries *summaries, int position)
 {
-    const lk_frame_summary *own = &looks->of[place], *first = looks->of,
-                           *last = first + looks->count - 1;
-    return own->mean - own->bottom >
-           flare_growth * fminf(first->mean - first->bottom, last->mean - last->bottom);
+    const lk_frame_summary *own = &summaries->frames[position], *first = summaries->frames,
+                           *last = first + summaries->count - 1;
+    return own->mean - own->dark_mean > limits.flare_growth * fminf(first->mean - first->dark_mean,
+                                                                    last->mean - last->dark_mean);
 }
 
-/* Stars or hot pixels all over the sky leave no box. */
-static lk_rect find_target(const lk_frame_summaries *looks, int place, lk_shape shape)
+/*
+ * Returns the `target` for the frame at `position`. Stars or hot pixels all over the sky have no
+ * box.
+ */
+static lk_rect find_target(const lk_frame_summaries *summaries, int position, lk_shape shape)
 {
-    const lk_rect box = lk_find_target_in_frame(looks, place, shape);
-    if (lk_frame_summaries_are_mostly_sky(looks))
+    const lk_rect box = lk_find_target_in_frame(summaries, position, shape);
+    if (lk_frame_summaries_are_mostly_sky(summaries))
         return box.rows ? box : (lk_rect){0, 0, shape.rows, shape.cols};
-    return is_lit_by_flare(looks, place) ? (lk_rect){0} : box;
+    return is_lit_by_flare(summaries, position) ? (lk_rect){0} : box;
 }
 
-/* Whether a frame is valid, and its shift is known. */
-static bool counts(const choice *self, int index)
+static bool has_known_shift(const cutout_search *self, int index)
 {
     return self->burst->slots[index].verdict == LK_UNRANKED &&
            (self->alignments[index].placed || index == self->anchor);
 }
 
-static motion motion_of(const choice *self)
+static motion motion_of(const cutout_search *self)
 {
     double rows = 0, cols = 0, squares = 0, count = 0;
     for (int i = 0; i < self->burst->count; i++) {
         const lk_alignment own = self->alignments[i];
-        if (counts(self, i)) {
+        if (has_known_shift(self, i)) {
             rows += own.rows;
             cols += own.cols;
             squares += own.rows * own.rows + own.cols * own.cols;
@@ -133,7 +156,7 @@ static int count_off_target(const lk_burst *burst)
     return count;
 }
 
-static int count_lost(const choice *self)
+static int count_lost(const cutout_search *self)
 {
     int count = 0;
     for (int i = 0; i < self->burst->count; i++)
@@ -141,26 +164,28 @@ static int count_lost(const choice *self)
     return count;
 }
 
-static void doubt_all(choice *self)
+static void mark_all_doubtful(cutout_search *self)
 {
     for (int i = 0; i < self->burst->count; i++)
         self->alignments[i].doubtful = true;
 }
 
 /*
- * Makes the off-target frames that were found unranked again, if their target is small, or if their
- * motion explains them and is like the others'. Returns whether there were any.
+ * Makes the off-target frames that the tracker found unranked again, if their target is small, or
+ * if their motion explains the fault and is like the other frames' motion. Returns whether there
+ * were any.
  */
-static bool excuse_motion(const choice *self)
+static bool restore_moved_frames(const cutout_search *self)
 {
-    const motion usual = motion_of(self);
-    const double least = screened_motion * LK_MIN(self->shape.rows, self->shape.cols);
+    const motion overall = motion_of(self);
+    const double min_pixels = limits.screened_motion * LK_MIN(self->shape.rows, self->shape.cols);
     bool any = false;
     for (int i = 0; i < self->burst->count; i++) {
         const lk_alignment own = self->alignments[i];
-        const double away = fmax(fabs(own.rows - usual.rows), fabs(own.cols - usual.cols));
+        const double away = fmax(fabs(own.rows - overall.rows), fabs(own.cols - overall.cols));
         if (self->use[i] && is_off_target(&self->burst->slots[i]) && own.placed &&
-            (self->target.rows || (away > least && away < ordinary_motion * usual.rms))) {
+            (self->target.rows ||
+             (away > min_pixels && away < limits.ordinary_motion * overall.rms))) {
             self->burst->slots[i].verdict = LK_UNRANKED;
             any = true;
         }
@@ -168,9 +193,12 @@ static bool excuse_motion(const choice *self)
     return any;
 }
 
-/* Seeks the frames that are lost or off target. Sets `moved` if any needs another cutout. */
-static bool seek_frames(choice *self, const lk_alignment *first, const lk_cell_mask *spoilt,
-                        bool *moved, lk_error *error)
+/*
+ * Runs the tracker on the frames that are lost or off target. `first` has the tiles' alignments.
+ * Sets `moved` if any frame needs another cutout.
+ */
+static bool track_lost_frames(cutout_search *self, const lk_alignment *first,
+                              const lk_cell_mask *masked, bool *moved, lk_error *error)
 {
     const lk_burst *burst = self->burst;
     for (int i = 0; i < burst->count; i++) {
@@ -179,15 +207,15 @@ static bool seek_frames(choice *self, const lk_alignment *first, const lk_cell_m
             self->alignments[i] = (lk_alignment){.placed = false};
         }
     }
-    if (!lk_track(burst, self->calibration, self->use, self->anchor, spoilt, self->alignments,
+    if (!lk_track(burst, self->calibration, self->use, self->anchor, masked, self->alignments,
                   error))
         return false;
-    *moved |= excuse_motion(self);
+    *moved |= restore_moved_frames(self);
     for (int i = 0; i < burst->count; i++) {
         const lk_alignment now = self->alignments[i];
         const float jump = fmaxf(fabsf(now.rows - first[i].rows), fabsf(now.cols - first[i].cols));
-        *moved |=
-            counts(self, i) && now.placed && jump > (first[i].placed ? (float)SEARCHED_PIXELS : 0);
+        *moved |= has_known_shift(self, i) && now.placed &&
+                  jump > (first[i].placed ? limits.searched_pixels : 0);
     }
     return true;
 }
@@ -198,38 +226,41 @@ static int compare_floats(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Along one axis, of the frames' shifts from the anchor. */
+/* A range of shifts from the anchor along one axis, in pixels. */
 typedef struct range {
     float low, high;
 } range;
 
-/* That of all the frames, or if they share under half of the side, of the most that do. */
-static range range_of_shifts(const choice *self, bool down)
+/*
+ * Returns the range of all frames' shifts. If that exceeds half the frame's side, it returns the
+ * range of at most that width that holds the most frames.
+ */
+static range range_of_shifts(const cutout_search *self, bool down)
 {
     const lk_alignment anchor = self->alignments[self->anchor];
     const int side = down ? self->shape.rows : self->shape.cols;
     float shifts[LK_MAX_FRAMES];
     int count = 0;
     for (int i = 0; i < self->burst->count; i++)
-        if (counts(self, i))
+        if (has_known_shift(self, i))
             shifts[count++] = down ? self->alignments[i].rows - anchor.rows
                                    : self->alignments[i].cols - anchor.cols;
     qsort(shifts, count, sizeof *shifts, compare_floats);
 
     range best = {0, 0};
-    for (int first = 0, end = 0, most = 0; first < count; first++) {
+    for (int first = 0, end = 0, max_count = 0; first < count; first++) {
         while (end < count && 2 * (shifts[end] - shifts[first]) <= (float)side)
             end++;
-        if (end - first > most) {
-            most = end - first;
+        if (end - first > max_count) {
+            max_count = end - first;
             best = (range){shifts[first], shifts[end - 1]};
         }
     }
     return best;
 }
 
-/* The part of the scene that the frames all show, in the anchor's pixels. */
-static lk_rect shared_area(const choice *self, bool follows)
+/* Returns the part of the scene that all frames show, in the anchor's pixels. */
+static lk_rect shared_area(const cutout_search *self, bool follows)
 {
     const range still = {0, 0};
     const range down = follows ? range_of_shifts(self, true) : still;
@@ -239,27 +270,30 @@ static lk_rect shared_area(const choice *self, bool follows)
                      self->shape.cols - (int)lroundf(across.high - across.low)};
 }
 
-/* The best part of that which no frame has in a spoilt cell; zeroed if too little is left. */
-static lk_rect clear_area(const choice *self, const lk_cell_mask *spoilt, bool follows)
+/*
+ * Returns the best part of `shared_area` that no frame has in a `masked` cell. It has no rows if
+ * too little is left.
+ */
+static lk_rect clear_area(const cutout_search *self, const lk_cell_mask *masked, bool follows)
 {
     const lk_rect none = {0}, shared = shared_area(self, follows);
-    if (self->place < 0)
+    if (self->position < 0)
         return none;
 
-    /* The shifts that `shared` allows for. */
+    /* These are the shifts that `shared` allows for. */
     const range down = {(float)-shared.row, (float)(self->shape.rows - shared.rows - shared.row)};
     const range across = {(float)-shared.col, (float)(self->shape.cols - shared.cols - shared.col)};
     const lk_alignment anchor = self->alignments[self->anchor];
-    lk_cell_mask ever = {0};
+    lk_cell_mask ever_masked = {0};
     for (int i = 0; i < self->burst->count; i++)
-        if (counts(self, i))
+        if (has_known_shift(self, i))
             lk_cell_mask_add_moved(
-                &ever, spoilt, self->looks->grid,
+                &ever_masked, masked, self->summaries->grid,
                 -fminf(fmaxf(self->alignments[i].rows - anchor.rows, down.low), down.high),
                 -fminf(fmaxf(self->alignments[i].cols - anchor.cols, across.low), across.high));
-    const lk_rect clear =
-        lk_cell_mask_best_outside(&ever, &self->looks->of[self->place], self->looks->grid, shared);
-    return LK_MIN(clear.rows, clear.cols) >= LEAST_CLEAR ? clear : none;
+    const lk_rect clear = lk_cell_mask_best_outside(
+        &ever_masked, &self->summaries->frames[self->position], self->summaries->grid, shared);
+    return LK_MIN(clear.rows, clear.cols) >= limits.min_clear_pixels ? clear : none;
 }
 
 static lk_rect resized(lk_rect rect, int rows, int cols)
@@ -268,21 +302,25 @@ static lk_rect resized(lk_rect rect, int rows, int cols)
                      cols};
 }
 
-/* A whole tile at least, for a small target. */
+/*
+ * Returns the side of a cutout around a target of `length` pixels, which is at least a whole tile.
+ */
 static int side_around(int length, int of_frame)
 {
-    return LK_MIN(LK_MAX(LK_ROUND_UP(length, SIDE_STEP), LK_CLARITY_SIDE), of_frame);
+    return LK_MIN(LK_MAX(LK_ROUND_UP(length, limits.side_step_pixels), LK_CLARITY_SIDE), of_frame);
 }
 
 static int side_within(int length)
 {
-    return length < 2 * SIDE_STEP ? length : length / SIDE_STEP * SIDE_STEP;
+    return length < 2 * limits.side_step_pixels
+               ? length
+               : length / limits.side_step_pixels * limits.side_step_pixels;
 }
 
-static void set_cutouts(const choice *self, const lk_cell_mask *spoilt, bool follows)
+static void set_cutouts(const cutout_search *self, const lk_cell_mask *masked, bool follows)
 {
     const lk_rect box = self->target, given = self->burst->region;
-    lk_rect area = box.rows ? box : clear_area(self, spoilt, follows);
+    lk_rect area = box.rows ? box : clear_area(self, masked, follows);
     if (!area.rows)
         area = shared_area(self, follows);
     if (!box.rows && given.rows)
@@ -303,8 +341,8 @@ static void set_cutouts(const choice *self, const lk_cell_mask *spoilt, bool fol
                 area.col + (int)lroundf(share * (self->alignments[i].cols - anchor.cols))};
 }
 
-/* False if no frame is in use. */
-static bool begin_choice(choice *self, const lk_scores *scores)
+/* Finds the anchor and the target. Returns false if no frame is in use. */
+static bool begin_search(cutout_search *self, const lk_scores *scores)
 {
     self->shape = lk_burst_scored_format(self->burst).shape;
     for (int i = 0; i < self->burst->count; i++) {
@@ -313,27 +351,28 @@ static bool begin_choice(choice *self, const lk_scores *scores)
     }
     if ((self->anchor = find_anchor(self, scores)) < 0)
         return false;
-    if ((self->place = place_of_look(self->looks, self->anchor)) >= 0)
-        self->target = find_target(self->looks, self->place, self->shape);
+    if ((self->position = position_of(self->summaries, self->anchor)) >= 0)
+        self->target = find_target(self->summaries, self->position, self->shape);
     return true;
 }
 
 bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
-                     const lk_frame_summaries *looks, const lk_scores *scores, lk_error *error)
+                     const lk_frame_summaries *summaries, const lk_scores *scores, lk_error *error)
 {
-    choice self = {.burst = burst, .calibration = calibration, .looks = looks};
-    if (burst->params.lacks_room_to_calibrate || !begin_choice(&self, scores))
+    cutout_search self = {.burst = burst, .calibration = calibration, .summaries = summaries};
+    if (burst->params.lacks_room_to_calibrate || !begin_search(&self, scores))
         return true;
     bool found = false;
     if (!self.target.rows) {
         lk_cell_mask flare = {0};
-        found = lk_has_bright_flare(looks) &&
-                lk_add_brightenings(&flare, looks, motion_of(&self).rms) &&
-                lk_cell_mask_widen(&flare, looks->grid, FLARE_MARGIN) < most_masked_share;
+        found = lk_has_bright_flare(summaries) &&
+                lk_cell_mask_add_brightenings(&flare, summaries, motion_of(&self).rms) &&
+                lk_cell_mask_widen(&flare, summaries->grid, limits.flare_margin_pixels) <
+                    limits.max_masked_share;
         if (found)
             burst->self_calibration = lk_self_mask(burst, calibration, &flare, error);
-    } else if (burst->received >= LK_LEAST_CALIBRATING &&
-               lk_frame_summaries_are_mostly_sky(looks)) {
+    } else if (burst->received >= LK_SELF_CALIBRATION_MIN_FRAMES &&
+               lk_frame_summaries_are_mostly_sky(summaries)) {
         if (!lk_find_wide_hot_spots(burst, calibration, &found, error))
             return false;
         if (found)
@@ -343,49 +382,61 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
 }
 
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
-                       const lk_frame_summaries *looks, const lk_scores *scores, lk_error *error)
+                       const lk_frame_summaries *summaries, const lk_scores *scores,
+                       lk_error *error)
 {
-    lk_calibration *masked = burst->self_calibration;
-    choice self = {.burst = burst, .calibration = masked ? masked : calibration, .looks = looks};
-    if (!begin_choice(&self, scores))
+    lk_calibration *first_step = burst->self_calibration;
+    cutout_search self = {.burst = burst,
+                          .calibration = first_step ? first_step : calibration,
+                          .summaries = summaries};
+    if (!begin_search(&self, scores))
         return true;
 
     const int side = LK_MIN(self.shape.rows, self.shape.cols);
     const double rms = motion_of(&self).rms;
     lk_cell_mask edges = {0};
-    const double edge_share = self.target.rows ? 0 : lk_add_fixed_edges(&edges, looks, rms);
-    lk_cell_mask spoilt = edges;
-    const bool flares = !self.target.rows && lk_add_brightenings(&spoilt, looks, rms);
+    const double edge_share =
+        self.target.rows ? 0 : lk_cell_mask_add_fixed_edges(&edges, summaries, rms);
+    lk_cell_mask masked = edges;
+    const bool flares = !self.target.rows && lk_cell_mask_add_brightenings(&masked, summaries, rms);
 
     /* Where the tiles saw nothing change, only a small target can have moved unseen. */
-    bool moved = scores->varies && rms > most_motion * LK_MIN(side, LK_CLARITY_SIDE);
-    /* If many frames are lost, or an edge may have held them, the rest only seem aligned. */
-    if (count_lost(&self) * MANY_LOST > burst->received || (moved && edge_share > most_edge_share))
-        doubt_all(&self);
-    const bool may_hide =
+    bool moved = scores->varies && rms > limits.max_motion * LK_MIN(side, LK_CLARITY_SIDE);
+    /*
+     * If many frames are lost, or a fixed edge may have held them still, the others only seem
+     * aligned.
+     */
+    if (count_lost(&self) * limits.many_lost_divisor > burst->received ||
+        (moved && edge_share > limits.max_edge_share))
+        mark_all_doubtful(&self);
+    const bool target_may_be_missed =
         self.target.rows &&
         (scores->quality != 0 || lk_score_params_leaves_gaps(&burst->params.scoring, self.shape));
-    const bool lost = count_lost(&self) > 0 && (may_hide || scores->varies);
-    const bool excusable = self.target.rows || ordinary_motion * rms > screened_motion * side;
-    if ((lost || (excusable && count_off_target(burst) > 0)) &&
-        !seek_frames(&self, scores->alignments, &spoilt, &moved, error))
+    const bool lost = count_lost(&self) > 0 && (target_may_be_missed || scores->varies);
+    const bool may_have_moved =
+        self.target.rows || limits.ordinary_motion * rms > limits.screened_motion * side;
+    if ((lost || (may_have_moved && count_off_target(burst) > 0)) &&
+        !track_lost_frames(&self, scores->alignments, &masked, &moved, error))
         return false;
 
-    /* A mask's rim in a flare's halo is sharp, so tiles that keep off the flare are better. */
-    const bool avoids_flare = flares && clear_area(&self, &spoilt, moved).rows > 0;
+    /*
+     * A mask has a sharp rim in the flare's halo, so tiles that avoid the flare are better than a
+     * mask.
+     */
+    const bool avoids_flare = flares && clear_area(&self, &masked, moved).rows > 0;
     if (avoids_flare) {
-        lk_calibration_drop(masked);
-        burst->self_calibration = masked = NULL;
+        lk_calibration_drop(first_step);
+        burst->self_calibration = first_step = NULL;
         self.calibration = calibration;
     }
-    if (moved || avoids_flare || edge_share > most_edge_share)
-        set_cutouts(&self, avoids_flare ? &spoilt : &edges, moved);
-    if (!moved || burst->received < LK_LEAST_CALIBRATING || burst->params.lacks_room_to_calibrate ||
-        (masked && self.target.rows))
+    if (moved || avoids_flare || edge_share > limits.max_edge_share)
+        set_cutouts(&self, avoids_flare ? &masked : &edges, moved);
+    if (!moved || burst->received < LK_SELF_CALIBRATION_MIN_FRAMES ||
+        burst->params.lacks_room_to_calibrate || (first_step && self.target.rows))
         return true;
     burst->self_calibration =
         (self.target.rows ? lk_self_dark : lk_self_flat)(burst, self.calibration, error);
-    lk_calibration_drop(masked);
+    lk_calibration_drop(first_step);
     return burst->self_calibration != NULL;
 }
 
@@ -399,13 +450,15 @@ void lk_cutouts_clear(lk_burst *burst)
         burst->slots[i].cutout = (lk_cutout){0};
 }
 
-bool lk_cutouts_reject_strays(lk_burst *burst, const lk_frame_summaries *looks,
+bool lk_cutouts_reject_strays(lk_burst *burst, const lk_frame_summaries *summaries,
                               const lk_scores *scores)
 {
-    /* A flare makes the scene itself another. */
+    /*
+     * A flare changes the scene itself, so frames may then fail to match without being off target.
+     */
     bool any = false, flaring = (burst->tracked.rows || burst->self_calibration) && !burst->follows;
-    for (int i = 0; burst->params.screen && i < looks->count; i++)
-        flaring |= looks->of[i].flaring;
+    for (int i = 0; burst->params.screen && i < summaries->count; i++)
+        flaring |= summaries->frames[i].flaring;
     for (int i = 0; burst->params.screen && i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
         const lk_alignment own = scores->alignments[i];

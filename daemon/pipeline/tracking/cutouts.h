@@ -1,7 +1,12 @@
 /*
- * Clarity measures a frame as it arrives, in tiles that are fixed on the sensor. That serves nearly
- * every burst. This decides from the first scores whether one must be measured again, with tiles
- * that follow its scene or keep off what misleads them.
+ * Decides whether a burst must be measured again, and in which part of each frame.
+ *
+ * Clarity measures a frame as it arrives, in tiles that are fixed on the sensor, which suits nearly
+ * every burst. If the first scores show that the scene moves far, or that a flare or a fixed edge
+ * misleads the tiles, each frame gets a cutout: the rectangle in which it is measured again.
+ *
+ * The functions run on the thread that ranks the burst. `calibration` is the one from the settings,
+ * or NULL. `summaries` comes from `lk_screen`, and may hold no frames.
  */
 #pragma once
 
@@ -9,32 +14,37 @@
 #include "daemon/pipeline/screening/frame_summary.h"
 
 /*
- * The first step. If a flare or wide hot spots mislead the tiles, gives the burst a
- * `self_calibration` that hides them. The burst must then be scored again before the second step.
- * Both steps fail if out of memory, or if a frame cannot be read again.
+ * The first step. If a flare or wide hot spots mislead the tiles, this gives the burst a
+ * `self_calibration` that hides them. The caller must then score the burst again before
+ * `lk_cutouts_choose`. Fails if out of memory, or if a frame cannot be read again.
  */
 bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
-                     const lk_frame_summaries *looks, const lk_scores *scores, lk_error *error);
+                     const lk_frame_summaries *summaries, const lk_scores *scores, lk_error *error);
 
 /*
- * The second step. Sets the burst's `tracked`, `follows` and `self_calibration` and its slots'
- * cutouts, or leaves them if the last measurement stands. `looks` may hold no frames.
+ * The second step. If the burst must be measured again, this sets its `tracked`, `follows` and
+ * `self_calibration`, and each slot's `cutout`. Otherwise `tracked` keeps no rows. Fails if out of
+ * memory, or if a frame cannot be read again.
  *
- * A frame that screening called off target is made unranked again, with its reason still on, if it
- * may only have moved.
+ * A frame that screening called off target, but that may only have moved, becomes `LK_UNRANKED`
+ * again. It keeps its `reason`, by which `lk_cutouts_reject_strays` recognises it.
  */
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
-                       const lk_frame_summaries *looks, const lk_scores *scores, lk_error *error);
+                       const lk_frame_summaries *summaries, const lk_scores *scores,
+                       lk_error *error);
 
-/* Undoes both, but for the frames that were made unranked. */
+/* Removes the burst's cutouts and `self_calibration`. It changes no verdict. */
 void lk_cutouts_clear(lk_burst *burst);
 
 /*
- * Calls off target the frames that show another scene, and those that screening suspected and that
- * are not placed. Returns whether there were any.
+ * Rejects as off target the frames that show another scene, and those that screening suspected and
+ * that registration did not place. Returns whether it rejected any.
  */
-bool lk_cutouts_reject_strays(lk_burst *burst, const lk_frame_summaries *looks,
+bool lk_cutouts_reject_strays(lk_burst *burst, const lk_frame_summaries *summaries,
                               const lk_scores *scores);
 
-/* Makes the alignments those of whole frames, and not of their cutouts. */
+/*
+ * Adds each cutout's offset to the frame's alignment in `scores`, which then applies to the whole
+ * frame.
+ */
 void lk_cutouts_add_corners(const lk_burst *burst, lk_scores *scores);

@@ -5,30 +5,55 @@
 #include "kernels/metric/clarity/layout.h"
 
 enum {
-    EDGE_FRAMES = 16,      /* that are looked at for edges */
-    LEAST_EDGE_CELLS = 24, /* fewer stay put by chance */
-    PERIODS = 8,           /* into which a burst is cut to look for brightenings */
-    PERIOD_FRAMES = 3,     /* that are looked at in each: seeing seldom favours them all */
-    SURROUND = 3,          /* cells on each side of one, that cloud would brighten with it */
+    EDGE_FRAMES = 16, /* This many frames are sampled for fixed edges. */
+    PERIODS = 8,      /* A burst is cut into this many periods to look for brightenings. */
+    /* This many frames are sampled in each period; seeing seldom favours them all. */
+    PERIOD_FRAMES = 3,
 };
 
-/* The step across an edge, as a share of the range of the cells. */
-static const float least_step = 0.25F;
+static const struct {
+    int min_edge_cells; /* Fewer cells may stay still by chance. */
+    /* The step across an edge is at least this share of the range of the cells. */
+    float min_edge_step;
+    /* An edge is fixed if its cells vary by less than this share of what motion would cause. */
+    float max_edge_variation;
+    /*
+     * Motion beyond this many cells rms varies a cell no further, since the edge leaves the cell.
+     */
+    float max_edge_motion;
 
-/* An edge is fixed if its cells vary by less than this share of what motion would make them. */
-static const float most_variation = 0.3F;
-
-/*
- * The rise in the mean of 3 x 3 cells, as a share of the lit level, that is a brightening: beyond
- * that of the surroundings, or whatever they do.
- */
-static const float least_local_rise = 0.03F, least_rise = 0.3F;
-
-/* Seeing and cloud multiply a frame's peak above its mean by less than this. */
-static const float least_peak_growth = 3;
-
-/* A star's light leaves 3 x 3 cells in poor seeing, by up to this share. */
-static const float seeing_swing = 0.3F;
+    /* This quantile of the cells is the lit level. Neither a flare nor much sky moves it. */
+    float lit_quantile;
+    /*
+     * A brightening raises 3 x 3 cells by this share of the lit level more than their surroundings.
+     */
+    float min_local_rise;
+    /* A rise by this share of the lit level is a brightening whatever the surroundings do. */
+    float min_rise;
+    /* A brightening raises some single cell by this many times `min_local_rise`. */
+    float quick_test_factor;
+    /* Clearing cloud brightens the cells this far around a cell along with it. */
+    int surround_cells;
+    /* Motion can bring a cell the light from this many times the rms motion away. */
+    double motion_sigmas;
+    /* Poor seeing spreads up to this share of a star's light beyond 3 x 3 cells. */
+    float seeing_swing;
+    /* Seeing and cloud multiply a frame's `peak` above its `mean` by less than this. */
+    float min_peak_growth;
+} limits = {
+    .min_edge_cells = 24,
+    .min_edge_step = 0.25F,
+    .max_edge_variation = 0.3F,
+    .max_edge_motion = 0.4F,
+    .lit_quantile = 0.75F,
+    .min_local_rise = 0.03F,
+    .min_rise = 0.3F,
+    .quick_test_factor = 3,
+    .surround_cells = 3,
+    .motion_sigmas = 2,
+    .seeing_swing = 0.3F,
+    .min_peak_growth = 3,
+};
 
 typedef struct cell_map {
     float at[LK_GRID][LK_GRID];
@@ -40,18 +65,22 @@ static float cell_side(lk_grid grid)
                  (float)(grid.runs * LK_RUN_PIXELS) / (float)grid.across);
 }
 
-/* Each frame is scaled to its own contrast first, which cloud and bias leave alone. */
-static void take_moments(const lk_frame_summaries *looks, cell_map *mean, cell_map *variance)
+/*
+ * Computes each cell's mean and variance over a sample of the frames. Each frame is first scaled to
+ * its own contrast, which removes cloud and bias.
+ */
+static void measure_moments(const lk_frame_summaries *summaries, cell_map *mean, cell_map *variance)
 {
-    int places[EDGE_FRAMES];
-    const int count = lk_frame_summaries_sample_quiet(looks, EDGE_FRAMES, places);
+    int positions[EDGE_FRAMES];
+    const int count = lk_frame_summaries_sample_unflared(summaries, EDGE_FRAMES, positions);
     *mean = *variance = (cell_map){0};
     for (int i = 0; i < count; i++) {
-        const lk_frame_summary *look = &looks->of[places[i]];
-        const float bottom = look->bottom + looks->black, scale = 1 / (look->top - look->bottom);
+        const lk_frame_summary *frame = &summaries->frames[positions[i]];
+        const float bottom = frame->dark_mean + summaries->black,
+                    scale = 1 / (frame->bright_mean - frame->dark_mean);
         for (int y = 0; y < LK_GRID; y++)
             for (int x = 0; x < LK_GRID; x++) {
-                const float cell = (look->survey->cells[y][x] - bottom) * scale;
+                const float cell = (frame->stats->cells[y][x] - bottom) * scale;
                 mean->at[y][x] += cell / (float)count;
                 variance->at[y][x] += cell * cell / (float)count;
             }
@@ -65,23 +94,25 @@ static float range_of(const cell_map *map)
 {
     float lowest = INFINITY, highest = -INFINITY;
     for (int y = 0; y < LK_GRID; y++)
-        for (int x = 0; x < LK_GRID; x++) { /* NaN is neither */
+        for (int x = 0; x < LK_GRID; x++) { /* Both comparisons skip NaN. */
             lowest = LK_MIN(map->at[y][x], lowest);
             highest = LK_MAX(map->at[y][x], highest);
         }
     return highest - lowest;
 }
 
-double lk_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *looks, double motion_pixels)
+double lk_cell_mask_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *summaries,
+                                    double motion_pixels)
 {
-    const lk_grid grid = looks->grid;
-    if (looks->count < LK_CLARITY_QUORUM)
+    const lk_grid grid = summaries->grid;
+    if (summaries->count < LK_CLARITY_MIN_FRAMES)
         return 0;
     cell_map mean, variance;
-    take_moments(looks, &mean, &variance);
-    /* An edge that moves changes a cell by that share of its step, until it leaves the cell. */
-    const float allowed = most_variation * fminf((float)motion_pixels / cell_side(grid), 0.4F);
-    const float least = least_step * range_of(&mean);
+    measure_moments(summaries, &mean, &variance);
+    /* An edge that moves by some share of a cell changes the cell by that share of its step. */
+    const float allowed = limits.max_edge_variation *
+                          fminf((float)motion_pixels / cell_side(grid), limits.max_edge_motion);
+    const float min_step = limits.min_edge_step * range_of(&mean);
 
     lk_cell_mask edges = {0};
     for (int y = 0; y < grid.down; y++)
@@ -90,7 +121,7 @@ double lk_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *looks, d
                 const int y2 = LK_MIN(y + down, grid.down - 1),
                           x2 = LK_MIN(x + !down, grid.across - 1);
                 const float step = fabsf(mean.at[y][x] - mean.at[y2][x2]);
-                if (step > least &&
+                if (step > min_step &&
                     variance.at[y][x] + variance.at[y2][x2] < allowed * allowed * step * step) {
                     edges.rows[y] |= 1U << x;
                     edges.rows[y2] |= 1U << x2;
@@ -99,15 +130,18 @@ double lk_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *looks, d
     int cells = 0;
     for (int y = 0; y < grid.down; y++)
         cells += __builtin_popcount(edges.rows[y]);
-    if (cells < LEAST_EDGE_CELLS)
+    if (cells < limits.min_edge_cells)
         return 0;
     lk_cell_mask_add_moved(mask, &edges, grid, 0, 0);
     /* An edge is about two cells thick, and reaches the tiles in a band that is one tile wide. */
     return cells / 2.0 * LK_CLARITY_SIDE / cell_side(grid) / (grid.down * grid.across);
 }
 
-/* Of the cells within `reach`, leaving out those that are missing or beyond the grid. */
-static cell_map filter(const cell_map *from, lk_grid grid, int reach, bool greatest)
+/*
+ * Returns the mean or, with `maximum`, the maximum of the cells within `reach` of each cell. Cells
+ * that are missing or outside the grid are left out.
+ */
+static cell_map filter(const cell_map *from, lk_grid grid, int reach, bool maximum)
 {
     cell_map to = *from;
     for (int axis = 0; axis < 2; axis++) {
@@ -122,44 +156,45 @@ static cell_map filter(const cell_map *from, lk_grid grid, int reach, bool great
                     count += isnan(cell) ? 0.0F : 1.0F;
                     highest = LK_MAX(cell, highest);
                 }
-                to.at[y][x] = greatest ? highest : sum / count;
+                to.at[y][x] = maximum ? highest : sum / count;
             }
     }
     return to;
 }
 
-/* What three quarters of a frame's cells are under. Neither a flare nor much sky moves it. */
-static float lit_level(const lk_frame_summary *look, const lk_frame_summaries *looks)
+/* Returns the level of the frame's lit field, in counts above `black`. */
+static float lit_level(const lk_frame_summary *frame, const lk_frame_summaries *summaries)
 {
     enum { CELLS = 32 };
-    const lk_grid grid = looks->grid;
-    int places[CELLS];
+    const lk_grid grid = summaries->grid;
+    int positions[CELLS];
     float cells[CELLS];
-    const int count = lk_sample(grid.down * grid.across, CELLS, places);
+    const int count = lk_sample(grid.down * grid.across, CELLS, positions);
     for (int i = 0; i < count; i++) {
-        const float cell = look->survey->cells[places[i] / grid.across][places[i] % grid.across];
-        cells[i] = isnan(cell) ? look->mean : cell - looks->black;
+        const float cell =
+            frame->stats->cells[positions[i] / grid.across][positions[i] % grid.across];
+        cells[i] = isnan(cell) ? frame->mean : cell - summaries->black;
     }
-    return lk_quantile(cells, count, 0.75F);
+    return lk_quantile(cells, count, limits.lit_quantile);
 }
 
 /*
- * In units of the lit level: the most that each cell kept up all through some period, and the least
- * that it stayed under all through some period.
+ * For each cell, finds the highest level that it stayed above for a whole period, `bright`, and the
+ * lowest that it stayed below for a whole period, `faint`. Both are in units of the lit level.
  */
-static void take_extremes(const lk_frame_summaries *looks, cell_map *bright, cell_map *quiet)
+static void measure_extremes(const lk_frame_summaries *summaries, cell_map *bright, cell_map *faint)
 {
-    const int periods = LK_MIN(looks->count / PERIOD_FRAMES, PERIODS);
+    const int periods = LK_MIN(summaries->count / PERIOD_FRAMES, PERIODS);
     for (int period = 0; period < periods; period++) {
         cell_map low, high;
         for (int i = 0; i < PERIOD_FRAMES; i++) {
-            const int place =
-                (period * PERIOD_FRAMES + i) * (looks->count - 1) / (periods * PERIOD_FRAMES - 1);
-            const lk_frame_summary *look = &looks->of[place];
-            const float scale = 1 / lit_level(look, looks);
+            const int position = (period * PERIOD_FRAMES + i) * (summaries->count - 1) /
+                                 (periods * PERIOD_FRAMES - 1);
+            const lk_frame_summary *frame = &summaries->frames[position];
+            const float scale = 1 / lit_level(frame, summaries);
             for (int y = 0; y < LK_GRID; y++)
                 for (int x = 0; x < LK_GRID; x++) {
-                    const float cell = (look->survey->cells[y][x] - looks->black) * scale;
+                    const float cell = (frame->stats->cells[y][x] - summaries->black) * scale;
                     low.at[y][x] = i ? LK_MIN(low.at[y][x], cell) : cell;
                     high.at[y][x] = i ? LK_MAX(high.at[y][x], cell) : cell;
                 }
@@ -167,56 +202,62 @@ static void take_extremes(const lk_frame_summaries *looks, cell_map *bright, cel
         for (int y = 0; y < LK_GRID; y++)
             for (int x = 0; x < LK_GRID; x++) {
                 bright->at[y][x] = period ? LK_MAX(bright->at[y][x], low.at[y][x]) : low.at[y][x];
-                quiet->at[y][x] = period ? LK_MIN(quiet->at[y][x], high.at[y][x]) : high.at[y][x];
+                faint->at[y][x] = period ? LK_MIN(faint->at[y][x], high.at[y][x]) : high.at[y][x];
             }
     }
 }
 
-/* Whether any cell rose above the lit level at all. Mostly none did, and this is quick. */
-static bool has_risen(const cell_map *bright, const cell_map *quiet)
+/*
+ * Returns whether any cell rose above the lit level. In most bursts this quick test saves the
+ * filtering.
+ */
+static bool has_risen(const cell_map *bright, const cell_map *faint)
 {
     int risen = 0;
     for (int y = 0; y < LK_GRID; y++)
         for (int x = 0; x < LK_GRID; x++)
-            risen |= bright->at[y][x] > LK_MAX(quiet->at[y][x], 1) + 3 * least_local_rise;
+            risen |= bright->at[y][x] >
+                     LK_MAX(faint->at[y][x], 1) + limits.quick_test_factor * limits.min_local_rise;
     return risen;
 }
 
-bool lk_has_bright_flare(const lk_frame_summaries *looks)
+bool lk_has_bright_flare(const lk_frame_summaries *summaries)
 {
     float highest = 0, at_ends = INFINITY;
-    for (int i = 0; i < looks->count; i++) {
-        const float height = looks->of[i].peak - looks->of[i].mean;
+    for (int i = 0; i < summaries->count; i++) {
+        const float height = summaries->frames[i].peak - summaries->frames[i].mean;
         highest = fmaxf(highest, height);
-        at_ends = i == 0 || i == looks->count - 1 ? fminf(at_ends, height) : at_ends;
+        at_ends = i == 0 || i == summaries->count - 1 ? fminf(at_ends, height) : at_ends;
     }
-    return highest > least_peak_growth * at_ends;
+    return highest > limits.min_peak_growth * at_ends;
 }
 
-bool lk_add_brightenings(lk_cell_mask *mask, const lk_frame_summaries *looks, double motion_pixels)
+bool lk_cell_mask_add_brightenings(lk_cell_mask *mask, const lk_frame_summaries *summaries,
+                                   double motion_pixels)
 {
-    const lk_grid grid = looks->grid;
-    cell_map bright = {0}, quiet = {0}, rise = {0};
-    if (looks->count < 2 * PERIOD_FRAMES)
+    const lk_grid grid = summaries->grid;
+    cell_map bright = {0}, faint = {0}, rise = {0};
+    if (summaries->count < 2 * PERIOD_FRAMES)
         return false;
-    take_extremes(looks, &bright, &quiet);
-    if (!has_risen(&bright, &quiet))
+    measure_extremes(summaries, &bright, &faint);
+    if (!has_risen(&bright, &faint))
         return false;
 
-    /* Motion brings a cell only what lay near it, or the lit level at a limb. */
-    const int reach = (int)fmin(1 + 2 * motion_pixels / cell_side(grid), LK_GRID);
+    /* Motion can bring a cell only the light that lay near it or, at a limb, the lit level. */
+    const int reach =
+        (int)fmin(1 + limits.motion_sigmas * motion_pixels / cell_side(grid), LK_GRID);
     bright = filter(&bright, grid, 1, false);
-    quiet = filter(&quiet, grid, 1, false);
-    quiet = filter(&quiet, grid, reach, true);
+    faint = filter(&faint, grid, 1, false);
+    faint = filter(&faint, grid, reach, true);
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++) {
-            const float excess = fmaxf(quiet.at[y][x] - 1, 0);
-            rise.at[y][x] = fmaxf(bright.at[y][x] - 1 - excess * (1 + seeing_swing), 0);
+            const float excess = fmaxf(faint.at[y][x] - 1, 0);
+            rise.at[y][x] = fmaxf(bright.at[y][x] - 1 - excess * (1 + limits.seeing_swing), 0);
         }
-    const cell_map around = filter(&rise, grid, SURROUND, false);
+    const cell_map around = filter(&rise, grid, limits.surround_cells, false);
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++)
-            rise.at[y][x] -= fminf(around.at[y][x] + least_local_rise, least_rise);
+            rise.at[y][x] -= fminf(around.at[y][x] + limits.min_local_rise, limits.min_rise);
     bool any = false;
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++) {
@@ -255,7 +296,10 @@ float lk_cell_mask_widen(lk_cell_mask *self, lk_grid grid, int pixels)
     return (float)count / (float)(grid.down * grid.across);
 }
 
-/* Of `cells` that share `length` as lk_grid_row and lk_grid_run do, the one that holds `at`. */
+/*
+ * Returns the cell that holds row or run `at`. This is the inverse of `lk_grid_row` and
+ * `lk_grid_run`.
+ */
 static int cell_at(int at, int length, int cells)
 {
     return ((at + 1) * cells - 1) / length;
@@ -269,8 +313,10 @@ bool lk_cell_mask_has(const lk_cell_mask *self, lk_grid grid, int row, int col)
                1;
 }
 
-/* `columns` has the light of each column of cells from `top` up to `bottom`, or NaN if it is
- * masked. */
+/*
+ * Updates `best` with the unmasked rectangles that span the rows of cells from `top` to `bottom` -
+ * 1. `columns` has the light in each column of those rows, or NaN if it has a masked cell.
+ */
 static void try_rows(const float *columns, lk_grid grid, int top, int bottom, lk_rect within,
                      lk_rect *best, float *best_merit)
 {
@@ -294,10 +340,10 @@ static void try_rows(const float *columns, lk_grid grid, int top, int bottom, lk
     }
 }
 
-lk_rect lk_cell_mask_best_outside(const lk_cell_mask *self, const lk_frame_summary *look,
+lk_rect lk_cell_mask_best_outside(const lk_cell_mask *self, const lk_frame_summary *frame,
                                   lk_grid grid, lk_rect within)
 {
-    const float(*cells)[LK_GRID] = look->survey->cells;
+    const float(*cells)[LK_GRID] = frame->stats->cells;
     float darkest = INFINITY, merit = 0;
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++)

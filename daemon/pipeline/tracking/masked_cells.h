@@ -1,41 +1,55 @@
-/* The parts of the sensor that would mislead clarity, found from the cells of a burst's surveys. */
+/*
+ * Finds the parts of the sensor that would mislead clarity's tiles, flares and fixed edges, as
+ * masks of the cells of `lk_frame_stats`. The functions run on the thread that ranks the burst.
+ */
 #pragma once
 
 #include "daemon/pipeline/screening/frame_summary.h"
 
-/* Some of a survey's cells: a word to a row of them, and a bit to a cell. Zeroed, it is empty. */
+/* A set of cells, with a word for each row and a bit for each column. A zeroed mask is empty. */
 typedef struct lk_cell_mask {
     uint32_t rows[LK_GRID];
 } lk_cell_mask;
 
 /*
- * Adds the cells along strong edges that stay put while the scene moves by `motion_pixels` rms,
- * such as that of a field stop. Such an edge cuts the moving scene, which no fixed pattern
- * describes. Returns the share of the frame whose tiles they lie in, roughly.
+ * Adds to `mask` the cells along strong edges that stay still while the scene moves by
+ * `motion_pixels` rms, such as the edge of a field stop. Such an edge cuts the moving scene, which
+ * clarity's model of a fixed pattern cannot describe. Returns roughly the share of the tiles that
+ * hold an edge.
  */
-double lk_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *looks,
-                          double motion_pixels);
+double lk_cell_mask_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *summaries,
+                                    double motion_pixels);
 
-/* Whether some frame has a far higher peak than the first or the last. A drifting spot gives none.
+/*
+ * Returns whether some frame has a far higher `peak` than the first or the last frame. A drifting
+ * sunspot does not cause that.
  */
-bool lk_has_bright_flare(const lk_frame_summaries *looks);
+bool lk_has_bright_flare(const lk_frame_summaries *summaries);
 
-/* Adds the cells that grew much brighter during the burst, as in a flare. False if none did. */
-bool lk_add_brightenings(lk_cell_mask *mask, const lk_frame_summaries *looks, double motion_pixels);
+/*
+ * Adds to `mask` the cells that grew much brighter during the burst, as in a flare, beyond what
+ * motion of `motion_pixels` rms explains. Returns whether there were any.
+ */
+bool lk_cell_mask_add_brightenings(lk_cell_mask *mask, const lk_frame_summaries *summaries,
+                                   double motion_pixels);
 
-/* Adds the cells that overlap those of `from` once they are moved by that many pixels. */
+/* Adds the cells that `from` overlaps after it is moved by `down` and `across` pixels. */
 void lk_cell_mask_add_moved(lk_cell_mask *self, const lk_cell_mask *from, lk_grid grid, float down,
                             float across);
 
-/* Adds the cells within about `pixels` of the mask. Returns the share of the cells now in it. */
+/*
+ * Adds the cells within about `pixels` of the mask. Returns the share of the grid that the mask
+ * then covers.
+ */
 float lk_cell_mask_widen(lk_cell_mask *self, lk_grid grid, int pixels);
 
-/* Whether a pixel of the frame lies in the mask. */
+/* Returns whether the pixel at `row` and `col` lies in a masked cell. */
 bool lk_cell_mask_has(const lk_cell_mask *self, lk_grid grid, int row, int col);
 
 /*
- * The part of `within` that has no cell of the mask and the most light in that look, favouring one
- * that is a tile wide. It has no rows if there is none. Both are in pixels.
+ * Returns the rectangle inside `within` that has no masked cell and the most light in `frame`,
+ * favouring one that is at least a tile wide. Both rectangles are in pixels. The result has no rows
+ * if there is no such rectangle.
  */
-lk_rect lk_cell_mask_best_outside(const lk_cell_mask *self, const lk_frame_summary *look,
+lk_rect lk_cell_mask_best_outside(const lk_cell_mask *self, const lk_frame_summary *frame,
                                   lk_grid grid, lk_rect within);

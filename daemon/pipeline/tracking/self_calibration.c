@@ -2,47 +2,61 @@
 
 #include <stdlib.h>
 
-#include "daemon/pipeline/screening/frame_summary.h"
+#include "daemon/pipeline/statistics.h"
+#include "daemon/pipeline/tracking/calibrated_row.h"
 #include "kernels/cpu/backend.h"
 
-/* Each leaves this small a share of its own speckle and noise in the flat. */
-enum { FRAMES = 32 };
+enum {
+    /* Each of this many frames leaves little of its own speckle and noise in the flat. */
+    SAMPLED_FRAMES = 32,
+    SPOT_REACH = 3, /* A hot spot stands above the pixels this far away. */
+    SKY_REACH = 8,  /* The pixels this far from a star are sky. */
+};
 
-/* Enough for a star to show that it flickers. */
-enum { STEADY_FRAMES = 6 };
+static const struct {
+    int flicker_frames; /* This many frames are enough to show that a star flickers. */
+    int climb_pixels;   /* The search for the top of a spot moves this far in a step. */
+    /* A star falls by less than this share of its height within a pixel of its top. */
+    float max_star_fall;
+    /* A star's diffraction rings and halo have this share of its height at `SPOT_REACH`. */
+    float min_star_halo;
+    float steadiness; /* A steady spot is this many times as high as the range of its values. */
+    /* This quantile of the pixels' ranges is the sky's, even with a target in the frame. */
+    float sky_quantile;
+    float min_spot_height; /* A spot lower than this many times the sky's range is noise. */
+    /* A spot higher than this many times the sky's range has over ten times the sky's noise. */
+    float masked_height;
+    /*
+     * A pixel that has read less than this many frames' worth of the mean light keeps a flat near
+     * 1.
+     */
+    float prior_light;
+} limits = {
+    .flicker_frames = 6,
+    .climb_pixels = 2,
+    .max_star_fall = 0.97F,
+    .min_star_halo = 0.003F,
+    .steadiness = 4,
+    .sky_quantile = 0.25F,
+    .min_spot_height = 0.5F,
+    .masked_height = 50,
+    .prior_light = 2,
+};
 
-/* Pixels. A hot spot stands above the pixels at the first distance. The sky is at the second. */
-enum { SPOT_REACH = 3, SKY_REACH = 8 };
-
-/*
- * As shares of a star's height: the most that it falls within a pixel of its top, and the least
- * light that its diffraction rings and halo have at SPOT_REACH.
- */
-static const float steepest_star = 0.97F, least_halo = 0.003F;
-
-/* A steady spot stands this many times as high as the range of its values. */
-static const float steadiness = 4;
-
-/* In ranges of the sky's noise. A higher spot has over ten times that noise. */
-static const float masked_height = 50;
-
-/* In frames' worth of the mean light. A pixel that has read less than this keeps a flat near 1. */
-static const float least_light = 2;
-
-/* Picks up to `most` of the unranked frames. Returns how many. */
-static int pick_frames(const lk_burst *burst, int most, int *indices)
+/* Writes the indices of up to `max_count` unranked frames, and returns how many. */
+static int pick_frames(const lk_burst *burst, int max_count, int *indices)
 {
     int valid[LK_MAX_FRAMES], count = 0;
     for (int i = 0; i < burst->count; i++)
         if (burst->slots[i].verdict == LK_UNRANKED)
             valid[count++] = i;
-    count = lk_sample(count, most, indices);
-    for (int i = 0; i < count; i++)
-        indices[i] = valid[indices[i]];
-    return count;
+    return lk_sample_from(valid, count, max_count, indices);
 }
 
-/* NULL if out of memory. */
+/*
+ * Returns a copy of `given`, or a neutral calibration if that is NULL. Returns NULL if out of
+ * memory.
+ */
 static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape)
 {
     const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
@@ -59,8 +73,8 @@ lk_calibration *lk_self_mask(const lk_burst *burst, const lk_calibration *given,
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const lk_grid grid = lk_grid_of(shape.rows, shape.cols);
-    lk_calibration *maps = copy_of(given, shape);
-    if (!maps) {
+    lk_calibration *calibration = copy_of(given, shape);
+    if (!calibration) {
         lk_error_set(error, "out of memory");
         return NULL;
     }
@@ -69,25 +83,26 @@ lk_calibration *lk_self_mask(const lk_burst *burst, const lk_calibration *given,
             for (int i = x;
                  lk_cell_mask_has(mask, grid, y, x) && i < LK_MIN(x + LK_RUN_PIXELS, shape.cols);
                  i++)
-                maps->gain[(size_t)y * shape.cols + i] = NAN;
-    return maps;
+                calibration->gain[(size_t)y * shape.cols + i] = NAN;
+    return calibration;
 }
 
 /*
- * The mean of the frames' cutouts is the scene, in which the moving pattern has averaged out. A
- * pixel's flat is then the sum of what it read, over the sum of what that scene sent it.
+ * The sums for a flat. The mean of the frames' cutouts is the scene, in which the sensor's pattern
+ * has averaged out. A pixel's flat is the sum of what it read, over the sum of the scene's light on
+ * it.
  */
-typedef struct sums {
+typedef struct flat_sums {
     const lk_burst *burst;
     const lk_calibration *given;
     lk_shape shape;
-    float *cutout;        /* one frame's, calibrated */
-    float *scene, *count; /* by pixel of the tracked rectangle */
-    float *read, *sent;   /* by pixel of the sensor */
-} sums;
+    float *cutout;              /* The calibrated cutout of the current frame. */
+    float *scene, *count;       /* These have an element for each pixel of the tracked rectangle. */
+    float *observed, *expected; /* These have an element for each pixel of the sensor. */
+} flat_sums;
 
-/* The part of a frame's cutout that is on the sensor. */
-static lk_rect part_of(const sums *self, int index)
+/* Returns the part of a frame's cutout that is on the sensor. */
+static lk_rect part_of(const flat_sums *self, int index)
 {
     const lk_cutout at = self->burst->slots[index].cutout;
     const lk_rect tracked = self->burst->tracked;
@@ -95,30 +110,27 @@ static lk_rect part_of(const sums *self, int index)
                            (lk_rect){0, 0, self->shape.rows, self->shape.cols});
 }
 
-/* Where row `y` of `part` begins: on the sensor, and in the tracked rectangle. */
-static size_t on_sensor(const sums *self, lk_rect part, int y)
+/* Returns the number of the sensor's pixel at which row `y` of `part` begins. */
+static size_t on_sensor(const flat_sums *self, lk_rect part, int y)
 {
     return (size_t)(part.row + y) * self->shape.cols + part.col;
 }
 
-static size_t in_scene(const sums *self, int index, lk_rect part, int y)
+/* Returns the number of the tracked rectangle's pixel at which row `y` of `part` begins. */
+static size_t in_scene(const flat_sums *self, int index, lk_rect part, int y)
 {
     const lk_cutout at = self->burst->slots[index].cutout;
     return (size_t)(part.row + y - at.row) * self->burst->tracked.cols + part.col - at.col;
 }
 
-/* Fills `cutout`, with NaN for what is missing, and gives its mean magnitude. */
-LK_INLINE double load(lk_pixel_type type, const sums *self, const void *frame, lk_rect part)
+/* Fills `cutout`, with NaN for missing pixels, and returns its mean magnitude. */
+LK_INLINE double load_cutout(lk_pixel_type type, const flat_sums *self, const void *frame,
+                             lk_rect part)
 {
-    const lk_calibration *maps = self->given;
     double magnitudes = 0, count = 0;
     for (int y = 0; y < part.rows; y++) {
-        const size_t first = on_sensor(self, part, y);
         float *row = self->cutout + (size_t)y * part.cols, sum = 0, present = 0;
-        for (int x = 0; x < part.cols; x++)
-            row[x] = (float)lk_pixel(frame, first + x, type);
-        for (int x = 0; maps && x < part.cols; x++)
-            row[x] = (row[x] - maps->dark[first + x]) * maps->gain[first + x];
+        lk_read_calibrated_row(type, frame, self->given, on_sensor(self, part, y), part.cols, row);
 #pragma omp simd reduction(+ : sum, present)
         for (int x = 0; x < part.cols; x++) {
             sum += lk_is_finite(row[x]) ? fabsf(row[x]) : 0;
@@ -131,54 +143,55 @@ LK_INLINE double load(lk_pixel_type type, const sums *self, const void *frame, l
 }
 
 /* Each frame is divided by its level. A missing pixel is taken to have read that level. */
-static bool add_frame(const sums *self, int index, lk_error *error)
+static bool add_frame(const flat_sums *self, int index, lk_error *error)
 {
     const lk_burst *burst = self->burst;
     if (!lk_burst_bring(burst, index, error))
         return false;
     const lk_rect part = part_of(self, index);
-    const float scale = (float)(1 / LK_CALL_TYPED(load, lk_burst_scored_format(burst).type, self,
-                                                  lk_burst_scored_pixels(burst, index), part));
+    const float scale =
+        (float)(1 / LK_CALL_TYPED(load_cutout, lk_burst_scored_format(burst).type, self,
+                                  lk_burst_scored_pixels(burst, index), part));
     for (int y = 0; y < part.rows; y++) {
         const float *row = self->cutout + (size_t)y * part.cols;
         const size_t at = in_scene(self, index, part, y);
-        float *read = self->read + on_sensor(self, part, y);
+        float *observed = self->observed + on_sensor(self, part, y);
 #pragma omp simd
         for (int x = 0; x < part.cols; x++) {
             const float value = row[x] * scale;
             const bool present = lk_is_finite(value);
             self->scene[at + x] += present ? value : 0;
             self->count[at + x] += present ? 1.0F : 0.0F;
-            read[x] += present ? value : 1;
+            observed[x] += present ? value : 1;
         }
     }
     return true;
 }
 
-static void send_scene(const sums *self, int index)
+static void add_expected(const flat_sums *self, int index)
 {
     const lk_rect part = part_of(self, index);
     for (int y = 0; y < part.rows; y++) {
         const float *scene = self->scene + in_scene(self, index, part, y);
-        float *sent = self->sent + on_sensor(self, part, y);
+        float *expected = self->expected + on_sensor(self, part, y);
 #pragma omp simd
         for (int x = 0; x < part.cols; x++)
-            sent[x] += scene[x];
+            expected[x] += scene[x];
     }
 }
 
-static bool take_sums(const sums *self, lk_error *error)
+static bool accumulate(const flat_sums *self, lk_error *error)
 {
     const lk_burst *burst = self->burst;
-    int indices[FRAMES];
-    const int count = pick_frames(burst, FRAMES, indices);
+    int indices[SAMPLED_FRAMES];
+    const int count = pick_frames(burst, SAMPLED_FRAMES, indices);
     for (int i = 0; i < count; i++)
         if (!add_frame(self, indices[i], error))
             return false;
     for (size_t i = 0; i < (size_t)burst->tracked.rows * burst->tracked.cols; i++)
         self->scene[i] = self->count[i] > 0 ? self->scene[i] / self->count[i] : 1;
     for (int i = 0; i < count; i++)
-        send_scene(self, indices[i]);
+        add_expected(self, indices[i]);
     return true;
 }
 
@@ -192,13 +205,13 @@ lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given,
     bool ok = (memory && flat) || lk_fail_memory(error);
     if (ok) {
         float *sensor = memory + 3 * tracked;
-        const sums self = {
+        const flat_sums self = {
             burst,  given,          shape, memory, memory + tracked, memory + 2 * tracked,
             sensor, sensor + pixels};
-        ok = take_sums(&self, error);
+        ok = accumulate(&self, error);
         for (size_t i = 0; i < pixels; i++)
-            flat->gain[i] *=
-                (fabsf(self.sent[i]) + least_light) / (fabsf(self.read[i]) + least_light);
+            flat->gain[i] *= (fabsf(self.expected[i]) + limits.prior_light) /
+                             (fabsf(self.observed[i]) + limits.prior_light);
     }
     free(memory);
     if (ok)
@@ -207,41 +220,41 @@ lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given,
     return NULL;
 }
 
-/* Of each pixel over some frames, less the dark. */
+/* Each pixel's minimum and maximum over some frames, less the dark. */
 typedef struct extremes {
     lk_shape shape;
-    float *least, *greatest; /* one allocation */
+    float *minimum, *maximum; /* `maximum` lies in the allocation of `minimum`. */
 } extremes;
 
 /* A missing pixel changes nothing. */
 LK_INLINE void widen_extremes(lk_pixel_type type, const void *frame, const lk_calibration *given,
                               const extremes *self)
 {
-    float *restrict least = self->least, *restrict greatest = self->greatest;
+    float *restrict minimum = self->minimum, *restrict maximum = self->maximum;
     const size_t pixels = (size_t)self->shape.rows * self->shape.cols;
     for (size_t i = 0; i < pixels; i++) {
         const float value = (float)lk_pixel(frame, i, type) - (given ? given->dark[i] : 0);
-        least[i] = LK_MIN(value, least[i]);
-        greatest[i] = LK_MAX(value, greatest[i]);
+        minimum[i] = LK_MIN(value, minimum[i]);
+        maximum[i] = LK_MAX(value, maximum[i]);
     }
 }
 
-/* The caller frees `least`, whatever this returns. */
-static bool take_extremes(extremes *self, const lk_burst *burst, const lk_calibration *given,
-                          int most_frames, lk_error *error)
+/* The caller frees `minimum`, also after a failure. */
+static bool measure_extremes(extremes *self, const lk_burst *burst, const lk_calibration *given,
+                             int max_frames, lk_error *error)
 {
     const lk_format format = lk_burst_scored_format(burst);
     const size_t pixels = (size_t)format.shape.rows * format.shape.cols;
     self->shape = format.shape;
-    if (!(self->least = malloc(2 * pixels * sizeof *self->least)))
+    if (!(self->minimum = malloc(2 * pixels * sizeof *self->minimum)))
         return lk_fail_memory(error);
-    self->greatest = self->least + pixels;
+    self->maximum = self->minimum + pixels;
     for (size_t i = 0; i < pixels; i++) {
-        self->least[i] = INFINITY;
-        self->greatest[i] = -INFINITY;
+        self->minimum[i] = INFINITY;
+        self->maximum[i] = -INFINITY;
     }
-    int indices[FRAMES];
-    const int count = pick_frames(burst, most_frames, indices);
+    int indices[SAMPLED_FRAMES];
+    const int count = pick_frames(burst, max_frames, indices);
     for (int i = 0; i < count; i++) {
         if (!lk_burst_bring(burst, indices[i], error))
             return false;
@@ -251,7 +264,7 @@ static bool take_extremes(extremes *self, const lk_burst *burst, const lk_calibr
     return true;
 }
 
-/* How far a pixel is above those at SPOT_REACH to either side, above and below. */
+/* Returns how far a pixel exceeds all four pixels that are `SPOT_REACH` away, or 0. */
 static float spot_height(const float *at, int cols)
 {
     const ptrdiff_t down = (ptrdiff_t)SPOT_REACH * cols;
@@ -263,10 +276,12 @@ static float spot_height(const float *at, int cols)
 
 static float range_at(const extremes *self, size_t pixel)
 {
-    return self->greatest[pixel] - self->least[pixel];
+    return self->maximum[pixel] - self->minimum[pixel];
 }
 
-/* The median of the greatest values on the square at `reach` around a pixel, within the frame. */
+/*
+ * Returns the median of `maximum` on the outline of the square that is `reach` pixels from a pixel.
+ */
 static float level_around(const extremes *self, int row, int col, int reach)
 {
     float values[8 * SKY_REACH];
@@ -274,25 +289,29 @@ static float level_around(const extremes *self, int row, int col, int reach)
     for (int y = row - reach; y <= row + reach; y++)
         for (int x = col - reach; x <= col + reach; x += abs(y - row) == reach ? 1 : 2 * reach)
             if (y >= 0 && y < self->shape.rows && x >= 0 && x < self->shape.cols)
-                values[count++] = self->greatest[(size_t)y * self->shape.cols + x];
+                values[count++] = self->maximum[(size_t)y * self->shape.cols + x];
     return count > 0 ? lk_quantile(values, count, 0.5F) : NAN;
 }
 
-/* The pixel within 2 of another that has the greatest value, SPOT_REACH inside the frame. */
+/*
+ * Returns the pixel with the highest `maximum` near `pixel`, staying `SPOT_REACH` inside the frame.
+ */
 static size_t highest_nearby(const extremes *self, size_t pixel)
 {
     const int rows = self->shape.rows, cols = self->shape.cols;
     const int row = (int)(pixel / cols), col = (int)(pixel % cols);
     size_t top = pixel;
-    for (int y = LK_MAX(row - 2, SPOT_REACH); y < LK_MIN(row + 3, rows - SPOT_REACH); y++)
-        for (int x = LK_MAX(col - 2, SPOT_REACH); x < LK_MIN(col + 3, cols - SPOT_REACH); x++)
-            if (self->greatest[(size_t)y * cols + x] > self->greatest[top])
+    for (int y = LK_MAX(row - limits.climb_pixels, SPOT_REACH);
+         y < LK_MIN(row + limits.climb_pixels + 1, rows - SPOT_REACH); y++)
+        for (int x = LK_MAX(col - limits.climb_pixels, SPOT_REACH);
+             x < LK_MIN(col + limits.climb_pixels + 1, cols - SPOT_REACH); x++)
+            if (self->maximum[(size_t)y * cols + x] > self->maximum[top])
                 top = (size_t)y * cols + x;
     return top;
 }
 
 /*
- * Whether the greatest values rise from a pixel to a spot with the rounded top and the halo that a
+ * Returns whether `maximum` rises from `pixel` to a spot with the rounded top and the halo that a
  * telescope gives a star.
  */
 static bool is_in_star(const extremes *self, size_t pixel)
@@ -301,18 +320,22 @@ static bool is_in_star(const extremes *self, size_t pixel)
     while ((pixel = highest_nearby(self, top)) != top)
         top = pixel;
     const int cols = self->shape.cols, row = (int)(top / cols), col = (int)(top % cols);
-    const float *at = &self->greatest[top], height = spot_height(at, cols);
+    const float *at = &self->maximum[top], height = spot_height(at, cols);
     const float fall = *at - fminf(fminf(at[-1], at[1]), fminf(at[-cols], at[cols]));
-    return fall < steepest_star * height &&
+    return fall < limits.max_star_fall * height &&
            level_around(self, row, col, SPOT_REACH) - level_around(self, row, col, SKY_REACH) >
-               least_halo * height;
+               limits.min_star_halo * height;
 }
 
-/* A star mostly flickers, or is clipped and has no range. Adaptive optics can steady it. */
+/*
+ * A hot pixel is steady. A star flickers, or is clipped and has no range at all, unless adaptive
+ * optics steady it; `is_in_star` recognises that case.
+ */
 static bool is_surely_hot(const extremes *self, size_t pixel)
 {
     const float range = range_at(self, pixel);
-    return range > 0 && spot_height(&self->least[pixel], self->shape.cols) > steadiness * range &&
+    return range > 0 &&
+           spot_height(&self->minimum[pixel], self->shape.cols) > limits.steadiness * range &&
            !is_in_star(self, pixel);
 }
 
@@ -330,45 +353,46 @@ static bool has_wide_spot(const extremes *self)
 bool lk_find_wide_hot_spots(const lk_burst *burst, const lk_calibration *given, bool *found,
                             lk_error *error)
 {
-    extremes seen;
-    const bool ok = take_extremes(&seen, burst, given, STEADY_FRAMES, error);
-    *found = ok && has_wide_spot(&seen);
-    free(seen.least);
+    extremes pixels;
+    const bool ok = measure_extremes(&pixels, burst, given, limits.flicker_frames, error);
+    *found = ok && has_wide_spot(&pixels);
+    free(pixels.minimum);
     return ok;
 }
 
-/* The range that noise alone gives a pixel, in a frame that is mostly sky. */
+/* Returns the range that noise alone gives a pixel, in frames that are mostly sky. */
 static float sky_range(const extremes *self)
 {
-    int rows[LK_SAMPLE];
-    float ranges[LK_SAMPLE];
-    const int count = lk_sample(self->shape.rows, LK_SAMPLE, rows), cols = self->shape.cols;
+    int rows[LK_MAX_SAMPLE];
+    float ranges[LK_MAX_SAMPLE];
+    const int count = lk_sample(self->shape.rows, LK_MAX_SAMPLE, rows), cols = self->shape.cols;
     for (int i = 0; i < count; i++)
         ranges[i] = range_at(self, (size_t)rows[i] * cols + i * cols / count);
-    return lk_quantile(ranges, count, 0.25F);
+    return lk_quantile(ranges, count, limits.sky_quantile);
 }
 
 /*
- * What is bright and small in the frames' least values is the sensor's, unless it is a star. A spot
- * that is far noisier than the sky is masked, since subtracting it would leave that noise.
+ * A small bright spot in the pixels' minima is the sensor's, unless it is a star. A spot that is
+ * far noisier than the sky is masked, since subtracting it would leave its noise.
  */
 lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given, lk_error *error)
 {
-    extremes seen;
-    lk_calibration *maps = NULL;
-    if (take_extremes(&seen, burst, given, FRAMES, error) && !(maps = copy_of(given, seen.shape)))
+    extremes pixels;
+    lk_calibration *calibration = NULL;
+    if (measure_extremes(&pixels, burst, given, SAMPLED_FRAMES, error) &&
+        !(calibration = copy_of(given, pixels.shape)))
         lk_error_set(error, "out of memory");
-    const size_t cols = seen.shape.cols;
-    const float noise = maps ? sky_range(&seen) : 0;
-    for (int y = SPOT_REACH; maps && y < seen.shape.rows - SPOT_REACH; y++)
+    const size_t cols = pixels.shape.cols;
+    const float noise = calibration ? sky_range(&pixels) : 0;
+    for (int y = SPOT_REACH; calibration && y < pixels.shape.rows - SPOT_REACH; y++)
         for (size_t at = y * cols + SPOT_REACH; at + SPOT_REACH < (y + 1) * cols; at++) {
-            const float height = spot_height(&seen.least[at], seen.shape.cols);
-            if (height == 0 || height < noise / 2 || is_in_star(&seen, at))
+            const float height = spot_height(&pixels.minimum[at], pixels.shape.cols);
+            if (height == 0 || height < limits.min_spot_height * noise || is_in_star(&pixels, at))
                 continue;
-            maps->dark[at] += height;
-            if (height > masked_height * noise)
-                maps->gain[at] = NAN;
+            calibration->dark[at] += height;
+            if (height > limits.masked_height * noise)
+                calibration->gain[at] = NAN;
         }
-    free(seen.least);
-    return maps;
+    free(pixels.minimum);
+    return calibration;
 }

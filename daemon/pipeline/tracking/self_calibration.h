@@ -1,29 +1,36 @@
 /*
- * A calibration from the burst itself. Clarity fits the sensor's pattern in tiles that are fixed on
- * the sensor. Tiles that follow the scene need it taken out of the pixels beforehand.
+ * Learns a calibration from a burst's own unranked frames. Clarity fits the sensor's pattern only
+ * in tiles that are fixed on the sensor, so tiles that follow the scene need it removed from the
+ * pixels beforehand. The functions run on the thread that ranks the burst.
  *
- * The functions go by the unranked frames of a burst. Those that return a calibration
- * give the calibration `given`, which may be NULL, with what they found added; held once. NULL if
- * out of memory, or if a frame cannot be read again.
+ * `given` is the calibration so far, or NULL. A function that returns a calibration returns a new
+ * copy of `given` with its findings added, which the caller releases with `lk_calibration_drop`. It
+ * returns NULL and sets `error` if out of memory, or if a frame cannot be read again.
  */
 #pragma once
 
 #include "daemon/pipeline/burst.h"
 #include "daemon/pipeline/tracking/masked_cells.h"
 
-/* Frames. Fewer would leave too much of themselves in a calibration. */
-enum { LK_LEAST_CALIBRATING = 8 };
+/* With fewer frames, too much of their own speckle and noise would stay in a calibration. */
+enum { LK_SELF_CALIBRATION_MIN_FRAMES = 8 };
 
-/* For a lit field, once the cutouts follow it: the flat. */
+/* Learns the flat from a lit field. The burst's cutouts must already follow the scene. */
 lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given, lk_error *error);
 
-/* For a target on dark sky, which lights no pixel often enough for that: the hot spots. */
+/*
+ * Learns the hot spots of the dark, for a target on dark sky, which lights no pixel often enough
+ * for a flat.
+ */
 lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given, lk_error *error);
 
-/* The cells in `mask` become missing. */
+/* Masks the pixels in the cells of `mask`, so that they count as missing. */
 lk_calibration *lk_self_mask(const lk_burst *burst, const lk_calibration *given,
                              const lk_cell_mask *mask, lk_error *error);
 
-/* Says whether the sky shows hot spots that are too wide for clarity to mend. */
+/*
+ * Sets `found` to whether the sky shows hot spots that are too wide for clarity to repair. Fails if
+ * out of memory, or if a frame cannot be read again.
+ */
 bool lk_find_wide_hot_spots(const lk_burst *burst, const lk_calibration *given, bool *found,
                             lk_error *error);

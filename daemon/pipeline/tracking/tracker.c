@@ -2,55 +2,75 @@
 
 #include <stdlib.h>
 
+#include "daemon/pipeline/tracking/calibrated_row.h"
 #include "kernels/base/complex_float.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/fftw.h"
 
 enum {
-    MOST_BINS = 192,   /* along a side of an overview */
-    LEAST_BINS = 12,   /* with fewer, the tiles have searched all there is */
-    SURROUND = 3,      /* bins on each side of one, whose mean is subtracted from it */
-    MEDIAN_FRAMES = 9, /* whose median is taken for the sensor's pattern */
-    LEAST_MEDIAN_FRAMES = 5,
-    KEY_REACH = 6,   /* a key frame serves until the scene has moved by this part of a side */
-    KEY_FRAMES = 64, /* or for this many frames, since the scene evolves */
+    /* The bins along a side of a thumbnail, at most. This bounds the time for a frame. */
+    MAX_BINS = 192,
+    SURROUND = 3,      /* The mean of the bins this far to each side is subtracted from a bin. */
+    MEDIAN_FRAMES = 9, /* The median of this many frames is taken for the sensor's pattern. */
 };
 
-/* Of a peak, in units of its correlation's rms. Chance reaches about 5. */
-static const float least_significance = 6.5F;
+static const struct {
+    /* With fewer bins along a side, the tiles have already searched the whole frame. */
+    int min_bins;
+    int min_median_frames; /* The median of fewer frames would keep too much of the scene. */
+    /* A key frame is replaced when the scene has moved by a side divided by this. */
+    float key_motion_divisor;
+    /* A key frame is also replaced after this many frames, since the scene evolves. */
+    int key_frames;
+    /* A peak counts from this many times the correlation's rms. Chance reaches about 5. */
+    float min_significance;
+    /* A placed frame keeps its finer shift if the tracker's is within this many bins of it. */
+    float accuracy_bins;
+    /*
+     * This share of what all sampled frames have in a bin is subtracted. All of it would erase a
+     * still target from which only the lost frame has moved.
+     */
+    float constant_share;
+    /* The standard deviation of the Gaussian that weights the frequencies, in cycles per bin. */
+    float band_sigma;
+} limits = {
+    .min_bins = 12,
+    .min_median_frames = 5,
+    .key_motion_divisor = 6,
+    .key_frames = 64,
+    .min_significance = 6.5F,
+    .accuracy_bins = 2,
+    .constant_share = 0.8F,
+    .band_sigma = 0.25F,
+};
 
 /*
- * Of what all sampled frames have in a bin, so much is subtracted. Not all, since it may be a
- * target from which only the frame that is sought has strayed.
+ * The tracker works on thumbnails: a frame's binned detail, scaled to an rms of 1. It correlates
+ * each lost frame with a key frame, whose shift is known.
  */
-static const float constant_share = 0.8F;
-
-/* The deviation of the Gaussian that weights the frequencies, in cycles per bin. */
-static const float band = 0.25F;
-
 typedef struct tracker {
     const lk_burst *burst;
-    const lk_calibration *calibration; /* or NULL */
+    const lk_calibration *calibration; /* May be NULL. */
     const lk_cell_mask *ignored;
-    int bin;         /* pixels along each side of one */
-    lk_shape binned; /* of an overview */
-    lk_shape padded; /* twice that, so that no shift wraps around */
+    int bin;         /* The pixels along each side of a bin. */
+    lk_shape binned; /* The shape of a thumbnail. */
+    lk_shape padded; /* At least twice `binned`, so that no shift wraps around. */
     size_t bins, frequencies;
 
     fftwf_plan forward, backward;
-    float *image;               /* padded; also the correlation */
-    lk_complex *spectrum, *key; /* of the frame in hand, and of that which it is held against */
-    float *pattern_power;       /* by frequency */
-    float *overviews;           /* MEDIAN_FRAMES of them, and room to make one */
-    float *constant;            /* by bin: what is subtracted from every overview */
+    float *image;               /* A padded thumbnail, and later the correlation. */
+    lk_complex *spectrum, *key; /* The spectra of the current frame and of the key frame. */
+    float *pattern_power;       /* The power of the sensor's pattern at each frequency. */
+    float *thumbnails;          /* `MEDIAN_FRAMES` thumbnails, and one more as scratch memory. */
+    float *constant;            /* A thumbnail that is subtracted from every other. */
 } tracker;
 
 static void close_tracker(tracker *self)
 {
     fftwf_destroy_plan(self->forward);
     fftwf_destroy_plan(self->backward);
-    void *const buffers[] = {self->image,         self->spectrum,  self->key,
-                             self->pattern_power, self->overviews, self->constant};
+    void *const buffers[] = {self->image,         self->spectrum,   self->key,
+                             self->pattern_power, self->thumbnails, self->constant};
     for (int i = 0; i < LK_LENGTH(buffers); i++)
         fftwf_free(buffers[i]);
 }
@@ -66,10 +86,10 @@ static bool open_tracker(tracker *self, lk_error *error)
     self->spectrum = fftwf_malloc(self->frequencies * sizeof(lk_complex));
     self->key = fftwf_malloc(self->frequencies * sizeof(lk_complex));
     self->pattern_power = fftwf_alloc_real(self->frequencies);
-    self->overviews = fftwf_alloc_real((MEDIAN_FRAMES + 1) * self->bins);
+    self->thumbnails = fftwf_alloc_real((MEDIAN_FRAMES + 1) * self->bins);
     self->constant = fftwf_alloc_real(self->bins);
-    if (!self->image || !self->spectrum || !self->key || !self->pattern_power || !self->overviews ||
-        !self->constant)
+    if (!self->image || !self->spectrum || !self->key || !self->pattern_power ||
+        !self->thumbnails || !self->constant)
         return lk_fail_memory(error);
 
     fftwf_complex *spectrum = (fftwf_complex *)self->spectrum;
@@ -81,21 +101,9 @@ static bool open_tracker(tracker *self, lk_error *error)
            lk_fail(error, "FFTW cannot transform %d x %d", padded.rows, padded.cols);
 }
 
-LK_INLINE void read_row(lk_pixel_type type, const tracker *self, lk_view frame, int y,
-                        float *restrict to)
-{
-    const void *row = lk_view_row(frame, y);
-    const lk_calibration *maps = self->calibration;
-    const size_t first = (size_t)y * frame.cols;
-    for (int x = 0; x < frame.cols; x++)
-        to[x] = (float)lk_pixel(row, x, type);
-    for (int x = 0; maps && x < frame.cols; x++)
-        to[x] = (to[x] - maps->dark[first + x]) * maps->gain[first + x];
-}
-
 /*
- * Adds the pixels of a row that are present to `sums`, and counts them. Each is the median of
- * itself and those above and below it, so that no hot pixel passes for a star.
+ * Adds the pixels of `row` that are present to `sums`, and counts them. Each pixel is replaced by
+ * the median of itself and those above and below it, so that no hot pixel looks like a star.
  */
 static void add_row(const float *above, const float *row, const float *below, int cols,
                     float *restrict sums, float *restrict counts)
@@ -122,7 +130,8 @@ static void bin_frame(const tracker *self, lk_view frame, float *binned)
         memset(counts, 0, cols * sizeof *counts);
         for (int row = y * bin; row < (y + 1) * bin; row++) {
             for (; rows_read < LK_MIN(LK_MAX(row + 2, 3), frame.rows); rows_read++)
-                LK_CALL_TYPED(read_row, frame.type, self, frame, rows_read, rows[rows_read % 3]);
+                LK_CALL_TYPED(lk_read_calibrated_row, frame.type, frame.pixels, self->calibration,
+                              (size_t)rows_read * frame.cols, frame.cols, rows[rows_read % 3]);
             add_row(rows[(row + 2) % 3], rows[row % 3], rows[(row + 1) % 3], cols, sums, counts);
         }
         for (int x = 0; x < self->binned.cols; x++) {
@@ -139,8 +148,8 @@ static void bin_frame(const tracker *self, lk_view frame, float *binned)
 }
 
 /*
- * A bin less the mean of its surroundings, or 0 if it is missing. They are taken in opposite pairs,
- * so that a slope leaves nothing, not even at the frame's edge.
+ * Returns a bin's excess over its surroundings, or 0 if it is missing. The surroundings are taken
+ * in opposite pairs, so that a slope cancels even at the frame's edge.
  */
 static float detail_at(const float *binned, lk_shape shape, int y, int x)
 {
@@ -156,93 +165,96 @@ static float detail_at(const float *binned, lk_shape shape, int y, int x)
     return sum;
 }
 
-/* An overview is a frame's binned detail, with an rms of 1 unless it has none. */
-static bool make_overview(const tracker *self, int index, float *overview, lk_error *error)
+/* Makes the thumbnail of the frame at `index`. It is all zeros if the frame has no detail. */
+static bool make_thumbnail(const tracker *self, int index, float *thumbnail, lk_error *error)
 {
     const lk_burst *burst = self->burst;
     if (!lk_burst_bring(burst, index, error))
         return false;
-    float *binned = self->overviews + MEDIAN_FRAMES * self->bins;
+    float *binned = self->thumbnails + MEDIAN_FRAMES * self->bins;
     bin_frame(self, lk_view_of(lk_burst_scored_pixels(burst, index), lk_burst_scored_format(burst)),
               binned);
     double squares = 0;
     for (int y = 0, i = 0; y < self->binned.rows; y++)
         for (int x = 0; x < self->binned.cols; x++, i++) {
-            overview[i] = detail_at(binned, self->binned, y, x);
-            squares += (double)overview[i] * overview[i];
+            thumbnail[i] = detail_at(binned, self->binned, y, x);
+            squares += (double)thumbnail[i] * thumbnail[i];
         }
     const double scale = squares > 0 && squares < HUGE_VAL ? sqrt((double)self->bins / squares) : 0;
     for (size_t i = 0; i < self->bins; i++)
-        overview[i] = scale > 0 ? (float)(overview[i] * scale) : 0;
+        thumbnail[i] = scale > 0 ? (float)(thumbnail[i] * scale) : 0;
     return true;
 }
 
-static void transform(const tracker *self, const float *overview, lk_complex *spectrum)
+static void transform(const tracker *self, const float *thumbnail, lk_complex *spectrum)
 {
     memset(self->image, 0, sizeof *self->image * self->padded.rows * self->padded.cols);
     for (size_t y = 0; y < (size_t)self->binned.rows; y++)
-        memcpy(&self->image[y * self->padded.cols], &overview[y * self->binned.cols],
-               self->binned.cols * sizeof *overview);
+        memcpy(&self->image[y * self->padded.cols], &thumbnail[y * self->binned.cols],
+               self->binned.cols * sizeof *thumbnail);
     fftwf_execute_dft_r2c(self->forward, self->image, (fftwf_complex *)spectrum);
 }
 
-static bool load(const tracker *self, int index, lk_complex *spectrum, lk_error *error)
+static bool load_spectrum(const tracker *self, int index, lk_complex *spectrum, lk_error *error)
 {
-    if (!make_overview(self, index, self->overviews, error))
+    if (!make_thumbnail(self, index, self->thumbnails, error))
         return false;
     for (size_t at = 0; at < self->bins; at++)
-        self->overviews[at] -= self->constant[at];
-    transform(self, self->overviews, spectrum);
+        self->thumbnails[at] -= self->constant[at];
+    transform(self, self->thumbnails, spectrum);
     return true;
 }
 
-/* While the scene moves far, what most frames have in a bin is the sensor's. */
+/*
+ * Sets `constant` and `pattern_power`. While the scene moves far, what most frames have in a bin is
+ * the sensor's.
+ */
 static bool learn_pattern(const tracker *self, const bool *use, lk_error *error)
 {
-    int used[LK_MAX_FRAMES], places[MEDIAN_FRAMES], count = 0;
+    int used[LK_MAX_FRAMES], indices[MEDIAN_FRAMES], count = 0;
     for (int i = 0; i < self->burst->count; i++)
         if (use[i])
             used[count++] = i;
     memset(self->pattern_power, 0, self->frequencies * sizeof *self->pattern_power);
     memset(self->constant, 0, self->bins * sizeof *self->constant);
-    if (count < LEAST_MEDIAN_FRAMES)
+    if (count < limits.min_median_frames)
         return true;
 
-    count = lk_sample(count, MEDIAN_FRAMES, places);
+    count = lk_sample_from(used, count, MEDIAN_FRAMES, indices);
     for (int i = 0; i < count; i++)
-        if (!make_overview(self, used[places[i]], self->overviews + i * self->bins, error))
+        if (!make_thumbnail(self, indices[i], self->thumbnails + i * self->bins, error))
             return false;
     for (size_t at = 0; at < self->bins; at++) {
         float values[MEDIAN_FRAMES];
         for (int i = 0; i < count; i++)
-            values[i] = self->overviews[i * self->bins + at];
-        const float median = lk_quantile(values, count, 0.5F); /* which sorts them */
-        self->constant[at] = constant_share * fminf(fmaxf(values[0], 0), values[count - 1]);
-        self->overviews[at] = median - self->constant[at];
+            values[i] = self->thumbnails[i * self->bins + at];
+        const float median = lk_quantile(values, count, 0.5F); /* This also sorts `values`. */
+        self->constant[at] = limits.constant_share * fminf(fmaxf(values[0], 0), values[count - 1]);
+        self->thumbnails[at] = median - self->constant[at];
     }
-    transform(self, self->overviews, self->spectrum);
+    transform(self, self->thumbnails, self->spectrum);
     for (size_t k = 0; k < self->frequencies; k++)
         self->pattern_power[k] = lk_complex_power(self->spectrum[k]);
     return true;
 }
 
-/* The Gaussian along one axis, at frequency `k` of `length`. */
+/* Returns the Gaussian weight of frequency `k` in a transform of `length`. */
 static float band_weight(int k, int length)
 {
-    const float frequency = (float)LK_MIN(k, length - k) / (float)length / band;
+    const float frequency = (float)LK_MIN(k, length - k) / (float)length / limits.band_sigma;
     return expf(-frequency * frequency / 2);
 }
 
 /*
- * Leaves in `image` the correlation of `spectrum` with the key. The pattern would give a peak at no
- * shift, so its own correlation is subtracted. Frequencies that are stronger than the mean count
- * alike, so that no one edge or stripe rules.
+ * Leaves in `image` the correlation of `spectrum` with `key`. The sensor's pattern would give a
+ * peak at zero shift, so its own correlation is subtracted. All frequencies that are stronger than
+ * the mean count equally, so that no single edge or stripe dominates.
  */
 static void correlate(const tracker *self)
 {
     const int cols = self->padded.cols / 2 + 1;
-    const float mean_power = (float)self->bins; /* by Parseval's theorem, since the rms is 1 */
-    float across[LK_ROUND_UP(MOST_BINS, 16) + 1];
+    const float mean_power = (float)self->bins; /* By Parseval's theorem, for an rms of 1. */
+    float across[LK_ROUND_UP(MAX_BINS, 16) + 1];
     for (int x = 0; x < cols; x++)
         across[x] = band_weight(x, self->padded.cols);
     for (int y = 0, k = 0; y < self->padded.rows; y++) {
@@ -266,14 +278,17 @@ static float height_at(const tracker *self, int dy, int dx)
         ->image[(dy + padded.rows) % padded.rows * padded.cols + (dx + padded.cols) % padded.cols];
 }
 
-/* Of the parabola through three heights, from the middle one, which is the highest. */
+/*
+ * Returns how far the top of the parabola through three heights is from the middle one, which must
+ * be the highest.
+ */
 static float vertex(float before, float at, float after)
 {
-    const float bend = 2 * at - before - after;
-    return bend > 0 ? (after - before) / (2 * bend) : 0;
+    const float curvature = 2 * at - before - after;
+    return curvature > 0 ? (after - before) / (2 * curvature) : 0;
 }
 
-/* Where the frame in `spectrum` lies from the key. */
+/* Returns the shift of the frame in `spectrum` from the key frame, in pixels. */
 static lk_alignment find_peak(const tracker *self)
 {
     correlate(self);
@@ -284,7 +299,9 @@ static lk_alignment find_peak(const tracker *self)
         squares += self->image[i] * self->image[i];
         best = self->image[i] > self->image[best] ? i : best;
     }
-    /* Overlap falls with the shift, so near none, chance has 2.25 times its sum over 4 overviews.
+    /*
+     * The thumbnails overlap less as the shift grows. So near zero shift, the variance of chance is
+     * 2.25 times its mean over the correlation, whose area is that of 4 thumbnails.
      */
     const float height = self->image[best],
                 rms = (float)sqrt(2.25 * squares / (4.0 * (double)self->bins));
@@ -292,7 +309,7 @@ static lk_alignment find_peak(const tracker *self)
     const int dx = (best % padded.cols + padded.cols / 2) % padded.cols - padded.cols / 2;
     const float down = vertex(height_at(self, dy - 1, dx), height, height_at(self, dy + 1, dx));
     const float across = vertex(height_at(self, dy, dx - 1), height, height_at(self, dy, dx + 1));
-    return (lk_alignment){.placed = height > least_significance * rms,
+    return (lk_alignment){.placed = height > limits.min_significance * rms,
                           .rows = ((float)dy + down) * (float)self->bin,
                           .cols = ((float)dx + across) * (float)self->bin};
 }
@@ -302,33 +319,34 @@ static bool lie_within(lk_alignment a, lk_alignment b, float rows, float cols)
     return fabsf(a.rows - b.rows) <= rows && fabsf(a.cols - b.cols) <= cols;
 }
 
-/* The search from the anchor to one end of the burst. */
+/* The state of the search from the anchor to one end of the burst. */
 typedef struct walk {
     lk_alignment *alignments;
-    int key;   /* the frame whose spectrum is the tracker's key, or -1 */
-    int known; /* the latest whose shift is */
+    int key;   /* The index of the key frame, or -1. */
+    int known; /* The index of the latest frame whose shift is known. */
 } walk;
 
-static bool key_serves(const tracker *self, const walk *state)
+static bool is_key_usable(const tracker *self, const walk *state)
 {
     const float bin = (float)self->bin;
-    return state->key >= 0 && abs(state->known - state->key) < KEY_FRAMES &&
+    return state->key >= 0 && abs(state->known - state->key) < limits.key_frames &&
            lie_within(state->alignments[state->known], state->alignments[state->key],
-                      (float)self->binned.rows * bin / KEY_REACH,
-                      (float)self->binned.cols * bin / KEY_REACH);
+                      (float)self->binned.rows * bin / limits.key_motion_divisor,
+                      (float)self->binned.cols * bin / limits.key_motion_divisor);
 }
 
-static bool look_for(const tracker *self, walk *state, int index, lk_error *error)
+static bool locate_frame(const tracker *self, walk *state, int index, lk_error *error)
 {
-    if (!key_serves(self, state) && !load(self, state->key = state->known, self->key, error))
+    if (!is_key_usable(self, state) &&
+        !load_spectrum(self, state->key = state->known, self->key, error))
         return false;
-    if (!load(self, index, self->spectrum, error))
+    if (!load_spectrum(self, index, self->spectrum, error))
         return false;
     lk_alignment found = find_peak(self), *own = &state->alignments[index];
     found.rows += state->alignments[state->key].rows;
     found.cols += state->alignments[state->key].cols;
 
-    const float error_pixels = 2 * (float)self->bin;
+    const float error_pixels = limits.accuracy_bins * (float)self->bin;
     if (found.placed && !(own->placed && lie_within(found, *own, error_pixels, error_pixels))) {
         *own = found;
     } else if (!found.placed && !own->placed) {
@@ -346,7 +364,7 @@ static bool walk_from(const tracker *self, const bool *use, int anchor, int step
     for (int i = anchor + step; i >= 0 && i < self->burst->count; i += step) {
         if (use[i] && lk_alignment_is_sure(state->alignments[i]))
             state->known = i;
-        else if (use[i] && !look_for(self, state, i, error))
+        else if (use[i] && !locate_frame(self, state, i, error))
             return false;
     }
     return true;
@@ -356,11 +374,11 @@ bool lk_track(const lk_burst *burst, const lk_calibration *calibration, const bo
               const lk_cell_mask *ignored, lk_alignment *alignments, lk_error *error)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
-    const int bin = LK_MAX(LK_CEIL_DIV(LK_MAX(shape.rows, shape.cols), MOST_BINS), 2);
+    const int bin = LK_MAX(LK_CEIL_DIV(LK_MAX(shape.rows, shape.cols), MAX_BINS), 2);
     tracker self = {burst, calibration, ignored, bin,
                     .binned = {shape.rows / bin, shape.cols / bin}};
     walk state = {alignments, .key = -1};
-    const bool ok = LK_MIN(self.binned.rows, self.binned.cols) < LEAST_BINS ||
+    const bool ok = LK_MIN(self.binned.rows, self.binned.cols) < limits.min_bins ||
                     (open_tracker(&self, error) && learn_pattern(&self, use, error) &&
                      walk_from(&self, use, anchor, 1, &state, error) &&
                      walk_from(&self, use, anchor, -1, &state, error));

@@ -1,6 +1,7 @@
 /*
  * Coarse registration, for frames that have moved further than clarity's tiles can follow. It
- * correlates binned copies of whole frames on the host, and is good to a bin or two.
+ * correlates binned copies of whole frames, and is accurate to a bin or two. It runs on the host,
+ * on the thread that ranks the burst.
  */
 #pragma once
 
@@ -8,12 +9,13 @@
 #include "daemon/pipeline/tracking/masked_cells.h"
 
 /*
- * Looks for each frame in `use` whose alignment is not placed or is doubtful, starting from frame
- * `anchor`. It applies `calibration`, which may be NULL, and leaves the `ignored` cells out.
+ * Corrects `alignments` for each frame in `use` that is doubtful or not placed, working outwards in
+ * time from the frame at index `anchor`. It applies `calibration`, which may be NULL, and leaves
+ * out the `ignored` cells.
  *
- * A frame that is found elsewhere is placed there.
- * One that is not found keeps its alignment if it is placed, and else takes the shift of the frame
- * before it. Fails if out of memory, or if a frame cannot be read again.
+ * A frame that is found at a new shift is placed there. A frame that is not found keeps its
+ * alignment if it was placed, and otherwise gets the shift of the last frame that was found. Fails
+ * if out of memory, or if a frame cannot be read again.
  */
 bool lk_track(const lk_burst *burst, const lk_calibration *calibration, const bool *use, int anchor,
               const lk_cell_mask *ignored, lk_alignment *alignments, lk_error *error);
