@@ -3,7 +3,7 @@ xxhash = dependency('libxxhash', version: '>= 0.8')
 zmq = dependency('libzmq', version: '>= 4.3')
 liblucky_deps = [kernels, jansson, xxhash, zmq, dependency('cfitsio'), dependency('libconfig'),
                  dependency('libpng', version: '>= 1.6.22'), dependency('zlib'),
-                 cc.find_library('bz2', has_headers: 'bzlib.h')]
+                 dependency('libarchive'), cc.find_library('resolv')] # resolv has glibc's base64
 xxhash_dispatches = cc.has_function('XXH3_128bits_dispatch', dependencies: xxhash,
                                     prefix: '#include <xxh_x86dispatch.h>')
 

@@ -1,10 +1,89 @@
-/* Gives one setting its value: from a file, its default, `--set` or the control socket. */
+/*
+ * Gives one setting its value, which comes from the file, the setting's default, `--set` or the
+ * control socket, and suggests the right name for an unknown one. settings.h and table.h declare
+ * these functions.
+ */
 #include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "daemon/config/syntax.h"
 #include "daemon/config/table.h"
-#include "daemon/util/text.h"
+
+/* Returns the Levenshtein distance, ignoring case. `known` fits in `LK_SETTING_NAME_SIZE`. */
+static int edit_distance(const char *typed, const char *known)
+{
+    const int length = (int)strlen(known);
+    int row[LK_SETTING_NAME_SIZE];
+    for (int j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *typed; typed++) {
+        int diagonal = row[0]++;
+        for (int j = 1; j <= length; j++) {
+            const int replaced = diagonal + (tolower((unsigned char)*typed) != known[j - 1]);
+            diagonal = row[j];
+            row[j] = LK_MIN(replaced, 1 + LK_MIN(row[j], row[j - 1]));
+        }
+    }
+    return row[length];
+}
+
+/* A name is suggested only if it is at most this many edits from the one that was typed. */
+enum { MAX_EDITS = 2 };
+
+typedef struct suggestion {
+    char name[LK_SETTING_NAME_SIZE];
+    int edits;
+} suggestion;
+
+/*
+ * Makes `meant` the `best` suggestion if `typed` is closer to `form`, which is one way to write it.
+ * A name that lacks only its unit, as timeout for timeout_ms, is just close enough.
+ */
+static void consider_name(suggestion *best, const char *typed, const char *form, const char *meant)
+{
+    const size_t length = strlen(typed);
+    const bool lacks_unit = strncasecmp(form, typed, length) == 0 && form[length] == '_';
+    const int edits = lacks_unit ? MAX_EDITS : edit_distance(typed, form);
+    if (edits < best->edits && (size_t)edits < strlen(form)) {
+        best->edits = edits;
+        snprintf(best->name, sizeof best->name, "%s", meant);
+    }
+}
+
+bool lk_setting_fail_unknown(const char *name, int scopes, lk_error *error)
+{
+    const lk_setting *elsewhere =
+        lk_setting_find(name) ? lk_setting_find(name) : lk_setting_find_group(name);
+    if (elsewhere && !(elsewhere->scope & scopes))
+        return lk_fail(error, "%s belongs %s", name,
+                       elsewhere->scope == LK_GLOBAL ? "at the top of the file" : "in a channel");
+
+    suggestion best = {.edits = MAX_EDITS + 1};
+    char allowed[sizeof error->text] = "", last[LK_SETTING_NAME_SIZE] = "";
+    if (scopes & LK_GLOBAL)
+        consider_name(&best, name, "channels", "channels");
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
+        if (!(setting->scope & scopes))
+            continue;
+        char outer[LK_SETTING_NAME_SIZE]; /* the name of its group, or else its own */
+        snprintf(outer, sizeof outer, "%.*s", (int)strcspn(setting->name, "."), setting->name);
+        consider_name(&best, name, setting->name, setting->name);
+        consider_name(&best, name, outer, outer);
+        if (strchr(setting->name, '.'))
+            consider_name(&best, name, setting->name + strlen(outer) + 1, setting->name);
+        const bool is_sibling =
+            strchr(name, '.') && strncmp(name, setting->name, strlen(outer) + 1) == 0;
+        if (is_sibling || strcmp(outer, last) != 0)
+            lk_append(allowed, sizeof allowed, "%s%s", *allowed ? ", " : "",
+                      is_sibling ? setting->name : outer);
+        memcpy(last, outer, sizeof last);
+    }
+    if (best.name[0])
+        return lk_fail(error, "unknown setting %s; did you mean %s?", name, best.name);
+    return lk_fail(error, "unknown setting %s; allowed here: %s%s", name, allowed,
+                   scopes & LK_GLOBAL ? ", channels" : "");
+}
 
 static bool fail_value(const lk_setting *setting, lk_error *error)
 {
@@ -24,7 +103,7 @@ bool lk_setting_store(const lk_setting *setting, const config_setting_t *value,
             lk_append(error->text, sizeof error->text, "; it takes no quotes");
         return false;
     }
-    if (strcmp(setting->name, "keep") == 0) /* it overrides a keep_count from further out */
+    if (strcmp(setting->name, "keep") == 0) /* It overrides an inherited keep_count. */
         channel->params.keep_count = 0;
     return true;
 }
@@ -34,12 +113,12 @@ static config_setting_t *add_value(config_t *config, int type)
     return config_setting_add(config_root_setting(config), "value", type);
 }
 
-/* As in wavelet,stack or [wavelet, stack], which is what a shell leaves of a list of names. */
+/* Parses wavelet,stack or [wavelet, stack], which is what a shell leaves of a list of names. */
 static void add_bare_names(config_setting_t *list, const char *text)
 {
-    static const char between[] = "[], ";
-    while (*(text += strspn(text, between))) {
-        const size_t length = strcspn(text, between);
+    static const char separators[] = "[], ";
+    while (*(text += strspn(text, separators))) {
+        const size_t length = strcspn(text, separators);
         char name[LK_SETTING_NAME_SIZE];
         snprintf(name, sizeof name, "%.*s", (int)length, text);
         config_setting_set_string_elem(list, -1, name);
@@ -80,8 +159,8 @@ void lk_settings_init(lk_settings *self)
     memset(self, 0, sizeof *self);
     lk_error error;
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
-        if (setting->fallback)
-            store_text(setting, setting->fallback, self, &self->defaults, &error);
+        if (setting->default_text)
+            store_text(setting, setting->default_text, self, &self->defaults, &error);
 }
 
 bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_error *error)
@@ -106,8 +185,8 @@ bool lk_settings_steer(lk_channel_settings *channel, const char *name, const cha
                        lk_error *error)
 {
     const lk_setting *setting = lk_setting_find(name);
-    if (setting && setting->changer == LK_BY_CONTROL) {
-        lk_channel_settings changed = *channel; /* a value is stored before it is judged */
+    if (setting && setting->changed_by == LK_BY_CONTROL) {
+        lk_channel_settings changed = *channel; /* A refused value may be half stored. */
         if (!store_text(setting, value, NULL, &changed, error))
             return false;
         *channel = changed;
@@ -116,7 +195,7 @@ bool lk_settings_steer(lk_channel_settings *channel, const char *name, const cha
 
     lk_error_set(error, "%s cannot be set through the control socket; these can:", name);
     for (setting = lk_setting_table; setting->name; setting++)
-        if (setting->changer == LK_BY_CONTROL)
+        if (setting->changed_by == LK_BY_CONTROL)
             lk_append(error->text, sizeof error->text, " %s", setting->name);
     return false;
 }

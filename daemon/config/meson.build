@@ -1,12 +1,11 @@
 liblucky_sources += files(
   'access.c',
   'assign.c',
-  'check.c',
   'output.c',
+  'parser.c',
   'reload.c',
   'settings.c',
   'syntax.c',
   'table.c',
   'types.c',
-  'unknown.c',
 )

@@ -8,50 +8,44 @@
 
 #include "daemon/util/text.h"
 
-/* libconfig takes time in the square of a group's size, and stack in its depth. */
-enum { MOST_NAMES = 4096, MOST_DEPTH = 16 };
+/* libconfig's time grows with the square of a group's size, and its stack with the depth. */
+enum { MAX_SETTINGS = 4096, MAX_DEPTH = 16 };
 
-#define NO_BREAK_SPACE "\xc2\xa0" /* which text copied from a web page is full of */
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0" /* common in text that is copied from a web page */
 #define USE_STRAIGHT_QUOTES "use straight double quotes (\"), not single or curly ones"
 #define HOW_TO_COMMENT "a comment starts with #"
 #define HOW_TO_WRITE "a setting is written name = value; and a group name = { ... };"
 
-typedef struct scan {
+typedef struct scanner {
     char *at;
-    char previous;             /* the last character that was no space or comment */
-    char *mark;                /* the latest bracket or other punctuation */
-    char *name;                /* the latest setting's, or NULL */
-    bool after_name;           /* whether that was the last token */
-    int names, depth;          /* so far */
-    char open[MOST_DEPTH + 1]; /* the bracket at each depth */
-} scan;
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
+    char previous;            /* the start of the last token, other than a space or comment */
+    char *mark;               /* the last bracket or other punctuation */
+    char *name;               /* the name of the last setting, or NULL */
+    bool after_name;          /* the last token was `name` */
+    int setting_count, depth; /* settings seen, and brackets open, so far */
+    char open[MAX_DEPTH + 1]; /* the bracket at each depth */
+} scanner;
 
 static const char digits[] = "0123456789";
 
-/* What word processors and other languages' keyboards put for a quote. */
+/* Returns whether `text` starts with what word processors and other keyboards put for a quote. */
 static bool is_other_quote(const char *text)
 {
     static const char *const quotes[] = {"'", "`", "“", "”",  "„",  "‘",
                                          "’", "«", "»", "「", "」", "＂"};
     for (int i = 0; i < LK_LENGTH(quotes); i++)
-        if (starts_with(text, quotes[i]))
+        if (lk_text_after(text, quotes[i]))
             return true;
     return false;
 }
 
-/* The length of a space that is not ASCII's, or of a character that cannot be seen; or 0. */
-static size_t odd_space_length(const char *text)
+/* Returns the bytes of a non-ASCII space or an invisible character at the start of `text`, or 0. */
+static size_t unicode_space_length(const char *text)
 {
-    static const char *const spaces[] = {NO_BREAK_SPACE, BYTE_ORDER_MARK, "\u200b", "\u202f",
+    static const char *const spaces[] = {NO_BREAK_SPACE, LK_BYTE_ORDER_MARK, "\u200b", "\u202f",
                                          "\u3000"};
     for (int i = 0; i < LK_LENGTH(spaces); i++)
-        if (starts_with(text, spaces[i]))
+        if (lk_text_after(text, spaces[i]))
             return strlen(spaces[i]);
     return 0;
 }
@@ -64,13 +58,13 @@ static int word_length(const char *word)
     return length;
 }
 
-static bool expects_value(const scan *self)
+static bool expects_value(const scanner *self)
 {
     const bool in_list = self->open[self->depth] == '(' || self->open[self->depth] == '[';
     return strchr(in_list ? "([," : "=:", self->previous) != NULL;
 }
 
-static bool skip_string(scan *self, lk_error *error)
+static bool skip_string(scanner *self, lk_error *error)
 {
     char *end = self->at + 1;
     bool curly = false;
@@ -81,42 +75,42 @@ static bool skip_string(scan *self, lk_error *error)
     if (*end != '"')
         return lk_fail(error, "this string has no closing quote%s",
                        curly ? "; " USE_STRAIGHT_QUOTES : "");
-    if (!expects_value(self) && self->previous != '"') /* libconfig would leak it */
+    if (!expects_value(self) && self->previous != '"') /* libconfig would leak the string. */
         return lk_fail(error, "this string is out of place; " HOW_TO_WRITE);
     self->at = end + 1;
     return true;
 }
 
-/* What stands after a number, such as the % of 70% or the unit of 4 GB. */
-static bool check_after_number(const scan *self, lk_error *error)
+/* Checks what follows a number, such as the % of 70% or the unit of 4 GB. */
+static bool check_after_number(const scanner *self, lk_error *error)
 {
     const char *word = self->at;
     char *end;
     const double value = strtod(word, &end);
-    const int length = (int)(end - word), more = (int)strspn(end + (*end != '\0'), digits);
+    const int length = (int)(end - word), digits_after = (int)strspn(end + (*end != '\0'), digits);
     const char *next = end + strspn(end, " \t"), *after = next + (*next ? word_length(next) : 0);
-    const bool alone = strchr("=:", self->previous) != NULL;
+    const bool is_scalar = strchr("=:", self->previous) != NULL;
     if (length == 0 || !expects_value(self))
         return true;
     if (*next == '%')
         return lk_fail(error, "write a share, not a percentage: %g", value / 100);
-    if (alone && value != 0 && more == 3 && strchr(", _'", *end))
+    if (is_scalar && value != 0 && digits_after == 3 && strchr(", _'", *end))
         return lk_fail(error, "write %.*s%.3s for thousands, or %.*s.%.3s for decimals", length,
                        word, end + 1, length, word, end + 1);
-    /* In a list, a comma may part two numbers, but the second would not start 05. */
-    if (*end == ',' && more > 0 && (alone || (more > 1 && end[1] == '0')))
-        return lk_fail(error, "write a decimal point, not a comma: %.*s.%.*s", length, word, more,
-                       end + 1);
-    if (isalpha((unsigned char)*next) && !starts_with(end, "L") &&
+    /* In a list a comma may separate two numbers, but the second would not start like 05. */
+    if (*end == ',' && digits_after > 0 && (is_scalar || (digits_after > 1 && end[1] == '0')))
+        return lk_fail(error, "write a decimal point, not a comma: %.*s.%.*s", length, word,
+                       digits_after, end + 1);
+    if (isalpha((unsigned char)*next) && !lk_text_after(end, "L") &&
         !strchr("=:", after[strspn(after, " \t")]))
         return lk_fail(error, "write the number without %.*s; a setting's name gives its unit",
                        word_length(next), next);
-    if (!alone && next > end && isdigit((unsigned char)*next))
+    if (!is_scalar && next > end && isdigit((unsigned char)*next))
         return lk_fail(error, "put commas between the numbers of a list");
     return true;
 }
 
-static bool check_number(const scan *self, int length, lk_error *error)
+static bool check_number(const scanner *self, int length, lk_error *error)
 {
     char *word = self->at;
     char *end;
@@ -126,7 +120,10 @@ static bool check_number(const scan *self, int length, lk_error *error)
     if (end != word + length)
         return true;
     if (value < INT_MIN || value > INT_MAX) {
-        /* libconfig would wrap it round. This is out of range too, and its setting will say so. */
+        /*
+         * libconfig would wrap the number. Replace it in place by a real such as 1e000090, which is
+         * also out of range, so that its setting reports the range.
+         */
         memset(word, '0', length);
         word[0] = '1';
         word[1] = 'e';
@@ -137,29 +134,29 @@ static bool check_number(const scan *self, int length, lk_error *error)
 
 static bool check_bare_value(const char *word, int length, lk_error *error)
 {
-    static const char *const truths[] = {"true", "false", "yes", "no", "on", "off"};
-    for (int i = 0; i < LK_LENGTH(truths); i++)
-        if ((int)strlen(truths[i]) == length && strncasecmp(word, truths[i], length) == 0)
-            return i < 2 || lk_fail(error, "write %s, not %.*s", truths[i % 2], length, word);
+    static const char *const booleans[] = {"true", "false", "yes", "no", "on", "off"};
+    for (int i = 0; i < LK_LENGTH(booleans); i++)
+        if ((int)strlen(booleans[i]) == length && strncasecmp(word, booleans[i], length) == 0)
+            return i < 2 || lk_fail(error, "write %s, not %.*s", booleans[i % 2], length, word);
     return lk_fail(error, "text needs double quotes: \"%.*s\"", (int)strcspn(word, ";,}]) \t\n"),
                    word);
 }
 
-/* Whether what follows an = is already the end of the setting, or the next one. */
-static bool lacks_value(const scan *self)
+/* Returns whether an = is followed at once by the end of the setting, or by the next setting. */
+static bool lacks_value(const scanner *self)
 {
     if (!self->name || !strchr("=:", self->previous))
         return false;
     if (!isalpha((unsigned char)*self->at))
-        return strchr(";,)]}", *self->at) != NULL; /* which finds the end of the text too */
+        return strchr(";,)]}", *self->at) != NULL; /* `strchr` matches the end of the text too. */
     const char *after = self->at + word_length(self->at);
     after += strspn(after, " \t");
-    return strspn(after, "=:") > 0 && !starts_with(after, "://") &&
+    return strspn(after, "=:") > 0 && !lk_text_after(after, "://") &&
            memchr(self->name, '\n', self->at - self->name);
 }
 
-/* Goes back to the name, since the token that shows the fault may be lines further on. */
-static bool check_has_value(scan *self, lk_error *error)
+/* On failure it moves back to the setting's name, since the current token may be lines later. */
+static bool check_has_value(scanner *self, lk_error *error)
 {
     const bool lacks_equals = self->after_name && *self->at != '=' && *self->at != ':';
     if ((!lacks_equals && !lacks_value(self)) || (unsigned char)*self->at > 0x7f)
@@ -170,13 +167,13 @@ static bool check_has_value(scan *self, lk_error *error)
                                 : "has no value; give it one, or leave it out");
 }
 
-/* Such as 10.0.0.5, which starts like a number. */
+/* Recognises text such as 10.0.0.5, which starts like a number. */
 static bool has_two_points(const char *word, int length)
 {
     return memchr(word, '.', length) != memrchr(word, '.', length);
 }
 
-static bool skip_word(scan *self, lk_error *error)
+static bool skip_word(scanner *self, lk_error *error)
 {
     char *word = self->at;
     const int length = word_length(word);
@@ -196,17 +193,17 @@ static bool skip_word(scan *self, lk_error *error)
     return true;
 }
 
-static bool open_bracket(scan *self, lk_error *error)
+static bool open_bracket(scanner *self, lk_error *error)
 {
-    if (self->depth == MOST_DEPTH)
-        return lk_fail(error, "brackets are nested more than %d deep", MOST_DEPTH);
+    if (self->depth == MAX_DEPTH)
+        return lk_fail(error, "brackets are nested more than %d deep", MAX_DEPTH);
     self->open[++self->depth] = *self->at;
     if (*self->at == '[')
         *self->at = '(';
     return true;
 }
 
-static bool close_bracket(scan *self, lk_error *error)
+static bool close_bracket(scanner *self, lk_error *error)
 {
     const char mark = *self->at;
     if (self->open[self->depth] != (mark == ')' ? '(' : mark == ']' ? '[' : '{'))
@@ -214,25 +211,25 @@ static bool close_bracket(scan *self, lk_error *error)
     self->depth--;
     if (mark == ']')
         *self->at = ')';
-    if (mark != '}' && self->previous == ',') /* as is left when the last item is commented out */
+    if (mark != '}' && self->previous == ',') /* Commenting out the last item leaves this comma. */
         *self->mark = ' ';
     return true;
 }
 
-static bool check_mark(const scan *self, lk_error *error)
+static bool check_punctuation(const scanner *self, lk_error *error)
 {
     const char mark = *self->at;
     if (mark == '[' && !expects_value(self))
         return lk_fail(error, "there are no [sections]; " HOW_TO_WRITE);
     if (mark == '%' || mark == '!' || (mark == ';' && strchr(";{", self->previous)))
         return lk_fail(error, "this %c is out of place; " HOW_TO_COMMENT, mark);
-    if (starts_with(self->at, "*/"))
+    if (lk_text_after(self->at, "*/"))
         return lk_fail(error, "this */ closes no comment; comments cannot be nested");
     if (mark == '=' && self->previous == '=')
         return lk_fail(error, "write one =, not two");
     if (mark == '~')
         return lk_fail(error, "write the path in full and in double quotes, without ~");
-    if (mark == '@') /* relative to the working folder, and fatal if it names one */
+    if (mark == '@') /* libconfig exits the process if it names a folder. */
         return lk_fail(error, "@include is not supported; keep the settings in one file");
     if (is_other_quote(self->at))
         return lk_fail(error, USE_STRAIGHT_QUOTES);
@@ -244,13 +241,13 @@ static bool check_mark(const scan *self, lk_error *error)
     return true;
 }
 
-static bool skip_mark(scan *self, lk_error *error)
+static bool skip_punctuation(scanner *self, lk_error *error)
 {
     const char mark = *self->at;
-    if (!check_mark(self, error))
+    if (!check_punctuation(self, error))
         return false;
-    if (strchr("=:", mark) && ++self->names > MOST_NAMES)
-        return lk_fail(error, "more than %d settings", MOST_NAMES);
+    if (strchr("=:", mark) && ++self->setting_count > MAX_SETTINGS)
+        return lk_fail(error, "more than %d settings", MAX_SETTINGS);
 
     if (strchr("([{", mark) ? !open_bracket(self, error)
                             : strchr(")]}", mark) && !close_bracket(self, error))
@@ -260,18 +257,18 @@ static bool skip_mark(scan *self, lk_error *error)
     return true;
 }
 
-/* Steps over one token, or stays on it if it is wrong. */
-static bool skip_token(scan *self, lk_error *error)
+/* Steps over one token. On failure `at` stays on the token. */
+static bool skip_token(scanner *self, lk_error *error)
 {
     if (isspace((unsigned char)*self->at)) {
         self->at++;
-    } else if (odd_space_length(self->at)) {
-        memset(self->at, ' ', odd_space_length(self->at));
-    } else if (*self->at == '#' || starts_with(self->at, "//")) {
+    } else if (unicode_space_length(self->at)) {
+        memset(self->at, ' ', unicode_space_length(self->at));
+    } else if (*self->at == '#' || lk_text_after(self->at, "//")) {
         self->at += strcspn(self->at, "\n");
-    } else if (starts_with(self->at, "/*")) {
+    } else if (lk_text_after(self->at, "/*")) {
         char *end = strstr(self->at + 2, "*/");
-        if (!end) /* libconfig would drop the rest of the file without a word */
+        if (!end) /* libconfig would silently drop the rest of the file. */
             return lk_fail(error, "this comment is never closed with */");
         self->at = end + 2;
     } else if (!check_has_value(self, error)) {
@@ -281,7 +278,7 @@ static bool skip_token(scan *self, lk_error *error)
         const bool ok = first == '"' ? skip_string(self, error)
                         : lk_is_id_character(first) || first == '+' || first == '/'
                             ? skip_word(self, error)
-                            : skip_mark(self, error);
+                            : skip_punctuation(self, error);
         self->previous = first;
         return ok;
     }
@@ -297,7 +294,7 @@ static int line_at(const char *text, const char *at)
 }
 
 /* libconfig takes a lone CR for a space, so a comment would run on to the end of the file. */
-static void mend_line_ends(char *text)
+static void normalise_line_ends(char *text)
 {
     for (char *at = text; (at = strchr(at, '\r'));) {
         const size_t length = strspn(at, "\r");
@@ -308,7 +305,7 @@ static void mend_line_ends(char *text)
 
 static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
 {
-    scan state = {.at = text, .previous = ';'};
+    scanner state = {.at = text, .previous = ';'};
     bool ok = true;
     while (ok && *state.at)
         ok = skip_token(&state, error);
@@ -318,7 +315,7 @@ static bool parse_copy(config_t *config, char *text, int *line, lk_error *error)
     }
     if (config_read_string(config, text))
         return true;
-    /* It finds some faults only at the very end, past the line end that we added. */
+    /* libconfig finds some errors only at the very end, past the newline that was added. */
     *line = LK_MIN(config_error_line(config), line_at(text, state.at - 1));
     if (strstr(config_error_text(config), "duplicate"))
         return lk_fail(error, "duplicate setting name: it was given before; leave one out, or for "
@@ -339,7 +336,7 @@ bool lk_syntax_parse(config_t *config, const char *text, size_t size, int *line,
     char *copy;
     if (asprintf(&copy, "%.*s\n", (int)size, text) < 0)
         return lk_fail_memory(error);
-    mend_line_ends(copy);
+    normalise_line_ends(copy);
     const bool ok = parse_copy(config, copy, line, error);
     free(copy);
     return ok;

@@ -9,6 +9,7 @@ static const char *const layout_names[] = {"frames", "cube", NULL};
 static const char *const compression_names[] = {"none", "lossless", NULL};
 static const char *const bad_frames_names[] = {"keep", "discard", NULL};
 
+/* `GLOBAL`, `SHARED` and `CHANNEL` fill in the `scope`, `offset` and `size` of a setting. */
 #define MEMBER(type, member) offsetof(type, member), sizeof(((type *)NULL)->member)
 #define GLOBAL(member) LK_GLOBAL, MEMBER(lk_settings, member)
 #define SHARED(member) LK_SHARED, MEMBER(lk_channel_settings, member)
@@ -262,7 +263,7 @@ json_t *lk_channel_params_to_json(const lk_channel_params *params)
         json_object_set_new(group, dot ? dot + 1 : setting->name,
                             setting->type->to_json(setting, (const char *)params + offset));
     }
-    /* Of these two only one was used. */
+    /* Only one of `keep` and `keep_count` is in effect. */
     json_object_del(all, params->keep_count ? "keep" : "keep_count");
     if (params->scoring.calibration)
         json_object_set_new(all, "calibration", json_string(params->scoring.calibration->digest));
@@ -297,7 +298,8 @@ void lk_settings_print_reference(FILE *stream)
         [LK_SHARED] = "At the top for every channel, or in one",
         [LK_CHANNEL] = "In a channel",
     };
-    static const char *const changers[LK_CHANGERS] = {"restart", "reload", "reload, control"};
+    static const char *const changed_by_names[LK_CHANGE_METHODS] = {"restart", "reload",
+                                                                    "reload, control"};
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
         const bool first = setting == lk_setting_table;
         if (first || setting->scope != setting[-1].scope)
@@ -305,11 +307,11 @@ void lk_settings_print_reference(FILE *stream)
                     "%s## %s\n\n| Name | Default | Allowed | Changed by | Meaning |\n"
                     "|---|---|---|---|---|\n",
                     first ? "" : "\n", titles[setting->scope]);
-        char fallback[64] = "", allowed[512] = "";
-        if (setting->fallback)
-            lk_append(fallback, sizeof fallback, "`%s`", setting->fallback);
+        char default_text[64] = "", allowed[512] = "";
+        if (setting->default_text)
+            lk_append(default_text, sizeof default_text, "`%s`", setting->default_text);
         lk_setting_describe(setting, allowed, sizeof allowed);
-        fprintf(stream, "| `%s` | %s | %s | %s | %s |\n", setting->name, fallback, allowed,
-                changers[setting->changer], setting->help);
+        fprintf(stream, "| `%s` | %s | %s | %s | %s |\n", setting->name, default_text, allowed,
+                changed_by_names[setting->changed_by], setting->help);
     }
 }

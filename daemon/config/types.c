@@ -1,5 +1,4 @@
-/* The kinds of value that a setting can have. */
-#include <ctype.h>
+/* Defines each `lk_setting_type` of table.h: how it reads a libconfig value and prints JSON. */
 #include <stdlib.h>
 #include <sys/un.h>
 
@@ -29,7 +28,7 @@ static bool to_int(const config_setting_t *value, double low, double high, int *
     return true;
 }
 
-/* The length of a list, or -1 for any other value. */
+/* Returns the length of a list, or -1 for any other value. */
 static int length_of(const config_setting_t *value)
 {
     return config_setting_is_list(value) ? config_setting_length(value) : -1;
@@ -40,7 +39,7 @@ static bool to_text(const config_setting_t *value, char *to, size_t size)
     const char *text = config_setting_get_string(value);
     if (!text || !*text || strlen(text) >= size)
         return false;
-    memset(to, 0, size); /* so that equal settings are equal bytes */
+    memset(to, 0, size); /* A reload compares settings byte by byte. */
     snprintf(to, size, "%s", text);
     return true;
 }
@@ -69,7 +68,7 @@ static json_t *choice_to_json(const lk_setting *setting, const void *from)
     return json_string(setting->choices[*(const int *)from]);
 }
 
-/* A choice of two, stored as a bool. */
+/* A switch is a choice between two names, stored as a bool. */
 static bool read_switch(const lk_setting *setting, const config_setting_t *value, void *to)
 {
     int choice;
@@ -121,20 +120,15 @@ static bool read_id(const lk_setting *setting, const config_setting_t *value, vo
 
 static bool read_path(const lk_setting *setting, const config_setting_t *value, void *to)
 {
-    /* No shell stands between the file and us to expand a tilde. */
+    /* A leading ~ is refused, because no shell expands it in a settings file. */
     return to_text(value, to, setting->size) && *(const char *)to != '~';
 }
 
-/* So that a channel can do without what the top of the file sets. */
-static bool clears(const lk_setting *setting, const config_setting_t *value, void *to)
-{
-    memset(to, 0, setting->size);
-    return lk_text_equal(config_setting_get_string(value), "");
-}
-
+/* "" clears the path, so that a channel can do without a file that the top level sets. */
 static bool read_optional_path(const lk_setting *setting, const config_setting_t *value, void *to)
 {
-    return clears(setting, value, to) || read_path(setting, value, to);
+    memset(to, 0, setting->size);
+    return lk_text_equal(config_setting_get_string(value), "") || read_path(setting, value, to);
 }
 
 static json_t *text_to_json(const lk_setting *setting, const void *from)
@@ -148,10 +142,10 @@ static bool read_endpoint(const lk_setting *setting, const config_setting_t *val
     (void)setting;
     if (!to_text(value, to, LK_ENDPOINT_SIZE))
         return false;
-    const char *endpoint = to, *address = endpoint + strlen("ipc://");
-    if (strncmp(endpoint, "ipc://", strlen("ipc://")) == 0)
-        return *address && strlen(address) < sizeof((struct sockaddr_un){0}.sun_path);
-    if (strncmp(endpoint, "tcp://", strlen("tcp://")) != 0 || strchr(address, ' '))
+    const char *path = lk_text_after(to, "ipc://"), *address = lk_text_after(to, "tcp://");
+    if (path)
+        return *path && strlen(path) < sizeof((struct sockaddr_un){0}.sun_path);
+    if (!address || strchr(address, ' '))
         return false;
 
     const char *colon = strrchr(address, ':');
@@ -181,14 +175,14 @@ static bool read_region(const lk_setting *setting, const config_setting_t *value
     (void)setting;
     lk_region *region = to;
     lk_rect *rect = &region->rect;
-    const double most = LK_MAX_SIDE;
+    const double max_side = LK_MAX_SIDE;
     *region = (lk_region){.automatic = lk_text_equal(config_setting_get_string(value), "auto")};
     return region->automatic || length_of(value) == 0 ||
            (length_of(value) == 4 &&
-            to_int(config_setting_get_elem(value, 0), 0, most, &rect->row) &&
-            to_int(config_setting_get_elem(value, 1), 0, most, &rect->col) &&
-            to_int(config_setting_get_elem(value, 2), 1, most - rect->row, &rect->rows) &&
-            to_int(config_setting_get_elem(value, 3), 1, most - rect->col, &rect->cols));
+            to_int(config_setting_get_elem(value, 0), 0, max_side, &rect->row) &&
+            to_int(config_setting_get_elem(value, 1), 0, max_side, &rect->col) &&
+            to_int(config_setting_get_elem(value, 2), 1, max_side - rect->row, &rect->rows) &&
+            to_int(config_setting_get_elem(value, 3), 1, max_side - rect->col, &rect->cols));
 }
 
 static json_t *region_to_json(const lk_setting *setting, const void *from)
@@ -214,7 +208,7 @@ static bool read_shapes(const lk_setting *setting, const config_setting_t *value
     (void)setting;
     lk_shapes *shapes = to;
     *shapes = (lk_shapes){.count = 1};
-    if (to_shape(value, shapes->at)) /* a lone shape needs no list around it */
+    if (to_shape(value, shapes->at)) /* A single shape needs no list around it. */
         return true;
     shapes->count = length_of(value);
     bool ok = shapes->count >= 0 && shapes->count <= LK_MAX_SHAPES;
@@ -223,7 +217,7 @@ static bool read_shapes(const lk_setting *setting, const config_setting_t *value
     return ok;
 }
 
-/* A lone text needs no list around it. */
+/* A single string counts as a list of one. Returns -1 if `value` is neither. */
 static int count_texts(const config_setting_t *value)
 {
     return config_setting_get_string(value) ? 1 : length_of(value);
@@ -270,14 +264,13 @@ static bool read_stages(const lk_setting *setting, const config_setting_t *value
     return count_texts(value) >= 0;
 }
 
-/* In upper case, and without HIERARCH. */
+/* Writes `text` to `name` in upper case and without HIERARCH. Returns whether it is usable. */
 static bool to_card_name(const char *text, char name[LK_CARD_NAME_SIZE])
 {
     static const char prefix[] = "HIERARCH ";
     const size_t skipped = strncasecmp(text, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
     snprintf(name, LK_CARD_NAME_SIZE, "%s", text + skipped);
-    for (char *at = name; *at; at++)
-        *at = (char)toupper((unsigned char)*at);
+    lk_text_to_upper(name);
     return lk_card_name_is_usable(text);
 }
 

@@ -9,12 +9,17 @@
 #include "daemon/util/digest.h"
 #include "daemon/util/log.h"
 
-/* Below this share of its mean a flat is a dead pixel or a field stop, and only adds noise. */
-static const double faintest_flat = 0.05;
-/* A flat whose share of the dark is within this of 1 holds the whole dark. */
-static const double whole_share_tolerance = 0.5;
-/* Such a flat needs this share of its pixels to be at least so many times their dark. */
-static const double least_lit_share = 0.05, least_flat_over_dark = 1.05;
+static const struct {
+    /* Below this fraction of its mean a flat is a dead pixel or a field stop, and only adds noise. */
+    double min_flat_fraction;
+    /* If the dark's scale in a flat is within this of 1, the flat holds exactly one dark. */
+    double whole_dark_tolerance;
+    /* A flat that holds the dark needs this fraction of its pixels above this times the dark. */
+    double min_lit_fraction, min_lit_ratio;
+} thresholds = {.min_flat_fraction = 0.05,
+                .whole_dark_tolerance = 0.5,
+                .min_lit_fraction = 0.05,
+                .min_lit_ratio = 1.05};
 
 static size_t pixels_of(const lk_calibration *self)
 {
@@ -23,22 +28,22 @@ static size_t pixels_of(const lk_calibration *self)
 
 static bool apply_mask(lk_calibration *self, const double *mask, lk_error *error)
 {
-    size_t left = 0;
+    size_t usable = 0;
     for (size_t i = 0; i < pixels_of(self); i++) {
         self->gain[i] = mask[i] == 0 ? 1 : NAN;
-        left += mask[i] == 0;
+        usable += mask[i] == 0;
     }
-    return left > 0 || lk_fail(error, "it masks every pixel; those to be scored must be 0");
+    return usable > 0 || lk_fail(error, "it masks every pixel; those to be scored must be 0");
 }
 
 static bool apply_dark(lk_calibration *self, const double *dark, lk_error *error)
 {
-    size_t left = 0;
+    size_t usable = 0;
     for (size_t i = 0; i < pixels_of(self); i++) {
         self->dark[i] = (float)dark[i];
-        left += isfinite(self->dark[i]) != 0;
+        usable += isfinite(self->dark[i]) != 0;
     }
-    return left > 0 || lk_fail(error, "none of its pixels has a value");
+    return usable > 0 || lk_fail(error, "none of its pixels has a value");
 }
 
 static bool apply_flat(lk_calibration *self, const double *flat, lk_error *error)
@@ -55,39 +60,41 @@ static bool apply_flat(lk_calibration *self, const double *flat, lk_error *error
     const double mean = sum / count;
     for (size_t i = 0; i < pixels_of(self); i++)
         self->gain[i] *=
-            isfinite(flat[i]) && flat[i] >= faintest_flat * mean ? (float)(mean / flat[i]) : NAN;
+            isfinite(flat[i]) && flat[i] >= thresholds.min_flat_fraction * mean ? (float)(mean / flat[i]) : NAN;
     return true;
 }
 
-/* How much of the dark a flat still holds, going by the dark's pattern. NaN for none. */
-static double share_of_dark(const lk_calibration *self, const double *flat)
+/*
+ * Returns how many times the dark a flat still holds, judged by the dark's pattern, or NaN if none.
+ */
+static double dark_scale_in_flat(const lk_calibration *self, const double *flat)
 {
     const lk_view view = lk_view_of(flat, (lk_format){self->shape, LK_FLOAT64});
     const double by_peaks = lk_dark_share_in(self, view);
-    const double share = isnan(by_peaks) ? lk_dark_share_by_least_squares(self, view) : by_peaks;
-    return fabs(share - 1) < whole_share_tolerance ? 1 : by_peaks;
+    const double scale = isnan(by_peaks) ? lk_dark_share_by_least_squares(self, view) : by_peaks;
+    return fabs(scale - 1) < thresholds.whole_dark_tolerance ? 1 : by_peaks;
 }
 
 static bool subtract_dark(const lk_calibration *self, double *flat, const char *path,
                           lk_error *error)
 {
-    const double share = self->dark_traits.is_given ? share_of_dark(self, flat) : NAN;
-    if (isnan(share))
+    const double scale = self->dark_traits.is_given ? dark_scale_in_flat(self, flat) : NAN;
+    if (isnan(scale))
         return true;
     size_t lit = 0;
     for (size_t i = 0; i < pixels_of(self); i++) {
-        lit += flat[i] > least_flat_over_dark * share * self->dark[i];
-        flat[i] -= share * self->dark[i];
+        lit += flat[i] > thresholds.min_lit_ratio * scale * self->dark[i];
+        flat[i] -= scale * self->dark[i];
     }
-    if ((double)lit < least_lit_share * (double)pixels_of(self))
-        return lk_fail(error, "it holds %.4g times the dark, and no light beyond that", share);
+    if ((double)lit < thresholds.min_lit_fraction * (double)pixels_of(self))
+        return lk_fail(error, "it holds %.4g times the dark, and no light beyond that", scale);
     lk_log(LK_WARNING, "%s: the flat still holds %.4g times the dark, which is subtracted", path,
-           share);
+           scale);
     return true;
 }
 
-/* Makes the calibration for the first file, and holds each later one against it. */
-static bool admit(lk_calibration **self, lk_contents contents, lk_error *error)
+/* Creates the calibration for the first file, and checks the shape and row order of later ones. */
+static bool create_or_check(lk_calibration **self, lk_contents contents, lk_error *error)
 {
     const lk_shape shape = contents.format.shape;
     const lk_row_order order = contents.raster.row_order;
@@ -106,12 +113,15 @@ static bool admit(lk_calibration **self, lk_contents contents, lk_error *error)
 }
 
 typedef struct calibration_file {
-    const char *name, *path; /* the first is the setting's */
+    const char *name, *path; /* `name` is that of the setting */
     lk_image_role role;
     bool (*apply)(lk_calibration *self, const double *image, lk_error *error);
 } calibration_file;
 
-/* A file that leaves no cell is still right for frames that are no mosaic. */
+/*
+ * Calibrates the 2 x 2 cells of Bayer frames. A file that leaves no usable cell is no error,
+ * because it is still right for mono frames.
+ */
 static bool apply_to_cells(lk_calibration *self, const calibration_file *file, const double *image,
                            lk_error *error)
 {
@@ -127,7 +137,7 @@ static bool apply_to_cells(lk_calibration *self, const calibration_file *file, c
 static bool add_image(lk_calibration *self, lk_reader *reader, const calibration_file *file,
                       lk_error *error)
 {
-    double *image = lk_master_read(reader, file->role, file->path, error);
+    double *image = lk_master_frame_read(reader, file->role, file->path, error);
     const bool ok = image &&
                     (file->role != LK_ROLE_FLAT || subtract_dark(self, image, file->path, error)) &&
                     file->apply(self, image, error) && apply_to_cells(self, file, image, error);
@@ -140,35 +150,33 @@ static bool add_image(lk_calibration *self, lk_reader *reader, const calibration
 static bool add_file(lk_calibration **self, const calibration_file *file, lk_read_options options,
                      lk_error *error)
 {
-    struct stat about;
-    if (stat(file->path, &about) == 0 && !S_ISREG(about.st_mode))
+    struct stat info;
+    if (stat(file->path, &info) == 0 && !S_ISREG(info.st_mode))
         return lk_fail(error, "it is not a file");
     lk_reader *reader = lk_reader_open_role(file->path, file->role, options, error);
     if (!reader)
         return false;
     const bool ok =
-        admit(self, lk_reader_contents(reader), error) && add_image(*self, reader, file, error);
-    const char *flaw =
+        create_or_check(self, lk_reader_contents(reader), error) && add_image(*self, reader, file, error);
+    const char *warning =
         lk_reader_damage(reader) ? lk_reader_damage(reader) : lk_reader_warning(reader);
-    if (ok && flaw)
-        lk_log(LK_WARNING, "%s: %s", file->path, flaw);
+    if (ok && warning)
+        lk_log(LK_WARNING, "%s: %s", file->path, warning);
     lk_reader_close(reader);
     return ok;
 }
 
-static void note_digest(lk_calibration *self)
+static void set_digest(lk_calibration *self)
 {
     const size_t bytes = pixels_of(self) * sizeof(float);
     const lk_digest parts[] = {lk_digest_of(self->dark, bytes), lk_digest_of(self->gain, bytes)};
     lk_digest_text(lk_digest_of(parts, sizeof parts), self->digest);
 }
 
-bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **loaded,
-                         const char **culprit, lk_error *error)
+bool lk_calibration_read(const lk_channel_params *params, lk_read_options options, lk_calibration **loaded,
+                         const char **failed_setting, lk_error *error)
 {
-    const lk_channel_params *params = &channel->params;
-    /* The flat is last: it may hold the dark, and its mean is of the pixels that the mask leaves.
-     */
+    /* The flat comes last, because it may hold the dark, and its mean leaves out masked pixels. */
     const calibration_file files[] = {
         {"mask", params->mask, LK_ROLE_MASK, apply_mask},
         {"dark", params->dark, LK_ROLE_DARK, apply_dark},
@@ -177,15 +185,15 @@ bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **lo
     *loaded = NULL;
     for (int i = 0; i < LK_LENGTH(files); i++) {
         if (!files[i].path[0] ||
-            add_file(loaded, &files[i], lk_settings_read_options(channel), error))
+            add_file(loaded, &files[i], options, error))
             continue;
         lk_calibration_drop(*loaded);
         *loaded = NULL;
-        if (culprit)
-            *culprit = files[i].name;
+        if (failed_setting)
+            *failed_setting = files[i].name;
         return lk_fail_prefix(error, "%s %s", files[i].name, files[i].path);
     }
     if (*loaded)
-        note_digest(*loaded);
+        set_digest(*loaded);
     return true;
 }

@@ -1,11 +1,15 @@
-/* Reads the dark, flat and mask that a channel's rules name. */
+/*
+ * Reads the dark, flat and mask files of a channel into an `lk_calibration`. Any thread may call
+ * it. It logs warnings about files that are usable but suspect.
+ */
 #pragma once
 
-#include "daemon/config/settings.h"
+#include "daemon/formats/reader.h"
 
 /*
- * Gives a calibration to drop, or NULL if the rules name no file. On failure `culprit`, unless it
- * is NULL, is the name of the setting at fault.
+ * Reads the files that `params` names. `*loaded` is a reference that the caller drops, or NULL if
+ * there are no files or on failure. On failure it sets `*failed_setting` to "dark", "flat" or
+ * "mask", unless `failed_setting` is NULL.
  */
-bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **loaded,
-                         const char **culprit, lk_error *error);
+bool lk_calibration_read(const lk_channel_params *params, lk_read_options options,
+                         lk_calibration **loaded, const char **failed_setting, lk_error *error);

@@ -1,10 +1,15 @@
-/* Makes one image of the frames of a calibration file. */
+/*
+ * Averages the frames of a calibration file into one master dark, flat or mask. Any thread may call
+ * it.
+ */
 #pragma once
 
 #include "daemon/formats/reader.h"
 
 /*
- * Gives their mean, to be freed, or NULL. Of a dark or a flat, frames that are wildly unlike the
- * others are left out, with a warning in the log that names `path`.
+ * Returns the mean of the reader's frames, which the caller frees, or NULL on failure. For a dark
+ * or a flat it leaves out frames that are far from the others, and logs a warning that names
+ * `path`. It fails if half or more of the frames, but not all, are such outliers.
  */
-double *lk_master_read(lk_reader *reader, lk_image_role role, const char *path, lk_error *error);
+double *lk_master_frame_read(lk_reader *reader, lk_image_role role, const char *path,
+                             lk_error *error);

@@ -11,23 +11,23 @@
 #include "daemon/formats/setup_cards.h"
 #include "daemon/util/files.h"
 
-/* It has one of the two. */
+/* Exactly one of the two members is set. */
 struct lk_reader {
     lk_fits_reader *fits;
     lk_ser_reader *ser;
 };
 
-/* By its first bytes if they tell, and otherwise by its name: SER's writers sign as they like. */
+/* The first bytes decide if they can, and otherwise the name: SER writers vary the signature. */
 static bool is_ser(int fd, const char *path)
 {
     char start[16] = "";
-    const char *ending = strrchr(path, '.');
+    const char *extension = strrchr(path, '.');
     if (pread(fd, start, sizeof start - 1, 0) < 0 || strncmp(start, "SIMPLE", 6) == 0)
         return false;
-    return strstr(start, "-RECORDER") || (ending && strcasecmp(ending, ".ser") == 0);
+    return strstr(start, "-RECORDER") || (extension && strcasecmp(extension, ".ser") == 0);
 }
 
-static bool open_either(lk_reader *self, const char *path, lk_image_role role,
+static bool open_fits_or_ser(lk_reader *self, const char *path, lk_image_role role,
                         lk_read_options options, lk_error *error)
 {
     const int fd = lk_open_input(path, error);
@@ -38,20 +38,20 @@ static bool open_either(lk_reader *self, const char *path, lk_image_role role,
     close(fd);
     if (strcasestr(basename(path), ".ser.gz"))
         return lk_fail(error, "a SER file cannot be read while it is compressed; gunzip it");
-    return (self->fits = lk_fits_open_role(path, role, options.most_inflated_bytes, error)) != NULL;
+    return (self->fits = lk_fits_open_role(path, role, options.max_decompressed_bytes, error)) != NULL;
 }
 
-static lk_reader *open_any(const char *path, lk_image_role role, lk_read_options options,
+static lk_reader *new_reader(const char *path, lk_image_role role, lk_read_options options,
                            lk_error *error)
 {
     lk_reader *self = calloc(1, sizeof *self);
-    if (self ? open_either(self, path, role, options, error) : lk_fail_memory(error))
+    if (self ? open_fits_or_ser(self, path, role, options, error) : lk_fail_memory(error))
         return self;
     free(self);
     return NULL;
 }
 
-/* A plane that cannot be read is reported when its turn comes. */
+/* A plane that cannot be read is not reported here, but when the caller reads it. */
 static bool first_planes_look_like_rgb(lk_fits_reader *fits)
 {
     lk_frame frame = {.format = {lk_fits_format(fits).shape, LK_FLOAT64}};
@@ -69,7 +69,7 @@ static bool first_planes_look_like_rgb(lk_fits_reader *fits)
     return is_rgb;
 }
 
-/* Flats differ in nothing but brightness too, so pixels count as evidence only among frames. */
+/* Flats also differ only in brightness, so the pixels are examined only for `LK_ROLE_FRAMES`. */
 static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *error)
 {
     const char *evidence;
@@ -89,7 +89,7 @@ static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *er
 lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_read_options options,
                                lk_error *error)
 {
-    lk_reader *self = open_any(path, role, options, error);
+    lk_reader *self = new_reader(path, role, options, error);
     if (!self || !self->fits || check_not_rgb(self->fits, role, error))
         return self;
     lk_reader_close(self);
@@ -103,7 +103,7 @@ lk_reader *lk_reader_open(const char *path, lk_read_options options, lk_error *e
 
 lk_reader *lk_reader_open_planes(const char *path, lk_read_options options, lk_error *error)
 {
-    return open_any(path, LK_ROLE_FRAMES, options, error);
+    return new_reader(path, LK_ROLE_FRAMES, options, error);
 }
 
 void lk_reader_close(lk_reader *self)
@@ -135,7 +135,7 @@ bool lk_reader_origin(lk_reader *self, const lk_card_names *group_by, lk_origin 
     const char *names[LK_MAX_GROUP_BY + 2] = {burst.at[0]};
     for (int i = 0; i < group_by->count; i++)
         names[i + 1] = group_by->at[i];
-    json_t *cards = NULL; /* SER has no such cards */
+    json_t *cards = NULL; /* A SER file has no such cards. */
     if (self->fits && !(cards = lk_fits_cards_named(self->fits, names, error)))
         return false;
     *origin = (lk_origin){lk_setup_of_header(cards, group_by),

@@ -1,32 +1,49 @@
 /*
- * The difference of two planes is fitted by least squares, as a change of brightness in each tile,
- * and a shift and a blur of the whole. What a shift for each tile explains besides is distortion.
+ * The difference of two planes is fitted by least squares as a change of brightness in each tile,
+ * plus one shift and one blur of the whole plane. What a separate shift for each tile explains
+ * beyond that counts as distortion.
  */
 #include "daemon/formats/rgb_detection.h"
 
 enum {
     COLOURS = 3,
-    TILE_PX = 32,      /* seeing moves each such part of a frame as one */
-    NARROW_BOX_PX = 3, /* after both boxes, a shift of two pixels still acts by the gradient */
+    TILE_PX = 32,      /* seeing moves a tile of this size as a whole */
+    NARROW_BOX_PX = 3, /* two box filters smooth enough that a 2 px shift is still linear */
     WIDE_BOX_PX = 5,
 };
 
-/* The brightest colour over the faintest. Steady frames stay well below this. */
-static const double least_gain_ratio = 1.15;
-/* Of any two colours. Planes with noise or cosmic rays and no scene in common have about 0. */
-static const double least_correlation = 0.5;
+static const struct {
+    /* The brightest colour over the faintest. Frames under a steady sky stay well below this. */
+    double min_gain_ratio;
+    /* Between any two colours. Planes with only noise or cosmic rays in common have about 0. */
+    double min_correlation;
 
-/* A difference is given as the shift, in pixels, that would change the picture as much. */
-static const double most_blur_px = 0.06;       /* about 5% of the seeing's width */
-static const double most_distortion_px = 0.25; /* colour gives 0.2, and real frames 0.5 */
-static const double most_unexplained_px = 1;   /* above this they show noise, or different scenes */
+    /* Each difference is given as the shift, in pixels, that would change the image as much. */
+    double max_blur_px;        /* about 5% of the seeing's width */
+    double max_distortion_px;  /* colours give 0.2, and real frames 0.5 */
+    double max_unexplained_px; /* above this the planes show noise, or different scenes */
 
-/* Dispersion by the air puts the colours on a line, with green about halfway. */
-static const double most_dispersion_px = 5;
-static const double least_green_share = 0.3, most_green_share = 0.7; /* of the way to blue */
-static const double most_off_line_px = 0.05, most_off_line_share = 0.02;
+    /* Atmospheric dispersion shifts the colours along a line, with green about halfway. */
+    double max_dispersion_px;                      /* from red to blue */
+    double min_green_fraction, max_green_fraction; /* of the way from red to blue */
+    /* Green may be off the line by so many pixels, plus this fraction of the line's length. */
+    double max_off_line_px, max_off_line_fraction;
+} thresholds = {
+    .min_gain_ratio = 1.15,
+    .min_correlation = 0.5,
+    .max_blur_px = 0.06,
+    .max_distortion_px = 0.25,
+    .max_unexplained_px = 1,
+    .max_dispersion_px = 5,
+    .min_green_fraction = 0.3,
+    .max_green_fraction = 0.7,
+    .max_off_line_px = 0.05,
+    .max_off_line_fraction = 0.02,
+};
 
-/* What is fitted, in this order, and last what it is fitted to. */
+/*
+ * The terms of the fit, in the order of their elimination. `DIFFERENCE` is what they are fitted to.
+ */
 enum { OFFSET, GAIN, DOWN, ACROSS, BLUR, DIFFERENCE, TERMS };
 
 /* The sums of the terms' products. Only the upper triangle is used. */
@@ -43,7 +60,7 @@ typedef struct plane {
 
 typedef struct comparison {
     double down_px, across_px;
-    bool is_alike; /* apart from that shift, and from brightness */
+    bool is_alike; /* the planes match, apart from this shift and their brightness */
 } comparison;
 
 /* Each pixel becomes the sum of the box that begins at it, so the shape shrinks. */
@@ -82,7 +99,7 @@ static plane smooth(float *pixels, lk_shape shape)
     return self;
 }
 
-static double standard_value(const plane *self, ptrdiff_t at)
+static double z_score(const plane *self, ptrdiff_t at)
 {
     return (self->pixels[at] - self->mean) / self->deviation;
 }
@@ -92,7 +109,7 @@ static double correlation(const plane *a, const plane *b)
     double count = 0, sum = 0;
     for (int y = 0; y < a->shape.rows; y++) {
         for (ptrdiff_t at = y * a->pitch; at < y * a->pitch + a->shape.cols; at++) {
-            const double product = standard_value(a, at) * standard_value(b, at);
+            const double product = z_score(a, at) * z_score(b, at);
             if (isfinite(product)) {
                 count++;
                 sum += product;
@@ -108,32 +125,32 @@ static double correlation(const plane *a, const plane *b)
  */
 static bool share_a_scene_at_different_gains(const plane colours[COLOURS])
 {
-    double least = INFINITY, most = 0;
+    double min_covariance = INFINITY, max_covariance = 0;
     for (int i = 0; i < COLOURS; i++) {
         const plane *a = &colours[i], *b = &colours[(i + 1) % COLOURS];
-        const double shared = correlation(a, b);
-        if (!(shared >= least_correlation))
+        const double coefficient = correlation(a, b);
+        if (!(coefficient >= thresholds.min_correlation))
             return false;
-        least = fmin(least, shared * a->deviation * b->deviation);
-        most = fmax(most, shared * a->deviation * b->deviation);
+        min_covariance = fmin(min_covariance, coefficient * a->deviation * b->deviation);
+        max_covariance = fmax(max_covariance, coefficient * a->deviation * b->deviation);
     }
-    return most >= least_gain_ratio * least;
+    return max_covariance >= thresholds.min_gain_ratio * min_covariance;
 }
 
-/* The terms are those of the planes' mean, so that neither is favoured. */
+/* Adds one pixel to the sums. The terms come from the mean of both planes, to favour neither. */
 static void add_pixel(products *self, const plane *a, const plane *b, ptrdiff_t at)
 {
-    const ptrdiff_t places[] = {at, at - a->pitch, at + a->pitch, at - 1, at + 1};
-    double mean[LK_LENGTH(places)];
-    for (int i = 0; i < LK_LENGTH(places); i++)
-        mean[i] = (standard_value(a, places[i]) + standard_value(b, places[i])) / 2;
+    const ptrdiff_t stencil[] = {at, at - a->pitch, at + a->pitch, at - 1, at + 1};
+    double mean[LK_LENGTH(stencil)];
+    for (int i = 0; i < LK_LENGTH(stencil); i++)
+        mean[i] = (z_score(a, stencil[i]) + z_score(b, stencil[i])) / 2;
     const double terms[TERMS] = {
         [OFFSET] = 1,
         [GAIN] = mean[0],
         [DOWN] = (mean[2] - mean[1]) / 2,
         [ACROSS] = (mean[4] - mean[3]) / 2,
         [BLUR] = mean[1] + mean[2] + mean[3] + mean[4] - 4 * mean[0],
-        [DIFFERENCE] = standard_value(b, at) - standard_value(a, at),
+        [DIFFERENCE] = z_score(b, at) - z_score(a, at),
     };
     if (isfinite(terms[BLUR]))
         for (int i = 0; i < TERMS; i++)
@@ -151,7 +168,7 @@ static products eliminate(products self, int first, int last)
     return self;
 }
 
-/* With the tile's own brightness taken out, since a scene's colour changes from place to place. */
+/* Returns a tile's sums with its brightness eliminated, since a scene's colour varies across it. */
 static products measure_tile(const plane *a, const plane *b, int top, int left)
 {
     products sums = {0};
@@ -164,11 +181,11 @@ static products measure_tile(const plane *a, const plane *b, int top, int left)
 static comparison compare(const plane *a, const plane *b)
 {
     products whole = {0};
-    double left_by_tiles = 0;
+    double residual_after_tile_shifts = 0;
     for (int top = 1; top < a->shape.rows - 1; top += TILE_PX) {
         for (int left = 1; left < a->shape.cols - 1; left += TILE_PX) {
             const products tile = measure_tile(a, b, top, left);
-            left_by_tiles += eliminate(tile, DOWN, ACROSS).of[DIFFERENCE][DIFFERENCE];
+            residual_after_tile_shifts += eliminate(tile, DOWN, ACROSS).of[DIFFERENCE][DIFFERENCE];
             for (int i = DOWN; i < TERMS; i++)
                 for (int k = i; k < TERMS; k++)
                     whole.of[i][k] += tile.of[i][k];
@@ -176,16 +193,16 @@ static comparison compare(const plane *a, const plane *b)
     }
     const double per_square_px = whole.of[DOWN][DOWN] + whole.of[ACROSS][ACROSS];
     const products fit = eliminate(whole, DOWN, ACROSS);
-    const double left_by_shift = fit.of[DIFFERENCE][DIFFERENCE];
-    const double left_by_blur = eliminate(fit, BLUR, BLUR).of[DIFFERENCE][DIFFERENCE];
+    const double residual_after_shift = fit.of[DIFFERENCE][DIFFERENCE];
+    const double residual_after_blur = eliminate(fit, BLUR, BLUR).of[DIFFERENCE][DIFFERENCE];
     const double across = fit.of[ACROSS][DIFFERENCE] / fit.of[ACROSS][ACROSS];
     const double down =
         (fit.of[DOWN][DIFFERENCE] - across * fit.of[DOWN][ACROSS]) / fit.of[DOWN][DOWN];
     return (comparison){down, across,
-                        left_by_shift - left_by_blur < pow(most_blur_px, 2) * per_square_px &&
-                            left_by_shift - left_by_tiles <
-                                pow(most_distortion_px, 2) * per_square_px &&
-                            left_by_blur < pow(most_unexplained_px, 2) * per_square_px};
+                        residual_after_shift - residual_after_blur < pow(thresholds.max_blur_px, 2) * per_square_px &&
+                            residual_after_shift - residual_after_tile_shifts <
+                                pow(thresholds.max_distortion_px, 2) * per_square_px &&
+                            residual_after_blur < pow(thresholds.max_unexplained_px, 2) * per_square_px};
 }
 
 static bool is_dispersion(comparison red_to_green, comparison green_to_blue)
@@ -194,10 +211,10 @@ static bool is_dispersion(comparison red_to_green, comparison green_to_blue)
     const double across = red_to_green.across_px + green_to_blue.across_px;
     const double length = hypot(down, across);
     const double along = red_to_green.down_px * down + red_to_green.across_px * across;
-    const double share = fmin(fmax(along / (length * length), least_green_share), most_green_share);
-    return length <= most_dispersion_px &&
-           hypot(red_to_green.down_px - share * down, red_to_green.across_px - share * across) <=
-               most_off_line_px + most_off_line_share * length;
+    const double green_fraction = fmin(fmax(along / (length * length), thresholds.min_green_fraction), thresholds.max_green_fraction);
+    return length <= thresholds.max_dispersion_px &&
+           hypot(red_to_green.down_px - green_fraction * down, red_to_green.across_px - green_fraction * across) <=
+               thresholds.max_off_line_px + thresholds.max_off_line_fraction * length;
 }
 
 bool lk_planes_look_like_rgb(float *planes, lk_shape shape)
@@ -211,7 +228,7 @@ bool lk_planes_look_like_rgb(float *planes, lk_shape shape)
         faintest = fmin(faintest, colours[i].deviation);
         brightest = fmax(brightest, colours[i].deviation);
     }
-    if (brightest < least_gain_ratio * faintest || !share_a_scene_at_different_gains(colours))
+    if (brightest < thresholds.min_gain_ratio * faintest || !share_a_scene_at_different_gains(colours))
         return false;
     const comparison red_to_green = compare(&colours[0], &colours[1]);
     if (!red_to_green.is_alike)

@@ -1,12 +1,25 @@
-/* What a frame's cards (see fits/cards.h) say of its setup. */
+/*
+ * Reads from a frame's cards what the pipeline needs to know: the Bayer pattern and row order
+ * (`lk_raster`), and the instrument's setup (`lk_setup`). `cards` may be in either form of
+ * fits/cards.h, any other JSON, or NULL. Any thread may call these functions.
+ */
 #pragma once
 
 #include <jansson.h>
 
-#include "daemon/formats/raster_cards.h"
+#include "daemon/pipeline/frame.h"
 
-/* For a sender's cards, which need not repeat what has not changed. Borrows any JSON, or NULL. */
+/* Reads BAYERPAT or COLORTYP, and ROWORDER. */
+lk_raster lk_raster_of(const json_t *cards);
+
+/*
+ * Returns a reader of the setup in a sender's `cards`, which it borrows. A sender need not repeat a
+ * card that has not changed, so an absent card is `LK_CARD_UNSTATED`.
+ */
 lk_setup_reader lk_setup_reader_of_cards(const json_t *cards);
 
-/* Of a file's header. That is complete, so to lack a card is a value like any other. */
+/*
+ * Reads the setup in a file's header. A header is complete, so an absent card counts as a value of
+ * its own, the empty string.
+ */
 lk_setup lk_setup_of_header(const json_t *cards, const lk_card_names *names);

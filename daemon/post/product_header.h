@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "daemon/formats/fits/solarnet.h"
+#include "daemon/pipeline/frame.h"
 #include "kernels/base/post_ops.h"
 
 /* Of the frame that was denoised, or that is the stack's reference. All borrowed. */

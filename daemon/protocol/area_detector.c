@@ -7,16 +7,16 @@
 
 enum {
     EPICS_EPOCH_S = 631152000, /* the start of 1990, in seconds since 1970 */
-    /* A stamp further from the host's clock is taken for a camera's own count, and is no date. */
-    MOST_CLOCK_ERROR_S = 86400,
+    /* A stamp further than this from the host's clock is a camera's own count, and not a date. */
+    MAX_CLOCK_ERROR_S = 86400,
     /* A stamp that was printed with only six digits is a multiple of this, and too coarse. */
     SIX_DIGITS_STEP_S = 10000,
 };
 
-/* Of the attribute ColorMode. The higher ones are RGB and YUV. */
+/* This is a value of the attribute ColorMode. Higher values are RGB and YUV. */
 enum { COLOR_MODE_BAYER = 1 };
 
-/* By the attribute BayerPattern. */
+/* These are indexed by the attribute BayerPattern. */
 static const char *const bayer_patterns[] = {"RGGB", "GBRG", "GRBG", "BGGR"};
 
 bool lk_area_detector_columns_first(const json_t *header)
@@ -32,23 +32,21 @@ static void read_date(double stamp_s, char date[LK_TIME_SIZE])
 {
     const double now_s = (double)time(NULL);
     const double since_1970_s =
-        fabs(stamp_s - now_s) <= MOST_CLOCK_ERROR_S ? stamp_s : stamp_s + EPICS_EPOCH_S;
-    if (fabs(since_1970_s - now_s) > MOST_CLOCK_ERROR_S || fmod(stamp_s, SIX_DIGITS_STEP_S) == 0)
+        fabs(stamp_s - now_s) <= MAX_CLOCK_ERROR_S ? stamp_s : stamp_s + EPICS_EPOCH_S;
+    if (fabs(since_1970_s - now_s) > MAX_CLOCK_ERROR_S || fmod(stamp_s, SIX_DIGITS_STEP_S) == 0)
         return;
     const lldiv_t split = lldiv(llround(since_1970_s * 1e6), 1000000);
-    struct tm parts;
-    strftime(date, LK_TIME_SIZE, "%FT%T", gmtime_r(&(time_t){split.quot}, &parts));
-    lk_append(date, LK_TIME_SIZE, ".%06lld", split.rem);
+    lk_time_format(date, split.quot, split.rem, 6);
 }
 
-static void offer_card(json_t *cards, const char *name, json_t *card)
+static void add_card_if_absent(json_t *cards, const char *name, json_t *card)
 {
     if (!json_object_get(cards, name))
         json_object_set(cards, name, card);
     json_decref(card);
 }
 
-/* Mode 0, mono, is also what drivers say that know of no colours, so it leaves it to the pixels. */
+/* Drivers that know nothing of colour also send mode 0, mono, so the pixels decide in that case. */
 static void read_colours(json_t *cards, lk_raster *raster)
 {
     const int64_t mode = lk_json_integer_at(cards, "ColorMode");
@@ -60,14 +58,15 @@ static void read_colours(json_t *cards, lk_raster *raster)
         return;
     raster->bayer = true;
     if (number >= 0 && number < LK_LENGTH(bayer_patterns))
-        offer_card(cards, "BAYERPAT", json_string(bayer_patterns[number]));
+        add_card_if_absent(cards, "BAYERPAT", json_string(bayer_patterns[number]));
 }
 
 void lk_area_detector_describe(const json_t *header, json_t *cards, lk_frame *frame)
 {
     json_t *stamp = json_object_get(header, "timeStamp");
     if (json_is_number(stamp)) {
-        offer_card(cards, "TIMESTMP", json_pack("[O, s]", stamp, "areaDetector's timeStamp"));
+        add_card_if_absent(cards, "TIMESTMP",
+                           json_pack("[O, s]", stamp, "areaDetector's timeStamp"));
         read_date(json_number_value(stamp), frame->time);
     }
     read_colours(cards, &frame->raster);

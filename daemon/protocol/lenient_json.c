@@ -7,42 +7,51 @@
 
 #define SPACES " \t\r\n"
 
-/* A value that fails to parse is read again. No sender's mistake takes this many passes in all. */
-enum { MOST_PASSES = 16 };
+/*
+ * A value that fails to parse is read again, so the work is capped at this many passes over the
+ * header. No real sender's mistake needs as many.
+ */
+enum { MAX_PASSES = 16 };
 
+/* The object that is being parsed: the header itself, its `ndattr`, or another such as `cards`. */
 typedef enum scope { HEADER, CARDS, NDATTR } scope;
 
-typedef struct mender {
-    char *at, *end; /* with a zero at the end, and perhaps others before it */
-    ptrdiff_t budget_bytes;
-    /* Then a string need not be closed, and `ndattr` runs to the end, whatever braces it holds. */
+typedef struct parser {
+    char *at, *end;         /* `*end` is a zero byte, and there may be others before it */
+    ptrdiff_t budget_bytes; /* how much more Jansson may read */
+    /*
+     * On the second try a string need not be closed, and `ndattr` runs to the end of the header,
+     * whatever braces it holds.
+     */
     bool second_try;
     bool broken_cards;
-} mender;
+} parser;
 
-static char next_mark(const char *at)
+static char peek(const char *at)
 {
     return at[strspn(at, SPACES)];
 }
 
-static bool take_mark(mender *self, char mark)
+static bool skip_char(parser *self, char wanted)
 {
     self->at += strspn(self->at, SPACES);
-    return *self->at == mark && self->at++;
+    return *self->at == wanted && self->at++;
 }
 
-/* The JSON value that comes next, or NULL. A list may end with a comma, which is blanked out. */
-static json_t *take_json(mender *self, scope in)
+/*
+ * Parses the next JSON value, or returns NULL. A list may end with a comma, which is blanked out.
+ */
+static json_t *parse_json(parser *self, scope in)
 {
-    /* A card's text ends at a zero, as pads a C buffer. */
-    const bool may_be_padded = in != HEADER && next_mark(self->at) == '"';
+    /* A card's text ends at a zero byte, since senders in C pad their buffers with zeros. */
+    const bool may_be_padded = in != HEADER && peek(self->at) == '"';
     const size_t flags =
         JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | (may_be_padded ? JSON_ALLOW_NUL : 0);
     json_t *value = NULL;
     json_error_t read = {0};
     for (int try = 0; try < 2 && !value && self->budget_bytes > 0; try++) {
         char *comma = memrchr(self->at, ',', read.position);
-        if (comma && next_mark(comma + 1) == ']')
+        if (comma && peek(comma + 1) == ']')
             *comma = ' ';
         value = json_loadb(self->at, self->end - self->at, flags, &read);
         self->budget_bytes -= read.position;
@@ -53,37 +62,40 @@ static json_t *take_json(mender *self, scope in)
     return value;
 }
 
-/* Whether `, "name":` or the end of the object comes next. */
-static bool ends_member(const mender *self, scope in, const char *at)
+/* Returns whether `, "name":` or the end of the object comes next at `at`. */
+static bool ends_member(const parser *self, scope in, const char *at)
 {
     const char *next = at + strspn(at, "," SPACES);
     if (*next == '}' && in == NDATTR && self->second_try)
         return next + 2 == self->end;
     if (*next == '}')
-        return strchr(",}", next_mark(next + 1)) != NULL;
+        return strchr(",}", peek(next + 1)) != NULL;
     const char *quote = *next == '"' && memchr(at, ',', next - at) ? strchr(next + 1, '"') : NULL;
-    return quote && next_mark(quote + 1) == ':';
+    return quote && peek(quote + 1) == ':';
 }
 
-static json_t *take_value(mender *self, scope in, bool is_named)
+/*
+ * Parses a member's value, valid or not. `is_named` is false for text that has no name before it.
+ */
+static json_t *parse_value(parser *self, scope in, bool is_named)
 {
     char *start = self->at, *first = start + strspn(start, SPACES);
     const bool needs_quote = *first == '"' && is_named && !self->second_try;
-    json_t *value = take_json(self, in);
+    json_t *value = parse_json(self, in);
     /* areaDetector escapes nothing, so its D:\new holds no line feed. */
     const bool is_path =
         in == NDATTR && json_is_string(value) && strpbrk(json_string_value(value), "\b\f\n\r\t");
     if (value && !is_path &&
-        ((in == HEADER && next_mark(self->at) == ',') || ends_member(self, in, self->at)))
+        ((in == HEADER && peek(self->at) == ',') || ends_member(self, in, self->at)))
         return value;
     json_decref(value);
 
-    /* An 8-bit attribute comes as its raw byte, so one of any kind may be all the value. */
+    /* An 8-bit attribute comes as a raw byte, so any one byte may be the whole value. */
     self->at = LK_MIN(needs_quote && in != NDATTR ? first + 2 : start + 1, self->end);
     while (self->at < self->end &&
            ((needs_quote && self->at[-1] != '"') || !ends_member(self, in, self->at)))
         self->at += LK_MAX(strspn(self->at, "," SPACES), 1);
-    if (in == HEADER) /* no field may vanish in the one before */
+    if (in == HEADER) /* A broken field must not swallow the next one. */
         return memmem(start, self->at - start, "\":", 2) ? NULL : json_object();
     if (*first != '"' || self->at - first < 2 || self->at[-1] != '"')
         return json_object();
@@ -92,21 +104,21 @@ static json_t *take_value(mender *self, scope in, bool is_named)
     return lk_json_text_or_latin1(first + 1);
 }
 
-/* From after an object's opening brace. NOLINTNEXTLINE(misc-no-recursion): one level deep */
-static json_t *take_members(mender *self, scope in)
+/* Parses an object after its opening brace. NOLINTNEXTLINE(misc-no-recursion): one level deep */
+static json_t *parse_members(parser *self, scope in)
 {
     json_t *object = json_object();
     for (bool ok = object != NULL; ok;) {
         self->at += strspn(self->at, "," SPACES);
-        if (take_mark(self, '}'))
+        if (skip_char(self, '}'))
             return object;
-        json_t *string = take_json(self, in);
-        const char *name = string && take_mark(self, ':') ? json_string_value(string) : NULL;
+        json_t *string = parse_json(self, in);
+        const char *name = string && skip_char(self, ':') ? json_string_value(string) : NULL;
         json_t *value = NULL;
-        if (in == HEADER && name && take_mark(self, '{'))
-            value = take_members(self, strcmp(name, "ndattr") == 0 ? NDATTR : CARDS);
+        if (in == HEADER && name && skip_char(self, '{'))
+            value = parse_members(self, strcmp(name, "ndattr") == 0 ? NDATTR : CARDS);
         else if (self->at < self->end && (name || in != HEADER))
-            value = take_value(self, in, name != NULL);
+            value = parse_value(self, in, name != NULL);
         self->broken_cards |= !name;
         ok = value && (!name || json_object_set(object, name, value) == 0);
         json_decref(value);
@@ -121,9 +133,9 @@ json_t *lk_lenient_json_parse(const char *text, size_t size, bool *broken_cards)
     char *copy = calloc(size + 1, 1);
     json_t *header = NULL;
     for (int try = 0; copy && !header && try < 2; try++) {
-        mender self = {memcpy(copy, text, size), copy + size, MOST_PASSES * (ptrdiff_t)size,
+        parser self = {memcpy(copy, text, size), copy + size, MAX_PASSES * (ptrdiff_t)size,
                        .second_try = try > 0};
-        json_t *object = take_mark(&self, '{') ? take_members(&self, HEADER) : NULL;
+        json_t *object = skip_char(&self, '{') ? parse_members(&self, HEADER) : NULL;
         header = self.at + strspn(self.at, SPACES) == self.end ? json_incref(object) : NULL;
         json_decref(object);
         *broken_cards = self.broken_cards;

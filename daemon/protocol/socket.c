@@ -10,26 +10,27 @@
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"
 
-/* For each peer. ZeroMQ's default is 1000 messages, of any size. */
-enum { QUEUED_REQUESTS = 4 };
+/* This is per peer. ZeroMQ's own default is 1000 messages of any size, which can be gigabytes. */
+enum { DEFAULT_QUEUED_MESSAGES = 4 };
 
 static const struct {
     int name, value;
 } common_options[] = {
-    {ZMQ_SNDHWM, 256},
-    /* Long enough for the last replies to leave, and short enough not to wait on a deaf peer. */
+    {ZMQ_SNDHWM, 256}, /* messages that wait for a slow peer before more are dropped */
+    /* In milliseconds: enough for the last replies to leave, but short if a peer does not read. */
     {ZMQ_LINGER, 1000},
     /* ZeroMQ's own heartbeats lose frames when the queue is full, so TCP finds the dead peers. */
     {ZMQ_TCP_KEEPALIVE, 1},
-    {ZMQ_TCP_KEEPALIVE_IDLE, 30},
-    {ZMQ_TCP_KEEPALIVE_INTVL, 10},
+    {ZMQ_TCP_KEEPALIVE_IDLE, 30},  /* seconds */
+    {ZMQ_TCP_KEEPALIVE_INTVL, 10}, /* seconds */
 };
 
 static bool configure(const lk_socket *self, const lk_socket_options *options)
 {
     const uint64_t affinity = (uint64_t)1 << options->io_thread;
     const int ipv6 = strchr(options->endpoint, '[') != NULL, yes = 1;
-    const int queued = options->queued_messages ? options->queued_messages : QUEUED_REQUESTS;
+    const int queued =
+        options->queued_messages ? options->queued_messages : DEFAULT_QUEUED_MESSAGES;
     int failed =
         zmq_setsockopt(self->zmq, ZMQ_RCVHWM, &queued, sizeof queued) |
         zmq_setsockopt(self->zmq, ZMQ_AFFINITY, &affinity, sizeof affinity) |
@@ -40,7 +41,8 @@ static bool configure(const lk_socket *self, const lk_socket_options *options)
                                  sizeof(int));
     if (self->type == ZMQ_SUB)
         failed |= zmq_setsockopt(self->zmq, ZMQ_SUBSCRIBE, "", 0);
-    if (self->type == ZMQ_ROUTER) /* or a sender that reconnects under its own name goes unheard */
+    if (self->type ==
+        ZMQ_ROUTER) /* Otherwise a sender that reconnects with its old id is ignored. */
         failed |= zmq_setsockopt(self->zmq, ZMQ_ROUTER_HANDOVER, &yes, sizeof yes);
     if (options->monitor)
         failed |= zmq_socket_monitor(self->zmq, options->monitor,
@@ -71,10 +73,10 @@ static bool restrict_access(const lk_socket *self, const lk_socket_options *opti
 }
 
 /* Binding an ipc path deletes whatever is there, be it a file or another daemon's socket. */
-static bool claim_path(lk_socket *self, const char *path, lk_error *error)
+static bool lock_ipc_path(lk_socket *self, const char *path, lk_error *error)
 {
-    struct stat about;
-    if (lstat(path, &about) == 0 && !S_ISSOCK(about.st_mode))
+    struct stat info;
+    if (lstat(path, &info) == 0 && !S_ISSOCK(info.st_mode))
         return lk_fail(error, "%s exists and is not a socket", path);
     const lk_path lock = lk_path_of("%s.lock", path);
     self->lock_fd = open(lock.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -87,18 +89,18 @@ static bool claim_path(lk_socket *self, const char *path, lk_error *error)
                : lk_fail_errno(error, "cannot lock %s", lock.text);
 }
 
-static bool attach(lk_socket *self, const lk_socket_options *options, lk_error *error)
+static bool bind_or_connect(lk_socket *self, const lk_socket_options *options, lk_error *error)
 {
-    const char *endpoint = options->endpoint, *address = endpoint + strlen("ipc://");
-    const bool has_path = strncmp(endpoint, "ipc://", strlen("ipc://")) == 0 && address[0] != '@';
+    const char *endpoint = options->endpoint, *path = lk_text_after(endpoint, "ipc://");
     if (!restrict_access(self, options, error) ||
-        (options->bind && has_path && !claim_path(self, address, error)))
+        (options->bind && path && path[0] != '@' && !lock_ipc_path(self, path, error)))
         return false;
 
-    /* ZeroMQ looks up no names when it binds. */
+    /* ZeroMQ resolves no host names when it binds. */
+    const char *port = lk_text_after(endpoint, "tcp://localhost:");
     char numeric[32];
-    if (options->bind && strncmp(address, "localhost:", strlen("localhost:")) == 0 && !has_path) {
-        snprintf(numeric, sizeof numeric, "tcp://127.0.0.1%s", strchr(address, ':'));
+    if (options->bind && port) {
+        snprintf(numeric, sizeof numeric, "tcp://127.0.0.1:%s", port);
         endpoint = numeric;
     }
     return (configure(self, options) &&
@@ -110,7 +112,8 @@ bool lk_socket_open(lk_socket *self, void *context, const lk_socket_options *opt
                     lk_error *error)
 {
     *self = (lk_socket){zmq_socket(context, options->type), options->type, -1};
-    if (self->zmq ? attach(self, options, error) : lk_fail(error, "%s", zmq_strerror(errno)))
+    if (self->zmq ? bind_or_connect(self, options, error)
+                  : lk_fail(error, "%s", zmq_strerror(errno)))
         return true;
     lk_socket_close(self);
     return lk_fail_prefix(error, "cannot %s %s", options->bind ? "listen on" : "connect to",
@@ -164,36 +167,37 @@ void lk_message_close(lk_message *self)
     zmq_msg_close(&self->parts[1]);
 }
 
-static void send_text_after(lk_socket *self, const void *first, size_t first_bytes, bool delimited,
-                            const char *text)
+/* Sends `text` after an `envelope` part, which is a routing id or a topic. */
+static void send_text(lk_socket *self, const void *envelope, size_t envelope_bytes, bool delimited,
+                      const char *text)
 {
-    if (text && zmq_send(self->zmq, first, first_bytes, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0) {
+    if (text && zmq_send(self->zmq, envelope, envelope_bytes, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0) {
         if (delimited)
             zmq_send(self->zmq, "", 0, ZMQ_DONTWAIT | ZMQ_SNDMORE);
         zmq_send(self->zmq, text, strlen(text), ZMQ_DONTWAIT);
     }
 }
 
-static void send_after(lk_socket *self, const void *first, size_t first_bytes, bool delimited,
-                       const json_t *event)
+static void send_json(lk_socket *self, const void *envelope, size_t envelope_bytes, bool delimited,
+                      const json_t *event)
 {
     char *text = lk_json_dump(event);
-    send_text_after(self, first, first_bytes, delimited, text);
+    send_text(self, envelope, envelope_bytes, delimited, text);
     free(text);
 }
 
 void lk_socket_reply(lk_socket *self, const lk_sender *to, const json_t *event)
 {
     if (to->size > 0)
-        send_after(self, to->id, to->size, false, event);
+        send_json(self, to->id, to->size, false, event);
 }
 
 void lk_socket_publish(lk_socket *self, const char *topic, const char *text)
 {
-    send_text_after(self, topic, strlen(topic), false, text);
+    send_text(self, topic, strlen(topic), false, text);
 }
 
-/* REQ puts an empty part first, and wants it back. */
+/* A REQ socket sends an empty part first, and expects one in the reply. */
 static bool is_delimited(const lk_message *request)
 {
     return request->count > 1 && zmq_msg_size(&request->parts[0]) == 0;
@@ -201,7 +205,7 @@ static bool is_delimited(const lk_message *request)
 
 void lk_socket_answer(lk_socket *self, const lk_message *request, const json_t *event)
 {
-    send_after(self, request->sender.id, request->sender.size, is_delimited(request), event);
+    send_json(self, request->sender.id, request->sender.size, is_delimited(request), event);
 }
 
 zmq_msg_t *lk_request_body(lk_message *request)

@@ -4,33 +4,31 @@
 #include <stdlib.h>
 
 #include "daemon/formats/fits/cards.h"
-#include "daemon/formats/raster_cards.h"
 #include "daemon/formats/setup_cards.h"
 #include "daemon/protocol/area_detector.h"
 #include "daemon/protocol/lenient_json.h"
-#include "daemon/util/clock.h"
 #include "daemon/util/text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "pixels are used as the wire has them");
 
-static const lk_header unread = {.frame = {.number = -1, .index = -1}};
+static const lk_header empty_header = {.frame = {.number = -1, .index = -1}};
 
-static json_t *load(const char *text, size_t size, bool *broken_cards, lk_error *error)
+static json_t *parse_json(const char *text, size_t size, bool *broken_cards, lk_error *error)
 {
-    /* Senders in C count the terminator, and those on Windows lead with a byte-order mark. */
+    /* Senders in C include the terminator, and those on Windows start with a byte-order mark. */
     while (size > 0 && text[size - 1] == '\0')
         size--;
-    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0)
+    if (size >= 3 && memcmp(text, LK_BYTE_ORDER_MARK, 3) == 0)
         text += 3, size -= 3;
 
     json_error_t problem;
     json_t *json = json_loadb(text, size, JSON_DECODE_ANY, &problem);
-    /* A backslash in `ndattr` may be a path's, even where it reads as an escape. */
+    /* A backslash in `ndattr` may belong to a path, even where it reads as an escape. */
     const bool suspect = !json || (json_object_get(json, "ndattr") && memchr(text, '\\', size));
-    json_t *mended = suspect ? lk_lenient_json_parse(text, size, broken_cards) : NULL;
-    if (mended) {
+    json_t *repaired = suspect ? lk_lenient_json_parse(text, size, broken_cards) : NULL;
+    if (repaired) {
         json_decref(json);
-        return mended;
+        return repaired;
     }
     *broken_cards = false;
     if (!json)
@@ -39,15 +37,15 @@ static json_t *load(const char *text, size_t size, bool *broken_cards, lk_error 
     return json;
 }
 
-/* Null counts as absent. */
+/* Returns a member of the header, or NULL if it is absent or null. */
 static json_t *field(const json_t *header, const char *name)
 {
     json_t *value = json_object_get(header, name);
     return json_is_null(value) ? NULL : value;
 }
 
-/* Takes 3.0 for 3, since some languages write every number so. Sets `whole` only on success. */
-static bool to_whole(const json_t *value, int64_t low, int64_t high, int64_t *whole)
+/* Accepts 3.0 for 3, since some languages write every number so. Sets `whole` only on success. */
+static bool to_integer(const json_t *value, int64_t low, int64_t high, int64_t *whole)
 {
     const double real = json_real_value(value);
     if (json_is_real(value) ? real != floor(real) || fabs(real) >= 0x1p53 : !json_is_integer(value))
@@ -65,7 +63,7 @@ static bool read_int(const json_t *header, const char *name, int low, int high, 
     int64_t whole;
     if (!field(header, name))
         return true;
-    if (!to_whole(field(header, name), low, high, &whole))
+    if (!to_integer(field(header, name), low, high, &whole))
         return lk_fail(error, "%s must be a whole number from %d to %d", name, low, high);
     *to = (int)whole;
     return true;
@@ -82,13 +80,13 @@ static bool read_choice(const json_t *header, const char *name, const char *cons
     return false;
 }
 
-static bool read_place(const json_t *header, lk_frame *frame, lk_error *error)
+static bool read_burst_and_index(const json_t *header, lk_frame *frame, lk_error *error)
 {
     const json_t *burst = field(header, "burst"), *run = field(header, "run");
     int64_t number;
     frame->run = json_string_value(run);
 
-    if (to_whole(burst, INT64_MIN, INT64_MAX, &number))
+    if (to_integer(burst, INT64_MIN, INT64_MAX, &number))
         snprintf(frame->burst, sizeof frame->burst, "%" PRId64, number);
     else if (json_is_string(burst) && lk_is_id(json_string_value(burst)))
         snprintf(frame->burst, sizeof frame->burst, "%s", json_string_value(burst));
@@ -96,7 +94,7 @@ static bool read_place(const json_t *header, lk_frame *frame, lk_error *error)
         return lk_fail(error, "burst must be a whole number, or " LK_ID_RULE);
     else if (!field(header, "frame"))
         return lk_fail(error, "the header needs burst and index, or frame");
-    else if (!to_whole(field(header, "frame"), 0, INT64_MAX, &frame->number))
+    else if (!to_integer(field(header, "frame"), 0, INT64_MAX, &frame->number))
         return lk_fail(error, "frame must be a whole number from 0");
 
     if (burst && !field(header, "index"))
@@ -137,12 +135,12 @@ static bool read_shape(const json_t *header, lk_shape *shape, lk_error *error)
     size_t first = 0, end = json_array_size(axes);
     int64_t one, slow, fast;
     while (end - first > 2 && field(header, "htype") &&
-           to_whole(json_array_get(axes, end - 1), 1, 1, &one))
+           to_integer(json_array_get(axes, end - 1), 1, 1, &one))
         end--;
-    while (end - first > 2 && to_whole(json_array_get(axes, first), 1, 1, &one))
+    while (end - first > 2 && to_integer(json_array_get(axes, first), 1, 1, &one))
         first++;
-    if (end - first != 2 || !to_whole(json_array_get(axes, first), 1, LK_MAX_SIDE, &slow) ||
-        !to_whole(json_array_get(axes, first + 1), 1, LK_MAX_SIDE, &fast))
+    if (end - first != 2 || !to_integer(json_array_get(axes, first), 1, LK_MAX_SIDE, &slow) ||
+        !to_integer(json_array_get(axes, first + 1), 1, LK_MAX_SIDE, &fast))
         return lk_fail(error, "shape must be [rows, columns], each from 1 to %d%s", LK_MAX_SIDE,
                        end - first > 2 ? ": one frame, mono or Bayer and not RGB" : "");
     *shape = lk_area_detector_columns_first(header) ? (lk_shape){(int)fast, (int)slow}
@@ -178,7 +176,9 @@ static bool read_kind(const json_t *header, lk_frame *frame, lk_error *error)
     return true;
 }
 
-/* `cards` and `ndattr` as one object, in which the first wins. NULL if out of memory. */
+/*
+ * Merges `cards` and `ndattr` into a new object, in which `cards` wins. It is NULL without memory.
+ */
 static json_t *merge_cards(const json_t *header)
 {
     json_t *cards = json_object();
@@ -191,7 +191,7 @@ static json_t *merge_cards(const json_t *header)
     return cards;
 }
 
-/* Cards are kept as they came: the writer judges them, where it delays nothing. */
+/* Cards are not checked here, but when the frame is stored, where that delays no receiving. */
 static bool read_time_and_cards(lk_header *self, bool broken_cards, lk_error *error)
 {
     lk_frame *frame = &self->frame;
@@ -214,21 +214,21 @@ static bool read_time_and_cards(lk_header *self, bool broken_cards, lk_error *er
 bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixel_bytes,
                      lk_error *error)
 {
-    *self = unread;
+    *self = empty_header;
     if (size > LK_MAX_HEADER_BYTES)
         return lk_fail(error, "the header is %zu bytes; the limit is 64 KiB", size);
     bool broken_cards = false;
-    self->json = load(text, size, &broken_cards, error);
+    self->json = parse_json(text, size, &broken_cards, error);
     if (!self->json)
         return false;
     if (!json_is_object(self->json))
         return lk_fail(error, "the header must be a JSON object");
-    return read_place(self->json, &self->frame, error) && read_encoding(self, error) &&
+    return read_burst_and_index(self->json, &self->frame, error) && read_encoding(self, error) &&
            read_format(self, pixel_bytes, error) && read_kind(self->json, &self->frame, error) &&
            read_time_and_cards(self, broken_cards, error);
 }
 
-/* Inlined, so that each size gets a loop of its own. */
+/* This is inlined so that each pixel size gets a loop of its own. */
 static inline void swap_each(char *pixels, size_t bytes, size_t pixel_bytes)
 {
     for (char *pixel = pixels; pixel < pixels + bytes; pixel += pixel_bytes) {
@@ -253,7 +253,7 @@ void lk_wire_swap_bytes(void *pixels, lk_format format)
 void lk_wire_widen_int8(int16_t *to, const int8_t *from, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        to[i] = from[i]; /* NOLINT(*-char-*,cert-str34-c): they are numbers */
+        to[i] = from[i]; /* NOLINT(*-char-*,cert-str34-c): these are numbers */
 }
 
 void lk_header_clear(lk_header *self)
@@ -261,5 +261,5 @@ void lk_header_clear(lk_header *self)
     json_decref(self->json);
     json_decref(self->merged_cards);
     free(self->cards);
-    *self = unread;
+    *self = empty_header;
 }

@@ -40,7 +40,7 @@ lk_path lk_path_above(const char *path, int steps)
 lk_path lk_path_through(const lk_open_folders *in, const char *path)
 {
     const lk_relative_path at = lk_relative_to(in, path);
-    const lk_path folder = lk_path_of("/proc/self/fd/%d", at.fd); /* a chroot may have no /proc */
+    const lk_path folder = lk_path_of("/proc/self/fd/%d", at.fd); /* A chroot may have no /proc. */
     return lk_exists(folder.text) ? lk_path_of("%s/%s", folder.text, at.rest)
                                   : lk_path_of("%s", path);
 }
@@ -48,8 +48,8 @@ lk_path lk_path_through(const lk_open_folders *in, const char *path)
 bool lk_exists_in(const lk_open_folders *in, const char *path)
 {
     const lk_relative_path at = lk_relative_to(in, path);
-    struct stat about;
-    return fstatat(at.fd, at.rest, &about, AT_SYMLINK_NOFOLLOW) == 0;
+    struct stat info;
+    return fstatat(at.fd, at.rest, &info, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 bool lk_exists(const char *path)
@@ -59,12 +59,13 @@ bool lk_exists(const char *path)
 
 int lk_open_input(const char *path, lk_error *error)
 {
-    struct stat about;
-    const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); /* or a pipe would make it wait */
-    if (fd < 0 || fstat(fd, &about) != 0)
+    struct stat info;
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &info) != 0)
         lk_error_set_errno(error, "cannot read it");
-    else if (!S_ISREG(about.st_mode) || about.st_size == 0)
-        lk_error_set(error, S_ISREG(about.st_mode) ? "it is empty" : "it is not a regular file");
+    else if (!S_ISREG(info.st_mode) || info.st_size == 0)
+        lk_error_set(error, S_ISREG(info.st_mode) ? "it is empty" : "it is not a regular file");
     else
         return fd;
     if (fd >= 0)
@@ -72,15 +73,15 @@ int lk_open_input(const char *path, lk_error *error)
     return -1;
 }
 
-/* A path below the folder, so that one which is open itself is not looked up by its name. */
-static lk_path inside(const char *folder)
+/* Returns FOLDER/., so that a folder which is itself open is not looked up by its name. */
+static lk_path path_inside(const char *folder)
 {
     return lk_path_of("%s/.", folder);
 }
 
 bool lk_sync_folder_in(const lk_open_folders *in, const char *path, lk_error *error)
 {
-    const int fd = lk_open_in(in, inside(path).text, O_RDONLY | O_DIRECTORY);
+    const int fd = lk_open_in(in, path_inside(path).text, O_RDONLY | O_DIRECTORY);
     /* Some network file systems have nothing to sync in a folder, and say so with EINVAL. */
     const bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
                     lk_fail_errno(error, "cannot sync %s", path);
@@ -91,13 +92,13 @@ bool lk_sync_folder_in(const lk_open_folders *in, const char *path, lk_error *er
 
 static bool is_folder(const lk_open_folders *in, const char *path)
 {
-    struct stat about;
-    return lk_stat_in(in, path, &about) == 0 && S_ISDIR(about.st_mode);
+    struct stat info;
+    return lk_stat_in(in, path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
 bool lk_make_folder_in(const lk_open_folders *in, const char *path, lk_error *error)
 {
-    const lk_path whole = inside(path);
+    const lk_path whole = path_inside(path);
     if (is_folder(in, whole.text))
         return true;
     const lk_relative_path start = lk_relative_to(in, whole.text);
@@ -139,7 +140,7 @@ bool lk_is_unsupported(int cause)
            cause == EPERM;
 }
 
-/* For file systems that lack RENAME_NOREPLACE, as NFS and many under FUSE do. */
+/* This stands in for RENAME_NOREPLACE, which NFS and many file systems under FUSE lack. */
 static int rename_by_link(const lk_open_folders *in, const char *from, const char *to)
 {
     const lk_relative_path source = lk_relative_to(in, from), target = lk_relative_to(in, to);
@@ -147,7 +148,7 @@ static int rename_by_link(const lk_open_folders *in, const char *from, const cha
         return lk_unlink_in(in, from);
     if (!lk_is_unsupported(errno))
         return -1;
-    /* exFAT has no links either, which leaves looking first. */
+    /* exFAT has no hard links either, so all that is left is to check before renaming. */
     if (!lk_exists_in(in, to))
         return lk_rename_in(in, from, to);
     errno = EEXIST;
@@ -184,10 +185,10 @@ static int begin_part(const lk_open_folders *in, const char *path, lk_error *err
 {
     const lk_path part = lk_path_of("%s" LK_PART, path);
     const lk_relative_path at = lk_relative_to(in, part.text);
-    /* A leftover link, as after a crash on NFS, must not cost the other file its bytes. */
-    struct stat left;
-    if (fstatat(at.fd, at.rest, &left, AT_SYMLINK_NOFOLLOW) == 0 &&
-        (S_ISLNK(left.st_mode) || left.st_nlink > 1) && lk_unlink_in(in, part.text) != 0) {
+    /* A crash on NFS can leave the part as a link to another file, which must not be truncated. */
+    struct stat leftover;
+    if (fstatat(at.fd, at.rest, &leftover, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (S_ISLNK(leftover.st_mode) || leftover.st_nlink > 1) && lk_unlink_in(in, part.text) != 0) {
         lk_error_set_errno(error, "cannot remove %s", part.text);
         return -1;
     }
@@ -228,7 +229,7 @@ bool lk_save_json_in(const lk_open_folders *in, const char *path, const json_t *
     return ok;
 }
 
-static bool copy(const lk_open_folders *in, int from, const char *path, lk_error *error)
+static bool copy_file(const lk_open_folders *in, int from, const char *path, lk_error *error)
 {
     const int to = begin_part(in, path, error);
     if (to < 0)
@@ -250,7 +251,7 @@ bool lk_move_in(const lk_open_folders *in, const char *from, const char *to, lk_
     const int fd = lk_open_in(in, from, O_RDONLY);
     if (fd < 0)
         return lk_fail_errno(error, "cannot read %s", from);
-    const bool copied = copy(in, fd, to, error);
+    const bool copied = copy_file(in, fd, to, error);
     close(fd);
     return copied &&
            (lk_unlink_in(in, from) == 0 || lk_fail_errno(error, "cannot remove %s", from));

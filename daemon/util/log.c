@@ -10,9 +10,14 @@
 
 #include "daemon/util/clock.h"
 
-enum { PER_WINDOW = 10, WINDOW_S = 60, LONGEST_MESSAGE = 2048 };
+enum {
+    /* An `lk_log_limit` passes enough messages to show a problem, and too few to fill a disk. */
+    MESSAGES_PER_WINDOW = 10,
+    WINDOW_S = 60,
+    MESSAGE_SIZE = 2048, /* holds an `lk_error` with its context */
+};
 
-/* The bytes of a control character at the start of UTF-8 text, or 0. */
+/* Returns the bytes of the control character that starts the UTF-8 text `at`, or 0. */
 static int control_length(const unsigned char *at)
 {
     if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] <= 0x9f)
@@ -47,7 +52,7 @@ static bool writes_to_journal(void)
 
 void lk_log(lk_level level, const char *format, ...)
 {
-    char message[LONGEST_MESSAGE];
+    char message[MESSAGE_SIZE];
     va_list args;
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
@@ -86,7 +91,7 @@ bool lk_log_allows(lk_log_limit *self, const char *channel)
     lk_log_settle(self, channel, now_ns);
     if (self->window_end_ns == 0)
         self->window_end_ns = now_ns + WINDOW_S * LK_NS_PER_S;
-    const bool allowed = self->logged < PER_WINDOW;
+    const bool allowed = self->logged < MESSAGES_PER_WINDOW;
     ++*(allowed ? &self->logged : &self->dropped);
     return allowed;
 }

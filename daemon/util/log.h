@@ -1,4 +1,7 @@
-/* Messages on standard error, one line each whatever text they carry. Any thread. */
+/*
+ * Logs to standard error, or in the journal's format if systemd reads it. Each message is one line,
+ * whatever text it carries. Any thread may log.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -6,24 +9,31 @@
 
 #include "kernels/base/error.h"
 
-/* Numbered as syslog's, which is what the journal reads. */
+/* The values are syslog's priorities, which the journal understands. */
 typedef enum lk_level { LK_ERROR = 3, LK_WARNING = 4, LK_INFO = 6 } lk_level;
 
 void lk_log(lk_level level, const char *format, ...) LK_PRINTF(2, 3);
 
-/* With nothing before it, for a message that starts FILE:LINE: as editors expect. */
+/* Logs without the program's name or a level, for a message that starts FILE:LINE: for editors. */
 void lk_log_bare(const char *message);
 
-/* Prints text with its control characters escaped, so that it cannot forge a line or a colour. */
+/* Prints `text` with its control characters escaped, so that it cannot forge a line or a colour. */
 void lk_print_text(FILE *stream, const char *text);
 
-/* Bounds what a flood of like messages can write. Zeroed, it is ready. One thread at a time. */
+/*
+ * Limits one kind of message to ten a minute. Initialise it with zeros. One thread at a time may
+ * use it.
+ */
 typedef struct lk_log_limit {
-    int64_t window_end_ns, logged, dropped;
+    int64_t window_end_ns;   /* by `lk_clock_ns`; 0 if no minute has begun */
+    int64_t logged, dropped; /* messages in this minute */
 } lk_log_limit;
 
-/* Whether to log one more: ten a minute are. */
+/* Counts one message, and returns whether the caller should log it. */
 bool lk_log_allows(lk_log_limit *self, const char *channel);
 
-/* If the minute is over by `now_ns`, logs how many were left out. INT64_MAX ends it. */
+/*
+ * If the minute has ended by `now_ns`, logs how many messages were dropped and resets the limit.
+ * `INT64_MAX` ends the minute at once.
+ */
 void lk_log_settle(lk_log_limit *self, const char *channel, int64_t now_ns);

@@ -12,7 +12,7 @@ bool lk_open_folders_add(lk_open_folders *self, const char *path, lk_error *erro
     for (int i = 0; i < self->count; i++)
         if (strcmp(self->at[i].path, path) == 0)
             return true;
-    assert(self->count < LK_MOST_OPEN_FOLDERS);
+    assert(self->count < LK_MAX_OPEN_FOLDERS);
     const int fd = lk_open_in(self, path, O_PATH | O_DIRECTORY);
     if (fd < 0)
         return lk_fail_errno(error, "cannot open the folder %s", path);
@@ -68,10 +68,10 @@ int lk_open_in(const lk_open_folders *in, const char *path, int flags)
     return openat(at.fd, at.rest, flags | O_CLOEXEC, 0666);
 }
 
-int lk_stat_in(const lk_open_folders *in, const char *path, struct stat *about)
+int lk_stat_in(const lk_open_folders *in, const char *path, struct stat *info)
 {
     const lk_relative_path at = lk_relative_to(in, path);
-    return fstatat(at.fd, at.rest, about, 0);
+    return fstatat(at.fd, at.rest, info, 0);
 }
 
 int lk_unlink_in(const lk_open_folders *in, const char *path)

@@ -1,4 +1,4 @@
-/* What libFuzzer calls, and a check that NDEBUG cannot remove. */
+/* Declares libFuzzer's entry point, and `REQUIRE`, an assertion that NDEBUG cannot remove. */
 #pragma once
 
 #include <stdint.h>

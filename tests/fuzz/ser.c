@@ -1,6 +1,6 @@
 /*
- * Any bytes as a SER file give an error, or frames that lie within the file, hold its very values
- * and have times and cards that can be stored.
+ * Fuzzes the SER reader. Any input must give an error, or frames that lie within the file, hold
+ * exactly its values, and have times and cards that can be stored.
  */
 #include <sys/mman.h>
 

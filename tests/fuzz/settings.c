@@ -1,6 +1,7 @@
 /*
- * Any bytes as a settings file give settings within their limits, or an error with a real line. As
- * a value from the control socket they give the same, or change nothing.
+ * Fuzzes the settings parser. As a file, any input must give settings within their limits, or an
+ * error with a real line number. As a control request it must give valid settings or change
+ * nothing.
  */
 #include "daemon/config/settings.h"
 
@@ -53,8 +54,8 @@ static void check_file(const uint8_t *data, size_t size)
     }
 }
 
-/* The bytes are NAME=VALUE. */
-static void check_steering(const uint8_t *data, size_t size)
+/* Applies the input as NAME=VALUE from the control socket. */
+static void check_control_request(const uint8_t *data, size_t size)
 {
     lk_channel_settings channel = {
         .name = "a",
@@ -78,6 +79,6 @@ static void check_steering(const uint8_t *data, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     check_file(data, size);
-    check_steering(data, size);
+    check_control_request(data, size);
     return 0;
 }

@@ -1,6 +1,7 @@
 /*
- * Any bytes as a frame's header are refused with a reason, or give a frame within the limits and a
- * FITS header whose layout the sender had no say in. As the text of a card they never cost a frame.
+ * Fuzzes the wire header. Any input must be refused with a reason, or give a frame within the
+ * limits and a FITS header whose structural cards the sender cannot affect. As the text of a card,
+ * no input may lose the frame.
  */
 #include "daemon/protocol/wire.h"
 
@@ -24,7 +25,7 @@ static void check_frame(const lk_frame *frame, lk_conversion conversion)
     REQUIRE(strcmp(time, frame->time) == 0);
 }
 
-/* How many cards a reader would take for this keyword, with or without HIERARCH. */
+/* Counts the cards that a reader would take for this keyword, with or without HIERARCH. */
 static int count_cards(const lk_fits_header *header, const char *name)
 {
     char plain[NAME_COLUMNS + 1], long_form[LK_FITS_CARD];
@@ -87,7 +88,10 @@ static bool check_header(const void *text, size_t size)
     return ok;
 }
 
-/* Without quotes and with a last character of its own, so that the string ends where it should. */
+/*
+ * Sends the input as a card's text. Quotes are replaced and a dot is added, so that the string ends
+ * where it should.
+ */
 static void check_as_card(const uint8_t *data, size_t size)
 {
     char text[512];

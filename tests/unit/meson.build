@@ -22,10 +22,10 @@ unit_tests = {
   'pipeline/running_numbers': [],
   'pipeline/selection': [],
   'protocol/wire': [],
-  'util/clock': [],
   'util/digest': [],
   'util/files': [],
   'util/log': [],
+  'util/timestamp': [],
   'util/snapshot': [],
 }
 

@@ -1,35 +1,41 @@
 #include "daemon/formats/fits/cards.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
-#include "daemon/formats/fits/wcs.h"
-#include "daemon/util/clock.h"
 #include "daemon/util/text.h"
+#include "daemon/util/timestamp.h"
 
-enum { MOST_WARNINGS = 32, LONGEST_NAME = 40 /* leaves a HIERARCH card room for any number */ };
+enum {
+    MAX_WARNINGS = 32,    /* keeps a burst's event small, however many bad cards it has */
+    MAX_NAME_LENGTH = 40, /* leaves a HIERARCH card enough columns for any number */
+    KEYWORD_LENGTH = 8,   /* the standard's own keywords are never longer */
+};
 
-/* Lists of keywords, for lk_card_matches. */
-static const char reserved[] =
+/*
+ * These are patterns for `lk_card_matches`. The standard fixes the type of some keywords' values.
+ */
+static const char reserved_keywords[] =
     "@(SIMPLE|XTENSION|BITPIX|NAXIS*|EXTEND|BLOCKED|GROUPS|[PG]COUNT|BZERO|BSCALE|BLANK|END|"
     "CONTINUE|HIERARCH|LONGSTRN|INHERIT|CHECKSUM|DATASUM|P@(TYPE|SCAL|ZERO)[0-9]*|TFIELDS|THEAP|"
     "T@(TYPE|FORM|BCOL|UNIT|SCAL|ZERO|NULL|DISP|DIM|CTYP|CUNI|CRVL|CDLT|CRPX|CROT)[0-9]*|"
     "Z@(IMAGE|CMPTYPE|BITPIX|NAXIS*|TILE[0-9]*|NAME[0-9]*|VAL[0-9]*|SIMPLE|TENSION|EXTEND|BLOCKED|"
     "[PG]COUNT|HECKSUM|DATASUM|QUANTIZ|DITHER0|BLANK|MASKCMP)|"
     "BURST|FRAMEIDX|SEL@(GROUP|METR|SCORE|RANK|VERD))";
-static const char strings[] =
+static const char string_keywords[] =
     "@(EXTNAME|ORIGIN|AUTHOR|CREATOR|REFERENC|TELESCOP|INSTRUME|OBSERVER|OBJECT|BUNIT|"
     "@(CTYPE|CUNIT|CNAME|PS)[0-9]*|@(RADESYS|RADECSYS|SPECSYS|SSYSOBS|SSYSSRC)?([A-Z]))";
-static const char numbers[] =
+static const char number_keywords[] =
     "@(DATAMIN|DATAMAX|EPOCH|MJD-OBS|MJD-AVG|OBSGEO-[XYZ]|RESTFREQ|"
     "@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|PV)[0-9]*|@(PC|CD)+([0-9])_*|"
     "@(EQUINOX|RESTFRQ|RESTWAV|VELOSYS|ZSOURCE|VELANGL|LONPOLE|LATPOLE)?([A-Z]))";
-static const char integers[] = "@(EXTVER|EXTLEVEL|WCSAXES?([A-Z]))";
+static const char integer_keywords[] = "@(EXTVER|EXTLEVEL|WCSAXES?([A-Z]))";
 static const struct {
     const char *names, *values;
-} choices[] = {
+} enumerated_keywords[] = {
     {"@(RADESYS|RADECSYS)?([A-Z])", "@(ICRS|FK5|FK4|FK4-NO-E|GAPPT)"},
     {"@(SPECSYS|SSYSOBS|SSYSSRC)?([A-Z])",
      "@(TOPOCENT|GEOCENTR|BARYCENT|HELIOCEN|LSRK|LSRD|GALACTOC|LOCALGRP|CMBDIPOL|SOURCE)"},
@@ -40,15 +46,14 @@ bool lk_card_matches(const char *pattern, const char *name)
     return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }
 
-/* The standard's keywords are never longer. */
-static bool matches(const char *pattern, const char *name)
+static bool keyword_matches(const char *pattern, const char *name)
 {
-    return strlen(name) <= 8 && lk_card_matches(pattern, name);
+    return strlen(name) <= KEYWORD_LENGTH && lk_card_matches(pattern, name);
 }
 
 bool lk_card_is_reserved(const char *name)
 {
-    return matches(reserved, name);
+    return keyword_matches(reserved_keywords, name);
 }
 
 bool lk_card_is_commentary(const char *name)
@@ -89,9 +94,25 @@ const char *lk_cards_text(const json_t *cards, const char *name)
     return text ? text + strspn(text, " ") : "";
 }
 
+double lk_cards_number(const json_t *cards, const char *name, double if_absent)
+{
+    const json_t *value = lk_cards_value(cards, name);
+    return json_is_number(value) ? json_number_value(value) : if_absent;
+}
+
+void lk_cards_remove_matching(json_t *cards, const char *pattern)
+{
+    const char *name;
+    json_t *card;
+    void *next;
+    json_object_foreach_safe (cards, next, name, card)
+        if (lk_card_matches(pattern, name))
+            json_object_del(cards, name);
+}
+
 void lk_warn(json_t *warnings, const char *format, ...)
 {
-    if (json_array_size(warnings) >= MOST_WARNINGS)
+    if (json_array_size(warnings) >= MAX_WARNINGS)
         return;
     char text[256];
     va_list args;
@@ -109,30 +130,32 @@ void lk_warn(json_t *warnings, const char *format, ...)
     json_array_append_new(warnings, warning);
 }
 
-/* In upper case and without HIERARCH, which could otherwise smuggle in a reserved name. */
-static bool clean_name(const char *given, char name[LONGEST_NAME + 1])
+/*
+ * Writes `given` to `name` in upper case and without HIERARCH, behind which a reserved keyword
+ * could hide. Returns false if no header can hold the name.
+ */
+static bool clean_name(const char *given, char name[MAX_NAME_LENGTH + 1])
 {
     given += strspn(given, " ");
     while (strncasecmp(given, "HIERARCH ", strlen("HIERARCH ")) == 0)
         given += strlen("HIERARCH") + strspn(given + strlen("HIERARCH"), " ");
-    size_t length = strlen(given);
-    while (length > 0 && given[length - 1] == ' ')
-        length--;
-    if (length == 0 || length > LONGEST_NAME)
+    const size_t length = lk_text_trimmed_length(given, strlen(given));
+    if (length == 0 || length > MAX_NAME_LENGTH)
         return false;
 
     for (size_t i = 0; i < length; i++) {
         if (!lk_is_id_character(given[i]) && !strchr(" :$", given[i]))
             return false;
-        name[i] = (char)toupper((unsigned char)given[i]);
+        name[i] = given[i];
     }
     name[length] = '\0';
+    lk_text_to_upper(name);
     return true;
 }
 
 bool lk_card_name_is_usable(const char *name)
 {
-    char clean[LONGEST_NAME + 1];
+    char clean[MAX_NAME_LENGTH + 1];
     return clean_name(name, clean);
 }
 
@@ -151,35 +174,37 @@ static json_t *clean_text(const char *name, const char *text, json_t *warnings)
     return json;
 }
 
-/* Whether the keyword takes any text, or this is among the few that the standard lists for it. */
-static bool is_listed(const char *name, const char *text)
+/*
+ * Returns false if the standard lists the values of keyword `name`, and `text` is not among them.
+ */
+static bool is_allowed_text(const char *name, const char *text)
 {
     char value[9];
     const size_t length = strcspn(text, " ");
     snprintf(value, sizeof value, "%.*s", (int)length, text);
-    for (int i = 0; i < LK_LENGTH(choices); i++)
-        if (matches(choices[i].names, name))
+    for (int i = 0; i < LK_LENGTH(enumerated_keywords); i++)
+        if (keyword_matches(enumerated_keywords[i].names, name))
             return length < sizeof value && !text[length + strspn(text + length, " ")] &&
-                   matches(choices[i].values, value);
+                   keyword_matches(enumerated_keywords[i].values, value);
     return true;
 }
 
-/* The value as it can be stored, or NULL and the reason. */
+/* Returns a new reference to `value` as it can be stored, or NULL with `reason` set. */
 static json_t *clean_value(const char *name, json_t *value, json_t *warnings, const char **reason)
 {
     char time[LK_TIME_SIZE];
     const char *text = json_string_value(value);
     if (!text && !json_is_number(value) && !json_is_boolean(value))
         *reason = "its value is not a string, a finite number or a boolean";
-    else if (matches(strings, name) && !text)
+    else if (keyword_matches(string_keywords, name) && !text)
         *reason = "FITS wants a string there";
-    else if (matches(numbers, name) && !json_is_number(value))
+    else if (keyword_matches(number_keywords, name) && !json_is_number(value))
         *reason = "FITS wants a number there";
-    else if (matches(integers, name) && !json_is_integer(value))
+    else if (keyword_matches(integer_keywords, name) && !json_is_integer(value))
         *reason = "FITS wants a whole number there";
-    else if (text && !is_listed(name, text))
+    else if (text && !is_allowed_text(name, text))
         *reason = "FITS wants one of its standard reference frames there";
-    else if (!matches("DATE*", name))
+    else if (!keyword_matches("DATE*", name))
         return text ? clean_text(name, text, warnings) : json_incref(value);
     else if (text && lk_time_parse(text, time))
         return json_string(time);
@@ -188,6 +213,7 @@ static json_t *clean_value(const char *name, json_t *value, json_t *warnings, co
     return NULL;
 }
 
+/* Adds one line or a list of lines. Returns why a line was left out, or NULL. */
 static const char *add_commentary(json_t *clean, const char *name, const json_t *lines,
                                   json_t *warnings)
 {
@@ -213,7 +239,7 @@ void lk_cards_add_as_comment(json_t *cards, const char *name, const json_t *valu
     free(text);
 }
 
-/* Returns why not, or NULL. */
+/* Returns NULL on success, and otherwise the reason why the card was left out. */
 static const char *add_card(json_t *clean, const char *name, json_t *card, json_t *warnings)
 {
     if (lk_card_is_reserved(name))
@@ -256,7 +282,7 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
         if (strcmp(given, LK_UNUSABLE_TIME) == 0 || strcmp(given, LK_UNUSABLE_CARDS) == 0 ||
             strcmp(given, LK_BROKEN_CARDS) == 0)
             continue;
-        char name[LONGEST_NAME + 1];
+        char name[MAX_NAME_LENGTH + 1];
         const char *reason = clean_name(given, name)
                                  ? add_card(clean, name, card, warnings)
                                  : "a name is 1 to 40 letters, digits, spaces or _ - . : $";
@@ -264,4 +290,97 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
             lk_warn(warnings, "card %.48s was left out: %s", given, reason);
     }
     return lk_wcs_complete(clean, warnings);
+}
+
+static bool has_keyword(json_t *cards, const char *pattern)
+{
+    const char *name;
+    json_t *card;
+    json_object_foreach (cards, name, card)
+        if (lk_card_matches(pattern, name))
+            return true;
+    return false;
+}
+
+int lk_card_wcs_axis(const char *name)
+{
+    const bool matrix = lk_card_matches("@(PC|CD)+([0-9])_+([0-9])?([A-Z])", name);
+    if (strlen(name) > KEYWORD_LENGTH ||
+        (!matrix &&
+         !lk_card_matches("@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|CTYPE|CUNIT|CNAME|PV|PS)[0-9]*",
+                          name)))
+        return 0;
+    char *end;
+    const long first = strtol(name + strcspn(name, "0123456789"), &end, 10);
+    const long second = matrix ? strtol(end + 1, NULL, 10) : first;
+    return LK_MIN(first, second) < 1 || LK_MAX(first, second) > LK_FITS_MAX_AXES
+               ? -1
+               : (int)LK_MAX(first, second);
+}
+
+/*
+ * Returns why the standard forbids this WCS card, or NULL. `has_pc` says that there is a PC matrix.
+ */
+static const char *wcs_error(const char *name, const json_t *card, bool has_pc)
+{
+    const double value = json_number_value(json_array_get(card, 0));
+    if (lk_card_wcs_axis(name) < 0)
+        return "its axis must be from 1 to 9";
+    if (lk_card_matches("CDELT[0-9]*", name) && value == 0)
+        return "a step cannot be zero";
+    if (lk_card_matches("@(CRDER|CSYER)[0-9]*", name) && value < 0)
+        return "an error cannot be negative";
+    if (has_pc && lk_card_matches("@(CD+([0-9])_+([0-9])|CROTA2)", name))
+        return "the PC matrix replaces it";
+    return NULL;
+}
+
+static void add_wcs_default(json_t *cards, const char *root, int axis, json_t *value)
+{
+    char name[16];
+    snprintf(name, sizeof name, "%s%d", root, axis);
+    lk_cards_offer(cards, name, value, "the standard's default");
+}
+
+json_t *lk_wcs_complete(json_t *cards, json_t *warnings)
+{
+    const bool has_pc = has_keyword(cards, "PC+([0-9])_+([0-9])");
+    json_t *ordered = json_object(), *card;
+    const char *name;
+    void *next;
+    int axes = 0;
+
+    json_object_foreach_safe (cards, next, name, card) {
+        const char *reason = wcs_error(name, card, has_pc);
+        if (reason) {
+            lk_warn(warnings, "card %s was left out: %s", name, reason);
+            json_object_del(cards, name);
+        } else if (lk_card_matches("WCSAXES?([A-Z])", name)) {
+            json_object_set(ordered, name, card);
+        } else {
+            axes = LK_MAX(axes, lk_card_wcs_axis(name));
+        }
+    }
+
+    /* A plane of a cube keeps the cube's axes, which then outnumber the image's. */
+    const int64_t declared = json_integer_value(lk_cards_value(cards, "WCSAXES"));
+    axes = LK_MAX(axes, (int)LK_MIN(LK_MAX(declared, 0), LK_FITS_MAX_AXES));
+    if (axes > LK_FITS_IMAGE_AXES || json_object_size(ordered) > 0) {
+        axes = axes ? axes : LK_FITS_IMAGE_AXES;
+        lk_cards_add(ordered, "WCSAXES", json_integer(axes), "world coordinate axes");
+    }
+    for (int axis = 1; axis <= axes; axis++) {
+        add_wcs_default(cards, "CTYPE", axis, json_string(""));
+        add_wcs_default(cards, "CRPIX", axis, json_real(0));
+        add_wcs_default(cards, "CRVAL", axis, json_real(0));
+    }
+
+    /* EPOCH is the deprecated name of EQUINOX, which wins where both are given. */
+    if (!json_object_get(cards, "EQUINOX") && json_object_get(cards, "EPOCH"))
+        json_object_set(cards, "EQUINOX", json_object_get(cards, "EPOCH"));
+    json_object_del(cards, "EPOCH");
+
+    json_object_update_missing(ordered, cards);
+    json_decref(cards);
+    return ordered;
 }

@@ -1,25 +1,36 @@
-/* Dates and times as FITS headers have them. */
+/*
+ * Reads and adds the dates of a FITS header. All dates in a header are in the time scale that its
+ * TIMESYS names, which is UTC by default. The functions take clean cards, as cards.h defines them,
+ * and any thread may call them.
+ */
 #pragma once
 
 #include <jansson.h>
 
-#include "daemon/pipeline/frame.h"
+#include "daemon/util/timestamp.h"
 
 /*
- * Like lk_time_parse, but also takes 2002/05/21, and the standard's old DD/MM/YY, which is of the
- * 1900s. Other forms are ambiguous.
+ * Works like `lk_time_parse`, but also accepts 2002/05/21 and the standard's old form DD/MM/YY,
+ * whose years are in the 1900s. It refuses other forms, because they are ambiguous.
  */
 bool lk_fits_date_parse(const char *text, char time[LK_TIME_SIZE]);
 
+bool lk_fits_dates_are_utc(const json_t *cards);
+
 /*
- * From a header's cards: the start of the exposure, or else its date, or else nothing. The first
- * is in the header's own time scale. The second is in UTC, if that scale can be converted.
+ * Writes the start of the exposure in the header's own time scale. It writes a date alone if the
+ * cards give no time of day, and "" if they give no date.
  */
 void lk_fits_start_time(const json_t *cards, char time[LK_TIME_SIZE]);
+
+/* Writes `lk_fits_start_time` in UTC. A scale that cannot be converted is left as it is. */
 void lk_fits_start_utc(const json_t *cards, char time[LK_TIME_SIZE]);
 
-/* The moment from which an axis of time counts, or nothing. */
+/* Writes the time from which a time axis counts (DATEREF or MJDREF), or "" if there is none. */
 void lk_fits_reference_time(const json_t *cards, char time[LK_TIME_SIZE]);
 
-/* Gives cards that have no DATE-OBS one in their own time scale, for a frame's time in UTC. */
+/*
+ * Adds DATE-OBS in the header's time scale for a frame that started at `utc`, unless `utc` is empty
+ * or the cards have DATE-OBS. If the scale cannot be converted, it adds DATE-UTC instead.
+ */
 void lk_fits_offer_date(json_t *cards, const char *utc);

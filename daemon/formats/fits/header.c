@@ -1,15 +1,128 @@
 #include "daemon/formats/fits/header.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/library.h"
 
-enum { MOST_LAST_CARDS = 4 /* LONGSTRN, the checksums and END */ };
+enum { MAX_TRAILING_CARDS = 4 /* LONGSTRN, CHECKSUM, DATASUM and END */ };
 
-/* The fewest digits that read back as the same number, in a form that FITS takes for a real. */
+static const struct {
+    int bitpix;
+    int64_t bzero;
+} pixel_encodings[LK_PIXEL_TYPES] = {
+    [LK_UINT8] = {8, 0},     [LK_UINT16] = {16, 1 << 15},          [LK_INT16] = {16, 0},
+    [LK_INT32] = {32, 0},    [LK_UINT32] = {32, (int64_t)1 << 31}, [LK_FLOAT32] = {-32, 0},
+    [LK_FLOAT64] = {-64, 0},
+};
+
+/* Formats one card at `at`. `value` is already in the form that FITS writes. */
+static void put_card(char *at, const char *name, const char *value, const char *comment)
+{
+    char text[FLEN_VALUE], record[FLEN_CARD] = "";
+    int status = 0;
+    snprintf(text, sizeof text, "%s", value);
+    fits_make_key(name, text, comment, record, &status);
+    memset(at, ' ', LK_FITS_CARD);
+    memcpy(at, record, strnlen(record, LK_FITS_CARD));
+}
+
+static void add_card(lk_preamble *self, const char *name, const char *value, const char *comment)
+{
+    assert(self->count < LK_PREAMBLE_CARDS);
+    put_card(self->cards[self->count++], name, value, comment);
+}
+
+void lk_preamble_add_integer(lk_preamble *self, const char *name, int64_t value,
+                             const char *comment)
+{
+    char text[FLEN_VALUE];
+    snprintf(text, sizeof text, "%" PRId64, value);
+    add_card(self, name, text, comment);
+}
+
+void lk_preamble_add_text(lk_preamble *self, const char *name, const char *text,
+                          const char *comment)
+{
+    char quoted[FLEN_VALUE];
+    snprintf(quoted, sizeof quoted, "'%-8s'", text);
+    add_card(self, name, quoted, comment);
+}
+
+void lk_preamble_add_true(lk_preamble *self, const char *name, const char *comment)
+{
+    add_card(self, name, "T", comment);
+}
+
+static void add_prefixed(lk_preamble *self, const char *prefix, const char *stem, int value,
+                         const char *comment)
+{
+    char name[FLEN_KEYWORD];
+    snprintf(name, sizeof name, "%s%s", prefix, stem);
+    lk_preamble_add_integer(self, name, value, comment);
+}
+
+void lk_preamble_add_image(lk_preamble *self, const char *prefix, lk_format format, int planes)
+{
+    add_prefixed(self, prefix, "BITPIX", pixel_encodings[format.type].bitpix, "bits per pixel");
+    add_prefixed(self, prefix, "NAXIS", planes ? 3 : 2, "axes");
+    add_prefixed(self, prefix, "NAXIS1", format.shape.cols, "columns");
+    add_prefixed(self, prefix, "NAXIS2", format.shape.rows, "rows");
+    if (planes)
+        add_prefixed(self, prefix, "NAXIS3", planes, "frames");
+    if (planes && !*prefix)
+        lk_preamble_add_true(self, "EXTEND", "tables may follow");
+    if (pixel_encodings[format.type].bzero) {
+        lk_preamble_add_integer(self, "BSCALE", 1, "");
+        lk_preamble_add_integer(self, "BZERO", pixel_encodings[format.type].bzero,
+                                "the pixels are unsigned");
+    }
+}
+
+static void start_primary(lk_preamble *self)
+{
+    self->count = 0;
+    lk_preamble_add_true(self, "SIMPLE", "conforms to the FITS standard");
+}
+
+void lk_preamble_of_empty_primary(lk_preamble *self)
+{
+    start_primary(self);
+    lk_preamble_add_integer(self, "BITPIX", 8, "");
+    lk_preamble_add_integer(self, "NAXIS", 0, "no data here");
+    lk_preamble_add_true(self, "EXTEND", "the image is in the first extension");
+}
+
+void lk_preamble_of_image(lk_preamble *self, lk_format format, int planes)
+{
+    start_primary(self);
+    lk_preamble_add_image(self, "", format, planes);
+}
+
+void lk_preamble_of_table(lk_preamble *self, const lk_fits_column *columns, int count,
+                          lk_table_size size)
+{
+    self->count = 0;
+    lk_preamble_add_text(self, "XTENSION", "BINTABLE", "binary table");
+    lk_preamble_add_integer(self, "BITPIX", 8, "");
+    lk_preamble_add_integer(self, "NAXIS", 2, "");
+    lk_preamble_add_integer(self, "NAXIS1", (int64_t)size.row_bytes, "bytes in a row");
+    lk_preamble_add_integer(self, "NAXIS2", size.rows, "rows");
+    lk_preamble_add_integer(self, "PCOUNT", (int64_t)size.heap_bytes, "bytes in the heap");
+    lk_preamble_add_integer(self, "GCOUNT", 1, "");
+    lk_preamble_add_integer(self, "TFIELDS", count, "columns");
+    for (int i = 0; i < count; i++) {
+        char name[FLEN_KEYWORD];
+        snprintf(name, sizeof name, "TTYPE%d", i + 1);
+        lk_preamble_add_text(self, name, columns[i].name, columns[i].comment);
+        snprintf(name, sizeof name, "TFORM%d", i + 1);
+        lk_preamble_add_text(self, name, columns[i].form, "");
+    }
+}
+
+/* Prints the fewest digits that read back as `value`, in a form that FITS takes for a real. */
 static void format_real(double value, char text[FLEN_VALUE])
 {
     for (int digits = 15; digits <= 17; digits++) {
@@ -21,8 +134,8 @@ static void format_real(double value, char text[FLEN_VALUE])
         snprintf(text, FLEN_VALUE, strchr(text, 'E') ? "%#.14E" : "%.1f", value);
 }
 
-/* Copies as much text as fits before `end`, doubling quotes. Returns what is left of it. */
-static const char *quote(char **at, const char *end, const char *text)
+/* Copies as much of `text` as fits before `end`, doubling quotes. Returns the text that is left. */
+static const char *copy_quoted(char **at, const char *end, const char *text)
 {
     for (; *text && *at + (*text == '\'') < end; text++) {
         if (*text == '\'')
@@ -32,7 +145,10 @@ static const char *quote(char **at, const char *end, const char *text)
     return text;
 }
 
-/* Goes on in CONTINUE cards as needed. cfitsio's own would split a doubled quote between two. */
+/*
+ * Writes a string, with CONTINUE cards as needed. cfitsio's own function for long strings would
+ * split a doubled quote between two cards.
+ */
 static void write_string(fitsfile *file, const char *key, const char *text, const char *comment,
                          int *status)
 {
@@ -41,12 +157,12 @@ static void write_string(fitsfile *file, const char *key, const char *text, cons
         record + snprintf(record, sizeof record, strlen(key) > 8 ? "%s = '" : "%-8s= '", key);
     for (bool continued = false;; continued = true) {
         char *start = at;
-        const char *rest = quote(&at, record + LK_FITS_CARD - 1, text);
-        /* A last & in a continued string would be taken for the mark that it goes on. */
+        const char *rest = copy_quoted(&at, record + LK_FITS_CARD - 1, text);
+        /* A final & in a continued string would be read as the continuation mark. */
         if (!*rest && !(continued && at[-1] == '&'))
             break;
         at = start;
-        text = quote(&at, record + LK_FITS_CARD - 2, text);
+        text = copy_quoted(&at, record + LK_FITS_CARD - 2, text);
         memcpy(at, "&'", sizeof "&'");
         fits_write_record(file, record, status);
         at = stpcpy(record, "CONTINUE  '");
@@ -124,7 +240,7 @@ static bool assemble(lk_fits_header *self, const lk_preamble *preamble, const ch
 {
     const size_t preamble_bytes = (size_t)preamble->count * LK_FITS_CARD, bytes = strlen(records);
     const size_t capacity =
-        LK_ROUND_UP(preamble_bytes + bytes + (size_t)MOST_LAST_CARDS * LK_FITS_CARD, LK_FITS_BLOCK);
+        LK_ROUND_UP(preamble_bytes + bytes + (size_t)MAX_TRAILING_CARDS * LK_FITS_CARD, LK_FITS_BLOCK);
     self->text = malloc(capacity);
     if (!self->text)
         return false;
@@ -132,7 +248,7 @@ static bool assemble(lk_fits_header *self, const lk_preamble *preamble, const ch
 
     char *at = mempcpy(mempcpy(self->text, preamble->cards, preamble_bytes), records, bytes);
     if (strstr(records, "CONTINUE  '")) {
-        lk_fits_put_card(at, "LONGSTRN", "'OGIP 1.0'", "long strings go on in further cards");
+        put_card(at, "LONGSTRN", "'OGIP 1.0'", "long strings go on in further cards");
         at += LK_FITS_CARD;
     }
     self->checksum_at = at - self->text;
@@ -151,7 +267,7 @@ bool lk_fits_header_make(lk_fits_header *self, const lk_preamble *preamble, json
     return ok;
 }
 
-void lk_fits_header_amend(lk_fits_header *self, const lk_preamble *preamble)
+void lk_fits_header_set_preamble(lk_fits_header *self, const lk_preamble *preamble)
 {
     memcpy(self->text, preamble->cards, (size_t)preamble->count * LK_FITS_CARD);
 }
@@ -160,11 +276,11 @@ void lk_fits_header_seal(lk_fits_header *self, uint64_t data_sum)
 {
     enum { VALUE_COLUMN = 11, ENCODED_LENGTH = 16 };
     char *checksum = self->text + self->checksum_at, text[FLEN_VALUE];
-    snprintf(text, sizeof text, "'%-8" PRIu32 "'", lk_fits_fold(data_sum));
-    lk_fits_put_card(checksum, "CHECKSUM", "'0000000000000000'", "of the header and data");
-    lk_fits_put_card(checksum + LK_FITS_CARD, "DATASUM", text, "of the data");
+    snprintf(text, sizeof text, "'%-8" PRIu32 "'", lk_fits_fold_sum(data_sum));
+    put_card(checksum, "CHECKSUM", "'0000000000000000'", "of the header and data");
+    put_card(checksum + LK_FITS_CARD, "DATASUM", text, "of the data");
 
     const uint64_t header_sum = lk_fits_sum(self->text, self->bytes / 4);
-    fits_encode_chksum(lk_fits_fold(header_sum + lk_fits_fold(data_sum)), true, text);
+    fits_encode_chksum(lk_fits_fold_sum(header_sum + lk_fits_fold_sum(data_sum)), true, text);
     memcpy(checksum + VALUE_COLUMN, text, ENCODED_LENGTH);
 }

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-static void start(void)
+static void initialise(void)
 {
     fits_init_cfitsio();
 }
@@ -10,7 +10,7 @@ static void start(void)
 void lk_fits_start(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start);
+    pthread_once(&once, initialise);
 }
 
 bool lk_fits_check(int status, const char *what, lk_error *error)

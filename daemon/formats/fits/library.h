@@ -1,12 +1,12 @@
-/* What every use of cfitsio needs. */
+/* Initialises cfitsio and reports its errors. Any thread may call these functions. */
 #pragma once
 
 #include <fitsio.h>
 
 #include "kernels/base/error.h"
 
-/* Call it before opening or making a file. Left to itself, cfitsio starts up in a race. */
+/* Call this before cfitsio opens or creates a file. cfitsio's own initialisation has a race. */
 void lk_fits_start(void);
 
-/* True if the status is 0; otherwise the error is `what` and cfitsio's words for it. */
+/* Returns true if cfitsio's `status` is 0. Otherwise it fails with "`what`: cfitsio's message". */
 bool lk_fits_check(int status, const char *what, lk_error *error);

@@ -8,7 +8,7 @@
 #include "daemon/util/digest.h"
 #include "kernels/cpu/simd.h"
 
-/* Leaves the value as it is if the card is absent or has none. */
+/* Leaves `value` unchanged if the card is absent or has no value. */
 static bool read_number(fitsfile *file, const char *name, long double *value, lk_error *error)
 {
     char card[FLEN_CARD];
@@ -16,7 +16,7 @@ static bool read_number(fitsfile *file, const char *name, long double *value, lk
     if (fits_read_card(file, name, card, &(int){0}) != 0)
         return true;
     const char *text = card + strlen(name) + strspn(card + strlen(name), " ='");
-    if (lk_card_number(card, &number))
+    if (lk_fits_parse_number(card, &number))
         *value = number;
     else if (*text && *text != '/')
         return lk_fail(error, "its %s is not a number: %s", name, text);
@@ -43,7 +43,7 @@ bool lk_fits_scaling_read(lk_fits_scaling *self, fitsfile *file, lk_error *error
     if (!lk_fits_check(status, "cannot read a header", error) ||
         !read_number(file, "BSCALE", &scale, error) || !read_number(file, "BZERO", &zero, error))
         return false;
-    /* A scale of 0 was never filled in. */
+    /* A BSCALE of 0 means that the writer never filled it in. */
     *self = (lk_fits_scaling){bitpix, scale == 0 ? 1 : (double)scale, .zero = (double)zero};
     read_blank(self, file);
     return true;
@@ -65,7 +65,7 @@ lk_pixel_type lk_fits_scaling_type(const lk_fits_scaling *self)
     return bitpix == BYTE_IMG ? LK_UINT8 : plain ? LK_INT16 : LK_UINT16;
 }
 
-/* cfitsio would round these to doubles before it adds BZERO, which ruins unsigned ones. */
+/* cfitsio would round 64-bit integers to doubles before adding BZERO, which ruins unsigned ones. */
 static bool read_int64(fitsfile *file, const lk_fits_scaling *scaling, int64_t first, int64_t count,
                        void *pixels, lk_error *error)
 {
@@ -101,27 +101,27 @@ static void decode_avx2(uint16_t *pixels, int64_t count, uint16_t zero)
 }
 
 /*
- * Nearly every camera's files. cfitsio takes three passes over them, two of which are scalar; this
- * takes one, and the digest, over pieces that are still in the cache.
+ * This is the fast path for nearly every camera's files. cfitsio takes three passes over 16-bit
+ * pixels, two of them scalar. This takes one, and hashes each chunk while it is still in the cache.
  */
 static bool read_16_bits(fitsfile *file, int64_t first, int64_t count, bool is_unsigned,
                          uint16_t *pixels, lk_digest *digest, lk_error *error)
 {
-    enum { PIECE = 128 * 1024 };
+    enum { CHUNK_PIXELS = 128 * 1024 /* fits in a level-2 cache */ };
     lk_digester *digester = lk_digester_new();
     if (!digester)
         return lk_fail_memory(error);
     const uint16_t zero = is_unsigned ? 0x8000 : 0;
     int status = 0;
-    for (int64_t done = 0; status == 0 && done < count; done += PIECE) {
-        const int64_t length = LK_MIN(count - done, PIECE);
-        uint16_t *piece = pixels + done;
-        fits_read_ext(file, 2 * (first - 1 + done), 2 * length, piece, &status);
+    for (int64_t done = 0; status == 0 && done < count; done += CHUNK_PIXELS) {
+        const int64_t length = LK_MIN(count - done, CHUNK_PIXELS);
+        uint16_t *chunk = pixels + done;
+        fits_read_ext(file, 2 * (first - 1 + done), 2 * length, chunk, &status);
         if (lk_simd_best() == LK_SIMD_AVX2)
-            decode_avx2(piece, length, zero);
+            decode_avx2(chunk, length, zero);
         else
-            decode(piece, length, zero);
-        lk_digester_add(digester, piece, 2 * length);
+            decode(chunk, length, zero);
+        lk_digester_add(digester, chunk, 2 * length);
     }
     *digest = lk_digester_end(digester);
     return lk_fits_check(status, "cannot read its pixels", error);
@@ -142,7 +142,7 @@ static bool read_any(fitsfile *file, const lk_fits_scaling *scaling, int64_t fir
     if (!tiled && scaling->has_blank)
         fits_set_imgnull(file, scaling->blank, &status);
 
-    /* Told to mark the missing among unquantised floats, cfitsio would alter infinities. */
+    /* If asked to mark missing pixels among unquantised floats, cfitsio would alter infinities. */
     const bool quantised = tiled && file->Fptr->cn_zscale != 0;
     void *missing = !scaling->has_blank && !quantised ? NULL
                     : type == LK_FLOAT32              ? (void *)&(float){NAN}

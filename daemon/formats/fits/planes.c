@@ -1,24 +1,25 @@
 #include "daemon/formats/fits/planes.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "daemon/formats/fits/cards.h"
-#include "daemon/formats/fits/keywords.h"
+#include "daemon/formats/fits/header_reader.h"
 #include "daemon/formats/fits/library.h"
 #include "daemon/formats/fits/wcs.h"
 
 enum { PLANE_COLUMN = 1, PLANE_BYTES = 4, ROW_BYTES = PLANE_BYTES + LK_FITS_CARD };
 
-static void meet_first(lk_shared_cards *self, json_t *cards)
+static void add_first_plane(lk_shared_cards *self, json_t *cards)
 {
-    /* Chosen frames are not evenly spaced along any third axis, so each keeps its own. */
+    /* Selected frames are not evenly spaced along a third axis, so its cards go in the table. */
     self->header = json_copy(cards);
     lk_wcs_remove_extra_axes(self->header);
-    self->alike = json_copy(self->header);
+    self->identical = json_copy(self->header);
     const char *name = lk_cards_text(cards, "EXTNAME");
     if (strcasecmp(name, LK_FRAMES_TABLE) == 0 || strcasecmp(name, LK_CARDS_TABLE) == 0) {
         lk_cards_add(self->header, "EXTNAME", json_string("CUBE"), "");
-        json_object_del(self->alike, "EXTNAME");
+        json_object_del(self->identical, "EXTNAME");
     }
 }
 
@@ -28,28 +29,28 @@ bool lk_shared_cards_meet(lk_shared_cards *self, json_t *cards, lk_error *error)
     json_t *card;
     void *next;
     if (!self->header)
-        meet_first(self, cards);
+        add_first_plane(self, cards);
     json_object_foreach_safe (self->header, next, name, card) {
         json_t *other = json_object_get(cards, name);
         if (json_equal(card, other))
             continue;
-        json_object_del(self->alike, name);
+        json_object_del(self->identical, name);
         /* One plane's statistics or mean time would be false of the whole. */
         if (!other || lk_card_matches("@(DATA*|*[-_]AVG)", name))
             json_object_del(self->header, name);
         else if (lk_card_matches("*[-_]END", name))
             json_object_set(self->header, name, other);
     }
-    return (self->header && self->alike) || lk_fail_memory(error);
+    return (self->header && self->identical) || lk_fail_memory(error);
 }
 
 void lk_shared_cards_free(lk_shared_cards *self)
 {
     json_decref(self->header);
-    json_decref(self->alike);
+    json_decref(self->identical);
 }
 
-static void describe(lk_preamble *preamble, size_t rows)
+static void make_preamble(lk_preamble *preamble, size_t rows)
 {
     static const lk_fits_column columns[] = {
         {"PLANE", "1J", "of the cube, from 0"},
@@ -63,7 +64,7 @@ static void describe(lk_preamble *preamble, size_t rows)
 bool lk_card_table_begin(lk_fits_writer *table, int fd, size_t start, lk_error *error)
 {
     lk_preamble preamble;
-    describe(&preamble, 0);
+    make_preamble(&preamble, 0);
     return lk_fits_begin_hdu(table, fd, start, &preamble, NULL, error);
 }
 
@@ -72,7 +73,7 @@ bool lk_card_table_add(lk_fits_writer *table, const lk_shared_cards *shared, int
 {
     const char *name;
     json_t *card;
-    json_object_foreach (shared->alike, name, card)
+    json_object_foreach (shared->identical, name, card)
         json_object_del(cards, name);
     char *records = lk_fits_records(cards, error);
     if (!records)
@@ -94,13 +95,16 @@ bool lk_card_table_add(lk_fits_writer *table, const lk_shared_cards *shared, int
 bool lk_card_table_end(lk_fits_writer *table, bool ok, lk_error *error)
 {
     lk_preamble preamble;
-    describe(&preamble, table->data_bytes / ROW_BYTES);
-    lk_fits_header_amend(&table->header, &preamble);
+    make_preamble(&preamble, table->data_bytes / ROW_BYTES);
+    lk_fits_header_set_preamble(&table->header, &preamble);
     return lk_fits_end(table, ok, error);
 }
 
-/* Moves to an HDU and gives its rows, or -1 unless it is a whole table that starts so. */
-static LONGLONG enter_table(fitsfile *file, int hdu, const char *name, const char *column)
+/*
+ * Moves to `hdu` and returns its number of rows. Returns -1 unless it is a complete table with the
+ * EXTNAME `name` whose first column is `column`.
+ */
+static LONGLONG move_to_table(fitsfile *file, int hdu, const char *name, const char *column)
 {
     char found[FLEN_VALUE] = "", first[FLEN_VALUE] = "";
     LONGLONG rows = 0, end = 0;
@@ -112,18 +116,18 @@ static LONGLONG enter_table(fitsfile *file, int hdu, const char *name, const cha
     fits_get_hduaddrll(file, NULL, NULL, &end, &status);
     if (status != 0)
         fits_clear_errmsg();
-    const bool is_it = status == 0 && strcmp(found, name) == 0 && strcmp(first, column) == 0;
-    return is_it && end <= file->Fptr->logfilesize ? rows : -1;
+    const bool matches = status == 0 && strcmp(found, name) == 0 && strcmp(first, column) == 0;
+    return matches && end <= file->Fptr->logfilesize ? rows : -1;
 }
 
 bool lk_cube_has_tables(fitsfile *file, int hdu, int64_t planes)
 {
-    return enter_table(file, hdu + 1, LK_FRAMES_TABLE, "INDEX") == planes &&
-           enter_table(file, hdu + 2, LK_CARDS_TABLE, "PLANE") >= 0 &&
+    return move_to_table(file, hdu + 1, LK_FRAMES_TABLE, "INDEX") == planes &&
+           move_to_table(file, hdu + 2, LK_CARDS_TABLE, "PLANE") >= 0 &&
            file->Fptr->rowlength == ROW_BYTES;
 }
 
-/* How many rows are of earlier planes. */
+/* Returns how many rows belong to planes before `plane`, by binary search. */
 static LONGLONG rows_before(fitsfile *file, LONGLONG rows, int64_t plane, int *status)
 {
     LONGLONG low = 0;
@@ -139,11 +143,11 @@ static LONGLONG rows_before(fitsfile *file, LONGLONG rows, int64_t plane, int *s
     return low;
 }
 
-/* Makes the rows the header of a file in memory, so that they are read as any header is. */
+/* Parses rows of the table by making them the header of a FITS file in memory. */
 static json_t *read_rows(fitsfile *file, LONGLONG first, LONGLONG count, lk_error *error)
 {
     lk_preamble preamble;
-    lk_preamble_of_nothing(&preamble);
+    lk_preamble_of_empty_primary(&preamble);
     size_t size = LK_ROUND_UP((size_t)(preamble.count + count + 1) * LK_FITS_CARD, LK_FITS_BLOCK);
     void *header = malloc(size);
     if (!header) {
@@ -160,7 +164,7 @@ static json_t *read_rows(fitsfile *file, LONGLONG first, LONGLONG count, lk_erro
     fitsfile *copy = NULL;
     fits_open_memfile(&copy, "cards", READONLY, &header, &size, 0, NULL, &status);
     json_t *cards = lk_fits_check(status, "cannot read its table of cards", error)
-                        ? lk_fits_keywords(copy, 1, error)
+                        ? lk_fits_read_cards(copy, 1, error)
                         : NULL;
     if (copy)
         fits_close_file(copy, &(int){0});
@@ -178,6 +182,6 @@ bool lk_card_table_read(fitsfile *file, int hdu, int64_t plane, json_t *cards, l
     const LONGLONG count = rows_before(file, rows, plane + 1, &status) - first;
     if (!lk_fits_check(status, "cannot read its table of cards", error))
         return false;
-    json_t *own = read_rows(file, first, LK_MAX(count, 0), error);
-    return own && (json_object_update_new(cards, own) == 0 || lk_fail_memory(error));
+    json_t *plane_cards = read_rows(file, first, LK_MAX(count, 0), error);
+    return plane_cards && (json_object_update_new(cards, plane_cards) == 0 || lk_fail_memory(error));
 }

@@ -1,6 +1,8 @@
 /*
- * The cards of a cube's planes. Its header has those that every plane has, and a table has each
- * plane's own for the keywords in which they differ, a header's line to a row.
+ * Stores and restores the cards of each plane of a cube that luckyd writes. The cube's header has
+ * the keywords that every plane has. A table after it has each plane's own cards for the keywords
+ * in which planes differ, one header line in each row. All cards here are clean, as cards.h defines
+ * it. One thread at a time may use an object.
  */
 #pragma once
 
@@ -8,29 +10,37 @@
 
 #include "daemon/formats/fits/writer.h"
 
-/* A cube is followed by these two tables, the first with a row for each plane. */
-#define LK_FRAMES_TABLE "FRAMES"
+/* These are the EXTNAMEs of the two tables that follow a cube, in this order. */
+#define LK_FRAMES_TABLE "FRAMES" /* has a row for each plane */
 #define LK_CARDS_TABLE "CARDS"
 
-/* What the planes have in common. Zeroed, it has met none. */
+/* Collects what the planes of a cube have in common. Initialise it with zeros. */
 typedef struct lk_shared_cards {
-    json_t *header; /* with the first plane's values, but the last one's for an end */
-    json_t *alike;  /* those that are the same in every plane */
+    /* The cube's header. It has the first plane's values, but the last plane's for DATE-END. */
+    json_t *header;
+    json_t *identical; /* the cards that are equal in every plane */
 } lk_shared_cards;
 
-/* Takes each plane's clean cards (see cards.h) in turn. */
+/* Takes account of the next plane's `cards`. It fails only if out of memory. */
 bool lk_shared_cards_meet(lk_shared_cards *self, json_t *cards, lk_error *error);
 void lk_shared_cards_free(lk_shared_cards *self);
 
-/* Writes the table of cards at `start`, as lk_fits_begin and its kin write an image. */
+/* Begins the CARDS table at offset `start`. After a success, call `lk_card_table_end`. */
 bool lk_card_table_begin(lk_fits_writer *table, int fd, size_t start, lk_error *error);
-/* Takes from `cards` those that are alike, and adds the rest. Planes must come in order. */
+/*
+ * Removes from `cards` those that are identical in every plane, and writes the others to the table.
+ * The planes must be added in order.
+ */
 bool lk_card_table_add(lk_fits_writer *table, const lk_shared_cards *shared, int plane,
                        json_t *cards, lk_error *error);
+/* Works like `lk_fits_end`. */
 bool lk_card_table_end(lk_fits_writer *table, bool ok, lk_error *error);
 
-/* Whether both tables follow the image in that HDU, which has so many planes. */
+/* Returns whether both tables follow the cube of `planes` planes in HDU number `hdu`. */
 bool lk_cube_has_tables(fitsfile *file, int hdu, int64_t planes);
 
-/* If so, makes the cards of its header those of one plane. */
+/*
+ * Updates `cards`, the header of the cube in `hdu`, with the cards of one `plane`. Call it only if
+ * `lk_cube_has_tables`.
+ */
 bool lk_card_table_read(fitsfile *file, int hdu, int64_t plane, json_t *cards, lk_error *error);

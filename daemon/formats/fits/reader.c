@@ -1,49 +1,48 @@
 #include "daemon/formats/fits/reader.h"
 
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/formats/fits/copy.h"
 #include "daemon/formats/fits/dates.h"
-#include "daemon/formats/fits/inflate.h"
-#include "daemon/formats/fits/inventory.h"
-#include "daemon/formats/fits/keywords.h"
+#include "daemon/formats/fits/decompress.h"
+#include "daemon/formats/fits/header_reader.h"
+#include "daemon/formats/fits/image_list.h"
 #include "daemon/formats/fits/library.h"
 #include "daemon/formats/fits/planes.h"
 #include "daemon/formats/fits/repair.h"
-#include "daemon/formats/fits/slice.h"
 #include "daemon/util/files.h"
 
 struct lk_fits_reader {
     fitsfile *file;
-    lk_fits_copy copy; /* that it reads, if not the file itself */
-    lk_fits_inventory holds;
+    lk_memory_file copy; /* what `file` reads, or empty if it reads the disk */
+    lk_fits_image_list list;
 
     int header_hdu;
-    json_t *header;     /* its cards, or NULL */
-    bool planes_differ; /* in their cards */
+    json_t *header;     /* the cached cards of `header_hdu`, or NULL */
+    bool planes_differ; /* its planes have different cards */
 
-    int64_t described_plane; /* of that HDU, which the last two are of */
+    int64_t cached_plane; /* the plane of `header_hdu` that `cards` and `time` describe */
     char *cards;
     char time[LK_TIME_SIZE];
 };
 
-static void forget_file(lk_fits_reader *self)
+static void close_file(lk_fits_reader *self)
 {
     if (self->file)
         fits_close_file(self->file, &(int){0});
-    lk_fits_copy_free(&self->copy);
-    free(self->holds.images);
+    lk_memory_file_free(&self->copy);
+    free(self->list.images);
     json_decref(self->header);
     free(self->cards);
     *self = (lk_fits_reader){0};
 }
 
 static bool open_in_place(lk_fits_reader *self, const char *path, lk_image_role wanted,
-                          size_t most_bytes, lk_error *error)
+                          size_t max_bytes, lk_error *error)
 {
-    /* Even as a disk file, a name loses its leading blanks and has a leading ~ expanded. */
+    /* Even `fits_open_diskfile` drops leading blanks from a name and expands a leading ~. */
     char anchored[FLEN_FILENAME];
     int status = 0;
     if (snprintf(anchored, sizeof anchored, "%s%s", path[0] == '/' ? "" : "./", path) >=
@@ -51,61 +50,61 @@ static bool open_in_place(lk_fits_reader *self, const char *path, lk_image_role 
         return lk_fail(error, "its path is longer than %d bytes", FLEN_FILENAME - 3);
     if (fits_open_diskfile(&self->file, anchored, READONLY, &status) != 0)
         return lk_fits_check(status, "not a FITS file", error);
-    return lk_fits_inventory_take(&self->holds, self->file, self->file->Fptr->logfilesize, wanted,
-                                  most_bytes, error);
+    return lk_fits_image_list_read(&self->list, self->file, self->file->Fptr->logfilesize, wanted,
+                                  max_bytes, error);
 }
 
-static bool open_copy(lk_fits_reader *self, lk_image_role wanted, size_t most_bytes,
+static bool open_copy(lk_fits_reader *self, lk_image_role wanted, size_t max_bytes,
                       lk_error *error)
 {
-    lk_fits_copy *copy = &self->copy;
+    lk_memory_file *copy = &self->copy;
     int status = 0;
-    lk_fits_copy_enter(copy);
+    lk_memory_file_begin_access(copy);
     lk_fits_repair(copy->bytes, copy->padded_size);
     fits_open_memfile(&self->file, "copy", READONLY, &copy->bytes, &copy->padded_size, 0, NULL,
                       &status);
     const bool ok = lk_fits_check(status, "not a FITS file that can be read", error) &&
-                    lk_fits_inventory_take(&self->holds, self->file, (LONGLONG)copy->size, wanted,
-                                           most_bytes, error);
-    return lk_fits_copy_leave(copy, error) && ok;
+                    lk_fits_image_list_read(&self->list, self->file, (LONGLONG)copy->size, wanted,
+                                           max_bytes, error);
+    return lk_memory_file_end_access(copy, error) && ok;
 }
 
-/* A file that cfitsio cannot read to its end as it stands gets a second try, repaired. */
+/* If cfitsio cannot read a file to its end, the file is opened again as a repaired copy. */
 static bool open_file(lk_fits_reader *self, int fd, const char *path, lk_image_role wanted,
-                      size_t most_bytes, lk_error *error)
+                      size_t max_bytes, lk_error *error)
 {
     char start[8] = "";
-    struct stat about;
-    if (fstat(fd, &about) != 0 || pread(fd, start, sizeof start, 0) < 0)
+    struct stat info;
+    if (fstat(fd, &info) != 0 || pread(fd, start, sizeof start, 0) < 0)
         return lk_fail_errno(error, "cannot read it");
-    /* cfitsio would inflate without limit, stop after one gzip member, and check no sum. */
+    /* cfitsio would decompress without limit, stop after one gzip member, and check no CRC. */
     const lk_compression compression = lk_compression_of(start);
     if (compression != LK_UNCOMPRESSED)
-        return lk_fits_inflate(&self->copy, fd, compression, most_bytes, error) &&
-               open_copy(self, wanted, most_bytes, error);
-    if (strncmp(start, "XTENSION", 8) == 0) /* cut out of a file, which cfitsio reads too */
-        return open_in_place(self, path, wanted, most_bytes, error);
+        return lk_fits_decompress(&self->copy, fd, compression, max_bytes, error) &&
+               open_copy(self, wanted, max_bytes, error);
+    if (strncmp(start, "XTENSION", 8) == 0) /* cfitsio also reads an extension by itself. */
+        return open_in_place(self, path, wanted, max_bytes, error);
     if (strncasecmp(start, "SIMPLE", 6) != 0)
         return lk_fail(error, "not a FITS file: it does not start with SIMPLE");
-    if (about.st_size % LK_FITS_BLOCK == 0 &&
-        open_in_place(self, path, wanted, most_bytes, error) && !lk_fits_damage(self))
+    if (info.st_size % LK_FITS_BLOCK == 0 &&
+        open_in_place(self, path, wanted, max_bytes, error) && !lk_fits_damage(self))
         return true;
-    forget_file(self);
-    return lk_fits_copy_map(&self->copy, fd, about.st_size, error) &&
-           open_copy(self, wanted, most_bytes, error);
+    close_file(self);
+    return lk_memory_file_map(&self->copy, fd, info.st_size, error) &&
+           open_copy(self, wanted, max_bytes, error);
 }
 
-lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t most_bytes,
+lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t max_bytes,
                                   lk_error *error)
 {
-    /* cfitsio would not say why, would wait on a pipe, and would try PATH.gz in its place. */
+    /* cfitsio would hide why an open failed, wait on a pipe, and try PATH.gz in its place. */
     const int fd = lk_open_input(path, error);
     if (fd < 0)
         return NULL;
     lk_fits_start();
     lk_fits_reader *self = calloc(1, sizeof *self);
     const bool ok =
-        self ? open_file(self, fd, path, wanted, most_bytes, error) : lk_fail_memory(error);
+        self ? open_file(self, fd, path, wanted, max_bytes, error) : lk_fail_memory(error);
     close(fd);
     if (ok)
         return self;
@@ -121,55 +120,55 @@ lk_fits_reader *lk_fits_open(const char *path, lk_error *error)
 void lk_fits_close(lk_fits_reader *self)
 {
     if (self)
-        forget_file(self);
+        close_file(self);
     free(self);
 }
 
 lk_raster lk_fits_raster(const lk_fits_reader *self)
 {
-    return self->holds.raster;
+    return self->list.raster;
 }
 
 lk_format lk_fits_format(const lk_fits_reader *self)
 {
-    return self->holds.format;
+    return self->list.format;
 }
 
 int64_t lk_fits_frame_count(const lk_fits_reader *self)
 {
-    return self->holds.frame_count;
+    return self->list.frame_count;
 }
 
 lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **evidence)
 {
-    *evidence = self->holds.colour_evidence;
-    return self->holds.meaning;
+    *evidence = self->list.colour_evidence;
+    return self->list.meaning;
 }
 
 bool lk_fits_is_plain_cube(const lk_fits_reader *self)
 {
-    const lk_fits_hdu *first = self->holds.images;
-    return self->holds.image_count == 1 && !self->holds.has_tables &&
-           first->plane_axis_count == 1 && first->plane_axes[0].number == 3;
+    const lk_fits_hdu *first = self->list.images;
+    return self->list.image_count == 1 && !self->list.has_tables &&
+           first->plane_axes.count == 1 && first->plane_axes.at[0].number == 3;
 }
 
 const char *lk_fits_damage(const lk_fits_reader *self)
 {
-    return self->holds.damage.text[0] ? self->holds.damage.text : NULL;
+    return self->list.damage.text[0] ? self->list.damage.text : NULL;
 }
 
 bool lk_fits_has_tables(const lk_fits_reader *self)
 {
-    return self->holds.has_tables;
+    return self->list.has_tables;
 }
 
-/* Makes a frame's number that of its plane in the image. */
-static const lk_fits_hdu *holder_of(const lk_fits_reader *self, int64_t *number)
+/* Returns the HDU that holds frame `*number`, and changes `*number` to its plane in that HDU. */
+static const lk_fits_hdu *find_hdu(const lk_fits_reader *self, int64_t *number)
 {
-    const lk_fits_hdu *holder = self->holds.images;
-    for (; *number >= holder->planes; holder++)
-        *number -= holder->planes;
-    return holder;
+    const lk_fits_hdu *hdu = self->list.images;
+    for (; *number >= hdu->planes; hdu++)
+        *number -= hdu->planes;
+    return hdu;
 }
 
 static bool read_header(lk_fits_reader *self, const lk_fits_hdu *image, lk_error *error)
@@ -179,27 +178,27 @@ static bool read_header(lk_fits_reader *self, const lk_fits_hdu *image, lk_error
     free(self->cards);
     self->cards = NULL;
     json_decref(self->header);
-    self->header = lk_fits_keywords(self->file, image->number, error);
+    self->header = lk_fits_read_cards(self->file, image->number, error);
     self->header_hdu = image->number;
-    self->planes_differ = self->holds.has_tables || lk_slice_has_coordinates(image, self->header);
+    self->planes_differ = self->list.has_tables || lk_wcs_describes_planes(&image->plane_axes, self->header);
     return self->header != NULL;
 }
 
-static bool describe(lk_fits_reader *self, const lk_fits_hdu *image, int64_t plane, lk_error *error)
+static bool load_plane_cards(lk_fits_reader *self, const lk_fits_hdu *image, int64_t plane, lk_error *error)
 {
     if (!read_header(self, image, error))
         return false;
-    if (self->cards && (!self->planes_differ || plane == self->described_plane))
+    if (self->cards && (!self->planes_differ || plane == self->cached_plane))
         return true;
     json_t *cards = json_copy(self->header);
-    if (self->holds.has_tables &&
+    if (self->list.has_tables &&
         !lk_card_table_read(self->file, image->number, plane, cards, error)) {
         json_decref(cards);
         return false;
     }
-    if (self->planes_differ && !self->holds.has_tables)
-        lk_slice_cards(image, plane, cards);
-    self->described_plane = plane;
+    if (self->planes_differ && !self->list.has_tables)
+        lk_wcs_select_plane(&image->plane_axes, plane, cards);
+    self->cached_plane = plane;
     lk_fits_start_utc(cards, self->time);
     free(self->cards);
     self->cards = json_dumps(cards, JSON_COMPACT);
@@ -209,10 +208,10 @@ static bool describe(lk_fits_reader *self, const lk_fits_hdu *image, int64_t pla
 
 json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
 {
-    const lk_fits_hdu *holder = holder_of(self, &number);
-    lk_fits_copy_enter(&self->copy);
-    const bool ok = describe(self, holder, number, error);
-    if (!lk_fits_copy_leave(&self->copy, error) || !ok)
+    const lk_fits_hdu *hdu = find_hdu(self, &number);
+    lk_memory_file_begin_access(&self->copy);
+    const bool ok = load_plane_cards(self, hdu, number, error);
+    if (!lk_memory_file_end_access(&self->copy, error) || !ok)
         return NULL;
     json_t *cards = json_loads(self->cards, 0, NULL);
     if (!cards)
@@ -222,9 +221,9 @@ json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
 
 json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_error *error)
 {
-    lk_fits_copy_enter(&self->copy);
-    json_t *cards = lk_fits_keywords_named(self->file, self->holds.images->number, names, error);
-    if (lk_fits_copy_leave(&self->copy, error))
+    lk_memory_file_begin_access(&self->copy);
+    json_t *cards = lk_fits_read_named_cards(self->file, self->list.images->number, names, error);
+    if (lk_memory_file_end_access(&self->copy, error))
         return cards;
     json_decref(cards);
     return NULL;
@@ -233,25 +232,25 @@ json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_e
 static bool read_frame(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                        lk_error *error)
 {
-    const lk_fits_hdu *holder = holder_of(self, &number);
-    if (!describe(self, holder, number, error))
+    const lk_fits_hdu *hdu = find_hdu(self, &number);
+    if (!load_plane_cards(self, hdu, number, error))
         return false;
     frame->pixels = pixels;
     frame->cards = self->cards;
-    frame->raster.is_mono = self->holds.raster.is_mono;
-    frame->raster.unusable = self->holds.raster.unusable;
+    frame->raster.is_mono = self->list.raster.is_mono;
+    frame->raster.unusable = self->list.raster.unusable;
     memcpy(frame->time, self->time, sizeof frame->time);
     int status = 0;
-    fits_movabs_hdu(self->file, holder->number, NULL, &status);
+    fits_movabs_hdu(self->file, hdu->number, NULL, &status);
     return lk_fits_check(status, "cannot read its header", error) &&
-           lk_fits_read_plane(self->file, &holder->scaling, number, frame->format, pixels,
+           lk_fits_read_plane(self->file, &hdu->scaling, number, frame->format, pixels,
                               &frame->digest, error);
 }
 
 bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                   lk_error *error)
 {
-    lk_fits_copy_enter(&self->copy);
+    lk_memory_file_begin_access(&self->copy);
     const bool ok = read_frame(self, number, pixels, frame, error);
-    return lk_fits_copy_leave(&self->copy, error) && ok;
+    return lk_memory_file_end_access(&self->copy, error) && ok;
 }

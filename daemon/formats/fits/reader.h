@@ -1,52 +1,65 @@
 /*
- * Reads the frames of a FITS file: the planes of the image HDUs that inventory.h lists.
- * Values are physical ones. Integers that are scaled, 64-bit or perhaps BLANK come as floats.
+ * Reads the frames of a FITS file, which are the planes of its image HDUs, numbered from 0. Pixels
+ * are physical values. Integers that are scaled, are 64-bit or may be BLANK become floats. One
+ * thread at a time may use a reader. Error messages do not name the file.
  */
 #pragma once
 
 #include <jansson.h>
 
-#include "daemon/formats/fits/roles.h"
-#include "daemon/pipeline/frame.h"
+#include "daemon/formats/contents.h"
 
 typedef struct lk_fits_reader lk_fits_reader;
 
-/* The path is only ever a path, never cfitsio's name syntax. The error does not repeat it. */
-lk_fits_reader *lk_fits_open(const char *path, lk_error *error);
 /*
- * The same for the dark, flat or mask in a file that may hold other images too. A compressed file,
- * or the tiles of one frame, may inflate to `most_bytes`.
+ * Opens the images of the `wanted` role, or returns NULL. `path` is a plain path, and never
+ * cfitsio's extended file name. A compressed file, or the tiles of one frame, may decompress to at
+ * most `max_bytes`.
  */
-lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t most_bytes,
+lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t max_bytes,
                                   lk_error *error);
+/* Calls `lk_fits_open_role` for frames, with the default memory limit. */
+lk_fits_reader *lk_fits_open(const char *path, lk_error *error);
+/* `self` may be NULL. */
 void lk_fits_close(lk_fits_reader *self);
 
 lk_format lk_fits_format(const lk_fits_reader *self);
 lk_raster lk_fits_raster(const lk_fits_reader *self);
 int64_t lk_fits_frame_count(const lk_fits_reader *self);
 
-/* For colours, `evidence` names what in the header says so. */
+/* For `LK_PLANES_ARE_COLOURS`, `*evidence` names the card that says so, as static text. */
 lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **evidence);
 
-/* Whether the frames lie along the third axis of one image, and so along that of its WCS. */
+/*
+ * Returns whether the frames lie along the third axis of a single image, and so along the third
+ * axis of its world coordinates.
+ */
 bool lk_fits_is_plain_cube(const lk_fits_reader *self);
 
-/* Why the file could not be read to its end, or NULL. The frames before that place are sound. */
+/*
+ * Returns why the end of the file is unreadable, or NULL. The frames before the damage are valid.
+ */
 const char *lk_fits_damage(const lk_fits_reader *self);
 
-/* Whether it is a cube with the tables that give each plane its own cards; see planes.h. */
+/* Returns whether the file is a cube with luckyd's FRAMES and CARDS tables. */
 bool lk_fits_has_tables(const lk_fits_reader *self);
 
-/* A frame's cards, as a new object. Reading that frame next takes none of cfitsio's locks. */
+/*
+ * Returns a new object with the cards of frame `number`, or NULL on failure. The reader caches
+ * them, so that `lk_fits_read` of this frame next takes none of cfitsio's locks.
+ */
 json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error);
 
 /*
- * Reads a frame into `pixels`, as the type of `frame`, which must hold the file's. Sets the frame's
- * pixels, digest, time and cards, and its raster's `is_mono` and `unusable`. The cards last until
- * the next call.
+ * Returns a new object with only those of the first image's cards that are in `names`, which ends
+ * with NULL. It is much faster than `lk_fits_cards`, and returns NULL on failure.
+ */
+json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_error *error);
+
+/*
+ * Reads frame `number` into `pixels` in `frame->format`, whose type must be able to hold the
+ * file's. It sets the `pixels`, `digest`, `time` and `cards` of `frame`, and the `is_mono` and
+ * `unusable` of its `raster`. `cards` stays valid until the next call on this reader.
  */
 bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                   lk_error *error);
-
-/* A few of the first frame's cards, as by lk_fits_keywords_named. */
-json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_error *error);

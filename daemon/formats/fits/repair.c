@@ -2,28 +2,31 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
-#include "daemon/formats/fits/preamble.h"
+#include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/header.h"
 
-enum { MOST_AXES = 9, NAME_BYTES = 8, ABSENT = INT32_MIN };
+enum { NAME_BYTES = 8, ABSENT = INT32_MIN };
 
-/* The cards that lay out the data, in the order that the standard wants. */
-enum { BITPIX, NAXIS, NAXIS1, PCOUNT = NAXIS1 + MOST_AXES, GCOUNT, TFIELDS, LAYOUT_CARDS };
+/* The layout cards describe the data. They are listed in the order that the standard wants. */
+enum { BITPIX, NAXIS, NAXIS1, PCOUNT = NAXIS1 + LK_FITS_MAX_AXES, GCOUNT, TFIELDS, LAYOUT_CARDS };
 static const char *const layout_names[LAYOUT_CARDS] = {
     "BITPIX", "NAXIS",  "NAXIS1", "NAXIS2", "NAXIS3", "NAXIS4", "NAXIS5",
     "NAXIS6", "NAXIS7", "NAXIS8", "NAXIS9", "PCOUNT", "GCOUNT", "TFIELDS"};
+
+/* A larger value would overflow the `int64_t` that holds it. */
+static const long double max_layout_value = 1e18L;
 
 typedef char card[LK_FITS_CARD];
 
 typedef struct header {
     card *cards;
-    size_t count; /* before END */
+    size_t count; /* the number of cards before END */
     int64_t layout[LAYOUT_CARDS];
 } header;
 
-bool lk_card_number(const char *text, long double *value)
+bool lk_fits_parse_number(const char *text, long double *value)
 {
     char copy[LK_FITS_CARD + 1], *end;
     snprintf(copy, sizeof copy, "%.*s", LK_FITS_CARD, text);
@@ -41,7 +44,7 @@ static bool is_named(const char *text, const char *name)
     return strncasecmp(text, name, length) == 0 && strchr(" =\t\r\n", text[length]);
 }
 
-static int layout_place(const char *text)
+static int layout_index(const char *text)
 {
     for (int i = 0; i < LAYOUT_CARDS; i++)
         if (is_named(text, layout_names[i]))
@@ -54,23 +57,23 @@ static bool is_end(const char *text)
     return is_named(text, "END") && !memchr(text, '=', NAME_BYTES + 1);
 }
 
-/* Finds END and the layout. Of two cards with one name the first counts. */
-static bool survey(header *self, size_t room)
+/* Finds END and reads the layout cards. Of two cards with one name, the first counts. */
+static bool scan_header(header *self, size_t max_cards)
 {
     for (int i = 0; i < LAYOUT_CARDS; i++)
         self->layout[i] = ABSENT;
-    for (; self->count < room && !is_end(self->cards[self->count]); self->count++) {
-        const int place = layout_place(self->cards[self->count]);
+    for (; self->count < max_cards && !is_end(self->cards[self->count]); self->count++) {
+        const int index = layout_index(self->cards[self->count]);
         long double value;
-        if (place >= 0 && self->layout[place] == ABSENT &&
-            lk_card_number(self->cards[self->count], &value) && value == floorl(value) &&
-            fabsl(value) < 1e18L)
-            self->layout[place] = (int64_t)value;
+        if (index >= 0 && self->layout[index] == ABSENT &&
+            lk_fits_parse_number(self->cards[self->count], &value) && value == floorl(value) &&
+            fabsl(value) < max_layout_value)
+            self->layout[index] = (int64_t)value;
     }
     const int64_t axes = self->layout[NAXIS];
-    if (self->count == room || self->layout[BITPIX] == ABSENT || axes < 0 || axes > MOST_AXES)
+    if (self->count == max_cards || self->layout[BITPIX] == ABSENT || axes < 0 || axes > LK_FITS_MAX_AXES)
         return false;
-    for (int i = 0; i < MOST_AXES; i++) {
+    for (int i = 0; i < LK_FITS_MAX_AXES; i++) {
         if (i >= axes)
             self->layout[NAXIS1 + i] = ABSENT;
         else if (self->layout[NAXIS1 + i] < 0)
@@ -79,7 +82,7 @@ static bool survey(header *self, size_t room)
     return true;
 }
 
-static void put(char *at, const char *name, const char *value)
+static void put_card(char *at, const char *name, const char *value)
 {
     char text[LK_FITS_CARD + 1];
     snprintf(text, sizeof text, "%-8s%-72s", name, value);
@@ -88,26 +91,26 @@ static void put(char *at, const char *name, const char *value)
 
 static void rewrite(const header *self, bool primary)
 {
-    /* The other cards close up toward END, which leaves room before them for the layout. */
+    /* Move the other cards toward END, which leaves space before them for the layout cards. */
     card *cards = self->cards;
     size_t first_other = self->count, at = 1;
     for (size_t i = self->count - 1; i > 0; i--)
-        if (layout_place(cards[i]) < 0 && !is_named(cards[i], "SIMPLE"))
+        if (layout_index(cards[i]) < 0 && !is_named(cards[i], "SIMPLE"))
             memmove(cards[--first_other], cards[i], sizeof(card));
 
     if (primary)
-        put(cards[0], "SIMPLE", "=                    T");
-    else if (is_named(cards[0], "SIMPLE")) /* two files were joined */
-        put(cards[0], "XTENSION", "= 'IMAGE   '");
-    /* The room runs out only if the file has changed since the survey. */
+        put_card(cards[0], "SIMPLE", "=                    T");
+    else if (is_named(cards[0], "SIMPLE")) /* Two files were concatenated. */
+        put_card(cards[0], "XTENSION", "= 'IMAGE   '");
+    /* The space runs out only if the file has changed since `scan_header`. */
     for (int i = 0; i < LAYOUT_CARDS && at < first_other; i++) {
         char value[32];
         snprintf(value, sizeof value, "= %20lld", (long long)self->layout[i]);
         if (self->layout[i] != ABSENT)
-            put(cards[at++], layout_names[i], value);
+            put_card(cards[at++], layout_names[i], value);
     }
     memset(cards[at], ' ', (first_other - at) * sizeof(card));
-    put(cards[self->count], "END", "");
+    put_card(cards[self->count], "END", "");
 }
 
 static long double data_bytes(const header *self, bool primary)
@@ -126,7 +129,7 @@ static bool find_header(header *self, const char *file, size_t size, size_t at)
     *self = (header){.cards = (card *)(file + at)};
     return at + LK_FITS_CARD <= size &&
            (is_named(file + at, "SIMPLE") || (at > 0 && is_named(file + at, "XTENSION"))) &&
-           survey(self, (size - at) / LK_FITS_CARD);
+           scan_header(self, (size - at) / LK_FITS_CARD);
 }
 
 static lk_hdu_extent extent_of(const header *self, bool primary)
@@ -154,7 +157,7 @@ void lk_fits_repair(char *file, size_t size)
     for (size_t at = 0; at < size && find_header(&self, file, size, at);) {
         const lk_hdu_extent extent = extent_of(&self, at == 0);
         for (size_t i = 0; i < extent.header_bytes; i++)
-            if (i >= self.count * LK_FITS_CARD || strchr("\r\n", file[at + i])) /* or a zero */
+            if (i >= self.count * LK_FITS_CARD || strchr("\r\n", file[at + i])) /* `strchr` matches a zero byte too. */
                 file[at + i] = ' ';
         rewrite(&self, at == 0);
         if (extent.data_bytes > size)

@@ -1,26 +1,35 @@
-/* Rewrites the headers that cfitsio would refuse for their form, though their meaning is plain. */
+/*
+ * Repairs FITS headers in memory that cfitsio would refuse for their form, although their meaning
+ * is clear. It does not call cfitsio, and any thread may use it on a buffer of its own.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* What a header claims. */
+/* The size of an HDU according to its header. */
 typedef struct lk_hdu_extent {
-    size_t header_bytes;    /* in whole blocks */
-    long double data_bytes; /* as a float, in which an absurd size cannot overflow */
-    int64_t cols, rows;     /* the first two axes that are longer than 1; or 0 */
+    size_t header_bytes;    /* rounded up to whole blocks */
+    long double data_bytes; /* a float, so that an absurd size cannot overflow */
+    int64_t cols, rows;     /* the lengths of the first two axes that are longer than 1, or 0 */
 } lk_hdu_extent;
 
-/* Reads the header at byte `at` of a file as lk_fits_repair would. False if there is none. */
+/*
+ * Measures the HDU at offset `at` of the `size` bytes in `file`, as leniently as `lk_fits_repair`
+ * reads it. Returns false if no complete header starts there.
+ */
 bool lk_fits_measure_hdu(const char *file, size_t size, size_t at, lk_hdu_extent *extent);
 
 /*
- * In each header of a file of whole blocks, puts the cards that lay out the data first, once each
- * and in the fixed format, and makes blanks of zeros and line ends. No data move. It stops at a
- * header that it cannot make sense of.
+ * Repairs each header of `file` in place. It puts the structural cards first, once each and in the
+ * fixed format, and turns zero bytes and line ends into blanks. No data move. It stops at a header
+ * that it cannot understand. `size` must be a whole number of blocks.
  */
 void lk_fits_repair(char *file, size_t size);
 
-/* Reads the value of a card as a number, be it quoted or written with a decimal comma. */
-bool lk_card_number(const char *card, long double *value);
+/*
+ * Parses the value of the header line `card` as a finite number. The number may be in quotes or
+ * have a decimal comma.
+ */
+bool lk_fits_parse_number(const char *card, long double *value);

@@ -1,25 +1,20 @@
 #include "daemon/formats/fits/solarnet.h"
 
 #include <fnmatch.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/dates.h"
-#include "daemon/formats/fits/timescale.h"
-#include "daemon/util/clock.h"
 
-static double number_or(const json_t *cards, const char *name, double fallback)
-{
-    const json_t *value = lk_cards_value(cards, name);
-    return json_is_number(value) ? json_number_value(value) : fallback;
-}
-
-/* TIMESYS governs every date of a header, so a time in UTC will not always do. */
-static void offer_start(json_t *cards, const char *time)
+/*
+ * TIMESYS governs every date of a header, so `time` in UTC can be used only if that is the scale.
+ */
+static void add_date_beg(json_t *cards, const char *time)
 {
     char start[LK_TIME_SIZE];
-    if (!strchr(time, 'T') || !lk_timescale_is_utc(lk_timescale_of(cards))) {
+    if (!strchr(time, 'T') || !lk_fits_dates_are_utc(cards)) {
         lk_fits_start_time(cards, start);
         time = start;
     }
@@ -27,35 +22,38 @@ static void offer_start(json_t *cards, const char *time)
         lk_cards_offer(cards, "DATE-BEG", json_string(time), "start of the exposure");
 }
 
-static bool names_other_unit(const json_t *card)
+static bool comment_has_other_unit(const json_t *card)
 {
     static const char units[] = "?(*[!a-z])@([mun]s?(ec*)|milli*|micro*|min?(utes))?([!a-z]*)";
     const char *comment = json_string_value(json_array_get(card, 1));
     return comment && fnmatch(units, comment, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
-/* For a sum of exposures, the older keywords may mean either one or all. */
-static void offer_exposure(json_t *cards)
+/*
+ * A sum of exposures gets no XPOSURE, because EXPTIME and EXPOSURE may then mean one or all of
+ * them.
+ */
+static void add_xposure(json_t *cards)
 {
     const char *name = json_object_get(cards, "EXPTIME") ? "EXPTIME" : "EXPOSURE";
-    const double seconds = number_or(cards, name, -1);
-    if (seconds >= 0 && !names_other_unit(json_object_get(cards, name)) &&
-        number_or(cards, "NSUMEXP", 1) == 1 && number_or(cards, "NCOMBINE", 1) == 1)
+    const double seconds = lk_cards_number(cards, name, -1);
+    if (seconds >= 0 && !comment_has_other_unit(json_object_get(cards, name)) &&
+        lk_cards_number(cards, "NSUMEXP", 1) == 1 && lk_cards_number(cards, "NCOMBINE", 1) == 1)
         lk_cards_offer(cards, "XPOSURE", json_real(seconds), "[s] exposure time");
 }
 
 void lk_solarnet_complete(json_t *cards, const char *time)
 {
     lk_cards_offer(cards, "EXTNAME", json_string("OBSERVATION"), "");
-    offer_start(cards, time);
-    if (json_object_get(cards, "DATE-BEG")) /* which even partial compliance needs */
+    add_date_beg(cards, time);
+    if (json_object_get(cards, "DATE-BEG")) /* Even partial compliance requires DATE-BEG. */
         lk_cards_offer(cards, "SOLARNET", json_real(0.5),
                        "partly follows the SOLARNET recommendations");
     lk_cards_offer(cards, "OBS_HDU", json_integer(1), "this HDU holds observed data");
-    offer_exposure(cards);
+    add_xposure(cards);
 }
 
-static int last_step(json_t *cards)
+static int last_step_number(json_t *cards)
 {
     static const char numbered[] =
         "PR@(STEP|PROC|PVER|MODE|PARA|REF|LOG|ENV|LIB|VER|HSH|BRA)[0-9]?([0-9])?([0-9])?([A-Z])";
@@ -74,7 +72,7 @@ static int last_step(json_t *cards)
 void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode, const char *parameters)
 {
     const struct {
-        const char *root, *text, *comment;
+        const char *stem, *text, *comment;
     } parts[] = {
         {"PRSTEP", step, "step of processing"},
         {"PRPROC", "luckyd", "what did it"},
@@ -82,10 +80,10 @@ void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode, con
         {"PRMODE", mode, "its method"},
         {"PRPARA", parameters, ""},
     };
-    const int number = last_step(cards) + 1;
+    const int number = last_step_number(cards) + 1;
     for (int i = 0; i < LK_LENGTH(parts); i++) {
         char name[32];
-        snprintf(name, sizeof name, "%s%d", parts[i].root, number);
+        snprintf(name, sizeof name, "%s%d", parts[i].stem, number);
         if (parts[i].text)
             lk_cards_offer(cards, name, json_string(parts[i].text), parts[i].comment);
     }
@@ -93,28 +91,29 @@ void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode, con
 
 void lk_solarnet_remove_step(json_t *cards)
 {
-    static const char *const roots[] = {"PRSTEP", "PRPROC", "PRPVER", "PRMODE", "PRPARA"};
-    const int number = last_step(cards);
+    static const char *const stems[] = {"PRSTEP", "PRPROC", "PRPVER", "PRMODE", "PRPARA"};
+    const int number = last_step_number(cards);
     char name[32];
     snprintf(name, sizeof name, "PRPROC%d", number);
     if (strcmp(lk_cards_text(cards, name), "luckyd") != 0)
         return;
-    for (int i = 0; i < LK_LENGTH(roots); i++) {
-        snprintf(name, sizeof name, "%s%d", roots[i], number);
+    for (int i = 0; i < LK_LENGTH(stems); i++) {
+        snprintf(name, sizeof name, "%s%d", stems[i], number);
         json_object_del(cards, name);
     }
 }
 
 /*
- * A frame's DATE-END, or else its start and its exposure, in the header's own time scale. With no
- * exposure known, its start is the last moment at which it is sure to have been exposed.
+ * Writes a frame's DATE-END, or else its start plus its exposure, in the header's time scale. If
+ * the exposure is unknown it writes the start, the last moment at which the frame was certainly
+ * exposed.
  */
 static void find_end(const json_t *cards, char end[LK_TIME_SIZE])
 {
     if (lk_fits_date_parse(lk_cards_text(cards, "DATE-END"), end) && strchr(end, 'T'))
         return;
     if (lk_fits_date_parse(lk_cards_text(cards, "DATE-BEG"), end))
-        lk_time_add(end, fmax(number_or(cards, "XPOSURE", 0), 0));
+        lk_time_add(end, fmax(lk_cards_number(cards, "XPOSURE", 0), 0));
     else
         end[0] = '\0';
 }
@@ -124,13 +123,13 @@ void lk_exposures_add(lk_exposures *self, const json_t *cards)
     const char *begin = lk_cards_text(cards, "DATE-BEG");
     char end[LK_TIME_SIZE];
     find_end(cards, end);
-    if (*begin && (self->begun++ == 0 || strcmp(begin, self->begin) < 0))
+    if (*begin && (self->with_begin++ == 0 || strcmp(begin, self->begin) < 0))
         snprintf(self->begin, sizeof self->begin, "%s", begin);
-    if (*end && (self->ended++ == 0 || strcmp(end, self->end) > 0))
+    if (*end && (self->with_end++ == 0 || strcmp(end, self->end) > 0))
         snprintf(self->end, sizeof self->end, "%s", end);
 
-    const double seconds = number_or(cards, "XPOSURE", NAN), count = number_or(cards, "NSUMEXP", 1);
-    const double each_s = count == 1 ? seconds : number_or(cards, "TEXPOSUR", NAN);
+    const double seconds = lk_cards_number(cards, "XPOSURE", NAN), count = lk_cards_number(cards, "NSUMEXP", 1);
+    const double each_s = count == 1 ? seconds : lk_cards_number(cards, "TEXPOSUR", NAN);
     self->each_s = self->frames++ == 0 || each_s == self->each_s ? each_s : NAN;
     self->total_s += seconds;
     self->count += count;
@@ -138,15 +137,12 @@ void lk_exposures_add(lk_exposures *self, const json_t *cards)
 
 void lk_exposures_describe(const lk_exposures *self, json_t *cards)
 {
-    static const char *const of_one[] = {"DATE-BEG", "DATE-END", "MJD-BEG", "MJD-END",
-                                         "XPOSURE",  "TEXPOSUR", "NSUMEXP"};
-    for (int i = 0; i < LK_LENGTH(of_one); i++)
-        json_object_del(cards, of_one[i]);
-    if (self->begun == self->frames)
+    lk_cards_remove_matching(cards, "@(@(DATE|MJD)-@(BEG|END)|XPOSURE|TEXPOSUR|NSUMEXP)");
+    if (self->with_begin == self->frames)
         lk_cards_add(cards, "DATE-BEG", json_string(self->begin), "start of the first exposure");
     else
         json_object_del(cards, "SOLARNET");
-    if (self->ended == self->frames)
+    if (self->with_end == self->frames)
         lk_cards_add(cards, "DATE-END", json_string(self->end), "end of the last exposure");
 
     /* JSON has no NaN, so what is unknown gives no card. */

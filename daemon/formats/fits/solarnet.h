@@ -1,34 +1,41 @@
 /*
- * The keywords of the SOLARNET metadata recommendations, as far as their values are known.
- * All of these take clean cards (see cards.h).
+ * Adds the keywords of the SOLARNET metadata recommendations, as far as their values are known. The
+ * functions take clean cards, as cards.h defines them, and any thread may call them.
  */
 #pragma once
 
 #include <jansson.h>
 
-#include "daemon/pipeline/frame.h"
+#include "daemon/util/timestamp.h"
 
-/* Adds those of an observation that the cards lack. `time` is its start in UTC, or empty. */
+/* Adds the keywords of an observation that `cards` lack. `time` is its start in UTC, or "". */
 void lk_solarnet_complete(json_t *cards, const char *time);
 
-/* Adds a step of processing, after those that the cards tell of. The last two may be NULL. */
+/*
+ * Records a processing step by luckyd (PRSTEPn and related keywords), numbered after the last step
+ * in `cards`. `mode` and `parameters` may be NULL.
+ */
 void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode,
                           const char *parameters);
 
-/* Removes the last step, which lk_solarnet_add_step added. */
+/* Removes the last processing step, if `lk_solarnet_add_step` added it. */
 void lk_solarnet_remove_step(json_t *cards);
 
-/* The exposures that go into one image. Zeroed, there are none. */
+/* Totals of the exposures that go into one stacked image. Initialise it with zeros. */
 typedef struct lk_exposures {
     int frames;
-    int begun, ended; /* how many of them have a known start, and a known end */
-    char begin[LK_TIME_SIZE], end[LK_TIME_SIZE];
-    double count;           /* of exposures, since a frame may be a sum itself */
-    double total_s, each_s; /* NaN if unknown, and the second also if they differ */
+    int with_begin, with_end; /* how many of the frames have a known start, and a known end */
+    char begin[LK_TIME_SIZE], end[LK_TIME_SIZE]; /* the earliest start and the latest end */
+    double count;   /* the number of exposures, since one frame may be a sum of several */
+    double total_s; /* NaN if any frame's exposure is unknown */
+    double each_s;  /* NaN if the exposures differ, or if any is unknown */
 } lk_exposures;
 
-/* Takes a frame's cards, which lk_solarnet_complete has seen. */
+/* Adds one frame, whose `cards` must have been through `lk_solarnet_complete`. */
 void lk_exposures_add(lk_exposures *self, const json_t *cards);
 
-/* Replaces one frame's span and exposure by those of all, or removes them if any frame had none. */
+/*
+ * Replaces the start, end and exposure in `cards` by the totals. It leaves out a total that is
+ * unknown for any of the frames.
+ */
 void lk_exposures_describe(const lk_exposures *self, json_t *cards);

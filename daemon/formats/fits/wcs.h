@@ -1,17 +1,36 @@
-/* Makes a header's world coordinates consistent, without changing what they mean. */
+/*
+ * World coordinates (WCS) along the axes of a cube beyond the first two, such as time or
+ * wavelength. The functions take clean cards, as cards.h defines them, and any thread may call
+ * them.
+ */
 #pragma once
 
-#include <jansson.h>
+#include <stdint.h>
+
+#include "daemon/formats/fits/cards.h"
+
+typedef struct lk_fits_axis {
+    int number; /* from 1, as in NAXISn */
+    int64_t length;
+} lk_fits_axis;
+
+/* The axes along which the planes of an image lie. The one that varies fastest is first. */
+typedef struct lk_plane_axes {
+    int count;
+    lk_fits_axis at[LK_FITS_MAX_AXES];
+} lk_plane_axes;
+
+/* Returns whether `cards` give world coordinates for any of `axes`. */
+bool lk_wcs_describes_planes(const lk_plane_axes *axes, json_t *cards);
 
 /*
- * Takes clean cards (see cards.h) and returns them with the axis counts first, with the standard's
- * defaults spelled out for axes that are only partly described, and without the forms that the
- * standard forbids or that a reader would ignore.
+ * Turns the `cards` of a cube into those of one `plane`, counted from 0. It moves the reference
+ * pixels, so that the plane keeps its world coordinates as an image of its own. Along a time axis
+ * it also replaces the cube's dates by the plane's own DATE-OBS.
  */
-json_t *lk_wcs_complete(json_t *cards, json_t *warnings);
+void lk_wcs_select_plane(const lk_plane_axes *axes, int64_t plane, json_t *cards);
 
-/* The highest axis that a keyword speaks of: 0 if it is no WCS keyword, -1 if an impossible one. */
-int lk_wcs_axis_of(const char *name);
-
-/* Leaves the two axes of a picture, for a cube whose planes do not lie along the others. */
+/*
+ * Removes the cards of all axes but the first two, for a cube whose planes do not lie along them.
+ */
 void lk_wcs_remove_extra_axes(json_t *cards);

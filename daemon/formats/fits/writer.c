@@ -7,9 +7,10 @@
 #include "kernels/cpu/simd.h"
 
 /*
- * Small enough to stay in the cache from being swapped, through being summed, to being written.
- * Chunks end at multiples of it in the file, so that the kernel can keep each as one piece of
- * memory. One that lies astride takes several, which a virtual disk writes more slowly.
+ * A chunk is small enough to stay in the cache while it is swapped, summed and written. Chunks end
+ * at multiples of this size in the file, so that the page cache can keep each in one piece of
+ * memory. A chunk that straddles a multiple takes several pieces, which a virtual disk writes more
+ * slowly.
  */
 enum { CHUNK_BYTES = 256 * 1024 };
 
@@ -18,21 +19,21 @@ LK_INLINE void to_fits(void *restrict to, const void *restrict from, size_t byte
                        lk_pixel_type type)
 {
     const size_t width = lk_pixel_bytes(type), count = bytes / width;
-    const uint32_t flip = type == LK_UINT16 ? 1U << 15 : type == LK_UINT32 ? 1U << 31 : 0;
+    const uint32_t sign_bit = type == LK_UINT16 ? 1U << 15 : type == LK_UINT32 ? 1U << 31 : 0;
     if (width == 1)
         memcpy(to, from, bytes);
     else if (width == 2)
         for (size_t i = 0; i < count; i++)
-            ((uint16_t *)to)[i] = __builtin_bswap16(((const uint16_t *)from)[i] ^ flip);
+            ((uint16_t *)to)[i] = __builtin_bswap16(((const uint16_t *)from)[i] ^ sign_bit);
     else if (width == 4)
         for (size_t i = 0; i < count; i++)
-            ((uint32_t *)to)[i] = __builtin_bswap32(((const uint32_t *)from)[i] ^ flip);
+            ((uint32_t *)to)[i] = __builtin_bswap32(((const uint32_t *)from)[i] ^ sign_bit);
     else
         for (size_t i = 0; i < count; i++)
             ((uint64_t *)to)[i] = __builtin_bswap64(((const uint64_t *)from)[i]);
 }
 
-/* Fills the chunk, which has room for a last word's padding, and returns its sum. */
+/* Fills `chunk` and returns its sum. `chunk` has 3 spare bytes, to pad the last word. */
 LK_INLINE uint64_t encode(char *chunk, const void *pixels, size_t bytes, lk_pixel_type type)
 {
     to_fits(chunk, pixels, bytes, type);
@@ -73,22 +74,22 @@ static size_t data_start(const lk_fits_writer *self)
     return self->start + self->header.bytes;
 }
 
-static bool put(lk_fits_writer *self, size_t offset, const char *pixels, size_t size,
+static bool write_data(lk_fits_writer *self, size_t offset, const char *pixels, size_t size,
                 lk_pixel_type type, lk_error *error)
 {
     char *chunk = malloc(LK_MIN(size, CHUNK_BYTES) + 3);
     bool ok = chunk || lk_fail_memory(error);
 
     for (size_t done = 0, bytes; ok && done < size; done += bytes) {
-        const size_t place = data_start(self) + offset + done;
-        bytes = LK_MIN(size - done, CHUNK_BYTES - place % CHUNK_BYTES);
+        const size_t file_offset = data_start(self) + offset + done;
+        bytes = LK_MIN(size - done, CHUNK_BYTES - file_offset % CHUNK_BYTES);
         const uint32_t sum =
-            lk_fits_fold((lk_simd_best() == LK_SIMD_AVX2 ? encode_avx2 : encode_baseline)(
+            lk_fits_fold_sum((lk_simd_best() == LK_SIMD_AVX2 ? encode_avx2 : encode_baseline)(
                 chunk, pixels + done, bytes, type));
-        /* They may start within a word. In ones' complement, moving the bytes turns their sum. */
-        const unsigned turn = place % 4 * 8;
-        self->data_sum += turn ? sum >> turn | sum << (32 - turn) : sum;
-        ok = lk_write_at(self->fd, chunk, bytes, place, error);
+        /* A chunk may start within a word. In ones' complement, that rotates its sum. */
+        const unsigned rotation = file_offset % 4 * 8;
+        self->data_sum += rotation ? sum >> rotation | sum << (32 - rotation) : sum;
+        ok = lk_write_at(self->fd, chunk, bytes, file_offset, error);
     }
     self->data_bytes = LK_MAX(self->data_bytes, offset + size);
     free(chunk);
@@ -97,14 +98,14 @@ static bool put(lk_fits_writer *self, size_t offset, const char *pixels, size_t 
 
 bool lk_fits_add_plane(lk_fits_writer *self, const void *pixels, lk_error *error)
 {
-    return put(self, self->data_bytes, pixels, lk_format_bytes(self->format), self->format.type,
+    return write_data(self, self->data_bytes, pixels, lk_format_bytes(self->format), self->format.type,
                error);
 }
 
 bool lk_fits_put_bytes(lk_fits_writer *self, size_t offset, const void *bytes, size_t size,
                        lk_error *error)
 {
-    return put(self, offset, bytes, size, LK_UINT8, error);
+    return write_data(self, offset, bytes, size, LK_UINT8, error);
 }
 
 char *lk_fits_put_word(char *at, uint64_t value, size_t bytes)

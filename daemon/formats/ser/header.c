@@ -1,12 +1,12 @@
 #include "daemon/formats/ser/header.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #include "daemon/formats/fits/cards.h"
-#include "daemon/util/text.h"
 
-/* Where the fields lie. The 14 bytes of signature and the camera's series come before them. */
+/*
+ * These are the offsets of the fields. The signature and the camera's series id come before them.
+ */
 enum {
     COLOUR_AT = 18,
     ORDER_AT = 22,
@@ -21,11 +21,15 @@ enum {
     UTC_AT = 170,
 };
 
-enum { MONO = 0, RGB = 100, BGR = 101, TICKS_PER_S = 10000000 };
+/* These are the colour ids that are not Bayer patterns. */
+enum { MONO = 0, RGB = 100, BGR = 101 };
+
+/* Time zones are whole quarters of an hour, and at most 14 hours from UTC. */
+enum { ZONE_STEP_S = 900, MAX_ZONE_STEPS = 14 * 4 };
 
 static const int64_t ticks_at_1970 = 621355968000000000, ticks_at_2200 = 693937152000000000;
 
-static const char *const patterns[] = {
+static const char *const bayer_patterns_by_id[] = {
     [8] = "RGGB", "GRBG", "GBRG", "BGGR", [16] = "CYYM", "YCMY", "YMCY", "MYYC",
 };
 
@@ -47,20 +51,18 @@ int64_t lk_ser_ticks(const uint8_t stamp[LK_SER_STAMP_BYTES])
 
 void lk_ser_time(int64_t ticks, char time[LK_TIME_SIZE])
 {
-    const time_t seconds = ticks / TICKS_PER_S - ticks_at_1970 / TICKS_PER_S;
-    struct tm parts;
+    const int64_t seconds = ticks / LK_SER_TICKS_PER_S - ticks_at_1970 / LK_SER_TICKS_PER_S;
     time[0] = '\0';
-    if (ticks && strftime(time, LK_TIME_SIZE, "%FT%T", gmtime_r(&seconds, &parts)))
-        lk_append(time, LK_TIME_SIZE, ".%07d", (int)(ticks % TICKS_PER_S));
+    if (ticks)
+        lk_time_format(time, seconds, ticks % LK_SER_TICKS_PER_S, 7);
 }
 
-/* Filled up with zeros or with blanks. */
+/* A text field is padded with zeros or with blanks. */
 static void read_text(char text[LK_SER_TEXT_BYTES + 1], const uint8_t *bytes)
 {
-    size_t length = strnlen((const char *)bytes, LK_SER_TEXT_BYTES);
-    while (length > 0 && bytes[length - 1] == ' ')
-        length--;
-    *(char *)mempcpy(text, bytes, length) = '\0';
+    const char *field = (const char *)bytes;
+    const size_t length = lk_text_trimmed_length(field, strnlen(field, LK_SER_TEXT_BYTES));
+    *(char *)mempcpy(text, field, length) = '\0';
 }
 
 static bool read_colour(lk_ser_header *self, int colour, lk_error *error)
@@ -70,7 +72,7 @@ static bool read_colour(lk_ser_header *self, int colour, lk_error *error)
                        "it holds RGB frames (SER colour id %d, %s), and only mono and Bayer ones "
                        "can be read; capture raw frames, or split the colours first",
                        colour, colour == RGB ? "RGB" : "BGR");
-    self->pattern = colour >= 0 && colour < LK_LENGTH(patterns) ? patterns[colour] : NULL;
+    self->pattern = colour >= 0 && colour < LK_LENGTH(bayer_patterns_by_id) ? bayer_patterns_by_id[colour] : NULL;
     return self->pattern || colour == MONO ||
            lk_fail(error, "not a SER file that can be read: its colour id is %d", colour);
 }
@@ -122,12 +124,12 @@ json_t *lk_ser_header_cards(const lk_ser_header *self)
     return cards;
 }
 
-int64_t lk_ser_header_correction(const lk_ser_header *self, int64_t first_ticks)
+int64_t lk_ser_ticks_to_utc(const lk_ser_header *self, int64_t first_ticks)
 {
-    /* The two starts are read one after the other, so they differ by a little more than a zone. */
-    const double quarter_hour = 900.0 * TICKS_PER_S;
+    /* Writers read the two start times one after the other, so their difference needs rounding. */
+    const double quarter_hour = (double)ZONE_STEP_S * LK_SER_TICKS_PER_S;
     const double quarters = round((double)(self->utc_ticks - self->local_ticks) / quarter_hour);
     const bool is_local =
         llabs(first_ticks - self->local_ticks) < llabs(first_ticks - self->utc_ticks);
-    return is_local && fabs(quarters) <= 14 * 4 ? (int64_t)(quarters * quarter_hour) : 0;
+    return is_local && fabs(quarters) <= MAX_ZONE_STEPS ? (int64_t)(quarters * quarter_hour) : 0;
 }

@@ -90,7 +90,8 @@ def test_what_is_too_large_is_refused_from_its_header_in_one_line(harness):
     refused = {
         "large": (gzip.compress(large) + zeros, beyond),
         "large bzip2": (bz2.compress(large) + b"BZh9 damaged", beyond),
-        "large compress": (compress(large + bytes(9999)) + b"\xff" * 9, beyond),
+        # libarchive decompresses 64 KiB at a time, so the damage lies beyond that.
+        "large compress": (compress(large + bytes(99999)) + b"\xff" * 9, beyond),
         "large extension": (gzip.compress(CUBE + extension) + zeros, beyond),
         "wide": (gzip.compress(header(20000, 2)) + zeros, "limit is 16384 pixels a side"),
         "hollow": (gzip.compress(header(1000, 1000)), "truncated: .* can hold"),
@@ -105,6 +106,7 @@ def test_what_is_too_large_is_refused_from_its_header_in_one_line(harness):
             f"tiles of one frame would {beyond}",
         ),
         "cut bzip2": (bz2.compress(CUBE)[:-9], "bzip2 data are truncated"),
+        "no bzip2": (b"BZ" + CUBE, "bzip2 data are damaged"),
         "altered compress": (compress(CUBE)[:5] + b"\xff" * 99, "data are damaged"),
     }
     for name, (data, _) in refused.items():

@@ -1,3 +1,4 @@
+/* Tests addresses, CURVE keys and the rules for who may connect. */
 #include "daemon/config/access.h"
 
 #include <string.h>
@@ -20,7 +21,7 @@ static bool allows(const char *network, const char *address)
     return lk_access_admits(&access, address, NULL, &error);
 }
 
-static void a_network_holds_its_own_addresses_and_no_others(void **state)
+static void a_network_contains_its_own_addresses_and_no_others(void **state)
 {
     (void)state;
     static const struct {
@@ -59,7 +60,7 @@ static void a_prefix_compares_exactly_its_bits(void **state)
     }
 }
 
-static void what_is_no_network_is_refused(void **state)
+static void an_invalid_network_is_refused(void **state)
 {
     (void)state;
     static const char *const texts[] = {
@@ -142,7 +143,7 @@ static void a_bad_key_file_is_named_and_never_quoted(void **state)
     }
 }
 
-static void a_key_file_that_is_no_file_is_refused_without_waiting(void **state)
+static void a_pipe_or_folder_as_key_file_is_refused_without_waiting(void **state)
 {
     (void)state;
     const lk_path folder = scratch_make(), path = lk_path_of("%s/a.key", folder.text);
@@ -213,13 +214,13 @@ static void a_peer_must_meet_every_condition(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_network_holds_its_own_addresses_and_no_others),
+        cmocka_unit_test(a_network_contains_its_own_addresses_and_no_others),
         cmocka_unit_test(a_prefix_compares_exactly_its_bits),
-        cmocka_unit_test(what_is_no_network_is_refused),
+        cmocka_unit_test(an_invalid_network_is_refused),
         cmocka_unit_test(a_key_is_40_characters_of_z85),
         cmocka_unit_test(a_key_file_is_read_as_editors_save_it),
         cmocka_unit_test(a_bad_key_file_is_named_and_never_quoted),
-        cmocka_unit_test(a_key_file_that_is_no_file_is_refused_without_waiting),
+        cmocka_unit_test(a_pipe_or_folder_as_key_file_is_refused_without_waiting),
         cmocka_unit_test(only_loopback_and_ipc_are_local),
         cmocka_unit_test(a_peer_must_meet_every_condition),
     };

@@ -1,3 +1,4 @@
+/* Tests the parsing of settings files and of `--set` assignments. */
 #include "daemon/config/table.h"
 
 #include "tests/support/check.h"
@@ -15,7 +16,7 @@ static bool parse(const char *text, lk_settings_use use)
     return lk_settings_parse(&settings, "f.cfg", text, strlen(text), use, &error);
 }
 
-/* Text that must be refused, and how the message must start. Ends with one that has no text. */
+/* Text that must be refused, and how the message must start. A list ends with a NULL `text`. */
 typedef struct mistake {
     const char *text, *message;
 } mistake;
@@ -49,20 +50,21 @@ static void the_defaults_are_the_documented_ones(void **state)
     assert_int_equal(channel->params.timeout_ms, 5000);
 }
 
-static void every_fallback_in_the_table_is_allowed(void **state)
+static void every_default_in_the_table_is_allowed(void **state)
 {
     (void)state;
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
         char text[256];
-        if (!setting->fallback)
+        if (!setting->default_text)
             continue;
         if (setting->scope == LK_CHANNEL) {
             snprintf(text, sizeof text,
                      "channels = ({ name = \"a\"; endpoint = \"ipc://a\"; %s = %s; });",
-                     setting->name, setting->fallback);
+                     setting->name, setting->default_text);
             assert_ok(parse(text, LK_FOR_FILES), &error);
         } else {
-            assert_ok(lk_settings_set(&settings, setting->name, setting->fallback, &error), &error);
+            assert_ok(lk_settings_set(&settings, setting->name, setting->default_text, &error),
+                      &error);
         }
     }
 }
@@ -108,7 +110,7 @@ static void only_sub_connects_unless_bind_says_otherwise(void **state)
     }
 }
 
-static void what_libconfig_would_trip_over_is_understood(void **state)
+static void text_that_libconfig_alone_refuses_is_accepted(void **state)
 {
     (void)state;
     static const char *const texts[] = {
@@ -129,7 +131,7 @@ static void what_libconfig_would_trip_over_is_understood(void **state)
     }
 }
 
-static void what_libconfig_would_hide_is_explained_with_its_line(void **state)
+static void a_syntax_error_is_explained_with_its_line(void **state)
 {
     (void)state;
     assert_refused((const mistake[]){
@@ -167,7 +169,7 @@ static void a_file_in_utf16_is_recognised(void **state)
     assert_contains(error.text, "f.cfg:3: the file holds zero bytes");
 }
 
-static void a_bad_value_is_told_what_is_allowed(void **state)
+static void the_error_for_a_bad_value_says_what_is_allowed(void **state)
 {
     (void)state;
     assert_refused((const mistake[]){
@@ -186,7 +188,7 @@ static void a_bad_value_is_told_what_is_allowed(void **state)
     });
 }
 
-static void what_is_missing_misplaced_or_doubled_is_named(void **state)
+static void a_missing_misplaced_or_duplicate_setting_is_named(void **state)
 {
     (void)state;
     assert_refused((const mistake[]){
@@ -251,14 +253,14 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_defaults_are_the_documented_ones),
-        cmocka_unit_test(every_fallback_in_the_table_is_allowed),
+        cmocka_unit_test(every_default_in_the_table_is_allowed),
         cmocka_unit_test(a_channel_overrides_the_top_wherever_that_is_written),
         cmocka_unit_test(only_sub_connects_unless_bind_says_otherwise),
-        cmocka_unit_test(what_libconfig_would_trip_over_is_understood),
-        cmocka_unit_test(what_libconfig_would_hide_is_explained_with_its_line),
+        cmocka_unit_test(text_that_libconfig_alone_refuses_is_accepted),
+        cmocka_unit_test(a_syntax_error_is_explained_with_its_line),
         cmocka_unit_test(a_file_in_utf16_is_recognised),
-        cmocka_unit_test(a_bad_value_is_told_what_is_allowed),
-        cmocka_unit_test(what_is_missing_misplaced_or_doubled_is_named),
+        cmocka_unit_test(the_error_for_a_bad_value_says_what_is_allowed),
+        cmocka_unit_test(a_missing_misplaced_or_duplicate_setting_is_named),
         cmocka_unit_test(an_assignment_is_written_as_in_the_file_or_unquoted),
         cmocka_unit_test(a_bad_assignment_is_explained),
     };

@@ -1,4 +1,4 @@
-/* allow, curve and insecure. Nothing here opens a socket. */
+/* Tests the settings `allow`, `curve` and `insecure`. Nothing here opens a socket. */
 #include "daemon/config/settings.h"
 #include "daemon/util/text.h"
 #include "tests/support/check.h"
@@ -14,7 +14,7 @@ static lk_error error;
 static const lk_access *const channel_access = &settings.channels[0].access;
 
 static lk_path folder;
-static char curve[PATH_MAX + 128]; /* a whole, sound group */
+static char curve[PATH_MAX + 128]; /* a complete, valid `curve` group */
 
 static int make_key(void **state)
 {
@@ -56,11 +56,11 @@ static void listening_beyond_the_host_needs_allow_curve_or_insecure(void **state
     assert_refused("", "endpoint = \"tcp://10.0.0.1:1\"; socket = \"sub\"; bind = true;",
                    "is open");
 
-    const char *const guards[] = {ALLOW, curve, "insecure = true;"};
-    for (int i = 0; i < LK_LENGTH(guards); i++) {
+    const char *const conditions[] = {ALLOW, curve, "insecure = true;"};
+    for (int i = 0; i < LK_LENGTH(conditions); i++) {
         char members[sizeof curve + sizeof OPEN];
-        snprintf(members, sizeof members, OPEN "%s", guards[i]);
-        assert_ok(parse(guards[i], OPEN), &error);
+        snprintf(members, sizeof members, OPEN "%s", conditions[i]);
+        assert_ok(parse(conditions[i], OPEN), &error);
         assert_ok(parse("", members), &error);
     }
 }
@@ -72,7 +72,7 @@ static void loopback_and_connecting_need_nothing(void **state)
     assert_ok(parse("", "endpoint = \"tcp://10.0.0.1:1\"; socket = \"sub\";"), &error);
 }
 
-static void events_and_control_are_guarded_by_the_top_alone(void **state)
+static void publish_and_control_use_only_the_top_level_access(void **state)
 {
     (void)state;
     assert_refused("publish = \"tcp://*:1\";", LOCAL ALLOW, "f:2: tcp://*:1 is open");
@@ -101,7 +101,7 @@ static void a_channel_replaces_the_lists_of_the_top(void **state)
     assert_refused("insecure = true;", OPEN "insecure = false;", "is open");
 }
 
-static void a_bad_guard_is_explained(void **state)
+static void a_bad_access_setting_is_explained(void **state)
 {
     (void)state;
     assert_refused("allow = [\"camera\"];", LOCAL, "f:2: allow must be a list of up to 32 numeric");
@@ -145,9 +145,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(listening_beyond_the_host_needs_allow_curve_or_insecure),
         cmocka_unit_test(loopback_and_connecting_need_nothing),
-        cmocka_unit_test(events_and_control_are_guarded_by_the_top_alone),
+        cmocka_unit_test(publish_and_control_use_only_the_top_level_access),
         cmocka_unit_test(a_channel_replaces_the_lists_of_the_top),
-        cmocka_unit_test(a_bad_guard_is_explained),
+        cmocka_unit_test(a_bad_access_setting_is_explained),
         cmocka_unit_test(a_list_holds_32_and_no_more),
     };
     return cmocka_run_group_tests(tests, make_key, remove_key);

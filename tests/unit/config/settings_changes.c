@@ -1,4 +1,4 @@
-/* What a reload and the control socket can change in a running daemon. */
+/* Tests what a reload and the control socket can change in a running daemon. */
 #include "daemon/config/settings.h"
 #include "tests/support/check.h"
 
@@ -16,18 +16,18 @@ static void parse(lk_settings *settings, const char *text)
     assert_ok(lk_settings_parse(settings, "f", text, strlen(text), LK_FOR_FILES, &error), &error);
 }
 
-/* Returns what needs a restart. */
+/* Returns the names of the changed settings that need a restart. */
 static const char *reload(const char *text)
 {
-    static lk_settings fresh;
-    static char rest[256];
-    rest[0] = '\0';
-    parse(&fresh, text);
-    lk_settings_adopt(&running, &fresh, rest, sizeof rest);
-    return rest;
+    static lk_settings reloaded;
+    static char needs_restart[256];
+    needs_restart[0] = '\0';
+    parse(&reloaded, text);
+    lk_settings_adopt(&running, &reloaded, needs_restart, sizeof needs_restart);
+    return needs_restart;
 }
 
-static void steer(const char *name, const char *value)
+static void set_by_control(const char *name, const char *value)
 {
     assert_ok(lk_settings_steer(a, name, value, &error), &error);
 }
@@ -42,7 +42,7 @@ static void the_same_settings_written_otherwise_need_no_restart(void **state)
         "");
 }
 
-static void params_are_taken_over_by_the_name_of_their_channel(void **state)
+static void a_reload_matches_channels_by_name(void **state)
 {
     (void)state;
     parse(&running, OUTPUT "keep_count = 5; reclaim_bad = true;" A_AND_B);
@@ -62,7 +62,7 @@ static void params_are_taken_over_by_the_name_of_their_channel(void **state)
     assert_false(a->retention.reclaim);
 }
 
-static void what_needs_a_restart_is_named_each_time_and_left_as_it_runs(void **state)
+static void a_setting_that_needs_a_restart_is_named_each_time_and_unchanged(void **state)
 {
     (void)state;
     parse(&running, OUTPUT A_AND_B);
@@ -89,20 +89,20 @@ static void a_change_of_who_may_connect_needs_a_restart(void **state)
     assert_true(a->access.allow.count == 1 && a->access.clients.count == 0);
 }
 
-static void steering_changes_one_channel_until_the_next_reload(void **state)
+static void control_changes_one_channel_until_the_next_reload(void **state)
 {
     (void)state;
     parse(&running, OUTPUT A_AND_B);
-    steer("metric", "gradient");
-    steer("region", "[1, 2, 30, 40]");
-    steer("spectral_ratio.ring", "[0, 0.5]");
-    steer("keep_count", "3");
+    set_by_control("metric", "gradient");
+    set_by_control("region", "[1, 2, 30, 40]");
+    set_by_control("spectral_ratio.ring", "[0, 0.5]");
+    set_by_control("keep_count", "3");
     const lk_score_params *score_params = &a->params.scoring;
     assert_true(score_params->metric == LK_GRADIENT && score_params->ring[1] == 0.5);
     assert_memory_equal(&score_params->region,
                         (&(lk_rect){.row = 1, .col = 2, .rows = 30, .cols = 40}), sizeof(lk_rect));
     assert_true(a->params.keep_count == 3 && b->params.keep_count == 0);
-    steer("keep", "0.25");
+    set_by_control("keep", "0.25");
     assert_true(a->params.keep == 0.25 && a->params.keep_count == 0);
 
     reload(OUTPUT A_AND_B);
@@ -110,7 +110,7 @@ static void steering_changes_one_channel_until_the_next_reload(void **state)
                 !score_params->region.rect.rows);
 }
 
-static void refused_steering_changes_nothing(void **state)
+static void a_refused_control_request_changes_nothing(void **state)
 {
     (void)state;
     static const struct {
@@ -143,11 +143,11 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_same_settings_written_otherwise_need_no_restart),
-        cmocka_unit_test(params_are_taken_over_by_the_name_of_their_channel),
-        cmocka_unit_test(what_needs_a_restart_is_named_each_time_and_left_as_it_runs),
+        cmocka_unit_test(a_reload_matches_channels_by_name),
+        cmocka_unit_test(a_setting_that_needs_a_restart_is_named_each_time_and_unchanged),
         cmocka_unit_test(a_change_of_who_may_connect_needs_a_restart),
-        cmocka_unit_test(steering_changes_one_channel_until_the_next_reload),
-        cmocka_unit_test(refused_steering_changes_nothing),
+        cmocka_unit_test(control_changes_one_channel_until_the_next_reload),
+        cmocka_unit_test(a_refused_control_request_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,3 +1,4 @@
+/* Tests the parsing of wire headers, including those that are not valid JSON. */
 #include "daemon/protocol/wire.h"
 
 #include "daemon/formats/fits/cards.h"
@@ -6,8 +7,8 @@
 
 enum { PIXEL_BYTES = 12 };
 
-/* A sound header without its closing brace. A member that follows overrides one of these. */
-#define SOUND "{\"shape\": [2, 3], \"type\": \"uint16\", \"burst\": \"b\", \"index\": 1"
+/* A valid header without its closing brace. A member that follows overrides one of these. */
+#define VALID "{\"shape\": [2, 3], \"type\": \"uint16\", \"burst\": \"b\", \"index\": 1"
 
 static lk_header header;
 static lk_error error;
@@ -19,11 +20,11 @@ static bool parse(const char *text, size_t size, size_t pixel_bytes)
     return lk_header_parse(&header, text, size, pixel_bytes, &error);
 }
 
-/* The sound header with more members, in which ' stands for ". */
+/* Parses the valid header with more `members`, in which ' stands for ". */
 static bool parse_with(const char *members, size_t pixel_bytes)
 {
     char text[512];
-    snprintf(text, sizeof text, SOUND ", %s}", members);
+    snprintf(text, sizeof text, VALID ", %s}", members);
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
     return parse(text, strlen(text), pixel_bytes);
@@ -179,13 +180,13 @@ static void a_header_may_be_64_kib_and_no_more(void **state)
 {
     (void)state;
     static char text[LK_MAX_HEADER_BYTES + 2];
-    snprintf(text, sizeof text, "%*s", -(LK_MAX_HEADER_BYTES + 1), SOUND "}");
+    snprintf(text, sizeof text, "%*s", -(LK_MAX_HEADER_BYTES + 1), VALID "}");
     assert_ok(parse(text, LK_MAX_HEADER_BYTES, PIXEL_BYTES), &error);
     assert_false(parse(text, LK_MAX_HEADER_BYTES + 1, PIXEL_BYTES));
     assert_contains(error.text, "the limit is 64 KiB");
 }
 
-static void an_unusable_number_costs_only_its_card(void **state)
+static void an_unusable_number_loses_only_its_card(void **state)
 {
     (void)state;
     static const char *const numbers[] = {
@@ -205,7 +206,7 @@ static json_t *cards_with(const char *members)
     return cards = json_loads(frame_with(members)->cards, 0, NULL);
 }
 
-static void a_broken_string_is_taken_as_it_stands(void **state)
+static void a_broken_string_is_taken_literally(void **state)
 {
     (void)state;
     static const struct {
@@ -233,7 +234,7 @@ static void a_broken_string_is_taken_as_it_stands(void **state)
         assert_string_equal(header.frame.run, "é\n");
     }
 
-    static const char padded[] = SOUND ", \"cards\": {\"A\": \"Zyla\0\0\"}, \"x\": \"\xff\"}";
+    static const char padded[] = VALID ", \"cards\": {\"A\": \"Zyla\0\0\"}, \"x\": \"\xff\"}";
     assert_ok(parse(padded, sizeof padded, PIXEL_BYTES), &error);
     assert_contains(header.frame.cards, "\"A\":\"Zyla\"");
     assert_string_equal(frame_with("'cards': {'A': 'Zyla\\u0000'}")->cards, "{\"A\":\"Zyla\"}");
@@ -257,7 +258,7 @@ static void an_attribute_may_be_any_byte_wherever_it_stands(void **state)
                                         "\"A\":\"a\",\"B\":2,\"X\":?"};
     for (int i = 0; i < 256 * LK_LENGTH(forms); i++) {
         char text[256];
-        const int size = snprintf(text, sizeof text, SOUND ", \"ndattr\":{%s}}", forms[i / 256]);
+        const int size = snprintf(text, sizeof text, VALID ", \"ndattr\":{%s}}", forms[i / 256]);
         *strchr(text, '?') = (char)i;
         assert_ok(parse(text, size, PIXEL_BYTES), &error);
         assert_contains(header.frame.cards, "\"A\":\"a\"");
@@ -265,7 +266,7 @@ static void an_attribute_may_be_any_byte_wherever_it_stands(void **state)
     }
 }
 
-static void cards_that_are_no_json_cost_no_other_field(void **state)
+static void invalid_json_in_cards_loses_no_other_field(void **state)
 {
     (void)state;
     static const char *const members[] = {
@@ -307,13 +308,13 @@ static void the_number_is_set_only_by_a_running_number(void **state)
 static void a_byte_order_mark_and_a_terminator_are_ignored(void **state)
 {
     (void)state;
-    static const char framed[] = "\xef\xbb\xbf" SOUND ", \"cards\": {\"A\": NaN}}\0";
-    static const char trailed[] = SOUND "}\0more";
+    static const char framed[] = "\xef\xbb\xbf" VALID ", \"cards\": {\"A\": NaN}}\0";
+    static const char trailed[] = VALID "}\0more";
     assert_ok(parse(framed, sizeof framed, PIXEL_BYTES), &error);
     assert_false(parse(trailed, sizeof trailed, PIXEL_BYTES));
 }
 
-static void assert_sound(const lk_frame *frame)
+static void assert_valid(const lk_frame *frame)
 {
     assert_int_equal(lk_format_bytes(frame->format), PIXEL_BYTES);
     assert_in_range(frame->count, 0, LK_MAX_FRAMES);
@@ -325,16 +326,16 @@ static void assert_sound(const lk_frame *frame)
     }
 }
 
-static void a_damaged_header_is_sound_or_refused_with_a_reason(void **state)
+static void a_damaged_header_is_valid_or_refused_with_a_reason(void **state)
 {
     (void)state;
-    static const char whole[] = SOUND ", \"frame\": 4, \"count\": 10, \"cards\": {\"A\": NaN}, "
+    static const char whole[] = VALID ", \"frame\": 4, \"count\": 10, \"cards\": {\"A\": NaN}, "
                                       "\"time\": \"2026-03-14T02:15:00.1+01\"}";
     static const char damage[] = "\"\\{}[]:,-./ 019eN\xff";
     uint64_t seed = 1;
     int taken = 0;
     for (int round = 0; round < 10000; round++) {
-        /* Of the exact size, so that a sanitizer sees a read past the end. */
+        /* The buffer has the exact size, so that a sanitizer sees a read past the end. */
         const int size = round % 4 ? LK_LENGTH(whole) - 1 : 1 + random_below(&seed, sizeof whole);
         char *text = malloc(size);
         memcpy(text, whole, size);
@@ -346,7 +347,7 @@ static void a_damaged_header_is_sound_or_refused_with_a_reason(void **state)
         free(text);
         taken += ok;
         if (ok)
-            assert_sound(&header.frame);
+            assert_valid(&header.frame);
         else
             assert_string_not_equal(error.text, "");
     }
@@ -366,15 +367,15 @@ int main(void)
         cmocka_unit_test(a_bad_field_is_named),
         cmocka_unit_test(a_refused_header_still_names_its_frame),
         cmocka_unit_test(a_header_may_be_64_kib_and_no_more),
-        cmocka_unit_test(an_unusable_number_costs_only_its_card),
-        cmocka_unit_test(a_broken_string_is_taken_as_it_stands),
+        cmocka_unit_test(an_unusable_number_loses_only_its_card),
+        cmocka_unit_test(a_broken_string_is_taken_literally),
         cmocka_unit_test(only_attributes_may_be_paths_that_read_as_escapes),
         cmocka_unit_test(an_attribute_may_be_any_byte_wherever_it_stands),
-        cmocka_unit_test(cards_that_are_no_json_cost_no_other_field),
+        cmocka_unit_test(invalid_json_in_cards_loses_no_other_field),
         cmocka_unit_test(a_last_comma_is_ignored_but_no_gap_in_a_list),
         cmocka_unit_test(the_number_is_set_only_by_a_running_number),
         cmocka_unit_test(a_byte_order_mark_and_a_terminator_are_ignored),
-        cmocka_unit_test(a_damaged_header_is_sound_or_refused_with_a_reason),
+        cmocka_unit_test(a_damaged_header_is_valid_or_refused_with_a_reason),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

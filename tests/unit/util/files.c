@@ -1,4 +1,4 @@
-/* Saving a file where there is neither RENAME_NOREPLACE nor a hard link, as on exFAT under FUSE. */
+/* Tests saving a file without RENAME_NOREPLACE or hard links, as on exFAT under FUSE. */
 #include <errno.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 
-/* These two take the C library's place. */
+/* These two functions replace the C library's. */
 int renameat2(int oldfd, const char *old, int newfd, const char *new, unsigned flags)
 {
     (void)oldfd, (void)old, (void)newfd, (void)new, (void)flags;

@@ -1,5 +1,7 @@
+/* Tests the escaping, format and rate limit of log messages. */
 #include "daemon/util/log.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -29,18 +31,18 @@ static void control_characters_are_escaped_and_other_text_is_not(void **state)
     }
 }
 
-/* What logging this writes to standard error. Lasts until the next call. */
+/* Returns what logging `message` writes to standard error. It is valid until the next call. */
 static const char *logged(lk_level level, const char *message)
 {
     static char text[8192];
-    const int usual = dup(STDERR_FILENO), capture = memfd_create("log", 0);
+    const int saved_stderr = dup(STDERR_FILENO), capture = memfd_create("log", 0);
     dup2(capture, STDERR_FILENO);
     lk_log(level, "%s", message);
-    dup2(usual, STDERR_FILENO);
+    dup2(saved_stderr, STDERR_FILENO);
     const ssize_t size = pread(capture, text, sizeof text - 1, 0);
     text[LK_MAX(size, 0)] = '\0';
     close(capture);
-    close(usual);
+    close(saved_stderr);
     return text;
 }
 
@@ -75,6 +77,7 @@ static void a_flood_is_cut_to_ten_until_its_window_ends(void **state)
 
 int main(void)
 {
+    program_invocation_short_name = "log";
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(control_characters_are_escaped_and_other_text_is_not),
         cmocka_unit_test(a_message_is_one_line_that_names_program_and_level),

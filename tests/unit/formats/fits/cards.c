@@ -1,13 +1,14 @@
+/* Tests how `lk_cards_clean` makes a sender's cards valid FITS. */
 #include "daemon/formats/fits/cards.h"
 
 #include "daemon/util/text.h"
 #include "tests/support/check.h"
 
-/* Cards before and after, in JSON with ' for ". A list ends with one that has nothing given. */
-typedef struct cleaning {
+/* Cards before and after cleaning, in JSON with ' for ". A list ends with a NULL `given`. */
+typedef struct test_case {
     const char *given, *clean;
-    const char *warning; /* part of the first, or NULL for none */
-} cleaning;
+    const char *warning; /* part of the first warning, or NULL for none */
+} test_case;
 
 static json_t *load(const char *quoted)
 {
@@ -20,7 +21,7 @@ static json_t *load(const char *quoted)
     return json;
 }
 
-static void assert_cleaned(const cleaning *cases)
+static void assert_cleaned(const test_case *cases)
 {
     for (; cases->given; cases++) {
         json_t *given = load(cases->given), *expected = load(cases->clean);
@@ -41,7 +42,7 @@ static void assert_cleaned(const cleaning *cases)
 static void usable_cards_pass_without_a_warning(void **state)
 {
     (void)state;
-    assert_cleaned((const cleaning[]){
+    assert_cleaned((const test_case[]){
         {"{'A': 1, 'B': 2.5}", "{'A': [1, ''], 'B': [2.5, '']}", NULL},
         {"{'A': true, 'B': ['x', 'why']}", "{'A': [true, ''], 'B': ['x', 'why']}", NULL},
         {"{' hierarch det.gain ': 2}", "{'DET.GAIN': [2, '']}", NULL},
@@ -58,7 +59,7 @@ static void usable_cards_pass_without_a_warning(void **state)
 static void structural_cards_are_left_out_however_they_are_spelt(void **state)
 {
     (void)state;
-    assert_cleaned((const cleaning[]){
+    assert_cleaned((const test_case[]){
         {"{'BZERO': 5, 'A': 1}", "{'A': [1, '']}", "card BZERO was left out: it is structural"},
         {"{'naxis3': 5}", "{}", "structural"},
         {"{'END ': 5}", "{}", "structural"},
@@ -72,7 +73,7 @@ static void structural_cards_are_left_out_however_they_are_spelt(void **state)
 static void unusable_cards_are_left_out(void **state)
 {
     (void)state;
-    assert_cleaned((const cleaning[]){
+    assert_cleaned((const test_case[]){
         {"[1]", "{}", "not a JSON object"},
         {"{'A': {}}", "{}", "not a string, a finite number or a boolean"},
         {"{'A': null}", "{}", "not a string, a finite number or a boolean"},
@@ -89,7 +90,7 @@ static void unusable_cards_are_left_out(void **state)
 static void a_value_of_the_wrong_type_survives_as_a_comment(void **state)
 {
     (void)state;
-    assert_cleaned((const cleaning[]){
+    assert_cleaned((const test_case[]){
         {"{'OBJECT': 7}", "{'COMMENT': ['OBJECT was given as 7']}", "wants a string"},
         {"{'EPOCH': 'J'}", "{'COMMENT': ['EPOCH was given as \\'J\\'']}", "wants a number"},
         {"{'RADESYS': 'J2000'}", "{'COMMENT': ['RADESYS was given as \\'J2000\\'']}", "standard"},
@@ -104,7 +105,7 @@ static void a_value_of_the_wrong_type_survives_as_a_comment(void **state)
 static void text_beyond_ascii_is_percent_encoded(void **state)
 {
     (void)state;
-    assert_cleaned((const cleaning[]){
+    assert_cleaned((const test_case[]){
         {"{'A': ['Hα', 'a\\nb']}", "{'A': ['H%CE%B1', 'a%0Ab']}", "percent-encoded"},
         {"{'COMMENT': '\\u007f'}", "{'COMMENT': ['%7F']}", "percent-encoded"},
         {0},

@@ -1,4 +1,4 @@
-/* Digests, and files that shrink while they are read. */
+/* Tests the FITS reader's digests, and files that shrink while they are read. */
 #include "daemon/formats/fits/reader.h"
 
 #include <signal.h>
@@ -12,7 +12,7 @@
 #include "daemon/util/digest.h"
 #include "tests/support/check.h"
 
-/* A plane takes more than one of the reader's pieces. */
+/* A plane is larger than one of the reader's chunks. */
 enum { ROWS = 301, COLS = 500, PLANES = 2, DATA_END = LK_FITS_BLOCK + 2 * ROWS * COLS * PLANES };
 
 static const lk_format format = {{ROWS, COLS}, LK_UINT16};
@@ -21,7 +21,7 @@ static _Alignas(double) char pixels[sizeof(double) * ROWS * COLS];
 static lk_error error;
 static struct sigaction readers_action;
 
-/* Without its padding, it needs repair. */
+/* Writes a cube. Without its padding, the reader has to map and repair it. */
 static int write_cube(bool padded)
 {
     const int fd = memfd_create("fits", 0);
@@ -58,7 +58,7 @@ static bool read_last(lk_fits_reader *reader)
     return lk_fits_read(reader, PLANES - 1, pixels, &(lk_frame){.format = format}, &error);
 }
 
-static void a_frame_has_the_digest_of_its_pixels_as_they_are_given(void **state)
+static void the_digest_is_of_the_pixels_in_the_requested_type(void **state)
 {
     (void)state;
     for (int i = 0; i < 4; i++) {
@@ -94,7 +94,7 @@ static void a_repaired_file_that_shrinks_is_refused(void **state)
     }
 }
 
-static void the_zeros_that_stood_in_are_never_taken_for_pixels(void **state)
+static void a_file_that_shrinks_and_grows_back_is_still_refused(void **state)
 {
     (void)state;
     restore_handler();
@@ -127,16 +127,16 @@ static void another_bus_error_still_ends_the_process(void **state)
 
 int main(void)
 {
-    signal(SIGBUS, SIG_DFL); /* and not a sanitizer's */
+    signal(SIGBUS, SIG_DFL); /* This replaces any sanitizer's handler. */
     const int fd = write_cube(false);
     lk_fits_close(open_cube(fd));
     close(fd);
     sigaction(SIGBUS, NULL, &readers_action);
 
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_frame_has_the_digest_of_its_pixels_as_they_are_given),
+        cmocka_unit_test(the_digest_is_of_the_pixels_in_the_requested_type),
         cmocka_unit_test(a_repaired_file_that_shrinks_is_refused),
-        cmocka_unit_test(the_zeros_that_stood_in_are_never_taken_for_pixels),
+        cmocka_unit_test(a_file_that_shrinks_and_grows_back_is_still_refused),
         cmocka_unit_test(another_bus_error_still_ends_the_process),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* What the writer writes, cfitsio must read. */
+/* Tests that cfitsio can read back what the FITS writer writes. */
 #include "daemon/formats/fits/writer.h"
 
 #include <fitsio.h>
@@ -19,16 +19,16 @@ typedef struct sample {
 } sample;
 
 static lk_error error;
-static int writes_astride; /* a multiple of 256 KiB in their file */
+static int straddling_writes; /* counts writes that cross a multiple of 256 KiB in their file */
 
-/* Stands in for the C library's. */
+/* This replaces the C library's `pwrite`. */
 ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
-    writes_astride += n > 0 && (size_t)offset >> 18 != (offset + n - 1) >> 18;
+    straddling_writes += n > 0 && (size_t)offset >> 18 != (offset + n - 1) >> 18;
     return syscall(SYS_pwrite64, fd, buf, n, offset);
 }
 
-/* Random pixels, between an integer type's extremes. */
+/* Makes random pixels that include the extremes of an integer type. */
 static sample sample_make(lk_format format, int planes)
 {
     sample self = {.format = format, .planes = planes, .fd = memfd_create("fits", 0)};
@@ -125,9 +125,9 @@ static void cubes_read_back_though_planes_start_inside_a_word(void **state)
 static void pixels_are_written_in_pieces_that_the_page_cache_can_keep_whole(void **state)
 {
     (void)state;
-    writes_astride = 0;
+    straddling_writes = 0;
     assert_reads_back((lk_format){{515, 513}, LK_UINT16}, 3);
-    assert_int_equal(writes_astride, 0);
+    assert_int_equal(straddling_writes, 0);
 }
 
 static void cards_read_back_exactly(void **state)

@@ -1,3 +1,4 @@
+/* Tests the parsing of ISO 8601 timestamps, and that the clock writes their canonical form. */
 #include "daemon/util/clock.h"
 
 #include "tests/support/check.h"
@@ -66,7 +67,7 @@ static void malformed_and_impossible_times_are_refused(void **state)
             fail_msg("\"%s\" was taken as %s", cases[i], time);
 }
 
-static void the_time_of_day_is_in_that_form_already(void **state)
+static void the_wall_clock_writes_a_canonical_timestamp(void **state)
 {
     (void)state;
     char now[LK_TIME_SIZE], parsed[LK_TIME_SIZE];
@@ -80,7 +81,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(times_are_rewritten_as_utc),
         cmocka_unit_test(malformed_and_impossible_times_are_refused),
-        cmocka_unit_test(the_time_of_day_is_in_that_form_already),
+        cmocka_unit_test(the_wall_clock_writes_a_canonical_timestamp),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

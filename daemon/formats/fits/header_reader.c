@@ -1,6 +1,5 @@
-#include "daemon/formats/fits/keywords.h"
+#include "daemon/formats/fits/header_reader.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -9,7 +8,7 @@
 #include "daemon/formats/fits/library.h"
 #include "daemon/util/text.h"
 
-/* Whether all of the text is a number. `number` is NULL for one that JSON cannot hold, as NaN. */
+/* Returns whether all of `text` is a number. `*number` is NULL for one that JSON lacks, as NaN. */
 static bool read_number(char *text, json_t **number)
 {
     char *end;
@@ -27,32 +26,30 @@ static bool read_number(char *text, json_t **number)
     return *end == '\0';
 }
 
-/* All that stands between a card's = and its comment. */
-static void cut_out_value(const char *card, char text[FLEN_CARD])
+/* Copies everything between a card's = and its comment. */
+static void copy_raw_value(const char *card, char text[FLEN_CARD])
 {
     const char *start = card + strcspn(card, "=");
     start += strspn(start, "= ");
     const char *slash = strstr(start, " /");
-    int length = (int)(slash ? (size_t)(slash - start) : strlen(start));
-    while (length > 0 && start[length - 1] == ' ')
-        length--;
-    snprintf(text, FLEN_CARD, "%.*s", length, start);
+    const size_t length = slash ? (size_t)(slash - start) : strlen(start);
+    snprintf(text, FLEN_CARD, "%.*s", (int)lk_text_trimmed_length(start, length), start);
 }
 
-/* The string of card `number`, which cfitsio took to be `text`. */
+/* Returns the string in card `number`, whose value cfitsio parsed as `text`. */
 static json_t *string_of(fitsfile *file, int number, const char *name, const char *card,
                          const char *text, char *comment)
 {
     /* A writer that does not double a quote, as in 'Barnard's star', ends the string early. */
     char given[FLEN_CARD], before[FLEN_CARD], *whole = NULL;
-    cut_out_value(card, given);
+    copy_raw_value(card, given);
     const size_t length = strlen(given);
     if (length > strlen(text) && given[length - 1] == '\'' && !strchr(given + strlen(text), '/')) {
         given[length - 1] = comment[0] = '\0';
         return lk_json_text_or_latin1(given + 1);
     }
 
-    /* The search for a name starts after the card that was read last. */
+    /* cfitsio searches for a name from the card after the one that it read last. */
     int status = 0;
     fits_read_record(file, number - 1, before, &status);
     fits_read_key_longstr(file, name, &whole, comment, &status);
@@ -61,7 +58,7 @@ static json_t *string_of(fitsfile *file, int number, const char *name, const cha
     return value;
 }
 
-/* The value of card `number`, or NULL if it has none that JSON can hold. */
+/* Returns the value of card `number`, or NULL if it has none that JSON can hold. */
 static json_t *value_of(fitsfile *file, int number, const char *name, char *card, char *comment)
 {
     char text[FLEN_CARD];
@@ -74,16 +71,16 @@ static json_t *value_of(fitsfile *file, int number, const char *name, char *card
         return string_of(file, number, name, card, text, comment);
     if (read_number(text, &value))
         return value;
-    cut_out_value(card, text); /* a string that lacks its quotes */
+    copy_raw_value(card, text); /* This is a string that lacks its quotes. */
     return lk_json_text_or_latin1(text);
 }
 
-/* Takes a value, and gives it back with a date of an older form in today's. */
-static json_t *modernise(const char *name, json_t *value)
+/* Rewrites a date with slashes as ISO 8601, in place, and returns `value`. */
+static json_t *convert_old_date(const char *name, json_t *value)
 {
     char time[LK_TIME_SIZE];
     const char *text = json_string_value(value);
-    if (text && strncmp(name, "DATE", 4) == 0 && strchr(text, '/') &&
+    if (text && lk_text_after(name, "DATE") && strchr(text, '/') &&
         lk_fits_date_parse(text, time))
         json_string_set(value, time);
     return value;
@@ -94,12 +91,10 @@ static void add_line(json_t *cards, const char *name, const char *line)
     lk_cards_add_line(cards, name, lk_json_text_or_latin1(line));
 }
 
-/* In upper case. */
 static void read_name(char *card, char name[FLEN_KEYWORD])
 {
     fits_get_keyname(card, name, &(int){0}, &(int){0});
-    for (char *at = name; *at; at++)
-        *at = (char)toupper((unsigned char)*at);
+    lk_text_to_upper(name);
 }
 
 static void add_if_named(json_t *cards, fitsfile *file, int number, char *card,
@@ -111,7 +106,7 @@ static void add_if_named(json_t *cards, fitsfile *file, int number, char *card,
         lk_cards_add(cards, name, value_of(file, number, name, card, comment), "");
 }
 
-/* `continued` says that the card before ends in a string that is to go on. */
+/* `continued` says that the previous card ends in a string which CONTINUE may extend. */
 static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool continued)
 {
     char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
@@ -127,14 +122,14 @@ static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool
     }
 
     json_t *value = lk_card_name_is_usable(name) && !json_object_get(cards, name)
-                        ? modernise(name, value_of(file, number, name, card, comment))
+                        ? convert_old_date(name, value_of(file, number, name, card, comment))
                         : NULL;
     if (!value || json_object_set_new(cards, name,
                                       json_pack("[o, o]", value, lk_json_text_or_latin1(comment))))
-        add_line(cards, "COMMENT", card); /* undefined, repeated or malformed, but not lost */
+        add_line(cards, "COMMENT", card); /* This keeps an undefined, repeated or malformed card. */
 }
 
-/* With NULL `names`, all of it. */
+/* Reads the cards in `names` from one HDU, or all its cards if `names` is NULL. */
 static json_t *read_header(fitsfile *file, int hdu, const char *const *names, int *status)
 {
     json_t *cards = json_object();
@@ -155,7 +150,7 @@ static json_t *read_header(fitsfile *file, int hdu, const char *const *names, in
     return cards;
 }
 
-json_t *lk_fits_keywords_named(fitsfile *file, int hdu, const char *const *names, lk_error *error)
+json_t *lk_fits_read_named_cards(fitsfile *file, int hdu, const char *const *names, lk_error *error)
 {
     int status = 0, primary_axes = 0;
     json_t *cards = read_header(file, hdu, names, &status);
@@ -169,7 +164,7 @@ json_t *lk_fits_keywords_named(fitsfile *file, int hdu, const char *const *names
     return NULL;
 }
 
-json_t *lk_fits_keywords(fitsfile *file, int hdu, lk_error *error)
+json_t *lk_fits_read_cards(fitsfile *file, int hdu, lk_error *error)
 {
-    return lk_fits_keywords_named(file, hdu, NULL, error);
+    return lk_fits_read_named_cards(file, hdu, NULL, error);
 }

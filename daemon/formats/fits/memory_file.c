@@ -1,4 +1,4 @@
-#include "daemon/formats/fits/copy.h"
+#include "daemon/formats/fits/memory_file.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/formats/fits/preamble.h"
+#include "daemon/formats/fits/header.h"
 
-static _Thread_local lk_fits_copy *entered;
-static struct sigaction earlier_action;
+static _Thread_local lk_memory_file *file_in_access;
+static struct sigaction previous_action;
 
 static void *map_zeros(void *at, size_t size)
 {
@@ -18,7 +18,7 @@ static void *map_zeros(void *at, size_t size)
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
 }
 
-bool lk_fits_copy_grow(lk_fits_copy *self, size_t size, lk_error *error)
+bool lk_memory_file_grow(lk_memory_file *self, size_t size, lk_error *error)
 {
     void *bytes = self->bytes ? mremap(self->bytes, self->mapped_size, size, MREMAP_MAYMOVE)
                               : map_zeros(NULL, size);
@@ -29,63 +29,66 @@ bool lk_fits_copy_grow(lk_fits_copy *self, size_t size, lk_error *error)
     return true;
 }
 
-/* The access is tried again on return. A signal that is not ours gets what it would have got. */
-static void on_bus_error(int number, siginfo_t *about, void *context)
+/*
+ * Replaces the mapping by zeros, so that the faulting access succeeds when it is retried. Any other
+ * SIGBUS goes to the handler that was there before.
+ */
+static void on_bus_error(int number, siginfo_t *info, void *context)
 {
-    lk_fits_copy *self = entered;
+    lk_memory_file *self = file_in_access;
     (void)context;
-    if (self && (uintptr_t)about->si_addr - (uintptr_t)self->bytes < self->mapped_size &&
+    if (self && (uintptr_t)info->si_addr - (uintptr_t)self->bytes < self->mapped_size &&
         map_zeros(self->bytes, self->mapped_size) != MAP_FAILED) {
         self->faulted = true;
         return;
     }
-    sigaction(number, &earlier_action, NULL);
+    sigaction(number, &previous_action, NULL);
     raise(number);
 }
 
 static void catch_bus_errors(void)
 {
     const struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO};
-    sigaction(SIGBUS, &action, &earlier_action);
+    sigaction(SIGBUS, &action, &previous_action);
 }
 
-bool lk_fits_copy_map(lk_fits_copy *self, int fd, size_t size, lk_error *error)
+bool lk_memory_file_map(lk_memory_file *self, int fd, size_t size, lk_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, catch_bus_errors);
     if ((self->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return lk_fail_errno(error, "cannot read it");
-    self->is_of_file = true;
+    self->is_mapped_file = true;
     self->size = size;
     self->padded_size = LK_ROUND_UP(size, LK_FITS_BLOCK);
-    return lk_fits_copy_grow(self, self->padded_size, error) &&
+    return lk_memory_file_grow(self, self->padded_size, error) &&
            (mmap(self->bytes, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
                  fd, 0) != MAP_FAILED ||
             lk_fail_errno(error, "cannot map it"));
 }
 
-void lk_fits_copy_enter(lk_fits_copy *self)
+void lk_memory_file_begin_access(lk_memory_file *self)
 {
-    entered = self;
+    file_in_access = self;
 }
 
-bool lk_fits_copy_leave(lk_fits_copy *self, lk_error *error)
+bool lk_memory_file_end_access(lk_memory_file *self, lk_error *error)
 {
-    entered = NULL;
-    /* What is cut from the last page that is left reads as zeros, and raises no signal. */
-    struct stat about;
-    if (self->is_of_file && fstat(self->fd, &about) == 0 && (size_t)about.st_size < self->size)
+    file_in_access = NULL;
+    /* Bytes that were cut from within the last remaining page read as zeros and raise no signal. */
+    struct stat info;
+    if (self->is_mapped_file && fstat(self->fd, &info) == 0 && (size_t)info.st_size < self->size)
         return lk_fail(error, "it shrank from %zu to %jd bytes while it was being read", self->size,
-                       (intmax_t)about.st_size);
+                       (intmax_t)info.st_size);
     return !self->faulted ||
            lk_fail(error, "it changed, or its disk failed, while it was being read");
 }
 
-void lk_fits_copy_free(lk_fits_copy *self)
+void lk_memory_file_free(lk_memory_file *self)
 {
-    if (self->is_of_file)
+    if (self->is_mapped_file)
         close(self->fd);
     if (self->bytes)
         munmap(self->bytes, self->mapped_size);
-    *self = (lk_fits_copy){0};
+    *self = (lk_memory_file){0};
 }
