@@ -1,31 +1,26 @@
 #include "daemon/service/counters.h"
 
-#include "daemon/util/text.h"
-
-/* None goes below 0, since the ranking that is replaced may predate this process. */
-static void add_verdicts(lk_counters *self, const json_t *event)
+/* A count stops at 0, because the ranking that is replaced may be older than this process. */
+static void add_verdicts(lk_counters *self, const lk_manifest *manifest)
 {
-    const json_t *now = json_object_get(event, "counts"),
-                 *before = json_object_get(event, "counts_before");
     for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++) {
-        const char *name = lk_verdict_names[verdict];
-        const int64_t change = lk_json_integer_at(now, name) - lk_json_integer_at(before, name);
+        const int change = manifest->counts.of[verdict] - manifest->counts_before.of[verdict];
         self->verdicts[verdict] = LK_MAX(self->verdicts[verdict] + change, 0);
-        if (self->verdicts[verdict] > self->shown_verdicts[verdict] || verdict == LK_MISSING)
-            self->shown_verdicts[verdict] = self->verdicts[verdict];
+        if (self->verdicts[verdict] > self->reported_verdicts[verdict] || verdict == LK_MISSING)
+            self->reported_verdicts[verdict] = self->verdicts[verdict];
     }
 }
 
-void lk_counters_add_burst(lk_counters *self, const json_t *event)
+void lk_counters_add_burst(lk_counters *self, const lk_manifest *manifest)
 {
-    if (!event) {
+    if (!manifest) {
         self->unstored_bursts++;
-    } else if (json_object_get(event, "repeat")) {
+    } else if (manifest->repeat) {
         self->repeated_bursts++;
     } else {
-        self->stored_bursts += lk_json_integer_at(event, "revision") <= 1;
-        self->late_frames += lk_json_integer_at(event, "added");
-        add_verdicts(self, event);
+        self->stored_bursts += manifest->revision <= 1;
+        self->late_frames += manifest->added;
+        add_verdicts(self, manifest);
     }
 }
 
@@ -62,6 +57,6 @@ json_t *lk_counters_to_json(const lk_counters *self, const char *channel)
     for (int i = 0; i < LK_LENGTH(numbers); i++)
         json_object_set_new(json, numbers[i].name, json_integer(numbers[i].value));
     for (int i = 0; i < LK_VERDICTS; i++)
-        json_object_set_new(json, lk_verdict_names[i], json_integer(self->shown_verdicts[i]));
+        json_object_set_new(json, lk_verdict_names[i], json_integer(self->reported_verdicts[i]));
     return json;
 }

@@ -1,24 +1,31 @@
-/* What a channel has seen since the start. Every kind of loss has a counter of its own. */
+/*
+ * What a channel has seen since the daemon started, for the `status` event. Every kind of loss has
+ * a counter of its own. The receiving thread updates them, and the main thread reads a copy.
+ */
 #pragma once
 
-#include <jansson.h>
-
+#include "daemon/archive/manifest.h"
 #include "daemon/pipeline/pipeline.h"
 
 typedef struct lk_counters {
-    const char *backend;
+    const char *backend; /* the name of the back end that is scoring now */
     lk_pipeline_stats pipeline;
-    bool waiting;              /* for room, and so not reading */
-    int64_t refused, deferred; /* messages: for good, and with `retry` */
+    bool waiting;     /* The receiver is not reading, because a frame is waiting for memory. */
+    int64_t refused;  /* messages that were refused for good */
+    int64_t deferred; /* messages that were refused with `retry` */
     int64_t stored_bursts, repeated_bursts, unstored_bursts;
-    int64_t verdicts[LK_VERDICTS]; /* by each burst's latest ranking */
-    /* The highest that those have been, since a counter must not fall; but `missing` as it is. */
-    int64_t shown_verdicts[LK_VERDICTS];
+    int64_t verdicts[LK_VERDICTS]; /* frames, by each burst's latest ranking */
+    /*
+     * What `status` reports. Late frames can lower `verdicts`, but a monitor's counters must never
+     * fall, so these are the highest values so far. Only LK_MISSING is reported as it is.
+     */
+    int64_t reported_verdicts[LK_VERDICTS];
     int64_t late_frames, recovered_files, deleted_frames;
-    int64_t disconnects, dropped_connections, unread_frames; /* see lk_connections */
+    int64_t disconnects, dropped_connections, unread_frames; /* copied from lk_connections */
 } lk_counters;
 
-/* Counts a burst that has left the writer, with its `stored` event or NULL. */
-void lk_counters_add_burst(lk_counters *self, const json_t *event);
+/* Counts a burst that has left the writer. `manifest` is NULL if it could not be stored. */
+void lk_counters_add_burst(lk_counters *self, const lk_manifest *manifest);
 
+/* Returns a new object with the counters under the names that docs/events.md gives. */
 json_t *lk_counters_to_json(const lk_counters *self, const char *channel);

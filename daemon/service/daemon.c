@@ -6,16 +6,19 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "daemon/service/service.h"
 #include "daemon/util/clock.h"
 
-enum { PULSES_PER_REPORT = 4 }; /* and a report every second */
+enum {
+    TICKS_PER_S = 4, /* Heartbeats are checked at each tick; `status` goes out once a second. */
+    MAX_REQUEST_KIB = 64, /* far more than any control request needs */
+};
 
-enum { MOST_REQUEST_KIB = 64 };
-
-/* Before any thread starts, so that all of them leave these signals to the descriptor. */
+/* This must run before any thread starts, so that every thread leaves the signals to `signal_fd`.
+ */
 static bool catch_signals(lk_service *self, lk_error *error)
 {
     sigset_t signals;
@@ -30,8 +33,9 @@ static bool catch_signals(lk_service *self, lk_error *error)
     return self->signal_fd >= 0 || lk_fail_errno(error, "cannot catch signals");
 }
 
-/* Each channel has up to a hundred files open, and the usual 1024 is only for select's sake. */
-static void allow_many_files(void)
+/* Each channel has up to a hundred files open. The default limit of 1024 exists only for select().
+ */
+static void raise_open_file_limit(void)
 {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
@@ -59,7 +63,7 @@ static bool listen_on(lk_service *self, lk_socket *socket, int type, const char 
         .type = type,
         .endpoint = endpoint,
         .bind = true,
-        .most_part_bytes = MOST_REQUEST_KIB * 1024L,
+        .most_part_bytes = MAX_REQUEST_KIB * 1024L,
         .access = &self->settings->defaults.access,
     };
     lk_zap_auth_guard(&self->zap_auth, &options);
@@ -92,27 +96,55 @@ static bool open_output(lk_service *self, lk_error *error)
     return self->housekeeping != NULL;
 }
 
-static bool open_channel(lk_service *self, lk_error *error)
+static bool open_eventfd(int *fd, lk_error *error)
 {
-    const int number = self->channel_count++;
-    self->traffic.stored_fds[number] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return (self->traffic.stored_fds[number] >= 0 ||
-            lk_fail_errno(error, "cannot make an eventfd")) &&
-           (self->channels[number] = lk_channel_open(&self->shared, number, error));
+    *fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *fd >= 0 || lk_fail_errno(error, "cannot make an eventfd");
+}
+
+static void close_if_open(int fd)
+{
+    if (fd >= 0)
+        close(fd);
+}
+
+/* Makes the eventfds, caches and mailbox through which the channels' threads communicate. */
+static bool open_channel_context(lk_service *self, lk_error *error)
+{
+    lk_channel_context *shared = &self->shared;
+    for (int i = 0; i < self->settings->channel_count; i++) {
+        if (!open_eventfd(&shared->receiver_fds[i], error) ||
+            !open_eventfd(&self->traffic.stored_fds[i], error))
+            return false;
+        if (!(shared->burst_caches[i] = lk_burst_cache_new()))
+            return lk_fail_memory(error);
+    }
+    shared->leader_mailbox = lk_leader_mailbox_new(self->settings, shared->receiver_fds, error);
+    return shared->leader_mailbox != NULL;
+}
+
+static void close_channel_context(lk_service *self)
+{
+    lk_leader_mailbox_free(self->shared.leader_mailbox);
+    for (int i = 0; i < self->settings->channel_count; i++) {
+        lk_burst_cache_free(self->shared.burst_caches[i]);
+        close_if_open(self->shared.receiver_fds[i]);
+        close_if_open(self->traffic.stored_fds[i]);
+    }
 }
 
 static bool start(lk_service *self, lk_error *error)
 {
-    allow_many_files();
+    raise_open_file_limit();
+    tzset(); /* Otherwise the receiving thread could be the first to need the time zone file. */
     if (!catch_signals(self, error) || !open_zmq(self, error) || !open_sockets(self, error) ||
-        !open_output(self, error) || !lk_service_calibrate(self->settings, error))
+        !open_output(self, error) || !lk_service_load_calibrations(self->settings, error) ||
+        !open_channel_context(self, error))
         return false;
-    if (!(self->shared.leader_mailbox = lk_leader_mailbox_new()))
-        return lk_fail_memory(error);
-    while (self->channel_count < self->settings->channel_count)
-        if (!open_channel(self, error))
+    for (int i = 0; i < self->settings->channel_count; i++, self->channel_count++)
+        if (!(self->channels[i] = lk_channel_open(&self->shared, i, error)))
             return false;
-    /* After all the channels, so that scoring has the first claim on the GPU's memory. */
+    /* These start after all the channels, so that scoring gets its GPU memory first. */
     for (int i = 0; i < self->channel_count; i++)
         if (!(self->post_schedulers[i] = lk_post_scheduler_start(
                   &self->shared, i, lk_channel_has_gpu(self->channels[i]), error)))
@@ -143,8 +175,9 @@ static void handle_signal(lk_service *self)
     }
 }
 
-/* Waits for work until then, and does it. Returns how many more channels have ended. */
-static int attend(lk_service *self, int64_t until_ns)
+/* Waits for input until `until_ns` at most, and handles it. Returns how many channels just ended.
+ */
+static int poll_once(lk_service *self, int64_t until_ns)
 {
     zmq_pollitem_t items[] = {
         {.fd = self->signal_fd, .events = ZMQ_POLLIN},
@@ -162,7 +195,7 @@ static int attend(lk_service *self, int64_t until_ns)
     if (items[2].revents)
         lk_zap_auth_serve(&self->zap_auth);
     if (items[3].revents)
-        lk_service_answer(self);
+        lk_service_answer_request(self);
     if (items[4].revents)
         lk_connections_update(&self->control_connections);
     return (int)ended;
@@ -178,39 +211,37 @@ static void log_control_drops(lk_service *self, int64_t now_ns)
         lk_log(LK_WARNING,
                "control: dropped a connection, which sent a request larger than %d KiB or broke "
                "ZeroMQ's protocol",
-               MOST_REQUEST_KIB);
+               MAX_REQUEST_KIB);
     self->control_drops_seen = self->control_connections.dropped;
     lk_log_settle(&self->control_log_limit, "control", now_ns);
 }
 
-static void serve(lk_service *self)
+static void run_main_loop(lk_service *self)
 {
-    int64_t pulse_ns = lk_clock_ns(), pulses = 0;
-    for (int ended = 0; ended < self->channel_count; ended += attend(self, pulse_ns)) {
+    int64_t next_tick_ns = lk_clock_ns(), ticks = 0;
+    for (int ended = 0; ended < self->channel_count; ended += poll_once(self, next_tick_ns)) {
         const int64_t now_ns = lk_clock_ns();
-        if (now_ns < pulse_ns)
+        if (now_ns < next_tick_ns)
             continue;
-        pulse_ns = LK_MAX(pulse_ns + LK_NS_PER_S / PULSES_PER_REPORT, now_ns);
-        lk_service_check_pulse(self);
+        next_tick_ns = LK_MAX(next_tick_ns + LK_NS_PER_S / TICKS_PER_S, now_ns);
+        lk_service_check_heartbeats(self);
         log_control_drops(self, now_ns);
-        if (pulses++ % PULSES_PER_REPORT == 0)
-            lk_service_report(self);
+        if (ticks++ % TICKS_PER_S == 0)
+            lk_service_publish_status(self);
     }
-    lk_service_report(self);
+    lk_service_publish_status(self);
 }
 
-static bool finish(lk_service *self)
+/* Closes whatever `start` opened. Returns whether every burst was stored. */
+static bool shut_down(lk_service *self)
 {
     bool all_stored = true;
     for (int i = 0; i < self->channel_count; i++)
         lk_post_scheduler_close(self->post_schedulers[i]);
-    for (int i = 0; i < self->channel_count; i++) {
+    for (int i = 0; i < self->channel_count; i++)
         all_stored &= lk_channel_close(self->channels[i]);
-        if (self->traffic.stored_fds[i] >= 0)
-            close(self->traffic.stored_fds[i]);
-    }
-    lk_leader_mailbox_free(self->shared.leader_mailbox);
-    lk_service_uncalibrate(self->settings);
+    close_channel_context(self);
+    lk_service_drop_calibrations(self->settings);
     lk_housekeeping_stop(self->housekeeping);
     free(self->shared.stores);
     lk_connections_close(&self->control_connections, &self->control);
@@ -219,10 +250,8 @@ static bool finish(lk_service *self)
     lk_zap_auth_close(&self->zap_auth);
     if (self->shared.zmq)
         zmq_ctx_term(self->shared.zmq);
-    if (self->shared.ended_fd >= 0)
-        close(self->shared.ended_fd);
-    if (self->signal_fd >= 0)
-        close(self->signal_fd);
+    close_if_open(self->shared.ended_fd);
+    close_if_open(self->signal_fd);
     return all_stored;
 }
 
@@ -232,16 +261,19 @@ bool lk_daemon_run(lk_settings *settings, const char *path)
         .settings_path = path,
         .settings = settings,
         .shared = {.settings = settings, .traffic = &self.traffic, .ended_fd = -1},
+        .signal_fd = -1,
         .started_ns = lk_clock_ns(),
     };
+    for (int i = 0; i < LK_MAX_CHANNELS; i++)
+        self.shared.receiver_fds[i] = self.traffic.stored_fds[i] = -1;
     lk_error error;
     const bool started = start(&self, &error);
     if (started) {
         lk_log(LK_INFO, "ready");
         sd_notify(false, "READY=1");
-        serve(&self);
+        run_main_loop(&self);
     } else {
         lk_log(LK_ERROR, "%s", error.text);
     }
-    return finish(&self) && started;
+    return shut_down(&self) && started;
 }

@@ -1,10 +1,11 @@
-/* The daemon's main thread: starts the channels, reports, and takes signals and requests. */
+/* The daemon's main thread. It starts the channels, publishes `status`, and handles signals and
+ * control requests. */
 #pragma once
 
 #include "daemon/config/settings.h"
 
 /*
- * Runs until SIGTERM or SIGINT, with the settings that were read from `path`, which it changes as
- * it is told to. Returns whether it started, and stored all that it took.
+ * Runs the daemon until SIGTERM or SIGINT. `settings` were read from `path`; reloads and control
+ * requests change them. Returns true if the daemon started and stored every burst that it accepted.
  */
 bool lk_daemon_run(lk_settings *settings, const char *path);

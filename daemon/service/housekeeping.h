@@ -1,7 +1,8 @@
 /*
- * The thread that looks after the output: it keeps other daemons out, watches the disks, finishes a
- * recovery that found no room, and deletes bad frames where the settings ask for it. A disk that
- * hangs then holds up no report. These functions are for the main thread.
+ * The thread that maintains the archive in the background. It holds the lock that keeps other
+ * daemons out, monitors the disks, retries a crash recovery that failed, and deletes bad frames as
+ * the retention settings ask. Since this thread does the waiting, a disk that hangs delays no
+ * `status` event. These functions are for the main thread.
  */
 #pragma once
 
@@ -10,17 +11,22 @@
 
 typedef struct lk_housekeeping lk_housekeeping;
 
-/* Borrows the channels' stores, which it claims and recovers before it returns. */
+/*
+ * Locks the archive, recovers from any crash, and starts the thread. It borrows `stores`, one for
+ * each channel, and `publisher`. Returns NULL on failure.
+ */
 lk_housekeeping *lk_housekeeping_start(lk_store *stores, const lk_settings *settings,
                                        lk_publisher *publisher, lk_error *error);
-/* Accepts NULL. */
+
+/* Ends the thread, unlocks the archive and frees `self`. Accepts NULL. */
 void lk_housekeeping_stop(lk_housekeeping *self);
 
-/* Takes over the limits on space and age. */
+/* Copies the limits on disk space and age from `settings`. They apply from the next round. */
 void lk_housekeeping_update(lk_housekeeping *self, const lk_settings *settings);
 
-/* The running clock of clock_history.h, which outlasts restarts and ignores the time of day. */
+/* Reads the running clock of clock_history.h, which survives restarts and ignores the time of day.
+ */
 int64_t lk_housekeeping_running_ns(const lk_housekeeping *self);
 
-/* Its members of the `status` event, as a new object. */
+/* Returns a new object with the members `disk` and `disks` of the `status` event. */
 json_t *lk_housekeeping_status(lk_housekeeping *self);

@@ -2,17 +2,26 @@
 
 #include <inttypes.h>
 
-/* A leader may miss a burst now and then. So many in a row mean that the cameras do not match. */
-enum { UNFOLLOWED_FOR_ALARM = 3 };
+/* A leader may miss a burst now and then. This many in a row mean that the cameras do not match. */
+enum { FOLLOW_FAILURES_FOR_ALARM = 3 };
 
 void lk_intake_alarms_alert(const lk_intake_alarms *self, const char *code, const lk_error *reason)
 {
     lk_log(LK_WARNING, "%s: %s", self->channel, reason->text);
+    lk_writer_wait_announced(self->writer);
     lk_publisher_alert(self->publisher, self->channel, code, reason->text);
 }
 
-void lk_intake_alarms_note_refusal(lk_intake_alarms *self, const lk_frame *frame, lk_error *reason,
-                                   bool answered)
+/* Starts an alarm, or ends it if `reason` is NULL. Ending one publishes no event. */
+static void set_alarm(const lk_intake_alarms *self, lk_alarm alarm, const char *reason)
+{
+    if (reason)
+        lk_writer_wait_announced(self->writer);
+    lk_publisher_set(self->publisher, self->channel, alarm, reason);
+}
+
+void lk_intake_alarms_report_refusal(lk_intake_alarms *self, const lk_frame *frame,
+                                     lk_error *reason, bool answered)
 {
     if (!lk_log_allows(&self->refusal_limit, self->channel))
         return;
@@ -24,12 +33,12 @@ void lk_intake_alarms_note_refusal(lk_intake_alarms *self, const lk_frame *frame
         lk_intake_alarms_alert(self, "refused", reason);
 }
 
-void lk_intake_alarms_note_following(lk_intake_alarms *self, const lk_burst *burst)
+void lk_intake_alarms_check_following(lk_intake_alarms *self, const lk_burst *burst)
 {
     if (lk_burst_failed_to_follow(burst))
-        self->unfollowed = LK_MIN(self->unfollowed + 1, UNFOLLOWED_FOR_ALARM);
+        self->follow_failures = LK_MIN(self->follow_failures + 1, FOLLOW_FAILURES_FOR_ALARM);
     else if (!burst->not_followed)
-        self->unfollowed = 0;
+        self->follow_failures = 0;
     else
         return;
     lk_error reason;
@@ -37,15 +46,15 @@ void lk_intake_alarms_note_following(lk_intake_alarms *self, const lk_burst *bur
                  "it ranks for itself, as %s. To follow %s, bursts need the same length, and the "
                  "same id or frames whose `time` is the same",
                  burst->not_followed ? burst->not_followed : "", burst->params.follow);
-    lk_publisher_set(self->publisher, self->channel, LK_ALARM_FOLLOW,
-                     self->unfollowed == UNFOLLOWED_FOR_ALARM ? reason.text : NULL);
+    set_alarm(self, LK_ALARM_FOLLOW,
+              self->follow_failures == FOLLOW_FAILURES_FOR_ALARM ? reason.text : NULL);
 }
 
 void lk_intake_alarms_set_gpu(const lk_intake_alarms *self, const char *fault)
 {
     lk_error reason;
     lk_error_set(&reason, "the CPU is standing in for the GPU: %s", fault ? fault : "");
-    lk_publisher_set(self->publisher, self->channel, LK_ALARM_GPU, fault ? reason.text : NULL);
+    set_alarm(self, LK_ALARM_GPU, fault ? reason.text : NULL);
 }
 
 static void compare_pipeline(lk_intake_alarms *self, const lk_pipeline_stats *before,
@@ -91,7 +100,7 @@ void lk_intake_alarms_compare(lk_intake_alarms *self, const lk_counters *before,
     }
 }
 
-void lk_intake_alarms_settle(lk_intake_alarms *self, int64_t now_ns)
+void lk_intake_alarms_flush_log(lk_intake_alarms *self, int64_t now_ns)
 {
     lk_log_settle(&self->refusal_limit, self->channel, now_ns);
     lk_log_settle(&self->loss_limit, self->channel, now_ns);

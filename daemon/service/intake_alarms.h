@@ -1,35 +1,40 @@
-/* Raises and logs the alarms about what one channel receives. The receiving thread's own. */
+/*
+ * Raises and logs the alarms about what a channel receives: refusals, lost frames, a shortage of
+ * memory, GPU failover, and a failure to follow its leader. Only the receiving thread uses this.
+ */
 #pragma once
 
 #include "daemon/service/counters.h"
-#include "daemon/service/publisher.h"
+#include "daemon/service/writer.h"
 #include "daemon/util/log.h"
 
-/* Only `publisher` and `channel`, which are borrowed, need setting. The rest starts as zeros. */
+/* Set the first three members, which are borrowed, and leave the rest as zeros. */
 typedef struct lk_intake_alarms {
     lk_publisher *publisher;
+    lk_writer *writer; /* An alarm waits for the `ranked` events that this has yet to publish. */
     const char *channel;
-    /* Apart, so that a flood of one kind hides no other. */
+    /* Each kind of message has its own limit, so that a flood of one kind hides no other. */
     lk_log_limit refusal_limit, loss_limit, clash_limit, memory_limit;
-    int unfollowed; /* bursts in a row */
+    int follow_failures; /* consecutive bursts that could not be paired with the leader's */
 } lk_intake_alarms;
 
-/* Logs a loss that nobody else is told of, and raises a passing alarm. */
+/* Logs `reason` and publishes it once, as an alarm with this `code`. */
 void lk_intake_alarms_alert(const lk_intake_alarms *self, const char *code, const lk_error *reason);
 
-/* Logs a refusal. It is also an alarm, unless the sender was `answered`. */
-void lk_intake_alarms_note_refusal(lk_intake_alarms *self, const lk_frame *frame, lk_error *reason,
-                                   bool answered);
+/* Logs a refusal, and adds a prefix to `reason`. Unless the sender was `answered`, it also alerts.
+ */
+void lk_intake_alarms_report_refusal(lk_intake_alarms *self, const lk_frame *frame,
+                                     lk_error *reason, bool answered);
 
-/* For each burst that a following channel has stored. */
-void lk_intake_alarms_note_following(lk_intake_alarms *self, const lk_burst *burst);
+/* Starts or ends the `follow` alarm. Call this for each burst that a following channel stores. */
+void lk_intake_alarms_check_following(lk_intake_alarms *self, const lk_burst *burst);
 
-/* Starts the alarm that the CPU is standing in, or with NULL ends it. */
+/* Starts the `gpu` alarm with this `fault` as its reason. NULL ends the alarm. */
 void lk_intake_alarms_set_gpu(const lk_intake_alarms *self, const char *fault);
 
-/* Raises those that a change of the counters calls for. `most_part_bytes` is the socket's limit. */
+/* Raises an alarm for each loss between `before` and `now`. `most_part_bytes` is the socket's. */
 void lk_intake_alarms_compare(lk_intake_alarms *self, const lk_counters *before,
                               const lk_counters *now, size_t most_part_bytes);
 
-/* lk_log_settle for each kind. */
-void lk_intake_alarms_settle(lk_intake_alarms *self, int64_t now_ns);
+/* Calls lk_log_settle for each limit, which logs how many messages were suppressed. */
+void lk_intake_alarms_flush_log(lk_intake_alarms *self, int64_t now_ns);

@@ -1,104 +1,92 @@
 #include "daemon/service/leader_mailbox.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
-#include "daemon/protocol/event.h"
-#include "daemon/util/text.h"
+#include "kernels/base/queue.h"
 
-typedef struct mailbox {
+typedef struct follower {
     char leader[LK_ID_SIZE];
-    int wake_fd;
-    int64_t posted, taken;
-    lk_leader_choice leads[LK_LEADER_CHOICES_KEPT];
-} mailbox;
+    lk_queue *manifests; /* of `lk_manifest *`; NULL if the channel follows no other */
+} follower;
 
 struct lk_leader_mailbox {
-    pthread_mutex_t lock; /* guards the rest */
-    mailbox *boxes[LK_MAX_CHANNELS];
+    follower channels[LK_MAX_CHANNELS];
 };
 
-lk_leader_mailbox *lk_leader_mailbox_new(void)
+lk_leader_mailbox *lk_leader_mailbox_new(const lk_settings *settings, const int *wake_fds,
+                                         lk_error *error)
 {
     lk_leader_mailbox *self = calloc(1, sizeof *self);
-    if (self)
-        pthread_mutex_init(&self->lock, NULL);
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    for (int i = 0; i < settings->channel_count; i++) {
+        follower *channel = &self->channels[i];
+        memcpy(channel->leader, settings->channels[i].params.follow, sizeof channel->leader);
+        if (channel->leader[0] &&
+            !(channel->manifests = lk_queue_new(LK_LEADER_CHOICES_KEPT, sizeof(lk_manifest *),
+                                                wake_fds[i], error))) {
+            lk_leader_mailbox_free(self);
+            return NULL;
+        }
+    }
     return self;
 }
 
 void lk_leader_mailbox_free(lk_leader_mailbox *self)
 {
-    if (self)
-        pthread_mutex_destroy(&self->lock);
+    for (int i = 0; self && i < LK_MAX_CHANNELS; i++) {
+        lk_queue *manifests = self->channels[i].manifests;
+        for (lk_manifest *unread; manifests && lk_queue_pop(manifests, &unread, LK_NO_WAIT);)
+            lk_manifest_unref(unread);
+        lk_queue_free(manifests);
+    }
     free(self);
 }
 
-bool lk_leader_mailbox_subscribe(lk_leader_mailbox *self, int number, const char *leader,
-                                 int wake_fd, lk_error *error)
+void lk_leader_mailbox_post(lk_leader_mailbox *self, lk_manifest *manifest)
 {
-    mailbox *box = leader[0] ? calloc(1, sizeof *box) : NULL;
-    if (box) {
-        snprintf(box->leader, sizeof box->leader, "%s", leader);
-        box->wake_fd = wake_fd;
-    }
-    pthread_mutex_lock(&self->lock);
-    free(self->boxes[number]);
-    self->boxes[number] = box;
-    pthread_mutex_unlock(&self->lock);
-    return box || !leader[0] || lk_fail_memory(error);
-}
-
-static lk_leader_choice_frame read_frame(const json_t *entry, int count)
-{
-    const int group = lk_entry_group(entry);
-    lk_shift shift = {0};
-    const bool placed = lk_entry_shift(entry, &shift);
-    return (lk_leader_choice_frame){
-        lk_entry_is_good(entry),
-        strcmp(lk_json_string_at(entry, "verdict"), lk_verdict_names[LK_MISSING]) == 0,
-        (int)lk_json_integer_at(entry, "rank"),
-        group > 0 && group < count ? group : 0,
-        {.placed = placed, .rows = (float)shift.rows, .cols = (float)shift.cols}};
-}
-
-static void read_lead(lk_leader_choice *lead, const json_t *event)
-{
-    const json_t *frames = json_object_get(event, "frames");
-    lk_format format;
-    snprintf(lead->id, sizeof lead->id, "%s", lk_json_string_at(event, "burst"));
-    snprintf(lead->name, sizeof lead->name, "%s", lk_json_string_at(event, "name"));
-    snprintf(lead->time, sizeof lead->time, "%s", lk_json_string_at(event, "time"));
-    lead->shape = lk_event_format(event, &format) ? format.shape : (lk_shape){0};
-    lead->count = (int)LK_MIN(json_array_size(frames), LK_MAX_FRAMES);
-    lead->ranked = false;
-    for (int i = 0; i < lead->count; i++) {
-        lead->frames[i] = read_frame(json_array_get(frames, i), lead->count);
-        lead->ranked |= lead->frames[i].rank > 0;
-    }
-}
-
-void lk_leader_mailbox_post(lk_leader_mailbox *self, const json_t *event)
-{
-    pthread_mutex_lock(&self->lock);
     for (int i = 0; i < LK_MAX_CHANNELS; i++) {
-        mailbox *box = self->boxes[i];
-        if (!box || strcmp(box->leader, lk_json_string_at(event, "channel")) != 0)
+        const follower *channel = &self->channels[i];
+        if (!channel->manifests || strcmp(channel->leader, manifest->channel) != 0)
             continue;
-        read_lead(&box->leads[box->posted++ % LK_LEADER_CHOICES_KEPT], event);
-        box->taken = LK_MAX(box->taken, box->posted - LK_LEADER_CHOICES_KEPT);
-        eventfd_write(box->wake_fd, 1);
+        lk_manifest *reference = lk_manifest_ref(manifest), *dropped;
+        if (lk_queue_push_or_drop(channel->manifests, &reference, &dropped))
+            lk_manifest_unref(dropped);
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
-bool lk_leader_mailbox_take(lk_leader_mailbox *self, int number, lk_leader_choice *lead)
+static void fill_choice(lk_leader_choice *choice, const lk_manifest *manifest)
 {
-    pthread_mutex_lock(&self->lock);
-    mailbox *box = self->boxes[number];
-    const bool any = box && box->taken < box->posted;
-    if (any)
-        lk_leader_choice_copy(lead, &box->leads[box->taken++ % LK_LEADER_CHOICES_KEPT]);
-    pthread_mutex_unlock(&self->lock);
-    return any;
+    snprintf(choice->id, sizeof choice->id, "%s", manifest->id);
+    snprintf(choice->name, sizeof choice->name, "%s", manifest->name);
+    snprintf(choice->time, sizeof choice->time, "%s", manifest->time ? manifest->time : "");
+    choice->shape = manifest->format.shape;
+    choice->count = LK_MIN(manifest->frame_count, LK_MAX_FRAMES);
+    choice->ranked = false;
+    for (int i = 0; i < choice->count; i++) {
+        const lk_manifest_frame *frame = &manifest->frames[i];
+        choice->frames[i] = (lk_leader_choice_frame){
+            .good = frame->verdict == LK_GOOD,
+            .missing = frame->verdict == LK_MISSING,
+            .rank = frame->rank,
+            .group = frame->group > 0 && frame->group < choice->count ? frame->group : 0,
+            .alignment = {.placed = frame->placed,
+                          .rows = (float)frame->shift.rows,
+                          .cols = (float)frame->shift.cols},
+        };
+        choice->ranked |= frame->rank > 0;
+    }
+}
+
+bool lk_leader_mailbox_take(lk_leader_mailbox *self, int number, lk_leader_choice *choice)
+{
+    lk_queue *manifests = self->channels[number].manifests;
+    lk_manifest *manifest;
+    if (!manifests || !lk_queue_pop(manifests, &manifest, LK_NO_WAIT))
+        return false;
+    fill_choice(choice, manifest);
+    lk_manifest_unref(manifest);
+    return true;
 }

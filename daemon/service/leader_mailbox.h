@@ -1,23 +1,31 @@
-/* Where leading channels leave their choices for those that follow them. Any thread. */
+/*
+ * Carries a leading channel's rankings to the channels that `follow` it; see pipeline/follow.h.
+ * Each follower has a queue of its own. Any thread may post and take.
+ */
 #pragma once
 
+#include "daemon/archive/manifest.h"
 #include "daemon/config/settings.h"
 #include "daemon/pipeline/follow.h"
 
 typedef struct lk_leader_mailbox lk_leader_mailbox;
 
-/* NULL if out of memory. */
-lk_leader_mailbox *lk_leader_mailbox_new(void);
+/*
+ * Returns a mailbox for the followers in `settings`, or NULL if out of memory. It borrows
+ * `wake_fds`, an eventfd for each channel, and writes to a follower's when a ranking comes for it.
+ */
+lk_leader_mailbox *lk_leader_mailbox_new(const lk_settings *settings, const int *wake_fds,
+                                         lk_error *error);
+
+/* Accepts NULL. */
 void lk_leader_mailbox_free(lk_leader_mailbox *self);
 
 /*
- * Gives channel `number` the leads of `leader` from now on, writing to the eventfd `wake_fd` when
- * one comes. With no leader, it gets none any more.
+ * Gives each follower of the manifest's channel a reference to `manifest`, which must not change
+ * afterwards. This never waits: a follower that is far behind loses its oldest ranking.
  */
-bool lk_leader_mailbox_subscribe(lk_leader_mailbox *self, int number, const char *leader,
-                                 int wake_fd, lk_error *error);
+void lk_leader_mailbox_post(lk_leader_mailbox *self, lk_manifest *manifest);
 
-/* Posts a `ranked` or `stored` event. It never waits: a follower far behind misses the oldest. */
-void lk_leader_mailbox_post(lk_leader_mailbox *self, const json_t *event);
-
-bool lk_leader_mailbox_take(lk_leader_mailbox *self, int number, lk_leader_choice *lead);
+/* Fills in `choice` from the oldest ranking for channel `number`. Returns false if there is none.
+ */
+bool lk_leader_mailbox_take(lk_leader_mailbox *self, int number, lk_leader_choice *choice);

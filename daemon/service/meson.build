@@ -9,6 +9,7 @@ service_sources = files(
   'ingest_socket.c',
   'intake_alarms.c',
   'leader_mailbox.c',
+  'paused_bursts.c',
   'post_scheduler.c',
   'previewer.c',
   'publisher.c',

@@ -9,6 +9,7 @@
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 
+/* Enough for an event's kind or an alarm's code, a dot, and a channel's name. */
 enum { KEY_SIZE = LK_ID_SIZE + 32 };
 
 static const char *const alarm_codes[LK_ALARMS] = {
@@ -21,11 +22,11 @@ static const char *const alarm_codes[LK_ALARMS] = {
 };
 
 struct lk_publisher {
-    pthread_mutex_t lock; /* guards the rest */
+    pthread_mutex_t lock; /* guards all the members below */
     lk_socket socket;
-    int64_t seq;
-    json_t *alarms;         /* their events, by code and channel */
-    json_t *preview_topics; /* as keys, those that somebody has subscribed to */
+    int64_t seq;            /* of the latest event */
+    json_t *alarms;         /* the active alarms' events, keyed by code and channel */
+    json_t *preview_topics; /* Its keys are the preview topics that have a subscriber. */
 };
 
 lk_publisher *lk_publisher_new(lk_socket socket)
@@ -53,27 +54,27 @@ void lk_publisher_free(lk_publisher *self)
     free(self);
 }
 
-/* Both a topic and an alarm's key are a word, and then the channel if there is one. */
-static const char *qualify(char key[KEY_SIZE], const char *word, const char *channel)
+/* Writes and returns "WORD.CHANNEL", or "WORD" without a channel: a topic, or an alarm's key. */
+static const char *make_key(char key[KEY_SIZE], const char *word, const char *channel)
 {
     const bool named = channel && *channel;
     snprintf(key, KEY_SIZE, "%s%s%s", word, named ? "." : "", named ? channel : "");
     return key;
 }
 
-/* The socket reports a topic's first subscriber as a 1 and the topic, and its last with a 0. */
+/* XPUB sends a byte and a topic: 1 when its first subscriber comes, and 0 when its last leaves. */
 static void read_subscriptions(lk_publisher *self)
 {
-    char news[1 + KEY_SIZE];
-    const char *topic = news + 1;
-    for (int size; self->socket.zmq &&
-                   (size = zmq_recv(self->socket.zmq, news, sizeof news, ZMQ_DONTWAIT)) >= 0;) {
-        if (size <= (int)strlen(LK_PREVIEW) || size > (int)sizeof news ||
+    char message[1 + KEY_SIZE];
+    const char *topic = message + 1;
+    for (int size; self->socket.zmq && (size = zmq_recv(self->socket.zmq, message, sizeof message,
+                                                        ZMQ_DONTWAIT)) >= 0;) {
+        if (size <= (int)strlen(LK_PREVIEW) || size > (int)sizeof message ||
             memcmp(topic, LK_PREVIEW, strlen(LK_PREVIEW)) != 0)
             continue;
-        if (news[0] == 1)
+        if (message[0] == 1)
             json_object_setn_new(self->preview_topics, topic, size - 1, json_true());
-        else if (news[0] == 0)
+        else if (message[0] == 0)
             json_object_deln(self->preview_topics, topic, size - 1);
     }
 }
@@ -82,7 +83,7 @@ bool lk_publisher_wants_preview(lk_publisher *self, const char *channel)
 {
     char topic[KEY_SIZE];
     bool wanted = false;
-    qualify(topic, LK_PREVIEW, channel);
+    make_key(topic, LK_PREVIEW, channel);
     pthread_mutex_lock(&self->lock);
     read_subscriptions(self);
     for (size_t length = strlen(topic); length > 0 && !wanted; length--)
@@ -91,22 +92,22 @@ bool lk_publisher_wants_preview(lk_publisher *self, const char *channel)
     return wanted;
 }
 
-/* An event's text without its `seq`, which only the lock's holder knows. Free it. */
-static char *draft(json_t *event)
+/* Returns the event as new text. It leaves out `seq`, which is only known under the lock. */
+static char *serialize(json_t *event)
 {
     json_object_del(event, "seq");
     return lk_json_dump(event);
 }
 
-static void send_locked(lk_publisher *self, json_t *event, const char *drafted)
+static void send_locked(lk_publisher *self, json_t *event, const char *serialized)
 {
     char topic[KEY_SIZE], *text;
-    if (!drafted || json_object_set_new(event, "seq", json_integer(self->seq + 1)) != 0)
+    if (!serialized || json_object_set_new(event, "seq", json_integer(self->seq + 1)) != 0)
         return;
     self->seq++;
-    qualify(topic, lk_json_string_at(event, "event"), lk_json_string_at(event, "channel"));
-    if (self->socket.zmq && asprintf(&text, "%.*s, \"seq\": %" PRId64 "}", (int)strlen(drafted) - 1,
-                                     drafted, self->seq) >= 0) {
+    make_key(topic, lk_json_string_at(event, "event"), lk_json_string_at(event, "channel"));
+    if (self->socket.zmq && asprintf(&text, "%.*s, \"seq\": %" PRId64 "}",
+                                     (int)strlen(serialized) - 1, serialized, self->seq) >= 0) {
         lk_socket_publish(&self->socket, topic, text);
         free(text);
     }
@@ -114,19 +115,19 @@ static void send_locked(lk_publisher *self, json_t *event, const char *drafted)
 
 static void publish_locked(lk_publisher *self, json_t *event)
 {
-    char *drafted = draft(event);
-    send_locked(self, event, drafted);
-    free(drafted);
+    char *serialized = serialize(event);
+    send_locked(self, event, serialized);
+    free(serialized);
 }
 
-/* A large event takes milliseconds to write out, for which no other channel's ranking waits. */
+/* A large event takes milliseconds to serialize, so that is done outside the lock. */
 void lk_publisher_publish(lk_publisher *self, json_t *event)
 {
-    char *drafted = draft(event);
+    char *serialized = serialize(event);
     pthread_mutex_lock(&self->lock);
-    send_locked(self, event, drafted);
+    send_locked(self, event, serialized);
     pthread_mutex_unlock(&self->lock);
-    free(drafted);
+    free(serialized);
 }
 
 static json_t *alarm_event(const char *channel, const char *code, const char *reason)
@@ -141,7 +142,7 @@ static void raise_alarm(lk_publisher *self, const char *channel, lk_alarm alarm,
 {
     char key[KEY_SIZE];
     json_t *event = alarm_event(channel, alarm_codes[alarm], reason);
-    qualify(key, alarm_codes[alarm], channel);
+    make_key(key, alarm_codes[alarm], channel);
 
     pthread_mutex_lock(&self->lock);
     const bool is_new = !json_object_get(self->alarms, key);
@@ -156,7 +157,7 @@ static void raise_alarm(lk_publisher *self, const char *channel, lk_alarm alarm,
 static void clear_alarm(lk_publisher *self, const char *channel, lk_alarm alarm)
 {
     char key[KEY_SIZE];
-    qualify(key, alarm_codes[alarm], channel);
+    make_key(key, alarm_codes[alarm], channel);
     pthread_mutex_lock(&self->lock);
     const bool was_raised = json_object_del(self->alarms, key) == 0;
     pthread_mutex_unlock(&self->lock);
@@ -180,12 +181,12 @@ void lk_publisher_alert(lk_publisher *self, const char *channel, const char *cod
     json_decref(event);
 }
 
-void lk_publisher_repeat(lk_publisher *self)
+void lk_publisher_repeat_alarms(lk_publisher *self)
 {
     const char *key;
     json_t *event;
     pthread_mutex_lock(&self->lock);
-    read_subscriptions(self); /* or they would pile up while no burst comes */
+    read_subscriptions(self); /* They would otherwise pile up while no burst comes. */
     json_object_foreach (self->alarms, key, event)
         publish_locked(self, event);
     pthread_mutex_unlock(&self->lock);
@@ -202,7 +203,7 @@ json_t *lk_publisher_alarms(lk_publisher *self)
     return alarms;
 }
 
-void lk_publisher_tell(lk_publisher *self, lk_reports *reports)
+void lk_publisher_publish_reports(lk_publisher *self, lk_reports *reports)
 {
     for (const lk_report *report = reports->first; report; report = report->next) {
         json_t *event = lk_report_event(report);

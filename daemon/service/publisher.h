@@ -1,6 +1,6 @@
 /*
- * Tells the outside what happens: publishes events in one numbered order, and keeps the alarms
- * that last. Any thread; its lock is held over nothing that waits.
+ * Publishes the daemon's events in one numbered sequence, and keeps the list of active alarms. Any
+ * thread may call it. Its lock is never held over anything that waits.
  */
 #pragma once
 
@@ -9,7 +9,10 @@
 
 typedef struct lk_publisher lk_publisher;
 
-/* What an alarm is about. A channel, or the daemon as a whole, has at most one of each. */
+/*
+ * The alarms that stay active until their cause ends; docs/events.md describes them. Each channel,
+ * and the daemon as a whole, has at most one of each.
+ */
 typedef enum lk_alarm {
     LK_ALARM_STORE,
     LK_ALARM_DISK,
@@ -25,28 +28,37 @@ typedef enum lk_alarm {
     LK_ALARMS
 } lk_alarm;
 
-/* Takes the XPUB socket over. If that is closed, events are numbered and go nowhere. */
+/*
+ * Takes ownership of an XPUB socket, even on failure. If `socket` is closed, events are numbered
+ * but not sent. Returns NULL if out of memory.
+ */
 lk_publisher *lk_publisher_new(lk_socket socket);
+
+/* Accepts NULL. */
 void lk_publisher_free(lk_publisher *self);
 
-/* Gives the event its `seq` and publishes it. Accepts NULL. */
+/* Sets the `seq` member of `event` and publishes it. The caller keeps `event`, which may be NULL.
+ */
 void lk_publisher_publish(lk_publisher *self, json_t *event);
 
-/* Whether anybody has asked for a channel's previews. Subscribing to everything does not count. */
+/* Logs and publishes an event for each of the archive's `reports`, then clears the list. */
+void lk_publisher_publish_reports(lk_publisher *self, lk_reports *reports);
+
+/* Whether anybody has subscribed to the channel's previews. Subscribing to "" does not count. */
 bool lk_publisher_wants_preview(lk_publisher *self, const char *channel);
 
-/* Starts an alarm, changes its reason, or with NULL ends it. The daemon's own have no channel. */
+/*
+ * Starts an alarm or changes its `reason`. A NULL `reason` ends the alarm. `channel` is NULL for an
+ * alarm about the whole daemon.
+ */
 void lk_publisher_set(lk_publisher *self, const char *channel, lk_alarm alarm, const char *reason);
 
-/* Publishes, once, an alarm about something that is already over. */
+/* Publishes one `alarm` event about something that is already over. No alarm stays active. */
 void lk_publisher_alert(lk_publisher *self, const char *channel, const char *code,
                         const char *reason);
 
-/* Publishes every lasting alarm again. */
-void lk_publisher_repeat(lk_publisher *self);
+/* Publishes every active alarm again, for subscribers that have joined since it started. */
+void lk_publisher_repeat_alarms(lk_publisher *self);
 
-/* The lasting alarms, as a new array of events. */
+/* Returns the active alarms as a new array of events. */
 json_t *lk_publisher_alarms(lk_publisher *self);
-
-/* Logs and publishes a store's reports, and clears the list. */
-void lk_publisher_tell(lk_publisher *self, lk_reports *reports);

@@ -1,48 +1,59 @@
 #include "daemon/service/receiver.h"
 
+#include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <time.h>
 
-#include "daemon/archive/spool.h"
 #include "daemon/device/device.h"
 #include "daemon/protocol/event.h"
 #include "daemon/protocol/wire.h"
 #include "daemon/service/ingest_socket.h"
 #include "daemon/service/intake_alarms.h"
+#include "daemon/service/paused_bursts.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/log.h"
+#include "daemon/util/snapshot.h"
 
-/*
- * After a request to stop, reading goes on as usual until the socket has been quiet this long, so
- * that frames already sent are not lost; but a sender that never pauses gets only so long.
- */
-enum { BACKLOG_QUIET_MS = 50, BACKLOG_READING_MS = 500 };
-
-/* The thread wakes at least this often, to show that it is alive. */
-enum { TICK_MS = 250 };
+enum {
+    /*
+     * After a request to stop, the thread drains the socket so that frames already sent are not
+     * lost. It reads as usual until the socket has been quiet for DRAIN_QUIET_MS, or for
+     * MAX_DRAIN_MS in all if the sender never pauses.
+     */
+    DRAIN_QUIET_MS = 50,
+    MAX_DRAIN_MS = 500,
+    /* The thread wakes at least this often, to show that it is alive. */
+    TICK_MS = 250,
+};
 
 struct lk_receiver {
-    lk_channel_settings settings; /* as at the start */
+    lk_channel_settings settings; /* a copy from the start; `controls` has the current `params` */
     int number;
-    lk_desk *desk;
-    lk_store *store;
     lk_writer *writer;
     lk_leader_mailbox *leader_mailbox;
-    int ended_fd;
+    lk_burst_cache *burst_cache;
+    int wake_fd, ended_fd;
+    lk_snapshot *shared_controls, *shared_status; /* from the main thread, and back to it */
+    pthread_t thread;
+    bool running;
 
+    /* While the thread runs, only it uses the members below. */
     lk_device device;
     lk_pipeline *pipeline;
+    lk_paused_bursts *paused_bursts; /* NULL in a dry run */
     lk_ingest_socket ingest_socket;
     lk_counters counters;
     lk_intake_alarms alarms;
-    lk_orders obeyed;
-    bool holding; /* `message` and `header` are a frame that waits for room */
+    lk_receiver_controls controls;
+    int64_t controls_version;
+    bool frame_waiting; /* `message` and `header` hold a frame that is waiting for memory. */
     lk_message message;
     lk_header header;
-    int64_t tick_ns;
-    lk_burst *rejoined; /* for which the writer waits */
+    int64_t next_tick_ns;
+    lk_burst *rejoined; /* The writer waits for this burst to be ranked. NULL at other times. */
 };
 
 static void refuse(lk_receiver *self, lk_error *reason, bool retry)
@@ -53,28 +64,26 @@ static void refuse(lk_receiver *self, lk_error *reason, bool retry)
     json_t *event = lk_event_refused(name, frame, reason->text, retry);
     lk_socket_reply(&self->ingest_socket.socket, &self->message.sender, event);
     json_decref(event);
-    lk_intake_alarms_note_refusal(&self->alarms, frame, reason, self->settings.socket == LK_ROUTER);
+    lk_intake_alarms_report_refusal(&self->alarms, frame, reason,
+                                    self->settings.socket == LK_ROUTER);
 }
 
-static void obey(lk_receiver *self)
+static void apply_controls(lk_receiver *self)
 {
-    pthread_mutex_lock(&self->desk->lock);
-    if (self->desk->orders.serial != self->obeyed.serial) {
-        self->obeyed = self->desk->orders;
-        lk_pipeline_set_params(self->pipeline, &self->obeyed.params);
-        lk_pipeline_keep_all(self->pipeline, lk_clock_ns(), self->obeyed.keep_all_until_ns);
-    }
-    pthread_mutex_unlock(&self->desk->lock);
+    if (!lk_snapshot_refresh(self->shared_controls, &self->controls, &self->controls_version))
+        return;
+    lk_pipeline_set_params(self->pipeline, &self->controls.params);
+    lk_pipeline_keep_all(self->pipeline, lk_clock_ns(), self->controls.keep_all_until_ns);
 }
 
 static void drop_message(lk_receiver *self)
 {
     lk_header_clear(&self->header);
     lk_message_close(&self->message);
-    self->holding = false;
+    self->frame_waiting = false;
 }
 
-/* Replaces the message's pixels by those that its frame's format describes. */
+/* Converts the message's pixels from the type and byte order sent to the frame's `format`. */
 static bool convert_pixels(lk_receiver *self, lk_error *reason)
 {
     zmq_msg_t converted, *sent = &self->message.parts[1];
@@ -104,31 +113,32 @@ static bool parse_message(lk_receiver *self, lk_error *reason)
         return false;
     lk_frame *frame = &self->header.frame;
     frame->sender = message->sender;
-    frame->sender.connection = 1 + zmq_msg_get(text, ZMQ_SRCFD); /* which is -1 if unknown */
-    void *place = lk_pipeline_vacancy(self->pipeline, frame);
-    frame->digest = place ? lk_digest_copy(place, zmq_msg_data(pixels), zmq_msg_size(pixels))
-                          : lk_digest_of(zmq_msg_data(pixels), zmq_msg_size(pixels));
-    frame->pixels = place ? place : zmq_msg_data(pixels);
+    frame->sender.connection = 1 + zmq_msg_get(text, ZMQ_SRCFD); /* 0 if it is unknown */
+    void *slot = lk_pipeline_vacancy(self->pipeline, frame);
+    frame->digest = slot ? lk_digest_copy(slot, zmq_msg_data(pixels), zmq_msg_size(pixels))
+                         : lk_digest_of(zmq_msg_data(pixels), zmq_msg_size(pixels));
+    frame->pixels = slot ? slot : zmq_msg_data(pixels);
     frame->arrival_s = time(NULL);
     return true;
 }
 
-/* Takes one message, or tries again the one that waits. Returns whether it got anywhere. */
+/* Reads one message, or retries the waiting frame. Returns whether one was taken or refused. */
 static bool receive(lk_receiver *self)
 {
     lk_error reason;
     const bool has_message =
-        self->holding || lk_socket_receive(&self->ingest_socket.socket, &self->message);
+        self->frame_waiting || lk_socket_receive(&self->ingest_socket.socket, &self->message);
     lk_pipeline_set_peers(self->pipeline, self->ingest_socket.connections.count);
-    obey(self); /* after reading, so that an order holds for all that is sent after it */
+    /* This follows the read, so that a change applies to every frame that was sent after it. */
+    apply_controls(self);
     if (!has_message)
         return false;
     const lk_outcome outcome =
-        self->holding || parse_message(self, &reason)
+        self->frame_waiting || parse_message(self, &reason)
             ? lk_pipeline_offer(self->pipeline, &self->header.frame, lk_clock_ns(), &reason)
             : LK_REFUSED;
-    self->holding = outcome == LK_WAIT;
-    if (self->holding)
+    self->frame_waiting = outcome == LK_WAIT;
+    if (self->frame_waiting)
         return false;
     if (outcome != LK_TAKEN)
         refuse(self, &reason, outcome == LK_RETRY);
@@ -136,29 +146,38 @@ static bool receive(lk_receiver *self)
     return true;
 }
 
-static void finish(lk_receiver *self, lk_burst *burst, const json_t *stored)
+static void reply_to_senders(lk_receiver *self, const lk_burst *burst, const json_t *reply)
 {
-    lk_counters_add_burst(&self->counters, stored);
-    if (burst->params.follow[0] && !json_object_get(stored, "repeat"))
-        lk_intake_alarms_note_following(&self->alarms, burst);
+    for (int i = 0; reply && i < LK_MAX_SENDERS; i++)
+        lk_socket_reply(&self->ingest_socket.socket, &burst->senders[i], reply);
+}
+
+static void release_burst(lk_receiver *self, lk_burst *burst, const lk_manifest *manifest)
+{
+    lk_counters_add_burst(&self->counters, manifest);
+    if (burst->params.follow[0] && !(manifest && manifest->repeat))
+        lk_intake_alarms_check_following(&self->alarms, burst);
     lk_pipeline_release(self->pipeline, burst);
 }
 
-/* Answers for what the writer has done, and ranks the burst that it waits for. */
-static void hear_writer(lk_receiver *self)
+static void handle_writer_messages(lk_receiver *self)
 {
-    for (lk_writer_result done; lk_writer_collect(self->writer, &done); json_decref(done.event)) {
-        for (int i = 0; done.event && i < LK_MAX_SENDERS; i++)
-            lk_socket_reply(&self->ingest_socket.socket, &done.burst->senders[i], done.event);
-        if (done.from_spooling)
-            lk_pipeline_note_saving(self->pipeline, done.burst, done.event != NULL);
-        else
-            finish(self, done.burst, done.event);
+    for (lk_writer_message message; lk_writer_take_message(self->writer, &message);) {
+        reply_to_senders(self, message.burst, message.reply);
+        switch (message.kind) {
+        case LK_WRITER_STORED:
+            release_burst(self, message.burst, message.manifest);
+            break;
+        case LK_WRITER_SPOOLED:
+            lk_pipeline_note_saving(self->pipeline, message.burst, message.reply != NULL);
+            break;
+        case LK_WRITER_REJOIN:
+            self->rejoined = lk_pipeline_rejoin(self->pipeline, message.burst, message.earlier);
+            break;
+        }
+        json_decref(message.reply);
+        lk_manifest_unref(message.manifest);
     }
-    const lk_earlier_frames *earlier;
-    lk_burst *rest = lk_writer_take_rest(self->writer, &earlier);
-    if (rest)
-        self->rejoined = lk_pipeline_rejoin(self->pipeline, rest, earlier);
 }
 
 static void feed_writer(lk_receiver *self)
@@ -178,44 +197,43 @@ static void feed_writer(lk_receiver *self)
     }
 }
 
-/* Shows the counters to the main thread, and raises the alarms that they call for. */
-static void show(lk_receiver *self, int64_t now_ns)
+/* Updates the counters, raises any alarms that they call for, and shares them with the main thread.
+ */
+static void update_status(lk_receiver *self, int64_t heartbeat_ns)
 {
     const lk_connections *connections = &self->ingest_socket.connections;
     const lk_counters before = self->counters;
     lk_counters *now = &self->counters;
     now->pipeline = lk_pipeline_get_stats(self->pipeline);
     now->backend = (now->pipeline.fault ? self->device.spare : self->device.backend)->ops->name;
-    now->waiting = self->holding;
+    now->waiting = self->frame_waiting;
     now->disconnects = connections->ended;
     now->dropped_connections = connections->dropped;
     now->unread_frames = connections->unread_messages;
     lk_intake_alarms_compare(&self->alarms, &before, now,
                              (size_t)self->ingest_socket.most_part_bytes);
-
-    pthread_mutex_lock(&self->desk->lock);
-    self->desk->counters = self->counters;
-    self->desk->alive_ns = now_ns;
-    pthread_mutex_unlock(&self->desk->lock);
+    lk_snapshot_publish(self->shared_status, &(lk_receiver_status){*now, heartbeat_ns});
 }
 
-/* Does what is due. Returns when more will be. */
+/* Does the periodic work, takes the leader's choices and handles time-outs. Returns when to call
+ * again. */
 static int64_t tick(lk_receiver *self, int64_t now_ns)
 {
-    if (now_ns >= self->tick_ns) {
-        self->tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
+    if (now_ns >= self->next_tick_ns) {
+        self->next_tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
         lk_ingest_socket_tend(&self->ingest_socket, now_ns);
-        lk_intake_alarms_settle(&self->alarms, now_ns);
+        lk_intake_alarms_flush_log(&self->alarms, now_ns);
     }
-    for (lk_leader_choice lead; self->settings.params.follow[0] &&
-                                lk_leader_mailbox_take(self->leader_mailbox, self->number, &lead);)
-        lk_pipeline_add_leader_choice(self->pipeline, &lead, now_ns);
+    for (lk_leader_choice choice;
+         self->settings.params.follow[0] &&
+         lk_leader_mailbox_take(self->leader_mailbox, self->number, &choice);)
+        lk_pipeline_add_leader_choice(self->pipeline, &choice, now_ns);
     const int64_t timeout_ns = lk_pipeline_tick(self->pipeline, now_ns);
-    return LK_MIN(timeout_ns, self->tick_ns);
+    return LK_MIN(timeout_ns, self->next_tick_ns);
 }
 
-/* While a GPU or a disk hangs, the frames of the open bursts wait unread; that is no silence. */
-static void excuse_delay(lk_receiver *self, int64_t since_ns)
+/* While a GPU or a disk holds the thread up, frames wait unread. Their bursts must not time out. */
+static void extend_timeouts_if_delayed(lk_receiver *self, int64_t since_ns)
 {
     const int64_t delay_ns = lk_clock_ns() - since_ns;
     if (delay_ns > TICK_MS * LK_NS_PER_MS)
@@ -226,27 +244,20 @@ static void excuse_delay(lk_receiver *self, int64_t since_ns)
 static bool sleep_until(lk_receiver *self, int64_t when_ns, bool listening)
 {
     zmq_pollitem_t items[] = {
-        {.fd = self->desk->wake_fd, .events = ZMQ_POLLIN},
+        {.fd = self->wake_fd, .events = ZMQ_POLLIN},
         {.socket = self->ingest_socket.socket.zmq, .events = listening ? ZMQ_POLLIN : 0},
         {.socket = self->ingest_socket.connections.monitor, .events = ZMQ_POLLIN},
     };
     eventfd_t wakes;
     const int ready = zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(when_ns));
     if (items[0].revents)
-        eventfd_read(self->desk->wake_fd, &wakes);
+        eventfd_read(self->wake_fd, &wakes);
     if (items[2].revents)
         lk_connections_update(&self->ingest_socket.connections);
     return ready != 0;
 }
 
-/* There is always room, since each spool's burst is stored before the next spool is read. */
-static bool offer_spooled(void *context, const lk_frame *frame, lk_error *error)
-{
-    lk_receiver *self = context;
-    return lk_pipeline_offer(self->pipeline, frame, lk_clock_ns(), error) == LK_TAKEN;
-}
-
-/* Stores the burst that is open, or has just closed, without reading from the socket meanwhile. */
+/* Stores the burst that was read from a spool, without reading from the socket meanwhile. */
 static void store_spooled(lk_receiver *self, uint64_t spool)
 {
     lk_pipeline_flush(self->pipeline);
@@ -257,85 +268,74 @@ static void store_spooled(lk_receiver *self, uint64_t spool)
     lk_writer_submit(self->writer, burst);
     for (;;) {
         const int64_t now_ns = lk_clock_ns();
-        hear_writer(self);
+        handle_writer_messages(self);
         const int64_t wake_ns = tick(self, now_ns);
         feed_writer(self);
-        show(self, now_ns);
+        update_status(self, now_ns);
         if (self->counters.pipeline.used_bytes == 0)
             return;
         sleep_until(self, wake_ns, false);
     }
 }
 
-/* Stores the frames that a crash left in spools. An unreadable one stays for the next start. */
+/* Stores the frames that a crash left in spools, one spool at a time so that each fits in memory.
+ */
 static void recover_spools(lk_receiver *self)
 {
-    lk_error error = {""};
-    for (uint64_t spool = 0; lk_spool_find_next(self->store, &spool, &error) && spool;) {
-        const bool whole = lk_spool_read(self->store, spool, offer_spooled, self, &error);
-        if (whole && lk_pipeline_get_stats(self->pipeline).used_bytes == 0)
-            lk_spool_remove(self->store, spool);
-        store_spooled(self, whole ? spool : 0);
-    }
-    if (error.text[0]) {
-        lk_error_prefix(&error, "cannot recover the frames of a paused burst");
-        lk_intake_alarms_alert(&self->alarms, "recovery", &error);
+    lk_spool_cursor cursor = {0};
+    while (lk_paused_bursts_read_spool(self->paused_bursts, self->pipeline, &cursor))
+        store_spooled(self, cursor.read_in_full ? cursor.spool : 0);
+    if (cursor.error.text[0]) {
+        lk_error_prefix(&cursor.error, "cannot recover the frames of a paused burst");
+        lk_intake_alarms_alert(&self->alarms, "recovery", &cursor.error);
     }
 }
 
-void *lk_receiver_run(void *argument)
+static void *run(void *argument)
 {
     lk_receiver *self = argument;
     pthread_setname_np(pthread_self(), "receive");
-    int64_t backlog_ns = BACKLOG_READING_MS * LK_NS_PER_MS; /* of reading, left before sealing */
-    if (!self->settings.dry_run)
+    int64_t drain_left_ns = MAX_DRAIN_MS * LK_NS_PER_MS;
+    if (self->paused_bursts)
         recover_spools(self);
 
     for (;;) {
         const int64_t start_ns = lk_clock_ns();
-        hear_writer(self);
+        handle_writer_messages(self);
         const bool busy = receive(self);
         int64_t wake_ns = tick(self, start_ns);
 
-        const int stop_requests = self->obeyed.stop_requests;
-        if (stop_requests > 1 || backlog_ns <= 0)
+        const int stop_requests = self->controls.stop_requests;
+        if (stop_requests > 1 || drain_left_ns <= 0)
             lk_pipeline_seal(self->pipeline);
         if (stop_requests > 1)
             lk_pipeline_flush(self->pipeline);
         feed_writer(self);
-        show(self, start_ns);
-        excuse_delay(self, start_ns);
+        update_status(self, start_ns);
+        extend_timeouts_if_delayed(self, start_ns);
 
-        const bool in_backlog = stop_requests > 0 && backlog_ns > 0 && !self->holding;
-        if (stop_requests > 0 && !in_backlog && !self->holding &&
+        const bool draining = stop_requests > 0 && drain_left_ns > 0 && !self->frame_waiting;
+        if (stop_requests > 0 && !draining && !self->frame_waiting &&
             self->counters.pipeline.used_bytes == 0)
             break;
-        if (in_backlog)
-            wake_ns = start_ns + BACKLOG_QUIET_MS * LK_NS_PER_MS;
-        const bool quiet = !busy && !sleep_until(self, wake_ns, !self->holding);
-        if (in_backlog)
-            backlog_ns = quiet ? 0 : backlog_ns - (lk_clock_ns() - start_ns);
+        if (draining)
+            wake_ns = start_ns + DRAIN_QUIET_MS * LK_NS_PER_MS;
+        const bool quiet = !busy && !sleep_until(self, wake_ns, !self->frame_waiting);
+        if (draining)
+            drain_left_ns = quiet ? 0 : drain_left_ns - (lk_clock_ns() - start_ns);
     }
-    show(self, INT64_MAX); /* one that has ended has not stalled */
-    lk_intake_alarms_settle(&self->alarms, INT64_MAX);
+    update_status(self, INT64_MAX); /* A thread that has ended must not count as stalled. */
+    lk_intake_alarms_flush_log(&self->alarms, INT64_MAX);
     eventfd_write(self->ended_fd, 1);
     return NULL;
 }
 
-/* What a call to the GPU that has hung may still use is not freed. */
+/* A GPU call that hangs may still use the pipeline, so then it is not freed. */
 static void close_pipeline(lk_receiver *self)
 {
-    if (!self->device.spare || !lk_device_any_stuck())
+    if (!self->device.spare || !lk_worker_any_stuck())
         lk_pipeline_free(self->pipeline);
     self->pipeline = NULL;
-}
-
-static int find_paused(void *context, const lk_frame *frame, int count, int timeout_ms)
-{
-    const lk_receiver *self = context;
-    return self->settings.dry_run
-               ? 0
-               : lk_index_find_paused(&self->store->layout, frame, count, timeout_ms);
 }
 
 static bool open_pipeline(const lk_device *device, void *context, lk_error *error)
@@ -347,7 +347,8 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
         .memory_bytes = settings->memory_mib * LK_MIB,
         .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
-        .paused = {find_paused, self},
+        .cache = self->burst_cache,
+        .paused = {self->paused_bursts ? lk_paused_bursts_find : NULL, self->paused_bursts},
     };
     self->pipeline = lk_pipeline_new(&options, &settings->params, error);
     for (int i = 0; self->pipeline && i < settings->shapes.count; i++)
@@ -373,8 +374,28 @@ static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *e
     return true;
 }
 
-lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_desk *desk,
-                              lk_writer *writer, lk_error *error)
+static void retain_controls(const void *value)
+{
+    const lk_receiver_controls *controls = value;
+    lk_calibration_hold(controls->params.scoring.calibration);
+}
+
+static void release_controls(const void *value)
+{
+    const lk_receiver_controls *controls = value;
+    lk_calibration_drop(controls->params.scoring.calibration);
+}
+
+static bool open_snapshots(lk_receiver *self, lk_error *error)
+{
+    const lk_snapshot_type controls = {sizeof self->controls, retain_controls, release_controls},
+                           status = {.bytes = sizeof(lk_receiver_status)};
+    return (self->shared_controls = lk_snapshot_new(controls, self->wake_fd, error)) &&
+           (self->shared_status = lk_snapshot_new(status, LK_NO_WAKE_FD, error));
+}
+
+lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_writer *writer,
+                              lk_error *error)
 {
     const lk_channel_settings *settings = &context->settings->channels[number];
     lk_receiver *self = calloc(1, sizeof *self);
@@ -384,35 +405,62 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_
     }
     self->settings = *settings;
     self->number = number;
-    self->desk = desk;
-    self->store = &context->stores[number];
     self->writer = writer;
-    self->alarms =
-        (lk_intake_alarms){.publisher = context->publisher, .channel = self->settings.name};
+    self->alarms = (lk_intake_alarms){context->publisher, writer, .channel = self->settings.name};
     self->leader_mailbox = context->leader_mailbox;
+    self->burst_cache = context->burst_caches[number];
+    self->wake_fd = context->receiver_fds[number];
     self->ended_fd = context->ended_fd;
 
-    if (lk_leader_mailbox_subscribe(self->leader_mailbox, number, settings->params.follow,
-                                    desk->wake_fd, error) &&
+    if (open_snapshots(self, error) &&
+        (settings->dry_run ||
+         (self->paused_bursts = lk_paused_bursts_open(&context->stores[number], error))) &&
         open_device(self, context->settings->backend, error) &&
         lk_ingest_socket_open(&self->ingest_socket, settings, number, context->zmq,
-                              context->zap_auth, error)) {
-        desk->counters = self->counters;
+                              context->zap_auth, error))
         return self;
-    }
     lk_receiver_close(self);
     return NULL;
 }
 
+bool lk_receiver_start(lk_receiver *self, lk_error *error)
+{
+    lk_snapshot_publish(self->shared_status, &(lk_receiver_status){self->counters, lk_clock_ns()});
+    errno = pthread_create(&self->thread, NULL, run, self);
+    self->running = errno == 0;
+    return self->running ||
+           lk_fail_errno(error, "cannot start the thread of channel %s", self->settings.name);
+}
+
+void lk_receiver_join(lk_receiver *self)
+{
+    if (self->running)
+        pthread_join(self->thread, NULL);
+    self->running = false;
+}
+
 void lk_receiver_close(lk_receiver *self)
 {
-    if (!self)
-        return;
-    lk_leader_mailbox_subscribe(self->leader_mailbox, self->number, "", -1, NULL);
     lk_ingest_socket_close(&self->ingest_socket);
     close_pipeline(self);
     lk_device_close(&self->device);
+    lk_paused_bursts_close(self->paused_bursts);
+    release_controls(&self->controls);
+    lk_snapshot_free(self->shared_controls);
+    lk_snapshot_free(self->shared_status);
     free(self);
+}
+
+void lk_receiver_set_controls(lk_receiver *self, const lk_receiver_controls *controls)
+{
+    lk_snapshot_publish(self->shared_controls, controls);
+}
+
+lk_receiver_status lk_receiver_get_status(lk_receiver *self)
+{
+    lk_receiver_status status;
+    lk_snapshot_read(self->shared_status, &status);
+    return status;
 }
 
 bool lk_receiver_has_gpu(const lk_receiver *self)

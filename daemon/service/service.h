@@ -1,6 +1,10 @@
-/* What the daemon's main thread holds, for the three files that make it up. */
+/*
+ * The state of the daemon's main thread, which only that thread may use. It is private to three
+ * files: daemon.c starts, polls and stops; control.c changes settings; status.c reports.
+ */
 #pragma once
 
+#include "daemon/service/channel.h"
 #include "daemon/service/connections.h"
 #include "daemon/service/housekeeping.h"
 #include "daemon/service/post_scheduler.h"
@@ -8,17 +12,17 @@
 
 typedef struct lk_service {
     const char *settings_path;
-    lk_settings *settings; /* as they hold now, with the channels' calibrations */
+    lk_settings *settings; /* the current ones, with a reference to each channel's calibration */
     lk_channel_context shared;
     lk_channel *channels[LK_MAX_CHANNELS];
     lk_post_scheduler *post_schedulers[LK_MAX_CHANNELS];
-    int channel_count;
+    int channel_count; /* It is lower than the settings' if starting has failed. */
     lk_traffic traffic;
     lk_housekeeping *housekeeping;
     lk_zap_auth zap_auth;
-    lk_socket control;
+    lk_socket control; /* closed if the settings name no endpoint */
     lk_connections control_connections;
-    int64_t control_drops_seen;
+    int64_t control_drops_seen; /* `control_connections.dropped` when it was last checked */
     lk_log_limit control_log_limit;
     int signal_fd;
     int64_t started_ns;
@@ -27,25 +31,27 @@ typedef struct lk_service {
 
 /* status.c */
 
+/* Returns a new `status` event. */
 json_t *lk_service_status(lk_service *self);
 
-/* Publishes the status and the lasting alarms. */
-void lk_service_report(lk_service *self);
+/* Publishes a `status` event and repeats the active alarms. */
+void lk_service_publish_status(lk_service *self);
 
-/* Feeds systemd's watchdog if every channel is alive, and raises an alarm for one that is not. */
-void lk_service_check_pulse(lk_service *self);
+/* Notifies systemd's watchdog if every channel is alive, and raises `stalled` for any that is not.
+ */
+void lk_service_check_heartbeats(lk_service *self);
 
 /* control.c */
 
-/* Gives the channels' rules their calibrations, all or none. */
-bool lk_service_calibrate(lk_settings *settings, lk_error *error);
-void lk_service_uncalibrate(lk_settings *settings);
+/* Loads each channel's calibration files into its `params`. On failure none stays loaded. */
+bool lk_service_load_calibrations(lk_settings *settings, lk_error *error);
+void lk_service_drop_calibrations(lk_settings *settings);
 
-/* Reads the settings file again. `outcome` says in words what came of it, either way. */
+/* Reads the settings file again. `outcome` describes the result, on success too. */
 bool lk_service_reload(lk_service *self, lk_error *outcome);
 
-/* Carries on with what an earlier process was told to keep. */
+/* Continues any `keep_all` request that had not run out when the previous process ended. */
 void lk_service_resume_keep_all(lk_service *self);
 
-/* Answers one request on the control socket, if there is one. */
-void lk_service_answer(lk_service *self);
+/* Answers one request on the control socket, if one is waiting. */
+void lk_service_answer_request(lk_service *self);

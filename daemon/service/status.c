@@ -1,12 +1,18 @@
-/* How the daemon says that it is well, or not. */
+/* Reports the daemon's health from the main thread: the `status` event and systemd's watchdog. */
 #include <systemd/sd-daemon.h>
 
 #include "daemon/protocol/event.h"
 #include "daemon/service/service.h"
 #include "daemon/util/clock.h"
 
-/* A slow step only costs the watchdog a meal or two; WatchdogSec decides how many are fatal. */
-enum { ALIVE_WITHIN_S = 1, STALLED_AFTER_S = 20 };
+enum {
+    /*
+     * The watchdog is notified only while every heartbeat is more recent than this. A slow step
+     * just skips a few notifications; WatchdogSec decides how long a gap is fatal.
+     */
+    ALIVE_WITHIN_S = 1,
+    STALLED_AFTER_S = 20, /* No step on a working disk takes this long. */
+};
 
 json_t *lk_service_status(lk_service *self)
 {
@@ -33,22 +39,22 @@ json_t *lk_service_status(lk_service *self)
     return status;
 }
 
-void lk_service_report(lk_service *self)
+void lk_service_publish_status(lk_service *self)
 {
     json_t *status = lk_service_status(self);
     lk_publisher_publish(self->shared.publisher, status);
-    lk_publisher_repeat(self->shared.publisher);
+    lk_publisher_repeat_alarms(self->shared.publisher);
     json_decref(status);
     lk_log_settle(&self->zap_auth.log_limit, "access", lk_clock_ns());
 }
 
-void lk_service_check_pulse(lk_service *self)
+void lk_service_check_heartbeats(lk_service *self)
 {
     const int64_t now_ns = lk_clock_ns();
     bool all_alive = true;
     for (int i = 0; i < self->channel_count; i++) {
         const int64_t silent_s =
-            (now_ns - lk_channel_pulse(self->channels[i], now_ns)) / LK_NS_PER_S;
+            (now_ns - lk_channel_heartbeat_ns(self->channels[i], now_ns)) / LK_NS_PER_S;
         lk_error reason;
         lk_error_set(&reason, "stuck for %d s, as on a disk that does not answer", (int)silent_s);
         lk_publisher_set(self->shared.publisher, self->settings->channels[i].name, LK_ALARM_STALLED,

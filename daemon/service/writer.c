@@ -12,303 +12,332 @@
 #include "daemon/service/previewer.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/log.h"
-#include "daemon/util/text.h"
-#include "daemon/util/thread.h"
+#include "kernels/base/queue.h"
 
-/* Every burst holds a block of the arena and has two errands at most, so this cannot overflow. */
-enum { QUEUE_LENGTH = 2 * LK_ARENA_BLOCKS };
+enum {
+    /* Each burst holds a block of the arena and has two jobs at most, so no queue ever fills. */
+    MAX_JOBS = 2 * LK_ARENA_BLOCKS,
+    /* The wait between attempts is taken in steps, to notice a stop and to feed the watchdog. */
+    RETRY_INTERVAL_MS = 1000,
+    RETRY_STEP_MS = 50,
+    /* A working disk answers an index look-up well within this time. */
+    MAX_ANNOUNCE_WAIT_MS = 200,
+};
 
-enum { RETRY_STEPS = 20 };
-
-typedef struct write_task {
+/* A burst to store, or with `spool` set, frames to append to that spool. */
+typedef struct write_job {
     lk_burst *burst;
-    char id[LK_ID_SIZE]; /* the burst's, for while that is being replaced */
+    /* An earlier job has the same burst id, and this burst's name depends on its outcome. */
+    bool follows_same_id;
     bool announced;
-    json_t *event;
 
-    /* If it is to spool and not to store: these borrow from the burst, which is still open. */
-    lk_frame *frames;
-    int frame_count;
     uint64_t spool;
-} write_task;
-
-typedef enum rejoining { NOT_REJOINING, REJOIN_ASKED, REJOIN_TAKEN } rejoining;
+    lk_frame *frames; /* These borrow from the burst, which is still open. */
+    int frame_count;
+    json_t *spooled_event;
+} write_job;
 
 struct lk_writer {
     lk_store *store;
-    const lk_layout *layout;
+    const char *channel;
+    bool dry_run;
     lk_publisher *publisher;
     lk_leader_mailbox *leader_mailbox;
+    lk_burst_cache *burst_cache;
     lk_previewer *previewer;
-    bool dry_run;
-    atomic_int *storing;
-    int wake_fd, stored_fd;
-    pthread_t thread;
-    lk_log_limit warning_limit;
-    atomic_bool hurried;
-    int64_t steps_seen; /* the main thread's */
+    atomic_int *storing; /* This and `stored_fd` come from the context's `traffic`. */
+    int stored_fd;
 
-    /* Errands from `written` up to `submitted` are this thread's; the rest are the receiver's. */
-    write_task queue[QUEUE_LENGTH];
-    uint64_t collected, latest_spool;
+    lk_queue *to_announce, *to_write; /* of `write_job` */
+    lk_queue *messages;               /* of `lk_writer_message`, for the receiver */
+    lk_queue *rejoined;               /* of `lk_burst *`, from lk_writer_resume */
+    pthread_t threads[2];
+    int thread_count;
 
-    pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t changed;
-    uint64_t submitted, written;
-    bool stopping;
-    rejoining rejoining; /* while it is, the errand in hand and `earlier` are the receiver's */
-    lk_earlier_frames earlier;
+    atomic_bool stop_retrying, waiting_for_receiver;
+    _Atomic int64_t submitted_jobs, announced_jobs, finished_jobs;
+
+    /* The receiving thread's. The ring holds the ids of the jobs from `reported_jobs` on. */
+    char pending_ids[MAX_JOBS][LK_ID_SIZE];
+    int64_t reported_jobs;
+    uint64_t latest_spool;
+
+    lk_log_limit warning_limit; /* the writing thread's */
+    int64_t progress_seen;      /* the main thread's */
 };
 
-/*
- * A burst of repeats has been ranked before. To a dry run every burst is new, but it asks the
- * ledger all the same, so that its timings hold for a real one. Returns false for the rest of a
- * burst, unless that is `final`.
- */
-static bool announce(const lk_writer *self, const lk_burst *burst, bool final)
-{
-    lk_placement placement;
-    lk_error error; /* storing will meet it too, and raise the alarm */
-    const bool placed = lk_index_place(self->layout, burst, &placement, &error);
-    if (placement.novelty == LK_REST && final)
-        lk_index_place_apart(self->layout, burst, &placement);
-    const lk_novelty novelty = self->dry_run ? LK_NEW : placement.novelty;
-    if (novelty == LK_NEW || novelty == LK_FULLER) {
-        const char *name = placed && !self->dry_run ? placement.address.name : burst->id;
-        json_t *event = lk_event_ranked(burst, self->layout->channel, name);
-        lk_leader_mailbox_post(self->leader_mailbox, event);
-        lk_publisher_publish(self->publisher, event);
-        json_decref(event);
-    } else if (novelty == LK_REPEAT) {
-        json_t *event = lk_manifest_stored_event(placement.earlier);
-        lk_leader_mailbox_post(self->leader_mailbox,
-                               event); /* a crash may have come between the two */
-        json_decref(event);
-    }
-    lk_manifest_unref(placement.earlier);
-    return novelty != LK_REST;
-}
+/* Announcing */
 
-static void report_stored(lk_writer *self, const lk_burst *burst, json_t *event)
+static void publish_ranked(const lk_writer *self, const lk_burst *burst, const char *name)
 {
-    if (json_object_get(event, "repeat"))
+    lk_manifest *manifest = lk_manifest_new(burst, self->channel, name);
+    if (!manifest)
         return;
-    char counts[1024] = "";
+    lk_leader_mailbox_post(self->leader_mailbox, manifest);
+    json_t *event = lk_manifest_ranked_event(manifest);
     lk_publisher_publish(self->publisher, event);
-    lk_previewer_offer(self->previewer, burst, lk_json_string_at(event, "name"));
-    lk_event_append_counts(event, counts, sizeof counts);
-    lk_log(LK_INFO, "%s: stored burst %s: %s", self->layout->channel,
-           lk_json_string_at(event, "name"), counts);
-    if (json_array_size(json_object_get(event, "warnings")) > 0 &&
-        lk_log_allows(&self->warning_limit, self->layout->channel))
-        lk_event_log_warnings(event);
+    json_decref(event);
+    lk_manifest_unref(manifest);
 }
 
-/* Returns false if it is time to try once more and then give up. */
-static bool wait_a_second(lk_writer *self)
+/*
+ * Publishes `ranked`, unless the burst only repeats a stored one. For the rest of a paused burst it
+ * returns false and publishes nothing, unless `is_final` says that no rejoining will follow. A dry
+ * run treats every burst as new, but reads the index anyway so that its timings are realistic.
+ */
+static bool announce(const lk_writer *self, const lk_burst *burst, bool is_final)
 {
-    /* In steps, each a sign of life: waiting for the disk is no reason to be restarted. */
-    for (int step = 0; step < RETRY_STEPS && !self->hurried; step++) {
-        nanosleep(&(struct timespec){.tv_nsec = LK_NS_PER_S / RETRY_STEPS}, NULL);
-        self->store->steps++;
+    const lk_layout *layout = &self->store->layout;
+    lk_placement placement;
+    lk_error ignored; /* Storing will meet the same error, and raise the alarm. */
+    const bool placed = lk_index_place(layout, burst, &placement, &ignored);
+    if (placement.novelty == LK_REST && is_final)
+        lk_index_place_apart(layout, burst, &placement);
+    const lk_novelty match = self->dry_run ? LK_NEW : placement.novelty;
+    if (match == LK_NEW || match == LK_FULLER)
+        publish_ranked(self, burst, placed && !self->dry_run ? placement.address.name : burst->id);
+    else if (match == LK_REPEAT) /* A crash may have kept the followers from storing theirs. */
+        lk_leader_mailbox_post(self->leader_mailbox, placement.earlier);
+    lk_manifest_unref(placement.earlier);
+    return match != LK_REST;
+}
+
+static void *run_announcing(void *argument)
+{
+    lk_writer *self = argument;
+    pthread_setname_np(pthread_self(), "announce");
+    for (write_job job; lk_queue_pop(self->to_announce, &job, LK_WAIT_FOREVER);) {
+        job.announced = !job.spool && !job.follows_same_id && announce(self, job.burst, false);
+        lk_queue_push(self->to_write, &job);
+        self->announced_jobs++;
     }
-    return !self->hurried;
+    return NULL;
 }
 
-static void await_rejoining(lk_writer *self)
-{
-    pthread_mutex_lock(&self->lock);
-    self->rejoining = REJOIN_ASKED;
-    pthread_mutex_unlock(&self->lock);
-    eventfd_write(self->wake_fd, 1);
-    pthread_mutex_lock(&self->lock);
-    while (self->rejoining != NOT_REJOINING)
-        pthread_cond_wait(&self->changed, &self->lock);
-    pthread_mutex_unlock(&self->lock);
-}
+/* Writing */
 
-/* If the burst is the rest of a stored one, replaces it by the two, ranked as one. */
-static bool rejoin(lk_writer *self, write_task *task, lk_reports *reports, lk_error *error)
+/* If the job's burst is the rest of a stored one, replaces it by both parts, ranked as one. */
+static bool rejoin(lk_writer *self, write_job *job, lk_reports *reports, lk_error *error)
 {
-    if (task->burst->received == task->burst->count)
+    if (job->burst->received == job->burst->count)
         return true;
-    const bool ok =
-        lk_earlier_frames_read(&self->earlier, self->store, task->burst, reports, error);
-    if (self->earlier.burst_length > 0) {
-        await_rejoining(self);
-        task->announced = false;
+    lk_earlier_frames earlier;
+    const bool ok = lk_earlier_frames_read(&earlier, self->store, job->burst, reports, error);
+    if (earlier.burst_length > 0) {
+        self->waiting_for_receiver = true;
+        lk_queue_push(self->messages,
+                      &(lk_writer_message){LK_WRITER_REJOIN, job->burst, .earlier = &earlier});
+        lk_queue_pop(self->rejoined, &job->burst, LK_WAIT_FOREVER);
+        self->waiting_for_receiver = false;
+        job->announced = false;
     }
-    lk_earlier_frames_free(&self->earlier);
+    lk_earlier_frames_free(&earlier);
     return ok;
 }
 
-static json_t *try_to_store(lk_writer *self, write_task *task, lk_error *error)
+static lk_manifest *try_to_store(lk_writer *self, write_job *job, lk_error *error)
 {
     lk_reports reports = {0};
-    json_t *event = NULL;
-    if (self->dry_run || rejoin(self, task, &reports, error)) {
-        if (!task->announced)
-            task->announced = announce(self, task->burst, true);
+    lk_manifest *manifest = NULL;
+    if (self->dry_run || rejoin(self, job, &reports, error)) {
+        if (!job->announced)
+            job->announced = announce(self, job->burst, true);
         lk_error_set(error, "out of memory");
-        lk_manifest *manifest = self->dry_run
-                                    ? lk_manifest_new_dry_run(task->burst, self->layout->channel)
-                                    : lk_store_write(self->store, task->burst, &reports, error);
-        event = manifest ? lk_manifest_stored_event(manifest) : NULL;
-        lk_manifest_unref(manifest);
+        manifest = self->dry_run ? lk_manifest_new_dry_run(job->burst, self->channel)
+                                 : lk_store_write(self->store, job->burst, &reports, error);
     }
-    lk_publisher_tell(self->publisher, &reports);
-    return event;
+    lk_publisher_publish_reports(self->publisher, &reports);
+    return manifest;
 }
 
-/* Holds the burst until it is worth another try. Writing it just to fail would starve others. */
-static void hold(lk_writer *self, const lk_burst *burst, lk_error *reason)
+/* Returns false if the next attempt is to be the last. */
+static bool sleep_before_retry(lk_writer *self)
 {
-    lk_store_has_room(self->store, burst, &(lk_error){0}); /* so that room is made meanwhile */
+    for (int ms = 0; ms < RETRY_INTERVAL_MS && !self->stop_retrying; ms += RETRY_STEP_MS) {
+        nanosleep(&(struct timespec){.tv_nsec = RETRY_STEP_MS * LK_NS_PER_MS}, NULL);
+        self->store->steps++; /* Waiting for disk space is no reason to be restarted. */
+    }
+    return !self->stop_retrying;
+}
+
+/* Waits until another attempt could succeed. One that must fail would take space from others. */
+static void wait_for_space(lk_writer *self, const lk_burst *burst, lk_error *reason)
+{
+    /* This first call tells housekeeping how much space to free. */
+    lk_store_has_room(self->store, burst, &(lk_error){0});
     do {
         lk_error_prefix(reason, "holding burst %s", burst->id);
-        lk_publisher_set(self->publisher, self->layout->channel, LK_ALARM_STORE, reason->text);
-    } while (wait_a_second(self) && !lk_store_has_room(self->store, burst, reason));
+        lk_publisher_set(self->publisher, self->channel, LK_ALARM_STORE, reason->text);
+    } while (sleep_before_retry(self) && !lk_store_has_room(self->store, burst, reason));
 }
 
-static json_t *store(lk_writer *self, write_task *task)
+/* Returns NULL if the burst had to be given up. */
+static lk_manifest *store_with_retries(lk_writer *self, write_job *job)
 {
     for (;;) {
         lk_error error;
-        const bool last_try = self->hurried;
-        json_t *event = try_to_store(self, task, &error);
-        const lk_burst *burst = task->burst;
-        if (event) {
-            if (burst->spool && !self->dry_run)
-                lk_spool_remove(self->store, burst->spool);
-            lk_publisher_set(self->publisher, self->layout->channel, LK_ALARM_STORE, NULL);
-            report_stored(self, burst, event);
-            return event;
-        }
-        if (last_try) {
-            lk_log(LK_ERROR, "%s: burst %s (%d frames) is NOT stored: %s", self->layout->channel,
-                   burst->id, burst->received, error.text);
+        const bool is_last_attempt = self->stop_retrying;
+        lk_manifest *manifest = try_to_store(self, job, &error);
+        if (manifest)
+            return manifest;
+        if (is_last_attempt) {
+            lk_log(LK_ERROR, "%s: burst %s (%d frames) is NOT stored: %s", self->channel,
+                   job->burst->id, job->burst->received, error.text);
             return NULL;
         }
-        hold(self, burst, &error);
+        wait_for_space(self, job->burst, &error);
     }
 }
 
-/* If it fails the burst is closed, and storing that tells of what is wrong. */
-static void spool(lk_writer *self, write_task *task)
+static void log_stored(lk_writer *self, const lk_manifest *manifest)
 {
-    if (self->dry_run || !lk_spool_append(self->store, task->spool, task->frames, task->frame_count,
-                                          &(lk_error){0})) {
-        json_decref(task->event);
-        task->event = NULL;
+    lk_error summary = {""};
+    lk_manifest_append_summary(manifest, summary.text, sizeof summary.text);
+    lk_log(LK_INFO, "%s: stored burst %s: %s", self->channel, manifest->name, summary.text);
+    if (json_array_size(manifest->warnings) > 0 &&
+        lk_log_allows(&self->warning_limit, self->channel))
+        lk_manifest_log_warnings(manifest);
+}
+
+static void cache_for_post_stages(const lk_writer *self, lk_burst *burst,
+                                  const lk_manifest *manifest)
+{
+    if (!self->dry_run && self->store->backlog.stages && lk_manifest_has_good_frames(manifest))
+        lk_burst_cache_put(self->burst_cache, manifest->name, burst);
+}
+
+static lk_writer_message store_burst(lk_writer *self, write_job *job)
+{
+    lk_manifest *manifest = store_with_retries(self, job);
+    lk_burst *burst = job->burst;
+    if (!manifest)
+        return (lk_writer_message){LK_WRITER_STORED, burst, .reply = NULL};
+    if (burst->spool && !self->dry_run)
+        lk_spool_remove(self->store, burst->spool);
+    lk_publisher_set(self->publisher, self->channel, LK_ALARM_STORE, NULL);
+    json_t *event = lk_manifest_stored_event(manifest);
+    if (!manifest->repeat) {
+        lk_publisher_publish(self->publisher, event);
+        lk_previewer_offer(self->previewer, burst, manifest->name);
+        log_stored(self, manifest);
+        cache_for_post_stages(self, burst, manifest);
     }
-    free(task->frames);
+    return (lk_writer_message){LK_WRITER_STORED, burst, .reply = event, .manifest = manifest};
 }
 
-static write_task *next_task(lk_writer *self)
+/* After a failure the receiver closes the burst, and storing that reports what is wrong. */
+static lk_writer_message spool_frames(lk_writer *self, write_job *job)
 {
-    pthread_mutex_lock(&self->lock);
-    while (self->written == self->submitted && !self->stopping)
-        pthread_cond_wait(&self->changed, &self->lock);
-    write_task *next =
-        self->written < self->submitted ? &self->queue[self->written % QUEUE_LENGTH] : NULL;
-    pthread_mutex_unlock(&self->lock);
-    return next;
+    const bool saved = !self->dry_run && lk_spool_append(self->store, job->spool, job->frames,
+                                                         job->frame_count, &(lk_error){0});
+    if (!saved)
+        json_decref(job->spooled_event);
+    free(job->frames);
+    return (lk_writer_message){LK_WRITER_SPOOLED, job->burst,
+                               .reply = saved ? job->spooled_event : NULL};
 }
 
-static void *run(void *argument)
+static void *run_writing(void *argument)
 {
     lk_writer *self = argument;
     pthread_setname_np(pthread_self(), "write");
     if (self->dry_run)
-        lk_publisher_set(self->publisher, self->layout->channel, LK_ALARM_DRY_RUN,
+        lk_publisher_set(self->publisher, self->channel, LK_ALARM_DRY_RUN,
                          "dry_run is set: every frame is thrown away");
-    for (write_task *next; (next = next_task(self));) {
-        if (next->spool)
-            spool(self, next);
-        else
-            next->event = store(self, next);
-
-        pthread_mutex_lock(&self->lock);
-        self->written++;
-        pthread_mutex_unlock(&self->lock);
-        eventfd_write(self->wake_fd, 1);
+    for (write_job job; lk_queue_pop(self->to_write, &job, LK_WAIT_FOREVER);) {
+        const lk_writer_message done =
+            job.spool ? spool_frames(self, &job) : store_burst(self, &job);
+        self->finished_jobs++;
+        lk_queue_push(self->messages, &done);
         --*self->storing;
         eventfd_write(self->stored_fd, 1);
     }
-    lk_log_settle(&self->warning_limit, self->layout->channel, INT64_MAX);
+    lk_log_settle(&self->warning_limit, self->channel, INT64_MAX);
     return NULL;
 }
 
-lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wake_fd,
-                           lk_error *error)
+/* The main thread's calls */
+
+static bool start_thread(lk_writer *self, void *(*run)(void *), lk_error *error)
+{
+    errno = pthread_create(&self->threads[self->thread_count], NULL, run, self);
+    if (errno)
+        return lk_fail_errno(error, "cannot start the writing thread");
+    self->thread_count++;
+    return true;
+}
+
+lk_writer *lk_writer_start(const lk_channel_context *context, int number, lk_error *error)
 {
     lk_writer *self = calloc(1, sizeof *self);
-    if (self) {
-        pthread_cond_init(&self->changed, NULL);
-        pthread_mutex_init(&self->lock, NULL);
-        self->store = &context->stores[number];
-        self->layout = &self->store->layout;
-        self->publisher = context->publisher;
-        self->leader_mailbox = context->leader_mailbox;
-        self->dry_run = context->settings->channels[number].dry_run;
-        self->storing = &context->traffic->storing;
-        self->stored_fd = context->traffic->stored_fds[number];
-        self->wake_fd = wake_fd;
-        self->previewer = lk_previewer_start(self->publisher, self->layout->channel, error);
-        if (self->previewer && (errno = pthread_create(&self->thread, NULL, run, self)) == 0)
-            return self;
+    if (!self) {
+        lk_error_set(error, "out of memory");
+        return NULL;
     }
-    lk_error_set_errno(error, "cannot start the writing thread");
-    lk_previewer_stop(self ? self->previewer : NULL);
-    free(self);
+    self->store = &context->stores[number];
+    self->channel = self->store->layout.channel;
+    self->dry_run = context->settings->channels[number].dry_run;
+    self->publisher = context->publisher;
+    self->leader_mailbox = context->leader_mailbox;
+    self->burst_cache = context->burst_caches[number];
+    self->storing = &context->traffic->storing;
+    self->stored_fd = context->traffic->stored_fds[number];
+
+    if ((self->to_announce = lk_queue_new(MAX_JOBS, sizeof(write_job), LK_NO_WAKE_FD, error)) &&
+        (self->to_write = lk_queue_new(MAX_JOBS, sizeof(write_job), LK_NO_WAKE_FD, error)) &&
+        (self->messages = lk_queue_new(MAX_JOBS, sizeof(lk_writer_message),
+                                       context->receiver_fds[number], error)) &&
+        (self->rejoined = lk_queue_new(1, sizeof(lk_burst *), LK_NO_WAKE_FD, error)) &&
+        (self->previewer = lk_previewer_start(self->publisher, self->channel, error)) &&
+        start_thread(self, run_announcing, error) && start_thread(self, run_writing, error))
+        return self;
+    lk_writer_stop(self);
     return NULL;
-}
-
-void lk_writer_hurry(lk_writer *self)
-{
-    self->hurried = true;
-}
-
-bool lk_writer_is_alive(lk_writer *self)
-{
-    const int64_t before = self->steps_seen;
-    pthread_mutex_lock(&self->lock);
-    const bool idle = self->written == self->submitted || self->rejoining != NOT_REJOINING;
-    self->steps_seen = self->store->steps + (int64_t)self->written;
-    pthread_mutex_unlock(&self->lock);
-    return idle || self->steps_seen != before;
 }
 
 void lk_writer_stop(lk_writer *self)
 {
     if (!self)
         return;
-    lk_thread_stop(self->thread, &self->lock, &self->changed, &self->stopping);
+    for (int i = 0; i < self->thread_count; i++) {
+        lk_queue_close(i == 0 ? self->to_announce : self->to_write);
+        pthread_join(self->threads[i], NULL);
+    }
     lk_previewer_stop(self->previewer);
-    pthread_cond_destroy(&self->changed);
-    pthread_mutex_destroy(&self->lock);
+    lk_queue_free(self->to_announce);
+    lk_queue_free(self->to_write);
+    lk_queue_free(self->messages);
+    lk_queue_free(self->rejoined);
     free(self);
 }
 
-static void enqueue(lk_writer *self, write_task task)
+void lk_writer_stop_retrying(lk_writer *self)
 {
+    self->stop_retrying = true;
+}
+
+bool lk_writer_is_alive(lk_writer *self)
+{
+    const int64_t finished = self->finished_jobs, before = self->progress_seen;
+    self->progress_seen = finished + self->store->steps;
+    return finished == self->submitted_jobs || self->waiting_for_receiver ||
+           self->progress_seen != before;
+}
+
+/* The receiving thread's calls */
+
+static void enqueue(lk_writer *self, write_job job)
+{
+    for (int64_t i = self->reported_jobs; i < self->submitted_jobs; i++)
+        job.follows_same_id |= strcmp(self->pending_ids[i % MAX_JOBS], job.burst->id) == 0;
+    memcpy(self->pending_ids[self->submitted_jobs++ % MAX_JOBS], job.burst->id, LK_ID_SIZE);
     ++*self->storing;
-    memcpy(task.id, task.burst->id, sizeof task.id);
-    self->queue[self->submitted % QUEUE_LENGTH] = task;
-    pthread_mutex_lock(&self->lock);
-    self->submitted++;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
+    lk_queue_push(self->to_announce, &job);
 }
 
 void lk_writer_submit(lk_writer *self, lk_burst *burst)
 {
-    /* Its name, and whether it is new at all, are known only once any namesake is stored. */
-    bool follows_namesake = false;
-    for (uint64_t i = self->collected; i < self->submitted; i++)
-        follows_namesake |= strcmp(self->queue[i % QUEUE_LENGTH].id, burst->id) == 0;
-    enqueue(self,
-            (write_task){burst, .announced = !follows_namesake && announce(self, burst, false)});
+    enqueue(self, (write_job){.burst = burst});
 }
 
 bool lk_writer_spool(lk_writer *self, lk_burst *burst, int first, int missing)
@@ -319,45 +348,30 @@ bool lk_writer_spool(lk_writer *self, lk_burst *burst, int first, int missing)
         return false;
     for (int i = 0; i < count; i++)
         frames[i] = lk_burst_get(burst, burst->arrivals[first + i]);
-    if (!burst->spool) /* by the clock, so that none is that of an earlier process */
+    if (!burst->spool) /* The time of day keeps the number apart from an earlier process's. */
         burst->spool = self->latest_spool =
             LK_MAX(self->latest_spool + 1, (uint64_t)lk_clock_epoch_ns());
     enqueue(self,
-            (write_task){burst,
-                         .event = lk_event_spooled(self->layout->channel, frames, count, missing),
-                         .frames = frames, .frame_count = count, .spool = burst->spool});
+            (write_job){burst, .spool = burst->spool, .frames = frames, .frame_count = count,
+                        .spooled_event = lk_event_spooled(self->channel, frames, count, missing)});
     return true;
 }
 
-bool lk_writer_collect(lk_writer *self, lk_writer_result *result)
+bool lk_writer_take_message(lk_writer *self, lk_writer_message *message)
 {
-    pthread_mutex_lock(&self->lock);
-    const bool ready = self->collected < self->written;
-    pthread_mutex_unlock(&self->lock);
-    if (ready) {
-        const write_task *done = &self->queue[self->collected++ % QUEUE_LENGTH];
-        *result = (lk_writer_result){done->burst, done->spool != 0, done->event};
-    }
-    return ready;
-}
-
-/* Not before all else is collected, since an earlier result may point to the same burst. */
-lk_burst *lk_writer_take_rest(lk_writer *self, const lk_earlier_frames **earlier)
-{
-    pthread_mutex_lock(&self->lock);
-    const bool asked = self->rejoining == REJOIN_ASKED && self->collected == self->written;
-    if (asked)
-        self->rejoining = REJOIN_TAKEN;
-    pthread_mutex_unlock(&self->lock);
-    *earlier = &self->earlier;
-    return asked ? self->queue[self->collected % QUEUE_LENGTH].burst : NULL;
+    if (!lk_queue_pop(self->messages, message, LK_NO_WAIT))
+        return false;
+    self->reported_jobs += message->kind != LK_WRITER_REJOIN;
+    return true;
 }
 
 void lk_writer_resume(lk_writer *self, lk_burst *burst)
 {
-    pthread_mutex_lock(&self->lock);
-    self->queue[self->written % QUEUE_LENGTH].burst = burst;
-    self->rejoining = NOT_REJOINING;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
+    lk_queue_push(self->rejoined, &burst);
+}
+
+void lk_writer_wait_announced(lk_writer *self)
+{
+    for (int ms = 0; ms < MAX_ANNOUNCE_WAIT_MS && self->announced_jobs < self->submitted_jobs; ms++)
+        nanosleep(&(struct timespec){.tv_nsec = LK_NS_PER_MS}, NULL);
 }

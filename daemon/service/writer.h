@@ -1,50 +1,72 @@
 /*
- * A channel's writing thread. Bursts pass through it in order: the receiver submits them, it stores
- * them, and the receiver collects them to answer the senders and free the memory. A burst that
- * cannot be stored is held, under an alarm, and tried again every second.
+ * Publishes and stores a channel's ranked bursts, in order, on two threads:
  *
- * For the rest of a burst that paused, it reads the earlier frames back and waits while the
- * receiver ranks them all, since only that thread may use the pipeline.
+ *     receiver -> announcing thread -> writing thread -> receiver
+ *
+ * The announcing thread looks the burst's name up in the index and publishes `ranked`. It is
+ * separate so that the receiver never waits for the disk, and `ranked` never waits for earlier
+ * bursts to be written. The writing thread stores the burst, publishes `stored`, and sends the
+ * receiver a message, on which that replies to the senders and releases the burst. If a burst
+ * cannot be stored, the writing thread raises an alarm and tries again every second.
+ *
+ * Only the receiving thread may call these functions, unless their comments say otherwise.
  */
 #pragma once
 
-#include "daemon/service/channel.h"
+#include "daemon/service/channel_context.h"
 
 typedef struct lk_writer lk_writer;
 
-/* For the settings' channel `number`. Writes to the eventfd `wake_fd` when a burst is done. */
-lk_writer *lk_writer_start(const lk_channel_context *context, int number, int wake_fd,
-                           lk_error *error);
-/* Every burst must have been collected. Accepts NULL. */
+/* Starts the threads of channel `number`, or returns NULL. The main thread calls this. */
+lk_writer *lk_writer_start(const lk_channel_context *context, int number, lk_error *error);
+
+/* The main thread calls this once the receiver has taken every message. Accepts NULL. */
 void lk_writer_stop(lk_writer *self);
 
-/* Publishes the burst's ranking, also to its followers, and queues it. */
+/* Queues a ranked burst. The writer borrows it until its LK_WRITER_STORED message is taken. */
 void lk_writer_submit(lk_writer *self, lk_burst *burst);
 
 /*
- * Queues the frames of an open burst, from its `first` arrival on, for its spool. `missing` is for
- * the answer. False if out of memory.
+ * Queues an open burst's frames, from `arrivals[first]` on, to be appended to its spool. The reply
+ * will say that `missing` frames have yet to come. Returns false if out of memory.
  */
 bool lk_writer_spool(lk_writer *self, lk_burst *burst, int first, int missing);
 
-typedef struct lk_writer_result {
+typedef enum lk_writer_message_kind {
+    LK_WRITER_STORED,  /* ends an lk_writer_submit */
+    LK_WRITER_SPOOLED, /* ends an lk_writer_spool */
+    /*
+     * The burst is the rest of one that paused, whose earlier frames have been read back. Only the
+     * receiver may use the pipeline, so the writing thread waits for it to rank them together with
+     * lk_pipeline_rejoin and to call lk_writer_resume.
+     */
+    LK_WRITER_REJOIN,
+} lk_writer_message_kind;
+
+/* Whoever takes a message must release its `reply` and `manifest`. */
+typedef struct lk_writer_message {
+    lk_writer_message_kind kind;
     lk_burst *burst;
-    bool from_spooling;
-    json_t *event; /* its `stored` or `spooled`, or NULL if that was given up */
-} lk_writer_result;
+    json_t *reply;         /* the `stored` or `spooled` event for the senders; NULL on failure */
+    lk_manifest *manifest; /* with LK_WRITER_STORED; NULL if the burst was given up */
+    const lk_earlier_frames *earlier; /* with LK_WRITER_REJOIN; valid until lk_writer_resume */
+} lk_writer_message;
 
-/* Gives the next that is done, in order. */
-bool lk_writer_collect(lk_writer *self, lk_writer_result *result);
+/* Takes the next message without waiting. Each message writes to the context's `receiver_fds`. */
+bool lk_writer_take_message(lk_writer *self, lk_writer_message *message);
 
-/*
- * The burst that waits for lk_pipeline_rejoin, or NULL. The burst that comes of that must be given
- * to lk_writer_resume once it is ranked, and not submitted.
- */
-lk_burst *lk_writer_take_rest(lk_writer *self, const lk_earlier_frames **earlier);
+/* Answers LK_WRITER_REJOIN with the ranked burst that replaces the message's `burst`. */
 void lk_writer_resume(lk_writer *self, lk_burst *burst);
 
-/* From now on a burst that cannot be stored is named in the log and given up. Any thread. */
-void lk_writer_hurry(lk_writer *self);
+/*
+ * Waits until the announcing thread has dealt with every submitted burst, so that an event which
+ * the caller publishes next follows their `ranked` events. It gives up soon if the disk does not
+ * answer.
+ */
+void lk_writer_wait_announced(lk_writer *self);
 
-/* Whether it has nothing to do, or did something since the last call. For the main thread. */
+/* From now on, a burst that cannot be stored is logged and given up. Any thread may call this. */
+void lk_writer_stop_retrying(lk_writer *self);
+
+/* Whether the writer is idle or has made progress since the last call. For the main thread. */
 bool lk_writer_is_alive(lk_writer *self);
