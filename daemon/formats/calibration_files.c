@@ -10,7 +10,7 @@
 #include "daemon/util/log.h"
 
 static const struct {
-    /* Below this fraction of its mean a flat is a dead pixel or a field stop, and only adds noise. */
+    /* Below this fraction of its mean, a flat shows a dead pixel or a field stop. */
     double min_flat_fraction;
     /* If the dark's scale in a flat is within this of 1, the flat holds exactly one dark. */
     double whole_dark_tolerance;
@@ -59,8 +59,9 @@ static bool apply_flat(lk_calibration *self, const double *flat, lk_error *error
         return lk_fail(error, "none of its pixels is above 0");
     const double mean = sum / count;
     for (size_t i = 0; i < pixels_of(self); i++)
-        self->gain[i] *=
-            isfinite(flat[i]) && flat[i] >= thresholds.min_flat_fraction * mean ? (float)(mean / flat[i]) : NAN;
+        self->gain[i] *= isfinite(flat[i]) && flat[i] >= thresholds.min_flat_fraction * mean
+                             ? (float)(mean / flat[i])
+                             : NAN;
     return true;
 }
 
@@ -156,8 +157,8 @@ static bool add_file(lk_calibration **self, const calibration_file *file, lk_rea
     lk_reader *reader = lk_reader_open_role(file->path, file->role, options, error);
     if (!reader)
         return false;
-    const bool ok =
-        create_or_check(self, lk_reader_contents(reader), error) && add_image(*self, reader, file, error);
+    const bool ok = create_or_check(self, lk_reader_contents(reader), error) &&
+                    add_image(*self, reader, file, error);
     const char *warning =
         lk_reader_damage(reader) ? lk_reader_damage(reader) : lk_reader_warning(reader);
     if (ok && warning)
@@ -173,8 +174,8 @@ static void set_digest(lk_calibration *self)
     lk_digest_text(lk_digest_of(parts, sizeof parts), self->digest);
 }
 
-bool lk_calibration_read(const lk_channel_params *params, lk_read_options options, lk_calibration **loaded,
-                         const char **failed_setting, lk_error *error)
+bool lk_calibration_read(const lk_channel_params *params, lk_read_options options,
+                         lk_calibration **loaded, const char **failed_setting, lk_error *error)
 {
     /* The flat comes last, because it may hold the dark, and its mean leaves out masked pixels. */
     const calibration_file files[] = {
@@ -184,8 +185,7 @@ bool lk_calibration_read(const lk_channel_params *params, lk_read_options option
     };
     *loaded = NULL;
     for (int i = 0; i < LK_LENGTH(files); i++) {
-        if (!files[i].path[0] ||
-            add_file(loaded, &files[i], options, error))
+        if (!files[i].path[0] || add_file(loaded, &files[i], options, error))
             continue;
         lk_calibration_drop(*loaded);
         *loaded = NULL;

@@ -6,13 +6,13 @@
 #include "daemon/util/log.h"
 #include "kernels/cpu/median.h"
 
-/* Frames are compared by this many pixels, from all over them. */
+/* Frames are compared by this many pixels, which are spread over the whole frame. */
 enum { SAMPLES = 2048 };
 
 static const struct {
     /* An outlier is this many times as far from the median frame as a typical frame is. */
     double max_distance_ratio;
-    /* A frame is also an outlier if its level is off by this factor, and noise cannot explain it. */
+    /* A frame is also an outlier if its level is off by this factor, beyond what noise explains. */
     double max_level_ratio;
     /* A distance under this fraction of the level is only rounding, or a slow drift. */
     double min_distance_fraction;
@@ -107,7 +107,8 @@ static double measure_distances(master *self)
 
 static bool levels_differ(double a, double b, double noise)
 {
-    return fmax(a, b) > thresholds.max_level_ratio * fmin(a, b) && fabs(a - b) > thresholds.max_distance_ratio * noise;
+    return fmax(a, b) > thresholds.max_level_ratio * fmin(a, b) &&
+           fabs(a - b) > thresholds.max_distance_ratio * noise;
 }
 
 /* Returns the number of outliers. */
@@ -119,11 +120,12 @@ static int64_t mark_outliers(master *self, lk_image_role role)
     if (role == LK_ROLE_FLAT)
         scale_to(self, level);
     const double median_distance = fmax(measure_distances(self), self->min_noise);
-    const double max_distance = fmax(thresholds.max_distance_ratio * median_distance, thresholds.min_distance_fraction * fabs(level));
+    const double max_distance = fmax(thresholds.max_distance_ratio * median_distance,
+                                     thresholds.min_distance_fraction * fabs(level));
     int64_t outliers = 0;
     for (frame_samples *frame = self->frames; frame < self->frames + self->count; frame++) {
         frame->is_outlier = isnan(frame->level) || frame->distance > max_distance ||
-                         levels_differ(frame->level, level, median_distance);
+                            levels_differ(frame->level, level, median_distance);
         outliers += frame->is_outlier;
     }
     return outliers;
@@ -165,7 +167,8 @@ static bool reject_outliers(master *self, lk_image_role role, const char *path, 
     return average(self, self->count - outliers, error);
 }
 
-double *lk_master_frame_read(lk_reader *reader, lk_image_role role, const char *path, lk_error *error)
+double *lk_master_frame_read(lk_reader *reader, lk_image_role role, const char *path,
+                             lk_error *error)
 {
     const lk_contents contents = lk_reader_contents(reader);
     const size_t pixels = (size_t)contents.format.shape.rows * contents.format.shape.cols;

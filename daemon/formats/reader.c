@@ -28,7 +28,7 @@ static bool is_ser(int fd, const char *path)
 }
 
 static bool open_fits_or_ser(lk_reader *self, const char *path, lk_image_role role,
-                        lk_read_options options, lk_error *error)
+                             lk_read_options options, lk_error *error)
 {
     const int fd = lk_open_input(path, error);
     if (fd < 0)
@@ -38,11 +38,12 @@ static bool open_fits_or_ser(lk_reader *self, const char *path, lk_image_role ro
     close(fd);
     if (strcasestr(basename(path), ".ser.gz"))
         return lk_fail(error, "a SER file cannot be read while it is compressed; gunzip it");
-    return (self->fits = lk_fits_open_role(path, role, options.max_decompressed_bytes, error)) != NULL;
+    return (self->fits = lk_fits_open_role(path, role, options.max_decompressed_bytes, error)) !=
+           NULL;
 }
 
 static lk_reader *new_reader(const char *path, lk_image_role role, lk_read_options options,
-                           lk_error *error)
+                             lk_error *error)
 {
     lk_reader *self = calloc(1, sizeof *self);
     if (self ? open_fits_or_ser(self, path, role, options, error) : lk_fail_memory(error))

@@ -199,10 +199,12 @@ static comparison compare(const plane *a, const plane *b)
     const double down =
         (fit.of[DOWN][DIFFERENCE] - across * fit.of[DOWN][ACROSS]) / fit.of[DOWN][DOWN];
     return (comparison){down, across,
-                        residual_after_shift - residual_after_blur < pow(thresholds.max_blur_px, 2) * per_square_px &&
+                        residual_after_shift - residual_after_blur <
+                                pow(thresholds.max_blur_px, 2) * per_square_px &&
                             residual_after_shift - residual_after_tile_shifts <
                                 pow(thresholds.max_distortion_px, 2) * per_square_px &&
-                            residual_after_blur < pow(thresholds.max_unexplained_px, 2) * per_square_px};
+                            residual_after_blur <
+                                pow(thresholds.max_unexplained_px, 2) * per_square_px};
 }
 
 static bool is_dispersion(comparison red_to_green, comparison green_to_blue)
@@ -211,9 +213,12 @@ static bool is_dispersion(comparison red_to_green, comparison green_to_blue)
     const double across = red_to_green.across_px + green_to_blue.across_px;
     const double length = hypot(down, across);
     const double along = red_to_green.down_px * down + red_to_green.across_px * across;
-    const double green_fraction = fmin(fmax(along / (length * length), thresholds.min_green_fraction), thresholds.max_green_fraction);
+    const double green_fraction =
+        fmin(fmax(along / (length * length), thresholds.min_green_fraction),
+             thresholds.max_green_fraction);
     return length <= thresholds.max_dispersion_px &&
-           hypot(red_to_green.down_px - green_fraction * down, red_to_green.across_px - green_fraction * across) <=
+           hypot(red_to_green.down_px - green_fraction * down,
+                 red_to_green.across_px - green_fraction * across) <=
                thresholds.max_off_line_px + thresholds.max_off_line_fraction * length;
 }
 
@@ -228,7 +233,8 @@ bool lk_planes_look_like_rgb(float *planes, lk_shape shape)
         faintest = fmin(faintest, colours[i].deviation);
         brightest = fmax(brightest, colours[i].deviation);
     }
-    if (brightest < thresholds.min_gain_ratio * faintest || !share_a_scene_at_different_gains(colours))
+    if (brightest < thresholds.min_gain_ratio * faintest ||
+        !share_a_scene_at_different_gains(colours))
         return false;
     const comparison red_to_green = compare(&colours[0], &colours[1]);
     if (!red_to_green.is_alike)

@@ -27,7 +27,7 @@ bool lk_area_detector_columns_first(const json_t *header)
            lk_text_equal(listed ? listed : json_string_value(htype), "chunk-1.0");
 }
 
-/* Each driver chooses its stamp: seconds since 1990 or since 1970, or its camera's own clock. */
+/* A driver's stamp counts seconds since 1990, since 1970, or by its camera's own clock. */
 static void read_date(double stamp_s, char date[LK_TIME_SIZE])
 {
     const double now_s = (double)time(NULL);

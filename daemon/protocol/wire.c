@@ -128,7 +128,7 @@ static bool read_encoding(lk_header *self, lk_error *error)
     return true;
 }
 
-/* Further axes must have length 1. A sender with an `htype` may have them at either end. */
+/* Axes beyond two must have length 1. They come first, or with an `htype` at either end. */
 static bool read_shape(const json_t *header, lk_shape *shape, lk_error *error)
 {
     const json_t *axes = field(header, "shape");

@@ -38,7 +38,7 @@ void lk_print_text(FILE *stream, const char *text)
     }
 }
 
-/* A shell started by systemd inherits the variable too, so its value has to be compared. */
+/* A shell that systemd started inherits JOURNAL_STREAM too, so it must match stderr itself. */
 static bool writes_to_journal(void)
 {
     const char *journal = getenv("JOURNAL_STREAM");
@@ -61,7 +61,7 @@ void lk_log(lk_level level, const char *format, ...)
     flockfile(stderr);
     if (writes_to_journal())
         fprintf(stderr, "<%d>", level);
-    else /* On a terminal, a progress line may be in the way. */
+    else /* On a terminal, first erase any progress line. */
         fprintf(stderr, "%s%s: ", isatty(STDERR_FILENO) ? "\r\033[K" : "",
                 program_invocation_short_name);
     fputs(level == LK_ERROR ? "error: " : level == LK_WARNING ? "warning: " : "", stderr);

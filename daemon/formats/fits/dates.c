@@ -115,7 +115,7 @@ static void from_mjd(double mjd, char time[LK_TIME_SIZE])
 void lk_fits_start_time(const json_t *cards, char time[LK_TIME_SIZE])
 {
     static const struct {
-        const char *date, *of_day; /* older files give the two apart */
+        const char *date, *of_day; /* older files have separate cards for the two */
     } starts[] = {
         {"DATE-BEG", "TIME-BEG"}, {"DATE-OBS", "TIME-OBS"}, {"DATE_OBS", "TIME_OBS"},
         {"DATE-OBS", "UTSTART"},  {"DATE-OBS", "UT"},
@@ -145,11 +145,10 @@ void lk_fits_reference_time(const json_t *cards, char time[LK_TIME_SIZE])
     time[0] = '\0';
     if (lk_fits_date_parse(lk_cards_text(cards, "DATEREF"), time) && !strchr(time, 'T'))
         lk_append(time, LK_TIME_SIZE, "T00:00:00");
-    const double in_parts = lk_cards_number(cards, "MJDREFI", 0) +
-                            lk_cards_number(cards, "MJDREFF", 0);
+    const double in_parts =
+        lk_cards_number(cards, "MJDREFI", 0) + lk_cards_number(cards, "MJDREFF", 0);
     if (!time[0])
-        from_mjd(in_parts > 0 ? in_parts : lk_cards_number(cards, "MJDREF", 0),
-                 time);
+        from_mjd(in_parts > 0 ? in_parts : lk_cards_number(cards, "MJDREF", 0), time);
 }
 
 void lk_fits_offer_date(json_t *cards, const char *utc)

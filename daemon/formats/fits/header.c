@@ -239,8 +239,8 @@ char *lk_fits_records(json_t *cards, lk_error *error)
 static bool assemble(lk_fits_header *self, const lk_preamble *preamble, const char *records)
 {
     const size_t preamble_bytes = (size_t)preamble->count * LK_FITS_CARD, bytes = strlen(records);
-    const size_t capacity =
-        LK_ROUND_UP(preamble_bytes + bytes + (size_t)MAX_TRAILING_CARDS * LK_FITS_CARD, LK_FITS_BLOCK);
+    const size_t capacity = LK_ROUND_UP(
+        preamble_bytes + bytes + (size_t)MAX_TRAILING_CARDS * LK_FITS_CARD, LK_FITS_BLOCK);
     self->text = malloc(capacity);
     if (!self->text)
         return false;

@@ -80,8 +80,7 @@ static json_t *convert_old_date(const char *name, json_t *value)
 {
     char time[LK_TIME_SIZE];
     const char *text = json_string_value(value);
-    if (text && lk_text_after(name, "DATE") && strchr(text, '/') &&
-        lk_fits_date_parse(text, time))
+    if (text && lk_text_after(name, "DATE") && strchr(text, '/') && lk_fits_date_parse(text, time))
         json_string_set(value, time);
     return value;
 }

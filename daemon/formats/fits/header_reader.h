@@ -20,4 +20,5 @@ json_t *lk_fits_read_cards(fitsfile *file, int hdu, lk_error *error);
  * Works like `lk_fits_read_cards`, but reads only the cards in `names`, which is much faster.
  * `names` ends with NULL, and may include reserved keywords.
  */
-json_t *lk_fits_read_named_cards(fitsfile *file, int hdu, const char *const *names, lk_error *error);
+json_t *lk_fits_read_named_cards(fitsfile *file, int hdu, const char *const *names,
+                                 lk_error *error);

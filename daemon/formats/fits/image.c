@@ -43,7 +43,8 @@ static size_t max_compressed_bytes(size_t bytes)
  * Rice codes the numbers that an uncompressed file would hold, so unsigned pixels lose their BZERO
  * first. Like `compress_gzip`, this returns the compressed size, or 0 if out of memory.
  */
-static size_t compress_rice(void *to, const void *pixels, size_t bytes, lk_pixel_type type, void *numbers)
+static size_t compress_rice(void *to, const void *pixels, size_t bytes, lk_pixel_type type,
+                            void *numbers)
 {
     const size_t width = lk_pixel_bytes(type);
     const int count = (int)(bytes / width), capacity = (int)max_compressed_bytes(bytes);
@@ -61,7 +62,8 @@ static size_t compress_rice(void *to, const void *pixels, size_t bytes, lk_pixel
 }
 
 /* GZIP_2 takes every pixel's most significant byte, then every pixel's next, and so on. */
-static size_t compress_gzip(char *to, const char *pixels, size_t bytes, size_t width, char *shuffled)
+static size_t compress_gzip(char *to, const char *pixels, size_t bytes, size_t width,
+                            char *shuffled)
 {
     const size_t count = bytes / width;
     for (size_t byte = 0; byte < width; byte++)
@@ -98,8 +100,9 @@ static void make_preamble(const lk_fits_image *self, lk_preamble *preamble)
     char form[32];
     snprintf(form, sizeof form, "1%cB(%zu)", self->descriptor_bytes == 4 ? 'P' : 'Q',
              self->max_tile_bytes);
-    lk_preamble_of_table(preamble, &(lk_fits_column){"COMPRESSED_DATA", form, ""}, 1,
-                         (lk_table_size){2 * self->descriptor_bytes, self->tile_count, self->heap_bytes});
+    lk_preamble_of_table(
+        preamble, &(lk_fits_column){"COMPRESSED_DATA", form, ""}, 1,
+        (lk_table_size){2 * self->descriptor_bytes, self->tile_count, self->heap_bytes});
     lk_preamble_add_true(preamble, "ZIMAGE", "this table holds a compressed image");
     lk_preamble_add_integer(preamble, "ZTILE1", format.shape.cols, "columns in a tile");
     lk_preamble_add_integer(preamble, "ZTILE2", (int64_t)(self->tile_bytes / row_bytes), "rows");
@@ -144,8 +147,8 @@ bool lk_fits_image_begin(lk_fits_image *self, int fd, lk_format format, int plan
     lk_preamble preamble;
     plan_tiles(self);
     make_preamble(self, &preamble);
-    self->compressed =
-        malloc(LK_MIN(self->tile_count, LK_TILES_PER_BATCH) * max_compressed_bytes(self->tile_bytes));
+    self->compressed = malloc(LK_MIN(self->tile_count, LK_TILES_PER_BATCH) *
+                              max_compressed_bytes(self->tile_bytes));
     const bool ok =
         (self->compressed || lk_fail_memory(error)) &&
         lk_thread_pool_reserve(pool, self->tile_bytes, error) &&
@@ -168,9 +171,10 @@ static void compress_tile(void *context, int index, void *scratch)
     const size_t bytes = LK_MIN(self->pixel_bytes - start, self->tile_bytes);
     const lk_pixel_type type = self->format.type;
     char *to = compressed_tile(self, index);
-    self->compressed_sizes[index] = is_float(type)
-                             ? compress_gzip(to, self->pixels + start, bytes, lk_pixel_bytes(type), scratch)
-                             : compress_rice(to, self->pixels + start, bytes, type, scratch);
+    self->compressed_sizes[index] =
+        is_float(type)
+            ? compress_gzip(to, self->pixels + start, bytes, lk_pixel_bytes(type), scratch)
+            : compress_rice(to, self->pixels + start, bytes, type, scratch);
 }
 
 /* Appends the current batch of tiles to the heap, and writes their rows of the table. */

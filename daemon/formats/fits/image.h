@@ -18,9 +18,11 @@ typedef struct lk_fits_image {
     lk_format format;
     int planes;
 
-    size_t tile_bytes; /* before compression; a tile is whole rows, and a plane's last may be less */
+    /* A tile is whole rows. This is its uncompressed size, but a plane's last may be smaller. */
+    size_t tile_bytes;
     int64_t tile_count, tiles_done;
-    size_t descriptor_bytes; /* of each of the two integers in a row: a tile's size and its offset */
+    /* A table row is two integers of this many bytes: a tile's size and its offset in the heap. */
+    size_t descriptor_bytes;
     size_t heap_bytes, max_tile_bytes; /* the sum and the maximum of the compressed sizes so far */
 
     /* These members describe the current batch of tiles. */

@@ -151,9 +151,9 @@ typedef struct image_size {
 static long double max_pixels_per_byte(const FITSfile *table, int64_t plane_pixels)
 {
     enum {
-        RICE_MIN_BITS = 3,       /* for a block of pixels */
-        RICE_MAX_BLOCK = 256,  /* the standard has 16 and 32 */
-        PLIO_MAX_RUN = 4096,   /* in two bytes */
+        RICE_MIN_BITS = 3,       /* that code one block of pixels */
+        RICE_MAX_BLOCK = 256,    /* the standard has 16 and 32 */
+        PLIO_MAX_RUN = 4096,     /* pixels that two bytes can code */
         HCOMPRESS_MIN_BYTES = 25 /* the header of a tile, which is at most a plane */
     };
     switch (table->compress_type) {
@@ -185,8 +185,8 @@ static bool check_tiles(const lk_fits_image_list *self, image_size image, long d
         const bool is_side = table->znaxis[axis] > 1 && sides++ < 2;
         bytes *= LK_MAX(table->tilesize[axis], is_side ? table->znaxis[axis] : 1);
     }
-    return lk_fits_check_decompressed_size("the tiles of one frame", bytes, self->max_decompressed_bytes,
-                                  error);
+    return lk_fits_check_decompressed_size("the tiles of one frame", bytes,
+                                           self->max_decompressed_bytes, error);
 }
 
 /* cfitsio opens a truncated or absurd file without complaint, so this checks where the data end. */
@@ -264,9 +264,9 @@ static bool add_hdu(lk_fits_image_list *self, int hdu, lk_error *error)
         return lk_fail(error, "its image is %lld x %lld; the limit is %d pixels a side", rows, cols,
                        LK_MAX_SIDE);
     if (!lk_fits_scaling_read(&image.scaling, self->file, error) ||
-        !check_not_truncated(self,
-                     (image_size){{(int)rows, (int)cols}, image.planes, abs(image.scaling.bitpix) / 8},
-                     error))
+        !check_not_truncated(
+            self, (image_size){{(int)rows, (int)cols}, image.planes, abs(image.scaling.bitpix) / 8},
+            error))
         return false;
 
     lk_fits_hdu *images = reallocarray(self->images, self->image_count + 1, sizeof *images);
@@ -342,10 +342,12 @@ static bool are_named_after_colours(const lk_fits_image_list *self)
 }
 
 bool lk_fits_image_list_read(lk_fits_image_list *self, fitsfile *file, LONGLONG size,
-                            lk_image_role wanted, size_t max_decompressed_bytes, lk_error *error)
+                             lk_image_role wanted, size_t max_decompressed_bytes, lk_error *error)
 {
-    *self = (lk_fits_image_list){
-        .file = file, .size = size, .wanted = wanted, .max_decompressed_bytes = max_decompressed_bytes};
+    *self = (lk_fits_image_list){.file = file,
+                                 .size = size,
+                                 .wanted = wanted,
+                                 .max_decompressed_bytes = max_decompressed_bytes};
     const bool is_intact = add_hdus(self, &self->damage);
     if (self->has_tables) {
         self->meaning = LK_PLANES_ARE_FRAMES;

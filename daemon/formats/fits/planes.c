@@ -35,7 +35,7 @@ bool lk_shared_cards_meet(lk_shared_cards *self, json_t *cards, lk_error *error)
         if (json_equal(card, other))
             continue;
         json_object_del(self->identical, name);
-        /* One plane's statistics or mean time would be false of the whole. */
+        /* One plane's statistics or mean time would be wrong for the whole cube. */
         if (!other || lk_card_matches("@(DATA*|*[-_]AVG)", name))
             json_object_del(self->header, name);
         else if (lk_card_matches("*[-_]END", name))
@@ -183,5 +183,6 @@ bool lk_card_table_read(fitsfile *file, int hdu, int64_t plane, json_t *cards, l
     if (!lk_fits_check(status, "cannot read its table of cards", error))
         return false;
     json_t *plane_cards = read_rows(file, first, LK_MAX(count, 0), error);
-    return plane_cards && (json_object_update_new(cards, plane_cards) == 0 || lk_fail_memory(error));
+    return plane_cards &&
+           (json_object_update_new(cards, plane_cards) == 0 || lk_fail_memory(error));
 }

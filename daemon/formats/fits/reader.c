@@ -51,11 +51,10 @@ static bool open_in_place(lk_fits_reader *self, const char *path, lk_image_role 
     if (fits_open_diskfile(&self->file, anchored, READONLY, &status) != 0)
         return lk_fits_check(status, "not a FITS file", error);
     return lk_fits_image_list_read(&self->list, self->file, self->file->Fptr->logfilesize, wanted,
-                                  max_bytes, error);
+                                   max_bytes, error);
 }
 
-static bool open_copy(lk_fits_reader *self, lk_image_role wanted, size_t max_bytes,
-                      lk_error *error)
+static bool open_copy(lk_fits_reader *self, lk_image_role wanted, size_t max_bytes, lk_error *error)
 {
     lk_memory_file *copy = &self->copy;
     int status = 0;
@@ -65,7 +64,7 @@ static bool open_copy(lk_fits_reader *self, lk_image_role wanted, size_t max_byt
                       &status);
     const bool ok = lk_fits_check(status, "not a FITS file that can be read", error) &&
                     lk_fits_image_list_read(&self->list, self->file, (LONGLONG)copy->size, wanted,
-                                           max_bytes, error);
+                                            max_bytes, error);
     return lk_memory_file_end_access(copy, error) && ok;
 }
 
@@ -86,8 +85,8 @@ static bool open_file(lk_fits_reader *self, int fd, const char *path, lk_image_r
         return open_in_place(self, path, wanted, max_bytes, error);
     if (strncasecmp(start, "SIMPLE", 6) != 0)
         return lk_fail(error, "not a FITS file: it does not start with SIMPLE");
-    if (info.st_size % LK_FITS_BLOCK == 0 &&
-        open_in_place(self, path, wanted, max_bytes, error) && !lk_fits_damage(self))
+    if (info.st_size % LK_FITS_BLOCK == 0 && open_in_place(self, path, wanted, max_bytes, error) &&
+        !lk_fits_damage(self))
         return true;
     close_file(self);
     return lk_memory_file_map(&self->copy, fd, info.st_size, error) &&
@@ -148,8 +147,8 @@ lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **
 bool lk_fits_is_plain_cube(const lk_fits_reader *self)
 {
     const lk_fits_hdu *first = self->list.images;
-    return self->list.image_count == 1 && !self->list.has_tables &&
-           first->plane_axes.count == 1 && first->plane_axes.at[0].number == 3;
+    return self->list.image_count == 1 && !self->list.has_tables && first->plane_axes.count == 1 &&
+           first->plane_axes.at[0].number == 3;
 }
 
 const char *lk_fits_damage(const lk_fits_reader *self)
@@ -180,11 +179,13 @@ static bool read_header(lk_fits_reader *self, const lk_fits_hdu *image, lk_error
     json_decref(self->header);
     self->header = lk_fits_read_cards(self->file, image->number, error);
     self->header_hdu = image->number;
-    self->planes_differ = self->list.has_tables || lk_wcs_describes_planes(&image->plane_axes, self->header);
+    self->planes_differ =
+        self->list.has_tables || lk_wcs_describes_planes(&image->plane_axes, self->header);
     return self->header != NULL;
 }
 
-static bool load_plane_cards(lk_fits_reader *self, const lk_fits_hdu *image, int64_t plane, lk_error *error)
+static bool load_plane_cards(lk_fits_reader *self, const lk_fits_hdu *image, int64_t plane,
+                             lk_error *error)
 {
     if (!read_header(self, image, error))
         return false;

@@ -71,7 +71,8 @@ static bool scan_header(header *self, size_t max_cards)
             self->layout[index] = (int64_t)value;
     }
     const int64_t axes = self->layout[NAXIS];
-    if (self->count == max_cards || self->layout[BITPIX] == ABSENT || axes < 0 || axes > LK_FITS_MAX_AXES)
+    if (self->count == max_cards || self->layout[BITPIX] == ABSENT || axes < 0 ||
+        axes > LK_FITS_MAX_AXES)
         return false;
     for (int i = 0; i < LK_FITS_MAX_AXES; i++) {
         if (i >= axes)
@@ -157,7 +158,8 @@ void lk_fits_repair(char *file, size_t size)
     for (size_t at = 0; at < size && find_header(&self, file, size, at);) {
         const lk_hdu_extent extent = extent_of(&self, at == 0);
         for (size_t i = 0; i < extent.header_bytes; i++)
-            if (i >= self.count * LK_FITS_CARD || strchr("\r\n", file[at + i])) /* `strchr` matches a zero byte too. */
+            if (i >= self.count * LK_FITS_CARD ||
+                strchr("\r\n", file[at + i])) /* `strchr` matches a zero byte too. */
                 file[at + i] = ' ';
         rewrite(&self, at == 0);
         if (extent.data_bytes > size)

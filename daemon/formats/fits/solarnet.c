@@ -128,7 +128,8 @@ void lk_exposures_add(lk_exposures *self, const json_t *cards)
     if (*end && (self->with_end++ == 0 || strcmp(end, self->end) > 0))
         snprintf(self->end, sizeof self->end, "%s", end);
 
-    const double seconds = lk_cards_number(cards, "XPOSURE", NAN), count = lk_cards_number(cards, "NSUMEXP", 1);
+    const double seconds = lk_cards_number(cards, "XPOSURE", NAN),
+                 count = lk_cards_number(cards, "NSUMEXP", 1);
     const double each_s = count == 1 ? seconds : lk_cards_number(cards, "TEXPOSUR", NAN);
     self->each_s = self->frames++ == 0 || each_s == self->each_s ? each_s : NAN;
     self->total_s += seconds;
@@ -145,7 +146,7 @@ void lk_exposures_describe(const lk_exposures *self, json_t *cards)
     if (self->with_end == self->frames)
         lk_cards_add(cards, "DATE-END", json_string(self->end), "end of the last exposure");
 
-    /* JSON has no NaN, so what is unknown gives no card. */
+    /* `json_real` returns NULL for NaN, so an unknown value adds no card. */
     const double total_s = isnan(self->each_s) ? self->total_s : self->each_s * self->count;
     lk_cards_add(cards, "XPOSURE", json_real(total_s), "[s] of all exposures together");
     lk_cards_add(cards, "TEXPOSUR", json_real(self->each_s), "[s] of each");

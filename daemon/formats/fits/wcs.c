@@ -88,7 +88,7 @@ static void set_plane_time(json_t *cards, int axis, int64_t index)
     if (!strchr(time, 'T')) {
         lk_fits_reference_time(cards, time);
         offset_s += axis_unit_s(cards, axis) * axis_number(cards, "CRVAL", axis, 0) +
-                   step * (1 - axis_number(cards, "CRPIX", axis, 0));
+                    step * (1 - axis_number(cards, "CRPIX", axis, 0));
     }
     if (!time[0])
         return;

@@ -75,7 +75,7 @@ static size_t data_start(const lk_fits_writer *self)
 }
 
 static bool write_data(lk_fits_writer *self, size_t offset, const char *pixels, size_t size,
-                lk_pixel_type type, lk_error *error)
+                       lk_pixel_type type, lk_error *error)
 {
     char *chunk = malloc(LK_MIN(size, CHUNK_BYTES) + 3);
     bool ok = chunk || lk_fail_memory(error);
@@ -98,8 +98,8 @@ static bool write_data(lk_fits_writer *self, size_t offset, const char *pixels, 
 
 bool lk_fits_add_plane(lk_fits_writer *self, const void *pixels, lk_error *error)
 {
-    return write_data(self, self->data_bytes, pixels, lk_format_bytes(self->format), self->format.type,
-               error);
+    return write_data(self, self->data_bytes, pixels, lk_format_bytes(self->format),
+                      self->format.type, error);
 }
 
 bool lk_fits_put_bytes(lk_fits_writer *self, size_t offset, const void *bytes, size_t size,

@@ -72,7 +72,9 @@ static bool read_colour(lk_ser_header *self, int colour, lk_error *error)
                        "it holds RGB frames (SER colour id %d, %s), and only mono and Bayer ones "
                        "can be read; capture raw frames, or split the colours first",
                        colour, colour == RGB ? "RGB" : "BGR");
-    self->pattern = colour >= 0 && colour < LK_LENGTH(bayer_patterns_by_id) ? bayer_patterns_by_id[colour] : NULL;
+    self->pattern = colour >= 0 && colour < LK_LENGTH(bayer_patterns_by_id)
+                        ? bayer_patterns_by_id[colour]
+                        : NULL;
     return self->pattern || colour == MONO ||
            lk_fail(error, "not a SER file that can be read: its colour id is %d", colour);
 }
@@ -85,7 +87,7 @@ bool lk_ser_header_parse(lk_ser_header *self, const uint8_t bytes[LK_SER_HEADER_
     *self = (lk_ser_header){
         .format = {{rows, cols}, depth > 8 ? LK_UINT16 : LK_UINT8},
         .depth = depth,
-        /* The first writers did the opposite of the specification, and most have followed them. */
+        /* Early writers inverted the flag of the specification, and most others followed. */
         .flagged_order = int_at(bytes + ORDER_AT) ? LK_ORDER_BIG : LK_ORDER_LITTLE,
         .frames = int_at(bytes + FRAMES_AT),
         .local_ticks = lk_ser_ticks(bytes + LOCAL_AT),

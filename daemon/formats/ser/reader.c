@@ -49,8 +49,8 @@ static void add_row_to_evidence(order_evidence *self, const uint8_t *bytes, int 
 static lk_byte_order order_from_evidence(const order_evidence *self, int depth)
 {
     /*
-     * With one byte always zero, the pixels are faint or else 8-bit ones that were shifted up, and
-     * smoothness would take them all for faint. Only a writer that claims 16 bits shifts so far.
+     * If one byte is always zero, the pixels are either faint or 8-bit values that were shifted up,
+     * and smoothness would always choose faint. Only a writer that claims 16 bits shifts that far.
      */
     if (self->first_is_used != self->second_is_used && depth == 16)
         return LK_ORDER_AUTO;
@@ -122,7 +122,8 @@ static bool stamps_follow(const lk_ser_reader *self, int64_t frames, int64_t byt
     }
     const int64_t start =
         self->header.utc_ticks ? self->header.utc_ticks : self->header.local_ticks;
-    return llabs(first - start) < max_ticks || (count == thresholds.sampled_stamps && last > first) ||
+    return llabs(first - start) < max_ticks ||
+           (count == thresholds.sampled_stamps && last > first) ||
            (!start && stamp_capacity == frames);
 }
 
@@ -143,7 +144,7 @@ static void count_by_length(lk_ser_reader *self, int64_t bytes)
     self->frames = has_blank_stamps ? min_frames : max_frames;
 }
 
-/* A writer puts in the count last of all, or only now and then, so a crash leaves it wrong. */
+/* A writer updates the frame count last, or only now and then, so a crash leaves it wrong. */
 static bool recover_frame_count(lk_ser_reader *self, int64_t bytes, lk_error *error)
 {
     count_by_length(self, bytes);
@@ -152,11 +153,13 @@ static bool recover_frame_count(lk_ser_reader *self, int64_t bytes, lk_error *er
                        "it holds no whole frame: one needs %" PRId64 " bytes and it has %" PRId64,
                        self->frame_bytes, bytes);
     const int64_t rest = bytes - self->frames * self->frame_bytes;
-    const bool is_truncated = !self->stamps && rest > 0 && rest != self->frames * LK_SER_STAMP_BYTES;
+    const bool is_truncated =
+        !self->stamps && rest > 0 && rest != self->frames * LK_SER_STAMP_BYTES;
     lk_error_set(&self->warning,
                  "the capture did not finish: its header counts %" PRId64 " frames, and it holds "
                  "%" PRId64 " whole ones, which are read%s",
-                 self->header.frames, self->frames, is_truncated ? "; the last frame is cut short" : "");
+                 self->header.frames, self->frames,
+                 is_truncated ? "; the last frame is cut short" : "");
     return true;
 }
 
@@ -227,8 +230,7 @@ static bool read_layout(lk_ser_reader *self, lk_error *error)
     if (!count_frames(self, info.st_size - LK_SER_HEADER_BYTES, error))
         return false;
     if (self->stamps > 0)
-        self->ticks_to_utc =
-            lk_ser_ticks_to_utc(&self->header, read_ticks(self, self->frames, 0));
+        self->ticks_to_utc = lk_ser_ticks_to_utc(&self->header, read_ticks(self, self->frames, 0));
     return true;
 }
 
@@ -241,7 +243,8 @@ static bool choose_byte_order(lk_ser_reader *self, lk_error *error)
             return false;
         const lk_byte_order by_pixels = order_from_evidence(&evidence, self->header.depth);
         self->order = by_pixels != LK_ORDER_AUTO ? by_pixels : self->header.flagged_order;
-        source = by_pixels != LK_ORDER_AUTO ? "byte order, by the pixels" : "byte order, by the flag";
+        source =
+            by_pixels != LK_ORDER_AUTO ? "byte order, by the pixels" : "byte order, by the flag";
         if (by_pixels == LK_ORDER_AUTO)
             lk_append(self->warning.text, sizeof self->warning.text,
                       "%sits pixels do not show their byte order, so its flag decides for "
@@ -291,10 +294,12 @@ const char *lk_ser_warning(const lk_ser_reader *self)
     return self->warning.text[0] ? self->warning.text : NULL;
 }
 
-static bool set_time_and_cards(lk_ser_reader *self, int64_t number, lk_frame *frame, lk_error *error)
+static bool set_time_and_cards(lk_ser_reader *self, int64_t number, lk_frame *frame,
+                               lk_error *error)
 {
     const int64_t frame_ticks = number < self->stamps ? read_ticks(self, self->frames, number) : 0;
-    lk_ser_time(frame_ticks ? frame_ticks + self->ticks_to_utc : self->header.utc_ticks, frame->time);
+    lk_ser_time(frame_ticks ? frame_ticks + self->ticks_to_utc : self->header.utc_ticks,
+                frame->time);
     json_object_del(self->cards, "DATE-OBS");
     if (frame->time[0])
         lk_cards_add(self->cards, "DATE-OBS", json_string(frame->time),
