@@ -1,4 +1,4 @@
-/* Magnitudes are ordered as their bits are, so the median is found a digit at a time. */
+/* The magnitudes of floats sort as their bits do, so a radix selection finds the median. */
 #include "kernels/cpu/median.h"
 
 #include <string.h>

@@ -1,7 +1,9 @@
-/* An exact median, which leaves its input as it is. */
+/* An exact median that does not reorder its input. Any thread may call it. */
 #pragma once
 
 #include <stddef.h>
 
-/* Of the magnitudes of those values that are not NaN, the lower middle one. 0 if there is none. */
+/*
+ * Returns the lower median of the magnitudes of the values that are not NaN, or 0 if all are NaN.
+ */
 float lk_median_magnitude(const float *values, size_t count);

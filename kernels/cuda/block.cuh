@@ -1,4 +1,4 @@
-/* Device code that kernels share: wide loads, and sums that never depend on timing. */
+/* Device code that the CUDA kernels share: wide loads, and sums whose order is reproducible. */
 #pragma once
 
 #include <cub/block/block_reduce.cuh>
@@ -9,25 +9,25 @@ constexpr int LK_BLOCK_THREADS = 256;
 constexpr int LK_WARP_THREADS = 32;
 constexpr int LK_PACK_PIXELS = 8;
 
-/* Along x, in a grid of blocks of LK_BLOCK_THREADS. */
+/* Returns this thread's index along x, in a grid of blocks of LK_BLOCK_THREADS. */
 __device__ __forceinline__ int lk_thread_number()
 {
     return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
 }
 
-/* Neighbouring pixels, fetched together: one 16-byte load for uint16. */
+/* Adjacent pixels that are loaded together, which for uint16 takes one 16-byte load. */
 template <typename T> struct alignas(LK_MIN(16, LK_PACK_PIXELS * sizeof(T))) lk_pack {
     T at[LK_PACK_PIXELS];
 };
 
-/* `col` is a multiple of LK_PACK_PIXELS. The last pack of a row may run into its padding. */
+/* `col` is a multiple of LK_PACK_PIXELS. The last pack of a row may extend into its padding. */
 template <typename T>
 __device__ __forceinline__ lk_pack<T> lk_pack_load(lk_view area, int row, int col)
 {
     return static_cast<const lk_pack<T> *>(lk_view_row(area, row))[col / LK_PACK_PIXELS];
 }
 
-/* The sum over a whole warp, in a fixed order. Every thread gets it. */
+/* Sums `value` over a whole warp, in a fixed order. Every thread gets the result. */
 template <typename T> __device__ __forceinline__ T lk_warp_sum(T value)
 {
     for (int distance = LK_WARP_THREADS / 2; distance > 0; distance /= 2)
@@ -35,12 +35,14 @@ template <typename T> __device__ __forceinline__ T lk_warp_sum(T value)
     return value;
 }
 
-/* The sum over a block of LK_BLOCK_THREADS, in a fixed order. Only thread 0 gets it. */
+/*
+ * Sums `value` over a block of LK_BLOCK_THREADS, in a fixed order. Only thread 0 gets the result.
+ */
 __device__ __forceinline__ double lk_block_sum(double value)
 {
     using reduce = cub::BlockReduce<double, LK_BLOCK_THREADS>;
     __shared__ typename reduce::TempStorage storage;
     const double sum = reduce(storage).Sum(value);
-    __syncthreads(); /* the next call uses the same storage */
+    __syncthreads(); /* The next call uses the same storage. */
     return sum;
 }

@@ -1,14 +1,21 @@
-/* A plan's calibration on the device. */
+/*
+ * Applies a plan's dark, flat and saturation level on the GPU. Only the back end's thread may call
+ * these functions. One that fails returns false and sets `error`.
+ */
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
 
 /*
- * Copies its maps from the host and points it at the copy. Free it afterwards even if this fails.
+ * Copies the maps of `plan->correction` to the device, and points it at the copies. Call
+ * lk_cuda_correction_free afterwards, even if this fails.
  */
 bool lk_cuda_correction_upload(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
 void lk_cuda_correction_free(lk_plan *plan);
 
-/* Queues the writing of `raw`, corrected, into the float32 pixels of `copy`. */
+/*
+ * Queues a kernel that writes `raw`, corrected, to `copy`, which is float32. Both are on the
+ * device.
+ */
 bool lk_cuda_correct(const lk_cuda_queue &queue, const lk_plan *plan, lk_view raw, lk_view copy,
                      lk_error *error);

@@ -1,4 +1,4 @@
-/* Magnitudes are ordered as their bits are, so the median is found a digit at a time. */
+/* The magnitudes of floats sort as their bits do, so a radix selection finds the median. */
 #include "kernels/cuda/median.cuh"
 
 #include <cub/block/block_scan.cuh>
@@ -34,7 +34,9 @@ __global__ void count_digits(const float *values, size_t count, int pass, lk_cud
             atomicAdd(&median->counts[pass][i], counts[i]);
 }
 
-/* One block. With nothing counted it changes nothing, and the median stays 0. */
+/*
+ * It is launched as one block. If nothing was counted it changes nothing, and the median stays 0.
+ */
 __global__ void choose_digit(int pass, lk_cuda_median *median)
 {
     using scan = cub::BlockScan<uint32_t, LK_BLOCK_THREADS>;
@@ -45,7 +47,7 @@ __global__ void choose_digit(int pass, lk_cuda_median *median)
         counts[i] = median->counts[pass][first + i];
     const uint32_t found = median->found, earlier_rank = median->rank;
     scan(storage).ExclusiveSum(counts, below, total);
-    __syncthreads(); /* before one thread overwrites what all have read */
+    __syncthreads(); /* All threads must have read `median` before one overwrites it. */
 
     const uint32_t rank = pass == 0 ? (total - 1) / 2 : earlier_rank;
     for (int i = 0; i < DIGITS_PER_THREAD; i++) {

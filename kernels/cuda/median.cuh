@@ -1,16 +1,24 @@
-/* An exact median that never leaves the device. */
+/*
+ * An exact median that stays on the GPU, for later kernels to read. Only the back end's thread may
+ * queue it.
+ */
 #pragma once
 
 #include "kernels/base/radix_digits.h"
 #include "kernels/cuda/backend.cuh"
 
-/* In device memory. It needs no clearing. */
+/*
+ * The result and the working memory of one median. It lies in device memory, and needs no clearing.
+ */
 struct lk_cuda_median {
-    float value; /* the result */
-    uint32_t found, rank;
+    float value;          /* This is the median. */
+    uint32_t found, rank; /* These are the digits found so far, and the rank left to find. */
     uint32_t counts[LK_DIGITS][LK_DIGIT_VALUES];
 };
 
-/* Queues what lk_median_magnitude does on the CPU. */
+/*
+ * Queues kernels that set `median->value` to the lower median of the magnitudes of the values that
+ * are not NaN, or to 0 if all are NaN. Returns false and sets `error` if a launch fails.
+ */
 bool lk_cuda_median_magnitude(const lk_cuda_queue &queue, const float *values, size_t count,
                               lk_cuda_median *median, lk_error *error);

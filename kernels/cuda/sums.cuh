@@ -1,17 +1,24 @@
-/* For a metric whose features are a pair of sums from each block, and whose score adds them up. */
+/*
+ * The CUDA code for a metric whose score is a function of two sums over the frame. Each block of
+ * the metric's kernel stores a `Pair` of doubles in the frame's features, and scoring adds up the
+ * pairs.
+ */
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
 
-/* Only thread 0 gets it. */
+/* Sums both members of `own` over a block. Only thread 0 gets the result. */
 template <typename Pair> __device__ __forceinline__ Pair lk_block_sum_pair(Pair own)
 {
     const auto [first, second] = own;
     return {lk_block_sum(first), lk_block_sum(second)};
 }
 
-/* For a whole block. The grid's y is the frame. */
+/*
+ * Stores the block's sum of `own` in `features`. Every thread must call it. The grid's y is the
+ * frame.
+ */
 template <typename Pair> __device__ __forceinline__ void lk_sums_leave(Pair own, Pair *features)
 {
     own = lk_block_sum_pair(own);
@@ -19,7 +26,7 @@ template <typename Pair> __device__ __forceinline__ void lk_sums_leave(Pair own,
         features[size_t{blockIdx.y} * gridDim.x + blockIdx.x] = own;
 }
 
-/* One block per frame. */
+/* Takes one block for each frame, and sets its score from the sum of its pairs. */
 template <typename Pair, double (*score_of)(Pair, bool)>
 static __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     lk_sums_add_up(const Pair *features, int pairs_per_frame, const bool *use, double *scores)
@@ -36,7 +43,9 @@ static __global__ void __launch_bounds__(LK_BLOCK_THREADS)
         scores[blockIdx.x] = score_of(sum, use[blockIdx.x]);
 }
 
-/* An lk_cuda_metric's `score`. */
+/*
+ * Serves as `lk_cuda_metric.score`. `score_of` takes a frame's sums and whether the frame is used.
+ */
 template <typename Pair, double (*score_of)(Pair, bool)>
 static bool lk_sums_score(const lk_cuda_queue &queue, const lk_plan *plan, void *features,
                           int count, const bool *use, lk_scores *scores, lk_error *error)

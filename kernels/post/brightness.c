@@ -4,34 +4,49 @@
 #include <stdlib.h>
 
 enum {
-    USUAL_CELL_PIXELS = 16, /* a side; seeing moves little light from one such cell to the next */
-    LEAST_CELLS_ACROSS = 8, /* of a small frame, whose cells are smaller */
-    LEAST_CELL_PIXELS = 4,
-    MOST_CELLS = 4096, /* or so; a large frame has larger ones */
+    CELL_SIDE = 16,       /* Seeing moves little light between cells of this many pixels a side. */
+    MIN_CELLS_ACROSS = 8, /* A small frame has smaller cells, to get this many. */
+    MIN_CELL_SIDE = 4,
+    MAX_CELLS = 4096, /* A large frame has larger cells, to get about this many. */
     TRIMMING_ROUNDS = 4,
-    LEAST_SAMPLE_FRAMES = 4, /* for a line and the scatter about it */
-    LEAST_SKY_CELLS = 3,
+    MIN_SAMPLE_FRAMES = 4, /* So many give a line and the scatter about it. */
+    MIN_SKY_CELLS = 3,
 };
 
 static const struct {
-    double bright_share;    /* of the cells: the brightest, more than a flare covers */
-    double present_share;   /* of a cell's pixels, or it is missing */
-    double dark_share;      /* of the cells: the darkest, which may be sky */
-    double sky_deviations;  /* of a cell's noise, within which sky is flat */
-    double sky_roughness;   /* or else, as a share of the light of a target that fills the frame */
-    double target_contrast; /* over the sky's roughness; without a target there is no sky */
-    double halo_share;      /* of the brightest cell's light, down to which a cell is lit */
-    double outlier_ratio;   /* to the usual residual, beyond which a cell holds a flare or a limb */
-    double sure_deviations; /* of its error, by which a figure must differ from the default */
-    double cloud_share; /* of the scene's range, beyond which a change of level is not seeing's */
-    double most_gain;   /* and its inverse is the least */
-} limits = {0.25, 0.75, 0.1, 6, 0.02, 20, 0.005, 4, 3, 0.25, 20};
+    double bright_share;    /* This share of the cells is bright: more than a flare covers. */
+    double present_share;   /* A cell with a smaller share of its pixels present is missing. */
+    double dark_share;      /* This share of the cells is dark, and may be sky. */
+    double sky_sigmas;      /* Sky is flat to within this many sigmas of a cell's noise, */
+    double sky_roughness;   /* or to within this share of the light of a frame-filling target. */
+    double target_contrast; /* Sky needs a target of this many times its roughness. */
+    double halo_share;      /* A cell with this share of the brightest cell's light is lit. */
+    double outlier_ratio;   /* A cell with this many median residuals holds a flare or a limb. */
+    double certain_errors;  /* A figure must differ from its default by this many errors. */
+    double cloud_share;     /* Seeing changes the level by less than this share of the range. */
+    double max_gain;        /* Gains are held between this and its inverse. */
+} limits = {
+    .bright_share = 0.25,
+    .present_share = 0.75,
+    .dark_share = 0.1,
+    .sky_sigmas = 6,
+    .sky_roughness = 0.02,
+    .target_contrast = 20,
+    .halo_share = 0.005,
+    .outlier_ratio = 4,
+    .certain_errors = 3,
+    .cloud_share = 0.25,
+    .max_gain = 20,
+};
 
-/* For frames that are not counts of light, such as velocities: it leaves every gain at 1. */
+/*
+ * This bias is for frames that are not counts of light, such as velocities. It leaves every gain at
+ * 1.
+ */
 static const double no_bias = -1e100;
 
 typedef struct cell {
-    double reference, frame; /* NaN if missing */
+    double reference, frame; /* These are the cell's two means, or NaN if it is missing. */
     bool is_sky, is_used;
 } cell;
 
@@ -46,13 +61,14 @@ typedef struct line {
 
 struct lk_photometer {
     lk_shape shape, cell, grid;
-    int count;             /* of cells */
-    double noise, darkest; /* of a cell of the reference */
-    double dark, bright;   /* the levels beyond which those shares of the cells lie */
+    int count;             /* This is the number of cells. */
+    double noise, darkest; /* These are the noise and the lowest mean of the reference's cells. */
+    double dark, bright;   /* These levels bound `limits.dark_share` and `limits.bright_share`. */
     bool has_sky;
-    double bias; /* the level of no light, for a frame that shares no sky with the reference */
-    line sample; /* its frames' contrast against their level, each beside the reference's */
-    double sample_levels; /* the sum of the reference's levels in those comparisons */
+    /* This is the level of no light, for a frame that shares no sky with the reference. */
+    double bias;
+    line sample; /* It fits the sample's contrast against level, relative to the reference. */
+    double sample_levels; /* This sums the reference's levels in those comparisons. */
     weighted *scratch;
     cell cells[];
 };
@@ -83,13 +99,15 @@ static int by_value(const void *left, const void *right)
 }
 
 /* Appends to the scratch list, which has `count` items, unless the value is missing. */
-static void list_value(lk_photometer *self, int *count, double value, double weight)
+static void append_value(lk_photometer *self, int *count, double value, double weight)
 {
     if (isfinite(value) && weight > 0)
         self->scratch[(*count)++] = (weighted){value, weight};
 }
 
-/* The value of the scratch list below which that share of the weight lies. NaN if it is empty. */
+/*
+ * Returns the value below which `share` of the scratch list's weight lies, or NaN if it is empty.
+ */
 static double quantile(lk_photometer *self, int count, double share)
 {
     weighted *items = self->scratch;
@@ -103,7 +121,9 @@ static double quantile(lk_photometer *self, int count, double share)
     return NAN;
 }
 
-/* The first pixel of a cell that is moved by `shift`, or NULL if it then leaves the frame. */
+/*
+ * Returns the first pixel of cell `k` moved by `shift`, or NULL if the cell then leaves the frame.
+ */
 static const float *cell_start(const lk_photometer *self, const float *frame, int k, lk_shift shift)
 {
     const int top = k / self->grid.cols * self->cell.rows + (int)lround(shift.rows);
@@ -129,7 +149,7 @@ static double cell_mean(const lk_photometer *self, const float *start)
     return count >= limits.present_share * self->cell.rows * self->cell.cols ? sum / count : NAN;
 }
 
-/* The deviation of a cell's mean, from the differences between its neighbouring pixels. */
+/* Returns the standard error of a cell's mean, from the differences between neighbouring pixels. */
 static double cell_noise(const lk_photometer *self, const float *start)
 {
     double squares = 0, count = 0;
@@ -150,7 +170,9 @@ static double reference_at(const lk_photometer *self, int row, int col)
     return is_inside ? self->cells[row * self->grid.cols + col].reference : NAN;
 }
 
-/* The usual detail among the cells up to that level, in a figure that gradients and stripes lack.
+/*
+ * Returns the median detail of the cells up to `level`, by a measure that ignores slopes and
+ * stripes.
  */
 static double roughness_up_to(lk_photometer *self, double level)
 {
@@ -158,10 +180,10 @@ static double roughness_up_to(lk_photometer *self, double level)
     for (int k = 0; k < self->count; k++) {
         const int row = k / self->grid.cols, col = k % self->grid.cols;
         const int other_row = row ? row - 1 : 1, other_col = col ? col - 1 : 1;
-        const double twist = self->cells[k].reference - reference_at(self, row, other_col) -
-                             reference_at(self, other_row, col) +
-                             reference_at(self, other_row, other_col);
-        list_value(self, &count, fabs(twist), self->cells[k].reference <= level);
+        const double mixed_difference =
+            self->cells[k].reference - reference_at(self, row, other_col) -
+            reference_at(self, other_row, col) + reference_at(self, other_row, other_col);
+        append_value(self, &count, fabs(mixed_difference), self->cells[k].reference <= level);
     }
     return quantile(self, count, 0.5);
 }
@@ -180,7 +202,7 @@ static void find_sky(lk_photometer *self, const float *reference)
 {
     int count = 0;
     for (int k = 0; k < self->count; k++)
-        list_value(self, &count, self->cells[k].reference, 1);
+        append_value(self, &count, self->cells[k].reference, 1);
     self->darkest = quantile(self, count, 0);
     const double dark = self->dark = quantile(self, count, limits.dark_share);
     self->bright = quantile(self, count, 1 - limits.bright_share);
@@ -190,10 +212,10 @@ static void find_sky(lk_photometer *self, const float *reference)
     count = 0;
     for (int k = 0; k < self->count; k++)
         if (self->cells[k].reference <= dark)
-            list_value(self, &count,
-                       cell_noise(self, cell_start(self, reference, k, (lk_shift){0})), 1);
+            append_value(self, &count,
+                         cell_noise(self, cell_start(self, reference, k, (lk_shift){0})), 1);
     self->noise = quantile(self, count, 0.5);
-    const double flat = limits.sky_deviations * self->noise;
+    const double flat = limits.sky_sigmas * self->noise;
     const double roughness = roughness_up_to(self, dark);
     self->has_sky = roughness <= fmax(flat, limits.sky_roughness * wide_light) &&
                     peak_light > limits.target_contrast * fmax(roughness, self->noise);
@@ -207,10 +229,9 @@ static void find_sky(lk_photometer *self, const float *reference)
 
 lk_photometer *lk_photometer_new(const float *reference, lk_shape shape)
 {
-    const int small =
-        LK_MAX(LK_MIN(shape.rows, shape.cols) / LEAST_CELLS_ACROSS, LEAST_CELL_PIXELS);
-    const int large = (int)sqrt((double)shape.rows * shape.cols / MOST_CELLS);
-    const int side = LK_MAX(LK_MIN(small, USUAL_CELL_PIXELS), large);
+    const int small = LK_MAX(LK_MIN(shape.rows, shape.cols) / MIN_CELLS_ACROSS, MIN_CELL_SIDE);
+    const int large = (int)sqrt((double)shape.rows * shape.cols / MAX_CELLS);
+    const int side = LK_MAX(LK_MIN(small, CELL_SIDE), large);
     const lk_shape size = {LK_MIN(side, shape.rows), LK_MIN(side, shape.cols)};
     const lk_shape grid = {shape.rows / size.rows, shape.cols / size.cols};
     const int count = grid.rows * grid.cols;
@@ -229,12 +250,13 @@ void lk_photometer_free(lk_photometer *self)
     free(self);
 }
 
-/* The lit cells of a frame beside those of the reference. */
+/* The lit cells of a frame, compared with those of the reference. */
 typedef struct comparison {
     bool shares_sky;
-    double base, base_change; /* the reference's level of no light; the frame's less that */
-    double count, level,
-        change; /* of the cells used: the reference's mean; the frame's less that */
+    /* These are the reference's level of no light, and the frame's less that. */
+    double base, base_change;
+    double count;         /* This is the number of cells that are used. */
+    double level, change; /* These are their mean in the reference, and the frame's less that. */
     double gain;
 } comparison;
 
@@ -243,14 +265,14 @@ static void compare_sky(lk_photometer *self, comparison *result)
     const cell *end = self->cells + self->count;
     int count = 0;
     for (const cell *at = self->cells; at < end; at++)
-        list_value(self, &count, at->frame - at->reference, at->is_sky);
-    result->shares_sky = count >= LEAST_SKY_CELLS;
+        append_value(self, &count, at->frame - at->reference, at->is_sky);
+    result->shares_sky = count >= MIN_SKY_CELLS;
     if (!result->shares_sky)
         return;
     result->base_change = quantile(self, count, 0.5);
     count = 0;
     for (const cell *at = self->cells; at < end; at++)
-        list_value(self, &count, at->reference, at->is_sky && isfinite(at->frame));
+        append_value(self, &count, at->reference, at->is_sky && isfinite(at->frame));
     result->base = quantile(self, count, 0.5);
 }
 
@@ -277,8 +299,9 @@ static double residual_of(const cell *self, const comparison *result)
 }
 
 /*
- * Leaves out the cells that stray far more than those which hold most of the light: a flare, or a
- * limb. Of a star none is left out, since its core strays the most, and so its whole flux counts.
+ * Leaves out the cells whose residuals are far above those of the cells that hold most of the
+ * light, as at a flare or a limb. A star's core has the largest residual, so all of a star's flux
+ * counts.
  */
 static void trim(lk_photometer *self, const comparison *result)
 {
@@ -287,11 +310,11 @@ static void trim(lk_photometer *self, const comparison *result)
     int count = 0;
     for (const cell *at = self->cells; at < end; at++) {
         const double level = fmin(at->reference, at->frame - result->base_change);
-        list_value(self, &count, residual_of(at, result), fmin(level, ceiling) - result->base);
+        append_value(self, &count, residual_of(at, result), fmin(level, ceiling) - result->base);
     }
-    const double most = limits.outlier_ratio * quantile(self, count, 0.5);
+    const double max_residual = limits.outlier_ratio * quantile(self, count, 0.5);
     for (cell *at = self->cells; count > 0 && at < end; at++)
-        at->is_used = residual_of(at, result) <= most;
+        at->is_used = residual_of(at, result) <= max_residual;
 }
 
 static comparison compare(lk_photometer *self, const float *frame, lk_shift shift)
@@ -313,14 +336,14 @@ static comparison compare(lk_photometer *self, const float *frame, lk_shift shif
 
 bool lk_photometer_wants_sample(const lk_photometer *self, int frames)
 {
-    return !self->has_sky && frames >= LEAST_SAMPLE_FRAMES;
+    return !self->has_sky && frames >= MIN_SAMPLE_FRAMES;
 }
 
 void lk_photometer_sample(lk_photometer *self, const float *frame, lk_shift shift)
 {
     cell *end = self->cells + self->count;
     comparison result = compare(self, frame, shift);
-    /* Dark cells hold no flare. If they stray it is for a wrong bias, which they show best. */
+    /* Dark cells hold no flare. Their residuals come from a wrong bias, which they show best. */
     for (cell *at = self->cells; at < end; at++)
         at->is_used |= at->reference < result.level && at->frame < result.level + result.change;
     compare_flux(self, &result);
@@ -343,18 +366,19 @@ static double bias_from_sample(const lk_photometer *self)
 {
     const line *sample = &self->sample;
     const double slope = line_slope(sample), level = self->sample_levels / sample->count;
-    const double contrast = (sample->y - slope * sample->x) / sample->count; /* at that level */
-    const double doubt = limits.sure_deviations * line_slope_error(sample);
+    /* This is the contrast at `level`. */
+    const double contrast = (sample->y - slope * sample->x) / sample->count;
+    const double margin = limits.certain_errors * line_slope_error(sample);
     const double spread = sqrt(sample->xx / sample->count - pow(sample->x / sample->count, 2));
-    const bool is_sure = sample->count >= LEAST_SAMPLE_FRAMES &&
-                         spread > limits.cloud_share * (self->bright - self->dark) &&
-                         slope > doubt && contrast > 0 &&
-                         fabs(slope - contrast / (level - self->bias)) > doubt;
-    if (!is_sure)
+    const bool is_certain = sample->count >= MIN_SAMPLE_FRAMES &&
+                            spread > limits.cloud_share * (self->bright - self->dark) &&
+                            slope > margin && contrast > 0 &&
+                            fabs(slope - contrast / (level - self->bias)) > margin;
+    if (!is_certain)
         return self->bias;
     /* The darkest cell bounds it, and may well be a scrap of sky. */
-    return contrast / (level - self->darkest) < slope + doubt ? self->darkest
-                                                              : level - contrast / slope;
+    return contrast / (level - self->darkest) < slope + margin ? self->darkest
+                                                               : level - contrast / slope;
 }
 
 float lk_photometer_black(const lk_photometer *self)
@@ -370,10 +394,10 @@ lk_brightness lk_photometer_measure(lk_photometer *self, const float *frame, lk_
 
     /* A change that noise could have made is none, and one far beyond that counts in full. */
     const double light = result.level - result.base;
-    const double doubt = limits.sure_deviations * self->noise * sqrt(2 / result.count) / light;
+    const double margin = limits.certain_errors * self->noise * sqrt(2 / result.count) / light;
     const double change = result.gain - 1;
-    double gain = light > 0 && fabs(change) > doubt ? 1 + change - doubt * doubt / change : 1;
-    gain = fmin(fmax(gain, 1 / limits.most_gain), limits.most_gain);
+    double gain = light > 0 && fabs(change) > margin ? 1 + change - margin * margin / change : 1;
+    gain = fmin(fmax(gain, 1 / limits.max_gain), limits.max_gain);
 
     if (result.shares_sky)
         return (lk_brightness){gain, result.base_change + (1 - gain) * result.base};

@@ -1,7 +1,8 @@
 /*
- * Measures how bright frames are beside a reference, which cloud and scintillation change. It goes
- * by the flux in the part of the scene that both show, since seeing leaves that as it is. Frames
- * are floats in host memory, in which a pixel that is not finite is missing. One thread at a time.
+ * Measures the brightness of frames relative to a reference frame, which cloud and scintillation
+ * change. It compares the flux in the part of the scene that both frames show, since seeing does
+ * not change that. docs/stack.md gives the method. Frames are floats in host memory, and a pixel
+ * that is not finite is missing. Only one thread at a time may use a photometer.
  */
 #pragma once
 
@@ -9,21 +10,25 @@
 
 typedef struct lk_photometer lk_photometer;
 
-/* Keeps what it needs of the reference. NULL if out of memory. */
+/* Copies what it needs from `reference`. Returns NULL if out of memory. */
 lk_photometer *lk_photometer_new(const float *reference, lk_shape shape);
-/* Accepts NULL. */
+/* `self` may be NULL. */
 void lk_photometer_free(lk_photometer *self);
 
 /*
- * Only light is scaled, and not the bias. Dark sky shows that level; in a field that is lit all
- * over it is taken as 0, unless a sample of frames under cloud shows otherwise.
+ * Returns whether a sample of `frames` frames could reveal the bias, which is the level of no
+ * light. Only the light above the bias is scaled. Dark sky shows the bias directly. In a field that
+ * is lit all over, the bias is taken as 0 unless a sample of frames under cloud shows otherwise.
  */
 bool lk_photometer_wants_sample(const lk_photometer *self, int frames);
-/* Takes a frame of that sample, other than the reference. */
+/* Adds a frame other than the reference to the sample. Call it before lk_photometer_measure. */
 void lk_photometer_sample(lk_photometer *self, const float *frame, lk_shift shift);
 
-/* That level, once a frame has been measured. NaN for frames that are not counts of light. */
+/*
+ * Returns the bias in counts, once a frame has been measured, or NaN if the frames are not counts
+ * of light.
+ */
 float lk_photometer_black(const lk_photometer *self);
 
-/* `shift` is from the reference. */
+/* Returns the brightness of `frame`, whose scene lies `shift` pixels from the reference's. */
 lk_brightness lk_photometer_measure(lk_photometer *self, const float *frame, lk_shift shift);

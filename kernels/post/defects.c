@@ -4,46 +4,57 @@
 #include <string.h>
 
 #include "kernels/cpu/median.h"
+#include "kernels/post/sensor/planes.h"
 
 enum {
-    TILE_SIDE = 48,        /* pixels that share one figure for the scatter */
-    TILE_STRIDE = 3,       /* between those that it is taken from; odd, to meet every colour */
-    LEAST_AREA_PIXELS = 3, /* fewer are mended as hot or dead ones */
-    NEAREST = 4,
-    RING = 8,
-    LEAST_NEIGHBOURS = 5, /* as at a frame's edge; in a corner, any slope would pass for a defect */
+    TILE_SIDE = 48,      /* The scatter is measured in tiles of this many pixels a side. */
+    TILE_STRIDE = 3,     /* It samples pixels this far apart, which is odd to meet every colour. */
+    MIN_AREA_PIXELS = 3, /* Smaller areas are repaired as hot or dead pixels. */
+    MIN_NEIGHBOURS = 5,  /* An edge has so many. In a corner, any slope would pass for a defect. */
 };
 
+/*
+ * A spike is a hot or dead pixel, and its excess is its median difference from its neighbours.
+ * Sigmas are multiples of `lk_defects.scatter`.
+ */
 static const struct {
-    float deviations_per_median; /* of the magnitude of normal noise */
-    float spike_deviations;      /* of a defect beyond its neighbours, which noise does not reach */
-    float even_share;     /* of its usual excess, which it has on every side, unlike a slope */
-    float lasting_share;  /* of that excess, which every frame must show, even under cloud */
-    double moving_pixels; /* of motion, after which no narrow star stays on one pixel */
-    float moving_skirt, still_skirt; /* see skirt_of; as shares of the excess */
-    float skirt_deviations;          /* that noise may add to a skirt, or take from it */
-    float edge_deviations;           /* of the step at a hard edge */
-    double hard_share;               /* of an area's edge; that of a clipped sky has next to none */
-} limits = {1.4826F, 5, 0.5F, 0.4F, 2, 0.1F, 0.03F, 2, 6, 1.0 / 3};
-
-/* The nearest four first. */
-static const struct {
-    int rows, cols;
-} around[RING] = {{-1, 0}, {1, 0}, {0, -1}, {0, 1}, {-1, -1}, {-1, 1}, {1, -1}, {1, 1}};
+    float sigmas_per_median; /* This converts the median magnitude of normal noise. */
+    float spike_sigmas;      /* A spike lies this far beyond its neighbours, unlike noise. */
+    float even_share;     /* A spike has this share of its excess on every side, unlike a slope. */
+    float lasting_share;  /* Every frame shows this share of the excess, even under cloud. */
+    double moving_pixels; /* With this much motion, no narrow star stays on one pixel. */
+    float moving_halo;    /* In a moving scene, halo_of is under this share of the excess. */
+    float still_halo;     /* In a still scene, halo_of is under this share of the excess. */
+    float halo_sigmas;    /* Noise may change halo_of by this much. */
+    float edge_sigmas;    /* A hard edge has a step of this much. */
+    double hard_share;    /* This share of an area's edge is hard. A clipped sky's is not. */
+} limits = {
+    .sigmas_per_median = 1.4826F,
+    .spike_sigmas = 5,
+    .even_share = 0.5F,
+    .lasting_share = 0.4F,
+    .moving_pixels = 2,
+    .moving_halo = 0.1F,
+    .still_halo = 0.03F,
+    .halo_sigmas = 2,
+    .edge_sigmas = 6,
+    .hard_share = 1.0 / 3,
+};
 
 struct lk_defects {
     lk_shape shape;
-    int step; /* between pixels of one colour */
+    int step; /* Pixels of one colour lie this far apart. */
 
-    /* Of the sample, until the defects are found. */
+    /* The next members describe the sample. Its planes are freed once the defects are found. */
     int frames;
-    lk_shift least, most;
-    float *mean, *lowest, *highest; /* at first, the mean is a sum */
-    float *scatter; /* by tile: the deviation of a pixel of the mean from its neighbours */
+    lk_shift min_shift, max_shift;
+    float *mean, *lowest, *highest; /* `mean` is a sum until the sample ends. */
+    /* In each tile, a pixel of `mean` differs from its neighbours by this sigma. */
+    float *scatter;
 
-    int *spikes; /* the hot and dead pixels */
+    int *spikes; /* These are the indices of the hot and dead pixels. */
     int spike_count;
-    float *constants; /* the constant areas' values, and NaN elsewhere; NULL if there are none */
+    float *constants; /* It has the constant areas' values and NaN elsewhere, or is NULL. */
 };
 
 static int pixels_of(const lk_defects *self)
@@ -89,13 +100,14 @@ void lk_defects_sample(lk_defects *self, const float *frame, lk_shift shift)
     const int pixels = pixels_of(self);
     float *sums = self->mean, *lowest = self->lowest, *highest = self->highest;
     if (self->frames++ == 0) {
-        self->least = self->most = shift;
+        self->min_shift = self->max_shift = shift;
         memcpy(lowest, frame, pixels * sizeof *frame);
         memcpy(highest, frame, pixels * sizeof *frame);
     }
-    self->least =
-        (lk_shift){fmin(self->least.rows, shift.rows), fmin(self->least.cols, shift.cols)};
-    self->most = (lk_shift){fmax(self->most.rows, shift.rows), fmax(self->most.cols, shift.cols)};
+    self->min_shift =
+        (lk_shift){fmin(self->min_shift.rows, shift.rows), fmin(self->min_shift.cols, shift.cols)};
+    self->max_shift =
+        (lk_shift){fmax(self->max_shift.rows, shift.rows), fmax(self->max_shift.cols, shift.cols)};
 #pragma omp simd
     for (int i = 0; i < pixels; i++) {
         const float value = frame[i], low = lowest[i], high = highest[i];
@@ -115,18 +127,18 @@ static float pixel_at(const lk_defects *self, const float *plane, int row, int c
     return is_inside(self, row, col) ? plane[row * self->shape.cols + col] : NAN;
 }
 
-/* Neighbour `k` of the same colour. */
+/* Returns neighbour `k` among the pixels of the same colour. */
 static float neighbour(const lk_defects *self, const float *plane, int row, int col, int k)
 {
-    return pixel_at(self, plane, row + self->step * around[k].rows,
-                    col + self->step * around[k].cols);
+    return pixel_at(self, plane, row + self->step * lk_neighbours[k].rows,
+                    col + self->step * lk_neighbours[k].cols);
 }
 
-/* NaN if all four are missing. */
+/* Returns NaN if all four are missing. */
 static float mean_of_nearest(const lk_defects *self, const float *plane, int row, int col)
 {
     float sum = 0, count = 0;
-    for (int k = 0; k < NEAREST; k++) {
+    for (int k = 0; k < LK_NEAREST_NEIGHBOURS; k++) {
         const float value = neighbour(self, plane, row, col, k);
         sum += lk_is_finite(value) ? value : 0;
         count += (float)lk_is_finite(value);
@@ -152,13 +164,14 @@ static void measure_scatter(lk_defects *self, int top, int left)
         }
     }
     self->scatter[tile_of(self, top, left)] =
-        count ? limits.deviations_per_median * lk_median_magnitude(residuals, count) : 0;
+        count ? limits.sigmas_per_median * lk_median_magnitude(residuals, count) : 0;
 }
 
 /*
- * Lists the constant pixels that are joined to `area[0]`, and marks them `seen`. Returns how many
- * they are if their edge is hard: the pixels beyond it keep well away from their value in every
- * frame. Around a sky that is clipped at black, or a saturated star, they come and go. Then, 0.
+ * Lists in `area` the constant pixels that are connected to `area[0]`, and marks them `seen`.
+ * Returns their number if their edge is hard, and otherwise 0. At a hard edge, the pixels outside
+ * stay far from the constant in every frame. Around a clipped sky or a saturated star they
+ * sometimes reach it.
  */
 static int trace_hard_area(const lk_defects *self, int *area, bool *seen)
 {
@@ -166,9 +179,9 @@ static int trace_hard_area(const lk_defects *self, int *area, bool *seen)
     seen[area[0]] = true;
     for (int next = 0; next < count; next++) {
         const float value = self->lowest[area[next]];
-        for (int k = 0; k < NEAREST; k++) {
-            const int row = area[next] / self->shape.cols + self->step * around[k].rows;
-            const int col = area[next] % self->shape.cols + self->step * around[k].cols;
+        for (int k = 0; k < LK_NEAREST_NEIGHBOURS; k++) {
+            const int row = area[next] / self->shape.cols + self->step * lk_neighbours[k].rows;
+            const int col = area[next] % self->shape.cols + self->step * lk_neighbours[k].cols;
             const int i = row * self->shape.cols + col;
             if (!is_inside(self, row, col) || seen[i] || !lk_is_finite(self->mean[i]))
                 continue;
@@ -179,21 +192,17 @@ static int trace_hard_area(const lk_defects *self, int *area, bool *seen)
             }
             const float gap = fmaxf(self->lowest[i] - value, value - self->highest[i]);
             edges++;
-            hard_edges += gap > limits.edge_deviations * self->scatter[tile_of(self, row, col)];
+            hard_edges += gap > limits.edge_sigmas * self->scatter[tile_of(self, row, col)];
         }
     }
-    return count >= LEAST_AREA_PIXELS && hard_edges > limits.hard_share * edges ? count : 0;
+    return count >= MIN_AREA_PIXELS && hard_edges > limits.hard_share * edges ? count : 0;
 }
 
-/* Also takes the area out of the sample, so that its edge is not taken for hot pixels. */
+/* Records the area, and removes it from the sample so that its edge is not taken for hot pixels. */
 static bool keep_area(lk_defects *self, const int *area, int count)
 {
-    if (!self->constants) {
-        if (!(self->constants = malloc(pixels_of(self) * sizeof *self->constants)))
-            return false;
-        for (int i = 0; i < pixels_of(self); i++)
-            self->constants[i] = NAN;
-    }
+    if (!self->constants && !(self->constants = lk_missing_plane_new(self->shape)))
+        return false;
     for (const int *i = area; i < area + count; i++) {
         self->constants[*i] = self->lowest[*i];
         self->mean[*i] = self->lowest[*i] = self->highest[*i] = NAN;
@@ -201,7 +210,7 @@ static bool keep_area(lk_defects *self, const int *area, int count)
     return true;
 }
 
-/* `area` has room for every pixel. */
+/* `area` must be able to hold every pixel's index. */
 static bool find_areas(lk_defects *self, int *area)
 {
     bool *seen = calloc(pixels_of(self), sizeof *seen), ok = seen != NULL;
@@ -219,7 +228,7 @@ static bool find_areas(lk_defects *self, int *area)
 /* A few finite values, in rising order. */
 typedef struct sorted {
     int count;
-    float values[RING];
+    float values[LK_NEIGHBOURS];
 } sorted;
 
 static void insert(sorted *self, float value)
@@ -238,26 +247,28 @@ static float median_of(const sorted *self)
     return count ? (self->values[(count - 1) / 2] + self->values[count / 2]) / 2 : NAN;
 }
 
-/* How far a pixel lies above each of its neighbours; with a `sign` of -1, below. */
+/* Returns how far a pixel lies above each of its neighbours, or below if `sign` is -1. */
 static sorted excesses_of(const lk_defects *self, const float *plane, int row, int col, float sign)
 {
     sorted excesses = {0};
     const float own = pixel_at(self, plane, row, col);
-    for (int k = 0; k < RING; k++)
+    for (int k = 0; k < LK_NEIGHBOURS; k++)
         insert(&excesses, sign * (own - neighbour(self, plane, row, col, k)));
     return excesses;
 }
 
 /*
- * How far the four pixels that touch this one stand above those of their own colour that flank
- * them: without a mosaic, its diagonal neighbours. Even an undersampled star spills light there.
+ * Returns how far the four adjacent pixels lie above the pixels of their own colour that flank
+ * them. Without a Bayer pattern, those are the diagonal neighbours. Even an undersampled star has
+ * this halo.
  */
-static float skirt_of(const lk_defects *self, int row, int col)
+static float halo_of(const lk_defects *self, int row, int col)
 {
     sorted heights = {0};
-    for (int k = 0; k < NEAREST; k++) {
-        const int y = row + around[k].rows, x = col + around[k].cols;
-        const int down = self->step * around[k].cols, across = self->step * around[k].rows;
+    for (int k = 0; k < LK_NEAREST_NEIGHBOURS; k++) {
+        const int y = row + lk_neighbours[k].rows, x = col + lk_neighbours[k].cols;
+        const int down = self->step * lk_neighbours[k].cols,
+                  across = self->step * lk_neighbours[k].rows;
         const float flanks = pixel_at(self, self->mean, y + down, x + across) +
                              pixel_at(self, self->mean, y - down, x - across);
         insert(&heights, pixel_at(self, self->mean, y, x) - flanks / 2);
@@ -268,49 +279,51 @@ static float skirt_of(const lk_defects *self, int row, int col)
 static bool stands_out(const lk_defects *self, int row, int col, float scatter, float sign)
 {
     const sorted excesses = excesses_of(self, self->mean, row, col, sign);
-    /* Two defects may lie side by side, so in a whole ring the least excess is passed over. */
-    const float least = excesses.values[excesses.count == RING], excess = median_of(&excesses);
-    if (excesses.count < LEAST_NEIGHBOURS || least <= limits.spike_deviations * scatter ||
-        least < limits.even_share * excess)
+    /*
+     * Two defects may be adjacent, so if all neighbours are present the lowest excess is ignored.
+     */
+    const float min_excess = excesses.values[excesses.count == LK_NEIGHBOURS],
+                excess = median_of(&excesses);
+    if (excesses.count < MIN_NEIGHBOURS || min_excess <= limits.spike_sigmas * scatter ||
+        min_excess < limits.even_share * excess)
         return false;
     const sorted lasting =
         excesses_of(self, sign > 0 ? self->lowest : self->highest, row, col, sign);
-    const float doubt = limits.skirt_deviations * scatter;
-    /* In a still scene a defect leaves no trail, so there a star has the benefit of the doubt. */
-    const bool moves = fmax(self->most.rows - self->least.rows,
-                            self->most.cols - self->least.cols) >= limits.moving_pixels;
+    const float margin = limits.halo_sigmas * scatter;
+    /* In a still scene a defect leaves no trail, so an uncertain case is taken for a star. */
+    const bool moves = fmax(self->max_shift.rows - self->min_shift.rows,
+                            self->max_shift.cols - self->min_shift.cols) >= limits.moving_pixels;
     return median_of(&lasting) > limits.lasting_share * excess &&
-           sign * skirt_of(self, row, col) <
-               (moves ? limits.moving_skirt * excess + doubt : limits.still_skirt * excess - doubt);
+           sign * halo_of(self, row, col) <
+               (moves ? limits.moving_halo * excess + margin : limits.still_halo * excess - margin);
 }
 
-/* The pixel beside a star's peak stands out too, so a neighbour that outdoes it must be a defect.
- */
+/* The pixel beside a star's peak stands out too, so any more extreme neighbour must be a defect. */
 static bool is_spike(const lk_defects *self, int row, int col, float scatter, float sign)
 {
     if (!stands_out(self, row, col, scatter, sign))
         return false;
     const float own = pixel_at(self, self->mean, row, col);
-    for (int k = 0; k < RING; k++)
+    for (int k = 0; k < LK_NEIGHBOURS; k++)
         if (sign * (neighbour(self, self->mean, row, col, k) - own) > 0)
-            return stands_out(self, row + self->step * around[k].rows,
-                              col + self->step * around[k].cols, scatter, sign);
+            return stands_out(self, row + self->step * lk_neighbours[k].rows,
+                              col + self->step * lk_neighbours[k].cols, scatter, sign);
     return true;
 }
 
-/* `spikes` has room for every pixel. */
+/* `spikes` must be able to hold every pixel's index. */
 static void find_spikes(lk_defects *self)
 {
     const int cols = self->shape.cols, step = self->step;
     for (int row = 0; row < self->shape.rows; row++) {
         const float *line = self->mean + (size_t)row * cols;
         for (int col = 0; col < cols; col++) {
-            /* A quick way out for most: a spike stands out from one side or the other. */
+            /* This rejects most pixels quickly: a spike stands out from the left or the right. */
             const float left = col >= step ? line[col] - line[col - step] : NAN;
             const float right = col + step < cols ? line[col] - line[col + step] : NAN;
             const float scatter = self->scatter[tile_of(self, row, col)];
-            const float least = limits.spike_deviations * scatter;
-            if (fabsf(left) <= least && fabsf(right) <= least)
+            const float min_excess = limits.spike_sigmas * scatter;
+            if (fabsf(left) <= min_excess && fabsf(right) <= min_excess)
                 continue;
             if (is_spike(self, row, col, scatter, 1) || is_spike(self, row, col, scatter, -1))
                 self->spikes[self->spike_count++] = row * cols + col;
@@ -344,10 +357,11 @@ void lk_defects_repair(const lk_defects *self, float *frame)
     const int pixels = self->constants ? pixels_of(self) : 0, cols = self->shape.cols;
     const float *constants = self->constants;
 #pragma omp simd
-    for (int i = 0; i < pixels; i++) /* a frame outside the sample may have light there */
+    for (int i = 0; i < pixels; i++) /* A frame outside the sample may have light there. */
         frame[i] = frame[i] == constants[i] ? NAN : frame[i];
 
-    for (int k = 0; k < self->spike_count; k++) /* so that none is mended with another's value */
+    /* No spike may be repaired with another's value. */
+    for (int k = 0; k < self->spike_count; k++)
         frame[self->spikes[k]] = NAN;
     for (int k = 0; k < self->spike_count; k++) {
         const int i = self->spikes[k];
@@ -357,7 +371,5 @@ void lk_defects_repair(const lk_defects *self, float *frame)
 
 void lk_defects_restore_areas(const lk_defects *self, float *image)
 {
-    for (int i = 0; self->constants && i < pixels_of(self); i++)
-        if (!lk_is_finite(image[i]))
-            image[i] = self->constants[i];
+    lk_fill_missing(image, self->constants, self->shape);
 }

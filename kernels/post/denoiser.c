@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/post/noise/evidence.h"
 #include "kernels/post/noise/no_data.h"
 
 struct lk_denoiser {
@@ -12,13 +11,13 @@ struct lk_denoiser {
     const lk_filter_ops *filter_ops;
     const lk_safeguard_ops *safeguard_ops;
     void *whitener, *filter;
-    void *safeguard; /* NULL if it is off */
+    void *safeguard; /* It is NULL if the safeguard is off. */
     lk_shape shape;
-    size_t bytes; /* of each plane */
-    float *frame, *white, *clean;
-    float *partner;   /* NULL if the noise is given */
-    bool has_partner; /* of the frame in hand */
-    double sigma;     /* likewise, if only its dark part shows the noise; or else 0 */
+    size_t bytes;                 /* This is the size of each plane. */
+    float *frame, *white, *clean; /* The planes lie in the back end's memory. */
+    float *partner;               /* It is NULL if the settings give the noise. */
+    bool has_partner;             /* It is set if the current frame has a partner. */
+    double sigma;                 /* This is the current frame's `lk_noise_precheck.sigma`. */
     bool has_learnt;
 };
 
@@ -79,7 +78,7 @@ static bool learn(lk_denoiser *self, lk_error *error)
     if (!self->filter_ops->learn(self->filter, self->white, error) ||
         !self->whitener_ops->noise(self->whitener, &noise, error))
         return false;
-    self->has_learnt = noise.sigma > 0; /* a blank frame teaches nothing */
+    self->has_learnt = noise.sigma > 0; /* A frame without noise is no use for learning. */
     return true;
 }
 
@@ -96,22 +95,22 @@ static bool denoise(lk_denoiser *self, lk_error *error)
 }
 
 /*
- * Gives the back end the partner, moved onto the frame by way of `room`, which may be the frame.
- * Where it does not reach, the frame stands in for it, which errs toward less noise.
+ * Copies the partner to the back end, shifted onto the frame. The shift is done in `scratch`, which
+ * may be `frame`. The frame fills what the partner does not cover, which errs toward less noise.
  */
 static bool upload_partner(lk_denoiser *self, const float *frame, const float *partner,
-                           lk_noise_evidence evidence, float *room, lk_error *error)
+                           lk_noise_precheck precheck, float *scratch, lk_error *error)
 {
     const lk_shape shape = self->shape;
-    if (evidence.rows || evidence.cols) {
-        const int left = LK_MAX(-evidence.cols, 0), width = shape.cols - abs(evidence.cols);
-        if (room != frame)
-            memcpy(room, frame, self->bytes);
-        for (int y = LK_MAX(-evidence.rows, 0); y < shape.rows - LK_MAX(evidence.rows, 0); y++)
-            memcpy(room + y * shape.cols + left,
-                   partner + (y + evidence.rows) * shape.cols + left + evidence.cols,
-                   width * sizeof *room);
-        partner = room;
+    if (precheck.rows || precheck.cols) {
+        const int left = LK_MAX(-precheck.cols, 0), width = shape.cols - abs(precheck.cols);
+        if (scratch != frame)
+            memcpy(scratch, frame, self->bytes);
+        for (int y = LK_MAX(-precheck.rows, 0); y < shape.rows - LK_MAX(precheck.rows, 0); y++)
+            memcpy(scratch + y * shape.cols + left,
+                   partner + (y + precheck.rows) * shape.cols + left + precheck.cols,
+                   width * sizeof *scratch);
+        partner = scratch;
     }
     return self->backend->ops->copy(self->backend, self->partner, partner, self->bytes, error);
 }
@@ -127,22 +126,22 @@ static bool run_frame(lk_denoiser *self, const float *frame, lk_partner partner,
 {
     lk_backend *backend = self->backend;
     const bool is_estimated = self->partner != NULL;
-    /* A repeat of the frame has its very noise. */
+    /* A duplicate of the frame has the same noise, so it is no use as a partner. */
     if (!is_estimated || (partner.pixels && memcmp(frame, partner.pixels, self->bytes) == 0))
         partner.pixels = NULL;
-    const lk_noise_evidence evidence =
-        is_estimated ? lk_noise_evidence_of(frame, partner, self->shape) : (lk_noise_evidence){0};
-    self->sigma = evidence.sigma;
-    self->has_partner = partner.pixels && evidence.sigma == 0;
+    const lk_noise_precheck precheck =
+        is_estimated ? lk_noise_precheck_of(frame, partner, self->shape) : (lk_noise_precheck){0};
+    self->sigma = precheck.sigma;
+    self->has_partner = partner.pixels && precheck.sigma == 0;
     if (!backend->ops->copy(backend, self->frame, frame, self->bytes, error))
         return false;
-    if (evidence.is_noise_hidden) {
+    if (precheck.is_noise_hidden) {
         leave_unchanged(self, frame, clean);
         *noise = (lk_noise){0};
         return true;
     }
     return (!self->has_partner ||
-            upload_partner(self, frame, partner.pixels, evidence, clean, error)) &&
+            upload_partner(self, frame, partner.pixels, precheck, clean, error)) &&
            denoise(self, error) &&
            backend->ops->copy(backend, clean, self->clean, self->bytes, error) &&
            self->whitener_ops->noise(self->whitener, noise, error);
@@ -156,7 +155,7 @@ bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, 
     if (no_data.count == 0)
         return run_frame(self, frame, partner, clean, noise, error);
 
-    /* The work is done on copies in which those pixels are missing. */
+    /* The frames are copied, with their "no data" pixels made missing. */
     float *copy = malloc(2 * self->bytes);
     if (!copy)
         return lk_fail_memory(error);

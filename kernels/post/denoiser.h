@@ -1,36 +1,42 @@
 /*
- * Denoises frames of one shape by one method: whiten, filter, safeguard, restore. Frames are floats
- * in host memory, in which a pixel that is not finite is missing. One thread at a time.
+ * Denoises frames of one shape by one method, on either back end. It estimates and whitens the
+ * noise (noise/), runs the method's filter (wavelet/, perona_malik/ or ksvd/), gives back what was
+ * not noise (safeguard/), and converts the result to counts.
+ *
+ * Frames are floats in host memory, and a pixel that is not finite is missing. Only one thread at a
+ * time may use a denoiser. A function that fails returns false or NULL and sets `error`.
  */
 #pragma once
 
 #include "kernels/base/backend.h"
+#include "kernels/post/noise/evidence.h"
 
 typedef struct lk_denoiser lk_denoiser;
 
-/* Borrows the back end. Slow, and on a GPU it holds up other streams: keep it between bursts. */
+/*
+ * `method` is below LK_DENOISERS, and `backend` must outlive the denoiser. This call is slow, and
+ * on a GPU it stalls other streams, so keep the denoiser between bursts.
+ */
 lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post_params *params,
                              lk_shape shape, lk_error *error);
-/* Accepts NULL. */
+/* `self` may be NULL. */
 void lk_denoiser_free(lk_denoiser *self);
 
-/* The next frame begins a burst. A method that learns does so from a burst's first noisy frame. */
+/*
+ * Starts a new burst. K-SVD then learns its dictionary again, from the first frame that has noise.
+ */
 void lk_denoiser_forget(lk_denoiser *self);
 
-/* Another frame of the same burst and group. Zeroed, there is none. */
-typedef struct lk_partner {
-    const float *pixels;
-    lk_shift shift; /* of its scene from the frame's; 0 if that is not known */
-    /* Leaves the frame as it is unless the two share detail. See lk_noise_needs_partner. */
-    bool must_match;
-} lk_partner;
-
 /*
- * An estimate of the noise leaves out the detail that the partner has too. `clean` may be `frame`;
- * its missing pixels are NaN, and those that hold a value for "no data" keep it.
+ * Denoises `frame` into `clean`, which may be the same buffer, and sets `noise` to the model that
+ * was used. A `noise->sigma` of 0 means that the frame was left unchanged. Missing pixels become
+ * NaN, and pixels that hold a "no data" value keep it.
  */
 bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
                      lk_noise *noise, lk_error *error);
 
-/* Does the last frame again, where it lies in the back end's memory, and waits. For benchmarks. */
+/*
+ * Denoises the last frame again without copying it to or from the host, and waits. Benchmarks use
+ * it.
+ */
 bool lk_denoiser_repeat(lk_denoiser *self, lk_error *error);

@@ -1,9 +1,36 @@
-# Each folder adds its own sources.
-subdir('noise')
-subdir('wavelet')
-subdir('perona_malik')
-subdir('ksvd')
-subdir('safeguard')
-subdir('sensor')
-subdir('stack')
-kernels_sources += files('brightness.c', 'defects.c', 'denoiser.c', '../base/post_params.c', 'stacker.c')
+kernels_shared_sources += files('ksvd/ksvd.c', 'wavelet/bases.c', 'wavelet/plan.c')
+kernels_sources += files(
+  '../base/post_params.c',
+  'brightness.c',
+  'defects.c',
+  'denoiser.c',
+  'ksvd/blas.c',
+  'ksvd/cpu.c',
+  'ksvd/cpu_coder.c',
+  'ksvd/cpu_trainer.c',
+  'noise/block_match.c',
+  'noise/brightness_parts.c',
+  'noise/cpu.c',
+  'noise/evidence.c',
+  'noise/no_data.c',
+  'perona_malik/cpu.c',
+  'safeguard/cpu.c',
+  'sensor/blind_pixels.c',
+  'sensor/fixed_pattern.c',
+  'sensor/pattern_filter.c',
+  'sensor/planes.c',
+  'stack/cpu.c',
+  'stacker.c',
+  'wavelet/cpu.c',
+  'wavelet/cpu_strip.c',
+)
+cuda_sources += {
+  'ksvd': files('ksvd/cuda.cu'),
+  'ksvd_coder': files('ksvd/cuda_coder.cu'),
+  'ksvd_trainer': files('ksvd/cuda_trainer.cu'),
+  'noise': files('noise/cuda.cu'),
+  'perona_malik': files('perona_malik/cuda.cu'),
+  'safeguard': files('safeguard/cuda.cu'),
+  'stack': files('stack/cuda.cu'),
+  'wavelet': files('wavelet/cuda.cu'),
+}

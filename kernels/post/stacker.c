@@ -9,7 +9,7 @@ struct lk_stacker {
     size_t bytes;
     float *plane;
     int frames;
-    lk_brightness total; /* of their gains, and of their offsets */
+    lk_brightness total; /* This sums the frames' gains and offsets. */
 };
 
 lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_params *params, lk_shape shape,
@@ -59,8 +59,8 @@ bool lk_stacker_add(lk_stacker *self, const float *frame, lk_shift shift, lk_bri
 
 bool lk_stacker_finish(lk_stacker *self, float *mean, lk_error *error)
 {
-    const lk_brightness usual = {self->total.gain / self->frames,
-                                 self->total.offset / self->frames};
-    return self->ops->finish(self->state, usual, self->plane, error) &&
+    const lk_brightness average = {self->total.gain / self->frames,
+                                   self->total.offset / self->frames};
+    return self->ops->finish(self->state, average, self->plane, error) &&
            self->backend->ops->copy(self->backend, mean, self->plane, self->bytes, error);
 }

@@ -1,6 +1,8 @@
 /*
- * Shift-and-add of frames of one shape. Frames are floats in host memory, in which a pixel that is
- * not finite is missing. One thread at a time.
+ * Shifts frames of one shape onto a reference and averages them, on either back end. docs/stack.md
+ * gives the method. Frames are floats in host memory, and a pixel that is not finite is missing.
+ * Only one thread at a time may use a stacker. A function that fails returns false or NULL and sets
+ * `error`.
  */
 #pragma once
 
@@ -8,21 +10,27 @@
 
 typedef struct lk_stacker lk_stacker;
 
-/* Borrows the back end. Slow, and on a GPU it holds up other streams: keep it between bursts. */
+/*
+ * `backend` must outlive the stacker. This call is slow, and on a GPU it stalls other streams, so
+ * keep the stacker between bursts.
+ */
 lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error);
-/* Accepts NULL. */
+/* `self` may be NULL. */
 void lk_stacker_free(lk_stacker *self);
 
-/* The next frame begins a new stack. */
+/* Empties the stack. */
 void lk_stacker_forget(lk_stacker *self);
 
-/* Moves the frame back by `shift`, which is at most LK_MAX_SIDE along either axis. */
+/*
+ * Adds a frame. Its scene lies `shift` pixels from the reference's, at most LK_MAX_SIDE along
+ * either axis, and `brightness` relates its values to the reference's.
+ */
 bool lk_stacker_add(lk_stacker *self, const float *frame, lk_shift shift, lk_brightness brightness,
                     lk_error *error);
 
 /*
- * The stack of the frames added, of which there must be one, at their mean brightness. So where
- * every frame has a pixel it is their plain mean. NaN where none had.
+ * Writes the stack to `mean`, at the mean brightness of its frames, of which there must be at least
+ * one. A pixel that every frame covers is their plain mean, and one that no frame covers is NaN.
  */
 bool lk_stacker_finish(lk_stacker *self, float *mean, lk_error *error);

@@ -1,5 +1,6 @@
 /*
- * Holds every kernel on every back end against a plain reference.
+ * Checks every kernel on every back end against a plain reference implementation. Each suite is
+ * named after the kernel that it tests.
  *
  *     conformance-test [--require-gpu] [--quick] [SUITE...]
  *
@@ -9,28 +10,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/conformance/metrics.h"
-#include "tests/conformance/post/post.h"
-#include "tests/conformance/variants.h"
+#include "tests/conformance/backends.h"
+#include "tests/conformance/suites.h"
 
 static struct {
     const char *name;
     void (*run)(bool quick);
-    bool named;
+    bool is_selected;
 } suites[] = {
-    {.name = "gradient", gradient_trials},  {.name = "spectral_ratio", spectral_ratio_trials},
-    {.name = "mfgs", mfgs_trials},          {.name = "clarity", clarity_trials},
-    {.name = "frame_stats", survey_trials}, {.name = "noise", noise_trials},
-    {.name = "wavelet", wavelet_trials},    {.name = "perona_malik", perona_malik_trials},
-    {.name = "ksvd", ksvd_trials},          {.name = "safeguard", safeguard_trials},
-    {.name = "stack", stack_trials},
+    {.name = "gradient", gradient_suite},
+    {.name = "spectral_ratio", spectral_ratio_suite},
+    {.name = "mfgs", mfgs_suite},
+    {.name = "clarity", clarity_suite},
+    {.name = "frame_stats", frame_stats_suite},
+    {.name = "noise", noise_suite},
+    {.name = "wavelet", wavelet_suite},
+    {.name = "perona_malik", perona_malik_suite},
+    {.name = "ksvd", ksvd_suite},
+    {.name = "safeguard", safeguard_suite},
+    {.name = "stack", stack_suite},
 };
 
-static bool name_suite(const char *name)
+static bool select_suite(const char *name)
 {
     for (int i = 0; i < LK_LENGTH(suites); i++)
         if (strcmp(name, suites[i].name) == 0)
-            return suites[i].named = true;
+            return suites[i].is_selected = true;
     return false;
 }
 
@@ -51,17 +56,17 @@ int main(int argc, char **argv)
             require_gpu = true;
         else if (strcmp(argv[i], "--quick") == 0)
             quick = true;
-        else if (name_suite(argv[i]))
+        else if (select_suite(argv[i]))
             all = false;
         else
             return usage();
     }
 
-    bool ok = variants_open(require_gpu);
+    bool ok = backends_open(require_gpu);
     for (int i = 0; ok && i < LK_LENGTH(suites); i++)
-        if (all || suites[i].named)
+        if (all || suites[i].is_selected)
             suites[i].run(quick);
-    ok = ok && variants_report();
-    variants_close();
+    ok = ok && backends_report();
+    backends_close();
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

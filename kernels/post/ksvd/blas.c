@@ -7,17 +7,17 @@
 
 #define LIBRARY "libopenblas.so.0"
 
-/* As the CBLAS standard numbers them. */
+/* The CBLAS standard defines these values. */
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held while loading */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* It is held while the library loads. */
 static void (*sgemm)(int order, int a_form, int b_form, int m, int n, int k, float alpha,
                      const float *a, int a_pitch, const float *b, int b_pitch, float beta, float *c,
                      int c_pitch);
 
 /*
- * As it loads, OpenBLAS starts a thread for each further core that the caller may run on. So it is
- * shown only one. The other way, setenv, is not safe beside running threads.
+ * As it loads, OpenBLAS starts a thread for each further core that the caller may run on. So the
+ * caller is confined to one core meanwhile. The alternative, setenv, is not thread-safe.
  */
 static void *open_without_threads(void)
 {
@@ -55,7 +55,8 @@ bool lk_blas_load(lk_error *error)
 void lk_blas_dot_rows(const float *a, int a_rows, const float *b, int b_rows, int length,
                       float *product)
 {
-    memset(product, 0, sizeof *product * a_rows * b_rows); /* faster than OpenBLAS clears it */
+    /* This is faster than OpenBLAS's clearing. */
+    memset(product, 0, sizeof *product * a_rows * b_rows);
     sgemm(ROW_MAJOR, AS_IS, TRANSPOSED, a_rows, b_rows, length, 1, a, length, b, length, 1, product,
           b_rows);
 }

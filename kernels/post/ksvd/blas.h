@@ -1,17 +1,21 @@
 /*
- * Matrix products by OpenBLAS, on the calling thread. It is loaded when first needed: linked, it
- * would start a pool of threads before `main` in every program, with no signal blocked.
+ * Matrix products by OpenBLAS, which run on the calling thread. Any thread may call them. The
+ * library is loaded on first use: if it were linked, every program would start its thread pool
+ * before `main`, with no signal blocked.
  */
 #pragma once
 
 #include "kernels/base/error.h"
 
-/* Must have succeeded before any product. Any thread may call it, any number of times. */
+/* Loads OpenBLAS, or sets `error`. It must succeed before any product, and may be called again. */
 bool lk_blas_load(lk_error *error);
 
-/* product[i][j] = a[i] . b[j], for rows of `length` floats. No matrix has gaps between its rows. */
+/* Sets product[i][j] to a[i] . b[j], for rows of `length` floats. All matrices are contiguous. */
 void lk_blas_dot_rows(const float *a, int a_rows, const float *b, int b_rows, int length,
                       float *product);
 
-/* Adds the outer product of each row with itself to `sum`, which is `length` squared. */
+/*
+ * Adds the outer product of each of `count` rows with itself to the `length` x `length` matrix
+ * `sum`.
+ */
 void lk_blas_add_outer(const float *rows, int count, int length, float *sum);

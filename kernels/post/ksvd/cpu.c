@@ -1,22 +1,23 @@
 /*
- * K-SVD on the CPU. A worker codes a band of patches and adds their residuals into the output.
- * Neighbouring bands overlap, so the even ones go first and then the odd ones.
+ * The CPU back end's K-SVD filter. Each of the pool's threads codes a band of patches and adds
+ * their residuals into the output. Neighbouring bands overlap, so the even ones go first and then
+ * the odd.
  */
-#include "kernels/post/ksvd/cpu.h"
-
 #include <stdlib.h>
 
+#include "kernels/cpu/backend.h"
 #include "kernels/post/ksvd/blas.h"
+#include "kernels/post/ksvd/cpu_trainer.h"
 
 enum {
-    BAND_ROWS = LK_KSVD_SIDE, /* of patches: enough to keep the bands on either side apart */
+    BAND_ROWS = LK_KSVD_SIDE, /* So many rows of patches keep the bands on either side apart. */
     BLEND_ROWS = 32,
 };
 
 typedef struct ksvd {
     lk_ksvd_coder coder;
     lk_ksvd_trainer *trainer;
-    lk_thread_pool *workers;
+    lk_thread_pool *pool;
     lk_ksvd_grid grid;
     int iterations;
 } ksvd;
@@ -25,13 +26,13 @@ typedef struct pass {
     const ksvd *filter;
     const float *noisy;
     float *clean;
-    int parity; /* of the bands in hand */
+    int parity; /* It is 0 while the even bands are coded, and then 1. */
 } pass;
 
-static void forget(ksvd *self)
+static void reset_dictionary(ksvd *self)
 {
-    lk_ksvd_start(self->coder.count, self->coder.atoms);
-    lk_ksvd_coder_refresh(&self->coder);
+    lk_ksvd_cosine_dictionary(self->coder.count, self->coder.atoms);
+    lk_ksvd_coder_update_gram(&self->coder);
 }
 
 static void ksvd_close(void *state)
@@ -44,9 +45,8 @@ static void ksvd_close(void *state)
 static void *ksvd_open(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                        lk_error *error)
 {
-    lk_thread_pool *workers = lk_cpu_thread_pool(backend);
-    if (!lk_blas_load(error) ||
-        !lk_thread_pool_reserve(workers, lk_ksvd_coder_scratch_bytes(), error))
+    lk_thread_pool *pool = lk_cpu_thread_pool(backend);
+    if (!lk_blas_load(error) || !lk_thread_pool_reserve(pool, lk_ksvd_coder_scratch_bytes(), error))
         return NULL;
     ksvd *self = aligned_alloc(alignof(ksvd), sizeof *self);
     lk_ksvd_trainer *trainer =
@@ -57,14 +57,14 @@ static void *ksvd_open(lk_backend *backend, const lk_post_params *params, lk_sha
         return NULL;
     }
     memset(self, 0, sizeof *self);
-    self->coder.goal = lk_ksvd_goal_of(&params->ksvd);
+    self->coder.stop = lk_ksvd_stop_rule_of(&params->ksvd);
     self->coder.simd = lk_cpu_simd(backend);
     self->coder.count = params->ksvd.atoms;
     self->trainer = trainer;
-    self->workers = workers;
+    self->pool = pool;
     self->grid = lk_ksvd_grid_of(shape, params->ksvd.stride);
     self->iterations = params->ksvd.iterations;
-    forget(self);
+    reset_dictionary(self);
     return self;
 }
 
@@ -72,9 +72,9 @@ static bool ksvd_learn(void *state, const float *noisy, lk_error *error)
 {
     (void)error;
     ksvd *self = state;
-    forget(self);
+    reset_dictionary(self);
     for (int round = 0; round < self->iterations; round++)
-        lk_ksvd_trainer_round(self->trainer, self->workers, noisy);
+        lk_ksvd_trainer_round(self->trainer, self->pool, noisy);
     return true;
 }
 
@@ -88,12 +88,13 @@ LK_INLINE void add_rows(float *restrict sums, int pitch, float share,
     }
 }
 
+/* An lk_ksvd_sink that adds the noise in a patch to the output plane. */
 static void add_residual(void *context, const lk_ksvd_patch *patch, const lk_ksvd_code *code)
 {
     (void)code;
     const pass *work = context;
     const int rows = work->filter->grid.down.length, cols = work->filter->grid.across.length;
-    const float share = lk_ksvd_noise_share(&work->filter->coder.goal, patch->energy);
+    const float share = lk_ksvd_noise_share(&work->filter->coder.stop, patch->energy);
     float *sums = work->clean + patch->corner;
     if (cols >= LK_KSVD_SIDE)
         add_rows(sums, cols, share, patch->pixels, LK_MIN(rows, LK_KSVD_SIDE), LK_KSVD_SIDE);
@@ -118,9 +119,9 @@ static void blend_rows(void *context, int index, void *scratch)
     for (int y = index * BLEND_ROWS; y < LK_MIN((index + 1) * BLEND_ROWS, down->length); y++) {
         const float *noisy = work->noisy + y * across->length;
         float *clean = work->clean + y * across->length;
-        const int cover = lk_ksvd_cover(down, y);
+        const int cover = lk_ksvd_cover_count(down, y);
         for (int x = 0; x < across->length; x++)
-            clean[x] = lk_ksvd_blend(noisy[x], clean[x], cover * lk_ksvd_cover(across, x));
+            clean[x] = lk_ksvd_blend(noisy[x], clean[x], cover * lk_ksvd_cover_count(across, x));
     }
 }
 
@@ -133,8 +134,8 @@ static bool ksvd_run(void *state, const float *noisy, float *clean, lk_error *er
     memset(clean, 0, sizeof *clean * rows * self->grid.across.length);
     pass work = {self, noisy, clean, 0};
     for (; work.parity < 2; work.parity++)
-        lk_thread_pool_share(self->workers, code_band, &work, (bands + 1 - work.parity) / 2);
-    lk_thread_pool_share(self->workers, blend_rows, &work, LK_CEIL_DIV(rows, BLEND_ROWS));
+        lk_thread_pool_share(self->pool, code_band, &work, (bands + 1 - work.parity) / 2);
+    lk_thread_pool_share(self->pool, blend_rows, &work, LK_CEIL_DIV(rows, BLEND_ROWS));
     return true;
 }
 

@@ -5,7 +5,7 @@ static lk_ksvd_axis axis_of(int length, int stride, int pitch)
     const int last_origin = LK_MAX(length - LK_KSVD_SIDE, 0);
     lk_ksvd_axis axis = {length, stride, LK_CEIL_DIV(last_origin, stride) + 1, {0}};
     for (int i = 0; i < LK_KSVD_SIDE; i++)
-        axis.reach[i] = pitch * lk_mirrored(i, length);
+        axis.offsets[i] = pitch * lk_mirrored(i, length);
     return axis;
 }
 
@@ -27,15 +27,15 @@ lk_ksvd_series lk_ksvd_examples(const lk_ksvd_params *params, lk_shape shape)
     return (lk_ksvd_series){grid, 0, all, LK_MIN(all, params->patches)};
 }
 
-lk_ksvd_goal lk_ksvd_goal_of(const lk_ksvd_params *params)
+lk_ksvd_stop_rule lk_ksvd_stop_rule_of(const lk_ksvd_params *params)
 {
     if (params->sparsity)
-        return (lk_ksvd_goal){0, params->sparsity, INFINITY};
+        return (lk_ksvd_stop_rule){0, params->sparsity, INFINITY};
     const float bound = (float)(LK_KSVD_PIXELS * params->c * params->c);
-    return (lk_ksvd_goal){bound, LK_KSVD_MOST_SPARSITY, fmaxf(bound, LK_KSVD_PIXELS)};
+    return (lk_ksvd_stop_rule){bound, LK_KSVD_MOST_SPARSITY, fmaxf(bound, LK_KSVD_PIXELS)};
 }
 
-/* Number `k` of `count` cosines, of unit length. Only the first has a mean. */
+/* Makes cosine number `k` of `count`, with unit length. All but the first have a mean of 0. */
 static void make_wave(int k, int count, double wave[LK_KSVD_SIDE])
 {
     double sum = 0, energy = 0;
@@ -49,8 +49,8 @@ static void make_wave(int k, int count, double wave[LK_KSVD_SIDE])
         wave[i] /= sqrt(energy);
 }
 
-/* The atoms are dealt out among the waves down, the smoothest first. */
-void lk_ksvd_start(int count, float (*atoms)[LK_KSVD_PIXELS])
+/* Each vertical wave gets an even share of the atoms, and the smoothest get the remainder. */
+void lk_ksvd_cosine_dictionary(int count, float (*atoms)[LK_KSVD_PIXELS])
 {
     const int waves_down = (int)sqrt(count);
     for (int a = 0; a < waves_down; a++) {

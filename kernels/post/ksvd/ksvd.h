@@ -1,9 +1,14 @@
 /*
- * K-SVD denoising, as both back ends see it. Each patch, less its mean, is written as a few atoms
- * of a dictionary that was learnt from the plane. What the atoms leave, the residual, is noise.
+ * The parts of K-SVD denoising (Elad and Aharon) that both back ends share. docs/ksvd.md gives the
+ * method. Any thread may call these functions.
  *
- * The residuals are averaged and taken from the plane. That equals averaging the coded patches,
- * but its sums stay near 1 however bright the plane is.
+ * The input is a whitened plane, whose noise has a standard deviation of 1. Each 8 x 8 patch, less
+ * its mean, is coded as a weighted sum of a few atoms from a dictionary that was learnt from the
+ * plane. What the atoms do not explain, the residual, is taken as noise. An energy is a sum of
+ * squares over a patch.
+ *
+ * The residuals are averaged and subtracted from the plane. That equals averaging the coded
+ * patches, but the sums stay near 1 however bright the plane is.
  */
 #pragma once
 
@@ -17,16 +22,20 @@ LK_BEGIN_C
 enum {
     LK_KSVD_SIDE = 8,
     LK_KSVD_PIXELS = LK_KSVD_SIDE * LK_KSVD_SIDE,
-    LK_KSVD_POWER_STEPS = 256, /* at most, toward an eigenvector */
+    LK_KSVD_MAX_POWER_STEPS = 256, /* The power method takes at most this many steps. */
 };
 
-/* An eigenvector is found once a step moves it by a squared distance of less than this. */
-#define LK_KSVD_SETTLED 1e-12F
+/* The power method stops once a step moves the vector by a smaller squared distance than this. */
+#define LK_KSVD_CONVERGED 1e-12F
 
-/* Patches lie `stride` apart along an axis, and the last one ends where the axis does. */
+/*
+ * The patches along one axis. They lie `stride` pixels apart, and the last ends where the axis
+ * does.
+ */
 typedef struct lk_ksvd_axis {
-    int length, stride, patches;
-    int reach[LK_KSVD_SIDE]; /* floats from a patch's corner; a short axis is mirrored out */
+    int length, stride, patches; /* `length` is in pixels, and `patches` is their number. */
+    /* A patch's pixels lie this many floats from its corner. A short axis is mirrored. */
+    int offsets[LK_KSVD_SIDE];
 } lk_ksvd_axis;
 
 /* A plane's patches, numbered row by row. */
@@ -34,51 +43,54 @@ typedef struct lk_ksvd_grid {
     lk_ksvd_axis down, across;
 } lk_ksvd_grid;
 
-/* `count` patches, spread evenly over the `span` that begin at number `first`. */
+/* A selection of `count` patches, spread evenly over the `span` patches from number `first`. */
 typedef struct lk_ksvd_series {
     lk_ksvd_grid grid;
     int first, span, count;
 } lk_ksvd_series;
 
-/* A patch takes atoms while its residual's energy is above `bound` and it has under `most`. */
-typedef struct lk_ksvd_goal {
+/* A patch takes atoms until its residual's energy is at most `bound`, or it has `max_atoms`. */
+typedef struct lk_ksvd_stop_rule {
     float bound;
-    int most;
-    float credible; /* the most energy that a residual can have and be all noise */
-} lk_ksvd_goal;
+    int max_atoms;
+    float max_noise_energy; /* A residual with more energy cannot be all noise. */
+} lk_ksvd_stop_rule;
 
 lk_ksvd_grid lk_ksvd_grid_of(lk_shape shape, int stride);
-/* Up to `rows` whole rows of patches. */
+/* Returns up to `rows` whole rows of patches, from `first_row` on. */
 lk_ksvd_series lk_ksvd_band(const lk_ksvd_grid *grid, int first_row, int rows);
-/* The patches to train on. */
+/* Returns the patches to train on, which are called examples. */
 lk_ksvd_series lk_ksvd_examples(const lk_ksvd_params *params, lk_shape shape);
-lk_ksvd_goal lk_ksvd_goal_of(const lk_ksvd_params *params);
+lk_ksvd_stop_rule lk_ksvd_stop_rule_of(const lk_ksvd_params *params);
 
-/* Writes `count` cosine atoms, which span every patch. Atom 0 is constant, and is never trained. */
-void lk_ksvd_start(int count, float (*atoms)[LK_KSVD_PIXELS]);
+/*
+ * Writes the starting dictionary of `count` cosine atoms. Atom 0 is constant, and is never trained.
+ */
+void lk_ksvd_cosine_dictionary(int count, float (*atoms)[LK_KSVD_PIXELS]);
 
+/* Returns the first pixel of patch number `patch` along the axis. */
 LK_INLINE int lk_ksvd_origin(const lk_ksvd_axis *axis, int patch)
 {
     return LK_MIN(patch * axis->stride, LK_MAX(axis->length - LK_KSVD_SIDE, 0));
 }
 
-/* The first and the last of the patches, never more than LK_KSVD_SIDE, that cover a place. */
-LK_INLINE int lk_ksvd_first_over(const lk_ksvd_axis *axis, int place)
+/* Returns the first of the patches that cover `pixel`. There are at most LK_KSVD_SIDE. */
+LK_INLINE int lk_ksvd_first_covering(const lk_ksvd_axis *axis, int pixel)
 {
-    return place < LK_KSVD_SIDE ? 0 : (place - LK_KSVD_SIDE) / axis->stride + 1;
+    return pixel < LK_KSVD_SIDE ? 0 : (pixel - LK_KSVD_SIDE) / axis->stride + 1;
 }
 
-LK_INLINE int lk_ksvd_last_over(const lk_ksvd_axis *axis, int place)
+LK_INLINE int lk_ksvd_last_covering(const lk_ksvd_axis *axis, int pixel)
 {
-    return place >= axis->length - LK_KSVD_SIDE ? axis->patches - 1 : place / axis->stride;
+    return pixel >= axis->length - LK_KSVD_SIDE ? axis->patches - 1 : pixel / axis->stride;
 }
 
-LK_INLINE int lk_ksvd_cover(const lk_ksvd_axis *axis, int place)
+LK_INLINE int lk_ksvd_cover_count(const lk_ksvd_axis *axis, int pixel)
 {
-    return lk_ksvd_last_over(axis, place) - lk_ksvd_first_over(axis, place) + 1;
+    return lk_ksvd_last_covering(axis, pixel) - lk_ksvd_first_covering(axis, pixel) + 1;
 }
 
-/* Where in the plane patch `i` of a series begins. */
+/* Returns the index in the plane of the top left pixel of the series' patch `i`. */
 LK_INLINE int lk_ksvd_corner(const lk_ksvd_series *series, int i)
 {
     const lk_ksvd_axis *down = &series->grid.down, *across = &series->grid.across;
@@ -89,31 +101,34 @@ LK_INLINE int lk_ksvd_corner(const lk_ksvd_series *series, int i)
            lk_ksvd_origin(across, number % across->patches);
 }
 
-/* Whether a patch is so steep that its noise is lost in rounding. It then counts as all zeros. */
-LK_INLINE bool lk_ksvd_is_wild(float energy)
+/* Returns whether a patch's noise is lost in rounding. Such a patch is treated as all zeros. */
+LK_INLINE bool lk_ksvd_is_too_steep(float energy)
 {
-    return !(energy < 0x1p50F);
+    const float max_energy = 0x1p50F; /* At about its root, floats lie as far apart as the noise. */
+    return !(energy < max_energy);
 }
 
 /*
- * Whether an atom adds a direction, given its squared distance from the span of those held.
- * Rounding alone can make that 1e-6.
+ * Returns whether an atom adds a direction. `pivot` is its squared distance from the span of the
+ * atoms that the patch already has.
  */
-LK_INLINE bool lk_ksvd_is_new(float pivot)
+LK_INLINE bool lk_ksvd_is_independent(float pivot)
 {
-    return pivot > 1e-4F;
+    const float min_pivot = 1e-4F; /* Rounding alone can give 1e-6. */
+    return pivot > min_pivot;
 }
 
 /*
- * Batch-OMP follows the residual's energy by subtraction, which at a limb would cancel all of a
- * float's digits. So the energy is measured anew from the pixels whenever ten bits have gone.
+ * Returns whether `energy` must be measured again from the pixels. Batch-OMP tracks the residual's
+ * energy by subtraction, which at a limb would cancel all of a float's digits.
  */
-LK_INLINE bool lk_ksvd_is_worn(float energy, float last_measured)
+LK_INLINE bool lk_ksvd_energy_is_imprecise(float energy, float last_measured)
 {
-    return energy < last_measured * 0x1p-10F;
+    const float min_share = 0x1p-10F; /* Ten bits may be lost. */
+    return energy < last_measured * min_share;
 }
 
-/* Orders as the magnitudes of floats do. */
+/* Returns an integer that sorts as the magnitude of `value` does. */
 LK_INLINE int32_t lk_ksvd_magnitude(float value)
 {
     int32_t bits;
@@ -121,30 +136,33 @@ LK_INLINE int32_t lk_ksvd_magnitude(float value)
     return bits & INT32_MAX;
 }
 
-/* An example's claim to replace an unused atom: by its residual, then by the lower index. */
-LK_INLINE uint64_t lk_ksvd_claim(float energy, int example)
+/*
+ * Returns the key by which examples are chosen to replace unused atoms. The largest key has the
+ * largest residual `energy`, and among equals the lowest index.
+ */
+LK_INLINE uint64_t lk_ksvd_sort_key(float energy, int example)
 {
     return (uint64_t)lk_ksvd_magnitude(energy) << 32 | ~(uint32_t)example;
 }
 
-LK_INLINE int lk_ksvd_claimant(uint64_t claim)
+LK_INLINE int lk_ksvd_example_of_key(uint64_t key)
 {
-    return (int)~(uint32_t)claim;
+    return (int)~(uint32_t)key;
 }
 
 /*
- * The share of a residual to take for noise. At a limb or a hot pixel the atoms can run out long
- * before the bound, and what they leave is then mostly signal.
+ * Returns the share of a residual, from 0 to 1, to remove as noise. At a limb or a hot pixel a
+ * patch can reach `max_atoms` long before `bound`, and its residual is then mostly signal.
  */
-LK_INLINE float lk_ksvd_noise_share(const lk_ksvd_goal *goal, float energy)
+LK_INLINE float lk_ksvd_noise_share(const lk_ksvd_stop_rule *stop, float energy)
 {
-    return energy > goal->credible ? goal->credible / energy : 1;
+    return energy > stop->max_noise_energy ? stop->max_noise_energy / energy : 1;
 }
 
-/* A clean pixel, from the sum of the residuals of the patches that cover it. */
+/* Returns a denoised pixel, given the sum of the residuals of the `cover` patches over it. */
 LK_INLINE float lk_ksvd_blend(float noisy, float residuals, int cover)
 {
-    const float noisy_weight = 1.2F; /* Elad and Aharon's 30 / sigma, at a sigma of 25 */
+    const float noisy_weight = 1.2F; /* This is Elad and Aharon's 30 / sigma, at a sigma of 25. */
     return noisy - residuals / (noisy_weight + (float)cover);
 }
 

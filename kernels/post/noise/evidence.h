@@ -1,25 +1,44 @@
 /*
- * A look, on the host, at a sample of a frame's windows before its noise is estimated. It finds
- * where the partner has the frame's detail, and whether an estimate would be of the scene instead.
+ * Checks a sample of a frame's windows before its noise is estimated. It finds where the partner
+ * has the frame's detail, and whether an estimate would measure the scene instead of the noise.
+ * docs/post.md lists the signs. Frames are floats in host memory, and any thread may call this.
  */
 #pragma once
 
-#include "kernels/post/denoiser.h"
+#include "kernels/base/post_ops.h"
 
-typedef struct lk_noise_evidence {
-    bool is_noise_hidden; /* then the frame is best left as it is */
-    double sigma;   /* if it is hidden only in the bright part, that of the dark part; or else 0 */
-    int rows, cols; /* how far the frame's detail lies in the partner; both may be 0 */
-} lk_noise_evidence;
+/*
+ * Another frame of the same burst and group as the one being denoised. Detail that both frames have
+ * is not noise. A zeroed struct means that there is no partner.
+ */
+typedef struct lk_partner {
+    const float *pixels;
+    lk_shift shift; /* The partner's scene lies this far from the frame's. It is 0 if unknown. */
+    /* If set, the frame is denoised only if the two share detail. See lk_noise_needs_partner. */
+    bool must_match;
+} lk_partner;
 
-lk_noise_evidence lk_noise_evidence_of(const float *frame, lk_partner partner, lk_shape shape);
+typedef struct lk_noise_precheck {
+    /* If set, the noise cannot be told from the scene, and the frame is best left unchanged. */
+    bool is_noise_hidden;
+    /* If only the dark part's noise can be measured, this is its sigma in counts. Else it is 0. */
+    double sigma;
+    /* The partner shows the frame's detail this many whole pixels further on. */
+    int rows, cols;
+} lk_noise_precheck;
 
-/* So many of a burst's first frames are each tried with the next, since one may be a stray. */
+lk_noise_precheck lk_noise_precheck_of(const float *frame, lk_partner partner, lk_shape shape);
+
+/*
+ * Callers try lk_noise_needs_partner on this many pairs of a burst's first frames, since any one
+ * frame may be an outlier.
+ */
 enum { LK_PAIRS_TO_TRY = 3 };
 
 /*
- * Whether the partner shows that the frame, if it were alone, would lose scene as noise. So would
- * any frame of their burst that cannot be placed. `shift` is NULL if it has to be searched for.
+ * Returns whether `partner` shows that `frame` has scene which, without a partner, would be removed
+ * as noise. The burst's frames whose shift is unknown then need `lk_partner.must_match`. If `shift`
+ * is NULL, the partner's shift is searched for.
  */
 bool lk_noise_needs_partner(const float *frame, const float *partner, const lk_shift *shift,
                             lk_shape shape);

@@ -1,66 +1,81 @@
 /*
- * From a frame's windows to its noise. Windows are counted by level and by the size of their
- * detail; each level's median gives a variance, of which share.h says how much is noise; and a line
- * is fitted to those. Edges and saturation spoil some levels, so the fit starts from the best line
- * through two of them and discounts the far ones.
+ * Fits the noise model to a frame's windows. Both back ends compile this, and any thread may call
+ * it.
+ *
+ * The windows go into a histogram by level, which is their brightness, and by the size of their
+ * fine detail. The median size in each level gives a variance, and noise_share.h says how much of
+ * that is noise. A line is then fitted to variance against level. Edges and saturation corrupt some
+ * levels, so the fit starts from the best line through two levels and gives outliers little weight.
+ * Levels and details are fractions of `lk_scale.span`.
  */
 #pragma once
 
 #include <string.h>
 
-#include "kernels/post/noise/share.h"
+#include "kernels/post/noise/noise_share.h"
 
 enum {
-    LK_LEVELS = 64,       /* even in the square root, so that a dark sky has some to itself */
-    LK_LEVEL_STEPS = 256, /* within one */
-    LK_SIZES = 88,        /* four to the octave, from 2^-21 of the span */
-    LK_FIRST_SIZE = (127 - 21) * 4,
-    LK_SIZE_SHIFT = 21, /* leaves a float's exponent and two more bits */
-    LK_LEVEL_PAIRS = LK_LEVELS * LK_LEVELS,
+    LK_LEVEL_BINS = 64,   /* The bins are even in the square root, so a dark sky gets several. */
+    LK_LEVEL_STEPS = 256, /* A level is resolved into this many steps within its bin. */
+    LK_SIZE_BINS = 88,    /* There are four bins to the octave, from 2^-21 of the span. */
+    LK_FIRST_SIZE_BIN = (127 - 21) * 4,
+    LK_SIZE_SHIFT = 21, /* This shift leaves a float's exponent and two more bits. */
+    /* Pair p is of the levels p / LK_LEVEL_BINS and p % LK_LEVEL_BINS. */
+    LK_LEVEL_PAIRS = LK_LEVEL_BINS * LK_LEVEL_BINS,
 };
 
-#define LK_MEDIAN_OF_NORMAL 0.6744897501960817 /* of its magnitude */
+/* The median magnitude of normal noise, in standard deviations. */
+#define LK_MEDIAN_OF_NORMAL 0.6744897501960817
+/* The squared relative error of a variance that comes from the median of n windows is this / n. */
+#define LK_MEDIAN_ERROR_FACTOR 5.4
 
-typedef struct lk_tally {
-    uint32_t windows[LK_LEVELS][LK_SIZES];
-    unsigned long long steps[LK_LEVELS];                /* summed over the level's windows */
-    unsigned long long sums[LK_LEVELS][LK_WINDOW_SUMS]; /* likewise */
-    uint32_t edges; /* windows that have a detail but no level */
-} lk_tally;
+typedef struct lk_window_histogram {
+    uint32_t windows[LK_LEVEL_BINS][LK_SIZE_BINS];
+    /* This sums `lk_window_bin.step` over a level's windows. */
+    unsigned long long steps[LK_LEVEL_BINS];
+    /* These sum `lk_window.terms` over a level's windows. */
+    unsigned long long sums[LK_LEVEL_BINS][LK_WINDOW_SUMS];
+    uint32_t edges; /* This counts the windows that have a `detail` but no `level`. */
+} lk_window_histogram;
 
-typedef struct lk_tally_place {
+/*
+ * Where a window falls in the histogram: its level's bin, its step in that bin, and its size's bin.
+ */
+typedef struct lk_window_bin {
     int level, step, size;
-} lk_tally_place;
+} lk_window_bin;
 
-/* For a window that has a level. */
-LK_INLINE lk_tally_place lk_tally_place_of(float detail, float level)
+/* Takes the members of an lk_window whose `level` is not NaN. */
+LK_INLINE lk_window_bin lk_window_bin_of(float detail, float level)
 {
-    const int steps = LK_LEVELS * LK_LEVEL_STEPS;
+    const int steps = LK_LEVEL_BINS * LK_LEVEL_STEPS;
     const int fine = LK_MIN((int)(sqrtf(LK_MAX(0, LK_MIN(level, 1))) * (float)steps), steps - 1);
     int32_t bits;
     memcpy(&bits, &detail, sizeof bits);
-    const int size = (bits >> LK_SIZE_SHIFT) - LK_FIRST_SIZE;
-    const lk_tally_place place = {fine / LK_LEVEL_STEPS, fine % LK_LEVEL_STEPS,
-                                  LK_MAX(0, LK_MIN(size, LK_SIZES - 1))};
-    return place;
+    const int size = (bits >> LK_SIZE_SHIFT) - LK_FIRST_SIZE_BIN;
+    const lk_window_bin bin = {fine / LK_LEVEL_STEPS, fine % LK_LEVEL_STEPS,
+                               LK_MAX(0, LK_MIN(size, LK_SIZE_BINS - 1))};
+    return bin;
 }
 
-/* What one level says. */
-typedef struct lk_reading {
+/* The statistics of the windows in one level's bin. */
+typedef struct lk_level_stats {
     float level, variance;
-    float precision; /* 1 / the square of the variance's relative error */
-    float vote;      /* 0 if the level has too few windows */
-    float count;     /* of its windows */
-} lk_reading;
+    float precision; /* This is 1 over the squared relative error of `variance`. */
+    float vote;      /* This is the level's weight in choosing a line, or 0 to leave it out. */
+    float count;     /* This is the number of windows. */
+} lk_level_stats;
 
-LK_INLINE lk_reading lk_reading_of(const lk_tally *tally, int level)
+LK_INLINE lk_level_stats lk_level_stats_of(const lk_window_histogram *histogram, int level)
 {
-    const uint32_t *windows = tally->windows[level];
+    const float min_windows = 16;      /* Fewer give no useful median. */
+    const float texture_error = 0.01F; /* Texture adds an error of 10%, which is squared here. */
+    const uint32_t *windows = histogram->windows[level];
     float count = 0;
-    for (int size = 0; size < LK_SIZES; size++)
+    for (int size = 0; size < LK_SIZE_BINS; size++)
         count += (float)windows[size];
-    lk_reading self = {0, 0, 0, 0, count};
-    if (count < 16)
+    lk_level_stats self = {0, 0, 0, 0, count};
+    if (count < min_windows)
         return self;
 
     int size = 0;
@@ -68,27 +83,28 @@ LK_INLINE lk_reading lk_reading_of(const lk_tally *tally, int level)
     while (left > (float)windows[size])
         left -= (float)windows[size++];
     const float quarters = (float)(size % 4) + left / (float)windows[size];
-    const float median = ldexpf(1 + quarters / 4, (size + LK_FIRST_SIZE) / 4 - 127);
-    const float step = (float)tally->steps[level] / count + 0.5F;
-    const float root = ((float)level + step / LK_LEVEL_STEPS) / LK_LEVELS;
+    const float median = ldexpf(1 + quarters / 4, (size + LK_FIRST_SIZE_BIN) / 4 - 127);
+    const float step = (float)histogram->steps[level] / count + 0.5F;
+    const float root = ((float)level + step / LK_LEVEL_STEPS) / LK_LEVEL_BINS;
 
     self.level = root * root;
     self.variance = median * median / (float)(LK_MEDIAN_OF_NORMAL * LK_MEDIAN_OF_NORMAL);
-    self.precision = 1 / (5.4F / count + 0.01F); /* a median's own error, and 10% for texture */
-    self.vote = sqrtf(count);                    /* a limb fills many levels, but thinly */
+    self.precision = 1 / ((float)LK_MEDIAN_ERROR_FACTOR / count + texture_error);
+    self.vote = sqrtf(count); /* A limb fills many levels, but with few windows each. */
     return self;
 }
 
-/* The share of noise in the levels whose variance lies in that range, taken together. */
-LK_INLINE float lk_noise_share_between(const lk_tally *tally, const lk_reading *readings,
-                                       float least, float most)
+/* Returns lk_noise_share for the windows of all levels whose variance lies in the given range. */
+LK_INLINE float lk_noise_share_between(const lk_window_histogram *histogram,
+                                       const lk_level_stats *levels, float min_variance,
+                                       float max_variance)
 {
     lk_window_means means = {0, {0}};
-    for (int level = 0; level < LK_LEVELS; level++) {
-        if (readings[level].variance >= least && readings[level].variance <= most) {
-            means.count += readings[level].count;
+    for (int level = 0; level < LK_LEVEL_BINS; level++) {
+        if (levels[level].variance >= min_variance && levels[level].variance <= max_variance) {
+            means.count += levels[level].count;
             for (int i = 0; i < LK_WINDOW_SUMS; i++)
-                means.of[i] += (float)tally->sums[level][i];
+                means.of[i] += (float)histogram->sums[level][i];
         }
     }
     for (int i = 0; i < LK_WINDOW_SUMS; i++)
@@ -96,51 +112,58 @@ LK_INLINE float lk_noise_share_between(const lk_tally *tally, const lk_reading *
     return lk_noise_share(&means);
 }
 
-/* One level has too few windows to tell, while all of them would mix a disk with its dark sky. */
-LK_INLINE float lk_noise_share_near(const lk_tally *tally, const lk_reading *readings,
-                                    float variance)
+/*
+ * Returns lk_noise_share for the levels whose variance is near `variance`. One level alone has too
+ * few windows, while all levels together would mix a disk with its dark sky.
+ */
+LK_INLINE float lk_noise_share_near(const lk_window_histogram *histogram,
+                                    const lk_level_stats *levels, float variance)
 {
-    const float alike = 3; /* the largest ratio of variances */
-    return lk_noise_share_between(tally, readings, variance / alike, variance * alike);
+    const float max_ratio = 3;
+    return lk_noise_share_between(histogram, levels, variance / max_ratio, variance * max_ratio);
 }
 
-/* A level's reading with the scene taken out. If that is all of it, the level has no vote. */
-LK_INLINE lk_reading lk_reading_of_noise(const lk_tally *tally, const lk_reading *readings,
-                                         int level)
+/* Returns a level's statistics without the scene. A level that is all scene gets no `vote`. */
+LK_INLINE lk_level_stats lk_level_noise_stats(const lk_window_histogram *histogram,
+                                              const lk_level_stats *levels, int level)
 {
-    lk_reading self = readings[level];
+    lk_level_stats self = levels[level];
     if (self.vote > 0)
-        self.variance *= lk_noise_share_near(tally, readings, self.variance);
+        self.variance *= lk_noise_share_near(histogram, levels, self.variance);
     if (self.variance == 0)
         self.vote = 0;
     return self;
 }
 
-/* Variance against level. */
-typedef struct lk_line {
-    float level, variance; /* a point on it */
+/* A straight line of variance against level. */
+typedef struct lk_variance_line {
+    float level, variance; /* The line passes through this point. */
     float slope;
-} lk_line;
+} lk_variance_line;
 
-/* Never under a tenth of the reading, so that it can divide. */
-LK_INLINE float lk_line_at(lk_line self, lk_reading reading)
+/* Returns the line's variance at the level of `stats`. The result is always positive. */
+LK_INLINE float lk_line_at(lk_variance_line self, lk_level_stats stats)
 {
-    const float variance = self.variance + self.slope * (reading.level - self.level);
-    return LK_MAX(variance, 0.1F * reading.variance);
+    const float min_share = 0.1F; /* The line is held above this share of the measured variance. */
+    const float variance = self.variance + self.slope * (stats.level - self.level);
+    return LK_MAX(variance, min_share * stats.variance);
 }
 
-/* From 1 for a reading on the line, through a half at two standard errors, toward 0. */
-LK_INLINE float lk_line_agreement(lk_line self, lk_reading reading)
+/* Returns 1 for a level on the line, 1/2 at two standard errors from it, and less further away. */
+LK_INLINE float lk_line_agreement(lk_variance_line self, lk_level_stats stats)
 {
-    const float fitted = lk_line_at(self, reading);
-    const float half_gap = (reading.variance - fitted) / (reading.variance + fitted);
-    return 1 / (1 + half_gap * half_gap * reading.precision);
+    const float fitted = lk_line_at(self, stats);
+    const float half_gap = (stats.variance - fitted) / (stats.variance + fitted);
+    return 1 / (1 + half_gap * half_gap * stats.precision);
 }
 
-/* The line through a pair of levels, numbered below LK_LEVEL_PAIRS. False if there is none. */
-LK_INLINE bool lk_line_through(const lk_reading *readings, int pair, lk_line *line)
+/*
+ * Sets `line` to pass through a pair of levels. Returns false unless both have a `vote` and the
+ * first is the darker.
+ */
+LK_INLINE bool lk_line_through(const lk_level_stats *levels, int pair, lk_variance_line *line)
 {
-    const lk_reading dark = readings[pair / LK_LEVELS], bright = readings[pair % LK_LEVELS];
+    const lk_level_stats dark = levels[pair / LK_LEVEL_BINS], bright = levels[pair % LK_LEVEL_BINS];
     if (dark.vote == 0 || bright.vote == 0 || bright.level <= dark.level)
         return false;
     line->level = dark.level;
@@ -149,24 +172,24 @@ LK_INLINE bool lk_line_through(const lk_reading *readings, int pair, lk_line *li
     return true;
 }
 
-/* How well the readings bear out the line through that pair, or 0. */
-LK_INLINE float lk_pair_support(const lk_reading *readings, int pair)
+/* Returns how well all levels agree with the line through `pair`, or 0 if there is no such line. */
+LK_INLINE float lk_pair_support(const lk_level_stats *levels, int pair)
 {
-    lk_line line;
+    lk_variance_line line;
     float support = 0;
-    if (lk_line_through(readings, pair, &line))
-        for (int i = 0; i < LK_LEVELS; i++)
-            if (readings[i].vote > 0)
-                support += readings[i].vote * lk_line_agreement(line, readings[i]);
+    if (lk_line_through(levels, pair, &line))
+        for (int i = 0; i < LK_LEVEL_BINS; i++)
+            if (levels[i].vote > 0)
+                support += levels[i].vote * lk_line_agreement(line, levels[i]);
     return support;
 }
 
-/* One round of weighted least squares. Returns the square of the slope over its error. */
-LK_INLINE double lk_line_refine(lk_line *self, const lk_reading *readings)
+/* Does one round of reweighted least squares. Returns (slope / its standard error) squared. */
+LK_INLINE double lk_line_refine(lk_variance_line *self, const lk_level_stats *levels)
 {
     double w = 0, wx = 0, wy = 0, wxx = 0, wxy = 0;
-    for (int i = 0; i < LK_LEVELS; i++) {
-        const lk_reading each = readings[i];
+    for (int i = 0; i < LK_LEVEL_BINS; i++) {
+        const lk_level_stats each = levels[i];
         if (each.vote == 0)
             continue;
         const float agreement = lk_line_agreement(*self, each), fitted = lk_line_at(*self, each);
@@ -189,95 +212,109 @@ LK_INLINE double lk_line_refine(lk_line *self, const lk_reading *readings)
 }
 
 /*
- * Fits the line from the best pair, and moves its point to the darkest level. Returns whether the
- * noise clearly rises: by four standard errors, and to twice the variance.
+ * Fits `line`, starting from `pair`, and moves its point to the darkest level that agrees with it.
+ * Returns whether the noise clearly rises with brightness.
  */
-LK_INLINE bool lk_line_fit(const lk_reading *readings, int pair, lk_line *line)
+LK_INLINE bool lk_line_fit(const lk_level_stats *levels, int pair, lk_variance_line *line)
 {
-    if (!lk_line_through(readings, pair, line))
+    const int rounds = 5;
+    const double min_slope_errors = 4; /* The slope must exceed this many standard errors. */
+    const float min_agreement = 0.25F; /* A level with less is an outlier. */
+    const float min_rise = 2;          /* The variance must rise by this factor. */
+    if (!lk_line_through(levels, pair, line))
         return false;
     double significance = 0;
-    for (int round = 0; round < 5; round++)
-        significance = lk_line_refine(line, readings);
-    if (significance < 4 * 4 || line->slope <= 0)
+    for (int round = 0; round < rounds; round++)
+        significance = lk_line_refine(line, levels);
+    if (significance < min_slope_errors * min_slope_errors || line->slope <= 0)
         return false;
 
-    float least = INFINITY, most = 0;
-    for (int i = 0; i < LK_LEVELS; i++) {
-        if (readings[i].vote > 0 && lk_line_agreement(*line, readings[i]) > 0.25F) {
-            least = LK_MIN(least, lk_line_at(*line, readings[i]));
-            most = LK_MAX(most, lk_line_at(*line, readings[i]));
+    float lowest = INFINITY, highest = 0;
+    for (int i = 0; i < LK_LEVEL_BINS; i++) {
+        if (levels[i].vote > 0 && lk_line_agreement(*line, levels[i]) > min_agreement) {
+            lowest = LK_MIN(lowest, lk_line_at(*line, levels[i]));
+            highest = LK_MAX(highest, lk_line_at(*line, levels[i]));
         }
     }
-    line->level += (least - line->variance) / line->slope;
-    line->variance = least;
-    return most >= 2 * least;
+    line->level += (lowest - line->variance) / line->slope;
+    line->variance = lowest;
+    return highest >= min_rise * lowest;
 }
 
-/* Noise that a float could not tell from the frame's span is none. */
+/*
+ * Builds the model from values in the units of the scaled frame. Noise that is below a float's
+ * resolution of the span counts as none, and gives a `sigma` of 0.
+ */
 LK_INLINE lk_whitening lk_whitening_of(lk_scale scale, double variance, double slope, double base)
 {
-    const double least = 1e-7 * scale.span, most = 1e7 * scale.span;
-    const double inside = LK_MAX(scale.low, LK_MIN(base, scale.low + scale.span));
-    variance += slope * LK_MAX(inside - base, 0);
-    lk_whitening self = {scale.unit, 0, (float)LK_MIN(slope, most), (float)inside, scale.mean};
-    if (scale.span > 0 && variance + slope * scale.span > least * least)
-        self.sigma = (float)LK_MAX(least, LK_MIN(sqrt(variance), most));
+    const double min_sigma = 1e-7 * scale.span, max_sigma = 1e7 * scale.span;
+    const double clamped_base = LK_MAX(scale.low, LK_MIN(base, scale.low + scale.span));
+    variance += slope * LK_MAX(clamped_base - base, 0);
+    lk_whitening self = {scale.unit, 0, (float)LK_MIN(slope, max_sigma), (float)clamped_base,
+                         scale.mean};
+    if (scale.span > 0 && variance + slope * scale.span > min_sigma * min_sigma)
+        self.sigma = (float)LK_MAX(min_sigma, LK_MIN(sqrt(variance), max_sigma));
     return self;
 }
 
-/* A `sigma` of 0 leaves the recipe as it is. */
+/* Returns `params` with its `sigma` replaced, unless the argument `sigma` is 0. */
 LK_INLINE lk_noise_params lk_noise_with_sigma(lk_noise_params params, double sigma)
 {
     params.sigma = sigma > 0 ? sigma : params.sigma;
     return params;
 }
 
+/* Builds the model from settings for which lk_noise_is_given is true. */
 LK_INLINE lk_whitening lk_whitening_given(const lk_noise_params *params, lk_scale scale)
 {
     const double sigma = params->sigma * scale.unit, read = params->read * scale.unit;
     if (sigma > 0)
         return lk_whitening_of(scale, sigma * sigma, 0, scale.mean);
+    const double anscombe_offset = 0.375; /* Anscombe's transform adds 3/8 of an electron. */
     const double electron = scale.unit / params->gain;
-    return lk_whitening_of(scale, read * read + 0.375 * electron * electron, electron,
+    return lk_whitening_of(scale, read * read + anscombe_offset * electron * electron, electron,
                            params->bias * scale.unit);
 }
 
 /*
- * Whether next to all of the detail lies at the edges of flat areas. It is then no noise, but the
- * outline of a drawing, or of "no data" values beside which the rest of the frame is flat.
+ * Returns whether nearly all detail lies at the edges of flat areas. Such detail is not noise, but
+ * the outline of a drawing, or of "no data" values in a frame that is otherwise flat.
  */
-LK_INLINE bool lk_is_all_edges(const lk_tally *tally, const lk_reading *readings)
+LK_INLINE bool lk_is_all_edges(const lk_window_histogram *histogram, const lk_level_stats *levels)
 {
+    const float max_edges_per_window = 100;
     float others = 0;
-    for (int i = 0; i < LK_LEVELS; i++)
-        others += readings[i].count;
-    return (float)tally->edges > 100 * others;
+    for (int i = 0; i < LK_LEVEL_BINS; i++)
+        others += levels[i].count;
+    return (float)histogram->edges > max_edges_per_window * others;
 }
 
-/* The one variance of a frame whose noise does not rise, from the median of all its details. */
-LK_INLINE float lk_constant_variance(float median_detail, const lk_tally *tally,
-                                     const lk_reading *readings)
+/*
+ * Returns the variance to use if the noise does not rise with brightness. `median_detail` is the
+ * median of `lk_window.detail` over the frame.
+ */
+LK_INLINE float lk_constant_variance(float median_detail, const lk_window_histogram *histogram,
+                                     const lk_level_stats *levels)
 {
     const float sigma = median_detail / (float)LK_MEDIAN_OF_NORMAL, variance = sigma * sigma;
-    const float near = lk_noise_share_near(tally, readings, variance);
-    const float overall = lk_noise_share_between(tally, readings, 0, INFINITY);
+    const float near = lk_noise_share_near(histogram, levels, variance);
+    const float overall = lk_noise_share_between(histogram, levels, 0, INFINITY);
     return variance * LK_MIN(near, overall);
 }
 
 /*
- * `readings` are of the noise alone. `pair` is the one with the most support, or 0 to take the
- * noise as constant.
+ * Builds the estimated model. `levels` come from lk_level_noise_stats. `pair` has the highest
+ * lk_pair_support, or is 0 to take the noise as constant.
  */
 LK_INLINE lk_whitening lk_whitening_estimated(lk_scale scale, float constant_variance,
-                                              const lk_tally *tally, const lk_reading *readings,
-                                              int pair)
+                                              const lk_window_histogram *histogram,
+                                              const lk_level_stats *levels, int pair)
 {
     const double span = scale.span;
-    lk_line line;
-    if (lk_is_all_edges(tally, readings))
+    lk_variance_line line;
+    if (lk_is_all_edges(histogram, levels))
         return lk_whitening_of(scale, 0, 0, scale.mean);
-    if (!lk_line_fit(readings, pair, &line))
+    if (!lk_line_fit(levels, pair, &line))
         return lk_whitening_of(scale, constant_variance * span * span, 0, scale.mean);
     return lk_whitening_of(scale, line.variance * span * span, line.slope * span,
                            scale.low + line.level * span);

@@ -1,31 +1,36 @@
 /*
- * What one window of 4 x 4 pixels says about the noise. Windows lie at every second row and column.
+ * Measures the detail in one window of 4 x 4 pixels, for the noise estimate. Windows start at every
+ * second row and column. Both back ends compile this, and any thread may call it.
  *
- * A window is split by the discrete orthogonal polynomials of degree two and three, which are blind
- * to levels, slopes, and offsets of whole rows or columns. White noise gives their four products
- * the same energy, while a scene gives less to the finer ones.
+ * A window is projected onto the discrete orthogonal polynomials of degree two and three along each
+ * axis. The four coefficients, its details, ignore levels, slopes, and offsets of whole rows or
+ * columns. White noise gives all four the same energy, while a scene gives less to the finer ones.
+ * The partner is another frame of the same burst: detail that it shares is not noise.
  */
 #pragma once
 
-#include "kernels/post/noise/noise.h"
+#include "kernels/post/noise/whitening.h"
 
-LK_INLINE lk_shape lk_windows_of(lk_shape frame)
+/* Returns how many windows a frame has along each axis. */
+LK_INLINE lk_shape lk_window_grid_of(lk_shape frame)
 {
     const lk_shape windows = {LK_MAX(frame.rows / 2 - 1, 0), LK_MAX(frame.cols / 2 - 1, 0)};
     return windows;
 }
 
-/* As shares of the frame's span. */
+/* A window's four details and its mean, as fractions of the frame's `lk_scale.span`. */
 typedef struct lk_details {
-    float fine;         /* degree three along both axes */
-    float down, across; /* degree three along that axis, and two along the other */
-    float coarse;       /* degree two along both */
-    float mean;         /* above the frame's lowest median */
+    float fine;         /* It has degree three along both axes. */
+    float down, across; /* Each has degree three along its axis, and two along the other. */
+    float coarse;       /* It has degree two along both axes. */
+    float mean;         /* It is measured from `lk_scale.low`. */
 } lk_details;
 
+/* `corner` is the window's top left pixel, and `pitch` is the distance between rows in floats. */
 LK_INLINE lk_details lk_details_at(const float *corner, int pitch, lk_scale scale)
 {
-    const float third[4] = {1, -3, 3, -1}, second[4] = {1, -1, -1, 1}; /* norms: root 20, and 2 */
+    /* Their norms are sqrt(20) and 2. */
+    const float third[4] = {1, -3, 3, -1}, second[4] = {1, -1, -1, 1};
     const float origin = corner[0] * scale.unit;
     float fine = 0, down = 0, across = 0, coarse = 0, sum = 0;
     LK_UNROLL
@@ -53,25 +58,35 @@ LK_INLINE float lk_details_energy(lk_details self)
 }
 
 /*
- * What is summed over the windows of each level of brightness. Each window counts the same, however
- * strong its detail, so edges and hot pixels do little. Sums of integers do not depend on order.
+ * The terms that are summed over the windows of each level of brightness. Every window has the same
+ * weight, however strong its detail, so edges and hot pixels have little effect. The terms are
+ * integers, so that the sums do not depend on the order of adding.
  */
 typedef enum lk_window_sum {
-    LK_FINE_SHARE, /* of the window's energy, in LK_WHOLE_SHARE parts */
+    /* These are a detail's share of the window's energy, from 0 to LK_SHARE_SCALE. */
+    LK_FINE_SHARE,
     LK_COARSE_SHARE,
-    LK_DIFFERENCE_FINE_SHARE, /* likewise, for the frame less its partner */
+    /* These are the two shares in the difference of the frame and its partner. */
+    LK_DIFFERENCE_FINE_SHARE,
     LK_DIFFERENCE_COARSE_SHARE,
-    LK_SIGN_MATCH, /* 1 + the sign of the product of the two frames' fine details */
-    LK_SIGN_DOWN,  /* 1 + the sign of the motion between them along that axis */
+    /* This is 1 plus the sign of the product of the two frames' fine details. */
+    LK_SIGN_MATCH,
+    /* These are 1 plus the sign of the motion between the two frames along an axis. */
+    LK_SIGN_DOWN,
     LK_SIGN_ACROSS,
     LK_WINDOW_SUMS
 } lk_window_sum;
 
-enum { LK_WHOLE_SHARE = 1024 };
+enum { LK_SHARE_SCALE = 1024 };
 
 typedef struct lk_window {
-    float detail; /* the magnitude of the fine one; NaN if a pixel is missing or all is flat */
-    float level;  /* NaN also if a side is flat: half in a padded border, it would seem quiet */
+    /* This is the magnitude of the fine detail. It is NaN if the window is flat or has a hole. */
+    float detail;
+    /*
+     * This is the window's mean. It is NaN whenever `detail` is, and also if one side is flat: a
+     * window that lies half in a padded border would seem to have little noise.
+     */
+    float level;
     int terms[LK_WINDOW_SUMS];
 } lk_window;
 
@@ -82,43 +97,50 @@ LK_INLINE int lk_four_are_flat(const float *first, int step, float tolerance)
            tolerance;
 }
 
-/* A window with no energy, or none that is finite, has the quarter that white noise would give. */
-LK_INLINE int lk_share_of(float detail, float energy)
+/*
+ * Returns the share of `energy` that `detail` has, from 0 to LK_SHARE_SCALE. If `energy` is 0 or
+ * not finite, it returns the quarter that white noise would give.
+ */
+LK_INLINE int lk_energy_share(float detail, float energy)
 {
     const bool is_known = (energy > FLT_MIN) & (energy < INFINITY);
-    return (int)((is_known ? detail * detail / energy : 0.25F) * LK_WHOLE_SHARE + 0.5F);
+    return (int)((is_known ? detail * detail / energy : 0.25F) * LK_SHARE_SCALE + 0.5F);
 }
 
-/* 0, 1 or 2; and 1 for NaN. */
+/* Returns 0 for a negative value, 2 for a positive one, and 1 for zero or NaN. */
 LK_INLINE int lk_sign_plus_one(float value)
 {
     return 1 + (value > 0) - (value < 0);
 }
 
-/* `partner` is the same corner of another frame of the burst, or NULL. */
+/*
+ * Measures the window at `corner`. `partner` points to the same window in the partner, or is NULL.
+ */
 LK_INLINE lk_window lk_window_at(const float *corner, const float *partner, int pitch,
                                  lk_scale scale)
 {
-    /* As shares of the span: about what rounding to float leaves of nothing. */
-    const float least_detail = 1e-6F, flat = 1e-5F * scale.span / scale.unit;
+    /* Rounding to float leaves about these fractions of the span where there is no detail. */
+    const float min_detail = 1e-6F, flat_tolerance = 1e-5F * scale.span / scale.unit;
     const lk_details own = lk_details_at(corner, pitch, scale);
     const float energy = lk_details_energy(own), detail = fabsf(own.fine);
-    const int has_flat_side =
-        lk_four_are_flat(corner, 1, flat) | lk_four_are_flat(corner + 3 * pitch, 1, flat) |
-        lk_four_are_flat(corner, pitch, flat) | lk_four_are_flat(corner + 3, pitch, flat);
-    const bool counts = (energy < INFINITY) & ((detail > least_detail) | !has_flat_side);
+    const int has_flat_side = lk_four_are_flat(corner, 1, flat_tolerance) |
+                              lk_four_are_flat(corner + 3 * pitch, 1, flat_tolerance) |
+                              lk_four_are_flat(corner, pitch, flat_tolerance) |
+                              lk_four_are_flat(corner + 3, pitch, flat_tolerance);
+    const bool is_valid = (energy < INFINITY) & ((detail > min_detail) | !has_flat_side);
     lk_window self = {
-        counts ? detail : NAN,
-        (counts & !has_flat_side) ? own.mean : NAN,
-        {lk_share_of(own.fine, energy), lk_share_of(own.coarse, energy), 0, 0, 1, 1, 1},
+        is_valid ? detail : NAN,
+        (is_valid & !has_flat_side) ? own.mean : NAN,
+        {lk_energy_share(own.fine, energy), lk_energy_share(own.coarse, energy), 0, 0, 1, 1, 1},
     };
     if (partner) {
         const lk_details other = lk_details_at(partner, pitch, scale);
-        const lk_details gap = {own.fine - other.fine, own.down - other.down,
-                                own.across - other.across, own.coarse - other.coarse, 0};
-        const float gap_energy = lk_details_energy(gap);
-        self.terms[LK_DIFFERENCE_FINE_SHARE] = lk_share_of(gap.fine, gap_energy);
-        self.terms[LK_DIFFERENCE_COARSE_SHARE] = lk_share_of(gap.coarse, gap_energy);
+        const lk_details difference = {own.fine - other.fine, own.down - other.down,
+                                       own.across - other.across, own.coarse - other.coarse, 0};
+        const float difference_energy = lk_details_energy(difference);
+        self.terms[LK_DIFFERENCE_FINE_SHARE] = lk_energy_share(difference.fine, difference_energy);
+        self.terms[LK_DIFFERENCE_COARSE_SHARE] =
+            lk_energy_share(difference.coarse, difference_energy);
         self.terms[LK_SIGN_MATCH] = lk_sign_plus_one(own.fine * other.fine);
         /* The two polynomials are a sine and a cosine, so a move turns one into the other. */
         self.terms[LK_SIGN_DOWN] =

@@ -1,43 +1,45 @@
 /*
- * An iteration is two passes over bands of rows: one finds the divergence and its sums, and one
- * takes the step. The residual lies in the output plane until the last step adds the input to it.
+ * The CPU back end's Perona-Malik filter. An iteration is two passes over bands of rows: the first
+ * computes the divergence and its sums, and the second takes the time step. The residual is stored
+ * in the output plane until the last step adds the input to it.
  */
 #include <stdlib.h>
 
+#include "kernels/cpu/backend.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/post/perona_malik/diffusion.h"
 
 enum {
     BAND_ROWS = 48,
-    STRIP_COLS = 1024, /* a band is taken a strip at a time, which stays in the cache */
+    STRIP_COLS = 1024, /* A band is processed in strips, each of which stays in the cache. */
     MARGIN = LK_BLUR_WIDE + 2,
     PITCH = STRIP_COLS + 2 * MARGIN,
     ORIGIN = MARGIN * PITCH + MARGIN,
 };
 
 typedef struct diffuser {
-    lk_thread_pool *workers;
-    lk_part *diverge;
+    lk_thread_pool *pool;
+    lk_part *find_divergence;
     lk_diffusion diffusion;
     lk_shape shape;
     int iterations;
     float *divergence;
     lk_fidelity_sums sums[LK_CEIL_DIV(LK_MAX_SIDE, BAND_ROWS)];
 
-    /* Of the iteration in hand. */
+    /* The members below describe the current iteration. */
     const float *noisy;
     float *residual;
-    float keep;
+    float retention;
     bool is_last;
 } diffuser;
 
 /* The planes have a margin all round, and a strip's first pixel at ORIGIN. */
-typedef struct scratch {
+typedef struct strip_buffers {
     float values[(BAND_ROWS + 2 * MARGIN) * PITCH];
     float blurred[(BAND_ROWS + 2 * MARGIN) * PITCH], halves[(BAND_ROWS + 2 * MARGIN) * PITCH];
     float line[PITCH], across[PITCH], down[2][PITCH];
-    double products[STRIP_COLS], squares[STRIP_COLS]; /* by the strips' columns */
-} scratch;
+    double products[STRIP_COLS], squares[STRIP_COLS]; /* These sum each column of the strips. */
+} strip_buffers;
 
 LK_INLINE void gather(const diffuser *self, lk_rect strip, int margin, float *values)
 {
@@ -58,9 +60,9 @@ LK_INLINE void gather(const diffuser *self, lk_rect strip, int margin, float *va
     }
 }
 
-/* For the strip and a pixel all round it. */
+/* Computes the half exponents of the strip and of a border of one pixel. */
 LK_INLINE void find_exponents(const lk_diffusion *diffusion, int radius, lk_rect strip,
-                              scratch *work)
+                              strip_buffers *work)
 {
     const float *values = work->values + ORIGIN;
     float *line = work->line + MARGIN, *blurred = work->blurred + ORIGIN;
@@ -82,8 +84,8 @@ LK_INLINE void find_exponents(const lk_diffusion *diffusion, int radius, lk_rect
     }
 }
 
-/* To each of `count` pixels from the one that lies `stride` further on. */
-LK_INLINE void find_fluxes(const lk_diffusion *diffusion, int radius, const scratch *work,
+/* Computes the flux into each of `count` pixels from the pixel `stride` floats further on. */
+LK_INLINE void find_fluxes(const lk_diffusion *diffusion, int radius, const strip_buffers *work,
                            int first, int count, int stride, float *fluxes)
 {
     const float *values = work->values + first, *halves = work->halves + first;
@@ -96,7 +98,8 @@ LK_INLINE void find_fluxes(const lk_diffusion *diffusion, int radius, const scra
         fluxes[x] = lk_diffusion_damp(radius, values[x + stride] - values[x], fluxes[x]);
 }
 
-LK_INLINE void diverge_strip(const diffuser *self, int radius, lk_rect strip, scratch *work)
+LK_INLINE void strip_divergence(const diffuser *self, int radius, lk_rect strip,
+                                strip_buffers *work)
 {
     const lk_diffusion diffusion = self->diffusion;
     gather(self, strip, radius + 2, work->values + ORIGIN);
@@ -122,7 +125,7 @@ LK_INLINE void diverge_strip(const diffuser *self, int radius, lk_rect strip, sc
     }
 }
 
-LK_INLINE void diverge_band(diffuser *self, int band, scratch *work)
+LK_INLINE void band_divergence(diffuser *self, int band, strip_buffers *work)
 {
     const int top = band * BAND_ROWS, rows = LK_MIN(BAND_ROWS, self->shape.rows - top);
     memset(work->products, 0, sizeof work->products);
@@ -130,11 +133,11 @@ LK_INLINE void diverge_band(diffuser *self, int band, scratch *work)
     for (int left = 0; left < self->shape.cols; left += STRIP_COLS) {
         const lk_rect strip = {top, left, rows, LK_MIN(STRIP_COLS, self->shape.cols - left)};
         if (self->diffusion.radius == LK_BLUR_NARROW)
-            diverge_strip(self, LK_BLUR_NARROW, strip, work);
+            strip_divergence(self, LK_BLUR_NARROW, strip, work);
         else if (self->diffusion.radius == LK_BLUR_WIDE)
-            diverge_strip(self, LK_BLUR_WIDE, strip, work);
+            strip_divergence(self, LK_BLUR_WIDE, strip, work);
         else
-            diverge_strip(self, 0, strip, work);
+            strip_divergence(self, 0, strip, work);
     }
     lk_fidelity_sums sums = {0, 0};
     for (int x = 0; x < STRIP_COLS; x++)
@@ -142,16 +145,7 @@ LK_INLINE void diverge_band(diffuser *self, int band, scratch *work)
     self->sums[band] = sums;
 }
 
-static void diverge_baseline(void *self, int band, void *work)
-{
-    diverge_band(self, band, work);
-}
-
-LK_TARGET_AVX2
-static void diverge_avx2(void *self, int band, void *work)
-{
-    diverge_band(self, band, work);
-}
+LK_SIMD_PARTS(band_divergence)
 
 static void step_band(void *context, int band, void *work)
 {
@@ -160,11 +154,11 @@ static void step_band(void *context, int band, void *work)
     const lk_diffusion diffusion = self->diffusion;
     const int first = band * BAND_ROWS * self->shape.cols;
     const int end = LK_MIN((band + 1) * BAND_ROWS, self->shape.rows) * self->shape.cols;
-    const float keep = self->keep, *noisy = self->noisy, *divergence = self->divergence;
+    const float retention = self->retention, *noisy = self->noisy, *divergence = self->divergence;
     float *residual = self->residual;
 #pragma omp simd
     for (int i = first; i < end; i++)
-        residual[i] = lk_diffusion_step(&diffusion, keep, residual[i], divergence[i]);
+        residual[i] = lk_diffusion_step(&diffusion, retention, residual[i], divergence[i]);
     if (self->is_last)
         for (int i = first; i < end; i++)
             residual[i] += noisy[i];
@@ -178,15 +172,15 @@ static bool run(void *argument, const float *noisy, float *clean, lk_error *erro
     self->noisy = noisy;
     self->residual = memset(clean, 0, lk_format_bytes((lk_format){self->shape, LK_FLOAT32}));
     for (int iteration = 1; iteration <= self->iterations; iteration++) {
-        lk_thread_pool_share(self->workers, self->diverge, self, bands);
+        lk_thread_pool_share(self->pool, self->find_divergence, self, bands);
         lk_fidelity_sums sums = {0, 0};
         for (int band = 0; band < bands; band++) {
             sums.product += self->sums[band].product;
             sums.square += self->sums[band].square;
         }
-        self->keep = lk_diffusion_keep(&self->diffusion, sums);
+        self->retention = lk_diffusion_retention(&self->diffusion, sums);
         self->is_last = iteration == self->iterations;
-        lk_thread_pool_share(self->workers, step_band, self, bands);
+        lk_thread_pool_share(self->pool, step_band, self, bands);
     }
     return true;
 }
@@ -207,13 +201,14 @@ static void *open_diffuser(lk_backend *backend, const lk_post_params *params, lk
         return NULL;
     }
     *self = (diffuser){lk_cpu_thread_pool(backend),
-                       lk_cpu_simd(backend) == LK_SIMD_AVX2 ? diverge_avx2 : diverge_baseline,
+                       lk_cpu_simd(backend) == LK_SIMD_AVX2 ? band_divergence_avx2
+                                                            : band_divergence_baseline,
                        lk_diffusion_of(&params->perona_malik, shape),
                        shape,
                        params->perona_malik.iterations,
                        .divergence = malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32}))};
     if ((self->divergence || lk_fail_memory(error)) &&
-        lk_thread_pool_reserve(self->workers, sizeof(scratch), error))
+        lk_thread_pool_reserve(self->pool, sizeof(strip_buffers), error))
         return self;
     close_diffuser(self);
     return NULL;

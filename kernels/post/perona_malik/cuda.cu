@@ -1,10 +1,11 @@
 /*
- * A step needs the fidelity weight, a sum over the whole plane. So one kernel takes the step that
- * the last one prepared and, while the result is in registers, prepares the next: its divergence
- * and each warp's sums. One block then turns those into the weight, which never leaves the device.
+ * The CUDA back end's Perona-Malik filter. A time step needs the fidelity weight, which is a sum
+ * over the whole plane. So one kernel takes the step that the previous launch prepared and, while
+ * the result is in registers, prepares the next: its divergence and each warp's sums. One block
+ * then turns those sums into the weight, which never leaves the device.
  *
- * A warp walks a strip of columns row by row, four to a lane. The stencil's rows are in registers
- * and its columns come by shuffle, so there is no shared memory and no barrier.
+ * A warp walks a strip of columns row by row, four columns to a lane. The stencil's rows are in
+ * registers and its columns come by shuffle, so there is no shared memory and no barrier.
  */
 #include <stdlib.h>
 
@@ -23,7 +24,7 @@ struct alignas(16) quad {
     float at[QUAD];
 };
 
-/* With rows padded to whole quads. */
+/* The rows of these planes are padded to whole quads. */
 struct planes {
     float *residual, *divergence;
 };
@@ -33,18 +34,18 @@ struct layout {
     lk_shape shape;
     int pitch;
     float *input;
-    lk_fidelity_sums *sums; /* of each strip */
-    float *keep;
+    lk_fidelity_sums *sums; /* Each strip has one pair of sums. */
+    float *retention;
 };
 
 struct diffuser {
     cudaStream_t stream;
     layout all;
     int iterations;
-    planes turns[2];
+    planes buffers[2];
 };
 
-/* The lanes at either side of a warp, which only feed the others. */
+/* Returns the number of lanes at each side of a warp that only supply values to the others. */
 __host__ __device__ constexpr int margin_lanes(int radius)
 {
     return LK_CEIL_DIV(radius + 2, QUAD);
@@ -66,19 +67,19 @@ __device__ __forceinline__ quad &quad_at(float *plane, int i)
     return *reinterpret_cast<quad *>(plane + i);
 }
 
-/* A lane's values, with REACH of its neighbours' on either side. */
-template <int REACH> struct widened {
-    float at[QUAD + 2 * REACH];
+/* A lane's values, with HALO of its neighbours' on either side. */
+template <int HALO> struct widened {
+    float at[QUAD + 2 * HALO];
 
     __device__ __forceinline__ explicit widened(const quad &own)
     {
 #pragma unroll
         for (int x = 0; x < QUAD; x++)
-            at[REACH + x] = own.at[x];
+            at[HALO + x] = own.at[x];
 #pragma unroll
-        for (int x = 0; x < REACH; x++) {
-            at[REACH - 1 - x] = __shfl_up_sync(~0U, own.at[QUAD - 1 - x % QUAD], 1 + x / QUAD);
-            at[REACH + QUAD + x] = __shfl_down_sync(~0U, own.at[x % QUAD], 1 + x / QUAD);
+        for (int x = 0; x < HALO; x++) {
+            at[HALO - 1 - x] = __shfl_up_sync(~0U, own.at[QUAD - 1 - x % QUAD], 1 + x / QUAD);
+            at[HALO + QUAD + x] = __shfl_down_sync(~0U, own.at[x % QUAD], 1 + x / QUAD);
         }
     }
 };
@@ -104,7 +105,7 @@ template <int ROWS> struct history {
     }
 };
 
-/* Is fed the plane's rows, and gives the divergence of each LAG rows later. */
+/* Takes the plane's rows in turn, and gives the divergence of each LAG rows later. */
 template <int RADIUS> struct stencil {
     static constexpr int LAG = RADIUS ? RADIUS + 2 : 1;
     history<LK_MAX(2 * RADIUS, LAG) + 1> values;
@@ -152,11 +153,11 @@ template <int RADIUS> struct stencil {
 };
 
 /* A lane's part of a row, as the last iteration left it. */
-struct reading {
+struct row_state {
     quad input, residual, divergence;
 };
 
-/* Where a lane's columns lie, which beyond the plane's sides are mirrored. */
+/* A lane's columns, which are mirrored beyond the plane's sides. */
 struct lane {
     int cols[QUAD];
     bool is_inside;
@@ -175,7 +176,7 @@ struct lane {
         return {row[cols[0]], row[cols[1]], row[cols[2]], row[cols[3]]};
     }
 
-    __device__ __forceinline__ reading read(const layout &all, planes from, int row) const
+    __device__ __forceinline__ row_state read(const layout &all, planes from, int row) const
     {
         const int at = lk_mirrored(row, all.shape.rows) * all.pitch;
         if (!from.residual)
@@ -204,30 +205,32 @@ __global__ void __launch_bounds__(LK_WARP_THREADS)
 {
     constexpr int LAG = stencil<RADIUS>::LAG, MARGIN = margin_lanes(RADIUS);
     const int top = blockIdx.y * STRIP_ROWS, rows = min(STRIP_ROWS, all.shape.rows - top);
-    const int way = (blockIdx.y + iteration) % 2 ? -1 : 1, start = way > 0 ? top : top + rows - 1;
-    const int place = int(threadIdx.x) - MARGIN,
-              col = blockIdx.x * strip_cols(RADIUS) + place * QUAD;
-    const bool writes = place >= 0 && place < LK_WARP_THREADS - 2 * MARGIN && col < all.shape.cols;
+    const int direction = (blockIdx.y + iteration) % 2 ? -1 : 1,
+              start = direction > 0 ? top : top + rows - 1;
+    const int quad_index = int(threadIdx.x) - MARGIN,
+              col = blockIdx.x * strip_cols(RADIUS) + quad_index * QUAD;
+    const bool writes =
+        quad_index >= 0 && quad_index < LK_WARP_THREADS - 2 * MARGIN && col < all.shape.cols;
     const lane own(min(col, all.shape.cols + MARGIN * QUAD), all.shape.cols);
-    const float keep = from.residual ? *all.keep : 0;
+    const float retention = from.residual ? *all.retention : 0;
 
-    reading next = own.read(all, from, start - way * LAG);
+    row_state next = own.read(all, from, start - direction * LAG);
     stencil<RADIUS> window;
     history<LAG + 1> residuals;
     lk_fidelity_sums sums = {0, 0};
     for (int y = -2 * LAG; y < rows; y++) {
         quad residual, value;
         for (int x = 0; x < QUAD; x++) {
-            residual.at[x] =
-                lk_diffusion_step(&all.diffusion, keep, next.residual.at[x], next.divergence.at[x]);
+            residual.at[x] = lk_diffusion_step(&all.diffusion, retention, next.residual.at[x],
+                                               next.divergence.at[x]);
             value.at[x] = next.input.at[x] + residual.at[x];
         }
-        if (y + 1 < rows) /* it loads while this row is worked on */
-            next = own.read(all, from, start + way * (y + 1 + LAG));
+        if (y + 1 < rows) /* The next row loads while this one is processed. */
+            next = own.read(all, from, start + direction * (y + 1 + LAG));
         residuals.push(residual);
         const quad divergence = window.feed(all.diffusion, value);
         if (y >= 0 && writes) {
-            const int at = (start + way * y) * all.pitch + col;
+            const int at = (start + direction * y) * all.pitch + col;
             quad_at(to.residual, at) = residuals[LAG];
             quad_at(to.divergence, at) = divergence;
             add_sums(&sums, residuals[LAG], divergence, all.shape.cols - col);
@@ -238,7 +241,7 @@ __global__ void __launch_bounds__(LK_WARP_THREADS)
         all.sums[blockIdx.y * gridDim.x + blockIdx.x] = sums;
 }
 
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) weigh(layout all, int strips)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS) find_retention(layout all, int strips)
 {
     lk_fidelity_sums sums = {0, 0};
 #pragma unroll 8
@@ -246,11 +249,11 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) weigh(layout all, int strips
         sums = {sums.product + all.sums[i].product, sums.square + all.sums[i].square};
     sums = {lk_block_sum(sums.product), lk_block_sum(sums.square)};
     if (threadIdx.x == 0)
-        *all.keep = lk_diffusion_keep(&all.diffusion, sums);
+        *all.retention = lk_diffusion_retention(&all.diffusion, sums);
 }
 
-/* The caller's planes have no padding. In these two the grid's y is the row. */
-__global__ void take_input(layout all, const float *__restrict__ noisy)
+/* The caller's planes have no padding. In the next two kernels the grid's y is the row. */
+__global__ void pad_input(layout all, const float *__restrict__ noisy)
 {
     const int col = lk_thread_number() * QUAD;
     quad own;
@@ -266,14 +269,14 @@ __global__ void take_last_step(layout all, planes from, float *__restrict__ clea
     if (col >= all.shape.cols)
         return;
     const int at = blockIdx.y * all.pitch + col;
-    const reading own = {quad_at(all.input, at), quad_at(from.residual, at),
-                         quad_at(from.divergence, at)};
-    const float keep = *all.keep;
+    const row_state own = {quad_at(all.input, at), quad_at(from.residual, at),
+                           quad_at(from.divergence, at)};
+    const float retention = *all.retention;
     for (int x = 0; x < QUAD; x++)
         if (col + x < all.shape.cols)
             clean[blockIdx.y * all.shape.cols + col + x] =
-                own.input.at[x] +
-                lk_diffusion_step(&all.diffusion, keep, own.residual.at[x], own.divergence.at[x]);
+                own.input.at[x] + lk_diffusion_step(&all.diffusion, retention, own.residual.at[x],
+                                                    own.divergence.at[x]);
 }
 
 bool run(void *argument, const float *noisy, float *clean, lk_error *error)
@@ -286,12 +289,12 @@ bool run(void *argument, const float *noisy, float *clean, lk_error *error)
     const dim3 strips = strips_of(all);
     const dim3 quads(LK_CEIL_DIV(all.shape.cols, QUAD * LK_BLOCK_THREADS), all.shape.rows);
 
-    take_input<<<quads, LK_BLOCK_THREADS, 0, self.stream>>>(all, noisy);
+    pad_input<<<quads, LK_BLOCK_THREADS, 0, self.stream>>>(all, noisy);
     planes last = {nullptr, nullptr};
     for (int i = 0; i < self.iterations; i++) {
-        kernel<<<strips, LK_WARP_THREADS, 0, self.stream>>>(all, last, self.turns[i % 2], i);
-        weigh<<<1, LK_BLOCK_THREADS, 0, self.stream>>>(all, strips.x * strips.y);
-        last = self.turns[i % 2];
+        kernel<<<strips, LK_WARP_THREADS, 0, self.stream>>>(all, last, self.buffers[i % 2], i);
+        find_retention<<<1, LK_BLOCK_THREADS, 0, self.stream>>>(all, strips.x * strips.y);
+        last = self.buffers[i % 2];
     }
     take_last_step<<<quads, LK_BLOCK_THREADS, 0, self.stream>>>(all, last, clean);
     return lk_cuda_check(cudaGetLastError(), "diffuse a frame", error);
@@ -300,13 +303,13 @@ bool run(void *argument, const float *noisy, float *clean, lk_error *error)
 void close_diffuser(void *argument)
 {
     diffuser *self = static_cast<diffuser *>(argument);
-    for (const planes &each : self->turns) {
+    for (const planes &each : self->buffers) {
         cudaFree(each.residual);
         cudaFree(each.divergence);
     }
     cudaFree(self->all.input);
     cudaFree(self->all.sums);
-    cudaFree(self->all.keep);
+    cudaFree(self->all.retention);
     free(self);
 }
 
@@ -329,8 +332,8 @@ void *open_diffuser(lk_backend *backend, const lk_post_params *params, lk_shape 
     const dim3 strips = strips_of(all);
     bool ok = lk_cuda_alloc(&all.input, floats, error) &&
               lk_cuda_alloc(&all.sums, strips.x * strips.y, error) &&
-              lk_cuda_alloc(&all.keep, 1, error);
-    for (planes &each : self->turns)
+              lk_cuda_alloc(&all.retention, 1, error);
+    for (planes &each : self->buffers)
         ok = ok && lk_cuda_alloc(&each.residual, floats, error) &&
              lk_cuda_alloc(&each.divergence, floats, error);
     if (ok)

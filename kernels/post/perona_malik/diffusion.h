@@ -1,9 +1,10 @@
 /*
- * The arithmetic of variable-exponent diffusion; docs/perona_malik.md has the equations.
+ * The per-pixel arithmetic of Perona-Malik diffusion with a variable exponent. docs/perona_malik.md
+ * has the equations and their symbols. Both back ends compile this, and any thread may call it.
  *
- * Both back ends hold the plane as the input plus a residual, which keeps small steps exact on a
- * bright pixel. Both mirror it at its edges, which is all that the edges need: the blur is then
- * mirrored too, and nothing flows between a pixel and its own image.
+ * Both back ends store the plane as the input plus a residual, which keeps small steps exact on a
+ * bright pixel. Both mirror it at its edges, which needs no other special case: the blur is then
+ * mirrored too, and nothing flows between a pixel and its mirror image.
  */
 #pragma once
 
@@ -12,24 +13,28 @@
 #include "kernels/base/image.h"
 #include "kernels/base/post_params.h"
 
-/* The blur is compiled for two radii, and taps beyond its own are zero. */
+/*
+ * The blur is compiled for these two radii, in pixels. A smaller one is padded with taps of zero.
+ */
 enum { LK_BLUR_NARROW = 2, LK_BLUR_WIDE = 6 };
 
+/* The settings, in the form that the inner loops use. */
 typedef struct lk_diffusion {
-    int radius;                   /* one of those, or 0 for the classic model */
-    float taps[LK_BLUR_WIDE + 1]; /* from the middle outward */
-    float per_k, quarter_kappa, dt;
+    int radius; /* It is LK_BLUR_NARROW or LK_BLUR_WIDE, or 0 for the classic model. */
+    float taps[LK_BLUR_WIDE + 1];   /* The blur's taps run from the middle outward. */
+    float per_k, quarter_kappa, dt; /* These are 1 / k, kappa / 4 and the time step. */
     lk_fidelity fidelity;
-    double pixels;
+    double pixels; /* This is the number of pixels in the plane. */
 } lk_diffusion;
 
-/* Over the plane: the divergence times the residual, and the residual squared. */
+/* The sums over the plane of the divergence times the residual, and of the residual squared. */
 typedef struct lk_fidelity_sums {
     double product, square;
 } lk_fidelity_sums;
 
 static inline lk_diffusion lk_diffusion_of(const lk_diffusion_params *params, lk_shape shape)
 {
+    /* The Gaussian is cut off at three standard deviations. */
     const int radius = LK_MIN((int)ceil(3 * params->rho), LK_BLUR_WIDE);
     lk_diffusion self = {params->model == LK_CLASSIC ? 0
                          : radius <= LK_BLUR_NARROW  ? LK_BLUR_NARROW
@@ -48,8 +53,11 @@ static inline lk_diffusion lk_diffusion_of(const lk_diffusion_params *params, lk
     return self;
 }
 
-/* For a positive normal number. The host's polynomials vectorise, and are good to about 1e-7. */
-LK_INLINE float lk_quick_log2(float x)
+/*
+ * `x` is a positive normal number. The host's polynomials here and in lk_fast_exp2 vectorise, and
+ * are accurate to about 1e-7.
+ */
+LK_INLINE float lk_fast_log2(float x)
 {
 #ifdef __CUDA_ARCH__
     asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -68,8 +76,8 @@ LK_INLINE float lk_quick_log2(float x)
 #endif
 }
 
-/* For x from -126 up. Beyond 127 it gives only something huge. */
-LK_INLINE float lk_quick_exp2(float x)
+/* `x` is at least -126. Beyond 127 the result is huge, but not accurate. */
+LK_INLINE float lk_fast_exp2(float x)
 {
 #ifdef __CUDA_ARCH__
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -84,8 +92,8 @@ LK_INLINE float lk_quick_exp2(float x)
 #endif
 }
 
-/* For a divisor of 1 or more. */
-LK_INLINE float lk_quick_divide(float x, float divisor)
+/* `divisor` is at least 1. */
+LK_INLINE float lk_fast_divide(float x, float divisor)
 {
 #ifdef __CUDA_ARCH__
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));
@@ -95,6 +103,7 @@ LK_INLINE float lk_quick_divide(float x, float divisor)
 #endif
 }
 
+/* Blurs along one axis, at `middle`. Neighbouring values lie `stride` floats apart. */
 LK_INLINE float lk_diffusion_blur(const lk_diffusion *self, int radius, const float *middle,
                                   ptrdiff_t stride)
 {
@@ -105,39 +114,41 @@ LK_INLINE float lk_diffusion_blur(const lk_diffusion *self, int radius, const fl
     return sum;
 }
 
-/* Half of a pixel's exponent, from the differences between its blurred neighbours. */
+/* Returns half of a pixel's exponent, from the differences between its blurred neighbours. */
 LK_INLINE float lk_diffusion_half_exponent(const lk_diffusion *self, float down, float across)
 {
-    /* In this order, a kappa of 0 meets no square that has overflowed. */
-    return 1 - lk_quick_divide(1, 1 + self->quarter_kappa * down * down +
-                                      self->quarter_kappa * across * across);
+    /* Multiplying in this order keeps a kappa of 0 from meeting a square that has overflowed. */
+    return 1 - lk_fast_divide(1, 1 + self->quarter_kappa * down * down +
+                                     self->quarter_kappa * across * across);
 }
 
 /*
- * The first half of lk_diffusion_flux, which the CPU is quicker at in two short loops: the
- * logarithm of (|step| / k)^exponent. The classic model, with no radius, needs neither that nor the
- * exponent.
+ * The first half of lk_diffusion_flux, which the CPU runs faster as two short loops. Returns the
+ * logarithm of (|step| / k)^exponent. For the classic model, whose `radius` is 0, it ignores
+ * `exponent` and returns (step / k)^2 itself.
  */
 LK_INLINE float lk_diffusion_damping(const lk_diffusion *self, int radius, float step,
                                      float exponent)
 {
-    const float ratio = fabsf(step) * self->per_k + 0x1p-40F; /* which has a logarithm */
-    return radius ? exponent * lk_quick_log2(ratio) : ratio * ratio;
+    /* The logarithm needs it above 0. */
+    const float ratio = fabsf(step) * self->per_k + 0x1p-40F;
+    return radius ? exponent * lk_fast_log2(ratio) : ratio * ratio;
 }
 
+/* The second half of lk_diffusion_flux, which takes the result of lk_diffusion_damping. */
 LK_INLINE float lk_diffusion_damp(int radius, float step, float damping)
 {
-    return lk_quick_divide(step, 1 + (radius ? lk_quick_exp2(damping) : damping));
+    return lk_fast_divide(step, 1 + (radius ? lk_fast_exp2(damping) : damping));
 }
 
-/* What a pixel gains from a neighbour that is `step` higher. */
+/* Returns what a pixel gains from a neighbour that is `step` higher. */
 LK_INLINE float lk_diffusion_flux(const lk_diffusion *self, int radius, float step, float exponent)
 {
     return lk_diffusion_damp(radius, step, lk_diffusion_damping(self, radius, step, exponent));
 }
 
-/* The share of the residual that a step keeps: 1 - dt lambda. */
-LK_INLINE float lk_diffusion_keep(const lk_diffusion *self, lk_fidelity_sums sums)
+/* Returns the share of the residual that a time step keeps, which is 1 - dt lambda. */
+LK_INLINE float lk_diffusion_retention(const lk_diffusion *self, lk_fidelity_sums sums)
 {
     double lambda = 0;
     if (self->fidelity == LK_ROF)
@@ -147,8 +158,9 @@ LK_INLINE float lk_diffusion_keep(const lk_diffusion *self, lk_fidelity_sums sum
     return (float)(1 - self->dt * lambda);
 }
 
-LK_INLINE float lk_diffusion_step(const lk_diffusion *self, float keep, float residual,
+/* Returns a pixel's residual after one time step. */
+LK_INLINE float lk_diffusion_step(const lk_diffusion *self, float retention, float residual,
                                   float divergence)
 {
-    return keep * residual + self->dt * divergence;
+    return retention * residual + self->dt * divergence;
 }

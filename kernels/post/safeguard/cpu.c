@@ -1,19 +1,23 @@
-/* The safeguard on the CPU: in each pass the workers take bands of rows of cells. */
+/*
+ * The CPU back end's lk_safeguard_ops. In each pass, the pool's threads take bands of rows of
+ * cells.
+ */
 #include <stdlib.h>
 
+#include "kernels/cpu/backend.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/post/safeguard/safeguard.h"
 
-enum { BAND_CELLS = 16, MOST_CELLS = LK_CEIL_DIV(LK_MAX_SIDE, LK_CELL_SIDE) };
+enum { BAND_CELLS = 16, MAX_CELLS = LK_CEIL_DIV(LK_MAX_SIDE, LK_CELL_SIDE) };
 
 typedef struct safeguard {
-    lk_thread_pool *workers;
+    lk_thread_pool *pool;
     lk_safeguard planes;
-    lk_cell_pass pass; /* in hand */
+    lk_cell_pass pass; /* This is the current pass. */
 } safeguard;
 
 /* The adjustments along one row of pixels, with the first and the last cell's twice. */
-typedef lk_adjustment adjustment_line[MOST_CELLS + 2];
+typedef lk_adjustment adjustment_line[MAX_CELLS + 2];
 
 static int band_end(const lk_safeguard *self, int band)
 {
@@ -22,8 +26,8 @@ static int band_end(const lk_safeguard *self, int band)
 
 LK_INLINE void run_band(lk_safeguard self, lk_cell_pass pass, int band)
 {
-    const int cols = self.grid.cols, first = LK_MIN(LK_POOL_REACH, cols);
-    const int end = LK_MAX(cols - LK_POOL_REACH, first);
+    const int cols = self.grid.cols, first = LK_MIN(LK_POOL_RADIUS, cols);
+    const int end = LK_MAX(cols - LK_POOL_RADIUS, first);
     for (int row = band * BAND_CELLS; row < band_end(&self, band); row++) {
         for (int col = 0; col < first; col++)
             lk_cell_run(&self, pass, row, col, false);
@@ -35,7 +39,7 @@ LK_INLINE void run_band(lk_safeguard self, lk_cell_pass pass, int band)
     }
 }
 
-/* With the pass as a constant, so that each gets a vector loop. */
+/* Makes the pass a constant, so that each pass gets its own vector loop. */
 static void run_pass(void *context, int band, void *scratch)
 {
     (void)scratch;
@@ -89,8 +93,8 @@ static bool apply(void *state, const float *noisy, float *clean, lk_error *error
     self->planes.noisy = noisy;
     self->planes.clean = clean;
     for (self->pass = LK_CELLS_MEASURE; self->pass <= LK_CELLS_POOL; self->pass++)
-        lk_thread_pool_share(self->workers, run_pass, self, bands);
-    lk_thread_pool_share(self->workers, adjust_band, &self->planes, bands);
+        lk_thread_pool_share(self->pool, run_pass, self, bands);
+    lk_thread_pool_share(self->pool, adjust_band, &self->planes, bands);
     return true;
 }
 
@@ -114,7 +118,7 @@ static void *open_safeguard(lk_backend *backend, const lk_post_params *params, l
     float *maps = malloc(LK_CELL_MAPS * lk_format_bytes((lk_format){grid, LK_FLOAT32}));
     *self = (safeguard){lk_cpu_thread_pool(backend), .planes = {shape, grid, .maps = maps}};
     if ((maps || lk_fail_memory(error)) &&
-        lk_thread_pool_reserve(self->workers, sizeof(adjustment_line), error))
+        lk_thread_pool_reserve(self->pool, sizeof(adjustment_line), error))
         return self;
     close_safeguard(self);
     return NULL;

@@ -1,4 +1,6 @@
-/* The safeguard on the GPU. In each kernel the grid's y is the row, of cells or of pixels. */
+/*
+ * The CUDA back end's lk_safeguard_ops. In each kernel the grid's y is the row of cells or pixels.
+ */
 #include <initializer_list>
 #include <stdlib.h>
 

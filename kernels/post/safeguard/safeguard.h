@@ -1,19 +1,23 @@
 /*
- * Gives back what a filter took from a whitened plane and cannot have been noise. With `r` the
- * plane less the filter's result, the output is the plane less share * (r - flux).
+ * Restores what a filter removed from a whitened plane but cannot have been noise. docs/post.md
+ * gives the method. Both back ends compile this. Threads may run different cells of one pass at
+ * once.
  *
- * The flux is the smooth part of r, which holds the light of faint stars that a filter spreads or
- * drops. It also holds noise, so it is given back only around peaks of the plane.
+ * Let `r` be the plane less the filter's result. The output is the plane less share * (r - flux).
  *
- * The share is under 1 where the filter has taken scene. For the best possible filter of noise of
+ * `flux` is the smooth part of r, which holds the light of faint stars that a filter spreads or
+ * drops. It also holds noise, so it is restored only around peaks of the plane.
+ *
+ * `share` is under 1 where the filter has removed scene. For the best possible filter of noise of
  * variance 1, the mean of r^2 is at most 1, and the mean of r times the plane is 1 (Stein's lemma).
  *
- * It is also under 1 where r is a bias that owes little to the noise. The share with the least
- * error is the filter's divergence, how far r follows a change of the plane, over the mean of r^2
- * (Stein's risk estimate). To measure the divergence would take a second run of the filter, so it
- * is read from how far r follows the plane's finest detail, where a filter removes most.
+ * `share` is also under 1 where r is a bias that hardly depends on the noise. The share with the
+ * least error is the filter's divergence, which is how far r follows a change of the plane, over
+ * the mean of r^2 (Stein's risk estimate). Measuring the divergence would take a second run of the
+ * filter, so it is estimated from how far r follows the plane's finest detail, where a filter
+ * removes most.
  *
- * Both are found on a grid of cells and interpolated, which blurs by a deviation of 2.3 pixels.
+ * Both are computed on a grid of cells and interpolated, which blurs with a sigma of 2.3 pixels.
  */
 #pragma once
 
@@ -22,8 +26,9 @@
 #include "kernels/base/post_ops.h"
 
 enum {
-    LK_CELL_SIDE = 4,  /* in pixels */
-    LK_POOL_REACH = 2, /* in cells: over 20 x 20 pixels, chance moves those means by 7% */
+    LK_CELL_SIDE = 4, /* A cell has this many pixels along each side. */
+    /* Means are pooled over this radius in cells: 20 x 20 pixels, where their error is 7%. */
+    LK_POOL_RADIUS = 2,
 };
 
 LK_INLINE lk_shape lk_cell_grid_of(lk_shape plane)
@@ -33,15 +38,15 @@ LK_INLINE lk_shape lk_cell_grid_of(lk_shape plane)
     return grid;
 }
 
-/* Grids of one float a cell, in the order in which they are made. */
+/* The maps, which have one float for each cell, in the order in which they are computed. */
 typedef enum lk_cell_map {
-    LK_MAP_LEVEL,      /* the mean of the plane */
-    LK_MAP_REMOVED,    /* of r */
-    LK_MAP_ENERGY,     /* of r^2 */
-    LK_MAP_COVARIANCE, /* of r times the plane less its level */
-    LK_MAP_DIVERGENCE, /* the slope of r's finest details against the plane's */
-    LK_MAP_BLURRED,    /* the level, blurred to about the size of a star */
-    LK_MAP_PEAK,       /* from 0 to 1: how surely that has a peak here */
+    LK_MAP_LEVEL,      /* This is the mean of the plane. */
+    LK_MAP_REMOVED,    /* This is the mean of r. */
+    LK_MAP_ENERGY,     /* This is the mean of r^2. */
+    LK_MAP_COVARIANCE, /* This is the mean of r times (the plane less its level). */
+    LK_MAP_DIVERGENCE, /* This is the slope of r's finest details against the plane's. */
+    LK_MAP_BLURRED,    /* This is the level, blurred to about the size of a star. */
+    LK_MAP_PEAK,       /* This is the confidence, from 0 to 1, that the blurred level peaks here. */
     LK_MAP_SHARE,
     LK_MAP_FLUX,
     LK_CELL_MAPS
@@ -55,6 +60,7 @@ typedef enum lk_cell_pass {
     LK_CELLS_POOL
 } lk_cell_pass;
 
+/* The share of the filter's change to keep, and the flux to restore, at one cell or pixel. */
 typedef struct lk_adjustment {
     float share, flux;
 } lk_adjustment;
@@ -64,39 +70,44 @@ typedef struct lk_safeguard {
     lk_shape shape, grid;
     const float *noisy;
     float *clean;
-    float *maps; /* one after another */
+    float *maps; /* The LK_CELL_MAPS maps follow each other without gaps. */
 } lk_safeguard;
 
-/* `is_inner` promises that nothing beyond the left or right edge is read, which spares checks. */
+/*
+ * A cell of the grid. If `is_inner` is set, nothing beyond the left or right edge will be read, so
+ * the bounds checks are skipped.
+ */
 typedef struct lk_cell {
     int row, col;
     bool is_inner;
 } lk_cell;
 
-LK_INLINE int lk_nearest_inside(int index, int count)
+LK_INLINE int lk_clamp_index(int index, int count)
 {
     return LK_MAX(0, LK_MIN(index, count - 1));
 }
 
-/* A map's value at an offset from a cell. The edge cells are repeated beyond the grid. */
+/*
+ * Returns a map's element `y` rows and `x` columns from `cell`. Edge cells repeat beyond the grid.
+ */
 LK_INLINE float *lk_map_at(const lk_safeguard *self, lk_cell_map map, lk_cell cell, int y, int x)
 {
     const lk_shape grid = self->grid;
-    const int row = (int)map * grid.rows + lk_nearest_inside(cell.row + y, grid.rows);
+    const int row = (int)map * grid.rows + lk_clamp_index(cell.row + y, grid.rows);
     return self->maps + (ptrdiff_t)row * grid.cols +
-           (cell.is_inner ? cell.col + x : lk_nearest_inside(cell.col + x, grid.cols));
+           (cell.is_inner ? cell.col + x : lk_clamp_index(cell.col + x, grid.cols));
 }
 
 LK_INLINE float lk_map_pooled(const lk_safeguard *self, lk_cell_map map, lk_cell cell)
 {
     float sum = 0;
     LK_UNROLL
-    for (int y = -LK_POOL_REACH; y <= LK_POOL_REACH; y++) {
+    for (int y = -LK_POOL_RADIUS; y <= LK_POOL_RADIUS; y++) {
         LK_UNROLL
-        for (int x = -LK_POOL_REACH; x <= LK_POOL_REACH; x++)
+        for (int x = -LK_POOL_RADIUS; x <= LK_POOL_RADIUS; x++)
             sum += *lk_map_at(self, map, cell, y, x);
     }
-    return sum / ((2 * LK_POOL_REACH + 1) * (2 * LK_POOL_REACH + 1));
+    return sum / ((2 * LK_POOL_RADIUS + 1) * (2 * LK_POOL_RADIUS + 1));
 }
 
 /* A cell that overhangs the plane repeats its last row and column. */
@@ -106,7 +117,7 @@ LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
     const int cols = self->shape.cols;
     const float origin = self->noisy[top * cols + left];
     float values = 0, removed = 0, squares = 0, products = 0;
-    /* The cell's four finest details: by the orthonormal polynomials of degree two and three. */
+    /* The orthonormal polynomials of degree two and three give the cell's four finest details. */
     const float taps[2][LK_CELL_SIDE] = {{0.5F, -0.5F, -0.5F, 0.5F},
                                          {0.2236068F, -0.6708204F, 0.6708204F, -0.2236068F}};
     float fine[4] = {0}, fine_removed[4] = {0};
@@ -128,7 +139,8 @@ LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
             }
         }
     }
-    const float tiny = 0.01F; /* beside the 4 of noise; gives a cell without detail a slope of 1 */
+    /* Noise gives `fine_squares` about 4. This term gives a cell without detail a slope of 1. */
+    const float tiny = 0.01F;
     float fine_products = tiny, fine_squares = tiny;
     LK_UNROLL
     for (int i = 0; i < 4; i++) {
@@ -145,7 +157,8 @@ LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
 
 LK_INLINE void lk_cell_blur(const lk_safeguard *self, lk_cell cell)
 {
-    const float taps[3] = {0.08F, 0.84F, 0.08F}; /* with the cell, a deviation of 2 pixels */
+    /* With the cell's own width, these taps give a sigma of 2 pixels. */
+    const float taps[3] = {0.08F, 0.84F, 0.08F};
     float sum = 0;
     LK_UNROLL
     for (int y = -1; y <= 1; y++) {
@@ -156,7 +169,7 @@ LK_INLINE void lk_cell_blur(const lk_safeguard *self, lk_cell cell)
     *lk_map_at(self, LK_MAP_BLURRED, cell, 0, 0) = sum;
 }
 
-/* Of the two cells that lie that far to either side. */
+/* Returns the mean blurred level of the two cells at the offsets (y, x) and (-y, -x). */
 LK_INLINE float lk_blurred_beside(const lk_safeguard *self, lk_cell cell, int y, int x)
 {
     return (*lk_map_at(self, LK_MAP_BLURRED, cell, y, x) +
@@ -167,21 +180,25 @@ LK_INLINE float lk_blurred_beside(const lk_safeguard *self, lk_cell cell, int y,
 /* A peak stands above its surroundings in all four directions, which no slope or edge does. */
 LK_INLINE void lk_cell_find_peak(const lk_safeguard *self, lk_cell cell)
 {
-    /* The height's noise in one direction, and in units of that where a peak begins and is sure. */
-    const float noise = 0.22F, least = 1, sure = 1.75F;
+    /*
+     * `noise` is the standard deviation of the height along one direction. The confidence rises
+     * from 0 to 1 between the two other figures, which are multiples of `noise`.
+     */
+    const float noise = 0.22F, min_height = 1, certain_height = 1.75F;
     const float down = lk_blurred_beside(self, cell, 2, 0),
                 across = lk_blurred_beside(self, cell, 0, 2);
     const float falling = lk_blurred_beside(self, cell, 2, 2),
                 rising = lk_blurred_beside(self, cell, 2, -2);
     const float straight = LK_MAX(down, across), diagonal = LK_MAX(falling, rising);
     const float height = *lk_map_at(self, LK_MAP_BLURRED, cell, 0, 0) - LK_MAX(straight, diagonal);
-    const float peak = (height / noise - least) / (sure - least);
+    const float peak = (height / noise - min_height) / (certain_height - min_height);
     *lk_map_at(self, LK_MAP_PEAK, cell, 0, 0) = LK_MAX(0, LK_MIN(peak, 1));
 }
 
 LK_INLINE void lk_cell_pool(const lk_safeguard *self, lk_cell cell)
 {
-    const float most_removed = 1.1F; /* the bound of 1, and room for chance */
+    /* This is the bound of 1, with a margin for sampling error. */
+    const float max_removed = 1.1F;
     float peak = 0;
     LK_UNROLL
     for (int y = -1; y <= 1; y++) {
@@ -195,13 +212,14 @@ LK_INLINE void lk_cell_pool(const lk_safeguard *self, lk_cell cell)
     const float energy = lk_map_pooled(self, LK_MAP_ENERGY, cell);
     const float covariance = lk_map_pooled(self, LK_MAP_COVARIANCE, cell);
     /* The ratio itself suits a linear filter. Diffusion through dense detail needs its cube. */
-    const float ratio = most_removed / LK_MAX(most_removed, LK_MAX(energy, covariance));
+    const float ratio = max_removed / LK_MAX(max_removed, LK_MAX(energy, covariance));
     const float divergence = lk_map_pooled(self, LK_MAP_DIVERGENCE, cell);
-    const float best = most_removed * LK_MAX(divergence, 0) / LK_MAX(energy, FLT_MIN);
+    const float best = max_removed * LK_MAX(divergence, 0) / LK_MAX(energy, FLT_MIN);
     *lk_map_at(self, LK_MAP_SHARE, cell, 0, 0) = LK_MIN(ratio * ratio * ratio, best);
     *lk_map_at(self, LK_MAP_FLUX, cell, 0, 0) = flux;
 }
 
+/* Runs one pass for one cell. */
 LK_INLINE void lk_cell_run(const lk_safeguard *self, lk_cell_pass pass, int row, int col,
                            bool is_inner)
 {
@@ -216,7 +234,7 @@ LK_INLINE void lk_cell_run(const lk_safeguard *self, lk_cell_pass pass, int row,
         lk_cell_pool(self, cell);
 }
 
-/* A quadratic B-spline through three cells in a line, at a pixel of the middle one. */
+/* Interpolates three cells in a line by a quadratic B-spline, at `pixel` of the middle cell. */
 LK_INLINE lk_adjustment lk_adjustment_between(lk_adjustment before, lk_adjustment own,
                                               lk_adjustment after, int pixel)
 {
@@ -234,7 +252,7 @@ LK_INLINE lk_adjustment lk_adjustment_at(const lk_safeguard *self, lk_cell cell,
     return adjustment;
 }
 
-/* At a row of pixels, in a column of cells that is inside the grid. */
+/* Interpolates vertically to `pixel_row`, in a column of cells that is inside the grid. */
 LK_INLINE lk_adjustment lk_adjustment_down(const lk_safeguard *self, int pixel_row, int col)
 {
     const lk_cell cell = {pixel_row / LK_CELL_SIDE, col, true};

@@ -1,8 +1,9 @@
 /*
- * A pixel is a witness if it always read far less than the mean light that the scene sent it.
- * Further behind a stop it was sent light in few frames. It is then a suspect, if it stayed dark
- * although some frame showed a place at which it looked to be bright. Seeing can make either beside
- * a bright edge, so only an area of them with many witnesses is blind.
+ * Blind areas are grown from seeds. A pixel is a seed if it always read far less than expected,
+ * which is the mean light that the moving scene put on it. Further behind a field stop, light
+ * reached a pixel in few frames. Such a pixel is a candidate if it stayed dark although some frame
+ * showed its part of the scene to be bright. Seeing can produce both kinds beside a bright edge, so
+ * an area is blind only if it has many seeds.
  */
 #include "kernels/post/sensor/blind_pixels.h"
 
@@ -11,35 +12,47 @@
 #include "kernels/post/sensor/planes.h"
 
 enum {
-    LEAST_WITNESSES = 16, /* in an area; noise and speckle make fewer */
-    STOP_WITNESSES = 200, /* along a field stop's edge; a speck of dust has fewer pixels */
-    BLOCK_PIXELS = 8,     /* a side; the darkest such block is black, which no dead pixel then is */
+    MIN_OPAQUE_SEEDS = 16, /* A small area needs this many. Noise and speckle make fewer. */
+    MIN_STOP_SEEDS = 200,  /* A field stop's edge has this many, and a speck of dust fewer. */
+    BLOCK_SIDE = 8, /* Black is the mean of the darkest such block, so no dead pixel sets it. */
 };
 
 static const struct {
-    float dark_share;    /* of its light; a pixel with less would add more noise than it removes */
-    float witness_share; /* the same for a witness, since a soft edge dims what is sent too */
-    float witness_light; /* as a share of the lit level; less tests no pixel */
-    float suspect_light; /* the same; seeing alone makes one frame far darker at lower levels */
-    float speckle_share; /* of what one frame showed, below which seeing seldom takes another */
-    float steep_ratio; /* of a pixel's light to the one before, within the half-shadow of an edge */
-} limits = {0.5F, 0.7F, 0.1F, 0.3F, 0.15F, 1.1F};
-
-static const struct {
-    int rows, cols;
-} around[] = {{-1, 0}, {1, 0}, {0, -1}, {0, 1}};
+    /* A pixel that reads a smaller share of its light would add more noise than it removes. */
+    float dark_share;
+    /* A seed reads less than this share of its light. A soft edge dims what is expected too. */
+    float seed_share;
+    /* A seed expects at least this share of the lit level, since less light tests nothing. */
+    float seed_light;
+    /* A candidate expects this share of the lit level. Seeing darkens fainter places too much. */
+    float candidate_light;
+    /* Seeing seldom takes a frame below this share of what another frame showed. */
+    float speckle_share;
+    /* In the half-shadow of an edge, each pixel has this multiple of the previous one's light. */
+    float steep_ratio;
+} limits = {
+    .dark_share = 0.5F,
+    .seed_share = 0.7F,
+    .seed_light = 0.1F,
+    .candidate_light = 0.3F,
+    .speckle_share = 0.15F,
+    .steep_ratio = 1.1F,
+};
 
 struct lk_blind_pixels {
     lk_shape shape;
-    float *readings; /* the blind pixels' means, and NaN elsewhere; NULL if there are none */
+    float *blind_values; /* It has the blind pixels' means and NaN elsewhere, or is NULL. */
 
-    /* Of the sample, in one allocation, until the pixels are found. At first the means are sums. */
-    float *mean, *highest;                  /* by pixel of the sensor */
-    float *scene, *brightest, *scene_count; /* by pixel of the stack */
+    /*
+     * The sample's planes are one allocation, which is freed once the pixels are found. The means
+     * are sums until the sample ends.
+     */
+    float *mean, *highest;                  /* These are indexed by sensor pixel. */
+    float *scene, *brightest, *scene_count; /* These are indexed by stack pixel. */
     int frames;
     lk_move sampled[LK_MOST_BLIND_FRAMES];
     float black, lit_level;
-    float *sent; /* by pixel of the sensor: the mean light that the scene sent it */
+    float *expected; /* This is the mean light that the scene put on each sensor pixel. */
 
     int count;
     lk_move moves[];
@@ -82,7 +95,7 @@ void lk_blind_pixels_free(lk_blind_pixels *self)
     if (!self)
         return;
     free(self->mean);
-    free(self->readings);
+    free(self->blind_values);
     free(self);
 }
 
@@ -96,12 +109,12 @@ void lk_blind_pixels_sample(lk_blind_pixels *self, const float *frame, lk_shift 
         self->mean[i] += value;
         self->highest[i] = LK_MAX(value, high);
     }
-    const lk_rect cover = lk_moved_cover(self->shape, move, LK_TO_SCENE);
+    const lk_rect rect = lk_moved_rect(self->shape, move, LK_TO_SCENE);
     const int ahead = move.rows * cols + move.cols;
-    for (int y = cover.row; y < cover.row + cover.rows; y++) {
-        const int first = y * cols + cover.col;
+    for (int y = rect.row; y < rect.row + rect.rows; y++) {
+        const int first = y * cols + rect.col;
 #pragma omp simd
-        for (int i = first; i < first + cover.cols; i++) {
+        for (int i = first; i < first + rect.cols; i++) {
             const float value = frame[i + ahead], high = self->brightest[i];
             self->scene[i] += lk_is_finite(value) ? value : 0;
             self->scene_count[i] += lk_is_finite(value) ? 1.0F : 0.0F;
@@ -110,26 +123,26 @@ void lk_blind_pixels_sample(lk_blind_pixels *self, const float *frame, lk_shift 
     }
 }
 
-/* Infinite if every block has a missing pixel. */
+/* Returns infinity if every block has a missing pixel. */
 static float black_level(const lk_blind_pixels *self)
 {
     const lk_shape shape = self->shape;
-    float least = INFINITY;
-    for (int top = 0; top + BLOCK_PIXELS <= shape.rows; top += BLOCK_PIXELS) {
-        for (int left = 0; left + BLOCK_PIXELS <= shape.cols; left += BLOCK_PIXELS) {
+    float darkest = INFINITY;
+    for (int top = 0; top + BLOCK_SIDE <= shape.rows; top += BLOCK_SIDE) {
+        for (int left = 0; left + BLOCK_SIDE <= shape.cols; left += BLOCK_SIDE) {
             float sum = 0;
-            for (int y = top; y < top + BLOCK_PIXELS; y++)
-                for (int x = left; x < left + BLOCK_PIXELS; x++)
+            for (int y = top; y < top + BLOCK_SIDE; y++)
+                for (int x = left; x < left + BLOCK_SIDE; x++)
                     sum += self->mean[y * shape.cols + x];
-            least = lk_is_finite(sum) ? fminf(least, sum) : least;
+            darkest = lk_is_finite(sum) ? fminf(darkest, sum) : darkest;
         }
     }
-    return least / (BLOCK_PIXELS * BLOCK_PIXELS);
+    return darkest / (BLOCK_SIDE * BLOCK_SIDE);
 }
 
 /*
- * Leaves the scene as light above black, and 0 where it is not known. Its mean is without the
- * brightest frame, so that a meteor's trail is no light that other pixels failed to see.
+ * Leaves `scene` as light above black, or 0 where it is unknown. That mean omits the brightest
+ * frame, so that a meteor's trail does not count as light that other pixels failed to see.
  */
 static void take_means(lk_blind_pixels *self)
 {
@@ -145,55 +158,55 @@ static void take_means(lk_blind_pixels *self)
     self->lit_level = lk_lit_level(self->scene, self->shape, 0);
 }
 
-/* In the place of the counts, which the means no longer need. */
-static void send_scene(lk_blind_pixels *self)
+/* `expected` reuses the memory of `scene_count`, which is no longer needed. */
+static void find_expected(lk_blind_pixels *self)
 {
-    self->sent = self->scene_count;
+    self->expected = self->scene_count;
     for (int k = 0; k < self->frames; k++)
         self->sampled[k].weight = 1 / (float)self->frames;
     for (int y = 0; y < self->shape.rows; y++)
-        lk_moved_sum(self->sent + (size_t)y * self->shape.cols, y, self->scene, self->shape,
+        lk_moved_sum(self->expected + (size_t)y * self->shape.cols, y, self->scene, self->shape,
                      self->sampled, self->frames, LK_TO_SENSOR);
 }
 
-/* With no stop or sky in view, black is only the darkest part of the scene. So this goes by 0. */
+/* With no stop or sky in view, black is only the scene's darkest part. So this measures from 0. */
 LK_INLINE bool is_opaque(const lk_blind_pixels *self, int pixel)
 {
-    const float black = LK_MAX(self->black, 0), sent = self->sent[pixel] + black;
-    return sent > limits.witness_light * (self->lit_level + black) &&
-           self->highest[pixel] - self->black + black < limits.dark_share * sent;
+    const float black = LK_MAX(self->black, 0), expected = self->expected[pixel] + black;
+    return expected > limits.seed_light * (self->lit_level + black) &&
+           self->highest[pixel] - self->black + black < limits.dark_share * expected;
 }
 
-LK_INLINE bool is_witness(const lk_blind_pixels *self, int pixel)
+LK_INLINE bool is_seed(const lk_blind_pixels *self, int pixel)
 {
     return is_opaque(self, pixel) ||
-           (self->sent[pixel] > limits.witness_light * self->lit_level &&
-            self->highest[pixel] - self->black < limits.witness_share * self->sent[pixel]);
+           (self->expected[pixel] > limits.seed_light * self->lit_level &&
+            self->highest[pixel] - self->black < limits.seed_share * self->expected[pixel]);
 }
 
-static bool is_suspect(const lk_blind_pixels *self, int row, int col)
+static bool is_candidate(const lk_blind_pixels *self, int row, int col)
 {
     const lk_shape shape = self->shape;
     const float own = self->highest[row * shape.cols + col] - self->black;
-    const float lit = limits.suspect_light * self->lit_level;
-    const float least_mean = fmaxf(own / limits.dark_share, lit);
-    const float least_once = fmaxf(own / limits.speckle_share, lit) + self->black;
+    const float lit = limits.candidate_light * self->lit_level;
+    const float min_mean = fmaxf(own / limits.dark_share, lit);
+    const float min_brightest = fmaxf(own / limits.speckle_share, lit) + self->black;
     for (const lk_move *move = self->moves; move < self->moves + self->count; move++) {
         const int y = row - move->rows, x = col - move->cols, i = y * shape.cols + x;
         if (y >= 0 && y < shape.rows && x >= 0 && x < shape.cols &&
-            (self->scene[i] > least_mean || self->brightest[i] > least_once))
+            (self->scene[i] > min_mean || self->brightest[i] > min_brightest))
             return true;
     }
     return false;
 }
 
-/* The search for areas. Each array has room for every pixel. */
+/* The state of the search for areas. Each array has an element for every pixel. */
 typedef struct search {
     bool *seen;
     int *area, count;
 } search;
 
-/* Lists the witnesses and suspects that are joined to a pixel. */
+/* Lists the seeds and candidates that are connected to the pixel `start`. */
 static void trace_area(const lk_blind_pixels *self, search *found, int start)
 {
     const lk_shape shape = self->shape;
@@ -201,12 +214,13 @@ static void trace_area(const lk_blind_pixels *self, search *found, int start)
     found->count = 1;
     for (int next = 0; next < found->count; next++) {
         const int row = found->area[next] / shape.cols, col = found->area[next] % shape.cols;
-        for (int k = 0; k < LK_LENGTH(around); k++) {
-            const int y = row + around[k].rows, x = col + around[k].cols, i = y * shape.cols + x;
+        for (int k = 0; k < LK_NEAREST_NEIGHBOURS; k++) {
+            const int y = row + lk_neighbours[k].rows, x = col + lk_neighbours[k].cols,
+                      i = y * shape.cols + x;
             if (y < 0 || y >= shape.rows || x < 0 || x >= shape.cols || found->seen[i])
                 continue;
             found->seen[i] = true;
-            if (is_witness(self, i) || is_suspect(self, y, x))
+            if (is_seed(self, i) || is_candidate(self, y, x))
                 found->area[found->count++] = i;
         }
     }
@@ -215,15 +229,16 @@ static void trace_area(const lk_blind_pixels *self, search *found, int start)
 /* A small area must be opaque, since dust may be darker than black and still see the scene. */
 static bool is_blind(const lk_blind_pixels *self, const search *found)
 {
-    int witnesses = 0, opaque = 0;
+    int seeds = 0, opaque = 0;
     for (const int *i = found->area; i < found->area + found->count; i++) {
-        witnesses += is_witness(self, *i);
+        seeds += is_seed(self, *i);
         opaque += is_opaque(self, *i);
     }
-    return witnesses >= STOP_WITNESSES || opaque >= LEAST_WITNESSES;
+    return seeds >= MIN_STOP_SEEDS || opaque >= MIN_OPAQUE_SEEDS;
 }
 
-/* Also leaves out the half-shadow beside a witness, as far as the light rises steeply along a line.
+/*
+ * Marks the half-shadow beside a seed as blind too, as far as the light rises steeply along a line.
  */
 static void keep_half_shadow(lk_blind_pixels *self, int pixel, int down, int across)
 {
@@ -232,9 +247,9 @@ static void keep_half_shadow(lk_blind_pixels *self, int pixel, int down, int acr
     int y = pixel / shape.cols + 2 * down, x = pixel % shape.cols + 2 * across;
     for (int i = pixel + step; y >= 0 && y < shape.rows && x >= 0 && x < shape.cols; i += step) {
         const float own = self->mean[i] - self->black, next = self->mean[i + step] - self->black;
-        if (is_witness(self, i) || !(own > 0 && next > limits.steep_ratio * own))
+        if (is_seed(self, i) || !(own > 0 && next > limits.steep_ratio * own))
             return;
-        self->readings[i] = self->mean[i];
+        self->blind_values[i] = self->mean[i];
         y += down;
         x += across;
     }
@@ -242,24 +257,20 @@ static void keep_half_shadow(lk_blind_pixels *self, int pixel, int down, int acr
 
 static bool keep_area(lk_blind_pixels *self, const search *found)
 {
-    if (!self->readings) {
-        if (!(self->readings = malloc(pixels_of(self) * sizeof *self->readings)))
-            return false;
-        for (int i = 0; i < pixels_of(self); i++)
-            self->readings[i] = NAN;
-    }
+    if (!self->blind_values && !(self->blind_values = lk_missing_plane_new(self->shape)))
+        return false;
     for (const int *i = found->area; i < found->area + found->count; i++)
-        self->readings[*i] = self->mean[*i];
+        self->blind_values[*i] = self->mean[*i];
     for (const int *i = found->area; i < found->area + found->count; i++)
-        for (int k = 0; is_witness(self, *i) && k < LK_LENGTH(around); k++)
-            keep_half_shadow(self, *i, around[k].rows, around[k].cols);
+        for (int k = 0; is_seed(self, *i) && k < LK_NEAREST_NEIGHBOURS; k++)
+            keep_half_shadow(self, *i, lk_neighbours[k].rows, lk_neighbours[k].cols);
     return true;
 }
 
 static bool find_areas(lk_blind_pixels *self, search *found)
 {
     for (int i = 0; i < pixels_of(self); i++) {
-        if (found->seen[i] || !is_witness(self, i))
+        if (found->seen[i] || !is_seed(self, i))
             continue;
         trace_area(self, found, i);
         if (is_blind(self, found) && !keep_area(self, found))
@@ -271,7 +282,7 @@ static bool find_areas(lk_blind_pixels *self, search *found)
 bool lk_blind_pixels_find(lk_blind_pixels *self, lk_error *error)
 {
     take_means(self);
-    send_scene(self);
+    find_expected(self);
     search found = {calloc(pixels_of(self), sizeof(bool)),
                     .area = malloc(pixels_of(self) * sizeof(int))};
     const bool ok = found.seen && found.area && find_areas(self, &found);
@@ -284,15 +295,13 @@ bool lk_blind_pixels_find(lk_blind_pixels *self, lk_error *error)
 
 void lk_blind_pixels_mask(const lk_blind_pixels *self, float *frame)
 {
-    const int pixels = self->readings ? pixels_of(self) : 0;
+    const int pixels = self->blind_values ? pixels_of(self) : 0;
 #pragma omp simd
     for (int i = 0; i < pixels; i++)
-        frame[i] = lk_is_finite(self->readings[i]) ? NAN : frame[i];
+        frame[i] = lk_is_finite(self->blind_values[i]) ? NAN : frame[i];
 }
 
 void lk_blind_pixels_restore(const lk_blind_pixels *self, float *image)
 {
-    for (int i = 0; self->readings && i < pixels_of(self); i++)
-        if (!lk_is_finite(image[i]))
-            image[i] = self->readings[i];
+    lk_fill_missing(image, self->blind_values, self->shape);
 }

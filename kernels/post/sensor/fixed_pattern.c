@@ -1,7 +1,8 @@
 /*
  * The model is: frame = brightness x (moved scene + pattern). The scene is the aligned mean of the
- * frames less the pattern, and the pattern is what the pixels read beyond what that scene sent
- * them. Both need only sums of the frames, so they are refined in turn with no frame read again.
+ * frames less the pattern, and the pattern is what the pixels read beyond the light expected from
+ * that scene. Both need only sums of the frames, so they are refined in turn without reading a
+ * frame again.
  */
 #include "kernels/post/sensor/fixed_pattern.h"
 
@@ -12,48 +13,67 @@
 #include "kernels/post/sensor/planes.h"
 
 enum {
-    PERIODS = 3,      /* of the sample; a pattern is the same in each, unlike seeing or a flare */
-    ROUNDS = 5,       /* more would reach scales that the motion hardly shows */
-    ERROR_ROUNDS = 2, /* in the first, the pattern itself makes the periods differ */
+    PERIODS = 3,      /* A pattern is the same in each third of the sample, unlike seeing. */
+    ROUNDS = 5,       /* More rounds would reach scales that the motion hardly shows. */
+    ERROR_ROUNDS = 2, /* Errors are measured again, as at first the pattern adds to them. */
 };
 
 static const struct {
-    double motion_pixels; /* rms; rounding smaller shifts would make the scene look fixed */
-    float still_share;    /* of the scene, which may look fixed since seeing is no pure shift */
-    float shift_variance; /* in square pixels, that is not the scene's motion and adds to that share
-                           */
-    float found_margin;   /* on the share that is found, which is not the same at every scale */
-    float most_found;     /* that this adds; in a smooth scene the detail is the pattern's own */
-    float momentum;       /* the share of each round's change that is made again, to save rounds */
-    float dark_share;     /* of the lit level, below which a flaw is an offset and not a gain */
-} limits = {1, 0.1F, 0.5F, 1.5F, 0.25F, 0.5F, 0.1F};
+    /* With a smaller rms motion in pixels, rounding the shifts would make the scene look fixed. */
+    double motion_pixels;
+    /* This share of the scene may look fixed, since seeing is not a pure shift. */
+    float still_share;
+    /* The shifts' error, in square pixels, adds to that share. */
+    float shift_variance;
+    /* The measured share is multiplied by this, since it differs from scale to scale. */
+    float measured_margin;
+    /* The measured share adds at most this. In a smooth scene the detail is the pattern's own. */
+    float max_measured;
+    /* This share of each round's change is applied again, to save rounds. */
+    float momentum;
+    /* Below this share of the lit level, a flaw is an offset and not a gain. */
+    float dark_share;
+} limits = {
+    .motion_pixels = 1,
+    .still_share = 0.1F,
+    .shift_variance = 0.5F,
+    .measured_margin = 1.5F,
+    .max_measured = 0.25F,
+    .momentum = 0.5F,
+    .dark_share = 0.1F,
+};
 
 struct lk_fixed_pattern {
     lk_shape shape;
     int count;
-    float still_share; /* of the scene, that may look fixed with this sample's motion */
-    lk_move moves[LK_MOST_PATTERN_FRAMES]; /* a weight is a brightness, or 0 until it is sampled */
+    float still_share; /* With this sample's motion, this share of the scene may look fixed. */
+    /* A weight is the frame's gain, or 0 until it is sampled. */
+    lk_move moves[LK_MOST_PATTERN_FRAMES];
 
-    /* Sums over the sample, in one allocation, until the pattern is found. */
-    float *aligned, *aligned_weights; /* by pixel of the scene */
-    float *read[PERIODS];             /* by pixel of the sensor, while it looks at that scene */
+    /* The sums over the sample are one allocation, which is freed once the pattern is found. */
+    float *aligned, *aligned_weights; /* These are indexed by scene pixel. */
+    float *period_sums[PERIODS];      /* These are by sensor pixel, while it sees that scene. */
 
-    float *scales, *offsets; /* that correct a pixel, in one allocation; NULL for no pattern */
+    /* These correct each pixel. They are one allocation, or NULL for no pattern. */
+    float *scales, *offsets;
 };
 
-/* What finding the pattern works with. */
+/* The working memory for finding the pattern. */
 typedef struct solver {
     const lk_fixed_pattern *sample;
     lk_pattern_filter *filter;
     float *scene, *pattern, *last_pattern;
-    float *estimate; /* of the pattern, before it is filtered */
-    float *example;  /* of that estimate's error */
+    float *estimate;     /* This is the pattern before it is filtered. */
+    float *error_sample; /* This is one realisation of the estimate's error. */
 
-    /* Rows. The weights are of the frames in which the row in hand looks at the scene. */
+    /*
+     * Each array below is one row. The weights sum the frames in which the current row sees the
+     * scene.
+     */
     float *line, *weights[PERIODS];
-    float *per_weight; /* 1 over their sum; 0 unless two periods have some, to show the error */
-    float *per_error;  /* takes a period's misfit to its part in the error */
-    int64_t frames;    /* a bit for each of those frames; -1 before the first row */
+    float *per_weight; /* This is 1 over their sum, or 0 unless two periods have weight. */
+    float *per_error;  /* This scales a period's misfit to its part of the error. */
+    int64_t frames;    /* It has a bit for each of those frames, and is -1 before the first row. */
 } solver;
 
 static size_t pixels_of(const lk_fixed_pattern *self)
@@ -74,7 +94,7 @@ static lk_shift mean_shift(const lk_shift *shifts, int count)
     return mean;
 }
 
-/* In square pixels, along both axes together. */
+/* Returns the variance in square pixels, summed over both axes. */
 static double variance_of(const lk_shift *shifts, int count)
 {
     const lk_shift mean = mean_shift(shifts, count);
@@ -89,7 +109,7 @@ bool lk_fixed_pattern_can_show(const lk_shift *shifts, int count)
     return count >= PERIODS && sqrt(variance_of(shifts, count)) >= limits.motion_pixels;
 }
 
-/* The point near their mean from which the shifts come closest to whole pixels. */
+/* Returns the point near the shifts' mean from which they come closest to whole pixels. */
 static lk_shift origin_of(const lk_shift *shifts, int count)
 {
     const lk_shift mean = mean_shift(shifts, count);
@@ -118,7 +138,7 @@ lk_fixed_pattern *lk_fixed_pattern_new(lk_shape shape, const lk_shift *shifts, i
     }
     self->aligned_weights = self->aligned + pixels_of(self);
     for (int period = 0; period < PERIODS; period++)
-        self->read[period] = self->aligned + (2 + period) * pixels_of(self);
+        self->period_sums[period] = self->aligned + (2 + period) * pixels_of(self);
     const lk_shift origin = origin_of(shifts, count);
     for (int k = 0; k < count; k++)
         self->moves[k] = (lk_move){.rows = (int)lround(shifts[k].rows - origin.rows),
@@ -135,23 +155,22 @@ void lk_fixed_pattern_free(lk_fixed_pattern *self)
     free(self);
 }
 
-/* A pixel that is missing from a frame spoils its sum on the sensor, and so gets no pattern. */
+/* A pixel that is missing from a frame makes its sum on the sensor NaN, and so gets no pattern. */
 void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const float *frame,
                              lk_brightness brightness)
 {
     lk_move *move = &self->moves[number];
     const float weight = move->weight = (float)brightness.gain, offset = (float)brightness.offset;
-    const lk_rect cover = lk_moved_cover(self->shape, *move, LK_TO_SENSOR);
-    for (int y = cover.row; y < cover.row + cover.rows; y++) {
-        const size_t on_sensor = (size_t)y * self->shape.cols + cover.col;
-        const size_t in_scene =
-            (size_t)(y - move->rows) * self->shape.cols + cover.col - move->cols;
-        float *read = self->read[period_of(self, number)] + on_sensor;
+    const lk_rect rect = lk_moved_rect(self->shape, *move, LK_TO_SENSOR);
+    for (int y = rect.row; y < rect.row + rect.rows; y++) {
+        const size_t on_sensor = (size_t)y * self->shape.cols + rect.col;
+        const size_t in_scene = (size_t)(y - move->rows) * self->shape.cols + rect.col - move->cols;
+        float *period_sums = self->period_sums[period_of(self, number)] + on_sensor;
         float *aligned = self->aligned + in_scene, *weights = self->aligned_weights + in_scene;
 #pragma omp simd
-        for (int x = 0; x < cover.cols; x++) {
+        for (int x = 0; x < rect.cols; x++) {
             const float value = frame[on_sensor + x] - offset;
-            read[x] += value;
+            period_sums[x] += value;
             aligned[x] += lk_is_finite(value) ? value : 0;
             weights[x] += lk_is_finite(value) ? weight : 0;
         }
@@ -174,8 +193,8 @@ static void combine_weights(solver *self)
     }
 }
 
-/* Takes a row of the sensor in hand. Most have the weights of the row before. */
-static void weigh_row(solver *self, int row)
+/* Makes `row` the current row of the sensor. Most rows have the weights of the row before. */
+static void load_row_weights(solver *self, int row)
 {
     const lk_fixed_pattern *sample = self->sample;
     int64_t frames = 0;
@@ -189,8 +208,8 @@ static void weigh_row(solver *self, int row)
     for (int period = 0; period < PERIODS; period++)
         memset(self->weights[period], 0, sample->shape.cols * sizeof(float));
     for (int k = 0; k < sample->count; k++) {
-        const lk_rect cover = lk_moved_cover(sample->shape, sample->moves[k], LK_TO_SENSOR);
-        for (int x = cover.col; frames >> k & 1 && x < cover.col + cover.cols; x++)
+        const lk_rect rect = lk_moved_rect(sample->shape, sample->moves[k], LK_TO_SENSOR);
+        for (int x = rect.col; frames >> k & 1 && x < rect.col + rect.cols; x++)
             self->weights[period_of(sample, k)][x] += sample->moves[k].weight;
     }
     combine_weights(self);
@@ -227,14 +246,14 @@ static void update_estimate(solver *self)
     const lk_fixed_pattern *sample = self->sample;
     const size_t cols = sample->shape.cols;
     for (int y = 0; y < sample->shape.rows; y++) {
-        weigh_row(self, y);
+        load_row_weights(self, y);
         sum_moved(self, self->scene, y, LK_TO_SENSOR);
 #pragma omp simd
         for (size_t x = 0; x < cols; x++) {
             float excess = -self->line[x];
             LK_UNROLL
             for (int period = 0; period < PERIODS; period++)
-                excess += sample->read[period][y * cols + x];
+                excess += sample->period_sums[period][y * cols + x];
             self->estimate[y * cols + x] = finite_or_zero(excess * self->per_weight[x]);
         }
     }
@@ -248,29 +267,29 @@ static void add_period_error(solver *self, int period)
     const int first = LK_CEIL_DIV(period * sample->count, PERIODS);
     const int end = LK_CEIL_DIV((period + 1) * sample->count, PERIODS);
     for (int y = 0; y < sample->shape.rows; y++) {
-        weigh_row(self, y);
+        load_row_weights(self, y);
         lk_moved_sum(self->line, y, self->scene, sample->shape, sample->moves + first, end - first,
                      LK_TO_SENSOR);
 #pragma omp simd
         for (size_t x = 0; x < cols; x++) {
-            const float misfit = sample->read[period][y * cols + x] - self->line[x] -
+            const float misfit = sample->period_sums[period][y * cols + x] - self->line[x] -
                                  self->weights[period][x] * self->estimate[y * cols + x];
-            self->example[y * cols + x] = finite_or_zero(misfit * self->per_error[x]);
+            self->error_sample[y * cols + x] = finite_or_zero(misfit * self->per_error[x]);
         }
     }
-    lk_pattern_filter_add_error(self->filter, self->example);
+    lk_pattern_filter_add_error(self->filter, self->error_sample);
 }
 
-/* Fills a plane with the mean of what the scene sent each pixel of the sensor. */
-static void take_mean_sent(solver *self, float *sent)
+/* Fills `expected` with the mean light that the scene put on each pixel of the sensor. */
+static void find_expected(solver *self, float *expected)
 {
     const size_t cols = self->sample->shape.cols;
     for (int y = 0; y < self->sample->shape.rows; y++) {
-        weigh_row(self, y);
+        load_row_weights(self, y);
         sum_moved(self, self->scene, y, LK_TO_SENSOR);
 #pragma omp simd
         for (size_t x = 0; x < cols; x++)
-            sent[y * cols + x] = self->line[x] * self->per_weight[x];
+            expected[y * cols + x] = self->line[x] * self->per_weight[x];
     }
 }
 
@@ -282,26 +301,26 @@ static void take_mean_sent(solver *self, float *sent)
 static void add_still_scene_error(solver *self)
 {
     const size_t pixels = pixels_of(self->sample);
-    float *smeared = self->example;
+    float *smeared = self->error_sample;
     double products = 0, squares = 0;
-    take_mean_sent(self, smeared);
+    find_expected(self, smeared);
     for (size_t i = 0; i < pixels; i++) {
         const bool is_known = self->estimate[i] != 0 && self->sample->aligned_weights[i] > 0;
         smeared[i] = is_known ? self->scene[i] - smeared[i] : 0;
         products += (double)smeared[i] * (self->estimate[i] - self->pattern[i]);
         squares += (double)smeared[i] * smeared[i];
     }
-    const float found = finite_or_zero((float)fabs(products / squares));
+    const float measured = finite_or_zero((float)fabs(products / squares));
     const float share =
-        self->sample->still_share + fminf(limits.found_margin * found, limits.most_found);
+        self->sample->still_share + fminf(limits.measured_margin * measured, limits.max_measured);
     for (size_t i = 0; i < pixels; i++)
         smeared[i] *= share;
-    lk_pattern_filter_add_error(self->filter, self->example);
+    lk_pattern_filter_add_error(self->filter, self->error_sample);
 }
 
 static void measure_errors(solver *self)
 {
-    lk_pattern_filter_forget_errors(self->filter);
+    lk_pattern_filter_clear_errors(self->filter);
     for (int period = 0; period < PERIODS; period++)
         add_period_error(self, period);
     add_still_scene_error(self);
@@ -350,11 +369,11 @@ static void make_correction(lk_fixed_pattern *self, solver *solved, float black)
     const bool is_light = lk_is_finite(black);
     const float base = is_light ? black : 0, brightness = mean_brightness(self);
     const float dark = limits.dark_share * lk_lit_level(solved->scene, self->shape, base);
-    float *sent = solved->example;
-    take_mean_sent(solved, sent);
+    float *expected = solved->error_sample;
+    find_expected(solved, expected);
     for (size_t i = 0; i < pixels_of(self); i++) {
         const float excess = solved->pattern[i];
-        const float light = is_light && sent[i] != 0 ? LK_MAX(sent[i] - base, 0) : 0;
+        const float light = is_light && expected[i] != 0 ? LK_MAX(expected[i] - base, 0) : 0;
         const float extra_gain =
             finite_or_zero(excess * light / (light * light + excess * excess + dark * dark));
         const float offset = brightness * (excess - extra_gain * light);
@@ -367,7 +386,7 @@ static void make_correction(lk_fixed_pattern *self, solver *solved, float black)
 static bool open_solver(solver *self, const lk_fixed_pattern *sample)
 {
     float **planes[] = {&self->scene, &self->pattern, &self->last_pattern, &self->estimate,
-                        &self->example};
+                        &self->error_sample};
     const size_t pixels = pixels_of(sample), cols = sample->shape.cols;
     *self = (solver){sample, lk_pattern_filter_new(sample->shape), .frames = -1};
     float *next = calloc(LK_LENGTH(planes) * pixels + (3 + PERIODS) * cols, sizeof *next);

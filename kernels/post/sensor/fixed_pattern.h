@@ -1,26 +1,34 @@
 /*
- * Dust, mottle, fringes, and rows or columns that read high or low. They stay on the sensor while
- * the scene moves, which tells them from it in a sample of a burst's frames. Frames are floats in
- * host memory, in which a pixel that is not finite is missing. One thread at a time.
+ * Learns and removes a sensor's fixed pattern: dust, mottle, fringes, and rows or columns that read
+ * high or low. The pattern stays in place while the scene moves, which separates the two in a
+ * sample of a burst's frames. docs/stack.md gives the method. Frames are floats in host memory, and
+ * a pixel that is not finite is missing. Only one thread at a time may use an lk_fixed_pattern.
  */
 #pragma once
 
 #include "kernels/base/post_ops.h"
 
-/* The largest sample. More frames would show a fainter pattern, but each is read once more. */
+/*
+ * The sample has at most this many frames. More would show a fainter pattern, but cost a read each.
+ */
 enum { LK_MOST_PATTERN_FRAMES = 32 };
 
 typedef struct lk_fixed_pattern lk_fixed_pattern;
 
-/* Whether frames with these shifts are enough, and move enough, to show a pattern. */
+/*
+ * Returns whether `count` frames with these shifts are enough, and move enough, to show a pattern.
+ */
 bool lk_fixed_pattern_can_show(const lk_shift *shifts, int count);
 
-/* For a sample that can show one. Its shifts are in the order of time. NULL if out of memory. */
+/*
+ * `shifts` are those of the sample's frames in order of time, and must pass
+ * lk_fixed_pattern_can_show. Returns NULL if out of memory.
+ */
 lk_fixed_pattern *lk_fixed_pattern_new(lk_shape shape, const lk_shift *shifts, int count);
-/* Accepts NULL. */
+/* `self` may be NULL. */
 void lk_fixed_pattern_free(lk_fixed_pattern *self);
 
-/* Takes the frame that has shift `number`. One that cannot be read may be left out. */
+/* Adds the frame whose shift is `shifts[number]`. A frame that cannot be read may be left out. */
 void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const float *frame,
                              lk_brightness brightness);
 
@@ -30,5 +38,8 @@ void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const float *fr
  */
 bool lk_fixed_pattern_find(lk_fixed_pattern *self, float black, lk_error *error);
 
-/* Divides by the pattern where it was seen in light, and subtracts it where it was on dark sky. */
+/*
+ * Corrects `frame` in place. The pattern is divided out where it was seen in light, and subtracted
+ * where it was seen on dark sky.
+ */
 void lk_fixed_pattern_remove(const lk_fixed_pattern *self, float *frame);

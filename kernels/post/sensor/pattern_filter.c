@@ -10,9 +10,8 @@
 #include "kernels/post/sensor/planes.h"
 
 enum {
-    CELL_PIXELS = 4, /* a side; they share one variance */
-    LINE_PIXELS =
-        65, /* of a row or column, whose flaw may begin anywhere; the longest side of a box */
+    CELL_PIXELS = 4,  /* A square of this side shares one variance. */
+    LINE_PIXELS = 65, /* Rows and columns are judged in runs this long. No box is longer. */
 };
 
 typedef struct component {
@@ -22,8 +21,8 @@ typedef struct component {
      * what that mean removes. It is too faint for that, and is judged by its mean power.
      */
     bool is_dense;
-    float least_power; /* in variances of its error; less is not kept */
-    int pool_cells;    /* a side, over which its mean power is taken */
+    float min_power; /* Less power than this many variances of the error is not kept. */
+    int pool_cells;  /* The mean power is taken over a square of this many cells a side. */
 } component;
 
 /* Each is taken from what those before it left. */
@@ -34,25 +33,26 @@ static const component components[] = {
     {{5, 5}, false, 14, 9},           /* dust */
     {{3, 3}, true, 1.5F, 9},          /* the pixels' own gains */
     {{7, 7}, true, 1.5F, 9},          /* mottle and fringes */
-    {{13, 13}, true, 1.5F, 17},       /* the same, but coarser */
+    {{13, 13}, true, 1.5F, 17},       /* coarser mottle and fringes */
 };
 
 enum { COMPONENTS = LK_LENGTH(components) };
 
 static const struct {
-    int variance_cells; /* a side; no cell's variance is taken for less than the mean over these */
-    float most_power;   /* that a pixel adds to a mean power, so that one speck is not mottle */
-    float steepness;    /* of the share kept, so that what is beyond doubt is kept whole */
-} limits = {5, 9, 1.75F};
+    int variance_cells; /* A cell's variance is at least the mean over a square of this side. */
+    float max_power;    /* A pixel adds at most this to a mean power, so a speck is not mottle. */
+    float steepness;    /* The share kept rises this fast, so a certain flaw is kept whole. */
+} limits = {.variance_cells = 5, .max_power = 9, .steepness = 1.75F};
 
 struct lk_pattern_filter {
     lk_shape shape, grid;
-    float *part;            /* by pixel: the component in hand */
-    float *pixel_variances; /* of the whole estimate; a cosmic ray's is far above its cell's */
-    float *variances;       /* by component, and by cell */
-    float *precisions, *powers, *pool; /* by cell, of the component in hand */
-    float *lines;                      /* two rows, as wide as the cells reach */
-    lk_box_room room;
+    float *part; /* It holds the current component, by pixel. */
+    /* These are the estimate's. A cosmic ray's is far above its cell's. */
+    float *pixel_variances;
+    float *variances;                  /* These are indexed by component, and then by cell. */
+    float *precisions, *powers, *pool; /* These are the current component's, by cell. */
+    float *lines;                      /* It holds two rows, padded to whole cells. */
+    lk_box_room scratch;
 };
 
 static size_t area_of(lk_shape shape)
@@ -75,9 +75,9 @@ lk_pattern_filter *lk_pattern_filter_new(lk_shape shape)
     const size_t cells = area_of(self->grid);
     self->part = calloc(2 * area_of(shape) + (COMPONENTS + 3) * cells + 2 * line_length(self),
                         sizeof(float));
-    self->room = (lk_box_room){calloc(shape.cols, sizeof(double)),
-                               calloc(shape.cols + LINE_PIXELS, sizeof(float))};
-    if (!self->part || !self->room.sums || !self->room.line) {
+    self->scratch = (lk_box_room){calloc(shape.cols, sizeof(double)),
+                                  calloc(shape.cols + LINE_PIXELS, sizeof(float))};
+    if (!self->part || !self->scratch.sums || !self->scratch.line) {
         lk_pattern_filter_free(self);
         return NULL;
     }
@@ -95,20 +95,20 @@ void lk_pattern_filter_free(lk_pattern_filter *self)
     if (!self)
         return;
     free(self->part);
-    free(self->room.sums);
-    free(self->room.line);
+    free(self->scratch.sums);
+    free(self->scratch.line);
     free(self);
 }
 
-/* Puts a component of the plane in hand. A dense one is also taken out of the plane. */
-static void take_part(lk_pattern_filter *self, const component *kind, float *plane)
+/* Writes a component of `plane` to `part`. A dense component is also removed from `plane`. */
+static void extract_component(lk_pattern_filter *self, const component *kind, float *plane)
 {
     float *part = self->part;
     const size_t pixels = area_of(self->shape);
     if (area_of(kind->box) == 1)
         memcpy(part, plane, pixels * sizeof *part);
     else
-        lk_box_mean(part, plane, self->shape, kind->box, self->room);
+        lk_box_mean(part, plane, self->shape, kind->box, self->scratch);
     if (!kind->is_dense)
         return;
 #pragma omp simd
@@ -128,9 +128,11 @@ static void spread_cells(const lk_pattern_filter *self, const float *cells, int 
             line[cell * CELL_PIXELS + x] = cells[cell];
 }
 
-/* Adds to each cell its pixels' mean square of the part in hand, times `scales` and up to `most`.
+/*
+ * Adds to each cell the mean square of `part`, with each square scaled and capped at `max_square`.
  */
-static void add_squares(lk_pattern_filter *self, float *cells, const float *scales, float most)
+static void add_squares(lk_pattern_filter *self, float *cells, const float *scales,
+                        float max_square)
 {
     const lk_shape shape = self->shape;
     float *scale = self->lines, *sums = scale + line_length(self);
@@ -143,7 +145,7 @@ static void add_squares(lk_pattern_filter *self, float *cells, const float *scal
 #pragma omp simd
             for (int x = 0; x < shape.cols; x++) {
                 const float square = part[x] * part[x] * scale[x];
-                sums[x] += LK_MIN(square, most);
+                sums[x] += LK_MIN(square, max_square);
             }
         }
         for (int left = 0; left < shape.cols; left += CELL_PIXELS) {
@@ -155,34 +157,33 @@ static void add_squares(lk_pattern_filter *self, float *cells, const float *scal
     }
 }
 
-void lk_pattern_filter_forget_errors(lk_pattern_filter *self)
+void lk_pattern_filter_clear_errors(lk_pattern_filter *self)
 {
     memset(self->pixel_variances, 0, area_of(self->shape) * sizeof *self->pixel_variances);
     memset(self->variances, 0, COMPONENTS * area_of(self->grid) * sizeof *self->variances);
 }
 
-void lk_pattern_filter_add_error(lk_pattern_filter *self, float *example)
+void lk_pattern_filter_add_error(lk_pattern_filter *self, float *error_sample)
 {
     const size_t pixels = area_of(self->shape), cells = area_of(self->grid);
 #pragma omp simd
     for (size_t i = 0; i < pixels; i++)
-        self->pixel_variances[i] += example[i] * example[i];
+        self->pixel_variances[i] += error_sample[i] * error_sample[i];
     float *ones = self->precisions;
     for (size_t i = 0; i < cells; i++)
         ones[i] = 1;
     for (int k = 0; k < COMPONENTS; k++) {
-        take_part(self, &components[k], example);
+        extract_component(self, &components[k], error_sample);
         add_squares(self, self->variances + k * cells, ones, INFINITY);
     }
 }
 
 static void pool_cells(lk_pattern_filter *self, const float *cells, int side)
 {
-    lk_box_mean(self->pool, cells, self->grid, (lk_shape){side, side}, self->room);
+    lk_box_mean(self->pool, cells, self->grid, (lk_shape){side, side}, self->scratch);
 }
 
-/* Gives each cell its precision, the inverse of its variance, and in `pool` the mean power there.
- */
+/* Sets each cell's precision, which is 1 over its variance, and leaves its mean power in `pool`. */
 static void measure_power(lk_pattern_filter *self, const component *kind, const float *variances)
 {
     pool_cells(self, variances, limits.variance_cells);
@@ -191,21 +192,22 @@ static void measure_power(lk_pattern_filter *self, const component *kind, const 
         self->precisions[i] = lk_is_finite(precision) ? precision : 0;
         self->powers[i] = 0;
     }
-    add_squares(self, self->powers, self->precisions, limits.most_power);
+    add_squares(self, self->powers, self->precisions, limits.max_power);
     pool_cells(self, self->powers, kind->pool_cells);
 }
 
-LK_INLINE float share_kept(float power, float least_power)
+LK_INLINE float share_kept(float power, float min_power)
 {
-    const float share = limits.steepness * (1 - least_power / power);
-    return power > least_power ? LK_MIN(share, 1) : 0;
+    const float share = limits.steepness * (1 - min_power / power);
+    return power > min_power ? LK_MIN(share, 1) : 0;
 }
 
 /* What is not kept of a sparse component stays in the estimate, for the components after it. */
-static void keep_part(lk_pattern_filter *self, const component *kind, float *estimate, float *kept)
+static void keep_component(lk_pattern_filter *self, const component *kind, float *estimate,
+                           float *kept)
 {
     const int cols = self->shape.cols;
-    const float least = kind->least_power, box_pixels = (float)area_of(kind->box);
+    const float min_power = kind->min_power, box_pixels = (float)area_of(kind->box);
     float *precisions = self->lines, *means = precisions + line_length(self);
     const float *part = self->part;
     for (int y = 0; y < self->shape.rows; y++, part += cols, estimate += cols, kept += cols) {
@@ -216,15 +218,15 @@ static void keep_part(lk_pattern_filter *self, const component *kind, float *est
         if (kind->is_dense) {
 #pragma omp simd
             for (int x = 0; x < cols; x++)
-                kept[x] += part[x] * share_kept(means[x], least);
+                kept[x] += part[x] * share_kept(means[x], min_power);
             continue;
         }
         const float *variances = self->pixel_variances + (size_t)y * cols;
 #pragma omp simd
-        for (int x = 0; x < cols; x++) { /* it must stand out from any dense pattern too */
+        for (int x = 0; x < cols; x++) { /* A flaw must stand out from any dense pattern too. */
             const float own = box_pixels / variances[x], cell = precisions[x], mean = means[x];
             const float power = part[x] * part[x] * LK_MIN(own, cell);
-            const float flaw = part[x] * share_kept(power, least * LK_MAX(mean, 1));
+            const float flaw = part[x] * share_kept(power, min_power * LK_MAX(mean, 1));
             kept[x] += flaw;
             estimate[x] -= flaw;
         }
@@ -236,13 +238,13 @@ bool lk_pattern_filter_apply(lk_pattern_filter *self, float *estimate, float *ke
     const size_t pixels = area_of(self->shape);
     memset(kept, 0, pixels * sizeof *kept);
     for (int k = 0; k < COMPONENTS; k++) {
-        take_part(self, &components[k], estimate);
+        extract_component(self, &components[k], estimate);
         measure_power(self, &components[k], self->variances + k * area_of(self->grid));
-        keep_part(self, &components[k], estimate, kept);
+        keep_component(self, &components[k], estimate, kept);
     }
     bool any = false;
     for (size_t i = 0; i < pixels; i++) {
-        kept[i] = lk_is_finite(kept[i]) ? kept[i] : 0; /* the sums of vast pixels overflow */
+        kept[i] = lk_is_finite(kept[i]) ? kept[i] : 0; /* The sums of huge pixels overflow. */
         any |= kept[i] != 0;
     }
     return any;

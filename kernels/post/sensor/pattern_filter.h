@@ -1,6 +1,7 @@
 /*
- * Keeps of an estimate of a sensor's pattern only what stands out from the estimate's errors, so
- * that a sensor with no pattern is given none. Planes are floats in host memory.
+ * Filters an estimate of a sensor's fixed pattern. It keeps only what stands out from the
+ * estimate's errors, so that a flawless sensor gets no pattern. Planes are floats in host memory.
+ * Only one thread at a time may use a filter.
  */
 #pragma once
 
@@ -8,14 +9,19 @@
 
 typedef struct lk_pattern_filter lk_pattern_filter;
 
-/* NULL if out of memory. */
+/* Returns NULL if out of memory. */
 lk_pattern_filter *lk_pattern_filter_new(lk_shape shape);
-/* Accepts NULL. */
+/* `self` may be NULL. */
 void lk_pattern_filter_free(lk_pattern_filter *self);
 
-void lk_pattern_filter_forget_errors(lk_pattern_filter *self);
-/* Takes an example of an error, and overwrites it. The examples' variances add up. */
-void lk_pattern_filter_add_error(lk_pattern_filter *self, float *example);
+void lk_pattern_filter_clear_errors(lk_pattern_filter *self);
+/*
+ * Adds the variance of `error_sample`, one realisation of the estimate's error, and overwrites it.
+ */
+void lk_pattern_filter_add_error(lk_pattern_filter *self, float *error_sample);
 
-/* Fills `kept`, and overwrites `estimate`. Returns whether it kept anything. */
+/*
+ * Writes the filtered `estimate` to `kept`, and overwrites `estimate`. Returns whether `kept` is
+ * not all 0.
+ */
 bool lk_pattern_filter_apply(lk_pattern_filter *self, float *estimate, float *kept);

@@ -1,8 +1,25 @@
 #include "kernels/post/sensor/planes.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-lk_rect lk_moved_cover(lk_shape shape, lk_move move, lk_direction direction)
+float *lk_missing_plane_new(lk_shape shape)
+{
+    const size_t pixels = (size_t)shape.rows * shape.cols;
+    float *plane = malloc(pixels * sizeof *plane);
+    for (size_t i = 0; plane && i < pixels; i++)
+        plane[i] = NAN;
+    return plane;
+}
+
+void lk_fill_missing(float *plane, const float *fill, lk_shape shape)
+{
+    for (size_t i = 0; fill && i < (size_t)shape.rows * shape.cols; i++)
+        if (!lk_is_finite(plane[i]))
+            plane[i] = fill[i];
+}
+
+lk_rect lk_moved_rect(lk_shape shape, lk_move move, lk_direction direction)
 {
     return lk_rect_overlap(
         (lk_rect){direction * move.rows, direction * move.cols, shape.rows, shape.cols},
@@ -14,15 +31,15 @@ void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape, cons
 {
     memset(sums, 0, shape.cols * sizeof *sums);
     for (const lk_move *move = moves; move < moves + count; move++) {
-        const lk_rect cover = lk_moved_cover(shape, *move, direction);
-        if (row < cover.row || row >= cover.row + cover.rows)
+        const lk_rect rect = lk_moved_rect(shape, *move, direction);
+        if (row < rect.row || row >= rect.row + rect.rows)
             continue;
         const float *from = plane + (size_t)(row - direction * move->rows) * shape.cols +
-                            (cover.col - direction * move->cols);
+                            (rect.col - direction * move->cols);
         const float weight = move->weight;
 #pragma omp simd
-        for (int x = 0; x < cover.cols; x++)
-            sums[cover.col + x] += weight * from[x];
+        for (int x = 0; x < rect.cols; x++)
+            sums[rect.col + x] += weight * from[x];
     }
 }
 
@@ -37,7 +54,7 @@ float lk_lit_level(const float *plane, lk_shape shape, float black)
     return squares > 0 ? (float)(cubes / squares) : 0;
 }
 
-/* Either row may be absent. */
+/* Adds one row to the column sums and subtracts another. Either row may be NULL. */
 static void slide_down(double *sums, const float *entering, const float *leaving, int cols)
 {
 #pragma omp simd
@@ -45,7 +62,7 @@ static void slide_down(double *sums, const float *entering, const float *leaving
         sums[x] += (double)(entering ? entering[x] : 0) - (leaving ? leaving[x] : 0);
 }
 
-/* Each is of `width` values of `line`, which it overwrites with the sums of ever longer runs. */
+/* Sums each run of `width` values of `line`, which it overwrites with the sums of doubling runs. */
 static void sum_across(float *sums, float *line, int cols, int width)
 {
     memcpy(sums, line, cols * sizeof *sums);
@@ -62,30 +79,32 @@ static void sum_across(float *sums, float *line, int cols, int width)
     }
 }
 
-/* Makes up for the part of a box about `x` that is beyond the row's ends. */
-static float edge_scale(int x, int cols, int reach)
+/*
+ * Returns the factor that makes up for the part of a box around `x` that is beyond the row's ends.
+ */
+static float edge_scale(int x, int cols, int radius)
 {
-    return (float)(2 * reach + 1) / (float)(LK_MIN(x + reach + 1, cols) - LK_MAX(x - reach, 0));
+    return (float)(2 * radius + 1) / (float)(LK_MIN(x + radius + 1, cols) - LK_MAX(x - radius, 0));
 }
 
-void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box, lk_box_room room)
+void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box, lk_box_room scratch)
 {
     const int cols = shape.cols, down = box.rows / 2, across = box.cols / 2;
-    memset(room.sums, 0, cols * sizeof *room.sums);
+    memset(scratch.sums, 0, cols * sizeof *scratch.sums);
     for (int y = -down; y < shape.rows; y++) {
         const int top = LK_MAX(y - down, 0), end = LK_MIN(y + down + 1, shape.rows);
-        slide_down(room.sums, y + down < shape.rows ? from + (size_t)(end - 1) * cols : NULL,
+        slide_down(scratch.sums, y + down < shape.rows ? from + (size_t)(end - 1) * cols : NULL,
                    top > 0 ? from + (size_t)(top - 1) * cols : NULL, cols);
         if (y < 0)
             continue;
         const float scale = 1 / (float)((end - top) * box.cols);
-        memset(room.line, 0, across * sizeof *room.line);
-        memset(room.line + across + cols, 0, across * sizeof *room.line);
+        memset(scratch.line, 0, across * sizeof *scratch.line);
+        memset(scratch.line + across + cols, 0, across * sizeof *scratch.line);
 #pragma omp simd
         for (int x = 0; x < cols; x++)
-            room.line[across + x] = (float)room.sums[x] * scale;
+            scratch.line[across + x] = (float)scratch.sums[x] * scale;
         float *row = to + (size_t)y * cols;
-        sum_across(row, room.line, cols, box.cols);
+        sum_across(row, scratch.line, cols, box.cols);
         for (int x = 0; x < LK_MIN(across, cols); x++)
             row[x] *= edge_scale(x, cols, across);
         for (int x = LK_MAX(across, cols - across); x < cols; x++)

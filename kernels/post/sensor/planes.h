@@ -1,7 +1,25 @@
-/* Arithmetic on planes of floats in host memory that learning a sensor's flaws needs. */
+/*
+ * Operations that the searches for a sensor's flaws share. A plane is `shape` floats in host
+ * memory, without gaps between rows, and a pixel that is not finite is missing. Any thread may call
+ * them.
+ */
 #pragma once
 
 #include "kernels/base/post_ops.h"
+
+enum { LK_NEAREST_NEIGHBOURS = 4, LK_NEIGHBOURS = 8 };
+
+/* The offsets from a pixel to its neighbours. The nearest four come first. */
+static const struct {
+    int rows, cols;
+} lk_neighbours[LK_NEIGHBOURS] = {{-1, 0},  {1, 0},  {0, -1}, {0, 1},
+                                  {-1, -1}, {-1, 1}, {1, -1}, {1, 1}};
+
+/* Returns a plane of NaN, which the caller frees, or NULL if out of memory. */
+float *lk_missing_plane_new(lk_shape shape);
+
+/* Replaces each missing pixel of `plane` by that of `fill`. Does nothing if `fill` is NULL. */
+void lk_fill_missing(float *plane, const float *fill, lk_shape shape);
 
 /* A shift in whole pixels, and the weight of the frame that has it. */
 typedef struct lk_move {
@@ -9,30 +27,31 @@ typedef struct lk_move {
     float weight;
 } lk_move;
 
-/* Shifts take the scene onto the sensor. The values are the signs with which they are applied. */
+/* The sign with which a move is applied. A frame's shift takes the scene onto the sensor. */
 typedef enum lk_direction { LK_TO_SCENE = -1, LK_TO_SENSOR = 1 } lk_direction;
 
-/* The part of a plane that is still covered once the plane is moved. Zeroed if there is none. */
-lk_rect lk_moved_cover(lk_shape shape, lk_move move, lk_direction direction);
+/* Returns the part of a plane that its moved copy still covers, or a zeroed rectangle. */
+lk_rect lk_moved_rect(lk_shape shape, lk_move move, lk_direction direction);
 
 /* Fills `sums` with one row of the weighted sum of `count` moved copies of a plane. */
 void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape, const lk_move *moves,
                   int count, lk_direction direction);
 
 /*
- * The mean of the light above `black`, weighted by its square. That is the level of whatever is
- * lit, however little of the plane it fills. Pixels that are not finite are missing. 0 if none is
- * lit.
+ * Returns the mean of the light above `black`, weighted by its square, or 0 if there is none. That
+ * is the level of whatever is lit, however little of the plane it fills.
  */
 float lk_lit_level(const float *plane, lk_shape shape, float black);
 
+/* Working memory for lk_box_mean, which the caller owns. */
 typedef struct lk_box_room {
-    double *sums; /* as many as the plane is wide */
-    float *line;  /* as many as the plane and the box are wide together */
+    double *sums; /* It holds `shape.cols` values. */
+    float *line;  /* It holds `shape.cols` + `box.cols` values. */
 } lk_box_room;
 
 /*
- * The mean over the part of a centred `box`, of odd sides, that is within the plane. The planes
- * are finite and do not overlap.
+ * Sets each pixel of `to` to the mean of `from` over a `box` centred there, as far as the box lies
+ * inside the plane. The box has odd sides, `from` has no missing pixel, and the planes do not
+ * overlap.
  */
-void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box, lk_box_room room);
+void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box, lk_box_room scratch);

@@ -1,31 +1,35 @@
-/* Work is cut into bands by the shape alone, so no result depends on the number of threads. */
+/*
+ * The CPU back end's lk_stacker_ops. The bands that the pool's threads take depend only on the
+ * shape, so no result depends on the number of threads.
+ */
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cpu/backend.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/post/stack/lanczos.h"
 
 enum {
     BAND_ROWS = 64,
-    STRIP_COLS = 512, /* a band is moved a strip at a time, which stays in the cache */
+    STRIP_COLS = 512, /* A band is shifted in strips, each of which stays in the cache. */
     MARGIN = LK_LANCZOS_TAPS - 1,
 };
 
 typedef struct stacker {
-    lk_thread_pool *workers;
-    lk_part *part;
+    lk_thread_pool *pool;
+    lk_part *add_band;
     lk_shape shape;
     double *sums, *gains;
 
-    /* What the bands are working on. */
+    /* The members below describe the frame that is being added. */
     const float *frame;
     lk_lanczos down, across;
     lk_brightness brightness;
 } stacker;
 
-typedef struct scratch {
-    float line[STRIP_COLS + MARGIN], moved[BAND_ROWS + MARGIN][STRIP_COLS];
-} scratch;
+typedef struct strip_buffers {
+    float line[STRIP_COLS + MARGIN], shifted[BAND_ROWS + MARGIN][STRIP_COLS];
+} strip_buffers;
 
 static size_t area_of(lk_shape shape)
 {
@@ -46,7 +50,7 @@ LK_INLINE void read_line(const stacker *self, int row, int col, int count, float
                (end - first) * sizeof *line);
 }
 
-LK_INLINE void move_band(const stacker *self, int band, scratch *work)
+LK_INLINE void shift_band(const stacker *self, int band, strip_buffers *work)
 {
     const lk_shape shape = self->shape;
     const lk_lanczos down = self->down, across = self->across;
@@ -58,7 +62,7 @@ LK_INLINE void move_band(const stacker *self, int band, scratch *work)
             read_line(self, top + y + down.first, left + across.first, cols + MARGIN, work->line);
 #pragma omp simd
             for (int x = 0; x < cols; x++)
-                work->moved[y][x] = lk_lanczos_blend(&across, &work->line[x], 1);
+                work->shifted[y][x] = lk_lanczos_interpolate(&across, &work->line[x], 1);
         }
         for (int y = 0; y < rows; y++) {
             double *sums = self->sums + (size_t)(top + y) * shape.cols + left;
@@ -66,21 +70,13 @@ LK_INLINE void move_band(const stacker *self, int band, scratch *work)
 #pragma omp simd
             for (int x = 0; x < cols; x++)
                 lk_stack_add(&sums[x], &gains[x],
-                             lk_lanczos_blend(&down, &work->moved[y][x], STRIP_COLS), brightness);
+                             lk_lanczos_interpolate(&down, &work->shifted[y][x], STRIP_COLS),
+                             brightness);
         }
     }
 }
 
-static void band_baseline(void *self, int band, void *work)
-{
-    move_band(self, band, work);
-}
-
-LK_TARGET_AVX2
-static void band_avx2(void *self, int band, void *work)
-{
-    move_band(self, band, work);
-}
+LK_SIMD_PARTS(shift_band)
 
 static bool begin(void *argument, lk_error *error)
 {
@@ -100,7 +96,8 @@ static bool add(void *argument, const float *frame, lk_shift shift, lk_brightnes
     self->down = lk_lanczos_for(shift.rows);
     self->across = lk_lanczos_for(shift.cols);
     self->brightness = brightness;
-    lk_thread_pool_share(self->workers, self->part, self, LK_CEIL_DIV(self->shape.rows, BAND_ROWS));
+    lk_thread_pool_share(self->pool, self->add_band, self,
+                         LK_CEIL_DIV(self->shape.rows, BAND_ROWS));
     return true;
 }
 
@@ -130,13 +127,13 @@ static void *open_stacker(lk_backend *backend, const lk_post_params *params, lk_
         lk_error_set(error, "out of memory");
         return NULL;
     }
-    self->workers = lk_cpu_thread_pool(backend);
-    self->part = lk_cpu_simd(backend) == LK_SIMD_AVX2 ? band_avx2 : band_baseline;
+    self->pool = lk_cpu_thread_pool(backend);
+    self->add_band = lk_cpu_simd(backend) == LK_SIMD_AVX2 ? shift_band_avx2 : shift_band_baseline;
     self->shape = shape;
     self->sums = calloc(area_of(shape), sizeof *self->sums);
     self->gains = calloc(area_of(shape), sizeof *self->gains);
     if (((self->sums && self->gains) || lk_fail_memory(error)) &&
-        lk_thread_pool_reserve(self->workers, sizeof(scratch), error))
+        lk_thread_pool_reserve(self->pool, sizeof(strip_buffers), error))
         return self;
     close_stacker(self);
     return NULL;

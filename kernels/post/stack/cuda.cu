@@ -1,4 +1,7 @@
-/* A block moves a tile of the frame in shared memory, and adds it to the stack. */
+/*
+ * The CUDA back end's lk_stacker_ops. A block shifts one tile of the frame in shared memory, and
+ * adds it to the stack.
+ */
 #include <stdlib.h>
 
 #include "kernels/cuda/backend.cuh"
@@ -8,12 +11,12 @@
 namespace
 {
 
-constexpr int MOVE_ROWS = 32, MOVE_COLS = 64, MARGIN = LK_LANCZOS_TAPS - 1;
+constexpr int TILE_ROWS = 32, TILE_COLS = 64, MARGIN = LK_LANCZOS_TAPS - 1;
 
 struct stacker {
     cudaStream_t stream;
     lk_shape shape;
-    double *sums, *gains; /* in device memory */
+    double *sums, *gains; /* Both are in device memory. */
 };
 
 int area_of(lk_shape shape)
@@ -22,14 +25,14 @@ int area_of(lk_shape shape)
 }
 
 __global__ void __launch_bounds__(LK_BLOCK_THREADS)
-    move_and_add(const float *__restrict__ frame, lk_shape shape, lk_lanczos down,
-                 lk_lanczos across, lk_brightness brightness, double *__restrict__ sums,
-                 double *__restrict__ gains)
+    shift_and_add(const float *__restrict__ frame, lk_shape shape, lk_lanczos down,
+                  lk_lanczos across, lk_brightness brightness, double *__restrict__ sums,
+                  double *__restrict__ gains)
 {
-    constexpr int ROWS = MOVE_ROWS + MARGIN, COLS = MOVE_COLS + MARGIN;
-    constexpr int ROWS_AT_ONCE = LK_BLOCK_THREADS / MOVE_COLS;
-    __shared__ float pixels[ROWS][COLS], moved[ROWS][MOVE_COLS];
-    const int top = blockIdx.y * MOVE_ROWS, left = blockIdx.x * MOVE_COLS;
+    constexpr int ROWS = TILE_ROWS + MARGIN, COLS = TILE_COLS + MARGIN;
+    constexpr int ROWS_AT_ONCE = LK_BLOCK_THREADS / TILE_COLS;
+    __shared__ float pixels[ROWS][COLS], shifted[ROWS][TILE_COLS];
+    const int top = blockIdx.y * TILE_ROWS, left = blockIdx.x * TILE_COLS;
     for (int i = threadIdx.x; i < ROWS * COLS; i += LK_BLOCK_THREADS) {
         const int row = top + down.first + i / COLS, col = left + across.first + i % COLS;
         const bool in_view = row >= 0 && row < shape.rows && col >= 0 && col < shape.cols;
@@ -37,15 +40,15 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     }
     __syncthreads();
 
-    const int x = threadIdx.x % MOVE_COLS;
-    for (int y = threadIdx.x / MOVE_COLS; y < ROWS; y += ROWS_AT_ONCE)
-        moved[y][x] = lk_lanczos_blend(&across, &pixels[y][x], 1);
+    const int x = threadIdx.x % TILE_COLS;
+    for (int y = threadIdx.x / TILE_COLS; y < ROWS; y += ROWS_AT_ONCE)
+        shifted[y][x] = lk_lanczos_interpolate(&across, &pixels[y][x], 1);
     __syncthreads();
 
-    const int rows = left + x < shape.cols ? min(MOVE_ROWS, shape.rows - top) : 0;
-    for (int y = threadIdx.x / MOVE_COLS; y < rows; y += ROWS_AT_ONCE) {
+    const int rows = left + x < shape.cols ? min(TILE_ROWS, shape.rows - top) : 0;
+    for (int y = threadIdx.x / TILE_COLS; y < rows; y += ROWS_AT_ONCE) {
         const int i = (top + y) * shape.cols + left + x;
-        lk_stack_add(&sums[i], &gains[i], lk_lanczos_blend(&down, &moved[y][x], MOVE_COLS),
+        lk_stack_add(&sums[i], &gains[i], lk_lanczos_interpolate(&down, &shifted[y][x], TILE_COLS),
                      brightness);
     }
 }
@@ -72,8 +75,8 @@ bool add(void *argument, const float *frame, lk_shift shift, lk_brightness brigh
 {
     const stacker &self = *static_cast<stacker *>(argument);
     const lk_shape shape = self.shape;
-    const dim3 grid(LK_CEIL_DIV(shape.cols, MOVE_COLS), LK_CEIL_DIV(shape.rows, MOVE_ROWS));
-    move_and_add<<<grid, LK_BLOCK_THREADS, 0, self.stream>>>(
+    const dim3 grid(LK_CEIL_DIV(shape.cols, TILE_COLS), LK_CEIL_DIV(shape.rows, TILE_ROWS));
+    shift_and_add<<<grid, LK_BLOCK_THREADS, 0, self.stream>>>(
         frame, shape, lk_lanczos_for(shift.rows), lk_lanczos_for(shift.cols), brightness, self.sums,
         self.gains);
     return lk_cuda_check(cudaGetLastError(), "add a frame to a stack", error);

@@ -4,7 +4,7 @@
 /* In the order of lk_wavelet_names. An orthogonal basis synthesises with its taps reversed. */
 static const struct {
     int length;
-    float analysis[LK_WAVELET_MOST_TAPS], synthesis[LK_WAVELET_MOST_TAPS];
+    float analysis[LK_WAVELET_MAX_TAPS], synthesis[LK_WAVELET_MAX_TAPS];
     bool biorthogonal;
 } bases[] = {
     /* clang-format off */

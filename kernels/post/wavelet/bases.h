@@ -1,19 +1,19 @@
-/* The wavelets' filters, tap for tap as PyWavelets has them. */
+/* The filter taps of each wavelet basis, as PyWavelets defines them. Any thread may read them. */
 #pragma once
 
 #include "kernels/base/post_params.h"
 
 LK_BEGIN_C
 
-enum { LK_WAVELET_MOST_TAPS = 30 };
+enum { LK_WAVELET_MAX_TAPS = 30 };
 
 typedef struct lk_wavelet_basis {
-    int length; /* of all four filters; even */
-    /* The low-pass filter, then the high-pass one. */
-    float analysis[2][LK_WAVELET_MOST_TAPS], synthesis[2][LK_WAVELET_MOST_TAPS];
+    int length; /* All four filters have this many taps, which is even. */
+    /* Index 0 is the low-pass filter, and index 1 is the high-pass filter. */
+    float analysis[2][LK_WAVELET_MAX_TAPS], synthesis[2][LK_WAVELET_MAX_TAPS];
 } lk_wavelet_basis;
 
-/* By its place in lk_wavelet_names. */
+/* `number` is an index into lk_wavelet_names. */
 lk_wavelet_basis lk_wavelet_basis_of(int number);
 
 LK_END_C

@@ -1,17 +1,20 @@
-/* Takes the shifts one after another through one pyramid, and shares each level among workers. */
-#include "kernels/post/wavelet/cpu.h"
-
+/*
+ * The CPU back end's wavelet filter. It takes the shifts one after another through one pyramid, and
+ * shares the strips of each level among the pool's threads.
+ */
 #include <stdlib.h>
 
+#include "kernels/cpu/backend.h"
 #include "kernels/cpu/median.h"
+#include "kernels/post/wavelet/cpu_strip.h"
 #include "kernels/post/wavelet/shrink.h"
 
 typedef struct wavelet {
-    lk_thread_pool *workers;
+    lk_thread_pool *pool;
     lk_simd simd;
     lk_wavelet_plan plan;
     float *pyramid;
-    double (*energies)[LK_BANDS]; /* by strip */
+    double (*energies)[LK_BANDS]; /* There is one set for each strip. */
     float thresholds[LK_WAVELET_MOST_LEVELS][LK_BANDS];
 } wavelet;
 
@@ -31,7 +34,7 @@ static bool allocate(wavelet *self, lk_error *error)
         calloc(lk_wavelet_strips(lk_wavelet_largest_band(plan)), sizeof *self->energies);
     if (!self->pyramid || !self->energies)
         return lk_fail_memory(error);
-    return lk_thread_pool_reserve(self->workers, lk_wavelet_scratch_bytes(plan), error);
+    return lk_thread_pool_reserve(self->pool, lk_wavelet_scratch_bytes(plan), error);
 }
 
 static void *open_wavelet(lk_backend *backend, const lk_post_params *params, lk_shape shape,
@@ -50,14 +53,14 @@ static void *open_wavelet(lk_backend *backend, const lk_post_params *params, lk_
     return NULL;
 }
 
-/* Also chooses the level's thresholds. */
+/* Analyses level `number`, and chooses its thresholds. */
 static void analyse(wavelet *self, const float *noisy, int shift, int number)
 {
     const lk_wavelet_plan *plan = &self->plan;
     const lk_wavelet_level level = lk_wavelet_level_of(plan, self->pyramid, shift, number);
-    const int strips = lk_wavelet_strips(level.band), count = lk_wavelet_band_count(&level);
+    const int strips = lk_wavelet_strips(level.band), count = lk_wavelet_band_size(&level);
     lk_wavelet_analysis job = {plan, level, number == 0 ? noisy : level.image, self->energies};
-    lk_thread_pool_share(self->workers, lk_wavelet_analyse[self->simd], &job, strips);
+    lk_thread_pool_share(self->pool, lk_wavelet_analyse[self->simd], &job, strips);
 
     const float median =
         plan->rule == LK_LEVEL ? lk_median_magnitude(lk_wavelet_band(&level, LK_HH), count) : 0;
@@ -82,7 +85,7 @@ static void synthesise(wavelet *self, float *clean, int shift, int number)
         .weight = number == 0 ? 1 / (float)plan->shifts : 1,
         .adds = number == 0 && shift > 0,
     };
-    lk_thread_pool_share(self->workers, lk_wavelet_synthesise[self->simd], &job,
+    lk_thread_pool_share(self->pool, lk_wavelet_synthesise[self->simd], &job,
                          lk_wavelet_strips(level.band));
 }
 

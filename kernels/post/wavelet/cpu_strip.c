@@ -3,22 +3,22 @@
  * pass is the same loop over a list of rows: horizontally, those are the two halves of one row,
  * each moved along by 0, 1, 2 and so on.
  */
-#include "kernels/post/wavelet/cpu.h"
+#include "kernels/post/wavelet/cpu_strip.h"
 
 #include <string.h>
 
 #include "kernels/post/wavelet/shrink.h"
 
 enum {
-    GROUP = 8,       /* taps applied in one pass over a row */
-    FLOAT_RUN = 256, /* squares summed in floats before the sum moves to a double */
-    WORK_LINES = 6,  /* of scratch, for the row in hand */
+    GROUP = 8,       /* So many taps are applied in one pass over a row. */
+    FLOAT_RUN = 256, /* So many squares are summed in a float before it is added to a double. */
+    WORK_LINES = 6,  /* The current row uses this many lines of scratch memory. */
 };
 
 /* A line of scratch holds a band's row with what a filter reads beyond it. */
 static int line_floats(const lk_wavelet_plan *plan)
 {
-    return LK_ROUND_UP(lk_wavelet_largest_band(plan).cols + LK_BANK_MOST_PAIRS, 16);
+    return LK_ROUND_UP(lk_wavelet_largest_band(plan).cols + LK_BANK_MAX_PAIRS, 16);
 }
 
 size_t lk_wavelet_scratch_bytes(const lk_wavelet_plan *plan)
@@ -64,7 +64,7 @@ LK_INLINE void filter_rows(const lk_bank *bank, const float *const *inputs, int 
 LK_INLINE void filter_along(const lk_bank *bank, const float *left, const float *right, int count,
                             float *first, float *second)
 {
-    const float *inputs[2 * LK_BANK_MOST_PAIRS];
+    const float *inputs[2 * LK_BANK_MAX_PAIRS];
     for (int k = 0; k < 2 * bank->pairs; k++)
         inputs[k] = (k % 2 ? right : left) + k / 2;
     filter_rows(bank, inputs, count, first, second);
@@ -84,7 +84,7 @@ LK_INLINE double energy_of(const float *row, int count)
     return total;
 }
 
-/* Deals a row out as the analysis reads it, with its mirrored ends. */
+/* Splits a row, with its mirrored ends, into the even and odd pixels that the analysis reads. */
 LK_INLINE void split_row(const lk_wavelet_analysis *job, const float *row, float *restrict even,
                          float *restrict odd)
 {
@@ -117,7 +117,7 @@ LK_INLINE void analyse_strip(const lk_wavelet_analysis *job, int strip, float *s
 
     const int top = strip * LK_WAVELET_STRIP_ROWS;
     for (int y = top; y < LK_MIN(top + LK_WAVELET_STRIP_ROWS, level->band.rows); y++) {
-        const float *inputs[2 * LK_BANK_MOST_PAIRS];
+        const float *inputs[2 * LK_BANK_MAX_PAIRS];
         for (int k = 0; k < 2 * bank->pairs; k++)
             inputs[k] =
                 job->image + lk_wavelet_source(bank, 2 * y + k, level->shape.rows, level->shift) *
@@ -142,8 +142,8 @@ LK_INLINE void shrink_locally(const float *band, lk_shape shape, int y, float no
 {
     const float *rows[LK_LOCAL_SIDE];
     for (int i = 0; i < LK_LOCAL_SIDE; i++)
-        rows[i] = band + lk_mirrored(y + i - LK_LOCAL_REACH, shape.rows) * shape.cols;
-    float *columns = spare + LK_LOCAL_REACH; /* the energy of each */
+        rows[i] = band + lk_mirrored(y + i - LK_LOCAL_RADIUS, shape.rows) * shape.cols;
+    float *columns = spare + LK_LOCAL_RADIUS; /* It gets the energy of each column. */
 #pragma omp simd
     for (int x = 0; x < shape.cols; x++) {
         float energy = 0;
@@ -152,7 +152,7 @@ LK_INLINE void shrink_locally(const float *band, lk_shape shape, int y, float no
             energy += rows[i][x] * rows[i][x];
         columns[x] = energy;
     }
-    for (int i = 0; i < LK_LOCAL_REACH; i++) {
+    for (int i = 0; i < LK_LOCAL_RADIUS; i++) {
         columns[-1 - i] = columns[lk_mirrored(-1 - i, shape.cols)];
         columns[shape.cols + i] = columns[lk_mirrored(shape.cols + i, shape.cols)];
     }
@@ -162,7 +162,7 @@ LK_INLINE void shrink_locally(const float *band, lk_shape shape, int y, float no
         LK_UNROLL
         for (int i = 0; i < LK_LOCAL_SIDE; i++)
             energy += spare[x + i];
-        shrunk[x] = lk_wavelet_shrink_locally(rows[LK_LOCAL_REACH][x], energy, noise);
+        shrunk[x] = lk_wavelet_shrink_locally(rows[LK_LOCAL_RADIUS][x], energy, noise);
     }
 }
 
@@ -225,7 +225,7 @@ LK_INLINE void synthesise_strip(const lk_wavelet_synthesis *job, int strip, floa
     float *even = scratch + 4 * line, *odd = scratch + 5 * line,
           *ring = scratch + WORK_LINES * line;
     /* The newest rows of the horizontally low and high bands, as the bank reads them. */
-    const float *inputs[2][2 * LK_BANK_MOST_PAIRS] = {{NULL}};
+    const float *inputs[2][2 * LK_BANK_MAX_PAIRS] = {{NULL}};
 
     const int top = strip * LK_WAVELET_STRIP_ROWS;
     for (int y = top; y < LK_MIN(top + LK_WAVELET_STRIP_ROWS + reach, level->band.rows); y++) {

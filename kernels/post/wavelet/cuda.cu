@@ -1,6 +1,7 @@
 /*
- * A launch does one level of several shifts. Details are shrunk as the synthesis loads them, and at
- * the finest level a block takes those shifts in turn, so that their mean is written once.
+ * The CUDA back end's wavelet filter. One launch does one level for a batch of shifts. Details are
+ * shrunk as the synthesis loads them. At the finest level a block takes the batch's shifts in turn,
+ * so that their mean is written once.
  */
 #include <new>
 
@@ -14,29 +15,31 @@ namespace
 
 using tile = lk_quad_tile;
 
-constexpr int LOADS_AT_ONCE = 4; /* a whole tile, for up to 8 taps */
+constexpr int LOADS_AT_ONCE = 4; /* This loads a whole tile, for up to 8 taps. */
 constexpr int BLOCKS_PER_SM = 4;
-constexpr int LOCAL_ROWS = 8; /* that a thread of the `local` rule takes, in one column */
+/* A thread of the `local` rule takes this many rows of one column. */
+constexpr int LOCAL_ROWS = 8;
 
-/* Shifts that go together have a pyramid each, so a large frame takes fewer. */
-constexpr size_t MOST_TOGETHER = 4, MOST_BYTES_TOGETHER = 512 * LK_MIB;
+/* Each shift of a batch has its own pyramid, so a large frame has smaller batches. */
+constexpr size_t MAX_BATCH_SHIFTS = 4, MAX_BATCH_BYTES = 512 * LK_MIB;
 
-/* One level of the shifts that go together. */
+/* One level of a batch of shifts. */
 struct batch {
-    int number, count; /* of the level, and of the shifts */
-    lk_wavelet_level of[MOST_TOGETHER];
-    float *details[MOST_TOGETHER]; /* where the synthesis finds those three bands */
-    float (*thresholds)[LK_BANDS]; /* by shift */
+    int number, count; /* These are the level's number, and how many shifts there are. */
+    lk_wavelet_level of[MAX_BATCH_SHIFTS];
+    float *details[MAX_BATCH_SHIFTS]; /* The synthesis finds the three detail bands here. */
+    float (*thresholds)[LK_BANDS];    /* There is one set for each shift. */
 };
 
 struct wavelet {
     lk_cuda_queue queue;
     lk_wavelet_plan plan;
-    int together;
+    int batch_shifts;
     float *pyramids;
-    float *shrunk; /* one level's details, for the `local` rule, which cannot work in place */
-    float (*energies)[LK_BANDS];   /* by block of the latest analysis */
-    float (*thresholds)[LK_BANDS]; /* by level and shift */
+    /* It holds one level's details for the `local` rule, which cannot work in place. */
+    float *shrunk;
+    float (*energies)[LK_BANDS];   /* There is one set for each block of the latest analysis. */
+    float (*thresholds)[LK_BANDS]; /* There is one set for each level and shift. */
     lk_cuda_median *median;
 };
 
@@ -63,8 +66,8 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS, BLOCKS_PER_SM)
     analyse(const __grid_constant__ lk_bank bank, const __grid_constant__ batch shifts,
             const float *noisy, float (*energies)[LK_BANDS])
 {
-    __shared__ tile held;
-    __shared__ int row_starts[2 * tile::HELD_ROWS], cols[2 * tile::HELD_COLS];
+    __shared__ tile loaded;
+    __shared__ int row_starts[2 * tile::INPUT_ROWS], cols[2 * tile::INPUT_COLS];
     const lk_wavelet_level &level = shifts.of[blockIdx.z];
     const float *image = shifts.number == 0 ? noisy : level.image;
     if (const int i = threadIdx.x; i < LK_LENGTH(row_starts))
@@ -73,14 +76,14 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS, BLOCKS_PER_SM)
     if (const int i = threadIdx.x; i < LK_LENGTH(cols))
         cols[i] = lk_wavelet_source(&bank, 2 * tile::left() + i, level.shape.cols, level.shift);
 
-    held.load<LOADS_AT_ONCE>(bank, [&](int row, int col) {
+    loaded.load<LOADS_AT_ONCE>(bank, [&](int row, int col) {
         const int upper = row_starts[2 * row], lower = row_starts[2 * row + 1];
         const int left = cols[2 * col], right = cols[2 * col + 1];
         return float4{image[upper + left], image[upper + right], image[lower + left],
                       image[lower + right]};
     });
     float4 quads[tile::PER_THREAD];
-    held.filter(bank, quads);
+    loaded.filter(bank, quads);
 
     float own[LK_BANDS] = {};
 #pragma unroll
@@ -98,7 +101,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS, BLOCKS_PER_SM)
     store_energies(own, energies[(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x]);
 }
 
-/* One block for each detail band and shift. */
+/* Takes one block for each detail band and shift. */
 __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     choose_thresholds(const __grid_constant__ lk_wavelet_plan plan,
                       const __grid_constant__ batch shifts, const float (*energies)[LK_BANDS],
@@ -113,7 +116,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     if (threadIdx.x == 0)
         shifts.thresholds[shift][band] =
             lk_wavelet_threshold(&plan, shifts.number, band,
-                                 {lk_wavelet_band_count(&shifts.of[shift]), energy,
+                                 {lk_wavelet_band_size(&shifts.of[shift]), energy,
                                   plan.rule == LK_LEVEL ? median->value : 0});
 }
 
@@ -130,18 +133,18 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     const float *values = lk_wavelet_band(&shifts.of[shift], band);
     float *shrunk = shifts.details[shift] + (band - LK_LH) * shape.rows * shape.cols;
 
-    int cols[LK_LOCAL_SIDE], starts[LOCAL_ROWS + 2 * LK_LOCAL_REACH];
+    int cols[LK_LOCAL_SIDE], starts[LOCAL_ROWS + 2 * LK_LOCAL_RADIUS];
 #pragma unroll
     for (int x = 0; x < LK_LENGTH(cols); x++)
-        cols[x] = lk_mirrored(col + x - LK_LOCAL_REACH, shape.cols);
+        cols[x] = lk_mirrored(col + x - LK_LOCAL_RADIUS, shape.cols);
 #pragma unroll
     for (int y = 0; y < LK_LENGTH(starts); y++)
-        starts[y] = lk_mirrored(top + y - LK_LOCAL_REACH, shape.rows) * shape.cols;
+        starts[y] = lk_mirrored(top + y - LK_LOCAL_RADIUS, shape.rows) * shape.cols;
 
     float across[LK_LENGTH(starts)] = {}, centres[LK_LENGTH(starts)];
 #pragma unroll
     for (int y = 0; y < LK_LENGTH(starts); y++) {
-        centres[y] = values[starts[y] + cols[LK_LOCAL_REACH]];
+        centres[y] = values[starts[y] + cols[LK_LOCAL_RADIUS]];
 #pragma unroll
         for (int x = 0; x < LK_LOCAL_SIDE; x++)
             across[y] += values[starts[y] + cols[x]] * values[starts[y] + cols[x]];
@@ -154,30 +157,30 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
             energy += across[y + i];
         if (top + y < shape.rows)
             shrunk[(top + y) * shape.cols + col] = lk_wavelet_shrink_locally(
-                centres[y + LK_LOCAL_REACH], energy, plan.variance[shifts.number][band]);
+                centres[y + LK_LOCAL_RADIUS], energy, plan.variance[shifts.number][band]);
     }
 }
 
-/* The tile of one shift's image, with the shift cropped off. */
+/* Synthesises this block's tile of one shift's image, with the shift cropped off. */
 template <lk_shrinkage function>
 __device__ __forceinline__ void synthesise_tile(const lk_wavelet_plan &plan, const batch &shifts,
                                                 int shift, float4 (&quads)[tile::PER_THREAD])
 {
-    __shared__ tile held;
+    __shared__ tile loaded;
     const lk_wavelet_level &level = shifts.of[shift];
     const lk_bank &bank = plan.synthesis[level.shift % 2];
-    held.load<LOADS_AT_ONCE>(bank, [&](int row, int col) {
+    loaded.load<LOADS_AT_ONCE>(bank, [&](int row, int col) {
         /* What lies beyond the bands has no weight in the image, and need only be finite. */
         row = min(tile::top() + level.shift / 2 + row, level.band.rows - 1);
         col = min(tile::left() + level.shift / 2 + col, level.band.cols - 1);
-        const int at = row * level.band.cols + col, count = lk_wavelet_band_count(&level);
+        const int at = row * level.band.cols + col, count = lk_wavelet_band_size(&level);
         const auto detail = [&](int band) {
             return lk_wavelet_shrink(function, shifts.details[shift][(band - LK_LH) * count + at],
                                      shifts.thresholds[shift][band], plan.mu);
         };
         return float4{level.bands[at], detail(LK_LH), detail(LK_HL), detail(LK_HH)};
     });
-    held.filter(bank, quads);
+    loaded.filter(bank, quads);
 }
 
 /* Stores a thread's quads, of which the last may hang over the image's edge. */
@@ -219,7 +222,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS, BLOCKS_PER_SM)
                  finest ? clean : level.image);
 }
 
-/* Of one shift. */
+/* Returns the size of `wavelet.shrunk` for one shift. */
 size_t shrunk_floats(const lk_wavelet_plan &plan)
 {
     const lk_shape band = lk_wavelet_largest_band(&plan);
@@ -231,8 +234,8 @@ batch batch_of(const wavelet &self, int first_shift, int level)
     const lk_wavelet_plan &plan = self.plan;
     batch shifts = {};
     shifts.number = level;
-    shifts.count = LK_MIN(self.together, plan.shifts - first_shift);
-    shifts.thresholds = self.thresholds + level * MOST_TOGETHER;
+    shifts.count = LK_MIN(self.batch_shifts, plan.shifts - first_shift);
+    shifts.thresholds = self.thresholds + level * MAX_BATCH_SHIFTS;
     for (int i = 0; i < shifts.count; i++) {
         float *pyramid = self.pyramids + i * lk_wavelet_pyramid_floats(&plan);
         shifts.of[i] = lk_wavelet_level_of(&plan, pyramid, first_shift + i, level);
@@ -249,9 +252,9 @@ bool queue_analysis(const wavelet &self, const batch &shifts, const float *noisy
     const dim3 grid = tile::grid(largest.band, shifts.count);
     analyse<<<grid, LK_BLOCK_THREADS, 0, self.queue.stream>>>(plan.analysis, shifts, noisy,
                                                               self.energies);
-    if (plan.rule == LK_LEVEL && /* which takes one shift */
+    if (plan.rule == LK_LEVEL && /* This rule has only one shift. */
         !lk_cuda_median_magnitude(self.queue, lk_wavelet_band(&largest, LK_HH),
-                                  lk_wavelet_band_count(&largest), self.median, error))
+                                  lk_wavelet_band_size(&largest), self.median, error))
         return false;
     choose_thresholds<<<dim3(LK_DETAILS, shifts.count), LK_BLOCK_THREADS, 0, self.queue.stream>>>(
         plan, shifts, self.energies, grid.x * grid.y, self.median);
@@ -277,7 +280,7 @@ void queue_synthesis(const wavelet &self, const batch &shifts, float *clean)
 bool run(void *state, const float *noisy, float *clean, lk_error *error)
 {
     const wavelet &self = *static_cast<wavelet *>(state);
-    for (int shift = 0; shift < self.plan.shifts; shift += self.together) {
+    for (int shift = 0; shift < self.plan.shifts; shift += self.batch_shifts) {
         for (int level = 0; level < self.plan.levels; level++)
             if (!queue_analysis(self, batch_of(self, shift, level), noisy, error))
                 return false;
@@ -302,13 +305,13 @@ bool allocate(wavelet *self, lk_error *error)
 {
     const lk_wavelet_plan &plan = self->plan;
     const size_t floats = lk_wavelet_pyramid_floats(&plan), shrunk = shrunk_floats(plan);
-    const size_t fitting = LK_MAX(MOST_BYTES_TOGETHER / sizeof(float) / (floats + shrunk), 1);
-    self->together = LK_MIN(plan.shifts, int(LK_MIN(fitting, MOST_TOGETHER)));
-    const dim3 grid = tile::grid(lk_wavelet_largest_band(&plan), self->together);
-    return lk_cuda_alloc(&self->pyramids, self->together * floats, error) &&
-           (!shrunk || lk_cuda_alloc(&self->shrunk, self->together * shrunk, error)) &&
+    const size_t fitting = LK_MAX(MAX_BATCH_BYTES / sizeof(float) / (floats + shrunk), 1);
+    self->batch_shifts = LK_MIN(plan.shifts, int(LK_MIN(fitting, MAX_BATCH_SHIFTS)));
+    const dim3 grid = tile::grid(lk_wavelet_largest_band(&plan), self->batch_shifts);
+    return lk_cuda_alloc(&self->pyramids, self->batch_shifts * floats, error) &&
+           (!shrunk || lk_cuda_alloc(&self->shrunk, self->batch_shifts * shrunk, error)) &&
            lk_cuda_alloc(&self->energies, grid.x * grid.y * grid.z, error) &&
-           lk_cuda_alloc(&self->thresholds, plan.levels * MOST_TOGETHER, error) &&
+           lk_cuda_alloc(&self->thresholds, plan.levels * MAX_BATCH_SHIFTS, error) &&
            lk_cuda_alloc(&self->median, 1, error);
 }
 

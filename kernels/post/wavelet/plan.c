@@ -24,9 +24,11 @@ static lk_bank synthesis_bank(const lk_wavelet_basis *basis, int first_pixel)
     return bank;
 }
 
-/* Along one axis, by distance. Filtering and halving never take it further than the taps reach. */
+/*
+ * The noise's covariance along one axis, by distance. It never extends beyond the filter's length.
+ */
 typedef struct covariance {
-    double at[LK_WAVELET_MOST_TAPS];
+    double at[LK_WAVELET_MAX_TAPS];
 } covariance;
 
 static covariance filter_and_halve(const covariance *before, const float *taps, int length)
@@ -45,7 +47,7 @@ static covariance filter_and_halve(const covariance *before, const float *taps, 
 }
 
 /* Follows white noise down the levels. Only an orthogonal basis keeps its variance at 1. */
-static void trace_noise(lk_wavelet_plan *plan, const lk_wavelet_basis *basis)
+static void propagate_noise(lk_wavelet_plan *plan, const lk_wavelet_basis *basis)
 {
     covariance low = {{1}};
     for (int level = 0; level < plan->levels; level++) {
@@ -60,7 +62,8 @@ static void trace_noise(lk_wavelet_plan *plan, const lk_wavelet_basis *basis)
 lk_wavelet_plan lk_wavelet_plan_of(const lk_wavelet_params *params, lk_shape shape)
 {
     const lk_wavelet_basis basis = lk_wavelet_basis_of(params->basis);
-    const double usual_k = params->function == LK_HARD ? 3 : 2;
+    /* A hard threshold does not shrink what it keeps, so its default is higher. */
+    const double default_k = params->function == LK_HARD ? 3 : 2;
     lk_wavelet_plan plan = {
         .analysis = analysis_bank(&basis),
         .synthesis = {synthesis_bank(&basis, 0), synthesis_bank(&basis, 1)},
@@ -70,9 +73,9 @@ lk_wavelet_plan lk_wavelet_plan_of(const lk_wavelet_params *params, lk_shape sha
         .rule = params->rule,
         .function = params->function,
         .mu = (float)params->mu,
-        .k = (float)(params->k > 0 ? params->k : usual_k),
+        .k = (float)(params->k > 0 ? params->k : default_k),
     };
-    trace_noise(&plan, &basis);
+    propagate_noise(&plan, &basis);
     return plan;
 }
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/conformance/post/post.h"
+#include "tests/conformance/post/fixtures.h"
 
-enum { SIDE = 8, PIXELS = 64, MOST_HELD = 32, SQUARINGS = 12 };
+enum { SIDE = 8, PIXELS = 64, MAX_SPARSITY = 32, SQUARINGS = 12 };
 
 typedef double vector[PIXELS];
 
@@ -17,13 +17,14 @@ typedef struct dictionary {
 
 typedef struct patch {
     vector pixels, residual;
-    double mean, error; /* the residual's energy when it was coded */
+    double mean, error; /* `error` is the residual's energy when the patch was coded. */
     double weights[LK_KSVD_MOST_ATOMS];
 } patch;
 
 static double dot(const vector a, const vector b)
 {
-    double sums[4] = {0}; /* several, or the suite would spend its time waiting for one */
+    /* Separate sums let the additions overlap, which speeds the suite up. */
+    double sums[4] = {0};
     for (int i = 0; i < PIXELS; i += 4)
         for (int j = 0; j < 4; j++)
             sums[j] += a[i + j] * b[i + j];
@@ -52,7 +53,7 @@ static double wave(int k, int count, int i)
     return cos(M_PI * i * k / count) - mean;
 }
 
-static void start(dictionary *self)
+static void cosine_dictionary(dictionary *self)
 {
     const int count = self->params->atoms, down = (int)sqrt(count);
     for (int a = 0, k = 0; a < down; a++) {
@@ -65,7 +66,7 @@ static void start(dictionary *self)
     }
 }
 
-static void cut(patch *self, const float *plane, lk_shape shape, int top, int left)
+static void extract_patch(patch *self, const float *plane, lk_shape shape, int top, int left)
 {
     self->mean = 0;
     for (int i = 0; i < PIXELS; i++) {
@@ -77,7 +78,7 @@ static void cut(patch *self, const float *plane, lk_shape shape, int top, int le
         self->pixels[i] -= self->mean;
 }
 
-static int strongest(const dictionary *self, const vector residual)
+static int best_atom(const dictionary *self, const vector residual)
 {
     int best = 0;
     double largest = 0;
@@ -93,14 +94,14 @@ static void code(const dictionary *self, patch *one)
 {
     const lk_ksvd_params *params = self->params;
     const double bound = params->sparsity ? 0 : PIXELS * params->c * params->c;
-    const int most = params->sparsity ? params->sparsity : MOST_HELD;
-    vector basis[MOST_HELD];
-    int chosen[MOST_HELD], held = 0;
+    const int max_atoms = params->sparsity ? params->sparsity : MAX_SPARSITY;
+    vector basis[MAX_SPARSITY];
+    int chosen[MAX_SPARSITY], taken = 0;
     memcpy(one->residual, one->pixels, sizeof(vector));
-    for (; (one->error = dot(one->residual, one->residual)) > bound && held < most; held++) {
-        chosen[held] = strongest(self, one->residual);
-        double *fresh = memcpy(basis[held], self->atoms[chosen[held]], sizeof(vector));
-        for (int j = 0; j < held; j++)
+    for (; (one->error = dot(one->residual, one->residual)) > bound && taken < max_atoms; taken++) {
+        chosen[taken] = best_atom(self, one->residual);
+        double *fresh = memcpy(basis[taken], self->atoms[chosen[taken]], sizeof(vector));
+        for (int j = 0; j < taken; j++)
             add(fresh, -dot(fresh, basis[j]), basis[j]);
         if (dot(fresh, fresh) <= 1e-6)
             break;
@@ -111,10 +112,10 @@ static void code(const dictionary *self, patch *one)
     vector rest;
     memcpy(rest, one->pixels, sizeof rest);
     memset(one->weights, 0, sizeof one->weights);
-    while (held--) {
-        const double *atom = self->atoms[chosen[held]];
-        one->weights[chosen[held]] = dot(rest, basis[held]) / dot(atom, basis[held]);
-        add(rest, -one->weights[chosen[held]], atom);
+    while (taken--) {
+        const double *atom = self->atoms[chosen[taken]];
+        one->weights[chosen[taken]] = dot(rest, basis[taken]) / dot(atom, basis[taken]);
+        add(rest, -one->weights[chosen[taken]], atom);
     }
 }
 
@@ -170,13 +171,13 @@ static bool update(dictionary *self, int k, patch *examples, int count)
 
 static void replace(vector atom, patch *examples, int count)
 {
-    patch *worst = examples;
+    patch *largest = examples;
     for (patch *each = examples; each < examples + count; each++)
-        if (each->error > worst->error)
-            worst = each;
-    if (worst->error >= 0)
-        normalise(atom, worst->pixels);
-    worst->error = -1; /* taken */
+        if (each->error > largest->error)
+            largest = each;
+    if (largest->error >= 0)
+        normalise(atom, largest->pixels);
+    largest->error = -1; /* This marks the example as taken. */
 }
 
 static void train(dictionary *self, const float *plane, lk_shape shape)
@@ -184,11 +185,11 @@ static void train(dictionary *self, const float *plane, lk_shape shape)
     const int across = LK_MAX(shape.cols - SIDE, 0) + 1;
     const int all = across * (LK_MAX(shape.rows - SIDE, 0) + 1);
     const int count = LK_MIN(all, self->params->patches);
-    patch *examples = room_for(count, sizeof *examples);
+    patch *examples = calloc_or_abort(count, sizeof *examples);
     for (int round = 0; round < self->params->iterations; round++) {
         for (int i = 0; i < count; i++) {
             const int number = (int)((int64_t)i * all / count);
-            cut(&examples[i], plane, shape, number / across, number % across);
+            extract_patch(&examples[i], plane, shape, number / across, number % across);
             code(self, &examples[i]);
         }
         for (int k = 1; k < self->params->atoms; k++)
@@ -206,23 +207,24 @@ static bool is_origin(int place, int length, int stride)
 
 double *ksvd_reference(const lk_ksvd_params *params, lk_shape shape, const float *noisy)
 {
-    dictionary *self = room_for(1, sizeof *self);
+    dictionary *self = calloc_or_abort(1, sizeof *self);
     self->params = params;
-    start(self);
+    cosine_dictionary(self);
     train(self, noisy, shape);
 
     const int count = shape.rows * shape.cols;
-    double *clean = room_for(count, sizeof *clean), *cover = room_for(count, sizeof *cover);
+    double *clean = calloc_or_abort(count, sizeof *clean),
+           *cover = calloc_or_abort(count, sizeof *cover);
     for (int at = 0; at < count; at++) {
         const int top = at / shape.cols, left = at % shape.cols;
         if (!is_origin(top, shape.rows, params->stride) ||
             !is_origin(left, shape.cols, params->stride))
             continue;
         patch one;
-        cut(&one, noisy, shape, top, left);
+        extract_patch(&one, noisy, shape, top, left);
         code(self, &one);
-        const double credible = PIXELS * pow(fmax(params->c, 1), 2);
-        const double share = params->sparsity ? 1 : fmin(credible / one.error, 1);
+        const double max_noise_energy = PIXELS * pow(fmax(params->c, 1), 2);
+        const double share = params->sparsity ? 1 : fmin(max_noise_energy / one.error, 1);
         for (int y = 0; y < LK_MIN(SIDE, shape.rows); y++) {
             for (int x = 0; x < LK_MIN(SIDE, shape.cols); x++) {
                 const int i = y * SIDE + x;

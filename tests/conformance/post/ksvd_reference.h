@@ -1,8 +1,8 @@
-/* K-SVD as it is defined, in doubles and with no regard for speed. */
+/* A reference implementation of K-SVD as docs/ksvd.md defines it, in doubles. */
 #pragma once
 
 #include "kernels/base/image.h"
 #include "kernels/base/post_params.h"
 
-/* Learns from the plane and denoises it. Free the result. */
+/* Learns a dictionary from `noisy`, and returns `noisy` denoised. The caller frees the result. */
 double *ksvd_reference(const lk_ksvd_params *params, lk_shape shape, const float *noisy);

@@ -1,9 +1,9 @@
-/* Diffusion against its equations, written out pixel by pixel in float64. */
+/* The suite of kernels/post/perona_malik, against its equations written out in float64. */
 #include <stdlib.h>
 
-#include "tests/conformance/post/post.h"
+#include "tests/conformance/post/fixtures.h"
 
-static const lk_diffusion_params usual = {LK_VARIABLE, LK_ROF, 12, 0.5, 1, 0.5, 0.2};
+static const lk_diffusion_params defaults = {LK_VARIABLE, LK_ROF, 12, 0.5, 1, 0.5, 0.2};
 
 typedef struct plane {
     double *at;
@@ -16,12 +16,12 @@ static double clamped(plane self, int row, int col)
                    LK_MAX(0, LK_MIN(col, self.shape.cols - 1))];
 }
 
-/* Along the axis that `down` and `right` point in. */
+/* Blurs along the axis that `down` and `right` point in. */
 static void blur(plane from, plane to, double rho, int down, int right)
 {
     const lk_shape shape = from.shape;
     const int radius = (int)ceil(3 * rho);
-    double *taps = room_for(2 * radius + 1, sizeof *taps), total = 0;
+    double *taps = calloc_or_abort(2 * radius + 1, sizeof *taps), total = 0;
     for (int i = -radius; i <= radius; i++)
         total += taps[i + radius] = i ? exp(-i * i / (2 * rho * rho)) : 1;
     for (int row = 0; row < shape.rows; row++) {
@@ -36,14 +36,14 @@ static void blur(plane from, plane to, double rho, int down, int right)
     free(taps);
 }
 
-static void find_exponents(const lk_diffusion_params *params, plane v, plane spare, plane alpha)
+static void find_exponents(const lk_diffusion_params *params, plane v, plane blurred, plane alpha)
 {
     blur(v, alpha, params->rho, 0, 1);
-    blur(alpha, spare, params->rho, 1, 0);
+    blur(alpha, blurred, params->rho, 1, 0);
     for (int row = 0, i = 0; row < v.shape.rows; row++) {
         for (int col = 0; col < v.shape.cols; col++, i++) {
-            const double across = clamped(spare, row, col + 1) - clamped(spare, row, col - 1);
-            const double down = clamped(spare, row + 1, col) - clamped(spare, row - 1, col);
+            const double across = clamped(blurred, row, col + 1) - clamped(blurred, row, col - 1);
+            const double down = clamped(blurred, row + 1, col) - clamped(blurred, row - 1, col);
             const double s = (across * across + down * down) / 4;
             alpha.at[i] = params->model == LK_CLASSIC ? 2 : 2 - 2 / (1 + params->kappa * s);
         }
@@ -52,11 +52,12 @@ static void find_exponents(const lk_diffusion_params *params, plane v, plane spa
 
 static double divergence_at(plane v, plane alpha, double k, int row, int col)
 {
-    static const int ways[][2] = {{0, 1}, {0, -1}, {1, 0}, {-1, 0}};
+    static const int directions[][2] = {{0, 1}, {0, -1}, {1, 0}, {-1, 0}};
     const int i = row * v.shape.cols + col;
     double sum = 0;
-    for (int way = 0; way < LK_LENGTH(ways); way++) {
-        const int y = row + ways[way][0], x = col + ways[way][1], j = y * v.shape.cols + x;
+    for (int direction = 0; direction < LK_LENGTH(directions); direction++) {
+        const int y = row + directions[direction][0], x = col + directions[direction][1],
+                  j = y * v.shape.cols + x;
         if (y >= 0 && y < v.shape.rows && x >= 0 && x < v.shape.cols) {
             const double e = v.at[j] - v.at[i];
             sum += e / (1 + pow(fabs(e) / k, (alpha.at[i] + alpha.at[j]) / 2));
@@ -68,7 +69,7 @@ static double divergence_at(plane v, plane alpha, double k, int row, int col)
 static double *diffuse(const lk_diffusion_params *params, lk_shape shape, const float *noisy)
 {
     const int count = shape.rows * shape.cols;
-    const plane v = {room_for(3 * (size_t)count, sizeof(double)), shape};
+    const plane v = {calloc_or_abort(3 * (size_t)count, sizeof(double)), shape};
     const plane alpha = {v.at + count, shape}, d = {alpha.at + count, shape};
     for (int i = 0; i < count; i++)
         v.at[i] = noisy[i];
@@ -109,59 +110,62 @@ static bool keeps_mean_and_range(const filter_case *self, const float *clean, lk
     return true;
 }
 
-static bool diffuses_right(lk_backend *backend, const void *context, double *worst, lk_error *error)
+static bool check_case(lk_backend *backend, const void *context, double *max_error, lk_error *error)
 {
     const filter_case *self = context;
     const size_t count = (size_t)self->shape.rows * self->shape.cols;
-    float *clean = room_for(2 * count, sizeof *clean), *again = clean + count;
-    lk_backend *twin = NULL;
+    float *clean = calloc_or_abort(2 * count, sizeof *clean), *again = clean + count;
+    lk_backend *equivalent = NULL;
     bool ok = filter_run(backend, LK_PERONA_MALIK, &self->params, self->shape, self->noisy, clean,
                          error) &&
               keeps_mean_and_range(self, clean, error);
     if (self->expected)
-        ok = ok && planes_agree(clean, self->expected, self->shape, 2e-6, worst, error);
+        ok = ok && planes_agree(clean, self->expected, self->shape, 2e-6, max_error, error);
     else
-        ok = ok && (twin = twin_of(backend, error)) &&
-             filter_run(twin, LK_PERONA_MALIK, &self->params, self->shape, self->noisy, again,
+        ok = ok && (equivalent = open_equivalent_backend(backend, error)) &&
+             filter_run(equivalent, LK_PERONA_MALIK, &self->params, self->shape, self->noisy, again,
                         error) &&
              (same_bits(clean, again, self->shape) ||
               lk_fail(error, "other threads give other bits"));
-    lk_backend_close(twin);
+    lk_backend_close(equivalent);
     free(clean);
     return ok;
 }
 
-/* Takes `noisy`. Where rounding errors grow, no reference can be followed, and `exact` is false. */
-static void try_plane(const char *name, lk_diffusion_params params, lk_shape shape, float *noisy,
+/*
+ * Frees `noisy`. `exact` is false where rounding errors grow, so that no reference can be matched.
+ * Such a case must give the same bits with another number of threads instead.
+ */
+static void run_plane(const char *name, lk_diffusion_params params, lk_shape shape, float *noisy,
                       bool exact)
 {
     const filter_case self = {
         {.perona_malik = params}, shape, noisy, exact ? diffuse(&params, shape, noisy) : NULL};
-    variants_try("perona_malik", diffuses_right, &self,
-                 "%s, %d x %d, %s, %s, k %g, kappa %g, rho %g, dt %g", name, shape.rows, shape.cols,
-                 lk_diffusion_model_names[params.model], lk_fidelity_names[params.fidelity],
-                 params.k, params.kappa, params.rho, params.dt);
+    backends_run_case(
+        "perona_malik", check_case, &self, "%s, %d x %d, %s, %s, k %g, kappa %g, rho %g, dt %g",
+        name, shape.rows, shape.cols, lk_diffusion_model_names[params.model],
+        lk_fidelity_names[params.fidelity], params.k, params.kappa, params.rho, params.dt);
     free(self.expected);
     free(noisy);
 }
 
-/* Around the sides of either back end's strips, and smaller than the blur. */
-static void try_shapes(bool quick)
+/* These shapes lie around the sizes of either back end's strips, or are smaller than the blur. */
+static void run_shapes(bool quick)
 {
     static const lk_shape shapes[] = {{1, 1},    {1, 2},     {3, 1},    {2, 5},    {7, 4},
                                       {25, 121}, {49, 113},  {5, 1025}, {48, 120}, {97, 263},
                                       {3, 2051}, {1, 16384}, {16384, 1}};
-    static const lk_diffusion_params recipes[] = {{LK_VARIABLE, LK_ROF, 4, 0.5, 1, 0.5, 0.2},
-                                                  {LK_VARIABLE, LK_RATIO, 3, 2, 20, 2, 0.2},
-                                                  {LK_CLASSIC, LK_RATIO, 3, 1, 1, 0.5, 0.2}};
+    static const lk_diffusion_params param_sets[] = {{LK_VARIABLE, LK_ROF, 4, 0.5, 1, 0.5, 0.2},
+                                                     {LK_VARIABLE, LK_RATIO, 3, 2, 20, 2, 0.2},
+                                                     {LK_CLASSIC, LK_RATIO, 3, 1, 1, 0.5, 0.2}};
     for (int i = 0; i < (quick ? 8 : LK_LENGTH(shapes)); i++)
-        for (int j = 0; j < LK_LENGTH(recipes); j++)
-            try_plane("scene", recipes[j], shapes[i], noisy_scene(shapes[i], i), true);
+        for (int j = 0; j < LK_LENGTH(param_sets); j++)
+            run_plane("scene", param_sets[j], shapes[i], noisy_scene(shapes[i], i), true);
 }
 
-static void try_recipes(lk_shape shape)
+static void run_param_sets(lk_shape shape)
 {
-    static const lk_diffusion_params recipes[] = {
+    static const lk_diffusion_params param_sets[] = {
         {LK_VARIABLE, LK_ROF, 12, 0.5, 1, 0.5, 0.2},
         {LK_VARIABLE, LK_NO_FIDELITY, 12, 0.5, 1, 0.5, 0.2},
         {LK_VARIABLE, LK_RATIO, 5, 2, 20, 1, 0.249},
@@ -172,8 +176,8 @@ static void try_recipes(lk_shape shape)
         {LK_VARIABLE, LK_ROF, 3, 0.001, 1, 0, 0.001},
         {LK_VARIABLE, LK_ROF, 3, 0.5, 1, 1e-200, 0.2},
     };
-    for (int i = 0; i < LK_LENGTH(recipes); i++)
-        try_plane("scene", recipes[i], shape, noisy_scene(shape, i), true);
+    for (int i = 0; i < LK_LENGTH(param_sets); i++)
+        run_plane("scene", param_sets[i], shape, noisy_scene(shape, i), true);
 }
 
 static float *scaled_scene(lk_shape shape, double scale, double offset)
@@ -193,26 +197,26 @@ static float *two_levels(lk_shape shape, float height)
     return pixels;
 }
 
-static void try_extremes(lk_shape shape)
+static void run_extremes(lk_shape shape)
 {
-    const lk_diffusion_params boldest = {LK_VARIABLE, LK_ROF, 40, 1000, 1, 0.5, 0.249};
+    const lk_diffusion_params least_stable = {LK_VARIABLE, LK_ROF, 40, 1000, 1, 0.5, 0.249};
     const lk_diffusion_params linear = {LK_VARIABLE, LK_ROF, 3, 0.5, 0, 0.5, 0.2};
     const lk_diffusion_params ratio = {LK_VARIABLE, LK_RATIO, 3, 0.5, 1, 0.5, 0.2};
-    try_plane("constant", usual, shape, scaled_scene(shape, 0, 7.3), true);
-    try_plane("constant", ratio, shape, scaled_scene(shape, 0, 7.3), true);
-    try_plane("pedestal", usual, shape, scaled_scene(shape, 1, 1e4), true);
-    try_plane("tiny", usual, shape, scaled_scene(shape, 1e-20, 0), true);
-    try_plane("huge", usual, shape, scaled_scene(shape, 1e25, 0), true);
-    try_plane("huge", linear, shape, scaled_scene(shape, 1e25, 0), true);
-    try_plane("two levels", boldest, shape, two_levels(shape, 20), false);
-    try_plane("two levels", usual, shape, two_levels(shape, 0.3F), false);
+    run_plane("constant", defaults, shape, scaled_scene(shape, 0, 7.3), true);
+    run_plane("constant", ratio, shape, scaled_scene(shape, 0, 7.3), true);
+    run_plane("pedestal", defaults, shape, scaled_scene(shape, 1, 1e4), true);
+    run_plane("tiny", defaults, shape, scaled_scene(shape, 1e-20, 0), true);
+    run_plane("huge", defaults, shape, scaled_scene(shape, 1e25, 0), true);
+    run_plane("huge", linear, shape, scaled_scene(shape, 1e25, 0), true);
+    run_plane("two levels", least_stable, shape, two_levels(shape, 20), false);
+    run_plane("two levels", defaults, shape, two_levels(shape, 0.3F), false);
 }
 
-void perona_malik_trials(bool quick)
+void perona_malik_suite(bool quick)
 {
-    try_shapes(quick);
+    run_shapes(quick);
     if (quick)
         return;
-    try_recipes((lk_shape){53, 131});
-    try_extremes((lk_shape){101, 67});
+    run_param_sets((lk_shape){53, 131});
+    run_extremes((lk_shape){101, 67});
 }

@@ -1,15 +1,18 @@
-/* The safeguard against its definition in doubles, after a made-up filter that is often wrong. */
+/*
+ * The suite of kernels/post/safeguard, against its definition in doubles. Its input comes from a
+ * fake filter that is often wrong.
+ */
 #include <stdlib.h>
 
-#include "tests/conformance/post/post.h"
+#include "tests/conformance/post/fixtures.h"
 
 enum { SIDE = 4 };
 
-typedef struct trial {
+typedef struct safeguard_case {
     lk_shape shape, grid;
     float *noisy, *filtered;
     double *expected;
-} trial;
+} safeguard_case;
 
 typedef struct cell {
     double level, mean, energy, covariance, divergence, blurred, peak, share, flux;
@@ -20,12 +23,12 @@ static int clamp(int index, int count)
     return index < 0 ? 0 : index < count ? index : count - 1;
 }
 
-static cell *cell_at(const trial *self, cell *cells, int row, int col)
+static cell *cell_at(const safeguard_case *self, cell *cells, int row, int col)
 {
     return &cells[clamp(row, self->grid.rows) * self->grid.cols + clamp(col, self->grid.cols)];
 }
 
-/* By the polynomial of degree two or three, along each axis. */
+/* Projects a cell onto the polynomial of degree two or three along each axis. */
 static double detail_of(const double *values, int which)
 {
     const double taps[2][SIDE] = {{1, -1, -1, 1}, {1, -3, 3, -1}}, norms[2] = {2, sqrt(20)};
@@ -35,7 +38,7 @@ static double detail_of(const double *values, int which)
     return sum / (norms[which / 2] * norms[which % 2]);
 }
 
-static cell measure(const trial *self, int row, int col)
+static cell measure(const safeguard_case *self, int row, int col)
 {
     double values[SIDE * SIDE], removed[SIDE * SIDE], level = 0;
     for (int i = 0; i < SIDE * SIDE; i++) {
@@ -60,7 +63,7 @@ static cell measure(const trial *self, int row, int col)
     return sums;
 }
 
-static void blur(const trial *self, cell *cells, int row, int col)
+static void blur(const safeguard_case *self, cell *cells, int row, int col)
 {
     for (int y = -1; y <= 1; y++)
         for (int x = -1; x <= 1; x++)
@@ -69,7 +72,7 @@ static void blur(const trial *self, cell *cells, int row, int col)
                 cell_at(self, cells, row + y, col + x)->level;
 }
 
-static void find_peak(const trial *self, cell *cells, int row, int col)
+static void find_peak(const safeguard_case *self, cell *cells, int row, int col)
 {
     cell *own = cell_at(self, cells, row, col);
     double height = INFINITY;
@@ -82,7 +85,7 @@ static void find_peak(const trial *self, cell *cells, int row, int col)
     own->peak = fmax(0, fmin((height / 0.22 - 1) / 0.75, 1));
 }
 
-static void pool(const trial *self, cell *cells, int row, int col)
+static void pool(const safeguard_case *self, cell *cells, int row, int col)
 {
     double peak = 0, energy = 0, covariance = 0, divergence = 0;
     for (int i = 0; i < 25; i++) {
@@ -106,17 +109,17 @@ static double weight_between(int pixel, int cell_number)
     return far < 0.5 ? 0.75 - far * far : pow(fmax(1.5 - far, 0), 2) / 2;
 }
 
-static double *reference(const trial *self)
+static double *reference(const safeguard_case *self)
 {
     const int count = (int)area_of(self->grid), cols = self->shape.cols;
-    cell *cells = room_for(count, sizeof *cells);
-    double *result = room_for(area_of(self->shape), sizeof *result);
+    cell *cells = calloc_or_abort(count, sizeof *cells);
+    double *result = calloc_or_abort(area_of(self->shape), sizeof *result);
     for (int i = 0; i < count; i++)
         cells[i] = measure(self, i / self->grid.cols, i % self->grid.cols);
-    void (*const passes[])(const trial *, cell *, int, int) = {blur, find_peak, pool};
-    for (int pass = 0; pass < LK_LENGTH(passes); pass++)
+    void (*const steps[])(const safeguard_case *, cell *, int, int) = {blur, find_peak, pool};
+    for (int pass = 0; pass < LK_LENGTH(steps); pass++)
         for (int i = 0; i < count; i++)
-            passes[pass](self, cells, i / self->grid.cols, i % self->grid.cols);
+            steps[pass](self, cells, i / self->grid.cols, i % self->grid.cols);
     for (int i = 0; i < (int)area_of(self->shape); i++) {
         double share = 0, flux = 0;
         for (int k = 0; k < 9; k++) {
@@ -131,20 +134,20 @@ static double *reference(const trial *self)
     return result;
 }
 
-static bool passes(lk_backend *backend, const void *context, double *worst, lk_error *error)
+static bool check_case(lk_backend *backend, const void *context, double *max_error, lk_error *error)
 {
-    const trial *self = context;
+    const safeguard_case *self = context;
     const lk_safeguard_ops *ops = backend->ops->post->safeguard;
     void *safeguard = ops->open(backend, &(lk_post_params){0}, self->shape, error);
     if (!safeguard)
         return false;
-    float *result = room_for(area_of(self->shape), sizeof *result);
-    guarded noisy = {0}, clean = {0};
+    float *result = calloc_or_abort(area_of(self->shape), sizeof *result);
+    guarded_plane noisy = {0}, clean = {0};
     const bool ok = guarded_open(&noisy, backend, self->shape, self->noisy, error) &&
                     guarded_open(&clean, backend, self->shape, self->filtered, error) &&
                     ops->apply(safeguard, noisy.plane, clean.plane, error) &&
                     guarded_read(&clean, result, error) &&
-                    planes_agree(result, self->expected, self->shape, 1e-5, worst, error);
+                    planes_agree(result, self->expected, self->shape, 1e-5, max_error, error);
     guarded_close(&clean);
     guarded_close(&noisy);
     free(result);
@@ -152,31 +155,33 @@ static bool passes(lk_backend *backend, const void *context, double *worst, lk_e
     return ok;
 }
 
-/* In turn it removes just the noise, scene as well, light that is not in the plane at all, and
- * such light alone. */
-static float *filter(const float *noisy, lk_shape shape)
+/*
+ * From area to area it removes only the noise, scene as well, the noise and an offset that is not
+ * in the plane, or only that offset.
+ */
+static float *fake_filter(const float *noisy, lk_shape shape)
 {
-    float *plane = room_for(area_of(shape), sizeof *plane);
+    float *plane = calloc_or_abort(area_of(shape), sizeof *plane);
     for (int i = 0; i < (int)area_of(shape); i++) {
-        const int row = i / shape.cols, col = i % shape.cols, way = (row / 23 + col / 29) % 4;
-        const double kept = way == 3 ? noisy[i] : scene_at(row, col);
-        plane[i] = (float)(kept * (way == 1 ? 0.8 : 1) - (way >= 2 ? 0.7 : 0));
+        const int row = i / shape.cols, col = i % shape.cols, behaviour = (row / 23 + col / 29) % 4;
+        const double kept = behaviour == 3 ? noisy[i] : scene_at(row, col);
+        plane[i] = (float)(kept * (behaviour == 1 ? 0.8 : 1) - (behaviour >= 2 ? 0.7 : 0));
     }
     return plane;
 }
 
-void safeguard_trials(bool quick)
+void safeguard_suite(bool quick)
 {
     const lk_shape shapes[] = {{1, 1},   {1, 70},   {70, 1},   {5, 7},      {16, 20},
                                {64, 64}, {131, 97}, {9, 1030}, {1080, 1283}};
     for (int i = 0; i < LK_LENGTH(shapes) - quick; i++) {
         const lk_shape shape = shapes[i];
-        trial self = {shape,
-                      {LK_CEIL_DIV(shape.rows, SIDE), LK_CEIL_DIV(shape.cols, SIDE)},
-                      .noisy = noisy_scene(shape, i)};
-        self.filtered = filter(self.noisy, shape);
+        safeguard_case self = {shape,
+                               {LK_CEIL_DIV(shape.rows, SIDE), LK_CEIL_DIV(shape.cols, SIDE)},
+                               .noisy = noisy_scene(shape, i)};
+        self.filtered = fake_filter(self.noisy, shape);
         self.expected = reference(&self);
-        variants_try("safeguard", passes, &self, "%d x %d", shape.rows, shape.cols);
+        backends_run_case("safeguard", check_case, &self, "%d x %d", shape.rows, shape.cols);
         free(self.expected);
         free(self.filtered);
         free(self.noisy);

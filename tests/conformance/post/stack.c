@@ -1,18 +1,28 @@
-/* The stacker's mean is held against a plain Lanczos stack, and against the scene. */
+/* The suite of kernels/post/stack, against a plain Lanczos stack and against the true scene. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/conformance/post/post.h"
+#include "tests/conformance/post/fixtures.h"
 
 enum { FRAMES = 4, LOBES = 4, BORDER = 8 };
 
-typedef enum look { PLAIN, CLOUD, HOLES, BLANK, PEDESTAL, TINY, VAST, NOISELESS, LOOKS } look;
+typedef enum burst_kind {
+    PLAIN,
+    CLOUD,
+    HOLES,
+    BLANK,
+    PEDESTAL,
+    TINY,
+    HUGE_VALUES,
+    NOISELESS,
+    BURST_KINDS
+} burst_kind;
 
-static const char *const look_names[LOOKS] = {"plain",    "cloud", "holes", "a blank frame",
-                                              "pedestal", "tiny",  "huge",  "noiseless"};
+static const char *const kind_names[BURST_KINDS] = {"plain",    "cloud", "holes", "a blank frame",
+                                                    "pedestal", "tiny",  "huge",  "noiseless"};
 
 typedef struct burst {
-    look kind;
+    burst_kind kind;
     lk_shape shape;
     float *frames[FRAMES];
     lk_shift shifts[FRAMES];
@@ -27,7 +37,7 @@ static double light_at(double row, double col)
     return 1 + 0.1 * sin(0.7 * row + 0.3 * col) + 0.1 * cos(0.2 * row - 0.9 * col);
 }
 
-static double counts_of(look kind, double light, int frame, int row, int col)
+static double counts_of(burst_kind kind, double light, int frame, int row, int col)
 {
     static const double missing[] = {NAN, HUGE_VAL, -HUGE_VAL};
     switch (kind) {
@@ -41,32 +51,32 @@ static double counts_of(look kind, double light, int frame, int row, int col)
         return 1e6 + 200 * light;
     case TINY:
         return -1e-35 * light;
-    case VAST:
+    case HUGE_VALUES:
         return 2e38 * light;
     default:
         return light;
     }
 }
 
-/* The last frame lies `reach` of each side away, and the others within a few pixels. */
-static burst burst_of(lk_shape shape, look kind, double reach)
+/* The last frame is shifted by `far_share` of each side, and the others by a few pixels. */
+static burst burst_of(lk_shape shape, burst_kind kind, double far_share)
 {
     burst self = {kind, shape,
                   .shifts = {{0, 0},
                              {0.37, -0.61},
                              {-2.5, 1.13},
-                             {reach * shape.rows - 0.2, 0.45 - reach * shape.cols}}};
+                             {far_share * shape.rows - 0.2, 0.45 - far_share * shape.cols}}};
     uint64_t seed = 1;
     for (int frame = 0; frame < FRAMES; frame++) {
         const lk_shift shift = self.shifts[frame];
         const lk_brightness brightness = self.brightness[frame] =
             kind == CLOUD || kind == NOISELESS ? (lk_brightness){1.0 / (1 + frame), 0.1 * frame}
                                                : unchanged;
-        float *pixels = self.frames[frame] = room_for(area_of(shape), sizeof *pixels);
+        float *pixels = self.frames[frame] = calloc_or_abort(area_of(shape), sizeof *pixels);
         for (int row = 0; row < shape.rows; row++) {
             for (int col = 0; col < shape.cols; col++) {
                 const double light = light_at(row - shift.rows, col - shift.cols) +
-                                     (kind == NOISELESS ? 0 : 0.02 * draw_normal(&seed));
+                                     (kind == NOISELESS ? 0 : 0.02 * random_normal(&seed));
                 *pixels++ = (float)counts_of(kind, brightness.gain * light + brightness.offset,
                                              frame, row, col);
             }
@@ -75,7 +85,7 @@ static burst burst_of(lk_shape shape, look kind, double reach)
     return self;
 }
 
-/* In which the whole stack is asked for. */
+/* Returns the brightness at which the whole stack is read. */
 static lk_brightness final_brightness(const burst *self)
 {
     return self->kind == CLOUD ? dimmed : unchanged;
@@ -89,16 +99,16 @@ static double sinc(double x)
 /* The light that tap `own` passes to the one before it: by Lanczos, and then within the limits. */
 static double passed_by(const double *taps, const double *weights, int own)
 {
-    double passed = 0, share = 0, strays[2] = {0};
+    double passed = 0, share = 0, ranges[2] = {0};
     for (int k = 1 - LOBES; k < LOBES; k++) {
         double weight = k >= 0;
         for (int i = 0; i < k + LOBES; i++)
             weight -= weights[i];
         passed += weight * taps[own + k];
         share += weight;
-        strays[k > 0] = fmax(strays[k > 0], fabs(taps[own + k] - taps[own]));
+        ranges[k > 0] = fmax(ranges[k > 0], fabs(taps[own + k] - taps[own]));
     }
-    const double lowest = taps[own] - fmin(strays[0], strays[1]);
+    const double lowest = taps[own] - fmin(ranges[0], ranges[1]);
     return fmin(fmax(passed, share * lowest), taps[own] - (1 - share) * lowest);
 }
 
@@ -113,14 +123,14 @@ static void move_line(const double *from, double *to, int count, size_t stride, 
         weights[k] /= total;
     for (int i = 0; i < count; i++) {
         const int nearest = (int)floor(i + shift + 0.5);
-        const double spare = nearest >= 0 && nearest < count ? from[nearest * stride] : NAN;
+        const double fallback = nearest >= 0 && nearest < count ? from[nearest * stride] : NAN;
         double taps[2 * LOBES];
         for (int k = 0, tap = i + first; k < 2 * LOBES; k++, tap++) {
             const bool present = tap >= 0 && tap < count && isfinite(from[tap * stride]);
-            taps[k] = present ? from[tap * stride] : spare;
+            taps[k] = present ? from[tap * stride] : fallback;
         }
         const double gained = passed_by(taps, weights, LOBES) - passed_by(taps, weights, LOBES - 1);
-        to[i * stride] = isfinite(spare) ? taps[LOBES - 1] + gained : NAN;
+        to[i * stride] = isfinite(fallback) ? taps[LOBES - 1] + gained : NAN;
     }
 }
 
@@ -129,7 +139,7 @@ static double *reference_mean(const burst *self)
     const lk_shift *shifts = self->shifts;
     const lk_shape shape = self->shape;
     const size_t pixels = area_of(shape);
-    double *mean = room_for(4 * pixels, sizeof *mean), *gains = mean + pixels;
+    double *mean = calloc_or_abort(4 * pixels, sizeof *mean), *gains = mean + pixels;
     double *plane = gains + pixels, *half = plane + pixels;
     for (int frame = 0; frame < FRAMES; frame++) {
         for (size_t i = 0; i < pixels; i++)
@@ -152,7 +162,7 @@ static double *reference_mean(const burst *self)
 static bool add_frame(lk_backend *backend, void *stacker, const burst *self, int frame,
                       lk_shift shift, lk_brightness brightness, lk_error *error)
 {
-    guarded plane = {0};
+    guarded_plane plane = {0};
     const bool ok =
         guarded_open(&plane, backend, self->shape, self->frames[frame], error) &&
         backend->ops->post->stacker->add(stacker, plane.plane, shift, brightness, error) &&
@@ -164,7 +174,7 @@ static bool add_frame(lk_backend *backend, void *stacker, const burst *self, int
 static bool read_mean(lk_backend *backend, void *stacker, const burst *self,
                       lk_brightness brightness, float *mean, lk_error *error)
 {
-    guarded plane = {0};
+    guarded_plane plane = {0};
     const bool ok = guarded_open(&plane, backend, self->shape, NULL, error) &&
                     backend->ops->post->stacker->finish(stacker, brightness, plane.plane, error) &&
                     guarded_read(&plane, mean, error);
@@ -218,53 +228,54 @@ static bool keeps_scene(const burst *self, const float *mean, lk_error *error)
                    gained);
 }
 
-static bool stacks_right(lk_backend *backend, const void *context, double *worst, lk_error *error)
+static bool check_case(lk_backend *backend, const void *context, double *max_error, lk_error *error)
 {
     const burst *self = context;
-    float *mean = room_for(area_of(self->shape), sizeof *mean);
+    float *mean = calloc_or_abort(area_of(self->shape), sizeof *mean);
     double *expected = reference_mean(self);
     const bool ok = stack_all(backend, self, mean, error) &&
-                    planes_agree(mean, expected, self->shape, 1e-6, worst, error) &&
+                    planes_agree(mean, expected, self->shape, 1e-6, max_error, error) &&
                     (self->kind != NOISELESS || keeps_scene(self, mean, error));
     free(expected);
     free(mean);
     return ok;
 }
 
-/* The same bits from a like back end with other threads. */
-static bool repeats(lk_backend *backend, const void *context, double *worst, lk_error *error)
+/* An equivalent back end with another number of threads must give the same bits. */
+static bool check_reproducible(lk_backend *backend, const void *context, double *max_error,
+                               lk_error *error)
 {
-    (void)worst;
+    (void)max_error;
     const burst *self = context;
-    lk_backend *twin = twin_of(backend, error);
-    float *mean = room_for(2 * area_of(self->shape), sizeof *mean),
+    lk_backend *equivalent = open_equivalent_backend(backend, error);
+    float *mean = calloc_or_abort(2 * area_of(self->shape), sizeof *mean),
           *again = mean + area_of(self->shape);
-    const bool ok = twin && stack_all(backend, self, mean, error) &&
-                    stack_all(twin, self, again, error) &&
+    const bool ok = equivalent && stack_all(backend, self, mean, error) &&
+                    stack_all(equivalent, self, again, error) &&
                     (same_bits(mean, again, self->shape) || lk_fail(error, "a second run differs"));
     free(mean);
-    lk_backend_close(twin);
+    lk_backend_close(equivalent);
     return ok;
 }
 
-static void try_burst(burst self, check *run, const char *name)
+static void run_burst(burst self, case_function *run, const char *name)
 {
-    variants_try("stack", run, &self, "%s: %s, %d x %d", name, look_names[self.kind],
-                 self.shape.rows, self.shape.cols);
+    backends_run_case("stack", run, &self, "%s: %s, %d x %d", name, kind_names[self.kind],
+                      self.shape.rows, self.shape.cols);
     for (int frame = 0; frame < FRAMES; frame++)
         free(self.frames[frame]);
 }
 
-void stack_trials(bool quick)
+void stack_suite(bool quick)
 {
     static const lk_shape shapes[] = {{1, 1},   {2, 3},   {5, 4},     {13, 11},   {37, 41},
                                       {1, 509}, {521, 1}, {67, 1031}, {3, 16384}, {16384, 1}};
     for (int i = 0; i < LK_LENGTH(shapes) - (quick ? 2 : 0); i++)
-        try_burst(burst_of(shapes[i], CLOUD, 0.1), stacks_right, "sizes");
-    const lk_shape usual = {157, 211};
-    for (look kind = 0; kind < LOOKS; kind++)
+        run_burst(burst_of(shapes[i], CLOUD, 0.1), check_case, "sizes");
+    const lk_shape typical = {157, 211};
+    for (burst_kind kind = 0; kind < BURST_KINDS; kind++)
         if (!quick || kind == HOLES)
-            try_burst(burst_of(usual, kind, kind == NOISELESS ? 0.01 : 0.2), stacks_right, "looks");
-    try_burst(burst_of(usual, PLAIN, 1), stacks_right, "a frame that hardly overlaps");
-    try_burst(burst_of((lk_shape){263, 331}, CLOUD, 0.1), repeats, "repeated");
+            run_burst(burst_of(typical, kind, kind == NOISELESS ? 0.01 : 0.2), check_case, "kinds");
+    run_burst(burst_of(typical, PLAIN, 1), check_case, "a frame that hardly overlaps");
+    run_burst(burst_of((lk_shape){263, 331}, CLOUD, 0.1), check_reproducible, "repeated");
 }

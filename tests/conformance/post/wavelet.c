@@ -1,12 +1,12 @@
 /*
- * The wavelet filter against its definition, written out sum by sum in float64. Only the taps are
- * the product's; tests/end_to_end/test_wavelet.py holds those against PyWavelets.
+ * The suite of kernels/post/wavelet, against its definition written out in float64. Only the taps
+ * come from the product, and tests/end_to_end/post/test_wavelet.py checks those against PyWavelets.
  */
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/post/wavelet/bases.h"
-#include "tests/conformance/post/post.h"
+#include "tests/conformance/post/fixtures.h"
 
 #define TOLERANCE 1e-5
 /* A hard threshold jumps, so a scene is drawn again if rounding could tip a coefficient over it. */
@@ -25,7 +25,7 @@ typedef struct reference {
 
 static plane plane_new(int rows, int cols)
 {
-    return (plane){rows, cols, room_for((size_t)rows * cols, sizeof(double))};
+    return (plane){rows, cols, calloc_or_abort((size_t)rows * cols, sizeof(double))};
 }
 
 static double mirrored(plane from, int row, int col)
@@ -33,7 +33,7 @@ static double mirrored(plane from, int row, int col)
     return from.at[mirror(row, from.rows) * from.cols + mirror(col, from.cols)];
 }
 
-/* Along the rows. The result is transposed, so that a second call takes the other axis. */
+/* Analyses along the rows. The result is transposed, so that a second call takes the other axis. */
 static plane analyse(plane from, const float *taps, int length)
 {
     const plane to = plane_new((from.cols + length - 1) / 2, from.rows);
@@ -44,7 +44,7 @@ static plane analyse(plane from, const float *taps, int length)
     return to;
 }
 
-/* Undoes that, and frees the two halves. */
+/* Inverts `analyse`, and frees the two halves. */
 static plane synthesise(const lk_wavelet_basis *basis, const plane halves[2], int cols)
 {
     const plane to = plane_new(halves[0].cols, cols);
@@ -63,11 +63,13 @@ static plane synthesise(const lk_wavelet_basis *basis, const plane halves[2], in
     return to;
 }
 
-/* Of the one filter that equals the low-pass ones before `level` and then that level's `pass`. */
+/*
+ * Returns the norm of the cascade of the low-pass filters before `level` and that level's `pass`.
+ */
 static double cascade_norm(const lk_wavelet_basis *basis, int level, int pass)
 {
     const int count = basis->length << level;
-    double *filter = room_for(count, sizeof *filter), energy = 0;
+    double *filter = calloc_or_abort(count, sizeof *filter), energy = 0;
     filter[0] = 1;
     for (int j = 0; j < level; j++) {
         const float *taps = basis->analysis[j + 1 == level ? pass : 0];
@@ -92,7 +94,8 @@ static int by_magnitude(const void *a, const void *b)
 static double level_threshold(plane diagonal, int level)
 {
     const int count = diagonal.rows * diagonal.cols;
-    double *sorted = memcpy(room_for(count, sizeof *sorted), diagonal.at, count * sizeof *sorted);
+    double *sorted =
+        memcpy(calloc_or_abort(count, sizeof *sorted), diagonal.at, count * sizeof *sorted);
     qsort(sorted, count, sizeof *sorted, by_magnitude);
     const double median = fabs(sorted[(count - 1) / 2]);
     free(sorted);
@@ -202,18 +205,19 @@ static double *denoise(reference *self, const float *noisy, lk_shape shape)
     return mean.at;
 }
 
-static bool check_filter(lk_backend *backend, const void *context, double *worst, lk_error *error)
+static bool check_filter(lk_backend *backend, const void *context, double *max_error,
+                         lk_error *error)
 {
     const filter_case *self = context;
-    float *clean = room_for((size_t)self->shape.rows * self->shape.cols, sizeof *clean);
+    float *clean = calloc_or_abort((size_t)self->shape.rows * self->shape.cols, sizeof *clean);
     const bool ok =
         filter_run(backend, LK_WAVELET, &self->params, self->shape, self->noisy, clean, error) &&
-        planes_agree(clean, self->expected, self->shape, TOLERANCE, worst, error);
+        planes_agree(clean, self->expected, self->shape, TOLERANCE, max_error, error);
     free(clean);
     return ok;
 }
 
-static void try_params(lk_wavelet_params params, lk_shape shape)
+static void run_params(lk_wavelet_params params, lk_shape shape)
 {
     filter_case self = {{.wavelet = params}, shape, NULL, NULL};
     reference plain = {params, lk_wavelet_basis_of(params.basis), .has_tie = true};
@@ -224,10 +228,10 @@ static void try_params(lk_wavelet_params params, lk_shape shape)
         self.noisy = noisy_scene(shape, seed);
         self.expected = denoise(&plain, self.noisy, shape);
     }
-    variants_try("wavelet", check_filter, &self, "%d x %d, %s, %d levels, %d shifts, %s, %s, mu %g",
-                 shape.rows, shape.cols, lk_wavelet_names[params.basis], params.levels,
-                 params.shifts, lk_threshold_rule_names[params.rule],
-                 lk_shrinkage_names[params.function], params.mu);
+    backends_run_case(
+        "wavelet", check_filter, &self, "%d x %d, %s, %d levels, %d shifts, %s, %s, mu %g",
+        shape.rows, shape.cols, lk_wavelet_names[params.basis], params.levels, params.shifts,
+        lk_threshold_rule_names[params.rule], lk_shrinkage_names[params.function], params.mu);
     free(self.noisy);
     free(self.expected);
 }
@@ -240,19 +244,19 @@ static lk_wavelet_params params_of(const char *basis, int levels, int shifts)
     return params;
 }
 
-static void try_threshold_rules(lk_wavelet_params params, lk_shape shape)
+static void run_threshold_rules(lk_wavelet_params params, lk_shape shape)
 {
     for (params.rule = 0; params.rule < LK_THRESHOLD_RULES; params.rule++)
-        try_params(params, shape);
+        run_params(params, shape);
 }
 
-static void try_functions(lk_wavelet_params params, lk_shape shape)
+static void run_functions(lk_wavelet_params params, lk_shape shape)
 {
     for (params.function = 0; params.function < LK_SHRINKAGES; params.function++)
-        try_threshold_rules(params, shape);
+        run_threshold_rules(params, shape);
 }
 
-static void try_parameters(void)
+static void run_mus_and_shifts(void)
 {
     const double mus[] = {0, 0.3, 5, 1e6};
     lk_wavelet_params params = params_of("db2", 3, 2);
@@ -260,36 +264,36 @@ static void try_parameters(void)
     params.k = 1.25;
     for (int i = 0; i < LK_LENGTH(mus); i++) {
         params.mu = mus[i];
-        try_threshold_rules(params, (lk_shape){22, 31});
+        run_threshold_rules(params, (lk_shape){22, 31});
     }
     for (int shifts = 1; shifts <= LK_WAVELET_MOST_SHIFTS; shifts++)
-        try_params(params_of("sym4", 2, shifts), (lk_shape){47, 60});
+        run_params(params_of("sym4", 2, shifts), (lk_shape){47, 60});
 }
 
-void wavelet_trials(bool quick)
+void wavelet_suite(bool quick)
 {
-    try_threshold_rules(params_of("bior2.4", 2, 2), (lk_shape){9, 67});
-    try_params(params_of("db15", 1, 5), (lk_shape){25, 6});
-    try_params(params_of("haar", 2, 1), (lk_shape){1, 1});
+    run_threshold_rules(params_of("bior2.4", 2, 2), (lk_shape){9, 67});
+    run_params(params_of("db15", 1, 5), (lk_shape){25, 6});
+    run_params(params_of("haar", 2, 1), (lk_shape){1, 1});
     if (quick)
         return;
 
-    try_functions(params_of("bior2.4", 3, 3), (lk_shape){51, 67});
-    try_functions(params_of("haar", 4, 2), (lk_shape){1, 1});
-    try_threshold_rules(params_of("db15", 2, 6), (lk_shape){49, 66});
-    try_threshold_rules(params_of("sym4", LK_WAVELET_MOST_LEVELS, 5), (lk_shape){3, 2});
+    run_functions(params_of("bior2.4", 3, 3), (lk_shape){51, 67});
+    run_functions(params_of("haar", 4, 2), (lk_shape){1, 1});
+    run_threshold_rules(params_of("db15", 2, 6), (lk_shape){49, 66});
+    run_threshold_rules(params_of("sym4", LK_WAVELET_MOST_LEVELS, 5), (lk_shape){3, 2});
     for (int basis = 0; basis < LK_WAVELET_BASES; basis++) {
-        try_params(params_of(lk_wavelet_names[basis], 3, 2), (lk_shape){37, 70});
-        try_params(params_of(lk_wavelet_names[basis], 2, 2), (lk_shape){8, 5});
+        run_params(params_of(lk_wavelet_names[basis], 3, 2), (lk_shape){37, 70});
+        run_params(params_of(lk_wavelet_names[basis], 2, 2), (lk_shape){8, 5});
     }
-    try_parameters();
+    run_mus_and_shifts();
     const lk_shape tiny[] = {{1, 1}, {1, 2}, {2, 1}, {2, 2}, {1, 75}, {75, 1}, {5, 7}};
     for (int i = 0; i < LK_LENGTH(tiny); i++) {
-        try_threshold_rules(params_of("haar", LK_WAVELET_MOST_LEVELS, 4), tiny[i]);
-        try_threshold_rules(params_of("bior4.4", 5, LK_WAVELET_MOST_SHIFTS), tiny[i]);
+        run_threshold_rules(params_of("haar", LK_WAVELET_MOST_LEVELS, 4), tiny[i]);
+        run_threshold_rules(params_of("bior4.4", 5, LK_WAVELET_MOST_SHIFTS), tiny[i]);
     }
-    try_params(params_of("coif5", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, 3});
-    try_threshold_rules(params_of("sym4", 4, 4), (lk_shape){193, 531});
-    try_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, LK_MAX_SIDE});
-    try_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){LK_MAX_SIDE, 3});
+    run_params(params_of("coif5", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, 3});
+    run_threshold_rules(params_of("sym4", 4, 4), (lk_shape){193, 531});
+    run_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, LK_MAX_SIDE});
+    run_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){LK_MAX_SIDE, 3});
 }

@@ -1,1 +1,0 @@
-kernels_sources += files('blind_pixels.c', 'fixed_pattern.c', 'pattern_filter.c', 'planes.c')
