@@ -14,7 +14,8 @@
 
 #include "daemon/pipeline/frame.h"
 
-/* A number that steps back by this much or more is a restart. It covers two of the longest bursts.
+/*
+ * A number that steps back by this much or more is a restart. It covers two of the longest bursts.
  */
 enum { LK_NUMBERS_REMEMBERED = 2 * LK_MAX_FRAMES };
 

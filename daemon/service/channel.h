@@ -31,8 +31,10 @@ void lk_channel_keep_all(lk_channel *self, int64_t until_ns);
  */
 void lk_channel_stop(lk_channel *self);
 
-/* Stops the channel, waits for it and frees it. Returns whether it stored every burst. Accepts
- * NULL. */
+/*
+ * Stops the channel, waits for it and frees it. Returns whether it stored every burst. Accepts
+ * NULL.
+ */
 bool lk_channel_close(lk_channel *self);
 
 /* Returns a new object with the channel's part of the `status` event. */

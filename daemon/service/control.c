@@ -124,7 +124,8 @@ static bool apply_changes(lk_channel_settings *channel, json_t *changes, lk_erro
     return true;
 }
 
-/* Refuses settings that cannot score this camera's frames, which would leave every burst unranked.
+/*
+ * Refuses settings that cannot score this camera's frames, which would leave every burst unranked.
  */
 static bool check_fits_camera(const lk_channel_settings *channel, lk_shape latest, lk_error *error)
 {

@@ -17,7 +17,8 @@ enum {
     MAX_REQUEST_KIB = 64, /* far more than any control request needs */
 };
 
-/* This must run before any thread starts, so that every thread leaves the signals to `signal_fd`.
+/*
+ * This must run before any thread starts, so that every thread leaves the signals to `signal_fd`.
  */
 static bool catch_signals(lk_service *self, lk_error *error)
 {
@@ -33,7 +34,8 @@ static bool catch_signals(lk_service *self, lk_error *error)
     return self->signal_fd >= 0 || lk_fail_errno(error, "cannot catch signals");
 }
 
-/* Each channel has up to a hundred files open. The default limit of 1024 exists only for select().
+/*
+ * Each channel has up to a hundred files open. The default limit of 1024 exists only for select().
  */
 static void raise_open_file_limit(void)
 {
@@ -175,7 +177,8 @@ static void handle_signal(lk_service *self)
     }
 }
 
-/* Waits for input until `until_ns` at most, and handles it. Returns how many channels just ended.
+/*
+ * Waits for input until `until_ns` at most, and handles it. Returns how many channels just ended.
  */
 static int poll_once(lk_service *self, int64_t until_ns)
 {

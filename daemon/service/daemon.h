@@ -1,5 +1,7 @@
-/* The daemon's main thread. It starts the channels, publishes `status`, and handles signals and
- * control requests. */
+/*
+ * The daemon's main thread. It starts the channels, publishes `status`, and handles signals and
+ * control requests.
+ */
 #pragma once
 
 #include "daemon/config/settings.h"

@@ -75,7 +75,8 @@ static void recover(lk_housekeeping *self, channel_state *channel)
                      channel->recovered ? NULL : error.text);
 }
 
-/* Whether the bad folder's disk would be under `min_free_mib` once the waiting bursts are stored.
+/*
+ * Whether the bad folder's disk would be under `min_free_mib` once the waiting bursts are stored.
  */
 static bool is_space_low(const lk_housekeeping *self)
 {

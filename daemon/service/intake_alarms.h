@@ -21,7 +21,8 @@ typedef struct lk_intake_alarms {
 /* Logs `reason` and publishes it once, as an alarm with this `code`. */
 void lk_intake_alarms_alert(const lk_intake_alarms *self, const char *code, const lk_error *reason);
 
-/* Logs a refusal, and adds a prefix to `reason`. Unless the sender was `answered`, it also alerts.
+/*
+ * Logs a refusal, and adds a prefix to `reason`. Unless the sender was `answered`, it also alerts.
  */
 void lk_intake_alarms_report_refusal(lk_intake_alarms *self, const lk_frame *frame,
                                      lk_error *reason, bool answered);

@@ -26,6 +26,7 @@ void lk_leader_mailbox_free(lk_leader_mailbox *self);
  */
 void lk_leader_mailbox_post(lk_leader_mailbox *self, lk_manifest *manifest);
 
-/* Fills in `choice` from the oldest ranking for channel `number`. Returns false if there is none.
+/*
+ * Fills in `choice` from the oldest ranking for channel `number`. Returns false if there is none.
  */
 bool lk_leader_mailbox_take(lk_leader_mailbox *self, int number, lk_leader_choice *choice);

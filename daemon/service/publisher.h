@@ -37,7 +37,8 @@ lk_publisher *lk_publisher_new(lk_socket socket);
 /* Accepts NULL. */
 void lk_publisher_free(lk_publisher *self);
 
-/* Sets the `seq` member of `event` and publishes it. The caller keeps `event`, which may be NULL.
+/*
+ * Sets the `seq` member of `event` and publishes it. The caller keeps `event`, which may be NULL.
  */
 void lk_publisher_publish(lk_publisher *self, json_t *event);
 

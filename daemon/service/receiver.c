@@ -197,7 +197,8 @@ static void feed_writer(lk_receiver *self)
     }
 }
 
-/* Updates the counters, raises any alarms that they call for, and shares them with the main thread.
+/*
+ * Updates the counters, raises any alarms that they call for, and shares them with the main thread.
  */
 static void update_status(lk_receiver *self, int64_t heartbeat_ns)
 {
@@ -215,8 +216,10 @@ static void update_status(lk_receiver *self, int64_t heartbeat_ns)
     lk_snapshot_publish(self->shared_status, &(lk_receiver_status){*now, heartbeat_ns});
 }
 
-/* Does the periodic work, takes the leader's choices and handles time-outs. Returns when to call
- * again. */
+/*
+ * Does the periodic work, takes the leader's choices and handles time-outs. Returns when to call
+ * again.
+ */
 static int64_t tick(lk_receiver *self, int64_t now_ns)
 {
     if (now_ns >= self->next_tick_ns) {
@@ -278,7 +281,8 @@ static void store_spooled(lk_receiver *self, uint64_t spool)
     }
 }
 
-/* Stores the frames that a crash left in spools, one spool at a time so that each fits in memory.
+/*
+ * Stores the frames that a crash left in spools, one spool at a time so that each fits in memory.
  */
 static void recover_spools(lk_receiver *self)
 {

@@ -37,7 +37,8 @@ json_t *lk_service_status(lk_service *self);
 /* Publishes a `status` event and repeats the active alarms. */
 void lk_service_publish_status(lk_service *self);
 
-/* Notifies systemd's watchdog if every channel is alive, and raises `stalled` for any that is not.
+/*
+ * Notifies systemd's watchdog if every channel is alive, and raises `stalled` for any that is not.
  */
 void lk_service_check_heartbeats(lk_service *self);
 

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -10,7 +11,6 @@
 
 #include "daemon/util/clock.h"
 #include "daemon/util/log.h"
-#include "daemon/util/thread.h"
 
 enum { MAX_TASKS = 2 };
 
@@ -110,7 +110,11 @@ lk_worker *lk_worker_start(const char *name, lk_worker_kind kind, lk_error *erro
         self->name = name;
         self->kind = kind;
         pthread_mutex_init(&self->lock, NULL);
-        lk_cond_init(&self->changed);
+        pthread_condattr_t monotonic;
+        pthread_condattr_init(&monotonic);
+        pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+        pthread_cond_init(&self->changed, &monotonic);
+        pthread_condattr_destroy(&monotonic);
         errno = pthread_create(&self->thread, NULL, run_tasks, self);
         if (errno == 0)
             return self;
@@ -165,8 +169,9 @@ static bool sleep_until_finished(lk_worker *self, int64_t count, lk_deadline dea
     for (int64_t waited_ms = 0; self->finished < count && waited_ms < limit_ms;) {
         if (deadline.stopping && *deadline.stopping)
             limit_ms = LK_MIN(limit_ms, waited_ms + timing.stop_grace_ms);
-        const struct timespec until =
-            lk_timespec_after((int)LK_MIN(limit_ms - waited_ms, timing.stop_check_ms));
+        const int64_t until_ns =
+            lk_clock_ns() + LK_MIN(limit_ms - waited_ms, timing.stop_check_ms) * LK_NS_PER_MS;
+        const struct timespec until = {until_ns / LK_NS_PER_S, until_ns % LK_NS_PER_S};
         pthread_cond_timedwait(&self->changed, &self->lock, &until);
         waited_ms = (lk_clock_ns() - start_ns) / LK_NS_PER_MS;
     }

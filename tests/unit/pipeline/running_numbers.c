@@ -1,10 +1,11 @@
+/* Tests which burst and index each running frame number gets. */
 #include "daemon/pipeline/running_numbers.h"
 
 #include <inttypes.h>
 
 #include "tests/support/check.h"
 
-/* A frame, and the place that it must get. */
+/* A frame, and the position that it must get. */
 typedef struct step {
     int64_t number;
     char pixels; /* stands for its digest */
@@ -14,19 +15,19 @@ typedef struct step {
         int index, count;
         bool restarted;
         int64_t skipped_bursts;
-    } place;
+    } expected;
 } step;
 
-static void assert_places(const step *steps)
+static void assert_positions(const step *steps)
 {
     static lk_numbering numbering;
     lk_numbering_reset(&numbering);
     for (const step *at = steps; at->length; at++) {
         const lk_digest digest = {.low = (uint64_t)at->pixels};
         const lk_position got = lk_numbering_place(&numbering, at->number, digest, at->length);
-        if (got.first_number != at->place.first_number || got.index != at->place.index ||
-            got.count != at->place.count || got.restarted != at->place.restarted ||
-            got.skipped_bursts != at->place.skipped_bursts)
+        if (got.first_number != at->expected.first_number || got.index != at->expected.index ||
+            got.count != at->expected.count || got.restarted != at->expected.restarted ||
+            got.skipped_bursts != at->expected.skipped_bursts)
             fail_msg("step %td: number %" PRId64 " got {%" PRId64 ", %d, %d, %d, %" PRId64 "}",
                      at - steps, at->number, got.first_number, got.index, got.count, got.restarted,
                      got.skipped_bursts);
@@ -36,7 +37,7 @@ static void assert_places(const step *steps)
 static void bursts_are_counted_from_the_first_number_seen(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {17, 'a', 3, {17, 0, 3, true, 0}},
         {18, 'b', 3, {17, 1, 3, false, 0}},
         {19, 'c', 3, {17, 2, 3, false, 0}},
@@ -46,10 +47,10 @@ static void bursts_are_counted_from_the_first_number_seen(void **state)
     });
 }
 
-static void a_straggler_keeps_its_place(void **state)
+static void a_late_frame_keeps_its_position(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {0, 'a', 3, {0, 0, 3, true, 0}},
         {4, 'b', 3, {3, 1, 3, false, 0}},
         {2, 'c', 3, {0, 2, 3, false, 0}},
@@ -61,7 +62,7 @@ static void a_straggler_keeps_its_place(void **state)
 static void a_repeat_reports_no_restart_or_skip_again(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {5, 'a', 3, {5, 0, 3, true, 0}},
         {5, 'a', 3, {5, 0, 3, false, 0}},
         {15, 'b', 3, {14, 1, 3, false, 2}},
@@ -74,7 +75,7 @@ static void a_repeat_reports_no_restart_or_skip_again(void **state)
 static void other_pixels_under_a_known_number_restart_the_count(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {0, 'a', 3, {0, 0, 3, true, 0}},
         {1, 'b', 3, {0, 1, 3, false, 0}},
         {2, 'c', 3, {0, 2, 3, false, 0}},
@@ -84,11 +85,11 @@ static void other_pixels_under_a_known_number_restart_the_count(void **state)
     });
 }
 
-static void a_number_before_the_first_or_beyond_memory_restarts_the_count(void **state)
+static void a_number_before_the_first_or_far_behind_restarts_the_count(void **state)
 {
     (void)state;
     enum { FAR = LK_NUMBERS_REMEMBERED };
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {9, 'a', 2, {9, 0, 2, true, 0}},
         {0, 'b', 2, {0, 0, 2, true, 0}},
         {FAR + 1, 'c', 2, {FAR, 1, 2, false, FAR / 2 - 1}},
@@ -101,7 +102,7 @@ static void a_number_before_the_first_or_beyond_memory_restarts_the_count(void *
 static void only_whole_bursts_count_as_skipped(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {0, 'a', 10, {0, 0, 10, true, 0}},
         {19, 'b', 10, {10, 9, 10, false, 0}},
         {30, 'c', 10, {30, 0, 10, false, 1}},
@@ -113,7 +114,7 @@ static void only_whole_bursts_count_as_skipped(void **state)
 static void a_new_length_starts_with_the_next_burst(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {0, 'a', 3, {0, 0, 3, true, 0}},
         {2, 'b', 5, {0, 2, 3, false, 0}},
         {4, 'c', 5, {3, 1, 5, false, 0}},
@@ -123,10 +124,10 @@ static void a_new_length_starts_with_the_next_burst(void **state)
     });
 }
 
-static void a_straggler_from_before_a_new_length_is_no_restart(void **state)
+static void a_late_frame_from_before_a_new_length_is_no_restart(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {0, 'a', 3, {0, 0, 3, true, 0}},
         {3, 'b', 5, {3, 0, 5, false, 0}},
         {2, 'c', 3, {0, 2, 3, false, 0}},
@@ -138,7 +139,7 @@ static void a_straggler_from_before_a_new_length_is_no_restart(void **state)
 static void the_largest_numbers_do_not_overflow(void **state)
 {
     (void)state;
-    assert_places((const step[]){
+    assert_positions((const step[]){
         {INT64_MAX - 1, 'a', 100, {INT64_MAX - 1, 0, 100, true, 0}},
         {INT64_MAX, 'b', 100, {INT64_MAX - 1, 1, 100, false, 0}},
         {0, 'c', 1, {0, 0, 1, true, 0}},
@@ -152,13 +153,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bursts_are_counted_from_the_first_number_seen),
-        cmocka_unit_test(a_straggler_keeps_its_place),
+        cmocka_unit_test(a_late_frame_keeps_its_position),
         cmocka_unit_test(a_repeat_reports_no_restart_or_skip_again),
         cmocka_unit_test(other_pixels_under_a_known_number_restart_the_count),
-        cmocka_unit_test(a_number_before_the_first_or_beyond_memory_restarts_the_count),
+        cmocka_unit_test(a_number_before_the_first_or_far_behind_restarts_the_count),
         cmocka_unit_test(only_whole_bursts_count_as_skipped),
         cmocka_unit_test(a_new_length_starts_with_the_next_burst),
-        cmocka_unit_test(a_straggler_from_before_a_new_length_is_no_restart),
+        cmocka_unit_test(a_late_frame_from_before_a_new_length_is_no_restart),
         cmocka_unit_test(the_largest_numbers_do_not_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
