@@ -1,3 +1,4 @@
+/* Opens the back ends of kernels/base/backend.h, and loads the CUDA module at run time. */
 #include "kernels/base/backend.h"
 
 #include <dlfcn.h>
@@ -28,7 +29,7 @@ static bool find_module(char path[PATH_MAX], lk_error *error)
            lk_fail(error, "this build has no CUDA module (%s); build with nvcc on the PATH", path);
 }
 
-/* Gives the module's table if there is one, and returns as lk_backend_count_gpus does. */
+/* Sets `ops` to the module's table if there is one. Returns what lk_backend_count_gpus does. */
 static int load_module(const lk_backend_ops **ops, lk_error *error)
 {
     char found[PATH_MAX];

@@ -32,7 +32,7 @@ static bool score_test_frame(lk_scorer *scorer, uint16_t *pixels, lk_error *erro
         return lk_fail_memory(error);
     lk_score_job *job =
         lk_scorer_begin(scorer, &(lk_score_params){.metric = LK_GRADIENT}, format, 1, error);
-    const bool ok = job && lk_score_job_measure(job, 0, pixels, (lk_cutout){0}, error) &&
+    const bool ok = job && lk_score_job_measure(job, 0, (lk_frame_location){.host = pixels}, (lk_cutout){0}, error) &&
                     lk_score_job_score(job, (const bool[]){true}, scores, error) &&
                     (scores->of[0] > 0 || lk_fail(error, "the GPU gave a test frame no score"));
     lk_score_job_end(job);
@@ -104,7 +104,7 @@ static lk_backend *open_cpu(lk_device_options options, lk_error *error)
     return lk_backend_open(&(lk_backend_options){LK_CPU, .threads = options.threads}, error);
 }
 
-bool lk_device_open_with(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
+bool lk_device_open(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
                          void *context, lk_error *error)
 {
     *self = (lk_device){0};

@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "daemon/config/settings.h"
 #include "daemon/util/worker.h"
 #include "kernels/base/backend.h"
 
@@ -31,15 +30,11 @@ typedef struct lk_device {
 typedef bool lk_device_prepare(const lk_device *device, void *context, lk_error *error);
 
 /* `prepare` may be NULL. Call lk_device_close even if this fails. */
-bool lk_device_open_with(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
+bool lk_device_open(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
                          void *context, lk_error *error);
 
 /* While any worker is stuck, a GPU's resources are leaked, since freeing them would hang. */
 void lk_device_close(lk_device *self);
 
-#define lk_device_open(self, choice, settings, ...)                                       \
-    lk_device_open_with(self,                                                             \
-                        (lk_device_options){choice, (settings)->gpu, (settings)->threads, \
-                                            (settings)->gpu_timeout_ms},                  \
-                        __VA_ARGS__)
+#define lk_device_open_with lk_device_open
 #define lk_device_any_stuck lk_worker_any_stuck

@@ -1,5 +1,6 @@
 liblucky_sources += files(
   'device.c',
+  'device_pool.c',
   'failover.c',
   'timed_scorer.c',
 )

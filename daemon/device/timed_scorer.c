@@ -18,7 +18,8 @@ typedef struct call {
     lk_score_params params;
     lk_format format;
     int count, index;
-    const void *frame, *frame_stats;
+    lk_frame_location frame;
+    const void *frame_stats;
     lk_cutout cutout;
     void *memory;
     size_t bytes;
@@ -157,7 +158,7 @@ lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params
     return job;
 }
 
-bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index, const void *frame,
+bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index, lk_frame_location frame,
                              lk_cutout cutout, lk_error *error)
 {
     if (!start_call(self, job, error))

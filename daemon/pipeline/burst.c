@@ -73,6 +73,7 @@ void lk_burst_unref(lk_burst *self)
     if (!self || --self->references > 0)
         return;
     lk_burst_drop_texts(self);
+    lk_device_frames_release(self->device_frames);
     lk_calibration_drop(self->params.scoring.calibration);
     for (int i = 0; self->groups && i < self->group_count; i++)
         free(self->groups[i].trouble);

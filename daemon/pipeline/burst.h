@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "daemon/device/device_pool.h"
 #include "daemon/device/failover.h"
 #include "daemon/pipeline/frame.h"
 #include "kernels/metric/scorer.h"
@@ -90,6 +91,7 @@ typedef struct lk_burst {
 
     lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
     char *pixels;                      /* borrowed from the arena */
+    lk_device_frames *device_frames; /* a copy on the GPU of the frames as they are scored; or NULL */
     size_t cards_bytes;
 
     /* The frames that `pixels` has places for. With fewer than `count` they take turns. */

@@ -121,7 +121,8 @@ static lk_burst *new_group(const lk_burst *whole, const int *indices, int count)
                         .spread_to_noise = NAN,
                         .pixels = whole->pixels,
                         .room = whole->room,
-                        .whole_indices = indices,
+                        .device_frames = whole->device_frames,
+.whole_indices = indices,
                         .group_count = 1,
                         .count = count};
     for (int i = 0; i < count; i++) {

@@ -23,7 +23,9 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channe
     self->cache = options->cache;
     self->keep_all_until_ns = INT64_MIN;
     const lk_memory_limit limit = {options->memory_bytes, options->threads, .has_socket = true};
-    if (!(self->ranker = lk_ranker_new(&options->ranker, error)) ||
+    lk_ranker_options ranker = options->ranker;
+    ranker.device_pool_bytes = lk_memory_pixel_bytes(limit);
+    if (!(self->ranker = lk_ranker_new(&ranker, error)) ||
         !lk_memory_open(&self->memory, limit, options->ranker.backend, self->ranker, error)) {
         lk_pipeline_free(self);
         return NULL;
@@ -108,6 +110,8 @@ static void recycle(lk_pipeline *self, lk_burst *burst)
         lk_memory_give_back(&self->memory, burst->pixels);
     }
     lk_burst_drop_texts(burst);
+    lk_device_frames_release(burst->device_frames);
+    burst->device_frames = NULL;
     burst->pixels = NULL;
 }
 

@@ -22,6 +22,7 @@ struct lk_ranker {
     lk_ranker_options options;
     lk_timed_scorer *first, *spare;
 
+    lk_device_pool *device_pool; /* or NULL */
     lk_failover failover;
 
     /* The region found in the last burst, which the next one of its kind will likely have. */
@@ -42,6 +43,8 @@ lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error)
     lk_ranker *self = calloc(1, sizeof *self);
     if (self) {
         self->options = *options;
+        if (options->worker && options->device_pool_bytes) /* ranking works without one too */
+            self->device_pool = lk_device_pool_new(options->backend, options->worker, options->timeout_ms, options->device_pool_bytes);
         self->first = lk_timed_scorer_new(options->backend, options->worker, options->timeout_ms);
         if (self->first && (!options->spare || (self->spare = lk_timed_scorer_new(options->spare, NULL, 0))))
             return self;
@@ -57,6 +60,7 @@ void lk_ranker_free(lk_ranker *self)
         return;
     lk_timed_scorer_free(self->first);
     lk_timed_scorer_free(self->spare);
+    lk_device_pool_free(self->device_pool);
     free(self);
 }
 
@@ -132,13 +136,25 @@ static void end_job(lk_ranker *self, lk_burst *burst)
     burst->job = NULL;
 }
 
+/* A frame is uploaded to the burst's block of the device pool only the first time. */
 static bool measure(lk_ranker *self, lk_burst *burst, int index)
 {
-    if (!lk_burst_bring(burst, index, &burst->trouble))
-        return false;
-    return lk_timed_scorer_measure(guard_of(self, burst), burst->job, index,
-                                   lk_burst_scored_pixels(burst, index), burst->slots[index].cutout,
-                                   &burst->trouble);
+    lk_device_frames *block = burst->device_frames;
+    lk_frame_location frame = {0};
+    bool is_uploaded = false;
+    if (block && block->is_valid && guard_of(self, burst) == self->first) {
+        const int whole_index = burst->whole_indices ? burst->whole_indices[index] : index;
+        frame.device = lk_device_frames_view(block, whole_index);
+        is_uploaded = block->is_uploaded[whole_index];
+        block->is_uploaded[whole_index] = true;
+    }
+    if (!is_uploaded) {
+        if (!lk_burst_bring(burst, index, &burst->trouble))
+            return false;
+        frame.host = lk_burst_scored_pixels(burst, index);
+    }
+    return lk_timed_scorer_measure(guard_of(self, burst), burst->job, index, frame,
+                                   burst->slots[index].cutout, &burst->trouble);
 }
 
 /* Begins a job and measures all that the burst holds so far. */
@@ -171,6 +187,8 @@ static bool restart_on_cpu(lk_ranker *self, lk_burst *burst)
 /* Call it after a failure. Returns whether the burst goes on, on the CPU. */
 static bool fall_back(lk_ranker *self, lk_burst *burst)
 {
+    if (guard_of(self, burst) == self->first)
+        lk_device_pool_invalidate(self->device_pool);
     if (lk_failover_switch_to_cpu(&burst->attempt, &burst->trouble))
         return restart_on_cpu(self, burst);
     end_job(self, burst);
@@ -216,6 +234,9 @@ void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
         restart_on_cpu(self, burst);
     else if (!begin_job(self, burst))
         fall_back(self, burst);
+    else if (!burst->whole_indices && needs_survey(&burst->params, shape_of(burst)))
+        /* Without frame statistics, only the metric's area is uploaded, which is faster. */
+        burst->device_frames = lk_device_pool_take(self->device_pool, lk_burst_scored_format(burst), burst->count);
 }
 
 static bool is_scoring(lk_ranker *self, lk_burst *burst)
@@ -463,7 +484,7 @@ bool lk_ranker_warm_up(lk_ranker *self, const lk_channel_params *params, lk_shap
     lk_score_job *job =
         lk_timed_scorer_begin(self->first, &score_params, format, params->frames, error);
     const bool ok =
-        job && lk_timed_scorer_measure(self->first, job, 0, pixels, (lk_cutout){0}, error) &&
+        job && lk_timed_scorer_measure(self->first, job, 0, (lk_frame_location){.host = pixels}, (lk_cutout){0}, error) &&
         (!score_params.survey || lk_timed_scorer_frame_stats(self->first, job, error)) &&
         lk_timed_scorer_score(self->first, job, params->frames, self->use, NULL, &self->scores,
                               error);

@@ -16,6 +16,7 @@ typedef struct lk_ranker_options {
     lk_backend *spare; /* the CPU to fail over to, or NULL */
     lk_worker *worker; /* makes the calls to `backend`; if NULL, the caller's thread does */
     int timeout_ms;    /* for one call on `worker` */
+    size_t device_pool_bytes; /* with a `worker`, the most GPU memory for keeping frames; or 0 */
 } lk_ranker_options;
 
 lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error);

@@ -1,6 +1,9 @@
 /*
- * A back end computes metrics and post-stages: on the CPU, or on a GPU through the CUDA module.
- * Each instance has its own queue of work and is used by one thread at a time.
+ * A back end computes metrics and post-stages, on the CPU (kernels/cpu) or on a GPU (kernels/cuda).
+ *
+ * Each instance has its own queue of work: most operations only add to it, and `copy`, `score` and
+ * `wait` finish it. "Device memory" is the memory that a back end computes in, which for the CPU is
+ * the heap. One thread at a time may use an instance.
  */
 #pragma once
 
@@ -11,33 +14,35 @@ LK_BEGIN_C
 
 typedef enum lk_backend_choice { LK_AUTO, LK_CUDA, LK_CPU, LK_BACKEND_CHOICES } lk_backend_choice;
 
-/* By lk_backend_choice, then NULL. */
+/* Indexed by lk_backend_choice, and ends with NULL. */
 extern const char *const lk_backend_names[LK_BACKEND_CHOICES + 1];
 
-enum { LK_MAX_GPUS = 64 };
+enum {
+    LK_MAX_GPUS = 64,
+    LK_DEVICE_ROW_ALIGNMENT = 128, /* bytes; rows on a GPU are padded to it, for wide loads */
+};
 
 typedef struct lk_backend_options {
-    lk_backend_choice choice; /* not LK_AUTO, which daemon/device/device.h decides */
-    int threads;              /* CPU workers; 0 for one per available core, up to 8 */
+    lk_backend_choice choice; /* LK_CUDA or LK_CPU; daemon/device/device.h resolves LK_AUTO */
+    int threads;              /* of the CPU back end; 0 for one per available core, up to 8 */
     bool baseline_simd;       /* use no instructions beyond those the program was compiled for */
-    bool background;          /* on a GPU, its work gives way to that of the other instances */
-    int gpu;                  /* which one, from 0 */
+    bool background;          /* on a GPU, its work has lower priority than other instances' */
+    int gpu;                  /* the GPU's number, from 0 */
 } lk_backend_options;
 
-/* The measuring of a plan's area into one frame's features, in device memory. */
+/* One measurement of one frame: `plan` says what to measure, and the result goes to `features`. */
 typedef struct lk_step {
     const lk_plan *plan;
-    void *features;
-    lk_cutout cutout; /* only clarity heeds it */
+    void *features;   /* plan->feature_bytes of device memory */
+    lk_cutout cutout; /* used only by clarity */
 } lk_step;
 
-/* "Device memory" is whatever the back end computes in: on the CPU, the heap. */
 typedef struct lk_backend_ops {
     const char *name;
     lk_backend *(*open)(const lk_backend_options *options, lk_error *error);
     void (*close)(lk_backend *self);
 
-    /* Readies whole pages of host memory to hold frames. */
+    /* Page-locks whole pages of host memory, so that a GPU uploads from them at full speed. */
     bool (*pin)(lk_backend *self, void *memory, size_t bytes, lk_error *error);
     void (*unpin)(lk_backend *self, void *memory);
 
@@ -45,29 +50,29 @@ typedef struct lk_backend_ops {
     void (*free)(lk_backend *self, void *memory);
     /* Zeroes device memory before any work that is queued later. */
     bool (*clear)(lk_backend *self, void *memory, size_t bytes, lk_error *error);
-    /* Waits for the queue, then copies between host and device memory, either way. */
+    /* Waits for the queue, then copies between host and device memory, in either direction. */
     bool (*copy)(lk_backend *self, void *to, const void *from, size_t bytes, lk_error *error);
 
-    /* Completes a plan from lk_plan_init. Slow. Call `unplan` afterwards even if it fails. */
+    /* Completes a plan from lk_plan_init, which is slow. Call `unplan` later even if it fails. */
     bool (*plan)(lk_backend *self, lk_plan *plan, lk_error *error);
     void (*unplan)(lk_backend *self, lk_plan *plan);
 
     /*
-     * Queues the steps for one whole frame in host memory, which is moved at most once for all of
-     * them. The pixels must stay as they are until `score`, `copy` or `wait` has returned.
+     * Queues `count` steps for one frame in host memory. A GPU uploads only the part that they
+     * read, and only once. The pixels must not change until the queue has been finished.
      */
     bool (*measure)(lk_backend *self, lk_view frame, const lk_step *steps, int count,
                     lk_error *error);
     /*
-     * The same for `count` frames in memory from `alloc`, each `stride_bytes` after the last, and
-     * one step, whose features lie one after another. A GPU takes many in a launch.
+     * Queues one step for each of `count` frames in device memory, which lie `stride_bytes` apart.
+     * Their features go one after another from `step.features`.
      */
     bool (*measure_resident)(lk_backend *self, lk_view first, size_t stride_bytes, int count,
                              lk_step step, lk_error *error);
     /*
-     * Waits for the queue and scores `count` frames, whose features lie one after another and are
-     * zeros if never measured. It may be called again with another `use`. A frame takes part only
-     * if `use` is true for it; the score of one that does not, or that has nothing to measure, is
+     * Waits for the queue and scores `count` frames. Their features lie one after another, are
+     * zeros if never measured, and stay intact, so they can be scored again. Only frames whose
+     * `use` is true take part. The others, and frames with nothing to measure, get a score that is
      * not finite.
      */
     bool (*score)(lk_backend *self, const lk_plan *plan, void *features, int count, const bool *use,
@@ -76,26 +81,36 @@ typedef struct lk_backend_ops {
 
     const lk_post_ops *post;
 
-    /* See lk_backend_count_gpus. */
+    /* The rest are NULL on the CPU. */
+
+    /* Returns what lk_backend_count_gpus does. */
     int (*count_devices)(lk_error *error);
+    /* Gives the whole GPU's free and total memory. */
+    bool (*memory_info)(lk_backend *self, size_t *free_bytes, size_t *total_bytes, lk_error *error);
+    /*
+     * Queues the copy of a frame from host memory into `to`, for work that is queued later. It may
+     * overlap earlier work, which therefore must not use `to`. The pixels of `from` must not change
+     * until the queue has been finished.
+     */
+    bool (*upload)(lk_backend *self, lk_view to, lk_view from, lk_error *error);
 } lk_backend_ops;
 
 /* The first member of each back end's own structure. */
 struct lk_backend {
     const lk_backend_ops *ops;
-    char device[320]; /* in words, for the log */
+    char device[320]; /* describes the hardware, for the log */
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_5"
+#define LK_MODULE_SYMBOL "lk_module_ops_6"
 
 /*
- * How many GPUs CUDA sees. 0 if there is no GPU, no driver or no CUDA module, and -1 if they are
- * there but do not work; `error` says which.
+ * Returns how many GPUs CUDA sees: 0 if there is no GPU, no driver or no CUDA module, and -1 if
+ * they are there but do not work. In both cases `error` gives the cause.
  */
 int lk_backend_count_gpus(lk_error *error);
 
-/* Only the thread that opened a GPU's back end may run its post-stages; any may close them. */
+/* Only the thread that opened a GPU's back end may run its post-stages. Any thread may close it. */
 lk_backend *lk_backend_open(const lk_backend_options *options, lk_error *error);
 void lk_backend_close(lk_backend *self);
 

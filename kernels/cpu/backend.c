@@ -8,9 +8,10 @@
 
 #include "kernels/cpu/thread_pool.h"
 
-/* Eight workers outrun one ZeroMQ connection with every metric; more only cost memory. */
-enum { MOST_DEFAULT_THREADS = 8 };
+/* Eight threads outrun one ZeroMQ connection with every metric; more only cost memory. */
+enum { MAX_DEFAULT_THREADS = 8 };
 
+/* A block of more than `large_bytes` gets huge pages, and is cleared by all threads. */
 static const size_t huge_page_bytes = 2 * LK_MIB, large_bytes = 8 * LK_MIB;
 
 static const lk_cpu_metric *const metrics[LK_KERNELS] = {
@@ -28,13 +29,13 @@ static const lk_post_ops post = {&lk_cpu_whitener,
 
 typedef struct cpu {
     lk_backend base;
-    lk_thread_pool *workers;
+    lk_thread_pool *thread_pool;
     lk_simd simd;
 } cpu;
 
 lk_thread_pool *lk_cpu_thread_pool(lk_backend *backend)
 {
-    return ((cpu *)backend)->workers;
+    return ((cpu *)backend)->thread_pool;
 }
 
 lk_simd lk_cpu_simd(const lk_backend *backend)
@@ -48,8 +49,8 @@ int lk_cpu_threads(int wanted)
     if (wanted)
         return wanted;
     if (sched_getaffinity(0, sizeof cores, &cores) != 0)
-        return MOST_DEFAULT_THREADS; /* there are more cores than a cpu_set_t holds */
-    return LK_MIN(CPU_COUNT(&cores), MOST_DEFAULT_THREADS);
+        return MAX_DEFAULT_THREADS; /* there are more cores than a cpu_set_t holds */
+    return LK_MIN(CPU_COUNT(&cores), MAX_DEFAULT_THREADS);
 }
 
 static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
@@ -60,8 +61,8 @@ static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
         return NULL;
     }
     const int threads = lk_cpu_threads(options->threads);
-    self->workers = lk_thread_pool_start(threads, error);
-    if (!self->workers) {
+    self->thread_pool = lk_thread_pool_start(threads, error);
+    if (!self->thread_pool) {
         free(self);
         return NULL;
     }
@@ -122,7 +123,7 @@ static void clear_piece(void *context, int index, void *scratch)
     memset(whole->memory + start, 0, LK_MIN(whole->bytes - start, large_bytes));
 }
 
-/* The first touch of fresh pages is slow, and the workers would stand idle through it. */
+/* The first touch of fresh pages is slow, and the other threads would be idle meanwhile. */
 static bool cpu_clear(lk_backend *self, void *memory, size_t bytes, lk_error *error)
 {
     (void)error;
@@ -241,12 +242,6 @@ static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int
     return true;
 }
 
-static int cpu_count_devices(lk_error *error)
-{
-    (void)error;
-    return 1;
-}
-
 const lk_backend_ops lk_cpu_ops = {
     .name = "cpu",
     .open = cpu_open,
@@ -264,5 +259,4 @@ const lk_backend_ops lk_cpu_ops = {
     .score = cpu_score,
     .wait = cpu_wait,
     .post = &post,
-    .count_devices = cpu_count_devices,
 };

@@ -1,4 +1,4 @@
-/* The CPU back end, and what its kernels give it. */
+/* The CPU back end, and the interface that a metric or post-stage implements for it. */
 #pragma once
 
 #include "kernels/base/backend.h"
@@ -8,22 +8,25 @@ extern const lk_backend_ops lk_cpu_ops;
 
 typedef struct lk_thread_pool lk_thread_pool;
 
-/* As many as are wanted, or for 0 one to a core, within reason. */
+/* Returns `wanted`, or if that is 0 the number of available cores, up to 8. */
 int lk_cpu_threads(int wanted);
 
 lk_thread_pool *lk_cpu_thread_pool(lk_backend *backend);
 lk_simd lk_cpu_simd(const lk_backend *backend);
 
-/* Runs on a worker, beside other calls with the same plan. `scratch` is aligned to 64 bytes. */
+/*
+ * Measures one frame on a thread of the pool, in parallel with other calls for the same plan.
+ * `scratch` is that thread's, and aligned to 64 bytes.
+ */
 typedef void lk_cpu_measure(const lk_step *step, lk_view area, void *scratch);
 
 typedef struct lk_cpu_metric {
     bool (*plan)(lk_plan *plan, lk_error *error);
-    void (*unplan)(void *state); /* only called with a state */
+    void (*unplan)(void *state); /* called only if `plan` left a state */
     lk_cpu_measure *measure[LK_SIMD_LEVELS];
     void (*score)(lk_backend *backend, const lk_plan *plan, void *features, int count,
                   const bool *use, lk_scores *scores);
-    bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
+    bool reads_raw; /* it calibrates pixels itself; if false, it gets a calibrated float32 copy */
 } lk_cpu_metric;
 
 extern const lk_cpu_metric lk_cpu_clarity;

@@ -1,7 +1,7 @@
 /*
- * The CUDA back end. Frames go from pinned memory into a ring of staging buffers on one stream and
- * are measured on another, so that the bus never waits for a kernel. Only the area that the steps
- * read is uploaded. Events order the two streams; the host waits only in `score` and `wait`.
+ * The CUDA back end. Frames are uploaded from pinned memory on one stream and measured on another,
+ * so that the bus never waits for a kernel. They go to the caller's memory (`upload`) or into a ring
+ * of staging buffers (`measure`). Events order the two streams, so the host need not wait.
  */
 #include "kernels/cuda/backend.cuh"
 
@@ -12,13 +12,13 @@
 #include "kernels/cuda/correction.cuh"
 
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_5;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_6;
 
 namespace
 {
 
-constexpr int STAGES = 3;
-constexpr int OLDEST_CAPABILITY = 75;
+constexpr int STAGING_BUFFERS = 3; /* one is uploaded, one measured, and one absorbs jitter */
+constexpr int OLDEST_CAPABILITY = 75; /* Turing, the oldest that CUDA 13 compiles for */
 
 const lk_cuda_metric *const metrics[LK_KERNELS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio,
                                                    &lk_cuda_mfgs, &lk_cuda_clarity,
@@ -34,9 +34,9 @@ struct buffer {
     size_t bytes;
 };
 
-struct stage {
-    buffer room;
-    cudaEvent_t uploaded, measured;
+struct staging_buffer {
+    buffer storage;
+    cudaEvent_t measured; /* recorded after the last kernel that reads `storage` */
 };
 
 struct cuda {
@@ -44,8 +44,9 @@ struct cuda {
     int gpu;
     lk_cuda_queue queue;
     cudaStream_t upload_stream;
-    stage stages[STAGES];
-    int next_stage;
+    cudaEvent_t uploaded; /* recorded after each upload */
+    staging_buffer staging[STAGING_BUFFERS];
+    int next_staging;
     buffer copy;       /* of an area that has to be corrected or aligned */
     bool *use;         /* LK_MAX_FRAMES, on the device */
     lk_scores *scores; /* on the device */
@@ -75,13 +76,13 @@ void cuda_close(lk_backend *backend)
     cudaFree(self->copy.memory);
     cudaFree(self->use);
     cudaFree(self->scores);
-    for (const stage &each : self->stages) {
-        cudaFree(each.room.memory);
-        if (each.uploaded)
-            cudaEventDestroy(each.uploaded);
+    for (const staging_buffer &each : self->staging) {
+        cudaFree(each.storage.memory);
         if (each.measured)
             cudaEventDestroy(each.measured);
     }
+    if (self->uploaded)
+        cudaEventDestroy(self->uploaded);
     if (self->queue.blas)
         cublasDestroy(self->queue.blas);
     if (self->queue.stream)
@@ -98,6 +99,12 @@ int cuda_count_devices(lk_error *error)
     if (lk_cuda_check(status, "find a GPU", error))
         return count;
     return status == cudaErrorNoDevice || status == cudaErrorStubLibrary ? 0 : -1;
+}
+
+bool cuda_memory_info(lk_backend *backend, size_t *free_bytes, size_t *total_bytes, lk_error *error)
+{
+    select_gpu(backend);
+    return lk_cuda_check(cudaMemGetInfo(free_bytes, total_bytes), "count GPU memory", error);
 }
 
 bool describe_device(lk_backend *base, int number, lk_error *error)
@@ -136,15 +143,15 @@ bool start(cuda *self, bool background, lk_error *error)
               lk_cuda_check(cublasCreate(&queue.blas), "start", error) &&
               lk_cuda_check(cublasSetStream(queue.blas, queue.stream), "take a stream", error) &&
               lk_cuda_alloc(&self->use, LK_MAX_FRAMES, error) &&
-              lk_cuda_alloc(&self->scores, 1, error);
-    for (stage &each : self->stages)
-        ok = ok && make_event(&each.uploaded, error) && make_event(&each.measured, error);
+              lk_cuda_alloc(&self->scores, 1, error) && make_event(&self->uploaded, error);
+    for (staging_buffer &each : self->staging)
+        ok = ok && make_event(&each.measured, error);
     return ok;
 }
 
 lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_5, ""};
+    lk_backend base = {&lk_module_ops_6, ""};
     if (!describe_device(&base, options->gpu, error) ||
         !lk_cuda_check(cudaSetDevice(options->gpu), "start on the GPU", error))
         return nullptr;
@@ -221,24 +228,24 @@ void cuda_unplan(lk_backend *backend, lk_plan *plan)
     lk_cuda_correction_free(plan);
 }
 
-/* Sizes a view of padded rows in a buffer. That only grows, so only a shape's first frame waits. */
-bool lay_out(cuda *self, buffer *room, lk_rect area, lk_pixel_type type, lk_view *view,
+/* Gives a view of padded rows in `storage`, which only grows. So only a shape's first frame waits. */
+bool reserve_view(cuda *self, buffer *storage, lk_rect area, lk_pixel_type type, lk_view *view,
              lk_error *error)
 {
     const size_t pitch_bytes = LK_ROUND_UP(area.cols * lk_pixel_bytes(type), LK_CUDA_ROW_ALIGNMENT);
     const size_t bytes = pitch_bytes * area.rows;
-    if (bytes > room->bytes) {
+    if (bytes > storage->bytes) {
         if (!cuda_wait(&self->base, error))
             return false;
-        cudaFree(room->memory);
-        *room = {};
+        cudaFree(storage->memory);
+        *storage = {};
         /* Cleared, so that the padding that kernels load and ignore is never undefined. */
-        if (!lk_cuda_alloc(&room->memory, bytes, error) ||
-            !cuda_clear(&self->base, room->memory, bytes, error) || !cuda_wait(&self->base, error))
+        if (!lk_cuda_alloc(&storage->memory, bytes, error) ||
+            !cuda_clear(&self->base, storage->memory, bytes, error) || !cuda_wait(&self->base, error))
             return false;
-        room->bytes = bytes;
+        storage->bytes = bytes;
     }
-    *view = {room->memory, pitch_bytes, area.rows, area.cols, type};
+    *view = {storage->memory, pitch_bytes, area.rows, area.cols, type};
     return true;
 }
 
@@ -252,7 +259,7 @@ bool copy_view(lk_view to, lk_view from, cudaStream_t stream, lk_error *error)
 }
 
 /* Makes later work on `waiter` wait for the latest recording of the event. */
-bool follow(cudaStream_t waiter, cudaEvent_t event, lk_error *error)
+bool wait_for(cudaStream_t waiter, cudaEvent_t event, lk_error *error)
 {
     return lk_cuda_check(cudaStreamWaitEvent(waiter, event), "order its streams", error);
 }
@@ -275,24 +282,40 @@ lk_rect bounds_of(const lk_step *steps, int count)
     return {top, left, bottom - top, right - left};
 }
 
-/* `staged` holds the part `bounds` of the frame. */
-bool take_step(cuda *self, const lk_step &step, lk_view staged, lk_rect bounds, lk_error *error)
+/* Whether kernels can load whole packs from the plan's area of this frame. */
+bool is_aligned(lk_view area)
+{
+    const size_t pack_bytes = LK_PACK_PIXELS * lk_pixel_bytes(area.type);
+    return reinterpret_cast<uintptr_t>(area.pixels) % pack_bytes == 0 &&
+           area.pitch_bytes % pack_bytes == 0;
+}
+
+bool needs_correction(const lk_plan *plan)
+{
+    return lk_correction_is_needed(&plan->correction) && !metrics[plan->params.metric]->reads_raw;
+}
+
+/* Measures `area`, which is the plan's area of one frame on the device, by way of a copy if need be. */
+bool measure_area(cuda *self, const lk_step &step, lk_view area, lk_error *error)
 {
     const lk_plan *plan = step.plan;
-    const lk_cuda_metric *metric = metrics[plan->params.metric];
-    const lk_rect area = {plan->area.row - bounds.row, plan->area.col - bounds.col, plan->area.rows,
-                          plan->area.cols};
-    const lk_view raw = lk_view_cut(staged, area);
-    lk_view view = raw;
+    lk_view view = area;
     bool ok = true;
-    if (lk_correction_is_needed(&plan->correction) && !metric->reads_raw)
-        ok = lay_out(self, &self->copy, area, LK_FLOAT32, &view, error) &&
-             lk_cuda_correct(self->queue, plan, raw, view, error);
-    else if (area.col % LK_PACK_PIXELS != 0)
-        ok = lay_out(self, &self->copy, area, raw.type, &view, error) &&
-             copy_view(view, raw, self->queue.stream, error);
-    return ok &&
-           metric->measure(self->queue, plan, {view, 0, 1, step.cutout}, step.features, error);
+    if (needs_correction(plan))
+        ok = reserve_view(self, &self->copy, plan->area, LK_FLOAT32, &view, error) &&
+             lk_cuda_correct(self->queue, plan, area, view, error);
+    else if (!is_aligned(area))
+        ok = reserve_view(self, &self->copy, plan->area, area.type, &view, error) &&
+             copy_view(view, area, self->queue.stream, error);
+    return ok && metrics[plan->params.metric]->measure(self->queue, plan, {view, 0, 1, step.cutout}, step.features, error);
+}
+
+bool cuda_upload(lk_backend *backend, lk_view to, lk_view from, lk_error *error)
+{
+    const cuda *self = select_gpu(backend);
+    return copy_view(to, from, self->upload_stream, error) &&
+           record(self->uploaded, self->upload_stream, error) &&
+           wait_for(self->queue.stream, self->uploaded, error);
 }
 
 bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int count,
@@ -300,28 +323,20 @@ bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int 
 {
     cuda *self = select_gpu(backend);
     const lk_rect bounds = bounds_of(steps, count);
-    stage &slot = self->stages[self->next_stage];
-    self->next_stage = (self->next_stage + 1) % STAGES;
+    staging_buffer &slot = self->staging[self->next_staging];
+    self->next_staging = (self->next_staging + 1) % STAGING_BUFFERS;
 
     lk_view staged;
-    bool ok = lay_out(self, &slot.room, bounds, frame.type, &staged, error) &&
-              follow(self->upload_stream, slot.measured, error) &&
-              copy_view(staged, lk_view_cut(frame, bounds), self->upload_stream, error) &&
-              record(slot.uploaded, self->upload_stream, error) &&
-              follow(self->queue.stream, slot.uploaded, error);
-    for (int i = 0; ok && i < count; i++)
-        ok = take_step(self, steps[i], staged, bounds, error);
+    bool ok = reserve_view(self, &slot.storage, bounds, frame.type, &staged, error) &&
+              wait_for(self->upload_stream, slot.measured, error) &&
+              cuda_upload(backend, staged, lk_view_cut(frame, bounds), error);
+    for (int i = 0; ok && i < count; i++) {
+        lk_rect area = steps[i].plan->area;
+        area.row -= bounds.row;
+        area.col -= bounds.col;
+        ok = measure_area(self, steps[i], lk_view_cut(staged, area), error);
+    }
     return ok && record(slot.measured, self->queue.stream, error);
-}
-
-/* Whether a metric can read such frames where they lie. */
-bool needs_no_copy(const lk_plan *plan, lk_view frame, size_t stride_bytes)
-{
-    const size_t pack_bytes = LK_PACK_PIXELS * lk_pixel_bytes(frame.type);
-    return (!lk_correction_is_needed(&plan->correction) ||
-            metrics[plan->params.metric]->reads_raw) &&
-           plan->area.col % LK_PACK_PIXELS == 0 && frame.pitch_bytes % pack_bytes == 0 &&
-           stride_bytes % pack_bytes == 0;
 }
 
 bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_bytes, int count,
@@ -329,18 +344,19 @@ bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_byt
 {
     const lk_plan *plan = step.plan;
     const lk_cuda_metric *metric = metrics[plan->params.metric];
-    const bool in_place = needs_no_copy(plan, frame, stride_bytes);
+    cuda *self = select_gpu(backend);
+    const bool in_place = !needs_correction(plan) && is_aligned(lk_view_cut(frame, plan->area)) &&
+                          stride_bytes % (LK_PACK_PIXELS * lk_pixel_bytes(frame.type)) == 0;
     const int batch = !in_place ? 1 : metric->batch ? metric->batch : count;
     bool ok = true;
     while (ok && count > 0) {
-        const lk_cuda_frames some = {lk_view_cut(frame, plan->area), stride_bytes,
+        const lk_cuda_frames run = {lk_view_cut(frame, plan->area), stride_bytes,
                                      count < batch ? 1 : batch, step.cutout};
-        ok = in_place
-                 ? metric->measure(select_gpu(backend)->queue, plan, some, step.features, error)
-                 : cuda_measure(backend, frame, &step, 1, error);
-        frame.pixels = static_cast<const char *>(frame.pixels) + some.count * stride_bytes;
-        step.features = static_cast<char *>(step.features) + some.count * plan->feature_bytes;
-        count -= some.count;
+        ok = run.count > 1 ? metric->measure(self->queue, plan, run, step.features, error)
+                            : measure_area(self, step, run.first, error);
+        frame.pixels = static_cast<const char *>(frame.pixels) + run.count * stride_bytes;
+        step.features = static_cast<char *>(step.features) + run.count * plan->feature_bytes;
+        count -= run.count;
     }
     return ok;
 }
@@ -368,7 +384,7 @@ const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
     return select_gpu(backend)->queue;
 }
 
-const lk_backend_ops lk_module_ops_5 = {
+const lk_backend_ops lk_module_ops_6 = {
     "cuda",
     cuda_open,
     cuda_close,
@@ -386,4 +402,6 @@ const lk_backend_ops lk_module_ops_5 = {
     cuda_wait,
     &post,
     cuda_count_devices,
+    cuda_memory_info,
+    cuda_upload,
 };

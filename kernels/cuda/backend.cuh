@@ -1,4 +1,4 @@
-/* What the CUDA back end gives its kernels, and what it needs from them. */
+/* The interface between the CUDA back end and its kernels, and helpers for calling CUDA. */
 #pragma once
 
 #include <cublas_v2.h>
@@ -9,10 +9,11 @@
 
 /*
  * Rows on the device are padded to this many bytes, and a metric's area starts on a whole lk_pack,
- * so that a kernel may always load packs. What lies beyond the area can be read but means nothing.
+ * so a kernel may always load whole packs. Pixels beyond the area can be read, but are arbitrary.
  */
-constexpr size_t LK_CUDA_ROW_ALIGNMENT = 128;
+constexpr size_t LK_CUDA_ROW_ALIGNMENT = LK_DEVICE_ROW_ALIGNMENT;
 
+/* Where a back end's kernels run. */
 struct lk_cuda_queue {
     cudaStream_t stream;
     cublasHandle_t blas; /* works on that stream */
@@ -20,7 +21,7 @@ struct lk_cuda_queue {
 
 const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend);
 
-/* The same area of frames that lie at even steps. */
+/* The same area of `count` frames, which lie `stride_bytes` apart. */
 struct lk_cuda_frames {
     lk_view first;
     size_t stride_bytes;
@@ -35,17 +36,17 @@ struct lk_cuda_frames {
     }
 };
 
-/* These need only queue their work, and every pointer they are given is to device memory. */
+/* A metric's functions need only queue their work. Their data pointers are to device memory. */
 struct lk_cuda_metric {
     bool (*plan)(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
-    void (*unplan)(void *state); /* only called with a state */
+    void (*unplan)(void *state); /* called only if `plan` left a state */
     bool (*measure)(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames,
                     void *features, lk_error *error);
     bool (*score)(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
                   const bool *use, lk_scores *scores, lk_error *error);
-    bool reads_raw; /* else a plan's correction is applied first, into a float32 copy */
+    bool reads_raw; /* it calibrates pixels itself; if false, it gets a calibrated float32 copy */
     int batch;      /* `measure` is given one frame or this many; 0 for any number */
-    bool scores_on_host = false; /* then `score` is given `use` and `scores` there, and waits */
+    bool scores_on_host = false; /* `score` takes `use` and `scores` in host memory, and waits */
 };
 
 extern const lk_cuda_metric lk_cuda_clarity;
@@ -66,7 +67,7 @@ inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)
 {
     if (status == cudaSuccess)
         return true;
-    cudaGetLastError(); /* or the next launch would be blamed for it */
+    cudaGetLastError(); /* clears it, or the next launch would report it again */
     return lk_fail(error, "CUDA cannot %s: %s", what, cudaGetErrorString(status));
 }
 
@@ -86,13 +87,13 @@ template <typename T> bool lk_cuda_alloc(T **memory, size_t count, lk_error *err
     return lk_cuda_check(cudaMalloc(memory, count * sizeof(T)), "allocate GPU memory", error);
 }
 
-/* The same for pinned memory on the host. */
+/* Allocates pinned host memory. */
 template <typename T> bool lk_cuda_alloc_host(T **memory, size_t count, lk_error *error)
 {
     return lk_cuda_check(cudaMallocHost(memory, count * sizeof(T)), "pin memory", error);
 }
 
-/* Into new device memory, and waits. */
+/* Allocates device memory, copies `from` into it, and waits. */
 template <typename T>
 bool lk_cuda_upload(const lk_cuda_queue &queue, T **to, const T *from, size_t count,
                     lk_error *error)
@@ -104,7 +105,7 @@ bool lk_cuda_upload(const lk_cuda_queue &queue, T **to, const T *from, size_t co
            lk_cuda_check(cudaStreamSynchronize(queue.stream), "upload a table", error);
 }
 
-/* A plan of cuFFT's, for `count` planes that lie one after another. Zeroed, there is none. */
+/* A cuFFT plan for `count` planes that lie one after another. A zeroed one is empty. */
 struct lk_cuda_transform {
     cufftHandle handle;
     bool is_made;

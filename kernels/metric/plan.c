@@ -1,3 +1,4 @@
+/* Implements kernels/base/metric.h: which area each metric measures, and when plans are equal. */
 #include "kernels/base/metric.h"
 
 #include "kernels/metric/clarity/layout.h"
@@ -17,7 +18,7 @@ static lk_rect central_quarter(lk_shape shape)
 
 static const struct {
     lk_rect (*area)(lk_shape);
-    int least_side;
+    int min_side;
 } metrics[LK_KERNELS] = {
     [LK_CLARITY] = {whole_frame, LK_CLARITY_LEAST_SIDE},
     [LK_GRADIENT] = {whole_frame, 2},
@@ -50,7 +51,7 @@ bool lk_plan_init(lk_plan *self, const lk_score_params *params, lk_shape shape, 
 {
     const lk_rect area = area_of(params, shape);
     const lk_calibration *maps = params->calibration;
-    const int least = metrics[params->metric].least_side;
+    const int min_side = metrics[params->metric].min_side;
 
     if (maps && !lk_shape_equal(maps->shape, shape))
         return lk_fail(error, "the dark, flat or mask is of %d x %d pixels, and a frame of %d x %d",
@@ -58,9 +59,9 @@ bool lk_plan_init(lk_plan *self, const lk_score_params *params, lk_shape shape, 
     if (area.row + area.rows > shape.rows || area.col + area.cols > shape.cols)
         return lk_fail(error, "region [%d, %d, %d, %d] reaches outside a frame of %d x %d",
                        area.row, area.col, area.rows, area.cols, shape.rows, shape.cols);
-    if (area.rows < least || area.cols < least)
+    if (area.rows < min_side || area.cols < min_side)
         return lk_fail(error, "too small for %s: it would measure %d x %d pixels and needs %d x %d",
-                       lk_metric_names[params->metric], area.rows, area.cols, least, least);
+                       lk_metric_names[params->metric], area.rows, area.cols, min_side, min_side);
     *self = (lk_plan){.params = *params, .area = area, .correction = correction_for(params, area)};
     return true;
 }

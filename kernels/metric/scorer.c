@@ -7,10 +7,16 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/metric/scoring_memory.h"
 
-/* Enough for clarity on each of the eight `shapes`. */
-static const size_t kept_plan_bytes = 56 * LK_MIB;
+static const struct {
+    int plans;         /* a metric and a probe for each of the setting's eight `shapes` */
+    size_t plan_bytes; /* of unused plans; enough for clarity on those eight shapes */
+    int idle_jobs;     /* as many bursts as are commonly open at once */
+} cache_limits = {.plans = 16, .plan_bytes = 56 * LK_MIB, .idle_jobs = 4};
 
-enum { PLANS_KEPT = 16, IDLE_JOBS_KEPT = 4, FEATURE_ALIGNMENT = 256, LEAST_PROBED_SIDE = 32 };
+enum {
+    FEATURE_ALIGNMENT = 256, /* bytes, as cudaMalloc aligns */
+    MIN_PROBED_SIDE = 32,    /* pixels; a narrower area gives the probe too little to register */
+};
 
 typedef struct cached_plan {
     struct cached_plan *next;
@@ -18,8 +24,8 @@ typedef struct cached_plan {
     int users;
 } cached_plan;
 
-/* What a job measures in each frame. The probe gives the burst's figures if the metric does not. */
-typedef enum role { METRIC, PROBE, SURVEY, ROLES } role;
+/* What a job measures in each frame. lk_score_params explains the probe. */
+typedef enum role { METRIC, PROBE, FRAME_STATS, ROLES } role;
 
 typedef struct part {
     cached_plan *cached; /* or NULL if the job has no such part */
@@ -61,7 +67,7 @@ static void free_plan(lk_scorer *self, cached_plan *cached)
 }
 
 /*
- * Frees the unused plans that are not among the first `kept`, that go beyond `kept_plan_bytes`, or
+ * Frees the unused plans that are not among the first `kept`, that go beyond the limit on bytes, or
  * whose calibration is replaced.
  */
 static void trim_plans(lk_scorer *self, int kept, const lk_calibration *current)
@@ -72,7 +78,7 @@ static void trim_plans(lk_scorer *self, int kept, const lk_calibration *current)
         const lk_calibration *held = cached->plan.params.calibration;
         const bool replaced = held && current && held != current;
         bytes += cached->users == 0 ? lk_plan_bytes(&cached->plan) : 0;
-        if ((kept > 0 && !replaced && bytes <= kept_plan_bytes) || cached->users > 0) {
+        if ((kept > 0 && !replaced && bytes <= cache_limits.plan_bytes) || cached->users > 0) {
             link = &cached->next;
         } else {
             *link = cached->next;
@@ -109,7 +115,7 @@ static void free_idle_jobs(lk_scorer *self)
 void lk_scorer_trim(lk_scorer *self)
 {
     free_idle_jobs(self);
-    trim_plans(self, PLANS_KEPT, &(lk_calibration){0}); /* which replaces every calibration */
+    trim_plans(self, cache_limits.plans, &(lk_calibration){0}); /* an unused calibration, so all count as replaced */
     free_frame_stats(self);
     if (self->backend->ops == &lk_cpu_ops)
         lk_thread_pool_trim(lk_cpu_thread_pool(self->backend));
@@ -135,7 +141,7 @@ static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *
             return cached;
         }
     }
-    trim_plans(self, PLANS_KEPT - 1, wanted->params.calibration);
+    trim_plans(self, cache_limits.plans - 1, wanted->params.calibration);
 
     cached_plan *cached = calloc(1, sizeof *cached);
     if (!cached) {
@@ -151,12 +157,12 @@ static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *
     return cached;
 }
 
-/* An idle job with from `bytes` to `most_bytes` of features, or NULL. */
-static lk_score_job *take_idle_job(lk_scorer *self, size_t bytes, size_t most_bytes)
+/* An idle job with from `bytes` to `max_bytes` of features, or NULL. */
+static lk_score_job *take_idle_job(lk_scorer *self, size_t bytes, size_t max_bytes)
 {
     for (lk_score_job **link = &self->idle; *link; link = &(*link)->next) {
         lk_score_job *job = *link;
-        if (job->capacity_bytes >= bytes && job->capacity_bytes <= most_bytes) {
+        if (job->capacity_bytes >= bytes && job->capacity_bytes <= max_bytes) {
             *link = job->next;
             self->idle_count--;
             return job;
@@ -202,34 +208,34 @@ static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count
     return true;
 }
 
-/* A probe speaks for the metric, so it looks at nothing that the metric does not. */
-static lk_rect area_to_probe(const lk_plan *beside)
+/* The probe's figures describe the metric's ranking, so it stays within the metric's area. */
+static lk_rect area_to_probe(const lk_plan *metric)
 {
-    const lk_rect both = lk_rect_overlap(beside->area, beside->params.probed);
-    return LK_MIN(both.rows, both.cols) >= LEAST_PROBED_SIDE ? both : beside->area;
+    const lk_rect both = lk_rect_overlap(metric->area, metric->params.probed);
+    return LK_MIN(both.rows, both.cols) >= MIN_PROBED_SIDE ? both : metric->area;
 }
 
-static bool add_probe(lk_scorer *self, part *to, const lk_plan *beside, lk_shape shape, int count,
+static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape shape, int count,
                       size_t *bytes, lk_error *error)
 {
-    lk_calibration *own = beside->params.probe_calibration;
-    const bool tracked = beside->params.tracked.rows > 0; /* then it goes where the scene goes */
+    lk_calibration *own = metric->params.probe_calibration;
+    const bool tracked = metric->params.tracked.rows > 0; /* then the probe follows the target too */
     const lk_score_params params = {.metric = LK_CLARITY,
-                                    .region.rect = tracked ? beside->params.region.rect
-                                                           : area_to_probe(beside),
-                                    .tracked = beside->params.tracked,
-                                    .follows = beside->params.follows,
-                                    .calibration = own ? own : beside->params.calibration,
-                                    .saturation = beside->params.saturation,
+                                    .region.rect = tracked ? metric->params.region.rect
+                                                           : area_to_probe(metric),
+                                    .tracked = metric->params.tracked,
+                                    .follows = metric->params.follows,
+                                    .calibration = own ? own : metric->params.calibration,
+                                    .saturation = metric->params.saturation,
                                     .probe = true};
     lk_plan wanted;
     lk_error too_small;
-    return beside->params.metric == LK_CLARITY ||
+    return metric->params.metric == LK_CLARITY ||
            !lk_plan_init(&wanted, &params, shape, &too_small) ||
            add_part(self, to, &wanted, count, bytes, error);
 }
 
-static bool add_survey(lk_scorer *self, part *to, lk_shape shape, int count, size_t *bytes,
+static bool add_frame_stats(lk_scorer *self, part *to, lk_shape shape, int count, size_t *bytes,
                        lk_error *error)
 {
     lk_plan wanted;
@@ -254,7 +260,7 @@ lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk
         lk_plan_init(&wanted, params, format.shape, error) &&
         add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
         add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
-        (!params->survey || add_survey(self, &parts[SURVEY], format.shape, count, &bytes, error));
+        (!params->survey || add_frame_stats(self, &parts[FRAME_STATS], format.shape, count, &bytes, error));
     lk_score_job *job = ok ? take_job(self, bytes, params->most_kept_bytes, error) : NULL;
     if (!job) {
         release_plans(parts);
@@ -266,8 +272,7 @@ lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk
     return job;
 }
 
-bool lk_score_job_measure(lk_score_job *self, int index, const void *frame, lk_cutout cutout,
-                          lk_error *error)
+bool lk_score_job_measure(lk_score_job *self, int index, lk_frame_location frame, lk_cutout cutout, lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
     lk_step steps[ROLES];
@@ -278,10 +283,16 @@ bool lk_score_job_measure(lk_score_job *self, int index, const void *frame, lk_c
             steps[count++] = (lk_step){
                 plan, self->features + each->offset + plan->feature_bytes * index, cutout};
     }
-    return backend->ops->measure(backend, lk_view_of(frame, self->format), steps, count, error);
+    const lk_view host = lk_view_of(frame.host, self->format);
+    if (!frame.device.pixels)
+        return backend->ops->measure(backend, host, steps, count, error);
+    bool ok = !frame.host || backend->ops->upload(backend, frame.device, host, error);
+    for (int i = 0; ok && i < count; i++)
+        ok = backend->ops->measure_resident(backend, frame.device, 0, 1, steps[i], error);
+    return ok;
 }
 
-static bool make_room_for_frame_stats(lk_scorer *self, size_t bytes, lk_error *error)
+static bool reserve_frame_stats(lk_scorer *self, size_t bytes, lk_error *error)
 {
     if (bytes <= self->frame_stats_bytes)
         return true;
@@ -298,11 +309,11 @@ static bool make_room_for_frame_stats(lk_scorer *self, size_t bytes, lk_error *e
 const void *lk_score_job_frame_stats(lk_score_job *self, lk_error *error)
 {
     lk_scorer *scorer = self->scorer;
-    const part *survey = &self->parts[SURVEY];
-    const size_t bytes = survey->cached->plan.feature_bytes * self->count;
-    const bool ok = make_room_for_frame_stats(scorer, bytes, error) &&
+    const part *stats = &self->parts[FRAME_STATS];
+    const size_t bytes = stats->cached->plan.feature_bytes * self->count;
+    const bool ok = reserve_frame_stats(scorer, bytes, error) &&
                     scorer->backend->ops->copy(scorer->backend, scorer->frame_stats,
-                                               self->features + survey->offset, bytes, error);
+                                               self->features + stats->offset, bytes, error);
     return ok ? scorer->frame_stats : NULL;
 }
 
@@ -318,7 +329,7 @@ static bool score_part(lk_score_job *self, role which, const bool *use, lk_score
 bool lk_score_job_score(lk_score_job *self, const bool *use, lk_scores *scores, lk_error *error)
 {
     scores->varies = false;
-    for (int i = 0; i < self->count; i++) /* this stands for frames too small to register */
+    for (int i = 0; i < self->count; i++) /* the result for frames that are too small to register */
         scores->alignments[i] = (lk_alignment){.placed = true};
     if (!self->parts[PROBE].cached)
         return score_part(self, METRIC, use, scores, error);
@@ -340,7 +351,7 @@ void lk_score_job_end(lk_score_job *self)
     scorer->backend->ops->wait(scorer->backend, &ignored);
 
     release_plans(self->parts);
-    if (scorer->idle_count == IDLE_JOBS_KEPT) {
+    if (scorer->idle_count == cache_limits.idle_jobs) {
         free_job(self);
         return;
     }

@@ -5,9 +5,9 @@
 #include "kernels/screen/frame_stats.h"
 
 enum {
-    PIXELS_A_SUM_BYTE = 64, /* a GPU leaves the gradient and MFGS a partial sum for each block */
+    PIXELS_PER_SUM_BYTE = 64, /* a GPU leaves the gradient and MFGS a partial sum for each block */
     SCRATCH_ROWS = 4,       /* of doubles, which every metric but clarity stays under */
-    PADDING_BYTES = 1024,   /* for alignment, and the least that a sum takes */
+    PADDING_BYTES = 1024,   /* covers alignment, and the smallest partial sums */
 };
 
 static size_t pixels_of(lk_rect area)
@@ -15,32 +15,36 @@ static size_t pixels_of(lk_rect area)
     return (size_t)area.rows * area.cols;
 }
 
-/* Within the outer radius, in the half plane. Its edge is allowed a bin all round. */
-static size_t most_ring_bins(const lk_score_params *params, lk_rect area)
+/* The ring's share of the half plane of frequencies, plus a bin all along its edge. */
+static size_t max_ring_bins(const lk_score_params *params, lk_rect area)
 {
     const double inner = fmin(params->ring[0], 1), outer = params->ring[1];
     const double share = fmin(M_PI / 8 * (outer * outer - inner * inner), 0.5);
     return (size_t)(share * (double)pixels_of(area)) + 2 * (size_t)(area.rows + area.cols);
 }
 
-/* Of a spectrum: half a disc out to 0.7 of the Nyquist frequency, and two corners for the floor. */
-static size_t most_spectrum_bytes(int side)
+/*
+ * A tile's spectrum keeps half a disc out to 0.7 of the Nyquist frequency, and two corners for the
+ * noise floor. Together they have less than `kept_share` of the tile's pixels.
+ */
+static size_t max_spectrum_bytes(int side)
 {
-    const size_t bins = (size_t)(0.225 * side * side) + side;
+    const double kept_share = 0.225;
+    const size_t bins = (size_t)(kept_share * side * side) + side;
     return LK_ROUND_UP(bins * sizeof(float), 64) * 2;
 }
 
 /* A narrower part of the area has smaller tiles, but may have more of them. */
-static size_t most_clarity_feature_bytes(lk_rect area, bool probe)
+static size_t max_clarity_feature_bytes(lk_rect area, bool probe)
 {
-    size_t most = 0;
+    size_t max_bytes = 0;
     for (int side = LK_CLARITY_LEAST_SIDE; side <= LK_CLARITY_SIDE; side += 8) {
         const lk_clarity_layout layout = {.tiles = lk_clarity_most_tiles(area, side, probe)};
         const size_t bytes = LK_ROUND_UP(lk_clarity_records_bytes(&layout), 64) +
-                             (layout.tiles + 1) * most_spectrum_bytes(side);
-        most = layout.tiles ? LK_MAX(most, bytes) : most;
+                             (layout.tiles + 1) * max_spectrum_bytes(side);
+        max_bytes = layout.tiles ? LK_MAX(max_bytes, bytes) : max_bytes;
     }
-    return most;
+    return max_bytes;
 }
 
 static size_t clarity_plan_bytes(lk_rect area, bool probe)
@@ -58,25 +62,25 @@ size_t lk_plan_bytes(const lk_plan *plan)
     case LK_CLARITY:
         return clarity_plan_bytes(plan->area, plan->params.probe);
     case LK_SPECTRAL_RATIO:
-        return most_ring_bins(&plan->params, plan->area) * (sizeof(lk_ring_bin) + sizeof(double));
+        return max_ring_bins(&plan->params, plan->area) * (sizeof(lk_ring_bin) + sizeof(double));
     default:
         return 0;
     }
 }
 
-static size_t most_feature_bytes(const lk_plan *plan)
+static size_t max_feature_bytes(const lk_plan *plan)
 {
     switch (plan->params.metric) {
     case LK_CLARITY:
-        return most_clarity_feature_bytes(plan->area, plan->params.probe);
+        return max_clarity_feature_bytes(plan->area, plan->params.probe);
     case LK_SPECTRAL_RATIO:
-        return most_ring_bins(&plan->params, plan->area) * sizeof(float);
+        return max_ring_bins(&plan->params, plan->area) * sizeof(float);
     default:
-        return pixels_of(plan->area) / PIXELS_A_SUM_BYTE + PADDING_BYTES;
+        return pixels_of(plan->area) / PIXELS_PER_SUM_BYTE + PADDING_BYTES;
     }
 }
 
-/* Of one worker. Only clarity corrects pixels without making a copy of the area. */
+/* One thread's scratch memory. Only clarity corrects pixels without making a copy of the area. */
 static size_t scratch_bytes(const lk_plan *plan, lk_shape shape)
 {
     const lk_rect area = plan->area;
@@ -102,12 +106,12 @@ lk_scoring_memory lk_scoring_memory_of(const lk_score_params *params, lk_shape s
     const lk_plan probe = {{.metric = LK_CLARITY, .probe = true},
                            .area = params->region.rect.rows ? plan.area : frame};
     const bool is_probed = params->metric != LK_CLARITY;
-    const size_t survey_bytes = lk_frame_stats_bytes(shape.rows);
+    const size_t stats_bytes = lk_frame_stats_bytes(shape.rows);
     const size_t frame_bytes =
-        most_feature_bytes(&plan) + (is_probed ? most_feature_bytes(&probe) : 0) + survey_bytes;
+        max_feature_bytes(&plan) + (is_probed ? max_feature_bytes(&probe) : 0) + stats_bytes;
     return (lk_scoring_memory){
         .feature_bytes = frame_bytes * count + PADDING_BYTES,
         .plan_bytes = lk_plan_bytes(&plan) + (is_probed ? lk_plan_bytes(&probe) : 0),
-        .shared_bytes = survey_bytes * count + scratch_bytes(&plan, shape) * threads,
+        .shared_bytes = stats_bytes * count + scratch_bytes(&plan, shape) * threads,
     };
 }

@@ -3,6 +3,7 @@ scenarios = [
   'archive/moved_folders',
   'archive/store',
   'pipeline/backpressure',
+  'pipeline/burst_cache',
   'pipeline/frame_order',
   'pipeline/full_of_open_bursts',
   'pipeline/repeated_frames',

@@ -1,23 +1,27 @@
 /*
- * Stands in for the CUDA module, by way of LUCKYD_CUDA_MODULE. It computes on the CPU, but while
- * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step does so.
- * It has two GPUs, and each opening adds a line to the file `opened` there. Like a real one, it
- * gives pages to all that it pins.
+ * A stand-in for the CUDA module, loaded through LUCKYD_CUDA_MODULE. It computes on the CPU. While
+ * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step fails or
+ * hangs. It adds a line to the file `opened` there for each back end that is opened, and to `calls`,
+ * if that file exists, for each upload and each scoring.
  */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "kernels/cpu/backend.h"
 
 enum { GPUS = 2, LARGE_BYTES = 8192 /* more than the self-test at the start asks for */ };
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_5;
+/* Small, so that the device pool adds little to the memory that tests measure. */
+static const size_t device_bytes = 16 * LK_MIB;
+
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_6;
 
 /* A back end is used by the thread that opened it, if it is one for the post-stages. */
 static _Thread_local const lk_backend *background;
 
-static bool is_ordered(const char *step, const char *fault)
+static bool is_requested(const char *step, const char *fault)
 {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s.%s", getenv("FAULTY_GPU"), step, fault);
@@ -26,9 +30,9 @@ static bool is_ordered(const char *step, const char *fault)
 
 static bool works(const char *step, lk_error *error)
 {
-    while (is_ordered(step, "hangs"))
+    while (is_requested(step, "hangs"))
         usleep(10000);
-    return !is_ordered(step, "fails") || lk_fail(error, "%s fell off the bus", step);
+    return !is_requested(step, "fails") || lk_fail(error, "%s fell off the bus", step);
 }
 
 static int faulty_count_devices(lk_error *error)
@@ -47,17 +51,36 @@ static void record_opening(const lk_backend_options *options)
     }
 }
 
+static void record_call(const char *name)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/calls", getenv("FAULTY_GPU"));
+    FILE *file = access(path, F_OK) == 0 ? fopen(path, "a") : NULL;
+    if (file) {
+        fprintf(file, "%s\n", name);
+        fclose(file);
+    }
+}
+
+static bool faulty_memory_info(lk_backend *self, size_t *free_bytes, size_t *total_bytes, lk_error *error)
+{
+    (void)self;
+    *free_bytes = *total_bytes = device_bytes;
+    return works("memory-info", error);
+}
+
 static lk_backend *faulty_open(const lk_backend_options *options, lk_error *error)
 {
     record_opening(options);
     lk_backend *self = works("open", error) ? lk_cpu_ops.open(options, error) : NULL;
     if (self)
-        self->ops = &lk_module_ops_5;
+        self->ops = &lk_module_ops_6;
     if (options->background)
         background = self;
     return self;
 }
 
+/* Like a real GPU, it makes all that it pins resident. */
 static bool faulty_pin(lk_backend *self, void *memory, size_t bytes, lk_error *error)
 {
     if (!works("pin", error) || (bytes >= LARGE_BYTES && !works("large-pin", error)))
@@ -89,26 +112,41 @@ static bool faulty_copy(lk_backend *self, void *to, const void *from, size_t byt
 static bool faulty_measure(lk_backend *self, lk_view frame, const lk_step *steps, int count,
                            lk_error *error)
 {
+    record_call("upload");
     return works("measure", error) && lk_cpu_ops.measure(self, frame, steps, count, error);
+}
+
+static bool faulty_upload(lk_backend *self, lk_view to, lk_view from, lk_error *error)
+{
+    (void)self;
+    record_call("upload");
+    if (!works("measure", error))
+        return false;
+    for (int row = 0; row < from.rows; row++)
+        memcpy((void *)lk_view_row(to, row), lk_view_row(from, row), from.cols * lk_pixel_bytes(from.type));
+    return true;
 }
 
 static bool faulty_score(lk_backend *self, const lk_plan *plan, void *features, int count,
                          const bool *use, lk_scores *scores, lk_error *error)
 {
+    record_call("score");
     return works("score", error) &&
            lk_cpu_ops.score(self, plan, features, count, use, scores, error);
 }
 
-__attribute__((constructor)) static void fill_table(void)
+__attribute__((constructor)) static void init_ops(void)
 {
-    lk_module_ops_5 = lk_cpu_ops;
-    lk_module_ops_5.name = "cuda";
-    lk_module_ops_5.open = faulty_open;
-    lk_module_ops_5.count_devices = faulty_count_devices;
-    lk_module_ops_5.pin = faulty_pin;
-    lk_module_ops_5.alloc = faulty_alloc;
-    lk_module_ops_5.clear = faulty_clear;
-    lk_module_ops_5.copy = faulty_copy;
-    lk_module_ops_5.measure = faulty_measure;
-    lk_module_ops_5.score = faulty_score;
+    lk_module_ops_6 = lk_cpu_ops;
+    lk_module_ops_6.name = "cuda";
+    lk_module_ops_6.open = faulty_open;
+    lk_module_ops_6.count_devices = faulty_count_devices;
+    lk_module_ops_6.pin = faulty_pin;
+    lk_module_ops_6.alloc = faulty_alloc;
+    lk_module_ops_6.clear = faulty_clear;
+    lk_module_ops_6.copy = faulty_copy;
+    lk_module_ops_6.measure = faulty_measure;
+    lk_module_ops_6.upload = faulty_upload;
+    lk_module_ops_6.memory_info = faulty_memory_info;
+    lk_module_ops_6.score = faulty_score;
 }

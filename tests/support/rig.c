@@ -26,11 +26,13 @@ rig *rig_new(rig_options options)
     };
     rig *self = test_calloc(1, sizeof *self);
     self->backend = open_cpu_backend();
+    self->cache = lk_burst_cache_new();
     const lk_pipeline_options channel = {
         .ranker.backend = self->backend,
         .memory_bytes = sizeof self->pixels * RIG_FRAMES *
                         (options.memory_bursts ? options.memory_bursts : DEFAULT_MEMORY_BURSTS),
         .senders_can_retry = options.senders_can_retry,
+        .cache = self->cache,
     };
     self->pipeline = lk_pipeline_new(&channel, &params, &self->reason);
     assert_ok(self->pipeline, &self->reason);
@@ -40,6 +42,7 @@ rig *rig_new(rig_options options)
 void rig_free(rig *self)
 {
     lk_pipeline_free(self->pipeline);
+    lk_burst_cache_free(self->cache);
     lk_backend_close(self->backend);
     test_free(self);
 }

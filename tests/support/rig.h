@@ -21,6 +21,7 @@ typedef struct rig_options {
 
 typedef struct rig {
     lk_backend *backend;
+    lk_burst_cache *cache;
     lk_pipeline *pipeline;
     int64_t now_ns;  /* This is the simulated clock, which starts at 0. */
     lk_error reason; /* This says why the latest frame was not taken. */

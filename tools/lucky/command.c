@@ -185,7 +185,9 @@ void lk_args_settings_free(lk_settings *settings)
 bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
                     void *context, lk_error *error)
 {
-    if (!lk_device_open(device, settings->backend, &settings->defaults, prepare, context, error))
+    const lk_channel_settings *channel = &settings->defaults;
+    const lk_device_options options = {settings->backend, channel->gpu, channel->threads, channel->gpu_timeout_ms};
+    if (!lk_device_open(device, options, prepare, context, error))
         return false;
     if (settings->backend == LK_AUTO)
         lk_log(device->gpu_failed ? LK_WARNING : LK_INFO, "back end %s (%s), because %s",

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/config/settings.h"
 #include "daemon/device/device.h"
 
 enum { LK_EXIT_USAGE = 2 };

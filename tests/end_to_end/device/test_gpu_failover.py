@@ -1,6 +1,7 @@
 """A GPU that fails or hangs costs no frame and no ranking: the CPU finishes the burst."""
 
 import json
+from collections import Counter
 
 import pytest
 from astropy.io import fits
@@ -33,6 +34,14 @@ class FaultyGpu:
     def store(self):
         self.sender.send_burst(FRAMES)
         return self.check_answer()
+
+    def count_calls(self, frames):
+        """Returns a burst's `stored` event, and how many uploads and scorings it took."""
+        calls = self.fault_folder / "calls"
+        calls.write_text("")
+        self.sender.send_burst(frames)
+        event = self.sender.socket.recv_json()
+        return event, Counter(calls.read_text().split())
 
     @property
     def alarm(self):
@@ -169,3 +178,35 @@ def test_a_fault_while_a_drifting_burst_is_measured_again_changes_no_result(gpu,
     assert (expected["backend"], event["backend"]) == ("cuda", "cpu")
     for name in "score", "shift":
         assert column(event, name) == column(expected, name)
+
+
+def test_a_burst_that_screening_thins_is_scored_again_from_the_same_features(gpu):
+    broken = FRAMES.copy()
+    broken[2] //= 20
+    gpu.start(metric="clarity")
+    (gpu.fault_folder / "memory-info.fails").touch()  # so that measuring again would upload again
+    _, intact = gpu.count_calls(FRAMES)
+    _, thinned = gpu.count_calls(broken)
+    assert (thinned["upload"], thinned["score"]) == (intact["upload"], intact["score"] + 1)
+
+
+def test_a_second_measurement_uses_the_frames_in_the_device_pool(gpu, harness):
+    frames = simulate(harness, "--size 190 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
+    gpu.start(metric="clarity")
+    (gpu.fault_folder / "memory-info.fails").touch()
+    expected, without_pool = gpu.count_calls(frames)
+    (gpu.fault_folder / "memory-info.fails").unlink()
+    event, with_pool = gpu.count_calls(frames)
+    assert with_pool["upload"] == len(frames) < without_pool["upload"]
+    assert (expected["backend"], event["backend"]) == ("cuda", "cuda")
+    for name in "score", "shift":
+        assert column(event, name) == column(expected, name)
+
+
+def test_a_burst_too_large_for_the_device_pool_is_ranked_on_the_gpu_all_the_same(gpu, harness):
+    """The stand-in GPU has 16 MiB, of which the pool may take a quarter."""
+    frames = simulate(harness, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("float64")
+    frames = frames.repeat(2, axis=2)
+    gpu.start(metric="clarity")
+    event, calls = gpu.count_calls(frames)
+    assert (event["backend"], calls["upload"] > len(frames)) == ("cuda", True)

@@ -48,6 +48,7 @@ static int run(const lk_args *args)
     lk_error error;
     bool ok = lk_open_device(&device, settings, NULL, NULL, &error);
     self.backend = device.backend;
+    self.device_worker = device.worker;
     ok = ok && run_benchmark(&self, args, stages, &error);
     if (!ok)
         lk_log(LK_ERROR, "%s", error.text);

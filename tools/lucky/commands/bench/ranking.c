@@ -179,8 +179,9 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
 bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_error *error)
 {
     lk_backend *backend = common->backend;
-    const lk_ranker_options ranker_options = {
-        backend, .timeout_ms = backend->ops == &lk_cpu_ops ? 0 : common->settings->gpu_timeout_ms};
+    const lk_ranker_options ranker_options = {backend, .worker = common->device_worker,
+                                              .timeout_ms = common->settings->gpu_timeout_ms,
+                                              .device_pool_bytes = LK_DEFAULT_PIXEL_BYTES};
     bench self = {common, backend, lk_ranker_new(&ranker_options, error), common->settings->params,
                   .options = options};
     if (!self.ranker)

@@ -13,6 +13,7 @@ enum { LK_MAX_REPEATS = 1000, LK_REFERENCE_FRAMES = 100 };
 
 typedef struct lk_bench {
     lk_backend *backend;
+    lk_worker *device_worker; /* makes the calls to a GPU; NULL for the CPU */
     const lk_channel_settings *settings;
     lk_shape shape; /* from --size; zeros for the default shapes */
     int repeats;
