@@ -282,7 +282,10 @@ LK_INLINE bool shows_period(lk_view view, int period)
     sample(sets, view, period);
     if (colour_contrast(sets, period, BY_SLOPE) > 0)
         return true;
-    /* Levels decide, unless the slopes show that their pattern does not grow with the light. */
+    /*
+     * Otherwise the levels decide, unless the slopes show that their pattern does not grow with the
+     * light.
+     */
     const double contrast = colour_contrast(sets, period, BY_LEVEL);
     return contrast > 0 && count_near(sets, period, BY_SLOPE, no_pattern,
                                       limits.max_disagreement * contrast) < SETS / 2;

@@ -12,8 +12,8 @@ enum {
 
 static const struct {
     /*
-     * The dark's scale is measured on this many of the highest hot pixels, and then on this many
-     * times more at each step.
+     * The dark's scale is measured on the `min_peaks` highest hot pixels, and then on `peak_growth`
+     * times as many at each step.
      */
     int min_peaks, peak_growth;
     double min_significance; /* A scale counts if it is this many standard errors above 0. */
@@ -23,8 +23,8 @@ static const struct {
      */
     double min_scale, max_scale;
     /*
-     * A pixel is far below the dark if it is under this share of it, and below it by this many
-     * times the noise.
+     * A pixel is far below the dark if it is under `min_level` times the dark, and below it by
+     * `noise_margin_sigmas` times the noise.
      */
     double min_level, noise_margin_sigmas;
     /*

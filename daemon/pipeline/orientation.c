@@ -22,8 +22,8 @@ static const struct {
     int min_frames;    /* Fewer frames, less their mean, fit any orientation. */
     double scale_step; /* The ratio between the scales that are tried first. */
     /*
-     * The best of those is refined with this many step sizes, each half the last and taken up to
-     * this many times.
+     * The best orientation is refined with `halvings` step sizes, each half the last. Each size is
+     * tried `steps_per_size` times.
      */
     int halvings, steps_per_size;
     /*

@@ -28,7 +28,7 @@ double lk_quantile_of_doubles(double *values, int count, double share)
     return values[(int)(share * count)];
 }
 
-int lk_sample(int count, int max_count, int *picked)
+int lk_sample_range(int count, int max_count, int *picked)
 {
     /* The range is cut into equal parts, and the golden ratio, 0.618, picks one number in each. */
     const int parts = LK_MIN(count, max_count);
@@ -41,7 +41,7 @@ int lk_sample(int count, int max_count, int *picked)
 
 int lk_sample_from(const int *candidates, int count, int max_count, int *picked)
 {
-    count = lk_sample(count, max_count, picked);
+    count = lk_sample_range(count, max_count, picked);
     for (int i = 0; i < count; i++)
         picked[i] = candidates[picked[i]];
     return count;

@@ -25,9 +25,10 @@ double lk_quantile_of_doubles(double *values, int count, double share);
  * returns how many. They are spread over the whole range but follow no period, so they cannot keep
  * hitting one phase of a periodic signal. The same arguments always give the same sample.
  */
-int lk_sample(int count, int max_count, int *picked);
+int lk_sample_range(int count, int max_count, int *picked);
 
 /*
- * Copies the elements of `candidates` that `lk_sample` picks into `picked`, and returns how many.
+ * Copies the elements of `candidates` that `lk_sample_range` picks into `picked`, and returns how
+ * many.
  */
 int lk_sample_from(const int *candidates, int count, int max_count, int *picked);

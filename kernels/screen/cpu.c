@@ -29,7 +29,7 @@ LK_INLINE void widen_extremes(lk_frame_stats *stats, double low, double high)
 
 typedef uint16_t run_16 __attribute__((vector_size(2 * LK_RUN_PIXELS)));
 
-/* A perfect shuffle of the pixels of eight runs. Three in a row transpose them. */
+/* Interleaves the pixels of eight runs. Doing this three times transposes them. */
 LK_INLINE void shuffle(run_16 *restrict to, const run_16 *restrict from)
 {
     for (int i = 0; i < LK_RUN_PIXELS / 2; i++) {

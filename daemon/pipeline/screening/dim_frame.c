@@ -57,8 +57,8 @@ static const struct {
 
     int max_star_cells; /* A star has at most this many cells above its `lit_mean`. */
     /*
-     * Sky may be clipped at black if it exceeds the lowest pixel by less than this many times the
-     * noise, plus this share of `flux`.
+     * Sky may be clipped at black if it exceeds the lowest pixel by less than `black_clip_sigmas`
+     * times the noise, plus `black_clip_flux` times the frame's `flux`.
      */
     float black_clip_sigmas, black_clip_flux;
     float kept_run_peak; /* A star that keeps this share of its highest run has not faded. */

@@ -31,8 +31,8 @@ static const struct {
     float max_sky_level; /* Without a bias, sky has less than this share of `bright_mean`. */
 
     /*
-     * A flare multiplies `bright_mean` and divides `bright_share` by more than these. Clearing
-     * cloud only does the first.
+     * A flare multiplies `bright_mean` by over `flare_gain`, and divides `bright_share` by over
+     * `flare_shrinkage`. Clearing cloud leaves `bright_share` alone.
      */
     float flare_gain, flare_shrinkage;
 } limits = {
@@ -175,7 +175,7 @@ lk_cell_set lk_frame_summaries_constant_cells(const lk_frame_summaries *self)
 {
     enum { SAMPLED_FRAMES = 8 };
     int positions[SAMPLED_FRAMES], changes[LK_GRID][LK_GRID] = {0};
-    const int count = lk_sample(self->count, SAMPLED_FRAMES, positions);
+    const int count = lk_sample_range(self->count, SAMPLED_FRAMES, positions);
     const lk_frame_stats *last = self->frames[self->count - 1].stats;
     for (int i = 0; i < count; i++)
         for (int y = 0; y < LK_GRID; y++)
@@ -271,7 +271,7 @@ int lk_frame_summaries_sample_unflared(const lk_frame_summaries *self, int max_c
         if (!self->frames[i].flaring)
             unflared[count++] = i;
     return count > 0 ? lk_sample_from(unflared, count, max_count, positions)
-                     : lk_sample(self->count, max_count, positions);
+                     : lk_sample_range(self->count, max_count, positions);
 }
 
 lk_median_levels lk_median_levels_of(const lk_frame_summaries *summaries)

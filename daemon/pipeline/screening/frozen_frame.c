@@ -15,8 +15,8 @@ enum {
 
 static const struct {
     /*
-     * A repeat has this many times as many equal cells as distinct exposures have, plus this many
-     * cells. Fewer may be equal by chance.
+     * A repeat has `chance_factor` times as many equal cells as distinct exposures have, plus
+     * `min_same_cells`. Fewer may be equal by chance.
      */
     int chance_factor, min_same_cells;
     /* However many cells are equal by chance, this many more are enough. */
@@ -154,7 +154,7 @@ void lk_mark_frozen(lk_frame_summaries *summaries)
 {
     repeat_search self = {.summaries = summaries};
     int positions[SAMPLED_PAIRS];
-    const int count = lk_sample(summaries->count, SAMPLED_PAIRS, positions);
+    const int count = lk_sample_range(summaries->count, SAMPLED_PAIRS, positions);
     for (int i = 0; i < count; i++) {
         const difference each =
             difference_of(&summaries->frames[positions[i]],

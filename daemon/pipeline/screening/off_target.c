@@ -25,8 +25,8 @@ static const struct {
     /* Ordinary motion is at least this, since the air moves a small image just as far. */
     int min_reach_cells;
     /*
-     * A cell is lit above, and dark below, these shares of the target's level. The gap keeps noise
-     * from turning one into the other.
+     * A cell is lit above `lit_level` times the target's level, and dark below `dark_level` times
+     * it. The gap keeps noise from turning one into the other.
      */
     float lit_level, dark_level;
     /* A frame that has lost more of the lit cells than this is off target. */
@@ -134,7 +134,7 @@ LK_INLINE void fill_light_masks(const search *self, const lk_frame_summary *fram
 {
     const lk_grid grid = self->summaries->grid;
     const float level = LK_MIN(self->medians.bright_mean, frame->bright_mean);
-    /* Noise about zero is not light. */
+    /* A level within the noise around zero is not light. */
     if (level * level <= frame->variance || self->medians.dark_mean < -limits.dark_level * level)
         return;
     const float sky = lk_median_levels_have_sky(&self->medians)

@@ -15,8 +15,8 @@
 enum {
     SIDE = 8, /* The mean strength on one side of a seam is taken over this many seams. */
     /*
-     * That mean starts this many rows from a coarse seam, since a step shows in the coarse seams
-     * beside it too.
+     * The `SIDE` seams start this many rows from a coarse seam, since a step shows in the coarse
+     * seams beside it too.
      */
     COARSE_GAP = 3,
     MARGIN = SIDE + COARSE_GAP,
@@ -28,10 +28,13 @@ enum {
 };
 
 static const struct {
-    /* Noise makes one seam in twenty million exceed this many standard deviations. */
+    /*
+     * The chance prominence is the highest that noise gives: this many standard deviations, which
+     * one seam in twenty million exceeds.
+     */
     float chance_sigmas;
     /*
-     * The chance ratio of variances is at least this, since a wide frame's seams also vary with the
+     * The chance prominence is at least this ratio of variances, since seams also vary with the
      * scene.
      */
     float min_chance_ratio;
@@ -49,8 +52,8 @@ static const struct {
      */
     int certain;
     /*
-     * The strength beside a seam counts as at most this many octaves below the frame's mean, and at
-     * least this many above 0.
+     * A seam is compared with a strength no lower than `floor_octaves` below the frame's mean, and
+     * no lower than `min_floor_octaves` above 0. An octave is a doubling of the variance.
      */
     int floor_octaves, min_floor_octaves;
 
@@ -63,12 +66,13 @@ static const struct {
 
     /* The two sides of a cosmic ray's track are at most this far apart, in rows and in strength. */
     int streak_rows, streak_octaves;
-    int streak_chance_thirds; /* The second side has this many thirds of the chance prominence. */
+    int streak_chance_thirds; /* A track's other side has this many thirds of the chance prominence.
+                               */
 
     float peer_divisor; /* A peer shows the same seam if it has the prominence divided by this. */
     /*
-     * Image motion moves a seam by up to the frame's rows divided by this, or by this many rows if
-     * that is more.
+     * Image motion moves a seam by up to rows / `motion_divisor`, or by `min_motion_rows` if that
+     * is more.
      */
     int motion_divisor, min_motion_rows;
     /*
@@ -87,8 +91,8 @@ static const struct {
     float max_peer_gain;
     float flare_excess; /* A flare exceeds the peers' peak by this share. */
     /*
-     * A flare rises gradually if the seams this many rows to either side differ by this many
-     * octaves.
+     * A flare rises gradually if the two seams that are `flare_slope_rows` above and below a row
+     * differ by `flare_slope_octaves`.
      */
     int flare_slope_rows, flare_slope_octaves;
 } limits = {
@@ -131,7 +135,7 @@ typedef struct frame_sample {
 typedef struct tear_search {
     const lk_frame_summaries *summaries;
     int rows;
-    int chance;                  /* The chance prominence: the highest that noise gives. */
+    int chance;                  /* The chance prominence, in units of strength. */
     frame_sample peers;          /* A sample of all frames. */
     frame_sample unflared_peers; /* A sample of the frames that are not flaring. */
 } tear_search;
@@ -542,7 +546,7 @@ void lk_mark_tears(lk_frame_summaries *summaries)
         return;
     tear_search self = {summaries, summaries->grid.rows,
                         .chance = chance_prominence(summaries->grid)};
-    self.peers.count = lk_sample(summaries->count, PEERS + 1, self.peers.positions);
+    self.peers.count = lk_sample_range(summaries->count, PEERS + 1, self.peers.positions);
     self.unflared_peers.count =
         lk_frame_summaries_sample_unflared(summaries, PEERS + 1, self.unflared_peers.positions);
 

@@ -400,7 +400,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
     lk_cell_mask masked = edges;
     const bool flares = !self.target.rows && lk_cell_mask_add_brightenings(&masked, summaries, rms);
 
-    /* Where the tiles saw nothing change, only a small target can have moved unseen. */
+    /* If the tiles saw nothing vary, their shifts are chance, and do not count as motion. */
     bool moved = scores->varies && rms > limits.max_motion * LK_MIN(side, LK_CLARITY_SIDE);
     /*
      * If many frames are lost, or a fixed edge may have held them still, the others only seem
@@ -409,6 +409,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
     if (count_lost(&self) * limits.many_lost_divisor > burst->received ||
         (moved && edge_share > limits.max_edge_share))
         mark_all_doubtful(&self);
+    /* Where the tiles saw nothing vary, only a small target can have moved unseen. */
     const bool target_may_be_missed =
         self.target.rows &&
         (scores->quality != 0 || lk_score_params_leaves_gaps(&burst->params.scoring, self.shape));

@@ -169,7 +169,7 @@ static float lit_level(const lk_frame_summary *frame, const lk_frame_summaries *
     const lk_grid grid = summaries->grid;
     int positions[CELLS];
     float cells[CELLS];
-    const int count = lk_sample(grid.down * grid.across, CELLS, positions);
+    const int count = lk_sample_range(grid.down * grid.across, CELLS, positions);
     for (int i = 0; i < count; i++) {
         const float cell =
             frame->stats->cells[positions[i] / grid.across][positions[i] % grid.across];

@@ -365,7 +365,8 @@ static float sky_range(const extremes *self)
 {
     int rows[LK_MAX_SAMPLE];
     float ranges[LK_MAX_SAMPLE];
-    const int count = lk_sample(self->shape.rows, LK_MAX_SAMPLE, rows), cols = self->shape.cols;
+    const int count = lk_sample_range(self->shape.rows, LK_MAX_SAMPLE, rows),
+              cols = self->shape.cols;
     for (int i = 0; i < count; i++)
         ranges[i] = range_at(self, (size_t)rows[i] * cols + i * cols / count);
     return lk_quantile(ranges, count, limits.sky_quantile);

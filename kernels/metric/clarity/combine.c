@@ -25,8 +25,8 @@ static const struct {
     double min_still_quality;
 
     /*
-     * The shares by which near frames match better than all frames: beyond chance, and enough to
-     * use them alone.
+     * If near frames match better than all frames by the share `min_evolution`, that is beyond
+     * chance. From `full_evolution` on, only the near frames are used.
      */
     double min_evolution, full_evolution;
     /*
@@ -35,7 +35,8 @@ static const struct {
      */
     double evolving_power_share;
     /*
-     * Power always has this share of a score, and all of it in a burst of up to this many members.
+     * Power always has `min_power_share` of a score, and all of it in a burst of up to
+     * `few_members`.
      */
     double min_power_share, few_members;
 
@@ -46,13 +47,13 @@ static const struct {
     /* A frame is placed beyond doubt at this many times the significance that placing needs. */
     double certain_factor;
     /*
-     * A frame is doubtful if its first peak, or its amplitude, is under this share of what is
-     * expected.
+     * A frame is doubtful if its first peak is under `doubtful_height` times what is expected, or
+     * its amplitude under `doubtful_amplitude` times its detail.
      */
     double doubtful_height, doubtful_amplitude;
     /*
-     * An ordinary frame has detail within this factor of the mean, and light within this share of
-     * it.
+     * An ordinary frame has detail within a factor `ordinary_detail_ratio` of the mean, and light
+     * within a share `ordinary_level_change` of the mean.
      */
     double ordinary_detail_ratio, ordinary_level_change;
     /*

@@ -159,7 +159,7 @@ static inline void lk_clarity_cpu_make_ramp(const lk_clarity_cpu *self, lk_clari
     const double complex step_down = cexp(2 * M_PI * I * offset.dy / side);
     const double complex step_across = cexp(2 * M_PI * I * offset.dx / side);
     float re[LK_CLARITY_SIDE], im[LK_CLARITY_SIDE];
-    const lk_clarity_spectrum down = {re + side / 2, im + side / 2}; /* by fy */
+    const lk_clarity_spectrum down = {re + side / 2, im + side / 2}; /* Indexed by fy. */
     double complex phase = 1;
     for (int fy = 0; fy <= self->columns[1].reach; fy++, phase *= step_down) {
         lk_clarity_put(down, -fy, (lk_complex){(float)creal(phase), (float)-cimag(phase)});

@@ -138,7 +138,7 @@ __device__ __forceinline__ candidate correlate(plane &self, const float2 (*waves
 /* What a block found. Only thread 0 has it. */
 struct peak_result {
     lk_clarity_peak peak;
-    float power; /* of the cross-spectrum */
+    float power; /* The power of the cross-spectrum. */
 };
 
 /* `cross_at` returns a bin of the cross-spectrum at the shift that is known so far. */

@@ -17,8 +17,8 @@ static const struct {
      */
     double transfer_radius;
     /*
-     * The seeing's halo adds this much weight at zero frequency, falling by 1/e over this share of
-     * the Nyquist frequency.
+     * The seeing's halo adds a weight of `halo_gain` at zero frequency, which falls by 1/e over
+     * `halo_radius` times the Nyquist frequency.
      */
     double halo_gain, halo_radius;
 } limits = {

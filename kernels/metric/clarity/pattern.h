@@ -21,8 +21,8 @@ LK_BEGIN_C
 /* The thresholds are macros, since device code cannot read a host's struct. */
 
 /*
- * A ring varies if its changes exceed the floor ring's by this factor, plus this many standard
- * errors.
+ * A ring varies if its changes exceed the floor ring's by the factor `VARY_RATIO` plus
+ * `VARY_SIGMAS` standard errors.
  */
 #define LK_CLARITY_VARY_RATIO 1.3
 #define LK_CLARITY_VARY_SIGMAS 12
@@ -46,15 +46,15 @@ LK_BEGIN_C
 /* The window makes neighbouring bins alike, so this many count as one independent sample. */
 #define LK_CLARITY_BINS_PER_SAMPLE 1.5
 /*
- * A fitted scene counts as far as it exceeds its error by this many standard errors, and by at
- * least this share, which keeps divisions finite.
+ * A fitted scene counts as far as it exceeds its error by `SCENE_SIGMAS` standard errors.
+ * `MIN_SCENE_SHARE` of it always counts, which keeps divisions finite.
  */
 #define LK_CLARITY_SCENE_SIGMAS 2
 #define LK_CLARITY_MIN_SCENE_SHARE 1e-3
 /*
- * A spectrum with this many times as much power at a sixth of the Nyquist frequency as at half is
- * not that of hot spots. Below that ratio, the power that is put down to them rises with this
- * slope.
+ * Hot spots have under `SPOT_RATIO` times as much power at a sixth of the Nyquist frequency as at
+ * half. Their estimated power is `SPOT_SLOPE` times the power by which a spectrum falls short of
+ * that ratio.
  */
 #define LK_CLARITY_SPOT_RATIO 3.5
 #define LK_CLARITY_SPOT_SLOPE 2
@@ -64,8 +64,8 @@ LK_BEGIN_C
  */
 #define LK_CLARITY_SPOT_GAIN 2
 /*
- * A pattern that is estimated from the spectrum is raised by this factor, plus this many standard
- * errors. What is left of it would look like signal.
+ * A pattern that is estimated from the spectrum is raised by the factor `PATTERN_MARGIN` plus
+ * `PATTERN_SIGMAS` standard errors, since any that is left would look like signal.
  */
 #define LK_CLARITY_PATTERN_MARGIN 1.5
 #define LK_CLARITY_PATTERN_SIGMAS 2.5

@@ -14,8 +14,8 @@ static const struct {
      */
     double compact_centring;
     /*
-     * A slope of contrast against level is chance below this many squared standard errors, plus
-     * this many over the degrees of freedom.
+     * A slope of contrast against level is chance if its square, in squared standard errors, is
+     * under `min_slope_significance` + `short_burst_significance` / degrees of freedom.
      */
     double min_slope_significance, short_burst_significance;
     /* A gain multiplies or divides by at most this. Screening rejects frames that need more. */

@@ -42,19 +42,20 @@ enum { LK_CLARITY_FRAME_PASSES = 3, LK_CLARITY_TILE_PASS = 3, LK_CLARITY_LAST_PA
  * artefacts.
  */
 #define LK_CLARITY_SPECKLE_SHARE 0.08
-/*
- * The reference's noise counts as chance by this factor, plus this number over the number of tiles.
- */
+/* The reference's noise counts as chance with the factor `NOISE_SHARE` + `NOISE_TILES` / tiles. */
 #define LK_CLARITY_NOISE_SHARE 0.2
 #define LK_CLARITY_NOISE_TILES 20.0
-/* In that term, the tiles count as at least this many, and the members as at most this many. */
+/*
+ * The reference's noise is reckoned for at least `MIN_NOISE_TILES` tiles and at most
+ * `MAX_NOISE_MEMBERS` members, which bounds its effect either way.
+ */
 #define LK_CLARITY_MIN_NOISE_TILES 6
 #define LK_CLARITY_MAX_NOISE_MEMBERS 100
 /* A bin's own common power sets at most this share of its weight. Its ring's sets the rest. */
 #define LK_CLARITY_MAX_BIN_SHARE 0.93
 /*
- * A ring has half its weight when its common power is this share of chance. This smaller share is
- * added, so that no weight is quite 0.
+ * A ring has half its weight when its common power is `HALF_WEIGHT_CHANCE` times the chance power.
+ * `MIN_WEIGHT_CHANCE` times the chance power is added, so that no weight is quite 0.
  */
 #define LK_CLARITY_HALF_WEIGHT_CHANCE 0.3
 #define LK_CLARITY_MIN_WEIGHT_CHANCE 1e-3
@@ -71,8 +72,8 @@ enum { LK_CLARITY_FRAME_PASSES = 3, LK_CLARITY_TILE_PASS = 3, LK_CLARITY_LAST_PA
 #define LK_CLARITY_MIN_PEAK 1e-6F
 #define LK_CLARITY_MIN_STEP 0.25F
 /*
- * A member's neighbours reach the members divided by this each way, within these bounds: far enough
- * to average speckle, and near enough for the Sun not to evolve.
+ * A member's neighbours reach members / `NEAR_DIVISOR` each way, from `MIN_NEAR` to `MAX_NEAR`: far
+ * enough to average speckle, and near enough for the Sun not to evolve.
  */
 #define LK_CLARITY_NEAR_DIVISOR 3
 #define LK_CLARITY_MIN_NEAR 6
@@ -95,7 +96,7 @@ LK_INLINE lk_clarity_model lk_clarity_model_bin(lk_clarity_mean mean, lk_clarity
     const lk_complex weighted =
         lk_complex_add(sums.weighted_deviations, 1, lk_complex_times(kept, sums.weighted_ramps));
     const float power = mean.variance + lk_complex_power(kept);
-    /* The power of a sum is its terms' own powers, and all the products of two. */
+    /* The power of a sum is its terms' own powers plus the products of all pairs of terms. */
     const float common =
         (lk_complex_power(sum) * per_member - power) / (float)LK_MAX(members - 1, 1);
     const lk_clarity_model self = {pattern, lk_complex_scale(weighted, per_member), common, power};

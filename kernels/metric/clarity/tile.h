@@ -34,9 +34,9 @@ enum {
 /* The inverse of a lower level could overflow. */
 #define LK_CLARITY_MIN_LEVEL 1e-300
 /*
- * A pixel is repaired fully once it lies outside its neighbours' range by the sum of these
- * multiples of that range, and of `star` and `halo` in `lk_clarity_repair`. Up to half as far, it
- * is unchanged.
+ * A pixel is fully repaired once it lies outside its neighbours' range by `REPAIR_RANGES` times
+ * that range, plus `REPAIR_STAR` times `star` and `REPAIR_HALO` times `halo` (see
+ * `lk_clarity_repair`). Up to half as far, it is unchanged.
  */
 #define LK_CLARITY_REPAIR_RANGES 6
 #define LK_CLARITY_REPAIR_STAR 30

@@ -1,3 +1,6 @@
+/*
+ * Tests that frames are grouped by the steps of a scan, and not by the jitter of a measured value.
+ */
 #include "daemon/pipeline/instrument_setup.h"
 
 #include <math.h>
@@ -6,18 +9,18 @@
 
 #include "tests/support/check.h"
 
-enum { MOST_FRAMES = 10000, TRIALS = 40 };
+enum { MAX_FRAMES = 10000, TRIALS = 40 };
 
 typedef enum order { IN_RUNS, IN_CYCLES, AT_RANDOM, ORDERS } order;
 
 typedef struct scan {
     const char *card;
-    double first, step, jitter; /* the last is a standard deviation */
+    double first, step, jitter; /* `jitter` is a standard deviation. */
     int steps, repeats;
 } scan;
 
-static lk_setup setups[MOST_FRAMES];
-static int groups[MOST_FRAMES];
+static lk_setup setups[MAX_FRAMES];
+static int groups[MAX_FRAMES];
 
 static int group_count(const char *card, int count)
 {
@@ -41,7 +44,7 @@ static double nearly_normal(uint64_t *seed)
 
 static void check_scan(scan given, order how, uint64_t *seed)
 {
-    static int steps[MOST_FRAMES], group_of_step[MOST_FRAMES];
+    static int steps[MAX_FRAMES], group_of_step[MAX_FRAMES];
     const int count = given.steps * given.repeats;
     for (int i = 0; i < count; i++) {
         const int place = how == AT_RANDOM ? random_below(seed, i + 1) : i;
@@ -85,7 +88,7 @@ static void an_orderly_scan_may_be_finer_than_another_encoders_jitter(void **sta
     uint64_t seed = 2;
     check_scan((scan){"WAVELNTH", 6173.3, 0.01, 0.0003, 12, 5}, IN_RUNS, &seed);
     check_scan((scan){"WAVELNTH", 6173.3, 0.01, 0.0003, 12, 5}, IN_CYCLES, &seed);
-    check_scan((scan){"WAVELNTH", 6173.3, 0.01, 0, MOST_FRAMES, 1}, IN_RUNS, &seed);
+    check_scan((scan){"WAVELNTH", 6173.3, 0.01, 0, MAX_FRAMES, 1}, IN_RUNS, &seed);
     for (int i = 0; i < 60; i++)
         set_number(i, 6173.3 + 0.01 * random_below(&seed, 3));
     assert_int_equal(group_count("WAVELNTH", 60), 1);

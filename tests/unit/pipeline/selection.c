@@ -1,3 +1,4 @@
+/* Tests how scores become ranks and verdicts. */
 #include "daemon/pipeline/selection.h"
 
 #include "tests/support/rig.h"
