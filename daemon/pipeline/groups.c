@@ -2,18 +2,23 @@
 
 #include <stdlib.h>
 
-static bool has_come(const lk_burst *burst, int index)
+#include "daemon/pipeline/statistics.h"
+
+static bool has_arrived(const lk_burst *burst, int index)
 {
     return burst->slots[index].verdict != LK_MISSING;
 }
 
-/* Whether the groups of the frames that came repeat every `cycle`. If so, fills in the pattern. */
+/*
+ * Returns whether the groups of the frames that arrived repeat every `cycle` frames. If so,
+ * `pattern` holds one cycle.
+ */
 static bool fits_cycle(const lk_burst *burst, int cycle, int *pattern)
 {
     for (int i = 0; i < cycle; i++)
         pattern[i] = LK_NO_GROUP;
     for (int i = 0; i < burst->count; i++) {
-        if (!has_come(burst, i))
+        if (!has_arrived(burst, i))
             continue;
         if (pattern[i % cycle] != LK_NO_GROUP && pattern[i % cycle] != burst->slots[i].group)
             return false;
@@ -23,12 +28,12 @@ static bool fits_cycle(const lk_burst *burst, int cycle, int *pattern)
 }
 
 /* In a scan that went through its cycle at least twice, a missing frame's index tells its group. */
-static bool place_missing_by_cycle(lk_burst *burst)
+static bool assign_missing_by_cycle(lk_burst *burst)
 {
     int first = 0, end = burst->count, pattern[LK_LONGEST_CYCLE];
-    while (!has_come(burst, first))
+    while (!has_arrived(burst, first))
         first++;
-    while (!has_come(burst, end - 1))
+    while (!has_arrived(burst, end - 1))
         end--;
     for (int cycle = 2; cycle <= LK_MIN((end - first) / 2, LK_LONGEST_CYCLE); cycle++) {
         if (!fits_cycle(burst, cycle, pattern))
@@ -40,7 +45,10 @@ static bool place_missing_by_cycle(lk_burst *burst)
     return false;
 }
 
-/* Visits the frames from `first` by `step`. A missing one joins the group of the one before. */
+/*
+ * Visits the frames from `first` in the direction of `step`. A frame without a group joins that of
+ * the frame before it, while that group is shorter than `longest`.
+ */
 static void extend_short_groups(lk_burst *burst, int first, int step, int *lengths, int longest)
 {
     for (int i = first + step; i >= 0 && i < burst->count; i += step) {
@@ -54,16 +62,17 @@ static void extend_short_groups(lk_burst *burst, int first, int step, int *lengt
 }
 
 /*
- * A gap within a group is that group's. A gap at its edge is too, as long as it is shorter than the
- * longest group, since a scan's steps are mostly of one length. Any more may be of a group unseen.
+ * A gap within a group belongs to that group. So does a gap at its edge, until the group is as long
+ * as the longest, since a scan's steps are mostly of one length. Any further frames may be of a
+ * group that never arrived.
  */
-static void place_missing_by_neighbours(lk_burst *burst, int *lengths)
+static void assign_missing_by_neighbours(lk_burst *burst, int *lengths)
 {
     lk_slot *slots = burst->slots;
     int longest = 0;
     memset(lengths, 0, burst->group_count * sizeof *lengths);
     for (int i = 0, before = -1; i < burst->count; i++) {
-        if (!has_come(burst, i))
+        if (!has_arrived(burst, i))
             continue;
         const int group = slots[i].group;
         const int first = before >= 0 && slots[before].group == group ? before + 1 : i;
@@ -88,26 +97,29 @@ bool lk_groups_find(lk_burst *burst)
         return false;
     burst->group_count = count;
     for (int i = 0; i < burst->count; i++)
-        burst->slots[i].group = has_come(burst, i) ? scratch[i] : LK_NO_GROUP;
-    if (burst->received < burst->count && !place_missing_by_cycle(burst))
-        place_missing_by_neighbours(burst, scratch);
+        burst->slots[i].group = has_arrived(burst, i) ? scratch[i] : LK_NO_GROUP;
+    if (burst->received < burst->count && !assign_missing_by_cycle(burst))
+        assign_missing_by_neighbours(burst, scratch);
     return true;
 }
 
-/* A group as a burst of its own, whose frames stay where they lie in the whole. */
-typedef struct view {
+/* The context for loading a group's frames, which stay in the whole burst's memory. */
+typedef struct group_context {
     lk_burst *whole, *group;
-} view;
+} group_context;
 
-static bool bring_from_whole(void *context, int index, lk_error *error)
+static bool load_from_whole(void *context, int index, lk_error *error)
 {
-    const view *self = context;
+    const group_context *self = context;
     const lk_supply *supply = &self->whole->supply;
-    self->whole->failover = self->group->failover; /* it says which back end reads the frames */
+    self->whole->failover = self->group->failover; /* This tells which back end reads the frames. */
     return supply->bring(supply->context, self->group->whole_indices[index], error);
 }
 
-/* Its slots borrow their texts, so it is freed with plain `free`. */
+/*
+ * Makes a burst of the frames at `indices`. Its slots borrow their texts from `whole`, so the
+ * caller frees it with plain `free`.
+ */
 static lk_burst *new_group(const lk_burst *whole, const int *indices, int count)
 {
     lk_burst *group = malloc(sizeof *group + count * sizeof(lk_slot));
@@ -122,35 +134,41 @@ static lk_burst *new_group(const lk_burst *whole, const int *indices, int count)
                         .pixels = whole->pixels,
                         .room = whole->room,
                         .device_frames = whole->device_frames,
-.whole_indices = indices,
+                        .whole_indices = indices,
                         .group_count = 1,
                         .count = count};
     for (int i = 0; i < count; i++) {
         group->slots[i] = whole->slots[indices[i]];
         group->slots[i].group = 0;
-        group->received += has_come(group, i);
+        group->received += has_arrived(group, i);
     }
     return group;
 }
 
-/* A reason may lie in the group's own memory, which is about to be freed. */
-static bool take_results(lk_burst *whole, const lk_burst *group, int number)
+/*
+ * Copies a group's results into `whole`. A slot's `reason` may point into `group`, which is about
+ * to be freed, so that text is duplicated. Returns false if out of memory.
+ */
+static bool copy_results(lk_burst *whole, const lk_burst *group, int number)
 {
-    const char *trouble = group->trouble.text;
+    const char *error_text = group->trouble.text;
     lk_group *result = &whole->groups[number];
     *result = (lk_group){group->count, group->area, group->quality, group->spread_to_noise,
-                         trouble[0] ? strdup(trouble) : NULL};
+                         error_text[0] ? strdup(error_text) : NULL};
     for (int i = 0; i < group->count; i++) {
         lk_slot *slot = &whole->slots[group->whole_indices[i]];
         *slot = group->slots[i];
         slot->group = number;
-        if (slot->reason == trouble)
+        if (slot->reason == error_text)
             slot->reason = result->trouble;
     }
-    return result->trouble || !trouble[0];
+    return result->trouble || !error_text[0];
 }
 
-/* Lists the indices group after group. Returns that list, followed by where each group ends. */
+/*
+ * Returns an array of the frames' indices, group after group. From element `burst->count` on, it
+ * holds where each group ends. The caller frees it. Returns NULL if out of memory.
+ */
 static int *list_by_group(const lk_burst *burst)
 {
     int *indices = calloc(burst->count + burst->group_count + 1, sizeof *indices);
@@ -168,7 +186,10 @@ static int *list_by_group(const lk_burst *burst)
     return indices;
 }
 
-/* A stale buffer bears the cards of the next step, so its own group holds no copy to know it by. */
+/*
+ * A stale buffer carries the cards of the next step, so screening finds no copy of it in its own
+ * group.
+ */
 static void find_frozen_across_groups(lk_burst *burst)
 {
     const lk_slot *before = NULL;
@@ -184,8 +205,8 @@ static void find_frozen_across_groups(lk_burst *burst)
     }
 }
 
-/* A copy of a frame that proved blank or saturated is that too, rather than frozen. */
-static void name_faults_of_copies(lk_burst *burst)
+/* A copy of a blank or saturated frame gets the same reason, and not "frozen". */
+static void copy_reasons_to_repeats(lk_burst *burst)
 {
     for (lk_slot *slot = burst->slots + 1; slot < burst->slots + burst->count; slot++)
         if (slot->verdict == LK_INVALID && slot[-1].verdict == LK_INVALID &&
@@ -193,33 +214,30 @@ static void name_faults_of_copies(lk_burst *burst)
             slot->reason = slot[-1].reason;
 }
 
-static int by_value(const void *left, const void *right)
-{
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-/* The burst's figures are those of the group of median quality. Its trouble is that of them all. */
-static void sum_up(lk_burst *burst)
+/*
+ * The burst takes its `area`, `quality` and `spread_to_noise` from the group of median quality. It
+ * takes that group's error only if every group has one.
+ */
+static void summarise_groups(lk_burst *burst)
 {
     double qualities[LK_MAX_FRAMES];
-    int known = 0, troubled = 0;
+    int known = 0, failed = 0;
     const lk_group *groups = burst->groups, *end = groups + burst->group_count, *median = groups;
     for (const lk_group *group = groups; group < end; group++) {
-        troubled += group->trouble != NULL;
+        failed += group->trouble != NULL;
         if (isfinite(group->quality))
             qualities[known++] = group->quality;
     }
-    qsort(qualities, known, sizeof *qualities, by_value);
-    while (known > 0 && median->quality != qualities[known / 2])
+    const double quality = known > 0 ? lk_quantile_of_doubles(qualities, known, 0.5) : NAN;
+    while (known > 0 && median->quality != quality)
         median++;
     burst->area = median->area;
     burst->quality = median->quality;
     burst->spread_to_noise = median->spread_to_noise;
-    lk_error_set(&burst->trouble, "%s", troubled == burst->group_count ? median->trouble : "");
+    lk_error_set(&burst->trouble, "%s", failed == burst->group_count ? median->trouble : "");
 }
 
-bool lk_groups_rank(lk_burst *burst, lk_group_rank *judge, void *context)
+bool lk_groups_rank(lk_burst *burst, lk_rank_group_callback *rank_group, void *context)
 {
     if (!burst->groups && !(burst->groups = calloc(1, sizeof *burst->groups)))
         return false;
@@ -236,22 +254,22 @@ bool lk_groups_rank(lk_burst *burst, lk_group_rank *judge, void *context)
         lk_burst *group = new_group(burst, indices + start, ends[number] - start);
         if (!(ok = group != NULL))
             break;
-        view both = {burst, group};
+        group_context load_context = {burst, group};
         if (burst->supply.bring)
-            group->supply = (lk_supply){bring_from_whole, &both};
-        judge(context, group);
+            group->supply = (lk_supply){load_from_whole, &load_context};
+        rank_group(context, group);
         if (group->failover.text[0]) {
             failover = group->failover;
             burst->backend = group->backend;
         }
-        ok = take_results(burst, group, number);
+        ok = copy_results(burst, group, number);
         free(group);
     }
     free(indices);
     burst->failover = failover;
     if (!ok)
         return false;
-    name_faults_of_copies(burst);
-    sum_up(burst);
+    copy_reasons_to_repeats(burst);
+    summarise_groups(burst);
     return true;
 }

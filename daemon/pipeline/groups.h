@@ -1,16 +1,26 @@
 /*
- * A burst whose frames differ in setup is judged group by group. Each group is made a burst of its
- * own for that, so that nothing which screens, scores or selects needs to know of groups.
+ * A burst whose frames differ in setup (see instrument_setup.h) is ranked group by group. Each
+ * group is presented as a burst of its own, so screening, scoring and selection know nothing of
+ * groups. The functions run on the thread that ranks the burst.
  */
 #pragma once
 
 #include "daemon/pipeline/burst.h"
 
-/* Judges a burst whose frames have all come, but are not yet measured. */
-typedef void lk_group_rank(void *context, lk_burst *group);
+/*
+ * A callback that ranks one group. Its frames have all arrived, but none has been measured. `group`
+ * is valid only during the call.
+ */
+typedef void lk_rank_group_callback(void *context, lk_burst *group);
 
-/* Sets each slot's `group`, and the burst's `group_count`. False if out of memory. */
+/*
+ * Sets each slot's `group` and the burst's `group_count`. A missing frame gets the group that its
+ * index implies, or `LK_NO_GROUP`. Returns false if out of memory.
+ */
 bool lk_groups_find(lk_burst *burst);
 
-/* Judges each group that was found, and gives the burst the results. False if out of memory. */
-bool lk_groups_rank(lk_burst *burst, lk_group_rank *judge, void *context);
+/*
+ * Calls `rank_group` for each group that `lk_groups_find` found, and copies the results into
+ * `burst`. Returns false if out of memory.
+ */
+bool lk_groups_rank(lk_burst *burst, lk_rank_group_callback *rank_group, void *context);
