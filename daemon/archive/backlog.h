@@ -2,7 +2,8 @@
  * The backlog lists the bursts that each post-stage still has to process. An entry is an empty file
  * named NUMBER.DAY.NAME in the stage's folder. It is durable before the burst's manifest is, so a
  * crash can leave an entry for a burst that was never stored, but no stored burst without its
- * entries.
+ * entries. That makes adding entries a step of storing a burst, which is why the backlog is here
+ * and not in daemon/post, whose stage queues work through it.
  *
  * One thread adds entries, and one other thread reads and removes them. Each passes the folders
  * that it has opened with `lk_store_open` as `in`. `stages` is a bit mask of `lk_stage`.

@@ -1,5 +1,6 @@
 liblucky_sources += files(
   'backlog.c',
+  'burst_loader.c',
   'clock_history.c',
   'cube.c',
   'delete.c',

@@ -3,9 +3,12 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+static const unsigned all_stages = ~0U;
+
 typedef struct entry {
     struct entry *next;
     lk_burst *burst;
+    unsigned pending_stages;
     char key[];
 } entry;
 
@@ -32,16 +35,20 @@ static entry **find(lk_burst_cache *self, const char *key, const lk_burst *burst
     return link;
 }
 
-static bool remove_entry(lk_burst_cache *self, const char *key, const lk_burst *burst)
+/* Takes `stages` off an entry's pending ones. If none is left, removes it and returns true. */
+static bool release(lk_burst_cache *self, const char *key, const lk_burst *burst, unsigned stages)
 {
     if (!self)
         return false;
     pthread_mutex_lock(&self->lock);
     entry **link = find(self, key, burst), *found = *link;
     if (found)
+        found->pending_stages &= ~stages;
+    const bool is_done = found && !found->pending_stages;
+    if (is_done)
         *link = found->next;
     pthread_mutex_unlock(&self->lock);
-    if (!found)
+    if (!is_done)
         return false;
     lk_burst_unref(found->burst);
     free(found);
@@ -53,7 +60,7 @@ void lk_burst_cache_free(lk_burst_cache *self)
     if (!self)
         return;
     while (self->first)
-        remove_entry(self, NULL, self->first->burst);
+        release(self, NULL, self->first->burst, all_stages);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -62,10 +69,11 @@ void lk_burst_cache_put(lk_burst_cache *self, const char *key, lk_burst *burst)
 {
     const size_t key_size = strlen(key) + 1;
     entry *added = self ? malloc(sizeof *added + key_size) : NULL;
-    remove_entry(self, key, NULL);
+    release(self, key, NULL, all_stages);
     if (!added)
         return;
     added->burst = lk_burst_ref(burst);
+    added->pending_stages = burst->params.post_stages;
     memcpy(added->key, key, key_size);
     pthread_mutex_lock(&self->lock);
     added->next = self->first;
@@ -84,12 +92,12 @@ lk_burst *lk_burst_cache_get(lk_burst_cache *self, const char *key)
     return burst;
 }
 
-void lk_burst_cache_remove(lk_burst_cache *self, const char *key)
+void lk_burst_cache_release(lk_burst_cache *self, const char *key, unsigned stages)
 {
-    remove_entry(self, key, NULL);
+    release(self, key, NULL, stages);
 }
 
 bool lk_burst_cache_evict(lk_burst_cache *self, const lk_burst *burst)
 {
-    return remove_entry(self, NULL, burst);
+    return release(self, NULL, burst, all_stages);
 }

@@ -3,8 +3,8 @@
  * frames back from disk.
  *
  *     the writing thread   lk_burst_cache_put, once the burst is stored
- *     a post-stage         lk_burst_cache_get and lk_burst_unref for each step, and
- *                          lk_burst_cache_remove when no stage has the burst pending
+ *     a post-stage         lk_burst_cache_get and lk_burst_unref for each frame, and
+ *                          lk_burst_cache_release when it has finished with the burst
  *     the pipeline         lk_burst_cache_evict, when it needs the memory
  *
  * The pipeline waits for an evicted burst's last reference before it reuses the memory. So hold a
@@ -34,7 +34,11 @@ void lk_burst_cache_put(lk_burst_cache *self, const char *key, lk_burst *burst);
  */
 lk_burst *lk_burst_cache_get(lk_burst_cache *self, const char *key);
 
-void lk_burst_cache_remove(lk_burst_cache *self, const char *key);
+/*
+ * Records that `stages`, a bit mask of `lk_stage`, do not need the burst any more. The burst is
+ * removed once that is true of all the `post_stages` in its `params`.
+ */
+void lk_burst_cache_release(lk_burst_cache *self, const char *key, unsigned stages);
 
 /* Removes `burst`, whatever its key. Returns whether it was there. */
 bool lk_burst_cache_evict(lk_burst_cache *self, const lk_burst *burst);

@@ -1,29 +1,38 @@
 #include "daemon/post/devices.h"
 
-#include "daemon/device/device.h"
+/* Two serve a camera that alternates between shapes, and old shapes cannot fill the GPU. */
+enum { MIN_SHAPES_KEPT = 2 };
 
-/* Enough for a camera that alternates, without a trail of old shapes filling the GPU. */
-enum { LEAST_SHAPES_KEPT = 2 };
+/* The GPU's worker has normal priority, since it holds the driver's locks, which scoring needs. */
+static bool start_workers(lk_post_devices *self, bool has_gpu, lk_error *error)
+{
+    return (self->cpu_worker = lk_worker_start("post", LK_WORKER_LOW_PRIORITY, error)) &&
+           (!has_gpu ||
+            (self->gpu_worker = lk_worker_start("post-device", LK_WORKER_NORMAL, error)));
+}
+
+static bool make_engines(lk_post_devices *self, const lk_channel_settings *settings, bool has_gpu,
+                         const atomic_bool *stopping, lk_error *error)
+{
+    const lk_engine_options cpu = {.choice = LK_CPU,
+                                   .threads = settings->threads,
+                                   .shapes = LK_MAX(settings->shapes.count, MIN_SHAPES_KEPT),
+                                   .worker = self->cpu_worker,
+                                   .deadline.stopping = stopping};
+    lk_engine_options gpu = cpu;
+    gpu.choice = LK_CUDA;
+    gpu.gpu = settings->gpu;
+    gpu.worker = self->gpu_worker;
+    gpu.deadline.ms = settings->gpu_timeout_ms;
+    return ((self->cpu = lk_engine_new(&cpu)) && (!has_gpu || (self->gpu = lk_engine_new(&gpu)))) ||
+           lk_fail_memory(error);
+}
 
 bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *settings, bool has_gpu,
                           const atomic_bool *stopping, lk_error *error)
 {
-    /* The device's thread is not lowly, since it holds the driver's locks, which scoring needs. */
-    const bool staffed =
-        !stopping || ((self->hand = lk_worker_start("post", true, error)) &&
-                      (!has_gpu || (self->device = lk_worker_start("post-device", false, error))));
-    const int shapes = LK_MAX(settings->shapes.count, LEAST_SHAPES_KEPT);
-    const lk_engine_options cpu = {LK_CPU,     settings->threads,      shapes,
-                                   self->hand, {.stopping = stopping}, 0},
-                            gpu = {LK_CUDA,
-                                   settings->threads,
-                                   shapes,
-                                   self->device,
-                                   {settings->gpu_timeout_ms, stopping, 0},
-                                   settings->gpu};
-    if (staffed &&
-        (((self->cpu = lk_engine_new(&cpu)) && (!has_gpu || (self->gpu = lk_engine_new(&gpu)))) ||
-         lk_fail_memory(error)))
+    if ((!stopping || start_workers(self, has_gpu, error)) &&
+        make_engines(self, settings, has_gpu, stopping, error))
         return true;
     lk_post_devices_close(self);
     return false;
@@ -31,37 +40,19 @@ bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *sett
 
 void lk_post_devices_close(lk_post_devices *self)
 {
-    /* Freeing GPU memory waits for the whole device, so another channel's hang would be ours. */
-    if (!lk_device_any_stuck()) {
+    /* Freeing GPU memory waits for the whole device, so it would join another channel's hang. */
+    if (!lk_worker_any_stuck()) {
         lk_engine_free(self->gpu);
         lk_engine_free(self->cpu);
-        lk_worker_stop(self->device);
-        lk_worker_stop(self->hand);
+        lk_worker_stop(self->gpu_worker);
+        lk_worker_stop(self->cpu_worker);
     }
     *self = (lk_post_devices){0};
 }
 
-lk_engine *lk_post_devices_choose(lk_post_devices *self, lk_stage stage, lk_error *excuse)
-{
-    const lk_failover_attempt attempt = lk_failover_begin(&self->rests[stage], self->gpu != NULL);
-    *excuse = attempt.reason;
-    return attempt.on_gpu ? self->gpu : self->cpu;
-}
-
-void lk_post_devices_report_failure(lk_post_devices *self, lk_stage stage, const lk_error *fault)
-{
-    lk_failover_attempt attempt = {.on_gpu = true};
-    if (fault)
-        lk_failover_switch_to_cpu(&attempt, fault);
-    lk_failover_report_progress(&self->rests[stage], &attempt);
-    lk_failover_report_success(&self->rests[stage], &attempt);
-}
-
 void lk_post_devices_release(lk_post_devices *self, lk_stage stage)
 {
-    if (self->gpu)
-        lk_engine_release(self->gpu, stage);
-    if (self->cpu)
-        lk_engine_release(self->cpu, stage);
-    lk_post_devices_report_failure(self, stage, NULL);
+    lk_engine_release(self->gpu, stage);
+    lk_engine_release(self->cpu, stage);
+    self->failover[stage] = (lk_failover){0};
 }

@@ -1,6 +1,6 @@
 /*
- * Where one channel's post-stages are worked: on the GPU if there is one, and on the CPU when that
- * fails. One thread at a time.
+ * The engines and worker threads that one channel's post-stages share. One thread at a time may use
+ * them.
  */
 #pragma once
 
@@ -8,29 +8,24 @@
 #include "daemon/device/failover.h"
 #include "daemon/post/engine.h"
 
-/* Zeroed, it is closed. */
+/* A zeroed one is closed. */
 typedef struct lk_post_devices {
-    lk_worker *hand;   /* for all the CPU's work on pixels; or NULL */
-    lk_worker *device; /* for calls to the GPU; or NULL */
-    lk_engine *cpu, *gpu;
-    /* Of the GPU. A stage that lacks memory there need not take the others with it. */
-    lk_failover rests[LK_STAGES];
+    lk_worker *cpu_worker; /* reads, writes and computes pixels at the lowest priority; or NULL */
+    lk_worker *gpu_worker; /* makes the calls to the GPU; or NULL */
+    lk_engine *cpu;
+    lk_engine *gpu; /* or NULL */
+    /* Each stage has its own, so one that lacks GPU memory does not move the others to the CPU. */
+    lk_failover failover[LK_STAGES];
 } lk_post_devices;
 
 /*
- * With `stopping`, which it borrows, the work gives way to other threads, and is left behind when
- * the GPU hangs or that is set. Without, it is all done by the calling thread.
+ * With `stopping`, which is borrowed, this starts the workers. A kernel is then abandoned if the
+ * GPU hangs or `*stopping` becomes true. With NULL, the calling thread does all the work.
  */
 bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *settings, bool has_gpu,
                           const atomic_bool *stopping, lk_error *error);
-/* What a stuck call may still use is not freed. */
+/* Frees nothing while any worker of the process is stuck. */
 void lk_post_devices_close(lk_post_devices *self);
 
-/* The engine for a stage's next burst. `excuse` says why, if it should be the GPU and is not. */
-lk_engine *lk_post_devices_choose(lk_post_devices *self, lk_stage stage, lk_error *excuse);
-
-/* Notes that the CPU could do what the GPU could not, or with NULL that the GPU did a burst. */
-void lk_post_devices_report_failure(lk_post_devices *self, lk_stage stage, const lk_error *fault);
-
-/* Frees what is kept for a stage that is no longer wanted. */
+/* Frees the workspaces of a stage that was turned off, and forgets its GPU failures. */
 void lk_post_devices_release(lk_post_devices *self, lk_stage stage);

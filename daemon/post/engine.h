@@ -1,57 +1,83 @@
 /*
- * The post-stages' arithmetic on one back end, done by a deputy. The back end opens when it is
- * first needed, and denoisers and stackers are kept from burst to burst. Each stage has one burst
- * in hand at a time, and the stages may take turns frame by frame. One thread at a time.
+ * Runs the post-stages' kernels on one back end, through a worker with a deadline. The back end
+ * opens when it is first needed. Kernels are slow to set up, so the engine keeps a workspace for
+ * each stage and frame shape from burst to burst. Each stage works on one burst at a time, and the
+ * stages may take turns frame by frame. One thread at a time may use an engine.
  */
 #pragma once
 
-#include "daemon/pipeline/bayer.h"
 #include "daemon/util/worker.h"
 #include "kernels/base/backend.h"
 
 typedef struct lk_engine lk_engine;
 
 typedef struct lk_engine_options {
-    lk_backend_choice choice; /* not LK_AUTO */
+    lk_backend_choice choice; /* LK_CPU or LK_CUDA */
+    int gpu;                  /* the GPU's number, with LK_CUDA */
     int threads;
-    int shapes;        /* that each stage is to stay ready for, up to 8 */
-    lk_worker *worker; /* borrowed; or NULL */
+    int shapes;        /* how many workspaces each stage keeps, up to LK_MAX_SHAPES */
+    lk_worker *worker; /* borrowed; NULL runs the kernels on the calling thread */
     lk_deadline deadline;
-    int gpu; /* which one, with LK_CUDA */
 } lk_engine_options;
 
-/* NULL if out of memory. */
+/*
+ * What one stage's kernels work with, for frames of one shape. The engine owns it. A task that
+ * misses its deadline runs on after its caller has gone, so it must touch nothing else: its
+ * arguments and results go in `state`.
+ */
+typedef struct lk_workspace {
+    lk_backend *backend;
+    lk_stage stage;
+    const lk_post_params *params;
+    lk_shape shape;
+    bool bayer;  /* Kernels then take one colour at a time. */
+    void *state; /* the stage's own, zeroed at first */
+
+    /* All stages share these buffers, so their contents last for only one step of a job. */
+    float *plane;         /* a frame: the input of a task, and then its result */
+    float *second_plane;  /* another frame */
+    float *bayer_scratch; /* `lk_bayer_room_bytes` of memory, if `bayer` is set */
+} lk_workspace;
+
+typedef bool lk_workspace_task(lk_workspace *workspace, lk_error *error);
+
+/* How a stage manages the `state` of its workspaces. */
+typedef struct lk_workspace_ops {
+    size_t state_bytes;
+    /* Sets up the kernels that `state` lacks, and makes the others forget the previous frames. */
+    lk_workspace_task *reset;
+    /* Frees the kernels in `state`. It must cope with a `reset` that failed half way. */
+    void (*release)(void *state);
+    /* Runs every kernel once on `plane`, so that the first real burst finds them loaded. */
+    lk_workspace_task *warm_up;
+} lk_workspace_ops;
+
+/* Returns NULL if out of memory. */
 lk_engine *lk_engine_new(const lk_engine_options *options);
-/* Its deputy must be free. Accepts NULL. */
+/* The worker must not be stuck. Accepts NULL. */
 void lk_engine_free(lk_engine *self);
 
-/* Lends the back end, which is opened if need be, until the engine's next call. NULL on failure. */
+/* Lends the back end until the engine's next call, and opens it if need be. NULL on failure. */
 lk_backend *lk_engine_backend(lk_engine *self, lk_error *error);
 
-/* Starts a stage on a new burst. After a failure of any of these calls, it has to start again. */
-bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_post_params *post_params,
-                     lk_shape shape, bool bayer, lk_error *error);
+/*
+ * Makes the workspace for these frames the current one of `stage`, and resets it. After any call of
+ * the engine has failed, the stage must begin again.
+ */
+bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_workspace_ops *ops,
+                     const lk_post_params *params, lk_shape shape, bool bayer, lk_error *error);
 
-/* Where a frame is put, and its result appears, until the next lk_engine_begin. NULL if stuck. */
-float *lk_engine_plane(lk_engine *self, lk_error *error);
+/*
+ * Returns the current workspace of a stage that has begun, valid until any stage begins again.
+ * Fails with NULL if the worker is stuck, since its task may still be using the workspace.
+ */
+lk_workspace *lk_engine_workspace(lk_engine *self, lk_stage stage, lk_error *error);
 
-/* Likewise for a denoiser's partner frame: see lk_denoiser_run. */
-float *lk_engine_partner(lk_engine *self, lk_error *error);
+/* Runs `task` on the worker, with the current workspace of `stage`. */
+bool lk_engine_run(lk_engine *self, lk_stage stage, lk_workspace_task *task, lk_error *error);
 
-/* Denoises the plane, and gives the noise that it had. A partner's pixels are lk_engine_partner. */
-bool lk_engine_denoise(lk_engine *self, lk_stage stage, lk_partner partner, lk_noise *noise,
-                       lk_error *error);
-
-/* Moves the plane back by `shift` and adds it to the stack. A mosaic has a brightness by colour. */
-bool lk_engine_stack(lk_engine *self, lk_shift shift, const lk_brightness brightness[LK_COLOURS],
-                     lk_error *error);
-
-/* Puts the stack's mean in the plane. */
-bool lk_engine_finish(lk_engine *self, lk_error *error);
-
-/* Runs a stage on made-up frames, so that its memory and kernels are ready for the first burst. */
-bool lk_engine_warm_up(lk_engine *self, lk_stage stage, const lk_post_params *post_params,
-                       lk_shape shape, lk_error *error);
-
-/* Frees what is kept for a stage, unless the deputy is stuck. */
+/* Frees the workspaces of `stage`, unless the worker is stuck. Accepts NULL. */
 void lk_engine_release(lk_engine *self, lk_stage stage);
+
+/* The shape that the kernels see: that of the frame, or of one colour of a Bayer frame. */
+lk_shape lk_workspace_kernel_shape(const lk_workspace *self);

@@ -1,49 +1,33 @@
 /*
- * One post-stage's pass over the good frames of one stored burst, a frame at a time: group
- * after group, and in each the best first. It makes only the products that are missing, so a pass
- * that was cut short is simply made again. A frame that is gone or damaged is skipped. One thread
- * at a time.
+ * A job takes one stored burst through one post-stage. It goes a frame at a time, group after
+ * group, and in each group the best frame first. It makes only the products that are missing, so a
+ * job that was cut short is simply run again. It skips a frame whose file is gone or damaged.
+ *
+ *     backlog -> post scheduler -> stage queue -> job -> stage -> products
+ *
+ * One thread at a time may use a job, and that thread must not have a low priority.
  */
 #pragma once
 
-#include "daemon/archive/store.h"
-#include "daemon/post/devices.h"
+#include "daemon/post/stage.h"
 
 typedef struct lk_post_job lk_post_job;
 
-/* What is copied or held, but for the first two, which are borrowed. */
-typedef struct lk_post_job_options {
-    lk_post_devices *devices;
-    const lk_layout *layout; /* from lk_products_open */
-    lk_stage stage;
-    const lk_post_params *post_params;
-    const lk_channel_params *params; /* for the stack's calibration */
-    lk_address address;
-    json_t *manifest; /* or the `stored` event */
-
-    /* Asked before each write, which it may delay or refuse. */
-    bool (*may_write)(void *context, lk_stage stage, int64_t bytes, lk_error *error);
-    void *context;
-} lk_post_job_options;
-
-lk_post_job *lk_post_job_open(const lk_post_job_options *order, lk_error *error);
+/* Fails with NULL only for lack of memory. */
+lk_post_job *lk_post_job_open(const lk_post_request *request, lk_error *error);
 /* Accepts NULL. */
 void lk_post_job_close(lk_post_job *self);
 
 /*
- * Does the next frame, and after a group's last its stack. Before a stack's first frame, some
- * calls only prepare it, and count as no step. After a failure it can only close.
+ * Does about one frame's work on a job that is not done. If the GPU fails, the current group starts
+ * again on the CPU, and the step counts as a success. After a failure the job can only be closed.
  */
 bool lk_post_job_step(lk_post_job *self, lk_error *error);
+bool lk_post_job_is_done(const lk_post_job *self);
 
-typedef struct lk_post_job_progress {
-    int steps, steps_done;
-    int computed; /* frames that went through the stage */
-    int written;  /* products */
-    int64_t product_bytes;
-} lk_post_job_progress;
+/* What the job has made so far. The result lives as long as the job. */
+const lk_post_result *lk_post_job_result(const lk_post_job *self);
 
-lk_post_job_progress lk_post_job_get_progress(const lk_post_job *self);
-
-/* Once every step is done, its `processed` event. NULL if out of memory. */
-json_t *lk_post_job_event(const lk_post_job *self);
+/* Runs `stage` on a made-up frame, so that its memory and kernels are ready for the first burst. */
+bool lk_post_warm_up(lk_engine *engine, lk_stage stage, const lk_post_params *params,
+                     lk_shape shape, lk_error *error);

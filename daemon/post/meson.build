@@ -1,14 +1,14 @@
 liblucky_sources += files(
+  'denoise_stage.c',
   'devices.c',
   'engine.c',
-  'frame_list.c',
-  'frame_reader.c',
   'job.c',
   'product_cards.c',
-  'product_header.c',
   'products.c',
   'registration.c',
+  'result.c',
   'sensor_correction.c',
-  'stack_preparation.c',
+  'stack_stage.c',
+  'stage.c',
   'stage_queue.c',
 )

@@ -1,27 +1,28 @@
 #include "daemon/post/product_cards.h"
 
+#include "daemon/archive/frame_header.h"
 #include "daemon/config/table.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/solarnet.h"
+#include "daemon/util/digest.h"
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"
 
-enum { LIST_SIZE = 512 }; /* of a group's settings, as text */
+enum { LIST_SIZE = 512 }; /* holds the longest group of settings as text */
 
-/* Statistics of the source's pixels, and what an earlier stage found in them. */
-static const char *const stale[] = {"DATAMIN",  "DATAMAX",  "DATARMS",
-                                    "NOISESIG", "NOISESLP", "NOISEBAS"};
+/* These cards describe the source's pixels, so they would be false of the product. */
+static const char *const pixel_statistics[] = {"DATAMIN",  "DATAMAX",  "DATARMS",
+                                               "NOISESIG", "NOISESLP", "NOISEBAS"};
 
 /* Appends NAME=VALUE for each setting of a group, as --set would take them. */
-static void list_group(const char *group, const lk_post_params *post_params, char *text,
-                       size_t size)
+static void list_group(const char *group, const lk_post_params *params, char *text, size_t size)
 {
     const size_t length = strlen(group);
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
         if (strncmp(setting->name, group, length) != 0 || setting->name[length] != '.')
             continue;
         const size_t offset = setting->offset - offsetof(lk_channel_settings, post);
-        json_t *value = setting->type->to_json(setting, (const char *)post_params + offset);
+        json_t *value = setting->type->to_json(setting, (const char *)params + offset);
         lk_append(text, size, "%s%s=", text[0] ? ", " : "", setting->name + length + 1);
         if (json_is_number(value))
             lk_append(text, size, "%.10g", json_number_value(value));
@@ -35,20 +36,20 @@ static void list_group(const char *group, const lk_post_params *post_params, cha
 }
 
 static void add_group(json_t *cards, const char *name, const char *group,
-                      const lk_post_params *post_params)
+                      const lk_post_params *params)
 {
     char text[LIST_SIZE] = "";
-    list_group(group, post_params, text, sizeof text);
+    list_group(group, params, text, sizeof text);
     lk_cards_add(cards, name, json_string(text), "");
 }
 
-/* A setting that the card does not list is newer than the product. */
+/* Checks only the settings that the card lists. Any other is newer than the product. */
 static bool check_group(const json_t *cards, const char *name, const char *group,
-                        const lk_post_params *post_params, lk_error *error)
+                        const lk_post_params *params, lk_error *error)
 {
     char made[LIST_SIZE], wanted[LIST_SIZE] = "", *rest;
     snprintf(made, sizeof made, "%s", lk_cards_text(cards, name));
-    list_group(group, post_params, wanted, sizeof wanted);
+    list_group(group, params, wanted, sizeof wanted);
     const lk_path padded = lk_path_of(" %s,", wanted);
     for (const char *item = strtok_r(made, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest))
         if (!strstr(padded.text, lk_path_of(" %s,", item).text))
@@ -56,11 +57,11 @@ static bool check_group(const json_t *cards, const char *name, const char *group
     return true;
 }
 
-bool lk_product_check_settings(const json_t *cards, lk_stage stage,
-                               const lk_post_params *post_params, lk_error *error)
+bool lk_product_check_settings(const json_t *cards, lk_stage stage, const lk_post_params *params,
+                               lk_error *error)
 {
-    return check_group(cards, "POSTPARS", lk_stage_names[stage], post_params, error) &&
-           (stage == LK_STACK || check_group(cards, "NOISEPAR", "noise", post_params, error));
+    return check_group(cards, "POSTPARS", lk_stage_names[stage], params, error) &&
+           ((int)stage >= LK_DENOISERS || check_group(cards, "NOISEPAR", "noise", params, error));
 }
 
 static void add_noise(json_t *cards, const lk_noise *noise)
@@ -73,21 +74,35 @@ static void add_noise(json_t *cards, const lk_noise *noise)
     }
 }
 
-json_t *lk_product_cards(const json_t *source_cards, lk_stage stage,
-                         const lk_post_params *post_params, const lk_noise *noise, json_t *warnings)
+json_t *lk_product_cards(const json_t *source, lk_stage stage, const char *step,
+                         const lk_post_params *params, json_t *warnings)
 {
-    json_t *cards = lk_cards_clean(source_cards, warnings);
-    for (int i = 0; i < LK_LENGTH(stale); i++)
-        json_object_del(cards, stale[i]);
+    json_t *cards = lk_cards_clean(source, warnings);
+    for (int i = 0; i < LK_LENGTH(pixel_statistics); i++)
+        json_object_del(cards, pixel_statistics[i]);
     lk_cards_add(cards, "POSTMETH", json_string(lk_stage_names[stage]),
                  "post-stage of luckyd " LK_VERSION);
-    add_group(cards, "POSTPARS", lk_stage_names[stage], post_params);
+    add_group(cards, "POSTPARS", lk_stage_names[stage], params);
     lk_solarnet_complete(cards, "");
-    lk_solarnet_add_step(cards, stage == LK_STACK ? "SPATIAL-ALIGNMENT,AVERAGING" : "FILTERING",
-                         lk_stage_names[stage], lk_cards_text(cards, "POSTPARS"));
-    if (stage != LK_STACK)
-        add_group(cards, "NOISEPAR", "noise", post_params);
+    lk_solarnet_add_step(cards, step, lk_stage_names[stage], lk_cards_text(cards, "POSTPARS"));
+    return cards;
+}
+
+json_t *lk_denoised_cards(const json_t *source, lk_stage stage, const lk_post_params *params,
+                          const lk_noise *noise, json_t *warnings)
+{
+    json_t *cards = lk_product_cards(source, stage, "FILTERING", params, warnings);
+    add_group(cards, "NOISEPAR", "noise", params);
     if (noise)
         add_noise(cards, noise);
     return cards;
+}
+
+void lk_product_cards_add_source(json_t *cards, const lk_manifest *manifest,
+                                 const lk_manifest_frame *frame, bool combines_frames)
+{
+    char digest[LK_DIGEST_TEXT_SIZE];
+    lk_cards_add_selection(cards, manifest, combines_frames ? NULL : frame);
+    lk_cards_add(cards, LK_RAW_DIGEST, json_string(lk_digest_text(frame->digest, digest)),
+                 "XXH3-128 of the raw pixels");
 }

@@ -9,10 +9,11 @@
 
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/reader.h"
-#include "daemon/protocol/event.h"
-#include "daemon/util/text.h"
+#include "daemon/formats/fits/writer.h"
+#include "daemon/post/product_cards.h"
+#include "daemon/util/digest.h"
 
-bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t spare_bytes,
+bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t min_free_bytes,
                        lk_error *error)
 {
     if (!lk_volumes_check(&store->site, error) ||
@@ -26,10 +27,10 @@ bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int
     if (access(lk_path_of("%s/.", folder.text).text, W_OK) != 0 ||
         !lk_space_of(folder.text, &space))
         return lk_fail_errno(error, "cannot write to %s", folder.text);
-    return space.free_bytes - bytes >= spare_bytes ||
+    return space.free_bytes - bytes >= min_free_bytes ||
            lk_fail(error, "the disk of %s has %.0f MiB free, too little%s", folder.text,
                    floor((double)space.free_bytes / LK_MIB),
-                   spare_bytes > 0 ? " to stay above output.min_free_mib" : "");
+                   min_free_bytes > 0 ? " to stay above output.min_free_mib" : "");
 }
 
 bool lk_products_open(lk_store *store, lk_stage stage, lk_layout *layout, lk_error *error)
@@ -52,7 +53,7 @@ static void remove_if_abandoned(const lk_open_folders *in, const char *part)
         close(fd);
 }
 
-void lk_products_tidy(lk_store *store, lk_stage stage)
+void lk_products_remove_partial(lk_store *store, lk_stage stage)
 {
     lk_layout layout;
     if (!lk_products_open(store, stage, &layout, &(lk_error){0}))
@@ -69,71 +70,92 @@ void lk_products_tidy(lk_store *store, lk_stage stage)
     lk_store_close(&layout);
 }
 
-static bool names_good_frame(const json_t *cards, const json_t *manifest, bool is_stack, int number)
+static bool names_good_frame(const json_t *cards, const lk_manifest *manifest, bool combines_frames,
+                             int number)
 {
     const json_int_t index =
-        is_stack ? json_integer_value(lk_cards_value(cards, LK_STACK_REFERENCE)) : number;
-    const json_t *entry = json_array_get(json_object_get(manifest, "frames"), (size_t)index);
-    return lk_entry_is_good(entry) && (!is_stack || lk_entry_group(entry) == number) &&
-           lk_text_equal(json_string_value(lk_cards_value(cards, LK_RAW_DIGEST)),
-                         lk_json_string_at(entry, "digest"));
+        combines_frames ? json_integer_value(lk_cards_value(cards, LK_STACK_REFERENCE)) : number;
+    if (index < 0 || index >= manifest->frame_count)
+        return false;
+    const lk_manifest_frame *frame = &manifest->frames[index];
+    char digest[LK_DIGEST_TEXT_SIZE];
+    return frame->verdict == LK_GOOD && (!combines_frames || frame->group == number) &&
+           strcmp(lk_cards_text(cards, LK_RAW_DIGEST), lk_digest_text(frame->digest, digest)) == 0;
 }
 
-bool lk_product_belongs(const char *path, const json_t *manifest, bool is_stack, int number,
-                        lk_error *error)
+bool lk_product_belongs(const char *path, const lk_manifest *manifest, bool combines_frames,
+                        int number, lk_error *error)
 {
     lk_fits_reader *reader = lk_fits_open(path, error);
     json_t *cards = reader ? lk_fits_cards(reader, 0, error) : NULL;
-    const bool ok = cards && (names_good_frame(cards, manifest, is_stack, number) ||
+    const bool ok = cards && (names_good_frame(cards, manifest, combines_frames, number) ||
                               lk_fail(error, "it was not made from this burst's good frames"));
     json_decref(cards);
     lk_fits_close(reader);
     return ok;
 }
 
-bool lk_product_begin(lk_product_file *self, const lk_layout *layout, lk_stage stage,
-                      lk_shape shape, json_t *cards, lk_error *error)
+int64_t lk_product_bytes(lk_shape shape)
 {
-    const lk_path folder = lk_layout_channel(layout, lk_stage_folder(stage));
-    self->in = &layout->opened;
-    self->part = lk_path_of("%s/%s.%08x%08x.fits" LK_PART, folder.text, lk_stage_names[stage],
-                            arc4random(), arc4random());
-    if (!lk_make_folder_in(self->in, folder.text, error))
-        return false;
-    int fd = lk_lock_file_in(self->in, self->part.text, O_CREAT, LOCK_EX);
-    if (fd < 0 && lk_is_unsupported(errno)) /* the lock only keeps lk_products_tidy away */
-        fd = lk_open_in(self->in, self->part.text, O_WRONLY | O_CREAT);
-    if (fd < 0)
-        return lk_fail_errno(error, "cannot create a file in %s", folder.text);
-    if (lk_fits_begin(&self->writer, fd, (lk_format){shape, LK_FLOAT32}, 0, cards, error))
-        return true;
-    lk_unlink_in(self->in, self->part.text);
-    close(fd);
-    return false;
+    return (int64_t)lk_format_bytes((lk_format){shape, LK_FLOAT32});
 }
 
-bool lk_product_fill(lk_product_file *self, const float *pixels, lk_error *error)
+/* The arguments of `write_pixels`. */
+typedef struct write_task {
+    lk_fits_writer writer;
+    const float *pixels;
+} write_task;
+
+/* The slow step. It takes no lock of this process, so a low-priority thread may run it. */
+static bool write_pixels(void *context, lk_error *error)
 {
-    const int fd = self->writer.fd;
-    const bool ok =
-        lk_fits_end(&self->writer, lk_fits_add_plane(&self->writer, pixels, error), error) &&
-        (fsync(fd) == 0 || lk_fail_errno(error, "sync failed"));
-    /* Nothing here reads it again, and the cache is better spent on frames that are still owed. */
+    write_task *self = context;
+    lk_fits_writer *writer = &self->writer;
+    const int fd = writer->fd;
+    const bool ok = lk_fits_end(writer, lk_fits_add_plane(writer, self->pixels, error), error) &&
+                    (fsync(fd) == 0 || lk_fail_errno(error, "sync failed"));
+    /* luckyd does not read it again, and the page cache is better spent on pending frames. */
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     return ok;
 }
 
-bool lk_product_end(lk_product_file *self, bool filled, const char *path, lk_error *error)
+/* Returns the descriptor, or -1. The lock only keeps `lk_products_remove_partial` away. */
+static int create_partial(const lk_open_folders *in, const char *part, lk_error *error)
 {
+    const lk_path folder = lk_path_parent(part);
+    if (!lk_make_folder_in(in, folder.text, error))
+        return -1;
+    int fd = lk_lock_file_in(in, part, O_CREAT, LOCK_EX);
+    if (fd < 0 && lk_is_unsupported(errno))
+        fd = lk_open_in(in, part, O_WRONLY | O_CREAT);
+    if (fd < 0)
+        lk_error_set_errno(error, "cannot create a file in %s", folder.text);
+    return fd;
+}
+
+bool lk_product_write(const lk_product *product, const lk_layout *layout, const char *path,
+                      lk_worker *worker, lk_error *error)
+{
+    const lk_open_folders *in = &layout->opened;
+    const lk_path part = lk_path_of("%s/%s.%08x%08x.fits" LK_PART,
+                                    lk_layout_channel(layout, lk_stage_folder(product->stage)).text,
+                                    lk_stage_names[product->stage], arc4random(), arc4random());
+    const int fd = create_partial(in, part.text, error);
+    if (fd < 0)
+        return false;
     const lk_path folder = lk_path_parent(path);
-    const bool ok = (filled || lk_fail_prefix(error, "cannot write %s", path)) &&
-                    lk_make_folder_in(self->in, folder.text, error) &&
-                    lk_move_in(self->in, self->part.text, path, error) &&
-                    lk_sync_folder_in(self->in, folder.text, error);
+    const lk_format format = {product->shape, LK_FLOAT32};
+    write_task task = {.pixels = product->pixels};
+    const bool ok = lk_fits_begin(&task.writer, fd, format, 0, product->cards, error) &&
+                    (lk_worker_run(worker, write_pixels, &task, (lk_deadline){0}, error) ||
+                     lk_fail_prefix(error, "cannot write %s", path)) &&
+                    lk_make_folder_in(in, folder.text, error) &&
+                    lk_move_in(in, part.text, path, error) &&
+                    lk_sync_folder_in(in, folder.text, error);
     const int cause = errno;
     if (!ok)
-        lk_unlink_in(self->in, self->part.text);
-    close(self->writer.fd);
+        lk_unlink_in(in, part.text);
+    close(fd);
     errno = cause;
     return ok;
 }

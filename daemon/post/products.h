@@ -1,43 +1,49 @@
 /*
- * Writes the post-stages' files, whole or not at all and never over another. Each is written under
- * a name that no other process or host uses, STAGE.RANDOM.fits.part, in the channel's folder, so
- * what a crash left is found without a search. Its writer holds a lock on it.
+ * Writes and checks the post-stages' files, which are called products. A product appears whole or
+ * not at all, and never replaces a file. It is first written as STAGE.RANDOM.fits.part in the
+ * channel's folder, so no other process or host uses its name, and what a crash left is found
+ * without a search. The writer holds a lock on that partial file.
+ *
+ * Storing a burst never writes a product, so this is not part of daemon/archive. A new ranking does
+ * delete products, which is why `lk_products_remove` is in archive/layout.h.
+ *
+ * Any thread of normal priority may call these functions.
  */
 #pragma once
 
 #include "daemon/archive/store.h"
-#include "daemon/formats/fits/writer.h"
+#include "daemon/util/worker.h"
 
-/* The keyword for the digest of the frame that a product was made from, or moved to. */
-#define LK_RAW_DIGEST "RAWHASH"
-/* The keyword for that frame's index, in a stack. */
-#define LK_STACK_REFERENCE "STKREF"
-
-/* Whether the stage's folder can take a file of that size and still have `spare_bytes` free. */
-bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t spare_bytes,
+/* Checks that the stage's folder can take a file of `bytes` and keep `min_free_bytes` free. */
+bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t min_free_bytes,
                        lk_error *error);
 
-/* As lk_store_open, with the stage's folder open too. */
+/* Calls `lk_store_open`, and also opens the stage's folder. `lk_store_close` follows a success. */
 bool lk_products_open(lk_store *store, lk_stage stage, lk_layout *layout, lk_error *error);
 
-/* Removes the parts that a crash left, but none that another process is writing. */
-void lk_products_tidy(lk_store *store, lk_stage stage);
+/* Removes the partial files that a crash left, but none that another process is writing. */
+void lk_products_remove_partial(lk_store *store, lk_stage stage);
 
-/* Whether the file was made from the manifest's good frames. `number` is lk_layout_product's. */
-bool lk_product_belongs(const char *path, const json_t *manifest, bool is_stack, int number,
-                        lk_error *error);
+/*
+ * Checks that the file at `path` was made from the manifest's good frames. `number` is its group if
+ * it `combines_frames`, and otherwise its frame's index.
+ */
+bool lk_product_belongs(const char *path, const lk_manifest *manifest, bool combines_frames,
+                        int number, lk_error *error);
 
-/* One product on its way to the disk. */
-typedef struct lk_product_file {
-    const lk_open_folders *in;
-    lk_path part;
-    lk_fits_writer writer;
-} lk_product_file;
+/* The size of a product's pixels. */
+int64_t lk_product_bytes(lk_shape shape);
 
-/* Makes the header. After a success the other two must follow, on any threads. */
-bool lk_product_begin(lk_product_file *self, const lk_layout *layout, lk_stage stage,
-                      lk_shape shape, json_t *cards, lk_error *error);
-/* The slow step, which takes no lock of this process. */
-bool lk_product_fill(lk_product_file *self, const float *pixels, lk_error *error);
-/* Gives it its name if `filled`, and otherwise removes it. Leaves errno set. */
-bool lk_product_end(lk_product_file *self, bool filled, const char *path, lk_error *error);
+typedef struct lk_product {
+    lk_stage stage;
+    lk_shape shape;
+    const float *pixels;
+    json_t *cards;
+} lk_product;
+
+/*
+ * Durably writes a product to `path`. `worker`, which may be NULL, writes the pixels. A failure
+ * leaves no file, and `errno` is EEXIST if `path` was taken.
+ */
+bool lk_product_write(const lk_product *product, const lk_layout *layout, const char *path,
+                      lk_worker *worker, lk_error *error);

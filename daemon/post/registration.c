@@ -7,42 +7,42 @@
 
 struct lk_registration {
     lk_registration_options options;
-    lk_ranker *judge;
-    lk_burst *burst; /* with room for one frame */
+    lk_ranker *ranker;
+    lk_burst *burst; /* with one frame buffer, `pixels` */
     void *pixels;
-    int next, loaded; /* numbers of frames; the second is -1 for none */
-    bool unreadable;
+    int next;   /* the number of the frame to measure next */
+    int loaded; /* the number of the frame in `pixels`, or -1 */
+    bool has_load_failed;
 };
 
-static lk_source_result load(lk_registration *self, int number, lk_error *error)
+/* The back end may still be reading the previous frame, so this waits for it first. */
+static lk_load_result load(lk_registration *self, int number, lk_error *error)
 {
     const lk_registration_options *options = &self->options;
-    const lk_source_result result =
-        options->backend->ops->wait(options->backend, error)
-            ? options->read(options->context, number, self->pixels, error)
-            : LK_UNREADABLE;
-    self->loaded = result == LK_READ ? number : -1;
-    if (result == LK_READ)
+    const lk_load_result result = options->backend->ops->wait(options->backend, error)
+                                      ? options->read(options->context, number, self->pixels, error)
+                                      : LK_LOAD_FAILED;
+    self->loaded = result == LK_LOADED ? number : -1;
+    if (result == LK_LOADED)
         lk_burst_make_cells(self->burst, number);
     return result;
 }
 
 /* The ranker asks for the frames a second time if it finds that the target is small. */
-static bool bring(void *context, int number, lk_error *error)
+static bool load_for_ranker(void *context, int number, lk_error *error)
 {
     lk_registration *self = context;
-    self->unreadable |= self->loaded != number && load(self, number, error) != LK_READ;
-    return !self->unreadable;
+    self->has_load_failed |= self->loaded != number && load(self, number, error) != LK_LOADED;
+    return !self->has_load_failed;
 }
 
-/* Any metric gives shifts. The default one looks at the most of a frame, but needs room for that.
- */
+/* Any metric gives shifts. `clarity` uses most of a frame, but refuses one that is too small. */
 static lk_metric metric_for(const lk_registration_options *options)
 {
     const lk_format scored = options->bayer ? lk_cells_format(options->format) : options->format;
-    const lk_score_params post_params = {.metric = LK_CLARITY};
-    return lk_plan_init(&(lk_plan){0}, &post_params, scored.shape, &(lk_error){0}) ? LK_CLARITY
-                                                                                   : LK_GRADIENT;
+    const lk_score_params params = {.metric = LK_CLARITY};
+    return lk_plan_init(&(lk_plan){0}, &params, scored.shape, &(lk_error){0}) ? LK_CLARITY
+                                                                              : LK_GRADIENT;
 }
 
 lk_registration *lk_registration_new(const lk_registration_options *options, lk_error *error)
@@ -57,11 +57,11 @@ lk_registration *lk_registration_new(const lk_registration_options *options, lk_
     if (!self || !self->pixels ||
         !(self->burst = lk_burst_new(&like, options->count, &params, self->pixels))) {
         lk_error_set(error, "out of memory");
-    } else if ((self->judge =
+    } else if ((self->ranker =
                     lk_ranker_new(&(lk_ranker_options){.backend = options->backend}, error))) {
         self->burst->room = 1;
-        self->burst->supply = (lk_supply){bring, self};
-        lk_ranker_begin(self->judge, self->burst);
+        self->burst->supply = (lk_supply){load_for_ranker, self};
+        lk_ranker_begin(self->ranker, self->burst);
         return self;
     }
     lk_registration_free(self);
@@ -72,12 +72,12 @@ void lk_registration_free(lk_registration *self)
 {
     if (!self)
         return;
-    if (self->judge && self->burst->job) { /* cut short: with no frames, it ends at once */
+    if (self->ranker && self->burst->job) { /* Without frames, ranking ends at once. */
         for (int i = 0; i < self->burst->count; i++)
             self->burst->slots[i].verdict = LK_MISSING;
-        lk_ranker_finish(self->judge, self->burst);
+        lk_ranker_finish(self->ranker, self->burst);
     }
-    lk_ranker_free(self->judge);
+    lk_ranker_free(self->ranker);
     lk_burst_free(self->burst);
     free(self->pixels);
     free(self);
@@ -88,18 +88,18 @@ bool lk_registration_step(lk_registration *self, lk_error *error)
     lk_burst *burst = self->burst;
     lk_backend *backend = self->options.backend;
     const int number = self->next++;
-    const lk_source_result result = load(self, number, error);
-    if (result == LK_UNREADABLE)
+    const lk_load_result result = load(self, number, error);
+    if (result == LK_LOAD_FAILED)
         return false;
-    if (result == LK_READ) {
+    if (result == LK_LOADED) {
         burst->slots[number].verdict = LK_UNRANKED;
         burst->received++;
-        lk_ranker_add_frame(self->judge, burst, number);
+        lk_ranker_add_frame(self->ranker, burst, number);
     }
     if (lk_registration_is_done(self))
-        lk_ranker_finish(self->judge, burst);
+        lk_ranker_finish(self->ranker, burst);
     const bool failed = !burst->job && !burst->area.rows && burst->received > 0;
-    /* Other stages use the back end between steps. */
+    /* Other stages use the back end between steps, so it must be idle. */
     return failed ? lk_fail(error, "its frames cannot be registered: %s", burst->trouble.text)
                   : backend->ops->wait(backend, error);
 }

@@ -1,25 +1,32 @@
 /*
- * The thread that runs one channel's post-stages, behind selection. It keeps the usual priority,
- * because it takes locks that selection needs, and leaves all work on pixels to its workshop's
- * threads. These functions are for the main thread.
+ * The thread that runs one channel's post-stages. It has a stage queue for each stage, shares its
+ * time evenly among them, and publishes their events and alarms:
+ *
+ *     backlog -> post scheduler -> stage queue -> job -> stage -> products
+ *
+ * The thread has normal priority, because it takes locks that selection needs. It leaves the work
+ * on pixels to the workers of post/devices.h. Only the main thread may call these functions.
  */
 #pragma once
 
-#include "daemon/service/channel.h"
+#include "daemon/service/channel_context.h"
 
 typedef struct lk_post_scheduler lk_post_scheduler;
 
-/* For the settings' channel `number`. It is ready for the channel's `shapes` when this returns. */
+/*
+ * Starts the scheduler of channel `number`. With `has_gpu`, the stages are warmed up for the
+ * channel's `shapes` before this returns. Returns NULL on failure.
+ */
 lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, int number,
                                            bool has_gpu, lk_error *error);
 
-/* Takes over the stages, their settings, the calibration and the limit on space. */
+/* Applies the channel's stages, their settings, its calibration and `output.min_free_mib`. */
 void lk_post_scheduler_update(lk_post_scheduler *self, const lk_settings *settings);
 
-/* Asks it to end. What it has not done stays in the backlog. */
+/* Asks the thread to end, without waiting. What it has not done stays in the backlog. */
 void lk_post_scheduler_stop(lk_post_scheduler *self);
-/* Waits for that. Accepts NULL. */
+/* Stops the thread, waits for it to end, and frees the scheduler. Accepts NULL. */
 void lk_post_scheduler_close(lk_post_scheduler *self);
 
-/* Its members of the channel's part of the `status` event, as a new object. */
+/* Returns a new object with the channel's members `backlog` and `post` of the `status` event. */
 json_t *lk_post_scheduler_status(lk_post_scheduler *self);

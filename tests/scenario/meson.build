@@ -13,10 +13,11 @@ scenarios = [
   'pipeline/timeout',
   'pipeline/unranked',
   'post/backlog',
+  'post/cached_burst',
 ]
 
 # These denoise on one thread, so ThreadSanitizer, which slows them a hundredfold, leaves them out.
-single_threaded = ['archive/moved_folders', 'post/backlog']
+single_threaded = ['archive/moved_folders', 'post/backlog', 'post/cached_burst']
 
 foreach name : scenarios
   test(name, executable(name.underscorify(), name + '.c', dependencies: test_support),

@@ -11,6 +11,7 @@ from support.disks import SizeLimit
 from support.harness import alarms_besides_disk, new_burst_id, next_alarm, wait_until
 from support.products import (
     FRAMES,
+    GOOD,
     STAGES,
     declare_space_low,
     identities,
@@ -130,13 +131,41 @@ def test_a_stage_that_is_turned_off_keeps_its_backlog(harness):
     assert products_in(daemon.root).keys() == names_for("b", PAIR)
 
 
+def test_a_burst_in_memory_is_not_read_back_and_gives_the_same_products(harness):
+    cards = {"OBJECT": ["Sun  ", "a comment too long for its card " * 4], "COMMENT": "wraps " * 20}
+    output = {"layout": "cube"}
+    cached, restarted = (start_paused(harness, PAIR, output=dict(output)) for _ in range(2))
+    stored = [
+        daemon.sender().store(FRAMES, burst="b", time="2026-03-14T02:15:00", cards=cards)
+        for daemon in (cached, restarted)
+    ]
+    with fits.open(stored[0]["frames"][GOOD[0]]["path"]) as cube:
+        path, place = cube.filename(), cube.fileinfo(0)
+    with Path(path).open("r+b") as cube:
+        cube.seek(place["datLoc"])
+        cube.write(bytes(place["datSpan"]))
+    assert restarted.stop() == 0
+    restarted.start()
+
+    def products_of(daemon):
+        resume_stages(daemon)
+        wait_until_done(daemon)
+        return {name: path.read_bytes() for name, path in products_in(daemon.root).items()}
+
+    expected = products_of(restarted)
+    assert expected.keys() == names_for("b", PAIR)
+    assert products_of(cached) == expected
+
+
 def test_frames_that_are_damaged_or_gone_are_skipped_and_nothing_is_overwritten(harness):
     daemon = start_paused(harness, PAIR)
-    events, sender = daemon.subscriber(), daemon.sender()
+    sender = daemon.sender()
     paths = [Path(frame["path"]) for frame in sender.store(FRAMES, burst="b")["frames"]]
     for frame in sender.store(FRAMES, burst="gone")["frames"]:
         Path(frame["path"]).unlink()
     sender.store(FRAMES, burst="torn")
+    assert daemon.stop() == 0  # so that the pixels are no longer in memory
+    events = daemon.start().subscriber()
     next(daemon.root.glob("manifests/*/*/torn.json")).write_text("{")
     paths[3].unlink()
     with paths[2].open("r+b") as best:

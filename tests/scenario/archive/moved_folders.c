@@ -47,8 +47,11 @@ static void begin_trial(const char *folder)
     assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
     assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
     stage_queue = (lk_stage_queue){.store = &archive,
-                                   .order = {&devices, NULL, LK_WAVELET, &settings.defaults.post,
-                                             &settings.defaults.params, .may_write = always}};
+                                   .request = {.stage = LK_WAVELET,
+                                               .post_params = &settings.defaults.post,
+                                               .params = &settings.defaults.params,
+                                               .devices = &devices,
+                                               .may_write = always}};
 }
 
 /* Returns whether the job lasted until the move. */
@@ -90,15 +93,16 @@ static int work_at(int second)
     int processed = 0;
     while (lk_stage_queue_is_ready(&stage_queue, now_ns)) {
         lk_error loss;
-        json_t *event = lk_stage_queue_step(&stage_queue, now_ns, &loss);
+        const lk_post_result *result = lk_stage_queue_step(&stage_queue, now_ns, &loss);
         assert_string_equal(loss.text, "");
-        if (!event)
+        if (!result)
             continue;
+        json_t *event = lk_post_result_event(result);
         const json_t *paths = json_object_get(event, "paths");
         for (int i = 0; i < GOOD_FRAMES; i++)
             assert_true(lk_exists(json_string_value(json_array_get(paths, i))));
         json_decref(event);
-        lk_stage_queue_settle(&stage_queue, now_ns);
+        lk_stage_queue_acknowledge(&stage_queue, now_ns);
         processed++;
     }
     return processed;

@@ -30,12 +30,11 @@ static void start(void)
     assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
     lk_stage_queue_reset(&stage_queue);
     stage_queue.store = &archive;
-    stage_queue.order = (lk_post_job_options){&devices,
-                                              NULL,
-                                              LK_WAVELET,
-                                              &settings.defaults.post,
-                                              &settings.defaults.params,
-                                              .may_write = count_write};
+    stage_queue.request = (lk_post_request){.stage = LK_WAVELET,
+                                            .post_params = &settings.defaults.post,
+                                            .params = &settings.defaults.params,
+                                            .devices = &devices,
+                                            .may_write = count_write};
     writes = 0;
 }
 
@@ -90,12 +89,11 @@ static const char *work_at(int second)
     const int64_t now_ns = second * LK_NS_PER_S;
     names[0] = '\0';
     while (lk_stage_queue_is_ready(&stage_queue, now_ns)) {
-        json_t *event = lk_stage_queue_step(&stage_queue, now_ns, &error);
-        if (!event)
+        const lk_post_result *result = lk_stage_queue_step(&stage_queue, now_ns, &error);
+        if (!result)
             continue;
-        lk_append(names, sizeof names, "%s ", lk_json_string_at(event, "name"));
-        json_decref(event);
-        lk_stage_queue_settle(&stage_queue, now_ns);
+        lk_append(names, sizeof names, "%s ", result->manifest->name);
+        lk_stage_queue_acknowledge(&stage_queue, now_ns);
     }
     return names;
 }
@@ -142,7 +140,7 @@ static void a_crash_just_before_the_manifest_leaves_a_backlog_entry_that_is_drop
     assert_int_equal(backlog_length(), 2);
     assert_string_equal(work_at(0), "a ");
     assert_int_equal(backlog_length(), 0);
-    assert_null(lk_stage_queue_trouble(&stage_queue));
+    assert_null(lk_stage_queue_error(&stage_queue));
 }
 
 static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **state)
@@ -192,8 +190,7 @@ static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(v
     assert_ok(lk_save_in(NULL, obstacle.text, "in the way", LK_SAVE_NEW, &error), &error);
     assert_true(store("a", "1234") && store("b", "1234"));
     assert_string_equal(work_at(0), "b ");
-    assert_non_null(
-        strstr(lk_stage_queue_trouble(&stage_queue), "burst a: cannot make the folder"));
+    assert_non_null(strstr(lk_stage_queue_error(&stage_queue), "burst a: cannot make the folder"));
 
     char tries[256] = "";
     for (int second = 1; second < 200; second++) {
@@ -208,7 +205,7 @@ static void a_burst_that_fails_is_tried_ever_more_rarely_and_holds_up_no_other(v
 
     unlink(obstacle.text);
     assert_string_equal(work_at(255), "a ");
-    assert_null(lk_stage_queue_trouble(&stage_queue));
+    assert_null(lk_stage_queue_error(&stage_queue));
     assert_int_equal(backlog_length(), 0);
 }
 

@@ -56,13 +56,13 @@ static bool read_plane(denoise_job *self, int number, float *pixels, lk_error *e
     return true;
 }
 
-static lk_source_result read_for_registration(void *context, int number, void *raw, lk_error *error)
+static lk_load_result read_for_registration(void *context, int number, void *raw, lk_error *error)
 {
     const denoise_job *self = context;
     lk_frame frame = {.format = self->frame.format};
     return lk_reader_read(self->reader, self->batch_first + number, raw, &frame, error)
-               ? LK_READ
-               : LK_UNREADABLE;
+               ? LK_LOADED
+               : LK_LOAD_FAILED;
 }
 
 /*
@@ -168,8 +168,8 @@ static bool begin_file(const denoise_job *self, lk_fits_writer *writer, int fd, 
     json_t *source = json_loads(self->frame.cards, 0, NULL), *warnings = json_array();
     if (cube && !lk_reader_is_plain_cube(self->reader))
         lk_wcs_remove_extra_axes(source);
-    json_t *cards = lk_product_cards(source, self->method, self->post_params,
-                                     cube || self->bayer ? NULL : &self->noise, warnings);
+    json_t *cards = lk_denoised_cards(source, self->method, self->post_params,
+                                      cube || self->bayer ? NULL : &self->noise, warnings);
     for (size_t i = 0; i < json_array_size(warnings); i++)
         lk_log(LK_WARNING, "%s: %s", self->in, json_string_value(json_array_get(warnings, i)));
     const bool ok = (cards || lk_fail_memory(error)) &&

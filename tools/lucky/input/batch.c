@@ -88,8 +88,8 @@ static bool matches_calibration(batch *self, const lk_burst *burst)
     return !clash && lk_shape_equal(maps->shape, burst->format.shape);
 }
 
-/* Prints the manifest, runs `follow_up`, and drops the reference. */
-static bool report(batch *self, lk_manifest *manifest, lk_error *error)
+/* Prints the manifest, runs `follow_up`, and drops the reference to the manifest. */
+static bool report(batch *self, lk_manifest *manifest, lk_burst *burst, lk_error *error)
 {
     const bool stores = self->hooks.stores;
     json_t *event = NULL;
@@ -104,8 +104,8 @@ static bool report(batch *self, lk_manifest *manifest, lk_error *error)
     const bool ok = event || !self->json || lk_fail_memory(error);
     json_decref(event);
     if (self->hooks.follow_up)
-        self->follow_up_failed |=
-            !self->hooks.follow_up(manifest, self->device.spare != NULL, self->hooks.context);
+        self->follow_up_failed |= !self->hooks.follow_up(
+            manifest, burst, self->device.spare != NULL, self->hooks.context);
     lk_manifest_unref(manifest);
     return ok;
 }
@@ -116,7 +116,7 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
     if (self->hooks.is_stored &&
         self->hooks.is_stored(input, self->hooks.context, &manifest, error)) {
         self->frames_done += input->count;
-        return manifest && report(self, manifest, error);
+        return manifest && report(self, manifest, NULL, error);
     }
     const bool was_read = check_size(self, input, error) && read_frames(self, input, error);
     lk_burst *burst = lk_file_source_finish(self->file_source);
@@ -128,8 +128,9 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
     const bool matches = matches_calibration(self, burst), refused = burst->refused;
     manifest = self->hooks.finish(input, burst, self->hooks.context, error);
-    lk_burst_free(burst);
-    return manifest && report(self, manifest, error) && was_read &&
+    const bool reported = manifest && report(self, manifest, burst, error);
+    lk_burst_unref(burst);
+    return reported && was_read &&
            (matches || lk_fail(error, "the calibration is for other frames")) &&
            (!refused || lk_fail(error, "it was not ranked"));
 }

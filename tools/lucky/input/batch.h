@@ -28,8 +28,8 @@ typedef struct lk_batch_hooks {
     lk_manifest *(*finish)(const lk_input_burst *input, const lk_burst *burst, void *context,
                            lk_error *error);
 
-    /* Runs after the manifest is printed, and logs its own failures. */
-    bool (*follow_up)(lk_manifest *manifest, bool has_gpu, void *context);
+    /* Runs after the manifest is printed, and logs its failures. `burst` is NULL if not read. */
+    bool (*follow_up)(lk_manifest *manifest, lk_burst *burst, bool has_gpu, void *context);
 
     lk_stored_burst_finder *find_stored; /* see `lk_inputs_keep_stored_bursts` */
     void *context;

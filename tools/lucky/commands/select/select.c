@@ -25,7 +25,7 @@ typedef struct shard {
 typedef struct selection {
     shard *shard;
     lk_store store;
-    lk_stages stages;
+    lk_stage_runner stages;
     lk_path cache_folder;
     json_t *settings; /* as a manifest has them */
     int64_t repeats;
@@ -117,13 +117,10 @@ static lk_manifest *find_stored(lk_inputs *inputs, const lk_input_burst *start, 
                                          &self->store.layout);
 }
 
-static bool run_stages(lk_manifest *manifest, bool has_gpu, void *context)
+static bool run_stages(lk_manifest *manifest, lk_burst *burst, bool has_gpu, void *context)
 {
     selection *self = context;
-    json_t *stored = lk_manifest_stored_event(manifest);
-    const bool ok = lk_stages_run(&self->stages, stored, has_gpu);
-    json_decref(stored);
-    return ok;
+    return lk_stage_runner_run(&self->stages, manifest, burst, has_gpu);
 }
 
 static int select_into(const lk_args *args, const lk_settings *settings, shard *own_shard)
@@ -160,7 +157,7 @@ static int select_into(const lk_args *args, const lk_settings *settings, shard *
         lk_log(LK_INFO, "bursts that are already stored there, with these settings: %" PRId64,
                self.repeats);
     json_decref(self.settings);
-    lk_stages_close(&self.stages);
+    lk_stage_runner_close(&self.stages);
     return status;
 }
 

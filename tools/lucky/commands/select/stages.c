@@ -4,51 +4,37 @@
 #include "daemon/post/job.h"
 #include "daemon/post/product_cards.h"
 #include "daemon/post/products.h"
-#include "daemon/protocol/event.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/display.h"
 
-/* There is no selection to give way to, or to keep room for. */
+/* No camera is sending, so there is no write to wait for and no disk space to keep free. */
 static bool may_write(void *context, lk_stage stage, int64_t bytes, lk_error *error)
 {
-    const lk_stages *self = context;
+    const lk_stage_runner *self = context;
     return lk_products_check(self->store, stage, bytes, 0, error);
 }
 
-/* The event gives the burst's day only within the paths of its frames. */
-static lk_address address_of(const json_t *stored)
+/* A manifest gives the burst's day only in the paths of its frames. One of them must be good. */
+static lk_address address_of(const lk_manifest *manifest)
 {
-    const json_t *frames = json_object_get(stored, "frames");
-    size_t good = 0;
-    while (!lk_entry_is_good(json_array_get(frames, good)))
-        good++;
-    const lk_path folder = lk_path_parent(lk_json_string_at(json_array_get(frames, good), "path"));
+    const lk_manifest_frame *frame = manifest->frames;
+    while (frame->verdict != LK_GOOD)
+        frame++;
+    const lk_path folder = lk_path_parent(frame->path ? frame->path : "");
     lk_address address = {0};
     lk_append(address.day, sizeof address.day, "%s", basename(lk_path_parent(folder.text).text));
-    lk_append(address.name, sizeof address.name, "%s", lk_json_string_at(stored, "name"));
+    lk_append(address.name, sizeof address.name, "%s", manifest->name);
     return address;
 }
 
-static json_t *complete(lk_post_job *pass, lk_stage stage, lk_error *error)
-{
-    for (lk_post_job_progress now;
-         now = lk_post_job_get_progress(pass), now.steps_done < now.steps;) {
-        lk_show_progress(lk_stage_names[stage], now.steps_done, now.steps);
-        if (!lk_post_job_step(pass, error))
-            return NULL;
-    }
-    lk_error_set(error, "out of memory");
-    return lk_post_job_event(pass);
-}
-
-/* One that cannot be read is for the pass to report. */
-static bool check_product(const lk_post_job_options *order, const char *path, lk_error *error)
+/* A file that cannot be read passes, since the job will report it. */
+static bool check_product(const lk_post_request *request, const char *path, lk_error *error)
 {
     lk_fits_reader *reader = lk_fits_open(path, error);
     json_t *cards = reader ? lk_fits_cards(reader, 0, error) : NULL;
     const bool ok =
-        !cards || lk_product_check_settings(cards, order->stage, order->post_params, error);
+        !cards || lk_product_check_settings(cards, request->stage, request->post_params, error);
     json_decref(cards);
     lk_fits_close(reader);
     return ok ||
@@ -57,86 +43,102 @@ static bool check_product(const lk_post_job_options *order, const char *path, lk
                    path, error->text);
 }
 
-/* A pass keeps the products that are there, so they must be of its settings. One stands for all. */
-static bool check_earlier_products(const lk_post_job_options *order, lk_error *error)
+/*
+ * A job keeps the products that exist, so they must have been made with the current settings. Only
+ * the first one found is checked.
+ */
+static bool check_existing_products(const lk_post_request *request, const lk_post_result *result,
+                                    lk_error *error)
 {
-    const json_t *frames = json_object_get(order->manifest, "frames");
-    for (int i = 0; i < (int)json_array_size(frames); i++) {
-        const int number = order->stage == LK_STACK ? lk_entry_group(json_array_get(frames, i)) : i;
-        const lk_path path =
-            lk_layout_product(order->layout, order->stage, &order->address, number);
+    for (int i = 0; i < result->frame_count; i++) {
+        const lk_path path = lk_post_result_product_path(result, &result->frames[i]);
         if (lk_exists(path.text))
-            return check_product(order, path.text, error);
+            return check_product(request, path.text, error);
     }
     return true;
 }
 
-static bool run_stage(const lk_post_job_options *order)
+static bool run_job(const lk_post_request *request, lk_post_job *job, lk_error *error)
 {
-    const char *stage = lk_stage_names[order->stage], *name = order->address.name;
-    lk_error error;
-    lk_post_job *pass =
-        check_earlier_products(order, &error) ? lk_post_job_open(order, &error) : NULL;
-    json_t *event = pass ? complete(pass, order->stage, &error) : NULL;
-    const bool made_any = pass && lk_post_job_get_progress(pass).written > 0;
-    lk_post_job_close(pass);
-    if (!event) {
-        lk_log(LK_ERROR, "burst %s: %s: %s", name, stage, error.text);
-        return false;
+    const lk_post_result *result = lk_post_job_result(job);
+    bool ok = check_existing_products(request, result, error);
+    while (ok && !lk_post_job_is_done(job)) {
+        lk_show_progress(lk_stage_names[result->stage], result->frames_done, result->frame_count);
+        ok = lk_post_job_step(job, error);
     }
-    if (*lk_json_string_at(event, "failover"))
-        lk_log(LK_WARNING, "burst %s: %s ran on the CPU: %s", name, stage,
-               lk_json_string_at(event, "failover"));
-    lk_event_log_warnings(event);
-    const bool whole = lk_event_check_skipped(event, &error);
-    if (made_any)
-        lk_event_log_processed(event);
-    else if (whole)
-        lk_log(LK_INFO, "burst %s already has its %s products, and keeps them", name, stage);
-    if (!whole)
-        lk_log(LK_ERROR, "%s", error.text);
-    json_decref(event);
-    return whole;
-}
-
-static bool run_in_archive(lk_stages *self, lk_stage stage, json_t *stored)
-{
-    const lk_channel_settings *settings = self->settings;
-    const lk_address address = address_of(stored);
-    lk_layout layout;
-    lk_error error;
-    if (!lk_products_open(self->store, stage, &layout, &error)) {
-        lk_log(LK_ERROR, "burst %s: %s: %s", address.name, lk_stage_names[stage], error.text);
-        return false;
-    }
-    const bool ok =
-        run_stage(&(lk_post_job_options){&self->devices, &layout, stage, &settings->post,
-                                         &settings->params, address, stored, may_write, self});
-    lk_store_close(&layout);
     return ok;
 }
 
-bool lk_stages_run(lk_stages *self, json_t *stored, bool has_gpu)
+/* Returns whether every frame was processed. */
+static bool log_result(const lk_post_result *result)
+{
+    const char *stage = lk_stage_names[result->stage], *name = result->address.name;
+    if (result->device.reason.text[0])
+        lk_log(LK_WARNING, "burst %s: %s ran on the CPU: %s", name, stage,
+               result->device.reason.text);
+    lk_post_result_log_warnings(result);
+    lk_error error;
+    const bool is_complete = lk_post_result_check_skipped(result, &error);
+    if (result->products_written > 0)
+        lk_post_result_log(result);
+    else if (is_complete)
+        lk_log(LK_INFO, "burst %s already has its %s products, and keeps them", name, stage);
+    if (!is_complete)
+        lk_log(LK_ERROR, "%s", error.text);
+    return is_complete;
+}
+
+static bool run_stage(lk_store *store, lk_post_request request)
+{
+    lk_layout layout;
+    lk_error error;
+    request.layout = &layout;
+    const bool is_open = lk_products_open(store, request.stage, &layout, &error);
+    lk_post_job *job = is_open ? lk_post_job_open(&request, &error) : NULL;
+    bool ok = job && run_job(&request, job, &error);
+    if (ok)
+        ok = log_result(lk_post_job_result(job));
+    else
+        lk_log(LK_ERROR, "burst %s: %s: %s", request.address.name, lk_stage_names[request.stage],
+               error.text);
+    lk_post_job_close(job);
+    if (is_open)
+        lk_store_close(&layout);
+    return ok;
+}
+
+bool lk_stage_runner_run(lk_stage_runner *self, lk_manifest *manifest, lk_burst *burst,
+                         bool has_gpu)
 {
     const lk_channel_settings *settings = self->settings;
     lk_error error;
-    if (!settings->post.stages || !lk_event_has_good_frames(stored))
+    if (!settings->post.stages || !lk_manifest_has_good_frames(manifest))
         return true;
     if (!self->devices.cpu &&
         !lk_post_devices_open(&self->devices, settings, has_gpu, NULL, &error)) {
         lk_log(LK_ERROR, "%s", error.text);
         return false;
     }
+    lk_post_request request = {.post_params = &settings->post,
+                               .params = &settings->params,
+                               .devices = &self->devices,
+                               .cache = burst ? lk_burst_cache_new() : NULL,
+                               .address = address_of(manifest),
+                               .manifest = manifest,
+                               .may_write = may_write,
+                               .context = self};
+    lk_burst_cache_put(request.cache, manifest->name, burst);
     bool ok = true;
-    for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
-        lk_products_tidy(self->store, stage);
-        if (settings->post.stages & 1U << stage)
-            ok &= run_in_archive(self, stage, stored);
+    for (request.stage = 0; request.stage < LK_STAGES; request.stage++) {
+        lk_products_remove_partial(self->store, request.stage);
+        if (settings->post.stages & 1U << request.stage)
+            ok &= run_stage(self->store, request);
     }
+    lk_burst_cache_free(request.cache);
     return ok;
 }
 
-void lk_stages_close(lk_stages *self)
+void lk_stage_runner_close(lk_stage_runner *self)
 {
     lk_post_devices_close(&self->devices);
 }

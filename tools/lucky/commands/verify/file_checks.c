@@ -150,9 +150,6 @@ bool lk_verify_product(const char *path, const char *manifest_folder, lk_manifes
     }
     if (!cache->manifest)
         return lk_fail(error, "its burst has no manifest that can be read");
-    json_t *json = lk_manifest_stored_event(cache->manifest);
-    const bool ok =
-        check_size_and_sums(path, error) && lk_product_belongs(path, json, is_stack, number, error);
-    json_decref(json);
-    return ok;
+    return check_size_and_sums(path, error) &&
+           lk_product_belongs(path, cache->manifest, is_stack, number, error);
 }

@@ -1,0 +1,172 @@
+#include "daemon/archive/burst_loader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/archive/relocate.h"
+#include "daemon/archive/stored_file.h"
+#include "daemon/formats/fits/solarnet.h"
+
+/* The arguments of `read_pixels`. */
+typedef struct read_task {
+    lk_fits_reader *reader;
+    const lk_manifest_frame *frame;
+    const lk_burst *burst;
+} read_task;
+
+static bool read_pixels(void *context, lk_error *error)
+{
+    const read_task *self = context;
+    return lk_stored_file_read(self->reader, self->frame,
+                               lk_burst_pixels(self->burst, self->frame->index),
+                               &(lk_frame){.format = self->burst->format}, error);
+}
+
+/* Returns false if the cache lacks the frame. */
+static bool copy_cached_pixels(const lk_burst_loader *self, const lk_manifest_frame *frame)
+{
+    const int index = frame->index;
+    lk_burst *cached = lk_burst_cache_get(self->cache, self->manifest->name);
+    const bool found = cached && lk_format_equal(cached->format, self->burst->format) &&
+                       index < cached->count && cached->slots[index].verdict != LK_MISSING &&
+                       lk_digest_equal(cached->slots[index].digest, frame->digest);
+    if (found)
+        memcpy(lk_burst_pixels(self->burst, index), lk_burst_pixels(cached, index),
+               lk_format_bytes(cached->format));
+    lk_burst_unref(cached);
+    return found;
+}
+
+static bool read_cards(lk_fits_reader *reader, const lk_manifest_frame *frame, lk_slot *slot,
+                       lk_error *error)
+{
+    json_t *cards = lk_fits_cards(reader, LK_MAX(frame->plane, 0), error);
+    if (!cards)
+        return false;
+    lk_solarnet_complete(cards, ""); /* The first release gave DATE-BEG only to frames in UTC. */
+    slot->cards = json_dumps(cards, JSON_COMPACT);
+    json_decref(cards);
+    return slot->cards || lk_fail_memory(error);
+}
+
+/* Opening a file and reading its cards take cfitsio's lock, so only the pixels go to the worker. */
+static bool read_frame(const lk_burst_loader *self, const lk_manifest_frame *frame,
+                       const char *path, lk_error *error)
+{
+    lk_burst *burst = self->burst;
+    read_task task = {lk_fits_open(path, error), frame, burst};
+    const bool ok = task.reader &&
+                    lk_stored_file_check(task.reader, burst->format, frame->plane, error) &&
+                    read_cards(task.reader, frame, &burst->slots[frame->index], error) &&
+                    (copy_cached_pixels(self, frame) ||
+                     lk_worker_run(self->worker, read_pixels, &task, (lk_deadline){0}, error));
+    if (ok)
+        burst->raster.row_order = lk_fits_raster(task.reader).row_order;
+    lk_fits_close(task.reader);
+    return ok;
+}
+
+/*
+ * Says whether a file that cfitsio could not read is gone or damaged. cfitsio does not distinguish
+ * that from a failing disk or a lack of permission, so this reads the file through.
+ */
+static bool is_corrupt(const char *path, lk_error *error)
+{
+    char block[1 << 16];
+    const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t got = -1;
+    while (fd >= 0 && (got = read(fd, block, sizeof block)) > 0)
+        continue;
+    const bool corrupt = got == 0 || errno == ENOENT || errno == ENOTDIR || errno == EISDIR ||
+                         lk_fail_errno(error, "cannot read it");
+    if (fd >= 0)
+        close(fd);
+    return corrupt;
+}
+
+static void drop_texts(lk_slot *slot)
+{
+    free(slot->cards);
+    free(slot->source);
+    slot->cards = slot->source = NULL;
+}
+
+static bool load(void *context, int index, lk_error *error)
+{
+    lk_burst_loader *self = context;
+    if (self->loaded == index)
+        return true;
+    if (self->loaded >= 0)
+        drop_texts(&self->burst->slots[self->loaded]);
+    self->loaded = -1;
+
+    const lk_manifest_frame *frame = &self->manifest->frames[index];
+    const lk_open_folders *folders = &self->layout->opened;
+    const lk_path path = lk_locate(self->layout, frame->path ? frame->path : "");
+    const lk_path opened_path = lk_path_through(folders, path.text);
+    lk_slot *slot = &self->burst->slots[index];
+    slot->verdict = frame->verdict;
+    if (!(slot->source = strdup(path.text)))
+        return lk_fail_memory(error);
+    if (read_frame(self, frame, opened_path.text, error)) {
+        self->loaded = index;
+        return true;
+    }
+    drop_texts(slot);
+    const bool corrupt = is_corrupt(opened_path.text, error);
+    lk_error_prefix(error, "%s", path.text);
+    /* A frame does not count as gone if its whole disk or folder is. */
+    if (lk_open_folders_check(folders, error) && corrupt)
+        slot->verdict = LK_MISSING;
+    return false;
+}
+
+static lk_slot slot_of(const lk_manifest_frame *frame)
+{
+    return (lk_slot){
+        .verdict = frame->verdict,
+        .score = frame->score,
+        .rank = frame->rank,
+        .group = frame->group,
+        .alignment = {.placed = frame->placed,
+                      .rows = (float)frame->shift.rows,
+                      .cols = (float)frame->shift.cols},
+        .digest = frame->digest,
+    };
+}
+
+bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params, lk_error *error)
+{
+    const lk_manifest *manifest = self->manifest;
+    lk_frame like = {.format = manifest->format, .raster.bayer = manifest->bayer};
+    snprintf(like.burst, sizeof like.burst, "%s", manifest->id);
+    void *buffer = malloc(lk_burst_bytes(&like, 1));
+    self->loaded = -1;
+    self->burst = buffer ? lk_burst_new(&like, manifest->frame_count, params, buffer) : NULL;
+    if (!self->burst) {
+        free(buffer);
+        return lk_fail_memory(error);
+    }
+    self->burst->room = 1;
+    self->burst->supply = (lk_supply){load, self};
+    for (int i = 0; i < manifest->frame_count; i++)
+        self->burst->slots[i] = slot_of(&manifest->frames[i]);
+    return true;
+}
+
+void lk_burst_loader_close(lk_burst_loader *self)
+{
+    if (self->burst)
+        free(self->burst->pixels);
+    lk_burst_unref(self->burst);
+    self->burst = NULL;
+}
+
+lk_load_result lk_burst_load(const lk_burst *burst, int index, lk_error *error)
+{
+    if (lk_burst_bring(burst, index, error))
+        return LK_LOADED;
+    return burst->slots[index].verdict == LK_MISSING ? LK_LOAD_CORRUPT : LK_LOAD_FAILED;
+}

@@ -1,0 +1,116 @@
+/*
+ * What a post-stage implements (`lk_stage_ops`), and what it has to work with (`lk_stage_context`).
+ *
+ * A stage is one file, NAME_stage.c, and one line in the table of job.c. Like any setting, it also
+ * needs a name in `lk_stage`, and `lk_layout_product` must know where its products go. The stage
+ * reads frames, runs its kernels and writes products through the functions below. The job does the
+ * rest: it goes through the groups, moves to the CPU if the GPU fails, and reports the result.
+ *
+ * A stage's functions run on the job's thread, which has normal priority because it takes locks
+ * that selection needs. They must give work on pixels to `lk_stage_run` or `lk_stage_run_on_cpu`.
+ */
+#pragma once
+
+#include "daemon/archive/burst_loader.h"
+#include "daemon/post/devices.h"
+#include "daemon/post/result.h"
+
+/* Which stage is to process which burst, and with what. A job borrows whatever it does not copy. */
+typedef struct lk_post_request {
+    lk_stage stage;
+    const lk_post_params *post_params; /* copied when the job opens */
+    const lk_channel_params *params;   /* copied when the job opens; for the calibration */
+    lk_post_devices *devices;
+    lk_burst_cache *cache; /* or NULL */
+
+    const lk_layout *layout; /* from `lk_products_open` */
+    lk_address address;
+    lk_manifest *manifest; /* The job takes a reference. */
+
+    /* Is called before each product of `bytes` is written. It may wait, or refuse with an error. */
+    bool (*may_write)(void *context, lk_stage stage, int64_t bytes, lk_error *error);
+    void *context;
+} lk_post_request;
+
+typedef struct lk_stage_ops lk_stage_ops;
+
+/* The job fills this in. A stage changes only the group's `frames`, and the result's `warnings`. */
+typedef struct lk_stage_context {
+    const lk_stage_ops *ops;
+    lk_post_request request;
+    /* Its `params` have the calibration that `lk_stage_read` applies, or none. */
+    const lk_burst *burst;
+    bool bayer; /* The frames are Bayer frames of at least one whole cell. */
+    lk_post_result result;
+
+    /* The current group. */
+    lk_post_frame *frames; /* a part of `result.frames`, the best first */
+    int frame_count;
+    void *group;        /* the stage's own state, zeroed at first */
+    bool has_workspace; /* The workspace has been reset for this group. */
+} lk_stage_context;
+
+typedef enum lk_step_result {
+    LK_STEP_DONE,          /* The frame was used or skipped. */
+    LK_STEP_AGAIN,         /* The step only made preparations, so call it again for this frame. */
+    LK_STEP_FAILED,        /* The job fails, and the burst stays in the backlog. */
+    LK_STEP_ENGINE_FAILED, /* On the GPU, the job starts the group again on the CPU. */
+} lk_step_result;
+
+struct lk_stage_ops {
+    unsigned verdicts;  /* It takes the frames whose bit `1 << verdict` is set. */
+    bool is_calibrated; /* It takes them with the channel's dark, flat and mask applied. */
+    bool
+        combines_frames; /* It makes a product of each group. The job skips groups that have one. */
+    lk_workspace_ops workspace;
+
+    size_t group_bytes; /* the size of the context's `group` */
+    /* Processes the next frame of the group. Other stages wait, so it should do little more. */
+    lk_step_result (*step)(lk_stage_context *context, lk_post_frame *frame, lk_error *error);
+    /* Follows the group's last frame. It may be NULL, and does not return LK_STEP_AGAIN. */
+    lk_step_result (*finish_group)(lk_stage_context *context, lk_error *error);
+    /* Frees what `group` points to, whether or not the group was finished. It may be NULL. */
+    void (*release_group)(void *group);
+};
+
+extern const lk_stage_ops lk_denoise_stage, lk_stack_stage;
+
+/*
+ * Reads a frame into `plane` as floats. A frame that is corrupt gets its `skip_reason`, and is not
+ * read again.
+ */
+lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float *plane,
+                             lk_error *error);
+
+/* Returns the cards of `frame`, which was read last, as a new object. NULL if out of memory. */
+json_t *lk_stage_cards(const lk_stage_context *self, const lk_post_frame *frame);
+
+/*
+ * Returns the stage's workspace, valid for the current step. The first call for a group resets it.
+ * If this fails with NULL, or if `lk_stage_run` fails, the step returns LK_STEP_ENGINE_FAILED.
+ */
+lk_workspace *lk_stage_workspace(lk_stage_context *self, lk_error *error);
+
+/* Runs kernels on the job's back end. `frame_count` is how many frames they put through. */
+bool lk_stage_run(lk_stage_context *self, lk_workspace_task *task, int frame_count,
+                  lk_error *error);
+
+/* Runs `task` on the low-priority worker, and waits for it without a deadline. */
+bool lk_stage_run_on_cpu(const lk_stage_context *self, lk_task_fn *task, void *context,
+                         lk_error *error);
+
+/* Whether any file is where the product of `frame`, or of its group, belongs. */
+bool lk_stage_product_exists(const lk_stage_context *self, const lk_post_frame *frame);
+
+/*
+ * Accepts the existing file as the product of `frame`. If it was made from other frames, such as
+ * those of an earlier burst with this name, `frame` is skipped. Fails only for lack of memory.
+ */
+bool lk_stage_accept_product(const lk_stage_context *self, lk_post_frame *frame, lk_error *error);
+
+/*
+ * Writes `pixels` as the product of `frame`, or of its group. Takes `cards` over, and accepts NULL
+ * as a sign that memory ran out.
+ */
+bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, const float *pixels,
+                            json_t *cards, lk_error *error);
