@@ -55,7 +55,7 @@ struct lk_writer {
     int thread_count;
 
     atomic_bool stop_retrying, waiting_for_receiver;
-    _Atomic int64_t submitted_jobs, announced_jobs, finished_jobs;
+    _Atomic int64_t submitted_jobs, finished_jobs;
 
     /* The receiving thread's. The ring holds the ids of the jobs from `reported_jobs` on. */
     char pending_ids[MAX_JOBS][LK_ID_SIZE];
@@ -109,7 +109,7 @@ static void *run_announcing(void *argument)
     for (write_job job; lk_queue_pop(self->to_announce, &job, LK_WAIT_FOREVER);) {
         job.announced = !job.spool && !job.follows_same_id && announce(self, job.burst, false);
         lk_queue_push(self->to_write, &job);
-        self->announced_jobs++;
+        lk_queue_mark_done(self->to_announce);
     }
     return NULL;
 }
@@ -372,6 +372,5 @@ void lk_writer_resume(lk_writer *self, lk_burst *burst)
 
 void lk_writer_wait_announced(lk_writer *self)
 {
-    for (int ms = 0; ms < MAX_ANNOUNCE_WAIT_MS && self->announced_jobs < self->submitted_jobs; ms++)
-        nanosleep(&(struct timespec){.tv_nsec = LK_NS_PER_MS}, NULL);
+    lk_queue_wait_done(self->to_announce, MAX_ANNOUNCE_WAIT_MS);
 }

@@ -183,10 +183,13 @@ void lk_queue_mark_done(lk_queue *self)
         pthread_cond_broadcast(&self->all_done);
 }
 
-void lk_queue_wait_done(lk_queue *self)
+bool lk_queue_wait_done(lk_queue *self, int timeout_ms)
 {
+    const timeout limit = start_timeout(timeout_ms);
     pthread_mutex_lock(&self->lock);
-    while (self->unfinished > 0)
-        pthread_cond_wait(&self->all_done, &self->lock);
+    while (self->unfinished > 0 && wait_for(self, &self->all_done, &limit))
+        continue;
+    const bool done = self->unfinished == 0;
     pthread_mutex_unlock(&self->lock);
+    return done;
 }

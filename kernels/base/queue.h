@@ -58,8 +58,8 @@ bool lk_queue_wait_closed(lk_queue *self, int timeout_ms);
 
 /*
  * These two let a producer wait for its work to be finished. Consumers call lk_queue_mark_done once
- * for each item that they have popped and finished. lk_queue_wait_done returns when every item that
- * was pushed has been marked or dropped.
+ * for each item that they have popped and finished. lk_queue_wait_done waits up to `timeout_ms`
+ * until every item that was pushed has been marked or dropped, and returns whether all have.
  */
 void lk_queue_mark_done(lk_queue *self);
-void lk_queue_wait_done(lk_queue *self);
+bool lk_queue_wait_done(lk_queue *self, int timeout_ms);

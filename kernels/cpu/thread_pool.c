@@ -119,5 +119,5 @@ void lk_thread_pool_share(lk_thread_pool *self, lk_part *body, void *context, in
 
 void lk_thread_pool_wait(lk_thread_pool *self)
 {
-    lk_queue_wait_done(self->queue);
+    lk_queue_wait_done(self->queue, LK_WAIT_FOREVER);
 }

@@ -56,9 +56,10 @@ static void a_full_queue_can_drop_its_oldest_item(void **state)
     assert_int_equal(dropped, 1);
     for (int expected = 2; expected <= 3; expected++) {
         assert_pops(queue, expected);
+        assert_false(lk_queue_wait_done(queue, 1));
         lk_queue_mark_done(queue);
     }
-    lk_queue_wait_done(queue);
+    assert_true(lk_queue_wait_done(queue, LK_NO_WAIT));
     lk_queue_free(queue);
 }
 
@@ -104,7 +105,7 @@ static void consumers_get_each_item_once_and_in_order(void **state)
         assert_int_equal(pthread_create(&threads[i], NULL, consume, &shared), 0);
     for (int item = 1; item <= ITEMS; item++)
         assert_true(lk_queue_push(shared.queue, &item));
-    lk_queue_wait_done(shared.queue);
+    assert_true(lk_queue_wait_done(shared.queue, LK_WAIT_FOREVER));
     assert_int_equal(shared.sum, ITEMS * (ITEMS + 1) / 2);
     assert_int_equal(shared.out_of_order, 0);
 
