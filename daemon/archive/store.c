@@ -7,6 +7,7 @@
 #include "daemon/archive/cube.h"
 #include "daemon/archive/frame_files.h"
 #include "daemon/formats/fits/cards.h"
+#include "kernels/cpu/backend.h"
 
 static const struct {
     /* One thread writes 2 GB/s, so these outrun a channel. More would slow its next ranking. */

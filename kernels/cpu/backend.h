@@ -3,10 +3,9 @@
 
 #include "kernels/base/backend.h"
 #include "kernels/cpu/simd.h"
+#include "kernels/cpu/thread_pool.h"
 
 extern const lk_backend_ops lk_cpu_ops;
-
-typedef struct lk_thread_pool lk_thread_pool;
 
 /* Returns `wanted`, or if that is 0 the number of available cores, up to 8. */
 int lk_cpu_threads(int wanted);

@@ -4,7 +4,10 @@
  */
 #pragma once
 
-#include "kernels/cpu/backend.h"
+#include "kernels/base/backend.h"
+#include "kernels/cpu/simd.h"
+
+typedef struct lk_thread_pool lk_thread_pool;
 
 /* Returns NULL on failure. */
 lk_thread_pool *lk_thread_pool_start(int thread_count, lk_error *error);
@@ -23,7 +26,7 @@ void lk_thread_pool_trim(lk_thread_pool *self);
 
 /* Stands for the call `measure(&step, area, scratch)`. */
 typedef struct lk_task {
-    lk_cpu_measure *measure;
+    void (*measure)(const lk_step *step, lk_view area, void *scratch);
     lk_step step;
     lk_view area;
 } lk_task;

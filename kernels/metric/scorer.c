@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/backend.h"
 #include "kernels/metric/scoring_memory.h"
 
 static const struct {
@@ -115,7 +115,8 @@ static void free_idle_jobs(lk_scorer *self)
 void lk_scorer_trim(lk_scorer *self)
 {
     free_idle_jobs(self);
-    trim_plans(self, cache_limits.plans, &(lk_calibration){0}); /* an unused calibration, so all count as replaced */
+    trim_plans(self, cache_limits.plans,
+               &(lk_calibration){0}); /* an unused calibration, so all count as replaced */
     free_frame_stats(self);
     if (self->backend->ops == &lk_cpu_ops)
         lk_thread_pool_trim(lk_cpu_thread_pool(self->backend));
@@ -219,7 +220,8 @@ static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape
                       size_t *bytes, lk_error *error)
 {
     lk_calibration *own = metric->params.probe_calibration;
-    const bool tracked = metric->params.tracked.rows > 0; /* then the probe follows the target too */
+    const bool tracked =
+        metric->params.tracked.rows > 0; /* then the probe follows the target too */
     const lk_score_params params = {.metric = LK_CLARITY,
                                     .region.rect = tracked ? metric->params.region.rect
                                                            : area_to_probe(metric),
@@ -236,7 +238,7 @@ static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape
 }
 
 static bool add_frame_stats(lk_scorer *self, part *to, lk_shape shape, int count, size_t *bytes,
-                       lk_error *error)
+                            lk_error *error)
 {
     lk_plan wanted;
     return lk_plan_init(&wanted, &(lk_score_params){.metric = LK_FRAME_STATS}, shape, error) &&
@@ -256,11 +258,11 @@ lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk
     part parts[ROLES] = {0};
     size_t bytes = 0;
     lk_plan wanted;
-    const bool ok =
-        lk_plan_init(&wanted, params, format.shape, error) &&
-        add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
-        add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
-        (!params->survey || add_frame_stats(self, &parts[FRAME_STATS], format.shape, count, &bytes, error));
+    const bool ok = lk_plan_init(&wanted, params, format.shape, error) &&
+                    add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
+                    add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
+                    (!params->survey || add_frame_stats(self, &parts[FRAME_STATS], format.shape,
+                                                        count, &bytes, error));
     lk_score_job *job = ok ? take_job(self, bytes, params->most_kept_bytes, error) : NULL;
     if (!job) {
         release_plans(parts);
@@ -272,7 +274,8 @@ lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk
     return job;
 }
 
-bool lk_score_job_measure(lk_score_job *self, int index, lk_frame_location frame, lk_cutout cutout, lk_error *error)
+bool lk_score_job_measure(lk_score_job *self, int index, lk_frame_location frame, lk_cutout cutout,
+                          lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
     lk_step steps[ROLES];

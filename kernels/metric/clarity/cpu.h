@@ -12,7 +12,7 @@
 #include <complex.h>
 #include <fftw3.h>
 
-#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/backend.h"
 #include "kernels/metric/clarity/registration.h"
 #include "kernels/metric/clarity/tile.h"
 
