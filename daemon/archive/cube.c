@@ -12,7 +12,7 @@
 #include "daemon/formats/fits/planes.h"
 #include "daemon/formats/fits/wcs.h"
 
-/* How much is handed to the disk, or waited for, at a time. It takes well under a second. */
+/* How much is handed to the disk, or waited for, between two signs of progress. */
 enum { WRITEBACK_BYTES = 8 << 20 };
 
 typedef struct plane {

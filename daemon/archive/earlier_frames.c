@@ -84,7 +84,7 @@ static bool read_frames(read_job *self, lk_error *error)
         return lk_fail_memory(error);
 
     for (int i = 0; i < found->burst_length; i++) {
-        self->store->steps++;
+        self->store->progress++;
         const lk_manifest_frame *entry = &self->manifest->frames[i];
         if (self->rest->slots[i].verdict != LK_MISSING)
             set_setup_as_if_stored(self, i);

@@ -14,7 +14,6 @@
 json_t *lk_frame_header_new(const lk_burst *burst, const lk_manifest_frame *frame, bool compressed,
                             json_t *warnings);
 
-/* Adds BURST and SELMETR. Unless `frame` is NULL, adds its index, group, score, rank and verdict.
- */
+/* Adds BURST and SELMETR, and the index, group, score, rank and verdict of any `frame`. */
 void lk_cards_add_selection(json_t *cards, const lk_manifest *manifest,
                             const lk_manifest_frame *frame);

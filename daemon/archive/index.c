@@ -43,8 +43,7 @@ static json_t *key_of_burst(const lk_burst *burst, key_kind kind)
     return key;
 }
 
-/* This may differ from the burst's key: a manifest keeps the digests of frames that were deleted.
- */
+/* This may differ from the burst's key: a manifest keeps the digests of deleted frames. */
 static json_t *key_of_manifest(const lk_manifest *manifest, key_kind kind)
 {
     json_t *key = new_key(manifest->run, manifest->id);

@@ -17,8 +17,7 @@ enum { LK_MANIFEST_STEPS = 3, LK_FRAME_STEPS = 4 };
 
 #define LK_FRAME_NAME "%04d.fits" /* a format for the frame's index */
 #define LK_CUBE_NAME "cube.fits"
-/* In a stack's file name this separates the group's number from the burst's name, which has no +.
- */
+/* In a stack's file name, this precedes the group's number. No burst's name has a +. */
 #define LK_GROUP_MARK "+g"
 
 typedef struct lk_layout {

@@ -33,7 +33,7 @@ typedef struct lk_manifest_frame {
     bool registered; /* False in manifests of the first release, which recorded no shifts. */
     bool placed;     /* Registration found the frame's scene, so `shift` is valid. */
     lk_shift shift;  /* in pixels, from an origin that the frame's group shares */
-    int reference;   /* the leading channel's frame that is that origin, or LK_NO_REFERENCE */
+    int reference;   /* the leading channel's frame that defines the origin, or LK_NO_REFERENCE */
 
     bool has_digest; /* False if the frame never arrived. */
     lk_digest digest;

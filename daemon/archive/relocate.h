@@ -17,6 +17,5 @@ bool lk_locate_frames(const lk_layout *layout, lk_manifest *manifest, lk_error *
 /* Works like `lk_locate` when there are no settings, from where the burst's manifest is now. */
 lk_path lk_locate_frame(const char *manifest_path, const char *listed);
 
-/* Returns the root that holds a manifest now, assuming that its folder of manifests is in a root.
- */
+/* Returns the root that holds a manifest now, assuming that its folder is directly in one. */
 lk_path lk_locate_root(const char *manifest_path);

@@ -23,8 +23,7 @@ static void keep_oldest(lk_retention_scan *self)
     self->count = LK_MIN(self->count, LK_RETENTION_BATCH);
 }
 
-/* Returns false for anything but a burst's folder. A link is skipped: it may lead to good frames.
- */
+/* Accepts only a burst's folder. A link is skipped, since it may lead to good frames. */
 static bool read_folder_info(lk_bad_folder *folder, DIR *day, const char *name)
 {
     struct stat info;

@@ -85,8 +85,7 @@ bool lk_spool_append(lk_store *store, uint64_t number, const lk_frame *frames, i
     return ok;
 }
 
-/* Failures are ignored and nothing is synced: a spool that survives is a repeat at the next start.
- */
+/* Nothing is checked or synced: a spool that survives is a repeat at the next start. */
 void lk_spool_remove(lk_store *store, uint64_t number)
 {
     lk_layout layout;

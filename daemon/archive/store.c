@@ -59,7 +59,7 @@ bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error)
     bool ok = true;
     *layout = self->layout;
     for (int i = 0; ok && i < self->site.count; i++)
-        ok = lk_volume_open(&self->site.places[i], &layout->opened, error);
+        ok = lk_volume_open(&self->site.storage[i], &layout->opened, error);
     if (ok)
         detect_root_change(self, layout->opened.at[0].fd);
     else
@@ -201,7 +201,7 @@ static bool plan(attempt *self, const lk_burst *burst)
     self->frames = (lk_frame_files){.burst = burst,
                                     .manifest = self->manifest,
                                     .opened = &self->layout->opened,
-                                    .progress = &self->store->steps,
+                                    .progress = &self->store->progress,
                                     .files = calloc(burst->count, sizeof(lk_frame_file)),
                                     .keep_part_names = earlier != NULL};
     if (!self->manifest || !self->frames.files)
@@ -253,8 +253,7 @@ static bool commit_new(attempt *self, const char *manifest_path, lk_error *error
         return false;
     if (check_in_place(self, error))
         return true;
-    /* The manifest is removed durably before its frames, so that no crash leaves it without them.
-     */
+    /* The manifest is durably removed first, so that no crash leaves it without its frames. */
     lk_unlink_in(in, manifest_path);
     self->consistent = lk_sync_folder_in(in, day.text, &(lk_error){0});
     return false;

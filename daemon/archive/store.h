@@ -27,7 +27,7 @@ typedef struct lk_store {
     lk_packing packing;
     lk_volumes site;
     lk_backlog backlog;
-    _Atomic int64_t steps;        /* It rises while a write makes progress, for the watchdog. */
+    _Atomic int64_t progress;     /* It rises while a write makes progress, for the watchdog. */
     _Atomic int64_t wanted_bytes; /* what an unstored burst needs on the disk of the bad folder */
     _Atomic int64_t recovered_files, deleted_frames; /* totals since the start */
     _Atomic uint64_t root_id;     /* the root's device and inode at the latest `lk_store_open` */

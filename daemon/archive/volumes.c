@@ -60,7 +60,7 @@ static bool add_folder(lk_volumes *self, const lk_path *folder, lk_error *error)
     if (access(folder->text, W_OK) != 0)
         return lk_fail_errno(error, "cannot write to %s", folder->text);
     const bool is_root = self->count == 0; /* The root holds the journal, which needs locks. */
-    self->places[self->count++] = volume_of(folder);
+    self->storage[self->count++] = volume_of(folder);
     return check_file_system(folder->text, is_root, error);
 }
 
@@ -74,7 +74,7 @@ static bool is_own_volume(const lk_layout *layout, lk_folder folder)
 static lk_volume products_volume(const lk_volumes *self, const lk_layout *layout, lk_folder folder)
 {
     if (!is_own_volume(layout, folder))
-        return self->places[0];
+        return self->storage[0];
     lk_make_folder(layout->folders[folder].text, &(lk_error){0});
     return volume_of(&layout->folders[folder]);
 }
@@ -111,7 +111,7 @@ bool lk_volume_open(const lk_volume *self, lk_open_folders *opened, lk_error *er
 bool lk_volumes_check(const lk_volumes *self, lk_error *error)
 {
     for (int i = 0; i < self->count; i++)
-        if (!lk_volume_check(&self->places[i], error))
+        if (!lk_volume_check(&self->storage[i], error))
             return false;
     return true;
 }

@@ -35,7 +35,7 @@ void lk_disks_sample(lk_disks *self, const lk_volumes *volumes, int64_t now_ns)
 {
     self->count = 0;
     for (int i = 0; i < volumes->count; i++)
-        sample(self, &volumes->places[i], now_ns);
+        sample(self, &volumes->storage[i], now_ns);
     sample(self, &volumes->denoised, now_ns);
     sample(self, &volumes->stacked, now_ns);
 }

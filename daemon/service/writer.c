@@ -155,7 +155,7 @@ static bool sleep_before_retry(lk_writer *self)
 {
     for (int ms = 0; ms < RETRY_INTERVAL_MS && !self->stop_retrying; ms += RETRY_STEP_MS) {
         nanosleep(&(struct timespec){.tv_nsec = RETRY_STEP_MS * LK_NS_PER_MS}, NULL);
-        self->store->steps++; /* Waiting for disk space is no reason to be restarted. */
+        self->store->progress++; /* Waiting for disk space is no reason to be restarted. */
     }
     return !self->stop_retrying;
 }
@@ -319,7 +319,7 @@ void lk_writer_stop_retrying(lk_writer *self)
 bool lk_writer_is_alive(lk_writer *self)
 {
     const int64_t finished = self->finished_jobs, before = self->progress_seen;
-    self->progress_seen = finished + self->store->steps;
+    self->progress_seen = finished + self->store->progress;
     return finished == self->submitted_jobs || self->waiting_for_receiver ||
            self->progress_seen != before;
 }

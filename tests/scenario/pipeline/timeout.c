@@ -1,5 +1,5 @@
 /* Tests the time-out of a burst whose camera stops sending in the middle. */
-#include "daemon/protocol/event.h"
+#include "daemon/archive/manifest.h"
 #include "tests/support/rig.h"
 
 static void the_time_out_counts_from_each_bursts_latest_frame(void **state)
@@ -38,7 +38,8 @@ static void the_counts_of_a_short_burst_add_up(void **state)
     rig_wait(channel, RIG_TIMEOUT_MS);
 
     lk_burst *burst = rig_take(channel);
-    json_t *event = lk_event_ranked(burst, "camera", "a");
+    lk_manifest *manifest = lk_manifest_new(burst, "camera", "a");
+    json_t *event = lk_manifest_ranked_event(manifest);
     json_t *counts = json_pack("{s:i, s:i, s:i, s:i, s:i, s:i}", "expected", 10, "good", 5, "bad",
                                1, "invalid", 1, "missing", 3, "unranked", 0);
     assert_string_equal(verdicts_of(burst), "IBGGGGG---");
@@ -47,6 +48,7 @@ static void the_counts_of_a_short_burst_add_up(void **state)
 
     json_decref(counts);
     json_decref(event);
+    lk_manifest_unref(manifest);
     lk_pipeline_release(channel->pipeline, burst);
     rig_free(channel);
 }

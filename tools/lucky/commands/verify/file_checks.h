@@ -8,8 +8,7 @@
 #include "daemon/archive/manifest.h"
 #include "daemon/util/files.h"
 
-/* Keeps the manifest that was read last, since a burst's products come in a row. It starts zeroed.
- */
+/* The manifest that was read last, since a burst's products come in a row. Start it zeroed. */
 typedef struct lk_manifest_cache {
     lk_path stem;          /* see paths.h */
     lk_manifest *manifest; /* NULL if it cannot be read; the cache's owner drops it at the end */
@@ -25,7 +24,6 @@ bool lk_verify_cube(const char *path, const lk_manifest *manifest, lk_error *err
 /* Whether a file is in denoised/ or stacked/ beside `manifest_folder`. */
 bool lk_is_product(const char *path, const char *manifest_folder);
 
-/* Checks that a product is intact, and was made from a good frame of the burst that its path names.
- */
+/* Checks that a product is intact, and comes from a good frame of the burst in its path. */
 bool lk_verify_product(const char *path, const char *manifest_folder, lk_manifest_cache *cache,
                        lk_error *error);

@@ -185,8 +185,7 @@ static void visit_manifest(verifier *self, const char *path)
     lk_manifest_unref(manifest);
 }
 
-/* The manifests in `manifest_folder` should list the files in `folder`. It is NULL for recovered/.
- */
+/* `manifest_folder` should list the files in `folder`. It is NULL for recovered/. */
 static void plan_search(verifier *self, const char *folder, const char *manifest_folder)
 {
     insert(self, self->folders, folder,
