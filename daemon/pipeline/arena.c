@@ -16,7 +16,7 @@ bool lk_arena_open(lk_arena *self, lk_backend *backend, size_t bytes, lk_error *
     self->memory = memory;
     self->bytes = self->mapped_bytes = bytes;
 
-    /* Both are only advice: fewer page faults, and no gigabytes of pixels in a core dump. */
+    /* Both are only advice, for fewer page faults, and no gigabytes of pixels in a core dump. */
     madvise(memory, bytes, MADV_HUGEPAGE);
     madvise(memory, bytes, MADV_DONTDUMP);
 
@@ -43,14 +43,14 @@ void *lk_arena_take(lk_arena *self, size_t bytes)
 
     size_t offset = 0;
     int at = 0;
-    for (; at < self->count && self->lent[at].offset - offset < bytes; at++)
-        offset = self->lent[at].offset + self->lent[at].bytes;
+    for (; at < self->count && self->blocks[at].offset - offset < bytes; at++)
+        offset = self->blocks[at].offset + self->blocks[at].bytes;
     if (self->bytes - offset < bytes)
         return NULL;
 
-    memmove(&self->lent[at + 1], &self->lent[at], (self->count - at) * sizeof self->lent[0]);
-    self->lent[at].offset = offset;
-    self->lent[at].bytes = bytes;
+    memmove(&self->blocks[at + 1], &self->blocks[at], (self->count - at) * sizeof self->blocks[0]);
+    self->blocks[at].offset = offset;
+    self->blocks[at].bytes = bytes;
     self->count++;
     self->lent_bytes += bytes;
     self->touched_bytes = LK_MAX(self->touched_bytes, offset + bytes);
@@ -60,13 +60,13 @@ void *lk_arena_take(lk_arena *self, size_t bytes)
 void lk_arena_give_back(lk_arena *self, const void *block)
 {
     int at = 0;
-    while (at < self->count && self->memory + self->lent[at].offset != block)
+    while (at < self->count && self->memory + self->blocks[at].offset != block)
         at++;
     assert(at < self->count);
 
-    self->lent_bytes -= self->lent[at].bytes;
+    self->lent_bytes -= self->blocks[at].bytes;
     self->count--;
-    memmove(&self->lent[at], &self->lent[at + 1], (self->count - at) * sizeof self->lent[0]);
+    memmove(&self->blocks[at], &self->blocks[at + 1], (self->count - at) * sizeof self->blocks[0]);
 }
 
 void lk_arena_drop_pages(lk_arena *self, size_t from, size_t to)
@@ -82,9 +82,10 @@ void lk_arena_trim(lk_arena *self)
     size_t free_from = 0;
     for (int i = 0; (!self->backend || self->backend->ops == &lk_cpu_ops) && i <= self->count;
          i++) {
-        lk_arena_drop_pages(self, free_from, i < self->count ? self->lent[i].offset : self->bytes);
+        lk_arena_drop_pages(self, free_from,
+                            i < self->count ? self->blocks[i].offset : self->bytes);
         if (i < self->count)
-            free_from = self->lent[i].offset + self->lent[i].bytes;
+            free_from = self->blocks[i].offset + self->blocks[i].bytes;
     }
     self->touched_bytes = free_from;
 }

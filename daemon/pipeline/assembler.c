@@ -1,13 +1,16 @@
-/* Finds or opens the burst for each frame that is offered. */
+/*
+ * Assembles frames into bursts: implements lk_pipeline_offer, which finds or opens the burst for
+ * each frame, by its sender and its burst id or running number.
+ */
 #include "daemon/pipeline/bayer_detection.h"
 #include "daemon/pipeline/pipeline_internal.h"
 
-/* For a burst whose id is in use again, so that no more of it can come. */
-static void close_for_good(lk_pipeline *self, lk_burst *burst)
+/* Closes a burst whose id has been reused, so that no late frames of it can come. */
+static void close_and_forget(lk_pipeline *self, lk_burst *burst)
 {
     const lk_frame latest = lk_burst_latest(burst);
     lk_pipeline_close_burst(self, burst);
-    lk_unfinished_forget(&self->unfinished, &latest);
+    lk_unfinished_forget(&self->timed_out, &latest);
 }
 
 static bool is_of_sender(const lk_burst *burst, const lk_frame *frame)
@@ -15,8 +18,8 @@ static bool is_of_sender(const lk_burst *burst, const lk_frame *frame)
     return burst->stream == frame->stream && lk_text_equal(burst->run, frame->run);
 }
 
-/* The first of a list, from this burst on, that has the frame's id and sender. */
-static lk_burst *find_namesake(lk_burst *burst, const lk_frame *frame)
+/* Searches a list from `burst` on for the frame's burst id and sender. */
+static lk_burst *find_same_id(lk_burst *burst, const lk_frame *frame)
 {
     while (burst && !(lk_text_equal(burst->id, frame->burst) && is_of_sender(burst, frame)))
         burst = burst->next;
@@ -25,7 +28,7 @@ static lk_burst *find_namesake(lk_burst *burst, const lk_frame *frame)
 
 static bool was_released(const lk_pipeline *self, const lk_frame *frame)
 {
-    for (lk_burst *old = self->released.first; (old = find_namesake(old, frame)); old = old->next)
+    for (lk_burst *old = self->released.first; (old = find_same_id(old, frame)); old = old->next)
         if (has_index(old, frame->index) &&
             lk_digest_equal(old->slots[frame->index].digest, frame->digest))
             return true;
@@ -50,13 +53,14 @@ static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reas
 
 void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame)
 {
-    /* A running number, whose id is empty, finds none: its place depends on its digest. */
-    lk_frame heard = *frame;
-    heard.stream = lk_senders_stream(&self->senders, frame->sender.connection);
-    const lk_burst *burst = find_namesake(self->open.first, &heard);
-    const bool vacant = burst && !burst->paused && belongs(burst, frame, &(lk_error){""}) &&
-                        frame->index < burst->count && !has_index(burst, frame->index);
-    return vacant ? lk_burst_pixels(burst, frame->index) : NULL;
+    /* A frame with a running number has no id and finds no burst. Its place depends on its digest.
+     */
+    lk_frame identified = *frame;
+    identified.stream = lk_senders_stream(&self->senders, frame->sender.connection);
+    const lk_burst *burst = find_same_id(self->open.first, &identified);
+    const bool is_empty = burst && !burst->paused && belongs(burst, frame, &(lk_error){""}) &&
+                          frame->index < burst->count && !has_index(burst, frame->index);
+    return is_empty ? lk_burst_pixels(burst, frame->index) : NULL;
 }
 
 static bool holds_only_copies(const lk_pipeline *self, const lk_burst *burst)
@@ -69,8 +73,8 @@ static bool holds_only_copies(const lk_pipeline *self, const lk_burst *burst)
     return true;
 }
 
-/* The oldest open burst, unless closing another would cut nothing short. */
-static lk_burst *choose_victim(const lk_pipeline *self)
+/* Prefers a burst of stray copies, whose closing loses nothing, and otherwise takes the oldest. */
+static lk_burst *choose_burst_to_evict(const lk_pipeline *self)
 {
     for (lk_burst *burst = self->open.first; burst; burst = burst->next)
         if (holds_only_copies(self, burst))
@@ -78,7 +82,7 @@ static lk_burst *choose_victim(const lk_pipeline *self)
     return self->open.first;
 }
 
-static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *reason)
+static lk_outcome handle_full_memory(lk_pipeline *self, const lk_frame *frame, lk_error *reason)
 {
     if (self->stats.closed_bursts > 0 || self->retained_bytes > 0)
         return LK_WAIT;
@@ -93,10 +97,10 @@ static lk_outcome make_room(lk_pipeline *self, const lk_frame *frame, lk_error *
                      self->open.count);
         return LK_RETRY;
     }
-    if (was_released(self, frame)) /* a stray copy is not worth a live burst */
+    if (was_released(self, frame)) /* a stray copy is not worth evicting a burst for */
         return LK_TAKEN;
     self->stats.evictions++;
-    lk_pipeline_close_burst(self, choose_victim(self));
+    lk_pipeline_close_burst(self, choose_burst_to_evict(self));
     return LK_WAIT;
 }
 
@@ -125,18 +129,19 @@ static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
     memcpy(burst->senders, old->senders, sizeof burst->senders);
     burst->deadline_ns = old->deadline_ns;
     if (old->keep_all)
-        lk_pipeline_keep_whole(burst);
+        lk_pipeline_keep_all_frames(burst);
     lk_pipeline_copy_frames(self, burst, old, first, old->count);
     if ((old = cut_to(self, old, 0, first)))
-        close_for_good(self, old);
+        close_and_forget(self, old);
     return burst;
 }
 
-/* Makes frames that were taken for the rest of a burst the start of their own; see numbering.h. */
+/* Moves frames that were mistaken for a burst's end to the start of a new one (running_numbers.h).
+ */
 static void realign(lk_pipeline *self, lk_frame frame, lk_position place)
 {
     lk_name_by_number(frame.burst, place.moved_from);
-    lk_burst *old = find_namesake(self->open.first, &frame);
+    lk_burst *old = find_same_id(self->open.first, &frame);
     if (!old)
         return;
     bool has_earlier = false;
@@ -150,7 +155,7 @@ static void realign(lk_pipeline *self, lk_frame frame, lk_position place)
                                   : cut_to(self, old, place.moved_by, old->count);
     if (!burst)
         return;
-    lk_unfinished_forget(&self->unfinished, &frame);
+    lk_unfinished_forget(&self->timed_out, &frame);
     burst->first_number = place.moved_from + place.moved_by;
     lk_name_by_number(burst->id, burst->first_number);
 }
@@ -162,10 +167,10 @@ static void close_numbered(lk_pipeline *self, const lk_frame *frame, lk_position
     const int64_t limit = place.restarted ? INT64_MAX : place.first_number - place.count;
     for (lk_burst *burst = self->open.first, *next; burst; burst = next) {
         next = burst->next;
-        const bool goes_on = burst->first_number == place.first_number && place.index > 0;
-        if (burst->first_number >= 0 && burst->first_number < limit && !goes_on &&
+        const bool continues = burst->first_number == place.first_number && place.index > 0;
+        if (burst->first_number >= 0 && burst->first_number < limit && !continues &&
             is_of_sender(burst, frame))
-            close_for_good(self, burst);
+            close_and_forget(self, burst);
     }
 }
 
@@ -173,7 +178,7 @@ static void close_numbered(lk_pipeline *self, const lk_frame *frame, lk_position
 static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *reason)
 {
     lk_position place;
-    /* Asked first, since a frame that is refused must not restart the count. */
+    /* Checked first, since a frame that is refused must not restart the count. */
     if (!lk_burst_can_be_held(frame, frame->count ? frame->count : self->params.frames,
                               &self->params, self->memory.limit, reason))
         return LK_REFUSED;
@@ -195,11 +200,11 @@ static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *r
 /* Gives the frame a stream of its own if it contradicts what another connection has sent. */
 static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
 {
-    const lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    const lk_unfinished *whole = lk_unfinished_find(&self->timed_out, frame);
     if (whole &&
         lk_senders_separate(&self->senders, frame, lk_unfinished_contradicted(whole, frame)))
         return;
-    const lk_burst *burst = find_namesake(self->open.first, frame);
+    const lk_burst *burst = find_same_id(self->open.first, frame);
     if (!burst)
         return;
     const bool taken = has_index(burst, frame->index);
@@ -209,10 +214,10 @@ static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
         lk_senders_separate(&self->senders, frame, slot->connection);
 }
 
-/* Gives a frame the count and raster of the unfinished burst that it goes on with, if it does. */
-static void match_unfinished(lk_pipeline *self, lk_frame *frame)
+/* If the frame continues a burst that timed out, gives it that burst's count and raster. */
+static void match_timed_out(lk_pipeline *self, lk_frame *frame)
 {
-    const lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    const lk_unfinished *whole = lk_unfinished_find(&self->timed_out, frame);
     if (!whole)
         return;
     if (lk_unfinished_admits(whole, frame, self->now_ns)) {
@@ -221,10 +226,10 @@ static void match_unfinished(lk_pipeline *self, lk_frame *frame)
         return;
     }
     /* Frames that came with no pause before this one may well be the start of the new burst. */
-    lk_burst *rest = find_namesake(self->open.first, frame);
+    lk_burst *rest = find_same_id(self->open.first, frame);
     if (rest && rest->paused)
-        close_for_good(self, rest);
-    lk_unfinished_forget(&self->unfinished, frame);
+        close_and_forget(self, rest);
+    lk_unfinished_forget(&self->timed_out, frame);
 }
 
 static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
@@ -243,7 +248,7 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
         return LK_REFUSED;
     void *pixels = lk_pipeline_take_memory(self, &cost);
     if (!pixels)
-        return make_room(self, frame, reason);
+        return handle_full_memory(self, frame, reason);
     self->stats.shortages += !lk_memory_check_total(&self->memory, &cost, &self->shortage) ||
                              !lk_burst_cost_check(&cost, &self->shortage);
     *burst = lk_pipeline_open_in(self, pixels, &first, count);
@@ -260,12 +265,12 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
 static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst **burst,
                              lk_error *reason)
 {
-    lk_burst *old = find_namesake(self->open.first, frame);
+    lk_burst *old = find_same_id(self->open.first, frame);
     if (old && !belongs(old, frame, reason)) {
         if (!has_index(old, frame->index))
             return LK_REFUSED;
         self->stats.restarts++; /* the id is in use again, for another kind of burst */
-        close_for_good(self, old);
+        close_and_forget(self, old);
         old = NULL;
     }
     const lk_burst *like = old ? old : self->superseded;
@@ -283,7 +288,7 @@ static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst 
         slot->repeated = false;
         self->stats.restarts++;
         self->superseded = old;
-        close_for_good(self, old);
+        close_and_forget(self, old);
     }
     const lk_outcome outcome = open_burst(self, frame, count, burst, reason);
     if (outcome != LK_WAIT)
@@ -295,10 +300,11 @@ static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst 
 static lk_outcome fill(lk_pipeline *self, lk_burst *burst, const lk_frame *frame, lk_error *reason)
 {
     if (self->now_ns < self->keep_all_until_ns)
-        lk_pipeline_keep_whole(burst);
+        lk_pipeline_keep_all_frames(burst);
     lk_burst_add_sender(burst, &frame->sender);
 
-    /* Once sealed or paused, only news holds a burst open, so a sender cannot put off the end. */
+    /* Once sealed or paused, only new frames delay the time-out, so repeats cannot do so for ever.
+     */
     const bool repeat = has_index(burst, frame->index);
     burst->paused &= repeat;
     if (!repeat || !(self->sealed || burst->paused))
@@ -312,7 +318,7 @@ static lk_outcome fill(lk_pipeline *self, lk_burst *burst, const lk_frame *frame
     }
     self->stats.frames++;
     self->stats.bytes += (int64_t)lk_format_bytes(frame->format);
-    lk_unfinished *whole = lk_unfinished_find(&self->unfinished, frame);
+    lk_unfinished *whole = lk_unfinished_find(&self->timed_out, frame);
     if (whole)
         lk_unfinished_add(whole, frame, self->now_ns);
     if (burst->received == burst->count)
@@ -333,7 +339,7 @@ lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t
         return outcome;
     if (!numbered)
         separate_if_contradicting(self, &frame);
-    match_unfinished(self, &frame);
+    match_timed_out(self, &frame);
 
     lk_burst *burst = NULL;
     outcome = find_burst(self, &frame, &burst, reason);

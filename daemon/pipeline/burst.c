@@ -82,7 +82,7 @@ void lk_burst_unref(lk_burst *self)
     free(self);
 }
 
-/* Which of the places in `pixels` is that frame's. */
+/* Returns the position of frame `index` within `pixels`, in frames. */
 static int place_of(const lk_burst *self, int index)
 {
     return (self->whole_indices ? self->whole_indices[index] : index) % self->room;
@@ -112,7 +112,7 @@ void lk_burst_make_cells(lk_burst *self, int index)
                       self->format, self->params.scoring.saturation);
 }
 
-static void note_setup(lk_burst *self, const lk_frame *frame)
+static void read_setup(lk_burst *self, const lk_frame *frame)
 {
     const lk_card_names *names = &self->params.group_by;
     lk_setup *setup = &self->setups[frame->index];
@@ -137,7 +137,7 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
         memmove(pixels, frame->pixels, lk_format_bytes(self->format));
     lk_burst_make_cells(self, frame->index);
     memcpy(slot->time, frame->time, sizeof slot->time);
-    note_setup(self, frame);
+    read_setup(self, frame);
     slot->digest = frame->digest;
     slot->verdict = LK_UNRANKED;
     self->cards_bytes += slot->cards ? cards_bytes : 0;
@@ -181,7 +181,7 @@ lk_frame lk_burst_latest(const lk_burst *self)
     return lk_burst_get(self, self->received ? self->arrivals[self->received - 1] : 0);
 }
 
-/* The latest of the frames' times, or else the earliest. */
+/* Returns the latest of the frames' times if `latest`, and otherwise the earliest. */
 static const char *extreme_time(const lk_burst *self, bool latest)
 {
     const char *found = NULL;

@@ -1,6 +1,9 @@
 /*
- * A burst: its frames, and what was decided about each. The pipeline fills it while it is open.
- * Once it is closed nothing changes it, so any thread may read it until it is released.
+ * A burst: its frames' pixels, and what was decided about each frame. It is the one object that
+ * ranking, storing and the post-stages all work on.
+ *
+ * While a burst is open, only the thread that ranks it may use it. Once it is closed its results no
+ * longer change, and any thread that holds a reference may read them and the pixels.
  */
 #pragma once
 
@@ -13,42 +16,43 @@
 
 enum { LK_MAX_SENDERS = 8, LK_NO_GROUP = -1 };
 
-/* Header cards live outside the arena, so they need a bound of their own. */
+/* Limits the header cards that a channel holds, since they lie outside the arena. */
 #define LK_MOST_CARDS_BYTES (128 * LK_MIB)
 
 typedef enum lk_verdict {
-    LK_MISSING,
-    LK_GOOD,
-    LK_BAD,
-    LK_INVALID,
-    LK_UNRANKED,
+    LK_MISSING,  /* the frame has not arrived */
+    LK_GOOD,     /* it was selected */
+    LK_BAD,      /* it was ranked, and not selected */
+    LK_INVALID,  /* screening rejected it, or it could not be scored */
+    LK_UNRANKED, /* it has arrived, but its burst has no ranking, or none yet */
     LK_VERDICTS
 } lk_verdict;
 
 extern const char *const lk_verdict_names[LK_VERDICTS];
 
-/* The place of one frame. It is LK_MISSING until the frame comes, then LK_UNRANKED until judged. */
+/* All that a burst knows about one of its frames, except the pixels. */
 typedef struct lk_slot {
     lk_verdict verdict;
-    double score;       /* if it has a rank */
-    int rank;           /* from 1; 0 for none */
-    const char *reason; /* or NULL; lives as long as the burst */
-    int group;          /* from 0; or LK_NO_GROUP, if it is missing and nothing tells */
-    /* If it has a rank; in the frame's own pixels, and comparable within its group. */
+    double score;       /* valid if `rank` is not 0 */
+    int rank;           /* from 1, within the frame's group; 0 for none */
+    const char *reason; /* for the verdict, or NULL; it lasts as long as the burst */
+    int group;          /* from 0; LK_NO_GROUP for a missing frame whose group is unknown */
+
+    /* Valid if `rank` is not 0. The shift is in frame pixels, and comparable within the group. */
     lk_alignment alignment;
-    bool is_led;      /* then `alignment` counts from the moment of the leader's reference frame */
-    int reference;    /* which has this index */
+    bool is_led;      /* the shift is relative to a leading channel's reference frame (follow.h) */
+    int reference;    /* with `is_led`, the index of that frame */
     lk_cutout cutout; /* where the burst's `tracked` rectangle lies in this frame */
 
     lk_digest digest;
     char time[LK_TIME_SIZE];
-    char *cards, *source;
-    int connection;     /* that it came by */
-    bool cards_dropped; /* they came, but too many were held already */
-    bool repeated;      /* it came again, unchanged */
+    char *cards, *source; /* copies of lk_frame's */
+    int connection;       /* on which the frame arrived */
+    bool cards_dropped;   /* the frame had cards, but the memory for cards was full */
+    bool repeated;        /* the frame arrived again, with the same pixels */
 } lk_slot;
 
-/* What a group of like frames came to. The members mean what a burst's do. */
+/* The results of ranking one group (groups.h). Each member is the group's version of lk_burst's. */
 typedef struct lk_group {
     int count;
     lk_rect area;
@@ -56,7 +60,7 @@ typedef struct lk_group {
     char *trouble; /* or NULL */
 } lk_group;
 
-/* Sees to it that a frame lies in its place, just before it is measured. */
+/* Reads frame `index` from its file into lk_burst_pixels, unless it is there already. */
 typedef struct lk_supply {
     bool (*bring)(void *context, int index, lk_error *error);
     void *context;
@@ -64,77 +68,75 @@ typedef struct lk_supply {
 
 typedef struct lk_burst {
     atomic_int references;
+
+    /* What the burst is. */
     char id[LK_ID_SIZE];
     char *run; /* or NULL */
     lk_format format;
     lk_raster raster;
     lk_kind kind;
-    lk_channel_params params;
-    int64_t arrival_s, latest_arrival_s; /* of its first frame and its last, since 1970 */
-    const char *backend;                 /* the name of the one that scored it */
-    lk_error trouble;                    /* why a science burst has no ranking, or none to trust */
+    lk_channel_params params;            /* the settings that held when its first frame arrived */
+    int64_t arrival_s, latest_arrival_s; /* of its first and last frames, in Unix time */
+    bool count_given;                    /* the sender stated `count` */
+    bool keep_all;                     /* an operator asked to keep all frames while it was open */
+    lk_sender senders[LK_MAX_SENDERS]; /* whom to answer: each once, the latest first */
+    int *arrivals;                     /* the `received` indices, in the order of arrival */
+    lk_setup *setups;                  /* by frame index */
+    size_t cards_bytes;                /* of all its slots' `cards` */
+    uint64_t spool; /* the file that protects its frames until it is stored (spool.h), or 0 */
+
+    /* Where its pixels are. */
+    char *pixels;     /* in host memory; borrowed, usually from an arena */
+    int room;         /* the frames that `pixels` holds; frame i uses place i % `capacity` */
+    lk_supply supply; /* needed if `capacity` is less than `count`; otherwise it may be zeroed */
+    lk_device_frames *device_frames; /* a GPU copy of the frames as they are scored, or NULL */
+    const int *whole_indices; /* if this is one group of a burst, its frames' indices there */
+
+    /* The results of ranking. */
+    const char *backend; /* the name of the back end that scored it */
     union {
         lk_failover_attempt attempt;
-        lk_error failover; /* why the spare back end scored it; else empty */
+        lk_error failover;
     };
-    lk_rect area;                        /* that was scored; no rows if none was */
-    double quality, spread_to_noise;     /* see lk_scores */
-    const char *not_followed; /* why it ranked for itself though it has a leader; else NULL */
-    bool keep_all;            /* an operator asked for that while it was open */
-    bool refused;             /* the calibration or the mosaic is wrong, as `trouble` says */
-    bool count_given;         /* by the sender */
+    lk_error trouble; /* why a science burst has no ranking, or none to trust; else empty */
+    bool refused;     /* `error` is that the calibration or colour pattern does not fit */
+    lk_rect area;     /* that was scored; no rows if none was */
+    double quality, spread_to_noise; /* as in lk_scores */
+    const char *not_followed;        /* why it did not take its leader's choice, or NULL */
+    int group_count;                 /* 1 until it is closed */
+    lk_group *groups;                /* if it was ranked group by group; else NULL */
 
-    int *arrivals;    /* the indices that were `received`, in the order in which they came */
-    lk_setup *setups; /* by index */
-    int group_count;  /* 1 until it is closed */
-    lk_group *groups; /* if it was judged group by group; else NULL */
-
-    lk_sender senders[LK_MAX_SENDERS]; /* the latest ones, each once; the first is the newest */
-    char *pixels;                      /* borrowed from the arena */
-    lk_device_frames *device_frames; /* a copy on the GPU of the frames as they are scored; or NULL */
-    size_t cards_bytes;
-
-    /* The frames that `pixels` has places for. With fewer than `count` they take turns. */
-    int room;
-    lk_supply supply; /* which it then needs */
-
-    /* If this is one group of a burst (see groups.h), its frames' indices there; else NULL. */
-    const int *whole_indices;
-
-    /* The file that holds its frames until it is stored, or 0; see store/spool.h. */
-    uint64_t spool;
-
-    /* Whoever holds the burst may link it into a list. */
-    struct lk_burst *next;
-
-    /* The pipeline's own, while it is open. */
+    /* The ranker's working state. */
     lk_score_job *job;
-    lk_rect region;  /* that the job measures or probes; no rows for the metric's own area */
-    bool surveyed;   /* it is screened, and its region is settled */
-    bool cut_out;    /* the next three are settled; see cutouts.h */
-    lk_rect tracked; /* what clarity measures again, as it lies in one frame; else no rows */
-    bool follows;    /* it lies elsewhere in others */
-    lk_calibration *self_calibration; /* learnt from the frames, held; or NULL */
-    int first_index;                  /* of the frame that came first */
-    bool mixed;        /* its frames plainly differ in setup, so measuring waits for the groups */
-    int dark_misfits;  /* of the frames held against the dark, those that failed less the rest */
-    lk_error misfit;   /* why the latest did */
-    int64_t deadline_ns;
-    int64_t first_number; /* if running numbers formed it; else -1 */
-    int stream;           /* see senders.h */
-    bool evicted; /* the pipeline has taken it out of the burst cache */
-    bool paused;          /* it has timed out, and is kept open for a camera that often pauses */
-    bool spooling;        /* the caller is saving frames of it */
-    int spooled;          /* how many of its `arrivals` the caller was given to save */
+    lk_rect region;  /* that `job` measures or probes; no rows for the metric's default area */
+    bool surveyed;   /* screening is done, and `region` is final */
+    bool cut_out;    /* the next three members are final (tracking/cutouts.h) */
+    lk_rect tracked; /* what a second measurement covers in one frame; no rows if there is none */
+    bool follows;    /* `tracked` lies elsewhere in other frames */
+    lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */
+    int first_index;                  /* of the frame that arrived first */
+    bool mixed;       /* its frames clearly differ in setup, so measuring waits for the groups */
+    int dark_misfits; /* frames that failed the check against the dark, minus those that passed */
+    lk_error misfit;  /* why the latest of those failed */
 
-    int received, count;
-    lk_slot slots[];
+    /* The pipeline's working state. */
+    struct lk_burst *next; /* in an lk_burst_list */
+    int64_t deadline_ns;   /* when it times out, or stops waiting for its leader */
+    int64_t first_number;  /* the running number of frame 0, or -1 if its frames have indices */
+    int stream;            /* of its sender (sender_streams.h) */
+    bool paused;           /* it has timed out, but stays open since its camera often pauses */
+    bool spooling;         /* the caller is writing frames of it to its spool */
+    int spooled;           /* how many of its `arrivals` have been handed out for that */
+    bool evicted;          /* it has been removed from the burst cache, to reuse its memory */
+
+    int received, count; /* the frames that have arrived, and those that make it complete */
+    lk_slot slots[];     /* by frame index */
 } lk_burst;
 
-/* The memory that `count` frames like this one need, with a mosaic's cells. */
+/* The size of `pixels` for `count` frames like `frame`, including a Bayer burst's cells. */
 size_t lk_burst_bytes(const lk_frame *frame, int count);
 
-/* An empty burst of `count` frames like this one. NULL if out of memory. */
+/* Returns an empty burst for `count` frames like `frame`, or NULL if out of memory. */
 lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params *params,
                        void *pixels);
 
@@ -146,45 +148,53 @@ lk_burst *lk_burst_ref(lk_burst *self);
 void lk_burst_unref(lk_burst *self);
 #define lk_burst_free lk_burst_unref
 
-/* Frees the frames' cards and sources. */
+/* Frees every slot's `cards` and `source`. */
 void lk_burst_drop_texts(lk_burst *self);
 
-/* Copies a frame into its empty slot, with its cards only if they are within the allowance. */
+/*
+ * Copies a frame into its empty slot. Its cards are dropped if they are longer than
+ * `cards_allowance_bytes`. Returns false if out of memory.
+ */
 bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes);
 
-/* Makes a mosaic's cells from the frame that lies in its place. Any other frame needs none. */
+/* For a Bayer burst, computes the cells (bayer.h) of frame `index` from its pixels. */
 void lk_burst_make_cells(lk_burst *self, int index);
 
-/* Sees to it that a frame lies in its place, if the burst has a supply. */
+/* Makes sure that frame `index` is in lk_burst_pixels, by calling the `loader` if there is one. */
 bool lk_burst_bring(const lk_burst *self, int index, lk_error *error);
 
-/* The frame in a filled slot, borrowing from the burst. */
+/* Returns frame `index`, which has arrived. Its pointers are borrowed from the burst. */
 lk_frame lk_burst_get(const lk_burst *self, int index);
 
-/* The frame that came last. Of an empty burst, what its frames have in common. */
+/* Returns the frame that arrived last. For an empty burst, only the burst-wide members are set. */
 lk_frame lk_burst_latest(const lk_burst *self);
 
-/* The earliest `time` of its frames and the latest, or NULL. */
+/* Return the earliest and the latest `time` of its frames, or NULL if none has one. */
 const char *lk_burst_time(const lk_burst *self);
 const char *lk_burst_end_time(const lk_burst *self);
 
-/* Frames of a burst that were stored before the rest of it came. */
-typedef struct lk_earlier_frames {
-    int burst_length; /* as it was stored; no more than the rest has room for */
-    bool keep_all;
-    int count;
-    lk_frame *at;
-    lk_setup *setups; /* by index, also the rest's, all as a stored header states them */
-} lk_earlier_frames;
-
+/* Puts `sender` first in `senders`. If they are full, the oldest is dropped. */
 void lk_burst_add_sender(lk_burst *self, const lk_sender *sender);
+
 void *lk_burst_pixels(const lk_burst *self, int index);
 
-/* A frame as it is scored: itself, or a mosaic's cells. The burst's `region` is in its pixels. */
+/*
+ * A Bayer burst is scored on its frames' cells, and any other on the frames themselves. `region`
+ * and `tracked` are in those pixels.
+ */
 lk_format lk_burst_scored_format(const lk_burst *self);
 void *lk_burst_scored_pixels(const lk_burst *self, int index);
 
-/* A first-in, first-out list of bursts. Zeroed, it is empty. */
+/* The frames of a burst that were stored when it timed out, read back now that more have come. */
+typedef struct lk_earlier_frames {
+    int burst_length; /* the stored burst's `count`; at most that of the burst of late frames */
+    bool keep_all;
+    int count;
+    lk_frame *at;     /* `count` frames */
+    lk_setup *setups; /* by index, for the late frames too, as a stored header would state them */
+} lk_earlier_frames;
+
+/* A first-in, first-out list of bursts, which holds no references. A zeroed list is empty. */
 typedef struct lk_burst_list {
     lk_burst *first, *last;
     int count;
@@ -192,5 +202,5 @@ typedef struct lk_burst_list {
 
 void lk_burst_list_append(lk_burst_list *self, lk_burst *burst);
 void lk_burst_list_remove(lk_burst_list *self, lk_burst *burst);
-/* Removes and returns the first, or NULL. */
+/* Removes and returns the first burst, or returns NULL. */
 lk_burst *lk_burst_list_pop(lk_burst_list *self);

@@ -7,26 +7,31 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/metric/scoring_memory.h"
 
-/* Beyond `memory_mib`, for all but pixels: a small channel need only think of its pixels. */
-static const size_t base_bytes = 64 * LK_MIB;
-
-/* By default, in all. It leaves the three bursts that fill the default arena room to be scored. */
-static const size_t default_total_bytes = 4096 * LK_MIB;
-
-/* For cards beyond those that the bursts' first frames foretold, even when nothing is free. */
-static const size_t spare_cards_bytes = 8 * LK_MIB;
-
-/* What is pinned changes by this much at least, since each change holds up the channel. */
-static const size_t pin_step_bytes = 32 * LK_MIB;
+static const struct {
+    /* Allowed on top of `memory_mib`, so that a small channel's limit need cover only its pixels.
+     */
+    size_t base_bytes;
+    /* The whole budget by default. The three bursts that fill the default arena can be scored. */
+    size_t default_total_bytes;
+    /* Always allowed for cards beyond those that the bursts' first frames predicted. */
+    size_t extra_cards_bytes;
+    /* The pinned size changes in steps of this, since each change holds up the channel. */
+    size_t pin_step_bytes;
+} limits = {
+    .base_bytes = 64 * LK_MIB,
+    .default_total_bytes = 4096 * LK_MIB,
+    .extra_cards_bytes = 8 * LK_MIB,
+    .pin_step_bytes = 32 * LK_MIB,
+};
 
 enum {
-    DEFAULT_QUEUED_FRAMES = 4, /* more is no faster */
-    EVENT_BYTES = 4096,        /* a frame, in the JSON of its burst's events and manifest */
-    /* A pixel, in floats: the dark and the gain, and those of a mosaic's cells. */
+    DEFAULT_QUEUED_FRAMES = 4, /* a longer queue is no faster */
+    EVENT_BYTES = 4096,        /* per frame, for the JSON of its burst's events and manifest */
+    /* Per pixel: the dark and the gain as floats, and the same for Bayer cells. */
     CALIBRATION_BYTES = 10,
-    /* A pixel: lk_self_flat's five sums and its maps, and two sets that plans still hold. */
+    /* Per pixel: lk_self_flat's five sums and its maps, and two sets that plans still hold. */
     SELF_CALIBRATION_BYTES = 44,
-    /* A pixel: a post-stage's own planes, and those that it reads and writes. */
+    /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
     DENOISER_BYTES = 48,
     STACK_BYTES = 76,
 };
@@ -38,7 +43,7 @@ size_t lk_memory_pixel_bytes(lk_memory_limit limit)
 
 static size_t total_bytes(lk_memory_limit limit)
 {
-    return limit.bytes ? limit.bytes + base_bytes : default_total_bytes;
+    return limit.bytes ? limit.bytes + limits.base_bytes : limits.default_total_bytes;
 }
 
 /*
@@ -50,14 +55,14 @@ int lk_memory_queued_frames(lk_memory_limit limit)
     return limit.bytes ? 1 : DEFAULT_QUEUED_FRAMES;
 }
 
-/* With the frame that has been read and waits for room. */
+/* Includes the one frame that has been read and is waiting for memory. */
 static size_t queue_bytes(lk_memory_limit limit, int peers, size_t frame_bytes)
 {
     const size_t frames = (size_t)peers * lk_memory_queued_frames(limit) + 1;
     return limit.has_socket ? frames * frame_bytes : 0;
 }
 
-static size_t bytes_in_all(const lk_burst_cost *cost, lk_memory_limit limit, int peers)
+static size_t sum_bytes(const lk_burst_cost *cost, lk_memory_limit limit, int peers)
 {
     return cost->pixel_bytes + cost->record_bytes + cost->cards_bytes + cost->scoring_bytes +
            cost->shared_bytes + queue_bytes(limit, peers, cost->frame_bytes);
@@ -66,16 +71,17 @@ static size_t bytes_in_all(const lk_burst_cost *cost, lk_memory_limit limit, int
 static bool fits_alone(const lk_burst_cost *cost, lk_memory_limit limit)
 {
     return cost->pixel_bytes <= lk_memory_pixel_bytes(limit) &&
-           (!limit.bytes || bytes_in_all(cost, limit, 1) <= total_bytes(limit));
+           (!limit.bytes || sum_bytes(cost, limit, 1) <= total_bytes(limit));
 }
 
 static size_t mib_to_fit(const lk_burst_cost *cost, lk_memory_limit limit)
 {
-    const size_t bytes = bytes_in_all(cost, limit, 1) + cost->post_bytes;
-    return LK_CEIL_DIV(LK_MAX(bytes, cost->pixel_bytes + base_bytes) - base_bytes, LK_MIB);
+    const size_t bytes = sum_bytes(cost, limit, 1) + cost->post_bytes;
+    return LK_CEIL_DIV(LK_MAX(bytes, cost->pixel_bytes + limits.base_bytes) - limits.base_bytes,
+                       LK_MIB);
 }
 
-static size_t post_bytes_a_pixel(unsigned stages)
+static size_t post_bytes_per_pixel(unsigned stages)
 {
     size_t bytes = 0;
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
@@ -114,7 +120,7 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
         scored.scoring_bytes = scoring.feature_bytes + scoring.plan_bytes;
         scored.shared_bytes += scoring.shared_bytes;
         scored.post_pixels = (size_t)frame->format.shape.rows * frame->format.shape.cols;
-        scored.post_bytes = scored.post_pixels * post_bytes_a_pixel(params->post_stages);
+        scored.post_bytes = scored.post_pixels * post_bytes_per_pixel(params->post_stages);
         whole = scored;
         whole.shared_bytes += (size_t)shape.rows * shape.cols * SELF_CALIBRATION_BYTES;
     }
@@ -146,17 +152,17 @@ bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
                    cost->wanted_mib);
 }
 
-/* With the peers' queues, and what the post-stages keep. */
+/* Adds the socket's queues and the post-stages' memory to `sum`. */
 static size_t bytes_in_use(const lk_memory *self, const lk_burst_cost *sum)
 {
-    return bytes_in_all(sum, self->limit, self->peers) + self->post_bytes;
+    return sum_bytes(sum, self->limit, self->peers) + self->post_bytes;
 }
 
 bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_error *error)
 {
     if (!self->limit.bytes || bytes_in_use(self, cost) <= total_bytes(self->limit))
         return true;
-    const size_t counted_bytes = bytes_in_all(cost, self->limit, 1) + cost->post_bytes;
+    const size_t counted_bytes = sum_bytes(cost, self->limit, 1) + cost->post_bytes;
     const size_t more_bytes = bytes_in_use(self, cost) - counted_bytes;
     return lk_fail(error, "memory_mib has no room for %sa frame from %d sender%s; set it to %zu",
                    self->post_bytes ? "the post-stages and " : "", self->peers,
@@ -186,15 +192,15 @@ bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend,
 
 void lk_memory_close(lk_memory *self)
 {
-    if (!self->has_gpu || !lk_worker_any_stuck()) /* or the driver may yet touch it */
+    if (!self->has_gpu || !lk_worker_any_stuck()) /* a stuck upload may still read it */
         lk_arena_close(&self->arena);
 }
 
-/* What every burst that has a block takes, together with `sum`. */
-static lk_burst_cost add_leases(const lk_memory *self, lk_burst_cost sum)
+/* Adds the costs of all reservations to `sum`. */
+static lk_burst_cost add_reservations(const lk_memory *self, lk_burst_cost sum)
 {
     for (int i = 0; i < self->count; i++) {
-        const lk_burst_cost *cost = &self->leases[i].cost;
+        const lk_burst_cost *cost = &self->reservations[i].cost;
         sum.pixel_bytes += cost->pixel_bytes;
         sum.record_bytes += cost->record_bytes;
         sum.cards_bytes += cost->cards_bytes;
@@ -224,7 +230,7 @@ static void free_kept(lk_memory *self)
     self->kept_scoring_bytes = self->kept_shared_bytes = 0;
 }
 
-/* Gives back what earlier bursts left behind, as far as those of `sum` need its room. */
+/* Frees memory that is kept from earlier bursts, if the bursts of `sum` need it. */
 static void trim(lk_memory *self, lk_burst_cost sum)
 {
     const bool keeps_more =
@@ -243,7 +249,7 @@ static void trim(lk_memory *self, lk_burst_cost sum)
 }
 
 /* The post-stages keep their memory from burst to burst, for two frame sizes. */
-static void note_post_bytes(lk_memory *self, const lk_burst_cost *cost)
+static void update_post_bytes(lk_memory *self, const lk_burst_cost *cost)
 {
     if (cost->post_pixels == 0)
         return;
@@ -256,15 +262,16 @@ static void note_post_bytes(lk_memory *self, const lk_burst_cost *cost)
 }
 
 /*
- * Pinned pages take their memory whether they are lent or not. So an empty arena is cut down to
- * what this burst's other needs leave, and grows again only to make room for a first or second one.
+ * Pinned pages are resident whether a burst uses them or not. So an empty arena shrinks to what
+ * this burst's other needs leave of the budget. It grows again only to fit a first or second burst.
  */
 static void resize_pinned_arena(lk_memory *self, const lk_burst_cost *cost)
 {
     lk_arena *arena = &self->arena;
     const size_t block = LK_ROUND_UP(cost->pixel_bytes, LK_ARENA_ALIGNMENT);
     const size_t other_bytes = bytes_in_use(self, cost) - cost->pixel_bytes;
-    const size_t cut = LK_ROUND_UP(LK_MAX(other_bytes, base_bytes) - base_bytes, pin_step_bytes);
+    const size_t cut = LK_ROUND_UP(LK_MAX(other_bytes, limits.base_bytes) - limits.base_bytes,
+                                   limits.pin_step_bytes);
     const size_t wanted = arena->mapped_bytes - LK_MIN(cut, arena->mapped_bytes - block);
     const bool gains_a_burst = arena->bytes / block < LK_MIN(wanted / block, 2);
     if (self->is_pinned && arena->bytes <= wanted && !gains_a_burst)
@@ -281,52 +288,54 @@ static void resize_pinned_arena(lk_memory *self, const lk_burst_cost *cost)
 void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost)
 {
     if (self->limit.bytes)
-        note_post_bytes(self, cost);
+        update_post_bytes(self, cost);
     if (self->limit.bytes && self->has_gpu && self->count == 0)
         resize_pinned_arena(self, cost);
-    const lk_burst_cost sum = add_leases(self, *cost);
+    const lk_burst_cost sum = add_reservations(self, *cost);
     const bool is_only_one_scored = sum.scoring_bytes == cost->scoring_bytes;
     const bool has_room = self->count == 0 || is_within_limit(self, sum) ||
                           (!self->limit.bytes && is_only_one_scored);
     void *pixels = has_room ? lk_arena_take(&self->arena, cost->pixel_bytes) : NULL;
     if (pixels) {
-        self->leases[self->count++] = (struct lk_memory_lease){pixels, *cost};
+        self->reservations[self->count++] = (struct lk_reservation){pixels, *cost};
         trim(self, sum);
     }
     return pixels;
 }
 
-static struct lk_memory_lease *lease_of(lk_memory *self, const void *pixels)
+static struct lk_reservation *reservation_of(lk_memory *self, const void *pixels)
 {
     int at = 0;
-    while (at < self->count && self->leases[at].pixels != pixels)
+    while (at < self->count && self->reservations[at].pixels != pixels)
         at++;
     assert(at < self->count);
-    return &self->leases[at];
+    return &self->reservations[at];
 }
 
 const lk_burst_cost *lk_memory_cost(lk_memory *self, const void *pixels)
 {
-    return &lease_of(self, pixels)->cost;
+    return &reservation_of(self, pixels)->cost;
 }
 
 void lk_memory_end_scoring(lk_memory *self, const void *pixels)
 {
-    lease_of(self, pixels)->cost.scoring_bytes = 0;
+    reservation_of(self, pixels)->cost.scoring_bytes = 0;
 }
 
 void lk_memory_give_back(lk_memory *self, const void *pixels)
 {
-    struct lk_memory_lease *lease = lease_of(self, pixels);
-    *lease = self->leases[--self->count];
+    struct lk_reservation *reservation = reservation_of(self, pixels);
+    *reservation = self->reservations[--self->count];
     lk_arena_give_back(&self->arena, pixels);
 }
 
 size_t lk_memory_cards_allowance(const lk_memory *self, size_t held_bytes)
 {
-    const lk_burst_cost sum = add_leases(self, (lk_burst_cost){0});
+    const lk_burst_cost sum = add_reservations(self, (lk_burst_cost){0});
     const size_t used = bytes_in_use(self, &sum), total = total_bytes(self->limit);
-    const size_t room = sum.cards_bytes + spare_cards_bytes + (total - LK_MIN(used, total));
-    const size_t most = self->limit.bytes ? LK_MIN(room, LK_MOST_CARDS_BYTES) : LK_MOST_CARDS_BYTES;
-    return most - LK_MIN(held_bytes, most);
+    const size_t available =
+        sum.cards_bytes + limits.extra_cards_bytes + (total - LK_MIN(used, total));
+    const size_t max_bytes =
+        self->limit.bytes ? LK_MIN(available, LK_MOST_CARDS_BYTES) : LK_MOST_CARDS_BYTES;
+    return max_bytes - LK_MIN(held_bytes, max_bytes);
 }

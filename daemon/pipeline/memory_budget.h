@@ -1,7 +1,7 @@
 /*
- * Keeps a channel within `memory_mib`. A burst opens only when all that it can come to need is
- * free: its pixels, which lie in the arena, and its records and scoring, which are allocated
- * elsewhere and only counted here. docs/operating.md gives the figures.
+ * Keeps a channel within the setting `memory_mib`. A burst is opened only if all the memory that it
+ * can come to need is free. Its pixels get a block of the arena. Its records and scoring memory are
+ * allocated elsewhere, and only counted here. One thread at a time.
  */
 #pragma once
 
@@ -9,21 +9,22 @@
 #include "daemon/pipeline/ranker.h"
 
 typedef struct lk_memory_limit {
-    size_t bytes; /* `memory_mib`; 0 for the default, under which any burst whose pixels fit does */
-    int threads;  /* of the CPU back end, as the settings give them */
-    bool has_socket; /* whose queue holds frames too */
+    size_t bytes; /* `memory_mib`; if 0, any burst whose pixels fit the default arena is admitted */
+    int threads;  /* the setting `threads`, since each thread has scratch memory */
+    bool has_socket; /* frames come from a socket, whose queue takes memory too */
 } lk_memory_limit;
 
-/* The most that a burst takes. */
+/* Upper bounds on the memory that one burst takes. */
 typedef struct lk_burst_cost {
-    size_t pixel_bytes, record_bytes, cards_bytes; /* until it is released */
-    size_t scoring_bytes, feature_bytes; /* until it is ranked; the first has the second */
-    size_t shared_bytes; /* that one burst uses at a time, so only the largest counts */
-    size_t post_bytes;   /* that the post-stages take for frames of its size, and then keep */
-    size_t post_pixels;  /* of such a frame; 0 if no post-stage could get the burst */
+    size_t pixel_bytes, record_bytes, cards_bytes; /* taken until the burst is released */
+    size_t scoring_bytes;                          /* taken until the burst is ranked */
+    size_t feature_bytes;                          /* the part of `scoring_bytes` for features */
+    size_t shared_bytes; /* used by one burst at a time, so only the largest burst's counts */
+    size_t post_bytes;   /* what the post-stages allocate for frames of this size, and then keep */
+    size_t post_pixels;  /* in one such frame; 0 if no post-stage could get the burst */
     size_t frame_bytes;
 
-    /* What it must do without, if it is to fit at all. */
+    /* What the burst must do without in order to fit. */
     enum { LK_LACKS_NOTHING, LK_LACKS_SELF_CALIBRATION, LK_LACKS_SCORING } lacks;
     size_t wanted_mib; /* the `memory_mib` with which it would lack nothing */
 } lk_burst_cost;
@@ -31,59 +32,67 @@ typedef struct lk_burst_cost {
 /* The size of the arena. */
 size_t lk_memory_pixel_bytes(lk_memory_limit limit);
 
-/* How many frames the socket is to read ahead from each sender. */
+/* How many frames the socket may queue from each sender. */
 int lk_memory_queued_frames(lk_memory_limit limit);
 
-/* Whether there is room for `count` frames like this one, unscored. If not, says what would do. */
+/*
+ * Checks that `count` frames like `frame` can at least be held, without scoring. The error names
+ * the `memory_mib` that they need.
+ */
 bool lk_burst_can_be_held(const lk_frame *frame, int count, const lk_channel_params *params,
                           lk_memory_limit limit, lk_error *error);
 
-/* The same, with what they cost. */
+/* Computes the `cost` of such a burst, and fails when lk_burst_can_be_held does. */
 bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
                       const lk_channel_params *params, lk_memory_limit limit, lk_error *error);
 
-/* True if the burst lacks nothing; otherwise the error says what, and what would do. */
+/* Fails if the burst lacks anything. The error says what, and which `memory_mib` would do. */
 bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error);
 
-/* Holds a new burst to its cost. Call it before lk_ranker_begin. */
+/* Sets a new burst's params so that it stays within `cost`. Call it before lk_ranker_begin. */
 void lk_burst_cost_apply(const lk_burst_cost *cost, lk_burst *burst);
 
 typedef struct lk_memory {
     lk_memory_limit limit;
     lk_arena arena;
-    lk_ranker *ranker; /* borrowed; it keeps scoring memory from one burst for the next */
-    bool has_gpu;      /* for which the judge pins the arena */
-    bool is_pinned;    /* exactly the part that the arena lends */
-    int peers;         /* of the socket; the owner's to set */
+    lk_ranker *ranker; /* borrowed; it pins the arena, and keeps scoring memory between bursts */
+    bool has_gpu;
+    bool is_pinned; /* exactly the arena's usable `bytes` are pinned */
+    int peers;      /* the socket's connections; the owner keeps this up to date */
 
     int count;
-    struct lk_memory_lease {
+    struct lk_reservation {
         void *pixels;
         lk_burst_cost cost;
-    } leases[LK_ARENA_BLOCKS];
-    size_t kept_scoring_bytes, kept_shared_bytes; /* the most since the judge was last trimmed */
-    size_t post_pixels[2];                        /* of the latest frame size, and the one before */
-    size_t post_bytes;                            /* for those two */
+    } reservations[LK_ARENA_BLOCKS];
+    size_t kept_scoring_bytes, kept_shared_bytes; /* the peaks since the ranker was last trimmed */
+    size_t post_pixels[2]; /* of the latest two frame sizes, which the post-stages stay ready for */
+    size_t post_bytes;     /* for those two sizes */
 } lk_memory;
 
-/* `backend` is the judge's first. Free the judge before lk_memory_close, even if this fails. */
+/*
+ * `backend` is the ranker's. Whether this succeeds or not, free the ranker and then call
+ * lk_memory_close.
+ */
 bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend, lk_ranker *ranker,
                     lk_error *error);
 void lk_memory_close(lk_memory *self);
 
 /*
- * For a burst that has its block. Fails if even it alone leaves no room for the peers' queues and
- * the post-stages, neither of which can be held back.
+ * Fails if a burst of this `cost`, even alone, leaves too little for the socket's queues and the
+ * post-stages. Neither of those can be held back, so the limit will then be exceeded.
  */
 bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_error *error);
 
-/* The block for a burst's pixels, or NULL if other bursts leave it no room. */
+/* Reserves `cost` and returns the block for the pixels, or NULL if other bursts leave too little.
+ */
 void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost);
-/* The cost with which a block was taken. */
+
+/* These three identify a reservation by its block. */
 const lk_burst_cost *lk_memory_cost(lk_memory *self, const void *pixels);
-/* For a burst that will not be scored again. */
+/* Ends the reservation of `scoring_bytes`, for a burst that will not be scored again. */
 void lk_memory_end_scoring(lk_memory *self, const void *pixels);
 void lk_memory_give_back(lk_memory *self, const void *pixels);
 
-/* How many more bytes of cards there is room for, when all the bursts hold so many. */
+/* How many more bytes of cards fit, when all bursts together hold `held_bytes` of them. */
 size_t lk_memory_cards_allowance(const lk_memory *self, size_t held_bytes);

@@ -4,7 +4,7 @@
 #include "daemon/pipeline/warmup.h"
 
 /* A stray copy of a frame is recognised if it is of one of this many latest bursts. */
-enum { RELEASED_KEPT = 4 };
+enum { MAX_RELEASED_BURSTS = 4 };
 
 /* How often to check whether a post-stage has let go of a burst whose memory is needed. */
 enum { RETAINED_POLL_MS = 1 };
@@ -47,7 +47,7 @@ void lk_pipeline_free(lk_pipeline *self)
     lk_ranker_free(self->ranker);
     lk_memory_close(&self->memory);
     lk_calibration_drop(self->params.scoring.calibration);
-    lk_unfinished_set_clear(&self->unfinished);
+    lk_unfinished_set_clear(&self->timed_out);
     lk_senders_clear(&self->senders);
     free(self);
 }
@@ -92,7 +92,8 @@ void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params)
 
 static size_t block_bytes(lk_pipeline *self, const lk_burst *burst)
 {
-    return LK_ROUND_UP(lk_memory_cost(&self->memory, burst->pixels)->pixel_bytes, LK_ARENA_ALIGNMENT);
+    return LK_ROUND_UP(lk_memory_cost(&self->memory, burst->pixels)->pixel_bytes,
+                       LK_ARENA_ALIGNMENT);
 }
 
 /* Reuses the memory of a released burst, unless somebody else still has a reference to it. */
@@ -121,7 +122,7 @@ static void recycle_released(lk_pipeline *self)
     for (lk_burst *burst = self->released.first, *next; burst; burst = next) {
         next = burst->next;
         recycle(self, burst);
-        if (--newer >= RELEASED_KEPT && !burst->pixels) {
+        if (--newer >= MAX_RELEASED_BURSTS && !burst->pixels) {
             lk_burst_list_remove(&self->released, burst);
             lk_burst_unref(burst);
         }
@@ -130,7 +131,7 @@ static void recycle_released(lk_pipeline *self)
 
 /*
  * Evicts the newest cached burst, since the post-stages work from the oldest on. Returns false if
- * there is none. A superseded burst is never cached for long; see lk_pipeline_release.
+ * there is none.
  */
 static bool evict_cached(lk_pipeline *self)
 {
@@ -154,7 +155,7 @@ void *lk_pipeline_take_memory(lk_pipeline *self, const lk_burst_cost *cost)
     return pixels;
 }
 
-void lk_pipeline_keep_whole(lk_burst *burst)
+void lk_pipeline_keep_all_frames(lk_burst *burst)
 {
     burst->keep_all = true;
     burst->params.keep = 1;
@@ -167,40 +168,40 @@ void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns)
 {
     self->keep_all_until_ns = until_ns;
     for (lk_burst *burst = self->open.first; burst && now_ns < until_ns; burst = burst->next)
-        lk_pipeline_keep_whole(burst);
+        lk_pipeline_keep_all_frames(burst);
 }
 
-static lk_unfinished *find_unfinished(const lk_pipeline *self, const lk_burst *burst)
+static lk_unfinished *find_timed_out(const lk_pipeline *self, const lk_burst *burst)
 {
     const lk_frame latest = lk_burst_latest(burst);
-    return lk_unfinished_find(&self->unfinished, &latest);
+    return lk_unfinished_find(&self->timed_out, &latest);
 }
 
 static void rank(lk_pipeline *self, lk_burst *burst, bool may_follow)
 {
     lk_ranker_finish(self->ranker, burst);
-    if (burst->received == burst->count) /* any other may be reopened, and scored again */
+    if (burst->received == burst->count) /* an incomplete burst may be reopened, and scored again */
         lk_memory_end_scoring(&self->memory, burst->pixels);
     if (burst->params.follow[0])
         burst->not_followed = lk_burst_would_follow(burst) ? "the leader's burst never came"
                               : burst->keep_all            ? "every frame is being kept"
                                                            : "none of its own frames has a rank";
     const bool waits = may_follow && lk_burst_would_follow(burst) &&
-                       !lk_leader_choices_apply(&self->leads, burst, self->now_ns, false);
+                       !lk_leader_choices_apply(&self->leader_choices, burst, self->now_ns, false);
     burst->deadline_ns = self->now_ns + burst->params.timeout_ms * LK_NS_PER_MS;
     lk_burst_list_append(waits ? &self->following : &self->ranked, burst);
 }
 
-/* The rest of a burst waits for no leader, since it will be ranked again with the other frames. */
+/* Late frames wait for no leader, since they will be ranked again with the earlier ones. */
 void lk_pipeline_close_burst(lk_pipeline *self, lk_burst *burst)
 {
-    const lk_unfinished *whole = find_unfinished(self, burst);
-    const bool is_rest = whole && whole->received > burst->received;
-    lk_unfinished_note_closing(&self->unfinished, burst, self->now_ns);
+    const lk_unfinished *whole = find_timed_out(self, burst);
+    const bool has_earlier_frames = whole && whole->received > burst->received;
+    lk_unfinished_note_closing(&self->timed_out, burst, self->now_ns);
     lk_burst_list_remove(&self->open, burst);
     burst->paused = false;
     self->stats.closed_bursts++;
-    rank(self, burst, !is_rest);
+    rank(self, burst, !has_earlier_frames);
 }
 
 static void end_following(lk_pipeline *self, lk_burst *burst)
@@ -211,16 +212,17 @@ static void end_following(lk_pipeline *self, lk_burst *burst)
 
 static void give_up_following(lk_pipeline *self, lk_burst *burst)
 {
-    lk_leader_choices_apply(&self->leads, burst, self->now_ns, true);
+    lk_leader_choices_apply(&self->leader_choices, burst, self->now_ns, true);
     end_following(self, burst);
 }
 
-void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *lead, int64_t now_ns)
+void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *choice,
+                                   int64_t now_ns)
 {
-    lk_leader_choices_add(&self->leads, lead, now_ns);
+    lk_leader_choices_add(&self->leader_choices, choice, now_ns);
     for (lk_burst *burst = self->following.first, *next; burst; burst = next) {
         next = burst->next;
-        if (lk_leader_choices_apply(&self->leads, burst, now_ns, false))
+        if (lk_leader_choices_apply(&self->leader_choices, burst, now_ns, false))
             end_following(self, burst);
     }
 }
@@ -228,7 +230,8 @@ void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *le
 bool lk_pipeline_put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
 {
     const size_t before = burst->cards_bytes, wanted = frame->cards ? strlen(frame->cards) : 0;
-    while (lk_memory_cards_allowance(&self->memory, self->cards_bytes) < wanted && evict_cached(self))
+    while (lk_memory_cards_allowance(&self->memory, self->cards_bytes) < wanted &&
+           evict_cached(self))
         continue;
     if (!lk_burst_put(burst, frame, lk_memory_cards_allowance(&self->memory, self->cards_bytes)))
         return false;
@@ -291,7 +294,7 @@ lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int fi
     return burst;
 }
 
-static void put_off(const lk_burst_list *list, int64_t span_ns)
+static void delay_deadlines(const lk_burst_list *list, int64_t span_ns)
 {
     for (lk_burst *burst = list->first; burst; burst = burst->next)
         burst->deadline_ns += span_ns;
@@ -299,15 +302,15 @@ static void put_off(const lk_burst_list *list, int64_t span_ns)
 
 void lk_pipeline_extend_timeouts(lk_pipeline *self, int64_t span_ns)
 {
-    put_off(&self->open, span_ns);
-    put_off(&self->following, span_ns);
+    delay_deadlines(&self->open, span_ns);
+    delay_deadlines(&self->following, span_ns);
     lk_senders_put_off(&self->senders, span_ns);
 }
 
 void lk_pipeline_end_wait(lk_pipeline *self, int64_t now_ns)
 {
     if (self->waiting) {
-        put_off(&self->open, now_ns - self->waiting_since_ns);
+        delay_deadlines(&self->open, now_ns - self->waiting_since_ns);
         lk_senders_put_off(&self->senders, now_ns - self->waiting_since_ns);
     }
     self->waiting = false;
@@ -315,7 +318,7 @@ void lk_pipeline_end_wait(lk_pipeline *self, int64_t now_ns)
 
 static void time_out(lk_pipeline *self, lk_burst *burst)
 {
-    const lk_unfinished *whole = find_unfinished(self, burst);
+    const lk_unfinished *whole = find_timed_out(self, burst);
     const int64_t extra_ns =
         whole && !burst->paused && !self->sealed ? lk_unfinished_extra_wait_ns(whole) : 0;
     if (extra_ns > 0) {
@@ -327,7 +330,7 @@ static void time_out(lk_pipeline *self, lk_burst *burst)
     lk_pipeline_close_burst(self, burst);
 }
 
-/* Deals with the bursts of a list whose time is up. Returns the earliest deadline after that. */
+/* Calls `end` on each burst of `list` that has timed out. Returns the earliest deadline left. */
 static int64_t expire(lk_pipeline *self, const lk_burst_list *list,
                       void (*end)(lk_pipeline *, lk_burst *))
 {
@@ -345,11 +348,12 @@ static int64_t expire(lk_pipeline *self, const lk_burst_list *list,
 int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
 {
     self->now_ns = now_ns;
-    /* If this frees the room that a frame waits for, the caller has yet to offer it again. */
-    const int64_t retry_ns = self->retained_bytes ? now_ns + RETAINED_POLL_MS * LK_NS_PER_MS : INT64_MAX;
+    /* A waiting frame must be offered again soon, since recycling may free the memory for it. */
+    const int64_t retry_ns =
+        self->retained_bytes ? now_ns + RETAINED_POLL_MS * LK_NS_PER_MS : INT64_MAX;
     recycle_released(self);
     const int64_t open_ns = self->waiting ? retry_ns : expire(self, &self->open, time_out);
-    /* These run on while it waits for room, since they are what holds it. */
+    /* These time-outs run even while a frame waits for memory, since these bursts hold it. */
     const int64_t following_ns = expire(self, &self->following, give_up_following);
     return LK_MIN(open_ns, following_ns);
 }
@@ -383,11 +387,11 @@ lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier
         return rest;
     }
     if (earlier->keep_all)
-        lk_pipeline_keep_whole(burst);
-    lk_unfinished *whole = find_unfinished(self, burst);
+        lk_pipeline_keep_all_frames(burst);
+    lk_unfinished *whole = find_timed_out(self, burst);
     for (const lk_frame *frame = earlier->at; frame < earlier->at + earlier->count; frame++) {
         lk_pipeline_put(self, burst, frame);
-        if (whole) /* which after a restart does not know them */
+        if (whole) /* after a restart, it has no record of these frames */
             lk_unfinished_add_earlier(whole, frame);
     }
     rank(self, burst, true);
@@ -420,7 +424,7 @@ void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved)
 
 int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst)
 {
-    const lk_unfinished *whole = find_unfinished(self, burst);
+    const lk_unfinished *whole = find_timed_out(self, burst);
     return burst->count - (whole ? whole->received : burst->received);
 }
 

@@ -1,13 +1,14 @@
 /*
- * One channel's way from frames to ranked bursts:
+ * Turns one channel's frames into ranked bursts:
  *
  *     offer ... offer -> (complete, or timed out) -> take -> (the caller stores it) -> release
  *
- * The rest of a burst that timed out comes as a burst of its own. The caller finds the frames that
- * it stored before, and has the two ranked as one: take -> rejoin -> take -> release.
+ * Frames that arrive after their burst has timed out form a burst of their own. The caller reads
+ * the earlier frames back, and has all ranked together: take -> rejoin -> take -> release.
  *
- * It starts no thread and reads no clock: `now_ns` is the caller's, on any steady scale. One
- * thread at a time.
+ * assembler.c finds the burst for each frame, and pipeline.c takes it from opening to release. The
+ * pipeline starts no thread, opens no file and reads no clock: `now_ns` is the caller's time, on
+ * any steady scale. One thread at a time.
  */
 #pragma once
 
@@ -20,11 +21,12 @@ typedef struct lk_pipeline lk_pipeline;
 
 typedef struct lk_pipeline_options {
     lk_ranker_options ranker;
-    size_t memory_bytes; /* these two are lk_memory_limit's */
+    size_t memory_bytes; /* this and `threads` are as in lk_memory_limit */
     int threads;
     /*
-     * When open bursts fill the memory, waiting would hold back the very frames that complete
-     * them. Then a newcomer is told to retry if senders can be told; if not, the oldest is closed.
+     * When open bursts fill the memory, waiting would hold back the very frames that complete them.
+     * A frame of a new burst then gets LK_RETRY if this is true. If not, the oldest burst is
+     * closed.
      */
     bool senders_can_retry;
     lk_paused_finder paused;
@@ -33,22 +35,22 @@ typedef struct lk_pipeline_options {
 
 typedef enum lk_outcome {
     LK_TAKEN,
-    LK_WAIT,    /* offer it again after a release; time-outs stand still until then */
-    LK_RETRY,   /* refused for now */
-    LK_REFUSED, /* refused for good */
+    LK_WAIT,    /* memory is full: offer it again later; time-outs are paused until then */
+    LK_RETRY,   /* refused, but the sender may try again */
+    LK_REFUSED, /* refused, and trying again will not help */
 } lk_outcome;
 
 typedef struct lk_pipeline_stats {
-    /* Since the start. */
+    /* Totals since the start. */
     int64_t frames, bytes, repeats, timeouts, evictions, restarts, skipped_bursts;
-    int64_t clashes; /* see lk_senders */
-    /* Now. A closed burst counts until it is released. */
+    int64_t clashes; /* of senders that use the same ids (sender_streams.h) */
+    /* The present state. A closed burst counts until it is released. */
     int open_bursts, closed_bursts;
     size_t used_bytes;
     int64_t shortages;        /* since the start, bursts that were opened with too little memory */
     const lk_error *shortage; /* what the latest of them lacked; lasts until the next call */
     lk_shape shape;           /* of the latest burst, or zeros */
-    const char *fault;        /* see lk_ranker_fault; lasts until the next call */
+    const char *fault;        /* from lk_ranker_fault; lasts until the next call */
 } lk_pipeline_stats;
 
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channel_params *params,
@@ -56,63 +58,67 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channe
 /* Every burst that was taken must have been released. Accepts NULL. */
 void lk_pipeline_free(lk_pipeline *self);
 
-/* Does ahead of time what would slow the first burst of this shape. Only while it holds none. */
+/* Warms up for bursts of `shape` (warmup.h). The pipeline must hold no burst. */
 bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error);
 
-/* For the bursts that open from now on. */
+/* Sets the params of the bursts that open from now on. */
 void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params);
 
-/* Sets memory aside for the frames that so many peers can queue. */
+/* Sets the number of the socket's connections, each of whose queues takes memory. */
 void lk_pipeline_set_peers(lk_pipeline *self, int peers);
 
-/* Keeps every frame of the bursts that are open at any time from now until then. */
+/* Keeps every frame of the bursts that are open at any time from `now_ns` to `until_ns`. */
 void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns);
 
 /*
- * Where this frame will go whatever its digest, or NULL if that is not known yet. The caller may
- * copy the pixels there itself, and must then offer the frame, with them there, as its next step.
+ * Returns where the frame's pixels will go, or NULL if that depends on its digest or on a new
+ * burst. The caller may copy them there while it computes the digest. Its next call must then offer
+ * the frame, with `pixels` pointing there.
  */
 void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame);
 
-/* Copies the frame in and starts measuring it. A refusal comes with its reason. */
+/* Copies the frame in and starts measuring it. LK_RETRY and LK_REFUSED set `reason`. */
 lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,
                              lk_error *reason);
 
-/* Tells it what its leader chose. A closed burst waits for that, for `timeout_ms` at most. */
-void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *lead, int64_t now_ns);
+/* Passes on the leading channel's choice, for which a closed burst waits up to `timeout_ms`. */
+void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *choice,
+                                   int64_t now_ns);
 
-/* Deals with the bursts that have timed out. Returns when to call again: INT64_MAX for never. */
+/* Closes the bursts that have timed out. Returns when to call again, or INT64_MAX for never. */
 int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns);
 
-/* Puts off the time-outs by a span in which the caller was held up, and so heard nobody. */
+/* Delays all time-outs by `span_ns`, for which the caller was unable to receive frames. */
 void lk_pipeline_extend_timeouts(lk_pipeline *self, int64_t span_ns);
 
 /* Closes every open burst as it stands, and waits for no leader. */
 void lk_pipeline_flush(lk_pipeline *self);
 
-/* From now on no burst is opened. */
+/* Stops opening new bursts, for shutdown. The open ones still accept frames. */
 void lk_pipeline_seal(lk_pipeline *self);
 
-/* The next closed burst, ranked, or NULL. It keeps its memory until it is released. */
+/* Returns the next ranked burst, or NULL. The caller borrows the pipeline's reference to it. */
 lk_burst *lk_pipeline_take(lk_pipeline *self);
+
+/* Gives a taken burst back. Its memory is reused once all other references have been dropped. */
 void lk_pipeline_release(lk_pipeline *self, lk_burst *burst);
 
 /*
- * Ranks a burst that was taken again, with these frames added, which lie in its empty places. That
- * frees it: the burst that is returned stands for it, and comes out of lk_pipeline_take in its
- * turn.
+ * Ranks `rest`, a taken burst of late frames, together with the `earlier` frames, whose pixels the
+ * caller has read into its empty places. The returned burst replaces `rest`, which must not be used
+ * again, and lk_pipeline_take returns it in its turn.
  */
 lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier_frames *earlier);
 
 /*
- * A burst that is kept open beyond its time-out, and has frames that a crash would lose; or NULL.
- * They are those of its `arrivals` from `first` on. The caller saves them, and says how that went
- * before it releases the burst. If it could not, the burst is closed.
+ * Returns a paused burst with frames that a crash would lose, or NULL. They are its `arrivals` from
+ * `first` on. The caller appends them to a spool, and reports the result before it releases the
+ * burst. If they could not be `saved`, the burst is closed.
  */
 lk_burst *lk_pipeline_take_unsaved(lk_pipeline *self, int *first);
 void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved);
 
-/* How many frames have not come yet, of a burst that lk_pipeline_take_unsaved just gave. */
+/* Counts the frames that have yet to arrive, of a burst that lk_pipeline_take_unsaved returned. */
 int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst);
 
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self);

@@ -1,7 +1,4 @@
-/*
- * What the pipeline's two files share. pipeline_intake.c finds or opens the burst for each frame,
- * and pipeline.c takes a burst from its opening to its release.
- */
+/* The pipeline's state and helpers, shared by pipeline.c and assembler.c and by nothing else. */
 #pragma once
 
 #include "daemon/pipeline/pipeline.h"
@@ -13,22 +10,29 @@ struct lk_pipeline {
     lk_memory memory;
     lk_error shortage;
     lk_ranker *ranker;
-    lk_burst_list open, following, ranked;
-    /* Those that others still refer to, with their pixels, and the latest few for their digests. */
+    lk_burst_list open;
+    lk_burst_list following; /* ranked, and waiting for the leading channel's choice */
+    lk_burst_list ranked;    /* ready for lk_pipeline_take */
+    /* Bursts that others still refer to, and the latest few, to recognise stray copies of frames.
+     */
     lk_burst_list released;
     lk_burst_cache *cache;
     size_t retained_bytes; /* of the arena, that released bursts still occupy */
-    lk_unfinished_set unfinished;
+    lk_unfinished_set timed_out;
     lk_senders senders;
-    lk_leader_choices leads;
-    int64_t now_ns; /* as last told */
+    lk_leader_choices leader_choices;
+    int64_t now_ns; /* from the latest call */
     int64_t keep_all_until_ns;
     size_t cards_bytes;
     lk_pipeline_stats stats;
 
     bool waiting; /* the latest offer ended in LK_WAIT */
     int64_t waiting_since_ns;
-    lk_burst *superseded; /* closed by the waiting frame, whose burst is owed its repeats */
+    /*
+     * A burst that the waiting frame closed by reusing its id, or NULL. Its frames that arrived
+     * twice were really the start of the new burst, and will be copied there.
+     */
+    lk_burst *superseded;
 };
 
 static inline bool has_index(const lk_burst *burst, int index)
@@ -36,15 +40,15 @@ static inline bool has_index(const lk_burst *burst, int index)
     return index < burst->count && burst->slots[index].verdict != LK_MISSING;
 }
 
-/* By the rules of the bursts that open now. */
+/* Calls lk_burst_cost_of with the present params and memory limit. */
 bool lk_pipeline_find_cost(const lk_pipeline *self, const lk_frame *frame, int count,
                            lk_burst_cost *cost, lk_error *error);
 
 /* Calls lk_memory_take, and evicts cached bursts for as long as that fails. */
 void *lk_pipeline_take_memory(lk_pipeline *self, const lk_burst_cost *cost);
 
-/* Changes a burst's rules so that every valid frame is kept. */
-void lk_pipeline_keep_whole(lk_burst *burst);
+/* Changes a burst's params so that every valid frame is kept. */
+void lk_pipeline_keep_all_frames(lk_burst *burst);
 
 /* Ranks an open burst as it stands, and queues it to be taken. */
 void lk_pipeline_close_burst(lk_pipeline *self, lk_burst *burst);
@@ -53,20 +57,20 @@ void lk_pipeline_close_burst(lk_pipeline *self, lk_burst *burst);
 bool lk_pipeline_put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame);
 
 /*
- * Opens a burst in a block of the arena, or gives the block back. What looked like repeats of a
- * superseded burst, until a frame differed, was the start of this one.
+ * Opens a burst in the reserved block `pixels`, with the repeated frames of a `superseded` burst.
+ * If out of memory, it releases the block and returns NULL.
  */
 lk_burst *lk_pipeline_open_in(lk_pipeline *self, void *pixels, const lk_frame *frame, int count);
 
-/* Puts the frames that `from` has from `first` up to `end` into `to`, `first` places earlier. */
+/* Copies the frames of `from` with indices in [`first`, `end`) to `to`, with `first` becoming 0. */
 void lk_pipeline_copy_frames(lk_pipeline *self, lk_burst *to, const lk_burst *from, int first,
                              int end);
 
 /*
- * Replaces a burst that has been judged by one that has not, in the same memory, with frames as
- * lk_pipeline_copy_frames gives them. If out of memory it gives NULL, and changes nothing.
+ * Replaces the ranked burst `old` by an unranked one in the same memory, with the frames that
+ * lk_pipeline_copy_frames copies. If out of memory, it returns NULL and changes nothing.
  */
 lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int first, int end);
 
-/* Puts off the time-outs by however long the latest frame has waited for room. */
+/* Delays the time-outs by the time for which the latest frame has waited for memory. */
 void lk_pipeline_end_wait(lk_pipeline *self, int64_t now_ns);

@@ -12,15 +12,16 @@
 #include "daemon/pipeline/tracking/clipped_star.h"
 #include "daemon/pipeline/tracking/cutouts.h"
 
-/* So many frames of a burst are held against the dark, and most decide: one may be broken. */
-enum { DARK_CHECKS = 5 };
-
-/* Cutouts that divide the quality by more than this have missed the target, and are given up. */
-enum { MOST_QUALITY_LOSS = 3 };
+static const struct {
+    /* This many frames of a burst are checked against the dark. They vote, as one may be broken. */
+    int dark_checks;
+    /* Cutouts that divide the quality by more than this have missed the target, and are dropped. */
+    double max_quality_loss;
+} limits = {.dark_checks = 5, .max_quality_loss = 3};
 
 struct lk_ranker {
     lk_ranker_options options;
-    lk_timed_scorer *first, *spare;
+    lk_timed_scorer *primary, *spare;
 
     lk_device_pool *device_pool; /* or NULL */
     lk_failover failover;
@@ -32,8 +33,8 @@ struct lk_ranker {
         lk_rect region;
     } last;
 
-    bool expects_no_change; /* from the next burst's surveys */
-    lk_frame_summaries looks;
+    bool expects_no_change; /* screening changed nothing in the last burst */
+    lk_frame_summaries summaries;
     bool use[LK_MAX_FRAMES];
     lk_scores scores;
 };
@@ -44,9 +45,11 @@ lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error)
     if (self) {
         self->options = *options;
         if (options->worker && options->device_pool_bytes) /* ranking works without one too */
-            self->device_pool = lk_device_pool_new(options->backend, options->worker, options->timeout_ms, options->device_pool_bytes);
-        self->first = lk_timed_scorer_new(options->backend, options->worker, options->timeout_ms);
-        if (self->first && (!options->spare || (self->spare = lk_timed_scorer_new(options->spare, NULL, 0))))
+            self->device_pool = lk_device_pool_new(options->backend, options->worker,
+                                                   options->timeout_ms, options->device_pool_bytes);
+        self->primary = lk_timed_scorer_new(options->backend, options->worker, options->timeout_ms);
+        if (self->primary &&
+            (!options->spare || (self->spare = lk_timed_scorer_new(options->spare, NULL, 0))))
             return self;
     }
     lk_error_set(error, "out of memory");
@@ -58,22 +61,23 @@ void lk_ranker_free(lk_ranker *self)
 {
     if (!self)
         return;
-    lk_timed_scorer_free(self->first);
+    lk_timed_scorer_free(self->primary);
     lk_timed_scorer_free(self->spare);
     lk_device_pool_free(self->device_pool);
     free(self);
 }
 
-static lk_timed_scorer *guard_of(const lk_ranker *self, const lk_burst *burst)
+static lk_timed_scorer *scorer_of(const lk_ranker *self, const lk_burst *burst)
 {
-    return burst->failover.text[0] ? self->spare : self->first;
+    return burst->failover.text[0] ? self->spare : self->primary;
 }
 
 /*
- * With no region, tiles that are spread over a large frame are drawn in around a small target. For
- * the probe's alone no survey is made, since that could cost more than the metric.
+ * Without a region, tiles that are spread over a large frame are gathered around a small target.
+ * Frame statistics are not measured just for the probe's tiles, as they may cost more than the
+ * metric.
  */
-static bool seeks_target(const lk_channel_params *params, lk_shape shape)
+static bool seeks_small_target(const lk_channel_params *params, lk_shape shape)
 {
     const lk_score_params *score_params = &params->scoring;
     return !score_params->region.automatic && !score_params->region.rect.rows &&
@@ -83,11 +87,11 @@ static bool seeks_target(const lk_channel_params *params, lk_shape shape)
 
 static bool seeks_region(const lk_channel_params *params, lk_shape shape)
 {
-    return params->scoring.region.automatic || seeks_target(params, shape);
+    return params->scoring.region.automatic || seeks_small_target(params, shape);
 }
 
-/* Clarity needs one to keep off fixed edges and flares, unless a region is given for that. */
-static bool needs_survey(const lk_channel_params *params, lk_shape shape)
+/* Clarity needs them to avoid fixed edges and flares, unless a region is given for that. */
+static bool needs_frame_stats(const lk_channel_params *params, lk_shape shape)
 {
     const lk_score_params *score_params = &params->scoring;
     return params->screen || seeks_region(params, shape) ||
@@ -99,25 +103,25 @@ static lk_shape shape_of(const lk_burst *burst)
     return lk_burst_scored_format(burst).shape;
 }
 
-static lk_score_params given_params(const lk_burst *burst)
+static lk_score_params configured_params(const lk_burst *burst)
 {
     return burst->raster.bayer ? lk_cells_params(&burst->params.scoring) : burst->params.scoring;
 }
 
 static lk_score_params params_of(const lk_burst *burst)
 {
-    lk_score_params score_params = given_params(burst);
+    lk_score_params score_params = configured_params(burst);
     score_params.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
     score_params.follows = burst->follows;
     if (burst->self_calibration)
         *(score_params.metric == LK_CLARITY ? &score_params.calibration
                                             : &score_params.probe_calibration) =
             burst->self_calibration;
-    if (score_params.metric != LK_CLARITY && seeks_target(&burst->params, shape_of(burst)))
+    if (score_params.metric != LK_CLARITY && seeks_small_target(&burst->params, shape_of(burst)))
         score_params.probed = burst->region;
     else if (score_params.metric != LK_CLARITY || !score_params.tracked.rows)
         score_params.region.rect = burst->region;
-    score_params.survey = needs_survey(&burst->params, shape_of(burst)) && !burst->surveyed;
+    score_params.survey = needs_frame_stats(&burst->params, shape_of(burst)) && !burst->surveyed;
     return score_params;
 }
 
@@ -125,14 +129,14 @@ static bool begin_job(lk_ranker *self, lk_burst *burst)
 {
     const lk_score_params score_params = params_of(burst);
     burst->job =
-        lk_timed_scorer_begin(guard_of(self, burst), &score_params, lk_burst_scored_format(burst),
+        lk_timed_scorer_begin(scorer_of(self, burst), &score_params, lk_burst_scored_format(burst),
                               burst->count, &burst->trouble);
     return burst->job != NULL;
 }
 
 static void end_job(lk_ranker *self, lk_burst *burst)
 {
-    lk_timed_scorer_end(guard_of(self, burst), burst->job);
+    lk_timed_scorer_end(scorer_of(self, burst), burst->job);
     burst->job = NULL;
 }
 
@@ -142,7 +146,7 @@ static bool measure(lk_ranker *self, lk_burst *burst, int index)
     lk_device_frames *block = burst->device_frames;
     lk_frame_location frame = {0};
     bool is_uploaded = false;
-    if (block && block->is_valid && guard_of(self, burst) == self->first) {
+    if (block && block->is_valid && scorer_of(self, burst) == self->primary) {
         const int whole_index = burst->whole_indices ? burst->whole_indices[index] : index;
         frame.device = lk_device_frames_view(block, whole_index);
         is_uploaded = block->is_uploaded[whole_index];
@@ -153,12 +157,12 @@ static bool measure(lk_ranker *self, lk_burst *burst, int index)
             return false;
         frame.host = lk_burst_scored_pixels(burst, index);
     }
-    return lk_timed_scorer_measure(guard_of(self, burst), burst->job, index, frame,
+    return lk_timed_scorer_measure(scorer_of(self, burst), burst->job, index, frame,
                                    burst->slots[index].cutout, &burst->trouble);
 }
 
 /* Begins a job and measures all that the burst holds so far. */
-static bool start_over(lk_ranker *self, lk_burst *burst)
+static bool restart_job(lk_ranker *self, lk_burst *burst)
 {
     bool ok = begin_job(self, burst);
     for (int i = 0; ok && i < burst->count; i++)
@@ -172,9 +176,9 @@ static bool start_over(lk_ranker *self, lk_burst *burst)
  */
 static bool restart_on_cpu(lk_ranker *self, lk_burst *burst)
 {
-    lk_timed_scorer_end(self->first, burst->job);
+    lk_timed_scorer_end(self->primary, burst->job);
     burst->trouble.text[0] = '\0';
-    if (!start_over(self, burst)) {
+    if (!restart_job(self, burst)) {
         end_job(self, burst);
         burst->attempt = (lk_failover_attempt){0};
         return false;
@@ -185,9 +189,9 @@ static bool restart_on_cpu(lk_ranker *self, lk_burst *burst)
 }
 
 /* Call it after a failure. Returns whether the burst goes on, on the CPU. */
-static bool fall_back(lk_ranker *self, lk_burst *burst)
+static bool fail_over(lk_ranker *self, lk_burst *burst)
 {
-    if (guard_of(self, burst) == self->first)
+    if (scorer_of(self, burst) == self->primary)
         lk_device_pool_invalidate(self->device_pool);
     if (lk_failover_switch_to_cpu(&burst->attempt, &burst->trouble))
         return restart_on_cpu(self, burst);
@@ -196,18 +200,18 @@ static bool fall_back(lk_ranker *self, lk_burst *burst)
 }
 
 /* A guess at the region saves measuring twice if it is right, and changes no result. */
-static lk_rect first_region(const lk_ranker *self, const lk_burst *burst)
+static lk_rect guess_region(const lk_ranker *self, const lk_burst *burst)
 {
     const lk_score_params *score_params = &burst->params.scoring;
     const bool like_last = lk_score_params_equal(score_params, &self->last.score_params) &&
                            lk_shape_equal(shape_of(burst), self->last.shape);
     return like_last && seeks_region(&burst->params, shape_of(burst))
                ? self->last.region
-               : given_params(burst).region.rect;
+               : configured_params(burst).region.rect;
 }
 
-/* What the scorer cannot see: it knows no row order, and of a mosaic only the cells. */
-static bool suits_params(const lk_burst *burst, lk_error *error)
+/* Checks what the scorer cannot: it knows no row order, and sees only a Bayer frame's cells. */
+static bool check_raster(const lk_burst *burst, lk_error *error)
 {
     const lk_score_params *score_params = &burst->params.scoring;
     const lk_calibration *maps = score_params->calibration;
@@ -223,107 +227,118 @@ static bool suits_params(const lk_burst *burst, lk_error *error)
            lk_plan_init(&(lk_plan){0}, score_params, burst->format.shape, error);
 }
 
+/*
+ * A group uses its whole burst's block. A burst that needs no frame statistics gets none, since
+ * then only the metric's area is uploaded, which is faster.
+ */
+static void reserve_device_frames(lk_ranker *self, lk_burst *burst)
+{
+    if (!burst->whole_indices && needs_frame_stats(&burst->params, shape_of(burst)))
+        burst->device_frames =
+            lk_device_pool_take(self->device_pool, lk_burst_scored_format(burst), burst->count);
+}
+
 void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
 {
     burst->backend = self->options.backend->ops->name;
-    if (burst->kind != LK_SCIENCE || !suits_params(burst, &burst->trouble))
+    if (burst->kind != LK_SCIENCE || !check_raster(burst, &burst->trouble))
         return;
-    burst->region = first_region(self, burst);
+    burst->region = guess_region(self, burst);
     burst->attempt = lk_failover_begin(&self->failover, self->spare != NULL);
-    if (guard_of(self, burst) == self->spare)
+    if (scorer_of(self, burst) == self->spare)
         restart_on_cpu(self, burst);
     else if (!begin_job(self, burst))
-        fall_back(self, burst);
-    else if (!burst->whole_indices && needs_survey(&burst->params, shape_of(burst)))
-        /* Without frame statistics, only the metric's area is uploaded, which is faster. */
-        burst->device_frames = lk_device_pool_take(self->device_pool, lk_burst_scored_format(burst), burst->count);
+        fail_over(self, burst);
+    else
+        reserve_device_frames(self, burst);
 }
 
-static bool is_scoring(lk_ranker *self, lk_burst *burst)
+static bool has_usable_job(lk_ranker *self, lk_burst *burst)
 {
     if (burst->job && lk_failover_switch_if_affected(&self->failover, &burst->attempt))
         restart_on_cpu(self, burst);
     return burst->job != NULL;
 }
 
-static void measure_or_fall_back(lk_ranker *self, lk_burst *burst, int index)
+static void measure_or_fail_over(lk_ranker *self, lk_burst *burst, int index)
 {
     if (burst->job && !burst->mixed && !measure(self, burst, index))
-        fall_back(self, burst);
+        fail_over(self, burst);
 }
 
 void lk_ranker_add_frame(lk_ranker *self, lk_burst *burst, int index)
 {
-    measure_or_fall_back(self, burst, index);
+    measure_or_fail_over(self, burst, index);
     const lk_calibration *maps = burst->params.scoring.calibration;
-    if (burst->job && maps && (burst->received - 1) % LK_CEIL_DIV(burst->count, DARK_CHECKS) == 0) {
+    if (burst->job && maps &&
+        (burst->received - 1) % LK_CEIL_DIV(burst->count, limits.dark_checks) == 0) {
         const lk_view frame = lk_view_of(lk_burst_pixels(burst, index), burst->format);
         burst->dark_misfits += lk_dark_check(maps, frame, &burst->misfit) ? -1 : 1;
     }
 }
 
-typedef struct review {
+typedef struct screening {
     lk_ranker *ranker;
     lk_burst *burst;
     bool moved; /* the region is not the one that was guessed */
-} review;
+} screening;
 
-static void read_frame_stats(void *context, const void *frame_stats)
+static void screen_frames(void *context, const void *frame_stats)
 {
-    review *self = context;
+    screening *self = context;
     lk_burst *burst = self->burst;
-    lk_frame_summaries *looks = &self->ranker->looks;
+    lk_frame_summaries *summaries = &self->ranker->summaries;
     const lk_shape shape = shape_of(burst);
-    lk_screen(burst, frame_stats, looks);
+    lk_screen(burst, frame_stats, summaries);
     burst->surveyed = true;
-    bool thinned = false;
+    bool rejected_any = false;
     for (int i = 0; i < burst->count; i++)
-        thinned |= burst->slots[i].verdict == LK_INVALID;
+        rejected_any |= burst->slots[i].verdict == LK_INVALID;
     if (seeks_region(&burst->params, shape)) {
         const lk_rect found = burst->params.scoring.region.automatic
-                                  ? lk_find_region(looks, shape)
-                                  : lk_find_small_target(looks, shape);
+                                  ? lk_find_region(summaries, shape)
+                                  : lk_find_small_target(summaries, shape);
         self->moved = !lk_rect_equal(found, burst->region);
         burst->region = found;
     }
-    self->ranker->expects_no_change = !self->moved && !thinned;
+    self->ranker->expects_no_change = !self->moved && !rejected_any;
 }
 
 static bool score_valid(lk_ranker *self, lk_burst *burst, const lk_frame_stats_callback *callback)
 {
     for (int i = 0; i < burst->count; i++)
         self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
-    return lk_timed_scorer_score(guard_of(self, burst), burst->job, burst->count, self->use,
+    return lk_timed_scorer_score(scorer_of(self, burst), burst->job, burst->count, self->use,
                                  callback, &self->scores, &burst->trouble);
 }
 
 static bool measure_and_score_again(lk_ranker *self, lk_burst *burst)
 {
     end_job(self, burst);
-    return start_over(self, burst) && score_valid(self, burst, NULL);
+    return restart_job(self, burst) && score_valid(self, burst, NULL);
 }
 
 /*
- * Reading the surveys takes the host about as long as scoring takes a GPU, and seldom changes what
- * is to be scored. So after a burst for which it did not, the two run side by side. If it then
- * does, the burst is scored again. The scores are the same either way.
+ * Screening takes the host about as long as scoring takes a GPU, and seldom changes what is to be
+ * scored. So if it changed nothing in the last burst, the two run in parallel, and the burst is
+ * scored again if it does now. The scores are the same either way.
  */
-static bool review_and_score(lk_ranker *self, lk_burst *burst)
+static bool screen_and_score(lk_ranker *self, lk_burst *burst)
 {
-    lk_timed_scorer *guard = guard_of(self, burst);
-    review found = {self, burst, .moved = false};
-    const bool side_by_side =
-        self->expects_no_change && guard == self->first && self->options.worker;
-    if (side_by_side) {
-        if (!score_valid(self, burst, &(lk_frame_stats_callback){read_frame_stats, &found}))
+    lk_timed_scorer *scorer = scorer_of(self, burst);
+    screening found = {self, burst, .moved = false};
+    const bool in_parallel =
+        self->expects_no_change && scorer == self->primary && self->options.worker;
+    if (in_parallel) {
+        if (!score_valid(self, burst, &(lk_frame_stats_callback){screen_frames, &found}))
             return false;
         if (self->expects_no_change)
             return true;
     } else {
-        const void *frame_stats = lk_timed_scorer_frame_stats(guard, burst->job, &burst->trouble);
+        const void *frame_stats = lk_timed_scorer_frame_stats(scorer, burst->job, &burst->trouble);
         if (!frame_stats)
             return false;
-        read_frame_stats(&found, frame_stats);
+        screen_frames(&found, frame_stats);
     }
 
     return found.moved ? measure_and_score_again(self, burst) : score_valid(self, burst, NULL);
@@ -342,12 +357,12 @@ static int count_scored(const lk_ranker *self, const lk_burst *burst)
 static bool try_cutouts(lk_ranker *self, lk_burst *burst)
 {
     const int scored = count_scored(self, burst);
-    const double least_quality = self->scores.quality / MOST_QUALITY_LOSS;
+    const double min_quality = self->scores.quality / limits.max_quality_loss;
     lk_calibration *masked = lk_calibration_hold(burst->self_calibration);
-    bool ok = burst->cut_out = lk_cutouts_choose(burst, given_params(burst).calibration,
-                                                 &self->looks, &self->scores, &burst->trouble);
+    bool ok = burst->cut_out = lk_cutouts_choose(burst, configured_params(burst).calibration,
+                                                 &self->summaries, &self->scores, &burst->trouble);
     if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
-        (self->scores.quality < least_quality || count_scored(self, burst) < scored)) {
+        (self->scores.quality < min_quality || count_scored(self, burst) < scored)) {
         lk_cutouts_clear(burst);
         burst->self_calibration = lk_calibration_hold(masked);
         ok = measure_and_score_again(self, burst);
@@ -357,13 +372,13 @@ static bool try_cutouts(lk_ranker *self, lk_burst *burst)
 }
 
 /* Measures the burst again if its first scores show that clarity's tiles were misled. */
-static bool cut_out(lk_ranker *self, lk_burst *burst)
+static bool refine_measurement(lk_ranker *self, lk_burst *burst)
 {
     if (!burst->surveyed)
-        self->looks.count = 0;
-    if (!burst->self_calibration && /* else the first back end got this far, and then failed */
-        (!lk_cutouts_mask(burst, given_params(burst).calibration, &self->looks, &self->scores,
-                          &burst->trouble) ||
+        self->summaries.count = 0;
+    if (!burst->self_calibration && /* set if the GPU got this far, and then failed */
+        (!lk_cutouts_mask(burst, configured_params(burst).calibration, &self->summaries,
+                          &self->scores, &burst->trouble) ||
          (burst->self_calibration && !measure_and_score_again(self, burst))))
         return false;
     return try_cutouts(self, burst);
@@ -371,19 +386,20 @@ static bool cut_out(lk_ranker *self, lk_burst *burst)
 
 static bool score(lk_ranker *self, lk_burst *burst)
 {
-    const bool ok = (params_of(burst).survey ? review_and_score(self, burst)
-                                             : score_valid(self, burst, NULL)) &&
-                    (burst->cut_out || cut_out(self, burst)) &&
-                    (!lk_cutouts_reject_strays(burst, &self->looks, &self->scores) ||
-                     score_valid(self, burst, NULL)) &&
-                    (burst->params.scoring.metric != LK_CLARITY ||
-                     lk_score_clipped_star(burst, &self->looks, &self->scores, &burst->trouble));
+    const bool ok =
+        (params_of(burst).survey ? screen_and_score(self, burst)
+                                 : score_valid(self, burst, NULL)) &&
+        (burst->cut_out || refine_measurement(self, burst)) &&
+        (!lk_cutouts_reject_strays(burst, &self->summaries, &self->scores) ||
+         score_valid(self, burst, NULL)) &&
+        (burst->params.scoring.metric != LK_CLARITY ||
+         lk_score_clipped_star(burst, &self->summaries, &self->scores, &burst->trouble));
     if (ok)
         lk_failover_report_success(&self->failover, &burst->attempt);
     return ok;
 }
 
-static void conclude(lk_ranker *self, lk_burst *burst)
+static void select_frames(lk_ranker *self, lk_burst *burst)
 {
     const lk_score_params score_params = params_of(burst);
     lk_plan plan;
@@ -405,12 +421,12 @@ static void conclude(lk_ranker *self, lk_burst *burst)
         lk_error_set(&burst->trouble, "no usable signal");
 }
 
-/* For frames that are all of one group, and measured. */
-static void ranker_alike(lk_ranker *self, lk_burst *burst)
+/* Ranks a burst whose frames are all of one group, and have been measured. */
+static void rank_single_group(lk_ranker *self, lk_burst *burst)
 {
-    if (is_scoring(self, burst) &&
-        (score(self, burst) || (fall_back(self, burst) && score(self, burst))))
-        conclude(self, burst);
+    if (has_usable_job(self, burst) &&
+        (score(self, burst) || (fail_over(self, burst) && score(self, burst))))
+        select_frames(self, burst);
     else
         lk_select_none(burst, burst->trouble.text);
     end_job(self, burst);
@@ -418,15 +434,15 @@ static void ranker_alike(lk_ranker *self, lk_burst *burst)
 }
 
 /* A group has its own region, so what was measured for the whole burst is of no use. */
-static void ranker_group(void *context, lk_burst *group)
+static void rank_group(void *context, lk_burst *group)
 {
     lk_ranker *self = context;
     lk_ranker_begin(self, group);
-    /* On the spare back end, the job has started over and measured them all already. */
+    /* After a failover, restart_job has measured all the frames already. */
     for (int i = 0; i < group->count && !group->failover.text[0]; i++)
         if (group->slots[i].verdict == LK_UNRANKED)
-            measure_or_fall_back(self, group, i);
-    ranker_alike(self, group);
+            measure_or_fail_over(self, group, i);
+    rank_single_group(self, group);
 }
 
 void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
@@ -445,11 +461,11 @@ void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
     }
     const bool grouped = lk_groups_find(burst);
     if (grouped && burst->group_count == 1 && !burst->mixed) {
-        ranker_alike(self, burst);
+        rank_single_group(self, burst);
         return;
     }
     end_job(self, burst);
-    if (!grouped || !lk_groups_rank(burst, ranker_group, self)) {
+    if (!grouped || !lk_groups_rank(burst, rank_group, self)) {
         lk_error_set(&burst->trouble, "out of memory");
         lk_select_none(burst, burst->trouble.text);
     }
@@ -457,14 +473,14 @@ void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
 
 void lk_ranker_trim(lk_ranker *self)
 {
-    lk_timed_scorer_trim(self->first);
+    lk_timed_scorer_trim(self->primary);
     if (self->spare)
         lk_timed_scorer_trim(self->spare);
 }
 
 bool lk_ranker_pin(lk_ranker *self, void *memory, size_t bytes, lk_error *error)
 {
-    return lk_timed_scorer_pin(self->first, memory, bytes, error);
+    return lk_timed_scorer_pin(self->primary, memory, bytes, error);
 }
 
 const char *lk_ranker_fault(const lk_ranker *self)
@@ -480,14 +496,16 @@ bool lk_ranker_warm_up(lk_ranker *self, const lk_channel_params *params, lk_shap
         self->use[i] = i == 0;
 
     lk_score_params score_params = params->scoring;
-    score_params.survey = needs_survey(params, shape);
+    score_params.survey = needs_frame_stats(params, shape);
     lk_score_job *job =
-        lk_timed_scorer_begin(self->first, &score_params, format, params->frames, error);
+        lk_timed_scorer_begin(self->primary, &score_params, format, params->frames, error);
     const bool ok =
-        job && lk_timed_scorer_measure(self->first, job, 0, (lk_frame_location){.host = pixels}, (lk_cutout){0}, error) &&
-        (!score_params.survey || lk_timed_scorer_frame_stats(self->first, job, error)) &&
-        lk_timed_scorer_score(self->first, job, params->frames, self->use, NULL, &self->scores,
+        job &&
+        lk_timed_scorer_measure(self->primary, job, 0, (lk_frame_location){.host = pixels},
+                                (lk_cutout){0}, error) &&
+        (!score_params.survey || lk_timed_scorer_frame_stats(self->primary, job, error)) &&
+        lk_timed_scorer_score(self->primary, job, params->frames, self->use, NULL, &self->scores,
                               error);
-    lk_timed_scorer_end(self->first, job);
+    lk_timed_scorer_end(self->primary, job);
     return ok;
 }

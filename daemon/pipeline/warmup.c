@@ -16,11 +16,11 @@ void lk_warmup_paint(void *pixels, lk_format format)
 }
 
 /*
- * A whole burst, judged and forgotten. It reaches the kernels and the memory that one frame does
- * not, and gives the arena its pages if no back end pinned them.
+ * A whole burst runs kernels and allocates memory that one frame does not. It also makes the
+ * arena's pages resident, if pinning has not.
  */
-static void ranker_made_up(lk_ranker *ranker, const lk_channel_params *params,
-                           const lk_arena *arena, lk_format format)
+static void rank_synthetic_burst(lk_ranker *ranker, const lk_channel_params *params,
+                                 const lk_arena *arena, lk_format format)
 {
     const lk_frame like = {.format = format};
     const int count = (int)LK_MIN((size_t)params->frames, arena->bytes / lk_arena_stride(format));
@@ -31,7 +31,7 @@ static void ranker_made_up(lk_ranker *ranker, const lk_channel_params *params,
     for (int i = 0; i < count; i++) {
         if (i > 0)
             memcpy(lk_burst_pixels(burst, i), burst->pixels, lk_format_bytes(format));
-        /* As two frames that are played in a loop, or they would be frozen. */
+        /* Two digests alternate, since screening rejects identical frames as frozen. */
         burst->slots[i] = (lk_slot){LK_UNRANKED, .digest.low = i % 2};
         lk_ranker_add_frame(ranker, burst, i);
     }
@@ -46,6 +46,6 @@ bool lk_warmup_run(lk_ranker *ranker, const lk_channel_params *params, const lk_
     lk_warmup_paint(arena->memory, format);
     if (!lk_ranker_warm_up(ranker, params, shape, arena->memory, error))
         return false;
-    ranker_made_up(ranker, params, arena, format);
+    rank_synthetic_burst(ranker, params, arena, format);
     return true;
 }

@@ -1,6 +1,7 @@
 /*
- * What is known of a sensor, for scoring only. A raw pixel becomes (raw - dark) * gain as a float,
- * and is missing if it is masked or saturated.
+ * A sensor's dark, flat and bad-pixel mask, as scoring and stacking apply them: a raw pixel becomes
+ * (raw - dark) * gain as a float, and is missing if it is masked or saturated. Stored frames stay
+ * raw.
  */
 #pragma once
 
@@ -26,11 +27,11 @@ enum { LK_DARK_PEAKS = 256 };
 
 /* A hot pixel of a dark. */
 typedef struct lk_dark_peak {
-    size_t at;    /* counted along the rows */
-    float height; /* above its neighbours */
+    size_t at;    /* row * cols + col */
+    float height; /* in counts above its neighbours */
 } lk_dark_peak;
 
-/* What shows whether a dark fits an image. Zeroed, there is no dark. */
+/* The properties by which a dark is checked against frames. All zeros if there is no dark. */
 typedef struct lk_dark_traits {
     bool is_given;
     bool is_within_1; /* its values are fractions from -1 to 1 */
@@ -38,27 +39,27 @@ typedef struct lk_dark_traits {
     lk_dark_peak peaks[LK_DARK_PEAKS]; /* from all over the sensor, the highest first */
 } lk_dark_traits;
 
-/* Read-only once filled in. Any thread may hold and drop it. */
+/* It is reference-counted and, once filled in, read-only. Any thread. */
 typedef struct lk_calibration {
     lk_shape shape;
     float *dark;
     float *gain; /* NaN for a pixel that is masked */
     lk_row_order row_order;
-    struct lk_calibration *cells; /* the same for a mosaic's 2 x 2 cells, held; or NULL */
+    struct lk_calibration *cells; /* the calibration of a Bayer frame's 2 x 2 cells, or NULL */
     int holders;
     lk_dark_traits dark_traits;
     char digest[33]; /* of `dark` and `gain`, in hexadecimal, if they were read from files */
 } lk_calibration;
 
-/* One that changes nothing, held once. NULL if out of memory. */
+/* Returns a calibration that changes no pixel, with one reference; or NULL if out of memory. */
 lk_calibration *lk_calibration_new(lk_shape shape);
-/* Both accept NULL. */
+/* These add and drop a reference. Both accept NULL. */
 lk_calibration *lk_calibration_hold(lk_calibration *self);
 void lk_calibration_drop(lk_calibration *self);
 
 /* The part of a calibration that covers a plan's area, in the back end's memory. */
 typedef struct lk_correction {
-    const float *dark, *gain; /* both or neither */
+    const float *dark, *gain; /* both NULL if there is no calibration */
     int pitch;                /* from one of their rows to the next, in floats */
     double saturation;        /* HUGE_VAL for none */
 } lk_correction;
@@ -68,7 +69,7 @@ LK_INLINE bool lk_correction_is_needed(const lk_correction *self)
     return self->dark || self->saturation < HUGE_VAL;
 }
 
-/* For the pixel at that place in the area. Not finite if it is missing. */
+/* Calibrates the pixel at `row` and `col` of the plan's area. A missing pixel is not finite. */
 LK_INLINE float lk_correct(const lk_correction *self, double raw, int row, int col)
 {
     const size_t at = (size_t)row * self->pitch + col;

@@ -1,4 +1,4 @@
-/* The little that C, and CUDA on both host and device, need to compile the same headers. */
+/* Basic macros, among them those that let C and CUDA compile the same headers. */
 #pragma once
 
 #ifdef __cplusplus
@@ -9,7 +9,7 @@
 #define LK_END_C
 #endif
 
-/* Before a loop whose arrays do not overlap, so that it can be vectorised. */
+/* Put it before a loop whose arrays do not overlap, so that it can be vectorised. */
 #ifdef __clang__
 #define LK_NO_ALIASING _Pragma("clang loop vectorize(assume_safety)")
 #else

@@ -1,6 +1,6 @@
 /*
- * A function that can fail returns false or NULL and says in an lk_error what failed on what.
- * Callers add context on the way up; only the top logs it.
+ * Error messages. A function that can fail returns false or NULL, and writes what failed and why
+ * into an lk_error. Callers add context on the way up, and only the outermost one logs it.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ void lk_error_set_errno(lk_error *self, const char *format, ...) LK_PRINTF(2, 3)
 /* Puts context and a colon before the message that is there. */
 void lk_error_prefix(lk_error *self, const char *format, ...) LK_PRINTF(2, 3);
 
-/* The same as expressions that are false, for `return lk_fail(error, ...)`. */
+/* These call the functions above and evaluate to false, for `return lk_fail(error, ...)`. */
 #define lk_fail(...) (lk_error_set(__VA_ARGS__), false)
 #define lk_fail_errno(...) (lk_error_set_errno(__VA_ARGS__), false)
 #define lk_fail_prefix(...) (lk_error_prefix(__VA_ARGS__), false)

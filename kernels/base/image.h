@@ -26,7 +26,7 @@ typedef enum lk_pixel_type {
     LK_PIXEL_TYPES
 } lk_pixel_type;
 
-/* The names used on the wire, by lk_pixel_type, then NULL. */
+/* The names used on the wire. Indexed by lk_pixel_type, and ends with NULL. */
 extern const char *const lk_pixel_type_names[LK_PIXEL_TYPES + 1];
 
 typedef struct lk_shape {
@@ -52,24 +52,24 @@ typedef struct lk_view {
 } lk_view;
 
 size_t lk_pixel_bytes(lk_pixel_type type);
-/* A type that holds every value of both. */
+/* Returns a type that holds every value of both. */
 lk_pixel_type lk_pixel_type_holding(lk_pixel_type a, lk_pixel_type b);
 size_t lk_format_bytes(lk_format format);
 bool lk_shape_equal(lk_shape a, lk_shape b);
 bool lk_rect_equal(lk_rect a, lk_rect b);
-/* What lies in both; zeroed if nothing does. */
+/* Returns the intersection, or zeros if it is empty. */
 lk_rect lk_rect_overlap(lk_rect a, lk_rect b);
 bool lk_format_equal(lk_format a, lk_format b);
 
-/* A frame whose rows follow each other without gaps. */
+/* Returns a view of a frame whose rows follow each other without gaps. */
 lk_view lk_view_of(const void *frame, lk_format format);
-/* The part `area` of a view. */
+/* Returns the part `area` of a view. */
 lk_view lk_view_cut(lk_view view, lk_rect area);
 
 /* Stores `value` as pixel `i`. An integer type takes the nearest value that it can hold. */
 void lk_pixel_put(void *pixels, size_t i, lk_pixel_type type, double value);
 
-/* Every pixel of a frame without gaps, as the nearest float. */
+/* Converts every pixel of a frame, whose rows have no gaps, to the nearest float. */
 void lk_pixels_to_floats(float *to, const void *frame, lk_format format);
 
 LK_INLINE const void *lk_view_row(lk_view view, int row)
@@ -83,7 +83,7 @@ LK_INLINE bool lk_pixel_is_narrow(lk_pixel_type type)
     return type == LK_UINT8 || type == LK_UINT16 || type == LK_INT16;
 }
 
-/* Pixel `i` of a narrow type. */
+/* Reads pixel `i` of a type for which lk_pixel_is_narrow is true. */
 LK_INLINE int lk_pixel_narrow(const void *pixels, size_t i, lk_pixel_type type)
 {
     switch (type) {
@@ -96,7 +96,7 @@ LK_INLINE int lk_pixel_narrow(const void *pixels, size_t i, lk_pixel_type type)
     }
 }
 
-/* Pixel `i` of any type, exactly. */
+/* Reads pixel `i` of any type, exactly. */
 LK_INLINE double lk_pixel(const void *pixels, size_t i, lk_pixel_type type)
 {
     switch (type) {
@@ -119,7 +119,7 @@ LK_INLINE bool lk_pixel_is_present(double value, lk_pixel_type type)
     return (type != LK_FLOAT32 && type != LK_FLOAT64) || fabs(value) < HUGE_VAL;
 }
 
-/* The same for a float. */
+/* isfinite for a float, in a form that vectorises everywhere. */
 LK_INLINE bool lk_is_finite(float value)
 {
     return fabsf(value) < INFINITY;

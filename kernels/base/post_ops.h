@@ -1,5 +1,6 @@
 /*
- * What a back end gives the post-stages. denoiser.h and stacker.h put these parts together.
+ * The operations that each back end implements for the post-stages, in four parts: whitener,
+ * filter, safeguard and stacker. lk_denoiser and lk_stacker (kernels/post) combine them.
  *
  * A plane is `shape` floats in the back end's memory, row after row without gaps, aligned only as
  * a float. Calls may merely queue their work; the back end's `copy` and `wait` finish it. All that
@@ -15,7 +16,7 @@ LK_BEGIN_C
 
 typedef struct lk_backend lk_backend;
 
-/* Gives the part's state, which borrows only the back end. It takes any shape from 1 x 1 up. */
+/* Returns a part's state, which borrows only `backend`. Any shape from 1 x 1 up is allowed. */
 typedef void *lk_post_open(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error);
 
@@ -25,20 +26,21 @@ typedef struct lk_noise {
     double slope, base;
 } lk_noise;
 
-/* Takes a frame to where its noise is white and of deviation 1, and back. */
+/* Transforms a frame so that its noise has a standard deviation of 1 everywhere, and back. */
 typedef struct lk_whitener_ops {
     lk_post_open *open;
     void (*close)(void *self);
     /*
      * Pixels of `frame` that are not finite are missing. Every pixel of `white` is finite.
      * `partner` is another frame of the burst, or NULL: detail that both have is not noise.
-     * A `sigma` above 0 is this frame's noise, as if the recipe gave it.
+     * A `sigma` above 0 is this frame's noise, as if the params gave it.
      */
     bool (*whiten)(void *self, const float *frame, const float *partner, double sigma, float *white,
                    lk_error *error);
-    /* Takes `plane` back in place, to the flux and missing pixels of the frame last whitened. */
+    /* Undoes the last `whiten` on `plane`, in place, restoring `frame`'s flux and missing pixels.
+     */
     bool (*restore)(void *self, const float *frame, float *plane, lk_error *error);
-    /* Waits, and gives the noise of that frame. */
+    /* Waits for the queue, and gives the noise of the frame that was last whitened. */
     bool (*noise)(void *self, lk_noise *noise, lk_error *error);
 } lk_whitener_ops;
 
@@ -46,7 +48,7 @@ typedef struct lk_whitener_ops {
 typedef struct lk_filter_ops {
     lk_post_open *open;
     void (*close)(void *self);
-    /* Forgets what it has learnt and learns from this plane. NULL if it learns nothing. */
+    /* Trains the filter afresh on `noisy`. NULL for a filter that needs no training. */
     bool (*learn)(void *self, const float *noisy, lk_error *error);
     /* The two planes do not overlap. */
     bool (*run)(void *self, const float *noisy, float *clean, lk_error *error);
@@ -71,8 +73,8 @@ typedef struct lk_brightness {
 } lk_brightness;
 
 /*
- * Moves planes and averages them at one brightness: a pixel is the sum of its frames' values less
- * their offsets, over the sum of their gains. Pixels that are not finite are missing.
+ * Shifts planes and averages them at one brightness. An output pixel is the sum of its frames'
+ * values less their offsets, over the sum of their gains. Pixels that are not finite are missing.
  */
 typedef struct lk_stacker_ops {
     lk_post_open *open;
@@ -82,7 +84,7 @@ typedef struct lk_stacker_ops {
     /* Moves the frame back by `shift`, which is at most LK_MAX_SIDE along either axis. */
     bool (*add)(void *self, const float *frame, lk_shift shift, lk_brightness brightness,
                 lk_error *error);
-    /* Gives the stack as a frame of that brightness would show it; NaN where none had a pixel. */
+    /* Writes the mean, scaled to `brightness`. It is NaN where no frame had a pixel. */
     bool (*finish)(void *self, lk_brightness brightness, float *mean, lk_error *error);
 } lk_stacker_ops;
 

@@ -1,4 +1,4 @@
-/* The post-stages and their parameters, as plain values. The settings table has the ranges. */
+/* The post-stages and their parameters, as plain values. The manual describes each setting. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +16,7 @@ enum { LK_DENOISERS = LK_STACK };
 typedef struct lk_noise_params {
     double sigma;      /* in counts, the same at every brightness */
     double gain;       /* electrons per count */
-    double bias, read; /* in counts; they go with `gain` */
+    double bias, read; /* in counts; used only with `gain` */
     bool stabilise;    /* whether an estimate may find that the noise rises with brightness */
     bool safeguard;    /* whether scene and flux that a filter removed are given back */
 } lk_noise_params;
@@ -39,12 +39,12 @@ typedef enum lk_threshold_rule {
 } lk_threshold_rule;
 
 typedef struct lk_wavelet_params {
-    int basis; /* its place in lk_wavelet_names */
+    int basis; /* an index into lk_wavelet_names */
     int levels, shifts;
     lk_shrinkage function;
     lk_threshold_rule rule;
     double mu;
-    double k; /* 0 for the one that suits the function */
+    double k; /* 0 for the default of `function` */
 } lk_wavelet_params;
 
 typedef enum lk_diffusion_model { LK_VARIABLE, LK_CLASSIC, LK_DIFFUSION_MODELS } lk_diffusion_model;
@@ -63,7 +63,7 @@ enum { LK_KSVD_MOST_ATOMS = 256, LK_KSVD_MOST_SPARSITY = 32, LK_KSVD_MOST_PATCHE
 
 typedef struct lk_ksvd_params {
     int atoms, iterations, patches, stride;
-    int sparsity; /* atoms for each patch, or 0 to code to the bound that `c` sets */
+    int sparsity; /* atoms for each patch, or 0 to add atoms until the error is within `c` */
     double c;
     lk_atom_update update;
 } lk_ksvd_params;
@@ -81,7 +81,7 @@ typedef struct lk_post_params {
     lk_stack_params stack;
 } lk_post_params;
 
-/* By their enums, then NULL. */
+/* Each is indexed by its enum, and ends with NULL. */
 extern const char *const lk_stage_names[LK_STAGES + 1];
 extern const char *const lk_wavelet_names[LK_WAVELET_BASES + 1];
 extern const char *const lk_shrinkage_names[LK_SHRINKAGES + 1];

@@ -1,4 +1,4 @@
-/* A float's magnitude as three digits, most significant first, for medians by counting. */
+/* Splits a float's magnitude into three digits of 11 bits, for finding a median by radix select. */
 #pragma once
 
 #include <stdint.h>
@@ -8,7 +8,10 @@
 
 enum { LK_DIGITS = 3, LK_DIGIT_BITS = 11, LK_DIGIT_VALUES = 1 << LK_DIGIT_BITS };
 
-/* Digit number `pass`, or -1 if the value is NaN or the digits before are not `earlier`. */
+/*
+ * Returns digit number `pass`, where 0 is the most significant. Returns -1 if `value` is NaN, or if
+ * its more significant digits differ from `earlier`.
+ */
 LK_INLINE int lk_digit_of(float value, int pass, uint32_t earlier)
 {
     uint32_t bits;
