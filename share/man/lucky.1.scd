@@ -39,4 +39,4 @@ lucky select burst.fits --keep 0.1 --out selected
 
 # SEE ALSO
 
-*luckyd*(8), *luckyd.conf*(5), and the manual in _@DOC_DIR@_.
+*luckyd*(8), *luckyd.conf*(5), and the manual, which starts at _@DOC_DIR@/docs/README.md_.

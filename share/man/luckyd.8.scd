@@ -41,11 +41,11 @@ _@SETTINGS_DIR@/luckyd.conf_
 	The settings of *luckyd.service*.
 
 _@SETTINGS_DIR@/luckyd-N.conf_
-	Those of *luckyd@N.service*, which uses GPU N.
+	The settings of *luckyd@N.service*, which uses GPU N.
 
 _/var/lib/luckyd_
 	Where the installed settings put the frames.
 
 # SEE ALSO
 
-*lucky*(1), *luckyd.conf*(5), and the manual in _@DOC_DIR@_.
+*lucky*(1), *luckyd.conf*(5), and the manual, which starts at _@DOC_DIR@/docs/README.md_.

@@ -10,7 +10,7 @@ _@SETTINGS_DIR@/luckyd.conf_
 
 # DESCRIPTION
 
-The file is in libconfig syntax, in UTF-8. This is the least:
+The file is in libconfig syntax, in UTF-8. This is the smallest valid file:
 
 ```
 output = { root = "/var/lib/luckyd"; };
@@ -31,4 +31,4 @@ a restart, a reload, or *lucky control*.
 
 # SEE ALSO
 
-*luckyd*(8), *lucky*(1), and the manual in _@DOC_DIR@_.
+*luckyd*(8), *lucky*(1), and the manual, which starts at _@DOC_DIR@/docs/README.md_.

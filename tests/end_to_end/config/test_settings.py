@@ -152,4 +152,4 @@ def test_the_solar_example_is_valid_and_has_three_channels(harness):
 def test_the_documented_settings_are_the_real_ones(harness):
     printed = harness.luckyd("--settings").stdout
     assert "| `keep` |" in printed
-    assert printed in (REPOSITORY / "docs/settings.md").read_text()
+    assert printed in (REPOSITORY / "docs/reference/settings.md").read_text()

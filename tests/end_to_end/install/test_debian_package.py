@@ -118,7 +118,7 @@ def test_the_package_has_its_files_dependencies_and_version(harness, package):
         "/usr/share/man/man8/luckyd.8.gz",
         "/usr/share/bash-completion/completions/luckyd\n",
         "/usr/share/zsh/vendor-completions/_lucky",
-        "/usr/share/doc/luckyd/docs/installing.md\n",
+        "/usr/share/doc/luckyd/docs/how-to/install.md\n",
     ):
         assert path in listing
     depends = harness.run(["dpkg-deb", "--field", package, "Depends"]).stdout
