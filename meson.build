@@ -32,7 +32,7 @@ subdir('config')
 subdir('systemd')
 subdir('tests')
 
-install_data('README.md', install_dir: doc_dir)
+install_data('README.md', 'CONTRIBUTING.md', install_dir: doc_dir)
 install_data('tools/python/README.md', install_dir: doc_dir / 'tools/python')
 install_subdir('docs', install_dir: doc_dir)
 install_subdir('examples', install_dir: doc_dir)

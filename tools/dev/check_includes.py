@@ -1,7 +1,8 @@
 #!/usr/bin/python3
 """Checks that includes run one way: downward through the layers, and in no circle of modules.
 
-A module is the files that differ only in their extension, such as arena.c and arena.h.
+A module is the files that differ only in their extension, such as arena.c and arena.h,
+together with any NAME_internal.h.
 """
 
 import argparse
@@ -75,10 +76,14 @@ def upward_includes(includes: list[Include]) -> Iterator[str]:
             yield f"{include}, but {LAYERS[own]} is below {LAYERS[other]}"
 
 
+def module_of(path: Path) -> Path:
+    return path.with_name(path.stem.removesuffix("_internal"))
+
+
 def circles(includes: list[Include]) -> Iterator[str]:
     graph: dict[Path, dict[Path, Include]] = defaultdict(dict)
     for include in includes:
-        module, used = include.source.with_suffix(""), include.header.with_suffix("")
+        module, used = module_of(include.source), module_of(include.header)
         if used != module:
             graph[module].setdefault(used, include)
     while True:
