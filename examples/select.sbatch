@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `lucky select` as a Slurm array: each task takes one shard, and all write to one folder.
+# Runs `lucky select` as a Slurm array: each task takes one shard, and all write to one folder.
 #
 #   sbatch --array=1-16 examples/select.sbatch /archive/2026-03-* --out /scratch/selected --keep 0.3
 #

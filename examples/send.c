@@ -1,9 +1,9 @@
-/* Sends ten frames from standard input to the endpoint in argv[1], and prints the answer. */
+/* Sends ten frames from standard input to the endpoint in argv[1], and prints the result. */
 #include <luckyd.h>
 #include <stdint.h>
 #include <stdio.h>
 
-static uint16_t pixels[10][48][64]; /* a camera's buffers */
+static uint16_t pixels[10][48][64]; /* stands in for a camera's buffers */
 
 int main(int argc, char **argv)
 {

@@ -2,31 +2,35 @@
 
 #include <sys/random.h>
 
-bool lk_burst_ids_start(lk_burst_ids *self, lk_error *error)
+bool lk_burst_ids_init(lk_burst_ids *self, lk_error *error)
 {
     return getrandom(&self->run, sizeof self->run, 0) == sizeof self->run ||
            lk_fail_errno(error, "cannot name this run");
 }
 
-static lk_burst_ids_entry *latest_of(lk_burst_ids *self, const char *id)
+static lk_burst_ids_entry *find_latest(lk_burst_ids *self, const char *id)
 {
-    for (int64_t i = self->bursts - 1; i >= LK_MAX(self->bursts - LK_BURST_IDS_LENGTH, 0); i--)
+    for (int64_t i = self->burst_count - 1; i >= LK_MAX(self->burst_count - LK_BURST_IDS_LENGTH, 0);
+         i--)
         if (strcmp(self->entries[i % LK_BURST_IDS_LENGTH].id, id) == 0)
             return &self->entries[i % LK_BURST_IDS_LENGTH];
     return NULL;
 }
 
-static bool lacks(const lk_burst_ids_entry *entry, const lk_frame *frame, const void *tag)
+static bool is_continued_by(const lk_burst_ids_entry *entry, const lk_frame *frame, const void *tag)
 {
     return entry->tag == tag && entry->count == frame->count &&
-           !(entry->taken[frame->index / 8] >> frame->index % 8 & 1);
+           !(entry->used_indices[frame->index / 8] >> frame->index % 8 & 1);
 }
 
-/* Each lap of the ring has runs of its own, so an id that was forgotten is safe to use again. */
-static lk_burst_ids_entry *begin(lk_burst_ids *self, const lk_frame *frame, const void *tag,
-                                 bool reused)
+/*
+ * `run` changes when an id is `reused`. It also changes each time that the ring wraps around, so
+ * an id whose entry was overwritten cannot come back with its old `run`.
+ */
+static lk_burst_ids_entry *add_entry(lk_burst_ids *self, const lk_frame *frame, const void *tag,
+                                     bool reused)
 {
-    lk_burst_ids_entry *entry = &self->entries[self->bursts++ % LK_BURST_IDS_LENGTH];
+    lk_burst_ids_entry *entry = &self->entries[self->burst_count++ % LK_BURST_IDS_LENGTH];
     self->run.low += reused || entry == self->entries;
     *entry = (lk_burst_ids_entry){
         .tag = tag, .format = frame->format, .kind = frame->kind, .count = frame->count};
@@ -35,12 +39,12 @@ static lk_burst_ids_entry *begin(lk_burst_ids *self, const lk_frame *frame, cons
     return entry;
 }
 
-lk_burst_ids_entry *lk_burst_ids_place(lk_burst_ids *self, const lk_frame *frame, const void *tag,
-                                       lk_error *error)
+lk_burst_ids_entry *lk_burst_ids_find_or_add(lk_burst_ids *self, const lk_frame *frame,
+                                             const void *tag, lk_error *error)
 {
-    lk_burst_ids_entry *latest = latest_of(self, frame->burst);
-    if (!latest || !lacks(latest, frame, tag))
-        return begin(self, frame, tag, latest != NULL);
+    lk_burst_ids_entry *latest = find_latest(self, frame->burst);
+    if (!latest || !is_continued_by(latest, frame, tag))
+        return add_entry(self, frame, tag, latest != NULL);
     if (lk_format_equal(latest->format, frame->format) && latest->kind == frame->kind)
         return latest;
     lk_error_set(error, "the frame is unlike the rest of its burst: %s, %d x %d, %s",
@@ -49,7 +53,7 @@ lk_burst_ids_entry *lk_burst_ids_place(lk_burst_ids *self, const lk_frame *frame
     return NULL;
 }
 
-void lk_burst_ids_take(lk_burst_ids_entry *entry, int index)
+void lk_burst_ids_mark_used(lk_burst_ids_entry *entry, int index)
 {
-    entry->taken[index / 8] |= 1 << index % 8;
+    entry->used_indices[index / 8] |= 1 << index % 8;
 }

@@ -7,17 +7,32 @@
 
 #include "daemon/util/clock.h"
 
-enum {
-    /* A daemon that hangs up on a wrong key looks just like one that died in the handshake. */
-    FAILURES_TO_BE_SURE = 3,
-    EVENTS_KEPT = 1000,
-    UNSURE_RETRY_MS = 100,
-    REJECTED_RETRY_MS = 1000,
-    FAILED_EVENTS = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
-                    ZMQ_EVENT_HANDSHAKE_FAILED_AUTH,
+static const struct {
+    /*
+     * A daemon that hangs up on a wrong key looks just like one that died during the handshake, so
+     * only this many failures in a row count as a rejection.
+     */
+    int failures_for_rejection;
+    int retry_ms;             /* after a failed handshake; ZeroMQ's own reconnect interval */
+    int rejected_retry_ms;    /* after a rejection, which is unlikely to end soon */
+    int max_queued_events;    /* bounds the memory of a subscriber that does not read */
+    int keepalive_idle_s;     /* TCP starts probing an idle peer, which may have lost power */
+    int keepalive_interval_s; /* between those probes */
+} limits = {
+    .failures_for_rejection = 3,
+    .retry_ms = 100,
+    .rejected_retry_ms = 1000,
+    .max_queued_events = 1000,
+    .keepalive_idle_s = 30,
+    .keepalive_interval_s = 10,
 };
 
-static bool take_keys(lk_connection *self, const luckyd_options *options, lk_error *error)
+enum {
+    HANDSHAKE_FAILURES = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
+                         ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH,
+};
+
+static bool copy_keys(lk_connection *self, const luckyd_options *options, lk_error *error)
 {
     if (!options || (!options->server_key && !options->secret_key))
         return true;
@@ -40,12 +55,13 @@ static bool configure(const lk_connection *self)
         int name, value;
     } settings[] = {
         {ZMQ_LINGER, 0},
-        {ZMQ_SNDHWM, 0}, /* what is queued is not copied, so a limit would save nothing */
-        {ZMQ_RCVHWM, self->type == ZMQ_SUB ? EVENTS_KEPT : 0}, /* no reply may be dropped */
+        {ZMQ_SNDHWM, 0}, /* Queued pixels are not copied, so a limit would save no memory. */
+                         /* Replies have no limit, since the daemon drops those that do not fit. */
+        {ZMQ_RCVHWM, self->type == ZMQ_SUB ? limits.max_queued_events : 0},
         {ZMQ_IPV6, strchr(self->endpoint, '[') != NULL},
         {ZMQ_TCP_KEEPALIVE, 1},
-        {ZMQ_TCP_KEEPALIVE_IDLE, 30},
-        {ZMQ_TCP_KEEPALIVE_INTVL, 10},
+        {ZMQ_TCP_KEEPALIVE_IDLE, limits.keepalive_idle_s},
+        {ZMQ_TCP_KEEPALIVE_INTVL, limits.keepalive_interval_s},
     };
     int failed = 0;
     for (int i = 0; i < LK_LENGTH(settings); i++)
@@ -62,11 +78,12 @@ static bool configure(const lk_connection *self)
 
 static bool start_monitor(const lk_connection *self)
 {
-    static atomic_uint monitors_made; /* an address stays taken for a while after its socket */
+    /* Each monitor gets a new address, since ZeroMQ frees a closed socket's only later. */
+    static atomic_uint monitor_count;
     char address[32];
-    snprintf(address, sizeof address, "inproc://monitor-%u", monitors_made++);
-    const int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED | FAILED_EVENTS;
-    const int no_limit = 0; /* a full monitor would block ZeroMQ's thread */
+    snprintf(address, sizeof address, "inproc://monitor-%u", monitor_count++);
+    const int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED | HANDSHAKE_FAILURES;
+    const int no_limit = 0; /* A full monitor queue would block ZeroMQ's I/O thread. */
     return zmq_setsockopt(self->monitor, ZMQ_RCVHWM, &no_limit, sizeof no_limit) == 0 &&
            zmq_socket_monitor(self->socket, address, events) == 0 &&
            zmq_connect(self->monitor, address) == 0;
@@ -111,7 +128,7 @@ bool lk_connection_open(lk_connection *self, void *context, int type, const char
     self->endpoint = strdup(endpoint);
     if (!context || !self->endpoint)
         return lk_fail_errno(error, "cannot start ZeroMQ");
-    return take_keys(self, options, error) && lk_connection_renew(self, error);
+    return copy_keys(self, options, error) && lk_connection_renew(self, error);
 }
 
 void lk_connection_close(lk_connection *self)
@@ -127,7 +144,7 @@ void lk_context_end(void *context)
         continue;
 }
 
-static void explain(const lk_connection *self, bool denied, lk_error *error)
+static void describe_rejection(const lk_connection *self, bool denied, lk_error *error)
 {
     if (denied && self->public_key[0])
         lk_error_set(error, "its `curve.clients` lacks the key %s, or its `allow` this address",
@@ -141,15 +158,20 @@ static void explain(const lk_connection *self, bool denied, lk_error *error)
     lk_error_prefix(error, "the daemon at %s refused the handshake", self->endpoint);
 }
 
-/* ZeroMQ gives up for good after some failures, so we try again ourselves. */
-static bool is_rejection(lk_connection *self, bool denied, lk_error *error)
+/*
+ * Schedules a retry, since ZeroMQ stops reconnecting after some failures. `denied` means that the
+ * daemon said so explicitly. Returns whether the failure counts as a rejection, with `error` set.
+ */
+static bool record_failed_handshake(lk_connection *self, bool denied, lk_error *error)
 {
-    self->failures = denied ? FAILURES_TO_BE_SURE : LK_MIN(self->failures + 1, FAILURES_TO_BE_SURE);
-    const bool sure = self->failures == FAILURES_TO_BE_SURE;
-    self->retry_ns = lk_clock_ns() + (sure ? REJECTED_RETRY_MS : UNSURE_RETRY_MS) * LK_NS_PER_MS;
-    if (sure)
-        explain(self, denied, error);
-    return sure;
+    const int max = limits.failures_for_rejection;
+    self->failed_handshakes = denied ? max : LK_MIN(self->failed_handshakes + 1, max);
+    const bool rejected = self->failed_handshakes == max;
+    self->retry_ns =
+        lk_clock_ns() + (rejected ? limits.rejected_retry_ms : limits.retry_ms) * LK_NS_PER_MS;
+    if (rejected)
+        describe_rejection(self, denied, error);
+    return rejected;
 }
 
 lk_connection_news lk_connection_check(lk_connection *self, lk_error *error)
@@ -157,15 +179,16 @@ lk_connection_news lk_connection_check(lk_connection *self, lk_error *error)
     bool lost = false, rejected = false;
     uint16_t event;
     while (self->monitor && zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
-        zmq_recv(self->monitor, NULL, 0, ZMQ_DONTWAIT); /* the endpoint */
+        zmq_recv(self->monitor, NULL, 0, ZMQ_DONTWAIT); /* Skips the event's second part. */
         lost |= self->connected;
         self->connected = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
         if (self->connected) {
-            self->failures = 0;
+            self->failed_handshakes = 0;
             self->retry_ns = INT64_MAX;
             rejected = false;
-        } else if (event & FAILED_EVENTS) {
-            rejected = is_rejection(self, event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH, error);
+        } else if (event & HANDSHAKE_FAILURES) {
+            rejected =
+                record_failed_handshake(self, event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH, error);
         }
     }
     if (!self->socket || lk_clock_ns() >= self->retry_ns)
@@ -186,7 +209,7 @@ char *lk_connection_receive(lk_connection *self)
     return text;
 }
 
-void lk_client_export(const lk_error *error, luckyd_error *to)
+void lk_export_error(const lk_error *error, luckyd_error *to)
 {
     if (to)
         snprintf(to->text, sizeof to->text, "%s", error->text);

@@ -1,4 +1,7 @@
-/* A client's socket to one daemon, and what is known of its connection. */
+/*
+ * A client's ZeroMQ socket to one daemon, with a monitor that tracks whether it is connected and
+ * why a handshake failed. Only one thread at a time may use a connection.
+ */
 #pragma once
 
 #include <zmq.h>
@@ -7,41 +10,52 @@
 #include "tools/libluckyd/luckyd.h"
 
 typedef struct lk_connection {
-    void *context;
-    int type; /* ZMQ_DEALER and so on */
+    void *context; /* the ZeroMQ context, which the caller owns */
+    int type;      /* ZMQ_DEALER or ZMQ_SUB */
     char *endpoint;
-    char server_key[LK_KEY_TEXT_SIZE]; /* or empty, like the next two */
-    char secret_key[LK_KEY_TEXT_SIZE], public_key[LK_KEY_TEXT_SIZE];
+    /* All three keys are empty without CURVE. */
+    char server_key[LK_KEY_TEXT_SIZE], secret_key[LK_KEY_TEXT_SIZE], public_key[LK_KEY_TEXT_SIZE];
 
-    void *socket, *monitor; /* both are worth polling */
+    /* To wait, poll both sockets until `retry_ns` at most. Then call `lk_connection_check`. */
+    void *socket, *monitor;
     bool connected;
-    int failures;     /* of handshakes, in a row */
-    int64_t retry_ns; /* when to try again after one */
+    int failed_handshakes; /* since the latest successful one */
+    int64_t retry_ns;      /* when to replace the socket after a failed handshake, or INT64_MAX */
 } lk_connection;
 
+/* What `lk_connection_check` found. */
 typedef enum lk_connection_news {
-    LK_CONNECTION_STEADY,
-    LK_CONNECTION_LOST,     /* a connection that had been made; ZeroMQ makes another */
-    LK_CONNECTION_REJECTED, /* the daemon will not have us, and the error says why */
-    LK_CONNECTION_STALLED,  /* nothing more will happen without lk_connection_renew */
+    LK_CONNECTION_STEADY,   /* The caller has nothing to do. */
+    LK_CONNECTION_LOST,     /* An established connection broke. ZeroMQ reconnects by itself. */
+    LK_CONNECTION_REJECTED, /* The daemon rejected the handshake, and `error` says why. */
+    LK_CONNECTION_STALLED,  /* The caller must call `lk_connection_renew` to try again. */
 } lk_connection_news;
 
-/* The daemon need not be up. `options` may be NULL. lk_connection_close must follow either way. */
+/*
+ * Starts connecting to `endpoint`, where no daemon need be running yet. `options` may be NULL. The
+ * caller must call `lk_connection_close` even if this fails.
+ */
 bool lk_connection_open(lk_connection *self, void *context, int type, const char *endpoint,
                         const luckyd_options *options, lk_error *error);
 void lk_connection_close(lk_connection *self);
 
-/* Ends a ZeroMQ context whose links are closed, even if signals come. Accepts NULL. */
-void lk_context_end(void *context);
-
-/* Starts again with a new socket, dropping what was queued on the old. */
+/* Replaces the socket with a new one, which drops every message that was queued on the old one. */
 bool lk_connection_renew(lk_connection *self, lk_error *error);
 
-/* Never waits. */
+/* Reads the monitor's events and updates `connected`, without waiting. */
 lk_connection_news lk_connection_check(lk_connection *self, lk_error *error);
 
-/* The next message's last part as a string to free, or NULL if there is none. Never waits. */
+/*
+ * Returns the last part of the next message as a string, which the caller frees. Returns NULL if no
+ * message has arrived, without waiting.
+ */
 char *lk_connection_receive(lk_connection *self);
 
-/* Passes an error out of the library, to a caller who wants it. */
-void lk_client_export(const lk_error *error, luckyd_error *to);
+/*
+ * Terminates a ZeroMQ context, and retries if a signal interrupts that. All its sockets must be
+ * closed. `context` may be NULL.
+ */
+void lk_context_end(void *context);
+
+/* Copies `error` to the public error type in `to`, unless `to` is NULL. */
+void lk_export_error(const lk_error *error, luckyd_error *to);

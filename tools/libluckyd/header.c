@@ -6,10 +6,13 @@
 #include "daemon/util/clock.h"
 #include "daemon/util/text.h"
 
-static const char header_end[] = "\"}"; /* what follows the run */
+static const char header_end[] = "\"}"; /* the text after the value of `run` */
 
-/* The cards go first: of two members with one name the last counts, so ours cannot be forged. */
-static char *compose(const luckyd_frame *frame, lk_error *error)
+/*
+ * `frame->cards` is inserted as unparsed text, so it goes first. Of two members with one name the
+ * last counts, so that text cannot override the members after it.
+ */
+static char *format_header(const luckyd_frame *frame, lk_error *error)
 {
     json_t *fields = json_pack("{s:[i, i], s:s?, s:s, s:i, s:i, s:s*, s:s*}", "shape", frame->rows,
                                frame->columns, "type", frame->type, "burst",
@@ -27,8 +30,11 @@ static char *compose(const luckyd_frame *frame, lk_error *error)
     return header;
 }
 
-/* Jansson leaves out an optional member that it cannot hold. */
-static bool is_whole(const luckyd_frame *frame, const json_t *header, lk_error *error)
+/*
+ * Checks what the daemon's parser lets pass. A `time` or `kind` is absent from `header` if Jansson
+ * dropped it for not being UTF-8.
+ */
+static bool check_frame(const luckyd_frame *frame, const json_t *header, lk_error *error)
 {
     if ((frame->time && !json_object_get(header, "time")) ||
         (frame->kind && !json_object_get(header, "kind")))
@@ -43,26 +49,26 @@ static bool is_whole(const luckyd_frame *frame, const json_t *header, lk_error *
     return frame->pixels || lk_fail(error, "the frame has no pixels");
 }
 
-char *lk_header_make(const luckyd_frame *frame, lk_frame *read, lk_error *error)
+char *lk_header_make(const luckyd_frame *frame, lk_frame *checked, lk_error *error)
 {
     const int type = lk_name_find(lk_pixel_type_names, frame->type);
-    if (type < 0) { /* int8 too: the daemon widens it, so its digests would not be ours */
+    if (type < 0) { /* This includes int8, which the daemon widens, so its digests would differ. */
         lk_error_set(error, "type must be ");
         lk_append_names(error->text, sizeof error->text, lk_pixel_type_names);
         return NULL;
     }
     const size_t bytes = lk_format_bytes((lk_format){{frame->rows, frame->columns}, type});
-    char *header = compose(frame, error);
+    char *header = format_header(frame, error);
     if (!header)
         return NULL;
 
     lk_header parsed;
     const bool ok = lk_header_parse(&parsed, header, strlen(header), bytes, error) &&
-                    is_whole(frame, parsed.json, error);
-    if (!parsed.json) /* all else in it is short and sound */
+                    check_frame(frame, parsed.json, error);
+    if (!parsed.json) /* Only `cards` can make the header too long, or invalid JSON. */
         lk_error_prefix(error, "cards");
-    *read = parsed.frame;
-    read->run = read->cards = NULL;
+    *checked = parsed.frame;
+    checked->run = checked->cards = NULL;
     lk_header_clear(&parsed);
     if (ok)
         return header;

@@ -4,8 +4,8 @@ client_lib = static_library('client', client_sources,
   gnu_symbol_visibility: 'hidden',
   dependencies: liblucky)
 
-# It checks frames with the daemon's own code. The linker takes only those objects from liblucky, so
-# the rest, and the libraries behind it, stay out of a camera's process.
+# libluckyd checks frames with the daemon's own parser. The linker takes only the objects that this
+# needs from liblucky, so the rest of it and its dependencies stay out of a camera's process.
 libluckyd = shared_library('luckyd',
   objects: client_lib.extract_all_objects(recursive: false),
   link_with: liblucky_archive,

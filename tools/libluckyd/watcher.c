@@ -1,15 +1,19 @@
+/*
+ * Implements `luckyd_watcher` of luckyd.h. It has one socket for each daemon, since an event does
+ * not name its daemon and each daemon counts its own `seq`.
+ */
 #include <stdlib.h>
 
 #include "daemon/util/clock.h"
 #include "tools/libluckyd/connection.h"
 
-/* A socket per daemon, since an event does not say whose it is and each counts its own `seq`. */
 struct luckyd_watcher {
     void *context;
-    char *event;
-    zmq_pollitem_t *items; /* two for each link */
-    int count, latest;
-    lk_connection links[];
+    char *event;           /* the text that the latest `luckyd_next_event` returned */
+    zmq_pollitem_t *items; /* for `zmq_poll`: each connection's socket and monitor */
+    int count;
+    int current; /* the index of the connection that was read last */
+    lk_connection connections[];
 };
 
 luckyd_watcher *luckyd_watcher_open(const char *const *endpoints, int count,
@@ -22,11 +26,11 @@ luckyd_watcher *luckyd_watcher_open(const char *const *endpoints, int count,
     if (ok)
         self->context = zmq_ctx_new();
     for (; ok && self->count < count; self->count++)
-        ok = lk_connection_open(&self->links[self->count], self->context, ZMQ_SUB,
+        ok = lk_connection_open(&self->connections[self->count], self->context, ZMQ_SUB,
                                 endpoints[self->count], options, &cause);
     if (ok)
         return self;
-    lk_client_export(&cause, error);
+    lk_export_error(&cause, error);
     luckyd_watcher_close(self);
     return NULL;
 }
@@ -36,60 +40,66 @@ void luckyd_watcher_close(luckyd_watcher *self)
     if (!self)
         return;
     for (int i = 0; i < self->count; i++)
-        lk_connection_close(&self->links[i]);
+        lk_connection_close(&self->connections[i]);
     lk_context_end(self->context);
     free(self->items);
     free(self->event);
     free(self);
 }
 
-static bool keep_up(lk_connection *link, lk_error *error)
+/* Reconnects if that is due. Returns false if it fails, or if the daemon rejects this client. */
+static bool maintain_connection(lk_connection *connection, lk_error *error)
 {
-    const lk_connection_news news = lk_connection_check(link, error);
-    return news == LK_CONNECTION_STALLED ? lk_connection_renew(link, error)
-                                         : news != LK_CONNECTION_REJECTED;
+    const lk_connection_news change = lk_connection_check(connection, error);
+    return change == LK_CONNECTION_STALLED ? lk_connection_renew(connection, error)
+                                           : change != LK_CONNECTION_REJECTED;
 }
 
-/* Asks the daemons in turn, so that a busy one cannot drown out another. */
-static int take_event(luckyd_watcher *self, lk_error *error)
+/*
+ * Reads the connections in turn, so that a busy daemon cannot starve another. It never waits, and
+ * returns 1, 0 or -1 as `luckyd_next_event` does.
+ */
+static int receive_event(luckyd_watcher *self, lk_error *error)
 {
     for (int i = 0; i < self->count; i++) {
-        self->latest = (self->latest + 1) % self->count;
-        lk_connection *link = &self->links[self->latest];
-        if (!keep_up(link, error))
+        self->current = (self->current + 1) % self->count;
+        lk_connection *connection = &self->connections[self->current];
+        if (!maintain_connection(connection, error))
             return -1;
-        self->event = lk_connection_receive(link);
+        self->event = lk_connection_receive(connection);
         if (self->event)
             return 1;
     }
     return 0;
 }
 
-/* False if a signal came. */
-static bool sleep_until(luckyd_watcher *self, int64_t when_ns)
+/* Waits for input, a retry or `deadline_ns`. Returns false if a signal interrupted the wait. */
+static bool wait_for_input(luckyd_watcher *self, int64_t deadline_ns)
 {
     zmq_pollitem_t *item = self->items;
-    for (const lk_connection *link = self->links; link < self->links + self->count; link++) {
-        *item++ = (zmq_pollitem_t){.socket = link->socket, .events = ZMQ_POLLIN};
-        *item++ = (zmq_pollitem_t){.socket = link->monitor, .events = ZMQ_POLLIN};
-        when_ns = LK_MIN(when_ns, link->retry_ns);
+    for (int i = 0; i < self->count; i++) {
+        const lk_connection *connection = &self->connections[i];
+        *item++ = (zmq_pollitem_t){.socket = connection->socket, .events = ZMQ_POLLIN};
+        *item++ = (zmq_pollitem_t){.socket = connection->monitor, .events = ZMQ_POLLIN};
+        deadline_ns = LK_MIN(deadline_ns, connection->retry_ns);
     }
-    return zmq_poll(self->items, 2 * self->count, lk_clock_ms_until(when_ns)) >= 0;
+    return zmq_poll(self->items, 2 * self->count, lk_clock_ms_until(deadline_ns)) >= 0;
 }
 
 int luckyd_next_event(luckyd_watcher *self, int timeout_ms, luckyd_event *event,
                       luckyd_error *error)
 {
-    const int64_t end_ns = timeout_ms < 0 ? INT64_MAX : lk_clock_ns() + timeout_ms * LK_NS_PER_MS;
+    const int64_t deadline_ns =
+        timeout_ms < 0 ? INT64_MAX : lk_clock_ns() + timeout_ms * LK_NS_PER_MS;
     lk_error cause;
     int outcome;
     free(self->event);
     self->event = NULL;
     do
-        outcome = take_event(self, &cause);
-    while (outcome == 0 && lk_clock_ns() < end_ns && sleep_until(self, end_ns));
-    *event = (luckyd_event){self->event, self->latest};
+        outcome = receive_event(self, &cause);
+    while (outcome == 0 && lk_clock_ns() < deadline_ns && wait_for_input(self, deadline_ns));
+    *event = (luckyd_event){self->event, self->current};
     if (outcome < 0)
-        lk_client_export(&cause, error);
+        lk_export_error(&cause, error);
     return outcome;
 }

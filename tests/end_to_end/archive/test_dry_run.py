@@ -1,10 +1,9 @@
 """A channel with `dry_run` writes nothing, and its events, alarms, log and senders all say so."""
 
-import luckyd
 import pytest
 from astropy.io import fits
 from support.checks import check_ranking, check_stored, column
-from support.harness import TIMEOUT_S, alarm_codes, next_alarm
+from support.harness import alarm_codes, next_alarm
 from support.reference import make_burst
 
 
@@ -46,15 +45,3 @@ def test_lucky_send_warns_once_and_marks_every_burst(harness):
     )
     assert (dry.stderr, real.stderr) == (f"lucky: warning: {warning_about(daemon)}\n", "")
     assert [each.stdout.count("NOTHING WAS WRITTEN") for each in (dry, real)] == [3, 0]
-
-
-def test_the_python_sender_warns_once_each_time_that_a_dry_run_begins(harness, caplog):
-    daemon = harness.daemon()
-    with luckyd.Sender(daemon.channel()["endpoint"], timeout=TIMEOUT_S) as sender:
-        for dry_run, warnings in (True, 1), (False, 1), (True, 2):
-            daemon.channel()["dry_run"] = dry_run
-            daemon.start()
-            for _ in range(2):
-                assert sender.send(make_burst()).wait().get("dry_run", False) is dry_run
-            assert caplog.messages.count(warning_about(daemon)) == warnings
-            daemon.stop()

@@ -1,4 +1,8 @@
-/* The client library's sender, against a socket that plays the daemon. */
+/*
+ * Tests what is particular to the C sender, against a ROUTER socket that plays the daemon:
+ * `release`, `tag`, results for parts of a burst, and arguments that only C can pass. What it
+ * shares with the Python sender is tested in tests/end_to_end/clients.
+ */
 #include <stdlib.h>
 #include <zmq.h>
 
@@ -7,21 +11,21 @@
 #include "tools/libluckyd/burst_ids.h"
 #include "tools/libluckyd/luckyd.h"
 
-enum { COUNT = 3, PATIENCE_MS = 30000 };
+enum { COUNT = 3, TIMEOUT_MS = 30000 };
 
-typedef struct stage {
+typedef struct fixture {
     void *context, *router;
     char endpoint[64], peer[255];
     int peer_size;
     luckyd_sender *sender;
     uint8_t pixels[COUNT][2][4];
-    int released;
-    json_t *header; /* the latest that the router took */
+    int released;   /* the number of calls to `release` */
+    json_t *header; /* of the latest frame that the router received */
     luckyd_result result;
     luckyd_error error;
-} stage;
+} fixture;
 
-static void open_router(stage *self)
+static void open_router(fixture *self)
 {
     size_t size = sizeof self->endpoint;
     self->context = zmq_ctx_new();
@@ -31,7 +35,7 @@ static void open_router(stage *self)
     zmq_getsockopt(self->router, ZMQ_LAST_ENDPOINT, self->endpoint, &size);
 }
 
-static void close_router(stage *self)
+static void close_router(fixture *self)
 {
     zmq_close(self->router);
     zmq_ctx_term(self->context);
@@ -39,17 +43,17 @@ static void close_router(stage *self)
 
 static int set_up(void **state)
 {
-    stage *self = *state = calloc(1, sizeof *self);
-    *self = (stage){.endpoint = "tcp://127.0.0.1:*", .pixels = {{{1}}, {{2}}, {{3}}}};
+    fixture *self = *state = calloc(1, sizeof *self);
+    *self = (fixture){.endpoint = "tcp://127.0.0.1:*", .pixels = {{{1}}, {{2}}, {{3}}}};
     open_router(self);
     self->sender =
-        luckyd_sender_open(self->endpoint, &(luckyd_options){.resend_ms = 2 * PATIENCE_MS}, NULL);
+        luckyd_sender_open(self->endpoint, &(luckyd_options){.resend_ms = 2 * TIMEOUT_MS}, NULL);
     return self->sender == NULL;
 }
 
 static int tear_down(void **state)
 {
-    stage *self = *state;
+    fixture *self = *state;
     luckyd_sender_close(self->sender);
     close_router(self);
     json_decref(self->header);
@@ -59,10 +63,10 @@ static int tear_down(void **state)
 
 static void count_release(void *context)
 {
-    ((stage *)context)->released++;
+    ((fixture *)context)->released++;
 }
 
-static luckyd_frame frame_of(stage *self, int index)
+static luckyd_frame frame_of(fixture *self, int index)
 {
     return (luckyd_frame){.burst = "x",
                           .index = index,
@@ -75,7 +79,7 @@ static luckyd_frame frame_of(stage *self, int index)
                           .context = self};
 }
 
-static void give(stage *self, int first, int end)
+static void send_frames(fixture *self, int first, int end)
 {
     for (int i = first; i < end; i++) {
         const luckyd_frame frame = frame_of(self, i);
@@ -83,8 +87,8 @@ static void give(stage *self, int first, int end)
     }
 }
 
-/* The router takes these frames, in order and as their buffers are now. No result comes. */
-static void expect(stage *self, int first, int end)
+/* Requires the router to receive these frames in order, while the sender returns no result. */
+static void expect_frames(fixture *self, int first, int end)
 {
     for (int i = first; i < end; i++) {
         char text[512];
@@ -92,7 +96,7 @@ static void expect(stage *self, int first, int end)
         for (int ms = 0; (self->peer_size = zmq_recv(self->router, self->peer, sizeof self->peer,
                                                      ZMQ_DONTWAIT)) < 0;
              ms++) {
-            assert_true(ms < PATIENCE_MS);
+            assert_true(ms < TIMEOUT_MS);
             assert_int_equal(luckyd_wait(self->sender, 1, &self->result, NULL), 0);
         }
         json_decref(self->header);
@@ -103,7 +107,7 @@ static void expect(stage *self, int first, int end)
     }
 }
 
-static void reply(stage *self, json_t *event)
+static void reply(fixture *self, json_t *event)
 {
     char *text = lk_json_dump(event);
     zmq_send(self->router, self->peer, self->peer_size, ZMQ_SNDMORE);
@@ -112,16 +116,16 @@ static void reply(stage *self, json_t *event)
     json_decref(event);
 }
 
-static json_t *about_latest(const stage *self, const char *kind)
+static json_t *new_reply(const fixture *self, const char *kind)
 {
     return json_pack("{s:s, s:s, s:s}", "event", kind, "burst", "x", "run",
                      lk_json_string_at(self->header, "run"));
 }
 
-/* Frames from `end` on are missing. */
-static json_t *stored(const stage *self, int end)
+/* Returns a `stored` event in which the frames from `end` on are missing. */
+static json_t *stored(const fixture *self, int end)
 {
-    json_t *event = about_latest(self, "stored"), *frames = json_array();
+    json_t *event = new_reply(self, "stored"), *frames = json_array();
     for (int i = 0; i < COUNT; i++) {
         char digest[LK_DIGEST_TEXT_SIZE];
         lk_digest_text(lk_digest_of(self->pixels[i], sizeof self->pixels[i]), digest);
@@ -131,18 +135,19 @@ static json_t *stored(const stage *self, int end)
     return event;
 }
 
-static json_t *refused(const stage *self, int index, bool retry)
+static json_t *refused(const fixture *self, int index, bool retry)
 {
-    json_t *event = about_latest(self, "refused");
+    json_t *event = new_reply(self, "refused");
     json_object_update_new(
         event, json_pack("{s:i, s:b, s:s}", "index", index, "retry", retry, "reason", "no room"));
     return event;
 }
 
-static void finish(stage *self, json_t *event, const char *refusal)
+/* Replies with `event`, and requires a result that has this `refusal`, or none for NULL. */
+static void expect_result(fixture *self, json_t *event, const char *refusal)
 {
     reply(self, event);
-    assert_int_equal(luckyd_wait(self->sender, PATIENCE_MS, &self->result, NULL), 1);
+    assert_int_equal(luckyd_wait(self->sender, TIMEOUT_MS, &self->result, NULL), 1);
     assert_string_equal(self->result.burst, "x");
     if (refusal)
         assert_contains(self->result.refusal, refusal);
@@ -151,201 +156,138 @@ static void finish(stage *self, json_t *event, const char *refusal)
     assert_int_equal(luckyd_pending(self->sender), 0);
 }
 
-static void a_burst_is_kept_and_resent_until_all_of_it_is_stored(void **state)
+static void frames_are_released_once_and_only_after_every_resend(void **state)
 {
-    stage *self = *state;
-    give(self, 0, COUNT);
-    expect(self, 0, COUNT);
+    fixture *self = *state;
+    send_frames(self, 0, COUNT);
+    expect_frames(self, 0, COUNT);
 
-    reply(self, refused(self, 0, true));
-    expect(self, 0, COUNT);
-
-    json_t *anothers = stored(self, COUNT);
-    json_object_set_new(anothers, "run", json_string("another"));
-    reply(self, anothers);
+    assert_true(luckyd_connected(self->sender));
     reply(self, stored(self, COUNT - 1));
-    expect(self, 0, COUNT);
+    expect_frames(self, 0, COUNT);
 
     close_router(self);
     open_router(self);
-    expect(self, 0, COUNT);
+    expect_frames(self, 0, COUNT);
 
     assert_int_equal(self->released, 0);
-    finish(self, stored(self, COUNT), NULL);
+    expect_result(self, stored(self, COUNT), NULL);
     assert_contains(self->result.event, "digest");
     assert_int_equal(self->released, COUNT);
 }
 
-static void silence_brings_a_resend(void **state)
+static void a_refused_burst_is_released_and_has_no_event(void **state)
 {
-    stage *self = *state;
-    luckyd_sender_close(self->sender);
-    self->sender = luckyd_sender_open(self->endpoint, &(luckyd_options){.resend_ms = 20}, NULL);
-    give(self, 0, COUNT);
-    expect(self, 0, COUNT);
-    expect(self, 0, COUNT);
-}
-
-static void a_spooled_burst_is_resent_for_a_lost_connection_but_not_for_silence(void **state)
-{
-    enum { RESEND_MS = 100, TRIES = 20 };
-    stage *self = *state;
-    luckyd_sender_close(self->sender);
-    self->sender =
-        luckyd_sender_open(self->endpoint, &(luckyd_options){.resend_ms = RESEND_MS}, NULL);
-    give(self, 0, COUNT);
-    zmq_pollitem_t resent = {.socket = self->router, .events = ZMQ_POLLIN};
-    int tries = 0;
-    do { /* under load the answer may come after a resend */
-        assert_true(tries++ < TRIES);
-        expect(self, 0, COUNT);
-        reply(self, about_latest(self, "spooled"));
-        assert_int_equal(luckyd_wait(self->sender, 3 * RESEND_MS, &self->result, NULL), 0);
-    } while (zmq_poll(&resent, 1, RESEND_MS) > 0);
-    assert_int_equal(self->released, 0);
-
-    close_router(self);
-    open_router(self);
-    expect(self, 0, COUNT);
-    finish(self, stored(self, COUNT), NULL);
-}
-
-static void a_refusal_for_good_reaches_the_caller(void **state)
-{
-    stage *self = *state;
-    give(self, 0, 2);
-    expect(self, 0, 2);
+    fixture *self = *state;
+    send_frames(self, 0, 2);
+    expect_frames(self, 0, 2);
     reply(self, refused(self, 0, false));
-    finish(self, refused(self, 1, false), "no room");
+    expect_result(self, refused(self, 1, false), "no room");
     assert_null(self->result.event);
     assert_int_equal(self->released, 2);
 }
 
 static void one_refused_frame_is_reported_beside_the_stored_ones(void **state)
 {
-    stage *self = *state;
-    give(self, 0, COUNT);
-    expect(self, 0, COUNT);
+    fixture *self = *state;
+    send_frames(self, 0, COUNT);
+    expect_frames(self, 0, COUNT);
     reply(self, refused(self, COUNT - 1, false));
-    finish(self, stored(self, COUNT - 1), "no room");
+    expect_result(self, stored(self, COUNT - 1), "no room");
     assert_non_null(self->result.event);
 }
 
-/* That the change reaches the router shows that there is no copy. */
-static void pixels_that_change_too_soon_are_reported(void **state)
+/* The router receives the changed pixels, which shows that the sender made no copy. */
+static void pixels_are_resent_from_the_callers_buffer(void **state)
 {
-    stage *self = *state;
-    give(self, 0, COUNT);
-    expect(self, 0, COUNT);
+    fixture *self = *state;
+    send_frames(self, 0, COUNT);
+    expect_frames(self, 0, COUNT);
     self->pixels[1][0][0]++;
     reply(self, refused(self, 0, true));
-    expect(self, 0, COUNT);
-    finish(self, stored(self, COUNT), "changed before their release");
+    expect_frames(self, 0, COUNT);
+    expect_result(self, stored(self, COUNT), "changed before their release");
 }
 
-static void a_slow_burst_keeps_its_run_and_a_reused_id_gets_another(void **state)
+static void each_part_of_a_burst_has_a_result_and_a_used_index_starts_a_new_burst(void **state)
 {
-    stage *self = *state;
+    fixture *self = *state;
     char run[LK_RUN_SIZE];
-    give(self, 0, 1);
-    expect(self, 0, 1);
+    send_frames(self, 0, 1);
+    expect_frames(self, 0, 1);
     snprintf(run, sizeof run, "%s", lk_json_string_at(self->header, "run"));
-    finish(self, stored(self, 1), NULL);
+    expect_result(self, stored(self, 1), NULL);
 
-    give(self, 1, COUNT);
-    expect(self, 1, COUNT);
+    send_frames(self, 1, COUNT);
+    expect_frames(self, 1, COUNT);
     assert_string_equal(lk_json_string_at(self->header, "run"), run);
-    finish(self, stored(self, COUNT), NULL);
+    expect_result(self, stored(self, COUNT), NULL);
 
-    give(self, 0, 1);
-    expect(self, 0, 1);
+    send_frames(self, 0, 1);
+    expect_frames(self, 0, 1);
     assert_string_not_equal(lk_json_string_at(self->header, "run"), run);
 }
 
-static void a_namesake_with_another_tag_does_not_fill_a_gap(void **state)
+static void a_frame_with_another_tag_starts_a_new_burst(void **state)
 {
-    stage *self = *state;
+    fixture *self = *state;
     char run[LK_RUN_SIZE];
-    give(self, 0, 1);
-    expect(self, 0, 1);
+    send_frames(self, 0, 1);
+    expect_frames(self, 0, 1);
     snprintf(run, sizeof run, "%s", lk_json_string_at(self->header, "run"));
 
     luckyd_frame frame = frame_of(self, 1);
     frame.tag = "another file";
     assert_true(luckyd_send(self->sender, &frame, NULL));
-    expect(self, 1, 2);
+    expect_frames(self, 1, 2);
     assert_string_not_equal(lk_json_string_at(self->header, "run"), run);
     assert_int_equal(luckyd_pending(self->sender), 2);
 }
 
-static void check_not_taken(stage *self, luckyd_frame frame, const char *cause)
+static void check_rejected(fixture *self, luckyd_frame frame, const char *cause)
 {
     assert_false(luckyd_send(self->sender, &frame, &self->error));
     assert_contains(self->error.text, cause);
 }
 
-#define assert_not_taken(member, value, cause)  \
+#define assert_rejected(member, value, cause)   \
     do {                                        \
         luckyd_frame frame = frame_of(self, 1); \
         frame.member = value;                   \
-        check_not_taken(self, frame, cause);    \
+        check_rejected(self, frame, cause);     \
     } while (0)
 
-static void a_frame_past_a_limit_is_not_taken(void **state)
+static void an_invalid_frame_is_rejected_and_not_released(void **state)
 {
-    stage *self = *state;
-    static char long_cards[70000];
-    snprintf(long_cards, sizeof long_cards, "{\"A\": \"%*s\"}", 66000, "");
-    give(self, 0, 1);
-    assert_not_taken(burst, NULL, "burst must be");
-    assert_not_taken(burst, "../x", "burst must be");
-    assert_not_taken(burst, "\xff", "UTF-8");
-    assert_not_taken(index, -1, "index must be");
-    assert_not_taken(index, COUNT, "outside a burst");
-    assert_not_taken(count, 0, "count must be");
-    assert_not_taken(count, 10001, "count must be");
-    assert_not_taken(rows, -2, "shape must be");
-    assert_not_taken(columns, 16385, "shape must be");
-    assert_not_taken(rows, 1, "unlike the rest");
-    assert_not_taken(type, NULL, "type must be");
-    assert_not_taken(type, "int64", "type must be");
-    assert_not_taken(pixels, NULL, "no pixels");
-    assert_not_taken(time, "yesterday", "ISO 8601");
-    assert_not_taken(time, "\xff", "UTF-8");
-    assert_not_taken(kind, "bias", "kind must be");
-    assert_not_taken(kind, "dark", "unlike the rest");
-    assert_not_taken(cards, "{", "cards: ");
-    assert_not_taken(cards, "[1]", "cards must be");
-    assert_not_taken(cards, long_cards, "64 KiB");
-    give(self, 1, COUNT);
-    expect(self, 0, COUNT);
-    finish(self, stored(self, COUNT), NULL);
+    fixture *self = *state;
+    send_frames(self, 0, 1);
+    assert_rejected(burst, NULL, "burst must be");
+    assert_rejected(burst, "\xff", "UTF-8");
+    assert_rejected(rows, -2, "shape must be");
+    assert_rejected(type, NULL, "type must be");
+    assert_rejected(pixels, NULL, "no pixels");
+    assert_rejected(time, "\xff", "UTF-8");
+    assert_rejected(kind, "dark", "unlike the rest");
+    assert_rejected(cards, "{", "cards: ");
+    assert_rejected(cards, "[1]", "cards must be");
+    send_frames(self, 1, COUNT);
+    expect_frames(self, 0, COUNT);
+    expect_result(self, stored(self, COUNT), NULL);
     assert_int_equal(self->released, COUNT);
 }
 
-static void closing_gives_the_pixels_back(void **state)
+static void closing_releases_the_pending_frames(void **state)
 {
-    stage *self = *state;
-    give(self, 0, COUNT);
+    fixture *self = *state;
+    send_frames(self, 0, COUNT);
     luckyd_sender_close(self->sender);
     self->sender = NULL;
     assert_int_equal(self->released, COUNT);
 }
 
-static void a_peer_that_is_no_channel_is_an_error(void **state)
+static void missing_endpoints_and_keys_are_errors(void **state)
 {
-    stage *self = *state;
-    give(self, 0, 1);
-    expect(self, 0, 1);
-    reply(self, json_pack("{s:s, s:s}", "event", "refused", "reason", "no command"));
-    assert_int_equal(luckyd_wait(self->sender, PATIENCE_MS, &self->result, &self->error), -1);
-    assert_contains(self->error.text, "no command");
-    assert_int_equal(luckyd_pending(self->sender), 1);
-}
-
-static void wrong_endpoints_and_keys_are_named(void **state)
-{
-    stage *self = *state;
+    fixture *self = *state;
     const char *endpoints[] = {self->endpoint, "nowhere"};
     luckyd_options options = {.server_key = "short"};
     assert_null(luckyd_sender_open(NULL, NULL, NULL));
@@ -354,28 +296,22 @@ static void wrong_endpoints_and_keys_are_named(void **state)
     assert_contains(self->error.text, "nowhere");
     assert_null(luckyd_sender_open(self->endpoint, &options, &self->error));
     assert_contains(self->error.text, "both");
-    options.secret_key = "0000000000000000000000000000000000000000";
-    assert_null(luckyd_sender_open(self->endpoint, &options, &self->error));
-    assert_contains(self->error.text, "server_key must be");
 }
 
-#define staged(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+#define with_fixture(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        staged(a_burst_is_kept_and_resent_until_all_of_it_is_stored),
-        staged(silence_brings_a_resend),
-        staged(a_spooled_burst_is_resent_for_a_lost_connection_but_not_for_silence),
-        staged(a_refusal_for_good_reaches_the_caller),
-        staged(one_refused_frame_is_reported_beside_the_stored_ones),
-        staged(pixels_that_change_too_soon_are_reported),
-        staged(a_slow_burst_keeps_its_run_and_a_reused_id_gets_another),
-        staged(a_namesake_with_another_tag_does_not_fill_a_gap),
-        staged(a_frame_past_a_limit_is_not_taken),
-        staged(closing_gives_the_pixels_back),
-        staged(a_peer_that_is_no_channel_is_an_error),
-        staged(wrong_endpoints_and_keys_are_named),
+        with_fixture(frames_are_released_once_and_only_after_every_resend),
+        with_fixture(a_refused_burst_is_released_and_has_no_event),
+        with_fixture(one_refused_frame_is_reported_beside_the_stored_ones),
+        with_fixture(pixels_are_resent_from_the_callers_buffer),
+        with_fixture(each_part_of_a_burst_has_a_result_and_a_used_index_starts_a_new_burst),
+        with_fixture(a_frame_with_another_tag_starts_a_new_burst),
+        with_fixture(an_invalid_frame_is_rejected_and_not_released),
+        with_fixture(closing_releases_the_pending_frames),
+        with_fixture(missing_endpoints_and_keys_are_errors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
-"""Clients of luckyd: a Sender of frames, a Watcher of events, and Control."""
+"""Clients of luckyd: Sender sends frames, Watcher receives events, and Control makes requests."""
 
+from ._connection import Curve, Event
 from ._control import Control, Refused
-from ._link import Curve, Event
 from ._sender import Burst, NotStored, Sender
 from ._watcher import Watcher
 

@@ -7,39 +7,44 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import zmq
-import zmq.utils.garbage  # now, so that at exit it outlives the senders, whose arrays it tracks
+
+# This tracks the arrays that are being sent. Importing it now makes it outlive the senders at exit.
+import zmq.utils.garbage
 from numpy.typing import ArrayLike
 
 from . import _wire
 from ._cards import is_cards
-from ._courier import Courier
-from ._link import Curve, Event, Link
-from ._parcel import Parcel
+from ._connection import Connection, Curve, Event
+from ._delivery import DeliveryThread
+from ._pending_burst import PendingBurst
 
-MOST_IDS = 100_000  # remembered in one run
-FRAME_OVERHEAD_BYTES = 1024
+MAX_IDS_PER_RUN = 100_000  # bounds the memory for the ids that a sender has used
+FRAME_OVERHEAD_BYTES = 1024  # an allowance for a frame's Python objects, within `max_pending_mib`
 
 
 class NotStored(Exception):
-    """`frames` has a (burst id, index, pixels) for each frame of the bursts in question."""
+    """Some bursts failed. `frames` has a (burst id, index, pixels) for each of their frames."""
 
-    def __init__(self, parcels: list[Parcel]) -> None:
+    def __init__(self, bursts: list[PendingBurst]) -> None:
         super().__init__(
-            "; ".join(f"burst {each.id} is not stored: {each.failure}" for each in parcels)
+            "; ".join(f"burst {each.id} is not stored: {each.failure}" for each in bursts)
         )
         self.frames = [
-            (parcel.id, message.index, message.pixels)
-            for parcel in parcels
-            for message in parcel.messages
+            (burst.id, message.index, message.pixels)
+            for burst in bursts
+            for message in burst.messages
         ]
 
 
 class Burst:
-    """From `Sender.send` or `Sender.begin`. Leaving a `with` block ends it."""
+    """
+    A burst that is being sent, from `Sender.send` or `Sender.begin`. Only one thread may add frames
+    to it. Leaving a `with` block calls `end`.
+    """
 
-    def __init__(self, sender: "Sender", parcel: Parcel, count: int, kind: str) -> None:
-        self.id, self.run, self.count = parcel.id, parcel.run, count
-        self._sender, self._courier, self._parcel = sender, sender._courier, parcel
+    def __init__(self, sender: "Sender", pending: PendingBurst, count: int, kind: str) -> None:
+        self.id, self.run, self.count = pending.id, pending.run, count
+        self._sender, self._delivery, self._pending = sender, sender._delivery, pending
         self._kind = kind
         self._format: str | None = None
         self._indices: set[int] = set()
@@ -54,70 +59,81 @@ class Burst:
     def add(
         self, frame: ArrayLike, *, index: int | None = None, time: Any = None, cards: Any = None
     ) -> None:
-        """Sends a frame; by default the one after the last. The first may wait for room."""
-        if self._parcel.ended:
+        """
+        Sends a frame. `index` is by default one more than the previous frame's. The first frame
+        waits until the whole burst fits within `max_pending_mib`.
+        """
+        if self._pending.ended:
             raise ValueError(f"burst {self.id} has ended, and takes no more frames")
         self._submit(*self._check(frame, self._next_index if index is None else index, time, cards))
 
     def _check(
         self, frame: ArrayLike, index: int, time: Any, cards: Any
     ) -> tuple[int, bytes, _wire.Pixels]:
-        index = _wire.whole(index, "index", 0, self.count - 1)
+        """Checks a frame without sending it, and returns the arguments for `_submit`."""
+        index = _wire.checked_int(index, "index", 0, self.count - 1)
         if index in self._indices:
             raise ValueError(f"burst {self.id} has a frame {index} already")
         pixels = _wire.checked_pixels(frame)
-        format = _wire.describe(pixels)
+        format = _wire.format_text(pixels)
         if self._format not in (None, format):
             raise ValueError(f"frame {index} is {format}, but its burst is {self._format}")
-        place: dict[str, str | int] = {"run": self.run, "burst": self.id, "index": index}
-        header = _wire.header(pixels, time, cards, **place, count=self.count, kind=self._kind)
+        fields: dict[str, str | int] = {"run": self.run, "burst": self.id, "index": index}
+        header = _wire.make_header(pixels, time, cards, **fields, count=self.count, kind=self._kind)
         self._format = format
         return index, header, pixels
 
     def _submit(self, index: int, header: bytes, pixels: _wire.Pixels) -> None:
         if not self._indices:
             frame_bytes = pixels.nbytes + len(header) + FRAME_OVERHEAD_BYTES
-            self._sender._admit(self._parcel, self.count * frame_bytes)
-        message = _wire.message(index, header, pixels, self._sender._copy)
-        with self._courier.lock:
-            self._courier.check_running()
-            if self._parcel.ended:  # by a flush in another thread
+            self._sender._reserve(self._pending, self.count * frame_bytes)
+        message = _wire.make_message(index, header, pixels, self._sender._copy)
+        with self._delivery.lock:
+            self._delivery.check_running()
+            if self._pending.ended:  # Another thread has called `flush`.
                 raise ValueError(f"burst {self.id} has ended, and takes no more frames")
             self._indices.add(index)
             self._next_index = index + 1
-            self._parcel.messages.append(message)
-            self._parcel.ended = len(self._indices) == self.count
-            self._courier.wake()
+            self._pending.messages.append(message)
+            self._pending.ended = len(self._indices) == self.count
+            self._delivery.wake()
 
     def end(self) -> None:
-        """Gives up on the frames not yet added. The daemon stores the rest after its time-out."""
-        with self._courier.lock:
-            self._parcel.ended = True
+        """Declares that no more frames come. The daemon stores a short burst after its time-out."""
+        with self._delivery.lock:
+            self._pending.ended = True
 
     @property
     def done(self) -> bool:
-        """Whether `wait` has its answer, and the arrays are free for reuse."""
-        return self._parcel.settled
+        """Whether the burst is stored or has failed. Its arrays may then be reused."""
+        return self._pending.done
 
     def wait(self, timeout: float | None = None) -> Event:
-        """Ends the burst and returns its `stored` event. After a TimeoutError it is still kept."""
-        parcel = self._parcel
+        """
+        Ends the burst, and returns its `stored` event or raises NotStored. After a TimeoutError or
+        a ConnectionRefusedError, the sender keeps the burst and goes on trying.
+        """
+        pending = self._pending
         if not self._indices:
             raise ValueError(f"burst {self.id} has no frames to wait for")
-        with self._courier.lock:
+        with self._delivery.lock:
             self.end()
-            self._sender._wait(lambda: parcel.settled, timeout, f"burst {self.id} to be stored")
-            if parcel in self._courier.failed:
-                self._courier.failed.remove(parcel)
-        if parcel.failure is not None or parcel.event is None:
-            raise NotStored([parcel])
-        return parcel.event
+            self._sender._wait(lambda: pending.done, timeout, f"burst {self.id} to be stored")
+            if pending in self._delivery.failed:
+                self._delivery.failed.remove(pending)
+        if pending.failure is not None or pending.event is None:
+            raise NotStored([pending])
+        return pending.event
 
 
 class Sender:
     """
-    A connection to one channel. Arrays must stay unchanged until their burst is done, unless
-    `copy` is set. `timeout`, in seconds, is the default for every wait; None is for ever.
+    Sends bursts to one channel. A background thread keeps each burst and resends it until it is
+    stored. Several threads may share a sender.
+
+    Arrays must stay unchanged until their burst is done, unless `copy` is set. `max_pending_mib`
+    bounds the bursts that are kept. A burst is sent again after `resend_s` without a reply.
+    `timeout` is the default limit of every wait, in seconds, and None means no limit.
     """
 
     def __init__(
@@ -138,7 +154,7 @@ class Sender:
         self._run = uuid.uuid4().hex
         self._ids: set[str] = set()
         self._closed = False
-        self._courier = Courier(Link(endpoint, zmq.DEALER, curve), resend_s)
+        self._delivery = DeliveryThread(Connection(endpoint, zmq.DEALER, curve), resend_s)
         atexit.register(self.close)
 
     def __enter__(self) -> Self:
@@ -149,25 +165,25 @@ class Sender:
 
     @property
     def pending(self) -> int:
-        """How many bursts are being kept."""
-        return len(self._courier.parcels)
+        """The number of bursts that have frames and are not done."""
+        return len(self._delivery.bursts)
 
     def begin(self, count: int, burst: str | int | None = None, *, kind: str = "science") -> Burst:
-        """Opens a burst, by default named after the time, for frames to be added one by one."""
-        count = _wire.whole(count, "a burst's length", 1, _wire.MAX_FRAMES)
+        """Opens a burst of `count` frames for `Burst.add`. Its id is by default the UTC time."""
+        count = _wire.checked_int(count, "a burst's length", 1, _wire.MAX_FRAMES)
         if kind not in _wire.KINDS:
             raise ValueError(f"kind must be one of {', '.join(_wire.KINDS)}, not {kind!r}")
         if burst is None:
             burst = datetime.datetime.now(datetime.UTC).strftime("%Y%m%dT%H%M%S.%f")[:-3]
-        id = _wire.burst_id(burst)
-        with self._courier.lock:
-            self._courier.check_running()
+        id = _wire.checked_burst_id(burst)
+        with self._delivery.lock:
+            self._delivery.check_running()
             self._raise_failures()
-            # Under a new run, neither the daemon nor its replies can mix a burst with a namesake.
-            if id in self._ids or len(self._ids) >= MOST_IDS:
+            # The daemon identifies a burst by `run` and id, so a reused id needs a new `run`.
+            if id in self._ids or len(self._ids) >= MAX_IDS_PER_RUN:
                 self._run, self._ids = uuid.uuid4().hex, set()
             self._ids.add(id)
-            return Burst(self, Parcel(self._run, id), count, kind)
+            return Burst(self, PendingBurst(self._run, id), count, kind)
 
     def send(
         self,
@@ -179,8 +195,8 @@ class Sender:
         kind: str = "science",
     ) -> Burst:
         """
-        Sends a cube or a list of frames, or none of it if any breaks a limit. `times` has one time
-        per frame, and `cards` is one header for all or one per frame.
+        Sends a cube or a list of frames as one burst. If a frame breaks a limit, nothing is sent.
+        `times` has one time per frame. `cards` is one header for all frames, or one per frame.
         """
         if getattr(frames, "ndim", 3) != 3:
             raise ValueError("a burst is a 3-D array or a list of frames; send one as [frame]")
@@ -198,16 +214,16 @@ class Sender:
         return opened
 
     def flush(self, timeout: float | None = None) -> None:
-        """Ends the open bursts and waits until all are stored."""
-        with self._courier.lock:
-            parcels = list(self._courier.parcels.values())
-            for parcel in parcels:
-                parcel.ended = True
-            self._wait(lambda: all(each.settled for each in parcels), timeout, "`stored`")
+        """Ends the open bursts and waits until all are done. Raises NotStored if any failed."""
+        with self._delivery.lock:
+            bursts = list(self._delivery.bursts.values())
+            for pending in bursts:
+                pending.ended = True
+            self._wait(lambda: all(each.done for each in bursts), timeout, "`stored`")
             self._raise_failures()
 
     def close(self, timeout: float | None = None) -> None:
-        """Flushes and disconnects. Raises NotStored for whatever that leaves."""
+        """Flushes and disconnects. Raises NotStored for the bursts that are not stored by then."""
         if self._closed:
             return
         self._closed = True
@@ -215,42 +231,46 @@ class Sender:
         try:
             self.flush(timeout)
         except (TimeoutError, ConnectionRefusedError, RuntimeError, KeyboardInterrupt) as error:
-            with self._courier.lock:
-                self._courier.give_up(str(error) or "interrupted")
+            with self._delivery.lock:
+                self._delivery.abandon_all(str(error) or "interrupted")
                 self._raise_failures()
             if not isinstance(error, TimeoutError):
                 raise
         finally:
-            self._courier.stop()
+            self._delivery.stop()
 
-    def _wait(self, done: Callable[[], bool], timeout: float | None, what: str) -> None:
-        self._courier.wait(done, self._timeout if timeout is None else timeout, what)
+    def _wait(self, condition: Callable[[], bool], timeout: float | None, what: str) -> None:
+        self._delivery.wait(condition, self._timeout if timeout is None else timeout, what)
 
     def _raise_failures(self) -> None:
-        failed, self._courier.failed = self._courier.failed, []
+        failed, self._delivery.failed = self._delivery.failed, []
         if failed:
             raise NotStored(failed)
 
-    def _admit(self, parcel: Parcel, size: int) -> None:
-        """Takes room for all of a burst, since a pause within it would have it closed short."""
-        kept = self._courier.parcels
+    def _reserve(self, pending: PendingBurst, size: int) -> None:
+        """
+        Waits until `size` bytes fit within `max_pending_mib`, and hands the burst to the thread.
+        `size` covers the whole burst, since waiting between its frames could make it time out.
+        """
+        kept = self._delivery.bursts
 
-        def fits(parcels: Iterable[Parcel]) -> bool:
-            taken = sum(each.reserved_bytes for each in parcels)
-            return taken == 0 or taken + size <= self._max_pending_bytes
+        def fits(bursts: Iterable[PendingBurst]) -> bool:
+            reserved = sum(each.reserved_bytes for each in bursts)
+            return reserved == 0 or reserved + size <= self._max_pending_bytes
 
-        with self._courier.lock:
+        with self._delivery.lock:
             if not fits(each for each in kept.values() if not each.ended):
                 raise ValueError(
-                    f"no room for burst {parcel.id}: unfinished bursts fill max_pending_mib; "
+                    f"no room for burst {pending.id}: unfinished bursts fill max_pending_mib; "
                     "end() them, or raise it"
                 )
             self._wait(lambda: fits(kept.values()), None, "room within max_pending_mib")
-            parcel.reserved_bytes = size
-            kept[parcel.run, parcel.id] = parcel
+            pending.reserved_bytes = size
+            kept[pending.run, pending.id] = pending
 
 
 def _per_frame(name: str, values: Any, count: int, shared: bool) -> list[Any]:
+    """Returns one value for each frame. If `shared`, `values` is the value for all of them."""
     if shared:
         return [values] * count
     each = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []

@@ -1,4 +1,4 @@
-"""The events of one or several daemons."""
+"""Receives the events that one or several daemons publish."""
 
 import collections
 from collections.abc import Iterable, Mapping
@@ -6,13 +6,17 @@ from typing import Self
 
 import zmq
 
-from ._link import Curve, Deadline, Event, Link, log, wait_for_input
+from ._connection import Connection, Curve, Deadline, Event, log, wait_for_input
 
 
 class Watcher:
     """
-    Iterates over events, adding to each the `endpoint` that it came from. `only` names the kinds
-    wanted. `curve` is for every daemon, or by endpoint. `missed` counts the gaps in `seq`.
+    Iterates over the events of the daemons at `endpoints`, and adds to each the `endpoint` that it
+    came from. Only one thread at a time may use a watcher.
+
+    `only` names the kinds of event to return, by default all. `curve` is one Curve for every
+    daemon, or a mapping by endpoint. After `timeout` seconds without a wanted event, iterating
+    raises TimeoutError. `missed` counts the events that were lost, from the gaps in `seq`.
     """
 
     def __init__(
@@ -28,12 +32,12 @@ class Watcher:
         self._only = {only} if isinstance(only, str) else set(only)
         self._timeout = timeout
         self._latest_seq: dict[str, int] = {}
-        # A socket per daemon, since an event does not say whose it is.
-        self._links: collections.deque[Link] = collections.deque()
+        # Each daemon has its own socket, since an event does not name its daemon.
+        self._connections: collections.deque[Connection] = collections.deque()
         try:
             for endpoint in dict.fromkeys(endpoints):
                 keys = curve.get(endpoint) if isinstance(curve, Mapping) else curve
-                self._links.append(Link(endpoint, zmq.SUB, keys))
+                self._connections.append(Connection(endpoint, zmq.SUB, keys))
         except ValueError:
             self.close()
             raise
@@ -45,41 +49,43 @@ class Watcher:
         self.close()
 
     def close(self) -> None:
-        while self._links:
-            self._links.pop().close()
+        while self._connections:
+            self._connections.pop().close()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Event:
         deadline = Deadline(self._timeout)
-        while self._links:
+        while self._connections:
             event = self._receive()
             if event and (not self._only or event["event"] in self._only):
                 return event
             if event:
                 continue
-            for link in self._links:
-                link.check_admitted()
+            for connection in self._connections:
+                connection.raise_if_rejected()
             if deadline.passed:
-                raise TimeoutError("no event came; " + "; ".join(x.state for x in self._links))
-            wait_for_input([each for x in self._links for each in x.sockets], deadline.step_s())
+                states = "; ".join(each.state for each in self._connections)
+                raise TimeoutError(f"no event came; {states}")
+            sockets = [socket for each in self._connections for socket in each.sockets]
+            wait_for_input(sockets, deadline.poll_timeout_s())
         raise StopIteration
 
     def _receive(self) -> Event | None:
-        for _ in range(len(self._links)):
-            link = self._links[0]
-            self._links.rotate(-1)  # in turn, so that a busy daemon cannot drown out another
-            link.update()
-            if event := link.receive():
-                self._count_gap(link.endpoint, event.get("seq", 0))
-                return event | {"endpoint": link.endpoint}
+        for _ in range(len(self._connections)):
+            connection = self._connections[0]
+            self._connections.rotate(-1)  # Taking turns stops a busy daemon starving another.
+            connection.update()
+            if event := connection.receive():
+                self._count_gap(connection.endpoint, event.get("seq", 0))
+                return event | {"endpoint": connection.endpoint}
         return None
 
     def _count_gap(self, endpoint: str, seq: int) -> None:
         latest = self._latest_seq.get(endpoint, seq - 1)
         self._latest_seq[endpoint] = seq
-        gap = seq - 1 - (latest if seq > latest else 0)  # a new process counts from 1
+        gap = seq - 1 - (latest if seq > latest else 0)  # A restarted daemon counts from 1.
         if gap > 0:
             self.missed += gap
             log.warning("missed %d events of %s", gap, endpoint)
