@@ -26,7 +26,7 @@ static int run(const char *path, bool only_check)
     static lk_settings settings;
     lk_error error;
     if (!lk_settings_load(&settings, path, LK_FOR_DAEMON, &error)) {
-        lk_log_bare(error.text);
+        lk_log_unprefixed(error.text);
         return EXIT_USAGE;
     }
     if (only_check) {
@@ -35,7 +35,7 @@ static int run(const char *path, bool only_check)
     }
     const int status = lk_daemon_run(&settings, path) ? EXIT_SUCCESS : EXIT_FAILURE;
     /* Exit handlers could hang on a thread that is stuck, or free what it still uses. */
-    if (lk_device_any_stuck())
+    if (lk_worker_any_stuck())
         _Exit(status);
     return status;
 }

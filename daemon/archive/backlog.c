@@ -176,7 +176,7 @@ bool lk_backlog_next(const lk_backlog *self, const lk_open_folders *in, lk_stage
     return true;
 }
 
-bool lk_backlog_settle(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+bool lk_backlog_remove(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
                        const lk_backlog_entry *entry, lk_error *error)
 {
     /* This needs no sync: if a power cut brings the entry back, the stage finds its products. */

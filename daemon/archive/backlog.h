@@ -62,5 +62,5 @@ bool lk_backlog_next(const lk_backlog *self, const lk_open_folders *in, lk_stage
                      lk_error *error);
 
 /* Removes an entry that the stage has finished with. */
-bool lk_backlog_settle(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
+bool lk_backlog_remove(lk_backlog *self, const lk_open_folders *in, lk_stage stage,
                        const lk_backlog_entry *entry, lk_error *error);

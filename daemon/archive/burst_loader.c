@@ -105,7 +105,7 @@ static bool load(void *context, int index, lk_error *error)
     const lk_manifest_frame *frame = &self->manifest->frames[index];
     const lk_open_folders *folders = &self->layout->opened;
     const lk_path path = lk_locate(self->layout, frame->path ? frame->path : "");
-    const lk_path opened_path = lk_path_through(folders, path.text);
+    const lk_path opened_path = lk_path_via_proc(folders, path.text);
     lk_slot *slot = &self->burst->slots[index];
     slot->verdict = frame->verdict;
     if (!(slot->source = strdup(path.text)))
@@ -149,8 +149,8 @@ bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params
         free(buffer);
         return lk_fail_memory(error);
     }
-    self->burst->room = 1;
-    self->burst->supply = (lk_supply){load, self};
+    self->burst->capacity = 1;
+    self->burst->loader = (lk_frame_loader){load, self};
     for (int i = 0; i < manifest->frame_count; i++)
         self->burst->slots[i] = slot_of(&manifest->frames[i]);
     return true;
@@ -166,7 +166,7 @@ void lk_burst_loader_close(lk_burst_loader *self)
 
 lk_load_result lk_burst_load(const lk_burst *burst, int index, lk_error *error)
 {
-    if (lk_burst_bring(burst, index, error))
+    if (lk_burst_load_frame(burst, index, error))
         return LK_LOADED;
     return burst->slots[index].verdict == LK_MISSING ? LK_LOAD_CORRUPT : LK_LOAD_FAILED;
 }

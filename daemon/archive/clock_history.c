@@ -139,7 +139,7 @@ void lk_clock_history_save(lk_clock_history *self, const lk_store *store)
     struct stat info;
     char *text = to_text(self);
     /* A file server dates files by its own clock, so the new file's time shows that clock's lag. */
-    if (text && lk_volume_open(&store->site.storage[0], &root, &ignored) &&
+    if (text && lk_volume_open(&store->volumes.storage[0], &root, &ignored) &&
         lk_save_in(&root, path.text, text, LK_SAVE_REPLACE, &ignored) &&
         lk_stat_in(&root, path.text, &info) == 0)
         self->file_lag_ns = LK_MAX(before_ns - modified_ns(&info), 0);

@@ -7,9 +7,9 @@
 
 #include "daemon/archive/frame_header.h"
 #include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/cube_cards.h"
 #include "daemon/formats/fits/dates.h"
-#include "daemon/formats/fits/image.h"
-#include "daemon/formats/fits/planes.h"
+#include "daemon/formats/fits/image_writer.h"
 #include "daemon/formats/fits/wcs.h"
 
 /* How much is handed to the disk, or waited for, between two signs of progress. */
@@ -86,7 +86,7 @@ static bool collect_shared_cards(cube *self, lk_error *error)
     for (int i = 0; ok && i < self->count; i++) {
         json_t *cards = cards_of(self, i);
         frame_of(self, i)->plane = i;
-        ok = cards ? lk_shared_cards_meet(&self->shared, cards, error) : lk_fail_memory(error);
+        ok = cards ? lk_shared_cards_add(&self->shared, cards, error) : lk_fail_memory(error);
         json_decref(cards);
     }
     return ok;
@@ -94,7 +94,7 @@ static bool collect_shared_cards(cube *self, lk_error *error)
 
 static bool begin_image(const cube *self, lk_fits_image *image, lk_error *error)
 {
-    json_t *cards = lk_wcs_complete(json_copy(self->shared.header), self->manifest->warnings);
+    json_t *cards = lk_cards_complete_wcs(json_copy(self->shared.header), self->manifest->warnings);
     lk_cards_add_selection(cards, self->manifest, NULL);
     lk_cards_add(cards, "SELVERD", json_string(lk_verdict_names[self->verdict]), "verdict");
     const bool ok = cards ? lk_fits_image_begin(image, self->fd, self->burst->format, self->count,
@@ -120,7 +120,7 @@ static bool write_image(cube *self, lk_error *error)
         }
         ++*self->progress;
     }
-    self->bytes = lk_fits_end_of(&image.writer);
+    self->bytes = lk_fits_next_hdu_offset(&image.writer);
     return lk_fits_image_end(&image, ok, error);
 }
 
@@ -136,10 +136,10 @@ static void put_row(char *at, const plane *frame, const lk_slot *slot)
 {
     uint64_t score;
     memcpy(&score, &(double){slot->rank ? slot->score : NAN}, sizeof score);
-    at = lk_fits_put_word(at, frame->index, 4);
+    at = lk_fits_put_integer(at, frame->index, 4);
     memcpy(at, frame->time, strlen(frame->time));
-    at = lk_fits_put_word(at + TIME_BYTES, score, 8);
-    lk_fits_put_word(at, slot->rank, 4);
+    at = lk_fits_put_integer(at + TIME_BYTES, score, 8);
+    lk_fits_put_integer(at, slot->rank, 4);
 }
 
 static bool write_frame_table(cube *self, lk_error *error)
@@ -157,7 +157,7 @@ static bool write_frame_table(cube *self, lk_error *error)
         put_row(row, &self->planes[i], &self->burst->slots[self->planes[i].index]);
         ok = lk_fits_put_bytes(&table, table.data_bytes, row, sizeof row, error);
     }
-    self->bytes = lk_fits_end_of(&table);
+    self->bytes = lk_fits_next_hdu_offset(&table);
     return lk_fits_end(&table, ok, error);
 }
 
@@ -173,7 +173,7 @@ static bool write_card_table(cube *self, lk_error *error)
                    : lk_fail_memory(error);
         json_decref(cards);
     }
-    self->bytes = lk_fits_end_of(&table);
+    self->bytes = lk_fits_next_hdu_offset(&table);
     return lk_card_table_end(&table, ok, error);
 }
 

@@ -33,7 +33,7 @@ static bool remove_files(const lk_layout *layout, const lk_manifest *manifest, c
 }
 
 /* Turns `manifest` into its next revision. Returns the report of that, or NULL if out of memory. */
-static lk_report *revise(lk_manifest *manifest, int revision, lk_cause cause)
+static lk_report *revise(lk_manifest *manifest, int revision, lk_deletion_cause cause)
 {
     lk_report *report = lk_report_new(LK_REPORT_DELETED, manifest->frame_count);
     if (!report)
@@ -45,7 +45,7 @@ static lk_report *revise(lk_manifest *manifest, int revision, lk_cause cause)
         if (!is_deletable(frame))
             continue;
         frame->path = NULL;
-        frame->deleted = lk_cause_names[cause];
+        frame->deleted = lk_deletion_cause_names[cause];
         report->indices[report->file_count++] = i;
     }
     manifest->revision = revision;
@@ -55,7 +55,7 @@ static lk_report *revise(lk_manifest *manifest, int revision, lk_cause cause)
 }
 
 static bool record_deletion(lk_store *store, const lk_layout *layout, const lk_placement *found,
-                            lk_cause cause, lk_reports *reports, lk_error *error)
+                            lk_deletion_cause cause, lk_reports *reports, lk_error *error)
 {
     const lk_path path = lk_layout_manifest(layout, &found->address, found->revision);
     lk_report *report = revise(found->earlier, found->revision, cause);
@@ -81,7 +81,7 @@ static bool rename_and_empty(const lk_layout *layout, const lk_manifest *manifes
 }
 
 static bool delete_bad(lk_store *store, const lk_layout *layout, const lk_address *address,
-                       lk_cause cause, lk_reports *reports, lk_error *error)
+                       lk_deletion_cause cause, lk_reports *reports, lk_error *error)
 {
     const lk_path folder = lk_layout_burst(layout, LK_BAD_FOLDER, address);
     const lk_path renamed = lk_layout_deleting(layout, address, cause);
@@ -112,7 +112,7 @@ static bool delete_bad(lk_store *store, const lk_layout *layout, const lk_addres
     return ok;
 }
 
-bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_cause cause,
+bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_deletion_cause cause,
                          lk_reports *reports, lk_error *error)
 {
     lk_layout layout;

@@ -16,5 +16,5 @@
  * `keep_all`. It also finishes a deletion for the same `cause` that was interrupted. If there was
  * anything to delete, it appends a report to `reports`.
  */
-bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_cause cause,
+bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_deletion_cause cause,
                          lk_reports *reports, lk_error *error);

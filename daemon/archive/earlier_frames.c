@@ -5,7 +5,7 @@
 #include "daemon/archive/frame_header.h"
 #include "daemon/archive/stored_file.h"
 #include "daemon/formats/fits/solarnet.h"
-#include "daemon/formats/setup_cards.h"
+#include "daemon/formats/frame_cards.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 
@@ -44,7 +44,7 @@ static bool read_frame(read_job *self, const lk_manifest_frame *entry, lk_error 
     if (!lk_text_equal(entry->path, self->reader_path)) {
         lk_fits_close(self->reader);
         self->reader =
-            lk_fits_open(lk_path_through(&self->layout->opened, entry->path).text, error);
+            lk_fits_open(lk_path_via_proc(&self->layout->opened, entry->path).text, error);
         self->reader_path = entry->path;
     }
     lk_frame frame = {.format = self->rest->format, .index = entry->index};
@@ -101,7 +101,7 @@ static bool read_if_rest(lk_earlier_frames *self, lk_store *store, const lk_layo
     bool ok = lk_index_place(layout, rest, &placement, error);
     read_job job = {self, rest, store, layout, .manifest = placement.earlier};
     lk_error read_error;
-    if (ok && placement.novelty == LK_REST && !read_frames(&job, &read_error)) {
+    if (ok && placement.match == LK_MATCH_CONTINUATION && !read_frames(&job, &read_error)) {
         lk_earlier_frames_free(self);
         ok = lk_open_folders_check(&layout->opened, error);
         if (ok)

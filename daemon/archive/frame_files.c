@@ -7,7 +7,7 @@
 
 #include "daemon/archive/cube.h"
 #include "daemon/archive/frame_header.h"
-#include "daemon/formats/fits/image.h"
+#include "daemon/formats/fits/image_writer.h"
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"
 
@@ -112,7 +112,7 @@ static bool write_round(lk_frame_files *self, open_file *round, int wanted, lk_e
         ok = create_next(self, &round[i], error);
     const int count = self->created - first;
     if (self->writers)
-        lk_thread_pool_share(self->writers, write_pixels, round, count);
+        lk_thread_pool_parallel_for(self->writers, write_pixels, round, count);
     for (int i = 0; ok && i < count; i++)
         ok = round[i].ok ||
              lk_fail(error, "cannot write %s: %s", path_of(self, first + i), round[i].error.text);

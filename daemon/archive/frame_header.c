@@ -2,7 +2,7 @@
 
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/dates.h"
-#include "daemon/formats/fits/image.h"
+#include "daemon/formats/fits/image_writer.h"
 #include "daemon/formats/fits/solarnet.h"
 #include "daemon/util/text.h"
 
@@ -32,10 +32,10 @@ json_t *lk_frame_header_new(const lk_burst *burst, const lk_manifest_frame *fram
     if (slot->cards_dropped)
         lk_warn(warnings, "some frames' cards were left out: the channel held 128 MiB of them");
     if (compressed)
-        lk_fits_image_clear_cards(cards, warnings);
+        lk_fits_image_remove_structural_cards(cards, warnings);
 
     lk_solarnet_complete(cards, slot->time);
-    lk_fits_offer_date(cards, slot->time);
+    lk_fits_add_date_obs(cards, slot->time);
     if (frame->verdict == LK_GOOD || lk_manifest_frame_is_bad(frame))
         add_selection_step(cards, burst);
     return cards;

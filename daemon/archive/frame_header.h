@@ -1,6 +1,6 @@
 /*
- * Builds the FITS header of a stored frame; docs/files.md lists the keywords. Cards are JSON
- * objects, as in formats/fits/cards.h. Any thread may call these functions.
+ * Builds the FITS header of a stored frame; docs/reference/files.md lists the keywords. Cards are
+ * JSON objects, as in formats/fits/cards.h. Any thread may call these functions.
  */
 #pragma once
 

@@ -166,12 +166,12 @@ int lk_index_find_paused(const lk_layout *layout, const lk_frame *frame, int cou
     for (int index = 1; index < count && index <= frame->number; index++) {
         char id[LK_ID_SIZE];
         burst_end end = {NAN, NAN};
-        lk_name_by_number(id, frame->number - index);
+        lk_burst_id_from_number(id, frame->number - index);
         lk_manifest *manifest = latest_of(layout, frame->run, id, &end);
         const bool found =
             stops_before(manifest, frame, index, count) &&
-            lk_pause_is_bridged(lk_time_seconds(frame->time) - end.time_s,
-                                (double)frame->arrival_s - end.arrival_s, timeout_ms);
+            lk_pause_is_within_burst(lk_time_seconds(frame->time) - end.time_s,
+                                     (double)frame->arrival_s - end.arrival_s, timeout_ms);
         lk_manifest_unref(manifest);
         if (found)
             return index;
@@ -185,16 +185,17 @@ static bool is_within_pause(const lk_manifest *earlier, burst_end end, const lk_
     const double stored_start_s = lk_time_seconds(earlier->time);
     const double after_s = lk_time_seconds(lk_burst_time(burst)) - fmax(end.time_s, stored_start_s),
                  before_s = stored_start_s - lk_time_seconds(lk_burst_end_time(burst));
-    return lk_pause_is_bridged(isnan(after_s) ? NAN : fmax(fmax(after_s, before_s), 0),
-                               (double)burst->arrival_s - end.arrival_s, burst->params.timeout_ms);
+    return lk_pause_is_within_burst(isnan(after_s) ? NAN : fmax(fmax(after_s, before_s), 0),
+                                    (double)burst->arrival_s - end.arrival_s,
+                                    burst->params.timeout_ms);
 }
 
-static lk_novelty compare(const lk_manifest *earlier, burst_end end, const lk_burst *burst)
+static lk_burst_match compare(const lk_manifest *earlier, burst_end end, const lk_burst *burst)
 {
     if (!lk_text_equal(earlier->run, burst->run) || strcmp(earlier->id, burst->id) != 0 ||
         !lk_format_equal(earlier->format, burst->format) || earlier->kind != burst->kind ||
         (burst->count_given && earlier->frame_count != burst->count))
-        return LK_NEW;
+        return LK_MATCH_NONE;
 
     bool adds = false, shares = false, lacks = false;
     for (int i = 0; i < burst->count; i++) {
@@ -207,19 +208,19 @@ static lk_novelty compare(const lk_manifest *earlier, burst_end end, const lk_bu
         else if (stored && lk_digest_equal(*digest, stored->digest))
             shares = true;
         else
-            return LK_NEW;
+            return LK_MATCH_NONE;
     }
     if (!adds)
-        return LK_REPEAT;
+        return LK_MATCH_REPEAT;
     /* A frame in common proves that the burst was sent again, however much later. */
     if (burst->count < earlier->frame_count || !(shares || is_within_pause(earlier, end, burst)))
-        return LK_NEW;
-    return lacks || burst->count > earlier->frame_count ? LK_REST : LK_FULLER;
+        return LK_MATCH_NONE;
+    return lacks || burst->count > earlier->frame_count ? LK_MATCH_CONTINUATION : LK_MATCH_SUPERSET;
 }
 
 static bool is_being_deleted(const lk_layout *layout, const lk_address *address)
 {
-    for (lk_cause cause = 0; cause < LK_CAUSES; cause++)
+    for (lk_deletion_cause cause = 0; cause < LK_DELETION_CAUSES; cause++)
         if (lk_exists_in(&layout->opened, lk_layout_deleting(layout, address, cause).text))
             return true;
     return false;
@@ -314,12 +315,12 @@ static void place_new(const lk_layout *layout, const lk_burst *burst, int last_g
                       lk_placement *placement)
 {
     lk_manifest_unref(placement->earlier);
-    *placement = (lk_placement){.novelty = LK_NEW, .revision = 1};
+    *placement = (lk_placement){.match = LK_MATCH_NONE, .revision = 1};
     choose_day(burst, &placement->address);
     choose_name(layout, &placement->address, burst->id, last_generation);
 }
 
-void lk_index_place_apart(const lk_layout *layout, const lk_burst *burst, lk_placement *placement)
+void lk_index_place_as_new(const lk_layout *layout, const lk_burst *burst, lk_placement *placement)
 {
     place_new(layout, burst, generation_of(&placement->address), placement);
 }
@@ -329,24 +330,24 @@ bool lk_index_place(const lk_layout *layout, const lk_burst *burst, lk_placement
 {
     bool ok = true;
     int last_generation = 0;
-    *placement = (lk_placement){.novelty = LK_NEW};
+    *placement = (lk_placement){.match = LK_MATCH_NONE};
 
-    for (key_kind kind = 0; ok && kind < KEY_KINDS && placement->novelty == LK_NEW; kind++) {
+    for (key_kind kind = 0; ok && kind < KEY_KINDS && placement->match == LK_MATCH_NONE; kind++) {
         burst_end end;
         ok = look_up(layout, key_of_burst(burst, kind), placement, &end, error);
         if (ok && placement->earlier) {
-            const lk_novelty match = compare(placement->earlier, end, burst);
-            if (match != LK_NEW && is_intact(layout, placement) &&
-                (match == LK_REPEAT || is_replaceable(layout, placement)))
-                placement->novelty = match;
+            const lk_burst_match match = compare(placement->earlier, end, burst);
+            if (match != LK_MATCH_NONE && is_intact(layout, placement) &&
+                (match == LK_MATCH_REPEAT || is_replaceable(layout, placement)))
+                placement->match = match;
             last_generation = generation_of(&placement->address);
         }
-        if (placement->novelty == LK_NEW) {
+        if (placement->match == LK_MATCH_NONE) {
             lk_manifest_unref(placement->earlier);
             placement->earlier = NULL;
         }
     }
-    if (ok && placement->novelty == LK_NEW)
+    if (ok && placement->match == LK_MATCH_NONE)
         place_new(layout, burst, last_generation, placement);
     return ok;
 }

@@ -17,16 +17,17 @@
 #include "daemon/archive/manifest.h"
 
 /* How a burst relates to what is stored. */
-typedef enum lk_novelty {
-    LK_NEW,    /* It matches no stored burst. */
-    LK_REPEAT, /* Every frame of it is stored already. */
-    LK_FULLER, /* It has all the stored frames of a burst, and some that were missing. */
-    LK_REST,   /* It has missing frames of a stored burst but lacks others; see earlier_frames.h. */
-} lk_novelty;
+typedef enum lk_burst_match {
+    LK_MATCH_NONE,     /* It matches no stored burst. */
+    LK_MATCH_REPEAT,   /* Every frame of it is stored already. */
+    LK_MATCH_SUPERSET, /* It has all the stored frames of a burst, and some that were missing. */
+    LK_MATCH_CONTINUATION, /* It has missing frames of a stored burst but lacks others; see
+                              earlier_frames.h. */
+} lk_burst_match;
 
 /* Where a burst is stored, or is to be stored. */
 typedef struct lk_placement {
-    lk_novelty novelty;
+    lk_burst_match match;
     lk_address address;
     int revision; /* of the next manifest to write */
     /*
@@ -40,8 +41,8 @@ typedef struct lk_placement {
 bool lk_index_place(const lk_layout *layout, const lk_burst *burst, lk_placement *placement,
                     lk_error *error);
 
-/* Changes `placement` to LK_NEW, with the next free name for the burst's id. */
-void lk_index_place_apart(const lk_layout *layout, const lk_burst *burst, lk_placement *placement);
+/* Changes `placement` to LK_MATCH_NONE, with the next free name for the burst's id. */
+void lk_index_place_as_new(const lk_layout *layout, const lk_burst *burst, lk_placement *placement);
 
 /*
  * Sets `earlier` and `revision` for `found->address`. A damaged manifest is skipped in favour of

@@ -179,7 +179,7 @@ static bool remove_replaced(const lk_layout *layout, const json_t *paths, const 
 /* Returns where the entry's manifest belongs in the archive as it is now. */
 static lk_path current_manifest_path(const lk_layout *layout, const record *entry)
 {
-    const size_t above = strlen(lk_path_above(entry->manifest, LK_MANIFEST_STEPS).text);
+    const size_t above = strlen(lk_path_ancestor(entry->manifest, LK_MANIFEST_DEPTH).text);
     return lk_path_of("%s%s", layout->folders[LK_MANIFESTS].text, entry->manifest + above);
 }
 

@@ -24,10 +24,10 @@ static bool write_file(const lk_open_folders *in, const char *path, int64_t now_
     return lk_save_in(in, path, text, LK_SAVE_REPLACE, error);
 }
 
-bool lk_keep_all_note(const lk_store *store, int64_t now_ns, int64_t left_ns, lk_error *error)
+bool lk_keep_all_save(const lk_store *store, int64_t now_ns, int64_t left_ns, lk_error *error)
 {
     lk_open_folders root = {0};
-    const bool ok = lk_volume_open(&store->site.storage[0], &root, error) &&
+    const bool ok = lk_volume_open(&store->volumes.storage[0], &root, error) &&
                     write_file(&root, file_path(store).text, now_ns, left_ns, error);
     lk_open_folders_close(&root);
     return ok;

@@ -3,7 +3,7 @@
 #include "daemon/pipeline/burst.h"
 #include "daemon/util/text.h"
 
-const char *const lk_cause_names[LK_CAUSES + 1] = {"age", "space", NULL};
+const char *const lk_deletion_cause_names[LK_DELETION_CAUSES + 1] = {"age", "space", NULL};
 
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error)
 {
@@ -68,10 +68,11 @@ void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_addres
     lk_sync_folder_in(in, folder.text, &(lk_error){0});
 }
 
-lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address, lk_cause cause)
+lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address,
+                           lk_deletion_cause cause)
 {
     return lk_path_of("%s~%s", lk_layout_burst(self, LK_BAD_FOLDER, address).text,
-                      lk_cause_names[cause]);
+                      lk_deletion_cause_names[cause]);
 }
 
 bool lk_address_equal(const lk_address *a, const lk_address *b)

@@ -1,6 +1,6 @@
 /*
- * The paths of one channel's files in the archive; docs/files.md draws the tree. Any thread may
- * call these functions, and only `lk_products_remove` touches a file.
+ * The paths of one channel's files in the archive; docs/reference/files.md draws the tree. Any
+ * thread may call these functions, and only `lk_products_remove` touches a file.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ enum { LK_DAY_SIZE = 9, LK_NAME_SIZE = LK_ID_SIZE + 16 }; /* each with its termi
  * How many path components lie below an output folder: CHANNEL/DAY/NAME.json for a manifest, and
  * CHANNEL/DAY/NAME/0007.fits for a frame.
  */
-enum { LK_MANIFEST_STEPS = 3, LK_FRAME_STEPS = 4 };
+enum { LK_MANIFEST_DEPTH = 3, LK_FRAME_DEPTH = 4 };
 
 #define LK_FRAME_NAME "%04d.fits" /* a format for the frame's index */
 #define LK_CUBE_NAME "cube.fits"
@@ -39,10 +39,14 @@ bool lk_address_equal(const lk_address *a, const lk_address *b);
 void lk_address_set_name(lk_address *self, const char *id, int generation);
 
 /* Why stored frames are deleted. */
-typedef enum lk_cause { LK_FOR_AGE, LK_FOR_SPACE, LK_CAUSES } lk_cause;
+typedef enum lk_deletion_cause {
+    LK_DELETE_FOR_AGE,
+    LK_DELETE_FOR_SPACE,
+    LK_DELETION_CAUSES
+} lk_deletion_cause;
 
-/* The names, indexed by `lk_cause` and ending with NULL. */
-extern const char *const lk_cause_names[LK_CAUSES + 1];
+/* The names, indexed by `lk_deletion_cause` and ending with NULL. */
+extern const char *const lk_deletion_cause_names[LK_DELETION_CAUSES + 1];
 
 /* Fails if two output folders are the same, or if a path is not UTF-8, which events need. */
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error);
@@ -55,7 +59,8 @@ lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_addres
 lk_path lk_layout_cube(const lk_layout *self, const lk_address *address);
 
 /* Returns the name that a burst's bad folder has while its frames are being deleted. */
-lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address, lk_cause cause);
+lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address,
+                           lk_deletion_cause cause);
 
 /* Returns the folder for a post-stage's products. */
 lk_folder lk_stage_folder(lk_stage stage);

@@ -116,7 +116,7 @@ static bool copy_frame(lk_manifest *self, const lk_slot *slot, int index)
         .group = self->group_count ? slot->group : LK_NO_GROUP,
         .registered = true,
         .placed = slot->rank && slot->alignment.placed,
-        .reference = slot->is_led ? slot->reference : LK_NO_REFERENCE,
+        .reference = slot->is_relative_to_leader ? slot->reference : LK_NO_REFERENCE,
         .has_digest = slot->verdict != LK_MISSING,
         .digest = slot->digest,
         .plane = LK_NO_PLANE,
@@ -132,14 +132,14 @@ static lk_ranking_summary summarize(lk_rect region, double quality, double sprea
 {
     return (lk_ranking_summary){region, quality, spread_to_noise,
                                 .within_noise =
-                                    spread_to_noise < LK_SPREAD_THAT_COUNTS || quality == 0};
+                                    spread_to_noise < LK_MIN_SPREAD_TO_NOISE || quality == 0};
 }
 
 static bool copy_group(lk_manifest *self, const lk_group *group, int number)
 {
     self->groups[number] = (lk_manifest_group){
         group->count, summarize(group->area, group->quality, group->spread_to_noise)};
-    return lk_manifest_set_string(self, &self->groups[number].ranking.reason, group->trouble);
+    return lk_manifest_set_string(self, &self->groups[number].ranking.reason, group->error);
 }
 
 static bool copy_strings(lk_manifest *self, const lk_burst *burst)
@@ -148,11 +148,12 @@ static bool copy_strings(lk_manifest *self, const lk_burst *burst)
            lk_manifest_set_string(self, &self->run, burst->run) &&
            lk_manifest_set_string(self, &self->time, lk_burst_time(burst)) &&
            lk_manifest_set_string(self, &self->backend, burst->backend) &&
-           lk_manifest_set_string(self, &self->failover, null_if_empty(burst->failover.text)) &&
+           lk_manifest_set_string(self, &self->failover,
+                                  null_if_empty(burst->failover.reason.text)) &&
            lk_manifest_set_string(self, &self->leader, null_if_empty(burst->params.follow)) &&
            lk_manifest_set_string(self, &self->not_followed,
                                   self->leader ? burst->not_followed : NULL) &&
-           lk_manifest_set_string(self, &self->ranking.reason, null_if_empty(burst->trouble.text));
+           lk_manifest_set_string(self, &self->ranking.reason, null_if_empty(burst->error.text));
 }
 
 lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const char *name)

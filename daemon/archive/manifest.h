@@ -1,7 +1,7 @@
 /*
  * The manifest of a burst: what was decided about each frame, and where its file is. The `ranked`
  * event, the `stored` event and the manifest file are three JSON forms of an `lk_manifest`;
- * docs/events.md defines their members, and only manifest.c knows their keys.
+ * docs/reference/events.md defines their members, and only manifest.c knows their keys.
  *
  * A manifest is reference-counted and owns its strings. Its creator may change it until it is
  * shared. From then on any thread may read it, and none may change it.
@@ -17,7 +17,8 @@
 
 enum { LK_NO_PLANE = -1, LK_NO_REFERENCE = -1 };
 
-/* The value of `deleted` for a frame that was never written. `lk_cause_names` has the others. */
+/* The value of `deleted` for a frame that was never written. `lk_deletion_cause_names` has the
+ * others. */
 #define LK_DISCARDED "discard"
 
 /* One frame of a manifest. A string that does not apply is NULL. */

@@ -6,7 +6,7 @@
 
 lk_path lk_locate_root(const char *manifest_path)
 {
-    return lk_path_above(manifest_path, LK_MANIFEST_STEPS + 1);
+    return lk_path_ancestor(manifest_path, LK_MANIFEST_DEPTH + 1);
 }
 
 static bool has_records(const lk_open_folders *in, const char *root, const char *channel)
@@ -22,9 +22,9 @@ static bool has_records(const lk_open_folders *in, const char *root, const char 
 static lk_path locate_below(const lk_open_folders *in, const char *root, const char *manifest_below,
                             const char *listed)
 {
-    const lk_path folder = lk_path_above(listed, LK_FRAME_STEPS);
-    const lk_path parent = lk_path_above(folder.text, 1);
-    const lk_path channel_folder = lk_path_above(listed, LK_FRAME_STEPS - 1);
+    const lk_path folder = lk_path_ancestor(listed, LK_FRAME_DEPTH);
+    const lk_path parent = lk_path_ancestor(folder.text, 1);
+    const lk_path channel_folder = lk_path_ancestor(listed, LK_FRAME_DEPTH - 1);
     const char *channel = basename(channel_folder.text);
     const lk_path in_default_folder = lk_path_of("%s%s", root, listed + strlen(parent.text));
 
@@ -42,16 +42,17 @@ static lk_path locate_below(const lk_open_folders *in, const char *root, const c
      * exists at the same place below `root`.
      */
     for (lk_path original_root = folder; strchr(original_root.text, '/');) {
-        original_root = lk_path_above(original_root.text, 1);
+        original_root = lk_path_ancestor(original_root.text, 1);
         const lk_path below_root = lk_path_of("%s%s", root, listed + strlen(original_root.text));
         if (lk_exists_in(in, lk_path_of("%s%s", original_root.text, manifest_below).text) ||
-            lk_exists_in(in, lk_path_above(below_root.text, 1).text))
+            lk_exists_in(in, lk_path_ancestor(below_root.text, 1).text))
             return below_root;
     }
 
     /* Either its folder lies outside the root, or it is lost and the likelier path is returned. */
-    const bool moved = !lk_exists_in(in, folder.text) &&
-                       lk_exists_in(in, lk_path_above(in_default_folder.text, LK_FRAME_STEPS).text);
+    const bool moved =
+        !lk_exists_in(in, folder.text) &&
+        lk_exists_in(in, lk_path_ancestor(in_default_folder.text, LK_FRAME_DEPTH).text);
     return moved ? in_default_folder : lk_path_of("%s", listed);
 }
 
@@ -72,7 +73,7 @@ lk_path lk_locate(const lk_layout *layout, const char *listed)
 {
     const char *good = layout->folders[LK_GOOD_FOLDER].text,
                *bad = layout->folders[LK_BAD_FOLDER].text;
-    const lk_path folder = lk_path_above(listed, LK_FRAME_STEPS);
+    const lk_path folder = lk_path_ancestor(listed, LK_FRAME_DEPTH);
     if (lk_text_equal(folder.text, good) || lk_text_equal(folder.text, bad))
         return lk_path_of("%s", listed);
 
@@ -89,7 +90,7 @@ lk_path lk_locate(const lk_layout *layout, const char *listed)
 
     /* The file may still be in a folder that the settings used to name. */
     const lk_path manifest = lk_path_of("/%s%s.json", basename(layout->folders[LK_MANIFESTS].text),
-                                        lk_path_above(below, 1).text);
+                                        lk_path_ancestor(below, 1).text);
     const lk_path former = locate_below(&layout->opened, layout->root.text, manifest.text, listed);
     return file_or_part_exists(layout, former.text) ? former : likely;
 }

@@ -47,7 +47,8 @@ json_t *lk_report_event(const lk_report *self)
                                          self->folder.text, "paths", files));
     return lk_event_extend(lk_manifest_begin_event(self->manifest, "deleted"),
                            json_pack("{s:i, s:s, s:o}", "revision", self->manifest->revision,
-                                     "reason", lk_cause_names[self->cause], "indices", files));
+                                     "reason", lk_deletion_cause_names[self->cause], "indices",
+                                     files));
 }
 
 void lk_report_log(const lk_report *self)
@@ -58,7 +59,7 @@ void lk_report_log(const lk_report *self)
     else
         lk_log(LK_INFO, "%s: deleted the %d bad frames of burst %s, for %s",
                self->manifest->channel, self->file_count, self->manifest->name,
-               lk_cause_names[self->cause]);
+               lk_deletion_cause_names[self->cause]);
 }
 
 void lk_reports_append(lk_reports *self, lk_report *report)

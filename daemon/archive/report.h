@@ -22,7 +22,7 @@ typedef struct lk_report {
 
     /* LK_REPORT_DELETED: these frames were deleted, and `manifest` is the revision that says so. */
     lk_manifest *manifest;
-    lk_cause cause;
+    lk_deletion_cause cause;
     int *indices;
 } lk_report;
 

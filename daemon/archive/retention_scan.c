@@ -31,7 +31,7 @@ static bool read_folder_info(lk_bad_folder *folder, DIR *day, const char *name)
         !S_ISDIR(info.st_mode))
         return false;
     const char *tilde = strrchr(name, '~');
-    folder->cause = tilde ? lk_name_find(lk_cause_names, tilde + 1) : -1;
+    folder->cause = tilde ? lk_name_find(lk_deletion_cause_names, tilde + 1) : -1;
     folder->stored_ns =
         folder->cause >= 0 ? 0 : info.st_mtim.tv_sec * LK_NS_PER_S + info.st_mtim.tv_nsec;
     const int length = (int)(folder->cause >= 0 ? (size_t)(tilde - name) : strlen(name));

@@ -13,7 +13,7 @@ enum { LK_RETENTION_BATCH = 512 };
 typedef struct lk_bad_folder {
     lk_address address;
     int64_t stored_ns; /* its modification time since 1970, or 0 if its deletion has begun */
-    int cause;         /* the `lk_cause` of a deletion that has begun, or -1 */
+    int cause;         /* the `lk_deletion_cause` of a deletion that has begun, or -1 */
 } lk_bad_folder;
 
 /* A zeroed scan is at the start. */

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/formats/setup_cards.h"
+#include "daemon/formats/frame_cards.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/text.h"
 
@@ -139,7 +139,7 @@ static bool read_header(const json_t *header, lk_frame *frame)
 typedef enum read_result { READ_FRAME, READ_END, READ_FAILED } read_result;
 
 /* A truncated or damaged frame ends the spool: a crash interrupted its writing. */
-static read_result read_frame(FILE *file, const json_t *header, lk_frame_taker *callback,
+static read_result read_frame(FILE *file, const json_t *header, lk_frame_callback *callback,
                               void *context, lk_error *error)
 {
     lk_frame frame;
@@ -157,7 +157,7 @@ static read_result read_frame(FILE *file, const json_t *header, lk_frame_taker *
     json_t *cards = frame.cards ? json_loads(frame.cards, JSON_DECODE_ANY, NULL) : NULL;
     frame.pixels = pixels;
     frame.setup = lk_setup_reader_of_cards(cards);
-    frame.raster = lk_raster_of(cards);
+    frame.raster = lk_raster_of_cards(cards);
     frame.raster.bayer = json_is_true(json_object_get(header, "mosaic"));
     frame.raster.row_order = (lk_row_order)lk_json_integer_at(header, "row_order");
     read_result result = READ_END;
@@ -168,7 +168,7 @@ static read_result read_frame(FILE *file, const json_t *header, lk_frame_taker *
     return result;
 }
 
-bool lk_spool_read(lk_store *store, uint64_t number, lk_frame_taker *callback, void *context,
+bool lk_spool_read(lk_store *store, uint64_t number, lk_frame_callback *callback, void *context,
                    lk_error *error)
 {
     lk_layout layout;

@@ -18,8 +18,8 @@ void lk_spool_remove(lk_store *store, uint64_t number);
 bool lk_spool_find_next(lk_store *store, uint64_t *number, lk_error *error);
 
 /* Receives a frame, which is valid only during the call. */
-typedef bool lk_frame_taker(void *context, const lk_frame *frame, lk_error *error);
+typedef bool lk_frame_callback(void *context, const lk_frame *frame, lk_error *error);
 
 /* Calls `callback` with each frame that was appended completely. Stops and fails if that fails. */
-bool lk_spool_read(lk_store *store, uint64_t number, lk_frame_taker *callback, void *context,
+bool lk_spool_read(lk_store *store, uint64_t number, lk_frame_callback *callback, void *context,
                    lk_error *error);

@@ -32,7 +32,7 @@ bool lk_store_init(lk_store *self, const lk_output *output, const char *channel,
 {
     self->packing = output->packing;
     if (!lk_layout_init(&self->layout, output, channel, error) ||
-        !lk_volumes_init(&self->site, &self->layout, error))
+        !lk_volumes_init(&self->volumes, &self->layout, error))
         return false;
     for (lk_folder folder = 0; folder < LK_RECOVERED; folder++) {
         const char *path = self->layout.folders[folder].text;
@@ -58,8 +58,8 @@ bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error)
 {
     bool ok = true;
     *layout = self->layout;
-    for (int i = 0; ok && i < self->site.count; i++)
-        ok = lk_volume_open(&self->site.storage[i], &layout->opened, error);
+    for (int i = 0; ok && i < self->volumes.count; i++)
+        ok = lk_volume_open(&self->volumes.storage[i], &layout->opened, error);
     if (ok)
         detect_root_change(self, layout->opened.at[0].fd);
     else
@@ -111,15 +111,15 @@ static lk_folder folder_of(const lk_burst *burst, int index)
     return verdict == LK_MISSING || burst->params.discard_bad ? LK_FOLDERS : LK_BAD_FOLDER;
 }
 
-bool lk_store_has_room(lk_store *self, const lk_burst *burst, lk_error *error)
+bool lk_store_has_space(lk_store *self, const lk_burst *burst, lk_error *error)
 {
     const lk_path *folders = self->layout.folders;
-    lk_space spaces[LK_BAD_FOLDER + 1];
+    lk_disk_space spaces[LK_BAD_FOLDER + 1];
     int64_t bytes[LK_FOLDERS + 1] = {0};
-    if (!lk_volumes_check(&self->site, error))
+    if (!lk_volumes_check(&self->volumes, error))
         return false;
     for (lk_folder folder = 0; folder <= LK_BAD_FOLDER; folder++)
-        if (!lk_space_of(folders[folder].text, &spaces[folder]))
+        if (!lk_disk_space_of(folders[folder].text, &spaces[folder]))
             return true;
 
     const bool one_disk = spaces[LK_GOOD_FOLDER].device == spaces[LK_BAD_FOLDER].device;
@@ -173,7 +173,7 @@ static bool inherit(lk_manifest *manifest, const lk_manifest *earlier)
         if (warning)
             lk_warn(manifest->warnings, "%s", warning);
     }
-    /* An LK_FULLER burst has as many frames as the earlier manifest. */
+    /* An LK_MATCH_SUPERSET burst has as many frames as the earlier manifest. */
     for (int i = 0; i < manifest->frame_count; i++) {
         lk_manifest_frame *frame = &manifest->frames[i];
         const lk_manifest_frame *old = &earlier->frames[i];
@@ -320,10 +320,10 @@ static bool write_locked(attempt *self, const lk_burst *burst, lk_error *error)
 {
     if (!lk_index_place(self->layout, burst, &self->placement, error))
         return false;
-    if (self->placement.novelty == LK_REPEAT)
+    if (self->placement.match == LK_MATCH_REPEAT)
         return return_stored(self, error);
-    if (self->placement.novelty == LK_REST)
-        lk_index_place_apart(self->layout, burst, &self->placement);
+    if (self->placement.match == LK_MATCH_CONTINUATION)
+        lk_index_place_as_new(self->layout, burst, &self->placement);
     return plan(self, burst) ? commit(self, error) : lk_fail_memory(error);
 }
 

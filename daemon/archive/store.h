@@ -25,7 +25,7 @@
 typedef struct lk_store {
     lk_layout layout;
     lk_packing packing;
-    lk_volumes site;
+    lk_volumes volumes;
     lk_backlog backlog;
     _Atomic int64_t progress;     /* It rises while a write makes progress, for the watchdog. */
     _Atomic int64_t wanted_bytes; /* what an unstored burst needs on the disk of the bad folder */
@@ -56,10 +56,10 @@ bool lk_store_recover(lk_store *self, lk_reports *reports, lk_error *error);
 
 /*
  * Stores a closed burst and returns a new reference to its manifest, which has `repeat` set if the
- * burst was stored already. An LK_FULLER burst replaces the stored files. An LK_REST burst is
- * stored as a burst of its own, so the caller first joins it to the stored frames; see
- * earlier_frames.h. Files that a crash left under the same id are recovered first and appended to
- * `reports`. On failure it returns NULL, and can be called again.
+ * burst was stored already. An LK_MATCH_SUPERSET burst replaces the stored files. An
+ * LK_MATCH_CONTINUATION burst is stored as a burst of its own, so the caller first joins it to the
+ * stored frames; see earlier_frames.h. Files that a crash left under the same id are recovered
+ * first and appended to `reports`. On failure it returns NULL, and can be called again.
  */
 lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_reports *reports,
                             lk_error *error);
@@ -68,4 +68,4 @@ lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_reports *
  * Tells whether a failed write is worth trying again: whether the volumes are there and have space
  * for `burst`. It also sets `wanted_bytes`, so that bad frames are deleted to make that space.
  */
-bool lk_store_has_room(lk_store *self, const lk_burst *burst, lk_error *error);
+bool lk_store_has_space(lk_store *self, const lk_burst *burst, lk_error *error);

@@ -57,7 +57,7 @@ bool lk_stored_file_is_complete(const lk_open_folders *in, const lk_manifest_fra
     if (!has_whole_blocks || is_plain)
         return is_plain;
     lk_error ignored;
-    lk_fits_reader *reader = lk_fits_open(lk_path_through(in, entry->path).text, &ignored);
+    lk_fits_reader *reader = lk_fits_open(lk_path_via_proc(in, entry->path).text, &ignored);
     const bool complete = reader && !lk_fits_damage(reader) &&
                           lk_stored_file_check(reader, format, entry->plane, &ignored);
     lk_fits_close(reader);

@@ -38,16 +38,17 @@ static bool check_file_system(const char *folder, bool needs_locks, lk_error *er
     const int fd = lk_open_in(NULL, probe.text, O_RDWR | O_CREAT | O_EXCL);
     if (fd < 0)
         return true;
-    bool ok = !needs_locks || flock(fd, LOCK_EX | LOCK_NB) == 0 || !lk_is_unsupported(errno) ||
+    bool ok = !needs_locks || flock(fd, LOCK_EX | LOCK_NB) == 0 ||
+              !lk_errno_is_unsupported(errno) ||
               lk_fail_errno(error,
                             "the file system of %s has no file locks, which a root needs; mount "
                             "it with locks, or put the root elsewhere and name output.good and "
                             "output.bad: flock failed",
                             folder);
     close(fd);
-    ok = ok &&
-         (lk_rename_new_in(NULL, probe.text, renamed.text, error) || !lk_is_unsupported(errno) ||
-          lk_fail_errno(error, "the file system of %s cannot rename files", folder));
+    ok = ok && (lk_rename_new_in(NULL, probe.text, renamed.text, error) ||
+                !lk_errno_is_unsupported(errno) ||
+                lk_fail_errno(error, "the file system of %s cannot rename files", folder));
     unlink(probe.text);
     unlink(renamed.text);
     return ok;
@@ -124,7 +125,7 @@ const lk_volume *lk_volumes_products(const lk_volumes *self, lk_folder folder)
 static bool is_held(const int *fds, int count, const lk_open_folders *opened, const char *path)
 {
     for (int i = 0; i < count; i++)
-        if (lk_leads_to(opened, path, fds[i]))
+        if (lk_is_same_file_in(opened, path, fds[i]))
             return true;
     return false;
 }
@@ -188,14 +189,14 @@ void lk_archive_lock_release(lk_archive_lock *self)
     self->count = 0;
 }
 
-bool lk_space_of(const char *folder, lk_space *space)
+bool lk_disk_space_of(const char *folder, lk_disk_space *space)
 {
     struct stat info;
     struct statvfs disk;
     if (stat(folder, &info) != 0 || statvfs(folder, &disk) != 0)
         return false;
     const bool out_of_inodes = disk.f_files > 0 && disk.f_favail == 0;
-    *space = (lk_space){
+    *space = (lk_disk_space){
         .device = info.st_dev,
         .free_bytes = out_of_inodes ? 0 : (int64_t)(disk.f_bavail * disk.f_frsize),
         .total_bytes = (int64_t)(disk.f_blocks * disk.f_frsize),

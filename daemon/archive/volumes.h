@@ -53,11 +53,11 @@ bool lk_archive_lock_acquire(lk_archive_lock *self, const lk_open_folders *opene
 void lk_archive_lock_release(lk_archive_lock *self);
 
 /* The size and free space of a file system. */
-typedef struct lk_space {
+typedef struct lk_disk_space {
     uint64_t device;
     int64_t free_bytes, total_bytes; /* `free_bytes` is 0 if no inode is left. */
     bool read_only;
-} lk_space;
+} lk_disk_space;
 
 /* Describes the file system that holds `folder`. On failure it leaves errno set. */
-bool lk_space_of(const char *folder, lk_space *space);
+bool lk_disk_space_of(const char *folder, lk_disk_space *space);

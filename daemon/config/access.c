@@ -110,7 +110,7 @@ static bool has_key(const lk_keys *list, const uint8_t *key)
     return false;
 }
 
-bool lk_access_admits(const lk_access *self, const char *address, const uint8_t *key,
+bool lk_access_allows(const lk_access *self, const char *address, const uint8_t *key,
                       lk_error *reason)
 {
     char text[LK_KEY_TEXT_SIZE];

@@ -58,5 +58,5 @@ bool lk_access_has_conditions(const lk_access *self);
  * Returns whether a peer may connect, and otherwise sets `reason`. `address` is NULL for a peer on
  * ipc, and `key` is NULL for a peer without CURVE.
  */
-bool lk_access_admits(const lk_access *self, const char *address, const uint8_t *key,
+bool lk_access_allows(const lk_access *self, const char *address, const uint8_t *key,
                       lk_error *reason);

@@ -181,8 +181,8 @@ bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *err
     return lk_settings_set(self, name, equals + 1 + strspn(equals + 1, " "), error);
 }
 
-bool lk_settings_steer(lk_channel_settings *channel, const char *name, const char *value,
-                       lk_error *error)
+bool lk_settings_set_by_control(lk_channel_settings *channel, const char *name, const char *value,
+                                lk_error *error)
 {
     const lk_setting *setting = lk_setting_find(name);
     if (setting && setting->changed_by == LK_BY_CONTROL) {

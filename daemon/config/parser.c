@@ -23,7 +23,7 @@ static bool check_shapes(const lk_channel_settings *channel, lk_error *error)
     for (int i = 0; i < channel->shapes.count; i++) {
         /* The pixel type is not known yet, but even the smallest must fit. */
         const lk_shape shape = channel->shapes.at[i];
-        if (!lk_settings_suit(channel, shape, error) ||
+        if (!lk_settings_check_shape(channel, shape, error) ||
             !can_score(channel, (lk_format){shape, LK_UINT16}, 1, error) ||
             !can_score(channel, (lk_format){shape, LK_UINT8}, channel->params.frames, error))
             return lk_fail_prefix(error, "shapes of channel %s", channel->name);
@@ -92,12 +92,12 @@ static bool check_channel(const lk_settings *settings, const lk_channel_settings
     if (!check_curve(&channel->access, error))
         return false;
     lk_channel_settings calibrated = *channel;
-    if (!lk_calibration_load(channel, &calibrated.params.scoring.calibration, failed_setting,
-                             error))
+    if (!lk_settings_load_calibration(channel, &calibrated.params.scoring.calibration,
+                                      failed_setting, error))
         return false;
     *failed_setting = "shapes";
     const bool ok = check_shapes(&calibrated, error);
-    lk_calibration_drop(calibrated.params.scoring.calibration);
+    lk_calibration_unref(calibrated.params.scoring.calibration);
     return ok;
 }
 
@@ -229,14 +229,14 @@ static bool read_level(const parser *self, const config_setting_t *group, lk_set
     const config_setting_t *channels =
         self->scopes & LK_GLOBAL ? config_setting_get_member(group, "channels") : NULL;
     lk_noise_params *noise = &self->channel->post.noise;
-    const lk_noise_params outer = lk_check_noise_begin(noise);
+    const lk_noise_params outer = lk_noise_settings_begin(noise);
     for (int i = 0; i < config_setting_length(group); i++) {
         const config_setting_t *member = config_setting_get_elem(group, i);
         if (member != channels && !read_member(self, member))
             return false;
     }
 
-    if (!lk_check_noise_end(noise, outer, self->error))
+    if (!lk_noise_settings_end(noise, outer, self->error))
         return set_error_line_of_member(self, group, "noise");
     const config_setting_t *count = config_setting_get_member(group, "keep_count");
     if (count && config_setting_get_member(group, "keep"))

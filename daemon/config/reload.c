@@ -41,7 +41,8 @@ static bool same_access(const lk_access *a, const lk_access *b)
            strcmp(a->key_file, b->key_file) == 0;
 }
 
-void lk_settings_adopt(lk_settings *self, lk_settings *reloaded, char *needs_restart, size_t size)
+void lk_settings_apply_reload(lk_settings *self, lk_settings *reloaded, char *needs_restart,
+                              size_t size)
 {
     const name_list names = {needs_restart, size};
     copy_reloadable(self, reloaded, NULL, names);

@@ -11,7 +11,7 @@ lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name)
     return NULL;
 }
 
-bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_error *error)
+bool lk_settings_check_shape(const lk_channel_settings *channel, lk_shape shape, lk_error *error)
 {
     lk_plan plan;
     if (!lk_plan_init(&plan, &channel->params.scoring, shape, error))
@@ -30,14 +30,14 @@ lk_read_options lk_settings_read_options(const lk_channel_settings *channel)
                              lk_memory_pixel_bytes(lk_settings_memory(channel, false))};
 }
 
-bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **loaded,
-                         const char **failed_setting, lk_error *error)
+bool lk_settings_load_calibration(const lk_channel_settings *channel, lk_calibration **loaded,
+                                  const char **failed_setting, lk_error *error)
 {
     return lk_calibration_read(&channel->params, lk_settings_read_options(channel), loaded,
                                failed_setting, error);
 }
 
-lk_noise_params lk_check_noise_begin(lk_noise_params *noise)
+lk_noise_params lk_noise_settings_begin(lk_noise_params *noise)
 {
     const lk_noise_params outer = *noise;
     noise->sigma = noise->gain = noise->bias = noise->read =
@@ -50,7 +50,7 @@ static void inherit(double *value, double outer)
     *value = isnan(*value) ? outer : *value;
 }
 
-bool lk_check_noise_end(lk_noise_params *noise, lk_noise_params outer, lk_error *error)
+bool lk_noise_settings_end(lk_noise_params *noise, lk_noise_params outer, lk_error *error)
 {
     if (noise->sigma > 0 && noise->gain > 0)
         return lk_fail(error, "set noise.sigma or noise.gain, not both: sigma is for noise that is "

@@ -87,20 +87,20 @@ bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *err
  * Works like `lk_settings_set` on one channel, but only for the settings that the control socket
  * may change. On failure `channel` is unchanged.
  */
-bool lk_settings_steer(lk_channel_settings *channel, const char *name, const char *value,
-                       lk_error *error);
+bool lk_settings_set_by_control(lk_channel_settings *channel, const char *name, const char *value,
+                                lk_error *error);
 
 /*
  * `noise.sigma` and `noise.gain` exclude each other, but one level of settings (the top, a channel,
  * or all `--set` options) may make a different choice from the level that it inherits. Call
- * `lk_check_noise_begin` before reading a level, and pass its result as `outer` to
- * `lk_check_noise_end` afterwards, which fails if the level contradicts itself.
+ * `lk_noise_settings_begin` before reading a level, and pass its result as `outer` to
+ * `lk_noise_settings_end` afterwards, which fails if the level contradicts itself.
  */
-lk_noise_params lk_check_noise_begin(lk_noise_params *noise);
-bool lk_check_noise_end(lk_noise_params *noise, lk_noise_params outer, lk_error *error);
+lk_noise_params lk_noise_settings_begin(lk_noise_params *noise);
+bool lk_noise_settings_end(lk_noise_params *noise, lk_noise_params outer, lk_error *error);
 
 /* Fails if the channel's metric and region cannot score frames of this `shape`. */
-bool lk_settings_suit(const lk_channel_settings *channel, lk_shape shape, lk_error *error);
+bool lk_settings_check_shape(const lk_channel_settings *channel, lk_shape shape, lk_error *error);
 
 /*
  * Returns the memory limit for the channel's bursts. `has_socket` is false if they come from files.
@@ -111,8 +111,8 @@ lk_memory_limit lk_settings_memory(const lk_channel_settings *channel, bool has_
 lk_read_options lk_settings_read_options(const lk_channel_settings *channel);
 
 /* Calls `lk_calibration_read` for the channel's dark, flat and mask, with its read options. */
-bool lk_calibration_load(const lk_channel_settings *channel, lk_calibration **loaded,
-                         const char **failed_setting, lk_error *error);
+bool lk_settings_load_calibration(const lk_channel_settings *channel, lk_calibration **loaded,
+                                  const char **failed_setting, lk_error *error);
 
 /* Returns the channel called `name`, or NULL. */
 lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name);
@@ -122,7 +122,8 @@ lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name);
  * channels' calibrations, so that the caller can drop the old ones with `reloaded`. The names of
  * other settings that differ are appended to `needs_restart`, a string in a buffer of `size` bytes.
  */
-void lk_settings_adopt(lk_settings *self, lk_settings *reloaded, char *needs_restart, size_t size);
+void lk_settings_apply_reload(lk_settings *self, lk_settings *reloaded, char *needs_restart,
+                              size_t size);
 
 /* Returns whether the settings that affect `stage` are equal in `a` and `b`. */
 bool lk_settings_same_stage(const lk_post_params *a, const lk_post_params *b, lk_stage stage);

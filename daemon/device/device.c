@@ -32,9 +32,11 @@ static bool score_test_frame(lk_scorer *scorer, uint16_t *pixels, lk_error *erro
         return lk_fail_memory(error);
     lk_score_job *job =
         lk_scorer_begin(scorer, &(lk_score_params){.metric = LK_GRADIENT}, format, 1, error);
-    const bool ok = job && lk_score_job_measure(job, 0, (lk_frame_location){.host = pixels}, (lk_cutout){0}, error) &&
-                    lk_score_job_score(job, (const bool[]){true}, scores, error) &&
-                    (scores->of[0] > 0 || lk_fail(error, "the GPU gave a test frame no score"));
+    const bool ok =
+        job &&
+        lk_score_job_measure(job, 0, (lk_frame_location){.host = pixels}, (lk_cutout){0}, error) &&
+        lk_score_job_score(job, (const bool[]){true}, scores, error) &&
+        (scores->of[0] > 0 || lk_fail(error, "the GPU gave a test frame no score"));
     lk_score_job_end(job);
     free(scores);
     return ok;
@@ -105,14 +107,14 @@ static lk_backend *open_cpu(lk_device_options options, lk_error *error)
 }
 
 bool lk_device_open(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
-                         void *context, lk_error *error)
+                    void *context, lk_error *error)
 {
     *self = (lk_device){0};
     lk_error_set(&self->reason,
                  options.choice == LK_AUTO ? "a usable GPU was found" : "it was asked for");
     if (options.choice != LK_CPU) {
         if (open_gpu(self, options, error)) {
-            if ((self->spare = open_cpu(options, error)) &&
+            if ((self->fallback = open_cpu(options, error)) &&
                 (!prepare || prepare(self, context, error)))
                 return true;
             lk_device_close(self);
@@ -131,7 +133,7 @@ void lk_device_close(lk_device *self)
     if (!self->worker || !lk_worker_any_stuck()) {
         lk_worker_stop(self->worker);
         lk_backend_close(self->backend);
-        lk_backend_close(self->spare);
+        lk_backend_close(self->fallback);
     }
     *self = (lk_device){0};
 }

@@ -17,7 +17,7 @@ typedef struct lk_device_options {
 /* A zeroed lk_device is closed. */
 typedef struct lk_device {
     lk_backend *backend;
-    lk_backend *spare; /* if `backend` is a GPU, the CPU to fail over to; otherwise NULL */
+    lk_backend *fallback; /* if `backend` is a GPU, the CPU to fail over to; otherwise NULL */
     lk_worker *worker; /* if `backend` is a GPU, the thread for calls with a deadline; else NULL */
     lk_error reason;   /* why `backend` was chosen, in words that follow "because" */
     bool gpu_failed;   /* there should be a GPU, and `reason` says what went wrong with it */
@@ -31,10 +31,7 @@ typedef bool lk_device_prepare(const lk_device *device, void *context, lk_error 
 
 /* `prepare` may be NULL. Call lk_device_close even if this fails. */
 bool lk_device_open(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
-                         void *context, lk_error *error);
+                    void *context, lk_error *error);
 
 /* While any worker is stuck, a GPU's resources are leaked, since freeing them would hang. */
 void lk_device_close(lk_device *self);
-
-#define lk_device_open_with lk_device_open
-#define lk_device_any_stuck lk_worker_any_stuck

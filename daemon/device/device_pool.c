@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* One burst is being received, one stored and one post-processed; the fourth is for interleaving. */
+/* One burst is being received, one stored and one post-processed; the fourth is for interleaving.
+ */
 enum { MAX_BLOCKS = 4 };
 
 /* Shares of the GPU's total memory. An 8 GB card then holds one burst of 100 x 2560 x 2160. */
@@ -17,7 +18,7 @@ struct lk_device_pool {
     lk_worker *worker;
     lk_deadline deadline;
     size_t max_bytes;
-    size_t wanted_bytes; /* the argument of resize_task */
+    size_t wanted_bytes;                  /* the argument of resize_task */
     lk_device_frames *blocks[MAX_BLOCKS]; /* one without `memory` is an empty place */
 };
 

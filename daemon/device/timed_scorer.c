@@ -59,8 +59,8 @@ static bool begin_task(void *context, lk_error *error)
     lk_timed_scorer *self = context;
     const call *c = start_task(self);
     self->obsolete = lk_scorer_begin(self->scorer, &c->params, c->format, c->count, error);
-    lk_calibration_drop(c->params.calibration);
-    lk_calibration_drop(c->params.probe_calibration);
+    lk_calibration_unref(c->params.calibration);
+    lk_calibration_unref(c->params.probe_calibration);
     return self->obsolete != NULL;
 }
 
@@ -146,8 +146,8 @@ lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params
 {
     if (!start_call(self, NULL, error))
         return NULL;
-    lk_calibration_hold(params->calibration);
-    lk_calibration_hold(params->probe_calibration);
+    lk_calibration_ref(params->calibration);
+    lk_calibration_ref(params->probe_calibration);
     self->call.params = *params;
     self->call.format = format;
     self->call.count = count;
@@ -158,8 +158,8 @@ lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params
     return job;
 }
 
-bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index, lk_frame_location frame,
-                             lk_cutout cutout, lk_error *error)
+bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index,
+                             lk_frame_location frame, lk_cutout cutout, lk_error *error)
 {
     if (!start_call(self, job, error))
         return false;

@@ -71,8 +71,8 @@ static bool apply_flat(lk_calibration *self, const double *flat, lk_error *error
 static double dark_scale_in_flat(const lk_calibration *self, const double *flat)
 {
     const lk_view view = lk_view_of(flat, (lk_format){self->shape, LK_FLOAT64});
-    const double by_peaks = lk_dark_share_in(self, view);
-    const double scale = isnan(by_peaks) ? lk_dark_share_by_least_squares(self, view) : by_peaks;
+    const double by_peaks = lk_dark_scale_by_hot_pixels(self, view);
+    const double scale = isnan(by_peaks) ? lk_dark_scale_by_least_squares(self, view) : by_peaks;
     return fabs(scale - 1) < thresholds.whole_dark_tolerance ? 1 : by_peaks;
 }
 
@@ -99,8 +99,9 @@ static bool create_or_check(lk_calibration **self, lk_contents contents, lk_erro
 {
     const lk_shape shape = contents.format.shape;
     const lk_row_order order = contents.raster.row_order;
-    if (!*self && !((*self = lk_calibration_new(shape)) &&
-                    ((*self)->cells = lk_calibration_new(lk_cells_format(contents.format).shape))))
+    if (!*self &&
+        !((*self = lk_calibration_new(shape)) &&
+          ((*self)->cells = lk_calibration_new(lk_bayer_cells_format(contents.format).shape))))
         return lk_fail_memory(error);
     if (!lk_shape_equal(shape, (*self)->shape))
         return lk_fail(error, "it is %d x %d pixels, and the other calibration files %d x %d",
@@ -129,7 +130,7 @@ static bool apply_to_cells(lk_calibration *self, const calibration_file *file, c
     double *cells = calloc(pixels_of(self->cells) + 1, sizeof *cells);
     if (!cells)
         return lk_fail_memory(error);
-    lk_cells_make(cells, image, (lk_format){self->shape, LK_FLOAT64}, 0);
+    lk_bayer_make_cells(cells, image, (lk_format){self->shape, LK_FLOAT64}, 0);
     file->apply(self->cells, cells, &(lk_error){""});
     free(cells);
     return true;
@@ -187,7 +188,7 @@ bool lk_calibration_read(const lk_channel_params *params, lk_read_options option
     for (int i = 0; i < LK_LENGTH(files); i++) {
         if (!files[i].path[0] || add_file(loaded, &files[i], options, error))
             continue;
-        lk_calibration_drop(*loaded);
+        lk_calibration_unref(*loaded);
         *loaded = NULL;
         if (failed_setting)
             *failed_setting = files[i].name;

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "daemon/formats/fits/reader.h"
+#include "daemon/formats/frame_cards.h"
 #include "daemon/formats/rgb_detection.h"
 #include "daemon/formats/ser/reader.h"
-#include "daemon/formats/setup_cards.h"
 #include "daemon/util/files.h"
 
 /* Exactly one of the two members is set. */
@@ -129,8 +129,8 @@ bool lk_reader_is_plain_cube(const lk_reader *self)
     return self->fits && lk_fits_is_plain_cube(self->fits);
 }
 
-bool lk_reader_origin(lk_reader *self, const lk_card_names *group_by, lk_origin *origin,
-                      lk_error *error)
+bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_sequence_key *origin,
+                            lk_error *error)
 {
     static const lk_card_names burst = {1, {"BURST"}};
     const char *names[LK_MAX_GROUP_BY + 2] = {burst.at[0]};
@@ -139,8 +139,8 @@ bool lk_reader_origin(lk_reader *self, const lk_card_names *group_by, lk_origin 
     json_t *cards = NULL; /* A SER file has no such cards. */
     if (self->fits && !(cards = lk_fits_cards_named(self->fits, names, error)))
         return false;
-    *origin = (lk_origin){lk_setup_of_header(cards, group_by),
-                          lk_setup_of_header(cards, &burst).cards[0].value};
+    *origin = (lk_sequence_key){lk_setup_of_header(cards, group_by),
+                                lk_setup_of_header(cards, &burst).cards[0].value};
     json_decref(cards);
     return true;
 }

@@ -32,14 +32,14 @@ lk_contents lk_reader_contents(const lk_reader *self);
 bool lk_reader_is_plain_cube(const lk_reader *self);
 
 /* The header values whose change from one file to the next ends a sequence of files. */
-typedef struct lk_origin {
+typedef struct lk_sequence_key {
     lk_setup setup;
     double burst; /* a number or hash for the BURST card that luckyd writes; only compare it */
-} lk_origin;
+} lk_sequence_key;
 
-/* Reads the `lk_origin` of the first frame, without parsing its whole header. */
-bool lk_reader_origin(lk_reader *self, const lk_card_names *group_by, lk_origin *origin,
-                      lk_error *error);
+/* Reads the `lk_sequence_key` of the first frame, without parsing its whole header. */
+bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_sequence_key *origin,
+                            lk_error *error);
 
 /* Returns why frames at the end of the file may be lost, or NULL. The others are still valid. */
 const char *lk_reader_damage(const lk_reader *self);

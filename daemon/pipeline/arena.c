@@ -35,7 +35,7 @@ void lk_arena_close(lk_arena *self)
     *self = (lk_arena){0};
 }
 
-void *lk_arena_take(lk_arena *self, size_t bytes)
+void *lk_arena_alloc(lk_arena *self, size_t bytes)
 {
     if (self->count == LK_ARENA_BLOCKS)
         return NULL;
@@ -52,19 +52,19 @@ void *lk_arena_take(lk_arena *self, size_t bytes)
     self->blocks[at].offset = offset;
     self->blocks[at].bytes = bytes;
     self->count++;
-    self->lent_bytes += bytes;
+    self->used_bytes += bytes;
     self->touched_bytes = LK_MAX(self->touched_bytes, offset + bytes);
     return self->memory + offset;
 }
 
-void lk_arena_give_back(lk_arena *self, const void *block)
+void lk_arena_free(lk_arena *self, const void *block)
 {
     int at = 0;
     while (at < self->count && self->memory + self->blocks[at].offset != block)
         at++;
     assert(at < self->count);
 
-    self->lent_bytes -= self->blocks[at].bytes;
+    self->used_bytes -= self->blocks[at].bytes;
     self->count--;
     memmove(&self->blocks[at], &self->blocks[at + 1], (self->count - at) * sizeof self->blocks[0]);
 }

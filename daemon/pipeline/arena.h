@@ -16,7 +16,7 @@ typedef struct lk_arena {
     char *memory;
     size_t mapped_bytes;
     size_t bytes; /* the usable start of the mapping; may be changed while no block is in use */
-    size_t lent_bytes;    /* of all blocks in use */
+    size_t used_bytes;    /* of all blocks in use */
     size_t touched_bytes; /* a bound on the resident memory, unless the arena is pinned */
     int count;
     struct {
@@ -32,8 +32,8 @@ bool lk_arena_open(lk_arena *self, lk_backend *backend, size_t bytes, lk_error *
 void lk_arena_close(lk_arena *self);
 
 /* Returns the lowest block that fits, so that a light load reuses the same pages; or NULL. */
-void *lk_arena_take(lk_arena *self, size_t bytes);
-void lk_arena_give_back(lk_arena *self, const void *block);
+void *lk_arena_alloc(lk_arena *self, size_t bytes);
+void lk_arena_free(lk_arena *self, const void *block);
 
 /* Returns the whole pages between two offsets to the system. They must not be pinned. */
 void lk_arena_drop_pages(lk_arena *self, size_t from, size_t to);

@@ -10,7 +10,7 @@ static void close_and_forget(lk_pipeline *self, lk_burst *burst)
 {
     const lk_frame latest = lk_burst_latest(burst);
     lk_pipeline_close_burst(self, burst);
-    lk_unfinished_forget(&self->timed_out, &latest);
+    lk_timed_out_bursts_remove(&self->timed_out, &latest);
 }
 
 static bool is_of_sender(const lk_burst *burst, const lk_frame *frame)
@@ -51,12 +51,12 @@ static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reas
     return true;
 }
 
-void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame)
+void *lk_pipeline_frame_buffer(const lk_pipeline *self, const lk_frame *frame)
 {
     /* A frame with a running number has no id and finds no burst. Its place depends on its digest.
      */
     lk_frame identified = *frame;
-    identified.stream = lk_senders_stream(&self->senders, frame->sender.connection);
+    identified.stream = lk_sender_streams_find(&self->senders, frame->sender.connection);
     const lk_burst *burst = find_same_id(self->open.first, &identified);
     const bool is_empty = burst && !burst->paused && belongs(burst, frame, &(lk_error){""}) &&
                           frame->index < burst->count && !has_index(burst, frame->index);
@@ -82,7 +82,8 @@ static lk_burst *choose_burst_to_evict(const lk_pipeline *self)
     return self->open.first;
 }
 
-static lk_outcome handle_full_memory(lk_pipeline *self, const lk_frame *frame, lk_error *reason)
+static lk_offer_result handle_full_memory(lk_pipeline *self, const lk_frame *frame,
+                                          lk_error *reason)
 {
     if (self->stats.closed_bursts > 0 || self->retained_bytes > 0)
         return LK_WAIT;
@@ -98,7 +99,7 @@ static lk_outcome handle_full_memory(lk_pipeline *self, const lk_frame *frame, l
         return LK_RETRY;
     }
     if (was_released(self, frame)) /* a stray copy is not worth evicting a burst for */
-        return LK_TAKEN;
+        return LK_ACCEPTED;
     self->stats.evictions++;
     lk_pipeline_close_burst(self, choose_burst_to_evict(self));
     return LK_WAIT;
@@ -120,7 +121,7 @@ static lk_burst *cut_to(lk_pipeline *self, lk_burst *old, int first, int end)
  */
 static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
 {
-    const lk_burst_cost cost = *lk_memory_cost(&self->memory, old->pixels);
+    const lk_burst_cost cost = *lk_memory_budget_cost(&self->memory, old->pixels);
     const lk_frame like = lk_burst_latest(old);
     void *pixels = old->spooling ? NULL : lk_pipeline_take_memory(self, &cost);
     lk_burst *burst = pixels ? lk_pipeline_open_in(self, pixels, &like, old->count) : NULL;
@@ -138,9 +139,9 @@ static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
 
 /* Moves frames that were mistaken for a burst's end to the start of a new one (running_numbers.h).
  */
-static void realign(lk_pipeline *self, lk_frame frame, lk_position place)
+static void realign(lk_pipeline *self, lk_frame frame, lk_burst_position place)
 {
-    lk_name_by_number(frame.burst, place.moved_from);
+    lk_burst_id_from_number(frame.burst, place.moved_from);
     lk_burst *old = find_same_id(self->open.first, &frame);
     if (!old)
         return;
@@ -155,13 +156,13 @@ static void realign(lk_pipeline *self, lk_frame frame, lk_position place)
                                   : cut_to(self, old, place.moved_by, old->count);
     if (!burst)
         return;
-    lk_unfinished_forget(&self->timed_out, &frame);
+    lk_timed_out_bursts_remove(&self->timed_out, &frame);
     burst->first_number = place.moved_from + place.moved_by;
-    lk_name_by_number(burst->id, burst->first_number);
+    lk_burst_id_from_number(burst->id, burst->first_number);
 }
 
 /* Closes a sender's bursts of running numbers that no more frames can be expected for. */
-static void close_numbered(lk_pipeline *self, const lk_frame *frame, lk_position place)
+static void close_numbered(lk_pipeline *self, const lk_frame *frame, lk_burst_position place)
 {
     /* A straggler may still come for the burst before this one, but hardly for any older. */
     const int64_t limit = place.restarted ? INT64_MAX : place.first_number - place.count;
@@ -175,14 +176,14 @@ static void close_numbered(lk_pipeline *self, const lk_frame *frame, lk_position
 }
 
 /* Gives a frame with a running number its burst, index and count. */
-static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *reason)
+static lk_offer_result place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *reason)
 {
-    lk_position place;
+    lk_burst_position place;
     /* Checked first, since a frame that is refused must not restart the count. */
     if (!lk_burst_can_be_held(frame, frame->count ? frame->count : self->params.frames,
                               &self->params, self->memory.limit, reason))
         return LK_REFUSED;
-    if (!lk_senders_place(&self->senders, frame, &self->params, self->now_ns, &place)) {
+    if (!lk_sender_streams_place(&self->senders, frame, &self->params, self->now_ns, &place)) {
         lk_error_set(reason, "out of memory");
         return LK_RETRY;
     }
@@ -191,18 +192,19 @@ static lk_outcome place_numbered(lk_pipeline *self, lk_frame *frame, lk_error *r
     if (place.moved_by)
         realign(self, *frame, place);
     close_numbered(self, frame, place);
-    lk_name_by_number(frame->burst, place.first_number);
+    lk_burst_id_from_number(frame->burst, place.first_number);
     frame->index = place.index;
     frame->count = place.count;
-    return LK_TAKEN;
+    return LK_ACCEPTED;
 }
 
 /* Gives the frame a stream of its own if it contradicts what another connection has sent. */
 static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
 {
-    const lk_unfinished *whole = lk_unfinished_find(&self->timed_out, frame);
+    const lk_timed_out_burst *whole = lk_timed_out_bursts_find(&self->timed_out, frame);
     if (whole &&
-        lk_senders_separate(&self->senders, frame, lk_unfinished_contradicted(whole, frame)))
+        lk_sender_streams_separate(&self->senders, frame,
+                                   lk_timed_out_burst_conflicting_connection(whole, frame)))
         return;
     const lk_burst *burst = find_same_id(self->open.first, frame);
     if (!burst)
@@ -211,16 +213,16 @@ static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
     const lk_slot *slot = &burst->slots[taken ? frame->index : burst->first_index];
     if (!belongs(burst, frame, &(lk_error){""}) ||
         (taken && !lk_digest_equal(slot->digest, frame->digest)))
-        lk_senders_separate(&self->senders, frame, slot->connection);
+        lk_sender_streams_separate(&self->senders, frame, slot->connection);
 }
 
 /* If the frame continues a burst that timed out, gives it that burst's count and raster. */
 static void match_timed_out(lk_pipeline *self, lk_frame *frame)
 {
-    const lk_unfinished *whole = lk_unfinished_find(&self->timed_out, frame);
+    const lk_timed_out_burst *whole = lk_timed_out_bursts_find(&self->timed_out, frame);
     if (!whole)
         return;
-    if (lk_unfinished_admits(whole, frame, self->now_ns)) {
+    if (lk_timed_out_burst_accepts(whole, frame, self->now_ns)) {
         frame->count = whole->count;
         frame->raster = whole->raster;
         return;
@@ -229,11 +231,11 @@ static void match_timed_out(lk_pipeline *self, lk_frame *frame)
     lk_burst *rest = find_same_id(self->open.first, frame);
     if (rest && rest->paused)
         close_and_forget(self, rest);
-    lk_unfinished_forget(&self->timed_out, frame);
+    lk_timed_out_bursts_remove(&self->timed_out, frame);
 }
 
-static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count, lk_burst **burst,
-                             lk_error *reason)
+static lk_offer_result open_burst(lk_pipeline *self, const lk_frame *frame, int count,
+                                  lk_burst **burst, lk_error *reason)
 {
     if (!lk_burst_can_be_held(frame, count, &self->params, self->memory.limit, reason))
         return LK_REFUSED;
@@ -249,11 +251,11 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
     void *pixels = lk_pipeline_take_memory(self, &cost);
     if (!pixels)
         return handle_full_memory(self, frame, reason);
-    self->stats.shortages += !lk_memory_check_total(&self->memory, &cost, &self->shortage) ||
+    self->stats.shortages += !lk_memory_budget_check_total(&self->memory, &cost, &self->shortage) ||
                              !lk_burst_cost_check(&cost, &self->shortage);
     *burst = lk_pipeline_open_in(self, pixels, &first, count);
     if (*burst)
-        return LK_TAKEN;
+        return LK_ACCEPTED;
     lk_error_set(reason, "out of memory");
     return LK_RETRY;
 }
@@ -262,8 +264,8 @@ static lk_outcome open_burst(lk_pipeline *self, const lk_frame *frame, int count
  * Finds or opens the burst that has a slot for this frame, empty or holding the same pixels. A
  * frame that is stored already may be taken without one.
  */
-static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst **burst,
-                             lk_error *reason)
+static lk_offer_result find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst **burst,
+                                  lk_error *reason)
 {
     lk_burst *old = find_same_id(self->open.first, frame);
     if (old && !belongs(old, frame, reason)) {
@@ -284,20 +286,21 @@ static lk_outcome find_burst(lk_pipeline *self, const lk_frame *frame, lk_burst 
         lk_slot *slot = &old->slots[frame->index];
         *burst = old;
         if (slot->verdict == LK_MISSING || lk_digest_equal(slot->digest, frame->digest))
-            return LK_TAKEN;
+            return LK_ACCEPTED;
         slot->repeated = false;
         self->stats.restarts++;
         self->superseded = old;
         close_and_forget(self, old);
     }
-    const lk_outcome outcome = open_burst(self, frame, count, burst, reason);
+    const lk_offer_result outcome = open_burst(self, frame, count, burst, reason);
     if (outcome != LK_WAIT)
         self->superseded = NULL;
     return outcome;
 }
 
 /* Puts a frame into the burst that was found for it, and closes that if it is then whole. */
-static lk_outcome fill(lk_pipeline *self, lk_burst *burst, const lk_frame *frame, lk_error *reason)
+static lk_offer_result fill(lk_pipeline *self, lk_burst *burst, const lk_frame *frame,
+                            lk_error *reason)
 {
     if (self->now_ns < self->keep_all_until_ns)
         lk_pipeline_keep_all_frames(burst);
@@ -318,24 +321,24 @@ static lk_outcome fill(lk_pipeline *self, lk_burst *burst, const lk_frame *frame
     }
     self->stats.frames++;
     self->stats.bytes += (int64_t)lk_format_bytes(frame->format);
-    lk_unfinished *whole = lk_unfinished_find(&self->timed_out, frame);
+    lk_timed_out_burst *whole = lk_timed_out_bursts_find(&self->timed_out, frame);
     if (whole)
-        lk_unfinished_add(whole, frame, self->now_ns);
+        lk_timed_out_burst_add(whole, frame, self->now_ns);
     if (burst->received == burst->count)
         lk_pipeline_close_burst(self, burst);
-    return LK_TAKEN;
+    return LK_ACCEPTED;
 }
 
-lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t now_ns,
-                             lk_error *reason)
+lk_offer_result lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t now_ns,
+                                  lk_error *reason)
 {
     self->now_ns = now_ns;
     lk_pipeline_end_wait(self, now_ns);
     lk_frame frame = *offered;
-    lk_senders_hear(&self->senders, &frame);
+    lk_sender_streams_assign(&self->senders, &frame);
     const bool numbered = frame.burst[0] == '\0';
-    lk_outcome outcome = numbered ? place_numbered(self, &frame, reason) : LK_TAKEN;
-    if (outcome != LK_TAKEN)
+    lk_offer_result outcome = numbered ? place_numbered(self, &frame, reason) : LK_ACCEPTED;
+    if (outcome != LK_ACCEPTED)
         return outcome;
     if (!numbered)
         separate_if_contradicting(self, &frame);
@@ -345,8 +348,8 @@ lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *offered, int64_t
     outcome = find_burst(self, &frame, &burst, reason);
     self->waiting = outcome == LK_WAIT;
     self->waiting_since_ns = now_ns;
-    self->stats.repeats += outcome == LK_TAKEN && !burst;
-    if (!burst || outcome != LK_TAKEN)
+    self->stats.repeats += outcome == LK_ACCEPTED && !burst;
+    if (!burst || outcome != LK_ACCEPTED)
         return outcome;
     if (numbered)
         burst->first_number = frame.number - frame.index;

@@ -1,8 +1,8 @@
 #include "daemon/pipeline/bayer.h"
 
-#include "kernels/post/noise/evidence.h"
+#include "kernels/post/noise/precheck.h"
 
-lk_format lk_cells_format(lk_format frame)
+lk_format lk_bayer_cells_format(lk_format frame)
 {
     return (lk_format){{frame.shape.rows / 2, frame.shape.cols / 2},
                        lk_pixel_is_narrow(frame.type) ? LK_FLOAT32 : LK_FLOAT64};
@@ -32,7 +32,7 @@ static void make_wide_row(double *cells, const void *upper, const void *lower, s
     }
 }
 
-void lk_cells_make(void *cells, const void *frame, lk_format format, double saturation)
+void lk_bayer_make_cells(void *cells, const void *frame, lk_format format, double saturation)
 {
     const lk_view view = lk_view_of(frame, format);
     const size_t count = format.shape.cols / 2;
@@ -51,7 +51,7 @@ void lk_cells_make(void *cells, const void *frame, lk_format format, double satu
     }
 }
 
-lk_score_params lk_cells_params(const lk_score_params *frame)
+lk_score_params lk_bayer_cells_params(const lk_score_params *frame)
 {
     lk_score_params score_params = *frame;
     const lk_rect rect = frame->region.rect;
@@ -62,17 +62,17 @@ lk_score_params lk_cells_params(const lk_score_params *frame)
     return score_params;
 }
 
-lk_rect lk_cells_cover(lk_rect cells)
+lk_rect lk_bayer_cells_to_pixels(lk_rect cells)
 {
     return (lk_rect){2 * cells.row, 2 * cells.col, 2 * cells.rows, 2 * cells.cols};
 }
 
-lk_shape lk_colour_shape(lk_shape bayer)
+lk_shape lk_bayer_plane_shape(lk_shape bayer)
 {
     return (lk_shape){LK_CEIL_DIV(bayer.rows, 2), LK_CEIL_DIV(bayer.cols, 2)};
 }
 
-void lk_colour_take(float *plane, const float *bayer, lk_shape shape, int colour)
+void lk_bayer_extract_plane(float *plane, const float *bayer, lk_shape shape, int colour)
 {
     for (int y = colour / 2; y < LK_ROUND_UP(shape.rows, 2); y += 2) {
         const float *row = bayer + (size_t)(y < shape.rows ? y : y - 2) * shape.cols;
@@ -81,16 +81,16 @@ void lk_colour_take(float *plane, const float *bayer, lk_shape shape, int colour
     }
 }
 
-void lk_colour_put(const float *plane, float *bayer, lk_shape shape, int colour)
+void lk_bayer_insert_plane(const float *plane, float *bayer, lk_shape shape, int colour)
 {
-    for (int y = colour / 2; y < shape.rows; y += 2, plane += lk_colour_shape(shape).cols)
+    for (int y = colour / 2; y < shape.rows; y += 2, plane += lk_bayer_plane_shape(shape).cols)
         for (int x = colour % 2; x < shape.cols; x += 2)
             bayer[(size_t)y * shape.cols + x] = plane[x / 2];
 }
 
-size_t lk_bayer_room_bytes(lk_shape bayer)
+size_t lk_bayer_scratch_bytes(lk_shape bayer)
 {
-    return 2 * lk_format_bytes((lk_format){lk_colour_shape(bayer), LK_FLOAT32});
+    return 2 * lk_format_bytes((lk_format){lk_bayer_plane_shape(bayer), LK_FLOAT32});
 }
 
 bool lk_frames_need_partners(float *frame, float *partner, const lk_shift *shift, lk_shape shape,
@@ -99,27 +99,27 @@ bool lk_frames_need_partners(float *frame, float *partner, const lk_shift *shift
     if (!bayer)
         return lk_noise_needs_partner(frame, partner, shift, shape);
     const int colour = 1; /* Any colour would do. */
-    lk_colour_take(frame, frame, shape, colour);
-    lk_colour_take(partner, partner, shape, colour);
+    lk_bayer_extract_plane(frame, frame, shape, colour);
+    lk_bayer_extract_plane(partner, partner, shape, colour);
     return lk_noise_needs_partner(frame, partner,
                                   shift ? &(lk_shift){shift->rows / 2, shift->cols / 2} : NULL,
-                                  lk_colour_shape(shape));
+                                  lk_bayer_plane_shape(shape));
 }
 
 bool lk_bayer_denoise(lk_denoiser *denoiser, lk_shape shape, float *bayer, lk_partner partner,
                       float *scratch, lk_noise *noise, lk_error *error)
 {
-    const lk_shape plane = lk_colour_shape(shape);
+    const lk_shape plane = lk_bayer_plane_shape(shape);
     float *partner_colour = partner.pixels ? scratch + (size_t)plane.rows * plane.cols : NULL;
     const lk_partner partner_plane = {
         partner_colour, {partner.shift.rows / 2, partner.shift.cols / 2}, partner.must_match};
-    for (int i = 0; i < LK_COLOURS; i++) {
-        lk_colour_take(scratch, bayer, shape, i);
+    for (int i = 0; i < LK_BAYER_COLOURS; i++) {
+        lk_bayer_extract_plane(scratch, bayer, shape, i);
         if (partner.pixels)
-            lk_colour_take(partner_colour, partner.pixels, shape, i);
+            lk_bayer_extract_plane(partner_colour, partner.pixels, shape, i);
         if (!lk_denoiser_run(denoiser, scratch, partner_plane, scratch, noise, error))
             return false;
-        lk_colour_put(scratch, bayer, shape, i);
+        lk_bayer_insert_plane(scratch, bayer, shape, i);
     }
     return true;
 }

@@ -302,7 +302,7 @@ void lk_bayer_detect(lk_frame *frame)
      */
     const lk_view view = lk_view_of(frame->pixels, frame->format);
     if (shows_period(view, 6) || shows_period(view, 4))
-        raster->unusable = LK_LARGE_BAYER_FRAME;
+        raster->unusable = LK_UNSUPPORTED_COLOUR_PATTERN;
     else
         raster->bayer = shows_period(view, 2);
 }

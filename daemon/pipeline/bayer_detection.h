@@ -11,7 +11,7 @@
 #include "daemon/pipeline/memory_budget.h"
 
 /* The `unusable` text of an `lk_raster` whose colours repeat over more than 2 x 2 pixels. */
-#define LK_LARGE_BAYER_FRAME                                                                     \
+#define LK_UNSUPPORTED_COLOUR_PATTERN                                                            \
     "it is a mosaic whose colours do not repeat every 2 pixels, such as X-Trans or quad Bayer; " \
     "bin or demosaic it first. If the sensor is mono, give BAYERPAT = 'NONE'"
 

@@ -20,7 +20,8 @@ static bool copy_text(char **to, const char *text)
 
 size_t lk_burst_bytes(const lk_frame *frame, int count)
 {
-    const size_t cells = frame->raster.bayer ? lk_arena_stride(lk_cells_format(frame->format)) : 0;
+    const size_t cells =
+        frame->raster.bayer ? lk_arena_stride(lk_bayer_cells_format(frame->format)) : 0;
     return (lk_arena_stride(frame->format) + cells) * count;
 }
 
@@ -39,7 +40,7 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params
     self->raster = frame->raster;
     self->kind = frame->kind;
     self->params = *params;
-    lk_calibration_hold(params->scoring.calibration);
+    lk_calibration_ref(params->scoring.calibration);
     self->quality = self->spread_to_noise = NAN;
     self->arrival_s = frame->arrival_s;
     self->pixels = pixels;
@@ -49,7 +50,7 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params
     self->group_count = 1;
     self->first_number = -1;
     self->count_given = frame->count != 0;
-    self->count = self->room = count;
+    self->count = self->capacity = count;
     return self;
 }
 
@@ -74,9 +75,9 @@ void lk_burst_unref(lk_burst *self)
         return;
     lk_burst_drop_texts(self);
     lk_device_frames_release(self->device_frames);
-    lk_calibration_drop(self->params.scoring.calibration);
+    lk_calibration_unref(self->params.scoring.calibration);
     for (int i = 0; self->groups && i < self->group_count; i++)
-        free(self->groups[i].trouble);
+        free(self->groups[i].error);
     free(self->groups);
     free(self->run);
     free(self);
@@ -85,7 +86,7 @@ void lk_burst_unref(lk_burst *self)
 /* Returns the position of frame `index` within `pixels`, in frames. */
 static int place_of(const lk_burst *self, int index)
 {
-    return (self->whole_indices ? self->whole_indices[index] : index) % self->room;
+    return (self->whole_indices ? self->whole_indices[index] : index) % self->capacity;
 }
 
 void *lk_burst_pixels(const lk_burst *self, int index)
@@ -95,12 +96,13 @@ void *lk_burst_pixels(const lk_burst *self, int index)
 
 lk_format lk_burst_scored_format(const lk_burst *self)
 {
-    return self->raster.bayer ? lk_cells_format(self->format) : self->format;
+    return self->raster.bayer ? lk_bayer_cells_format(self->format) : self->format;
 }
 
 void *lk_burst_scored_pixels(const lk_burst *self, int index)
 {
-    const size_t frames_bytes = self->raster.bayer ? self->room * lk_arena_stride(self->format) : 0;
+    const size_t frames_bytes =
+        self->raster.bayer ? self->capacity * lk_arena_stride(self->format) : 0;
     return self->pixels + frames_bytes +
            place_of(self, index) * lk_arena_stride(lk_burst_scored_format(self));
 }
@@ -108,8 +110,8 @@ void *lk_burst_scored_pixels(const lk_burst *self, int index)
 void lk_burst_make_cells(lk_burst *self, int index)
 {
     if (self->raster.bayer)
-        lk_cells_make(lk_burst_scored_pixels(self, index), lk_burst_pixels(self, index),
-                      self->format, self->params.scoring.saturation);
+        lk_bayer_make_cells(lk_burst_scored_pixels(self, index), lk_burst_pixels(self, index),
+                            self->format, self->params.scoring.saturation);
 }
 
 static void read_setup(lk_burst *self, const lk_frame *frame)
@@ -120,7 +122,8 @@ static void read_setup(lk_burst *self, const lk_frame *frame)
         *setup = frame->setup.read(frame->setup.source, names);
     if (self->received == 0)
         self->first_index = frame->index;
-    self->mixed |= lk_setups_differ_plainly(setup, &self->setups[self->first_index], names);
+    self->has_mixed_setups |=
+        lk_setups_differ_clearly(setup, &self->setups[self->first_index], names);
 }
 
 bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_bytes)
@@ -147,9 +150,9 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
     return true;
 }
 
-bool lk_burst_bring(const lk_burst *self, int index, lk_error *error)
+bool lk_burst_load_frame(const lk_burst *self, int index, lk_error *error)
 {
-    return !self->supply.bring || self->supply.bring(self->supply.context, index, error);
+    return !self->loader.load || self->loader.load(self->loader.context, index, error);
 }
 
 lk_frame lk_burst_get(const lk_burst *self, int index)

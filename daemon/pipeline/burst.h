@@ -17,7 +17,7 @@
 enum { LK_MAX_SENDERS = 8, LK_NO_GROUP = -1 };
 
 /* Limits the header cards that a channel holds, since they lie outside the arena. */
-#define LK_MOST_CARDS_BYTES (128 * LK_MIB)
+#define LK_MAX_CARDS_BYTES (128 * LK_MIB)
 
 typedef enum lk_verdict {
     LK_MISSING,  /* the frame has not arrived */
@@ -40,9 +40,10 @@ typedef struct lk_slot {
 
     /* Valid if `rank` is not 0. The shift is in frame pixels, and comparable within the group. */
     lk_alignment alignment;
-    bool is_led;      /* the shift is relative to a leading channel's reference frame (follow.h) */
-    int reference;    /* with `is_led`, the index of that frame */
-    lk_cutout cutout; /* where the burst's `tracked` rectangle lies in this frame */
+    bool is_relative_to_leader; /* the shift is relative to a leading channel's reference frame
+                                   (follow.h) */
+    int reference;              /* with `is_relative_to_leader`, the index of that frame */
+    lk_cutout cutout;           /* where the burst's `tracked` rectangle lies in this frame */
 
     lk_digest digest;
     char time[LK_TIME_SIZE];
@@ -57,14 +58,14 @@ typedef struct lk_group {
     int count;
     lk_rect area;
     double quality, spread_to_noise;
-    char *trouble; /* or NULL */
+    char *error; /* or NULL */
 } lk_group;
 
 /* Reads frame `index` from its file into lk_burst_pixels, unless it is there already. */
-typedef struct lk_supply {
-    bool (*bring)(void *context, int index, lk_error *error);
+typedef struct lk_frame_loader {
+    bool (*load)(void *context, int index, lk_error *error);
     void *context;
-} lk_supply;
+} lk_frame_loader;
 
 typedef struct lk_burst {
     atomic_int references;
@@ -86,21 +87,19 @@ typedef struct lk_burst {
     uint64_t spool; /* the file that protects its frames until it is stored (spool.h), or 0 */
 
     /* Where its pixels are. */
-    char *pixels;     /* in host memory; borrowed, usually from an arena */
-    int room;         /* the frames that `pixels` holds; frame i uses place i % `capacity` */
-    lk_supply supply; /* needed if `capacity` is less than `count`; otherwise it may be zeroed */
+    char *pixels; /* in host memory; borrowed, usually from an arena */
+    int capacity; /* the frames that `pixels` holds; frame i uses place i % `capacity` */
+    lk_frame_loader
+        loader; /* needed if `capacity` is less than `count`; otherwise it may be zeroed */
     lk_device_frames *device_frames; /* a GPU copy of the frames as they are scored, or NULL */
     const int *whole_indices; /* if this is one group of a burst, its frames' indices there */
 
     /* The results of ranking. */
-    const char *backend; /* the name of the back end that scored it */
-    union {
-        lk_failover_attempt attempt;
-        lk_error failover;
-    };
-    lk_error trouble; /* why a science burst has no ranking, or none to trust; else empty */
-    bool refused;     /* `error` is that the calibration or colour pattern does not fit */
-    lk_rect area;     /* that was scored; no rows if none was */
+    const char *backend;          /* the name of the back end that scored it */
+    lk_failover_attempt failover; /* its `reason` says why the CPU replaced the GPU, if it did */
+    lk_error error; /* why a science burst has no ranking, or none to trust; else empty */
+    bool refused;   /* `error` is that the calibration or colour pattern does not fit */
+    lk_rect area;   /* that was scored; no rows if none was */
     double quality, spread_to_noise; /* as in lk_scores */
     const char *not_followed;        /* why it did not take its leader's choice, or NULL */
     int group_count;                 /* 1 until it is closed */
@@ -108,16 +107,18 @@ typedef struct lk_burst {
 
     /* The ranker's working state. */
     lk_score_job *job;
-    lk_rect region;  /* that `job` measures or probes; no rows for the metric's default area */
-    bool surveyed;   /* screening is done, and `region` is final */
-    bool cut_out;    /* the next three members are final (tracking/cutouts.h) */
-    lk_rect tracked; /* what a second measurement covers in one frame; no rows if there is none */
-    bool follows;    /* `tracked` lies elsewhere in other frames */
+    lk_rect region;   /* that `job` measures or probes; no rows for the metric's default area */
+    bool is_screened; /* screening is done, and `region` is final */
+    bool cutouts_are_final; /* the next three members are final (tracking/cutouts.h) */
+    lk_rect tracked;   /* what a second measurement covers in one frame; no rows if there is none */
+    bool cutouts_move; /* `tracked` lies elsewhere in other frames */
     lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */
     int first_index;                  /* of the frame that arrived first */
-    bool mixed;       /* its frames clearly differ in setup, so measuring waits for the groups */
-    int dark_misfits; /* frames that failed the check against the dark, minus those that passed */
-    lk_error misfit;  /* why the latest of those failed */
+    bool has_mixed_setups; /* its frames clearly differ in setup, so measuring waits for the groups
+                            */
+    int dark_mismatches;   /* frames that failed the check against the dark, minus those that passed
+                            */
+    lk_error dark_mismatch; /* why the latest of those failed */
 
     /* The pipeline's working state. */
     struct lk_burst *next; /* in an lk_burst_list */
@@ -146,7 +147,6 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params
  */
 lk_burst *lk_burst_ref(lk_burst *self);
 void lk_burst_unref(lk_burst *self);
-#define lk_burst_free lk_burst_unref
 
 /* Frees every slot's `cards` and `source`. */
 void lk_burst_drop_texts(lk_burst *self);
@@ -161,7 +161,7 @@ bool lk_burst_put(lk_burst *self, const lk_frame *frame, size_t cards_allowance_
 void lk_burst_make_cells(lk_burst *self, int index);
 
 /* Makes sure that frame `index` is in lk_burst_pixels, by calling the `loader` if there is one. */
-bool lk_burst_bring(const lk_burst *self, int index, lk_error *error);
+bool lk_burst_load_frame(const lk_burst *self, int index, lk_error *error);
 
 /* Returns frame `index`, which has arrived. Its pointers are borrowed from the burst. */
 lk_frame lk_burst_get(const lk_burst *self, int index);

@@ -129,7 +129,7 @@ static int list_scales(const lk_dark_traits *traits, lk_view image, double scale
     return count;
 }
 
-double lk_dark_share_in(const lk_calibration *self, lk_view image)
+double lk_dark_scale_by_hot_pixels(const lk_calibration *self, lk_view image)
 {
     double scales[LK_DARK_PEAKS], deviations[LK_DARK_PEAKS];
     const int listed = list_scales(&self->dark_traits, image, scales);
@@ -151,7 +151,7 @@ double lk_dark_share_in(const lk_calibration *self, lk_view image)
     return found;
 }
 
-double lk_dark_share_by_least_squares(const lk_calibration *self, lk_view image)
+double lk_dark_scale_by_least_squares(const lk_calibration *self, lk_view image)
 {
     const lk_view dark = lk_view_of(self->dark, (lk_format){self->shape, LK_FLOAT32});
     const size_t pixels = (size_t)image.rows * image.cols;
@@ -227,7 +227,7 @@ bool lk_dark_check(const lk_calibration *self, lk_view frame, lk_error *error)
      * this.
      */
     const double headroom = level > 0 ? lowest / limits.min_level / level : 0;
-    const double scale = lk_dark_share_in(self, frame);
+    const double scale = lk_dark_scale_by_hot_pixels(self, frame);
     if (scale < limits.min_scale || (scale > limits.max_scale && scale <= headroom))
         return lk_fail(error,
                        "the dark does not fit: its hot pixels are %.5g times as high in the frame; "

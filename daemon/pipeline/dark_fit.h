@@ -15,13 +15,13 @@ void lk_dark_find_traits(lk_calibration *self);
  * Returns the factor by which `image` contains the dark, measured at the dark's hot pixels. Returns
  * NaN unless they stand clear of the image's noise and detail.
  */
-double lk_dark_share_in(const lk_calibration *self, lk_view image);
+double lk_dark_scale_by_hot_pixels(const lk_calibration *self, lk_view image);
 
 /*
- * Measures the factor of `lk_dark_share_in` from every pixel. This finds a fainter pattern, but a
- * few outliers can mislead it. Returns NaN if the factor is not significant.
+ * Measures the factor of `lk_dark_scale_by_hot_pixels` from every pixel. This finds a fainter
+ * pattern, but a few outliers can mislead it. Returns NaN if the factor is not significant.
  */
-double lk_dark_share_by_least_squares(const lk_calibration *self, lk_view image);
+double lk_dark_scale_by_least_squares(const lk_calibration *self, lk_view image);
 
 /*
  * Fails, with the cause in `error`, if the dark clearly does not belong to the raw `frame`. A

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/pipeline/orientation.h"
+#include "daemon/pipeline/follow_orientation.h"
 #include "daemon/pipeline/statistics.h"
 
 static const struct {
@@ -236,7 +236,7 @@ static void rebase_group(pairing *self)
         }
         slot->alignment.rows -= origin.rows;
         slot->alignment.cols -= origin.cols;
-        slot->is_led = true;
+        slot->is_relative_to_leader = true;
         slot->reference = self->reference;
     }
 }

@@ -9,7 +9,7 @@
 #include "daemon/util/timestamp.h"
 #include "kernels/base/metric.h"
 
-enum { LK_FILE_SIZE = 1024 /* bytes, for a path in the settings */ };
+enum { LK_FILE_NAME_SIZE = 1024 /* bytes, for a path in the settings */ };
 
 /* The default size of a channel's arena: three bursts of 100 x 2560 x 2160 x 16 bits. */
 #define LK_DEFAULT_PIXEL_BYTES (3400 * LK_MIB)
@@ -75,17 +75,18 @@ typedef struct lk_channel_params {
     bool discard_bad;
     int timeout_ms;
     char follow[LK_ID_SIZE]; /* the leading channel, or empty */
-    char dark[LK_FILE_SIZE], flat[LK_FILE_SIZE], mask[LK_FILE_SIZE]; /* the calibration's sources */
+    char dark[LK_FILE_NAME_SIZE], flat[LK_FILE_NAME_SIZE],
+        mask[LK_FILE_NAME_SIZE]; /* the calibration's sources */
     lk_byte_order ser_order;
-    unsigned post_stages;         /* a copy of the setting `post`, for the memory budget */
-    bool lacks_room_to_calibrate; /* not a setting: the memory budget sets it for each burst */
+    unsigned post_stages;        /* a copy of the setting `post`, for the memory budget */
+    bool skips_self_calibration; /* not a setting: the memory budget sets it for each burst */
 } lk_channel_params;
 
 /* Outlasts a cloud or a long exposure. A frame that comes even later belongs to a new burst. */
-enum { LK_LONGEST_PAUSE_S = 30 * 60 };
+enum { LK_MAX_PAUSE_S = 30 * 60 };
 
 /*
  * Whether frames before and after a pause may belong to one burst. `apart_s` is the gap between
  * their time stamps. If that is NaN, `silence_s`, the gap between their arrivals, is used.
  */
-bool lk_pause_is_bridged(double apart_s, double silence_s, int timeout_ms);
+bool lk_pause_is_within_burst(double apart_s, double silence_s, int timeout_ms);

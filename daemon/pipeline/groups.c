@@ -30,12 +30,12 @@ static bool fits_cycle(const lk_burst *burst, int cycle, int *pattern)
 /* In a scan that went through its cycle at least twice, a missing frame's index tells its group. */
 static bool assign_missing_by_cycle(lk_burst *burst)
 {
-    int first = 0, end = burst->count, pattern[LK_LONGEST_CYCLE];
+    int first = 0, end = burst->count, pattern[LK_MAX_CYCLE_FRAMES];
     while (!has_arrived(burst, first))
         first++;
     while (!has_arrived(burst, end - 1))
         end--;
-    for (int cycle = 2; cycle <= LK_MIN((end - first) / 2, LK_LONGEST_CYCLE); cycle++) {
+    for (int cycle = 2; cycle <= LK_MIN((end - first) / 2, LK_MAX_CYCLE_FRAMES); cycle++) {
         if (!fits_cycle(burst, cycle, pattern))
             continue;
         for (int i = 0; i < burst->count; i++)
@@ -111,9 +111,9 @@ typedef struct group_context {
 static bool load_from_whole(void *context, int index, lk_error *error)
 {
     const group_context *self = context;
-    const lk_supply *supply = &self->whole->supply;
+    const lk_frame_loader *supply = &self->whole->loader;
     self->whole->failover = self->group->failover; /* This tells which back end reads the frames. */
-    return supply->bring(supply->context, self->group->whole_indices[index], error);
+    return supply->load(supply->context, self->group->whole_indices[index], error);
 }
 
 /*
@@ -132,7 +132,7 @@ static lk_burst *new_group(const lk_burst *whole, const int *indices, int count)
                         .quality = NAN,
                         .spread_to_noise = NAN,
                         .pixels = whole->pixels,
-                        .room = whole->room,
+                        .capacity = whole->capacity,
                         .device_frames = whole->device_frames,
                         .whole_indices = indices,
                         .group_count = 1,
@@ -151,7 +151,7 @@ static lk_burst *new_group(const lk_burst *whole, const int *indices, int count)
  */
 static bool copy_results(lk_burst *whole, const lk_burst *group, int number)
 {
-    const char *error_text = group->trouble.text;
+    const char *error_text = group->error.text;
     lk_group *result = &whole->groups[number];
     *result = (lk_group){group->count, group->area, group->quality, group->spread_to_noise,
                          error_text[0] ? strdup(error_text) : NULL};
@@ -160,9 +160,9 @@ static bool copy_results(lk_burst *whole, const lk_burst *group, int number)
         *slot = group->slots[i];
         slot->group = number;
         if (slot->reason == error_text)
-            slot->reason = result->trouble;
+            slot->reason = result->error;
     }
-    return result->trouble || !error_text[0];
+    return result->error || !error_text[0];
 }
 
 /*
@@ -224,7 +224,7 @@ static void summarise_groups(lk_burst *burst)
     int known = 0, failed = 0;
     const lk_group *groups = burst->groups, *end = groups + burst->group_count, *median = groups;
     for (const lk_group *group = groups; group < end; group++) {
-        failed += group->trouble != NULL;
+        failed += group->error != NULL;
         if (isfinite(group->quality))
             qualities[known++] = group->quality;
     }
@@ -234,7 +234,7 @@ static void summarise_groups(lk_burst *burst)
     burst->area = median->area;
     burst->quality = median->quality;
     burst->spread_to_noise = median->spread_to_noise;
-    lk_error_set(&burst->trouble, "%s", failed == burst->group_count ? median->trouble : "");
+    lk_error_set(&burst->error, "%s", failed == burst->group_count ? median->error : "");
 }
 
 bool lk_groups_rank(lk_burst *burst, lk_rank_group_callback *rank_group, void *context)
@@ -248,17 +248,17 @@ bool lk_groups_rank(lk_burst *burst, lk_rank_group_callback *rank_group, void *c
         find_frozen_across_groups(burst);
 
     const int *ends = indices + burst->count;
-    lk_error failover = burst->failover;
+    lk_failover_attempt failover = burst->failover;
     bool ok = true;
     for (int number = 0, start = 0; ok && number < burst->group_count; start = ends[number++]) {
         lk_burst *group = new_group(burst, indices + start, ends[number] - start);
         if (!(ok = group != NULL))
             break;
         group_context load_context = {burst, group};
-        if (burst->supply.bring)
-            group->supply = (lk_supply){load_from_whole, &load_context};
+        if (burst->loader.load)
+            group->loader = (lk_frame_loader){load_from_whole, &load_context};
         rank_group(context, group);
-        if (group->failover.text[0]) {
+        if (group->failover.reason.text[0]) {
             failover = group->failover;
             burst->backend = group->backend;
         }

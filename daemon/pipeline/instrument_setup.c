@@ -85,7 +85,7 @@ static bool differ_clearly(lk_card_value a, lk_card_value b, const char *name)
            high - low > tolerances_of(name, low, high)->at_most * fmax(high, -low);
 }
 
-bool lk_setups_differ_plainly(const lk_setup *a, const lk_setup *b, const lk_card_names *names)
+bool lk_setups_differ_clearly(const lk_setup *a, const lk_setup *b, const lk_card_names *names)
 {
     for (int card = 0; card < names->count; card++)
         if (differ_clearly(a->cards[card], b->cards[card], names->at[card]))
@@ -139,7 +139,7 @@ static double measure_jitter(const item *items, int count)
 {
     const double reversal = largest_reversal(items, count);
     double change = reversal / limits.cycle_gain;
-    for (int cycle = 2; cycle <= LK_MIN(count / 2, LK_LONGEST_CYCLE); cycle++)
+    for (int cycle = 2; cycle <= LK_MIN(count / 2, LK_MAX_CYCLE_FRAMES); cycle++)
         change = fmin(change, largest_change(items, count, cycle, change));
     return change < reversal / limits.cycle_gain ? change : limits.gap_per_reversal * reversal;
 }

@@ -1,7 +1,7 @@
 /*
  * A frame's setup is what its `group_by` FITS cards say, by default its filter, wavelength and
  * exposure. Frames with the same setup form a group, and are ranked only against each other.
- * docs/groups.md gives the rules. The functions keep no state, so any thread may call them.
+ * docs/methods/groups.md gives the rules. The functions keep no state, so any thread may call them.
  */
 #pragma once
 
@@ -48,7 +48,7 @@ lk_setup_reader lk_setup_reader_of(const lk_setup *known);
  * Returns whether some card differs by more than jitter ever does. If it returns false, the two
  * setups may still turn out to be in different groups.
  */
-bool lk_setups_differ_plainly(const lk_setup *a, const lk_setup *b, const lk_card_names *names);
+bool lk_setups_differ_clearly(const lk_setup *a, const lk_setup *b, const lk_card_names *names);
 
 /*
  * Writes a group number for each of `count` setups, which are in the order of their frames. Groups
@@ -57,4 +57,4 @@ bool lk_setups_differ_plainly(const lk_setup *a, const lk_setup *b, const lk_car
 int lk_setups_group(const lk_setup *setups, int count, const lk_card_names *names, int *groups);
 
 /* Instruments step through at most this many frames before their pattern of setups repeats. */
-enum { LK_LONGEST_CYCLE = 256 };
+enum { LK_MAX_CYCLE_FRAMES = 256 };

@@ -29,7 +29,8 @@ enum {
     EVENT_BYTES = 4096,        /* per frame, for the JSON of its burst's events and manifest */
     /* Per pixel: the dark and the gain as floats, and the same for Bayer cells. */
     CALIBRATION_BYTES = 10,
-    /* Per pixel: lk_self_flat's five sums and its maps, and two sets that plans still hold. */
+    /* Per pixel: lk_self_calibrate_flat's five sums and its maps, and two sets that plans still
+       hold. */
     SELF_CALIBRATION_BYTES = 44,
     /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
     DENOISER_BYTES = 48,
@@ -97,7 +98,7 @@ static lk_burst_cost cost_to_hold(const lk_frame *frame, int count, const lk_cha
     return (lk_burst_cost){
         .pixel_bytes = lk_burst_bytes(frame, count),
         .record_bytes = sizeof(lk_burst) + count * (sizeof(lk_slot) + sizeof(lk_setup)),
-        .cards_bytes = LK_MIN(cards_bytes, LK_MOST_CARDS_BYTES),
+        .cards_bytes = LK_MIN(cards_bytes, LK_MAX_CARDS_BYTES),
         .shared_bytes =
             (size_t)count * EVENT_BYTES +
             (maps ? (size_t)maps->shape.rows * maps->shape.cols * CALIBRATION_BYTES : 0),
@@ -112,8 +113,8 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
     if (frame->kind == LK_SCIENCE && !frame->raster.unusable) {
         const bool bayer = frame->raster.bayer;
         const lk_score_params score_params =
-            bayer ? lk_cells_params(&params->scoring) : params->scoring;
-        const lk_shape shape = (bayer ? lk_cells_format(frame->format) : frame->format).shape;
+            bayer ? lk_bayer_cells_params(&params->scoring) : params->scoring;
+        const lk_shape shape = (bayer ? lk_bayer_cells_format(frame->format) : frame->format).shape;
         const lk_scoring_memory scoring =
             lk_scoring_memory_of(&score_params, shape, count, lk_cpu_threads(limit.threads));
         scored.feature_bytes = scoring.feature_bytes;
@@ -153,12 +154,13 @@ bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
 }
 
 /* Adds the socket's queues and the post-stages' memory to `sum`. */
-static size_t bytes_in_use(const lk_memory *self, const lk_burst_cost *sum)
+static size_t bytes_in_use(const lk_memory_budget *self, const lk_burst_cost *sum)
 {
     return sum_bytes(sum, self->limit, self->peers) + self->post_bytes;
 }
 
-bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_error *error)
+bool lk_memory_budget_check_total(const lk_memory_budget *self, const lk_burst_cost *cost,
+                                  lk_error *error)
 {
     if (!self->limit.bytes || bytes_in_use(self, cost) <= total_bytes(self->limit))
         return true;
@@ -171,16 +173,16 @@ bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_
 
 void lk_burst_cost_apply(const lk_burst_cost *cost, lk_burst *burst)
 {
-    burst->params.scoring.most_kept_bytes = cost->feature_bytes;
-    burst->params.lacks_room_to_calibrate = cost->lacks != LK_LACKS_NOTHING;
+    burst->params.scoring.max_reused_bytes = cost->feature_bytes;
+    burst->params.skips_self_calibration = cost->lacks != LK_LACKS_NOTHING;
     if (cost->lacks == LK_LACKS_SCORING)
         burst->raster.unusable = "memory_mib has no room to score it";
 }
 
-bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend, lk_ranker *ranker,
-                    lk_error *error)
+bool lk_memory_budget_open(lk_memory_budget *self, lk_memory_limit limit, lk_backend *backend,
+                           lk_ranker *ranker, lk_error *error)
 {
-    *self = (lk_memory){.limit = limit, .ranker = ranker, .peers = 1};
+    *self = (lk_memory_budget){.limit = limit, .ranker = ranker, .peers = 1};
     const size_t bytes = lk_memory_pixel_bytes(limit);
     if (!lk_arena_open(&self->arena, NULL, bytes, error))
         return false;
@@ -190,14 +192,14 @@ bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend,
            lk_fail_prefix(error, "cannot hold %zu MiB (memory_mib)", bytes / LK_MIB);
 }
 
-void lk_memory_close(lk_memory *self)
+void lk_memory_budget_close(lk_memory_budget *self)
 {
     if (!self->has_gpu || !lk_worker_any_stuck()) /* a stuck upload may still read it */
         lk_arena_close(&self->arena);
 }
 
 /* Adds the costs of all reservations to `sum`. */
-static lk_burst_cost add_reservations(const lk_memory *self, lk_burst_cost sum)
+static lk_burst_cost add_reservations(const lk_memory_budget *self, lk_burst_cost sum)
 {
     for (int i = 0; i < self->count; i++) {
         const lk_burst_cost *cost = &self->reservations[i].cost;
@@ -211,19 +213,19 @@ static lk_burst_cost add_reservations(const lk_memory *self, lk_burst_cost sum)
     return sum;
 }
 
-static lk_burst_cost with_kept(const lk_memory *self, lk_burst_cost sum)
+static lk_burst_cost with_kept(const lk_memory_budget *self, lk_burst_cost sum)
 {
     sum.scoring_bytes = LK_MAX(sum.scoring_bytes, self->kept_scoring_bytes);
     sum.shared_bytes = LK_MAX(sum.shared_bytes, self->kept_shared_bytes);
     return sum;
 }
 
-static bool is_within_limit(const lk_memory *self, lk_burst_cost sum)
+static bool is_within_limit(const lk_memory_budget *self, lk_burst_cost sum)
 {
     return bytes_in_use(self, &sum) <= total_bytes(self->limit);
 }
 
-static void free_kept(lk_memory *self)
+static void free_kept(lk_memory_budget *self)
 {
     lk_ranker_trim(self->ranker);
     malloc_trim(0);
@@ -231,7 +233,7 @@ static void free_kept(lk_memory *self)
 }
 
 /* Frees memory that is kept from earlier bursts, if the bursts of `sum` need it. */
-static void trim(lk_memory *self, lk_burst_cost sum)
+static void trim(lk_memory_budget *self, lk_burst_cost sum)
 {
     const bool keeps_more =
         self->kept_scoring_bytes > sum.scoring_bytes || self->kept_shared_bytes > sum.shared_bytes;
@@ -242,14 +244,14 @@ static void trim(lk_memory *self, lk_burst_cost sum)
     self->kept_shared_bytes = sum.shared_bytes;
 
     const bool has_idle_pages =
-        !self->has_gpu && self->arena.touched_bytes > self->arena.lent_bytes;
+        !self->has_gpu && self->arena.touched_bytes > self->arena.used_bytes;
     sum.pixel_bytes = self->arena.touched_bytes;
     if (has_idle_pages && !is_within_limit(self, sum))
         lk_arena_trim(&self->arena);
 }
 
 /* The post-stages keep their memory from burst to burst, for two frame sizes. */
-static void update_post_bytes(lk_memory *self, const lk_burst_cost *cost)
+static void update_post_bytes(lk_memory_budget *self, const lk_burst_cost *cost)
 {
     if (cost->post_pixels == 0)
         return;
@@ -265,7 +267,7 @@ static void update_post_bytes(lk_memory *self, const lk_burst_cost *cost)
  * Pinned pages are resident whether a burst uses them or not. So an empty arena shrinks to what
  * this burst's other needs leave of the budget. It grows again only to fit a first or second burst.
  */
-static void resize_pinned_arena(lk_memory *self, const lk_burst_cost *cost)
+static void resize_pinned_arena(lk_memory_budget *self, const lk_burst_cost *cost)
 {
     lk_arena *arena = &self->arena;
     const size_t block = LK_ROUND_UP(cost->pixel_bytes, LK_ARENA_ALIGNMENT);
@@ -285,7 +287,7 @@ static void resize_pinned_arena(lk_memory *self, const lk_burst_cost *cost)
         lk_arena_drop_pages(arena, wanted, arena->mapped_bytes);
 }
 
-void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost)
+void *lk_memory_budget_reserve(lk_memory_budget *self, const lk_burst_cost *cost)
 {
     if (self->limit.bytes)
         update_post_bytes(self, cost);
@@ -295,7 +297,7 @@ void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost)
     const bool is_only_one_scored = sum.scoring_bytes == cost->scoring_bytes;
     const bool has_room = self->count == 0 || is_within_limit(self, sum) ||
                           (!self->limit.bytes && is_only_one_scored);
-    void *pixels = has_room ? lk_arena_take(&self->arena, cost->pixel_bytes) : NULL;
+    void *pixels = has_room ? lk_arena_alloc(&self->arena, cost->pixel_bytes) : NULL;
     if (pixels) {
         self->reservations[self->count++] = (struct lk_reservation){pixels, *cost};
         trim(self, sum);
@@ -303,7 +305,7 @@ void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost)
     return pixels;
 }
 
-static struct lk_reservation *reservation_of(lk_memory *self, const void *pixels)
+static struct lk_reservation *reservation_of(lk_memory_budget *self, const void *pixels)
 {
     int at = 0;
     while (at < self->count && self->reservations[at].pixels != pixels)
@@ -312,30 +314,30 @@ static struct lk_reservation *reservation_of(lk_memory *self, const void *pixels
     return &self->reservations[at];
 }
 
-const lk_burst_cost *lk_memory_cost(lk_memory *self, const void *pixels)
+const lk_burst_cost *lk_memory_budget_cost(lk_memory_budget *self, const void *pixels)
 {
     return &reservation_of(self, pixels)->cost;
 }
 
-void lk_memory_end_scoring(lk_memory *self, const void *pixels)
+void lk_memory_budget_end_scoring(lk_memory_budget *self, const void *pixels)
 {
     reservation_of(self, pixels)->cost.scoring_bytes = 0;
 }
 
-void lk_memory_give_back(lk_memory *self, const void *pixels)
+void lk_memory_budget_release(lk_memory_budget *self, const void *pixels)
 {
     struct lk_reservation *reservation = reservation_of(self, pixels);
     *reservation = self->reservations[--self->count];
-    lk_arena_give_back(&self->arena, pixels);
+    lk_arena_free(&self->arena, pixels);
 }
 
-size_t lk_memory_cards_allowance(const lk_memory *self, size_t held_bytes)
+size_t lk_memory_budget_cards_allowance(const lk_memory_budget *self, size_t held_bytes)
 {
     const lk_burst_cost sum = add_reservations(self, (lk_burst_cost){0});
     const size_t used = bytes_in_use(self, &sum), total = total_bytes(self->limit);
     const size_t available =
         sum.cards_bytes + limits.extra_cards_bytes + (total - LK_MIN(used, total));
     const size_t max_bytes =
-        self->limit.bytes ? LK_MIN(available, LK_MOST_CARDS_BYTES) : LK_MOST_CARDS_BYTES;
+        self->limit.bytes ? LK_MIN(available, LK_MAX_CARDS_BYTES) : LK_MAX_CARDS_BYTES;
     return max_bytes - LK_MIN(held_bytes, max_bytes);
 }

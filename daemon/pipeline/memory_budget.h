@@ -52,7 +52,7 @@ bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error);
 /* Sets a new burst's params so that it stays within `cost`. Call it before lk_ranker_begin. */
 void lk_burst_cost_apply(const lk_burst_cost *cost, lk_burst *burst);
 
-typedef struct lk_memory {
+typedef struct lk_memory_budget {
     lk_memory_limit limit;
     lk_arena arena;
     lk_ranker *ranker; /* borrowed; it pins the arena, and keeps scoring memory between bursts */
@@ -68,31 +68,32 @@ typedef struct lk_memory {
     size_t kept_scoring_bytes, kept_shared_bytes; /* the peaks since the ranker was last trimmed */
     size_t post_pixels[2]; /* of the latest two frame sizes, which the post-stages stay ready for */
     size_t post_bytes;     /* for those two sizes */
-} lk_memory;
+} lk_memory_budget;
 
 /*
  * `backend` is the ranker's. Whether this succeeds or not, free the ranker and then call
- * lk_memory_close.
+ * lk_memory_budget_close.
  */
-bool lk_memory_open(lk_memory *self, lk_memory_limit limit, lk_backend *backend, lk_ranker *ranker,
-                    lk_error *error);
-void lk_memory_close(lk_memory *self);
+bool lk_memory_budget_open(lk_memory_budget *self, lk_memory_limit limit, lk_backend *backend,
+                           lk_ranker *ranker, lk_error *error);
+void lk_memory_budget_close(lk_memory_budget *self);
 
 /*
  * Fails if a burst of this `cost`, even alone, leaves too little for the socket's queues and the
  * post-stages. Neither of those can be held back, so the limit will then be exceeded.
  */
-bool lk_memory_check_total(const lk_memory *self, const lk_burst_cost *cost, lk_error *error);
+bool lk_memory_budget_check_total(const lk_memory_budget *self, const lk_burst_cost *cost,
+                                  lk_error *error);
 
 /* Reserves `cost` and returns the block for the pixels, or NULL if other bursts leave too little.
  */
-void *lk_memory_take(lk_memory *self, const lk_burst_cost *cost);
+void *lk_memory_budget_reserve(lk_memory_budget *self, const lk_burst_cost *cost);
 
 /* These three identify a reservation by its block. */
-const lk_burst_cost *lk_memory_cost(lk_memory *self, const void *pixels);
+const lk_burst_cost *lk_memory_budget_cost(lk_memory_budget *self, const void *pixels);
 /* Ends the reservation of `scoring_bytes`, for a burst that will not be scored again. */
-void lk_memory_end_scoring(lk_memory *self, const void *pixels);
-void lk_memory_give_back(lk_memory *self, const void *pixels);
+void lk_memory_budget_end_scoring(lk_memory_budget *self, const void *pixels);
+void lk_memory_budget_release(lk_memory_budget *self, const void *pixels);
 
 /* How many more bytes of cards fit, when all bursts together hold `held_bytes` of them. */
-size_t lk_memory_cards_allowance(const lk_memory *self, size_t held_bytes);
+size_t lk_memory_budget_cards_allowance(const lk_memory_budget *self, size_t held_bytes);

@@ -11,7 +11,7 @@ liblucky_sources += files(
   'groups.c',
   'instrument_setup.c',
   'memory_budget.c',
-  'orientation.c',
+  'follow_orientation.c',
   'pipeline.c',
   'ranker.c',
   'running_numbers.c',
@@ -31,7 +31,7 @@ liblucky_sources += files(
   'screening/tear.c',
   'tracking/clipped_star.c',
   'tracking/cutouts.c',
-  'tracking/masked_cells.c',
+  'tracking/cell_mask.c',
   'tracking/self_calibration.c',
   'tracking/tracker.c',
 )

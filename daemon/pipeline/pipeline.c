@@ -26,7 +26,8 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channe
     lk_ranker_options ranker = options->ranker;
     ranker.device_pool_bytes = lk_memory_pixel_bytes(limit);
     if (!(self->ranker = lk_ranker_new(&ranker, error)) ||
-        !lk_memory_open(&self->memory, limit, options->ranker.backend, self->ranker, error)) {
+        !lk_memory_budget_open(&self->memory, limit, options->ranker.backend, self->ranker,
+                               error)) {
         lk_pipeline_free(self);
         return NULL;
     }
@@ -45,10 +46,10 @@ void lk_pipeline_free(lk_pipeline *self)
         lk_burst_unref(burst);
     }
     lk_ranker_free(self->ranker);
-    lk_memory_close(&self->memory);
-    lk_calibration_drop(self->params.scoring.calibration);
-    lk_unfinished_set_clear(&self->timed_out);
-    lk_senders_clear(&self->senders);
+    lk_memory_budget_close(&self->memory);
+    lk_calibration_unref(self->params.scoring.calibration);
+    lk_timed_out_bursts_clear(&self->timed_out);
+    lk_sender_streams_clear(&self->senders);
     free(self);
 }
 
@@ -58,7 +59,7 @@ bool lk_pipeline_find_cost(const lk_pipeline *self, const lk_frame *frame, int c
     return lk_burst_cost_of(cost, frame, count, &self->params, self->memory.limit, error);
 }
 
-bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
+bool lk_pipeline_warm_up(lk_pipeline *self, lk_shape shape, lk_error *error)
 {
     const lk_frame like = {.format = {shape, LK_UINT16}};
     lk_channel_params params = self->params;
@@ -71,10 +72,10 @@ bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error)
                            shape.cols, cost.wanted_mib);
         params.frames /= 2;
     }
-    params.lacks_room_to_calibrate = cost.lacks != LK_LACKS_NOTHING;
-    void *pixels = lk_memory_take(&self->memory, &cost);
+    params.skips_self_calibration = cost.lacks != LK_LACKS_NOTHING;
+    void *pixels = lk_memory_budget_reserve(&self->memory, &cost);
     const bool ok = lk_warmup_run(self->ranker, &params, &self->memory.arena, shape, error);
-    lk_memory_give_back(&self->memory, pixels);
+    lk_memory_budget_release(&self->memory, pixels);
     return ok;
 }
 
@@ -85,14 +86,14 @@ void lk_pipeline_set_peers(lk_pipeline *self, int peers)
 
 void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params)
 {
-    lk_calibration_hold(params->scoring.calibration);
-    lk_calibration_drop(self->params.scoring.calibration);
+    lk_calibration_ref(params->scoring.calibration);
+    lk_calibration_unref(self->params.scoring.calibration);
     self->params = *params;
 }
 
 static size_t block_bytes(lk_pipeline *self, const lk_burst *burst)
 {
-    return LK_ROUND_UP(lk_memory_cost(&self->memory, burst->pixels)->pixel_bytes,
+    return LK_ROUND_UP(lk_memory_budget_cost(&self->memory, burst->pixels)->pixel_bytes,
                        LK_ARENA_ALIGNMENT);
 }
 
@@ -108,7 +109,7 @@ static void recycle(lk_pipeline *self, lk_burst *burst)
         const lk_frame like = lk_burst_get(burst, 0);
         lk_pipeline_open_in(self, burst->pixels, &like, burst->count);
     } else {
-        lk_memory_give_back(&self->memory, burst->pixels);
+        lk_memory_budget_release(&self->memory, burst->pixels);
     }
     lk_burst_drop_texts(burst);
     lk_device_frames_release(burst->device_frames);
@@ -150,7 +151,7 @@ static bool evict_cached(lk_pipeline *self)
 void *lk_pipeline_take_memory(lk_pipeline *self, const lk_burst_cost *cost)
 {
     void *pixels;
-    while (!(pixels = lk_memory_take(&self->memory, cost)) && evict_cached(self))
+    while (!(pixels = lk_memory_budget_reserve(&self->memory, cost)) && evict_cached(self))
         continue;
     return pixels;
 }
@@ -171,17 +172,17 @@ void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns)
         lk_pipeline_keep_all_frames(burst);
 }
 
-static lk_unfinished *find_timed_out(const lk_pipeline *self, const lk_burst *burst)
+static lk_timed_out_burst *find_timed_out(const lk_pipeline *self, const lk_burst *burst)
 {
     const lk_frame latest = lk_burst_latest(burst);
-    return lk_unfinished_find(&self->timed_out, &latest);
+    return lk_timed_out_bursts_find(&self->timed_out, &latest);
 }
 
 static void rank(lk_pipeline *self, lk_burst *burst, bool may_follow)
 {
     lk_ranker_finish(self->ranker, burst);
     if (burst->received == burst->count) /* an incomplete burst may be reopened, and scored again */
-        lk_memory_end_scoring(&self->memory, burst->pixels);
+        lk_memory_budget_end_scoring(&self->memory, burst->pixels);
     if (burst->params.follow[0])
         burst->not_followed = lk_burst_would_follow(burst) ? "the leader's burst never came"
                               : burst->keep_all            ? "every frame is being kept"
@@ -195,9 +196,9 @@ static void rank(lk_pipeline *self, lk_burst *burst, bool may_follow)
 /* Late frames wait for no leader, since they will be ranked again with the earlier ones. */
 void lk_pipeline_close_burst(lk_pipeline *self, lk_burst *burst)
 {
-    const lk_unfinished *whole = find_timed_out(self, burst);
+    const lk_timed_out_burst *whole = find_timed_out(self, burst);
     const bool has_earlier_frames = whole && whole->received > burst->received;
-    lk_unfinished_note_closing(&self->timed_out, burst, self->now_ns);
+    lk_timed_out_bursts_record_close(&self->timed_out, burst, self->now_ns);
     lk_burst_list_remove(&self->open, burst);
     burst->paused = false;
     self->stats.closed_bursts++;
@@ -230,10 +231,11 @@ void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *ch
 bool lk_pipeline_put(lk_pipeline *self, lk_burst *burst, const lk_frame *frame)
 {
     const size_t before = burst->cards_bytes, wanted = frame->cards ? strlen(frame->cards) : 0;
-    while (lk_memory_cards_allowance(&self->memory, self->cards_bytes) < wanted &&
+    while (lk_memory_budget_cards_allowance(&self->memory, self->cards_bytes) < wanted &&
            evict_cached(self))
         continue;
-    if (!lk_burst_put(burst, frame, lk_memory_cards_allowance(&self->memory, self->cards_bytes)))
+    if (!lk_burst_put(burst, frame,
+                      lk_memory_budget_cards_allowance(&self->memory, self->cards_bytes)))
         return false;
     self->cards_bytes += burst->cards_bytes - before;
     lk_ranker_add_frame(self->ranker, burst, frame->index);
@@ -246,12 +248,12 @@ lk_burst *lk_pipeline_open_in(lk_pipeline *self, void *pixels, const lk_frame *f
     lk_burst *burst = lk_burst_new(frame, count, &self->params, pixels);
     self->superseded = NULL;
     if (!burst) {
-        lk_memory_give_back(&self->memory, pixels);
+        lk_memory_budget_release(&self->memory, pixels);
         return NULL;
     }
     lk_burst_list_append(&self->open, burst);
     self->stats.shape = burst->format.shape;
-    lk_burst_cost_apply(lk_memory_cost(&self->memory, pixels), burst);
+    lk_burst_cost_apply(lk_memory_budget_cost(&self->memory, pixels), burst);
     lk_ranker_begin(self->ranker, burst);
     for (int i = 0; old && i < count; i++) {
         if (!old->slots[i].repeated)
@@ -290,7 +292,7 @@ lk_burst *lk_pipeline_reopen(lk_pipeline *self, lk_burst *old, int count, int fi
     lk_pipeline_copy_frames(self, burst, old, first, end);
     if (self->superseded == old)
         self->superseded = burst;
-    lk_burst_free(old);
+    lk_burst_unref(old);
     return burst;
 }
 
@@ -304,23 +306,23 @@ void lk_pipeline_extend_timeouts(lk_pipeline *self, int64_t span_ns)
 {
     delay_deadlines(&self->open, span_ns);
     delay_deadlines(&self->following, span_ns);
-    lk_senders_put_off(&self->senders, span_ns);
+    lk_sender_streams_skip_time(&self->senders, span_ns);
 }
 
 void lk_pipeline_end_wait(lk_pipeline *self, int64_t now_ns)
 {
     if (self->waiting) {
         delay_deadlines(&self->open, now_ns - self->waiting_since_ns);
-        lk_senders_put_off(&self->senders, now_ns - self->waiting_since_ns);
+        lk_sender_streams_skip_time(&self->senders, now_ns - self->waiting_since_ns);
     }
     self->waiting = false;
 }
 
 static void time_out(lk_pipeline *self, lk_burst *burst)
 {
-    const lk_unfinished *whole = find_timed_out(self, burst);
+    const lk_timed_out_burst *whole = find_timed_out(self, burst);
     const int64_t extra_ns =
-        whole && !burst->paused && !self->sealed ? lk_unfinished_extra_wait_ns(whole) : 0;
+        whole && !burst->paused && !self->sealed ? lk_timed_out_burst_extra_wait_ns(whole) : 0;
     if (extra_ns > 0) {
         burst->paused = true;
         burst->deadline_ns = self->now_ns + extra_ns;
@@ -388,17 +390,17 @@ lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier
     }
     if (earlier->keep_all)
         lk_pipeline_keep_all_frames(burst);
-    lk_unfinished *whole = find_timed_out(self, burst);
+    lk_timed_out_burst *whole = find_timed_out(self, burst);
     for (const lk_frame *frame = earlier->at; frame < earlier->at + earlier->count; frame++) {
         lk_pipeline_put(self, burst, frame);
         if (whole) /* after a restart, it has no record of these frames */
-            lk_unfinished_add_earlier(whole, frame);
+            lk_timed_out_burst_add_stored(whole, frame);
     }
     rank(self, burst, true);
     return burst;
 }
 
-lk_burst *lk_pipeline_take_unsaved(lk_pipeline *self, int *first)
+lk_burst *lk_pipeline_take_unspooled(lk_pipeline *self, int *first)
 {
     lk_burst *burst = self->open.first;
     while (burst && !(burst->paused && !burst->spooling && burst->spooled < burst->received))
@@ -411,7 +413,7 @@ lk_burst *lk_pipeline_take_unsaved(lk_pipeline *self, int *first)
     return burst;
 }
 
-void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved)
+void lk_pipeline_report_spooling(lk_pipeline *self, lk_burst *burst, bool saved)
 {
     burst->spooling = false;
     for (const lk_burst *open = self->open.first; open && !saved; open = open->next) {
@@ -424,7 +426,7 @@ void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved)
 
 int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst)
 {
-    const lk_unfinished *whole = find_timed_out(self, burst);
+    const lk_timed_out_burst *whole = find_timed_out(self, burst);
     return burst->count - (whole ? whole->received : burst->received);
 }
 
@@ -445,8 +447,8 @@ lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
     lk_pipeline_stats stats = self->stats;
     stats.clashes = self->senders.clashes;
     stats.open_bursts = self->open.count;
-    stats.used_bytes = self->memory.arena.lent_bytes - self->retained_bytes;
+    stats.used_bytes = self->memory.arena.used_bytes - self->retained_bytes;
     stats.shortage = &self->shortage;
-    stats.fault = lk_ranker_fault(self->ranker);
+    stats.fault = lk_ranker_gpu_error(self->ranker);
     return stats;
 }

@@ -29,16 +29,16 @@ typedef struct lk_pipeline_options {
      * closed.
      */
     bool senders_can_retry;
-    lk_paused_finder paused;
+    lk_paused_burst_finder paused;
     lk_burst_cache *cache; /* borrowed, or NULL; bursts are evicted from it to make room */
 } lk_pipeline_options;
 
-typedef enum lk_outcome {
-    LK_TAKEN,
+typedef enum lk_offer_result {
+    LK_ACCEPTED,
     LK_WAIT,    /* memory is full: offer it again later; time-outs are paused until then */
     LK_RETRY,   /* refused, but the sender may try again */
     LK_REFUSED, /* refused, and trying again will not help */
-} lk_outcome;
+} lk_offer_result;
 
 typedef struct lk_pipeline_stats {
     /* Totals since the start. */
@@ -50,7 +50,7 @@ typedef struct lk_pipeline_stats {
     int64_t shortages;        /* since the start, bursts that were opened with too little memory */
     const lk_error *shortage; /* what the latest of them lacked; lasts until the next call */
     lk_shape shape;           /* of the latest burst, or zeros */
-    const char *fault;        /* from lk_ranker_fault; lasts until the next call */
+    const char *fault;        /* from lk_ranker_gpu_error; lasts until the next call */
 } lk_pipeline_stats;
 
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channel_params *params,
@@ -59,7 +59,7 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channe
 void lk_pipeline_free(lk_pipeline *self);
 
 /* Warms up for bursts of `shape` (warmup.h). The pipeline must hold no burst. */
-bool lk_pipeline_prepare(lk_pipeline *self, lk_shape shape, lk_error *error);
+bool lk_pipeline_warm_up(lk_pipeline *self, lk_shape shape, lk_error *error);
 
 /* Sets the params of the bursts that open from now on. */
 void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params);
@@ -75,11 +75,11 @@ void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns);
  * burst. The caller may copy them there while it computes the digest. Its next call must then offer
  * the frame, with `pixels` pointing there.
  */
-void *lk_pipeline_vacancy(const lk_pipeline *self, const lk_frame *frame);
+void *lk_pipeline_frame_buffer(const lk_pipeline *self, const lk_frame *frame);
 
 /* Copies the frame in and starts measuring it. LK_RETRY and LK_REFUSED set `reason`. */
-lk_outcome lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,
-                             lk_error *reason);
+lk_offer_result lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,
+                                  lk_error *reason);
 
 /* Passes on the leading channel's choice, for which a closed burst waits up to `timeout_ms`. */
 void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *choice,
@@ -115,10 +115,11 @@ lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier
  * `first` on. The caller appends them to a spool, and reports the result before it releases the
  * burst. If they could not be `saved`, the burst is closed.
  */
-lk_burst *lk_pipeline_take_unsaved(lk_pipeline *self, int *first);
-void lk_pipeline_note_saving(lk_pipeline *self, lk_burst *burst, bool saved);
+lk_burst *lk_pipeline_take_unspooled(lk_pipeline *self, int *first);
+void lk_pipeline_report_spooling(lk_pipeline *self, lk_burst *burst, bool saved);
 
-/* Counts the frames that have yet to arrive, of a burst that lk_pipeline_take_unsaved returned. */
+/* Counts the frames that have yet to arrive, of a burst that lk_pipeline_take_unspooled returned.
+ */
 int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst);
 
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self);

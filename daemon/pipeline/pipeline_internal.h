@@ -7,7 +7,7 @@
 struct lk_pipeline {
     lk_channel_params params;
     bool senders_can_retry, sealed;
-    lk_memory memory;
+    lk_memory_budget memory;
     lk_error shortage;
     lk_ranker *ranker;
     lk_burst_list open;
@@ -18,8 +18,8 @@ struct lk_pipeline {
     lk_burst_list released;
     lk_burst_cache *cache;
     size_t retained_bytes; /* of the arena, that released bursts still occupy */
-    lk_unfinished_set timed_out;
-    lk_senders senders;
+    lk_timed_out_bursts timed_out;
+    lk_sender_streams senders;
     lk_leader_choices leader_choices;
     int64_t now_ns; /* from the latest call */
     int64_t keep_all_until_ns;
@@ -44,7 +44,7 @@ static inline bool has_index(const lk_burst *burst, int index)
 bool lk_pipeline_find_cost(const lk_pipeline *self, const lk_frame *frame, int count,
                            lk_burst_cost *cost, lk_error *error);
 
-/* Calls lk_memory_take, and evicts cached bursts for as long as that fails. */
+/* Calls lk_memory_budget_reserve, and evicts cached bursts for as long as that fails. */
 void *lk_pipeline_take_memory(lk_pipeline *self, const lk_burst_cost *cost);
 
 /* Changes a burst's params so that every valid frame is kept. */

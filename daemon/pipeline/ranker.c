@@ -21,7 +21,7 @@ static const struct {
 
 struct lk_ranker {
     lk_ranker_options options;
-    lk_timed_scorer *primary, *spare;
+    lk_timed_scorer *primary, *fallback;
 
     lk_device_pool *device_pool; /* or NULL */
     lk_failover failover;
@@ -48,8 +48,8 @@ lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error)
             self->device_pool = lk_device_pool_new(options->backend, options->worker,
                                                    options->timeout_ms, options->device_pool_bytes);
         self->primary = lk_timed_scorer_new(options->backend, options->worker, options->timeout_ms);
-        if (self->primary &&
-            (!options->spare || (self->spare = lk_timed_scorer_new(options->spare, NULL, 0))))
+        if (self->primary && (!options->fallback ||
+                              (self->fallback = lk_timed_scorer_new(options->fallback, NULL, 0))))
             return self;
     }
     lk_error_set(error, "out of memory");
@@ -62,14 +62,14 @@ void lk_ranker_free(lk_ranker *self)
     if (!self)
         return;
     lk_timed_scorer_free(self->primary);
-    lk_timed_scorer_free(self->spare);
+    lk_timed_scorer_free(self->fallback);
     lk_device_pool_free(self->device_pool);
     free(self);
 }
 
 static lk_timed_scorer *scorer_of(const lk_ranker *self, const lk_burst *burst)
 {
-    return burst->failover.text[0] ? self->spare : self->primary;
+    return burst->failover.reason.text[0] ? self->fallback : self->primary;
 }
 
 /*
@@ -105,14 +105,15 @@ static lk_shape shape_of(const lk_burst *burst)
 
 static lk_score_params configured_params(const lk_burst *burst)
 {
-    return burst->raster.bayer ? lk_cells_params(&burst->params.scoring) : burst->params.scoring;
+    return burst->raster.bayer ? lk_bayer_cells_params(&burst->params.scoring)
+                               : burst->params.scoring;
 }
 
 static lk_score_params params_of(const lk_burst *burst)
 {
     lk_score_params score_params = configured_params(burst);
     score_params.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
-    score_params.follows = burst->follows;
+    score_params.cutouts_move = burst->cutouts_move;
     if (burst->self_calibration)
         *(score_params.metric == LK_CLARITY ? &score_params.calibration
                                             : &score_params.probe_calibration) =
@@ -121,16 +122,16 @@ static lk_score_params params_of(const lk_burst *burst)
         score_params.probed = burst->region;
     else if (score_params.metric != LK_CLARITY || !score_params.tracked.rows)
         score_params.region.rect = burst->region;
-    score_params.survey = needs_frame_stats(&burst->params, shape_of(burst)) && !burst->surveyed;
+    score_params.with_frame_stats =
+        needs_frame_stats(&burst->params, shape_of(burst)) && !burst->is_screened;
     return score_params;
 }
 
 static bool begin_job(lk_ranker *self, lk_burst *burst)
 {
     const lk_score_params score_params = params_of(burst);
-    burst->job =
-        lk_timed_scorer_begin(scorer_of(self, burst), &score_params, lk_burst_scored_format(burst),
-                              burst->count, &burst->trouble);
+    burst->job = lk_timed_scorer_begin(scorer_of(self, burst), &score_params,
+                                       lk_burst_scored_format(burst), burst->count, &burst->error);
     return burst->job != NULL;
 }
 
@@ -153,12 +154,12 @@ static bool measure(lk_ranker *self, lk_burst *burst, int index)
         block->is_uploaded[whole_index] = true;
     }
     if (!is_uploaded) {
-        if (!lk_burst_bring(burst, index, &burst->trouble))
+        if (!lk_burst_load_frame(burst, index, &burst->error))
             return false;
         frame.host = lk_burst_scored_pixels(burst, index);
     }
     return lk_timed_scorer_measure(scorer_of(self, burst), burst->job, index, frame,
-                                   burst->slots[index].cutout, &burst->trouble);
+                                   burst->slots[index].cutout, &burst->error);
 }
 
 /* Begins a job and measures all that the burst holds so far. */
@@ -177,14 +178,14 @@ static bool restart_job(lk_ranker *self, lk_burst *burst)
 static bool restart_on_cpu(lk_ranker *self, lk_burst *burst)
 {
     lk_timed_scorer_end(self->primary, burst->job);
-    burst->trouble.text[0] = '\0';
+    burst->error.text[0] = '\0';
     if (!restart_job(self, burst)) {
         end_job(self, burst);
-        burst->attempt = (lk_failover_attempt){0};
+        burst->failover = (lk_failover_attempt){0};
         return false;
     }
-    burst->backend = self->options.spare->ops->name;
-    lk_failover_report_progress(&self->failover, &burst->attempt);
+    burst->backend = self->options.fallback->ops->name;
+    lk_failover_report_progress(&self->failover, &burst->failover);
     return true;
 }
 
@@ -193,7 +194,7 @@ static bool fail_over(lk_ranker *self, lk_burst *burst)
 {
     if (scorer_of(self, burst) == self->primary)
         lk_device_pool_invalidate(self->device_pool);
-    if (lk_failover_switch_to_cpu(&burst->attempt, &burst->trouble))
+    if (lk_failover_switch_to_cpu(&burst->failover, &burst->error))
         return restart_on_cpu(self, burst);
     end_job(self, burst);
     return false;
@@ -241,11 +242,11 @@ static void reserve_device_frames(lk_ranker *self, lk_burst *burst)
 void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
 {
     burst->backend = self->options.backend->ops->name;
-    if (burst->kind != LK_SCIENCE || !check_raster(burst, &burst->trouble))
+    if (burst->kind != LK_SCIENCE || !check_raster(burst, &burst->error))
         return;
     burst->region = guess_region(self, burst);
-    burst->attempt = lk_failover_begin(&self->failover, self->spare != NULL);
-    if (scorer_of(self, burst) == self->spare)
+    burst->failover = lk_failover_begin(&self->failover, self->fallback != NULL);
+    if (scorer_of(self, burst) == self->fallback)
         restart_on_cpu(self, burst);
     else if (!begin_job(self, burst))
         fail_over(self, burst);
@@ -255,14 +256,14 @@ void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
 
 static bool has_usable_job(lk_ranker *self, lk_burst *burst)
 {
-    if (burst->job && lk_failover_switch_if_affected(&self->failover, &burst->attempt))
+    if (burst->job && lk_failover_switch_if_affected(&self->failover, &burst->failover))
         restart_on_cpu(self, burst);
     return burst->job != NULL;
 }
 
 static void measure_or_fail_over(lk_ranker *self, lk_burst *burst, int index)
 {
-    if (burst->job && !burst->mixed && !measure(self, burst, index))
+    if (burst->job && !burst->has_mixed_setups && !measure(self, burst, index))
         fail_over(self, burst);
 }
 
@@ -273,7 +274,7 @@ void lk_ranker_add_frame(lk_ranker *self, lk_burst *burst, int index)
     if (burst->job && maps &&
         (burst->received - 1) % LK_CEIL_DIV(burst->count, limits.dark_checks) == 0) {
         const lk_view frame = lk_view_of(lk_burst_pixels(burst, index), burst->format);
-        burst->dark_misfits += lk_dark_check(maps, frame, &burst->misfit) ? -1 : 1;
+        burst->dark_mismatches += lk_dark_check(maps, frame, &burst->dark_mismatch) ? -1 : 1;
     }
 }
 
@@ -290,7 +291,7 @@ static void screen_frames(void *context, const void *frame_stats)
     lk_frame_summaries *summaries = &self->ranker->summaries;
     const lk_shape shape = shape_of(burst);
     lk_screen(burst, frame_stats, summaries);
-    burst->surveyed = true;
+    burst->is_screened = true;
     bool rejected_any = false;
     for (int i = 0; i < burst->count; i++)
         rejected_any |= burst->slots[i].verdict == LK_INVALID;
@@ -309,7 +310,7 @@ static bool score_valid(lk_ranker *self, lk_burst *burst, const lk_frame_stats_c
     for (int i = 0; i < burst->count; i++)
         self->use[i] = burst->slots[i].verdict == LK_UNRANKED;
     return lk_timed_scorer_score(scorer_of(self, burst), burst->job, burst->count, self->use,
-                                 callback, &self->scores, &burst->trouble);
+                                 callback, &self->scores, &burst->error);
 }
 
 static bool measure_and_score_again(lk_ranker *self, lk_burst *burst)
@@ -335,7 +336,7 @@ static bool screen_and_score(lk_ranker *self, lk_burst *burst)
         if (self->expects_no_change)
             return true;
     } else {
-        const void *frame_stats = lk_timed_scorer_frame_stats(scorer, burst->job, &burst->trouble);
+        const void *frame_stats = lk_timed_scorer_frame_stats(scorer, burst->job, &burst->error);
         if (!frame_stats)
             return false;
         screen_frames(&found, frame_stats);
@@ -358,27 +359,28 @@ static bool try_cutouts(lk_ranker *self, lk_burst *burst)
 {
     const int scored = count_scored(self, burst);
     const double min_quality = self->scores.quality / limits.max_quality_loss;
-    lk_calibration *masked = lk_calibration_hold(burst->self_calibration);
-    bool ok = burst->cut_out = lk_cutouts_choose(burst, configured_params(burst).calibration,
-                                                 &self->summaries, &self->scores, &burst->trouble);
+    lk_calibration *masked = lk_calibration_ref(burst->self_calibration);
+    bool ok = burst->cutouts_are_final =
+        lk_cutouts_choose(burst, configured_params(burst).calibration, &self->summaries,
+                          &self->scores, &burst->error);
     if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
         (self->scores.quality < min_quality || count_scored(self, burst) < scored)) {
         lk_cutouts_clear(burst);
-        burst->self_calibration = lk_calibration_hold(masked);
+        burst->self_calibration = lk_calibration_ref(masked);
         ok = measure_and_score_again(self, burst);
     }
-    lk_calibration_drop(masked);
+    lk_calibration_unref(masked);
     return ok;
 }
 
 /* Measures the burst again if its first scores show that clarity's tiles were misled. */
 static bool refine_measurement(lk_ranker *self, lk_burst *burst)
 {
-    if (!burst->surveyed)
+    if (!burst->is_screened)
         self->summaries.count = 0;
     if (!burst->self_calibration && /* set if the GPU got this far, and then failed */
         (!lk_cutouts_mask(burst, configured_params(burst).calibration, &self->summaries,
-                          &self->scores, &burst->trouble) ||
+                          &self->scores, &burst->error) ||
          (burst->self_calibration && !measure_and_score_again(self, burst))))
         return false;
     return try_cutouts(self, burst);
@@ -386,16 +388,15 @@ static bool refine_measurement(lk_ranker *self, lk_burst *burst)
 
 static bool score(lk_ranker *self, lk_burst *burst)
 {
-    const bool ok =
-        (params_of(burst).survey ? screen_and_score(self, burst)
-                                 : score_valid(self, burst, NULL)) &&
-        (burst->cut_out || refine_measurement(self, burst)) &&
-        (!lk_cutouts_reject_strays(burst, &self->summaries, &self->scores) ||
-         score_valid(self, burst, NULL)) &&
-        (burst->params.scoring.metric != LK_CLARITY ||
-         lk_score_clipped_star(burst, &self->summaries, &self->scores, &burst->trouble));
+    const bool ok = (params_of(burst).with_frame_stats ? screen_and_score(self, burst)
+                                                       : score_valid(self, burst, NULL)) &&
+                    (burst->cutouts_are_final || refine_measurement(self, burst)) &&
+                    (!lk_cutouts_reject_off_target(burst, &self->summaries, &self->scores) ||
+                     score_valid(self, burst, NULL)) &&
+                    (burst->params.scoring.metric != LK_CLARITY ||
+                     lk_score_clipped_star(burst, &self->summaries, &self->scores, &burst->error));
     if (ok)
-        lk_failover_report_success(&self->failover, &burst->attempt);
+        lk_failover_report_success(&self->failover, &burst->failover);
     return ok;
 }
 
@@ -403,22 +404,22 @@ static void select_frames(lk_ranker *self, lk_burst *burst)
 {
     const lk_score_params score_params = params_of(burst);
     lk_plan plan;
-    if (lk_plan_init(&plan, &score_params, shape_of(burst), &burst->trouble)) {
+    if (lk_plan_init(&plan, &score_params, shape_of(burst), &burst->error)) {
         const bool tracked = score_params.metric == LK_CLARITY && burst->tracked.rows;
         const lk_rect area = tracked ? lk_rect_overlap(burst->tracked, plan.area) : plan.area;
-        burst->area = burst->raster.bayer ? lk_cells_cover(area) : area;
+        burst->area = burst->raster.bayer ? lk_bayer_cells_to_pixels(area) : area;
     }
     self->last.score_params = burst->params.scoring;
     self->last.shape = shape_of(burst);
     self->last.region = burst->region;
 
-    lk_cutouts_add_corners(burst, &self->scores);
+    lk_cutouts_add_offsets(burst, &self->scores);
     lk_select(burst, &self->scores);
     bool any_ranked = false;
     for (int i = 0; i < burst->count; i++)
         any_ranked |= burst->slots[i].rank > 0;
     if (!any_ranked || burst->quality == 0)
-        lk_error_set(&burst->trouble, "no usable signal");
+        lk_error_set(&burst->error, "no usable signal");
 }
 
 /* Ranks a burst whose frames are all of one group, and have been measured. */
@@ -428,7 +429,7 @@ static void rank_single_group(lk_ranker *self, lk_burst *burst)
         (score(self, burst) || (fail_over(self, burst) && score(self, burst))))
         select_frames(self, burst);
     else
-        lk_select_none(burst, burst->trouble.text);
+        lk_leave_unranked(burst, burst->error.text);
     end_job(self, burst);
     lk_cutouts_clear(burst);
 }
@@ -439,7 +440,7 @@ static void rank_group(void *context, lk_burst *group)
     lk_ranker *self = context;
     lk_ranker_begin(self, group);
     /* After a failover, restart_job has measured all the frames already. */
-    for (int i = 0; i < group->count && !group->failover.text[0]; i++)
+    for (int i = 0; i < group->count && !group->failover.reason.text[0]; i++)
         if (group->slots[i].verdict == LK_UNRANKED)
             measure_or_fail_over(self, group, i);
     rank_single_group(self, group);
@@ -448,34 +449,34 @@ static void rank_group(void *context, lk_burst *group)
 void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
 {
     if (burst->kind != LK_SCIENCE) {
-        lk_select_none(burst, lk_kind_names[burst->kind]);
+        lk_leave_unranked(burst, lk_kind_names[burst->kind]);
         return;
     }
-    burst->refused = burst->raster.unusable || burst->dark_misfits > 0;
+    burst->refused = burst->raster.unusable || burst->dark_mismatches > 0;
     if (burst->refused) {
         end_job(self, burst);
-        if (burst->dark_misfits > 0)
-            burst->trouble = burst->misfit;
-        lk_select_none(burst, burst->trouble.text);
+        if (burst->dark_mismatches > 0)
+            burst->error = burst->dark_mismatch;
+        lk_leave_unranked(burst, burst->error.text);
         return;
     }
     const bool grouped = lk_groups_find(burst);
-    if (grouped && burst->group_count == 1 && !burst->mixed) {
+    if (grouped && burst->group_count == 1 && !burst->has_mixed_setups) {
         rank_single_group(self, burst);
         return;
     }
     end_job(self, burst);
     if (!grouped || !lk_groups_rank(burst, rank_group, self)) {
-        lk_error_set(&burst->trouble, "out of memory");
-        lk_select_none(burst, burst->trouble.text);
+        lk_error_set(&burst->error, "out of memory");
+        lk_leave_unranked(burst, burst->error.text);
     }
 }
 
 void lk_ranker_trim(lk_ranker *self)
 {
     lk_timed_scorer_trim(self->primary);
-    if (self->spare)
-        lk_timed_scorer_trim(self->spare);
+    if (self->fallback)
+        lk_timed_scorer_trim(self->fallback);
 }
 
 bool lk_ranker_pin(lk_ranker *self, void *memory, size_t bytes, lk_error *error)
@@ -483,7 +484,7 @@ bool lk_ranker_pin(lk_ranker *self, void *memory, size_t bytes, lk_error *error)
     return lk_timed_scorer_pin(self->primary, memory, bytes, error);
 }
 
-const char *lk_ranker_fault(const lk_ranker *self)
+const char *lk_ranker_gpu_error(const lk_ranker *self)
 {
     return self->failover.reason.text[0] ? self->failover.reason.text : NULL;
 }
@@ -496,14 +497,15 @@ bool lk_ranker_warm_up(lk_ranker *self, const lk_channel_params *params, lk_shap
         self->use[i] = i == 0;
 
     lk_score_params score_params = params->scoring;
-    score_params.survey = needs_frame_stats(params, shape);
+    score_params.with_frame_stats = needs_frame_stats(params, shape);
     lk_score_job *job =
         lk_timed_scorer_begin(self->primary, &score_params, format, params->frames, error);
     const bool ok =
         job &&
         lk_timed_scorer_measure(self->primary, job, 0, (lk_frame_location){.host = pixels},
                                 (lk_cutout){0}, error) &&
-        (!score_params.survey || lk_timed_scorer_frame_stats(self->primary, job, error)) &&
+        (!score_params.with_frame_stats ||
+         lk_timed_scorer_frame_stats(self->primary, job, error)) &&
         lk_timed_scorer_score(self->primary, job, params->frames, self->use, NULL, &self->scores,
                               error);
     lk_timed_scorer_end(self->primary, job);

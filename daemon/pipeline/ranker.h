@@ -18,7 +18,7 @@ typedef struct lk_ranker lk_ranker;
 /* The pointers are borrowed, usually from an lk_device. */
 typedef struct lk_ranker_options {
     lk_backend *backend;
-    lk_backend *spare;        /* the CPU to fail over to, or NULL */
+    lk_backend *fallback;     /* the CPU to fail over to, or NULL */
     lk_worker *worker;        /* makes the calls to `backend`; if NULL, the caller's thread does */
     int timeout_ms;           /* for one call on `worker` */
     size_t device_pool_bytes; /* with a `worker`, the most GPU memory for keeping frames; or 0 */
@@ -40,7 +40,7 @@ void lk_ranker_trim(lk_ranker *self);
 bool lk_ranker_pin(lk_ranker *self, void *memory, size_t bytes, lk_error *error);
 
 /* Returns the GPU's latest failure, or NULL if it has ranked a burst since then. */
-const char *lk_ranker_fault(const lk_ranker *self);
+const char *lk_ranker_gpu_error(const lk_ranker *self);
 
 /*
  * Makes the plans and buffers for bursts of `shape`, by scoring the one uint16 frame at `pixels`.

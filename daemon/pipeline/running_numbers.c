@@ -6,35 +6,36 @@
 /* A late frame may belong to the burst before the latest, but hardly to an older one. */
 enum { MAX_LATENESS_BURSTS = 2 };
 
-void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number)
+void lk_burst_id_from_number(char id[LK_ID_SIZE], int64_t first_number)
 {
     snprintf(id, LK_ID_SIZE, "%" PRId64, first_number);
 }
 
-void lk_numbering_reset(lk_numbering *self)
+void lk_running_numbers_reset(lk_running_numbers *self)
 {
     self->grid.length = 0;
 }
 
-static bool was_seen(const lk_numbering *self, int64_t number)
+static bool was_seen(const lk_running_numbers *self, int64_t number)
 {
-    const int at = (int)(number % LK_NUMBERS_REMEMBERED);
+    const int at = (int)(number % LK_MAX_RECENT_NUMBERS);
     return self->recent[at].seen && self->recent[at].number == number;
 }
 
-static int64_t first_of_burst(lk_cadence grid, int64_t number)
+static int64_t first_of_burst(lk_burst_grid grid, int64_t number)
 {
     return number - (number - grid.first) % grid.length;
 }
 
 /* Returns the number at which this frame shows the counter to have restarted, or -1. */
-static int64_t find_restart(const lk_numbering *self, int64_t number, lk_digest digest, int length)
+static int64_t find_restart(const lk_running_numbers *self, int64_t number, lk_digest digest,
+                            int length)
 {
     if (self->grid.length == 0 || number < self->previous_grid.first ||
-        self->highest - number >= LK_NUMBERS_REMEMBERED)
+        self->highest - number >= LK_MAX_RECENT_NUMBERS)
         return number;
     if (!was_seen(self, number) ||
-        lk_digest_equal(self->recent[number % LK_NUMBERS_REMEMBERED].digest, digest))
+        lk_digest_equal(self->recent[number % LK_MAX_RECENT_NUMBERS].digest, digest))
         return -1;
 
     /* A camera may start every run with identical frames, which were mistaken for repeats. */
@@ -43,7 +44,7 @@ static int64_t find_restart(const lk_numbering *self, int64_t number, lk_digest 
     return follows_repeats && first <= number && length == self->grid.length ? first : number;
 }
 
-bool lk_numbering_contradicts(const lk_numbering *self, int64_t number, lk_digest digest)
+bool lk_running_numbers_contradict(const lk_running_numbers *self, int64_t number, lk_digest digest)
 {
     const int length = self->grid.length;
     return find_restart(self, number, digest, length) >= 0 ||
@@ -51,12 +52,12 @@ bool lk_numbering_contradicts(const lk_numbering *self, int64_t number, lk_diges
             self->highest - number >= MAX_LATENESS_BURSTS * (int64_t)length);
 }
 
-void lk_numbering_note_gap(lk_numbering *self, lk_gap gap)
+void lk_running_numbers_set_gap(lk_running_numbers *self, lk_gap gap)
 {
     self->gap = gap;
 }
 
-static void start_counter(lk_numbering *self, lk_cadence grid, int64_t highest)
+static void start_counter(lk_running_numbers *self, lk_burst_grid grid, int64_t highest)
 {
     memset(self->recent, 0, sizeof self->recent);
     self->grid = self->previous_grid = grid;
@@ -64,21 +65,21 @@ static void start_counter(lk_numbering *self, lk_cadence grid, int64_t highest)
     self->first_after_pause = grid.first;
 }
 
-void lk_numbering_resume(lk_numbering *self, int64_t number, int index, int length)
+void lk_running_numbers_resume(lk_running_numbers *self, int64_t number, int index, int length)
 {
-    start_counter(self, (lk_cadence){number - index, length}, number - 1);
+    start_counter(self, (lk_burst_grid){number - index, length}, number - 1);
     self->gap = LK_PAUSE;
 }
 
-static void change_grid(lk_numbering *self, int64_t first, int length)
+static void change_grid(lk_running_numbers *self, int64_t first, int length)
 {
     self->previous_grid = self->grid;
-    self->grid = (lk_cadence){first, length};
+    self->grid = (lk_burst_grid){first, length};
 }
 
 /* Moves the bursts' boundaries to where an acquisition began, for a number above the highest. */
-static void align_to_acquisition(lk_numbering *self, int64_t number, int length,
-                                 lk_position *position)
+static void align_to_acquisition(lk_running_numbers *self, int64_t number, int length,
+                                 lk_burst_position *position)
 {
     const int64_t latest_first = first_of_burst(self->grid, self->highest);
     if (self->gap != LK_NO_GAP) {
@@ -95,7 +96,7 @@ static void align_to_acquisition(lk_numbering *self, int64_t number, int length,
     }
 }
 
-static void track_repeats(lk_numbering *self, int64_t number)
+static void track_repeats(lk_running_numbers *self, int64_t number)
 {
     const bool repeat = was_seen(self, number);
     if (!repeat || number < self->repeats_end - 1 || number > self->repeats_end)
@@ -103,12 +104,13 @@ static void track_repeats(lk_numbering *self, int64_t number)
     self->repeats_end = number + (repeat && number < INT64_MAX);
 }
 
-lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length)
+lk_burst_position lk_running_numbers_place(lk_running_numbers *self, int64_t number,
+                                           lk_digest digest, int length)
 {
     const int64_t start = find_restart(self, number, digest, length);
-    lk_position position = {.restarted = start >= 0};
+    lk_burst_position position = {.restarted = start >= 0};
     if (position.restarted)
-        start_counter(self, (lk_cadence){start, length}, number);
+        start_counter(self, (lk_burst_grid){start, length}, number);
     track_repeats(self, number);
     if (number > self->highest)
         align_to_acquisition(self, number, length, &position);
@@ -123,12 +125,12 @@ lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest dig
     }
     self->highest = LK_MAX(self->highest, number);
 
-    const int at = (int)(number % LK_NUMBERS_REMEMBERED);
+    const int at = (int)(number % LK_MAX_RECENT_NUMBERS);
     self->recent[at].seen = true;
     self->recent[at].number = number;
     self->recent[at].digest = digest;
 
-    const lk_cadence grid = number < self->grid.first ? self->previous_grid : self->grid;
+    const lk_burst_grid grid = number < self->grid.first ? self->previous_grid : self->grid;
     position.first_number = first_of_burst(grid, number);
     position.index = (int)(number - position.first_number);
     position.count = grid.length;

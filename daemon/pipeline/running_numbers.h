@@ -17,13 +17,13 @@
 /*
  * A number that steps back by this much or more is a restart. It covers two of the longest bursts.
  */
-enum { LK_NUMBERS_REMEMBERED = 2 * LK_MAX_FRAMES };
+enum { LK_MAX_RECENT_NUMBERS = 2 * LK_MAX_FRAMES };
 
 /* Bursts begin at the numbers `first`, `first + length`, `first + 2 * length` and so on. */
-typedef struct lk_cadence {
+typedef struct lk_burst_grid {
     int64_t first;
     int length;
-} lk_cadence;
+} lk_burst_grid;
 
 /* What came between two frames. */
 typedef enum lk_gap {
@@ -33,23 +33,23 @@ typedef enum lk_gap {
 } lk_gap;
 
 /* The state of one sender's counter. A zeroed struct has seen no frame. */
-typedef struct lk_numbering {
-    lk_cadence grid;           /* its `length` is 0 before the first frame */
-    lk_cadence previous_grid;  /* places late frames from before `grid.first` */
-    int64_t highest;           /* the highest number since the counter started */
-    lk_gap gap;                /* between the latest frame and the next */
-    int64_t first_after_pause; /* the first number that followed the latest pause */
+typedef struct lk_running_numbers {
+    lk_burst_grid grid;          /* its `length` is 0 before the first frame */
+    lk_burst_grid previous_grid; /* places late frames from before `grid.first` */
+    int64_t highest;             /* the highest number since the counter started */
+    lk_gap gap;                  /* between the latest frame and the next */
+    int64_t first_after_pause;   /* the first number that followed the latest pause */
     /* The latest frames were consecutive repeats, from `repeats_first` to before `repeats_end`. */
     int64_t repeats_first, repeats_end;
     struct {
         bool seen;
         int64_t number;
         lk_digest digest;
-    } recent[LK_NUMBERS_REMEMBERED]; /* indexed by the number, modulo this array's length */
-} lk_numbering;
+    } recent[LK_MAX_RECENT_NUMBERS]; /* indexed by the number, modulo this array's length */
+} lk_running_numbers;
 
 /* Where a frame belongs, and what its number has revealed about earlier frames. */
-typedef struct lk_position {
+typedef struct lk_burst_position {
     int64_t first_number;   /* of the frame's burst */
     int index, count;       /* the frame's index in that burst, and the burst's length */
     bool restarted;         /* The counter starts anew with this frame's burst. */
@@ -60,26 +60,28 @@ typedef struct lk_position {
      */
     int64_t moved_from;
     int moved_by;
-} lk_position;
+} lk_burst_position;
 
 /*
  * Returns the position of a frame, whose `number` must not be negative. A changed `length` takes
  * effect with the next burst. A frame that is placed again gets the same position, but no restart
  * or skip is reported a second time.
  */
-lk_position lk_numbering_place(lk_numbering *self, int64_t number, lk_digest digest, int length);
+lk_burst_position lk_running_numbers_place(lk_running_numbers *self, int64_t number,
+                                           lk_digest digest, int length);
 
 /* Starts counting as if the camera had paused just before `number`, at `index` in its burst. */
-void lk_numbering_resume(lk_numbering *self, int64_t number, int index, int length);
+void lk_running_numbers_resume(lk_running_numbers *self, int64_t number, int index, int length);
 
 /* Records what came between the latest frame and the next one to be placed. */
-void lk_numbering_note_gap(lk_numbering *self, lk_gap gap);
+void lk_running_numbers_set_gap(lk_running_numbers *self, lk_gap gap);
 
 /* Whether a frame would restart the counter, or is too far behind it to be merely late. */
-bool lk_numbering_contradicts(const lk_numbering *self, int64_t number, lk_digest digest);
+bool lk_running_numbers_contradict(const lk_running_numbers *self, int64_t number,
+                                   lk_digest digest);
 
 /* Makes the next frame restart the counter. */
-void lk_numbering_reset(lk_numbering *self);
+void lk_running_numbers_reset(lk_running_numbers *self);
 
 /* Writes the id of the burst that begins with `first_number`. */
-void lk_name_by_number(char id[LK_ID_SIZE], int64_t first_number);
+void lk_burst_id_from_number(char id[LK_ID_SIZE], int64_t first_number);

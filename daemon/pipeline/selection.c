@@ -52,7 +52,7 @@ void lk_select(lk_burst *burst, const lk_scores *scores)
     }
 }
 
-void lk_select_none(lk_burst *burst, const char *reason)
+void lk_leave_unranked(lk_burst *burst, const char *reason)
 {
     for (int i = 0; i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];

@@ -21,4 +21,4 @@ void lk_select(lk_burst *burst, const lk_scores *scores);
  * Makes every frame that arrived `LK_UNRANKED`. `reason` is borrowed, and must live as long as the
  * burst.
  */
-void lk_select_none(lk_burst *burst, const char *reason);
+void lk_leave_unranked(lk_burst *burst, const char *reason);

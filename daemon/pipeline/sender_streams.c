@@ -32,7 +32,7 @@ typedef struct lk_sender_counter {
     double time_s; /* the frame's own `time`, or NaN */
     double gap_s;  /* between that frame and the one before it */
     int pauses_in_a_row;
-    lk_numbering numbers;
+    lk_running_numbers numbers;
 } lk_sender_counter;
 
 static void free_counter(lk_sender_counter **entry)
@@ -43,13 +43,13 @@ static void free_counter(lk_sender_counter **entry)
     *entry = NULL;
 }
 
-void lk_senders_clear(lk_senders *self)
+void lk_sender_streams_clear(lk_sender_streams *self)
 {
     for (int i = 0; i < LK_MAX_SENDER_COUNTERS; i++)
         free_counter(&self->counters[i]);
 }
 
-int lk_senders_stream(const lk_senders *self, int connection)
+int lk_sender_streams_find(const lk_sender_streams *self, int connection)
 {
     for (int i = 0; i < LK_MIN(self->separation_count, LK_MAX_SEPARATIONS); i++)
         if (self->separations[i].connection == connection)
@@ -57,10 +57,10 @@ int lk_senders_stream(const lk_senders *self, int connection)
     return 0;
 }
 
-void lk_senders_hear(lk_senders *self, lk_frame *frame)
+void lk_sender_streams_assign(lk_sender_streams *self, lk_frame *frame)
 {
     const int connection = frame->sender.connection;
-    frame->stream = lk_senders_stream(self, connection);
+    frame->stream = lk_sender_streams_find(self, connection);
     for (int i = 0; i < LK_MIN(self->separation_count, LK_MAX_SEPARATIONS); i++) {
         struct lk_separation *pair = &self->separations[i];
         if (connection != (pair->other_was_last ? pair->connection : pair->other))
@@ -71,7 +71,7 @@ void lk_senders_hear(lk_senders *self, lk_frame *frame)
     }
 }
 
-bool lk_senders_separate(lk_senders *self, lk_frame *frame, int other)
+bool lk_sender_streams_separate(lk_sender_streams *self, lk_frame *frame, int other)
 {
     const int connection = frame->sender.connection;
     if (frame->stream || !connection || !other || connection == other)
@@ -83,7 +83,7 @@ bool lk_senders_separate(lk_senders *self, lk_frame *frame, int other)
 }
 
 /* Finds or makes the counter of the frame's run and stream, replacing the least recently used. */
-static lk_sender_counter *find_counter(lk_senders *self, const lk_frame *frame)
+static lk_sender_counter *find_counter(lk_sender_streams *self, const lk_frame *frame)
 {
     lk_sender_counter **oldest = self->counters;
     for (lk_sender_counter **each = self->counters; each < self->counters + LK_MAX_SENDER_COUNTERS;
@@ -124,28 +124,29 @@ static lk_gap classify_gap(lk_sender_counter *counter, const lk_frame *frame, in
         paused ? LK_MIN(counter->pauses_in_a_row + 1, thresholds.slow_camera_pauses) : 0;
     if (!paused)
         return LK_NO_GAP;
-    return idled || !lk_pause_is_bridged(apart_s, silence_s, timeout_ms) ? LK_IDLE : LK_PAUSE;
+    return idled || !lk_pause_is_within_burst(apart_s, silence_s, timeout_ms) ? LK_IDLE : LK_PAUSE;
 }
 
-static void resume_if_paused(const lk_senders *self, lk_sender_counter *counter,
+static void resume_if_paused(const lk_sender_streams *self, lk_sender_counter *counter,
                              const lk_frame *frame, int length, int timeout_ms)
 {
-    const lk_paused_finder *paused = &self->paused;
+    const lk_paused_burst_finder *paused = &self->paused;
     const int index = paused->find && !frame->stream
                           ? paused->find(paused->context, frame, length, timeout_ms)
                           : 0;
     if (index > 0)
-        lk_numbering_resume(&counter->numbers, frame->number, index, length);
+        lk_running_numbers_resume(&counter->numbers, frame->number, index, length);
 }
 
-bool lk_senders_place(lk_senders *self, lk_frame *frame, const lk_channel_params *params,
-                      int64_t now_ns, lk_position *position)
+bool lk_sender_streams_place(lk_sender_streams *self, lk_frame *frame,
+                             const lk_channel_params *params, int64_t now_ns,
+                             lk_burst_position *position)
 {
     lk_sender_counter *counter = find_counter(self, frame);
     if (counter && counter->numbers.grid.length &&
         (!has_same_format_and_kind(counter, frame) ||
-         lk_numbering_contradicts(&counter->numbers, frame->number, frame->digest)) &&
-        lk_senders_separate(self, frame, counter->connection))
+         lk_running_numbers_contradict(&counter->numbers, frame->number, frame->digest)) &&
+        lk_sender_streams_separate(self, frame, counter->connection))
         counter = find_counter(self, frame);
     if (!counter)
         return false;
@@ -153,13 +154,13 @@ bool lk_senders_place(lk_senders *self, lk_frame *frame, const lk_channel_params
     const bool counting = counter->numbers.grid.length != 0;
     const int length = frame->count ? frame->count : params->frames;
     if (!has_same_format_and_kind(counter, frame))
-        lk_numbering_reset(&counter->numbers);
+        lk_running_numbers_reset(&counter->numbers);
     if (counting)
-        lk_numbering_note_gap(&counter->numbers,
-                              classify_gap(counter, frame, params->timeout_ms, now_ns));
+        lk_running_numbers_set_gap(&counter->numbers,
+                                   classify_gap(counter, frame, params->timeout_ms, now_ns));
     else
         resume_if_paused(self, counter, frame, length, params->timeout_ms);
-    *position = lk_numbering_place(&counter->numbers, frame->number, frame->digest, length);
+    *position = lk_running_numbers_place(&counter->numbers, frame->number, frame->digest, length);
     position->restarted &= counting;
     counter->connection = frame->sender.connection;
     counter->format = frame->format;
@@ -169,7 +170,7 @@ bool lk_senders_place(lk_senders *self, lk_frame *frame, const lk_channel_params
     return true;
 }
 
-void lk_senders_put_off(lk_senders *self, int64_t span_ns)
+void lk_sender_streams_skip_time(lk_sender_streams *self, int64_t span_ns)
 {
     for (int i = 0; i < LK_MAX_SENDER_COUNTERS; i++)
         if (self->counters[i])

@@ -14,7 +14,7 @@ static const struct {
     int wait_to_pause_ratio;
 } thresholds = {.max_prompt_closes = 8, .wait_to_pause_ratio = 4};
 
-static void free_record(lk_unfinished **entry)
+static void free_record(lk_timed_out_burst **entry)
 {
     if (*entry)
         free((*entry)->run);
@@ -22,16 +22,16 @@ static void free_record(lk_unfinished **entry)
     *entry = NULL;
 }
 
-void lk_unfinished_set_clear(lk_unfinished_set *self)
+void lk_timed_out_bursts_clear(lk_timed_out_bursts *self)
 {
     for (int i = 0; i < LK_MAX_TIMED_OUT_BURSTS; i++)
         free_record(&self->at[i]);
 }
 
-static int index_of(const lk_unfinished_set *self, const lk_frame *frame)
+static int index_of(const lk_timed_out_bursts *self, const lk_frame *frame)
 {
     for (int i = 0; i < LK_MAX_TIMED_OUT_BURSTS; i++) {
-        const lk_unfinished *each = self->at[i];
+        const lk_timed_out_burst *each = self->at[i];
         if (each && each->stream == frame->stream && strcmp(each->id, frame->burst) == 0 &&
             lk_text_equal(each->run, frame->run))
             return i;
@@ -39,13 +39,13 @@ static int index_of(const lk_unfinished_set *self, const lk_frame *frame)
     return -1;
 }
 
-lk_unfinished *lk_unfinished_find(const lk_unfinished_set *self, const lk_frame *frame)
+lk_timed_out_burst *lk_timed_out_bursts_find(const lk_timed_out_bursts *self, const lk_frame *frame)
 {
     const int index = index_of(self, frame);
     return index < 0 ? NULL : self->at[index];
 }
 
-void lk_unfinished_forget(lk_unfinished_set *self, const lk_frame *frame)
+void lk_timed_out_bursts_remove(lk_timed_out_bursts *self, const lk_frame *frame)
 {
     const int index = index_of(self, frame);
     if (index >= 0)
@@ -53,10 +53,10 @@ void lk_unfinished_forget(lk_unfinished_set *self, const lk_frame *frame)
 }
 
 /* Returns an empty entry, if need be by forgetting the burst that has been quiet for longest. */
-static lk_unfinished **empty_entry(lk_unfinished_set *self)
+static lk_timed_out_burst **empty_entry(lk_timed_out_bursts *self)
 {
-    lk_unfinished **chosen = self->at;
-    for (lk_unfinished **each = self->at; *chosen && each < self->at + LK_MAX_TIMED_OUT_BURSTS;
+    lk_timed_out_burst **chosen = self->at;
+    for (lk_timed_out_burst **each = self->at; *chosen && each < self->at + LK_MAX_TIMED_OUT_BURSTS;
          each++)
         if (!*each || (*each)->quiet_since_ns < (*chosen)->quiet_since_ns)
             chosen = each;
@@ -64,9 +64,9 @@ static lk_unfinished **empty_entry(lk_unfinished_set *self)
     return chosen;
 }
 
-static lk_unfinished *add_record(lk_unfinished_set *set, const lk_burst *burst)
+static lk_timed_out_burst *add_record(lk_timed_out_bursts *set, const lk_burst *burst)
 {
-    lk_unfinished *self = calloc(1, sizeof *self + burst->count * sizeof *self->frames);
+    lk_timed_out_burst *self = calloc(1, sizeof *self + burst->count * sizeof *self->frames);
     if (!self || (burst->run && !(self->run = strdup(burst->run)))) {
         free(self);
         return NULL;
@@ -81,7 +81,7 @@ static lk_unfinished *add_record(lk_unfinished_set *set, const lk_burst *burst)
     return *empty_entry(set) = self;
 }
 
-static void mark_received(lk_unfinished *self, const lk_frame *frame)
+static void mark_received(lk_timed_out_burst *self, const lk_frame *frame)
 {
     const int index = frame->index;
     self->received += !self->frames[index].received;
@@ -90,12 +90,13 @@ static void mark_received(lk_unfinished *self, const lk_frame *frame)
     self->frames[index].digest = frame->digest;
 }
 
-void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, int64_t now_ns)
+void lk_timed_out_bursts_record_close(lk_timed_out_bursts *set, const lk_burst *burst,
+                                      int64_t now_ns)
 {
     const lk_frame latest = lk_burst_latest(burst);
-    lk_unfinished *self = lk_unfinished_find(set, &latest);
+    lk_timed_out_burst *self = lk_timed_out_bursts_find(set, &latest);
     if (burst->received == burst->count || (self && self->count != burst->count)) {
-        lk_unfinished_forget(set, &latest);
+        lk_timed_out_bursts_remove(set, &latest);
         return;
     }
     if (!self && !(self = add_record(set, burst)))
@@ -108,10 +109,10 @@ void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, i
     self->quiet_since_ns = now_ns;
     self->latest_time_s = lk_time_seconds(latest.time);
     if (self->received == self->count)
-        lk_unfinished_forget(set, &latest);
+        lk_timed_out_bursts_remove(set, &latest);
 }
 
-int lk_unfinished_contradicted(const lk_unfinished *self, const lk_frame *frame)
+int lk_timed_out_burst_conflicting_connection(const lk_timed_out_burst *self, const lk_frame *frame)
 {
     const int index = frame->index;
     const bool differs = index < self->count && self->frames[index].received &&
@@ -119,19 +120,20 @@ int lk_unfinished_contradicted(const lk_unfinished *self, const lk_frame *frame)
     return differs ? self->frames[index].connection : 0;
 }
 
-bool lk_unfinished_admits(const lk_unfinished *self, const lk_frame *frame, int64_t now_ns)
+bool lk_timed_out_burst_accepts(const lk_timed_out_burst *self, const lk_frame *frame,
+                                int64_t now_ns)
 {
     if (!lk_format_equal(self->format, frame->format) || self->kind != frame->kind ||
         (frame->count && frame->count != self->count) || frame->index >= self->count)
         return false;
     if (self->frames[frame->index].received)
         return lk_digest_equal(self->frames[frame->index].digest, frame->digest);
-    return lk_pause_is_bridged(lk_time_seconds(frame->time) - self->latest_time_s,
-                               (double)(now_ns - self->quiet_since_ns) / LK_NS_PER_S,
-                               self->timeout_ms);
+    return lk_pause_is_within_burst(lk_time_seconds(frame->time) - self->latest_time_s,
+                                    (double)(now_ns - self->quiet_since_ns) / LK_NS_PER_S,
+                                    self->timeout_ms);
 }
 
-void lk_unfinished_add(lk_unfinished *self, const lk_frame *frame, int64_t now_ns)
+void lk_timed_out_burst_add(lk_timed_out_burst *self, const lk_frame *frame, int64_t now_ns)
 {
     if (self->frames[frame->index].received)
         return;
@@ -141,7 +143,7 @@ void lk_unfinished_add(lk_unfinished *self, const lk_frame *frame, int64_t now_n
     self->latest_time_s = lk_time_seconds(frame->time);
 }
 
-void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame)
+void lk_timed_out_burst_add_stored(lk_timed_out_burst *self, const lk_frame *frame)
 {
     if (frame->index < self->count && !self->frames[frame->index].received)
         mark_received(self, frame);
@@ -151,11 +153,11 @@ void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame)
  * `longest_pause_ns` leaves out the time before the burst was closed. Otherwise a sender that waits
  * for each reply would make every wait `wait_to_pause_ratio` times as long as the one before.
  */
-int64_t lk_unfinished_extra_wait_ns(const lk_unfinished *self)
+int64_t lk_timed_out_burst_extra_wait_ns(const lk_timed_out_burst *self)
 {
     if (self->times_closed % thresholds.max_prompt_closes != 0 || self->received == self->count)
         return 0;
     return LK_MIN(thresholds.wait_to_pause_ratio * self->longest_pause_ns +
                       self->timeout_ms * LK_NS_PER_MS,
-                  LK_LONGEST_PAUSE_S * LK_NS_PER_S);
+                  LK_MAX_PAUSE_S * LK_NS_PER_S);
 }

@@ -13,7 +13,7 @@
 enum { LK_MAX_TIMED_OUT_BURSTS = 32 };
 
 /* The record of one such burst. It covers every frame so far, whether stored or still in memory. */
-typedef struct lk_unfinished {
+typedef struct lk_timed_out_burst {
     char id[LK_ID_SIZE];
     char *run; /* owned, or NULL */
     int stream;
@@ -33,38 +33,42 @@ typedef struct lk_unfinished {
         int connection; /* on which the frame arrived */
         lk_digest digest;
     } frames[];
-} lk_unfinished;
+} lk_timed_out_burst;
 
 /* A zeroed set is empty. */
-typedef struct lk_unfinished_set {
-    lk_unfinished *at[LK_MAX_TIMED_OUT_BURSTS]; /* owned, or NULL */
-} lk_unfinished_set;
+typedef struct lk_timed_out_bursts {
+    lk_timed_out_burst *at[LK_MAX_TIMED_OUT_BURSTS]; /* owned, or NULL */
+} lk_timed_out_bursts;
 
-void lk_unfinished_set_clear(lk_unfinished_set *self);
+void lk_timed_out_bursts_clear(lk_timed_out_bursts *self);
 
 /* Returns the record with the frame's burst id, run and stream, or NULL. */
-lk_unfinished *lk_unfinished_find(const lk_unfinished_set *self, const lk_frame *frame);
+lk_timed_out_burst *lk_timed_out_bursts_find(const lk_timed_out_bursts *self,
+                                             const lk_frame *frame);
 
 /* Removes the record with the frame's burst id, run and stream, if there is one. */
-void lk_unfinished_forget(lk_unfinished_set *self, const lk_frame *frame);
+void lk_timed_out_bursts_remove(lk_timed_out_bursts *self, const lk_frame *frame);
 
 /* Records a burst that is being closed, or forgets it if none of its frames is missing any more. */
-void lk_unfinished_note_closing(lk_unfinished_set *set, const lk_burst *burst, int64_t now_ns);
+void lk_timed_out_bursts_record_close(lk_timed_out_bursts *set, const lk_burst *burst,
+                                      int64_t now_ns);
 
 /* If a different frame has already come with this frame's index, returns its connection, else 0. */
-int lk_unfinished_contradicted(const lk_unfinished *self, const lk_frame *frame);
+int lk_timed_out_burst_conflicting_connection(const lk_timed_out_burst *self,
+                                              const lk_frame *frame);
 
 /* Whether the frame can belong to the burst. If not, the id is being reused for a new burst. */
-bool lk_unfinished_admits(const lk_unfinished *self, const lk_frame *frame, int64_t now_ns);
+bool lk_timed_out_burst_accepts(const lk_timed_out_burst *self, const lk_frame *frame,
+                                int64_t now_ns);
 
-/* Records a newly arrived frame, for which lk_unfinished_admits must have returned true. */
-void lk_unfinished_add(lk_unfinished *self, const lk_frame *frame, int64_t now_ns);
+/* Records a newly arrived frame, for which lk_timed_out_burst_accepts must have returned true. */
+void lk_timed_out_burst_add(lk_timed_out_burst *self, const lk_frame *frame, int64_t now_ns);
 
 /* Records a frame that was read back from the archive. After a restart the record lacks those. */
-void lk_unfinished_add_earlier(lk_unfinished *self, const lk_frame *frame);
+void lk_timed_out_burst_add_stored(lk_timed_out_burst *self, const lk_frame *frame);
 
 /*
  * Returns how long beyond `timeout_ms` the burst should stay open without a frame. This is 0 unless
  * its camera has paused many times.
  */
-int64_t lk_unfinished_extra_wait_ns(const lk_unfinished *self);
+int64_t lk_timed_out_burst_extra_wait_ns(const lk_timed_out_burst *self);

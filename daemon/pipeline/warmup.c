@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-void lk_warmup_paint(void *pixels, lk_format format)
+void lk_warmup_fill_frame(void *pixels, lk_format format)
 {
     uint32_t noise = 1;
     size_t i = 0;
@@ -36,14 +36,14 @@ static void rank_synthetic_burst(lk_ranker *ranker, const lk_channel_params *par
         lk_ranker_add_frame(ranker, burst, i);
     }
     lk_ranker_finish(ranker, burst);
-    lk_burst_free(burst);
+    lk_burst_unref(burst);
 }
 
 bool lk_warmup_run(lk_ranker *ranker, const lk_channel_params *params, const lk_arena *arena,
                    lk_shape shape, lk_error *error)
 {
     const lk_format format = {shape, LK_UINT16};
-    lk_warmup_paint(arena->memory, format);
+    lk_warmup_fill_frame(arena->memory, format);
     if (!lk_ranker_warm_up(ranker, params, shape, arena->memory, error))
         return false;
     rank_synthetic_burst(ranker, params, arena, format);

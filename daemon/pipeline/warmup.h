@@ -8,7 +8,7 @@
 #include "daemon/pipeline/ranker.h"
 
 /* Fills a frame with noisy ripples, which pass screening and give a denoiser work to do. */
-void lk_warmup_paint(void *pixels, lk_format format);
+void lk_warmup_fill_frame(void *pixels, lk_format format);
 
 /* Overwrites the arena, which must hold no burst and be large enough for one uint16 frame. */
 bool lk_warmup_run(lk_ranker *ranker, const lk_channel_params *params, const lk_arena *arena,

@@ -1,13 +1,14 @@
 /*
  * The stages `wavelet`, `perona_malik` and `ksvd`, which write a denoised copy of each good frame.
  * They take raw counts, since the noise is the sensor's own. Unless the settings give the noise, it
- * is estimated with the help of a second frame of the group, the partner. See docs/post.md.
+ * is estimated with the help of a second frame of the group, the partner. See
+ * docs/methods/noise.md.
  */
 #include "daemon/pipeline/bayer.h"
 #include "daemon/post/product_cards.h"
 #include "daemon/post/stage.h"
 #include "kernels/post/denoiser.h"
-#include "kernels/post/noise/evidence.h"
+#include "kernels/post/noise/precheck.h"
 
 /* The `state` of a workspace. */
 typedef struct denoise_state {
@@ -27,7 +28,7 @@ static bool reset(lk_workspace *workspace, lk_error *error)
     denoise_state *state = workspace->state;
     state->partner = (lk_partner){0};
     if (state->denoiser)
-        lk_denoiser_forget(state->denoiser);
+        lk_denoiser_reset(state->denoiser);
     else
         state->denoiser = lk_denoiser_new(workspace->backend, workspace->stage, workspace->params,
                                           lk_workspace_kernel_shape(workspace), error);

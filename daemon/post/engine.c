@@ -95,7 +95,7 @@ lk_backend *lk_engine_backend(lk_engine *self, lk_error *error)
 static bool reserve_buffers(lk_engine *self, const lk_workspace *workspace, lk_error *error)
 {
     const size_t bytes = lk_format_bytes((lk_format){workspace->shape, LK_FLOAT32}) +
-                         (workspace->bayer ? lk_bayer_room_bytes(workspace->shape) : 0);
+                         (workspace->bayer ? lk_bayer_scratch_bytes(workspace->shape) : 0);
     if (bytes <= self->half_bytes)
         return true;
     float *larger = malloc(2 * bytes); /* If this fails, other stages keep the old buffers. */
@@ -201,5 +201,5 @@ void lk_engine_release(lk_engine *self, lk_stage stage)
 
 lk_shape lk_workspace_kernel_shape(const lk_workspace *self)
 {
-    return self->bayer ? lk_colour_shape(self->shape) : self->shape;
+    return self->bayer ? lk_bayer_plane_shape(self->shape) : self->shape;
 }

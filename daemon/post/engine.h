@@ -36,7 +36,7 @@ typedef struct lk_workspace {
     /* All stages share these buffers, so their contents last for only one step of a job. */
     float *plane;         /* a frame: the input of a task, and then its result */
     float *second_plane;  /* another frame */
-    float *bayer_scratch; /* `lk_bayer_room_bytes` of memory, if `bayer` is set */
+    float *bayer_scratch; /* `lk_bayer_scratch_bytes` of memory, if `bayer` is set */
 } lk_workspace;
 
 typedef bool lk_workspace_task(lk_workspace *workspace, lk_error *error);

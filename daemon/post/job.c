@@ -215,6 +215,6 @@ bool lk_post_warm_up(lk_engine *engine, lk_stage stage, const lk_post_params *pa
                                         : NULL;
     if (!workspace)
         return false;
-    lk_warmup_paint(workspace->plane, (lk_format){shape, LK_FLOAT32});
+    lk_warmup_fill_frame(workspace->plane, (lk_format){shape, LK_FLOAT32});
     return lk_engine_run(engine, stage, ops->warm_up, error);
 }

@@ -16,16 +16,16 @@
 bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int64_t min_free_bytes,
                        lk_error *error)
 {
-    if (!lk_volumes_check(&store->site, error) ||
-        !lk_volume_check(lk_volumes_products(&store->site, lk_stage_folder(stage)), error))
+    if (!lk_volumes_check(&store->volumes, error) ||
+        !lk_volume_check(lk_volumes_products(&store->volumes, lk_stage_folder(stage)), error))
         return false;
     lk_path folder = lk_layout_channel(&store->layout, lk_stage_folder(stage));
     while (!lk_exists(folder.text))
         folder = lk_path_parent(folder.text);
 
-    lk_space space;
+    lk_disk_space space;
     if (access(lk_path_of("%s/.", folder.text).text, W_OK) != 0 ||
-        !lk_space_of(folder.text, &space))
+        !lk_disk_space_of(folder.text, &space))
         return lk_fail_errno(error, "cannot write to %s", folder.text);
     return space.free_bytes - bytes >= min_free_bytes ||
            lk_fail(error, "the disk of %s has %.0f MiB free, too little%s", folder.text,
@@ -37,8 +37,8 @@ bool lk_products_open(lk_store *store, lk_stage stage, lk_layout *layout, lk_err
 {
     if (!lk_store_open(store, layout, error))
         return false;
-    if (lk_volume_open(lk_volumes_products(&store->site, lk_stage_folder(stage)), &layout->opened,
-                       error))
+    if (lk_volume_open(lk_volumes_products(&store->volumes, lk_stage_folder(stage)),
+                       &layout->opened, error))
         return true;
     lk_store_close(layout);
     return false;
@@ -126,7 +126,7 @@ static int create_partial(const lk_open_folders *in, const char *part, lk_error 
     if (!lk_make_folder_in(in, folder.text, error))
         return -1;
     int fd = lk_lock_file_in(in, part, O_CREAT, LOCK_EX);
-    if (fd < 0 && lk_is_unsupported(errno))
+    if (fd < 0 && lk_errno_is_unsupported(errno))
         fd = lk_open_in(in, part, O_WRONLY | O_CREAT);
     if (fd < 0)
         lk_error_set_errno(error, "cannot create a file in %s", folder.text);

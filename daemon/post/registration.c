@@ -39,7 +39,8 @@ static bool load_for_ranker(void *context, int number, lk_error *error)
 /* Any metric gives shifts. `clarity` uses most of a frame, but refuses one that is too small. */
 static lk_metric metric_for(const lk_registration_options *options)
 {
-    const lk_format scored = options->bayer ? lk_cells_format(options->format) : options->format;
+    const lk_format scored =
+        options->bayer ? lk_bayer_cells_format(options->format) : options->format;
     const lk_score_params params = {.metric = LK_CLARITY};
     return lk_plan_init(&(lk_plan){0}, &params, scored.shape, &(lk_error){0}) ? LK_CLARITY
                                                                               : LK_GRADIENT;
@@ -59,8 +60,8 @@ lk_registration *lk_registration_new(const lk_registration_options *options, lk_
         lk_error_set(error, "out of memory");
     } else if ((self->ranker =
                     lk_ranker_new(&(lk_ranker_options){.backend = options->backend}, error))) {
-        self->burst->room = 1;
-        self->burst->supply = (lk_supply){load_for_ranker, self};
+        self->burst->capacity = 1;
+        self->burst->loader = (lk_frame_loader){load_for_ranker, self};
         lk_ranker_begin(self->ranker, self->burst);
         return self;
     }
@@ -78,7 +79,7 @@ void lk_registration_free(lk_registration *self)
         lk_ranker_finish(self->ranker, self->burst);
     }
     lk_ranker_free(self->ranker);
-    lk_burst_free(self->burst);
+    lk_burst_unref(self->burst);
     free(self->pixels);
     free(self);
 }
@@ -100,7 +101,7 @@ bool lk_registration_step(lk_registration *self, lk_error *error)
         lk_ranker_finish(self->ranker, burst);
     const bool failed = !burst->job && !burst->area.rows && burst->received > 0;
     /* Other stages use the back end between steps, so it must be idle. */
-    return failed ? lk_fail(error, "its frames cannot be registered: %s", burst->trouble.text)
+    return failed ? lk_fail(error, "its frames cannot be registered: %s", burst->error.text)
                   : backend->ops->wait(backend, error);
 }
 

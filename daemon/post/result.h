@@ -51,7 +51,7 @@ int lk_post_result_product_count(const lk_post_result *self);
 /* Fails, with a message for the operator, if a frame was left out for a fault of a file. */
 bool lk_post_result_check_skipped(const lk_post_result *self, lk_error *error);
 
-/* Returns the `processed` event that docs/events.md defines, or NULL if out of memory. */
+/* Returns the `processed` event that docs/reference/events.md defines, or NULL if out of memory. */
 json_t *lk_post_result_event(const lk_post_result *self);
 
 /* Logs how many products there are, and where. There must be at least one. */

@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/post/brightness.h"
-#include "kernels/post/defects.h"
 #include "kernels/post/sensor/blind_pixels.h"
+#include "kernels/post/sensor/defects.h"
 #include "kernels/post/sensor/fixed_pattern.h"
+#include "kernels/post/stack/photometer.h"
 
 /*
  * The frames that are sampled besides the reference. More would find fainter defects, but each
  * sampled frame is read once or twice more.
  */
-enum { MAX_SAMPLE_FRAMES = LK_MOST_BLIND_FRAMES - 1 };
+enum { MAX_SAMPLE_FRAMES = LK_MAX_BLIND_FRAMES - 1 };
 
 /* Each phase of learning goes over a sample of frames, and needs the earlier phases' results. */
 typedef enum phase { DEFECTS, BRIGHTNESS, PATTERN, READY } phase;
@@ -31,13 +31,13 @@ struct lk_sensor_correction {
     lk_shift *shifts;
 
     phase phase;
-    int sample[LK_MOST_PATTERN_FRAMES]; /* the numbers of the frames that `phase` learns from */
-    int sample_count, sampled;          /* how many it has, and how many of them are done */
-    float *reference_frame;             /* a copy, kept until the photometers are made */
+    int sample[LK_MAX_PATTERN_FRAMES]; /* the numbers of the frames that `phase` learns from */
+    int sample_count, sampled;         /* how many it has, and how many of them are done */
+    float *reference_frame;            /* a copy, kept until the photometers are made */
 
     lk_defects *defects;
     int colour_count;
-    colour colours[LK_COLOURS];
+    colour colours[LK_BAYER_COLOURS];
     float *colour_plane; /* a buffer for one colour of a Bayer frame */
 };
 
@@ -57,14 +57,14 @@ static float *take_colour(const lk_sensor_correction *self, float *frame, int nu
 {
     if (!self->bayer)
         return frame;
-    lk_colour_take(self->colour_plane, frame, self->shape, number);
+    lk_bayer_extract_plane(self->colour_plane, frame, self->shape, number);
     return self->colour_plane;
 }
 
 static void put_colour(const lk_sensor_correction *self, float *frame, int number)
 {
     if (self->bayer)
-        lk_colour_put(self->colour_plane, frame, self->shape, number);
+        lk_bayer_insert_plane(self->colour_plane, frame, self->shape, number);
 }
 
 /* Adds up to `max_count` evenly spaced frames to the sample, but not `left_out` (-1 for none). */
@@ -96,13 +96,13 @@ lk_sensor_correction *lk_sensor_correction_new(lk_shape shape, bool bayer, const
     if (!self)
         return NULL;
     *self = (lk_sensor_correction){shape,
-                                   bayer ? lk_colour_shape(shape) : shape,
+                                   bayer ? lk_bayer_plane_shape(shape) : shape,
                                    bayer,
                                    count,
                                    reference,
                                    .sample = {reference},
                                    .sample_count = 1,
-                                   .colour_count = bayer ? LK_COLOURS : 1};
+                                   .colour_count = bayer ? LK_BAYER_COLOURS : 1};
     extend_sample(self, MAX_SAMPLE_FRAMES, reference);
     if ((self->shifts = calloc(count, sizeof *shifts)) &&
         memcpy(self->shifts, shifts, count * sizeof *shifts) && make_blind_pixels(self) &&
@@ -196,8 +196,8 @@ static void sample_brightness(lk_sensor_correction *self, float *frame, lk_shift
 
 static bool end_brightness(lk_sensor_correction *self, lk_error *error)
 {
-    lk_shift shifts[LK_MOST_PATTERN_FRAMES];
-    extend_sample(self, LK_MOST_PATTERN_FRAMES, -1);
+    lk_shift shifts[LK_MAX_PATTERN_FRAMES];
+    extend_sample(self, LK_MAX_PATTERN_FRAMES, -1);
     for (int k = 0; k < self->sample_count; k++)
         shifts[k] = colour_shift(self, self->shifts[self->sample[k]]);
     if (!lk_fixed_pattern_can_show(shifts, self->sample_count))
@@ -225,7 +225,7 @@ static bool end_pattern(lk_sensor_correction *self, lk_error *error)
 {
     for (const colour *at = self->colours; at < self->colours + self->colour_count; at++)
         if (at->pattern &&
-            !lk_fixed_pattern_find(at->pattern, lk_photometer_black(at->photometer), error))
+            !lk_fixed_pattern_find(at->pattern, lk_photometer_bias(at->photometer), error))
             return false;
     return true;
 }
@@ -259,7 +259,7 @@ bool lk_sensor_correction_learn(lk_sensor_correction *self, float *frame, lk_err
 
 /* Brightness is measured with the pattern still in the frame, as it is in the reference. */
 void lk_sensor_correction_apply(lk_sensor_correction *self, float *frame, lk_shift shift,
-                                lk_brightness brightness[LK_COLOURS])
+                                lk_brightness brightness[LK_BAYER_COLOURS])
 {
     repair_defects(self, frame);
     for (int i = 0; i < self->colour_count; i++) {

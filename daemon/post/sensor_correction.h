@@ -38,7 +38,7 @@ bool lk_sensor_correction_learn(lk_sensor_correction *self, float *frame, lk_err
  * frame, and otherwise only the first. Learning must be complete.
  */
 void lk_sensor_correction_apply(lk_sensor_correction *self, float *frame, lk_shift shift,
-                                lk_brightness brightness[LK_COLOURS]);
+                                lk_brightness brightness[LK_BAYER_COLOURS]);
 
 /* Fills the pixels of the finished `stack` that every frame had masked with what the sensor read.
  */

@@ -1,7 +1,8 @@
 /*
  * The stage `stack`, which moves the good frames of each group onto a reference frame and writes
  * their mean. The frames are calibrated first, since that cannot be done once they are moved. A
- * group goes through the phases below, reading about one frame in each step. See docs/stack.md.
+ * group goes through the phases below, reading about one frame in each step. See
+ * docs/methods/stack.md.
  */
 #include <stdlib.h>
 
@@ -12,7 +13,7 @@
 #include "daemon/post/sensor_correction.h"
 #include "daemon/post/stage.h"
 #include "daemon/util/text.h"
-#include "kernels/post/stacker.h"
+#include "kernels/post/stack/stacker.h"
 
 typedef enum phase {
     START,
@@ -24,10 +25,10 @@ typedef enum phase {
 
 /* The `state` of a workspace. */
 typedef struct stack_state {
-    lk_stacker *stackers[LK_COLOURS]; /* Only a Bayer frame uses more than the first. */
+    lk_stacker *stackers[LK_BAYER_COLOURS]; /* Only a Bayer frame uses more than the first. */
     /* The arguments of `add_plane`. */
     lk_shift shift;
-    lk_brightness brightness[LK_COLOURS];
+    lk_brightness brightness[LK_BAYER_COLOURS];
 } stack_state;
 
 typedef struct stack_group {
@@ -44,7 +45,7 @@ typedef struct stack_group {
 
 static int colour_count(const lk_workspace *workspace)
 {
-    return workspace->bayer ? LK_COLOURS : 1;
+    return workspace->bayer ? LK_BAYER_COLOURS : 1;
 }
 
 static bool reset(lk_workspace *workspace, lk_error *error)
@@ -52,7 +53,7 @@ static bool reset(lk_workspace *workspace, lk_error *error)
     lk_stacker **stackers = ((stack_state *)workspace->state)->stackers;
     for (int i = 0; i < colour_count(workspace); i++) {
         if (stackers[i])
-            lk_stacker_forget(stackers[i]);
+            lk_stacker_reset(stackers[i]);
         else if (!(stackers[i] = lk_stacker_new(workspace->backend, workspace->params,
                                                 lk_workspace_kernel_shape(workspace), error)))
             return false;
@@ -62,7 +63,7 @@ static bool reset(lk_workspace *workspace, lk_error *error)
 
 static void release(void *state)
 {
-    for (int i = 0; i < LK_COLOURS; i++)
+    for (int i = 0; i < LK_BAYER_COLOURS; i++)
         lk_stacker_free(((stack_state *)state)->stackers[i]);
 }
 
@@ -74,7 +75,7 @@ static bool add_plane(lk_workspace *workspace, lk_error *error)
     const lk_shift shift = {state->shift.rows / spacing, state->shift.cols / spacing};
     for (int i = 0; i < colour_count(workspace); i++) {
         if (workspace->bayer)
-            lk_colour_take(input, workspace->plane, workspace->shape, i);
+            lk_bayer_extract_plane(input, workspace->plane, workspace->shape, i);
         if (!lk_stacker_add(state->stackers[i], input, shift, state->brightness[i], error))
             return false;
     }
@@ -90,7 +91,7 @@ static bool take_mean(lk_workspace *workspace, lk_error *error)
         if (!lk_stacker_finish(state->stackers[i], output, error))
             return false;
         if (workspace->bayer)
-            lk_colour_put(output, workspace->plane, workspace->shape, i);
+            lk_bayer_insert_plane(output, workspace->plane, workspace->shape, i);
     }
     return true;
 }

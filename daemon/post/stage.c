@@ -98,7 +98,7 @@ static bool check_product(const lk_stage_context *self, const lk_post_frame *fra
 {
     const lk_post_result *result = &self->result;
     const lk_path path =
-        lk_path_through(&result->layout->opened, lk_post_result_product_path(result, frame).text);
+        lk_path_via_proc(&result->layout->opened, lk_post_result_product_path(result, frame).text);
     return lk_product_belongs(path.text, result->manifest, result->combines_frames,
                               lk_post_result_product_number(result, frame), error);
 }

@@ -50,7 +50,7 @@ void lk_stage_queue_acknowledge(lk_stage_queue *self, int64_t now_ns)
     lk_burst_cache_release(request->cache, self->entry.address.name,
                            1U << request->stage | stages_off);
     lk_error error;
-    if (!lk_backlog_settle(&self->store->backlog, &self->layout.opened, request->stage,
+    if (!lk_backlog_remove(&self->store->backlog, &self->layout.opened, request->stage,
                            &self->entry, &error))
         record_failure(self, now_ns, &error);
     else if (self->is_retry)

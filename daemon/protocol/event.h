@@ -1,8 +1,8 @@
 /*
  * The members that every event has, and the events that answer a sender about single frames.
- * docs/events.md and docs/protocol.md define them. Events about a whole burst are made in
- * archive/manifest.h. Each function returns a new event, or NULL if out of memory, and any thread
- * may call it.
+ * docs/reference/events.md and docs/reference/protocol.md define them. Events about a whole burst
+ * are made in archive/manifest.h. Each function returns a new event, or NULL if out of memory, and
+ * any thread may call it.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ json_t *lk_event_spooled(const char *channel, const lk_frame *frames, int count,
 
 /*
  * Says that a message was refused, and with `retry` that it may be sent again. Unless `frame` is
- * NULL, the event names the frame as far as `lk_header_parse` could read it.
+ * NULL, the event names the frame as far as `lk_wire_header_parse` could read it.
  */
 json_t *lk_event_refused(const char *channel, const lk_frame *frame, const char *reason,
                          bool retry);

@@ -93,7 +93,7 @@ static cutout copy_cutout(const lk_burst *burst, int index, lk_rect rect, float 
 static int shown_group(const lk_burst *burst)
 {
     for (int i = 0; burst->groups && i < burst->group_count; i++)
-        if (burst->groups[i].quality == burst->quality && !burst->groups[i].trouble)
+        if (burst->groups[i].quality == burst->quality && !burst->groups[i].error)
             return i;
     int first = 0;
     while (first < burst->count - 1 && !burst->slots[first].rank)
@@ -101,7 +101,7 @@ static int shown_group(const lk_burst *burst)
     return burst->slots[first].group;
 }
 
-lk_preview *lk_preview_cut(const lk_burst *burst, const char *name)
+lk_preview *lk_preview_new(const lk_burst *burst, const char *name)
 {
     int best = -1, worst = -1;
     const int group = shown_group(burst);

@@ -18,7 +18,7 @@ typedef struct lk_preview lk_preview;
  * folders. The caller frees the result with `free`. It is NULL if the burst has no ranking, or if
  * out of memory.
  */
-lk_preview *lk_preview_cut(const lk_burst *burst, const char *name);
+lk_preview *lk_preview_new(const lk_burst *burst, const char *name);
 
 /* Encodes the cutouts, which is the slow step. Returns a new event, or NULL if out of memory. */
 json_t *lk_preview_event(const lk_preview *self, const char *channel);

@@ -35,7 +35,7 @@ static bool configure(const lk_socket *self, const lk_socket_options *options)
         zmq_setsockopt(self->zmq, ZMQ_RCVHWM, &queued, sizeof queued) |
         zmq_setsockopt(self->zmq, ZMQ_AFFINITY, &affinity, sizeof affinity) |
         zmq_setsockopt(self->zmq, ZMQ_IPV6, &ipv6, sizeof ipv6) |
-        zmq_setsockopt(self->zmq, ZMQ_MAXMSGSIZE, &options->most_part_bytes, sizeof(int64_t));
+        zmq_setsockopt(self->zmq, ZMQ_MAXMSGSIZE, &options->max_part_bytes, sizeof(int64_t));
     for (int i = 0; i < LK_LENGTH(common_options); i++)
         failed |= zmq_setsockopt(self->zmq, common_options[i].name, &common_options[i].value,
                                  sizeof(int));
@@ -203,7 +203,7 @@ static bool is_delimited(const lk_message *request)
     return request->count > 1 && zmq_msg_size(&request->parts[0]) == 0;
 }
 
-void lk_socket_answer(lk_socket *self, const lk_message *request, const json_t *event)
+void lk_socket_reply_to_request(lk_socket *self, const lk_message *request, const json_t *event)
 {
     send_json(self, request->sender.id, request->sender.size, is_delimited(request), event);
 }

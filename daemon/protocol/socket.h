@@ -15,7 +15,7 @@ typedef struct lk_socket_options {
     const char *endpoint;
     bool bind;               /* false connects */
     int io_thread;           /* which of the context's I/O threads serves it, from 0 */
-    int64_t most_part_bytes; /* ZeroMQ disconnects a peer that sends a larger part */
+    int64_t max_part_bytes;  /* ZeroMQ disconnects a peer that sends a larger part */
     int queued_messages;     /* how many ZeroMQ reads ahead from each peer; 0 means 4 */
     const lk_access *access; /* who may connect, or NULL for anyone */
     const char *zap_domain;  /* the name under which the context's ZAP handler finds `access` */
@@ -56,7 +56,7 @@ void lk_socket_reply(lk_socket *self, const lk_sender *to, const json_t *event);
 void lk_socket_publish(lk_socket *self, const char *topic, const char *text);
 
 /* Sends `event` in reply to a control `request`, which may come from a REQ or a DEALER socket. */
-void lk_socket_answer(lk_socket *self, const lk_message *request, const json_t *event);
+void lk_socket_reply_to_request(lk_socket *self, const lk_message *request, const json_t *event);
 
 /* Returns the body of a request from a REQ or DEALER socket, or NULL if it has too many parts. */
 zmq_msg_t *lk_request_body(lk_message *request);

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 
 #include "daemon/formats/fits/cards.h"
-#include "daemon/formats/setup_cards.h"
+#include "daemon/formats/frame_cards.h"
 #include "daemon/protocol/area_detector.h"
 #include "daemon/protocol/lenient_json.h"
 #include "daemon/util/text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "pixels are used as the wire has them");
 
-static const lk_header empty_header = {.frame = {.number = -1, .index = -1}};
+static const lk_wire_header empty_header = {.frame = {.number = -1, .index = -1}};
 
 static json_t *parse_json(const char *text, size_t size, bool *broken_cards, lk_error *error)
 {
@@ -108,7 +108,7 @@ static bool read_burst_and_index(const json_t *header, lk_frame *frame, lk_error
 }
 
 /* `cmpr` is chunk-1.0's name for `encoding`, and array-1.0's own example has `endianess`. */
-static bool read_encoding(lk_header *self, lk_error *error)
+static bool read_encoding(lk_wire_header *self, lk_error *error)
 {
     static const char *const orders[] = {"little", "big", NULL};
     const char *codec = field(self->json, "encoding") ? "encoding" : "cmpr";
@@ -148,7 +148,7 @@ static bool read_shape(const json_t *header, lk_shape *shape, lk_error *error)
     return true;
 }
 
-static bool read_format(lk_header *self, size_t pixel_bytes, lk_error *error)
+static bool read_format(lk_wire_header *self, size_t pixel_bytes, lk_error *error)
 {
     const char *name = lk_json_string_at(self->json, "type");
     const bool is_int8 = strcmp(name, "int8") == 0;
@@ -192,13 +192,13 @@ static json_t *merge_cards(const json_t *header)
 }
 
 /* Cards are not checked here, but when the frame is stored, where that delays no receiving. */
-static bool read_time_and_cards(lk_header *self, bool broken_cards, lk_error *error)
+static bool read_time_and_cards(lk_wire_header *self, bool broken_cards, lk_error *error)
 {
     lk_frame *frame = &self->frame;
     json_t *cards = self->merged_cards = merge_cards(self->json), *time = field(self->json, "time");
     if (!cards)
         return lk_fail_memory(error);
-    frame->raster = lk_raster_of(cards);
+    frame->raster = lk_raster_of_cards(cards);
     frame->setup = lk_setup_reader_of_cards(cards);
     lk_area_detector_describe(self->json, cards, frame);
     if (time && !lk_time_parse(lk_json_string_at(self->json, "time"), frame->time))
@@ -211,8 +211,8 @@ static bool read_time_and_cards(lk_header *self, bool broken_cards, lk_error *er
     return self->cards || lk_fail_memory(error);
 }
 
-bool lk_header_parse(lk_header *self, const void *text, size_t size, size_t pixel_bytes,
-                     lk_error *error)
+bool lk_wire_header_parse(lk_wire_header *self, const void *text, size_t size, size_t pixel_bytes,
+                          lk_error *error)
 {
     *self = empty_header;
     if (size > LK_MAX_HEADER_BYTES)
@@ -256,7 +256,7 @@ void lk_wire_widen_int8(int16_t *to, const int8_t *from, size_t count)
         to[i] = from[i]; /* NOLINT(*-char-*,cert-str34-c): these are numbers */
 }
 
-void lk_header_clear(lk_header *self)
+void lk_wire_header_clear(lk_wire_header *self)
 {
     json_decref(self->json);
     json_decref(self->merged_cards);

@@ -13,10 +13,10 @@
 #include "daemon/service/zap_auth.h"
 
 /* Lets the post-stages yield the disk to the writing threads. It takes no lock. */
-typedef struct lk_traffic {
+typedef struct lk_write_activity {
     atomic_int storing;              /* how many writes all the channels have pending */
     int stored_fds[LK_MAX_CHANNELS]; /* eventfds; a channel's is written after each of its writes */
-} lk_traffic;
+} lk_write_activity;
 
 /* Each array is indexed by the channel's number, which is its position in the settings. */
 typedef struct lk_channel_context {
@@ -27,7 +27,7 @@ typedef struct lk_channel_context {
     lk_zap_auth *zap_auth;
     lk_publisher *publisher;
     lk_leader_mailbox *leader_mailbox;
-    lk_traffic *traffic;
+    lk_write_activity *write_activity;
     int receiver_fds[LK_MAX_CHANNELS]; /* eventfds that wake the receiving threads */
     int ended_fd;                      /* an eventfd to which each channel adds 1 when it ends */
 } lk_channel_context;

@@ -15,8 +15,8 @@ struct lk_watched_connection {
     bool copy_is_valid;
     bool handshake_done;
     bool sent_message;
-    bool ended;  /* It ended without a valid `copy`, and waits for lk_connections_sweep. */
-    bool closed; /* lk_connections_sweep found that ZeroMQ has closed `fd`. */
+    bool ended;  /* It ended without a valid `copy`, and waits for lk_connections_prune. */
+    bool closed; /* lk_connections_prune found that ZeroMQ has closed `fd`. */
 };
 
 bool lk_connections_open(lk_connections *self, void *context, lk_socket_options *options,
@@ -132,7 +132,7 @@ void lk_connections_update(lk_connections *self)
         self->watched[i].copy_is_valid = self->watched[i].copy >= 0;
 }
 
-void lk_connections_hear(lk_connections *self, const lk_message *message)
+void lk_connections_record_message(lk_connections *self, const lk_message *message)
 {
     /* ZeroMQ's wire protocol puts flags and a length of 1 or 8 bytes before each part. */
     enum { SHORT_PREFIX_BYTES = 2, LONG_PREFIX_BYTES = 9, MAX_SHORT_PART_BYTES = 255 };
@@ -148,7 +148,7 @@ void lk_connections_hear(lk_connections *self, const lk_message *message)
         self->watched[i].sent_message |= self->watched[i].fd == fd;
 }
 
-void lk_connections_sweep(lk_connections *self, const lk_socket *socket)
+void lk_connections_prune(lk_connections *self, const lk_socket *socket)
 {
     /* ZeroMQ sends no event when told to disconnect, or when a new peer takes over an identity. */
     for (int i = 0; i < self->count; i++) {

@@ -40,7 +40,7 @@ void lk_connections_close(lk_connections *self, lk_socket *socket);
 void lk_connections_update(lk_connections *self);
 
 /* Call this for each message before reading the next, or `unread_messages` may come out too low. */
-void lk_connections_hear(lk_connections *self, const lk_message *message);
+void lk_connections_record_message(lk_connections *self, const lk_message *message);
 
 /* Forgets the connections that ended without a usable event. Call this a few times a second. */
-void lk_connections_sweep(lk_connections *self, const lk_socket *socket);
+void lk_connections_prune(lk_connections *self, const lk_socket *socket);

@@ -1,6 +1,6 @@
 /*
  * Changes the running daemon from the main thread: reloads the settings, and carries out the
- * control socket's requests, which docs/protocol.md defines.
+ * control socket's requests, which docs/reference/protocol.md defines.
  */
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@ static const double max_keep_all_minutes = 7 * 24 * 60;
 void lk_service_drop_calibrations(lk_settings *settings)
 {
     for (int i = 0; i < settings->channel_count; i++) {
-        lk_calibration_drop(settings->channels[i].params.scoring.calibration);
+        lk_calibration_unref(settings->channels[i].params.scoring.calibration);
         settings->channels[i].params.scoring.calibration = NULL;
     }
 }
@@ -28,8 +28,8 @@ bool lk_service_load_calibrations(lk_settings *settings, lk_error *error)
 {
     for (int i = 0; i < settings->channel_count; i++) {
         lk_channel_params *params = &settings->channels[i].params;
-        if (!lk_calibration_load(&settings->channels[i], &params->scoring.calibration, NULL,
-                                 error)) {
+        if (!lk_settings_load_calibration(&settings->channels[i], &params->scoring.calibration,
+                                          NULL, error)) {
             lk_service_drop_calibrations(settings);
             return false;
         }
@@ -47,7 +47,7 @@ static void propagate_settings(lk_service *self)
 static void apply_reloaded(lk_service *self, lk_settings *reloaded, lk_error *outcome)
 {
     lk_error unapplied = {""};
-    lk_settings_adopt(self->settings, reloaded, unapplied.text, sizeof unapplied.text);
+    lk_settings_apply_reload(self->settings, reloaded, unapplied.text, sizeof unapplied.text);
     lk_service_drop_calibrations(reloaded);
     propagate_settings(self);
     for (int i = 0; i < self->channel_count; i++)
@@ -60,8 +60,8 @@ static void apply_reloaded(lk_service *self, lk_settings *reloaded, lk_error *ou
         lk_error_prefix(&unapplied, "these changes need a restart");
         lk_append(outcome->text, sizeof outcome->text, ", but %s", unapplied.text);
     }
-    lk_publisher_set(self->shared.publisher, NULL, LK_ALARM_RESTART,
-                     needs_restart ? unapplied.text : NULL);
+    lk_publisher_set_alarm(self->shared.publisher, NULL, LK_ALARM_RESTART,
+                           needs_restart ? unapplied.text : NULL);
 }
 
 bool lk_service_reload(lk_service *self, lk_error *outcome)
@@ -75,7 +75,8 @@ bool lk_service_reload(lk_service *self, lk_error *outcome)
         apply_reloaded(self, reloaded, outcome);
     else
         lk_error_prefix(outcome, "the old settings stay");
-    lk_publisher_set(self->shared.publisher, NULL, LK_ALARM_SETTINGS, ok ? NULL : outcome->text);
+    lk_publisher_set_alarm(self->shared.publisher, NULL, LK_ALARM_SETTINGS,
+                           ok ? NULL : outcome->text);
     free(reloaded);
     return ok;
 }
@@ -116,7 +117,7 @@ static bool apply_changes(lk_channel_settings *channel, json_t *changes, lk_erro
         char *text = json_is_string(value) ? strdup(json_string_value(value))
                                            : json_dumps(value, JSON_ENCODE_ANY);
         const bool ok =
-            text ? lk_settings_steer(channel, name, text, error) : lk_fail_memory(error);
+            text ? lk_settings_set_by_control(channel, name, text, error) : lk_fail_memory(error);
         free(text);
         if (!ok)
             return false;
@@ -129,9 +130,9 @@ static bool apply_changes(lk_channel_settings *channel, json_t *changes, lk_erro
  */
 static bool check_fits_camera(const lk_channel_settings *channel, lk_shape latest, lk_error *error)
 {
-    bool ok = latest.rows == 0 || lk_settings_suit(channel, latest, error);
+    bool ok = latest.rows == 0 || lk_settings_check_shape(channel, latest, error);
     for (int i = 0; ok && i < channel->shapes.count; i++)
-        ok = lk_settings_suit(channel, channel->shapes.at[i], error);
+        ok = lk_settings_check_shape(channel, channel->shapes.at[i], error);
     return ok || lk_fail_prefix(error, "channel %s", channel->name);
 }
 
@@ -191,7 +192,7 @@ static bool handle_keep_all(lk_service *self, const json_t *request, lk_error *o
     lk_error error;
     bool saved = true;
     for (int i = range.first; i < range.end; i++)
-        saved &= lk_keep_all_note(&self->shared.stores[i],
+        saved &= lk_keep_all_save(&self->shared.stores[i],
                                   lk_housekeeping_running_ns(self->housekeeping), span_ns, &error);
     if (!saved)
         lk_append(outcome->text, sizeof outcome->text, ", but a restart would forget that: %s",
@@ -244,11 +245,11 @@ void lk_service_answer_request(lk_service *self)
     lk_message message;
     if (!lk_socket_receive(&self->control, &message))
         return;
-    lk_connections_hear(&self->control_connections, &message);
+    lk_connections_record_message(&self->control_connections, &message);
     zmq_msg_t *body = lk_request_body(&message);
     json_t *request = body ? json_loadb(zmq_msg_data(body), zmq_msg_size(body), 0, NULL) : NULL;
     json_t *reply = make_reply(self, request);
-    lk_socket_answer(&self->control, &message, reply);
+    lk_socket_reply_to_request(&self->control, &message, reply);
     json_decref(reply);
     json_decref(request);
     lk_message_close(&message);

@@ -27,5 +27,5 @@ typedef struct lk_counters {
 /* Counts a burst that has left the writer. `manifest` is NULL if it could not be stored. */
 void lk_counters_add_burst(lk_counters *self, const lk_manifest *manifest);
 
-/* Returns a new object with the counters under the names that docs/events.md gives. */
+/* Returns a new object with the counters under the names that docs/reference/events.md gives. */
 json_t *lk_counters_to_json(const lk_counters *self, const char *channel);

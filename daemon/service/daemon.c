@@ -65,10 +65,10 @@ static bool listen_on(lk_service *self, lk_socket *socket, int type, const char 
         .type = type,
         .endpoint = endpoint,
         .bind = true,
-        .most_part_bytes = MAX_REQUEST_KIB * 1024L,
+        .max_part_bytes = MAX_REQUEST_KIB * 1024L,
         .access = &self->settings->defaults.access,
     };
-    lk_zap_auth_guard(&self->zap_auth, &options);
+    lk_zap_auth_register(&self->zap_auth, &options);
     if (!endpoint[0])
         return true;
     return ((socket != &self->control ||
@@ -116,7 +116,7 @@ static bool open_channel_context(lk_service *self, lk_error *error)
     lk_channel_context *shared = &self->shared;
     for (int i = 0; i < self->settings->channel_count; i++) {
         if (!open_eventfd(&shared->receiver_fds[i], error) ||
-            !open_eventfd(&self->traffic.stored_fds[i], error))
+            !open_eventfd(&self->write_activity.stored_fds[i], error))
             return false;
         if (!(shared->burst_caches[i] = lk_burst_cache_new()))
             return lk_fail_memory(error);
@@ -131,7 +131,7 @@ static void close_channel_context(lk_service *self)
     for (int i = 0; i < self->settings->channel_count; i++) {
         lk_burst_cache_free(self->shared.burst_caches[i]);
         close_if_open(self->shared.receiver_fds[i]);
-        close_if_open(self->traffic.stored_fds[i]);
+        close_if_open(self->write_activity.stored_fds[i]);
     }
 }
 
@@ -208,7 +208,7 @@ static void log_control_drops(lk_service *self, int64_t now_ns)
 {
     if (!self->control.zmq)
         return;
-    lk_connections_sweep(&self->control_connections, &self->control);
+    lk_connections_prune(&self->control_connections, &self->control);
     if (self->control_connections.dropped > self->control_drops_seen &&
         lk_log_allows(&self->control_log_limit, "control"))
         lk_log(LK_WARNING,
@@ -216,7 +216,7 @@ static void log_control_drops(lk_service *self, int64_t now_ns)
                "ZeroMQ's protocol",
                MAX_REQUEST_KIB);
     self->control_drops_seen = self->control_connections.dropped;
-    lk_log_settle(&self->control_log_limit, "control", now_ns);
+    lk_log_report_dropped(&self->control_log_limit, "control", now_ns);
 }
 
 static void run_main_loop(lk_service *self)
@@ -263,12 +263,12 @@ bool lk_daemon_run(lk_settings *settings, const char *path)
     lk_service self = {
         .settings_path = path,
         .settings = settings,
-        .shared = {.settings = settings, .traffic = &self.traffic, .ended_fd = -1},
+        .shared = {.settings = settings, .write_activity = &self.write_activity, .ended_fd = -1},
         .signal_fd = -1,
         .started_ns = lk_clock_ns(),
     };
     for (int i = 0; i < LK_MAX_CHANNELS; i++)
-        self.shared.receiver_fds[i] = self.traffic.stored_fds[i] = -1;
+        self.shared.receiver_fds[i] = self.write_activity.stored_fds[i] = -1;
     lk_error error;
     const bool started = start(&self, &error);
     if (started) {

@@ -19,8 +19,8 @@ static bool is_listed(const lk_disks *self, uint64_t device)
 
 static void sample(lk_disks *self, const lk_volume *volume, int64_t now_ns)
 {
-    lk_space space;
-    if (!lk_space_of(volume->folder.text, &space) || is_listed(self, space.device))
+    lk_disk_space space;
+    if (!lk_disk_space_of(volume->folder.text, &space) || is_listed(self, space.device))
         return;
     lk_disk *disk = &self->at[self->count++];
     if (disk->space.device != space.device)

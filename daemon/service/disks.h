@@ -11,7 +11,7 @@ enum { LK_DISK_SAMPLES = 120 };
 
 typedef struct lk_disk {
     const char *path;     /* of the first volume on this file system */
-    lk_space space;       /* at the latest sample */
+    lk_disk_space space;  /* at the latest sample */
     int64_t sample_count; /* since the start; `history` is a ring of the latest */
     struct lk_disk_sample {
         int64_t at_ns, free_bytes;

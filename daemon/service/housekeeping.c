@@ -71,8 +71,8 @@ static void recover(lk_housekeeping *self, channel_state *channel)
     channel->recovered = lk_store_recover(channel->store, &reports, &error);
     channel->root_changes = channel->store->root_changes;
     lk_publisher_publish_reports(self->publisher, &reports);
-    lk_publisher_set(self->publisher, name, LK_ALARM_RECOVERY,
-                     channel->recovered ? NULL : error.text);
+    lk_publisher_set_alarm(self->publisher, name, LK_ALARM_RECOVERY,
+                           channel->recovered ? NULL : error.text);
 }
 
 /*
@@ -80,11 +80,11 @@ static void recover(lk_housekeeping *self, channel_state *channel)
  */
 static bool is_space_low(const lk_housekeeping *self)
 {
-    lk_space space;
+    lk_disk_space space;
     int64_t wanted_bytes = (int64_t)(self->policy.output.min_free_mib * LK_MIB);
     for (int i = 0; i < self->channel_count; i++)
         wanted_bytes += self->channels[i].store->wanted_bytes;
-    return lk_space_of(self->channels[0].store->layout.folders[LK_BAD_FOLDER].text, &space) &&
+    return lk_disk_space_of(self->channels[0].store->layout.folders[LK_BAD_FOLDER].text, &space) &&
            space.free_bytes < wanted_bytes;
 }
 
@@ -109,7 +109,7 @@ static const lk_bad_folder *oldest_folder(channel_state *channel, bool space_low
     return oldest;
 }
 
-/* Returns the `lk_cause` for which a folder is due for deletion, or -1. */
+/* Returns the `lk_deletion_cause` for which a folder is due for deletion, or -1. */
 static int deletion_cause(const lk_housekeeping *self, const lk_bad_folder *folder,
                           lk_retention retention, bool space_low)
 {
@@ -118,12 +118,12 @@ static int deletion_cause(const lk_housekeeping *self, const lk_bad_folder *fold
         return folder->cause;
     if (retention.max_age_hours > 0 &&
         folder->stored_ns < lk_clock_history_earliest_ns(&self->clock, age_ns))
-        return LK_FOR_AGE;
-    return retention.reclaim && space_low ? LK_FOR_SPACE : -1;
+        return LK_DELETE_FOR_AGE;
+    return retention.reclaim && space_low ? LK_DELETE_FOR_SPACE : -1;
 }
 
 static void delete_folder(lk_housekeeping *self, channel_state *channel, lk_address address,
-                          lk_cause cause)
+                          lk_deletion_cause cause)
 {
     const char *name = channel->store->layout.channel;
     const int64_t start_ns = lk_clock_ns();
@@ -133,7 +133,7 @@ static void delete_folder(lk_housekeeping *self, channel_state *channel, lk_addr
         lk_log_allows(&self->log_limit, name)) {
         lk_error_prefix(&error, "deleting the bad frames of burst %s", address.name);
         lk_log(LK_WARNING, "%s: %s", name, error.text);
-        lk_publisher_alert(self->publisher, name, "deleting", error.text);
+        lk_publisher_alarm_once(self->publisher, name, "deleting", error.text);
     }
     if (!reports.first)
         channel->wasted_ns += lk_clock_ns() - start_ns;
@@ -158,7 +158,7 @@ static void check_clock(lk_housekeeping *self)
     lk_error_set(&reason, "the time of day stepped %s by %.0f s; that makes no frame older",
                  step_ns > 0 ? "forward" : "back", fabs((double)step_ns / LK_NS_PER_S));
     lk_log(LK_WARNING, "%s", reason.text);
-    lk_publisher_alert(self->publisher, NULL, "clock", reason.text);
+    lk_publisher_alarm_once(self->publisher, NULL, "clock", reason.text);
 }
 
 /* Deletes the oldest folder that is due, of any channel. Returns whether there was one. */
@@ -202,13 +202,13 @@ static bool lock_archive(lk_housekeeping *self, lk_error *error)
 
 static void check_disks(lk_housekeeping *self)
 {
-    const lk_volumes *volumes = &self->channels[0].store->site;
+    const lk_volumes *volumes = &self->channels[0].store->volumes;
     lk_error error;
     lk_disks_sample(&self->disks, volumes, lk_clock_ns());
     const bool ok =
         lock_archive(self, &error) && lk_disks_check(&self->disks, &self->policy.output, &error);
     lk_snapshot_publish(self->shared_disks, &self->disks);
-    lk_publisher_set(self->publisher, NULL, LK_ALARM_DISK, ok ? NULL : error.text);
+    lk_publisher_set_alarm(self->publisher, NULL, LK_ALARM_DISK, ok ? NULL : error.text);
 }
 
 static void *run(void *argument)

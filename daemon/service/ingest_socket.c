@@ -21,13 +21,13 @@ bool lk_ingest_socket_open(lk_ingest_socket *self, const lk_channel_settings *se
         .endpoint = settings->endpoint,
         .bind = settings->bind,
         .io_thread = 1 + number,
-        .most_part_bytes = (int64_t)LK_MIN(memory, largest),
+        .max_part_bytes = (int64_t)LK_MIN(memory, largest),
         .queued_messages = lk_memory_queued_frames(limit),
         .access = &settings->access,
     };
-    lk_zap_auth_guard(zap_auth, &options);
+    lk_zap_auth_register(zap_auth, &options);
     self->peer_endpoint = settings->bind ? NULL : settings->endpoint;
-    self->most_part_bytes = options.most_part_bytes;
+    self->max_part_bytes = options.max_part_bytes;
     return lk_connections_open(&self->connections, context, &options, error) &&
            lk_socket_open(&self->socket, context, &options, error);
 }
@@ -38,9 +38,9 @@ void lk_ingest_socket_close(lk_ingest_socket *self)
     lk_socket_close(&self->socket);
 }
 
-void lk_ingest_socket_tend(lk_ingest_socket *self, int64_t now_ns)
+void lk_ingest_socket_maintain(lk_ingest_socket *self, int64_t now_ns)
 {
-    lk_connections_sweep(&self->connections, &self->socket);
+    lk_connections_prune(&self->connections, &self->socket);
     if (self->connections.retrying)
         self->reconnect_ns = 0;
     else if (self->connections.ended > self->ended_before)

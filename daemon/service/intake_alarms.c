@@ -5,11 +5,12 @@
 /* A leader may miss a burst now and then. This many in a row mean that the cameras do not match. */
 enum { FOLLOW_FAILURES_FOR_ALARM = 3 };
 
-void lk_intake_alarms_alert(const lk_intake_alarms *self, const char *code, const lk_error *reason)
+void lk_intake_alarms_raise_once(const lk_intake_alarms *self, const char *code,
+                                 const lk_error *reason)
 {
     lk_log(LK_WARNING, "%s: %s", self->channel, reason->text);
     lk_writer_wait_announced(self->writer);
-    lk_publisher_alert(self->publisher, self->channel, code, reason->text);
+    lk_publisher_alarm_once(self->publisher, self->channel, code, reason->text);
 }
 
 /* Starts an alarm, or ends it if `reason` is NULL. Ending one publishes no event. */
@@ -17,7 +18,7 @@ static void set_alarm(const lk_intake_alarms *self, lk_alarm alarm, const char *
 {
     if (reason)
         lk_writer_wait_announced(self->writer);
-    lk_publisher_set(self->publisher, self->channel, alarm, reason);
+    lk_publisher_set_alarm(self->publisher, self->channel, alarm, reason);
 }
 
 void lk_intake_alarms_report_refusal(lk_intake_alarms *self, const lk_frame *frame,
@@ -30,7 +31,7 @@ void lk_intake_alarms_report_refusal(lk_intake_alarms *self, const lk_frame *fra
     if (answered)
         lk_log(LK_WARNING, "%s: %s", self->channel, reason->text);
     else
-        lk_intake_alarms_alert(self, "refused", reason);
+        lk_intake_alarms_raise_once(self, "refused", reason);
 }
 
 void lk_intake_alarms_check_following(lk_intake_alarms *self, const lk_burst *burst)
@@ -64,21 +65,21 @@ static void compare_pipeline(lk_intake_alarms *self, const lk_pipeline_stats *be
     if (skipped > 0 && lk_log_allows(&self->loss_limit, self->channel)) {
         lk_error reason;
         lk_error_set(&reason, "the frame counter skipped %" PRId64 " whole bursts", skipped);
-        lk_intake_alarms_alert(self, "skipped", &reason);
+        lk_intake_alarms_raise_once(self, "skipped", &reason);
     }
     if (now->clashes > before->clashes && lk_log_allows(&self->clash_limit, self->channel))
-        lk_intake_alarms_alert(
+        lk_intake_alarms_raise_once(
             self, "senders",
             &(lk_error){"two senders use the same ids or frame numbers, and only their "
                         "connections tell them apart; give each its own channel or `run`"});
     if (now->shortages > before->shortages && lk_log_allows(&self->memory_limit, self->channel))
-        lk_intake_alarms_alert(self, "memory", now->shortage);
+        lk_intake_alarms_raise_once(self, "memory", now->shortage);
     if (!now->fault != !before->fault)
         lk_intake_alarms_set_gpu(self, now->fault);
 }
 
 void lk_intake_alarms_compare(lk_intake_alarms *self, const lk_counters *before,
-                              const lk_counters *now, size_t most_part_bytes)
+                              const lk_counters *now, size_t max_part_bytes)
 {
     compare_pipeline(self, &before->pipeline, &now->pipeline);
     const int64_t unread = now->unread_frames - before->unread_frames;
@@ -88,22 +89,22 @@ void lk_intake_alarms_compare(lk_intake_alarms *self, const lk_counters *before,
         lk_error_set(&reason,
                      "dropped a connection, which sent a part larger than %zu MiB or broke "
                      "ZeroMQ's protocol",
-                     most_part_bytes / LK_MIB);
-        lk_intake_alarms_alert(self, "dropped", &reason);
+                     max_part_bytes / LK_MIB);
+        lk_intake_alarms_raise_once(self, "dropped", &reason);
     }
     if (unread > 0 && lk_log_allows(&self->loss_limit, self->channel)) {
         lk_error_set(&reason,
                      "lost about %" PRId64 " frames that were still unread when their sender "
                      "closed; use tcp://, or have it wait before it closes",
                      unread);
-        lk_intake_alarms_alert(self, "unread", &reason);
+        lk_intake_alarms_raise_once(self, "unread", &reason);
     }
 }
 
 void lk_intake_alarms_flush_log(lk_intake_alarms *self, int64_t now_ns)
 {
-    lk_log_settle(&self->refusal_limit, self->channel, now_ns);
-    lk_log_settle(&self->loss_limit, self->channel, now_ns);
-    lk_log_settle(&self->clash_limit, self->channel, now_ns);
-    lk_log_settle(&self->memory_limit, self->channel, now_ns);
+    lk_log_report_dropped(&self->refusal_limit, self->channel, now_ns);
+    lk_log_report_dropped(&self->loss_limit, self->channel, now_ns);
+    lk_log_report_dropped(&self->clash_limit, self->channel, now_ns);
+    lk_log_report_dropped(&self->memory_limit, self->channel, now_ns);
 }

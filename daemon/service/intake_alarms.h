@@ -19,7 +19,8 @@ typedef struct lk_intake_alarms {
 } lk_intake_alarms;
 
 /* Logs `reason` and publishes it once, as an alarm with this `code`. */
-void lk_intake_alarms_alert(const lk_intake_alarms *self, const char *code, const lk_error *reason);
+void lk_intake_alarms_raise_once(const lk_intake_alarms *self, const char *code,
+                                 const lk_error *reason);
 
 /*
  * Logs a refusal, and adds a prefix to `reason`. Unless the sender was `answered`, it also alerts.
@@ -33,9 +34,9 @@ void lk_intake_alarms_check_following(lk_intake_alarms *self, const lk_burst *bu
 /* Starts the `gpu` alarm with this `fault` as its reason. NULL ends the alarm. */
 void lk_intake_alarms_set_gpu(const lk_intake_alarms *self, const char *fault);
 
-/* Raises an alarm for each loss between `before` and `now`. `most_part_bytes` is the socket's. */
+/* Raises an alarm for each loss between `before` and `now`. `max_part_bytes` is the socket's. */
 void lk_intake_alarms_compare(lk_intake_alarms *self, const lk_counters *before,
-                              const lk_counters *now, size_t most_part_bytes);
+                              const lk_counters *now, size_t max_part_bytes);
 
-/* Calls lk_log_settle for each limit, which logs how many messages were suppressed. */
+/* Calls lk_log_report_dropped for each limit, which logs how many messages were suppressed. */
 void lk_intake_alarms_flush_log(lk_intake_alarms *self, int64_t now_ns);

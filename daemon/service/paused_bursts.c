@@ -48,7 +48,7 @@ void lk_paused_bursts_close(lk_paused_bursts *self)
 {
     if (!self)
         return;
-    lk_log_settle(&self->log_limit, self->store->layout.channel, INT64_MAX);
+    lk_log_report_dropped(&self->log_limit, self->store->layout.channel, INT64_MAX);
     if (!lk_worker_is_free(self->worker, &(lk_error){0}))
         return; /* A search that hangs still uses `self`. */
     lk_worker_stop(self->worker);
@@ -104,7 +104,7 @@ typedef struct spool_reading {
 
 static bool offer_frame(void *pipeline, const lk_frame *frame, lk_error *error)
 {
-    return lk_pipeline_offer(pipeline, frame, lk_clock_ns(), error) == LK_TAKEN;
+    return lk_pipeline_offer(pipeline, frame, lk_clock_ns(), error) == LK_ACCEPTED;
 }
 
 static bool read_next_spool(void *context, lk_error *error)

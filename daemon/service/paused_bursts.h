@@ -16,8 +16,8 @@ lk_paused_bursts *lk_paused_bursts_open(lk_store *store, lk_error *error);
 void lk_paused_bursts_close(lk_paused_bursts *self);
 
 /*
- * The `find` function of an lk_paused_finder whose `context` is an lk_paused_bursts. If the disk
- * does not answer within a few seconds, it logs a warning and returns 0.
+ * The `find` function of an lk_paused_burst_finder whose `context` is an lk_paused_bursts. If the
+ * disk does not answer within a few seconds, it logs a warning and returns 0.
  */
 int lk_paused_bursts_find(void *context, const lk_frame *frame, int count, int timeout_ms);
 

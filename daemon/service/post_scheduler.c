@@ -62,12 +62,12 @@ static bool is_on(unsigned stages, lk_stage stage)
 
 static void retain_settings(const void *settings)
 {
-    lk_calibration_hold(((const post_settings *)settings)->params.scoring.calibration);
+    lk_calibration_ref(((const post_settings *)settings)->params.scoring.calibration);
 }
 
 static void release_settings(const void *settings)
 {
-    lk_calibration_drop(((const post_settings *)settings)->params.scoring.calibration);
+    lk_calibration_unref(((const post_settings *)settings)->params.scoring.calibration);
 }
 
 static void refresh_settings(lk_post_scheduler *self)
@@ -158,7 +158,7 @@ static void step(lk_post_scheduler *self, lk_stage_queue *queue)
 
     if (loss.text[0] && lk_log_allows(&self->loss_limit, channel)) {
         lk_log(LK_WARNING, "%s: %s", channel, loss.text);
-        lk_publisher_alert(self->publisher, channel, "unprocessed", loss.text);
+        lk_publisher_alarm_once(self->publisher, channel, "unprocessed", loss.text);
     }
     if (result)
         publish_result(self, queue, result);
@@ -188,16 +188,17 @@ static void publish_state(lk_post_scheduler *self)
     }
     if (gpu_errors.text[0])
         lk_error_prefix(&gpu_errors, "the CPU is standing in for the GPU");
-    lk_publisher_set(self->publisher, channel, LK_ALARM_POST, errors.text[0] ? errors.text : NULL);
-    lk_publisher_set(self->publisher, channel, LK_ALARM_POST_GPU,
-                     gpu_errors.text[0] ? gpu_errors.text : NULL);
+    lk_publisher_set_alarm(self->publisher, channel, LK_ALARM_POST,
+                           errors.text[0] ? errors.text : NULL);
+    lk_publisher_set_alarm(self->publisher, channel, LK_ALARM_POST_GPU,
+                           gpu_errors.text[0] ? gpu_errors.text : NULL);
     lk_snapshot_publish(self->stats_snapshot, stats);
 }
 
 static void flush_log_limits(lk_post_scheduler *self, int64_t now_ns)
 {
-    lk_log_settle(&self->loss_limit, self->store->layout.channel, now_ns);
-    lk_log_settle(&self->warning_limit, self->store->layout.channel, now_ns);
+    lk_log_report_dropped(&self->loss_limit, self->store->layout.channel, now_ns);
+    lk_log_report_dropped(&self->warning_limit, self->store->layout.channel, now_ns);
 }
 
 static void *run(void *argument)
@@ -266,8 +267,8 @@ lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, in
     self->number = number;
     self->store = &context->stores[number];
     self->publisher = context->publisher;
-    self->storing = &context->traffic->storing;
-    self->wake_fd = context->traffic->stored_fds[number];
+    self->storing = &context->write_activity->storing;
+    self->wake_fd = context->write_activity->stored_fds[number];
     self->has_gpu = has_gpu;
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         self->queues[stage].store = self->store;

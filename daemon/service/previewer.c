@@ -61,7 +61,7 @@ void lk_previewer_offer(lk_previewer *self, const lk_burst *burst, const char *n
 {
     if (!lk_publisher_wants_preview(self->publisher, self->channel))
         return;
-    lk_preview *preview = lk_preview_cut(burst, name), *skipped;
+    lk_preview *preview = lk_preview_new(burst, name), *skipped;
     if (preview && lk_queue_push_or_drop(self->latest, &preview, &skipped))
         free(skipped);
 }

@@ -165,7 +165,8 @@ static void clear_alarm(lk_publisher *self, const char *channel, lk_alarm alarm)
         lk_log(LK_INFO, "alarm %s is over", key);
 }
 
-void lk_publisher_set(lk_publisher *self, const char *channel, lk_alarm alarm, const char *reason)
+void lk_publisher_set_alarm(lk_publisher *self, const char *channel, lk_alarm alarm,
+                            const char *reason)
 {
     if (reason)
         raise_alarm(self, channel, alarm, reason);
@@ -173,8 +174,8 @@ void lk_publisher_set(lk_publisher *self, const char *channel, lk_alarm alarm, c
         clear_alarm(self, channel, alarm);
 }
 
-void lk_publisher_alert(lk_publisher *self, const char *channel, const char *code,
-                        const char *reason)
+void lk_publisher_alarm_once(lk_publisher *self, const char *channel, const char *code,
+                             const char *reason)
 {
     json_t *event = alarm_event(channel, code, reason);
     lk_publisher_publish(self, event);

@@ -10,8 +10,8 @@
 typedef struct lk_publisher lk_publisher;
 
 /*
- * The alarms that stay active until their cause ends; docs/events.md describes them. Each channel,
- * and the daemon as a whole, has at most one of each.
+ * The alarms that stay active until their cause ends; docs/reference/events.md describes them. Each
+ * channel, and the daemon as a whole, has at most one of each.
  */
 typedef enum lk_alarm {
     LK_ALARM_STORE,
@@ -52,11 +52,12 @@ bool lk_publisher_wants_preview(lk_publisher *self, const char *channel);
  * Starts an alarm or changes its `reason`. A NULL `reason` ends the alarm. `channel` is NULL for an
  * alarm about the whole daemon.
  */
-void lk_publisher_set(lk_publisher *self, const char *channel, lk_alarm alarm, const char *reason);
+void lk_publisher_set_alarm(lk_publisher *self, const char *channel, lk_alarm alarm,
+                            const char *reason);
 
 /* Publishes one `alarm` event about something that is already over. No alarm stays active. */
-void lk_publisher_alert(lk_publisher *self, const char *channel, const char *code,
-                        const char *reason);
+void lk_publisher_alarm_once(lk_publisher *self, const char *channel, const char *code,
+                             const char *reason);
 
 /* Publishes every active alarm again, for subscribers that have joined since it started. */
 void lk_publisher_repeat_alarms(lk_publisher *self);

@@ -51,7 +51,7 @@ struct lk_receiver {
     int64_t controls_version;
     bool frame_waiting; /* `message` and `header` hold a frame that is waiting for memory. */
     lk_message message;
-    lk_header header;
+    lk_wire_header header;
     int64_t next_tick_ns;
     lk_burst *rejoined; /* The writer waits for this burst to be ranked. NULL at other times. */
 };
@@ -78,7 +78,7 @@ static void apply_controls(lk_receiver *self)
 
 static void drop_message(lk_receiver *self)
 {
-    lk_header_clear(&self->header);
+    lk_wire_header_clear(&self->header);
     lk_message_close(&self->message);
     self->frame_waiting = false;
 }
@@ -103,9 +103,9 @@ static bool parse_message(lk_receiver *self, lk_error *reason)
 {
     lk_message *message = &self->message;
     zmq_msg_t *text = &message->parts[0], *pixels = &message->parts[1];
-    lk_connections_hear(&self->ingest_socket.connections, message);
-    const bool ok = lk_header_parse(&self->header, zmq_msg_data(text), zmq_msg_size(text),
-                                    zmq_msg_size(pixels), reason);
+    lk_connections_record_message(&self->ingest_socket.connections, message);
+    const bool ok = lk_wire_header_parse(&self->header, zmq_msg_data(text), zmq_msg_size(text),
+                                         zmq_msg_size(pixels), reason);
     if (message->count != 2)
         return lk_fail(reason, "a frame is two parts, a JSON header and the pixels; this has %d",
                        message->count);
@@ -114,7 +114,7 @@ static bool parse_message(lk_receiver *self, lk_error *reason)
     lk_frame *frame = &self->header.frame;
     frame->sender = message->sender;
     frame->sender.connection = 1 + zmq_msg_get(text, ZMQ_SRCFD); /* 0 if it is unknown */
-    void *slot = lk_pipeline_vacancy(self->pipeline, frame);
+    void *slot = lk_pipeline_frame_buffer(self->pipeline, frame);
     frame->digest = slot ? lk_digest_copy(slot, zmq_msg_data(pixels), zmq_msg_size(pixels))
                          : lk_digest_of(zmq_msg_data(pixels), zmq_msg_size(pixels));
     frame->pixels = slot ? slot : zmq_msg_data(pixels);
@@ -133,14 +133,14 @@ static bool receive(lk_receiver *self)
     apply_controls(self);
     if (!has_message)
         return false;
-    const lk_outcome outcome =
+    const lk_offer_result outcome =
         self->frame_waiting || parse_message(self, &reason)
             ? lk_pipeline_offer(self->pipeline, &self->header.frame, lk_clock_ns(), &reason)
             : LK_REFUSED;
     self->frame_waiting = outcome == LK_WAIT;
     if (self->frame_waiting)
         return false;
-    if (outcome != LK_TAKEN)
+    if (outcome != LK_ACCEPTED)
         refuse(self, &reason, outcome == LK_RETRY);
     drop_message(self);
     return true;
@@ -169,7 +169,7 @@ static void handle_writer_messages(lk_receiver *self)
             release_burst(self, message.burst, message.manifest);
             break;
         case LK_WRITER_SPOOLED:
-            lk_pipeline_note_saving(self->pipeline, message.burst, message.reply != NULL);
+            lk_pipeline_report_spooling(self->pipeline, message.burst, message.reply != NULL);
             break;
         case LK_WRITER_REJOIN:
             self->rejoined = lk_pipeline_rejoin(self->pipeline, message.burst, message.earlier);
@@ -183,10 +183,10 @@ static void handle_writer_messages(lk_receiver *self)
 static void feed_writer(lk_receiver *self)
 {
     int first;
-    for (lk_burst *burst; (burst = lk_pipeline_take_unsaved(self->pipeline, &first));)
+    for (lk_burst *burst; (burst = lk_pipeline_take_unspooled(self->pipeline, &first));)
         if (!lk_writer_spool(self->writer, burst, first,
                              lk_pipeline_missing(self->pipeline, burst)))
-            lk_pipeline_note_saving(self->pipeline, burst, false);
+            lk_pipeline_report_spooling(self->pipeline, burst, false);
     for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));) {
         if (burst == self->rejoined) {
             self->rejoined = NULL;
@@ -206,13 +206,13 @@ static void update_status(lk_receiver *self, int64_t heartbeat_ns)
     const lk_counters before = self->counters;
     lk_counters *now = &self->counters;
     now->pipeline = lk_pipeline_get_stats(self->pipeline);
-    now->backend = (now->pipeline.fault ? self->device.spare : self->device.backend)->ops->name;
+    now->backend = (now->pipeline.fault ? self->device.fallback : self->device.backend)->ops->name;
     now->waiting = self->frame_waiting;
     now->disconnects = connections->ended;
     now->dropped_connections = connections->dropped;
     now->unread_frames = connections->unread_messages;
     lk_intake_alarms_compare(&self->alarms, &before, now,
-                             (size_t)self->ingest_socket.most_part_bytes);
+                             (size_t)self->ingest_socket.max_part_bytes);
     lk_snapshot_publish(self->shared_status, &(lk_receiver_status){*now, heartbeat_ns});
 }
 
@@ -224,7 +224,7 @@ static int64_t tick(lk_receiver *self, int64_t now_ns)
 {
     if (now_ns >= self->next_tick_ns) {
         self->next_tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
-        lk_ingest_socket_tend(&self->ingest_socket, now_ns);
+        lk_ingest_socket_maintain(&self->ingest_socket, now_ns);
         lk_intake_alarms_flush_log(&self->alarms, now_ns);
     }
     for (lk_leader_choice choice;
@@ -291,7 +291,7 @@ static void recover_spools(lk_receiver *self)
         store_spooled(self, cursor.read_in_full ? cursor.spool : 0);
     if (cursor.error.text[0]) {
         lk_error_prefix(&cursor.error, "cannot recover the frames of a paused burst");
-        lk_intake_alarms_alert(&self->alarms, "recovery", &cursor.error);
+        lk_intake_alarms_raise_once(&self->alarms, "recovery", &cursor.error);
     }
 }
 
@@ -337,7 +337,7 @@ static void *run(void *argument)
 /* A GPU call that hangs may still use the pipeline, so then it is not freed. */
 static void close_pipeline(lk_receiver *self)
 {
-    if (!self->device.spare || !lk_worker_any_stuck())
+    if (!self->device.fallback || !lk_worker_any_stuck())
         lk_pipeline_free(self->pipeline);
     self->pipeline = NULL;
 }
@@ -347,7 +347,7 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
     lk_receiver *self = context;
     const lk_channel_settings *settings = &self->settings;
     const lk_pipeline_options options = {
-        .ranker = {device->backend, device->spare, device->worker, settings->gpu_timeout_ms},
+        .ranker = {device->backend, device->fallback, device->worker, settings->gpu_timeout_ms},
         .memory_bytes = settings->memory_mib * LK_MIB,
         .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
@@ -356,7 +356,7 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
     };
     self->pipeline = lk_pipeline_new(&options, &settings->params, error);
     for (int i = 0; self->pipeline && i < settings->shapes.count; i++)
-        if (!lk_pipeline_prepare(self->pipeline, settings->shapes.at[i], error)) {
+        if (!lk_pipeline_warm_up(self->pipeline, settings->shapes.at[i], error)) {
             lk_error_prefix(error, "shapes");
             close_pipeline(self);
         }
@@ -368,7 +368,7 @@ static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *e
     const lk_device *device = &self->device;
     const lk_device_options options = {choice, self->settings.gpu, self->settings.threads,
                                        self->settings.gpu_timeout_ms};
-    if (!lk_device_open_with(&self->device, options, open_pipeline, self, error))
+    if (!lk_device_open(&self->device, options, open_pipeline, self, error))
         return false;
     self->counters.backend = device->backend->ops->name;
     lk_log(LK_INFO, "%s: back end %s (%s), because %s", self->settings.name, self->counters.backend,
@@ -381,13 +381,13 @@ static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *e
 static void retain_controls(const void *value)
 {
     const lk_receiver_controls *controls = value;
-    lk_calibration_hold(controls->params.scoring.calibration);
+    lk_calibration_ref(controls->params.scoring.calibration);
 }
 
 static void release_controls(const void *value)
 {
     const lk_receiver_controls *controls = value;
-    lk_calibration_drop(controls->params.scoring.calibration);
+    lk_calibration_unref(controls->params.scoring.calibration);
 }
 
 static bool open_snapshots(lk_receiver *self, lk_error *error)
@@ -469,5 +469,5 @@ lk_receiver_status lk_receiver_get_status(lk_receiver *self)
 
 bool lk_receiver_has_gpu(const lk_receiver *self)
 {
-    return self->device.spare != NULL;
+    return self->device.fallback != NULL;
 }

@@ -17,7 +17,7 @@ typedef struct lk_service {
     lk_channel *channels[LK_MAX_CHANNELS];
     lk_post_scheduler *post_schedulers[LK_MAX_CHANNELS];
     int channel_count; /* It is lower than the settings' if starting has failed. */
-    lk_traffic traffic;
+    lk_write_activity write_activity;
     lk_housekeeping *housekeeping;
     lk_zap_auth zap_auth;
     lk_socket control; /* closed if the settings name no endpoint */

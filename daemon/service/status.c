@@ -45,7 +45,7 @@ void lk_service_publish_status(lk_service *self)
     lk_publisher_publish(self->shared.publisher, status);
     lk_publisher_repeat_alarms(self->shared.publisher);
     json_decref(status);
-    lk_log_settle(&self->zap_auth.log_limit, "access", lk_clock_ns());
+    lk_log_report_dropped(&self->zap_auth.log_limit, "access", lk_clock_ns());
 }
 
 void lk_service_check_heartbeats(lk_service *self)
@@ -57,8 +57,8 @@ void lk_service_check_heartbeats(lk_service *self)
             (now_ns - lk_channel_heartbeat_ns(self->channels[i], now_ns)) / LK_NS_PER_S;
         lk_error reason;
         lk_error_set(&reason, "stuck for %d s, as on a disk that does not answer", (int)silent_s);
-        lk_publisher_set(self->shared.publisher, self->settings->channels[i].name, LK_ALARM_STALLED,
-                         silent_s >= STALLED_AFTER_S ? reason.text : NULL);
+        lk_publisher_set_alarm(self->shared.publisher, self->settings->channels[i].name,
+                               LK_ALARM_STALLED, silent_s >= STALLED_AFTER_S ? reason.text : NULL);
         all_alive &= silent_s < ALIVE_WITHIN_S;
     }
     if (all_alive && sd_watchdog_enabled(false, NULL) > 0)

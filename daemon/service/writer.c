@@ -45,7 +45,7 @@ struct lk_writer {
     lk_leader_mailbox *leader_mailbox;
     lk_burst_cache *burst_cache;
     lk_previewer *previewer;
-    atomic_int *storing; /* This and `stored_fd` come from the context's `traffic`. */
+    atomic_int *storing; /* This and `stored_fd` come from the context's `write_activity`. */
     int stored_fd;
 
     lk_queue *to_announce, *to_write; /* of `write_job` */
@@ -91,15 +91,16 @@ static bool announce(const lk_writer *self, const lk_burst *burst, bool is_final
     lk_placement placement;
     lk_error ignored; /* Storing will meet the same error, and raise the alarm. */
     const bool placed = lk_index_place(layout, burst, &placement, &ignored);
-    if (placement.novelty == LK_REST && is_final)
-        lk_index_place_apart(layout, burst, &placement);
-    const lk_novelty match = self->dry_run ? LK_NEW : placement.novelty;
-    if (match == LK_NEW || match == LK_FULLER)
+    if (placement.match == LK_MATCH_CONTINUATION && is_final)
+        lk_index_place_as_new(layout, burst, &placement);
+    const lk_burst_match match = self->dry_run ? LK_MATCH_NONE : placement.match;
+    if (match == LK_MATCH_NONE || match == LK_MATCH_SUPERSET)
         publish_ranked(self, burst, placed && !self->dry_run ? placement.address.name : burst->id);
-    else if (match == LK_REPEAT) /* A crash may have kept the followers from storing theirs. */
+    else if (match ==
+             LK_MATCH_REPEAT) /* A crash may have kept the followers from storing theirs. */
         lk_leader_mailbox_post(self->leader_mailbox, placement.earlier);
     lk_manifest_unref(placement.earlier);
-    return match != LK_REST;
+    return match != LK_MATCH_CONTINUATION;
 }
 
 static void *run_announcing(void *argument)
@@ -164,11 +165,11 @@ static bool sleep_before_retry(lk_writer *self)
 static void wait_for_space(lk_writer *self, const lk_burst *burst, lk_error *reason)
 {
     /* This first call tells housekeeping how much space to free. */
-    lk_store_has_room(self->store, burst, &(lk_error){0});
+    lk_store_has_space(self->store, burst, &(lk_error){0});
     do {
         lk_error_prefix(reason, "holding burst %s", burst->id);
-        lk_publisher_set(self->publisher, self->channel, LK_ALARM_STORE, reason->text);
-    } while (sleep_before_retry(self) && !lk_store_has_room(self->store, burst, reason));
+        lk_publisher_set_alarm(self->publisher, self->channel, LK_ALARM_STORE, reason->text);
+    } while (sleep_before_retry(self) && !lk_store_has_space(self->store, burst, reason));
 }
 
 /* Returns NULL if the burst had to be given up. */
@@ -214,7 +215,7 @@ static lk_writer_message store_burst(lk_writer *self, write_job *job)
         return (lk_writer_message){LK_WRITER_STORED, burst, .reply = NULL};
     if (burst->spool && !self->dry_run)
         lk_spool_remove(self->store, burst->spool);
-    lk_publisher_set(self->publisher, self->channel, LK_ALARM_STORE, NULL);
+    lk_publisher_set_alarm(self->publisher, self->channel, LK_ALARM_STORE, NULL);
     json_t *event = lk_manifest_stored_event(manifest);
     if (!manifest->repeat) {
         lk_publisher_publish(self->publisher, event);
@@ -242,8 +243,8 @@ static void *run_writing(void *argument)
     lk_writer *self = argument;
     pthread_setname_np(pthread_self(), "write");
     if (self->dry_run)
-        lk_publisher_set(self->publisher, self->channel, LK_ALARM_DRY_RUN,
-                         "dry_run is set: every frame is thrown away");
+        lk_publisher_set_alarm(self->publisher, self->channel, LK_ALARM_DRY_RUN,
+                               "dry_run is set: every frame is thrown away");
     for (write_job job; lk_queue_pop(self->to_write, &job, LK_WAIT_FOREVER);) {
         const lk_writer_message done =
             job.spool ? spool_frames(self, &job) : store_burst(self, &job);
@@ -252,7 +253,7 @@ static void *run_writing(void *argument)
         --*self->storing;
         eventfd_write(self->stored_fd, 1);
     }
-    lk_log_settle(&self->warning_limit, self->channel, INT64_MAX);
+    lk_log_report_dropped(&self->warning_limit, self->channel, INT64_MAX);
     return NULL;
 }
 
@@ -280,8 +281,8 @@ lk_writer *lk_writer_start(const lk_channel_context *context, int number, lk_err
     self->publisher = context->publisher;
     self->leader_mailbox = context->leader_mailbox;
     self->burst_cache = context->burst_caches[number];
-    self->storing = &context->traffic->storing;
-    self->stored_fd = context->traffic->stored_fds[number];
+    self->storing = &context->write_activity->storing;
+    self->stored_fd = context->write_activity->stored_fds[number];
 
     if ((self->to_announce = lk_queue_new(MAX_JOBS, sizeof(write_job), LK_NO_WAKE_FD, error)) &&
         (self->to_write = lk_queue_new(MAX_JOBS, sizeof(write_job), LK_NO_WAKE_FD, error)) &&

@@ -21,13 +21,13 @@ bool lk_zap_auth_open(lk_zap_auth *self, void *context, lk_error *error)
 
 void lk_zap_auth_close(lk_zap_auth *self)
 {
-    lk_log_settle(&self->log_limit, "access", INT64_MAX);
+    lk_log_report_dropped(&self->log_limit, "access", INT64_MAX);
     if (self->zmq)
         zmq_close(self->zmq);
     self->zmq = NULL;
 }
 
-void lk_zap_auth_guard(lk_zap_auth *self, lk_socket_options *options)
+void lk_zap_auth_register(lk_zap_auth *self, lk_socket_options *options)
 {
     struct lk_zap_domain *domain = &self->domains[self->count];
     snprintf(domain->name, sizeof domain->name, "%d", self->count++);
@@ -64,7 +64,7 @@ static bool is_authorized(lk_zap_auth *self, const part parts[PARTS])
     lk_error reason;
     const char *address = domain->checks_address ? parts[ADDRESS].text : NULL;
     const uint8_t *key = parts[KEY].size == LK_KEY_BYTES ? (const uint8_t *)parts[KEY].text : NULL;
-    if (lk_access_admits(domain->access, address, key, &reason))
+    if (lk_access_allows(domain->access, address, key, &reason))
         return true;
     if (lk_log_allows(&self->log_limit, "access"))
         lk_log(LK_WARNING, "turned away %s at %s: %s", address ? address : "a peer",

@@ -29,7 +29,7 @@ void lk_zap_auth_close(lk_zap_auth *self);
  * Registers a socket that is about to be opened, and sets `options->zap_domain`. It borrows the
  * options' `endpoint` and `access` until lk_zap_auth_close.
  */
-void lk_zap_auth_guard(lk_zap_auth *self, lk_socket_options *options);
+void lk_zap_auth_register(lk_zap_auth *self, lk_socket_options *options);
 
 /* Answers one authentication request, if one is waiting. */
 void lk_zap_auth_serve(lk_zap_auth *self);

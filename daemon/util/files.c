@@ -29,7 +29,7 @@ lk_path lk_path_parent(const char *path)
     return slash ? lk_path_of("%.*s", LK_MAX((int)(slash - path), 1), path) : lk_path_of(".");
 }
 
-lk_path lk_path_above(const char *path, int steps)
+lk_path lk_path_ancestor(const char *path, int steps)
 {
     lk_path above = lk_path_of("%s", path);
     for (char *slash; steps > 0 && (slash = strrchr(above.text, '/')); steps--)
@@ -37,7 +37,7 @@ lk_path lk_path_above(const char *path, int steps)
     return above;
 }
 
-lk_path lk_path_through(const lk_open_folders *in, const char *path)
+lk_path lk_path_via_proc(const lk_open_folders *in, const char *path)
 {
     const lk_relative_path at = lk_relative_to(in, path);
     const lk_path folder = lk_path_of("/proc/self/fd/%d", at.fd); /* A chroot may have no /proc. */
@@ -134,7 +134,7 @@ bool lk_write_at(int fd, const void *bytes, size_t size, size_t offset, lk_error
     return true;
 }
 
-bool lk_is_unsupported(int cause)
+bool lk_errno_is_unsupported(int cause)
 {
     return cause == ENOSYS || cause == EOPNOTSUPP || cause == ENOLCK || cause == EINVAL ||
            cause == EPERM;
@@ -146,7 +146,7 @@ static int rename_by_link(const lk_open_folders *in, const char *from, const cha
     const lk_relative_path source = lk_relative_to(in, from), target = lk_relative_to(in, to);
     if (linkat(source.fd, source.rest, target.fd, target.rest, 0) == 0)
         return lk_unlink_in(in, from);
-    if (!lk_is_unsupported(errno))
+    if (!lk_errno_is_unsupported(errno))
         return -1;
     /* exFAT has no hard links either, so all that is left is to check before renaming. */
     if (!lk_exists_in(in, to))
@@ -159,7 +159,7 @@ bool lk_rename_new_in(const lk_open_folders *in, const char *from, const char *t
 {
     const lk_relative_path source = lk_relative_to(in, from), target = lk_relative_to(in, to);
     return renameat2(source.fd, source.rest, target.fd, target.rest, RENAME_NOREPLACE) == 0 ||
-           (lk_is_unsupported(errno) && rename_by_link(in, from, to) == 0) ||
+           (lk_errno_is_unsupported(errno) && rename_by_link(in, from, to) == 0) ||
            lk_fail_errno(error, "cannot rename %s to %s", from, to);
 }
 
@@ -288,7 +288,7 @@ int lk_lock_file_in(const lk_open_folders *in, const char *path, int flags, int 
             return -1;
         const bool locked = flock(fd, operation) == 0;
         const int cause = errno;
-        if (locked && lk_leads_to(in, path, fd))
+        if (locked && lk_is_same_file_in(in, path, fd))
             return fd;
         close(fd);
         errno = cause;

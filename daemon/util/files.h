@@ -26,13 +26,13 @@ lk_path lk_path_of(const char *format, ...) LK_PRINTF(1, 2);
 lk_path lk_path_parent(const char *path);
 
 /* Returns the absolute `path` without its last `steps` components. The root directory is "". */
-lk_path lk_path_above(const char *path, int steps);
+lk_path lk_path_ancestor(const char *path, int steps);
 
 /*
  * Returns a path under /proc/self/fd that reaches `path` from its open folder, for a library that
  * takes only names. It is valid while `in` stays open. Without /proc it returns `path`.
  */
-lk_path lk_path_through(const lk_open_folders *in, const char *path);
+lk_path lk_path_via_proc(const lk_open_folders *in, const char *path);
 
 /* A symbolic link exists even if its target does not. */
 bool lk_exists(const char *path);
@@ -100,4 +100,4 @@ int lk_lock_file_in(const lk_open_folders *in, const char *path, int flags, int 
  * Returns whether `cause`, a value of `errno`, means that the file system lacks a feature such as
  * locks or hard links.
  */
-bool lk_is_unsupported(int cause);
+bool lk_errno_is_unsupported(int cause);

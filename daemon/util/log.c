@@ -70,13 +70,13 @@ void lk_log(lk_level level, const char *format, ...)
     funlockfile(stderr);
 }
 
-void lk_log_bare(const char *message)
+void lk_log_unprefixed(const char *message)
 {
     lk_print_text(stderr, message);
     fputc('\n', stderr);
 }
 
-void lk_log_settle(lk_log_limit *self, const char *channel, int64_t now_ns)
+void lk_log_report_dropped(lk_log_limit *self, const char *channel, int64_t now_ns)
 {
     if (now_ns < self->window_end_ns)
         return;
@@ -88,7 +88,7 @@ void lk_log_settle(lk_log_limit *self, const char *channel, int64_t now_ns)
 bool lk_log_allows(lk_log_limit *self, const char *channel)
 {
     const int64_t now_ns = lk_clock_ns();
-    lk_log_settle(self, channel, now_ns);
+    lk_log_report_dropped(self, channel, now_ns);
     if (self->window_end_ns == 0)
         self->window_end_ns = now_ns + WINDOW_S * LK_NS_PER_S;
     const bool allowed = self->logged < MESSAGES_PER_WINDOW;

@@ -15,7 +15,7 @@ typedef enum lk_level { LK_ERROR = 3, LK_WARNING = 4, LK_INFO = 6 } lk_level;
 void lk_log(lk_level level, const char *format, ...) LK_PRINTF(2, 3);
 
 /* Logs without the program's name or a level, for a message that starts FILE:LINE: for editors. */
-void lk_log_bare(const char *message);
+void lk_log_unprefixed(const char *message);
 
 /* Prints `text` with its control characters escaped, so that it cannot forge a line or a colour. */
 void lk_print_text(FILE *stream, const char *text);
@@ -36,4 +36,4 @@ bool lk_log_allows(lk_log_limit *self, const char *channel);
  * If the minute has ended by `now_ns`, logs how many messages were dropped and resets the limit.
  * `INT64_MAX` ends the minute at once.
  */
-void lk_log_settle(lk_log_limit *self, const char *channel, int64_t now_ns);
+void lk_log_report_dropped(lk_log_limit *self, const char *channel, int64_t now_ns);

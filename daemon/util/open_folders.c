@@ -37,7 +37,7 @@ void lk_open_folders_close(lk_open_folders *self)
 bool lk_open_folders_check(const lk_open_folders *self, lk_error *error)
 {
     for (int i = 0; i < self->count; i++)
-        if (!lk_leads_to(NULL, self->at[i].path, self->at[i].fd))
+        if (!lk_is_same_file_in(NULL, self->at[i].path, self->at[i].fd))
             return lk_fail(error, "the folder %s was moved or removed while in use",
                            self->at[i].path);
     return true;
@@ -55,7 +55,7 @@ lk_relative_path lk_relative_to(const lk_open_folders *self, const char *path)
     return nearest;
 }
 
-bool lk_leads_to(const lk_open_folders *in, const char *path, int fd)
+bool lk_is_same_file_in(const lk_open_folders *in, const char *path, int fd)
 {
     struct stat held, named;
     return fstat(fd, &held) == 0 && lk_stat_in(in, path, &named) == 0 &&

@@ -43,7 +43,7 @@ typedef struct lk_relative_path {
 lk_relative_path lk_relative_to(const lk_open_folders *self, const char *path);
 
 /* Returns whether `path` names the file or folder that is open as `fd`. */
-bool lk_leads_to(const lk_open_folders *in, const char *path, int fd);
+bool lk_is_same_file_in(const lk_open_folders *in, const char *path, int fd);
 
 /*
  * These work like the system calls that they are named after, but look `path` up through `in`,

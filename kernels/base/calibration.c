@@ -9,23 +9,23 @@ lk_calibration *lk_calibration_new(lk_shape shape)
     if (!self)
         return NULL;
     float *maps = (float *)(self + 1);
-    *self = (lk_calibration){shape, maps, maps + pixels, .holders = 1};
+    *self = (lk_calibration){shape, maps, maps + pixels, .references = 1};
     for (size_t i = 0; i < pixels; i++)
         self->gain[i] = 1;
     return self;
 }
 
 /* The compiler's atomics, since CUDA's C++ reads the header too and has no _Atomic. */
-lk_calibration *lk_calibration_hold(lk_calibration *self)
+lk_calibration *lk_calibration_ref(lk_calibration *self)
 {
     if (self)
-        __atomic_add_fetch(&self->holders, 1, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&self->references, 1, __ATOMIC_RELAXED);
     return self;
 }
 
-void lk_calibration_drop(lk_calibration *self)
+void lk_calibration_unref(lk_calibration *self)
 {
-    while (self && __atomic_sub_fetch(&self->holders, 1, __ATOMIC_ACQ_REL) == 0) {
+    while (self && __atomic_sub_fetch(&self->references, 1, __ATOMIC_ACQ_REL) == 0) {
         lk_calibration *cells = self->cells;
         free(self);
         self = cells;

@@ -46,7 +46,7 @@ typedef struct lk_calibration {
     float *gain; /* NaN for a pixel that is masked */
     lk_row_order row_order;
     struct lk_calibration *cells; /* the calibration of a Bayer frame's 2 x 2 cells, or NULL */
-    int holders;
+    int references;
     lk_dark_traits dark_traits;
     char digest[33]; /* of `dark` and `gain`, in hexadecimal, if they were read from files */
 } lk_calibration;
@@ -54,8 +54,8 @@ typedef struct lk_calibration {
 /* Returns a calibration that changes no pixel, with one reference; or NULL if out of memory. */
 lk_calibration *lk_calibration_new(lk_shape shape);
 /* These add and drop a reference. Both accept NULL. */
-lk_calibration *lk_calibration_hold(lk_calibration *self);
-void lk_calibration_drop(lk_calibration *self);
+lk_calibration *lk_calibration_ref(lk_calibration *self);
+void lk_calibration_unref(lk_calibration *self);
 
 /* The part of a calibration that covers a plan's area, in the back end's memory. */
 typedef struct lk_correction {

@@ -49,13 +49,14 @@ typedef struct lk_score_params {
     double saturation;           /* raw pixels at or above it are missing; 0 for no such level */
     bool probe;                  /* this is the probe's plan */
     lk_shape tracked;            /* the size of each frame's lk_cutout; no rows without tracking */
-    bool follows; /* the cutouts differ, so the sensor's pattern is not fixed within the tiles */
+    bool cutouts_move; /* the cutouts differ, so the sensor's pattern is not fixed within the tiles
+                        */
 
     /* These concern a scoring job (kernels/metric/scorer.h), and no plan depends on them. */
-    bool survey;                       /* measure LK_FRAME_STATS too */
+    bool with_frame_stats;             /* measure LK_FRAME_STATS too */
     lk_rect probed;                    /* the part of the area to probe; no rows for all of it */
     lk_calibration *probe_calibration; /* if not NULL, the probe uses it and not `calibration` */
-    size_t most_kept_bytes; /* the largest idle block of features that may be reused; 0 for any */
+    size_t max_reused_bytes; /* the largest idle block of features that may be reused; 0 for any */
 } lk_score_params;
 
 /* Compares only the members that a plan depends on. */
@@ -100,7 +101,7 @@ typedef struct lk_scores {
 } lk_scores;
 
 /* With a lower `spread_to_noise` than this, a ranking is mostly noise. */
-#define LK_SPREAD_THAT_COUNTS 2.0
+#define LK_MIN_SPREAD_TO_NOISE 2.0
 
 /* The bytes from the start of an lk_scores to the end of its score number `count`. */
 LK_INLINE size_t lk_scores_bytes(int count)

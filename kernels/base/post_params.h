@@ -26,7 +26,7 @@ LK_INLINE bool lk_noise_is_given(const lk_noise_params *params)
     return params->sigma > 0 || params->gain > 0;
 }
 
-enum { LK_WAVELET_BASES = 45, LK_WAVELET_MOST_LEVELS = 10, LK_WAVELET_MOST_SHIFTS = 16 };
+enum { LK_WAVELET_BASES = 45, LK_WAVELET_MAX_LEVELS = 10, LK_WAVELET_MAX_SHIFTS = 16 };
 
 typedef enum lk_shrinkage { LK_SOFT, LK_HARD, LK_IMPROVED, LK_SHRINKAGES } lk_shrinkage;
 
@@ -59,7 +59,7 @@ typedef struct lk_diffusion_params {
 
 typedef enum lk_atom_update { LK_PARALLEL, LK_SEQ, LK_SVD, LK_ATOM_UPDATES } lk_atom_update;
 
-enum { LK_KSVD_MOST_ATOMS = 256, LK_KSVD_MOST_SPARSITY = 32, LK_KSVD_MOST_PATCHES = 262144 };
+enum { LK_KSVD_MAX_ATOMS = 256, LK_KSVD_MAX_SPARSITY = 32, LK_KSVD_MAX_PATCHES = 262144 };
 
 typedef struct lk_ksvd_params {
     int atoms, iterations, patches, stride;

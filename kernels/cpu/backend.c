@@ -130,8 +130,8 @@ static bool cpu_clear(lk_backend *self, void *memory, size_t bytes, lk_error *er
     if (bytes <= large_bytes)
         memset(memory, 0, bytes);
     else
-        lk_thread_pool_share(lk_cpu_thread_pool(self), clear_piece, &(span){memory, bytes},
-                             (int)LK_CEIL_DIV(bytes, large_bytes));
+        lk_thread_pool_parallel_for(lk_cpu_thread_pool(self), clear_piece, &(span){memory, bytes},
+                                    (int)LK_CEIL_DIV(bytes, large_bytes));
     return true;
 }
 
@@ -217,7 +217,7 @@ static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, i
         lk_cpu_measure *measure =
             (needs_copy(plan) ? copying : metrics[plan->params.metric]->measure)[lk_cpu_simd(self)];
         lk_thread_pool_submit(lk_cpu_thread_pool(self),
-                              (lk_task){measure, *step, lk_view_cut(frame, plan->area)});
+                              (lk_measure_task){measure, *step, lk_view_cut(frame, plan->area)});
     }
     return true;
 }

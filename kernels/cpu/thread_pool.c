@@ -17,8 +17,8 @@ enum {
 
 /* Holds one iteration of a loop if `body` is set, and otherwise a `measurement`. */
 typedef struct queue_entry {
-    lk_task measurement;
-    lk_part *body;
+    lk_measure_task measurement;
+    lk_loop_body *body;
     void *context;
     int index;
 } queue_entry;
@@ -104,12 +104,12 @@ void lk_thread_pool_trim(lk_thread_pool *self)
         madvise(self->scratch, self->scratch_bytes * self->thread_count, MADV_DONTNEED);
 }
 
-void lk_thread_pool_submit(lk_thread_pool *self, lk_task measurement)
+void lk_thread_pool_submit(lk_thread_pool *self, lk_measure_task measurement)
 {
     lk_queue_push(self->queue, &(queue_entry){.measurement = measurement});
 }
 
-void lk_thread_pool_share(lk_thread_pool *self, lk_part *body, void *context, int count)
+void lk_thread_pool_parallel_for(lk_thread_pool *self, lk_loop_body *body, void *context, int count)
 {
     for (int index = 0; index < count; index++)
         lk_queue_push(self->queue,

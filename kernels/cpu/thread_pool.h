@@ -25,29 +25,30 @@ bool lk_thread_pool_reserve(lk_thread_pool *self, size_t scratch_bytes, lk_error
 void lk_thread_pool_trim(lk_thread_pool *self);
 
 /* Stands for the call `measure(&step, area, scratch)`. */
-typedef struct lk_task {
+typedef struct lk_measure_task {
     void (*measure)(const lk_step *step, lk_view area, void *scratch);
     lk_step step;
     lk_view area;
-} lk_task;
+} lk_measure_task;
 
 /* Queues a frame's measurement. The caller waits only if the queue is full. */
-void lk_thread_pool_submit(lk_thread_pool *self, lk_task measurement);
+void lk_thread_pool_submit(lk_thread_pool *self, lk_measure_task measurement);
 
 /* Waits until all the queued work has finished. */
 void lk_thread_pool_wait(lk_thread_pool *self);
 
 /* One iteration of a parallel loop. */
-typedef void lk_part(void *context, int index, void *scratch);
+typedef void lk_loop_body(void *context, int index, void *scratch);
 
 /* Calls `body` in parallel for each index below `count`, and waits for all the queued work. */
-void lk_thread_pool_share(lk_thread_pool *self, lk_part *body, void *context, int count);
+void lk_thread_pool_parallel_for(lk_thread_pool *self, lk_loop_body *body, void *context,
+                                 int count);
 
 /*
  * Defines two loop bodies that call `function`: FUNCTION_baseline for any processor, and
  * FUNCTION_avx2, in which `function` and everything that it calls are compiled for AVX2.
  */
-#define LK_SIMD_PARTS(function)                                                                   \
+#define LK_SIMD_LOOP_BODIES(function)                                                             \
     static void function##_baseline(void *context, int index, void *scratch)                      \
     {                                                                                             \
         function(context, index, scratch);                                                        \

@@ -1,9 +1,9 @@
 /*
  * The CUDA back end. Frames are uploaded from pinned memory on one stream and measured on another,
- * so that the bus never waits for a kernel. They go to the caller's memory (`upload`) or into a ring
- * of staging buffers (`measure`). Events order the two streams, so the host need not wait.
+ * so that the bus never waits for a kernel. They go to the caller's memory (`upload`) or into a
+ * ring of staging buffers (`measure`). Events order the two streams, so the host need not wait.
  */
-#include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module
 namespace
 {
 
-constexpr int STAGING_BUFFERS = 3; /* one is uploaded, one measured, and one absorbs jitter */
+constexpr int STAGING_BUFFERS = 3;    /* one is uploaded, one measured, and one absorbs jitter */
 constexpr int OLDEST_CAPABILITY = 75; /* Turing, the oldest that CUDA 13 compiles for */
 
 const lk_cuda_metric *const metrics[LK_KERNELS] = {&lk_cuda_gradient, &lk_cuda_spectral_ratio,
@@ -228,9 +228,10 @@ void cuda_unplan(lk_backend *backend, lk_plan *plan)
     lk_cuda_correction_free(plan);
 }
 
-/* Gives a view of padded rows in `storage`, which only grows. So only a shape's first frame waits. */
+/* Gives a view of padded rows in `storage`, which only grows. So only a shape's first frame waits.
+ */
 bool reserve_view(cuda *self, buffer *storage, lk_rect area, lk_pixel_type type, lk_view *view,
-             lk_error *error)
+                  lk_error *error)
 {
     const size_t pitch_bytes = LK_ROUND_UP(area.cols * lk_pixel_bytes(type), LK_CUDA_ROW_ALIGNMENT);
     const size_t bytes = pitch_bytes * area.rows;
@@ -241,7 +242,8 @@ bool reserve_view(cuda *self, buffer *storage, lk_rect area, lk_pixel_type type,
         *storage = {};
         /* Cleared, so that the padding that kernels load and ignore is never undefined. */
         if (!lk_cuda_alloc(&storage->memory, bytes, error) ||
-            !cuda_clear(&self->base, storage->memory, bytes, error) || !cuda_wait(&self->base, error))
+            !cuda_clear(&self->base, storage->memory, bytes, error) ||
+            !cuda_wait(&self->base, error))
             return false;
         storage->bytes = bytes;
     }
@@ -295,7 +297,8 @@ bool needs_correction(const lk_plan *plan)
     return lk_correction_is_needed(&plan->correction) && !metrics[plan->params.metric]->reads_raw;
 }
 
-/* Measures `area`, which is the plan's area of one frame on the device, by way of a copy if need be. */
+/* Measures `area`, which is the plan's area of one frame on the device, by way of a copy if need
+ * be. */
 bool measure_area(cuda *self, const lk_step &step, lk_view area, lk_error *error)
 {
     const lk_plan *plan = step.plan;
@@ -307,7 +310,8 @@ bool measure_area(cuda *self, const lk_step &step, lk_view area, lk_error *error
     else if (!is_aligned(area))
         ok = reserve_view(self, &self->copy, plan->area, area.type, &view, error) &&
              copy_view(view, area, self->queue.stream, error);
-    return ok && metrics[plan->params.metric]->measure(self->queue, plan, {view, 0, 1, step.cutout}, step.features, error);
+    return ok && metrics[plan->params.metric]->measure(self->queue, plan, {view, 0, 1, step.cutout},
+                                                       step.features, error);
 }
 
 bool cuda_upload(lk_backend *backend, lk_view to, lk_view from, lk_error *error)
@@ -351,9 +355,9 @@ bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_byt
     bool ok = true;
     while (ok && count > 0) {
         const lk_cuda_frames run = {lk_view_cut(frame, plan->area), stride_bytes,
-                                     count < batch ? 1 : batch, step.cutout};
+                                    count < batch ? 1 : batch, step.cutout};
         ok = run.count > 1 ? metric->measure(self->queue, plan, run, step.features, error)
-                            : measure_area(self, step, run.first, error);
+                           : measure_area(self, step, run.first, error);
         frame.pixels = static_cast<const char *>(frame.pixels) + run.count * stride_bytes;
         step.features = static_cast<char *>(step.features) + run.count * plan->feature_bytes;
         count -= run.count;

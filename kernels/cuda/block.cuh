@@ -10,7 +10,7 @@ constexpr int LK_WARP_THREADS = 32;
 constexpr int LK_PACK_PIXELS = 8;
 
 /* Returns this thread's index along x, in a grid of blocks of LK_BLOCK_THREADS. */
-__device__ __forceinline__ int lk_thread_number()
+__device__ __forceinline__ int lk_thread_index()
 {
     return blockIdx.x * LK_BLOCK_THREADS + threadIdx.x;
 }

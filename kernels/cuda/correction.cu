@@ -13,7 +13,7 @@ template <lk_pixel_type, typename T>
 __global__ void correct_area(lk_correction correction, lk_view raw, float *__restrict__ copy,
                              size_t pitch)
 {
-    const int x = lk_thread_number(), top = blockIdx.y * ROWS_PER_THREAD;
+    const int x = lk_thread_index(), top = blockIdx.y * ROWS_PER_THREAD;
     if (x >= raw.cols)
         return;
     float values[ROWS_PER_THREAD];

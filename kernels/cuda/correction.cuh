@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 
 /*
  * Copies the maps of `plan->correction` to the device, and points it at the copies. Call

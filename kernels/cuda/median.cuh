@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/base/radix_digits.h"
-#include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 
 /*
  * The result and the working memory of one median. It lies in device memory, and needs no clearing.

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 
 /* Sums both members of `own` over a block. Only thread 0 gets the result. */
 template <typename Pair> __device__ __forceinline__ Pair lk_block_sum_pair(Pair own)
@@ -19,7 +19,7 @@ template <typename Pair> __device__ __forceinline__ Pair lk_block_sum_pair(Pair 
  * Stores the block's sum of `own` in `features`. Every thread must call it. The grid's y is the
  * frame.
  */
-template <typename Pair> __device__ __forceinline__ void lk_sums_leave(Pair own, Pair *features)
+template <typename Pair> __device__ __forceinline__ void lk_sums_store(Pair own, Pair *features)
 {
     own = lk_block_sum_pair(own);
     if (threadIdx.x == 0)

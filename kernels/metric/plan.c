@@ -20,7 +20,7 @@ static const struct {
     lk_rect (*area)(lk_shape);
     int min_side;
 } metrics[LK_KERNELS] = {
-    [LK_CLARITY] = {whole_frame, LK_CLARITY_LEAST_SIDE},
+    [LK_CLARITY] = {whole_frame, LK_CLARITY_MIN_SIDE},
     [LK_GRADIENT] = {whole_frame, 2},
     [LK_SPECTRAL_RATIO] = {central_quarter, 3}, /* a shorter Hann window is all zeros */
     [LK_MFGS] = {whole_frame, 2},
@@ -72,7 +72,7 @@ bool lk_score_params_equal(const lk_score_params *a, const lk_score_params *b)
            lk_rect_equal(a->region.rect, b->region.rect) &&
            a->region.automatic == b->region.automatic && a->calibration == b->calibration &&
            a->saturation == b->saturation && a->probe == b->probe &&
-           lk_shape_equal(a->tracked, b->tracked) && a->follows == b->follows;
+           lk_shape_equal(a->tracked, b->tracked) && a->cutouts_move == b->cutouts_move;
 }
 
 bool lk_plan_equal(const lk_plan *a, const lk_plan *b)

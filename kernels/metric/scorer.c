@@ -62,7 +62,7 @@ lk_scorer *lk_scorer_new(lk_backend *backend)
 static void free_plan(lk_scorer *self, cached_plan *cached)
 {
     self->backend->ops->unplan(self->backend, &cached->plan);
-    lk_calibration_drop(cached->plan.params.calibration);
+    lk_calibration_unref(cached->plan.params.calibration);
     free(cached);
 }
 
@@ -150,7 +150,7 @@ static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *
         return NULL;
     }
     cached->plan = *wanted;
-    lk_calibration_hold(wanted->params.calibration);
+    lk_calibration_ref(wanted->params.calibration);
     if (!self->backend->ops->plan(self->backend, &cached->plan, error)) {
         free_plan(self, cached);
         return NULL;
@@ -173,11 +173,11 @@ static lk_score_job *take_idle_job(lk_scorer *self, size_t bytes, size_t max_byt
 }
 
 /* A job with `bytes` of zeroed features. Memory is only allocated once no job is idle. */
-static lk_score_job *take_job(lk_scorer *self, size_t bytes, size_t most_kept_bytes,
+static lk_score_job *take_job(lk_scorer *self, size_t bytes, size_t max_reused_bytes,
                               lk_error *error)
 {
     lk_backend *backend = self->backend;
-    lk_score_job *job = take_idle_job(self, bytes, most_kept_bytes ? most_kept_bytes : SIZE_MAX);
+    lk_score_job *job = take_idle_job(self, bytes, max_reused_bytes ? max_reused_bytes : SIZE_MAX);
     if (!job) {
         free_idle_jobs(self);
         if (!(job = malloc(sizeof *job))) {
@@ -226,7 +226,7 @@ static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape
                                     .region.rect = tracked ? metric->params.region.rect
                                                            : area_to_probe(metric),
                                     .tracked = metric->params.tracked,
-                                    .follows = metric->params.follows,
+                                    .cutouts_move = metric->params.cutouts_move,
                                     .calibration = own ? own : metric->params.calibration,
                                     .saturation = metric->params.saturation,
                                     .probe = true};
@@ -258,12 +258,13 @@ lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk
     part parts[ROLES] = {0};
     size_t bytes = 0;
     lk_plan wanted;
-    const bool ok = lk_plan_init(&wanted, params, format.shape, error) &&
-                    add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
-                    add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
-                    (!params->survey || add_frame_stats(self, &parts[FRAME_STATS], format.shape,
-                                                        count, &bytes, error));
-    lk_score_job *job = ok ? take_job(self, bytes, params->most_kept_bytes, error) : NULL;
+    const bool ok =
+        lk_plan_init(&wanted, params, format.shape, error) &&
+        add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
+        add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
+        (!params->with_frame_stats ||
+         add_frame_stats(self, &parts[FRAME_STATS], format.shape, count, &bytes, error));
+    lk_score_job *job = ok ? take_job(self, bytes, params->max_reused_bytes, error) : NULL;
     if (!job) {
         release_plans(parts);
         return NULL;

@@ -6,8 +6,8 @@
 
 enum {
     PIXELS_PER_SUM_BYTE = 64, /* a GPU leaves the gradient and MFGS a partial sum for each block */
-    SCRATCH_ROWS = 4,       /* of doubles, which every metric but clarity stays under */
-    PADDING_BYTES = 1024,   /* covers alignment, and the smallest partial sums */
+    SCRATCH_ROWS = 4,         /* of doubles, which every metric but clarity stays under */
+    PADDING_BYTES = 1024,     /* covers alignment, and the smallest partial sums */
 };
 
 static size_t pixels_of(lk_rect area)
@@ -38,8 +38,8 @@ static size_t max_spectrum_bytes(int side)
 static size_t max_clarity_feature_bytes(lk_rect area, bool probe)
 {
     size_t max_bytes = 0;
-    for (int side = LK_CLARITY_LEAST_SIDE; side <= LK_CLARITY_SIDE; side += 8) {
-        const lk_clarity_layout layout = {.tiles = lk_clarity_most_tiles(area, side, probe)};
+    for (int side = LK_CLARITY_MIN_SIDE; side <= LK_CLARITY_SIDE; side += 8) {
+        const lk_clarity_layout layout = {.tiles = lk_clarity_max_tiles(area, side, probe)};
         const size_t bytes = LK_ROUND_UP(lk_clarity_records_bytes(&layout), 64) +
                              (layout.tiles + 1) * max_spectrum_bytes(side);
         max_bytes = layout.tiles ? LK_MAX(max_bytes, bytes) : max_bytes;
@@ -50,8 +50,8 @@ static size_t max_clarity_feature_bytes(lk_rect area, bool probe)
 static size_t clarity_plan_bytes(lk_rect area, bool probe)
 {
     int tiles = 0;
-    for (int side = LK_CLARITY_LEAST_SIDE; side <= LK_CLARITY_SIDE; side += 8)
-        tiles = LK_MAX(tiles, lk_clarity_most_tiles(area, side, probe));
+    for (int side = LK_CLARITY_MIN_SIDE; side <= LK_CLARITY_SIDE; side += 8)
+        tiles = LK_MAX(tiles, lk_clarity_max_tiles(area, side, probe));
     return sizeof(lk_clarity_cpu) + tiles * sizeof(lk_clarity_cpu_tile) +
            lk_clarity_plane_length(LK_CLARITY_SIDE) * sizeof(lk_clarity_bin);
 }
@@ -85,7 +85,7 @@ static size_t scratch_bytes(const lk_plan *plan, lk_shape shape)
 {
     const lk_rect area = plan->area;
     size_t bytes = SCRATCH_ROWS * sizeof(double) * shape.cols +
-                   LK_MAX(sizeof(lk_clarity_measuring), sizeof(lk_clarity_scoring));
+                   LK_MAX(sizeof(lk_clarity_measure_scratch), sizeof(lk_clarity_score_scratch));
     if (plan->params.metric == LK_SPECTRAL_RATIO)
         bytes += (size_t)(fmin(plan->params.ring[1], 1) * area.cols / 2 + 1) * area.rows *
                  sizeof(lk_complex);

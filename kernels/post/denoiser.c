@@ -67,7 +67,7 @@ void lk_denoiser_free(lk_denoiser *self)
     free(self);
 }
 
-void lk_denoiser_forget(lk_denoiser *self)
+void lk_denoiser_reset(lk_denoiser *self)
 {
     self->has_learnt = false;
 }

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "kernels/base/backend.h"
-#include "kernels/post/noise/evidence.h"
+#include "kernels/post/noise/precheck.h"
 
 typedef struct lk_denoiser lk_denoiser;
 
@@ -25,7 +25,7 @@ void lk_denoiser_free(lk_denoiser *self);
 /*
  * Starts a new burst. K-SVD then learns its dictionary again, from the first frame that has noise.
  */
-void lk_denoiser_forget(lk_denoiser *self);
+void lk_denoiser_reset(lk_denoiser *self);
 
 /*
  * Denoises `frame` into `clean`, which may be the same buffer, and sets `noise` to the model that

@@ -1,8 +1,8 @@
 kernels_shared_sources += files('ksvd/ksvd.c', 'wavelet/bases.c', 'wavelet/plan.c')
 kernels_sources += files(
   '../base/post_params.c',
-  'brightness.c',
-  'defects.c',
+  'stack/photometer.c',
+  'sensor/defects.c',
   'denoiser.c',
   'ksvd/blas.c',
   'ksvd/cpu.c',
@@ -11,7 +11,7 @@ kernels_sources += files(
   'noise/block_match.c',
   'noise/brightness_parts.c',
   'noise/cpu.c',
-  'noise/evidence.c',
+  'noise/precheck.c',
   'noise/no_data.c',
   'perona_malik/cpu.c',
   'safeguard/cpu.c',
@@ -20,7 +20,7 @@ kernels_sources += files(
   'sensor/pattern_filter.c',
   'sensor/planes.c',
   'stack/cpu.c',
-  'stacker.c',
+  'stack/stacker.c',
   'wavelet/cpu.c',
   'wavelet/cpu_strip.c',
 )

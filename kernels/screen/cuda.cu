@@ -8,8 +8,8 @@
  */
 #include <stdlib.h>
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/screen/frame_stats.h"
 
 namespace
@@ -98,7 +98,7 @@ __device__ __forceinline__ range measure_strip(lk_view frame, const plan_state &
 template <lk_pixel_type type, typename T>
 __global__ void __launch_bounds__(LK_BLOCK_THREADS) measure_runs(lk_view frame, plan_state self)
 {
-    const int strip = lk_thread_number();
+    const int strip = lk_thread_index();
     const int top = strip / self.grid.runs * STRIP_ROWS;
 
     range own = {HUGE_VAL, -HUGE_VAL};

@@ -67,7 +67,7 @@ static void check_control_request(const uint8_t *data, size_t size)
     char *name = strndup((const char *)data, size), *value = name;
     json_t *before = lk_channel_params_to_json(&channel.params);
     strsep(&value, "=");
-    const bool ok = value && lk_settings_steer(&channel, name, value, &error);
+    const bool ok = value && lk_settings_set_by_control(&channel, name, value, &error);
     check_channel(&channel);
     json_t *after = lk_channel_params_to_json(&channel.params);
     REQUIRE(ok || json_equal(before, after));

@@ -49,7 +49,7 @@ static void check_fits_header(json_t *cards)
     lk_preamble preamble;
     lk_preamble_of_image(&preamble, (lk_format){{2, 3}, LK_UINT16}, 0);
     REQUIRE(lk_fits_header_make(&header, &preamble, cards, &error));
-    lk_fits_header_seal(&header, 0);
+    lk_fits_header_set_checksums(&header, 0);
     REQUIRE(header.bytes % LK_FITS_BLOCK == 0);
     for (size_t i = 0; i < header.bytes; i++)
         REQUIRE(header.text[i] >= ' ' && header.text[i] <= '~');
@@ -73,9 +73,9 @@ static void check_cards(const char *text)
 
 static bool check_header(const void *text, size_t size)
 {
-    lk_header header;
+    lk_wire_header header;
     lk_error error = {""};
-    const bool ok = lk_header_parse(&header, text, size, PIXEL_BYTES, &error);
+    const bool ok = lk_wire_header_parse(&header, text, size, PIXEL_BYTES, &error);
     const char *burst = header.frame.burst;
     REQUIRE(ok || error.text[0]);
     REQUIRE(!burst[0] || (lk_is_id(burst) && burst[0] != '.' && !strpbrk(burst, "/~[(!\n")));
@@ -84,7 +84,7 @@ static bool check_header(const void *text, size_t size)
         check_frame(&header.frame, header.conversion);
     if (ok && header.frame.cards)
         check_cards(header.frame.cards);
-    lk_header_clear(&header);
+    lk_wire_header_clear(&header);
     return ok;
 }
 

@@ -1,8 +1,8 @@
 /*
  * A stand-in for the CUDA module, loaded through LUCKYD_CUDA_MODULE. It computes on the CPU. While
  * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step fails or
- * hangs. It adds a line to the file `opened` there for each back end that is opened, and to `calls`,
- * if that file exists, for each upload and each scoring.
+ * hangs. It adds a line to the file `opened` there for each back end that is opened, and to
+ * `calls`, if that file exists, for each upload and each scoring.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,7 +62,8 @@ static void record_call(const char *name)
     }
 }
 
-static bool faulty_memory_info(lk_backend *self, size_t *free_bytes, size_t *total_bytes, lk_error *error)
+static bool faulty_memory_info(lk_backend *self, size_t *free_bytes, size_t *total_bytes,
+                               lk_error *error)
 {
     (void)self;
     *free_bytes = *total_bytes = device_bytes;
@@ -123,7 +124,8 @@ static bool faulty_upload(lk_backend *self, lk_view to, lk_view from, lk_error *
     if (!works("measure", error))
         return false;
     for (int row = 0; row < from.rows; row++)
-        memcpy((void *)lk_view_row(to, row), lk_view_row(from, row), from.cols * lk_pixel_bytes(from.type));
+        memcpy((void *)lk_view_row(to, row), lk_view_row(from, row),
+               from.cols * lk_pixel_bytes(from.type));
     return true;
 }
 

@@ -1,6 +1,6 @@
 support_lib = static_library('test_support',
   'check.c',
-  'rig.c',
+  'pipeline_fixture.c',
   'scratch.c',
   dependencies: [liblucky, cmocka])
 test_support = declare_dependency(link_with: support_lib, dependencies: [liblucky, cmocka])

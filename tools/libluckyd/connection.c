@@ -102,7 +102,7 @@ static void close_sockets(lk_connection *self)
     self->retry_ns = INT64_MAX;
 }
 
-bool lk_connection_renew(lk_connection *self, lk_error *error)
+bool lk_connection_reopen(lk_connection *self, lk_error *error)
 {
     close_sockets(self);
     self->socket = zmq_socket(self->context, self->type);
@@ -128,7 +128,7 @@ bool lk_connection_open(lk_connection *self, void *context, int type, const char
     self->endpoint = strdup(endpoint);
     if (!context || !self->endpoint)
         return lk_fail_errno(error, "cannot start ZeroMQ");
-    return copy_keys(self, options, error) && lk_connection_renew(self, error);
+    return copy_keys(self, options, error) && lk_connection_reopen(self, error);
 }
 
 void lk_connection_close(lk_connection *self)
@@ -138,7 +138,7 @@ void lk_connection_close(lk_connection *self)
     explicit_bzero(self, sizeof *self);
 }
 
-void lk_context_end(void *context)
+void lk_context_terminate(void *context)
 {
     while (context && zmq_ctx_term(context) != 0 && errno == EINTR)
         continue;
@@ -174,7 +174,7 @@ static bool record_failed_handshake(lk_connection *self, bool denied, lk_error *
     return rejected;
 }
 
-lk_connection_news lk_connection_check(lk_connection *self, lk_error *error)
+lk_connection_change lk_connection_check(lk_connection *self, lk_error *error)
 {
     bool lost = false, rejected = false;
     uint16_t event;
@@ -192,8 +192,8 @@ lk_connection_news lk_connection_check(lk_connection *self, lk_error *error)
         }
     }
     if (!self->socket || lk_clock_ns() >= self->retry_ns)
-        return LK_CONNECTION_STALLED;
-    return lost ? LK_CONNECTION_LOST : rejected ? LK_CONNECTION_REJECTED : LK_CONNECTION_STEADY;
+        return LK_CONNECTION_NEEDS_REOPEN;
+    return lost ? LK_CONNECTION_LOST : rejected ? LK_CONNECTION_REJECTED : LK_CONNECTION_UNCHANGED;
 }
 
 char *lk_connection_receive(lk_connection *self)

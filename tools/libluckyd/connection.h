@@ -24,12 +24,12 @@ typedef struct lk_connection {
 } lk_connection;
 
 /* What `lk_connection_check` found. */
-typedef enum lk_connection_news {
-    LK_CONNECTION_STEADY,   /* The caller has nothing to do. */
-    LK_CONNECTION_LOST,     /* An established connection broke. ZeroMQ reconnects by itself. */
-    LK_CONNECTION_REJECTED, /* The daemon rejected the handshake, and `error` says why. */
-    LK_CONNECTION_STALLED,  /* The caller must call `lk_connection_renew` to try again. */
-} lk_connection_news;
+typedef enum lk_connection_change {
+    LK_CONNECTION_UNCHANGED,    /* The caller has nothing to do. */
+    LK_CONNECTION_LOST,         /* An established connection broke. ZeroMQ reconnects by itself. */
+    LK_CONNECTION_REJECTED,     /* The daemon rejected the handshake, and `error` says why. */
+    LK_CONNECTION_NEEDS_REOPEN, /* The caller must call `lk_connection_reopen` to try again. */
+} lk_connection_change;
 
 /*
  * Starts connecting to `endpoint`, where no daemon need be running yet. `options` may be NULL. The
@@ -40,10 +40,10 @@ bool lk_connection_open(lk_connection *self, void *context, int type, const char
 void lk_connection_close(lk_connection *self);
 
 /* Replaces the socket with a new one, which drops every message that was queued on the old one. */
-bool lk_connection_renew(lk_connection *self, lk_error *error);
+bool lk_connection_reopen(lk_connection *self, lk_error *error);
 
 /* Reads the monitor's events and updates `connected`, without waiting. */
-lk_connection_news lk_connection_check(lk_connection *self, lk_error *error);
+lk_connection_change lk_connection_check(lk_connection *self, lk_error *error);
 
 /*
  * Returns the last part of the next message as a string, which the caller frees. Returns NULL if no
@@ -55,7 +55,7 @@ char *lk_connection_receive(lk_connection *self);
  * Terminates a ZeroMQ context, and retries if a signal interrupts that. All its sockets must be
  * closed. `context` may be NULL.
  */
-void lk_context_end(void *context);
+void lk_context_terminate(void *context);
 
 /* Copies `error` to the public error type in `to`, unless `to` is NULL. */
 void lk_export_error(const lk_error *error, luckyd_error *to);

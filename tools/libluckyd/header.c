@@ -62,14 +62,14 @@ char *lk_header_make(const luckyd_frame *frame, lk_frame *checked, lk_error *err
     if (!header)
         return NULL;
 
-    lk_header parsed;
-    const bool ok = lk_header_parse(&parsed, header, strlen(header), bytes, error) &&
+    lk_wire_header parsed;
+    const bool ok = lk_wire_header_parse(&parsed, header, strlen(header), bytes, error) &&
                     check_frame(frame, parsed.json, error);
     if (!parsed.json) /* Only `cards` can make the header too long, or invalid JSON. */
         lk_error_prefix(error, "cards");
     *checked = parsed.frame;
     checked->run = checked->cards = NULL;
-    lk_header_clear(&parsed);
+    lk_wire_header_clear(&parsed);
     if (ok)
         return header;
     free(header);

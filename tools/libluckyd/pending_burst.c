@@ -112,7 +112,7 @@ static int64_t resend_delay_ms(const lk_pending_burst *self, int resend_ms)
     if (self->retry_requested)
         return limits.first_backoff_ms << (self->retries - 1);
     /* The daemon may wait that long for the rest of a spooled burst before it replies. */
-    return resend_ms + (self->spooled ? LK_LONGEST_PAUSE_S * INT64_C(1000) : 0);
+    return resend_ms + (self->spooled ? LK_MAX_PAUSE_S * INT64_C(1000) : 0);
 }
 
 void lk_pending_burst_resend_if_due(lk_pending_burst *self, void *socket, int resend_ms)

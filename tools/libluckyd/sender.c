@@ -66,7 +66,7 @@ void luckyd_sender_close(luckyd_sender *self)
     if (!self)
         return;
     lk_connection_close(&self->connection);
-    lk_context_end(self->context);
+    lk_context_terminate(self->context);
     for (lk_pending_burst *pending = self->bursts, *next; pending; pending = next) {
         next = pending->next;
         lk_pending_burst_release(pending);
@@ -183,7 +183,7 @@ static bool count_hang_up(luckyd_sender *self, lk_error *error)
 /* A new socket drops the partly sent bursts in the old queue, so each is resent from its start. */
 static bool reconnect_and_resend(luckyd_sender *self, lk_error *error)
 {
-    if (!lk_connection_renew(&self->connection, error))
+    if (!lk_connection_reopen(&self->connection, error))
         return false;
     for (lk_pending_burst *pending = self->bursts; pending; pending = pending->next)
         lk_pending_burst_resend(pending, self->connection.socket);
@@ -193,10 +193,10 @@ static bool reconnect_and_resend(luckyd_sender *self, lk_error *error)
 /* Reads replies, reconnects and resends, without waiting. */
 static bool deliver(luckyd_sender *self, lk_error *error)
 {
-    const lk_connection_news change = lk_connection_check(&self->connection, error);
+    const lk_connection_change change = lk_connection_check(&self->connection, error);
     const bool replies_ok = read_replies(self, error);
     const bool hang_ups_ok = change != LK_CONNECTION_LOST || count_hang_up(self, error);
-    if ((change == LK_CONNECTION_LOST || change == LK_CONNECTION_STALLED) &&
+    if ((change == LK_CONNECTION_LOST || change == LK_CONNECTION_NEEDS_REOPEN) &&
         !reconnect_and_resend(self, error))
         return false;
     for (lk_pending_burst *pending = self->bursts; pending; pending = pending->next)

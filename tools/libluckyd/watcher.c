@@ -41,7 +41,7 @@ void luckyd_watcher_close(luckyd_watcher *self)
         return;
     for (int i = 0; i < self->count; i++)
         lk_connection_close(&self->connections[i]);
-    lk_context_end(self->context);
+    lk_context_terminate(self->context);
     free(self->items);
     free(self->event);
     free(self);
@@ -50,9 +50,9 @@ void luckyd_watcher_close(luckyd_watcher *self)
 /* Reconnects if that is due. Returns false if it fails, or if the daemon rejects this client. */
 static bool maintain_connection(lk_connection *connection, lk_error *error)
 {
-    const lk_connection_news change = lk_connection_check(connection, error);
-    return change == LK_CONNECTION_STALLED ? lk_connection_renew(connection, error)
-                                           : change != LK_CONNECTION_REJECTED;
+    const lk_connection_change change = lk_connection_check(connection, error);
+    return change == LK_CONNECTION_NEEDS_REOPEN ? lk_connection_reopen(connection, error)
+                                                : change != LK_CONNECTION_REJECTED;
 }
 
 /*

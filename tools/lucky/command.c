@@ -3,7 +3,6 @@
 #include <getopt.h>
 #include <stdlib.h>
 
-#include "daemon/config/check.h"
 #include "daemon/formats/calibration_files.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
@@ -56,8 +55,8 @@ static int parse(const lk_command *command, int argc, char **argv, lk_args *args
     }
     args->operands = argv + optind;
     args->operand_count = argc - optind;
-    if (args->operand_count >= command->least_operands &&
-        (command->most_operands < 0 || args->operand_count <= command->most_operands))
+    if (args->operand_count >= command->min_operands &&
+        (command->max_operands < 0 || args->operand_count <= command->max_operands))
         return -1;
     lk_log(LK_ERROR, "usage: lucky %s [OPTION...] %s", command->name, command->operands);
     return LK_EXIT_USAGE;
@@ -143,12 +142,12 @@ static bool apply(lk_settings *settings, lk_given_option given, lk_error *error)
 static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *error)
 {
     lk_noise_params *noise = &settings->defaults.post.noise;
-    const lk_noise_params from_file = lk_check_noise_begin(noise);
+    const lk_noise_params from_file = lk_noise_settings_begin(noise);
     for (const lk_given_option *given = args->options; given < args->options + args->option_count;
          given++)
         if (!apply(settings, *given, error))
             return lk_fail_prefix(error, "--%s %s", given->name, given->value);
-    return lk_check_noise_end(noise, from_file, error);
+    return lk_noise_settings_end(noise, from_file, error);
 }
 
 lk_settings *lk_args_settings(const lk_args *args)
@@ -159,7 +158,7 @@ lk_settings *lk_args_settings(const lk_args *args)
     if (settings)
         lk_settings_init(settings);
     if (!settings || (path && !lk_settings_load(settings, path, LK_FOR_FILES, &error))) {
-        lk_log_bare(error.text);
+        lk_log_unprefixed(error.text);
         free(settings);
         return NULL;
     }
@@ -168,7 +167,8 @@ lk_settings *lk_args_settings(const lk_args *args)
 
     lk_channel_params *params = &settings->defaults.params;
     if (apply_all(settings, args, &error) &&
-        lk_calibration_load(&settings->defaults, &params->scoring.calibration, NULL, &error))
+        lk_settings_load_calibration(&settings->defaults, &params->scoring.calibration, NULL,
+                                     &error))
         return settings;
     lk_log(LK_ERROR, "%s", error.text);
     free(settings);
@@ -178,7 +178,7 @@ lk_settings *lk_args_settings(const lk_args *args)
 void lk_args_settings_free(lk_settings *settings)
 {
     if (settings)
-        lk_calibration_drop(settings->defaults.params.scoring.calibration);
+        lk_calibration_unref(settings->defaults.params.scoring.calibration);
     free(settings);
 }
 
@@ -186,7 +186,8 @@ bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_pr
                     void *context, lk_error *error)
 {
     const lk_channel_settings *channel = &settings->defaults;
-    const lk_device_options options = {settings->backend, channel->gpu, channel->threads, channel->gpu_timeout_ms};
+    const lk_device_options options = {settings->backend, channel->gpu, channel->threads,
+                                       channel->gpu_timeout_ms};
     if (!lk_device_open(device, options, prepare, context, error))
         return false;
     if (settings->backend == LK_AUTO)

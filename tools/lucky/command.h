@@ -28,10 +28,10 @@ typedef struct lk_args {
 
 typedef struct lk_command {
     const char *name, *operands, *summary;
-    const char *details;               /* further lines for --help, or NULL */
-    const lk_option *options;          /* the last has a NULL `name` */
-    int least_operands, most_operands; /* a maximum of -1 means any number */
-    int (*run)(const lk_args *args);   /* returns the exit status */
+    const char *details;             /* further lines for --help, or NULL */
+    const lk_option *options;        /* the last has a NULL `name` */
+    int min_operands, max_operands;  /* a maximum of -1 means any number */
+    int (*run)(const lk_args *args); /* returns the exit status */
 } lk_command;
 
 /*

@@ -54,7 +54,7 @@ int main(int argc, char **argv)
         lk_log(LK_ERROR, "cannot write to standard output");
         status = EXIT_FAILURE;
     }
-    if (lk_device_any_stuck())
+    if (lk_worker_any_stuck())
         _Exit(status);
     return status;
 }

@@ -45,7 +45,7 @@ void lk_subscriber_close(lk_subscriber *self)
 {
     lk_manifest_scan_stop(self->scan);
     lk_connection_close(&self->connection);
-    lk_context_end(self->context);
+    lk_context_terminate(self->context);
 }
 
 static void track_sequence(lk_subscriber *self, int64_t seq)
@@ -116,10 +116,10 @@ static void receive(lk_subscriber *self)
 static void poll_connection(lk_subscriber *self)
 {
     lk_error error;
-    const lk_connection_news change = lk_connection_check(&self->connection, &error);
-    if (change == LK_CONNECTION_STALLED && lk_connection_renew(&self->connection, &error))
+    const lk_connection_change change = lk_connection_check(&self->connection, &error);
+    if (change == LK_CONNECTION_NEEDS_REOPEN && lk_connection_reopen(&self->connection, &error))
         subscribe_to_previews(self);
-    else if (change == LK_CONNECTION_STALLED || change == LK_CONNECTION_REJECTED)
+    else if (change == LK_CONNECTION_NEEDS_REOPEN || change == LK_CONNECTION_REJECTED)
         set_rejected(self, error.text);
 }
 

@@ -1,6 +1,6 @@
 /*
  * The parameters of a simulation: scene, air, telescope, sensor and glitches. They are plain values
- * that any thread may read. docs/simulator.md gives the model behind each.
+ * that any thread may read. docs/reference/simulator.md gives the model behind each.
  */
 #pragma once
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/formats/fits/cfitsio.h"
 #include "daemon/formats/fits/header.h"
-#include "daemon/formats/fits/library.h"
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"
 
@@ -64,7 +64,7 @@ bool lk_truth_append(int fd, const lk_truth *frames, int count, lk_error *error)
     size_t size = 0;
     LONGLONG start = 0, data = 0, end = 0;
     int status = 0, cards = 0;
-    lk_fits_start();
+    lk_cfitsio_init();
     fits_create_memfile(&file, &memory, &size, LK_MIB, realloc, &status);
     write_table(file, frames, count, &status);
     fits_get_hdrspace(file, &cards, NULL, &status);
@@ -72,12 +72,12 @@ bool lk_truth_append(int fd, const lk_truth *frames, int count, lk_error *error)
     fits_get_hduaddrll(file, &start, &data, &end, &status);
     fits_close_file(file, &status);
 
-    bool ok = lk_fits_check(status, "cannot make the table of the truth", error);
+    bool ok = lk_cfitsio_check(status, "cannot make the table of the truth", error);
     if (ok) {
         lk_fits_header header = {(char *)memory + start, data - start,
                                  (size_t)(cards - 2) * LK_FITS_CARD};
         memset(header.text + header.checksum_at, ' ', (size_t)2 * LK_FITS_CARD);
-        lk_fits_header_seal(&header, lk_fits_sum((char *)memory + data, (end - data) / 4));
+        lk_fits_header_set_checksums(&header, lk_fits_sum((char *)memory + data, (end - data) / 4));
         ok = lk_write_at(fd, header.text, end - start, lseek(fd, 0, SEEK_END), error);
     }
     free(memory);

@@ -68,7 +68,7 @@ void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *co
     json_decref(value);
 }
 
-void lk_cards_offer(json_t *cards, const char *name, json_t *value, const char *comment)
+void lk_cards_add_if_absent(json_t *cards, const char *name, json_t *value, const char *comment)
 {
     if (json_object_get(cards, name))
         json_decref(value);
@@ -289,7 +289,7 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
         if (reason)
             lk_warn(warnings, "card %.48s was left out: %s", given, reason);
     }
-    return lk_wcs_complete(clean, warnings);
+    return lk_cards_complete_wcs(clean, warnings);
 }
 
 static bool has_keyword(json_t *cards, const char *pattern)
@@ -339,10 +339,10 @@ static void add_wcs_default(json_t *cards, const char *root, int axis, json_t *v
 {
     char name[16];
     snprintf(name, sizeof name, "%s%d", root, axis);
-    lk_cards_offer(cards, name, value, "the standard's default");
+    lk_cards_add_if_absent(cards, name, value, "the standard's default");
 }
 
-json_t *lk_wcs_complete(json_t *cards, json_t *warnings)
+json_t *lk_cards_complete_wcs(json_t *cards, json_t *warnings)
 {
     const bool has_pc = has_keyword(cards, "PC+([0-9])_+([0-9])");
     json_t *ordered = json_object(), *card;

@@ -57,12 +57,12 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings);
  * forbids or a reader would ignore. It frees `cards` and returns a new object. `lk_cards_clean`
  * already does this.
  */
-json_t *lk_wcs_complete(json_t *cards, json_t *warnings);
+json_t *lk_cards_complete_wcs(json_t *cards, json_t *warnings);
 
 /* Sets a card, and takes ownership of `value`. If `value` is NULL or null, it does nothing. */
 void lk_cards_add(json_t *cards, const char *name, json_t *value, const char *comment);
 /* Works like `lk_cards_add`, but keeps any card of that name that is there already. */
-void lk_cards_offer(json_t *cards, const char *name, json_t *value, const char *comment);
+void lk_cards_add_if_absent(json_t *cards, const char *name, json_t *value, const char *comment);
 /* Appends `line` to COMMENT or HISTORY, and takes ownership of it. */
 void lk_cards_add_line(json_t *cards, const char *name, json_t *line);
 

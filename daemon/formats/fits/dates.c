@@ -151,7 +151,7 @@ void lk_fits_reference_time(const json_t *cards, char time[LK_TIME_SIZE])
         from_mjd(in_parts > 0 ? in_parts : lk_cards_number(cards, "MJDREF", 0), time);
 }
 
-void lk_fits_offer_date(json_t *cards, const char *utc)
+void lk_fits_add_date_obs(json_t *cards, const char *utc)
 {
     const timescale *scale = timescale_of(cards);
     if (!utc[0] || json_object_get(cards, "DATE-OBS"))
@@ -169,5 +169,5 @@ void lk_fits_offer_date(json_t *cards, const char *utc)
     if (time[0])
         lk_cards_add(cards, "DATE-OBS", json_string(time), "start of the exposure, in TIMESYS");
     else
-        lk_cards_offer(cards, "DATE-UTC", json_string(utc), "start of the exposure, UTC");
+        lk_cards_add_if_absent(cards, "DATE-UTC", json_string(utc), "start of the exposure, UTC");
 }

@@ -33,4 +33,4 @@ void lk_fits_reference_time(const json_t *cards, char time[LK_TIME_SIZE]);
  * Adds DATE-OBS in the header's time scale for a frame that started at `utc`, unless `utc` is empty
  * or the cards have DATE-OBS. If the scale cannot be converted, it adds DATE-UTC instead.
  */
-void lk_fits_offer_date(json_t *cards, const char *utc);
+void lk_fits_add_date_obs(json_t *cards, const char *utc);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/formats/fits/cards.h"
-#include "daemon/formats/fits/library.h"
+#include "daemon/formats/fits/cfitsio.h"
 
 enum { MAX_TRAILING_CARDS = 4 /* LONGSTRN, CHECKSUM, DATASUM and END */ };
 
@@ -217,7 +217,7 @@ char *lk_fits_records(json_t *cards, lk_error *error)
     char *all = NULL, *records = NULL;
     int status = 0, ignored = 0, first = 0, end = 0;
 
-    lk_fits_start();
+    lk_cfitsio_init();
     fits_create_file(&file, "mem://", &status);
     fits_create_img(file, BYTE_IMG, 0, NULL, &status);
     fits_get_hdrspace(file, &first, NULL, &status);
@@ -225,7 +225,7 @@ char *lk_fits_records(json_t *cards, lk_error *error)
     fits_get_hdrspace(file, &end, NULL, &status);
     fits_hdr2str(file, false, NULL, 0, &all, &ignored, &status);
 
-    if (lk_fits_check(status, "cannot make a FITS header", error)) {
+    if (lk_cfitsio_check(status, "cannot make a FITS header", error)) {
         records = strndup(all + (size_t)first * LK_FITS_CARD, (size_t)(end - first) * LK_FITS_CARD);
         if (!records)
             lk_error_set(error, "out of memory");
@@ -272,7 +272,7 @@ void lk_fits_header_set_preamble(lk_fits_header *self, const lk_preamble *preamb
     memcpy(self->text, preamble->cards, (size_t)preamble->count * LK_FITS_CARD);
 }
 
-void lk_fits_header_seal(lk_fits_header *self, uint64_t data_sum)
+void lk_fits_header_set_checksums(lk_fits_header *self, uint64_t data_sum)
 {
     enum { VALUE_COLUMN = 11, ENCODED_LENGTH = 16 };
     char *checksum = self->text + self->checksum_at, text[FLEN_VALUE];

@@ -62,7 +62,7 @@ bool lk_fits_header_make(lk_fits_header *self, const lk_preamble *preamble, json
 void lk_fits_header_set_preamble(lk_fits_header *self, const lk_preamble *preamble);
 
 /* Fills in DATASUM and CHECKSUM. `data_sum` is the `lk_fits_sum` of the HDU's data. */
-void lk_fits_header_seal(lk_fits_header *self, uint64_t data_sum);
+void lk_fits_header_set_checksums(lk_fits_header *self, uint64_t data_sum);
 
 /*
  * Formats clean `cards` as lines of `LK_FITS_CARD` characters with no line ends. The caller frees

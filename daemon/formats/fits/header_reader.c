@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/cfitsio.h"
 #include "daemon/formats/fits/dates.h"
-#include "daemon/formats/fits/library.h"
 #include "daemon/util/text.h"
 
 /* Returns whether all of `text` is a number. `*number` is NULL for one that JSON lacks, as NaN. */
@@ -157,7 +157,7 @@ json_t *lk_fits_read_named_cards(fitsfile *file, int hdu, const char *const *nam
     fits_get_img_dim(file, &primary_axes, &status);
     if (primary_axes == 0)
         json_object_update_missing_new(cards, read_header(file, 1, names, &status));
-    if (lk_fits_check(status, "cannot read its header", error))
+    if (lk_cfitsio_check(status, "cannot read its header", error))
         return cards;
     json_decref(cards);
     return NULL;

@@ -1,6 +1,7 @@
 /*
  * Reads the header of an open FITS file as cards, each [value, "comment"] as in cards.h. It accepts
- * the malformed cards that docs/inputs.md lists. One thread at a time may use a `fitsfile`.
+ * the malformed cards that docs/reference/inputs.md lists. One thread at a time may use a
+ * `fitsfile`.
  */
 #pragma once
 

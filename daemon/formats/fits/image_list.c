@@ -3,10 +3,10 @@
 #include <fitsio2.h>
 #include <stdlib.h>
 
+#include "daemon/formats/fits/cfitsio.h"
+#include "daemon/formats/fits/cube_cards.h"
 #include "daemon/formats/fits/decompress.h"
-#include "daemon/formats/fits/library.h"
-#include "daemon/formats/fits/planes.h"
-#include "daemon/formats/setup_cards.h"
+#include "daemon/formats/frame_cards.h"
 
 /* An image of 3 x W x H is interleaved RGB only if W and H both exceed this many pixels. */
 enum { MIN_INTERLEAVED_SIDE = 16 };
@@ -215,7 +215,7 @@ static void read_raster(lk_fits_image_list *self)
         if (fits_read_keyword(self->file, names[i], text, NULL, &(int){0}) == 0)
             json_object_set_new(cards, names[i], json_string(text));
     }
-    const lk_raster raster = lk_raster_of(cards);
+    const lk_raster raster = lk_raster_of_cards(cards);
     self->raster.bayer |= raster.bayer;
     self->raster.is_mono |= raster.is_mono;
     if (raster.unusable)
@@ -249,7 +249,7 @@ static bool add_hdu(lk_fits_image_list *self, int hdu, lk_error *error)
     if (hdu == 1)
         read_raster(self);
     if (image.planes == 0)
-        return lk_fits_check(status, "cannot read a header", error);
+        return lk_cfitsio_check(status, "cannot read a header", error);
     image.label = read_label(self->file);
     if (self->image_count > 0 && preference_of(self, &image) > preference_of(self, self->images))
         self->frame_count = self->image_count = 0;

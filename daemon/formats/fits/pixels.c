@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "daemon/formats/fits/library.h"
+#include "daemon/formats/fits/cfitsio.h"
 #include "daemon/formats/fits/repair.h"
 #include "daemon/util/digest.h"
 #include "kernels/cpu/simd.h"
@@ -40,7 +40,7 @@ bool lk_fits_scaling_read(lk_fits_scaling *self, fitsfile *file, lk_error *error
     long double scale = 1, zero = 0;
     int status = 0, bitpix = 0;
     fits_get_img_type(file, &bitpix, &status);
-    if (!lk_fits_check(status, "cannot read a header", error) ||
+    if (!lk_cfitsio_check(status, "cannot read a header", error) ||
         !read_number(file, "BSCALE", &scale, error) || !read_number(file, "BZERO", &zero, error))
         return false;
     /* A BSCALE of 0 means that the writer never filled it in. */
@@ -85,7 +85,7 @@ static bool read_int64(fitsfile *file, const lk_fits_scaling *scaling, int64_t f
                            value);
         memcpy(at, &(double){(double)value}, sizeof(double));
     }
-    return lk_fits_check(status, "cannot read its pixels", error);
+    return lk_cfitsio_check(status, "cannot read its pixels", error);
 }
 
 LK_INLINE void decode(uint16_t *pixels, int64_t count, uint16_t zero)
@@ -124,7 +124,7 @@ static bool read_16_bits(fitsfile *file, int64_t first, int64_t count, bool is_u
         lk_digester_add(digester, chunk, 2 * length);
     }
     *digest = lk_digester_end(digester);
-    return lk_fits_check(status, "cannot read its pixels", error);
+    return lk_cfitsio_check(status, "cannot read its pixels", error);
 }
 
 static bool read_any(fitsfile *file, const lk_fits_scaling *scaling, int64_t first, int64_t count,
@@ -149,7 +149,7 @@ static bool read_any(fitsfile *file, const lk_fits_scaling *scaling, int64_t fir
                     : type == LK_FLOAT64              ? (void *)&(double){NAN}
                                                       : NULL;
     fits_read_img(file, datatypes[type], first, count, missing, pixels, &(int){0}, &status);
-    return lk_fits_check(status, "cannot read its pixels", error);
+    return lk_cfitsio_check(status, "cannot read its pixels", error);
 }
 
 bool lk_fits_read_plane(fitsfile *file, const lk_fits_scaling *scaling, int64_t plane,

@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/formats/fits/cfitsio.h"
+#include "daemon/formats/fits/cube_cards.h"
 #include "daemon/formats/fits/dates.h"
 #include "daemon/formats/fits/decompress.h"
 #include "daemon/formats/fits/header_reader.h"
 #include "daemon/formats/fits/image_list.h"
-#include "daemon/formats/fits/library.h"
-#include "daemon/formats/fits/planes.h"
 #include "daemon/formats/fits/repair.h"
 #include "daemon/util/files.h"
 
@@ -49,7 +49,7 @@ static bool open_in_place(lk_fits_reader *self, const char *path, lk_image_role 
         FLEN_FILENAME)
         return lk_fail(error, "its path is longer than %d bytes", FLEN_FILENAME - 3);
     if (fits_open_diskfile(&self->file, anchored, READONLY, &status) != 0)
-        return lk_fits_check(status, "not a FITS file", error);
+        return lk_cfitsio_check(status, "not a FITS file", error);
     return lk_fits_image_list_read(&self->list, self->file, self->file->Fptr->logfilesize, wanted,
                                    max_bytes, error);
 }
@@ -62,7 +62,7 @@ static bool open_copy(lk_fits_reader *self, lk_image_role wanted, size_t max_byt
     lk_fits_repair(copy->bytes, copy->padded_size);
     fits_open_memfile(&self->file, "copy", READONLY, &copy->bytes, &copy->padded_size, 0, NULL,
                       &status);
-    const bool ok = lk_fits_check(status, "not a FITS file that can be read", error) &&
+    const bool ok = lk_cfitsio_check(status, "not a FITS file that can be read", error) &&
                     lk_fits_image_list_read(&self->list, self->file, (LONGLONG)copy->size, wanted,
                                             max_bytes, error);
     return lk_memory_file_end_access(copy, error) && ok;
@@ -100,7 +100,7 @@ lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t
     const int fd = lk_open_input(path, error);
     if (fd < 0)
         return NULL;
-    lk_fits_start();
+    lk_cfitsio_init();
     lk_fits_reader *self = calloc(1, sizeof *self);
     const bool ok =
         self ? open_file(self, fd, path, wanted, max_bytes, error) : lk_fail_memory(error);
@@ -243,7 +243,7 @@ static bool read_frame(lk_fits_reader *self, int64_t number, void *pixels, lk_fr
     memcpy(frame->time, self->time, sizeof frame->time);
     int status = 0;
     fits_movabs_hdu(self->file, hdu->number, NULL, &status);
-    return lk_fits_check(status, "cannot read its header", error) &&
+    return lk_cfitsio_check(status, "cannot read its header", error) &&
            lk_fits_read_plane(self->file, &hdu->scaling, number, frame->format, pixels,
                               &frame->digest, error);
 }

@@ -19,7 +19,7 @@ static void add_date_beg(json_t *cards, const char *time)
         time = start;
     }
     if (strchr(time, 'T'))
-        lk_cards_offer(cards, "DATE-BEG", json_string(time), "start of the exposure");
+        lk_cards_add_if_absent(cards, "DATE-BEG", json_string(time), "start of the exposure");
 }
 
 static bool comment_has_other_unit(const json_t *card)
@@ -39,17 +39,17 @@ static void add_xposure(json_t *cards)
     const double seconds = lk_cards_number(cards, name, -1);
     if (seconds >= 0 && !comment_has_other_unit(json_object_get(cards, name)) &&
         lk_cards_number(cards, "NSUMEXP", 1) == 1 && lk_cards_number(cards, "NCOMBINE", 1) == 1)
-        lk_cards_offer(cards, "XPOSURE", json_real(seconds), "[s] exposure time");
+        lk_cards_add_if_absent(cards, "XPOSURE", json_real(seconds), "[s] exposure time");
 }
 
 void lk_solarnet_complete(json_t *cards, const char *time)
 {
-    lk_cards_offer(cards, "EXTNAME", json_string("OBSERVATION"), "");
+    lk_cards_add_if_absent(cards, "EXTNAME", json_string("OBSERVATION"), "");
     add_date_beg(cards, time);
     if (json_object_get(cards, "DATE-BEG")) /* Even partial compliance requires DATE-BEG. */
-        lk_cards_offer(cards, "SOLARNET", json_real(0.5),
-                       "partly follows the SOLARNET recommendations");
-    lk_cards_offer(cards, "OBS_HDU", json_integer(1), "this HDU holds observed data");
+        lk_cards_add_if_absent(cards, "SOLARNET", json_real(0.5),
+                               "partly follows the SOLARNET recommendations");
+    lk_cards_add_if_absent(cards, "OBS_HDU", json_integer(1), "this HDU holds observed data");
     add_xposure(cards);
 }
 
@@ -85,7 +85,7 @@ void lk_solarnet_add_step(json_t *cards, const char *step, const char *mode, con
         char name[32];
         snprintf(name, sizeof name, "%s%d", parts[i].stem, number);
         if (parts[i].text)
-            lk_cards_offer(cards, name, json_string(parts[i].text), parts[i].comment);
+            lk_cards_add_if_absent(cards, name, json_string(parts[i].text), parts[i].comment);
     }
 }
 

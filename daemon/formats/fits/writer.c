@@ -108,14 +108,14 @@ bool lk_fits_put_bytes(lk_fits_writer *self, size_t offset, const void *bytes, s
     return write_data(self, offset, bytes, size, LK_UINT8, error);
 }
 
-char *lk_fits_put_word(char *at, uint64_t value, size_t bytes)
+char *lk_fits_put_integer(char *at, uint64_t value, size_t bytes)
 {
     while (bytes-- > 0)
         *at++ = (char)(value >> 8 * bytes);
     return at;
 }
 
-size_t lk_fits_end_of(const lk_fits_writer *self)
+size_t lk_fits_next_hdu_offset(const lk_fits_writer *self)
 {
     return data_start(self) + LK_ROUND_UP(self->data_bytes, LK_FITS_BLOCK);
 }
@@ -124,8 +124,9 @@ bool lk_fits_end(lk_fits_writer *self, bool ok, lk_error *error)
 {
     static const char zeros[LK_FITS_BLOCK];
     const size_t data_end = data_start(self) + self->data_bytes;
-    lk_fits_header_seal(&self->header, self->data_sum);
-    ok = ok && lk_write_at(self->fd, zeros, lk_fits_end_of(self) - data_end, data_end, error) &&
+    lk_fits_header_set_checksums(&self->header, self->data_sum);
+    ok = ok &&
+         lk_write_at(self->fd, zeros, lk_fits_next_hdu_offset(self) - data_end, data_end, error) &&
          lk_write_at(self->fd, self->header.text, self->header.bytes, self->start, error);
     free(self->header.text);
     return ok;

@@ -38,10 +38,10 @@ bool lk_fits_put_bytes(lk_fits_writer *self, size_t offset, const void *bytes, s
                        lk_error *error);
 
 /* Stores `value` at `at` as a big-endian integer of `bytes` bytes. Returns the address after it. */
-char *lk_fits_put_word(char *at, uint64_t value, size_t bytes);
+char *lk_fits_put_integer(char *at, uint64_t value, size_t bytes);
 
 /* Returns the offset at which the next HDU starts. Call it after all data are written. */
-size_t lk_fits_end_of(const lk_fits_writer *self);
+size_t lk_fits_next_hdu_offset(const lk_fits_writer *self);
 
 /*
  * Frees the writer. If `ok`, which says that all data were written, it first writes the padding and

@@ -90,7 +90,7 @@ bool lk_score_clipped_star(const lk_burst *burst, const lk_frame_summaries *summ
         light[i] = 0;
         if (!isfinite(scores->of[frame->index]))
             continue;
-        if (!lk_burst_bring(burst, frame->index, error))
+        if (!lk_burst_load_frame(burst, frame->index, error))
             return false;
         light[i] = light_above(frame->dark_mean + summaries->black,
                                lk_view_of(lk_burst_scored_pixels(burst, frame->index), format),

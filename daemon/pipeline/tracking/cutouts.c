@@ -4,7 +4,7 @@
 
 #include "daemon/pipeline/screening/auto_region.h"
 #include "daemon/pipeline/screening/rules.h"
-#include "daemon/pipeline/tracking/masked_cells.h"
+#include "daemon/pipeline/tracking/cell_mask.h"
 #include "daemon/pipeline/tracking/self_calibration.h"
 #include "daemon/pipeline/tracking/tracker.h"
 #include "kernels/metric/clarity/layout.h"
@@ -328,12 +328,12 @@ static void set_cutouts(const cutout_search *self, const lk_cell_mask *masked, b
     area = box.rows ? resized(area, side_around(box.rows, self->shape.rows),
                               side_around(box.cols, self->shape.cols))
                     : resized(area, side_within(area.rows), side_within(area.cols));
-    if (LK_MIN(area.rows, area.cols) < LK_CLARITY_LEAST_SIDE)
+    if (LK_MIN(area.rows, area.cols) < LK_CLARITY_MIN_SIDE)
         area = given.rows ? given : (lk_rect){0, 0, self->shape.rows, self->shape.cols};
     const lk_alignment anchor = self->alignments[self->anchor];
     const float share = follows ? 1 : 0;
     self->burst->tracked = area;
-    self->burst->follows = follows;
+    self->burst->cutouts_move = follows;
     for (int i = 0; i < self->burst->count; i++)
         if (self->use[i])
             self->burst->slots[i].cutout = (lk_cutout){
@@ -360,7 +360,7 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
                      const lk_frame_summaries *summaries, const lk_scores *scores, lk_error *error)
 {
     cutout_search self = {.burst = burst, .calibration = calibration, .summaries = summaries};
-    if (burst->params.lacks_room_to_calibrate || !begin_search(&self, scores))
+    if (burst->params.skips_self_calibration || !begin_search(&self, scores))
         return true;
     bool found = false;
     if (!self.target.rows) {
@@ -370,13 +370,13 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
                 lk_cell_mask_widen(&flare, summaries->grid, limits.flare_margin_pixels) <
                     limits.max_masked_share;
         if (found)
-            burst->self_calibration = lk_self_mask(burst, calibration, &flare, error);
+            burst->self_calibration = lk_self_calibrate_mask(burst, calibration, &flare, error);
     } else if (burst->received >= LK_SELF_CALIBRATION_MIN_FRAMES &&
                lk_frame_summaries_are_mostly_sky(summaries)) {
         if (!lk_find_wide_hot_spots(burst, calibration, &found, error))
             return false;
         if (found)
-            burst->self_calibration = lk_self_dark(burst, calibration, error);
+            burst->self_calibration = lk_self_calibrate_dark(burst, calibration, error);
     }
     return !found || burst->self_calibration;
 }
@@ -426,38 +426,39 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
      */
     const bool avoids_flare = flares && clear_area(&self, &masked, moved).rows > 0;
     if (avoids_flare) {
-        lk_calibration_drop(first_step);
+        lk_calibration_unref(first_step);
         burst->self_calibration = first_step = NULL;
         self.calibration = calibration;
     }
     if (moved || avoids_flare || edge_share > limits.max_edge_share)
         set_cutouts(&self, avoids_flare ? &masked : &edges, moved);
     if (!moved || burst->received < LK_SELF_CALIBRATION_MIN_FRAMES ||
-        burst->params.lacks_room_to_calibrate || (first_step && self.target.rows))
+        burst->params.skips_self_calibration || (first_step && self.target.rows))
         return true;
-    burst->self_calibration =
-        (self.target.rows ? lk_self_dark : lk_self_flat)(burst, self.calibration, error);
-    lk_calibration_drop(first_step);
+    burst->self_calibration = (self.target.rows ? lk_self_calibrate_dark : lk_self_calibrate_flat)(
+        burst, self.calibration, error);
+    lk_calibration_unref(first_step);
     return burst->self_calibration != NULL;
 }
 
 void lk_cutouts_clear(lk_burst *burst)
 {
-    lk_calibration_drop(burst->self_calibration);
+    lk_calibration_unref(burst->self_calibration);
     burst->self_calibration = NULL;
     burst->tracked = (lk_rect){0};
-    burst->follows = false;
+    burst->cutouts_move = false;
     for (int i = 0; i < burst->count; i++)
         burst->slots[i].cutout = (lk_cutout){0};
 }
 
-bool lk_cutouts_reject_strays(lk_burst *burst, const lk_frame_summaries *summaries,
-                              const lk_scores *scores)
+bool lk_cutouts_reject_off_target(lk_burst *burst, const lk_frame_summaries *summaries,
+                                  const lk_scores *scores)
 {
     /*
      * A flare changes the scene itself, so frames may then fail to match without being off target.
      */
-    bool any = false, flaring = (burst->tracked.rows || burst->self_calibration) && !burst->follows;
+    bool any = false,
+         flaring = (burst->tracked.rows || burst->self_calibration) && !burst->cutouts_move;
     for (int i = 0; burst->params.screen && i < summaries->count; i++)
         flaring |= summaries->frames[i].flaring;
     for (int i = 0; burst->params.screen && i < burst->count; i++) {
@@ -473,7 +474,7 @@ bool lk_cutouts_reject_strays(lk_burst *burst, const lk_frame_summaries *summari
     return any;
 }
 
-void lk_cutouts_add_corners(const lk_burst *burst, lk_scores *scores)
+void lk_cutouts_add_offsets(const lk_burst *burst, lk_scores *scores)
 {
     for (int i = 0; burst->tracked.rows > 0 && i < burst->count; i++) {
         scores->alignments[i].rows += (float)(burst->slots[i].cutout.row - burst->tracked.row);

@@ -22,12 +22,12 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
                      const lk_frame_summaries *summaries, const lk_scores *scores, lk_error *error);
 
 /*
- * The second step. If the burst must be measured again, this sets its `tracked`, `follows` and
+ * The second step. If the burst must be measured again, this sets its `tracked`, `cutouts_move` and
  * `self_calibration`, and each slot's `cutout`. Otherwise `tracked` keeps no rows. Fails if out of
  * memory, or if a frame cannot be read again.
  *
  * A frame that screening called off target, but that may only have moved, becomes `LK_UNRANKED`
- * again. It keeps its `reason`, by which `lk_cutouts_reject_strays` recognises it.
+ * again. It keeps its `reason`, by which `lk_cutouts_reject_off_target` recognises it.
  */
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
                        const lk_frame_summaries *summaries, const lk_scores *scores,
@@ -40,11 +40,11 @@ void lk_cutouts_clear(lk_burst *burst);
  * Rejects as off target the frames that show another scene, and those that screening suspected and
  * that registration did not place. Returns whether it rejected any.
  */
-bool lk_cutouts_reject_strays(lk_burst *burst, const lk_frame_summaries *summaries,
-                              const lk_scores *scores);
+bool lk_cutouts_reject_off_target(lk_burst *burst, const lk_frame_summaries *summaries,
+                                  const lk_scores *scores);
 
 /*
  * Adds each cutout's offset to the frame's alignment in `scores`, which then applies to the whole
  * frame.
  */
-void lk_cutouts_add_corners(const lk_burst *burst, lk_scores *scores);
+void lk_cutouts_add_offsets(const lk_burst *burst, lk_scores *scores);

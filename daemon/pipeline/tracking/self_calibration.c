@@ -68,8 +68,8 @@ static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape)
     return copy;
 }
 
-lk_calibration *lk_self_mask(const lk_burst *burst, const lk_calibration *given,
-                             const lk_cell_mask *mask, lk_error *error)
+lk_calibration *lk_self_calibrate_mask(const lk_burst *burst, const lk_calibration *given,
+                                       const lk_cell_mask *mask, lk_error *error)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const lk_grid grid = lk_grid_of(shape.rows, shape.cols);
@@ -146,7 +146,7 @@ LK_INLINE double load_cutout(lk_pixel_type type, const flat_sums *self, const vo
 static bool add_frame(const flat_sums *self, int index, lk_error *error)
 {
     const lk_burst *burst = self->burst;
-    if (!lk_burst_bring(burst, index, error))
+    if (!lk_burst_load_frame(burst, index, error))
         return false;
     const lk_rect part = part_of(self, index);
     const float scale =
@@ -195,7 +195,8 @@ static bool accumulate(const flat_sums *self, lk_error *error)
     return true;
 }
 
-lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given, lk_error *error)
+lk_calibration *lk_self_calibrate_flat(const lk_burst *burst, const lk_calibration *given,
+                                       lk_error *error)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const size_t pixels = (size_t)shape.rows * shape.cols;
@@ -216,7 +217,7 @@ lk_calibration *lk_self_flat(const lk_burst *burst, const lk_calibration *given,
     free(memory);
     if (ok)
         return flat;
-    lk_calibration_drop(flat);
+    lk_calibration_unref(flat);
     return NULL;
 }
 
@@ -256,7 +257,7 @@ static bool measure_extremes(extremes *self, const lk_burst *burst, const lk_cal
     int indices[SAMPLED_FRAMES];
     const int count = pick_frames(burst, max_frames, indices);
     for (int i = 0; i < count; i++) {
-        if (!lk_burst_bring(burst, indices[i], error))
+        if (!lk_burst_load_frame(burst, indices[i], error))
             return false;
         LK_CALL_TYPED(widen_extremes, format.type, lk_burst_scored_pixels(burst, indices[i]), given,
                       self);
@@ -376,7 +377,8 @@ static float sky_range(const extremes *self)
  * A small bright spot in the pixels' minima is the sensor's, unless it is a star. A spot that is
  * far noisier than the sky is masked, since subtracting it would leave its noise.
  */
-lk_calibration *lk_self_dark(const lk_burst *burst, const lk_calibration *given, lk_error *error)
+lk_calibration *lk_self_calibrate_dark(const lk_burst *burst, const lk_calibration *given,
+                                       lk_error *error)
 {
     extremes pixels;
     lk_calibration *calibration = NULL;

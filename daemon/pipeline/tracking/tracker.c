@@ -169,7 +169,7 @@ static float detail_at(const float *binned, lk_shape shape, int y, int x)
 static bool make_thumbnail(const tracker *self, int index, float *thumbnail, lk_error *error)
 {
     const lk_burst *burst = self->burst;
-    if (!lk_burst_bring(burst, index, error))
+    if (!lk_burst_load_frame(burst, index, error))
         return false;
     float *binned = self->thumbnails + MEDIAN_FRAMES * self->bins;
     bin_frame(self, lk_view_of(lk_burst_scored_pixels(burst, index), lk_burst_scored_format(burst)),

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/pipeline/burst.h"
-#include "daemon/pipeline/tracking/masked_cells.h"
+#include "daemon/pipeline/tracking/cell_mask.h"
 
 /*
  * Corrects `alignments` for each frame in `use` that is doubtful or not placed, working outwards in

@@ -112,7 +112,7 @@ static lk_clarity_record *record_of(const burst *self, int member, int tile)
 /* Returns whether the scene blurred or moved enough to be told from the sensor's pattern. */
 static bool has_changed(const burst *self)
 {
-    return self->records->varies || self->layout->follows;
+    return self->records->varies || self->layout->cutouts_move;
 }
 
 static double quantity_of(const burst *self, int member, int tile, quantity which)
@@ -151,12 +151,12 @@ static double overlap_at(const double *overlap, int last, double shift)
 }
 
 /* Returns the shift of the reference's scene: the members' mean, weighted by their amplitudes. */
-static lk_clarity_move mean_offset(const burst *self)
+static lk_clarity_shift mean_offset(const burst *self)
 {
-    lk_clarity_move mean = {0, 0};
+    lk_clarity_shift mean = {0, 0};
     for (int i = 0; i < self->members; i++) {
         const lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
-        mean = lk_clarity_move_plus(mean, frame->amplitude / (float)self->members, frame->offset);
+        mean = lk_clarity_shift_plus(mean, frame->amplitude / (float)self->members, frame->offset);
     }
     return mean;
 }
@@ -176,10 +176,10 @@ static void normalise_peaks(const burst *self)
     for (int shift = 0; shift <= last + 1; shift++)
         for (int i = shift; i < layout->side; i++)
             overlap[shift] += layout->window[i] * layout->window[i - shift];
-    const lk_clarity_move middle = mean_offset(self);
+    const lk_clarity_shift middle = mean_offset(self);
     for (int i = 0; i < self->members; i++) {
-        const lk_clarity_move away =
-            lk_clarity_move_plus(lk_clarity_frame_of(self->records, i)->offset, -1, middle);
+        const lk_clarity_shift away =
+            lk_clarity_shift_plus(lk_clarity_frame_of(self->records, i)->offset, -1, middle);
         const double lost =
             1 - overlap_at(overlap, last, away.dy) * overlap_at(overlap, last, away.dx);
         const double others = fmax(1 - self->amplitude[i] / self->members, limits.tiny);
@@ -444,7 +444,7 @@ static bool is_ordinary(const burst *self, int member)
 static void write_alignments(const burst *self, bool has_signal, lk_scores *scores)
 {
     const double threshold = min_significance(self->layout), typical = typical_first_height(self);
-    const lk_clarity_move middle = mean_offset(self);
+    const lk_clarity_shift middle = mean_offset(self);
     double hidden = 0;
     for (int tile = 0; tile < self->tiles; tile++)
         hidden += self->weight[tile] * hidden_share(self, tile);
@@ -454,9 +454,9 @@ static void write_alignments(const burst *self, bool has_signal, lk_scores *scor
             lk_clarity_frame_of(self->records, i)->significance > limits.certain_factor * threshold;
     for (int i = 0; i < self->members; i++) {
         const lk_clarity_frame *frame = lk_clarity_frame_of(self->records, i);
-        const lk_clarity_move shift =
-            lk_clarity_move_plus(frame->offset, (float)(hidden / (1 - hidden)),
-                                 lk_clarity_move_plus(frame->offset, -1, middle));
+        const lk_clarity_shift shift =
+            lk_clarity_shift_plus(frame->offset, (float)(hidden / (1 - hidden)),
+                                  lk_clarity_shift_plus(frame->offset, -1, middle));
         const double detail = tile_mean(self, i, POWER);
         const bool unlike_sharpest =
             frame->first_height < limits.doubtful_height * typical * frame->amplitude;

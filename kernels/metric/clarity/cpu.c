@@ -89,7 +89,8 @@ static lk_view copy_padded(const lk_step *step, lk_view area, lk_rect tile, doub
     return lk_view_of(padded, (lk_format){{tile.rows, tile.cols}, LK_FLOAT64});
 }
 
-LK_INLINE loaded load(const lk_step *step, lk_view area, lk_rect tile, lk_clarity_measuring *work)
+LK_INLINE loaded load(const lk_step *step, lk_view area, lk_rect tile,
+                      lk_clarity_measure_scratch *work)
 {
     lk_correction correction = step->plan->correction;
     if (!lk_clarity_is_inside(area, tile)) {
@@ -103,7 +104,7 @@ LK_INLINE loaded load(const lk_step *step, lk_view area, lk_rect tile, lk_clarit
 }
 
 /* Most lines have no hole, and finding those that do vectorises. */
-LK_INLINE void fill_holes(int side, float zero, lk_clarity_measuring *work)
+LK_INLINE void fill_holes(int side, float zero, lk_clarity_measure_scratch *work)
 {
     float *contrast = work->contrast;
     int column_holes[LK_CLARITY_SIDE] = {0};
@@ -194,7 +195,7 @@ LK_INLINE float destripe_and_window(const lk_clarity_layout *layout, float *rest
  * The even columns were transformed as real parts and the odd ones as imaginary parts. A frequency
  * and its opposite tell the two apart.
  */
-LK_INLINE void fill_spectrum(const lk_clarity_cpu *self, lk_clarity_measuring *work,
+LK_INLINE void fill_spectrum(const lk_clarity_cpu *self, lk_clarity_measure_scratch *work,
                              lk_clarity_spectrum spectrum)
 {
     const int slots = self->slots;
@@ -245,7 +246,7 @@ LK_INLINE lk_view pixels_of(const lk_step *step, const lk_clarity_layout *layout
     return lk_view_cut(area, is_there ? rect : (lk_rect){0});
 }
 
-LK_INLINE void measure(const lk_step *step, lk_view area, lk_clarity_measuring *work)
+LK_INLINE void measure(const lk_step *step, lk_view area, lk_clarity_measure_scratch *work)
 {
     const lk_clarity_cpu *self = step->plan->state;
     const lk_clarity_layout *layout = &self->layout;

@@ -109,17 +109,17 @@ LK_INLINE lk_clarity_spectrum lk_clarity_cpu_spectrum(const lk_clarity_cpu *self
 }
 
 /* The scratch memory of a thread while it measures a frame. */
-typedef struct lk_clarity_measuring {
+typedef struct lk_clarity_measure_scratch {
     _Alignas(64) float image[LK_CLARITY_PIXELS];
     lk_complex plane[LK_CLARITY_PAIRS];
     float contrast[LK_CLARITY_PIXELS];
     lk_complex own[LK_CLARITY_SLOTS], opposite[LK_CLARITY_SLOTS];
     double padded[LK_CLARITY_PIXELS]; /* A copy of a tile that reaches outside the area. */
     lk_clarity_filling fillings[LK_CLARITY_PIXELS];
-} lk_clarity_measuring;
+} lk_clarity_measure_scratch;
 
 /* The scratch memory of a thread while it scores. */
-typedef struct lk_clarity_scoring {
+typedef struct lk_clarity_score_scratch {
     /* The stages of a correlation. `columns` and `halfway` are transposed. */
     _Alignas(64) lk_complex columns[LK_CLARITY_MESH * LK_CLARITY_MESH / 2];
     lk_complex halfway[LK_CLARITY_MESH * LK_CLARITY_MESH], rows[LK_CLARITY_MESH * LK_CLARITY_MESH];
@@ -131,14 +131,14 @@ typedef struct lk_clarity_scoring {
     lk_clarity_slots deviations, ramps, weighted_deviations, weighted_ramps, covariance;
     float spread[LK_CLARITY_SLOTS];
     float common[LK_CLARITY_SLOTS], power[LK_CLARITY_SLOTS];
-} lk_clarity_scoring;
+} lk_clarity_score_scratch;
 
 /* One tile of one member, as scoring reads it. */
 typedef struct lk_clarity_cpu_member {
     lk_clarity_record *record;
     lk_clarity_spectrum measured;
     float gain, amplitude;
-    lk_clarity_move offset; /* The sum of the frame's offset and the tile's. */
+    lk_clarity_shift offset; /* The sum of the frame's offset and the tile's. */
 } lk_clarity_cpu_member;
 
 LK_INLINE lk_clarity_cpu_member lk_clarity_cpu_member_of(const lk_clarity_cpu *self, int member,
@@ -148,11 +148,11 @@ LK_INLINE lk_clarity_cpu_member lk_clarity_cpu_member_of(const lk_clarity_cpu *s
     lk_clarity_record *record = lk_clarity_records_of(frame) + tile;
     return (lk_clarity_cpu_member){record, lk_clarity_cpu_spectrum(self, frame, tile), record->gain,
                                    frame->amplitude,
-                                   lk_clarity_move_plus(frame->offset, 1, record->offset)};
+                                   lk_clarity_shift_plus(frame->offset, 1, record->offset)};
 }
 
 /* Fills `ramp` with the phase ramp that undoes `offset`. */
-static inline void lk_clarity_cpu_make_ramp(const lk_clarity_cpu *self, lk_clarity_move offset,
+static inline void lk_clarity_cpu_make_ramp(const lk_clarity_cpu *self, lk_clarity_shift offset,
                                             lk_clarity_slots *ramp)
 {
     const int side = self->layout.side;
@@ -183,8 +183,8 @@ void lk_clarity_cpu_unplan(void *state);
  * Tasks for the thread pool, one for each tile. The first computes the tile's mean and variance,
  * once for a burst. The second fits its pattern, reference and weights, in each pass.
  */
-extern lk_part *const lk_clarity_cpu_compute_means[LK_SIMD_LEVELS];
-extern lk_part *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS];
+extern lk_loop_body *const lk_clarity_cpu_compute_means[LK_SIMD_LEVELS];
+extern lk_loop_body *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS];
 
 void lk_clarity_cpu_score(lk_backend *backend, const lk_plan *plan, void *features, int count,
                           const bool *use, lk_scores *scores);

@@ -52,7 +52,7 @@ static void compute_means(lk_clarity_cpu *self, int number, void *scratch)
     }
 }
 
-static lk_clarity_moments moments_at(lk_clarity_scoring *work, int k)
+static lk_clarity_moments moments_at(lk_clarity_score_scratch *work, int k)
 {
     return (lk_clarity_moments){lk_clarity_at(lk_clarity_view(&work->deviations), k),
                                 lk_clarity_at(lk_clarity_view(&work->ramps), k),
@@ -62,7 +62,7 @@ static lk_clarity_moments moments_at(lk_clarity_scoring *work, int k)
                                 work->spread[k]};
 }
 
-static void put_moments(lk_clarity_scoring *work, int k, lk_clarity_moments sums)
+static void put_moments(lk_clarity_score_scratch *work, int k, lk_clarity_moments sums)
 {
     lk_clarity_put(lk_clarity_view(&work->deviations), k, sums.deviations);
     lk_clarity_put(lk_clarity_view(&work->ramps), k, sums.ramps);
@@ -75,7 +75,7 @@ static void put_moments(lk_clarity_scoring *work, int k, lk_clarity_moments sums
 /* Adds `count` members from `own[1]` on. `own[0]` is the one before them. */
 LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
                            const lk_clarity_cpu_member *own, const lk_clarity_spectrum *ramps,
-                           int count, lk_clarity_scoring *work)
+                           int count, lk_clarity_score_scratch *work)
 {
     const int slots = self->scored_slots;
     LK_NO_ALIASING
@@ -101,7 +101,7 @@ LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
  * The sums do not fit in the first-level cache, so several members are added each time they are
  * read.
  */
-static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_scoring *work)
+static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_score_scratch *work)
 {
     enum { SWEEP = LK_CLARITY_SWEEP_MEMBERS };
     const lk_clarity_spectrum mean = lk_clarity_view(&self->tiles[number].mean);
@@ -140,7 +140,7 @@ static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_scoring *wo
 typedef struct modelling {
     const lk_clarity_cpu *state;
     lk_clarity_cpu_tile *tile;
-    lk_clarity_scoring *work;
+    lk_clarity_score_scratch *work;
     lk_clarity_floor floor;
     lk_clarity_split splits[LK_CLARITY_NO_RING + 1];
     lk_clarity_ring rings[LK_CLARITY_NO_RING + 1];
@@ -176,7 +176,7 @@ static void model_bins(modelling *self, int number)
 {
     const lk_clarity_cpu *state = self->state;
     lk_clarity_cpu_tile *tile = self->tile;
-    lk_clarity_scoring *work = self->work;
+    lk_clarity_score_scratch *work = self->work;
     const lk_clarity_cpu_member sharpest =
         lk_clarity_cpu_member_of(state, state->records.sharpest, number);
     for (int k = 0; k < state->scored_slots; k++) {
@@ -224,7 +224,7 @@ static void weigh_bins(modelling *self)
         self->tile->coherence = (float)coherence;
 }
 
-static void make_model(lk_clarity_cpu *state, int number, lk_clarity_scoring *work)
+static void make_model(lk_clarity_cpu *state, int number, lk_clarity_score_scratch *work)
 {
     lk_clarity_cpu_tile *tile = &state->tiles[number];
     modelling self = {
@@ -238,9 +238,10 @@ static void make_model(lk_clarity_cpu *state, int number, lk_clarity_scoring *wo
     weigh_bins(&self);
 }
 
-LK_SIMD_PARTS(compute_means)
-LK_SIMD_PARTS(make_model)
+LK_SIMD_LOOP_BODIES(compute_means)
+LK_SIMD_LOOP_BODIES(make_model)
 
-lk_part *const lk_clarity_cpu_compute_means[LK_SIMD_LEVELS] = {compute_means_baseline,
-                                                               compute_means_avx2};
-lk_part *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS] = {make_model_baseline, make_model_avx2};
+lk_loop_body *const lk_clarity_cpu_compute_means[LK_SIMD_LEVELS] = {compute_means_baseline,
+                                                                    compute_means_avx2};
+lk_loop_body *const lk_clarity_cpu_make_model[LK_SIMD_LEVELS] = {make_model_baseline,
+                                                                 make_model_avx2};

@@ -5,8 +5,8 @@
 #include "kernels/metric/clarity/cpu.h"
 
 typedef union scratch {
-    lk_clarity_measuring measuring;
-    lk_clarity_scoring scoring;
+    lk_clarity_measure_scratch measuring;
+    lk_clarity_score_scratch scoring;
 } scratch;
 
 static void fill_slot(lk_clarity_cpu *self, int slot, lk_clarity_bin bin)
@@ -48,7 +48,7 @@ static void fill_slots(lk_clarity_cpu *self)
  * half, and `back_across` writes only the rows within `band`. Neither may overwrite its input,
  * whose zeros are used again.
  */
-static void plan_inverse(lk_clarity_cpu *self, lk_clarity_scoring *work)
+static void plan_inverse(lk_clarity_cpu *self, lk_clarity_score_scratch *work)
 {
     const int mesh = self->layout.mesh, leap = mesh - self->band;
     const unsigned flags = LK_PLANNER_FLAGS & ~FFTW_DESTROY_INPUT;

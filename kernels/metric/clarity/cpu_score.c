@@ -7,7 +7,7 @@
 #include "kernels/metric/clarity/cpu.h"
 
 /* The zeros around a cross-spectrum stay from one correlation to the next. */
-static void clear_correlation(lk_clarity_scoring *work)
+static void clear_correlation(lk_clarity_score_scratch *work)
 {
     memset(work->columns, 0, sizeof work->columns);
     memset(work->halfway, 0, sizeof work->halfway);
@@ -18,7 +18,7 @@ static void clear_correlation(lk_clarity_scoring *work)
  * and not at its start, which negates every other row of the result.
  */
 static void correlate(const lk_clarity_cpu *self, lk_clarity_spectrum cross,
-                      lk_clarity_scoring *work)
+                      lk_clarity_score_scratch *work)
 {
     const int mesh = self->layout.mesh;
     const lk_clarity_spectrum ramp = lk_clarity_view(&work->ramp);
@@ -53,7 +53,7 @@ static bool rises_above(const float *row, int mesh, float best)
 }
 
 static lk_clarity_peak find_peak(const lk_clarity_cpu *self, lk_clarity_spectrum cross,
-                                 lk_clarity_scoring *work)
+                                 lk_clarity_score_scratch *work)
 {
     correlate(self, cross, work);
     const float *correlation = work->correlation;
@@ -85,7 +85,7 @@ static float power_of(const lk_clarity_cpu *self, lk_clarity_spectrum cross)
 }
 
 /* Sets `to` to `kept` times `from`, plus `share` times a tile's cross-spectrum at `work->ramp`. */
-static void add_cross(lk_clarity_cpu *self, int member, int number, lk_clarity_scoring *work,
+static void add_cross(lk_clarity_cpu *self, int member, int number, lk_clarity_score_scratch *work,
                       lk_clarity_spectrum to, float kept, lk_clarity_spectrum from, float share)
 {
     const lk_clarity_cpu_member own = lk_clarity_cpu_member_of(self, member, number);
@@ -106,7 +106,7 @@ static void add_cross(lk_clarity_cpu *self, int member, int number, lk_clarity_s
     }
 }
 
-static void move_frame(lk_clarity_cpu *self, int member, lk_clarity_scoring *work)
+static void move_frame(lk_clarity_cpu *self, int member, lk_clarity_score_scratch *work)
 {
     const lk_clarity_records *records = &self->records;
     lk_clarity_frame *frame = lk_clarity_frame_of(records, member);
@@ -131,7 +131,7 @@ static void normalise_amplitudes(const lk_clarity_records *records)
         lk_clarity_frame_of(records, i)->amplitude /= (float)mean;
 }
 
-static void move_tiles(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
+static void move_tiles(lk_clarity_cpu *self, int tile, lk_clarity_score_scratch *work)
 {
     const int tiles = self->layout.tiles, members = self->records.members;
     const lk_clarity_spectrum cross = lk_clarity_view(&work->cross);
@@ -149,7 +149,7 @@ static void move_tiles(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
 
 /* Leaves a tile of a member in `work->cross`, aligned and without the pattern. */
 static lk_clarity_cpu_member align(lk_clarity_cpu *self, int member, int tile,
-                                   lk_clarity_scoring *work)
+                                   lk_clarity_score_scratch *work)
 {
     const lk_clarity_cpu_member own = lk_clarity_cpu_member_of(self, member, tile);
     const lk_clarity_spectrum pattern = lk_clarity_view(&self->tiles[tile].pattern);
@@ -167,7 +167,7 @@ static lk_clarity_cpu_member align(lk_clarity_cpu *self, int member, int tile,
 
 /* `sign` is 1 for a member that joins the neighbours, and -1 for one that leaves. */
 static void add_neighbour(lk_clarity_cpu *self, int member, int tile, float sign,
-                          lk_clarity_scoring *work)
+                          lk_clarity_score_scratch *work)
 {
     const float amplitude = align(self, member, tile, work).amplitude;
     for (int k = 0; k < self->scored_slots; k++) {
@@ -177,7 +177,8 @@ static void add_neighbour(lk_clarity_cpu *self, int member, int tile, float sign
     }
 }
 
-static void measure_height(lk_clarity_cpu *self, int member, int number, lk_clarity_scoring *work)
+static void measure_height(lk_clarity_cpu *self, int member, int number,
+                           lk_clarity_score_scratch *work)
 {
     const lk_clarity_cpu_member own = align(self, member, number, work);
     lk_clarity_cpu_tile *tile = &self->tiles[number];
@@ -207,7 +208,7 @@ static void measure_height(lk_clarity_cpu *self, int member, int number, lk_clar
     own.record->coherence = tile->coherence;
 }
 
-static void measure_heights(lk_clarity_cpu *self, int tile, lk_clarity_scoring *work)
+static void measure_heights(lk_clarity_cpu *self, int tile, lk_clarity_score_scratch *work)
 {
     const int members = self->records.members;
     lk_clarity_span summed = {0, 0};
@@ -223,30 +224,31 @@ static void measure_heights(lk_clarity_cpu *self, int tile, lk_clarity_scoring *
     }
 }
 
-LK_SIMD_PARTS(move_frame)
-LK_SIMD_PARTS(move_tiles)
-LK_SIMD_PARTS(measure_heights)
+LK_SIMD_LOOP_BODIES(move_frame)
+LK_SIMD_LOOP_BODIES(move_tiles)
+LK_SIMD_LOOP_BODIES(measure_heights)
 
-static lk_part *const frame_pass[LK_SIMD_LEVELS] = {move_frame_baseline, move_frame_avx2};
-static lk_part *const tile_pass[LK_SIMD_LEVELS] = {move_tiles_baseline, move_tiles_avx2};
-static lk_part *const last_pass[LK_SIMD_LEVELS] = {measure_heights_baseline, measure_heights_avx2};
+static lk_loop_body *const frame_pass[LK_SIMD_LEVELS] = {move_frame_baseline, move_frame_avx2};
+static lk_loop_body *const tile_pass[LK_SIMD_LEVELS] = {move_tiles_baseline, move_tiles_avx2};
+static lk_loop_body *const last_pass[LK_SIMD_LEVELS] = {measure_heights_baseline,
+                                                        measure_heights_avx2};
 
 static void run_passes(lk_clarity_cpu *self, lk_thread_pool *workers, lk_simd simd)
 {
     const int tiles = self->layout.tiles;
-    lk_thread_pool_share(workers, lk_clarity_cpu_compute_means[simd], self, tiles);
+    lk_thread_pool_parallel_for(workers, lk_clarity_cpu_compute_means[simd], self, tiles);
     for (int tile = 0; tile < tiles; tile++)
         self->records.varies |= self->tiles[tile].varies;
 
     for (self->pass = 0; self->pass <= LK_CLARITY_LAST_PASS; self->pass++) {
-        lk_thread_pool_share(workers, lk_clarity_cpu_make_model[simd], self, tiles);
+        lk_thread_pool_parallel_for(workers, lk_clarity_cpu_make_model[simd], self, tiles);
         if (self->pass < LK_CLARITY_FRAME_PASSES) {
-            lk_thread_pool_share(workers, frame_pass[simd], self, self->records.members);
+            lk_thread_pool_parallel_for(workers, frame_pass[simd], self, self->records.members);
             normalise_amplitudes(&self->records);
         } else {
-            lk_thread_pool_share(workers,
-                                 (self->pass == LK_CLARITY_TILE_PASS ? tile_pass : last_pass)[simd],
-                                 self, tiles);
+            lk_thread_pool_parallel_for(
+                workers, (self->pass == LK_CLARITY_TILE_PASS ? tile_pass : last_pass)[simd], self,
+                tiles);
         }
     }
 }

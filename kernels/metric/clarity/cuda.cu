@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
 {
     const lk_clarity_layout *layout = self.layout;
     const int tile = blockIdx.y, side = layout->side;
-    const int y = lk_thread_number() / LK_WARP_THREADS, lane = threadIdx.x % LK_WARP_THREADS;
+    const int y = lk_thread_index() / LK_WARP_THREADS, lane = threadIdx.x % LK_WARP_THREADS;
     if (y >= side)
         return;
     const float *in = self.contrasts + (tile * side + y) * side;

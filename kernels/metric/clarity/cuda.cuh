@@ -1,8 +1,8 @@
 /* The types that clarity's CUDA files share. Only the thread that owns the queue uses them. */
 #pragma once
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/metric/clarity/registration.h"
 #include "kernels/metric/clarity/tile.h"
 

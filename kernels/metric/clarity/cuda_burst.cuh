@@ -25,7 +25,7 @@ struct lk_clarity_frequency {
      * Returns the phase ramp that undoes `offset`. The hardware's sine is accurate to 2^-21 within
      * half a cycle.
      */
-    __device__ lk_complex ramp(lk_clarity_move offset) const
+    __device__ lk_complex ramp(lk_clarity_shift offset) const
     {
         const float cycles = down * offset.dy + across * offset.dx;
         lk_complex phase;
@@ -40,7 +40,7 @@ struct lk_clarity_member {
     lk_clarity_record *record;
     const lk_complex *measured;
     float gain, amplitude;
-    lk_clarity_move offset; /* The sum of the frame's offset and the tile's. */
+    lk_clarity_shift offset; /* The sum of the frame's offset and the tile's. */
 
     __device__ lk_complex clean(int k, lk_complex pattern) const
     {
@@ -75,9 +75,12 @@ struct lk_clarity_burst : lk_clarity_buffers {
     {
         lk_clarity_frame *whole = frame(number);
         lk_clarity_record *record = lk_clarity_records_of(whole) + tile;
-        return {
-            whole,        record,           lk_clarity_cuda_spectrum(whole, tiles, bin_count, tile),
-            record->gain, whole->amplitude, lk_clarity_move_plus(whole->offset, 1, record->offset)};
+        return {whole,
+                record,
+                lk_clarity_cuda_spectrum(whole, tiles, bin_count, tile),
+                record->gain,
+                whole->amplitude,
+                lk_clarity_shift_plus(whole->offset, 1, record->offset)};
     }
     /* Returns the index of bin `k` of `tile` in the buffers. */
     __device__ int at(int tile, int k) const

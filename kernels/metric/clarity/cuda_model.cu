@@ -12,7 +12,7 @@ using burst = lk_clarity_burst;
 /* Differences from the first member are summed, so that a strong pattern costs no precision. */
 __global__ void compute_means(burst self)
 {
-    const int tile = blockIdx.y, k = lk_thread_number();
+    const int tile = blockIdx.y, k = lk_thread_index();
     if (k >= self.bin_count)
         return;
     const lk_complex first = self.member(0, tile).clean(k, {0, 0});
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) measure_powers(burst 
 
 __global__ void sum_moments(burst self)
 {
-    const int tile = blockIdx.y, k = lk_thread_number();
+    const int tile = blockIdx.y, k = lk_thread_index();
     if (k >= self.scored_bins)
         return;
     const lk_clarity_frequency frequency = self.frequency(self.bin(k));

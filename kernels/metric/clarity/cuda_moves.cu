@@ -185,7 +185,7 @@ __device__ __forceinline__ peak_result find_peak(const lk_clarity_burst &burst, 
 /* The grid's y is the member. No tile has an offset of its own yet. */
 __global__ void sum_crosses(lk_clarity_burst burst)
 {
-    const int member = blockIdx.y, k = lk_thread_number();
+    const int member = blockIdx.y, k = lk_thread_index();
     if (k >= burst.scored_bins)
         return;
     const lk_clarity_frequency frequency = burst.frequency(burst.bin(k));
@@ -203,7 +203,7 @@ __global__ void __launch_bounds__(THREADS) move_frames(lk_clarity_burst burst, i
 {
     const int member = blockIdx.x;
     lk_clarity_frame *frame = burst.frame(member);
-    const lk_clarity_move offset = frame->offset;
+    const lk_clarity_shift offset = frame->offset;
     const lk_complex *sum = burst.summed_cross(member);
     const peak_result found =
         find_peak(burst, mesh, [&](int k, const lk_clarity_frequency &frequency) {

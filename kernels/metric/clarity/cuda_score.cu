@@ -23,7 +23,7 @@ __device__ lk_complex *sums_at(const burst &self, int place)
  */
 __global__ void sum_neighbours(burst self, batch some, int full)
 {
-    const int tile = blockIdx.y, k = lk_thread_number();
+    const int tile = blockIdx.y, k = lk_thread_index();
     if (k >= self.scored_bins)
         return;
     const lk_clarity_frequency frequency = self.frequency(self.bin(k));

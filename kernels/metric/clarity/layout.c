@@ -65,7 +65,7 @@ static lk_shape count_tiles(lk_rect area, int side, bool probe)
     return (lk_shape){down, across};
 }
 
-int lk_clarity_most_tiles(lk_rect area, int side, bool probe)
+int lk_clarity_max_tiles(lk_rect area, int side, bool probe)
 {
     if (side > side_for(area))
         return 0;
@@ -82,7 +82,7 @@ int lk_clarity_most_tiles(lk_rect area, int side, bool probe)
 bool lk_clarity_leaves_gaps(lk_rect area, bool probe)
 {
     const int side = side_for(area);
-    if (side < LK_CLARITY_LEAST_SIDE)
+    if (side < LK_CLARITY_MIN_SIDE)
         return false;
     const lk_shape tiles = count_tiles(area, side, probe);
     return tiles.rows * side < area.rows || tiles.cols * side < area.cols;
@@ -186,7 +186,7 @@ bool lk_clarity_layout_init(lk_clarity_layout *self, const lk_plan *plan, lk_err
     const int side = side_for(tiled);
     *self = (lk_clarity_layout){
         .side = side,
-        .follows = plan->params.follows,
+        .cutouts_move = plan->params.cutouts_move,
         .mesh = side / 4 * 3,
         .rings = (int)ceil(limits.max_radius * side / 2 / LK_CLARITY_RING_WIDTH),
         .bins = calloc(lk_clarity_plane_length(side), sizeof *self->bins),

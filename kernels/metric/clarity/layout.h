@@ -22,7 +22,7 @@ LK_BEGIN_C
 
 enum {
     LK_CLARITY_SIDE = 128, /* The side of a tile in pixels, unless the area is narrower. */
-    LK_CLARITY_LEAST_SIDE = 8,
+    LK_CLARITY_MIN_SIDE = 8,
     LK_CLARITY_TILES = 49,     /* The most tiles in a frame, which bounds its time and memory. */
     LK_CLARITY_RINGS = 24,     /* The most rings, including the floor ring. */
     LK_CLARITY_RING_WIDTH = 2, /* The width of a ring, in cycles per tile. */
@@ -48,7 +48,7 @@ typedef struct lk_clarity_bin {
 
 typedef struct lk_clarity_layout {
     int side, tiles;
-    bool follows; /* The tiles follow the scene, as in `lk_score_params`. */
+    bool cutouts_move; /* The tiles follow the scene, as in `lk_score_params`. */
     int mesh; /* The points along a side of a correlation: the fewest that hold all scored bins. */
     struct {
         int row, col;
@@ -86,7 +86,7 @@ bool lk_clarity_leaves_gaps(lk_rect area, bool probe);
  * Returns the most tiles of `side` pixels that any part of `area` can have, for bounding memory.
  * Returns 0 if no part has tiles of that side.
  */
-int lk_clarity_most_tiles(lk_rect area, int side, bool probe);
+int lk_clarity_max_tiles(lk_rect area, int side, bool probe);
 
 LK_INLINE int lk_clarity_ring_bins(const lk_clarity_layout *self, int ring)
 {

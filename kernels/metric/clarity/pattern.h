@@ -305,7 +305,7 @@ LK_INLINE lk_clarity_split lk_clarity_split_ring(const lk_clarity_layout *layout
                                                  bool varies)
 {
     const lk_clarity_split none = {0, 0, 0};
-    if (members < LK_CLARITY_MIN_FRAMES || layout->follows)
+    if (members < LK_CLARITY_MIN_FRAMES || layout->cutouts_move)
         return none;
     if (!varies)
         return lk_clarity_split_by_spectrum(layout, ring, powers, members);

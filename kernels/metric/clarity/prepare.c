@@ -127,7 +127,7 @@ static void set_gains(const lk_clarity_records *records, int tile, contrast_fit 
         const double contrast =
             fit.slope ? 1 + fit.slope * (1 / (record->level * fit.mean_inverse) - 1) : 1;
         record->gain = (float)(1 / fmin(fmax(contrast, 1 / limits.max_gain), limits.max_gain));
-        record->offset = (lk_clarity_move){0, 0};
+        record->offset = (lk_clarity_shift){0, 0};
     }
 }
 

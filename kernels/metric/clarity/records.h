@@ -14,9 +14,9 @@
 LK_BEGIN_C
 
 /* A shift in pixels, toward higher rows and columns. */
-typedef struct __attribute__((aligned(8))) lk_clarity_move {
+typedef struct __attribute__((aligned(8))) lk_clarity_shift {
     float dy, dx;
-} lk_clarity_move;
+} lk_clarity_shift;
 
 /* One tile of one frame. */
 typedef struct lk_clarity_record {
@@ -34,18 +34,18 @@ typedef struct lk_clarity_record {
     float power_sharpness; /* The square root of the power above the noise. It averages about 1. */
 
     /* The back end sets these. */
-    float coherence;        /* The share of the tile's power that the members have in common. */
-    lk_clarity_move offset; /* The shift of the tile's scene, in addition to the frame's. */
-    float near_peak;        /* The height of the correlation with the nearest members in time. */
-    float peak;             /* The height of the correlation with all other members. */
+    float coherence;         /* The share of the tile's power that the members have in common. */
+    lk_clarity_shift offset; /* The shift of the tile's scene, in addition to the frame's. */
+    float near_peak;         /* The height of the correlation with the nearest members in time. */
+    float peak;              /* The height of the correlation with all other members. */
     float control; /* The sum for `peak` with each bin's `sign`, which leaves only its noise. */
 } lk_clarity_record;
 
 /* What applies to all tiles of a frame. */
 typedef struct lk_clarity_frame {
-    lk_clarity_move offset; /* The shift of the frame's scene. */
-    float amplitude;        /* The strength of its fine detail. The members' mean is 1. */
-    float significance;     /* The peak that gave `offset`, over the rms of that correlation. */
+    lk_clarity_shift offset; /* The shift of the frame's scene. */
+    float amplitude;         /* The strength of its fine detail. The members' mean is 1. */
+    float significance;      /* The peak that gave `offset`, over the rms of that correlation. */
     /*
      * These describe the peak in the first pass, which correlates with the sharpest member alone.
      */

@@ -227,9 +227,10 @@ LK_INLINE lk_complex lk_clarity_ramp(int frequency, float move, int side)
 }
 
 /* Returns `a` + `share` * `b`. */
-LK_INLINE lk_clarity_move lk_clarity_move_plus(lk_clarity_move a, float share, lk_clarity_move b)
+LK_INLINE lk_clarity_shift lk_clarity_shift_plus(lk_clarity_shift a, float share,
+                                                 lk_clarity_shift b)
 {
-    const lk_clarity_move sum = {a.dy + share * b.dy, a.dx + share * b.dx};
+    const lk_clarity_shift sum = {a.dy + share * b.dy, a.dx + share * b.dx};
     return sum;
 }
 
@@ -264,7 +265,7 @@ LK_INLINE lk_clarity_vertex lk_clarity_vertex_of(float before, float at, float a
 }
 
 typedef struct lk_clarity_peak {
-    lk_clarity_move move;
+    lk_clarity_shift move;
     float height;
     float rise; /* How far `height` exceeds the correlation at zero shift. */
 } lk_clarity_peak;
@@ -307,7 +308,7 @@ LK_INLINE float lk_clarity_step(float amplitude, int members)
  */
 LK_INLINE bool lk_clarity_stays_at_first(const lk_clarity_layout *layout, int member, int sharpest)
 {
-    return member == sharpest || layout->follows;
+    return member == sharpest || layout->cutouts_move;
 }
 
 /*
@@ -320,7 +321,7 @@ LK_INLINE void lk_clarity_move_frame(lk_clarity_frame *self, lk_clarity_peak pea
     const float step = pass > 0         ? lk_clarity_step(self->amplitude, members)
                        : stays_at_first ? 0
                                         : 1;
-    self->offset = lk_clarity_move_plus(self->offset, step, peak.move);
+    self->offset = lk_clarity_shift_plus(self->offset, step, peak.move);
     self->significance = power > 0 ? (float)(peak.height / sqrt(power / 2)) : 0;
     if (pass == 0) {
         self->first_height = peak.height;
@@ -343,7 +344,7 @@ LK_INLINE void lk_clarity_move_tile(lk_clarity_record *self, lk_clarity_peak pea
     const double found = (double)peak.rise * peak.height;
     const float trust = found > power ? (float)(1 - power / found) : 0;
     self->offset =
-        lk_clarity_move_plus(self->offset, trust * lk_clarity_step(amplitude, members), peak.move);
+        lk_clarity_shift_plus(self->offset, trust * lk_clarity_step(amplitude, members), peak.move);
 }
 
 /* Returns how many members each way in time count as a member's neighbours. */

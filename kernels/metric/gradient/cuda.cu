@@ -79,14 +79,14 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     sum_frame(lk_cuda_frames frames, lk_gradient_sum *sums)
 {
     const lk_view area = frames[blockIdx.y];
-    const int strip = lk_thread_number();
+    const int strip = lk_thread_index();
     const int top = strip / strips_across(area.cols) * STRIP_ROWS;
     const int left = strip % strips_across(area.cols) * LK_PACK_PIXELS;
 
     lk_gradient_sum sum = {0, 0};
     if (top < area.rows - 1)
         sum = sum_strip<type, T>(area, top, left);
-    lk_sums_leave(sum, sums);
+    lk_sums_store(sum, sums);
 }
 
 bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)

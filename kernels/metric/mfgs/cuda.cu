@@ -56,10 +56,9 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     const lk_view area = frames[blockIdx.y];
     const int across = runs_across(area.cols);
     lk_mfgs_sums sum = {0, 0};
-    for (int run = lk_thread_number(); run < across * area.rows;
-         run += gridDim.x * LK_BLOCK_THREADS)
+    for (int run = lk_thread_index(); run < across * area.rows; run += gridDim.x * LK_BLOCK_THREADS)
         add_run<type, T>(area, run / across, run % across * RUN, &sum);
-    lk_sums_leave(sum, sums);
+    lk_sums_store(sum, sums);
 }
 
 bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)

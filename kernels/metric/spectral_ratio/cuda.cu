@@ -7,8 +7,8 @@
  */
 #include <stdlib.h>
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/metric/spectral_ratio/spectral_ratio.h"
 
 namespace
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) sum_area(lk_cuda_frames fram
     const lk_view area = frames[blockIdx.z];
     const int across = LK_CEIL_DIV(area.cols, LK_PACK_PIXELS);
     lk_spectral_sums sum = {0, 0, 0};
-    for (int i = lk_thread_number(); i < across * area.rows; i += SUM_BLOCKS * LK_BLOCK_THREADS) {
+    for (int i = lk_thread_index(); i < across * area.rows; i += SUM_BLOCKS * LK_BLOCK_THREADS) {
         const int left = i % across * LK_PACK_PIXELS;
         const lk_pack<T> pack = lk_pack_load<T>(area, i / across, left);
 #pragma unroll
@@ -91,7 +91,7 @@ template <lk_pixel_type type, typename T>
 __global__ void window_area(lk_cuda_frames frames, workspace work, const float *__restrict__ window)
 {
     const lk_view area = frames[blockIdx.z];
-    const int x = lk_thread_number(), top = blockIdx.y * ROWS_PER_THREAD;
+    const int x = lk_thread_index(), top = blockIdx.y * ROWS_PER_THREAD;
     if (x >= area.cols)
         return;
     const lk_spectral_level level = work.levels[blockIdx.z];
@@ -111,7 +111,7 @@ __global__ void window_area(lk_cuda_frames frames, workspace work, const float *
 
 __global__ void pick_features(state self, workspace work, lk_rect area, float *features)
 {
-    const int i = lk_thread_number(), pitch = area.cols / 2 + 1;
+    const int i = lk_thread_index(), pitch = area.cols / 2 + 1;
     if (i >= self.bin_count)
         return;
     const lk_ring_bin *bin = &self.bins[i];
@@ -125,14 +125,14 @@ __global__ void pick_features(state self, workspace work, lk_rect area, float *f
 
 __global__ void mark_used(state self, const bool *use, int count)
 {
-    const int i = lk_thread_number();
+    const int i = lk_thread_index();
     if (i < count)
         self.per_frame[i] = use[i];
 }
 
 __global__ void make_factors(state self)
 {
-    const int i = lk_thread_number();
+    const int i = lk_thread_index();
     if (i < self.bin_count)
         self.factors[i] = lk_spectral_factor(&self.bins[i], self.bin_sums[i], self.bin_sums[0]);
 }
@@ -140,7 +140,7 @@ __global__ void make_factors(state self)
 __global__ void finish_scores(state self, const float *features, const bool *use, int count,
                               double *scores)
 {
-    const int i = lk_thread_number();
+    const int i = lk_thread_index();
     if (i < count)
         scores[i] =
             lk_spectral_score(self.per_frame[i], features[size_t(i) * self.bin_count], use[i]);

@@ -134,8 +134,8 @@ static bool ksvd_run(void *state, const float *noisy, float *clean, lk_error *er
     memset(clean, 0, sizeof *clean * rows * self->grid.across.length);
     pass work = {self, noisy, clean, 0};
     for (; work.parity < 2; work.parity++)
-        lk_thread_pool_share(self->pool, code_band, &work, (bands + 1 - work.parity) / 2);
-    lk_thread_pool_share(self->pool, blend_rows, &work, LK_CEIL_DIV(rows, BLEND_ROWS));
+        lk_thread_pool_parallel_for(self->pool, code_band, &work, (bands + 1 - work.parity) / 2);
+    lk_thread_pool_parallel_for(self->pool, blend_rows, &work, LK_CEIL_DIV(rows, BLEND_ROWS));
     return true;
 }
 

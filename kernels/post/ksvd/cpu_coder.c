@@ -17,15 +17,15 @@ enum {
 };
 
 typedef struct pursuit {
-    alignas(64) float components[LK_KSVD_MOST_SPARSITY][LK_KSVD_MOST_ATOMS];
-    float factor[LK_KSVD_MOST_SPARSITY][LK_KSVD_MOST_SPARSITY]; /* Its diagonal is inverted. */
-    float along[LK_KSVD_MOST_SPARSITY]; /* These are the patch's own components. */
+    alignas(64) float components[LK_KSVD_MAX_SPARSITY][LK_KSVD_MAX_ATOMS];
+    float factor[LK_KSVD_MAX_SPARSITY][LK_KSVD_MAX_SPARSITY]; /* Its diagonal is inverted. */
+    float along[LK_KSVD_MAX_SPARSITY]; /* These are the patch's own components. */
     lk_ksvd_code code;
 } pursuit;
 
 typedef struct batch {
     alignas(64) float pixels[BATCH][LK_KSVD_PIXELS];
-    float correlations[BATCH * LK_KSVD_MOST_ATOMS];
+    float correlations[BATCH * LK_KSVD_MAX_ATOMS];
     lk_ksvd_patch patches[BATCH];
     pursuit pursuit;
 } batch;

@@ -13,16 +13,16 @@ typedef struct lk_ksvd_coder {
     lk_ksvd_stop_rule stop;
     lk_simd simd;
     int count; /* This is the number of atoms. The rest of `atoms` is zeros. */
-    alignas(64) float atoms[LK_KSVD_MOST_ATOMS][LK_KSVD_PIXELS];
+    alignas(64) float atoms[LK_KSVD_MAX_ATOMS][LK_KSVD_PIXELS];
     /* It holds the dot product of each pair of atoms. */
-    float gram[LK_KSVD_MOST_ATOMS * LK_KSVD_MOST_ATOMS];
+    float gram[LK_KSVD_MAX_ATOMS * LK_KSVD_MAX_ATOMS];
 } lk_ksvd_coder;
 
 /* The `count` atoms that one patch took, and their weights. */
 typedef struct lk_ksvd_code {
     int count;
-    uint8_t atoms[LK_KSVD_MOST_SPARSITY];
-    float weights[LK_KSVD_MOST_SPARSITY];
+    uint8_t atoms[LK_KSVD_MAX_SPARSITY];
+    float weights[LK_KSVD_MAX_SPARSITY];
 } lk_ksvd_code;
 
 /* A patch. After coding, `pixels` holds its residual, and `energy` is that residual's. */

@@ -33,7 +33,7 @@ struct lk_ksvd_trainer {
     int slices;
     const float *plane;
     /* add_slices leaves the total in the first. */
-    atom_sums (*sums_by_slice)[LK_KSVD_MOST_ATOMS];
+    atom_sums (*sums_by_slice)[LK_KSVD_MAX_ATOMS];
     uint64_t *keys;    /* Each example has its lk_ksvd_sort_key here. */
     example *examples; /* These two are NULL for LK_PARALLEL. */
     user *users;
@@ -208,12 +208,12 @@ static int largest_keys(const lk_ksvd_trainer *self, uint64_t *best, int wanted)
 
 static void replace_unused(const lk_ksvd_trainer *self)
 {
-    int unused[LK_KSVD_MOST_ATOMS], count = 0;
+    int unused[LK_KSVD_MAX_ATOMS], count = 0;
     for (int k = 1; k < self->coder->count; k++)
         if (self->sums_by_slice[0][k].usage == 0)
             unused[count++] = k;
 
-    uint64_t best[LK_KSVD_MOST_ATOMS];
+    uint64_t best[LK_KSVD_MAX_ATOMS];
     const int found = largest_keys(self, best, count);
     for (int i = 0; i < count && i < found; i++) {
         float pixels[LK_KSVD_PIXELS];
@@ -226,7 +226,7 @@ static void replace_unused(const lk_ksvd_trainer *self)
 void lk_ksvd_trainer_round(lk_ksvd_trainer *self, lk_thread_pool *pool, const float *plane)
 {
     self->plane = plane;
-    lk_thread_pool_share(pool, code_slice, self, self->slices);
+    lk_thread_pool_parallel_for(pool, code_slice, self, self->slices);
     add_slices(self);
     if (self->update == LK_PARALLEL)
         update_in_parallel(self);

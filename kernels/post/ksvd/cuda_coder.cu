@@ -16,7 +16,7 @@ constexpr int MAX_BATCH = 32768;
 constexpr int HALF = LK_KSVD_WIDTH / 2;
 constexpr unsigned ALL_LANES = ~0U;
 
-static_assert(LK_KSVD_MOST_SPARSITY == LK_WARP_THREADS && LK_KSVD_WIDTH == 8 * LK_WARP_THREADS);
+static_assert(LK_KSVD_MAX_SPARSITY == LK_WARP_THREADS && LK_KSVD_WIDTH == 8 * LK_WARP_THREADS);
 
 /* Returns where a row of a packed triangle begins. The first 32 all lie in different banks. */
 __host__ __device__ constexpr int triangle(int row)
@@ -159,7 +159,7 @@ struct pursuit {
 __global__ void __launch_bounds__(WARPS *LK_WARP_THREADS)
     pursue(lk_ksvd_cuda_coder coder, int count, float *residuals, uint64_t *keys)
 {
-    __shared__ float inverses[WARPS][triangle(LK_KSVD_MOST_SPARSITY)];
+    __shared__ float inverses[WARPS][triangle(LK_KSVD_MAX_SPARSITY)];
     const int index = lk_ksvd_warp();
     if (warp_uniform(index >= count))
         return;

@@ -6,12 +6,12 @@
  */
 #pragma once
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/post/ksvd/ksvd.h"
 
 /* Every dictionary is padded to this many atoms with zeros, which are never chosen. */
-constexpr int LK_KSVD_WIDTH = LK_KSVD_MOST_ATOMS;
+constexpr int LK_KSVD_WIDTH = LK_KSVD_MAX_ATOMS;
 /* Examples are summed in slices of this many, and padded to whole slices with zeros. */
 constexpr int LK_KSVD_SLICE = 512;
 

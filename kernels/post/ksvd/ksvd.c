@@ -32,7 +32,7 @@ lk_ksvd_stop_rule lk_ksvd_stop_rule_of(const lk_ksvd_params *params)
     if (params->sparsity)
         return (lk_ksvd_stop_rule){0, params->sparsity, INFINITY};
     const float bound = (float)(LK_KSVD_PIXELS * params->c * params->c);
-    return (lk_ksvd_stop_rule){bound, LK_KSVD_MOST_SPARSITY, fmaxf(bound, LK_KSVD_PIXELS)};
+    return (lk_ksvd_stop_rule){bound, LK_KSVD_MAX_SPARSITY, fmaxf(bound, LK_KSVD_PIXELS)};
 }
 
 /* Makes cosine number `k` of `count`, with unit length. All but the first have a mean of 0. */

@@ -1,6 +1,6 @@
 /*
- * The parts of K-SVD denoising (Elad and Aharon) that both back ends share. docs/ksvd.md gives the
- * method. Any thread may call these functions.
+ * The parts of K-SVD denoising (Elad and Aharon) that both back ends share.
+ * docs/methods/denoisers.md gives the method. Any thread may call these functions.
  *
  * The input is a whitened plane, whose noise has a standard deviation of 1. Each 8 x 8 patch, less
  * its mean, is coded as a weighted sum of a few atoms from a dictionary that was learnt from the

@@ -153,7 +153,7 @@ static void measure_window_band(void *context, int band, void *scratch)
 static lk_whitening estimate(whitener *self)
 {
     memset(&self->histogram, 0, sizeof self->histogram);
-    lk_thread_pool_share(self->pool, measure_window_band, self, self->bands);
+    lk_thread_pool_parallel_for(self->pool, measure_window_band, self, self->bands);
     lk_level_stats totals[LK_LEVEL_BINS], levels[LK_LEVEL_BINS];
     for (int level = 0; level < LK_LEVEL_BINS; level++)
         totals[level] = lk_level_stats_of(&self->histogram, level);
@@ -201,7 +201,7 @@ static bool whiten(void *state, const float *frame, const float *partner, double
     self->frame = frame;
     self->partner = partner;
     self->plane = white;
-    lk_thread_pool_share(self->pool, summarise_band, self, self->bands);
+    lk_thread_pool_parallel_for(self->pool, summarise_band, self, self->bands);
     self->summary = lk_pixel_summary_empty();
     for (int band = 0; band < self->bands; band++)
         self->summary = lk_pixel_summary_merge(self->summary, self->summaries[band]);
@@ -211,7 +211,7 @@ static bool whiten(void *state, const float *frame, const float *partner, double
     self->whitening =
         lk_noise_is_given(&params) ? lk_whitening_given(&params, self->scale) : estimate(self);
     if (self->whitening.sigma > 0)
-        lk_thread_pool_share(self->pool, whiten_band, self, self->bands);
+        lk_thread_pool_parallel_for(self->pool, whiten_band, self, self->bands);
     else
         memset(white, 0, lk_format_bytes((lk_format){self->shape, LK_FLOAT32}));
     return true;
@@ -250,12 +250,12 @@ static bool restore(void *state, const float *frame, float *plane, lk_error *err
     whitener *self = state;
     self->frame = frame;
     self->plane = plane;
-    lk_thread_pool_share(self->pool, sum_band_loss, self, self->bands);
+    lk_thread_pool_parallel_for(self->pool, sum_band_loss, self, self->bands);
     double loss = 0;
     for (int band = 0; band < self->bands; band++)
         loss += self->losses[band];
     self->mean_loss = (float)(loss / LK_MAX(self->summary.count, 1));
-    lk_thread_pool_share(self->pool, restore_band, self, self->bands);
+    lk_thread_pool_parallel_for(self->pool, restore_band, self, self->bands);
     return true;
 }
 

@@ -18,8 +18,8 @@ typedef struct lk_window_means {
 } lk_window_means;
 
 /*
- * The variances of the coarser details, as multiples of the fine detail's variance. `mixed` stands
- * for both `lk_details.down` and `lk_details.across`.
+ * The variances of the coarser details, as multiples of the fine detail's variance.
+ * `mixed` stands for both `lk_details.down` and `lk_details.across`.
  */
 typedef struct lk_detail_spectrum {
     float mixed, coarse;

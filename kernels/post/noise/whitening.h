@@ -1,7 +1,7 @@
 /*
  * The per-pixel arithmetic of whitening, which both back ends compile. Whitening transforms a frame
  * so that its noise has a standard deviation of 1 at every brightness, which is what the filters
- * expect. docs/post.md gives the method. Any thread may call these functions.
+ * expect. docs/methods/noise.md gives the method. Any thread may call these functions.
  *
  * A frame is first multiplied by a power of two that makes its range about 1, so that floats
  * suffice whatever its units. The result is called the scaled frame. A pixel that is not finite is

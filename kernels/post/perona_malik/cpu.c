@@ -19,7 +19,7 @@ enum {
 
 typedef struct diffuser {
     lk_thread_pool *pool;
-    lk_part *find_divergence;
+    lk_loop_body *find_divergence;
     lk_diffusion diffusion;
     lk_shape shape;
     int iterations;
@@ -145,7 +145,7 @@ LK_INLINE void band_divergence(diffuser *self, int band, strip_buffers *work)
     self->sums[band] = sums;
 }
 
-LK_SIMD_PARTS(band_divergence)
+LK_SIMD_LOOP_BODIES(band_divergence)
 
 static void step_band(void *context, int band, void *work)
 {
@@ -172,7 +172,7 @@ static bool run(void *argument, const float *noisy, float *clean, lk_error *erro
     self->noisy = noisy;
     self->residual = memset(clean, 0, lk_format_bytes((lk_format){self->shape, LK_FLOAT32}));
     for (int iteration = 1; iteration <= self->iterations; iteration++) {
-        lk_thread_pool_share(self->pool, self->find_divergence, self, bands);
+        lk_thread_pool_parallel_for(self->pool, self->find_divergence, self, bands);
         lk_fidelity_sums sums = {0, 0};
         for (int band = 0; band < bands; band++) {
             sums.product += self->sums[band].product;
@@ -180,7 +180,7 @@ static bool run(void *argument, const float *noisy, float *clean, lk_error *erro
         }
         self->retention = lk_diffusion_retention(&self->diffusion, sums);
         self->is_last = iteration == self->iterations;
-        lk_thread_pool_share(self->pool, step_band, self, bands);
+        lk_thread_pool_parallel_for(self->pool, step_band, self, bands);
     }
     return true;
 }

@@ -9,8 +9,8 @@
  */
 #include <stdlib.h>
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/post/perona_malik/diffusion.h"
 
 namespace
@@ -255,7 +255,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) find_retention(layout all, i
 /* The caller's planes have no padding. In the next two kernels the grid's y is the row. */
 __global__ void pad_input(layout all, const float *__restrict__ noisy)
 {
-    const int col = lk_thread_number() * QUAD;
+    const int col = lk_thread_index() * QUAD;
     quad own;
     for (int x = 0; x < QUAD; x++)
         own.at[x] = col + x < all.shape.cols ? noisy[blockIdx.y * all.shape.cols + col + x] : 0;
@@ -265,7 +265,7 @@ __global__ void pad_input(layout all, const float *__restrict__ noisy)
 
 __global__ void take_last_step(layout all, planes from, float *__restrict__ clean)
 {
-    const int col = lk_thread_number() * QUAD;
+    const int col = lk_thread_index() * QUAD;
     if (col >= all.shape.cols)
         return;
     const int at = blockIdx.y * all.pitch + col;

@@ -1,6 +1,7 @@
 /*
- * The per-pixel arithmetic of Perona-Malik diffusion with a variable exponent. docs/perona_malik.md
- * has the equations and their symbols. Both back ends compile this, and any thread may call it.
+ * The per-pixel arithmetic of Perona-Malik diffusion with a variable exponent.
+ * docs/methods/denoisers.md has the equations and their symbols. Both back ends compile this, and
+ * any thread may call it.
  *
  * Both back ends store the plane as the input plus a residual, which keeps small steps exact on a
  * bright pixel. Both mirror it at its edges, which needs no other special case: the blur is then

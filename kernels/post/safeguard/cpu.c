@@ -93,8 +93,8 @@ static bool apply(void *state, const float *noisy, float *clean, lk_error *error
     self->planes.noisy = noisy;
     self->planes.clean = clean;
     for (self->pass = LK_CELLS_MEASURE; self->pass <= LK_CELLS_POOL; self->pass++)
-        lk_thread_pool_share(self->pool, run_pass, self, bands);
-    lk_thread_pool_share(self->pool, adjust_band, &self->planes, bands);
+        lk_thread_pool_parallel_for(self->pool, run_pass, self, bands);
+    lk_thread_pool_parallel_for(self->pool, adjust_band, &self->planes, bands);
     return true;
 }
 

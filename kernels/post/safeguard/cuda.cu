@@ -4,8 +4,8 @@
 #include <initializer_list>
 #include <stdlib.h>
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/post/safeguard/safeguard.h"
 
 namespace
@@ -18,14 +18,14 @@ struct safeguard {
 
 template <lk_cell_pass PASS> __global__ void run_cells(lk_safeguard self)
 {
-    const int col = lk_thread_number();
+    const int col = lk_thread_index();
     if (col < self.grid.cols)
         lk_cell_run(&self, PASS, blockIdx.y, col, false);
 }
 
 __global__ void adjust_pixels(lk_safeguard self)
 {
-    const int row = blockIdx.y, col = lk_thread_number(), cell = col / LK_CELL_SIDE;
+    const int row = blockIdx.y, col = lk_thread_index(), cell = col / LK_CELL_SIDE;
     if (col >= self.shape.cols)
         return;
     const lk_adjustment adjustment = lk_adjustment_between(

@@ -1,7 +1,7 @@
 /*
- * Restores what a filter removed from a whitened plane but cannot have been noise. docs/post.md
- * gives the method. Both back ends compile this. Threads may run different cells of one pass at
- * once.
+ * Restores what a filter removed from a whitened plane but cannot have been noise.
+ * docs/methods/noise.md gives the method. Both back ends compile this. Threads may run different
+ * cells of one pass at once.
  *
  * Let `r` be the plane less the filter's result. The output is the plane less share * (r - flux).
  *

@@ -50,12 +50,12 @@ struct lk_blind_pixels {
     float *mean, *highest;                  /* These are indexed by sensor pixel. */
     float *scene, *brightest, *scene_count; /* These are indexed by stack pixel. */
     int frames;
-    lk_move sampled[LK_MOST_BLIND_FRAMES];
+    lk_weighted_shift sampled[LK_MAX_BLIND_FRAMES];
     float black, lit_level;
     float *expected; /* This is the mean light that the scene put on each sensor pixel. */
 
     int count;
-    lk_move moves[];
+    lk_weighted_shift moves[];
 };
 
 static int pixels_of(const lk_blind_pixels *self)
@@ -63,14 +63,14 @@ static int pixels_of(const lk_blind_pixels *self)
     return self->shape.rows * self->shape.cols;
 }
 
-static lk_move move_of(lk_shift shift)
+static lk_weighted_shift move_of(lk_shift shift)
 {
-    return (lk_move){(int)lround(shift.rows), (int)lround(shift.cols), 1};
+    return (lk_weighted_shift){(int)lround(shift.rows), (int)lround(shift.cols), 1};
 }
 
 lk_blind_pixels *lk_blind_pixels_new(lk_shape shape, const lk_shift *shifts, int count)
 {
-    lk_blind_pixels *self = calloc(1, sizeof *self + count * sizeof(lk_move));
+    lk_blind_pixels *self = calloc(1, sizeof *self + count * sizeof(lk_weighted_shift));
     if (!self)
         return NULL;
     *self = (lk_blind_pixels){shape, .count = count};
@@ -101,7 +101,7 @@ void lk_blind_pixels_free(lk_blind_pixels *self)
 
 void lk_blind_pixels_sample(lk_blind_pixels *self, const float *frame, lk_shift shift)
 {
-    const lk_move move = self->sampled[self->frames++] = move_of(shift);
+    const lk_weighted_shift move = self->sampled[self->frames++] = move_of(shift);
     const int pixels = pixels_of(self), cols = self->shape.cols;
 #pragma omp simd
     for (int i = 0; i < pixels; i++) {
@@ -191,7 +191,7 @@ static bool is_candidate(const lk_blind_pixels *self, int row, int col)
     const float lit = limits.candidate_light * self->lit_level;
     const float min_mean = fmaxf(own / limits.dark_share, lit);
     const float min_brightest = fmaxf(own / limits.speckle_share, lit) + self->black;
-    for (const lk_move *move = self->moves; move < self->moves + self->count; move++) {
+    for (const lk_weighted_shift *move = self->moves; move < self->moves + self->count; move++) {
         const int y = row - move->rows, x = col - move->cols, i = y * shape.cols + x;
         if (y >= 0 && y < shape.rows && x >= 0 && x < shape.cols &&
             (self->scene[i] > min_mean || self->brightest[i] > min_brightest))

@@ -1,8 +1,8 @@
 /*
  * Finds pixels that never see the scene, such as those behind a field stop or a hairline, or in a
- * dead column. Unlike dark sky, they stay dark when the scene moves light onto them. docs/stack.md
- * gives the method. Frames are floats in host memory, and a pixel that is not finite is missing.
- * Only one thread at a time may use an lk_blind_pixels.
+ * dead column. Unlike dark sky, they stay dark when the scene moves light onto them.
+ * docs/methods/stack.md gives the method. Frames are floats in host memory, and a pixel that is not
+ * finite is missing. Only one thread at a time may use an lk_blind_pixels.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ lk_blind_pixels *lk_blind_pixels_new(lk_shape shape, const lk_shift *shifts, int
 /* `self` may be NULL. */
 void lk_blind_pixels_free(lk_blind_pixels *self);
 
-enum { LK_MOST_BLIND_FRAMES = 9 }; /* The sample has at most this many frames. */
+enum { LK_MAX_BLIND_FRAMES = 9 }; /* The sample has at most this many frames. */
 
 /* Adds a frame to the sample that the blind pixels are learnt from. Its scene lies at `shift`. */
 void lk_blind_pixels_sample(lk_blind_pixels *self, const float *frame, lk_shift shift);

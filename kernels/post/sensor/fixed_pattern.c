@@ -48,7 +48,7 @@ struct lk_fixed_pattern {
     int count;
     float still_share; /* With this sample's motion, this share of the scene may look fixed. */
     /* A weight is the frame's gain, or 0 until it is sampled. */
-    lk_move moves[LK_MOST_PATTERN_FRAMES];
+    lk_weighted_shift moves[LK_MAX_PATTERN_FRAMES];
 
     /* The sums over the sample are one allocation, which is freed once the pattern is found. */
     float *aligned, *aligned_weights; /* These are indexed by scene pixel. */
@@ -141,8 +141,8 @@ lk_fixed_pattern *lk_fixed_pattern_new(lk_shape shape, const lk_shift *shifts, i
         self->period_sums[period] = self->aligned + (2 + period) * pixels_of(self);
     const lk_shift origin = origin_of(shifts, count);
     for (int k = 0; k < count; k++)
-        self->moves[k] = (lk_move){.rows = (int)lround(shifts[k].rows - origin.rows),
-                                   .cols = (int)lround(shifts[k].cols - origin.cols)};
+        self->moves[k] = (lk_weighted_shift){.rows = (int)lround(shifts[k].rows - origin.rows),
+                                             .cols = (int)lround(shifts[k].cols - origin.cols)};
     return self;
 }
 
@@ -159,7 +159,7 @@ void lk_fixed_pattern_free(lk_fixed_pattern *self)
 void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const float *frame,
                              lk_brightness brightness)
 {
-    lk_move *move = &self->moves[number];
+    lk_weighted_shift *move = &self->moves[number];
     const float weight = move->weight = (float)brightness.gain, offset = (float)brightness.offset;
     const lk_rect rect = lk_moved_rect(self->shape, *move, LK_TO_SENSOR);
     for (int y = rect.row; y < rect.row + rect.rows; y++) {

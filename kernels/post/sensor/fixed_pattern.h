@@ -1,8 +1,9 @@
 /*
  * Learns and removes a sensor's fixed pattern: dust, mottle, fringes, and rows or columns that read
  * high or low. The pattern stays in place while the scene moves, which separates the two in a
- * sample of a burst's frames. docs/stack.md gives the method. Frames are floats in host memory, and
- * a pixel that is not finite is missing. Only one thread at a time may use an lk_fixed_pattern.
+ * sample of a burst's frames. docs/methods/stack.md gives the method. Frames are floats in host
+ * memory, and a pixel that is not finite is missing. Only one thread at a time may use an
+ * lk_fixed_pattern.
  */
 #pragma once
 
@@ -11,7 +12,7 @@
 /*
  * The sample has at most this many frames. More would show a fainter pattern, but cost a read each.
  */
-enum { LK_MOST_PATTERN_FRAMES = 32 };
+enum { LK_MAX_PATTERN_FRAMES = 32 };
 
 typedef struct lk_fixed_pattern lk_fixed_pattern;
 

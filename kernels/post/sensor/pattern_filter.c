@@ -52,7 +52,7 @@ struct lk_pattern_filter {
     float *variances;                  /* These are indexed by component, and then by cell. */
     float *precisions, *powers, *pool; /* These are the current component's, by cell. */
     float *lines;                      /* It holds two rows, padded to whole cells. */
-    lk_box_room scratch;
+    lk_box_scratch scratch;
 };
 
 static size_t area_of(lk_shape shape)
@@ -75,8 +75,8 @@ lk_pattern_filter *lk_pattern_filter_new(lk_shape shape)
     const size_t cells = area_of(self->grid);
     self->part = calloc(2 * area_of(shape) + (COMPONENTS + 3) * cells + 2 * line_length(self),
                         sizeof(float));
-    self->scratch = (lk_box_room){calloc(shape.cols, sizeof(double)),
-                                  calloc(shape.cols + LINE_PIXELS, sizeof(float))};
+    self->scratch = (lk_box_scratch){calloc(shape.cols, sizeof(double)),
+                                     calloc(shape.cols + LINE_PIXELS, sizeof(float))};
     if (!self->part || !self->scratch.sums || !self->scratch.line) {
         lk_pattern_filter_free(self);
         return NULL;

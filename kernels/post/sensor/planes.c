@@ -19,18 +19,18 @@ void lk_fill_missing(float *plane, const float *fill, lk_shape shape)
             plane[i] = fill[i];
 }
 
-lk_rect lk_moved_rect(lk_shape shape, lk_move move, lk_direction direction)
+lk_rect lk_moved_rect(lk_shape shape, lk_weighted_shift move, lk_direction direction)
 {
     return lk_rect_overlap(
         (lk_rect){direction * move.rows, direction * move.cols, shape.rows, shape.cols},
         (lk_rect){0, 0, shape.rows, shape.cols});
 }
 
-void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape, const lk_move *moves,
-                  int count, lk_direction direction)
+void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape,
+                  const lk_weighted_shift *moves, int count, lk_direction direction)
 {
     memset(sums, 0, shape.cols * sizeof *sums);
-    for (const lk_move *move = moves; move < moves + count; move++) {
+    for (const lk_weighted_shift *move = moves; move < moves + count; move++) {
         const lk_rect rect = lk_moved_rect(shape, *move, direction);
         if (row < rect.row || row >= rect.row + rect.rows)
             continue;
@@ -87,7 +87,7 @@ static float edge_scale(int x, int cols, int radius)
     return (float)(2 * radius + 1) / (float)(LK_MIN(x + radius + 1, cols) - LK_MAX(x - radius, 0));
 }
 
-void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box, lk_box_room scratch)
+void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box, lk_box_scratch scratch)
 {
     const int cols = shape.cols, down = box.rows / 2, across = box.cols / 2;
     memset(scratch.sums, 0, cols * sizeof *scratch.sums);

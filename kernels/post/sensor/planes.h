@@ -22,20 +22,20 @@ float *lk_missing_plane_new(lk_shape shape);
 void lk_fill_missing(float *plane, const float *fill, lk_shape shape);
 
 /* A shift in whole pixels, and the weight of the frame that has it. */
-typedef struct lk_move {
+typedef struct lk_weighted_shift {
     int rows, cols;
     float weight;
-} lk_move;
+} lk_weighted_shift;
 
 /* The sign with which a move is applied. A frame's shift takes the scene onto the sensor. */
 typedef enum lk_direction { LK_TO_SCENE = -1, LK_TO_SENSOR = 1 } lk_direction;
 
 /* Returns the part of a plane that its moved copy still covers, or a zeroed rectangle. */
-lk_rect lk_moved_rect(lk_shape shape, lk_move move, lk_direction direction);
+lk_rect lk_moved_rect(lk_shape shape, lk_weighted_shift move, lk_direction direction);
 
 /* Fills `sums` with one row of the weighted sum of `count` moved copies of a plane. */
-void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape, const lk_move *moves,
-                  int count, lk_direction direction);
+void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape,
+                  const lk_weighted_shift *moves, int count, lk_direction direction);
 
 /*
  * Returns the mean of the light above `black`, weighted by its square, or 0 if there is none. That
@@ -44,14 +44,15 @@ void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape, cons
 float lk_lit_level(const float *plane, lk_shape shape, float black);
 
 /* Working memory for lk_box_mean, which the caller owns. */
-typedef struct lk_box_room {
+typedef struct lk_box_scratch {
     double *sums; /* It holds `shape.cols` values. */
     float *line;  /* It holds `shape.cols` + `box.cols` values. */
-} lk_box_room;
+} lk_box_scratch;
 
 /*
  * Sets each pixel of `to` to the mean of `from` over a `box` centred there, as far as the box lies
  * inside the plane. The box has odd sides, `from` has no missing pixel, and the planes do not
  * overlap.
  */
-void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box, lk_box_room scratch);
+void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box,
+                 lk_box_scratch scratch);

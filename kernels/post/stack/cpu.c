@@ -17,7 +17,7 @@ enum {
 
 typedef struct stacker {
     lk_thread_pool *pool;
-    lk_part *add_band;
+    lk_loop_body *add_band;
     lk_shape shape;
     double *sums, *gains;
 
@@ -76,7 +76,7 @@ LK_INLINE void shift_band(const stacker *self, int band, strip_buffers *work)
     }
 }
 
-LK_SIMD_PARTS(shift_band)
+LK_SIMD_LOOP_BODIES(shift_band)
 
 static bool begin(void *argument, lk_error *error)
 {
@@ -96,8 +96,8 @@ static bool add(void *argument, const float *frame, lk_shift shift, lk_brightnes
     self->down = lk_lanczos_for(shift.rows);
     self->across = lk_lanczos_for(shift.cols);
     self->brightness = brightness;
-    lk_thread_pool_share(self->pool, self->add_band, self,
-                         LK_CEIL_DIV(self->shape.rows, BAND_ROWS));
+    lk_thread_pool_parallel_for(self->pool, self->add_band, self,
+                                LK_CEIL_DIV(self->shape.rows, BAND_ROWS));
     return true;
 }
 

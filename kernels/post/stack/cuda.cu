@@ -4,8 +4,8 @@
  */
 #include <stdlib.h>
 
-#include "kernels/cuda/backend.cuh"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/post/stack/lanczos.h"
 
 namespace
@@ -56,8 +56,8 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
 __global__ void take_mean(const double *sums, const double *gains, int cols,
                           lk_brightness brightness, float *mean)
 {
-    const int i = blockIdx.y * cols + lk_thread_number();
-    if (lk_thread_number() < cols)
+    const int i = blockIdx.y * cols + lk_thread_index();
+    if (lk_thread_index() < cols)
         mean[i] = lk_stack_mean(sums[i], gains[i], brightness);
 }
 

@@ -15,7 +15,7 @@ typedef struct wavelet {
     lk_wavelet_plan plan;
     float *pyramid;
     double (*energies)[LK_BANDS]; /* There is one set for each strip. */
-    float thresholds[LK_WAVELET_MOST_LEVELS][LK_BANDS];
+    float thresholds[LK_WAVELET_MAX_LEVELS][LK_BANDS];
 } wavelet;
 
 static void close_wavelet(void *state)
@@ -60,7 +60,7 @@ static void analyse(wavelet *self, const float *noisy, int shift, int number)
     const lk_wavelet_level level = lk_wavelet_level_of(plan, self->pyramid, shift, number);
     const int strips = lk_wavelet_strips(level.band), count = lk_wavelet_band_size(&level);
     lk_wavelet_analysis job = {plan, level, number == 0 ? noisy : level.image, self->energies};
-    lk_thread_pool_share(self->pool, lk_wavelet_analyse[self->simd], &job, strips);
+    lk_thread_pool_parallel_for(self->pool, lk_wavelet_analyse[self->simd], &job, strips);
 
     const float median =
         plan->rule == LK_LEVEL ? lk_median_magnitude(lk_wavelet_band(&level, LK_HH), count) : 0;
@@ -85,8 +85,8 @@ static void synthesise(wavelet *self, float *clean, int shift, int number)
         .weight = number == 0 ? 1 / (float)plan->shifts : 1,
         .adds = number == 0 && shift > 0,
     };
-    lk_thread_pool_share(self->pool, lk_wavelet_synthesise[self->simd], &job,
-                         lk_wavelet_strips(level.band));
+    lk_thread_pool_parallel_for(self->pool, lk_wavelet_synthesise[self->simd], &job,
+                                lk_wavelet_strips(level.band));
 }
 
 static bool run(void *state, const float *noisy, float *clean, lk_error *error)

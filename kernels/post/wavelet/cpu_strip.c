@@ -272,5 +272,5 @@ static void synthesise_avx2(void *job, int strip, void *scratch)
     synthesise_strip(job, strip, scratch);
 }
 
-lk_part *const lk_wavelet_analyse[LK_SIMD_LEVELS] = {analyse_baseline, analyse_avx2};
-lk_part *const lk_wavelet_synthesise[LK_SIMD_LEVELS] = {synthesise_baseline, synthesise_avx2};
+lk_loop_body *const lk_wavelet_analyse[LK_SIMD_LEVELS] = {analyse_baseline, analyse_avx2};
+lk_loop_body *const lk_wavelet_synthesise[LK_SIMD_LEVELS] = {synthesise_baseline, synthesise_avx2};

@@ -31,8 +31,8 @@ typedef struct lk_wavelet_synthesis {
 } lk_wavelet_synthesis;
 
 /* Each processes the strip of the given index, and is compiled for every lk_simd level. */
-extern lk_part *const lk_wavelet_analyse[LK_SIMD_LEVELS];
-extern lk_part *const lk_wavelet_synthesise[LK_SIMD_LEVELS];
+extern lk_loop_body *const lk_wavelet_analyse[LK_SIMD_LEVELS];
+extern lk_loop_body *const lk_wavelet_synthesise[LK_SIMD_LEVELS];
 
 /* Returns the scratch memory that each of the pool's threads needs for either direction. */
 size_t lk_wavelet_scratch_bytes(const lk_wavelet_plan *plan);

@@ -5,7 +5,7 @@
  */
 #include <new>
 
-#include "kernels/cuda/backend.cuh"
+#include "kernels/cuda/kernel_api.cuh"
 #include "kernels/cuda/median.cuh"
 #include "kernels/post/wavelet/shrink.h"
 #include "kernels/post/wavelet/tile.cuh"
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS)
 {
     const int shift = blockIdx.z / LK_DETAILS, band = LK_LH + blockIdx.z % LK_DETAILS;
     const lk_shape shape = shifts.of[shift].band;
-    const int top = blockIdx.y * LOCAL_ROWS, col = lk_thread_number();
+    const int top = blockIdx.y * LOCAL_ROWS, col = lk_thread_index();
     if (top >= shape.rows || col >= shape.cols)
         return;
     const float *values = lk_wavelet_band(&shifts.of[shift], band);

@@ -1,6 +1,6 @@
 /*
  * The filters and memory layout of the wavelet transform, which both back ends share.
- * docs/wavelet.md gives the method. A plan is a plain value, which any thread may read.
+ * docs/methods/denoisers.md gives the method. A plan is a plain value, which any thread may read.
  *
  * Along an axis, the transform turns one sequence of pairs into another. Analysis turns even and
  * odd pixels into low and high coefficients, and synthesis turns them back. So both use one kind of
@@ -40,7 +40,7 @@ typedef struct lk_wavelet_plan {
     lk_shrinkage function;
     float mu, k; /* These are the settings of those names, with the default of `k` filled in. */
     /* This is the noise's variance in each band. */
-    float variance[LK_WAVELET_MOST_LEVELS][LK_BANDS];
+    float variance[LK_WAVELET_MAX_LEVELS][LK_BANDS];
 } lk_wavelet_plan;
 
 lk_wavelet_plan lk_wavelet_plan_of(const lk_wavelet_params *params, lk_shape shape);

@@ -1,6 +1,7 @@
 /*
- * Thresholds and shrinkage for the wavelet transform's detail coefficients. docs/wavelet.md gives
- * the formulas. Both back ends compile this, and any thread may call it.
+ * Thresholds and shrinkage for the wavelet transform's detail coefficients.
+ * docs/methods/denoisers.md gives the formulas. Both back ends compile this, and any thread may
+ * call it.
  */
 #pragma once
 

@@ -38,8 +38,8 @@ static double complex measured(const burst *self, int member, int tile, int k)
 
 static double complex phase_factor(const burst *self, int member, int tile, int k)
 {
-    const lk_clarity_move whole = lk_clarity_frame_of(self->records, member)->offset;
-    const lk_clarity_move own = lk_clarity_record_of(self->records, member, tile)->offset;
+    const lk_clarity_shift whole = lk_clarity_frame_of(self->records, member)->offset;
+    const lk_clarity_shift own = lk_clarity_record_of(self->records, member, tile)->offset;
     const lk_clarity_bin bin = self->layout->bins[k];
     const double cycles =
         bin.fy * ((double)whole.dy + own.dy) + bin.fx * ((double)whole.dx + own.dx);
@@ -238,7 +238,7 @@ static void move_frames(const burst *self)
         for (int k = 0; k < bins; k++) /* It can then be shifted to any other offset. */
             cross[k] *= conj(phase_factor(self, i, 0, k));
         lk_clarity_move_frame(frame, peak, power, self->members, self->pass,
-                              i == self->records->sharpest || self->layout->follows);
+                              i == self->records->sharpest || self->layout->cutouts_move);
         mean += frame->amplitude / (double)self->members;
     }
     for (int i = 0; i < self->members; i++)

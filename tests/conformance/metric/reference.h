@@ -1,6 +1,6 @@
 /*
- * Reference implementations of `gradient`, `mfgs` and `spectral_ratio` as docs/metrics.md defines
- * them. They use plain float64, and share no code with the kernels.
+ * Reference implementations of `gradient`, `mfgs` and `spectral_ratio` as docs/methods/metrics.md
+ * defines them. They use plain float64, and share no code with the kernels.
  */
 #pragma once
 

@@ -31,7 +31,7 @@ typedef struct geometry {
     {.metric = LK_SPECTRAL_RATIO, .region.rect = {__VA_ARGS__}, .ring = {inner, outer}}
 #define CLARITY(...) {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}}
 #define TRACKED(rows, cols, moves, ...) \
-    {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}, .tracked = {rows, cols}, .follows = (moves)}
+    {.metric = LK_CLARITY, .region.rect = {__VA_ARGS__}, .tracked = {rows, cols}, .cutouts_move = (moves)}
 #define FRAME_STATS {.metric = LK_FRAME_STATS}
 /* clang-format on */
 
@@ -184,7 +184,7 @@ static void run_geometry(geometry shape, int number, bool quick)
     if (shape.flags & SATURATED)
         shape.params.saturation = BURST_SATURATION;
     run_params(&shape, number, quick);
-    lk_calibration_drop(shape.params.calibration);
+    lk_calibration_unref(shape.params.calibration);
 }
 
 static void run_suite(lk_metric kernel, bool quick)

@@ -12,13 +12,13 @@ typedef double vector[PIXELS];
 
 typedef struct dictionary {
     const lk_ksvd_params *params;
-    vector atoms[LK_KSVD_MOST_ATOMS];
+    vector atoms[LK_KSVD_MAX_ATOMS];
 } dictionary;
 
 typedef struct patch {
     vector pixels, residual;
     double mean, error; /* `error` is the residual's energy when the patch was coded. */
-    double weights[LK_KSVD_MOST_ATOMS];
+    double weights[LK_KSVD_MAX_ATOMS];
 } patch;
 
 static double dot(const vector a, const vector b)

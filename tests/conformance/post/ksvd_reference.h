@@ -1,4 +1,4 @@
-/* A reference implementation of K-SVD as docs/ksvd.md defines it, in doubles. */
+/* A reference implementation of K-SVD as docs/methods/denoisers.md defines it, in doubles. */
 #pragma once
 
 #include "kernels/base/image.h"

@@ -164,8 +164,8 @@ static void shrink_details(reference *self, plane bands[2][2], int level)
 static plane denoise_once(reference *self, plane image)
 {
     const lk_wavelet_basis *basis = &self->basis;
-    plane bands[LK_WAVELET_MOST_LEVELS][2][2];
-    lk_shape shapes[LK_WAVELET_MOST_LEVELS];
+    plane bands[LK_WAVELET_MAX_LEVELS][2][2];
+    lk_shape shapes[LK_WAVELET_MAX_LEVELS];
     int level = 0;
     for (; level < self->params.levels; level++) {
         for (int across = 0; across < 2; across++) {
@@ -266,7 +266,7 @@ static void run_mus_and_shifts(void)
         params.mu = mus[i];
         run_threshold_rules(params, (lk_shape){22, 31});
     }
-    for (int shifts = 1; shifts <= LK_WAVELET_MOST_SHIFTS; shifts++)
+    for (int shifts = 1; shifts <= LK_WAVELET_MAX_SHIFTS; shifts++)
         run_params(params_of("sym4", 2, shifts), (lk_shape){47, 60});
 }
 
@@ -281,7 +281,7 @@ void wavelet_suite(bool quick)
     run_functions(params_of("bior2.4", 3, 3), (lk_shape){51, 67});
     run_functions(params_of("haar", 4, 2), (lk_shape){1, 1});
     run_threshold_rules(params_of("db15", 2, 6), (lk_shape){49, 66});
-    run_threshold_rules(params_of("sym4", LK_WAVELET_MOST_LEVELS, 5), (lk_shape){3, 2});
+    run_threshold_rules(params_of("sym4", LK_WAVELET_MAX_LEVELS, 5), (lk_shape){3, 2});
     for (int basis = 0; basis < LK_WAVELET_BASES; basis++) {
         run_params(params_of(lk_wavelet_names[basis], 3, 2), (lk_shape){37, 70});
         run_params(params_of(lk_wavelet_names[basis], 2, 2), (lk_shape){8, 5});
@@ -289,11 +289,11 @@ void wavelet_suite(bool quick)
     run_mus_and_shifts();
     const lk_shape tiny[] = {{1, 1}, {1, 2}, {2, 1}, {2, 2}, {1, 75}, {75, 1}, {5, 7}};
     for (int i = 0; i < LK_LENGTH(tiny); i++) {
-        run_threshold_rules(params_of("haar", LK_WAVELET_MOST_LEVELS, 4), tiny[i]);
-        run_threshold_rules(params_of("bior4.4", 5, LK_WAVELET_MOST_SHIFTS), tiny[i]);
+        run_threshold_rules(params_of("haar", LK_WAVELET_MAX_LEVELS, 4), tiny[i]);
+        run_threshold_rules(params_of("bior4.4", 5, LK_WAVELET_MAX_SHIFTS), tiny[i]);
     }
-    run_params(params_of("coif5", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, 3});
+    run_params(params_of("coif5", LK_WAVELET_MAX_LEVELS, 2), (lk_shape){2, 3});
     run_threshold_rules(params_of("sym4", 4, 4), (lk_shape){193, 531});
-    run_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){2, LK_MAX_SIDE});
-    run_params(params_of("db2", LK_WAVELET_MOST_LEVELS, 2), (lk_shape){LK_MAX_SIDE, 3});
+    run_params(params_of("db2", LK_WAVELET_MAX_LEVELS, 2), (lk_shape){2, LK_MAX_SIDE});
+    run_params(params_of("db2", LK_WAVELET_MAX_LEVELS, 2), (lk_shape){LK_MAX_SIDE, 3});
 }

@@ -46,7 +46,7 @@ def test_the_index_links_to_every_page():
 def test_every_alarm_has_a_row_that_says_what_to_do():
     code = "".join(path.read_text() for path in REPOSITORY.glob("daemon/service/*.c"))
     lasting = re.findall(r'\[LK_ALARM_\w+\] = "(\w+)"', code)
-    passing = re.findall(r'alert\([^;"]*"(\w+)"', code)
+    passing = re.findall(r'_once\([^;"]*"(\w+)"', code)
     manual = (REPOSITORY / "docs/how-to/operate.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| [^|]+ \| [^|]+ \|$", manual, re.MULTILINE)
     assert set(rows) - {"code"} == {*lasting, *passing}

@@ -5,12 +5,12 @@
 
 #include "daemon/post/stage_queue.h"
 #include "daemon/util/text.h"
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 #include "tests/support/scratch.h"
 
 enum { GOOD_FRAMES = 2, MIN_SYNCS = 4 };
 
-static rig *channel;
+static pipeline_fixture *channel;
 static lk_burst *burst, *first_half;
 static lk_path top, moving, away;
 static lk_settings settings;
@@ -120,8 +120,8 @@ static bool store_while_moving(const char *folder, int sync)
         }
         assert_ok(try_store(burst), &error);
     }
-    assert_int_equal(count_files(archive.layout.root), RIG_FRAMES + 1);
-    assert_int_equal(count_files(top), RIG_FRAMES + 1);
+    assert_int_equal(count_files(archive.layout.root), FIXTURE_FRAMES + 1);
+    assert_int_equal(count_files(top), FIXTURE_FRAMES + 1);
     assert_int_equal(lk_backlog_length(&archive.backlog, LK_WAVELET), 1);
     return end_trial();
 }
@@ -149,7 +149,7 @@ static bool replace_while_moving(int sync)
         assert_int_equal(rename(away.text, moving.text), 0);
         assert_ok(try_store(burst), &error);
     }
-    assert_int_equal(count_files(top), RIG_FRAMES + 2);
+    assert_int_equal(count_files(top), FIXTURE_FRAMES + 2);
     return end_trial();
 }
 
@@ -197,13 +197,13 @@ static void a_post_stage_goes_on_when_its_root_is_back(void **state)
 static int set_up(void **state)
 {
     (void)state;
-    channel = rig_new((rig_options){0});
-    for (int i = 0; i < RIG_FRAMES / 2; i++)
-        rig_send(channel, "a", i, 1 + i);
+    channel = fixture_new((fixture_options){0});
+    for (int i = 0; i < FIXTURE_FRAMES / 2; i++)
+        fixture_send(channel, "a", i, 1 + i);
     lk_pipeline_flush(channel->pipeline);
-    first_half = rig_take(channel);
-    rig_send_burst(channel, "a", 1);
-    burst = rig_take(channel);
+    first_half = fixture_take(channel);
+    fixture_send_burst(channel, "a", 1);
+    burst = fixture_take(channel);
     lk_settings_init(&settings);
     settings.defaults.threads = 1;
     return !lk_post_devices_open(&devices, &settings.defaults, false, NULL, &error);
@@ -215,7 +215,7 @@ static int tear_down(void **state)
     lk_post_devices_close(&devices);
     lk_pipeline_release(channel->pipeline, first_half);
     lk_pipeline_release(channel->pipeline, burst);
-    rig_free(channel);
+    fixture_free(channel);
     return 0;
 }
 

@@ -4,14 +4,14 @@
 #include "daemon/archive/earlier_frames.h"
 #include "daemon/archive/store.h"
 #include "daemon/util/text.h"
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 #include "tests/support/scratch.h"
 
 #define GOOD "good/camera/20260314/"
 #define BAD "bad/camera/20260314/"
 #define MANIFESTS "manifests/camera/20260314/"
 
-static rig *channel;
+static pipeline_fixture *channel;
 static lk_path root;
 static lk_store archive;
 static lk_error error;
@@ -23,7 +23,7 @@ static int open_store(void **state)
     (void)state;
     lk_output output = {0};
     root = scratch_make();
-    channel = rig_new((rig_options){0});
+    channel = fixture_new((fixture_options){0});
     stored = NULL;
     lk_append(output.root, sizeof output.root, "%s", root.text);
     return !lk_store_init(&archive, &output, "camera", &error) ||
@@ -36,7 +36,7 @@ static int close_store(void **state)
     const bool recovered = reports.first != NULL;
     lk_manifest_unref(stored);
     lk_reports_clear(&reports);
-    rig_free(channel);
+    fixture_free(channel);
     scratch_remove(&root);
     assert_false(recovered);
     return 0;
@@ -52,16 +52,16 @@ static bool try_store(const lk_burst *burst)
 /* Stores a burst that is given as a digit of contrast a frame, or - for one that does not come. */
 static void store(const char *id, const char *frames)
 {
-    for (int i = 0; i < RIG_FRAMES; i++)
+    for (int i = 0; i < FIXTURE_FRAMES; i++)
         if (frames[i] != '-')
-            rig_send(channel, id, i, frames[i] - '0');
+            fixture_send(channel, id, i, frames[i] - '0');
     lk_pipeline_flush(channel->pipeline);
-    lk_burst *burst = rig_take(channel);
+    lk_burst *burst = fixture_take(channel);
     lk_earlier_frames earlier;
     assert_ok(lk_earlier_frames_read(&earlier, &archive, burst, &reports, &error), &error);
     if (earlier.burst_length > 0) {
         lk_pipeline_rejoin(channel->pipeline, burst, &earlier);
-        burst = rig_take(channel);
+        burst = fixture_take(channel);
     }
     lk_earlier_frames_free(&earlier);
     assert_ok(try_store(burst), &error);
@@ -71,10 +71,10 @@ static void store(const char *id, const char *frames)
 /* Stores one frame without a time of day, which arrives at `arrival_s` since 1970. */
 static void store_arrival(int index, int64_t arrival_s)
 {
-    lk_frame frame = rig_frame(channel, "a", index, 1 + index);
+    lk_frame frame = fixture_frame(channel, "a", index, 1 + index);
     snprintf(frame.time, sizeof frame.time, "2026-03-14");
     frame.arrival_s = arrival_s;
-    assert_int_equal(rig_offer(channel, frame), LK_TAKEN);
+    assert_int_equal(fixture_offer(channel, frame), LK_ACCEPTED);
     store("a", "----");
 }
 
@@ -117,15 +117,15 @@ static void assert_manifest_is_the_event(const char *name)
 static void a_new_burst_becomes_frames_and_a_manifest(void **state)
 {
     (void)state;
-    static const char *const files[RIG_FRAMES] = {GOOD "a/0000.fits", BAD "a/0001.fits",
-                                                  BAD "a/0002.fits", GOOD "a/0003.fits"};
+    static const char *const files[FIXTURE_FRAMES] = {GOOD "a/0000.fits", BAD "a/0001.fits",
+                                                      BAD "a/0002.fits", GOOD "a/0003.fits"};
     store("a", "5017");
-    for (int i = 0; i < RIG_FRAMES; i++) {
+    for (int i = 0; i < FIXTURE_FRAMES; i++) {
         assert_contains(stored->frames[i].path, files[i]);
         assert_true(exists(files[i]));
     }
     assert_manifest_is_the_event(MANIFESTS "a.json");
-    assert_int_equal(count_files(""), RIG_FRAMES + 1);
+    assert_int_equal(count_files(""), FIXTURE_FRAMES + 1);
     assert_false(stored->repeat);
 }
 
@@ -138,7 +138,7 @@ static void a_repeat_is_answered_but_not_stored_again(void **state)
     store("a", "1---");
     assert_true(stored->repeat);
     assert_int_equal(stored->frames[0].verdict, LK_BAD);
-    assert_int_equal(count_files(""), RIG_FRAMES + 1);
+    assert_int_equal(count_files(""), FIXTURE_FRAMES + 1);
 }
 
 static void a_reused_id_takes_the_next_suffix(void **state)
@@ -156,17 +156,17 @@ static void a_reused_id_takes_the_next_suffix(void **state)
     store("a", "1234");
     assert_true(stored->repeat);
     assert_string_equal(stored->name, "a");
-    assert_int_equal(count_files(""), 3 * (RIG_FRAMES + 1));
+    assert_int_equal(count_files(""), 3 * (FIXTURE_FRAMES + 1));
 }
 
 static void without_times_the_pause_before_a_frame_decides_if_it_joins(void **state)
 {
     (void)state;
     store_arrival(0, 1000);
-    store_arrival(1, 1000 + LK_LONGEST_PAUSE_S);
-    store_arrival(2, 1000 + 2 * LK_LONGEST_PAUSE_S);
+    store_arrival(1, 1000 + LK_MAX_PAUSE_S);
+    store_arrival(2, 1000 + 2 * LK_MAX_PAUSE_S);
     assert_manifest_is_the_event(MANIFESTS "a.r3.json");
-    store_arrival(3, 1060 + 3 * LK_LONGEST_PAUSE_S);
+    store_arrival(3, 1060 + 3 * LK_MAX_PAUSE_S);
     assert_manifest_is_the_event(MANIFESTS "a~2.json");
 }
 
@@ -185,7 +185,7 @@ static void late_frames_are_ranked_with_the_others_in_a_new_revision(void **stat
     store("a", "1298");
     assert_int_equal(stored->counts.of[LK_MISSING], 0);
     assert_manifest_is_the_event(MANIFESTS "a.r3.json");
-    assert_int_equal(count_files(""), RIG_FRAMES + 3);
+    assert_int_equal(count_files(""), FIXTURE_FRAMES + 3);
 }
 
 static void an_id_that_ends_in_r2_does_not_replace_a_revision(void **state)
@@ -217,14 +217,14 @@ static void assert_second_try_succeeds(lk_burst *burst)
     lk_pipeline_release(channel->pipeline, burst);
     assert_false(stored->repeat);
     assert_manifest_is_the_event(MANIFESTS "a.json");
-    assert_int_equal(count_files(""), RIG_FRAMES + 1);
+    assert_int_equal(count_files(""), FIXTURE_FRAMES + 1);
 }
 
 static void a_full_disk_leaves_nothing_and_can_be_tried_again(void **state)
 {
     (void)state;
-    rig_send_burst(channel, "a", 1);
-    lk_burst *burst = rig_take(channel);
+    fixture_send_burst(channel, "a", 1);
+    lk_burst *burst = fixture_take(channel);
     scratch_limit_files(sizeof channel->pixels);
     const bool ok = try_store(burst);
     scratch_lift_limit();
@@ -240,8 +240,8 @@ static void a_manifest_that_cannot_be_written_takes_its_frames_back(void **state
     (void)state;
     const lk_path obstacle = path_to(MANIFESTS "a.json" LK_PART);
     assert_ok(lk_make_folder(obstacle.text, &error), &error);
-    rig_send_burst(channel, "a", 1);
-    lk_burst *burst = rig_take(channel);
+    fixture_send_burst(channel, "a", 1);
+    lk_burst *burst = fixture_take(channel);
 
     assert_false(try_store(burst));
     assert_contains(error.text, "a.json");

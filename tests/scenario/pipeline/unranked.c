@@ -1,5 +1,5 @@
 /* Tests that a burst which is not scored is kept whole, says why, and affects no other burst. */
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 
 static void an_unscored_burst_is_unranked_with_the_reason(void **state)
 {
@@ -17,25 +17,25 @@ static void an_unscored_burst_is_unranked_with_the_reason(void **state)
         {LK_GRADIENT, {64, 64}, LK_DARK, "dark"},
     };
     for (int i = 0; i < LK_LENGTH(cases); i++) {
-        rig *channel = rig_new((rig_options){.metric = cases[i].metric});
-        for (int index = 0; index < RIG_FRAMES - 1; index++) {
-            lk_frame frame = rig_frame(channel, "a", index, index);
+        pipeline_fixture *channel = fixture_new((fixture_options){.metric = cases[i].metric});
+        for (int index = 0; index < FIXTURE_FRAMES - 1; index++) {
+            lk_frame frame = fixture_frame(channel, "a", index, index);
             frame.format.shape = cases[i].shape;
             frame.kind = cases[i].kind;
-            assert_int_equal(rig_offer(channel, frame), LK_TAKEN);
+            assert_int_equal(fixture_offer(channel, frame), LK_ACCEPTED);
         }
         lk_pipeline_flush(channel->pipeline);
 
-        lk_burst *burst = rig_take(channel);
+        lk_burst *burst = fixture_take(channel);
         assert_string_equal(verdicts_of(burst), "UUU-");
         assert_contains(burst->slots[0].reason, cases[i].reason);
         assert_memory_equal(lk_burst_pixels(burst, 2), channel->pixels,
                             lk_format_bytes(burst->format));
         lk_pipeline_release(channel->pipeline, burst);
 
-        rig_send_burst(channel, "next", 1);
+        fixture_send_burst(channel, "next", 1);
         assert_closed(channel, "next", "BBGG");
-        rig_free(channel);
+        fixture_free(channel);
     }
 }
 

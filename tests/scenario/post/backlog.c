@@ -3,10 +3,10 @@
 
 #include "daemon/post/stage_queue.h"
 #include "daemon/util/text.h"
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 #include "tests/support/scratch.h"
 
-static rig *channel;
+static pipeline_fixture *channel;
 static lk_path root;
 static lk_store archive;
 static lk_settings settings;
@@ -42,7 +42,7 @@ static int set_up(void **state)
 {
     (void)state;
     root = scratch_make();
-    channel = rig_new((rig_options){0});
+    channel = fixture_new((fixture_options){0});
     lk_settings_init(&settings);
     settings.defaults.threads = 1;
     lk_append(settings.output.root, sizeof settings.output.root, "%s", root.text);
@@ -55,7 +55,7 @@ static int tear_down(void **state)
     (void)state;
     lk_stage_queue_reset(&stage_queue);
     lk_post_devices_close(&devices);
-    rig_free(channel);
+    fixture_free(channel);
     scratch_remove(&root);
     return 0;
 }
@@ -63,11 +63,11 @@ static int tear_down(void **state)
 /* Stores a burst that is given as one digit of contrast for each frame, or - for a missing one. */
 static bool store(const char *id, const char *frames)
 {
-    for (int i = 0; i < RIG_FRAMES; i++)
+    for (int i = 0; i < FIXTURE_FRAMES; i++)
         if (frames[i] != '-')
-            rig_send(channel, id, i, frames[i] - '0');
+            fixture_send(channel, id, i, frames[i] - '0');
     lk_pipeline_flush(channel->pipeline);
-    lk_burst *burst = rig_take(channel);
+    lk_burst *burst = fixture_take(channel);
     lk_reports reports = {0};
     lk_manifest *manifest = lk_store_write(&archive, burst, &reports, &error);
     const bool stored = manifest != NULL;
@@ -162,7 +162,7 @@ static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **
         assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, ENTRIES,
                                     &backlog_entry, &error));
         assert_string_equal(backlog_entry.address.name, lk_path_of("%d.x~2", left - 1).text);
-        assert_ok(lk_backlog_settle(&archive.backlog, NULL, LK_WAVELET, &backlog_entry, &error),
+        assert_ok(lk_backlog_remove(&archive.backlog, NULL, LK_WAVELET, &backlog_entry, &error),
                   &error);
     }
     assert_true(lk_backlog_next(&archive.backlog, NULL, LK_WAVELET, &cursor, ENTRIES,

@@ -4,12 +4,12 @@
 
 #include "daemon/post/stage_queue.h"
 #include "daemon/util/text.h"
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 #include "tests/support/scratch.h"
 
-enum { STAGES = 1U << LK_WAVELET | 1U << LK_STACK, GOOD_FRAMES = RIG_FRAMES / 2 };
+enum { STAGES = 1U << LK_WAVELET | 1U << LK_STACK, GOOD_FRAMES = FIXTURE_FRAMES / 2 };
 
-static rig *channel;
+static pipeline_fixture *channel;
 static lk_path root;
 static lk_store archive;
 static lk_settings settings;
@@ -31,10 +31,11 @@ static bool may_write(void *context, lk_stage stage, int64_t bytes, lk_error *re
 /* Any frame whose pixels are now read from its file is skipped, since its digest is wrong. */
 static void damage_stored_pixels(void)
 {
-    for (int i = 0; i < RIG_FRAMES; i++) {
+    for (int i = 0; i < FIXTURE_FRAMES; i++) {
         const int fd = open(manifest->frames[i].path, O_WRONLY | O_CLOEXEC);
         assert_true(fd >= 0);
-        assert_int_equal(pwrite(fd, "oops", 4, lseek(fd, 0, SEEK_END) - RIG_SIDE * RIG_SIDE), 4);
+        assert_int_equal(
+            pwrite(fd, "oops", 4, lseek(fd, 0, SEEK_END) - FIXTURE_SIDE * FIXTURE_SIDE), 4);
         close(fd);
     }
 }
@@ -52,9 +53,9 @@ static int set_up(void **state)
     assert_ok(lk_store_init(&archive, &settings.output, "camera", &error), &error);
     assert_ok(lk_backlog_open(&archive.backlog, &archive.layout, &error), &error);
 
-    channel = rig_new((rig_options){0});
-    rig_send_burst(channel, "a", 1);
-    burst = rig_take(channel);
+    channel = fixture_new((fixture_options){0});
+    fixture_send_burst(channel, "a", 1);
+    burst = fixture_take(channel);
     burst->params.post_stages = STAGES;
     manifest = lk_store_write(&archive, burst, &(lk_reports){0}, &error);
     assert_ok(manifest, &error);
@@ -71,7 +72,7 @@ static int tear_down(void **state)
     lk_burst_cache_free(cache);
     lk_manifest_unref(manifest);
     lk_pipeline_release(channel->pipeline, burst);
-    rig_free(channel);
+    fixture_free(channel);
     scratch_remove(&root);
     return 0;
 }
@@ -143,7 +144,7 @@ static void other_pixels_under_the_same_name_are_ignored(void **state)
 {
     (void)state;
     damage_stored_pixels();
-    for (int i = 0; i < RIG_FRAMES; i++)
+    for (int i = 0; i < FIXTURE_FRAMES; i++)
         burst->slots[i].digest.low++;
     assert_int_equal(process(LK_WAVELET), 0);
 }

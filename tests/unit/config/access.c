@@ -18,7 +18,7 @@ static bool allows(const char *network, const char *address)
     lk_access access = {.allow.count = 1};
     if (!lk_network_parse(access.allow.at, network))
         fail_msg("%s was not taken", network);
-    return lk_access_admits(&access, address, NULL, &error);
+    return lk_access_allows(&access, address, NULL, &error);
 }
 
 static void a_network_contains_its_own_addresses_and_no_others(void **state)
@@ -191,23 +191,23 @@ static void a_peer_must_meet_every_condition(void **state)
     (void)state;
     lk_access access = {.insecure = true};
     assert_false(lk_access_has_conditions(&access));
-    assert_true(lk_access_admits(&access, "10.0.0.9", NULL, &error));
+    assert_true(lk_access_allows(&access, "10.0.0.9", NULL, &error));
 
     access.clients = (lk_keys){2, {{[31] = 3}, {[31] = 2}}};
     assert_true(lk_access_has_conditions(&access));
-    assert_true(lk_access_admits(&access, "10.0.0.9", key_2, &error));
+    assert_true(lk_access_allows(&access, "10.0.0.9", key_2, &error));
 
     access.allow.count = 2;
     assert_true(lk_network_parse(&access.allow.at[0], "::1"));
     assert_true(lk_network_parse(&access.allow.at[1], "10.0.0.5"));
-    assert_true(lk_access_admits(&access, "10.0.0.5", key_2, &error));
-    assert_false(lk_access_admits(&access, "10.0.0.9", key_2, &error));
-    assert_false(lk_access_admits(&access, "10.0.0.5", key_1, &error));
+    assert_true(lk_access_allows(&access, "10.0.0.5", key_2, &error));
+    assert_false(lk_access_allows(&access, "10.0.0.9", key_2, &error));
+    assert_false(lk_access_allows(&access, "10.0.0.5", key_1, &error));
     assert_contains(error.text, "its key (" KEY_1 ") is not in curve.clients");
 
     /* On ipc there is no address to check, but there is a key. */
-    assert_true(lk_access_admits(&access, NULL, key_2, &error));
-    assert_false(lk_access_admits(&access, NULL, NULL, &error));
+    assert_true(lk_access_allows(&access, NULL, key_2, &error));
+    assert_false(lk_access_allows(&access, NULL, NULL, &error));
     assert_contains(error.text, "its key (none)");
 }
 

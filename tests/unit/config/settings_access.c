@@ -84,16 +84,16 @@ static void a_channel_replaces_the_lists_of_the_top(void **state)
 {
     (void)state;
     assert_ok(parse(ALLOW, OPEN "allow = [\"10.1.0.0/16\", \"::1\"];"), &error);
-    assert_true(lk_access_admits(channel_access, "10.1.2.3", NULL, &error));
-    assert_true(lk_access_admits(channel_access, "::1", NULL, &error));
-    assert_false(lk_access_admits(channel_access, "10.0.0.5", NULL, &error));
-    assert_true(lk_access_admits(&settings.defaults.access, "10.0.0.5", NULL, &error));
+    assert_true(lk_access_allows(channel_access, "10.1.2.3", NULL, &error));
+    assert_true(lk_access_allows(channel_access, "::1", NULL, &error));
+    assert_false(lk_access_allows(channel_access, "10.0.0.5", NULL, &error));
+    assert_true(lk_access_allows(&settings.defaults.access, "10.0.0.5", NULL, &error));
 
     assert_ok(
         parse(curve, OPEN "curve = { clients = \"1000000000000000000000000000000000000000\"; };"),
         &error);
     assert_false(
-        lk_access_admits(channel_access, NULL, settings.defaults.access.clients.at[0], &error));
+        lk_access_allows(channel_access, NULL, settings.defaults.access.clients.at[0], &error));
     assert_string_equal(channel_access->key_file, settings.defaults.access.key_file);
 
     assert_refused(ALLOW, OPEN "allow = [];", "is open");

@@ -23,13 +23,13 @@ static const char *reload(const char *text)
     static char needs_restart[256];
     needs_restart[0] = '\0';
     parse(&reloaded, text);
-    lk_settings_adopt(&running, &reloaded, needs_restart, sizeof needs_restart);
+    lk_settings_apply_reload(&running, &reloaded, needs_restart, sizeof needs_restart);
     return needs_restart;
 }
 
 static void set_by_control(const char *name, const char *value)
 {
-    assert_ok(lk_settings_steer(a, name, value, &error), &error);
+    assert_ok(lk_settings_set_by_control(a, name, value, &error), &error);
 }
 
 static void the_same_settings_written_otherwise_need_no_restart(void **state)
@@ -133,7 +133,7 @@ static void a_refused_control_request_changes_nothing(void **state)
     lk_channel_settings before;
     memcpy(&before, a, sizeof before);
     for (int i = 0; i < LK_LENGTH(cases); i++) {
-        assert_false(lk_settings_steer(a, cases[i].name, cases[i].value, &error));
+        assert_false(lk_settings_set_by_control(a, cases[i].name, cases[i].value, &error));
         assert_contains(error.text, cases[i].message);
         assert_memory_equal(a, &before, sizeof before);
     }

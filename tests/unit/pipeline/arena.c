@@ -1,6 +1,6 @@
 #include "daemon/pipeline/arena.h"
 
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 
 static const size_t arena_bytes = 65536, unit = LK_ARENA_ALIGNMENT;
 
@@ -24,9 +24,9 @@ static int close_arena(void **state)
 static void lends_all_that_it_has_and_no_more(void **state)
 {
     lk_arena *arena = *state;
-    assert_null(lk_arena_take(arena, arena_bytes + 1));
-    assert_ptr_equal(lk_arena_take(arena, arena_bytes), arena->memory);
-    assert_null(lk_arena_take(arena, 1));
+    assert_null(lk_arena_alloc(arena, arena_bytes + 1));
+    assert_ptr_equal(lk_arena_alloc(arena, arena_bytes), arena->memory);
+    assert_null(lk_arena_alloc(arena, 1));
 }
 
 static void lends_the_lowest_gap_that_fits(void **state)
@@ -34,24 +34,24 @@ static void lends_the_lowest_gap_that_fits(void **state)
     lk_arena *arena = *state;
     char *blocks[5];
     for (int i = 0; i < LK_LENGTH(blocks); i++)
-        blocks[i] = lk_arena_take(arena, unit);
-    lk_arena_give_back(arena, blocks[0]);
-    lk_arena_give_back(arena, blocks[2]);
-    lk_arena_give_back(arena, blocks[3]);
+        blocks[i] = lk_arena_alloc(arena, unit);
+    lk_arena_free(arena, blocks[0]);
+    lk_arena_free(arena, blocks[2]);
+    lk_arena_free(arena, blocks[3]);
 
-    assert_ptr_equal(lk_arena_take(arena, 3 * unit), blocks[4] + unit);
-    assert_ptr_equal(lk_arena_take(arena, 2 * unit), blocks[2]);
-    assert_ptr_equal(lk_arena_take(arena, 1), blocks[0]);
+    assert_ptr_equal(lk_arena_alloc(arena, 3 * unit), blocks[4] + unit);
+    assert_ptr_equal(lk_arena_alloc(arena, 2 * unit), blocks[2]);
+    assert_ptr_equal(lk_arena_alloc(arena, 1), blocks[0]);
 }
 
 static void lends_a_bounded_number_of_blocks(void **state)
 {
     lk_arena *arena = *state;
     for (int i = 0; i < LK_ARENA_BLOCKS; i++)
-        assert_non_null(lk_arena_take(arena, 1));
-    assert_null(lk_arena_take(arena, 1));
-    lk_arena_give_back(arena, arena->memory);
-    assert_non_null(lk_arena_take(arena, 1));
+        assert_non_null(lk_arena_alloc(arena, 1));
+    assert_null(lk_arena_alloc(arena, 1));
+    lk_arena_free(arena, arena->memory);
+    assert_non_null(lk_arena_alloc(arena, 1));
 }
 
 typedef struct loan {
@@ -76,9 +76,9 @@ static void blocks_never_overlap_and_all_come_back(void **state)
     for (int step = 0; step < 10000; step++) {
         loan *one = &loans[random_below(&seed, LK_LENGTH(loans))];
         if (one->block)
-            lk_arena_give_back(arena, one->block);
+            lk_arena_free(arena, one->block);
         one->bytes = 1 + random_below(&seed, 4000);
-        one->block = lk_arena_take(arena, one->bytes);
+        one->block = lk_arena_alloc(arena, one->bytes);
         if (!one->block) {
             refusals++;
             continue;
@@ -91,9 +91,9 @@ static void blocks_never_overlap_and_all_come_back(void **state)
 
     for (int i = 0; i < LK_LENGTH(loans); i++)
         if (loans[i].block)
-            lk_arena_give_back(arena, loans[i].block);
-    assert_int_equal(arena->lent_bytes, 0);
-    assert_non_null(lk_arena_take(arena, arena_bytes));
+            lk_arena_free(arena, loans[i].block);
+    assert_int_equal(arena->used_bytes, 0);
+    assert_non_null(lk_arena_alloc(arena, arena_bytes));
 }
 
 static void frames_of_odd_sizes_stay_aligned(void **state)

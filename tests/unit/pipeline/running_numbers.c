@@ -20,11 +20,12 @@ typedef struct step {
 
 static void assert_positions(const step *steps)
 {
-    static lk_numbering numbering;
-    lk_numbering_reset(&numbering);
+    static lk_running_numbers numbering;
+    lk_running_numbers_reset(&numbering);
     for (const step *at = steps; at->length; at++) {
         const lk_digest digest = {.low = (uint64_t)at->pixels};
-        const lk_position got = lk_numbering_place(&numbering, at->number, digest, at->length);
+        const lk_burst_position got =
+            lk_running_numbers_place(&numbering, at->number, digest, at->length);
         if (got.first_number != at->expected.first_number || got.index != at->expected.index ||
             got.count != at->expected.count || got.restarted != at->expected.restarted ||
             got.skipped_bursts != at->expected.skipped_bursts)
@@ -88,7 +89,7 @@ static void other_pixels_under_a_known_number_restart_the_count(void **state)
 static void a_number_before_the_first_or_far_behind_restarts_the_count(void **state)
 {
     (void)state;
-    enum { FAR = LK_NUMBERS_REMEMBERED };
+    enum { FAR = LK_MAX_RECENT_NUMBERS };
     assert_positions((const step[]){
         {9, 'a', 2, {9, 0, 2, true, 0}},
         {0, 'b', 2, {0, 0, 2, true, 0}},

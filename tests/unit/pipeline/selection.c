@@ -1,7 +1,7 @@
 /* Tests how scores become ranks and verdicts. */
 #include "daemon/pipeline/selection.h"
 
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 
 static void keep_rounds_half_up_to_at_least_one(void **state)
 {
@@ -66,7 +66,7 @@ static void the_best_valid_frames_are_good(void **state)
             assert_int_equal(burst->slots[j].rank, cases[i].ranks[j]);
             assert_true(!cases[i].ranks[j] || burst->slots[j].score == cases[i].scores[j]);
         }
-        lk_burst_free(burst);
+        lk_burst_unref(burst);
     }
 }
 
@@ -77,18 +77,18 @@ static void a_frame_without_a_score_says_so(void **state)
     lk_select(burst, &(lk_scores){.of = {NAN, 1}});
     assert_string_equal(burst->slots[0].reason, "no finite score");
     assert_null(burst->slots[1].reason);
-    lk_burst_free(burst);
+    lk_burst_unref(burst);
 }
 
 static void selecting_none_unranks_every_frame_that_came(void **state)
 {
     (void)state;
     lk_burst *burst = make_burst("U-I");
-    lk_select_none(burst, "why");
+    lk_leave_unranked(burst, "why");
     assert_string_equal(verdicts_of(burst), "U-U");
     assert_null(burst->slots[1].reason);
     assert_string_equal(burst->slots[2].reason, "why");
-    lk_burst_free(burst);
+    lk_burst_unref(burst);
 }
 
 int main(void)

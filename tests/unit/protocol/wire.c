@@ -10,14 +10,14 @@ enum { PIXEL_BYTES = 12 };
 /* A valid header without its closing brace. A member that follows overrides one of these. */
 #define VALID "{\"shape\": [2, 3], \"type\": \"uint16\", \"burst\": \"b\", \"index\": 1"
 
-static lk_header header;
+static lk_wire_header header;
 static lk_error error;
 
 static bool parse(const char *text, size_t size, size_t pixel_bytes)
 {
-    lk_header_clear(&header);
+    lk_wire_header_clear(&header);
     error.text[0] = '\0';
-    return lk_header_parse(&header, text, size, pixel_bytes, &error);
+    return lk_wire_header_parse(&header, text, size, pixel_bytes, &error);
 }
 
 /* Parses the valid header with more `members`, in which ' stands for ". */

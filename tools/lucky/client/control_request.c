@@ -25,7 +25,7 @@ static bool find_endpoint(const lk_args *args, lk_settings *settings, const char
     if (!config)
         return true;
     if (!lk_settings_load(settings, config, LK_FOR_FILES, &error)) {
-        lk_log_bare(error.text);
+        lk_log_unprefixed(error.text);
         return false;
     }
     *endpoint = lk_connectable_endpoint(settings->control);
@@ -50,9 +50,9 @@ static char *exchange(lk_connection *connection, const char *request, double tim
         char *reply = sent ? lk_connection_receive(connection) : NULL;
         if (reply)
             return reply;
-        const lk_connection_news change = lk_connection_check(connection, error);
+        const lk_connection_change change = lk_connection_check(connection, error);
         if (change == LK_CONNECTION_REJECTED ||
-            (change == LK_CONNECTION_STALLED && !lk_connection_renew(connection, error)))
+            (change == LK_CONNECTION_NEEDS_REOPEN && !lk_connection_reopen(connection, error)))
             return NULL;
         if (connection->connected && !sent)
             sent = zmq_send(connection->socket, request, strlen(request), ZMQ_DONTWAIT) >= 0;
@@ -115,6 +115,6 @@ int lk_control_request(const lk_args *args, const json_t *request,
     if (status != EXIT_SUCCESS)
         lk_log(LK_ERROR, "%s", error.text);
     lk_connection_close(&connection);
-    lk_context_end(context);
+    lk_context_terminate(context);
     return status;
 }

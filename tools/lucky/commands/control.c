@@ -94,7 +94,7 @@ const lk_command lk_control_command = {
             LK_REQUEST_OPTIONS,
             {0},
         },
-    .least_operands = 0,
-    .most_operands = 1,
+    .min_operands = 0,
+    .max_operands = 1,
     .run = run,
 };

@@ -16,7 +16,7 @@
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "kernels/post/denoiser.h"
-#include "kernels/post/noise/evidence.h"
+#include "kernels/post/noise/precheck.h"
 #include "tools/lucky/command.h"
 #include "tools/lucky/display.h"
 
@@ -201,7 +201,7 @@ static bool make_denoiser(const lk_device *device, void *context, lk_error *erro
     const lk_shape whole = self->frame.format.shape;
     self->backend = device->backend;
     self->denoiser = lk_denoiser_new(self->backend, self->method, self->post_params,
-                                     self->bayer ? lk_colour_shape(whole) : whole, error);
+                                     self->bayer ? lk_bayer_plane_shape(whole) : whole, error);
     return self->denoiser != NULL;
 }
 
@@ -213,7 +213,7 @@ static bool save(denoise_job *self, lk_error *error)
         (self->raw = malloc(lk_format_bytes(format))) && (self->pixels = malloc(plane_bytes)) &&
         (self->planes == 1 || lk_noise_is_given(&self->post_params->noise) ||
          (self->partner = malloc(plane_bytes))) &&
-        (!self->bayer || (self->colours = malloc(lk_bayer_room_bytes(format.shape))));
+        (!self->bayer || (self->colours = malloc(lk_bayer_scratch_bytes(format.shape))));
     int fd;
     const bool ok = (allocated || lk_fail_memory(error)) &&
                     (fd = lk_part_begin(self->out, error)) >= 0 &&
@@ -322,7 +322,7 @@ const lk_command lk_denoise_command = {
             LK_SETTINGS_OPTIONS,
             {0},
         },
-    .least_operands = 2,
-    .most_operands = 2,
+    .min_operands = 2,
+    .max_operands = 2,
     .run = run,
 };

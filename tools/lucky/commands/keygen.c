@@ -61,7 +61,7 @@ const lk_command lk_keygen_command = {
     .details = "Writes the secret key to NAME.key, for its owner alone, and the public key to\n"
                "NAME.pub. Neither may exist yet.",
     .options = (const lk_option[]){{0}},
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .run = run,
 };

@@ -52,7 +52,7 @@ static bool read_options(monitor_options *self, const lk_args *args)
     lk_error error;
     *self = (monitor_options){.endpoint = DEFAULT_PUBLISH, .folder_is_fixed = manifests != NULL};
     if (config && !read_config(self, config, &error)) {
-        lk_log_bare(error.text);
+        lk_log_unprefixed(error.text);
         return false;
     }
     if (args->operand_count > 0)
@@ -142,7 +142,7 @@ const lk_command lk_monitor_command = {
             LK_KEY_OPTIONS,
             {0},
         },
-    .least_operands = 0,
-    .most_operands = 1,
+    .min_operands = 0,
+    .max_operands = 1,
     .run = run,
 };

@@ -31,7 +31,7 @@ const lk_command lk_rank_command = {
             {"json", NULL, "print each burst's `ranked` event, one a line"},
             {0},
         },
-    .least_operands = 1,
-    .most_operands = -1,
+    .min_operands = 1,
+    .max_operands = -1,
     .run = run,
 };

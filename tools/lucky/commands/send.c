@@ -98,7 +98,7 @@ const lk_command lk_send_command = {
             LK_PACED_SENDER_OPTIONS,
             {0},
         },
-    .least_operands = 2,
-    .most_operands = -1,
+    .min_operands = 2,
+    .max_operands = -1,
     .run = run,
 };

@@ -342,7 +342,7 @@ const lk_command lk_simulate_command = {
             LK_PACED_SENDER_OPTIONS,
             {0},
         },
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .run = run,
 };

@@ -177,7 +177,7 @@ const lk_command lk_status_command = {
             LK_REQUEST_OPTIONS,
             {0},
         },
-    .least_operands = 0,
-    .most_operands = 1,
+    .min_operands = 0,
+    .max_operands = 1,
     .run = run,
 };

@@ -169,7 +169,7 @@ const lk_command lk_watch_command = {
             LK_KEY_OPTIONS,
             {0},
         },
-    .least_operands = 1,
-    .most_operands = -1,
+    .min_operands = 1,
+    .max_operands = -1,
     .run = run,
 };

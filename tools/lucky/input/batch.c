@@ -44,7 +44,7 @@ static bool open_file_source(const lk_device *device, void *context, lk_error *e
     const lk_channel_settings *settings = self->settings;
     const lk_file_source_options options = {
         .inputs = self->inputs,
-        .ranker = {.backend = device->backend, .spare = device->spare},
+        .ranker = {.backend = device->backend, .fallback = device->fallback},
         .params = &settings->params,
         .memory = self->memory,
         .keeps_pixels = self->hooks.stores};
@@ -105,7 +105,7 @@ static bool report(batch *self, lk_manifest *manifest, lk_burst *burst, lk_error
     json_decref(event);
     if (self->hooks.follow_up)
         self->follow_up_failed |= !self->hooks.follow_up(
-            manifest, burst, self->device.spare != NULL, self->hooks.context);
+            manifest, burst, self->device.fallback != NULL, self->hooks.context);
     lk_manifest_unref(manifest);
     return ok;
 }
@@ -122,10 +122,11 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
     lk_burst *burst = lk_file_source_finish(self->file_source);
     if (!burst)
         return was_read;
-    if (burst->trouble.text[0])
-        lk_log(LK_WARNING, "burst %s has no ranking to trust: %s", burst->id, burst->trouble.text);
-    if (burst->failover.text[0])
-        lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id, burst->failover.text);
+    if (burst->error.text[0])
+        lk_log(LK_WARNING, "burst %s has no ranking to trust: %s", burst->id, burst->error.text);
+    if (burst->failover.reason.text[0])
+        lk_log(LK_WARNING, "burst %s was scored on the CPU: %s", burst->id,
+               burst->failover.reason.text);
     const bool matches = matches_calibration(self, burst), refused = burst->refused;
     manifest = self->hooks.finish(input, burst, self->hooks.context, error);
     const bool reported = manifest && report(self, manifest, burst, error);

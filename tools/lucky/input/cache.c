@@ -76,7 +76,7 @@ void lk_cache_save(const char *folder, lk_digest key, const void *bytes, size_t 
     lk_error ignored;
     lk_open_folders root = {0}; /* so that a moved root is not made again */
     const bool has_folder =
-        lk_open_folders_add(&root, lk_path_above(folder, STEPS_BELOW_ROOT).text, &ignored) &&
+        lk_open_folders_add(&root, lk_path_ancestor(folder, STEPS_BELOW_ROOT).text, &ignored) &&
         lk_make_folder_in(&root, lk_path_parent(path.text).text, &ignored);
     const int fd = has_folder ? lk_open_in(&root, path.text, O_WRONLY | O_CREAT | O_TRUNC) : -1;
     lk_open_folders_close(&root);

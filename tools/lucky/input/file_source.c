@@ -72,7 +72,7 @@ void lk_file_source_free(lk_file_source *self)
 
 static buffer *buffer_of(lk_file_source *self, int index)
 {
-    return &self->buffers[index % self->burst->room];
+    return &self->buffers[index % self->burst->capacity];
 }
 
 /* Waits until no back end is reading the buffer of frame `index`. */
@@ -81,11 +81,11 @@ static void wait_for_buffer(lk_file_source *self, int index)
     if (!buffer_of(self, index)->busy)
         return;
     const lk_ranker_options *ranker = &self->options.ranker;
-    lk_backend *backend = self->burst->failover.text[0] ? ranker->spare : ranker->backend;
+    lk_backend *backend = self->burst->failover.reason.text[0] ? ranker->fallback : ranker->backend;
     lk_error error;
     if (!backend->ops->wait(backend, &error))
         self->backend_error = error;
-    for (int i = 0; i < self->burst->room; i++)
+    for (int i = 0; i < self->burst->capacity; i++)
         self->buffers[i].busy = false;
 }
 
@@ -166,9 +166,9 @@ static bool check_scoring_memory(lk_file_source *self, const lk_frame *first, lk
         lk_log(LK_WARNING, "burst %s: %s", first->burst, error->text);
     /* Memory left by a burst of another size would add to this burst's. */
     if (self->options.memory.bytes && self->last_cost.pixel_bytes != cost.pixel_bytes) {
-        void *in_use = lk_arena_take(&self->arena, lk_arena_stride(first->format));
+        void *in_use = lk_arena_alloc(&self->arena, lk_arena_stride(first->format));
         lk_arena_trim(&self->arena);
-        lk_arena_give_back(&self->arena, in_use);
+        lk_arena_free(&self->arena, in_use);
         lk_ranker_trim(self->ranker);
     }
     self->last_cost = cost;
@@ -182,12 +182,12 @@ static bool begin(lk_file_source *self, lk_frame *first, lk_error *error)
     lk_burst *burst = lk_burst_new(first, first->count, self->options.params, self->arena.memory);
     if (!burst)
         return lk_fail_memory(error);
-    burst->room = buffer_count(&self->options, self->input);
-    burst->supply = (lk_supply){load_frame, self};
+    burst->capacity = buffer_count(&self->options, self->input);
+    burst->loader = (lk_frame_loader){load_frame, self};
     self->burst = burst;
     self->backend_error.text[0] = '\0';
-    const int taken = first->index % burst->room;
-    for (int i = 0; i < burst->room; i++)
+    const int taken = first->index % burst->capacity;
+    for (int i = 0; i < burst->capacity; i++)
         self->buffers[i] = (buffer){.index = i == taken ? first->index : -1};
     lk_burst_cost_apply(&self->last_cost, burst);
     lk_ranker_begin(self->ranker, burst);
@@ -208,7 +208,7 @@ bool lk_file_source_read_frame(lk_file_source *self, const lk_input_burst *input
         return false;
     if (!self->options.keeps_pixels)
         frame.cards = NULL;
-    if (!lk_burst_put(self->burst, &frame, LK_MOST_CARDS_BYTES - self->burst->cards_bytes))
+    if (!lk_burst_put(self->burst, &frame, LK_MAX_CARDS_BYTES - self->burst->cards_bytes))
         return lk_fail_memory(error);
     lk_ranker_add_frame(self->ranker, self->burst, index);
     return true;

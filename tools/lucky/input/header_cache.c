@@ -9,7 +9,7 @@
 /* This is the layout in the cache file. */
 struct lk_header_cache_entry {
     lk_digest stamp;
-    lk_origin origin;
+    lk_sequence_key origin;
     int64_t frames;
     int16_t rows, cols, type;
     int8_t bayer, row_order;
@@ -49,7 +49,7 @@ void lk_header_cache_close(lk_header_cache *self)
 }
 
 bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
-                          lk_origin *origin)
+                          lk_sequence_key *origin)
 {
     const lk_header_cache_entry *entry =
         self->previous && self->current
@@ -66,7 +66,7 @@ bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *c
 }
 
 void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents contents,
-                         const lk_origin *origin)
+                         const lk_sequence_key *origin)
 {
     if (!self->current)
         return;

@@ -27,6 +27,6 @@ void lk_header_cache_close(lk_header_cache *self);
 
 /* Looks up the file with `stamp`, and keeps its entry for the next run. Returns false on a miss. */
 bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
-                          lk_origin *origin);
+                          lk_sequence_key *origin);
 void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents contents,
-                         const lk_origin *origin);
+                         const lk_sequence_key *origin);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "daemon/formats/setup_cards.h"
+#include "daemon/formats/frame_cards.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/files.h"
 #include "daemon/util/log.h"
@@ -17,7 +17,7 @@
 typedef struct file {
     const char *path;
     lk_contents contents;
-    double burst; /* see `lk_origin` */
+    double burst; /* see `lk_sequence_key` */
     const lk_setup *setup;
     size_t sequence; /* equal for the files of one sequence */
     lk_digest stamp;
@@ -71,7 +71,7 @@ static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
  * Finds what a file holds. A file with an error or a warning is not cached, so that every run
  * reports it.
  */
-static bool read_header(lk_inputs *self, file *next, lk_origin *origin,
+static bool read_header(lk_inputs *self, file *next, lk_sequence_key *origin,
                         lk_header_cache *header_cache)
 {
     next->is_stamped = header_cache->folder && lk_stamp_file(next->path, &next->stamp);
@@ -80,7 +80,7 @@ static bool read_header(lk_inputs *self, file *next, lk_origin *origin,
         return true;
     lk_error error;
     if (!open_reader(self, next, &error) ||
-        !lk_reader_origin(self->reader, &self->group_by, origin, &error))
+        !lk_reader_sequence_key(self->reader, &self->group_by, origin, &error))
         return lk_inputs_report_error(self, next->path, error.text);
     next->contents = lk_reader_contents(self->reader);
     if (lk_reader_damage(self->reader))
@@ -129,7 +129,7 @@ static void link_short_runs(const int *groups, int count, group_runs *runs, int 
 {
     for (int i = count - 1; i >= 0; i--) {
         group_runs *own = &runs[groups[i]];
-        if (own->files < MIN_RUN * own->runs && own->next - i <= LK_LONGEST_CYCLE)
+        if (own->files < MIN_RUN * own->runs && own->next - i <= LK_MAX_CYCLE_FRAMES)
             links[i] = own->next;
         own->next = i;
     }
@@ -202,7 +202,7 @@ static void read_headers(lk_inputs *self, const char *cache_folder)
     for (size_t i = 0; i < listing->count; i++) {
         lk_show_progress("headers read", (int64_t)i, (int64_t)listing->count);
         file *next = &self->files[self->count];
-        lk_origin origin;
+        lk_sequence_key origin;
         next->path = listing->paths[i];
         if (!read_header(self, next, &origin, &header_cache))
             continue;

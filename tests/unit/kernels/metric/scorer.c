@@ -1,7 +1,7 @@
 #include "kernels/metric/scorer.h"
 
 #include "kernels/metric/scoring_memory.h"
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 
 enum { SIDE = 32, FRAMES = 3, MANY = 80 /* more plans than a scorer keeps */ };
 
@@ -92,7 +92,9 @@ static int finish(lk_score_job *job, int measured)
     for (int i = 0; i < LK_LENGTH(pixels); i++)
         pixels[i] = (uint8_t)random_below(&seed, 256);
     for (int i = 0; i < measured; i++)
-        assert_ok(lk_score_job_measure(job, i, (lk_frame_location){.host = pixels}, (lk_cutout){0}, &error), &error);
+        assert_ok(lk_score_job_measure(job, i, (lk_frame_location){.host = pixels}, (lk_cutout){0},
+                                       &error),
+                  &error);
     assert_ok(lk_score_job_score(job, (bool[FRAMES]){true, true, true}, &scores, &error), &error);
     lk_score_job_end(job);
 
@@ -187,7 +189,7 @@ static void no_job_takes_more_than_was_foretold_wherever_its_tiles_go(void **sta
         const lk_shape shape = {24 + random_below(&seed, longest),
                                 24 + random_below(&seed, longest)};
         lk_score_params score_params = {
-            .metric = i % LK_METRICS, .ring = {0.05, 0.3 + i * 0.015}, .survey = true};
+            .metric = i % LK_METRICS, .ring = {0.05, 0.3 + i * 0.015}, .with_frame_stats = true};
         const size_t most = lk_scoring_memory_of(&score_params, shape, 1, 1).feature_bytes;
         assert_in_range(bytes_taken(*state, &score_params, shape), most / 8, most);
         score_params.tracked = (lk_shape){shape.rows - random_below(&seed, 16), shape.cols - 1};
@@ -199,7 +201,7 @@ static void a_small_job_does_not_keep_a_large_block(void **state)
 {
     lk_score_job_end(begin(*state, LK_CLARITY, 20 * SIDE));
     lk_score_params score_params = {.metric = LK_CLARITY,
-                                    .most_kept_bytes = spy.last_alloc_bytes - 1};
+                                    .max_reused_bytes = spy.last_alloc_bytes - 1};
     lk_score_job_end(lk_scorer_begin(*state, &score_params, (lk_format){{SIDE, SIDE}, LK_UINT8},
                                      FRAMES, &(lk_error){""}));
     assert_int_equal(spy.allocs, 2);

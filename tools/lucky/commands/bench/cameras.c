@@ -74,7 +74,7 @@ void lk_cameras_close(lk_cameras *self)
     for (int i = 0; i < self->count; i++)
         zmq_close(self->at[i].socket);
     zmq_close(self->events);
-    lk_context_end(self->zmq);
+    lk_context_terminate(self->zmq);
 }
 
 static bool can_continue(const lk_cameras *self, lk_error *error)

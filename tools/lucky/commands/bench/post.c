@@ -6,7 +6,7 @@
 
 #include "daemon/pipeline/arena.h"
 #include "kernels/post/denoiser.h"
-#include "kernels/post/stacker.h"
+#include "kernels/post/stack/stacker.h"
 #include "tools/lucky/commands/bench/benchmarks.h"
 #include "tools/lucky/display.h"
 
@@ -34,7 +34,7 @@ static bool denoise(void *context, lk_error *error)
 
 static bool learn_and_denoise(void *context, lk_error *error)
 {
-    lk_denoiser_forget(((post_bench *)context)->denoiser);
+    lk_denoiser_reset(((post_bench *)context)->denoiser);
     return denoise(context, error);
 }
 

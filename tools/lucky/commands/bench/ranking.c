@@ -58,8 +58,8 @@ static bool rank(void *context, lk_error *error)
         lk_ranker_add_frame(self->ranker, burst, i);
     }
     lk_ranker_finish(self->ranker, burst);
-    *error = burst->trouble;
-    lk_burst_free(burst);
+    *error = burst->error;
+    lk_burst_unref(burst);
     return !error->text[0];
 }
 
@@ -172,7 +172,7 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
     self->backend->ops->free(self->backend, self->device_copy);
     lk_arena_close(&self->arena);
     if (self->options.calibrate)
-        lk_calibration_drop(score_params->calibration);
+        lk_calibration_unref(score_params->calibration);
     return ok;
 }
 

@@ -60,8 +60,8 @@ static lk_manifest *manifest_of(const cache_entry *self, const char id[LK_ID_SIZ
         burst->slots[i] = (lk_slot){.verdict = LK_UNRANKED, .digest = self->digests[i]};
     lk_placement placement = {0};
     const bool is_stored = lk_index_place(layout, burst, &placement, &(lk_error){""}) &&
-                           placement.novelty == LK_REPEAT;
-    lk_burst_free(burst);
+                           placement.match == LK_MATCH_REPEAT;
+    lk_burst_unref(burst);
     if (is_stored)
         return placement.earlier;
     lk_manifest_unref(placement.earlier);

@@ -186,7 +186,7 @@ const lk_command lk_select_command = {
             {"json", NULL, "print each burst's `stored` event, one a line"},
             {0},
         },
-    .least_operands = 1,
-    .most_operands = -1,
+    .min_operands = 1,
+    .max_operands = -1,
     .run = run,
 };

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "daemon/archive/stored_file.h"
-#include "daemon/formats/fits/library.h"
+#include "daemon/formats/fits/cfitsio.h"
 #include "daemon/post/products.h"
 #include "tools/lucky/commands/verify/paths.h"
 
@@ -22,7 +22,7 @@ static bool check_hdus(fitsfile *file, LONGLONG size, lk_error *error)
         fits_get_hduaddrll(file, NULL, NULL, &end, &status);
         if (end <= size)
             fits_verify_chksum(file, &data, &whole, &status);
-        if (!lk_fits_check(status, "cannot read it", error))
+        if (!lk_cfitsio_check(status, "cannot read it", error))
             return false;
         if (end > size || (end < size && fits_movrel_hdu(file, 1, NULL, &status) != 0))
             return lk_fail(error, "it is %s: its header needs %lld bytes and it has %lld",
@@ -41,9 +41,9 @@ static bool check_size_and_sums(const char *path, lk_error *error)
     int status = 0;
     if (stat(path, &info) != 0)
         return lk_fail_errno(error, "cannot read it");
-    lk_fits_start();
+    lk_cfitsio_init();
     if (fits_open_diskfile(&file, path, READONLY, &status) != 0)
-        return lk_fits_check(status, "cannot read it", error);
+        return lk_cfitsio_check(status, "cannot read it", error);
     const bool ok = check_hdus(file, info.st_size, error);
     fits_close_file(file, &(int){0});
     return ok;
@@ -94,7 +94,7 @@ bool lk_verify_cube(const char *path, const lk_manifest *manifest, lk_error *err
 
 static bool is_in_sibling_folder(const char *path, const char *manifest_folder, const char *folder)
 {
-    const lk_path start = lk_path_of("%s/%s/", lk_path_above(manifest_folder, 1).text, folder);
+    const lk_path start = lk_path_of("%s/%s/", lk_path_ancestor(manifest_folder, 1).text, folder);
     return strncmp(path, start.text, strlen(start.text)) == 0;
 }
 
@@ -140,9 +140,9 @@ bool lk_verify_product(const char *path, const char *manifest_folder, lk_manifes
     if (!lk_ends_with(path, ".fits"))
         return lk_fail(error, "no post-stage makes such a file");
     const bool is_stack = is_in_sibling_folder(path, manifest_folder, "stacked");
-    lk_path burst = is_stack ? lk_path_of("%s", path) : lk_path_above(path, 1);
+    lk_path burst = is_stack ? lk_path_of("%s", path) : lk_path_ancestor(path, 1);
     const int number = is_stack ? cut_stack_name(&burst) : (int)strtol(basename(path), NULL, 10);
-    const char *below = burst.text + strlen(lk_path_above(burst.text, LK_MANIFEST_STEPS).text);
+    const char *below = burst.text + strlen(lk_path_ancestor(burst.text, LK_MANIFEST_DEPTH).text);
     const lk_path stem = lk_path_of("%s%s", manifest_folder, below);
     if (strcmp(stem.text, cache->stem.text) != 0) {
         lk_manifest_unref(cache->manifest);

@@ -29,15 +29,15 @@ lk_path lk_manifest_revision_path(const char *stem, int revision)
 
 bool lk_is_in_deleting_folder(const char *path)
 {
-    const lk_path folder = lk_path_above(path, 1);
+    const lk_path folder = lk_path_ancestor(path, 1);
     const char *tilde = strrchr(folder.text, '~');
-    return tilde && lk_name_find(lk_cause_names, tilde + 1) >= 0;
+    return tilde && lk_name_find(lk_deletion_cause_names, tilde + 1) >= 0;
 }
 
 bool lk_has_deleting_folder(const char *frame_path)
 {
-    for (const char *const *cause = lk_cause_names; *cause; cause++)
-        if (lk_exists(lk_path_of("%s~%s", lk_path_above(frame_path, 1).text, *cause).text))
+    for (const char *const *cause = lk_deletion_cause_names; *cause; cause++)
+        if (lk_exists(lk_path_of("%s~%s", lk_path_ancestor(frame_path, 1).text, *cause).text))
             return true;
     return false;
 }
@@ -48,6 +48,6 @@ bool lk_is_in_journal(const char *stem)
     const int id_length = (int)strcspn(name, "~");
     const lk_path entry =
         lk_path_of("%s/" LK_RECORDS_NAME "/%s/journal/%.*s", lk_locate_root(stem).text,
-                   basename(lk_path_above(stem, 2).text), id_length, name);
+                   basename(lk_path_ancestor(stem, 2).text), id_length, name);
     return id_length > 0 && lk_exists(entry.text);
 }

@@ -144,10 +144,10 @@ static void visit_output_file(verifier *self, const char *path)
         check_product(self, path);
         return;
     }
-    const size_t above = strlen(lk_path_above(path, LK_FRAME_STEPS).text);
+    const size_t above = strlen(lk_path_ancestor(path, LK_FRAME_DEPTH).text);
     check_unlisted(
         self, path,
-        lk_path_above(lk_path_of("%s%s", self->manifest_folder, path + above).text, 1).text);
+        lk_path_ancestor(lk_path_of("%s%s", self->manifest_folder, path + above).text, 1).text);
 }
 
 static void visit_recovered(verifier *self, const char *path)
@@ -174,7 +174,7 @@ static void visit_manifest(verifier *self, const char *path)
         return;
     }
     const lk_path burst =
-        lk_path_of("%s/%s/%s", lk_path_above(path, 1).text, manifest->channel, manifest->name);
+        lk_path_of("%s/%s/%s", lk_path_ancestor(path, 1).text, manifest->channel, manifest->name);
     const json_int_t revision = manifest->revision;
     const json_t *highest = json_array_get(json_object_get(self->latest, burst.text), 0);
     if (!highest || revision > json_integer_value(highest))
@@ -195,7 +195,7 @@ static void plan_search(verifier *self, const char *folder, const char *manifest
 /* Plans the default folders beside `manifest_folder`, limited to any CHANNEL/DAY that was given. */
 static void plan_default_folders(verifier *self, const char *manifest_folder)
 {
-    const lk_path root = lk_path_above(manifest_folder, 1);
+    const lk_path root = lk_path_ancestor(manifest_folder, 1);
     const char *scope = self->top.text + LK_MIN(strlen(manifest_folder), strlen(self->top.text));
     plan_search(self, lk_path_of("%s/good%s", root.text, scope).text, manifest_folder);
     plan_search(self, lk_path_of("%s/bad%s", root.text, scope).text, manifest_folder);
@@ -207,11 +207,11 @@ static void plan_default_folders(verifier *self, const char *manifest_folder)
 /* Plans only the frame's channel or day, as a folder outside the root may serve other daemons. */
 static void plan_frame_folder(verifier *self, const char *manifest_path, const char *frame)
 {
-    const bool one_day = strcmp(lk_path_above(manifest_path, 1).text, self->top.text) == 0;
-    const lk_path folder = lk_path_above(frame, one_day ? 2 : 3);
+    const bool one_day = strcmp(lk_path_ancestor(manifest_path, 1).text, self->top.text) == 0;
+    const lk_path folder = lk_path_ancestor(frame, one_day ? 2 : 3);
     if (json_object_get(self->folders, folder.text))
         return;
-    plan_search(self, folder.text, lk_path_above(manifest_path, LK_MANIFEST_STEPS).text);
+    plan_search(self, folder.text, lk_path_ancestor(manifest_path, LK_MANIFEST_DEPTH).text);
     const lk_path inside = lk_path_of("%s/", lk_locate_root(manifest_path).text);
     if (strncmp(frame, inside.text, strlen(inside.text)) != 0)
         report(self, NOTE, folder.text, "these frames lie outside the archive's root");
@@ -266,7 +266,7 @@ static void check_burst(verifier *self, const char *path)
     lk_manifest *manifest = lk_manifest_read(path, &error);
     if (!manifest || !lk_manifest_validate(manifest, &error))
         report(self, PROBLEM, path, error.text);
-    plan_default_folders(self, lk_path_above(path, LK_MANIFEST_STEPS).text);
+    plan_default_folders(self, lk_path_ancestor(path, LK_MANIFEST_DEPTH).text);
     const char *checked_cube = NULL; /* A cube is checked as a whole, at its first frame. */
     for (int i = 0; manifest && i < manifest->frame_count; i++) {
         const lk_manifest_frame *frame = &manifest->frames[i];
@@ -369,7 +369,7 @@ const lk_command lk_verify_command = {
             {"json", NULL, "print each problem and note, then the summary, as a line of JSON"},
             {0},
         },
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .run = run,
 };

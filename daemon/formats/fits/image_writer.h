@@ -36,7 +36,7 @@ typedef struct lk_fits_image {
  * Turns ZSCALE, ZZERO and ZTABLE in clean `cards` into comments, with a warning. In a compressed
  * file they would make a reader unpack the image wrongly.
  */
-void lk_fits_image_clear_cards(json_t *cards, json_t *warnings);
+void lk_fits_image_remove_structural_cards(json_t *cards, json_t *warnings);
 
 /*
  * These three functions work like `lk_fits_begin`, `lk_fits_add_plane` and `lk_fits_end`. With a

@@ -1,8 +1,8 @@
 /*
- * Shifts frames of one shape onto a reference and averages them, on either back end. docs/stack.md
- * gives the method. Frames are floats in host memory, and a pixel that is not finite is missing.
- * Only one thread at a time may use a stacker. A function that fails returns false or NULL and sets
- * `error`.
+ * Shifts frames of one shape onto a reference and averages them, on either back end.
+ * docs/methods/stack.md gives the method. Frames are floats in host memory, and a pixel that is not
+ * finite is missing. Only one thread at a time may use a stacker. A function that fails returns
+ * false or NULL and sets `error`.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_params *params, lk
 void lk_stacker_free(lk_stacker *self);
 
 /* Empties the stack. */
-void lk_stacker_forget(lk_stacker *self);
+void lk_stacker_reset(lk_stacker *self);
 
 /*
  * Adds a frame. Its scene lies `shift` pixels from the reference's, at most LK_MAX_SIDE along

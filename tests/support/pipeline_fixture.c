@@ -1,4 +1,4 @@
-#include "tests/support/rig.h"
+#include "tests/support/pipeline_fixture.h"
 
 #include <stdio.h>
 
@@ -15,21 +15,21 @@ lk_backend *open_cpu_backend(void)
     return backend;
 }
 
-rig *rig_new(rig_options options)
+pipeline_fixture *fixture_new(fixture_options options)
 {
     const lk_channel_params params = {
         .scoring = {.metric = options.metric, .ring = {0.05, 0.15}},
-        .frames = RIG_FRAMES,
+        .frames = FIXTURE_FRAMES,
         .keep = 0.5,
         .screen = true,
-        .timeout_ms = RIG_TIMEOUT_MS,
+        .timeout_ms = FIXTURE_TIMEOUT_MS,
     };
-    rig *self = test_calloc(1, sizeof *self);
+    pipeline_fixture *self = test_calloc(1, sizeof *self);
     self->backend = open_cpu_backend();
     self->cache = lk_burst_cache_new();
     const lk_pipeline_options channel = {
         .ranker.backend = self->backend,
-        .memory_bytes = sizeof self->pixels * RIG_FRAMES *
+        .memory_bytes = sizeof self->pixels * FIXTURE_FRAMES *
                         (options.memory_bursts ? options.memory_bursts : DEFAULT_MEMORY_BURSTS),
         .senders_can_retry = options.senders_can_retry,
         .cache = self->cache,
@@ -39,7 +39,7 @@ rig *rig_new(rig_options options)
     return self;
 }
 
-void rig_free(rig *self)
+void fixture_free(pipeline_fixture *self)
 {
     lk_pipeline_free(self->pipeline);
     lk_burst_cache_free(self->cache);
@@ -47,13 +47,13 @@ void rig_free(rig *self)
     test_free(self);
 }
 
-lk_frame rig_frame(rig *self, const char *burst, int index, int contrast)
+lk_frame fixture_frame(pipeline_fixture *self, const char *burst, int index, int contrast)
 {
     uint64_t scene = 1;
     for (int i = 0; i < LK_LENGTH(self->pixels); i++)
         self->pixels[i] = (uint16_t)(30000 + contrast * (random_below(&scene, 41) - 20));
     lk_frame frame = {
-        .format = {{RIG_SIDE, RIG_SIDE}, LK_UINT16},
+        .format = {{FIXTURE_SIDE, FIXTURE_SIDE}, LK_UINT16},
         .pixels = self->pixels,
         .digest = lk_digest_of(self->pixels, sizeof self->pixels),
         .index = index,
@@ -63,37 +63,38 @@ lk_frame rig_frame(rig *self, const char *burst, int index, int contrast)
     return frame;
 }
 
-lk_outcome rig_offer(rig *self, lk_frame frame)
+lk_offer_result fixture_offer(pipeline_fixture *self, lk_frame frame)
 {
     self->reason.text[0] = '\0';
     return lk_pipeline_offer(self->pipeline, &frame, self->now_ns, &self->reason);
 }
 
-void rig_send(rig *self, const char *burst, int index, int contrast)
+void fixture_send(pipeline_fixture *self, const char *burst, int index, int contrast)
 {
-    assert_int_equal(rig_offer(self, rig_frame(self, burst, index, contrast)), LK_TAKEN);
+    assert_int_equal(fixture_offer(self, fixture_frame(self, burst, index, contrast)), LK_ACCEPTED);
 }
 
-void rig_send_burst(rig *self, const char *burst, int first_contrast)
+void fixture_send_burst(pipeline_fixture *self, const char *burst, int first_contrast)
 {
-    for (int i = 0; i < RIG_FRAMES; i++)
-        rig_send(self, burst, i, first_contrast + i);
+    for (int i = 0; i < FIXTURE_FRAMES; i++)
+        fixture_send(self, burst, i, first_contrast + i);
 }
 
-int64_t rig_wait(rig *self, int ms)
+int64_t fixture_advance_clock(pipeline_fixture *self, int ms)
 {
     self->now_ns += ms * LK_NS_PER_MS;
     return lk_pipeline_tick(self->pipeline, self->now_ns);
 }
 
-lk_burst *rig_take(rig *self)
+lk_burst *fixture_take(pipeline_fixture *self)
 {
     lk_burst *burst = lk_pipeline_take(self->pipeline);
     assert_non_null(burst);
     return burst;
 }
 
-void rig_check_closed(rig *self, const char *id, const char *verdicts, const char *file, int line)
+void fixture_check_closed(pipeline_fixture *self, const char *id, const char *verdicts,
+                          const char *file, int line)
 {
     char found[128] = "no closed burst", expected[128];
     lk_burst *burst = lk_pipeline_take(self->pipeline);
@@ -105,7 +106,7 @@ void rig_check_closed(rig *self, const char *id, const char *verdicts, const cha
     _assert_string_equal(found, expected, file, line);
 }
 
-lk_pipeline_stats rig_stats(const rig *self)
+lk_pipeline_stats fixture_stats(const pipeline_fixture *self)
 {
     return lk_pipeline_get_stats(self->pipeline);
 }

@@ -1,5 +1,5 @@
 /* Frames are compared by the means of square cells, which lie on the same part of the scene. */
-#include "kernels/post/brightness.h"
+#include "kernels/post/stack/photometer.h"
 
 #include <stdlib.h>
 
@@ -381,7 +381,7 @@ static double bias_from_sample(const lk_photometer *self)
                                                                : level - contrast / slope;
 }
 
-float lk_photometer_black(const lk_photometer *self)
+float lk_photometer_bias(const lk_photometer *self)
 {
     return self->bias == no_bias ? NAN : (float)self->bias;
 }

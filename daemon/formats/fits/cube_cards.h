@@ -22,7 +22,7 @@ typedef struct lk_shared_cards {
 } lk_shared_cards;
 
 /* Takes account of the next plane's `cards`. It fails only if out of memory. */
-bool lk_shared_cards_meet(lk_shared_cards *self, json_t *cards, lk_error *error);
+bool lk_shared_cards_add(lk_shared_cards *self, json_t *cards, lk_error *error);
 void lk_shared_cards_free(lk_shared_cards *self);
 
 /* Begins the CARDS table at offset `start`. After a success, call `lk_card_table_end`. */

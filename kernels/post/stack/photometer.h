@@ -1,8 +1,8 @@
 /*
  * Measures the brightness of frames relative to a reference frame, which cloud and scintillation
  * change. It compares the flux in the part of the scene that both frames show, since seeing does
- * not change that. docs/stack.md gives the method. Frames are floats in host memory, and a pixel
- * that is not finite is missing. Only one thread at a time may use a photometer.
+ * not change that. docs/methods/stack.md gives the method. Frames are floats in host memory, and a
+ * pixel that is not finite is missing. Only one thread at a time may use a photometer.
  */
 #pragma once
 
@@ -28,7 +28,7 @@ void lk_photometer_sample(lk_photometer *self, const float *frame, lk_shift shif
  * Returns the bias in counts, once a frame has been measured, or NaN if the frames are not counts
  * of light.
  */
-float lk_photometer_black(const lk_photometer *self);
+float lk_photometer_bias(const lk_photometer *self);
 
 /* Returns the brightness of `frame`, whose scene lies `shift` pixels from the reference's. */
 lk_brightness lk_photometer_measure(lk_photometer *self, const float *frame, lk_shift shift);

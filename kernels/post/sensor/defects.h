@@ -1,8 +1,8 @@
 /*
  * Finds and repairs flaws that are fixed on the sensor, and would leave trails in a stack: hot and
  * dead pixels, and constant areas with a hard edge, as where a pipeline has written zeros.
- * docs/stack.md gives the method. Frames are floats in host memory, and a pixel that is not finite
- * is missing. Only one thread at a time may use an lk_defects.
+ * docs/methods/stack.md gives the method. Frames are floats in host memory, and a pixel that is not
+ * finite is missing. Only one thread at a time may use an lk_defects.
  */
 #pragma once
 

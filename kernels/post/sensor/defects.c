@@ -1,4 +1,4 @@
-#include "kernels/post/defects.h"
+#include "kernels/post/sensor/defects.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "daemon/formats/setup_cards.h"
+#include "daemon/formats/frame_cards.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -33,10 +33,10 @@ static void read_pattern(const char *word, lk_raster *raster)
     raster->bayer |= count == BAYER_LETTERS;
     raster->is_mono |= strcmp(word, "NONE") == 0 || lk_text_after(word, "MONO");
     if (count >= LARGE_PATTERN_LETTERS || strstr(word, "XTRANS"))
-        raster->unusable = LK_LARGE_BAYER_FRAME;
+        raster->unusable = LK_UNSUPPORTED_COLOUR_PATTERN;
 }
 
-lk_raster lk_raster_of(const json_t *cards)
+lk_raster lk_raster_of_cards(const json_t *cards)
 {
     lk_raster raster = {0};
     const char *name;

@@ -10,7 +10,7 @@
 #include "daemon/pipeline/frame.h"
 
 /* Reads BAYERPAT or COLORTYP, and ROWORDER. */
-lk_raster lk_raster_of(const json_t *cards);
+lk_raster lk_raster_of_cards(const json_t *cards);
 
 /*
  * Returns a reader of the setup in a sender's `cards`, which it borrows. A sender need not repeat a

@@ -1,4 +1,4 @@
-#include "kernels/post/stacker.h"
+#include "kernels/post/stack/stacker.h"
 
 #include <stdlib.h>
 
@@ -39,7 +39,7 @@ void lk_stacker_free(lk_stacker *self)
     free(self);
 }
 
-void lk_stacker_forget(lk_stacker *self)
+void lk_stacker_reset(lk_stacker *self)
 {
     self->frames = 0;
     self->total = (lk_brightness){0};

@@ -3,7 +3,7 @@
  * orientation is the one whose sum has the most power. The frames' unaligned mean is subtracted
  * first, which removes all that is fixed on the sensor.
  */
-#include "daemon/pipeline/orientation.h"
+#include "daemon/pipeline/follow_orientation.h"
 
 #include <stdlib.h>
 
@@ -137,11 +137,11 @@ static bool load_frames(const search *self, const lk_burst *burst, const int *in
     double sums[WINDOW_PIXELS];
     float line[WINDOW_PIXELS + MAX_BIN_PIXELS], *spare = plane_of(self, self->count);
     for (int k = 0; k < self->count; k++) {
-        if (!lk_burst_bring(burst, indices[k], &(lk_error){0}))
+        if (!lk_burst_load_frame(burst, indices[k], &(lk_error){0}))
             return false;
         load_window(spare, burst, indices[k], window);
         lk_box_mean(plane_of(self, k), spare, self->shape, (lk_shape){self->bin, self->bin},
-                    (lk_box_room){sums, line});
+                    (lk_box_scratch){sums, line});
     }
     memset(spare, 0, pixels_of(self) * sizeof *spare);
     for (int k = 0; k < self->count; k++)
@@ -157,11 +157,11 @@ static bool load_frames(const search *self, const lk_burst *burst, const int *in
  * Returns the noise variance of the sum, in units of one frame's. Subtracting the frames' mean
  * cancels noise wherever two frames' bins overlap.
  */
-static double noise_in_sum(const search *self, const lk_move *moves)
+static double noise_in_sum(const search *self, const lk_weighted_shift *moves)
 {
     double overlaps = 0;
-    for (const lk_move *a = moves; a < moves + self->count; a++)
-        for (const lk_move *b = moves; b < moves + self->count; b++)
+    for (const lk_weighted_shift *a = moves; a < moves + self->count; a++)
+        for (const lk_weighted_shift *b = moves; b < moves + self->count; b++)
             overlaps += LK_MAX(self->bin - abs(a->rows - b->rows), 0) *
                         LK_MAX(self->bin - abs(a->cols - b->cols), 0);
     return self->count - overlaps / (self->bin * self->bin * self->count);
@@ -173,7 +173,7 @@ static int wrapped(int place, int count)
 }
 
 /* Frames wrap around, so that every orientation sums the same amount of noise. */
-static void add_bins(const search *self, float *sums, const float *plane, lk_move move)
+static void add_bins(const search *self, float *sums, const float *plane, lk_weighted_shift move)
 {
     const lk_shape shape = self->shape;
     for (int row = 0; row < self->grid.rows; row++) {
@@ -190,10 +190,11 @@ static candidate try_orientation(const search *self, lk_orientation orientation)
 {
     const size_t bins = (size_t)self->grid.rows * self->grid.cols;
     float *sums = memset(plane_of(self, self->count), 0, bins * sizeof(float));
-    lk_move moves[LK_ORIENTATION_MAX_FRAMES];
+    lk_weighted_shift moves[LK_ORIENTATION_MAX_FRAMES];
     for (int k = 0; k < self->count; k++) {
         const lk_alignment own = lk_orient(&orientation, self->shifts[k]);
-        moves[k] = (lk_move){.rows = (int)lroundf(own.rows), .cols = (int)lroundf(own.cols)};
+        moves[k] =
+            (lk_weighted_shift){.rows = (int)lroundf(own.rows), .cols = (int)lroundf(own.cols)};
         add_bins(self, sums, plane_of(self, k), moves[k]);
     }
     double squares = 0;

@@ -1,11 +1,11 @@
-#include "daemon/formats/fits/planes.h"
+#include "daemon/formats/fits/cube_cards.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
 #include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/cfitsio.h"
 #include "daemon/formats/fits/header_reader.h"
-#include "daemon/formats/fits/library.h"
 #include "daemon/formats/fits/wcs.h"
 
 enum { PLANE_COLUMN = 1, PLANE_BYTES = 4, ROW_BYTES = PLANE_BYTES + LK_FITS_CARD };
@@ -23,7 +23,7 @@ static void add_first_plane(lk_shared_cards *self, json_t *cards)
     }
 }
 
-bool lk_shared_cards_meet(lk_shared_cards *self, json_t *cards, lk_error *error)
+bool lk_shared_cards_add(lk_shared_cards *self, json_t *cards, lk_error *error)
 {
     const char *name;
     json_t *card;
@@ -82,7 +82,7 @@ bool lk_card_table_add(lk_fits_writer *table, const lk_shared_cards *shared, int
     const size_t count = strlen(records) / LK_FITS_CARD;
     char *rows = malloc(count * ROW_BYTES + 1);
     for (size_t i = 0; rows && i < count; i++)
-        memcpy(lk_fits_put_word(rows + i * ROW_BYTES, plane, PLANE_BYTES),
+        memcpy(lk_fits_put_integer(rows + i * ROW_BYTES, plane, PLANE_BYTES),
                records + i * LK_FITS_CARD, LK_FITS_CARD);
     const bool ok =
         rows ? lk_fits_put_bytes(table, table->data_bytes, rows, count * ROW_BYTES, error)
@@ -163,7 +163,7 @@ static json_t *read_rows(fitsfile *file, LONGLONG first, LONGLONG count, lk_erro
 
     fitsfile *copy = NULL;
     fits_open_memfile(&copy, "cards", READONLY, &header, &size, 0, NULL, &status);
-    json_t *cards = lk_fits_check(status, "cannot read its table of cards", error)
+    json_t *cards = lk_cfitsio_check(status, "cannot read its table of cards", error)
                         ? lk_fits_read_cards(copy, 1, error)
                         : NULL;
     if (copy)
@@ -180,7 +180,7 @@ bool lk_card_table_read(fitsfile *file, int hdu, int64_t plane, json_t *cards, l
     fits_get_num_rowsll(file, &rows, &status);
     const LONGLONG first = rows_before(file, rows, plane, &status);
     const LONGLONG count = rows_before(file, rows, plane + 1, &status) - first;
-    if (!lk_fits_check(status, "cannot read its table of cards", error))
+    if (!lk_cfitsio_check(status, "cannot read its table of cards", error))
         return false;
     json_t *plane_cards = read_rows(file, first, LK_MAX(count, 0), error);
     return plane_cards &&

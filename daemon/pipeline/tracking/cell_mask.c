@@ -1,4 +1,4 @@
-#include "daemon/pipeline/tracking/masked_cells.h"
+#include "daemon/pipeline/tracking/cell_mask.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/formats/fits/image.h"
+#include "daemon/formats/fits/image_writer.h"
 
 #include <fitsio2.h>
 #include <stdlib.h>
@@ -75,7 +75,7 @@ static size_t compress_gzip(char *to, const char *pixels, size_t bytes, size_t w
     return status == 0 ? size : 0;
 }
 
-void lk_fits_image_clear_cards(json_t *cards, json_t *warnings)
+void lk_fits_image_remove_structural_cards(json_t *cards, json_t *warnings)
 {
     static const char *const names[] = {"ZSCALE", "ZZERO", "ZTABLE"};
     for (int i = 0; i < LK_LENGTH(names); i++) {
@@ -149,11 +149,11 @@ bool lk_fits_image_begin(lk_fits_image *self, int fd, lk_format format, int plan
     make_preamble(self, &preamble);
     self->compressed = malloc(LK_MIN(self->tile_count, LK_TILES_PER_BATCH) *
                               max_compressed_bytes(self->tile_bytes));
-    const bool ok =
-        (self->compressed || lk_fail_memory(error)) &&
-        lk_thread_pool_reserve(pool, self->tile_bytes, error) &&
-        write_primary(&primary, fd, cards, error) &&
-        lk_fits_begin_hdu(&self->writer, fd, lk_fits_end_of(&primary), &preamble, cards, error);
+    const bool ok = (self->compressed || lk_fail_memory(error)) &&
+                    lk_thread_pool_reserve(pool, self->tile_bytes, error) &&
+                    write_primary(&primary, fd, cards, error) &&
+                    lk_fits_begin_hdu(&self->writer, fd, lk_fits_next_hdu_offset(&primary),
+                                      &preamble, cards, error);
     if (!ok)
         free(self->compressed);
     return ok;
@@ -189,8 +189,8 @@ static bool write_tiles(lk_fits_image *self, int count, lk_error *error)
         if (!lk_fits_put_bytes(&self->writer, table_bytes(self) + self->heap_bytes,
                                compressed_tile(self, i), size, error))
             return false;
-        at = lk_fits_put_word(at, size, self->descriptor_bytes);
-        at = lk_fits_put_word(at, self->heap_bytes, self->descriptor_bytes);
+        at = lk_fits_put_integer(at, size, self->descriptor_bytes);
+        at = lk_fits_put_integer(at, self->heap_bytes, self->descriptor_bytes);
         self->heap_bytes += size;
         self->max_tile_bytes = LK_MAX(self->max_tile_bytes, size);
     }
@@ -208,7 +208,7 @@ bool lk_fits_image_add_plane(lk_fits_image *self, const void *pixels, lk_error *
         self->pixels = (const char *)pixels + done;
         self->pixel_bytes = LK_MIN(plane_bytes - done, LK_TILES_PER_BATCH * self->tile_bytes);
         const int count = (int)LK_CEIL_DIV(self->pixel_bytes, self->tile_bytes);
-        lk_thread_pool_share(self->pool, compress_tile, self, count);
+        lk_thread_pool_parallel_for(self->pool, compress_tile, self, count);
         if (!write_tiles(self, count, error))
             return false;
     }

@@ -1,4 +1,4 @@
-#include "daemon/formats/fits/library.h"
+#include "daemon/formats/fits/cfitsio.h"
 
 #include <pthread.h>
 
@@ -7,13 +7,13 @@ static void initialise(void)
     fits_init_cfitsio();
 }
 
-void lk_fits_start(void)
+void lk_cfitsio_init(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialise);
 }
 
-bool lk_fits_check(int status, const char *what, lk_error *error)
+bool lk_cfitsio_check(int status, const char *what, lk_error *error)
 {
     if (status == 0)
         return true;

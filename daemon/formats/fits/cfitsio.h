@@ -6,7 +6,7 @@
 #include "kernels/base/error.h"
 
 /* Call this before cfitsio opens or creates a file. cfitsio's own initialisation has a race. */
-void lk_fits_start(void);
+void lk_cfitsio_init(void);
 
 /* Returns true if cfitsio's `status` is 0. Otherwise it fails with "`what`: cfitsio's message". */
-bool lk_fits_check(int status, const char *what, lk_error *error);
+bool lk_cfitsio_check(int status, const char *what, lk_error *error);

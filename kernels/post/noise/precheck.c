@@ -1,4 +1,4 @@
-#include "kernels/post/noise/evidence.h"
+#include "kernels/post/noise/precheck.h"
 
 #include <string.h>
 

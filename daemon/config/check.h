@@ -1,3 +1,0 @@
-#pragma once
-
-#include "daemon/config/settings.h"
