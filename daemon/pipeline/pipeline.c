@@ -12,11 +12,9 @@ enum { RETAINED_POLL_MS = 1 };
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channel_params *params,
                              lk_error *error)
 {
-    lk_pipeline *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_pipeline *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     lk_pipeline_set_params(self, params);
     self->senders_can_retry = options->senders_can_retry;
     self->senders.paused = options->paused;

@@ -97,11 +97,9 @@ static lk_failover *failover_of(const lk_stage_context *context)
 
 lk_post_job *lk_post_job_open(const lk_post_request *request, lk_error *error)
 {
-    lk_post_job *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_post_job *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     lk_stage_context *context = &self->context;
     self->post_params = *request->post_params;
     context->ops = stage_table[request->stage];

@@ -18,11 +18,9 @@ struct lk_channel {
 
 lk_channel *lk_channel_open(const lk_channel_context *context, int number, lk_error *error)
 {
-    lk_channel *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_channel *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->settings = &context->settings->channels[number];
     self->store = &context->stores[number];
     self->keep_all_until_ns = INT64_MIN;

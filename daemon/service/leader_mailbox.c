@@ -16,11 +16,9 @@ struct lk_leader_mailbox {
 lk_leader_mailbox *lk_leader_mailbox_new(const lk_settings *settings, const int *wake_fds,
                                          lk_error *error)
 {
-    lk_leader_mailbox *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_leader_mailbox *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     for (int i = 0; i < settings->channel_count; i++) {
         follower *channel = &self->channels[i];
         memcpy(channel->leader, settings->channels[i].params.follow, sizeof channel->leader);

@@ -31,11 +31,9 @@ struct lk_paused_bursts {
 
 lk_paused_bursts *lk_paused_bursts_open(lk_store *store, lk_error *error)
 {
-    lk_paused_bursts *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_paused_bursts *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->store = store;
     self->search.layout = store->layout;
     if ((self->worker = lk_worker_start("resume", LK_WORKER_NORMAL, error)))

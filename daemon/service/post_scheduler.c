@@ -259,11 +259,9 @@ static bool start(lk_post_scheduler *self, const lk_settings *settings, lk_error
 lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, int number,
                                            bool has_gpu, lk_error *error)
 {
-    lk_post_scheduler *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_post_scheduler *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->number = number;
     self->store = &context->stores[number];
     self->publisher = context->publisher;

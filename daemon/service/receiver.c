@@ -402,11 +402,9 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_
                               lk_error *error)
 {
     const lk_channel_settings *settings = &context->settings->channels[number];
-    lk_receiver *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_receiver *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->settings = *settings;
     self->number = number;
     self->writer = writer;

@@ -270,11 +270,9 @@ static bool start_thread(lk_writer *self, void *(*run)(void *), lk_error *error)
 
 lk_writer *lk_writer_start(const lk_channel_context *context, int number, lk_error *error)
 {
-    lk_writer *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_writer *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->store = &context->stores[number];
     self->channel = self->store->layout.channel;
     self->dry_run = context->settings->channels[number].dry_run;

@@ -17,11 +17,9 @@ struct lk_snapshot {
 
 lk_snapshot *lk_snapshot_new(lk_snapshot_type type, int wake_fd, lk_error *error)
 {
-    lk_snapshot *self = calloc(1, sizeof *self + type.bytes);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_snapshot *self = lk_alloc_zeroed(sizeof *self + type.bytes, error);
+    if (!self)
         return NULL;
-    }
     self->type = type;
     self->wake_fd = wake_fd;
     pthread_mutex_init(&self->lock, NULL);

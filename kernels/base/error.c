@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 LK_PRINTF(3, 0)
@@ -39,4 +40,12 @@ void lk_error_prefix(lk_error *self, const char *format, ...)
     va_start(args, format);
     set(self, cause.text, format, args);
     va_end(args);
+}
+
+void *lk_alloc_zeroed(size_t bytes, lk_error *error)
+{
+    void *memory = calloc(1, bytes);
+    if (!memory)
+        lk_error_set(error, "out of memory");
+    return memory;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "kernels/base/common.h"
 
@@ -28,5 +29,8 @@ void lk_error_prefix(lk_error *self, const char *format, ...) LK_PRINTF(2, 3);
 #define lk_fail_errno(...) (lk_error_set_errno(__VA_ARGS__), false)
 #define lk_fail_prefix(...) (lk_error_prefix(__VA_ARGS__), false)
 #define lk_fail_memory(error) lk_fail(error, "out of memory")
+
+/* Calls calloc, and sets the message if that returns NULL. */
+void *lk_alloc_zeroed(size_t bytes, lk_error *error);
 
 LK_END_C

@@ -22,11 +22,9 @@ struct lk_queue {
 
 lk_queue *lk_queue_new(int capacity, size_t item_bytes, int wake_fd, lk_error *error)
 {
-    lk_queue *self = calloc(1, sizeof *self + capacity * item_bytes);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_queue *self = lk_alloc_zeroed(sizeof *self + capacity * item_bytes, error);
+    if (!self)
         return NULL;
-    }
     self->capacity = capacity;
     self->item_bytes = item_bytes;
     self->wake_fd = wake_fd;

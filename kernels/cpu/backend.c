@@ -55,11 +55,9 @@ int lk_cpu_threads(int wanted)
 
 static lk_backend *cpu_open(const lk_backend_options *options, lk_error *error)
 {
-    cpu *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    cpu *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     const int threads = lk_cpu_threads(options->threads);
     self->thread_pool = lk_thread_pool_start(threads, error);
     if (!self->thread_pool) {

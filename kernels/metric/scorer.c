@@ -144,11 +144,9 @@ static cached_plan *take_plan(lk_scorer *self, const lk_plan *wanted, lk_error *
     }
     trim_plans(self, cache_limits.plans - 1, wanted->params.calibration);
 
-    cached_plan *cached = calloc(1, sizeof *cached);
-    if (!cached) {
-        lk_error_set(error, "out of memory");
+    cached_plan *cached = lk_alloc_zeroed(sizeof *cached, error);
+    if (!cached)
         return NULL;
-    }
     cached->plan = *wanted;
     lk_calibration_ref(wanted->params.calibration);
     if (!self->backend->ops->plan(self->backend, &cached->plan, error)) {

@@ -79,11 +79,9 @@ static bool open_field(lk_seeing *self, lk_error *error)
 
 lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene, lk_error *error)
 {
-    lk_seeing *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_seeing *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->conditions = conditions;
     self->scene = scene;
     self->r0_random = lk_random_stream(conditions->seed, LK_RANDOM_R0, 0);

@@ -57,11 +57,9 @@ static bool open_parts(lk_simulator *self, lk_error *error)
 
 lk_simulator *lk_simulator_new(const lk_conditions *conditions, lk_error *error)
 {
-    lk_simulator *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_simulator *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->conditions = *conditions;
     if (open_parts(self, error))
         return self;

@@ -122,11 +122,9 @@ static void *open_stacker(lk_backend *backend, const lk_post_params *params, lk_
                           lk_error *error)
 {
     (void)params;
-    stacker *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    stacker *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->pool = lk_cpu_thread_pool(backend);
     self->add_band = lk_cpu_simd(backend) == LK_SIMD_AVX2 ? shift_band_avx2 : shift_band_baseline;
     self->shape = shape;

@@ -48,11 +48,9 @@ size_t lk_file_source_bytes(const lk_file_source_options *options, const lk_inpu
 lk_file_source *lk_file_source_new(const lk_file_source_options *options, size_t memory_bytes,
                                    lk_error *error)
 {
-    lk_file_source *self = calloc(1, sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_file_source *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     self->options = *options;
     if ((self->ranker = lk_ranker_new(&options->ranker, error)) &&
         lk_arena_open(&self->arena, options->ranker.backend, memory_bytes, error))
