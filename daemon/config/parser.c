@@ -102,23 +102,20 @@ static bool check_channel(const lk_settings *settings, const lk_channel_settings
 }
 
 /* Checks a channel's `follow`, once all the channels are read. */
-static bool check_leader(const lk_settings *settings, const lk_channel_settings *channel,
-                         lk_error *error)
+static bool check_leader(lk_settings *settings, const lk_channel_settings *channel, lk_error *error)
 {
     const char *name = channel->params.follow;
     if (!name[0])
         return true;
     if (strcmp(name, channel->name) == 0)
         return lk_fail(error, "channel %s cannot follow itself", name);
-    for (const lk_channel_settings *leader = settings->channels;
-         leader < settings->channels + settings->channel_count; leader++)
-        if (strcmp(leader->name, name) == 0)
-            return !leader->params.follow[0] ||
-                   lk_fail(error,
-                           "channel %s cannot follow %s, which follows "
-                           "%s; a leader must rank for itself",
-                           channel->name, name, leader->params.follow);
-    return lk_fail(error, "follow names %s, but there is no such channel", name);
+    const lk_channel_settings *leader = lk_settings_channel(settings, name);
+    if (!leader)
+        return lk_fail(error, "follow names %s, but there is no such channel", name);
+    return !leader->params.follow[0] ||
+           lk_fail(error,
+                   "channel %s cannot follow %s, which follows %s; a leader must rank for itself",
+                   channel->name, name, leader->params.follow);
 }
 
 /* On failure `*failed_setting` names the setting whose line the message should show. */
@@ -171,12 +168,6 @@ static bool set_error_line(const parser *self, const config_setting_t *value)
     return false;
 }
 
-static bool is_shared(const char *name)
-{
-    const lk_setting *setting = lk_setting_find(name);
-    return setting && setting->scope == LK_SHARED;
-}
-
 /*
  * Sets the line of the error to that of the member `name`. If `group` lacks it, the line is that of
  * the member which it inherits, or else the group's own.
@@ -185,9 +176,9 @@ static bool set_error_line_of_member(const parser *self, const config_setting_t 
                                      const char *name)
 {
     const config_setting_t *member = config_setting_get_member(group, name);
-    for (const config_setting_t *above = group;
-         !member && is_shared(name) && (above = config_setting_parent(above));)
-        member = config_setting_get_member(above, name);
+    const lk_setting *setting = lk_setting_find(name);
+    if (!member && setting && setting->scope == LK_SHARED)
+        member = config_setting_get_member(config_root_setting(group->config), name);
     return set_error_line(self, member ? member : group);
 }
 

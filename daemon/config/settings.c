@@ -40,8 +40,7 @@ bool lk_settings_load_calibration(const lk_channel_settings *channel, lk_calibra
 lk_noise_params lk_noise_settings_begin(lk_noise_params *noise)
 {
     const lk_noise_params outer = *noise;
-    noise->sigma = noise->gain = noise->bias = noise->read =
-        NAN; /* NaN marks a value as not set at this level. */
+    noise->sigma = noise->gain = noise->bias = noise->read = NAN; /* not set at this level */
     return outer;
 }
 

@@ -102,9 +102,7 @@ bool lk_noise_settings_end(lk_noise_params *noise, lk_noise_params outer, lk_err
 /* Fails if the channel's metric and region cannot score frames of this `shape`. */
 bool lk_settings_check_shape(const lk_channel_settings *channel, lk_shape shape, lk_error *error);
 
-/*
- * Returns the memory limit for the channel's bursts. `has_socket` is false if they come from files.
- */
+/* Returns the memory limit for the channel's bursts. `has_socket` is false for files. */
 lk_memory_limit lk_settings_memory(const lk_channel_settings *channel, bool has_socket);
 
 /* Returns the options for reading the channel's input and calibration files. */

@@ -11,7 +11,6 @@
 /* libconfig's time grows with the square of a group's size, and its stack with the depth. */
 enum { MAX_SETTINGS = 4096, MAX_DEPTH = 16 };
 
-#define NO_BREAK_SPACE "\xc2\xa0" /* common in text that is copied from a web page */
 #define USE_STRAIGHT_QUOTES "use straight double quotes (\"), not single or curly ones"
 #define HOW_TO_COMMENT "a comment starts with #"
 #define HOW_TO_WRITE "a setting is written name = value; and a group name = { ... };"
@@ -28,25 +27,18 @@ typedef struct scanner {
 
 static const char digits[] = "0123456789";
 
-/* Returns whether `text` starts with what word processors and other keyboards put for a quote. */
-static bool is_other_quote(const char *text)
-{
-    static const char *const quotes[] = {"'", "`", "“", "”",  "„",  "‘",
-                                         "’", "«", "»", "「", "」", "＂"};
-    for (int i = 0; i < LK_LENGTH(quotes); i++)
-        if (lk_text_after(text, quotes[i]))
-            return true;
-    return false;
-}
+/* Word processors, web pages and other keyboards put these for a quote and for a space. */
+static const char *const other_quotes[] = {"'", "`", "“",  "”",  "„",  "‘", "’",
+                                           "«", "»", "「", "」", "＂", NULL};
+static const char *const other_spaces[] = {"\u00a0", "\u200b",           "\u202f",
+                                           "\u3000", LK_BYTE_ORDER_MARK, NULL};
 
-/* Returns the bytes of a non-ASCII space or an invisible character at the start of `text`, or 0. */
-static size_t unicode_space_length(const char *text)
+/* Returns the length of the one of `prefixes` with which `text` starts, or 0. */
+static size_t prefix_length(const char *text, const char *const *prefixes)
 {
-    static const char *const spaces[] = {NO_BREAK_SPACE, LK_BYTE_ORDER_MARK, "\u200b", "\u202f",
-                                         "\u3000"};
-    for (int i = 0; i < LK_LENGTH(spaces); i++)
-        if (lk_text_after(text, spaces[i]))
-            return strlen(spaces[i]);
+    for (; *prefixes; prefixes++)
+        if (lk_text_after(text, *prefixes))
+            return strlen(*prefixes);
     return 0;
 }
 
@@ -69,7 +61,7 @@ static bool skip_string(scanner *self, lk_error *error)
     char *end = self->at + 1;
     bool curly = false;
     while (*end && *end != '"' && *end != '\n') {
-        curly |= (unsigned char)*end > 0x7f && is_other_quote(end);
+        curly |= (unsigned char)*end > 0x7f && prefix_length(end, other_quotes);
         end += end[0] == '\\' && end[1] ? 2 : 1;
     }
     if (*end != '"')
@@ -110,26 +102,20 @@ static bool check_after_number(const scanner *self, lk_error *error)
     return true;
 }
 
-static bool check_number(const scanner *self, int length, lk_error *error)
+/*
+ * libconfig would wrap an integer beyond 32 bits. This overwrites one with a real such as 1e000090,
+ * which is also out of range, so that its setting reports the range.
+ */
+static void prevent_wrapping(char *word, int length)
 {
-    char *word = self->at;
     char *end;
-    if (!check_after_number(self, error))
-        return false;
     const long long value = strtoll(word, &end, strncasecmp(word, "0x", 2) == 0 ? 16 : 10);
-    if (end != word + length)
-        return true;
-    if (value < INT_MIN || value > INT_MAX) {
-        /*
-         * libconfig would wrap the number. Replace it in place by a real such as 1e000090, which is
-         * also out of range, so that its setting reports the range.
-         */
+    if (end == word + length && (value < INT_MIN || value > INT_MAX)) {
         memset(word, '0', length);
         word[0] = '1';
         word[1] = 'e';
         word[length - 2] = '9';
     }
-    return true;
 }
 
 static bool check_bare_value(const char *word, int length, lk_error *error)
@@ -180,8 +166,10 @@ static bool skip_word(scanner *self, lk_error *error)
     const bool is_text =
         isalpha((unsigned char)*word) || *word == '/' || has_two_points(word, length);
     if (is_text ? expects_value(self) && !check_bare_value(word, length, error)
-                : !check_number(self, length, error))
+                : !check_after_number(self, error))
         return false;
+    if (!is_text)
+        prevent_wrapping(word, length);
     self->after_name = is_text && !expects_value(self);
     if (self->after_name)
         self->name = word;
@@ -231,7 +219,7 @@ static bool check_punctuation(const scanner *self, lk_error *error)
         return lk_fail(error, "write the path in full and in double quotes, without ~");
     if (mark == '@') /* libconfig exits the process if it names a folder. */
         return lk_fail(error, "@include is not supported; keep the settings in one file");
-    if (is_other_quote(self->at))
+    if (prefix_length(self->at, other_quotes))
         return lk_fail(error, USE_STRAIGHT_QUOTES);
     if (iscntrl((unsigned char)mark))
         return lk_fail(error, "this line holds the control character 0x%02x; retype it", mark);
@@ -262,8 +250,8 @@ static bool skip_token(scanner *self, lk_error *error)
 {
     if (isspace((unsigned char)*self->at)) {
         self->at++;
-    } else if (unicode_space_length(self->at)) {
-        memset(self->at, ' ', unicode_space_length(self->at));
+    } else if (prefix_length(self->at, other_spaces)) {
+        memset(self->at, ' ', prefix_length(self->at, other_spaces));
     } else if (*self->at == '#' || lk_text_after(self->at, "//")) {
         self->at += strcspn(self->at, "\n");
     } else if (lk_text_after(self->at, "/*")) {

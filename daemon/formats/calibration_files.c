@@ -65,9 +65,7 @@ static bool apply_flat(lk_calibration *self, const double *flat, lk_error *error
     return true;
 }
 
-/*
- * Returns how many times the dark a flat still holds, judged by the dark's pattern, or NaN if none.
- */
+/* Returns how many times a flat still holds the dark, judged by the dark's pattern, or NaN. */
 static double dark_scale_in_flat(const lk_calibration *self, const double *flat)
 {
     const lk_view view = lk_view_of(flat, (lk_format){self->shape, LK_FLOAT64});

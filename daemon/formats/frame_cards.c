@@ -12,9 +12,7 @@ enum {
     LARGE_PATTERN_LETTERS = 16, /* name those of 4 x 4, as in quad Bayer */
 };
 
-/*
- * Copies only a card's letters, in upper case, since writers differ: TOP-DOWN, Top down, TOPDOWN.
- */
+/* Copies a card's letters in upper case, since writers differ: TOP-DOWN, Top down, TOPDOWN. */
 static void read_word(const json_t *card, char word[WORD_SIZE])
 {
     const char *text = json_string_value(json_is_array(card) ? json_array_get(card, 0) : card);

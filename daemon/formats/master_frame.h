@@ -1,7 +1,4 @@
-/*
- * Averages the frames of a calibration file into one master dark, flat or mask. Any thread may call
- * it.
- */
+/* Averages a calibration file's frames into a master dark, flat or mask, on any thread. */
 #pragma once
 
 #include "daemon/formats/reader.h"

@@ -1,10 +1,10 @@
 liblucky_sources += files(
   'calibration_files.c',
+  'frame_cards.c',
   'master_frame.c',
-  'png.c',
   'reader.c',
   'rgb_detection.c',
-  'frame_cards.c',
+  'ser.c',
   'fits/cards.c',
   'fits/dates.c',
   'fits/decompress.c',
@@ -21,6 +21,4 @@ liblucky_sources += files(
   'fits/solarnet.c',
   'fits/wcs.c',
   'fits/writer.c',
-  'ser/header.c',
-  'ser/reader.c',
 )

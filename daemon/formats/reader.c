@@ -1,6 +1,5 @@
 #include "daemon/formats/reader.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -8,7 +7,7 @@
 #include "daemon/formats/fits/reader.h"
 #include "daemon/formats/frame_cards.h"
 #include "daemon/formats/rgb_detection.h"
-#include "daemon/formats/ser/reader.h"
+#include "daemon/formats/ser.h"
 #include "daemon/util/files.h"
 
 /* Exactly one of the two members is set. */
@@ -45,8 +44,8 @@ static bool open_fits_or_ser(lk_reader *self, const char *path, lk_image_role ro
 static lk_reader *new_reader(const char *path, lk_image_role role, lk_read_options options,
                              lk_error *error)
 {
-    lk_reader *self = calloc(1, sizeof *self);
-    if (self ? open_fits_or_ser(self, path, role, options, error) : lk_fail_memory(error))
+    lk_reader *self = lk_alloc_zeroed(sizeof *self, error);
+    if (self && open_fits_or_ser(self, path, role, options, error))
         return self;
     free(self);
     return NULL;
@@ -60,10 +59,9 @@ static bool first_planes_look_like_rgb(lk_fits_reader *fits)
     double *plane = calloc(pixels, sizeof *plane);
     float *planes = calloc(3 * pixels, sizeof *planes);
     int count = 0;
-    for (;
-         plane && planes && count < 3 && lk_fits_read(fits, count, plane, &frame, &(lk_error){""});
-         count++)
-        lk_pixels_to_floats(planes + count * pixels, plane, frame.format);
+    lk_error ignored;
+    while (plane && planes && count < 3 && lk_fits_read(fits, count, plane, &frame, &ignored))
+        lk_pixels_to_floats(planes + count++ * pixels, plane, frame.format);
     const bool is_rgb = count == 3 && lk_planes_look_like_rgb(planes, frame.format.shape);
     free(planes);
     free(plane);
@@ -129,7 +127,7 @@ bool lk_reader_is_plain_cube(const lk_reader *self)
     return self->fits && lk_fits_is_plain_cube(self->fits);
 }
 
-bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_sequence_key *origin,
+bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_sequence_key *key,
                             lk_error *error)
 {
     static const lk_card_names burst = {1, {"BURST"}};
@@ -139,8 +137,8 @@ bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_s
     json_t *cards = NULL; /* A SER file has no such cards. */
     if (self->fits && !(cards = lk_fits_cards_named(self->fits, names, error)))
         return false;
-    *origin = (lk_sequence_key){lk_setup_of_header(cards, group_by),
-                                lk_setup_of_header(cards, &burst).cards[0].value};
+    *key = (lk_sequence_key){lk_setup_of_header(cards, group_by),
+                             lk_setup_of_header(cards, &burst).cards[0].value};
     json_decref(cards);
     return true;
 }

@@ -25,10 +25,7 @@ void lk_reader_close(lk_reader *self);
 
 lk_contents lk_reader_contents(const lk_reader *self);
 
-/*
- * Returns whether the first frame's cards also describe a cube of all the frames, including its
- * third axis.
- */
+/* Returns whether the first frame's cards also describe the third axis of a cube of all frames. */
 bool lk_reader_is_plain_cube(const lk_reader *self);
 
 /* The header values whose change from one file to the next ends a sequence of files. */
@@ -38,7 +35,7 @@ typedef struct lk_sequence_key {
 } lk_sequence_key;
 
 /* Reads the `lk_sequence_key` of the first frame, without parsing its whole header. */
-bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_sequence_key *origin,
+bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_sequence_key *key,
                             lk_error *error);
 
 /* Returns why frames at the end of the file may be lost, or NULL. The others are still valid. */

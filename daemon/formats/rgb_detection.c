@@ -41,9 +41,7 @@ static const struct {
     .max_off_line_fraction = 0.02,
 };
 
-/*
- * The terms of the fit, in the order of their elimination. `DIFFERENCE` is what they are fitted to.
- */
+/* The terms of the fit, in the order of their elimination. They are fitted to `DIFFERENCE`. */
 enum { OFFSET, GAIN, DOWN, ACROSS, BLUR, DIFFERENCE, TERMS };
 
 /* The sums of the terms' products. Only the upper triangle is used. */

@@ -16,8 +16,7 @@ json_t *lk_event_new(const char *kind, const char *channel);
 /* Adds `members` to `event` and returns it. It takes ownership of both, and either may be NULL. */
 json_t *lk_event_extend(json_t *event, json_t *members);
 
-/* Says that `count` frames of one burst are safe in a spool, and that `missing` have yet to come.
- */
+/* Says that `count` frames of one burst are safe in a spool, and `missing` have yet to come. */
 json_t *lk_event_spooled(const char *channel, const lk_frame *frames, int count, int missing);
 
 /*

@@ -38,9 +38,7 @@ static bool skip_char(parser *self, char wanted)
     return *self->at == wanted && self->at++;
 }
 
-/*
- * Parses the next JSON value, or returns NULL. A list may end with a comma, which is blanked out.
- */
+/* Parses the next JSON value, or returns NULL. It blanks out a comma that ends a list. */
 static json_t *parse_json(parser *self, scope in)
 {
     /* A card's text ends at a zero byte, since senders in C pad their buffers with zeros. */
@@ -74,9 +72,7 @@ static bool ends_member(const parser *self, scope in, const char *at)
     return quote && peek(quote + 1) == ':';
 }
 
-/*
- * Parses a member's value, valid or not. `is_named` is false for text that has no name before it.
- */
+/* Parses a member's value, valid or not. `is_named` is false if no name came before it. */
 static json_t *parse_value(parser *self, scope in, bool is_named)
 {
     char *start = self->at, *first = start + strspn(start, SPACES);

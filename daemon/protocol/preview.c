@@ -1,11 +1,11 @@
 #include "daemon/protocol/preview.h"
 
 #include <limits.h>
+#include <png.h>
 #include <resolv.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/formats/png.h"
 #include "daemon/protocol/event.h"
 
 enum {
@@ -145,8 +145,7 @@ static stretch stretch_of(const float *pixels, int count)
 {
     float samples[MAX_STRETCH_SAMPLES];
     int taken = 0;
-    const int step =
-        LK_CEIL_DIV(count, MAX_STRETCH_SAMPLES) | 1; /* An odd step visits every column. */
+    const int step = LK_CEIL_DIV(count, MAX_STRETCH_SAMPLES) | 1; /* odd, to visit every column */
     for (int i = 0; i < count; i += step)
         if (isfinite(pixels[i]))
             samples[taken++] = pixels[i];
@@ -169,11 +168,22 @@ static double mean_of(const float *pixels, int count)
     return present ? sum / present : 0;
 }
 
-static json_t *base64(const uint8_t *bytes, size_t size)
+/* Encodes 8-bit grey `pixels` as PNG, in base64. Returns NULL if out of memory. */
+static json_t *png_to_json(const uint8_t *pixels, lk_rect rect)
 {
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = rect.cols,
+                       .height = rect.rows,
+                       .format = PNG_FORMAT_GRAY};
+    size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
     const size_t capacity = LK_CEIL_DIV(size, 3) * 4 + 1;
+    uint8_t *png = malloc(size);
     char *text = malloc(capacity);
-    json_t *json = text && b64_ntop(bytes, size, text, capacity) >= 0 ? json_string(text) : NULL;
+    const bool ok = png && text &&
+                    png_image_write_to_memory(&image, png, &size, false, pixels, 0, NULL) &&
+                    b64_ntop(png, size, text, capacity) >= 0;
+    json_t *json = ok ? json_string(text) : NULL;
+    free(png);
     free(text);
     return json;
 }
@@ -187,12 +197,8 @@ static json_t *cutout_to_json(const cutout *frame, lk_rect rect, stretch greys)
                                  : 0.5;
         grey[i] = isfinite(frame->pixels[i]) ? (uint8_t)lround(255 * fmin(fmax(level, 0), 1)) : 0;
     }
-    size_t size;
-    uint8_t *png = lk_png_encode_grey(grey, (lk_shape){rect.rows, rect.cols}, &size);
-    json_t *json = json_pack("{s:i, s:f, s:o}", "index", frame->index, "score", frame->score, "png",
-                             png ? base64(png, size) : NULL);
-    free(png);
-    return json;
+    return json_pack("{s:i, s:f, s:o}", "index", frame->index, "score", frame->score, "png",
+                     png_to_json(grey, rect));
 }
 
 json_t *lk_preview_event(const lk_preview *self, const char *channel)

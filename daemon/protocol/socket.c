@@ -41,8 +41,7 @@ static bool configure(const lk_socket *self, const lk_socket_options *options)
                                  sizeof(int));
     if (self->type == ZMQ_SUB)
         failed |= zmq_setsockopt(self->zmq, ZMQ_SUBSCRIBE, "", 0);
-    if (self->type ==
-        ZMQ_ROUTER) /* Otherwise a sender that reconnects with its old id is ignored. */
+    if (self->type == ZMQ_ROUTER) /* or a sender that reconnects with its old id is ignored */
         failed |= zmq_setsockopt(self->zmq, ZMQ_ROUTER_HANDOVER, &yes, sizeof yes);
     if (options->monitor)
         failed |= zmq_socket_monitor(self->zmq, options->monitor,

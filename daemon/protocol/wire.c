@@ -167,18 +167,7 @@ static bool read_format(lk_wire_header *self, size_t pixel_bytes, lk_error *erro
                    pixel_bytes, shape.rows, shape.cols, name, bytes);
 }
 
-static bool read_kind(const json_t *header, lk_frame *frame, lk_error *error)
-{
-    int kind = LK_SCIENCE;
-    if (field(header, "kind") && !read_choice(header, "kind", lk_kind_names, &kind, error))
-        return false;
-    frame->kind = kind;
-    return true;
-}
-
-/*
- * Merges `cards` and `ndattr` into a new object, in which `cards` wins. It is NULL without memory.
- */
+/* Returns a new object with `cards` and `ndattr`, where `cards` wins, or NULL without memory. */
 static json_t *merge_cards(const json_t *header)
 {
     json_t *cards = json_object();
@@ -223,9 +212,14 @@ bool lk_wire_header_parse(lk_wire_header *self, const void *text, size_t size, s
         return false;
     if (!json_is_object(self->json))
         return lk_fail(error, "the header must be a JSON object");
-    return read_burst_and_index(self->json, &self->frame, error) && read_encoding(self, error) &&
-           read_format(self, pixel_bytes, error) && read_kind(self->json, &self->frame, error) &&
-           read_time_and_cards(self, broken_cards, error);
+    int kind = LK_SCIENCE;
+    if (!read_burst_and_index(self->json, &self->frame, error) || !read_encoding(self, error) ||
+        !read_format(self, pixel_bytes, error) ||
+        (field(self->json, "kind") &&
+         !read_choice(self->json, "kind", lk_kind_names, &kind, error)))
+        return false;
+    self->frame.kind = kind;
+    return read_time_and_cards(self, broken_cards, error);
 }
 
 /* This is inlined so that each pixel size gets a loop of its own. */

@@ -65,17 +65,6 @@ static void stream_line(char *to, const char *from)
 #endif
 }
 
-/*
- * No lock orders non-temporal stores, so without this fence another thread or a GPU could miss
- * them.
- */
-static void end_streaming(void)
-{
-#ifdef __SSE2__
-    _mm_sfence();
-#endif
-}
-
 lk_digest lk_digest_copy(void *to, const void *bytes, size_t size)
 {
     const char *from = bytes;
@@ -91,7 +80,9 @@ lk_digest lk_digest_copy(void *to, const void *bytes, size_t size)
         }
         lk_digester_add(digester, from + done, STEP_BYTES);
     }
-    end_streaming();
+#ifdef __SSE2__
+    _mm_sfence(); /* No lock orders non-temporal stores, so a thread or a GPU could miss them. */
+#endif
     memcpy((char *)to + done, from + done, size - done);
     lk_digester_add(digester, from + done, size - done);
     return lk_digester_end(digester);

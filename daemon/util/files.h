@@ -14,9 +14,7 @@
 /* This suffix is on a file's name until the file is complete. */
 #define LK_PART ".part"
 
-/*
- * A path that is passed by value. The settings' limits ensure that every path built from them fits.
- */
+/* A path that is passed by value. The settings' limits ensure that any path made of them fits. */
 typedef struct lk_path {
     char text[PATH_MAX];
 } lk_path;

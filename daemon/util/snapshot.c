@@ -32,13 +32,6 @@ static void release(const lk_snapshot *self, const void *value)
         self->type.release(value);
 }
 
-static void copy_and_retain(const lk_snapshot *self, void *to, const void *from)
-{
-    memcpy(to, from, self->type.bytes);
-    if (self->type.retain)
-        self->type.retain(to);
-}
-
 void lk_snapshot_free(lk_snapshot *self)
 {
     if (!self)
@@ -61,11 +54,15 @@ void lk_snapshot_publish(lk_snapshot *self, const void *value)
         eventfd_write(self->wake_fd, 1);
 }
 
-void lk_snapshot_read(lk_snapshot *self, void *copy)
+int64_t lk_snapshot_read(lk_snapshot *self, void *copy)
 {
     pthread_mutex_lock(&self->lock);
-    copy_and_retain(self, copy, self->value);
+    memcpy(copy, self->value, self->type.bytes);
+    if (self->type.retain)
+        self->type.retain(copy);
+    const int64_t version = self->version;
     pthread_mutex_unlock(&self->lock);
+    return version;
 }
 
 bool lk_snapshot_refresh(lk_snapshot *self, void *copy, int64_t *version)
@@ -73,9 +70,6 @@ bool lk_snapshot_refresh(lk_snapshot *self, void *copy, int64_t *version)
     if (*version == self->version)
         return false;
     release(self, copy);
-    pthread_mutex_lock(&self->lock);
-    copy_and_retain(self, copy, self->value);
-    *version = self->version;
-    pthread_mutex_unlock(&self->lock);
+    *version = lk_snapshot_read(self, copy);
     return true;
 }

@@ -33,8 +33,11 @@ void lk_snapshot_free(lk_snapshot *self);
 /* Replaces the value by a copy of `value`. */
 void lk_snapshot_publish(lk_snapshot *self, const void *value);
 
-/* Copies the latest value to `copy`. If the type has a `release`, the caller must call it. */
-void lk_snapshot_read(lk_snapshot *self, void *copy);
+/*
+ * Copies the latest value to `copy`, and returns its version, which counts the publications. If the
+ * type has a `release`, the caller must call it.
+ */
+int64_t lk_snapshot_read(lk_snapshot *self, void *copy);
 
 /*
  * Brings a reader's long-lived `copy` up to date, and returns whether it was out of date. `copy`

@@ -4,8 +4,7 @@
  */
 #include <sys/mman.h>
 
-#include "daemon/formats/ser/header.h"
-#include "daemon/formats/ser/reader.h"
+#include "daemon/formats/ser.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/files.h"
 #include "tests/fuzz/fuzz.h"

@@ -15,9 +15,7 @@ enum {
     KEYWORD_LENGTH = 8,   /* the standard's own keywords are never longer */
 };
 
-/*
- * These are patterns for `lk_card_matches`. The standard fixes the type of some keywords' values.
- */
+/* These are patterns for `lk_card_matches`. The standard fixes the type of some values. */
 static const char reserved_keywords[] =
     "@(SIMPLE|XTENSION|BITPIX|NAXIS*|EXTEND|BLOCKED|GROUPS|[PG]COUNT|BZERO|BSCALE|BLANK|END|"
     "CONTINUE|HIERARCH|LONGSTRN|INHERIT|CHECKSUM|DATASUM|P@(TYPE|SCAL|ZERO)[0-9]*|TFIELDS|THEAP|"
@@ -121,13 +119,12 @@ void lk_warn(json_t *warnings, const char *format, ...)
     va_end(args);
 
     json_t *warning = lk_json_text(text);
-    for (size_t i = 0; i < json_array_size(warnings); i++) {
-        if (json_equal(json_array_get(warnings, i), warning)) {
-            json_decref(warning);
-            return;
-        }
-    }
-    json_array_append_new(warnings, warning);
+    bool is_new = true;
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        is_new &= !json_equal(json_array_get(warnings, i), warning);
+    if (is_new)
+        json_array_append(warnings, warning);
+    json_decref(warning);
 }
 
 /*
@@ -174,9 +171,7 @@ static json_t *clean_text(const char *name, const char *text, json_t *warnings)
     return json;
 }
 
-/*
- * Returns false if the standard lists the values of keyword `name`, and `text` is not among them.
- */
+/* Returns false if the standard lists the values of keyword `name`, and `text` is not one. */
 static bool is_allowed_text(const char *name, const char *text)
 {
     char value[9];
@@ -318,9 +313,7 @@ int lk_card_wcs_axis(const char *name)
                : (int)LK_MAX(first, second);
 }
 
-/*
- * Returns why the standard forbids this WCS card, or NULL. `has_pc` says that there is a PC matrix.
- */
+/* Returns why the standard forbids this WCS card, or NULL. */
 static const char *wcs_error(const char *name, const json_t *card, bool has_pc)
 {
     const double value = json_number_value(json_array_get(card, 0));

@@ -80,13 +80,12 @@ bool lk_card_table_add(lk_fits_writer *table, const lk_shared_cards *shared, int
         return false;
 
     const size_t count = strlen(records) / LK_FITS_CARD;
-    char *rows = malloc(count * ROW_BYTES + 1);
+    char *rows = lk_alloc_zeroed(count * ROW_BYTES + 1, error);
     for (size_t i = 0; rows && i < count; i++)
         memcpy(lk_fits_put_integer(rows + i * ROW_BYTES, plane, PLANE_BYTES),
                records + i * LK_FITS_CARD, LK_FITS_CARD);
     const bool ok =
-        rows ? lk_fits_put_bytes(table, table->data_bytes, rows, count * ROW_BYTES, error)
-             : lk_fail_memory(error);
+        rows && lk_fits_put_bytes(table, table->data_bytes, rows, count * ROW_BYTES, error);
     free(rows);
     free(records);
     return ok;
@@ -149,11 +148,9 @@ static json_t *read_rows(fitsfile *file, LONGLONG first, LONGLONG count, lk_erro
     lk_preamble preamble;
     lk_preamble_of_empty_primary(&preamble);
     size_t size = LK_ROUND_UP((size_t)(preamble.count + count + 1) * LK_FITS_CARD, LK_FITS_BLOCK);
-    void *header = malloc(size);
-    if (!header) {
-        lk_error_set(error, "out of memory");
+    void *header = lk_alloc_zeroed(size, error);
+    if (!header)
         return NULL;
-    }
     memset(header, ' ', size);
     unsigned char *at = mempcpy(header, preamble.cards, (size_t)preamble.count * LK_FITS_CARD);
     int status = 0;
@@ -164,7 +161,7 @@ static json_t *read_rows(fitsfile *file, LONGLONG first, LONGLONG count, lk_erro
     fitsfile *copy = NULL;
     fits_open_memfile(&copy, "cards", READONLY, &header, &size, 0, NULL, &status);
     json_t *cards = lk_cfitsio_check(status, "cannot read its table of cards", error)
-                        ? lk_fits_read_cards(copy, 1, error)
+                        ? lk_fits_read_cards(copy, 1, NULL, error)
                         : NULL;
     if (copy)
         fits_close_file(copy, &(int){0});

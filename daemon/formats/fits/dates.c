@@ -37,9 +37,7 @@ static const char *const leap_months[] = {
     "1999-01", "2006-01", "2009-01", "2012-07", "2015-07", "2017-01",
 };
 
-/*
- * Returns UTC if the cards name no scale, and NULL for one that cannot be converted, such as LOCAL.
- */
+/* Returns UTC if the cards name no scale, and NULL if theirs cannot be converted, as LOCAL. */
 static const timescale *timescale_of(const json_t *cards)
 {
     /* A realisation may follow in brackets, as in TT(TAI). */

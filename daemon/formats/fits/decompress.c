@@ -3,7 +3,6 @@
 #include <archive.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -26,7 +25,6 @@ typedef struct decompressor {
     lk_memory_file *copy;
     bool ended;
     size_t max_bytes;
-    long double max_possible_bytes; /* that compressed data of this size and kind can stand for */
 } decompressor;
 
 lk_compression lk_compression_of(const char start[2])
@@ -57,11 +55,9 @@ static bool fail_archive(const decompressor *self, lk_error *error)
 
 static bool open_gzip(decompressor *self, int fd, lk_error *error)
 {
-    struct stat info;
-    const int duplicate = fstat(fd, &info) == 0 ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    const int duplicate = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (duplicate < 0)
         return lk_fail_errno(error, "cannot read it");
-    self->max_possible_bytes = (long double)info.st_size * LK_GZIP_MAX_RATIO;
     if (!(self->gzip = gzdopen(duplicate, "r")))
         close(duplicate);
     return self->gzip || lk_fail_memory(error);
@@ -148,27 +144,11 @@ static bool decompress_header(decompressor *self, size_t at, lk_hdu_extent *exte
     }
 }
 
-/*
- * Only the first HDU is checked here. A bad later HDU still leaves the frames before it readable.
- */
-static bool check_first_hdu(const decompressor *self, const lk_hdu_extent *extent, lk_error *error)
-{
-    if (extent->rows > 1 && LK_MAX(extent->rows, extent->cols) > LK_MAX_SIDE)
-        return lk_fail(error, "its image is %lld x %lld; the limit is %d pixels a side",
-                       (long long)extent->rows, (long long)extent->cols, LK_MAX_SIDE);
-    return extent->data_bytes <= self->max_possible_bytes ||
-           lk_fail(error,
-                   "the file is truncated: its header needs %.0Lf bytes and its gzip data can "
-                   "hold %.0Lf",
-                   extent->data_bytes, self->max_possible_bytes);
-}
-
 static bool decompress_hdus(decompressor *self, lk_error *error)
 {
     for (size_t at = 0; !self->ended;) {
         lk_hdu_extent extent = {0};
         if (!decompress_header(self, at, &extent, error) ||
-            (at == 0 && !check_first_hdu(self, &extent, error)) ||
             !lk_fits_check_decompressed_size("it", at + extent.header_bytes + extent.data_bytes,
                                              self->max_bytes, error))
             return false;
@@ -180,8 +160,7 @@ static bool decompress_hdus(decompressor *self, lk_error *error)
 bool lk_fits_decompress(lk_memory_file *copy, int fd, lk_compression compression, size_t max_bytes,
                         lk_error *error)
 {
-    decompressor self = {compression, .copy = copy, .max_bytes = max_bytes,
-                         .max_possible_bytes = HUGE_VALL};
+    decompressor self = {compression, .copy = copy, .max_bytes = max_bytes};
     const bool ok = (compression == LK_GZIP ? open_gzip : open_archive)(&self, fd, error) &&
                     decompress_hdus(&self, error);
     if (self.gzip)

@@ -9,9 +9,6 @@
 
 typedef enum lk_compression { LK_UNCOMPRESSED, LK_GZIP, LK_BZIP2, LK_COMPRESS } lk_compression;
 
-/* gzip cannot compress better than this, because it spends two bits on a run of 258 bytes. */
-enum { LK_GZIP_MAX_RATIO = 1032 };
-
 /* Recognises the compression from the first two bytes of a file. */
 lk_compression lk_compression_of(const char start[2]);
 

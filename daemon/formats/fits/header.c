@@ -56,28 +56,21 @@ void lk_preamble_add_true(lk_preamble *self, const char *name, const char *comme
     add_card(self, name, "T", comment);
 }
 
-static void add_prefixed(lk_preamble *self, const char *prefix, const char *stem, int value,
-                         const char *comment)
+void lk_preamble_add_image(lk_preamble *self, bool compressed, lk_format format, int planes)
 {
-    char name[FLEN_KEYWORD];
-    snprintf(name, sizeof name, "%s%s", prefix, stem);
-    lk_preamble_add_integer(self, name, value, comment);
-}
-
-void lk_preamble_add_image(lk_preamble *self, const char *prefix, lk_format format, int planes)
-{
-    add_prefixed(self, prefix, "BITPIX", pixel_encodings[format.type].bitpix, "bits per pixel");
-    add_prefixed(self, prefix, "NAXIS", planes ? 3 : 2, "axes");
-    add_prefixed(self, prefix, "NAXIS1", format.shape.cols, "columns");
-    add_prefixed(self, prefix, "NAXIS2", format.shape.rows, "rows");
+    const int bitpix = pixel_encodings[format.type].bitpix;
+    const int64_t bzero = pixel_encodings[format.type].bzero;
+    lk_preamble_add_integer(self, compressed ? "ZBITPIX" : "BITPIX", bitpix, "bits per pixel");
+    lk_preamble_add_integer(self, compressed ? "ZNAXIS" : "NAXIS", planes ? 3 : 2, "axes");
+    lk_preamble_add_integer(self, compressed ? "ZNAXIS1" : "NAXIS1", format.shape.cols, "columns");
+    lk_preamble_add_integer(self, compressed ? "ZNAXIS2" : "NAXIS2", format.shape.rows, "rows");
     if (planes)
-        add_prefixed(self, prefix, "NAXIS3", planes, "frames");
-    if (planes && !*prefix)
+        lk_preamble_add_integer(self, compressed ? "ZNAXIS3" : "NAXIS3", planes, "frames");
+    if (planes && !compressed)
         lk_preamble_add_true(self, "EXTEND", "tables may follow");
-    if (pixel_encodings[format.type].bzero) {
+    if (bzero) {
         lk_preamble_add_integer(self, "BSCALE", 1, "");
-        lk_preamble_add_integer(self, "BZERO", pixel_encodings[format.type].bzero,
-                                "the pixels are unsigned");
+        lk_preamble_add_integer(self, "BZERO", bzero, "the pixels are unsigned");
     }
 }
 
@@ -98,7 +91,7 @@ void lk_preamble_of_empty_primary(lk_preamble *self)
 void lk_preamble_of_image(lk_preamble *self, lk_format format, int planes)
 {
     start_primary(self);
-    lk_preamble_add_image(self, "", format, planes);
+    lk_preamble_add_image(self, false, format, planes);
 }
 
 void lk_preamble_of_table(lk_preamble *self, const lk_fits_column *columns, int count,

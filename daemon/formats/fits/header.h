@@ -39,8 +39,8 @@ void lk_preamble_of_image(lk_preamble *self, lk_format format, int planes);
 void lk_preamble_of_table(lk_preamble *self, const lk_fits_column *columns, int count,
                           lk_table_size size);
 
-/* Adds an image's BITPIX, axes and scaling. `prefix` is "Z" for a compressed image, or "". */
-void lk_preamble_add_image(lk_preamble *self, const char *prefix, lk_format format, int planes);
+/* Adds an image's BITPIX, axes and scaling. A `compressed` one has ZBITPIX and ZNAXISn. */
+void lk_preamble_add_image(lk_preamble *self, bool compressed, lk_format format, int planes);
 
 void lk_preamble_add_integer(lk_preamble *self, const char *name, int64_t value,
                              const char *comment);

@@ -90,26 +90,11 @@ static void add_line(json_t *cards, const char *name, const char *line)
     lk_cards_add_line(cards, name, lk_json_text_or_latin1(line));
 }
 
-static void read_name(char *card, char name[FLEN_KEYWORD])
-{
-    fits_get_keyname(card, name, &(int){0}, &(int){0});
-    lk_text_to_upper(name);
-}
-
-static void add_if_named(json_t *cards, fitsfile *file, int number, char *card,
-                         const char *const *names)
-{
-    char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
-    read_name(card, name);
-    if (lk_name_find(names, name) >= 0 && !json_object_get(cards, name))
-        lk_cards_add(cards, name, value_of(file, number, name, card, comment), "");
-}
-
 /* `continued` says that the previous card ends in a string which CONTINUE may extend. */
-static void add_card(json_t *cards, fitsfile *file, int number, char *card, bool continued)
+static void add_card(json_t *cards, fitsfile *file, int number, const char *name, char *card,
+                     bool continued)
 {
-    char name[FLEN_KEYWORD] = "", comment[FLEN_CARD] = "";
-    read_name(card, name);
+    char comment[FLEN_CARD] = "";
     const int class = fits_get_keyclass(card);
     if (strcmp(name, "CONTINUE") == 0 && !continued)
         add_line(cards, "COMMENT", card);
@@ -137,19 +122,21 @@ static json_t *read_header(fitsfile *file, int hdu, const char *const *names, in
     fits_get_hdrspace(file, &count, NULL, status);
     bool continued = false;
     for (int number = 1; number <= count; number++) {
-        char card[FLEN_CARD] = "";
+        char card[FLEN_CARD] = "", name[FLEN_KEYWORD] = "", comment[FLEN_CARD];
         fits_read_record(file, number, card, &(int){0});
-        if (names)
-            add_if_named(cards, file, number, card, names);
-        else
-            add_card(cards, file, number, card, continued);
+        fits_get_keyname(card, name, &(int){0}, &(int){0});
+        lk_text_to_upper(name);
+        if (!names)
+            add_card(cards, file, number, name, card, continued);
+        else if (lk_name_find(names, name) >= 0 && !json_object_get(cards, name))
+            lk_cards_add(cards, name, value_of(file, number, name, card, comment), "");
         continued = strchr(card, '&') != NULL;
     }
     fits_clear_errmsg();
     return cards;
 }
 
-json_t *lk_fits_read_named_cards(fitsfile *file, int hdu, const char *const *names, lk_error *error)
+json_t *lk_fits_read_cards(fitsfile *file, int hdu, const char *const *names, lk_error *error)
 {
     int status = 0, primary_axes = 0;
     json_t *cards = read_header(file, hdu, names, &status);
@@ -161,9 +148,4 @@ json_t *lk_fits_read_named_cards(fitsfile *file, int hdu, const char *const *nam
         return cards;
     json_decref(cards);
     return NULL;
-}
-
-json_t *lk_fits_read_cards(fitsfile *file, int hdu, lk_error *error)
-{
-    return lk_fits_read_named_cards(file, hdu, NULL, error);
 }

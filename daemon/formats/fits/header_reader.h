@@ -12,14 +12,8 @@
 
 /*
  * Returns a new object with the cards of HDU number `hdu`, counted from 1, or NULL on failure. If
- * the primary HDU has no data, its cards fill in those that `hdu` lacks. Reserved keywords are left
- * out. It changes the file's current HDU.
+ * the primary HDU has no data, its cards fill in those that `hdu` lacks. If `names` is NULL it
+ * reads all but the reserved keywords. Otherwise it reads only those in `names`, which ends with
+ * NULL, and is much faster. It changes the file's current HDU.
  */
-json_t *lk_fits_read_cards(fitsfile *file, int hdu, lk_error *error);
-
-/*
- * Works like `lk_fits_read_cards`, but reads only the cards in `names`, which is much faster.
- * `names` ends with NULL, and may include reserved keywords.
- */
-json_t *lk_fits_read_named_cards(fitsfile *file, int hdu, const char *const *names,
-                                 lk_error *error);
+json_t *lk_fits_read_cards(fitsfile *file, int hdu, const char *const *names, lk_error *error);

@@ -1,6 +1,7 @@
 #include "daemon/formats/fits/image_list.h"
 
 #include <fitsio2.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "daemon/formats/fits/cfitsio.h"
@@ -108,8 +109,7 @@ static lk_plane_meaning read_plane_meaning(fitsfile *file, const char **evidence
 }
 
 /* Counts the planes of the current HDU and gives their size. An HDU that is no image has none. */
-static void measure_hdu(fitsfile *file, lk_fits_hdu *image, LONGLONG *rows, LONGLONG *cols,
-                        int *status)
+static void measure_hdu(fitsfile *file, lk_fits_hdu *image, int *status)
 {
     int kind = 0, axes = 0;
     LONGLONG lengths[LK_FITS_MAX_AXES] = {0};
@@ -124,7 +124,7 @@ static void measure_hdu(fitsfile *file, lk_fits_hdu *image, LONGLONG *rows, LONG
         if (lengths[i] == 1 && kept + (axes - i) > 2)
             continue;
         if (++kept <= 2) {
-            *(kept == 1 ? cols : rows) = lengths[i];
+            *(kept == 1 ? &image->cols : &image->rows) = lengths[i];
             continue;
         }
         image->plane_axes.at[image->plane_axes.count++] = (lk_fits_axis){i + 1, lengths[i]};
@@ -140,17 +140,11 @@ static bool fail_truncated(const lk_fits_image_list *self, long double needed, l
                    needed, self->size);
 }
 
-/* The size of an image according to its header. */
-typedef struct image_size {
-    lk_shape shape;
-    int64_t planes;
-    int pixel_bytes;
-} image_size;
-
 /* Returns the most pixels that one byte of compressed tiles can stand for. */
 static long double max_pixels_per_byte(const FITSfile *table, int64_t plane_pixels)
 {
     enum {
+        GZIP_MAX_RATIO = 1032,   /* it spends two bits on a run of 258 bytes */
         RICE_MIN_BITS = 3,       /* that code one block of pixels */
         RICE_MAX_BLOCK = 256,    /* the standard has 16 and 32 */
         PLIO_MAX_RUN = 4096,     /* pixels that two bytes can code */
@@ -164,23 +158,23 @@ static long double max_pixels_per_byte(const FITSfile *table, int64_t plane_pixe
     case HCOMPRESS_1:
         return (long double)plane_pixels / HCOMPRESS_MIN_BYTES;
     default:
-        return LK_GZIP_MAX_RATIO;
+        return GZIP_MAX_RATIO;
     }
 }
 
 /* cfitsio decompresses a whole tile for any pixel of it, and keeps a row of tiles in memory. */
-static bool check_tiles(const lk_fits_image_list *self, image_size image, long double stored_bytes,
-                        lk_error *error)
+static bool check_tiles(const lk_fits_image_list *self, const lk_fits_hdu *image,
+                        long double stored_bytes, lk_error *error)
 {
     const FITSfile *table = self->file->Fptr;
-    const int64_t plane_pixels = (int64_t)image.shape.rows * image.shape.cols;
-    const long double pixels = (long double)plane_pixels * image.planes;
+    const int64_t plane_pixels = image->rows * image->cols;
+    const long double pixels = (long double)plane_pixels * image->planes;
     if (pixels > stored_bytes * max_pixels_per_byte(table, plane_pixels))
         return lk_fail(error,
                        "the file is truncated: its header claims %.0Lf pixels, which its %.0Lf "
                        "bytes of tiles cannot hold",
                        pixels, stored_bytes);
-    long double bytes = image.pixel_bytes;
+    long double bytes = abs(image->scaling.bitpix) / 8.0L;
     for (int axis = 0, sides = 0; axis < table->zndim; axis++) {
         const bool is_side = table->znaxis[axis] > 1 && sides++ < 2;
         bytes *= LK_MAX(table->tilesize[axis], is_side ? table->znaxis[axis] : 1);
@@ -190,16 +184,18 @@ static bool check_tiles(const lk_fits_image_list *self, image_size image, long d
 }
 
 /* cfitsio opens a truncated or absurd file without complaint, so this checks where the data end. */
-static bool check_not_truncated(const lk_fits_image_list *self, image_size image, lk_error *error)
+static bool check_not_truncated(const lk_fits_image_list *self, const lk_fits_hdu *image,
+                                lk_error *error)
 {
     const FITSfile *table = self->file->Fptr;
     LONGLONG start = 0;
     int status = 0;
     fits_get_hduaddrll(self->file, NULL, &start, NULL, &status);
     const bool tiled = fits_is_compressed_image(self->file, &status);
-    const long double bytes =
-        tiled ? (long double)table->rowlength * table->numrows + table->heapsize
-              : (long double)image.planes * image.shape.rows * image.shape.cols * image.pixel_bytes;
+    const long double bytes = tiled
+                                  ? (long double)table->rowlength * table->numrows + table->heapsize
+                                  : (long double)image->planes * image->rows * image->cols *
+                                        abs(image->scaling.bitpix) / 8;
     if (start + bytes > self->size)
         return fail_truncated(self, start + bytes, error);
     return !tiled || check_tiles(self, image, bytes, error);
@@ -232,20 +228,18 @@ static int preference_of(const lk_fits_image_list *self, const lk_fits_hdu *imag
 }
 
 /* Returns whether `image` holds more frames of the same kind as the first listed image. */
-static bool is_like_first(const lk_fits_image_list *self, const lk_fits_hdu *image, LONGLONG rows,
-                          LONGLONG cols)
+static bool is_like_first(const lk_fits_image_list *self, const lk_fits_hdu *image)
 {
     const lk_image_label first = self->images[0].label, own = image->label;
-    return rows == self->format.shape.rows && cols == self->format.shape.cols &&
+    return image->rows == self->images->rows && image->cols == self->images->cols &&
            own.role == first.role && (own.is_science || !own.is_named || !first.is_science);
 }
 
 static bool add_hdu(lk_fits_image_list *self, int hdu, lk_error *error)
 {
     lk_fits_hdu image = {.number = hdu};
-    LONGLONG rows = 0, cols = 0;
     int status = 0;
-    measure_hdu(self->file, &image, &rows, &cols, &status);
+    measure_hdu(self->file, &image, &status);
     if (hdu == 1)
         read_raster(self);
     if (image.planes == 0)
@@ -253,20 +247,19 @@ static bool add_hdu(lk_fits_image_list *self, int hdu, lk_error *error)
     image.label = read_label(self->file);
     if (self->image_count > 0 && preference_of(self, &image) > preference_of(self, self->images))
         self->frame_count = self->image_count = 0;
-    if (self->image_count > 0 && !is_like_first(self, &image, rows, cols))
+    if (self->image_count > 0 && !is_like_first(self, &image))
         return true;
     if (self->image_count == 0) {
         if (hdu > 1)
             read_raster(self);
         self->meaning = read_plane_meaning(self->file, &self->colour_evidence);
     }
-    if (rows > LK_MAX_SIDE || cols > LK_MAX_SIDE)
-        return lk_fail(error, "its image is %lld x %lld; the limit is %d pixels a side", rows, cols,
-                       LK_MAX_SIDE);
+    if (LK_MAX(image.rows, image.cols) > LK_MAX_SIDE)
+        return lk_fail(error,
+                       "its image is %" PRId64 " x %" PRId64 "; the limit is %d pixels a side",
+                       image.rows, image.cols, LK_MAX_SIDE);
     if (!lk_fits_scaling_read(&image.scaling, self->file, error) ||
-        !check_not_truncated(
-            self, (image_size){{(int)rows, (int)cols}, image.planes, abs(image.scaling.bitpix) / 8},
-            error))
+        !check_not_truncated(self, &image, error))
         return false;
 
     lk_fits_hdu *images = reallocarray(self->images, self->image_count + 1, sizeof *images);
@@ -274,7 +267,7 @@ static bool add_hdu(lk_fits_image_list *self, int hdu, lk_error *error)
         return lk_fail_memory(error);
     const lk_pixel_type type = lk_fits_scaling_type(&image.scaling);
     self->format.type = self->image_count ? lk_pixel_type_holding(type, self->format.type) : type;
-    self->format.shape = (lk_shape){(int)rows, (int)cols};
+    self->format.shape = (lk_shape){(int)image.rows, (int)image.cols};
     self->images = images;
     self->images[self->image_count++] = image;
     self->frame_count += image.planes;

@@ -19,7 +19,7 @@ typedef struct lk_image_label {
 
 typedef struct lk_fits_hdu {
     int number; /* from 1 */
-    int64_t planes;
+    int64_t planes, rows, cols;
     lk_plane_axes plane_axes;
     lk_fits_scaling scaling;
     lk_image_label label;

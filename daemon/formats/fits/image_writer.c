@@ -31,9 +31,7 @@ static void add_method_cards(lk_preamble *preamble, lk_pixel_type type)
     lk_preamble_add_integer(preamble, "ZVAL2", (int64_t)lk_pixel_bytes(type), "bytes in a pixel");
 }
 
-/*
- * cfitsio's Rice coders do not check their capacity. At worst they add about a bit to each pixel.
- */
+/* cfitsio's Rice coders do not check their capacity. At worst they add about a bit per pixel. */
 static size_t max_compressed_bytes(size_t bytes)
 {
     return bytes + bytes / 2 + FRAMING_BYTES;
@@ -110,7 +108,7 @@ static void make_preamble(const lk_fits_image *self, lk_preamble *preamble)
         lk_preamble_add_integer(preamble, "ZTILE3", 1, "frames");
     add_method_cards(preamble, format.type);
     lk_preamble_add_true(preamble, "ZSIMPLE", "unpacked, it is the primary HDU");
-    lk_preamble_add_image(preamble, "Z", format, self->planes);
+    lk_preamble_add_image(preamble, true, format, self->planes);
 }
 
 static void plan_tiles(lk_fits_image *self)

@@ -101,9 +101,8 @@ lk_fits_reader *lk_fits_open_role(const char *path, lk_image_role wanted, size_t
     if (fd < 0)
         return NULL;
     lk_cfitsio_init();
-    lk_fits_reader *self = calloc(1, sizeof *self);
-    const bool ok =
-        self ? open_file(self, fd, path, wanted, max_bytes, error) : lk_fail_memory(error);
+    lk_fits_reader *self = lk_alloc_zeroed(sizeof *self, error);
+    const bool ok = self && open_file(self, fd, path, wanted, max_bytes, error);
     close(fd);
     if (ok)
         return self;
@@ -177,7 +176,7 @@ static bool read_header(lk_fits_reader *self, const lk_fits_hdu *image, lk_error
     free(self->cards);
     self->cards = NULL;
     json_decref(self->header);
-    self->header = lk_fits_read_cards(self->file, image->number, error);
+    self->header = lk_fits_read_cards(self->file, image->number, NULL, error);
     self->header_hdu = image->number;
     self->planes_differ =
         self->list.has_tables || lk_wcs_describes_planes(&image->plane_axes, self->header);
@@ -223,7 +222,7 @@ json_t *lk_fits_cards(lk_fits_reader *self, int64_t number, lk_error *error)
 json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_error *error)
 {
     lk_memory_file_begin_access(&self->copy);
-    json_t *cards = lk_fits_read_named_cards(self->file, self->list.images->number, names, error);
+    json_t *cards = lk_fits_read_cards(self->file, self->list.images->number, names, error);
     if (lk_memory_file_end_access(&self->copy, error))
         return cards;
     json_decref(cards);

@@ -36,9 +36,7 @@ lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **
  */
 bool lk_fits_is_plain_cube(const lk_fits_reader *self);
 
-/*
- * Returns why the end of the file is unreadable, or NULL. The frames before the damage are valid.
- */
+/* Returns why the end of the file is unreadable, or NULL. The frames before it are valid. */
 const char *lk_fits_damage(const lk_fits_reader *self);
 
 /* Returns whether the file is a cube with luckyd's FRAMES and CARDS tables. */

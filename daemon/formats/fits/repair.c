@@ -114,15 +114,16 @@ static void rewrite(const header *self, bool primary)
     put_card(cards[self->count], "END", "");
 }
 
-static long double data_bytes(const header *self, bool primary)
+static lk_hdu_extent extent_of(const header *self, bool primary)
 {
     const int64_t *layout = self->layout;
     long double values = layout[NAXIS] > 0;
     const bool has_groups = primary && layout[NAXIS] > 1 && layout[NAXIS1] == 0;
     for (int i = has_groups; i < layout[NAXIS]; i++)
         values *= layout[NAXIS1 + i];
-    return (values + LK_MAX(layout[PCOUNT], 0)) * LK_MAX(layout[GCOUNT], 1) *
-           llabs(layout[BITPIX]) / 8;
+    values = (values + LK_MAX(layout[PCOUNT], 0)) * LK_MAX(layout[GCOUNT], 1);
+    return (lk_hdu_extent){LK_ROUND_UP((self->count + 1) * LK_FITS_CARD, LK_FITS_BLOCK),
+                           values * llabs(layout[BITPIX]) / 8};
 }
 
 static bool find_header(header *self, const char *file, size_t size, size_t at)
@@ -131,16 +132,6 @@ static bool find_header(header *self, const char *file, size_t size, size_t at)
     return at + LK_FITS_CARD <= size &&
            (is_named(file + at, "SIMPLE") || (at > 0 && is_named(file + at, "XTENSION"))) &&
            scan_header(self, (size - at) / LK_FITS_CARD);
-}
-
-static lk_hdu_extent extent_of(const header *self, bool primary)
-{
-    lk_hdu_extent extent = {LK_ROUND_UP((self->count + 1) * LK_FITS_CARD, LK_FITS_BLOCK),
-                            .data_bytes = data_bytes(self, primary)};
-    for (int i = 0; i < self->layout[NAXIS] && extent.data_bytes > 0 && !extent.rows; i++)
-        if (self->layout[NAXIS1 + i] > 1)
-            *(extent.cols ? &extent.rows : &extent.cols) = self->layout[NAXIS1 + i];
-    return extent;
 }
 
 bool lk_fits_measure_hdu(const char *file, size_t size, size_t at, lk_hdu_extent *extent)

@@ -6,13 +6,11 @@
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
 /* The size of an HDU according to its header. */
 typedef struct lk_hdu_extent {
     size_t header_bytes;    /* rounded up to whole blocks */
     long double data_bytes; /* a float, so that an absurd size cannot overflow */
-    int64_t cols, rows;     /* the lengths of the first two axes that are longer than 1, or 0 */
 } lk_hdu_extent;
 
 /*

@@ -8,9 +8,7 @@
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/dates.h"
 
-/*
- * TIMESYS governs every date of a header, so `time` in UTC can be used only if that is the scale.
- */
+/* TIMESYS governs every date of a header, so `time` in UTC is usable only if that is the scale. */
 static void add_date_beg(json_t *cards, const char *time)
 {
     char start[LK_TIME_SIZE];
@@ -29,10 +27,7 @@ static bool comment_has_other_unit(const json_t *card)
     return comment && fnmatch(units, comment, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
-/*
- * A sum of exposures gets no XPOSURE, because EXPTIME and EXPOSURE may then mean one or all of
- * them.
- */
+/* A sum of exposures gets no XPOSURE, because EXPTIME may then mean one of them or all. */
 static void add_xposure(json_t *cards)
 {
     const char *name = json_object_get(cards, "EXPTIME") ? "EXPTIME" : "EXPOSURE";

@@ -8,9 +8,7 @@
 
 enum { NAME_SIZE = 32 };
 
-/*
- * Returns a card such as CDELT3. A `stem` of two letters gives the matrix's diagonal, as in PC3_3.
- */
+/* Returns a card such as CDELT3. A `stem` of two letters gives a diagonal element, as PC3_3. */
 static double axis_number(const json_t *cards, const char *stem, int axis, double if_absent)
 {
     char name[NAME_SIZE];

@@ -30,7 +30,5 @@ bool lk_wcs_describes_planes(const lk_plane_axes *axes, json_t *cards);
  */
 void lk_wcs_select_plane(const lk_plane_axes *axes, int64_t plane, json_t *cards);
 
-/*
- * Removes the cards of all axes but the first two, for a cube whose planes do not lie along them.
- */
+/* Removes the cards of axis 3 and above, for a cube whose planes do not lie along them. */
 void lk_wcs_remove_extra_axes(json_t *cards);

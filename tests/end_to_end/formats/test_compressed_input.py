@@ -93,8 +93,8 @@ def test_what_is_too_large_is_refused_from_its_header_in_one_line(harness):
         # libarchive decompresses 64 KiB at a time, so the damage lies beyond that.
         "large compress": (compress(large + bytes(99999)) + b"\xff" * 9, beyond),
         "large extension": (gzip.compress(CUBE + extension) + zeros, beyond),
-        "wide": (gzip.compress(header(20000, 2)) + zeros, "limit is 16384 pixels a side"),
-        "hollow": (gzip.compress(header(1000, 1000)), "truncated: .* can hold"),
+        "wide": (gzip.compress(header(20000, 2) + bytes(80000)), "limit is 16384 pixels a side"),
+        "hollow": (gzip.compress(header(1000, 1000)), "truncated: its header needs 2002880 bytes"),
         "no header": (zeros, "not a FITS file"),
         "no end": (gzip.compress(CUBE[:400]) + zeros, "not a FITS file"),
         "long tail": (gzip.compress(CUBE) + zeros, "belong to no HDU"),

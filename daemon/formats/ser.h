@@ -7,6 +7,8 @@
 
 #include "daemon/formats/contents.h"
 
+enum { LK_SER_HEADER_BYTES = 178 };
+
 typedef struct lk_ser_reader lk_ser_reader;
 
 /*

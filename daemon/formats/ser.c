@@ -1,4 +1,4 @@
-#include "daemon/formats/ser/reader.h"
+#include "daemon/formats/ser.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -7,7 +7,23 @@
 #include <unistd.h>
 
 #include "daemon/formats/fits/cards.h"
-#include "daemon/formats/ser/header.h"
+
+/* SER counts time in ticks of 100 ns from the start of the year 1. Here 0 ticks means no time. */
+enum { TICKS_PER_S = 10000000, STAMP_BYTES = 8, TEXT_BYTES = 40 };
+static const int64_t ticks_at_1970 = 621355968000000000, ticks_at_2200 = 693937152000000000;
+
+/* The header as it lies in the file. It is little-endian, whatever the pixels are. */
+typedef struct __attribute__((packed)) ser_header {
+    char signature[14];
+    int32_t camera_series, colour_id;
+    int32_t order_flag; /* unreliable */
+    int32_t cols, rows;
+    int32_t depth;  /* the bits in a pixel */
+    int32_t frames; /* wrong if the capture crashed */
+    char observer[TEXT_BYTES], instrument[TEXT_BYTES], telescope[TEXT_BYTES];
+    int64_t local_ticks, utc_ticks; /* the start of the capture */
+} ser_header;
+_Static_assert(sizeof(ser_header) == LK_SER_HEADER_BYTES, "the header has no padding");
 
 static const struct {
     /* The byte order is judged from so many rows of so many frames. Some cross a small planet. */
@@ -43,9 +59,7 @@ static void add_row_to_evidence(order_evidence *self, const uint8_t *bytes, int 
     }
 }
 
-/*
- * Returns `LK_ORDER_AUTO` if the pixels do not decide. `depth` is the bits that the header claims.
- */
+/* Returns `LK_ORDER_AUTO` if the pixels do not decide. `depth` is that of the header. */
 static lk_byte_order order_from_evidence(const order_evidence *self, int depth)
 {
     /*
@@ -62,7 +76,9 @@ static lk_byte_order order_from_evidence(const order_evidence *self, int depth)
 
 struct lk_ser_reader {
     int fd;
-    lk_ser_header header;
+    ser_header header;
+    lk_format format;
+    const char *pattern; /* the Bayer pattern, such as "RGGB", or NULL for mono */
     int64_t frame_bytes, frames;
     int64_t stamps; /* how many frames have a timestamp; these follow the last frame */
     int64_t ticks_to_utc;
@@ -93,12 +109,28 @@ static int64_t frame_offset(const lk_ser_reader *self, int64_t number)
     return LK_SER_HEADER_BYTES + number * self->frame_bytes;
 }
 
+/* Decodes a timestamp. Returns 0 unless it is between the years 1970 and 2200. */
+static int64_t valid_ticks(int64_t stamp)
+{
+    const int64_t ticks = stamp & INT64_MAX >> 1; /* .NET keeps flags in the two highest bits */
+    return ticks >= ticks_at_1970 && ticks < ticks_at_2200 ? ticks : 0;
+}
+
+/* Writes `ticks` as ISO 8601, or "" for 0. */
+static void format_ticks(int64_t ticks, char time[LK_TIME_SIZE])
+{
+    const int64_t seconds = ticks / TICKS_PER_S - ticks_at_1970 / TICKS_PER_S;
+    time[0] = '\0';
+    if (ticks)
+        lk_time_format(time, seconds, ticks % TICKS_PER_S, 7);
+}
+
 /* Returns the timestamp of frame `number`, supposing that the file has `frames` frames, or 0. */
 static int64_t read_ticks(const lk_ser_reader *self, int64_t frames, int64_t number)
 {
-    uint8_t stamp[LK_SER_STAMP_BYTES];
-    const int64_t offset = frame_offset(self, frames) + number * LK_SER_STAMP_BYTES;
-    return read_at(self, stamp, sizeof stamp, offset, &(lk_error){""}) ? lk_ser_ticks(stamp) : 0;
+    int64_t stamp;
+    const int64_t offset = frame_offset(self, frames) + number * STAMP_BYTES;
+    return read_at(self, &stamp, sizeof stamp, offset, &(lk_error){""}) ? valid_ticks(stamp) : 0;
 }
 
 /*
@@ -107,8 +139,8 @@ static int64_t read_ticks(const lk_ser_reader *self, int64_t frames, int64_t num
  */
 static bool stamps_follow(const lk_ser_reader *self, int64_t frames, int64_t bytes)
 {
-    const int64_t max_ticks = thresholds.max_capture_s * LK_SER_TICKS_PER_S;
-    const int64_t stamp_capacity = (bytes - frames * self->frame_bytes) / LK_SER_STAMP_BYTES;
+    const int64_t max_ticks = thresholds.max_capture_s * TICKS_PER_S;
+    const int64_t stamp_capacity = (bytes - frames * self->frame_bytes) / STAMP_BYTES;
     const int64_t count = LK_MIN(LK_MIN(stamp_capacity, frames), thresholds.sampled_stamps);
     const int64_t first = count > 0 ? read_ticks(self, frames, 0) : 0;
     if (!first)
@@ -131,16 +163,16 @@ static bool stamps_follow(const lk_ser_reader *self, int64_t frames, int64_t byt
 static void count_by_length(lk_ser_reader *self, int64_t bytes)
 {
     const int64_t max_frames = bytes / self->frame_bytes;
-    const int64_t min_frames = bytes / (self->frame_bytes + LK_SER_STAMP_BYTES);
+    const int64_t min_frames = bytes / (self->frame_bytes + STAMP_BYTES);
     for (self->frames = min_frames; self->frames <= max_frames; self->frames++) {
         if (stamps_follow(self, self->frames, bytes)) {
             const int64_t rest = bytes - self->frames * self->frame_bytes;
-            self->stamps = LK_MIN(rest / LK_SER_STAMP_BYTES, self->frames);
+            self->stamps = LK_MIN(rest / STAMP_BYTES, self->frames);
             return;
         }
     }
-    const bool has_blank_stamps = bytes == min_frames * (self->frame_bytes + LK_SER_STAMP_BYTES) &&
-                                  bytes % self->frame_bytes != 0;
+    const bool has_blank_stamps =
+        bytes == min_frames * (self->frame_bytes + STAMP_BYTES) && bytes % self->frame_bytes != 0;
     self->frames = has_blank_stamps ? min_frames : max_frames;
 }
 
@@ -153,10 +185,9 @@ static bool recover_frame_count(lk_ser_reader *self, int64_t bytes, lk_error *er
                        "it holds no whole frame: one needs %" PRId64 " bytes and it has %" PRId64,
                        self->frame_bytes, bytes);
     const int64_t rest = bytes - self->frames * self->frame_bytes;
-    const bool is_truncated =
-        !self->stamps && rest > 0 && rest != self->frames * LK_SER_STAMP_BYTES;
+    const bool is_truncated = !self->stamps && rest > 0 && rest != self->frames * STAMP_BYTES;
     lk_error_set(&self->warning,
-                 "the capture did not finish: its header counts %" PRId64 " frames, and it holds "
+                 "the capture did not finish: its header counts %d frames, and it holds "
                  "%" PRId64 " whole ones, which are read%s",
                  self->header.frames, self->frames,
                  is_truncated ? "; the last frame is cut short" : "");
@@ -165,7 +196,7 @@ static bool recover_frame_count(lk_ser_reader *self, int64_t bytes, lk_error *er
 
 static bool sample_pixels(const lk_ser_reader *self, order_evidence *evidence, lk_error *error)
 {
-    const lk_shape shape = self->header.format.shape;
+    const lk_shape shape = self->format.shape;
     const int64_t row_bytes = self->frame_bytes / shape.rows;
     const int64_t frames = LK_MIN(self->frames, thresholds.sampled_frames);
     const int64_t rows = LK_MIN(shape.rows, thresholds.sampled_rows);
@@ -189,8 +220,8 @@ static bool sample_pixels(const lk_ser_reader *self, order_evidence *evidence, l
 static bool check_depth(const lk_ser_reader *self, lk_error *error)
 {
     order_evidence evidence = {0};
-    if (self->header.format.type != LK_UINT8 || self->header.pattern ||
-        self->frames != 2 * self->header.frames)
+    if (self->format.type != LK_UINT8 || self->pattern ||
+        self->frames != 2 * (int64_t)self->header.frames)
         return true;
     return sample_pixels(self, &evidence, error) &&
            (order_from_evidence(&evidence, self->header.depth) == LK_ORDER_AUTO ||
@@ -208,30 +239,100 @@ static bool count_frames(lk_ser_reader *self, int64_t bytes, lk_error *error)
         return recover_frame_count(self, bytes, error);
 
     const int64_t rest = bytes - claimed * self->frame_bytes;
-    if (rest >= self->frame_bytes && rest > claimed * LK_SER_STAMP_BYTES &&
+    if (rest >= self->frame_bytes && rest > claimed * STAMP_BYTES &&
         !stamps_follow(self, claimed, bytes))
         return recover_frame_count(self, bytes, error) && check_depth(self, error);
     self->frames = claimed;
-    self->stamps = LK_MIN(rest / LK_SER_STAMP_BYTES, claimed);
+    self->stamps = LK_MIN(rest / STAMP_BYTES, claimed);
     return true;
+}
+
+static bool read_colour(lk_ser_reader *self, lk_error *error)
+{
+    enum { MONO = 0, RGB = 100, BGR = 101 };
+    static const char *const bayer_patterns[] = {
+        [8] = "RGGB", "GRBG", "GBRG", "BGGR", [16] = "CYYM", "YCMY", "YMCY", "MYYC",
+    };
+    const int id = self->header.colour_id;
+    if (id == RGB || id == BGR)
+        return lk_fail(error,
+                       "it holds RGB frames (SER colour id %d, %s), and only mono and Bayer ones "
+                       "can be read; capture raw frames, or split the colours first",
+                       id, id == RGB ? "RGB" : "BGR");
+    self->pattern = id >= 0 && id < LK_LENGTH(bayer_patterns) ? bayer_patterns[id] : NULL;
+    return self->pattern || id == MONO ||
+           lk_fail(error, "not a SER file that can be read: its colour id is %d", id);
+}
+
+static bool read_header(lk_ser_reader *self, lk_error *error)
+{
+    ser_header *header = &self->header;
+    if (!read_at(self, header, sizeof *header, 0, error))
+        return lk_fail_prefix(error, "no whole SER header");
+    if (!read_colour(self, error))
+        return false;
+    const int rows = header->rows, cols = header->cols, depth = header->depth;
+    if (LK_MIN(rows, cols) < 1 || LK_MAX(rows, cols) > LK_MAX_SIDE)
+        return lk_fail(error, "its SER header gives frames of %d x %d; a side has 1 to %d pixels",
+                       rows, cols, LK_MAX_SIDE);
+    if (depth < 1 || depth > 16)
+        return lk_fail(error, "its SER header gives %d bits a pixel; it may have 1 to 16", depth);
+    header->local_ticks = valid_ticks(header->local_ticks);
+    header->utc_ticks = valid_ticks(header->utc_ticks);
+    self->format = (lk_format){{rows, cols}, depth > 8 ? LK_UINT16 : LK_UINT8};
+    self->frame_bytes = (int64_t)lk_format_bytes(self->format);
+    return true;
+}
+
+/* Returns the ticks to add to each frame's timestamp, since some writers use local time. */
+static int64_t find_ticks_to_utc(const ser_header *header, int64_t first_ticks)
+{
+    /* Time zones are whole quarters of an hour, and at most 14 hours from UTC. */
+    enum { ZONE_STEP_S = 900, MAX_ZONE_STEPS = 14 * 4 };
+    /* Writers read the two start times one after the other, so their difference needs rounding. */
+    const double step = (double)ZONE_STEP_S * TICKS_PER_S;
+    const double steps = round((double)(header->utc_ticks - header->local_ticks) / step);
+    const bool is_local =
+        llabs(first_ticks - header->local_ticks) < llabs(first_ticks - header->utc_ticks);
+    return is_local && fabs(steps) <= MAX_ZONE_STEPS ? (int64_t)(steps * step) : 0;
 }
 
 static bool read_layout(lk_ser_reader *self, lk_error *error)
 {
-    uint8_t bytes[LK_SER_HEADER_BYTES];
     struct stat info;
     if (fstat(self->fd, &info) != 0)
         return lk_fail_errno(error, "cannot read it");
-    if (!read_at(self, bytes, sizeof bytes, 0, error))
-        return lk_fail_prefix(error, "no whole SER header");
-    if (!lk_ser_header_parse(&self->header, bytes, error))
-        return false;
-    self->frame_bytes = (int64_t)lk_format_bytes(self->header.format);
-    if (!count_frames(self, info.st_size - LK_SER_HEADER_BYTES, error))
+    if (!read_header(self, error) || !count_frames(self, info.st_size - LK_SER_HEADER_BYTES, error))
         return false;
     if (self->stamps > 0)
-        self->ticks_to_utc = lk_ser_ticks_to_utc(&self->header, read_ticks(self, self->frames, 0));
+        self->ticks_to_utc = find_ticks_to_utc(&self->header, read_ticks(self, self->frames, 0));
     return true;
+}
+
+/* Adds a card unless `field` is blank. It may be padded with blanks, and lack a terminator. */
+static void add_text(json_t *cards, const char *name, const char *field, const char *comment)
+{
+    char text[TEXT_BYTES + 1];
+    snprintf(text, sizeof text, "%.*s", TEXT_BYTES, field);
+    text[lk_text_trimmed_length(text, strlen(text))] = '\0';
+    if (text[0])
+        lk_cards_add(cards, name, lk_json_text_or_latin1(text), comment);
+}
+
+static bool make_cards(lk_ser_reader *self, lk_error *error)
+{
+    const ser_header *header = &self->header;
+    char local[LK_TIME_SIZE];
+    format_ticks(header->local_ticks, local);
+    self->cards = json_pack("{s:[i, s]}", "BITDEPTH", header->depth, "bits a pixel, as claimed");
+    add_text(self->cards, "OBSERVER", header->observer, "");
+    add_text(self->cards, "INSTRUME", header->instrument, "");
+    add_text(self->cards, "TELESCOP", header->telescope, "");
+    add_text(self->cards, "DATE-LOC", local, "start of the capture, local time");
+    add_text(self->cards, "BAYERPAT", self->pattern ? self->pattern : "",
+             "colours, from the first pixel");
+    add_text(self->cards, "ROWORDER", "TOP-DOWN", "the first row is the top one");
+    return self->cards || lk_fail_memory(error);
 }
 
 static bool choose_byte_order(lk_ser_reader *self, lk_error *error)
@@ -241,15 +342,17 @@ static bool choose_byte_order(lk_ser_reader *self, lk_error *error)
         order_evidence evidence = {0};
         if (!sample_pixels(self, &evidence, error))
             return false;
-        const lk_byte_order by_pixels = order_from_evidence(&evidence, self->header.depth);
-        self->order = by_pixels != LK_ORDER_AUTO ? by_pixels : self->header.flagged_order;
-        source =
-            by_pixels != LK_ORDER_AUTO ? "byte order, by the pixels" : "byte order, by the flag";
-        if (by_pixels == LK_ORDER_AUTO)
-            lk_append(self->warning.text, sizeof self->warning.text,
-                      "%sits pixels do not show their byte order, so its flag decides for "
-                      "%s-endian; ser.byte_order overrides that",
-                      self->warning.text[0] ? "; " : "", lk_byte_order_names[self->order]);
+        self->order = order_from_evidence(&evidence, self->header.depth);
+        source = "byte order, by the pixels";
+    }
+    if (self->order == LK_ORDER_AUTO) {
+        /* Early writers inverted the flag of the specification, and most others followed. */
+        self->order = self->header.order_flag ? LK_ORDER_BIG : LK_ORDER_LITTLE;
+        source = "byte order, by the flag";
+        lk_append(self->warning.text, sizeof self->warning.text,
+                  "%sits pixels do not show their byte order, so its flag decides for "
+                  "%s-endian; ser.byte_order overrides that",
+                  self->warning.text[0] ? "; " : "", lk_byte_order_names[self->order]);
     }
     json_t *card = json_pack("[s, s]", lk_byte_order_names[self->order], source);
     return json_object_set_new(self->cards, "SERORDER", card) == 0 || lk_fail_memory(error);
@@ -257,16 +360,14 @@ static bool choose_byte_order(lk_ser_reader *self, lk_error *error)
 
 lk_ser_reader *lk_ser_open(int fd, lk_byte_order order, lk_error *error)
 {
-    lk_ser_reader *self = malloc(sizeof *self);
+    lk_ser_reader *self = lk_alloc_zeroed(sizeof *self, error);
     if (!self) {
-        lk_error_set(error, "out of memory");
         close(fd);
         return NULL;
     }
     *self = (lk_ser_reader){.fd = fd, .order = order};
-    if (read_layout(self, error) &&
-        ((self->cards = lk_ser_header_cards(&self->header)) || lk_fail_memory(error)) &&
-        (self->header.format.type == LK_UINT8 || choose_byte_order(self, error)))
+    if (read_layout(self, error) && make_cards(self, error) &&
+        (self->format.type == LK_UINT8 || choose_byte_order(self, error)))
         return self;
     lk_ser_close(self);
     return NULL;
@@ -284,9 +385,8 @@ void lk_ser_close(lk_ser_reader *self)
 
 lk_contents lk_ser_contents(const lk_ser_reader *self)
 {
-    return (lk_contents){self->header.format,
-                         {.bayer = self->header.pattern != NULL, .row_order = LK_TOP_DOWN},
-                         self->frames};
+    return (lk_contents){
+        self->format, {.bayer = self->pattern != NULL, .row_order = LK_TOP_DOWN}, self->frames};
 }
 
 const char *lk_ser_warning(const lk_ser_reader *self)
@@ -298,8 +398,8 @@ static bool set_time_and_cards(lk_ser_reader *self, int64_t number, lk_frame *fr
                                lk_error *error)
 {
     const int64_t frame_ticks = number < self->stamps ? read_ticks(self, self->frames, number) : 0;
-    lk_ser_time(frame_ticks ? frame_ticks + self->ticks_to_utc : self->header.utc_ticks,
-                frame->time);
+    format_ticks(frame_ticks ? frame_ticks + self->ticks_to_utc : self->header.utc_ticks,
+                 frame->time);
     json_object_del(self->cards, "DATE-OBS");
     if (frame->time[0])
         lk_cards_add(self->cards, "DATE-OBS", json_string(frame->time),
@@ -307,12 +407,6 @@ static bool set_time_and_cards(lk_ser_reader *self, int64_t number, lk_frame *fr
     free(self->cards_text);
     frame->cards = self->cards_text = json_dumps(self->cards, JSON_COMPACT);
     return frame->cards || lk_fail_memory(error);
-}
-
-static void swap_bytes(uint16_t *pixels, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        pixels[i] = __builtin_bswap16(pixels[i]);
 }
 
 /* Converts pixels to a wider type in place, and therefore starts from the end. */
@@ -326,12 +420,13 @@ static void widen(uint8_t *pixels, size_t count, lk_pixel_type from, lk_pixel_ty
 bool lk_ser_read(lk_ser_reader *self, int64_t number, void *pixels, lk_frame *frame,
                  lk_error *error)
 {
-    const lk_format format = self->header.format;
+    const lk_format format = self->format;
     const size_t count = (size_t)format.shape.rows * format.shape.cols;
     if (!read_at(self, pixels, self->frame_bytes, frame_offset(self, number), error))
         return false;
     if (format.type == LK_UINT16 && self->order == LK_ORDER_BIG)
-        swap_bytes(pixels, count);
+        for (size_t i = 0; i < count; i++)
+            ((uint16_t *)pixels)[i] = __builtin_bswap16(((uint16_t *)pixels)[i]);
     if (frame->format.type != format.type)
         widen(pixels, count, format.type, frame->format.type);
     frame->pixels = pixels;
