@@ -6,6 +6,7 @@ unit_tests = {
   'config/settings': [],
   'config/settings_access': [],
   'config/settings_changes': [],
+  'device/failover': [],
   'formats/fits/cards': [],
   'formats/fits/reader': [],
   'formats/fits/writer': [],
@@ -27,6 +28,7 @@ unit_tests = {
   'util/log': [],
   'util/timestamp': [],
   'util/snapshot': [],
+  'util/worker': [],
 }
 
 foreach name, sources : unit_tests
