@@ -8,20 +8,14 @@
 #include "daemon/util/clock.h"
 
 static const struct {
-    /*
-     * A daemon that hangs up on a wrong key looks just like one that died during the handshake, so
-     * only this many failures in a row count as a rejection.
-     */
-    int failures_for_rejection;
-    int retry_ms;             /* after a failed handshake; ZeroMQ's own reconnect interval */
-    int rejected_retry_ms;    /* after a rejection, which is unlikely to end soon */
+    int hang_ups_for_rejection; /* in a row; a single one may be a daemon that started or died */
+    int retry_ms;             /* after a failed handshake, whose cause is unlikely to end sooner */
     int max_queued_events;    /* bounds the memory of a subscriber that does not read */
     int keepalive_idle_s;     /* TCP starts probing an idle peer, which may have lost power */
     int keepalive_interval_s; /* between those probes */
 } limits = {
-    .failures_for_rejection = 3,
-    .retry_ms = 100,
-    .rejected_retry_ms = 1000,
+    .hang_ups_for_rejection = 3,
+    .retry_ms = 1000,
     .max_queued_events = 1000,
     .keepalive_idle_s = 30,
     .keepalive_interval_s = 10,
@@ -49,6 +43,7 @@ static bool copy_keys(lk_connection *self, const luckyd_options *options, lk_err
            lk_fail(error, "this ZeroMQ was built without CURVE");
 }
 
+/* Replies have no queue limit, since the daemon drops those that do not fit. */
 static bool configure(const lk_connection *self)
 {
     const struct {
@@ -56,7 +51,6 @@ static bool configure(const lk_connection *self)
     } settings[] = {
         {ZMQ_LINGER, 0},
         {ZMQ_SNDHWM, 0}, /* Queued pixels are not copied, so a limit would save no memory. */
-                         /* Replies have no limit, since the daemon drops those that do not fit. */
         {ZMQ_RCVHWM, self->type == ZMQ_SUB ? limits.max_queued_events : 0},
         {ZMQ_IPV6, strchr(self->endpoint, '[') != NULL},
         {ZMQ_TCP_KEEPALIVE, 1},
@@ -89,15 +83,20 @@ static bool start_monitor(const lk_connection *self)
            zmq_connect(self->monitor, address) == 0;
 }
 
+static void close_socket(void **socket)
+{
+    if (*socket)
+        zmq_close(*socket);
+    *socket = NULL;
+}
+
 static void close_sockets(lk_connection *self)
 {
-    if (self->socket) {
+    if (self->socket)
         zmq_socket_monitor(self->socket, NULL, 0);
-        zmq_close(self->socket);
-    }
-    if (self->monitor)
-        zmq_close(self->monitor);
-    self->socket = self->monitor = NULL;
+    close_socket(&self->socket);
+    close_socket(&self->monitor);
+    close_socket(&self->probe);
     self->connected = false;
     self->retry_ns = INT64_MAX;
 }
@@ -159,41 +158,60 @@ static void describe_rejection(const lk_connection *self, bool denied, lk_error 
 }
 
 /*
- * Schedules a retry, since ZeroMQ stops reconnecting after some failures. `denied` means that the
- * daemon said so explicitly. Returns whether the failure counts as a rejection, with `error` set.
+ * The probe connects only once, so that it does not linger on a daemon that starts later. Without a
+ * probe no hang-up counts as a rejection, so a failure here needs no report.
  */
-static bool record_failed_handshake(lk_connection *self, bool denied, lk_error *error)
+static void open_probe(lk_connection *self)
 {
-    const int max = limits.failures_for_rejection;
-    self->failed_handshakes = denied ? max : LK_MIN(self->failed_handshakes + 1, max);
-    const bool rejected = self->failed_handshakes == max;
-    self->retry_ns =
-        lk_clock_ns() + (rejected ? limits.rejected_retry_ms : limits.retry_ms) * LK_NS_PER_MS;
-    if (rejected)
-        describe_rejection(self, denied, error);
-    return rejected;
+    const int off = 0, never = -1, ipv6 = strchr(self->endpoint, '[') != NULL;
+    self->probe = zmq_socket(self->context, ZMQ_STREAM);
+    zmq_setsockopt(self->probe, ZMQ_LINGER, &off, sizeof off);
+    zmq_setsockopt(self->probe, ZMQ_STREAM_NOTIFY, &off, sizeof off);
+    zmq_setsockopt(self->probe, ZMQ_RECONNECT_IVL, &never, sizeof never);
+    zmq_setsockopt(self->probe, ZMQ_IPV6, &ipv6, sizeof ipv6);
+    zmq_connect(self->probe, self->endpoint);
+}
+
+/*
+ * Returns whether the hang-ups in the handshake are a rejection. A daemon hangs up on a wrong
+ * server key, and so does a tunnel whose daemon is down: the monitor gives the same event for both.
+ * But only a daemon sends a greeting first, so a hang-up counts only if the probe has received one.
+ */
+static bool count_hang_up(lk_connection *self)
+{
+    const bool greeted = self->probe && zmq_recv(self->probe, NULL, 0, ZMQ_DONTWAIT) >= 0;
+    self->hang_ups = greeted ? LK_MIN(self->hang_ups + 1, limits.hang_ups_for_rejection) : 0;
+    close_socket(&self->probe);
+    open_probe(self);
+    return self->hang_ups == limits.hang_ups_for_rejection;
 }
 
 lk_connection_change lk_connection_check(lk_connection *self, lk_error *error)
 {
-    bool lost = false, rejected = false;
-    uint16_t event;
+    bool lost = false;
+    uint16_t event, failure = 0;
     while (self->monitor && zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
         zmq_recv(self->monitor, NULL, 0, ZMQ_DONTWAIT); /* Skips the event's second part. */
         lost |= self->connected;
         self->connected = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
         if (self->connected) {
-            self->failed_handshakes = 0;
+            failure = 0;
+            self->hang_ups = 0;
             self->retry_ns = INT64_MAX;
-            rejected = false;
-        } else if (event & HANDSHAKE_FAILURES) {
-            rejected =
-                record_failed_handshake(self, event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH, error);
+            close_socket(&self->probe);
+        } else if (event & HANDSHAKE_FAILURES) { /* ZeroMQ stops reconnecting after some. */
+            failure = event;
+            self->retry_ns = lk_clock_ns() + limits.retry_ms * LK_NS_PER_MS;
         }
     }
     if (!self->socket || lk_clock_ns() >= self->retry_ns)
         return LK_CONNECTION_NEEDS_REOPEN;
-    return lost ? LK_CONNECTION_LOST : rejected ? LK_CONNECTION_REJECTED : LK_CONNECTION_UNCHANGED;
+    if (lost)
+        return LK_CONNECTION_LOST;
+    if (!failure || (failure == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL && !count_hang_up(self)))
+        return LK_CONNECTION_UNCHANGED;
+    describe_rejection(self, failure == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH, error);
+    return LK_CONNECTION_REJECTED;
 }
 
 char *lk_connection_receive(lk_connection *self)

@@ -19,8 +19,10 @@ typedef struct lk_connection {
     /* To wait, poll both sockets until `retry_ns` at most. Then call `lk_connection_check`. */
     void *socket, *monitor;
     bool connected;
-    int failed_handshakes; /* since the latest successful one */
-    int64_t retry_ns;      /* when to replace the socket after a failed handshake, or INT64_MAX */
+    int64_t retry_ns; /* when to replace the socket after a failed handshake, or INT64_MAX */
+
+    void *probe;  /* after a hang-up in the handshake, a raw socket that listens for a daemon */
+    int hang_ups; /* such hang-ups in a row for which `probe` found a daemon */
 } lk_connection;
 
 /* What `lk_connection_check` found. */

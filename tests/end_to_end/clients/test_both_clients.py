@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import json
 import signal
+import socket
 import time
 
 import numpy as np
@@ -16,7 +17,7 @@ from astropy.io import fits
 from luckyd import NotStored
 from support.checks import check_latest, check_stored, column, digest, indices
 from support.clients import CClient, PythonClient, noise
-from support.harness import free_tcp_endpoint, wait_until
+from support.harness import TIMEOUT_S, free_tcp_endpoint, wait_until
 
 # Python cannot load a sanitized libluckyd. tests/unit/libluckyd and `lucky send` cover it there.
 pytestmark = pytest.mark.no_sanitizer
@@ -209,6 +210,27 @@ class TestDelivery:
         daemon.start()
         check_stored(burst.wait(), FRAMES, daemon.root)
 
+    @pytest.mark.parametrize("was_connected", [False, True])
+    def test_a_tunnel_whose_daemon_is_down_is_waited_for(self, harness, client, was_connected):
+        endpoint, (curve, keys) = free_tcp_endpoint(), curve_settings(harness.folder)
+        daemon = harness.daemon([{"endpoint": endpoint}], curve=curve)
+        sender = client.sender(endpoint, keys)
+        if was_connected:
+            daemon.start()
+            sender.send(FRAMES, "before").wait()
+            daemon.kill()
+        events, burst = client.watcher(endpoint, keys=keys, timeout=0), sender.send(FRAMES)
+        with socket.create_server(("127.0.0.1", int(endpoint.rpartition(":")[2]))) as tunnel:
+            tunnel.settimeout(TIMEOUT_S)
+            for _ in range(24):  # The sender and the watcher each see several hang-ups and probes.
+                tunnel.accept()[0].close()
+                with pytest.raises(TimeoutError):
+                    burst.wait(0.005)
+                with pytest.raises(TimeoutError):
+                    next(events)
+        daemon.start()
+        check_stored(burst.wait(), FRAMES, daemon.root)
+
     @pytest.mark.parametrize("transport", ["ipc", "tcp", "curve"])
     def test_nothing_is_lost_or_stored_twice_when_the_daemon_is_killed(
         self, harness, client, transport
@@ -357,10 +379,13 @@ class TestFailures:
         with pytest.raises(NotStored, match=r"before their release|frame 2 was changed.*copy="):
             burst.wait()
 
-    def test_a_frame_too_large_to_read_fails_and_does_not_block_the_next(self, daemon, sender):
+    def test_a_frame_too_large_to_read_fails_and_does_not_block_the_next(
+        self, daemon, client, sender
+    ):
+        limit = 3 if isinstance(client, CClient) else 5
         too_large = sender.send(np.zeros((1, 8200, 16384), "uint16"), "large")
         following = sender.send(FRAMES, "following")
-        with pytest.raises(NotStored, match=r"hung up 3 times.*memory_mib"):
+        with pytest.raises(NotStored, match=rf"hung up {limit} times.*memory_mib"):
             too_large.wait()
         check_stored(following.wait(), FRAMES, daemon.root)
 

@@ -37,12 +37,12 @@ def test_a_watcher_that_is_not_read_does_not_block_zeromq(monkeypatch):
     monkeypatch.setitem(zmq.Context.instance().sockopts, zmq.RECONNECT_IVL, 1)
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(TIMEOUT_S)
-        with luckyd.Watcher(f"tcp://127.0.0.1:{server.getsockname()[1]}") as events:
+        with luckyd.Watcher(f"tcp://127.0.0.1:{server.getsockname()[1]}", timeout=0) as events:
             # Each hang-up queues two monitor events, of which ZeroMQ holds 2,000 by default. If its
             # thread blocks on that queue, it stops reconnecting, and `accept` times out.
             for _ in range(1100):
                 server.accept()[0].close()
-            with pytest.raises(ConnectionRefusedError, match="hung up"):
+            with pytest.raises(TimeoutError, match="hung up"):
                 next(events)
 
 

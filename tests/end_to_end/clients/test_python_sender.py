@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import socket
 import sys
 import threading
 import tracemalloc
@@ -16,7 +15,7 @@ from astropy.io import fits
 from astropy.time import Time
 from support.checks import check_stored, column
 from support.clients import noise
-from support.harness import REPOSITORY, TIMEOUT_S, free_tcp_endpoint, wait_until
+from support.harness import REPOSITORY, TIMEOUT_S, wait_until
 
 pytestmark = pytest.mark.no_sanitizer
 
@@ -243,20 +242,3 @@ def test_a_program_that_forgets_to_close_loses_nothing(harness):
         command, env={"PYTHONPATH": ":".join([str(REPOSITORY / "tools/python"), *sys.path])}
     )
     assert (manifest_names(daemon), result.stderr) == (["5"], "")
-
-
-def test_a_tunnel_to_a_daemon_that_has_gone_down_is_not_a_rejection(harness):
-    endpoint = free_tcp_endpoint()
-    daemon = harness.daemon([{"endpoint": endpoint}]).start()
-    with connect(daemon) as sender:
-        sender.send(noise(), "before").wait()
-        daemon.kill()
-        burst = sender.send(noise(), "after")
-        with socket.create_server(("127.0.0.1", int(endpoint.rpartition(":")[2]))) as tunnel:
-            tunnel.settimeout(TIMEOUT_S)
-            for _ in range(4):  # one more than a sender that was never connected tolerates
-                tunnel.accept()[0].close()
-        with pytest.raises(TimeoutError, match="hung up"):
-            burst.wait(0)
-        daemon.start()
-    assert manifest_names(daemon) == ["after", "before"]

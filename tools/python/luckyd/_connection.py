@@ -17,9 +17,7 @@ Event = dict[str, Any]
 log = logging.getLogger("luckyd")
 
 RETRY_S = 1.0  # after a failed handshake, whose cause is unlikely to end sooner
-# A daemon that hangs up on a wrong key looks just like one that died during the handshake, so only
-# this many failures in a row count as a rejection.
-FAILURES_FOR_REJECTION = 3
+HANG_UPS_FOR_REJECTION = 3  # in a row; a single one may be a daemon that started or died
 MAX_QUEUED_EVENTS = 1000  # bounds the memory of a subscriber that does not read
 SOCKET_OPTIONS: dict[int, int] = {
     zmq.LINGER: 0,
@@ -28,10 +26,11 @@ SOCKET_OPTIONS: dict[int, int] = {
     zmq.TCP_KEEPALIVE_IDLE: 30,  # seconds before the first probe
     zmq.TCP_KEEPALIVE_INTVL: 10,  # seconds between probes
 }
+HANG_UP = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 HANDSHAKE_FAILURES: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "it does not admit this address or key",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "only one side uses CURVE, or it is not a luckyd",
-    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "it hung up; check the CURVE keys and the kind of socket",
+    HANG_UP: "it hung up; check the CURVE keys and the kind of socket, and that luckyd is running",
 }
 
 
@@ -89,9 +88,9 @@ class Connection:
     def __init__(self, endpoint: str, socket_type: int, curve: Curve | None) -> None:
         self.endpoint = endpoint
         self._socket_type, self._curve = socket_type, curve
-        self._was_connected = False  # A handshake has succeeded at some time.
-        self._failed_handshakes = 0  # since the latest successful one
-        self._failure: int | None = None  # the monitor's event for the latest of those
+        self._failure: int | None = None  # the monitor's event, if the latest handshake failed
+        self._probe: zmq.Socket[bytes] | None = None  # after a HANG_UP, it listens for a daemon
+        self._hang_ups = 0  # those in a row for which `_probe` found a daemon
         self._open()
 
     def _open(self) -> None:
@@ -128,7 +127,13 @@ class Connection:
         monitor.connect(address)
         return monitor
 
+    def _close_probe(self) -> None:
+        if self._probe:
+            self._probe.close(linger=0)
+        self._probe = None
+
     def close(self) -> None:
+        self._close_probe()
         if not self.socket.closed:
             self.socket.disable_monitor()
             self._monitor.close(linger=0)
@@ -155,9 +160,8 @@ class Connection:
     @property
     def rejected(self) -> bool:
         """Whether the daemon rejects the handshake."""
-        if self._failure == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
-            # Once the keys have worked, the likely cause is a tunnel to a daemon that is down.
-            return self._failed_handshakes >= FAILURES_FOR_REJECTION and not self._was_connected
+        if self._failure == HANG_UP:
+            return self._hang_ups >= HANG_UPS_FOR_REJECTION
         return self._failure is not None
 
     def raise_if_rejected(self) -> None:
@@ -166,26 +170,43 @@ class Connection:
 
     def update(self) -> bool:
         """Reads the monitor, and retries if that is due. Returns whether a connection broke."""
-        lost = False
+        lost = hung_up = False
         while self._monitor.poll(0):
             event = zmq.utils.monitor.recv_monitor_message(self._monitor)["event"]
             lost |= self.connected
             self.connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
             if self.connected:
-                self._was_connected, self._failed_handshakes = True, 0
-                self._failure, self._retry = None, Deadline(None)
+                self._failure, self._hang_ups, self._retry = None, 0, Deadline(None)
+                self._close_probe()
             elif event in HANDSHAKE_FAILURES:
+                hung_up = event == HANG_UP
                 self._record_failed_handshake(event)
+        if hung_up and self._failure:
+            self._count_hang_up()
         if self._retry.passed:
             self.reopen()
         return lost
 
     def _record_failed_handshake(self, event: int) -> None:
-        self._failed_handshakes += 1
+        first = self._failure is None
         self._failure = event
         self._retry = Deadline(RETRY_S)  # ZeroMQ stops reconnecting after some failures.
-        if self._failed_handshakes == 1:
+        if first:
             log.warning("%s", self.state)
+
+    def _count_hang_up(self) -> None:
+        """
+        A daemon hangs up on a wrong server key, and so does a tunnel whose daemon is down: the
+        monitor gives the same event for both. But only a daemon sends a greeting first, so a
+        hang-up counts only if the probe has received one.
+        """
+        self._hang_ups = self._hang_ups + 1 if self._probe and self._probe.poll(0) else 0
+        self._close_probe()
+        self._probe = self.socket.context.socket(zmq.STREAM)
+        self._probe.stream_notify = 0
+        self._probe.reconnect_ivl = -1  # so that it does not linger on a daemon that starts later
+        self._probe.ipv6 = self.socket.ipv6
+        self._probe.connect(self.endpoint)
 
     def receive(self) -> Event | None:
         """Returns the next event, or None if none has arrived. Logs and skips other messages."""

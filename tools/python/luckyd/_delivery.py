@@ -13,7 +13,7 @@ from ._pending_burst import PendingBurst
 POLL_S = 0.01  # ZeroMQ signals nothing when it has transmitted a frame.
 # The daemon always reads a frame up to this size. On a larger one it may hang up instead.
 ALWAYS_READ_BYTES = 256 << 20
-MAX_LARGE_FRAME_HANG_UPS = 3  # before the burst fails; a single one may be a restart
+MAX_LARGE_FRAME_HANG_UPS = 5  # before the burst fails; a single one may be a restart
 MAX_SILENT_HANG_UPS = 20  # before an error; a daemon that only crashes replies in between
 FIRST_WARNING_S = 5  # without a connection, which is longer than a daemon's restart
 WARNING_INTERVAL_S = 60  # between further warnings, so that they do not flood the log
