@@ -74,7 +74,7 @@ static bool scan(const lk_backlog *self, const lk_open_folders *in, lk_stage sta
 
 bool lk_backlog_open(lk_backlog *self, const lk_layout *layout, lk_error *error)
 {
-    self->folder = lk_path_of("%s/backlog", lk_layout_channel(layout, LK_RECORDS).text);
+    self->folder = lk_layout_record(layout, "backlog");
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
         if (!lk_backlog_recount(self, &layout->opened, stage, error))
             return false;
@@ -136,15 +136,15 @@ bool lk_backlog_begin(lk_backlog *self, const lk_open_folders *in, unsigned stag
 {
     bool ok = true;
     self->is_adding = true;
-    for (lk_stage stage = 0; stage < LK_STAGES; stage++)
+    for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         self->adding[stage] = self->latest[stage] + 1;
-    for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
-        ok = !(stages & 1U << stage) ||
-             create(in, path_being_added(self, stage, address).text, error);
+        if (ok && stages & 1U << stage)
+            ok = create(in, path_being_added(self, stage, address).text, error);
+    }
     /* The syncs come last, so that one commit of the file system's journal serves all entries. */
     for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
-        ok =
-            !(stages & 1U << stage) || lk_sync_folder_in(in, stage_folder(self, stage).text, error);
+        if (stages & 1U << stage)
+            ok = lk_sync_folder_in(in, stage_folder(self, stage).text, error);
     return ok;
 }
 

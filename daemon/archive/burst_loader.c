@@ -123,20 +123,6 @@ static bool load(void *context, int index, lk_error *error)
     return false;
 }
 
-static lk_slot slot_of(const lk_manifest_frame *frame)
-{
-    return (lk_slot){
-        .verdict = frame->verdict,
-        .score = frame->score,
-        .rank = frame->rank,
-        .group = frame->group,
-        .alignment = {.placed = frame->placed,
-                      .rows = (float)frame->shift.rows,
-                      .cols = (float)frame->shift.cols},
-        .digest = frame->digest,
-    };
-}
-
 bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params, lk_error *error)
 {
     const lk_manifest *manifest = self->manifest;
@@ -152,7 +138,7 @@ bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params
     self->burst->capacity = 1;
     self->burst->loader = (lk_frame_loader){load, self};
     for (int i = 0; i < manifest->frame_count; i++)
-        self->burst->slots[i] = slot_of(&manifest->frames[i]);
+        self->burst->slots[i].verdict = manifest->frames[i].verdict;
     return true;
 }
 

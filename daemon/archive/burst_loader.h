@@ -24,9 +24,9 @@ typedef struct lk_burst_loader {
     const lk_layout *layout; /* with its folders open */
     const lk_manifest *manifest;
     lk_burst_cache *cache; /* or NULL */
-    lk_worker *worker;     /* that reads pixels from files, or NULL for the calling thread */
+    lk_worker *worker;     /* reads pixels from files; with NULL, the calling thread does */
 
-    lk_burst *burst; /* the result; its slots have the manifest's verdicts, ranks and shifts */
+    lk_burst *burst; /* the result; its slots have verdicts, and `manifest` has the rest */
     int loaded;      /* the index of the frame in the buffer, or -1 */
 } lk_burst_loader;
 

@@ -92,8 +92,7 @@ static void start_at_last_burst(lk_clock_history *self, const lk_store *stores, 
     int64_t last_ns = INT64_MIN;
     for (const lk_store *store = stores; store < stores + count; store++) {
         struct stat info;
-        const lk_path records = lk_layout_channel(&store->layout, LK_RECORDS);
-        if (stat(lk_path_of("%s/journal", records.text).text, &info) == 0)
+        if (stat(lk_layout_record(&store->layout, LK_JOURNAL_NAME).text, &info) == 0)
             last_ns = LK_MAX(last_ns, modified_ns(&info));
     }
     const int64_t now_ns = lk_clock_history_running_ns(self);
@@ -125,7 +124,7 @@ static char *to_text(const lk_clock_history *self)
     json_t *json = json_pack("{s:s, s:I, s:I, s:o}", "boot_id", self->boot_id, "boot_ns",
                              (json_int_t)self->boot_ns, "running_ns",
                              (json_int_t)lk_clock_history_running_ns(self), "settings", periods);
-    char *text = json ? lk_json_dump(json) : NULL;
+    char *text = lk_json_dump(json);
     json_decref(json);
     return text;
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "daemon/archive/frame_header.h"
 #include "daemon/formats/fits/cards.h"
@@ -132,16 +131,6 @@ static const lk_fits_column columns[] = {
 };
 enum { TIME_BYTES = LK_TIME_SIZE - 1, ROW_BYTES = 4 + TIME_BYTES + 8 + 4 };
 
-static void put_row(char *at, const plane *frame, const lk_slot *slot)
-{
-    uint64_t score;
-    memcpy(&score, &(double){slot->rank ? slot->score : NAN}, sizeof score);
-    at = lk_fits_put_integer(at, frame->index, 4);
-    memcpy(at, frame->time, strlen(frame->time));
-    at = lk_fits_put_integer(at + TIME_BYTES, score, 8);
-    lk_fits_put_integer(at, slot->rank, 4);
-}
-
 static bool write_frame_table(cube *self, lk_error *error)
 {
     lk_fits_writer table;
@@ -153,8 +142,14 @@ static bool write_frame_table(cube *self, lk_error *error)
         return false;
     bool ok = true;
     for (int i = 0; ok && i < self->count; i++) {
-        char row[ROW_BYTES] = "";
-        put_row(row, &self->planes[i], &self->burst->slots[self->planes[i].index]);
+        const plane *frame = &self->planes[i];
+        const lk_slot *slot = &self->burst->slots[frame->index];
+        uint64_t score;
+        memcpy(&score, &(double){slot->rank ? slot->score : NAN}, sizeof score);
+        char row[ROW_BYTES] = "", *at = lk_fits_put_integer(row, frame->index, 4);
+        memcpy(at, frame->time, strlen(frame->time));
+        at = lk_fits_put_integer(at + TIME_BYTES, score, 8);
+        lk_fits_put_integer(at, slot->rank, 4);
         ok = lk_fits_put_bytes(&table, table.data_bytes, row, sizeof row, error);
     }
     self->bytes = lk_fits_next_hdu_offset(&table);

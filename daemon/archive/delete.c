@@ -1,9 +1,9 @@
 #include "daemon/archive/delete.h"
 
 #include <errno.h>
-#include <unistd.h>
 
-#include "daemon/util/text.h"
+#include "daemon/protocol/event.h"
+#include "daemon/util/log.h"
 
 static bool is_deletable(const lk_manifest_frame *frame)
 {
@@ -32,42 +32,39 @@ static bool remove_files(const lk_layout *layout, const lk_manifest *manifest, c
     return true;
 }
 
-/* Turns `manifest` into its next revision. Returns the report of that, or NULL if out of memory. */
-static lk_report *revise(lk_manifest *manifest, int revision, lk_deletion_cause cause)
+/* Saves `found->earlier` as its next revision. Lists the deleted frames in `indices`. */
+static bool save_revision(const lk_layout *layout, const lk_placement *found,
+                          lk_deletion_cause cause, json_t *indices, lk_error *error)
 {
-    lk_report *report = lk_report_new(LK_REPORT_DELETED, manifest->frame_count);
-    if (!report)
-        return NULL;
-    report->manifest = lk_manifest_ref(manifest);
-    report->cause = cause;
+    lk_manifest *manifest = found->earlier;
     for (int i = 0; i < manifest->frame_count; i++) {
         lk_manifest_frame *frame = &manifest->frames[i];
         if (!is_deletable(frame))
             continue;
         frame->path = NULL;
         frame->deleted = lk_deletion_cause_names[cause];
-        report->indices[report->file_count++] = i;
+        json_array_append_new(indices, json_integer(i));
     }
-    manifest->revision = revision;
+    manifest->revision = found->revision;
     manifest->added = 0;
     manifest->counts_before = (lk_verdict_counts){0};
-    return report;
+    const lk_path path = lk_layout_manifest(layout, &found->address, found->revision);
+    return lk_manifest_save(manifest, &layout->opened, path.text, error);
 }
 
-static bool record_deletion(lk_store *store, const lk_layout *layout, const lk_placement *found,
-                            lk_deletion_cause cause, lk_reports *reports, lk_error *error)
+static void report(lk_event_sink *sink, const lk_manifest *manifest, const char *cause,
+                   json_t *indices)
 {
-    const lk_path path = lk_layout_manifest(layout, &found->address, found->revision);
-    lk_report *report = revise(found->earlier, found->revision, cause);
-    if (!report)
-        return lk_fail_memory(error);
-    if (!lk_manifest_save(found->earlier, &layout->opened, path.text, error)) {
-        lk_report_free(report);
-        return false;
-    }
-    store->deleted_frames += report->file_count;
-    lk_reports_append(reports, report);
-    return true;
+    const int count = (int)json_array_size(indices);
+    json_t *event = lk_event_extend(lk_manifest_begin_event(manifest, "deleted"),
+                                    json_pack("{s:i, s:s, s:O}", "revision", manifest->revision,
+                                              "reason", cause, "indices", indices));
+    lk_log(LK_INFO, "%s: deleted the %d bad frames of burst %s, for %s", manifest->channel, count,
+           manifest->name, cause);
+    sink->deleted_frames += count;
+    if (sink->publish)
+        sink->publish(sink->context, event);
+    json_decref(event);
 }
 
 static bool rename_and_empty(const lk_layout *layout, const lk_manifest *manifest,
@@ -80,13 +77,17 @@ static bool rename_and_empty(const lk_layout *layout, const lk_manifest *manifes
            remove_files(layout, manifest, renamed, error);
 }
 
-static bool delete_bad(lk_store *store, const lk_layout *layout, const lk_address *address,
-                       lk_deletion_cause cause, lk_reports *reports, lk_error *error)
+bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_deletion_cause cause,
+                         lk_error *error)
 {
-    const lk_path folder = lk_layout_burst(layout, LK_BAD_FOLDER, address);
-    const lk_path renamed = lk_layout_deleting(layout, address, cause);
+    lk_layout layout;
+    if (!lk_store_open(store, &layout, error))
+        return false;
+    const lk_path folder = lk_layout_burst(&layout, LK_BAD_FOLDER, address);
+    const lk_path renamed = lk_layout_deleting(&layout, address, cause);
+    json_t *indices = json_array();
     lk_placement found = {.address = *address};
-    bool ok = lk_index_latest(layout, &found, error);
+    bool ok = lk_index_latest(&layout, &found, error);
     const bool needed = ok && has_deletable(found.earlier) && lk_is_id(found.earlier->id);
     char id[LK_ID_SIZE];
     snprintf(id, sizeof id, "%s", needed ? found.earlier->id : "");
@@ -97,28 +98,21 @@ static bool delete_bad(lk_store *store, const lk_layout *layout, const lk_addres
      * files are deleted first, and the lock is taken afterwards for the new revision.
      */
     lk_journal_entry lock;
-    bool locked = needed && lk_store_lock(store, &lock, layout, id, reports, &(lk_error){0});
-    ok = ok && (!locked || lk_index_latest(layout, &found, error));
+    bool locked = needed && lk_journal_open(&lock, &layout, id, &store->sink, &(lk_error){0});
+    ok = ok && (!locked || lk_index_latest(&layout, &found, error));
     if (ok && needed && has_deletable(found.earlier))
-        ok = rename_and_empty(layout, found.earlier, folder.text, renamed.text, error) &&
-             (locked || (locked = lk_store_lock(store, &lock, layout, id, reports, error))) &&
-             record_deletion(store, layout, &found, cause, reports, error);
+        ok = rename_and_empty(&layout, found.earlier, folder.text, renamed.text, error) &&
+             (locked || (locked = lk_journal_open(&lock, &layout, id, &store->sink, error))) &&
+             save_revision(&layout, &found, cause, indices, error);
     /* A folder that still holds somebody else's files gets its old name back. */
-    if (ok && lk_rmdir_in(&layout->opened, renamed.text) != 0 && errno != ENOENT)
-        lk_rename_in(&layout->opened, renamed.text, folder.text);
+    if (ok && lk_rmdir_in(&layout.opened, renamed.text) != 0 && errno != ENOENT)
+        lk_rename_in(&layout.opened, renamed.text, folder.text);
     if (locked)
         lk_journal_close(&lock, true);
-    lk_manifest_unref(found.earlier);
-    return ok;
-}
-
-bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_deletion_cause cause,
-                         lk_reports *reports, lk_error *error)
-{
-    lk_layout layout;
-    if (!lk_store_open(store, &layout, error))
-        return false;
-    const bool ok = delete_bad(store, &layout, address, cause, reports, error);
     lk_store_close(&layout);
+    if (ok && json_array_size(indices) > 0)
+        report(&store->sink, found.earlier, lk_deletion_cause_names[cause], indices);
+    json_decref(indices);
+    lk_manifest_unref(found.earlier);
     return ok;
 }

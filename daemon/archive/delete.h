@@ -14,7 +14,7 @@
 /*
  * Removes only files that the manifest lists as bad or invalid, and none of a burst that has
  * `keep_all`. It also finishes a deletion for the same `cause` that was interrupted. If there was
- * anything to delete, it appends a report to `reports`.
+ * anything to delete, it logs that and reports it to the store's `sink`.
  */
 bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_deletion_cause cause,
-                         lk_reports *reports, lk_error *error);
+                         lk_error *error);

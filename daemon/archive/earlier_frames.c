@@ -94,8 +94,8 @@ static bool read_frames(read_job *self, lk_error *error)
     return true;
 }
 
-static bool read_if_rest(lk_earlier_frames *self, lk_store *store, const lk_layout *layout,
-                         const lk_burst *rest, lk_error *error)
+static bool read_if_continued(lk_earlier_frames *self, lk_store *store, const lk_layout *layout,
+                              const lk_burst *rest, lk_error *error)
 {
     lk_placement placement;
     bool ok = lk_index_place(layout, rest, &placement, error);
@@ -114,16 +114,15 @@ static bool read_if_rest(lk_earlier_frames *self, lk_store *store, const lk_layo
 }
 
 bool lk_earlier_frames_read(lk_earlier_frames *self, lk_store *store, const lk_burst *rest,
-                            lk_reports *reports, lk_error *error)
+                            lk_error *error)
 {
     lk_layout layout;
     lk_journal_entry lock;
     *self = (lk_earlier_frames){0};
-    if (!lk_store_open(store, &layout, error))
-        return false;
-    bool ok = lk_store_lock(store, &lock, &layout, rest->id, reports, error);
+    bool ok = lk_store_open(store, &layout, error) &&
+              lk_journal_open(&lock, &layout, rest->id, &store->sink, error);
     if (ok) {
-        ok = read_if_rest(self, store, &layout, rest, error);
+        ok = read_if_continued(self, store, &layout, rest, error);
         lk_journal_close(&lock, true);
     }
     lk_store_close(&layout);

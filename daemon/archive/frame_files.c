@@ -9,7 +9,6 @@
 #include "daemon/archive/frame_header.h"
 #include "daemon/formats/fits/image_writer.h"
 #include "daemon/util/files.h"
-#include "daemon/util/text.h"
 
 enum {
     /* How many files are open at once, waiting to be synced together. */
@@ -22,7 +21,7 @@ typedef struct open_file {
     int fd;
     _Atomic int64_t *progress;
     lk_fits_image image;
-    const void *pixels; /* that are still to be written, or NULL */
+    const void *pixels; /* NULL unless they are still to be written */
     bool ok;
     lk_error error;
 } open_file;

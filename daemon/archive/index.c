@@ -23,23 +23,18 @@ static json_t *new_key(const char *run, const char *id)
     return json_pack("[s?, s]", run, id);
 }
 
-static void append_digest(json_t *key, const lk_digest *digest)
+static void append_digest(json_t *key, bool has_digest, lk_digest digest)
 {
     char text[LK_DIGEST_TEXT_SIZE];
-    json_array_append_new(key, digest ? json_string(lk_digest_text(*digest, text)) : json_null());
-}
-
-/* Returns the digest of a frame of the burst, or NULL if the frame is missing. */
-static const lk_digest *digest_of(const lk_burst *burst, int index)
-{
-    return burst->slots[index].verdict == LK_MISSING ? NULL : &burst->slots[index].digest;
+    json_array_append_new(key,
+                          has_digest ? json_string(lk_digest_text(digest, text)) : json_null());
 }
 
 static json_t *key_of_burst(const lk_burst *burst, key_kind kind)
 {
     json_t *key = new_key(burst->run, burst->id);
     for (int i = 0; kind == BY_CONTENT && i < burst->count; i++)
-        append_digest(key, digest_of(burst, i));
+        append_digest(key, burst->slots[i].verdict != LK_MISSING, burst->slots[i].digest);
     return key;
 }
 
@@ -48,7 +43,7 @@ static json_t *key_of_manifest(const lk_manifest *manifest, key_kind kind)
 {
     json_t *key = new_key(manifest->run, manifest->id);
     for (int i = 0; kind == BY_CONTENT && i < manifest->frame_count; i++)
-        append_digest(key, manifest->frames[i].has_digest ? &manifest->frames[i].digest : NULL);
+        append_digest(key, manifest->frames[i].has_digest, manifest->frames[i].digest);
     return key;
 }
 
@@ -61,8 +56,7 @@ static bool entry_path(const lk_layout *layout, json_t *key, lk_path *path, lk_e
         return lk_fail_memory(error);
     lk_digest_text(lk_digest_of(text, strlen(text)), hash);
     free(text);
-    *path =
-        lk_path_of("%s/ledger/%.2s/%s", lk_layout_channel(layout, LK_RECORDS).text, hash, hash + 2);
+    *path = lk_path_of("%s/%.2s/%s", lk_layout_record(layout, "ledger").text, hash, hash + 2);
     return true;
 }
 
@@ -200,12 +194,11 @@ static lk_burst_match compare(const lk_manifest *earlier, burst_end end, const l
     bool adds = false, shares = false, lacks = false;
     for (int i = 0; i < burst->count; i++) {
         const lk_manifest_frame *stored = i < earlier->frame_count ? &earlier->frames[i] : NULL;
-        const lk_digest *digest = digest_of(burst, i);
-        if (!digest)
+        if (burst->slots[i].verdict == LK_MISSING)
             lacks |= stored && stored->path;
         else if (stored && !stored->has_digest)
             adds = true;
-        else if (stored && lk_digest_equal(*digest, stored->digest))
+        else if (stored && lk_digest_equal(burst->slots[i].digest, stored->digest))
             shares = true;
         else
             return LK_MATCH_NONE;

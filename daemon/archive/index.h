@@ -21,8 +21,7 @@ typedef enum lk_burst_match {
     LK_MATCH_NONE,     /* It matches no stored burst. */
     LK_MATCH_REPEAT,   /* Every frame of it is stored already. */
     LK_MATCH_SUPERSET, /* It has all the stored frames of a burst, and some that were missing. */
-    LK_MATCH_CONTINUATION, /* It has missing frames of a stored burst but lacks others; see
-                              earlier_frames.h. */
+    LK_MATCH_CONTINUATION, /* It has missing frames of a stored burst, but lacks others. */
 } lk_burst_match;
 
 /* Where a burst is stored, or is to be stored. */

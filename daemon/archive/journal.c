@@ -8,12 +8,9 @@
 #include <unistd.h>
 
 #include "daemon/archive/relocate.h"
+#include "daemon/protocol/event.h"
+#include "daemon/util/log.h"
 #include "daemon/util/text.h"
-
-static lk_path journal_folder(const lk_layout *layout)
-{
-    return lk_path_of("%s/journal", lk_layout_channel(layout, LK_RECORDS).text);
-}
 
 /* The contents of an entry. The pointers borrow from `json`. */
 typedef struct record {
@@ -42,21 +39,15 @@ static bool read_record(const lk_journal_entry *self, record *entry, lk_error *e
     return true;
 }
 
-/* Moves a file, if it exists, to the report's folder, and adds it to the report. */
-static bool move_to_recovered(const lk_open_folders *in, const char *path, lk_report *report,
-                              lk_error *error)
+/* Moves a file, if it exists, to `folder`, and appends its new path to the array `moved`. */
+static bool move_if_present(const lk_open_folders *in, const char *path, const char *folder,
+                            json_t *moved, lk_error *error)
 {
     if (!lk_exists_in(in, path))
         return true;
-    char *to = strdup(lk_path_of("%s/%s", report->folder.text, basename(path)).text);
-    if (!to)
-        return lk_fail_memory(error);
-    if (!lk_make_folder_in(in, report->folder.text, error) || !lk_move_in(in, path, to, error)) {
-        free(to);
-        return false;
-    }
-    report->paths[report->file_count++] = to;
-    return true;
+    const lk_path to = lk_path_of("%s/%s", folder, basename(path));
+    return lk_make_folder_in(in, folder, error) && lk_move_in(in, path, to.text, error) &&
+           (json_array_append_new(moved, lk_json_text(to.text)) == 0 || lk_fail_memory(error));
 }
 
 /* Returns an unused folder in recovered/. One that a failed attempt left empty counts as unused. */
@@ -72,8 +63,8 @@ static lk_path choose_recovered_folder(const lk_layout *layout, const record *en
     }
 }
 
-static bool move_listed_files(const lk_layout *layout, const record *entry, lk_report *report,
-                              lk_error *error)
+static bool move_listed_files(const lk_layout *layout, const record *entry, const char *folder,
+                              json_t *moved, lk_error *error)
 {
     const lk_open_folders *in = &layout->opened;
     /*
@@ -89,8 +80,8 @@ static bool move_listed_files(const lk_layout *layout, const record *entry, lk_r
         if (committed_elsewhere && lk_text_equal(path.text, listed))
             continue;
         /* In an uncommitted replacement, the file at `path` is still the earlier ranking's. */
-        if ((!entry->replaced && !move_to_recovered(in, path.text, report, error)) ||
-            !move_to_recovered(in, lk_path_of("%s" LK_PART, path.text).text, report, error))
+        if ((!entry->replaced && !move_if_present(in, path.text, folder, moved, error)) ||
+            !move_if_present(in, lk_path_of("%s" LK_PART, path.text).text, folder, moved, error))
             return false;
         /* This succeeds once the folder is empty, which frees the burst's name. */
         lk_rmdir_in(in, lk_path_parent(path.text).text);
@@ -98,24 +89,26 @@ static bool move_listed_files(const lk_layout *layout, const record *entry, lk_r
     return true;
 }
 
-static bool recover_uncommitted(const lk_layout *layout, const record *entry, lk_reports *reports,
+static bool recover_uncommitted(const lk_layout *layout, const record *entry, lk_event_sink *sink,
                                 lk_error *error)
 {
-    /* Each listed path may have both a file and a part file. */
-    lk_report *report = lk_report_new(LK_REPORT_RECOVERED, 2 * (int)json_array_size(entry->paths));
-    if (!report)
-        return lk_fail_memory(error);
-    memcpy(report->channel, layout->channel, sizeof report->channel);
-    memcpy(report->name, entry->address.name, sizeof report->name);
-    report->folder = choose_recovered_folder(layout, entry);
-
-    const bool ok = move_listed_files(layout, entry, report, error);
-    if (report->file_count == 0) {
-        lk_report_free(report);
-        return ok;
+    const lk_path folder = choose_recovered_folder(layout, entry);
+    json_t *moved = json_array();
+    bool ok = move_listed_files(layout, entry, folder.text, moved, error);
+    const int count = (int)json_array_size(moved);
+    json_t *event = lk_event_extend(lk_event_new("recovered", layout->channel),
+                                    json_pack("{s:s, s:s, s:o}", "name", entry->address.name,
+                                              "folder", folder.text, "paths", moved));
+    if (count > 0) {
+        ok = ok && lk_sync_folder_in(&layout->opened, folder.text, error);
+        lk_log(LK_WARNING, "%s: burst %s was never committed; its %d files are recovered in %s",
+               layout->channel, entry->address.name, count, folder.text);
+        sink->recovered_files += count;
+        if (sink->publish)
+            sink->publish(sink->context, event);
     }
-    lk_reports_append(reports, report);
-    return ok && lk_sync_folder_in(&layout->opened, report->folder.text, error);
+    json_decref(event);
+    return ok;
 }
 
 /* `files` is a set of paths, held as an object's keys. This syncs each of their folders once. */
@@ -210,7 +203,7 @@ bool lk_journal_replace(const lk_journal_entry *self, lk_error *error)
 }
 
 /* No file is created until the entry is synced, so one that is empty or cut short needs nothing. */
-static bool recover(const lk_journal_entry *self, lk_reports *reports, lk_error *error)
+static bool recover(const lk_journal_entry *self, lk_event_sink *sink, lk_error *error)
 {
     const lk_layout *layout = self->layout;
     const lk_open_folders *in = &layout->opened;
@@ -228,16 +221,16 @@ static bool recover(const lk_journal_entry *self, lk_reports *reports, lk_error 
     } else if (listed) {
         lk_unlink_in(in, part.text);
         lk_unlink_in(in, lk_path_of("%s" LK_PART, part.text).text);
-        ok = recover_uncommitted(layout, &entry, reports, error);
+        ok = recover_uncommitted(layout, &entry, sink, error);
     }
     json_decref(entry.json);
     return ok || lk_fail_prefix(error, "cannot recover after a crash");
 }
 
 bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char *id,
-                     lk_reports *reports, lk_error *error)
+                     lk_event_sink *sink, lk_error *error)
 {
-    const lk_path folder = journal_folder(layout);
+    const lk_path folder = lk_layout_record(layout, LK_JOURNAL_NAME);
     self->layout = layout;
     self->path = lk_path_of("%s/%s", folder.text, id);
     if (!lk_make_folder_in(&layout->opened, folder.text, error))
@@ -245,7 +238,7 @@ bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char
     self->fd = lk_lock_file_in(&layout->opened, self->path.text, O_CREAT, LOCK_EX);
     if (self->fd < 0)
         return lk_fail_errno(error, "cannot write %s", self->path.text);
-    if (recover(self, reports, error))
+    if (recover(self, sink, error))
         return true;
     lk_journal_close(self, false);
     return false;
@@ -300,9 +293,9 @@ void lk_journal_close(lk_journal_entry *self, bool consistent)
     close(self->fd);
 }
 
-bool lk_journal_recover(const lk_layout *layout, lk_reports *reports, lk_error *error)
+bool lk_journal_recover(const lk_layout *layout, lk_event_sink *sink, lk_error *error)
 {
-    const lk_path folder = journal_folder(layout);
+    const lk_path folder = lk_layout_record(layout, LK_JOURNAL_NAME);
     DIR *listing = lk_opendir_in(&layout->opened, folder.text);
     if (!listing)
         return errno == ENOENT || lk_fail_errno(error, "cannot read %s", folder.text);
@@ -314,7 +307,7 @@ bool lk_journal_recover(const lk_layout *layout, lk_reports *reports, lk_error *
             continue;
         entry.fd = lk_lock_file_in(&layout->opened, entry.path.text, 0, LOCK_EX | LOCK_NB);
         if (entry.fd >= 0) {
-            ok = recover(&entry, reports, error);
+            ok = recover(&entry, sink, error);
             lk_journal_close(&entry, ok);
         } else if (errno != EWOULDBLOCK && errno != ENOENT) {
             ok = lk_fail_errno(error, "cannot open %s", entry.path.text);

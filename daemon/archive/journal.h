@@ -11,7 +11,16 @@
  */
 #pragma once
 
-#include "daemon/archive/report.h"
+#include "daemon/archive/layout.h"
+#include "daemon/archive/manifest.h"
+
+/* Receives what the archive does besides storing bursts. Any thread may use it. */
+typedef struct lk_event_sink {
+    /* Borrows each `recovered` or `deleted` event. Without this function they are only logged. */
+    void (*publish)(void *context, json_t *event);
+    void *context;
+    _Atomic int64_t recovered_files, deleted_frames; /* totals since the start */
+} lk_event_sink;
 
 /* An entry that is open and locked. It belongs to one thread. */
 typedef struct lk_journal_entry {
@@ -22,10 +31,10 @@ typedef struct lk_journal_entry {
 
 /*
  * Locks the entry for `id`, waiting for whoever holds it, and recovers what a crash left in it. A
- * recovery that moves files appends to `reports`. After a success `lk_journal_close` must follow.
+ * recovery that moves files is reported to `sink`. After a success `lk_journal_close` must follow.
  */
 bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char *id,
-                     lk_reports *reports, lk_error *error);
+                     lk_event_sink *sink, lk_error *error);
 
 /*
  * Durably lists the files of `manifest`, and `manifest_path`, whose existence will mean that they
@@ -48,4 +57,4 @@ bool lk_journal_replace(const lk_journal_entry *self, lk_error *error);
 void lk_journal_close(lk_journal_entry *self, bool consistent);
 
 /* Recovers every entry that is not locked, moving uncommitted frames to the recovered folder. */
-bool lk_journal_recover(const lk_layout *layout, lk_reports *reports, lk_error *error);
+bool lk_journal_recover(const lk_layout *layout, lk_event_sink *sink, lk_error *error);

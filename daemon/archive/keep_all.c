@@ -2,33 +2,25 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "daemon/util/clock.h"
 #include "daemon/util/text.h"
 
-static lk_path file_path(const lk_store *store)
-{
-    return lk_path_of("%s/keep_all", lk_layout_channel(&store->layout, LK_RECORDS).text);
-}
-
-static bool write_file(const lk_open_folders *in, const char *path, int64_t now_ns, int64_t left_ns,
-                       lk_error *error)
-{
-    if (left_ns == 0) /* Removing the file also works on a full disk. */
-        return lk_unlink_in(in, path) == 0 || errno == ENOENT ||
-               lk_fail_errno(error, "cannot remove %s", path);
-    char text[80];
-    snprintf(text, sizeof text, "{\"running_ns\": %" PRId64 ", \"left_ns\": %" PRId64 "}", now_ns,
-             left_ns);
-    return lk_save_in(in, path, text, LK_SAVE_REPLACE, error);
-}
+static const char file_name[] = "keep_all";
 
 bool lk_keep_all_save(const lk_store *store, int64_t now_ns, int64_t left_ns, lk_error *error)
 {
+    const lk_path path = lk_layout_record(&store->layout, file_name);
+    char text[80];
+    snprintf(text, sizeof text, "{\"running_ns\": %" PRId64 ", \"left_ns\": %" PRId64 "}", now_ns,
+             left_ns);
     lk_open_folders root = {0};
-    const bool ok = lk_volume_open(&store->volumes.storage[0], &root, error) &&
-                    write_file(&root, file_path(store).text, now_ns, left_ns, error);
+    bool ok = lk_volume_open(&store->volumes.storage[0], &root, error);
+    if (ok && left_ns != 0)
+        ok = lk_save_in(&root, path.text, text, LK_SAVE_REPLACE, error);
+    else if (ok) /* Removing the file also works on a full disk. */
+        ok = lk_unlink_in(&root, path.text) == 0 || errno == ENOENT ||
+             lk_fail_errno(error, "cannot remove %s", path.text);
     lk_open_folders_close(&root);
     return ok;
 }
@@ -43,7 +35,7 @@ static int64_t left_by_time_of_day(const json_t *json, const char *path)
 
 int64_t lk_keep_all_left_ns(const lk_store *store, int64_t now_ns)
 {
-    const lk_path path = file_path(store);
+    const lk_path path = lk_layout_record(&store->layout, file_name);
     json_t *json;
     lk_load_json(path.text, &json, &(lk_error){0});
     const int64_t passed_ns = LK_MAX(now_ns - lk_json_integer_at(json, "running_ns"), 0);

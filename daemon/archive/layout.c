@@ -17,6 +17,11 @@ lk_path lk_layout_channel(const lk_layout *self, lk_folder folder)
     return lk_path_of("%s/%s", self->folders[folder].text, self->channel);
 }
 
+lk_path lk_layout_record(const lk_layout *self, const char *name)
+{
+    return lk_path_of("%s/%s", lk_layout_channel(self, LK_RECORDS).text, name);
+}
+
 lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_address *address)
 {
     return lk_path_of("%s/%s/%s", lk_layout_channel(self, folder).text, address->day,

@@ -17,6 +17,7 @@ enum { LK_MANIFEST_DEPTH = 3, LK_FRAME_DEPTH = 4 };
 
 #define LK_FRAME_NAME "%04d.fits" /* a format for the frame's index */
 #define LK_CUBE_NAME "cube.fits"
+#define LK_JOURNAL_NAME "journal"
 /* In a stack's file name, this precedes the group's number. No burst's name has a +. */
 #define LK_GROUP_MARK "+g"
 
@@ -52,6 +53,8 @@ extern const char *const lk_deletion_cause_names[LK_DELETION_CAUSES + 1];
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error);
 
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder);
+/* Returns the path of the file or folder `name` among the channel's records. */
+lk_path lk_layout_record(const lk_layout *self, const char *name);
 lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_address *address);
 lk_path lk_layout_manifest(const lk_layout *self, const lk_address *address, int revision);
 lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_address *address,

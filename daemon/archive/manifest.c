@@ -12,24 +12,18 @@
 /* Shifts are rounded to this fraction of a pixel: finer than their error, and short in decimal. */
 enum { SHIFT_STEPS_PER_PIXEL = 256 };
 
-/* A string that a manifest owns. Those of a parsed manifest point into its JSON instead. */
-struct lk_manifest_string {
-    struct lk_manifest_string *next;
-    char text[];
-};
-
+/* The groups follow the frames in the same block. */
 static lk_manifest *allocate(int frame_count, int group_count)
 {
-    lk_manifest *self = calloc(1, sizeof *self + frame_count * sizeof *self->frames);
-    if (self && group_count > 0 && !(self->groups = calloc(group_count, sizeof *self->groups))) {
-        free(self);
+    lk_manifest *self = calloc(1, sizeof *self + frame_count * sizeof *self->frames +
+                                      group_count * sizeof *self->groups);
+    if (!self)
         return NULL;
-    }
-    if (self) {
-        self->references = 1;
-        self->frame_count = frame_count;
-        self->group_count = group_count;
-    }
+    self->references = 1;
+    self->strings = json_array();
+    self->frame_count = frame_count;
+    self->group_count = group_count;
+    self->groups = (lk_manifest_group *)(self->frames + frame_count);
     return self;
 }
 
@@ -44,30 +38,19 @@ void lk_manifest_unref(lk_manifest *self)
 {
     if (!self || --self->references > 0)
         return;
-    for (struct lk_manifest_string *string = self->strings, *next; string; string = next) {
-        next = string->next;
-        free(string);
-    }
+    json_decref(self->strings);
     json_decref(self->parsed);
     json_decref(self->warnings);
     json_decref(self->settings);
-    free(self->groups);
     free(self);
 }
 
 bool lk_manifest_set_string(lk_manifest *self, const char **member, const char *text)
 {
-    *member = NULL;
-    if (!text)
-        return true;
-    const size_t size = strlen(text) + 1;
-    struct lk_manifest_string *string = malloc(sizeof *string + size);
-    if (!string)
-        return false;
-    string->next = self->strings;
-    self->strings = string;
-    *member = memcpy(string->text, text, size);
-    return true;
+    json_t *copy = text ? json_string_nocheck(text) : NULL;
+    const bool ok = !text || json_array_append_new(self->strings, copy) == 0;
+    *member = ok ? json_string_value(copy) : NULL;
+    return ok;
 }
 
 static lk_verdict_counts count_verdicts(const lk_manifest *self)
@@ -130,16 +113,8 @@ static bool copy_frame(lk_manifest *self, const lk_slot *slot, int index)
 
 static lk_ranking_summary summarize(lk_rect region, double quality, double spread_to_noise)
 {
-    return (lk_ranking_summary){region, quality, spread_to_noise,
-                                .within_noise =
-                                    spread_to_noise < LK_MIN_SPREAD_TO_NOISE || quality == 0};
-}
-
-static bool copy_group(lk_manifest *self, const lk_group *group, int number)
-{
-    self->groups[number] = (lk_manifest_group){
-        group->count, summarize(group->area, group->quality, group->spread_to_noise)};
-    return lk_manifest_set_string(self, &self->groups[number].ranking.reason, group->error);
+    const bool within_noise = spread_to_noise < LK_MIN_SPREAD_TO_NOISE || quality == 0;
+    return (lk_ranking_summary){region, quality, spread_to_noise, within_noise, .reason = NULL};
 }
 
 static bool copy_strings(lk_manifest *self, const lk_burst *burst)
@@ -172,8 +147,12 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
 
     bool ok = self->warnings && lk_manifest_set_string(self, &self->channel, channel) &&
               lk_manifest_set_string(self, &self->name, name) && copy_strings(self, burst);
-    for (int i = 0; ok && i < self->group_count; i++)
-        ok = copy_group(self, &burst->groups[i], i);
+    for (int i = 0; ok && i < self->group_count; i++) {
+        const lk_group *group = &burst->groups[i];
+        self->groups[i] = (lk_manifest_group){
+            group->count, summarize(group->area, group->quality, group->spread_to_noise)};
+        ok = lk_manifest_set_string(self, &self->groups[i].ranking.reason, group->error);
+    }
     for (int i = 0; ok && i < self->frame_count; i++)
         ok = copy_frame(self, &burst->slots[i], i);
     if (!ok) {
@@ -246,7 +225,7 @@ static lk_manifest_frame parse_frame(const json_t *entry, int index)
         .index = index,
         .verdict = verdict == LK_VERDICTS ? LK_UNRANKED : verdict,
         .score = number_or_nan(entry, "score"),
-        .rank = (int)integer_or(entry, "rank", 0),
+        .rank = (int)lk_json_integer_at(entry, "rank"),
         .group = (int)integer_or(entry, "group", LK_NO_GROUP),
         .reason = optional_string(entry, "reason"),
         .source = optional_string(entry, "source"),
@@ -276,9 +255,9 @@ static lk_ranking_summary parse_ranking(const json_t *object)
 
 static lk_verdict_counts parse_counts(const json_t *object)
 {
-    lk_verdict_counts counts = {.expected = (int)integer_or(object, "expected", 0)};
+    lk_verdict_counts counts = {.expected = (int)lk_json_integer_at(object, "expected")};
     for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++)
-        counts.of[verdict] = (int)integer_or(object, lk_verdict_names[verdict], 0);
+        counts.of[verdict] = (int)lk_json_integer_at(object, lk_verdict_names[verdict]);
     return counts;
 }
 
@@ -314,7 +293,7 @@ static void parse_burst_members(lk_manifest *self, const json_t *json)
     self->counts = parse_counts(json_object_get(json, "counts"));
     self->revision = (int)integer_or(json, "revision", 1);
     self->rankings = (int)LK_MAX(integer_or(json, "rankings", 1), 1);
-    self->added = (int)integer_or(json, "added", 0);
+    self->added = (int)lk_json_integer_at(json, "added");
     self->warnings = json_incref(json_object_get(json, "warnings"));
     self->settings = json_incref(json_object_get(json, "settings"));
     self->counts_before = parse_counts(json_object_get(json, "counts_before"));
@@ -324,13 +303,13 @@ static void parse_burst_members(lk_manifest *self, const json_t *json)
 
 static bool check_required(json_t *json, bool needs_revision, lk_format *format, lk_error *error)
 {
+    const char *members =
+        needs_revision ? "{s:s, s:s, s:i, s:{}, s:[{}]}" : "{s:s, s:s, s?i, s:{}, s:[{}]}";
     json_error_t problem;
     if (!json)
         return lk_fail(error, "it is not JSON");
-    if (json_unpack_ex(json, &problem, JSON_VALIDATE_ONLY,
-                       needs_revision ? "{s:s, s:s, s:i, s:{}, s:[{}]}"
-                                      : "{s:s, s:s, s?i, s:{}, s:[{}]}",
-                       "channel", "name", "revision", "counts", "frames") != 0)
+    if (json_unpack_ex(json, &problem, JSON_VALIDATE_ONLY, members, "channel", "name", "revision",
+                       "counts", "frames") != 0)
         return lk_fail(error, "%s", problem.text);
     return lk_format_from_json(json, format) || lk_fail(error, "its shape or type is damaged");
 }
@@ -353,7 +332,7 @@ static lk_manifest *parse(json_t *json, bool needs_revision, lk_error *error)
     for (int i = 0; i < self->group_count; i++) {
         const json_t *group = json_array_get(groups, i);
         self->groups[i] =
-            (lk_manifest_group){(int)integer_or(group, "expected", 0), parse_ranking(group)};
+            (lk_manifest_group){(int)lk_json_integer_at(group, "expected"), parse_ranking(group)};
     }
     for (int i = 0; i < self->frame_count; i++)
         self->frames[i] = parse_frame(json_array_get(frames, i), i);
@@ -390,14 +369,6 @@ static bool validate_frame(const lk_manifest_frame *frame, const json_t *entry, 
     return frame->deleted || lk_fail(error, "has no path, and no deletion is recorded");
 }
 
-static bool validate_count(const lk_manifest *self, const char *key, int found, lk_error *error)
-{
-    const int64_t stated = integer_or(json_object_get(self->parsed, "counts"), key, 0);
-    return stated == found ||
-           lk_fail(error, "its counts do not add up: %s is %" PRId64 ", but it lists %d", key,
-                   stated, found);
-}
-
 bool lk_manifest_validate(const lk_manifest *self, lk_error *error)
 {
     const json_t *entries = json_object_get(self->parsed, "frames");
@@ -407,15 +378,18 @@ bool lk_manifest_validate(const lk_manifest *self, lk_error *error)
             return lk_fail(error, "frame %d %s", i, problem.text);
     }
     const lk_verdict_counts found = count_verdicts(self);
-    for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++)
-        if (!validate_count(self, lk_verdict_names[verdict], found.of[verdict], error))
-            return false;
-    return validate_count(self, "expected", found.expected, error);
+    for (int i = 0; i <= LK_VERDICTS; i++) {
+        const char *key = i < LK_VERDICTS ? lk_verdict_names[i] : "expected";
+        const int64_t stated = lk_json_integer_at(json_object_get(self->parsed, "counts"), key);
+        const int listed = i < LK_VERDICTS ? found.of[i] : found.expected;
+        if (stated != listed)
+            return lk_fail(error, "its counts do not add up: %s is %" PRId64 ", but it lists %d",
+                           key, stated, listed);
+    }
+    return true;
 }
 
 /* To JSON. Each function returns NULL if out of memory, which `json_pack` passes on. */
-
-typedef enum json_form { RANKED_EVENT, STORED_EVENT, MANIFEST_FILE } json_form;
 
 static json_t *number_or_null(double value)
 {
@@ -441,7 +415,7 @@ static json_t *set(json_t *object, const char *key, json_t *value)
 }
 
 static json_t *frame_to_json(const lk_manifest *self, const lk_manifest_frame *frame,
-                             json_form form)
+                             bool is_stored)
 {
     json_t *entry = set(json_object(), "index", json_integer(frame->index));
     entry = set(entry, "verdict", json_string(lk_verdict_names[frame->verdict]));
@@ -458,7 +432,7 @@ static json_t *frame_to_json(const lk_manifest *self, const lk_manifest_frame *f
                               : json_null());
     if (frame->reference != LK_NO_REFERENCE)
         entry = set(entry, "reference", json_integer(frame->reference));
-    if (form == RANKED_EVENT)
+    if (!is_stored)
         return entry;
 
     char digest[LK_DIGEST_TEXT_SIZE];
@@ -482,16 +456,6 @@ static json_t *add_ranking(json_t *object, const lk_ranking_summary *ranking)
     return set(object, "reason", lk_json_text(ranking->reason));
 }
 
-static json_t *groups_to_json(const lk_manifest *self)
-{
-    json_t *groups = json_array();
-    for (int i = 0; i < self->group_count; i++)
-        groups =
-            append(groups, add_ranking(json_pack("{s:i}", "expected", self->groups[i].frame_count),
-                                       &self->groups[i].ranking));
-    return groups;
-}
-
 static json_t *counts_to_json(const lk_verdict_counts *counts)
 {
     return json_pack("{s:i, s:i, s:i, s:i, s:i, s:i}", "expected", counts->expected, "good",
@@ -508,9 +472,9 @@ json_t *lk_manifest_begin_event(const lk_manifest *self, const char *kind)
 }
 
 /* Returns the members that all three forms have. */
-static json_t *burst_to_json(const lk_manifest *self, json_form form)
+static json_t *burst_to_json(const lk_manifest *self, bool is_stored)
 {
-    json_t *json = lk_manifest_begin_event(self, form == RANKED_EVENT ? "ranked" : "stored");
+    json_t *json = lk_manifest_begin_event(self, is_stored ? "stored" : "ranked");
     /* clang-format off */
     json = lk_event_extend(json, json_pack("{s:s?, s:[i, i], s:s, s:s?, s:b, s:s, s:s, s:o}",
         "kind", lk_kind_names[self->kind],
@@ -528,19 +492,25 @@ static json_t *burst_to_json(const lk_manifest *self, json_form form)
                self->leader ? json_pack("{s:s, s:b, s:s?}", "leader", self->leader, "followed",
                                         !self->not_followed, "reason", self->not_followed)
                             : json_null());
-    if (self->group_count)
-        json = set(json, "groups", groups_to_json(self));
+    if (self->group_count) {
+        json_t *groups = json_array();
+        for (int i = 0; i < self->group_count; i++) {
+            json_t *group = json_pack("{s:i}", "expected", self->groups[i].frame_count);
+            groups = append(groups, add_ranking(group, &self->groups[i].ranking));
+        }
+        json = set(json, "groups", groups);
+    }
     json = set(json, "counts", counts_to_json(&self->counts));
 
     json_t *frames = json_array();
     for (int i = 0; i < self->frame_count; i++)
-        frames = append(frames, frame_to_json(self, &self->frames[i], form));
+        frames = append(frames, frame_to_json(self, &self->frames[i], is_stored));
     return set(json, "frames", frames);
 }
 
-static json_t *new_to_json(const lk_manifest *self, json_form form)
+static json_t *new_to_json(const lk_manifest *self)
 {
-    json_t *json = set(burst_to_json(self, form), "revision", json_integer(self->revision));
+    json_t *json = set(burst_to_json(self, true), "revision", json_integer(self->revision));
     json = set(json, "warnings", json_copy(self->warnings));
     if (self->settings)
         json = set(json, "settings", json_incref(self->settings));
@@ -575,33 +545,32 @@ static json_t *parsed_to_json(const lk_manifest *self)
     return set(json, "revision", json_integer(self->revision));
 }
 
-static json_t *stored_to_json(const lk_manifest *self, json_form form)
+static json_t *file_to_json(const lk_manifest *self)
 {
-    json_t *json = self->parsed ? parsed_to_json(self) : new_to_json(self, form);
+    json_t *json = self->parsed ? parsed_to_json(self) : new_to_json(self);
     if (self->added == 0)
         json_object_del(json, "added");
     if (self->counts_before.expected == 0)
         json_object_del(json, "counts_before");
-    if (form == MANIFEST_FILE)
-        return json;
-    json_object_del(json, "settings");
-    return self->repeat ? set(json, "repeat", json_true()) : json;
+    return json;
 }
 
 json_t *lk_manifest_ranked_event(const lk_manifest *self)
 {
-    return burst_to_json(self, RANKED_EVENT);
+    return burst_to_json(self, false);
 }
 
 json_t *lk_manifest_stored_event(const lk_manifest *self)
 {
-    return stored_to_json(self, STORED_EVENT);
+    json_t *json = file_to_json(self);
+    json_object_del(json, "settings");
+    return self->repeat ? set(json, "repeat", json_true()) : json;
 }
 
 bool lk_manifest_save(const lk_manifest *self, const lk_open_folders *in, const char *path,
                       lk_error *error)
 {
-    json_t *json = stored_to_json(self, MANIFEST_FILE);
+    json_t *json = file_to_json(self);
     const bool ok = json ? lk_save_json_in(in, path, json, error) : lk_fail_memory(error);
     json_decref(json);
     return ok;

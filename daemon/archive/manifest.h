@@ -17,8 +17,7 @@
 
 enum { LK_NO_PLANE = -1, LK_NO_REFERENCE = -1 };
 
-/* The value of `deleted` for a frame that was never written. `lk_deletion_cause_names` has the
- * others. */
+/* `deleted` is this for a frame that was never written, or one of `lk_deletion_cause_names`. */
 #define LK_DISCARDED "discard"
 
 /* One frame of a manifest. A string that does not apply is NULL. */
@@ -92,7 +91,7 @@ typedef struct lk_manifest {
     /* These three are private to manifest.c. */
     atomic_int references;
     json_t *parsed;
-    struct lk_manifest_string *strings;
+    json_t *strings; /* an array that owns the strings which are not in `parsed` */
 
     int frame_count;
     lk_manifest_frame frames[];

@@ -13,7 +13,6 @@ liblucky_sources += files(
   'layout.c',
   'manifest.c',
   'relocate.c',
-  'report.c',
   'retention_scan.c',
   'spool.c',
   'store.c',

@@ -10,14 +10,11 @@
 #include "daemon/util/digest.h"
 #include "daemon/util/text.h"
 
-static lk_path folder_of(const lk_layout *layout)
-{
-    return lk_path_of("%s/spool", lk_layout_channel(layout, LK_RECORDS).text);
-}
+static const char folder_name[] = "spool";
 
 static lk_path path_of(const lk_layout *layout, uint64_t number)
 {
-    return lk_path_of("%s/%" PRIu64, folder_of(layout).text, number);
+    return lk_path_of("%s/%" PRIu64, lk_layout_record(layout, folder_name).text, number);
 }
 
 /* On failure this returns NULL and leaves errno set. */
@@ -74,10 +71,9 @@ bool lk_spool_append(lk_store *store, uint64_t number, const lk_frame *frames, i
                      lk_error *error)
 {
     lk_layout layout;
-    if (!lk_store_open(store, &layout, error))
-        return false;
-    const lk_path folder = folder_of(&layout);
-    const bool ok = lk_make_folder_in(&layout.opened, folder.text, error) &&
+    const lk_path folder = lk_layout_record(&store->layout, folder_name);
+    const bool ok = lk_store_open(store, &layout, error) &&
+                    lk_make_folder_in(&layout.opened, folder.text, error) &&
                     append(&layout, number, frames, count, error) &&
                     lk_sync_folder_in(&layout.opened, folder.text, error) &&
                     lk_open_folders_check(&layout.opened, error);
@@ -89,9 +85,8 @@ bool lk_spool_append(lk_store *store, uint64_t number, const lk_frame *frames, i
 void lk_spool_remove(lk_store *store, uint64_t number)
 {
     lk_layout layout;
-    if (!lk_store_open(store, &layout, &(lk_error){0}))
-        return;
-    lk_unlink_in(&layout.opened, path_of(&layout, number).text);
+    if (lk_store_open(store, &layout, &(lk_error){0}))
+        lk_unlink_in(&layout.opened, path_of(&layout, number).text);
     lk_store_close(&layout);
 }
 
@@ -100,7 +95,7 @@ bool lk_spool_find_next(lk_store *store, uint64_t *number, lk_error *error)
     lk_layout layout;
     if (!lk_store_open(store, &layout, error))
         return false;
-    const lk_path folder = folder_of(&layout);
+    const lk_path folder = lk_layout_record(&layout, folder_name);
     DIR *listing = lk_opendir_in(&layout.opened, folder.text);
     const bool ok =
         listing || errno == ENOENT || lk_fail_errno(error, "cannot read %s", folder.text);
@@ -146,11 +141,9 @@ static read_result read_frame(FILE *file, const json_t *header, lk_frame_callbac
     if (!read_header(header, &frame) || fgetc(file) != '\n')
         return READ_END;
     const size_t bytes = lk_format_bytes(frame.format);
-    void *pixels = malloc(bytes);
-    if (!pixels) {
-        lk_error_set(error, "out of memory");
+    void *pixels = lk_alloc_zeroed(bytes, error);
+    if (!pixels)
         return READ_FAILED;
-    }
     char digest[LK_DIGEST_TEXT_SIZE] = "";
     if (fread(pixels, bytes, 1, file) == 1)
         lk_digest_text(frame.digest = lk_digest_of(pixels, bytes), digest);

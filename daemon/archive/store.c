@@ -72,33 +72,12 @@ void lk_store_close(lk_layout *layout)
     lk_open_folders_close(&layout->opened);
 }
 
-/* Counts the files of the reports that follow `last_counted`, or of all if that is NULL. */
-static void count_recovered(lk_store *self, const lk_reports *reports,
-                            const lk_report *last_counted)
-{
-    for (const lk_report *report = last_counted ? last_counted->next : reports->first; report;
-         report = report->next)
-        self->recovered_files += report->file_count;
-}
-
-bool lk_store_lock(lk_store *self, lk_journal_entry *entry, const lk_layout *layout, const char *id,
-                   lk_reports *reports, lk_error *error)
-{
-    const lk_report *last_counted = reports->last;
-    const bool locked = lk_journal_open(entry, layout, id, reports, error);
-    count_recovered(self, reports, last_counted);
-    return locked;
-}
-
-bool lk_store_recover(lk_store *self, lk_reports *reports, lk_error *error)
+bool lk_store_recover(lk_store *self, lk_error *error)
 {
     lk_layout layout;
-    if (!lk_store_open(self, &layout, error))
-        return false;
-    const lk_report *last_counted = reports->last;
-    const bool ok = lk_journal_recover(&layout, reports, error);
+    const bool ok =
+        lk_store_open(self, &layout, error) && lk_journal_recover(&layout, &self->sink, error);
     lk_store_close(&layout);
-    count_recovered(self, reports, last_counted);
     return ok;
 }
 
@@ -227,7 +206,6 @@ static bool write_frames(attempt *self, lk_error *error)
         return false;
     const bool ok = lk_frame_files_write(frames, error);
     lk_thread_pool_stop(*pool);
-    *pool = NULL;
     return ok;
 }
 
@@ -308,33 +286,28 @@ static bool commit(attempt *self, lk_error *error)
     return false;
 }
 
-/* A burst is no repeat to the caller if the caller's last attempt committed it and then failed. */
-static bool return_stored(attempt *self, lk_error *error)
-{
-    self->manifest = lk_manifest_ref(self->placement.earlier);
-    self->manifest->repeat = !lk_address_equal(&self->placement.address, &self->store->unreported);
-    return check_in_place(self, error);
-}
-
 static bool write_locked(attempt *self, const lk_burst *burst, lk_error *error)
 {
     if (!lk_index_place(self->layout, burst, &self->placement, error))
         return false;
-    if (self->placement.match == LK_MATCH_REPEAT)
-        return return_stored(self, error);
+    if (self->placement.match == LK_MATCH_REPEAT) {
+        self->manifest = lk_manifest_ref(self->placement.earlier);
+        /* It is no repeat to the caller if the caller's last attempt committed it and failed. */
+        self->manifest->repeat =
+            !lk_address_equal(&self->placement.address, &self->store->unreported);
+        return check_in_place(self, error);
+    }
     if (self->placement.match == LK_MATCH_CONTINUATION)
         lk_index_place_as_new(self->layout, burst, &self->placement);
     return plan(self, burst) ? commit(self, error) : lk_fail_memory(error);
 }
 
-lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_reports *reports,
-                            lk_error *error)
+lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_error *error)
 {
     lk_layout layout;
-    if (!lk_store_open(store, &layout, error))
-        return NULL;
     attempt self = {.store = store, .layout = &layout, .consistent = true};
-    const bool locked = lk_store_lock(store, &self.journal, &layout, burst->id, reports, error);
+    const bool locked = lk_store_open(store, &layout, error) &&
+                        lk_journal_open(&self.journal, &layout, burst->id, &store->sink, error);
     const bool ok = locked && write_locked(&self, burst, error);
     if (locked)
         lk_journal_close(&self.journal, self.consistent || self.replaced);

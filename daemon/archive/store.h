@@ -27,9 +27,9 @@ typedef struct lk_store {
     lk_packing packing;
     lk_volumes volumes;
     lk_backlog backlog;
+    lk_event_sink sink;
     _Atomic int64_t progress;     /* It rises while a write makes progress, for the watchdog. */
     _Atomic int64_t wanted_bytes; /* what an unstored burst needs on the disk of the bad folder */
-    _Atomic int64_t recovered_files, deleted_frames; /* totals since the start */
     _Atomic uint64_t root_id;     /* the root's device and inode at the latest `lk_store_open` */
     _Atomic int64_t root_changes; /* how often another folder has taken the root's place */
     /* The burst whose write failed after its commit. Only `lk_store_write` uses this. */
@@ -41,28 +41,23 @@ bool lk_store_init(lk_store *self, const lk_output *output, const char *channel,
 
 /*
  * Fills `layout` with a copy of the store's layout in which every volume is open. An operation
- * reaches the archive's files through `layout->opened`. After a success `lk_store_close` must
- * follow.
+ * reaches the archive's files through `layout->opened`. `lk_store_close` must follow a success,
+ * and is harmless after a failure or a second time.
  */
 bool lk_store_open(lk_store *self, lk_layout *layout, lk_error *error);
 void lk_store_close(lk_layout *layout);
 
-/* Calls `lk_journal_open`, and adds the files that it recovers to `recovered_files`. */
-bool lk_store_lock(lk_store *self, lk_journal_entry *entry, const lk_layout *layout, const char *id,
-                   lk_reports *reports, lk_error *error);
-
 /* Recovers every burst that a crash interrupted; see `lk_journal_recover`. */
-bool lk_store_recover(lk_store *self, lk_reports *reports, lk_error *error);
+bool lk_store_recover(lk_store *self, lk_error *error);
 
 /*
  * Stores a closed burst and returns a new reference to its manifest, which has `repeat` set if the
  * burst was stored already. An LK_MATCH_SUPERSET burst replaces the stored files. An
  * LK_MATCH_CONTINUATION burst is stored as a burst of its own, so the caller first joins it to the
  * stored frames; see earlier_frames.h. Files that a crash left under the same id are recovered
- * first and appended to `reports`. On failure it returns NULL, and can be called again.
+ * first. On failure it returns NULL, and can be called again.
  */
-lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_reports *reports,
-                            lk_error *error);
+lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_error *error);
 
 /*
  * Tells whether a failed write is worth trying again: whether the volumes are there and have space

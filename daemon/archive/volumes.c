@@ -117,9 +117,9 @@ bool lk_volumes_check(const lk_volumes *self, lk_error *error)
     return true;
 }
 
-const lk_volume *lk_volumes_products(const lk_volumes *self, lk_folder folder)
+const lk_volume *lk_volumes_products(const lk_volumes *self, lk_stage stage)
 {
-    return folder == LK_STACKED ? &self->stacked : &self->denoised;
+    return lk_stage_folder(stage) == LK_STACKED ? &self->stacked : &self->denoised;
 }
 
 static bool is_held(const int *fds, int count, const lk_open_folders *opened, const char *path)

@@ -33,8 +33,8 @@ bool lk_volumes_init(lk_volumes *self, const lk_layout *layout, lk_error *error)
 /* Checks every volume that storing a burst needs. */
 bool lk_volumes_check(const lk_volumes *self, lk_error *error);
 
-/* Returns the volume of LK_DENOISED or LK_STACKED, which may be the root. */
-const lk_volume *lk_volumes_products(const lk_volumes *self, lk_folder folder);
+/* Returns the volume of a stage's products, which may be the root. */
+const lk_volume *lk_volumes_products(const lk_volumes *self, lk_stage stage);
 
 /*
  * Keeps other daemons out of the volumes, even daemons on other hosts. The lock ends with the

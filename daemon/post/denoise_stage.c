@@ -135,7 +135,7 @@ static json_t *product_cards(const lk_stage_context *context, const lk_post_fram
                              const lk_noise *noise)
 {
     const lk_post_request *request = &context->request;
-    json_t *source = lk_stage_cards(context, frame);
+    json_t *source = lk_stage_cards(context, frame, &(lk_error){0});
     /* Each colour of a Bayer frame has its own noise, so the header gives none. */
     json_t *cards = source
                         ? lk_denoised_cards(source, request->stage, request->post_params,
@@ -181,7 +181,6 @@ static lk_step_result step(lk_stage_context *context, lk_post_frame *frame, lk_e
 }
 
 const lk_stage_ops lk_denoise_stage = {
-    .verdicts = 1U << LK_GOOD,
     .workspace = {sizeof(denoise_state), reset, release, .warm_up = denoise_plane},
     .group_bytes = sizeof(denoise_group),
     .step = step,

@@ -3,17 +3,15 @@
 /* Two serve a camera that alternates between shapes, and old shapes cannot fill the GPU. */
 enum { MIN_SHAPES_KEPT = 2 };
 
-/* The GPU's worker has normal priority, since it holds the driver's locks, which scoring needs. */
-static bool start_workers(lk_post_devices *self, bool has_gpu, lk_error *error)
+bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *settings, bool has_gpu,
+                          const atomic_bool *stopping, lk_error *error)
 {
-    return (self->cpu_worker = lk_worker_start("post", LK_WORKER_LOW_PRIORITY, error)) &&
-           (!has_gpu ||
-            (self->gpu_worker = lk_worker_start("post-device", LK_WORKER_NORMAL, error)));
-}
+    bool ok =
+        !stopping || (self->cpu_worker = lk_worker_start("post", LK_WORKER_LOW_PRIORITY, error));
+    /* This one has normal priority, since it holds the driver's locks, which scoring needs. */
+    if (ok && stopping && has_gpu)
+        ok = (self->gpu_worker = lk_worker_start("post-device", LK_WORKER_NORMAL, error)) != NULL;
 
-static bool make_engines(lk_post_devices *self, const lk_channel_settings *settings, bool has_gpu,
-                         const atomic_bool *stopping, lk_error *error)
-{
     const lk_engine_options cpu = {.choice = LK_CPU,
                                    .threads = settings->threads,
                                    .shapes = LK_MAX(settings->shapes.count, MIN_SHAPES_KEPT),
@@ -24,15 +22,8 @@ static bool make_engines(lk_post_devices *self, const lk_channel_settings *setti
     gpu.gpu = settings->gpu;
     gpu.worker = self->gpu_worker;
     gpu.deadline.ms = settings->gpu_timeout_ms;
-    return ((self->cpu = lk_engine_new(&cpu)) && (!has_gpu || (self->gpu = lk_engine_new(&gpu)))) ||
-           lk_fail_memory(error);
-}
-
-bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *settings, bool has_gpu,
-                          const atomic_bool *stopping, lk_error *error)
-{
-    if ((!stopping || start_workers(self, has_gpu, error)) &&
-        make_engines(self, settings, has_gpu, stopping, error))
+    if (ok && (self->cpu = lk_engine_new(&cpu, error)) &&
+        (!has_gpu || (self->gpu = lk_engine_new(&gpu, error))))
         return true;
     lk_post_devices_close(self);
     return false;

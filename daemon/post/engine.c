@@ -28,9 +28,9 @@ struct lk_engine {
     } call;
 };
 
-lk_engine *lk_engine_new(const lk_engine_options *options)
+lk_engine *lk_engine_new(const lk_engine_options *options, lk_error *error)
 {
-    lk_engine *self = calloc(1, sizeof *self);
+    lk_engine *self = lk_alloc_zeroed(sizeof *self, error);
     if (self)
         self->options = *options;
     return self;
@@ -137,8 +137,8 @@ static bool begin(void *context, lk_error *error)
                                     .params = &own->params,
                                     .shape = self->call.shape,
                                     .bayer = self->call.bayer,
-                                    .state = calloc(1, own->ops->state_bytes)};
-    return (workspace->state || lk_fail_memory(error)) && own->ops->reset(workspace, error) &&
+                                    .state = lk_alloc_zeroed(own->ops->state_bytes, error)};
+    return workspace->state && own->ops->reset(workspace, error) &&
            reserve_buffers(self, workspace, error);
 }
 

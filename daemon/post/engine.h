@@ -52,8 +52,7 @@ typedef struct lk_workspace_ops {
     lk_workspace_task *warm_up;
 } lk_workspace_ops;
 
-/* Returns NULL if out of memory. */
-lk_engine *lk_engine_new(const lk_engine_options *options);
+lk_engine *lk_engine_new(const lk_engine_options *options, lk_error *error);
 /* The worker must not be stuck. Accepts NULL. */
 void lk_engine_free(lk_engine *self);
 

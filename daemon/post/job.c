@@ -31,13 +31,13 @@ static int compare_frames(const void *left, const void *right)
     return a->index - b->index;
 }
 
-static bool list_frames(lk_post_result *result, unsigned verdicts, lk_error *error)
+static bool list_frames(lk_post_result *result, lk_error *error)
 {
     const lk_manifest *manifest = result->manifest;
-    if (!(result->frames = calloc(manifest->frame_count, sizeof *result->frames)))
-        return lk_fail_memory(error);
+    if (!(result->frames = lk_alloc_zeroed(manifest->frame_count * sizeof(lk_post_frame), error)))
+        return false;
     for (int i = 0; i < manifest->frame_count; i++)
-        if (verdicts & 1U << manifest->frames[i].verdict)
+        if (manifest->frames[i].verdict == LK_GOOD)
             result->frames[result->frame_count++].entry = &manifest->frames[i];
     qsort(result->frames, result->frame_count, sizeof *result->frames, compare_frames);
     return true;
@@ -115,7 +115,7 @@ lk_post_job *lk_post_job_open(const lk_post_request *request, lk_error *error)
         .warnings = json_array(),
     };
     if ((context->result.warnings || lk_fail_memory(error)) && open_burst(self, error) &&
-        list_frames(&context->result, context->ops->verdicts, error)) {
+        list_frames(&context->result, error)) {
         go_to_group(context, 0);
         return self;
     }
@@ -155,10 +155,8 @@ static lk_step_result step_stage(lk_stage_context *context, int *count, lk_error
         *count = context->frame_count;
         return lk_stage_accept_product(context, frame, error) ? LK_STEP_DONE : LK_STEP_FAILED;
     }
-    if (!context->group && !(context->group = calloc(1, ops->group_bytes))) {
-        lk_error_set(error, "out of memory");
+    if (!context->group && !(context->group = lk_alloc_zeroed(ops->group_bytes, error)))
         return LK_STEP_FAILED;
-    }
     *count = 1;
     const lk_step_result outcome = ops->step(context, frame, error);
     const bool is_last = frame == &context->frames[context->frame_count - 1];

@@ -64,16 +64,6 @@ bool lk_product_check_settings(const json_t *cards, lk_stage stage, const lk_pos
            ((int)stage >= LK_DENOISERS || check_group(cards, "NOISEPAR", "noise", params, error));
 }
 
-static void add_noise(json_t *cards, const lk_noise *noise)
-{
-    lk_cards_add(cards, "NOISESIG", json_real(noise->sigma), "deviation of the source's noise");
-    if (noise->sigma > 0 && noise->slope > 0) {
-        lk_cards_add(cards, "NOISESLP", json_real(noise->slope),
-                     "its variance rises by this much a count");
-        lk_cards_add(cards, "NOISEBAS", json_real(noise->base), "from this level on");
-    }
-}
-
 json_t *lk_product_cards(const json_t *source, lk_stage stage, const char *step,
                          const lk_post_params *params, json_t *warnings)
 {
@@ -94,7 +84,12 @@ json_t *lk_denoised_cards(const json_t *source, lk_stage stage, const lk_post_pa
     json_t *cards = lk_product_cards(source, stage, "FILTERING", params, warnings);
     add_group(cards, "NOISEPAR", "noise", params);
     if (noise)
-        add_noise(cards, noise);
+        lk_cards_add(cards, "NOISESIG", json_real(noise->sigma), "deviation of the source's noise");
+    if (noise && noise->sigma > 0 && noise->slope > 0) {
+        lk_cards_add(cards, "NOISESLP", json_real(noise->slope),
+                     "its variance rises by this much a count");
+        lk_cards_add(cards, "NOISEBAS", json_real(noise->base), "from this level on");
+    }
     return cards;
 }
 

@@ -17,7 +17,7 @@ bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int
                        lk_error *error)
 {
     if (!lk_volumes_check(&store->volumes, error) ||
-        !lk_volume_check(lk_volumes_products(&store->volumes, lk_stage_folder(stage)), error))
+        !lk_volume_check(lk_volumes_products(&store->volumes, stage), error))
         return false;
     lk_path folder = lk_layout_channel(&store->layout, lk_stage_folder(stage));
     while (!lk_exists(folder.text))
@@ -35,10 +35,8 @@ bool lk_products_check(const lk_store *store, lk_stage stage, int64_t bytes, int
 
 bool lk_products_open(lk_store *store, lk_stage stage, lk_layout *layout, lk_error *error)
 {
-    if (!lk_store_open(store, layout, error))
-        return false;
-    if (lk_volume_open(lk_volumes_products(&store->volumes, lk_stage_folder(stage)),
-                       &layout->opened, error))
+    if (lk_store_open(store, layout, error) &&
+        lk_volume_open(lk_volumes_products(&store->volumes, stage), &layout->opened, error))
         return true;
     lk_store_close(layout);
     return false;

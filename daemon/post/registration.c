@@ -9,10 +9,10 @@ struct lk_registration {
     lk_registration_options options;
     lk_ranker *ranker;
     lk_burst *burst; /* with one frame buffer, `pixels` */
-    void *pixels;
-    int next;   /* the number of the frame to measure next */
-    int loaded; /* the number of the frame in `pixels`, or -1 */
+    int next;        /* the number of the frame to measure next */
+    int loaded;      /* the number of the frame in `pixels`, or -1 */
     bool has_load_failed;
+    max_align_t pixels[];
 };
 
 /* The back end may still be reading the previous frame, so this waits for it first. */
@@ -51,15 +51,14 @@ lk_registration *lk_registration_new(const lk_registration_options *options, lk_
     const lk_frame like = {.format = options->format, .raster.bayer = options->bayer};
     const lk_channel_params params = {
         .scoring = {.metric = metric_for(options), .calibration = options->calibration}};
-    lk_registration *self = malloc(sizeof *self);
-    if (self)
-        *self =
-            (lk_registration){*options, .pixels = malloc(lk_burst_bytes(&like, 1)), .loaded = -1};
-    if (!self || !self->pixels ||
-        !(self->burst = lk_burst_new(&like, options->count, &params, self->pixels))) {
-        lk_error_set(error, "out of memory");
-    } else if ((self->ranker =
-                    lk_ranker_new(&(lk_ranker_options){.backend = options->backend}, error))) {
+    lk_registration *self = lk_alloc_zeroed(sizeof *self + lk_burst_bytes(&like, 1), error);
+    if (!self)
+        return NULL;
+    self->options = *options;
+    self->loaded = -1;
+    self->burst = lk_burst_new(&like, options->count, &params, self->pixels);
+    if ((self->burst || lk_fail_memory(error)) &&
+        (self->ranker = lk_ranker_new(&(lk_ranker_options){.backend = options->backend}, error))) {
         self->burst->capacity = 1;
         self->burst->loader = (lk_frame_loader){load_for_ranker, self};
         lk_ranker_begin(self->ranker, self->burst);
@@ -73,14 +72,13 @@ void lk_registration_free(lk_registration *self)
 {
     if (!self)
         return;
-    if (self->ranker && self->burst->job) { /* Without frames, ranking ends at once. */
+    if (self->burst && self->burst->job) { /* Without frames, ranking ends at once. */
         for (int i = 0; i < self->burst->count; i++)
             self->burst->slots[i].verdict = LK_MISSING;
         lk_ranker_finish(self->ranker, self->burst);
     }
     lk_ranker_free(self->ranker);
     lk_burst_unref(self->burst);
-    free(self->pixels);
     free(self);
 }
 

@@ -60,59 +60,29 @@ static int compare_indices(const void *left, const void *right)
     return a->entry->index - b->entry->index;
 }
 
-/* `frames` are the result's, in the order that the event lists them. */
-static json_t *paths_of(const lk_post_result *self, const lk_post_frame *frames)
+/* Returns the members that only a stage which combines frames has. */
+static json_t *alignment_members(const lk_post_result *self, const lk_post_frame *by_index)
 {
-    json_t *paths = json_array();
-    for (const lk_post_frame *frame = frames; frame < frames + self->frame_count; frame++)
-        if (frame->has_product)
-            json_array_append_new(paths,
-                                  json_string(lk_post_result_product_path(self, frame).text));
-    return paths;
-}
-
-static json_t *skipped_of(const lk_post_result *self, const lk_post_frame *frames)
-{
-    json_t *skipped = json_array();
-    for (const lk_post_frame *frame = frames; frame < frames + self->frame_count; frame++)
-        if (is_skipped(frame))
-            json_array_append_new(skipped,
-                                  json_pack("{s:i, s:o, s:o*}", "index", frame->entry->index,
-                                            "reason", lk_json_text(frame->skip_reason), "intact",
-                                            frame->is_intact ? json_true() : NULL));
-    return skipped;
-}
-
-static json_t *shifts_of(const lk_post_result *self, const lk_post_frame *frames)
-{
-    json_t *shifts = json_array();
-    for (const lk_post_frame *frame = frames; frame < frames + self->frame_count; frame++)
+    const lk_manifest_frame *first = NULL; /* the reference of the first group that has one */
+    json_t *references = json_array(), *shifts = json_array();
+    for (int i = 0; i < self->frame_count; i++) {
+        const lk_manifest_frame *entry = self->frames[i].entry;
+        if (self->frames[i].is_reference) {
+            first = first ? first : entry;
+            json_array_append_new(
+                references, json_pack("{s:i, s:i}", "group", entry->group, "index", entry->index));
+        }
+        const lk_post_frame *frame = &by_index[i];
         if (frame->is_used)
             json_array_append_new(shifts,
                                   json_pack("{s:i, s:f, s:f}", "index", frame->entry->index, "rows",
                                             frame->shift.rows, "cols", frame->shift.cols));
-    return shifts;
-}
-
-static json_t *references_of(const lk_post_result *self, const lk_post_frame *frames)
-{
-    json_t *references = json_array();
-    for (const lk_post_frame *frame = frames; frame < frames + self->frame_count; frame++)
-        if (frame->is_reference)
-            json_array_append_new(references, json_pack("{s:i, s:i}", "group", frame->entry->group,
-                                                        "index", frame->entry->index));
-    return references;
-}
-
-/* The members that only a stage which combines frames has. */
-static json_t *alignment_members(const lk_post_result *self, const lk_post_frame *by_index)
-{
-    json_t *references = references_of(self, self->frames);
-    json_t *first = json_object_get(json_array_get(references, 0), "index");
+    }
     const bool has_groups = self->frame_count > 0 && self->frames->entry->group != LK_NO_GROUP;
-    json_t *members = json_pack("{s:O?, s:o?, s:O*}", "reference", first, "shifts",
-                                first ? shifts_of(self, by_index) : NULL, "references",
-                                has_groups ? references : NULL);
+    json_t *members =
+        json_pack("{s:o?, s:O?, s:O*}", "reference", first ? json_integer(first->index) : NULL,
+                  "shifts", first ? shifts : NULL, "references", has_groups ? references : NULL);
+    json_decref(shifts);
     json_decref(references);
     return members;
 }
@@ -125,15 +95,28 @@ json_t *lk_post_result_event(const lk_post_result *self)
     memcpy(by_index, self->frames, self->frame_count * sizeof *by_index);
     qsort(by_index, self->frame_count, sizeof *by_index, compare_indices);
 
+    json_t *paths = json_array(), *skipped = json_array();
+    for (int i = 0; i < self->frame_count; i++) {
+        /* The products of groups are listed in the groups' order. */
+        const lk_post_frame *frame = &by_index[i],
+                            *source = self->combines_frames ? &self->frames[i] : frame;
+        if (source->has_product)
+            json_array_append_new(paths,
+                                  json_string(lk_post_result_product_path(self, source).text));
+        if (is_skipped(frame))
+            json_array_append_new(skipped,
+                                  json_pack("{s:i, s:o, s:o*}", "index", frame->entry->index,
+                                            "reason", lk_json_text(frame->skip_reason), "intact",
+                                            frame->is_intact ? json_true() : NULL));
+    }
     const char *failover = self->device.reason.text;
     json_t *event = lk_manifest_begin_event(self->manifest, "processed");
-    /* clang-format off */
-    event = lk_event_extend(event, json_pack("{s:s, s:o, s:o}",
-        "stage", lk_stage_names[self->stage],
-        "paths", paths_of(self, self->combines_frames ? self->frames : by_index),
-        "skipped", skipped_of(self, by_index)));
+    event =
+        lk_event_extend(event, json_pack("{s:s, s:o, s:o}", "stage", lk_stage_names[self->stage],
+                                         "paths", paths, "skipped", skipped));
     if (self->combines_frames)
         event = lk_event_extend(event, alignment_members(self, by_index));
+    /* clang-format off */
     event = lk_event_extend(event, json_pack("{s:s, s:o, s:O}",
         "backend", lk_backend_names[self->device.on_gpu ? LK_CUDA : LK_CPU],
         "failover", lk_json_text(*failover ? failover : NULL),

@@ -28,7 +28,6 @@ struct lk_sensor_correction {
     lk_shape shape, colour_shape;
     bool bayer;
     int count, reference;
-    lk_shift *shifts;
 
     phase phase;
     int sample[LK_MAX_PATTERN_FRAMES]; /* the numbers of the frames that `phase` learns from */
@@ -39,6 +38,7 @@ struct lk_sensor_correction {
     int colour_count;
     colour colours[LK_BAYER_COLOURS];
     float *colour_plane; /* a buffer for one colour of a Bayer frame */
+    lk_shift shifts[];
 };
 
 static size_t float_bytes(lk_shape shape)
@@ -92,7 +92,7 @@ static bool make_blind_pixels(lk_sensor_correction *self)
 lk_sensor_correction *lk_sensor_correction_new(lk_shape shape, bool bayer, const lk_shift *shifts,
                                                int count, int reference)
 {
-    lk_sensor_correction *self = malloc(sizeof *self);
+    lk_sensor_correction *self = malloc(sizeof *self + count * sizeof *shifts);
     if (!self)
         return NULL;
     *self = (lk_sensor_correction){shape,
@@ -104,9 +104,8 @@ lk_sensor_correction *lk_sensor_correction_new(lk_shape shape, bool bayer, const
                                    .sample_count = 1,
                                    .colour_count = bayer ? LK_BAYER_COLOURS : 1};
     extend_sample(self, MAX_SAMPLE_FRAMES, reference);
-    if ((self->shifts = calloc(count, sizeof *shifts)) &&
-        memcpy(self->shifts, shifts, count * sizeof *shifts) && make_blind_pixels(self) &&
-        (self->reference_frame = malloc(float_bytes(shape))) &&
+    memcpy(self->shifts, shifts, count * sizeof *shifts);
+    if (make_blind_pixels(self) && (self->reference_frame = malloc(float_bytes(shape))) &&
         (self->defects = lk_defects_new(shape, bayer)) &&
         (!bayer || (self->colour_plane = malloc(float_bytes(self->colour_shape)))))
         return self;
@@ -124,7 +123,6 @@ void lk_sensor_correction_free(lk_sensor_correction *self)
         lk_fixed_pattern_free(self->colours[i].pattern);
     }
     lk_defects_free(self->defects);
-    free(self->shifts);
     free(self->reference_frame);
     free(self->colour_plane);
     free(self);

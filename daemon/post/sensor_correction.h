@@ -40,6 +40,5 @@ bool lk_sensor_correction_learn(lk_sensor_correction *self, float *frame, lk_err
 void lk_sensor_correction_apply(lk_sensor_correction *self, float *frame, lk_shift shift,
                                 lk_brightness brightness[LK_BAYER_COLOURS]);
 
-/* Fills the pixels of the finished `stack` that every frame had masked with what the sensor read.
- */
+/* Where every frame had a pixel masked, fills the finished `stack` with what the sensor read. */
 void lk_sensor_correction_restore(lk_sensor_correction *self, float *stack);

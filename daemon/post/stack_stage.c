@@ -137,25 +137,22 @@ static lk_load_result read_for_registration(void *argument, int number, void *ra
     return result;
 }
 
-static lk_registration *new_registration(lk_stage_context *context, lk_error *error)
-{
-    const lk_registration_options options = {
-        .backend = lk_engine_backend(context->request.devices->cpu, error),
-        .calibration = context->burst->params.scoring.calibration,
-        .format = context->burst->format,
-        .bayer = context->bayer,
-        .count = context->frame_count,
-        .read = read_for_registration,
-        .context = context,
-    };
-    return options.backend ? lk_registration_new(&options, error) : NULL;
-}
-
 static bool register_next_frame(lk_stage_context *context, lk_error *error)
 {
     stack_group *self = context->group;
-    if ((!self->registration && !(self->registration = new_registration(context, error))) ||
-        !lk_registration_step(self->registration, error))
+    if (!self->registration) {
+        const lk_registration_options options = {
+            .backend = lk_engine_backend(context->request.devices->cpu, error),
+            .calibration = context->burst->params.scoring.calibration,
+            .format = context->burst->format,
+            .bayer = context->bayer,
+            .count = context->frame_count,
+            .read = read_for_registration,
+            .context = context,
+        };
+        self->registration = options.backend ? lk_registration_new(&options, error) : NULL;
+    }
+    if (!self->registration || !lk_registration_step(self->registration, error))
         return false;
     if (!lk_registration_is_done(self->registration))
         return true;
@@ -266,9 +263,9 @@ static bool choose_reference(lk_stage_context *context, lk_error *error)
         return result == LK_LOAD_CORRUPT;
     self->phase = LEARN_SENSOR;
     self->reference = frame;
-    self->reference_cards = lk_stage_cards(context, frame);
-    return (self->reference_cards || lk_fail_memory(error)) &&
-           choose_frames(context, frame, error) && start_correction(context, error);
+    self->reference_cards = lk_stage_cards(context, frame, error);
+    return self->reference_cards && choose_frames(context, frame, error) &&
+           start_correction(context, error);
 }
 
 /* The arguments of `learn_from_plane`. */
@@ -308,17 +305,6 @@ static bool correct_plane(void *group, lk_error *error)
     return true;
 }
 
-static bool count_exposure(const lk_stage_context *context, const lk_post_frame *frame,
-                           lk_error *error)
-{
-    json_t *cards = lk_stage_cards(context, frame);
-    if (!cards)
-        return lk_fail_memory(error);
-    lk_exposures_add(&((stack_group *)context->group)->exposures, cards);
-    json_decref(cards);
-    return true;
-}
-
 static lk_step_result add_frame(lk_stage_context *context, lk_post_frame *frame, lk_error *error)
 {
     stack_group *self = context->group;
@@ -328,9 +314,12 @@ static lk_step_result add_frame(lk_stage_context *context, lk_post_frame *frame,
     if (result != LK_LOADED)
         return result == LK_LOAD_CORRUPT ? LK_STEP_DONE : LK_STEP_FAILED;
     ((stack_state *)self->workspace->state)->shift = frame->shift;
+    json_t *cards = NULL;
     if (!lk_stage_run_on_cpu(context, correct_plane, self, error) ||
-        !count_exposure(context, frame, error))
+        !(cards = lk_stage_cards(context, frame, error)))
         return LK_STEP_FAILED;
+    lk_exposures_add(&self->exposures, cards);
+    json_decref(cards);
     frame->is_used = lk_stage_run(context, add_plane, 1, error);
     return frame->is_used ? LK_STEP_DONE : LK_STEP_ENGINE_FAILED;
 }
@@ -427,7 +416,6 @@ static void release_group(void *group)
 }
 
 const lk_stage_ops lk_stack_stage = {
-    .verdicts = 1U << LK_GOOD,
     .is_calibrated = true,
     .combines_frames = true,
     .workspace = {sizeof(stack_state), reset, release, warm_up},

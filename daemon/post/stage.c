@@ -54,9 +54,12 @@ lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float
     return frame->is_corrupt ? LK_LOAD_CORRUPT : LK_LOAD_FAILED;
 }
 
-json_t *lk_stage_cards(const lk_stage_context *self, const lk_post_frame *frame)
+json_t *lk_stage_cards(const lk_stage_context *self, const lk_post_frame *frame, lk_error *error)
 {
-    return json_loads(self->burst->slots[frame->entry->index].cards, 0, NULL);
+    json_t *cards = json_loads(self->burst->slots[frame->entry->index].cards, 0, NULL);
+    if (!cards)
+        lk_error_set(error, "out of memory");
+    return cards;
 }
 
 static lk_engine *engine_of(const lk_stage_context *self)
@@ -121,28 +124,20 @@ bool lk_stage_accept_product(const lk_stage_context *self, lk_post_frame *frame,
     return lk_post_frame_skip(frame, reason.text, error);
 }
 
-static bool write_product(lk_stage_context *self, const lk_post_frame *frame,
-                          const lk_product *product, lk_error *error)
-{
-    const lk_post_request *request = &self->request;
-    if (!request->may_write(request->context, request->stage, lk_product_bytes(product->shape),
-                            error))
-        return false;
-    if (lk_product_write(product, request->layout,
-                         lk_post_result_product_path(&self->result, frame).text,
-                         request->devices->cpu_worker, error)) {
-        self->result.products_written++;
-        return true;
-    }
-    /* Another process may have written the same product meanwhile. */
-    return errno == EEXIST && check_product(self, frame, &(lk_error){0});
-}
-
 bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, const float *pixels,
                             json_t *cards, lk_error *error)
 {
-    const lk_product product = {self->request.stage, self->burst->format.shape, pixels, cards};
-    const bool ok = cards ? write_product(self, frame, &product, error) : lk_fail_memory(error);
+    const lk_post_request *request = &self->request;
+    const lk_product product = {request->stage, self->burst->format.shape, pixels, cards};
+    const lk_path path = lk_post_result_product_path(&self->result, frame);
+    bool ok =
+        (cards || lk_fail_memory(error)) &&
+        request->may_write(request->context, product.stage, lk_product_bytes(product.shape), error);
+    if (ok &&
+        lk_product_write(&product, request->layout, path.text, request->devices->cpu_worker, error))
+        self->result.products_written++;
+    else if (ok) /* Another process may have written the same product meanwhile. */
+        ok = errno == EEXIST && check_product(self, frame, &(lk_error){0});
     json_decref(cards);
     if (ok)
         record_product(self, frame);

@@ -27,7 +27,7 @@ typedef struct lk_post_request {
     lk_address address;
     lk_manifest *manifest; /* The job takes a reference. */
 
-    /* Is called before each product of `bytes` is written. It may wait, or refuse with an error. */
+    /* The job calls this before it writes a product of `bytes`. It may wait, or refuse. */
     bool (*may_write)(void *context, lk_stage stage, int64_t bytes, lk_error *error);
     void *context;
 } lk_post_request;
@@ -58,10 +58,8 @@ typedef enum lk_step_result {
 } lk_step_result;
 
 struct lk_stage_ops {
-    unsigned verdicts;  /* It takes the frames whose bit `1 << verdict` is set. */
-    bool is_calibrated; /* It takes them with the channel's dark, flat and mask applied. */
-    bool
-        combines_frames; /* It makes a product of each group. The job skips groups that have one. */
+    bool is_calibrated;   /* It takes the good frames with the dark, flat and mask applied. */
+    bool combines_frames; /* It makes a product of each group that has none yet. */
     lk_workspace_ops workspace;
 
     size_t group_bytes; /* the size of the context's `group` */
@@ -82,8 +80,8 @@ extern const lk_stage_ops lk_denoise_stage, lk_stack_stage;
 lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float *plane,
                              lk_error *error);
 
-/* Returns the cards of `frame`, which was read last, as a new object. NULL if out of memory. */
-json_t *lk_stage_cards(const lk_stage_context *self, const lk_post_frame *frame);
+/* Returns the cards of `frame`, which was read last, as a new object, or NULL. */
+json_t *lk_stage_cards(const lk_stage_context *self, const lk_post_frame *frame, lk_error *error);
 
 /*
  * Returns the stage's workspace, valid for the current step. The first call for a group resets it.

@@ -1,13 +1,11 @@
 #include "daemon/post/stage_queue.h"
 
 #include "daemon/post/products.h"
-#include "daemon/util/clock.h"
 #include "daemon/util/log.h"
 
 static const struct {
-    int min_backoff_s; /* A passing fault costs little time. */
-    int max_backoff_s; /* A lasting fault costs little work, and its repair shows within a minute.
-                        */
+    int min_backoff_s;       /* A passing fault costs little time. */
+    int max_backoff_s;       /* A lasting fault costs little work, yet its repair soon shows. */
     int64_t blocked_poll_ns; /* between checks of a disk that is full or away, which are cheap */
 } retry = {.min_backoff_s = 1, .max_backoff_s = 64, .blocked_poll_ns = LK_NS_PER_S};
 
@@ -217,9 +215,8 @@ void lk_stage_queue_recount(lk_stage_queue *self)
 {
     lk_error ignored;
     lk_layout layout;
-    if (!lk_store_open(self->store, &layout, &ignored))
-        return;
-    lk_backlog_recount(&self->store->backlog, &layout.opened, self->request.stage, &ignored);
+    if (lk_store_open(self->store, &layout, &ignored))
+        lk_backlog_recount(&self->store->backlog, &layout.opened, self->request.stage, &ignored);
     lk_store_close(&layout);
 }
 

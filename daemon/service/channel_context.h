@@ -1,6 +1,6 @@
 /*
- * What the threads of all channels share. The main thread owns it, and keeps it until every channel
- * and post scheduler is closed.
+ * What the threads of one channel share with each other and with the rest of the daemon. The main
+ * thread fills it in before they start, and keeps it until they have ended.
  */
 #pragma once
 
@@ -12,22 +12,31 @@
 #include "daemon/service/publisher.h"
 #include "daemon/service/zap_auth.h"
 
-/* Lets the post-stages yield the disk to the writing threads. It takes no lock. */
-typedef struct lk_write_activity {
-    atomic_int storing;              /* how many writes all the channels have pending */
-    int stored_fds[LK_MAX_CHANNELS]; /* eventfds; a channel's is written after each of its writes */
-} lk_write_activity;
-
-/* Each array is indexed by the channel's number, which is its position in the settings. */
 typedef struct lk_channel_context {
+    int number; /* the channel's position in the settings */
+    const char *name;
+    lk_store *store;
+    lk_burst_cache *burst_cache; /* A burst's key is its manifest's `name`. */
+    int receiver_fd;             /* an eventfd that wakes the receiving thread */
+    int post_fd;                 /* an eventfd that wakes the post scheduler, as after each write */
+
+    /* The rest is the same for every channel. */
     const lk_settings *settings; /* These can change, so only the main thread may read them. */
-    lk_store *stores;
-    lk_burst_cache *burst_caches[LK_MAX_CHANNELS]; /* A burst's key is its manifest's `name`. */
-    void *zmq;                                     /* the ZeroMQ context */
+    void *zmq;                   /* the ZeroMQ context */
     lk_zap_auth *zap_auth;
     lk_publisher *publisher;
     lk_leader_mailbox *leader_mailbox;
-    lk_write_activity *write_activity;
-    int receiver_fds[LK_MAX_CHANNELS]; /* eventfds that wake the receiving threads */
-    int ended_fd;                      /* an eventfd to which each channel adds 1 when it ends */
+    atomic_int *pending_writes; /* of all channels; the post-stages leave the disks to them */
+    int ended_fd;               /* an eventfd to which each channel adds 1 when it ends */
 } lk_channel_context;
+
+/* The `retain` and `release` of a snapshot whose first member is an `lk_channel_params`. */
+static inline void lk_retain_params(const void *params)
+{
+    lk_calibration_ref(((const lk_channel_params *)params)->scoring.calibration);
+}
+
+static inline void lk_release_params(const void *params)
+{
+    lk_calibration_unref(((const lk_channel_params *)params)->scoring.calibration);
+}

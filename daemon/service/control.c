@@ -40,7 +40,7 @@ bool lk_service_load_calibrations(lk_settings *settings, lk_error *error)
 static void propagate_settings(lk_service *self)
 {
     for (int i = 0; i < self->channel_count; i++)
-        lk_channel_update(self->channels[i]);
+        lk_receiver_update(self->receivers[i]);
     lk_housekeeping_update(self->housekeeping, self->settings);
 }
 
@@ -51,7 +51,7 @@ static void apply_reloaded(lk_service *self, lk_settings *reloaded, lk_error *ou
     lk_service_drop_calibrations(reloaded);
     propagate_settings(self);
     for (int i = 0; i < self->channel_count; i++)
-        lk_post_scheduler_update(self->post_schedulers[i], self->settings);
+        lk_post_scheduler_update(self->post_schedulers[i]);
     lk_error_set(outcome, "reloaded %s", self->settings_path);
     lk_log(LK_INFO, "%s", outcome->text);
 
@@ -60,23 +60,21 @@ static void apply_reloaded(lk_service *self, lk_settings *reloaded, lk_error *ou
         lk_error_prefix(&unapplied, "these changes need a restart");
         lk_append(outcome->text, sizeof outcome->text, ", but %s", unapplied.text);
     }
-    lk_publisher_set_alarm(self->shared.publisher, NULL, LK_ALARM_RESTART,
+    lk_publisher_set_alarm(self->publisher, NULL, LK_ALARM_RESTART,
                            needs_restart ? unapplied.text : NULL);
 }
 
 bool lk_service_reload(lk_service *self, lk_error *outcome)
 {
-    lk_settings *reloaded = malloc(sizeof *reloaded);
-    const bool ok = reloaded
-                        ? lk_settings_load(reloaded, self->settings_path, LK_FOR_DAEMON, outcome) &&
-                              lk_service_load_calibrations(reloaded, outcome)
-                        : lk_fail_memory(outcome);
+    lk_settings *reloaded = lk_alloc_zeroed(sizeof *reloaded, outcome);
+    const bool ok = reloaded &&
+                    lk_settings_load(reloaded, self->settings_path, LK_FOR_DAEMON, outcome) &&
+                    lk_service_load_calibrations(reloaded, outcome);
     if (ok)
         apply_reloaded(self, reloaded, outcome);
     else
         lk_error_prefix(outcome, "the old settings stay");
-    lk_publisher_set_alarm(self->shared.publisher, NULL, LK_ALARM_SETTINGS,
-                           ok ? NULL : outcome->text);
+    lk_publisher_set_alarm(self->publisher, NULL, LK_ALARM_SETTINGS, ok ? NULL : outcome->text);
     free(reloaded);
     return ok;
 }
@@ -125,9 +123,7 @@ static bool apply_changes(lk_channel_settings *channel, json_t *changes, lk_erro
     return true;
 }
 
-/*
- * Refuses settings that cannot score this camera's frames, which would leave every burst unranked.
- */
+/* Refuses settings that cannot score this camera's frames, as every burst would be unranked. */
 static bool check_fits_camera(const lk_channel_settings *channel, lk_shape latest, lk_error *error)
 {
     bool ok = latest.rows == 0 || lk_settings_check_shape(channel, latest, error);
@@ -156,7 +152,7 @@ static bool handle_set(lk_service *self, const json_t *request, lk_error *outcom
         const bool same_params = lk_score_params_equal(&trial.params.scoring,
                                                        &self->settings->channels[i].params.scoring);
         if (!same_params &&
-            !check_fits_camera(&trial, lk_channel_shape(self->channels[i]), outcome))
+            !check_fits_camera(&trial, lk_receiver_shape(self->receivers[i]), outcome))
             return false;
         params[i] = trial.params;
     }
@@ -183,7 +179,7 @@ static bool handle_keep_all(lk_service *self, const json_t *request, lk_error *o
 
     const int64_t span_ns = (int64_t)(minutes * ns_per_minute);
     for (int i = range.first; i < range.end; i++)
-        lk_channel_keep_all(self->channels[i], lk_clock_ns() + span_ns);
+        lk_receiver_keep_all(self->receivers[i], lk_clock_ns() + span_ns);
     if (minutes > 0)
         lk_error_set(outcome, "%s: keeping every frame for %g minutes", range.name, minutes);
     else
@@ -192,8 +188,8 @@ static bool handle_keep_all(lk_service *self, const json_t *request, lk_error *o
     lk_error error;
     bool saved = true;
     for (int i = range.first; i < range.end; i++)
-        saved &= lk_keep_all_save(&self->shared.stores[i],
-                                  lk_housekeeping_running_ns(self->housekeeping), span_ns, &error);
+        saved &= lk_keep_all_save(&self->stores[i], lk_housekeeping_running_ns(self->housekeeping),
+                                  span_ns, &error);
     if (!saved)
         lk_append(outcome->text, sizeof outcome->text, ", but a restart would forget that: %s",
                   error.text);
@@ -204,12 +200,13 @@ static bool handle_keep_all(lk_service *self, const json_t *request, lk_error *o
 void lk_service_resume_keep_all(lk_service *self)
 {
     for (int i = 0; i < self->channel_count; i++) {
-        const int64_t left_ns = lk_keep_all_left_ns(&self->shared.stores[i],
-                                                    lk_housekeeping_running_ns(self->housekeeping));
+        const int64_t left_ns =
+            lk_keep_all_left_ns(&self->stores[i], lk_housekeeping_running_ns(self->housekeeping));
         if (left_ns == 0)
             continue;
         const double minutes = fmin((double)left_ns / ns_per_minute, max_keep_all_minutes);
-        lk_channel_keep_all(self->channels[i], lk_clock_ns() + (int64_t)(minutes * ns_per_minute));
+        lk_receiver_keep_all(self->receivers[i],
+                             lk_clock_ns() + (int64_t)(minutes * ns_per_minute));
         lk_log(LK_INFO, "%s: still keeping every frame, for %.1f minutes",
                self->settings->channels[i].name, minutes);
     }
@@ -235,9 +232,8 @@ static json_t *make_reply(lk_service *self, const json_t *request)
         return lk_service_status(self);
     if (!run_command(self, request, &outcome))
         return lk_event_refused(NULL, NULL, outcome.text, false);
-    json_t *done = lk_event_new("done", NULL);
-    json_object_set_new(done, "message", lk_json_text(outcome.text));
-    return done;
+    return lk_event_extend(lk_event_new("done", NULL),
+                           json_pack("{s:o}", "message", lk_json_text(outcome.text)));
 }
 
 void lk_service_answer_request(lk_service *self)

@@ -24,7 +24,7 @@ void lk_counters_add_burst(lk_counters *self, const lk_manifest *manifest)
     }
 }
 
-json_t *lk_counters_to_json(const lk_counters *self, const char *channel)
+json_t *lk_counters_to_json(const lk_counters *self, const lk_store *store)
 {
     const lk_pipeline_stats *pipeline = &self->pipeline;
     const struct {
@@ -46,14 +46,14 @@ json_t *lk_counters_to_json(const lk_counters *self, const char *channel)
         {"disconnects", self->disconnects},
         {"dropped_connections", self->dropped_connections},
         {"unread_frames", self->unread_frames},
-        {"recovered_files", self->recovered_files},
-        {"deleted_frames", self->deleted_frames},
+        {"recovered_files", store->sink.recovered_files},
+        {"deleted_frames", store->sink.deleted_frames},
         {"open_bursts", pipeline->open_bursts},
         {"queued_bursts", pipeline->closed_bursts},
         {"used_bytes", (int64_t)pipeline->used_bytes},
     };
-    json_t *json = json_pack("{s:s, s:s, s:b}", "name", channel, "backend", self->backend,
-                             "waiting", self->waiting);
+    json_t *json = json_pack("{s:s, s:s, s:b}", "name", store->layout.channel, "backend",
+                             self->backend, "waiting", self->waiting);
     for (int i = 0; i < LK_LENGTH(numbers); i++)
         json_object_set_new(json, numbers[i].name, json_integer(numbers[i].value));
     for (int i = 0; i < LK_VERDICTS; i++)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/archive/manifest.h"
+#include "daemon/archive/store.h"
 #include "daemon/pipeline/pipeline.h"
 
 typedef struct lk_counters {
@@ -20,12 +20,12 @@ typedef struct lk_counters {
      * fall, so these are the highest values so far. Only LK_MISSING is reported as it is.
      */
     int64_t reported_verdicts[LK_VERDICTS];
-    int64_t late_frames, recovered_files, deleted_frames;
+    int64_t late_frames;
     int64_t disconnects, dropped_connections, unread_frames; /* copied from lk_connections */
 } lk_counters;
 
 /* Counts a burst that has left the writer. `manifest` is NULL if it could not be stored. */
 void lk_counters_add_burst(lk_counters *self, const lk_manifest *manifest);
 
-/* Returns a new object with the counters under the names that docs/reference/events.md gives. */
-json_t *lk_counters_to_json(const lk_counters *self, const char *channel);
+/* Returns a new object with these counters and the store's, as in docs/reference/events.md. */
+json_t *lk_counters_to_json(const lk_counters *self, const lk_store *store);

@@ -17,9 +17,7 @@ enum {
     MAX_REQUEST_KIB = 64, /* far more than any control request needs */
 };
 
-/*
- * This must run before any thread starts, so that every thread leaves the signals to `signal_fd`.
- */
+/* This runs before any thread starts, so that every thread leaves the signals to `signal_fd`. */
 static bool catch_signals(lk_service *self, lk_error *error)
 {
     sigset_t signals;
@@ -34,9 +32,7 @@ static bool catch_signals(lk_service *self, lk_error *error)
     return self->signal_fd >= 0 || lk_fail_errno(error, "cannot catch signals");
 }
 
-/*
- * Each channel has up to a hundred files open. The default limit of 1024 exists only for select().
- */
+/* Each channel has up to a hundred files open. The default limit of 1024 is only for select(). */
 static void raise_open_file_limit(void)
 {
     struct rlimit files;
@@ -46,15 +42,13 @@ static void raise_open_file_limit(void)
 
 static bool open_zmq(lk_service *self, lk_error *error)
 {
-    lk_channel_context *shared = &self->shared;
-    shared->ended_fd = eventfd(0, EFD_CLOEXEC);
-    shared->zmq = zmq_ctx_new();
+    self->ended_fd = eventfd(0, EFD_CLOEXEC);
+    self->zmq = zmq_ctx_new();
     /* An I/O thread for each channel, since one carries about 2 GB/s, and one for the rest. */
-    if (shared->ended_fd < 0 || !shared->zmq ||
-        zmq_ctx_set(shared->zmq, ZMQ_IO_THREADS, 1 + self->settings->channel_count) != 0)
+    if (self->ended_fd < 0 || !self->zmq ||
+        zmq_ctx_set(self->zmq, ZMQ_IO_THREADS, 1 + self->settings->channel_count) != 0)
         return lk_fail_errno(error, "cannot start ZeroMQ");
-    shared->zap_auth = &self->zap_auth;
-    return lk_zap_auth_open(&self->zap_auth, shared->zmq, error);
+    return lk_zap_auth_open(&self->zap_auth, self->zmq, error);
 }
 
 /* Leaves the socket closed if the setting `name` gives no endpoint. */
@@ -72,8 +66,8 @@ static bool listen_on(lk_service *self, lk_socket *socket, int type, const char 
     if (!endpoint[0])
         return true;
     return ((socket != &self->control ||
-             lk_connections_open(&self->control_connections, self->shared.zmq, &options, error)) &&
-            lk_socket_open(socket, self->shared.zmq, &options, error)) ||
+             lk_connections_open(&self->control_connections, self->zmq, &options, error)) &&
+            lk_socket_open(socket, self->zmq, &options, error)) ||
            lk_fail_prefix(error, "%s", name);
 }
 
@@ -82,57 +76,54 @@ static bool open_sockets(lk_service *self, lk_error *error)
     lk_socket events = {0};
     return listen_on(self, &self->control, ZMQ_ROUTER, self->settings->control, "control", error) &&
            listen_on(self, &events, ZMQ_XPUB, self->settings->publish, "publish", error) &&
-           ((self->shared.publisher = lk_publisher_new(events)) || lk_fail_memory(error));
+           (self->publisher = lk_publisher_new(events, error));
+}
+
+static void publish_archive_event(void *publisher, json_t *event)
+{
+    lk_publisher_publish(publisher, json_incref(event));
 }
 
 static bool open_output(lk_service *self, lk_error *error)
 {
     const lk_settings *settings = self->settings;
-    lk_store *stores = self->shared.stores = calloc(settings->channel_count, sizeof *stores);
-    if (!stores)
-        return lk_fail_memory(error);
-    for (int i = 0; i < settings->channel_count; i++)
-        if (!lk_store_init(&stores[i], &settings->output, settings->channels[i].name, error))
+    if (!(self->stores = lk_alloc_zeroed(settings->channel_count * sizeof(lk_store), error)))
+        return false;
+    for (int i = 0; i < settings->channel_count; i++) {
+        self->stores[i].sink = (lk_event_sink){publish_archive_event, .context = self->publisher};
+        if (!lk_store_init(&self->stores[i], &settings->output, settings->channels[i].name, error))
             return false;
-    self->housekeeping = lk_housekeeping_start(stores, settings, self->shared.publisher, error);
+    }
+    self->housekeeping = lk_housekeeping_start(self->stores, settings, self->publisher, error);
     return self->housekeeping != NULL;
 }
 
-static bool open_eventfd(int *fd, lk_error *error)
+/* Fills in the context of channel `number`, and opens its receiver. */
+static bool open_channel(lk_service *self, int number, lk_error *error)
 {
-    *fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return *fd >= 0 || lk_fail_errno(error, "cannot make an eventfd");
-}
-
-static void close_if_open(int fd)
-{
-    if (fd >= 0)
-        close(fd);
-}
-
-/* Makes the eventfds, caches and mailbox through which the channels' threads communicate. */
-static bool open_channel_context(lk_service *self, lk_error *error)
-{
-    lk_channel_context *shared = &self->shared;
-    for (int i = 0; i < self->settings->channel_count; i++) {
-        if (!open_eventfd(&shared->receiver_fds[i], error) ||
-            !open_eventfd(&self->write_activity.stored_fds[i], error))
-            return false;
-        if (!(shared->burst_caches[i] = lk_burst_cache_new()))
-            return lk_fail_memory(error);
-    }
-    shared->leader_mailbox = lk_leader_mailbox_new(self->settings, shared->receiver_fds, error);
-    return shared->leader_mailbox != NULL;
-}
-
-static void close_channel_context(lk_service *self)
-{
-    lk_leader_mailbox_free(self->shared.leader_mailbox);
-    for (int i = 0; i < self->settings->channel_count; i++) {
-        lk_burst_cache_free(self->shared.burst_caches[i]);
-        close_if_open(self->shared.receiver_fds[i]);
-        close_if_open(self->write_activity.stored_fds[i]);
-    }
+    lk_channel_context *context = &self->contexts[number];
+    *context = (lk_channel_context){
+        .number = number,
+        .name = self->stores[number].layout.channel,
+        .store = &self->stores[number],
+        .burst_cache = lk_burst_cache_new(),
+        .receiver_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .post_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .settings = self->settings,
+        .zmq = self->zmq,
+        .zap_auth = &self->zap_auth,
+        .publisher = self->publisher,
+        .leader_mailbox = &self->leader_mailbox,
+        .pending_writes = &self->pending_writes,
+        .ended_fd = self->ended_fd,
+    };
+    if (context->receiver_fd < 0 || context->post_fd < 0)
+        return lk_fail_errno(error, "cannot make an eventfd");
+    const char *leader = self->settings->channels[number].params.follow;
+    return (context->burst_cache || lk_fail_memory(error)) &&
+           lk_leader_mailbox_follow(&self->leader_mailbox, number, leader, context->receiver_fd,
+                                    error) &&
+           (self->receivers[number] = lk_receiver_open(context, error));
 }
 
 static bool start(lk_service *self, lk_error *error)
@@ -140,20 +131,19 @@ static bool start(lk_service *self, lk_error *error)
     raise_open_file_limit();
     tzset(); /* Otherwise the receiving thread could be the first to need the time zone file. */
     if (!catch_signals(self, error) || !open_zmq(self, error) || !open_sockets(self, error) ||
-        !open_output(self, error) || !lk_service_load_calibrations(self->settings, error) ||
-        !open_channel_context(self, error))
+        !open_output(self, error) || !lk_service_load_calibrations(self->settings, error))
         return false;
     for (int i = 0; i < self->settings->channel_count; i++, self->channel_count++)
-        if (!(self->channels[i] = lk_channel_open(&self->shared, i, error)))
-            return false;
+        if (!open_channel(self, i, error))
+            return lk_fail_prefix(error, "channel %s", self->contexts[i].name);
     /* These start after all the channels, so that scoring gets its GPU memory first. */
     for (int i = 0; i < self->channel_count; i++)
         if (!(self->post_schedulers[i] = lk_post_scheduler_start(
-                  &self->shared, i, lk_channel_has_gpu(self->channels[i]), error)))
-            return false;
+                  &self->contexts[i], lk_receiver_has_gpu(self->receivers[i]), error)))
+            return lk_fail_prefix(error, "channel %s", self->contexts[i].name);
     lk_service_resume_keep_all(self);
     for (int i = 0; i < self->channel_count; i++)
-        if (!lk_channel_start(self->channels[i], error))
+        if (!lk_receiver_start(self->receivers[i], error))
             return false;
     return true;
 }
@@ -172,19 +162,17 @@ static void handle_signal(lk_service *self)
     sd_notify(false, "STOPPING=1");
     self->stopping = true;
     for (int i = 0; i < self->channel_count; i++) {
-        lk_channel_stop(self->channels[i]);
+        lk_receiver_stop(self->receivers[i]);
         lk_post_scheduler_stop(self->post_schedulers[i]);
     }
 }
 
-/*
- * Waits for input until `until_ns` at most, and handles it. Returns how many channels just ended.
- */
+/* Handles input, waiting for it until `until_ns` at most. Returns how many channels just ended. */
 static int poll_once(lk_service *self, int64_t until_ns)
 {
     zmq_pollitem_t items[] = {
         {.fd = self->signal_fd, .events = ZMQ_POLLIN},
-        {.fd = self->shared.ended_fd, .events = ZMQ_POLLIN},
+        {.fd = self->ended_fd, .events = ZMQ_POLLIN},
         {.socket = self->zap_auth.zmq, .events = ZMQ_POLLIN},
         {.socket = self->control.zmq, .fd = -1, .events = ZMQ_POLLIN},
         {.socket = self->control_connections.monitor, .fd = -1, .events = ZMQ_POLLIN},
@@ -194,7 +182,7 @@ static int poll_once(lk_service *self, int64_t until_ns)
     if (items[0].revents)
         handle_signal(self);
     if (items[1].revents)
-        eventfd_read(self->shared.ended_fd, &ended);
+        eventfd_read(self->ended_fd, &ended);
     if (items[2].revents)
         lk_zap_auth_serve(&self->zap_auth);
     if (items[3].revents)
@@ -242,33 +230,25 @@ static bool shut_down(lk_service *self)
     for (int i = 0; i < self->channel_count; i++)
         lk_post_scheduler_close(self->post_schedulers[i]);
     for (int i = 0; i < self->channel_count; i++)
-        all_stored &= lk_channel_close(self->channels[i]);
-    close_channel_context(self);
+        all_stored &= lk_receiver_close(self->receivers[i]);
+    for (int i = 0; i < self->settings->channel_count; i++)
+        lk_burst_cache_free(self->contexts[i].burst_cache);
+    lk_leader_mailbox_close(&self->leader_mailbox);
     lk_service_drop_calibrations(self->settings);
     lk_housekeeping_stop(self->housekeeping);
-    free(self->shared.stores);
+    free(self->stores);
     lk_connections_close(&self->control_connections, &self->control);
     lk_socket_close(&self->control);
-    lk_publisher_free(self->shared.publisher);
+    lk_publisher_free(self->publisher);
     lk_zap_auth_close(&self->zap_auth);
-    if (self->shared.zmq)
-        zmq_ctx_term(self->shared.zmq);
-    close_if_open(self->shared.ended_fd);
-    close_if_open(self->signal_fd);
+    if (self->zmq)
+        zmq_ctx_term(self->zmq);
     return all_stored;
 }
 
 bool lk_daemon_run(lk_settings *settings, const char *path)
 {
-    lk_service self = {
-        .settings_path = path,
-        .settings = settings,
-        .shared = {.settings = settings, .write_activity = &self.write_activity, .ended_fd = -1},
-        .signal_fd = -1,
-        .started_ns = lk_clock_ns(),
-    };
-    for (int i = 0; i < LK_MAX_CHANNELS; i++)
-        self.shared.receiver_fds[i] = self.write_activity.stored_fds[i] = -1;
+    lk_service self = {.settings_path = path, .settings = settings, .started_ns = lk_clock_ns()};
     lk_error error;
     const bool started = start(&self, &error);
     if (started) {

@@ -17,7 +17,7 @@ static const struct {
     int64_t clock_save_interval_ns;
     /*
      * A scan of the archive that deleted nothing is repeated only after `scan_backoff` times its
-     * cost, so that a large archive is not read all the time. When space is space_low the factor is
+     * cost, so that a large archive is not read all the time. When space is low the factor is
      * `low_space_scan_backoff`. Either way, a round starts at most two scans.
      */
     int scan_backoff, low_space_scan_backoff;
@@ -67,17 +67,13 @@ static void recover(lk_housekeeping *self, channel_state *channel)
 {
     const char *name = channel->store->layout.channel;
     lk_error error;
-    lk_reports reports = {0};
-    channel->recovered = lk_store_recover(channel->store, &reports, &error);
+    channel->recovered = lk_store_recover(channel->store, &error);
     channel->root_changes = channel->store->root_changes;
-    lk_publisher_publish_reports(self->publisher, &reports);
     lk_publisher_set_alarm(self->publisher, name, LK_ALARM_RECOVERY,
                            channel->recovered ? NULL : error.text);
 }
 
-/*
- * Whether the bad folder's disk would be under `min_free_mib` once the waiting bursts are stored.
- */
+/* Whether storing the waiting bursts would take the bad folder's disk under `min_free_mib`. */
 static bool is_space_low(const lk_housekeeping *self)
 {
     lk_disk_space space;
@@ -126,18 +122,16 @@ static void delete_folder(lk_housekeeping *self, channel_state *channel, lk_addr
                           lk_deletion_cause cause)
 {
     const char *name = channel->store->layout.channel;
-    const int64_t start_ns = lk_clock_ns();
+    const int64_t start_ns = lk_clock_ns(), deleted = channel->store->sink.deleted_frames;
     lk_error error;
-    lk_reports reports = {0};
-    if (!lk_store_delete_bad(channel->store, &address, cause, &reports, &error) &&
+    if (!lk_store_delete_bad(channel->store, &address, cause, &error) &&
         lk_log_allows(&self->log_limit, name)) {
         lk_error_prefix(&error, "deleting the bad frames of burst %s", address.name);
         lk_log(LK_WARNING, "%s: %s", name, error.text);
         lk_publisher_alarm_once(self->publisher, name, "deleting", error.text);
     }
-    if (!reports.first)
+    if (channel->store->sink.deleted_frames == deleted)
         channel->wasted_ns += lk_clock_ns() - start_ns;
-    lk_publisher_publish_reports(self->publisher, &reports);
     lk_retention_scan_advance(&channel->scan);
 }
 
@@ -192,9 +186,8 @@ static bool lock_archive(lk_housekeeping *self, lk_error *error)
     bool ok = true;
     for (int i = 0; ok && i < self->channel_count; i++) {
         lk_layout layout;
-        if (!lk_store_open(self->channels[i].store, &layout, error))
-            return false;
-        ok = lk_archive_lock_acquire(&self->archive_lock, &layout.opened, error);
+        ok = lk_store_open(self->channels[i].store, &layout, error) &&
+             lk_archive_lock_acquire(&self->archive_lock, &layout.opened, error);
         lk_store_close(&layout);
     }
     return ok;
@@ -245,11 +238,9 @@ lk_housekeeping *lk_housekeeping_start(lk_store *stores, const lk_settings *sett
                                        lk_publisher *publisher, lk_error *error)
 {
     lk_housekeeping *self =
-        calloc(1, sizeof *self + settings->channel_count * sizeof(channel_state));
-    if (!self) {
-        lk_error_set(error, "out of memory");
+        lk_alloc_zeroed(sizeof *self + settings->channel_count * sizeof(channel_state), error);
+    if (!self)
         return NULL;
-    }
     self->publisher = publisher;
     self->channel_count = settings->channel_count;
     self->policy = policy_of(settings);

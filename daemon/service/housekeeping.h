@@ -24,9 +24,7 @@ void lk_housekeeping_stop(lk_housekeeping *self);
 /* Copies the limits on disk space and age from `settings`. They apply from the next round. */
 void lk_housekeeping_update(lk_housekeeping *self, const lk_settings *settings);
 
-/*
- * Reads the running clock of clock_history.h, which survives restarts and ignores the time of day.
- */
+/* Reads the running clock of clock_history.h, which survives restarts and is never set. */
 int64_t lk_housekeeping_running_ns(const lk_housekeeping *self);
 
 /* Returns a new object with the members `disk` and `disks` of the `status` event. */

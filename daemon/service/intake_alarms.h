@@ -22,9 +22,7 @@ typedef struct lk_intake_alarms {
 void lk_intake_alarms_raise_once(const lk_intake_alarms *self, const char *code,
                                  const lk_error *reason);
 
-/*
- * Logs a refusal, and adds a prefix to `reason`. Unless the sender was `answered`, it also alerts.
- */
+/* Logs a refusal, with a prefix added to `reason`. It is an alarm unless it was `answered`. */
 void lk_intake_alarms_report_refusal(lk_intake_alarms *self, const lk_frame *frame,
                                      lk_error *reason, bool answered);
 

@@ -1,52 +1,28 @@
 #include "daemon/service/leader_mailbox.h"
 
-#include <stdlib.h>
-
-#include "kernels/base/queue.h"
-
-typedef struct follower {
-    char leader[LK_ID_SIZE];
-    lk_queue *manifests; /* of `lk_manifest *`; NULL if the channel follows no other */
-} follower;
-
-struct lk_leader_mailbox {
-    follower channels[LK_MAX_CHANNELS];
-};
-
-lk_leader_mailbox *lk_leader_mailbox_new(const lk_settings *settings, const int *wake_fds,
-                                         lk_error *error)
+bool lk_leader_mailbox_follow(lk_leader_mailbox *self, int number, const char *leader, int wake_fd,
+                              lk_error *error)
 {
-    lk_leader_mailbox *self = lk_alloc_zeroed(sizeof *self, error);
-    if (!self)
-        return NULL;
-    for (int i = 0; i < settings->channel_count; i++) {
-        follower *channel = &self->channels[i];
-        memcpy(channel->leader, settings->channels[i].params.follow, sizeof channel->leader);
-        if (channel->leader[0] &&
-            !(channel->manifests = lk_queue_new(LK_LEADER_CHOICES_KEPT, sizeof(lk_manifest *),
-                                                wake_fds[i], error))) {
-            lk_leader_mailbox_free(self);
-            return NULL;
-        }
-    }
-    return self;
+    struct lk_follower *channel = &self->channels[number];
+    snprintf(channel->leader, sizeof channel->leader, "%s", leader);
+    return !leader[0] || (channel->manifests = lk_queue_new(LK_LEADER_CHOICES_KEPT,
+                                                            sizeof(lk_manifest *), wake_fd, error));
 }
 
-void lk_leader_mailbox_free(lk_leader_mailbox *self)
+void lk_leader_mailbox_close(lk_leader_mailbox *self)
 {
-    for (int i = 0; self && i < LK_MAX_CHANNELS; i++) {
+    for (int i = 0; i < LK_MAX_CHANNELS; i++) {
         lk_queue *manifests = self->channels[i].manifests;
         for (lk_manifest *unread; manifests && lk_queue_pop(manifests, &unread, LK_NO_WAIT);)
             lk_manifest_unref(unread);
         lk_queue_free(manifests);
     }
-    free(self);
 }
 
 void lk_leader_mailbox_post(lk_leader_mailbox *self, lk_manifest *manifest)
 {
     for (int i = 0; i < LK_MAX_CHANNELS; i++) {
-        const follower *channel = &self->channels[i];
+        const struct lk_follower *channel = &self->channels[i];
         if (!channel->manifests || strcmp(channel->leader, manifest->channel) != 0)
             continue;
         lk_manifest *reference = lk_manifest_ref(manifest), *dropped;

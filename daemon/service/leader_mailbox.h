@@ -7,18 +7,23 @@
 #include "daemon/archive/manifest.h"
 #include "daemon/config/settings.h"
 #include "daemon/pipeline/follow.h"
+#include "kernels/base/queue.h"
 
-typedef struct lk_leader_mailbox lk_leader_mailbox;
+/* A zeroed mailbox has no followers. */
+typedef struct lk_leader_mailbox {
+    struct lk_follower {
+        char leader[LK_ID_SIZE];
+        lk_queue *manifests; /* of `lk_manifest *`; NULL if the channel follows no other */
+    } channels[LK_MAX_CHANNELS];
+} lk_leader_mailbox;
 
 /*
- * Returns a mailbox for the followers in `settings`, or NULL if out of memory. It borrows
- * `wake_fds`, an eventfd for each channel, and writes to a follower's when a ranking comes for it.
+ * Makes channel `number` a follower of `leader`, unless that is empty. The borrowed eventfd
+ * `wake_fd` is written when a ranking comes for it. Call this before any thread posts.
  */
-lk_leader_mailbox *lk_leader_mailbox_new(const lk_settings *settings, const int *wake_fds,
-                                         lk_error *error);
-
-/* Accepts NULL. */
-void lk_leader_mailbox_free(lk_leader_mailbox *self);
+bool lk_leader_mailbox_follow(lk_leader_mailbox *self, int number, const char *leader, int wake_fd,
+                              lk_error *error);
+void lk_leader_mailbox_close(lk_leader_mailbox *self);
 
 /*
  * Gives each follower of the manifest's channel a reference to `manifest`, which must not change
@@ -26,7 +31,5 @@ void lk_leader_mailbox_free(lk_leader_mailbox *self);
  */
 void lk_leader_mailbox_post(lk_leader_mailbox *self, lk_manifest *manifest);
 
-/*
- * Fills in `choice` from the oldest ranking for channel `number`. Returns false if there is none.
- */
+/* Fills in `choice` from the oldest ranking for channel `number`. Returns false if none waits. */
 bool lk_leader_mailbox_take(lk_leader_mailbox *self, int number, lk_leader_choice *choice);

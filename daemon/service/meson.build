@@ -1,5 +1,4 @@
 service_sources = files(
-  'channel.c',
   'connections.c',
   'control.c',
   'counters.c',

@@ -18,10 +18,10 @@ static const struct {
     int yield_ms; /* Another channel's write does not wake this thread when it ends. */
 } poll_intervals = {.idle_ms = 250, .yield_ms = 5};
 
-/* What the main thread passes to the scheduler's. Each copy holds the calibration in `params`. */
+/* What the main thread passes to the scheduler's. Each copy has a calibration reference. */
 typedef struct post_settings {
-    lk_post_params post_params;
     lk_channel_params params;
+    lk_post_params post_params;
     int64_t min_free_bytes;
 } post_settings;
 
@@ -32,11 +32,7 @@ typedef struct stage_stats {
 } stage_stats;
 
 struct lk_post_scheduler {
-    int number;
-    lk_store *store;
-    lk_publisher *publisher;
-    const atomic_int *storing;
-    int wake_fd;
+    const lk_channel_context *context;
     bool has_gpu;
     pthread_t thread;
     bool started;
@@ -60,16 +56,6 @@ static bool is_on(unsigned stages, lk_stage stage)
     return stages & 1U << stage;
 }
 
-static void retain_settings(const void *settings)
-{
-    lk_calibration_ref(((const post_settings *)settings)->params.scoring.calibration);
-}
-
-static void release_settings(const void *settings)
-{
-    lk_calibration_unref(((const post_settings *)settings)->params.scoring.calibration);
-}
-
 static void refresh_settings(lk_post_scheduler *self)
 {
     const unsigned before = self->settings.post_params.stages;
@@ -90,8 +76,8 @@ static void refresh_settings(lk_post_scheduler *self)
 static void wait_for_wake(lk_post_scheduler *self, int timeout_ms)
 {
     eventfd_t wakes;
-    if (poll(&(struct pollfd){self->wake_fd, POLLIN, 0}, 1, timeout_ms) > 0)
-        eventfd_read(self->wake_fd, &wakes);
+    if (poll(&(struct pollfd){self->context->post_fd, POLLIN, 0}, 1, timeout_ms) > 0)
+        eventfd_read(self->context->post_fd, &wakes);
 }
 
 /* Leaves the disks to selection: waits until no channel is storing a burst. */
@@ -99,11 +85,12 @@ static bool may_write(void *context, lk_stage stage, int64_t bytes, lk_error *er
 {
     lk_post_scheduler *self = context;
     const int64_t start_ns = lk_clock_ns();
-    while (*self->storing > 0 && !self->stopping)
+    while (*self->context->pending_writes > 0 && !self->stopping)
         wait_for_wake(self, poll_intervals.yield_ms);
     self->yielded_ns += lk_clock_ns() - start_ns;
     return (!self->stopping || lk_fail(error, "the daemon is stopping")) &&
-           lk_products_check(self->store, stage, bytes, self->settings.min_free_bytes, error);
+           lk_products_check(self->context->store, stage, bytes, self->settings.min_free_bytes,
+                             error);
 }
 
 /*
@@ -136,18 +123,17 @@ static void publish_result(lk_post_scheduler *self, lk_stage_queue *queue,
         lk_stage_queue_reset(queue);
         return;
     }
-    lk_publisher_publish(self->publisher, event);
-    json_decref(event);
+    lk_publisher_publish(self->context->publisher, event);
     lk_post_result_log(result);
     if (json_array_size(result->warnings) > 0 &&
-        lk_log_allows(&self->warning_limit, self->store->layout.channel))
+        lk_log_allows(&self->warning_limit, self->context->name))
         lk_post_result_log_warnings(result);
     lk_stage_queue_acknowledge(queue, lk_clock_ns());
 }
 
 static void step(lk_post_scheduler *self, lk_stage_queue *queue)
 {
-    const char *channel = self->store->layout.channel;
+    const char *channel = self->context->name;
     const int64_t start_ns = lk_clock_ns();
     lk_error loss;
     self->yielded_ns = 0;
@@ -158,7 +144,7 @@ static void step(lk_post_scheduler *self, lk_stage_queue *queue)
 
     if (loss.text[0] && lk_log_allows(&self->loss_limit, channel)) {
         lk_log(LK_WARNING, "%s: %s", channel, loss.text);
-        lk_publisher_alarm_once(self->publisher, channel, "unprocessed", loss.text);
+        lk_publisher_alarm_once(self->context->publisher, channel, "unprocessed", loss.text);
     }
     if (result)
         publish_result(self, queue, result);
@@ -174,7 +160,7 @@ static void append_reason(lk_error *all, lk_stage stage, const char *reason)
 /* Raises or clears the alarms, and passes the stats to the main thread. */
 static void publish_state(lk_post_scheduler *self)
 {
-    const char *channel = self->store->layout.channel;
+    const char *channel = self->context->name;
     lk_error errors = {""}, gpu_errors = {""};
     stage_stats stats[LK_STAGES];
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
@@ -188,17 +174,17 @@ static void publish_state(lk_post_scheduler *self)
     }
     if (gpu_errors.text[0])
         lk_error_prefix(&gpu_errors, "the CPU is standing in for the GPU");
-    lk_publisher_set_alarm(self->publisher, channel, LK_ALARM_POST,
+    lk_publisher_set_alarm(self->context->publisher, channel, LK_ALARM_POST,
                            errors.text[0] ? errors.text : NULL);
-    lk_publisher_set_alarm(self->publisher, channel, LK_ALARM_POST_GPU,
+    lk_publisher_set_alarm(self->context->publisher, channel, LK_ALARM_POST_GPU,
                            gpu_errors.text[0] ? gpu_errors.text : NULL);
     lk_snapshot_publish(self->stats_snapshot, stats);
 }
 
 static void flush_log_limits(lk_post_scheduler *self, int64_t now_ns)
 {
-    lk_log_report_dropped(&self->loss_limit, self->store->layout.channel, now_ns);
-    lk_log_report_dropped(&self->warning_limit, self->store->layout.channel, now_ns);
+    lk_log_report_dropped(&self->loss_limit, self->context->name, now_ns);
+    lk_log_report_dropped(&self->warning_limit, self->context->name, now_ns);
 }
 
 static void *run(void *argument)
@@ -206,7 +192,7 @@ static void *run(void *argument)
     lk_post_scheduler *self = argument;
     pthread_setname_np(pthread_self(), "post-scheduler");
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
-        lk_products_remove_partial(self->store, stage);
+        lk_products_remove_partial(self->context->store, stage);
     while (!self->stopping) {
         refresh_settings(self);
         lk_stage_queue *queue = next_queue(self, lk_clock_ns());
@@ -236,17 +222,18 @@ static void warm_up_gpu(lk_engine *gpu, const lk_channel_settings *settings)
                        lk_stage_names[stage], error.text);
 }
 
-static bool start(lk_post_scheduler *self, const lk_settings *settings, lk_error *error)
+static bool start(lk_post_scheduler *self, lk_error *error)
 {
-    const lk_channel_settings *channel = &settings->channels[self->number];
-    const lk_snapshot_type settings_type = {sizeof(post_settings), retain_settings,
-                                            release_settings};
+    const lk_channel_context *context = self->context;
+    const lk_channel_settings *channel = &context->settings->channels[context->number];
+    const lk_snapshot_type settings_type = {sizeof(post_settings), lk_retain_params,
+                                            lk_release_params};
     const lk_snapshot_type stats_type = {.bytes = sizeof(stage_stats[LK_STAGES])};
-    if (!(self->settings_snapshot = lk_snapshot_new(settings_type, self->wake_fd, error)) ||
+    if (!(self->settings_snapshot = lk_snapshot_new(settings_type, context->post_fd, error)) ||
         !(self->stats_snapshot = lk_snapshot_new(stats_type, LK_NO_WAKE_FD, error)))
         return false;
-    lk_post_scheduler_update(self, settings);
-    if (!lk_backlog_open(&self->store->backlog, &self->store->layout, error) ||
+    lk_post_scheduler_update(self);
+    if (!lk_backlog_open(&context->store->backlog, &context->store->layout, error) ||
         !lk_post_devices_open(&self->devices, channel, self->has_gpu, &self->stopping, error))
         return false;
     if (self->has_gpu)
@@ -256,48 +243,44 @@ static bool start(lk_post_scheduler *self, const lk_settings *settings, lk_error
     return self->started || lk_fail_errno(error, "cannot start the post-stages' thread");
 }
 
-lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, int number,
-                                           bool has_gpu, lk_error *error)
+lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, bool has_gpu,
+                                           lk_error *error)
 {
     lk_post_scheduler *self = lk_alloc_zeroed(sizeof *self, error);
     if (!self)
         return NULL;
-    self->number = number;
-    self->store = &context->stores[number];
-    self->publisher = context->publisher;
-    self->storing = &context->write_activity->storing;
-    self->wake_fd = context->write_activity->stored_fds[number];
+    self->context = context;
     self->has_gpu = has_gpu;
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
-        self->queues[stage].store = self->store;
+        self->queues[stage].store = context->store;
         self->queues[stage].request = (lk_post_request){.stage = stage,
                                                         .post_params = &self->settings.post_params,
                                                         .params = &self->settings.params,
                                                         .devices = &self->devices,
-                                                        .cache = context->burst_caches[number],
+                                                        .cache = context->burst_cache,
                                                         .may_write = may_write,
                                                         .context = self};
     }
-    if (start(self, context->settings, error))
+    if (start(self, error))
         return self;
-    lk_error_prefix(error, "channel %s", context->settings->channels[number].name);
     lk_post_scheduler_close(self);
     return NULL;
 }
 
-void lk_post_scheduler_update(lk_post_scheduler *self, const lk_settings *settings)
+void lk_post_scheduler_update(lk_post_scheduler *self)
 {
-    const lk_channel_settings *channel = &settings->channels[self->number];
-    const post_settings updated = {channel->post, channel->params,
+    const lk_settings *settings = self->context->settings;
+    const lk_channel_settings *channel = &settings->channels[self->context->number];
+    const post_settings updated = {channel->params, channel->post,
                                    (int64_t)(settings->output.min_free_mib * LK_MIB)};
-    self->store->backlog.stages = channel->post.stages;
+    self->context->store->backlog.stages = channel->post.stages;
     lk_snapshot_publish(self->settings_snapshot, &updated);
 }
 
 void lk_post_scheduler_stop(lk_post_scheduler *self)
 {
     self->stopping = true;
-    eventfd_write(self->wake_fd, 1);
+    eventfd_write(self->context->post_fd, 1);
 }
 
 void lk_post_scheduler_close(lk_post_scheduler *self)
@@ -310,7 +293,7 @@ void lk_post_scheduler_close(lk_post_scheduler *self)
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
         lk_stage_queue_reset(&self->queues[stage]);
     lk_post_devices_close(&self->devices);
-    release_settings(&self->settings);
+    lk_release_params(&self->settings);
     lk_snapshot_free(self->settings_snapshot);
     lk_snapshot_free(self->stats_snapshot);
     free(self);
@@ -325,8 +308,8 @@ json_t *lk_post_scheduler_status(lk_post_scheduler *self)
     json_int_t longest = 0;
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         const stage_stats *stats = &all_stats[stage];
-        const json_int_t pending = lk_backlog_length(&self->store->backlog, stage);
-        const bool on = is_on(self->store->backlog.stages, stage);
+        const json_int_t pending = lk_backlog_length(&self->context->store->backlog, stage);
+        const bool on = is_on(self->context->store->backlog.stages, stage);
         if (!on && pending == 0)
             continue;
         longest = LK_MAX(longest, pending);

@@ -14,14 +14,14 @@
 typedef struct lk_post_scheduler lk_post_scheduler;
 
 /*
- * Starts the scheduler of channel `number`. With `has_gpu`, the stages are warmed up for the
+ * Starts the scheduler, which borrows `context`. With `has_gpu`, the stages are warmed up for the
  * channel's `shapes` before this returns. Returns NULL on failure.
  */
-lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, int number,
-                                           bool has_gpu, lk_error *error);
+lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, bool has_gpu,
+                                           lk_error *error);
 
-/* Applies the channel's stages, their settings, its calibration and `output.min_free_mib`. */
-void lk_post_scheduler_update(lk_post_scheduler *self, const lk_settings *settings);
+/* Applies the context's current stages, their settings, the calibration and the disk limit. */
+void lk_post_scheduler_update(lk_post_scheduler *self);
 
 /* Asks the thread to end, without waiting. What it has not done stays in the backlog. */
 void lk_post_scheduler_stop(lk_post_scheduler *self);

@@ -22,9 +22,7 @@ static void *run(void *argument)
     lk_previewer *self = argument;
     pthread_setname_np(pthread_self(), "preview");
     for (lk_preview *preview; lk_queue_pop(self->latest, &preview, LK_WAIT_FOREVER);) {
-        json_t *event = lk_preview_event(preview, self->channel);
-        lk_publisher_publish(self->publisher, event);
-        json_decref(event);
+        lk_publisher_publish(self->publisher, lk_preview_event(preview, self->channel));
         free(preview);
         lk_queue_wait_closed(self->latest, MIN_INTERVAL_MS);
     }

@@ -29,9 +29,9 @@ struct lk_publisher {
     json_t *preview_topics; /* Its keys are the preview topics that have a subscriber. */
 };
 
-lk_publisher *lk_publisher_new(lk_socket socket)
+lk_publisher *lk_publisher_new(lk_socket socket, lk_error *error)
 {
-    lk_publisher *self = calloc(1, sizeof *self);
+    lk_publisher *self = lk_alloc_zeroed(sizeof *self, error);
     if (!self) {
         lk_socket_close(&socket);
         return NULL;
@@ -128,58 +128,42 @@ void lk_publisher_publish(lk_publisher *self, json_t *event)
     send_locked(self, event, serialized);
     pthread_mutex_unlock(&self->lock);
     free(serialized);
+    json_decref(event);
 }
 
 static json_t *alarm_event(const char *channel, const char *code, const char *reason)
 {
-    json_t *event = lk_event_new("alarm", channel);
-    json_object_update_new(event,
+    return lk_event_extend(lk_event_new("alarm", channel),
                            json_pack("{s:s, s:o}", "code", code, "reason", lk_json_text(reason)));
-    return event;
-}
-
-static void raise_alarm(lk_publisher *self, const char *channel, lk_alarm alarm, const char *reason)
-{
-    char key[KEY_SIZE];
-    json_t *event = alarm_event(channel, alarm_codes[alarm], reason);
-    make_key(key, alarm_codes[alarm], channel);
-
-    pthread_mutex_lock(&self->lock);
-    const bool is_new = !json_object_get(self->alarms, key);
-    if (is_new)
-        publish_locked(self, event);
-    json_object_set_new(self->alarms, key, event);
-    pthread_mutex_unlock(&self->lock);
-    if (is_new)
-        lk_log(LK_ERROR, "alarm %s: %s", key, reason);
-}
-
-static void clear_alarm(lk_publisher *self, const char *channel, lk_alarm alarm)
-{
-    char key[KEY_SIZE];
-    make_key(key, alarm_codes[alarm], channel);
-    pthread_mutex_lock(&self->lock);
-    const bool was_raised = json_object_del(self->alarms, key) == 0;
-    pthread_mutex_unlock(&self->lock);
-    if (was_raised)
-        lk_log(LK_INFO, "alarm %s is over", key);
 }
 
 void lk_publisher_set_alarm(lk_publisher *self, const char *channel, lk_alarm alarm,
                             const char *reason)
 {
+    char key[KEY_SIZE];
+    make_key(key, alarm_codes[alarm], channel);
+    json_t *event = reason ? alarm_event(channel, alarm_codes[alarm], reason) : NULL;
+
+    pthread_mutex_lock(&self->lock);
+    const bool was_active = json_object_get(self->alarms, key) != NULL;
+    if (reason && !was_active)
+        publish_locked(self, event);
     if (reason)
-        raise_alarm(self, channel, alarm, reason);
+        json_object_set_new(self->alarms, key, event);
     else
-        clear_alarm(self, channel, alarm);
+        json_object_del(self->alarms, key);
+    pthread_mutex_unlock(&self->lock);
+
+    if (reason && !was_active)
+        lk_log(LK_ERROR, "alarm %s: %s", key, reason);
+    else if (!reason && was_active)
+        lk_log(LK_INFO, "alarm %s is over", key);
 }
 
 void lk_publisher_alarm_once(lk_publisher *self, const char *channel, const char *code,
                              const char *reason)
 {
-    json_t *event = alarm_event(channel, code, reason);
-    lk_publisher_publish(self, event);
-    json_decref(event);
+    lk_publisher_publish(self, alarm_event(channel, code, reason));
 }
 
 void lk_publisher_repeat_alarms(lk_publisher *self)
@@ -202,15 +186,4 @@ json_t *lk_publisher_alarms(lk_publisher *self)
         json_array_append_new(alarms, json_deep_copy(event));
     pthread_mutex_unlock(&self->lock);
     return alarms;
-}
-
-void lk_publisher_publish_reports(lk_publisher *self, lk_reports *reports)
-{
-    for (const lk_report *report = reports->first; report; report = report->next) {
-        json_t *event = lk_report_event(report);
-        lk_report_log(report);
-        lk_publisher_publish(self, event);
-        json_decref(event);
-    }
-    lk_reports_clear(reports);
 }

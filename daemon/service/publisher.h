@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "daemon/archive/report.h"
 #include "daemon/protocol/socket.h"
 
 typedef struct lk_publisher lk_publisher;
@@ -30,20 +29,15 @@ typedef enum lk_alarm {
 
 /*
  * Takes ownership of an XPUB socket, even on failure. If `socket` is closed, events are numbered
- * but not sent. Returns NULL if out of memory.
+ * but not sent. Returns NULL on failure.
  */
-lk_publisher *lk_publisher_new(lk_socket socket);
+lk_publisher *lk_publisher_new(lk_socket socket, lk_error *error);
 
 /* Accepts NULL. */
 void lk_publisher_free(lk_publisher *self);
 
-/*
- * Sets the `seq` member of `event` and publishes it. The caller keeps `event`, which may be NULL.
- */
+/* Sets the `seq` member of `event` and publishes it. Takes over `event`, which may be NULL. */
 void lk_publisher_publish(lk_publisher *self, json_t *event);
-
-/* Logs and publishes an event for each of the archive's `reports`, then clears the list. */
-void lk_publisher_publish_reports(lk_publisher *self, lk_reports *reports);
 
 /* Whether anybody has subscribed to the channel's previews. Subscribing to "" does not count. */
 bool lk_publisher_wants_preview(lk_publisher *self, const char *channel);

@@ -29,16 +29,30 @@ enum {
     TICK_MS = 250,
 };
 
+/* What the main thread can change while the receiver runs. */
+typedef struct controls {
+    lk_channel_params params;
+    int64_t keep_all_until_ns;
+    int stop_requests; /* how often lk_receiver_stop has been called */
+} controls;
+
+/* What the receiver passes back. */
+typedef struct status {
+    lk_counters counters;
+    int64_t heartbeat_ns; /* when the thread last began its loop; INT64_MAX once it has ended */
+} status;
+
 struct lk_receiver {
+    const lk_channel_context *context;
     lk_channel_settings settings; /* a copy from the start; `controls` has the current `params` */
-    int number;
     lk_writer *writer;
-    lk_leader_mailbox *leader_mailbox;
-    lk_burst_cache *burst_cache;
-    int wake_fd, ended_fd;
-    lk_snapshot *shared_controls, *shared_status; /* from the main thread, and back to it */
+    lk_snapshot *shared_controls, *shared_status;
+
+    /* Only the main thread uses these. */
     pthread_t thread;
     bool running;
+    controls requested;
+    int64_t writer_heartbeat_ns;
 
     /* While the thread runs, only it uses the members below. */
     lk_device device;
@@ -47,7 +61,7 @@ struct lk_receiver {
     lk_ingest_socket ingest_socket;
     lk_counters counters;
     lk_intake_alarms alarms;
-    lk_receiver_controls controls;
+    controls controls;
     int64_t controls_version;
     bool frame_waiting; /* `message` and `header` hold a frame that is waiting for memory. */
     lk_message message;
@@ -74,13 +88,6 @@ static void apply_controls(lk_receiver *self)
         return;
     lk_pipeline_set_params(self->pipeline, &self->controls.params);
     lk_pipeline_keep_all(self->pipeline, lk_clock_ns(), self->controls.keep_all_until_ns);
-}
-
-static void drop_message(lk_receiver *self)
-{
-    lk_wire_header_clear(&self->header);
-    lk_message_close(&self->message);
-    self->frame_waiting = false;
 }
 
 /* Converts the message's pixels from the type and byte order sent to the frame's `format`. */
@@ -142,14 +149,9 @@ static bool receive(lk_receiver *self)
         return false;
     if (outcome != LK_ACCEPTED)
         refuse(self, &reason, outcome == LK_RETRY);
-    drop_message(self);
+    lk_wire_header_clear(&self->header);
+    lk_message_close(&self->message);
     return true;
-}
-
-static void reply_to_senders(lk_receiver *self, const lk_burst *burst, const json_t *reply)
-{
-    for (int i = 0; reply && i < LK_MAX_SENDERS; i++)
-        lk_socket_reply(&self->ingest_socket.socket, &burst->senders[i], reply);
 }
 
 static void release_burst(lk_receiver *self, lk_burst *burst, const lk_manifest *manifest)
@@ -163,7 +165,8 @@ static void release_burst(lk_receiver *self, lk_burst *burst, const lk_manifest 
 static void handle_writer_messages(lk_receiver *self)
 {
     for (lk_writer_message message; lk_writer_take_message(self->writer, &message);) {
-        reply_to_senders(self, message.burst, message.reply);
+        for (int i = 0; message.reply && i < LK_MAX_SENDERS; i++)
+            lk_socket_reply(&self->ingest_socket.socket, &message.burst->senders[i], message.reply);
         switch (message.kind) {
         case LK_WRITER_STORED:
             release_burst(self, message.burst, message.manifest);
@@ -197,9 +200,7 @@ static void feed_writer(lk_receiver *self)
     }
 }
 
-/*
- * Updates the counters, raises any alarms that they call for, and shares them with the main thread.
- */
+/* Updates the counters, raises any alarms for them, and passes them to the main thread. */
 static void update_status(lk_receiver *self, int64_t heartbeat_ns)
 {
     const lk_connections *connections = &self->ingest_socket.connections;
@@ -213,13 +214,10 @@ static void update_status(lk_receiver *self, int64_t heartbeat_ns)
     now->unread_frames = connections->unread_messages;
     lk_intake_alarms_compare(&self->alarms, &before, now,
                              (size_t)self->ingest_socket.max_part_bytes);
-    lk_snapshot_publish(self->shared_status, &(lk_receiver_status){*now, heartbeat_ns});
+    lk_snapshot_publish(self->shared_status, &(status){*now, heartbeat_ns});
 }
 
-/*
- * Does the periodic work, takes the leader's choices and handles time-outs. Returns when to call
- * again.
- */
+/* Does the periodic work, and handles leader choices and time-outs. Returns when to call again. */
 static int64_t tick(lk_receiver *self, int64_t now_ns)
 {
     if (now_ns >= self->next_tick_ns) {
@@ -228,8 +226,7 @@ static int64_t tick(lk_receiver *self, int64_t now_ns)
         lk_intake_alarms_flush_log(&self->alarms, now_ns);
     }
     for (lk_leader_choice choice;
-         self->settings.params.follow[0] &&
-         lk_leader_mailbox_take(self->leader_mailbox, self->number, &choice);)
+         lk_leader_mailbox_take(self->context->leader_mailbox, self->context->number, &choice);)
         lk_pipeline_add_leader_choice(self->pipeline, &choice, now_ns);
     const int64_t timeout_ns = lk_pipeline_tick(self->pipeline, now_ns);
     return LK_MIN(timeout_ns, self->next_tick_ns);
@@ -247,14 +244,14 @@ static void extend_timeouts_if_delayed(lk_receiver *self, int64_t since_ns)
 static bool sleep_until(lk_receiver *self, int64_t when_ns, bool listening)
 {
     zmq_pollitem_t items[] = {
-        {.fd = self->wake_fd, .events = ZMQ_POLLIN},
+        {.fd = self->context->receiver_fd, .events = ZMQ_POLLIN},
         {.socket = self->ingest_socket.socket.zmq, .events = listening ? ZMQ_POLLIN : 0},
         {.socket = self->ingest_socket.connections.monitor, .events = ZMQ_POLLIN},
     };
     eventfd_t wakes;
     const int ready = zmq_poll(items, LK_LENGTH(items), lk_clock_ms_until(when_ns));
     if (items[0].revents)
-        eventfd_read(self->wake_fd, &wakes);
+        eventfd_read(self->context->receiver_fd, &wakes);
     if (items[2].revents)
         lk_connections_update(&self->ingest_socket.connections);
     return ready != 0;
@@ -281,9 +278,7 @@ static void store_spooled(lk_receiver *self, uint64_t spool)
     }
 }
 
-/*
- * Stores the frames that a crash left in spools, one spool at a time so that each fits in memory.
- */
+/* Stores the frames that a crash left in spools, a spool at a time so that each fits in memory. */
 static void recover_spools(lk_receiver *self)
 {
     lk_spool_cursor cursor = {0};
@@ -330,7 +325,7 @@ static void *run(void *argument)
     }
     update_status(self, INT64_MAX); /* A thread that has ended must not count as stalled. */
     lk_intake_alarms_flush_log(&self->alarms, INT64_MAX);
-    eventfd_write(self->ended_fd, 1);
+    eventfd_write(self->context->ended_fd, 1);
     return NULL;
 }
 
@@ -347,11 +342,14 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
     lk_receiver *self = context;
     const lk_channel_settings *settings = &self->settings;
     const lk_pipeline_options options = {
-        .ranker = {device->backend, device->fallback, device->worker, settings->gpu_timeout_ms},
+        .ranker = {.backend = device->backend,
+                   .fallback = device->fallback,
+                   .worker = device->worker,
+                   .timeout_ms = settings->gpu_timeout_ms},
         .memory_bytes = settings->memory_mib * LK_MIB,
         .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
-        .cache = self->burst_cache,
+        .cache = self->context->burst_cache,
         .paused = {self->paused_bursts ? lk_paused_bursts_find : NULL, self->paused_bursts},
     };
     self->pipeline = lk_pipeline_new(&options, &settings->params, error);
@@ -378,47 +376,27 @@ static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *e
     return true;
 }
 
-static void retain_controls(const void *value)
+lk_receiver *lk_receiver_open(const lk_channel_context *context, lk_error *error)
 {
-    const lk_receiver_controls *controls = value;
-    lk_calibration_ref(controls->params.scoring.calibration);
-}
-
-static void release_controls(const void *value)
-{
-    const lk_receiver_controls *controls = value;
-    lk_calibration_unref(controls->params.scoring.calibration);
-}
-
-static bool open_snapshots(lk_receiver *self, lk_error *error)
-{
-    const lk_snapshot_type controls = {sizeof self->controls, retain_controls, release_controls},
-                           status = {.bytes = sizeof(lk_receiver_status)};
-    return (self->shared_controls = lk_snapshot_new(controls, self->wake_fd, error)) &&
-           (self->shared_status = lk_snapshot_new(status, LK_NO_WAKE_FD, error));
-}
-
-lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_writer *writer,
-                              lk_error *error)
-{
-    const lk_channel_settings *settings = &context->settings->channels[number];
+    const lk_channel_settings *settings = &context->settings->channels[context->number];
     lk_receiver *self = lk_alloc_zeroed(sizeof *self, error);
     if (!self)
         return NULL;
+    self->context = context;
     self->settings = *settings;
-    self->number = number;
-    self->writer = writer;
-    self->alarms = (lk_intake_alarms){context->publisher, writer, .channel = self->settings.name};
-    self->leader_mailbox = context->leader_mailbox;
-    self->burst_cache = context->burst_caches[number];
-    self->wake_fd = context->receiver_fds[number];
-    self->ended_fd = context->ended_fd;
+    self->requested.keep_all_until_ns = INT64_MIN;
+    self->writer = lk_writer_start(context, error);
+    self->alarms = (lk_intake_alarms){context->publisher, self->writer, .channel = context->name};
 
-    if (open_snapshots(self, error) &&
+    const lk_snapshot_type controls_type = {sizeof(controls), lk_retain_params, lk_release_params},
+                           status_type = {.bytes = sizeof(status)};
+    if (self->writer &&
+        (self->shared_controls = lk_snapshot_new(controls_type, context->receiver_fd, error)) &&
+        (self->shared_status = lk_snapshot_new(status_type, LK_NO_WAKE_FD, error)) &&
         (settings->dry_run ||
-         (self->paused_bursts = lk_paused_bursts_open(&context->stores[number], error))) &&
+         (self->paused_bursts = lk_paused_bursts_open(context->store, error))) &&
         open_device(self, context->settings->backend, error) &&
-        lk_ingest_socket_open(&self->ingest_socket, settings, number, context->zmq,
+        lk_ingest_socket_open(&self->ingest_socket, settings, context->number, context->zmq,
                               context->zap_auth, error))
         return self;
     lk_receiver_close(self);
@@ -427,45 +405,93 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, int number, lk_
 
 bool lk_receiver_start(lk_receiver *self, lk_error *error)
 {
-    lk_snapshot_publish(self->shared_status, &(lk_receiver_status){self->counters, lk_clock_ns()});
+    const lk_channel_settings *settings = &self->settings;
+    self->writer_heartbeat_ns = lk_clock_ns();
+    lk_snapshot_publish(self->shared_status, &(status){self->counters, lk_clock_ns()});
     errno = pthread_create(&self->thread, NULL, run, self);
     self->running = errno == 0;
-    return self->running ||
-           lk_fail_errno(error, "cannot start the thread of channel %s", self->settings.name);
-}
-
-void lk_receiver_join(lk_receiver *self)
-{
-    if (self->running)
-        pthread_join(self->thread, NULL);
-    self->running = false;
-}
-
-void lk_receiver_close(lk_receiver *self)
-{
-    lk_ingest_socket_close(&self->ingest_socket);
-    close_pipeline(self);
-    lk_device_close(&self->device);
-    lk_paused_bursts_close(self->paused_bursts);
-    release_controls(&self->controls);
-    lk_snapshot_free(self->shared_controls);
-    lk_snapshot_free(self->shared_status);
-    free(self);
-}
-
-void lk_receiver_set_controls(lk_receiver *self, const lk_receiver_controls *controls)
-{
-    lk_snapshot_publish(self->shared_controls, controls);
-}
-
-lk_receiver_status lk_receiver_get_status(lk_receiver *self)
-{
-    lk_receiver_status status;
-    lk_snapshot_read(self->shared_status, &status);
-    return status;
+    if (!self->running)
+        return lk_fail_errno(error, "cannot start the thread of channel %s", settings->name);
+    lk_log(LK_INFO, "%s: %s socket %s %s", settings->name, lk_socket_names[settings->socket],
+           settings->bind ? "listening on" : "connecting to", settings->endpoint);
+    return true;
 }
 
 bool lk_receiver_has_gpu(const lk_receiver *self)
 {
     return self->device.fallback != NULL;
+}
+
+static const lk_channel_params *current_params(const lk_receiver *self)
+{
+    return &self->context->settings->channels[self->context->number].params;
+}
+
+void lk_receiver_update(lk_receiver *self)
+{
+    self->requested.params = *current_params(self);
+    lk_snapshot_publish(self->shared_controls, &self->requested);
+}
+
+void lk_receiver_keep_all(lk_receiver *self, int64_t until_ns)
+{
+    self->requested.keep_all_until_ns = until_ns;
+    lk_receiver_update(self);
+}
+
+void lk_receiver_stop(lk_receiver *self)
+{
+    lk_writer_stop_retrying(self->writer);
+    self->requested.stop_requests++;
+    lk_receiver_update(self);
+}
+
+bool lk_receiver_close(lk_receiver *self)
+{
+    if (self->running) {
+        lk_receiver_stop(self);
+        pthread_join(self->thread, NULL);
+    }
+    const bool all_stored = self->counters.unstored_bursts == 0;
+    lk_writer_stop(self->writer);
+    lk_ingest_socket_close(&self->ingest_socket);
+    close_pipeline(self);
+    lk_device_close(&self->device);
+    lk_paused_bursts_close(self->paused_bursts);
+    lk_release_params(&self->controls);
+    lk_snapshot_free(self->shared_controls);
+    lk_snapshot_free(self->shared_status);
+    free(self);
+    return all_stored;
+}
+
+static status latest_status(const lk_receiver *self)
+{
+    status latest;
+    lk_snapshot_read(self->shared_status, &latest);
+    return latest;
+}
+
+json_t *lk_receiver_status(lk_receiver *self)
+{
+    const lk_counters counters = latest_status(self).counters;
+    const int64_t now_ns = lk_clock_ns();
+    const int64_t keep_all_ns = LK_MAX(self->requested.keep_all_until_ns, now_ns) - now_ns;
+    json_t *json = lk_counters_to_json(&counters, self->context->store);
+    json_object_set_new(json, "keep_all_s", json_integer(LK_CEIL_DIV(keep_all_ns, LK_NS_PER_S)));
+    json_object_set_new(json, "settings", lk_channel_params_to_json(current_params(self)));
+    return json;
+}
+
+lk_shape lk_receiver_shape(lk_receiver *self)
+{
+    return latest_status(self).counters.pipeline.shape;
+}
+
+int64_t lk_receiver_heartbeat_ns(lk_receiver *self, int64_t now_ns)
+{
+    if (lk_writer_is_alive(self->writer))
+        self->writer_heartbeat_ns = now_ns;
+    const int64_t receiver_heartbeat_ns = latest_status(self).heartbeat_ns;
+    return LK_MIN(receiver_heartbeat_ns, self->writer_heartbeat_ns);
 }

@@ -4,27 +4,32 @@
  */
 #pragma once
 
-#include "daemon/service/channel.h"
 #include "daemon/service/connections.h"
 #include "daemon/service/housekeeping.h"
 #include "daemon/service/post_scheduler.h"
+#include "daemon/service/receiver.h"
 #include "daemon/util/log.h"
 
 typedef struct lk_service {
     const char *settings_path;
     lk_settings *settings; /* the current ones, with a reference to each channel's calibration */
-    lk_channel_context shared;
-    lk_channel *channels[LK_MAX_CHANNELS];
+    lk_store *stores;      /* one for each channel */
+    lk_channel_context contexts[LK_MAX_CHANNELS];
+    lk_receiver *receivers[LK_MAX_CHANNELS];
     lk_post_scheduler *post_schedulers[LK_MAX_CHANNELS];
     int channel_count; /* It is lower than the settings' if starting has failed. */
-    lk_write_activity write_activity;
+    atomic_int pending_writes;
+    lk_leader_mailbox leader_mailbox;
+    lk_publisher *publisher;
     lk_housekeeping *housekeeping;
+    void *zmq;
     lk_zap_auth zap_auth;
     lk_socket control; /* closed if the settings name no endpoint */
     lk_connections control_connections;
     int64_t control_drops_seen; /* `control_connections.dropped` when it was last checked */
     lk_log_limit control_log_limit;
-    int signal_fd;
+    int signal_fd,
+        ended_fd; /* These, and the contexts' eventfds, stay open until the process ends. */
     int64_t started_ns;
     bool stopping;
 } lk_service;
@@ -37,9 +42,7 @@ json_t *lk_service_status(lk_service *self);
 /* Publishes a `status` event and repeats the active alarms. */
 void lk_service_publish_status(lk_service *self);
 
-/*
- * Notifies systemd's watchdog if every channel is alive, and raises `stalled` for any that is not.
- */
+/* Notifies systemd's watchdog if all channels are alive, and raises `stalled` for the others. */
 void lk_service_check_heartbeats(lk_service *self);
 
 /* control.c */

@@ -38,15 +38,11 @@ typedef struct write_job {
 } write_job;
 
 struct lk_writer {
+    const lk_channel_context *context;
     lk_store *store;
     const char *channel;
     bool dry_run;
-    lk_publisher *publisher;
-    lk_leader_mailbox *leader_mailbox;
-    lk_burst_cache *burst_cache;
     lk_previewer *previewer;
-    atomic_int *storing; /* This and `stored_fd` come from the context's `write_activity`. */
-    int stored_fd;
 
     lk_queue *to_announce, *to_write; /* of `write_job` */
     lk_queue *messages;               /* of `lk_writer_message`, for the receiver */
@@ -68,15 +64,14 @@ struct lk_writer {
 
 /* Announcing */
 
-static void publish_ranked(const lk_writer *self, const lk_burst *burst, const char *name)
+static void publish_ranked(const lk_channel_context *context, const lk_burst *burst,
+                           const char *name)
 {
-    lk_manifest *manifest = lk_manifest_new(burst, self->channel, name);
+    lk_manifest *manifest = lk_manifest_new(burst, context->name, name);
     if (!manifest)
         return;
-    lk_leader_mailbox_post(self->leader_mailbox, manifest);
-    json_t *event = lk_manifest_ranked_event(manifest);
-    lk_publisher_publish(self->publisher, event);
-    json_decref(event);
+    lk_leader_mailbox_post(context->leader_mailbox, manifest);
+    lk_publisher_publish(context->publisher, lk_manifest_ranked_event(manifest));
     lk_manifest_unref(manifest);
 }
 
@@ -95,10 +90,10 @@ static bool announce(const lk_writer *self, const lk_burst *burst, bool is_final
         lk_index_place_as_new(layout, burst, &placement);
     const lk_burst_match match = self->dry_run ? LK_MATCH_NONE : placement.match;
     if (match == LK_MATCH_NONE || match == LK_MATCH_SUPERSET)
-        publish_ranked(self, burst, placed && !self->dry_run ? placement.address.name : burst->id);
-    else if (match ==
-             LK_MATCH_REPEAT) /* A crash may have kept the followers from storing theirs. */
-        lk_leader_mailbox_post(self->leader_mailbox, placement.earlier);
+        publish_ranked(self->context, burst,
+                       placed && !self->dry_run ? placement.address.name : burst->id);
+    else if (match == LK_MATCH_REPEAT) /* The followers may have lost their own in a crash. */
+        lk_leader_mailbox_post(self->context->leader_mailbox, placement.earlier);
     lk_manifest_unref(placement.earlier);
     return match != LK_MATCH_CONTINUATION;
 }
@@ -118,12 +113,12 @@ static void *run_announcing(void *argument)
 /* Writing */
 
 /* If the job's burst is the rest of a stored one, replaces it by both parts, ranked as one. */
-static bool rejoin(lk_writer *self, write_job *job, lk_reports *reports, lk_error *error)
+static bool rejoin(lk_writer *self, write_job *job, lk_error *error)
 {
     if (job->burst->received == job->burst->count)
         return true;
     lk_earlier_frames earlier;
-    const bool ok = lk_earlier_frames_read(&earlier, self->store, job->burst, reports, error);
+    const bool ok = lk_earlier_frames_read(&earlier, self->store, job->burst, error);
     if (earlier.burst_length > 0) {
         self->waiting_for_receiver = true;
         lk_queue_push(self->messages,
@@ -138,17 +133,14 @@ static bool rejoin(lk_writer *self, write_job *job, lk_reports *reports, lk_erro
 
 static lk_manifest *try_to_store(lk_writer *self, write_job *job, lk_error *error)
 {
-    lk_reports reports = {0};
-    lk_manifest *manifest = NULL;
-    if (self->dry_run || rejoin(self, job, &reports, error)) {
-        if (!job->announced)
-            job->announced = announce(self, job->burst, true);
-        lk_error_set(error, "out of memory");
-        manifest = self->dry_run ? lk_manifest_new_dry_run(job->burst, self->channel)
-                                 : lk_store_write(self->store, job->burst, &reports, error);
-    }
-    lk_publisher_publish_reports(self->publisher, &reports);
-    return manifest;
+    if (!self->dry_run && !rejoin(self, job, error))
+        return NULL;
+    if (!job->announced)
+        job->announced = announce(self, job->burst, true);
+    if (!self->dry_run)
+        return lk_store_write(self->store, job->burst, error);
+    lk_error_set(error, "out of memory"); /* Nothing else makes a dry run fail. */
+    return lk_manifest_new_dry_run(job->burst, self->channel);
 }
 
 /* Returns false if the next attempt is to be the last. */
@@ -168,7 +160,8 @@ static void wait_for_space(lk_writer *self, const lk_burst *burst, lk_error *rea
     lk_store_has_space(self->store, burst, &(lk_error){0});
     do {
         lk_error_prefix(reason, "holding burst %s", burst->id);
-        lk_publisher_set_alarm(self->publisher, self->channel, LK_ALARM_STORE, reason->text);
+        lk_publisher_set_alarm(self->context->publisher, self->channel, LK_ALARM_STORE,
+                               reason->text);
     } while (sleep_before_retry(self) && !lk_store_has_space(self->store, burst, reason));
 }
 
@@ -200,13 +193,6 @@ static void log_stored(lk_writer *self, const lk_manifest *manifest)
         lk_manifest_log_warnings(manifest);
 }
 
-static void cache_for_post_stages(const lk_writer *self, lk_burst *burst,
-                                  const lk_manifest *manifest)
-{
-    if (!self->dry_run && self->store->backlog.stages && lk_manifest_has_good_frames(manifest))
-        lk_burst_cache_put(self->burst_cache, manifest->name, burst);
-}
-
 static lk_writer_message store_burst(lk_writer *self, write_job *job)
 {
     lk_manifest *manifest = store_with_retries(self, job);
@@ -215,13 +201,14 @@ static lk_writer_message store_burst(lk_writer *self, write_job *job)
         return (lk_writer_message){LK_WRITER_STORED, burst, .reply = NULL};
     if (burst->spool && !self->dry_run)
         lk_spool_remove(self->store, burst->spool);
-    lk_publisher_set_alarm(self->publisher, self->channel, LK_ALARM_STORE, NULL);
+    lk_publisher_set_alarm(self->context->publisher, self->channel, LK_ALARM_STORE, NULL);
     json_t *event = lk_manifest_stored_event(manifest);
     if (!manifest->repeat) {
-        lk_publisher_publish(self->publisher, event);
+        lk_publisher_publish(self->context->publisher, json_incref(event));
         lk_previewer_offer(self->previewer, burst, manifest->name);
         log_stored(self, manifest);
-        cache_for_post_stages(self, burst, manifest);
+        if (!self->dry_run && self->store->backlog.stages && lk_manifest_has_good_frames(manifest))
+            lk_burst_cache_put(self->context->burst_cache, manifest->name, burst);
     }
     return (lk_writer_message){LK_WRITER_STORED, burst, .reply = event, .manifest = manifest};
 }
@@ -243,15 +230,15 @@ static void *run_writing(void *argument)
     lk_writer *self = argument;
     pthread_setname_np(pthread_self(), "write");
     if (self->dry_run)
-        lk_publisher_set_alarm(self->publisher, self->channel, LK_ALARM_DRY_RUN,
+        lk_publisher_set_alarm(self->context->publisher, self->channel, LK_ALARM_DRY_RUN,
                                "dry_run is set: every frame is thrown away");
     for (write_job job; lk_queue_pop(self->to_write, &job, LK_WAIT_FOREVER);) {
         const lk_writer_message done =
             job.spool ? spool_frames(self, &job) : store_burst(self, &job);
         self->finished_jobs++;
         lk_queue_push(self->messages, &done);
-        --*self->storing;
-        eventfd_write(self->stored_fd, 1);
+        --*self->context->pending_writes;
+        eventfd_write(self->context->post_fd, 1);
     }
     lk_log_report_dropped(&self->warning_limit, self->channel, INT64_MAX);
     return NULL;
@@ -268,26 +255,22 @@ static bool start_thread(lk_writer *self, void *(*run)(void *), lk_error *error)
     return true;
 }
 
-lk_writer *lk_writer_start(const lk_channel_context *context, int number, lk_error *error)
+lk_writer *lk_writer_start(const lk_channel_context *context, lk_error *error)
 {
     lk_writer *self = lk_alloc_zeroed(sizeof *self, error);
     if (!self)
         return NULL;
-    self->store = &context->stores[number];
-    self->channel = self->store->layout.channel;
-    self->dry_run = context->settings->channels[number].dry_run;
-    self->publisher = context->publisher;
-    self->leader_mailbox = context->leader_mailbox;
-    self->burst_cache = context->burst_caches[number];
-    self->storing = &context->write_activity->storing;
-    self->stored_fd = context->write_activity->stored_fds[number];
+    self->context = context;
+    self->store = context->store;
+    self->channel = context->name;
+    self->dry_run = context->settings->channels[context->number].dry_run;
 
     if ((self->to_announce = lk_queue_new(MAX_JOBS, sizeof(write_job), LK_NO_WAKE_FD, error)) &&
         (self->to_write = lk_queue_new(MAX_JOBS, sizeof(write_job), LK_NO_WAKE_FD, error)) &&
-        (self->messages = lk_queue_new(MAX_JOBS, sizeof(lk_writer_message),
-                                       context->receiver_fds[number], error)) &&
+        (self->messages =
+             lk_queue_new(MAX_JOBS, sizeof(lk_writer_message), context->receiver_fd, error)) &&
         (self->rejoined = lk_queue_new(1, sizeof(lk_burst *), LK_NO_WAKE_FD, error)) &&
-        (self->previewer = lk_previewer_start(self->publisher, self->channel, error)) &&
+        (self->previewer = lk_previewer_start(context->publisher, context->name, error)) &&
         start_thread(self, run_announcing, error) && start_thread(self, run_writing, error))
         return self;
     lk_writer_stop(self);
@@ -330,7 +313,7 @@ static void enqueue(lk_writer *self, write_job job)
     for (int64_t i = self->reported_jobs; i < self->submitted_jobs; i++)
         job.follows_same_id |= strcmp(self->pending_ids[i % MAX_JOBS], job.burst->id) == 0;
     memcpy(self->pending_ids[self->submitted_jobs++ % MAX_JOBS], job.burst->id, LK_ID_SIZE);
-    ++*self->storing;
+    ++*self->context->pending_writes;
     lk_queue_push(self->to_announce, &job);
 }
 

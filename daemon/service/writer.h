@@ -17,8 +17,8 @@
 
 typedef struct lk_writer lk_writer;
 
-/* Starts the threads of channel `number`, or returns NULL. The main thread calls this. */
-lk_writer *lk_writer_start(const lk_channel_context *context, int number, lk_error *error);
+/* Starts the threads, which borrow `context`, or returns NULL. The main thread calls this. */
+lk_writer *lk_writer_start(const lk_channel_context *context, lk_error *error);
 
 /* The main thread calls this once the receiver has taken every message. Accepts NULL. */
 void lk_writer_stop(lk_writer *self);
@@ -52,7 +52,7 @@ typedef struct lk_writer_message {
     const lk_earlier_frames *earlier; /* with LK_WRITER_REJOIN; valid until lk_writer_resume */
 } lk_writer_message;
 
-/* Takes the next message without waiting. Each message writes to the context's `receiver_fds`. */
+/* Takes the next message without waiting. Each message writes to the context's `receiver_fd`. */
 bool lk_writer_take_message(lk_writer *self, lk_writer_message *message);
 
 /* Answers LK_WRITER_REJOIN with the ranked burst that replaces the message's `burst`. */
@@ -60,8 +60,7 @@ void lk_writer_resume(lk_writer *self, lk_burst *burst);
 
 /*
  * Waits until the announcing thread has dealt with every submitted burst, so that an event which
- * the caller publishes next follows their `ranked` events. It gives up soon if the disk does not
- * answer.
+ * the caller publishes next follows their `ranked` events. It gives up soon if the disk hangs.
  */
 void lk_writer_wait_announced(lk_writer *self);
 

@@ -75,13 +75,12 @@ static int count_files(lk_path folder)
 
 static bool try_store(const lk_burst *given)
 {
-    lk_reports reports = {0};
-    lk_manifest *manifest = lk_store_write(&archive, given, &reports, &error);
+    lk_manifest *manifest = lk_store_write(&archive, given, &error);
     const bool stored = manifest != NULL;
     for (int i = 0; stored && i < given->received; i++)
         assert_true(lk_exists(manifest->frames[i].path));
     assert_false(stored && manifest->repeat);
-    assert_null(reports.first);
+    assert_int_equal(archive.sink.recovered_files, 0);
     lk_manifest_unref(manifest);
     return stored;
 }

@@ -15,7 +15,6 @@ static pipeline_fixture *channel;
 static lk_path root;
 static lk_store archive;
 static lk_error error;
-static lk_reports reports;
 static lk_manifest *stored; /* the result of the latest write */
 
 static int open_store(void **state)
@@ -27,25 +26,23 @@ static int open_store(void **state)
     stored = NULL;
     lk_append(output.root, sizeof output.root, "%s", root.text);
     return !lk_store_init(&archive, &output, "camera", &error) ||
-           !lk_store_recover(&archive, &reports, &error);
+           !lk_store_recover(&archive, &error);
 }
 
 static int close_store(void **state)
 {
     (void)state;
-    const bool recovered = reports.first != NULL;
     lk_manifest_unref(stored);
-    lk_reports_clear(&reports);
     fixture_free(channel);
     scratch_remove(&root);
-    assert_false(recovered);
+    assert_int_equal(archive.sink.recovered_files, 0);
     return 0;
 }
 
 static bool try_store(const lk_burst *burst)
 {
     lk_manifest_unref(stored);
-    stored = lk_store_write(&archive, burst, &reports, &error);
+    stored = lk_store_write(&archive, burst, &error);
     return stored;
 }
 
@@ -58,7 +55,7 @@ static void store(const char *id, const char *frames)
     lk_pipeline_flush(channel->pipeline);
     lk_burst *burst = fixture_take(channel);
     lk_earlier_frames earlier;
-    assert_ok(lk_earlier_frames_read(&earlier, &archive, burst, &reports, &error), &error);
+    assert_ok(lk_earlier_frames_read(&earlier, &archive, burst, &error), &error);
     if (earlier.burst_length > 0) {
         lk_pipeline_rejoin(channel->pipeline, burst, &earlier);
         burst = fixture_take(channel);

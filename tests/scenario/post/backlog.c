@@ -68,11 +68,9 @@ static bool store(const char *id, const char *frames)
             fixture_send(channel, id, i, frames[i] - '0');
     lk_pipeline_flush(channel->pipeline);
     lk_burst *burst = fixture_take(channel);
-    lk_reports reports = {0};
-    lk_manifest *manifest = lk_store_write(&archive, burst, &reports, &error);
+    lk_manifest *manifest = lk_store_write(&archive, burst, &error);
     const bool stored = manifest != NULL;
     lk_manifest_unref(manifest);
-    lk_reports_clear(&reports);
     lk_pipeline_release(channel->pipeline, burst);
     return stored;
 }

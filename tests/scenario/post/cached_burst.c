@@ -57,7 +57,7 @@ static int set_up(void **state)
     fixture_send_burst(channel, "a", 1);
     burst = fixture_take(channel);
     burst->params.post_stages = STAGES;
-    manifest = lk_store_write(&archive, burst, &(lk_reports){0}, &error);
+    manifest = lk_store_write(&archive, burst, &error);
     assert_ok(manifest, &error);
     cache = lk_burst_cache_new();
     lk_burst_cache_put(cache, manifest->name, burst);

@@ -64,13 +64,6 @@ static bool is_in_shard(const lk_input_burst *input, void *context)
     return json_integer_value(json_object_get(self->owners, input->id)) == self->index;
 }
 
-static void log_recovered(lk_reports *reports)
-{
-    for (const lk_report *report = reports->first; report; report = report->next)
-        lk_report_log(report);
-    lk_reports_clear(reports);
-}
-
 /* Takes the manifest of a burst that was stored before, and returns it if its settings match. */
 static lk_manifest *check_repeat(selection *self, lk_manifest *manifest, lk_error *error)
 {
@@ -86,9 +79,7 @@ static lk_manifest *store(const lk_input_burst *input, const lk_burst *burst, vo
                           lk_error *error)
 {
     selection *self = context;
-    lk_reports reports = {0};
-    lk_manifest *manifest = lk_store_write(&self->store, burst, &reports, error);
-    log_recovered(&reports);
+    lk_manifest *manifest = lk_store_write(&self->store, burst, error);
     if (!manifest)
         return NULL;
     lk_digest_cache_write(self->cache_folder.text, input, burst);
@@ -133,10 +124,8 @@ static int select_into(const lk_args *args, const lk_settings *settings, shard *
         lk_log(LK_ERROR, "%s", error.text);
         return LK_EXIT_USAGE;
     }
-    lk_reports reports = {0};
     const bool prepared = lk_store_init(&self.store, &settings->output, LK_FILES_CHANNEL, &error) &&
-                          lk_store_recover(&self.store, &reports, &error);
-    log_recovered(&reports);
+                          lk_store_recover(&self.store, &error);
     if (!prepared) {
         lk_log(LK_ERROR, "%s", error.text);
         return EXIT_FAILURE;
