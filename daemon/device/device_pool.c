@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* One burst is being received, one stored and one post-processed; the fourth is for interleaving.
- */
+/* One burst is received, one stored and one post-processed. The fourth allows interleaving. */
 enum { MAX_BLOCKS = 4 };
 
 /* Shares of the GPU's total memory. An 8 GB card then holds one burst of 100 x 2560 x 2160. */

@@ -53,8 +53,7 @@ static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reas
 
 void *lk_pipeline_frame_buffer(const lk_pipeline *self, const lk_frame *frame)
 {
-    /* A frame with a running number has no id and finds no burst. Its place depends on its digest.
-     */
+    /* A frame with a running number has no id, so finds no burst: its digest decides its place. */
     lk_frame identified = *frame;
     identified.stream = lk_sender_streams_find(&self->senders, frame->sender.connection);
     const lk_burst *burst = find_same_id(self->open.first, &identified);
@@ -105,8 +104,7 @@ static lk_offer_result handle_full_memory(lk_pipeline *self, const lk_frame *fra
     return LK_WAIT;
 }
 
-/* Replaces an open burst by one with only its frames from `first` up to `end`, moved to its start.
- */
+/* Keeps only an open burst's frames from `first` up to `end`, in a burst that replaces it. */
 static lk_burst *cut_to(lk_pipeline *self, lk_burst *old, int first, int end)
 {
     lk_burst_list_remove(&self->open, old);
@@ -117,8 +115,7 @@ static lk_burst *cut_to(lk_pipeline *self, lk_burst *old, int first, int end)
     return burst;
 }
 
-/* Moves the frames from `first` on into a new burst, and closes the old. NULL if there is no room.
- */
+/* Moves the frames from `first` on to a new burst, and closes `old`. NULL if memory is full. */
 static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
 {
     const lk_burst_cost cost = *lk_memory_budget_cost(&self->memory, old->pixels);
@@ -137,8 +134,7 @@ static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
     return burst;
 }
 
-/* Moves frames that were mistaken for a burst's end to the start of a new one (running_numbers.h).
- */
+/* Moves frames mistaken for a burst's end to the start of a new one (running_numbers.h). */
 static void realign(lk_pipeline *self, lk_frame frame, lk_burst_position place)
 {
     lk_burst_id_from_number(frame.burst, place.moved_from);
@@ -306,8 +302,7 @@ static lk_offer_result fill(lk_pipeline *self, lk_burst *burst, const lk_frame *
         lk_pipeline_keep_all_frames(burst);
     lk_burst_add_sender(burst, &frame->sender);
 
-    /* Once sealed or paused, only new frames delay the time-out, so repeats cannot do so for ever.
-     */
+    /* Once sealed or paused, repeats do not delay the time-out, or they could do so for ever. */
     const bool repeat = has_index(burst, frame->index);
     burst->paused &= repeat;
     if (!repeat || !(self->sealed || burst->paused))

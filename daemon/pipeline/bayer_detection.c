@@ -197,10 +197,7 @@ static double rms_difference(const double *a, const double *b, int period)
     return sqrt(sum) / period;
 }
 
-/*
- * Returns the rms that is left after subtracting stripes along which `down * y + across * x` is
- * constant.
- */
+/* Returns the rms without the stripes along which `down * y + across * x` is constant. */
 static double rms_without_stripes(const double *pattern, int period, int down, int across)
 {
     double sum[MAX_PERIOD] = {0}, count[MAX_PERIOD] = {0}, stripes[MAX_PHASES] = {0};
@@ -282,10 +279,7 @@ LK_INLINE bool shows_period(lk_view view, int period)
     sample(sets, view, period);
     if (colour_contrast(sets, period, BY_SLOPE) > 0)
         return true;
-    /*
-     * Otherwise the levels decide, unless the slopes show that their pattern does not grow with the
-     * light.
-     */
+    /* Then the levels decide, unless the slopes show that their pattern ignores the light. */
     const double contrast = colour_contrast(sets, period, BY_LEVEL);
     return contrast > 0 && count_near(sets, period, BY_SLOPE, no_pattern,
                                       limits.max_disagreement * contrast) < SETS / 2;
@@ -296,10 +290,7 @@ void lk_bayer_detect(lk_frame *frame)
     lk_raster *raster = &frame->raster;
     if (raster->bayer || raster->is_mono || raster->unusable)
         return;
-    /*
-     * X-Trans and quad Bayer are tested first, since samples of a long pattern may look like a
-     * short one.
-     */
+    /* Quad Bayer and X-Trans come first, since a sampled long pattern may look like a short one. */
     const lk_view view = lk_view_of(frame->pixels, frame->format);
     if (shows_period(view, 6) || shows_period(view, 4))
         raster->unusable = LK_UNSUPPORTED_COLOUR_PATTERN;

@@ -40,8 +40,8 @@ typedef struct lk_slot {
 
     /* Valid if `rank` is not 0. The shift is in frame pixels, and comparable within the group. */
     lk_alignment alignment;
-    bool is_relative_to_leader; /* the shift is relative to a leading channel's reference frame
-                                   (follow.h) */
+    /* the shift counts from a leading channel's reference frame (follow.h) */
+    bool is_relative_to_leader;
     int reference;              /* with `is_relative_to_leader`, the index of that frame */
     lk_cutout cutout;           /* where the burst's `tracked` rectangle lies in this frame */
 
@@ -114,10 +114,8 @@ typedef struct lk_burst {
     bool cutouts_move; /* `tracked` lies elsewhere in other frames */
     lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */
     int first_index;                  /* of the frame that arrived first */
-    bool has_mixed_setups; /* its frames clearly differ in setup, so measuring waits for the groups
-                            */
-    int dark_mismatches;   /* frames that failed the check against the dark, minus those that passed
-                            */
+    bool has_mixed_setups; /* its frames differ in setup, so measuring awaits the groups */
+    int dark_mismatches;   /* frames that failed the dark's check, less those that passed */
     lk_error dark_mismatch; /* why the latest of those failed */
 
     /* The pipeline's working state. */

@@ -27,10 +27,7 @@ static const struct {
      * `noise_margin_sigmas` times the noise.
      */
     double min_level, noise_margin_sigmas;
-    /*
-     * This share of a frame may be far below the dark, and is ignored in finding the frame's lowest
-     * level.
-     */
+    /* This share of a frame may be far below the dark, and does not count as its lowest level. */
     double max_below_share;
     /* A dark that runs from 0 to 1 was divided by at least the range of a byte. */
     double min_full_scale;
@@ -222,10 +219,7 @@ bool lk_dark_check(const lk_calibration *self, lk_view frame, lk_error *error)
                        "less; it has another bit depth or offset, or was subtracted already",
                        level, lowest);
 
-    /*
-     * A dark that is too small would still lie under the frame at its right scale, which is at most
-     * this.
-     */
+    /* At its right scale, which is at most this, the dark would still lie under the frame. */
     const double headroom = level > 0 ? lowest / limits.min_level / level : 0;
     const double scale = lk_dark_scale_by_hot_pixels(self, frame);
     if (scale < limits.min_scale || (scale > limits.max_scale && scale <= headroom))

@@ -15,16 +15,11 @@ static const struct {
     double trigger_jitter_s;
     /* Cameras reuse their ids, so an older choice is matched only by its time. */
     int64_t max_id_age_ns;
-    /*
-     * A leader that lacks more than this share of the follower's frames has paused, or was aborted.
-     */
+    /* A leader that lacks over this share of the follower's frames has paused or was aborted. */
     double max_missing_share;
-    /* Two cameras whose shifts differ by more than this rms do not see the same motion. */
+    /* Two cameras whose shifts differ by more than this rms are taken to see other motion. */
     double max_mismatch_pixels;
-    /*
-     * Less motion than this cannot show how the cameras are oriented, so they are taken to be
-     * alike.
-     */
+    /* With less motion than this, the cameras are assumed to be oriented alike. */
     double prior_motion_pixels;
 } limits = {
     .same_time_s = 1,
@@ -106,10 +101,7 @@ typedef struct pairing {
     int reference; /* The index of the leader's reference frame. */
 
     int pairs;
-    /*
-     * The pairs' mean shifts in each camera, and the sums of products of the shifts less those
-     * means.
-     */
+    /* The pairs' mean shifts in each camera, and the sums of products of the centred shifts. */
     double leader[2], own[2];
     double leader_leader[2][2], own_leader[2][2];
     double mismatch; /* The sum of squared differences between the two cameras' centred shifts. */
@@ -241,9 +233,7 @@ static void rebase_group(pairing *self)
     }
 }
 
-/*
- * Writes, for each of the leader's groups, the index of its best good frame that is placed, or -1.
- */
+/* Writes the index of the best placed good frame in each of the leader's groups, or -1. */
 static void find_references(const lk_leader_choice *choice, int *references)
 {
     for (int group = 0; group < choice->count; group++)
@@ -278,10 +268,7 @@ static void rebase_shifts(const lk_leader_choice *choice, lk_burst *burst)
             indices[ranked++] = i;
     qsort_r(indices, ranked, sizeof *indices, by_group, burst);
 
-    /*
-     * A group that spans several of the leader's groups uses the first of them that has a
-     * reference.
-     */
+    /* A group that spans several of the leader's uses the first of them that has a reference. */
     for (int first = 0, end = 0; first < ranked; first = end) {
         const int group = burst->slots[indices[first]].group;
         int reference = -1;

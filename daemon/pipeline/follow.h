@@ -43,10 +43,7 @@ typedef struct lk_leader_choices {
         lk_leader_choice choice;
         int64_t received_ns;
         bool used; /* A burst has followed it. */
-        /*
-         * The index and the digest of one frame of that burst, to recognise it if it is ranked
-         * again.
-         */
+        /* The index and digest of a frame of that burst, to recognise it if it is ranked again. */
         int used_index;
         lk_digest used_digest;
     } at[LK_LEADER_CHOICES_KEPT];

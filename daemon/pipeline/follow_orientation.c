@@ -12,23 +12,21 @@
 enum {
     /* The longest side of the window that is summed, which bounds the time and memory. */
     WINDOW_PIXELS = 512,
-    MIN_BIN_PIXELS = 3, /* Smaller bins hold mostly noise. */
-    MAX_BIN_PIXELS = 7, /* Larger bins blur the scene. */
+    MIN_BIN_PIXELS = 3, /* A bin has about the size of the motion, from this */
+    MAX_BIN_PIXELS = 7, /* up to this. */
     ANGLES = 16,        /* This many rotations are tried, each with and without a mirror. */
     SCALES = 3,         /* The scales that are tried are 1, and one `scale_step` up and down. */
 };
 
 static const struct {
-    int min_frames;    /* Fewer frames, less their mean, fit any orientation. */
+    int min_frames;    /* No orientation is sought in fewer frames. */
     double scale_step; /* The ratio between the scales that are tried first. */
     /*
      * The best orientation is refined with `halvings` step sizes, each half the last. Each size is
      * tried `steps_per_size` times.
      */
     int halvings, steps_per_size;
-    /*
-     * The best power must exceed the mean by this many standard deviations, which noise does not.
-     */
+    /* The best power must exceed the mean by this many standard deviations, unlike noise. */
     double sure_sigmas;
     double refinement_sigmas; /* A refinement can do less harm, so it needs only this many. */
 } limits = {
@@ -46,10 +44,7 @@ typedef struct search {
     lk_shape shape;                                 /* The window's shape, in pixels. */
     int bin;                                        /* The pixels along a side of a bin. */
     lk_shape grid;                                  /* The window's shape, in bins. */
-    /*
-     * For each frame, a plane with the mean of the bin around each pixel. One more plane is scratch
-     * memory.
-     */
+    /* A plane for each frame, with the mean of the bin around each pixel, and one of scratch. */
     float *planes;
 } search;
 
@@ -77,9 +72,7 @@ static float *plane_of(const search *self, int number)
     return self->planes + number * pixels_of(self);
 }
 
-/*
- * Returns a window around the middle of the scored area, in the pixels of a frame as it is scored.
- */
+/* Returns a window around the middle of the scored area, in the scored frame's pixels. */
 static lk_rect window_of(const lk_burst *burst, int step)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;

@@ -6,10 +6,7 @@
 
 #include "daemon/pipeline/burst.h"
 
-/*
- * Maps the leader's shifts to the follower's: first mirrored left to right, then rotated and
- * scaled.
- */
+/* Maps the leader's shifts to the follower's: mirrored left to right, rotated, then scaled. */
 typedef struct lk_orientation {
     bool mirrored;
     double radians, scale;

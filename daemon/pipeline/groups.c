@@ -186,10 +186,7 @@ static int *list_by_group(const lk_burst *burst)
     return indices;
 }
 
-/*
- * A stale buffer carries the cards of the next step, so screening finds no copy of it in its own
- * group.
- */
+/* A stale buffer carries the next step's cards, so screening finds no copy in its own group. */
 static void find_frozen_across_groups(lk_burst *burst)
 {
     const lk_slot *before = NULL;

@@ -32,9 +32,7 @@ static const struct {
     double cycle_gain;
     /* Jitter never spans this many tolerances. Values that creep so far are a slow sweep. */
     double widest_group;
-    /*
-     * Wavelengths within this ratio of each other are absolute, and not offsets from a line's core.
-     */
+    /* Wavelengths within this ratio of each other are absolute, not offsets from a line's core. */
     double widest_wavelength_ratio;
     int widening_rounds; /* The tolerance is widened at most this often, which bounds the time. */
 } limits = {
@@ -99,9 +97,7 @@ static double number_of(const item *self)
     return self->card.kind == LK_CARD_NUMBER ? self->card.value : NAN;
 }
 
-/*
- * Returns the furthest that a number lies beyond both of its neighbours. Steps and sweeps give 0.
- */
+/* Returns the furthest that a number lies beyond both neighbours. Steps and sweeps give 0. */
 static double largest_reversal(const item *items, int count)
 {
     double largest = 0, before = NAN, middle = NAN;
@@ -131,10 +127,7 @@ static double largest_change(const item *items, int count, int cycle, double lim
     return 2 * pairs > cycle ? largest : limit;
 }
 
-/*
- * Returns the widest gap that the numbers' jitter could leave. `items` are in the order of the
- * frames.
- */
+/* Returns the widest gap that the numbers' jitter could leave. `items` are in frame order. */
 static double measure_jitter(const item *items, int count)
 {
     const double reversal = largest_reversal(items, count);

@@ -8,8 +8,7 @@
 #include "kernels/metric/scoring_memory.h"
 
 static const struct {
-    /* Allowed on top of `memory_mib`, so that a small channel's limit need cover only its pixels.
-     */
+    /* Allowed on top of `memory_mib`, so that a small channel's limit need cover only pixels. */
     size_t base_bytes;
     /* The whole budget by default. The three bursts that fill the default arena can be scored. */
     size_t default_total_bytes;
@@ -29,8 +28,7 @@ enum {
     EVENT_BYTES = 4096,        /* per frame, for the JSON of its burst's events and manifest */
     /* Per pixel: the dark and the gain as floats, and the same for Bayer cells. */
     CALIBRATION_BYTES = 10,
-    /* Per pixel: lk_self_calibrate_flat's five sums and its maps, and two sets that plans still
-       hold. */
+    /* Per pixel: lk_self_calibrate_flat's five sums, its maps, and two sets that plans hold. */
     SELF_CALIBRATION_BYTES = 44,
     /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
     DENOISER_BYTES = 48,

@@ -85,8 +85,7 @@ void lk_memory_budget_close(lk_memory_budget *self);
 bool lk_memory_budget_check_total(const lk_memory_budget *self, const lk_burst_cost *cost,
                                   lk_error *error);
 
-/* Reserves `cost` and returns the block for the pixels, or NULL if other bursts leave too little.
- */
+/* Reserves `cost` and returns the pixels' block, or NULL if other bursts leave too little. */
 void *lk_memory_budget_reserve(lk_memory_budget *self, const lk_burst_cost *cost);
 
 /* These three identify a reservation by its block. */

@@ -118,8 +118,7 @@ lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier
 lk_burst *lk_pipeline_take_unspooled(lk_pipeline *self, int *first);
 void lk_pipeline_report_spooling(lk_pipeline *self, lk_burst *burst, bool saved);
 
-/* Counts the frames that have yet to arrive, of a burst that lk_pipeline_take_unspooled returned.
- */
+/* Counts the frames yet to arrive, of a burst that lk_pipeline_take_unspooled returned. */
 int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst);
 
 lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self);

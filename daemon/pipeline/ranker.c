@@ -353,8 +353,7 @@ static int count_scored(const lk_ranker *self, const lk_burst *burst)
     return count;
 }
 
-/* Gives the burst cutouts if its scores ask for them, and keeps them unless they miss the target.
- */
+/* Gives the burst cutouts if its scores ask for them, and drops them if they miss the target. */
 static bool try_cutouts(lk_ranker *self, lk_burst *burst)
 {
     const int scored = count_scored(self, burst);

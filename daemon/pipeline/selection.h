@@ -17,8 +17,5 @@ int lk_keep_count(const lk_channel_params *params, int expected);
  */
 void lk_select(lk_burst *burst, const lk_scores *scores);
 
-/*
- * Makes every frame that arrived `LK_UNRANKED`. `reason` is borrowed, and must live as long as the
- * burst.
- */
+/* Makes every frame that arrived `LK_UNRANKED`. `reason` must live as long as the burst. */
 void lk_leave_unranked(lk_burst *burst, const char *reason);

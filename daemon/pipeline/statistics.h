@@ -27,8 +27,5 @@ double lk_quantile_of_doubles(double *values, int count, double share);
  */
 int lk_sample_range(int count, int max_count, int *picked);
 
-/*
- * Copies the elements of `candidates` that `lk_sample_range` picks into `picked`, and returns how
- * many.
- */
+/* Copies the `candidates` that `lk_sample_range` picks into `picked`, and returns how many. */
 int lk_sample_from(const int *candidates, int count, int max_count, int *picked);

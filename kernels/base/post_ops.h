@@ -37,8 +37,7 @@ typedef struct lk_whitener_ops {
      */
     bool (*whiten)(void *self, const float *frame, const float *partner, double sigma, float *white,
                    lk_error *error);
-    /* Undoes the last `whiten` on `plane`, in place, restoring `frame`'s flux and missing pixels.
-     */
+    /* Undoes the last `whiten` on `plane`, in place, and restores `frame`'s flux and holes. */
     bool (*restore)(void *self, const float *frame, float *plane, lk_error *error);
     /* Waits for the queue, and gives the noise of the frame that was last whitened. */
     bool (*noise)(void *self, lk_noise *noise, lk_error *error);

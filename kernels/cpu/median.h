@@ -3,7 +3,5 @@
 
 #include <stddef.h>
 
-/*
- * Returns the lower median of the magnitudes of the values that are not NaN, or 0 if all are NaN.
- */
+/* Returns the lower median of the magnitudes of the values that are not NaN, or 0 if none is. */
 float lk_median_magnitude(const float *values, size_t count);

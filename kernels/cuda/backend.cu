@@ -228,8 +228,7 @@ void cuda_unplan(lk_backend *backend, lk_plan *plan)
     lk_cuda_correction_free(plan);
 }
 
-/* Gives a view of padded rows in `storage`, which only grows. So only a shape's first frame waits.
- */
+/* Gives a view of padded rows in `storage`, which only grows, so only a new shape waits. */
 bool reserve_view(cuda *self, buffer *storage, lk_rect area, lk_pixel_type type, lk_view *view,
                   lk_error *error)
 {
@@ -297,8 +296,7 @@ bool needs_correction(const lk_plan *plan)
     return lk_correction_is_needed(&plan->correction) && !metrics[plan->params.metric]->reads_raw;
 }
 
-/* Measures `area`, which is the plan's area of one frame on the device, by way of a copy if need
- * be. */
+/* Measures `area`, the plan's area of one frame on the device, by way of a copy if need be. */
 bool measure_area(cuda *self, const lk_step &step, lk_view area, lk_error *error)
 {
     const lk_plan *plan = step.plan;

@@ -35,9 +35,7 @@ template <typename T> __device__ __forceinline__ T lk_warp_sum(T value)
     return value;
 }
 
-/*
- * Sums `value` over a block of LK_BLOCK_THREADS, in a fixed order. Only thread 0 gets the result.
- */
+/* Sums `value` over a block of LK_BLOCK_THREADS, in a fixed order. Only thread 0 gets the sum. */
 __device__ __forceinline__ double lk_block_sum(double value)
 {
     using reduce = cub::BlockReduce<double, LK_BLOCK_THREADS>;

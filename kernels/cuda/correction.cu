@@ -7,8 +7,7 @@ namespace
 
 constexpr int ROWS_PER_THREAD = 4;
 
-/* Neighbouring threads take neighbouring pixels, so that the maps, which are most of the bytes, are
- * read in whole lines. */
+/* Adjacent threads take adjacent pixels, so the maps, most of the bytes, load in whole lines. */
 template <lk_pixel_type, typename T>
 __global__ void correct_area(lk_correction correction, lk_view raw, float *__restrict__ copy,
                              size_t pitch)

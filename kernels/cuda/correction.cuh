@@ -13,9 +13,6 @@
 bool lk_cuda_correction_upload(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
 void lk_cuda_correction_free(lk_plan *plan);
 
-/*
- * Queues a kernel that writes `raw`, corrected, to `copy`, which is float32. Both are on the
- * device.
- */
+/* Queues a kernel that writes `raw`, corrected, to the float32 `copy`. Both are on the device. */
 bool lk_cuda_correct(const lk_cuda_queue &queue, const lk_plan *plan, lk_view raw, lk_view copy,
                      lk_error *error);

@@ -34,9 +34,7 @@ __global__ void count_digits(const float *values, size_t count, int pass, lk_cud
             atomicAdd(&median->counts[pass][i], counts[i]);
 }
 
-/*
- * It is launched as one block. If nothing was counted it changes nothing, and the median stays 0.
- */
+/* It is launched as one block. If nothing was counted, the median stays 0. */
 __global__ void choose_digit(int pass, lk_cuda_median *median)
 {
     using scan = cub::BlockScan<uint32_t, LK_BLOCK_THREADS>;

@@ -7,9 +7,7 @@
 #include "kernels/base/radix_digits.h"
 #include "kernels/cuda/kernel_api.cuh"
 
-/*
- * The result and the working memory of one median. It lies in device memory, and needs no clearing.
- */
+/* The result and working memory of one median. It lies in device memory, and needs no clearing. */
 struct lk_cuda_median {
     float value;          /* This is the median. */
     uint32_t found, rank; /* These are the digits found so far, and the rank left to find. */

@@ -15,10 +15,7 @@ template <typename Pair> __device__ __forceinline__ Pair lk_block_sum_pair(Pair 
     return {lk_block_sum(first), lk_block_sum(second)};
 }
 
-/*
- * Stores the block's sum of `own` in `features`. Every thread must call it. The grid's y is the
- * frame.
- */
+/* Stores the block's sum of `own` in `features`. All threads call it. The grid's y is the frame. */
 template <typename Pair> __device__ __forceinline__ void lk_sums_store(Pair own, Pair *features)
 {
     own = lk_block_sum_pair(own);
@@ -43,9 +40,7 @@ static __global__ void __launch_bounds__(LK_BLOCK_THREADS)
         scores[blockIdx.x] = score_of(sum, use[blockIdx.x]);
 }
 
-/*
- * Serves as `lk_cuda_metric.score`. `score_of` takes a frame's sums and whether the frame is used.
- */
+/* Serves as `lk_cuda_metric.score`. `score_of` takes a frame's sums and its `use`. */
 template <typename Pair, double (*score_of)(Pair, bool)>
 static bool lk_sums_score(const lk_cuda_queue &queue, const lk_plan *plan, void *features,
                           int count, const bool *use, lk_scores *scores, lk_error *error)

@@ -22,9 +22,7 @@ lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post
 /* `self` may be NULL. */
 void lk_denoiser_free(lk_denoiser *self);
 
-/*
- * Starts a new burst. K-SVD then learns its dictionary again, from the first frame that has noise.
- */
+/* Starts a new burst. K-SVD then learns its dictionary again, from the first noisy frame. */
 void lk_denoiser_reset(lk_denoiser *self);
 
 /*
@@ -35,8 +33,5 @@ void lk_denoiser_reset(lk_denoiser *self);
 bool lk_denoiser_run(lk_denoiser *self, const float *frame, lk_partner partner, float *clean,
                      lk_noise *noise, lk_error *error);
 
-/*
- * Denoises the last frame again without copying it to or from the host, and waits. Benchmarks use
- * it.
- */
+/* For benchmarks: denoises the last frame again with no copy to or from the host, and waits. */
 bool lk_denoiser_repeat(lk_denoiser *self, lk_error *error);

@@ -42,9 +42,7 @@ LK_INLINE void shuffle(run_16 *restrict to, const run_16 *restrict from)
 /* Plane k has pixel k of each of a block's runs. */
 typedef uint16_t planes[LK_RUN_PIXELS][BLOCK_RUNS];
 
-/*
- * Transposes a block by hand. The compiler's own code for it takes longer than all the arithmetic.
- */
+/* Transposes a block by hand. The compiler's code for it takes longer than all the arithmetic. */
 LK_INLINE void split_block(const char *pixels, planes to)
 {
     for (int i = 0; i < BLOCK_RUNS; i += LK_RUN_PIXELS) {
@@ -120,10 +118,7 @@ LK_INLINE void measure_blocks(lk_pixel_type type, const char *row, const char *n
     widen_extremes(stats, low + zero, high + zero);
 }
 
-/*
- * This handles whole runs only. The sizes are spelt out, since the loops vectorise only with
- * constants.
- */
+/* Handles whole runs only. The sizes are spelt out, as the loops vectorise only with constants. */
 LK_INLINE void measure_narrow_runs(lk_pixel_type type, const char *row, int runs,
                                    float *restrict levels, lk_frame_stats *stats)
 {

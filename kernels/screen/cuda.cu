@@ -54,10 +54,7 @@ template <int threads, typename T, typename F> __device__ T reduce_block(T own, 
     return reduce(storage).Reduce(own, join);
 }
 
-/*
- * All loads come first, so that they are in flight together. Past the last row, that row is
- * repeated.
- */
+/* All loads come first, to be in flight together. Past the last row, that row is repeated. */
 template <lk_pixel_type type, typename T>
 __device__ __forceinline__ range measure_strip(lk_view frame, const plan_state &self, int top,
                                                int run)

@@ -85,9 +85,7 @@ LK_INLINE int lk_grid_run(lk_grid grid, int cell)
     return cell < grid.across ? cell * grid.runs / grid.across : grid.runs;
 }
 
-/*
- * A run with a pixel of this magnitude has no level, so that no sum of squares overflows a float.
- */
+/* A run with a pixel of this magnitude has no level, so no sum of squares overflows a float. */
 #define LK_RUN_LIMIT 1e15
 
 /* A run's lowest and highest pixel, and its level, which is NaN if unknown. */
@@ -148,10 +146,7 @@ LK_INLINE bool lk_seam_has_coarse(lk_grid grid, int row)
     return row >= LK_SEAM_REACH && row + LK_SEAM_REACH <= grid.rows;
 }
 
-/*
- * A strength is a float's exponent and first four bits of mantissa, which give its logarithm to a
- * tenth.
- */
+/* A strength is a float's exponent and four bits of mantissa: its logarithm to within a tenth. */
 enum { LK_SEAM_SHIFT = 19 };
 
 LK_INLINE int16_t lk_seam_strength(float variance)

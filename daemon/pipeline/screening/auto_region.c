@@ -2,11 +2,11 @@
 
 enum {
     BLOCKS = LK_GRID / 2, /* The most blocks along a side. A block is 2 x 2 cells. */
-    SAMPLED_FRAMES = 16,  /* These are enough to show how far the target moves. */
+    SAMPLED_FRAMES = 16,  /* The target is sought in this many frames. */
 };
 
 static const struct {
-    int min_side_pixels;  /* A narrower region has too little detail to score. */
+    int min_side_pixels;  /* No narrower region is returned. */
     int disk_side_pixels; /* A disk that holds a square of this side is scored without its limb. */
 
     /*
@@ -14,9 +14,7 @@ static const struct {
      * alone does not.
      */
     float min_range_sigmas;
-    /*
-     * The target's level is at least this share of the way from the darkest cell to the brightest.
-     */
+    /* The target's level is at least this far from the darkest cell (0) to the brightest (1). */
     float min_target_height;
     float limb_height; /* The limb is this share of the way from the sky to the target's level. */
     /* Sky has less than this share of the target's level, unlike most sunspots. */
@@ -27,7 +25,7 @@ static const struct {
 
     /* A mixed difference of this many times the noise is uneven; noise makes 5% so. */
     float uneven_sigmas;
-    int max_uneven_percent; /* Empty sky has fewer uneven cells than this. */
+    int max_uneven_percent; /* A field with fewer uneven cells counts as empty sky. */
     float max_lit_share; /* A frame that is mostly sky has less than this share of its cells lit. */
 } limits = {
     .min_side_pixels = 32,
@@ -50,9 +48,7 @@ typedef struct lit_map {
     bool ever[BLOCKS][BLOCKS];   /* Some of the block is lit in some frame. */
 } lit_map;
 
-/*
- * Returns the raw level that separates the target from the sky, or NaN if the frame shows no sky.
- */
+/* Returns the raw level that separates the target from the sky, or NaN if there is no sky. */
 static float limb_level(const lk_frame_summary *frame, const lk_frame_summaries *summaries)
 {
     const float(*cells)[LK_GRID] = frame->stats->cells;
@@ -126,10 +122,7 @@ static bool fill_map(lit_map *self, const lk_frame_summaries *summaries, const i
     return 2 * with_sky > count;
 }
 
-/*
- * Marks as sky what can be reached from the frame's edge without crossing the target. Sunspots
- * cannot be.
- */
+/* Marks as sky what the frame's edge reaches without crossing the target, so not sunspots. */
 static void flood_fill_sky(const lit_map *self, bool sky[BLOCKS][BLOCKS])
 {
     for (bool changed = true; changed;) {
@@ -251,9 +244,7 @@ static bool is_sky_around(const lk_frame_summary *frame, lk_grid grid, lk_rect b
     return 100 * uneven < limits.max_uneven_percent * outside;
 }
 
-/*
- * Estimates a cell's noise from rows outside `box`, since the target's edges would count as noise.
- */
+/* Estimates a cell's noise from rows outside `box`, as the target's edges would count as noise. */
 static float noise_beside(const lk_frame_summary *frame, lk_grid grid, lk_rect box)
 {
     const int below = box.row + box.rows;

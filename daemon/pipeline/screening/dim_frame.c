@@ -28,7 +28,7 @@ static const struct {
     float thin_cloud_share; /* Thin cloud leaves more than this share of the light. */
     /* Blur and thin cloud together leave more than this share of the contrast. */
     float blurred_contrast_share;
-    /* The scene's motion changes `mean` by less than this share of the contrast. */
+    /* A fall in `mean` of up to this share of the contrast is put down to the scene's motion. */
     float min_level_fall;
     float level_fall_sigmas; /* A fall in `mean` counts from this many times a cell's noise. */
     /* If most frames are dim, this quantile of `dark_mean` is still that of a clear one. */
@@ -42,13 +42,14 @@ static const struct {
     float target_edge_height;
     /* A target has a size only if its height is this many times a cell's noise. */
     float visible_target_sigmas;
-    /* The same target, when brighter, covers at least this much of its fainter size. */
+    /* To count as the same, a target when brighter must cover this much of its fainter size. */
     int min_covered_percent;
-    double max_size_ratio; /* The same target, when fainter, is at most this many times as large. */
+    /* To count as the same, a target when fainter may be this many times as large. */
+    double max_size_ratio;
     int seeing_cells;      /* Seeing may add this many cells to a small target. */
-    /* Blur can sink a target in noise if its `flux` is under this many times a cell's noise. */
+    /* A target is faint, so blur may hide it, with a `flux` under this times a cell's noise. */
     float faint_flux_sigmas;
-    /* Under this total flux, in units of a cell's noise, a drifting sky level can hide a target. */
+    /* A target is very faint under this total flux, in units of a cell's noise. */
     float faintest_flux_sigmas;
     /* A cell within this share of the target's height from `peak` is clipped. */
     float clip_tolerance;
@@ -70,7 +71,7 @@ static const struct {
     /* A cell is part of a target from this many times a cell's noise above `mean`. */
     float lit_sigmas;
     float min_texture_samples; /* Fewer mixed differences do not measure a texture. */
-    float noise_margin;        /* The estimate of a cell's noise may be too low by this factor. */
+    float noise_margin;        /* This factor is a margin on the estimate of a cell's noise. */
     /* A texture must also exceed the noise by this many standard errors of its mean. */
     float texture_sigmas;
     /* Cells that correlate better than this show the same picture. */
@@ -80,7 +81,7 @@ static const struct {
     double max_masked_share; /* With more of the cells masked, too few are left to test. */
 
     int min_bias_frames; /* Fewer faded frames give no estimate of the bias. */
-    /* This allows for the share by which blur changes one frame's contrast. */
+    /* Blur is assumed to change one frame's contrast by this share. */
     float blur_contrast_spread;
 } limits = {
     .dim_share = 0.32f,
@@ -288,27 +289,20 @@ static bool is_same_target_fainter(const lk_frame_summaries *summaries,
            cells <= limits.max_size_ratio * target_cells(summaries, brighter) + extra_cells;
 }
 
-/*
- * Returns whether the target in `frame` has less than `share` of the light that it has in `clear`.
- */
+/* Returns whether the target in `frame` has under `share` of the light that it has in `clear`. */
 static bool has_lost_flux(const dim_search *self, const lk_frame_summary *frame,
                           const reference *clear, float share)
 {
     const lk_frame_summaries *summaries = self->summaries;
     if (frame->flux >= share * clear->flux)
         return false;
-    /*
-     * Blur can flatten a wide target or sink a faint one in noise, but it leaves `mean` as it was.
-     */
+    /* Blur can flatten a wide target or sink a faint one in noise, but leaves `mean` as it was. */
     const float noise = lk_frame_summary_cell_noise(frame, summaries->grid);
     const float lost = clear->flux - frame->flux, fall = clear->medians.mean - frame->mean;
     if (fall < lost / 2 && (clear->flux < limits.faint_flux_sigmas * noise ||
                             lk_frame_summary_lit_share(clear->typical) > limits.small_target_share))
         return false;
-    /*
-     * If `mean` fell by far more than the faintest target explains, the sky or the bias has
-     * changed.
-     */
+    /* If `mean` fell by far more than a very faint target explains, the sky or the bias changed. */
     if (fall > 2 * lost &&
         clear->flux * (float)cells_in(summaries->grid) < limits.faintest_flux_sigmas * noise)
         return false;
@@ -316,9 +310,7 @@ static bool has_lost_flux(const dim_search *self, const lk_frame_summary *frame,
            !is_changed_by_seeing(summaries, frame, clear->typical, frame->flux / clear->flux);
 }
 
-/*
- * Returns whether `clear` has a flare: most frames with far less flux then keep their background.
- */
+/* Returns whether `clear` has a flare: most frames with far less flux keep their background. */
 static bool is_flare(const dim_search *self, const reference *clear)
 {
     const lk_frame_summaries *summaries = self->summaries;
@@ -398,10 +390,7 @@ static bool may_be_small_flare(const lk_frame_summaries *summaries, const lk_fra
            (clear->has_sky && !lk_frame_summary_has_sky(frame, summaries) && !is_empty);
 }
 
-/*
- * Returns whether `frame` has less than `limits.clearer_share` of the light of the frame at
- * `position`.
- */
+/* Returns whether `frame` has under `limits.clearer_share` of the light of that at `position`. */
 static bool is_dimmer(const dim_search *self, const lk_frame_summary *frame, int position)
 {
     const lk_frame_summaries *summaries = self->summaries;
@@ -496,9 +485,7 @@ static float estimate_bias(const dim_search *self, const reference *clear)
     return full > 0 && slope > 0 ? fmaxf(clear->medians.mean - 1 / slope, 0) : 0;
 }
 
-/*
- * Tests a field that is all lit. The less its level has fallen, the further its contrast must have.
- */
+/* Tests a field that is all lit. The less its level has fallen, the more its contrast must. */
 static bool has_faded(const lk_frame_summary *frame, const reference *clear, float bias)
 {
     const lk_median_levels *medians = &clear->medians;

@@ -23,9 +23,7 @@ static const struct {
     int min_batch_frames; /* With fewer frames, it is unclear which one differs from the rest. */
     int motion_pixels;    /* The image is sought this far from where it was in the frame before. */
     int band_reach_cells; /* A band is sought this far up and down. Sideways, it may be anywhere. */
-    /*
-     * A band, and the rest of the frame, each need this many cells with texture. A star has fewer.
-     */
+    /* A band, and the rest of the frame, each need this many textured cells. A star has fewer. */
     float min_texture_cells;
     /* Texture is clipped at this many times its mean, so that no edge outweighs the rest. */
     float texture_clip;
@@ -312,10 +310,7 @@ static band worst_band(const batch *self, const batch_frame *frame)
     return worst;
 }
 
-/*
- * Matches a band with the sum of the other frames, after moving it `by` a shift that wraps around
- * sideways.
- */
+/* Matches a band with the other frames' sum, after moving it `by` a shift that wraps sideways. */
 static match match_moved(const batch *self, const batch_frame *frame, band rows, shift by)
 {
     const int across = self->grid.across, rotation = (by.across + across) % across;
@@ -387,10 +382,7 @@ static bool usually_matches(const batch *self, const batch_frame *frame, band ro
     return limits.failure_divisor * failures < self->count;
 }
 
-/*
- * Returns whether the band moves against the rest in other frames too, as a scene does against
- * fringes.
- */
+/* Returns whether the band moves against the rest in other frames too, like a scene on fringes. */
 static bool moves_by_itself(const batch *self, const batch_frame *frame, band rows)
 {
     int moved = 0;

@@ -10,29 +10,22 @@ static const struct {
      * Noise alone gives 1.6.
      */
     float contrast_sigmas;
-    /*
-     * A run is clipped within this share of the highest pixel, which allows for rounding to float.
-     */
+    /* A run is clipped within this share of the highest pixel, which allows for float rounding. */
     double clip_tolerance;
-    /*
-     * The background's noise is this quantile of the bands' noises, so a target may cross most
-     * bands.
-     */
+    /* The background's noise is this quantile of the bands', so a target may cross most bands. */
     float background_quantile;
 
     /* A target on sky exceeds `dark_mean` by this many times the background's noise. */
     float target_sigmas;
     /* A cell is sky if it is within the target's height, divided by this, of `dark_mean`. */
     float sky_width_divisor;
-    /*
-     * This share of the darker cells must be sky. In a texture, under half are so near `dark_mean`.
-     */
+    /* This share of the darker cells must be sky. In a texture, under half are that flat. */
     float min_sky_share;
     float max_sky_level; /* Without a bias, sky has less than this share of `bright_mean`. */
 
     /*
-     * A flare multiplies `bright_mean` by over `flare_gain`, and divides `bright_share` by over
-     * `flare_shrinkage`. Clearing cloud leaves `bright_share` alone.
+     * A frame is flaring if `bright_mean` has grown by over `flare_gain`, and `bright_share` shrunk
+     * by over `flare_shrinkage`. Clearing cloud leaves `bright_share` alone.
      */
     float flare_gain, flare_shrinkage;
 } limits = {
@@ -57,10 +50,7 @@ LK_INLINE cell_sum add_up_cells(const float (*cells)[LK_GRID], int rows, float f
 {
     float sums[LK_GRID] = {0}, counts[LK_GRID] = {0};
     for (int y = 0; y < rows; y++) {
-        /*
-         * These are two loops, since the compiler turns a comparison that is used twice into a
-         * branch.
-         */
+        /* These are two loops, since the compiler turns a comparison used twice into a branch. */
 #pragma omp simd
         for (int x = 0; x < LK_GRID; x++)
             sums[x] += cells[y][x] > floor ? cells[y][x] - origin : 0;
@@ -84,10 +74,7 @@ static cell_sum add_up_cells_avx2(const float (*cells)[LK_GRID], int rows, float
     return add_up_cells(cells, rows, floor, origin);
 }
 
-/*
- * Counts the cells that exceed `floor`, and sums their levels less `origin`. NaN cells are left
- * out.
- */
+/* Counts the cells that exceed `floor`, which NaN does not, and sums their levels less `origin`. */
 static cell_sum sum_cells_above(const lk_frame_stats *stats, int rows, float floor, float origin)
 {
     return lk_simd_best() == LK_SIMD_AVX2 ? add_up_cells_avx2(stats->cells, rows, floor, origin)
@@ -115,10 +102,7 @@ static float mean_variance(const lk_seam *seams, int rows)
     return (avx2 ? add_up_seams_avx2(seams, rows) : add_up_seams(seams, rows)) / (float)rows;
 }
 
-/*
- * Sets the members from `mean` to `flux`. Returns false, and changes nothing, if too few cells have
- * a level.
- */
+/* Sets the members from `mean` to `flux`, or returns false if too few cells have a level. */
 static bool measure_levels(lk_frame_summary *frame, const lk_frame_summaries *summaries,
                            const lk_frame_stats *stats)
 {

@@ -76,9 +76,7 @@ float lk_frame_summary_cell_noise(const lk_frame_summary *self, lk_grid grid);
 float lk_frame_summary_cell_noise_in(const lk_frame_summary *self, lk_grid grid, int first,
                                      int end);
 
-/*
- * Estimates a cell's noise from the smoothest rows, so that a target's edges do not count as noise.
- */
+/* Estimates a cell's noise from the smoothest rows, so that a target's edges do not count. */
 float lk_frame_summary_background_noise(const lk_frame_summary *self, lk_grid grid);
 
 /* Returns the share of the frame's cells that are lit; see `lit_mean`. */

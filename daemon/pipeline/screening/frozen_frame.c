@@ -71,10 +71,7 @@ static difference difference_of(const lk_frame_summary *a, const lk_frame_summar
     return out;
 }
 
-/*
- * In a low-noise 8-bit scene many cells are equal by chance, and those of a mask or a caption
- * always are.
- */
+/* Many cells are equal by chance in a low-noise 8-bit scene, and always in a mask or a caption. */
 static bool is_repeat(const repeat_search *self, const lk_frame_summary *frame,
                       const lk_frame_summary *earlier)
 {

@@ -37,15 +37,10 @@ static const struct {
      */
     int min_majority_percent;
 
-    int min_texture_side_cells; /* In a smaller grid, textures match by chance. */
-    /*
-     * A texture's height must be this many times a cell's noise, which is twice what noise gives.
-     */
+    int min_texture_side_cells; /* Texture is not used in a smaller grid. */
+    /* A texture's height must be this many times a cell's noise: twice what noise gives. */
     float min_texture_sigmas;
-    /*
-     * A texture over this many times the median height is something else, such as the edge of a
-     * cloud.
-     */
+    /* A texture over this many times the median height is not used. It may be a cloud's edge. */
     float max_texture_ratio;
     /* The search for the shift between neighbouring frames stops at this similarity. */
     float good_similarity;
@@ -238,9 +233,7 @@ static signature signature_of(const search *self, int position)
                                           : make_signature(self, position);
 }
 
-/*
- * Returns whether much of what is lit in `a` is dark in `b`, beyond what ordinary motion explains.
- */
+/* Returns whether more of what is lit in `a` is dark in `b` than ordinary motion explains. */
 static bool has_lost_light(const signature *a, const signature *b)
 {
     int lost = 0;
@@ -250,10 +243,7 @@ static bool has_lost_light(const signature *a, const signature *b)
     return lost > limits.max_lost_share * a->lit_cells;
 }
 
-/*
- * Returns the similarity of two textures, from -1 to 1, when one is moved by `down` and `across`
- * cells.
- */
+/* Returns two textures' similarity, from -1 to 1, with one moved by `down` and `across` cells. */
 static float similarity_at(const mask *a, const mask *b, lk_grid grid, int down, int across)
 {
     const int rows = grid.down - 2 * SURROUND - abs(down);
@@ -266,10 +256,7 @@ static float similarity_at(const mask *a, const mask *b, lk_grid grid, int down,
     return 1 - 2 * (float)differ / (float)(rows * cols);
 }
 
-/*
- * Returns the best similarity over ordinary motions. It tries the smallest first, and stops at
- * `enough`.
- */
+/* Returns the best similarity over ordinary motions, from the smallest up. It stops at `enough`. */
 static float similarity(const signature *a, const signature *b, lk_grid grid, float enough)
 {
     float best = -1;
@@ -286,9 +273,7 @@ static bool shows_texture(const search *self, const signature *one)
     return !one->noisy && !one->flaring && one->texture_height <= self->max_texture_height;
 }
 
-/*
- * A flare may light up a sunspot or the sky, so a frame without the flare has not lost that light.
- */
+/* A flare may light up a sunspot or the sky, so a frame without it has not lost that light. */
 static bool agree_in_light(const search *self, const signature *known, const signature *other)
 {
     const bool lost = has_lost_light(known, other), gained = has_lost_light(other, known);

@@ -36,10 +36,7 @@ void lk_mark_clipped(lk_frame_summaries *summaries);
  */
 void lk_mark_off_target(lk_frame_summaries *summaries);
 
-/*
- * Marks as "torn" each frame that has a sharp step between two rows where the other frames have
- * none.
- */
+/* Marks as "torn" each frame with a sharp step between two rows, where the others have none. */
 void lk_mark_tears(lk_frame_summaries *summaries);
 
 /*

@@ -13,12 +13,9 @@ static const struct {
 
     /* A clipped frame is suspect if its `bright_mean` exceeds the median by this share. */
     float min_brightening;
-    /*
-     * A lit field covers more than this share of the cells. Less is a star or a planet, which may
-     * clip in good seeing.
-     */
+    /* A lit field is tested only if it covers more than this share of the cells. */
     double min_lit_share;
-    /* More than this much of the lit field must be clipped; its rim never is. */
+    /* More than this much of the lit field must be clipped. */
     int min_clipped_percent;
 } limits = {
     .tolerance = 0.01,
@@ -42,9 +39,7 @@ lk_saturation lk_saturation_of(lk_pixel_type type, double setting)
                            -INFINITY};
 }
 
-/*
- * A frame's level is the median of nine cells, which a counter or a line of metadata cannot move.
- */
+/* A frame's level is the median of nine cells, which no counter or line of metadata can move. */
 void lk_saturation_add_frame(lk_saturation *self, const lk_frame_stats *stats, lk_grid grid)
 {
     float levels[9];
@@ -60,10 +55,7 @@ void lk_saturation_add_frame(lk_saturation *self, const lk_frame_stats *stats, l
         self->brightest = fmaxf(self->brightest, level);
 }
 
-/*
- * Returns the share of the cells with a level that lie from `from` to `to`, or NaN if none has a
- * level.
- */
+/* Returns the share of the known cells that lie from `from` to `to`, or NaN if none is known. */
 static float share_between(const lk_frame_stats *stats, double from, double to)
 {
     const float low = (float)from, high = (float)to;

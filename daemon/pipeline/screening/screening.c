@@ -103,9 +103,7 @@ static void summarise_frames(lk_burst *burst, const char *frame_stats,
     lk_frame_summaries_find_flare(summaries);
 }
 
-/*
- * Runs a rule and removes the frames that it marks, so that later rules do not compare with them.
- */
+/* Runs a rule and removes the frames that it marks, so that later rules do not see them. */
 static void apply_rule(void (*rule)(lk_frame_summaries *), lk_burst *burst,
                        lk_frame_summaries *summaries)
 {

@@ -33,23 +33,13 @@ static const struct {
      * one seam in twenty million exceeds.
      */
     float chance_sigmas;
-    /*
-     * The chance prominence is at least this ratio of variances, since seams also vary with the
-     * scene.
-     */
+    /* The chance prominence is at least this ratio of variances. */
     float min_chance_ratio;
-    /*
-     * A tear has two faint seams or one clear seam. These are multiples of the chance prominence.
-     */
+    /* A tear has two faint seams or one clear one. These are multiples of the chance prominence. */
     float faint, clear;
-    /*
-     * A flare multiplies the chance prominence by this, since its few runs outweigh all the others.
-     */
+    /* A flare multiplies the chance prominence by this, as its few runs outweigh all others. */
     float flare_factor;
-    /*
-     * From this multiple of the chance prominence, a seam is too strong to be a change in the
-     * scene.
-     */
+    /* From this multiple of the chance prominence, a seam is not taken for a changing scene. */
     int certain;
     /*
      * A seam is compared with a strength no lower than `floor_octaves` below the frame's mean, and
@@ -57,31 +47,24 @@ static const struct {
      */
     int floor_octaves, min_floor_octaves;
 
-    /*
-     * A sharp step adds at least this share as much variance to the fine seam as to the coarse one.
-     */
+    /* A sharp step adds at least this share of the coarse seam's variance to the fine seam. */
     float min_fine_share;
     /* A sharp coarse seam falls by its prominence, divided by this, within `COARSE_GAP` rows. */
     int narrow_divisor;
 
-    /* The two sides of a cosmic ray's track are at most this far apart, in rows and in strength. */
+    /* Two seams this near, in rows and strength, may be the sides of a cosmic ray's track. */
     int streak_rows, streak_octaves;
-    int streak_chance_thirds; /* A track's other side has this many thirds of the chance prominence.
-                               */
+    /* A track's other side must have this many thirds of the chance prominence. */
+    int streak_chance_thirds;
 
     float peer_divisor; /* A peer shows the same seam if it has the prominence divided by this. */
-    /*
-     * Image motion moves a seam by up to rows / `motion_divisor`, or by `min_motion_rows` if that
-     * is more.
-     */
+    /* A peer's seam is sought within rows / `motion_divisor`, and at least `min_motion_rows`. */
     int motion_divisor, min_motion_rows;
-    /*
-     * A seam is the sensor's if this many neighbouring frames have half the chance prominence in
-     * its row.
-     */
+    /* A seam is the sensor's if this many nearby frames have half the chance prominence there. */
     int min_crossing_frames;
 
-    float max_night_lit_share; /* Stars and planets light less than this share of the cells. */
+    /* With a smaller share of cells lit, a frame counts as stars or a planet. */
+    float max_night_lit_share;
     /* A cell near a seam is lit from this share of the way from the darkest to the brightest. */
     float lit_height;
     float star_runs; /* A star's light falls in up to this many runs of a row. */
@@ -125,9 +108,7 @@ static const struct {
 
 typedef enum scale { FINE, COARSE, SCALES } scale;
 
-/*
- * The positions of some frames. There is one spare, since the frame under test may be among them.
- */
+/* The positions of some frames, with one spare, since the frame under test may be among them. */
 typedef struct frame_sample {
     int positions[PEERS + 1], count;
 } frame_sample;
@@ -397,10 +378,7 @@ static bool is_edge_of_flare(const tear_search *self, const candidate *seam)
     const float bright =
         self->summaries->black + (frame->clipped ? fminf(flaring, frame->peak) : flaring);
 
-    /*
-     * Of the three rows of cells around the seam, one must be flaring, and one of the outer two
-     * must not.
-     */
+    /* Of the three rows of cells around the seam, one must be flaring, and an outer one not. */
     const int down = self->summaries->grid.down, cell = seam->row * down / self->rows;
     const float *peaks = frame->stats->peaks;
     const float above = cell > 0 ? peaks[cell - 1] : -INFINITY;
@@ -464,9 +442,7 @@ static frame_sample neighbours_of(const lk_frame_summaries *summaries,
     return near;
 }
 
-/*
- * A small target reveals the edge of a mask, or a seam of the sensor, only while it passes over it.
- */
+/* A small target reveals a mask's edge, or a seam of the sensor, only while it passes over it. */
 static bool is_crossed_by_target(const tear_search *self, const candidate *seam)
 {
     if (lk_frame_summary_lit_share(seam->frame) >= limits.max_night_lit_share)
@@ -495,10 +471,7 @@ static bool is_unexplained(const tear_search *self, const candidate *seam)
     if (seam->prominence >= limits.certain * self->chance)
         return true;
 
-    /*
-     * A fainter seam may be part of the scene that is entering the frame, or that changes with
-     * time.
-     */
+    /* A fainter seam may belong to a scene that is entering the frame, or changing with time. */
     const frame_sample near = neighbours_of(self->summaries, seam->frame);
     const int edge = MARGIN + LK_SEAM_REACH;
     return seam->row >= edge && seam->row <= self->rows - edge &&

@@ -17,24 +17,20 @@ static const struct {
     float min_edge_step;
     /* An edge is fixed if its cells vary by less than this share of what motion would cause. */
     float max_edge_variation;
-    /*
-     * Motion beyond this many cells rms varies a cell no further, since the edge leaves the cell.
-     */
+    /* Motion beyond this many cells rms varies a cell no further, as the edge leaves the cell. */
     float max_edge_motion;
 
     /* This quantile of the cells is the lit level. Neither a flare nor much sky moves it. */
     float lit_quantile;
-    /*
-     * A brightening raises 3 x 3 cells by this share of the lit level more than their surroundings.
-     */
+    /* A brightening raises 3 x 3 cells by this share of the lit level over their surroundings. */
     float min_local_rise;
     /* A rise by this share of the lit level is a brightening whatever the surroundings do. */
     float min_rise;
-    /* A brightening raises some single cell by this many times `min_local_rise`. */
+    /* The search is skipped unless some cell rose by this many times `min_local_rise`. */
     float quick_test_factor;
     /* Clearing cloud brightens the cells this far around a cell along with it. */
     int surround_cells;
-    /* Motion can bring a cell the light from this many times the rms motion away. */
+    /* Light from within this many times the rms motion is put down to motion. */
     double motion_sigmas;
     /* Poor seeing spreads up to this share of a star's light beyond 3 x 3 cells. */
     float seeing_swing;
@@ -207,10 +203,7 @@ static void measure_extremes(const lk_frame_summaries *summaries, cell_map *brig
     }
 }
 
-/*
- * Returns whether any cell rose above the lit level. In most bursts this quick test saves the
- * filtering.
- */
+/* Returns whether any cell rose above the lit level. This quick test mostly saves the filtering. */
 static bool has_risen(const cell_map *bright, const cell_map *faint)
 {
     int risen = 0;
@@ -296,10 +289,7 @@ float lk_cell_mask_widen(lk_cell_mask *self, lk_grid grid, int pixels)
     return (float)count / (float)(grid.down * grid.across);
 }
 
-/*
- * Returns the cell that holds row or run `at`. This is the inverse of `lk_grid_row` and
- * `lk_grid_run`.
- */
+/* Returns the cell that holds row or run `at`: the inverse of `lk_grid_row` and `lk_grid_run`. */
 static int cell_at(int at, int length, int cells)
 {
     return ((at + 1) * cells - 1) / length;

@@ -37,10 +37,7 @@ bool lk_cell_mask_add_brightenings(lk_cell_mask *mask, const lk_frame_summaries 
 void lk_cell_mask_add_moved(lk_cell_mask *self, const lk_cell_mask *from, lk_grid grid, float down,
                             float across);
 
-/*
- * Adds the cells within about `pixels` of the mask. Returns the share of the grid that the mask
- * then covers.
- */
+/* Adds the cells within about `pixels` of the mask. Returns the share of the grid now masked. */
 float lk_cell_mask_widen(lk_cell_mask *self, lk_grid grid, int pixels);
 
 /* Returns whether the pixel at `row` and `col` lies in a masked cell. */

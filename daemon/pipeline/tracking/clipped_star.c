@@ -5,10 +5,7 @@
 static const struct {
     int aperture_pixels;  /* The side of the square that holds a star and its halo. */
     float max_lit_pixels; /* A larger target is a disk, whose limb shows its sharpness. */
-    /*
-     * A clipped star's brightest run has this share of the saturation level. A hot pixel gives
-     * less.
-     */
+    /* A clipped star's brightest run has this share of the saturation level, unlike a hot pixel. */
     float min_peak_share;
     /* One frame has the burst's highest pixel even if nothing is clipped. */
     int min_clipped_frames;
@@ -34,10 +31,7 @@ static bool is_clipped_star(const lk_frame_summary *frame, const lk_frame_summar
            lk_frame_summary_has_sky(frame, summaries);
 }
 
-/*
- * Returns the square around the target of the frame at `position`, or the whole frame if no target
- * is found.
- */
+/* Returns the square around the target of the frame at `position`, or else the whole frame. */
 static lk_rect aperture_of(const lk_frame_summaries *summaries, int position, lk_shape shape)
 {
     const lk_rect box = lk_find_target_in_frame(summaries, position, shape);
@@ -50,10 +44,7 @@ static lk_rect aperture_of(const lk_frame_summaries *summaries, int position, lk
                      cols};
 }
 
-/*
- * Sums the pixels themselves, since the frame statistics leave out the brightest pixel of every
- * run.
- */
+/* Sums the pixels themselves, since the frame statistics leave out each run's brightest pixel. */
 static double light_above(double sky, lk_view frame, lk_rect aperture)
 {
     double sum = 0;
@@ -102,8 +93,7 @@ bool lk_score_clipped_star(const lk_burst *burst, const lk_frame_summaries *summ
     mean /= count;
     const double rms = sqrt(squares / count - mean * mean);
     /*
-     * Scintillation changes the light too, so the light counts for little until most frames are
-     * clipped.
+     * Scintillation changes the light too, so it counts for little until most frames are clipped.
      */
     const double share = pow(fmin(clipped / count, 1), 2);
     for (int i = 0; rms > 0 && i < summaries->count; i++) {

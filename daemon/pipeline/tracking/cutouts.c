@@ -23,10 +23,7 @@ static const struct {
     double max_motion;
     /* A frame within this many times the rms motion of the mean has moved as the others do. */
     double ordinary_motion;
-    /*
-     * Screening allows motion of this share of the frame's side, so less cannot explain an
-     * off-target frame.
-     */
+    /* Screening allows motion of this share of a side, so less explains no off-target frame. */
     double screened_motion;
     /* With fixed edges in a smaller share of the tiles, the other tiles outweigh them. */
     double max_edge_share;
@@ -73,10 +70,7 @@ typedef struct cutout_search {
     lk_alignment alignments[LK_MAX_FRAMES]; /* The tiles' results, as the tracker corrects them. */
 } cutout_search;
 
-/*
- * Returns the best frame whose alignment is sure, or else one in the middle, or -1 if no frame is
- * in use.
- */
+/* Returns the best frame whose alignment is sure, or else a middle one, or -1 if none is in use. */
 static int find_anchor(const cutout_search *self, const lk_scores *scores)
 {
     int best = -1, middle = -1;
@@ -109,10 +103,7 @@ static bool is_lit_by_flare(const lk_frame_summaries *summaries, int position)
                                                                     last->mean - last->dark_mean);
 }
 
-/*
- * Returns the `target` for the frame at `position`. Stars or hot pixels all over the sky have no
- * box.
- */
+/* Returns the `target` of the frame at `position`. Scattered stars or hot pixels have no box. */
 static lk_rect find_target(const lk_frame_summaries *summaries, int position, lk_shape shape)
 {
     const lk_rect box = lk_find_target_in_frame(summaries, position, shape);
@@ -302,9 +293,7 @@ static lk_rect resized(lk_rect rect, int rows, int cols)
                      cols};
 }
 
-/*
- * Returns the side of a cutout around a target of `length` pixels, which is at least a whole tile.
- */
+/* Returns the side of a cutout around a target of `length` pixels: at least a whole tile. */
 static int side_around(int length, int of_frame)
 {
     return LK_MIN(LK_MAX(LK_ROUND_UP(length, limits.side_step_pixels), LK_CLARITY_SIDE), of_frame);
@@ -402,10 +391,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
 
     /* If the tiles saw nothing vary, their shifts are chance, and do not count as motion. */
     bool moved = scores->varies && rms > limits.max_motion * LK_MIN(side, LK_CLARITY_SIDE);
-    /*
-     * If many frames are lost, or a fixed edge may have held them still, the others only seem
-     * aligned.
-     */
+    /* If many frames are lost, or a fixed edge may have held them, the rest only seem aligned. */
     if (count_lost(&self) * limits.many_lost_divisor > burst->received ||
         (moved && edge_share > limits.max_edge_share))
         mark_all_doubtful(&self);
@@ -420,10 +406,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
         !track_lost_frames(&self, scores->alignments, &masked, &moved, error))
         return false;
 
-    /*
-     * A mask has a sharp rim in the flare's halo, so tiles that avoid the flare are better than a
-     * mask.
-     */
+    /* A mask has a sharp rim in the flare's halo, so tiles that avoid the flare are better. */
     const bool avoids_flare = flares && clear_area(&self, &masked, moved).rows > 0;
     if (avoids_flare) {
         lk_calibration_unref(first_step);
@@ -454,9 +437,7 @@ void lk_cutouts_clear(lk_burst *burst)
 bool lk_cutouts_reject_off_target(lk_burst *burst, const lk_frame_summaries *summaries,
                                   const lk_scores *scores)
 {
-    /*
-     * A flare changes the scene itself, so frames may then fail to match without being off target.
-     */
+    /* A flare changes the scene itself, so frames may fail to match without being off target. */
     bool any = false,
          flaring = (burst->tracked.rows || burst->self_calibration) && !burst->cutouts_move;
     for (int i = 0; burst->params.screen && i < summaries->count; i++)

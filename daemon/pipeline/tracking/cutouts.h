@@ -43,8 +43,5 @@ void lk_cutouts_clear(lk_burst *burst);
 bool lk_cutouts_reject_off_target(lk_burst *burst, const lk_frame_summaries *summaries,
                                   const lk_scores *scores);
 
-/*
- * Adds each cutout's offset to the frame's alignment in `scores`, which then applies to the whole
- * frame.
- */
+/* Adds each cutout's offset to its alignment in `scores`, which then applies to the whole frame. */
 void lk_cutouts_add_offsets(const lk_burst *burst, lk_scores *scores);

@@ -26,10 +26,7 @@ static const struct {
     float min_spot_height; /* A spot lower than this many times the sky's range is noise. */
     /* A spot higher than this many times the sky's range has over ten times the sky's noise. */
     float masked_height;
-    /*
-     * A pixel that has read less than this many frames' worth of the mean light keeps a flat near
-     * 1.
-     */
+    /* A pixel that has read under this many frames' worth of the mean light keeps a flat near 1. */
     float prior_light;
 } limits = {
     .flicker_frames = 6,
@@ -53,10 +50,7 @@ static int pick_frames(const lk_burst *burst, int max_count, int *indices)
     return lk_sample_from(valid, count, max_count, indices);
 }
 
-/*
- * Returns a copy of `given`, or a neutral calibration if that is NULL. Returns NULL if out of
- * memory.
- */
+/* Returns a copy of `given`, or a neutral calibration for NULL. Returns NULL if out of memory. */
 static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape)
 {
     const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
@@ -280,9 +274,7 @@ static float range_at(const extremes *self, size_t pixel)
     return self->maximum[pixel] - self->minimum[pixel];
 }
 
-/*
- * Returns the median of `maximum` on the outline of the square that is `reach` pixels from a pixel.
- */
+/* Returns the median of `maximum` on the outline of the square `reach` pixels from a pixel. */
 static float level_around(const extremes *self, int row, int col, int reach)
 {
     float values[8 * SKY_REACH];
@@ -294,9 +286,7 @@ static float level_around(const extremes *self, int row, int col, int reach)
     return count > 0 ? lk_quantile(values, count, 0.5F) : NAN;
 }
 
-/*
- * Returns the pixel with the highest `maximum` near `pixel`, staying `SPOT_REACH` inside the frame.
- */
+/* Returns the pixel with the highest `maximum` near `pixel`, `SPOT_REACH` inside the frame. */
 static size_t highest_nearby(const extremes *self, size_t pixel)
 {
     const int rows = self->shape.rows, cols = self->shape.cols;

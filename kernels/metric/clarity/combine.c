@@ -7,7 +7,7 @@
 #include "kernels/metric/clarity/registration.h"
 
 static const struct {
-    /* `weigh_by_agreement` and `separate` settle within this many iterations. */
+    /* `weigh_by_agreement` and `separate` make this many iterations. */
     int weighting_rounds, separating_rounds;
     /* These floors keep divisions and square roots finite. */
     double tiny, min_height, min_noise_variance;
@@ -17,8 +17,7 @@ static const struct {
     /* A tile whose light varies by this share, relative to the others', has half the weight. */
     double level_tolerance;
     /*
-     * Aligning pure noise gives a coherence of about 1.1 standard errors, so this many are
-     * subtracted.
+     * This many standard errors are subtracted from a coherence, as aligned noise gives about 1.1.
      */
     double chance_coherence_sigmas;
     /* In frames that are all alike, less quality than this is a sensor's glow or stripes. */
@@ -29,20 +28,12 @@ static const struct {
      * chance. From `full_evolution` on, only the near frames are used.
      */
     double min_evolution, full_evolution;
-    /*
-     * Power does not depend on the other frames, so it has this share of a score once the scene
-     * evolves.
-     */
+    /* Power does not depend on other frames, so has this share of a score if the scene evolves. */
     double evolving_power_share;
-    /*
-     * Power always has `min_power_share` of a score, and all of it in a burst of up to
-     * `few_members`.
-     */
+    /* Power always has `min_power_share` of a score, and all of it with up to `few_members`. */
     double min_power_share, few_members;
 
-    /*
-     * A placed frame's peak exceeds the highest that chance gives by this many standard deviations.
-     */
+    /* A placed frame's peak exceeds the highest by chance by this many standard deviations. */
     double placing_sigmas;
     /* A frame is placed beyond doubt at this many times the significance that placing needs. */
     double certain_factor;
@@ -61,7 +52,7 @@ static const struct {
      * there is no signal.
      */
     double slope_noise_share;
-    /* The window hides at most this share of a shift. A larger estimate is not trusted. */
+    /* The estimate of the share of a shift that the window hides is capped at this. */
     double max_hidden_share;
 } limits = {
     .weighting_rounds = 3,
@@ -193,10 +184,7 @@ static void normalise_peaks(const burst *self)
     }
 }
 
-/*
- * Sets a tile's `scale`. Returns whether its quantities can be compared with those of the other
- * tiles.
- */
+/* Sets a tile's `scale`. Returns whether its quantities are comparable with other tiles'. */
 static bool find_scales(burst *self, int tile)
 {
     double level = 0, peak = 0;
@@ -424,10 +412,7 @@ static double hidden_share(const burst *self, int tile)
     return self->evenness[tile] * fmin(fmax(hidden / total, 0), limits.max_hidden_share);
 }
 
-/*
- * Returns whether a frame's detail and light are so like the others' that it should have matched
- * them.
- */
+/* Returns whether a frame's detail and light are so like the others' that it should match them. */
 static bool is_ordinary(const burst *self, int member)
 {
     const double detail = tile_mean(self, member, POWER);

@@ -72,9 +72,7 @@ LK_INLINE loaded load_as(lk_pixel_type type, bool corrected, lk_correction corre
     return self;
 }
 
-/*
- * Copies a tile that reaches outside the area, with the correction applied, and with NaN outside.
- */
+/* Copies a tile that reaches outside the area, with the correction applied and NaN outside. */
 static lk_view copy_padded(const lk_step *step, lk_view area, lk_rect tile, double *padded)
 {
     const lk_correction *correction = &step->plan->correction;
@@ -234,10 +232,7 @@ LK_INLINE void measure_powers(const lk_clarity_cpu *self, lk_clarity_spectrum sp
             (sums[0][ring] + sums[1][ring]) / (float)lk_clarity_ring_bins(&self->layout, ring);
 }
 
-/*
- * Returns a tile's pixels, or a view with no rows if the tile does not exist or reaches outside the
- * area.
- */
+/* Returns a tile's pixels, or no rows if the tile does not exist or reaches outside the area. */
 LK_INLINE lk_view pixels_of(const lk_step *step, const lk_clarity_layout *layout, lk_view area,
                             int tile)
 {

@@ -97,10 +97,7 @@ LK_INLINE void add_members(const lk_clarity_cpu *self, lk_clarity_spectrum mean,
     }
 }
 
-/*
- * The sums do not fit in the first-level cache, so several members are added each time they are
- * read.
- */
+/* The sums do not fit in the first-level cache, so each read of them adds several members. */
 static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_score_scratch *work)
 {
     enum { SWEEP = LK_CLARITY_SWEEP_MEMBERS };
@@ -134,9 +131,7 @@ static void sum_moments(lk_clarity_cpu *self, int number, lk_clarity_score_scrat
     }
 }
 
-/*
- * One tile in one pass. The arrays have an element for each ring, and one for `LK_CLARITY_NO_RING`.
- */
+/* One tile in one pass. The arrays have an element for each ring and for `LK_CLARITY_NO_RING`. */
 typedef struct modelling {
     const lk_clarity_cpu *state;
     lk_clarity_cpu_tile *tile;

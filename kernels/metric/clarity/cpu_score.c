@@ -39,10 +39,7 @@ static void correlate(const lk_clarity_cpu *self, lk_clarity_spectrum cross,
     }
 }
 
-/*
- * Returns whether a searched point of `row` exceeds `best`. Few rows have one, and this test
- * vectorises.
- */
+/* Returns whether a searched point of `row` exceeds `best`, which is rare. This test vectorises. */
 static bool rises_above(const float *row, int mesh, float best)
 {
     const int search = lk_clarity_search_reach(mesh);

@@ -9,10 +9,7 @@
 namespace
 {
 
-/*
- * A whole block calls this, once all of a tile's contrasts are written. One thread handles each
- * line.
- */
+/* A whole block calls this once a tile's contrasts are written. A thread handles one line. */
 __device__ void fill_holes(float *contrast, lk_clarity_filling *fillings, int side, float zero)
 {
     const int line = threadIdx.x;
@@ -97,10 +94,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
         row[x] -= LK_CLARITY_STRIPE_SHARE * sum / layout->window_sum;
 }
 
-/*
- * A thread subtracts most of a column's mean and applies the window. The block then computes
- * `centring`.
- */
+/* A thread subtracts most of a column's mean and applies the window. The block finds `centring`. */
 __global__ void prepare_columns(lk_clarity_buffers self, lk_clarity_frame *frame)
 {
     /* Each column's sum, before and after the window. */

@@ -6,10 +6,7 @@
 #include "kernels/metric/clarity/registration.h"
 #include "kernels/metric/clarity/tile.h"
 
-/*
- * The neighbours of this many tiles are summed at a time: enough to fill a GPU, and no more than it
- * caches.
- */
+/* So many tiles' neighbours are summed at a time: enough to fill a GPU, but not its cache. */
 constexpr int LK_CLARITY_BATCH_TILES = 20 * LK_CLARITY_TILES;
 
 /* The block size of kernels that have a block for each tile, and a warp for each ring. */
@@ -73,9 +70,6 @@ __device__ __forceinline__ void lk_clarity_visit_ring(const lk_clarity_layout *l
 /* Uploads the cosines and sines that turn a cross-spectrum into a correlation. */
 bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error);
 
-/*
- * Clarity's `score` in `lk_cuda_metric`. It waits for the stream, and `use` and `scores` are in
- * host memory.
- */
+/* Implements `lk_cuda_metric.score`. It waits, and `use` and `scores` are in host memory. */
 bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void *features,
                            int count, const bool *use, lk_scores *scores, lk_error *error);

@@ -76,9 +76,7 @@ __global__ void sum_moments(burst self)
     self.moments[self.at(tile, k)] = sums;
 }
 
-/*
- * One ring of one tile, for a warp. It has few bins, so each is computed again when it is needed.
- */
+/* One ring of one tile, for a warp. It has few bins, so each is computed again when needed. */
 struct ring_model {
     const burst &self;
     int tile, ring;

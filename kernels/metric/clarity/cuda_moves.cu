@@ -70,10 +70,7 @@ __device__ __forceinline__ void sum_waves(const float2 (*waves)[SHIFTS], int mes
     }
 }
 
-/*
- * A point of the correlation. Of equal heights the lowest `number` wins, and zero shift has the
- * lowest.
- */
+/* A point of the correlation. Of equal heights the lowest `number` wins, as zero shift does. */
 struct candidate {
     float height;
     int number;
@@ -229,10 +226,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) normalise_amplitudes(lk_clar
         burst.frame(i)->amplitude /= mean;
 }
 
-/*
- * The bound is as many blocks as an H100 has shared memory for. Without it, registers would allow
- * one fewer.
- */
+/* An H100 has shared memory for five blocks. Without this bound, registers would allow four. */
 __global__ void __launch_bounds__(THREADS, 5) move_tiles(lk_clarity_burst burst, int mesh)
 {
     const int member = blockIdx.x, tile = blockIdx.y;

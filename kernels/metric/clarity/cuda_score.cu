@@ -124,10 +124,7 @@ bool copy(cudaStream_t stream, void *to, const void *from, size_t bytes, lk_erro
                          error);
 }
 
-/*
- * Makes `records` large enough. They are in pinned memory, since a strided copy to other memory is
- * slow.
- */
+/* Makes `records` large enough. They are pinned, since a strided copy to other memory is slow. */
 bool reserve_records(lk_clarity_cuda &state, lk_error *error)
 {
     lk_clarity_records &records = state.records;

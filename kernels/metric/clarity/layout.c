@@ -5,16 +5,14 @@
 static const struct {
     /* This many tiles give the quality and shifts cheaply, beside another metric. */
     int probe_tiles;
-    /* The side of a square of equal signs, which is wider than the window smears a bin. */
+    /* The side, in bins, of a square of equal `sign`. */
     int chequer_bins;
-    /* Scored bins lie within this share of the Nyquist frequency. Beyond it, noise dominates. */
+    /* Scored bins lie within this share of the Nyquist frequency. */
     double max_radius;
     /* The floor ring starts at this many eighths of a cycle per pixel along both axes. */
     int floor_eighths;
     double tapered_share; /* The Tukey window tapers over this share of a tile's side. */
-    /*
-     * A short exposure's transfer function falls by 1/e over this share of the Nyquist frequency.
-     */
+    /* The emphasis falls like a short exposure's transfer: by 1/e over this share of Nyquist. */
     double transfer_radius;
     /*
      * The seeing's halo adds a weight of `halo_gain` at zero frequency, which falls by 1/e over
@@ -69,10 +67,7 @@ int lk_clarity_max_tiles(lk_rect area, int side, bool probe)
 {
     if (side > side_for(area))
         return 0;
-    /*
-     * A tile is smaller than `LK_CLARITY_SIDE` only in a part that is under 8 pixels wider than the
-     * tile.
-     */
+    /* A tile is under `LK_CLARITY_SIDE` only in a part that is less than 8 pixels wider than it. */
     const int down = tiles_to_cover(area.rows, side), across = tiles_to_cover(area.cols, side);
     const int narrow = side < LK_CLARITY_SIDE ? tiles_to_cover(side + 7, side) : LK_CLARITY_TILES;
     const int max_tiles = LK_MAX(LK_MIN(down, narrow) * across, down * LK_MIN(across, narrow));

@@ -33,9 +33,7 @@ enum {
     LK_CLARITY_MIN_FRAMES = 3,
 };
 
-/*
- * A bin with less power, in squared contrast, holds only rounding, and its square would underflow.
- */
+/* A bin with less power, in squared contrast, holds only rounding, and its square underflows. */
 #define LK_CLARITY_MIN_POWER 1e-18
 
 /* A frequency, in cycles per tile: fx > 0, and fy is not 0. */

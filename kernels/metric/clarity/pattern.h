@@ -26,17 +26,14 @@ LK_BEGIN_C
  */
 #define LK_CLARITY_VARY_RATIO 1.3
 #define LK_CLARITY_VARY_SIGMAS 12
-/* Rounding alone gives changes of up to this share of the mean's power. */
+/* Changes of up to this share of the mean's power are put down to rounding. */
 #define LK_CLARITY_VARY_ROUNDING 1e-6
 /*
- * Seeing gives changes of over this share of the deviations' power; independent frames give 2. A
- * scene that only evolves gives less.
+ * To count as seeing, and not as a scene that only evolves, changes must have over this share of
+ * the deviations' power. Independent frames give 2.
  */
 #define LK_CLARITY_VARY_CHANGE_SHARE 0.1
-/*
- * Blur has its full effect on detail with up to this period in pixels: a quarter of the Nyquist
- * frequency.
- */
+/* Blur has its full effect on periods of up to this many pixels: a quarter of Nyquist. */
 #define LK_CLARITY_FULL_BLUR_PERIOD 8
 /*
  * This is added to the power of the transfers' changes. Transfers that hardly change say nothing,
@@ -52,16 +49,13 @@ LK_BEGIN_C
 #define LK_CLARITY_SCENE_SIGMAS 2
 #define LK_CLARITY_MIN_SCENE_SHARE 1e-3
 /*
- * Hot spots have under `SPOT_RATIO` times as much power at a sixth of the Nyquist frequency as at
- * half. Their estimated power is `SPOT_SLOPE` times the power by which a spectrum falls short of
- * that ratio.
+ * A spectrum is taken to show hot spots if it has under `SPOT_RATIO` times as much power at a sixth
+ * of the Nyquist frequency as at half. Their estimated power is `SPOT_SLOPE` times the power by
+ * which a spectrum falls short of that ratio.
  */
 #define LK_CLARITY_SPOT_RATIO 3.5
 #define LK_CLARITY_SPOT_SLOPE 2
-/*
- * At low frequencies, hot spots have up to this many times their power at half the Nyquist
- * frequency.
- */
+/* The estimated power of hot spots is at most this many times the power at half of Nyquist. */
 #define LK_CLARITY_SPOT_GAIN 2
 /*
  * A pattern that is estimated from the spectrum is raised by the factor `PATTERN_MARGIN` plus
@@ -124,10 +118,7 @@ LK_INLINE bool lk_clarity_ring_varies(lk_clarity_powers ring, lk_clarity_powers 
                LK_CLARITY_VARY_CHANGE_SHARE * (ring.of_deviations - floor.of_deviations);
 }
 
-/*
- * Returns the share of blur's full effect that a ring feels. Blur leaves the lowest frequencies
- * alone.
- */
+/* Returns the share of blur's full effect on a ring. Blur leaves the lowest frequencies alone. */
 LK_INLINE float lk_clarity_blur_share(int ring, int side)
 {
     return fminf(LK_CLARITY_FULL_BLUR_PERIOD * LK_CLARITY_RING_WIDTH * ((float)ring + 0.5F) /
@@ -135,9 +126,7 @@ LK_INLINE float lk_clarity_blur_share(int ring, int side)
                  1);
 }
 
-/*
- * Returns a frame's amplitude in a ring, from the frame's `amplitude` and the ring's `blur_share`.
- */
+/* Returns a frame's amplitude in a ring, from its `amplitude` and the ring's `blur_share`. */
 LK_INLINE float lk_clarity_amplitude(float of_frame, float blur_share)
 {
     return 1 + (of_frame - 1) * blur_share;

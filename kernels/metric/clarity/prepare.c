@@ -9,9 +9,7 @@ static const struct {
     int contrast_rings;
     /* Motion alone changes the level of an even texture by less than this share, in rms. */
     double min_level_change;
-    /*
-     * With more `centring`, a tile's light lies well inside it, and motion leaves its level alone.
-     */
+    /* With more `centring`, a tile's light lies well inside, and motion leaves its level alone. */
     double compact_centring;
     /*
      * A slope of contrast against level is chance if its square, in squared standard errors, is

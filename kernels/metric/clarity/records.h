@@ -46,9 +46,7 @@ typedef struct lk_clarity_frame {
     lk_clarity_shift offset; /* The shift of the frame's scene. */
     float amplitude;         /* The strength of its fine detail. The members' mean is 1. */
     float significance;      /* The peak that gave `offset`, over the rms of that correlation. */
-    /*
-     * These describe the peak in the first pass, which correlates with the sharpest member alone.
-     */
+    /* These describe the peak of the first pass, which correlates with `sharpest` alone. */
     float first_height, first_significance;
 } lk_clarity_frame;
 
@@ -74,9 +72,7 @@ typedef struct lk_clarity_records {
     float tile_weight[LK_CLARITY_TILES]; /* From 0 to 1; low if a tile's detail lies at its edge. */
     int frame_of[LK_MAX_FRAMES];         /* Each member's frame index. */
 
-    /*
-     * The back end sets this: whether, in any tile, the members differ as seeing makes them differ.
-     */
+    /* The back end sets this: whether, in any tile, the members differ as seeing makes them. */
     bool varies;
 } lk_clarity_records;
 

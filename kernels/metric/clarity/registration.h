@@ -32,14 +32,14 @@ enum { LK_CLARITY_FRAME_PASSES = 3, LK_CLARITY_TILE_PASS = 3, LK_CLARITY_LAST_PA
 /* This share of the mean of all tiles' correlations is added to one tile's. */
 #define LK_CLARITY_FRAME_SHARE 0.3F
 /*
- * These shares of the pattern's power survive its subtraction: in the first pass, and once the
- * shifts are known.
+ * These shares of the pattern's power are assumed to survive its subtraction: in the first pass,
+ * and once the shifts are known.
  */
 #define LK_CLARITY_FIRST_PATTERN_LEFT 0.01
 #define LK_CLARITY_PATTERN_LEFT 1e-3
 /*
- * Members share by chance this much of the power in which they differ, such as speckle or a codec's
- * artefacts.
+ * Members are assumed to share by chance this much of the power in which they differ, such as
+ * speckle or a codec's artefacts.
  */
 #define LK_CLARITY_SPECKLE_SHARE 0.08
 /* The reference's noise counts as chance with the factor `NOISE_SHARE` + `NOISE_TILES` / tiles. */
@@ -59,16 +59,11 @@ enum { LK_CLARITY_FRAME_PASSES = 3, LK_CLARITY_TILE_PASS = 3, LK_CLARITY_LAST_PA
  */
 #define LK_CLARITY_HALF_WEIGHT_CHANCE 0.3
 #define LK_CLARITY_MIN_WEIGHT_CHANCE 1e-3
-/*
- * Chance counts this many times in the tile pass, since one tile's search locks on to it more
- * easily.
- */
+/* Chance counts this many times in the tile pass, as one tile's search locks on to it easily. */
 #define LK_CLARITY_TILE_CAUTION 3
 /* This share of its ring's power is added to a bin's, so that an empty bin has no coherence. */
 #define LK_CLARITY_MIN_BIN_POWER 1e-3F
-/*
- * These floors on a peak's height and on `lk_clarity_step` keep an amplitude positive and bounded.
- */
+/* These floors on a peak's height and `lk_clarity_step` keep an amplitude positive and bounded. */
 #define LK_CLARITY_MIN_PEAK 1e-6F
 #define LK_CLARITY_MIN_STEP 0.25F
 /*
@@ -234,10 +229,7 @@ LK_INLINE lk_clarity_shift lk_clarity_shift_plus(lk_clarity_shift a, float share
     return sum;
 }
 
-/*
- * Returns how many points each way the peak is sought. Tiles that are further apart overlap too
- * little.
- */
+/* Returns how many points each way the peak is sought. Tiles further apart overlap too little. */
 LK_INLINE int lk_clarity_search_reach(int mesh)
 {
     return mesh / 4;

@@ -118,9 +118,7 @@ LK_INLINE void lk_clarity_extend_rims(const float *line, lk_clarity_filling *fil
         while (end < side && lk_clarity_may_be_hole(line[end * stride], zero))
             end++;
 
-        /*
-         * Zeros get the rim's lowest value, so that a few bright pixels on black are not smeared.
-         */
+        /* Zeros get the rim's lowest value, so a few bright pixels on black are not smeared. */
         const bool fills_zeros =
             lit >= LK_CLARITY_RIM && (end - start >= LK_CLARITY_ZERO_RUN || end == side);
         const float rim = line[(start - 1) * stride];
@@ -175,10 +173,7 @@ LK_INLINE lk_clarity_top_two lk_clarity_lowest_two(lk_clarity_top_two a, lk_clar
     return both;
 }
 
-/*
- * The offsets from a pixel to its neighbours, in floats. At a tile's edge, the opposite neighbour
- * is used.
- */
+/* The offsets in floats to a pixel's neighbours. At a tile's edge, the opposite one is used. */
 typedef struct lk_clarity_around {
     int up, down, left, right;
 } lk_clarity_around;

@@ -4,9 +4,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/metric/gradient/gradient.h"
 
-/*
- * This many terms are summed in a float before the sum moves to a double, which loses under 4e-6.
- */
+/* So many terms are summed in a float before the sum moves to a double, which loses under 4e-6. */
 enum { FLOAT_RUN = 64 };
 
 /* A cache line holds this many 16-bit pixels. */

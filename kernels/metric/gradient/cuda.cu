@@ -22,10 +22,7 @@ int blocks_of(lk_rect area)
     return LK_CEIL_DIV(strips, LK_BLOCK_THREADS);
 }
 
-/*
- * The hardware's square root is accurate to 2^-22, and takes one instruction where sqrtf takes
- * several.
- */
+/* The hardware's square root is accurate to 2^-22, and unlike sqrtf takes one instruction. */
 __device__ __forceinline__ float quick_sqrt(float value)
 {
     float root;
@@ -39,10 +36,7 @@ __device__ __forceinline__ lk_gradient_sum sum_strip(lk_view area, int top, int 
     const int rows = min(STRIP_ROWS, area.rows - 1 - top);
     const int cols = min(LK_PACK_PIXELS, area.cols - 1 - left);
 
-    /*
-     * All loads come first, so that they are in flight together. Past an edge, the last pixel is
-     * repeated.
-     */
+    /* All loads come first, to be in flight together. Past an edge, the last pixel is repeated. */
     lk_pack<T> packs[STRIP_ROWS + 1];
     T beyond[STRIP_ROWS]; /* The pixel to the right of each pack. */
 #pragma unroll

@@ -14,16 +14,12 @@
 
 #include "kernels/base/image.h"
 
-/*
- * The sum and the number of the terms of a frame, or of a part. `total` lacks the factor sqrt(1/2).
- */
+/* The sum and number of the terms of a frame, or of a part. `total` lacks the factor sqrt(1/2). */
 typedef struct lk_gradient_sum {
     double total, terms;
 } lk_gradient_sum;
 
-/*
- * A float holds the difference of two narrow pixels exactly. Wider types need `lk_gradient_square`.
- */
+/* A float holds the difference of two narrow pixels exactly. Others need `lk_gradient_square`. */
 LK_INLINE float lk_gradient_square_narrow(int here, int below, int right)
 {
     const float down = (float)(below - here), across = (float)(right - here);

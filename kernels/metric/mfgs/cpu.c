@@ -2,9 +2,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/metric/mfgs/mfgs.h"
 
-/*
- * The edges are handled separately, so that the loop between them loads its neighbours as vectors.
- */
+/* The edges are handled apart, so that the loop between them loads its neighbours as vectors. */
 LK_INLINE void fill_medians(lk_pixel_type type, lk_view area, int y, double *restrict medians)
 {
     const void *rows[3];

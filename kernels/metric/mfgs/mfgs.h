@@ -42,9 +42,7 @@ LK_INLINE int lk_median_narrow(const void *const rows[3], const int cols[3], lk_
     return LK_MEDIAN3(low, middle, high);
 }
 
-/*
- * Does what `lk_median_narrow` does, for any pixel type. Returns NaN if any of the nine is missing.
- */
+/* Does what `lk_median_narrow` does, for any pixel type. Returns NaN if a pixel is missing. */
 LK_INLINE double lk_median_wide(const void *const rows[3], const int cols[3], lk_pixel_type type)
 {
     double lows[3], middles[3], highs[3], nan_if_missing = 0;

@@ -127,8 +127,7 @@ static bool make_plan(lk_plan *plan, lk_error *error)
         return lk_fail_memory(error);
 
     /*
-     * The pitch is an odd number of cache lines, or the stores across the columns would evict each
-     * other.
+     * The pitch is an odd number of cache lines, or stores across columns would evict each other.
      */
     self->column_pitch = LK_ROUND_UP(plan->area.rows, 16) + 8;
     self->spectrum_at = LK_ROUND_UP(plan->area.cols * sizeof(float), 64);

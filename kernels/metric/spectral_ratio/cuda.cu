@@ -20,10 +20,7 @@ constexpr int SUM_BLOCKS = LK_BLOCK_THREADS;
 constexpr int ROWS_PER_THREAD = 8;
 constexpr int BATCH = 10; /* cuFFT is fastest with this many frames, if so many come at once. */
 
-/*
- * The buffers for a fixed number of frames. All pointers in this file's structs are to device
- * memory.
- */
+/* The buffers for a fixed number of frames. This file's structs point only to device memory. */
 struct workspace {
     lk_cuda_transform transform;
     lk_spectral_sums *sums;
@@ -83,10 +80,7 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) find_level(workspace work)
         work.levels[blockIdx.z] = lk_spectral_level_of(sum);
 }
 
-/*
- * All loads come first, so that they are in flight together. Past the last row, that row is
- * repeated.
- */
+/* All loads come first, to be in flight together. Past the last row, that row is repeated. */
 template <lk_pixel_type type, typename T>
 __global__ void window_area(lk_cuda_frames frames, workspace work, const float *__restrict__ window)
 {

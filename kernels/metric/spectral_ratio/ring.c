@@ -15,9 +15,7 @@ static double complex geometric_sum(double angle, int n)
     return cexp(-I * angle * (n - 1) / 2) * sin(n * angle / 2) / sin(angle / 2);
 }
 
-/*
- * Returns the transform of the symmetric Hann window of length n >= 3, at frequency |k| <= n / 2.
- */
+/* Returns the transform of a symmetric Hann window of length n >= 3, at frequency |k| <= n / 2. */
 static double complex hann_spectrum(int k, int n)
 {
     const double angle = 2 * M_PI * k / n, step = 2 * M_PI / (n - 1);

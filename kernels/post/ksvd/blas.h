@@ -14,8 +14,5 @@ bool lk_blas_load(lk_error *error);
 void lk_blas_dot_rows(const float *a, int a_rows, const float *b, int b_rows, int length,
                       float *product);
 
-/*
- * Adds the outer product of each of `count` rows with itself to the `length` x `length` matrix
- * `sum`.
- */
+/* Adds each of `count` rows' outer product with itself to the `length` x `length` matrix `sum`. */
 void lk_blas_add_outer(const float *rows, int count, int length, float *sum);

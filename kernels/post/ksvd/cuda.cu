@@ -78,9 +78,7 @@ __device__ int slots_before(const int *counts)
     return lk_warp_sum(sum);
 }
 
-/*
- * Takes the grid of select_patches. It makes the slots absolute, and copies the patches into them.
- */
+/* Takes the grid of select_patches. It makes the slots absolute, and copies the patches there. */
 __global__ void __launch_bounds__(THREADS)
     pack(const float *plane, const __grid_constant__ lk_ksvd_series series, patch_info *infos,
          const int *counts, float *patches, int *packed)
@@ -109,9 +107,7 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
-/*
- * Takes a thread for each pixel in `rows` rows from `top`, and adds the band's residuals to `sums`.
- */
+/* Takes a thread for each pixel in `rows` rows from `top`. Adds the band's residuals to `sums`. */
 __global__ void __launch_bounds__(THREADS)
     gather(const float *noisy, const __grid_constant__ lk_ksvd_series band, int top, int rows,
            const patch_info *infos, const float *residuals, float *sums)
@@ -237,9 +233,7 @@ void ksvd_close(void *state)
     free(self);
 }
 
-/*
- * CUDA loads a kernel on first use, which stalls every stream. A round on zeros loads most of them.
- */
+/* CUDA loads a kernel on first use, which stalls every stream. A round on zeros loads most. */
 bool load_kernels(const ksvd &self, lk_error *error)
 {
     const auto load = [error](auto kernel) {

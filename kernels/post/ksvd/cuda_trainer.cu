@@ -52,9 +52,7 @@ __device__ float2 normalised(float2 atom, float2 direction)
     return {float(x * scale), float(y * scale)};
 }
 
-/*
- * Takes a warp for each atom from `first`. An atom's gradient sums the weights times the residuals.
- */
+/* Takes a warp for each atom from `first`. An atom's gradient sums weights times residuals. */
 __global__ void fit_gradients(float *atoms, int first, const float *gradients, const float *usage)
 {
     const int k = first + blockIdx.x;
@@ -86,9 +84,7 @@ __global__ void fit_eigenvector(float *atoms, int k, const float *scatter)
     lk_ksvd_store(atoms, k, atom);
 }
 
-/*
- * Returns what atom `k` should fit in this warp's example: the residual with the atom added back.
- */
+/* Returns what atom `k` should fit in this warp's example: the residual plus the atom. */
 __device__ float2 target_of(const trainer &self, int k, float weight)
 {
     return lk_ksvd_add(lk_ksvd_load(self.residuals, lk_ksvd_warp()), weight,

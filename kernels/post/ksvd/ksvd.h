@@ -28,10 +28,7 @@ enum {
 /* The power method stops once a step moves the vector by a smaller squared distance than this. */
 #define LK_KSVD_CONVERGED 1e-12F
 
-/*
- * The patches along one axis. They lie `stride` pixels apart, and the last ends where the axis
- * does.
- */
+/* The patches along one axis. They lie `stride` pixels apart, and the last ends with the axis. */
 typedef struct lk_ksvd_axis {
     int length, stride, patches; /* `length` is in pixels, and `patches` is their number. */
     /* A patch's pixels lie this many floats from its corner. A short axis is mirrored. */
@@ -63,9 +60,7 @@ lk_ksvd_series lk_ksvd_band(const lk_ksvd_grid *grid, int first_row, int rows);
 lk_ksvd_series lk_ksvd_examples(const lk_ksvd_params *params, lk_shape shape);
 lk_ksvd_stop_rule lk_ksvd_stop_rule_of(const lk_ksvd_params *params);
 
-/*
- * Writes the starting dictionary of `count` cosine atoms. Atom 0 is constant, and is never trained.
- */
+/* Writes the starting dictionary of `count` cosine atoms. Atom 0 is constant, and never trained. */
 void lk_ksvd_cosine_dictionary(int count, float (*atoms)[LK_KSVD_PIXELS]);
 
 /* Returns the first pixel of patch number `patch` along the axis. */

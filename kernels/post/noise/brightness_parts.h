@@ -27,9 +27,7 @@ typedef struct lk_part_noise {
 
 lk_part_noise lk_part_noise_of(lk_frame_part part, lk_moved_partner partner, lk_scale scale);
 
-/*
- * Returns whether an evenly lit frame of counts has more detail than any sensor's noise could give.
- */
+/* Returns whether an evenly lit frame of counts has more detail than any sensor's noise gives. */
 bool lk_exceeds_sensor_noise(const lk_brightness_parts *parts, lk_part_noise bright);
 
 /* Why the bright part has more fine detail than the dark part. */

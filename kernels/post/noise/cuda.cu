@@ -1,6 +1,4 @@
-/*
- * The CUDA back end's lk_whitener_ops. The GPU also fits the noise model, so the host never waits.
- */
+/* The CUDA back end's lk_whitener_ops. The GPU fits the noise model, so the host never waits. */
 #include <stdlib.h>
 
 #include "kernels/cuda/block.cuh"

@@ -38,9 +38,7 @@ typedef struct lk_window_histogram {
     uint32_t edges; /* This counts the windows that have a `detail` but no `level`. */
 } lk_window_histogram;
 
-/*
- * Where a window falls in the histogram: its level's bin, its step in that bin, and its size's bin.
- */
+/* Where a window falls in the histogram: its level's bin, its step there, and its size's bin. */
 typedef struct lk_window_bin {
     int level, step, size;
 } lk_window_bin;

@@ -12,9 +12,7 @@ typedef struct lk_no_data {
     float values[4];
 } lk_no_data;
 
-/*
- * Examines a sample of the frame, so it may miss a value that under about 0.3% of the pixels have.
- */
+/* Examines a sample, so it may miss a value that under about 0.3% of the pixels have. */
 lk_no_data lk_no_data_of(const float *frame, size_t pixels);
 
 /* Returns whether so many pixels lie far from their neighbours that most windows contain one. */

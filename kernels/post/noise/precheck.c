@@ -10,7 +10,7 @@ enum { MANY_WINDOWS = 1 << 16 }; /* A spectrum is measured again on so many if i
 
 /* "Errors" are standard errors. `coarse` and `binned` are the members of `spectrum`, below. */
 static const struct {
-    /* So many windows at a step of 1 pixel are worth one independent window. */
+    /* So many windows at a step of 1 pixel count as one independent window. */
     double overlapping_windows;
     /* A spectrum is unknown with fewer whole windows, if so many per whole one have holes. */
     double min_whole_windows, max_holed_per_whole;
@@ -99,9 +99,7 @@ static float bin_with_holes(const float *at, int pitch)
     return lk_finite_or(upper, lower) + lk_finite_or(lower, upper);
 }
 
-/*
- * Returns the details of 8 x 8 pixels binned by two, scaled so that white noise keeps its variance.
- */
+/* Returns the details of 8 x 8 pixels binned by two, scaled so white noise keeps its variance. */
 static details binned_details_at(const float *corner, int pitch)
 {
     float binned[LK_WINDOW_PX * LK_WINDOW_PX], sum = 0;

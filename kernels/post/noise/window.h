@@ -113,9 +113,7 @@ LK_INLINE int lk_sign_plus_one(float value)
     return 1 + (value > 0) - (value < 0);
 }
 
-/*
- * Measures the window at `corner`. `partner` points to the same window in the partner, or is NULL.
- */
+/* Measures the window at `corner`. `partner` is the same window in the partner, or NULL. */
 LK_INLINE lk_window lk_window_at(const float *corner, const float *partner, int pitch,
                                  lk_scale scale)
 {

@@ -29,10 +29,7 @@ typedef struct lk_moved_partner {
     int rows, cols;
 } lk_moved_partner;
 
-/*
- * Returns the partner's pixel that matches the frame's at `row` and `col`, or NULL without a
- * partner.
- */
+/* Returns the partner's pixel that matches the frame's at `row` and `col`, or NULL for none. */
 static inline const float *lk_partner_at(lk_moved_partner self, int pitch, int row, int col)
 {
     return self.pixels ? self.pixels + (row + self.rows) * pitch + col + self.cols : NULL;
@@ -72,10 +69,7 @@ static inline float lk_window_mean(const float *corner, int pitch)
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-/*
- * Returns whether a window with this `mean` belongs to `part`. One with a hole, and so NaN, does
- * not.
- */
+/* Returns whether a window with this `mean` belongs to `part`. NaN, from a hole, does not. */
 static inline bool lk_part_has_level(lk_frame_part part, double mean)
 {
     return mean >= part.min_level && mean <= part.max_level;

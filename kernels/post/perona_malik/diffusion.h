@@ -14,9 +14,7 @@
 #include "kernels/base/image.h"
 #include "kernels/base/post_params.h"
 
-/*
- * The blur is compiled for these two radii, in pixels. A smaller one is padded with taps of zero.
- */
+/* The blur is compiled for these two radii, in pixels. A smaller one is padded with zeros. */
 enum { LK_BLUR_NARROW = 2, LK_BLUR_WIDE = 6 };
 
 /* The settings, in the form that the inner loops use. */

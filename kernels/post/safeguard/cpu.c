@@ -1,7 +1,4 @@
-/*
- * The CPU back end's lk_safeguard_ops. In each pass, the pool's threads take bands of rows of
- * cells.
- */
+/* The CPU back end's lk_safeguard_ops. In each pass, the pool's threads take bands of cells. */
 #include <stdlib.h>
 
 #include "kernels/cpu/backend.h"

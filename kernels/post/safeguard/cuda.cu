@@ -1,6 +1,4 @@
-/*
- * The CUDA back end's lk_safeguard_ops. In each kernel the grid's y is the row of cells or pixels.
- */
+/* The CUDA back end's lk_safeguard_ops. In each kernel the grid's y is a row of cells or pixels. */
 #include <initializer_list>
 #include <stdlib.h>
 

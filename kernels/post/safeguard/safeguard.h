@@ -87,9 +87,7 @@ LK_INLINE int lk_clamp_index(int index, int count)
     return LK_MAX(0, LK_MIN(index, count - 1));
 }
 
-/*
- * Returns a map's element `y` rows and `x` columns from `cell`. Edge cells repeat beyond the grid.
- */
+/* Returns a map's element `y` rows and `x` columns from `cell`. The grid's edge cells repeat. */
 LK_INLINE float *lk_map_at(const lk_safeguard *self, lk_cell_map map, lk_cell cell, int y, int x)
 {
     const lk_shape grid = self->grid;

@@ -237,9 +237,7 @@ static bool is_blind(const lk_blind_pixels *self, const search *found)
     return seeds >= MIN_STOP_SEEDS || opaque >= MIN_OPAQUE_SEEDS;
 }
 
-/*
- * Marks the half-shadow beside a seed as blind too, as far as the light rises steeply along a line.
- */
+/* Marks the half-shadow beside a seed as blind too, as far along a line as light rises steeply. */
 static void keep_half_shadow(lk_blind_pixels *self, int pixel, int down, int across)
 {
     const lk_shape shape = self->shape;

@@ -29,8 +29,5 @@ bool lk_blind_pixels_find(lk_blind_pixels *self, lk_error *error);
 /* Sets the blind pixels of `frame` to NaN. */
 void lk_blind_pixels_mask(const lk_blind_pixels *self, float *frame);
 
-/*
- * Fills the missing pixels of `image`, a stack of masked frames, with the blind pixels' mean
- * values.
- */
+/* Fills the missing pixels of `image`, a stack of masked frames, with the blind pixels' means. */
 void lk_blind_pixels_restore(const lk_blind_pixels *self, float *image);

@@ -279,9 +279,7 @@ static float halo_of(const lk_defects *self, int row, int col)
 static bool stands_out(const lk_defects *self, int row, int col, float scatter, float sign)
 {
     const sorted excesses = excesses_of(self, self->mean, row, col, sign);
-    /*
-     * Two defects may be adjacent, so if all neighbours are present the lowest excess is ignored.
-     */
+    /* Two defects may be adjacent, so with all neighbours present the lowest excess is ignored. */
     const float min_excess = excesses.values[excesses.count == LK_NEIGHBOURS],
                 excess = median_of(&excesses);
     if (excesses.count < MIN_NEIGHBOURS || min_excess <= limits.spike_sigmas * scatter ||

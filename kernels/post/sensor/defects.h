@@ -10,10 +10,7 @@
 
 typedef struct lk_defects lk_defects;
 
-/*
- * With `bayer`, pixels are compared only with others of their colour. Returns NULL if out of
- * memory.
- */
+/* With `bayer`, a pixel is compared only with its own colour. Returns NULL if out of memory. */
 lk_defects *lk_defects_new(lk_shape shape, bool bayer);
 /* `self` may be NULL. */
 void lk_defects_free(lk_defects *self);
@@ -21,16 +18,11 @@ void lk_defects_free(lk_defects *self);
 /* Adds a frame to the sample that the defects are learnt from. Its scene lies at `shift`. */
 void lk_defects_sample(lk_defects *self, const float *frame, lk_shift shift);
 
-/*
- * Ends the sample and finds the defects, or none if it has one frame. Fails only for lack of
- * memory.
- */
+/* Ends the sample and finds the defects, of which one frame shows none. Fails if out of memory. */
 bool lk_defects_find(lk_defects *self, lk_error *error);
 
 /* Gives hot and dead pixels the mean of their neighbours, and makes constant areas missing. */
 void lk_defects_repair(const lk_defects *self, float *frame);
 
-/*
- * Fills the missing pixels of `image`, a stack of repaired frames, with the constant areas' values.
- */
+/* Fills the missing pixels of `image`, a stack of repaired frames, from the constant areas. */
 void lk_defects_restore_areas(const lk_defects *self, float *image);

@@ -66,10 +66,7 @@ typedef struct solver {
     float *estimate;     /* This is the pattern before it is filtered. */
     float *error_sample; /* This is one realisation of the estimate's error. */
 
-    /*
-     * Each array below is one row. The weights sum the frames in which the current row sees the
-     * scene.
-     */
+    /* Each array below is one row. The weights sum the frames in which that row sees the scene. */
     float *line, *weights[PERIODS];
     float *per_weight; /* This is 1 over their sum, or 0 unless two periods have weight. */
     float *per_error;  /* This scales a period's misfit to its part of the error. */

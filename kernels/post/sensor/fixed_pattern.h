@@ -9,16 +9,12 @@
 
 #include "kernels/base/post_ops.h"
 
-/*
- * The sample has at most this many frames. More would show a fainter pattern, but cost a read each.
- */
+/* The most frames in the sample. More would show a fainter pattern, but cost a read each. */
 enum { LK_MAX_PATTERN_FRAMES = 32 };
 
 typedef struct lk_fixed_pattern lk_fixed_pattern;
 
-/*
- * Returns whether `count` frames with these shifts are enough, and move enough, to show a pattern.
- */
+/* Returns whether `count` frames with these shifts are enough, and move enough, for a pattern. */
 bool lk_fixed_pattern_can_show(const lk_shift *shifts, int count);
 
 /*

@@ -128,9 +128,7 @@ static void spread_cells(const lk_pattern_filter *self, const float *cells, int 
             line[cell * CELL_PIXELS + x] = cells[cell];
 }
 
-/*
- * Adds to each cell the mean square of `part`, with each square scaled and capped at `max_square`.
- */
+/* Adds to each cell the mean square of `part`, each square scaled and capped at `max_square`. */
 static void add_squares(lk_pattern_filter *self, float *cells, const float *scales,
                         float max_square)
 {

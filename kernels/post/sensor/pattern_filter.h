@@ -15,13 +15,8 @@ lk_pattern_filter *lk_pattern_filter_new(lk_shape shape);
 void lk_pattern_filter_free(lk_pattern_filter *self);
 
 void lk_pattern_filter_clear_errors(lk_pattern_filter *self);
-/*
- * Adds the variance of `error_sample`, one realisation of the estimate's error, and overwrites it.
- */
+/* Adds the variance of `error_sample`, a realisation of the estimate's error, and overwrites it. */
 void lk_pattern_filter_add_error(lk_pattern_filter *self, float *error_sample);
 
-/*
- * Writes the filtered `estimate` to `kept`, and overwrites `estimate`. Returns whether `kept` is
- * not all 0.
- */
+/* Filters `estimate`, which it overwrites, into `kept`. Returns whether `kept` is not all 0. */
 bool lk_pattern_filter_apply(lk_pattern_filter *self, float *estimate, float *kept);

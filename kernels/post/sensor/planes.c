@@ -79,9 +79,7 @@ static void sum_across(float *sums, float *line, int cols, int width)
     }
 }
 
-/*
- * Returns the factor that makes up for the part of a box around `x` that is beyond the row's ends.
- */
+/* Returns the factor that makes up for the part of a box around `x` beyond the row's ends. */
 static float edge_scale(int x, int cols, int radius)
 {
     return (float)(2 * radius + 1) / (float)(LK_MIN(x + radius + 1, cols) - LK_MAX(x - radius, 0));

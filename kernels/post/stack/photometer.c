@@ -39,10 +39,7 @@ static const struct {
     .max_gain = 20,
 };
 
-/*
- * This bias is for frames that are not counts of light, such as velocities. It leaves every gain at
- * 1.
- */
+/* This bias is for frames that are not counts of light, such as velocities. Every gain stays 1. */
 static const double no_bias = -1e100;
 
 typedef struct cell {
@@ -105,9 +102,7 @@ static void append_value(lk_photometer *self, int *count, double value, double w
         self->scratch[(*count)++] = (weighted){value, weight};
 }
 
-/*
- * Returns the value below which `share` of the scratch list's weight lies, or NaN if it is empty.
- */
+/* Returns the value below which `share` of the scratch list's weight lies. NaN if it is empty. */
 static double quantile(lk_photometer *self, int count, double share)
 {
     weighted *items = self->scratch;
@@ -121,9 +116,7 @@ static double quantile(lk_photometer *self, int count, double share)
     return NAN;
 }
 
-/*
- * Returns the first pixel of cell `k` moved by `shift`, or NULL if the cell then leaves the frame.
- */
+/* Returns the first pixel of cell `k` moved by `shift`, or NULL if the cell leaves the frame. */
 static const float *cell_start(const lk_photometer *self, const float *frame, int k, lk_shift shift)
 {
     const int top = k / self->grid.cols * self->cell.rows + (int)lround(shift.rows);
@@ -170,10 +163,7 @@ static double reference_at(const lk_photometer *self, int row, int col)
     return is_inside ? self->cells[row * self->grid.cols + col].reference : NAN;
 }
 
-/*
- * Returns the median detail of the cells up to `level`, by a measure that ignores slopes and
- * stripes.
- */
+/* Returns the median detail of the cells up to `level`, ignoring slopes and stripes. */
 static double roughness_up_to(lk_photometer *self, double level)
 {
     int count = 0;

@@ -24,10 +24,7 @@ bool lk_photometer_wants_sample(const lk_photometer *self, int frames);
 /* Adds a frame other than the reference to the sample. Call it before lk_photometer_measure. */
 void lk_photometer_sample(lk_photometer *self, const float *frame, lk_shift shift);
 
-/*
- * Returns the bias in counts, once a frame has been measured, or NaN if the frames are not counts
- * of light.
- */
+/* Returns the bias in counts once a frame is measured, or NaN for frames that are not light. */
 float lk_photometer_bias(const lk_photometer *self);
 
 /* Returns the brightness of `frame`, whose scene lies `shift` pixels from the reference's. */

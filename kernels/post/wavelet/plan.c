@@ -24,9 +24,7 @@ static lk_bank synthesis_bank(const lk_wavelet_basis *basis, int first_pixel)
     return bank;
 }
 
-/*
- * The noise's covariance along one axis, by distance. It never extends beyond the filter's length.
- */
+/* The noise's covariance along one axis, by distance. It ends within the filter's length. */
 typedef struct covariance {
     double at[LK_WAVELET_MAX_TAPS];
 } covariance;

@@ -55,9 +55,7 @@ typedef struct lk_wavelet_level {
     lk_shape band; /* This is the shape of each band. */
 } lk_wavelet_level;
 
-/*
- * Returns the size of a pyramid, the buffer that holds the bands of every level of any one shift.
- */
+/* Returns the size of a pyramid, the buffer for the bands of every level of any one shift. */
 size_t lk_wavelet_pyramid_floats(const lk_wavelet_plan *plan);
 lk_wavelet_level lk_wavelet_level_of(const lk_wavelet_plan *plan, float *pyramid, int shift,
                                      int level);

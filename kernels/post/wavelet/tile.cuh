@@ -44,9 +44,7 @@ struct lk_quad_tile {
         return threadIdx.x % COLS;
     }
 
-    /*
-     * Fills the quads that `bank` will read with `fetch(row, col)`, AT_ONCE per thread at a time.
-     */
+    /* Fills the quads that `bank` reads with `fetch(row, col)`, AT_ONCE per thread at a time. */
     template <int AT_ONCE, typename Fetch> __device__ void load(const lk_bank &bank, Fetch fetch)
     {
         const unsigned cols = COLS + bank.pairs - 1, count = cols * (ROWS + bank.pairs - 1);
@@ -93,10 +91,7 @@ struct lk_quad_tile {
     }
 
   private:
-    /*
-     * Filters the pairs (x, y) and (z, w), and transposes each quad for the pass along the other
-     * axis.
-     */
+    /* Filters the pairs (x, y) and (z, w), and transposes each quad for the other axis's pass. */
     template <int STEP, int COUNT>
     static __device__ void pass(const lk_bank &bank, const float4 *from, float4 (&sums)[COUNT])
     {
