@@ -79,9 +79,9 @@ void lk_arena_drop_pages(lk_arena *self, size_t from, size_t to)
 
 void lk_arena_trim(lk_arena *self)
 {
+    const bool is_pinned = self->backend && self->backend->ops != &lk_cpu_ops;
     size_t free_from = 0;
-    for (int i = 0; (!self->backend || self->backend->ops == &lk_cpu_ops) && i <= self->count;
-         i++) {
+    for (int i = 0; !is_pinned && i <= self->count; i++) {
         lk_arena_drop_pages(self, free_from,
                             i < self->count ? self->blocks[i].offset : self->bytes);
         if (i < self->count)

@@ -5,6 +5,12 @@
 #include "daemon/pipeline/bayer_detection.h"
 #include "daemon/pipeline/pipeline_internal.h"
 
+static lk_offer_result retry_for_memory(lk_error *reason)
+{
+    lk_error_set(reason, "out of memory");
+    return LK_RETRY;
+}
+
 /* Closes a burst whose id has been reused, so that no late frames of it can come. */
 static void close_and_forget(lk_pipeline *self, lk_burst *burst)
 {
@@ -179,10 +185,8 @@ static lk_offer_result place_numbered(lk_pipeline *self, lk_frame *frame, lk_err
     if (!lk_burst_can_be_held(frame, frame->count ? frame->count : self->params.frames,
                               &self->params, self->memory.limit, reason))
         return LK_REFUSED;
-    if (!lk_sender_streams_place(&self->senders, frame, &self->params, self->now_ns, &place)) {
-        lk_error_set(reason, "out of memory");
-        return LK_RETRY;
-    }
+    if (!lk_sender_streams_place(&self->senders, frame, &self->params, self->now_ns, &place))
+        return retry_for_memory(reason);
     self->stats.restarts += place.restarted;
     self->stats.skipped_bursts += place.skipped_bursts;
     if (place.moved_by)
@@ -242,7 +246,7 @@ static lk_offer_result open_burst(lk_pipeline *self, const lk_frame *frame, int 
     lk_frame first = *frame;
     lk_burst_cost cost;
     lk_bayer_detect_within(&first, count, &self->params, self->memory.limit);
-    if (!lk_pipeline_find_cost(self, &first, count, &cost, reason))
+    if (!lk_burst_cost_of(&cost, &first, count, &self->params, self->memory.limit, reason))
         return LK_REFUSED;
     void *pixels = lk_pipeline_take_memory(self, &cost);
     if (!pixels)
@@ -250,10 +254,7 @@ static lk_offer_result open_burst(lk_pipeline *self, const lk_frame *frame, int 
     self->stats.shortages += !lk_memory_budget_check_total(&self->memory, &cost, &self->shortage) ||
                              !lk_burst_cost_check(&cost, &self->shortage);
     *burst = lk_pipeline_open_in(self, pixels, &first, count);
-    if (*burst)
-        return LK_ACCEPTED;
-    lk_error_set(reason, "out of memory");
-    return LK_RETRY;
+    return *burst ? LK_ACCEPTED : retry_for_memory(reason);
 }
 
 /*
@@ -311,8 +312,7 @@ static lk_offer_result fill(lk_pipeline *self, lk_burst *burst, const lk_frame *
         burst->slots[frame->index].repeated = true;
         self->stats.repeats++;
     } else if (!lk_pipeline_put(self, burst, frame)) {
-        lk_error_set(reason, "out of memory");
-        return LK_RETRY;
+        return retry_for_memory(reason);
     }
     self->stats.frames++;
     self->stats.bytes += (int64_t)lk_format_bytes(frame->format);

@@ -110,7 +110,7 @@ bool lk_bayer_denoise(lk_denoiser *denoiser, lk_shape shape, float *bayer, lk_pa
                       float *scratch, lk_noise *noise, lk_error *error)
 {
     const lk_shape plane = lk_bayer_plane_shape(shape);
-    float *partner_colour = partner.pixels ? scratch + (size_t)plane.rows * plane.cols : NULL;
+    float *partner_colour = partner.pixels ? scratch + lk_pixel_count(plane) : NULL;
     const lk_partner partner_plane = {
         partner_colour, {partner.shift.rows / 2, partner.shift.cols / 2}, partner.must_match};
     for (int i = 0; i < LK_BAYER_COLOURS; i++) {

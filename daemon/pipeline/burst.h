@@ -42,8 +42,8 @@ typedef struct lk_slot {
     lk_alignment alignment;
     /* the shift counts from a leading channel's reference frame (follow.h) */
     bool is_relative_to_leader;
-    int reference;              /* with `is_relative_to_leader`, the index of that frame */
-    lk_cutout cutout;           /* where the burst's `tracked` rectangle lies in this frame */
+    int reference;    /* with `is_relative_to_leader`, the index of that frame */
+    lk_cutout cutout; /* where the burst's `tracked` rectangle lies in this frame */
 
     lk_digest digest;
     char time[LK_TIME_SIZE];
@@ -87,10 +87,9 @@ typedef struct lk_burst {
     uint64_t spool; /* the file that protects its frames until it is stored (spool.h), or 0 */
 
     /* Where its pixels are. */
-    char *pixels; /* in host memory; borrowed, usually from an arena */
-    int capacity; /* the frames that `pixels` holds; frame i uses place i % `capacity` */
-    lk_frame_loader
-        loader; /* needed if `capacity` is less than `count`; otherwise it may be zeroed */
+    char *pixels;           /* in host memory; borrowed, usually from an arena */
+    int capacity;           /* the frames that `pixels` holds; frame i uses place i % `capacity` */
+    lk_frame_loader loader; /* may be zeroed, unless `capacity` is less than `count` */
     lk_device_frames *device_frames; /* a GPU copy of the frames as they are scored, or NULL */
     const int *whole_indices; /* if this is one group of a burst, its frames' indices there */
 
@@ -114,8 +113,8 @@ typedef struct lk_burst {
     bool cutouts_move; /* `tracked` lies elsewhere in other frames */
     lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */
     int first_index;                  /* of the frame that arrived first */
-    bool has_mixed_setups; /* its frames differ in setup, so measuring awaits the groups */
-    int dark_mismatches;   /* frames that failed the dark's check, less those that passed */
+    bool has_mixed_setups;  /* its frames differ in setup, so measuring awaits the groups */
+    int dark_mismatches;    /* frames that failed the dark's check, less those that passed */
     lk_error dark_mismatch; /* why the latest of those failed */
 
     /* The pipeline's working state. */

@@ -89,7 +89,7 @@ static lk_dark_peak find_peak(const lk_calibration *self, size_t from, size_t to
 void lk_dark_find_traits(lk_calibration *self)
 {
     lk_dark_traits *traits = &self->dark_traits;
-    const size_t pixels = (size_t)self->shape.rows * self->shape.cols;
+    const size_t pixels = lk_pixel_count(self->shape);
     *traits = (lk_dark_traits){.is_given = true};
     bool has_fraction = false, is_within_1 = true;
     for (size_t i = 0; i < pixels && is_within_1; i++) {

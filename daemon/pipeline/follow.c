@@ -32,15 +32,12 @@ static const struct {
 
 static const char leader_is_unranked[] = "the leader's burst is unranked";
 
-void lk_leader_choice_copy(lk_leader_choice *to, const lk_leader_choice *from)
-{
-    memcpy(to, from, offsetof(lk_leader_choice, frames) + from->count * sizeof *from->frames);
-}
-
 void lk_leader_choices_add(lk_leader_choices *self, const lk_leader_choice *choice, int64_t now_ns)
 {
     struct lk_received_choice *entry = &self->at[self->count++ % LK_LEADER_CHOICES_KEPT];
-    lk_leader_choice_copy(&entry->choice, choice);
+    /* Only `count` frames are copied, so the rest of `frames` is never paged in. */
+    memcpy(&entry->choice, choice,
+           offsetof(lk_leader_choice, frames) + choice->count * sizeof *choice->frames);
     entry->received_ns = now_ns;
     entry->used = false;
 }

@@ -31,11 +31,6 @@ typedef struct lk_leader_choice {
     lk_leader_choice_frame frames[LK_MAX_FRAMES];
 } lk_leader_choice;
 
-/*
- * Copies a choice. Only its `count` frames are copied, so the rest of `frames` is never paged in.
- */
-void lk_leader_choice_copy(lk_leader_choice *to, const lk_leader_choice *from);
-
 /* The leader's latest choices, in a ring. A zeroed one is empty. */
 typedef struct lk_leader_choices {
     int64_t count; /* How many were ever added. */

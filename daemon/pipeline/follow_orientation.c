@@ -12,10 +12,11 @@
 enum {
     /* The longest side of the window that is summed, which bounds the time and memory. */
     WINDOW_PIXELS = 512,
-    MIN_BIN_PIXELS = 3, /* A bin has about the size of the motion, from this */
-    MAX_BIN_PIXELS = 7, /* up to this. */
-    ANGLES = 16,        /* This many rotations are tried, each with and without a mirror. */
-    SCALES = 3,         /* The scales that are tried are 1, and one `scale_step` up and down. */
+    /* A bin has about the size of the motion, within these two. */
+    MIN_BIN_PIXELS = 3,
+    MAX_BIN_PIXELS = 7,
+    ANGLES = 16, /* This many rotations are tried, each with and without a mirror. */
+    SCALES = 3,  /* The scales that are tried are 1, and one `scale_step` up and down. */
 };
 
 static const struct {
@@ -62,14 +63,9 @@ lk_alignment lk_orient(const lk_orientation *self, lk_alignment other)
     return other;
 }
 
-static size_t pixels_of(const search *self)
-{
-    return (size_t)self->shape.rows * self->shape.cols;
-}
-
 static float *plane_of(const search *self, int number)
 {
-    return self->planes + number * pixels_of(self);
+    return self->planes + number * lk_pixel_count(self->shape);
 }
 
 /* Returns a window around the middle of the scored area, in the scored frame's pixels. */
@@ -136,12 +132,12 @@ static bool load_frames(const search *self, const lk_burst *burst, const int *in
         lk_box_mean(plane_of(self, k), spare, self->shape, (lk_shape){self->bin, self->bin},
                     (lk_box_scratch){sums, line});
     }
-    memset(spare, 0, pixels_of(self) * sizeof *spare);
+    memset(spare, 0, lk_pixel_count(self->shape) * sizeof *spare);
     for (int k = 0; k < self->count; k++)
-        for (size_t i = 0; i < pixels_of(self); i++)
+        for (size_t i = 0; i < lk_pixel_count(self->shape); i++)
             spare[i] += plane_of(self, k)[i] / (float)self->count;
     for (int k = 0; k < self->count; k++)
-        for (size_t i = 0; i < pixels_of(self); i++)
+        for (size_t i = 0; i < lk_pixel_count(self->shape); i++)
             plane_of(self, k)[i] -= spare[i];
     return true;
 }
@@ -181,7 +177,7 @@ static void add_bins(const search *self, float *sums, const float *plane, lk_wei
 
 static candidate try_orientation(const search *self, lk_orientation orientation)
 {
-    const size_t bins = (size_t)self->grid.rows * self->grid.cols;
+    const size_t bins = lk_pixel_count(self->grid);
     float *sums = memset(plane_of(self, self->count), 0, bins * sizeof(float));
     lk_weighted_shift moves[LK_ORIENTATION_MAX_FRAMES];
     for (int k = 0; k < self->count; k++) {
@@ -249,7 +245,7 @@ lk_orientation lk_find_orientation(const lk_burst *burst, const int *indices,
     const lk_rect window = window_of(burst, step);
     search self = {count, .shape = {window.rows, window.cols}};
     set_shifts(&self, shifts, step);
-    self.planes = calloc(count + 1, pixels_of(&self) * sizeof *self.planes);
+    self.planes = calloc(count + 1, lk_pixel_count(self.shape) * sizeof *self.planes);
     if (self.planes && load_frames(&self, burst, indices, window))
         found = best_orientation(&self, found);
     free(self.planes);

@@ -75,8 +75,8 @@ typedef struct lk_channel_params {
     bool discard_bad;
     int timeout_ms;
     char follow[LK_ID_SIZE]; /* the leading channel, or empty */
-    char dark[LK_FILE_NAME_SIZE], flat[LK_FILE_NAME_SIZE],
-        mask[LK_FILE_NAME_SIZE]; /* the calibration's sources */
+    /* The files that the calibration was read from. */
+    char dark[LK_FILE_NAME_SIZE], flat[LK_FILE_NAME_SIZE], mask[LK_FILE_NAME_SIZE];
     lk_byte_order ser_order;
     unsigned post_stages;        /* a copy of the setting `post`, for the memory budget */
     bool skips_self_calibration; /* not a setting: the memory budget sets it for each burst */

@@ -111,9 +111,9 @@ typedef struct group_context {
 static bool load_from_whole(void *context, int index, lk_error *error)
 {
     const group_context *self = context;
-    const lk_frame_loader *supply = &self->whole->loader;
+    const lk_frame_loader *loader = &self->whole->loader;
     self->whole->failover = self->group->failover; /* This tells which back end reads the frames. */
-    return supply->load(supply->context, self->group->whole_indices[index], error);
+    return loader->load(loader->context, self->group->whole_indices[index], error);
 }
 
 /*

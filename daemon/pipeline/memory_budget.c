@@ -97,9 +97,8 @@ static lk_burst_cost cost_to_hold(const lk_frame *frame, int count, const lk_cha
         .pixel_bytes = lk_burst_bytes(frame, count),
         .record_bytes = sizeof(lk_burst) + count * (sizeof(lk_slot) + sizeof(lk_setup)),
         .cards_bytes = LK_MIN(cards_bytes, LK_MAX_CARDS_BYTES),
-        .shared_bytes =
-            (size_t)count * EVENT_BYTES +
-            (maps ? (size_t)maps->shape.rows * maps->shape.cols * CALIBRATION_BYTES : 0),
+        .shared_bytes = (size_t)count * EVENT_BYTES +
+                        (maps ? lk_pixel_count(maps->shape) * CALIBRATION_BYTES : 0),
         .frame_bytes = lk_format_bytes(frame->format),
     };
 }
@@ -118,10 +117,10 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
         scored.feature_bytes = scoring.feature_bytes;
         scored.scoring_bytes = scoring.feature_bytes + scoring.plan_bytes;
         scored.shared_bytes += scoring.shared_bytes;
-        scored.post_pixels = (size_t)frame->format.shape.rows * frame->format.shape.cols;
+        scored.post_pixels = lk_pixel_count(frame->format.shape);
         scored.post_bytes = scored.post_pixels * post_bytes_per_pixel(params->post_stages);
         whole = scored;
-        whole.shared_bytes += (size_t)shape.rows * shape.cols * SELF_CALIBRATION_BYTES;
+        whole.shared_bytes += lk_pixel_count(shape) * SELF_CALIBRATION_BYTES;
     }
     scored.lacks = LK_LACKS_SELF_CALIBRATION;
     held.lacks = LK_LACKS_SCORING;

@@ -51,20 +51,15 @@ void lk_pipeline_free(lk_pipeline *self)
     free(self);
 }
 
-bool lk_pipeline_find_cost(const lk_pipeline *self, const lk_frame *frame, int count,
-                           lk_burst_cost *cost, lk_error *error)
-{
-    return lk_burst_cost_of(cost, frame, count, &self->params, self->memory.limit, error);
-}
-
 bool lk_pipeline_warm_up(lk_pipeline *self, lk_shape shape, lk_error *error)
 {
     const lk_frame like = {.format = {shape, LK_UINT16}};
     lk_channel_params params = self->params;
     lk_burst_cost cost;
     /* A burst of narrower pixels may fit where this one does not. */
-    while (!lk_pipeline_find_cost(self, &like, params.frames, &cost, error) ||
-           cost.lacks == LK_LACKS_SCORING) {
+    while (
+        !lk_burst_cost_of(&cost, &like, params.frames, &self->params, self->memory.limit, error) ||
+        cost.lacks == LK_LACKS_SCORING) {
         if (params.frames == 1)
             return lk_fail(error, "frames of %d x %d need a memory_mib of %zu", shape.rows,
                            shape.cols, cost.wanted_mib);

@@ -39,10 +39,6 @@ static inline bool has_index(const lk_burst *burst, int index)
     return index < burst->count && burst->slots[index].verdict != LK_MISSING;
 }
 
-/* Calls lk_burst_cost_of with the present params and memory limit. */
-bool lk_pipeline_find_cost(const lk_pipeline *self, const lk_frame *frame, int count,
-                           lk_burst_cost *cost, lk_error *error);
-
 /* Calls lk_memory_budget_reserve, and evicts cached bursts for as long as that fails. */
 void *lk_pipeline_take_memory(lk_pipeline *self, const lk_burst_cost *cost);
 

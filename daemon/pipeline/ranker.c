@@ -41,17 +41,17 @@ struct lk_ranker {
 
 lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error)
 {
-    lk_ranker *self = calloc(1, sizeof *self);
-    if (self) {
-        self->options = *options;
-        if (options->worker && options->device_pool_bytes) /* ranking works without one too */
-            self->device_pool = lk_device_pool_new(options->backend, options->worker,
-                                                   options->timeout_ms, options->device_pool_bytes);
-        self->primary = lk_timed_scorer_new(options->backend, options->worker, options->timeout_ms);
-        if (self->primary && (!options->fallback ||
-                              (self->fallback = lk_timed_scorer_new(options->fallback, NULL, 0))))
-            return self;
-    }
+    lk_ranker *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
+        return NULL;
+    self->options = *options;
+    if (options->worker && options->device_pool_bytes) /* ranking works without one too */
+        self->device_pool = lk_device_pool_new(options->backend, options->worker,
+                                               options->timeout_ms, options->device_pool_bytes);
+    self->primary = lk_timed_scorer_new(options->backend, options->worker, options->timeout_ms);
+    if (self->primary &&
+        (!options->fallback || (self->fallback = lk_timed_scorer_new(options->fallback, NULL, 0))))
+        return self;
     lk_error_set(error, "out of memory");
     lk_ranker_free(self);
     return NULL;

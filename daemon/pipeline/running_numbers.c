@@ -52,11 +52,6 @@ bool lk_running_numbers_contradict(const lk_running_numbers *self, int64_t numbe
             self->highest - number >= MAX_LATENESS_BURSTS * (int64_t)length);
 }
 
-void lk_running_numbers_set_gap(lk_running_numbers *self, lk_gap gap)
-{
-    self->gap = gap;
-}
-
 static void start_counter(lk_running_numbers *self, lk_burst_grid grid, int64_t highest)
 {
     memset(self->recent, 0, sizeof self->recent);

@@ -35,7 +35,7 @@ typedef struct lk_running_numbers {
     lk_burst_grid grid;          /* its `length` is 0 before the first frame */
     lk_burst_grid previous_grid; /* places late frames from before `grid.first` */
     int64_t highest;             /* the highest number since the counter started */
-    lk_gap gap;                  /* between the latest frame and the next */
+    lk_gap gap;                  /* between the latest frame and the next; the caller sets it */
     int64_t first_after_pause;   /* the first number that followed the latest pause */
     /* The latest frames were consecutive repeats, from `repeats_first` to before `repeats_end`. */
     int64_t repeats_first, repeats_end;
@@ -70,9 +70,6 @@ lk_burst_position lk_running_numbers_place(lk_running_numbers *self, int64_t num
 
 /* Starts counting as if the camera had paused just before `number`, at `index` in its burst. */
 void lk_running_numbers_resume(lk_running_numbers *self, int64_t number, int index, int length);
-
-/* Records what came between the latest frame and the next one to be placed. */
-void lk_running_numbers_set_gap(lk_running_numbers *self, lk_gap gap);
 
 /* Whether a frame would restart the counter, or is too far behind it to be merely late. */
 bool lk_running_numbers_contradict(const lk_running_numbers *self, int64_t number,

@@ -156,8 +156,7 @@ bool lk_sender_streams_place(lk_sender_streams *self, lk_frame *frame,
     if (!has_same_format_and_kind(counter, frame))
         lk_running_numbers_reset(&counter->numbers);
     if (counting)
-        lk_running_numbers_set_gap(&counter->numbers,
-                                   classify_gap(counter, frame, params->timeout_ms, now_ns));
+        counter->numbers.gap = classify_gap(counter, frame, params->timeout_ms, now_ns);
     else
         resume_if_paused(self, counter, frame, length, params->timeout_ms);
     *position = lk_running_numbers_place(&counter->numbers, frame->number, frame->digest, length);

@@ -4,7 +4,7 @@
 
 lk_calibration *lk_calibration_new(lk_shape shape)
 {
-    const size_t pixels = (size_t)shape.rows * shape.cols;
+    const size_t pixels = lk_pixel_count(shape);
     lk_calibration *self = calloc(1, sizeof *self + 2 * pixels * sizeof(float));
     if (!self)
         return NULL;

@@ -20,19 +20,16 @@ LK_INLINE float lk_complex_dot(lk_complex a, lk_complex b)
 
 LK_INLINE lk_complex lk_complex_scale(lk_complex a, float factor)
 {
-    const lk_complex product = {a.re * factor, a.im * factor};
-    return product;
+    return (lk_complex){a.re * factor, a.im * factor};
 }
 
 LK_INLINE lk_complex lk_complex_times(lk_complex a, lk_complex b)
 {
-    const lk_complex product = {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
-    return product;
+    return (lk_complex){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
 }
 
 /* a + factor b */
 LK_INLINE lk_complex lk_complex_add(lk_complex a, float factor, lk_complex b)
 {
-    const lk_complex sum = {a.re + factor * b.re, a.im + factor * b.im};
-    return sum;
+    return (lk_complex){a.re + factor * b.re, a.im + factor * b.im};
 }

@@ -24,7 +24,7 @@ lk_pixel_type lk_pixel_type_holding(lk_pixel_type a, lk_pixel_type b)
 
 size_t lk_format_bytes(lk_format format)
 {
-    return (size_t)format.shape.rows * (size_t)format.shape.cols * lk_pixel_bytes(format.type);
+    return lk_pixel_count(format.shape) * lk_pixel_bytes(format.type);
 }
 
 bool lk_shape_equal(lk_shape a, lk_shape b)
@@ -96,7 +96,7 @@ void lk_pixel_put(void *pixels, size_t i, lk_pixel_type type, double value)
 
 void lk_pixels_to_floats(float *to, const void *frame, lk_format format)
 {
-    const size_t count = (size_t)format.shape.rows * format.shape.cols;
+    const size_t count = lk_pixel_count(format.shape);
     if (format.type == LK_UINT16) /* the usual type gets a loop that vectorises */
         for (size_t i = 0; i < count; i++)
             to[i] = ((const uint16_t *)frame)[i];

@@ -72,6 +72,11 @@ void lk_pixel_put(void *pixels, size_t i, lk_pixel_type type, double value);
 /* Converts every pixel of a frame, whose rows have no gaps, to the nearest float. */
 void lk_pixels_to_floats(float *to, const void *frame, lk_format format);
 
+LK_INLINE size_t lk_pixel_count(lk_shape shape)
+{
+    return (size_t)shape.rows * shape.cols;
+}
+
 LK_INLINE const void *lk_view_row(lk_view view, int row)
 {
     return (const char *)view.pixels + (size_t)row * view.pitch_bytes;

@@ -30,14 +30,10 @@ lk_queue *lk_queue_new(int capacity, size_t item_bytes, int wake_fd, lk_error *e
     self->wake_fd = wake_fd;
     pthread_mutex_init(&self->lock, NULL);
 
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->not_empty, &monotonic);
-    pthread_cond_init(&self->not_full, &monotonic);
-    pthread_cond_init(&self->all_done, &monotonic);
-    pthread_cond_init(&self->was_closed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    pthread_cond_init(&self->not_empty, NULL);
+    pthread_cond_init(&self->not_full, NULL);
+    pthread_cond_init(&self->all_done, NULL);
+    pthread_cond_init(&self->was_closed, NULL);
     return self;
 }
 
@@ -73,7 +69,8 @@ static bool wait_for(lk_queue *self, pthread_cond_t *condition, const timeout *l
 {
     if (limit->ms < 0)
         return pthread_cond_wait(condition, &self->lock) == 0;
-    return limit->ms > 0 && pthread_cond_timedwait(condition, &self->lock, &limit->end) == 0;
+    return limit->ms > 0 &&
+           pthread_cond_clockwait(condition, &self->lock, CLOCK_MONOTONIC, &limit->end) == 0;
 }
 
 static void *item_at(lk_queue *self, int position)

@@ -19,6 +19,20 @@ lk_simd lk_cpu_simd(const lk_backend *backend);
  */
 typedef void lk_cpu_measure(const lk_step *step, lk_view area, void *scratch);
 
+/*
+ * Defines the lk_cpu_measure functions FUNCTION_baseline and FUNCTION_avx2, which compile the
+ * LK_INLINE `function` for each lk_simd level.
+ */
+#define LK_SIMD_MEASURES(function)                                                               \
+    static void function##_baseline(const lk_step *step, lk_view area, void *scratch)            \
+    {                                                                                            \
+        function(step, area, scratch);                                                           \
+    }                                                                                            \
+    LK_TARGET_AVX2 static void function##_avx2(const lk_step *step, lk_view area, void *scratch) \
+    {                                                                                            \
+        function(step, area, scratch);                                                           \
+    }
+
 typedef struct lk_cpu_metric {
     bool (*plan)(lk_plan *plan, lk_error *error);
     void (*unplan)(void *state); /* called only if `plan` left a state */

@@ -67,15 +67,13 @@ bool cuda_wait(lk_backend *backend, lk_error *error)
 {
     const cuda *self = select_gpu(backend);
     return lk_cuda_check(cudaStreamSynchronize(self->upload_stream), "finish an upload", error) &&
-           lk_cuda_check(cudaStreamSynchronize(self->queue.stream), "finish a kernel", error);
+           lk_cuda_wait(self->queue.stream, error);
 }
 
 void cuda_close(lk_backend *backend)
 {
     cuda *self = select_gpu(backend);
-    cudaFree(self->copy.memory);
-    cudaFree(self->use);
-    cudaFree(self->scores);
+    lk_cuda_free(self->copy.memory, self->use, self->scores);
     for (const staging_buffer &each : self->staging) {
         cudaFree(each.storage.memory);
         if (each.measured)
@@ -155,11 +153,9 @@ lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
     if (!describe_device(&base, options->gpu, error) ||
         !lk_cuda_check(cudaSetDevice(options->gpu), "start on the GPU", error))
         return nullptr;
-    cuda *self = static_cast<cuda *>(calloc(1, sizeof *self));
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    cuda *self = lk_cuda_new_state<cuda>(error);
+    if (!self)
         return nullptr;
-    }
     self->base = base;
     self->gpu = options->gpu;
     if (!start(self, options->background, error)) {
@@ -198,19 +194,13 @@ void cuda_free(lk_backend *backend, void *memory)
 
 bool cuda_clear(lk_backend *backend, void *memory, size_t bytes, lk_error *error)
 {
-    return lk_cuda_check(cudaMemsetAsync(memory, 0, bytes, select_gpu(backend)->queue.stream),
-                         "clear GPU memory", error);
-}
-
-bool queue_copy(cuda *self, void *to, const void *from, size_t bytes, lk_error *error)
-{
-    return lk_cuda_check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, self->queue.stream),
-                         "copy", error);
+    return lk_cuda_clear(select_gpu(backend)->queue.stream, memory, bytes, error);
 }
 
 bool cuda_copy(lk_backend *backend, void *to, const void *from, size_t bytes, lk_error *error)
 {
-    return queue_copy(select_gpu(backend), to, from, bytes, error) && cuda_wait(backend, error);
+    return lk_cuda_copy(select_gpu(backend)->queue.stream, to, from, bytes, error) &&
+           cuda_wait(backend, error);
 }
 
 bool cuda_plan(lk_backend *backend, lk_plan *plan, lk_error *error)
@@ -232,7 +222,8 @@ void cuda_unplan(lk_backend *backend, lk_plan *plan)
 bool reserve_view(cuda *self, buffer *storage, lk_rect area, lk_pixel_type type, lk_view *view,
                   lk_error *error)
 {
-    const size_t pitch_bytes = LK_ROUND_UP(area.cols * lk_pixel_bytes(type), LK_CUDA_ROW_ALIGNMENT);
+    const size_t pitch_bytes =
+        LK_ROUND_UP(area.cols * lk_pixel_bytes(type), LK_DEVICE_ROW_ALIGNMENT);
     const size_t bytes = pitch_bytes * area.rows;
     if (bytes > storage->bytes) {
         if (!cuda_wait(&self->base, error))
@@ -374,7 +365,7 @@ bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int co
     return lk_cuda_check(
                cudaMemsetAsync(self->scores, NAN_BYTE, lk_scores_bytes(0), self->queue.stream),
                "clear GPU memory", error) &&
-           queue_copy(self, self->use, use, count * sizeof *use, error) &&
+           lk_cuda_copy(self->queue.stream, self->use, use, count * sizeof *use, error) &&
            metric->score(self->queue, plan, features, count, self->use, self->scores, error) &&
            cuda_copy(backend, scores, self->scores, lk_scores_bytes(count), error);
 }

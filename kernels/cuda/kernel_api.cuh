@@ -7,12 +7,6 @@
 
 #include "kernels/base/backend.h"
 
-/*
- * Rows on the device are padded to this many bytes, and a metric's area starts on a whole lk_pack,
- * so a kernel may always load whole packs. Pixels beyond the area can be read, but are arbitrary.
- */
-constexpr size_t LK_CUDA_ROW_ALIGNMENT = LK_DEVICE_ROW_ALIGNMENT;
-
 /* Where a back end's kernels run. */
 struct lk_cuda_queue {
     cudaStream_t stream;
@@ -21,7 +15,11 @@ struct lk_cuda_queue {
 
 const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend);
 
-/* The same area of `count` frames, which lie `stride_bytes` apart. */
+/*
+ * The same area of `count` frames, which lie `stride_bytes` apart. Rows are padded, and the area
+ * starts on a whole lk_pack, so a kernel may always load whole packs. Pixels beyond the area can be
+ * read, but are arbitrary.
+ */
 struct lk_cuda_frames {
     lk_view first;
     size_t stride_bytes;
@@ -85,6 +83,37 @@ inline bool lk_cuda_check(cufftResult status, const char *what, lk_error *error)
 template <typename T> bool lk_cuda_alloc(T **memory, size_t count, lk_error *error)
 {
     return lk_cuda_check(cudaMalloc(memory, count * sizeof(T)), "allocate GPU memory", error);
+}
+
+/* Frees each pointer's device memory. Null pointers are allowed. */
+template <typename... T> void lk_cuda_free(T *...memory)
+{
+    (cudaFree(memory), ...);
+}
+
+/* Returns a zeroed `T` in host memory, which the caller frees with `free`; or null. */
+template <typename T> T *lk_cuda_new_state(lk_error *error)
+{
+    return static_cast<T *>(lk_alloc_zeroed(sizeof(T), error));
+}
+
+/* Queues the zeroing of device memory. */
+inline bool lk_cuda_clear(cudaStream_t stream, void *memory, size_t bytes, lk_error *error)
+{
+    return lk_cuda_check(cudaMemsetAsync(memory, 0, bytes, stream), "clear GPU memory", error);
+}
+
+/* Queues a copy between host and device memory, in either direction. */
+inline bool lk_cuda_copy(cudaStream_t stream, void *to, const void *from, size_t bytes,
+                         lk_error *error)
+{
+    return lk_cuda_check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy",
+                         error);
+}
+
+inline bool lk_cuda_wait(cudaStream_t stream, lk_error *error)
+{
+    return lk_cuda_check(cudaStreamSynchronize(stream), "finish a kernel", error);
 }
 
 /* Allocates pinned host memory. */

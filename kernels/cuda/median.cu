@@ -62,8 +62,7 @@ __global__ void choose_digit(int pass, lk_cuda_median *median)
 bool lk_cuda_median_magnitude(const lk_cuda_queue &queue, const float *values, size_t count,
                               lk_cuda_median *median, lk_error *error)
 {
-    if (!lk_cuda_check(cudaMemsetAsync(median, 0, sizeof *median, queue.stream), "clear GPU memory",
-                       error))
+    if (!lk_cuda_clear(queue.stream, median, sizeof *median, error))
         return false;
     for (int pass = 0; count > 0 && pass < LK_DIGITS; pass++) {
         count_digits<<<LK_CEIL_DIV(count, VALUES_PER_BLOCK), LK_BLOCK_THREADS, 0, queue.stream>>>(

@@ -115,8 +115,8 @@ static void free_idle_jobs(lk_scorer *self)
 void lk_scorer_trim(lk_scorer *self)
 {
     free_idle_jobs(self);
-    trim_plans(self, cache_limits.plans,
-               &(lk_calibration){0}); /* an unused calibration, so all count as replaced */
+    /* No plan has this calibration, so every plan with one counts as replaced. */
+    trim_plans(self, cache_limits.plans, &(lk_calibration){0});
     free_frame_stats(self);
     if (self->backend->ops == &lk_cpu_ops)
         lk_thread_pool_trim(lk_cpu_thread_pool(self->backend));
@@ -178,10 +178,8 @@ static lk_score_job *take_job(lk_scorer *self, size_t bytes, size_t max_reused_b
     lk_score_job *job = take_idle_job(self, bytes, max_reused_bytes ? max_reused_bytes : SIZE_MAX);
     if (!job) {
         free_idle_jobs(self);
-        if (!(job = malloc(sizeof *job))) {
-            lk_error_set(error, "out of memory");
+        if (!(job = lk_alloc_zeroed(sizeof *job, error)))
             return NULL;
-        }
         *job = (lk_score_job){.scorer = self,
                               .features = backend->ops->alloc(backend, bytes, error),
                               .capacity_bytes = bytes};
@@ -218,8 +216,7 @@ static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape
                       size_t *bytes, lk_error *error)
 {
     lk_calibration *own = metric->params.probe_calibration;
-    const bool tracked =
-        metric->params.tracked.rows > 0; /* then the probe follows the target too */
+    const bool tracked = metric->params.tracked.rows > 0; /* then the probe is tracked too */
     const lk_score_params params = {.metric = LK_CLARITY,
                                     .region.rect = tracked ? metric->params.region.rect
                                                            : area_to_probe(metric),
@@ -232,14 +229,6 @@ static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape
     lk_error too_small;
     return metric->params.metric == LK_CLARITY ||
            !lk_plan_init(&wanted, &params, shape, &too_small) ||
-           add_part(self, to, &wanted, count, bytes, error);
-}
-
-static bool add_frame_stats(lk_scorer *self, part *to, lk_shape shape, int count, size_t *bytes,
-                            lk_error *error)
-{
-    lk_plan wanted;
-    return lk_plan_init(&wanted, &(lk_score_params){.metric = LK_FRAME_STATS}, shape, error) &&
            add_part(self, to, &wanted, count, bytes, error);
 }
 
@@ -256,12 +245,13 @@ lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk
     part parts[ROLES] = {0};
     size_t bytes = 0;
     lk_plan wanted;
-    const bool ok =
-        lk_plan_init(&wanted, params, format.shape, error) &&
-        add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
-        add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
-        (!params->with_frame_stats ||
-         add_frame_stats(self, &parts[FRAME_STATS], format.shape, count, &bytes, error));
+    const bool ok = lk_plan_init(&wanted, params, format.shape, error) &&
+                    add_part(self, &parts[METRIC], &wanted, count, &bytes, error) &&
+                    add_probe(self, &parts[PROBE], &wanted, format.shape, count, &bytes, error) &&
+                    (!params->with_frame_stats ||
+                     (lk_plan_init(&wanted, &(lk_score_params){.metric = LK_FRAME_STATS},
+                                   format.shape, error) &&
+                      add_part(self, &parts[FRAME_STATS], &wanted, count, &bytes, error)));
     lk_score_job *job = ok ? take_job(self, bytes, params->max_reused_bytes, error) : NULL;
     if (!job) {
         release_plans(parts);

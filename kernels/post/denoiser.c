@@ -25,11 +25,9 @@ lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post
                              lk_shape shape, lk_error *error)
 {
     const lk_backend_ops *ops = backend->ops;
-    lk_denoiser *self = malloc(sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_denoiser *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     *self = (lk_denoiser){backend,
                           ops->post->whitener,
                           ops->post->filters[method],

@@ -277,8 +277,9 @@ static accumulator start(lk_view frame, void *scratch, lk_frame_stats *stats)
     return self;
 }
 
-LK_INLINE void measure_frame(lk_view frame, void *scratch, lk_frame_stats *stats)
+LK_INLINE void measure(const lk_step *step, lk_view frame, void *scratch)
 {
+    lk_frame_stats *stats = step->features;
     const accumulator self = start(frame, scratch, stats);
     const bool gaps = !lk_pixel_is_narrow(frame.type) || frame.cols % LK_RUN_PIXELS != 0;
     for (int y = 0, cell_row = 0; y < frame.rows; y++) {
@@ -294,16 +295,7 @@ LK_INLINE void measure_frame(lk_view frame, void *scratch, lk_frame_stats *stats
         widen_extremes(stats, self.lows[x], self.highs[x]);
 }
 
-static void measure_baseline(const lk_step *step, lk_view frame, void *scratch)
-{
-    measure_frame(frame, scratch, step->features);
-}
-
-LK_TARGET_AVX2
-static void measure_avx2(const lk_step *step, lk_view frame, void *scratch)
-{
-    measure_frame(frame, scratch, step->features);
-}
+LK_SIMD_MEASURES(measure)
 
 static bool make_plan(lk_plan *plan, lk_error *error)
 {

@@ -194,8 +194,7 @@ __global__ void __launch_bounds__(SUMMARY_THREADS) summarise(plan_state self, lk
 void unplan(void *state)
 {
     plan_state *self = static_cast<plan_state *>(state);
-    cudaFree(self->levels);
-    cudaFree(self->ranges);
+    lk_cuda_free(self->levels, self->ranges);
     free(self);
 }
 

@@ -67,10 +67,8 @@ typedef struct lk_grid {
 
 LK_INLINE lk_grid lk_grid_of(int rows, int cols)
 {
-    const lk_grid grid = {rows, LK_CEIL_DIV(cols, LK_RUN_PIXELS),
-                          LK_MIN(rows / LK_RUN_PIXELS, LK_GRID),
-                          LK_MIN(cols / LK_RUN_PIXELS, LK_GRID)};
-    return grid;
+    return (lk_grid){rows, LK_CEIL_DIV(cols, LK_RUN_PIXELS), LK_MIN(rows / LK_RUN_PIXELS, LK_GRID),
+                     LK_MIN(cols / LK_RUN_PIXELS, LK_GRID)};
 }
 
 /* Returns the first pixel row of a row of cells, or `rows` for one beyond the grid. */
@@ -109,8 +107,7 @@ LK_INLINE lk_run lk_run_of(const void *pixels, int count, lk_pixel_type type)
     }
     const bool known = (int)(present >= LK_RUN_MIN_PIXELS) & (int)(low > -LK_RUN_LIMIT) &
                        (int)(high < LK_RUN_LIMIT);
-    const lk_run run = {low, high, known ? (float)(sum - low - high) / (float)(present - 2) : NAN};
-    return run;
+    return (lk_run){low, high, known ? (float)(sum - low - high) / (float)(present - 2) : NAN};
 }
 
 typedef struct lk_narrow_run {
@@ -128,8 +125,7 @@ LK_INLINE lk_narrow_run lk_narrow_run_of(const void *pixels, lk_pixel_type type)
         low = LK_MIN(low, value);
         high = LK_MAX(high, value);
     }
-    const lk_narrow_run run = {low, high, (float)(sum - low - high) / (LK_RUN_PIXELS - 2)};
-    return run;
+    return (lk_narrow_run){low, high, (float)(sum - low - high) / (LK_RUN_PIXELS - 2)};
 }
 
 /*

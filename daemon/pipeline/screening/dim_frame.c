@@ -46,7 +46,7 @@ static const struct {
     int min_covered_percent;
     /* To count as the same, a target when fainter may be this many times as large. */
     double max_size_ratio;
-    int seeing_cells;      /* Seeing may add this many cells to a small target. */
+    int seeing_cells; /* Seeing may add this many cells to a small target. */
     /* A target is faint, so blur may hide it, with a `flux` under this times a cell's noise. */
     float faint_flux_sigmas;
     /* A target is very faint under this total flux, in units of a cell's noise. */

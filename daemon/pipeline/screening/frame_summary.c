@@ -223,7 +223,7 @@ bool lk_frame_summary_has_sky(const lk_frame_summary *self, const lk_frame_summa
            (float)flat > limits.min_sky_share * (1 - self->bright_share) * (float)all;
 }
 
-bool lk_frame_summary_has_contrast(const lk_frame_summary *self, lk_grid grid)
+static bool has_contrast(const lk_frame_summary *self, lk_grid grid)
 {
     return self->bright_mean - self->dark_mean >=
            limits.contrast_sigmas * lk_frame_summary_cell_noise(self, grid);
@@ -241,7 +241,7 @@ void lk_frame_summaries_find_flare(lk_frame_summaries *self)
 {
     const lk_frame_summary *first = NULL;
     for (lk_frame_summary *frame = self->frames; frame < self->frames + self->count; frame++) {
-        if (!first && lk_frame_summary_has_contrast(frame, self->grid))
+        if (!first && has_contrast(frame, self->grid))
             first = frame;
         frame->flaring = first && has_flared(frame, first);
     }

@@ -95,9 +95,6 @@ int lk_frame_summary_cells_above(const lk_frame_summary *self, const lk_frame_su
  */
 bool lk_frame_summary_has_sky(const lk_frame_summary *self, const lk_frame_summaries *summaries);
 
-/* Returns whether the frame's cells differ by far more than noise explains. */
-bool lk_frame_summary_has_contrast(const lk_frame_summary *self, lk_grid grid);
-
 /*
  * Returns the mixed second difference of the 2 x 2 cells whose bottom right one is (`y`, `x`). Any
  * pattern of whole rows and columns cancels in it, and it has the noise of one cell. It is NaN if

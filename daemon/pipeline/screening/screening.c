@@ -7,7 +7,7 @@ static float black_level(const lk_calibration *calibration)
 {
     if (!calibration)
         return 0;
-    const size_t pixels = (size_t)calibration->shape.rows * calibration->shape.cols;
+    const size_t pixels = lk_pixel_count(calibration->shape);
     float darks[LK_MAX_SAMPLE];
     for (int i = 0; i < LK_MAX_SAMPLE; i++) {
         const float dark = calibration->dark[(size_t)(fmod(0.618034 * i, 1) * (double)pixels)];

@@ -92,9 +92,7 @@ bool lk_score_clipped_star(const lk_burst *burst, const lk_frame_summaries *summ
     }
     mean /= count;
     const double rms = sqrt(squares / count - mean * mean);
-    /*
-     * Scintillation changes the light too, so it counts for little until most frames are clipped.
-     */
+    /* Scintillation changes the light too, so it counts little until most frames are clipped. */
     const double share = pow(fmin(clipped / count, 1), 2);
     for (int i = 0; rms > 0 && i < summaries->count; i++) {
         double *score = &scores->of[summaries->frames[i].index];

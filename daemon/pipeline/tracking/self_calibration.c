@@ -51,11 +51,13 @@ static int pick_frames(const lk_burst *burst, int max_count, int *indices)
 }
 
 /* Returns a copy of `given`, or a neutral calibration for NULL. Returns NULL if out of memory. */
-static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape)
+static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape, lk_error *error)
 {
     const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
     lk_calibration *copy = lk_calibration_new(shape);
-    if (copy && given) {
+    if (!copy) {
+        lk_error_set(error, "out of memory");
+    } else if (given) {
         memcpy(copy->dark, given->dark, bytes);
         memcpy(copy->gain, given->gain, bytes);
     }
@@ -67,17 +69,14 @@ lk_calibration *lk_self_calibrate_mask(const lk_burst *burst, const lk_calibrati
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const lk_grid grid = lk_grid_of(shape.rows, shape.cols);
-    lk_calibration *calibration = copy_of(given, shape);
-    if (!calibration) {
-        lk_error_set(error, "out of memory");
+    lk_calibration *calibration = copy_of(given, shape, error);
+    if (!calibration)
         return NULL;
-    }
     for (int y = 0; y < shape.rows; y++)
         for (int x = 0; x < shape.cols; x += LK_RUN_PIXELS)
-            for (int i = x;
-                 lk_cell_mask_has(mask, grid, y, x) && i < LK_MIN(x + LK_RUN_PIXELS, shape.cols);
-                 i++)
-                calibration->gain[(size_t)y * shape.cols + i] = NAN;
+            if (lk_cell_mask_has(mask, grid, y, x))
+                for (int i = x; i < LK_MIN(x + LK_RUN_PIXELS, shape.cols); i++)
+                    calibration->gain[(size_t)y * shape.cols + i] = NAN;
     return calibration;
 }
 
@@ -193,10 +192,10 @@ lk_calibration *lk_self_calibrate_flat(const lk_burst *burst, const lk_calibrati
                                        lk_error *error)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
-    const size_t pixels = (size_t)shape.rows * shape.cols;
+    const size_t pixels = lk_pixel_count(shape);
     const size_t tracked = (size_t)burst->tracked.rows * burst->tracked.cols;
     float *memory = calloc(3 * tracked + 2 * pixels, sizeof *memory);
-    lk_calibration *flat = copy_of(given, shape);
+    lk_calibration *flat = copy_of(given, shape, error);
     bool ok = (memory && flat) || lk_fail_memory(error);
     if (ok) {
         float *sensor = memory + 3 * tracked;
@@ -226,7 +225,7 @@ LK_INLINE void widen_extremes(lk_pixel_type type, const void *frame, const lk_ca
                               const extremes *self)
 {
     float *restrict minimum = self->minimum, *restrict maximum = self->maximum;
-    const size_t pixels = (size_t)self->shape.rows * self->shape.cols;
+    const size_t pixels = lk_pixel_count(self->shape);
     for (size_t i = 0; i < pixels; i++) {
         const float value = (float)lk_pixel(frame, i, type) - (given ? given->dark[i] : 0);
         minimum[i] = LK_MIN(value, minimum[i]);
@@ -239,7 +238,7 @@ static bool measure_extremes(extremes *self, const lk_burst *burst, const lk_cal
                              int max_frames, lk_error *error)
 {
     const lk_format format = lk_burst_scored_format(burst);
-    const size_t pixels = (size_t)format.shape.rows * format.shape.cols;
+    const size_t pixels = lk_pixel_count(format.shape);
     self->shape = format.shape;
     if (!(self->minimum = malloc(2 * pixels * sizeof *self->minimum)))
         return lk_fail_memory(error);
@@ -371,10 +370,8 @@ lk_calibration *lk_self_calibrate_dark(const lk_burst *burst, const lk_calibrati
                                        lk_error *error)
 {
     extremes pixels;
-    lk_calibration *calibration = NULL;
-    if (measure_extremes(&pixels, burst, given, SAMPLED_FRAMES, error) &&
-        !(calibration = copy_of(given, pixels.shape)))
-        lk_error_set(error, "out of memory");
+    const bool measured = measure_extremes(&pixels, burst, given, SAMPLED_FRAMES, error);
+    lk_calibration *calibration = measured ? copy_of(given, pixels.shape, error) : NULL;
     const size_t cols = pixels.shape.cols;
     const float noise = calibration ? sky_range(&pixels) : 0;
     for (int y = SPOT_REACH; calibration && y < pixels.shape.rows - SPOT_REACH; y++)

@@ -80,9 +80,9 @@ static bool open_tracker(tracker *self, lk_error *error)
     const lk_shape padded = {LK_ROUND_UP(2 * self->binned.rows, 32),
                              LK_ROUND_UP(2 * self->binned.cols, 32)};
     self->padded = padded;
-    self->bins = (size_t)self->binned.rows * self->binned.cols;
+    self->bins = lk_pixel_count(self->binned);
     self->frequencies = (size_t)padded.rows * (padded.cols / 2 + 1);
-    self->image = fftwf_alloc_real((size_t)padded.rows * padded.cols);
+    self->image = fftwf_alloc_real(lk_pixel_count(padded));
     self->spectrum = fftwf_malloc(self->frequencies * sizeof(lk_complex));
     self->key = fftwf_malloc(self->frequencies * sizeof(lk_complex));
     self->pattern_power = fftwf_alloc_real(self->frequencies);

@@ -16,9 +16,7 @@ static const struct {
     double even_centring, inner_centring;
     /* A tile whose light varies by this share, relative to the others', has half the weight. */
     double level_tolerance;
-    /*
-     * This many standard errors are subtracted from a coherence, as aligned noise gives about 1.1.
-     */
+    /* A coherence is lowered by this many standard errors, as aligned noise gives about 1.1. */
     double chance_coherence_sigmas;
     /* In frames that are all alike, less quality than this is a sensor's glow or stripes. */
     double min_still_quality;
@@ -91,8 +89,8 @@ typedef struct burst {
     /* 1 for an even texture, and 0 for a target inside the window. */
     double evenness[LK_CLARITY_TILES];
     double weight[LK_CLARITY_TILES]; /* The weights sum to 1, unless all are 0. */
-    double scale[QUANTITIES]
-                [LK_CLARITY_TILES]; /* These make each tile's mean `LEVEL` and `PEAK` 1. */
+    /* These make each tile's mean `LEVEL` and `PEAK` 1. */
+    double scale[QUANTITIES][LK_CLARITY_TILES];
 } burst;
 
 static lk_clarity_record *record_of(const burst *self, int member, int tile)

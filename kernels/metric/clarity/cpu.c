@@ -262,16 +262,7 @@ LK_INLINE void measure(const lk_step *step, lk_view area, lk_clarity_measure_scr
     }
 }
 
-static void measure_baseline(const lk_step *step, lk_view area, void *scratch)
-{
-    measure(step, area, scratch);
-}
-
-LK_TARGET_AVX2
-static void measure_avx2(const lk_step *step, lk_view area, void *scratch)
-{
-    measure(step, area, scratch);
-}
+LK_SIMD_MEASURES(measure)
 
 const lk_cpu_metric lk_cpu_clarity = {
     .plan = lk_clarity_cpu_plan,

@@ -230,21 +230,21 @@ static lk_loop_body *const tile_pass[LK_SIMD_LEVELS] = {move_tiles_baseline, mov
 static lk_loop_body *const last_pass[LK_SIMD_LEVELS] = {measure_heights_baseline,
                                                         measure_heights_avx2};
 
-static void run_passes(lk_clarity_cpu *self, lk_thread_pool *workers, lk_simd simd)
+static void run_passes(lk_clarity_cpu *self, lk_thread_pool *pool, lk_simd simd)
 {
     const int tiles = self->layout.tiles;
-    lk_thread_pool_parallel_for(workers, lk_clarity_cpu_compute_means[simd], self, tiles);
+    lk_thread_pool_parallel_for(pool, lk_clarity_cpu_compute_means[simd], self, tiles);
     for (int tile = 0; tile < tiles; tile++)
         self->records.varies |= self->tiles[tile].varies;
 
     for (self->pass = 0; self->pass <= LK_CLARITY_LAST_PASS; self->pass++) {
-        lk_thread_pool_parallel_for(workers, lk_clarity_cpu_make_model[simd], self, tiles);
+        lk_thread_pool_parallel_for(pool, lk_clarity_cpu_make_model[simd], self, tiles);
         if (self->pass < LK_CLARITY_FRAME_PASSES) {
-            lk_thread_pool_parallel_for(workers, frame_pass[simd], self, self->records.members);
+            lk_thread_pool_parallel_for(pool, frame_pass[simd], self, self->records.members);
             normalise_amplitudes(&self->records);
         } else {
             lk_thread_pool_parallel_for(
-                workers, (self->pass == LK_CLARITY_TILE_PASS ? tile_pass : last_pass)[simd], self,
+                pool, (self->pass == LK_CLARITY_TILE_PASS ? tile_pass : last_pass)[simd], self,
                 tiles);
         }
     }

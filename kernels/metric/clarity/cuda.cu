@@ -225,13 +225,10 @@ void unplan(void *state)
     auto *self = static_cast<lk_clarity_cuda *>(state);
     const lk_clarity_buffers &device = self->device;
     self->transform.destroy();
-    void *const buffers[] = {
-        self->layout.bins, device.layout,  device.contrasts, device.images,       device.zeros,
-        device.fillings,   device.planes,  device.frame_of,  device.tile_weights, device.coherences,
-        device.varies,     device.powers,  device.means,     device.moments,      device.patterns,
-        device.references, device.weights, device.sums,      device.waves};
-    for (void *buffer : buffers)
-        cudaFree(buffer);
+    lk_cuda_free(self->layout.bins, device.layout, device.contrasts, device.images, device.zeros,
+                 device.fillings, device.planes, device.frame_of, device.tile_weights,
+                 device.coherences, device.varies, device.powers, device.means, device.moments,
+                 device.patterns, device.references, device.weights, device.sums, device.waves);
     cudaFreeHost(self->records.first);
     free(self);
 }

@@ -118,12 +118,6 @@ bool queue_passes(cudaStream_t stream, const lk_plan *plan, void *features, lk_e
     return lk_cuda_check(cudaGetLastError(), "score clarity", error);
 }
 
-bool copy(cudaStream_t stream, void *to, const void *from, size_t bytes, lk_error *error)
-{
-    return lk_cuda_check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy",
-                         error);
-}
-
 /* Makes `records` large enough. They are pinned, since a strided copy to other memory is slow. */
 bool reserve_records(lk_clarity_cuda &state, lk_error *error)
 {
@@ -144,7 +138,7 @@ bool fetch_records(cudaStream_t stream, const lk_plan *plan, const void *feature
                                            plan->feature_bytes, records.pitch_bytes, records.frames,
                                            cudaMemcpyDeviceToHost, stream),
                          "fetch the tiles' records", error) &&
-           lk_cuda_check(cudaStreamSynchronize(stream), "finish a kernel", error);
+           lk_cuda_wait(stream, error);
 }
 
 /* Uploads all that `lk_clarity_prepare` set. */
@@ -153,10 +147,11 @@ bool send_records(cudaStream_t stream, const lk_plan *plan, void *features, lk_e
     const lk_clarity_cuda &state = *static_cast<const lk_clarity_cuda *>(plan->state);
     const lk_clarity_records &records = state.records;
     const lk_clarity_buffers &device = state.device;
-    return copy(stream, device.frame_of, records.frame_of, records.members * sizeof(int), error) &&
-           copy(stream, device.tile_weights, records.tile_weight,
-                state.layout.tiles * sizeof(float), error) &&
-           copy(stream, device.varies, &records.varies, sizeof records.varies, error) &&
+    return lk_cuda_copy(stream, device.frame_of, records.frame_of, records.members * sizeof(int),
+                        error) &&
+           lk_cuda_copy(stream, device.tile_weights, records.tile_weight,
+                        state.layout.tiles * sizeof(float), error) &&
+           lk_cuda_copy(stream, device.varies, &records.varies, sizeof records.varies, error) &&
            lk_cuda_check(cudaMemcpy2DAsync(features, plan->feature_bytes, records.first,
                                            records.pitch_bytes, records.pitch_bytes, records.frames,
                                            cudaMemcpyHostToDevice, stream),
@@ -177,11 +172,12 @@ bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void
         return false;
 
     lk_clarity_prepare(&state.layout, &records, use);
-    const bool ok = records.members == 0 || (send_records(stream, plan, features, error) &&
-                                             queue_passes(stream, plan, features, error) &&
-                                             copy(stream, &records.varies, state.device.varies,
-                                                  sizeof records.varies, error) &&
-                                             fetch_records(stream, plan, features, records, error));
+    const bool ok =
+        records.members == 0 ||
+        (send_records(stream, plan, features, error) &&
+         queue_passes(stream, plan, features, error) &&
+         lk_cuda_copy(stream, &records.varies, state.device.varies, sizeof records.varies, error) &&
+         fetch_records(stream, plan, features, records, error));
     if (ok)
         lk_clarity_combine(&state.layout, &records, scores);
     return ok;

@@ -80,9 +80,8 @@ LK_INLINE lk_clarity_mean lk_clarity_mean_of(lk_complex first, lk_complex differ
 {
     const lk_complex offset = lk_complex_scale(differences, 1 / (float)members);
     const float variance = powers / (float)members - lk_complex_power(offset);
-    const lk_clarity_mean self = {lk_complex_add(first, 1, offset), LK_MAX(variance, 0),
-                                  changes / (float)LK_MAX(members - 1, 1)};
-    return self;
+    return (lk_clarity_mean){lk_complex_add(first, 1, offset), LK_MAX(variance, 0),
+                             changes / (float)LK_MAX(members - 1, 1)};
 }
 
 /* The means over a ring of the power of `value`, of `variance` and of `change_power`. */
@@ -100,8 +99,7 @@ typedef struct lk_clarity_floor {
 LK_INLINE lk_clarity_floor lk_clarity_floor_of(lk_clarity_powers floor, int members)
 {
     const double noise = floor.of_deviations * members / LK_MAX(members - 1, 1);
-    const lk_clarity_floor self = {(float)noise, (float)fmax(floor.of_mean - noise / members, 0.0)};
-    return self;
+    return (lk_clarity_floor){(float)noise, (float)fmax(floor.of_mean - noise / members, 0.0)};
 }
 
 /*
@@ -191,10 +189,8 @@ LK_INLINE lk_clarity_fit lk_clarity_fit_bin(lk_clarity_moments sums, float chang
      * A change has twice a frame's noise, and shares half of it with the next change, which gives
      * the factors 1/2 and 1.5.
      */
-    const lk_clarity_fit self = {
-        lk_complex_scale(lk_complex_times(transfer, covariance), per_spread),
-        lk_complex_power(transfer) * per_spread * 1.5F * error, error / 2};
-    return self;
+    return (lk_clarity_fit){lk_complex_scale(lk_complex_times(transfer, covariance), per_spread),
+                            lk_complex_power(transfer) * per_spread * 1.5F * error, error / 2};
 }
 
 /* The means over a ring of its bins' fits. */
@@ -248,9 +244,7 @@ LK_INLINE lk_clarity_split lk_clarity_split_by_fits(lk_clarity_fits fits, double
                  reliability = significant / fitted;
     const double pattern = fmax(mean_power - scene - fits.mean_error, (double)floor.white_pattern);
     const double share = pattern / (pattern + fits.mean_error + scene * (1 - reliability) + tiny);
-    const lk_clarity_split self = {(float)share, (float)(share * scale * reliability),
-                                   (float)pattern};
-    return self;
+    return (lk_clarity_split){(float)share, (float)(share * scale * reliability), (float)pattern};
 }
 
 /*
@@ -279,9 +273,8 @@ LK_INLINE lk_clarity_split lk_clarity_split_by_spectrum(const lk_clarity_layout 
         fmin(fmax(at_floor, of_spots) *
                  (LK_CLARITY_PATTERN_MARGIN + LK_CLARITY_PATTERN_SIGMAS * relative_error),
              all);
-    const lk_clarity_split self = {pattern > 0 ? (float)(1 - sqrt(1 - pattern / all)) : 0, 0,
-                                   (float)pattern};
-    return self;
+    return (lk_clarity_split){pattern > 0 ? (float)(1 - sqrt(1 - pattern / all)) : 0, 0,
+                              (float)pattern};
 }
 
 /*

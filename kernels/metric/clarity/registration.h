@@ -94,8 +94,7 @@ LK_INLINE lk_clarity_model lk_clarity_model_bin(lk_clarity_mean mean, lk_clarity
     /* The power of a sum is its terms' own powers plus the products of all pairs of terms. */
     const float common =
         (lk_complex_power(sum) * per_member - power) / (float)LK_MAX(members - 1, 1);
-    const lk_clarity_model self = {pattern, lk_complex_scale(weighted, per_member), common, power};
-    return self;
+    return (lk_clarity_model){pattern, lk_complex_scale(weighted, per_member), common, power};
 }
 
 /* A bin's weight is `scale` / (`base` + `slope` * its common power). */
@@ -112,10 +111,9 @@ typedef struct lk_clarity_ring {
 LK_INLINE lk_clarity_weighting lk_clarity_first_weighting(float emphasis, lk_clarity_ring ring)
 {
     const double signal = fmax(1 - ring.noise / ring.power, 0.0);
-    const lk_clarity_weighting self = {
+    return (lk_clarity_weighting){
         (float)(emphasis * signal),
         (float)(ring.power + ring.noise + LK_CLARITY_FIRST_PATTERN_LEFT * ring.pattern), 0};
-    return self;
 }
 
 /*
@@ -154,10 +152,9 @@ LK_INLINE lk_clarity_weighting lk_clarity_weigh_ring(const lk_clarity_layout *la
                             (common + LK_CLARITY_HALF_WEIGHT_CHANCE * chance);
     const double caution = pass == LK_CLARITY_TILE_PASS ? LK_CLARITY_TILE_CAUTION : 1;
     const float emphasis = (pass == 1 ? layout->emphasis : layout->peak_emphasis)[number];
-    const lk_clarity_weighting self = {(float)(emphasis * presence),
-                                       (float)((1 - own_share) * common + caution * chance),
-                                       (float)own_share};
-    return self;
+    return (lk_clarity_weighting){(float)(emphasis * presence),
+                                  (float)((1 - own_share) * common + caution * chance),
+                                  (float)own_share};
 }
 
 LK_INLINE float lk_clarity_weight(lk_clarity_weighting ring, lk_clarity_model bin)
@@ -217,16 +214,14 @@ LK_INLINE lk_complex lk_clarity_cross(lk_complex clean, lk_complex ramp, lk_comp
 LK_INLINE lk_complex lk_clarity_ramp(int frequency, float move, int side)
 {
     const float angle = 2 * (float)M_PI * (float)frequency * move / (float)side;
-    const lk_complex ramp = {cosf(angle), sinf(angle)};
-    return ramp;
+    return (lk_complex){cosf(angle), sinf(angle)};
 }
 
 /* Returns `a` + `share` * `b`. */
 LK_INLINE lk_clarity_shift lk_clarity_shift_plus(lk_clarity_shift a, float share,
                                                  lk_clarity_shift b)
 {
-    const lk_clarity_shift sum = {a.dy + share * b.dy, a.dx + share * b.dx};
-    return sum;
+    return (lk_clarity_shift){a.dy + share * b.dy, a.dx + share * b.dx};
 }
 
 /* Returns how many points each way the peak is sought. Tiles further apart overlap too little. */
@@ -252,8 +247,7 @@ LK_INLINE lk_clarity_vertex lk_clarity_vertex_of(float before, float at, float a
 {
     const float curvature = 2 * at - before - after, slope = (after - before) / 2;
     const float place = curvature > 0 ? fminf(fmaxf(slope / curvature, -0.5F), 0.5F) : 0;
-    const lk_clarity_vertex self = {place, place * (slope - curvature * place / 2)};
-    return self;
+    return (lk_clarity_vertex){place, place * (slope - curvature * place / 2)};
 }
 
 typedef struct lk_clarity_peak {
@@ -276,11 +270,9 @@ LK_INLINE lk_clarity_peak lk_clarity_peak_at(const lk_clarity_layout *layout,
                              lk_clarity_height(correlation, mesh, dy, dx + 1));
     const float height = at + down.rise + across.rise;
     const float step = (float)layout->side / (float)mesh;
-    const lk_clarity_peak self = {
-        {step * ((float)dy + down.place), step * ((float)dx + across.place)},
-        height,
-        height - correlation[0]};
-    return self;
+    return (lk_clarity_peak){{step * ((float)dy + down.place), step * ((float)dx + across.place)},
+                             height,
+                             height - correlation[0]};
 }
 
 /*
@@ -354,8 +346,7 @@ typedef struct lk_clarity_span {
 /* Returns the members within `reach` of `member`, including itself. */
 LK_INLINE lk_clarity_span lk_clarity_neighbours(int member, int members, int reach)
 {
-    const lk_clarity_span span = {LK_MAX(member - reach, 0), LK_MIN(member + reach + 1, members)};
-    return span;
+    return (lk_clarity_span){LK_MAX(member - reach, 0), LK_MIN(member + reach + 1, members)};
 }
 
 /*

@@ -66,9 +66,8 @@ LK_INLINE double lk_clarity_pixel(const lk_correction *correction, bool correcte
 /* Returns where a tile lies in the plan's area. With a cutout, it may reach outside the area. */
 LK_INLINE lk_rect lk_clarity_tile(const lk_clarity_layout *layout, lk_cutout cutout, int tile)
 {
-    const lk_rect rect = {layout->origin[tile].row + cutout.row,
-                          layout->origin[tile].col + cutout.col, layout->side, layout->side};
-    return rect;
+    return (lk_rect){layout->origin[tile].row + cutout.row, layout->origin[tile].col + cutout.col,
+                     layout->side, layout->side};
 }
 
 LK_INLINE bool lk_clarity_is_inside(lk_view area, lk_rect rect)
@@ -162,15 +161,13 @@ typedef struct lk_clarity_top_two {
 LK_INLINE lk_clarity_top_two lk_clarity_highest_two(lk_clarity_top_two a, lk_clarity_top_two b)
 {
     const float runner_up = LK_MIN(a.first, b.first), next = LK_MAX(a.second, b.second);
-    const lk_clarity_top_two both = {LK_MAX(a.first, b.first), LK_MAX(runner_up, next)};
-    return both;
+    return (lk_clarity_top_two){LK_MAX(a.first, b.first), LK_MAX(runner_up, next)};
 }
 
 LK_INLINE lk_clarity_top_two lk_clarity_lowest_two(lk_clarity_top_two a, lk_clarity_top_two b)
 {
     const float runner_up = LK_MAX(a.first, b.first), next = LK_MIN(a.second, b.second);
-    const lk_clarity_top_two both = {LK_MIN(a.first, b.first), LK_MIN(runner_up, next)};
-    return both;
+    return (lk_clarity_top_two){LK_MIN(a.first, b.first), LK_MIN(runner_up, next)};
 }
 
 /* The offsets in floats to a pixel's neighbours. At a tile's edge, the opposite one is used. */
@@ -180,9 +177,8 @@ typedef struct lk_clarity_around {
 
 LK_INLINE lk_clarity_around lk_clarity_around_of(int y, int x, int side)
 {
-    const lk_clarity_around self = {y > 0 ? -side : side, y < side - 1 ? side : -side,
-                                    x > 0 ? -1 : 1, x < side - 1 ? 1 : -1};
-    return self;
+    return (lk_clarity_around){y > 0 ? -side : side, y < side - 1 ? side : -side, x > 0 ? -1 : 1,
+                               x < side - 1 ? 1 : -1};
 }
 
 /*

@@ -31,16 +31,12 @@ LK_INLINE lk_mfgs_sums sum_area(lk_pixel_type type, lk_view area, double *median
     return (lk_mfgs_sums){plain, filtered};
 }
 
-static void measure_baseline(const lk_step *step, lk_view area, void *scratch)
+LK_INLINE void measure(const lk_step *step, lk_view area, void *scratch)
 {
     *(lk_mfgs_sums *)step->features = LK_CALL_TYPED(sum_area, area.type, area, scratch);
 }
 
-LK_TARGET_AVX2
-static void measure_avx2(const lk_step *step, lk_view area, void *scratch)
-{
-    *(lk_mfgs_sums *)step->features = LK_CALL_TYPED(sum_area, area.type, area, scratch);
-}
+LK_SIMD_MEASURES(measure)
 
 static bool make_plan(lk_plan *plan, lk_error *error)
 {

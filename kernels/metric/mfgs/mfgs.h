@@ -83,8 +83,7 @@ LK_INLINE lk_mfgs_sums lk_mfgs_terms(const void *row, int x, double median, doub
     const double plain = fabs(lk_pixel(row, x + 1, type) - lk_pixel(row, x, type));
     const double filtered = fabs(next_median - median);
     const bool is_present = lk_pixel_is_present(filtered, type);
-    const lk_mfgs_sums terms = {is_present ? plain : 0, is_present ? filtered : 0};
-    return terms;
+    return (lk_mfgs_sums){is_present ? plain : 0, is_present ? filtered : 0};
 }
 
 /* Returns NaN for a frame that is not in `use`, or that has no differences. */

@@ -70,8 +70,9 @@ static void pick_features(const state *self, fftwf_complex *columns, lk_spectral
     }
 }
 
-LK_INLINE void measure(const state *self, lk_view area, void *scratch, float *features)
+LK_INLINE void measure(const lk_step *step, lk_view area, void *scratch)
 {
+    const state *self = step->plan->state;
     const buffers work = buffers_in(self, scratch);
     const lk_spectral_level level = lk_spectral_level_of(LK_CALL_TYPED(sum_area, area.type, area));
 
@@ -83,19 +84,10 @@ LK_INLINE void measure(const state *self, lk_view area, void *scratch, float *fe
                    sizeof(fftwf_complex));
     }
     fftwf_execute_dft(self->columns_plan, work.columns, work.columns);
-    pick_features(self, work.columns, level, (double)area.rows * area.cols, features);
+    pick_features(self, work.columns, level, (double)area.rows * area.cols, step->features);
 }
 
-static void measure_baseline(const lk_step *step, lk_view area, void *scratch)
-{
-    measure(step->plan->state, area, scratch, step->features);
-}
-
-LK_TARGET_AVX2
-static void measure_avx2(const lk_step *step, lk_view area, void *scratch)
-{
-    measure(step->plan->state, area, scratch, step->features);
-}
+LK_SIMD_MEASURES(measure)
 
 static bool plan_transforms(state *self, const lk_plan *plan, lk_error *error)
 {
@@ -126,9 +118,7 @@ static bool make_plan(lk_plan *plan, lk_error *error)
     if (!self->factors)
         return lk_fail_memory(error);
 
-    /*
-     * The pitch is an odd number of cache lines, or stores across columns would evict each other.
-     */
+    /* The pitch is an odd number of cache lines, or stores across the columns would collide. */
     self->column_pitch = LK_ROUND_UP(plan->area.rows, 16) + 8;
     self->spectrum_at = LK_ROUND_UP(plan->area.cols * sizeof(float), 64);
     self->columns_at =

@@ -155,9 +155,7 @@ bool upload_ring(const lk_cuda_queue &queue, state *self, const lk_plan *plan, l
 void free_workspace(workspace *work)
 {
     work->transform.destroy();
-    void *const buffers[] = {work->sums, work->levels, work->input, work->spectra};
-    for (void *buffer : buffers)
-        cudaFree(buffer);
+    lk_cuda_free(work->sums, work->levels, work->input, work->spectra);
     *work = {};
 }
 
@@ -194,10 +192,7 @@ void unplan(void *argument)
     state *self = static_cast<state *>(argument);
     free_workspace(&self->single);
     free_workspace(&self->batch);
-    void *const buffers[] = {self->bins, self->window, self->per_frame, self->bin_sums,
-                             self->factors};
-    for (void *buffer : buffers)
-        cudaFree(buffer);
+    lk_cuda_free(self->bins, self->window, self->per_frame, self->bin_sums, self->factors);
     free(self);
 }
 

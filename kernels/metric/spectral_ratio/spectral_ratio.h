@@ -56,8 +56,7 @@ typedef struct lk_spectral_level {
 
 LK_INLINE lk_spectral_level lk_spectral_level_of(lk_spectral_sums sums)
 {
-    const lk_spectral_level level = {sums.values / sums.pixels, sums.pixels / sums.magnitudes};
-    return level;
+    return (lk_spectral_level){sums.values / sums.pixels, sums.pixels / sums.magnitudes};
 }
 
 /* Returns the transform's input for one pixel. */

@@ -200,11 +200,6 @@ LK_INLINE void code_all(const job *work, batch *scratch)
     }
 }
 
-static void code_baseline(const job *work, batch *scratch)
-{
-    code_all(work, scratch);
-}
-
 LK_TARGET_AVX2
 static void code_avx2(const job *work, batch *scratch)
 {
@@ -214,8 +209,11 @@ static void code_avx2(const job *work, batch *scratch)
 void lk_ksvd_coder_run(const lk_ksvd_coder *self, const float *plane, const lk_ksvd_series *series,
                        int from, int to, void *scratch, lk_ksvd_sink *sink, void *context)
 {
-    static void (*const code[LK_SIMD_LEVELS])(const job *, batch *) = {code_baseline, code_avx2};
-    code[self->simd](&(job){self, plane, series, from, to, sink, context}, scratch);
+    const job work = {self, plane, series, from, to, sink, context};
+    if (self->simd == LK_SIMD_AVX2)
+        code_avx2(&work, scratch);
+    else
+        code_all(&work, scratch);
 }
 
 void lk_ksvd_coder_update_gram(lk_ksvd_coder *self)

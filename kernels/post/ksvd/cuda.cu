@@ -163,23 +163,12 @@ bool extract_patches(const ksvd &self, const float *plane, const lk_ksvd_series 
     return lk_cuda_check(cudaGetLastError(), "cut out patches", error);
 }
 
-bool clear(const ksvd &self, float *memory, size_t count, lk_error *error)
-{
-    return lk_cuda_check(
-        cudaMemsetAsync(memory, 0, count * sizeof *memory, self.coder.queue.stream),
-        "clear GPU memory", error);
-}
-
-bool wait(const ksvd &self, lk_error *error)
-{
-    return lk_cuda_check(cudaStreamSynchronize(self.coder.queue.stream), "finish a kernel", error);
-}
-
 bool code_band(const ksvd &self, const float *noisy, int first_row, int rows, float *sums,
                lk_error *error)
 {
     const lk_ksvd_series band = lk_ksvd_band(&self.grid, first_row, rows);
-    if (!extract_patches(self, noisy, band, self.coder.stop.bound, error) || !wait(self, error) ||
+    if (!extract_patches(self, noisy, band, self.coder.stop.bound, error) ||
+        !lk_cuda_wait(self.coder.queue.stream, error) ||
         !self.coder.run(*self.packed, self.coder.patches, nullptr, error))
         return false;
 
@@ -199,7 +188,8 @@ bool ksvd_run(void *state, const float *noisy, float *clean, lk_error *error)
     const ksvd &self = *static_cast<ksvd *>(state);
     const lk_ksvd_axis &down = self.grid.down, &across = self.grid.across;
     const int band_rows = self.coder.capacity / across.patches;
-    if (!clear(self, clean, size_t(down.length) * across.length, error))
+    if (!lk_cuda_clear(self.coder.queue.stream, clean, sizeof *clean * down.length * across.length,
+                       error))
         return false;
     for (int row = 0; row < down.patches; row += band_rows)
         if (!code_band(self, noisy, row, band_rows, clean, error))
@@ -213,10 +203,10 @@ bool ksvd_learn(void *state, const float *noisy, lk_error *error)
 {
     const ksvd &self = *static_cast<ksvd *>(state);
     const int count = self.examples.count, padding = self.trainer.slices * LK_KSVD_SLICE - count;
-    bool ok =
-        self.coder.reset_dictionary(error) &&
-        extract_patches(self, noisy, self.examples, EVERY_PATCH, error) &&
-        clear(self, self.coder.patches + count * LK_KSVD_PIXELS, padding * LK_KSVD_PIXELS, error);
+    bool ok = self.coder.reset_dictionary(error) &&
+              extract_patches(self, noisy, self.examples, EVERY_PATCH, error) &&
+              lk_cuda_clear(self.coder.queue.stream, self.coder.patches + count * LK_KSVD_PIXELS,
+                            sizeof(float) * padding * LK_KSVD_PIXELS, error);
     for (int round = 0; ok && round < self.iterations; round++)
         ok = self.trainer.round(error);
     return ok;
@@ -227,8 +217,7 @@ void ksvd_close(void *state)
     ksvd *self = static_cast<ksvd *>(state);
     self->trainer.close();
     self->coder.close();
-    cudaFree(self->infos);
-    cudaFree(self->counts);
+    lk_cuda_free(self->infos, self->counts);
     cudaFreeHost(self->packed);
     free(self);
 }
@@ -241,16 +230,15 @@ bool load_kernels(const ksvd &self, lk_error *error)
         return lk_cuda_check(cudaFuncGetAttributes(&unused, kernel), "load a kernel", error);
     };
     return load(select_patches) && load(pack) && load(gather) && load(blend) &&
-           self.trainer.round(error) && self.coder.reset_dictionary(error) && wait(self, error);
+           self.trainer.round(error) && self.coder.reset_dictionary(error) &&
+           lk_cuda_wait(self.coder.queue.stream, error);
 }
 
 void *ksvd_open(lk_backend *backend, const lk_post_params *params, lk_shape shape, lk_error *error)
 {
-    ksvd *self = static_cast<ksvd *>(calloc(1, sizeof *self));
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    ksvd *self = lk_cuda_new_state<ksvd>(error);
+    if (!self)
         return nullptr;
-    }
     self->grid = lk_ksvd_grid_of(shape, params->ksvd.stride);
     self->examples = lk_ksvd_examples(&params->ksvd, shape);
     self->iterations = params->ksvd.iterations;

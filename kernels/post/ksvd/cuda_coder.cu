@@ -221,15 +221,13 @@ bool lk_ksvd_cuda_coder::open(const lk_cuda_queue &on, const lk_ksvd_params &par
            lk_cuda_alloc(&gram, LK_KSVD_WIDTH * LK_KSVD_WIDTH, error) &&
            lk_cuda_alloc(&patches, pixels, error) &&
            lk_cuda_alloc(&correlations, size_t(capacity) * LK_KSVD_WIDTH, error) &&
-           lk_cuda_check(cudaMemsetAsync(patches, 0, pixels * sizeof(float), queue.stream),
-                         "clear GPU memory", error) &&
+           lk_cuda_clear(queue.stream, patches, pixels * sizeof(float), error) &&
            reset_dictionary(error);
 }
 
 void lk_ksvd_cuda_coder::close() const
 {
-    for (float *each : {cosine_atoms, atoms, gram, patches, correlations})
-        cudaFree(each);
+    lk_cuda_free(cosine_atoms, atoms, gram, patches, correlations);
 }
 
 bool lk_ksvd_cuda_coder::reset_dictionary(lk_error *error) const

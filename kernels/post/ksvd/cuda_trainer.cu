@@ -242,10 +242,7 @@ bool trainer::open(const lk_ksvd_cuda_coder *of, const lk_ksvd_params &params, i
 
 void trainer::close() const
 {
-    for (float *each : {residuals, partials, sum, usage, old_atoms, targets})
-        cudaFree(each);
-    for (uint64_t *each : keys)
-        cudaFree(each);
+    lk_cuda_free(residuals, partials, sum, usage, old_atoms, targets, keys[0], keys[1]);
 }
 
 bool trainer::round(lk_error *error) const

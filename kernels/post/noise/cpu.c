@@ -6,7 +6,6 @@
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/median.h"
-#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/noise/model.h"
 
 enum { BAND_ROWS = 64, MAX_BANDS = LK_MAX_SIDE / BAND_ROWS };
@@ -27,6 +26,8 @@ typedef struct whitener {
     lk_whitening whitening;
     double losses[MAX_BANDS];
     float mean_loss;
+
+    _Alignas(16) float planes[]; /* It holds `medians` and `details`. */
 } whitener;
 
 /* A run of pixels, by their indices in the frame. */
@@ -266,38 +267,23 @@ static bool get_noise(void *state, lk_noise *noise, lk_error *error)
     return true;
 }
 
-static void close_whitener(void *state)
-{
-    whitener *self = state;
-    free(self->details);
-    free(self->medians);
-    free(self);
-}
-
 static void *open_whitener(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error)
 {
     if (!lk_thread_pool_reserve(lk_cpu_thread_pool(backend), sizeof(window_scratch), error))
         return NULL;
     const lk_shape windows = lk_window_grid_of(shape);
-    whitener *self = malloc(sizeof *self);
-    float *medians = malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32}));
-    float *details = malloc((windows.rows * windows.cols + 1) * sizeof *details);
-    if (!self || !medians || !details) {
-        free(details);
-        free(medians);
-        free(self);
-        lk_error_set(error, "out of memory");
-        return NULL;
-    }
-    *self = (whitener){lk_cpu_thread_pool(backend),
-                       params->noise,
-                       shape,
-                       windows,
-                       LK_CEIL_DIV(shape.rows, BAND_ROWS),
-                       .medians = medians,
-                       .details = details};
+    const size_t pixels = lk_pixel_count(shape), floats = pixels + lk_pixel_count(windows);
+    whitener *self = lk_alloc_zeroed(sizeof *self + floats * sizeof(float), error);
+    if (self)
+        *self = (whitener){lk_cpu_thread_pool(backend),
+                           params->noise,
+                           shape,
+                           windows,
+                           LK_CEIL_DIV(shape.rows, BAND_ROWS),
+                           .medians = self->planes,
+                           .details = self->planes + pixels};
     return self;
 }
 
-const lk_whitener_ops lk_cpu_whitener = {open_whitener, close_whitener, whiten, restore, get_noise};
+const lk_whitener_ops lk_cpu_whitener = {open_whitener, free, whiten, restore, get_noise};

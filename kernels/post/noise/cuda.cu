@@ -243,8 +243,7 @@ bool estimate(const whitener *self, const float *frame, const float *partner, lk
     const lk_shape windows = lk_window_grid_of(self->shape);
     const int count = windows.rows * windows.cols;
     frame_state *current = self->current;
-    if (!lk_cuda_check(cudaMemsetAsync(&current->histogram, 0, sizeof current->histogram, stream),
-                       "clear GPU memory", error))
+    if (!lk_cuda_clear(stream, &current->histogram, sizeof current->histogram, error))
         return false;
     if (count > 0)
         measure_windows<<<LK_CEIL_DIV(count, PER_BLOCK), THREADS, 0, stream>>>(
@@ -293,7 +292,7 @@ bool get_noise(void *state, lk_noise *noise, lk_error *error)
     if (!lk_cuda_check(cudaMemcpyAsync(&whitening, &self->current->whitening, sizeof whitening,
                                        cudaMemcpyDeviceToHost, stream),
                        "fetch the noise", error) ||
-        !lk_cuda_check(cudaStreamSynchronize(stream), "finish a kernel", error))
+        !lk_cuda_wait(stream, error))
         return false;
     *noise = lk_noise_of(whitening);
     return true;
@@ -302,22 +301,16 @@ bool get_noise(void *state, lk_noise *noise, lk_error *error)
 void close_whitener(void *state)
 {
     whitener *self = static_cast<whitener *>(state);
-    cudaFree(self->details);
-    cudaFree(self->medians);
-    cudaFree(self->losses);
-    cudaFree(self->summaries);
-    cudaFree(self->current);
+    lk_cuda_free(self->details, self->medians, self->losses, self->summaries, self->current);
     free(self);
 }
 
 void *open_whitener(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                     lk_error *error)
 {
-    whitener *self = static_cast<whitener *>(calloc(1, sizeof *self));
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    whitener *self = lk_cuda_new_state<whitener>(error);
+    if (!self)
         return nullptr;
-    }
     const lk_shape windows = lk_window_grid_of(shape);
     self->queue = lk_cuda_queue_of(backend);
     self->params = params->noise;

@@ -51,9 +51,8 @@ LK_INLINE lk_window_bin lk_window_bin_of(float detail, float level)
     int32_t bits;
     memcpy(&bits, &detail, sizeof bits);
     const int size = (bits >> LK_SIZE_SHIFT) - LK_FIRST_SIZE_BIN;
-    const lk_window_bin bin = {fine / LK_LEVEL_STEPS, fine % LK_LEVEL_STEPS,
-                               LK_MAX(0, LK_MIN(size, LK_SIZE_BINS - 1))};
-    return bin;
+    return (lk_window_bin){fine / LK_LEVEL_STEPS, fine % LK_LEVEL_STEPS,
+                           LK_MAX(0, LK_MIN(size, LK_SIZE_BINS - 1))};
 }
 
 /* The statistics of the windows in one level's bin. */

@@ -36,9 +36,8 @@ LK_INLINE lk_detail_spectrum lk_detail_spectrum_of(float fine_share, float coars
     const float window_error = 2.1F; /* This is the standard error that one window would give. */
     const float fine = LK_MAX(fine_share, 1), coarse = coarse_share / fine;
     const float mixed = LK_MAX(LK_SHARE_SCALE - fine_share - coarse_share, 0) / 2 / fine;
-    const lk_detail_spectrum self = {mixed * sqrtf(mixed), coarse * sqrtf(coarse),
-                                     window_error / sqrtf(count)};
-    return self;
+    return (lk_detail_spectrum){mixed * sqrtf(mixed), coarse * sqrtf(coarse),
+                                window_error / sqrtf(count)};
 }
 
 /*

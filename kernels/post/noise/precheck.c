@@ -353,8 +353,8 @@ lk_noise_precheck lk_noise_precheck_of(const float *frame, lk_partner partner, l
     const lk_noise_precheck hidden = {.is_noise_hidden = true};
     frame_pair pair = pair_of(frame, partner.pixels, shape);
     move_partner(&pair, partner.shift);
-    if (lk_has_many_outliers(frame, (size_t)shape.rows * shape.cols) ||
-        is_noise_hidden(&pair, pair.whole) || (partner.must_match && !shares_white_detail(&pair)))
+    if (lk_has_many_outliers(frame, lk_pixel_count(shape)) || is_noise_hidden(&pair, pair.whole) ||
+        (partner.must_match && !shares_white_detail(&pair)))
         return hidden;
     const lk_brightness_parts *parts = &pair.parts;
     const lk_part_noise bright = lk_part_noise_of(parts->bright, pair.partner, parts->scale);

@@ -21,15 +21,13 @@ typedef struct lk_pixel_summary {
 
 LK_INLINE lk_pixel_summary lk_pixel_summary_empty(void)
 {
-    const lk_pixel_summary empty = {INFINITY, -INFINITY, 0, 0};
-    return empty;
+    return (lk_pixel_summary){INFINITY, -INFINITY, 0, 0};
 }
 
 LK_INLINE lk_pixel_summary lk_pixel_summary_merge(lk_pixel_summary a, lk_pixel_summary b)
 {
-    const lk_pixel_summary both = {LK_MIN(a.low, b.low), LK_MAX(a.high, b.high), a.sum + b.sum,
-                                   a.count + b.count};
-    return both;
+    return (lk_pixel_summary){LK_MIN(a.low, b.low), LK_MAX(a.high, b.high), a.sum + b.sum,
+                              a.count + b.count};
 }
 
 /*
@@ -209,6 +207,5 @@ LK_INLINE float lk_whiten_missing(lk_whitening self, const float *medians, lk_sh
 LK_INLINE lk_noise lk_noise_of(lk_whitening self)
 {
     const double unit = self.unit;
-    const lk_noise noise = {self.sigma / unit, self.slope / unit, self.base / unit};
-    return noise;
+    return (lk_noise){self.sigma / unit, self.slope / unit, self.base / unit};
 }

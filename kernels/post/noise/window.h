@@ -14,8 +14,7 @@
 /* Returns how many windows a frame has along each axis. */
 LK_INLINE lk_shape lk_window_grid_of(lk_shape frame)
 {
-    const lk_shape windows = {LK_MAX(frame.rows / 2 - 1, 0), LK_MAX(frame.cols / 2 - 1, 0)};
-    return windows;
+    return (lk_shape){LK_MAX(frame.rows / 2 - 1, 0), LK_MAX(frame.cols / 2 - 1, 0)};
 }
 
 /* A window's four details and its mean, as fractions of the frame's `lk_scale.span`. */
@@ -46,9 +45,8 @@ LK_INLINE lk_details lk_details_at(const float *corner, int pitch, lk_scale scal
         sum += (a + d) + (b + c);
     }
     const float per_span = 1 / scale.span, mixed = per_span / sqrtf(20 * 4);
-    const lk_details self = {fine * (per_span / 20), down * mixed, across * mixed,
-                             coarse * (per_span / 4), (origin - scale.low + sum / 16) * per_span};
-    return self;
+    return (lk_details){fine * (per_span / 20), down * mixed, across * mixed,
+                        coarse * (per_span / 4), (origin - scale.low + sum / 16) * per_span};
 }
 
 LK_INLINE float lk_details_energy(lk_details self)

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/perona_malik/diffusion.h"
 
 enum {
@@ -23,7 +22,6 @@ typedef struct diffuser {
     lk_diffusion diffusion;
     lk_shape shape;
     int iterations;
-    float *divergence;
     lk_fidelity_sums sums[LK_CEIL_DIV(LK_MAX_SIDE, BAND_ROWS)];
 
     /* The members below describe the current iteration. */
@@ -31,6 +29,7 @@ typedef struct diffuser {
     float *residual;
     float retention;
     bool is_last;
+    _Alignas(16) float divergence[];
 } diffuser;
 
 /* The planes have a margin all round, and a strip's first pixel at ORIGIN. */
@@ -98,8 +97,7 @@ LK_INLINE void find_fluxes(const lk_diffusion *diffusion, int radius, const stri
         fluxes[x] = lk_diffusion_damp(radius, values[x + stride] - values[x], fluxes[x]);
 }
 
-LK_INLINE void strip_divergence(const diffuser *self, int radius, lk_rect strip,
-                                strip_buffers *work)
+LK_INLINE void strip_divergence(diffuser *self, int radius, lk_rect strip, strip_buffers *work)
 {
     const lk_diffusion diffusion = self->diffusion;
     gather(self, strip, radius + 2, work->values + ORIGIN);
@@ -185,33 +183,21 @@ static bool run(void *argument, const float *noisy, float *clean, lk_error *erro
     return true;
 }
 
-static void close_diffuser(void *argument)
-{
-    diffuser *self = argument;
-    free(self->divergence);
-    free(self);
-}
-
 static void *open_diffuser(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error)
 {
-    diffuser *self = malloc(sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    if (!lk_thread_pool_reserve(lk_cpu_thread_pool(backend), sizeof(strip_buffers), error))
         return NULL;
-    }
-    *self = (diffuser){lk_cpu_thread_pool(backend),
-                       lk_cpu_simd(backend) == LK_SIMD_AVX2 ? band_divergence_avx2
-                                                            : band_divergence_baseline,
-                       lk_diffusion_of(&params->perona_malik, shape),
-                       shape,
-                       params->perona_malik.iterations,
-                       .divergence = malloc(lk_format_bytes((lk_format){shape, LK_FLOAT32}))};
-    if ((self->divergence || lk_fail_memory(error)) &&
-        lk_thread_pool_reserve(self->pool, sizeof(strip_buffers), error))
-        return self;
-    close_diffuser(self);
-    return NULL;
+    diffuser *self = lk_alloc_zeroed(sizeof *self + lk_pixel_count(shape) * sizeof(float), error);
+    if (!self)
+        return NULL;
+    self->pool = lk_cpu_thread_pool(backend);
+    self->find_divergence =
+        lk_cpu_simd(backend) == LK_SIMD_AVX2 ? band_divergence_avx2 : band_divergence_baseline;
+    self->diffusion = lk_diffusion_of(&params->perona_malik, shape);
+    self->shape = shape;
+    self->iterations = params->perona_malik.iterations;
+    return self;
 }
 
-const lk_filter_ops lk_cpu_perona_malik = {open_diffuser, close_diffuser, NULL, run};
+const lk_filter_ops lk_cpu_perona_malik = {open_diffuser, free, NULL, run};

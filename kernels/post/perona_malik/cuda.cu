@@ -303,30 +303,24 @@ bool run(void *argument, const float *noisy, float *clean, lk_error *error)
 void close_diffuser(void *argument)
 {
     diffuser *self = static_cast<diffuser *>(argument);
-    for (const planes &each : self->buffers) {
-        cudaFree(each.residual);
-        cudaFree(each.divergence);
-    }
-    cudaFree(self->all.input);
-    cudaFree(self->all.sums);
-    cudaFree(self->all.retention);
+    for (const planes &each : self->buffers)
+        lk_cuda_free(each.residual, each.divergence);
+    lk_cuda_free(self->all.input, self->all.sums, self->all.retention);
     free(self);
 }
 
 void *open_diffuser(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                     lk_error *error)
 {
-    diffuser *self = static_cast<diffuser *>(calloc(1, sizeof *self));
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    diffuser *self = lk_cuda_new_state<diffuser>(error);
+    if (!self)
         return nullptr;
-    }
     layout &all = self->all;
     self->stream = lk_cuda_queue_of(backend).stream;
     self->iterations = params->perona_malik.iterations;
     all.diffusion = lk_diffusion_of(&params->perona_malik, shape);
     all.shape = shape;
-    all.pitch = LK_ROUND_UP(shape.cols, int(LK_CUDA_ROW_ALIGNMENT / sizeof(float)));
+    all.pitch = LK_ROUND_UP(shape.cols, int(LK_DEVICE_ROW_ALIGNMENT / sizeof(float)));
 
     const size_t floats = size_t(shape.rows) * all.pitch;
     const dim3 strips = strips_of(all);

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/safeguard/safeguard.h"
 
 enum { BAND_CELLS = 16, MAX_CELLS = LK_CEIL_DIV(LK_MAX_SIDE, LK_CELL_SIDE) };
@@ -11,6 +10,7 @@ typedef struct safeguard {
     lk_thread_pool *pool;
     lk_safeguard planes;
     lk_cell_pass pass; /* This is the current pass. */
+    _Alignas(16) float maps[];
 } safeguard;
 
 /* The adjustments along one row of pixels, with the first and the last cell's twice. */
@@ -95,30 +95,19 @@ static bool apply(void *state, const float *noisy, float *clean, lk_error *error
     return true;
 }
 
-static void close_safeguard(void *state)
-{
-    safeguard *self = state;
-    free(self->planes.maps);
-    free(self);
-}
-
 static void *open_safeguard(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                             lk_error *error)
 {
     (void)params;
-    safeguard *self = malloc(sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    if (!lk_thread_pool_reserve(lk_cpu_thread_pool(backend), sizeof(adjustment_line), error))
         return NULL;
-    }
     const lk_shape grid = lk_cell_grid_of(shape);
-    float *maps = malloc(LK_CELL_MAPS * lk_format_bytes((lk_format){grid, LK_FLOAT32}));
-    *self = (safeguard){lk_cpu_thread_pool(backend), .planes = {shape, grid, .maps = maps}};
-    if ((maps || lk_fail_memory(error)) &&
-        lk_thread_pool_reserve(self->pool, sizeof(adjustment_line), error))
-        return self;
-    close_safeguard(self);
-    return NULL;
+    const size_t floats = LK_CELL_MAPS * lk_pixel_count(grid);
+    safeguard *self = lk_alloc_zeroed(sizeof *self + floats * sizeof(float), error);
+    if (self)
+        *self =
+            (safeguard){lk_cpu_thread_pool(backend), .planes = {shape, grid, .maps = self->maps}};
+    return self;
 }
 
-const lk_safeguard_ops lk_cpu_safeguard = {open_safeguard, close_safeguard, apply};
+const lk_safeguard_ops lk_cpu_safeguard = {open_safeguard, free, apply};

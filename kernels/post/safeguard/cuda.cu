@@ -60,11 +60,9 @@ void close_safeguard(void *state)
 
 void *open_safeguard(lk_backend *backend, const lk_post_params *, lk_shape shape, lk_error *error)
 {
-    safeguard *self = static_cast<safeguard *>(calloc(1, sizeof *self));
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    safeguard *self = lk_cuda_new_state<safeguard>(error);
+    if (!self)
         return nullptr;
-    }
     const lk_shape grid = lk_cell_grid_of(shape);
     self->stream = lk_cuda_queue_of(backend).stream;
     self->planes.shape = shape;

@@ -33,9 +33,7 @@ enum {
 
 LK_INLINE lk_shape lk_cell_grid_of(lk_shape plane)
 {
-    const lk_shape grid = {LK_CEIL_DIV(plane.rows, LK_CELL_SIDE),
-                           LK_CEIL_DIV(plane.cols, LK_CELL_SIDE)};
-    return grid;
+    return (lk_shape){LK_CEIL_DIV(plane.rows, LK_CELL_SIDE), LK_CEIL_DIV(plane.cols, LK_CELL_SIDE)};
 }
 
 /* The maps, which have one float for each cell, in the order in which they are computed. */
@@ -238,16 +236,14 @@ LK_INLINE lk_adjustment lk_adjustment_between(lk_adjustment before, lk_adjustmen
 {
     const float t = ((float)pixel + 0.5F) / LK_CELL_SIDE;
     const float back = (1 - t) * (1 - t) / 2, on = t * t / 2, middle = 1 - back - on;
-    const lk_adjustment mixed = {back * before.share + middle * own.share + on * after.share,
-                                 back * before.flux + middle * own.flux + on * after.flux};
-    return mixed;
+    return (lk_adjustment){back * before.share + middle * own.share + on * after.share,
+                           back * before.flux + middle * own.flux + on * after.flux};
 }
 
 LK_INLINE lk_adjustment lk_adjustment_at(const lk_safeguard *self, lk_cell cell, int y)
 {
-    const lk_adjustment adjustment = {*lk_map_at(self, LK_MAP_SHARE, cell, y, 0),
-                                      *lk_map_at(self, LK_MAP_FLUX, cell, y, 0)};
-    return adjustment;
+    return (lk_adjustment){*lk_map_at(self, LK_MAP_SHARE, cell, y, 0),
+                           *lk_map_at(self, LK_MAP_FLUX, cell, y, 0)};
 }
 
 /* Interpolates vertically to `pixel_row`, in a column of cells that is inside the grid. */

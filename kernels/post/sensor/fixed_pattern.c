@@ -73,11 +73,6 @@ typedef struct solver {
     int64_t frames;    /* It has a bit for each of those frames, and is -1 before the first row. */
 } solver;
 
-static size_t pixels_of(const lk_fixed_pattern *self)
-{
-    return (size_t)self->shape.rows * self->shape.cols;
-}
-
 static int period_of(const lk_fixed_pattern *self, int number)
 {
     return number * PERIODS / self->count;
@@ -129,13 +124,13 @@ lk_fixed_pattern *lk_fixed_pattern_new(lk_shape shape, const lk_shift *shifts, i
     *self = (lk_fixed_pattern){shape, .count = count};
     self->still_share =
         limits.still_share + limits.shift_variance / (float)variance_of(shifts, count);
-    if (!(self->aligned = calloc((2 + PERIODS) * pixels_of(self), sizeof(float)))) {
+    if (!(self->aligned = calloc((2 + PERIODS) * lk_pixel_count(self->shape), sizeof(float)))) {
         free(self);
         return NULL;
     }
-    self->aligned_weights = self->aligned + pixels_of(self);
+    self->aligned_weights = self->aligned + lk_pixel_count(self->shape);
     for (int period = 0; period < PERIODS; period++)
-        self->period_sums[period] = self->aligned + (2 + period) * pixels_of(self);
+        self->period_sums[period] = self->aligned + (2 + period) * lk_pixel_count(self->shape);
     const lk_shift origin = origin_of(shifts, count);
     for (int k = 0; k < count; k++)
         self->moves[k] = (lk_weighted_shift){.rows = (int)lround(shifts[k].rows - origin.rows),
@@ -297,7 +292,7 @@ static void find_expected(solver *self, float *expected)
  */
 static void add_still_scene_error(solver *self)
 {
-    const size_t pixels = pixels_of(self->sample);
+    const size_t pixels = lk_pixel_count(self->sample->shape);
     float *smeared = self->error_sample;
     double products = 0, squares = 0;
     find_expected(self, smeared);
@@ -326,7 +321,7 @@ static void measure_errors(solver *self)
 static void extrapolate(solver *self, float momentum)
 {
     float *pattern = self->pattern, *last = self->last_pattern;
-    const size_t pixels = pixels_of(self->sample);
+    const size_t pixels = lk_pixel_count(self->sample->shape);
 #pragma omp simd
     for (size_t i = 0; i < pixels; i++) {
         const float change = pattern[i] - last[i];
@@ -368,7 +363,7 @@ static void make_correction(lk_fixed_pattern *self, solver *solved, float black)
     const float dark = limits.dark_share * lk_lit_level(solved->scene, self->shape, base);
     float *expected = solved->error_sample;
     find_expected(solved, expected);
-    for (size_t i = 0; i < pixels_of(self); i++) {
+    for (size_t i = 0; i < lk_pixel_count(self->shape); i++) {
         const float excess = solved->pattern[i];
         const float light = is_light && expected[i] != 0 ? LK_MAX(expected[i] - base, 0) : 0;
         const float extra_gain =
@@ -384,7 +379,7 @@ static bool open_solver(solver *self, const lk_fixed_pattern *sample)
 {
     float **planes[] = {&self->scene, &self->pattern, &self->last_pattern, &self->estimate,
                         &self->error_sample};
-    const size_t pixels = pixels_of(sample), cols = sample->shape.cols;
+    const size_t pixels = lk_pixel_count(sample->shape), cols = sample->shape.cols;
     *self = (solver){sample, lk_pattern_filter_new(sample->shape), .frames = -1};
     float *next = calloc(LK_LENGTH(planes) * pixels + (3 + PERIODS) * cols, sizeof *next);
     if (!next)
@@ -404,11 +399,12 @@ bool lk_fixed_pattern_find(lk_fixed_pattern *self, float black, lk_error *error)
     solver work;
     bool ok = open_solver(&work, self);
     const bool found = ok && solve(&work);
-    lk_pattern_filter_free(work.filter);
+    free(work.filter);
     free(self->aligned);
     self->aligned = NULL;
-    if (found && (ok = (self->scales = malloc(2 * pixels_of(self) * sizeof(float))) != NULL)) {
-        self->offsets = self->scales + pixels_of(self);
+    if (found &&
+        (ok = (self->scales = malloc(2 * lk_pixel_count(self->shape) * sizeof(float))) != NULL)) {
+        self->offsets = self->scales + lk_pixel_count(self->shape);
         make_correction(self, &work, black);
     }
     free(work.scene);
@@ -417,7 +413,7 @@ bool lk_fixed_pattern_find(lk_fixed_pattern *self, float black, lk_error *error)
 
 void lk_fixed_pattern_remove(const lk_fixed_pattern *self, float *frame)
 {
-    const size_t pixels = self->scales ? pixels_of(self) : 0;
+    const size_t pixels = self->scales ? lk_pixel_count(self->shape) : 0;
 #pragma omp simd
     for (size_t i = 0; i < pixels; i++)
         frame[i] = frame[i] * self->scales[i] + self->offsets[i];

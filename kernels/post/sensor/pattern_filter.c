@@ -51,14 +51,12 @@ struct lk_pattern_filter {
     float *pixel_variances;
     float *variances;                  /* These are indexed by component, and then by cell. */
     float *precisions, *powers, *pool; /* These are the current component's, by cell. */
-    float *lines;                      /* It holds two rows, padded to whole cells. */
+    float lines[2 * LK_MAX_SIDE];      /* It holds two rows, padded to whole cells. */
     lk_box_scratch scratch;
+    double box_sums[LK_MAX_SIDE];
+    float box_line[LK_MAX_SIDE + LINE_PIXELS];
+    _Alignas(16) float planes[]; /* It holds everything that is indexed by pixel or cell. */
 };
-
-static size_t area_of(lk_shape shape)
-{
-    return (size_t)shape.rows * shape.cols;
-}
 
 static size_t line_length(const lk_pattern_filter *self)
 {
@@ -67,45 +65,32 @@ static size_t line_length(const lk_pattern_filter *self)
 
 lk_pattern_filter *lk_pattern_filter_new(lk_shape shape)
 {
-    lk_pattern_filter *self = malloc(sizeof *self);
+    const lk_shape grid = {LK_CEIL_DIV(shape.rows, CELL_PIXELS),
+                           LK_CEIL_DIV(shape.cols, CELL_PIXELS)};
+    const size_t pixels = lk_pixel_count(shape), cells = lk_pixel_count(grid);
+    lk_pattern_filter *self =
+        calloc(1, sizeof *self + (2 * pixels + (COMPONENTS + 3) * cells) * sizeof(float));
     if (!self)
         return NULL;
-    *self = (lk_pattern_filter){shape, .grid = {LK_CEIL_DIV(shape.rows, CELL_PIXELS),
-                                                LK_CEIL_DIV(shape.cols, CELL_PIXELS)}};
-    const size_t cells = area_of(self->grid);
-    self->part = calloc(2 * area_of(shape) + (COMPONENTS + 3) * cells + 2 * line_length(self),
-                        sizeof(float));
-    self->scratch = (lk_box_scratch){calloc(shape.cols, sizeof(double)),
-                                     calloc(shape.cols + LINE_PIXELS, sizeof(float))};
-    if (!self->part || !self->scratch.sums || !self->scratch.line) {
-        lk_pattern_filter_free(self);
-        return NULL;
-    }
-    self->pixel_variances = self->part + area_of(shape);
-    self->variances = self->pixel_variances + area_of(shape);
+
+    self->shape = shape;
+    self->grid = grid;
+    self->scratch = (lk_box_scratch){self->box_sums, self->box_line};
+    self->part = self->planes;
+    self->pixel_variances = self->part + pixels;
+    self->variances = self->pixel_variances + pixels;
     self->precisions = self->variances + COMPONENTS * cells;
     self->powers = self->precisions + cells;
     self->pool = self->powers + cells;
-    self->lines = self->pool + cells;
     return self;
-}
-
-void lk_pattern_filter_free(lk_pattern_filter *self)
-{
-    if (!self)
-        return;
-    free(self->part);
-    free(self->scratch.sums);
-    free(self->scratch.line);
-    free(self);
 }
 
 /* Writes a component of `plane` to `part`. A dense component is also removed from `plane`. */
 static void extract_component(lk_pattern_filter *self, const component *kind, float *plane)
 {
     float *part = self->part;
-    const size_t pixels = area_of(self->shape);
-    if (area_of(kind->box) == 1)
+    const size_t pixels = lk_pixel_count(self->shape);
+    if (lk_pixel_count(kind->box) == 1)
         memcpy(part, plane, pixels * sizeof *part);
     else
         lk_box_mean(part, plane, self->shape, kind->box, self->scratch);
@@ -157,13 +142,13 @@ static void add_squares(lk_pattern_filter *self, float *cells, const float *scal
 
 void lk_pattern_filter_clear_errors(lk_pattern_filter *self)
 {
-    memset(self->pixel_variances, 0, area_of(self->shape) * sizeof *self->pixel_variances);
-    memset(self->variances, 0, COMPONENTS * area_of(self->grid) * sizeof *self->variances);
+    memset(self->pixel_variances, 0, lk_pixel_count(self->shape) * sizeof *self->pixel_variances);
+    memset(self->variances, 0, COMPONENTS * lk_pixel_count(self->grid) * sizeof *self->variances);
 }
 
 void lk_pattern_filter_add_error(lk_pattern_filter *self, float *error_sample)
 {
-    const size_t pixels = area_of(self->shape), cells = area_of(self->grid);
+    const size_t pixels = lk_pixel_count(self->shape), cells = lk_pixel_count(self->grid);
 #pragma omp simd
     for (size_t i = 0; i < pixels; i++)
         self->pixel_variances[i] += error_sample[i] * error_sample[i];
@@ -185,7 +170,7 @@ static void pool_cells(lk_pattern_filter *self, const float *cells, int side)
 static void measure_power(lk_pattern_filter *self, const component *kind, const float *variances)
 {
     pool_cells(self, variances, limits.variance_cells);
-    for (size_t i = 0; i < area_of(self->grid); i++) {
+    for (size_t i = 0; i < lk_pixel_count(self->grid); i++) {
         const float precision = 1 / LK_MAX(variances[i], self->pool[i]);
         self->precisions[i] = lk_is_finite(precision) ? precision : 0;
         self->powers[i] = 0;
@@ -205,7 +190,7 @@ static void keep_component(lk_pattern_filter *self, const component *kind, float
                            float *kept)
 {
     const int cols = self->shape.cols;
-    const float min_power = kind->min_power, box_pixels = (float)area_of(kind->box);
+    const float min_power = kind->min_power, box_pixels = (float)lk_pixel_count(kind->box);
     float *precisions = self->lines, *means = precisions + line_length(self);
     const float *part = self->part;
     for (int y = 0; y < self->shape.rows; y++, part += cols, estimate += cols, kept += cols) {
@@ -233,11 +218,11 @@ static void keep_component(lk_pattern_filter *self, const component *kind, float
 
 bool lk_pattern_filter_apply(lk_pattern_filter *self, float *estimate, float *kept)
 {
-    const size_t pixels = area_of(self->shape);
+    const size_t pixels = lk_pixel_count(self->shape);
     memset(kept, 0, pixels * sizeof *kept);
     for (int k = 0; k < COMPONENTS; k++) {
         extract_component(self, &components[k], estimate);
-        measure_power(self, &components[k], self->variances + k * area_of(self->grid));
+        measure_power(self, &components[k], self->variances + k * lk_pixel_count(self->grid));
         keep_component(self, &components[k], estimate, kept);
     }
     bool any = false;

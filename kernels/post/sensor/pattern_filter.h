@@ -9,10 +9,8 @@
 
 typedef struct lk_pattern_filter lk_pattern_filter;
 
-/* Returns NULL if out of memory. */
+/* The caller frees the filter with `free`. Returns NULL if out of memory. */
 lk_pattern_filter *lk_pattern_filter_new(lk_shape shape);
-/* `self` may be NULL. */
-void lk_pattern_filter_free(lk_pattern_filter *self);
 
 void lk_pattern_filter_clear_errors(lk_pattern_filter *self);
 /* Adds the variance of `error_sample`, a realisation of the estimate's error, and overwrites it. */

@@ -5,7 +5,7 @@
 
 float *lk_missing_plane_new(lk_shape shape)
 {
-    const size_t pixels = (size_t)shape.rows * shape.cols;
+    const size_t pixels = lk_pixel_count(shape);
     float *plane = malloc(pixels * sizeof *plane);
     for (size_t i = 0; plane && i < pixels; i++)
         plane[i] = NAN;
@@ -14,7 +14,7 @@ float *lk_missing_plane_new(lk_shape shape)
 
 void lk_fill_missing(float *plane, const float *fill, lk_shape shape)
 {
-    for (size_t i = 0; fill && i < (size_t)shape.rows * shape.cols; i++)
+    for (size_t i = 0; fill && i < lk_pixel_count(shape); i++)
         if (!lk_is_finite(plane[i]))
             plane[i] = fill[i];
 }
@@ -46,7 +46,7 @@ void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape,
 float lk_lit_level(const float *plane, lk_shape shape, float black)
 {
     double squares = 0, cubes = 0;
-    for (size_t i = 0; i < (size_t)shape.rows * shape.cols; i++) {
+    for (size_t i = 0; i < lk_pixel_count(shape); i++) {
         const double light = lk_is_finite(plane[i]) ? LK_MAX(plane[i] - black, 0) : 0;
         squares += light * light;
         cubes += light * light * light;

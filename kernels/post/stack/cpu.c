@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/thread_pool.h"
 #include "kernels/post/stack/lanczos.h"
 
 enum {
@@ -25,16 +24,13 @@ typedef struct stacker {
     const float *frame;
     lk_lanczos down, across;
     lk_brightness brightness;
+
+    _Alignas(16) double planes[]; /* It holds `sums` and `gains`. */
 } stacker;
 
 typedef struct strip_buffers {
     float line[STRIP_COLS + MARGIN], shifted[BAND_ROWS + MARGIN][STRIP_COLS];
 } strip_buffers;
-
-static size_t area_of(lk_shape shape)
-{
-    return (size_t)shape.rows * shape.cols;
-}
 
 /* Copies pixels of a row of the frame. Those beyond its edges are missing. */
 LK_INLINE void read_line(const stacker *self, int row, int col, int count, float *line)
@@ -82,8 +78,8 @@ static bool begin(void *argument, lk_error *error)
 {
     (void)error;
     stacker *self = argument;
-    memset(self->sums, 0, area_of(self->shape) * sizeof *self->sums);
-    memset(self->gains, 0, area_of(self->shape) * sizeof *self->gains);
+    memset(self->sums, 0, lk_pixel_count(self->shape) * sizeof *self->sums);
+    memset(self->gains, 0, lk_pixel_count(self->shape) * sizeof *self->gains);
     return true;
 }
 
@@ -105,36 +101,27 @@ static bool finish(void *argument, lk_brightness brightness, float *mean, lk_err
 {
     (void)error;
     const stacker *self = argument;
-    for (size_t i = 0; i < area_of(self->shape); i++)
+    for (size_t i = 0; i < lk_pixel_count(self->shape); i++)
         mean[i] = lk_stack_mean(self->sums[i], self->gains[i], brightness);
     return true;
-}
-
-static void close_stacker(void *argument)
-{
-    stacker *self = argument;
-    free(self->sums);
-    free(self->gains);
-    free(self);
 }
 
 static void *open_stacker(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                           lk_error *error)
 {
     (void)params;
-    stacker *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!lk_thread_pool_reserve(lk_cpu_thread_pool(backend), sizeof(strip_buffers), error))
+        return NULL;
+    const size_t pixels = lk_pixel_count(shape);
+    stacker *self = lk_alloc_zeroed(sizeof *self + 2 * pixels * sizeof(double), error);
     if (!self)
         return NULL;
     self->pool = lk_cpu_thread_pool(backend);
     self->add_band = lk_cpu_simd(backend) == LK_SIMD_AVX2 ? shift_band_avx2 : shift_band_baseline;
     self->shape = shape;
-    self->sums = calloc(area_of(shape), sizeof *self->sums);
-    self->gains = calloc(area_of(shape), sizeof *self->gains);
-    if (((self->sums && self->gains) || lk_fail_memory(error)) &&
-        lk_thread_pool_reserve(self->pool, sizeof(strip_buffers), error))
-        return self;
-    close_stacker(self);
-    return NULL;
+    self->sums = self->planes;
+    self->gains = self->planes + pixels;
+    return self;
 }
 
-const lk_stacker_ops lk_cpu_stacker = {open_stacker, close_stacker, begin, add, finish};
+const lk_stacker_ops lk_cpu_stacker = {open_stacker, free, begin, add, finish};

@@ -19,11 +19,6 @@ struct stacker {
     double *sums, *gains; /* Both are in device memory. */
 };
 
-int area_of(lk_shape shape)
-{
-    return shape.rows * shape.cols;
-}
-
 __global__ void __launch_bounds__(LK_BLOCK_THREADS)
     shift_and_add(const float *__restrict__ frame, lk_shape shape, lk_lanczos down,
                   lk_lanczos across, lk_brightness brightness, double *__restrict__ sums,
@@ -64,7 +59,7 @@ __global__ void take_mean(const double *sums, const double *gains, int cols,
 bool begin(void *argument, lk_error *error)
 {
     const stacker &self = *static_cast<stacker *>(argument);
-    const size_t bytes = area_of(self.shape) * sizeof(double);
+    const size_t bytes = lk_pixel_count(self.shape) * sizeof(double);
     const char *const what = "begin a stack";
     return lk_cuda_check(cudaMemsetAsync(self.sums, 0, bytes, self.stream), what, error) &&
            lk_cuda_check(cudaMemsetAsync(self.gains, 0, bytes, self.stream), what, error);
@@ -94,22 +89,19 @@ bool finish(void *argument, lk_brightness brightness, float *mean, lk_error *err
 void close_stacker(void *argument)
 {
     stacker *self = static_cast<stacker *>(argument);
-    cudaFree(self->sums);
-    cudaFree(self->gains);
+    lk_cuda_free(self->sums, self->gains);
     free(self);
 }
 
 void *open_stacker(lk_backend *backend, const lk_post_params *, lk_shape shape, lk_error *error)
 {
-    stacker *self = static_cast<stacker *>(calloc(1, sizeof *self));
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    stacker *self = lk_cuda_new_state<stacker>(error);
+    if (!self)
         return nullptr;
-    }
     self->stream = lk_cuda_queue_of(backend).stream;
     self->shape = shape;
-    if (lk_cuda_alloc(&self->sums, area_of(shape), error) &&
-        lk_cuda_alloc(&self->gains, area_of(shape), error))
+    if (lk_cuda_alloc(&self->sums, lk_pixel_count(shape), error) &&
+        lk_cuda_alloc(&self->gains, lk_pixel_count(shape), error))
         return self;
     close_stacker(self);
     return nullptr;

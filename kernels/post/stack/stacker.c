@@ -15,11 +15,9 @@ struct lk_stacker {
 lk_stacker *lk_stacker_new(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error)
 {
-    lk_stacker *self = malloc(sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    lk_stacker *self = lk_alloc_zeroed(sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     *self = (lk_stacker){backend, backend->ops->post->stacker,
                          .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
     if ((self->plane = backend->ops->alloc(backend, self->bytes, error)) &&

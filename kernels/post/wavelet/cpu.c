@@ -9,48 +9,30 @@
 #include "kernels/post/wavelet/cpu_strip.h"
 #include "kernels/post/wavelet/shrink.h"
 
+/* A band has about half of its image's rows, or fewer rows than the filter has taps. */
+enum { MAX_STRIPS = LK_MAX_SIDE / LK_WAVELET_STRIP_ROWS };
+
 typedef struct wavelet {
     lk_thread_pool *pool;
     lk_simd simd;
     lk_wavelet_plan plan;
-    float *pyramid;
-    double (*energies)[LK_BANDS]; /* There is one set for each strip. */
+    double energies[MAX_STRIPS][LK_BANDS];
     float thresholds[LK_WAVELET_MAX_LEVELS][LK_BANDS];
+    _Alignas(16) float pyramid[];
 } wavelet;
-
-static void close_wavelet(void *state)
-{
-    wavelet *self = state;
-    free(self->energies);
-    free(self->pyramid);
-    free(self);
-}
-
-static bool allocate(wavelet *self, lk_error *error)
-{
-    const lk_wavelet_plan *plan = &self->plan;
-    self->pyramid = malloc(lk_wavelet_pyramid_floats(plan) * sizeof *self->pyramid);
-    self->energies =
-        calloc(lk_wavelet_strips(lk_wavelet_largest_band(plan)), sizeof *self->energies);
-    if (!self->pyramid || !self->energies)
-        return lk_fail_memory(error);
-    return lk_thread_pool_reserve(self->pool, lk_wavelet_scratch_bytes(plan), error);
-}
 
 static void *open_wavelet(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                           lk_error *error)
 {
-    wavelet *self = malloc(sizeof *self);
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    const lk_wavelet_plan plan = lk_wavelet_plan_of(&params->wavelet, shape);
+    if (!lk_thread_pool_reserve(lk_cpu_thread_pool(backend), lk_wavelet_scratch_bytes(&plan),
+                                error))
         return NULL;
-    }
-    *self = (wavelet){lk_cpu_thread_pool(backend), lk_cpu_simd(backend),
-                      .plan = lk_wavelet_plan_of(&params->wavelet, shape)};
-    if (allocate(self, error))
-        return self;
-    close_wavelet(self);
-    return NULL;
+    wavelet *self =
+        lk_alloc_zeroed(sizeof *self + lk_wavelet_pyramid_floats(&plan) * sizeof(float), error);
+    if (self)
+        *self = (wavelet){lk_cpu_thread_pool(backend), lk_cpu_simd(backend), .plan = plan};
+    return self;
 }
 
 /* Analyses level `number`, and chooses its thresholds. */
@@ -102,4 +84,4 @@ static bool run(void *state, const float *noisy, float *clean, lk_error *error)
     return true;
 }
 
-const lk_filter_ops lk_cpu_wavelet = {.open = open_wavelet, .close = close_wavelet, .run = run};
+const lk_filter_ops lk_cpu_wavelet = {.open = open_wavelet, .close = free, .run = run};

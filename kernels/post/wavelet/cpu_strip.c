@@ -250,27 +250,10 @@ LK_INLINE void synthesise_strip(const lk_wavelet_synthesis *job, int strip, floa
     }
 }
 
-static void analyse_baseline(void *job, int strip, void *scratch)
-{
-    analyse_strip(job, strip, scratch);
-}
+LK_SIMD_LOOP_BODIES(analyse_strip)
+LK_SIMD_LOOP_BODIES(synthesise_strip)
 
-LK_TARGET_AVX2
-static void analyse_avx2(void *job, int strip, void *scratch)
-{
-    analyse_strip(job, strip, scratch);
-}
-
-static void synthesise_baseline(void *job, int strip, void *scratch)
-{
-    synthesise_strip(job, strip, scratch);
-}
-
-LK_TARGET_AVX2
-static void synthesise_avx2(void *job, int strip, void *scratch)
-{
-    synthesise_strip(job, strip, scratch);
-}
-
-lk_loop_body *const lk_wavelet_analyse[LK_SIMD_LEVELS] = {analyse_baseline, analyse_avx2};
-lk_loop_body *const lk_wavelet_synthesise[LK_SIMD_LEVELS] = {synthesise_baseline, synthesise_avx2};
+lk_loop_body *const lk_wavelet_analyse[LK_SIMD_LEVELS] = {analyse_strip_baseline,
+                                                          analyse_strip_avx2};
+lk_loop_body *const lk_wavelet_synthesise[LK_SIMD_LEVELS] = {synthesise_strip_baseline,
+                                                             synthesise_strip_avx2};

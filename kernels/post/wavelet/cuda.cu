@@ -3,7 +3,7 @@
  * shrunk as the synthesis loads them. At the finest level a block takes the batch's shifts in turn,
  * so that their mean is written once.
  */
-#include <new>
+#include <stdlib.h>
 
 #include "kernels/cuda/kernel_api.cuh"
 #include "kernels/cuda/median.cuh"
@@ -293,12 +293,8 @@ bool run(void *state, const float *noisy, float *clean, lk_error *error)
 void close_wavelet(void *state)
 {
     wavelet *self = static_cast<wavelet *>(state);
-    cudaFree(self->median);
-    cudaFree(self->thresholds);
-    cudaFree(self->energies);
-    cudaFree(self->shrunk);
-    cudaFree(self->pyramids);
-    delete self;
+    lk_cuda_free(self->median, self->thresholds, self->energies, self->shrunk, self->pyramids);
+    free(self);
 }
 
 bool allocate(wavelet *self, lk_error *error)
@@ -318,11 +314,9 @@ bool allocate(wavelet *self, lk_error *error)
 void *open_wavelet(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                    lk_error *error)
 {
-    wavelet *self = new (std::nothrow) wavelet{};
-    if (!self) {
-        lk_error_set(error, "out of memory");
+    wavelet *self = lk_cuda_new_state<wavelet>(error);
+    if (!self)
         return nullptr;
-    }
     self->queue = lk_cuda_queue_of(backend);
     self->plan = lk_wavelet_plan_of(&params->wavelet, shape);
     if (allocate(self, error))
