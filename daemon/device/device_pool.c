@@ -141,7 +141,9 @@ lk_device_pool *lk_device_pool_new(lk_backend *backend, lk_worker *worker, int t
     *self = (lk_device_pool){backend, worker, {.ms = timeout_ms}, .max_bytes = max_bytes};
     for (int i = 0; i < MAX_BLOCKS; i++) {
         if (!(self->blocks[i] = calloc(1, sizeof(lk_device_frames)))) {
-            lk_device_pool_free(self);
+            while (i-- > 0)
+                free(self->blocks[i]);
+            free(self);
             return NULL;
         }
         self->blocks[i]->references = 1;
@@ -153,7 +155,7 @@ void lk_device_pool_free(lk_device_pool *self)
 {
     if (!self || !lk_worker_is_free(self->worker, &(lk_error){""}))
         return;
-    for (int i = 0; i < MAX_BLOCKS && self->blocks[i]; i++) {
+    for (int i = 0; i < MAX_BLOCKS; i++) {
         self->blocks[i]->is_valid = false;
         free_memory(self, self->blocks[i]);
         lk_device_frames_release(self->blocks[i]);

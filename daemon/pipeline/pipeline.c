@@ -90,24 +90,31 @@ static size_t block_bytes(lk_pipeline *self, const lk_burst *burst)
                        LK_ARENA_ALIGNMENT);
 }
 
-/* Reuses the memory of a released burst, unless somebody else still has a reference to it. */
-static void recycle(lk_pipeline *self, lk_burst *burst)
+/* Stops counting a released burst's memory. Returns false if it is gone, or still referred to. */
+static bool reclaim(lk_pipeline *self, const lk_burst *burst)
 {
     if (!burst->pixels || burst->references > 1)
-        return;
+        return false;
     self->retained_bytes -= block_bytes(self, burst);
     self->cards_bytes -= burst->cards_bytes;
-    if (burst == self->superseded) {
-        /* The new burst takes over the block, in which its repeated frames lie already. */
-        const lk_frame like = lk_burst_get(burst, 0);
-        lk_pipeline_open_in(self, burst->pixels, &like, burst->count);
-    } else {
-        lk_memory_budget_release(&self->memory, burst->pixels);
-    }
+    return true;
+}
+
+static void drop_frames(lk_burst *burst)
+{
     lk_burst_drop_texts(burst);
     lk_device_frames_release(burst->device_frames);
     burst->device_frames = NULL;
     burst->pixels = NULL;
+}
+
+/* Frees the memory of a released burst that is not the `superseded` one, if nobody needs it. */
+static void recycle(lk_pipeline *self, lk_burst *burst)
+{
+    if (!reclaim(self, burst))
+        return;
+    lk_memory_budget_release(&self->memory, burst->pixels);
+    drop_frames(burst);
 }
 
 static void recycle_released(lk_pipeline *self)
@@ -115,7 +122,14 @@ static void recycle_released(lk_pipeline *self)
     int newer = self->released.count;
     for (lk_burst *burst = self->released.first, *next; burst; burst = next) {
         next = burst->next;
-        recycle(self, burst);
+        if (burst != self->superseded) {
+            recycle(self, burst);
+        } else if (reclaim(self, burst)) {
+            /* The new burst takes over the block, in which its repeated frames lie already. */
+            const lk_frame like = lk_burst_get(burst, 0);
+            lk_pipeline_open_in(self, burst->pixels, &like, burst->count);
+            drop_frames(burst);
+        }
         if (--newer >= MAX_RELEASED_BURSTS && !burst->pixels) {
             lk_burst_list_remove(&self->released, burst);
             lk_burst_unref(burst);

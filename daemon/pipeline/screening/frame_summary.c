@@ -3,7 +3,7 @@
 #include "kernels/cpu/simd.h"
 
 static const struct {
-    int min_cells;    /* With fewer cells that have a level, a frame's levels mean nothing. */
+    float min_cells;  /* With fewer cells that have a level, a frame's levels mean nothing. */
     float lit_sigmas; /* A cell is lit if it exceeds `mean` by this many times a cell's noise. */
     /*
      * A frame has contrast if `bright_mean` exceeds `dark_mean` by this many times a cell's noise.
