@@ -1,5 +1,6 @@
 #include "daemon/service/paused_bursts.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 #include "daemon/archive/spool.h"
@@ -100,9 +101,14 @@ typedef struct spool_reading {
     lk_spool_cursor *cursor;
 } spool_reading;
 
+/* The frame may have to wait while a post-stage copies from the previous spool's burst. */
 static bool offer_frame(void *pipeline, const lk_frame *frame, lk_error *error)
 {
-    return lk_pipeline_offer(pipeline, frame, lk_clock_ns(), error) == LK_ACCEPTED;
+    lk_offer_result result;
+    while ((result = lk_pipeline_offer(pipeline, frame, lk_clock_ns(), error)) == LK_WAIT &&
+           lk_pipeline_get_stats(pipeline).closed_bursts == 0)
+        poll(NULL, 0, lk_clock_ms_until(lk_pipeline_tick(pipeline, lk_clock_ns())));
+    return result == LK_ACCEPTED;
 }
 
 static bool read_next_spool(void *context, lk_error *error)

@@ -24,3 +24,8 @@ foreach name : scenarios
        suite: name in single_threaded ? ['scenario', 'single_threaded'] : 'scenario',
        timeout: 120, env: test_support_env)
 endforeach
+
+test('service/spool_recovery',
+     executable('service_spool_recovery', 'service/spool_recovery.c',
+                files('../../daemon/service/paused_bursts.c'), dependencies: test_support),
+     suite: 'scenario', timeout: 120, env: test_support_env)
