@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* One burst is received, one stored and one post-processed. The fourth allows interleaving. */
+/* One burst is being received and one stored. The other two allow interleaving. */
 enum { MAX_BLOCKS = 4 };
 
 /* Shares of the GPU's total memory. An 8 GB card then holds one burst of 100 x 2560 x 2160. */

@@ -90,7 +90,7 @@ static lk_burst *choose_burst_to_evict(const lk_pipeline *self)
 static lk_offer_result handle_full_memory(lk_pipeline *self, const lk_frame *frame,
                                           lk_error *reason)
 {
-    if (self->stats.closed_bursts > 0 || self->retained_bytes > 0)
+    if (self->stats.closed_bursts > 0 || self->memory.retained_bytes > 0)
         return LK_WAIT;
     for (lk_burst *burst = self->open.first; burst; burst = burst->next) {
         if (burst->paused) {

@@ -263,8 +263,9 @@ static void update_post_bytes(lk_memory_budget *self, const lk_burst_cost *cost)
 /*
  * Pinned pages are resident whether a burst uses them or not. So an empty arena shrinks to what
  * this burst's other needs leave of the budget. It grows again only to fit a first or second burst.
+ * Returns false if the arena needs resizing, but is not empty.
  */
-static void resize_pinned_arena(lk_memory_budget *self, const lk_burst_cost *cost)
+static bool resize_pinned_arena(lk_memory_budget *self, const lk_burst_cost *cost)
 {
     lk_arena *arena = &self->arena;
     const size_t block = LK_ROUND_UP(cost->pixel_bytes, LK_ARENA_ALIGNMENT);
@@ -274,7 +275,9 @@ static void resize_pinned_arena(lk_memory_budget *self, const lk_burst_cost *cos
     const size_t wanted = arena->mapped_bytes - LK_MIN(cut, arena->mapped_bytes - block);
     const bool gains_a_burst = arena->bytes / block < LK_MIN(wanted / block, 2);
     if (self->is_pinned && arena->bytes <= wanted && !gains_a_burst)
-        return;
+        return true;
+    if (self->count > 0)
+        return false;
     if (wanted > arena->bytes)
         free_kept(self);
     /* Memory that is not pinned is only slower to upload, and the next burst tries again. */
@@ -282,14 +285,17 @@ static void resize_pinned_arena(lk_memory_budget *self, const lk_burst_cost *cos
     self->is_pinned = lk_ranker_pin(self->ranker, arena->memory, wanted, &(lk_error){""});
     if (self->is_pinned)
         lk_arena_drop_pages(arena, wanted, arena->mapped_bytes);
+    return true;
 }
 
 void *lk_memory_budget_reserve(lk_memory_budget *self, const lk_burst_cost *cost)
 {
     if (self->limit.bytes)
         update_post_bytes(self, cost);
-    if (self->limit.bytes && self->has_gpu && self->count == 0)
-        resize_pinned_arena(self, cost);
+    /* Cached bursts must not prevent resizing. Failing here makes the owner evict them. */
+    const bool is_idle = self->arena.used_bytes == self->retained_bytes;
+    if (self->limit.bytes && self->has_gpu && is_idle && !resize_pinned_arena(self, cost))
+        return NULL;
     const lk_burst_cost sum = add_reservations(self, *cost);
     const bool is_only_one_scored = sum.scoring_bytes == cost->scoring_bytes;
     const bool has_room = self->count == 0 || is_within_limit(self, sum) ||

@@ -59,6 +59,8 @@ typedef struct lk_memory_budget {
     bool has_gpu;
     bool is_pinned; /* exactly the arena's usable `bytes` are pinned */
     int peers;      /* the socket's connections; the owner keeps this up to date */
+    /* The part of the arena that released bursts still occupy. The owner keeps this up to date. */
+    size_t retained_bytes;
 
     int count;
     struct lk_reservation {

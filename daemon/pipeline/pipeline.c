@@ -95,7 +95,7 @@ static bool reclaim(lk_pipeline *self, const lk_burst *burst)
 {
     if (!burst->pixels || burst->references > 1)
         return false;
-    self->retained_bytes -= block_bytes(self, burst);
+    self->memory.retained_bytes -= block_bytes(self, burst);
     self->cards_bytes -= burst->cards_bytes;
     return true;
 }
@@ -103,8 +103,6 @@ static bool reclaim(lk_pipeline *self, const lk_burst *burst)
 static void drop_frames(lk_burst *burst)
 {
     lk_burst_drop_texts(burst);
-    lk_device_frames_release(burst->device_frames);
-    burst->device_frames = NULL;
     burst->pixels = NULL;
 }
 
@@ -359,7 +357,7 @@ int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
     self->now_ns = now_ns;
     /* A waiting frame must be offered again soon, since recycling may free the memory for it. */
     const int64_t retry_ns =
-        self->retained_bytes ? now_ns + RETAINED_POLL_MS * LK_NS_PER_MS : INT64_MAX;
+        self->memory.retained_bytes ? now_ns + RETAINED_POLL_MS * LK_NS_PER_MS : INT64_MAX;
     recycle_released(self);
     const int64_t open_ns = self->waiting ? retry_ns : expire(self, &self->open, time_out);
     /* These time-outs run even while a frame waits for memory, since these bursts hold it. */
@@ -440,7 +438,9 @@ int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst)
 void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
 {
     self->stats.closed_bursts--;
-    self->retained_bytes += block_bytes(self, burst);
+    lk_device_frames_release(burst->device_frames); /* The post-stages do not read it. */
+    burst->device_frames = NULL;
+    self->memory.retained_bytes += block_bytes(self, burst);
     lk_burst_list_append(&self->released, burst);
     if (burst == self->superseded) { /* a frame is waiting for its block */
         burst->evicted = true;
@@ -454,7 +454,7 @@ lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
     lk_pipeline_stats stats = self->stats;
     stats.clashes = self->senders.clashes;
     stats.open_bursts = self->open.count;
-    stats.used_bytes = self->memory.arena.used_bytes - self->retained_bytes;
+    stats.used_bytes = self->memory.arena.used_bytes - self->memory.retained_bytes;
     stats.shortage = &self->shortage;
     stats.fault = lk_ranker_gpu_error(self->ranker);
     return stats;

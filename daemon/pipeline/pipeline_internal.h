@@ -16,7 +16,6 @@ struct lk_pipeline {
     /* Bursts that others still refer to, and the latest few, to recognise stray copies. */
     lk_burst_list released;
     lk_burst_cache *cache;
-    size_t retained_bytes; /* of the arena, that released bursts still occupy */
     lk_timed_out_bursts timed_out;
     lk_sender_streams senders;
     lk_leader_choices leader_choices;

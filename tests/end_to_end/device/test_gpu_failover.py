@@ -203,6 +203,16 @@ def test_a_second_measurement_uses_the_frames_in_the_device_pool(gpu, harness):
         assert column(event, name) == column(expected, name)
 
 
+def test_bursts_that_wait_for_the_post_stages_leave_the_device_pool_free(gpu, harness):
+    frames = simulate(harness, "--size 190 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
+    paused = {"root": harness.folder / "out", "min_free_mib": 10**9}
+    gpu.start(metric="clarity", post=["stack"], output=paused)
+    for _ in range(4):  # as many as the pool has blocks
+        gpu.sender.store(FRAMES)
+    _, calls = gpu.count_calls(frames)
+    assert calls["upload"] == len(frames)
+
+
 def test_a_burst_too_large_for_the_device_pool_is_ranked_on_the_gpu_all_the_same(gpu, harness):
     """The stand-in GPU has 16 MiB, of which the pool may take a quarter."""
     frames = simulate(harness, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("float64")

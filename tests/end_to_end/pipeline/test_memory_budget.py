@@ -84,6 +84,17 @@ def test_a_gpu_pins_only_what_the_rest_leaves(start, faulty_gpu):
     assert daemon.growth_mib() < BASE_MIB
 
 
+def test_a_burst_that_waits_for_the_post_stages_keeps_no_memory_pinned(start, faulty_gpu, tmp_path):
+    paused = {"root": tmp_path / "out", "min_free_mib": 10**9}
+    settings = {"backend": "cuda", "memory_mib": 128, "timeout_ms": 50, "post": ["stack"]}
+    daemon = start(env=faulty_gpu[1], output=paused, **settings)
+    sender = daemon.sender()
+    assert sender.store(make_burst(1, (32, 32)))["counts"]["good"] == 1
+    sender.send_frame(make_burst(1, (136, 136))[0], burst="spectra", index=0, count=900)
+    assert sender.reply("stored")["counts"]["good"] == 1
+    assert daemon.growth_mib() < BASE_MIB
+
+
 def test_the_memory_that_the_alarm_asks_for_holds_the_post_stages_too(start):
     frames, post = np.tile(make_burst(2, (256, 256)), (1, 4, 4)), ["stack", "wavelet"]
     daemon = start(memory_mib=32, metric="gradient", keep=1)
