@@ -63,7 +63,7 @@ static bool read_frame(const lk_burst_loader *self, const lk_manifest_frame *fra
                     (copy_cached_pixels(self, frame) ||
                      lk_worker_run(self->worker, read_pixels, &task, (lk_deadline){0}, error));
     if (ok)
-        burst->raster.row_order = lk_fits_raster(task.reader).row_order;
+        burst->raster.row_order = lk_fits_images(task.reader)->raster.row_order;
     lk_fits_close(task.reader);
     return ok;
 }

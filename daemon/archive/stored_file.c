@@ -11,14 +11,16 @@
 bool lk_stored_file_check(const lk_fits_reader *reader, lk_format format, int64_t plane,
                           lk_error *error)
 {
-    const int64_t frames = lk_fits_frame_count(reader);
-    if (!lk_format_equal(lk_fits_format(reader), format) || (plane == LK_NO_PLANE && frames != 1))
+    const int64_t frames = lk_fits_images(reader)->frame_count;
+    if (!lk_format_equal(lk_fits_images(reader)->format, format) ||
+        (plane == LK_NO_PLANE && frames != 1))
         return lk_fail(error, "its shape or type is not the manifest's");
     if (plane == LK_NO_PLANE)
         return true;
     if (plane < 0 || plane >= frames)
         return lk_fail(error, "it has no plane %" PRId64, plane);
-    return lk_fits_has_tables(reader) || lk_fail(error, "its tables are missing or cut short");
+    return lk_fits_images(reader)->has_tables ||
+           lk_fail(error, "its tables are missing or cut short");
 }
 
 bool lk_stored_file_read(lk_fits_reader *reader, const lk_manifest_frame *entry, void *pixels,

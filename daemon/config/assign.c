@@ -1,14 +1,12 @@
 /*
- * Gives one setting its value, which comes from the file, the setting's default, `--set` or the
- * control socket, and suggests the right name for an unknown one. settings.h and table.h declare
- * these functions.
+ * Sets settings by name, for their defaults, `--set` and the control socket, and suggests the right
+ * name for an unknown one. settings.h and table.h declare these functions.
  */
 #include <ctype.h>
-#include <stdlib.h>
 #include <strings.h>
 
-#include "daemon/config/syntax.h"
 #include "daemon/config/table.h"
+#include "daemon/util/text.h"
 
 /* Returns the Levenshtein distance, ignoring case. `known` fits in `LK_SETTING_NAME_SIZE`. */
 static int edit_distance(const char *typed, const char *known)
@@ -85,82 +83,13 @@ bool lk_setting_fail_unknown(const char *name, int scopes, lk_error *error)
                    scopes & LK_GLOBAL ? ", channels" : "");
 }
 
-static bool fail_value(const lk_setting *setting, lk_error *error)
-{
-    lk_error_set(error, "%s must be ", setting->name);
-    lk_setting_describe(setting, error->text, sizeof error->text);
-    return false;
-}
-
-bool lk_setting_store(const lk_setting *setting, const config_setting_t *value,
-                      lk_settings *settings, lk_channel_settings *channel, lk_error *error)
-{
-    char *base = setting->scope == LK_GLOBAL ? (char *)settings : (char *)channel;
-    if (!setting->type->read(setting, value, base + setting->offset)) {
-        fail_value(setting, error);
-        if (config_setting_get_string(value) && !setting->type->is_text && setting->type->to_json &&
-            setting->type != &lk_type_region)
-            lk_append(error->text, sizeof error->text, "; it takes no quotes");
-        return false;
-    }
-    if (strcmp(setting->name, "keep") == 0) /* It overrides an inherited keep_count. */
-        channel->params.keep_count = 0;
-    return true;
-}
-
-static config_setting_t *add_value(config_t *config, int type)
-{
-    return config_setting_add(config_root_setting(config), "value", type);
-}
-
-/* Parses wavelet,stack or [wavelet, stack], which is what a shell leaves of a list of names. */
-static void add_bare_names(config_setting_t *list, const char *text)
-{
-    static const char separators[] = "[], ";
-    while (*(text += strspn(text, separators))) {
-        const size_t length = strcspn(text, separators);
-        char name[LK_SETTING_NAME_SIZE];
-        snprintf(name, sizeof name, "%.*s", (int)length, text);
-        config_setting_set_string_elem(list, -1, name);
-        text += length;
-    }
-}
-
-static bool store_text(const lk_setting *setting, const char *text, lk_settings *settings,
-                       lk_channel_settings *channel, lk_error *error)
-{
-    config_t config;
-    config_init(&config);
-    char *assignment = NULL;
-    int line;
-    const bool is_word = setting->type == &lk_type_region && isalpha((unsigned char)text[0]);
-    const bool takes_names =
-        setting->type == &lk_type_stages || setting->type == &lk_type_card_names;
-    if ((setting->type->is_text && text[0] != '"') || is_word)
-        config_setting_set_string(add_value(&config, CONFIG_TYPE_STRING), text);
-    else if (takes_names && isalpha((unsigned char)text[strspn(text, "[ ")]))
-        add_bare_names(add_value(&config, CONFIG_TYPE_LIST), text);
-    else if (asprintf(&assignment, "value = %s", text) < 0)
-        assignment = NULL;
-
-    const bool parsed =
-        (!assignment || lk_syntax_parse(&config, assignment, strlen(assignment), &line, error)) &&
-        config_setting_length(config_root_setting(&config)) == 1;
-    const bool ok = parsed ? lk_setting_store(setting, config_lookup(&config, "value"), settings,
-                                              channel, error)
-                           : fail_value(setting, error);
-    free(assignment);
-    config_destroy(&config);
-    return ok;
-}
-
 void lk_settings_init(lk_settings *self)
 {
     memset(self, 0, sizeof *self);
     lk_error error;
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++)
         if (setting->default_text)
-            store_text(setting, setting->default_text, self, &self->defaults, &error);
+            lk_setting_store_text(setting, setting->default_text, self, &self->defaults, &error);
 }
 
 bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_error *error)
@@ -168,7 +97,7 @@ bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_
     const lk_setting *setting = lk_setting_find(name);
     if (!setting || setting->scope == LK_CHANNEL)
         return lk_setting_fail_unknown(name, LK_GLOBAL | LK_SHARED, error);
-    return store_text(setting, value, self, &self->defaults, error);
+    return lk_setting_store_text(setting, value, self, &self->defaults, error);
 }
 
 bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *error)
@@ -187,7 +116,7 @@ bool lk_settings_set_by_control(lk_channel_settings *channel, const char *name, 
     const lk_setting *setting = lk_setting_find(name);
     if (setting && setting->changed_by == LK_BY_CONTROL) {
         lk_channel_settings changed = *channel; /* A refused value may be half stored. */
-        if (!store_text(setting, value, NULL, &changed, error))
+        if (!lk_setting_store_text(setting, value, NULL, &changed, error))
             return false;
         *channel = changed;
         return true;

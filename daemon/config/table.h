@@ -26,40 +26,42 @@ typedef enum lk_change_method {
     LK_CHANGE_METHODS
 } lk_change_method;
 
-typedef struct lk_setting lk_setting;
-
-/* A kind of value, such as an integer or an endpoint. types.c defines them. */
-typedef struct lk_setting_type {
-    /*
-     * Stores `value` at `to`. Returns false if it is not allowed, and may then leave `to` invalid.
-     */
-    bool (*read)(const lk_setting *setting, const config_setting_t *value, void *to);
-    /* The words after "must be" in an error. The setting's choices or range are appended. */
-    const char *allowed;
-    /* Converts a stored value for manifests. Only types in `lk_channel_params` need it. */
-    json_t *(*to_json)(const lk_setting *setting, const void *from);
-    bool is_text; /* the value is a string, which `--set` accepts without quotes */
+/* The kinds of value. types.c reads, describes and prints each of them. */
+typedef enum lk_setting_type {
+    LK_TYPE_BOOL,
+    LK_TYPE_SWITCH, /* one of two `choices`, stored as a bool */
+    LK_TYPE_CHOICE, /* one of `choices`, stored as its index */
+    LK_TYPE_INT,
+    LK_TYPE_REAL,
+    LK_TYPE_FRACTION,
+    LK_TYPE_ID,
+    LK_TYPE_FOLDER,
+    LK_TYPE_KEY_FILE,
+    LK_TYPE_IMAGE, /* the path of a calibration file */
+    LK_TYPE_ENDPOINT,
+    LK_TYPE_RING,
+    LK_TYPE_REGION,
+    LK_TYPE_SHAPES,
+    LK_TYPE_NETWORKS,
+    LK_TYPE_KEYS,
+    LK_TYPE_STAGES, /* any of `choices`, stored as a bit for each */
+    LK_TYPE_CARD_NAMES,
 } lk_setting_type;
 
-struct lk_setting {
+typedef struct lk_setting {
     const char *name; /* "keep", or "output.root" for a member of a group */
     lk_scope scope;
     size_t offset, size; /* of its member, in the struct that `scope` names */
     lk_change_method changed_by;
-    const lk_setting_type *type;
+    lk_setting_type type;
     const char *default_text; /* as it would be written in the file; NULL leaves zeros */
     const char *help;
     double low, high;           /* the inclusive range of a number */
     const char *const *choices; /* the allowed names, ending with NULL */
-};
+} lk_setting;
 
 /* The last row has a NULL `name`. */
 extern const lk_setting lk_setting_table[];
-
-extern const lk_setting_type lk_type_bool, lk_type_switch, lk_type_choice, lk_type_int,
-    lk_type_fraction, lk_type_id, lk_type_folder, lk_type_endpoint, lk_type_ring, lk_type_region,
-    lk_type_image, lk_type_shapes, lk_type_real, lk_type_networks, lk_type_keys, lk_type_key_file,
-    lk_type_stages, lk_type_card_names;
 
 /* Returns the setting called `name`, or NULL. */
 const lk_setting *lk_setting_find(const char *name);
@@ -78,6 +80,16 @@ bool lk_setting_fail_unknown(const char *name, int scopes, lk_error *error);
  */
 bool lk_setting_store(const lk_setting *setting, const config_setting_t *value,
                       lk_settings *settings, lk_channel_settings *channel, lk_error *error);
+
+/* Works like `lk_setting_store` on `text` as in the file, but a string or name needs no quotes. */
+bool lk_setting_store_text(const lk_setting *setting, const char *text, lk_settings *settings,
+                           lk_channel_settings *channel, lk_error *error);
+
+/*
+ * Returns a new reference to the value of the member at `from`, as manifests record it. Returns
+ * NULL for types that no manifest or product needs, such as endpoints and keys.
+ */
+json_t *lk_setting_to_json(const lk_setting *setting, const void *from);
 
 /* Appends to `text` a description of the values that the setting allows. */
 void lk_setting_describe(const lk_setting *setting, char *text, size_t size);

@@ -153,7 +153,7 @@ static bool add_file(lk_calibration **self, const calibration_file *file, lk_rea
     struct stat info;
     if (stat(file->path, &info) == 0 && !S_ISREG(info.st_mode))
         return lk_fail(error, "it is not a file");
-    lk_reader *reader = lk_reader_open_role(file->path, file->role, options, error);
+    lk_reader *reader = lk_reader_open(file->path, file->role, options, error);
     if (!reader)
         return false;
     const bool ok = create_or_check(self, lk_reader_contents(reader), error) &&

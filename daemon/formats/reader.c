@@ -54,7 +54,7 @@ static lk_reader *new_reader(const char *path, lk_image_role role, lk_read_optio
 /* A plane that cannot be read is not reported here, but when the caller reads it. */
 static bool first_planes_look_like_rgb(lk_fits_reader *fits)
 {
-    lk_frame frame = {.format = {lk_fits_format(fits).shape, LK_FLOAT64}};
+    lk_frame frame = {.format = {lk_fits_images(fits)->format.shape, LK_FLOAT64}};
     const size_t pixels = (size_t)frame.format.shape.rows * frame.format.shape.cols;
     double *plane = calloc(pixels, sizeof *plane);
     float *planes = calloc(3 * pixels, sizeof *planes);
@@ -71,12 +71,12 @@ static bool first_planes_look_like_rgb(lk_fits_reader *fits)
 /* Flats also differ only in brightness, so the pixels are examined only for `LK_ROLE_FRAMES`. */
 static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *error)
 {
-    const char *evidence;
-    const lk_plane_meaning meaning = lk_fits_plane_meaning(fits, &evidence);
-    if (meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES && !lk_fits_raster(fits).bayer &&
+    const lk_fits_image_list *list = lk_fits_images(fits);
+    const char *evidence = list->colour_evidence;
+    if (list->meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES && !list->raster.bayer &&
         first_planes_look_like_rgb(fits))
         evidence = "three planes, which show one instant at different brightness";
-    else if (meaning != LK_PLANES_ARE_COLOURS)
+    else if (list->meaning != LK_PLANES_ARE_COLOURS)
         return true;
     return lk_fail(error,
                    "it is an RGB picture, going by its %s, and only mono and Bayer frames can be "
@@ -85,19 +85,14 @@ static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *er
                    evidence);
 }
 
-lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_read_options options,
-                               lk_error *error)
+lk_reader *lk_reader_open(const char *path, lk_image_role role, lk_read_options options,
+                          lk_error *error)
 {
     lk_reader *self = new_reader(path, role, options, error);
     if (!self || !self->fits || check_not_rgb(self->fits, role, error))
         return self;
     lk_reader_close(self);
     return NULL;
-}
-
-lk_reader *lk_reader_open(const char *path, lk_read_options options, lk_error *error)
-{
-    return lk_reader_open_role(path, LK_ROLE_FRAMES, options, error);
 }
 
 lk_reader *lk_reader_open_planes(const char *path, lk_read_options options, lk_error *error)
@@ -118,13 +113,18 @@ lk_contents lk_reader_contents(const lk_reader *self)
 {
     if (self->ser)
         return lk_ser_contents(self->ser);
-    return (lk_contents){lk_fits_format(self->fits), lk_fits_raster(self->fits),
-                         lk_fits_frame_count(self->fits)};
+    const lk_fits_image_list *list = lk_fits_images(self->fits);
+    return (lk_contents){list->format, list->raster, list->frame_count};
 }
 
 bool lk_reader_is_plain_cube(const lk_reader *self)
 {
-    return self->fits && lk_fits_is_plain_cube(self->fits);
+    if (!self->fits)
+        return false;
+    const lk_fits_image_list *list = lk_fits_images(self->fits);
+    const lk_plane_axes *axes = &list->images->plane_axes;
+    return list->image_count == 1 && !list->has_tables && axes->count == 1 &&
+           axes->at[0].number == 3;
 }
 
 bool lk_reader_sequence_key(lk_reader *self, const lk_card_names *group_by, lk_sequence_key *key,

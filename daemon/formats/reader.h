@@ -14,11 +14,9 @@ typedef struct lk_read_options {
 typedef struct lk_reader lk_reader;
 
 /* Opens the images of one `role` in a file, or returns NULL. It refuses an RGB picture. */
-lk_reader *lk_reader_open_role(const char *path, lk_image_role role, lk_read_options options,
-                               lk_error *error);
-/* Calls `lk_reader_open_role` with `LK_ROLE_FRAMES`. */
-lk_reader *lk_reader_open(const char *path, lk_read_options options, lk_error *error);
-/* Works like `lk_reader_open`, but also accepts an RGB FITS picture, as one frame per colour. */
+lk_reader *lk_reader_open(const char *path, lk_image_role role, lk_read_options options,
+                          lk_error *error);
+/* Opens the frames of a file, and also accepts an RGB FITS picture, as one frame per colour. */
 lk_reader *lk_reader_open_planes(const char *path, lk_read_options options, lk_error *error);
 /* `self` may be NULL. */
 void lk_reader_close(lk_reader *self);

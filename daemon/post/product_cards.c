@@ -22,7 +22,7 @@ static void list_group(const char *group, const lk_post_params *params, char *te
         if (strncmp(setting->name, group, length) != 0 || setting->name[length] != '.')
             continue;
         const size_t offset = setting->offset - offsetof(lk_channel_settings, post);
-        json_t *value = setting->type->to_json(setting, (const char *)params + offset);
+        json_t *value = lk_setting_to_json(setting, (const char *)params + offset);
         lk_append(text, size, "%s%s=", text[0] ? ", " : "", setting->name + length + 1);
         if (json_is_number(value))
             lk_append(text, size, "%.10g", json_number_value(value));

@@ -163,8 +163,8 @@ bool lk_rename_new_in(const lk_open_folders *in, const char *from, const char *t
            lk_fail_errno(error, "cannot rename %s to %s", from, to);
 }
 
-static bool end_part(const lk_open_folders *in, int fd, bool ok, const char *path,
-                     lk_save_mode mode, lk_error *error)
+bool lk_part_end(const lk_open_folders *in, int fd, bool ok, const char *path, lk_save_mode mode,
+                 lk_error *error)
 {
     const lk_path part = lk_path_of("%s" LK_PART, path);
     ok = ok && (fsync(fd) == 0 || lk_fail_errno(error, "sync failed"));
@@ -181,7 +181,7 @@ static bool end_part(const lk_open_folders *in, int fd, bool ok, const char *pat
     return ok && lk_sync_folder_in(in, lk_path_parent(path).text, error);
 }
 
-static int begin_part(const lk_open_folders *in, const char *path, lk_error *error)
+int lk_part_begin(const lk_open_folders *in, const char *path, lk_error *error)
 {
     const lk_path part = lk_path_of("%s" LK_PART, path);
     const lk_relative_path at = lk_relative_to(in, part.text);
@@ -198,26 +198,17 @@ static int begin_part(const lk_open_folders *in, const char *path, lk_error *err
     return fd;
 }
 
-int lk_part_begin(const char *path, lk_error *error)
-{
-    return begin_part(NULL, path, error);
-}
-
-bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error *error)
-{
-    return end_part(NULL, fd, ok, path, mode, error);
-}
-
 bool lk_save_in(const lk_open_folders *in, const char *path, const char *text, lk_save_mode mode,
                 lk_error *error)
 {
-    const int fd =
-        lk_make_folder_in(in, lk_path_parent(path).text, error) ? begin_part(in, path, error) : -1;
+    const int fd = lk_make_folder_in(in, lk_path_parent(path).text, error)
+                       ? lk_part_begin(in, path, error)
+                       : -1;
     const size_t size = strlen(text);
-    return fd >= 0 &&
-           end_part(in, fd,
-                    lk_write_at(fd, text, size, 0, error) && lk_write_at(fd, "\n", 1, size, error),
-                    path, mode, error);
+    return fd >= 0 && lk_part_end(in, fd,
+                                  lk_write_at(fd, text, size, 0, error) &&
+                                      lk_write_at(fd, "\n", 1, size, error),
+                                  path, mode, error);
 }
 
 bool lk_save_json_in(const lk_open_folders *in, const char *path, const json_t *json,
@@ -231,15 +222,15 @@ bool lk_save_json_in(const lk_open_folders *in, const char *path, const json_t *
 
 static bool copy_file(const lk_open_folders *in, int from, const char *path, lk_error *error)
 {
-    const int to = begin_part(in, path, error);
+    const int to = lk_part_begin(in, path, error);
     if (to < 0)
         return false;
     ssize_t sent;
     do
         sent = sendfile(to, from, NULL, INT_MAX / 2);
     while (sent > 0);
-    return end_part(in, to, sent == 0 || lk_fail_errno(error, "copy failed"), path, LK_SAVE_NEW,
-                    error);
+    return lk_part_end(in, to, sent == 0 || lk_fail_errno(error, "copy failed"), path, LK_SAVE_NEW,
+                       error);
 }
 
 bool lk_move_in(const lk_open_folders *in, const char *from, const char *to, lk_error *error)

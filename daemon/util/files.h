@@ -60,8 +60,9 @@ typedef enum lk_save_mode { LK_SAVE_NEW, LK_SAVE_REPLACE } lk_save_mode;
  * and renames it to `path`, and otherwise it removes the file. A path may have only one writer at a
  * time.
  */
-int lk_part_begin(const char *path, lk_error *error);
-bool lk_part_end(int fd, bool ok, const char *path, lk_save_mode mode, lk_error *error);
+int lk_part_begin(const lk_open_folders *in, const char *path, lk_error *error);
+bool lk_part_end(const lk_open_folders *in, int fd, bool ok, const char *path, lk_save_mode mode,
+                 lk_error *error);
 
 /* Atomically writes `text` and a newline as the file `path`, and makes its folder if needed. */
 bool lk_save_in(const lk_open_folders *in, const char *path, const char *text, lk_save_mode mode,

@@ -16,7 +16,7 @@ static bool read_image(image *self, const char *path, lk_error *error)
     lk_fits_reader *reader = lk_fits_open(path, error);
     if (!reader)
         return false;
-    lk_frame frame = {.format = {lk_fits_format(reader).shape, LK_FLOAT64}};
+    lk_frame frame = {.format = {lk_fits_images(reader)->format.shape, LK_FLOAT64}};
     *self = (image){malloc(lk_format_bytes(frame.format)), frame.format.shape.rows,
                     frame.format.shape.cols};
     const bool ok =

@@ -10,9 +10,8 @@
 #include "daemon/util/timestamp.h"
 
 enum {
-    MAX_WARNINGS = 32,    /* keeps a burst's event small, however many bad cards it has */
-    MAX_NAME_LENGTH = 40, /* leaves a HIERARCH card enough columns for any number */
-    KEYWORD_LENGTH = 8,   /* the standard's own keywords are never longer */
+    MAX_WARNINGS = 32,  /* keeps a burst's event small, however many bad cards it has */
+    KEYWORD_LENGTH = 8, /* the standard's own keywords are never longer */
 };
 
 /* These are patterns for `lk_card_matches`. The standard fixes the type of some values. */
@@ -127,17 +126,14 @@ void lk_warn(json_t *warnings, const char *format, ...)
     json_decref(warning);
 }
 
-/*
- * Writes `given` to `name` in upper case and without HIERARCH, behind which a reserved keyword
- * could hide. Returns false if no header can hold the name.
- */
-static bool clean_name(const char *given, char name[MAX_NAME_LENGTH + 1])
+/* HIERARCH is removed, because a reserved keyword could hide behind it. */
+bool lk_card_clean_name(const char *given, char name[LK_MAX_CARD_NAME + 1])
 {
     given += strspn(given, " ");
     while (strncasecmp(given, "HIERARCH ", strlen("HIERARCH ")) == 0)
         given += strlen("HIERARCH") + strspn(given + strlen("HIERARCH"), " ");
     const size_t length = lk_text_trimmed_length(given, strlen(given));
-    if (length == 0 || length > MAX_NAME_LENGTH)
+    if (length == 0 || length > LK_MAX_CARD_NAME)
         return false;
 
     for (size_t i = 0; i < length; i++) {
@@ -148,12 +144,6 @@ static bool clean_name(const char *given, char name[MAX_NAME_LENGTH + 1])
     name[length] = '\0';
     lk_text_to_upper(name);
     return true;
-}
-
-bool lk_card_name_is_usable(const char *name)
-{
-    char clean[MAX_NAME_LENGTH + 1];
-    return clean_name(name, clean);
 }
 
 /* FITS headers hold printable ASCII only, so other bytes are written as in a URL. */
@@ -277,8 +267,8 @@ json_t *lk_cards_clean(const json_t *cards, json_t *warnings)
         if (strcmp(given, LK_UNUSABLE_TIME) == 0 || strcmp(given, LK_UNUSABLE_CARDS) == 0 ||
             strcmp(given, LK_BROKEN_CARDS) == 0)
             continue;
-        char name[MAX_NAME_LENGTH + 1];
-        const char *reason = clean_name(given, name)
+        char name[LK_MAX_CARD_NAME + 1];
+        const char *reason = lk_card_clean_name(given, name)
                                  ? add_card(clean, name, card, warnings)
                                  : "a name is 1 to 40 letters, digits, spaces or _ - . : $";
         if (reason)

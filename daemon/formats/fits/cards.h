@@ -17,6 +17,7 @@
 enum {
     LK_FITS_IMAGE_AXES = 2, /* columns and rows */
     LK_FITS_MAX_AXES = 9,   /* the most that a keyword such as CRPIXn can number with one digit */
+    LK_MAX_CARD_NAME = 40, /* characters; it leaves a HIERARCH card enough columns for any number */
 };
 
 /* Matches `name` against `pattern`, which is in the syntax of `fnmatch` with `FNM_EXTMATCH`. */
@@ -28,8 +29,11 @@ bool lk_card_is_reserved(const char *name);
 /* Returns whether the keyword is COMMENT or HISTORY. */
 bool lk_card_is_commentary(const char *name);
 
-/* Returns whether a header can hold a keyword of this name, if need be as a HIERARCH card. */
-bool lk_card_name_is_usable(const char *name);
+/*
+ * Writes `given` to `name` in upper case, without HIERARCH or padding. Returns false if no header
+ * can hold a keyword of that name.
+ */
+bool lk_card_clean_name(const char *given, char name[LK_MAX_CARD_NAME + 1]);
 
 /*
  * Returns the highest axis that a world coordinate (WCS) keyword refers to, such as 3 for PC1_3.

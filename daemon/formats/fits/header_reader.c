@@ -94,7 +94,7 @@ static void add_line(json_t *cards, const char *name, const char *line)
 static void add_card(json_t *cards, fitsfile *file, int number, const char *name, char *card,
                      bool continued)
 {
-    char comment[FLEN_CARD] = "";
+    char comment[FLEN_CARD] = "", clean_name[LK_MAX_CARD_NAME + 1];
     const int class = fits_get_keyclass(card);
     if (strcmp(name, "CONTINUE") == 0 && !continued)
         add_line(cards, "COMMENT", card);
@@ -105,7 +105,7 @@ static void add_card(json_t *cards, fitsfile *file, int number, const char *name
         return;
     }
 
-    json_t *value = lk_card_name_is_usable(name) && !json_object_get(cards, name)
+    json_t *value = lk_card_clean_name(name, clean_name) && !json_object_get(cards, name)
                         ? convert_old_date(name, value_of(file, number, name, card, comment))
                         : NULL;
     if (!value || json_object_set_new(cards, name,

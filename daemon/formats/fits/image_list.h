@@ -38,7 +38,7 @@ typedef struct lk_fits_image_list {
     lk_fits_hdu *images; /* the caller frees this array, even after a failure */
     int image_count;
     lk_error damage; /* why the rest of the file after `images` is unreadable, or "" */
-    bool has_tables; /* the result of `lk_cube_has_tables` for a file with one image */
+    bool has_tables; /* the file is one cube with luckyd's FRAMES and CARDS tables */
     lk_plane_meaning meaning;
     const char *colour_evidence; /* for `LK_PLANES_ARE_COLOURS`, the card that says so */
 } lk_fits_image_list;

@@ -10,7 +10,6 @@
 #include "daemon/formats/fits/dates.h"
 #include "daemon/formats/fits/decompress.h"
 #include "daemon/formats/fits/header_reader.h"
-#include "daemon/formats/fits/image_list.h"
 #include "daemon/formats/fits/repair.h"
 #include "daemon/util/files.h"
 
@@ -122,42 +121,14 @@ void lk_fits_close(lk_fits_reader *self)
     free(self);
 }
 
-lk_raster lk_fits_raster(const lk_fits_reader *self)
+const lk_fits_image_list *lk_fits_images(const lk_fits_reader *self)
 {
-    return self->list.raster;
-}
-
-lk_format lk_fits_format(const lk_fits_reader *self)
-{
-    return self->list.format;
-}
-
-int64_t lk_fits_frame_count(const lk_fits_reader *self)
-{
-    return self->list.frame_count;
-}
-
-lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **evidence)
-{
-    *evidence = self->list.colour_evidence;
-    return self->list.meaning;
-}
-
-bool lk_fits_is_plain_cube(const lk_fits_reader *self)
-{
-    const lk_fits_hdu *first = self->list.images;
-    return self->list.image_count == 1 && !self->list.has_tables && first->plane_axes.count == 1 &&
-           first->plane_axes.at[0].number == 3;
+    return &self->list;
 }
 
 const char *lk_fits_damage(const lk_fits_reader *self)
 {
     return self->list.damage.text[0] ? self->list.damage.text : NULL;
-}
-
-bool lk_fits_has_tables(const lk_fits_reader *self)
-{
-    return self->list.has_tables;
 }
 
 /* Returns the HDU that holds frame `*number`, and changes `*number` to its plane in that HDU. */

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "daemon/formats/contents.h"
+#include "daemon/formats/fits/image_list.h"
 
 typedef struct lk_fits_reader lk_fits_reader;
 
@@ -23,24 +23,11 @@ lk_fits_reader *lk_fits_open(const char *path, lk_error *error);
 /* `self` may be NULL. */
 void lk_fits_close(lk_fits_reader *self);
 
-lk_format lk_fits_format(const lk_fits_reader *self);
-lk_raster lk_fits_raster(const lk_fits_reader *self);
-int64_t lk_fits_frame_count(const lk_fits_reader *self);
-
-/* For `LK_PLANES_ARE_COLOURS`, `*evidence` names the card that says so, as static text. */
-lk_plane_meaning lk_fits_plane_meaning(const lk_fits_reader *self, const char **evidence);
-
-/*
- * Returns whether the frames lie along the third axis of a single image, and so along the third
- * axis of its world coordinates.
- */
-bool lk_fits_is_plain_cube(const lk_fits_reader *self);
+/* Returns what the file holds, such as its `format` and `frame_count`. The reader owns the list. */
+const lk_fits_image_list *lk_fits_images(const lk_fits_reader *self);
 
 /* Returns why the end of the file is unreadable, or NULL. The frames before it are valid. */
 const char *lk_fits_damage(const lk_fits_reader *self);
-
-/* Returns whether the file is a cube with luckyd's FRAMES and CARDS tables. */
-bool lk_fits_has_tables(const lk_fits_reader *self);
 
 /*
  * Returns a new object with the cards of frame `number`, or NULL on failure. The reader caches

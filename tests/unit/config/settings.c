@@ -188,6 +188,16 @@ static void the_error_for_a_bad_value_says_what_is_allowed(void **state)
     });
 }
 
+static void quotes_are_blamed_only_where_a_setting_takes_none(void **state)
+{
+    (void)state;
+    assert_false(parse("keep = \"0.5\";", LK_FOR_FILES));
+    assert_contains(error.text, "it takes no quotes");
+    assert_false(parse("group_by = \"FILTER*\";", LK_FOR_FILES));
+    assert_string_equal(error.text, "f.cfg:1: group_by must be a list of up to 8 names of header "
+                                    "cards, or [] for none");
+}
+
 static void a_missing_misplaced_or_duplicate_setting_is_named(void **state)
 {
     (void)state;
@@ -223,6 +233,8 @@ static void an_assignment_is_written_as_in_the_file_or_unquoted(void **state)
     assert_string_equal(settings.output.root, "/a b=c;#");
     assign("spectral_ratio.ring=[0,1]");
     assert_true(params->scoring.ring[0] == 0 && params->scoring.ring[1] == 1);
+    assign("group_by=\"hierarch eso filt \"");
+    assert_string_equal(params->group_by.at[0], "ESO FILT");
     assign("frames=0");
     assert_int_equal(params->frames, 0);
     assign("keep_count=5");
@@ -260,6 +272,7 @@ int main(void)
         cmocka_unit_test(a_syntax_error_is_explained_with_its_line),
         cmocka_unit_test(a_file_in_utf16_is_recognised),
         cmocka_unit_test(the_error_for_a_bad_value_says_what_is_allowed),
+        cmocka_unit_test(quotes_are_blamed_only_where_a_setting_takes_none),
         cmocka_unit_test(a_missing_misplaced_or_duplicate_setting_is_named),
         cmocka_unit_test(an_assignment_is_written_as_in_the_file_or_unquoted),
         cmocka_unit_test(a_bad_assignment_is_explained),

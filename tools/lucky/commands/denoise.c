@@ -215,9 +215,9 @@ static bool save(denoise_job *self, lk_error *error)
          (self->partner = malloc(plane_bytes))) &&
         (!self->bayer || (self->colours = malloc(lk_bayer_scratch_bytes(format.shape))));
     int fd;
-    const bool ok = (allocated || lk_fail_memory(error)) &&
-                    (fd = lk_part_begin(self->out, error)) >= 0 &&
-                    lk_part_end(fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
+    const bool ok =
+        (allocated || lk_fail_memory(error)) && (fd = lk_part_begin(NULL, self->out, error)) >= 0 &&
+        lk_part_end(NULL, fd, write_planes(self, fd, error), self->out, LK_SAVE_NEW, error);
     lk_hide_progress();
     lk_denoiser_free(self->denoiser);
     free(self->colours);

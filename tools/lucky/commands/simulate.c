@@ -245,8 +245,8 @@ static bool check_absent(const char *path, lk_error *error)
 
 static bool save_cube(const simulation *self, const char *path, lk_error *error)
 {
-    const int fd = lk_part_begin(path, error);
-    return fd >= 0 && lk_part_end(fd, write_cube(self, fd, error), path, LK_SAVE_NEW, error);
+    const int fd = lk_part_begin(NULL, path, error);
+    return fd >= 0 && lk_part_end(NULL, fd, write_cube(self, fd, error), path, LK_SAVE_NEW, error);
 }
 
 static bool save_masters(const simulation *self, const char *folder, lk_error *error)
@@ -259,9 +259,9 @@ static bool save_masters(const simulation *self, const char *folder, lk_error *e
     }
     ok = ok && lk_make_folder(folder, error);
     for (lk_master which = 0; ok && which < LK_MASTERS; which++) {
-        const int fd = lk_part_begin(paths[which].text, error);
-        ok = fd >= 0 && lk_part_end(fd, write_master(self, which, fd, error), paths[which].text,
-                                    LK_SAVE_NEW, error);
+        const int fd = lk_part_begin(NULL, paths[which].text, error);
+        ok = fd >= 0 && lk_part_end(NULL, fd, write_master(self, which, fd, error),
+                                    paths[which].text, LK_SAVE_NEW, error);
     }
     return ok;
 }

@@ -61,7 +61,7 @@ static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
 {
     if (!self->reader || self->reading != wanted->path) {
         lk_reader_close(self->reader);
-        self->reader = lk_reader_open(wanted->path, self->read_options, error);
+        self->reader = lk_reader_open(wanted->path, LK_ROLE_FRAMES, self->read_options, error);
         self->reading = wanted->path;
     }
     return self->reader != NULL;

@@ -64,14 +64,17 @@ static json_t *changed_settings(const lk_settings *settings)
         const size_t offset =
             setting->offset + (setting->scope == LK_GLOBAL ? 0 : offsetof(lk_settings, defaults));
         const char *value = (const char *)settings + offset, *dot = strchr(setting->name, '.');
-        if (setting->scope == LK_CHANNEL || !setting->type->to_json ||
+        if (setting->scope == LK_CHANNEL ||
             memcmp(value, (const char *)&defaults_only + offset, setting->size) == 0)
+            continue;
+        json_t *json = lk_setting_to_json(setting, value);
+        if (!json)
             continue;
         const size_t length = dot ? (size_t)(dot - setting->name) : 0;
         if (!json_object_getn(groups, setting->name, length))
             json_object_setn_new(groups, setting->name, length, json_object());
         json_object_set_new(json_object_getn(groups, setting->name, length),
-                            dot ? dot + 1 : setting->name, setting->type->to_json(setting, value));
+                            dot ? dot + 1 : setting->name, json);
     }
     return groups;
 }

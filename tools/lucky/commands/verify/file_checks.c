@@ -85,9 +85,9 @@ bool lk_verify_cube(const char *path, const lk_manifest *manifest, lk_error *err
         ok = check_pixels(reader, manifest, &manifest->frames[i], error);
         listed++;
     }
-    ok = ok && (listed == lk_fits_frame_count(reader) ||
+    ok = ok && (listed == lk_fits_images(reader)->frame_count ||
                 lk_fail(error, "it has %" PRId64 " planes, and the manifest lists %" PRId64,
-                        lk_fits_frame_count(reader), listed));
+                        lk_fits_images(reader)->frame_count, listed));
     lk_fits_close(reader);
     return ok;
 }
