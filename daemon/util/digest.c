@@ -9,6 +9,7 @@
 #endif
 
 #ifdef LK_XXH_DISPATCH
+#include <immintrin.h>
 #include <xxh_x86dispatch.h> /* It makes the XXH3 calls choose their SIMD at run time. */
 #else
 #include <xxhash.h>
@@ -25,9 +26,29 @@ bool lk_digest_equal(lk_digest a, lk_digest b)
     return a.high == b.high && a.low == b.low;
 }
 
+#ifdef LK_XXH_DISPATCH
+__attribute__((target("avx"))) static void clear_upper_halves(void)
+{
+    _mm256_zeroupper();
+}
+#endif
+
+/*
+ * The AVX code of libxxhash 0.8.1 returns with the upper halves of the vector registers in use.
+ * Until they are cleared, this thread's SSE loops run several times slower on Intel processors.
+ */
+static void leave_avx(void)
+{
+#ifdef LK_XXH_DISPATCH
+    if (__builtin_cpu_supports("avx"))
+        clear_upper_halves();
+#endif
+}
+
 lk_digest lk_digest_of(const void *bytes, size_t size)
 {
     const XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    leave_avx();
     return (lk_digest){hash.high64, hash.low64};
 }
 
@@ -42,6 +63,7 @@ lk_digester *lk_digester_new(void)
 void lk_digester_add(lk_digester *self, const void *bytes, size_t size)
 {
     XXH3_128bits_update(self, bytes, size);
+    leave_avx();
 }
 
 lk_digest lk_digester_end(lk_digester *self)

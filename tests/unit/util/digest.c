@@ -1,4 +1,4 @@
-/* Tests that `lk_digest_copy` agrees with `memcpy` and `lk_digest_of`. */
+/* Tests that `lk_digest_copy` agrees with `memcpy` and `lk_digest_of`, and leaves no AVX state. */
 #include "daemon/util/digest.h"
 
 #include <string.h>
@@ -23,10 +23,44 @@ static void copying_gives_the_same_digest_at_every_size_and_offset(void **state)
     }
 }
 
+static void assert_upper_halves_are_clear(void)
+{
+#ifdef __x86_64__
+    static const char zeros[16][16];
+    static char halves[16][16];
+    if (!__builtin_cpu_supports("avx"))
+        skip();
+    __asm__ volatile(".irp r, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
+                     "vextractf128 $1, %%ymm\\r, 16 * \\r(%0)\n"
+                     ".endr"
+                     :
+                     : "r"(halves)
+                     : "memory");
+    assert_memory_equal(halves, zeros, sizeof zeros);
+#else
+    skip();
+#endif
+}
+
+/* Otherwise the SSE code that follows would be slow. */
+static void hashing_leaves_no_avx_register_in_use(void **state)
+{
+    (void)state;
+    static const char bytes[MAX_BYTES];
+    lk_digest_of(bytes, sizeof bytes);
+    assert_upper_halves_are_clear();
+
+    lk_digester *digester = lk_digester_new();
+    lk_digester_add(digester, bytes, sizeof bytes);
+    assert_upper_halves_are_clear();
+    lk_digester_end(digester);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copying_gives_the_same_digest_at_every_size_and_offset),
+        cmocka_unit_test(hashing_leaves_no_avx_register_in_use),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
