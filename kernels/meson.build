@@ -36,7 +36,7 @@ cuda_sources = {
   'backend': files('cuda/backend.cu'),
   'clarity': files('metric/clarity/cuda.cu'),
   'clarity_model': files('metric/clarity/cuda_model.cu'),
-  'clarity_moves': files('metric/clarity/cuda_moves.cu'),
+  'clarity_registration': files('metric/clarity/cuda_registration.cu'),
   'clarity_score': files('metric/clarity/cuda_score.cu'),
   'correction': files('cuda/correction.cu'),
   'median': files('cuda/median.cu'),

@@ -150,7 +150,7 @@ void lk_burst_loader_close(lk_burst_loader *self)
     self->burst = NULL;
 }
 
-lk_load_result lk_burst_load(const lk_burst *burst, int index, lk_error *error)
+lk_load_result lk_burst_load_stored(const lk_burst *burst, int index, lk_error *error)
 {
     if (lk_burst_load_frame(burst, index, error))
         return LK_LOADED;

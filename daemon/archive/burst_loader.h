@@ -1,13 +1,13 @@
 /*
  * Presents a stored burst as an `lk_burst` again, whether or not it is still in memory.
  *
- * The burst has one frame buffer, however many frames it has, and `lk_burst_load` puts a frame
- * there. The pixels are copied from the burst cache if it has them. Otherwise they are read from
- * the frame's file and checked against the manifest's digest. The choice is made for each frame,
- * since the pipeline may evict a cached burst at any time.
+ * The burst has a buffer for only one frame, and `lk_burst_load_stored` puts a frame there. The
+ * pixels are copied from the burst cache if it has them. Otherwise they are read from the frame's
+ * file and checked against the manifest's digest. The choice is made for each frame, since the
+ * pipeline may evict a cached burst at any time.
  *
  * The cards always come from the file's header. Writing a header wraps, trims and reorders cards,
- * so those that the sender gave would make a product depend on what was cached.
+ * so using the sender's cards from the cache would give a different product.
  *
  * One thread at a time may use a loader. That thread takes cfitsio's lock and holds cached bursts,
  * which selection may wait for, so it must not have a low priority.
@@ -40,7 +40,7 @@ void lk_burst_loader_close(lk_burst_loader *self);
 typedef enum lk_load_result {
     LK_LOADED,
     LK_LOAD_CORRUPT, /* The frame's file is gone or damaged, so trying again will not help. */
-    LK_LOAD_FAILED,  /* The frame cannot be read at present, perhaps because a disk is away. */
+    LK_LOAD_FAILED,  /* The frame cannot be read at present, perhaps because a disk is unmounted. */
 } lk_load_result;
 
 /*
@@ -48,4 +48,4 @@ typedef enum lk_load_result {
  * pixels, its cards, its row order, and its file's path as `source`. Loading the same frame again
  * costs nothing. A corrupt frame's verdict becomes LK_MISSING.
  */
-lk_load_result lk_burst_load(const lk_burst *burst, int index, lk_error *error);
+lk_load_result lk_burst_load_stored(const lk_burst *burst, int index, lk_error *error);

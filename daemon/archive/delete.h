@@ -1,7 +1,7 @@
 /*
  * Deletes the bad frames of a stored burst, and records that in a new revision of its manifest. A
- * full disk has space for the revision only after the deletion, so until then the name of the
- * folder is what records the intent across a crash:
+ * full disk has space for the revision only after the deletion, so the folder is renamed first.
+ * After a crash, its name shows that a deletion had begun:
  *
  *     NAME renamed to NAME~CAUSE -> files removed -> manifest revised -> folder removed
  *

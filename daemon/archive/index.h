@@ -4,10 +4,10 @@
  *
  * The index is the folder `ledger` in the channel's records, with one file per key, named by the
  * key's hash. A file holds a burst's address, and when its last frame arrived and was exposed. Each
- * burst has two keys. Its run and id lead to the latest burst that used them. The second key adds
- * the frames' digests, so that a burst is still found after its id was reused. Entries are written
- * before the manifest and are trusted only as far as the manifest confirms them, so a crash between
- * the two needs no repair.
+ * burst has two keys. The first is its `run` and id, and leads to the latest burst that used them.
+ * The second adds the frames' digests, so that a burst is still found after its id was reused.
+ * Entries are written before the manifest and are trusted only as far as the manifest confirms
+ * them, so a crash between the two needs no repair.
  *
  * Any thread may call these functions. All of them do file I/O.
  */
@@ -53,9 +53,9 @@ bool lk_index_latest(const lk_layout *layout, lk_placement *found, lk_error *err
 lk_manifest *lk_index_latest_of_id(const lk_layout *layout, const char *id);
 
 /*
- * Looks for a recent burst of `count` frames that was stored without `frame`, which has a running
- * number, and without every later frame. Returns the index of `frame` in that burst. Returns 0 if
- * there is no such burst or the index cannot be read.
+ * `frame` has a running number. Looks for a recent stored burst of `count` frames that lacks
+ * `frame` and every later frame. Returns the index of `frame` in that burst. Returns 0 if there is
+ * no such burst or the index cannot be read.
  */
 int lk_index_find_paused(const lk_layout *layout, const lk_frame *frame, int count, int timeout_ms);
 

@@ -5,16 +5,16 @@
  * nobody has locked was left by a crash.
  *
  * A burst that is ranked again replaces its files. The new frames are written as part files (see
- * LK_PART), then the manifest is, and then all are renamed. A crash before the manifest's part file
- * exists leaves the old ranking, and after that recovery completes the new one. The folders mix the
- * two rankings only for as long as the renaming takes.
+ * LK_PART), then the manifest is written as one, and then all are renamed. A crash before the
+ * manifest's part file exists leaves the old ranking, and after that recovery completes the new
+ * one. The folders mix the two rankings only for as long as the renaming takes.
  */
 #pragma once
 
 #include "daemon/archive/layout.h"
 #include "daemon/archive/manifest.h"
 
-/* Receives what the archive does besides storing bursts. Any thread may use it. */
+/* Receives the archive's reports of recoveries and deletions. Any thread may use it. */
 typedef struct lk_event_sink {
     /* Borrows each `recovered` or `deleted` event. Without this function they are only logged. */
     void (*publish)(void *context, json_t *event);

@@ -26,7 +26,7 @@ bool lk_keep_all_save(const lk_store *store, int64_t now_ns, int64_t left_ns, lk
 }
 
 /* The first release saved the end as a time of day, in `until_ns`. */
-static int64_t left_by_time_of_day(const json_t *json, const char *path)
+static int64_t left_ns_from_old_format(const json_t *json, const char *path)
 {
     struct stat info;
     const int64_t written_ns = stat(path, &info) == 0 ? info.st_mtime * LK_NS_PER_S : 0;
@@ -40,7 +40,7 @@ int64_t lk_keep_all_left_ns(const lk_store *store, int64_t now_ns)
     lk_load_json(path.text, &json, &(lk_error){0});
     const int64_t passed_ns = LK_MAX(now_ns - lk_json_integer_at(json, "running_ns"), 0);
     const int64_t left_ns = json_object_get(json, "until_ns")
-                                ? left_by_time_of_day(json, path.text)
+                                ? left_ns_from_old_format(json, path.text)
                                 : lk_json_integer_at(json, "left_ns") - passed_ns;
     json_decref(json);
     return LK_MAX(left_ns, 0);

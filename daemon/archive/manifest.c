@@ -111,7 +111,7 @@ static bool copy_frame(lk_manifest *self, const lk_slot *slot, int index)
            lk_manifest_set_string(self, &frame->source, slot->source);
 }
 
-static lk_ranking_summary summarize(lk_rect region, double quality, double spread_to_noise)
+static lk_ranking_summary ranking_summary_of(lk_rect region, double quality, double spread_to_noise)
 {
     const bool within_noise = spread_to_noise < LK_MIN_SPREAD_TO_NOISE || quality == 0;
     return (lk_ranking_summary){region, quality, spread_to_noise, within_noise, .reason = NULL};
@@ -141,7 +141,7 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
     self->bayer = burst->raster.bayer;
     self->keep_all = burst->keep_all;
     self->metric = lk_metric_names[burst->params.scoring.metric];
-    self->ranking = summarize(burst->area, burst->quality, burst->spread_to_noise);
+    self->ranking = ranking_summary_of(burst->area, burst->quality, burst->spread_to_noise);
     self->revision = self->rankings = 1;
     self->warnings = json_array();
 
@@ -150,7 +150,7 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
     for (int i = 0; ok && i < self->group_count; i++) {
         const lk_group *group = &burst->groups[i];
         self->groups[i] = (lk_manifest_group){
-            group->count, summarize(group->area, group->quality, group->spread_to_noise)};
+            group->count, ranking_summary_of(group->area, group->quality, group->spread_to_noise)};
         ok = lk_manifest_set_string(self, &self->groups[i].ranking.reason, group->error);
     }
     for (int i = 0; ok && i < self->frame_count; i++)

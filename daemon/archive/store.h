@@ -28,8 +28,9 @@ typedef struct lk_store {
     lk_volumes volumes;
     lk_backlog backlog;
     lk_event_sink sink;
-    _Atomic int64_t progress;     /* It rises while a write makes progress, for the watchdog. */
-    _Atomic int64_t wanted_bytes; /* what an unstored burst needs on the disk of the bad folder */
+    _Atomic int64_t progress; /* It rises while a write makes progress, for the watchdog. */
+    /* the space that a waiting burst needs on the bad folder's disk */
+    _Atomic int64_t wanted_bytes;
     _Atomic uint64_t root_id;     /* the root's device and inode at the latest `lk_store_open` */
     _Atomic int64_t root_changes; /* how often another folder has taken the root's place */
     /* The burst whose write failed after its commit. Only `lk_store_write` uses this. */

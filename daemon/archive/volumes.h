@@ -1,8 +1,8 @@
 /*
  * The volumes of the archive: the root, and each output folder that lies outside it or on another
  * disk. They are created once, at the start. If one is missing later its disk may be unmounted, and
- * creating it again would put the night's frames on the system disk, where they would be hidden as
- * soon as the real disk is back. Any thread may read volumes once they are initialised.
+ * creating it again would put new frames on the system disk, where they would be hidden as soon as
+ * the real disk is back. Any thread may read volumes once they are initialised.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
  * The table that declares every setting. The parser, `--set`, reloading, manifests and the manual
- * all read it, so a new setting needs only a member in settings.h and a row in table.c. The table
- * is constant, and any thread may read it.
+ * all read it, so a new setting needs only a member within `lk_settings` and a row in table.c. The
+ * table is constant, and any thread may read it.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 enum { LK_SETTING_NAME_SIZE = 128 };
 
-/* Where a setting may stand in the file. The values are bits, so that they can be combined. */
+/* Where a setting may appear in the file. The values are bits, so that they can be combined. */
 typedef enum lk_scope {
     LK_GLOBAL = 1,  /* only at the top; stored in `lk_settings` */
     LK_SHARED = 2,  /* at the top for every channel, or in one; stored in `lk_channel_settings` */

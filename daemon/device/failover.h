@@ -24,7 +24,7 @@ typedef struct lk_failover {
 typedef struct lk_failover_attempt {
     lk_error reason; /* why the CPU replaces the GPU; empty if it does not */
     bool on_gpu;
-    bool is_unconfirmed; /* the GPU failed, and the CPU has yet to show that it can do better */
+    bool is_unconfirmed; /* the GPU failed, and the CPU has not yet succeeded in its place */
     int failures_at_start;
 } lk_failover_attempt;
 
@@ -33,7 +33,7 @@ lk_failover_attempt lk_failover_begin(lk_failover *self, bool has_gpu);
 
 /*
  * Call it when a step of the burst has failed with `cause`. Returns true if the caller is to start
- * the burst again on the CPU, and false if it was there already.
+ * the burst again on the CPU, and false if it was on the CPU already.
  */
 bool lk_failover_switch_to_cpu(lk_failover_attempt *attempt, const lk_error *cause);
 

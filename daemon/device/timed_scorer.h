@@ -1,7 +1,7 @@
 /*
  * An lk_scorer whose calls have a deadline, so that a GPU that hangs cannot hang its caller. Each
- * call runs on a worker (util/worker.h). After one has timed out, all fail at once until it
- * returns, and it may still read the frames that it was given.
+ * call runs on a worker (util/worker.h). After one has timed out, later calls fail at once until
+ * that one returns. Until then it may still read the frames that it was given.
  *
  * Unless they are described here, the functions are those of kernels/metric/scorer.h. One thread at
  * a time.

@@ -41,7 +41,7 @@ static bool was_released(const lk_pipeline *self, const lk_frame *frame)
     return false;
 }
 
-static bool belongs(const lk_burst *burst, const lk_frame *frame, lk_error *reason)
+static bool check_matches_burst(const lk_burst *burst, const lk_frame *frame, lk_error *reason)
 {
     const lk_format held = burst->format, given = frame->format;
     if (!lk_format_equal(held, given))
@@ -63,7 +63,8 @@ void *lk_pipeline_frame_buffer(const lk_pipeline *self, const lk_frame *frame)
     lk_frame identified = *frame;
     identified.stream = lk_sender_streams_find(&self->senders, frame->sender.connection);
     const lk_burst *burst = find_same_id(self->open.first, &identified);
-    const bool is_empty = burst && !burst->paused && belongs(burst, frame, &(lk_error){""}) &&
+    const bool is_empty = burst && !burst->paused &&
+                          check_matches_burst(burst, frame, &(lk_error){""}) &&
                           frame->index < burst->count && !has_index(burst, frame->index);
     return is_empty ? lk_burst_pixels(burst, frame->index) : NULL;
 }
@@ -141,7 +142,7 @@ static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
 }
 
 /* Moves frames mistaken for a burst's end to the start of a new one (running_numbers.h). */
-static void realign(lk_pipeline *self, lk_frame frame, lk_burst_position place)
+static void move_frames_to_new_burst(lk_pipeline *self, lk_frame frame, lk_burst_position place)
 {
     lk_burst_id_from_number(frame.burst, place.moved_from);
     lk_burst *old = find_same_id(self->open.first, &frame);
@@ -190,7 +191,7 @@ static lk_offer_result place_numbered(lk_pipeline *self, lk_frame *frame, lk_err
     self->stats.restarts += place.restarted;
     self->stats.skipped_bursts += place.skipped_bursts;
     if (place.moved_by)
-        realign(self, *frame, place);
+        move_frames_to_new_burst(self, *frame, place);
     close_numbered(self, frame, place);
     lk_burst_id_from_number(frame->burst, place.first_number);
     frame->index = place.index;
@@ -211,7 +212,7 @@ static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
         return;
     const bool taken = has_index(burst, frame->index);
     const lk_slot *slot = &burst->slots[taken ? frame->index : burst->first_index];
-    if (!belongs(burst, frame, &(lk_error){""}) ||
+    if (!check_matches_burst(burst, frame, &(lk_error){""}) ||
         (taken && !lk_digest_equal(slot->digest, frame->digest)))
         lk_sender_streams_separate(&self->senders, frame, slot->connection);
 }
@@ -265,7 +266,7 @@ static lk_offer_result find_burst(lk_pipeline *self, const lk_frame *frame, lk_b
                                   lk_error *reason)
 {
     lk_burst *old = find_same_id(self->open.first, frame);
-    if (old && !belongs(old, frame, reason)) {
+    if (old && !check_matches_burst(old, frame, reason)) {
         if (!has_index(old, frame->index))
             return LK_REFUSED;
         self->stats.restarts++; /* the id is in use again, for another kind of burst */

@@ -84,7 +84,7 @@ typedef struct lk_burst {
     int *arrivals;                     /* the `received` indices, in the order of arrival */
     lk_setup *setups;                  /* by frame index */
     size_t cards_bytes;                /* of all its slots' `cards` */
-    uint64_t spool; /* the file that protects its frames until it is stored (spool.h), or 0 */
+    uint64_t spool;                    /* the number of its spool file (archive/spool.h), or 0 */
 
     /* Where its pixels are. */
     char *pixels;           /* in host memory; borrowed, usually from an arena */
@@ -182,7 +182,7 @@ void *lk_burst_pixels(const lk_burst *self, int index);
 lk_format lk_burst_scored_format(const lk_burst *self);
 void *lk_burst_scored_pixels(const lk_burst *self, int index);
 
-/* The frames of a burst that were stored when it timed out, read back now that more have come. */
+/* The frames that were stored when a burst timed out, read back because late frames have come. */
 typedef struct lk_earlier_frames {
     int burst_length; /* the stored burst's `count`; at most that of the burst of late frames */
     bool keep_all;

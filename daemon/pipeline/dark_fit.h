@@ -13,7 +13,7 @@ void lk_dark_find_traits(lk_calibration *self);
 
 /*
  * Returns the factor by which `image` contains the dark, measured at the dark's hot pixels. Returns
- * NaN unless they stand clear of the image's noise and detail.
+ * NaN unless they are well above the image's noise and detail.
  */
 double lk_dark_scale_by_hot_pixels(const lk_calibration *self, lk_view image);
 

@@ -1,7 +1,7 @@
 /*
- * The `follow` setting: a channel keeps the same frame indices as its leader, a synchronised
- * camera, kept in the burst of the same id or time. Its shifts are also re-based, so that its stack
- * lies on the leader's.
+ * The `follow` setting: a channel selects the frame indices that its leader, a synchronised camera,
+ * selected in the burst of the same id or time. Its shifts also count from the leader's reference
+ * frame, so that the two stacks are aligned.
  *
  * An `lk_leader_choices` belongs to the following channel's receiving thread.
  */

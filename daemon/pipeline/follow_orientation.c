@@ -193,7 +193,8 @@ static candidate try_orientation(const search *self, lk_orientation orientation)
     return (candidate){orientation, noise > 0 ? squares / noise : NAN};
 }
 
-static bool beats(const search *self, candidate one, candidate other, double sigmas)
+static bool is_significantly_better(const search *self, candidate one, candidate other,
+                                    double sigmas)
 {
     const double error = sqrt(2.0 / (self->grid.rows * self->grid.cols));
     return one.power > other.power * exp(sigmas * error);
@@ -209,7 +210,8 @@ static candidate refine(const search *self, candidate best)
             others[1].scale *= pow(limits.scale_step, sign * size);
             for (int i = 0; i < LK_LENGTH(others); i++) {
                 const candidate tried = try_orientation(self, others[i]);
-                best = beats(self, tried, best, limits.refinement_sigmas) ? tried : best;
+                best = is_significantly_better(self, tried, best, limits.refinement_sigmas) ? tried
+                                                                                            : best;
             }
         }
     }
@@ -228,9 +230,11 @@ static lk_orientation best_orientation(const search *self, lk_orientation identi
         best = tried.power > best.power ? tried : best;
         mean.power += (tried.power - mean.power) / (i + 1);
     }
-    if (!beats(self, best, mean, limits.sure_sigmas))
+    if (!is_significantly_better(self, best, mean, limits.sure_sigmas))
         return identity;
-    best = refine(self, beats(self, best, unrotated, limits.refinement_sigmas) ? best : unrotated);
+    best = refine(self, is_significantly_better(self, best, unrotated, limits.refinement_sigmas)
+                            ? best
+                            : unrotated);
     best.orientation.is_measured = true;
     return best.orientation;
 }

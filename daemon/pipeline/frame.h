@@ -82,7 +82,7 @@ typedef struct lk_channel_params {
     bool skips_self_calibration; /* not a setting: the memory budget sets it for each burst */
 } lk_channel_params;
 
-/* Outlasts a cloud or a long exposure. A frame that comes even later belongs to a new burst. */
+/* Longer than a cloud or a long exposure. A frame that comes even later belongs to a new burst. */
 enum { LK_MAX_PAUSE_S = 30 * 60 };
 
 /*

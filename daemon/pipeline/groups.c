@@ -13,7 +13,7 @@ static bool has_arrived(const lk_burst *burst, int index)
  * Returns whether the groups of the frames that arrived repeat every `cycle` frames. If so,
  * `pattern` holds one cycle.
  */
-static bool fits_cycle(const lk_burst *burst, int cycle, int *pattern)
+static bool matches_cycle(const lk_burst *burst, int cycle, int *pattern)
 {
     for (int i = 0; i < cycle; i++)
         pattern[i] = LK_NO_GROUP;
@@ -36,7 +36,7 @@ static bool assign_missing_by_cycle(lk_burst *burst)
     while (!has_arrived(burst, end - 1))
         end--;
     for (int cycle = 2; cycle <= LK_MIN((end - first) / 2, LK_MAX_CYCLE_FRAMES); cycle++) {
-        if (!fits_cycle(burst, cycle, pattern))
+        if (!matches_cycle(burst, cycle, pattern))
             continue;
         for (int i = 0; i < burst->count; i++)
             burst->slots[i].group = pattern[i % cycle];

@@ -67,7 +67,7 @@ static size_t sum_bytes(const lk_burst_cost *cost, lk_memory_limit limit, int pe
            cost->shared_bytes + queue_bytes(limit, peers, cost->frame_bytes);
 }
 
-static bool fits_alone(const lk_burst_cost *cost, lk_memory_limit limit)
+static bool is_within_limit_alone(const lk_burst_cost *cost, lk_memory_limit limit)
 {
     return cost->pixel_bytes <= lk_memory_pixel_bytes(limit) &&
            (!limit.bytes || sum_bytes(cost, limit, 1) <= total_bytes(limit));
@@ -124,10 +124,12 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
     }
     scored.lacks = LK_LACKS_SELF_CALIBRATION;
     held.lacks = LK_LACKS_SCORING;
-    *cost = fits_alone(&whole, limit) ? whole : fits_alone(&scored, limit) ? scored : held;
+    *cost = is_within_limit_alone(&whole, limit)    ? whole
+            : is_within_limit_alone(&scored, limit) ? scored
+                                                    : held;
     cost->wanted_mib = mib_to_fit(&whole, limit);
     const lk_format format = frame->format;
-    return fits_alone(cost, limit) ||
+    return is_within_limit_alone(cost, limit) ||
            lk_fail(error, "a burst of %d %s frames of %d x %d needs %zu MiB, but memory_mib is %zu",
                    count, lk_pixel_type_names[format.type], format.shape.rows, format.shape.cols,
                    cost->wanted_mib, lk_memory_pixel_bytes(limit) / LK_MIB);
@@ -137,7 +139,8 @@ bool lk_burst_can_be_held(const lk_frame *frame, int count, const lk_channel_par
                           lk_memory_limit limit, lk_error *error)
 {
     lk_burst_cost cost = cost_to_hold(frame, count, params);
-    return fits_alone(&cost, limit) || lk_burst_cost_of(&cost, frame, count, params, limit, error);
+    return is_within_limit_alone(&cost, limit) ||
+           lk_burst_cost_of(&cost, frame, count, params, limit, error);
 }
 
 bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
@@ -210,7 +213,7 @@ static lk_burst_cost add_reservations(const lk_memory_budget *self, lk_burst_cos
     return sum;
 }
 
-static lk_burst_cost with_kept(const lk_memory_budget *self, lk_burst_cost sum)
+static lk_burst_cost including_kept_memory(const lk_memory_budget *self, lk_burst_cost sum)
 {
     sum.scoring_bytes = LK_MAX(sum.scoring_bytes, self->kept_scoring_bytes);
     sum.shared_bytes = LK_MAX(sum.shared_bytes, self->kept_shared_bytes);
@@ -234,9 +237,9 @@ static void trim(lk_memory_budget *self, lk_burst_cost sum)
 {
     const bool keeps_more =
         self->kept_scoring_bytes > sum.scoring_bytes || self->kept_shared_bytes > sum.shared_bytes;
-    if (keeps_more && !is_within_limit(self, with_kept(self, sum)))
+    if (keeps_more && !is_within_limit(self, including_kept_memory(self, sum)))
         free_kept(self);
-    sum = with_kept(self, sum);
+    sum = including_kept_memory(self, sum);
     self->kept_scoring_bytes = sum.scoring_bytes;
     self->kept_shared_bytes = sum.shared_bytes;
 

@@ -456,6 +456,6 @@ lk_pipeline_stats lk_pipeline_get_stats(const lk_pipeline *self)
     stats.open_bursts = self->open.count;
     stats.used_bytes = self->memory.arena.used_bytes - self->memory.retained_bytes;
     stats.shortage = &self->shortage;
-    stats.fault = lk_ranker_gpu_error(self->ranker);
+    stats.gpu_error = lk_ranker_gpu_error(self->ranker);
     return stats;
 }

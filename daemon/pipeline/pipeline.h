@@ -4,7 +4,7 @@
  *     offer ... offer -> (complete, or timed out) -> take -> (the caller stores it) -> release
  *
  * Frames that arrive after their burst has timed out form a burst of their own. The caller reads
- * the earlier frames back, and has all ranked together: take -> rejoin -> take -> release.
+ * the earlier frames back, and has them all ranked together: take -> rejoin -> take -> release.
  *
  * assembler.c finds the burst for each frame, and pipeline.c takes it from opening to release. The
  * pipeline starts no thread, opens no file and reads no clock: `now_ns` is the caller's time, on
@@ -25,8 +25,7 @@ typedef struct lk_pipeline_options {
     int threads;
     /*
      * When open bursts fill the memory, waiting would hold back the very frames that complete them.
-     * A frame of a new burst then gets LK_RETRY if this is true. If not, the oldest burst is
-     * closed.
+     * If this is true, a new burst's frame then gets LK_RETRY. If not, the oldest burst closes.
      */
     bool senders_can_retry;
     lk_paused_burst_finder paused;
@@ -50,7 +49,7 @@ typedef struct lk_pipeline_stats {
     int64_t shortages;        /* since the start, bursts that were opened with too little memory */
     const lk_error *shortage; /* what the latest of them lacked; lasts until the next call */
     lk_shape shape;           /* of the latest burst, or zeros */
-    const char *fault;        /* from lk_ranker_gpu_error; lasts until the next call */
+    const char *gpu_error;    /* from lk_ranker_gpu_error; lasts until the next call */
 } lk_pipeline_stats;
 
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channel_params *params,

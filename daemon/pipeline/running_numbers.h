@@ -14,7 +14,7 @@
 
 #include "daemon/pipeline/frame.h"
 
-/* A number that steps back by this much or more is a restart. It covers two longest bursts. */
+/* A number that steps back by this much or more is a restart. It is twice the longest burst. */
 enum { LK_MAX_RECENT_NUMBERS = 2 * LK_MAX_FRAMES };
 
 /* Bursts begin at the numbers `first`, `first + length`, `first + 2 * length` and so on. */

@@ -61,5 +61,5 @@ bool lk_sender_streams_place(lk_sender_streams *self, lk_frame *frame,
                              const lk_channel_params *params, int64_t now_ns,
                              lk_burst_position *position);
 
-/* Records that the socket was not read for `span_ns`, so that this counts as no sender's pause. */
+/* Records that the socket was not read for `span_ns`, so that this is not taken for a pause. */
 void lk_sender_streams_skip_time(lk_sender_streams *self, int64_t span_ns);

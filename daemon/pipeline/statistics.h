@@ -5,8 +5,8 @@
 #pragma once
 
 /*
- * The largest sample that stands for a burst. It keeps the cost of each screening rule linear in
- * the burst's length.
+ * The largest sample that is taken of a burst's frames. It keeps the cost of each screening rule
+ * linear in the burst's length.
  */
 enum { LK_MAX_SAMPLE = 64 };
 

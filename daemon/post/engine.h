@@ -56,7 +56,7 @@ lk_engine *lk_engine_new(const lk_engine_options *options, lk_error *error);
 /* The worker must not be stuck. Accepts NULL. */
 void lk_engine_free(lk_engine *self);
 
-/* Lends the back end until the engine's next call, and opens it if need be. NULL on failure. */
+/* Returns the back end, valid until the engine's next call, or NULL. Opens it if need be. */
 lk_backend *lk_engine_backend(lk_engine *self, lk_error *error);
 
 /*

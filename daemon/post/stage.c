@@ -46,7 +46,7 @@ lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float
     if (frame->is_corrupt)
         return LK_LOAD_CORRUPT;
     convert_task task = {self->burst, frame->entry->index, .plane = plane};
-    const lk_load_result result = lk_burst_load(self->burst, task.index, error);
+    const lk_load_result result = lk_burst_load_stored(self->burst, task.index, error);
     if (result == LK_LOADED && lk_stage_run_on_cpu(self, convert, &task, error))
         return LK_LOADED;
     frame->is_corrupt = (result == LK_LOAD_CORRUPT || task.is_unsuitable) &&

@@ -1,10 +1,10 @@
 /*
  * What a post-stage implements (`lk_stage_ops`), and what it has to work with (`lk_stage_context`).
  *
- * A stage is one file, NAME_stage.c, and one line in the table of job.c. Like any setting, it also
- * needs a name in `lk_stage`, and `lk_layout_product` must know where its products go. The stage
- * reads frames, runs its kernels and writes products through the functions below. The job does the
- * rest: it goes through the groups, moves to the CPU if the GPU fails, and reports the result.
+ * A stage is one file, NAME_stage.c, and one line in the table of job.c. It also needs a name in
+ * `lk_stage`, and `lk_layout_product` must know where its products go. The stage reads frames, runs
+ * its kernels and writes products through the functions below. The job does the rest: it goes
+ * through the groups, moves to the CPU if the GPU fails, and reports the result.
  *
  * A stage's functions run on the job's thread, which has normal priority because it takes locks
  * that selection needs. They must give work on pixels to `lk_stage_run` or `lk_stage_run_on_cpu`.
@@ -89,7 +89,7 @@ json_t *lk_stage_cards(const lk_stage_context *self, const lk_post_frame *frame,
  */
 lk_workspace *lk_stage_workspace(lk_stage_context *self, lk_error *error);
 
-/* Runs kernels on the job's back end. `frame_count` is how many frames they put through. */
+/* Runs kernels on the job's back end. `frame_count` is how many frames they process. */
 bool lk_stage_run(lk_stage_context *self, lk_workspace_task *task, int frame_count,
                   lk_error *error);
 

@@ -26,7 +26,7 @@ typedef struct lk_channel_context {
     lk_zap_auth *zap_auth;
     lk_publisher *publisher;
     lk_leader_mailbox *leader_mailbox;
-    atomic_int *pending_writes; /* of all channels; the post-stages leave the disks to them */
+    atomic_int *pending_writes; /* of all channels; the post-stages write only after these */
     int ended_fd;               /* an eventfd to which each channel adds 1 when it ends */
 } lk_channel_context;
 

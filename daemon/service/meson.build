@@ -6,7 +6,7 @@ service_sources = files(
   'disks.c',
   'housekeeping.c',
   'ingest_socket.c',
-  'intake_alarms.c',
+  'ingest_alarms.c',
   'leader_mailbox.c',
   'paused_bursts.c',
   'post_scheduler.c',

@@ -9,8 +9,8 @@
 #include "daemon/device/device.h"
 #include "daemon/protocol/event.h"
 #include "daemon/protocol/wire.h"
+#include "daemon/service/ingest_alarms.h"
 #include "daemon/service/ingest_socket.h"
-#include "daemon/service/intake_alarms.h"
 #include "daemon/service/paused_bursts.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/digest.h"
@@ -60,7 +60,7 @@ struct lk_receiver {
     lk_paused_bursts *paused_bursts; /* NULL in a dry run */
     lk_ingest_socket ingest_socket;
     lk_counters counters;
-    lk_intake_alarms alarms;
+    lk_ingest_alarms alarms;
     controls controls;
     int64_t controls_version;
     bool frame_waiting; /* `message` and `header` hold a frame that is waiting for memory. */
@@ -78,7 +78,7 @@ static void refuse(lk_receiver *self, lk_error *reason, bool retry)
     json_t *event = lk_event_refused(name, frame, reason->text, retry);
     lk_socket_reply(&self->ingest_socket.socket, &self->message.sender, event);
     json_decref(event);
-    lk_intake_alarms_report_refusal(&self->alarms, frame, reason,
+    lk_ingest_alarms_report_refusal(&self->alarms, frame, reason,
                                     self->settings.socket == LK_ROUTER);
 }
 
@@ -158,7 +158,7 @@ static void release_burst(lk_receiver *self, lk_burst *burst, const lk_manifest 
 {
     lk_counters_add_burst(&self->counters, manifest);
     if (burst->params.follow[0] && !(manifest && manifest->repeat))
-        lk_intake_alarms_check_following(&self->alarms, burst);
+        lk_ingest_alarms_check_following(&self->alarms, burst);
     lk_pipeline_release(self->pipeline, burst);
 }
 
@@ -207,12 +207,13 @@ static void update_status(lk_receiver *self, int64_t heartbeat_ns)
     const lk_counters before = self->counters;
     lk_counters *now = &self->counters;
     now->pipeline = lk_pipeline_get_stats(self->pipeline);
-    now->backend = (now->pipeline.fault ? self->device.fallback : self->device.backend)->ops->name;
+    now->backend =
+        (now->pipeline.gpu_error ? self->device.fallback : self->device.backend)->ops->name;
     now->waiting = self->frame_waiting;
     now->disconnects = connections->ended;
     now->dropped_connections = connections->dropped;
     now->unread_frames = connections->unread_messages;
-    lk_intake_alarms_compare(&self->alarms, &before, now,
+    lk_ingest_alarms_compare(&self->alarms, &before, now,
                              (size_t)self->ingest_socket.max_part_bytes);
     lk_snapshot_publish(self->shared_status, &(status){*now, heartbeat_ns});
 }
@@ -223,7 +224,7 @@ static int64_t tick(lk_receiver *self, int64_t now_ns)
     if (now_ns >= self->next_tick_ns) {
         self->next_tick_ns = now_ns + TICK_MS * LK_NS_PER_MS;
         lk_ingest_socket_maintain(&self->ingest_socket, now_ns);
-        lk_intake_alarms_flush_log(&self->alarms, now_ns);
+        lk_ingest_alarms_flush_log(&self->alarms, now_ns);
     }
     for (lk_leader_choice choice;
          lk_leader_mailbox_take(self->context->leader_mailbox, self->context->number, &choice);)
@@ -286,7 +287,7 @@ static void recover_spools(lk_receiver *self)
         store_spooled(self, cursor.read_in_full ? cursor.spool : 0);
     if (cursor.error.text[0]) {
         lk_error_prefix(&cursor.error, "cannot recover the frames of a paused burst");
-        lk_intake_alarms_raise_once(&self->alarms, "recovery", &cursor.error);
+        lk_ingest_alarms_raise_once(&self->alarms, "recovery", &cursor.error);
     }
 }
 
@@ -324,7 +325,7 @@ static void *run(void *argument)
             drain_left_ns = quiet ? 0 : drain_left_ns - (lk_clock_ns() - start_ns);
     }
     update_status(self, INT64_MAX); /* A thread that has ended must not count as stalled. */
-    lk_intake_alarms_flush_log(&self->alarms, INT64_MAX);
+    lk_ingest_alarms_flush_log(&self->alarms, INT64_MAX);
     eventfd_write(self->context->ended_fd, 1);
     return NULL;
 }
@@ -372,7 +373,7 @@ static bool open_device(lk_receiver *self, lk_backend_choice choice, lk_error *e
     lk_log(LK_INFO, "%s: back end %s (%s), because %s", self->settings.name, self->counters.backend,
            device->backend->device, device->reason.text);
     if (device->gpu_failed)
-        lk_intake_alarms_set_gpu(&self->alarms, device->reason.text);
+        lk_ingest_alarms_set_gpu(&self->alarms, device->reason.text);
     return true;
 }
 
@@ -386,7 +387,7 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, lk_error *error
     self->settings = *settings;
     self->requested.keep_all_until_ns = INT64_MIN;
     self->writer = lk_writer_start(context, error);
-    self->alarms = (lk_intake_alarms){context->publisher, self->writer, .channel = context->name};
+    self->alarms = (lk_ingest_alarms){context->publisher, self->writer, .channel = context->name};
 
     const lk_snapshot_type controls_type = {sizeof(controls), lk_retain_params, lk_release_params},
                            status_type = {.bytes = sizeof(status)};

@@ -28,8 +28,8 @@ typedef struct lk_service {
     lk_connections control_connections;
     int64_t control_drops_seen; /* `control_connections.dropped` when it was last checked */
     lk_log_limit control_log_limit;
-    int signal_fd,
-        ended_fd; /* These, and the contexts' eventfds, stay open until the process ends. */
+    /* These, and the contexts' eventfds, stay open until the process ends. */
+    int signal_fd, ended_fd;
     int64_t started_ns;
     bool stopping;
 } lk_service;

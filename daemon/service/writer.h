@@ -6,7 +6,7 @@
  * The announcing thread looks the burst's name up in the index and publishes `ranked`. It is
  * separate so that the receiver never waits for the disk, and `ranked` never waits for earlier
  * bursts to be written. The writing thread stores the burst, publishes `stored`, and sends the
- * receiver a message, on which that replies to the senders and releases the burst. If a burst
+ * receiver a message. The receiver then replies to the senders and releases the burst. If a burst
  * cannot be stored, the writing thread raises an alarm and tries again every second.
  *
  * Only the receiving thread may call these functions, unless their comments say otherwise.

@@ -37,7 +37,7 @@ __attribute__((target("avx"))) static void clear_upper_halves(void)
  * The AVX code of libxxhash 0.8.1 returns with the upper halves of the vector registers in use.
  * Until they are cleared, this thread's SSE loops run several times slower on Intel processors.
  */
-static void leave_avx(void)
+static void clear_avx_state(void)
 {
 #ifdef LK_XXH_DISPATCH
     if (__builtin_cpu_supports("avx"))
@@ -48,7 +48,7 @@ static void leave_avx(void)
 lk_digest lk_digest_of(const void *bytes, size_t size)
 {
     const XXH128_hash_t hash = XXH3_128bits(bytes, size);
-    leave_avx();
+    clear_avx_state();
     return (lk_digest){hash.high64, hash.low64};
 }
 
@@ -63,7 +63,7 @@ lk_digester *lk_digester_new(void)
 void lk_digester_add(lk_digester *self, const void *bytes, size_t size)
 {
     XXH3_128bits_update(self, bytes, size);
-    leave_avx();
+    clear_avx_state();
 }
 
 lk_digest lk_digester_end(lk_digester *self)

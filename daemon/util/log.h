@@ -1,5 +1,5 @@
 /*
- * Logs to standard error, or in the journal's format if systemd reads it. Each message is one line,
+ * Logs to standard error, or in journald's format if systemd reads it. Each message is one line,
  * whatever text it carries. Any thread may log.
  */
 #pragma once
@@ -9,7 +9,7 @@
 
 #include "kernels/base/error.h"
 
-/* The values are syslog's priorities, which the journal understands. */
+/* The values are syslog's priorities, which journald understands. */
 typedef enum lk_level { LK_ERROR = 3, LK_WARNING = 4, LK_INFO = 6 } lk_level;
 
 void lk_log(lk_level level, const char *format, ...) LK_PRINTF(2, 3);

@@ -46,7 +46,7 @@ bool lk_worker_run(lk_worker *self, lk_task_fn *function, void *context, lk_dead
  * The two halves of lk_worker_run, for an owner that has work of its own in between. Up to two
  * tasks may be submitted ahead, and they run in order. lk_worker_wait returns the result of the
  * oldest; if that is a failure, the other task's result is dropped and must not be waited for. The
- * worker must be free when a task is submitted.
+ * worker must not be stuck when a task is submitted.
  */
 void lk_worker_submit(lk_worker *self, lk_task_fn *function, void *context);
 bool lk_worker_wait(lk_worker *self, lk_deadline deadline, lk_error *error);

@@ -53,7 +53,7 @@ typedef struct lk_backend_ops {
     /* Waits for the queue, then copies between host and device memory, in either direction. */
     bool (*copy)(lk_backend *self, void *to, const void *from, size_t bytes, lk_error *error);
 
-    /* Completes a plan from lk_plan_init, which is slow. Call `unplan` later even if it fails. */
+    /* Completes a plan from lk_plan_init. It is slow. Call `unplan` later even if it fails. */
     bool (*plan)(lk_backend *self, lk_plan *plan, lk_error *error);
     void (*unplan)(lk_backend *self, lk_plan *plan);
 

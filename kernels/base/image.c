@@ -10,7 +10,7 @@ size_t lk_pixel_bytes(lk_pixel_type type)
     return bytes[type];
 }
 
-static bool fits_float(lk_pixel_type type)
+static bool is_exact_in_float(lk_pixel_type type)
 {
     return lk_pixel_is_narrow(type) || type == LK_FLOAT32;
 }
@@ -19,7 +19,7 @@ lk_pixel_type lk_pixel_type_holding(lk_pixel_type a, lk_pixel_type b)
 {
     if (a == b)
         return a;
-    return fits_float(a) && fits_float(b) ? LK_FLOAT32 : LK_FLOAT64;
+    return is_exact_in_float(a) && is_exact_in_float(b) ? LK_FLOAT32 : LK_FLOAT64;
 }
 
 size_t lk_format_bytes(lk_format format)

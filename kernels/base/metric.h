@@ -77,7 +77,7 @@ typedef struct lk_plan {
 /* The result of registering one frame against the rest of its burst. */
 typedef struct lk_alignment {
     bool placed;   /* a match was found; if not, the shift is a guess */
-    bool doubtful; /* it matches some frames but not the sharpest, so that set may be misplaced */
+    bool doubtful; /* it matches some frames but not the sharpest, so its shift may be wrong */
     bool foreign;  /* it has enough detail to be placed but is not, so it shows another scene */
     /* The scene's shift toward higher rows and columns, from an origin that the frames share. */
     float rows, cols;
@@ -102,7 +102,7 @@ typedef struct lk_scores {
 /* With a lower `spread_to_noise` than this, a ranking is mostly noise. */
 #define LK_MIN_SPREAD_TO_NOISE 2.0
 
-/* The bytes from the start of an lk_scores to the end of its score number `count`. */
+/* The bytes from the start of an lk_scores to the end of its first `count` scores. */
 LK_INLINE size_t lk_scores_bytes(int count)
 {
     return offsetof(lk_scores, of) + count * sizeof(double);

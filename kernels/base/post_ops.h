@@ -73,7 +73,7 @@ typedef struct lk_brightness {
 
 /*
  * Shifts planes and averages them at one brightness. An output pixel is the sum of its frames'
- * values less their offsets, over the sum of their gains. Pixels that are not finite are missing.
+ * values minus their offsets, over the sum of their gains. Pixels that are not finite are missing.
  */
 typedef struct lk_stacker_ops {
     lk_post_open *open;

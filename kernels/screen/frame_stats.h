@@ -162,8 +162,8 @@ LK_INLINE float lk_seam_variance(int strength)
 
 /*
  * Returns a seam's strength from the sums over its `count` known steps. Subtracting their mean
- * hides the noise that a sensor adds to whole rows. A ten-thousandth of it is left in, so that the
- * result is never rounding alone.
+ * hides the noise that a sensor adds to whole rows. A ten-thousandth of the squared mean is left
+ * in, so that the result is never rounding alone.
  */
 LK_INLINE int16_t lk_seam_of_sums(float sum, float squares, float count, int runs)
 {

@@ -84,5 +84,5 @@ const char *lk_cards_text(const json_t *cards, const char *name);
 /* Returns a card's number, or `if_absent` if it is absent or not a number. */
 double lk_cards_number(const json_t *cards, const char *name, double if_absent);
 
-/* Appends a line to the JSON array `warnings`, unless the line is there already or 32 are. */
+/* Appends a line to the JSON array `warnings`, unless it has that line or 32 lines already. */
 void lk_warn(json_t *warnings, const char *format, ...) LK_PRINTF(2, 3);

@@ -521,7 +521,7 @@ static void mark_dim(const dim_search *self)
                 ? has_target && has_lost_flux(self, frame, &clear, limits.dim_share)
                 : has_faded(frame, &clear, bias);
         if (has_lost_light || is_far_below(frame, clear.field))
-            frame->fault = is_only_noise(frame, summaries->grid) ? "blank" : "dim";
+            frame->reason = is_only_noise(frame, summaries->grid) ? "blank" : "dim";
     }
 }
 

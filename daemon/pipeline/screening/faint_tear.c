@@ -383,7 +383,7 @@ static bool usually_matches(const batch *self, const batch_frame *frame, band ro
 }
 
 /* Returns whether the band moves against the rest in other frames too, like a scene on fringes. */
-static bool moves_by_itself(const batch *self, const batch_frame *frame, band rows)
+static bool moves_in_other_frames(const batch *self, const batch_frame *frame, band rows)
 {
     int moved = 0;
     for (const batch_frame *other = self->frames; other < self->frames + self->count; other++) {
@@ -408,7 +408,7 @@ static bool has_displaced_band(const batch *self, const batch_frame *frame)
         return false;
     return usually_matches(self, frame, rows) &&
            matches_elsewhere(self, frame, rows, min_correlation) &&
-           !moves_by_itself(self, frame, rows);
+           !moves_in_other_frames(self, frame, rows);
 }
 
 static void screen_batch(batch *self, lk_frame_summaries *summaries, const int *positions)
@@ -419,7 +419,7 @@ static void screen_batch(batch *self, lk_frame_summaries *summaries, const int *
                                  : fill_batch(self, summaries, positions, has_sky);
     for (int i = 0; may_be_torn && i < self->count; i++)
         if (has_displaced_band(self, &self->frames[i]))
-            summaries->frames[positions[i]].fault = "torn";
+            summaries->frames[positions[i]].reason = "torn";
 }
 
 /* Flaring frames show a different scene from the others, so the two kinds are tested apart. */

@@ -15,7 +15,7 @@
 typedef struct lk_frame_summary {
     int index;
     const lk_frame_stats *stats; /* Borrowed from the caller of `lk_screen`. */
-    const char *fault;           /* Why a screening rule rejects the frame, or NULL. */
+    const char *reason;          /* Why a screening rule rejects the frame, or NULL. */
 
     float mean;         /* The mean of all cells. */
     float dark_mean;    /* The mean of the cells below `mean`. */

@@ -123,11 +123,11 @@ static void search_tile_row(const repeat_search *self, int tile_row)
         for (int tile = 0; tile < TILES; tile++) {
             const bucket own = {(uint16_t)(hashes[tile] >> 4), (uint16_t)(i + 1)};
             bucket *found = &latest[tile][hashes[tile] >> (32 - BUCKET_BITS)];
-            if (!frame->fault && found->position && found->tag == own.tag &&
+            if (!frame->reason && found->position && found->tag == own.tag &&
                 found->position != compared) {
                 compared = found->position;
                 if (is_repeat(self, frame, &summaries->frames[compared - 1]))
-                    frame->fault = "frozen";
+                    frame->reason = "frozen";
             }
             *found = own;
         }

@@ -360,7 +360,7 @@ static void follow_target(const search *self, const signature *start, int positi
         if (best == AGREE)
             recent[1 + seen++ % RECENT] = next;
         if (best == DISAGREE)
-            self->summaries->frames[position].fault = LK_OFF_TARGET;
+            self->summaries->frames[position].reason = LK_OFF_TARGET;
         *(best == DISAGREE ? &light->off : &light->on) += 1 + next.lit_cells;
     }
 }
@@ -383,5 +383,5 @@ void lk_mark_off_target(lk_frame_summaries *summaries)
     /* Without a clear majority, the rule cannot tell which scene is the target. */
     if (100 * light.on < limits.min_majority_percent * light.off)
         for (int i = 0; i < summaries->count; i++)
-            summaries->frames[i].fault = NULL;
+            summaries->frames[i].reason = NULL;
 }

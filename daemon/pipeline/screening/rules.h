@@ -3,8 +3,7 @@
  * on the thread that ranks the burst.
  *
  * Each `lk_mark_*` function compares the frames in `summaries`, of which there must be at least
- * two, and sets `fault` in those that break its rule. The text of a fault is the reason that users
- * see.
+ * two, and sets `reason` in those that break its rule. Users see that text.
  */
 #pragma once
 

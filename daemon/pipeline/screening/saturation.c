@@ -141,5 +141,5 @@ void lk_mark_clipped(lk_frame_summaries *summaries)
                 medians.bright_mean + limits.min_brightening * fabsf(medians.bright_mean) &&
             (is_filled_to(frame->stats, frame->stats->highest) ||
              is_clipped_where_lit(summaries, frame, typical)))
-            frame->fault = "saturated";
+            frame->reason = "saturated";
 }

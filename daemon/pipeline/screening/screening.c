@@ -17,11 +17,12 @@ static float black_level(const lk_calibration *calibration)
 }
 
 /*
- * Returns a fault that shows without comparing pictures, or NULL. `before` is the nearest earlier
- * slot that has a frame, or NULL.
+ * Returns a reason to reject a frame that needs no comparison of pictures, or NULL. `before` is the
+ * nearest earlier slot that has a frame, or NULL.
  */
-static const char *find_obvious_fault(const lk_frame_stats *stats, const lk_saturation *saturation,
-                                      const lk_slot *slot, const lk_slot *before)
+static const char *obvious_reason_to_reject(const lk_frame_stats *stats,
+                                            const lk_saturation *saturation, const lk_slot *slot,
+                                            const lk_slot *before)
 {
     if (lk_is_saturated(stats, saturation))
         return "saturated";
@@ -53,13 +54,13 @@ static void reject(lk_slot *slot, const char *reason)
     slot->reason = reason;
 }
 
-static void remove_faulty(lk_burst *burst, lk_frame_summaries *summaries)
+static void remove_rejected(lk_burst *burst, lk_frame_summaries *summaries)
 {
     int kept = 0;
     for (const lk_frame_summary *frame = summaries->frames;
          frame < summaries->frames + summaries->count; frame++) {
-        if (frame->fault)
-            reject(&burst->slots[frame->index], frame->fault);
+        if (frame->reason)
+            reject(&burst->slots[frame->index], frame->reason);
         else
             summaries->frames[kept++] = *frame;
     }
@@ -90,10 +91,11 @@ static void summarise_frames(lk_burst *burst, const char *frame_stats,
         lk_slot *slot = &burst->slots[i];
         if (slot->verdict == LK_UNRANKED) {
             const lk_frame_stats *stats = (const lk_frame_stats *)(frame_stats + i * stride);
-            const char *fault =
-                burst->params.screen ? find_obvious_fault(stats, &saturation, slot, before) : NULL;
-            if (fault)
-                reject(slot, fault);
+            const char *reason = burst->params.screen
+                                     ? obvious_reason_to_reject(stats, &saturation, slot, before)
+                                     : NULL;
+            if (reason)
+                reject(slot, reason);
             else
                 lk_frame_summaries_add(summaries, i, stats);
         }
@@ -110,7 +112,7 @@ static void apply_rule(void (*rule)(lk_frame_summaries *), lk_burst *burst,
     if (summaries->count < 2)
         return;
     rule(summaries);
-    remove_faulty(burst, summaries);
+    remove_rejected(burst, summaries);
 }
 
 void lk_screen(lk_burst *burst, const void *frame_stats, lk_frame_summaries *summaries)

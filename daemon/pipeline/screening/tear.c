@@ -335,7 +335,7 @@ static levels levels_around(const tear_search *self, const candidate *seam)
 }
 
 /* Returns whether one point of light could make the whole seam. A tear is spread along the row. */
-static bool is_made_by_a_point(const tear_search *self, const candidate *seam)
+static bool is_from_point_source(const tear_search *self, const candidate *seam)
 {
     const lk_frame_summary *frame = seam->frame;
     const levels near = levels_around(self, seam);
@@ -465,7 +465,7 @@ static bool is_unexplained(const tear_search *self, const candidate *seam)
      */
     const frame_sample *peers = seam->frame->flaring ? &self->peers : &self->unflared_peers;
     if (is_streak(self, seam) || is_in_most_peers(self, peers, seam) ||
-        is_made_by_a_point(self, seam) || is_edge_of_flare(self, seam) ||
+        is_from_point_source(self, seam) || is_edge_of_flare(self, seam) ||
         is_crossed_by_target(self, seam))
         return false;
     if (seam->prominence >= limits.certain * self->chance)
@@ -525,5 +525,5 @@ void lk_mark_tears(lk_frame_summaries *summaries)
 
     for (int i = 0; i < summaries->count; i++)
         if (is_torn(&self, &summaries->frames[i]))
-            summaries->frames[i].fault = "torn";
+            summaries->frames[i].reason = "torn";
 }

@@ -3,8 +3,8 @@
  * an `lk_clarity_cpu`. While a burst is scored, each thread writes only its own tile or member.
  *
  * Two things are arranged for the vector units. FFTW hardly vectorises transforms of real numbers,
- * so complex transforms do their work. And a spectrum is stored column by column, with its real and
- * imaginary parts in separate arrays, so that scoring never gathers or scatters. An element of
+ * so complex transforms are used instead. And a spectrum is stored column by column, with its real
+ * and imaginary parts in separate arrays, so that scoring never gathers or scatters. An element of
  * those arrays is a slot.
  */
 #pragma once

@@ -6,7 +6,7 @@
 #include "kernels/metric/clarity/registration.h"
 #include "kernels/metric/clarity/tile.h"
 
-/* So many tiles' neighbours are summed at a time: enough to fill a GPU, but not its cache. */
+/* Neighbours are summed for this many tiles at a time, which fills a GPU but not its cache. */
 constexpr int LK_CLARITY_BATCH_TILES = 20 * LK_CLARITY_TILES;
 
 /* The block size of kernels that have a block for each tile, and a warp for each ring. */

@@ -27,8 +27,8 @@ enum {
     LK_CLARITY_RINGS = 24,     /* The most rings, including the floor ring. */
     LK_CLARITY_RING_WIDTH = 2, /* The width of a ring, in cycles per tile. */
     /*
-     * With fewer frames, correlation says nothing: two frames correlate equally with each other,
-     * and their mean shows no pattern.
+     * With fewer frames, correlation cannot rank them: two frames correlate equally with each
+     * other, and their mean shows no pattern.
      */
     LK_CLARITY_MIN_FRAMES = 3,
 };

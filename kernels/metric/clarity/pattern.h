@@ -26,7 +26,7 @@ LK_BEGIN_C
  */
 #define LK_CLARITY_VARY_RATIO 1.3
 #define LK_CLARITY_VARY_SIGMAS 12
-/* Changes of up to this share of the mean's power are put down to rounding. */
+/* Changes of up to this share of the mean's power are attributed to rounding. */
 #define LK_CLARITY_VARY_ROUNDING 1e-6
 /*
  * To count as seeing, and not as a scene that only evolves, changes must have over this share of
@@ -36,8 +36,8 @@ LK_BEGIN_C
 /* Blur has its full effect on periods of up to this many pixels: a quarter of Nyquist. */
 #define LK_CLARITY_FULL_BLUR_PERIOD 8
 /*
- * This is added to the power of the transfers' changes. Transfers that hardly change say nothing,
- * and must not be divided by.
+ * This is added to the power of the transfers' changes. It avoids dividing by nearly 0 when the
+ * transfers hardly change.
  */
 #define LK_CLARITY_MIN_SPREAD 2e-3F
 /* The window makes neighbouring bins alike, so this many count as one independent sample. */

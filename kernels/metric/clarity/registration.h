@@ -42,11 +42,14 @@ enum { LK_CLARITY_FRAME_PASSES = 3, LK_CLARITY_TILE_PASS = 3, LK_CLARITY_LAST_PA
  * speckle or a codec's artefacts.
  */
 #define LK_CLARITY_SPECKLE_SHARE 0.08
-/* The reference's noise counts as chance with the factor `NOISE_SHARE` + `NOISE_TILES` / tiles. */
+/*
+ * The reference's noise adds to the chance power (see `lk_clarity_chance_power`) with the factor
+ * `NOISE_SHARE` + `NOISE_TILES` / tiles.
+ */
 #define LK_CLARITY_NOISE_SHARE 0.2
 #define LK_CLARITY_NOISE_TILES 20.0
 /*
- * The reference's noise is reckoned for at least `MIN_NOISE_TILES` tiles and at most
+ * The reference's noise is computed for at least `MIN_NOISE_TILES` tiles and at most
  * `MAX_NOISE_MEMBERS` members, which bounds its effect either way.
  */
 #define LK_CLARITY_MIN_NOISE_TILES 6
@@ -59,8 +62,8 @@ enum { LK_CLARITY_FRAME_PASSES = 3, LK_CLARITY_TILE_PASS = 3, LK_CLARITY_LAST_PA
  */
 #define LK_CLARITY_HALF_WEIGHT_CHANCE 0.3
 #define LK_CLARITY_MIN_WEIGHT_CHANCE 1e-3
-/* Chance counts this many times in the tile pass, as one tile's search locks on to it easily. */
-#define LK_CLARITY_TILE_CAUTION 3
+/* The tile pass multiplies the chance power by this, as one tile easily gives a false peak. */
+#define LK_CLARITY_TILE_CHANCE_FACTOR 3
 /* This share of its ring's power is added to a bin's, so that an empty bin has no coherence. */
 #define LK_CLARITY_MIN_BIN_POWER 1e-3F
 /* These floors on a peak's height and `lk_clarity_step` keep an amplitude positive and bounded. */
@@ -150,10 +153,10 @@ LK_INLINE lk_clarity_weighting lk_clarity_weigh_ring(const lk_clarity_layout *la
         LK_CLARITY_MAX_BIN_SHARE * common / (common + ring.noise + LK_CLARITY_MIN_POWER);
     const double presence = (common + LK_CLARITY_MIN_WEIGHT_CHANCE * chance) /
                             (common + LK_CLARITY_HALF_WEIGHT_CHANCE * chance);
-    const double caution = pass == LK_CLARITY_TILE_PASS ? LK_CLARITY_TILE_CAUTION : 1;
+    const double chance_factor = pass == LK_CLARITY_TILE_PASS ? LK_CLARITY_TILE_CHANCE_FACTOR : 1;
     const float emphasis = (pass == 1 ? layout->emphasis : layout->peak_emphasis)[number];
     return (lk_clarity_weighting){(float)(emphasis * presence),
-                                  (float)((1 - own_share) * common + caution * chance),
+                                  (float)((1 - own_share) * common + chance_factor * chance),
                                   (float)own_share};
 }
 

@@ -65,7 +65,7 @@ LK_INLINE float extract_patch(const lk_ksvd_grid *grid, const float *corner, flo
         pixels[i] -= mean;
 
     const float energy = lk_ksvd_dot(pixels, pixels);
-    if (!lk_ksvd_is_too_steep(energy))
+    if (!lk_ksvd_energy_is_too_large(energy))
         return energy;
     memset(pixels, 0, LK_KSVD_PIXELS * sizeof *pixels);
     return 0;

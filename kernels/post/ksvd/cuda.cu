@@ -19,7 +19,7 @@ constexpr float EVERY_PATCH = -1; /* Every energy is above this bound. */
 
 /* Describes one patch of the current band. */
 struct alignas(8) patch_info {
-    float mean; /* It is NaN if lk_ksvd_is_too_steep. */
+    float mean; /* It is NaN if lk_ksvd_energy_is_too_large. */
     int slot;   /* This is its index among the packed patches, or UNCODED. */
 };
 
@@ -58,12 +58,12 @@ __global__ void __launch_bounds__(THREADS)
 
     using scan = cub::BlockScan<int, THREADS, cub::BLOCK_SCAN_WARP_SCANS>;
     __shared__ scan::TempStorage storage;
-    const bool is_too_steep = lk_ksvd_is_too_steep(energy);
-    const int wanted = index < series.count && (is_too_steep || energy > bound);
+    const bool is_too_large = lk_ksvd_energy_is_too_large(energy);
+    const int wanted = index < series.count && (is_too_large || energy > bound);
     int slot, count;
     scan(storage).ExclusiveSum(wanted, slot, count);
     if (index < series.count)
-        infos[index] = {is_too_steep ? NAN : mean, wanted ? slot : UNCODED};
+        infos[index] = {is_too_large ? NAN : mean, wanted ? slot : UNCODED};
     if (threadIdx.x == 0)
         counts[blockIdx.x] = count;
 }

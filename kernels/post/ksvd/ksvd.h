@@ -97,7 +97,7 @@ LK_INLINE int lk_ksvd_corner(const lk_ksvd_series *series, int i)
 }
 
 /* Returns whether a patch's noise is lost in rounding. Such a patch is treated as all zeros. */
-LK_INLINE bool lk_ksvd_is_too_steep(float energy)
+LK_INLINE bool lk_ksvd_energy_is_too_large(float energy)
 {
     const float max_energy = 0x1p50F; /* At about its root, floats lie as far apart as the noise. */
     return !(energy < max_energy);

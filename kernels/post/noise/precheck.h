@@ -37,8 +37,8 @@ lk_noise_precheck lk_noise_precheck_of(const float *frame, lk_partner partner, l
 enum { LK_PAIRS_TO_TRY = 3 };
 
 /*
- * Returns whether `partner` shows that `frame` has scene which, without a partner, would be removed
- * as noise. The burst's frames whose shift is unknown then need `lk_partner.must_match`. If `shift`
+ * Returns whether denoising `frame` without a partner would remove detail that `partner` shows to
+ * be real. The burst's frames whose shift is unknown then need `lk_partner.must_match`. If `shift`
  * is NULL, the partner's shift is searched for.
  */
 bool lk_noise_needs_partner(const float *frame, const float *partner, const lk_shift *shift,

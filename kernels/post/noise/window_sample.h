@@ -8,7 +8,7 @@
 
 enum {
     LK_WINDOW_PX = 4,
-    /* So many give a correlation to 0.01, and a ratio of variances to 4%. */
+    /* This many give a correlation to 0.01, and a ratio of variances to 4%. */
     LK_SAMPLE_WINDOWS = 1 << 13,
 };
 

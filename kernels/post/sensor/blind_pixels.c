@@ -237,8 +237,8 @@ static bool is_blind(const lk_blind_pixels *self, const search *found)
     return seeds >= MIN_STOP_SEEDS || opaque >= MIN_OPAQUE_SEEDS;
 }
 
-/* Marks the half-shadow beside a seed as blind too, as far along a line as light rises steeply. */
-static void keep_half_shadow(lk_blind_pixels *self, int pixel, int down, int across)
+/* Marks the penumbra beside a seed as blind too, as far along a line as light rises steeply. */
+static void mark_penumbra(lk_blind_pixels *self, int pixel, int down, int across)
 {
     const lk_shape shape = self->shape;
     const int step = down * shape.cols + across;
@@ -261,7 +261,7 @@ static bool keep_area(lk_blind_pixels *self, const search *found)
         self->blind_values[*i] = self->mean[*i];
     for (const int *i = found->area; i < found->area + found->count; i++)
         for (int k = 0; is_seed(self, *i) && k < LK_NEAREST_NEIGHBOURS; k++)
-            keep_half_shadow(self, *i, lk_neighbours[k].rows, lk_neighbours[k].cols);
+            mark_penumbra(self, *i, lk_neighbours[k].rows, lk_neighbours[k].cols);
     return true;
 }
 

@@ -276,7 +276,8 @@ static float halo_of(const lk_defects *self, int row, int col)
     return heights.count ? median_of(&heights) : 0;
 }
 
-static bool stands_out(const lk_defects *self, int row, int col, float scatter, float sign)
+static bool differs_from_neighbours(const lk_defects *self, int row, int col, float scatter,
+                                    float sign)
 {
     const sorted excesses = excesses_of(self, self->mean, row, col, sign);
     /* Two defects may be adjacent, so with all neighbours present the lowest excess is ignored. */
@@ -299,13 +300,13 @@ static bool stands_out(const lk_defects *self, int row, int col, float scatter, 
 /* The pixel beside a star's peak stands out too, so any more extreme neighbour must be a defect. */
 static bool is_spike(const lk_defects *self, int row, int col, float scatter, float sign)
 {
-    if (!stands_out(self, row, col, scatter, sign))
+    if (!differs_from_neighbours(self, row, col, scatter, sign))
         return false;
     const float own = pixel_at(self, self->mean, row, col);
     for (int k = 0; k < LK_NEIGHBOURS; k++)
         if (sign * (neighbour(self, self->mean, row, col, k) - own) > 0)
-            return stands_out(self, row + self->step * lk_neighbours[k].rows,
-                              col + self->step * lk_neighbours[k].cols, scatter, sign);
+            return differs_from_neighbours(self, row + self->step * lk_neighbours[k].rows,
+                                           col + self->step * lk_neighbours[k].cols, scatter, sign);
     return true;
 }
 

@@ -18,7 +18,7 @@ void lk_defects_free(lk_defects *self);
 /* Adds a frame to the sample that the defects are learnt from. Its scene lies at `shift`. */
 void lk_defects_sample(lk_defects *self, const float *frame, lk_shift shift);
 
-/* Ends the sample and finds the defects, of which one frame shows none. Fails if out of memory. */
+/* Ends the sample and finds the defects, which takes two frames. Fails if out of memory. */
 bool lk_defects_find(lk_defects *self, lk_error *error);
 
 /* Gives hot and dead pixels the mean of their neighbours, and makes constant areas missing. */

@@ -30,8 +30,8 @@ void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const float *fr
                              lk_brightness brightness);
 
 /*
- * Ends the sample, and finds the pattern. `black` is the level of no light, or NaN if the frames
- * are not counts of light. Fails only for lack of memory.
+ * Ends the sample, and finds the pattern. `black` is the pixel value without light, or NaN if the
+ * frames are not counts of light. Fails only for lack of memory.
  */
 bool lk_fixed_pattern_find(lk_fixed_pattern *self, float black, lk_error *error);
 

@@ -16,15 +16,16 @@ lk_photometer *lk_photometer_new(const float *reference, lk_shape shape);
 void lk_photometer_free(lk_photometer *self);
 
 /*
- * Returns whether a sample of `frames` frames could reveal the bias, which is the level of no
- * light. Only the light above the bias is scaled. Dark sky shows the bias directly. In a field that
- * is lit all over, the bias is taken as 0 unless a sample of frames under cloud shows otherwise.
+ * Returns whether a sample of `frames` frames could reveal the bias, which is the pixel value
+ * without light. Only the light above the bias is scaled. Dark sky shows the bias directly. In a
+ * field that is lit all over, the bias is taken as 0 unless a sample of frames under cloud shows
+ * otherwise.
  */
 bool lk_photometer_wants_sample(const lk_photometer *self, int frames);
 /* Adds a frame other than the reference to the sample. Call it before lk_photometer_measure. */
 void lk_photometer_sample(lk_photometer *self, const float *frame, lk_shift shift);
 
-/* Returns the bias in counts once a frame is measured, or NaN for frames that are not light. */
+/* Returns the bias in counts once a frame is measured, or NaN if pixels are not light counts. */
 float lk_photometer_bias(const lk_photometer *self);
 
 /* Returns the brightness of `frame`, whose scene lies `shift` pixels from the reference's. */

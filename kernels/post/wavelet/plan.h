@@ -50,7 +50,7 @@ typedef struct lk_wavelet_level {
     /* The input is the previous level's LL band. At level 0 it is the frame, and this is NULL. */
     float *image;
     lk_shape shape;
-    int shift;     /* So many mirrored rows and columns count as lying before the image. */
+    int shift;     /* This many mirrored rows and columns are put before the image. */
     float *bands;  /* The four bands follow each other without gaps. */
     lk_shape band; /* This is the shape of each band. */
 } lk_wavelet_level;

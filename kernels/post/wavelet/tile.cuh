@@ -48,7 +48,7 @@ struct lk_quad_tile {
     template <int AT_ONCE, typename Fetch> __device__ void load(const lk_bank &bank, Fetch fetch)
     {
         const unsigned cols = COLS + bank.pairs - 1, count = cols * (ROWS + bank.pairs - 1);
-        /* It divides exactly, for so few quads. */
+        /* Multiplying by this and shifting divides exactly, since `count` is small. */
         const unsigned reciprocal = LK_CEIL_DIV(1U << 20, cols);
         /* The tile may still be in use, and what `fetch` reads may be unwritten. */
         __syncthreads();

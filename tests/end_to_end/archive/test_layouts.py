@@ -208,7 +208,7 @@ def test_a_cube_is_in_time_order_and_its_tables_describe_each_frame(cfitsio, dae
             assert ("ODD" in own, own["SENSORTEMPERATURE"]) == (index % 2 == 1, -20 - index)
 
 
-def test_cards_that_would_pass_for_the_files_own_are_set_aside(cfitsio, daemons):
+def test_cards_that_look_like_the_files_own_are_set_aside(cfitsio, daemons):
     frames = FRAMES.astype("float32")
     with daemons["compressed cube"].sender() as sender:
         for name in ("PRIMARY", "FRAMES"):
@@ -255,7 +255,7 @@ def test_our_own_output_can_be_ranked_again(daemons, packing):
     assert column(again, "score") == pytest.approx([entry["score"] for entry in good])
 
 
-def test_late_frames_repeats_and_reused_ids_outlast_a_change_of_layout(cfitsio, harness):
+def test_late_frames_repeats_and_reused_ids_survive_a_change_of_layout(cfitsio, harness):
     daemon = harness.daemon(timeout_ms=300).start()
     plain = daemon.sender().store(FRAMES, burst="plain")
     daemon.settings["output"] |= PACKINGS["compressed cube"]

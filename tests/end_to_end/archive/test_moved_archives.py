@@ -112,7 +112,7 @@ def test_a_copy_gets_no_products_from_frames_that_it_lacks(harness):
     assert "owed/0000.fits: cannot read it" in harness.lucky("verify", root, status=1).stdout
 
 
-def test_deleting_in_a_copy_spares_the_original_and_records_the_new_paths(harness):
+def test_deleting_in_a_copy_keeps_the_original_and_records_the_new_paths(harness):
     first, _ = unpack(harness, "frames-none", in_place=True)
     root, original = Path(shutil.copytree(first, harness.folder / "copy")), snapshot(first)
     harness.daemon(output={"root": root}, bad_max_age_hours=0.0001).start()

@@ -200,7 +200,7 @@ class TestFrames:
 
 
 class TestDelivery:
-    def test_a_burst_outlasts_a_time_out_until_the_daemon_starts(self, harness, client):
+    def test_a_burst_survives_a_time_out_until_the_daemon_starts(self, harness, client):
         daemon = harness.daemon()
         sender = client.sender(daemon.channel()["endpoint"])
         burst = sender.send(FRAMES)

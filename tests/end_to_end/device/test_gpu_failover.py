@@ -180,7 +180,7 @@ def test_a_fault_while_a_drifting_burst_is_measured_again_changes_no_result(gpu,
         assert column(event, name) == column(expected, name)
 
 
-def test_a_burst_that_screening_thins_is_scored_again_from_the_same_features(gpu):
+def test_a_burst_with_rejected_frames_is_scored_again_from_the_same_features(gpu):
     broken = FRAMES.copy()
     broken[2] //= 20
     gpu.start(metric="clarity")

@@ -235,7 +235,7 @@ def test_bad_settings_fail_the_start_and_are_tried_again_slowly(service):
     daemon.store()
 
 
-def test_the_watchdog_spares_a_live_daemon_and_replaces_a_frozen_one(service):
+def test_the_watchdog_keeps_a_live_daemon_and_replaces_a_frozen_one(service):
     daemon = service().configure("WatchdogSec=3", "RestartSec=0").do("start")
     daemon.outlive(4)
     pid = daemon.show("MainPID")
@@ -244,7 +244,7 @@ def test_the_watchdog_spares_a_live_daemon_and_replaces_a_frozen_one(service):
     daemon.store()
 
 
-def test_the_watchdog_spares_a_daemon_that_waits_for_disk_space(system, service):
+def test_the_watchdog_keeps_a_daemon_that_waits_for_disk_space(system, service):
     system.run("mount", "--mkdir", "-t", "tmpfs", "-o", "size=1m", "small", "/small")
     lines = ["WatchdogSec=3", "ReadWritePaths=/small"]
     daemon = service().configure(*lines, output={"root": "/small/out"}).do("start")

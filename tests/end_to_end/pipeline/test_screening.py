@@ -307,7 +307,7 @@ def test_a_quiet_and_steady_8_bit_scene_is_not_frozen(harness, light, noise, sid
 
 @pytest.mark.parametrize(("bits", "shift"), [(10, 0), (12, 0), (14, 0), (10, 6), (12, 4)])
 @pytest.mark.parametrize("count", [1, 4, 6])
-def test_a_converters_ceiling_is_saturated_without_a_setting(harness, light, bits, shift, count):
+def test_a_converters_full_scale_is_saturated_without_a_setting(harness, light, bits, shift, count):
     top = 2**bits - 1
     frames = expose(0.4 * top * light("granulation")[:6], 10, top) << shift
     frames[:count] = top << shift
@@ -315,7 +315,7 @@ def test_a_converters_ceiling_is_saturated_without_a_setting(harness, light, bit
     assert screened(harness, frames) == dict.fromkeys(range(count), "saturated")
 
 
-def test_a_level_that_is_no_ceiling_is_not_saturated(harness, valid_frames):
+def test_a_level_that_is_not_full_scale_is_not_saturated(harness, valid_frames):
     frames = valid_frames.copy()
     frames[2] = 1023
     assert screened(harness, frames) == {2: "blank"}

@@ -79,7 +79,7 @@ def test_no_write_starts_while_another_channel_stores_a_burst(harness):
     assert [event["event"] for _, event in events.seen].count("stored") == 1
 
 
-def test_the_backlog_waits_for_disk_space_and_outlasts_stops_and_kills(harness):
+def test_the_backlog_waits_for_disk_space_and_survives_stops_and_kills(harness):
     names = [f"b{number}" for number in range(4)]
     daemon, steady = start_paused(harness, STAGES), post_daemon(harness, STAGES).start()
     for each in daemon, steady:

@@ -85,7 +85,7 @@ def test_a_malformed_request_is_answered(harness, running, parts):
     assert dealer.recv_json()["event"] == "status"
 
 
-def test_keeping_all_takes_in_the_open_burst_and_outlasts_a_reload(harness):
+def test_keeping_all_takes_in_the_open_burst_and_survives_a_reload(harness):
     daemon = harness.daemon(bad_frames="discard", keep_count=2).start()
     sender = daemon.sender()
     burst = sender.send_burst(FRAMES, [0])
@@ -101,7 +101,7 @@ def test_keeping_all_takes_in_the_open_burst_and_outlasts_a_reload(harness):
     assert (event["keep_all"], event["counts"]["good"]) == (False, 2)
 
 
-def test_keeping_all_outlasts_a_crash_and_so_does_its_end(running):
+def test_keeping_all_survives_a_crash_and_so_does_its_end(running):
     running.ask("keep_all", channel="red", minutes=30)
     running.restart(signal.SIGKILL)
     assert 1700 < running.status()["channels"][0]["keep_all_s"] <= 1800
@@ -110,7 +110,7 @@ def test_keeping_all_outlasts_a_crash_and_so_does_its_end(running):
     assert kept(running.restart(signal.SIGKILL), "red") == 7
 
 
-def test_keeping_all_works_without_a_disk_and_says_that_it_is_not_noted(running):
+def test_keeping_all_works_without_a_disk_and_says_that_it_is_not_saved(running):
     away = running.root.rename(running.root.with_name("away"))
     assert "a restart would forget" in running.ask("keep_all", minutes=30)["message"]
     away.rename(running.root)

@@ -277,7 +277,7 @@ def test_a_stray_repeat_of_a_stored_burst_evicts_no_live_one(harness, socket, or
 @pytest.mark.parametrize(
     "removed", [["good"], ["good", "bad"], ["good", "bad", "manifests"]], ids=str
 )
-def test_a_resent_burst_whose_files_were_removed_is_stored_anew(harness, removed):
+def test_a_resent_burst_whose_files_were_removed_is_stored_again(harness, removed):
     daemon = harness.daemon().start()
     sender = daemon.sender()
     burst = sender.store(FRAMES)["burst"]

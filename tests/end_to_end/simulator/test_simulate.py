@@ -121,7 +121,7 @@ SIGNS = {
 
 
 @pytest.mark.parametrize("scene", ["granulation", "disk", "limb"])
-def test_each_glitch_is_what_it_says_and_spares_the_other_frames(harness, scene):
+def test_each_glitch_is_what_it_says_and_changes_no_other_frame(harness, scene):
     line = f"--scene {scene} --size 160x128 --seeing 2 --frames 10 --bursts 20"
     intact, _ = simulate(harness, line)
     frames, truth = simulate(harness, f"{line} --glitches 0.5")
