@@ -4,10 +4,24 @@
 #include <stdlib.h>
 
 #include "daemon/formats/calibration_files.h"
-#include "daemon/util/log.h"
 #include "daemon/util/text.h"
 
 enum { MAX_OPTIONS = 48, FIRST_CODE = 256 /* beyond what getopt returns of its own */ };
+
+static lk_settings command_settings; /* see `lk_args_settings` */
+
+int lk_exit_status(bool ok, const lk_error *error)
+{
+    if (!ok)
+        lk_log(LK_ERROR, "%s", error->text);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int lk_usage_error(const char *message)
+{
+    lk_log(LK_ERROR, "%s", message);
+    return LK_EXIT_USAGE;
+}
 
 static void print_help(const lk_command *command)
 {
@@ -68,6 +82,7 @@ int lk_command_run(const lk_command *command, int argc, char **argv)
     int status = args.options ? parse(command, argc, argv, &args) : EXIT_FAILURE;
     if (status < 0)
         status = command->run(&args);
+    lk_calibration_unref(command_settings.defaults.params.scoring.calibration);
     free(args.options);
     return status;
 }
@@ -91,9 +106,8 @@ static bool read_number(const lk_args *args, const char *name, double low, doubl
     if (end > text && !*end && *value >= low && *value <= high &&
         (!whole || *value == floor(*value)))
         return true;
-    lk_log(LK_ERROR, "--%s must be a %snumber from %.10g to %.10g", name, whole ? "whole " : "",
-           low, high);
-    return false;
+    return lk_fail_logged("--%s must be a %snumber from %.10g to %.10g", name,
+                          whole ? "whole " : "", low, high);
 }
 
 bool lk_args_real(const lk_args *args, const char *name, double low, double high, double *value)
@@ -120,8 +134,7 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape)
     *shape = (lk_shape){(int)rows, (int)cols};
     if (!*end && LK_MIN(rows, cols) >= 1 && LK_MAX(rows, cols) <= LK_MAX_SIDE)
         return true;
-    lk_log(LK_ERROR, "--%s must be WIDTHxHEIGHT, each from 1 to %d", name, LK_MAX_SIDE);
-    return false;
+    return lk_fail_logged("--%s must be WIDTHxHEIGHT, each from 1 to %d", name, LK_MAX_SIDE);
 }
 
 static bool apply(lk_settings *settings, lk_given_option given, lk_error *error)
@@ -150,16 +163,14 @@ static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *erro
     return lk_noise_settings_end(noise, from_file, error);
 }
 
-lk_settings *lk_args_settings(const lk_args *args)
+const lk_settings *lk_args_settings(const lk_args *args)
 {
-    lk_error error = {"out of memory"};
+    lk_error error;
     const char *path = lk_args_get(args, "config");
-    lk_settings *settings = malloc(sizeof *settings);
-    if (settings)
-        lk_settings_init(settings);
-    if (!settings || (path && !lk_settings_load(settings, path, LK_FOR_FILES, &error))) {
+    lk_settings *settings = &command_settings;
+    lk_settings_init(settings);
+    if (path && !lk_settings_load(settings, path, LK_FOR_FILES, &error)) {
         lk_log_unprefixed(error.text);
-        free(settings);
         return NULL;
     }
     if (lk_args_get(args, "out")) /* --out overrides every folder in the file */
@@ -171,15 +182,7 @@ lk_settings *lk_args_settings(const lk_args *args)
                                      &error))
         return settings;
     lk_log(LK_ERROR, "%s", error.text);
-    free(settings);
     return NULL;
-}
-
-void lk_args_settings_free(lk_settings *settings)
-{
-    if (settings)
-        lk_calibration_unref(settings->defaults.params.scoring.calibration);
-    free(settings);
 }
 
 bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,

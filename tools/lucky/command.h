@@ -1,13 +1,20 @@
-/*
- * How a subcommand of `lucky` is declared, and how it reads its command line. Only the main thread
- * uses this.
- */
+/* How a subcommand of `lucky` is declared and reads its command line, on the main thread. */
 #pragma once
 
 #include "daemon/config/settings.h"
 #include "daemon/device/device.h"
+#include "daemon/util/log.h"
 
 enum { LK_EXIT_USAGE = 2 };
+
+/* Logs an error and evaluates to false, for `return lk_fail_logged(...)`. */
+#define lk_fail_logged(...) (lk_log(LK_ERROR, __VA_ARGS__), false)
+
+/* Logs `error` unless `ok`, and returns the exit status. */
+int lk_exit_status(bool ok, const lk_error *error);
+
+/* Logs `message`, and returns `LK_EXIT_USAGE`. */
+int lk_usage_error(const char *message);
 
 typedef struct lk_option {
     const char *name;
@@ -40,9 +47,7 @@ typedef struct lk_command {
  */
 int lk_command_run(const lk_command *command, int argc, char **argv);
 
-/*
- * Returns the last value given for option `name`: "" for a flag, or NULL if the option is absent.
- */
+/* Returns the last value given for option `name`: "" for a flag, or NULL if it is absent. */
 const char *lk_args_get(const lk_args *args, const char *name);
 
 /*
@@ -66,11 +71,11 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
 /* clang-format on */
 
 /*
- * Returns the settings that `LK_SETTINGS_OPTIONS` and --out give, with their calibration loaded. On
- * failure it logs the reason and returns NULL.
+ * Returns the settings that `LK_SETTINGS_OPTIONS` and --out give, with their calibration loaded.
+ * Call it at most once; the settings last until the command ends. On failure it logs the reason and
+ * returns NULL.
  */
-lk_settings *lk_args_settings(const lk_args *args);
-void lk_args_settings_free(lk_settings *settings);
+const lk_settings *lk_args_settings(const lk_args *args);
 
 /* Calls `lk_device_open` as `settings` say, and logs which back end `auto` chose. */
 bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,

@@ -19,8 +19,7 @@ void lk_show_json(const json_t *event);
 /* Prints an `alarm` event as one line. */
 void lk_show_alarm(const json_t *event);
 
-/* Prints a daemon's `stored` event as one line, with its counts and best frames, and logs a warning
- * if it cannot be parsed. */
+/* Prints a `stored` event as one line, with its best frames, or warns that it cannot be read. */
 void lk_show_stored(json_t *event, bool with_sparkline);
 
 /* Prints a line about a burst and a table of its frames. `kind` is "ranked" or "stored". */

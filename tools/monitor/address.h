@@ -24,10 +24,7 @@ bool lk_web_address_is_loopback(const lk_web_address *self);
 /* Returns whether the Host header of a request names this machine. It never asks a name server. */
 bool lk_host_is_loopback(const char *host);
 
-/*
- * Returns a listening socket, or -1 on failure. A port of 0 in `self` becomes the port that the
- * system chose.
- */
+/* Returns a listening socket, or -1. A port of 0 in `self` becomes the one that was chosen. */
 int lk_web_address_listen(lk_web_address *self, lk_error *error);
 
 /* Writes the page's URL to `url`, and returns `url`. */

@@ -1,8 +1,8 @@
 #!/bin/sh
-# embed.sh FILE...: prints the C source of the table that assets.h declares.
+# embed.sh FILE...: prints the C source of the table that server.h declares.
 set -eu
 
-echo '#include "tools/monitor/assets.h"'
+echo '#include "tools/monitor/server.h"'
 echo 'const lk_asset lk_assets[] = {'
 for file; do
     bytes=$(od -An -v -tu1 "$file")

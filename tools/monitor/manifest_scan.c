@@ -50,10 +50,7 @@ static int64_t changed_ns(const struct stat *info)
     return info->st_mtim.tv_sec * LK_NS_PER_S + info->st_mtim.tv_nsec;
 }
 
-/*
- * A missing folder is no error: a channel has none before its first burst, nor has a day without
- * bursts.
- */
+/* A missing folder is no error: a channel or a day has none before its first burst. */
 static DIR *open_folder(lk_manifest_scan *self, const char *path)
 {
     DIR *folder = opendir(path);
@@ -70,10 +67,7 @@ static json_t *load_whole(const char *path)
     return fits ? json_load_file(path, 0, NULL) : NULL;
 }
 
-/*
- * Loads a manifest without its `frames`, which come last and are nearly all of it. Returns NULL on
- * failure.
- */
+/* Loads a manifest without its `frames`, which come last and are nearly all of it, or NULL. */
 static json_t *load_head(lk_manifest_scan *self, const char *path)
 {
     char text[HEAD_BYTES];

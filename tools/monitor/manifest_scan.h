@@ -12,10 +12,7 @@ typedef struct lk_manifest_query {
     char manifests[LK_FOLDER_SIZE]; /* the folder that holds the manifests */
     int channel_count;
     char channels[LK_MAX_CHANNELS][LK_ID_SIZE];
-    /*
-     * Bursts that were stored before this time, since 1970, are skipped, except each channel's
-     * latest.
-     */
+    /* Bursts from before this time, since 1970, are skipped, except each channel's latest. */
     int64_t since_ns;
 } lk_manifest_query;
 

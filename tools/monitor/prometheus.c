@@ -5,10 +5,7 @@
 #include "daemon/pipeline/burst.h"
 #include "daemon/util/text.h"
 
-/*
- * Maps a member of an event to a metric. A `name` that ends in _total is a counter, and any other a
- * gauge.
- */
+/* Maps a member of an event to a metric: a counter if `name` ends in _total, or else a gauge. */
 typedef struct metric {
     const char *member, *name, *help;
 } metric;
@@ -123,9 +120,7 @@ static void print_array(FILE *out, const metric *metrics, const json_t *items, c
     }
 }
 
-/*
- * The status subtracts late frames from `missing`. They are added back, as a counter must not fall.
- */
+/* The status subtracts late frames from `missing`. They are added back, as counters only rise. */
 static void print_verdicts(FILE *out, const json_t *channel)
 {
     for (lk_verdict verdict = 0; verdict < LK_VERDICTS; verdict++) {

@@ -3,8 +3,5 @@
 
 #include <jansson.h>
 
-/*
- * `overview` comes from `lk_monitor_overview`. The caller frees the text. Returns NULL if out of
- * memory.
- */
+/* `overview` is from `lk_monitor_overview`. The caller frees the text; NULL if out of memory. */
 char *lk_prometheus_text(const json_t *overview);

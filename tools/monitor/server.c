@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "daemon/util/text.h"
-#include "tools/monitor/assets.h"
 #include "tools/monitor/prometheus.h"
 
 static const struct {
@@ -110,10 +109,7 @@ static reply reply_asset(const char *path)
 
 static reply route(const lk_web_server *self, struct MHD_Connection *connection, const char *path)
 {
-    /*
-     * This stops DNS rebinding, by which a web site points its own name at 127.0.0.1 to read this
-     * page.
-     */
+    /* This stops DNS rebinding, by which a web site points its own name at 127.0.0.1. */
     const char *host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
     if (self->on_loopback && host && !lk_host_is_loopback(host))
         return reply_error(MHD_HTTP_FORBIDDEN,
@@ -148,8 +144,7 @@ static enum MHD_Result handle_request(void *context, struct MHD_Connection *conn
                                       const char *path, const char *method, const char *version,
                                       const char *body, size_t *body_bytes, void **begun)
 {
-    (void)version;
-    (void)body;
+    (void)version, (void)body;
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return send_reply(connection,
                           reply_error(MHD_HTTP_METHOD_NOT_ALLOWED, "The monitor is read-only.\n"));
@@ -186,7 +181,6 @@ lk_web_server *lk_web_server_start(lk_web_address *address, lk_monitor_state *st
 
 void lk_web_server_stop(lk_web_server *self)
 {
-    if (self)
-        MHD_stop_daemon(self->http);
+    MHD_stop_daemon(self->http);
     free(self);
 }

@@ -82,8 +82,6 @@ static void drop_samples(lk_monitor_state *self)
 
 void lk_monitor_state_free(lk_monitor_state *self)
 {
-    if (!self)
-        return;
     for (int i = 0; i < LK_MAX_CHANNELS; i++)
         drop_channel(&self->channels[i]);
     for (int i = 0; i < LK_MONITOR_ERRORS; i++)
@@ -103,10 +101,7 @@ static channel *find_channel(const lk_monitor_state *self, const char *name)
     return NULL;
 }
 
-/*
- * Finds or makes the channel of `event`, and gives it a new `version`. Returns NULL if there are
- * too many.
- */
+/* Finds or makes the channel of `event`, with a new `version`. Returns NULL if too many. */
 static channel *channel_to_update(lk_monitor_state *self, const json_t *event)
 {
     const char *name = lk_json_string_at(event, "channel");

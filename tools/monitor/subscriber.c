@@ -9,15 +9,11 @@
 
 static const struct {
     int poll_ms; /* how soon a finished scan or a stalled connection is noticed */
-    /* A scan starts this long before a gap: a manifest is older than its event, and clocks differ.
-     */
+    /* A scan starts this long before a gap: manifests precede events, and clocks differ. */
     int overlap_s;
 } timing = {.poll_ms = 250, .overlap_s = 60};
 
-/*
- * The connection subscribes to everything, but the daemon makes previews only for those who name
- * that topic.
- */
+/* The connection takes every topic, but the daemon makes previews only if that one is named. */
 static void subscribe_to_previews(const lk_subscriber *self)
 {
     zmq_setsockopt(self->connection.socket, ZMQ_SUBSCRIBE, LK_PREVIEW, strlen(LK_PREVIEW));

@@ -46,10 +46,7 @@ void lk_activity_close(lk_activity *self)
     lk_warp_close(&self->flow);
 }
 
-/*
- * Returns whether a node of the flow is next to the sky. Such nodes stay still, so that the limb
- * does.
- */
+/* A node of the flow that is next to the sky stays still, so that the limb does. */
 static bool is_near_sky(const lk_activity *self, int row, int col)
 {
     const lk_plane *light = &self->scene->light;

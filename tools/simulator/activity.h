@@ -15,10 +15,7 @@ typedef struct lk_activity {
     lk_plane light; /* the changed scene; not allocated if the scene never changes */
 } lk_activity;
 
-/*
- * Borrows `conditions` and `scene`. `lk_activity_close` is safe after a failure and on a zeroed
- * struct.
- */
+/* Borrows `conditions` and `scene`. Closing is safe after a failure and on a zeroed struct. */
 bool lk_activity_open(lk_activity *self, const lk_conditions *conditions, const lk_scene *scene,
                       double saturation_light, lk_error *error);
 void lk_activity_close(lk_activity *self);

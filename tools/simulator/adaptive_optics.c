@@ -1,9 +1,6 @@
 #include "tools/simulator/adaptive_optics.h"
 
-/*
- * Polynomials up to `DEGREE` span the first 15 Zernike modes, from piston and tilt to spherical
- * aberration.
- */
+/* Polynomials up to `DEGREE` span the first 15 Zernike modes, up to spherical aberration. */
 enum { DEGREE = 4, MODES = (DEGREE + 1) * (DEGREE + 2) / 2 };
 
 static double dot(const float *a, const float *b, int count)
@@ -14,8 +11,7 @@ static double dot(const float *a, const float *b, int count)
     return sum;
 }
 
-/* Subtracts `share` of the part of `phase` that lies along each of the first `count` modes. */
-static void subtract_modes(const lk_plane *modes, int count, double share, float *phase)
+void lk_adaptive_optics_correct(const lk_plane *modes, int count, double share, float *phase)
 {
     for (int index = 0; index < count; index++) {
         const float *mode = lk_plane_row(modes, index);
@@ -35,32 +31,18 @@ static void make_mode(lk_plane *modes, int index, const lk_plane *aperture, int 
         for (int x = 0; x < aperture->cols; x++, i++)
             mode[i] = (float)(aperture->cells[i] * pow(y / centre - 1, y_power) *
                               pow(x / centre - 1, x_power));
-    subtract_modes(modes, index, 1, mode);
+    lk_adaptive_optics_correct(modes, index, 1, mode);
     const float length = (float)sqrt(dot(mode, mode, modes->cols));
     for (int i = 0; i < modes->cols; i++)
         mode[i] /= length;
 }
 
-bool lk_adaptive_optics_open(lk_adaptive_optics *self, const lk_plane *aperture, double share,
-                             lk_error *error)
+bool lk_adaptive_optics_modes(lk_plane *modes, const lk_plane *aperture, lk_error *error)
 {
-    *self = (lk_adaptive_optics){.share = share};
-    if (share == 0)
-        return true;
-    if (!lk_plane_open(&self->modes, MODES, (int)lk_plane_count(aperture), error))
+    if (!lk_plane_open(modes, MODES, (int)lk_plane_count(aperture), error))
         return false;
     for (int degree = 0, index = 0; degree <= DEGREE; degree++)
         for (int y_power = 0; y_power <= degree; y_power++)
-            make_mode(&self->modes, index++, aperture, y_power, degree - y_power);
+            make_mode(modes, index++, aperture, y_power, degree - y_power);
     return true;
-}
-
-void lk_adaptive_optics_close(lk_adaptive_optics *self)
-{
-    lk_plane_close(&self->modes);
-}
-
-void lk_adaptive_optics_correct(const lk_adaptive_optics *self, float *phase)
-{
-    subtract_modes(&self->modes, self->modes.rows, self->share, phase);
 }

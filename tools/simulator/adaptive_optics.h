@@ -1,24 +1,16 @@
 /*
  * Models adaptive optics without delay or noise, which removes a share of the low-order modes of
- * the phase. Once it is open, any thread may use it.
+ * the phase. Any thread may call these functions.
  */
 #pragma once
 
 #include "tools/simulator/plane.h"
 
-typedef struct lk_adaptive_optics {
-    /* One mode is in each row. They are orthonormal over the aperture, and 0 outside it. */
-    lk_plane modes;
-    double share; /* of each mode that is removed, from 0 to 1 */
-} lk_adaptive_optics;
-
 /*
- * `aperture` is a square that is 1 where light passes. `lk_adaptive_optics_close` is safe after a
- * failure and on a zeroed struct.
+ * Opens `modes` with one mode in each row. They are orthonormal over `aperture`, a square that is 1
+ * where light passes, and are 0 outside it.
  */
-bool lk_adaptive_optics_open(lk_adaptive_optics *self, const lk_plane *aperture, double share,
-                             lk_error *error);
-void lk_adaptive_optics_close(lk_adaptive_optics *self);
+bool lk_adaptive_optics_modes(lk_plane *modes, const lk_plane *aperture, lk_error *error);
 
-/* Corrects `phase` in place. It has the shape of the aperture. */
-void lk_adaptive_optics_correct(const lk_adaptive_optics *self, float *phase);
+/* Subtracts `share` of the part of `phase` that lies along each of the first `count` modes. */
+void lk_adaptive_optics_correct(const lk_plane *modes, int count, double share, float *phase);

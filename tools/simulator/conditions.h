@@ -17,9 +17,7 @@ typedef enum lk_glitch_kind {
     LK_GLITCH_KINDS
 } lk_glitch_kind;
 
-/*
- * Ends with NULL. Each name after "none" is the reason that screening should give for that glitch.
- */
+/* Ends with NULL. Each name after "none" is the reason that screening should give. */
 extern const char *const lk_glitch_names[LK_GLITCH_KINDS + 1];
 
 typedef struct lk_conditions {

@@ -1,8 +1,8 @@
-#include "tools/simulator/fits_scene.h"
-
+/* Paints a scene from a FITS image; see scene.h. */
 #include <stdlib.h>
 
 #include "daemon/formats/fits/reader.h"
+#include "tools/simulator/scene.h"
 
 static const double min_lit_share = 0.2; /* A pixel below this share of the mean counts as sky. */
 

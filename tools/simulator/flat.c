@@ -45,10 +45,7 @@ static void add_speck(lk_plane *response, lk_random *random)
             lk_plane_row(response, y)[x] *= (float)(1 - opacity * inside(speck, y, x));
 }
 
-/*
- * Returns noise of 1 rms whose features are `grain` pixels apart. Its period is longer than any
- * frame.
- */
+/* Returns noise of 1 rms with features `grain` pixels apart. It repeats in no frame. */
 static double smooth_noise(uint64_t key, double grain, int row, int col)
 {
     static const double noise_rms = 0.337; /* measured over 600 x 600 pixels */

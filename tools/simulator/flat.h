@@ -10,8 +10,5 @@
 /* Returns whether `conditions` ask for any such shading. */
 bool lk_flat_has_shading(const lk_conditions *conditions);
 
-/*
- * Multiplies each pixel of `response`, which is a whole frame, by the share of the light that
- * reaches it.
- */
+/* Multiplies each pixel of `response`, a whole frame, by the share of light that reaches it. */
 void lk_flat_apply_shading(const lk_conditions *conditions, lk_plane *response);

@@ -8,8 +8,7 @@ typedef struct range {
     double low, high;
 } range;
 
-/* Each glitch draws its strength from these ranges, so that screening meets mild and severe ones.
- */
+/* A glitch draws its strength from these ranges, so that screening meets mild and severe ones. */
 static const struct {
     range stray_light; /* as a multiple of the light that saturates a pixel */
     range dim_transmission;
@@ -94,10 +93,7 @@ static void cast_shadow(lk_glitch *self, lk_shape shape, lk_random *random)
     self->shadow_edge = (centre + extent * uniform(random, model.shadow_position)) / width - 0.5;
 }
 
-/*
- * Returns the direction from the centroid of the light to the scene's centre, from every fourth
- * cell.
- */
+/* Returns the direction from the light's centroid, of every fourth cell, to the scene's centre. */
 static double skyward_angle(const lk_plane *light)
 {
     lk_offset sum = {0};
@@ -110,9 +106,7 @@ static double skyward_angle(const lk_plane *light)
     return atan2(sum.y, sum.x);
 }
 
-/*
- * A scene with sky slips outward, since a shadow on the sky or a slip along the limb is harmless.
- */
+/* A scene with sky slips outward, as a shadow on the sky or a slip along the limb is harmless. */
 static void point_off_target(lk_glitch *self, lk_shape shape, const lk_scene *scene,
                              lk_random *random)
 {

@@ -6,10 +6,7 @@
 
 #include "tools/simulator/scene.h"
 
-/*
- * One frame's glitch. Each kind sets some of these effects, and leaves the others at values that
- * change nothing.
- */
+/* One frame's glitch. Each kind sets some of these effects, and the others change nothing. */
 typedef struct lk_glitch {
     lk_glitch_kind kind;
     bool zeros;               /* the frame is read out as zeros */
@@ -24,10 +21,7 @@ typedef struct lk_glitch {
     lk_offset shadow_normal;
     double shadow_edge;
 
-    /*
-     * A torn band of rows is displaced by `band_cells`, or rotated to the right by
-     * `band_roll_pixels`.
-     */
+    /* A torn band of rows is displaced by `band_cells`, or rolled right by `band_roll_pixels`. */
     int band_row, band_rows;
     lk_offset band_cells;
     int band_roll_pixels;

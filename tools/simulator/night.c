@@ -1,7 +1,6 @@
-#include "tools/simulator/night.h"
-
+/* Paints the built-in scenes of the night sky: stars and a planet; see scene.h. */
 #include "tools/simulator/random.h"
-#include "tools/simulator/sun.h"
+#include "tools/simulator/scene.h"
 #include "tools/simulator/texture.h"
 
 /* Light is 1 at a planet's centre, and at the peak of the single star in a perfect telescope. */

@@ -51,10 +51,7 @@ static inline size_t lk_plane_count(const lk_plane *self)
     return (size_t)self->rows * self->cols;
 }
 
-/*
- * Returns the position at `distance` and `angle` from `from`. An angle of 0 points right, and pi /
- * 2 down.
- */
+/* Returns the position at `distance` and `angle` from `from`. 0 points right, and pi / 2 down. */
 static inline lk_offset lk_offset_polar(lk_offset from, double distance, double angle)
 {
     return (lk_offset){from.y + distance * sin(angle), from.x + distance * cos(angle)};

@@ -8,9 +8,7 @@
 
 enum { QUANTILES = 4096 }; /* few enough to stay in the first-level cache */
 
-/*
- * The quantiles of a normal distribution with variance 1/2, so that two add up to a standard one.
- */
+/* The quantiles of a normal distribution of variance 1/2, so that two add up to a standard one. */
 static float quantiles[QUANTILES];
 static pthread_once_t quantiles_once = PTHREAD_ONCE_INIT;
 

@@ -41,11 +41,6 @@ bool lk_scene_open(lk_scene *self, const lk_conditions *conditions, int margin, 
     return lk_plane_open(&self->light, rows, cols, error);
 }
 
-void lk_scene_close(lk_scene *self)
-{
-    lk_plane_close(&self->light);
-}
-
 double lk_scene_short_side(const lk_scene *self)
 {
     return fmin(fmin(self->view.rows, self->view.cols), fmin(self->light.rows, self->light.cols));

@@ -29,16 +29,13 @@ struct lk_seeing {
     double r0_deviate;
     lk_turbulence *turbulence;
     lk_telescope *telescope;
-    lk_adaptive_optics optics;
+    lk_plane modes; /* those that adaptive optics corrects; no rows without it */
     lk_plane phase, psf;
 
     /* This is used if the seeing is the same across the field. */
     lk_blur *blur;
 
-    /*
-     * These are used if the seeing varies. Every second node, each way, has its own high-altitude
-     * layer.
-     */
+    /* These are used if it varies. Every second node, each way, has its own high layer. */
     lk_anisoplanatism anisoplanatism;
     lk_plane layers; /* a phase screen in each row; the last is the ground layer */
 };
@@ -93,8 +90,8 @@ lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene,
     const lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_TURBULENCE, 0);
     if ((self->turbulence = lk_turbulence_new(diameter, random, error)) &&
         (self->telescope = lk_telescope_new(side, sampling, error)) &&
-        lk_adaptive_optics_open(&self->optics, lk_telescope_aperture(self->telescope),
-                                conditions->correction, error) &&
+        (conditions->correction == 0 ||
+         lk_adaptive_optics_modes(&self->modes, lk_telescope_aperture(self->telescope), error)) &&
         lk_plane_open(&self->phase, (int)ceil(diameter), (int)ceil(diameter), error) &&
         lk_plane_open(&self->psf, side, side, error) && open_field(self, error))
         return self;
@@ -111,7 +108,7 @@ void lk_seeing_free(lk_seeing *self)
     lk_blur_free(self->blur);
     lk_plane_close(&self->psf);
     lk_plane_close(&self->phase);
-    lk_adaptive_optics_close(&self->optics);
+    lk_plane_close(&self->modes);
     lk_telescope_free(self->telescope);
     lk_turbulence_free(self->turbulence);
     free(self);
@@ -126,10 +123,15 @@ static double next_d_over_r0(lk_seeing *self)
     return self->conditions->d_over_r0 * exp(self->conditions->r0_spread * self->r0_deviate);
 }
 
-/*
- * Whole cells of the motion move the view, and the remainder moves the PSF, so nothing is
- * interpolated.
- */
+/* Applies adaptive optics to `phase`, and returns the image motion that is left, in cells. */
+static lk_offset correct_and_find_tilt(lk_seeing *self)
+{
+    lk_adaptive_optics_correct(&self->modes, self->modes.rows, self->conditions->correction,
+                               self->phase.cells);
+    return lk_telescope_tilt(self->telescope, self->phase.cells);
+}
+
+/* Whole cells of the motion move the view, and the rest the PSF, so nothing is interpolated. */
 static lk_offset expose_isoplanatic(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
                                     lk_exposure *exposure)
 {
@@ -137,9 +139,7 @@ static lk_offset expose_isoplanatic(lk_seeing *self, const lk_plane *changed, lk
     lk_turbulence_draw(self->turbulence, self->phase.cells);
     for (size_t i = 0; i < lk_plane_count(&self->phase); i++)
         self->phase.cells[i] *= strength;
-    lk_adaptive_optics_correct(&self->optics, self->phase.cells);
-
-    const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
+    const lk_offset tilt = correct_and_find_tilt(self);
     const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
     const lk_offset remainder = {jitter.y - round(motion.y), jitter.x - round(motion.x)};
     exposure->strehl = lk_telescope_psf(self->telescope, self->phase.cells, remainder, &self->psf);
@@ -183,8 +183,7 @@ static lk_offset expose_anisoplanatic(lk_seeing *self, const lk_plane *changed, 
     for (int row = 0; row < self->anisoplanatism.warp.rows; row++) {
         for (int col = 0; col < self->anisoplanatism.warp.cols; col++) {
             mix_layers(self, row, col, pow(exposure->d_over_r0, 5.0 / 6));
-            lk_adaptive_optics_correct(&self->optics, self->phase.cells);
-            const lk_offset tilt = lk_telescope_tilt(self->telescope, self->phase.cells);
+            const lk_offset tilt = correct_and_find_tilt(self);
             const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
             const double strehl = lk_telescope_psf(self->telescope, self->phase.cells,
                                                    (lk_offset){-tilt.y, -tilt.x}, &self->psf);
@@ -199,9 +198,7 @@ static lk_offset expose_anisoplanatic(lk_seeing *self, const lk_plane *changed, 
     return mean;
 }
 
-/*
- * Returns the drift in cells. Every burst follows the same line, and is on target half way through.
- */
+/* Returns the drift in cells. Every burst follows one line, and is on target half way. */
 static lk_offset drift_at(const lk_conditions *conditions, int64_t number)
 {
     lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_DRIFT, 0);

@@ -12,10 +12,7 @@ typedef struct lk_sensor {
     const lk_conditions *conditions;
     double full_counts; /* the level at which a pixel saturates */
     double gain;        /* electrons per count; 1, unless the quiet Sun would be near saturation */
-    /*
-     * The electrons per unit of light, and those without light. Each has only one row if all its
-     * rows are equal.
-     */
+    /* The electrons per unit of light, and without light. Equal rows are held only once. */
     lk_plane response, dark;
     lk_plane noise; /* work space for a row */
 } lk_sensor;

@@ -4,11 +4,8 @@
 #include <string.h>
 
 #include "tools/simulator/activity.h"
-#include "tools/simulator/fits_scene.h"
 #include "tools/simulator/glitch.h"
-#include "tools/simulator/night.h"
 #include "tools/simulator/seeing.h"
-#include "tools/simulator/sun.h"
 
 struct lk_simulator {
     lk_conditions conditions;
@@ -76,7 +73,7 @@ void lk_simulator_free(lk_simulator *self)
     lk_seeing_free(self->seeing);
     lk_activity_close(&self->activity);
     lk_sensor_close(&self->sensor);
-    lk_scene_close(&self->scene);
+    lk_plane_close(&self->scene.light);
     free(self->last_pixels);
     free(self->scratch_row);
     free(self);
@@ -96,10 +93,7 @@ static void read_cells(lk_simulator *self, const lk_plane *image, int row, int c
             self->cells.cells[x] = self->scene.sky;
 }
 
-/*
- * Adds `share` of the mean of each pixel's cells to `light`. The row starts at the cell `row`,
- * `col`.
- */
+/* Adds `share` of the mean of each pixel's cells to `light`, from the cell `row`, `col` on. */
 static void bin_row(lk_simulator *self, const lk_plane *image, int row, int col, double share)
 {
     const int side = self->cells.cols / self->light.cols, count = self->light.cols;

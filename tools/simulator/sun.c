@@ -1,6 +1,6 @@
-#include "tools/simulator/sun.h"
-
+/* Paints the built-in scenes of the Sun; see scene.h. */
 #include "tools/simulator/random.h"
+#include "tools/simulator/scene.h"
 #include "tools/simulator/texture.h"
 
 /* Light is 1 for the quiet Sun. Sizes are shares of the view's shorter side, unless stated. */
@@ -90,10 +90,7 @@ static void paint_spot(lk_plane *light, lk_circle spot, double filament_width, l
     }
 }
 
-/*
- * Paints a spot of radius `largest` near the centre of `area`, and spots of 6 to 30% of that radius
- * in its outer part.
- */
+/* Paints a spot of radius `largest` near the centre of `area`, and smaller ones further out. */
 static void paint_group(lk_scene *scene, lk_circle area, double largest, lk_random *random)
 {
     enum { SPOTS = 7 };
@@ -141,10 +138,7 @@ static void paint_disk(lk_scene *scene, lk_offset centre, lk_random *random)
     lk_paint_limb_darkened_disk(scene, disk, model.sky);
 }
 
-/*
- * Returns a disk that is far larger than the view, lies to its left or right, and fills about two
- * thirds of it.
- */
+/* Returns a disk far larger than the view, to its left or right, that fills two thirds of it. */
 static lk_circle disk_beside(lk_offset centre, double span, lk_random *random)
 {
     const double side = lk_random_bits(random) % 2 ? 0 : M_PI, radius = model.limb_radius * span;

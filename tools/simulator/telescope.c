@@ -133,10 +133,7 @@ static bool is_peak(const lk_plane *psf, int y, int x)
            row[x] >= lk_plane_row(psf, y - 1)[x] && row[x] >= lk_plane_row(psf, y + 1)[x];
 }
 
-/*
- * Several speckles may be the highest, since one between cells shows as little as 73% of its
- * height.
- */
+/* Any high speckle may be the highest, as one between cells shows as little as 73% of itself. */
 static double find_strehl(lk_telescope *self, const lk_plane *psf, float brightest)
 {
     const float min_share = 0.7F;

@@ -55,10 +55,7 @@ typedef struct granule {
     double brightness; /* from -1 to 1 */
 } granule;
 
-/*
- * Each node has a granule near it. A position belongs to the nearest granule, allowing for their
- * sizes.
- */
+/* Each node has a granule near it. A position belongs to the nearest, allowing for their sizes. */
 static granule granule_at(lk_texture self, lk_offset at)
 {
     enum { NEIGHBOURS = 9 };
@@ -82,10 +79,7 @@ static granule granule_at(lk_texture self, lk_offset at)
     return (granule){inside, brightnesses[nearest]};
 }
 
-/*
- * The weights follow the appearance and the power spectrum of a restored image from a 1 m
- * telescope.
- */
+/* The weights follow the look and the power spectrum of a restored image from a 1 m telescope. */
 double lk_granules_at(const lk_granules *self, lk_offset at)
 {
     const lk_offset bent = {at.y + 0.15 / self->cells.rows * lk_texture_noise(self->bend_down, at),

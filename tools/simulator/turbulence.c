@@ -18,10 +18,7 @@ struct lk_turbulence {
     lk_plane amplitudes; /* three diameters wide: one for the aperture, and the covariance's two */
     fftwf_complex *field;
     fftwf_plan plan;
-    /*
-     * An FFT makes two independent screens. The next is its real part (0) or its imaginary part
-     * (1).
-     */
+    /* An FFT makes two screens. The next is its real part (0) or its imaginary part (1). */
     int part;
 };
 

@@ -3,9 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/*
- * The Lanczos kernel is long, because a cubic one would add blur that the true Strehl ratio omits.
- */
+/* The Lanczos kernel is long, as a cubic one would add blur that the true Strehl ratio omits. */
 enum { TAPS = 8, TAPS_BEFORE = TAPS / 2 - 1, FRACTION_BITS = 7, FRACTIONS = 1 << FRACTION_BITS };
 
 static float kernels[FRACTIONS][TAPS];

@@ -6,19 +6,13 @@
 
 #include "tools/simulator/plane.h"
 
-/*
- * The nodes are spread evenly over a plane, starting at its first cell. `displacements` are in
- * cells.
- */
+/* The nodes are spread evenly over a plane, from its first cell. Displacements are in cells. */
 typedef struct lk_warp {
     lk_offset *displacements;
     int rows, cols;
 } lk_warp;
 
-/*
- * Makes a grid of zero displacements. `lk_warp_close` is safe after a failure and on a zeroed
- * struct.
- */
+/* Makes a grid of zero displacements. Closing is safe after a failure and on a zeroed struct. */
 bool lk_warp_open(lk_warp *self, int rows, int cols, lk_error *error);
 void lk_warp_close(lk_warp *self);
 

@@ -9,11 +9,9 @@
 
 const char *lk_connectable_endpoint(char endpoint[LK_ENDPOINT_SIZE])
 {
-    static const char any[] = "tcp://*";
-    if (strncmp(endpoint, any, strlen(any)) == 0) {
-        const lk_path local = lk_path_of("tcp://127.0.0.1%s", endpoint + strlen(any));
-        snprintf(endpoint, LK_ENDPOINT_SIZE, "%s", local.text);
-    }
+    const char *port = lk_text_after(endpoint, "tcp://*");
+    if (port)
+        snprintf(endpoint, LK_ENDPOINT_SIZE, "%s", lk_path_of("tcp://127.0.0.1%s", port).text);
     return endpoint;
 }
 
@@ -29,9 +27,8 @@ static bool find_endpoint(const lk_args *args, lk_settings *settings, const char
         return false;
     }
     *endpoint = lk_connectable_endpoint(settings->control);
-    if (!**endpoint)
-        lk_log(LK_ERROR, "%s has no `control` setting, so its daemon takes no requests", config);
-    return **endpoint;
+    return **endpoint ||
+           lk_fail_logged("%s has no `control` setting, so its daemon takes no requests", config);
 }
 
 /*
@@ -108,12 +105,10 @@ int lk_control_request(const lk_args *args, const json_t *request,
     lk_error error;
     lk_connection connection;
     void *context = zmq_ctx_new();
-    int status = LK_EXIT_USAGE;
-    if (lk_connection_open(&connection, context, ZMQ_DEALER, endpoint, &keys.options, &error))
-        status = send_and_show(&connection, request, timeout_s, show, &error) ? EXIT_SUCCESS
-                                                                              : EXIT_FAILURE;
-    if (status != EXIT_SUCCESS)
-        lk_log(LK_ERROR, "%s", error.text);
+    const int status =
+        lk_connection_open(&connection, context, ZMQ_DEALER, endpoint, &keys.options, &error)
+            ? lk_exit_status(send_and_show(&connection, request, timeout_s, show, &error), &error)
+            : lk_usage_error(error.text);
     lk_connection_close(&connection);
     lk_context_terminate(context);
     return status;

@@ -18,9 +18,7 @@
     LK_KEY_OPTIONS
 /* clang-format on */
 
-/*
- * Replaces the wildcard host of a bound `endpoint` by 127.0.0.1, in place, and returns `endpoint`.
- */
+/* Replaces the wildcard host of a bound `endpoint` by 127.0.0.1, in place, and returns it. */
 const char *lk_connectable_endpoint(char endpoint[LK_ENDPOINT_SIZE]);
 
 /*

@@ -1,7 +1,6 @@
 #include "tools/lucky/client/keys.h"
 
 #include "daemon/util/files.h"
-#include "daemon/util/log.h"
 
 static bool read_key(const char *path, char key[LK_KEY_TEXT_SIZE], lk_error *error)
 {
@@ -29,12 +28,8 @@ bool lk_args_keys(const lk_args *args, lk_client_keys *keys)
         return true;
     keys->options = (luckyd_options){.server_key = keys->server, .secret_key = keys->secret};
     if (!server || !secret)
-        lk_log(LK_ERROR, "--server-key and --key go together");
-    else if (!read_server_key(server, keys->server, &error))
-        lk_log(LK_ERROR, "--server-key: %s", error.text);
-    else if (!read_key(secret, keys->secret, &error))
-        lk_log(LK_ERROR, "--key: %s", error.text);
-    else
-        return true;
-    return false;
+        return lk_fail_logged("--server-key and --key go together");
+    if (!read_server_key(server, keys->server, &error))
+        return lk_fail_logged("--server-key: %s", error.text);
+    return read_key(secret, keys->secret, &error) || lk_fail_logged("--key: %s", error.text);
 }

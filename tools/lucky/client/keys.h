@@ -1,6 +1,4 @@
-/*
- * Reads the CURVE options of the commands that connect to a daemon. Only the main thread uses this.
- */
+/* Reads the CURVE options of the commands that connect to a daemon, on the main thread. */
 #pragma once
 
 #include "tools/libluckyd/connection.h"

@@ -8,13 +8,12 @@
 #include "tools/lucky/display.h"
 
 static const struct {
-    int max_pending; /* bursts: one arriving, one being written, and one whose reply is on its way
-                      */
-    int poll_ms;     /* how often the connection is checked during a wait */
+    int max_pending;     /* bursts: one arriving, one being written, and one being answered */
+    int poll_ms;         /* how often the connection is checked during a wait */
     int max_catch_up_ms; /* after a stall, frames are rushed to make up no more than this */
 } limits = {.max_pending = 3, .poll_ms = 100, .max_catch_up_ms = 100};
 
-int lk_paced_sender_open(lk_paced_sender *self, const char *endpoint, const lk_args *args)
+bool lk_paced_sender_open(lk_paced_sender *self, const char *endpoint, const lk_args *args)
 {
     luckyd_error error;
     lk_client_keys keys;
@@ -22,12 +21,9 @@ int lk_paced_sender_open(lk_paced_sender *self, const char *endpoint, const lk_a
         .endpoint = endpoint, .json = lk_args_get(args, "json") != NULL, .timeout_s = 30};
     if (!lk_args_real(args, "rate", 0.001, 1e6, &self->rate_fps) ||
         !lk_args_real(args, "timeout", 0.1, 1e6, &self->timeout_s) || !lk_args_keys(args, &keys))
-        return LK_EXIT_USAGE;
+        return false;
     self->sender = luckyd_sender_open(endpoint, &keys.options, &error);
-    if (self->sender)
-        return EXIT_SUCCESS;
-    lk_log(LK_ERROR, "%s", error.text);
-    return LK_EXIT_USAGE;
+    return self->sender || lk_fail_logged("%s", error.text);
 }
 
 static bool was_refused(const lk_paced_sender *self, const char *id, const char *source)
@@ -77,15 +73,14 @@ static bool poll_daemon(lk_paced_sender *self, int timeout_ms)
     const int64_t now_ns = lk_clock_ns();
     if (luckyd_connected(self->sender) || luckyd_pending(self->sender) == 0 || !self->connected_ns)
         self->connected_ns = now_ns;
+    self->gave_up =
+        results < 0 || (double)(now_ns - self->connected_ns) > self->timeout_s * LK_NS_PER_S;
     if (results < 0)
         lk_log(LK_ERROR, "%s", error.text);
-    else if ((double)(now_ns - self->connected_ns) > self->timeout_s * LK_NS_PER_S)
+    else if (self->gave_up)
         lk_log(LK_ERROR, "no daemon answers at %s: is luckyd running, with a router channel there?",
                self->endpoint);
-    else
-        return true;
-    self->gave_up = true;
-    return false;
+    return !self->gave_up;
 }
 
 bool lk_paced_sender_begin_burst(lk_paced_sender *self, const char *source)

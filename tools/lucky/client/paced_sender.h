@@ -34,10 +34,10 @@ typedef struct lk_paced_sender {
 } lk_paced_sender;
 
 /*
- * Reads `LK_PACED_SENDER_OPTIONS` and connects. Logs any error, and returns an exit status. After
+ * Reads `LK_PACED_SENDER_OPTIONS` and connects. On failure it logs the reason. After
  * success the caller must call `lk_paced_sender_close`.
  */
-int lk_paced_sender_open(lk_paced_sender *self, const char *endpoint, const lk_args *args);
+bool lk_paced_sender_open(lk_paced_sender *self, const char *endpoint, const lk_args *args);
 
 /*
  * Waits until another burst may be sent. If the daemon is gone, it logs that and returns false.

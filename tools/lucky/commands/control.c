@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/client/control_request.h"
 #include "tools/lucky/display.h"
@@ -21,29 +20,20 @@ static bool add_setting(json_t *settings, lk_given_option given)
                                            json_string(equals + 1)) == 0);
 }
 
-static bool add_settings(json_t *settings, const lk_args *args)
-{
-    for (const lk_given_option *given = args->options; given < args->options + args->option_count;
-         given++)
-        if (!add_setting(settings, *given)) {
-            lk_log(LK_ERROR, "--%s %s: a setting is NAME=VALUE, in UTF-8", given->name,
-                   given->value);
-            return false;
-        }
-    return true;
-}
-
 /* A reload goes first, since it would undo the settings. */
 static bool build_requests(json_t *requests, json_t *settings, const lk_args *args)
 {
     const char *channel = lk_args_get(args, "channel");
     double minutes = -1;
-    if (!add_settings(settings, args) || !lk_args_real(args, "keep-all", 0, 1e6, &minutes))
+    for (const lk_given_option *given = args->options; given < args->options + args->option_count;
+         given++)
+        if (!add_setting(settings, *given))
+            return lk_fail_logged("--%s %s: a setting is NAME=VALUE, in UTF-8", given->name,
+                                  given->value);
+    if (!lk_args_real(args, "keep-all", 0, 1e6, &minutes))
         return false;
-    if (channel && !lk_is_id(channel)) {
-        lk_log(LK_ERROR, "--channel must be " LK_ID_RULE);
-        return false;
-    }
+    if (channel && !lk_is_id(channel))
+        return lk_fail_logged("--channel must be " LK_ID_RULE);
     if (lk_args_get(args, "reload"))
         json_array_append_new(requests, json_pack("{s:s}", "command", "reload"));
     if (json_object_size(settings) > 0)
@@ -52,9 +42,8 @@ static bool build_requests(json_t *requests, json_t *settings, const lk_args *ar
     if (minutes >= 0)
         json_array_append_new(requests, json_pack("{s:s, s:s*, s:f}", "command", "keep_all",
                                                   "channel", channel, "minutes", minutes));
-    if (json_array_size(requests) == 0)
-        lk_log(LK_ERROR, "say what to change; see lucky control --help");
-    return json_array_size(requests) > 0;
+    return json_array_size(requests) > 0 ||
+           lk_fail_logged("say what to change; see lucky control --help");
 }
 
 static void show_message(const json_t *reply)
@@ -94,7 +83,6 @@ const lk_command lk_control_command = {
             LK_REQUEST_OPTIONS,
             {0},
         },
-    .min_operands = 0,
     .max_operands = 1,
     .run = run,
 };

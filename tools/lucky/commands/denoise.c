@@ -210,7 +210,7 @@ static bool save(denoise_job *self, lk_error *error)
     const lk_format format = self->frame.format;
     const size_t plane_bytes = lk_format_bytes((lk_format){format.shape, LK_FLOAT32});
     const bool allocated =
-        (self->raw = malloc(lk_format_bytes(format))) && (self->pixels = malloc(plane_bytes)) &&
+        (self->pixels = malloc(plane_bytes)) &&
         (self->planes == 1 || lk_noise_is_given(&self->post_params->noise) ||
          (self->partner = malloc(plane_bytes))) &&
         (!self->bayer || (self->colours = malloc(lk_bayer_scratch_bytes(format.shape))));
@@ -223,7 +223,6 @@ static bool save(denoise_job *self, lk_error *error)
     free(self->colours);
     free(self->partner);
     free(self->pixels);
-    free(self->raw);
     return ok;
 }
 
@@ -238,15 +237,14 @@ static bool is_same_file(const char *a, const char *b)
 static bool find_bayer(denoise_job *self, lk_contents contents, lk_error *error)
 {
     lk_frame first = {.format = contents.format, .raster = contents.raster};
-    void *pixels = malloc(lk_format_bytes(first.format));
-    const bool ok =
-        pixels ? lk_reader_read(self->reader, 0, pixels, &first, error) : lk_fail_memory(error);
-    if (ok)
-        lk_bayer_detect(&first);
-    free(pixels);
+    if (!(self->raw = malloc(lk_format_bytes(first.format))))
+        return lk_fail_memory(error);
+    if (!lk_reader_read(self->reader, 0, self->raw, &first, error))
+        return false;
+    lk_bayer_detect(&first);
     self->bayer =
         first.raster.bayer && LK_MIN(first.format.shape.rows, first.format.shape.cols) > 1;
-    return ok && (!first.raster.unusable || lk_fail(error, "%s", first.raster.unusable));
+    return !first.raster.unusable || lk_fail(error, "%s", first.raster.unusable);
 }
 
 static bool open_input(denoise_job *self, lk_read_options options, lk_error *error)
@@ -287,24 +285,21 @@ static bool denoise_file(denoise_job *self, const lk_settings *settings)
                self->in, self->unchanged, self->planes);
     lk_device_close(&device);
     lk_reader_close(self->reader);
+    free(self->raw);
     return saved && !damage;
 }
 
 static int run(const lk_args *args)
 {
     const int method = lk_name_find(lk_stage_names, lk_args_get(args, "method"));
-    if (method < 0 || method >= LK_DENOISERS) {
-        lk_log(LK_ERROR, "--method must be wavelet, perona_malik or ksvd");
-        return LK_EXIT_USAGE;
-    }
-    lk_settings *settings = lk_args_settings(args);
+    if (method < 0 || method >= LK_DENOISERS)
+        return lk_usage_error("--method must be wavelet, perona_malik or ksvd");
+    const lk_settings *settings = lk_args_settings(args);
     if (!settings)
         return LK_EXIT_USAGE;
     denoise_job self = {args->operands[0], args->operands[1], method,
                         .post_params = &settings->defaults.post};
-    const bool ok = denoise_file(&self, settings);
-    lk_args_settings_free(settings);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    return denoise_file(&self, settings) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const lk_command lk_denoise_command = {

@@ -6,7 +6,6 @@
 
 #include "daemon/config/access.h"
 #include "daemon/util/files.h"
-#include "daemon/util/log.h"
 #include "tools/lucky/command.h"
 
 /* The file has `mode` from its creation, so that a secret key is never readable by others. */
@@ -42,16 +41,12 @@ static int run(const lk_args *args)
 {
     char public_key[LK_KEY_TEXT_SIZE];
     lk_error error;
-    if (!*basename(args->operands[0])) {
-        lk_log(LK_ERROR, "NAME must end in a file's name, as in keys/camera");
-        return LK_EXIT_USAGE;
-    }
-    if (!make_pair(args->operands[0], public_key, &error)) {
-        lk_log(LK_ERROR, "%s", error.text);
-        return EXIT_FAILURE;
-    }
-    puts(public_key);
-    return EXIT_SUCCESS;
+    if (!*basename(args->operands[0]))
+        return lk_usage_error("NAME must end in a file's name, as in keys/camera");
+    const bool ok = make_pair(args->operands[0], public_key, &error);
+    if (ok)
+        puts(public_key);
+    return lk_exit_status(ok, &error);
 }
 
 const lk_command lk_keygen_command = {

@@ -1,7 +1,4 @@
-/*
- * `lucky monitor`: serves a web page and Prometheus metrics for a daemon. tools/monitor does the
- * work.
- */
+/* `lucky monitor`: serves a web page and Prometheus metrics for a daemon, with tools/monitor. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -60,12 +57,10 @@ static bool read_options(monitor_options *self, const lk_args *args)
 
     if (manifests && (!*manifests || snprintf(self->initial_query.manifests, LK_FOLDER_SIZE, "%s",
                                               manifests) >= LK_FOLDER_SIZE))
-        lk_log(LK_ERROR, "--manifests: a folder's path has 1 to %d bytes", LK_FOLDER_SIZE - 1);
-    else if (!lk_web_address_parse(&self->address, listen ? listen : DEFAULT_LISTEN, &error))
-        lk_log(LK_ERROR, "--listen: %s", error.text);
-    else
-        return lk_args_keys(args, &self->keys);
-    return false;
+        return lk_fail_logged("--manifests: a folder's path has 1 to %d bytes", LK_FOLDER_SIZE - 1);
+    if (!lk_web_address_parse(&self->address, listen ? listen : DEFAULT_LISTEN, &error))
+        return lk_fail_logged("--listen: %s", error.text);
+    return lk_args_keys(args, &self->keys);
 }
 
 /* Call this before any thread starts, so that every thread blocks these signals. */
@@ -95,35 +90,26 @@ static bool serve(lk_web_address *address, lk_subscriber *subscriber, int stop_f
     return true;
 }
 
-static int monitor(monitor_options *self, lk_monitor_state *state, int stop_fd, lk_error *error)
-{
-    lk_subscriber subscriber;
-    int status = LK_EXIT_USAGE;
-    if (lk_subscriber_open(&subscriber, state, self->endpoint, &self->keys.options,
-                           &self->initial_query, self->folder_is_fixed, error))
-        status = serve(&self->address, &subscriber, stop_fd, error) ? EXIT_SUCCESS : EXIT_FAILURE;
-    lk_subscriber_close(&subscriber);
-    return status;
-}
-
 static int run(const lk_args *args)
 {
     monitor_options self;
     if (!read_options(&self, args))
         return LK_EXIT_USAGE;
     lk_error error;
-    int status = EXIT_FAILURE;
     const int stop_fd = open_signal_fd();
     lk_monitor_state *state = stop_fd < 0 ? NULL : lk_monitor_state_new(self.endpoint);
-    if (state)
-        status = monitor(&self, state, stop_fd, &error);
-    else
-        lk_error_set_errno(&error, "cannot start");
-    if (status != EXIT_SUCCESS)
-        lk_log(LK_ERROR, "%s", error.text);
+    if (!state)
+        return lk_exit_status(lk_fail_errno(&error, "cannot start"), &error);
+
+    lk_subscriber subscriber;
+    const int status =
+        lk_subscriber_open(&subscriber, state, self.endpoint, &self.keys.options,
+                           &self.initial_query, self.folder_is_fixed, &error)
+            ? lk_exit_status(serve(&self.address, &subscriber, stop_fd, &error), &error)
+            : lk_usage_error(error.text);
+    lk_subscriber_close(&subscriber);
     lk_monitor_state_free(state);
-    if (stop_fd >= 0)
-        close(stop_fd);
+    close(stop_fd);
     return status;
 }
 
@@ -142,7 +128,6 @@ const lk_command lk_monitor_command = {
             LK_KEY_OPTIONS,
             {0},
         },
-    .min_operands = 0,
     .max_operands = 1,
     .run = run,
 };

@@ -13,11 +13,9 @@ static lk_manifest *make_manifest(const lk_input_burst *input, const lk_burst *b
 
 static int run(const lk_args *args)
 {
-    lk_settings *settings = lk_args_settings(args);
+    const lk_settings *settings = lk_args_settings(args);
     const lk_batch_hooks hooks = {.finish = make_manifest};
-    const int status = settings ? lk_batch_run(args, settings, hooks) : LK_EXIT_USAGE;
-    lk_args_settings_free(settings);
-    return status;
+    return settings ? lk_batch_run(args, settings, hooks) : LK_EXIT_USAGE;
 }
 
 const lk_command lk_rank_command = {

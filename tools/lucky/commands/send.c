@@ -18,10 +18,8 @@ static bool send_burst(lk_paced_sender *sender, lk_inputs *inputs, const lk_inpu
         lk_frame frame;
         void *pixels = malloc(lk_format_bytes(burst->format));
         lk_show_progress("frames sent", done + i, total);
-        if (!pixels) {
-            lk_log(LK_ERROR, "burst %s: out of memory", burst->id);
-            return false;
-        }
+        if (!pixels)
+            return lk_fail_logged("burst %s: out of memory", burst->id);
         if (!lk_inputs_read(inputs, burst, i, pixels, &frame)) {
             free(pixels);
             continue;
@@ -41,36 +39,28 @@ static bool send_burst(lk_paced_sender *sender, lk_inputs *inputs, const lk_inpu
 /* Reads --group-by, whose default is the daemon's. On failure it logs the reason. */
 static bool read_group_by(const lk_args *args, lk_card_names *group_by)
 {
-    lk_error error = {"out of memory"};
+    static lk_settings settings;
+    lk_error error;
     const char *given = lk_args_get(args, "group-by");
-    lk_settings *settings = malloc(sizeof *settings);
-    if (settings)
-        lk_settings_init(settings);
-    const bool ok = settings && (!given || lk_settings_set(settings, "group_by", given, &error));
-    if (ok)
-        *group_by = settings->defaults.params.group_by;
-    else
-        lk_log(LK_ERROR, "%s", error.text);
-    free(settings);
-    return ok;
+    lk_settings_init(&settings);
+    if (given && !lk_settings_set(&settings, "group_by", given, &error))
+        return lk_fail_logged("%s", error.text);
+    *group_by = settings.defaults.params.group_by;
+    return true;
 }
 
 static int run(const lk_args *args)
 {
     const char *order_name = lk_args_get(args, "byte-order");
     const int order = lk_name_find(lk_byte_order_names, order_name ? order_name : "auto");
-    if (order < 0) {
-        lk_log(LK_ERROR, "--byte-order must be auto, little or big");
-        return LK_EXIT_USAGE;
-    }
+    if (order < 0)
+        return lk_usage_error("--byte-order must be auto, little or big");
     lk_input_options options = {.frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
     lk_paced_sender sender;
-    const int status = lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) &&
-                               read_group_by(args, &options.group_by)
-                           ? lk_paced_sender_open(&sender, args->operands[0], args)
-                           : LK_EXIT_USAGE;
-    if (status != EXIT_SUCCESS)
-        return status;
+    if (!lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) ||
+        !read_group_by(args, &options.group_by) ||
+        !lk_paced_sender_open(&sender, args->operands[0], args))
+        return LK_EXIT_USAGE;
 
     lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1, options);
     const int64_t total = inputs ? lk_inputs_frame_count(inputs) : 0;

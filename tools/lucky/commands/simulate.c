@@ -7,7 +7,6 @@
 #include "daemon/formats/fits/writer.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/files.h"
-#include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/client/paced_sender.h"
 #include "tools/lucky/display.h"
@@ -71,18 +70,15 @@ static bool read_choice(const char *option, const char *text, const char *const 
     if ((*choice = lk_name_find(names, name)) >= 0)
         return true;
     lk_append_names(allowed, sizeof allowed, names);
-    lk_log(LK_ERROR, "--%s must be %s", option, allowed);
-    return false;
+    return lk_fail_logged("--%s must be %s", option, allowed);
 }
 
 static bool read_glitch_kinds(const lk_args *args, lk_conditions *self)
 {
     if (!lk_args_get(args, "glitch"))
         return true;
-    if (!lk_args_get(args, "glitches")) {
-        lk_log(LK_ERROR, "--glitch needs --glitches, the chance that a frame is broken");
-        return false;
-    }
+    if (!lk_args_get(args, "glitches"))
+        return lk_fail_logged("--glitch needs --glitches, the chance that a frame is broken");
     self->glitch_kinds = 0;
     for (int i = 0, kind = 0; i < args->option_count; i++) {
         if (strcmp(args->options[i].name, "glitch") != 0)
@@ -102,8 +98,7 @@ static bool read_scene(const lk_args *args, lk_conditions *self)
         return true;
     char allowed[128] = "";
     lk_append_names(allowed, sizeof allowed, lk_scene_names);
-    lk_log(LK_ERROR, "--scene %s is no file, and is not %s", self->scene, allowed);
-    return false;
+    return lk_fail_logged("--scene %s is no file, and is not %s", self->scene, allowed);
 }
 
 /* Logs what is wrong. `conditions` borrows from `args`. */
@@ -157,10 +152,7 @@ static lk_truth next_frame(const simulation *self, int number, void *pixels)
     return self->looped_truth[number % self->loop];
 }
 
-/*
- * The id is the time without separators, and `number`, since several bursts may start in one
- * second.
- */
+/* The id is the time without separators, and `number`, as bursts may start in one second. */
 static void name_burst(char id[LK_ID_SIZE], int number)
 {
     char t[LK_TIME_SIZE];
@@ -175,10 +167,8 @@ static bool send_burst(const simulation *self, lk_paced_sender *sender, int numb
     name_burst(frame.burst, number);
     for (; frame.index < frame.count; frame.index++) {
         void *pixels = malloc(lk_format_bytes(self->format));
-        if (!pixels) {
-            lk_log(LK_ERROR, "out of memory");
-            return false;
-        }
+        if (!pixels)
+            return lk_fail_logged("out of memory");
         lk_show_progress("frames sent", (int64_t)number * self->frames + frame.index,
                          (int64_t)self->bursts * self->frames);
         const lk_truth truth = next_frame(self, number * self->frames + frame.index, pixels);
@@ -193,9 +183,8 @@ static bool send_burst(const simulation *self, lk_paced_sender *sender, int numb
 static int send_bursts(const simulation *self, const lk_args *args)
 {
     lk_paced_sender sender;
-    const int status = lk_paced_sender_open(&sender, args->operands[0], args);
-    if (status != EXIT_SUCCESS)
-        return status;
+    if (!lk_paced_sender_open(&sender, args->operands[0], args))
+        return LK_EXIT_USAGE;
     bool ok = true;
     for (int number = 0; ok && number < self->bursts; number++)
         ok = lk_paced_sender_begin_burst(&sender, NULL) && send_burst(self, &sender, number);
@@ -284,9 +273,7 @@ static int run(const lk_args *args)
                     (!folder || save_masters(&self, folder, &error)) &&
                     (!self.loop || fill_loop(&self, &error)) &&
                     (sends || save_cube(&self, target, &error));
-    if (!ok)
-        lk_log(LK_ERROR, "%s", error.text);
-    const int status = !ok ? EXIT_FAILURE : sends ? send_bursts(&self, args) : EXIT_SUCCESS;
+    const int status = ok && sends ? send_bursts(&self, args) : lk_exit_status(ok, &error);
     free(self.looped_truth);
     free(self.looped_pixels);
     lk_simulator_free(self.simulator);

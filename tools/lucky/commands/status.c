@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/client/control_request.h"
 #include "tools/lucky/display.h"
@@ -63,18 +62,13 @@ static void print_padded(const char *text, int width)
     printf("%*s", LK_MAX(width - (int)strlen(text), 0), "");
 }
 
-static void print_member(const json_t *object, const char *member, int width)
-{
-    print_padded(lk_json_string_at(object, member), width);
-}
-
 static void show_channel(const json_t *channel, int name_width)
 {
     const json_t *settings = json_object_get(channel, "settings"),
                  *keep_all_s = json_object_get(channel, "keep_all_s");
-    print_member(channel, "name", name_width + 2);
-    print_member(channel, "backend", 9);
-    print_member(settings, "metric", 14);
+    print_padded(lk_json_string_at(channel, "name"), name_width + 2);
+    print_padded(lk_json_string_at(channel, "backend"), 9);
+    print_padded(lk_json_string_at(settings, "metric"), 14);
     printf(" %6s", format_keep(settings).text);
     for (int i = 0; i < LK_LENGTH(counters); i++)
         printf(" %8" PRId64, lk_json_integer_at(channel, counters[i].member));
@@ -102,16 +96,6 @@ static void show_channels(const json_t *channels)
         show_channel(json_array_get(channels, i), width);
 }
 
-static void show_stage(const json_t *channel, int name_width, const char *name, const json_t *stage)
-{
-    print_member(channel, "name", name_width + 2);
-    print_padded(name, 14);
-    print_member(stage, "backend", 9);
-    print_member(stage, "state", 7);
-    printf(" %8" PRId64 " %8" PRId64 "\n", lk_json_integer_at(stage, "backlog"),
-           lk_json_integer_at(stage, "bursts"));
-}
-
 static void show_stages(const json_t *channels)
 {
     const int width = widest_name(channels);
@@ -124,7 +108,12 @@ static void show_stages(const json_t *channels)
                 printf("\n%-*s  %-14s%-9s%-7s %8s %8s\n", width, "channel", "post-stage", "backend",
                        "state", "backlog", "done");
             has_header = true;
-            show_stage(channel, width, name, stage);
+            print_padded(lk_json_string_at(channel, "name"), width + 2);
+            print_padded(name, 14);
+            print_padded(lk_json_string_at(stage, "backend"), 9);
+            print_padded(lk_json_string_at(stage, "state"), 7);
+            printf(" %8" PRId64 " %8" PRId64 "\n", lk_json_integer_at(stage, "backlog"),
+                   lk_json_integer_at(stage, "bursts"));
         }
     }
 }
@@ -137,7 +126,7 @@ static void show_disks(const json_t *disks)
         printf("%12s %12s %10s  ", format_size(json_object_get(disk, "free_bytes")).text,
                format_size(json_object_get(disk, "total_bytes")).text,
                format_duration(json_object_get(disk, "seconds_to_full")).text);
-        print_member(disk, "path", 0);
+        print_padded(lk_json_string_at(disk, "path"), 0);
         putchar('\n');
     }
 }
@@ -146,7 +135,7 @@ static void show_status(const json_t *status)
 {
     const json_t *alarms = json_object_get(status, "alarms");
     fputs("luckyd ", stdout);
-    print_member(status, "version", 0);
+    print_padded(lk_json_string_at(status, "version"), 0);
     printf(", up %s%s\n", format_duration(json_object_get(status, "uptime_s")).text,
            json_is_true(json_object_get(status, "stopping")) ? ", stopping" : "");
     show_channels(json_object_get(status, "channels"));
@@ -177,7 +166,6 @@ const lk_command lk_status_command = {
             LK_REQUEST_OPTIONS,
             {0},
         },
-    .min_operands = 0,
     .max_operands = 1,
     .run = run,
 };

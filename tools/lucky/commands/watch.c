@@ -114,18 +114,6 @@ static void receive_event(watch *self, luckyd_watcher *watcher)
     json_decref(event);
 }
 
-static void receive_events(watch *self, luckyd_watcher *watcher, int source_count, int max_bursts)
-{
-    signal(SIGINT, interrupt);
-    signal(SIGTERM, interrupt);
-    while (!interrupted && !ferror(stdout) && self->rejections < source_count &&
-           (max_bursts == 0 || self->bursts < max_bursts)) {
-        receive_event(self, watcher);
-        for (int i = 0; i < source_count; i++)
-            warn_if_silent(&self->sources[i]);
-    }
-}
-
 static int run(const lk_args *args)
 {
     int max_bursts = 0;
@@ -135,25 +123,29 @@ static int run(const lk_args *args)
         return LK_EXIT_USAGE;
     luckyd_watcher *watcher = luckyd_watcher_open((const char *const *)args->operands,
                                                   args->operand_count, &keys.options, &error);
-    if (!watcher) {
-        lk_log(LK_ERROR, "%s", error.text);
-        return LK_EXIT_USAGE;
+    if (!watcher)
+        return lk_usage_error(error.text);
+    source *sources = calloc(args->operand_count, sizeof *sources);
+    if (!sources) {
+        luckyd_watcher_close(watcher);
+        return EXIT_FAILURE;
     }
-    watch self = {
-        .sources = calloc(args->operand_count, sizeof(source)),
-        .json = lk_args_get(args, "json") != NULL,
-        .alarms_shown = json_object(),
-    };
-    const bool ok = self.sources != NULL;
-    for (int i = 0; ok && i < args->operand_count; i++)
-        self.sources[i] = (source){.endpoint = args->operands[i], .received_ns = lk_clock_ns()};
-    if (ok)
-        receive_events(&self, watcher, args->operand_count, max_bursts);
-
+    for (int i = 0; i < args->operand_count; i++)
+        sources[i] = (source){.endpoint = args->operands[i], .received_ns = lk_clock_ns()};
+    watch self = {sources, .json = lk_args_get(args, "json") != NULL,
+                  .alarms_shown = json_object()};
+    signal(SIGINT, interrupt);
+    signal(SIGTERM, interrupt);
+    while (!interrupted && !ferror(stdout) && self.rejections < args->operand_count &&
+           (max_bursts == 0 || self.bursts < max_bursts)) {
+        receive_event(&self, watcher);
+        for (int i = 0; i < args->operand_count; i++)
+            warn_if_silent(&sources[i]);
+    }
     json_decref(self.alarms_shown);
-    free(self.sources);
+    free(sources);
     luckyd_watcher_close(watcher);
-    return ok && self.rejections == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return self.rejections == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const lk_command lk_watch_command = {

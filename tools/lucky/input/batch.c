@@ -59,16 +59,6 @@ static bool open_file_source(const lk_device *device, void *context, lk_error *e
     return self->file_source != NULL;
 }
 
-static bool read_frames(batch *self, const lk_input_burst *input, lk_error *error)
-{
-    bool ok = true;
-    for (int i = 0; ok && i < input->count; i++) {
-        lk_show_progress("frames ranked", self->frames_done++, self->frames_total);
-        ok = lk_file_source_read_frame(self->file_source, input, i, error);
-    }
-    return ok;
-}
-
 static bool matches_calibration(batch *self, const lk_burst *burst)
 {
     const lk_calibration *maps = burst->params.scoring.calibration;
@@ -118,7 +108,11 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         self->frames_done += input->count;
         return manifest && report(self, manifest, NULL, error);
     }
-    const bool was_read = check_size(self, input, error) && read_frames(self, input, error);
+    bool was_read = check_size(self, input, error);
+    for (int i = 0; was_read && i < input->count; i++) {
+        lk_show_progress("frames ranked", self->frames_done++, self->frames_total);
+        was_read = lk_file_source_read_frame(self->file_source, input, i, error);
+    }
     lk_burst *burst = lk_file_source_finish(self->file_source);
     if (!burst)
         return was_read;
@@ -141,10 +135,8 @@ static bool run_bursts(batch *self)
     bool ok = true;
     for (lk_input_burst burst = {0}; next_burst(self, &burst);) {
         lk_error error;
-        if (!run_burst(self, &burst, &error)) {
-            lk_log(LK_ERROR, "burst %s: %s", burst.id, error.text);
-            ok = false;
-        }
+        if (!run_burst(self, &burst, &error))
+            ok = lk_fail_logged("burst %s: %s", burst.id, error.text);
     }
     return ok && !self->follow_up_failed;
 }
@@ -167,11 +159,7 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_hook
               (!hooks.find_stored ||
                lk_inputs_keep_stored_bursts(self.inputs, hooks.find_stored, hooks.context)) &&
               lk_open_device(&self.device, settings, open_file_source, &self, &error);
-    if (ok)
-        ok = run_bursts(&self);
-    else
-        lk_log(LK_ERROR, "%s", error.text);
-
+    ok = ok ? run_bursts(&self) : lk_fail_logged("%s", error.text);
     ok &= lk_inputs_close(self.inputs);
     lk_file_source_free(self.file_source);
     lk_device_close(&self.device);

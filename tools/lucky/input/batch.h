@@ -13,8 +13,7 @@
 
 /* What a command does with each burst. Only `finish` is required. Each hook is given `context`. */
 typedef struct lk_batch_hooks {
-    /* Returns whether to process a burst. It is asked about every burst in order, more than once.
-     */
+    /* Returns whether to process a burst. It is asked about each in order, more than once. */
     bool (*accepts)(const lk_input_burst *input, void *context);
 
     /*
@@ -39,6 +38,5 @@ typedef struct lk_batch_hooks {
     bool stores;
 } lk_batch_hooks;
 
-/* Ranks the bursts of the files in `args`, in order. Logs any error, and returns the exit status.
- */
+/* Ranks the bursts of the files in `args`. Logs any error, and returns the exit status. */
 int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_hooks hooks);

@@ -26,11 +26,6 @@ struct lk_file_source {
     buffer buffers[LK_MAX_FRAMES];
 };
 
-static lk_frame frame_like(const lk_input_burst *input)
-{
-    return (lk_frame){.format = input->format, .raster = input->raster};
-}
-
 /* There is a buffer for each thread, and one for the frame that is being read. */
 static int buffer_count(const lk_file_source_options *options, const lk_input_burst *input)
 {
@@ -41,7 +36,7 @@ static int buffer_count(const lk_file_source_options *options, const lk_input_bu
 
 size_t lk_file_source_bytes(const lk_file_source_options *options, const lk_input_burst *input)
 {
-    const lk_frame like = frame_like(input);
+    const lk_frame like = {.format = input->format, .raster = input->raster};
     return lk_burst_bytes(&like, buffer_count(options, input));
 }
 
@@ -96,10 +91,7 @@ static bool read_into_buffer(lk_file_source *self, int index, lk_frame *frame)
     return ok;
 }
 
-/*
- * The ranker needs this when it starts over: on the spare back end, or with a region that it has
- * found.
- */
+/* The ranker needs this when it starts over: after a failover, or with a region that it found. */
 static bool read_again(lk_file_source *self, int index, lk_error *error)
 {
     lk_frame frame;
@@ -131,10 +123,7 @@ static bool load_frame(void *context, int index, lk_error *error)
     return false;
 }
 
-/*
- * The arena was sized from headers, so it may be too small for a Bayer pattern that only pixels
- * show.
- */
+/* The arena was sized from headers, which may not show a Bayer pattern that the pixels have. */
 static bool grow_for_bayer_cells(lk_file_source *self, lk_frame *first, lk_error *error)
 {
     lk_bayer_detect_within(first, first->count, self->options.params, self->options.memory);

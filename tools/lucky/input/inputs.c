@@ -67,10 +67,7 @@ static bool open_reader(lk_inputs *self, const file *wanted, lk_error *error)
     return self->reader != NULL;
 }
 
-/*
- * Finds what a file holds. A file with an error or a warning is not cached, so that every run
- * reports it.
- */
+/* Finds what a file holds. One with an error or a warning is not cached, so each run says so. */
 static bool read_header(lk_inputs *self, file *next, lk_sequence_key *origin,
                         lk_header_cache *header_cache)
 {
@@ -121,33 +118,25 @@ typedef struct group_runs {
     int next; /* the nearest later file with this setup; 0 for none */
 } group_runs;
 
-/*
- * Links each file whose setup comes in short runs to the next such file. No sequence ends between
- * the two.
- */
-static void link_short_runs(const int *groups, int count, group_runs *runs, int *links)
-{
-    for (int i = count - 1; i >= 0; i--) {
-        group_runs *own = &runs[groups[i]];
-        if (own->files < MIN_RUN * own->runs && own->next - i <= LK_MAX_CYCLE_FRAMES)
-            links[i] = own->next;
-        own->next = i;
-    }
-}
-
 static void mark_starts(const int *groups, int count, group_runs *runs, int *links, bool *starts)
 {
     for (int i = 0; i < count; i++) {
         runs[groups[i]].files++;
         runs[groups[i]].runs += i == 0 || groups[i] != groups[i - 1];
     }
-    link_short_runs(groups, count, runs, links);
+    /* A file whose setup comes in short runs links to the next one. No sequence ends between. */
+    for (int i = count - 1; i >= 0; i--) {
+        group_runs *own = &runs[groups[i]];
+        if (own->files < MIN_RUN * own->runs && own->next - i <= LK_MAX_CYCLE_FRAMES)
+            links[i] = own->next;
+        own->next = i;
+    }
     for (int i = 1, linked_until = 0; i < count; i++) {
         linked_until = LK_MAX(linked_until, links[i - 1]);
         const group_runs *own = &runs[groups[i]], *before = &runs[groups[i - 1]];
+        /* A sweep, such as a scan of wavelengths, has one file at each step. */
         const bool is_sweep = own->files == own->runs && before->files == before->runs;
-        starts[i] =
-            own != before && linked_until < i && !is_sweep; /* a sweep has one file a step */
+        starts[i] = own != before && linked_until < i && !is_sweep;
     }
 }
 
@@ -257,9 +246,7 @@ int64_t lk_inputs_frame_count(const lk_inputs *self)
     return frames;
 }
 
-/*
- * A name that had to be changed to make an id gets a digest, to keep it apart from similar names.
- */
+/* A name that had to be changed to make an id gets a digest, to keep it apart from others. */
 static void name_burst(lk_input_burst *burst, const char *path)
 {
     enum { MAX_STEM = 44 }; /* leaves space in an id for the digest and the plane */
@@ -321,9 +308,7 @@ static void advance(const lk_inputs *self, lk_input_burst *burst)
     }
 }
 
-/*
- * Compares a file's name with a stored frame's `source`. A missing frame has none, and matches any.
- */
+/* Compares a file's name with a stored frame's `source`. A missing frame's NULL matches any. */
 static int compare_to_source(const file *candidate, const char *source)
 {
     json_t *path = lk_json_text(candidate->path);
@@ -334,10 +319,7 @@ static int compare_to_source(const file *candidate, const char *source)
     return order;
 }
 
-/*
- * Moves the files of a stored burst together, before any that came between them. Returns their
- * count.
- */
+/* Moves the files of a stored burst together, before any between them. Returns their count. */
 static int gather_stored_files(lk_inputs *self, file *first, const lk_manifest *manifest)
 {
     int count = 1;
@@ -379,10 +361,7 @@ bool lk_inputs_keep_stored_bursts(lk_inputs *self, lk_stored_burst_finder *find,
     return true;
 }
 
-/*
- * Returns the length of a new burst, which ends with its sequence, after `frames_per_burst`, or
- * before `next_stored`.
- */
+/* A new burst ends with its sequence, after `frames_per_burst`, or before `next_stored`. */
 static int count_new(const lk_inputs *self, const lk_input_burst *burst, stored_burst next_stored)
 {
     const file *first = &self->files[burst->file];

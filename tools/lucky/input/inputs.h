@@ -63,10 +63,7 @@ typedef lk_manifest *lk_stored_burst_finder(lk_inputs *inputs, const lk_input_bu
  */
 bool lk_inputs_keep_stored_bursts(lk_inputs *self, lk_stored_burst_finder *find, void *context);
 
-/*
- * Advances `burst` to the next burst, or to the first if it is zeroed. Returns false after the
- * last.
- */
+/* Advances `burst` to the next burst, or to the first if zeroed. Returns false at the end. */
 bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst);
 
 /*

@@ -30,31 +30,24 @@ int lk_natural_compare(const char *a, const char *b)
     return *x == *y ? strcmp(a, b) : (unsigned char)*x - (unsigned char)*y;
 }
 
-static size_t without_suffix(const char *name, size_t length, const char *suffix)
+/* Returns `length` without the first of `suffixes` that the name ends in. They end with NULL. */
+static size_t without_suffix(const char *name, size_t length, const char *const *suffixes)
 {
-    const size_t size = strlen(suffix);
-    return length > size && strncasecmp(name + length - size, suffix, size) == 0 ? length - size
-                                                                                 : length;
-}
-
-static size_t without_compression(const char *name, size_t length)
-{
-    static const char *const suffixes[] = {".gz", ".bz2", ".Z"};
-    size_t shortest = length;
-    for (int i = 0; i < LK_LENGTH(suffixes); i++)
-        shortest = LK_MIN(shortest, without_suffix(name, length, suffixes[i]));
-    return shortest;
+    for (; *suffixes; suffixes++) {
+        const size_t size = strlen(*suffixes);
+        if (length > size && strncasecmp(name + length - size, *suffixes, size) == 0)
+            return length - size;
+    }
+    return length;
 }
 
 size_t lk_stem_length(const char *name)
 {
-    static const char *const suffixes[] = {".fits", ".fit", ".fts", ".ser"};
-    const size_t whole = strlen(name), unzipped = without_compression(name, whole);
-    const size_t unpacked = without_suffix(name, unzipped, ".fz");
-    for (int i = 0; i < LK_LENGTH(suffixes); i++)
-        if (without_suffix(name, unpacked, suffixes[i]) < unpacked)
-            return without_suffix(name, unpacked, suffixes[i]);
-    return unpacked < unzipped ? unpacked : whole;
+    static const char *const zips[] = {".gz", ".bz2", ".Z", NULL}, *const fpack[] = {".fz", NULL};
+    static const char *const formats[] = {".fits", ".fit", ".fts", ".ser", NULL};
+    const size_t whole = strlen(name), unzipped = without_suffix(name, whole, zips);
+    const size_t stem = without_suffix(name, without_suffix(name, unzipped, fpack), formats);
+    return stem < unzipped ? stem : whole;
 }
 
 static void add(lk_listing *self, const char *folder, const char *name)

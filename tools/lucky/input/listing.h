@@ -1,7 +1,4 @@
-/*
- * Expands the paths on a command line to a sorted list of input files. Any thread may call these
- * functions.
- */
+/* Expands the paths on a command line to a sorted list of input files, on any thread. */
 #pragma once
 
 #include <stdbool.h>

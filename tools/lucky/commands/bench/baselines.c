@@ -30,13 +30,9 @@ static void *receive(void *argument)
 static bool start_one(lk_bare_receivers *self, const lk_cameras *cameras)
 {
     lk_bare_receiver *one = &self->at[self->count];
-    const uint64_t affinity = (uint64_t)1 << self->count;
-    const int queue = LK_BENCH_QUEUED_FRAMES, linger_ms = 0;
-    *one = (lk_bare_receiver){zmq_socket(self->zmq, ZMQ_ROUTER), .frames = cameras->loop->frames};
-    if (one->socket && zmq_setsockopt(one->socket, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
-        zmq_setsockopt(one->socket, ZMQ_AFFINITY, &affinity, sizeof affinity) == 0 &&
-        zmq_setsockopt(one->socket, ZMQ_RCVHWM, &queue, sizeof queue) == 0 &&
-        zmq_connect(one->socket, cameras->at[self->count].endpoint) == 0 &&
+    *one = (lk_bare_receiver){lk_bench_socket(self->zmq, ZMQ_ROUTER, self->count),
+                              .frames = cameras->loop->frames};
+    if (zmq_connect(one->socket, cameras->at[self->count].endpoint) == 0 &&
         (errno = pthread_create(&one->thread, NULL, receive, one)) == 0) {
         self->count++;
         return true;

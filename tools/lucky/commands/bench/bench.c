@@ -1,7 +1,6 @@
 /* `lucky bench`: chooses and runs one of the benchmarks in benchmarks.h. */
 #include <stdlib.h>
 
-#include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/commands/bench/benchmarks.h"
 
@@ -11,9 +10,8 @@ static bool read_stages(const lk_args *args, unsigned *stages)
     const char *name = lk_args_get(args, "post");
     const int stage = lk_name_find(lk_stage_names, name);
     *stages = lk_text_equal(name, "all") ? (1U << LK_STAGES) - 1 : stage < 0 ? 0 : 1U << stage;
-    if (name && !*stages)
-        lk_log(LK_ERROR, "--post must be wavelet, perona_malik, ksvd, stack or all");
-    return !name || *stages;
+    return !name || *stages ||
+           lk_fail_logged("--post must be wavelet, perona_malik, ksvd, stack or all");
 }
 
 static bool run_benchmark(lk_bench *self, const lk_args *args, unsigned stages, lk_error *error)
@@ -35,26 +33,21 @@ static int run(const lk_args *args)
     if (!lk_args_shape(args, "size", &self.shape) || !read_stages(args, &stages) ||
         !lk_args_int(args, "repeats", 1, LK_MAX_REPEATS, &self.repeats))
         return LK_EXIT_USAGE;
-    lk_settings *settings = lk_args_settings(args);
+    const lk_settings *settings = lk_args_settings(args);
     if (!settings)
         return LK_EXIT_USAGE;
-    if (lk_args_get(args, "daemon")) {
-        const int status = lk_bench_daemon(&self, settings, args);
-        lk_args_settings_free(settings);
-        return status;
-    }
+    if (lk_args_get(args, "daemon"))
+        return lk_bench_daemon(&self, settings, args);
     self.settings = &settings->defaults;
     lk_device device;
     lk_error error;
-    bool ok = lk_open_device(&device, settings, NULL, NULL, &error);
+    const bool is_open = lk_open_device(&device, settings, NULL, NULL, &error);
     self.backend = device.backend;
     self.device_worker = device.worker;
-    ok = ok && run_benchmark(&self, args, stages, &error);
-    if (!ok)
-        lk_log(LK_ERROR, "%s", error.text);
+    const int status =
+        lk_exit_status(is_open && run_benchmark(&self, args, stages, &error), &error);
     lk_device_close(&device);
-    lk_args_settings_free(settings);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status;
 }
 
 const lk_command lk_bench_command = {

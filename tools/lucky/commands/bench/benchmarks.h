@@ -19,6 +19,5 @@ bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_err
 /* Times each post-stage whose bit is set in `stages`. */
 bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error);
 
-/* Measures a real luckyd in the mode that --daemon names. Logs any error, and returns the exit
- * status. */
+/* Measures a real luckyd as --daemon says. Logs any error, and returns the exit status. */
 int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args);

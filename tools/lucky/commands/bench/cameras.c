@@ -44,18 +44,24 @@ const void *lk_frame_loop_at(const lk_frame_loop *self, int64_t number)
     return self->pixels + number % limits.loop_frames * lk_arena_stride(self->format);
 }
 
+void *lk_bench_socket(void *zmq, int type, int io_thread)
+{
+    /* These options fail only for a NULL socket, on which binding or connecting then fails too. */
+    const int queued_frames = 4; /* enough for full speed */
+    void *socket = zmq_socket(zmq, type);
+    zmq_setsockopt(socket, ZMQ_LINGER, &(int){0}, sizeof(int));
+    zmq_setsockopt(socket, ZMQ_AFFINITY, &(uint64_t){UINT64_C(1) << io_thread}, sizeof(uint64_t));
+    zmq_setsockopt(socket, type == ZMQ_ROUTER ? ZMQ_RCVHWM : ZMQ_SNDHWM, &queued_frames,
+                   sizeof(int));
+    return socket;
+}
+
 static bool open_camera(lk_camera *self, void *zmq, int number)
 {
-    const uint64_t affinity = (uint64_t)1 << (1 + number);
-    const int queue = LK_BENCH_QUEUED_FRAMES, linger_ms = 0;
-    self->socket = zmq_socket(zmq, ZMQ_DEALER);
-    return self->socket &&
-           zmq_setsockopt(self->socket, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
-           zmq_setsockopt(self->socket, ZMQ_AFFINITY, &affinity, sizeof affinity) == 0 &&
-           zmq_setsockopt(self->socket, ZMQ_SNDHWM, &queue, sizeof queue) == 0 &&
-           zmq_bind(self->socket, "tcp://127.0.0.1:*") == 0 &&
-           zmq_getsockopt(self->socket, ZMQ_LAST_ENDPOINT, self->endpoint,
-                          &(size_t){sizeof self->endpoint}) == 0;
+    size_t size = sizeof self->endpoint;
+    self->socket = lk_bench_socket(zmq, ZMQ_DEALER, 1 + number);
+    return zmq_bind(self->socket, "tcp://127.0.0.1:*") == 0 &&
+           zmq_getsockopt(self->socket, ZMQ_LAST_ENDPOINT, self->endpoint, &size) == 0;
 }
 
 bool lk_cameras_open(lk_cameras *self, const lk_frame_loop *loop, int count, lk_error *error)
@@ -110,9 +116,7 @@ bool lk_cameras_sleep(lk_cameras *self, double seconds, lk_error *error)
     return can_continue(self, error);
 }
 
-/*
- * Reads events until one of `topic` comes. The two subscribed topics differ in their first letter.
- */
+/* Reads events until one of `topic` comes. The subscribed topics differ in their first letter. */
 static bool await_event(lk_cameras *self, const char *topic, lk_error *error)
 {
     for (char first = 0; first != topic[0];) {
@@ -126,13 +130,10 @@ static bool await_event(lk_cameras *self, const char *topic, lk_error *error)
 
 bool lk_cameras_subscribe(lk_cameras *self, pid_t daemon, const char *events, lk_error *error)
 {
-    const int linger_ms = 0, reconnect_ms = 10;
+    const int reconnect_ms = 10;
     self->daemon = daemon;
-    self->events = zmq_socket(self->zmq, ZMQ_SUB);
-    if (!self->events ||
-        zmq_setsockopt(self->events, ZMQ_LINGER, &linger_ms, sizeof linger_ms) != 0 ||
-        zmq_setsockopt(self->events, ZMQ_AFFINITY, &(uint64_t){1}, sizeof(uint64_t)) != 0 ||
-        zmq_setsockopt(self->events, ZMQ_RECONNECT_IVL, &reconnect_ms, sizeof reconnect_ms) != 0 ||
+    self->events = lk_bench_socket(self->zmq, ZMQ_SUB, 0);
+    if (zmq_setsockopt(self->events, ZMQ_RECONNECT_IVL, &reconnect_ms, sizeof reconnect_ms) != 0 ||
         zmq_setsockopt(self->events, ZMQ_SUBSCRIBE, "ranked", strlen("ranked")) != 0 ||
         zmq_setsockopt(self->events, ZMQ_SUBSCRIBE, "status", strlen("status")) != 0 ||
         zmq_connect(self->events, events) != 0)

@@ -9,8 +9,8 @@
 
 #include "daemon/config/settings.h"
 
-/* The high-water mark of the benchmark's sockets. Four frames are enough for full speed. */
-enum { LK_BENCH_QUEUED_FRAMES = 4 };
+/* Returns a socket that uses ZeroMQ's I/O thread `io_thread` and queues few frames, or NULL. */
+void *lk_bench_socket(void *zmq, int type, int io_thread);
 
 /* A few simulated frames, which the bursts repeat in a loop. */
 typedef struct lk_frame_loop {

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "daemon/pipeline/statistics.h"
 #include "daemon/util/clock.h"
-#include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/commands/bench/baselines.h"
 #include "tools/lucky/commands/bench/benchmarks.h"
@@ -87,11 +87,11 @@ static bool measure_latency(bench *self, lk_error *error)
     if (!run_with_bare_receivers(self, time_bursts, error))
         return false;
     self->loop.frames = frames;
-    const double bare_ms = lk_bench_median(ms, self->bursts);
+    const double bare_ms = lk_quantile_of_doubles(ms, self->bursts, 0.5);
     if (!run_with_daemon(self, true, time_bursts, error))
         return false;
-    const double first_ms = ms[0], later_ms = lk_bench_median(ms + 1, self->bursts - 1);
-    const double median_ms = lk_bench_median(ms, self->bursts);
+    const double first_ms = ms[0], later_ms = lk_quantile_of_doubles(ms + 1, self->bursts - 1, 0.5);
+    const double median_ms = lk_quantile_of_doubles(ms, self->bursts, 0.5);
     show(self, "median latency", median_ms, "ms", "bare receiver", bare_ms);
     show(self, "worst latency", ms[self->bursts - 1], "ms", "bare receiver", bare_ms);
     show(self, "first burst", first_ms, "ms", "the rest", later_ms);
@@ -142,15 +142,21 @@ static bool stream_and_profile(bench *self, lk_error *error)
     return ok;
 }
 
-static bool measure_receiving(bench *self, lk_error *error)
+/* Compares the daemon's rate during `run` with that of bare receivers. */
+static bool measure_rate(bench *self, bool dry_run, measure_fn *run, lk_error *error)
 {
     if (!run_with_bare_receivers(self, stream, error))
         return false;
     const double bare = self->gb_per_s;
-    if (!run_with_daemon(self, true, stream_and_profile, error))
+    if (!run_with_daemon(self, dry_run, run, error))
         return false;
-    show(self, "received", self->gb_per_s, "GB/s", "bare receivers", bare);
+    show(self, dry_run ? "received" : "stored", self->gb_per_s, "GB/s", "bare receivers", bare);
     return true;
+}
+
+static bool measure_receiving(bench *self, lk_error *error)
+{
+    return measure_rate(self, true, stream_and_profile, error);
 }
 
 /*
@@ -172,13 +178,7 @@ static bool store_between_plain_writes(bench *self, lk_error *error)
 
 static bool measure_storing(bench *self, lk_error *error)
 {
-    if (!run_with_bare_receivers(self, stream, error))
-        return false;
-    const double bare = self->gb_per_s;
-    if (!run_with_daemon(self, false, store_between_plain_writes, error))
-        return false;
-    show(self, "stored", self->gb_per_s, "GB/s", "bare receivers", bare);
-    return true;
+    return measure_rate(self, false, store_between_plain_writes, error);
 }
 
 /* Sends bursts first, so that any thread that they start is running too. */
@@ -216,10 +216,8 @@ static const struct {
 int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args)
 {
     const int mode = lk_name_find(mode_names, lk_args_get(args, "daemon"));
-    if (mode < 0) {
-        lk_log(LK_ERROR, "--daemon must be latency, receive, store or idle");
-        return LK_EXIT_USAGE;
-    }
+    if (mode < 0)
+        return lk_usage_error("--daemon must be latency, receive, store or idle");
     const char *folder = lk_args_get(args, "folder");
     bench self = {
         .settings = settings,
@@ -241,8 +239,6 @@ int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const l
     lk_error error;
     const bool ok =
         lk_frame_loop_simulate(&self.loop, &error) && modes[mode].measure(&self, &error);
-    if (!ok)
-        lk_log(LK_ERROR, "%s", error.text);
     free(self.loop.pixels);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    return lk_exit_status(ok, &error);
 }

@@ -49,9 +49,10 @@ static bool stack(void *context, lk_error *error)
 static bool time_row(post_bench *self, const char *what, lk_timed_fn *work, lk_error *error)
 {
     const lk_shape shape = self->format.shape;
-    double ms;
-    if (!lk_bench_time(self->bench, work, self, &ms, error))
+    lk_timing timing;
+    if (!lk_bench_time(self->bench, work, NULL, self, &timing, error))
         return false;
+    const double ms = timing.ms;
     if (work == copy)
         self->copy_ms = ms;
     if (self->bench->json) {

@@ -99,39 +99,34 @@ static bool score_resident(void *context, lk_error *error)
 }
 
 /* Times `work` with a `device_output` of `bytes_per_frame`. */
-static bool time_resident(bench *self, lk_timed_fn *work, size_t bytes_per_frame, double *ms,
+static bool time_resident(bench *self, lk_timed_fn *work, size_t bytes_per_frame, lk_timing *timing,
                           lk_error *error)
 {
     const lk_backend_ops *ops = self->backend->ops;
     self->device_output = ops->alloc(self->backend, bytes_per_frame * self->frames, error);
-    const bool ok = self->device_output && lk_bench_time(self->common, work, self, ms, error);
+    const bool ok =
+        self->device_output && lk_bench_time(self->common, work, NULL, self, timing, error);
     ops->free(self->backend, self->device_output);
     return ok;
 }
 
-static bool time_baseline(bench *self, double *ms, lk_error *error)
+static bool time_baseline(bench *self, lk_timing *timing, lk_error *error)
 {
-    const bool resident = self->options.resident;
-    const bool ok =
-        resident ? upload(self, error) &&
-                       time_resident(self, copy_resident, lk_arena_stride(self->format), ms, error)
-                 : lk_bench_time(self->common, upload, self, ms, error);
-    if (ok)
-        show(self, resident || self->backend->ops == &lk_cpu_ops ? "bare copy" : "bare upload",
-             (lk_timing){*ms, *ms, 1});
-    return ok;
+    if (!self->options.resident)
+        return lk_bench_time(self->common, upload, NULL, self, timing, error);
+    return upload(self, error) &&
+           time_resident(self, copy_resident, lk_arena_stride(self->format), timing, error);
 }
 
 static bool time_metric(bench *self, double copy_ms, lk_timing *timing, lk_error *error)
 {
     if (!self->options.resident)
-        return lk_bench_compare(self->common, rank, upload, self, timing, error);
+        return lk_bench_time(self->common, rank, upload, self, timing, error);
     memset(self->use, true, sizeof self->use);
     if (!lk_plan_init(&self->plan, &self->params.scoring, self->format.shape, error))
         return false;
-    const bool ok =
-        self->backend->ops->plan(self->backend, &self->plan, error) &&
-        time_resident(self, score_resident, self->plan.feature_bytes, &timing->ms, error);
+    const bool ok = self->backend->ops->plan(self->backend, &self->plan, error) &&
+                    time_resident(self, score_resident, self->plan.feature_bytes, timing, error);
     self->backend->ops->unplan(self->backend, &self->plan);
     timing->baseline_ms = copy_ms;
     timing->ratio = timing->ms / copy_ms;
@@ -142,14 +137,16 @@ static bool time_metrics(bench *self, lk_error *error)
 {
     const bool all = self->options.all_metrics;
     const lk_metric chosen = self->params.scoring.metric;
-    double baseline_ms;
-    if (!time_baseline(self, &baseline_ms, error))
+    lk_timing bare = {0};
+    if (!time_baseline(self, &bare, error))
         return false;
+    const bool copies = self->options.resident || self->backend->ops == &lk_cpu_ops;
+    show(self, copies ? "bare copy" : "bare upload", (lk_timing){bare.ms, bare.ms, 1});
 
     for (lk_metric metric = all ? 0 : chosen; metric < (all ? LK_METRICS : chosen + 1); metric++) {
         self->params.scoring.metric = metric;
         lk_timing timing = {0};
-        if (!time_metric(self, baseline_ms, &timing, error))
+        if (!time_metric(self, bare.ms, &timing, error))
             return false;
         show(self, lk_metric_names[metric], timing);
     }

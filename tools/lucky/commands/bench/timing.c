@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/pipeline/arena.h"
+#include "daemon/pipeline/statistics.h"
 #include "daemon/util/clock.h"
 #include "tools/lucky/display.h"
 #include "tools/simulator/simulator.h"
@@ -31,17 +32,6 @@ bool lk_bench_simulate(void *frames, lk_format format, int count, lk_error *erro
     return true;
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-double lk_bench_median(double *times, int count)
-{
-    qsort(times, count, sizeof times[0], compare_times);
-    return times[count / 2];
-}
-
 static bool time_once(lk_timed_fn *work, void *context, double *ms, lk_error *error)
 {
     const int64_t start_ns = lk_clock_ns();
@@ -50,11 +40,11 @@ static bool time_once(lk_timed_fn *work, void *context, double *ms, lk_error *er
     return ok;
 }
 
-bool lk_bench_compare(const lk_bench *self, lk_timed_fn *work, lk_timed_fn *baseline, void *context,
-                      lk_timing *timing, lk_error *error)
+bool lk_bench_time(const lk_bench *self, lk_timed_fn *work, lk_timed_fn *baseline, void *context,
+                   lk_timing *timing, lk_error *error)
 {
-    double times[LK_MAX_REPEATS + 1], baselines[LK_MAX_REPEATS + 1] = {0},
-                                                                 ratios[LK_MAX_REPEATS + 1];
+    double times[LK_MAX_REPEATS + 1], ratios[LK_MAX_REPEATS + 1];
+    double baselines[LK_MAX_REPEATS + 1] = {0};
     for (int i = 0; i <= self->repeats; i++) {
         if ((baseline && !time_once(baseline, context, &baselines[i], error)) ||
             !time_once(work, context, &times[i], error))
@@ -63,17 +53,8 @@ bool lk_bench_compare(const lk_bench *self, lk_timed_fn *work, lk_timed_fn *base
         lk_show_progress("runs timed", i, self->repeats);
     }
     lk_hide_progress();
-    *timing = (lk_timing){lk_bench_median(times + 1, self->repeats),
-                          lk_bench_median(baselines + 1, self->repeats),
-                          lk_bench_median(ratios + 1, self->repeats)};
+    *timing = (lk_timing){lk_quantile_of_doubles(times + 1, self->repeats, 0.5),
+                          lk_quantile_of_doubles(baselines + 1, self->repeats, 0.5),
+                          lk_quantile_of_doubles(ratios + 1, self->repeats, 0.5)};
     return true;
-}
-
-bool lk_bench_time(const lk_bench *self, lk_timed_fn *work, void *context, double *ms,
-                   lk_error *error)
-{
-    lk_timing timing = {0};
-    const bool ok = lk_bench_compare(self, work, NULL, context, &timing, error);
-    *ms = timing.ms;
-    return ok;
 }

@@ -28,21 +28,14 @@ bool lk_bench_simulate(void *frames, lk_format format, int count, lk_error *erro
 
 typedef bool lk_timed_fn(void *context, lk_error *error);
 
-/* Sorts `times` in place, and returns their median. */
-double lk_bench_median(double *times, int count);
-
-/* Runs `work` once to warm up, and then sets `ms` to its median time over `repeats` runs. */
-bool lk_bench_time(const lk_bench *self, lk_timed_fn *work, void *context, double *ms,
-                   lk_error *error);
-
 typedef struct lk_timing {
     double ms, baseline_ms, ratio;
 } lk_timing;
 
 /*
- * Times `work` as `lk_bench_time` does, and also `baseline`, which runs just before each repeat.
- * `ratio` is the median of each pair's ratio, because the speed of a shared bus drifts by more than
- * the difference to be measured.
+ * Runs `work` once to warm up, and then gives its median time over `repeats` runs. `baseline`,
+ * unless it is NULL, is timed just before each run. `ratio` is the median of each pair's ratio,
+ * because the speed of a shared bus drifts by more than the difference to be measured.
  */
-bool lk_bench_compare(const lk_bench *self, lk_timed_fn *work, lk_timed_fn *baseline, void *context,
-                      lk_timing *timing, lk_error *error);
+bool lk_bench_time(const lk_bench *self, lk_timed_fn *work, lk_timed_fn *baseline, void *context,
+                   lk_timing *timing, lk_error *error);

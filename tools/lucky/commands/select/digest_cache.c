@@ -43,10 +43,7 @@ static cache_entry *load(const char *cache_folder, const lk_input_burst *input)
     return NULL;
 }
 
-/*
- * Searches the index with a burst that has digests but no pixels, which is all that the index
- * needs.
- */
+/* The index needs only digests, so it is searched with a burst that has no pixels. */
 static lk_manifest *manifest_of(const cache_entry *self, const char id[LK_ID_SIZE],
                                 const lk_layout *layout)
 {

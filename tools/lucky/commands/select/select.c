@@ -8,6 +8,7 @@
 
 #include "daemon/archive/store.h"
 #include "daemon/util/log.h"
+#include "daemon/util/text.h"
 #include "tools/lucky/commands/select/digest_cache.h"
 #include "tools/lucky/commands/select/same_settings.h"
 #include "tools/lucky/commands/select/stages.h"
@@ -16,14 +17,11 @@
 
 enum { MAX_SHARDS = 1000000 };
 
-/* One of several runs over the same inputs, which divide the bursts without communicating. */
-typedef struct shard {
-    int index, count; /* `index` counts from 0 */
-    json_t *owners;   /* maps each id seen so far to the index of its shard */
-} shard;
-
 typedef struct selection {
-    shard *shard;
+    /* This run is one of several shards, which divide the bursts without communicating. */
+    int shard_index, shard_count; /* `shard_index` counts from 0 */
+    json_t *shard_of_id;          /* maps each id seen so far to the index of its shard */
+
     lk_store store;
     lk_stage_runner stages;
     lk_path cache_folder;
@@ -32,22 +30,20 @@ typedef struct selection {
 } selection;
 
 /* Reads --shard K/N. On failure it logs the reason. */
-static bool read_shard(const lk_args *args, shard *self)
+static bool read_shard(const lk_args *args, selection *self)
 {
     const char *text = lk_args_get(args, "shard");
-    *self = (shard){.count = 1};
     if (!text)
         return true;
     char *slash, *end = NULL;
     const long number = strtol(text, &slash, 10);
     const long count = slash > text && *slash == '/' ? strtol(slash + 1, &end, 10) : 0;
-    if (count < 1 || count > MAX_SHARDS || *end || number < 0 || number > count) {
-        lk_log(LK_ERROR, "--shard must be K/N, such as 3/16, with K from 1 to N and N up to %d",
-               MAX_SHARDS);
-        return false;
-    }
+    if (count < 1 || count > MAX_SHARDS || *end || number < 0 || number > count)
+        return lk_fail_logged(
+            "--shard must be K/N, such as 3/16, with K from 1 to N and N up to %d", MAX_SHARDS);
     /* 0 stands for N, so that tasks may be numbered from 0 or from 1. */
-    *self = (shard){(int)((number + count - 1) % count), (int)count, json_object()};
+    self->shard_index = (int)((number + count - 1) % count);
+    self->shard_count = (int)count;
     return true;
 }
 
@@ -57,11 +53,12 @@ static bool read_shard(const lk_args *args, shard *self)
  */
 static bool is_in_shard(const lk_input_burst *input, void *context)
 {
-    const shard *self = ((selection *)context)->shard;
-    if (self->count > 1 && !json_object_get(self->owners, input->id))
-        json_object_set_new(self->owners, input->id,
-                            json_integer((json_int_t)json_object_size(self->owners) % self->count));
-    return json_integer_value(json_object_get(self->owners, input->id)) == self->index;
+    const selection *self = context;
+    json_t *shards = self->shard_of_id;
+    if (self->shard_count > 1 && !json_object_get(shards, input->id))
+        json_object_set_new(shards, input->id,
+                            json_integer((json_int_t)json_object_size(shards) % self->shard_count));
+    return lk_json_integer_at(shards, input->id) == self->shard_index;
 }
 
 /* Takes the manifest of a burst that was stored before, and returns it if its settings match. */
@@ -114,22 +111,21 @@ static bool run_stages(lk_manifest *manifest, lk_burst *burst, bool has_gpu, voi
     return lk_stage_runner_run(&self->stages, manifest, burst, has_gpu);
 }
 
-static int select_into(const lk_args *args, const lk_settings *settings, shard *own_shard)
+static int run(const lk_args *args)
 {
-    lk_error error = {"say where the frames go, with --out DIR"};
-    selection self = {.shard = own_shard,
-                      .stages = {.store = &self.store, .settings = &settings->defaults}};
-    if (!settings->output.root[0] ||
-        !lk_layout_init(&self.store.layout, &settings->output, LK_FILES_CHANNEL, &error)) {
-        lk_log(LK_ERROR, "%s", error.text);
+    selection self = {.shard_count = 1};
+    const lk_settings *settings = read_shard(args, &self) ? lk_args_settings(args) : NULL;
+    if (!settings)
         return LK_EXIT_USAGE;
-    }
-    const bool prepared = lk_store_init(&self.store, &settings->output, LK_FILES_CHANNEL, &error) &&
-                          lk_store_recover(&self.store, &error);
-    if (!prepared) {
-        lk_log(LK_ERROR, "%s", error.text);
-        return EXIT_FAILURE;
-    }
+    lk_error error = {"say where the frames go, with --out DIR"};
+    if (!settings->output.root[0] ||
+        !lk_layout_init(&self.store.layout, &settings->output, LK_FILES_CHANNEL, &error))
+        return lk_usage_error(error.text);
+    if (!lk_store_init(&self.store, &settings->output, LK_FILES_CHANNEL, &error) ||
+        !lk_store_recover(&self.store, &error))
+        return lk_exit_status(false, &error);
+    self.shard_of_id = json_object();
+    self.stages = (lk_stage_runner){.store = &self.store, .settings = &settings->defaults};
     self.cache_folder =
         lk_path_of("%s/memos", lk_layout_channel(&self.store.layout, LK_RECORDS).text);
     self.settings = lk_manifest_settings(&settings->defaults.params, settings->output.packing);
@@ -146,17 +142,8 @@ static int select_into(const lk_args *args, const lk_settings *settings, shard *
         lk_log(LK_INFO, "bursts that are already stored there, with these settings: %" PRId64,
                self.repeats);
     json_decref(self.settings);
-    lk_stage_runner_close(&self.stages);
-    return status;
-}
-
-static int run(const lk_args *args)
-{
-    shard own_shard;
-    lk_settings *settings = read_shard(args, &own_shard) ? lk_args_settings(args) : NULL;
-    const int status = settings ? select_into(args, settings, &own_shard) : LK_EXIT_USAGE;
-    json_decref(own_shard.owners);
-    lk_args_settings_free(settings);
+    json_decref(self.shard_of_id);
+    lk_post_devices_close(&self.stages.devices);
     return status;
 }
 

@@ -137,8 +137,3 @@ bool lk_stage_runner_run(lk_stage_runner *self, lk_manifest *manifest, lk_burst 
     lk_burst_cache_free(request.cache);
     return ok;
 }
-
-void lk_stage_runner_close(lk_stage_runner *self)
-{
-    lk_post_devices_close(&self->devices);
-}

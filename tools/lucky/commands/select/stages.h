@@ -11,7 +11,7 @@
 typedef struct lk_stage_runner {
     lk_store *store;
     const lk_channel_settings *settings;
-    lk_post_devices devices;
+    lk_post_devices devices; /* opened when first needed; the caller closes them */
 } lk_stage_runner;
 
 /*
@@ -21,5 +21,3 @@ typedef struct lk_stage_runner {
  */
 bool lk_stage_runner_run(lk_stage_runner *self, lk_manifest *manifest, lk_burst *burst,
                          bool has_gpu);
-
-void lk_stage_runner_close(lk_stage_runner *self);

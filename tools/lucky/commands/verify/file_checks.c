@@ -7,6 +7,7 @@
 #include "daemon/archive/stored_file.h"
 #include "daemon/formats/fits/cfitsio.h"
 #include "daemon/post/products.h"
+#include "daemon/util/text.h"
 #include "tools/lucky/commands/verify/paths.h"
 
 /* cfitsio gives 1 for a sum that is right, 0 for none, and -1 for a wrong one. */
@@ -95,7 +96,7 @@ bool lk_verify_cube(const char *path, const lk_manifest *manifest, lk_error *err
 static bool is_in_sibling_folder(const char *path, const char *manifest_folder, const char *folder)
 {
     const lk_path start = lk_path_of("%s/%s/", lk_path_ancestor(manifest_folder, 1).text, folder);
-    return strncmp(path, start.text, strlen(start.text)) == 0;
+    return lk_text_after(path, start.text) != NULL;
 }
 
 bool lk_is_product(const char *path, const char *manifest_folder)

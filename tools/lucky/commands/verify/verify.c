@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 
 #include "daemon/protocol/event.h"
-#include "daemon/util/log.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/command.h"
 #include "tools/lucky/commands/verify/file_checks.h"
@@ -212,8 +211,7 @@ static void plan_frame_folder(verifier *self, const char *manifest_path, const c
     if (json_object_get(self->folders, folder.text))
         return;
     plan_search(self, folder.text, lk_path_ancestor(manifest_path, LK_MANIFEST_DEPTH).text);
-    const lk_path inside = lk_path_of("%s/", lk_locate_root(manifest_path).text);
-    if (strncmp(frame, inside.text, strlen(inside.text)) != 0)
+    if (!lk_text_after(frame, lk_path_of("%s/", lk_locate_root(manifest_path).text).text))
         report(self, NOTE, folder.text, "these frames lie outside the archive's root");
 }
 
@@ -349,13 +347,11 @@ static int run(const lk_args *args)
     const bool checked = check_all(&self, args->operands[0], &error);
     if (checked)
         show_summary(&self);
-    else
-        lk_log(LK_ERROR, "%s", error.text);
     json_decref(self.latest);
     json_decref(self.folders);
     json_decref(self.seen);
     lk_manifest_unref(self.cache.manifest);
-    return checked && self.problems == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return checked && self.problems ? EXIT_FAILURE : lk_exit_status(checked, &error);
 }
 
 const lk_command lk_verify_command = {
