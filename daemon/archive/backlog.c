@@ -115,7 +115,8 @@ bool lk_backlog_recount(lk_backlog *self, const lk_open_folders *in, lk_stage st
     return true;
 }
 
-static lk_path path_being_added(const lk_backlog *self, lk_stage stage, const lk_address *address)
+static lk_path path_being_added(const lk_backlog *self, lk_stage stage,
+                                const lk_burst_address *address)
 {
     return entry_path(self, stage, &(lk_backlog_entry){self->adding[stage], *address});
 }
@@ -132,7 +133,7 @@ static bool create(const lk_open_folders *in, const char *path, lk_error *error)
 }
 
 bool lk_backlog_begin(lk_backlog *self, const lk_open_folders *in, unsigned stages,
-                      const lk_address *address, lk_error *error)
+                      const lk_burst_address *address, lk_error *error)
 {
     bool ok = true;
     self->is_adding = true;
@@ -149,7 +150,7 @@ bool lk_backlog_begin(lk_backlog *self, const lk_open_folders *in, unsigned stag
 }
 
 void lk_backlog_end(lk_backlog *self, const lk_open_folders *in, unsigned stages,
-                    const lk_address *address, bool stored)
+                    const lk_burst_address *address, bool stored)
 {
     for (lk_stage stage = 0; stage < LK_STAGES; stage++) {
         if (!(stages & 1U << stage))

@@ -29,7 +29,7 @@ typedef struct lk_backlog {
 
 typedef struct lk_backlog_entry {
     int64_t number; /* from 1; 0 means no entry */
-    lk_address address;
+    lk_burst_address address;
 } lk_backlog_entry;
 
 /* Counts the entries that an earlier process left. Until this call a zeroed backlog is empty. */
@@ -44,10 +44,10 @@ bool lk_backlog_recount(lk_backlog *self, const lk_open_folders *in, lk_stage st
 
 /* Durably adds a burst's entries. `lk_backlog_end` must follow, even after a failure. */
 bool lk_backlog_begin(lk_backlog *self, const lk_open_folders *in, unsigned stages,
-                      const lk_address *address, lk_error *error);
+                      const lk_burst_address *address, lk_error *error);
 /* Makes the new entries readable if the burst is now `stored`, and otherwise removes them. */
 void lk_backlog_end(lk_backlog *self, const lk_open_folders *in, unsigned stages,
-                    const lk_address *address, bool stored);
+                    const lk_burst_address *address, bool stored);
 
 /* A position among one stage's entries, in order of number. A zeroed cursor is at the start. */
 typedef struct lk_backlog_cursor {

@@ -63,7 +63,7 @@ static bool read_frame(const lk_burst_loader *self, const lk_manifest_frame *fra
                     (copy_cached_pixels(self, frame) ||
                      lk_worker_run(self->worker, read_pixels, &task, (lk_deadline){0}, error));
     if (ok)
-        burst->raster.row_order = lk_fits_images(task.reader)->raster.row_order;
+        burst->pixel_layout.row_order = lk_fits_images(task.reader)->pixel_layout.row_order;
     lk_fits_close(task.reader);
     return ok;
 }
@@ -126,7 +126,7 @@ static bool load(void *context, int index, lk_error *error)
 bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params, lk_error *error)
 {
     const lk_manifest *manifest = self->manifest;
-    lk_frame like = {.format = manifest->format, .raster.bayer = manifest->bayer};
+    lk_frame like = {.format = manifest->format, .pixel_layout.bayer = manifest->bayer};
     snprintf(like.burst, sizeof like.burst, "%s", manifest->id);
     void *buffer = malloc(lk_burst_bytes(&like, 1));
     self->loaded = -1;

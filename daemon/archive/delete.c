@@ -77,7 +77,7 @@ static bool rename_and_empty(const lk_layout *layout, const lk_manifest *manifes
            remove_files(layout, manifest, renamed, error);
 }
 
-bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_deletion_cause cause,
+bool lk_store_delete_bad(lk_store *store, const lk_burst_address *address, lk_deletion_cause cause,
                          lk_error *error)
 {
     lk_layout layout;

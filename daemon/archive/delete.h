@@ -16,5 +16,5 @@
  * `keep_all`. It also finishes a deletion for the same `cause` that was interrupted. If there was
  * anything to delete, it logs that and reports it to the store's `sink`.
  */
-bool lk_store_delete_bad(lk_store *store, const lk_address *address, lk_deletion_cause cause,
+bool lk_store_delete_bad(lk_store *store, const lk_burst_address *address, lk_deletion_cause cause,
                          lk_error *error);

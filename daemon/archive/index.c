@@ -7,7 +7,7 @@
 
 #include "daemon/archive/relocate.h"
 #include "daemon/archive/stored_file.h"
-#include "daemon/pipeline/running_numbers.h"
+#include "daemon/pipeline/frame_counter.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/text.h"
 
@@ -61,7 +61,7 @@ static bool entry_path(const lk_layout *layout, json_t *key, lk_path *path, lk_e
 }
 
 bool lk_index_add(const lk_layout *layout, const lk_burst *burst, const lk_manifest *manifest,
-                  const lk_address *address, lk_error *error)
+                  const lk_burst_address *address, lk_error *error)
 {
     const char *end = lk_burst_end_time(burst);
     const lk_path text = lk_path_of("[\"%s\", \"%s\", %" PRId64 ", \"%s\"]", address->day,
@@ -211,7 +211,7 @@ static lk_burst_match compare(const lk_manifest *earlier, burst_end end, const l
     return lacks || burst->count > earlier->frame_count ? LK_MATCH_CONTINUATION : LK_MATCH_SUPERSET;
 }
 
-static bool is_being_deleted(const lk_layout *layout, const lk_address *address)
+static bool is_being_deleted(const lk_layout *layout, const lk_burst_address *address)
 {
     for (lk_deletion_cause cause = 0; cause < LK_DELETION_CAUSES; cause++)
         if (lk_exists_in(&layout->opened, lk_layout_deleting(layout, address, cause).text))
@@ -260,9 +260,10 @@ static bool is_replaceable(const lk_layout *layout, const lk_placement *found)
            !is_being_deleted(layout, &found->address);
 }
 
-static bool is_taken(const lk_layout *layout, lk_address *address, const char *id, int generation)
+static bool is_taken(const lk_layout *layout, lk_burst_address *address, const char *id,
+                     int generation)
 {
-    lk_address_set_name(address, id, generation);
+    lk_burst_address_set_name(address, id, generation);
     return lk_exists_in(&layout->opened, lk_layout_manifest(layout, address, 1).text) ||
            lk_exists_in(&layout->opened, lk_layout_burst(layout, LK_GOOD_FOLDER, address).text) ||
            lk_exists_in(&layout->opened, lk_layout_burst(layout, LK_BAD_FOLDER, address).text);
@@ -272,7 +273,8 @@ static bool is_taken(const lk_layout *layout, lk_address *address, const char *i
  * Names `address` after the first free generation of `id` above `taken`. The search is exponential
  * and then binary, since a camera may use one id for every burst of a day.
  */
-static void choose_name(const lk_layout *layout, lk_address *address, const char *id, int taken)
+static void choose_name(const lk_layout *layout, lk_burst_address *address, const char *id,
+                        int taken)
 {
     int step = 1;
     while (is_taken(layout, address, id, taken + step)) {
@@ -284,10 +286,10 @@ static void choose_name(const lk_layout *layout, lk_address *address, const char
         const int middle = taken + (unused - taken) / 2;
         *(is_taken(layout, address, id, middle) ? &taken : &unused) = middle;
     }
-    lk_address_set_name(address, id, unused);
+    lk_burst_address_set_name(address, id, unused);
 }
 
-static void choose_day(const lk_burst *burst, lk_address *address)
+static void choose_day(const lk_burst *burst, lk_burst_address *address)
 {
     const char *time = lk_burst_time(burst);
     const time_t arrival = burst->arrival_s;
@@ -298,7 +300,7 @@ static void choose_day(const lk_burst *burst, lk_address *address)
         strftime(address->day, sizeof address->day, "%Y%m%d", gmtime_r(&arrival, &parts));
 }
 
-static int generation_of(const lk_address *address)
+static int generation_of(const lk_burst_address *address)
 {
     const char *tilde = strchr(address->name, '~');
     return tilde ? (int)strtol(tilde + 1, NULL, 10) : 1;

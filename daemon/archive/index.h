@@ -27,7 +27,7 @@ typedef enum lk_burst_match {
 /* Where a burst is stored, or is to be stored. */
 typedef struct lk_placement {
     lk_burst_match match;
-    lk_address address;
+    lk_burst_address address;
     int revision; /* of the next manifest to write */
     /*
      * The latest manifest at `address`, with the frames' current paths, or NULL if there is none.
@@ -61,4 +61,4 @@ int lk_index_find_paused(const lk_layout *layout, const lk_frame *frame, int cou
 
 /* Durably writes both index entries of a burst that is about to be committed with `manifest`. */
 bool lk_index_add(const lk_layout *layout, const lk_burst *burst, const lk_manifest *manifest,
-                  const lk_address *address, lk_error *error);
+                  const lk_burst_address *address, lk_error *error);

@@ -15,7 +15,7 @@
 /* The contents of an entry. The pointers borrow from `json`. */
 typedef struct record {
     json_t *json;
-    lk_address address;
+    lk_burst_address address;
     const char *manifest; /* the path as it was listed; empty if the entry is empty or cut short */
     const json_t *paths;  /* an array of the new files */
     const json_t *replaced; /* an array of the earlier ranking's files, or NULL for a new burst */
@@ -53,9 +53,9 @@ static bool move_if_present(const lk_open_folders *in, const char *path, const c
 /* Returns an unused folder in recovered/. One that a failed attempt left empty counts as unused. */
 static lk_path choose_recovered_folder(const lk_layout *layout, const record *entry)
 {
-    lk_address address = entry->address;
+    lk_burst_address address = entry->address;
     for (int generation = 1;; generation++) {
-        lk_address_set_name(&address, entry->address.name, generation);
+        lk_burst_address_set_name(&address, entry->address.name, generation);
         const lk_path folder = lk_layout_burst(layout, LK_RECOVERED, &address);
         if (!lk_exists_in(&layout->opened, folder.text) ||
             lk_rmdir_in(&layout->opened, folder.text) == 0)
@@ -263,7 +263,7 @@ static json_t *list_files(const lk_manifest *manifest)
     return paths;
 }
 
-bool lk_journal_write(lk_journal_entry *self, const lk_address *address,
+bool lk_journal_write(lk_journal_entry *self, const lk_burst_address *address,
                       const lk_manifest *manifest, const char *manifest_path,
                       const lk_manifest *earlier, lk_error *error)
 {

@@ -40,7 +40,7 @@ bool lk_journal_open(lk_journal_entry *self, const lk_layout *layout, const char
  * Durably lists the files of `manifest`, and `manifest_path`, whose existence will mean that they
  * are committed. `earlier` is the manifest whose files they replace, or NULL.
  */
-bool lk_journal_write(lk_journal_entry *self, const lk_address *address,
+bool lk_journal_write(lk_journal_entry *self, const lk_burst_address *address,
                       const lk_manifest *manifest, const char *manifest_path,
                       const lk_manifest *earlier, lk_error *error);
 

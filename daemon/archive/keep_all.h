@@ -1,7 +1,7 @@
 /*
  * Saves how long a channel is still to keep every frame, so that an operator's `keep_all` request
- * survives a crash. `now_ns` is by the running clock of clock_history.h. One thread at a time may
- * call these functions for a store.
+ * survives a crash. `now_ns` is by `lk_clock_history_running_ns`, which goes on across restarts.
+ * One thread at a time may call these functions for a store.
  */
 #pragma once
 

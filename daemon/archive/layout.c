@@ -22,26 +22,26 @@ lk_path lk_layout_record(const lk_layout *self, const char *name)
     return lk_path_of("%s/%s", lk_layout_channel(self, LK_RECORDS).text, name);
 }
 
-lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_address *address)
+lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_burst_address *address)
 {
     return lk_path_of("%s/%s/%s", lk_layout_channel(self, folder).text, address->day,
                       address->name);
 }
 
-lk_path lk_layout_manifest(const lk_layout *self, const lk_address *address, int revision)
+lk_path lk_layout_manifest(const lk_layout *self, const lk_burst_address *address, int revision)
 {
     const lk_path stem = lk_layout_burst(self, LK_MANIFESTS, address);
     return revision > 1 ? lk_path_of("%s.r%d.json", stem.text, revision)
                         : lk_path_of("%s.json", stem.text);
 }
 
-lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_address *address,
+lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_burst_address *address,
                         int index)
 {
     return lk_path_of("%s/" LK_FRAME_NAME, lk_layout_burst(self, folder, address).text, index);
 }
 
-lk_path lk_layout_cube(const lk_layout *self, const lk_address *address)
+lk_path lk_layout_cube(const lk_layout *self, const lk_burst_address *address)
 {
     return lk_path_of("%s/" LK_CUBE_NAME, lk_layout_burst(self, LK_GOOD_FOLDER, address).text);
 }
@@ -51,7 +51,7 @@ lk_folder lk_stage_folder(lk_stage stage)
     return stage == LK_STACK ? LK_STACKED : LK_DENOISED;
 }
 
-lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_address *address,
+lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_burst_address *address,
                           int number)
 {
     const lk_path stem = lk_layout_burst(self, lk_stage_folder(stage), address);
@@ -61,7 +61,7 @@ lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_addres
                                  : lk_path_of("%s" LK_GROUP_MARK "%d.fits", stem.text, number);
 }
 
-void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_address *address,
+void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_burst_address *address,
                         int count)
 {
     const lk_open_folders *in = &layout->opened;
@@ -73,19 +73,19 @@ void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_addres
     lk_sync_folder_in(in, folder.text, &(lk_error){0});
 }
 
-lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address,
+lk_path lk_layout_deleting(const lk_layout *self, const lk_burst_address *address,
                            lk_deletion_cause cause)
 {
     return lk_path_of("%s~%s", lk_layout_burst(self, LK_BAD_FOLDER, address).text,
                       lk_deletion_cause_names[cause]);
 }
 
-bool lk_address_equal(const lk_address *a, const lk_address *b)
+bool lk_burst_address_equal(const lk_burst_address *a, const lk_burst_address *b)
 {
     return strcmp(a->day, b->day) == 0 && strcmp(a->name, b->name) == 0;
 }
 
-void lk_address_set_name(lk_address *self, const char *id, int generation)
+void lk_burst_address_set_name(lk_burst_address *self, const char *id, int generation)
 {
     snprintf(self->name, sizeof self->name, "%s", id);
     if (generation > 1)

@@ -29,15 +29,15 @@ typedef struct lk_layout {
 } lk_layout;
 
 /* The two path components that identify a burst within its channel's folders. */
-typedef struct lk_address {
+typedef struct lk_burst_address {
     char day[LK_DAY_SIZE];   /* such as 20260314 */
     char name[LK_NAME_SIZE]; /* the burst's id, with ~2, ~3... if that was taken */
-} lk_address;
+} lk_burst_address;
 
-bool lk_address_equal(const lk_address *a, const lk_address *b);
+bool lk_burst_address_equal(const lk_burst_address *a, const lk_burst_address *b);
 
 /* Sets the name for the `generation`th burst with that id: ID for 1, then ID~2, ID~3... */
-void lk_address_set_name(lk_address *self, const char *id, int generation);
+void lk_burst_address_set_name(lk_burst_address *self, const char *id, int generation);
 
 /* Why stored frames are deleted. */
 typedef enum lk_deletion_cause {
@@ -55,14 +55,14 @@ bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channe
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder);
 /* Returns the path of the file or folder `name` among the channel's records. */
 lk_path lk_layout_record(const lk_layout *self, const char *name);
-lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_address *address);
-lk_path lk_layout_manifest(const lk_layout *self, const lk_address *address, int revision);
-lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_address *address,
+lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_burst_address *address);
+lk_path lk_layout_manifest(const lk_layout *self, const lk_burst_address *address, int revision);
+lk_path lk_layout_frame(const lk_layout *self, lk_folder folder, const lk_burst_address *address,
                         int index);
-lk_path lk_layout_cube(const lk_layout *self, const lk_address *address);
+lk_path lk_layout_cube(const lk_layout *self, const lk_burst_address *address);
 
 /* Returns the name that a burst's bad folder has while its frames are being deleted. */
-lk_path lk_layout_deleting(const lk_layout *self, const lk_address *address,
+lk_path lk_layout_deleting(const lk_layout *self, const lk_burst_address *address,
                            lk_deletion_cause cause);
 
 /* Returns the folder for a post-stage's products. */
@@ -72,9 +72,9 @@ lk_folder lk_stage_folder(lk_stage stage);
  * Returns the path of a post-stage's product. `number` is the frame's index. For a stack it is the
  * group, or LK_NO_GROUP if the burst has only one.
  */
-lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_address *address,
+lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_burst_address *address,
                           int number);
 
 /* Removes a stage's products of a burst of `count` frames, which a new ranking has outdated. */
-void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_address *address,
+void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_burst_address *address,
                         int count);

@@ -138,7 +138,7 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
         return NULL;
     self->kind = burst->kind;
     self->format = burst->format;
-    self->bayer = burst->raster.bayer;
+    self->bayer = burst->pixel_layout.bayer;
     self->keep_all = burst->keep_all;
     self->metric = lk_metric_names[burst->params.scoring.metric];
     self->ranking = ranking_summary_of(burst->area, burst->quality, burst->spread_to_noise);

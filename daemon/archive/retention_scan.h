@@ -11,7 +11,7 @@ enum { LK_RETENTION_BATCH = 512 };
 
 /* The folder that holds one burst's bad frames. */
 typedef struct lk_bad_folder {
-    lk_address address;
+    lk_burst_address address;
     int64_t stored_ns; /* its modification time since 1970, or 0 if its deletion has begun */
     int cause;         /* the `lk_deletion_cause` of a deletion that has begun, or -1 */
 } lk_bad_folder;

@@ -42,8 +42,8 @@ static bool write_frame(FILE *file, const lk_frame *frame)
         "kind", lk_kind_names[frame->kind],
         "time", frame->time,
         "arrival_s", (json_int_t)frame->arrival_s,
-        "mosaic", frame->raster.bayer,
-        "row_order", (int)frame->raster.row_order,
+        "mosaic", frame->pixel_layout.bayer,
+        "row_order", (int)frame->pixel_layout.row_order,
         "cards", frame->cards,
         "digest", lk_digest_text(frame->digest, digest));
     /* clang-format on */
@@ -150,9 +150,9 @@ static read_result read_frame(FILE *file, const json_t *header, lk_frame_callbac
     json_t *cards = frame.cards ? json_loads(frame.cards, JSON_DECODE_ANY, NULL) : NULL;
     frame.pixels = pixels;
     frame.setup = lk_setup_reader_of_cards(cards);
-    frame.raster = lk_raster_of_cards(cards);
-    frame.raster.bayer = json_is_true(json_object_get(header, "mosaic"));
-    frame.raster.row_order = (lk_row_order)lk_json_integer_at(header, "row_order");
+    frame.pixel_layout = lk_pixel_layout_of_cards(cards);
+    frame.pixel_layout.bayer = json_is_true(json_object_get(header, "mosaic"));
+    frame.pixel_layout.row_order = (lk_row_order)lk_json_integer_at(header, "row_order");
     read_result result = READ_END;
     if (*digest && strcmp(digest, lk_json_string_at(header, "digest")) == 0)
         result = callback(context, &frame, error) ? READ_FRAME : READ_FAILED;

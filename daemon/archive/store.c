@@ -120,7 +120,7 @@ bool lk_store_has_space(lk_store *self, const lk_burst *burst, lk_error *error)
 /* Gives each frame of the manifest its path, and lists the files to write. */
 static bool plan_files(attempt *self, const lk_burst *burst)
 {
-    const lk_address *address = &self->placement.address;
+    const lk_burst_address *address = &self->placement.address;
     lk_manifest *manifest = self->manifest;
     const lk_verdict in_cube = self->store->packing.cube ? lk_cube_verdict(manifest) : LK_VERDICTS;
     const char *cube_path = NULL;
@@ -258,7 +258,7 @@ static bool write_backlog_and_manifest(attempt *self, const char *manifest_path,
 {
     lk_backlog *backlog = &self->store->backlog;
     const lk_open_folders *in = &self->layout->opened;
-    const lk_address *address = &self->placement.address;
+    const lk_burst_address *address = &self->placement.address;
     const unsigned stages = lk_manifest_has_good_frames(self->manifest) ? backlog->stages : 0;
     const bool ok =
         lk_backlog_begin(backlog, in, stages, address, error) &&
@@ -269,7 +269,7 @@ static bool write_backlog_and_manifest(attempt *self, const char *manifest_path,
 
 static bool commit(attempt *self, lk_error *error)
 {
-    const lk_address *address = &self->placement.address;
+    const lk_burst_address *address = &self->placement.address;
     const lk_path path = lk_layout_manifest(self->layout, address, self->placement.revision);
     if (lk_journal_write(&self->journal, address, self->manifest, path.text,
                          self->placement.earlier, error) &&
@@ -294,7 +294,7 @@ static bool write_locked(attempt *self, const lk_burst *burst, lk_error *error)
         self->manifest = lk_manifest_ref(self->placement.earlier);
         /* It is no repeat to the caller if the caller's last attempt committed it and failed. */
         self->manifest->repeat =
-            !lk_address_equal(&self->placement.address, &self->store->unreported);
+            !lk_burst_address_equal(&self->placement.address, &self->store->unreported);
         return check_in_place(self, error);
     }
     if (self->placement.match == LK_MATCH_CONTINUATION)
@@ -320,6 +320,6 @@ lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_error *er
         return NULL;
     }
     store->wanted_bytes = 0;
-    store->unreported = (lk_address){0};
+    store->unreported = (lk_burst_address){0};
     return self.manifest;
 }

@@ -34,7 +34,7 @@ typedef struct lk_store {
     _Atomic uint64_t root_id;     /* the root's device and inode at the latest `lk_store_open` */
     _Atomic int64_t root_changes; /* how often another folder has taken the root's place */
     /* The burst whose write failed after its commit. Only `lk_store_write` uses this. */
-    lk_address unreported;
+    lk_burst_address unreported;
 } lk_store;
 
 /* Sets up a zeroed store and creates the output folders. A full disk does not make it fail. */
@@ -54,8 +54,8 @@ bool lk_store_recover(lk_store *self, lk_error *error);
 /*
  * Stores a closed burst and returns a new reference to its manifest, which has `repeat` set if the
  * burst was stored already. An LK_MATCH_SUPERSET burst replaces the stored files. An
- * LK_MATCH_CONTINUATION burst is stored as a burst of its own, so the caller first joins it to the
- * stored frames; see earlier_frames.h. Files that a crash left under the same id are recovered
+ * LK_MATCH_CONTINUATION burst is stored as a burst of its own, so the caller first merges it with
+ * the stored frames; see partial_burst.h. Files that a crash left under the same id are recovered
  * first. On failure it returns NULL, and can be called again.
  */
 lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_error *error);

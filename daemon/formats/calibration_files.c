@@ -5,7 +5,7 @@
 
 #include "daemon/formats/master_frame.h"
 #include "daemon/pipeline/bayer.h"
-#include "daemon/pipeline/dark_fit.h"
+#include "daemon/pipeline/dark_check.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/log.h"
 
@@ -93,13 +93,13 @@ static bool subtract_dark(const lk_calibration *self, double *flat, const char *
 }
 
 /* Creates the calibration for the first file, and checks the shape and row order of later ones. */
-static bool create_or_check(lk_calibration **self, lk_contents contents, lk_error *error)
+static bool create_or_check(lk_calibration **self, lk_file_info file_info, lk_error *error)
 {
-    const lk_shape shape = contents.format.shape;
-    const lk_row_order order = contents.raster.row_order;
+    const lk_shape shape = file_info.format.shape;
+    const lk_row_order order = file_info.pixel_layout.row_order;
     if (!*self &&
         !((*self = lk_calibration_new(shape)) &&
-          ((*self)->cells = lk_calibration_new(lk_bayer_cells_format(contents.format).shape))))
+          ((*self)->cells = lk_calibration_new(lk_bayer_cells_format(file_info.format).shape))))
         return lk_fail_memory(error);
     if (!lk_shape_equal(shape, (*self)->shape))
         return lk_fail(error, "it is %d x %d pixels, and the other calibration files %d x %d",
@@ -156,7 +156,7 @@ static bool add_file(lk_calibration **self, const calibration_file *file, lk_rea
     lk_reader *reader = lk_reader_open(file->path, file->role, options, error);
     if (!reader)
         return false;
-    const bool ok = create_or_check(self, lk_reader_contents(reader), error) &&
+    const bool ok = create_or_check(self, lk_reader_file_info(reader), error) &&
                     add_image(*self, reader, file, error);
     const char *warning =
         lk_reader_damage(reader) ? lk_reader_damage(reader) : lk_reader_warning(reader);

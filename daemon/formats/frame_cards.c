@@ -24,34 +24,34 @@ static void read_word(const json_t *card, char word[WORD_SIZE])
 }
 
 /* An unknown word, such as INVALID or TRUE, sets nothing, so that the pixels decide. */
-static void read_pattern(const char *word, lk_raster *raster)
+static void read_pattern(const char *word, lk_pixel_layout *pixel_layout)
 {
     const char *colours = lk_text_after(word, "BAYER") ? word + strlen("BAYER") : word;
     const size_t count = colours[strspn(colours, "RGBCYMWE")] ? 0 : strlen(colours);
-    raster->bayer |= count == BAYER_LETTERS;
-    raster->is_mono |= strcmp(word, "NONE") == 0 || lk_text_after(word, "MONO");
+    pixel_layout->bayer |= count == BAYER_LETTERS;
+    pixel_layout->is_mono |= strcmp(word, "NONE") == 0 || lk_text_after(word, "MONO");
     if (count >= LARGE_PATTERN_LETTERS || strstr(word, "XTRANS"))
-        raster->unusable = LK_UNSUPPORTED_COLOUR_PATTERN;
+        pixel_layout->unusable = LK_UNSUPPORTED_COLOUR_PATTERN;
 }
 
-lk_raster lk_raster_of_cards(const json_t *cards)
+lk_pixel_layout lk_pixel_layout_of_cards(const json_t *cards)
 {
-    lk_raster raster = {0};
+    lk_pixel_layout pixel_layout = {0};
     const char *name;
     const json_t *card;
     char word[WORD_SIZE];
     json_object_foreach ((json_t *)cards, name, card) {
         if (strcasecmp(name, "BAYERPAT") == 0 || strcasecmp(name, "COLORTYP") == 0) {
             read_word(card, word);
-            read_pattern(word, &raster);
+            read_pattern(word, &pixel_layout);
         } else if (strcasecmp(name, "ROWORDER") == 0) {
             read_word(card, word);
-            raster.row_order = strcmp(word, "TOPDOWN") == 0    ? LK_TOP_DOWN
-                               : strcmp(word, "BOTTOMUP") == 0 ? LK_BOTTOM_UP
-                                                               : LK_ROWS_UNSTATED;
+            pixel_layout.row_order = strcmp(word, "TOPDOWN") == 0    ? LK_TOP_DOWN
+                                     : strcmp(word, "BOTTOMUP") == 0 ? LK_BOTTOM_UP
+                                                                     : LK_ROWS_UNSTATED;
         }
     }
-    return raster;
+    return pixel_layout;
 }
 
 /* Padding means nothing, but case does: R and r are two filters. Some senders quote numbers. */

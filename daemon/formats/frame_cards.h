@@ -1,6 +1,6 @@
 /*
  * Reads from a frame's cards what the pipeline needs to know: the Bayer pattern and row order
- * (`lk_raster`), and the instrument's setup (`lk_setup`). `cards` may be in either form of
+ * (`lk_pixel_layout`), and the instrument's setup (`lk_setup`). `cards` may be in either form of
  * fits/cards.h, any other JSON, or NULL. Any thread may call these functions.
  */
 #pragma once
@@ -10,7 +10,7 @@
 #include "daemon/pipeline/frame.h"
 
 /* Reads BAYERPAT or COLORTYP, and ROWORDER. */
-lk_raster lk_raster_of_cards(const json_t *cards);
+lk_pixel_layout lk_pixel_layout_of_cards(const json_t *cards);
 
 /*
  * Returns a reader of the setup in a sender's `cards`, which it borrows. A sender need not repeat a

@@ -56,7 +56,7 @@ static void sample_frame(frame_samples *self, const double *plane, lk_shape shap
 /* Averages the `used` frames that are not marked as outliers, and samples each of them. */
 static bool average(master *self, int64_t used, lk_error *error)
 {
-    const lk_shape shape = lk_reader_contents(self->reader).format.shape;
+    const lk_shape shape = lk_reader_file_info(self->reader).format.shape;
     memset(self->mean, 0, self->pixels * sizeof *self->mean);
     for (int64_t number = 0; number < self->count; number++) {
         lk_frame frame = {.format = {shape, LK_FLOAT64}};
@@ -170,15 +170,15 @@ static bool reject_outliers(master *self, lk_image_role role, const char *path, 
 double *lk_master_frame_read(lk_reader *reader, lk_image_role role, const char *path,
                              lk_error *error)
 {
-    const lk_contents contents = lk_reader_contents(reader);
-    const size_t pixels = (size_t)contents.format.shape.rows * contents.format.shape.cols;
+    const lk_file_info file_info = lk_reader_file_info(reader);
+    const size_t pixels = (size_t)file_info.format.shape.rows * file_info.format.shape.cols;
     master self = {
         .reader = reader,
         .pixels = pixels,
-        .min_noise = contents.format.type < LK_FLOAT32 ? thresholds.rounding_noise : 0,
-        .count = contents.frames,
-        .frames = calloc(contents.frames, sizeof *self.frames),
-        .scratch = calloc(contents.frames, sizeof *self.scratch),
+        .min_noise = file_info.format.type < LK_FLOAT32 ? thresholds.rounding_noise : 0,
+        .count = file_info.frames,
+        .frames = calloc(file_info.frames, sizeof *self.frames),
+        .scratch = calloc(file_info.frames, sizeof *self.scratch),
         .mean = calloc(pixels, sizeof *self.mean),
         .plane = calloc(pixels, sizeof *self.plane),
     };

@@ -73,8 +73,8 @@ static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *er
 {
     const lk_fits_image_list *list = lk_fits_images(fits);
     const char *evidence = list->colour_evidence;
-    if (list->meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES && !list->raster.bayer &&
-        first_planes_look_like_rgb(fits))
+    if (list->meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES &&
+        !list->pixel_layout.bayer && first_planes_look_like_rgb(fits))
         evidence = "three planes, which show one instant at different brightness";
     else if (list->meaning != LK_PLANES_ARE_COLOURS)
         return true;
@@ -109,12 +109,12 @@ void lk_reader_close(lk_reader *self)
     free(self);
 }
 
-lk_contents lk_reader_contents(const lk_reader *self)
+lk_file_info lk_reader_file_info(const lk_reader *self)
 {
     if (self->ser)
-        return lk_ser_contents(self->ser);
+        return lk_ser_file_info(self->ser);
     const lk_fits_image_list *list = lk_fits_images(self->fits);
-    return (lk_contents){list->format, list->raster, list->frame_count};
+    return (lk_file_info){list->format, list->pixel_layout, list->frame_count};
 }
 
 bool lk_reader_is_plain_cube(const lk_reader *self)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/formats/contents.h"
+#include "daemon/formats/file_info.h"
 
 typedef struct lk_read_options {
     lk_byte_order ser_order;       /* the setting `ser.byte_order` */
@@ -21,7 +21,7 @@ lk_reader *lk_reader_open_planes(const char *path, lk_read_options options, lk_e
 /* `self` may be NULL. */
 void lk_reader_close(lk_reader *self);
 
-lk_contents lk_reader_contents(const lk_reader *self);
+lk_file_info lk_reader_file_info(const lk_reader *self);
 
 /* Returns whether the first frame's cards also describe the third axis of a cube of all frames. */
 bool lk_reader_is_plain_cube(const lk_reader *self);

@@ -383,9 +383,9 @@ void lk_ser_close(lk_ser_reader *self)
     free(self);
 }
 
-lk_contents lk_ser_contents(const lk_ser_reader *self)
+lk_file_info lk_ser_file_info(const lk_ser_reader *self)
 {
-    return (lk_contents){
+    return (lk_file_info){
         self->format, {.bayer = self->pattern != NULL, .row_order = LK_TOP_DOWN}, self->frames};
 }
 

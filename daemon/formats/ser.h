@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/formats/contents.h"
+#include "daemon/formats/file_info.h"
 
 enum { LK_SER_HEADER_BYTES = 178 };
 
@@ -19,7 +19,7 @@ lk_ser_reader *lk_ser_open(int fd, lk_byte_order order, lk_error *error);
 /* `self` may be NULL. */
 void lk_ser_close(lk_ser_reader *self);
 
-lk_contents lk_ser_contents(const lk_ser_reader *self);
+lk_file_info lk_ser_file_info(const lk_ser_reader *self);
 
 /* Returns a warning that the capture crashed or that its byte order is uncertain, or NULL. */
 const char *lk_ser_warning(const lk_ser_reader *self);

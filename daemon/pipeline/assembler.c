@@ -141,7 +141,7 @@ static lk_burst *split_at(lk_pipeline *self, lk_burst *old, int first)
     return burst;
 }
 
-/* Moves frames mistaken for a burst's end to the start of a new one (running_numbers.h). */
+/* Moves frames mistaken for a burst's end to the start of a new one (frame_counter.h). */
 static void move_frames_to_new_burst(lk_pipeline *self, lk_frame frame, lk_burst_position place)
 {
     lk_burst_id_from_number(frame.burst, place.moved_from);
@@ -217,7 +217,7 @@ static void separate_if_contradicting(lk_pipeline *self, lk_frame *frame)
         lk_sender_streams_separate(&self->senders, frame, slot->connection);
 }
 
-/* If the frame continues a burst that timed out, gives it that burst's count and raster. */
+/* If the frame continues a burst that timed out, gives it that burst's count and pixel layout. */
 static void match_timed_out(lk_pipeline *self, lk_frame *frame)
 {
     const lk_timed_out_burst *whole = lk_timed_out_bursts_find(&self->timed_out, frame);
@@ -225,7 +225,7 @@ static void match_timed_out(lk_pipeline *self, lk_frame *frame)
         return;
     if (lk_timed_out_burst_accepts(whole, frame, self->now_ns)) {
         frame->count = whole->count;
-        frame->raster = whole->raster;
+        frame->pixel_layout = whole->pixel_layout;
         return;
     }
     /* Frames that came with no pause before this one may well be the start of the new burst. */

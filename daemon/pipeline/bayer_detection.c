@@ -287,15 +287,15 @@ LK_INLINE bool shows_period(lk_view view, int period)
 
 void lk_bayer_detect(lk_frame *frame)
 {
-    lk_raster *raster = &frame->raster;
-    if (raster->bayer || raster->is_mono || raster->unusable)
+    lk_pixel_layout *pixel_layout = &frame->pixel_layout;
+    if (pixel_layout->bayer || pixel_layout->is_mono || pixel_layout->unusable)
         return;
     /* Quad Bayer and X-Trans come first, since a sampled long pattern may look like a short one. */
     const lk_view view = lk_view_of(frame->pixels, frame->format);
     if (shows_period(view, 6) || shows_period(view, 4))
-        raster->unusable = LK_UNSUPPORTED_COLOUR_PATTERN;
+        pixel_layout->unusable = LK_UNSUPPORTED_COLOUR_PATTERN;
     else
-        raster->bayer = shows_period(view, 2);
+        pixel_layout->bayer = shows_period(view, 2);
 }
 
 void lk_bayer_detect_within(lk_frame *frame, int count, const lk_channel_params *params,
@@ -304,9 +304,10 @@ void lk_bayer_detect_within(lk_frame *frame, int count, const lk_channel_params 
     if (frame->kind != LK_SCIENCE)
         return;
     lk_bayer_detect(frame);
-    if (frame->raster.bayer &&
+    if (frame->pixel_layout.bayer &&
         !lk_burst_can_be_held(frame, count, params, limit, &(lk_error){""})) {
-        frame->raster.bayer = false;
-        frame->raster.unusable = "it is a Bayer mosaic, and memory_mib has no room for its cells";
+        frame->pixel_layout.bayer = false;
+        frame->pixel_layout.unusable =
+            "it is a Bayer mosaic, and memory_mib has no room for its cells";
     }
 }

@@ -10,14 +10,14 @@
 
 #include "daemon/pipeline/memory_budget.h"
 
-/* The `unusable` text of an `lk_raster` whose colours repeat over more than 2 x 2 pixels. */
+/* The `unusable` text of an `lk_pixel_layout` whose colours repeat over more than 2 x 2 pixels. */
 #define LK_UNSUPPORTED_COLOUR_PATTERN                                                            \
     "it is a mosaic whose colours do not repeat every 2 pixels, such as X-Trans or quad Bayer; " \
     "bin or demosaic it first. If the sensor is mono, give BAYERPAT = 'NONE'"
 
 /*
- * Sets `bayer` or `unusable` in the frame's `raster` if its pixels show colours, unless the cards
- * have already decided. It reads fewer than a million pixels.
+ * Sets `bayer` or `unusable` in the frame's `pixel_layout` if its pixels show colours, unless the
+ * cards have already decided. It reads fewer than a million pixels.
  */
 void lk_bayer_detect(lk_frame *frame);
 

@@ -21,7 +21,7 @@ static bool copy_text(char **to, const char *text)
 size_t lk_burst_bytes(const lk_frame *frame, int count)
 {
     const size_t cells =
-        frame->raster.bayer ? lk_arena_stride(lk_bayer_cells_format(frame->format)) : 0;
+        frame->pixel_layout.bayer ? lk_arena_stride(lk_bayer_cells_format(frame->format)) : 0;
     return (lk_arena_stride(frame->format) + cells) * count;
 }
 
@@ -37,7 +37,7 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params
     self->references = 1;
     memcpy(self->id, frame->burst, sizeof self->id);
     self->format = frame->format;
-    self->raster = frame->raster;
+    self->pixel_layout = frame->pixel_layout;
     self->kind = frame->kind;
     self->params = *params;
     lk_calibration_ref(params->scoring.calibration);
@@ -96,20 +96,20 @@ void *lk_burst_pixels(const lk_burst *self, int index)
 
 lk_format lk_burst_scored_format(const lk_burst *self)
 {
-    return self->raster.bayer ? lk_bayer_cells_format(self->format) : self->format;
+    return self->pixel_layout.bayer ? lk_bayer_cells_format(self->format) : self->format;
 }
 
 void *lk_burst_scored_pixels(const lk_burst *self, int index)
 {
     const size_t frames_bytes =
-        self->raster.bayer ? self->capacity * lk_arena_stride(self->format) : 0;
+        self->pixel_layout.bayer ? self->capacity * lk_arena_stride(self->format) : 0;
     return self->pixels + frames_bytes +
            place_of(self, index) * lk_arena_stride(lk_burst_scored_format(self));
 }
 
 void lk_burst_make_cells(lk_burst *self, int index)
 {
-    if (self->raster.bayer)
+    if (self->pixel_layout.bayer)
         lk_bayer_make_cells(lk_burst_scored_pixels(self, index), lk_burst_pixels(self, index),
                             self->format, self->params.scoring.saturation);
 }
@@ -160,7 +160,7 @@ lk_frame lk_burst_get(const lk_burst *self, int index)
     const lk_slot *slot = &self->slots[index];
     lk_frame frame = {
         .format = self->format,
-        .raster = self->raster,
+        .pixel_layout = self->pixel_layout,
         .kind = self->kind,
         .pixels = lk_burst_pixels(self, index),
         .digest = slot->digest,

@@ -40,7 +40,7 @@ typedef struct lk_slot {
 
     /* Valid if `rank` is not 0. The shift is in frame pixels, and comparable within the group. */
     lk_alignment alignment;
-    /* the shift counts from a leading channel's reference frame (follow.h) */
+    /* the shift counts from a leading channel's reference frame (follower_selection.h) */
     bool is_relative_to_leader;
     int reference;    /* with `is_relative_to_leader`, the index of that frame */
     lk_cutout cutout; /* where the burst's `tracked` rectangle lies in this frame */
@@ -74,7 +74,7 @@ typedef struct lk_burst {
     char id[LK_ID_SIZE];
     char *run; /* or NULL */
     lk_format format;
-    lk_raster raster;
+    lk_pixel_layout pixel_layout;
     lk_kind kind;
     lk_channel_params params;            /* the settings that held when its first frame arrived */
     int64_t arrival_s, latest_arrival_s; /* of its first and last frames, in Unix time */
@@ -183,13 +183,13 @@ lk_format lk_burst_scored_format(const lk_burst *self);
 void *lk_burst_scored_pixels(const lk_burst *self, int index);
 
 /* The frames that were stored when a burst timed out, read back because late frames have come. */
-typedef struct lk_earlier_frames {
+typedef struct lk_partial_burst {
     int burst_length; /* the stored burst's `count`; at most that of the burst of late frames */
     bool keep_all;
     int count;
     lk_frame *at;     /* `count` frames */
     lk_setup *setups; /* by index, for the late frames too, as a stored header would state them */
-} lk_earlier_frames;
+} lk_partial_burst;
 
 /* A first-in, first-out list of bursts, which holds no references. A zeroed list is empty. */
 typedef struct lk_burst_list {

@@ -26,12 +26,12 @@ typedef enum lk_byte_order { LK_ORDER_AUTO, LK_ORDER_LITTLE, LK_ORDER_BIG } lk_b
 extern const char *const lk_byte_order_names[];
 
 /* The arrangement of a frame's colours and rows. */
-typedef struct lk_raster {
+typedef struct lk_pixel_layout {
     bool bayer; /* its colours repeat in cells of 2 x 2 pixels */
     lk_row_order row_order;
     bool is_mono;         /* its cards say so, so no Bayer pattern is sought in its pixels */
     const char *unusable; /* why it cannot be scored, as static text; or NULL */
-} lk_raster;
+} lk_pixel_layout;
 
 /* Where a frame came from, and whom to answer. */
 typedef struct lk_sender {
@@ -43,7 +43,7 @@ typedef struct lk_sender {
 /* One frame. Its pointers are borrowed, and need last only for the call that is given it. */
 typedef struct lk_frame {
     lk_format format;
-    lk_raster raster; /* a burst takes this from the first frame to arrive */
+    lk_pixel_layout pixel_layout; /* a burst takes this from the first frame to arrive */
     lk_kind kind;
     const void *pixels; /* at any alignment */
     lk_digest digest;

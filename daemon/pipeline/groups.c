@@ -126,7 +126,7 @@ static lk_burst *new_group(const lk_burst *whole, const int *indices, int count)
     if (!group)
         return NULL;
     *group = (lk_burst){.format = whole->format,
-                        .raster = whole->raster,
+                        .pixel_layout = whole->pixel_layout,
                         .kind = whole->kind,
                         .params = whole->params,
                         .quality = NAN,

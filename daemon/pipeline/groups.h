@@ -1,7 +1,7 @@
 /*
- * A burst whose frames differ in setup (see instrument_setup.h) is ranked group by group. Each
- * group is presented as a burst of its own, so screening, scoring and selection know nothing of
- * groups. The functions run on the thread that ranks the burst.
+ * A burst whose frames differ in setup, such as filter or exposure (see instrument_setup.h), is
+ * ranked group by group. Each group is presented as a burst of its own, so screening, scoring and
+ * selection know nothing of groups. The functions run on the thread that ranks the burst.
  */
 #pragma once
 

@@ -107,8 +107,8 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
                       const lk_channel_params *params, lk_memory_limit limit, lk_error *error)
 {
     lk_burst_cost held = cost_to_hold(frame, count, params), scored = held, whole = held;
-    if (frame->kind == LK_SCIENCE && !frame->raster.unusable) {
-        const bool bayer = frame->raster.bayer;
+    if (frame->kind == LK_SCIENCE && !frame->pixel_layout.unusable) {
+        const bool bayer = frame->pixel_layout.bayer;
         const lk_score_params score_params =
             bayer ? lk_bayer_cells_params(&params->scoring) : params->scoring;
         const lk_shape shape = (bayer ? lk_bayer_cells_format(frame->format) : frame->format).shape;
@@ -176,7 +176,7 @@ void lk_burst_cost_apply(const lk_burst_cost *cost, lk_burst *burst)
     burst->params.scoring.max_reused_bytes = cost->feature_bytes;
     burst->params.skips_self_calibration = cost->lacks != LK_LACKS_NOTHING;
     if (cost->lacks == LK_LACKS_SCORING)
-        burst->raster.unusable = "memory_mib has no room to score it";
+        burst->pixel_layout.unusable = "memory_mib has no room to score it";
 }
 
 bool lk_memory_budget_open(lk_memory_budget *self, lk_memory_limit limit, lk_backend *backend,

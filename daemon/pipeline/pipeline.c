@@ -384,7 +384,7 @@ lk_burst *lk_pipeline_take(lk_pipeline *self)
     return lk_burst_list_pop(&self->ranked);
 }
 
-lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier_frames *earlier)
+lk_burst *lk_pipeline_merge(lk_pipeline *self, lk_burst *rest, const lk_partial_burst *earlier)
 {
     memcpy(rest->setups, earlier->setups, earlier->burst_length * sizeof *rest->setups);
     lk_burst *burst =

@@ -4,7 +4,7 @@
  *     offer ... offer -> (complete, or timed out) -> take -> (the caller stores it) -> release
  *
  * Frames that arrive after their burst has timed out form a burst of their own. The caller reads
- * the earlier frames back, and has them all ranked together: take -> rejoin -> take -> release.
+ * the earlier frames back, and has them all ranked together: take -> merge -> take -> release.
  *
  * assembler.c finds the burst for each frame, and pipeline.c takes it from opening to release. The
  * pipeline starts no thread, opens no file and reads no clock: `now_ns` is the caller's time, on
@@ -13,7 +13,7 @@
 #pragma once
 
 #include "daemon/pipeline/burst_cache.h"
-#include "daemon/pipeline/follow.h"
+#include "daemon/pipeline/follower_selection.h"
 #include "daemon/pipeline/memory_budget.h"
 #include "daemon/pipeline/sender_streams.h"
 
@@ -107,7 +107,7 @@ void lk_pipeline_release(lk_pipeline *self, lk_burst *burst);
  * caller has read into its empty places. The returned burst replaces `rest`, which must not be used
  * again, and lk_pipeline_take returns it in its turn.
  */
-lk_burst *lk_pipeline_rejoin(lk_pipeline *self, lk_burst *rest, const lk_earlier_frames *earlier);
+lk_burst *lk_pipeline_merge(lk_pipeline *self, lk_burst *rest, const lk_partial_burst *earlier);
 
 /*
  * Returns a paused burst with frames that a crash would lose, or NULL. They are its `arrivals` from

@@ -4,7 +4,7 @@
 
 #include "daemon/device/timed_scorer.h"
 #include "daemon/pipeline/bayer.h"
-#include "daemon/pipeline/dark_fit.h"
+#include "daemon/pipeline/dark_check.h"
 #include "daemon/pipeline/groups.h"
 #include "daemon/pipeline/screening/auto_region.h"
 #include "daemon/pipeline/screening/screening.h"
@@ -105,8 +105,8 @@ static lk_shape shape_of(const lk_burst *burst)
 
 static lk_score_params configured_params(const lk_burst *burst)
 {
-    return burst->raster.bayer ? lk_bayer_cells_params(&burst->params.scoring)
-                               : burst->params.scoring;
+    return burst->pixel_layout.bayer ? lk_bayer_cells_params(&burst->params.scoring)
+                                     : burst->params.scoring;
 }
 
 static lk_score_params params_of(const lk_burst *burst)
@@ -212,19 +212,19 @@ static lk_rect guess_region(const lk_ranker *self, const lk_burst *burst)
 }
 
 /* Checks what the scorer cannot: it knows no row order, and sees only a Bayer frame's cells. */
-static bool check_raster(const lk_burst *burst, lk_error *error)
+static bool check_pixel_layout(const lk_burst *burst, lk_error *error)
 {
     const lk_score_params *score_params = &burst->params.scoring;
     const lk_calibration *maps = score_params->calibration;
-    if (burst->raster.unusable)
-        return lk_fail(error, "%s", burst->raster.unusable);
-    if (maps && lk_row_orders_clash(maps->row_order, burst->raster.row_order))
+    if (burst->pixel_layout.unusable)
+        return lk_fail(error, "%s", burst->pixel_layout.unusable);
+    if (maps && lk_row_orders_clash(maps->row_order, burst->pixel_layout.row_order))
         return lk_fail(error,
                        "ROWORDER is %s in the frames and %s in the dark, flat or mask; flip those, "
                        "or correct their card",
-                       lk_row_order_name(burst->raster.row_order),
+                       lk_row_order_name(burst->pixel_layout.row_order),
                        lk_row_order_name(maps->row_order));
-    return !burst->raster.bayer ||
+    return !burst->pixel_layout.bayer ||
            lk_plan_init(&(lk_plan){0}, score_params, burst->format.shape, error);
 }
 
@@ -242,7 +242,7 @@ static void reserve_device_frames(lk_ranker *self, lk_burst *burst)
 void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
 {
     burst->backend = self->options.backend->ops->name;
-    if (burst->kind != LK_SCIENCE || !check_raster(burst, &burst->error))
+    if (burst->kind != LK_SCIENCE || !check_pixel_layout(burst, &burst->error))
         return;
     burst->region = guess_region(self, burst);
     burst->failover = lk_failover_begin(&self->failover, self->fallback != NULL);
@@ -406,7 +406,7 @@ static void select_frames(lk_ranker *self, lk_burst *burst)
     if (lk_plan_init(&plan, &score_params, shape_of(burst), &burst->error)) {
         const bool tracked = score_params.metric == LK_CLARITY && burst->tracked.rows;
         const lk_rect area = tracked ? lk_rect_overlap(burst->tracked, plan.area) : plan.area;
-        burst->area = burst->raster.bayer ? lk_bayer_cells_to_pixels(area) : area;
+        burst->area = burst->pixel_layout.bayer ? lk_bayer_cells_to_pixels(area) : area;
     }
     self->last.score_params = burst->params.scoring;
     self->last.shape = shape_of(burst);
@@ -451,7 +451,7 @@ void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
         lk_leave_unranked(burst, lk_kind_names[burst->kind]);
         return;
     }
-    burst->refused = burst->raster.unusable || burst->dark_mismatches > 0;
+    burst->refused = burst->pixel_layout.unusable || burst->dark_mismatches > 0;
     if (burst->refused) {
         end_job(self, burst);
         if (burst->dark_mismatches > 0)

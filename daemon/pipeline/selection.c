@@ -44,7 +44,7 @@ void lk_select(lk_burst *burst, const lk_scores *scores)
         slot->score = scores->of[order[position]];
         slot->rank = position + 1;
         slot->alignment = scores->alignments[order[position]];
-        if (burst->raster.bayer) { /* The shifts were measured in 2 x 2 cells. */
+        if (burst->pixel_layout.bayer) { /* The shifts were measured in 2 x 2 cells. */
             slot->alignment.rows *= 2;
             slot->alignment.cols *= 2;
         }

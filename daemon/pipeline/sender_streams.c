@@ -32,7 +32,7 @@ typedef struct lk_sender_counter {
     double time_s; /* the frame's own `time`, or NaN */
     double gap_s;  /* between that frame and the one before it */
     int pauses_in_a_row;
-    lk_running_numbers numbers;
+    lk_frame_counter numbers;
 } lk_sender_counter;
 
 static void free_counter(lk_sender_counter **entry)
@@ -135,7 +135,7 @@ static void resume_if_paused(const lk_sender_streams *self, lk_sender_counter *c
                           ? paused->find(paused->context, frame, length, timeout_ms)
                           : 0;
     if (index > 0)
-        lk_running_numbers_resume(&counter->numbers, frame->number, index, length);
+        lk_frame_counter_resume(&counter->numbers, frame->number, index, length);
 }
 
 bool lk_sender_streams_place(lk_sender_streams *self, lk_frame *frame,
@@ -145,7 +145,7 @@ bool lk_sender_streams_place(lk_sender_streams *self, lk_frame *frame,
     lk_sender_counter *counter = find_counter(self, frame);
     if (counter && counter->numbers.grid.length &&
         (!has_same_format_and_kind(counter, frame) ||
-         lk_running_numbers_contradict(&counter->numbers, frame->number, frame->digest)) &&
+         lk_frame_counter_contradict(&counter->numbers, frame->number, frame->digest)) &&
         lk_sender_streams_separate(self, frame, counter->connection))
         counter = find_counter(self, frame);
     if (!counter)
@@ -154,12 +154,12 @@ bool lk_sender_streams_place(lk_sender_streams *self, lk_frame *frame,
     const bool counting = counter->numbers.grid.length != 0;
     const int length = frame->count ? frame->count : params->frames;
     if (!has_same_format_and_kind(counter, frame))
-        lk_running_numbers_reset(&counter->numbers);
+        lk_frame_counter_reset(&counter->numbers);
     if (counting)
         counter->numbers.gap = classify_gap(counter, frame, params->timeout_ms, now_ns);
     else
         resume_if_paused(self, counter, frame, length, params->timeout_ms);
-    *position = lk_running_numbers_place(&counter->numbers, frame->number, frame->digest, length);
+    *position = lk_frame_counter_place(&counter->numbers, frame->number, frame->digest, length);
     position->restarted &= counting;
     counter->connection = frame->sender.connection;
     counter->format = frame->format;

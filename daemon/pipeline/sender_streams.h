@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "daemon/pipeline/running_numbers.h"
+#include "daemon/pipeline/frame_counter.h"
 
 /* A channel normally has one sender, so a few of each are enough. The oldest is replaced. */
 enum { LK_MAX_SEPARATIONS = 8, LK_MAX_SENDER_COUNTERS = 8 };

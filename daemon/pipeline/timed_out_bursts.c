@@ -74,7 +74,7 @@ static lk_timed_out_burst *add_record(lk_timed_out_bursts *set, const lk_burst *
     memcpy(self->id, burst->id, sizeof self->id);
     self->stream = burst->stream;
     self->format = burst->format;
-    self->raster = burst->raster;
+    self->pixel_layout = burst->pixel_layout;
     self->kind = burst->kind;
     self->timeout_ms = burst->params.timeout_ms;
     self->count = burst->count;

@@ -18,7 +18,7 @@ typedef struct lk_timed_out_burst {
     char *run; /* owned, or NULL */
     int stream;
     lk_format format;
-    lk_raster raster;
+    lk_pixel_layout pixel_layout;
     lk_kind kind;
     int timeout_ms;
 

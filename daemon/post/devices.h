@@ -1,6 +1,6 @@
 /*
- * The engines and worker threads that one channel's post-stages share. One thread at a time may use
- * them.
+ * The CPU and GPU that one channel's post-stages share, each as an engine (engine.h) with a worker
+ * thread, and each stage's failover state. One thread at a time may use them.
  */
 #pragma once
 

@@ -48,7 +48,7 @@ static lk_metric metric_for(const lk_registration_options *options)
 
 lk_registration *lk_registration_new(const lk_registration_options *options, lk_error *error)
 {
-    const lk_frame like = {.format = options->format, .raster.bayer = options->bayer};
+    const lk_frame like = {.format = options->format, .pixel_layout.bayer = options->bayer};
     const lk_channel_params params = {
         .scoring = {.metric = metric_for(options), .calibration = options->calibration}};
     lk_registration *self = lk_alloc_zeroed(sizeof *self + lk_burst_bytes(&like, 1), error);

@@ -1,8 +1,8 @@
 /*
  * Finds the shifts of frames that have none on record, by ranking them again a frame at a time. The
- * stack needs this for a manifest of the first release, and `lucky denoise` for a cube. One thread
- * at a time may use a registration. That thread takes FFTW's planner lock, which scoring needs too,
- * so it must not have a low priority.
+ * stack needs this for a manifest from luckyd's first release, which recorded no shifts, and `lucky
+ * denoise` for a cube. One thread at a time may use a registration. That thread takes FFTW's
+ * planner lock, which scoring needs too, so it must not have a low priority.
  */
 #pragma once
 

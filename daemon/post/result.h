@@ -26,7 +26,7 @@ typedef struct lk_post_result {
     bool combines_frames; /* There is a product for each group, instead of for each frame. */
     const lk_manifest *manifest;
     const lk_layout *layout;
-    lk_address address;
+    lk_burst_address address;
 
     lk_post_frame *frames; /* group after group, and in each group the best first */
     int frame_count;

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "daemon/pipeline/dark_fit.h"
+#include "daemon/pipeline/dark_check.h"
 #include "daemon/post/products.h"
 
 /* The arguments of `convert`. */
@@ -17,7 +17,7 @@ typedef struct convert_task {
 static bool check_calibration(const lk_calibration *maps, const lk_burst *burst, const void *raw,
                               lk_error *error)
 {
-    if (lk_row_orders_clash(maps->row_order, burst->raster.row_order))
+    if (lk_row_orders_clash(maps->row_order, burst->pixel_layout.row_order))
         return lk_fail(error, "its ROWORDER is not that of the dark, flat or mask");
     return lk_dark_check(maps, lk_view_of(raw, burst->format), error);
 }

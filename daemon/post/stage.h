@@ -24,7 +24,7 @@ typedef struct lk_post_request {
     lk_burst_cache *cache; /* or NULL */
 
     const lk_layout *layout; /* from `lk_products_open` */
-    lk_address address;
+    lk_burst_address address;
     lk_manifest *manifest; /* The job takes a reference. */
 
     /* The job calls this before it writes a product of `bytes`. It may wait, or refuse. */

@@ -93,8 +93,9 @@ static bool next_entry(lk_stage_queue *self, int64_t now_ns, lk_error *error)
  */
 static void remove_outdated_products(lk_stage_queue *self, const lk_manifest *manifest)
 {
-    const lk_address *address = &self->entry.address;
-    if (self->cleared_rankings == manifest->rankings && lk_address_equal(&self->cleared, address))
+    const lk_burst_address *address = &self->entry.address;
+    if (self->cleared_rankings == manifest->rankings &&
+        lk_burst_address_equal(&self->cleared, address))
         return;
     lk_products_remove(&self->layout, self->request.stage, address, manifest->frame_count);
     self->cleared = *address;

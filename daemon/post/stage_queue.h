@@ -31,7 +31,7 @@ typedef struct lk_stage_queue {
     bool is_retry;
 
     /* The latest burst whose products of earlier rankings were removed, and its `rankings` then. */
-    lk_address cleared;
+    lk_burst_address cleared;
     int cleared_rankings;
 
     lk_error blocked_reason; /* why no burst can be processed at present, or empty */

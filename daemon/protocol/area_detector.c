@@ -47,16 +47,16 @@ static void add_card_if_absent(json_t *cards, const char *name, json_t *card)
 }
 
 /* Drivers that know nothing of colour also send mode 0, mono, so the pixels decide in that case. */
-static void read_colours(json_t *cards, lk_raster *raster)
+static void read_colours(json_t *cards, lk_pixel_layout *pixel_layout)
 {
     const int64_t mode = lk_json_integer_at(cards, "ColorMode");
     const json_t *pattern = json_object_get(cards, "BayerPattern");
     const json_int_t number = json_is_integer(pattern) ? json_integer_value(pattern) : -1;
     if (mode > COLOR_MODE_BAYER)
-        raster->unusable = "ColorMode says RGB or YUV; set the camera to Mono or Bayer";
-    if (mode != COLOR_MODE_BAYER || raster->is_mono)
+        pixel_layout->unusable = "ColorMode says RGB or YUV; set the camera to Mono or Bayer";
+    if (mode != COLOR_MODE_BAYER || pixel_layout->is_mono)
         return;
-    raster->bayer = true;
+    pixel_layout->bayer = true;
     if (number >= 0 && number < LK_LENGTH(bayer_patterns))
         add_card_if_absent(cards, "BAYERPAT", json_string(bayer_patterns[number]));
 }
@@ -69,5 +69,5 @@ void lk_area_detector_describe(const json_t *header, json_t *cards, lk_frame *fr
                            json_pack("[O, s]", stamp, "areaDetector's timeStamp"));
         read_date(json_number_value(stamp), frame->time);
     }
-    read_colours(cards, &frame->raster);
+    read_colours(cards, &frame->pixel_layout);
 }

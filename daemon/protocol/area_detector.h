@@ -14,6 +14,6 @@ bool lk_area_detector_columns_first(const json_t *header);
 /*
  * Interprets the header's `timeStamp`, and the colour attributes that are already in the object
  * `cards`. It adds TIMESTMP and BAYERPAT to `cards`, sets `frame->time` if the stamp is a date, and
- * may set `bayer` or `unusable` in `frame->raster`.
+ * may set `bayer` or `unusable` in `frame->pixel_layout`.
  */
 void lk_area_detector_describe(const json_t *header, json_t *cards, lk_frame *frame);

@@ -82,7 +82,8 @@ static cutout copy_cutout(const lk_burst *burst, int index, lk_rect rect, float 
 {
     const lk_view view = lk_view_cut(frame_view(burst, index), rect);
     const lk_format line = {{1, view.cols}, view.type};
-    const bool flipped = burst->raster.row_order == LK_BOTTOM_UP; /* A PNG starts at the top. */
+    const bool flipped =
+        burst->pixel_layout.row_order == LK_BOTTOM_UP; /* A PNG starts at the top. */
     for (int row = 0; row < view.rows; row++)
         lk_pixels_to_floats(to + row * view.cols,
                             lk_view_row(view, flipped ? view.rows - 1 - row : row), line);

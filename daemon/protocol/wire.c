@@ -187,7 +187,7 @@ static bool read_time_and_cards(lk_wire_header *self, bool broken_cards, lk_erro
     json_t *cards = self->merged_cards = merge_cards(self->json), *time = field(self->json, "time");
     if (!cards)
         return lk_fail_memory(error);
-    frame->raster = lk_raster_of_cards(cards);
+    frame->pixel_layout = lk_pixel_layout_of_cards(cards);
     frame->setup = lk_setup_reader_of_cards(cards);
     lk_area_detector_describe(self->json, cards, frame);
     if (time && !lk_time_parse(lk_json_string_at(self->json, "time"), frame->time))

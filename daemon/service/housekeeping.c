@@ -118,7 +118,7 @@ static int deletion_cause(const lk_housekeeping *self, const lk_bad_folder *fold
     return retention.reclaim && space_low ? LK_DELETE_FOR_SPACE : -1;
 }
 
-static void delete_folder(lk_housekeeping *self, channel_state *channel, lk_address address,
+static void delete_folder(lk_housekeeping *self, channel_state *channel, lk_burst_address address,
                           lk_deletion_cause cause)
 {
     const char *name = channel->store->layout.channel;

@@ -1,12 +1,14 @@
 /*
- * Carries a leading channel's rankings to the channels that `follow` it; see pipeline/follow.h.
- * Each follower has a queue of its own. Any thread may post and take.
+ * Passes rankings between the threads of different channels. A channel with the `follow` setting, a
+ * follower, keeps the same frames as the channel that it names, its leader (see
+ * pipeline/follower_selection.h). The leader posts the manifest of each ranked burst here, and each
+ * follower takes it from a queue of its own. Any thread may post and take.
  */
 #pragma once
 
 #include "daemon/archive/manifest.h"
 #include "daemon/config/settings.h"
-#include "daemon/pipeline/follow.h"
+#include "daemon/pipeline/follower_selection.h"
 #include "kernels/base/queue.h"
 
 /* A zeroed mailbox has no followers. */

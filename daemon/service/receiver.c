@@ -67,7 +67,7 @@ struct lk_receiver {
     lk_message message;
     lk_wire_header header;
     int64_t next_tick_ns;
-    lk_burst *rejoined; /* The writer waits for this burst to be ranked. NULL at other times. */
+    lk_burst *merged; /* The writer waits for this burst to be ranked. NULL at other times. */
 };
 
 static void refuse(lk_receiver *self, lk_error *reason, bool retry)
@@ -174,8 +174,8 @@ static void handle_writer_messages(lk_receiver *self)
         case LK_WRITER_SPOOLED:
             lk_pipeline_report_spooling(self->pipeline, message.burst, message.reply != NULL);
             break;
-        case LK_WRITER_REJOIN:
-            self->rejoined = lk_pipeline_rejoin(self->pipeline, message.burst, message.earlier);
+        case LK_WRITER_MERGE:
+            self->merged = lk_pipeline_merge(self->pipeline, message.burst, message.earlier);
             break;
         }
         json_decref(message.reply);
@@ -191,8 +191,8 @@ static void feed_writer(lk_receiver *self)
                              lk_pipeline_missing(self->pipeline, burst)))
             lk_pipeline_report_spooling(self->pipeline, burst, false);
     for (lk_burst *burst; (burst = lk_pipeline_take(self->pipeline));) {
-        if (burst == self->rejoined) {
-            self->rejoined = NULL;
+        if (burst == self->merged) {
+            self->merged = NULL;
             lk_writer_resume(self->writer, burst);
         } else {
             lk_writer_submit(self->writer, burst);

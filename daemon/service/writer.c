@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "daemon/archive/earlier_frames.h"
+#include "daemon/archive/partial_burst.h"
 #include "daemon/archive/spool.h"
 #include "daemon/pipeline/arena.h"
 #include "daemon/protocol/event.h"
@@ -46,7 +46,7 @@ struct lk_writer {
 
     lk_queue *to_announce, *to_write; /* of `write_job` */
     lk_queue *messages;               /* of `lk_writer_message`, for the receiver */
-    lk_queue *rejoined;               /* of `lk_burst *`, from lk_writer_resume */
+    lk_queue *merged;                 /* of `lk_burst *`, from lk_writer_resume */
     pthread_t threads[2];
     int thread_count;
 
@@ -77,7 +77,7 @@ static void publish_ranked(const lk_channel_context *context, const lk_burst *bu
 
 /*
  * Publishes `ranked`, unless the burst only repeats a stored one. For the rest of a paused burst it
- * returns false and publishes nothing, unless `is_final` says that no rejoining will follow. A dry
+ * returns false and publishes nothing, unless `is_final` says that no merge will follow. A dry
  * run treats every burst as new, but reads the index anyway so that its timings are realistic.
  */
 static bool announce(const lk_writer *self, const lk_burst *burst, bool is_final)
@@ -113,27 +113,27 @@ static void *run_announcing(void *argument)
 /* Writing */
 
 /* If the job's burst is the rest of a stored one, replaces it by both parts, ranked as one. */
-static bool rejoin(lk_writer *self, write_job *job, lk_error *error)
+static bool merge_with_stored(lk_writer *self, write_job *job, lk_error *error)
 {
     if (job->burst->received == job->burst->count)
         return true;
-    lk_earlier_frames earlier;
-    const bool ok = lk_earlier_frames_read(&earlier, self->store, job->burst, error);
+    lk_partial_burst earlier;
+    const bool ok = lk_partial_burst_read(&earlier, self->store, job->burst, error);
     if (earlier.burst_length > 0) {
         self->waiting_for_receiver = true;
         lk_queue_push(self->messages,
-                      &(lk_writer_message){LK_WRITER_REJOIN, job->burst, .earlier = &earlier});
-        lk_queue_pop(self->rejoined, &job->burst, LK_WAIT_FOREVER);
+                      &(lk_writer_message){LK_WRITER_MERGE, job->burst, .earlier = &earlier});
+        lk_queue_pop(self->merged, &job->burst, LK_WAIT_FOREVER);
         self->waiting_for_receiver = false;
         job->announced = false;
     }
-    lk_earlier_frames_free(&earlier);
+    lk_partial_burst_free(&earlier);
     return ok;
 }
 
 static lk_manifest *try_to_store(lk_writer *self, write_job *job, lk_error *error)
 {
-    if (!self->dry_run && !rejoin(self, job, error))
+    if (!self->dry_run && !merge_with_stored(self, job, error))
         return NULL;
     if (!job->announced)
         job->announced = announce(self, job->burst, true);
@@ -269,7 +269,7 @@ lk_writer *lk_writer_start(const lk_channel_context *context, lk_error *error)
         (self->to_write = lk_queue_new(MAX_JOBS, sizeof(write_job), LK_NO_WAKE_FD, error)) &&
         (self->messages =
              lk_queue_new(MAX_JOBS, sizeof(lk_writer_message), context->receiver_fd, error)) &&
-        (self->rejoined = lk_queue_new(1, sizeof(lk_burst *), LK_NO_WAKE_FD, error)) &&
+        (self->merged = lk_queue_new(1, sizeof(lk_burst *), LK_NO_WAKE_FD, error)) &&
         (self->previewer = lk_previewer_start(context->publisher, context->name, error)) &&
         start_thread(self, run_announcing, error) && start_thread(self, run_writing, error))
         return self;
@@ -289,7 +289,7 @@ void lk_writer_stop(lk_writer *self)
     lk_queue_free(self->to_announce);
     lk_queue_free(self->to_write);
     lk_queue_free(self->messages);
-    lk_queue_free(self->rejoined);
+    lk_queue_free(self->merged);
     free(self);
 }
 
@@ -343,13 +343,13 @@ bool lk_writer_take_message(lk_writer *self, lk_writer_message *message)
 {
     if (!lk_queue_pop(self->messages, message, LK_NO_WAIT))
         return false;
-    self->reported_jobs += message->kind != LK_WRITER_REJOIN;
+    self->reported_jobs += message->kind != LK_WRITER_MERGE;
     return true;
 }
 
 void lk_writer_resume(lk_writer *self, lk_burst *burst)
 {
-    lk_queue_push(self->rejoined, &burst);
+    lk_queue_push(self->merged, &burst);
 }
 
 void lk_writer_wait_announced(lk_writer *self)

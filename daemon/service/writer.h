@@ -38,9 +38,9 @@ typedef enum lk_writer_message_kind {
     /*
      * The burst is the rest of one that paused, whose earlier frames have been read back. Only the
      * receiver may use the pipeline, so the writing thread waits for it to rank them together with
-     * lk_pipeline_rejoin and to call lk_writer_resume.
+     * lk_pipeline_merge and to call lk_writer_resume.
      */
-    LK_WRITER_REJOIN,
+    LK_WRITER_MERGE,
 } lk_writer_message_kind;
 
 /* Whoever takes a message must release its `reply` and `manifest`. */
@@ -49,13 +49,13 @@ typedef struct lk_writer_message {
     lk_burst *burst;
     json_t *reply;         /* the `stored` or `spooled` event for the senders; NULL on failure */
     lk_manifest *manifest; /* with LK_WRITER_STORED; NULL if the burst was given up */
-    const lk_earlier_frames *earlier; /* with LK_WRITER_REJOIN; valid until lk_writer_resume */
+    const lk_partial_burst *earlier; /* with LK_WRITER_MERGE; valid until lk_writer_resume */
 } lk_writer_message;
 
 /* Takes the next message without waiting. Each message writes to the context's `receiver_fd`. */
 bool lk_writer_take_message(lk_writer *self, lk_writer_message *message);
 
-/* Answers LK_WRITER_REJOIN with the ranked burst that replaces the message's `burst`. */
+/* Answers LK_WRITER_MERGE with the ranked burst that replaces the message's `burst`. */
 void lk_writer_resume(lk_writer *self, lk_burst *burst);
 
 /*

@@ -50,7 +50,7 @@ static bool writes_to_journal(void)
     return strcmp(own, journal) == 0;
 }
 
-void lk_log(lk_level level, const char *format, ...)
+void lk_log(lk_log_level level, const char *format, ...)
 {
     char message[MESSAGE_SIZE];
     va_list args;

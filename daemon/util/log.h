@@ -10,9 +10,9 @@
 #include "kernels/base/error.h"
 
 /* The values are syslog's priorities, which journald understands. */
-typedef enum lk_level { LK_ERROR = 3, LK_WARNING = 4, LK_INFO = 6 } lk_level;
+typedef enum lk_log_level { LK_ERROR = 3, LK_WARNING = 4, LK_INFO = 6 } lk_log_level;
 
-void lk_log(lk_level level, const char *format, ...) LK_PRINTF(2, 3);
+void lk_log(lk_log_level level, const char *format, ...) LK_PRINTF(2, 3);
 
 /* Logs without the program's name or a level, for a message that starts FILE:LINE: for editors. */
 void lk_log_unprefixed(const char *message);

@@ -31,11 +31,11 @@ typedef struct lk_backend_options {
 } lk_backend_options;
 
 /* One measurement of one frame: `plan` says what to measure, and the result goes to `features`. */
-typedef struct lk_step {
+typedef struct lk_measure_step {
     const lk_plan *plan;
     void *features;   /* plan->feature_bytes of device memory */
     lk_cutout cutout; /* used only by clarity */
-} lk_step;
+} lk_measure_step;
 
 typedef struct lk_backend_ops {
     const char *name;
@@ -61,14 +61,14 @@ typedef struct lk_backend_ops {
      * Queues `count` steps for one frame in host memory. A GPU uploads only the part that they
      * read, and only once. The pixels must not change until the queue has been finished.
      */
-    bool (*measure)(lk_backend *self, lk_view frame, const lk_step *steps, int count,
+    bool (*measure)(lk_backend *self, lk_view frame, const lk_measure_step *steps, int count,
                     lk_error *error);
     /*
      * Queues one step for each of `count` frames in device memory, which lie `stride_bytes` apart.
      * Their features go one after another from `step.features`.
      */
     bool (*measure_resident)(lk_backend *self, lk_view first, size_t stride_bytes, int count,
-                             lk_step step, lk_error *error);
+                             lk_measure_step step, lk_error *error);
     /*
      * Waits for the queue and scores `count` frames. Their features lie one after another, are
      * zeros if never measured, and stay intact, so they can be scored again. Only frames whose

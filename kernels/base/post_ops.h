@@ -1,6 +1,6 @@
 /*
  * The operations that each back end implements for the post-stages, in four parts: whitener,
- * filter, safeguard and stacker. lk_denoiser and lk_stacker (kernels/post) combine them.
+ * filter, detail restorer and stacker. lk_denoiser and lk_stacker (kernels/post) combine them.
  *
  * A plane is `shape` floats in the back end's memory, row after row without gaps, aligned only as
  * a float. Calls may merely queue their work; the back end's `copy` and `wait` finish it. All that
@@ -54,12 +54,12 @@ typedef struct lk_filter_ops {
 } lk_filter_ops;
 
 /* Undoes the part of a filter's work that removed scene or flux. */
-typedef struct lk_safeguard_ops {
+typedef struct lk_detail_restorer_ops {
     lk_post_open *open;
     void (*close)(void *self);
     /* `clean` is what a filter made of `noisy`, and is corrected in place. */
     bool (*apply)(void *self, const float *noisy, float *clean, lk_error *error);
-} lk_safeguard_ops;
+} lk_detail_restorer_ops;
 
 /* How far a frame's scene lies from the reference's, in pixels toward higher rows and columns. */
 typedef struct lk_shift {
@@ -90,7 +90,7 @@ typedef struct lk_stacker_ops {
 typedef struct lk_post_ops {
     const lk_whitener_ops *whitener;
     const lk_filter_ops *filters[LK_DENOISERS];
-    const lk_safeguard_ops *safeguard;
+    const lk_detail_restorer_ops *detail_restorer;
     const lk_stacker_ops *stacker;
 } lk_post_ops;
 

@@ -18,7 +18,7 @@ typedef struct lk_noise_params {
     double gain;       /* electrons per count */
     double bias, read; /* in counts; used only with `gain` */
     bool stabilise;    /* whether an estimate may find that the noise rises with brightness */
-    bool safeguard;    /* whether scene and flux that a filter removed are given back */
+    bool safeguard;    /* whether kernels/post/detail_restorer runs after the filter */
 } lk_noise_params;
 
 LK_INLINE bool lk_noise_is_given(const lk_noise_params *params)

@@ -24,7 +24,7 @@ static const lk_cpu_metric *const metrics[LK_KERNELS] = {
 
 static const lk_post_ops post = {&lk_cpu_whitener,
                                  {&lk_cpu_wavelet, &lk_cpu_perona_malik, &lk_cpu_ksvd},
-                                 &lk_cpu_safeguard,
+                                 &lk_cpu_detail_restorer,
                                  &lk_cpu_stacker};
 
 typedef struct cpu {
@@ -169,7 +169,7 @@ LK_INLINE void correct_area(lk_pixel_type type, lk_correction correction, lk_vie
     }
 }
 
-LK_INLINE void measure_copy(lk_simd simd, const lk_step *step, lk_view area, char *scratch)
+LK_INLINE void measure_copy(lk_simd simd, const lk_measure_step *step, lk_view area, char *scratch)
 {
     const lk_plan *plan = step->plan;
     float *copy = (float *)(scratch + copy_offset(plan));
@@ -178,13 +178,13 @@ LK_INLINE void measure_copy(lk_simd simd, const lk_step *step, lk_view area, cha
         step, lk_view_of(copy, (lk_format){{area.rows, area.cols}, LK_FLOAT32}), scratch);
 }
 
-static void measure_copy_baseline(const lk_step *step, lk_view area, void *scratch)
+static void measure_copy_baseline(const lk_measure_step *step, lk_view area, void *scratch)
 {
     measure_copy(LK_SIMD_BASELINE, step, area, scratch);
 }
 
 LK_TARGET_AVX2
-static void measure_copy_avx2(const lk_step *step, lk_view area, void *scratch)
+static void measure_copy_avx2(const lk_measure_step *step, lk_view area, void *scratch)
 {
     measure_copy(LK_SIMD_AVX2, step, area, scratch);
 }
@@ -204,13 +204,13 @@ static void cpu_unplan(lk_backend *self, lk_plan *plan)
         metrics[plan->params.metric]->unplan(plan->state);
 }
 
-static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, int count,
+static bool cpu_measure(lk_backend *self, lk_view frame, const lk_measure_step *steps, int count,
                         lk_error *error)
 {
     static lk_cpu_measure *const copying[LK_SIMD_LEVELS] = {measure_copy_baseline,
                                                             measure_copy_avx2};
     (void)error;
-    for (const lk_step *step = steps; step < steps + count; step++) {
+    for (const lk_measure_step *step = steps; step < steps + count; step++) {
         const lk_plan *plan = step->plan;
         lk_cpu_measure *measure =
             (needs_copy(plan) ? copying : metrics[plan->params.metric]->measure)[lk_cpu_simd(self)];
@@ -221,7 +221,7 @@ static bool cpu_measure(lk_backend *self, lk_view frame, const lk_step *steps, i
 }
 
 static bool cpu_measure_resident(lk_backend *self, lk_view frame, size_t stride_bytes, int count,
-                                 lk_step step, lk_error *error)
+                                 lk_measure_step step, lk_error *error)
 {
     for (int i = 0; i < count; i++) {
         cpu_measure(self, frame, &step, 1, error);

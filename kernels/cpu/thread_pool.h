@@ -26,8 +26,8 @@ void lk_thread_pool_trim(lk_thread_pool *self);
 
 /* Stands for the call `measure(&step, area, scratch)`. */
 typedef struct lk_measure_task {
-    void (*measure)(const lk_step *step, lk_view area, void *scratch);
-    lk_step step;
+    void (*measure)(const lk_measure_step *step, lk_view area, void *scratch);
+    lk_measure_step step;
     lk_view area;
 } lk_measure_task;
 

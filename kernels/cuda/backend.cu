@@ -26,7 +26,7 @@ const lk_cuda_metric *const metrics[LK_KERNELS] = {&lk_cuda_gradient, &lk_cuda_s
 
 const lk_post_ops post = {&lk_cuda_whitener,
                           {&lk_cuda_wavelet, &lk_cuda_perona_malik, &lk_cuda_ksvd},
-                          &lk_cuda_safeguard,
+                          &lk_cuda_detail_restorer,
                           &lk_cuda_stacker};
 
 struct buffer {
@@ -261,7 +261,7 @@ bool record(cudaEvent_t event, cudaStream_t stream, lk_error *error)
     return lk_cuda_check(cudaEventRecord(event, stream), "record an event", error);
 }
 
-lk_rect bounds_of(const lk_step *steps, int count)
+lk_rect bounds_of(const lk_measure_step *steps, int count)
 {
     int top = LK_MAX_SIDE, left = LK_MAX_SIDE, bottom = 0, right = 0;
     for (int i = 0; i < count; i++) {
@@ -288,7 +288,7 @@ bool needs_correction(const lk_plan *plan)
 }
 
 /* Measures `area`, the plan's area of one frame on the device, by way of a copy if need be. */
-bool measure_area(cuda *self, const lk_step &step, lk_view area, lk_error *error)
+bool measure_area(cuda *self, const lk_measure_step &step, lk_view area, lk_error *error)
 {
     const lk_plan *plan = step.plan;
     lk_view view = area;
@@ -311,7 +311,7 @@ bool cuda_upload(lk_backend *backend, lk_view to, lk_view from, lk_error *error)
            wait_for(self->queue.stream, self->uploaded, error);
 }
 
-bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int count,
+bool cuda_measure(lk_backend *backend, lk_view frame, const lk_measure_step *steps, int count,
                   lk_error *error)
 {
     cuda *self = select_gpu(backend);
@@ -333,7 +333,7 @@ bool cuda_measure(lk_backend *backend, lk_view frame, const lk_step *steps, int 
 }
 
 bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_bytes, int count,
-                           lk_step step, lk_error *error)
+                           lk_measure_step step, lk_error *error)
 {
     const lk_plan *plan = step.plan;
     const lk_cuda_metric *metric = metrics[plan->params.metric];

@@ -57,7 +57,7 @@ extern const lk_whitener_ops lk_cuda_whitener;
 extern const lk_filter_ops lk_cuda_wavelet;
 extern const lk_filter_ops lk_cuda_perona_malik;
 extern const lk_filter_ops lk_cuda_ksvd;
-extern const lk_safeguard_ops lk_cuda_safeguard;
+extern const lk_detail_restorer_ops lk_cuda_detail_restorer;
 extern const lk_stacker_ops lk_cuda_stacker;
 
 /* True on success; otherwise the error names `what` was being done. */

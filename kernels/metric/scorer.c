@@ -267,12 +267,12 @@ bool lk_score_job_measure(lk_score_job *self, int index, lk_frame_location frame
                           lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
-    lk_step steps[ROLES];
+    lk_measure_step steps[ROLES];
     int count = 0;
     for (const part *each = self->parts; each < self->parts + ROLES; each++) {
         const lk_plan *plan = each->cached ? &each->cached->plan : NULL;
         if (plan)
-            steps[count++] = (lk_step){
+            steps[count++] = (lk_measure_step){
                 plan, self->features + each->offset + plan->feature_bytes * index, cutout};
     }
     const lk_view host = lk_view_of(frame.host, self->format);

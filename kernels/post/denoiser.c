@@ -9,9 +9,9 @@ struct lk_denoiser {
     lk_backend *backend;
     const lk_whitener_ops *whitener_ops;
     const lk_filter_ops *filter_ops;
-    const lk_safeguard_ops *safeguard_ops;
+    const lk_detail_restorer_ops *detail_restorer_ops;
     void *whitener, *filter;
-    void *safeguard; /* It is NULL if the safeguard is off. */
+    void *detail_restorer; /* It is NULL if `noise.safeguard` is off. */
     lk_shape shape;
     size_t bytes;                 /* This is the size of each plane. */
     float *frame, *white, *clean; /* The planes lie in the back end's memory. */
@@ -31,7 +31,7 @@ lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post
     *self = (lk_denoiser){backend,
                           ops->post->whitener,
                           ops->post->filters[method],
-                          ops->post->safeguard,
+                          ops->post->detail_restorer,
                           .shape = shape,
                           .bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32})};
     if ((self->frame = ops->alloc(backend, self->bytes, error)) &&
@@ -42,7 +42,7 @@ lk_denoiser *lk_denoiser_new(lk_backend *backend, lk_stage method, const lk_post
         (self->whitener = self->whitener_ops->open(backend, params, shape, error)) &&
         (self->filter = self->filter_ops->open(backend, params, shape, error)) &&
         (!params->noise.safeguard ||
-         (self->safeguard = self->safeguard_ops->open(backend, params, shape, error))))
+         (self->detail_restorer = self->detail_restorer_ops->open(backend, params, shape, error))))
         return self;
     lk_denoiser_free(self);
     return NULL;
@@ -52,8 +52,8 @@ void lk_denoiser_free(lk_denoiser *self)
 {
     if (!self)
         return;
-    if (self->safeguard)
-        self->safeguard_ops->close(self->safeguard);
+    if (self->detail_restorer)
+        self->detail_restorer_ops->close(self->detail_restorer);
     if (self->filter)
         self->filter_ops->close(self->filter);
     if (self->whitener)
@@ -87,8 +87,9 @@ static bool denoise(lk_denoiser *self, lk_error *error)
                                       self->white, error) &&
            (!self->filter_ops->learn || self->has_learnt || learn(self, error)) &&
            self->filter_ops->run(self->filter, self->white, self->clean, error) &&
-           (!self->safeguard ||
-            self->safeguard_ops->apply(self->safeguard, self->white, self->clean, error)) &&
+           (!self->detail_restorer ||
+            self->detail_restorer_ops->apply(self->detail_restorer, self->white, self->clean,
+                                             error)) &&
            self->whitener_ops->restore(self->whitener, self->frame, self->clean, error);
 }
 

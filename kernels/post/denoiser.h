@@ -1,7 +1,7 @@
 /*
  * Denoises frames of one shape by one method, on either back end. It estimates and whitens the
  * noise (noise/), runs the method's filter (wavelet/, perona_malik/ or ksvd/), gives back what was
- * not noise (safeguard/), and converts the result to counts.
+ * not noise (detail_restorer/), and converts the result to counts.
  *
  * Frames are floats in host memory, and a pixel that is not finite is missing. Only one thread at a
  * time may use a denoiser. A function that fails returns false or NULL and sets `error`.

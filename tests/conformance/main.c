@@ -27,7 +27,7 @@ static struct {
     {.name = "wavelet", wavelet_suite},
     {.name = "perona_malik", perona_malik_suite},
     {.name = "ksvd", ksvd_suite},
-    {.name = "safeguard", safeguard_suite},
+    {.name = "detail_restorer", detail_restorer_suite},
     {.name = "stack", stack_suite},
 };
 

@@ -18,5 +18,5 @@ void noise_suite(bool quick);
 void wavelet_suite(bool quick);
 void perona_malik_suite(bool quick);
 void ksvd_suite(bool quick);
-void safeguard_suite(bool quick);
+void detail_restorer_suite(bool quick);
 void stack_suite(bool quick);

@@ -11,7 +11,7 @@
 
 static void check_frame(lk_ser_reader *reader, int64_t number, const uint8_t *data)
 {
-    const lk_format format = lk_ser_contents(reader).format;
+    const lk_format format = lk_ser_file_info(reader).format;
     const uint8_t *given = data + LK_SER_HEADER_BYTES + number * lk_format_bytes(format);
     lk_frame frame = {.format = {format.shape, LK_FLOAT32}};
     float *pixels = malloc(lk_format_bytes(frame.format));
@@ -44,10 +44,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!reader)
         return 0;
 
-    const lk_contents contents = lk_ser_contents(reader);
-    REQUIRE(contents.frames >= 1);
-    REQUIRE(LK_SER_HEADER_BYTES + contents.frames * lk_format_bytes(contents.format) <= size);
-    check_frame(reader, contents.frames - 1, data);
+    const lk_file_info file_info = lk_ser_file_info(reader);
+    REQUIRE(file_info.frames >= 1);
+    REQUIRE(LK_SER_HEADER_BYTES + file_info.frames * lk_format_bytes(file_info.format) <= size);
+    check_frame(reader, file_info.frames - 1, data);
     check_frame(reader, 0, data);
     lk_ser_close(reader);
     return 0;

@@ -110,7 +110,7 @@ static bool faulty_copy(lk_backend *self, void *to, const void *from, size_t byt
            lk_cpu_ops.copy(self, to, from, bytes, error);
 }
 
-static bool faulty_measure(lk_backend *self, lk_view frame, const lk_step *steps, int count,
+static bool faulty_measure(lk_backend *self, lk_view frame, const lk_measure_step *steps, int count,
                            lk_error *error)
 {
     record_call("upload");

@@ -201,8 +201,8 @@ static bool check_not_truncated(const lk_fits_image_list *self, const lk_fits_hd
     return !tiled || check_tiles(self, image, bytes, error);
 }
 
-/* Adds to `raster` what the cards of the current HDU say about Bayer pattern and row order. */
-static void read_raster(lk_fits_image_list *self)
+/* Adds to `pixel_layout` the Bayer pattern and row order that the current HDU's cards give. */
+static void read_pixel_layout(lk_fits_image_list *self)
 {
     static const char *const names[] = {"BAYERPAT", "COLORTYP", "ROWORDER"};
     json_t *cards = json_object();
@@ -211,13 +211,13 @@ static void read_raster(lk_fits_image_list *self)
         if (fits_read_keyword(self->file, names[i], text, NULL, &(int){0}) == 0)
             json_object_set_new(cards, names[i], json_string(text));
     }
-    const lk_raster raster = lk_raster_of_cards(cards);
-    self->raster.bayer |= raster.bayer;
-    self->raster.is_mono |= raster.is_mono;
-    if (raster.unusable)
-        self->raster.unusable = raster.unusable;
-    if (raster.row_order != LK_ROWS_UNSTATED)
-        self->raster.row_order = raster.row_order;
+    const lk_pixel_layout pixel_layout = lk_pixel_layout_of_cards(cards);
+    self->pixel_layout.bayer |= pixel_layout.bayer;
+    self->pixel_layout.is_mono |= pixel_layout.is_mono;
+    if (pixel_layout.unusable)
+        self->pixel_layout.unusable = pixel_layout.unusable;
+    if (pixel_layout.row_order != LK_ROWS_UNSTATED)
+        self->pixel_layout.row_order = pixel_layout.row_order;
     json_decref(cards);
 }
 
@@ -241,7 +241,7 @@ static bool add_hdu(lk_fits_image_list *self, int hdu, lk_error *error)
     int status = 0;
     measure_hdu(self->file, &image, &status);
     if (hdu == 1)
-        read_raster(self);
+        read_pixel_layout(self);
     if (image.planes == 0)
         return lk_cfitsio_check(status, "cannot read a header", error);
     image.label = read_label(self->file);
@@ -251,7 +251,7 @@ static bool add_hdu(lk_fits_image_list *self, int hdu, lk_error *error)
         return true;
     if (self->image_count == 0) {
         if (hdu > 1)
-            read_raster(self);
+            read_pixel_layout(self);
         self->meaning = read_plane_meaning(self->file, &self->colour_evidence);
     }
     if (LK_MAX(image.rows, image.cols) > LK_MAX_SIDE)

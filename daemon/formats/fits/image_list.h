@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/formats/contents.h"
+#include "daemon/formats/file_info.h"
 #include "daemon/formats/fits/pixels.h"
 #include "daemon/formats/fits/wcs.h"
 
@@ -33,7 +33,7 @@ typedef struct lk_fits_image_list {
     size_t max_decompressed_bytes;
 
     lk_format format; /* its type holds the pixels of every listed image */
-    lk_raster raster;
+    lk_pixel_layout pixel_layout;
     int64_t frame_count;
     lk_fits_hdu *images; /* the caller frees this array, even after a failure */
     int image_count;

@@ -208,8 +208,8 @@ static bool read_frame(lk_fits_reader *self, int64_t number, void *pixels, lk_fr
         return false;
     frame->pixels = pixels;
     frame->cards = self->cards;
-    frame->raster.is_mono = self->list.raster.is_mono;
-    frame->raster.unusable = self->list.raster.unusable;
+    frame->pixel_layout.is_mono = self->list.pixel_layout.is_mono;
+    frame->pixel_layout.unusable = self->list.pixel_layout.unusable;
     memcpy(frame->time, self->time, sizeof frame->time);
     int status = 0;
     fits_movabs_hdu(self->file, hdu->number, NULL, &status);

@@ -44,7 +44,7 @@ json_t *lk_fits_cards_named(lk_fits_reader *self, const char *const *names, lk_e
 /*
  * Reads frame `number` into `pixels` in `frame->format`, whose type must be able to hold the
  * file's. It sets the `pixels`, `digest`, `time` and `cards` of `frame`, and the `is_mono` and
- * `unusable` of its `raster`. `cards` stays valid until the next call on this reader.
+ * `unusable` of its `pixel_layout`. `cards` stays valid until the next call on this reader.
  */
 bool lk_fits_read(lk_fits_reader *self, int64_t number, void *pixels, lk_frame *frame,
                   lk_error *error);

@@ -1,7 +1,7 @@
 /*
- * Finds where the target lies in a burst's frames, from their summaries. The functions run on the
- * thread that ranks the burst. `shape` is that of a frame as it is scored. Rectangles are in its
- * pixels, with their edges on a grid of up to 16 x 16 blocks.
+ * Finds where the target lies in a burst's frames, from their summaries (frame_summary.h). The
+ * functions run on the thread that ranks the burst. `shape` is that of a frame as it is scored.
+ * Rectangles are in its pixels, with their edges on a grid of up to 16 x 16 blocks.
  */
 #pragma once
 

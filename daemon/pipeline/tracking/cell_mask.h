@@ -1,6 +1,7 @@
 /*
- * Finds the parts of the sensor that would mislead clarity's tiles, flares and fixed edges, as
- * masks of the cells of `lk_frame_stats`. The functions run on the thread that ranks the burst.
+ * Finds flares and fixed edges, which would mislead the metric `clarity` in the tiles that contain
+ * them. They are marked in a mask on the coarse grid of cells that kernels/screen/frame_stats.h
+ * defines. The functions run on the thread that ranks the burst.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
- * Learns a calibration from a burst's own unranked frames. Clarity fits the sensor's pattern only
- * in tiles that are fixed on the sensor, so tiles that follow the scene need it removed from the
- * pixels beforehand. The functions run on the thread that ranks the burst.
+ * Learns a calibration from a burst's own unranked frames. The metric `clarity` fits the sensor's
+ * pattern only in tiles that are fixed on the sensor, so tiles that follow the scene need it
+ * removed from the pixels beforehand. The functions run on the thread that ranks the burst.
  *
  * `given` is the calibration so far, or NULL. A function that returns a calibration returns a new
  * copy of `given` with its findings added, which the caller releases with `lk_calibration_unref`.

@@ -1,7 +1,7 @@
 /*
- * Coarse registration, for frames that have moved further than clarity's tiles can follow. It
- * correlates binned copies of whole frames, and is accurate to a bin or two. It runs on the host,
- * on the thread that ranks the burst.
+ * Coarse registration, for frames that have moved further than the metric `clarity` can follow
+ * within its tiles. It correlates binned copies of whole frames, and is accurate to a bin or two.
+ * It runs on the host, on the thread that ranks the burst.
  */
 #pragma once
 

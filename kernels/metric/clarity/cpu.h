@@ -1,6 +1,7 @@
 /*
- * The types that clarity's CPU files share. While frames are measured, the pool's threads only read
- * an `lk_clarity_cpu`. While a burst is scored, each thread writes only its own tile or member.
+ * The types that clarity's CPU files share. layout.h defines tiles, bins and rings, and records.h
+ * defines members. While frames are measured, the pool's threads only read an `lk_clarity_cpu`.
+ * While a burst is scored, each thread writes only its own tile or member.
  *
  * Two things are arranged for the vector units. FFTW hardly vectorises transforms of real numbers,
  * so complex transforms are used instead. And a spectrum is stored column by column, with its real

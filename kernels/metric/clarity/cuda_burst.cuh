@@ -1,6 +1,6 @@
 /*
- * A burst's features, as clarity's scoring kernels see them. Only the thread that owns the queue
- * launches those kernels.
+ * A burst's features, as clarity's scoring kernels see them. layout.h defines tiles and bins, and
+ * records.h defines members. Only the thread that owns the queue launches those kernels.
  *
  * Memory bandwidth limits them, so the spectra are never written back. The gain, the sensor's
  * pattern and the frame's offset are applied to a value each time it is read.

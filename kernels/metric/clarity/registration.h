@@ -1,6 +1,7 @@
 /*
- * Aligns a burst's tiles and measures their sharpness, in passes. The CPU and CUDA share this
- * arithmetic. It keeps no state, so any thread may use it.
+ * Aligns a burst's tiles and measures their sharpness, in passes. layout.h defines tiles, bins and
+ * rings, and records.h defines members. The CPU and CUDA share this arithmetic. It keeps no state,
+ * so any thread may use it.
  *
  * Each pass first fits the fixed pattern (pattern.h) with the shifts known so far, and averages the
  * aligned members without it into a reference. Each ring is weighted by its emphasis over the power

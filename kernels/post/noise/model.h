@@ -1,18 +1,18 @@
 /*
- * Fits the noise model to a frame's windows. Both back ends compile this, and any thread may call
- * it.
+ * Fits the noise model, which gives the noise's variance at each brightness, to a frame's 4 x 4
+ * pixel windows (see window.h). Both back ends compile this, and any thread may call it.
  *
  * The windows go into a histogram by level, which is their brightness, and by the size of their
- * fine detail. The median size in each level gives a variance, and noise_share.h says how much of
- * that is noise. A line is then fitted to variance against level. Edges and saturation corrupt some
- * levels, so the fit starts from the best line through two levels and gives outliers little weight.
- * Levels and details are fractions of `lk_scale.span`.
+ * fine detail. The median size in each level gives a variance, and noise_vs_scene.h says how much
+ * of that is noise. A line is then fitted to variance against level. Edges and saturation corrupt
+ * some levels, so the fit starts from the best line through two levels and gives outliers little
+ * weight. Levels and details are fractions of `lk_scale.span`.
  */
 #pragma once
 
 #include <string.h>
 
-#include "kernels/post/noise/noise_share.h"
+#include "kernels/post/noise/noise_vs_scene.h"
 
 enum {
     LK_LEVEL_BINS = 64,   /* The bins are even in the square root, so a dark sky gets several. */
@@ -91,10 +91,10 @@ LK_INLINE lk_level_stats lk_level_stats_of(const lk_window_histogram *histogram,
     return self;
 }
 
-/* Returns lk_noise_share for the windows of all levels whose variance lies in the given range. */
-LK_INLINE float lk_noise_share_between(const lk_window_histogram *histogram,
-                                       const lk_level_stats *levels, float min_variance,
-                                       float max_variance)
+/* Returns lk_noise_fraction for the windows of all levels whose variance is in the given range. */
+LK_INLINE float lk_noise_fraction_between(const lk_window_histogram *histogram,
+                                          const lk_level_stats *levels, float min_variance,
+                                          float max_variance)
 {
     lk_window_means means = {0, {0}};
     for (int level = 0; level < LK_LEVEL_BINS; level++) {
@@ -106,18 +106,18 @@ LK_INLINE float lk_noise_share_between(const lk_window_histogram *histogram,
     }
     for (int i = 0; i < LK_WINDOW_SUMS; i++)
         means.of[i] /= LK_MAX(means.count, 1);
-    return lk_noise_share(&means);
+    return lk_noise_fraction(&means);
 }
 
 /*
- * Returns lk_noise_share for the levels whose variance is near `variance`. One level alone has too
- * few windows, while all levels together would mix a disk with its dark sky.
+ * Returns lk_noise_fraction for the levels whose variance is near `variance`. One level alone has
+ * too few windows, while all levels together would mix a disk with its dark sky.
  */
-LK_INLINE float lk_noise_share_near(const lk_window_histogram *histogram,
-                                    const lk_level_stats *levels, float variance)
+LK_INLINE float lk_noise_fraction_near(const lk_window_histogram *histogram,
+                                       const lk_level_stats *levels, float variance)
 {
     const float max_ratio = 3;
-    return lk_noise_share_between(histogram, levels, variance / max_ratio, variance * max_ratio);
+    return lk_noise_fraction_between(histogram, levels, variance / max_ratio, variance * max_ratio);
 }
 
 /* Returns a level's statistics without the scene. A level that is all scene gets no `vote`. */
@@ -126,7 +126,7 @@ LK_INLINE lk_level_stats lk_level_noise_stats(const lk_window_histogram *histogr
 {
     lk_level_stats self = levels[level];
     if (self.vote > 0)
-        self.variance *= lk_noise_share_near(histogram, levels, self.variance);
+        self.variance *= lk_noise_fraction_near(histogram, levels, self.variance);
     if (self.variance == 0)
         self.vote = 0;
     return self;
@@ -294,8 +294,8 @@ LK_INLINE float lk_constant_variance(float median_detail, const lk_window_histog
                                      const lk_level_stats *levels)
 {
     const float sigma = median_detail / (float)LK_MEDIAN_OF_NORMAL, variance = sigma * sigma;
-    const float near = lk_noise_share_near(histogram, levels, variance);
-    const float overall = lk_noise_share_between(histogram, levels, 0, INFINITY);
+    const float near = lk_noise_fraction_near(histogram, levels, variance);
+    const float overall = lk_noise_fraction_between(histogram, levels, 0, INFINITY);
     return variance * LK_MIN(near, overall);
 }
 

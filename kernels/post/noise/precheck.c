@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "kernels/post/noise/block_match.h"
-#include "kernels/post/noise/brightness_parts.h"
 #include "kernels/post/noise/no_data.h"
+#include "kernels/post/noise/photon_noise_check.h"
 
 enum { MANY_WINDOWS = 1 << 16 }; /* A spectrum is measured again on so many if it is ambiguous. */
 
@@ -16,7 +16,7 @@ static const struct {
     double min_whole_windows, max_holed_per_whole;
     /* A spectrum with less `binned` is as good as white. */
     double min_binned;
-    /* With more `coarse`, lk_noise_share finds the slope by itself. */
+    /* With more `coarse`, lk_noise_fraction finds the slope by itself. */
     double max_coarse;
     /* A difference of this many errors is certain. */
     double certain_errors;
@@ -261,7 +261,7 @@ static double share_kept(double rows, double cols)
 /* A frame and its partner, which is moved to where it has most of the frame's detail. */
 typedef struct frame_pair {
     lk_frame_part whole;
-    lk_brightness_parts parts;
+    lk_brightness_split parts;
     lk_moved_partner partner;
     double kept; /* This is share_kept for the sub-pixel shift that remains. */
 } frame_pair;
@@ -278,7 +278,7 @@ static bool correlates_better_moved(lk_frame_part part, lk_moved_partner moved)
 static frame_pair pair_of(const float *frame, const float *partner, lk_shape shape)
 {
     const lk_frame_part whole = {frame, shape, {0, 0, shape.rows, shape.cols}, -INFINITY, INFINITY};
-    return (frame_pair){whole, lk_brightness_parts_of(whole), {.pixels = partner}, 1};
+    return (frame_pair){whole, lk_brightness_split_of(whole), {.pixels = partner}, 1};
 }
 
 /*
@@ -317,7 +317,7 @@ static bool is_noise_hidden(const frame_pair *pair, lk_frame_part part)
 /* Whether the bright part has more detail than the dark one, and that may well be scene. */
 static bool rises_by_scene(const frame_pair *pair, lk_part_noise dark, lk_part_noise bright)
 {
-    const lk_brightness_parts *parts = &pair->parts;
+    const lk_brightness_split *parts = &pair->parts;
     if (dark.detail == 0 || bright.detail < limits.min_rise * dark.detail)
         return false;
     const lk_part_noise middle = lk_part_noise_of(parts->middle, pair->partner, parts->scale);
@@ -329,7 +329,7 @@ static bool rises_by_scene(const frame_pair *pair, lk_part_noise dark, lk_part_n
 /* Whether the two share much of the detail that would pass for noise in the frame alone. */
 static bool shares_white_detail(const frame_pair *pair)
 {
-    const lk_brightness_parts *parts = &pair->parts;
+    const lk_brightness_split *parts = &pair->parts;
     return lk_part_noise_of(parts->bright, (lk_moved_partner){0}, parts->scale).noise >
            limits.max_lone_excess *
                lk_part_noise_of(parts->bright, pair->partner, parts->scale).noise;
@@ -356,7 +356,7 @@ lk_noise_precheck lk_noise_precheck_of(const float *frame, lk_partner partner, l
     if (lk_has_many_outliers(frame, lk_pixel_count(shape)) || is_noise_hidden(&pair, pair.whole) ||
         (partner.must_match && !shares_white_detail(&pair)))
         return hidden;
-    const lk_brightness_parts *parts = &pair.parts;
+    const lk_brightness_split *parts = &pair.parts;
     const lk_part_noise bright = lk_part_noise_of(parts->bright, pair.partner, parts->scale);
     if (!partner.pixels && lk_exceeds_sensor_noise(parts, bright))
         return hidden;

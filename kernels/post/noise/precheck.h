@@ -1,8 +1,8 @@
 /*
- * Checks a sample of a frame's windows before its noise is estimated. It finds where the partner
- * has the frame's detail, and whether an estimate would measure the scene instead of the noise.
- * docs/methods/noise.md lists the signs. Frames are floats in host memory, and any thread may call
- * this.
+ * Checks a sample of a frame's windows (see window.h) before its noise is estimated. It finds where
+ * another frame of the burst, the partner, has the frame's detail, and whether an estimate would
+ * measure the scene instead of the noise. docs/methods/noise.md lists the signs. Frames are floats
+ * in host memory, and any thread may call this.
  */
 #pragma once
 

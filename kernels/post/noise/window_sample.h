@@ -1,6 +1,6 @@
 /*
- * Takes evenly spaced samples of the windows in a frame, or in its dark or bright part. Frames are
- * in host memory, and any thread may call these functions.
+ * Takes evenly spaced samples of the 4 x 4 pixel windows (see window.h) in a frame, or in its dark
+ * or bright part. Frames are in host memory, and any thread may call these functions.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
- * Operations that the searches for a sensor's flaws share. A plane is `shape` floats in host
- * memory, without gaps between rows, and a pixel that is not finite is missing. Any thread may call
- * them.
+ * Image operations that the searches for a sensor's flaws, in this folder, share. A plane is
+ * `shape` floats in host memory, without gaps between rows, and a pixel that is not finite is
+ * missing. Any thread may call them.
  */
 #pragma once
 

@@ -177,7 +177,8 @@ static bool measure_all(lk_backend *backend, const lk_plan *plan, const test_bur
     char *device = backend->ops->alloc(backend, bytes, error);
     bool ok = device && backend->ops->copy(backend, device, slots, bytes, error);
     for (int i = 0; ok && i < BURST_FRAMES; i++) {
-        const lk_step step = {.plan = plan, .features = device + (2 * i + 1) * plan->feature_bytes};
+        const lk_measure_step step = {.plan = plan,
+                                      .features = device + (2 * i + 1) * plan->feature_bytes};
         ok = backend->ops->measure(backend, frame_of(burst, i), &step, 1, error);
     }
     ok = ok && backend->ops->copy(backend, slots, device, bytes, error);

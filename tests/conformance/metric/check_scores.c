@@ -17,7 +17,7 @@ typedef struct fixture {
     unsigned char *host_copy; /* The features are filled and inspected here. */
     char *device;
     /* A second step, over the whole frame. With it, a GPU uploads more than the plan's area. */
-    lk_step extra_step;
+    lk_measure_step extra_step;
 } fixture;
 
 static bool all_are(const unsigned char *bytes, size_t count, int value)
@@ -75,8 +75,8 @@ static bool measure(const fixture *self, bool backwards, lk_error *error)
         const int i = backwards ? burst->frames - 1 - n : n;
         const lk_view frame =
             lk_view_of(burst->pixels + i * lk_format_bytes(burst->format), burst->format);
-        const lk_step steps[] = {{self->plan, features + i * frame_bytes, burst->cutouts[i]},
-                                 self->extra_step};
+        const lk_measure_step steps[] = {
+            {self->plan, features + i * frame_bytes, burst->cutouts[i]}, self->extra_step};
         if (i != ABSENT_FRAME)
             ok = backend->ops->measure(backend, frame, steps, backwards ? 2 : 1, error);
         if (backwards) /* These frames also come one at a time, as from a slow camera. */
@@ -106,7 +106,7 @@ static bool score_resident(const fixture *self, lk_scores *scores, lk_error *err
         poison(self, error) &&
         backend->ops->measure_resident(
             backend, lk_view_of(frames, burst->format), stride, burst->frames,
-            (lk_step){.plan = self->plan, .features = features}, error) &&
+            (lk_measure_step){.plan = self->plan, .features = features}, error) &&
         backend->ops->wait(backend, error) &&
         backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error) &&
         score(self, burst->use, scores, error);
@@ -213,9 +213,9 @@ bool check_scores(lk_backend *backend, const lk_plan *plan, const test_burst *bu
               lk_plan_init(&whole, &(lk_score_params){.metric = LK_GRADIENT}, burst->format.shape,
                            error) &&
               backend->ops->plan(backend, &whole, error);
-    self.extra_step =
-        (lk_step){.plan = &whole,
-                  .features = ok ? backend->ops->alloc(backend, whole.feature_bytes, error) : NULL};
+    self.extra_step = (lk_measure_step){
+        .plan = &whole,
+        .features = ok ? backend->ops->alloc(backend, whole.feature_bytes, error) : NULL};
     ok = self.extra_step.features &&
          backend->ops->pin(backend, burst->pages, burst->page_bytes, error);
     if (ok) {

@@ -1,7 +1,7 @@
 /* Bursts go from the pipeline to a folder, where nothing is stored twice or overwritten. */
 #include <fts.h>
 
-#include "daemon/archive/earlier_frames.h"
+#include "daemon/archive/partial_burst.h"
 #include "daemon/archive/store.h"
 #include "daemon/util/text.h"
 #include "tests/support/pipeline_fixture.h"
@@ -54,13 +54,13 @@ static void store(const char *id, const char *frames)
             fixture_send(channel, id, i, frames[i] - '0');
     lk_pipeline_flush(channel->pipeline);
     lk_burst *burst = fixture_take(channel);
-    lk_earlier_frames earlier;
-    assert_ok(lk_earlier_frames_read(&earlier, &archive, burst, &error), &error);
+    lk_partial_burst earlier;
+    assert_ok(lk_partial_burst_read(&earlier, &archive, burst, &error), &error);
     if (earlier.burst_length > 0) {
-        lk_pipeline_rejoin(channel->pipeline, burst, &earlier);
+        lk_pipeline_merge(channel->pipeline, burst, &earlier);
         burst = fixture_take(channel);
     }
-    lk_earlier_frames_free(&earlier);
+    lk_partial_burst_free(&earlier);
     assert_ok(try_store(burst), &error);
     lk_pipeline_release(channel->pipeline, burst);
 }

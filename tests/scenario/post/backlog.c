@@ -130,7 +130,7 @@ static void a_burst_whose_manifest_fails_stays_out_of_the_backlog(void **state)
 static void a_crash_just_before_the_manifest_leaves_a_backlog_entry_that_is_dropped(void **state)
 {
     (void)state;
-    const lk_address lost = {"20260314", "lost"};
+    const lk_burst_address lost = {"20260314", "lost"};
     assert_ok(lk_backlog_begin(&archive.backlog, NULL, 1 << LK_WAVELET, &lost, &error), &error);
     assert_false(lk_stage_queue_is_ready(&stage_queue, 0)); /* its manifest may yet come */
     start();
@@ -146,7 +146,7 @@ static void a_backlog_longer_than_a_batch_keeps_its_order_over_a_restart(void **
     enum { ENTRIES = 2 * LK_BACKLOG_BATCH + 5 };
     (void)state;
     for (int i = 1; i <= ENTRIES; i++) {
-        lk_address address = {"20260314", ""};
+        lk_burst_address address = {"20260314", ""};
         lk_append(address.name, sizeof address.name, "%d.x~2", ENTRIES - i);
         assert_ok(lk_backlog_begin(&archive.backlog, NULL, 1 << LK_WAVELET, &address, &error),
                   &error);

@@ -67,7 +67,7 @@ static lk_manifest *new_full_manifest(void)
         (lk_burst){.id = "a",
                    .run = "night",
                    .format = {{24, 32}, LK_UINT16},
-                   .raster.bayer = true,
+                   .pixel_layout.bayer = true,
                    .params = {.scoring.metric = LK_GRADIENT, .follow = "red"},
                    .backend = "cpu",
                    .failover.reason = {"no GPU"},

@@ -32,7 +32,7 @@ static void control_characters_are_escaped_and_other_text_is_not(void **state)
 }
 
 /* Returns what logging `message` writes to standard error. It is valid until the next call. */
-static const char *logged(lk_level level, const char *message)
+static const char *logged(lk_log_level level, const char *message)
 {
     static char text[8192];
     const int saved_stderr = dup(STDERR_FILENO), capture = memfd_create("log", 0);

@@ -234,17 +234,17 @@ static bool is_same_file(const char *a, const char *b)
 }
 
 /* Sets `bayer` from the file's cards, or if they do not say, from the first frame's pixels. */
-static bool find_bayer(denoise_job *self, lk_contents contents, lk_error *error)
+static bool find_bayer(denoise_job *self, lk_file_info file_info, lk_error *error)
 {
-    lk_frame first = {.format = contents.format, .raster = contents.raster};
+    lk_frame first = {.format = file_info.format, .pixel_layout = file_info.pixel_layout};
     if (!(self->raw = malloc(lk_format_bytes(first.format))))
         return lk_fail_memory(error);
     if (!lk_reader_read(self->reader, 0, self->raw, &first, error))
         return false;
     lk_bayer_detect(&first);
     self->bayer =
-        first.raster.bayer && LK_MIN(first.format.shape.rows, first.format.shape.cols) > 1;
-    return !first.raster.unusable || lk_fail(error, "%s", first.raster.unusable);
+        first.pixel_layout.bayer && LK_MIN(first.format.shape.rows, first.format.shape.cols) > 1;
+    return !first.pixel_layout.unusable || lk_fail(error, "%s", first.pixel_layout.unusable);
 }
 
 static bool open_input(denoise_job *self, lk_read_options options, lk_error *error)
@@ -258,12 +258,12 @@ static bool open_input(denoise_job *self, lk_read_options options, lk_error *err
         return lk_fail_prefix(error, "%s", self->in);
     if (lk_reader_warning(self->reader))
         lk_log(LK_WARNING, "%s: %s", self->in, lk_reader_warning(self->reader));
-    const lk_contents contents = lk_reader_contents(self->reader);
-    if (contents.frames > INT32_MAX)
+    const lk_file_info file_info = lk_reader_file_info(self->reader);
+    if (file_info.frames > INT32_MAX)
         return lk_fail(error, "%s has more than %d planes", self->in, INT32_MAX);
-    self->frame.format = contents.format;
-    self->planes = (int)contents.frames;
-    return find_bayer(self, contents, error) || lk_fail_prefix(error, "%s", self->in);
+    self->frame.format = file_info.format;
+    self->planes = (int)file_info.frames;
+    return find_bayer(self, file_info, error) || lk_fail_prefix(error, "%s", self->in);
 }
 
 static bool denoise_file(denoise_job *self, const lk_settings *settings)

@@ -33,7 +33,7 @@ static bool check_size(const batch *self, const lk_input_burst *burst, lk_error 
     if (burst->count > LK_MAX_FRAMES)
         return lk_fail(error, "it has %d frames and a burst may have %d; set --frames",
                        burst->count, LK_MAX_FRAMES);
-    const lk_frame like = {.format = burst->format, .raster = burst->raster};
+    const lk_frame like = {.format = burst->format, .pixel_layout = burst->pixel_layout};
     return lk_burst_can_be_held(&like, burst->count, &self->settings->params, self->memory, error);
 }
 
@@ -64,7 +64,7 @@ static bool matches_calibration(batch *self, const lk_burst *burst)
     const lk_calibration *maps = burst->params.scoring.calibration;
     if (!maps)
         return true;
-    const lk_row_order own = burst->raster.row_order;
+    const lk_row_order own = burst->pixel_layout.row_order;
     const bool clash = lk_row_orders_clash(own, maps->row_order);
     /* Most files without ROWORDER are bottom-up, but not those of every camera program. */
     if (!clash && (own == LK_TOP_DOWN) != (maps->row_order == LK_TOP_DOWN) &&

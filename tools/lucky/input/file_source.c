@@ -36,7 +36,7 @@ static int buffer_count(const lk_file_source_options *options, const lk_input_bu
 
 size_t lk_file_source_bytes(const lk_file_source_options *options, const lk_input_burst *input)
 {
-    const lk_frame like = {.format = input->format, .raster = input->raster};
+    const lk_frame like = {.format = input->format, .pixel_layout = input->pixel_layout};
     return lk_burst_bytes(&like, buffer_count(options, input));
 }
 

@@ -48,7 +48,7 @@ void lk_header_cache_close(lk_header_cache *self)
     free(self->current);
 }
 
-bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
+bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_file_info *file_info,
                           lk_sequence_key *origin)
 {
     const lk_header_cache_entry *entry =
@@ -57,15 +57,15 @@ bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *c
             : NULL;
     if (!entry)
         return false;
-    *contents = (lk_contents){{{entry->rows, entry->cols}, entry->type},
-                              {.bayer = entry->bayer, .row_order = entry->row_order},
-                              entry->frames};
+    *file_info = (lk_file_info){{{entry->rows, entry->cols}, entry->type},
+                                {.bayer = entry->bayer, .row_order = entry->row_order},
+                                entry->frames};
     *origin = entry->origin;
     self->current[self->current_count++] = *entry;
     return true;
 }
 
-void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents contents,
+void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_file_info file_info,
                          const lk_sequence_key *origin)
 {
     if (!self->current)
@@ -73,12 +73,12 @@ void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents con
     self->current[self->current_count++] = (lk_header_cache_entry){
         .stamp = stamp,
         .origin = *origin,
-        .frames = contents.frames,
-        .rows = (int16_t)contents.format.shape.rows,
-        .cols = (int16_t)contents.format.shape.cols,
-        .type = (int16_t)contents.format.type,
-        .bayer = (int8_t)contents.raster.bayer,
-        .row_order = (int8_t)contents.raster.row_order,
+        .frames = file_info.frames,
+        .rows = (int16_t)file_info.format.shape.rows,
+        .cols = (int16_t)file_info.format.shape.cols,
+        .type = (int16_t)file_info.format.type,
+        .bayer = (int8_t)file_info.pixel_layout.bayer,
+        .row_order = (int8_t)file_info.pixel_layout.row_order,
     };
     self->changed = true;
 }

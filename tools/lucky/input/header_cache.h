@@ -26,7 +26,7 @@ lk_header_cache lk_header_cache_open(const char *folder, const char *first_path,
 void lk_header_cache_close(lk_header_cache *self);
 
 /* Looks up the file with `stamp`, and keeps its entry for the next run. Returns false on a miss. */
-bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_contents *contents,
+bool lk_header_cache_find(lk_header_cache *self, lk_digest stamp, lk_file_info *file_info,
                           lk_sequence_key *origin);
-void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_contents contents,
+void lk_header_cache_add(lk_header_cache *self, lk_digest stamp, lk_file_info file_info,
                          const lk_sequence_key *origin);

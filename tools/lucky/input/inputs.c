@@ -16,7 +16,7 @@
 
 typedef struct file {
     const char *path;
-    lk_contents contents;
+    lk_file_info file_info;
     double burst; /* see `lk_sequence_key` */
     const lk_setup *setup;
     size_t sequence; /* equal for the files of one sequence */
@@ -73,19 +73,19 @@ static bool read_header(lk_inputs *self, file *next, lk_sequence_key *origin,
 {
     next->is_stamped = header_cache->folder && lk_stamp_file(next->path, &next->stamp);
     if (next->is_stamped &&
-        lk_header_cache_find(header_cache, next->stamp, &next->contents, origin))
+        lk_header_cache_find(header_cache, next->stamp, &next->file_info, origin))
         return true;
     lk_error error;
     if (!open_reader(self, next, &error) ||
         !lk_reader_sequence_key(self->reader, &self->group_by, origin, &error))
         return lk_inputs_report_error(self, next->path, error.text);
-    next->contents = lk_reader_contents(self->reader);
+    next->file_info = lk_reader_file_info(self->reader);
     if (lk_reader_damage(self->reader))
         lk_inputs_report_error(self, next->path, lk_reader_damage(self->reader));
     else if (lk_reader_warning(self->reader))
         lk_log(LK_WARNING, "%s: %s", next->path, lk_reader_warning(self->reader));
     else if (next->is_stamped)
-        lk_header_cache_add(header_cache, next->stamp, next->contents, origin);
+        lk_header_cache_add(header_cache, next->stamp, next->file_info, origin);
     return true;
 }
 
@@ -102,11 +102,11 @@ static bool share_folder(const char *a, const char *b)
 /* A Bayer frame cannot be ranked among plain frames, nor a frame among its mirror images. */
 static bool can_share_sequence(const file *before, const file *next, lk_row_order row_order)
 {
-    const lk_contents *a = &before->contents, *b = &next->contents;
+    const lk_file_info *a = &before->file_info, *b = &next->file_info;
     return a->frames == 1 && b->frames == 1 && lk_shape_equal(a->format.shape, b->format.shape) &&
-           a->raster.bayer == b->raster.bayer &&
-           !lk_row_orders_clash(b->raster.row_order, row_order) && before->burst == next->burst &&
-           share_folder(before->path, next->path);
+           a->pixel_layout.bayer == b->pixel_layout.bayer &&
+           !lk_row_orders_clash(b->pixel_layout.row_order, row_order) &&
+           before->burst == next->burst && share_folder(before->path, next->path);
 }
 
 /* Fewer frames than this cannot be compared well, so shorter runs are gathered where they recur. */
@@ -168,7 +168,7 @@ static bool find_sequences(lk_inputs *self)
         lk_row_order row_order = LK_ROWS_UNSTATED;
         do {
             if (row_order == LK_ROWS_UNSTATED)
-                row_order = self->files[end].contents.raster.row_order;
+                row_order = self->files[end].file_info.pixel_layout.row_order;
             end++;
         } while (end < self->count &&
                  can_share_sequence(&self->files[end - 1], &self->files[end], row_order));
@@ -242,7 +242,7 @@ int64_t lk_inputs_frame_count(const lk_inputs *self)
 {
     int64_t frames = 0;
     for (size_t i = 0; i < self->count; i++)
-        frames += self->files[i].contents.frames;
+        frames += self->files[i].file_info.frames;
     return frames;
 }
 
@@ -268,7 +268,7 @@ static lk_digest stamp_of(const lk_inputs *self, const lk_input_burst *burst, in
     const int64_t place[] = {burst->plane, count, self->read_options.ser_order};
     const file *first = &self->files[burst->file];
     lk_digest stamp = lk_digest_of(place, sizeof place);
-    for (int i = 0; i < (first->contents.frames == 1 ? count : 1); i++) {
+    for (int i = 0; i < (first->file_info.frames == 1 ? count : 1); i++) {
         const lk_digest pair[] = {stamp, first[i].stamp};
         stamp = lk_digest_of(pair, sizeof pair);
     }
@@ -280,14 +280,14 @@ static void fill_burst(const lk_inputs *self, lk_input_burst *burst)
 {
     const file *first = &self->files[burst->file];
     burst->source = first->path;
-    burst->format = first->contents.format;
-    burst->raster = first->contents.raster;
+    burst->format = first->file_info.format;
+    burst->pixel_layout = first->file_info.pixel_layout;
     burst->is_stamped = first->is_stamped;
-    for (const file *next = first + 1; first->contents.frames == 1 && next < first + burst->count;
+    for (const file *next = first + 1; first->file_info.frames == 1 && next < first + burst->count;
          next++) {
-        burst->format.type = lk_pixel_type_holding(burst->format.type, next->contents.format.type);
-        if (burst->raster.row_order == LK_ROWS_UNSTATED)
-            burst->raster.row_order = next->contents.raster.row_order;
+        burst->format.type = lk_pixel_type_holding(burst->format.type, next->file_info.format.type);
+        if (burst->pixel_layout.row_order == LK_ROWS_UNSTATED)
+            burst->pixel_layout.row_order = next->file_info.pixel_layout.row_order;
         burst->is_stamped &= next->is_stamped;
     }
     name_burst(burst, first->path);
@@ -299,7 +299,7 @@ static void advance(const lk_inputs *self, lk_input_burst *burst)
 {
     if (burst->count == 0)
         return;
-    const int64_t frames = self->files[burst->file].contents.frames;
+    const int64_t frames = self->files[burst->file].file_info.frames;
     if (frames == 1) {
         burst->file += burst->count;
     } else if ((burst->plane += burst->count) == frames) {
@@ -327,7 +327,8 @@ static int gather_stored_files(lk_inputs *self, file *first, const lk_manifest *
     for (int entry = 1; entry < manifest->frame_count && next < self->files + self->count &&
                         share_folder(first->path, next->path);) {
         const int order = compare_to_source(next, manifest->frames[entry].source);
-        if (order == 0 && can_share_sequence(first, next, first->contents.raster.row_order)) {
+        if (order == 0 &&
+            can_share_sequence(first, next, first->file_info.pixel_layout.row_order)) {
             const file member = *next;
             memmove(first + count + 1, first + count, (next - first - count) * sizeof member);
             first[count++] = member;
@@ -347,9 +348,9 @@ bool lk_inputs_keep_stored_bursts(lk_inputs *self, lk_stored_burst_finder *find,
         if (!manifest)
             continue;
         file *first = &self->files[at.file];
-        at.count = first->contents.frames == 1
+        at.count = first->file_info.frames == 1
                        ? gather_stored_files(self, first, manifest)
-                       : (int)LK_MIN(manifest->frame_count, first->contents.frames - at.plane);
+                       : (int)LK_MIN(manifest->frame_count, first->file_info.frames - at.plane);
         lk_manifest_unref(manifest);
         stored_burst *stored_bursts =
             reallocarray(self->stored_bursts, self->stored_count + 1, sizeof *stored_bursts);
@@ -365,9 +366,9 @@ bool lk_inputs_keep_stored_bursts(lk_inputs *self, lk_stored_burst_finder *find,
 static int count_new(const lk_inputs *self, const lk_input_burst *burst, stored_burst next_stored)
 {
     const file *first = &self->files[burst->file];
-    if (first->contents.frames > 1) {
+    if (first->file_info.frames > 1) {
         const int64_t end =
-            next_stored.file == burst->file ? next_stored.plane : first->contents.frames;
+            next_stored.file == burst->file ? next_stored.plane : first->file_info.frames;
         return (int)LK_MIN(end - burst->plane, self->frames_per_burst);
     }
     int count = 1;
@@ -408,11 +409,11 @@ static const lk_setup *setup_of_plane(lk_inputs *self, const char *text)
 bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
                     lk_frame *frame)
 {
-    const bool one_each = self->files[burst->file].contents.frames == 1;
+    const bool one_each = self->files[burst->file].file_info.frames == 1;
     const file *source = &self->files[burst->file + (one_each ? index : 0)];
     const int64_t plane = one_each ? 0 : burst->plane + index;
     *frame = (lk_frame){.format = burst->format,
-                        .raster = burst->raster,
+                        .pixel_layout = burst->pixel_layout,
                         .index = index,
                         .count = burst->count,
                         .arrival_s = time(NULL),
@@ -421,8 +422,8 @@ bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, voi
 
     lk_error error;
     if (open_reader(self, source, &error) &&
-        ((lk_format_equal(lk_reader_contents(self->reader).format, source->contents.format) &&
-          lk_reader_contents(self->reader).frames > plane) ||
+        ((lk_format_equal(lk_reader_file_info(self->reader).format, source->file_info.format) &&
+          lk_reader_file_info(self->reader).frames > plane) ||
          lk_fail(&error, "it changed while it was being read")) &&
         lk_reader_read(self->reader, plane, pixels, frame, &error)) {
         frame->setup =

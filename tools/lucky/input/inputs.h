@@ -22,7 +22,7 @@ typedef struct lk_input_burst {
     char id[LK_ID_SIZE]; /* made from its first file's name and its first plane */
     const char *source;  /* the first file; valid as long as the `lk_inputs` */
     lk_format format;
-    lk_raster raster;
+    lk_pixel_layout pixel_layout;
     int count;
     lk_digest stamp;             /* changes if the burst's pixels may have; see `lk_stamp_file` */
     lk_digest start_stamp;       /* changes if the first frame's pixels may have */

@@ -91,7 +91,7 @@ static bool score_resident(void *context, lk_error *error)
 {
     bench *self = context;
     const lk_backend_ops *ops = self->backend->ops;
-    const lk_step step = {.plan = &self->plan, .features = self->device_output};
+    const lk_measure_step step = {.plan = &self->plan, .features = self->device_output};
     return ops->measure_resident(self->backend, lk_view_of(self->device_copy, self->format),
                                  lk_arena_stride(self->format), self->frames, step, error) &&
            ops->score(self->backend, &self->plan, self->device_output, self->frames, self->use,

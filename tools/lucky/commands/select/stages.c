@@ -16,13 +16,13 @@ static bool may_write(void *context, lk_stage stage, int64_t bytes, lk_error *er
 }
 
 /* A manifest gives the burst's day only in the paths of its frames. One of them must be good. */
-static lk_address address_of(const lk_manifest *manifest)
+static lk_burst_address address_of(const lk_manifest *manifest)
 {
     const lk_manifest_frame *frame = manifest->frames;
     while (frame->verdict != LK_GOOD)
         frame++;
     const lk_path folder = lk_path_parent(frame->path ? frame->path : "");
-    lk_address address = {0};
+    lk_burst_address address = {0};
     lk_append(address.day, sizeof address.day, "%s", basename(lk_path_parent(folder.text).text));
     lk_append(address.name, sizeof address.name, "%s", manifest->name);
     return address;

@@ -1,4 +1,4 @@
-#include "daemon/pipeline/running_numbers.h"
+#include "daemon/pipeline/frame_counter.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,12 +11,12 @@ void lk_burst_id_from_number(char id[LK_ID_SIZE], int64_t first_number)
     snprintf(id, LK_ID_SIZE, "%" PRId64, first_number);
 }
 
-void lk_running_numbers_reset(lk_running_numbers *self)
+void lk_frame_counter_reset(lk_frame_counter *self)
 {
     self->grid.length = 0;
 }
 
-static bool was_seen(const lk_running_numbers *self, int64_t number)
+static bool was_seen(const lk_frame_counter *self, int64_t number)
 {
     const int at = (int)(number % LK_MAX_RECENT_NUMBERS);
     return self->recent[at].seen && self->recent[at].number == number;
@@ -28,7 +28,7 @@ static int64_t first_of_burst(lk_burst_grid grid, int64_t number)
 }
 
 /* Returns the number at which this frame shows the counter to have restarted, or -1. */
-static int64_t find_restart(const lk_running_numbers *self, int64_t number, lk_digest digest,
+static int64_t find_restart(const lk_frame_counter *self, int64_t number, lk_digest digest,
                             int length)
 {
     if (self->grid.length == 0 || number < self->previous_grid.first ||
@@ -44,7 +44,7 @@ static int64_t find_restart(const lk_running_numbers *self, int64_t number, lk_d
     return follows_repeats && first <= number && length == self->grid.length ? first : number;
 }
 
-bool lk_running_numbers_contradict(const lk_running_numbers *self, int64_t number, lk_digest digest)
+bool lk_frame_counter_contradict(const lk_frame_counter *self, int64_t number, lk_digest digest)
 {
     const int length = self->grid.length;
     return find_restart(self, number, digest, length) >= 0 ||
@@ -52,7 +52,7 @@ bool lk_running_numbers_contradict(const lk_running_numbers *self, int64_t numbe
             self->highest - number >= MAX_LATENESS_BURSTS * (int64_t)length);
 }
 
-static void start_counter(lk_running_numbers *self, lk_burst_grid grid, int64_t highest)
+static void start_counter(lk_frame_counter *self, lk_burst_grid grid, int64_t highest)
 {
     memset(self->recent, 0, sizeof self->recent);
     self->grid = self->previous_grid = grid;
@@ -60,20 +60,20 @@ static void start_counter(lk_running_numbers *self, lk_burst_grid grid, int64_t 
     self->first_after_pause = grid.first;
 }
 
-void lk_running_numbers_resume(lk_running_numbers *self, int64_t number, int index, int length)
+void lk_frame_counter_resume(lk_frame_counter *self, int64_t number, int index, int length)
 {
     start_counter(self, (lk_burst_grid){number - index, length}, number - 1);
     self->gap = LK_PAUSE;
 }
 
-static void change_grid(lk_running_numbers *self, int64_t first, int length)
+static void change_grid(lk_frame_counter *self, int64_t first, int length)
 {
     self->previous_grid = self->grid;
     self->grid = (lk_burst_grid){first, length};
 }
 
 /* Moves the bursts' boundaries to where an acquisition began, for a number above the highest. */
-static void align_to_acquisition(lk_running_numbers *self, int64_t number, int length,
+static void align_to_acquisition(lk_frame_counter *self, int64_t number, int length,
                                  lk_burst_position *position)
 {
     const int64_t latest_first = first_of_burst(self->grid, self->highest);
@@ -91,7 +91,7 @@ static void align_to_acquisition(lk_running_numbers *self, int64_t number, int l
     }
 }
 
-static void track_repeats(lk_running_numbers *self, int64_t number)
+static void track_repeats(lk_frame_counter *self, int64_t number)
 {
     const bool repeat = was_seen(self, number);
     if (!repeat || number < self->repeats_end - 1 || number > self->repeats_end)
@@ -99,8 +99,8 @@ static void track_repeats(lk_running_numbers *self, int64_t number)
     self->repeats_end = number + (repeat && number < INT64_MAX);
 }
 
-lk_burst_position lk_running_numbers_place(lk_running_numbers *self, int64_t number,
-                                           lk_digest digest, int length)
+lk_burst_position lk_frame_counter_place(lk_frame_counter *self, int64_t number, lk_digest digest,
+                                         int length)
 {
     const int64_t start = find_restart(self, number, digest, length);
     lk_burst_position position = {.restarted = start >= 0};

@@ -3,7 +3,7 @@
  * orientation is the one whose sum has the most power. The frames' unaligned mean is subtracted
  * first, which removes all that is fixed on the sensor.
  */
-#include "daemon/pipeline/follow_orientation.h"
+#include "daemon/pipeline/follower_orientation.h"
 
 #include <stdlib.h>
 
@@ -245,7 +245,8 @@ lk_orientation lk_find_orientation(const lk_burst *burst, const int *indices,
     lk_orientation found = {.scale = 1};
     if (count < limits.min_frames)
         return found;
-    const int step = burst->raster.bayer ? 2 : 1; /* A Bayer frame is scored on 2 x 2 cells. */
+    const int step =
+        burst->pixel_layout.bayer ? 2 : 1; /* A Bayer frame is scored on 2 x 2 cells. */
     const lk_rect window = window_of(burst, step);
     search self = {count, .shape = {window.rows, window.cols}};
     set_shifts(&self, shifts, step);

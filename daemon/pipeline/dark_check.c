@@ -1,4 +1,4 @@
-#include "daemon/pipeline/dark_fit.h"
+#include "daemon/pipeline/dark_check.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 /*
- * Measures how a following camera is mirrored, rotated and scaled relative to its leader, when its
- * frames are too faint to be placed by themselves. It runs on the follower's receiving thread.
+ * Measures how a follower's camera is mirrored, rotated and scaled relative to its leader's (see
+ * follower_selection.h). A follower whose frames are too faint to be registered needs this in order
+ * to use the leader's shifts. It runs on the follower's receiving thread.
  */
 #pragma once
 

@@ -1,27 +1,27 @@
-/* The CUDA back end's lk_safeguard_ops. In each kernel the grid's y is a row of cells or pixels. */
+/* The detail restorer on CUDA. In each kernel the grid's y is a row of cells or pixels. */
 #include <initializer_list>
 #include <stdlib.h>
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/kernel_api.cuh"
-#include "kernels/post/safeguard/safeguard.h"
+#include "kernels/post/detail_restorer/detail_restorer.h"
 
 namespace
 {
 
-struct safeguard {
+struct detail_restorer {
     cudaStream_t stream;
-    lk_safeguard planes;
+    lk_detail_restorer planes;
 };
 
-template <lk_cell_pass PASS> __global__ void run_cells(lk_safeguard self)
+template <lk_cell_pass PASS> __global__ void run_cells(lk_detail_restorer self)
 {
     const int col = lk_thread_index();
     if (col < self.grid.cols)
         lk_cell_run(&self, PASS, blockIdx.y, col, false);
 }
 
-__global__ void adjust_pixels(lk_safeguard self)
+__global__ void adjust_pixels(lk_detail_restorer self)
 {
     const int row = blockIdx.y, col = lk_thread_index(), cell = col / LK_CELL_SIDE;
     if (col >= self.shape.cols)
@@ -40,8 +40,8 @@ dim3 blocks_for(lk_shape shape)
 
 bool apply(void *state, const float *noisy, float *clean, lk_error *error)
 {
-    const safeguard *self = static_cast<safeguard *>(state);
-    lk_safeguard planes = self->planes;
+    const detail_restorer *self = static_cast<detail_restorer *>(state);
+    lk_detail_restorer planes = self->planes;
     planes.noisy = noisy;
     planes.clean = clean;
     for (const auto pass : {run_cells<LK_CELLS_MEASURE>, run_cells<LK_CELLS_BLUR>,
@@ -51,16 +51,17 @@ bool apply(void *state, const float *noisy, float *clean, lk_error *error)
     return lk_cuda_check(cudaGetLastError(), "safeguard a frame", error);
 }
 
-void close_safeguard(void *state)
+void close_detail_restorer(void *state)
 {
-    safeguard *self = static_cast<safeguard *>(state);
+    detail_restorer *self = static_cast<detail_restorer *>(state);
     cudaFree(self->planes.maps);
     free(self);
 }
 
-void *open_safeguard(lk_backend *backend, const lk_post_params *, lk_shape shape, lk_error *error)
+void *open_detail_restorer(lk_backend *backend, const lk_post_params *, lk_shape shape,
+                           lk_error *error)
 {
-    safeguard *self = lk_cuda_new_state<safeguard>(error);
+    detail_restorer *self = lk_cuda_new_state<detail_restorer>(error);
     if (!self)
         return nullptr;
     const lk_shape grid = lk_cell_grid_of(shape);
@@ -69,10 +70,11 @@ void *open_safeguard(lk_backend *backend, const lk_post_params *, lk_shape shape
     self->planes.grid = grid;
     if (lk_cuda_alloc(&self->planes.maps, (size_t)LK_CELL_MAPS * grid.rows * grid.cols, error))
         return self;
-    close_safeguard(self);
+    close_detail_restorer(self);
     return nullptr;
 }
 
 } // namespace
 
-const lk_safeguard_ops lk_cuda_safeguard = {open_safeguard, close_safeguard, apply};
+const lk_detail_restorer_ops lk_cuda_detail_restorer = {open_detail_restorer, close_detail_restorer,
+                                                        apply};

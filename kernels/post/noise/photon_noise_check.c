@@ -1,4 +1,4 @@
-#include "kernels/post/noise/brightness_parts.h"
+#include "kernels/post/noise/photon_noise_check.h"
 
 #include <stdlib.h>
 
@@ -27,7 +27,7 @@ static const struct {
     double max_slope_ratio;
     /* A difference of this many standard errors is certain. */
     double certain_errors;
-    /* With a lower share of noise in the bright part, lk_noise_share has found scene. */
+    /* With a lower share of noise in the bright part, lk_noise_fraction has found scene. */
     double min_noise_share;
 } limits = {
     .darkest_share = 0.03,
@@ -87,7 +87,7 @@ static int count_step_of(const point *points, int count)
     return step;
 }
 
-lk_brightness_parts lk_brightness_parts_of(lk_frame_part whole)
+lk_brightness_split lk_brightness_split_of(lk_frame_part whole)
 {
     const lk_sample_grid pixels = lk_sample_grid_of(whole, 1, (lk_moved_partner){0}, MAX_POINTS);
     point points[MAX_POINTS];
@@ -99,7 +99,7 @@ lk_brightness_parts lk_brightness_parts_of(lk_frame_part whole)
         }
     }
     if (count == 0)
-        return (lk_brightness_parts){0}; /* All three parts are empty. */
+        return (lk_brightness_split){0}; /* All three parts are empty. */
     qsort(points, count, sizeof *points, compare_floats);
 
     /* The mean is weighted by the square of the light, so a small planet outweighs its sky. */
@@ -113,7 +113,7 @@ lk_brightness_parts lk_brightness_parts_of(lk_frame_part whole)
     const double light = cubes / squares;
     const lk_rect lit =
         rect_around(points, count, low + limits.middle_to * light, pixels.step + 2 * LK_WINDOW_PX);
-    return (lk_brightness_parts){
+    return (lk_brightness_split){
         {whole.frame, whole.shape, whole.rect, -INFINITY, low + limits.dark_to * light},
         {whole.frame, whole.shape, lit, low + limits.dark_to * light,
          low + limits.middle_to * light},
@@ -127,7 +127,7 @@ lk_part_noise lk_part_noise_of(lk_frame_part part, lk_moved_partner partner, lk_
 {
     const lk_sample_grid windows =
         lk_sample_grid_of(part, LK_WINDOW_PX, partner, LK_SAMPLE_WINDOWS);
-    /* lk_noise_share assumes this spacing. */
+    /* lk_noise_fraction assumes this spacing. */
     const int pitch = part.shape.cols, step = LK_MAX(windows.step, 2);
     const double counts_per_span = (double)scale.span / scale.unit;
     float details[LK_SAMPLE_WINDOWS];
@@ -158,10 +158,11 @@ lk_part_noise lk_part_noise_of(lk_frame_part part, lk_moved_partner partner, lk_
     const double median = lk_median_magnitude(details, count) * counts_per_span;
     const double variance = pow(median / LK_MEDIAN_OF_NORMAL, 2);
     const double error = sqrt(LK_MEDIAN_ERROR_FACTOR / count + limits.rounding_error);
-    return (lk_part_noise){level_sum / count, variance, error, variance * lk_noise_share(&means)};
+    return (lk_part_noise){level_sum / count, variance, error,
+                           variance * lk_noise_fraction(&means)};
 }
 
-bool lk_exceeds_sensor_noise(const lk_brightness_parts *parts, lk_part_noise bright)
+bool lk_exceeds_sensor_noise(const lk_brightness_split *parts, lk_part_noise bright)
 {
     const double sigma = sqrt(bright.noise);
     return parts->count_step > 0 &&

@@ -1,7 +1,8 @@
 /*
- * Restores what a filter removed from a whitened plane but cannot have been noise.
- * docs/methods/noise.md gives the method. Both back ends compile this. Threads may run different
- * cells of one pass at once.
+ * Corrects a denoising filter's oversmoothing: restores the detail and flux that it removed but
+ * that cannot have been noise. The setting `noise.safeguard` turns this on, and
+ * docs/methods/noise.md gives the method. The plane is whitened, so its noise has a standard
+ * deviation of 1. Both back ends compile this. Threads may run different cells of one pass at once.
  *
  * Let `r` be the plane less the filter's result. The output is the plane less share * (r - flux).
  *
@@ -64,12 +65,12 @@ typedef struct lk_adjustment {
 } lk_adjustment;
 
 /* The planes and grids of one call, in the back end's memory. */
-typedef struct lk_safeguard {
+typedef struct lk_detail_restorer {
     lk_shape shape, grid;
     const float *noisy;
     float *clean;
     float *maps; /* The LK_CELL_MAPS maps follow each other without gaps. */
-} lk_safeguard;
+} lk_detail_restorer;
 
 /*
  * A cell of the grid. If `is_inner` is set, nothing beyond the left or right edge will be read, so
@@ -86,7 +87,8 @@ LK_INLINE int lk_clamp_index(int index, int count)
 }
 
 /* Returns a map's element `y` rows and `x` columns from `cell`. The grid's edge cells repeat. */
-LK_INLINE float *lk_map_at(const lk_safeguard *self, lk_cell_map map, lk_cell cell, int y, int x)
+LK_INLINE float *lk_map_at(const lk_detail_restorer *self, lk_cell_map map, lk_cell cell, int y,
+                           int x)
 {
     const lk_shape grid = self->grid;
     const int row = (int)map * grid.rows + lk_clamp_index(cell.row + y, grid.rows);
@@ -94,7 +96,7 @@ LK_INLINE float *lk_map_at(const lk_safeguard *self, lk_cell_map map, lk_cell ce
            (cell.is_inner ? cell.col + x : lk_clamp_index(cell.col + x, grid.cols));
 }
 
-LK_INLINE float lk_map_pooled(const lk_safeguard *self, lk_cell_map map, lk_cell cell)
+LK_INLINE float lk_map_pooled(const lk_detail_restorer *self, lk_cell_map map, lk_cell cell)
 {
     float sum = 0;
     LK_UNROLL
@@ -107,7 +109,7 @@ LK_INLINE float lk_map_pooled(const lk_safeguard *self, lk_cell_map map, lk_cell
 }
 
 /* A cell that overhangs the plane repeats its last row and column. */
-LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
+LK_INLINE void lk_cell_measure(const lk_detail_restorer *self, lk_cell cell)
 {
     const int top = cell.row * LK_CELL_SIDE, left = cell.col * LK_CELL_SIDE;
     const int cols = self->shape.cols;
@@ -151,7 +153,7 @@ LK_INLINE void lk_cell_measure(const lk_safeguard *self, lk_cell cell)
     *lk_map_at(self, LK_MAP_COVARIANCE, cell, 0, 0) = (products - removed * level) * per_pixel;
 }
 
-LK_INLINE void lk_cell_blur(const lk_safeguard *self, lk_cell cell)
+LK_INLINE void lk_cell_blur(const lk_detail_restorer *self, lk_cell cell)
 {
     /* With the cell's own width, these taps give a sigma of 2 pixels. */
     const float taps[3] = {0.08F, 0.84F, 0.08F};
@@ -166,7 +168,7 @@ LK_INLINE void lk_cell_blur(const lk_safeguard *self, lk_cell cell)
 }
 
 /* Returns the mean blurred level of the two cells at the offsets (y, x) and (-y, -x). */
-LK_INLINE float lk_blurred_beside(const lk_safeguard *self, lk_cell cell, int y, int x)
+LK_INLINE float lk_blurred_beside(const lk_detail_restorer *self, lk_cell cell, int y, int x)
 {
     return (*lk_map_at(self, LK_MAP_BLURRED, cell, y, x) +
             *lk_map_at(self, LK_MAP_BLURRED, cell, -y, -x)) /
@@ -174,7 +176,7 @@ LK_INLINE float lk_blurred_beside(const lk_safeguard *self, lk_cell cell, int y,
 }
 
 /* A peak stands above its surroundings in all four directions, which no slope or edge does. */
-LK_INLINE void lk_cell_find_peak(const lk_safeguard *self, lk_cell cell)
+LK_INLINE void lk_cell_find_peak(const lk_detail_restorer *self, lk_cell cell)
 {
     /*
      * `noise` is the standard deviation of the height along one direction. The confidence rises
@@ -191,7 +193,7 @@ LK_INLINE void lk_cell_find_peak(const lk_safeguard *self, lk_cell cell)
     *lk_map_at(self, LK_MAP_PEAK, cell, 0, 0) = LK_MAX(0, LK_MIN(peak, 1));
 }
 
-LK_INLINE void lk_cell_pool(const lk_safeguard *self, lk_cell cell)
+LK_INLINE void lk_cell_pool(const lk_detail_restorer *self, lk_cell cell)
 {
     /* This is the bound of 1, with a margin for sampling error. */
     const float max_removed = 1.1F;
@@ -216,7 +218,7 @@ LK_INLINE void lk_cell_pool(const lk_safeguard *self, lk_cell cell)
 }
 
 /* Runs one pass for one cell. */
-LK_INLINE void lk_cell_run(const lk_safeguard *self, lk_cell_pass pass, int row, int col,
+LK_INLINE void lk_cell_run(const lk_detail_restorer *self, lk_cell_pass pass, int row, int col,
                            bool is_inner)
 {
     const lk_cell cell = {row, col, is_inner};
@@ -240,14 +242,14 @@ LK_INLINE lk_adjustment lk_adjustment_between(lk_adjustment before, lk_adjustmen
                            back * before.flux + middle * own.flux + on * after.flux};
 }
 
-LK_INLINE lk_adjustment lk_adjustment_at(const lk_safeguard *self, lk_cell cell, int y)
+LK_INLINE lk_adjustment lk_adjustment_at(const lk_detail_restorer *self, lk_cell cell, int y)
 {
     return (lk_adjustment){*lk_map_at(self, LK_MAP_SHARE, cell, y, 0),
                            *lk_map_at(self, LK_MAP_FLUX, cell, y, 0)};
 }
 
 /* Interpolates vertically to `pixel_row`, in a column of cells that is inside the grid. */
-LK_INLINE lk_adjustment lk_adjustment_down(const lk_safeguard *self, int pixel_row, int col)
+LK_INLINE lk_adjustment lk_adjustment_down(const lk_detail_restorer *self, int pixel_row, int col)
 {
     const lk_cell cell = {pixel_row / LK_CELL_SIDE, col, true};
     return lk_adjustment_between(lk_adjustment_at(self, cell, -1), lk_adjustment_at(self, cell, 0),

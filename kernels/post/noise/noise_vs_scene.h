@@ -1,11 +1,12 @@
 /*
- * Estimates which share of the finest detail's variance, in a set of windows, is noise and not
- * scene. Both back ends compile this, and any thread may call it.
+ * Tells noise from real detail in the scene, so that the noise is not overestimated. It gives the
+ * fraction of the finest detail's variance that is noise, in a set of 4 x 4 pixel windows (see
+ * window.h). Both back ends compile this, and any thread may call it.
  *
- * Two things identify scene: the partner frame has it too, and its spectrum falls toward the finest
- * detail, where that of noise is flat. A filter that is given twice the true variance gains
- * nothing, and with more it does harm, while too low a variance only costs some of the gain. So
- * every uncertain case is decided toward less noise.
+ * Two things identify scene: another frame of the burst, the partner, has it too, and its spectrum
+ * falls toward the finest detail, where that of noise is flat. A filter that is given twice the
+ * true variance gains nothing, and with more it does harm, while too low a variance only costs some
+ * of the gain. So every uncertain case is decided toward less noise.
  */
 #pragma once
 
@@ -112,7 +113,7 @@ LK_INLINE bool lk_has_moved(const lk_window_means *means)
  * leave scene in the difference too. The spectrum of the difference reveals that scene, unless the
  * scene is nearly white and has moved: motion weights a spectrum by the square of the frequency.
  */
-LK_INLINE float lk_noise_share(const lk_window_means *means)
+LK_INLINE float lk_noise_fraction(const lk_window_means *means)
 {
     const float steep = 2;        /* A spectrum whose `coarse` is lower is nearly white. */
     const float min_share = 0.1F; /* A smaller share is lost in its own error. */

@@ -1,6 +1,6 @@
 /*
- * The suite of kernels/post/safeguard, against its definition in doubles. Its input comes from a
- * fake filter that is often wrong.
+ * The suite of kernels/post/detail_restorer, against its definition in doubles. Its input comes
+ * from a fake filter that is often wrong.
  */
 #include <stdlib.h>
 
@@ -8,11 +8,11 @@
 
 enum { SIDE = 4 };
 
-typedef struct safeguard_case {
+typedef struct detail_restorer_case {
     lk_shape shape, grid;
     float *noisy, *filtered;
     double *expected;
-} safeguard_case;
+} detail_restorer_case;
 
 typedef struct cell {
     double level, mean, energy, covariance, divergence, blurred, peak, share, flux;
@@ -23,7 +23,7 @@ static int clamp(int index, int count)
     return index < 0 ? 0 : index < count ? index : count - 1;
 }
 
-static cell *cell_at(const safeguard_case *self, cell *cells, int row, int col)
+static cell *cell_at(const detail_restorer_case *self, cell *cells, int row, int col)
 {
     return &cells[clamp(row, self->grid.rows) * self->grid.cols + clamp(col, self->grid.cols)];
 }
@@ -38,7 +38,7 @@ static double detail_of(const double *values, int which)
     return sum / (norms[which / 2] * norms[which % 2]);
 }
 
-static cell measure(const safeguard_case *self, int row, int col)
+static cell measure(const detail_restorer_case *self, int row, int col)
 {
     double values[SIDE * SIDE], removed[SIDE * SIDE], level = 0;
     for (int i = 0; i < SIDE * SIDE; i++) {
@@ -63,7 +63,7 @@ static cell measure(const safeguard_case *self, int row, int col)
     return sums;
 }
 
-static void blur(const safeguard_case *self, cell *cells, int row, int col)
+static void blur(const detail_restorer_case *self, cell *cells, int row, int col)
 {
     for (int y = -1; y <= 1; y++)
         for (int x = -1; x <= 1; x++)
@@ -72,7 +72,7 @@ static void blur(const safeguard_case *self, cell *cells, int row, int col)
                 cell_at(self, cells, row + y, col + x)->level;
 }
 
-static void find_peak(const safeguard_case *self, cell *cells, int row, int col)
+static void find_peak(const detail_restorer_case *self, cell *cells, int row, int col)
 {
     cell *own = cell_at(self, cells, row, col);
     double height = INFINITY;
@@ -85,7 +85,7 @@ static void find_peak(const safeguard_case *self, cell *cells, int row, int col)
     own->peak = fmax(0, fmin((height / 0.22 - 1) / 0.75, 1));
 }
 
-static void pool(const safeguard_case *self, cell *cells, int row, int col)
+static void pool(const detail_restorer_case *self, cell *cells, int row, int col)
 {
     double peak = 0, energy = 0, covariance = 0, divergence = 0;
     for (int i = 0; i < 25; i++) {
@@ -109,14 +109,14 @@ static double weight_between(int pixel, int cell_number)
     return far < 0.5 ? 0.75 - far * far : pow(fmax(1.5 - far, 0), 2) / 2;
 }
 
-static double *reference(const safeguard_case *self)
+static double *reference(const detail_restorer_case *self)
 {
     const int count = (int)area_of(self->grid), cols = self->shape.cols;
     cell *cells = calloc_or_abort(count, sizeof *cells);
     double *result = calloc_or_abort(area_of(self->shape), sizeof *result);
     for (int i = 0; i < count; i++)
         cells[i] = measure(self, i / self->grid.cols, i % self->grid.cols);
-    void (*const steps[])(const safeguard_case *, cell *, int, int) = {blur, find_peak, pool};
+    void (*const steps[])(const detail_restorer_case *, cell *, int, int) = {blur, find_peak, pool};
     for (int pass = 0; pass < LK_LENGTH(steps); pass++)
         for (int i = 0; i < count; i++)
             steps[pass](self, cells, i / self->grid.cols, i % self->grid.cols);
@@ -136,22 +136,22 @@ static double *reference(const safeguard_case *self)
 
 static bool check_case(lk_backend *backend, const void *context, double *max_error, lk_error *error)
 {
-    const safeguard_case *self = context;
-    const lk_safeguard_ops *ops = backend->ops->post->safeguard;
-    void *safeguard = ops->open(backend, &(lk_post_params){0}, self->shape, error);
-    if (!safeguard)
+    const detail_restorer_case *self = context;
+    const lk_detail_restorer_ops *ops = backend->ops->post->detail_restorer;
+    void *detail_restorer = ops->open(backend, &(lk_post_params){0}, self->shape, error);
+    if (!detail_restorer)
         return false;
     float *result = calloc_or_abort(area_of(self->shape), sizeof *result);
     guarded_plane noisy = {0}, clean = {0};
     const bool ok = guarded_open(&noisy, backend, self->shape, self->noisy, error) &&
                     guarded_open(&clean, backend, self->shape, self->filtered, error) &&
-                    ops->apply(safeguard, noisy.plane, clean.plane, error) &&
+                    ops->apply(detail_restorer, noisy.plane, clean.plane, error) &&
                     guarded_read(&clean, result, error) &&
                     planes_agree(result, self->expected, self->shape, 1e-5, max_error, error);
     guarded_close(&clean);
     guarded_close(&noisy);
     free(result);
-    ops->close(safeguard);
+    ops->close(detail_restorer);
     return ok;
 }
 
@@ -170,18 +170,18 @@ static float *fake_filter(const float *noisy, lk_shape shape)
     return plane;
 }
 
-void safeguard_suite(bool quick)
+void detail_restorer_suite(bool quick)
 {
     const lk_shape shapes[] = {{1, 1},   {1, 70},   {70, 1},   {5, 7},      {16, 20},
                                {64, 64}, {131, 97}, {9, 1030}, {1080, 1283}};
     for (int i = 0; i < LK_LENGTH(shapes) - quick; i++) {
         const lk_shape shape = shapes[i];
-        safeguard_case self = {shape,
-                               {LK_CEIL_DIV(shape.rows, SIDE), LK_CEIL_DIV(shape.cols, SIDE)},
-                               .noisy = noisy_scene(shape, i)};
+        detail_restorer_case self = {shape,
+                                     {LK_CEIL_DIV(shape.rows, SIDE), LK_CEIL_DIV(shape.cols, SIDE)},
+                                     .noisy = noisy_scene(shape, i)};
         self.filtered = fake_filter(self.noisy, shape);
         self.expected = reference(&self);
-        backends_run_case("safeguard", check_case, &self, "%d x %d", shape.rows, shape.cols);
+        backends_run_case("detail_restorer", check_case, &self, "%d x %d", shape.rows, shape.cols);
         free(self.expected);
         free(self.filtered);
         free(self.noisy);

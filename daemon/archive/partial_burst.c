@@ -1,4 +1,4 @@
-#include "daemon/archive/earlier_frames.h"
+#include "daemon/archive/partial_burst.h"
 
 #include <stdlib.h>
 
@@ -10,7 +10,7 @@
 #include "daemon/util/text.h"
 
 typedef struct read_job {
-    lk_earlier_frames *found;
+    lk_partial_burst *found;
     const lk_burst *rest;
     lk_store *store;
     const lk_layout *layout; /* from `lk_store_open` */
@@ -75,7 +75,7 @@ static void set_setup_as_if_stored(const read_job *self, int index)
 
 static bool read_frames(read_job *self, lk_error *error)
 {
-    lk_earlier_frames *found = self->found;
+    lk_partial_burst *found = self->found;
     found->burst_length = self->manifest->frame_count;
     found->keep_all = self->manifest->keep_all;
     found->at = calloc(found->burst_length, sizeof *found->at);
@@ -94,7 +94,7 @@ static bool read_frames(read_job *self, lk_error *error)
     return true;
 }
 
-static bool read_if_continued(lk_earlier_frames *self, lk_store *store, const lk_layout *layout,
+static bool read_if_continued(lk_partial_burst *self, lk_store *store, const lk_layout *layout,
                               const lk_burst *rest, lk_error *error)
 {
     lk_placement placement;
@@ -102,7 +102,7 @@ static bool read_if_continued(lk_earlier_frames *self, lk_store *store, const lk
     read_job job = {self, rest, store, layout, .manifest = placement.earlier};
     lk_error read_error;
     if (ok && placement.match == LK_MATCH_CONTINUATION && !read_frames(&job, &read_error)) {
-        lk_earlier_frames_free(self);
+        lk_partial_burst_free(self);
         ok = lk_open_folders_check(&layout->opened, error);
         if (ok)
             lk_log(LK_WARNING, "%s: the rest of burst %s is ranked by itself: %s", layout->channel,
@@ -113,12 +113,12 @@ static bool read_if_continued(lk_earlier_frames *self, lk_store *store, const lk
     return ok;
 }
 
-bool lk_earlier_frames_read(lk_earlier_frames *self, lk_store *store, const lk_burst *rest,
-                            lk_error *error)
+bool lk_partial_burst_read(lk_partial_burst *self, lk_store *store, const lk_burst *rest,
+                           lk_error *error)
 {
     lk_layout layout;
     lk_journal_entry lock;
-    *self = (lk_earlier_frames){0};
+    *self = (lk_partial_burst){0};
     bool ok = lk_store_open(store, &layout, error) &&
               lk_journal_open(&lock, &layout, rest->id, &store->sink, error);
     if (ok) {
@@ -129,11 +129,11 @@ bool lk_earlier_frames_read(lk_earlier_frames *self, lk_store *store, const lk_b
     return ok;
 }
 
-void lk_earlier_frames_free(lk_earlier_frames *self)
+void lk_partial_burst_free(lk_partial_burst *self)
 {
     for (int i = 0; i < self->count; i++)
         free((char *)self->at[i].cards);
     free(self->at);
     free(self->setups);
-    *self = (lk_earlier_frames){0};
+    *self = (lk_partial_burst){0};
 }

@@ -1,13 +1,16 @@
-/* The types with which the FITS and SER readers describe what a file holds. */
+/*
+ * What the FITS and SER readers report about an input file: the format and number of its frames,
+ * and what each of its images is for.
+ */
 #pragma once
 
 #include "daemon/pipeline/frame.h"
 
-typedef struct lk_contents {
+typedef struct lk_file_info {
     lk_format format;
-    lk_raster raster;
+    lk_pixel_layout pixel_layout;
     int64_t frames; /* at least 1 */
-} lk_contents;
+} lk_file_info;
 
 /* What an image is for. One FITS file may hold images of several roles. */
 typedef enum lk_image_role {

@@ -1,7 +1,8 @@
 /*
- * Forms bursts from a camera's running frame numbers: each `length` consecutive numbers are a
- * burst, counted from the first number seen. A number that steps back may be a repeat, a late frame
- * or a counter that has restarted. The digests of the recent frames tell these apart.
+ * Forms bursts for a sender that gives only its camera's frame counter, the "running number", in
+ * place of a burst's id and an index. Each `length` consecutive numbers are a burst, counted from
+ * the first number seen. A number that steps back may be a repeat, a late frame or a counter that
+ * has restarted. The digests of the recent frames tell these apart.
  *
  * A camera's counter also runs on from one acquisition to the next, and an acquisition need not be
  * a whole number of bursts. Frames that follow a pause are first treated as the rest of the current
@@ -31,7 +32,7 @@ typedef enum lk_gap {
 } lk_gap;
 
 /* The state of one sender's counter. A zeroed struct has seen no frame. */
-typedef struct lk_running_numbers {
+typedef struct lk_frame_counter {
     lk_burst_grid grid;          /* its `length` is 0 before the first frame */
     lk_burst_grid previous_grid; /* places late frames from before `grid.first` */
     int64_t highest;             /* the highest number since the counter started */
@@ -44,7 +45,7 @@ typedef struct lk_running_numbers {
         int64_t number;
         lk_digest digest;
     } recent[LK_MAX_RECENT_NUMBERS]; /* indexed by the number, modulo this array's length */
-} lk_running_numbers;
+} lk_frame_counter;
 
 /* Where a frame belongs, and what its number has revealed about earlier frames. */
 typedef struct lk_burst_position {
@@ -65,18 +66,17 @@ typedef struct lk_burst_position {
  * effect with the next burst. A frame that is placed again gets the same position, but no restart
  * or skip is reported a second time.
  */
-lk_burst_position lk_running_numbers_place(lk_running_numbers *self, int64_t number,
-                                           lk_digest digest, int length);
+lk_burst_position lk_frame_counter_place(lk_frame_counter *self, int64_t number, lk_digest digest,
+                                         int length);
 
 /* Starts counting as if the camera had paused just before `number`, at `index` in its burst. */
-void lk_running_numbers_resume(lk_running_numbers *self, int64_t number, int index, int length);
+void lk_frame_counter_resume(lk_frame_counter *self, int64_t number, int index, int length);
 
 /* Whether a frame would restart the counter, or is too far behind it to be merely late. */
-bool lk_running_numbers_contradict(const lk_running_numbers *self, int64_t number,
-                                   lk_digest digest);
+bool lk_frame_counter_contradict(const lk_frame_counter *self, int64_t number, lk_digest digest);
 
 /* Makes the next frame restart the counter. */
-void lk_running_numbers_reset(lk_running_numbers *self);
+void lk_frame_counter_reset(lk_frame_counter *self);
 
 /* Writes the id of the burst that begins with `first_number`. */
 void lk_burst_id_from_number(char id[LK_ID_SIZE], int64_t first_number);

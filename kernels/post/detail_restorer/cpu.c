@@ -1,27 +1,27 @@
-/* The CPU back end's lk_safeguard_ops. In each pass, the pool's threads take bands of cells. */
+/* The detail restorer on the CPU. In each pass, the pool's threads take bands of cells. */
 #include <stdlib.h>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/post/safeguard/safeguard.h"
+#include "kernels/post/detail_restorer/detail_restorer.h"
 
 enum { BAND_CELLS = 16, MAX_CELLS = LK_CEIL_DIV(LK_MAX_SIDE, LK_CELL_SIDE) };
 
-typedef struct safeguard {
+typedef struct detail_restorer {
     lk_thread_pool *pool;
-    lk_safeguard planes;
+    lk_detail_restorer planes;
     lk_cell_pass pass; /* This is the current pass. */
     _Alignas(16) float maps[];
-} safeguard;
+} detail_restorer;
 
 /* The adjustments along one row of pixels, with the first and the last cell's twice. */
 typedef lk_adjustment adjustment_line[MAX_CELLS + 2];
 
-static int band_end(const lk_safeguard *self, int band)
+static int band_end(const lk_detail_restorer *self, int band)
 {
     return LK_MIN((band + 1) * BAND_CELLS, self->grid.rows);
 }
 
-LK_INLINE void run_band(lk_safeguard self, lk_cell_pass pass, int band)
+LK_INLINE void run_band(lk_detail_restorer self, lk_cell_pass pass, int band)
 {
     const int cols = self.grid.cols, first = LK_MIN(LK_POOL_RADIUS, cols);
     const int end = LK_MAX(cols - LK_POOL_RADIUS, first);
@@ -40,7 +40,7 @@ LK_INLINE void run_band(lk_safeguard self, lk_cell_pass pass, int band)
 static void run_pass(void *context, int band, void *scratch)
 {
     (void)scratch;
-    const safeguard *self = context;
+    const detail_restorer *self = context;
     if (self->pass == LK_CELLS_MEASURE)
         run_band(self->planes, LK_CELLS_MEASURE, band);
     else if (self->pass == LK_CELLS_BLUR)
@@ -63,7 +63,7 @@ LK_INLINE void adjust_pixels(const float *restrict noisy, float *restrict clean,
 
 static void adjust_band(void *context, int band, void *scratch)
 {
-    const lk_safeguard self = *(const lk_safeguard *)context;
+    const lk_detail_restorer self = *(const lk_detail_restorer *)context;
     const int cols = self.shape.cols, last = self.grid.cols - 1, tail = last * LK_CELL_SIDE;
     const int end = LK_MIN(band_end(&self, band) * LK_CELL_SIDE, self.shape.rows);
     lk_adjustment *line = scratch;
@@ -85,7 +85,7 @@ static void adjust_band(void *context, int band, void *scratch)
 static bool apply(void *state, const float *noisy, float *clean, lk_error *error)
 {
     (void)error;
-    safeguard *self = state;
+    detail_restorer *self = state;
     const int bands = LK_CEIL_DIV(self->planes.grid.rows, BAND_CELLS);
     self->planes.noisy = noisy;
     self->planes.clean = clean;
@@ -95,19 +95,19 @@ static bool apply(void *state, const float *noisy, float *clean, lk_error *error
     return true;
 }
 
-static void *open_safeguard(lk_backend *backend, const lk_post_params *params, lk_shape shape,
-                            lk_error *error)
+static void *open_detail_restorer(lk_backend *backend, const lk_post_params *params, lk_shape shape,
+                                  lk_error *error)
 {
     (void)params;
     if (!lk_thread_pool_reserve(lk_cpu_thread_pool(backend), sizeof(adjustment_line), error))
         return NULL;
     const lk_shape grid = lk_cell_grid_of(shape);
     const size_t floats = LK_CELL_MAPS * lk_pixel_count(grid);
-    safeguard *self = lk_alloc_zeroed(sizeof *self + floats * sizeof(float), error);
+    detail_restorer *self = lk_alloc_zeroed(sizeof *self + floats * sizeof(float), error);
     if (self)
-        *self =
-            (safeguard){lk_cpu_thread_pool(backend), .planes = {shape, grid, .maps = self->maps}};
+        *self = (detail_restorer){lk_cpu_thread_pool(backend),
+                                  .planes = {shape, grid, .maps = self->maps}};
     return self;
 }
 
-const lk_safeguard_ops lk_cpu_safeguard = {open_safeguard, free, apply};
+const lk_detail_restorer_ops lk_cpu_detail_restorer = {open_detail_restorer, free, apply};

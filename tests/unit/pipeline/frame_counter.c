@@ -1,5 +1,5 @@
 /* Tests which burst and index each running frame number gets. */
-#include "daemon/pipeline/running_numbers.h"
+#include "daemon/pipeline/frame_counter.h"
 
 #include <inttypes.h>
 
@@ -20,12 +20,12 @@ typedef struct step {
 
 static void assert_positions(const step *steps)
 {
-    static lk_running_numbers numbering;
-    lk_running_numbers_reset(&numbering);
+    static lk_frame_counter numbering;
+    lk_frame_counter_reset(&numbering);
     for (const step *at = steps; at->length; at++) {
         const lk_digest digest = {.low = (uint64_t)at->pixels};
         const lk_burst_position got =
-            lk_running_numbers_place(&numbering, at->number, digest, at->length);
+            lk_frame_counter_place(&numbering, at->number, digest, at->length);
         if (got.first_number != at->expected.first_number || got.index != at->expected.index ||
             got.count != at->expected.count || got.restarted != at->expected.restarted ||
             got.skipped_bursts != at->expected.skipped_bursts)

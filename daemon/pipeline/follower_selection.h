@@ -1,7 +1,8 @@
 /*
- * The `follow` setting: a channel selects the frame indices that its leader, a synchronised camera,
- * selected in the burst of the same id or time. Its shifts also count from the leader's reference
- * frame, so that the two stacks are aligned.
+ * Frame selection for a channel with the `follow` setting. Such a channel, the follower, has a
+ * camera that is synchronised with another channel's, the leader's. It selects the frame indices
+ * that the leader selected in the burst of the same id or time. Its shifts also count from the
+ * leader's reference frame, so that the two stacks are aligned.
  *
  * An `lk_leader_choices` belongs to the following channel's receiving thread.
  */

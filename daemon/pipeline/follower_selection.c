@@ -1,8 +1,8 @@
-#include "daemon/pipeline/follow.h"
+#include "daemon/pipeline/follower_selection.h"
 
 #include <stdlib.h>
 
-#include "daemon/pipeline/follow_orientation.h"
+#include "daemon/pipeline/follower_orientation.h"
 #include "daemon/pipeline/statistics.h"
 
 static const struct {

@@ -1,8 +1,8 @@
 /*
- * Checks that a dark frame fits other images from its sensor. The dark's hot pixels show in every
- * image from which it has not been subtracted, at that image's scale, and no such image lies far
- * below the dark. The functions keep no state, so any thread may call them. Every image must have
- * the calibration's shape, and no gaps between its rows.
+ * Checks that a dark frame matches the images that it is to be subtracted from. The dark's hot
+ * pixels show in every image from which it has not been subtracted, at that image's scale, and no
+ * such image lies far below the dark. The functions keep no state, so any thread may call them.
+ * Every image must have the calibration's shape, and no gaps between its rows.
  */
 #pragma once
 
