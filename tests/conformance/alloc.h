@@ -5,7 +5,7 @@
 
 static inline void *calloc_or_abort(size_t count, size_t size)
 {
-    void *memory = calloc(count, size);
+    void *memory = calloc(count ? count : 1, size);
     if (!memory)
         abort();
     return memory;

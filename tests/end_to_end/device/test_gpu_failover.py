@@ -13,6 +13,8 @@ from support.simulated import simulate
 pytestmark = pytest.mark.threads
 
 FRAMES = make_burst(6)
+# For larger bursts, on which the stand-in GPU takes seconds under ThreadSanitizer.
+NO_TIMEOUT = {"gpu_timeout_ms": 60000}
 
 
 class FaultyGpu:
@@ -167,7 +169,7 @@ def test_lucky_rank_finishes_on_the_cpu(harness, gpu):
 def test_a_fault_while_a_drifting_burst_is_measured_again_changes_no_result(gpu, harness):
     """`clear` is next called when the job that follows the drift begins."""
     frames = simulate(harness, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
-    gpu.start(metric="clarity")
+    gpu.start(metric="clarity", **NO_TIMEOUT)
     gpu.sender.send_burst(frames)
     expected = gpu.sender.socket.recv_json()
     burst = gpu.sender.send_burst(frames, range(9))
@@ -192,7 +194,7 @@ def test_a_burst_with_rejected_frames_is_scored_again_from_the_same_features(gpu
 
 def test_a_second_measurement_uses_the_frames_in_the_device_pool(gpu, harness):
     frames = simulate(harness, "--size 190 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
-    gpu.start(metric="clarity")
+    gpu.start(metric="clarity", **NO_TIMEOUT)
     (gpu.fault_folder / "memory-info.fails").touch()
     expected, without_pool = gpu.count_calls(frames)
     (gpu.fault_folder / "memory-info.fails").unlink()
@@ -206,7 +208,7 @@ def test_a_second_measurement_uses_the_frames_in_the_device_pool(gpu, harness):
 def test_bursts_that_wait_for_the_post_stages_leave_the_device_pool_free(gpu, harness):
     frames = simulate(harness, "--size 190 --frames 10 --seeing 2 --drift 60")[0].astype("uint16")
     paused = {"root": harness.folder / "out", "min_free_mib": 10**9}
-    gpu.start(metric="clarity", post=["stack"], output=paused)
+    gpu.start(metric="clarity", **NO_TIMEOUT, post=["stack"], output=paused)
     for _ in range(4):  # as many as the pool has blocks
         gpu.sender.store(FRAMES)
     _, calls = gpu.count_calls(frames)
@@ -217,6 +219,6 @@ def test_a_burst_too_large_for_the_device_pool_is_ranked_on_the_gpu_all_the_same
     """The stand-in GPU has 16 MiB, of which the pool may take a quarter."""
     frames = simulate(harness, "--size 192 --frames 10 --seeing 2 --drift 60")[0].astype("float64")
     frames = frames.repeat(2, axis=2)
-    gpu.start(metric="clarity")
+    gpu.start(metric="clarity", **NO_TIMEOUT)
     event, calls = gpu.count_calls(frames)
     assert (event["backend"], calls["upload"] > len(frames)) == ("cuda", True)
