@@ -28,6 +28,11 @@ LK_INLINE lk_complex lk_complex_times(lk_complex a, lk_complex b)
     return (lk_complex){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
 }
 
+LK_INLINE lk_complex lk_complex_times_conjugate(lk_complex a, lk_complex b)
+{
+    return (lk_complex){a.re * b.re + a.im * b.im, a.im * b.re - a.re * b.im};
+}
+
 /* a + factor b */
 LK_INLINE lk_complex lk_complex_add(lk_complex a, float factor, lk_complex b)
 {

@@ -1,6 +1,6 @@
 /*
- * The operations that each back end implements for the post-stages, in four parts: whitener,
- * filter, detail restorer and stacker. lk_denoiser and lk_stacker (kernels/post) combine them.
+ * The operations that each back end implements for the post-stages. lk_denoiser, lk_stacker and
+ * lk_reconstructor (kernels/post) combine them.
  *
  * A plane is `shape` floats in the back end's memory, row after row without gaps, aligned only as
  * a float. Calls may merely queue their work; the back end's `copy` and `wait` finish it. All that
@@ -87,11 +87,36 @@ typedef struct lk_stacker_ops {
     bool (*finish)(void *self, lk_brightness brightness, float *mean, lk_error *error);
 } lk_stacker_ops;
 
+typedef enum lk_fft_direction { LK_FFT_FORWARD, LK_FFT_INVERSE } lk_fft_direction;
+
+/* The complex numbers in the spectrum of a real plane, which has the non-negative columns. */
+LK_INLINE size_t lk_fft_bins(lk_shape shape)
+{
+    return (size_t)shape.rows * (shape.cols / 2 + 1);
+}
+
+/*
+ * Fourier transforms of real planes, in place and not normalised. A plane's rows are padded to the
+ * length of its spectrum's. Both sides are even, and the memory comes from the back end's `alloc`.
+ */
+typedef struct lk_fft_ops {
+    void *(*open)(lk_backend *backend, lk_shape shape, int batch, lk_error *error);
+    void (*close)(void *self);
+    /* It may overwrite the planes after the first `count`, up to the next multiple of `batch`. */
+    bool (*run)(void *self, lk_fft_direction direction, void *planes, int count, lk_error *error);
+    int best_tile_count; /* how many small planes to work on at a time: a cache's worth, or a GPU's
+                          */
+} lk_fft_ops;
+
 typedef struct lk_post_ops {
     const lk_whitener_ops *whitener;
     const lk_filter_ops *filters[LK_DENOISERS];
     const lk_detail_restorer_ops *detail_restorer;
     const lk_stacker_ops *stacker;
+    const lk_fft_ops *fft;
+    /* Call it through LK_RUN_KERNEL. The extent has at most INT_MAX elements, and may be empty. */
+    bool (*run_row_kernel)(lk_backend *backend, int kernel, const void *args, lk_shape extent,
+                           lk_error *error);
 } lk_post_ops;
 
 LK_END_C

@@ -25,7 +25,9 @@ static const lk_cpu_metric *const metrics[LK_KERNELS] = {
 static const lk_post_ops post = {&lk_cpu_whitener,
                                  {&lk_cpu_wavelet, &lk_cpu_perona_malik, &lk_cpu_ksvd},
                                  &lk_cpu_detail_restorer,
-                                 &lk_cpu_stacker};
+                                 &lk_cpu_stacker,
+                                 &lk_cpu_fft,
+                                 lk_cpu_run_row_kernel};
 
 typedef struct cpu {
     lk_backend base;

@@ -55,6 +55,9 @@ extern const lk_filter_ops lk_cpu_perona_malik;
 extern const lk_filter_ops lk_cpu_ksvd;
 extern const lk_detail_restorer_ops lk_cpu_detail_restorer;
 extern const lk_stacker_ops lk_cpu_stacker;
+extern const lk_fft_ops lk_cpu_fft;
+bool lk_cpu_run_row_kernel(lk_backend *backend, int kernel, const void *args, lk_shape extent,
+                           lk_error *error);
 
 /*
  * Calls the LK_INLINE `function(type, ...)` with `type` as a constant, so that the compiler makes

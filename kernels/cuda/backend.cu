@@ -12,7 +12,7 @@
 #include "kernels/cuda/correction.cuh"
 
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_6;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_7;
 
 namespace
 {
@@ -27,7 +27,9 @@ const lk_cuda_metric *const metrics[LK_KERNELS] = {&lk_cuda_gradient, &lk_cuda_s
 const lk_post_ops post = {&lk_cuda_whitener,
                           {&lk_cuda_wavelet, &lk_cuda_perona_malik, &lk_cuda_ksvd},
                           &lk_cuda_detail_restorer,
-                          &lk_cuda_stacker};
+                          &lk_cuda_stacker,
+                          &lk_cuda_fft,
+                          lk_cuda_run_row_kernel};
 
 struct buffer {
     char *memory;
@@ -149,7 +151,7 @@ bool start(cuda *self, bool background, lk_error *error)
 
 lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_6, ""};
+    lk_backend base = {&lk_module_ops_7, ""};
     if (!describe_device(&base, options->gpu, error) ||
         !lk_cuda_check(cudaSetDevice(options->gpu), "start on the GPU", error))
         return nullptr;
@@ -377,7 +379,7 @@ const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
     return select_gpu(backend)->queue;
 }
 
-const lk_backend_ops lk_module_ops_6 = {
+const lk_backend_ops lk_module_ops_7 = {
     "cuda",
     cuda_open,
     cuda_close,

@@ -59,6 +59,9 @@ extern const lk_filter_ops lk_cuda_perona_malik;
 extern const lk_filter_ops lk_cuda_ksvd;
 extern const lk_detail_restorer_ops lk_cuda_detail_restorer;
 extern const lk_stacker_ops lk_cuda_stacker;
+extern const lk_fft_ops lk_cuda_fft;
+bool lk_cuda_run_row_kernel(lk_backend *backend, int kernel, const void *args, lk_shape extent,
+                            lk_error *error);
 
 /* True on success; otherwise the error names `what` was being done. */
 inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)

@@ -5,6 +5,7 @@ kernels_sources += files(
   'sensor/defects.c',
   'denoiser.c',
   'detail_restorer/cpu.c',
+  'fft/cpu.c',
   'ksvd/blas.c',
   'ksvd/cpu.c',
   'ksvd/cpu_coder.c',
@@ -15,6 +16,10 @@ kernels_sources += files(
   'noise/precheck.c',
   'noise/no_data.c',
   'perona_malik/cpu.c',
+  'reconstruct/filters.c',
+  'reconstruct/reconstructor.c',
+  'reconstruct/tiles.c',
+  'row_kernels/cpu.c',
   'sensor/blind_pixels.c',
   'sensor/fixed_pattern.c',
   'sensor/pattern_filter.c',
@@ -26,6 +31,8 @@ kernels_sources += files(
 )
 cuda_sources += {
   'detail_restorer': files('detail_restorer/cuda.cu'),
+  'fft': files('fft/cuda.cu'),
+  'row_kernels': files('row_kernels/cuda.cu'),
   'ksvd': files('ksvd/cuda.cu'),
   'ksvd_coder': files('ksvd/cuda_coder.cu'),
   'ksvd_trainer': files('ksvd/cuda_trainer.cu'),

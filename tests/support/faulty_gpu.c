@@ -16,7 +16,7 @@ enum { GPUS = 2, LARGE_BYTES = 8192 /* more than the self-test at the start asks
 /* Small, so that the device pool adds little to the memory that tests measure. */
 static const size_t device_bytes = 16 * LK_MIB;
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_6;
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_7;
 
 /* A back end is used by the thread that opened it, if it is one for the post-stages. */
 static _Thread_local const lk_backend *background;
@@ -75,7 +75,7 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
     record_opening(options);
     lk_backend *self = works("open", error) ? lk_cpu_ops.open(options, error) : NULL;
     if (self)
-        self->ops = &lk_module_ops_6;
+        self->ops = &lk_module_ops_7;
     if (options->background)
         background = self;
     return self;
@@ -139,16 +139,16 @@ static bool faulty_score(lk_backend *self, const lk_plan *plan, void *features, 
 
 __attribute__((constructor)) static void init_ops(void)
 {
-    lk_module_ops_6 = lk_cpu_ops;
-    lk_module_ops_6.name = "cuda";
-    lk_module_ops_6.open = faulty_open;
-    lk_module_ops_6.count_devices = faulty_count_devices;
-    lk_module_ops_6.pin = faulty_pin;
-    lk_module_ops_6.alloc = faulty_alloc;
-    lk_module_ops_6.clear = faulty_clear;
-    lk_module_ops_6.copy = faulty_copy;
-    lk_module_ops_6.measure = faulty_measure;
-    lk_module_ops_6.upload = faulty_upload;
-    lk_module_ops_6.memory_info = faulty_memory_info;
-    lk_module_ops_6.score = faulty_score;
+    lk_module_ops_7 = lk_cpu_ops;
+    lk_module_ops_7.name = "cuda";
+    lk_module_ops_7.open = faulty_open;
+    lk_module_ops_7.count_devices = faulty_count_devices;
+    lk_module_ops_7.pin = faulty_pin;
+    lk_module_ops_7.alloc = faulty_alloc;
+    lk_module_ops_7.clear = faulty_clear;
+    lk_module_ops_7.copy = faulty_copy;
+    lk_module_ops_7.measure = faulty_measure;
+    lk_module_ops_7.upload = faulty_upload;
+    lk_module_ops_7.memory_info = faulty_memory_info;
+    lk_module_ops_7.score = faulty_score;
 }

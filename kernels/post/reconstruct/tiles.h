@@ -1,0 +1,57 @@
+/*
+ * Reconstructs the tiles of one colour, batch by batch, and joins them into a mosaic. The mosaic is
+ * the Laplacian of the scene, seen through the root of the speckle transfer function. Only one
+ * thread at a time may use an lk_tiles. Its work is only queued on the back end.
+ */
+#pragma once
+
+#include "kernels/base/backend.h"
+#include "kernels/post/reconstruct/tile_kernels.h"
+
+/*
+ * More frames than this are divided into subsets, so that memory does not grow with their number.
+ * Subset s of n has every nth frame from s on, so each spans the whole burst.
+ */
+enum { LK_MAX_SUBSET_FRAMES = 128 };
+
+typedef struct lk_tiles lk_tiles;
+
+/* The frames of one colour, and the planes that their tiles use, all in the back end's memory. */
+typedef struct lk_tiles_job {
+    lk_frame_reader reader;     /* It lists at least two frames, subset after subset. */
+    const lk_phase_ramp *ramps; /* in the same order */
+    float unit; /* multiplies the pixels, so that powers neither overflow nor vanish */
+    const float *mean_laplacian;
+    float *mosaic; /* zeroed at first */
+    int pitch;     /* of those two, in floats */
+} lk_tiles_job;
+
+/* The sums of all the tiles' lk_tile_rings. */
+typedef struct lk_ring_sums {
+    double of[LK_RING_SUMS][LK_TILE_RINGS];
+} lk_ring_sums;
+
+/* Serves colours up to `shape`. It takes FFTW's planner lock, and fails with NULL. */
+lk_tiles *lk_tiles_new(lk_backend *backend, lk_shape shape, lk_error *error);
+/* `self` may be NULL. */
+void lk_tiles_free(lk_tiles *self);
+
+/* The number of subsets of `frames` frames, and the position of a subset's first in their list. */
+int lk_subset_count(int frames);
+int lk_subset_start(int frames, int subset);
+
+/* Starts a job, and returns its number of batches. */
+int lk_tiles_begin(lk_tiles *self, const lk_tiles_job *job);
+
+/* Queues batch number `index`. The batches must follow each other in order. */
+bool lk_tiles_run_batch(lk_tiles *self, int index, lk_error *error);
+
+/* Waits for the last batch, and sums the tiles' rings. */
+bool lk_tiles_sum_rings(lk_tiles *self, lk_ring_sums *sums, lk_error *error);
+
+/*
+ * Copies `area` of each frame of a subset to `cutouts` in host memory, and waits for that. The area
+ * is at most a tile with a border of one pixel.
+ */
+bool lk_tiles_copy_cutouts(lk_tiles *self, lk_rect area, int subset, float *cutouts,
+                           lk_error *error);

@@ -1,0 +1,19 @@
+/* Lists every row kernel (kernels/base/row_kernel.h), so that each back end can compile them. */
+#pragma once
+
+#include "kernels/base/backend.h"
+#include "kernels/post/reconstruct/frame_kernels.h"
+#include "kernels/post/reconstruct/tile_kernels.h"
+
+/* Calls X(NAME) for each kernel. NAME is its function, and NAME_args the type of its arguments. */
+#define LK_ROW_KERNELS(X) \
+    LK_FRAME_KERNELS(X)   \
+    LK_TILE_KERNELS(X)
+
+#define LK_ROW_KERNEL_ID(name) name##_id,
+enum { LK_ROW_KERNELS(LK_ROW_KERNEL_ID) LK_ROW_KERNEL_COUNT };
+
+/* Queues the kernel `name` over the lk_shape `extent`. The rest initialises its arguments. */
+#define LK_RUN_KERNEL(backend, name, extent, error, ...)                                          \
+    (backend)->ops->post->run_row_kernel(backend, name##_id, &(name##_args){__VA_ARGS__}, extent, \
+                                         error)

@@ -1,0 +1,54 @@
+/*
+ * Measures the seeing from a few tiles of a burst's frames, by von der Luehe's spectral ratio.
+ * docs/methods/seeing.md gives the method. It runs on the calling thread, in host memory. Only one
+ * thread at a time may use a meter.
+ */
+#pragma once
+
+#include "kernels/base/error.h"
+#include "kernels/base/image.h"
+
+enum {
+    LK_MAX_SEEING_TILES = 9,
+    LK_SEEING_TILE_SIDE = 130,  /* at most: 128 pixels, and a border for their Laplacian */
+    LK_MAX_SEEING_FRAMES = 128, /* in one call of lk_seeing_meter_add */
+};
+
+/* What a telescope's blur depends on. */
+typedef struct lk_optics {
+    double cutoff;      /* aperture x pixel angle / wavelength, in cycles per pixel; 0 if unknown */
+    double obstruction; /* the diameter of the central obstruction over that of the aperture */
+} lk_optics;
+
+typedef struct lk_seeing_fit {
+    /* False if the frames are blank, too few or too faint. The rest is then only a safe guess. */
+    bool is_reliable;
+    double d_over_r0; /* for the `cutoff` below */
+    double cutoff;    /* that of the optics, or else a guess; in cycles per pixel */
+} lk_seeing_fit;
+
+typedef struct lk_seeing_meter lk_seeing_meter;
+
+/* These take FFTW's planner lock. The first fails with NULL, and the second accepts NULL. */
+lk_seeing_meter *lk_seeing_meter_new(lk_error *error);
+void lk_seeing_meter_free(lk_seeing_meter *self);
+
+/*
+ * Chooses the tiles with the most detail in the part `area` of `frame`, and returns how many. They
+ * are fewer for a large `frame_count`, and none if `area` is too small.
+ */
+int lk_seeing_choose_tiles(lk_view frame, lk_rect area, int frame_count,
+                           lk_rect tiles[LK_MAX_SEEING_TILES]);
+
+/* Forgets the tiles that were added. */
+void lk_seeing_meter_reset(lk_seeing_meter *self);
+
+/*
+ * Adds one tile of `count` frames. `cutouts` has `count` planes of `shape` without gaps, which are
+ * calibrated, and cut where the frames' shifts put the tile to the nearest pixel. A pixel that is
+ * not finite is missing. Add a longer burst in several interleaved parts.
+ */
+void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count);
+
+/* Fits the tiles that were added. It may be called again, with other optics. */
+lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics);
