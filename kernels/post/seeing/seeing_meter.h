@@ -23,8 +23,9 @@ typedef struct lk_optics {
 typedef struct lk_seeing_fit {
     /* False if the frames are blank, too few or too faint. The rest is then only a safe guess. */
     bool is_reliable;
-    double d_over_r0; /* for the `cutoff` below */
-    double cutoff;    /* that of the optics, or else a guess; in cycles per pixel */
+    double d_over_r0;        /* for the `cutoff` below */
+    double cutoff;           /* that of the optics, or else a guess; in cycles per pixel */
+    bool needs_larger_tiles; /* The blur is too wide for the tiles. Binned pixels may serve. */
 } lk_seeing_fit;
 
 typedef struct lk_seeing_meter lk_seeing_meter;
@@ -34,8 +35,8 @@ lk_seeing_meter *lk_seeing_meter_new(lk_error *error);
 void lk_seeing_meter_free(lk_seeing_meter *self);
 
 /*
- * Chooses the tiles with the most detail in the part `area` of `frame`, and returns how many. They
- * are fewer for a large `frame_count`, and none if `area` is too small.
+ * Chooses the tiles with the most detail in the part `area` of `frame`, best first, and returns how
+ * many. They are fewer for a large `frame_count`, and none if `area` is too small.
  */
 int lk_seeing_choose_tiles(lk_view frame, lk_rect area, int frame_count,
                            lk_rect tiles[LK_MAX_SEEING_TILES]);
@@ -46,7 +47,8 @@ void lk_seeing_meter_reset(lk_seeing_meter *self);
 /*
  * Adds one tile of `count` frames. `cutouts` has `count` planes of `shape` without gaps, which are
  * calibrated, and cut where the frames' shifts put the tile to the nearest pixel. A pixel that is
- * not finite is missing. Add a longer burst in several interleaved parts.
+ * not finite is missing. Add a longer burst in several interleaved parts. All the tiles of one
+ * fit have the same shape.
  */
 void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count);
 

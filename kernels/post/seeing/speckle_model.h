@@ -4,6 +4,11 @@
  */
 #pragma once
 
+/* The model's range. Beyond it, the nearest value in it stands in. */
+#define LK_MIN_D_OVER_R0 0.5
+#define LK_MAX_D_OVER_R0 40.0
+#define LK_MAX_OBSTRUCTION 0.6
+
 /* The modulation transfer function of the telescope alone, from 1 down to 0 at the cutoff. */
 double lk_telescope_transfer(double obstruction, double frequency);
 

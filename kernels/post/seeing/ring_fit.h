@@ -1,0 +1,27 @@
+/* Fits the model of the spectral ratio to what seeing_meter.c has summed over rings of frequency.
+ */
+#pragma once
+
+#include "kernels/post/seeing/seeing_meter.h"
+
+enum { LK_SEEING_MAX_FFT_SIDE = 128, LK_SEEING_MAX_RINGS = LK_SEEING_MAX_FFT_SIDE / 2 };
+
+/* Sums over a ring's bins, tiles and frames. Each bin's powers are over its smoothed power. */
+typedef struct lk_seeing_ring {
+    double signal, noise; /* the frames' mean power, split in two */
+
+    /* The others are summed only up to half the Nyquist frequency. */
+    double coherent;  /* the power of the frames' mean, once their tilts are removed */
+    double ideal;     /* what that would be if the spectral ratio were 1 */
+    double frequency; /* in cycles per pixel, times `signal` */
+    double samples;   /* independent measurements */
+} lk_seeing_ring;
+
+typedef struct lk_seeing_rings {
+    int fft_side; /* Ring i is at i / `fft_side` cycles per pixel. It is 0 if nothing was added. */
+    int window;   /* the tiles' shorter side, in pixels */
+    int frames;   /* the most in any one tile */
+    lk_seeing_ring at[LK_SEEING_MAX_RINGS];
+} lk_seeing_rings;
+
+lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics);

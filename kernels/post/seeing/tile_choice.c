@@ -1,0 +1,199 @@
+/*
+ * lk_seeing_choose_tiles. Detail is the squared Laplacian of the means of small blocks, which holds
+ * the frequencies that the seeing is measured at, and little noise.
+ */
+#include <stdlib.h>
+
+#include "kernels/post/seeing/seeing_meter.h"
+
+static const struct {
+    int min_side;       /* of a tile, in pixels; a smaller one has too few frequencies */
+    int max_cutouts;    /* tiles x frames; more would not make the result more accurate */
+    double min_share;   /* A tile with less of the best one's detail is mostly empty sky. */
+    double min_spacing; /* between two tiles, in sides, so that they show different light */
+    double max_missing; /* the share of a tile's blocks that may have no pixel */
+} limits = {
+    .min_side = 18,
+    .max_cutouts = 1200,
+    .min_share = 0.01,
+    .min_spacing = 0.45,
+    .max_missing = 0.02,
+};
+
+enum { BLOCKS_PER_TILE = 16, BLOCKS_PER_STEP = 2 };
+
+typedef struct chooser {
+    lk_view area;
+    lk_shape tile;
+    int block;              /* the side of a block, in pixels */
+    lk_shape blocks;        /* in the area */
+    lk_shape span;          /* the blocks in a tile */
+    lk_shape positions;     /* of a tile, BLOCKS_PER_STEP apart */
+    double *means, *detail; /* of each block; NaN if it has no pixel */
+    double *scores;         /* of each position */
+    float *columns;         /* scratch for a row of the area */
+} chooser;
+
+LK_INLINE void add_typed_row(lk_pixel_type type, const void *row, int cols, float *restrict sums)
+{
+#pragma omp simd
+    for (int x = 0; x < cols; x++)
+        sums[x] += (float)lk_pixel(row, x, type);
+}
+
+static void add_row(lk_view area, int row, float *sums)
+{
+    const void *pixels = lk_view_row(area, row);
+    if (area.type == LK_FLOAT32)
+        add_typed_row(LK_FLOAT32, pixels, area.cols, sums);
+    else if (area.type == LK_UINT16)
+        add_typed_row(LK_UINT16, pixels, area.cols, sums);
+    else
+        add_typed_row(area.type, pixels, area.cols, sums);
+}
+
+/* A column of a block that lacks a pixel is left out of its mean. */
+static void average_blocks(chooser *self)
+{
+    for (int row = 0; row < self->blocks.rows; row++) {
+        for (int x = 0; x < self->area.cols; x++)
+            self->columns[x] = 0;
+        for (int y = 0; y < self->block; y++)
+            add_row(self->area, row * self->block + y, self->columns);
+        for (int col = 0; col < self->blocks.cols; col++) {
+            const float *columns = self->columns + col * self->block;
+            double sum = 0, count = 0;
+            for (int x = 0; x < self->block; x++)
+                if (lk_is_finite(columns[x])) {
+                    sum += columns[x];
+                    count++;
+                }
+            self->means[row * self->blocks.cols + col] = count > 0 ? sum / count : NAN;
+        }
+    }
+}
+
+static void measure_detail(chooser *self)
+{
+    const int cols = self->blocks.cols;
+    for (int row = 1; row < self->blocks.rows - 1; row++)
+        for (int i = row * cols + 1; i < (row + 1) * cols - 1; i++) {
+            const double *mean = self->means + i;
+            const double laplacian = 4 * mean[0] - mean[-1] - mean[1] - mean[-cols] - mean[cols];
+            self->detail[i] = isnan(mean[0]) ? NAN : isnan(laplacian) ? 0 : laplacian * laplacian;
+        }
+}
+
+/* A weight that is 1 in the middle of `length` and falls to 0 at its ends. */
+static double taper(double position, double length)
+{
+    const double parabola = 4 * position * (length - position) / (length * length);
+    return parabola * parabola;
+}
+
+/*
+ * The detail under the tile's window. The middle of the area is preferred, since a field stop near
+ * its edge has much detail and no seeing.
+ */
+static double score_at(const chooser *self, const double *across, int row, int col)
+{
+    double sum = 0, missing = 0;
+    for (int y = 0; y < self->span.rows; y++) {
+        const double *detail = self->detail + (row + y) * self->blocks.cols + col;
+        double line = 0;
+#pragma omp simd reduction(+ : line, missing)
+        for (int x = 0; x < self->span.cols; x++) {
+            line += detail[x] >= 0 ? detail[x] * across[x] : 0;
+            missing += detail[x] >= 0 ? 0.0 : 1.0;
+        }
+        sum += line * taper(y + 0.5, self->span.rows);
+    }
+    const double centrality = taper(row + self->span.rows / 2.0, self->blocks.rows) *
+                              taper(col + self->span.cols / 2.0, self->blocks.cols);
+    const bool is_whole = missing <= limits.max_missing * self->span.rows * self->span.cols;
+    return sum * centrality * centrality * (is_whole ? 1 : limits.min_share / missing);
+}
+
+static void score_positions(chooser *self)
+{
+    double across[LK_SEEING_TILE_SIDE];
+    for (int x = 0; x < self->span.cols; x++)
+        across[x] = taper(x + 0.5, self->span.cols);
+    for (int row = 0; row < self->positions.rows; row++)
+        for (int col = 0; col < self->positions.cols; col++)
+            self->scores[row * self->positions.cols + col] =
+                score_at(self, across, row * BLOCKS_PER_STEP, col * BLOCKS_PER_STEP);
+}
+
+/* Returns the best position's score and its tile, and rules out the positions around it. */
+static double take_best(chooser *self, lk_rect *tile)
+{
+    const int cols = self->positions.cols, step = BLOCKS_PER_STEP * self->block;
+    int best = 0;
+    for (int i = 1; i < self->positions.rows * cols; i++)
+        if (self->scores[i] > self->scores[best])
+            best = i;
+    const double score = self->scores[best];
+    const int row = best / cols, col = best % cols;
+    const int rows_near = (int)(limits.min_spacing * self->tile.rows / step);
+    const int cols_near = (int)(limits.min_spacing * self->tile.cols / step);
+    const lk_rect near = lk_rect_overlap(
+        (lk_rect){row - rows_near, col - cols_near, 2 * rows_near + 1, 2 * cols_near + 1},
+        (lk_rect){0, 0, self->positions.rows, cols});
+    for (int y = near.row; y < near.row + near.rows; y++)
+        for (int x = near.col; x < near.col + near.cols; x++)
+            self->scores[y * cols + x] = -1;
+    *tile = (lk_rect){row * step, col * step, self->tile.rows, self->tile.cols};
+    return score;
+}
+
+static int take_tiles(chooser *self, int wanted, lk_rect *tiles)
+{
+    average_blocks(self);
+    measure_detail(self);
+    score_positions(self);
+    const double best = take_best(self, &tiles[0]);
+    int count = 1;
+    while (count < wanted && take_best(self, &tiles[count]) > limits.min_share * best)
+        count++;
+    return count;
+}
+
+int lk_seeing_choose_tiles(lk_view frame, lk_rect area, int frame_count,
+                           lk_rect tiles[LK_MAX_SEEING_TILES])
+{
+    if (LK_MIN(area.rows, area.cols) < limits.min_side || frame_count < 2)
+        return 0;
+    chooser self = {
+        .area = lk_view_cut(frame, area),
+        .tile = {LK_MIN(area.rows, LK_SEEING_TILE_SIDE), LK_MIN(area.cols, LK_SEEING_TILE_SIDE)},
+    };
+    const int block = self.block =
+        LK_MAX(LK_MIN(self.tile.rows, self.tile.cols) / BLOCKS_PER_TILE, 2);
+    self.blocks = (lk_shape){area.rows / block, area.cols / block};
+    self.span = (lk_shape){self.tile.rows / block, self.tile.cols / block};
+    self.positions = (lk_shape){(area.rows - self.tile.rows) / (block * BLOCKS_PER_STEP) + 1,
+                                (area.cols - self.tile.cols) / (block * BLOCKS_PER_STEP) + 1};
+    self.means = calloc(lk_pixel_count(self.blocks), sizeof *self.means);
+    self.detail = calloc(lk_pixel_count(self.blocks), sizeof *self.detail);
+    self.scores = calloc(lk_pixel_count(self.positions), sizeof *self.scores);
+    self.columns = calloc(area.cols, sizeof *self.columns);
+
+    /* The middle of the area serves if there is no choice, or no memory to make one. */
+    int count = 1;
+    tiles[0] = (lk_rect){(area.rows - self.tile.rows) / 2, (area.cols - self.tile.cols) / 2,
+                         self.tile.rows, self.tile.cols};
+    const int wanted = LK_MIN(LK_CEIL_DIV(limits.max_cutouts, frame_count), LK_MAX_SEEING_TILES);
+    if (lk_pixel_count(self.positions) > 1 && self.means && self.detail && self.scores &&
+        self.columns)
+        count = take_tiles(&self, wanted, tiles);
+    for (int i = 0; i < count; i++) {
+        tiles[i].row += area.row;
+        tiles[i].col += area.col;
+    }
+    free(self.means);
+    free(self.detail);
+    free(self.scores);
+    free(self.columns);
+    return count;
+}
