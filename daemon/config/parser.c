@@ -229,6 +229,8 @@ static bool read_level(const parser *self, const config_setting_t *group, lk_set
 
     if (!lk_noise_settings_end(noise, outer, self->error))
         return set_error_line_of_member(self, group, "noise");
+    if (!lk_telescope_check(self->channel->params.telescope, self->error))
+        return set_error_line_of_member(self, group, "telescope");
     const config_setting_t *count = config_setting_get_member(group, "keep_count");
     if (count && config_setting_get_member(group, "keep"))
         return fail_at(self, count, "set keep or keep_count, not both");

@@ -3,6 +3,7 @@
 #include <stddef.h>
 
 #include "daemon/util/text.h"
+#include "kernels/post/seeing/speckle_model.h"
 
 const char *const lk_socket_names[LK_SOCKET_KINDS + 1] = {"router", "pull", "sub", NULL};
 static const char *const layout_names[] = {"frames", "cube", NULL};
@@ -117,6 +118,19 @@ const lk_setting lk_setting_table[] = {
     {"spectral_ratio.ring", SHARED(params.scoring.ring), LK_BY_CONTROL, LK_TYPE_RING, "[0.05, 0.15]",
      .high = 1.5,
      .help = "The frequencies that are compared, where 1 is the Nyquist frequency."},
+    {"telescope.aperture_m", SHARED(params.telescope.aperture_m), LK_BY_RELOAD, LK_TYPE_REAL, NULL,
+     .low = LK_MIN_APERTURE_M, .high = LK_MAX_APERTURE_M, .unit = "metres",
+     .help = "The telescope's diameter. Without it, the seeing is given only in pixels."},
+    {"telescope.obstruction", SHARED(params.telescope.obstruction), LK_BY_RELOAD, LK_TYPE_REAL, "0",
+     .high = LK_MAX_OBSTRUCTION, .unit = "aperture diameters",
+     .help = "The diameter of the central obstruction."},
+    {"telescope.wavelength_nm", SHARED(params.telescope.wavelength_nm), LK_BY_RELOAD, LK_TYPE_REAL, NULL,
+     .low = LK_MIN_WAVELENGTH_NM, .high = LK_MAX_WAVELENGTH_NM, .unit = "nanometres",
+     .help = "The observed wavelength. Unset, it is what the frames' cards say."},
+    {"telescope.pixel_arcsec", SHARED(params.telescope.pixel_arcsec), LK_BY_RELOAD, LK_TYPE_REAL, NULL,
+     .low = LK_MIN_PIXEL_ARCSEC, .high = LK_MAX_PIXEL_ARCSEC, .unit = "arcseconds",
+     .help = "The side of a frame's pixel on the sky, after any binning. Unset, it is what the "
+             "frames' cards say."},
     {"post", SHARED(post.stages), LK_BY_RELOAD, LK_TYPE_STAGES, "[]", .choices = lk_stage_names,
      .help = "Stages to run on the good frames of each stored burst."},
     {"noise.sigma", SHARED(post.noise.sigma), LK_BY_RELOAD, LK_TYPE_REAL, "0",
@@ -260,8 +274,12 @@ json_t *lk_channel_params_to_json(const lk_channel_params *params)
         const size_t length = dot ? (size_t)(dot - setting->name) : 0;
         if (dot && !(group = json_object_getn(all, setting->name, length)))
             json_object_setn_new(all, setting->name, length, group = json_object());
-        json_object_set_new(group, dot ? dot + 1 : setting->name,
-                            lk_setting_to_json(setting, (const char *)params + offset));
+        const void *member = (const char *)params + offset;
+        const bool is_unset =
+            setting->type == LK_TYPE_REAL && *(const double *)member < setting->low;
+        if (!is_unset)
+            json_object_set_new(group, dot ? dot + 1 : setting->name,
+                                lk_setting_to_json(setting, member));
     }
     /* Only one of `keep` and `keep_count` is in effect. */
     json_object_del(all, params->keep_count ? "keep" : "keep_count");

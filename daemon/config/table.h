@@ -57,6 +57,7 @@ typedef struct lk_setting {
     const char *default_text; /* as it would be written in the file; NULL leaves zeros */
     const char *help;
     double low, high;           /* the inclusive range of a number */
+    const char *unit;           /* of a number that is easily given in another; or NULL */
     const char *const *choices; /* the allowed names, ending with NULL */
 } lk_setting;
 

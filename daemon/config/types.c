@@ -293,6 +293,8 @@ json_t *lk_setting_to_json(const lk_setting *setting, const void *from)
 void lk_setting_describe(const lk_setting *setting, char *text, size_t size)
 {
     lk_append(text, size, "%s", types[setting->type].allowed);
+    if (setting->unit)
+        lk_append(text, size, " of %s", setting->unit);
     if (setting->choices)
         lk_append_names(text, size, setting->choices);
     if (setting->high > 0)

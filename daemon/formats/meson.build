@@ -5,6 +5,7 @@ liblucky_sources += files(
   'reader.c',
   'rgb_detection.c',
   'ser.c',
+  'telescope_cards.c',
   'fits/cards.c',
   'fits/dates.c',
   'fits/decompress.c',

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/pipeline/instrument_setup.h"
+#include "daemon/pipeline/telescope.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/text.h"
 #include "daemon/util/timestamp.h"
@@ -78,6 +79,7 @@ typedef struct lk_channel_params {
     /* The files that the calibration was read from. */
     char dark[LK_FILE_NAME_SIZE], flat[LK_FILE_NAME_SIZE], mask[LK_FILE_NAME_SIZE];
     lk_byte_order ser_order;
+    lk_telescope telescope;
     unsigned post_stages;        /* a copy of the setting `post`, for the memory budget */
     bool skips_self_calibration; /* not a setting: the memory budget sets it for each burst */
 } lk_channel_params;

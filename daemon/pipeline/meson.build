@@ -18,6 +18,7 @@ liblucky_sources += files(
   'selection.c',
   'sender_streams.c',
   'statistics.c',
+  'telescope.c',
   'timed_out_bursts.c',
   'warmup.c',
   'screening/auto_region.c',

@@ -160,7 +160,8 @@ static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *erro
          given++)
         if (!apply(settings, *given, error))
             return lk_fail_prefix(error, "--%s %s", given->name, given->value);
-    return lk_noise_settings_end(noise, from_file, error);
+    return lk_noise_settings_end(noise, from_file, error) &&
+           lk_telescope_check(settings->defaults.params.telescope, error);
 }
 
 const lk_settings *lk_args_settings(const lk_args *args)

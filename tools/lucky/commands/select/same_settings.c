@@ -4,8 +4,8 @@
 
 #include "daemon/util/text.h"
 
-/* These either do not affect a burst that is read from files, or would change its digests. */
-static const char *const ignored_settings[] = {"timeout_ms", "ser", NULL};
+/* These either do not affect which frames of a file are kept, or would change their digests. */
+static const char *const ignored_settings[] = {"timeout_ms", "ser", "telescope", NULL};
 static const char *const calibration_files[] = {"dark", "flat", "mask", NULL};
 
 /* Whether `count` is below the setting `frames`, so that the setting did not end the burst. */
