@@ -34,6 +34,7 @@ typedef struct lk_conditions {
     double r0_spread;        /* the standard deviation of the logarithm of r0 */
     double r0_memory_frames; /* the correlation time of r0 */
     double sampling;         /* pixels per lambda / D */
+    double obstruction;      /* the central obstruction's diameter over the aperture's */
     double patch_pixels;     /* the distance over which the seeing changes; 0 for uniform */
     double jitter_pixels;    /* the telescope's own shake, rms along each axis */
     double drift_pixels;     /* the motion from a burst's first frame to its last */

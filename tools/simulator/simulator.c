@@ -4,14 +4,14 @@
 #include <string.h>
 
 #include "tools/simulator/activity.h"
+#include "tools/simulator/atmosphere.h"
 #include "tools/simulator/glitch.h"
-#include "tools/simulator/seeing.h"
 
 struct lk_simulator {
     lk_conditions conditions;
     lk_scene scene;
     lk_activity activity;
-    lk_seeing *seeing;
+    lk_atmosphere *atmosphere;
     lk_sensor sensor;
     lk_plane cells, light; /* one row of the scene's cells, and one of the sensor's pixels */
     void *scratch_row;
@@ -42,12 +42,12 @@ static bool open_parts(lk_simulator *self, lk_error *error)
     if (!(self->scratch_row = calloc(format.shape.cols, lk_pixel_bytes(format.type))) ||
         (can_freeze && !(self->last_pixels = malloc(lk_format_bytes(format)))))
         return lk_fail_memory(error);
-    return lk_scene_open(&self->scene, conditions, lk_seeing_margin(conditions), error) &&
+    return lk_scene_open(&self->scene, conditions, lk_atmosphere_margin(conditions), error) &&
            paint_scene(&self->scene, conditions, error) &&
            lk_sensor_open(&self->sensor, conditions, error) &&
            lk_activity_open(&self->activity, conditions, &self->scene,
                             lk_sensor_saturation_light(&self->sensor), error) &&
-           (self->seeing = lk_seeing_new(conditions, &self->scene, error)) &&
+           (self->atmosphere = lk_atmosphere_new(conditions, &self->scene, error)) &&
            lk_plane_open(&self->cells, 1, self->scene.view.cols, error) &&
            lk_plane_open(&self->light, 1, format.shape.cols, error);
 }
@@ -70,7 +70,7 @@ void lk_simulator_free(lk_simulator *self)
         return;
     lk_plane_close(&self->light);
     lk_plane_close(&self->cells);
-    lk_seeing_free(self->seeing);
+    lk_atmosphere_free(self->atmosphere);
     lk_activity_close(&self->activity);
     lk_sensor_close(&self->sensor);
     lk_plane_close(&self->scene.light);
@@ -139,8 +139,8 @@ static double transmission_of(const lk_simulator *self, const lk_glitch *glitch)
 lk_truth lk_simulator_draw(lk_simulator *self, void *pixels)
 {
     const size_t bytes = lk_format_bytes(self->conditions.format);
-    const lk_exposure exposure =
-        lk_seeing_expose(self->seeing, self->number, lk_activity_at(&self->activity, self->number));
+    const lk_exposure exposure = lk_atmosphere_expose(
+        self->atmosphere, self->number, lk_activity_at(&self->activity, self->number));
     const lk_glitch glitch = lk_glitch_draw(&self->conditions, &self->scene, self->number,
                                             self->last.glitch == LK_GLITCH_NONE);
     if (glitch.kind == LK_GLITCH_FROZEN) {

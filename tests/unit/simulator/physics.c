@@ -1,6 +1,6 @@
 /* The simulator's parts against theory. What its frames show is tested end to end. */
 #include "tests/support/check.h"
-#include "tools/simulator/telescope.h"
+#include "tools/simulator/pupil.h"
 #include "tools/simulator/turbulence.h"
 #include "tools/simulator/warp.h"
 
@@ -39,8 +39,8 @@ static void a_plane_wave_has_a_strehl_ratio_of_one_wherever_it_lands(void **stat
     float phase[SAMPLES];
     lk_error error;
     lk_plane psf;
-    lk_telescope *telescope = lk_telescope_new(SIDE, 2, &error);
-    assert_ok(telescope && lk_plane_open(&psf, SIDE, SIDE, &error), &error);
+    lk_pupil *pupil = lk_pupil_new(SIDE, 2, 0, &error);
+    assert_ok(pupil && lk_plane_open(&psf, SIDE, SIDE, &error), &error);
     lk_random random = {1};
 
     for (int trial = 0; trial < 20; trial++) {
@@ -48,17 +48,17 @@ static void a_plane_wave_has_a_strehl_ratio_of_one_wherever_it_lands(void **stat
         for (int row = 0; row < DIAMETER; row++)
             for (int col = 0; col < DIAMETER; col++)
                 phase[row * DIAMETER + col] = (float)(1 + 2 * M_PI / SIDE * (y * row + x * col));
-        const lk_offset tilt = lk_telescope_tilt(telescope, phase);
+        const lk_offset tilt = lk_pupil_tilt(pupil, phase);
         assert_float_equal(tilt.y, y, 1e-4);
         assert_float_equal(tilt.x, x, 1e-4);
-        assert_near(lk_telescope_psf(telescope, phase, (lk_offset){0}, &psf), 1, 1e-3);
+        assert_near(lk_pupil_psf(pupil, phase, (lk_offset){0}, &psf), 1, 1e-3);
 
         /* Airy's peak, with two cells to lambda / D. */
-        lk_telescope_psf(telescope, phase, (lk_offset){-y, -x}, &psf);
+        lk_pupil_psf(pupil, phase, (lk_offset){-y, -x}, &psf);
         assert_near(psf.cells[0], M_PI / 16, 0.015);
     }
     lk_plane_close(&psf);
-    lk_telescope_free(telescope);
+    lk_pupil_free(pupil);
 }
 
 static void normal_deviates_have_the_right_moments_and_no_memory(void **state)

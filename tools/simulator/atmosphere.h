@@ -1,12 +1,12 @@
 /*
  * Combines the air and the telescope, to make a series of short exposures of a scene. One thread at
- * a time may use an `lk_seeing`.
+ * a time may use an `lk_atmosphere`.
  */
 #pragma once
 
 #include "tools/simulator/scene.h"
 
-typedef struct lk_seeing lk_seeing;
+typedef struct lk_atmosphere lk_atmosphere;
 
 typedef struct lk_exposure {
     const lk_plane *light; /* valid until the next exposure */
@@ -16,14 +16,15 @@ typedef struct lk_exposure {
 } lk_exposure;
 
 /* Returns how many cells beyond the view can send light into it. */
-int lk_seeing_margin(const lk_conditions *conditions);
+int lk_atmosphere_margin(const lk_conditions *conditions);
 
 /* Borrows `conditions` and `scene`. Returns NULL on failure. */
-lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene, lk_error *error);
-void lk_seeing_free(lk_seeing *self);
+lk_atmosphere *lk_atmosphere_new(const lk_conditions *conditions, const lk_scene *scene,
+                                 lk_error *error);
+void lk_atmosphere_free(lk_atmosphere *self);
 
 /*
  * Makes the next exposure, whose `number` counts over all bursts. `changed` is the scene's light in
  * this frame, or NULL if the scene never changes.
  */
-lk_exposure lk_seeing_expose(lk_seeing *self, int64_t number, const lk_plane *changed);
+lk_exposure lk_atmosphere_expose(lk_atmosphere *self, int64_t number, const lk_plane *changed);

@@ -1,11 +1,11 @@
-#include "tools/simulator/seeing.h"
+#include "tools/simulator/atmosphere.h"
 
 #include <stdlib.h>
 
 #include "tools/simulator/adaptive_optics.h"
 #include "tools/simulator/anisoplanatism.h"
 #include "tools/simulator/blur.h"
-#include "tools/simulator/telescope.h"
+#include "tools/simulator/pupil.h"
 #include "tools/simulator/turbulence.h"
 
 static const struct {
@@ -22,13 +22,13 @@ static const struct {
     .margin_sigmas = 5,
 };
 
-struct lk_seeing {
+struct lk_atmosphere {
     const lk_conditions *conditions;
     const lk_scene *scene;
     lk_random r0_random, jitter_random;
     double r0_deviate;
     lk_turbulence *turbulence;
-    lk_telescope *telescope;
+    lk_pupil *pupil;
     lk_plane modes; /* those that adaptive optics corrects; no rows without it */
     lk_plane phase, psf;
 
@@ -47,7 +47,7 @@ static int psf_side(const lk_conditions *conditions)
         lk_cells_per_resolution(conditions));
 }
 
-int lk_seeing_margin(const lk_conditions *conditions)
+int lk_atmosphere_margin(const lk_conditions *conditions)
 {
     const double tilt =
         model.tilt_rms * pow(conditions->d_over_r0, 5.0 / 6) * lk_cells_per_resolution(conditions);
@@ -57,7 +57,7 @@ int lk_seeing_margin(const lk_conditions *conditions)
            (int)ceil(model.margin_sigmas * hypot(tilt, jitter) + drift / 2);
 }
 
-static bool open_field(lk_seeing *self, lk_error *error)
+static bool open_field(lk_atmosphere *self, lk_error *error)
 {
     const lk_plane *light = &self->scene->light;
     const double patch = self->conditions->patch_pixels * lk_cells_per_pixel(self->conditions);
@@ -74,9 +74,10 @@ static bool open_field(lk_seeing *self, lk_error *error)
            lk_plane_open(&self->layers, rows * cols + 1, (int)lk_plane_count(&self->phase), error);
 }
 
-lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene, lk_error *error)
+lk_atmosphere *lk_atmosphere_new(const lk_conditions *conditions, const lk_scene *scene,
+                                 lk_error *error)
 {
-    lk_seeing *self = lk_alloc_zeroed(sizeof *self, error);
+    lk_atmosphere *self = lk_alloc_zeroed(sizeof *self, error);
     if (!self)
         return NULL;
     self->conditions = conditions;
@@ -89,17 +90,17 @@ lk_seeing *lk_seeing_new(const lk_conditions *conditions, const lk_scene *scene,
     const double sampling = lk_cells_per_resolution(conditions), diameter = side / sampling;
     const lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_TURBULENCE, 0);
     if ((self->turbulence = lk_turbulence_new(diameter, random, error)) &&
-        (self->telescope = lk_telescope_new(side, sampling, error)) &&
+        (self->pupil = lk_pupil_new(side, sampling, conditions->obstruction, error)) &&
         (conditions->correction == 0 ||
-         lk_adaptive_optics_modes(&self->modes, lk_telescope_aperture(self->telescope), error)) &&
+         lk_adaptive_optics_modes(&self->modes, lk_pupil_aperture(self->pupil), error)) &&
         lk_plane_open(&self->phase, (int)ceil(diameter), (int)ceil(diameter), error) &&
         lk_plane_open(&self->psf, side, side, error) && open_field(self, error))
         return self;
-    lk_seeing_free(self);
+    lk_atmosphere_free(self);
     return NULL;
 }
 
-void lk_seeing_free(lk_seeing *self)
+void lk_atmosphere_free(lk_atmosphere *self)
 {
     if (!self)
         return;
@@ -109,12 +110,12 @@ void lk_seeing_free(lk_seeing *self)
     lk_plane_close(&self->psf);
     lk_plane_close(&self->phase);
     lk_plane_close(&self->modes);
-    lk_telescope_free(self->telescope);
+    lk_pupil_free(self->pupil);
     lk_turbulence_free(self->turbulence);
     free(self);
 }
 
-static double next_d_over_r0(lk_seeing *self)
+static double next_d_over_r0(lk_atmosphere *self)
 {
     const double memory = self->conditions->r0_memory_frames;
     const double correlation = memory > 0 ? exp(-1 / memory) : 0;
@@ -124,15 +125,15 @@ static double next_d_over_r0(lk_seeing *self)
 }
 
 /* Applies adaptive optics to `phase`, and returns the image motion that is left, in cells. */
-static lk_offset correct_and_find_tilt(lk_seeing *self)
+static lk_offset correct_and_find_tilt(lk_atmosphere *self)
 {
     lk_adaptive_optics_correct(&self->modes, self->modes.rows, self->conditions->correction,
                                self->phase.cells);
-    return lk_telescope_tilt(self->telescope, self->phase.cells);
+    return lk_pupil_tilt(self->pupil, self->phase.cells);
 }
 
 /* Whole cells of the motion move the view, and the rest the PSF, so nothing is interpolated. */
-static lk_offset expose_isoplanatic(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
+static lk_offset expose_isoplanatic(lk_atmosphere *self, const lk_plane *changed, lk_offset jitter,
                                     lk_exposure *exposure)
 {
     const float strength = (float)pow(exposure->d_over_r0, 5.0 / 6);
@@ -142,7 +143,7 @@ static lk_offset expose_isoplanatic(lk_seeing *self, const lk_plane *changed, lk
     const lk_offset tilt = correct_and_find_tilt(self);
     const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
     const lk_offset remainder = {jitter.y - round(motion.y), jitter.x - round(motion.x)};
-    exposure->strehl = lk_telescope_psf(self->telescope, self->phase.cells, remainder, &self->psf);
+    exposure->strehl = lk_pupil_psf(self->pupil, self->phase.cells, remainder, &self->psf);
     exposure->view.row -= (int)round(motion.y);
     exposure->view.col -= (int)round(motion.x);
     if (changed)
@@ -151,7 +152,7 @@ static lk_offset expose_isoplanatic(lk_seeing *self, const lk_plane *changed, lk
     return motion;
 }
 
-static void add_layer(lk_seeing *self, int layer, double weight)
+static void add_layer(lk_atmosphere *self, int layer, double weight)
 {
     const float *screen = lk_plane_row(&self->layers, layer);
     for (int i = 0; i < self->layers.cols; i++)
@@ -159,7 +160,7 @@ static void add_layer(lk_seeing *self, int layer, double weight)
 }
 
 /* Independent screens whose weights' squares add up to 1 make a Kolmogorov screen again. */
-static void mix_layers(lk_seeing *self, int row, int col, double strength)
+static void mix_layers(lk_atmosphere *self, int row, int col, double strength)
 {
     const int rows = LK_MAX(self->anisoplanatism.warp.rows / 2, 1);
     const int cols = LK_MAX(self->anisoplanatism.warp.cols / 2, 1);
@@ -172,8 +173,8 @@ static void mix_layers(lk_seeing *self, int row, int col, double strength)
                       strength * sqrt((1 - model.ground_share) / (down * across)));
 }
 
-static lk_offset expose_anisoplanatic(lk_seeing *self, const lk_plane *changed, lk_offset jitter,
-                                      lk_exposure *exposure)
+static lk_offset expose_anisoplanatic(lk_atmosphere *self, const lk_plane *changed,
+                                      lk_offset jitter, lk_exposure *exposure)
 {
     const lk_plane *light = changed ? changed : &self->scene->light;
     lk_offset mean = {0};
@@ -185,8 +186,8 @@ static lk_offset expose_anisoplanatic(lk_seeing *self, const lk_plane *changed, 
             mix_layers(self, row, col, pow(exposure->d_over_r0, 5.0 / 6));
             const lk_offset tilt = correct_and_find_tilt(self);
             const lk_offset motion = {tilt.y + jitter.y, tilt.x + jitter.x};
-            const double strehl = lk_telescope_psf(self->telescope, self->phase.cells,
-                                                   (lk_offset){-tilt.y, -tilt.x}, &self->psf);
+            const double strehl = lk_pupil_psf(self->pupil, self->phase.cells,
+                                               (lk_offset){-tilt.y, -tilt.x}, &self->psf);
             lk_anisoplanatism_add(&self->anisoplanatism, light, row, col, &self->psf, motion);
 
             const double share = lk_plane_row(&self->anisoplanatism.shares, row)[col];
@@ -208,7 +209,7 @@ static lk_offset drift_at(const lk_conditions *conditions, int64_t number)
     return lk_offset_polar((lk_offset){0}, share * length, lk_random_uniform(&random, 0, 2 * M_PI));
 }
 
-lk_exposure lk_seeing_expose(lk_seeing *self, int64_t number, const lk_plane *changed)
+lk_exposure lk_atmosphere_expose(lk_atmosphere *self, int64_t number, const lk_plane *changed)
 {
     const int cells = lk_cells_per_pixel(self->conditions);
     lk_offset jitter;

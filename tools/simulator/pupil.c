@@ -1,10 +1,10 @@
-#include "tools/simulator/telescope.h"
+#include "tools/simulator/pupil.h"
 
 #include <complex.h>
 #include <fftw3.h>
 #include <stdlib.h>
 
-struct lk_telescope {
+struct lk_pupil {
     int side;
     lk_plane aperture;   /* 1 where it is open */
     double centre;       /* of `aperture`, along each axis */
@@ -15,12 +15,13 @@ struct lk_telescope {
     fftwf_plan plan;
 };
 
-static void init_aperture(lk_telescope *self, double diameter)
+static void init_aperture(lk_pupil *self, double diameter, double obstruction)
 {
     self->centre = (self->aperture.cols - 1) / 2.0;
     for (int y = 0; y < self->aperture.rows; y++) {
         for (int x = 0; x < self->aperture.cols; x++) {
-            const bool open = hypot(y - self->centre, x - self->centre) <= diameter / 2;
+            const double radius = hypot(y - self->centre, x - self->centre);
+            const bool open = radius <= diameter / 2 && radius >= obstruction * diameter / 2;
             lk_plane_row(&self->aperture, y)[x] = open;
             self->area += open;
             self->moment += open * pow(x - self->centre, 2);
@@ -30,10 +31,10 @@ static void init_aperture(lk_telescope *self, double diameter)
         self->pupil[i] = 0;
 }
 
-lk_telescope *lk_telescope_new(int side, double sampling, lk_error *error)
+lk_pupil *lk_pupil_new(int side, double sampling, double obstruction, lk_error *error)
 {
     const int samples = (int)ceil(side / sampling);
-    lk_telescope *self = calloc(1, sizeof *self);
+    lk_pupil *self = calloc(1, sizeof *self);
     if (!self || !lk_plane_open(&self->aperture, samples, samples, error) ||
         !(self->pupil = fftwf_alloc_complex((size_t)side * side)) ||
         !(self->focus = fftwf_alloc_complex((size_t)side * side)) ||
@@ -41,15 +42,15 @@ lk_telescope *lk_telescope_new(int side, double sampling, lk_error *error)
         !(self->plan = fftwf_plan_dft_2d(side, side, self->pupil, self->focus, FFTW_FORWARD,
                                          FFTW_ESTIMATE))) {
         lk_error_set(error, "out of memory");
-        lk_telescope_free(self);
+        lk_pupil_free(self);
         return NULL;
     }
     self->side = side;
-    init_aperture(self, side / sampling);
+    init_aperture(self, side / sampling, obstruction);
     return self;
 }
 
-void lk_telescope_free(lk_telescope *self)
+void lk_pupil_free(lk_pupil *self)
 {
     if (!self)
         return;
@@ -61,12 +62,12 @@ void lk_telescope_free(lk_telescope *self)
     free(self);
 }
 
-const lk_plane *lk_telescope_aperture(const lk_telescope *self)
+const lk_plane *lk_pupil_aperture(const lk_pupil *self)
 {
     return &self->aperture;
 }
 
-lk_offset lk_telescope_tilt(const lk_telescope *self, const float *phase)
+lk_offset lk_pupil_tilt(const lk_pupil *self, const float *phase)
 {
     const float *open = self->aperture.cells;
     lk_offset sum = {0};
@@ -87,7 +88,7 @@ static float complex phasor(double radians)
 }
 
 /* Returns the Strehl ratio that a peak at `at` would have. `at` may lie between cells. */
-static double strehl_at(lk_telescope *self, lk_offset at)
+static double strehl_at(lk_pupil *self, lk_offset at)
 {
     const int samples = self->aperture.cols;
     const double step = -2 * M_PI / self->side;
@@ -107,7 +108,7 @@ static double strehl_at(lk_telescope *self, lk_offset at)
  * Moves `at` by at most two of `step`, to the top of a parabola through three heights of the PSF.
  * Returns the height there.
  */
-static double refine_along(lk_telescope *self, lk_offset *at, double height, lk_offset step)
+static double refine_along(lk_pupil *self, lk_offset *at, double height, lk_offset step)
 {
     const double before = strehl_at(self, (lk_offset){at->y - step.y, at->x - step.x});
     const double after = strehl_at(self, (lk_offset){at->y + step.y, at->x + step.x});
@@ -117,7 +118,7 @@ static double refine_along(lk_telescope *self, lk_offset *at, double height, lk_
     return strehl_at(self, *at);
 }
 
-static double peak_near(lk_telescope *self, lk_offset at)
+static double peak_near(lk_pupil *self, lk_offset at)
 {
     static const lk_offset steps[] = {{0, 0.3}, {0.3, 0}, {0.1, 0.1}, {0.1, -0.1}};
     double height = strehl_at(self, at);
@@ -134,7 +135,7 @@ static bool is_peak(const lk_plane *psf, int y, int x)
 }
 
 /* Any high speckle may be the highest, as one between cells shows as little as 73% of itself. */
-static double find_strehl(lk_telescope *self, const lk_plane *psf, float brightest)
+static double find_strehl(lk_pupil *self, const lk_plane *psf, float brightest)
 {
     const float min_share = 0.7F;
     double strehl = 0;
@@ -145,7 +146,7 @@ static double find_strehl(lk_telescope *self, const lk_plane *psf, float brighte
     return strehl;
 }
 
-double lk_telescope_psf(lk_telescope *self, const float *phase, lk_offset move, lk_plane *psf)
+double lk_pupil_psf(lk_pupil *self, const float *phase, lk_offset move, lk_plane *psf)
 {
     const int samples = self->aperture.cols, count = self->side * self->side;
     const double step = 2 * M_PI / self->side;
