@@ -71,6 +71,12 @@ bool lk_manifest_has_good_frames(const lk_manifest *self)
     return count_verdicts(self).of[LK_GOOD] > 0;
 }
 
+lk_seeing lk_manifest_seeing_of(const lk_manifest *self, const lk_manifest_frame *frame)
+{
+    const bool has_group = frame->group >= 0 && frame->group < self->group_count;
+    return has_group ? self->groups[frame->group].seeing : self->seeing;
+}
+
 bool lk_manifest_frame_is_bad(const lk_manifest_frame *frame)
 {
     return frame->verdict == LK_BAD || frame->verdict == LK_INVALID;
@@ -142,6 +148,7 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
     self->keep_all = burst->keep_all;
     self->metric = lk_metric_names[burst->params.scoring.metric];
     self->ranking = ranking_summary_of(burst->area, burst->quality, burst->spread_to_noise);
+    self->seeing = LK_UNKNOWN_SEEING;
     self->revision = self->rankings = 1;
     self->warnings = json_array();
 
@@ -150,7 +157,8 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
     for (int i = 0; ok && i < self->group_count; i++) {
         const lk_group *group = &burst->groups[i];
         self->groups[i] = (lk_manifest_group){
-            group->count, ranking_summary_of(group->area, group->quality, group->spread_to_noise)};
+            group->count, ranking_summary_of(group->area, group->quality, group->spread_to_noise),
+            LK_UNKNOWN_SEEING};
         ok = lk_manifest_set_string(self, &self->groups[i].ranking.reason, group->error);
     }
     for (int i = 0; ok && i < self->frame_count; i++)
@@ -253,6 +261,13 @@ static lk_ranking_summary parse_ranking(const json_t *object)
         json_is_true(json_object_get(object, "within_noise")), optional_string(object, "reason")};
 }
 
+static lk_seeing parse_seeing(const json_t *object)
+{
+    const json_t *seeing = json_object_get(object, "seeing");
+    return (lk_seeing){number_or_nan(seeing, "r0_cm"), number_or_nan(seeing, "d_over_r0"),
+                       number_or_nan(seeing, "lambda_over_r0_px")};
+}
+
 static lk_verdict_counts parse_counts(const json_t *object)
 {
     lk_verdict_counts counts = {.expected = (int)lk_json_integer_at(object, "expected")};
@@ -290,6 +305,7 @@ static void parse_burst_members(lk_manifest *self, const json_t *json)
     self->leader = optional_string(follow, "leader");
     self->not_followed = optional_string(follow, "reason");
     self->ranking = parse_ranking(json);
+    self->seeing = parse_seeing(json);
     self->counts = parse_counts(json_object_get(json, "counts"));
     self->revision = (int)integer_or(json, "revision", 1);
     self->rankings = (int)LK_MAX(integer_or(json, "rankings", 1), 1);
@@ -331,8 +347,8 @@ static lk_manifest *parse(json_t *json, bool needs_revision, lk_error *error)
     parse_burst_members(self, json);
     for (int i = 0; i < self->group_count; i++) {
         const json_t *group = json_array_get(groups, i);
-        self->groups[i] =
-            (lk_manifest_group){(int)lk_json_integer_at(group, "expected"), parse_ranking(group)};
+        self->groups[i] = (lk_manifest_group){(int)lk_json_integer_at(group, "expected"),
+                                              parse_ranking(group), parse_seeing(group)};
     }
     for (int i = 0; i < self->frame_count; i++)
         self->frames[i] = parse_frame(json_array_get(frames, i), i);
@@ -456,6 +472,19 @@ static json_t *add_ranking(json_t *object, const lk_ranking_summary *ranking)
     return set(object, "reason", lk_json_text(ranking->reason));
 }
 
+static json_t *seeing_to_json(lk_seeing seeing)
+{
+    return json_pack("{s:o, s:o, s:o}", "r0_cm", number_or_null(seeing.r0_cm), "d_over_r0",
+                     number_or_null(seeing.d_over_r0), "lambda_over_r0_px",
+                     number_or_null(seeing.lambda_over_r0_px));
+}
+
+static json_t *group_to_json(const lk_manifest_group *group, bool is_stored)
+{
+    json_t *json = add_ranking(json_pack("{s:i}", "expected", group->frame_count), &group->ranking);
+    return is_stored ? set(json, "seeing", seeing_to_json(group->seeing)) : json;
+}
+
 static json_t *counts_to_json(const lk_verdict_counts *counts)
 {
     return json_pack("{s:i, s:i, s:i, s:i, s:i, s:i}", "expected", counts->expected, "good",
@@ -487,6 +516,8 @@ static json_t *burst_to_json(const lk_manifest *self, bool is_stored)
         "failover", lk_json_text(self->failover)));
     /* clang-format on */
     json = add_ranking(json, &self->ranking);
+    if (is_stored)
+        json = set(json, "seeing", seeing_to_json(self->seeing));
     json = set(json, "keep_all", json_boolean(self->keep_all));
     json = set(json, "follow",
                self->leader ? json_pack("{s:s, s:b, s:s?}", "leader", self->leader, "followed",
@@ -494,10 +525,8 @@ static json_t *burst_to_json(const lk_manifest *self, bool is_stored)
                             : json_null());
     if (self->group_count) {
         json_t *groups = json_array();
-        for (int i = 0; i < self->group_count; i++) {
-            json_t *group = json_pack("{s:i}", "expected", self->groups[i].frame_count);
-            groups = append(groups, add_ranking(group, &self->groups[i].ranking));
-        }
+        for (int i = 0; i < self->group_count; i++)
+            groups = append(groups, group_to_json(&self->groups[i], is_stored));
         json = set(json, "groups", groups);
     }
     json = set(json, "counts", counts_to_json(&self->counts));
@@ -595,6 +624,10 @@ void lk_manifest_append_summary(const lk_manifest *self, char *text, size_t size
         lk_append(text, size, " (%s)", self->ranking.reason);
     if (isfinite(self->ranking.quality))
         lk_append(text, size, "; quality %.2f", self->ranking.quality);
+    if (isfinite(self->seeing.r0_cm))
+        lk_append(text, size, "; r0 %.1f cm", self->seeing.r0_cm);
+    else if (isfinite(self->seeing.lambda_over_r0_px))
+        lk_append(text, size, "; lambda/r0 %.1f px", self->seeing.lambda_over_r0_px);
     if (self->ranking.within_noise)
         lk_append(text, size, "; the scores differ by no more than noise");
     if (self->not_followed)

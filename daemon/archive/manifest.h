@@ -53,6 +53,7 @@ typedef struct lk_ranking_summary {
 typedef struct lk_manifest_group {
     int frame_count;
     lk_ranking_summary ranking;
+    lk_seeing seeing;
 } lk_manifest_group;
 
 typedef struct lk_verdict_counts {
@@ -74,7 +75,8 @@ typedef struct lk_manifest {
     const char *leader;       /* the channel that this one follows, or NULL */
     const char *not_followed; /* why the leader's choice was not used, or NULL */
     lk_ranking_summary ranking;
-    int group_count; /* 0 unless the burst has several groups */
+    lk_seeing seeing; /* unknown until the burst is stored; see burst_seeing.h */
+    int group_count;  /* 0 unless the burst has several groups */
     lk_manifest_group *groups;
     lk_verdict_counts counts;
 
@@ -142,6 +144,9 @@ void lk_manifest_recount(lk_manifest *self);
 
 /* Whether any frame is LK_GOOD. This looks at the frames, since a file's counts may be wrong. */
 bool lk_manifest_has_good_frames(const lk_manifest *self);
+
+/* The seeing of the frame's group, or of the burst if that has no groups. */
+lk_seeing lk_manifest_seeing_of(const lk_manifest *self, const lk_manifest_frame *frame);
 
 /* Whether a frame belongs in the bad folder, which holds the bad and the invalid frames. */
 bool lk_manifest_frame_is_bad(const lk_manifest_frame *frame);

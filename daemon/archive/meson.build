@@ -1,6 +1,7 @@
 liblucky_sources += files(
   'backlog.c',
   'burst_loader.c',
+  'burst_seeing.c',
   'clock_history.c',
   'cube.c',
   'delete.c',

@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/archive/burst_seeing.h"
 #include "daemon/archive/cube.h"
 #include "daemon/archive/frame_files.h"
 #include "daemon/formats/fits/cards.h"
+#include "daemon/util/worker.h"
 #include "kernels/cpu/backend.h"
 
 static const struct {
@@ -209,6 +211,27 @@ static bool write_frames(attempt *self, lk_error *error)
     return ok;
 }
 
+static bool measure_seeing(void *context, lk_error *error)
+{
+    const attempt *self = context;
+    (void)error;
+    lk_manifest_measure_seeing(self->manifest, self->frames.burst);
+    return true;
+}
+
+/* The seeing is measured on a thread of its own, while this one waits for the disk. */
+static bool write_frames_and_measure_seeing(attempt *self, lk_error *error)
+{
+    lk_worker *worker = lk_worker_start("seeing", LK_WORKER_NORMAL, error);
+    if (!worker)
+        return measure_seeing(self, error) && write_frames(self, error);
+    lk_worker_submit(worker, measure_seeing, self);
+    const bool ok = write_frames(self, error);
+    lk_worker_wait(worker, (lk_deadline){0}, error);
+    lk_worker_stop(worker);
+    return ok;
+}
+
 /* Checks that the burst's new files are at the paths that its manifest gives. */
 static bool check_in_place(const attempt *self, lk_error *error)
 {
@@ -273,7 +296,8 @@ static bool commit(attempt *self, lk_error *error)
     const lk_path path = lk_layout_manifest(self->layout, address, self->placement.revision);
     if (lk_journal_write(&self->journal, address, self->manifest, path.text,
                          self->placement.earlier, error) &&
-        write_frames(self, error) && lk_open_folders_check(&self->layout->opened, error) &&
+        write_frames_and_measure_seeing(self, error) &&
+        lk_open_folders_check(&self->layout->opened, error) &&
         lk_index_add(self->layout, self->frames.burst, self->manifest, address, error) &&
         write_backlog_and_manifest(self, path.text, error))
         return true;

@@ -27,17 +27,25 @@ bool lk_telescope_check(lk_telescope self, lk_error *error)
                    limits.min_sampling, limits.max_sampling);
 }
 
+/* Four digits are more than is known, and keep events and headers short. */
+static double rounded(double value)
+{
+    const double scale = pow(10, fmax(3 - floor(log10(value)), 0));
+    return round(value * scale) / scale;
+}
+
 lk_seeing lk_seeing_of_fit(lk_seeing_fit fit, lk_telescope telescope)
 {
     lk_seeing seeing = LK_UNKNOWN_SEEING;
     if (!fit.is_reliable)
         return seeing;
-    seeing.lambda_over_r0_px = fit.d_over_r0 / fit.cutoff;
+    seeing.lambda_over_r0_px = rounded(fit.d_over_r0 / fit.cutoff);
     if (lk_telescope_optics(telescope).cutoff == 0)
         return seeing;
-    seeing.d_over_r0 = fit.d_over_r0;
     /* In Kolmogorov turbulence r0 grows with the wavelength to the power 6/5. */
-    seeing.r0_cm = 100 * telescope.aperture_m / fit.d_over_r0 *
-                   pow(limits.standard_wavelength_nm / telescope.wavelength_nm, 6.0 / 5);
+    const double to_standard =
+        pow(limits.standard_wavelength_nm / telescope.wavelength_nm, 6.0 / 5);
+    seeing.d_over_r0 = rounded(fit.d_over_r0);
+    seeing.r0_cm = rounded(100 * telescope.aperture_m / fit.d_over_r0 * to_standard);
     return seeing;
 }

@@ -4,6 +4,7 @@
 #include "daemon/config/table.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/solarnet.h"
+#include "daemon/formats/telescope_cards.h"
 #include "daemon/util/digest.h"
 #include "daemon/util/files.h"
 #include "daemon/util/text.h"
@@ -98,6 +99,7 @@ void lk_product_cards_add_source(json_t *cards, const lk_manifest *manifest,
 {
     char digest[LK_DIGEST_TEXT_SIZE];
     lk_cards_add_selection(cards, manifest, combines_frames ? NULL : frame);
+    lk_cards_add_seeing(cards, lk_manifest_seeing_of(manifest, frame));
     lk_cards_add(cards, LK_RAW_DIGEST, json_string(lk_digest_text(frame->digest, digest)),
                  "XXH3-128 of the raw pixels");
 }

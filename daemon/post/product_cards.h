@@ -25,8 +25,9 @@ json_t *lk_denoised_cards(const json_t *source, lk_stage stage, const lk_post_pa
                           const lk_noise *noise, json_t *warnings);
 
 /*
- * Names the burst and the `frame` that a product was made from. With `combines_frames`, `frame` is
- * the reference, and its own score and rank are left out. Accepts NULL for `cards`.
+ * Names the burst and the `frame` that a product was made from, and gives their seeing. With
+ * `combines_frames`, `frame` is the reference, and its own score and rank are left out. Accepts
+ * NULL for `cards`.
  */
 void lk_product_cards_add_source(json_t *cards, const lk_manifest *manifest,
                                  const lk_manifest_frame *frame, bool combines_frames);

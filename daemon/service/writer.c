@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "daemon/archive/burst_seeing.h"
 #include "daemon/archive/partial_burst.h"
 #include "daemon/archive/spool.h"
 #include "daemon/pipeline/arena.h"
@@ -140,7 +141,10 @@ static lk_manifest *try_to_store(lk_writer *self, write_job *job, lk_error *erro
     if (!self->dry_run)
         return lk_store_write(self->store, job->burst, error);
     lk_error_set(error, "out of memory"); /* Nothing else makes a dry run fail. */
-    return lk_manifest_new_dry_run(job->burst, self->channel);
+    lk_manifest *manifest = lk_manifest_new_dry_run(job->burst, self->channel);
+    if (manifest)
+        lk_manifest_measure_seeing(manifest, job->burst);
+    return manifest;
 }
 
 /* Returns false if the next attempt is to be the last. */

@@ -11,7 +11,6 @@ static const struct {
     double max_error;     /* of the logarithm of a reliable D/r0 */
     double min_resolved;  /* A first ring with a lower ratio means a blur too wide for the tile. */
     double min_d_over_r0; /* Less cannot be told from a scene that does not change at all. */
-    int min_frames;       /* Fewer are too small a sample of the atmosphere. */
     double end_signal; /* A guessed cutoff is where the signal falls to this share of the noise, */
     double cutoff_margin;          /* times this, */
     double min_cutoff, max_cutoff; /* and within these, in cycles per pixel. */
@@ -24,7 +23,6 @@ static const struct {
     .max_error = 0.1,
     .min_resolved = 0.4,
     .min_d_over_r0 = 0.7,
-    .min_frames = 10,
     .end_signal = 0.03,
     .cutoff_margin = 1.3,
     .min_cutoff = 0.1,
@@ -142,7 +140,7 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
         measured.at[0].ratio = limits.min_resolved;
 
     const double best = best_d_over_r0(&measured), error = fit_error(&measured, best);
-    fit.is_reliable = !fit.needs_larger_tiles && rings->frames >= limits.min_frames &&
+    fit.is_reliable = !fit.needs_larger_tiles && rings->frames >= LK_MIN_SEEING_FRAMES &&
                       error <= limits.max_error && best >= limits.min_d_over_r0 &&
                       best < LK_MAX_D_OVER_R0;
     fit.d_over_r0 = fit.is_reliable ? best : fmax(best * exp(-error), LK_MIN_D_OVER_R0);

@@ -38,8 +38,10 @@ struct lk_seeing_meter {
     float row_window[MAX_SIDE], col_window[MAX_SIDE];
     float filled[LK_SEEING_TILE_SIDE * LK_SEEING_TILE_SIDE];
     float power[MAX_BINS];     /* summed over the frames */
+    lk_complex sum[MAX_BINS];  /* of the frames, as they were cut out */
     float laplacian[MAX_SIDE]; /* its response along one axis, by frequency */
     double noise;              /* the mean power of a frame's noise, before the Laplacian */
+    double pattern;            /* the part of `noise` that is the same in every frame */
     lk_band_stack stack;
     lk_tilt_free_mean aligned;
 };
@@ -164,6 +166,7 @@ static int begin_tile(lk_seeing_meter *self, lk_shape shape, double unit)
     for (int i = 0; i < side; i++)
         self->laplacian[i] = (float)(2 - 2 * cos(2 * M_PI * i / side));
     memset(self->power, 0, (size_t)side * (side / 2 + 1) * sizeof *self->power);
+    memset(self->sum, 0, (size_t)side * (side / 2 + 1) * sizeof *self->sum);
     return size;
 }
 
@@ -185,9 +188,13 @@ LK_INLINE void add_frame(lk_seeing_meter *self, const float *cutout, fftwf_plan 
     const lk_complex *spectrum = self->spectrum;
     fftwf_execute(forward);
     float *power = self->power;
+    lk_complex *sum = self->sum;
 #pragma omp simd
-    for (int i = 0; i < side * bins; i++)
+    for (int i = 0; i < side * bins; i++) {
         power[i] += lk_complex_power(spectrum[i]);
+        sum[i].re += spectrum[i].re;
+        sum[i].im += spectrum[i].im;
+    }
 
     const int reach = self->stack.reach;
     lk_complex *band = self->stack.frames[self->stack.count++];
@@ -220,18 +227,23 @@ static float squared_laplacian(const lk_seeing_meter *self, int row, int col)
     return response * response;
 }
 
-static double measure_noise(const lk_seeing_meter *self)
+/* Hot pixels and a flat's grain are as white as noise, but do not average out over the frames. */
+static void measure_noise(lk_seeing_meter *self)
 {
     const int half = self->side / 2;
-    const double radius = limits.noise_above * self->side;
-    double sum = 0, count = 0;
+    const double radius = limits.noise_above * self->side, frames = self->stack.count;
+    double power = 0, power_of_sum = 0, count = 0;
     for (int row = -half; row < half; row++)
         for (int col = 0; col <= half; col++)
             if (row * row + col * col > radius * radius) {
-                sum += power_at(self, row, col) / squared_laplacian(self, row, col);
+                const int i = (row & (self->side - 1)) * (half + 1) + col;
+                const double weight = 1 / squared_laplacian(self, row, col);
+                power += weight * self->power[i];
+                power_of_sum += weight * lk_complex_power(self->sum[i]);
                 count++;
             }
-    return sum / count;
+    self->noise = power / count / frames;
+    self->pattern = fmax(power_of_sum - power, 0) / count / (frames * (frames - 1));
 }
 
 /* Fills in the stack's powers. The smoothing is a Gaussian of 1.5 bins. */
@@ -270,10 +282,12 @@ static void add_band_to_rings(lk_seeing_meter *self)
             const double weight = count / stack->smooth_power[i];
             const double signal = weight * (stack->power[i] - stack->noise[i]);
             const double mean = lk_complex_power(self->aligned.mean[i]);
+            const double pattern = self->pattern * squared_laplacian(self, row, col) *
+                                   lk_pattern_kept(&self->aligned, row, col);
             lk_seeing_ring *ring = &self->rings.at[number];
             ring->signal += signal;
             ring->noise += weight * stack->noise[i];
-            ring->coherent += weight * (count * mean - stack->power[i]) / (count - 1);
+            ring->coherent += weight * ((count * mean - stack->power[i]) / (count - 1) - pattern);
             ring->ideal += signal * lk_coherence_kept(&self->aligned, row, col);
             ring->frequency += signal * radius / self->side;
             ring->samples += (count - 1) / stack->oversampling;
@@ -308,8 +322,8 @@ void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape s
     }
     if (self->stack.count < 2)
         return;
-    self->noise = measure_noise(self);
-    if (!isfinite(self->noise)) /* A wild pixel has overflowed. */
+    measure_noise(self);
+    if (!isfinite(self->noise + self->pattern)) /* A wild pixel has overflowed. */
         return;
     summarise_band(self);
     lk_remove_tilts(&self->stack, self->inverse[size], self->spectrum, &self->aligned);

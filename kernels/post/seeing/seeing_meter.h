@@ -11,6 +11,7 @@
 enum {
     LK_MAX_SEEING_TILES = 9,
     LK_SEEING_TILE_SIDE = 130,  /* at most: 128 pixels, and a border for their Laplacian */
+    LK_MIN_SEEING_FRAMES = 10,  /* Fewer are too small a sample of the atmosphere. */
     LK_MAX_SEEING_FRAMES = 128, /* in one call of lk_seeing_meter_add */
 };
 

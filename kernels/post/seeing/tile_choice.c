@@ -1,35 +1,36 @@
 /*
- * lk_seeing_choose_tiles. Detail is the squared Laplacian of the means of small blocks, which holds
- * the frequencies that the seeing is measured at, and little noise.
+ * Detail is the squared Laplacian of the means of small blocks, which holds the frequencies that
+ * the seeing is measured at, and little noise.
  */
+#include "kernels/post/seeing/tile_choice.h"
+
 #include <stdlib.h>
 
-#include "kernels/post/seeing/seeing_meter.h"
-
 static const struct {
-    int min_side;       /* of a tile, in pixels; a smaller one has too few frequencies */
     int max_cutouts;    /* tiles x frames; more would not make the result more accurate */
     double min_share;   /* A tile with less of the best one's detail is mostly empty sky. */
     double min_spacing; /* between two tiles, in sides, so that they show different light */
     double max_missing; /* the share of a tile's blocks that may have no pixel */
+    double max_dimming; /* Cloud makes two frames differ in brightness by at most this factor. */
 } limits = {
-    .min_side = 18,
     .max_cutouts = 1200,
     .min_share = 0.01,
     .min_spacing = 0.45,
     .max_missing = 0.02,
+    .max_dimming = 4,
 };
 
 enum { BLOCKS_PER_TILE = 16, BLOCKS_PER_STEP = 2 };
 
 typedef struct chooser {
-    lk_view area;
+    const lk_tile_search *search;
     lk_shape tile;
     int block;              /* the side of a block, in pixels */
     lk_shape blocks;        /* in the area */
     lk_shape span;          /* the blocks in a tile */
     lk_shape positions;     /* of a tile, BLOCKS_PER_STEP apart */
     double *means, *detail; /* of each block; NaN if it has no pixel */
+    double *scratch;        /* likewise */
     double *scores;         /* of each position */
     float *columns;         /* scratch for a row of the area */
 } chooser;
@@ -52,14 +53,16 @@ static void add_row(lk_view area, int row, float *sums)
         add_typed_row(area.type, pixels, area.cols, sums);
 }
 
-/* A column of a block that lacks a pixel is left out of its mean. */
-static void average_blocks(chooser *self)
+/* A column of a block that lacks a pixel is left out of its mean. Returns the means' sum. */
+static double average_blocks(chooser *self, lk_view frame, double *means)
 {
+    const lk_view area = lk_view_cut(frame, self->search->area);
+    double total = 0;
     for (int row = 0; row < self->blocks.rows; row++) {
-        for (int x = 0; x < self->area.cols; x++)
+        for (int x = 0; x < area.cols; x++)
             self->columns[x] = 0;
         for (int y = 0; y < self->block; y++)
-            add_row(self->area, row * self->block + y, self->columns);
+            add_row(area, row * self->block + y, self->columns);
         for (int col = 0; col < self->blocks.cols; col++) {
             const float *columns = self->columns + col * self->block;
             double sum = 0, count = 0;
@@ -68,8 +71,34 @@ static void average_blocks(chooser *self)
                     sum += columns[x];
                     count++;
                 }
-            self->means[row * self->blocks.cols + col] = count > 0 ? sum / count : NAN;
+            *means++ = count > 0 ? sum / count : NAN;
+            total += count > 0 ? sum / count : 0;
         }
+    }
+    return total;
+}
+
+/* Takes the other frame, at the same brightness, from the means, whose sum is `total`. */
+static void subtract_other(chooser *self, double total)
+{
+    double *other = self->scratch;
+    const double ratio = total / average_blocks(self, self->search->other, other);
+    const double scale = ratio > 1 / limits.max_dimming && ratio < limits.max_dimming ? ratio : 1;
+    for (size_t i = 0; i < lk_pixel_count(self->blocks); i++)
+        self->means[i] -= scale * other[i];
+}
+
+/* Two opposite corners tell a masked area from single bad pixels. */
+static void drop_masked_blocks(chooser *self)
+{
+    const lk_view gain = lk_view_cut(self->search->gain, self->search->area);
+    const int block = self->block;
+    for (int row = 0; row < self->blocks.rows; row++) {
+        const float *top = lk_view_row(gain, row * block);
+        const float *bottom = lk_view_row(gain, (row + 1) * block - 1);
+        for (int col = 0; col < self->blocks.cols; col++, top += block, bottom += block)
+            if (isnan(top[0]) && isnan(bottom[block - 1]))
+                self->means[row * self->blocks.cols + col] = NAN;
     }
 }
 
@@ -147,53 +176,65 @@ static double take_best(chooser *self, lk_rect *tile)
     return score;
 }
 
-static int take_tiles(chooser *self, int wanted, lk_rect *tiles)
+static int take_tiles(chooser *self, lk_rect *tiles)
 {
-    average_blocks(self);
+    const lk_tile_search *search = self->search;
+    const double total = average_blocks(self, search->frame, self->means);
+    if (search->other.pixels)
+        subtract_other(self, total);
+    if (search->gain.pixels)
+        drop_masked_blocks(self);
     measure_detail(self);
     score_positions(self);
     const double best = take_best(self, &tiles[0]);
     int count = 1;
-    while (count < wanted && take_best(self, &tiles[count]) > limits.min_share * best)
+    while (count < search->wanted && take_best(self, &tiles[count]) > limits.min_share * best)
         count++;
     return count;
 }
 
-int lk_seeing_choose_tiles(lk_view frame, lk_rect area, int frame_count,
-                           lk_rect tiles[LK_MAX_SEEING_TILES])
+int lk_seeing_search_tiles(const lk_tile_search *search, lk_rect *tiles)
 {
-    if (LK_MIN(area.rows, area.cols) < limits.min_side || frame_count < 2)
+    const lk_rect area = search->area;
+    const int side = search->binning * LK_SEEING_TILE_SIDE;
+    if (LK_MIN(area.rows, area.cols) < search->binning * LK_MIN_SEEING_TILE_SIDE)
         return 0;
-    chooser self = {
-        .area = lk_view_cut(frame, area),
-        .tile = {LK_MIN(area.rows, LK_SEEING_TILE_SIDE), LK_MIN(area.cols, LK_SEEING_TILE_SIDE)},
-    };
+    chooser self = {search, .tile = {LK_MIN(area.rows, side), LK_MIN(area.cols, side)}};
     const int block = self.block =
-        LK_MAX(LK_MIN(self.tile.rows, self.tile.cols) / BLOCKS_PER_TILE, 2);
+        LK_MAX(LK_MIN(self.tile.rows, self.tile.cols) / BLOCKS_PER_TILE, 2 * search->binning);
     self.blocks = (lk_shape){area.rows / block, area.cols / block};
     self.span = (lk_shape){self.tile.rows / block, self.tile.cols / block};
     self.positions = (lk_shape){(area.rows - self.tile.rows) / (block * BLOCKS_PER_STEP) + 1,
                                 (area.cols - self.tile.cols) / (block * BLOCKS_PER_STEP) + 1};
-    self.means = calloc(lk_pixel_count(self.blocks), sizeof *self.means);
-    self.detail = calloc(lk_pixel_count(self.blocks), sizeof *self.detail);
-    self.scores = calloc(lk_pixel_count(self.positions), sizeof *self.scores);
+    const size_t blocks = lk_pixel_count(self.blocks), positions = lk_pixel_count(self.positions);
+    self.means = calloc(3 * blocks + positions, sizeof *self.means);
     self.columns = calloc(area.cols, sizeof *self.columns);
 
     /* The middle of the area serves if there is no choice, or no memory to make one. */
     int count = 1;
     tiles[0] = (lk_rect){(area.rows - self.tile.rows) / 2, (area.cols - self.tile.cols) / 2,
                          self.tile.rows, self.tile.cols};
-    const int wanted = LK_MIN(LK_CEIL_DIV(limits.max_cutouts, frame_count), LK_MAX_SEEING_TILES);
-    if (lk_pixel_count(self.positions) > 1 && self.means && self.detail && self.scores &&
-        self.columns)
-        count = take_tiles(&self, wanted, tiles);
+    if (positions > 1 && self.means && self.columns) {
+        self.detail = self.means + blocks;
+        self.scratch = self.detail + blocks;
+        self.scores = self.scratch + blocks;
+        count = take_tiles(&self, tiles);
+    }
     for (int i = 0; i < count; i++) {
         tiles[i].row += area.row;
         tiles[i].col += area.col;
     }
     free(self.means);
-    free(self.detail);
-    free(self.scores);
     free(self.columns);
     return count;
+}
+
+int lk_seeing_choose_tiles(lk_view frame, lk_rect area, int frame_count,
+                           lk_rect tiles[LK_MAX_SEEING_TILES])
+{
+    if (frame_count < 2)
+        return 0;
+    const int wanted = LK_MIN(LK_CEIL_DIV(limits.max_cutouts, frame_count), LK_MAX_SEEING_TILES);
+    return lk_seeing_search_tiles(
+        &(lk_tile_search){.frame = frame, .area = area, .binning = 1, .wanted = wanted}, tiles);
 }

@@ -257,6 +257,20 @@ static double gain_variance(const aligner *self)
     return fmax((squares / stack->count - noise) / (mean * mean) - 1, 0);
 }
 
+static void measure_motion(const aligner *self, lk_tilt_free_mean *result)
+{
+    const int count = self->stack->count;
+    tilt mean = {0}, square = {0};
+    for (const tilt *each = self->tilts; each < self->tilts + count; each++) {
+        mean.rows += each->rows / count;
+        mean.cols += each->cols / count;
+        square.rows += each->rows * each->rows / count;
+        square.cols += each->cols * each->cols / count;
+    }
+    result->row_motion = square.rows - mean.rows * mean.rows;
+    result->col_motion = square.cols - mean.cols * mean.cols;
+}
+
 void lk_remove_tilts(const lk_band_stack *stack, fftwf_plan inverse, lk_complex *scratch,
                      lk_tilt_free_mean *result)
 {
@@ -280,6 +294,7 @@ void lk_remove_tilts(const lk_band_stack *stack, fftwf_plan inverse, lk_complex 
             set_band(&self, limits.band_share * coherent_radius(&self));
     }
     estimate_tilt_errors(&self, result);
+    measure_motion(&self, result);
     result->gain_variance = gain_variance(&self);
     for (int i = 0; i < 2 * stack->reach * stack->reach; i++)
         result->mean[i] = lk_complex_scale(self.sum[i], 1 / (float)stack->count);
@@ -290,4 +305,9 @@ double lk_coherence_kept(const lk_tilt_free_mean *self, int row, int col)
     const double variance = self->row_variance * row * row + self->col_variance * col * col +
                             2 * self->covariance * row * col;
     return exp(-variance) / (1 + self->gain_variance);
+}
+
+double lk_pattern_kept(const lk_tilt_free_mean *self, int row, int col)
+{
+    return exp(-self->row_motion * row * row - self->col_motion * col * col);
 }

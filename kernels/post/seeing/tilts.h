@@ -27,7 +27,8 @@ typedef struct lk_tilt_free_mean {
     lk_complex mean[LK_BAND_MAX_BINS];
     /* The covariance of the tilts' errors from noise, in squared radians per bin. */
     double row_variance, col_variance, covariance;
-    double gain_variance; /* of the frames' brightness over its mean, as from cloud */
+    double row_motion, col_motion; /* the variances of the tilts themselves, likewise */
+    double gain_variance;          /* of the frames' brightness over its mean, as from cloud */
 } lk_tilt_free_mean;
 
 /* `inverse` is FFTW's complex-to-real plan of `reach` x `reach`, in place in `scratch`. */
@@ -36,3 +37,6 @@ void lk_remove_tilts(const lk_band_stack *stack, fftwf_plan inverse, lk_complex 
 
 /* The share of the mean's power at this bin that the tilts' errors and the cloud leave. */
 double lk_coherence_kept(const lk_tilt_free_mean *self, int row, int col);
+
+/* The share of a fixed pattern's power at this bin that stays in the mean without the tilts. */
+double lk_pattern_kept(const lk_tilt_free_mean *self, int row, int col);
