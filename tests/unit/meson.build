@@ -10,6 +10,7 @@ unit_tests = {
   'formats/fits/cards': [],
   'formats/fits/reader': [],
   'formats/fits/writer': [],
+  'formats/telescope_cards': [],
   'kernels/base/queue': [],
   'kernels/metric/scorer': [],
   'kernels/post/ksvd/blas': [],

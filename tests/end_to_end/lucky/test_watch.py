@@ -49,3 +49,13 @@ def test_json_has_every_event_but_no_pictures(harness):
         {"event": "preview", "seq": 1, "best": {"index": 1}, "worst": {"index": 1}},
         stored([1]) | {"seq": 2},
     ]
+
+
+def test_a_line_has_r0_or_else_the_seeing_in_pixels(harness):
+    seeings = [{"r0_cm": 9.84, "lambda_over_r0_px": 16.9}, {"lambda_over_r0_px": 16.9}, None]
+    lines = watch(harness, [stored([1]) | {"seeing": seeing} for seeing in seeings])
+    assert [line.partition("; ")[2][:-3] for line in lines] == [
+        "r0 9.8 cm",
+        "lambda/r0 16.9 px",
+        "",
+    ]

@@ -4,6 +4,7 @@
 #include "daemon/util/text.h"
 #include "tests/support/check.h"
 
+#define SEEING "{'r0_cm': 9.75, 'd_over_r0': 6.5, 'lambda_over_r0_px': 16.25}"
 #define DIGEST "f00000000000000100000000000000ab"
 
 /* A `stored` event with every optional member. */
@@ -12,11 +13,13 @@ static const char full_event[] =
     "'run': 'night', 'kind': 'science', 'shape': [24, 32], 'type': 'uint16', "
     "'time': '2026-03-14T02:15:00', 'mosaic': true, 'metric': 'gradient', 'backend': 'cpu', "
     "'failover': 'no GPU', 'region': [1, 2, 3, 4], 'quality': 0.5, 'spread_to_noise': 9.0, "
-    "'within_noise': false, 'reason': null, 'keep_all': false, "
+    "'within_noise': false, 'reason': null, 'seeing': " SEEING ", 'keep_all': false, "
     "'follow': {'leader': 'red', 'followed': false, 'reason': 'it is silent'}, "
     "'groups': [{'expected': 1, 'region': [1, 2, 3, 4], 'quality': 0.5, 'spread_to_noise': 1.0, "
-    "'within_noise': true, 'reason': null}, {'expected': 1, 'region': null, 'quality': null, "
-    "'spread_to_noise': null, 'within_noise': false, 'reason': 'blank'}], "
+    "'within_noise': true, 'reason': null, 'seeing': " SEEING
+    "}, {'expected': 1, 'region': null, 'quality': null, "
+    "'spread_to_noise': null, 'within_noise': false, 'reason': 'blank', "
+    "'seeing': {'r0_cm': null, 'd_over_r0': null, 'lambda_over_r0_px': null}}], "
     "'counts': {'expected': 3, 'good': 1, 'bad': 0, 'invalid': 1, 'missing': 1, 'unranked': 0}, "
     "'frames': [{'index': 0, 'verdict': 'good', 'score': 1.25, 'rank': 1, 'reason': null, "
     "'source': 'in.fits', 'group': 0, 'shift': [-0.25, 1.5], 'reference': 7, "
@@ -98,6 +101,7 @@ static lk_manifest *new_full_manifest(void)
     manifest->frames[1].deleted = LK_DISCARDED;
     manifest->revision = manifest->rankings = 2;
     manifest->added = 1;
+    manifest->seeing = manifest->groups[0].seeing = (lk_seeing){9.75, 6.5, 16.25};
     manifest->counts_before = (lk_verdict_counts){3, {[LK_GOOD] = 1, [LK_MISSING] = 2}};
     manifest->settings = json_pack("{s:i}", "frames", 3);
     json_array_append_new(manifest->warnings, json_string("careful"));
@@ -119,6 +123,9 @@ static void parsing_restores_every_member(void **state)
     lk_manifest *made = new_full_manifest(), *parsed = parse(full_event, &error);
     assert_ok(parsed && lk_manifest_validate(parsed, &error), &error);
     assert_event_text(lk_manifest_stored_event(parsed), full_event);
+
+    assert_true(lk_manifest_seeing_of(parsed, &parsed->frames[0]).r0_cm == 9.75);
+    assert_true(isnan(lk_manifest_seeing_of(parsed, &parsed->frames[1]).d_over_r0));
 
     /* A `ranked` event is built from the C members, and not copied from the parsed JSON. */
     json_t *ranked = lk_manifest_ranked_event(made);
