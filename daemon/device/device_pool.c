@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* One burst is being received and one stored. The other two allow interleaving. */
+/* One burst is being received, one stored and one reconstructed. The last allows interleaving. */
 enum { MAX_BLOCKS = 4 };
 
 /* Shares of the GPU's total memory. An 8 GB card then holds one burst of 100 x 2560 x 2160. */
@@ -17,6 +17,7 @@ struct lk_device_pool {
     lk_worker *worker;
     lk_deadline deadline;
     size_t max_bytes;
+    int64_t latest_serial;
     size_t wanted_bytes;                  /* the argument of resize_task */
     lk_device_frames *blocks[MAX_BLOCKS]; /* one without `memory` is an empty place */
 };
@@ -29,6 +30,18 @@ static size_t pitch_bytes(lk_format format)
 static bool is_idle(const lk_device_frames *block)
 {
     return block->references == 1;
+}
+
+/*
+ * Makes sure that nobody has or can get a reference to `block`. This clears the serial and then
+ * counts the references, and a borrower does the opposite, so at least one notices the other.
+ */
+static bool claim(lk_device_frames *block)
+{
+    if (!is_idle(block))
+        return false;
+    block->serial = 0;
+    return is_idle(block);
 }
 
 static void free_memory(lk_device_pool *self, lk_device_frames *block)
@@ -56,7 +69,7 @@ static bool resize_task(void *context, lk_error *error)
     lk_device_frames *idle = NULL;
     size_t pool_bytes = wanted;
     for (int i = 0; i < MAX_BLOCKS; i++) {
-        if (is_idle(self->blocks[i]))
+        if (claim(self->blocks[i]))
             free_memory(self, idle = self->blocks[i]);
         pool_bytes += self->blocks[i]->capacity_bytes;
     }
@@ -84,12 +97,17 @@ static bool resize(lk_device_pool *self, size_t wanted_bytes)
     return lk_worker_run(self->worker, resize_task, self, self->deadline, &ignored);
 }
 
+/* Returns the one that was taken longest ago, since a post-stage may yet want the latest. */
 static lk_device_frames *find_idle(const lk_device_pool *self, size_t bytes)
 {
-    for (int i = 0; i < MAX_BLOCKS; i++)
-        if (is_idle(self->blocks[i]) && self->blocks[i]->capacity_bytes >= bytes)
-            return self->blocks[i];
-    return NULL;
+    lk_device_frames *oldest = NULL;
+    for (int i = 0; i < MAX_BLOCKS; i++) {
+        lk_device_frames *block = self->blocks[i];
+        if (is_idle(block) && block->capacity_bytes >= bytes &&
+            (!oldest || block->serial < oldest->serial))
+            oldest = block;
+    }
+    return oldest;
 }
 
 lk_device_frames *lk_device_pool_take(lk_device_pool *self, lk_format format, int count)
@@ -100,13 +118,29 @@ lk_device_frames *lk_device_pool_take(lk_device_pool *self, lk_format format, in
     lk_device_frames *block = find_idle(self, bytes);
     if (!block && find_idle(self, 0) && resize(self, bytes))
         block = find_idle(self, bytes);
-    if (block) {
-        block->references++;
-        block->is_valid = true;
-        block->format = format;
-        memset(block->is_uploaded, 0, count * sizeof *block->is_uploaded);
-    }
-    return block;
+    if (!block || !claim(block))
+        return NULL;
+    block->is_valid = true;
+    block->format = format;
+    memset(block->is_uploaded, 0, count * sizeof *block->is_uploaded);
+    block->serial = ++self->latest_serial;
+    return lk_device_frames_ref(block);
+}
+
+lk_device_frames *lk_device_frames_borrow(lk_device_frames_weak_ref burst)
+{
+    lk_device_frames *block = lk_device_frames_ref(burst.block);
+    if (block && block->serial == burst.serial && block->is_valid)
+        return block;
+    lk_device_frames_release(block);
+    return NULL;
+}
+
+lk_device_frames *lk_device_frames_ref(lk_device_frames *self)
+{
+    if (self)
+        self->references++;
+    return self;
 }
 
 void lk_device_frames_release(lk_device_frames *self)
@@ -153,7 +187,7 @@ lk_device_pool *lk_device_pool_new(lk_backend *backend, lk_worker *worker, int t
 
 void lk_device_pool_free(lk_device_pool *self)
 {
-    if (!self || !lk_worker_is_free(self->worker, &(lk_error){""}))
+    if (!self || lk_worker_any_stuck())
         return;
     for (int i = 0; i < MAX_BLOCKS; i++) {
         self->blocks[i]->is_valid = false;

@@ -91,6 +91,7 @@ typedef struct lk_burst {
     int capacity;           /* the frames that `pixels` holds; frame i uses place i % `capacity` */
     lk_frame_loader loader; /* may be zeroed, unless `capacity` is less than `count` */
     lk_device_frames *device_frames; /* a GPU copy of the frames as they are scored, or NULL */
+    lk_device_frames_weak_ref device_copy; /* the same, even after the burst has given it back */
     const int *whole_indices; /* if this is one group of a burst, its frames' indices there */
 
     /* The results of ranking. */

@@ -438,7 +438,7 @@ int lk_pipeline_missing(const lk_pipeline *self, const lk_burst *burst)
 void lk_pipeline_release(lk_pipeline *self, lk_burst *burst)
 {
     self->stats.closed_bursts--;
-    lk_device_frames_release(burst->device_frames); /* The post-stages do not read it. */
+    lk_device_frames_release(burst->device_frames); /* A post-stage may borrow it again. */
     burst->device_frames = NULL;
     self->memory.retained_bytes += block_bytes(self, burst);
     lk_burst_list_append(&self->released, burst);

@@ -234,9 +234,12 @@ static bool check_pixel_layout(const lk_burst *burst, lk_error *error)
  */
 static void reserve_device_frames(lk_ranker *self, lk_burst *burst)
 {
-    if (!burst->whole_indices && needs_frame_stats(&burst->params, shape_of(burst)))
-        burst->device_frames =
-            lk_device_pool_take(self->device_pool, lk_burst_scored_format(burst), burst->count);
+    if (burst->whole_indices || !needs_frame_stats(&burst->params, shape_of(burst)))
+        return;
+    lk_device_frames *block = burst->device_frames =
+        lk_device_pool_take(self->device_pool, lk_burst_scored_format(burst), burst->count);
+    if (block)
+        burst->device_copy = (lk_device_frames_weak_ref){block, block->serial};
 }
 
 void lk_ranker_begin(lk_ranker *self, lk_burst *burst)

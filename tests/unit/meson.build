@@ -6,6 +6,7 @@ unit_tests = {
   'config/settings': [],
   'config/settings_access': [],
   'config/settings_changes': [],
+  'device/device_pool': [],
   'device/failover': [],
   'formats/fits/cards': [],
   'formats/fits/reader': [],
