@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/archive/frame_header.h"
 #include "daemon/archive/relocate.h"
 #include "daemon/archive/stored_file.h"
 #include "daemon/formats/fits/solarnet.h"
@@ -24,17 +25,42 @@ static bool read_pixels(void *context, lk_error *error)
                                &(lk_frame){.format = self->burst->format}, error);
 }
 
-/* Returns false if the cache lacks the frame. */
-static bool copy_cached_pixels(const lk_burst_loader *self, const lk_manifest_frame *frame)
+bool lk_burst_has_stored_frame(const lk_burst *burst, const lk_manifest *manifest, int index)
 {
-    const int index = frame->index;
+    return burst && lk_format_equal(burst->format, manifest->format) && index < burst->count &&
+           burst->slots[index].verdict != LK_MISSING &&
+           lk_digest_equal(burst->slots[index].digest, manifest->frames[index].digest);
+}
+
+json_t *lk_cached_frame_cards(const lk_burst *cached, const lk_manifest *manifest, int index)
+{
+    json_t *warnings = json_array(); /* The manifest has them already. */
+    json_t *cards = lk_frame_header_new(cached, &manifest->frames[index], false, warnings);
+    json_decref(warnings);
+    return cards;
+}
+
+/* Takes `cards` over, and accepts NULL as a sign that memory ran out. */
+static bool keep_cards(lk_slot *slot, json_t *cards, lk_error *error)
+{
+    slot->cards = cards ? json_dumps(cards, JSON_COMPACT) : NULL;
+    json_decref(cards);
+    return slot->cards || lk_fail_memory(error);
+}
+
+/* Returns false if the cache lacks the frame. `cards` may be NULL, and `*cards` is if memory is
+ * short. */
+static bool copy_cached(const lk_burst_loader *self, int index, json_t **cards)
+{
     lk_burst *cached = lk_burst_cache_get(self->cache, self->manifest->name);
-    const bool found = cached && lk_format_equal(cached->format, self->burst->format) &&
-                       index < cached->count && cached->slots[index].verdict != LK_MISSING &&
-                       lk_digest_equal(cached->slots[index].digest, frame->digest);
-    if (found)
+    const bool found = lk_burst_has_stored_frame(cached, self->manifest, index);
+    if (found) {
         memcpy(lk_burst_pixels(self->burst, index), lk_burst_pixels(cached, index),
                lk_format_bytes(cached->format));
+        self->burst->pixel_layout.row_order = cached->pixel_layout.row_order;
+    }
+    if (found && cards)
+        *cards = lk_cached_frame_cards(cached, self->manifest, index);
     lk_burst_unref(cached);
     return found;
 }
@@ -46,9 +72,7 @@ static bool read_cards(lk_fits_reader *reader, const lk_manifest_frame *frame, l
     if (!cards)
         return false;
     lk_solarnet_complete(cards, ""); /* The first release gave DATE-BEG only to frames in UTC. */
-    slot->cards = json_dumps(cards, JSON_COMPACT);
-    json_decref(cards);
-    return slot->cards || lk_fail_memory(error);
+    return keep_cards(slot, cards, error);
 }
 
 /* Opening a file and reading its cards take cfitsio's lock, so only the pixels go to the worker. */
@@ -60,7 +84,7 @@ static bool read_frame(const lk_burst_loader *self, const lk_manifest_frame *fra
     const bool ok = task.reader &&
                     lk_stored_file_check(task.reader, burst->format, frame->plane, error) &&
                     read_cards(task.reader, frame, &burst->slots[frame->index], error) &&
-                    (copy_cached_pixels(self, frame) ||
+                    (copy_cached(self, frame->index, NULL) ||
                      lk_worker_run(self->worker, read_pixels, &task, (lk_deadline){0}, error));
     if (ok)
         burst->pixel_layout.row_order = lk_fits_images(task.reader)->pixel_layout.row_order;
@@ -93,6 +117,34 @@ static void drop_texts(lk_slot *slot)
     slot->cards = slot->source = NULL;
 }
 
+static bool load_from_file(const lk_burst_loader *self, const lk_manifest_frame *frame,
+                           lk_slot *slot, lk_error *error)
+{
+    const lk_open_folders *folders = &self->layout->opened;
+    const lk_path path = lk_locate(self->layout, frame->path);
+    const lk_path opened_path = lk_path_via_proc(folders, path.text);
+    if (!(slot->source = strdup(path.text)))
+        return lk_fail_memory(error);
+    if (read_frame(self, frame, opened_path.text, error))
+        return true;
+    const bool corrupt = is_corrupt(opened_path.text, error);
+    lk_error_prefix(error, "%s", path.text);
+    /* A frame does not count as gone if its whole disk or folder is. */
+    if (lk_open_folders_check(folders, error) && corrupt)
+        slot->verdict = LK_MISSING;
+    return false;
+}
+
+static bool load_without_file(const lk_burst_loader *self, const lk_manifest_frame *frame,
+                              lk_slot *slot, lk_error *error)
+{
+    json_t *cards;
+    if (copy_cached(self, frame->index, &cards))
+        return keep_cards(slot, cards, error);
+    slot->verdict = LK_MISSING;
+    return lk_fail(error, "it has no file, and is no longer in memory");
+}
+
 static bool load(void *context, int index, lk_error *error)
 {
     lk_burst_loader *self = context;
@@ -100,27 +152,15 @@ static bool load(void *context, int index, lk_error *error)
         return true;
     if (self->loaded >= 0)
         drop_texts(&self->burst->slots[self->loaded]);
-    self->loaded = -1;
 
     const lk_manifest_frame *frame = &self->manifest->frames[index];
-    const lk_open_folders *folders = &self->layout->opened;
-    const lk_path path = lk_locate(self->layout, frame->path ? frame->path : "");
-    const lk_path opened_path = lk_path_via_proc(folders, path.text);
     lk_slot *slot = &self->burst->slots[index];
     slot->verdict = frame->verdict;
-    if (!(slot->source = strdup(path.text)))
-        return lk_fail_memory(error);
-    if (read_frame(self, frame, opened_path.text, error)) {
-        self->loaded = index;
-        return true;
-    }
-    drop_texts(slot);
-    const bool corrupt = is_corrupt(opened_path.text, error);
-    lk_error_prefix(error, "%s", path.text);
-    /* A frame does not count as gone if its whole disk or folder is. */
-    if (lk_open_folders_check(folders, error) && corrupt)
-        slot->verdict = LK_MISSING;
-    return false;
+    const bool ok = (frame->path ? load_from_file : load_without_file)(self, frame, slot, error);
+    if (!ok)
+        drop_texts(slot);
+    self->loaded = ok ? index : -1;
+    return ok;
 }
 
 bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params, lk_error *error)

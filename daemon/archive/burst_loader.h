@@ -6,8 +6,9 @@
  * file and checked against the manifest's digest. The choice is made for each frame, since the
  * pipeline may evict a cached burst at any time.
  *
- * The cards always come from the file's header. Writing a header wraps, trims and reorders cards,
- * so using the sender's cards from the cache would give a different product.
+ * The cards come from the file's header. Writing a header wraps, trims and reorders cards, so using
+ * the sender's cards from the cache would give a different product. Only a frame that has no file,
+ * such as a discarded one, takes its cards from the cache.
  *
  * One thread at a time may use a loader. That thread takes cfitsio's lock and holds cached bursts,
  * which selection may wait for, so it must not have a low priority.
@@ -21,7 +22,7 @@
 
 /* The caller sets the first four members, which are borrowed, and must not move an open loader. */
 typedef struct lk_burst_loader {
-    const lk_layout *layout; /* with its folders open */
+    const lk_layout *layout; /* with its folders open; NULL if no frame has a file */
     const lk_manifest *manifest;
     lk_burst_cache *cache; /* or NULL */
     lk_worker *worker;     /* reads pixels from files; with NULL, the calling thread does */
@@ -45,7 +46,13 @@ typedef enum lk_load_result {
 
 /*
  * Loads a frame of a loader's burst. Until another frame is loaded, `lk_burst_get` then gives its
- * pixels, its cards, its row order, and its file's path as `source`. Loading the same frame again
+ * pixels, its cards, its row order, and any file's path as `source`. Loading the same frame again
  * costs nothing. A corrupt frame's verdict becomes LK_MISSING.
  */
 lk_load_result lk_burst_load_stored(const lk_burst *burst, int index, lk_error *error);
+
+/* Whether `burst`, which may be NULL, has the pixels of the manifest's frame `index`. */
+bool lk_burst_has_stored_frame(const lk_burst *burst, const lk_manifest *manifest, int index);
+
+/* Returns new cards for such a frame, as they were before a header held them; or NULL. */
+json_t *lk_cached_frame_cards(const lk_burst *cached, const lk_manifest *manifest, int index);

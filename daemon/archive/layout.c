@@ -48,14 +48,16 @@ lk_path lk_layout_cube(const lk_layout *self, const lk_burst_address *address)
 
 lk_folder lk_stage_folder(lk_stage stage)
 {
-    return stage == LK_STACK ? LK_STACKED : LK_DENOISED;
+    return stage == LK_STACK         ? LK_STACKED
+           : stage == LK_RECONSTRUCT ? LK_RECONSTRUCTED
+                                     : LK_DENOISED;
 }
 
 lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_burst_address *address,
                           int number)
 {
     const lk_path stem = lk_layout_burst(self, lk_stage_folder(stage), address);
-    if (stage != LK_STACK)
+    if (!lk_stage_combines_frames(stage))
         return lk_path_of("%s/%04d.%s.fits", stem.text, number, lk_stage_names[stage]);
     return number == LK_NO_GROUP ? lk_path_of("%s.fits", stem.text)
                                  : lk_path_of("%s" LK_GROUP_MARK "%d.fits", stem.text, number);
@@ -68,7 +70,7 @@ void lk_products_remove(const lk_layout *layout, lk_stage stage, const lk_burst_
     const lk_path folder = lk_path_parent(lk_layout_product(layout, stage, address, 0).text);
     if (!lk_exists_in(in, folder.text))
         return;
-    for (int number = stage == LK_STACK ? LK_NO_GROUP : 0; number < count; number++)
+    for (int number = lk_stage_combines_frames(stage) ? LK_NO_GROUP : 0; number < count; number++)
         lk_unlink_in(in, lk_layout_product(layout, stage, address, number).text);
     lk_sync_folder_in(in, folder.text, &(lk_error){0});
 }

@@ -18,7 +18,7 @@ enum { LK_MANIFEST_DEPTH = 3, LK_FRAME_DEPTH = 4 };
 #define LK_FRAME_NAME "%04d.fits" /* a format for the frame's index */
 #define LK_CUBE_NAME "cube.fits"
 #define LK_JOURNAL_NAME "journal"
-/* In a stack's file name, this precedes the group's number. No burst's name has a +. */
+/* In a product's file name, this precedes the group's number. No burst's name has a +. */
 #define LK_GROUP_MARK "+g"
 
 typedef struct lk_layout {
@@ -69,8 +69,8 @@ lk_path lk_layout_deleting(const lk_layout *self, const lk_burst_address *addres
 lk_folder lk_stage_folder(lk_stage stage);
 
 /*
- * Returns the path of a post-stage's product. `number` is the frame's index. For a stack it is the
- * group, or LK_NO_GROUP if the burst has only one.
+ * Returns the path of a post-stage's product. `number` is the frame's index. For a stage that
+ * combines frames it is the group, or LK_NO_GROUP if the burst has only one.
  */
 lk_path lk_layout_product(const lk_layout *self, lk_stage stage, const lk_burst_address *address,
                           int number);

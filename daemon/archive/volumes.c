@@ -88,8 +88,8 @@ bool lk_volumes_init(lk_volumes *self, const lk_layout *layout, lk_error *error)
     for (lk_folder folder = 0; folder <= LK_MANIFESTS; folder++)
         if (is_own_volume(layout, folder) && !add_folder(self, &layout->folders[folder], error))
             return false;
-    self->denoised = products_volume(self, layout, LK_DENOISED);
-    self->stacked = products_volume(self, layout, LK_STACKED);
+    for (int i = 0; i < LK_PRODUCT_FOLDERS; i++)
+        self->products[i] = products_volume(self, layout, LK_DENOISED + i);
     return true;
 }
 
@@ -119,7 +119,7 @@ bool lk_volumes_check(const lk_volumes *self, lk_error *error)
 
 const lk_volume *lk_volumes_products(const lk_volumes *self, lk_stage stage)
 {
-    return lk_stage_folder(stage) == LK_STACKED ? &self->stacked : &self->denoised;
+    return &self->products[lk_stage_folder(stage) - LK_DENOISED];
 }
 
 static bool is_held(const int *fds, int count, const lk_open_folders *opened, const char *path)

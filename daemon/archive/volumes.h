@@ -24,7 +24,7 @@ bool lk_volume_open(const lk_volume *self, lk_open_folders *opened, lk_error *er
 typedef struct lk_volumes {
     int count;
     lk_volume storage[LK_MAX_VOLUMES]; /* those that storing a burst needs; the root is the first */
-    lk_volume denoised, stacked;       /* Bursts are stored even while these two are gone. */
+    lk_volume products[LK_PRODUCT_FOLDERS]; /* Bursts are stored even while these are gone. */
 } lk_volumes;
 
 /* Creates the folders and finds their mount points. Fails on an unsuitable file system. */

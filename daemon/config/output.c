@@ -39,6 +39,7 @@ bool lk_output_resolve(const lk_output *self, lk_path *root, lk_path folders[LK_
         [LK_RECOVERED] = {self->recovered, "recovered"},
         [LK_DENOISED] = {self->denoised, "denoised"},
         [LK_STACKED] = {self->stacked, "stacked"},
+        [LK_RECONSTRUCTED] = {self->reconstructed, "reconstructed"},
     };
     if (!make_absolute(root, self->root, error))
         return false;

@@ -17,8 +17,12 @@ typedef enum lk_folder {
     LK_RECOVERED,
     LK_DENOISED,
     LK_STACKED,
+    LK_RECONSTRUCTED,
     LK_FOLDERS
 } lk_folder;
+
+/* The last folders are those of the post-stages' products. */
+enum { LK_PRODUCT_FOLDERS = LK_FOLDERS - LK_DENOISED };
 
 /* How frames are put in files. All zeros means one uncompressed frame in each file. */
 typedef struct lk_packing {
@@ -28,9 +32,10 @@ typedef struct lk_packing {
 
 typedef struct lk_output {
     char root[LK_FOLDER_SIZE];
-    /* Each of these six paths may be empty, which stands for the folder of that name in `root`. */
+    /* Each of these paths may be empty, which stands for the folder of that name in `root`. */
     char good[LK_FOLDER_SIZE], bad[LK_FOLDER_SIZE], manifests[LK_FOLDER_SIZE];
     char recovered[LK_FOLDER_SIZE], denoised[LK_FOLDER_SIZE], stacked[LK_FOLDER_SIZE];
+    char reconstructed[LK_FOLDER_SIZE];
     lk_packing packing;
     int min_free_mib, warn_minutes;
 } lk_output;

@@ -39,6 +39,8 @@ const lk_setting lk_setting_table[] = {
      .help = "For the denoised frames that the post-stages make."},
     {"output.stacked", GLOBAL(output.stacked), LK_BY_RESTART, LK_TYPE_FOLDER, NULL,
      .help = "For each burst's stack."},
+    {"output.reconstructed", GLOBAL(output.reconstructed), LK_BY_RESTART, LK_TYPE_FOLDER, NULL,
+     .help = "For each burst's reconstruction."},
     {"output.layout", GLOBAL(output.packing.cube), LK_BY_RESTART, LK_TYPE_SWITCH, "\"frames\"",
      .choices = layout_names,
      .help = "A file for each good frame, or one for all of a burst's, in time order."},
@@ -132,7 +134,7 @@ const lk_setting lk_setting_table[] = {
      .help = "The side of a frame's pixel on the sky, after any binning. Unset, it is what the "
              "frames' cards say."},
     {"post", SHARED(post.stages), LK_BY_RELOAD, LK_TYPE_STAGES, "[]", .choices = lk_stage_names,
-     .help = "Stages to run on the good frames of each stored burst."},
+     .help = "Stages to run on each stored burst. `reconstruct` takes its good and bad frames, and the others the good ones."},
     {"noise.sigma", SHARED(post.noise.sigma), LK_BY_RELOAD, LK_TYPE_REAL, "0",
      .high = 1e30,
      .help = "The deviation of the noise, in counts. 0 has it estimated, unless there is a gain."},
@@ -215,6 +217,9 @@ const lk_setting lk_setting_table[] = {
     {"stack.max_shift", SHARED(post.stack.max_shift), LK_BY_RELOAD, LK_TYPE_INT, "0",
      .high = LK_MAX_SIDE,
      .help = "A frame further from the reference than this, in pixels, is left out. 0 is no limit."},
+    {"reconstruct.remove_telescope", SHARED(post.reconstruct.remove_telescope), LK_BY_RELOAD,
+     LK_TYPE_BOOL, "false",
+     .help = "Also undo the blur of the perfect telescope, which raises contrast and noise."},
     {"allow", SHARED(access.allow), LK_BY_RESTART, LK_TYPE_NETWORKS, NULL,
      .help = "The only addresses that may connect over TCP."},
     {"curve.key_file", SHARED(access.key_file), LK_BY_RESTART, LK_TYPE_KEY_FILE, NULL,
@@ -302,7 +307,7 @@ bool lk_settings_same_stage(const lk_post_params *a, const lk_post_params *b, lk
     for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
         const size_t offset = setting->offset - offsetof(lk_channel_settings, post);
         if ((is_in_group(setting, lk_stage_names[stage]) ||
-             (stage != LK_STACK && is_in_group(setting, "noise"))) &&
+             (!lk_stage_combines_frames(stage) && is_in_group(setting, "noise"))) &&
             memcmp((const char *)a + offset, (const char *)b + offset, setting->size) != 0)
             return false;
     }

@@ -6,6 +6,7 @@
 #include "daemon/pipeline/bayer.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/metric/scoring_memory.h"
+#include "kernels/post/reconstruct/reconstructor.h"
 
 static const struct {
     /* Allowed on top of `memory_mib`, so that a small channel's limit need cover only pixels. */
@@ -33,6 +34,7 @@ enum {
     /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
     DENOISER_BYTES = 48,
     STACK_BYTES = 76,
+    RECONSTRUCT_BYTES = 8, /* The reconstructor's memory and the raw frames are counted apart. */
 };
 
 size_t lk_memory_pixel_bytes(lk_memory_limit limit)
@@ -85,8 +87,18 @@ static size_t post_bytes_per_pixel(unsigned stages)
     size_t bytes = 0;
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
         if (stages & 1U << stage)
-            bytes += stage == LK_STACK ? STACK_BYTES : DENOISER_BYTES;
+            bytes += stage == LK_STACK         ? STACK_BYTES
+                     : stage == LK_RECONSTRUCT ? RECONSTRUCT_BYTES
+                                               : DENOISER_BYTES;
     return bytes;
+}
+
+/* The stage copies the burst, since the arena cannot wait for it, and reads through two buffers. */
+static size_t reconstruct_bytes(lk_format format, int count, unsigned stages)
+{
+    return stages & 1U << LK_RECONSTRUCT
+               ? lk_reconstructor_bytes(format.shape) + (count + 2) * lk_arena_stride(format)
+               : 0;
 }
 
 static lk_burst_cost cost_to_hold(const lk_frame *frame, int count, const lk_channel_params *params)
@@ -118,7 +130,9 @@ bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
         scored.scoring_bytes = scoring.feature_bytes + scoring.plan_bytes;
         scored.shared_bytes += scoring.shared_bytes;
         scored.post_pixels = lk_pixel_count(frame->format.shape);
-        scored.post_bytes = scored.post_pixels * post_bytes_per_pixel(params->post_stages);
+        scored.reconstruct_bytes = reconstruct_bytes(frame->format, count, params->post_stages);
+        scored.post_bytes = scored.post_pixels * post_bytes_per_pixel(params->post_stages) +
+                            scored.reconstruct_bytes;
         whole = scored;
         whole.shared_bytes += lk_pixel_count(shape) * SELF_CALIBRATION_BYTES;
     }
@@ -255,12 +269,17 @@ static void update_post_bytes(lk_memory_budget *self, const lk_burst_cost *cost)
 {
     if (cost->post_pixels == 0)
         return;
-    if (cost->post_pixels != self->post_pixels[0]) {
-        self->post_pixels[1] = self->post_pixels[0];
-        self->post_pixels[0] = cost->post_pixels;
+    struct lk_post_size *sizes = self->post_sizes;
+    if (cost->post_pixels != sizes[0].pixels) {
+        sizes[1] = sizes[0];
+        sizes[0] = (struct lk_post_size){.pixels = cost->post_pixels};
     }
-    self->post_bytes =
-        cost->post_bytes / cost->post_pixels * (self->post_pixels[0] + self->post_pixels[1]);
+    sizes[0].reconstruct_bytes = LK_MAX(sizes[0].reconstruct_bytes, cost->reconstruct_bytes);
+    if (!cost->reconstruct_bytes)
+        sizes[0].reconstruct_bytes = sizes[1].reconstruct_bytes = 0;
+    const size_t per_pixel = (cost->post_bytes - cost->reconstruct_bytes) / cost->post_pixels;
+    self->post_bytes = per_pixel * (sizes[0].pixels + sizes[1].pixels) +
+                       sizes[0].reconstruct_bytes + sizes[1].reconstruct_bytes;
 }
 
 /*

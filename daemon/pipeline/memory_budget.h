@@ -21,7 +21,8 @@ typedef struct lk_burst_cost {
     size_t feature_bytes;                          /* the part of `scoring_bytes` for features */
     size_t shared_bytes; /* used by one burst at a time, so only the largest burst's counts */
     size_t post_bytes;   /* what the post-stages allocate for frames of this size, and then keep */
-    size_t post_pixels;  /* in one such frame; 0 if no post-stage could get the burst */
+    size_t reconstruct_bytes; /* the part of `post_bytes` for the stage `reconstruct` */
+    size_t post_pixels;       /* in one such frame; 0 if no post-stage could get the burst */
     size_t frame_bytes;
 
     /* What the burst must do without in order to fit. */
@@ -68,8 +69,10 @@ typedef struct lk_memory_budget {
         lk_burst_cost cost;
     } reservations[LK_ARENA_BLOCKS];
     size_t kept_scoring_bytes, kept_shared_bytes; /* the peaks since the ranker was last trimmed */
-    size_t post_pixels[2]; /* of the latest two frame sizes, which the post-stages stay ready for */
-    size_t post_bytes;     /* for those two sizes */
+    struct lk_post_size {
+        size_t pixels, reconstruct_bytes;
+    } post_sizes[2];   /* the latest two frame sizes, which the post-stages stay ready for */
+    size_t post_bytes; /* for those two sizes */
 } lk_memory_budget;
 
 /*

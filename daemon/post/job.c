@@ -10,6 +10,7 @@ static const lk_stage_ops *const stage_table[LK_STAGES] = {
     [LK_PERONA_MALIK] = &lk_denoise_stage,
     [LK_KSVD] = &lk_denoise_stage,
     [LK_STACK] = &lk_stack_stage,
+    [LK_RECONSTRUCT] = &lk_reconstruct_stage,
 };
 
 struct lk_post_job {
@@ -18,7 +19,7 @@ struct lk_post_job {
     lk_burst_loader loader;
 };
 
-/* Orders by group, then by rank. A frame without a rank comes last in its group. */
+/* Orders by group, then good before bad, then by rank. A frame without a rank comes last. */
 static int compare_frames(const void *left, const void *right)
 {
     const lk_manifest_frame *a = ((const lk_post_frame *)left)->entry,
@@ -26,20 +27,40 @@ static int compare_frames(const void *left, const void *right)
     const int a_rank = a->rank ? a->rank : INT_MAX, b_rank = b->rank ? b->rank : INT_MAX;
     if (a->group != b->group)
         return a->group < b->group ? -1 : 1;
+    if (a->verdict != b->verdict)
+        return a->verdict == LK_GOOD ? -1 : 1;
     if (a_rank != b_rank)
         return a_rank < b_rank ? -1 : 1;
     return a->index - b->index;
 }
 
-static bool list_frames(lk_post_result *result, lk_error *error)
+/* Drops the groups that have no good frame, from a sorted list. */
+static void drop_bad_groups(lk_post_result *result)
+{
+    const int count = result->frame_count;
+    result->frame_count = 0;
+    for (int i = 0; i < count; i++) {
+        const lk_manifest_frame *entry = result->frames[i].entry;
+        const int kept = result->frame_count;
+        if (entry->verdict == LK_GOOD ||
+            (kept > 0 && result->frames[kept - 1].entry->group == entry->group))
+            result->frames[result->frame_count++].entry = entry;
+    }
+}
+
+static bool list_frames(lk_post_result *result, bool with_bad_frames, lk_error *error)
 {
     const lk_manifest *manifest = result->manifest;
     if (!(result->frames = lk_alloc_zeroed(manifest->frame_count * sizeof(lk_post_frame), error)))
         return false;
-    for (int i = 0; i < manifest->frame_count; i++)
-        if (manifest->frames[i].verdict == LK_GOOD)
-            result->frames[result->frame_count++].entry = &manifest->frames[i];
+    for (int i = 0; i < manifest->frame_count; i++) {
+        const lk_manifest_frame *entry = &manifest->frames[i];
+        if (entry->verdict == LK_GOOD ||
+            (with_bad_frames && entry->verdict == LK_BAD && entry->rank))
+            result->frames[result->frame_count++].entry = entry;
+    }
     qsort(result->frames, result->frame_count, sizeof *result->frames, compare_frames);
+    drop_bad_groups(result);
     return true;
 }
 
@@ -53,7 +74,7 @@ static bool open_burst(lk_post_job *self, lk_error *error)
     if (maps && !lk_shape_equal(maps->shape, shape)) {
         lk_warn(context->result.warnings,
                 "the %s is of raw frames: the calibration is for another shape",
-                lk_stage_names[request->stage]);
+                context->ops->product_name);
         maps = NULL;
     }
     params.scoring.calibration = maps;
@@ -73,7 +94,7 @@ static void drop_group_state(lk_stage_context *context)
         context->ops->release_group(context->group);
     free(context->group);
     context->group = NULL;
-    context->has_workspace = false;
+    context->has_workspace = context->is_finishing = false;
 }
 
 /* Makes the group that starts at `result.frames[first]` the current one, with none of it done. */
@@ -107,7 +128,7 @@ lk_post_job *lk_post_job_open(const lk_post_request *request, lk_error *error)
     context->request.post_params = &self->post_params;
     context->result = (lk_post_result){
         .stage = request->stage,
-        .combines_frames = context->ops->combines_frames,
+        .combines_frames = lk_stage_combines_frames(request->stage),
         .manifest = lk_manifest_ref(request->manifest),
         .layout = request->layout,
         .address = request->address,
@@ -115,7 +136,7 @@ lk_post_job *lk_post_job_open(const lk_post_request *request, lk_error *error)
         .warnings = json_array(),
     };
     if ((context->result.warnings || lk_fail_memory(error)) && open_burst(self, error) &&
-        list_frames(&context->result, error)) {
+        list_frames(&context->result, context->ops->takes_bad_frames, error)) {
         go_to_group(context, 0);
         return self;
     }
@@ -151,18 +172,19 @@ static lk_step_result step_stage(lk_stage_context *context, int *count, lk_error
 {
     const lk_stage_ops *ops = context->ops;
     lk_post_frame *frame = &context->result.frames[context->result.frames_done];
-    if (!context->group && ops->combines_frames && lk_stage_product_exists(context, frame)) {
+    if (!context->group && context->result.combines_frames &&
+        lk_stage_product_exists(context, frame)) {
         *count = context->frame_count;
         return lk_stage_accept_product(context, frame, error) ? LK_STEP_DONE : LK_STEP_FAILED;
     }
     if (!context->group && !(context->group = lk_alloc_zeroed(ops->group_bytes, error)))
         return LK_STEP_FAILED;
     *count = 1;
-    const lk_step_result outcome = ops->step(context, frame, error);
-    const bool is_last = frame == &context->frames[context->frame_count - 1];
-    return outcome == LK_STEP_DONE && is_last && ops->finish_group
-               ? ops->finish_group(context, error)
-               : outcome;
+    const lk_step_result outcome =
+        context->is_finishing ? LK_STEP_DONE : ops->step(context, frame, error);
+    context->is_finishing =
+        outcome == LK_STEP_DONE && frame == &context->frames[context->frame_count - 1];
+    return context->is_finishing && ops->finish_group ? ops->finish_group(context, error) : outcome;
 }
 
 bool lk_post_job_step(lk_post_job *self, lk_error *error)
@@ -182,7 +204,7 @@ bool lk_post_job_step(lk_post_job *self, lk_error *error)
     if (outcome != LK_STEP_DONE)
         return outcome == LK_STEP_AGAIN;
     /* If the archive's folders have moved, the result would name products that are not there. */
-    if (!lk_open_folders_check(&result->layout->opened, error))
+    if (result->layout && !lk_open_folders_check(&result->layout->opened, error))
         return false;
     result->frames_done += count;
     if (result->frames_done == first + context->frame_count)

@@ -1,5 +1,5 @@
 /*
- * A job takes one stored burst through one post-stage. It takes the good frames one at a time,
+ * A job takes one stored burst through one post-stage. It takes the frames one at a time,
  * group after group, and in each group the best frame first. It makes only the products that are
  * missing, so a job that was cut short is simply run again. It skips a frame whose file is gone or
  * damaged.

@@ -62,7 +62,8 @@ bool lk_product_check_settings(const json_t *cards, lk_stage stage, const lk_pos
                                lk_error *error)
 {
     return check_group(cards, "POSTPARS", lk_stage_names[stage], params, error) &&
-           ((int)stage >= LK_DENOISERS || check_group(cards, "NOISEPAR", "noise", params, error));
+           (lk_stage_combines_frames(stage) ||
+            check_group(cards, "NOISEPAR", "noise", params, error));
 }
 
 json_t *lk_product_cards(const json_t *source, lk_stage stage, const char *step,

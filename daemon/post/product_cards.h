@@ -7,9 +7,9 @@
 #include "daemon/archive/manifest.h"
 #include "kernels/base/post_ops.h"
 
-/* The keyword for the digest of a product's source frame, or of a stack's reference frame. */
+/* The keyword for the digest of a product's source frame, or of its reference frame. */
 #define LK_RAW_DIGEST "RAWHASH"
-/* The keyword for the index of a stack's reference frame. */
+/* The keyword for the index of the reference frame of a stack or a reconstruction. */
 #define LK_STACK_REFERENCE "STKREF"
 
 /*

@@ -77,7 +77,10 @@ static bool names_good_frame(const json_t *cards, const lk_manifest *manifest, b
         return false;
     const lk_manifest_frame *frame = &manifest->frames[index];
     char digest[LK_DIGEST_TEXT_SIZE];
-    return frame->verdict == LK_GOOD && (!combines_frames || frame->group == number) &&
+    const bool may_be_bad =
+        strcmp(lk_cards_text(cards, "POSTMETH"), lk_stage_names[LK_RECONSTRUCT]) == 0;
+    return (frame->verdict == LK_GOOD || (may_be_bad && frame->verdict == LK_BAD)) &&
+           (!combines_frames || frame->group == number) &&
            strcmp(lk_cards_text(cards, LK_RAW_DIGEST), lk_digest_text(frame->digest, digest)) == 0;
 }
 

@@ -25,7 +25,8 @@ typedef struct lk_post_result {
     lk_stage stage;
     bool combines_frames; /* There is a product for each group, instead of for each frame. */
     const lk_manifest *manifest;
-    const lk_layout *layout;
+    const lk_layout
+        *layout; /* NULL if the burst is in no archive, and its products have no paths */
     lk_burst_address address;
 
     lk_post_frame *frames; /* group after group, and in each group the best first */

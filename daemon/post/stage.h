@@ -12,7 +12,9 @@
 #pragma once
 
 #include "daemon/archive/burst_loader.h"
+#include "daemon/formats/fits/solarnet.h"
 #include "daemon/post/devices.h"
+#include "daemon/post/products.h"
 #include "daemon/post/result.h"
 
 /* Which stage is to process which burst, and with what. A job borrows whatever it does not copy. */
@@ -22,13 +24,16 @@ typedef struct lk_post_request {
     const lk_channel_params *params;   /* copied when the job opens; for the calibration */
     lk_post_devices *devices;
     lk_burst_cache *cache; /* or NULL */
+    bool is_cache_stable;  /* Nothing waits for a cached burst's memory, so a job may work in it. */
 
-    const lk_layout *layout; /* from `lk_products_open` */
+    const lk_layout *layout; /* from `lk_products_open`; or NULL, with `save` */
     lk_burst_address address;
     lk_manifest *manifest; /* The job takes a reference. */
 
     /* The job calls this before it writes a product of `bytes`. It may wait, or refuse. */
     bool (*may_write)(void *context, lk_stage stage, int64_t bytes, lk_error *error);
+    /* For a burst that is only in `cache`, and in no archive: takes the product of `group`. */
+    bool (*save)(void *context, const lk_product *product, int group, lk_error *error);
     void *context;
 } lk_post_request;
 
@@ -48,6 +53,7 @@ typedef struct lk_stage_context {
     int frame_count;
     void *group;        /* the stage's own state, zeroed at first */
     bool has_workspace; /* The workspace has been reset for this group. */
+    bool is_finishing;  /* `step` is done with the group's last frame. */
 } lk_stage_context;
 
 typedef enum lk_step_result {
@@ -58,27 +64,35 @@ typedef enum lk_step_result {
 } lk_step_result;
 
 struct lk_stage_ops {
-    bool is_calibrated;   /* It takes the good frames with the dark, flat and mask applied. */
-    bool combines_frames; /* It makes a product of each group that has none yet. */
+    const char *product_name; /* for messages, if it combines frames */
+    bool is_calibrated;       /* It takes the frames with the dark, flat and mask applied. */
+    bool takes_bad_frames;    /* They follow the good ones, in each group that has any of those. */
     lk_workspace_ops workspace;
 
     size_t group_bytes; /* the size of the context's `group` */
     /* Processes the next frame of the group. Other stages wait, so it should do little more. */
     lk_step_result (*step)(lk_stage_context *context, lk_post_frame *frame, lk_error *error);
-    /* Follows the group's last frame. It may be NULL, and does not return LK_STEP_AGAIN. */
+    /* Follows the group's last frame. It may be NULL, and is called again on LK_STEP_AGAIN. */
     lk_step_result (*finish_group)(lk_stage_context *context, lk_error *error);
     /* Frees what `group` points to, whether or not the group was finished. It may be NULL. */
     void (*release_group)(void *group);
 };
 
-extern const lk_stage_ops lk_denoise_stage, lk_stack_stage;
+extern const lk_stage_ops lk_denoise_stage, lk_stack_stage, lk_reconstruct_stage;
 
 /*
- * Reads a frame into `plane` as floats. A frame that is corrupt gets its `skip_reason`, and is not
- * read again.
+ * Loads a frame into `burst`, and converts it to floats in `plane` unless that is NULL. A frame
+ * that is corrupt gets its `skip_reason`, and is not read again.
  */
 lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float *plane,
                              lk_error *error);
+
+/*
+ * Works like `lk_stage_read`, but opens no file while the burst is cached. It copies the frame's
+ * pixels to `raw` as they are, unless that is NULL, and adds the frame to `exposures`.
+ */
+lk_load_result lk_stage_read_raw(lk_stage_context *self, lk_post_frame *frame, void *raw,
+                                 lk_exposures *exposures, lk_error *error);
 
 /* Returns the cards of `frame`, which was read last, as a new object, or NULL. */
 json_t *lk_stage_cards(const lk_stage_context *self, const lk_post_frame *frame, lk_error *error);

@@ -36,8 +36,8 @@ void lk_disks_sample(lk_disks *self, const lk_volumes *volumes, int64_t now_ns)
     self->count = 0;
     for (int i = 0; i < volumes->count; i++)
         sample(self, &volumes->storage[i], now_ns);
-    sample(self, &volumes->denoised, now_ns);
-    sample(self, &volumes->stacked, now_ns);
+    for (int i = 0; i < LK_PRODUCT_FOLDERS; i++)
+        sample(self, &volumes->products[i], now_ns);
 }
 
 /* Extrapolates the recent loss of free space, whatever its cause. Infinite if there was none. */

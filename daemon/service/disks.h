@@ -21,7 +21,7 @@ typedef struct lk_disk {
 /* A zeroed struct is ready for use. It owns nothing, so it may be copied to another thread. */
 typedef struct lk_disks {
     int count;
-    lk_disk at[LK_MAX_VOLUMES + 2]; /* The post-stages' two folders may be on further disks. */
+    lk_disk at[LK_MAX_VOLUMES + LK_PRODUCT_FOLDERS];
     bool last_check_failed;
 } lk_disks;
 

@@ -97,7 +97,7 @@ static bool may_write(void *context, lk_stage stage, int64_t bytes, lk_error *er
  * Picks a stage by fair queueing, so that a slow denoiser that is hours behind does not hold back
  * the stack. A stage's `virtual_ns` grows by the time that its steps take, and the ready stage with
  * the least goes next. An idle stage is kept level with the others, so it earns no credit. The
- * stack wins a tie. Returns NULL if no stage is ready.
+ * reconstruction, and then the stack, win a tie. Returns NULL if no stage is ready.
  */
 static lk_stage_queue *next_queue(lk_post_scheduler *self, int64_t now_ns)
 {

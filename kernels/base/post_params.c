@@ -2,8 +2,8 @@
 
 #include <stddef.h>
 
-const char *const lk_stage_names[LK_STAGES + 1] = {"wavelet", "perona_malik", "ksvd", "stack",
-                                                   NULL};
+const char *const lk_stage_names[LK_STAGES + 1] = {"wavelet", "perona_malik", "ksvd",
+                                                   "stack",   "reconstruct",  NULL};
 
 const char *const lk_wavelet_names[LK_WAVELET_BASES + 1] = {
     "haar",    "db1",     "db2",     "db3",     "db4",     "db5",     "db6",     "db7",

@@ -7,10 +7,22 @@
 
 LK_BEGIN_C
 
-typedef enum lk_stage { LK_WAVELET, LK_PERONA_MALIK, LK_KSVD, LK_STACK, LK_STAGES } lk_stage;
+typedef enum lk_stage {
+    LK_WAVELET,
+    LK_PERONA_MALIK,
+    LK_KSVD,
+    LK_STACK,
+    LK_RECONSTRUCT,
+    LK_STAGES
+} lk_stage;
 
-/* The stages before LK_STACK turn a frame into a frame. */
+/* The stages before LK_STACK turn a frame into a frame. The others make an image of each group. */
 enum { LK_DENOISERS = LK_STACK };
+
+LK_INLINE bool lk_stage_combines_frames(lk_stage stage)
+{
+    return stage >= LK_STACK;
+}
 
 /* With neither `sigma` nor `gain`, the noise is estimated from the frames. */
 typedef struct lk_noise_params {
@@ -72,6 +84,10 @@ typedef struct lk_stack_params {
     int max_shift; /* in pixels along either axis; 0 for no limit */
 } lk_stack_params;
 
+typedef struct lk_reconstruct_params {
+    bool remove_telescope; /* Also undoes the blur of the perfect telescope. */
+} lk_reconstruct_params;
+
 typedef struct lk_post_params {
     unsigned stages; /* bit `1 << stage` for each that is on */
     lk_noise_params noise;
@@ -79,6 +95,7 @@ typedef struct lk_post_params {
     lk_diffusion_params perona_malik;
     lk_ksvd_params ksvd;
     lk_stack_params stack;
+    lk_reconstruct_params reconstruct;
 } lk_post_params;
 
 /* Each is indexed by its enum, and ends with NULL. */

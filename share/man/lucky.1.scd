@@ -11,9 +11,9 @@ lucky - select the sharpest frames in files, and work with a running luckyd
 
 # DESCRIPTION
 
-The air blurs each short exposure differently. *lucky* ranks, selects and denoises frames in files
-with the code of *luckyd*(8), and feeds, watches and controls that daemon. Results go to standard
-output, and messages to standard error.
+The air blurs each short exposure differently. *lucky* ranks, selects, denoises and reconstructs
+frames in files with the code of *luckyd*(8), and feeds, watches and controls that daemon. Results
+go to standard output, and messages to standard error.
 
 # COMMANDS
 
@@ -35,6 +35,7 @@ output, and messages to standard error.
 ```
 lucky simulate burst.fits
 lucky select burst.fits --keep 0.1 --out selected
+lucky reconstruct burst.fits sharp.fits
 ```
 
 # SEE ALSO

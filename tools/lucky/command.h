@@ -60,14 +60,17 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
 
 /* clang-format off */
 #define LK_BYTE_ORDER_OPTION {"byte-order", "ORDER", "of 16-bit SER files: auto (default), little or big"}
+#define LK_CONFIG_OPTION {"config", "FILE", "start from the top-level settings of this file"}
+#define LK_BACKEND_OPTION {"backend", "NAME", "auto, cuda or cpu"}
+#define LK_SET_OPTION {"set", "NAME=VALUE", "any setting, as `luckyd --settings` lists them; may be repeated"}
 #define LK_SETTINGS_OPTIONS                                                                       \
-    {"config", "FILE", "start from the top-level settings of this file"},                         \
-    {"backend", "NAME", "auto, cuda or cpu"},                                                     \
-    {"metric", "NAME", "clarity (default), gradient, spectral_ratio or mfgs"},                  \
+    LK_CONFIG_OPTION,                                                                             \
+    LK_BACKEND_OPTION,                                                                            \
+    {"metric", "NAME", "clarity (default), gradient, spectral_ratio or mfgs"},                    \
     {"keep", "SHARE", "the share of each burst to keep, such as 0.7"},                            \
     {"frames", "N", "frames in a burst; 0 makes each sequence one burst"},                        \
     LK_BYTE_ORDER_OPTION,                                                                         \
-    {"set", "NAME=VALUE", "any setting, as `luckyd --settings` lists them; may be repeated"}
+    LK_SET_OPTION
 /* clang-format on */
 
 /*

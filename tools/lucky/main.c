@@ -6,20 +6,21 @@
 
 /* Each is defined in commands/. */
 extern const lk_command lk_bench_command, lk_control_command, lk_denoise_command, lk_keygen_command,
-    lk_monitor_command, lk_rank_command, lk_select_command, lk_send_command, lk_simulate_command,
-    lk_status_command, lk_verify_command, lk_watch_command;
+    lk_monitor_command, lk_rank_command, lk_reconstruct_command, lk_select_command, lk_send_command,
+    lk_simulate_command, lk_status_command, lk_verify_command, lk_watch_command;
 
 static const lk_command *const commands[] = {
-    &lk_rank_command,     &lk_select_command, &lk_denoise_command, &lk_send_command,
-    &lk_simulate_command, &lk_watch_command,  &lk_monitor_command, &lk_status_command,
-    &lk_control_command,  &lk_verify_command, &lk_keygen_command,  &lk_bench_command,
+    &lk_rank_command,   &lk_select_command,   &lk_reconstruct_command, &lk_denoise_command,
+    &lk_send_command,   &lk_simulate_command, &lk_watch_command,       &lk_monitor_command,
+    &lk_status_command, &lk_control_command,  &lk_verify_command,      &lk_keygen_command,
+    &lk_bench_command,
 };
 
 static void print_usage(FILE *stream)
 {
     fputs("usage: lucky COMMAND [OPTION...]\n\n", stream);
     for (int i = 0; i < LK_LENGTH(commands); i++)
-        fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(stream, "  %-13s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nlucky COMMAND --help says more. Exit status: 0 done, 1 failed (wholly or for some\n"
           "input), 2 wrong usage or settings.\n",
           stream);

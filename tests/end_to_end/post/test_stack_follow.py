@@ -1,4 +1,4 @@
-"""The stack of a following channel is aligned with its leader's stack."""
+"""The stack and the reconstruction of a following channel are aligned with its leader's."""
 
 import numpy as np
 import pytest
@@ -18,13 +18,15 @@ def frames_of(blurs, scene=SCENE, seed=1):
     return noisy(seen, 10, seed).astype("uint16")
 
 
-def stack_both(harness, following, filters="a" * 10):
+def stack_both(harness, following, filters="a" * 10, stage="stack"):
     """The follower's `stored` and `processed` events."""
     channels = [{}, {"name": "white", "follow": "camera"}]
-    daemon = post_daemon(harness, ["stack"], channels, keep=0.6).start()
+    daemon = post_daemon(harness, [stage], channels, keep=0.6).start()
     events = daemon.subscriber()
     daemon.sender().store(frames_of(LEADER_BLURS), burst="b")
-    assert events.next("processed")["reference"] == BEST
+    leader = events.next("processed")
+    assert leader["reference"] == BEST
+    assert offset_from_leader(leader["paths"][0]) < 0.1
     sender = daemon.sender("white")
     for index, (pixels, name) in enumerate(zip(following, filters, strict=True)):
         sender.send_frame(pixels, burst="b", index=index, count=10, cards={"FILTER": name})
@@ -42,19 +44,22 @@ def offset_from_leader(path, mirrored=False):
     return max(abs(a - b) / (4 * surface[0, 0] - 2 * (a + b)) for a, b in sides)
 
 
-@pytest.mark.parametrize("mirrored", [False, True])
-def test_a_follower_takes_the_leaders_reference_and_its_own_shifts(harness, mirrored):
+@pytest.mark.parametrize(
+    ("stage", "mirrored"), [("stack", False), ("stack", True), ("reconstruct", True)]
+)
+def test_a_follower_takes_the_leaders_reference_and_its_own_shifts(harness, stage, mirrored):
     following = frames_of(FOLLOWER_BLURS, seed=2)[..., :: -1 if mirrored else 1]
-    stored, event = stack_both(harness, following)
+    stored, event = stack_both(harness, following, stage=stage)
     assert (stored["frames"][4]["rank"], stored["frames"][4]["reference"]) == (1, BEST)
     assert (event["reference"], event["skipped"]) == (BEST, [])
     assert offset_from_leader(event["paths"][0], mirrored) < 0.1
 
 
-def test_a_follower_is_aligned_even_if_its_copy_of_the_reference_is_invalid(harness):
+@pytest.mark.parametrize("stage", ["stack", "reconstruct"])
+def test_a_follower_is_aligned_even_if_its_copy_of_the_reference_is_invalid(harness, stage):
     following = frames_of(FOLLOWER_BLURS, seed=2)[..., ::-1].copy()
     following[BEST] = 0
-    stored, event = stack_both(harness, following)
+    stored, event = stack_both(harness, following, stage=stage)
     assert (stored["frames"][BEST]["verdict"], event["reference"]) == ("invalid", 4)
     assert offset_from_leader(event["paths"][0], mirrored=True) < 0.2
 
@@ -65,11 +70,13 @@ def test_each_group_of_a_follower_is_aligned_with_the_leader(harness):
     assert max(offset_from_leader(path) for path in event["paths"]) < 0.2
 
 
-def test_a_follower_too_faint_to_register_takes_the_leaders_shifts(harness):
-    stored, event = stack_both(harness, frames_of(FOLLOWER_BLURS, 5000 + 0.1 * texture(), seed=2))
+@pytest.mark.parametrize(("stage", "used"), [("stack", 6), ("reconstruct", 10)])
+def test_a_follower_too_faint_to_register_takes_the_leaders_shifts(harness, stage, used):
+    faint = frames_of(FOLLOWER_BLURS, 5000 + 0.1 * texture(), seed=2)
+    stored, event = stack_both(harness, faint, stage=stage)
     found = [entry["shift"] for entry in stored["frames"]]
     np.testing.assert_allclose(found, np.subtract(SHIFTS, SHIFTS[BEST]), atol=0.2)
-    assert (len(event["shifts"]), event["skipped"]) == (6, [])
+    assert (len(event["shifts"]), event["skipped"]) == (used, [])
 
 
 @pytest.mark.parametrize(

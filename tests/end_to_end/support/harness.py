@@ -135,7 +135,8 @@ class Harness:
 
     def lucky_command(self, *args):
         """The command line, with the back end under test unless `args` choose one."""
-        if args and args[0] in ("rank", "select", "denoise", "bench") and "--backend" not in args:
+        computing = ("rank", "select", "denoise", "reconstruct", "bench")
+        if args and args[0] in computing and "--backend" not in args:
             args = (args[0], "--backend", self.backend, *args[1:])
         return [self.lucky_path, *args]
 

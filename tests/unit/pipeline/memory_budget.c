@@ -1,5 +1,6 @@
 #include "daemon/pipeline/memory_budget.h"
 
+#include "kernels/post/reconstruct/reconstructor.h"
 #include "tests/support/pipeline_fixture.h"
 
 static const lk_channel_params params = {.scoring.metric = LK_CLARITY};
@@ -104,6 +105,26 @@ static void post_stages_keep_room_for_two_frame_sizes_while_they_are_on(void **s
     close_memory(memory);
 }
 
+static void the_reconstruction_keeps_room_for_a_copy_of_the_longest_burst(void **state)
+{
+    (void)state;
+    lk_memory_budget *memory = open_memory(2600);
+    const lk_channel_params with_stage = {.post_stages = 1U << LK_RECONSTRUCT};
+    const int counts[] = {10, 110, 10};
+    size_t bytes[LK_LENGTH(counts)];
+    for (int i = 0; i < LK_LENGTH(counts); i++) {
+        lk_burst_cost cost;
+        assert_true(lk_burst_cost_of(&cost, &(lk_frame){.format = video}, counts[i], &with_stage,
+                                     memory->limit, &(lk_error){""}));
+        assert_non_null(lk_memory_budget_reserve(memory, &cost));
+        bytes[i] = memory->post_bytes;
+    }
+    assert_true(bytes[0] > lk_reconstructor_bytes(video.shape));
+    assert_int_equal(bytes[1] - bytes[0], 100 * lk_format_bytes(video));
+    assert_int_equal(bytes[2], bytes[1]);
+    close_memory(memory);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -111,6 +132,7 @@ int main(void)
         cmocka_unit_test(by_default_bursts_beyond_the_total_are_scored_one_at_a_time),
         cmocka_unit_test(each_peer_takes_room_from_a_second_burst_but_none_from_the_first),
         cmocka_unit_test(post_stages_keep_room_for_two_frame_sizes_while_they_are_on),
+        cmocka_unit_test(the_reconstruction_keeps_room_for_a_copy_of_the_longest_burst),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -85,7 +85,7 @@ static bool report(batch *self, lk_manifest *manifest, lk_burst *burst, lk_error
     json_t *event = NULL;
     if (self->json)
         event = stores ? lk_manifest_stored_event(manifest) : lk_manifest_ranked_event(manifest);
-    else
+    else if (!self->hooks.is_one_burst)
         lk_show_table(manifest, stores ? "stored" : "ranked");
     if (event) {
         json_object_set_new(event, "seq", json_integer(++self->seq));
@@ -141,21 +141,36 @@ static bool run_bursts(batch *self)
     return ok && !self->follow_up_failed;
 }
 
+static bool check_one_burst(const batch *self, lk_error *error)
+{
+    static const char advice[] =
+        "`lucky select --set post=reconstruct` makes an image of each burst";
+    lk_input_burst first = {0};
+    if (!next_burst(self, &first))
+        return lk_fail(error, "the input has no frames");
+    lk_input_burst second = first;
+    if (next_burst(self, &second))
+        return lk_fail(error, "%s starts a second sequence of frames; %s", second.source, advice);
+    return first.count <= LK_MAX_FRAMES ||
+           lk_fail(error, "the input has %d frames, and a burst may have %d; %s", first.count,
+                   LK_MAX_FRAMES, advice);
+}
+
 int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_hooks hooks)
 {
     const lk_channel_params *params = &settings->defaults.params;
     batch self = {
         .inputs = lk_inputs_open(args->operands, args->operand_count,
-                                 (lk_input_options){params->frames,
+                                 (lk_input_options){hooks.is_one_burst ? 0 : params->frames,
                                                     lk_settings_read_options(&settings->defaults),
                                                     params->group_by, hooks.cache_folder}),
         .memory = lk_settings_memory(&settings->defaults, false),
         .settings = &settings->defaults,
         .hooks = hooks,
-        .json = lk_args_get(args, "json") != NULL,
+        .json = !hooks.is_one_burst && lk_args_get(args, "json"),
     };
     lk_error error = {"out of memory"};
-    bool ok = self.inputs &&
+    bool ok = self.inputs && (!hooks.is_one_burst || check_one_burst(&self, &error)) &&
               (!hooks.find_stored ||
                lk_inputs_keep_stored_bursts(self.inputs, hooks.find_stored, hooks.context)) &&
               lk_open_device(&self.device, settings, open_file_source, &self, &error);

@@ -1,6 +1,6 @@
 /*
- * Ranks the bursts in input files as the daemon would, and prints each result, for `lucky rank` and
- * `lucky select`. It runs on the main thread.
+ * Ranks the bursts in input files as the daemon would, and prints each result, for `lucky rank`,
+ * `select` and `reconstruct`. It runs on the main thread.
  */
 #pragma once
 
@@ -36,6 +36,8 @@ typedef struct lk_batch_hooks {
     const char *cache_folder; /* see `lk_input_options` */
     /* `finish` stores the burst, so it needs the pixels and cards, and the events are `stored`. */
     bool stores;
+    /* The inputs must be one sequence, which is one burst of any length. No ranking is printed. */
+    bool is_one_burst;
 } lk_batch_hooks;
 
 /* Ranks the bursts of the files in `args`. Logs any error, and returns the exit status. */

@@ -110,7 +110,7 @@ static bool time_shape(const lk_bench *bench, lk_shape shape, unsigned stages, l
               (self.to = backend->ops->alloc(backend, bytes, error)) &&
               backend->ops->copy(backend, self.from, self.frames[0], bytes, error) &&
               time_row(&self, "bare copy", copy, error);
-    for (lk_stage stage = 0; ok && stage < LK_STAGES; stage++)
+    for (lk_stage stage = 0; ok && stage <= LK_STACK; stage++)
         if (stages & 1U << stage)
             ok =
                 stage == LK_STACK ? time_stacker(&self, error) : time_denoiser(&self, stage, error);

@@ -152,11 +152,11 @@ const lk_command lk_select_command = {
     .operands = "INPUT... --out DIR",
     .summary = "Rank frames in files and store them in good/ and bad/, as the daemon would",
     .details = LK_INPUT_HELP
-    "\n\nWith --set post=wavelet,stack those stages run on each burst's good frames,\n"
-    "also for a burst that was stored before and lacks their products.",
+    "\n\nWith --set post=wavelet,stack,reconstruct those stages run on each burst,\n"
+    "also on one that was stored before and lacks their products.",
     .options =
         (const lk_option[]){
-            {"out", "DIR", "the folder for good/, bad/, manifests/, denoised/ and stacked/"},
+            {"out", "DIR", "the folder for good/, bad/, manifests/ and the post-stages' products"},
             {"shard", "K/N", "do only the Kth of N shares of the bursts; shards may share DIR"},
             LK_SETTINGS_OPTIONS,
             {"json", NULL, "print each burst's `stored` event, one a line"},

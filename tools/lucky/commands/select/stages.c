@@ -123,6 +123,7 @@ bool lk_stage_runner_run(lk_stage_runner *self, lk_manifest *manifest, lk_burst 
                                .params = &settings->params,
                                .devices = &self->devices,
                                .cache = burst ? lk_burst_cache_new() : NULL,
+                               .is_cache_stable = true,
                                .address = address_of(manifest),
                                .manifest = manifest,
                                .may_write = may_write,

@@ -99,14 +99,20 @@ static bool is_in_sibling_folder(const char *path, const char *manifest_folder, 
     return lk_text_after(path, start.text) != NULL;
 }
 
+static bool is_product_of_group(const char *path, const char *manifest_folder)
+{
+    return is_in_sibling_folder(path, manifest_folder, "stacked") ||
+           is_in_sibling_folder(path, manifest_folder, "reconstructed");
+}
+
 bool lk_is_product(const char *path, const char *manifest_folder)
 {
     return is_in_sibling_folder(path, manifest_folder, "denoised") ||
-           is_in_sibling_folder(path, manifest_folder, "stacked");
+           is_product_of_group(path, manifest_folder);
 }
 
-/* Removes the extension and the group from a stack's path. Returns the group, or LK_NO_GROUP. */
-static int cut_stack_name(lk_path *path)
+/* Removes the extension and the group from a product's path. Returns the group, or LK_NO_GROUP. */
+static int cut_group_name(lk_path *path)
 {
     path->text[strlen(path->text) - strlen(".fits")] = '\0';
     char *mark = strstr(basename(path->text), LK_GROUP_MARK);
@@ -140,9 +146,9 @@ bool lk_verify_product(const char *path, const char *manifest_folder, lk_manifes
 {
     if (!lk_ends_with(path, ".fits"))
         return lk_fail(error, "no post-stage makes such a file");
-    const bool is_stack = is_in_sibling_folder(path, manifest_folder, "stacked");
-    lk_path burst = is_stack ? lk_path_of("%s", path) : lk_path_ancestor(path, 1);
-    const int number = is_stack ? cut_stack_name(&burst) : (int)strtol(basename(path), NULL, 10);
+    const bool is_of_group = is_product_of_group(path, manifest_folder);
+    lk_path burst = is_of_group ? lk_path_of("%s", path) : lk_path_ancestor(path, 1);
+    const int number = is_of_group ? cut_group_name(&burst) : (int)strtol(basename(path), NULL, 10);
     const char *below = burst.text + strlen(lk_path_ancestor(burst.text, LK_MANIFEST_DEPTH).text);
     const lk_path stem = lk_path_of("%s%s", manifest_folder, below);
     if (strcmp(stem.text, cache->stem.text) != 0) {
@@ -152,5 +158,5 @@ bool lk_verify_product(const char *path, const char *manifest_folder, lk_manifes
     if (!cache->manifest)
         return lk_fail(error, "its burst has no manifest that can be read");
     return check_size_and_sums(path, error) &&
-           lk_product_belongs(path, cache->manifest, is_stack, number, error);
+           lk_product_belongs(path, cache->manifest, is_of_group, number, error);
 }

@@ -21,7 +21,7 @@ bool lk_verify_frame(const char *path, const lk_manifest *manifest, const lk_man
 /* Checks that a cube is intact and holds exactly those frames of `manifest` that have a `plane`. */
 bool lk_verify_cube(const char *path, const lk_manifest *manifest, lk_error *error);
 
-/* Whether a file is in denoised/ or stacked/ beside `manifest_folder`. */
+/* Whether a file is in denoised/, stacked/ or reconstructed/ beside `manifest_folder`. */
 bool lk_is_product(const char *path, const char *manifest_folder);
 
 /* Checks that a product is intact, and comes from a good frame of the burst in its path. */

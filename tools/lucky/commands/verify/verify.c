@@ -200,6 +200,7 @@ static void plan_default_folders(verifier *self, const char *manifest_folder)
     plan_search(self, lk_path_of("%s/bad%s", root.text, scope).text, manifest_folder);
     plan_search(self, lk_path_of("%s/denoised%s", root.text, scope).text, manifest_folder);
     plan_search(self, lk_path_of("%s/stacked%s", root.text, scope).text, manifest_folder);
+    plan_search(self, lk_path_of("%s/reconstructed%s", root.text, scope).text, manifest_folder);
     plan_search(self, lk_path_of("%s/recovered%s", root.text, scope).text, NULL);
 }
 

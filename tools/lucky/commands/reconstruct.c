@@ -1,0 +1,230 @@
+/*
+ * `lucky reconstruct`: ranks all the frames of its input as one burst, and gives that to the
+ * post-stage `reconstruct`, with no archive in between. Runs on the main thread.
+ */
+#include <stdlib.h>
+
+#include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/writer.h"
+#include "daemon/post/job.h"
+#include "daemon/util/text.h"
+#include "tools/lucky/display.h"
+#include "tools/lucky/input/batch.h"
+
+typedef struct reconstruction {
+    const char *out;
+    const lk_channel_settings *settings;
+    bool json;
+    const lk_post_result *result;
+} reconstruction;
+
+/* A group's number goes before the extension, as it does in an archive. */
+static lk_path path_of_group(const char *out, int group)
+{
+    const char *dot = strrchr(basename(out), '.');
+    const int stem = (int)(dot ? (size_t)(dot - out) : strlen(out));
+    return group == LK_NO_GROUP
+               ? lk_path_of("%s", out)
+               : lk_path_of("%.*s" LK_GROUP_MARK "%d%s", stem, out, group, out + stem);
+}
+
+/* The partial file counts too, since writing it would destroy an input of that name. */
+static bool check_free(const char *path, lk_error *error)
+{
+    const lk_path part = lk_path_of("%s" LK_PART, path);
+    return (!lk_exists(path) || lk_fail(error, "%s exists already", path)) &&
+           (!lk_exists(part.text) ||
+            lk_fail(error, "%s would be written by way of %s, which exists", path, part.text));
+}
+
+static bool write_image(const lk_product *product, int fd, lk_error *error)
+{
+    lk_fits_writer writer;
+    return lk_fits_begin(&writer, fd, (lk_format){product->shape, LK_FLOAT32}, 0, product->cards,
+                         error) &&
+           lk_fits_end(&writer, lk_fits_add_plane(&writer, product->pixels, error), error);
+}
+
+static json_t *value_of(const json_t *cards, const char *name)
+{
+    return (json_t *)lk_cards_value(cards, name);
+}
+
+static bool show_json(const reconstruction *self, const char *path, const json_t *cards,
+                      lk_error *error)
+{
+    /* clang-format off */
+    json_t *json = json_pack("{s:o, s:O?, s:O, s:O, s:{s:O?, s:O?, s:O?}, s:O?, s:O, s:s}",
+        "path", lk_json_text(path),
+        "group", value_of(cards, "SELGROUP"),
+        "frames", value_of(cards, "NCOMBINE"),
+        "reference", value_of(cards, "STKREF"),
+        "seeing",
+            "r0_cm", value_of(cards, "SEER0"),
+            "d_over_r0", value_of(cards, "SEEDR0"),
+            "lambda_over_r0_px", value_of(cards, "SEELR0"),
+        "cutoff", value_of(cards, "RECCUTOF"),
+        "cutoff_guessed", value_of(cards, "RECGUESS"),
+        "backend", lk_backend_names[self->result->device.on_gpu ? LK_CUDA : LK_CPU]);
+    /* clang-format on */
+    if (!json)
+        return lk_fail_memory(error);
+    lk_show_json(json);
+    json_decref(json);
+    return true;
+}
+
+static void show_line(const char *path, const json_t *cards)
+{
+    const double r0_cm = lk_cards_number(cards, "SEER0", NAN),
+                 lambda_over_r0 = lk_cards_number(cards, "SEELR0", NAN),
+                 frames = lk_cards_number(cards, "NCOMBINE", 0);
+    char line[2 * PATH_MAX] = "";
+    lk_append(line, sizeof line, "%s: %.0f frame%s; ", path, frames, frames == 1 ? "" : "s");
+    if (!isnan(r0_cm))
+        lk_append(line, sizeof line, "r0 %.1f cm at 500 nm, D/r0 %.1f, ", r0_cm,
+                  lk_cards_number(cards, "SEEDR0", NAN));
+    if (isnan(lambda_over_r0))
+        lk_append(line, sizeof line, "seeing unknown");
+    else
+        lk_append(line, sizeof line, "lambda/r0 %.1f pixels", lambda_over_r0);
+    lk_append(line, sizeof line, "; cutoff %.3f cycles per pixel%s",
+              lk_cards_number(cards, "RECCUTOF", 0),
+              json_is_true(lk_cards_value(cards, "RECGUESS")) ? ", guessed without `telescope`"
+                                                              : "");
+    lk_show_line(line);
+}
+
+static bool save(void *context, const lk_product *product, int group, lk_error *error)
+{
+    const reconstruction *self = context;
+    const lk_path path = path_of_group(self->out, group);
+    const int fd = check_free(path.text, error) ? lk_part_begin(NULL, path.text, error) : -1;
+    if (fd < 0 ||
+        !lk_part_end(NULL, fd, write_image(product, fd, error), path.text, LK_SAVE_NEW, error))
+        return false;
+    if (self->json)
+        return show_json(self, path.text, product->cards, error);
+    show_line(path.text, product->cards);
+    return true;
+}
+
+static bool run_job(reconstruction *self, const lk_post_request *request, lk_error *error)
+{
+    lk_post_job *job = lk_post_job_open(request, error);
+    if (!job)
+        return false;
+    const lk_post_result *result = self->result = lk_post_job_result(job);
+    bool ok = true;
+    while (ok && !lk_post_job_is_done(job)) {
+        lk_show_progress("frames reconstructed", result->frames_computed, result->frame_count);
+        ok = lk_post_job_step(job, error);
+    }
+    lk_hide_progress();
+    if (result->device.reason.text[0])
+        lk_log(LK_WARNING, "the reconstruction ran on the CPU: %s", result->device.reason.text);
+    for (size_t i = 0; i < json_array_size(result->warnings); i++)
+        lk_log(LK_WARNING, "%s", json_string_value(json_array_get(result->warnings, i)));
+    ok = ok && lk_post_result_check_skipped(result, error);
+    lk_post_job_close(job);
+    return ok;
+}
+
+static bool reconstruct(lk_manifest *manifest, lk_burst *burst, bool has_gpu, void *context)
+{
+    reconstruction *self = context;
+    lk_post_devices devices = {0};
+    const lk_post_request request = {.stage = LK_RECONSTRUCT,
+                                     .post_params = &self->settings->post,
+                                     .params = &self->settings->params,
+                                     .devices = &devices,
+                                     .cache = lk_burst_cache_new(),
+                                     .is_cache_stable = true,
+                                     .manifest = manifest,
+                                     .save = save,
+                                     .context = self};
+    lk_burst_cache_put(request.cache, manifest->name, burst);
+    lk_error error;
+    const bool ok = lk_post_devices_open(&devices, self->settings, has_gpu, NULL, &error) &&
+                    run_job(self, &request, &error);
+    lk_post_devices_close(&devices);
+    lk_burst_cache_free(request.cache);
+    return ok || lk_fail_logged("%s", error.text);
+}
+
+static const char *first_reason(const lk_manifest *manifest)
+{
+    for (int i = 0; i < manifest->frame_count; i++)
+        if (manifest->frames[i].reason)
+            return manifest->frames[i].reason;
+    return "none could be read";
+}
+
+static bool check_frames(const lk_manifest *manifest, const lk_burst *burst, lk_error *error)
+{
+    const lk_calibration *maps = burst->params.scoring.calibration;
+    const int invalid = manifest->counts.of[LK_INVALID];
+    if (maps && !lk_shape_equal(maps->shape, burst->format.shape))
+        return lk_fail(error, "the calibration is for frames of another shape");
+    if (!lk_manifest_has_good_frames(manifest))
+        return lk_fail(error, "it has no frame to reconstruct: %s", first_reason(manifest));
+    if (invalid > 0)
+        lk_log(LK_WARNING, "%d of %d frames are invalid, and left out: %s; `lucky rank` lists them",
+               invalid, manifest->frame_count, first_reason(manifest));
+    return true;
+}
+
+static lk_manifest *make_manifest(const lk_input_burst *input, const lk_burst *burst, void *context,
+                                  lk_error *error)
+{
+    (void)input, (void)context;
+    lk_manifest *manifest = lk_manifest_new(burst, LK_FILES_CHANNEL, burst->id);
+    if (manifest ? check_frames(manifest, burst, error) : lk_fail_memory(error))
+        return manifest;
+    lk_manifest_unref(manifest);
+    return NULL;
+}
+
+static int run(const lk_args *args)
+{
+    const lk_settings *settings = lk_args_settings(args);
+    if (!settings)
+        return LK_EXIT_USAGE;
+    lk_args inputs = *args;
+    reconstruction self = {.out = args->operands[--inputs.operand_count],
+                           .settings = &settings->defaults,
+                           .json = lk_args_get(args, "json") != NULL};
+    lk_error error;
+    if (!check_free(self.out, &error))
+        return lk_exit_status(false, &error);
+    const lk_batch_hooks hooks = {.finish = make_manifest,
+                                  .follow_up = reconstruct,
+                                  .context = &self,
+                                  .stores = true,
+                                  .is_one_burst = true};
+    return lk_batch_run(&inputs, settings, hooks);
+}
+
+const lk_command lk_reconstruct_command = {
+    .name = "reconstruct",
+    .operands = "IN... OUT",
+    .summary = "Make one diffraction-limited image from all the frames of a burst",
+    .details =
+        "IN is a FITS cube, a SER capture, or single-frame files or a folder of them. The frames\n"
+        "are screened, calibrated and registered as in the daemon. OUT is float32 FITS, and must\n"
+        "not exist yet. Frames of several filters or exposures make OUT+g0, OUT+g1 and so on.\n"
+        "For full sharpness, and r0 in centimetres, --set telescope.aperture_m, and also\n"
+        "telescope.wavelength_nm and telescope.pixel_arcsec unless the frames' cards give them.",
+    .options =
+        (const lk_option[]){
+            LK_CONFIG_OPTION,
+            LK_BACKEND_OPTION,
+            LK_BYTE_ORDER_OPTION,
+            LK_SET_OPTION,
+            {"json", NULL, "print each image's path, frames and seeing as one line of JSON"},
+            {0},
+        },
+    .min_operands = 2,
+    .max_operands = -1,
+    .run = run,
+};
