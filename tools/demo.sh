@@ -34,11 +34,15 @@ build_programs
 scratch=$(mktemp -d -t luckyd-demo.XXXXXX)
 # Abstract sockets, since a long TMPDIR would not fit in an ipc path.
 frames=ipc://@${scratch##*/}
+aperture_m=0.5 # which the simulator's 2 pixels per lambda / D make 0.1031 arcsec a pixel at 500 nm
+bursts=5
 cat >"$scratch/luckyd.conf" <<END
-output = { root = "$scratch"; };
+output = { root = "$scratch"; min_free_mib = 64; };
 publish = "$frames-events";
 keep = 0.3;
-memory_mib = 128;
+memory_mib = 320;
+post = ["reconstruct"];
+telescope = { aperture_m = $aperture_m; wavelength_nm = 500.0; pixel_arcsec = 0.1031; };
 channels = ( { name = "demo"; endpoint = "$frames"; } );
 END
 
@@ -103,21 +107,35 @@ if (($#)); then
     stay "${2-5580}"
     die "the simulated camera has stopped"
 fi
-"${camera[@]}" --bursts 5 --rate 50
+"${camera[@]}" --bursts $bursts --rate 50
+for ((tenths = 0; tenths < 1200; tenths++)); do
+    (($(grep -c ': processed burst ' "$scratch/luckyd.log") < bursts)) || break
+    sleep 0.1
+done
 stop_daemon
+((tenths < 1200)) || die "not every burst was reconstructed: $(<"$scratch/luckyd.log")"
 
-# mean_strehl FOLDER: prints the mean Strehl ratio of the unbroken frames in the folder, which the
-# simulator wrote in their headers.
-mean_strehl() {
-    grep -rlZaF "SIMGLTCH= 'none" "$1" | LC_ALL=C xargs -0 grep -haoE 'SIMSTREH= +[0-9.E-]+' |
-        LC_ALL=C awk '{ sum += $2 } END { printf "%.2f", sum / NR }'
+# mean_card NAME PATH...: prints the mean of a header card over the FITS files there, leaving out
+# the frames that the simulator broke.
+mean_card() {
+    grep -rlZaF "SIMGLTCH= 'none" "${@:2}" | LC_ALL=C xargs -0 grep -haoE "$1 *= +[0-9.E+-]+" |
+        LC_ALL=C awk '{ sum += $NF } END { if (NR) printf "%.2f", sum / NR }'
 }
 
 say "How sharp the frames really are (mean Strehl ratio, which the daemon does not look at)"
-echo "$(mean_strehl "$scratch/good") in good, $(mean_strehl "$scratch/bad") in bad"
+echo "$(mean_card SIMSTREH "$scratch/good") in good, $(mean_card SIMSTREH "$scratch/bad") in bad"
 
 say "The daemon has stopped. Its files are in $scratch"
-for folder in good bad manifests; do
+for folder in good bad manifests reconstructed; do
     printf '%5d in %s\n' "$(find "$scratch/$folder" -type f | wc -l)" "$scratch/$folder"
 done
 echo "To watch it live in a browser: tools/demo.sh --stay"
+
+image=$(find "$scratch/reconstructed" -name '*.fits' | LC_ALL=C sort | tail -n 1)
+burst=$(basename "$image" .fits)
+true_d_over_r0=$(mean_card SIMDR0 "$scratch"/{good,bad}/demo/*/"$burst")
+say "The last burst's diffraction-limited image, and the seeing that was measured in its frames"
+echo "$image"
+LC_ALL=C awk -v r0="$(mean_card SEER0 "$image")" -v d=$aperture_m -v truth="$true_d_over_r0" \
+    'BEGIN { printf "r0 = %s; the simulator'\''s true r0 = %.1f cm\n",
+             r0 ? sprintf("%.1f cm", r0) : "unknown", 100 * d / truth }'
