@@ -30,6 +30,8 @@ LUCKYD_TEST_BACKEND=cuda check "end to end" "${end_to_end_tests[@]}"
 check bench "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --calibrate
 check "resident bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --resident
 check "daemon's latency" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --daemon latency
+check "daemon's reconstruction" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda \
+    --daemon reconstruct --bursts 5
 check "post-stages' bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --post all
 check "latency beside post-stages" "${PYTHON:-/usr/bin/python3}" "$repo/tools/dev/latency.py" \
     --build "$LUCKYD_BUILD"

@@ -42,6 +42,10 @@ def test_a_listed_shape_changes_no_result(harness):
         ("receive --channels 2", {("received", "bare receivers"), ("peak memory", "memory_mib")}),
         ("store --set output.layout=cube", {("stored", "plain writes")}),
         ("idle --seconds 0.3", {("idle", "one core")}),
+        (
+            "reconstruct --fps 500",
+            {("median latency", "without the stage"), ("ranked to product", "a burst lasts")},
+        ),
     ],
 )
 def test_bench_measures_a_daemon_and_leaves_nothing(harness, options, expected):

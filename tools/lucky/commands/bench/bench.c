@@ -58,12 +58,14 @@ const lk_command lk_bench_command = {
         "Times every metric on 100 x 2560 x 2160 and 70 x 1700 x 1700, unless --metric, --size\n"
         "or --frames chooses. The yardstick is an upload to the GPU, or a copy in memory.\n"
         "\n"
-        "--daemon starts a luckyd of its own, without post-stages, and sends to it over TCP:\n"
+        "--daemon starts a luckyd of its own, and sends to it over TCP:\n"
         "  latency  from a burst's last frame to `ranked`, in a dry run (30 bursts)\n"
         "  receive  the sustained rate of a dry run, beside bare ZeroMQ receivers (10 bursts)\n"
         "  store    the same with every frame stored, beside one thread's plain writes too (5 "
         "bursts)\n"
-        "  idle     its CPU time while nothing comes",
+        "  idle     its CPU time while nothing comes\n"
+        "  reconstruct  latency and backlog under a steady camera, with that stage (10 bursts)\n"
+        "               and without it. The other modes run no post-stage",
     .options =
         (const lk_option[]){
             LK_SETTINGS_OPTIONS,
@@ -72,11 +74,12 @@ const lk_command lk_bench_command = {
             {"repeats", "N", "runs to take the median of (default 9)"},
             {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
             {"resident", NULL, "time the metric alone, on frames that are on the GPU already"},
-            {"daemon", "MODE", "measure a daemon instead: latency, receive, store or idle"},
+            {"daemon", "MODE",
+             "measure a daemon instead: latency, receive, store, idle or reconstruct"},
             {"folder", "DIR", "where the daemon gets a scratch folder (default .)"},
             {"channels", "N", "that the daemon receives on at once (default 1)"},
             {"bursts", "N", "to send on each"},
-            {"fps", "RATE", "frames a second, for latency (default 100)"},
+            {"fps", "RATE", "frames a second, for latency (default 100) or reconstruct (50)"},
             {"seconds", "S", "to stay idle (default 5)"},
             {"json", NULL, "print each row as JSON"},
             {0},

@@ -135,6 +135,7 @@ bool lk_cameras_subscribe(lk_cameras *self, pid_t daemon, const char *events, lk
     self->events = lk_bench_socket(self->zmq, ZMQ_SUB, 0);
     if (zmq_setsockopt(self->events, ZMQ_RECONNECT_IVL, &reconnect_ms, sizeof reconnect_ms) != 0 ||
         zmq_setsockopt(self->events, ZMQ_SUBSCRIBE, "ranked", strlen("ranked")) != 0 ||
+        zmq_setsockopt(self->events, ZMQ_SUBSCRIBE, "processed", strlen("processed")) != 0 ||
         zmq_setsockopt(self->events, ZMQ_SUBSCRIBE, "status", strlen("status")) != 0 ||
         zmq_connect(self->events, events) != 0)
         return lk_fail(error, "cannot subscribe to %s: %s", events, zmq_strerror(errno));
@@ -233,4 +234,92 @@ bool lk_cameras_time_burst(lk_cameras *self, double fps, double *latency_ms, lk_
         return false;
     *latency_ms = (double)(lk_clock_ns() - due_ns) / LK_NS_PER_MS;
     return await(self, camera->socket, ZMQ_POLLIN, error) && read_reply(camera, error);
+}
+
+/* The state of `lk_cameras_run_steadily`. Each kind of event comes in the order of the bursts. */
+typedef struct steady_run {
+    lk_cameras *cameras;
+    lk_burst_times *times;
+    int ranked, processed;
+} steady_run;
+
+/* A figure counts only if the product was made on the chosen back end, from all the frames. */
+static bool check_processed(const json_t *event, lk_error *error)
+{
+    const json_t *skipped = json_array_get(json_object_get(event, "skipped"), 0);
+    const char *failover = lk_json_string_at(event, "failover");
+    return (!skipped && !*failover) ||
+           lk_fail(error, "a burst was not processed as it should be: %s%s",
+                   lk_json_string_at(skipped, "reason"), failover);
+}
+
+/* The events' socket must be readable. */
+static bool read_event(steady_run *self, lk_error *error)
+{
+    char topic = 0;
+    zmq_msg_t text;
+    zmq_msg_init(&text);
+    zmq_recv(self->cameras->events, &topic, 1, 0);
+    zmq_msg_recv(&text, self->cameras->events, 0);
+    bool ok = true;
+    if (topic == 'r') {
+        self->times[self->ranked++].ranked_ns = lk_clock_ns();
+    } else if (topic == 'p') {
+        self->times[self->processed++].processed_ns = lk_clock_ns();
+        json_t *event = json_loadb(zmq_msg_data(&text), zmq_msg_size(&text), 0, NULL);
+        ok = check_processed(event, error);
+        json_decref(event);
+    }
+    zmq_msg_close(&text);
+    return ok;
+}
+
+/* Sends the next frame, or reads what has come. `due_ns` is the frame's time, or INT64_MAX. */
+static bool step_steadily(steady_run *self, int64_t due_ns, lk_error *error)
+{
+    lk_cameras *cameras = self->cameras;
+    lk_camera *camera = &cameras->at[0];
+    const int64_t left_ns = due_ns - lk_clock_ns();
+    zmq_pollitem_t items[] = {
+        {cameras->events, .events = ZMQ_POLLIN},
+        {camera->socket, .events = left_ns > 0 ? ZMQ_POLLIN : ZMQ_POLLIN | ZMQ_POLLOUT}};
+    /* The time-out is in whole milliseconds, so the last one before a frame is spent spinning. */
+    zmq_poll(items, LK_LENGTH(items),
+             left_ns > 0 ? LK_MIN(left_ns / LK_NS_PER_MS, limits.poll_ms) : limits.poll_ms);
+    if (items[0].revents)
+        return read_event(self, error);
+    if (items[1].revents & ZMQ_POLLIN) {
+        self->times[camera->replies].stored_ns = lk_clock_ns();
+        return read_reply(camera, error);
+    }
+    if (!items[1].revents)
+        return can_continue(cameras, error);
+    lk_burst_times *times = &self->times[camera->sent / cameras->loop->frames];
+    times->due_ns = due_ns;
+    times->sent_ns = lk_clock_ns();
+    return send_frame(camera, cameras->loop, error);
+}
+
+bool lk_cameras_run_steadily(lk_cameras *self, double fps, int bursts, bool has_product,
+                             lk_burst_times *times, lk_error *error)
+{
+    const lk_camera *camera = &self->at[0];
+    steady_run run = {self, .times = times};
+    bool ok = await(self, camera->socket, ZMQ_POLLOUT, error);
+    const int64_t start_ns = lk_clock_ns();
+    int64_t progress = 0, progress_ns = start_ns;
+    while (ok && LK_MIN(LK_MIN(run.ranked, camera->replies), has_product ? run.processed : bursts) <
+                     bursts) {
+        const bool has_more = camera->sent < bursts * self->loop->frames;
+        ok = step_steadily(
+            &run, has_more ? start_ns + (int64_t)(camera->sent / fps * LK_NS_PER_S) : INT64_MAX,
+            error);
+        if (camera->sent + camera->replies + run.processed > progress) {
+            progress = camera->sent + camera->replies + run.processed;
+            progress_ns = lk_clock_ns();
+        } else if (ok && lk_clock_ns() - progress_ns > limits.timeout_s * LK_NS_PER_S) {
+            ok = lk_fail(error, "luckyd got nowhere for %d seconds", limits.timeout_s);
+        }
+    }
+    return ok;
 }

@@ -45,7 +45,8 @@ typedef struct lk_cameras {
 bool lk_cameras_open(lk_cameras *self, const lk_frame_loop *loop, int count, lk_error *error);
 void lk_cameras_close(lk_cameras *self);
 
-/* Subscribes to the `ranked` events of the child `daemon`, and waits until it is ready. */
+/* Subscribes to the `ranked` and `processed` events of the child `daemon`, and waits until it is
+ * ready. */
 bool lk_cameras_subscribe(lk_cameras *self, pid_t daemon, const char *events, lk_error *error);
 
 /*
@@ -60,6 +61,19 @@ bool lk_cameras_stream(lk_cameras *self, int bursts, double *gb_per_s, lk_error 
  * `ranked` event, or to the reply if there is no subscription.
  */
 bool lk_cameras_time_burst(lk_cameras *self, double fps, double *latency_ms, lk_error *error);
+
+/* When one burst's last frame was due and was sent, and when its events came, on the steady clock.
+ */
+typedef struct lk_burst_times {
+    int64_t due_ns, sent_ns, ranked_ns, stored_ns, processed_ns;
+} lk_burst_times;
+
+/*
+ * Sends `bursts` bursts from the first camera at `fps`, without a pause between them, and fills in
+ * their `times`. With `has_product`, it also waits for one `processed` event for each.
+ */
+bool lk_cameras_run_steadily(lk_cameras *self, double fps, int bursts, bool has_product,
+                             lk_burst_times *times, lk_error *error);
 
 /* Waits for `seconds`. Fails if the daemon exits or a signal comes. */
 bool lk_cameras_sleep(lk_cameras *self, double seconds, lk_error *error);

@@ -80,8 +80,8 @@ static json_t *changed_settings(const lk_settings *settings)
 }
 
 static bool write_settings(const lk_child_daemon *self, const char *path,
-                           const lk_settings *settings, const lk_cameras *cameras, bool dry_run,
-                           lk_error *error)
+                           const lk_settings *settings, const lk_cameras *cameras,
+                           lk_child_work work, lk_error *error)
 {
     FILE *file = fopen(path, "we");
     if (!file)
@@ -97,12 +97,14 @@ static bool write_settings(const lk_child_daemon *self, const char *path,
     }
     json_decref(groups);
 
+    fputs(work == LK_CHILD_RECONSTRUCTS ? "post = [\"reconstruct\"];\n" : "", file);
     const lk_shape shape = cameras->loop->format.shape;
     fprintf(file, "publish = \"%s\";\nshapes = ([%d, %d]);\nchannels = (\n", self->events,
             shape.rows, shape.cols);
     for (int i = 0; i < cameras->count; i++)
         fprintf(file, "%s{ name = \"bench%d\"; endpoint = \"%s\"; bind = false; dry_run = %s; }\n",
-                i ? ", " : "", i, cameras->at[i].endpoint, dry_run ? "true" : "false");
+                i ? ", " : "", i, cameras->at[i].endpoint,
+                work == LK_CHILD_DRY_RUN ? "true" : "false");
     fputs(");\n", file);
     return fclose(file) == 0 || lk_fail_errno(error, "cannot write %s", path);
 }
@@ -147,14 +149,14 @@ static bool launch(lk_child_daemon *self, const char *settings_path, lk_error *e
 }
 
 bool lk_child_daemon_start(lk_child_daemon *self, const lk_settings *settings, const char *parent,
-                           lk_cameras *cameras, bool dry_run, lk_error *error)
+                           lk_cameras *cameras, lk_child_work work, lk_error *error)
 {
     *self = (lk_child_daemon){0};
     if (!make_scratch(&self->folder, parent, error))
         return false;
     snprintf(self->events, sizeof self->events, "ipc://@%s", strrchr(self->folder.text, '/') + 1);
     const lk_path path = lk_path_of("%s/luckyd.conf", self->folder.text);
-    return write_settings(self, path.text, settings, cameras, dry_run, error) &&
+    return write_settings(self, path.text, settings, cameras, work, error) &&
            launch(self, path.text, error) &&
            lk_cameras_subscribe(cameras, self->pid, self->events, error);
 }

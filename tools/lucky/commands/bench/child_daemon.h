@@ -9,6 +9,13 @@
 #include "daemon/util/files.h"
 #include "tools/lucky/commands/bench/cameras.h"
 
+/* What the daemon does with a ranked burst. */
+typedef enum lk_child_work {
+    LK_CHILD_DRY_RUN,
+    LK_CHILD_STORES,
+    LK_CHILD_RECONSTRUCTS
+} lk_child_work;
+
 /* A zeroed `lk_child_daemon` is stopped. */
 typedef struct lk_child_daemon {
     pid_t pid;
@@ -22,7 +29,7 @@ typedef struct lk_child_daemon {
  * from them. Call `lk_child_daemon_stop` after a failure too.
  */
 bool lk_child_daemon_start(lk_child_daemon *self, const lk_settings *settings, const char *parent,
-                           lk_cameras *cameras, bool dry_run, lk_error *error);
+                           lk_cameras *cameras, lk_child_work work, lk_error *error);
 
 /* Kills the daemon and removes its folder. With `failed`, it first prints the daemon's log. */
 void lk_child_daemon_stop(lk_child_daemon *self, bool failed);

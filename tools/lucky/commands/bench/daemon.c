@@ -27,6 +27,8 @@ typedef struct bench {
     lk_cameras cameras;
     lk_child_daemon child;
     double gb_per_s, latencies_ms[LK_MAX_REPEATS];
+    bool has_product;
+    lk_burst_times times[LK_MAX_REPEATS];
 } bench;
 
 typedef bool measure_fn(bench *self, lk_error *error);
@@ -57,11 +59,11 @@ static bool run_with_bare_receivers(bench *self, measure_fn *run, lk_error *erro
     return ok;
 }
 
-static bool run_with_daemon(bench *self, bool dry_run, measure_fn *run, lk_error *error)
+static bool run_with_daemon(bench *self, lk_child_work work, measure_fn *run, lk_error *error)
 {
     const bool ok = lk_cameras_open(&self->cameras, &self->loop, self->channels, error) &&
                     lk_child_daemon_start(&self->child, self->settings, self->folder,
-                                          &self->cameras, dry_run, error) &&
+                                          &self->cameras, work, error) &&
                     run(self, error);
     lk_child_daemon_stop(&self->child, !ok);
     lk_cameras_close(&self->cameras);
@@ -88,7 +90,7 @@ static bool measure_latency(bench *self, lk_error *error)
         return false;
     self->loop.frames = frames;
     const double bare_ms = lk_quantile_of_doubles(ms, self->bursts, 0.5);
-    if (!run_with_daemon(self, true, time_bursts, error))
+    if (!run_with_daemon(self, LK_CHILD_DRY_RUN, time_bursts, error))
         return false;
     const double first_ms = ms[0], later_ms = lk_quantile_of_doubles(ms + 1, self->bursts - 1, 0.5);
     const double median_ms = lk_quantile_of_doubles(ms, self->bursts, 0.5);
@@ -148,7 +150,7 @@ static bool measure_rate(bench *self, bool dry_run, measure_fn *run, lk_error *e
     if (!run_with_bare_receivers(self, stream, error))
         return false;
     const double bare = self->gb_per_s;
-    if (!run_with_daemon(self, dry_run, run, error))
+    if (!run_with_daemon(self, dry_run ? LK_CHILD_DRY_RUN : LK_CHILD_STORES, run, error))
         return false;
     show(self, dry_run ? "received" : "stored", self->gb_per_s, "GB/s", "bare receivers", bare);
     return true;
@@ -198,10 +200,76 @@ static bool idle(bench *self, lk_error *error)
 
 static bool measure_idling(bench *self, lk_error *error)
 {
-    return run_with_daemon(self, true, idle, error);
+    return run_with_daemon(self, LK_CHILD_DRY_RUN, idle, error);
 }
 
-static const char *const mode_names[] = {"latency", "receive", "store", "idle", NULL};
+static bool run_steadily(bench *self, lk_error *error)
+{
+    return lk_cameras_run_steadily(&self->cameras, self->fps, self->bursts, self->has_product,
+                                   self->times, error);
+}
+
+/* The median and the worst of a span of time, over the bursts of a run. */
+typedef struct span {
+    double median_ms, worst_ms;
+} span;
+
+/* `from` and `to` are the offsets of two members of lk_burst_times. */
+static span span_between(bench *self, size_t from, size_t to)
+{
+    double worst_ms = 0;
+    for (int i = 0; i < self->bursts; i++) {
+        const char *times = (const char *)&self->times[i];
+        self->latencies_ms[i] =
+            (double)(*(const int64_t *)(times + to) - *(const int64_t *)(times + from)) /
+            LK_NS_PER_MS;
+        worst_ms = fmax(worst_ms, self->latencies_ms[i]);
+    }
+    return (span){lk_quantile_of_doubles(self->latencies_ms, self->bursts, 0.5), worst_ms};
+}
+
+#define SPAN(self, from, to) \
+    span_between(self, offsetof(lk_burst_times, from), offsetof(lk_burst_times, to))
+
+/* Counts the bursts in the backlog each time that one is stored, that one included. */
+static int longest_backlog(const bench *self)
+{
+    int longest = 1;
+    for (int stored = 0, done = 0; stored < self->bursts; stored++) {
+        while (done < stored && self->times[done].processed_ns <= self->times[stored].stored_ns)
+            done++;
+        longest = LK_MAX(longest, stored + 1 - done);
+    }
+    return longest;
+}
+
+static bool measure_reconstructing(bench *self, lk_error *error)
+{
+    if (!run_with_daemon(self, LK_CHILD_STORES, run_steadily, error))
+        return false;
+    const span without = SPAN(self, due_ns, ranked_ns);
+    self->has_product = true;
+    if (!run_with_daemon(self, LK_CHILD_RECONSTRUCTS, run_steadily, error))
+        return false;
+    const span with = SPAN(self, due_ns, ranked_ns), product = SPAN(self, ranked_ns, processed_ns);
+    const double period_ms = 1000 * self->loop.frames / self->fps;
+    const double sending_ns =
+        (double)(self->times[self->bursts - 1].sent_ns - self->times[0].sent_ns);
+    show(self, "frames sent",
+         (double)(self->bursts - 1) * self->loop.frames * LK_NS_PER_S / sending_ns, "/s", "camera",
+         self->fps);
+    show(self, "median latency", with.median_ms, "ms", "without the stage", without.median_ms);
+    show(self, "worst latency", with.worst_ms, "ms", "without the stage", without.worst_ms);
+    show(self, "ranked to stored", SPAN(self, ranked_ns, stored_ns).median_ms, "ms",
+         "a burst lasts", period_ms);
+    show(self, "ranked to product", product.median_ms, "ms", "a burst lasts", period_ms);
+    show(self, "worst to product", product.worst_ms, "ms", "a burst lasts", period_ms);
+    show(self, "longest backlog", longest_backlog(self), "bursts", "the latest alone", 1);
+    return true;
+}
+
+static const char *const mode_names[] = {"latency", "receive",     "store",
+                                         "idle",    "reconstruct", NULL};
 
 static const struct {
     measure_fn *measure;
@@ -211,20 +279,21 @@ static const struct {
     {measure_receiving, 10, LK_MAX_CHANNELS},
     {measure_storing, 5, LK_MAX_CHANNELS},
     {measure_idling, 2, LK_MAX_CHANNELS},
+    {measure_reconstructing, 10, 1},
 };
 
 int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args)
 {
     const int mode = lk_name_find(mode_names, lk_args_get(args, "daemon"));
     if (mode < 0)
-        return lk_usage_error("--daemon must be latency, receive, store or idle");
+        return lk_usage_error("--daemon must be latency, receive, store, idle or reconstruct");
     const char *folder = lk_args_get(args, "folder");
     bench self = {
         .settings = settings,
         .folder = folder ? folder : ".",
         .channels = 1,
         .bursts = modes[mode].bursts,
-        .fps = 100,
+        .fps = modes[mode].measure == measure_reconstructing ? 50 : 100,
         .seconds = 5,
         .json = common->json,
         .loop = {{common->shape.rows ? common->shape : LK_REFERENCE_SHAPE, LK_UINT16},
