@@ -292,7 +292,7 @@ static json_t *product_cards(reconstruct_group *self, const reconstruct_state *s
     const lk_telescope telescope = self->telescope;
     json_t *cards =
         lk_frame_choice_finish(&self->choice, "SPATIAL-ALIGNMENT,SPECKLE-DECONVOLUTION");
-    lk_cards_remove_matching(cards, "REC@(APERT|WAVE|PIXEL|CUTOF)");
+    lk_cards_remove_matching(cards, "REC@(APERT|WAVE|PIXEL|CUTOF|DR0)");
     add_if_known(cards, "RECAPERT", telescope.aperture_m, "[m] the telescope's aperture");
     lk_cards_add(cards, "RECOBSTR", json_real(telescope.obstruction),
                  "its central obstruction, in apertures");
@@ -302,7 +302,8 @@ static json_t *product_cards(reconstruct_group *self, const reconstruct_state *s
                  "[1/pixel] diffraction cutoff that was assumed");
     lk_cards_add(cards, "RECGUESS", json_boolean(state->options.optics.cutoff == 0),
                  "whether the cutoff was guessed from the frames");
-    lk_cards_add_seeing(cards, lk_seeing_of_fit(state->report.seeing, telescope));
+    add_if_known(cards, "RECDR0", state->report.seeing.d_over_r0,
+                 "D / r0 that was undone, for that cutoff");
     return cards;
 }
 

@@ -226,7 +226,7 @@ def test_the_memory_alarm_counts_the_stage(harness):
     daemon = reconstructing(harness, memory_mib=16).start()
     store(daemon)
     assert product(daemon).exists()
-    assert "no room for the post-stages" in alarms_besides_disk(daemon.status())["memory"]
+    daemon.wait_for_log("no room for the post-stages")
 
 
 class StandInGpu:

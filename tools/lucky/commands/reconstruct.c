@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "daemon/archive/burst_seeing.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/writer.h"
 #include "daemon/post/job.h"
@@ -143,6 +144,7 @@ static bool reconstruct(lk_manifest *manifest, lk_burst *burst, bool has_gpu, vo
                                      .manifest = manifest,
                                      .save = save,
                                      .context = self};
+    lk_manifest_measure_seeing(manifest, burst);
     lk_burst_cache_put(request.cache, manifest->name, burst);
     lk_error error;
     const bool ok = lk_post_devices_open(&devices, self->settings, has_gpu, NULL, &error) &&
