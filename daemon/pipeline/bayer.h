@@ -10,6 +10,7 @@
 
 #include "kernels/base/metric.h"
 #include "kernels/post/denoiser.h"
+#include "kernels/post/frame_set.h"
 
 /* Returns the format of a frame's cells, with a floating-point type wide enough for their means. */
 lk_format lk_bayer_cells_format(lk_format frame);
@@ -28,8 +29,6 @@ lk_score_params lk_bayer_cells_params(const lk_score_params *frame);
 
 /* Returns the pixels that a rectangle of cells covers. */
 lk_rect lk_bayer_cells_to_pixels(lk_rect cells);
-
-enum { LK_BAYER_COLOURS = 4 };
 
 /*
  * Returns the shape of one colour plane. If the frame has an odd side, the colours that are a row

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/post/sensor/planes.h"
+#include "kernels/post/sensor/plane_kernels.h"
 
 enum {
     /* The longest side of the window that is summed, which bounds the time and memory. */
@@ -120,17 +120,23 @@ static void load_window(float *plane, const lk_burst *burst, int index, lk_rect 
         plane[i] = lk_is_finite(plane[i]) ? plane[i] - (float)(sum / count) : 0;
 }
 
+static void box_mean(float *means, const float *plane, lk_shape shape, lk_shape box)
+{
+    _Static_assert(WINDOW_PIXELS <= LK_MAX_SPAN, "a row is one span");
+    for (int row = 0; row < shape.rows; row++)
+        lk_box_mean(&(lk_box_mean_args){plane, shape, box, means}, (lk_span){row, 0, shape.cols});
+}
+
 static bool load_frames(const search *self, const lk_burst *burst, const int *indices,
                         lk_rect window)
 {
-    double sums[WINDOW_PIXELS];
-    float line[WINDOW_PIXELS + MAX_BIN_PIXELS], *spare = plane_of(self, self->count);
+    float *spare = plane_of(self, self->count);
     for (int k = 0; k < self->count; k++) {
         if (!lk_burst_load_frame(burst, indices[k], &(lk_error){0}))
             return false;
-        load_window(spare, burst, indices[k], window);
-        lk_box_mean(plane_of(self, k), spare, self->shape, (lk_shape){self->bin, self->bin},
-                    (lk_box_scratch){sums, line});
+        load_window(plane_of(self, k), burst, indices[k], window);
+        box_mean(spare, plane_of(self, k), self->shape, (lk_shape){self->bin, 1});
+        box_mean(plane_of(self, k), spare, self->shape, (lk_shape){1, self->bin});
     }
     memset(spare, 0, lk_pixel_count(self->shape) * sizeof *spare);
     for (int k = 0; k < self->count; k++)
@@ -146,11 +152,11 @@ static bool load_frames(const search *self, const lk_burst *burst, const int *in
  * Returns the noise variance of the sum, in units of one frame's. Subtracting the frames' mean
  * cancels noise wherever two frames' bins overlap.
  */
-static double noise_in_sum(const search *self, const lk_weighted_shift *moves)
+static double noise_in_sum(const search *self, const lk_move *moves)
 {
     double overlaps = 0;
-    for (const lk_weighted_shift *a = moves; a < moves + self->count; a++)
-        for (const lk_weighted_shift *b = moves; b < moves + self->count; b++)
+    for (const lk_move *a = moves; a < moves + self->count; a++)
+        for (const lk_move *b = moves; b < moves + self->count; b++)
             overlaps += LK_MAX(self->bin - abs(a->rows - b->rows), 0) *
                         LK_MAX(self->bin - abs(a->cols - b->cols), 0);
     return self->count - overlaps / (self->bin * self->bin * self->count);
@@ -162,7 +168,7 @@ static int wrapped(int place, int count)
 }
 
 /* Frames wrap around, so that every orientation sums the same amount of noise. */
-static void add_bins(const search *self, float *sums, const float *plane, lk_weighted_shift move)
+static void add_bins(const search *self, float *sums, const float *plane, lk_move move)
 {
     const lk_shape shape = self->shape;
     for (int row = 0; row < self->grid.rows; row++) {
@@ -179,11 +185,10 @@ static candidate try_orientation(const search *self, lk_orientation orientation)
 {
     const size_t bins = lk_pixel_count(self->grid);
     float *sums = memset(plane_of(self, self->count), 0, bins * sizeof(float));
-    lk_weighted_shift moves[LK_ORIENTATION_MAX_FRAMES];
+    lk_move moves[LK_ORIENTATION_MAX_FRAMES];
     for (int k = 0; k < self->count; k++) {
         const lk_alignment own = lk_orient(&orientation, self->shifts[k]);
-        moves[k] =
-            (lk_weighted_shift){.rows = (int)lroundf(own.rows), .cols = (int)lroundf(own.cols)};
+        moves[k] = (lk_move){.rows = (int)lroundf(own.rows), .cols = (int)lroundf(own.cols)};
         add_bins(self, sums, plane_of(self, k), moves[k]);
     }
     double squares = 0;

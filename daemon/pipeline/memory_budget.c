@@ -33,7 +33,7 @@ enum {
     SELF_CALIBRATION_BYTES = 44,
     /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
     DENOISER_BYTES = 48,
-    STACK_BYTES = 76,
+    STACK_BYTES = 88,
     RECONSTRUCT_BYTES = 8, /* The reconstructor's memory and the raw frames are counted apart. */
 };
 

@@ -9,7 +9,6 @@ liblucky_sources += files(
   'reconstruct_stage.c',
   'registration.c',
   'result.c',
-  'sensor_correction.c',
   'stack_stage.c',
   'stage.c',
   'stage_queue.c',

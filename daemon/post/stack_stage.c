@@ -6,8 +6,9 @@
  */
 #include <stdlib.h>
 
+#include "daemon/pipeline/bayer.h"
 #include "daemon/post/frame_choice.h"
-#include "daemon/post/sensor_correction.h"
+#include "kernels/post/sensor/sensor_correction.h"
 #include "kernels/post/stack/stacker.h"
 
 typedef enum phase {
@@ -27,8 +28,8 @@ typedef struct stack_state {
 typedef struct stack_group {
     phase phase;
     lk_frame_choice choice;
-    lk_sensor_correction *correction;
-    lk_workspace *workspace; /* of the current step */
+    lk_sensor_correction *correction; /* on the CPU's back end, like the frames that it gets */
+    lk_workspace *workspace;          /* of the current step */
 } stack_group;
 
 static int colour_count(const lk_workspace *workspace)
@@ -90,6 +91,18 @@ static bool warm_up(lk_workspace *workspace, lk_error *error)
     return add_plane(workspace, error) && take_mean(workspace, error);
 }
 
+/* The arguments of `begin_learning`. */
+typedef struct begin_task {
+    lk_sensor_correction *correction;
+    lk_frame_set frames;
+} begin_task;
+
+static bool begin_learning(void *argument, lk_error *error)
+{
+    const begin_task *task = argument;
+    return lk_sensor_correction_begin(task->correction, &task->frames, error);
+}
+
 static bool start_correction(const lk_stage_context *context, lk_error *error)
 {
     stack_group *self = context->group;
@@ -102,10 +115,18 @@ static bool start_correction(const lk_stage_context *context, lk_error *error)
         shifts[i] = choice->by_time[i]->shift;
         reference = choice->by_time[i] == choice->reference ? i : reference;
     }
-    self->correction = lk_sensor_correction_new(context->burst->format.shape, context->bayer,
-                                                shifts, choice->count, reference);
+    const lk_shape shape = context->burst->format.shape;
+    lk_backend *cpu = lk_engine_backend(context->request.devices->cpu, error);
+    self->correction = cpu ? lk_sensor_correction_new(cpu, shape, context->bayer, error) : NULL;
+    begin_task task = {self->correction,
+                       {{shape, LK_FLOAT32},
+                        shape.cols * sizeof(float),
+                        choice->count,
+                        .shifts = shifts,
+                        .reference = reference}};
+    const bool ok = self->correction && lk_stage_run_on_cpu(context, begin_learning, &task, error);
     free(shifts);
-    return self->correction || lk_fail_memory(error);
+    return ok;
 }
 
 static bool choose_frames(lk_stage_context *context, lk_error *error)
@@ -131,7 +152,6 @@ static bool learn_from_plane(void *argument, lk_error *error)
     return lk_sensor_correction_learn(task->correction, task->plane, error);
 }
 
-/* The first frame wanted is the reference, which is still loaded and so cannot be corrupt. */
 static bool learn_from_next_frame(lk_stage_context *context, lk_error *error)
 {
     stack_group *self = context->group;
@@ -150,10 +170,10 @@ static bool correct_plane(void *group, lk_error *error)
 {
     const stack_group *self = group;
     stack_state *state = self->workspace->state;
-    (void)error;
-    lk_sensor_correction_apply(self->correction, self->workspace->plane, state->shift,
-                               state->brightness);
-    return true;
+    const void *pixels = self->workspace->plane;
+    return lk_sensor_correction_measure(self->correction, &pixels, &state->shift, 1,
+                                        &state->brightness, error) &&
+           lk_sensor_correction_apply(self->correction, self->workspace->plane, error);
 }
 
 static lk_step_result add_frame(lk_stage_context *context, lk_post_frame *frame, lk_error *error)
@@ -192,9 +212,7 @@ static lk_step_result step(lk_stage_context *context, lk_post_frame *frame, lk_e
 static bool restore_masked_pixels(void *group, lk_error *error)
 {
     const stack_group *self = group;
-    (void)error;
-    lk_sensor_correction_restore(self->correction, self->workspace->plane);
-    return true;
+    return lk_sensor_correction_restore(self->correction, self->workspace->plane, error);
 }
 
 static lk_step_result finish_group(lk_stage_context *context, lk_error *error)

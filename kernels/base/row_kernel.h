@@ -25,11 +25,23 @@ typedef struct lk_span {
     int row, col, count;
 } lk_span;
 
+/*
+ * LK_FOR_SPAN counts `i` through a span. LK_FOR_SPAN_WITHIN leaves out the elements whose column is
+ * not from 0 to `cols` - 1, for a span that has been moved.
+ */
 #ifdef __CUDACC__
 #define LK_MAX_SPAN 1
 #define LK_FOR_SPAN(i, span) for (int i = 0; i < LK_MAX_SPAN; i++)
+#define LK_FOR_SPAN_WITHIN(i, span, cols) \
+    for (int i = 0; i < LK_MAX_SPAN && (unsigned)(span).col < (unsigned)(cols); i++)
 #else
 #define LK_MAX_SPAN 512
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is a declaration
 #define LK_FOR_SPAN(i, span) LK_NO_ALIASING for (int i = 0; i < (span).count; i++)
+// NOLINTBEGIN(bugprone-macro-parentheses): likewise
+#define LK_FOR_SPAN_WITHIN(i, span, cols)                                 \
+    LK_NO_ALIASING for (int i = LK_MAX(-(span).col, 0),                   \
+                        end_ = LK_MIN((span).count, (cols) - (span).col); \
+                        i < end_; i++)
+// NOLINTEND(bugprone-macro-parentheses)
 #endif

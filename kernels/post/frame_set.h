@@ -5,6 +5,8 @@
 #include "kernels/base/calibration.h"
 #include "kernels/base/post_ops.h"
 
+enum { LK_BAYER_COLOURS = 4 };
+
 /* The arrays and the calibration are borrowed, and in host memory. */
 typedef struct lk_frame_set {
     lk_format format;

@@ -1,8 +1,6 @@
 kernels_shared_sources += files('ksvd/ksvd.c', 'wavelet/bases.c', 'wavelet/plan.c')
 kernels_sources += files(
   '../base/post_params.c',
-  'stack/photometer.c',
-  'sensor/defects.c',
   'denoiser.c',
   'detail_restorer/cpu.c',
   'fft/cpu.c',
@@ -27,10 +25,12 @@ kernels_sources += files(
   'seeing/static_pattern.c',
   'seeing/tile_choice.c',
   'seeing/tilts.c',
-  'sensor/blind_pixels.c',
+  'sensor/defects.c',
   'sensor/fixed_pattern.c',
   'sensor/pattern_filter.c',
+  'sensor/photometer.c',
   'sensor/planes.c',
+  'sensor/sensor_correction.c',
   'stack/cpu.c',
   'stack/stacker.c',
   'wavelet/cpu.c',

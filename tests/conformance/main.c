@@ -28,6 +28,7 @@ static struct {
     {.name = "perona_malik", perona_malik_suite},
     {.name = "ksvd", ksvd_suite},
     {.name = "detail_restorer", detail_restorer_suite},
+    {.name = "sensor", sensor_suite},
     {.name = "stack", stack_suite},
 };
 

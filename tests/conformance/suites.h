@@ -19,4 +19,5 @@ void wavelet_suite(bool quick);
 void perona_malik_suite(bool quick);
 void ksvd_suite(bool quick);
 void detail_restorer_suite(bool quick);
+void sensor_suite(bool quick);
 void stack_suite(bool quick);

@@ -11,6 +11,7 @@
 #include "kernels/post/buffers.h"
 #include "kernels/post/reconstruct/filters.h"
 #include "kernels/post/row_kernels/list.h"
+#include "kernels/post/sensor/sensor_correction.h"
 
 _Static_assert((int)LK_MAX_SUBSET_FRAMES <= LK_MAX_SEEING_FRAMES, "the meter takes whole subsets");
 
@@ -18,6 +19,7 @@ enum {
     COLOURS = 4,          /* of a Bayer frame */
     FILTER_PADDING = 128, /* pixels; the final filter does not reach this far round the transform */
     BATCHES_PER_STEP = 8, /* at most; about 30 ms on a GPU, and 100 ms on two cores */
+    SENSOR_FRAMES_PER_STEP = 16,
     UNIT_SAMPLES = 65536, /* pixels of the mean from which its range is taken */
 };
 
@@ -32,6 +34,7 @@ struct lk_reconstructor {
     lk_backend *backend;
     lk_shape shape;
     int step; /* between the pixels of one colour */
+    lk_sensor_correction *sensor;
     lk_tiles *tiles;
     lk_seeing_meter *meter;
     void *fft;
@@ -51,6 +54,7 @@ struct lk_reconstructor {
     lk_reconstruct_options options;
     lk_reconstruct_report report;
     phase phase;
+    int sensor_frames; /* how many frames' brightness is known, or -1 before the first step */
 
     /* The current colour. */
     int colour;
@@ -90,9 +94,12 @@ static bool allocate(lk_reconstructor *self, lk_error *error)
                  colour = lk_pixel_count(colour_shape(self, 0));
     const size_t cutouts = (size_t)LK_MAX_SUBSET_FRAMES * LK_SEEING_TILE_SIDE * LK_SEEING_TILE_SIDE;
     lk_buffers *buffers = &self->buffers;
+    if (!(self->sensor =
+              lk_sensor_correction_new(self->backend, self->shape, self->step > 1, error)))
+        return false;
+    self->scale = lk_sensor_correction_maps(self->sensor).scale;
+    self->offset = lk_sensor_correction_maps(self->sensor).offset;
     return (self->host_plane = lk_alloc_zeroed(LK_MAX(pixels, cutouts) * sizeof(float), error)) &&
-           LK_ADD_BUFFER(buffers, self->scale, pixels, error) &&
-           LK_ADD_BUFFER(buffers, self->offset, pixels, error) &&
            LK_ADD_BUFFER(buffers, self->image, pixels, error) &&
            LK_ADD_BUFFER(buffers, self->mean, colour, error) &&
            LK_ADD_BUFFER(buffers, self->coverage, colour, error) &&
@@ -130,6 +137,7 @@ void lk_reconstructor_free(lk_reconstructor *self)
         self->backend->ops->post->fft->close(self->fft);
     lk_seeing_meter_free(self->meter);
     lk_tiles_free(self->tiles);
+    lk_sensor_correction_free(self->sensor);
     lk_buffers_free(&self->buffers);
     free(self->host_plane);
     free(self);
@@ -139,7 +147,7 @@ size_t lk_reconstructor_bytes(lk_shape shape)
 {
     const lk_shape padded = {fft_length(shape.rows + FILTER_PADDING),
                              fft_length(shape.cols + FILTER_PADDING)};
-    return 6 * sizeof(float) * lk_pixel_count(shape) +
+    return (4 * sizeof(float) + LK_SENSOR_CORRECTION_PIXEL_BYTES) * lk_pixel_count(shape) +
            2 * sizeof(lk_complex) * lk_fft_bins(padded) + 128 * LK_MIB;
 }
 
@@ -152,6 +160,7 @@ bool lk_reconstructor_begin(lk_reconstructor *self, const lk_frame_set *frames,
     self->set.shifts = memcpy(self->shifts, frames->shifts, frames->count * sizeof *self->shifts);
     self->options = *options;
     self->phase = SENSOR;
+    self->sensor_frames = -1;
     self->colour = 0;
     return true;
 }
@@ -162,22 +171,27 @@ static bool copy(const lk_reconstructor *self, void *to, const void *from, size_
     return self->backend->ops->copy(self->backend, to, from, bytes, error);
 }
 
-/* Fills `scale`, `offset` and `brightness`. */
+/* Fills `scale` and `offset`, and then `brightness`, from a few frames at a time. */
 static bool learn_sensor(lk_reconstructor *self, lk_error *error)
 {
-    const lk_calibration *maps = self->set.calibration;
-    const size_t pixels = lk_pixel_count(self->shape);
-    for (int k = 0; k < self->set.count; k++)
-        for (int colour = 0; colour < COLOURS; colour++)
-            self->brightness[k][colour] = (lk_brightness){1, 0};
-    for (size_t i = 0; i < pixels; i++)
-        self->host_plane[i] = maps ? maps->gain[i] : 1;
-    if (!copy(self, self->scale, self->host_plane, pixels * sizeof(float), error))
-        return false;
-    for (size_t i = 0; i < pixels; i++)
-        self->host_plane[i] *= maps ? -maps->dark[i] : 0;
-    self->phase = MEAN;
-    return copy(self, self->offset, self->host_plane, pixels * sizeof(float), error);
+    lk_sensor_correction *sensor = self->sensor;
+    const int first = self->sensor_frames,
+              count = LK_MIN(self->set.count - first, SENSOR_FRAMES_PER_STEP);
+    if (first < 0) {
+        self->sensor_frames = 0;
+        return lk_sensor_correction_begin(sensor, &self->set, error);
+    }
+    for (int i = 0; lk_sensor_correction_wanted(sensor) >= 0; i++) {
+        if (i == SENSOR_FRAMES_PER_STEP)
+            return true;
+        if (!lk_sensor_correction_learn(sensor, self->pixels[lk_sensor_correction_wanted(sensor)],
+                                        error))
+            return false;
+    }
+    self->sensor_frames += count;
+    self->phase = self->sensor_frames < self->set.count ? SENSOR : MEAN;
+    return lk_sensor_correction_measure(sensor, self->pixels + first, self->shifts + first, count,
+                                        self->brightness + first, error);
 }
 
 static void fill_ramp(lk_complex *ramp, int count, double fraction)

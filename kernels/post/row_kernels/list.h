@@ -4,9 +4,15 @@
 #include "kernels/base/backend.h"
 #include "kernels/post/reconstruct/frame_kernels.h"
 #include "kernels/post/reconstruct/tile_kernels.h"
+#include "kernels/post/sensor/blind_kernels.h"
+#include "kernels/post/sensor/pattern_kernels.h"
 
 /* Calls X(NAME) for each kernel. NAME is its function, and NAME_args the type of its arguments. */
 #define LK_ROW_KERNELS(X) \
+    LK_PLANE_KERNELS(X)   \
+    LK_DEFECT_KERNELS(X)  \
+    LK_BLIND_KERNELS(X)   \
+    LK_PATTERN_KERNELS(X) \
     LK_FRAME_KERNELS(X)   \
     LK_TILE_KERNELS(X)
 

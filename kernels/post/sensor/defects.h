@@ -1,28 +1,29 @@
 /*
- * Finds and repairs flaws that are fixed on the sensor, and would leave trails in a stack: hot and
- * dead pixels, and constant areas with a hard edge, as where a pipeline has written zeros.
- * docs/methods/stack.md gives the method. Frames are floats in host memory, and a pixel that is not
- * finite is missing. Only one thread at a time may use an lk_defects.
+ * Finds the pixels to leave out of every frame: hot and dead pixels, constant areas with a hard
+ * edge, as where a pipeline has written zeros, and blind pixels, which stay dark when the scene
+ * moves light onto them. planes.h says how failures are reported.
  */
 #pragma once
 
-#include "kernels/base/post_ops.h"
+#include "kernels/post/sensor/planes.h"
 
-typedef struct lk_defects lk_defects;
+/* Returns how many floats each plane of a colour must hold for this search. */
+size_t lk_defects_plane_floats(lk_shape shape);
 
-/* With `bayer`, a pixel is compared only with its own colour. Returns NULL if out of memory. */
-lk_defects *lk_defects_new(lk_shape shape, bool bayer);
-/* `self` may be NULL. */
-void lk_defects_free(lk_defects *self);
+/* Adds a frame to a colour's sample, and its move to `sampled`, which starts empty. */
+void lk_defects_sample(const lk_sensor_colour *colour, lk_moves *sampled, const void *pixels,
+                       lk_move move);
 
-/* Adds a frame to the sample that the defects are learnt from. Its scene lies at `shift`. */
-void lk_defects_sample(lk_defects *self, const float *frame, lk_shift shift);
+/*
+ * Ends the sample, which takes two frames to show anything, and masks blind pixels and constant
+ * areas in the colour's maps. `moves` are those of all the product's `count` frames.
+ */
+void lk_defects_mask_areas(const lk_sensor_colour *colour, const lk_moves *sampled,
+                           const lk_move *moves, int count);
 
-/* Ends the sample and finds the defects, which takes two frames. Fails if out of memory. */
-bool lk_defects_find(lk_defects *self, lk_error *error);
-
-/* Gives hot and dead pixels the mean of their neighbours, and makes constant areas missing. */
-void lk_defects_repair(const lk_defects *self, float *frame);
-
-/* Fills the missing pixels of `image`, a stack of repaired frames, from the constant areas. */
-void lk_defects_restore_areas(const lk_defects *self, float *image);
+/*
+ * Masks the hot and dead pixels of all `count` colours, after the areas of all are masked.
+ * `motion_pixels` is the range of the sample's shifts on the sensor.
+ */
+void lk_defects_mask_spikes(const lk_sensor_colour *colours, int count, const lk_moves *sampled,
+                            double motion_pixels);

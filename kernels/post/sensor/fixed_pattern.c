@@ -6,14 +6,9 @@
  */
 #include "kernels/post/sensor/fixed_pattern.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "kernels/post/sensor/pattern_filter.h"
-#include "kernels/post/sensor/planes.h"
 
 enum {
-    PERIODS = 3,      /* A pattern is the same in each third of the sample, unlike seeing. */
     ROUNDS = 5,       /* More rounds would reach scales that the motion hardly shows. */
     ERROR_ROUNDS = 2, /* Errors are measured again, as at first the pattern adds to them. */
 };
@@ -43,40 +38,23 @@ static const struct {
     .dark_share = 0.1F,
 };
 
-struct lk_fixed_pattern {
-    lk_shape shape;
-    int count;
-    float still_share; /* With this sample's motion, this share of the scene may look fixed. */
-    /* A weight is the frame's gain, or 0 until it is sampled. */
-    lk_weighted_shift moves[LK_MAX_PATTERN_FRAMES];
-
-    /* The sums over the sample are one allocation, which is freed once the pattern is found. */
-    float *aligned, *aligned_weights; /* These are indexed by scene pixel. */
-    float *period_sums[PERIODS];      /* These are by sensor pixel, while it sees that scene. */
-
-    /* These correct each pixel. They are one allocation, or NULL for no pattern. */
-    float *scales, *offsets;
+/* The planes. Those before ESTIMATE start from 0. */
+enum {
+    ALIGNED,
+    ALIGNED_WEIGHTS,
+    PERIOD_SUMS,
+    PATTERN = PERIOD_SUMS + LK_PERIODS,
+    LAST_PATTERN,
+    ESTIMATE,
+    SCENE,
+    SCRATCH,
+    SMOOTH,
+    PIXEL_VARIANCES,
+    CELLS,
+    PLANES
 };
 
-/* The working memory for finding the pattern. */
-typedef struct solver {
-    const lk_fixed_pattern *sample;
-    lk_pattern_filter *filter;
-    float *scene, *pattern, *last_pattern;
-    float *estimate;     /* This is the pattern before it is filtered. */
-    float *error_sample; /* This is one realisation of the estimate's error. */
-
-    /* Each array below is one row. The weights sum the frames in which that row sees the scene. */
-    float *line, *weights[PERIODS];
-    float *per_weight; /* This is 1 over their sum, or 0 unless two periods have weight. */
-    float *per_error;  /* This scales a period's misfit to its part of the error. */
-    int64_t frames;    /* It has a bit for each of those frames, and is -1 before the first row. */
-} solver;
-
-static int period_of(const lk_fixed_pattern *self, int number)
-{
-    return number * PERIODS / self->count;
-}
+_Static_assert((int)PLANES <= LK_SENSOR_PLANES, "a colour has enough planes");
 
 static lk_shift mean_shift(const lk_shift *shifts, int count)
 {
@@ -96,9 +74,10 @@ static double variance_of(const lk_shift *shifts, int count)
     return squares / count;
 }
 
-bool lk_fixed_pattern_can_show(const lk_shift *shifts, int count)
+bool lk_fixed_pattern_can_show(lk_shape shape, const lk_shift *shifts, int count)
 {
-    return count >= PERIODS && sqrt(variance_of(shifts, count)) >= limits.motion_pixels;
+    return LK_MIN(shape.rows, shape.cols) >= LK_FILTER_CELL && count >= LK_PERIODS &&
+           sqrt(variance_of(shifts, count)) >= limits.motion_pixels;
 }
 
 /* Returns the point near the shifts' mean from which they come closest to whole pixels. */
@@ -116,305 +95,114 @@ static lk_shift origin_of(const lk_shift *shifts, int count)
                       mean.cols + atan2(sines.cols, cosines.cols) / (2 * M_PI)};
 }
 
-lk_fixed_pattern *lk_fixed_pattern_new(lk_shape shape, const lk_shift *shifts, int count)
+void lk_fixed_pattern_begin(lk_fixed_pattern *self, const lk_sensor_colour *colour,
+                            const lk_shift *shifts, int count)
 {
-    lk_fixed_pattern *self = malloc(sizeof *self);
-    if (!self)
-        return NULL;
-    *self = (lk_fixed_pattern){shape, .count = count};
-    self->still_share =
-        limits.still_share + limits.shift_variance / (float)variance_of(shifts, count);
-    if (!(self->aligned = calloc((2 + PERIODS) * lk_pixel_count(self->shape), sizeof(float)))) {
-        free(self);
-        return NULL;
-    }
-    self->aligned_weights = self->aligned + lk_pixel_count(self->shape);
-    for (int period = 0; period < PERIODS; period++)
-        self->period_sums[period] = self->aligned + (2 + period) * lk_pixel_count(self->shape);
+    float *const *planes = colour->planes;
+    *self = (lk_fixed_pattern){
+        colour,
+        limits.still_share + limits.shift_variance / (float)variance_of(shifts, count),
+        {.moves = {colour->shape, .count = count},
+         .aligned = planes[ALIGNED],
+         .aligned_weights = planes[ALIGNED_WEIGHTS],
+         .scene = planes[SCENE],
+         .pattern = planes[PATTERN],
+         .last_pattern = planes[LAST_PATTERN],
+         .estimate = planes[ESTIMATE],
+         .scratch = planes[SCRATCH]},
+    };
+    for (int period = 0; period < LK_PERIODS; period++)
+        self->model.period_sums[period] = planes[PERIOD_SUMS + period];
+    for (int i = 0; i < ESTIMATE; i++)
+        lk_sensor_clear(colour->queue, planes[i], lk_pixel_count(colour->shape));
     const lk_shift origin = origin_of(shifts, count);
     for (int k = 0; k < count; k++)
-        self->moves[k] = (lk_weighted_shift){.rows = (int)lround(shifts[k].rows - origin.rows),
-                                             .cols = (int)lround(shifts[k].cols - origin.cols)};
-    return self;
+        self->model.moves.at[k] = (lk_move){.rows = (int)lround(shifts[k].rows - origin.rows),
+                                            .cols = (int)lround(shifts[k].cols - origin.cols)};
 }
 
-void lk_fixed_pattern_free(lk_fixed_pattern *self)
-{
-    if (!self)
-        return;
-    free(self->aligned);
-    free(self->scales);
-    free(self);
-}
-
-/* A pixel that is missing from a frame makes its sum on the sensor NaN, and so gets no pattern. */
-void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const float *frame,
+void lk_fixed_pattern_sample(lk_fixed_pattern *self, int number, const void *pixels,
                              lk_brightness brightness)
 {
-    lk_weighted_shift *move = &self->moves[number];
-    const float weight = move->weight = (float)brightness.gain, offset = (float)brightness.offset;
-    const lk_rect rect = lk_moved_rect(self->shape, *move, LK_TO_SENSOR);
-    for (int y = rect.row; y < rect.row + rect.rows; y++) {
-        const size_t on_sensor = (size_t)y * self->shape.cols + rect.col;
-        const size_t in_scene = (size_t)(y - move->rows) * self->shape.cols + rect.col - move->cols;
-        float *period_sums = self->period_sums[period_of(self, number)] + on_sensor;
-        float *aligned = self->aligned + in_scene, *weights = self->aligned_weights + in_scene;
-#pragma omp simd
-        for (int x = 0; x < rect.cols; x++) {
-            const float value = frame[on_sensor + x] - offset;
-            period_sums[x] += value;
-            aligned[x] += lk_is_finite(value) ? value : 0;
-            weights[x] += lk_is_finite(value) ? weight : 0;
-        }
-    }
+    lk_pattern_model *model = &self->model;
+    lk_move *move = &model->moves.at[number];
+    move->weight = (float)brightness.gain;
+    LK_SENSOR_RUN(self->colour->queue, lk_sample_pattern, self->colour->shape, self->colour->reader,
+                  {pixels, move->rows, move->cols, move->weight, (float)brightness.offset},
+                  model->aligned, model->aligned_weights,
+                  model->period_sums[number * LK_PERIODS / model->moves.count]);
 }
 
-static void combine_weights(solver *self)
+static void update_estimates(const lk_fixed_pattern *self)
 {
-    for (int x = 0; x < self->sample->shape.cols; x++) {
-        float sum = 0, squares = 0;
-        int periods = 0;
-        for (int period = 0; period < PERIODS; period++) {
-            const float weight = self->weights[period][x];
-            sum += weight;
-            squares += weight * weight;
-            periods += weight > 0;
-        }
-        self->per_weight[x] = periods > 1 ? 1 / sum : 0;
-        self->per_error[x] = periods > 1 ? 1 / sqrtf(sum * sum - squares) : 0;
-    }
-}
-
-/* Makes `row` the current row of the sensor. Most rows have the weights of the row before. */
-static void load_row_weights(solver *self, int row)
-{
-    const lk_fixed_pattern *sample = self->sample;
-    int64_t frames = 0;
-    for (int k = 0; k < sample->count; k++) {
-        const int in_scene = row - sample->moves[k].rows;
-        frames |= (int64_t)(in_scene >= 0 && in_scene < sample->shape.rows) << k;
-    }
-    if (frames == self->frames)
-        return;
-    self->frames = frames;
-    for (int period = 0; period < PERIODS; period++)
-        memset(self->weights[period], 0, sample->shape.cols * sizeof(float));
-    for (int k = 0; k < sample->count; k++) {
-        const lk_rect rect = lk_moved_rect(sample->shape, sample->moves[k], LK_TO_SENSOR);
-        for (int x = rect.col; frames >> k & 1 && x < rect.col + rect.cols; x++)
-            self->weights[period_of(sample, k)][x] += sample->moves[k].weight;
-    }
-    combine_weights(self);
-}
-
-/* Fills `line` with a row of the sum of a plane's copies, moved as the frames are. */
-static void sum_moved(const solver *self, const float *plane, int row, lk_direction direction)
-{
-    const lk_fixed_pattern *sample = self->sample;
-    lk_moved_sum(self->line, row, plane, sample->shape, sample->moves, sample->count, direction);
-}
-
-LK_INLINE float finite_or_zero(float value)
-{
-    return lk_is_finite(value) ? value : 0;
-}
-
-static void update_scene(solver *self)
-{
-    const lk_fixed_pattern *sample = self->sample;
-    const size_t cols = sample->shape.cols;
-    for (int y = 0; y < sample->shape.rows; y++) {
-        sum_moved(self, self->pattern, y, LK_TO_SCENE);
-#pragma omp simd
-        for (size_t x = 0; x < cols; x++)
-            self->scene[y * cols + x] =
-                finite_or_zero((sample->aligned[y * cols + x] - self->line[x]) /
-                               sample->aligned_weights[y * cols + x]);
-    }
-}
-
-static void update_estimate(solver *self)
-{
-    const lk_fixed_pattern *sample = self->sample;
-    const size_t cols = sample->shape.cols;
-    for (int y = 0; y < sample->shape.rows; y++) {
-        load_row_weights(self, y);
-        sum_moved(self, self->scene, y, LK_TO_SENSOR);
-#pragma omp simd
-        for (size_t x = 0; x < cols; x++) {
-            float excess = -self->line[x];
-            LK_UNROLL
-            for (int period = 0; period < PERIODS; period++)
-                excess += sample->period_sums[period][y * cols + x];
-            self->estimate[y * cols + x] = finite_or_zero(excess * self->per_weight[x]);
-        }
-    }
-}
-
-/* One error is how far a period's own estimate lies from that of the whole sample. */
-static void add_period_error(solver *self, int period)
-{
-    const lk_fixed_pattern *sample = self->sample;
-    const size_t cols = sample->shape.cols;
-    const int first = LK_CEIL_DIV(period * sample->count, PERIODS);
-    const int end = LK_CEIL_DIV((period + 1) * sample->count, PERIODS);
-    for (int y = 0; y < sample->shape.rows; y++) {
-        load_row_weights(self, y);
-        lk_moved_sum(self->line, y, self->scene, sample->shape, sample->moves + first, end - first,
-                     LK_TO_SENSOR);
-#pragma omp simd
-        for (size_t x = 0; x < cols; x++) {
-            const float misfit = sample->period_sums[period][y * cols + x] - self->line[x] -
-                                 self->weights[period][x] * self->estimate[y * cols + x];
-            self->error_sample[y * cols + x] = finite_or_zero(misfit * self->per_error[x]);
-        }
-    }
-    lk_pattern_filter_add_error(self->filter, self->error_sample);
-}
-
-/* Fills `expected` with the mean light that the scene put on each pixel of the sensor. */
-static void find_expected(solver *self, float *expected)
-{
-    const size_t cols = self->sample->shape.cols;
-    for (int y = 0; y < self->sample->shape.rows; y++) {
-        load_row_weights(self, y);
-        sum_moved(self, self->scene, y, LK_TO_SENSOR);
-#pragma omp simd
-        for (size_t x = 0; x < cols; x++)
-            expected[y * cols + x] = self->line[x] * self->per_weight[x];
-    }
+    LK_SENSOR_RUN(self->colour->queue, lk_estimate_scene, self->colour->shape, self->model);
+    LK_SENSOR_RUN(self->colour->queue, lk_estimate_pattern, self->colour->shape, self->model);
 }
 
 /*
- * Another error is the same in every period. A shift follows the sharpest detail, and the rest of
- * the scene moves less. So a share of the detail that the motion smears looks fixed. The
- * more the estimate resembles that detail, the larger the share is taken to be.
+ * One error is the same in every period. A shift follows the sharpest detail, and the rest of the
+ * scene moves less. So a share of the detail that the motion smears looks fixed. The more the
+ * estimate resembles that detail, the larger the share is taken to be. The other errors are the
+ * periods' disagreements. The pattern's plane is overwritten.
  */
-static void add_still_scene_error(solver *self)
+static void measure_errors(const lk_fixed_pattern *self, const lk_pattern_filter *filter)
 {
-    const size_t pixels = lk_pixel_count(self->sample->shape);
-    float *smeared = self->error_sample;
-    double products = 0, squares = 0;
-    find_expected(self, smeared);
-    for (size_t i = 0; i < pixels; i++) {
-        const bool is_known = self->estimate[i] != 0 && self->sample->aligned_weights[i] > 0;
-        smeared[i] = is_known ? self->scene[i] - smeared[i] : 0;
-        products += (double)smeared[i] * (self->estimate[i] - self->pattern[i]);
-        squares += (double)smeared[i] * smeared[i];
-    }
-    const float measured = finite_or_zero((float)fabs(products / squares));
+    const lk_pattern_model *model = &self->model;
+    LK_SENSOR_RUN(filter->queue, lk_smeared_detail, filter->shape, *model);
+    const float measured = lk_finite_or_zero(
+        (float)fabs(lk_regression_slope(self->colour, model->scratch, model->pattern)));
     const float share =
-        self->sample->still_share + fminf(limits.measured_margin * measured, limits.max_measured);
-    for (size_t i = 0; i < pixels; i++)
-        smeared[i] *= share;
-    lk_pattern_filter_add_error(self->filter, self->error_sample);
-}
-
-static void measure_errors(solver *self)
-{
-    lk_pattern_filter_clear_errors(self->filter);
-    for (int period = 0; period < PERIODS; period++)
-        add_period_error(self, period);
-    add_still_scene_error(self);
-}
-
-static void extrapolate(solver *self, float momentum)
-{
-    float *pattern = self->pattern, *last = self->last_pattern;
-    const size_t pixels = lk_pixel_count(self->sample->shape);
-#pragma omp simd
-    for (size_t i = 0; i < pixels; i++) {
-        const float change = pattern[i] - last[i];
-        last[i] = pattern[i];
-        pattern[i] += momentum * change;
+        self->still_share + fminf(limits.measured_margin * measured, limits.max_measured);
+    lk_pattern_filter_begin_errors(filter);
+    lk_pattern_filter_add_error(filter, model->scratch, share, model->pattern);
+    for (int period = 0; period < LK_PERIODS; period++) {
+        LK_SENSOR_RUN(filter->queue, lk_period_error, filter->shape, *model, period);
+        lk_pattern_filter_add_error(filter, model->scratch, 1, model->pattern);
     }
+    lk_pattern_filter_end_errors(filter);
 }
 
 /* Returns whether there is a pattern. */
-static bool solve(solver *self)
+static bool solve(const lk_fixed_pattern *self)
 {
+    const lk_sensor_colour *colour = self->colour;
+    const lk_pattern_model *model = &self->model;
+    const lk_pattern_filter filter = {colour->queue, colour->shape, colour->planes[SMOOTH],
+                                      colour->planes[PIXEL_VARIANCES], colour->planes[CELLS]};
     for (int round = 0; round < ROUNDS; round++) {
-        extrapolate(self, round < ERROR_ROUNDS ? 0 : limits.momentum);
-        update_scene(self);
-        update_estimate(self);
+        LK_SENSOR_RUN(colour->queue, lk_extrapolate_pattern, colour->shape, *model,
+                      round < ERROR_ROUNDS ? 0 : limits.momentum);
+        update_estimates(self);
         if (round < ERROR_ROUNDS)
-            measure_errors(self);
-        if (!lk_pattern_filter_apply(self->filter, self->estimate, self->pattern))
+            measure_errors(self, &filter);
+        lk_pattern_filter_apply(&filter, model->estimate, model->pattern, model->scratch);
+        if (isnan(lk_regression_slope(colour, model->pattern, model->pattern)))
             return false;
     }
     return true;
 }
 
-static float mean_brightness(const lk_fixed_pattern *self)
+static float mean_gain(const lk_moves *moves)
 {
     float sum = 0, count = 0;
-    for (int k = 0; k < self->count; k++) {
-        sum += self->moves[k].weight;
-        count += (float)(self->moves[k].weight > 0);
+    for (int k = 0; k < moves->count; k++) {
+        sum += moves->at[k].weight;
+        count += (float)(moves->at[k].weight > 0);
     }
     return sum / count;
 }
 
-/* Splits the pattern into a gain, which is within a half of 1, and an offset for the rest. */
-static void make_correction(lk_fixed_pattern *self, solver *solved, float black)
+bool lk_fixed_pattern_find(const lk_fixed_pattern *self, float black)
 {
-    const bool is_light = lk_is_finite(black);
-    const float base = is_light ? black : 0, brightness = mean_brightness(self);
-    const float dark = limits.dark_share * lk_lit_level(solved->scene, self->shape, base);
-    float *expected = solved->error_sample;
-    find_expected(solved, expected);
-    for (size_t i = 0; i < lk_pixel_count(self->shape); i++) {
-        const float excess = solved->pattern[i];
-        const float light = is_light && expected[i] != 0 ? LK_MAX(expected[i] - base, 0) : 0;
-        const float extra_gain =
-            finite_or_zero(excess * light / (light * light + excess * excess + dark * dark));
-        const float offset = brightness * (excess - extra_gain * light);
-        self->scales[i] = 1 / (1 + extra_gain);
-        self->offsets[i] = base - (base + offset) * self->scales[i];
-    }
-}
-
-/* The caller frees `filter` and `scene`, whatever this returns. */
-static bool open_solver(solver *self, const lk_fixed_pattern *sample)
-{
-    float **planes[] = {&self->scene, &self->pattern, &self->last_pattern, &self->estimate,
-                        &self->error_sample};
-    const size_t pixels = lk_pixel_count(sample->shape), cols = sample->shape.cols;
-    *self = (solver){sample, lk_pattern_filter_new(sample->shape), .frames = -1};
-    float *next = calloc(LK_LENGTH(planes) * pixels + (3 + PERIODS) * cols, sizeof *next);
-    if (!next)
+    const lk_sensor_colour *colour = self->colour;
+    const lk_pattern_model *model = &self->model;
+    if (!solve(self))
         return false;
-    for (int i = 0; i < LK_LENGTH(planes); i++, next += pixels)
-        *planes[i] = next;
-    for (int period = 0; period < PERIODS; period++, next += cols)
-        self->weights[period] = next;
-    self->line = next;
-    self->per_weight = next + cols;
-    self->per_error = next + 2 * cols;
-    return self->filter != NULL;
-}
-
-bool lk_fixed_pattern_find(lk_fixed_pattern *self, float black, lk_error *error)
-{
-    solver work;
-    bool ok = open_solver(&work, self);
-    const bool found = ok && solve(&work);
-    free(work.filter);
-    free(self->aligned);
-    self->aligned = NULL;
-    if (found &&
-        (ok = (self->scales = malloc(2 * lk_pixel_count(self->shape) * sizeof(float))) != NULL)) {
-        self->offsets = self->scales + lk_pixel_count(self->shape);
-        make_correction(self, &work, black);
-    }
-    free(work.scene);
-    return ok || lk_fail_memory(error);
-}
-
-void lk_fixed_pattern_remove(const lk_fixed_pattern *self, float *frame)
-{
-    const size_t pixels = self->scales ? lk_pixel_count(self->shape) : 0;
-#pragma omp simd
-    for (size_t i = 0; i < pixels; i++)
-        frame[i] = frame[i] * self->scales[i] + self->offsets[i];
+    update_estimates(self);
+    const float base = lk_finite_or_zero(black);
+    const float dark = limits.dark_share * lk_lit_level(colour, model->scene, base);
+    LK_SENSOR_RUN(colour->queue, lk_add_pattern_to_maps, colour->shape, model->pattern,
+                  model->scratch, colour->shape.cols, colour->maps, lk_is_finite(black), base, dark,
+                  mean_gain(&model->moves));
+    return true;
 }

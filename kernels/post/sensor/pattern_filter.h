@@ -1,20 +1,28 @@
 /*
  * Filters an estimate of a sensor's fixed pattern. It keeps only what stands out from the
- * estimate's errors, so that a flawless sensor gets no pattern. Planes are floats in host memory.
- * Only one thread at a time may use a filter.
+ * estimate's errors, so that a flawless sensor gets no pattern. planes.h says how failures are
+ * reported.
  */
 #pragma once
 
-#include "kernels/base/image.h"
+#include "kernels/post/sensor/planes.h"
 
-typedef struct lk_pattern_filter lk_pattern_filter;
+/* The caller lends three planes of `shape`, which is at least LK_FILTER_CELL a side. */
+typedef struct lk_pattern_filter {
+    lk_sensor_queue *queue;
+    lk_shape shape;
+    float *smooth;
+    float *pixel_variances; /* These are the estimate's. A cosmic ray's is far above its cell's. */
+    float *cells;           /* It holds several grids of cells. */
+} lk_pattern_filter;
 
-/* The caller frees the filter with `free`. Returns NULL if out of memory. */
-lk_pattern_filter *lk_pattern_filter_new(lk_shape shape);
+/* The errors are given between these two calls. */
+void lk_pattern_filter_begin_errors(const lk_pattern_filter *self);
+void lk_pattern_filter_end_errors(const lk_pattern_filter *self);
+/* Adds the variance of `share` times `errors`, and overwrites `errors` and the plane `spare`. */
+void lk_pattern_filter_add_error(const lk_pattern_filter *self, float *errors, float share,
+                                 float *spare);
 
-void lk_pattern_filter_clear_errors(lk_pattern_filter *self);
-/* Adds the variance of `error_sample`, a realisation of the estimate's error, and overwrites it. */
-void lk_pattern_filter_add_error(lk_pattern_filter *self, float *error_sample);
-
-/* Filters `estimate`, which it overwrites, into `kept`. Returns whether `kept` is not all 0. */
-bool lk_pattern_filter_apply(lk_pattern_filter *self, float *estimate, float *kept);
+/* Filters `estimate` into `kept`, and overwrites `estimate` and the plane `spare`. */
+void lk_pattern_filter_apply(const lk_pattern_filter *self, float *estimate, float *kept,
+                             float *spare);

@@ -1,58 +1,78 @@
 /*
- * Image operations that the searches for a sensor's flaws, in this folder, share. A plane is
- * `shape` floats in host memory, without gaps between rows, and a pixel that is not finite is
- * missing. Any thread may call them.
+ * What the parts of the sensor correction work with: the planes of one colour in a back end's
+ * memory, and the operations on them that end on the host. Only one thread at a time may use them.
+ *
+ * No function here or in those parts returns a failure. The first one is kept in the
+ * lk_sensor_queue, and every later operation of the back end is skipped.
  */
 #pragma once
 
-#include "kernels/base/post_ops.h"
+#include "kernels/post/buffers.h"
+#include "kernels/post/row_kernels/list.h"
 
-enum { LK_NEAREST_NEIGHBOURS = 4, LK_NEIGHBOURS = 8 };
+/* The pixels from `first` to `end` - 1, in one row. */
+typedef struct lk_pixel_run {
+    int first, end;
+} lk_pixel_run;
 
-/* The offsets from a pixel to its neighbours. The nearest four come first. */
-static const struct {
-    int rows, cols;
-} lk_neighbours[LK_NEIGHBOURS] = {{-1, 0},  {1, 0},  {0, -1}, {0, 1},
-                                  {-1, -1}, {-1, 1}, {1, -1}, {1, 1}};
+/* The back end, and the buffers through which all colours reach the host. */
+typedef struct lk_sensor_queue {
+    lk_backend *backend;
+    bool ok;
+    lk_error error;
 
-/* Returns a plane of NaN, which the caller frees, or NULL if out of memory. */
-float *lk_missing_plane_new(lk_shape shape);
+    lk_weighted_sum *column_sums, *cell_sums; /* in the back end's memory */
+    lk_weighted_sum *host_sums;
+    void *host_marks;   /* a byte for each pixel of a colour */
+    lk_pixel_run *runs; /* one for every two such pixels */
+} lk_sensor_queue;
 
-/* Replaces each missing pixel of `plane` by that of `fill`. Does nothing if `fill` is NULL. */
-void lk_fill_missing(float *plane, const float *fill, lk_shape shape);
+/* Each part names the planes that it uses, and no part expects another's contents to last. */
+enum { LK_SENSOR_PLANES = 13 };
 
-/* A shift in whole pixels, and the weight of the frame that has it. */
-typedef struct lk_weighted_shift {
-    int rows, cols;
-    float weight;
-} lk_weighted_shift;
+/* One colour of a Bayer frame, or the whole of any other frame. */
+typedef struct lk_sensor_colour {
+    lk_sensor_queue *queue;
+    lk_shape shape;
+    lk_frame_reader reader; /* It applies `maps`, and has no list of frames. */
+    lk_colour_maps maps;
+    float *planes[LK_SENSOR_PLANES];
+} lk_sensor_colour;
 
-/* The sign with which a move is applied. A frame's shift takes the scene onto the sensor. */
-typedef enum lk_direction { LK_TO_SCENE = -1, LK_TO_SENSOR = 1 } lk_direction;
+/* Queues the kernel `name` over `extent`, as LK_RUN_KERNEL does. */
+#define LK_SENSOR_RUN(queue, name, extent, ...) \
+    ((queue)->ok = (queue)->ok &&               \
+                   LK_RUN_KERNEL((queue)->backend, name, extent, &(queue)->error, __VA_ARGS__))
 
-/* Returns the part of a plane that its moved copy still covers, or a zeroed rectangle. */
-lk_rect lk_moved_rect(lk_shape shape, lk_weighted_shift move, lk_direction direction);
+/* Allocates the buffers for colours of up to `shape`, whose frames have a `grid` of cells. */
+bool lk_sensor_queue_open(lk_sensor_queue *self, lk_buffers *buffers, lk_shape shape, lk_shape grid,
+                          lk_error *error);
+/* Frees the host's buffers. Call it even if opening failed. */
+void lk_sensor_queue_close(lk_sensor_queue *self);
 
-/* Fills `sums` with one row of the weighted sum of `count` moved copies of a plane. */
-void lk_moved_sum(float *sums, int row, const float *plane, lk_shape shape,
-                  const lk_weighted_shift *moves, int count, lk_direction direction);
+/* These do what the back end's operations do. The copy returns whether all has gone well so far. */
+bool lk_sensor_copy(lk_sensor_queue *self, void *to, const void *from, size_t bytes);
+void lk_sensor_clear(lk_sensor_queue *self, float *plane, size_t count);
+
+/* Finishes `column_sums`, which has the shape `columns`, into cells in `host_sums`. */
+bool lk_sensor_sum_cells(lk_sensor_queue *self, lk_shape columns, int cell_cols);
+
+/* Returns the multiple of `plane` that is closest to `other`, or NaN if `plane` is all 0. */
+double lk_regression_slope(const lk_sensor_colour *colour, const float *plane, const float *other);
 
 /*
  * Returns the mean of the light above `black`, weighted by its square, or 0 if there is none. That
  * is the level of whatever is lit, however little of the plane it fills.
  */
-float lk_lit_level(const float *plane, lk_shape shape, float black);
+float lk_lit_level(const lk_sensor_colour *colour, const float *plane, float black);
 
-/* Working memory for lk_box_mean, which the caller owns. */
-typedef struct lk_box_scratch {
-    double *sums; /* It holds `shape.cols` values. */
-    float *line;  /* It holds `shape.cols` + `box.cols` values. */
-} lk_box_scratch;
+/* The pixels of a connected area, and the sums of the two tallies in their marks. */
+typedef struct lk_area_totals {
+    int pixels, evidence, other;
+} lk_area_totals;
 
 /*
- * Sets each pixel of `to` to the mean of `from` over a `box` centred there, as far as the box lies
- * inside the plane. The box has odd sides, `from` has no missing pixel, and the planes do not
- * overlap.
+ * Traces each connected area of `marks` (defect_kernels.h) that has any evidence, and adds
+ * LK_MARK_KEPT to those that `accept`. Returns whether there are any.
  */
-void lk_box_mean(float *to, const float *from, lk_shape shape, lk_shape box,
-                 lk_box_scratch scratch);
+bool lk_keep_areas(const lk_sensor_colour *colour, uint8_t *marks, bool (*accept)(lk_area_totals));

@@ -90,7 +90,7 @@ static void post_stages_keep_room_for_two_frame_sizes_while_they_are_on(void **s
         size_t bytes;
     } bursts[] = {
         {reference, 1U << LK_STACK, 76UL * 2160 * 2560},
-        {video, 1U << LK_STACK, 76 * both},
+        {video, 1U << LK_STACK, 88 * both},
         {video, 1U << LK_STACK | 1U << LK_WAVELET, (76 + 48) * both},
         {reference, 0, 0},
     };

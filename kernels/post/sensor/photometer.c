@@ -1,13 +1,14 @@
 /* Frames are compared by the means of square cells, which lie on the same part of the scene. */
-#include "kernels/post/stack/photometer.h"
+#include "kernels/post/sensor/photometer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     CELL_SIDE = 16,       /* Seeing moves little light between cells of this many pixels a side. */
     MIN_CELLS_ACROSS = 8, /* A small frame has smaller cells, to get this many. */
     MIN_CELL_SIDE = 4,
-    MAX_CELLS = 4096, /* A large frame has larger cells, to get about this many. */
+    MAX_CELLS = 1024, /* A large frame has larger cells, to get about this many. */
     TRIMMING_ROUNDS = 4,
     MIN_SAMPLE_FRAMES = 4, /* So many give a line and the scatter about it. */
     MIN_SKY_CELLS = 3,
@@ -44,6 +45,7 @@ static const double no_bias = -1e100;
 
 typedef struct cell {
     double reference, frame; /* These are the cell's two means, or NaN if it is missing. */
+    double noise;            /* This is the standard error of the reference's mean. */
     bool is_sky, is_used;
 } cell;
 
@@ -57,7 +59,8 @@ typedef struct line {
 } line;
 
 struct lk_photometer {
-    lk_shape shape, cell, grid;
+    const lk_sensor_colour *colour;
+    lk_shape cell, grid;
     int count;             /* This is the number of cells. */
     double noise, darkest; /* These are the noise and the lowest mean of the reference's cells. */
     double dark, bright;   /* These levels bound `limits.dark_share` and `limits.bright_share`. */
@@ -89,12 +92,6 @@ static double line_slope_error(const line *self)
     return sqrt(fmax(yy / xx - pow(line_slope(self), 2), 0) / (self->count - 2));
 }
 
-static int by_value(const void *left, const void *right)
-{
-    const double a = ((const weighted *)left)->value, b = ((const weighted *)right)->value;
-    return (a > b) - (a < b);
-}
-
 /* Appends to the scratch list, which has `count` items, unless the value is missing. */
 static void append_value(lk_photometer *self, int *count, double value, double weight)
 {
@@ -102,59 +99,71 @@ static void append_value(lk_photometer *self, int *count, double value, double w
         self->scratch[(*count)++] = (weighted){value, weight};
 }
 
+/* Moves the items above `pivot`, or those below it, to the front. Returns their number. */
+static int partition(weighted *items, int count, double pivot, bool takes_above)
+{
+    int taken = 0;
+    for (int i = 0; i < count; i++) {
+        const weighted item = items[i];
+        items[i] = items[taken];
+        items[taken] = item;
+        taken += takes_above ? item.value > pivot : item.value < pivot;
+    }
+    return taken;
+}
+
 /* Returns the value below which `share` of the scratch list's weight lies. NaN if it is empty. */
 static double quantile(lk_photometer *self, int count, double share)
 {
     weighted *items = self->scratch;
-    double left = 0;
-    qsort(items, count, sizeof *items, by_value);
+    double wanted = 0, pivot = NAN;
     for (int i = 0; i < count; i++)
-        left += share * items[i].weight;
-    for (int i = 0; i < count; i++)
-        if ((left -= items[i].weight) <= 0 || i == count - 1)
-            return items[i].value;
-    return NAN;
+        wanted += share * items[i].weight;
+    while (count > 0) {
+        double below = 0, up_to = 0;
+        pivot = items[count / 2].value;
+#pragma omp simd reduction(+ : below, up_to)
+        for (int i = 0; i < count; i++) {
+            const double weight = items[i].weight;
+            below += items[i].value < pivot ? weight : 0;
+            up_to += items[i].value <= pivot ? weight : 0;
+        }
+        if (wanted > below && wanted <= up_to)
+            break;
+        count = partition(items, count, pivot, wanted > up_to);
+        wanted -= wanted > up_to ? up_to : 0;
+    }
+    return pivot;
 }
 
-/* Returns the first pixel of cell `k` moved by `shift`, or NULL if the cell leaves the frame. */
-static const float *cell_start(const lk_photometer *self, const float *frame, int k, lk_shift shift)
+/* Sums the cells of `count` frames into the queue's `host_sums`, frame after frame. */
+static void sum_cells(const lk_photometer *self, const lk_aligned_frame *frames, int count,
+                      bool of_steps)
 {
-    const int top = k / self->grid.cols * self->cell.rows + (int)lround(shift.rows);
-    const int left = k % self->grid.cols * self->cell.cols + (int)lround(shift.cols);
-    const bool is_inside = top >= 0 && top + self->cell.rows <= self->shape.rows && left >= 0 &&
-                           left + self->cell.cols <= self->shape.cols;
-    return is_inside ? frame + (size_t)top * self->shape.cols + left : NULL;
+    lk_sensor_queue *queue = self->colour->queue;
+    const lk_shape columns = {count * self->grid.rows, self->grid.cols * self->cell.cols};
+    lk_frame_batch batch = {0};
+    memcpy(batch.at, frames, count * sizeof *frames);
+    LK_SENSOR_RUN(queue, lk_sum_frame_columns, columns, self->colour->reader, batch,
+                  self->grid.rows, self->cell.rows, columns.cols, of_steps, queue->column_sums);
+    lk_sensor_sum_cells(queue, columns, self->cell.cols);
 }
 
-static double cell_mean(const lk_photometer *self, const float *start)
+/* Sets each cell's `frame` from the sums of frame `number`. A cell must lie wholly inside it. */
+static void take_means(lk_photometer *self, const lk_aligned_frame *frames, int number)
 {
-    double sum = 0;
-    int count = 0;
-    for (int y = 0; start && y < self->cell.rows; y++) {
-        const float *row = start + (size_t)y * self->shape.cols;
-#pragma omp simd reduction(+ : sum, count)
-        for (int x = 0; x < self->cell.cols; x++) {
-            const float present = lk_is_finite(row[x]) ? row[x] : 0;
-            sum += present;
-            count += lk_is_finite(row[x]);
+    const lk_weighted_sum *sums = self->colour->queue->host_sums + (size_t)number * self->count;
+    const lk_shape size = self->cell, shape = self->colour->shape;
+    const lk_shape corners = {shape.rows - size.rows + 1, shape.cols - size.cols + 1};
+    const double min_pixels = limits.present_share * (double)lk_pixel_count(size);
+    for (int row = 0, k = 0; row < self->grid.rows; row++) {
+        for (int col = 0; col < self->grid.cols; col++, k++) {
+            const bool is_inside = lk_is_inside(corners, row * size.rows + frames[number].rows,
+                                                col * size.cols + frames[number].cols);
+            self->cells[k].frame =
+                is_inside && sums[k].weight >= min_pixels ? sums[k].sum / sums[k].weight : NAN;
         }
     }
-    return count >= limits.present_share * self->cell.rows * self->cell.cols ? sum / count : NAN;
-}
-
-/* Returns the standard error of a cell's mean, from the differences between neighbouring pixels. */
-static double cell_noise(const lk_photometer *self, const float *start)
-{
-    double squares = 0, count = 0;
-    for (int y = 0; y < self->cell.rows; y++) {
-        const float *row = start + (size_t)y * self->shape.cols;
-        for (int x = 1; x < self->cell.cols; x++) {
-            const double step = (double)row[x] - row[x - 1];
-            squares += isfinite(step) ? step * step / 2 : 0;
-            count += isfinite(step);
-        }
-    }
-    return sqrt(squares / fmax(count, 1) / (self->cell.rows * self->cell.cols));
 }
 
 static double reference_at(const lk_photometer *self, int row, int col)
@@ -188,7 +197,7 @@ static bool is_beside_light(const lk_photometer *self, int k, double lit_level)
 }
 
 /* Sky is dark and has no detail. That is what tells a star on it from a flare in a lit field. */
-static void find_sky(lk_photometer *self, const float *reference)
+static void find_sky(lk_photometer *self)
 {
     int count = 0;
     for (int k = 0; k < self->count; k++)
@@ -201,9 +210,7 @@ static void find_sky(lk_photometer *self, const float *reference)
 
     count = 0;
     for (int k = 0; k < self->count; k++)
-        if (self->cells[k].reference <= dark)
-            append_value(self, &count,
-                         cell_noise(self, cell_start(self, reference, k, (lk_shift){0})), 1);
+        append_value(self, &count, self->cells[k].noise, self->cells[k].reference <= dark);
     self->noise = quantile(self, count, 0.5);
     const double flat = limits.sky_sigmas * self->noise;
     const double roughness = roughness_up_to(self, dark);
@@ -212,27 +219,60 @@ static void find_sky(lk_photometer *self, const float *reference)
     self->bias = self->has_sky ? dark : self->darkest > 0 ? 0 : no_bias;
 
     const double lit_level = dark + fmax(flat, limits.halo_share * peak_light);
-    for (int k = 0; self->has_sky && k < self->count; k++)
-        self->cells[k].is_sky =
-            self->cells[k].reference <= dark || !is_beside_light(self, k, lit_level);
+    for (int k = 0; k < self->count; k++)
+        self->cells[k].is_sky = self->has_sky && (self->cells[k].reference <= dark ||
+                                                  !is_beside_light(self, k, lit_level));
 }
 
-lk_photometer *lk_photometer_new(const float *reference, lk_shape shape)
+static lk_shape cell_size(lk_shape shape)
 {
     const int small = LK_MAX(LK_MIN(shape.rows, shape.cols) / MIN_CELLS_ACROSS, MIN_CELL_SIDE);
     const int large = (int)sqrt((double)shape.rows * shape.cols / MAX_CELLS);
     const int side = LK_MAX(LK_MIN(small, CELL_SIDE), large);
-    const lk_shape size = {LK_MIN(side, shape.rows), LK_MIN(side, shape.cols)};
-    const lk_shape grid = {shape.rows / size.rows, shape.cols / size.cols};
+    return (lk_shape){LK_MIN(side, shape.rows), LK_MIN(side, shape.cols)};
+}
+
+lk_shape lk_photometer_grid(lk_shape shape)
+{
+    return (lk_shape){shape.rows / cell_size(shape).rows, shape.cols / cell_size(shape).cols};
+}
+
+lk_photometer *lk_photometer_new(const lk_sensor_colour *colour, lk_error *error)
+{
+    const lk_shape grid = lk_photometer_grid(colour->shape);
     const int count = grid.rows * grid.cols;
-    lk_photometer *self = calloc(1, sizeof *self + count * (sizeof(cell) + sizeof(weighted)));
-    if (!self)
-        return NULL;
-    *self = (lk_photometer){shape, size, grid, count, .scratch = (weighted *)&self->cells[count]};
-    for (int k = 0; k < count; k++)
-        self->cells[k].reference = cell_mean(self, cell_start(self, reference, k, (lk_shift){0}));
-    find_sky(self, reference);
+    lk_photometer *self =
+        lk_alloc_zeroed(sizeof *self + count * (sizeof(cell) + sizeof(weighted)), error);
+    if (self)
+        *self = (lk_photometer){colour, cell_size(colour->shape), grid, count,
+                                .scratch = (weighted *)&self->cells[count]};
     return self;
+}
+
+void lk_photometer_update_reference(lk_photometer *self, const void *pixels)
+{
+    const lk_aligned_frame reference = {pixels, .gain = 1};
+    sum_cells(self, &reference, 1, false);
+    take_means(self, &reference, 0);
+    for (int k = 0; k < self->count; k++)
+        self->cells[k].reference = self->cells[k].frame;
+}
+
+void lk_photometer_begin(lk_photometer *self, const void *reference)
+{
+    const lk_weighted_sum *steps = self->colour->queue->host_sums;
+    self->sample = (line){0};
+    self->sample_levels = 0;
+    for (int k = 0; k < self->count; k++)
+        self->cells[k] = (cell){NAN, NAN, .noise = NAN};
+    if (reference) {
+        lk_photometer_update_reference(self, reference);
+        sum_cells(self, &(lk_aligned_frame){reference, .gain = 1}, 1, true);
+    }
+    for (int k = 0; reference && k < self->count; k++)
+        self->cells[k].noise =
+            sqrt(steps[k].sum / 2 / fmax(steps[k].weight, 1) / (double)lk_pixel_count(self->cell));
+    find_sky(self);
 }
 
 void lk_photometer_free(lk_photometer *self)
@@ -291,36 +331,38 @@ static double residual_of(const cell *self, const comparison *result)
 /*
  * Leaves out the cells whose residuals are far above those of the cells that hold most of the
  * light, as at a flare or a limb. A star's core has the largest residual, so all of a star's flux
- * counts.
+ * counts. Returns whether that changes which cells are used.
  */
-static void trim(lk_photometer *self, const comparison *result)
+static bool trim(lk_photometer *self, const comparison *result)
 {
     cell *end = self->cells + self->count;
     const double ceiling = self->has_sky ? INFINITY : self->bright;
     int count = 0;
     for (const cell *at = self->cells; at < end; at++) {
-        const double level = fmin(at->reference, at->frame - result->base_change);
-        append_value(self, &count, residual_of(at, result), fmin(level, ceiling) - result->base);
+        const double level = LK_MIN(at->reference, at->frame - result->base_change);
+        append_value(self, &count, residual_of(at, result), LK_MIN(level, ceiling) - result->base);
     }
     const double max_residual = limits.outlier_ratio * quantile(self, count, 0.5);
-    for (cell *at = self->cells; count > 0 && at < end; at++)
-        at->is_used = residual_of(at, result) <= max_residual;
+    bool has_changed = false;
+    for (cell *at = self->cells; count > 0 && at < end; at++) {
+        const bool is_used = residual_of(at, result) <= max_residual;
+        has_changed |= is_used != at->is_used;
+        at->is_used = is_used;
+    }
+    return has_changed;
 }
 
-static comparison compare(lk_photometer *self, const float *frame, lk_shift shift)
+/* The arguments are those of take_means. */
+static comparison compare(lk_photometer *self, const lk_aligned_frame *frames, int number)
 {
-    for (int k = 0; k < self->count; k++) {
-        cell *at = &self->cells[k];
-        at->frame = cell_mean(self, cell_start(self, frame, k, shift));
+    take_means(self, frames, number);
+    for (cell *at = self->cells; at < self->cells + self->count; at++)
         at->is_used = !at->is_sky && isfinite(at->frame - at->reference);
-    }
     comparison result = {.base = self->bias};
     compare_sky(self, &result);
     compare_flux(self, &result);
-    for (int round = 0; round < TRIMMING_ROUNDS; round++) {
-        trim(self, &result);
+    for (int round = 0; round < TRIMMING_ROUNDS && trim(self, &result); round++)
         compare_flux(self, &result);
-    }
     return result;
 }
 
@@ -329,10 +371,11 @@ bool lk_photometer_wants_sample(const lk_photometer *self, int frames)
     return !self->has_sky && frames >= MIN_SAMPLE_FRAMES;
 }
 
-void lk_photometer_sample(lk_photometer *self, const float *frame, lk_shift shift)
+void lk_photometer_sample(lk_photometer *self, lk_aligned_frame frame)
 {
     cell *end = self->cells + self->count;
-    comparison result = compare(self, frame, shift);
+    sum_cells(self, &frame, 1, false);
+    comparison result = compare(self, &frame, 0);
     /* Dark cells hold no flare. Their residuals come from a wrong bias, which they show best. */
     for (cell *at = self->cells; at < end; at++)
         at->is_used |= at->reference < result.level && at->frame < result.level + result.change;
@@ -376,12 +419,8 @@ float lk_photometer_bias(const lk_photometer *self)
     return self->bias == no_bias ? NAN : (float)self->bias;
 }
 
-lk_brightness lk_photometer_measure(lk_photometer *self, const float *frame, lk_shift shift)
+static lk_brightness brightness_of(const lk_photometer *self, comparison result)
 {
-    self->bias = bias_from_sample(self);
-    self->sample = (line){0};
-    const comparison result = compare(self, frame, shift);
-
     /* A change that noise could have made is none, and one far beyond that counts in full. */
     const double light = result.level - result.base;
     const double margin = limits.certain_errors * self->noise * sqrt(2 / result.count) / light;
@@ -392,4 +431,14 @@ lk_brightness lk_photometer_measure(lk_photometer *self, const float *frame, lk_
     if (result.shares_sky)
         return (lk_brightness){gain, result.base_change + (1 - gain) * result.base};
     return (lk_brightness){gain, result.count > 0 ? result.change + (1 - gain) * result.level : 0};
+}
+
+void lk_photometer_measure(lk_photometer *self, const lk_aligned_frame *frames, int count,
+                           lk_brightness *brightness)
+{
+    self->bias = bias_from_sample(self);
+    self->sample = (line){0};
+    sum_cells(self, frames, count, false);
+    for (int k = 0; k < count; k++)
+        brightness[k] = brightness_of(self, compare(self, frames, k));
 }
