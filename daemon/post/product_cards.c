@@ -104,3 +104,45 @@ void lk_product_cards_add_source(json_t *cards, const lk_manifest *manifest,
     lk_cards_add(cards, LK_RAW_DIGEST, json_string(lk_digest_text(frame->digest, digest)),
                  "XXH3-128 of the raw pixels");
 }
+
+static const struct {
+    const char *card, *comment, *setting;
+    size_t offset;
+    bool may_come_from_cards; /* of the frames, if the setting is 0 */
+} telescope_members[] = {
+    {"RECAPERT", "[m] the telescope's aperture", "aperture_m", offsetof(lk_telescope, aperture_m),
+     false},
+    {"RECOBSTR", "its central obstruction, in apertures", "obstruction",
+     offsetof(lk_telescope, obstruction), false},
+    {"RECWAVE", "[nm] wavelength", "wavelength_nm", offsetof(lk_telescope, wavelength_nm), true},
+    {"RECPIXEL", "[arcsec] side of a pixel", "pixel_arcsec", offsetof(lk_telescope, pixel_arcsec),
+     true},
+};
+
+static double telescope_member(const lk_telescope *telescope, int number)
+{
+    return *(const double *)((const char *)telescope + telescope_members[number].offset);
+}
+
+void lk_product_cards_add_telescope(json_t *cards, lk_telescope telescope)
+{
+    for (int i = 0; i < LK_LENGTH(telescope_members); i++) {
+        const double value = telescope_member(&telescope, i);
+        json_object_del(cards, telescope_members[i].card);
+        if (value > 0)
+            lk_cards_add(cards, telescope_members[i].card, json_real(value),
+                         telescope_members[i].comment);
+    }
+}
+
+bool lk_product_check_telescope(const json_t *cards, lk_telescope given, lk_error *error)
+{
+    for (int i = 0; i < LK_LENGTH(telescope_members); i++) {
+        const double wanted = telescope_member(&given, i),
+                     made = lk_cards_number(cards, telescope_members[i].card, 0);
+        if (made != wanted && (wanted > 0 || !telescope_members[i].may_come_from_cards))
+            return lk_fail(error, "it was made with another telescope.%s",
+                           telescope_members[i].setting);
+    }
+    return true;
+}

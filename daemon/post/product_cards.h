@@ -32,6 +32,12 @@ json_t *lk_denoised_cards(const json_t *source, lk_stage stage, const lk_post_pa
 void lk_product_cards_add_source(json_t *cards, const lk_manifest *manifest,
                                  const lk_manifest_frame *frame, bool combines_frames);
 
+/* Adds what is known of the telescope that a reconstruction assumed. Accepts NULL for `cards`. */
+void lk_product_cards_add_telescope(json_t *cards, lk_telescope telescope);
+
+/* Checks that a reconstruction with these cards was made for the settings `given`. */
+bool lk_product_check_telescope(const json_t *cards, lk_telescope given, lk_error *error);
+
 /* Checks that a product with these cards was made with `params`. The error names a difference. */
 bool lk_product_check_settings(const json_t *cards, lk_stage stage, const lk_post_params *params,
                                lk_error *error);

@@ -12,6 +12,7 @@
 #include "daemon/formats/telescope_cards.h"
 #include "daemon/pipeline/arena.h"
 #include "daemon/post/frame_choice.h"
+#include "daemon/post/product_cards.h"
 #include "kernels/post/reconstruct/reconstructor.h"
 
 /* The `state` of a workspace. */
@@ -280,29 +281,17 @@ static bool advance(lk_stage_context *context, reconstruct_state *state, lk_erro
             lk_fail(error, "the GPU failed while it held the burst"));
 }
 
-/* A value of 0 is unknown, and adds no card. */
-static void add_if_known(json_t *cards, const char *name, double value, const char *comment)
-{
-    lk_cards_add(cards, name, value > 0 ? json_real(value) : NULL, comment);
-}
-
 /* Returns NULL if out of memory. */
-static json_t *product_cards(reconstruct_group *self, const reconstruct_state *state)
+static json_t *product_cards(reconstruct_group *self, const lk_reconstruct_report *report)
 {
-    const lk_telescope telescope = self->telescope;
     json_t *cards =
         lk_frame_choice_finish(&self->choice, "SPATIAL-ALIGNMENT,SPECKLE-DECONVOLUTION");
-    lk_cards_remove_matching(cards, "REC@(APERT|WAVE|PIXEL|CUTOF|DR0)");
-    add_if_known(cards, "RECAPERT", telescope.aperture_m, "[m] the telescope's aperture");
-    lk_cards_add(cards, "RECOBSTR", json_real(telescope.obstruction),
-                 "its central obstruction, in apertures");
-    add_if_known(cards, "RECWAVE", telescope.wavelength_nm, "[nm] wavelength");
-    add_if_known(cards, "RECPIXEL", telescope.pixel_arcsec, "[arcsec] side of a pixel");
-    add_if_known(cards, "RECCUTOF", state->report.cutoff,
+    lk_product_cards_add_telescope(cards, self->telescope);
+    lk_cards_add(cards, "RECCUTOF", json_real(report->cutoff),
                  "[1/pixel] diffraction cutoff that was assumed");
-    lk_cards_add(cards, "RECGUESS", json_boolean(state->options.optics.cutoff == 0),
+    lk_cards_add(cards, "RECGUESS", json_boolean(lk_telescope_optics(self->telescope).cutoff == 0),
                  "whether the cutoff was guessed from the frames");
-    add_if_known(cards, "RECDR0", state->report.seeing.d_over_r0,
+    lk_cards_add(cards, "RECDR0", json_real(report->seeing.d_over_r0),
                  "D / r0 that was undone, for that cutoff");
     return cards;
 }
@@ -330,7 +319,7 @@ static lk_step_result finish_group(lk_stage_context *context, lk_error *error)
     if (!lk_stage_run(context, take_image, state->set.count, error))
         return LK_STEP_ENGINE_FAILED;
     return lk_stage_write_product(context, self->choice.reference, workspace->plane,
-                                  product_cards(self, state), error)
+                                  product_cards(self, &state->report), error)
                ? LK_STEP_DONE
                : LK_STEP_FAILED;
 }

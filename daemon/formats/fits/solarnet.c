@@ -133,7 +133,7 @@ void lk_exposures_add(lk_exposures *self, const json_t *cards)
 
 void lk_exposures_describe(const lk_exposures *self, json_t *cards)
 {
-    lk_cards_remove_matching(cards, "@(@(DATE|MJD)-@(BEG|END)|XPOSURE|TEXPOSUR|NSUMEXP)");
+    lk_cards_remove_matching(cards, "@(@(DATE|MJD)-@(BEG|AVG|END)|XPOSURE|TEXPOSUR|NSUMEXP)");
     if (self->with_begin == self->frames)
         lk_cards_add(cards, "DATE-BEG", json_string(self->begin), "start of the first exposure");
     else

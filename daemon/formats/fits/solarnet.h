@@ -36,6 +36,6 @@ void lk_exposures_add(lk_exposures *self, const json_t *cards);
 
 /*
  * Replaces the start, end and exposure in `cards` by the totals. It leaves out a total that is
- * unknown for any of the frames.
+ * unknown for any of the frames, and removes one frame's DATE-AVG.
  */
 void lk_exposures_describe(const lk_exposures *self, json_t *cards);

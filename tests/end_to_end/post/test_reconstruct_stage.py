@@ -28,7 +28,13 @@ pytestmark = pytest.mark.threads
 ALL = list(range(len(FRAMES)))
 BAD = sorted(set(ALL) - set(GOOD))
 TELESCOPE = {"aperture_m": 0.5, "obstruction": 0.25, "pixel_arcsec": 0.1}
-CARDS = {"EXPTIME": 0.25, "WAVELNTH": 6563, "WAVEUNIT": -10, "DATAMAX": 9000}
+CARDS = {
+    "EXPTIME": 0.25,
+    "WAVELNTH": 6563,
+    "WAVEUNIT": -10,
+    "DATAMAX": 9000,
+    "DATE-AVG": "2026-03-14T02:15:00",
+}
 
 
 def reconstructing(harness, paused=False, stages=("reconstruct",), **settings):
@@ -104,7 +110,7 @@ def test_the_header_describes_all_the_frames_and_the_telescope(reconstructed):
         "PRPARA1": "remove_telescope=false", "PRSTEP2": None, "POSTMETH": "reconstruct",
         "RECAPERT": 0.5, "RECOBSTR": 0.25, "RECWAVE": pytest.approx(656.3), "RECPIXEL": 0.1,
         "RECCUTOF": pytest.approx(0.5 * np.radians(0.1 / 3600) / 656.3e-9), "RECGUESS": False,
-        "DATAMAX": None, "SELRANK": None, "FRAMEIDX": None,
+        "DATAMAX": None, "DATE-AVG": None, "SELRANK": None, "FRAMEIDX": None,
     }  # fmt: skip
     header = fits.getheader(path)
     assert {name: header.get(name) for name in expected} == expected
@@ -199,7 +205,7 @@ def test_each_group_has_a_file_in_the_chosen_folder_and_a_reload_applies(harness
     assert np.nanstd(fits.getdata(sharper)) > np.nanstd(fits.getdata(paths[0]))
 
 
-def test_select_reconstructs_a_burst_of_the_first_release_which_has_no_shifts(harness):
+def test_select_checks_the_settings_and_registers_a_burst_that_has_no_shifts(harness):
     harness.write_fits("cube.fits", FRAMES)
     args = ("select", "cube.fits", "--out", "out", "--metric=gradient")
     harness.lucky(*args, "--set=post=reconstruct")
@@ -211,6 +217,10 @@ def test_select_reconstructs_a_burst_of_the_first_release_which_has_no_shifts(ha
         *args, "--set=post=reconstruct", "--set=reconstruct.remove_telescope=true", status=1
     )
     assert "made with reconstruct.remove_telescope=false" in changed.stderr
+    changed = harness.lucky(
+        *args, "--set=post=reconstruct", "--set=telescope.aperture_m=1", status=1
+    )
+    assert "made with another telescope.aperture_m" in changed.stderr
 
     path.unlink()
     old = json.loads(manifest.read_text())
@@ -220,6 +230,14 @@ def test_select_reconstructs_a_burst_of_the_first_release_which_has_no_shifts(ha
     harness.lucky(*args, "--set=post=reconstruct")
     assert fits.getval(path, "NCOMBINE") == len(FRAMES)
     assert np.nanstd(fits.getdata(path) - expected) < 0.2 * np.nanstd(expected)
+
+
+def test_late_frames_replace_the_reconstruction(harness):
+    daemon = reconstructing(harness, timeout_ms=200).start()
+    sender = daemon.sender()
+    for indices, count in ([0, 1, 2, 3], 4), ([4, 5], 6):
+        sender.store(FRAMES, indices, burst="b", time="2026-03-14T02:15:00")
+        assert fits.getval(product(daemon), "NCOMBINE") == count
 
 
 def test_the_memory_alarm_counts_the_stage(harness):
@@ -278,6 +296,18 @@ def test_the_latest_burst_is_read_in_the_device_pool_and_an_older_one_is_uploade
     (gpu.faults / "large-alloc.fails").unlink()
     wait_until(lambda: gpu.process(new_burst_id()) and not gpu.alarm, "the GPU")
     assert process_overwritten("uploaded") is None
+
+
+def test_bayer_frames_are_uploaded_since_the_device_pool_has_only_their_cells(harness, faulty_gpu):
+    gains = np.array([[1, 2], [2, 3]], "uint16")
+    frames = np.kron(FRAMES, gains[None])
+    daemon = reconstructing(harness, backend="cuda").start(env=faulty_gpu[1])
+    events = daemon.subscriber()
+    daemon.sender().store(frames, cards={"BAYERPAT": "RGGB"})
+    image, header = fits.getdata(events.next("processed")["paths"][0], header=True)
+    means = np.nanmean(image.reshape(64, 2, 80, 2), (0, 2))
+    np.testing.assert_allclose(means, gains * FRAMES.mean(), rtol=0.01)
+    assert (header["BAYERPAT"], header["NCOMBINE"]) == ("RGGB", len(FRAMES))
 
 
 @pytest.mark.parametrize(

@@ -264,7 +264,7 @@ static bool measure_reconstructing(bench *self, lk_error *error)
          "a burst lasts", period_ms);
     show(self, "ranked to product", product.median_ms, "ms", "a burst lasts", period_ms);
     show(self, "worst to product", product.worst_ms, "ms", "a burst lasts", period_ms);
-    show(self, "longest backlog", longest_backlog(self), "bursts", "the latest alone", 1);
+    show(self, "longest backlog", longest_backlog(self), "", "the latest alone", 1);
     return true;
 }
 

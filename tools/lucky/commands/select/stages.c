@@ -34,7 +34,9 @@ static bool check_product(const lk_post_request *request, const char *path, lk_e
     lk_fits_reader *reader = lk_fits_open(path, error);
     json_t *cards = reader ? lk_fits_cards(reader, 0, error) : NULL;
     const bool ok =
-        !cards || lk_product_check_settings(cards, request->stage, request->post_params, error);
+        !cards || (lk_product_check_settings(cards, request->stage, request->post_params, error) &&
+                   (request->stage != LK_RECONSTRUCT ||
+                    lk_product_check_telescope(cards, request->params->telescope, error)));
     json_decref(cards);
     lk_fits_close(reader);
     return ok ||
