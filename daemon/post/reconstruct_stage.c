@@ -32,7 +32,8 @@ typedef struct reconstruct_state {
     lk_shift shifts[LK_MAX_FRAMES];
     lk_reconstruct_options options;
     lk_reconstruct_report report;
-    /* References that `run_step` drops, since a task that hangs outlasts its group. */
+    /* References that `run_begin` and `run_step` drop, since a task that hangs outlasts its group.
+     */
     lk_device_frames *block;
     lk_calibration *calibration;
 } reconstruct_state;

@@ -276,7 +276,7 @@ def test_stages_may_be_named_without_quotes(harness, select, names):
 
 def test_the_error_for_a_wrong_stage_name_lists_the_right_ones(harness, select):
     message = harness.lucky(*select, "--set", "post=wavelet,stak", status=2).stderr
-    assert "wavelet, perona_malik, ksvd or stack" in message
+    assert "wavelet, perona_malik, ksvd, stack or reconstruct" in message
 
 
 def test_a_channel_or_an_option_may_change_the_choice_of_noise(harness, select):

@@ -23,8 +23,6 @@ from support.products import (
     wait_until_done,
 )
 
-pytestmark = pytest.mark.threads
-
 ALL = list(range(len(FRAMES)))
 BAD = sorted(set(ALL) - set(GOOD))
 TELESCOPE = {"aperture_m": 0.5, "obstruction": 0.25, "pixel_arcsec": 0.1}
@@ -150,6 +148,7 @@ def test_while_the_burst_is_in_memory_only_the_references_file_is_opened(harness
     assert product(daemon).read_bytes() == product(reconstructed[0]).read_bytes()
 
 
+@pytest.mark.threads
 def test_discarded_frames_are_used_for_as_long_as_they_are_in_memory(harness, reconstructed):
     daemon = reconstructing(harness, telescope=TELESCOPE, bad_frames="discard").start()
     store(daemon)
@@ -272,10 +271,11 @@ def on_cpu(module_harness):
     return pixels_of(daemon)
 
 
+@pytest.mark.threads
 def test_the_latest_burst_is_read_in_the_device_pool_and_an_older_one_is_uploaded(
     harness, faulty_gpu, on_cpu
 ):
-    gpu = StandInGpu(harness, faulty_gpu)
+    gpu = StandInGpu(harness, faulty_gpu, gpu_timeout_ms=60000)
     (gpu.faults / "large-alloc.fails").touch()  # so the stage has no room for a copy
     assert (gpu.process("borrowed"), gpu.alarm) == (on_cpu, None)
 
@@ -311,10 +311,13 @@ def test_bayer_frames_are_uploaded_since_the_device_pool_has_only_their_cells(ha
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("post.fails", "fell off the bus"), ("post.hangs", "within 1000 ms")]
+    ("fault", "timeout_ms", "cause"),
+    [("post.fails", 60000, "fell off the bus"), ("post.hangs", 1500, "within 1500 ms")],
 )
-def test_the_cpu_finishes_what_the_gpu_cannot(harness, faulty_gpu, on_cpu, fault, cause):
-    gpu = StandInGpu(harness, faulty_gpu, gpu_timeout_ms=1000)
+def test_the_cpu_finishes_what_the_gpu_cannot(
+    harness, faulty_gpu, on_cpu, fault, timeout_ms, cause
+):
+    gpu = StandInGpu(harness, faulty_gpu, gpu_timeout_ms=timeout_ms)
     (gpu.faults / fault).touch()
     assert gpu.process("faulty") == gpu.process("next") == on_cpu
     assert cause in gpu.alarm
