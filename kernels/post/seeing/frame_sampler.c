@@ -11,9 +11,11 @@ static const struct {
      */
     double min_motion;
     double margin;       /* Tiles keep this many deviations of the motion from the frame's edge. */
-    double max_cutoff;   /* Pixels are binned at once as far as that aliases nothing, */
-    int min_binned_side; /* and leaves a frame of this side. */
-} limits = {.min_motion = 1.5, .margin = 1.5, .max_cutoff = 0.5, .min_binned_side = 100};
+    double max_cutoff;   /* Pixels are binned at once as far as that aliases nothing. */
+    double max_blur;     /* They are binned further if lambda / r0 is more of them than this. */
+    int min_binned_side; /* Binning must leave a frame of this side. */
+} limits = {
+    .min_motion = 1.5, .margin = 1.5, .max_cutoff = 0.5, .max_blur = 45, .min_binned_side = 100};
 
 enum { MAX_BINNING = 4 };
 
@@ -140,7 +142,8 @@ static bool add_tile(sampler *self, lk_rect tile, int subset, lk_error *error)
     if (follows_scene(self) &&
         !lk_remove_static_pattern(self->cutouts, shape, corners, count, error))
         return false;
-    lk_seeing_meter_add(self->meter, self->cutouts, shape, count);
+    (follows_scene(self) ? lk_seeing_meter_add
+                         : lk_seeing_meter_add_unmoved)(self->meter, self->cutouts, shape, count);
     return true;
 }
 
@@ -199,6 +202,12 @@ static bool can_bin_further(const sampler *self)
            LK_MIN(area.rows, area.cols) >= 2 * self->binning * limits.min_binned_side;
 }
 
+static bool is_too_wide(const sampler *self, const lk_seeing_fit *fit)
+{
+    return fit->needs_larger_tiles ||
+           fit->d_over_r0 / fit->cutoff > limits.max_blur * self->binning;
+}
+
 static bool measure_at_best_binning(sampler *self, lk_optics optics, lk_seeing_fit *fit,
                                     lk_error *error)
 {
@@ -206,7 +215,7 @@ static bool measure_at_best_binning(sampler *self, lk_optics optics, lk_seeing_f
            can_bin_further(self))
         self->binning *= 2;
     bool ok = measure(self, optics, fit, error);
-    while (ok && fit->needs_larger_tiles && can_bin_further(self)) {
+    while (ok && is_too_wide(self, fit) && can_bin_further(self)) {
         self->binning *= 2;
         ok = measure(self, optics, fit, error);
     }

@@ -8,26 +8,33 @@ static const struct {
     double min_signal;    /* or before one with less signal than this, over the noise, */
     double min_kept;      /* or one where the errors of the tilts leave less of the ratio. */
     double model_error;   /* of a ring's ratio, however many frames there are */
+    double kept_error;    /* the uncertain share of what the tilts' errors take from it */
     double max_error;     /* of the logarithm of a reliable D/r0 */
     double min_resolved;  /* A first ring with a lower ratio means a blur too wide for the tile. */
     double min_d_over_r0; /* Less cannot be told from a scene that does not change at all. */
-    double end_signal; /* A guessed cutoff is where the signal falls to this share of the noise, */
-    double cutoff_margin;          /* times this, */
-    double min_cutoff, max_cutoff; /* and within these, in cycles per pixel. */
+    double max_blur;      /* A reliable lambda / r0 is at most this share of the window, */
+    int min_window;       /* which has at least this many pixels. */
+    /* For guessing the cutoff: the signal over the noise where it starts to fade, and ends. */
+    double fading_signal, end_signal;
+    double slow_fade; /* A fade over this share of the frequencies is the scene's or the air's. */
 } limits = {
     .first_ring = 2,
     .min_ratio = 0.5,
     .min_signal = 0.5,
     .min_kept = 0.5,
     .model_error = 0.03,
-    .max_error = 0.1,
+    .kept_error = 0.5,
+    .max_error = 0.08,
     .min_resolved = 0.4,
     .min_d_over_r0 = 0.7,
+    .max_blur = 0.45,
+    .min_window = 32,
+    .fading_signal = 3,
     .end_signal = 0.03,
-    .cutoff_margin = 1.3,
-    .min_cutoff = 0.1,
-    .max_cutoff = 0.5,
+    .slow_fade = 0.3,
 };
+
+static const double nyquist = 0.5; /* cycles per pixel */
 
 enum { SEARCH_STEPS = 24, SEARCH_ROUNDS = 3 };
 
@@ -47,13 +54,24 @@ static int first_ring(const lk_seeing_rings *rings)
     return (int)lround(limits.first_ring * rings->fft_side / rings->window);
 }
 
-static double guess_cutoff(const lk_seeing_rings *rings)
+/* The frequency at which the signal falls to `share` of the noise, in cycles per pixel. */
+static double reach_of(const lk_seeing_rings *rings, double share)
 {
     int i = first_ring(rings);
-    while (i < rings->fft_side / 2 && rings->at[i].signal > limits.end_signal * rings->at[i].noise)
+    while (i < rings->fft_side / 2 && rings->at[i].signal > share * rings->at[i].noise)
         i++;
-    const double reach = limits.cutoff_margin * i / rings->fft_side;
-    return fmin(fmax(reach, limits.min_cutoff), limits.max_cutoff);
+    return (double)i / rings->fft_side;
+}
+
+/*
+ * A signal that ends abruptly does so at the cutoff. One that fades slowly says only that the
+ * cutoff lies beyond, so the guess is then halfway from there to the Nyquist frequency.
+ */
+static double guess_cutoff(const lk_seeing_rings *rings)
+{
+    const double end = reach_of(rings, limits.end_signal);
+    const double fade = 1 - reach_of(rings, limits.fading_signal) / end;
+    return end * pow(nyquist / end, fmin(fade / limits.slow_fade, 1) / 2);
 }
 
 static point point_of(const lk_seeing_ring *ring, double cutoff)
@@ -63,7 +81,8 @@ static point point_of(const lk_seeing_ring *ring, double cutoff)
     const double scatter = 1 - coherent + ring->noise / ring->signal;
     return (point){ring->frequency / ring->signal / cutoff, ratio,
                    2 * coherent * scatter / (ring->samples * kept * kept) +
-                       limits.model_error * limits.model_error};
+                       limits.model_error * limits.model_error +
+                       pow(limits.kept_error * (1 - kept), 2)};
 }
 
 static curve measured_curve(const lk_seeing_rings *rings, lk_optics optics)
@@ -128,7 +147,7 @@ static double fit_error(const curve *self, double d_over_r0)
 lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics)
 {
     if (optics.cutoff == 0)
-        optics.cutoff = rings->fft_side ? guess_cutoff(rings) : limits.max_cutoff;
+        optics.cutoff = rings->fft_side ? guess_cutoff(rings) : nyquist;
     lk_seeing_fit fit = {.d_over_r0 = LK_MIN_D_OVER_R0, .cutoff = optics.cutoff};
     if (!rings->fft_side)
         return fit;
@@ -140,7 +159,9 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
         measured.at[0].ratio = limits.min_resolved;
 
     const double best = best_d_over_r0(&measured), error = fit_error(&measured, best);
-    fit.is_reliable = !fit.needs_larger_tiles && rings->frames >= LK_MIN_SEEING_FRAMES &&
+    const bool is_resolved = !fit.needs_larger_tiles && rings->window >= limits.min_window &&
+                             best / optics.cutoff <= limits.max_blur * rings->window;
+    fit.is_reliable = is_resolved && rings->frames >= LK_MIN_SEEING_FRAMES &&
                       error <= limits.max_error && best >= limits.min_d_over_r0 &&
                       best < LK_MAX_D_OVER_R0;
     fit.d_over_r0 = fit.is_reliable ? best : fmax(best * exp(-error), LK_MIN_D_OVER_R0);

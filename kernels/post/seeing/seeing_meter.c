@@ -12,11 +12,13 @@ static const struct {
     double noise_above; /* Beyond this frequency, in cycles per pixel, there is only noise. */
     float min_power;    /* keeps the weights of a blank tile finite; pixels are scaled to about 1 */
     double window_bins; /* The sine window makes this many bins share their noise. */
+    double min_moving_share; /* An unmoved tile with less shows mostly dust or a field stop. */
 } limits = {
     .max_missing = 0.1,
     .noise_above = 0.5,
     .min_power = 1e-20F,
     .window_bins = 2.25,
+    .min_moving_share = 0.2,
 };
 
 enum {
@@ -25,6 +27,11 @@ enum {
     SIZES = 3, /* of transforms, each half the one before */
     SMOOTHING_RADIUS = 3,
 };
+
+/* The second difference's response along one axis, and its square, as the window mixes them. */
+typedef struct curvature {
+    float mean[MAX_SIDE / 2 + 1], square[MAX_SIDE / 2 + 1]; /* by frequency */
+} curvature;
 
 struct lk_seeing_meter {
     fftwf_plan forward[SIZES], inverse[SIZES]; /* of a tile, and of a quarter of its side */
@@ -37,11 +44,11 @@ struct lk_seeing_meter {
     int side; /* of its transform */
     float row_window[MAX_SIDE], col_window[MAX_SIDE];
     float filled[LK_SEEING_TILE_SIDE * LK_SEEING_TILE_SIDE];
-    float power[MAX_BINS];     /* summed over the frames */
-    lk_complex sum[MAX_BINS];  /* of the frames, as they were cut out */
-    float laplacian[MAX_SIDE]; /* its response along one axis, by frequency */
-    double noise;              /* the mean power of a frame's noise, before the Laplacian */
-    double pattern;            /* the part of `noise` that is the same in every frame */
+    float power[MAX_BINS];    /* summed over the frames */
+    lk_complex sum[MAX_BINS]; /* of the frames, as they were cut out */
+    curvature down, across;
+    double noise;   /* the mean power of a frame's noise, before the Laplacian */
+    double pattern; /* the part of `noise` that is the same in every frame */
     lk_band_stack stack;
     lk_tilt_free_mean aligned;
 };
@@ -137,6 +144,27 @@ static void fill_window(float *window, int length, double scale)
         window[i] = (float)(scale * sin(M_PI * (i + 0.5) / length));
 }
 
+static double autocorrelation(const float *window, int length, int lag)
+{
+    double products = 0, squares = 0;
+    for (int i = 0; i < length; i++) {
+        products += i + lag < length ? (double)window[i] * window[i + lag] : 0;
+        squares += (double)window[i] * window[i];
+    }
+    return products / squares;
+}
+
+static void fill_curvature(curvature *self, const float *window, int length, int side)
+{
+    const double next = autocorrelation(window, length, 1),
+                 after = autocorrelation(window, length, 2);
+    for (int i = 0; i <= side / 2; i++) {
+        const double angle = 2 * M_PI * i / side;
+        self->mean[i] = (float)(2 - 2 * next * cos(angle));
+        self->square[i] = (float)(6 - 8 * next * cos(angle) + 2 * after * cos(2 * angle));
+    }
+}
+
 /* Returns a factor that brings the values to about 1, so that their powers fit in a float. */
 static double unit_of(const float *cutouts, size_t pixels)
 {
@@ -163,8 +191,8 @@ static int begin_tile(lk_seeing_meter *self, lk_shape shape, double unit)
     self->stack.count = 0;
     fill_window(self->row_window, rows, unit);
     fill_window(self->col_window, cols, 1);
-    for (int i = 0; i < side; i++)
-        self->laplacian[i] = (float)(2 - 2 * cos(2 * M_PI * i / side));
+    fill_curvature(&self->down, self->row_window, rows, side);
+    fill_curvature(&self->across, self->col_window, cols, side);
     memset(self->power, 0, (size_t)side * (side / 2 + 1) * sizeof *self->power);
     memset(self->sum, 0, (size_t)side * (side / 2 + 1) * sizeof *self->sum);
     return size;
@@ -221,10 +249,11 @@ static float power_at(const lk_seeing_meter *self, int row, int col)
     return self->power[wrapped * (self->side / 2 + 1) + abs(col)] / (float)self->stack.count;
 }
 
-static float squared_laplacian(const lk_seeing_meter *self, int row, int col)
+/* The power that white noise has in a bin. The window nearly doubles it in the lowest rings. */
+static float noise_gain(const lk_seeing_meter *self, int row, int col)
 {
-    const float response = self->laplacian[abs(row)] + self->laplacian[col];
-    return response * response;
+    return self->down.square[abs(row)] + self->across.square[col] +
+           2 * self->down.mean[abs(row)] * self->across.mean[col];
 }
 
 /* Hot pixels and a flat's grain are as white as noise, but do not average out over the frames. */
@@ -237,7 +266,7 @@ static void measure_noise(lk_seeing_meter *self)
         for (int col = 0; col <= half; col++)
             if (row * row + col * col > radius * radius) {
                 const int i = (row & (self->side - 1)) * (half + 1) + col;
-                const double weight = 1 / squared_laplacian(self, row, col);
+                const double weight = 1 / noise_gain(self, row, col);
                 power += weight * self->power[i];
                 power_of_sum += weight * lk_complex_power(self->sum[i]);
                 count++;
@@ -259,7 +288,7 @@ static void summarise_band(lk_seeing_meter *self)
                 down[col] += taps[abs(tap)] * power_at(self, row + tap, col);
         for (int col = 0, i = (row + reach) * reach; col < reach; col++, i++) {
             stack->power[i] = power_at(self, row, col);
-            stack->noise[i] = (float)self->noise * squared_laplacian(self, row, col);
+            stack->noise[i] = (float)self->noise * noise_gain(self, row, col);
             stack->smooth_power[i] = limits.min_power;
             for (int tap = -SMOOTHING_RADIUS; tap <= SMOOTHING_RADIUS; tap++)
                 stack->smooth_power[i] += taps[abs(tap)] * down[col + tap];
@@ -282,7 +311,7 @@ static void add_band_to_rings(lk_seeing_meter *self)
             const double weight = count / stack->smooth_power[i];
             const double signal = weight * (stack->power[i] - stack->noise[i]);
             const double mean = lk_complex_power(self->aligned.mean[i]);
-            const double pattern = self->pattern * squared_laplacian(self, row, col) *
+            const double pattern = self->pattern * noise_gain(self, row, col) *
                                    lk_pattern_kept(&self->aligned, row, col);
             lk_seeing_ring *ring = &self->rings.at[number];
             ring->signal += signal;
@@ -303,14 +332,15 @@ static void add_rest_to_rings(lk_seeing_meter *self)
             const int number = (int)(sqrtf((float)(row * row + col * col)) + 0.5F);
             if (number < self->stack.reach || number >= half)
                 continue;
-            const double noise = self->noise * squared_laplacian(self, row, col);
+            const double noise = self->noise * noise_gain(self, row, col);
             self->rings.at[number].signal +=
                 self->stack.count * (power_at(self, row, col) - noise) / (noise + limits.min_power);
             self->rings.at[number].noise += self->stack.count;
         }
 }
 
-void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count)
+/* Returns false if the tile is of no use. */
+static bool analyse_tile(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count)
 {
     const size_t pixels = lk_pixel_count(shape);
     const int size = begin_tile(self, shape, unit_of(cutouts, count * pixels));
@@ -321,17 +351,36 @@ void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape s
             (has_avx2 ? add_frame_avx2 : add_frame_baseline)(self, cutout, self->forward[size]);
     }
     if (self->stack.count < 2)
-        return;
+        return false;
     measure_noise(self);
     if (!isfinite(self->noise + self->pattern)) /* A wild pixel has overflowed. */
-        return;
+        return false;
     summarise_band(self);
     lk_remove_tilts(&self->stack, self->inverse[size], self->spectrum, &self->aligned);
+    return true;
+}
+
+static void add_to_rings(lk_seeing_meter *self)
+{
     add_band_to_rings(self);
     add_rest_to_rings(self);
     self->rings.fft_side = self->side;
     self->rings.window = self->stack.window;
     self->rings.frames = LK_MAX(self->rings.frames, self->stack.count);
+}
+
+void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count)
+{
+    if (analyse_tile(self, cutouts, shape, count))
+        add_to_rings(self);
+}
+
+void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk_shape shape,
+                                 int count)
+{
+    if (analyse_tile(self, cutouts, shape, count) &&
+        lk_moving_share(&self->stack, &self->aligned) >= limits.min_moving_share)
+        add_to_rings(self);
 }
 
 lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics)

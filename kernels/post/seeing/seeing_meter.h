@@ -11,7 +11,7 @@
 enum {
     LK_MAX_SEEING_TILES = 9,
     LK_SEEING_TILE_SIDE = 130,  /* at most: 128 pixels, and a border for their Laplacian */
-    LK_MIN_SEEING_FRAMES = 10,  /* Fewer are too small a sample of the atmosphere. */
+    LK_MIN_SEEING_FRAMES = 20,  /* Fewer are too small a sample of the atmosphere. */
     LK_MAX_SEEING_FRAMES = 128, /* in one call of lk_seeing_meter_add */
 };
 
@@ -52,6 +52,13 @@ void lk_seeing_meter_reset(lk_seeing_meter *self);
  * fit have the same shape.
  */
 void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count);
+
+/*
+ * Works like lk_seeing_meter_add on cutouts that all lie at one place on the sensor, because the
+ * scene hardly moves. It leaves the tile out if most of its detail belongs to the sensor.
+ */
+void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk_shape shape,
+                                 int count);
 
 /* Fits the tiles that were added. It may be called again, with other optics. */
 lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics);

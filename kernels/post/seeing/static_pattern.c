@@ -1,17 +1,23 @@
 /*
- * The pattern is the mean, at each pixel of the sensor, of what the cutouts have beyond their own
- * mean. That misses what is much wider than the motion, which hardly changes the spectral ratio.
+ * One round estimates the pattern as the mean, at each pixel of the sensor, of what the cutouts
+ * have beyond their own mean. That finds all of a pattern that is finer than the motion, but only a
+ * share of a wider one, so the rounds are repeated. A clean sensor needs none.
  */
 #include "kernels/post/seeing/static_pattern.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/cpu/simd.h"
 
 enum {
     MAX_MOTION = 96, /* pixels from the middle cutout; one that is further away is left alone */
-    MIN_COVER = 4,   /* The mean of fewer cutouts would be mostly their own seeing. */
+    ROUNDS = 4,
+    MIN_COVER = 4, /* The mean of fewer cutouts would be mostly their own seeing. */
 };
+
+/* A pattern counts if it has this many times the power that chance would give its estimate. */
+static const double min_significance = 3;
 
 /* A running mean of each pixel of a plane. */
 typedef struct means {
@@ -27,16 +33,25 @@ typedef struct pattern_job {
     means scene, sensor;
 } pattern_job;
 
-/* Leaves out the pixels that are missing. `less` may be NULL. */
-LK_INLINE void add_row(const means *to, size_t at, const float *row, const float *less, int cols)
+/* Leaves out the pixels that are missing. `less` may be NULL. Returns the sum of squares. */
+LK_INLINE float add_row(const means *to, size_t at, const float *row, const float *less, int cols)
 {
-    float *restrict sums = to->values + at, *restrict counts = to->counts + at;
-#pragma omp simd
+    float *restrict sums = to->values + at, *restrict counts = to->counts + at, squares = 0;
+#pragma omp simd reduction(+ : squares)
     for (int x = 0; x < cols; x++) {
         const float value = less ? row[x] - less[x] : row[x];
-        sums[x] += lk_is_finite(value) ? value : 0;
+        const float present = lk_is_finite(value) ? value : 0;
+        sums[x] += present;
+        squares += present * present;
         counts[x] += lk_is_finite(value) ? 1.0F : 0.0F;
     }
+    return squares;
+}
+
+LK_INLINE void clear(const means *self)
+{
+    memset(self->values, 0, lk_pixel_count(self->shape) * sizeof *self->values);
+    memset(self->counts, 0, lk_pixel_count(self->shape) * sizeof *self->counts);
 }
 
 LK_INLINE void divide(const means *self, float min_count)
@@ -55,30 +70,60 @@ static ptrdiff_t place_of(const pattern_job *self, int index)
     return is_within ? (ptrdiff_t)row * self->sensor.shape.cols + col : -1;
 }
 
-LK_INLINE void remove_pattern(const pattern_job *self)
+/* `squares` is the sum over everything that the pattern is a mean of. */
+LK_INLINE bool is_significant(const means *pattern, double squares)
+{
+    double explained = 0, samples = 0, pixels = 0;
+#pragma omp simd reduction(+ : explained, samples, pixels)
+    for (size_t i = 0; i < lk_pixel_count(pattern->shape); i++) {
+        explained += (double)pattern->counts[i] * pattern->values[i] * pattern->values[i];
+        samples += pattern->counts[i];
+        pixels += pattern->counts[i] >= MIN_COVER ? 1.0 : 0.0;
+    }
+    return explained * samples > min_significance * (squares - explained) * pixels;
+}
+
+/* Leaves the pattern in `sensor`, and returns whether it is more than chance. */
+LK_INLINE bool estimate(const pattern_job *self)
 {
     const int rows = self->scene.shape.rows, cols = self->scene.shape.cols;
     const ptrdiff_t pixels = (ptrdiff_t)rows * cols, pitch = self->sensor.shape.cols;
+    double squares = 0;
+    clear(&self->scene);
+    clear(&self->sensor);
     for (int i = 0; i < self->count; i++)
         add_row(&self->scene, 0, self->cutouts + i * pixels, NULL, (int)pixels);
     divide(&self->scene, 1);
     for (int i = 0; i < self->count; i++) {
         const ptrdiff_t place = place_of(self, i);
         for (ptrdiff_t row = 0; place >= 0 && row < rows; row++)
-            add_row(&self->sensor, place + row * pitch, self->cutouts + i * pixels + row * cols,
-                    self->scene.values + row * cols, cols);
+            squares +=
+                add_row(&self->sensor, place + row * pitch, self->cutouts + i * pixels + row * cols,
+                        self->scene.values + row * cols, cols);
     }
     divide(&self->sensor, MIN_COVER);
-    for (int i = 0; i < self->count; i++) {
-        const ptrdiff_t place = place_of(self, i);
+    return is_significant(&self->sensor, squares);
+}
+
+LK_INLINE void subtract(const pattern_job *self)
+{
+    const int rows = self->scene.shape.rows, cols = self->scene.shape.cols;
+    for (ptrdiff_t i = 0; i < self->count; i++) {
+        const ptrdiff_t place = place_of(self, (int)i);
         for (ptrdiff_t row = 0; place >= 0 && row < rows; row++) {
-            float *cutout = self->cutouts + i * pixels + row * cols;
-            const float *pattern = self->sensor.values + place + row * pitch;
+            float *cutout = self->cutouts + (i * rows + row) * cols;
+            const float *pattern = self->sensor.values + place + row * self->sensor.shape.cols;
 #pragma omp simd
             for (int x = 0; x < cols; x++)
                 cutout[x] -= pattern[x];
         }
     }
+}
+
+LK_INLINE void remove_pattern(const pattern_job *self)
+{
+    for (int round = 0; round < ROUNDS && (estimate(self) || round > 0); round++)
+        subtract(self);
 }
 
 static void remove_pattern_baseline(const pattern_job *self)

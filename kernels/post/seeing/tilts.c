@@ -8,21 +8,18 @@ static const struct {
     double min_band, max_band; /* from this many cycles per window to this share of the reach. */
     double band_extent;        /* Bins beyond this many widths have no weight to speak of. */
     double damping; /* the share of the curvature that keeps a step along a straight edge finite */
+    double min_power; /* over the noise, in the bins that lk_moving_share compares */
 } limits = {
     .first_band = 3.2,
-    .band_share = 0.45,
-    .min_band = 1.5,
+    .band_share = 0.33,
+    .min_band = 1.25,
     .max_band = 0.25,
     .band_extent = 2.2,
     .damping = 1e-3,
+    .min_power = 4,
 };
 
 enum { SEARCHES = 2, REFINEMENTS = 2, MAX_REACH = LK_SEEING_MAX_FFT_SIDE / 4 };
-
-/* A slope of the phase, in radians per bin. */
-typedef struct tilt {
-    double rows, cols;
-} tilt;
 
 /* A symmetric matrix over the two axes. */
 typedef struct matrix {
@@ -34,7 +31,7 @@ typedef struct aligner {
     int extent; /* Only the frequencies below this, along each axis, are used. */
     float weights[LK_BAND_MAX_BINS];
     lk_complex sum[LK_BAND_MAX_BINS]; /* of the frames without their tilts */
-    tilt tilts[LK_MAX_SEEING_FRAMES];
+    lk_tilt *tilts;
 } aligner;
 
 static int bin_at(const lk_band_stack *stack, int row, int col)
@@ -131,8 +128,8 @@ static double vertex(float before, float peak, float after)
 }
 
 /* Returns the tilt that is left in an untilted frame, from the peak of its correlation. */
-static tilt search(const aligner *self, const lk_complex *frame, fftwf_plan inverse,
-                   lk_complex *scratch)
+static lk_tilt search(const aligner *self, const lk_complex *frame, fftwf_plan inverse,
+                      lk_complex *scratch)
 {
     const int side = self->stack->reach, cols = side / 2 + 1, pitch = 2 * cols, mask = side - 1;
     memset(scratch, 0, (size_t)side * cols * sizeof *scratch);
@@ -156,8 +153,8 @@ static tilt search(const aligner *self, const lk_complex *frame, fftwf_plan inve
     const double rows =
         vertex(down[((y - 1) & mask) * pitch], peak, down[((y + 1) & mask) * pitch]);
     const double cols_part = vertex(along[(x - 1) & mask], peak, along[(x + 1) & mask]);
-    return (tilt){2 * M_PI * (y + fmin(fmax(rows, -0.5), 0.5)) / side,
-                  2 * M_PI * (x + fmin(fmax(cols_part, -0.5), 0.5)) / side};
+    return (lk_tilt){2 * M_PI * (y + fmin(fmax(rows, -0.5), 0.5)) / side,
+                     2 * M_PI * (x + fmin(fmax(cols_part, -0.5), 0.5)) / side};
 }
 
 static void add_outer_product(matrix *self, double weight, int row, int col)
@@ -179,16 +176,16 @@ static matrix damped_inverse(matrix m)
     return (matrix){m.cols / determinant, m.rows / determinant, -m.both / determinant};
 }
 
-static tilt apply(matrix m, tilt t)
+static lk_tilt apply(matrix m, lk_tilt t)
 {
-    return (tilt){m.rows * t.rows + m.both * t.cols, m.both * t.rows + m.cols * t.cols};
+    return (lk_tilt){m.rows * t.rows + m.both * t.cols, m.both * t.rows + m.cols * t.cols};
 }
 
 /* Like `search`, by a step of Newton's method. It is exact, but only near the peak. */
-static tilt refine(const aligner *self, const lk_complex *frame)
+static lk_tilt refine(const aligner *self, const lk_complex *frame)
 {
     matrix curvature = {0};
-    tilt slope = {0};
+    lk_tilt slope = {0};
     for (int row = 1 - self->extent; row < self->extent; row++)
         for (int col = 0; col < self->extent; col++) {
             const lk_complex cross = lk_complex_scale(
@@ -197,8 +194,8 @@ static tilt refine(const aligner *self, const lk_complex *frame)
             slope.rows -= (double)cross.im * row;
             slope.cols -= (double)cross.im * col;
         }
-    const tilt step = apply(damped_inverse(curvature), slope);
-    return hypot(step.rows, step.cols) * self->extent < M_PI ? step : (tilt){0};
+    const lk_tilt step = apply(damped_inverse(curvature), slope);
+    return hypot(step.rows, step.cols) * self->extent < M_PI ? step : (lk_tilt){0};
 }
 
 /* The power of the frames' mean in bin `i`, without the part that their scatter adds. */
@@ -224,8 +221,8 @@ static void estimate_tilt_errors(const aligner *self, lk_tilt_free_mean *result)
                 row, col);
         }
     const matrix inverse = damped_inverse(curvature);
-    const tilt first = apply(inverse, apply(scatter, (tilt){inverse.rows, inverse.both}));
-    const tilt second = apply(inverse, apply(scatter, (tilt){inverse.both, inverse.cols}));
+    const lk_tilt first = apply(inverse, apply(scatter, (lk_tilt){inverse.rows, inverse.both}));
+    const lk_tilt second = apply(inverse, apply(scatter, (lk_tilt){inverse.both, inverse.cols}));
     result->row_variance = first.rows;
     result->covariance = first.cols;
     result->col_variance = second.cols;
@@ -257,24 +254,25 @@ static double gain_variance(const aligner *self)
     return fmax((squares / stack->count - noise) / (mean * mean) - 1, 0);
 }
 
-static void measure_motion(const aligner *self, lk_tilt_free_mean *result)
+/* Moves the tilts' origin to their mean, and finds their variances. */
+static void centre_tilts(lk_tilt_free_mean *self, int count)
 {
-    const int count = self->stack->count;
-    tilt mean = {0}, square = {0};
-    for (const tilt *each = self->tilts; each < self->tilts + count; each++) {
-        mean.rows += each->rows / count;
-        mean.cols += each->cols / count;
-        square.rows += each->rows * each->rows / count;
-        square.cols += each->cols * each->cols / count;
+    lk_tilt mean = {0};
+    for (const lk_tilt *each = self->tilts; each < self->tilts + count; each++)
+        mean = (lk_tilt){mean.rows + each->rows / count, mean.cols + each->cols / count};
+    self->row_motion = self->col_motion = 0;
+    for (lk_tilt *each = self->tilts; each < self->tilts + count; each++) {
+        *each = (lk_tilt){each->rows - mean.rows, each->cols - mean.cols};
+        self->row_motion += each->rows * each->rows / count;
+        self->col_motion += each->cols * each->cols / count;
     }
-    result->row_motion = square.rows - mean.rows * mean.rows;
-    result->col_motion = square.cols - mean.cols * mean.cols;
 }
 
 void lk_remove_tilts(const lk_band_stack *stack, fftwf_plan inverse, lk_complex *scratch,
                      lk_tilt_free_mean *result)
 {
-    aligner self = {.stack = stack};
+    aligner self = {.stack = stack, .tilts = result->tilts};
+    memset(result->tilts, 0, sizeof result->tilts);
     lk_complex frame[LK_BAND_MAX_BINS];
     /* Each frame moves to the others' mean, which moves too. This step lets them meet. */
     const double step = (stack->count - 1.0) / stack->count;
@@ -283,7 +281,7 @@ void lk_remove_tilts(const lk_band_stack *stack, fftwf_plan inverse, lk_complex 
     for (int pass = 0; pass < SEARCHES + REFINEMENTS; pass++) {
         for (int index = 0; index < stack->count; index++) {
             untilt(&self, index, self.extent, frame);
-            const tilt left =
+            const lk_tilt left =
                 pass < SEARCHES ? search(&self, frame, inverse, scratch) : refine(&self, frame);
             self.tilts[index].rows += step * left.rows;
             self.tilts[index].cols += step * left.cols;
@@ -294,8 +292,9 @@ void lk_remove_tilts(const lk_band_stack *stack, fftwf_plan inverse, lk_complex 
             set_band(&self, limits.band_share * coherent_radius(&self));
     }
     estimate_tilt_errors(&self, result);
-    measure_motion(&self, result);
+    set_band(&self, 0); /* In a wider band, a change of the seeing would pass for one of light. */
     result->gain_variance = gain_variance(&self);
+    centre_tilts(result, stack->count);
     for (int i = 0; i < 2 * stack->reach * stack->reach; i++)
         result->mean[i] = lk_complex_scale(self.sum[i], 1 / (float)stack->count);
 }
@@ -310,4 +309,51 @@ double lk_coherence_kept(const lk_tilt_free_mean *self, int row, int col)
 double lk_pattern_kept(const lk_tilt_free_mean *self, int row, int col)
 {
     return exp(-self->row_motion * row * row - self->col_motion * col * col);
+}
+
+/* The frames' mean in one bin, and their regression on the phase that the tilts give that bin. */
+typedef struct response {
+    lk_complex mean, slope;
+    double phase_squares;
+} response;
+
+static response response_at(const lk_band_stack *stack, const lk_tilt *tilts, int row, int col)
+{
+    const int i = bin_at(stack, row, col);
+    response sums = {0};
+    for (int index = 0; index < stack->count; index++) {
+        const double phase = tilts[index].rows * row + tilts[index].cols * col;
+        sums.mean = lk_complex_add(sums.mean, 1 / (float)stack->count, stack->frames[index][i]);
+        sums.slope = lk_complex_add(sums.slope, (float)phase, stack->frames[index][i]);
+        sums.phase_squares += phase * phase;
+    }
+    sums.slope = lk_complex_scale(sums.slope, (float)(1 / sums.phase_squares));
+    return sums;
+}
+
+/*
+ * Even a slight motion turns the phase of a scene's bins, and not that of the sensor's pattern. So
+ * the slopes show the scene alone, and this is their squared correlation with the means.
+ */
+double lk_moving_share(const lk_band_stack *stack, const lk_tilt_free_mean *aligned)
+{
+    const int extent = stack->reach / 2;
+    double both = 0, slopes = 0, means = 0;
+    for (int row = 1 - extent; row < extent; row++)
+        for (int col = row > 0 ? 0 : 1; col < extent; col++) {
+            const int i = bin_at(stack, row, col);
+            if (stack->smooth_power[i] < limits.min_power * stack->noise[i])
+                continue;
+            const response at = response_at(stack, aligned->tilts, row, col);
+            const double mean = lk_complex_power(at.mean), slope = lk_complex_power(at.slope);
+            const double scatter =
+                (stack->count * (stack->power[i] - mean) - at.phase_squares * slope) /
+                (stack->count - 2);
+            const double weight =
+                at.phase_squares / (row * row + col * col) / stack->smooth_power[i];
+            both += weight * lk_complex_times_conjugate(at.mean, at.slope).im;
+            slopes += weight * (slope - scatter / at.phase_squares);
+            means += weight * mean;
+        }
+    return slopes > 0 && means > 0 ? both * both / (slopes * means) : 1;
 }

@@ -23,7 +23,13 @@ typedef struct lk_band_stack {
     double oversampling; /* bins for each independent one */
 } lk_band_stack;
 
+/* A slope of the phase, in radians per bin. */
+typedef struct lk_tilt {
+    double rows, cols;
+} lk_tilt;
+
 typedef struct lk_tilt_free_mean {
+    lk_tilt tilts[LK_MAX_SEEING_FRAMES]; /* Their mean is 0. */
     lk_complex mean[LK_BAND_MAX_BINS];
     /* The covariance of the tilts' errors from noise, in squared radians per bin. */
     double row_variance, col_variance, covariance;
@@ -40,3 +46,9 @@ double lk_coherence_kept(const lk_tilt_free_mean *self, int row, int col);
 
 /* The share of a fixed pattern's power at this bin that stays in the mean without the tilts. */
 double lk_pattern_kept(const lk_tilt_free_mean *self, int row, int col);
+
+/*
+ * The share of the detail in the frames' plain mean that follows their tilts, as a scene does and a
+ * sensor's pattern does not. It holds only for frames that were not registered beforehand.
+ */
+double lk_moving_share(const lk_band_stack *stack, const lk_tilt_free_mean *aligned);

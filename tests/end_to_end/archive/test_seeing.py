@@ -10,6 +10,7 @@ UNKNOWN = {"r0_cm": None, "d_over_r0": None, "lambda_over_r0_px": None}
 # lambda / D is 2 pixels, which is the simulator's default.
 TELESCOPE = {"aperture_m": 1, "wavelength_nm": 700, "pixel_arcsec": 0.0722}
 SMALL = "--size 160x160 --frames 60"
+CORRECTED = "--seeing 8 --correction 0.85"
 
 
 def settings_for(sampling=2, **more):
@@ -33,6 +34,12 @@ def select(harness, frames, *args, **cards):
 def bursts(module_harness):
     """Granulation in good and in bad seeing."""
     return [burst(module_harness, f"--seeing {seeing} --seed 4") for seeing in (4, 9)]
+
+
+@pytest.fixture(scope="module")
+def residual(module_harness):
+    """The seeing behind adaptive optics, on a perfect sensor."""
+    return select(module_harness, burst(module_harness, CORRECTED)[0], *settings_for())
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +75,7 @@ def test_d_over_r0_is_the_simulators(harness, options, telescope):
     [
         "--pattern 0.03 --hot-pixels 0.002",
         "--dust 12 --mottle 0.02 --fringes 0.03",
-        "--field-stop 0.9",
+        "--field-stop 0.9 --size 256x256",
     ],
 )
 def test_an_uncalibrated_sensor_does_not_pass_for_good_seeing(harness, flaws):
@@ -76,20 +83,19 @@ def test_an_uncalibrated_sensor_does_not_pass_for_good_seeing(harness, flaws):
     assert select(harness, frames, *settings_for())["d_over_r0"] == pytest.approx(truth, rel=0.12)
 
 
-def test_nor_does_it_behind_adaptive_optics(harness):
-    options = "--seeing 8 --correction 0.85"
-    clean = select(harness, burst(harness, options)[0], *settings_for())["d_over_r0"]
-    flawed = select(harness, burst(harness, f"{options} --pattern 0.02")[0], *settings_for())
-    assert clean < 5
-    assert flawed["d_over_r0"] == pytest.approx(clean, rel=0.1)
+@pytest.mark.parametrize("flaws", ["--pattern 0.02", "--mottle 0.04", "--dust 6"])
+def test_nor_does_it_where_adaptive_optics_holds_the_scene_still(harness, residual, flaws):
+    seeing = select(harness, burst(harness, f"{CORRECTED} {flaws}")[0], *settings_for())
+    assert seeing == UNKNOWN or seeing["d_over_r0"] > 0.9 * residual["d_over_r0"]
 
 
-def test_the_calibration_is_applied(harness):
-    options = "--seeing 8 --correction 1"
-    clean = select(harness, burst(harness, options)[0], *settings_for())
-    frames, _ = burst(harness, f"{options} --mottle 0.05 --hot-pixels 0.002 --calibration masters")
+def test_with_a_calibration_the_residual_seeing_is_given(harness, residual):
+    assert 2 < residual["d_over_r0"] < 4
+    frames, _ = burst(
+        harness, f"{CORRECTED} --mottle 0.04 --hot-pixels 0.002 --calibration masters"
+    )
     masters = [f"--set={name}=masters/{name}.fits" for name in ("dark", "flat", "mask")]
-    assert select(harness, frames, *settings_for(), *masters) == pytest.approx(clean, rel=0.05)
+    assert select(harness, frames, *settings_for(), *masters) == pytest.approx(residual, rel=0.05)
 
 
 def test_bayer_frames_give_the_seeing_in_their_own_pixels(harness):
@@ -119,7 +125,7 @@ def test_stored_and_the_manifest_have_it_and_ranked_does_not_wait(daemon, bursts
 
 @pytest.mark.parametrize("channel", ["cards", "dry"])
 def test_without_a_whole_telescope_only_pixels_are_given(daemon, bursts, channel):
-    frames, truth = bursts[0]
+    frames, truth = bursts[1]
     seeing = daemon.sender(channel).store(frames, cards={"WAVELNTH": 700})["seeing"]
     assert seeing == UNKNOWN | {"lambda_over_r0_px": pytest.approx(2 * truth, rel=0.1)}
 
@@ -147,7 +153,7 @@ def test_it_is_withheld_where_it_would_mean_nothing(daemon, bursts):
     cases = {
         "dark": (frames, "dark"),
         "flat": (frames, "flat"),
-        "few frames": (frames[:8], "science"),
+        "few frames": (frames[:19], "science"),
         "blank": (frames * 0, "science"),
         "noise": (random.poisson(1000, frames.shape), "science"),
         "sensor alone": (random.poisson(5000 * flat, frames.shape), "science"),
