@@ -22,16 +22,23 @@ static const struct {
     double min_contrast_ratio;
 } thresholds = {.clipped_fraction = 0.002, .min_contrast_ratio = 1.5};
 
-typedef struct cutout {
+const char *const lk_preview_kinds[] = {LK_PREVIEW, LK_RECONSTRUCTION_PREVIEW, NULL};
+
+typedef struct ranked_frame {
     int index;
     double score;
-    float *pixels; /* NaN where one is missing */
-} cutout;
+} ranked_frame;
 
 struct lk_preview {
     char burst[LK_ID_SIZE], name[NAME_MAX + 1]; /* its id, and the name of its folders */
     lk_rect rect;
-    cutout best, worst;
+    bool is_bottom_up, is_bayer;
+    bool is_reconstruction;
+    ranked_frame best;
+    ranked_frame worst;     /* unless it is of a reconstruction */
+    int group, frame_count; /* of a reconstruction */
+    /* The best and the worst frame, or the reconstruction and the best frame. NaN is missing. */
+    float *sharp, *blurred;
     float pixels[];
 };
 
@@ -78,16 +85,29 @@ static lk_view frame_view(const lk_burst *burst, int index)
     return lk_view_of(lk_burst_pixels(burst, index), burst->format);
 }
 
-static cutout copy_cutout(const lk_burst *burst, int index, lk_rect rect, float *to)
+static void copy_cutout(float *to, lk_view image, lk_rect rect)
 {
-    const lk_view view = lk_view_cut(frame_view(burst, index), rect);
+    const lk_view view = lk_view_cut(image, rect);
     const lk_format line = {{1, view.cols}, view.type};
-    const bool flipped =
-        burst->pixel_layout.row_order == LK_BOTTOM_UP; /* A PNG starts at the top. */
     for (int row = 0; row < view.rows; row++)
-        lk_pixels_to_floats(to + row * view.cols,
-                            lk_view_row(view, flipped ? view.rows - 1 - row : row), line);
-    return (cutout){index, burst->slots[index].score, to};
+        lk_pixels_to_floats(to + row * view.cols, lk_view_row(view, row), line);
+}
+
+/* Returns a preview with room for two cutouts of `rect`, or NULL if out of memory. */
+static lk_preview *allocate(const lk_burst *burst, const char *name, lk_rect rect)
+{
+    const size_t count = (size_t)rect.rows * rect.cols;
+    lk_preview *self = malloc(sizeof *self + 2 * count * sizeof(float));
+    if (!self)
+        return NULL;
+    *self = (lk_preview){.rect = rect,
+                         .is_bottom_up = burst->pixel_layout.row_order == LK_BOTTOM_UP,
+                         .is_bayer = burst->pixel_layout.bayer,
+                         .sharp = self->pixels,
+                         .blurred = self->pixels + count};
+    snprintf(self->burst, sizeof self->burst, "%s", burst->id);
+    snprintf(self->name, sizeof self->name, "%s", name);
+    return self;
 }
 
 /* Returns the group whose quality the burst reports, or else the first that has a ranking. */
@@ -120,16 +140,70 @@ lk_preview *lk_preview_new(const lk_burst *burst, const char *name)
     const lk_shape shape = burst->format.shape;
     const lk_rect area = burst->area.rows ? burst->area : (lk_rect){0, 0, shape.rows, shape.cols};
     const lk_rect rect = choose_rect(frame_view(burst, best), area);
-    const size_t count = (size_t)rect.rows * rect.cols;
-    lk_preview *self = malloc(sizeof *self + 2 * count * sizeof(float));
+    lk_preview *self = allocate(burst, name, rect);
     if (!self)
         return NULL;
-    snprintf(self->burst, sizeof self->burst, "%s", burst->id);
-    snprintf(self->name, sizeof self->name, "%s", name);
-    self->rect = rect;
-    self->best = copy_cutout(burst, best, rect, self->pixels);
-    self->worst = copy_cutout(burst, worst, rect, self->pixels + count);
+    self->best = (ranked_frame){best, burst->slots[best].score};
+    self->worst = (ranked_frame){worst, burst->slots[worst].score};
+    copy_cutout(self->sharp, frame_view(burst, best), rect);
+    copy_cutout(self->blurred, frame_view(burst, worst), rect);
     return self;
+}
+
+static void calibrate_cutout(float *pixels, lk_rect rect, const lk_calibration *maps)
+{
+    for (int row = 0; row < rect.rows; row++) {
+        size_t at = (size_t)(rect.row + row) * maps->shape.cols + rect.col;
+        for (int col = 0; col < rect.cols; col++, at++, pixels++)
+            *pixels = (*pixels - maps->dark[at]) * maps->gain[at];
+    }
+}
+
+lk_preview *lk_preview_new_reconstruction(const lk_preview_source *source)
+{
+    const lk_burst *burst = source->burst;
+    const lk_shape shape = burst->format.shape;
+    if (!(fabs(source->shift.rows) <= shape.rows - 1 && fabs(source->shift.cols) <= shape.cols - 1))
+        return NULL;
+    /* The frame is moved by whole pixels, since interpolation would blur it. */
+    const int down = (int)lround(source->shift.rows), right = (int)lround(source->shift.cols);
+    const lk_rect common = lk_rect_overlap((lk_rect){0, 0, shape.rows, shape.cols},
+                                           (lk_rect){-down, -right, shape.rows, shape.cols});
+    const lk_rect scored = lk_rect_overlap(common, source->region);
+    const lk_view image = lk_view_of(source->pixels, (lk_format){shape, LK_FLOAT32});
+    const lk_rect rect = choose_rect(image, scored.rows > 0 && scored.cols > 0 ? scored : common);
+    const lk_rect in_frame = {rect.row + down, rect.col + right, rect.rows, rect.cols};
+
+    lk_preview *self = allocate(burst, source->name, rect);
+    if (!self)
+        return NULL;
+    self->is_reconstruction = true;
+    self->best = (ranked_frame){source->index, source->score};
+    self->group = source->group;
+    self->frame_count = source->frame_count;
+    copy_cutout(self->sharp, image, rect);
+    copy_cutout(self->blurred, frame_view(burst, source->index), in_frame);
+    if (burst->params.scoring.calibration)
+        calibrate_cutout(self->blurred, in_frame, burst->params.scoring.calibration);
+    return self;
+}
+
+/*
+ * Replaces each pixel by the mean of a 2 x 2 square that contains it. Every such square has all of
+ * a Bayer cell's colours, so this removes the mosaic's pattern and keeps the picture's size.
+ */
+static void remove_mosaic(float *pixels, lk_rect rect)
+{
+    const int rows = rect.rows, cols = rect.cols;
+    if (rows < 2 || cols < 2)
+        return;
+    for (int row = 0; row < rows - 1; row++) {
+        float *line = pixels + row * cols;
+        for (int col = 0; col < cols - 1; col++)
+            line[col] = (line[col] + line[col + 1] + line[cols + col] + line[cols + col + 1]) / 4;
+        line[cols - 1] = line[cols - 2];
+    }
+    memcpy(pixels + (rows - 1) * cols, pixels + (rows - 2) * cols, cols * sizeof *pixels);
 }
 
 /* The values that are shown as black and as white. */
@@ -170,8 +244,9 @@ static double mean_of(const float *pixels, int count)
 }
 
 /* Encodes 8-bit grey `pixels` as PNG, in base64. Returns NULL if out of memory. */
-static json_t *png_to_json(const uint8_t *pixels, lk_rect rect)
+static json_t *png_to_json(const uint8_t *pixels, lk_rect rect, bool is_bottom_up)
 {
+    const int stride = is_bottom_up ? -rect.cols : rect.cols; /* as libpng takes it */
     png_image image = {.version = PNG_IMAGE_VERSION,
                        .width = rect.cols,
                        .height = rect.rows,
@@ -181,7 +256,7 @@ static json_t *png_to_json(const uint8_t *pixels, lk_rect rect)
     uint8_t *png = malloc(size);
     char *text = malloc(capacity);
     const bool ok = png && text &&
-                    png_image_write_to_memory(&image, png, &size, false, pixels, 0, NULL) &&
+                    png_image_write_to_memory(&image, png, &size, false, pixels, stride, NULL) &&
                     b64_ntop(png, size, text, capacity) >= 0;
     json_t *json = ok ? json_string(text) : NULL;
     free(png);
@@ -189,42 +264,66 @@ static json_t *png_to_json(const uint8_t *pixels, lk_rect rect)
     return json;
 }
 
-static json_t *cutout_to_json(const cutout *frame, lk_rect rect, stretch greys)
+static json_t *cutout_to_json(const lk_preview *self, const float *pixels, stretch greys)
 {
     uint8_t grey[SIDE_PX * SIDE_PX];
-    for (int i = 0; i < rect.rows * rect.cols; i++) {
+    for (int i = 0; i < self->rect.rows * self->rect.cols; i++) {
         const double level = greys.white > greys.black
-                                 ? (frame->pixels[i] - greys.black) / (greys.white - greys.black)
+                                 ? (pixels[i] - greys.black) / (greys.white - greys.black)
                                  : 0.5;
-        grey[i] = isfinite(frame->pixels[i]) ? (uint8_t)lround(255 * fmin(fmax(level, 0), 1)) : 0;
+        grey[i] = isfinite(pixels[i]) ? (uint8_t)lround(255 * fmin(fmax(level, 0), 1)) : 0;
     }
-    return json_pack("{s:i, s:f, s:o}", "index", frame->index, "score", frame->score, "png",
-                     png_to_json(grey, rect));
+    return png_to_json(grey, self->rect, self->is_bottom_up);
 }
 
-json_t *lk_preview_event(const lk_preview *self, const char *channel)
+/* Takes over `png`. */
+static json_t *frame_to_json(ranked_frame frame, json_t *png)
 {
+    return json_pack("{s:i, s:o?, s:o}", "index", frame.index, "score", json_real(frame.score),
+                     "png", png);
+}
+
+/* Returns the members of the event that hold its pictures. Takes over both PNG images. */
+static json_t *pictures_to_json(const lk_preview *self, json_t *sharp, json_t *blurred)
+{
+    if (!self->is_reconstruction)
+        return json_pack("{s:o, s:o}", "best", frame_to_json(self->best, sharp), "worst",
+                         frame_to_json(self->worst, blurred));
+    /* clang-format off */
+    return json_pack("{s:o?, s:o, s:{s:i, s:o}}",
+        "group", self->group == LK_NO_GROUP ? NULL : json_integer(self->group),
+        "best", frame_to_json(self->best, blurred),
+        "reconstruction", "frames", self->frame_count, "png", sharp);
+    /* clang-format on */
+}
+
+json_t *lk_preview_event(lk_preview *self, const char *channel)
+{
+    const lk_rect rect = self->rect;
+    if (self->is_bayer) {
+        remove_mosaic(self->sharp, rect);
+        remove_mosaic(self->blurred, rect);
+    }
     /*
-     * Both frames get the best one's stretch, or the worst would regain its lost contrast. The
+     * Both cutouts get the sharp one's stretch, or the other would regain its lost contrast. The
      * stretch is only scaled by their brightness, to undo cloud.
      */
-    const lk_rect rect = self->rect;
     const int count = rect.rows * rect.cols;
-    const stretch greys = stretch_of(self->best.pixels, count);
-    const double brightness_ratio =
-        mean_of(self->worst.pixels, count) / mean_of(self->best.pixels, count);
+    const stretch greys = stretch_of(self->sharp, count);
+    const double brightness_ratio = mean_of(self->blurred, count) / mean_of(self->sharp, count);
     const stretch dimmed =
         greys.black >= 0 && isnormal(brightness_ratio) && brightness_ratio > 0
             ? (stretch){greys.black * brightness_ratio, greys.white * brightness_ratio}
             : greys;
 
-    json_t *event = lk_event_new(LK_PREVIEW, channel);
+    json_t *event =
+        lk_event_new(self->is_reconstruction ? LK_RECONSTRUCTION_PREVIEW : LK_PREVIEW, channel);
     /* clang-format off */
-    return lk_event_extend(event, json_pack("{s:s, s:s, s:[i, i, i, i], s:o, s:o}",
+    event = lk_event_extend(event, json_pack("{s:s, s:s, s:[i, i, i, i]}",
         "burst", self->burst,
         "name", self->name,
-        "cutout", rect.row, rect.col, rect.rows, rect.cols,
-        "best", cutout_to_json(&self->best, rect, greys),
-        "worst", cutout_to_json(&self->worst, rect, dimmed)));
+        "cutout", rect.row, rect.col, rect.rows, rect.cols));
     /* clang-format on */
+    return lk_event_extend(event, pictures_to_json(self, cutout_to_json(self, self->sharp, greys),
+                                                   cutout_to_json(self, self->blurred, dimmed)));
 }

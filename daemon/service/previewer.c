@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "daemon/protocol/preview.h"
 #include "kernels/base/queue.h"
 
 /* A person looks at the previews, so more of them would only take time from selection. */
@@ -55,11 +54,9 @@ void lk_previewer_stop(lk_previewer *self)
     free(self);
 }
 
-void lk_previewer_offer(lk_previewer *self, const lk_burst *burst, const char *name)
+void lk_previewer_offer(lk_previewer *self, lk_preview *preview)
 {
-    if (!lk_publisher_wants_preview(self->publisher, self->channel))
-        return;
-    lk_preview *preview = lk_preview_new(burst, name), *skipped;
+    lk_preview *skipped;
     if (preview && lk_queue_push_or_drop(self->latest, &preview, &skipped))
         free(skipped);
 }

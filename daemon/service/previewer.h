@@ -1,10 +1,10 @@
 /*
- * A channel's thread for making and publishing `preview` events. It publishes at most one a second
- * and skips to the latest burst, so no other thread ever waits for it. The writing thread feeds it.
+ * A thread that encodes and publishes a channel's previews of one kind. It publishes at most one a
+ * second and skips to the latest, so the one thread that feeds it never waits for it.
  */
 #pragma once
 
-#include "daemon/pipeline/burst.h"
+#include "daemon/protocol/preview.h"
 #include "daemon/service/publisher.h"
 
 typedef struct lk_previewer lk_previewer;
@@ -15,5 +15,5 @@ lk_previewer *lk_previewer_start(lk_publisher *publisher, const char *channel, l
 /* Publishes any preview that is waiting, ends the thread and frees `self`. Accepts NULL. */
 void lk_previewer_stop(lk_previewer *self);
 
-/* Copies what a preview needs from a burst that was stored as `name`, if there is a subscriber. */
-void lk_previewer_offer(lk_previewer *self, const lk_burst *burst, const char *name);
+/* Takes over `preview`, which replaces any that is still waiting. Accepts NULL. */
+void lk_previewer_offer(lk_previewer *self, lk_preview *preview);

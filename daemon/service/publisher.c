@@ -62,6 +62,14 @@ static const char *make_key(char key[KEY_SIZE], const char *word, const char *ch
     return key;
 }
 
+static bool is_preview_topic(const char *topic, size_t length)
+{
+    for (const char *const *kind = lk_preview_kinds; *kind; kind++)
+        if (length >= strlen(*kind) && memcmp(topic, *kind, strlen(*kind)) == 0)
+            return true;
+    return false;
+}
+
 /* XPUB sends a byte and a topic: 1 when its first subscriber comes, and 0 when its last leaves. */
 static void read_subscriptions(lk_publisher *self)
 {
@@ -69,8 +77,7 @@ static void read_subscriptions(lk_publisher *self)
     const char *topic = message + 1;
     for (int size; self->socket.zmq && (size = zmq_recv(self->socket.zmq, message, sizeof message,
                                                         ZMQ_DONTWAIT)) >= 0;) {
-        if (size <= (int)strlen(LK_PREVIEW) || size > (int)sizeof message ||
-            memcmp(topic, LK_PREVIEW, strlen(LK_PREVIEW)) != 0)
+        if (size < 1 || size > (int)sizeof message || !is_preview_topic(topic, size - 1))
             continue;
         if (message[0] == 1)
             json_object_setn_new(self->preview_topics, topic, size - 1, json_true());
@@ -79,11 +86,11 @@ static void read_subscriptions(lk_publisher *self)
     }
 }
 
-bool lk_publisher_wants_preview(lk_publisher *self, const char *channel)
+bool lk_publisher_wants_preview(lk_publisher *self, const char *kind, const char *channel)
 {
     char topic[KEY_SIZE];
     bool wanted = false;
-    make_key(topic, LK_PREVIEW, channel);
+    make_key(topic, kind, channel);
     pthread_mutex_lock(&self->lock);
     read_subscriptions(self);
     for (size_t length = strlen(topic); length > 0 && !wanted; length--)

@@ -39,8 +39,11 @@ void lk_publisher_free(lk_publisher *self);
 /* Sets the `seq` member of `event` and publishes it. Takes over `event`, which may be NULL. */
 void lk_publisher_publish(lk_publisher *self, json_t *event);
 
-/* Whether anybody has subscribed to the channel's previews. Subscribing to "" does not count. */
-bool lk_publisher_wants_preview(lk_publisher *self, const char *channel);
+/*
+ * Whether anybody has subscribed to the channel's events of `kind`, one of `lk_preview_kinds`.
+ * Subscribing to "" does not count.
+ */
+bool lk_publisher_wants_preview(lk_publisher *self, const char *kind, const char *channel);
 
 /*
  * Starts an alarm or changes its `reason`. A NULL `reason` ends the alarm. `channel` is NULL for an

@@ -209,7 +209,8 @@ static lk_writer_message store_burst(lk_writer *self, write_job *job)
     json_t *event = lk_manifest_stored_event(manifest);
     if (!manifest->repeat) {
         lk_publisher_publish(self->context->publisher, json_incref(event));
-        lk_previewer_offer(self->previewer, burst, manifest->name);
+        if (lk_publisher_wants_preview(self->context->publisher, LK_PREVIEW, self->channel))
+            lk_previewer_offer(self->previewer, lk_preview_new(burst, manifest->name));
         log_stored(self, manifest);
         if (!self->dry_run && self->store->backlog.stages && lk_manifest_has_good_frames(manifest))
             lk_burst_cache_put(self->context->burst_cache, manifest->name, burst);

@@ -6,15 +6,15 @@
 
 enum { MAX_POINTS = 300 }; /* about as many as the chart can show */
 
-void lk_history_add(lk_history *self, int64_t at_s, double quality)
+void lk_history_add(lk_history *self, int64_t at_s, double value)
 {
     if (at_s <= 0)
         return;
     struct lk_history_slot *slot = &self->slots[at_s % LK_HISTORY_S];
     if (slot->at_s != at_s)
         *slot = (struct lk_history_slot){at_s, INFINITY, -INFINITY};
-    slot->low = fminf(slot->low, (float)quality);
-    slot->high = fmaxf(slot->high, (float)quality);
+    slot->low = fminf(slot->low, (float)value);
+    slot->high = fmaxf(slot->high, (float)value);
 }
 
 static const struct lk_history_slot *slot_at(const lk_history *self, int64_t at_s)
@@ -24,20 +24,24 @@ static const struct lk_history_slot *slot_at(const lk_history *self, int64_t at_
     return &self->slots[at_s % LK_HISTORY_S];
 }
 
-static double rounded(double quality)
+static double rounded(double value)
 {
-    return round(quality * 1e4) / 1e4;
+    return round(value * 1e4) / 1e4;
 }
 
 /* Returns NULL if no burst was stored from `from_s` to `to_s`. */
 static json_t *point(const lk_history *self, int64_t from_s, int64_t to_s)
 {
     double low = INFINITY, high = -INFINITY, sum = 0;
-    int64_t count = 0, time_sum = 0;
+    int64_t count = 0, time_sum = 0, unknown_s = 0;
     for (int64_t at_s = from_s; at_s <= to_s; at_s++) {
         const struct lk_history_slot *slot = slot_at(self, at_s);
         if (!slot)
             continue;
+        if (slot->low > slot->high) {
+            unknown_s = at_s;
+            continue;
+        }
         low = fmin(low, slot->low);
         high = fmax(high, slot->high);
         sum += (slot->low + slot->high) / 2;
@@ -45,7 +49,7 @@ static json_t *point(const lk_history *self, int64_t from_s, int64_t to_s)
         count++;
     }
     if (count == 0)
-        return NULL;
+        return unknown_s ? json_pack("[I, n, n, n]", (json_int_t)unknown_s) : NULL;
     return json_pack("[I, f, f, f]", (json_int_t)(time_sum / count), rounded(low),
                      rounded(sum / (double)count), rounded(high));
 }

@@ -17,6 +17,9 @@ static const metric monitor_metrics[] = {
     {0},
 }, burst_metrics[] = {
     {"quality", "burst_quality", "The quality of the latest burst."},
+    {"r0_m", "seeing_r0_meters", "The Fried parameter r0 of the latest burst, at 500 nm."},
+    {"d_over_r0", "seeing_aperture_over_r0", "D/r0 of the latest burst, at the observed wavelength."},
+    {"lambda_over_r0_px", "seeing_lambda_over_r0_pixels", "The width of the latest burst's seeing disk."},
     {"stored_s", "burst_stored_timestamp_seconds", "When the latest burst was stored."},
     {0},
 }, daemon_metrics[] = {

@@ -1,9 +1,11 @@
 #include "tools/monitor/state.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "daemon/config/settings.h"
+#include "daemon/protocol/preview.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/text.h"
 #include "tools/monitor/history.h"
@@ -16,10 +18,10 @@ enum {
 
 typedef struct channel {
     char name[LK_ID_SIZE];
-    json_t *burst, *preview; /* the latest, or NULL */
-    int64_t stored_ns;       /* of that burst, since 1970 */
-    int64_t version;         /* changes whenever another member does */
-    lk_history history;
+    json_t *burst, *preview, *reconstruction; /* the latest event of each, or NULL */
+    int64_t stored_ns;                        /* of that burst, since 1970 */
+    int64_t version;                          /* changes whenever another member does */
+    lk_history quality, r0_cm, lambda_over_r0_px;
 } channel;
 
 typedef struct sample {
@@ -69,6 +71,7 @@ static void drop_channel(channel **slot)
     if (*slot) {
         json_decref((*slot)->burst);
         json_decref((*slot)->preview);
+        json_decref((*slot)->reconstruction);
     }
     free(*slot);
     *slot = NULL;
@@ -165,14 +168,28 @@ static json_t *without_paths(const json_t *stored)
     return burst;
 }
 
+/* Returns a member of the burst's `seeing`, or NaN if it is unknown. `burst` may be NULL. */
+static double seeing_at(const json_t *burst, const char *member)
+{
+    const json_t *value = json_object_get(json_object_get(burst, "seeing"), member);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static void add_to_histories(channel *to, const json_t *stored, int64_t stored_s)
+{
+    const json_t *quality = json_object_get(stored, "quality");
+    if (json_is_number(quality))
+        lk_history_add(&to->quality, stored_s, json_number_value(quality));
+    lk_history_add(&to->r0_cm, stored_s, seeing_at(stored, "r0_cm"));
+    lk_history_add(&to->lambda_over_r0_px, stored_s, seeing_at(stored, "lambda_over_r0_px"));
+}
+
 static void add_burst(lk_monitor_state *self, const json_t *stored, int64_t stored_ns)
 {
     channel *to = channel_to_update(self, stored);
     if (!to)
         return;
-    const json_t *quality = json_object_get(stored, "quality");
-    if (json_is_number(quality))
-        lk_history_add(&to->history, stored_ns / LK_NS_PER_S, json_number_value(quality));
+    add_to_histories(to, stored, stored_ns / LK_NS_PER_S);
     /* The clock may have been set back since the burst that is held. */
     const bool is_latest = stored_ns >= to->stored_ns || to->stored_ns > lk_clock_epoch_ns();
     if (json_is_array(json_object_get(stored, "frames")) && is_latest) {
@@ -196,6 +213,13 @@ static void add_preview(lk_monitor_state *self, const json_t *preview)
         replace(&to->preview, json_deep_copy(preview));
 }
 
+static void add_reconstruction(lk_monitor_state *self, const json_t *preview)
+{
+    channel *to = channel_to_update(self, preview);
+    if (to)
+        replace(&to->reconstruction, json_deep_copy(preview));
+}
+
 void lk_monitor_add_event(lk_monitor_state *self, const json_t *event)
 {
     const char *kind = lk_json_string_at(event, "event");
@@ -204,8 +228,10 @@ void lk_monitor_add_event(lk_monitor_state *self, const json_t *event)
         add_status(self, event);
     else if (strcmp(kind, "alarm") == 0)
         add_alarm(self, event);
-    else if (strcmp(kind, "preview") == 0)
+    else if (strcmp(kind, LK_PREVIEW) == 0)
         add_preview(self, event);
+    else if (strcmp(kind, LK_RECONSTRUCTION_PREVIEW) == 0)
+        add_reconstruction(self, event);
     else if (strcmp(kind, "stored") == 0 && lk_json_integer_at(event, "revision") > 1)
         add_revision(self, event);
     else if (strcmp(kind, "stored") == 0)
@@ -252,12 +278,16 @@ static json_t *list_channels(const lk_monitor_state *self)
         const channel *each = self->channels[i];
         if (!each)
             continue;
+        /* `json_real` makes NULL of NaN, so an unknown figure becomes null. */
         /* clang-format off */
-        json_array_append_new(channels, json_pack("{s:s, s:I, s:o?, s:o?}",
+        json_array_append_new(channels, json_pack("{s:s, s:I, s:o?, s:o?, s:o?, s:o?, s:o?}",
             "name", each->name,
             "version", (json_int_t)each->version,
             "stored_s", each->burst ? json_real(to_seconds(each->stored_ns)) : NULL,
-            "quality", json_deep_copy(json_object_get(each->burst, "quality"))));
+            "quality", json_deep_copy(json_object_get(each->burst, "quality")),
+            "r0_m", json_real(seeing_at(each->burst, "r0_cm") / 100),
+            "d_over_r0", json_real(seeing_at(each->burst, "d_over_r0")),
+            "lambda_over_r0_px", json_real(seeing_at(each->burst, "lambda_over_r0_px"))));
         /* clang-format on */
     }
     return channels;
@@ -292,15 +322,26 @@ json_t *lk_monitor_overview(lk_monitor_state *self)
     return overview;
 }
 
+static json_t *describe_channel(const channel *self)
+{
+    const int64_t now_s = lk_clock_epoch_ns() / LK_NS_PER_S;
+    /* clang-format off */
+    return json_pack("{s:o?, s:o?, s:o?, s:{s:o, s:o, s:o}}",
+        "burst", json_deep_copy(self->burst),
+        "preview", json_deep_copy(self->preview),
+        "reconstruction", json_deep_copy(self->reconstruction),
+        "histories",
+            "quality", lk_history_to_json(&self->quality, now_s),
+            "r0_cm", lk_history_to_json(&self->r0_cm, now_s),
+            "lambda_over_r0_px", lk_history_to_json(&self->lambda_over_r0_px, now_s));
+    /* clang-format on */
+}
+
 json_t *lk_monitor_channel(lk_monitor_state *self, const char *name)
 {
-    json_t *details = NULL;
     pthread_mutex_lock(&self->lock);
     const channel *found = find_channel(self, name);
-    if (found)
-        details = json_pack("{s:o?, s:o?, s:o}", "burst", json_deep_copy(found->burst), "preview",
-                            json_deep_copy(found->preview), "history",
-                            lk_history_to_json(&found->history, lk_clock_epoch_ns() / LK_NS_PER_S));
+    json_t *details = found ? describe_channel(found) : NULL;
     pthread_mutex_unlock(&self->lock);
     return details;
 }

@@ -22,7 +22,7 @@ void lk_monitor_add_missed_events(lk_monitor_state *self, int64_t events);
 
 /*
  * Adds a burst that was stored at `stored_ns`, since 1970. A `manifest` without `frames` adds only
- * to the history of quality.
+ * to the histories of quality and seeing.
  */
 void lk_monitor_add_manifest(lk_monitor_state *self, const json_t *manifest, int64_t stored_ns);
 
@@ -42,5 +42,5 @@ void lk_monitor_set_error(lk_monitor_state *self, lk_monitor_error which, const 
  */
 json_t *lk_monitor_overview(lk_monitor_state *self);
 
-/* Returns a channel's latest burst, preview and history, or NULL if there is no such channel. */
+/* Returns a channel's latest burst, previews and histories, or NULL for an unknown channel. */
 json_t *lk_monitor_channel(lk_monitor_state *self, const char *name);

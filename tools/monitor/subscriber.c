@@ -13,10 +13,11 @@ static const struct {
     int overlap_s;
 } timing = {.poll_ms = 250, .overlap_s = 60};
 
-/* The connection takes every topic, but the daemon makes previews only if that one is named. */
+/* The connection takes every topic, but the daemon makes previews only if theirs are named. */
 static void subscribe_to_previews(const lk_subscriber *self)
 {
-    zmq_setsockopt(self->connection.socket, ZMQ_SUBSCRIBE, LK_PREVIEW, strlen(LK_PREVIEW));
+    for (const char *const *kind = lk_preview_kinds; *kind; kind++)
+        zmq_setsockopt(self->connection.socket, ZMQ_SUBSCRIBE, *kind, strlen(*kind));
 }
 
 bool lk_subscriber_open(lk_subscriber *self, lk_monitor_state *state, const char *endpoint,

@@ -44,10 +44,12 @@ def test_a_damaged_event_does_not_hide_the_next(harness):
 
 def test_json_has_every_event_but_no_pictures(harness):
     frame = {"index": 1, "png": "AAAA"}
-    events = [{"event": "preview", "best": frame, "worst": frame}, stored([1])]
+    pair = {"event": "reconstruction_preview", "reconstruction": {"frames": 9, "png": "AAAA"}}
+    events = [{"event": "preview", "best": frame, "worst": frame}, pair, stored([1])]
     assert list(map(json.loads, watch(harness, events, "--json"))) == [
         {"event": "preview", "seq": 1, "best": {"index": 1}, "worst": {"index": 1}},
-        stored([1]) | {"seq": 2},
+        {"event": "reconstruction_preview", "seq": 2, "reconstruction": {"frames": 9}},
+        stored([1]) | {"seq": 3},
     ]
 
 

@@ -6,7 +6,7 @@ import pytest
 from support import browser
 from support.checks import column
 from support.harness import wait_until
-from support.monitoring import Monitor, Publisher
+from support.monitoring import Monitor, Publisher, seeing, write_manifest
 from support.reference import make_burst
 
 pytestmark = pytest.mark.no_sanitizer
@@ -55,15 +55,48 @@ def test_a_burst_is_shown_with_its_cut_its_reasons_and_its_pictures(harness, pag
     assert page.texts("[data-name=idle] .scores .empty") == ["No burst yet"]
 
     shown = "it.hidden ? 0 : it.naturalWidth"
-    wait_until(lambda: page.each("img", shown) == [event["region"][3]] * 2 + [0, 0], "pictures")
+    wait_until(lambda: page.each(".previews img", shown) == [event["region"][3]] * 2 + [0, 0], "pictures")
     assert page.texts(".best span")[0].startswith(f"#{ranked[0]['index']} ")
     assert page.texts(".worst span")[0].startswith(f"#{ranked[-1]['index']} ")
+    assert page.texts(".comparison") == []
 
     for width in (320, 700, 1100):
         page.resize(width, 700)
         assert page.value("document.documentElement.scrollWidth") == width
     asked = {each["request"]["url"] for each in page.reported("Network.requestWillBeSent")}
     assert {url for url in asked if not url.startswith((monitor.url, "data:image/png"))} == set()
+    assert page.errors() == []
+
+
+def test_seeing_is_plotted_from_the_manifests_with_gaps_and_in_the_unit_that_is_known(
+    harness, page, daemon_events
+):
+    event, status = daemon_events
+    released = {name: value for name, value in event.items() if name != "seeing"}
+    r0_cm = [released, 8, 16, None, 12, 4, released, 10.04]
+    for number, each in enumerate(r0_cm):
+        manifest = each if each is released else event | {"seeing": each and seeing(each, 6.84, 17)}
+        write_manifest(harness.folder, manifest, f"b{number}", 0.3, 10 * (len(r0_cm) - number))
+    publisher = Publisher(harness, "--manifests", harness.folder)
+    publisher.sync_status(status)
+    page.open(publisher.monitor.url).wait_for(".seeing strong", "r₀ 10 cm")
+    assert page.texts(".seeing span") == ["at 500 nm, higher is better · D/r₀ 6.8"]
+    (zero,) = page.each(".seeing .axis:first-child", "it.getBBox().y")
+    lines = page.each(".seeing .mean", "it.getAttribute('d').slice(1, -2).split('L')")
+    heights = [[zero - float(point.split()[1]) for point in line] for line in lines]
+    assert [[round(8 * each / heights[0][0]) for each in line] for line in heights] == [
+        [8, 16],
+        [12, 4],
+        [10],
+    ]
+    assert len(page.texts(".history .mean")) == len(page.texts(".seeing .latest")) == 1
+
+    publisher.publish(event, seeing=None)
+    page.wait_for(".seeing span", "r₀ in cm, unknown for the latest burst")
+    assert page.texts(".seeing strong, .seeing .latest") == []
+    publisher.publish(event, seeing=seeing(None, None, 21.46))
+    page.wait_for(".seeing strong", "λ/r₀ 21.5 px")
+    assert page.texts(".seeing span") == ["lower is better"]
     assert page.errors() == []
 
 

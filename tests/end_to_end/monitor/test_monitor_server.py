@@ -3,12 +3,11 @@
 import json
 import os
 import shutil
-import time
 
 import pytest
 from support.checks import column
 from support.harness import REPOSITORY, free_tcp_endpoint, wait_until
-from support.monitoring import Monitor, Publisher
+from support.monitoring import Monitor, Publisher, seeing, write_manifest
 from support.reference import make_burst
 
 FRAMES = make_burst()
@@ -34,19 +33,12 @@ def monitor(served):
     return served[2]
 
 
-def write_manifest(folder, event, name, quality, age_s, day=None, ending=".json"):
-    stored_s = int(time.time()) - age_s
-    path = folder / "camera" / (day or time.strftime("%Y%m%d", time.gmtime(stored_s)))
-    path.mkdir(parents=True, exist_ok=True)
-    path /= name + ending
-    path.write_text(json.dumps(event | {"name": name, "quality": quality}))
-    for each in (path, path.parent):
-        os.utime(each, (stored_s, stored_s))
-    return path
+def means(channel, figure):
+    return [mean for _, _, mean, _ in channel["histories"][figure]["points"]]
 
 
 def qualities(channel):
-    return [mean for _, _, mean, _ in channel["history"]["points"]]
+    return means(channel, "quality")
 
 
 def test_the_monitor_has_the_latest_burst(served):
@@ -91,12 +83,37 @@ def test_every_figure_of_a_channel_is_a_metric(harness):
     assert metrics['post_backlog_bursts{channel="camera",stage="stack"}'] == stage["backlog"]
 
 
-def test_promtool_accepts_the_metrics(harness, monitor):
+def test_the_seeing_metrics_are_those_of_the_latest_burst_or_absent(harness, served):
+    daemon, event, _ = served
+    status, publisher = daemon.status(), Publisher(harness, "--manifests", harness.folder)
+
+    def metrics_after(value):
+        publisher.publish(event, seeing=value)
+        publisher.sync_status(status)
+        metrics = publisher.monitor.metrics()
+        return {name: metrics[name] for name in metrics if name.startswith("seeing_")}
+
+    assert metrics_after(seeing(12.5, 6.8, 16.9)) == {
+        'seeing_r0_meters{channel="camera"}': 0.125,
+        'seeing_aperture_over_r0{channel="camera"}': 6.8,
+        'seeing_lambda_over_r0_pixels{channel="camera"}': 16.9,
+    }
+    assert metrics_after(seeing(None, None, 9)) == {
+        'seeing_lambda_over_r0_pixels{channel="camera"}': 9
+    }
+    assert metrics_after(None) == {}
+
+
+def test_promtool_accepts_the_metrics(harness, served):
     unpacked = REPOSITORY / "build/promtool/usr/bin"  # by tools/test.sh
     promtool = shutil.which("promtool") or shutil.which("promtool", path=unpacked)
     if not promtool:
         pytest.skip("promtool is not installed")
-    (harness.folder / "metrics").write_text(monitor.request("/metrics").text)
+    daemon, event, _ = served
+    publisher = Publisher(harness, "--manifests", harness.folder)
+    publisher.publish(event, seeing=seeing(9.8, 6.8, 16.9))
+    publisher.sync_status(daemon.status())
+    (harness.folder / "metrics").write_text(publisher.monitor.request("/metrics").text)
     result = harness.run(["sh", "-c", 'exec "$0" check metrics <metrics', promtool])
     assert result.stdout + result.stderr == ""
 
@@ -237,7 +254,7 @@ def test_the_monitors_state_is_bounded_whatever_is_published(harness, served):
     status, publisher = daemon.status(), Publisher(harness, "--manifests", harness.folder)
     for parts in ([b"one part"], [b"x", b"\xff"], [b"x", b"[]"], [b"x", b'{"seq": "1"}']):
         publisher.socket.send_multipart(parts)
-    for kind in ("status", "stored", "alarm", "preview", "new"):
+    for kind in ("status", "stored", "alarm", "preview", "reconstruction_preview", "new"):
         for odd in (None, 7, "x", [7, None], {"x": []}):
             publisher.publish(dict.fromkeys([*event, *status], odd), event=kind, channel="camera")
     publisher.sync_status({key: [7, None] for key in status}, event="status")

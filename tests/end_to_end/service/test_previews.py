@@ -27,7 +27,7 @@ def cut(frame, preview):
 @pytest.fixture(scope="module")
 def preview_of(module_harness):
     """Stores a burst on a channel that has had none, and returns its `stored` and `preview`."""
-    names = [f"c{number}" for number in range(12)]
+    names = [f"c{number}" for number in range(13)]
     channels = [{"name": name} for name in names]
     daemon = module_harness.daemon(channels, metric="gradient", screen=False, threads=1).start()
     events = daemon.subscriber(b"preview")
@@ -69,6 +69,16 @@ def test_the_pictures_are_the_right_way_up(preview_of, order, step):
     for which in ("best", "worst"):
         upright = cut(FRAMES[preview[which]["index"]], preview)[::step]
         assert np.corrcoef(picture(preview, which).ravel(), upright.ravel())[0, 1] > 0.995
+
+
+def test_a_bayer_frame_is_shown_without_its_mosaic(preview_of):
+    scene = make_burst(shape=(47, 61)).astype("float32")
+    gains = np.tile([[0.4, 1], [1, 0.2]], (24, 31))[:47, :61].astype("float32")
+    _, preview = preview_of(scene * gains, cards={"BAYERPAT": "RGGB"})
+    frame = (scene * gains)[preview["best"]["index"]]
+    cells = frame[:-1, :-1] + frame[1:, :-1] + frame[:-1, 1:] + frame[1:, 1:]
+    shown, expected = picture(preview, "best"), cut(np.pad(cells, (0, 1), "edge"), preview)
+    assert np.corrcoef(shown[:-1, :-1].ravel(), expected[:-1, :-1].ravel())[0, 1] > 0.995
 
 
 def test_missing_pixels_are_black_and_a_flat_frame_is_grey(preview_of):

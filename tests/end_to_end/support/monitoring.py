@@ -3,11 +3,30 @@
 import http.client
 import itertools
 import json
+import os
 import re
+import time
 
 import zmq
 
 from support.harness import TIMEOUT_S, wait_until
+
+
+def seeing(r0_cm, d_over_r0, lambda_over_r0_px):
+    return {"r0_cm": r0_cm, "d_over_r0": d_over_r0, "lambda_over_r0_px": lambda_over_r0_px}
+
+
+def write_manifest(folder, event, name, quality, age_s, day=None, ending=".json"):
+    stored_s = int(time.time()) - age_s
+    path = folder / "camera" / (day or time.strftime("%Y%m%d", time.gmtime(stored_s)))
+    path.mkdir(parents=True, exist_ok=True)
+    path /= name + ending
+    manifest = event | {"name": name, "quality": quality}
+    manifest["frames"] = manifest.pop("frames")  # The monitor reads only what precedes them.
+    path.write_text(json.dumps(manifest))
+    for each in (path, path.parent):
+        os.utime(each, (stored_s, stored_s))
+    return path
 
 
 class Monitor:

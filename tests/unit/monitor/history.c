@@ -1,5 +1,6 @@
 #include "tools/monitor/history.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "tests/support/check.h"
@@ -69,12 +70,28 @@ static void a_burst_is_forgotten_after_a_day(void **state)
     }
 }
 
+static void an_unknown_value_is_a_gap_but_hides_no_known_one(void **state)
+{
+    (void)state;
+    memset(&history, 0, sizeof history);
+    const double values[3][2] = {{NAN, 7}, {NAN, NAN}, {9, NAN}};
+    for (int i = 0; i < 6; i++)
+        lk_history_add(&history, i / 2 + 1, values[i / 2][i % 2]);
+    json_t *json = lk_history_to_json(&history, 3);
+    json_t *expected =
+        json_loads("[[1, 7.0, 7.0, 7.0], [2, null, null, null], [3, 9.0, 9.0, 9.0]]", 0, NULL);
+    assert_true(json_equal(json_object_get(json, "points"), expected));
+    json_decref(json);
+    json_decref(expected);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(order_and_repeats_do_not_matter),
         cmocka_unit_test(any_span_is_a_few_hundred_points_that_keep_the_extremes),
         cmocka_unit_test(a_burst_is_forgotten_after_a_day),
+        cmocka_unit_test(an_unknown_value_is_a_gap_but_hides_no_known_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -77,6 +77,7 @@ static void show_json(json_t *event)
 {
     json_object_del(json_object_get(event, "best"), "png");
     json_object_del(json_object_get(event, "worst"), "png");
+    json_object_del(json_object_get(event, "reconstruction"), "png");
     lk_show_json(event);
 }
 

@@ -1,6 +1,6 @@
-// Shows one channel's card: its settings, scores, previews, history of quality and counters.
+// Shows one channel's card: its settings, scores, previews, histories and counters.
 
-import { cutOf, drawHistory, drawScores } from "./charts.js";
+import { cutOf, drawHistory, drawScores, measured, timeSpan } from "./charts.js";
 import { html, show } from "./dom.js";
 import { counted, digits, duration, ranges, size, whole } from "./format.js";
 
@@ -18,6 +18,12 @@ const LOSSES = {
   timed_out_bursts: "Timed-out bursts",
   evicted_bursts: "Evicted bursts",
   recovered_files: "Recovered files",
+};
+
+// The two measures of seeing, by their member of `seeing`. Only the first needs a known telescope.
+const SEEING = {
+  r0_cm: { symbol: "r₀", unit: "cm", note: "at 500 nm, higher is better" },
+  lambda_over_r0_px: { symbol: "λ/r₀", unit: "px", note: "lower is better" },
 };
 
 // In `chips` and `figures`, `earlier` is the channel's status of `span` seconds before `status`.
@@ -101,6 +107,21 @@ function reasons(burst) {
   ];
 }
 
+// Returns the member of `SEEING` that was measured last, and r0 if both were.
+function seeingMeasure({ burst, histories }) {
+  if (burst?.seeing) return burst.seeing.r0_cm ? "r0_cm" : "lambda_over_r0_px";
+  const lastTime = (member) => measured(histories?.[member]).at(-1)?.[0] ?? 0;
+  return lastTime("r0_cm") >= lastTime("lambda_over_r0_px") ? "r0_cm" : "lambda_over_r0_px";
+}
+
+function describeCutout({ cutout: [row, column, rows, columns] }) {
+  return `${columns} × ${rows} pixels from column ${column}, row ${row}`;
+}
+
+function describeFrame({ index, score }) {
+  return score === null ? `#${index}` : `#${index} · ${digits(score, 4)}`;
+}
+
 export class Channel {
   constructor(name) {
     this.name = name;
@@ -124,6 +145,8 @@ export class Channel {
     this.now = overview.now_s;
     this.element.classList.toggle("alarmed", Boolean(
       overview.status?.alarms.some((alarm) => alarm.channel === this.name)));
+    const stage = status?.post?.reconstruct;
+    this.element.classList.toggle("reconstructs", Boolean(stage && stage.state !== "off"));
     const [earlier, span] = [own(overview.earlier), overview.up ? overview.span_s : 0];
     show(this.part(".chips"), ...(status ? chips(status, earlier, span) : []));
     show(this.part(".figures"), ...(status ? figures(status, earlier, span) : []));
@@ -140,29 +163,73 @@ export class Channel {
   }
 
   showDetails() {
-    const { burst, preview } = this.details;
+    const { burst } = this.details;
     show(this.part(".burst"), burst?.name ?? "");
     show(this.part(".counts"), ...(burst ? legend(burst) : []));
     show(this.part(".reasons"), ...(burst ? reasons(burst) : []));
     show(this.part(".quality"), burst?.quality?.toFixed(3) ?? "");
+    this.showSeeing();
+    this.showPreview();
+    this.showReconstruction();
+  }
 
-    for (const which of ["best", "worst"]) {
-      const [frame, image] = [preview?.[which], this.part(`.${which} img`)];
-      image.hidden = !frame;
-      if (frame) image.src = `data:image/png;base64,${frame.png}`;
-      show(this.part(`.${which} span`), frame ? `#${frame.index} · ${digits(frame.score, 4)}` : "");
+  showSeeing() {
+    const { burst, histories } = this.details;
+    const member = seeingMeasure(this.details);
+    const { symbol, unit, note } = SEEING[member];
+    const [value, ratio] = [burst?.seeing?.[member], burst?.seeing?.d_over_r0];
+    let [figure, remark] = ["", ""];
+    if (value) {
+      figure = `${symbol} ${digits(value)} ${unit}`;
+      remark = ratio ? `${note} · D/r₀ ${digits(ratio, 2)}` : note;
+    } else if (measured(histories?.[member]).length) {
+      remark = `${symbol} in ${unit}, unknown for the latest burst`;
     }
+    show(this.part(".seeing strong"), figure);
+    show(this.part(".seeing span"), remark);
+  }
+
+  showPicture(selector, picture, describe = describeFrame) {
+    const image = this.part(`${selector} img`);
+    image.hidden = !picture;
+    if (picture) image.src = `data:image/png;base64,${picture.png}`;
+    show(this.part(`${selector} span`), picture ? describe(picture) : "");
+  }
+
+  showPreview() {
+    const { burst, preview } = this.details;
+    this.showPicture(".best", preview?.best);
+    this.showPicture(".worst", preview?.worst);
     let note = "Pictures come with the next ranked burst";
     if (preview) {
-      const [row, column, rows, columns] = preview.cutout;
-      note = `${columns} × ${rows} pixels from column ${column}, row ${row}`;
+      note = describeCutout(preview);
       if (preview.name !== burst?.name) note = `Of the earlier burst ${preview.name}`;
     }
     show(this.part(".previews p"), note);
   }
 
+  // Both pictures come in one event, so they are of one burst however far behind the stage is.
+  showReconstruction() {
+    const { burst, reconstruction: pair } = this.details;
+    this.showPicture(".raw", pair?.best);
+    this.showPicture(".reconstructed", pair?.reconstruction,
+      ({ frames }) => `from ${counted(frames, "frame")}`);
+    let note = "Pictures come with the next reconstruction";
+    if (pair) {
+      const which = pair.name === burst?.name ? "Burst" : "The earlier burst";
+      const group = pair.group === null ? "" : `, group ${pair.group}`;
+      note = `${which} ${pair.name}${group}: ${describeCutout(pair)}`;
+    }
+    show(this.part(".comparison p"), note);
+  }
+
   draw() {
-    drawScores(this.part(".scores svg"), this.details.burst?.frames);
-    drawHistory(this.part(".history svg"), this.details, this.now);
+    const { burst, histories } = this.details;
+    const member = seeingMeasure(this.details);
+    const [quality, seeing] = [histories?.quality, histories?.[member]];
+    const span = timeSpan([quality, seeing], this.now);
+    drawScores(this.part(".scores svg"), burst?.frames);
+    drawHistory(this.part(".history svg"), quality, burst?.quality, span, "quality");
+    drawHistory(this.part(".seeing svg"), seeing, burst?.seeing?.[member], span, "seeing");
   }
 }

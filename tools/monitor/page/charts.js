@@ -1,4 +1,4 @@
-// Draws the charts of scores and of quality, in screen pixels so that their text keeps its size.
+// Draws the charts of scores and of histories, in screen pixels so that their text keeps its size.
 
 import { svg } from "./dom.js";
 import { digits, timeOfDay } from "./format.js";
@@ -97,25 +97,36 @@ export function drawScores(chart, frames) {
   if (cut !== null) chart.append(svg("path", { class: "cut", d: `M${left} ${base}H${right}` }));
 }
 
-// Splits the points into segments wherever the camera paused for much longer than the median gap.
+export function measured(history) {
+  return history?.points.filter(([, low]) => low !== null) ?? [];
+}
+
+// Splits the points into segments at each one without a value, and wherever the camera paused for
+// much longer than the median gap.
 function segments({ points, step_s: step }) {
   const gaps = points.slice(1).map(([time], i) => time - points[i][0]);
   const median = gaps.sort((a, b) => a - b)[Math.floor(gaps.length / 2)] ?? 0;
   const found = [];
   points.forEach((point, i) => {
-    const paused = i === 0 || point[0] - points[i - 1][0] > PAUSE_FACTOR * Math.max(median, step);
-    if (paused) found.push([]);
+    if (point[1] === null) return;
+    const [time, low] = points[i - 1] ?? [0, null];
+    if (low === null || point[0] - time > PAUSE_FACTOR * Math.max(median, step)) found.push([]);
     found.at(-1).push(point);
   });
   return found;
 }
 
-// Draws the mean as a line, in a band from the worst burst to the best. The latest burst is a dot.
-export function drawHistory(chart, { history, burst }, now) {
-  if (!history?.points.length) return drawEmpty(chart, "No quality measured in the last 24 h");
-  const { points } = history;
-  const first = Math.min(points[0][0], now - 120);
-  const last = Math.max(points.at(-1)[0], now);
+// Returns the first and last time of an axis that suits all the histories.
+export function timeSpan(histories, now) {
+  const times = histories.flatMap(measured).map(([time]) => time);
+  return [Math.min(...times, now - 120), Math.max(...times, now)];
+}
+
+// Draws the mean as a line, in a band from the lowest value to the highest. The latest burst's
+// value, if it has one, is a dot. `noun` names what is drawn.
+export function drawHistory(chart, history, latest, [first, last], noun) {
+  const points = measured(history);
+  if (!points.length) return drawEmpty(chart, `No ${noun} measured in the last 24 h`);
   const top = 1.08 * Math.max(...points.map((point) => point[3]), 0.01);
   const { x, y, mark, left, right } = begin(chart, [first, last], [0, top]);
 
@@ -131,8 +142,8 @@ export function drawHistory(chart, { history, burst }, now) {
       svg("path", { class: some.length > 1 ? "mean" : "mean lone", d: `M${through(some, 2)}h0` }),
     );
   }
-  if (Number.isFinite(burst?.quality)) {
-    const [cx, cy] = [x(points.at(-1)[0]), y(burst.quality)];
+  if (Number.isFinite(latest)) {
+    const [cx, cy] = [x(points.at(-1)[0]), y(latest)];
     chart.append(svg("circle", { class: "latest", cx, cy, r: 3.5 }));
   }
 }
