@@ -5,6 +5,7 @@ liblucky_sources += files(
   'frame_choice.c',
   'job.c',
   'product_cards.c',
+  'product_preview.c',
   'products.c',
   'reconstruct_stage.c',
   'registration.c',

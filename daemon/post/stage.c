@@ -201,5 +201,7 @@ bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, const 
     json_decref(cards);
     if (ok)
         record_product(self, frame);
+    if (ok && request->on_product)
+        request->on_product(request->context, self, pixels);
     return ok;
 }

@@ -17,6 +17,8 @@
 #include "daemon/post/products.h"
 #include "daemon/post/result.h"
 
+typedef struct lk_stage_context lk_stage_context;
+
 /* Which stage is to process which burst, and with what. A job borrows whatever it does not copy. */
 typedef struct lk_post_request {
     lk_stage stage;
@@ -34,13 +36,15 @@ typedef struct lk_post_request {
     bool (*may_write)(void *context, lk_stage stage, int64_t bytes, lk_error *error);
     /* For a burst that is only in `cache`, and in no archive: takes the product of `group`. */
     bool (*save)(void *context, const lk_product *product, int group, lk_error *error);
+    /* Unless it is NULL, the job calls this with the pixels of each product that it has written. */
+    void (*on_product)(void *context, const lk_stage_context *stage, const float *pixels);
     void *context;
 } lk_post_request;
 
 typedef struct lk_stage_ops lk_stage_ops;
 
 /* The job fills this in. A stage changes only the group's `frames`, and the result's `warnings`. */
-typedef struct lk_stage_context {
+struct lk_stage_context {
     const lk_stage_ops *ops;
     lk_post_request request;
     /* Its `params` have the calibration that `lk_stage_read` applies, or none. */
@@ -54,7 +58,7 @@ typedef struct lk_stage_context {
     void *group;        /* the stage's own state, zeroed at first */
     bool has_workspace; /* The workspace has been reset for this group. */
     bool is_finishing;  /* `step` is done with the group's last frame. */
-} lk_stage_context;
+};
 
 typedef enum lk_step_result {
     LK_STEP_DONE,          /* The frame was used or skipped. */

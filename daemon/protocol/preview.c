@@ -11,7 +11,7 @@
 enum {
     /* A preview is a cutout at full resolution, because binning would hide the blur. */
     SIDE_PX = 256,
-    CANDIDATES_ACROSS = 5,      /* positions that are tried for it, along each axis */
+    MIN_CANDIDATE_STEPS = 4,    /* between the positions that are tried, along each axis */
     SAMPLE_STEP_PX = 8,         /* between the pixels that measure a position's contrast */
     MAX_STRETCH_SAMPLES = 4096, /* pixels that are sorted to find black and white */
 };
@@ -20,7 +20,9 @@ static const struct {
     double clipped_fraction; /* of the pixels may be black, and as many white */
     /* Another position needs this times the centre's contrast, or the view would jump about. */
     double min_contrast_ratio;
-} thresholds = {.clipped_fraction = 0.002, .min_contrast_ratio = 1.5};
+    /* A peak this many times as far above black as white is, such as a star's, becomes white. */
+    double min_peak_ratio;
+} thresholds = {.clipped_fraction = 0.002, .min_contrast_ratio = 1.5, .min_peak_ratio = 2};
 
 const char *const lk_preview_kinds[] = {LK_PREVIEW, LK_RECONSTRUCTION_PREVIEW, NULL};
 
@@ -32,8 +34,7 @@ typedef struct ranked_frame {
 struct lk_preview {
     char burst[LK_ID_SIZE], name[NAME_MAX + 1]; /* its id, and the name of its folders */
     lk_rect rect;
-    bool is_bottom_up, is_bayer;
-    bool is_reconstruction;
+    bool is_bottom_up, is_reconstruction;
     ranked_frame best;
     ranked_frame worst;     /* unless it is of a reconstruction */
     int group, frame_count; /* of a reconstruction */
@@ -59,6 +60,12 @@ static double contrast(lk_view view)
     return count ? deviation / count : 0;
 }
 
+/* The positions overlap by half or more, so that no small planet falls between them. */
+static int candidate_steps(int spare_px)
+{
+    return LK_MAX(MIN_CANDIDATE_STEPS, LK_CEIL_DIV(spare_px, SIDE_PX / 2));
+}
+
 /* Returns the centre of `area`, unless a sunspot, a limb or a planet lies elsewhere in it. */
 static lk_rect choose_rect(lk_view frame, lk_rect area)
 {
@@ -66,10 +73,11 @@ static lk_rect choose_rect(lk_view frame, lk_rect area)
     const int spare_rows = area.rows - rows, spare_cols = area.cols - cols;
     lk_rect chosen = {area.row + spare_rows / 2, area.col + spare_cols / 2, rows, cols};
     double to_beat = thresholds.min_contrast_ratio * contrast(lk_view_cut(frame, chosen));
-    for (int y = 0; y < (spare_rows ? CANDIDATES_ACROSS : 1); y++) {
-        for (int x = 0; x < (spare_cols ? CANDIDATES_ACROSS : 1); x++) {
-            const lk_rect rect = {area.row + spare_rows * y / (CANDIDATES_ACROSS - 1),
-                                  area.col + spare_cols * x / (CANDIDATES_ACROSS - 1), rows, cols};
+    const int down = candidate_steps(spare_rows), across = candidate_steps(spare_cols);
+    for (int y = 0; y <= (spare_rows ? down : 0); y++) {
+        for (int x = 0; x <= (spare_cols ? across : 0); x++) {
+            const lk_rect rect = {area.row + spare_rows * y / down,
+                                  area.col + spare_cols * x / across, rows, cols};
             const double found = contrast(lk_view_cut(frame, rect));
             if (found > to_beat) {
                 to_beat = found;
@@ -93,6 +101,33 @@ static void copy_cutout(float *to, lk_view image, lk_rect rect)
         lk_pixels_to_floats(to + row * view.cols, lk_view_row(view, row), line);
 }
 
+/*
+ * Replaces each pixel by the mean of a 2 x 2 square that contains it. Every such square has all of
+ * a Bayer cell's colours, so this removes the mosaic's pattern and keeps the picture's size.
+ */
+static void remove_mosaic(float *pixels, lk_rect rect)
+{
+    const int rows = rect.rows, cols = rect.cols;
+    if (rows < 2 || cols < 2)
+        return;
+    for (int row = 0; row < rows - 1; row++) {
+        float *line = pixels + row * cols;
+        for (int col = 0; col < cols - 1; col++)
+            line[col] = (line[col] + line[col + 1] + line[cols + col] + line[cols + col + 1]) / 4;
+        line[cols - 1] = line[cols - 2];
+    }
+    memcpy(pixels + (rows - 1) * cols, pixels + (rows - 2) * cols, cols * sizeof *pixels);
+}
+
+static lk_preview *without_mosaic(lk_preview *self, const lk_burst *burst)
+{
+    if (burst->pixel_layout.bayer) {
+        remove_mosaic(self->sharp, self->rect);
+        remove_mosaic(self->blurred, self->rect);
+    }
+    return self;
+}
+
 /* Returns a preview with room for two cutouts of `rect`, or NULL if out of memory. */
 static lk_preview *allocate(const lk_burst *burst, const char *name, lk_rect rect)
 {
@@ -102,7 +137,6 @@ static lk_preview *allocate(const lk_burst *burst, const char *name, lk_rect rec
         return NULL;
     *self = (lk_preview){.rect = rect,
                          .is_bottom_up = burst->pixel_layout.row_order == LK_BOTTOM_UP,
-                         .is_bayer = burst->pixel_layout.bayer,
                          .sharp = self->pixels,
                          .blurred = self->pixels + count};
     snprintf(self->burst, sizeof self->burst, "%s", burst->id);
@@ -147,7 +181,7 @@ lk_preview *lk_preview_new(const lk_burst *burst, const char *name)
     self->worst = (ranked_frame){worst, burst->slots[worst].score};
     copy_cutout(self->sharp, frame_view(burst, best), rect);
     copy_cutout(self->blurred, frame_view(burst, worst), rect);
-    return self;
+    return without_mosaic(self, burst);
 }
 
 static void calibrate_cutout(float *pixels, lk_rect rect, const lk_calibration *maps)
@@ -185,25 +219,7 @@ lk_preview *lk_preview_new_reconstruction(const lk_preview_source *source)
     copy_cutout(self->blurred, frame_view(burst, source->index), in_frame);
     if (burst->params.scoring.calibration)
         calibrate_cutout(self->blurred, in_frame, burst->params.scoring.calibration);
-    return self;
-}
-
-/*
- * Replaces each pixel by the mean of a 2 x 2 square that contains it. Every such square has all of
- * a Bayer cell's colours, so this removes the mosaic's pattern and keeps the picture's size.
- */
-static void remove_mosaic(float *pixels, lk_rect rect)
-{
-    const int rows = rect.rows, cols = rect.cols;
-    if (rows < 2 || cols < 2)
-        return;
-    for (int row = 0; row < rows - 1; row++) {
-        float *line = pixels + row * cols;
-        for (int col = 0; col < cols - 1; col++)
-            line[col] = (line[col] + line[col + 1] + line[cols + col] + line[cols + col + 1]) / 4;
-        line[cols - 1] = line[cols - 2];
-    }
-    memcpy(pixels + (rows - 1) * cols, pixels + (rows - 2) * cols, cols * sizeof *pixels);
+    return without_mosaic(self, burst);
 }
 
 /* The values that are shown as black and as white. */
@@ -216,7 +232,7 @@ static int compare_floats(const void *a, const void *b)
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-static stretch stretch_of(const float *pixels, int count)
+static stretch percentile_stretch(const float *pixels, int count)
 {
     float samples[MAX_STRETCH_SAMPLES];
     int taken = 0;
@@ -232,15 +248,41 @@ static stretch stretch_of(const float *pixels, int count)
     return (stretch){samples[is_flat ? 0 : skipped], samples[taken - 1 - (is_flat ? 0 : skipped)]};
 }
 
-static double mean_of(const float *pixels, int count)
+/* Returns the highest value that a whole 2 x 2 square reaches, which no hot pixel can raise. */
+static double peak_of(const float *pixels, lk_rect rect)
 {
-    double sum = 0;
-    int present = 0;
-    for (int i = 0; i < count; i++) {
-        sum += isfinite(pixels[i]) ? pixels[i] : 0;
-        present += isfinite(pixels[i]) != 0;
+    double peak = -INFINITY;
+    for (int row = 0; row < rect.rows - 1; row++) {
+        const float *line = pixels + row * rect.cols, *next = line + rect.cols;
+        for (int col = 0; col < rect.cols - 1; col++)
+            if (isfinite(line[col] + line[col + 1] + next[col] + next[col + 1]))
+                peak = fmax(
+                    peak, fminf(fminf(line[col], line[col + 1]), fminf(next[col], next[col + 1])));
     }
-    return present ? sum / present : 0;
+    return peak;
+}
+
+/* A star covers so few pixels that percentiles alone would show only the noise around it. */
+static stretch stretch_of(const float *pixels, lk_rect rect)
+{
+    const stretch greys = percentile_stretch(pixels, rect.rows * rect.cols);
+    const double peak = peak_of(pixels, rect);
+    return peak - greys.black > thresholds.min_peak_ratio * (greys.white - greys.black)
+               ? (stretch){greys.black, peak}
+               : greys;
+}
+
+/* Returns the blurred cutout's brightness over the sharp one's, in the pixels that both have. */
+static double brightness_ratio(const lk_preview *self)
+{
+    double blurred = 0, sharp = 0;
+    for (int i = 0; i < self->rect.rows * self->rect.cols; i++) {
+        if (isfinite(self->blurred[i]) && isfinite(self->sharp[i])) {
+            blurred += self->blurred[i];
+            sharp += self->sharp[i];
+        }
+    }
+    return blurred / sharp;
 }
 
 /* Encodes 8-bit grey `pixels` as PNG, in base64. Returns NULL if out of memory. */
@@ -297,24 +339,18 @@ static json_t *pictures_to_json(const lk_preview *self, json_t *sharp, json_t *b
     /* clang-format on */
 }
 
-json_t *lk_preview_event(lk_preview *self, const char *channel)
+json_t *lk_preview_event(const lk_preview *self, const char *channel)
 {
     const lk_rect rect = self->rect;
-    if (self->is_bayer) {
-        remove_mosaic(self->sharp, rect);
-        remove_mosaic(self->blurred, rect);
-    }
     /*
      * Both cutouts get the sharp one's stretch, or the other would regain its lost contrast. The
      * stretch is only scaled by their brightness, to undo cloud.
      */
-    const int count = rect.rows * rect.cols;
-    const stretch greys = stretch_of(self->sharp, count);
-    const double brightness_ratio = mean_of(self->blurred, count) / mean_of(self->sharp, count);
-    const stretch dimmed =
-        greys.black >= 0 && isnormal(brightness_ratio) && brightness_ratio > 0
-            ? (stretch){greys.black * brightness_ratio, greys.white * brightness_ratio}
-            : greys;
+    const stretch greys = stretch_of(self->sharp, rect);
+    const double ratio = brightness_ratio(self);
+    const stretch dimmed = greys.black >= 0 && isnormal(ratio) && ratio > 0
+                               ? (stretch){greys.black * ratio, greys.white * ratio}
+                               : greys;
 
     json_t *event =
         lk_event_new(self->is_reconstruction ? LK_RECONSTRUCTION_PREVIEW : LK_PREVIEW, channel);

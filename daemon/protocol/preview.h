@@ -45,8 +45,5 @@ typedef struct lk_preview_source {
  */
 lk_preview *lk_preview_new_reconstruction(const lk_preview_source *source);
 
-/*
- * Encodes the cutouts, which is the slow step. It changes them, so it may be called only once.
- * Returns a new event, or NULL if out of memory.
- */
-json_t *lk_preview_event(lk_preview *self, const char *channel);
+/* Encodes the cutouts, which is the slow step. Returns a new event, or NULL if out of memory. */
+json_t *lk_preview_event(const lk_preview *self, const char *channel);

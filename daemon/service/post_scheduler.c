@@ -6,8 +6,10 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "daemon/post/product_preview.h"
 #include "daemon/post/products.h"
 #include "daemon/post/stage_queue.h"
+#include "daemon/service/previewer.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/log.h"
 #include "daemon/util/snapshot.h"
@@ -44,6 +46,7 @@ struct lk_post_scheduler {
     post_settings settings;
     int64_t settings_version;
     lk_post_devices devices;
+    lk_previewer *previewer; /* of reconstructions */
     lk_stage_queue queues[LK_STAGES];
     int64_t busy_ns[LK_STAGES];
     int64_t virtual_ns[LK_STAGES], min_virtual_ns; /* See `next_queue`. */
@@ -91,6 +94,14 @@ static bool may_write(void *context, lk_stage stage, int64_t bytes, lk_error *er
     return (!self->stopping || lk_fail(error, "the daemon is stopping")) &&
            lk_products_check(self->context->store, stage, bytes, self->settings.min_free_bytes,
                              error);
+}
+
+/* It is offered even without a subscriber, since the previewer keeps it for one who comes later. */
+static void offer_preview(void *context, const lk_stage_context *stage, const float *pixels)
+{
+    const lk_post_scheduler *self = context;
+    if (stage->request.stage == LK_RECONSTRUCT)
+        lk_previewer_offer(self->previewer, lk_product_preview(stage, pixels));
 }
 
 /*
@@ -233,7 +244,9 @@ static bool start(lk_post_scheduler *self, lk_error *error)
         !(self->stats_snapshot = lk_snapshot_new(stats_type, LK_NO_WAKE_FD, error)))
         return false;
     lk_post_scheduler_update(self);
-    if (!lk_backlog_open(&context->store->backlog, &context->store->layout, error) ||
+    if (!(self->previewer = lk_previewer_start(context->publisher, LK_RECONSTRUCTION_PREVIEW,
+                                               context->name, error)) ||
+        !lk_backlog_open(&context->store->backlog, &context->store->layout, error) ||
         !lk_post_devices_open(&self->devices, channel, self->has_gpu, &self->stopping, error))
         return false;
     if (self->has_gpu)
@@ -259,6 +272,7 @@ lk_post_scheduler *lk_post_scheduler_start(const lk_channel_context *context, bo
                                                         .devices = &self->devices,
                                                         .cache = context->burst_cache,
                                                         .may_write = may_write,
+                                                        .on_product = offer_preview,
                                                         .context = self};
     }
     if (start(self, error))
@@ -292,6 +306,7 @@ void lk_post_scheduler_close(lk_post_scheduler *self)
         pthread_join(self->thread, NULL);
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
         lk_stage_queue_reset(&self->queues[stage]);
+    lk_previewer_stop(self->previewer);
     lk_post_devices_close(&self->devices);
     lk_release_params(&self->settings);
     lk_snapshot_free(self->settings_snapshot);

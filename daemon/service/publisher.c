@@ -26,7 +26,8 @@ struct lk_publisher {
     lk_socket socket;
     int64_t seq;            /* of the latest event */
     json_t *alarms;         /* the active alarms' events, keyed by code and channel */
-    json_t *preview_topics; /* Its keys are the preview topics that have a subscriber. */
+    int64_t subscriptions;  /* to previews, so far */
+    json_t *preview_topics; /* for each that has a subscriber, its latest subscription's number */
 };
 
 lk_publisher *lk_publisher_new(lk_socket socket, lk_error *error)
@@ -38,6 +39,8 @@ lk_publisher *lk_publisher_new(lk_socket socket, lk_error *error)
     }
     pthread_mutex_init(&self->lock, NULL);
     self->socket = socket;
+    if (socket.zmq)
+        zmq_setsockopt(socket.zmq, ZMQ_XPUB_VERBOSE, &(int){1}, sizeof(int));
     self->alarms = json_object();
     self->preview_topics = json_object();
     return self;
@@ -70,7 +73,7 @@ static bool is_preview_topic(const char *topic, size_t length)
     return false;
 }
 
-/* XPUB sends a byte and a topic: 1 when its first subscriber comes, and 0 when its last leaves. */
+/* XPUB sends a byte and a topic: 1 when any subscriber comes, and 0 when its last one leaves. */
 static void read_subscriptions(lk_publisher *self)
 {
     char message[1 + KEY_SIZE];
@@ -80,23 +83,26 @@ static void read_subscriptions(lk_publisher *self)
         if (size < 1 || size > (int)sizeof message || !is_preview_topic(topic, size - 1))
             continue;
         if (message[0] == 1)
-            json_object_setn_new(self->preview_topics, topic, size - 1, json_true());
+            json_object_setn_new(self->preview_topics, topic, size - 1,
+                                 json_integer(++self->subscriptions));
         else if (message[0] == 0)
             json_object_deln(self->preview_topics, topic, size - 1);
     }
 }
 
-bool lk_publisher_wants_preview(lk_publisher *self, const char *kind, const char *channel)
+int64_t lk_publisher_latest_subscription(lk_publisher *self, const char *kind, const char *channel)
 {
     char topic[KEY_SIZE];
-    bool wanted = false;
+    int64_t latest = 0;
     make_key(topic, kind, channel);
     pthread_mutex_lock(&self->lock);
     read_subscriptions(self);
-    for (size_t length = strlen(topic); length > 0 && !wanted; length--)
-        wanted = json_object_getn(self->preview_topics, topic, length) != NULL;
+    for (size_t length = strlen(topic); length > 0; length--) {
+        const json_t *number = json_object_getn(self->preview_topics, topic, length);
+        latest = LK_MAX(latest, json_integer_value(number));
+    }
     pthread_mutex_unlock(&self->lock);
-    return wanted;
+    return latest;
 }
 
 /* Returns the event as new text. It leaves out `seq`, which is only known under the lock. */
@@ -132,6 +138,7 @@ void lk_publisher_publish(lk_publisher *self, json_t *event)
 {
     char *serialized = serialize(event);
     pthread_mutex_lock(&self->lock);
+    read_subscriptions(self); /* Otherwise they would pile up while no burst comes. */
     send_locked(self, event, serialized);
     pthread_mutex_unlock(&self->lock);
     free(serialized);

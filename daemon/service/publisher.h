@@ -40,10 +40,11 @@ void lk_publisher_free(lk_publisher *self);
 void lk_publisher_publish(lk_publisher *self, json_t *event);
 
 /*
- * Whether anybody has subscribed to the channel's events of `kind`, one of `lk_preview_kinds`.
- * Subscribing to "" does not count.
+ * Subscriptions to previews are numbered from 1. Returns the latest that covers the channel's
+ * events of `kind`, one of `lk_preview_kinds`, or 0 if they have no subscriber. One to "" does not
+ * count.
  */
-bool lk_publisher_wants_preview(lk_publisher *self, const char *kind, const char *channel);
+int64_t lk_publisher_latest_subscription(lk_publisher *self, const char *kind, const char *channel);
 
 /*
  * Starts an alarm or changes its `reason`. A NULL `reason` ends the alarm. `channel` is NULL for an

@@ -209,7 +209,7 @@ static lk_writer_message store_burst(lk_writer *self, write_job *job)
     json_t *event = lk_manifest_stored_event(manifest);
     if (!manifest->repeat) {
         lk_publisher_publish(self->context->publisher, json_incref(event));
-        if (lk_publisher_wants_preview(self->context->publisher, LK_PREVIEW, self->channel))
+        if (lk_publisher_latest_subscription(self->context->publisher, LK_PREVIEW, self->channel))
             lk_previewer_offer(self->previewer, lk_preview_new(burst, manifest->name));
         log_stored(self, manifest);
         if (!self->dry_run && self->store->backlog.stages && lk_manifest_has_good_frames(manifest))
@@ -275,7 +275,8 @@ lk_writer *lk_writer_start(const lk_channel_context *context, lk_error *error)
         (self->messages =
              lk_queue_new(MAX_JOBS, sizeof(lk_writer_message), context->receiver_fd, error)) &&
         (self->merged = lk_queue_new(1, sizeof(lk_burst *), LK_NO_WAKE_FD, error)) &&
-        (self->previewer = lk_previewer_start(context->publisher, context->name, error)) &&
+        (self->previewer =
+             lk_previewer_start(context->publisher, LK_PREVIEW, context->name, error)) &&
         start_thread(self, run_announcing, error) && start_thread(self, run_writing, error))
         return self;
     lk_writer_stop(self);

@@ -55,7 +55,9 @@ def test_a_burst_is_shown_with_its_cut_its_reasons_and_its_pictures(harness, pag
     assert page.texts("[data-name=idle] .scores .empty") == ["No burst yet"]
 
     shown = "it.hidden ? 0 : it.naturalWidth"
-    wait_until(lambda: page.each(".previews img", shown) == [event["region"][3]] * 2 + [0, 0], "pictures")
+    wait_until(
+        lambda: page.each(".previews img", shown) == [event["region"][3]] * 2 + [0, 0], "pictures"
+    )
     assert page.texts(".best span")[0].startswith(f"#{ranked[0]['index']} ")
     assert page.texts(".worst span")[0].startswith(f"#{ranked[-1]['index']} ")
     assert page.texts(".comparison") == []
@@ -97,6 +99,28 @@ def test_seeing_is_plotted_from_the_manifests_with_gaps_and_in_the_unit_that_is_
     publisher.publish(event, seeing=seeing(None, None, 21.46))
     page.wait_for(".seeing strong", "λ/r₀ 21.5 px")
     assert page.texts(".seeing span") == ["lower is better"]
+    assert page.errors() == []
+
+
+def test_a_reconstruction_is_shown_unbinned_beside_the_best_frame_of_its_own_burst(harness, page):
+    daemon = harness.daemon(post=["reconstruct"]).start()
+    monitor = Monitor(harness, "--config", daemon.config)
+    monitor.overview()
+    page.open(monitor.url, width=1280).wait_for(".comparison p", "with the next reconstruction")
+    event = daemon.sender().store(FRAMES, burst="first")
+    page.wait_for(".comparison p", "Burst first: ")
+    daemon.sender().store(FRAMES, burst="second", kind="dark")
+    page.wait_for(".comparison p", "The earlier burst first: ")
+
+    pair = monitor.channel()["reconstruction"]
+    pictures = [f"data:image/png;base64,{pair[each]['png']}" for each in ("best", "reconstruction")]
+    assert page.each(".raw img, .reconstructed img", "it.src") == pictures
+    assert page.texts(".raw span")[0].startswith(f"#{column(event, 'rank').index(1)} ")
+    assert page.texts(".reconstructed span") == ["from 9 frames"]
+    for width in (320, 700, 1280):
+        page.resize(width, 700)
+        assert page.value("document.documentElement.scrollWidth") == width
+        assert min(page.each(".comparison img", "it.clientWidth")) >= 256
     assert page.errors() == []
 
 

@@ -1,33 +1,20 @@
 """The `preview` event: its pictures of the best and the worst frame, and when it is sent."""
 
-import base64
-import io
 import time
 
 import numpy as np
 import pytest
 import zmq
-from PIL import Image
+from support.previews import cut, picture, without_mosaic
 from support.reference import PIXEL_TYPES, make_burst
 
 FRAMES = make_burst()
 
 
-def picture(preview, which):
-    image = Image.open(io.BytesIO(base64.b64decode(preview[which]["png"], validate=True)))
-    assert (image.format, image.mode) == ("PNG", "L")
-    return np.asarray(image, float)
-
-
-def cut(frame, preview):
-    row, column, rows, columns = preview["cutout"]
-    return frame[row : row + rows, column : column + columns].astype(float)
-
-
 @pytest.fixture(scope="module")
 def preview_of(module_harness):
     """Stores a burst on a channel that has had none, and returns its `stored` and `preview`."""
-    names = [f"c{number}" for number in range(13)]
+    names = [f"c{number}" for number in range(15)]
     channels = [{"name": name} for name in names]
     daemon = module_harness.daemon(channels, metric="gradient", screen=False, threads=1).start()
     events = daemon.subscriber(b"preview")
@@ -75,10 +62,26 @@ def test_a_bayer_frame_is_shown_without_its_mosaic(preview_of):
     scene = make_burst(shape=(47, 61)).astype("float32")
     gains = np.tile([[0.4, 1], [1, 0.2]], (24, 31))[:47, :61].astype("float32")
     _, preview = preview_of(scene * gains, cards={"BAYERPAT": "RGGB"})
-    frame = (scene * gains)[preview["best"]["index"]]
-    cells = frame[:-1, :-1] + frame[1:, :-1] + frame[:-1, 1:] + frame[1:, 1:]
-    shown, expected = picture(preview, "best"), cut(np.pad(cells, (0, 1), "edge"), preview)
-    assert np.corrcoef(shown[:-1, :-1].ravel(), expected[:-1, :-1].ravel())[0, 1] > 0.995
+    expected = without_mosaic(cut((scene * gains)[preview["best"]["index"]], preview))
+    assert np.corrcoef(picture(preview, "best").ravel(), expected.ravel())[0, 1] > 0.995
+
+
+def test_a_star_is_not_burnt_out_and_a_hot_pixel_does_not_dim_it(preview_of):
+    rows, columns = np.indices((200, 200)) - 100.5
+    frame = 100 + 3000 * np.exp(-(rows**2 + columns**2) / 4)
+    frame += np.random.default_rng(0).normal(0, 5, frame.shape)
+    frame[70, 70] = 60000
+    _, preview = preview_of(frame[None].astype("float32"))
+    shown = picture(preview, "best")
+    assert np.median(shown) < 5
+    assert (shown > 250).sum() == 4 + 1
+
+
+def test_a_small_planet_far_from_the_middle_of_a_large_frame_is_found(preview_of):
+    frame = np.random.default_rng(0).normal(100, 5, (300, 2560)).astype("float32")
+    frame[120:180, 380:440] += 1000
+    _, preview = preview_of(frame[None])
+    assert (cut(frame, preview) > 500).sum() > 0.9 * 60 * 60
 
 
 def test_missing_pixels_are_black_and_a_flat_frame_is_grey(preview_of):
