@@ -23,6 +23,8 @@ enum { LK_BLACK_BLOCK = 8 }; /* Black is the darkest such square, so no dead pix
 static const float lk_dark_share = 0.5F;
 /* A seed reads less than this share of its light. A soft edge dims what is expected too. */
 static const float lk_seed_share = 0.7F;
+/* Unless it is opaque, it also lacks this share of its whole value, unlike a mere pattern. */
+static const float lk_seed_deficit = 0.05F;
 /* A seed expects at least this share of the lit level, since less light tests nothing. */
 static const float lk_seed_light = 0.1F;
 /* A candidate expects this share of the lit level. Seeing darkens fainter places too much. */
@@ -72,17 +74,28 @@ typedef struct lk_blind_search {
     lk_defect_sample sample;
     lk_colour_maps maps;
     float black, lit_level;
-    float *dark_limits; /* A sensor pixel is a candidate if its light stayed below this. */
+    float *light;        /* the scene above black, or 0 where it is unknown */
+    float *scene_limits; /* the dark limit of a pixel that faces this part of the scene */
+    float *dark_limits;  /* A sensor pixel is a candidate if its light stayed below this. */
 } lk_blind_search;
 
 typedef struct lk_find_scene_light_args {
     lk_blind_search search;
 } lk_find_scene_light_args, lk_mask_blind_args;
 
-/*
- * Leaves `scene` as light above black, or 0 where it is unknown, and `brightest` as the dark limit
- * of a pixel that faces that part of the scene.
- */
+/* Returns a pixel, lowered to its higher neighbour along each axis. That removes a hot pixel. */
+LK_INLINE float lk_without_peak(const float *plane, lk_shape shape, int row, int col)
+{
+    float value = lk_value_at(plane, shape, row, col);
+    LK_UNROLL
+    for (int k = 0; k < LK_NEAREST_NEIGHBOURS; k += 2) {
+        const float before = lk_beside(plane, shape, row, col, k),
+                    after = lk_beside(plane, shape, row, col, k + 1);
+        value = LK_MIN(LK_MAX(before, after), value);
+    }
+    return value;
+}
+
 LK_INLINE void lk_find_scene_light(const lk_find_scene_light_args *args, lk_span span)
 {
     const lk_blind_search *search = &args->search;
@@ -90,12 +103,14 @@ LK_INLINE void lk_find_scene_light(const lk_find_scene_light_args *args, lk_span
     const ptrdiff_t at = lk_span_start(span, s.shape.cols);
     const float lit = lk_candidate_light * search->lit_level;
     LK_FOR_SPAN (i, span) {
-        const float light = lk_finite_or_zero(s.scene[at + i] - search->black);
-        const float peak = s.brightest[at + i] - search->black;
-        const float by_mean = light > lit ? lk_dark_share * light : -INFINITY;
+        const float mean =
+            lk_without_peak(s.scene, s.shape, span.row, span.col + i) - search->black;
+        const float peak =
+            lk_without_peak(s.brightest, s.shape, span.row, span.col + i) - search->black;
+        const float by_mean = mean > lit ? lk_dark_share * mean : -INFINITY;
         const float by_peak = peak > lit ? lk_speckle_share * peak : -INFINITY;
-        s.scene[at + i] = light;
-        s.brightest[at + i] = LK_MAX(by_mean, by_peak);
+        search->light[at + i] = lk_finite_or_zero(s.scene[at + i] - search->black);
+        search->scene_limits[at + i] = LK_MAX(by_mean, by_peak);
         search->dark_limits[at + i] = -INFINITY;
     }
 }
@@ -117,7 +132,7 @@ LK_INLINE void lk_spread_dark_limit(const lk_spread_dark_limit_args *args, lk_sp
         const lk_span from = lk_source_span(span, args->moves.at[k], LK_TO_SENSOR, shape);
         const ptrdiff_t at = lk_span_start(from, shape.cols);
         LK_FOR_SPAN_WITHIN (i, from, shape.cols)
-            limits[i] = LK_MAX(search->sample.brightest[at + i], limits[i]);
+            limits[i] = LK_MAX(search->scene_limits[at + i], limits[i]);
     }
     LK_FOR_SPAN (i, span)
         own[i] = limits[i];
@@ -134,16 +149,18 @@ LK_INLINE void lk_mark_blind(const lk_mark_blind_args *args, lk_span span)
     const ptrdiff_t at = lk_span_start(span, s.shape.cols);
     const float base = LK_MAX(search->black, 0.0F);
     float sums[LK_MAX_SPAN];
-    lk_sum_moved(sums, s.scene, &args->moves, 0, args->moves.count, LK_TO_SENSOR, span);
+    lk_sum_moved(sums, search->light, &args->moves, 0, args->moves.count, LK_TO_SENSOR, span);
     LK_FOR_SPAN (i, span) {
         const float own = s.highest[at + i] - search->black,
                     expected = sums[i] / (float)args->moves.count;
         const int is_opaque = (expected + base > lk_seed_light * (search->lit_level + base)) &
                               (own + base < lk_dark_share * (expected + base));
         const int is_seed = is_opaque | ((expected > lk_seed_light * search->lit_level) &
-                                         (own < lk_seed_share * expected));
-        s.marks[at + i] =
-            is_seed | (own < search->dark_limits[at + i]) ? lk_member_mark(is_seed, is_opaque) : 0;
+                                         (own < lk_seed_share * expected) &
+                                         (expected - own > lk_seed_deficit * (expected + base)));
+        s.marks[at + i] = (is_seed | (own < search->dark_limits[at + i]))
+                              ? lk_member_mark(is_seed, is_opaque)
+                              : 0;
     }
 }
 

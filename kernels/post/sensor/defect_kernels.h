@@ -1,7 +1,7 @@
 /*
- * The row kernels that find and repair hot and dead pixels and constant areas. A spike is a hot or
- * dead pixel, and its excess is its median difference from its neighbours. The extent is the
- * colour's shape unless a kernel says otherwise.
+ * The row kernels that find hot and dead pixels and constant areas, and that start and apply the
+ * maps. A spike is a hot or dead pixel, and its excess is its median difference from its
+ * neighbours. The extent is the colour's shape unless a kernel says otherwise.
  */
 #pragma once
 
@@ -76,13 +76,20 @@ LK_INLINE float lk_value_at(const float *plane, lk_shape shape, int row, int col
     return lk_is_inside(shape, row, col) ? plane[(size_t)row * shape.cols + col] : NAN;
 }
 
-/* Returns the mean of the four nearest pixels that are present, or NaN. */
-LK_INLINE float lk_mean_of_nearest(const float *plane, lk_shape shape, int row, int col)
+LK_INLINE float lk_beside(const float *plane, lk_shape shape, int row, int col, int k)
+{
+    return lk_value_at(plane, shape, row + lk_neighbour(k).rows, col + lk_neighbour(k).cols);
+}
+
+/* Returns the mean of the four pixels `step` away. It reads none that is missing in `mask`. */
+LK_INLINE float lk_mean_of_nearest(const float *plane, const float *mask, lk_shape shape, int row,
+                                   int col, int step)
 {
     float sum = 0, count = 0;
     for (int k = 0; k < LK_NEAREST_NEIGHBOURS; k++) {
-        const lk_shape to = lk_neighbour(k);
-        const float value = lk_value_at(plane, shape, row + to.rows, col + to.cols);
+        const int y = row + step * lk_neighbour(k).rows, x = col + step * lk_neighbour(k).cols;
+        const bool is_usable = lk_is_finite(lk_value_at(mask, shape, y, x));
+        const float value = is_usable ? lk_value_at(plane, shape, y, x) : NAN;
         sum += lk_finite_or_zero(value);
         count += lk_is_finite(value) ? 1.0F : 0.0F;
     }
@@ -96,9 +103,8 @@ LK_INLINE bool lk_is_constant(const lk_defect_sample *sample, size_t pixel)
 
 LK_INLINE float lk_scatter_at(const lk_defect_sample *sample, int row, int col)
 {
-    return sample
-        ->scatter[row / LK_SCATTER_TILE * LK_CEIL_DIV(sample->shape.cols, LK_SCATTER_TILE) +
-                  col / LK_SCATTER_TILE];
+    const int across = LK_CEIL_DIV(sample->shape.cols, LK_SCATTER_TILE);
+    return sample->scatter[row / LK_SCATTER_TILE * across + col / LK_SCATTER_TILE];
 }
 
 typedef struct lk_sample_defects_args {
@@ -151,7 +157,7 @@ LK_INLINE void lk_sample_residuals(const lk_sample_residuals_args *args, lk_span
         const size_t at = (size_t)row * s->shape.cols + col;
         const float residual =
             lk_is_inside(s->shape, row, col) && !lk_is_constant(s, at)
-                ? fabsf(s->mean[at] - lk_mean_of_nearest(s->mean, s->shape, row, col))
+                ? fabsf(s->mean[at] - lk_mean_of_nearest(s->mean, s->mean, s->shape, row, col, 1))
                 : NAN;
         args->residuals[span.row * LK_SCATTER_SAMPLES + k] =
             lk_is_finite(residual) ? residual : INFINITY;
@@ -275,9 +281,7 @@ LK_INLINE lk_sorted lk_excesses(const float *plane, lk_shape shape, int row, int
     lk_sorted excesses = {0, {0}};
     const float own = lk_value_at(plane, shape, row, col);
     for (int k = 0; k < LK_NEIGHBOURS; k++)
-        lk_sorted_insert(&excesses,
-                         sign * (own - lk_value_at(plane, shape, row + lk_neighbour(k).rows,
-                                                   col + lk_neighbour(k).cols)));
+        lk_sorted_insert(&excesses, sign * (own - lk_beside(plane, shape, row, col, k)));
     return excesses;
 }
 
@@ -337,14 +341,11 @@ LK_INLINE bool lk_is_spike(const lk_mask_spikes_args *args, int row, int col, fl
     if (!lk_stands_out(args, row, col, scatter, sign))
         return false;
     const float own = lk_value_at(s->mean, s->shape, row, col);
-    int k = 0;
-    while (k < LK_NEIGHBOURS && !(sign * (lk_value_at(s->mean, s->shape, row + lk_neighbour(k).rows,
-                                                      col + lk_neighbour(k).cols) -
-                                          own) >
-                                  0))
-        k++;
-    return k == LK_NEIGHBOURS || lk_stands_out(args, row + lk_neighbour(k).rows,
-                                               col + lk_neighbour(k).cols, scatter, sign);
+    for (int k = 0; k < LK_NEIGHBOURS; k++)
+        if (sign * (lk_beside(s->mean, s->shape, row, col, k) - own) > 0)
+            return lk_stands_out(args, row + lk_neighbour(k).rows, col + lk_neighbour(k).cols,
+                                 scatter, sign);
+    return true;
 }
 
 LK_INLINE void lk_mask_spikes(const lk_mask_spikes_args *args, lk_span span)
@@ -400,8 +401,7 @@ LK_INLINE void lk_correct_frame(const lk_correct_frame_args *args, lk_span span)
         args->frame[at + i] = args->frame[at + i] * args->scale[at + i] + args->offset[at + i];
 }
 
-/* Writes only masked pixels that are missing, and takes values only from pixels that are not
- * masked. */
+/* Writes only masked pixels, and reads no neighbour that is masked. */
 LK_INLINE void lk_fill_masked(const lk_fill_masked_args *args, lk_span span)
 {
     const lk_shape shape = args->shape;
@@ -409,19 +409,10 @@ LK_INLINE void lk_fill_masked(const lk_fill_masked_args *args, lk_span span)
     for (int i = 0; i < span.count; i++) {
         if (lk_is_finite(args->scale[at + i]) || lk_is_finite(args->frame[at + i]))
             continue;
-        const bool is_spike = args->offset[at + i] == INFINITY;
-        float sum = 0, count = 0;
-        for (int k = 0; is_spike && k < LK_NEAREST_NEIGHBOURS; k++) {
-            const int row = span.row + args->step * lk_neighbour(k).rows;
-            const int col = span.col + i + args->step * lk_neighbour(k).cols;
-            const float value = lk_is_finite(lk_value_at(args->scale, shape, row, col))
-                                    ? lk_value_at(args->frame, shape, row, col)
-                                    : NAN;
-            sum += lk_finite_or_zero(value);
-            count += lk_is_finite(value) ? 1.0F : 0.0F;
-        }
-        args->frame[at + i] = is_spike            ? sum / count
-                              : args->fills_areas ? args->offset[at + i]
-                                                  : NAN;
+        if (args->offset[at + i] == INFINITY)
+            args->frame[at + i] = lk_mean_of_nearest(args->frame, args->scale, shape, span.row,
+                                                     span.col + i, args->step);
+        else if (args->fills_areas)
+            args->frame[at + i] = args->offset[at + i];
     }
 }

@@ -11,7 +11,7 @@ enum {
     MOVING_PIXELS = 2,       /* With this much motion, no narrow star stays on one pixel. */
 };
 
-enum { MEAN, LOWEST, HIGHEST, SCATTER, MARKS, SCENE, BRIGHTEST, SCENE_COUNT, SPARE };
+enum { MEAN, LOWEST, HIGHEST, SCATTER, MARKS, SCENE, BRIGHTEST, SCENE_COUNT, LIGHT, LIMITS, SPARE };
 
 static lk_defect_sample sample_of(const lk_sensor_colour *colour)
 {
@@ -70,8 +70,12 @@ static void mask_blind(const lk_sensor_colour *colour, const lk_moves *sampled,
     const float black = black_level(colour);
     if (!lk_is_finite(black))
         return;
-    const lk_blind_search search = {sample_of(colour), colour->maps, black,
+    const lk_blind_search search = {sample_of(colour),
+                                    colour->maps,
+                                    black,
                                     lk_lit_level(colour, colour->planes[SCENE], black),
+                                    colour->planes[LIGHT],
+                                    colour->planes[LIMITS],
                                     colour->planes[SPARE]};
     LK_SENSOR_RUN(queue, lk_find_scene_light, colour->shape, search);
     for (int first = 0; first < count; first += LK_MAX_MOVES) {

@@ -7,7 +7,6 @@
 enum {
     LINE_PIXELS = 65,    /* Rows and columns are judged in runs this long. */
     VARIANCE_CELLS = 5,  /* A cell's variance is at least the mean over a square of this side. */
-    MAX_POWER = 9,       /* A pixel adds at most this to a mean power, so a speck is not mottle. */
     MAX_DIRECT_SIDE = 3, /* A larger square is quicker to average down and then across. */
 };
 
@@ -102,7 +101,7 @@ void lk_pattern_filter_add_error(const lk_pattern_filter *self, float *errors, f
     for (int k = 0; k < COMPONENTS; k++) {
         const lk_component part = extract(self, &components[k], &parts);
         LK_SENSOR_RUN(self->queue, lk_add_cell_powers, part.grid, part, NULL, share * share,
-                      INFINITY, false, grid_at(self, k));
+                      grid_at(self, k));
     }
 }
 
@@ -125,7 +124,7 @@ void lk_pattern_filter_apply(const lk_pattern_filter *self, float *estimate, flo
         const component *kind = &components[k];
         const lk_component part = extract(self, kind, &parts);
         LK_SENSOR_RUN(self->queue, lk_add_cell_powers, part.grid, part, grid_at(self, k), 0,
-                      MAX_POWER, true, grid_at(self, POWERS));
+                      grid_at(self, POWERS));
         pool_cells(self, POWERS, kind->pool_cells);
         LK_SENSOR_RUN(self->queue, lk_keep_component, self->shape, part, grid_at(self, k),
                       grid_at(self, POOLED), self->pixel_variances, kind->min_power,

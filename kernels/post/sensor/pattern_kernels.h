@@ -7,19 +7,22 @@
 
 #include "kernels/post/sensor/plane_kernels.h"
 
-#define LK_PATTERN_KERNELS(X)                                                                   \
-    X(lk_sample_pattern)                                                                        \
-    X(lk_extrapolate_pattern)                                                                   \
-    X(lk_estimate_scene)                                                                        \
-    X(lk_estimate_pattern)                                                                      \
-    X(lk_period_error) X(lk_smeared_detail) X(lk_add_pattern_to_maps) X(lk_add_pixel_variances) \
-        X(lk_add_cell_powers) X(lk_cell_precisions) X(lk_keep_component)
+#define LK_PATTERN_KERNELS(X) \
+    X(lk_sample_pattern)      \
+    X(lk_extrapolate_pattern) \
+    X(lk_estimate_scene)      \
+    X(lk_estimate_pattern)    \
+    X(lk_period_error)        \
+    X(lk_smeared_detail)      \
+    X(lk_add_pattern_to_maps) \
+    X(lk_add_pixel_variances) X(lk_add_cell_powers) X(lk_cell_precisions) X(lk_keep_component)
 
 enum {
     LK_PERIODS = 3,     /* A pattern is the same in each third of the sample, unlike seeing. */
     LK_FILTER_CELL = 4, /* A square of this side shares one variance. The last ones are larger. */
 };
 
+static const float lk_max_power = 9; /* that a pixel adds to a mean, so a speck is not mottle */
 static const float lk_kept_steepness = 1.75F; /* of the share kept, so a sure flaw is kept whole */
 
 typedef struct lk_pattern_model {
@@ -235,10 +238,8 @@ LK_INLINE float lk_component_at(const lk_component *self, ptrdiff_t at)
 /* Extent: the grid. */
 typedef struct lk_add_cell_powers_args {
     lk_component component;
-    const float
-        *precisions; /* Each cell's squares are multiplied by this, or if NULL by `factor`, */
-    float factor, max_square; /* and are then capped. */
-    bool is_first;            /* The powers start from 0. */
+    const float *precisions; /* If given, squares are scaled by it, capped, and start from 0. */
+    float factor;            /* Otherwise they are scaled by this. */
     float *powers;
 } lk_add_cell_powers_args;
 
@@ -247,26 +248,26 @@ LK_INLINE void lk_add_cell_powers(const lk_add_cell_powers_args *args, lk_span s
 {
     const lk_component *component = &args->component;
     const ptrdiff_t cell = lk_span_start(span, component->grid.cols);
-    float scales[LK_MAX_SPAN], sums[LK_MAX_SPAN];
-    LK_FOR_SPAN (i, span) {
-        scales[i] = args->precisions ? args->precisions[cell + i] : args->factor;
-        sums[i] = args->is_first ? 0 : args->powers[cell + i];
+    const ptrdiff_t at = lk_span_start(span, component->cols) * LK_FILTER_CELL;
+    const float max_square = args->precisions ? lk_max_power : INFINITY;
+    float scales[LK_MAX_SPAN * LK_FILTER_CELL], sums[LK_MAX_SPAN * LK_FILTER_CELL];
+    for (int x = 0; x < span.count * LK_FILTER_CELL; x++) {
+        scales[x] = args->precisions ? args->precisions[cell + x / LK_FILTER_CELL] : args->factor;
+        sums[x] = 0;
     }
     for (int y = 0; y < LK_FILTER_CELL; y++) {
-        const ptrdiff_t at =
-            lk_span_start(span, component->cols) * LK_FILTER_CELL + (ptrdiff_t)y * component->cols;
-        LK_FOR_SPAN (i, span) {
-            LK_UNROLL
-            for (int x = 0; x < LK_FILTER_CELL; x++) {
-                const float part =
-                    lk_component_at(component, at + (ptrdiff_t)i * LK_FILTER_CELL + x);
-                const float square = part * part * scales[i];
-                sums[i] += LK_MIN(square, args->max_square) / (LK_FILTER_CELL * LK_FILTER_CELL);
-            }
+        for (int x = 0; x < span.count * LK_FILTER_CELL; x++) {
+            const float part = lk_component_at(component, at + (ptrdiff_t)y * component->cols + x);
+            const float square = part * part * scales[x];
+            sums[x] += LK_MIN(square, max_square);
         }
     }
-    LK_FOR_SPAN (i, span)
-        args->powers[cell + i] = sums[i];
+    LK_FOR_SPAN (i, span) {
+        float power = args->precisions ? 0 : args->powers[cell + i];
+        for (int x = 0; x < LK_FILTER_CELL; x++)
+            power += sums[i * LK_FILTER_CELL + x] / (LK_FILTER_CELL * LK_FILTER_CELL);
+        args->powers[cell + i] = power;
+    }
 }
 
 /* Extent: the grid. */

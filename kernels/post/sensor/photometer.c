@@ -269,9 +269,10 @@ void lk_photometer_begin(lk_photometer *self, const void *reference)
         lk_photometer_update_reference(self, reference);
         sum_cells(self, &(lk_aligned_frame){reference, .gain = 1}, 1, true);
     }
+    /* The mean step between pixels with normal noise is 2 / sqrt(pi) of its deviation. */
     for (int k = 0; reference && k < self->count; k++)
-        self->cells[k].noise =
-            sqrt(steps[k].sum / 2 / fmax(steps[k].weight, 1) / (double)lk_pixel_count(self->cell));
+        self->cells[k].noise = steps[k].sum / fmax(steps[k].weight, 1) / M_2_SQRTPI /
+                               sqrt((double)lk_pixel_count(self->cell));
     find_sky(self);
 }
 

@@ -68,8 +68,7 @@ LK_INLINE void lk_add_moved(float *sums, const float *plane, lk_shape shape, lk_
         sums[i] += move.weight * plane[at + i];
 }
 
-/* Sets `sums` to a span of the sum of the copies of `plane` that moves `first` to `end` - 1 make.
- */
+/* Sets `sums` to a span of the sum of `plane`'s copies, by the moves `first` to `end` - 1. */
 LK_INLINE void lk_sum_moved(float *sums, const float *plane, const lk_moves *moves, int first,
                             int end, lk_direction direction, lk_span span)
 {
@@ -126,7 +125,7 @@ typedef struct lk_sum_frame_columns_args {
     lk_frame_reader reader; /* Its own list of frames is not used. */
     lk_frame_batch frames;
     int bands, band_rows, cols;
-    bool of_steps; /* Sums the squared differences between neighbouring pixels instead. */
+    bool of_steps; /* Sums the absolute differences between neighbouring pixels instead. */
     lk_weighted_sum *sums;
 } lk_sum_frame_columns_args;
 
@@ -138,17 +137,20 @@ LK_INLINE void lk_sum_frame_columns(const lk_sum_frame_columns_args *args, lk_sp
     double sums[LK_MAX_SPAN];
     float counts[LK_MAX_SPAN], values[LK_MAX_SPAN], lefts[LK_MAX_SPAN];
     LK_FOR_SPAN (i, span)
-        sums[i] = counts[i] = lefts[i] = 0;
+        sums[i] = counts[i] = 0;
     for (int row = top; row < top + args->band_rows; row++) {
         lk_read_span(&args->reader, frame, (lk_span){row, span.col, span.count}, values);
-        if (args->of_steps)
+        if (args->of_steps) {
             lk_read_span(&args->reader, frame, (lk_span){row, span.col - 1, span.count}, lefts);
-        LK_FOR_SPAN (i, span) {
-            const float step = values[i] - lefts[i];
-            const double value = lk_finite_or_zero(step);
-            sums[i] += args->of_steps ? value * value : value;
-            counts[i] += lk_is_finite(step) ? 1.0F : 0.0F;
+            LK_FOR_SPAN (i, span)
+                values[i] = fabsf(values[i] - lefts[i]);
         }
+        LK_FOR_SPAN (i, span) {
+            counts[i] += lk_is_finite(values[i]) ? 1.0F : 0.0F;
+            values[i] = lk_finite_or_zero(values[i]);
+        }
+        LK_FOR_SPAN (i, span) /* In the loop above, the conversion would not be vectorised. */
+            sums[i] += values[i];
     }
     LK_FOR_SPAN (i, span)
         args->sums[lk_span_start(span, args->cols) + i] = (lk_weighted_sum){sums[i], counts[i]};

@@ -204,8 +204,7 @@ static void sample_colour(lk_sensor_correction *self, int i, const void *pixels)
     }
 }
 
-/* Returns the largest distance along either axis between two of the first `count` sampled frames.
- */
+/* Returns the widest range along either axis of the first `count` sampled frames' shifts. */
 static double sample_motion(const lk_sensor_correction *self, int count)
 {
     double motion = 0;

@@ -20,11 +20,12 @@ typedef enum sensor_kind {
     STILL,       /* flawless, and the scene moves by a fraction of a pixel */
     FLAWED,      /* dust, mottle, bright and dead columns, hot and dead pixels, a hole and a hair */
     CALIBRATED,  /* flawed, with a calibration for half of that and a mask */
+    FRINGED,     /* only fringes, with more contrast than the scene, and no cloud */
     LOSES_FRAMES /* flawed, and some frames cannot be read */
 } sensor_kind;
 
-static const char *const kind_names[] = {"flawless", "still", "flawed", "calibrated",
-                                         "lost frames"};
+static const char *const kind_names[] = {"flawless",   "still",   "flawed",
+                                         "calibrated", "fringed", "lost frames"};
 
 typedef enum pixel_kind { GOOD, HOT, DEAD, CONSTANT, BLIND, MASKED } pixel_kind;
 
@@ -47,7 +48,7 @@ typedef struct result {
 
 static pixel_kind pixel_kind_at(const burst *self, int row, int col)
 {
-    if (self->kind < FLAWED)
+    if (self->kind < FLAWED || self->kind == FRINGED)
         return GOOD;
     if (col == 140 || (row >= 40 && row < 44 && col >= 90 && col < 118))
         return BLIND;
@@ -55,7 +56,7 @@ static pixel_kind pixel_kind_at(const burst *self, int row, int col)
         return CONSTANT;
     if (self->kind == CALIBRATED && row == 17 && col == 19)
         return MASKED;
-    return row % 37 != 20 || col % 53 != 25 ? GOOD : row % 2 ? DEAD : HOT;
+    return row % 26 != 7 || col % 14 != 8 ? GOOD : col % 3 ? HOT : DEAD;
 }
 
 static double mottle_at(int row, int col)
@@ -64,9 +65,9 @@ static double mottle_at(int row, int col)
 }
 
 /* Returns the light of frame `number`, which cloud dims. The reference is not the brightest. */
-static double cloud_of(int number)
+static double cloud_of(const burst *self, int number)
 {
-    return 0.8 + 0.2 * cos(1.7 * number);
+    return self->kind == FRINGED ? 1 : 0.8 + 0.2 * cos(1.7 * number);
 }
 
 static double light_at(const burst *self, int number, int row, int col)
@@ -74,9 +75,9 @@ static double light_at(const burst *self, int number, int row, int col)
     const double y = (row - self->shifts[number].rows) / self->step;
     const double x = (col - self->shifts[number].cols) / self->step;
     const double colour = 1 - 0.2 * (row % self->step + col % self->step);
-    return cloud_of(number) * colour *
-           (SKY + 150 * sin(0.31 * y + 0.1 * x) + 150 * cos(0.07 * y - 0.23 * x) +
-            300 * sin(0.04 * (x + y)));
+    const double detail =
+        150 * sin(0.31 * y + 0.1 * x) + 150 * cos(0.07 * y - 0.23 * x) + 300 * sin(0.04 * (x + y));
+    return cloud_of(self, number) * colour * (SKY + (self->kind == FRINGED ? 0.1 : 1) * detail);
 }
 
 static double counts_at(const burst *self, int number, int row, int col, double noise)
@@ -86,6 +87,8 @@ static double counts_at(const burst *self, int number, int row, int col, double 
         1 - 0.2 * exp(-(pow(row - 70, 2) + pow(col - 100, 2)) / (8 * self->step * self->step));
     const double gain =
         self->kind < FLAWED ? 1 : dust * mottle_at(row, col) * (col == 60 ? 1.1 : 1);
+    if (self->kind == FRINGED)
+        return BIAS + noise + light * (1 + 0.02 * sin(0.6 * row + 0.5 * col));
     switch (pixel_kind_at(self, row, col)) {
     case HOT:
         return BIAS + noise + light + 9000;
@@ -283,9 +286,9 @@ static bool check_brightness(const burst *self, const result *found, lk_error *e
     for (int k = 0; k < self->set.count; k++) {
         for (int colour = 0; colour < self->step * self->step; colour++) {
             const lk_brightness got = found->brightness[k][colour];
-            const double gain = cloud_of(k) / cloud_of(self->set.reference);
+            const double gain = cloud_of(self, k) / cloud_of(self, self->set.reference);
             const double light =
-                SKY * cloud_of(self->set.reference) * (1 - 0.2 * (colour % 2 + (colour > 1)));
+                SKY * cloud_of(self, self->set.reference) * (1 - 0.2 * (colour % 2 + (colour > 1)));
             const double level = got.gain * (light + bias_of(self)) + got.offset - bias_of(self);
             if (!(fabs(got.gain / gain - 1) < 0.02 && fabs(level / (gain * light) - 1) < 0.004))
                 return lk_fail(
@@ -358,6 +361,7 @@ void sensor_suite(bool quick)
     run_burst(check_flaws, STILL, typical, 1, 20);
     run_burst(check_flaws, FLAWED, (lk_format){{131, 555}, LK_UINT16}, 1, 40);
     run_burst(check_flaws, FLAWED, (lk_format){{201, 233}, LK_UINT16}, 2, 20);
+    run_burst(check_flaws, FRINGED, typical, 1, 20);
     run_burst(check_flaws, LOSES_FRAMES, typical, 1, 30);
     run_burst(check_flaws, FLAWLESS, (lk_format){{24, 24}, LK_UINT16}, 1, LK_MAX_FRAMES / 4);
     run_burst(check_reproducible, FLAWED, typical, 1, 12);
