@@ -10,7 +10,7 @@
 static const struct {
     int pixels_per_cutout; /* of the valid frames */
     int max_cutouts;       /* in a burst; more would not make the result more accurate */
-} limits = {.pixels_per_cutout = 1 << 16, .max_cutouts = 1200};
+} limits = {.pixels_per_cutout = 1 << 18, .max_cutouts = 1200};
 
 /* Bayer frames are measured on their cells, as they are scored. */
 static int cell_side(const lk_burst *burst)

@@ -35,7 +35,7 @@ def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help="options of lucky simulate")
     parser.add_argument("--lucky", default=Path(__file__).parents[2] / "build/tools/lucky")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
     return parser.parse_args()
 
 
@@ -68,8 +68,8 @@ def errors(lucky: Lucky, options: str) -> tuple[float, float]:
 
 
 def span(values: tuple[float, ...]) -> str:
-    known = [100 * value for value in values if not math.isnan(value)]
-    parts = [f"{min(known):+.0f} to {max(known):+.0f}"] if known else []
+    known = [round(100 * value) for value in values if not math.isnan(value)]
+    parts = [f"{min(known):+} to {max(known):+}"] if known else []
     withheld = len(values) - len(known)
     return ", ".join(parts + [f"{withheld} withheld"] * (withheld > 0))
 

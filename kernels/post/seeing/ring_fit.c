@@ -34,6 +34,13 @@ static const struct {
     .slow_fade = 0.3,
 };
 
+/* The measured tilts are not quite the model's. These allow for that, and come from simulations. */
+static const struct {
+    double good_seeing, factor; /* Up to this D/r0, the fit is multiplied by this, */
+    double bad_seeing,
+        per_obstruction; /* and from this on, by 1 plus this times the obstruction. */
+} bias = {.good_seeing = 3, .factor = 0.96, .bad_seeing = 5, .per_obstruction = 0.13};
+
 static const double nyquist = 0.5; /* cycles per pixel */
 
 enum { SEARCH_STEPS = 24, SEARCH_ROUNDS = 3 };
@@ -144,6 +151,14 @@ static double fit_error(const curve *self, double d_over_r0)
     return limits.max_error / sqrt(information);
 }
 
+static double without_bias(double d_over_r0, double obstruction)
+{
+    const double position = (d_over_r0 - bias.good_seeing) / (bias.bad_seeing - bias.good_seeing);
+    const double bad = fmin(fmax(position, 0), 1);
+    const double factor = (1 - bad) * bias.factor + bad * (1 + bias.per_obstruction * obstruction);
+    return fmax(factor * d_over_r0, LK_MIN_D_OVER_R0);
+}
+
 lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics)
 {
     if (optics.cutoff == 0)
@@ -164,6 +179,7 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
     fit.is_reliable = is_resolved && rings->frames >= LK_MIN_SEEING_FRAMES &&
                       error <= limits.max_error && best >= limits.min_d_over_r0 &&
                       best < LK_MAX_D_OVER_R0;
-    fit.d_over_r0 = fit.is_reliable ? best : fmax(best * exp(-error), LK_MIN_D_OVER_R0);
+    const double unbiased = without_bias(best, optics.obstruction);
+    fit.d_over_r0 = fit.is_reliable ? unbiased : fmax(unbiased * exp(-error), LK_MIN_D_OVER_R0);
     return fit;
 }
