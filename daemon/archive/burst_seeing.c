@@ -6,11 +6,16 @@
 #include "daemon/pipeline/bayer.h"
 #include "kernels/post/seeing/frame_sampler.h"
 
-/* A cutout is one tile of one frame. These keep measuring them shorter than writing the burst. */
 static const struct {
-    int pixels_per_cutout; /* of the valid frames */
-    int max_cutouts;       /* in a burst; more would not make the result more accurate */
-} limits = {.pixels_per_cutout = 1 << 18, .max_cutouts = 1200};
+    /* A cutout is one tile of one frame. These two keep the time in proportion to the burst. */
+    int pixels_per_cutout;
+    int max_cutouts;
+    /*
+     * Where ranking finds no signal, only a lambda / r0 of at least this many scored pixels is
+     * believed. It explains the lack, whereas a sensor's pattern could pass for a lesser one.
+     */
+    double min_hiding_blur;
+} limits = {.pixels_per_cutout = 1 << 18, .max_cutouts = 1200, .min_hiding_blur = 25};
 
 /* Bayer frames are measured on their cells, as they are scored. */
 static int cell_side(const lk_burst *burst)
@@ -50,13 +55,15 @@ static lk_seeing measure_group(const lk_burst *burst, int group, const lk_rankin
                                lk_seeing_frame *scratch)
 {
     const lk_seeing_frames frames = frames_of(burst, group, scratch);
-    if (ranking->reason || frames.count < LK_MIN_SEEING_FRAMES)
+    if (frames.count < LK_MIN_SEEING_FRAMES)
         return LK_UNKNOWN_SEEING;
     const lk_telescope telescope = lk_telescope_of_group(burst, group);
     lk_optics optics = lk_telescope_optics(telescope);
     optics.cutoff *= cell_side(burst);
     lk_seeing_fit fit;
     if (!lk_measure_seeing(&frames, optics, &fit, &(lk_error){0}))
+        return LK_UNKNOWN_SEEING;
+    if (ranking->reason && fit.d_over_r0 < limits.min_hiding_blur * fit.cutoff)
         return LK_UNKNOWN_SEEING;
     fit.cutoff /= cell_side(burst);
     return lk_seeing_of_fit(fit, telescope);
