@@ -24,6 +24,7 @@ CASES = (
     "--sampling 5",
     "--frames 20",
     "--electrons 1000",
+    "--electrons 100",
     "--preset sensor",
     "--dust 20 --mottle 0.02 --fringes 0.02",
 )
