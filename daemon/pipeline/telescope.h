@@ -4,7 +4,10 @@
  */
 #pragma once
 
-#include "kernels/post/seeing/seeing_meter.h"
+#include <math.h>
+
+#include "kernels/base/error.h"
+#include "kernels/post/seeing/seeing_fit.h"
 
 /* The ranges of the settings, and of the cards that stand in for them. */
 #define LK_MIN_APERTURE_M 0.01

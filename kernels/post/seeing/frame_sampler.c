@@ -89,7 +89,7 @@ static void read_row(const sampler *self, lk_view frame, lk_rect row, float *out
 static void read_binned_row(const sampler *self, lk_view frame, lk_rect first, float *out)
 {
     enum { MAX_COLS = MAX_BINNING * LK_SEEING_TILE_SIDE };
-    float row[MAX_COLS], sums[MAX_COLS] = {0}, counts[MAX_COLS] = {0};
+    float row[MAX_COLS] = {0}, sums[MAX_COLS] = {0}, counts[MAX_COLS] = {0};
     for (int y = 0; y < self->binning; y++, first.row++) {
         read_row(self, frame, first, row);
         for (int x = 0; x < first.cols; x++) {

@@ -1,5 +1,7 @@
 #include "kernels/post/seeing/ring_fit.h"
 
+#include <math.h>
+
 #include "kernels/post/seeing/speckle_model.h"
 
 static const struct {

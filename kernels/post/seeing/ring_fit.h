@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "kernels/post/seeing/seeing_meter.h"
+#include "kernels/post/seeing/seeing_fit.h"
 
 enum { LK_SEEING_MAX_FFT_SIDE = 128, LK_SEEING_MAX_RINGS = LK_SEEING_MAX_FFT_SIDE / 2 };
 

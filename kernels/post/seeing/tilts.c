@@ -1,5 +1,6 @@
 #include "kernels/post/seeing/tilts.h"
 
+#include <math.h>
 #include <string.h>
 
 static const struct {
@@ -214,7 +215,7 @@ static void estimate_tilt_errors(const aligner *self, lk_tilt_free_mean *result)
         for (int col = 0; col < self->extent; col++) {
             const int i = bin_at(stack, row, col);
             const double weight = self->weights[i] * multiplicity(col);
-            const double mean = lk_complex_power(self->sum[i]) / stack->count / stack->count;
+            const double mean = lk_complex_power(self->sum[i]) / pow(stack->count, 2);
             add_outer_product(&curvature, weight * coherent_power(self, i), row, col);
             add_outer_product(
                 &scatter, weight * self->weights[i] * mean * stack->noise[i] * stack->oversampling,
