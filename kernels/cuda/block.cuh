@@ -1,8 +1,6 @@
 /* Device code that the CUDA kernels share: wide loads, and sums whose order is reproducible. */
 #pragma once
 
-#include <cub/block/block_reduce.cuh>
-
 #include "kernels/base/image.h"
 
 constexpr int LK_BLOCK_THREADS = 256;
@@ -33,14 +31,4 @@ template <typename T> __device__ __forceinline__ T lk_warp_sum(T value)
     for (int distance = LK_WARP_THREADS / 2; distance > 0; distance /= 2)
         value += __shfl_xor_sync(~0U, value, distance);
     return value;
-}
-
-/* Sums `value` over a block of LK_BLOCK_THREADS, in a fixed order. Only thread 0 gets the sum. */
-__device__ __forceinline__ double lk_block_sum(double value)
-{
-    using reduce = cub::BlockReduce<double, LK_BLOCK_THREADS>;
-    __shared__ typename reduce::TempStorage storage;
-    const double sum = reduce(storage).Sum(value);
-    __syncthreads(); /* The next call uses the same storage. */
-    return sum;
 }

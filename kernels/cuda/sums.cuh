@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/cuda/kernel_api.cuh"
 
 /* Sums both members of `own` over a block. Only thread 0 gets the result. */

@@ -8,6 +8,8 @@
  */
 #include <stdlib.h>
 
+#include <cub/block/block_reduce.cuh>
+
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/kernel_api.cuh"
 #include "kernels/screen/frame_stats.h"

@@ -2,6 +2,7 @@
  * Clarity in CUDA: makes a plan, and measures a frame by the steps in tile.h. Kernels prepare the
  * tiles, and cuFFT transforms them.
  */
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/metric/clarity/cuda.cuh"
 
 #include <stdlib.h>

@@ -6,6 +6,7 @@
  * share their products, and so do frequencies that add up to half the mesh. So plain sums along
  * each axis cost less than moving whole planes through cuFFT.
  */
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
 namespace

@@ -3,6 +3,7 @@
  * pass. One thread sums each bin of each tile over time, and one block sums each tile of each frame
  * over frequency, so no order of summation depends on timing.
  */
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
 namespace

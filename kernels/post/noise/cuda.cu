@@ -1,7 +1,7 @@
 /* The CUDA back end's lk_whitener_ops. The GPU fits the noise model, so the host never waits. */
 #include <stdlib.h>
 
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/cuda/median.cuh"
 #include "kernels/post/noise/model.h"
 

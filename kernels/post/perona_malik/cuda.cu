@@ -9,7 +9,7 @@
  */
 #include <stdlib.h>
 
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/cuda/kernel_api.cuh"
 #include "kernels/post/perona_malik/diffusion.h"
 

@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/cuda/kernel_api.cuh"
 #include "kernels/cuda/median.cuh"
 #include "kernels/post/wavelet/shrink.h"
