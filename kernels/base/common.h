@@ -20,6 +20,9 @@
 #ifdef __CUDACC__
 #define LK_INLINE static __host__ __device__ __forceinline__
 #define LK_UNROLL
+#elif !defined(__OPTIMIZE__) /* Nothing would be folded, and the copies are slow to compile. */
+#define LK_INLINE static inline
+#define LK_UNROLL
 #else
 #define LK_INLINE static inline __attribute__((always_inline))
 #define LK_UNROLL _Pragma("GCC unroll 8") /* so that the loop around it can be vectorised */
