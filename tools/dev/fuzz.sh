@@ -16,11 +16,11 @@ install_build_packages
 install_packages clang-14 libclang-rt-14-dev llvm-14 # the last names the functions in a report
 
 say "Building in build-fuzz"
-[ -e build-fuzz/build.ninja ] || report=$(CC=clang-14 meson setup build-fuzz -Dfuzz=true \
-    -Dcuda=disabled -Dtests=disabled -Doptimization=1 -Db_sanitize=address,undefined \
-    -Db_lundef=false -Ddebug=false \
-    -Dc_args='-g1 -fsanitize=fuzzer-no-link -fno-sanitize-recover=all' 2>&1) ||
-    die "$report"
+optimization=1
+[ -n "$seconds" ] || optimization=0 # optimising would take longer than it saves a short run
+CC=clang-14 configure build-fuzz -Dfuzz=true -Dcuda=disabled -Dtests=disabled \
+    -Doptimization=$optimization -Db_sanitize=address,undefined -Db_lundef=false -Ddebug=false \
+    -Dc_args='-g1 -fsanitize=fuzzer-no-link -fno-sanitize-recover=all' >/dev/null
 report=$(ninja -C build-fuzz --quiet tests/fuzz/{wire,settings,ser} 2>&1) || die "$report"
 
 for name in wire settings ser; do
