@@ -29,9 +29,10 @@ esac
 install_build_packages
 install_packages libcmocka-dev
 export LUCKYD_BUILD=$repo/build-$1
-# A report needs only line numbers, and the rest of -g is slow to compile.
+# A report needs only line numbers, and the rest of -g is slow to compile. A check that ends the
+# program is a third faster, to compile and to run, than one from which it could go on.
 configure "$LUCKYD_BUILD" -Dwerror=true -Dcuda=disabled -Db_sanitize=$sanitizers -Db_lundef=false \
-    -Doptimization=1 -Ddebug=false -Dc_args=-g1 -Dtests=enabled
+    -Doptimization=1 -Ddebug=false -Dc_args='-g1 -fno-sanitize-recover=all' -Dtests=enabled
 build "$LUCKYD_BUILD"
 install_test_packages
 
