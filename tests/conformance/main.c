@@ -4,7 +4,7 @@
  *
  *     conformance-test [--require-gpu] [--quick] [SUITE...]
  *
- * --quick is for the sanitizers. It leaves out the large frames, and gives the GPU few cases.
+ * --quick is for the sanitizers. It leaves out the large frames, and runs fewer cases of the rest.
  */
 #include <stdio.h>
 #include <stdlib.h>

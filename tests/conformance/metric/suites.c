@@ -15,7 +15,7 @@ enum {
     ALONE = 8,    /* One frame takes part. */
     PAIR = 16,    /* Two frames take part. */
     LONG = 32,    /* It has more frames than clarity compares at once, and only uint16. */
-    TYPICAL = 64, /* Even a quick run gives the GPU every pixel type of it. */
+    TYPICAL = 64, /* Even a quick run gives the CPU every case of it, and the GPU every type. */
 };
 
 typedef struct geometry {
@@ -138,8 +138,9 @@ static void run_burst(metric_case *self, const geometry *shape, lk_pixel_type ty
 }
 
 /*
- * Under compute-sanitizer the launches take the time, not the pixels. So for most geometries a
- * quick run gives the GPU one pattern of one type, which the geometry's `number` chooses.
+ * For most geometries a quick run has every pattern in float32, and one pattern in each other type.
+ * Under compute-sanitizer the launches take the time, not the pixels, so there the GPU gets only
+ * one pattern of one type. The geometry's `number` chooses them.
  */
 static void run_bursts(metric_case *self, const geometry *shape, int number, bool quick)
 {
@@ -151,9 +152,10 @@ static void run_bursts(metric_case *self, const geometry *shape, int number, boo
             /* The flat would turn a pedestal into a pattern that hides the scene in a float. */
             if (kind == PEDESTAL && shape->params.metric == LK_CLARITY && shape->flags & CALIBRATED)
                 continue;
-            const bool is_picked =
-                (type == chosen || shape->flags & TYPICAL) && kind == (number + type) % patterns;
-            backends_skip_gpu(quick && !is_picked);
+            const bool is_picked = kind == (number + type) % patterns;
+            if (quick && !is_picked && type != LK_FLOAT32 && !(shape->flags & (TYPICAL | LONG)))
+                continue;
+            backends_skip_gpu(quick && !(is_picked && (type == chosen || shape->flags & TYPICAL)));
             run_burst(self, shape, type, kind);
         }
     }
