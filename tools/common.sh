@@ -80,7 +80,9 @@ local_gpu_architectures() {
 }
 
 # The command that runs the end-to-end tests. They mostly wait, so it starts two workers for each
-# core, up to 12. By default it takes the system's Python, which has Debian's packages.
+# core, up to 12. By default it takes the system's Python, which has Debian's packages. Those
+# bring plugins that each worker would load and no test uses.
 # shellcheck disable=SC2034 # the scripts that source this file use it
-end_to_end_tests=("${PYTHON:-/usr/bin/python3}" -m pytest -q -rsf --dist loadfile
+end_to_end_tests=(env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "${PYTHON:-/usr/bin/python3}" -m pytest
+    -p xdist.plugin -q -rsf --dist loadfile
     -n $(($(nproc) < 6 ? 2 * $(nproc) : 12)) "$repo/tests/end_to_end")

@@ -1,5 +1,6 @@
 """Shared fixtures. LUCKYD_BUILD names the build folder, and LUCKYD_TEST_BACKEND is cpu or cuda."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,15 @@ from support.harness import REPOSITORY, Harness
 from support.reference import TOLERANCES
 
 pytest.register_assert_rewrite("support.checks")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection():
+    """Modules and tests last for the whole run, so the garbage collector need not search them."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")
