@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from support.checks import column, indices
+from support.markers import numerical
 from support.simulated import correlation, rank, simulate
 
 TYPICAL = "--size 256 --frames 32 --seeing 4 --electrons 5000"
@@ -94,17 +95,19 @@ def test_an_image_that_adaptive_optics_hold_still_is_not_taken_for_the_sensor(ha
 @pytest.mark.parametrize(
     "line",
     [
-        "--drift 100",
         "--drift 100 --dust 15 --mottle 0.01",
-        "--drift 70 --field-stop 1",
-        "--jitter 15",
-        "--scene star",
-        "--scene star --sampling 1",
         "--scene star --jitter 25 --preset sensor",
         "--scene binary",
         "--scene stars",
         "--scene planet --drift 170",
-        "--scene planet --jitter 25",
+        *numerical(
+            "--drift 100",
+            "--drift 70 --field-stop 1",
+            "--jitter 15",
+            "--scene star",
+            "--scene star --sampling 1",
+            "--scene planet --jitter 25",
+        ),
     ],
 )
 def test_moving_scenes_are_registered_and_ranked(harness, line):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from support.checks import check_ranking, check_stored, column, indices
+from support.markers import numerical
 from support.reference import PIXEL_TYPES, TOLERANCES
 from support.simulated import CLEAN, QUIET, rank, simulate
 
@@ -55,7 +56,7 @@ def test_every_pixel_type_is_screened(harness, broken, dtype):
     assert reasons(rank(harness, frames, "--set", f"saturation={top}")) == expected
 
 
-@pytest.mark.parametrize("scene", ["granulation", "spots", "disk", "limb"])
+@pytest.mark.parametrize("scene", ["spots", "limb", *numerical("granulation", "disk")])
 def test_the_simulators_glitches_get_its_reasons(harness, scene):
     line = f"--size 256 --frames 60 --scene {scene} --glitches 0.3 --seed 5"
     frames, truth = simulate(harness, f"{line} --preset sensor --electrons 20000")
@@ -188,7 +189,9 @@ def circle(radius):
     return np.hypot(*(np.indices((160, 160)) - 80)) < radius
 
 
-@pytest.mark.parametrize("scene", ["granulation", "limb", "planet", "spots --field-stop 0.8"])
+@pytest.mark.parametrize(
+    "scene", ["planet", *numerical("granulation", "limb", "spots --field-stop 0.8")]
+)
 @pytest.mark.parametrize(("clear", "share", "bias"), [(2, 0.05, 100), (8, 0.15, 10000)])
 def test_cloud_is_dim_however_much_of_the_burst_it_covers(
     harness, light, scene, clear, share, bias
@@ -250,8 +253,7 @@ def test_tears_are_found_in_faint_light(harness, light, scene):
     "options",
     [
         "star --seeing 20 --r0-spread 0.5 --electrons 50000",
-        "binary --drift 110 --dust 20 --seeing 3",
-        "stars --jitter 5 --preset sensor",
+        *numerical("binary --drift 110 --dust 20 --seeing 3", "stars --jitter 5 --preset sensor"),
         "planet --drift 110 --correction 0.8 --hot-pixels 0.001",
         "granulation --jitter 8 --field-stop 0.8 --dust 10 --fringes 0.1",
     ],

@@ -52,6 +52,7 @@ def test_only_a_pattern_of_gains_in_both_directions_is_a_mosaic(harness):
     assert [event["mosaic"] for event in events] == [n in mosaics for n in sorted(mosaics | monos)]
 
 
+@pytest.mark.numerical
 def test_fringes_are_no_mosaic(harness):
     random = np.random.default_rng(5)
     y, x = np.indices(SHAPE)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from support.denoising import denoise, each_method, gain_db, noisy, scene
+from support.markers import numerical
 from support.products import pixels_in, post_daemon, products_in, wait_until_done
 from support.stacks import blurred
 
@@ -117,7 +118,7 @@ def test_a_lone_frame_whose_spectrum_never_levels_off_is_unchanged(harness, expo
     assert header["NOISESIG"] == 0
 
 
-@pytest.mark.parametrize("exponent", [0, 1])
+@pytest.mark.parametrize("exponent", [0, *numerical(1)])
 def test_the_planes_of_a_long_cube_are_registered_to_tell_detail_from_noise(harness, exponent):
     clean = moving(power_law(exponent, 96), MOVES * 17)
     before = noisy(clean, 50)
