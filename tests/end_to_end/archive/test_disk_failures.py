@@ -9,7 +9,7 @@ import pytest
 import zmq
 from support.checks import check_latest, check_stored, column
 from support.disks import MIB, SizeLimit, daemon_on
-from support.harness import alarm_codes, next_alarm, wait_until
+from support.harness import QUICK_RANKING, alarm_codes, next_alarm, wait_until
 from support.reference import make_burst
 
 pytestmark = pytest.mark.threads
@@ -142,7 +142,8 @@ def test_good_and_bad_may_be_on_different_file_systems(harness, tmpfs, full):
 
 @pytest.mark.parametrize("socket", ["router", "pull"])
 def test_a_full_disk_slows_the_sender_and_times_nothing_out(harness, disk, socket):
-    daemon = daemon_on(harness, disk, [{"socket": socket}], memory_mib=1, timeout_ms=800).start()
+    channels = [{"socket": socket, **QUICK_RANKING}]
+    daemon = daemon_on(harness, disk, channels, memory_mib=1, timeout_ms=800).start()
     events, sender, frames = daemon.subscriber(), daemon.sender(), make_burst(2, (300, 400))
     sender.socket.sndhwm = 2
     disk.fill(daemon)
@@ -185,7 +186,7 @@ def test_the_alarm_for_free_space_ends_when_space_is_freed(harness, tmpfs):
 
 def test_a_filling_disk_raises_an_alarm_early_with_the_time_left(harness, tmpfs):
     disk = tmpfs(mib=64)
-    daemon = daemon_on(harness, disk, output={"min_free_mib": 1}).start()
+    daemon = daemon_on(harness, disk, output={"min_free_mib": 1}, **QUICK_RANKING).start()
     events, sender, frames = daemon.subscriber(), daemon.sender(), make_burst(4, (300, 400))
 
     def store_for_a_second():

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 from support.checks import check_latest, column, indices, latest_manifest, snapshot
 from support.disks import MIB, daemon_on
-from support.harness import next_alarm, wait_until
+from support.harness import QUICK_RANKING, next_alarm, wait_until
 from support.reference import make_burst
 
 pytestmark = pytest.mark.threads
 
 FRAMES = make_burst(4, (500, 520))  # with half of them kept, 1 MiB is good and 1 MiB bad
+KEEP_HALF = {"keep": 0.5, **QUICK_RANKING}
 A_SECOND_IN_HOURS = 0.0003
 
 
@@ -32,7 +33,7 @@ def check_untouched(first, root):
 
 
 def test_discarded_frames_are_recorded(harness):
-    daemon = harness.daemon(bad_frames="discard", keep=0.5).start()
+    daemon = harness.daemon(bad_frames="discard", **KEEP_HALF).start()
     frames = FRAMES.copy()
     frames[1] = 0
     event = daemon.sender().store(frames)
@@ -43,7 +44,7 @@ def test_discarded_frames_are_recorded(harness):
 def test_old_bad_frames_go_only_where_a_limit_asks_for_it(harness):
     limits = {"never": None, "later": 1.0, "soon": A_SECOND_IN_HOURS}
     channels = [{"name": name, "bad_max_age_hours": hours} for name, hours in limits.items()]
-    daemon = harness.daemon(channels, keep=0.5).start()
+    daemon = harness.daemon(channels, **KEEP_HALF).start()
     events = daemon.subscriber()
     dark = daemon.sender("soon").store(FRAMES, kind="dark")
     stored = {name: daemon.sender(name).store(FRAMES) for name in limits}
@@ -57,7 +58,7 @@ def test_old_bad_frames_go_only_where_a_limit_asks_for_it(harness):
 
 
 def test_a_resent_burst_whose_bad_frames_were_deleted_is_a_repeat(harness):
-    daemon = harness.daemon(keep=0.5, bad_max_age_hours=A_SECOND_IN_HOURS).start()
+    daemon = harness.daemon(**KEEP_HALF, bad_max_age_hours=A_SECOND_IN_HOURS).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES)
     events.next("deleted")
@@ -67,7 +68,9 @@ def test_a_resent_burst_whose_bad_frames_were_deleted_is_a_repeat(harness):
 
 
 def test_a_late_frame_joins_a_burst_whose_bad_frames_were_deleted(harness):
-    daemon = harness.daemon(keep=0.5, timeout_ms=500, bad_max_age_hours=A_SECOND_IN_HOURS).start()
+    daemon = harness.daemon(
+        **KEEP_HALF, timeout_ms=500, bad_max_age_hours=A_SECOND_IN_HOURS
+    ).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES, [0, 1, 2])
     events.next("deleted")
@@ -81,7 +84,7 @@ def test_a_late_frame_joins_a_burst_whose_bad_frames_were_deleted(harness):
 
 @pytest.mark.parametrize("why", ["age", "space"])
 def test_a_deletion_that_a_crash_cut_short_is_finished_and_recorded(harness, why):
-    daemon = harness.daemon(keep=0.5).start()
+    daemon = harness.daemon(**KEEP_HALF).start()
     first = daemon.sender().store(FRAMES)
     daemon.kill()
     bad_file = Path(first["frames"][indices(first, "bad")[0]]["path"])
@@ -95,7 +98,7 @@ def test_a_deletion_that_a_crash_cut_short_is_finished_and_recorded(harness, why
 
 
 def test_a_file_that_is_not_a_bad_frame_is_never_deleted(harness):
-    daemon = harness.daemon(keep=0.5).start()
+    daemon = harness.daemon(**KEEP_HALF).start()
     first = daemon.sender().store(FRAMES)
     daemon.stop()
     folder = Path(first["frames"][indices(first, "bad")[0]]["path"]).parent
@@ -114,7 +117,7 @@ def test_a_file_that_is_not_a_bad_frame_is_never_deleted(harness):
 
 def start_reclaiming(harness, disk, channels=({},), min_free_mib=4, **settings):
     output = {"min_free_mib": min_free_mib}
-    settings = {"keep": 0.5, "reclaim_bad": True} | settings
+    settings = KEEP_HALF | {"reclaim_bad": True} | settings
     daemon = daemon_on(harness, disk, channels, output, **settings).start()
     return daemon, daemon.subscriber()
 
@@ -187,7 +190,7 @@ def test_good_frames_stay_when_no_bad_ones_are_left(harness, tmpfs):
 def test_bad_frames_stay_when_it_is_another_disk_that_is_full(harness, tmpfs):
     disk, elsewhere = tmpfs(), tmpfs()
     output = {"bad": elsewhere.path / "bad", "min_free_mib": 4}
-    daemon = daemon_on(harness, disk, output=output, keep=0.5, reclaim_bad=True).start()
+    daemon = daemon_on(harness, disk, output=output, **KEEP_HALF, reclaim_bad=True).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES)
     disk.fill()
@@ -202,7 +205,7 @@ def test_bad_frames_stay_when_it_is_another_disk_that_is_full(harness, tmpfs):
 
 
 def test_by_default_a_full_disk_deletes_nothing(harness, disk):
-    daemon = daemon_on(harness, disk, keep=0.5).start()
+    daemon = daemon_on(harness, disk, **KEEP_HALF).start()
     events, sender = daemon.subscriber(), daemon.sender()
     first = sender.store(FRAMES)
     disk.fill(daemon)

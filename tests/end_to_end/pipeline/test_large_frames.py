@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.checks import check_stored, column
 from support.disks import daemon_on
-from support.harness import next_alarm, wait_until
+from support.harness import QUICK_RANKING, next_alarm, wait_until
 from support.reference import make_burst
 
 SMALL = ("--size", "96x64", "--frames", 4, "--bursts", 2, "--set", "memory_mib=8")
@@ -15,7 +15,7 @@ SMALL = ("--size", "96x64", "--frames", 4, "--bursts", 2, "--set", "memory_mib=8
 @pytest.mark.threads
 def test_several_threads_write_exact_frames_and_survive_a_full_disk(harness, disk):
     frames = np.random.default_rng(1).integers(1000, 2000, (14, 363, 365), np.uint16)
-    daemon = daemon_on(harness, disk, output={"threads": 3}, metric="gradient").start()
+    daemon = daemon_on(harness, disk, output={"threads": 3}, **QUICK_RANKING).start()
     events, sender = daemon.subscriber(), daemon.sender()
     disk.fill(daemon, frames[0].nbytes * 3 // 4)
     sender.send_burst(frames)

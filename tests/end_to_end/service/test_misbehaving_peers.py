@@ -16,7 +16,7 @@ from support.checks import (
     indices,
     snapshot,
 )
-from support.harness import frame_parts, wait_until, wait_until_read
+from support.harness import QUICK_RANKING, frame_parts, wait_until, wait_until_read
 from support.reference import make_burst
 
 SOCKETS = ["router", "pull", "sub"]
@@ -24,6 +24,7 @@ SOON_MS, NEVER_MS = 500, 600_000
 FRAMES, OTHERS = make_burst(4, seed=1), make_burst(4, seed=2)
 # A channel of 1 MiB has room for two of these.
 LARGE = {name: make_burst(2, (300, 400), seed=seed) for seed, name in enumerate("abc")}
+ROOM_FOR_TWO = {"memory_mib": 1, "timeout_ms": NEVER_MS, **QUICK_RANKING}
 
 
 def start(harness, socket, **settings):
@@ -227,7 +228,7 @@ def test_a_stalled_subscriber_holds_up_nobody(harness):
 
 
 def test_a_router_defers_more_open_bursts_than_fit(harness):
-    daemon = harness.daemon(memory_mib=1, timeout_ms=NEVER_MS).start()
+    daemon = harness.daemon(**ROOM_FOR_TWO).start()
     sender = daemon.sender()
     for name, frames in LARGE.items():
         sender.send_burst(frames, [0], burst=name)
@@ -253,7 +254,7 @@ def expect_large(daemon, events, name, missing):
 
 @pytest.mark.parametrize("socket", ["pull", "sub"])
 def test_without_replies_the_oldest_open_burst_is_evicted(harness, socket):
-    daemon, events, sender = start(harness, socket, memory_mib=1, timeout_ms=NEVER_MS)
+    daemon, events, sender = start(harness, socket, **ROOM_FOR_TWO)
     send_large(sender, "a0 b0 c0 b1 c1 a0 a1")
     for name, missing in [("a", [1]), ("b", []), ("c", []), ("a", [])]:
         expect_large(daemon, events, name, missing)
@@ -266,7 +267,7 @@ def test_without_replies_the_oldest_open_burst_is_evicted(harness, socket):
     + [(socket, "b0 a0 c0 b1 c1") for socket in ("pull", "sub")],
 )
 def test_a_stray_repeat_of_a_stored_burst_evicts_no_live_one(harness, socket, order):
-    daemon, events, sender = start(harness, socket, memory_mib=1, timeout_ms=NEVER_MS)
+    daemon, events, sender = start(harness, socket, **ROOM_FOR_TWO)
     send_large(sender, "a0 a1")
     expect_large(daemon, events, "a", [])
     send_large(sender, order)

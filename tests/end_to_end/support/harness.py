@@ -18,19 +18,27 @@ from astropy.io import fits
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 TIMEOUT_S = 60  # only a failing test waits this long
+MIN_POLL_S, MAX_POLL_S = 0.005, 0.1
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+# For frames that are large only to fill a disk or memory. Under a sanitizer, scoring the whole of
+# them would take most of the test's time.
+QUICK_RANKING = {"region": [0, 0, 48, 48]}
 SENDER_TYPES = {"router": zmq.DEALER, "pull": zmq.PUSH, "sub": zmq.XPUB}
 
 _burst_numbers = itertools.count()
 
 
 def wait_until(condition, what):
-    """Polls for something that no event announces, and returns the condition's true value."""
-    deadline = time.monotonic() + TIMEOUT_S
+    """Polls for something that no event announces, and returns the condition's true value.
+
+    The pauses grow with the wait, so that polling takes little time from what it waits for.
+    """
+    start = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        waited_s = time.monotonic() - start
+        if waited_s > TIMEOUT_S:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.005)
+        time.sleep(min(max(waited_s / 10, MIN_POLL_S), MAX_POLL_S))
     return value
 
 
