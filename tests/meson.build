@@ -20,12 +20,15 @@ conformance = executable('conformance-test',
   'conformance/post/noise.c',
   'conformance/post/perona_malik.c',
   'conformance/post/detail_restorer.c',
+  'conformance/post/reconstruct.c',
+  'conformance/post/reconstruct_reference.c',
   'conformance/post/sensor.c',
   'conformance/post/stack.c',
   'conformance/post/wavelet.c',
   dependencies: kernels)
 foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'frame_stats',
-                 'noise', 'wavelet', 'perona_malik', 'ksvd', 'detail_restorer', 'sensor', 'stack']
+                 'noise', 'wavelet', 'perona_malik', 'ksvd', 'detail_restorer', 'sensor', 'stack',
+                 'reconstruct']
   test(suite, conformance, suite: 'conformance', verbose: true, timeout: 600,
        args: [suite, get_option('b_sanitize') == 'none' ? [] : '--quick'])
 endforeach

@@ -16,6 +16,7 @@ kernels_sources += files(
   'perona_malik/cpu.c',
   'reconstruct/filters.c',
   'reconstruct/reconstructor.c',
+  'reconstruct/sharpener.c',
   'reconstruct/tiles.c',
   'row_kernels/cpu.c',
   'seeing/frame_sampler.c',

@@ -30,6 +30,7 @@ static struct {
     {.name = "detail_restorer", detail_restorer_suite},
     {.name = "sensor", sensor_suite},
     {.name = "stack", stack_suite},
+    {.name = "reconstruct", reconstruct_suite},
 };
 
 static bool select_suite(const char *name)

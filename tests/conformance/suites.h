@@ -21,3 +21,4 @@ void ksvd_suite(bool quick);
 void detail_restorer_suite(bool quick);
 void sensor_suite(bool quick);
 void stack_suite(bool quick);
+void reconstruct_suite(bool quick);

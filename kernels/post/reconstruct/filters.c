@@ -2,58 +2,124 @@
 
 #include "kernels/post/seeing/speckle_model.h"
 
+/* Frequencies are in cycles per pixel. */
 static const struct {
-    double
-        crossover; /* Below this frequency, in cycles per pixel, the image is the aligned mean. */
-    double min_signal;    /* The signal ends where it has under this share of the noise's power, */
-    double min_coherence; /* or where A has under this many times the power of its error. */
-    double reach_margin;  /* The image is cut off at this multiple of that frequency, */
-    double min_reach;     /* but not below this one. */
-    double
-        telescope_floor; /* The telescope is not undone where its squared transfer is below this. */
+    double crossover; /* Below this frequency the image is the aligned mean. */
+
+    /* The signal ends at the first ring that is below one of these. */
+    double min_signal;      /* P - N over N */
+    double min_coherence;   /* |A|^2 over V; few frames need only 1, plus a share for each */
+    double frame_coherence; /* that share */
+    double min_mean_power;  /* |A|^2 over P - N, which is otherwise noise that is not white */
+
+    double reach_margin, min_reach; /* The image is cut off at this multiple of that frequency. */
+    double max_guess, undersampled_guess; /* of the cutoff, if the signal ends and if it does not */
+
+    /* The model's gain is raised to a power, its strength, which is less than 1 in calm air. */
+    double calm_strength;    /* at the best seeing that a fit gives */
+    double full_strength_at; /* D/r0 */
+    double calm_variance;    /* Frames that vary by a smaller share of the signal get less still. */
+    double strong_signal;    /* That is measured where P - N is this many times N. */
+
+    double telescope_floor; /* The telescope is not undone where its squared transfer is less. */
 } limits = {
-    .crossover = 0.014,
+    .crossover = 0.009,
     .min_signal = 0.03,
     .min_coherence = 3,
-    .reach_margin = 1.3,
+    .frame_coherence = 0.15,
+    .min_mean_power = 0.2,
+    .reach_margin = 1.4,
     .min_reach = 0.1,
+    .max_guess = 0.5,
+    .undersampled_guess = 0.75,
+    .calm_strength = 0.25,
+    .full_strength_at = 0.8,
+    .calm_variance = 0.003,
+    .strong_signal = 30,
     .telescope_floor = 0.01,
 };
 
-static double reach_of(const lk_ring_sums *rings)
+/* Lower rings mostly hold what the window leaks, and the last lacks the Nyquist frequency. */
+enum { FIRST_RING = 2, END_RING = LK_TILE_RINGS - 1 };
+
+static bool has_signal(const lk_burst_rings *rings, int ring)
 {
-    int ring = 2;
-    while (ring < LK_TILE_RINGS - 1 &&
-           rings->of[LK_RING_SIGNAL][ring] >= limits.min_signal * rings->of[LK_RING_NOISE][ring] &&
-           rings->of[LK_RING_RESULT][ring] >=
-               limits.min_coherence * rings->of[LK_RING_VARIANCE][ring])
-        ring++;
-    return fmax(limits.reach_margin * ring / LK_TILE, limits.min_reach);
+    const double signal = rings->sums.of[LK_RING_SIGNAL][ring];
+    const double mean = rings->sums.of[LK_RING_MEAN_POWER][ring];
+    const double coherence = fmin(limits.min_coherence, 1 + limits.frame_coherence * rings->frames);
+    return signal > limits.min_signal * rings->sums.of[LK_RING_NOISE][ring] &&
+           mean > coherence * rings->sums.of[LK_RING_VARIANCE][ring] &&
+           mean > limits.min_mean_power * signal;
 }
 
-lk_optics lk_complete_optics(lk_optics optics, const lk_ring_sums *rings)
+/* Returns the frequency at which to cut the image off, or infinity if the signal does not end. */
+static double reach_of(const lk_burst_rings *rings)
 {
+    for (int ring = FIRST_RING; ring < END_RING; ring++)
+        if (!has_signal(rings, ring))
+            return fmax(limits.reach_margin * ring / LK_TILE, limits.min_reach);
+    return INFINITY;
+}
+
+lk_optics lk_complete_optics(lk_optics optics, const lk_burst_rings *rings)
+{
+    const double reach = reach_of(rings);
     if (optics.cutoff == 0)
-        optics.cutoff = fmin(reach_of(rings), 0.5);
+        optics.cutoff = isinf(reach) ? limits.undersampled_guess : fmin(reach, limits.max_guess);
     return optics;
 }
 
-void lk_design_filters(lk_detail_filters *filters, const lk_ring_sums *rings, lk_optics optics,
+/* Returns the share of the signal's power that differs between frames, or 1 if noise hides it. */
+static double speckle_variance(const lk_burst_rings *rings)
+{
+    double signal = 0, varying = 0;
+    for (int ring = FIRST_RING; ring < END_RING; ring++) {
+        const double noise = rings->sums.of[LK_RING_NOISE][ring];
+        if (rings->sums.of[LK_RING_SIGNAL][ring] > limits.strong_signal * noise) {
+            signal += rings->sums.of[LK_RING_SIGNAL][ring];
+            varying += (double)rings->frames * rings->sums.of[LK_RING_VARIANCE][ring] - noise;
+        }
+    }
+    return signal > 0 ? fmax(varying / signal, 0) : 1;
+}
+
+/* The best seeing that a fit gives stands for all that is better, down to no air at all. */
+static double strength_of(const lk_burst_rings *rings, lk_seeing_fit seeing)
+{
+    const double least =
+        limits.calm_strength * fmin(speckle_variance(rings) / limits.calm_variance, 1);
+    const double rise =
+        (seeing.d_over_r0 - LK_MIN_D_OVER_R0) / (limits.full_strength_at - LK_MIN_D_OVER_R0);
+    return fmin(least + rise * (1 - least), 1);
+}
+
+static double shared_gain_at(const lk_tile_rings *sums, double frequency)
+{
+    const double position = fmin(frequency * LK_TILE, END_RING - 1);
+    const int ring = (int)position;
+    const double below = lk_shared_gain(sums, ring), above = lk_shared_gain(sums, ring + 1);
+    return below + (position - ring) * (above - below);
+}
+
+/* Undoes the perfect telescope's blur as far as that is stable. It is 1 at frequency 0. */
+static double inverse_of_telescope(double obstruction, double frequency)
+{
+    const double transfer = lk_telescope_transfer(obstruction, frequency);
+    return (1 + limits.telescope_floor) * transfer / (transfer * transfer + limits.telescope_floor);
+}
+
+void lk_design_filters(lk_detail_filters *filters, const lk_burst_rings *rings, lk_optics optics,
                        lk_seeing_fit seeing, bool remove_telescope)
 {
-    const double reach = reach_of(rings);
+    const double reach = reach_of(rings), strength = strength_of(rings, seeing);
     for (int i = 1; i < LK_FILTER_SAMPLES; i++) {
         const double k = (double)i / LK_FILTER_SAMPLES_PER_CYCLE, q = k / optics.cutoff;
         const double low = exp(-pow(k / limits.crossover, 2));
-        double gain =
-            lk_speckle_gain(optics.obstruction, seeing.d_over_r0, q) * exp(-pow(k / reach, 8));
-        if (remove_telescope) {
-            const double transfer = lk_telescope_transfer(optics.obstruction, q);
-            gain *= (1 + limits.telescope_floor) * transfer /
-                    (transfer * transfer + limits.telescope_floor);
-        }
+        const double model = lk_speckle_gain(optics.obstruction, seeing.d_over_r0, q);
+        const double gain = (model > 0 ? pow(model, strength) : 0) * exp(-pow(k / reach, 8)) *
+                            (remove_telescope ? inverse_of_telescope(optics.obstruction, q) : 1);
         filters->mean[i] = (float)((gain * low - 1) / (k * k));
-        filters->mosaic[i] = (float)(gain * (1 - low) / (k * k));
+        filters->mosaic[i] = (float)(gain * shared_gain_at(&rings->sums, k) * (1 - low) / (k * k));
     }
     filters->mean[0] = filters->mean[1];
     filters->mosaic[0] = filters->mosaic[1];

@@ -1,22 +1,22 @@
 /*
- * The row kernels of a reconstruction that work on whole frames: cutouts, the frames'
- * mean, and the filter that makes the final image. Rows and columns are those of the product, in
- * which the scene stands still. For Bayer frames they count the pixels of one colour.
+ * The row kernels of a reconstruction that read the frames, and the Laplacian that it works on.
+ * Rows and columns are those of the product, in which the scene stands still. For Bayer frames they
+ * count the pixels of one colour.
  */
 #pragma once
 
 #include "kernels/base/complex_float.h"
 #include "kernels/post/frame_reader.h"
 
-#define LK_FRAME_KERNELS(X) \
-    X(lk_read_cutouts)      \
-    X(lk_aligned_mean)      \
-    X(lk_mean_laplacian) X(lk_fade_uncovered) X(lk_filter_spectra) X(lk_add_detail)
+#define LK_FRAME_KERNELS(X) X(lk_read_cutouts) X(lk_aligned_mean)
+
+/* Keeps a division by a power finite. Pixels are scaled so that real powers are far larger. */
+#define LK_TINY_POWER 1e-18F
 
 /* Extent: the rows of `area` for each frame in turn, by its columns. */
 typedef struct lk_read_cutouts_args {
     lk_frame_reader reader;
-    lk_rect area; /* It may reach beyond the frames. */
+    lk_rect area; /* Where it reaches beyond the product, pixels are missing. */
     float unit;   /* multiplies the pixels */
     float *cutouts;
 } lk_read_cutouts_args;
@@ -25,14 +25,18 @@ typedef struct lk_read_cutouts_args {
 LK_INLINE void lk_read_cutouts(const lk_read_cutouts_args *args, lk_span span)
 {
     const lk_rect area = args->area;
+    const lk_shape shape = args->reader.shape;
     const lk_aligned_frame frame = args->reader.frames[span.row / area.rows];
     const lk_span in_scene = {area.row + span.row % area.rows, area.col + span.col, span.count};
     const float scale = args->unit / frame.gain;
     float *cutout = args->cutouts + (size_t)span.row * area.cols + span.col;
     float values[LK_MAX_SPAN];
     lk_read_span(&args->reader, frame, in_scene, values);
+    const bool has_row = (unsigned)in_scene.row < (unsigned)shape.rows;
     LK_FOR_SPAN (i, span)
-        cutout[i] = values[i] * scale;
+        cutout[i] = has_row && (unsigned)(in_scene.col + i) < (unsigned)shape.cols
+                        ? values[i] * scale
+                        : NAN;
 }
 
 /* Extent: the reader's shape. */
@@ -64,12 +68,51 @@ LK_INLINE void lk_aligned_mean(const lk_aligned_mean_args *args, lk_span span)
     }
 }
 
-/* The negative five-point Laplacian at `pixel`, in a plane with rows of `cols`, times `unit`. */
-LK_INLINE float lk_laplacian(const float *pixel, int cols, float unit)
+/* The negative five-point Laplacian at `pixel`, in a plane with rows of `cols`. */
+LK_INLINE float lk_laplacian(const float *pixel, int cols)
 {
-    const float own = *pixel * unit;
-    return (own - pixel[-1] * unit) + (own - pixel[1] * unit) + (own - pixel[-cols] * unit) +
-           (own - pixel[cols] * unit);
+    return (*pixel - pixel[-1]) + (*pixel - pixel[1]) + (*pixel - pixel[-cols]) +
+           (*pixel - pixel[cols]);
+}
+
+/* The result of lk_aligned_mean. */
+typedef struct lk_mean_image {
+    const float *pixels, *coverage;
+    lk_shape shape;
+    float lowest; /* about its smallest value */
+    float unit;   /* 1 over its range; multiplies all pixels, so that powers fit in a float */
+} lk_mean_image;
+
+LK_INLINE float lk_mean_at(const lk_mean_image *mean, int row, int col)
+{
+    return (unsigned)row < (unsigned)mean->shape.rows && (unsigned)col < (unsigned)mean->shape.cols
+               ? mean->pixels[(size_t)row * mean->shape.cols + col] * mean->unit
+               : NAN;
+}
+
+/*
+ * Replaces those `laplacians` that are not finite. They belong to `span` of a frame, whose `pixels`
+ * have rows of `cols`, or of the mean itself if `pixels` is NULL.
+ *
+ * A difference that the frame lacks is the mean's, or else 0. Each difference thus still cancels
+ * between its two pixels, without which undoing the Laplacian would turn noise into wide blotches.
+ */
+LK_INLINE void lk_fill_laplacians(const lk_mean_image *mean, const float *pixels, int cols,
+                                  lk_span span, float *laplacians)
+{
+    for (int i = 0; i < LK_MIN(span.count, LK_MAX_SPAN); i++) {
+        if (lk_is_finite(laplacians[i]))
+            continue;
+        const float own = lk_mean_at(mean, span.row, span.col + i);
+        laplacians[i] = 0;
+        for (int side = 0; side < 4 && lk_is_finite(own); side++) {
+            const int down = side < 2 ? 2 * side - 1 : 0, across = side < 2 ? 0 : 2 * side - 5;
+            float difference = pixels ? pixels[i] - pixels[i + down * cols + across] : NAN;
+            if (!lk_is_finite(difference))
+                difference = own - lk_mean_at(mean, span.row + down, span.col + i + across);
+            laplacians[i] += lk_is_finite(difference) ? difference : 0;
+        }
+    }
 }
 
 /* The factor by which lk_laplacian multiplies a wave. Frequencies are in cycles per pixel. */
@@ -79,115 +122,13 @@ LK_INLINE float lk_laplacian_response(float down, float across)
     return 4 * (a * a + b * b);
 }
 
-/* Extent: `shape` less its first and last rows and columns. */
-typedef struct lk_mean_laplacian_args {
-    const float *mean;
-    lk_shape shape;
-    float unit;
-    float *laplacian; /* It stays 0 at the border, and is 0 beside a missing pixel. */
-    int pitch;        /* of `laplacian`, in floats */
-} lk_mean_laplacian_args;
+/* A plane of the product's shape, inside a larger one. */
+typedef struct lk_padded_plane {
+    float *first;
+    int pitch; /* floats from one row to the next */
+} lk_padded_plane;
 
-LK_INLINE void lk_mean_laplacian(const lk_mean_laplacian_args *args, lk_span span)
+LK_INLINE float *lk_padded_at(lk_padded_plane plane, int row, int col)
 {
-    const float *mean = args->mean + (size_t)(span.row + 1) * args->shape.cols + span.col + 1;
-    float *laplacian = args->laplacian + (size_t)(span.row + 1) * args->pitch + span.col + 1;
-    LK_FOR_SPAN (i, span) {
-        const float value = lk_laplacian(mean + i, args->shape.cols, args->unit);
-        laplacian[i] = lk_is_finite(value) ? value : 0;
-    }
-}
-
-/* Extent: `shape`. */
-typedef struct lk_fade_uncovered_args {
-    const float *coverage;
-    lk_shape shape;
-    float min_coverage, full_coverage; /* The weight rises from 0 to 1 between these. */
-    float *laplacian, *mosaic;
-    int pitch; /* of those two, in floats */
-} lk_fade_uncovered_args;
-
-/* Fades out both Laplacians where few frames show the scene, which leaves the mean there. */
-LK_INLINE void lk_fade_uncovered(const lk_fade_uncovered_args *args, lk_span span)
-{
-    const int cols = args->shape.cols;
-    const float *coverage = args->coverage + (size_t)span.row * cols + span.col;
-    const size_t at = (size_t)span.row * args->pitch + span.col;
-    const bool is_inner_row = span.row > 0 && span.row < args->shape.rows - 1;
-    for (int i = 0; i < span.count; i++) {
-        float weight = 0;
-        if (is_inner_row && span.col + i > 0 && span.col + i < cols - 1) {
-            const float *own = coverage + i;
-            const float least =
-                LK_MIN(LK_MIN(*own, LK_MIN(own[-1], own[1])), LK_MIN(own[-cols], own[cols]));
-            weight = (least - args->min_coverage) / (args->full_coverage - args->min_coverage);
-            weight = LK_MIN(LK_MAX(weight, 0), 1);
-        }
-        args->laplacian[at + i] *= weight;
-        args->mosaic[at + i] *= weight;
-    }
-}
-
-enum { LK_FILTER_SAMPLES = 1024, LK_FILTER_SAMPLES_PER_CYCLE = 1440 };
-
-/*
- * The filters that turn the two Laplacians into the detail that the mean lacks. Sample i is at the
- * frequency k = i / LK_FILTER_SAMPLES_PER_CYCLE. It holds the factor for the image whose Laplacian
- * that is, over k^2, which is smooth near 0.
- */
-typedef struct lk_detail_filters {
-    float mean[LK_FILTER_SAMPLES], mosaic[LK_FILTER_SAMPLES];
-} lk_detail_filters;
-
-/* Extent: the rows by the columns of a spectrum. */
-typedef struct lk_filter_spectra_args {
-    const lk_detail_filters *filters;
-    lk_shape shape;       /* of the transform */
-    lk_complex *spectrum; /* of the mean's Laplacian, and afterwards of the detail */
-    const lk_complex *mosaic;
-} lk_filter_spectra_args;
-
-LK_INLINE void lk_filter_spectra(const lk_filter_spectra_args *args, lk_span span)
-{
-    const lk_shape shape = args->shape;
-    const size_t at = (size_t)span.row * (shape.cols / 2 + 1) + span.col;
-    const float down = (float)LK_MIN(span.row, shape.rows - span.row) / (float)shape.rows;
-    for (int i = 0; i < span.count; i++) {
-        const float across = (float)(span.col + i) / (float)shape.cols;
-        const float square = down * down + across * across;
-        const float position = sqrtf(square) * (float)LK_FILTER_SAMPLES_PER_CYCLE;
-        const float *mean = args->filters->mean + (int)position;
-        const float *mosaic = args->filters->mosaic + (int)position;
-        const float part = position - floorf(position);
-        const float scale =
-            square > 0 ? square / lk_laplacian_response(down, across) / (float)lk_pixel_count(shape)
-                       : 0;
-        args->spectrum[at + i] = lk_complex_add(
-            lk_complex_scale(args->spectrum[at + i], scale * (*mean + part * (mean[1] - *mean))),
-            scale * (*mosaic + part * (mosaic[1] - *mosaic)), args->mosaic[at + i]);
-    }
-}
-
-/* Extent: the reader's shape. */
-typedef struct lk_add_detail_args {
-    lk_frame_reader reader;
-    const float *mean, *detail;
-    int pitch;          /* of `detail`, in floats */
-    float per_unit;     /* brings `detail` back to counts */
-    float gain, offset; /* the product's brightness */
-    float *image;       /* of the raw frames' shape */
-} lk_add_detail_args;
-
-/* Writes one colour of the final image. */
-LK_INLINE void lk_add_detail(const lk_add_detail_args *args, lk_span span)
-{
-    const lk_frame_reader *reader = &args->reader;
-    const float *mean = args->mean + (size_t)span.row * reader->shape.cols + span.col;
-    const float *detail = args->detail + (size_t)span.row * args->pitch + span.col;
-    float *image = args->image +
-                   (size_t)(span.row * reader->step + reader->first_row) * reader->map_cols +
-                   reader->first_col;
-    LK_FOR_SPAN (i, span)
-        image[(size_t)(span.col + i) * reader->step] =
-            (mean[i] + detail[i] * args->per_unit) * args->gain + args->offset;
+    return plane.first + (ptrdiff_t)row * plane.pitch + col;
 }

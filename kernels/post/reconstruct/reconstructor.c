@@ -1,7 +1,6 @@
 /*
- * Each colour goes through three phases: the aligned mean, the mosaic of tiles, and a filter that
- * finds from both the detail that the mean lacks. The filter works on Laplacians, which can be 0
- * at holes and beyond the frame without making a step.
+ * The sensor is learnt first. Each colour then goes through three phases: the frames' aligned mean,
+ * the mosaic of its tiles, and the filter that makes the image from both.
  */
 #include "kernels/post/reconstruct/reconstructor.h"
 
@@ -10,23 +9,20 @@
 
 #include "kernels/post/buffers.h"
 #include "kernels/post/reconstruct/filters.h"
+#include "kernels/post/reconstruct/sharpener.h"
+#include "kernels/post/reconstruct/tiles.h"
 #include "kernels/post/row_kernels/list.h"
 #include "kernels/post/sensor/sensor_correction.h"
 
 _Static_assert((int)LK_MAX_SUBSET_FRAMES <= LK_MAX_SEEING_FRAMES, "the meter takes whole subsets");
 
 enum {
-    COLOURS = 4,          /* of a Bayer frame */
-    FILTER_PADDING = 128, /* pixels; the final filter does not reach this far round the transform */
-    BATCHES_PER_STEP = 8, /* at most; about 30 ms on a GPU, and 100 ms on two cores */
     SENSOR_FRAMES_PER_STEP = 16,
-    UNIT_SAMPLES = 65536, /* pixels of the mean from which its range is taken */
+    BATCHES_PER_STEP = 8,  /* at most; about 20 ms on a GPU, and 50 ms on two cores */
+    MAX_SEEING_TILES = 5,  /* More would take the host longer than all the tiles take a GPU. */
+    RANGE_SAMPLES = 65536, /* pixels of the mean from which its range is taken */
+    FIXED_MIB = 128,       /* bounds the memory that does not grow with the frames' size */
 };
-
-/* Shares of the frames. Where fewer cover a pixel, the image fades to their mean. */
-static const struct {
-    float min_coverage, full_coverage;
-} limits = {.min_coverage = 0.1F, .full_coverage = 0.4F};
 
 typedef enum phase { SENSOR, MEAN, TILES, FILTER, DONE } phase;
 
@@ -37,17 +33,13 @@ struct lk_reconstructor {
     lk_sensor_correction *sensor;
     lk_tiles *tiles;
     lk_seeing_meter *meter;
-    void *fft;
-    lk_shape padded; /* the shape of that transform */
+    lk_sharpener *sharpener;
 
     /* These are in the back end's memory. */
     lk_buffers buffers;
-    float *scale, *offset, *image; /* of whole frames */
-    float *mean, *coverage;        /* of one colour */
-    lk_complex *laplacians;        /* two padded planes: the mean's, and the mosaic */
+    float *image;
+    float *mean, *coverage; /* of one colour */
     lk_aligned_frame *frames;
-    lk_phase_ramp *ramps;
-    lk_detail_filters *filters;
 
     /* The current reconstruction. Its arrays are below. */
     lk_frame_set set;
@@ -63,24 +55,11 @@ struct lk_reconstructor {
     lk_rect seeing_tiles[LK_MAX_SEEING_TILES];
     int seeing_parts; /* each of those tiles, with each subset of the frames */
 
-    float *host_plane; /* It holds a colour, a subset's cutouts or a subset's ramps. */
+    float *host_plane; /* It holds a colour, or a subset's cutouts. */
     const void *pixels[LK_MAX_FRAMES];
     lk_shift shifts[LK_MAX_FRAMES];
-    lk_brightness brightness[LK_MAX_FRAMES][COLOURS];
+    lk_brightness brightness[LK_MAX_FRAMES][LK_BAYER_COLOURS];
 };
-
-/* Returns the first even length from `pixels` on that has only small factors, for a fast FFT. */
-static int fft_length(int pixels)
-{
-    for (int length = LK_ROUND_UP(pixels, 2);; length += 2) {
-        int rest = length;
-        for (int factor = 2; factor <= 5; factor++)
-            while (rest % factor == 0)
-                rest /= factor;
-        if (rest == 1)
-            return length;
-    }
-}
 
 static lk_shape colour_shape(const lk_reconstructor *self, int colour)
 {
@@ -94,19 +73,11 @@ static bool allocate(lk_reconstructor *self, lk_error *error)
                  colour = lk_pixel_count(colour_shape(self, 0));
     const size_t cutouts = (size_t)LK_MAX_SUBSET_FRAMES * LK_SEEING_TILE_SIDE * LK_SEEING_TILE_SIDE;
     lk_buffers *buffers = &self->buffers;
-    if (!(self->sensor =
-              lk_sensor_correction_new(self->backend, self->shape, self->step > 1, error)))
-        return false;
-    self->scale = lk_sensor_correction_maps(self->sensor).scale;
-    self->offset = lk_sensor_correction_maps(self->sensor).offset;
     return (self->host_plane = lk_alloc_zeroed(LK_MAX(pixels, cutouts) * sizeof(float), error)) &&
            LK_ADD_BUFFER(buffers, self->image, pixels, error) &&
            LK_ADD_BUFFER(buffers, self->mean, colour, error) &&
            LK_ADD_BUFFER(buffers, self->coverage, colour, error) &&
-           LK_ADD_BUFFER(buffers, self->laplacians, 2 * lk_fft_bins(self->padded), error) &&
-           LK_ADD_BUFFER(buffers, self->frames, LK_MAX_FRAMES, error) &&
-           LK_ADD_BUFFER(buffers, self->ramps, LK_MAX_FRAMES, error) &&
-           LK_ADD_BUFFER(buffers, self->filters, 1, error);
+           LK_ADD_BUFFER(buffers, self->frames, LK_MAX_FRAMES, error);
 }
 
 lk_reconstructor *lk_reconstructor_new(lk_backend *backend, lk_shape shape, bool bayer,
@@ -119,11 +90,11 @@ lk_reconstructor *lk_reconstructor_new(lk_backend *backend, lk_shape shape, bool
     self->shape = shape;
     self->step = bayer ? 2 : 1;
     const lk_shape colour = colour_shape(self, 0);
-    self->padded = (lk_shape){fft_length(colour.rows + FILTER_PADDING),
-                              fft_length(colour.cols + FILTER_PADDING)};
-    if (allocate(self, error) && (self->tiles = lk_tiles_new(backend, colour, error)) &&
+    if (allocate(self, error) &&
+        (self->sensor = lk_sensor_correction_new(backend, shape, bayer, error)) &&
+        (self->tiles = lk_tiles_new(backend, colour, error)) &&
         (self->meter = lk_seeing_meter_new(error)) &&
-        (self->fft = backend->ops->post->fft->open(backend, self->padded, 1, error)))
+        (self->sharpener = lk_sharpener_new(backend, colour, error)))
         return self;
     lk_reconstructor_free(self);
     return NULL;
@@ -133,8 +104,7 @@ void lk_reconstructor_free(lk_reconstructor *self)
 {
     if (!self)
         return;
-    if (self->fft)
-        self->backend->ops->post->fft->close(self->fft);
+    lk_sharpener_free(self->sharpener);
     lk_seeing_meter_free(self->meter);
     lk_tiles_free(self->tiles);
     lk_sensor_correction_free(self->sensor);
@@ -145,10 +115,8 @@ void lk_reconstructor_free(lk_reconstructor *self)
 
 size_t lk_reconstructor_bytes(lk_shape shape)
 {
-    const lk_shape padded = {fft_length(shape.rows + FILTER_PADDING),
-                             fft_length(shape.cols + FILTER_PADDING)};
     return (4 * sizeof(float) + LK_SENSOR_CORRECTION_PIXEL_BYTES) * lk_pixel_count(shape) +
-           2 * sizeof(lk_complex) * lk_fft_bins(padded) + 128 * LK_MIB;
+           lk_sharpener_bytes(shape) + FIXED_MIB * LK_MIB;
 }
 
 bool lk_reconstructor_begin(lk_reconstructor *self, const lk_frame_set *frames,
@@ -171,7 +139,7 @@ static bool copy(const lk_reconstructor *self, void *to, const void *from, size_
     return self->backend->ops->copy(self->backend, to, from, bytes, error);
 }
 
-/* Fills `scale` and `offset`, and then `brightness`, from a few frames at a time. */
+/* Learns the sensor's maps, and then `brightness`, from a few frames at a time. */
 static bool learn_sensor(lk_reconstructor *self, lk_error *error)
 {
     lk_sensor_correction *sensor = self->sensor;
@@ -194,25 +162,14 @@ static bool learn_sensor(lk_reconstructor *self, lk_error *error)
                                         self->brightness + first, error);
 }
 
-static void fill_ramp(lk_complex *ramp, int count, double fraction)
-{
-    for (int i = 0; i < count; i++) {
-        const float angle =
-            (float)(2 * M_PI * fraction * (i < LK_TILE / 2 ? i : i - LK_TILE) / LK_TILE);
-        /* The wave at the Nyquist frequency has no direction. */
-        ramp[i] = (lk_complex){cosf(angle), i == LK_TILE / 2 ? 0 : sinf(angle)};
-    }
-}
-
 /*
- * Splits a shift into whole pixels and a phase ramp. The rounding error is carried over to the next
- * frame, so that the mean, which has only the whole pixels, lies where the tiles do.
+ * Rounds a shift to whole pixels, since the tiles find the rest by themselves. The error is carried
+ * over to the next frame, so that it does not move the frames' mean.
  */
-static int split_shift(double shift, double *carried, lk_complex *ramp, int ramp_count)
+static int round_shift(double shift, double *carried)
 {
     const int whole = (int)lround(shift + *carried);
     *carried += shift - whole;
-    fill_ramp(ramp, ramp_count, shift - whole);
     return whole;
 }
 
@@ -221,40 +178,37 @@ static bool upload_frames(lk_reconstructor *self, lk_error *error)
 {
     const int count = self->set.count, subsets = lk_subset_count(count);
     lk_aligned_frame frames[LK_MAX_SUBSET_FRAMES];
-    lk_phase_ramp *ramps = (lk_phase_ramp *)self->host_plane;
     lk_shift carried = {0};
     for (int subset = 0; subset < subsets; subset++) {
         int listed = 0;
         for (int k = subset; k < count; k += subsets, listed++) {
             const lk_brightness brightness = self->brightness[k][self->colour];
-            lk_phase_ramp *ramp = &ramps[listed];
             frames[listed] = (lk_aligned_frame){
-                self->pixels[k],
-                split_shift(self->shifts[k].rows / self->step, &carried.rows, ramp->down, LK_TILE),
-                split_shift(self->shifts[k].cols / self->step, &carried.cols, ramp->across,
-                            LK_TILE_BIN_COLS),
+                self->pixels[k], round_shift(self->shifts[k].rows / self->step, &carried.rows),
+                round_shift(self->shifts[k].cols / self->step, &carried.cols),
                 (float)brightness.gain, (float)brightness.offset};
         }
         const int first = lk_subset_start(count, subset);
-        if (!copy(self, self->frames + first, frames, listed * sizeof *frames, error) ||
-            !copy(self, self->ramps + first, ramps, listed * sizeof *ramps, error))
+        if (!copy(self, self->frames + first, frames, listed * sizeof *frames, error))
             return false;
     }
     return true;
 }
 
-/* Returns a factor that brings the range of the mean's values to about 1. */
-static float unit_of(const float *mean, size_t pixels)
+/* Describes the mean of a colour of `shape`, of which `host_plane` has a copy. */
+static lk_mean_image mean_image(const lk_reconstructor *self, lk_shape shape)
 {
+    const size_t pixels = lk_pixel_count(shape);
     float lowest = INFINITY, highest = -INFINITY;
-    for (size_t i = 0; i < pixels; i += pixels / UNIT_SAMPLES | 1) {
-        if (lk_is_finite(mean[i])) {
-            lowest = LK_MIN(lowest, mean[i]);
-            highest = LK_MAX(highest, mean[i]);
+    for (size_t i = 0; i < pixels; i += pixels / RANGE_SAMPLES | 1) {
+        if (lk_is_finite(self->host_plane[i])) {
+            lowest = LK_MIN(lowest, self->host_plane[i]);
+            highest = LK_MAX(highest, self->host_plane[i]);
         }
     }
     const float unit = (float)(1 / ((double)highest - lowest));
-    return unit > 0 && lk_is_finite(unit) ? unit : 1;
+    return (lk_mean_image){self->mean, self->coverage, shape, lowest,
+                           unit > 0 && lk_is_finite(unit) ? unit : 1};
 }
 
 /* Returns the part of the product that nearly all the frames show. */
@@ -278,21 +232,15 @@ static lk_rect common_area(const lk_reconstructor *self, lk_shape shape)
     return lk_rect_overlap(seen, (lk_rect){0, 0, shape.rows, shape.cols});
 }
 
-static float *padded_plane(const lk_reconstructor *self, int number)
-{
-    return (float *)(self->laplacians + number * lk_fft_bins(self->padded));
-}
-
 static void plan_tiles(lk_reconstructor *self)
 {
     const lk_shape shape = self->job.reader.shape;
     const lk_view mean = lk_view_of(self->host_plane, (lk_format){shape, LK_FLOAT32});
     const int count = self->set.count;
-    self->job.unit = unit_of(self->host_plane, lk_pixel_count(shape));
+    const int tiles =
+        lk_seeing_choose_tiles(mean, common_area(self, shape), count, self->seeing_tiles);
+    self->seeing_parts = LK_MIN(tiles, MAX_SEEING_TILES) * lk_subset_count(count);
     self->batches = lk_tiles_begin(self->tiles, &self->job);
-    self->seeing_parts =
-        lk_seeing_choose_tiles(mean, common_area(self, shape), count, self->seeing_tiles) *
-        lk_subset_count(count);
     self->steps = LK_MAX(self->seeing_parts, LK_CEIL_DIV(self->batches, BATCHES_PER_STEP));
     self->steps_done = 0;
     self->phase = count > 1 ? TILES : FILTER;
@@ -303,27 +251,20 @@ static bool make_mean(lk_reconstructor *self, lk_error *error)
 {
     lk_backend *backend = self->backend;
     const lk_shape shape = colour_shape(self, self->colour);
-    const lk_shape inner = {LK_MAX(shape.rows - 2, 0), LK_MAX(shape.cols - 2, 0)};
-    lk_tiles_job *job = &self->job;
-    *job = (lk_tiles_job){
-        .reader = {self->frames, self->set.count, shape, self->set.format.type,
-                   self->set.pitch_bytes, self->step, self->colour / 2, self->colour % 2,
-                   self->scale, self->offset, self->shape.cols},
-        .ramps = self->ramps,
-        .mean_laplacian = padded_plane(self, 0),
-        .mosaic = padded_plane(self, 1),
-        .pitch = self->padded.cols + 2,
-    };
+    const lk_sensor_maps maps = lk_sensor_correction_maps(self->sensor);
+    const lk_frame_reader reader = {self->frames,          self->set.count,       shape,
+                                    self->set.format.type, self->set.pitch_bytes, self->step,
+                                    self->colour / 2,      self->colour % 2,      maps.scale,
+                                    maps.offset,           self->shape.cols};
     if (!upload_frames(self, error) ||
-        !LK_RUN_KERNEL(backend, lk_aligned_mean, shape, error, job->reader, self->mean,
+        !LK_RUN_KERNEL(backend, lk_aligned_mean, shape, error, reader, self->mean,
                        self->coverage) ||
         !copy(self, self->host_plane, self->mean, lk_pixel_count(shape) * sizeof(float), error))
         return false;
+    self->job =
+        (lk_tiles_job){reader, mean_image(self, shape), lk_sharpener_mosaic(self->sharpener)};
     plan_tiles(self);
-    return backend->ops->clear(backend, self->laplacians,
-                               2 * lk_fft_bins(self->padded) * sizeof(lk_complex), error) &&
-           LK_RUN_KERNEL(backend, lk_mean_laplacian, inner, error, self->mean, shape, job->unit,
-                         padded_plane(self, 0), job->pitch);
+    return lk_sharpener_begin(self->sharpener, self->job.mean, error);
 }
 
 /* The host measures one part of the seeing while a GPU works on the step's batches. */
@@ -345,22 +286,21 @@ static bool run_tiles(lk_reconstructor *self, lk_error *error)
     return ok;
 }
 
-static bool design_filters(lk_reconstructor *self, lk_error *error)
+static bool design_filters(lk_reconstructor *self, lk_detail_filters *filters, lk_error *error)
 {
-    lk_ring_sums rings = {0};
-    lk_detail_filters filters = {0};
+    lk_burst_rings rings = {.frames = self->set.count};
     lk_optics optics = self->options.optics;
     optics.cutoff *= self->step;
-    if (self->set.count > 1 && !lk_tiles_sum_rings(self->tiles, &rings, error))
+    if (self->set.count > 1 && !lk_tiles_sum_rings(self->tiles, &rings.sums, error))
         return false;
     optics = lk_complete_optics(optics, &rings);
     lk_seeing_fit seeing = lk_seeing_meter_fit(self->meter, optics);
     if (self->set.count > 1)
-        lk_design_filters(&filters, &rings, optics, seeing, self->options.remove_telescope);
+        lk_design_filters(filters, &rings, optics, seeing, self->options.remove_telescope);
     seeing.cutoff /= self->step;
     if (self->colour <= 1) /* The second colour of most Bayer patterns is green. */
         self->report = (lk_reconstruct_report){seeing.cutoff, seeing};
-    return copy(self, self->filters, &filters, sizeof filters, error);
+    return true;
 }
 
 static lk_brightness mean_brightness(const lk_reconstructor *self)
@@ -375,24 +315,16 @@ static lk_brightness mean_brightness(const lk_reconstructor *self)
 
 static bool filter(lk_reconstructor *self, lk_error *error)
 {
-    lk_backend *backend = self->backend;
-    const lk_fft_ops *fft = backend->ops->post->fft;
-    const lk_tiles_job *job = &self->job;
-    const lk_shape shape = job->reader.shape, bins = {self->padded.rows, self->padded.cols / 2 + 1};
     const lk_brightness brightness = mean_brightness(self);
-    const bool ok = design_filters(self, error) &&
-                    LK_RUN_KERNEL(backend, lk_fade_uncovered, shape, error, self->coverage, shape,
-                                  limits.min_coverage, limits.full_coverage, padded_plane(self, 0),
-                                  job->mosaic, job->pitch) &&
-                    fft->run(self->fft, LK_FFT_FORWARD, self->laplacians, 2, error) &&
-                    LK_RUN_KERNEL(backend, lk_filter_spectra, bins, error, self->filters,
-                                  self->padded, self->laplacians, (lk_complex *)job->mosaic) &&
-                    fft->run(self->fft, LK_FFT_INVERSE, self->laplacians, 1, error) &&
-                    LK_RUN_KERNEL(backend, lk_add_detail, shape, error, job->reader, self->mean,
-                                  padded_plane(self, 0), job->pitch, 1 / job->unit,
-                                  (float)brightness.gain, (float)brightness.offset, self->image);
+    const lk_colour_target target = {
+        self->image + (size_t)(self->colour / 2) * self->shape.cols + self->colour % 2, self->step,
+        self->shape.cols, (float)brightness.gain, (float)brightness.offset};
+    lk_detail_filters filters = {0}; /* A single frame stays as it is. */
+    if (!design_filters(self, &filters, error) ||
+        !lk_sharpener_finish(self->sharpener, &filters, target, error))
+        return false;
     self->phase = ++self->colour < self->step * self->step ? MEAN : DONE;
-    return ok;
+    return self->phase != DONE || lk_sensor_correction_restore(self->sensor, self->image, error);
 }
 
 bool lk_reconstructor_step(lk_reconstructor *self, lk_error *error)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/base/backend.h"
-#include "kernels/post/reconstruct/tile_kernels.h"
+#include "kernels/post/reconstruct/equalise_kernels.h"
 
 /*
  * More frames than this are divided into subsets, so that memory does not grow with their number.
@@ -18,18 +18,10 @@ typedef struct lk_tiles lk_tiles;
 
 /* The frames of one colour, and the planes that their tiles use, all in the back end's memory. */
 typedef struct lk_tiles_job {
-    lk_frame_reader reader;     /* It lists at least two frames, subset after subset. */
-    const lk_phase_ramp *ramps; /* in the same order */
-    float unit; /* multiplies the pixels, so that powers neither overflow nor vanish */
-    const float *mean_laplacian;
-    float *mosaic; /* zeroed at first */
-    int pitch;     /* of those two, in floats */
+    lk_frame_reader reader; /* It lists at least two frames, subset after subset. */
+    lk_mean_image mean;
+    lk_padded_plane mosaic; /* zeroed at first, as far as the tiles reach */
 } lk_tiles_job;
-
-/* The sums of all the tiles' lk_tile_rings. */
-typedef struct lk_ring_sums {
-    double of[LK_RING_SUMS][LK_TILE_RINGS];
-} lk_ring_sums;
 
 /* Serves colours up to `shape`. It takes FFTW's planner lock, and fails with NULL. */
 lk_tiles *lk_tiles_new(lk_backend *backend, lk_shape shape, lk_error *error);
@@ -46,8 +38,8 @@ int lk_tiles_begin(lk_tiles *self, const lk_tiles_job *job);
 /* Queues batch number `index`. The batches must follow each other in order. */
 bool lk_tiles_run_batch(lk_tiles *self, int index, lk_error *error);
 
-/* Waits for the last batch, and sums the tiles' rings. */
-bool lk_tiles_sum_rings(lk_tiles *self, lk_ring_sums *sums, lk_error *error);
+/* Waits for the last batch, and sums the tiles' rings. Tiles with more detail count more. */
+bool lk_tiles_sum_rings(lk_tiles *self, lk_tile_rings *sums, lk_error *error);
 
 /*
  * Copies `area` of each frame of a subset to `cutouts` in host memory, and waits for that. The area

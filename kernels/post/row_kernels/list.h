@@ -2,19 +2,22 @@
 #pragma once
 
 #include "kernels/base/backend.h"
-#include "kernels/post/reconstruct/frame_kernels.h"
-#include "kernels/post/reconstruct/tile_kernels.h"
+#include "kernels/post/reconstruct/equalise_kernels.h"
+#include "kernels/post/reconstruct/sharpen_kernels.h"
+#include "kernels/post/reconstruct/shift_and_add_kernels.h"
 #include "kernels/post/sensor/blind_kernels.h"
 #include "kernels/post/sensor/pattern_kernels.h"
 
 /* Calls X(NAME) for each kernel. NAME is its function, and NAME_args the type of its arguments. */
-#define LK_ROW_KERNELS(X) \
-    LK_PLANE_KERNELS(X)   \
-    LK_DEFECT_KERNELS(X)  \
-    LK_BLIND_KERNELS(X)   \
-    LK_PATTERN_KERNELS(X) \
-    LK_FRAME_KERNELS(X)   \
-    LK_TILE_KERNELS(X)
+#define LK_ROW_KERNELS(X)       \
+    LK_PLANE_KERNELS(X)         \
+    LK_DEFECT_KERNELS(X)        \
+    LK_BLIND_KERNELS(X)         \
+    LK_PATTERN_KERNELS(X)       \
+    LK_FRAME_KERNELS(X)         \
+    LK_SHIFT_AND_ADD_KERNELS(X) \
+    LK_EQUALISE_KERNELS(X)      \
+    LK_SHARPEN_KERNELS(X)
 
 #define LK_ROW_KERNEL_ID(name) name##_id,
 enum { LK_ROW_KERNELS(LK_ROW_KERNEL_ID) LK_ROW_KERNEL_COUNT };

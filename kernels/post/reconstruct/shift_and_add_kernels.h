@@ -1,0 +1,281 @@
+/*
+ * The row kernels that combine the frames of each tile by soft shift-and-add. Unless a kernel says
+ * otherwise, its extent is the tiles by the bins of a plane.
+ */
+#pragma once
+
+#include "kernels/post/reconstruct/tile_batch.h"
+
+// clang-format off
+#define LK_SHIFT_AND_ADD_KERNELS(X)                                                       \
+    X(lk_cut_tiles) X(lk_make_coarse) X(lk_smooth_down) X(lk_smooth_across)               \
+    X(lk_make_whitening) X(lk_correlate) X(lk_pad_psfs) X(lk_sharpen_psfs) \
+    X(lk_weight_spectra) X(lk_measure_slopes)
+// clang-format on
+
+/* Extent: the rows of every frame of every tile, by LK_TILE. */
+typedef struct lk_cut_tiles_args {
+    lk_tile_spectra whole;
+    const float *cutouts; /* of `area`, by frame */
+    lk_rect area;         /* the tiles, and a border of one pixel */
+    lk_mean_image mean;
+} lk_cut_tiles_args;
+
+/* Writes the windowed Laplacian of the frames. The mean fills in for missing pixels. */
+LK_INLINE void lk_cut_tiles(const lk_cut_tiles_args *args, lk_span span)
+{
+    const lk_rect area = args->area;
+    const unsigned plane = (unsigned)span.row / LK_TILE, frame = plane % args->whole.frames;
+    const int y = span.row % LK_TILE + 1;
+    const int x = (int)(plane / args->whole.frames) * LK_TILE_STEP + span.col + 1;
+    const float *pixels = args->cutouts + ((size_t)frame * area.rows + y) * area.cols + x;
+    const float *window = args->whole.tables->window, down = window[y - 1];
+    float *tile = (float *)args->whole.of_frames + (size_t)span.row * LK_TILE_PITCH + span.col;
+    float laplacians[LK_MAX_SPAN];
+    int missing = 0;
+    LK_FOR_SPAN (i, span) {
+        laplacians[i] = lk_laplacian(pixels + i, area.cols);
+        missing += !lk_is_finite(laplacians[i]);
+    }
+    if (missing)
+        lk_fill_laplacians(&args->mean, pixels, area.cols,
+                           (lk_span){area.row + y, area.col + x, span.count}, laplacians);
+    LK_FOR_SPAN (i, span)
+        tile[i] = laplacians[i] * (down * window[span.col + i]);
+}
+
+/* Extent: the rows of every tile's coarse spectrum, by its columns. */
+typedef struct lk_make_coarse_args {
+    lk_tile_spectra whole, coarse;
+    lk_complex *plain_means; /* M, by tile; only lk_make_coarse uses it */
+} lk_make_coarse_args, lk_pad_psfs_args;
+
+/* Copies the frames' low frequencies. Starts A as their plain mean, and measures P. */
+LK_INLINE void lk_make_coarse(const lk_make_coarse_args *args, lk_span span)
+{
+    const lk_tile_spectra *whole = &args->whole, *coarse = &args->coarse;
+    const int tile = span.row / LK_COARSE_SIDE, row = span.row % LK_COARSE_SIDE;
+    const int whole_row = row < LK_COARSE_SIDE / 2 ? row : row + LK_TILE - LK_COARSE_SIDE;
+    const lk_span from = {tile, whole_row * LK_TILE_BIN_COLS + span.col, span.count};
+    const lk_span to = {tile, row * LK_COARSE_BIN_COLS + span.col, span.count};
+    lk_complex sums[LK_MAX_SPAN] = {{0, 0}};
+    float powers[LK_MAX_SPAN] = {0};
+    for (int frame = 0; frame < whole->frames; frame++) {
+        const lk_complex *bins = whole->of_frames + lk_frame_bin_index(whole, frame, from);
+        lk_complex *copy = coarse->of_frames + lk_frame_bin_index(coarse, frame, to);
+        LK_FOR_SPAN (i, span) {
+            const lk_complex bin = bins[i];
+            copy[i] = bin;
+            sums[i] = lk_complex_add(sums[i], 1, bin);
+            powers[i] += lk_complex_power(bin);
+        }
+    }
+    const float share = 1 / (float)whole->frames;
+    LK_FOR_SPAN (i, span) {
+        const lk_complex mean = lk_complex_scale(sums[i], share);
+        coarse->mean[lk_bin_index(coarse, to) + i] = mean;
+        args->plain_means[lk_bin_index(coarse, to) + i] = mean;
+        lk_plane_at(coarse, LK_FRAME_POWER, to)[i] = powers[i] * share;
+        lk_plane_at(coarse, LK_MEAN_POWER, to)[i] = lk_complex_power(mean);
+    }
+}
+
+/* Extent: the rows of every plane, by the columns of one. */
+typedef struct lk_smooth_down_args {
+    const lk_tile_tables *tables;
+    int side; /* a power of two */
+    const float *from;
+    float *to;
+} lk_smooth_down_args, lk_smooth_across_args;
+
+LK_INLINE void lk_smooth_down(const lk_smooth_down_args *args, lk_span span)
+{
+    const int cols = args->side / 2 + 1, row = span.row & (args->side - 1);
+    const float *plane = args->from + (size_t)(span.row - row) * cols + span.col;
+    float sums[LK_MAX_SPAN];
+    LK_FOR_SPAN (i, span)
+        sums[i] = 0;
+    for (int k = -LK_SMOOTHING_RADIUS; k <= LK_SMOOTHING_RADIUS; k++) {
+        const float *bins = plane + (size_t)((row + k) & (args->side - 1)) * cols;
+        const float weight = args->tables->smoothing[k + LK_SMOOTHING_RADIUS];
+        LK_FOR_SPAN (i, span)
+            sums[i] += weight * bins[i];
+    }
+    LK_FOR_SPAN (i, span)
+        args->to[(size_t)span.row * cols + span.col + i] = sums[i];
+}
+
+/* The columns that a real plane's spectrum omits have the power of the opposite frequency. */
+LK_INLINE void lk_smooth_across(const lk_smooth_across_args *args, lk_span span)
+{
+    const int cols = args->side / 2 + 1, row = span.row & (args->side - 1);
+    const float *own = args->from + (size_t)span.row * cols;
+    const float *opposite = own + (ptrdiff_t)((-row & (args->side - 1)) - row) * cols;
+    float line[LK_MAX_SPAN + 2 * LK_SMOOTHING_RADIUS];
+    for (int i = 0; i < LK_MIN(span.count, LK_MAX_SPAN) + 2 * LK_SMOOTHING_RADIUS; i++) {
+        const int col = span.col + i - LK_SMOOTHING_RADIUS;
+        line[i] = col < 0 ? opposite[-col] : col < cols ? own[col] : opposite[args->side - col];
+    }
+    LK_FOR_SPAN (i, span) {
+        float sum = 0;
+        for (int k = 0; k <= 2 * LK_SMOOTHING_RADIUS; k++)
+            sum += args->tables->smoothing[k] * line[i + k];
+        args->to[(size_t)span.row * cols + span.col + i] = sum;
+    }
+}
+
+typedef struct lk_make_whitening_args {
+    lk_tile_spectra coarse;
+    int pass; /* 0 while A is the plain mean, and then 1 */
+} lk_make_whitening_args, lk_correlate_args;
+
+/* Makes the filter that cancels the scene in the correlation of a frame with A. */
+LK_INLINE void lk_make_whitening(const lk_make_whitening_args *args, lk_span span)
+{
+    const float *band = args->coarse.tables->psf_bands[args->pass] + span.col;
+    const float *frames = lk_smoothed_at(&args->coarse, LK_FRAME_POWER, span);
+    const float *mean = lk_smoothed_at(&args->coarse, LK_MEAN_POWER, span);
+    float *whitening = lk_plane_at(&args->coarse, LK_FILTER, span);
+    LK_FOR_SPAN (i, span)
+        whitening[i] =
+            band[i] / (sqrtf(frames[i] + LK_TINY_POWER) * sqrtf(mean[i] + LK_TINY_POWER));
+}
+
+LK_INLINE void lk_correlate_as(bool is_weighted, const lk_tile_spectra *coarse, lk_span span)
+{
+    const lk_span in_tile = {span.row / coarse->frames, span.col, span.count};
+    const lk_complex *bins = coarse->of_frames + lk_bin_index(coarse, span);
+    const lk_complex *mean = coarse->mean + lk_bin_index(coarse, in_tile);
+    const float *whitening = lk_plane_at(coarse, LK_FILTER, in_tile);
+    const float *per_weight = lk_plane_at(coarse, LK_PER_WEIGHT, in_tile);
+    const float share = 1 / (float)coarse->frames;
+    lk_complex *psf = coarse->psfs + lk_bin_index(coarse, span);
+    LK_FOR_SPAN (i, span) {
+        const lk_complex others = is_weighted
+                                      ? lk_complex_add(mean[i], -per_weight[i],
+                                                       lk_complex_times_conjugate(bins[i], psf[i]))
+                                      : lk_complex_add(mean[i], -share, bins[i]);
+        psf[i] = lk_complex_scale(lk_complex_times_conjugate(bins[i], others), whitening[i]);
+    }
+}
+
+/*
+ * Writes the spectrum of each frame's PSF: its correlation with the other frames' part of A.
+ * Extent: every frame of every tile, by the bins of a plane.
+ */
+LK_INLINE void lk_correlate(const lk_correlate_args *args, lk_span span)
+{
+    if (args->pass > 0)
+        lk_correlate_as(true, &args->coarse, span);
+    else
+        lk_correlate_as(false, &args->coarse, span);
+}
+
+/*
+ * Makes whole spectra of the coarse PSFs, by adding zeros. Extent: the rows of every frame of every
+ * tile, by LK_TILE_BIN_COLS.
+ */
+LK_INLINE void lk_pad_psfs(const lk_pad_psfs_args *args, lk_span span)
+{
+    const int row = span.row % LK_TILE;
+    const int cols = LK_MIN(row, LK_TILE - row) < LK_COARSE_SIDE / 2 ? LK_COARSE_SIDE / 2 : 0;
+    const lk_span from = {span.row / LK_TILE, row % LK_COARSE_SIDE * LK_COARSE_BIN_COLS + span.col,
+                          span.count};
+    const lk_complex *coarse = args->coarse.psfs + lk_bin_index(&args->coarse, from);
+    lk_complex *whole = args->whole.psfs + (size_t)span.row * LK_TILE_BIN_COLS + span.col;
+    LK_FOR_SPAN (i, span)
+        whole[i] = (lk_complex){0, 0};
+    LK_FOR_SPAN_WITHIN (i, span, cols)
+        whole[i] = coarse[i];
+}
+
+/* Extent: every frame of every tile, by the bins of a plane, which hold pairs of pixels. */
+typedef lk_tile_spectra lk_sharpen_psfs_args;
+
+LK_INLINE float lk_positive_cube(float value)
+{
+    const float positive = value > 0 ? value : 0;
+    return positive * positive * positive;
+}
+
+/* Cubing a PSF leaves its brightest speckles, and favours the sharper frames. */
+LK_INLINE void lk_sharpen_psfs(const lk_tile_spectra *spectra, lk_span span)
+{
+    lk_complex *pairs = spectra->psfs + lk_bin_index(spectra, span);
+    LK_FOR_SPAN (i, span)
+        pairs[i] = (lk_complex){lk_positive_cube(pairs[i].re), lk_positive_cube(pairs[i].im)};
+}
+
+typedef lk_tile_spectra lk_weight_spectra_args;
+
+/* Makes A the sum of the frames, each correlated with its sharpened PSF. Measures P and V. */
+LK_INLINE void lk_weight_spectra(const lk_tile_spectra *spectra, lk_span span)
+{
+    lk_complex sums[LK_MAX_SPAN] = {{0, 0}};
+    float powers[LK_MAX_SPAN] = {0}, squares[LK_MAX_SPAN] = {0}, weights[LK_MAX_SPAN] = {0};
+    for (int frame = 0; frame < spectra->frames; frame++) {
+        const lk_complex *bins = spectra->of_frames + lk_frame_bin_index(spectra, frame, span);
+        const lk_complex *psf = spectra->psfs + lk_frame_bin_index(spectra, frame, span);
+        LK_FOR_SPAN (i, span) {
+            const float power = lk_complex_power(bins[i]), weight = lk_complex_power(psf[i]);
+            sums[i] = lk_complex_add(sums[i], 1, lk_complex_times_conjugate(bins[i], psf[i]));
+            powers[i] += power;
+            squares[i] += power * weight;
+            weights[i] += sqrtf(weight);
+        }
+    }
+    const float count = (float)spectra->frames;
+    LK_FOR_SPAN (i, span) {
+        const float scale = 1 / (weights[i] + LK_TINY_POWER);
+        const lk_complex mean = lk_complex_scale(sums[i], scale);
+        const float power = lk_complex_power(mean);
+        spectra->mean[lk_bin_index(spectra, span) + i] = mean;
+        lk_plane_at(spectra, LK_FRAME_POWER, span)[i] = powers[i] / count;
+        lk_plane_at(spectra, LK_MEAN_POWER, span)[i] = power;
+        lk_plane_at(spectra, LK_VARIANCE, span)[i] =
+            (count * (squares[i] * scale * scale) - power) / (count - 1);
+        lk_plane_at(spectra, LK_PER_WEIGHT, span)[i] = scale;
+    }
+}
+
+/* Extent: the tiles by 1. */
+typedef struct lk_measure_slopes_args {
+    lk_tile_spectra whole;
+    const lk_complex *plain_means; /* coarse */
+    float share;                   /* of the move, that is to be made */
+    lk_phase_slope *slopes;
+} lk_measure_slopes_args;
+
+/*
+ * Fits the move from A to M at low frequencies. A lies where the sharpest frames put the tile, and
+ * M where all do, so each has its own error, and a place between them distorts the image least.
+ */
+LK_INLINE void lk_measure_slopes(const lk_measure_slopes_args *args, lk_span span)
+{
+    const int reach = 11;                       /* bins */
+    const float band = 7, min_variance = 0.05F; /* in bins, and as a share of P */
+    const lk_span tile = {span.row, 0, 1};
+    const lk_complex *means = args->whole.mean + lk_bin_index(&args->whole, tile);
+    const lk_complex *plain_means = args->plain_means + (size_t)span.row * LK_COARSE_BINS;
+    const float *powers = lk_plane_at(&args->whole, LK_FRAME_POWER, tile);
+    float yy = 1, xy = 0, xx = 1, y_phase = 0, x_phase = 0; /* The ones keep a blank tile still. */
+    for (int y = -reach; y <= reach; y++)
+        for (int x = y > 0 ? 0 : 1; x <= reach; x++) {
+            const int bin = (y & (LK_TILE - 1)) * LK_TILE_BIN_COLS + x;
+            const lk_complex plain =
+                plain_means[(y & (LK_COARSE_SIDE - 1)) * LK_COARSE_BIN_COLS + x];
+            const lk_complex cross = lk_complex_times_conjugate(plain, means[bin]);
+            const float sine = cross.im / (hypotf(cross.re, cross.im) + LK_TINY_POWER);
+            const float coherence = lk_complex_power(plain) / (powers[bin] + LK_TINY_POWER);
+            const float weight = coherence / (1 + min_variance - coherence) *
+                                 expf((float)-(x * x + y * y) / (band * band));
+            yy += weight * (float)(y * y);
+            xy += weight * (float)(x * y);
+            xx += weight * (float)(x * x);
+            y_phase += weight * sine * (float)y;
+            x_phase += weight * sine * (float)x;
+        }
+    const float scale = args->share / (yy * xx - xy * xy);
+    args->slopes[span.row] = (lk_phase_slope){scale * (xx * y_phase - xy * x_phase),
+                                              scale * (yy * x_phase - xy * y_phase)};
+}
