@@ -11,13 +11,15 @@ static bool read_stages(const lk_args *args, unsigned *stages)
     const int stage = lk_name_find(lk_stage_names, name);
     *stages = lk_text_equal(name, "all") ? (1U << LK_STAGES) - 1 : stage < 0 ? 0 : 1U << stage;
     return !name || *stages ||
-           lk_fail_logged("--post must be wavelet, perona_malik, ksvd, stack or all");
+           lk_fail_logged("--post must be wavelet, perona_malik, ksvd, stack, reconstruct or all");
 }
 
 static bool run_benchmark(lk_bench *self, const lk_args *args, unsigned stages, lk_error *error)
 {
+    const unsigned by_frame = stages & ~(1U << LK_RECONSTRUCT);
     if (stages)
-        return lk_bench_post(self, stages, error);
+        return (!by_frame || lk_bench_post(self, by_frame, error)) &&
+               (by_frame == stages || lk_bench_reconstruct(self, error));
     if (!self->shape.rows && lk_args_get(args, "frames"))
         self->shape = LK_REFERENCE_SHAPE;
     const lk_ranking_options options = {.all_metrics = !lk_args_get(args, "metric"),
@@ -69,7 +71,7 @@ const lk_command lk_bench_command = {
     .options =
         (const lk_option[]){
             LK_SETTINGS_OPTIONS,
-            {"post", "STAGE", "time this post-stage instead, or `all`, on one frame"},
+            {"post", "STAGE", "time this post-stage instead, or `all`"},
             {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
             {"repeats", "N", "runs to take the median of (default 9)"},
             {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},

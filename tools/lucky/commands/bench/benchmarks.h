@@ -1,6 +1,6 @@
 /*
- * The three benchmarks of `lucky bench`, in ranking.c, post.c and daemon.c. Each runs on the main
- * thread and prints its own results.
+ * The benchmarks of `lucky bench`, each in the file of its name. Each runs on the main thread and
+ * prints its own results.
  */
 #pragma once
 
@@ -18,6 +18,9 @@ bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_err
 
 /* Times each post-stage whose bit is set in `stages`. */
 bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error);
+
+/* Times the reconstruction of a whole burst. */
+bool lk_bench_reconstruct(const lk_bench *bench, lk_error *error);
 
 /* Measures a real luckyd as --daemon says. Logs any error, and returns the exit status. */
 int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args);

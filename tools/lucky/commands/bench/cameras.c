@@ -36,7 +36,7 @@ bool lk_frame_loop_simulate(lk_frame_loop *self, lk_error *error)
 {
     if (!(self->pixels = malloc(limits.loop_frames * lk_arena_stride(self->format))))
         return lk_fail_memory(error);
-    return lk_bench_simulate(self->pixels, self->format, limits.loop_frames, error);
+    return lk_bench_simulate(self->pixels, self->format, limits.loop_frames, LK_BRIGHT, error);
 }
 
 const void *lk_frame_loop_at(const lk_frame_loop *self, int64_t number)

@@ -105,7 +105,7 @@ static bool time_shape(const lk_bench *bench, lk_shape shape, unsigned stages, l
     if (!memory)
         return lk_fail_memory(error);
     post_bench self = {bench, format, {memory, memory + pitch}, .result = memory + 2 * pitch};
-    bool ok = lk_bench_simulate(memory, format, LK_LENGTH(self.frames), error) &&
+    bool ok = lk_bench_simulate(memory, format, LK_LENGTH(self.frames), LK_BRIGHT, error) &&
               (self.from = backend->ops->alloc(backend, bytes, error)) &&
               (self.to = backend->ops->alloc(backend, bytes, error)) &&
               backend->ops->copy(backend, self.from, self.frames[0], bytes, error) &&

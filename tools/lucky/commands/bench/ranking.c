@@ -43,24 +43,14 @@ static bool upload(void *context, lk_error *error)
                                     self->arena.bytes, error);
 }
 
-/* Does what the daemon does for a burst, except receiving it. */
 static bool rank(void *context, lk_error *error)
 {
     const bench *self = context;
-    const lk_frame like = {.format = self->format};
-    lk_burst *burst = lk_burst_new(&like, self->frames, &self->params, self->arena.memory);
-    if (!burst)
-        return lk_fail_memory(error);
-    lk_ranker_begin(self->ranker, burst);
-    for (int i = 0; i < burst->count; i++) {
-        burst->slots[i].verdict = LK_UNRANKED;
-        burst->slots[i].digest.low = i; /* or screening would take them for copies */
-        lk_ranker_add_frame(self->ranker, burst, i);
-    }
-    lk_ranker_finish(self->ranker, burst);
-    *error = burst->error;
+    lk_burst *burst = lk_bench_rank(self->ranker, &self->params, self->arena.memory, self->format,
+                                    self->frames, error);
+    const bool ok = burst != NULL;
     lk_burst_unref(burst);
-    return !error->text[0];
+    return ok;
 }
 
 static void show(const bench *self, const char *what, lk_timing timing)
@@ -164,7 +154,7 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
         return lk_fail_memory(error);
     const bool ok = lk_arena_open(&self->arena, self->backend, bytes, error) &&
                     (self->device_copy = self->backend->ops->alloc(self->backend, bytes, error)) &&
-                    lk_bench_simulate(self->arena.memory, self->format, frames, error) &&
+                    lk_bench_simulate(self->arena.memory, self->format, frames, LK_BRIGHT, error) &&
                     time_metrics(self, error);
     self->backend->ops->free(self->backend, self->device_copy);
     lk_arena_close(&self->arena);

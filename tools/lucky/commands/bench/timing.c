@@ -8,9 +8,9 @@
 #include "tools/lucky/display.h"
 #include "tools/simulator/simulator.h"
 
-bool lk_bench_simulate(void *frames, lk_format format, int count, lk_error *error)
+bool lk_bench_simulate(void *frames, lk_format format, int count, lk_preset preset, lk_error *error)
 {
-    lk_conditions conditions = lk_conditions_of(LK_BRIGHT);
+    lk_conditions conditions = lk_conditions_of(preset);
     conditions.format = format;
     lk_simulator *simulator = lk_simulator_new(&conditions, error);
     if (!simulator)
@@ -30,6 +30,28 @@ bool lk_bench_simulate(void *frames, lk_format format, int count, lk_error *erro
     lk_hide_progress();
     lk_simulator_free(simulator);
     return true;
+}
+
+lk_burst *lk_bench_rank(lk_ranker *ranker, const lk_channel_params *params, void *frames,
+                        lk_format format, int count, lk_error *error)
+{
+    lk_burst *burst = lk_burst_new(&(lk_frame){.format = format}, count, params, frames);
+    if (!burst) {
+        lk_error_set(error, "out of memory");
+        return NULL;
+    }
+    lk_ranker_begin(ranker, burst);
+    for (int i = 0; i < count; i++) {
+        burst->slots[i].verdict = LK_UNRANKED;
+        burst->slots[i].digest.low = i; /* or screening would take them for copies */
+        lk_ranker_add_frame(ranker, burst, i);
+    }
+    lk_ranker_finish(ranker, burst);
+    if (!burst->error.text[0])
+        return burst;
+    *error = burst->error;
+    lk_burst_unref(burst);
+    return NULL;
 }
 
 static bool time_once(lk_timed_fn *work, void *context, double *ms, lk_error *error)

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "daemon/config/settings.h"
+#include "daemon/pipeline/ranker.h"
+#include "tools/simulator/conditions.h"
 
 /* The reference burst has `LK_REFERENCE_FRAMES` frames of `LK_REFERENCE_SHAPE`. */
 enum { LK_MAX_REPEATS = 1000, LK_REFERENCE_FRAMES = 100 };
@@ -24,7 +26,15 @@ typedef struct lk_bench {
  * Writes `count` simulated frames to `frames`, `lk_arena_stride` apart. To save time, frames repeat
  * once there are as many pixels as in the reference burst.
  */
-bool lk_bench_simulate(void *frames, lk_format format, int count, lk_error *error);
+bool lk_bench_simulate(void *frames, lk_format format, int count, lk_preset preset,
+                       lk_error *error);
+
+/*
+ * Ranks such frames as the daemon does, except for receiving them. Returns their burst, which the
+ * caller drops, or NULL if it has no ranking.
+ */
+lk_burst *lk_bench_rank(lk_ranker *ranker, const lk_channel_params *params, void *frames,
+                        lk_format format, int count, lk_error *error);
 
 typedef bool lk_timed_fn(void *context, lk_error *error);
 
