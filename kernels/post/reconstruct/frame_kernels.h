@@ -13,12 +13,12 @@
 /* Keeps a division by a power finite. Pixels are scaled so that real powers are far larger. */
 #define LK_TINY_POWER 1e-18F
 
-/* Extent: the rows of `area` for each frame in turn, by its columns. */
+/* Extent: `area`. */
 typedef struct lk_read_cutouts_args {
     lk_frame_reader reader;
-    lk_rect area; /* Where it reaches beyond the product, pixels are missing. */
-    float unit;   /* multiplies the pixels */
-    float *cutouts;
+    lk_rect area;   /* Where it reaches beyond the product, pixels are missing. */
+    float unit;     /* multiplies the pixels */
+    float *cutouts; /* by frame */
 } lk_read_cutouts_args;
 
 /* Cuts the same part of the scene from each frame, at the same brightness. */
@@ -26,17 +26,17 @@ LK_INLINE void lk_read_cutouts(const lk_read_cutouts_args *args, lk_span span)
 {
     const lk_rect area = args->area;
     const lk_shape shape = args->reader.shape;
-    const lk_aligned_frame frame = args->reader.frames[span.row / area.rows];
-    const lk_span in_scene = {area.row + span.row % area.rows, area.col + span.col, span.count};
-    const float scale = args->unit / frame.gain;
+    const lk_span in_scene = {area.row + span.row, area.col + span.col, span.count};
+    const int cols = (unsigned)in_scene.row < (unsigned)shape.rows ? shape.cols : 0;
     float *cutout = args->cutouts + (size_t)span.row * area.cols + span.col;
-    float values[LK_MAX_SPAN];
-    lk_read_span(&args->reader, frame, in_scene, values);
-    const bool has_row = (unsigned)in_scene.row < (unsigned)shape.rows;
-    LK_FOR_SPAN (i, span)
-        cutout[i] = has_row && (unsigned)(in_scene.col + i) < (unsigned)shape.cols
-                        ? values[i] * scale
-                        : NAN;
+    for (int k = 0; k < args->reader.count; k++, cutout += (size_t)area.rows * area.cols) {
+        const lk_aligned_frame frame = args->reader.frames[k];
+        const float scale = args->unit / frame.gain;
+        float values[LK_MAX_SPAN];
+        lk_read_span(&args->reader, frame, in_scene, values);
+        LK_FOR_SPAN (i, span)
+            cutout[i] = (unsigned)(in_scene.col + i) < (unsigned)cols ? values[i] * scale : NAN;
+    }
 }
 
 /* Extent: the reader's shape. */
@@ -90,6 +90,16 @@ LK_INLINE float lk_mean_at(const lk_mean_image *mean, int row, int col)
                : NAN;
 }
 
+/* One term of lk_fill_laplacians: a pixel less its neighbour `down` and `across` from it. */
+LK_INLINE float lk_difference(const lk_mean_image *mean, const float *pixel, int cols, int row,
+                              int col, int down, int across)
+{
+    float difference = pixel ? *pixel - pixel[down * cols + across] : NAN;
+    if (!lk_is_finite(difference))
+        difference = lk_mean_at(mean, row, col) - lk_mean_at(mean, row + down, col + across);
+    return lk_is_finite(difference) ? difference : 0;
+}
+
 /*
  * Replaces those `laplacians` that are not finite. They belong to `span` of a frame, whose `pixels`
  * have rows of `cols`, or of the mean itself if `pixels` is NULL.
@@ -100,18 +110,17 @@ LK_INLINE float lk_mean_at(const lk_mean_image *mean, int row, int col)
 LK_INLINE void lk_fill_laplacians(const lk_mean_image *mean, const float *pixels, int cols,
                                   lk_span span, float *laplacians)
 {
-    for (int i = 0; i < LK_MIN(span.count, LK_MAX_SPAN); i++) {
+    const int inner_cols = (unsigned)span.row < (unsigned)mean->shape.rows ? mean->shape.cols : 0;
+    LK_FOR_SPAN (i, span)
+        laplacians[i] = (unsigned)(span.col + i) < (unsigned)inner_cols ? laplacians[i] : 0;
+    LK_FOR_SPAN_WITHIN (i, span, inner_cols) {
         if (lk_is_finite(laplacians[i]))
             continue;
-        const float own = lk_mean_at(mean, span.row, span.col + i);
-        laplacians[i] = 0;
-        for (int side = 0; side < 4 && lk_is_finite(own); side++) {
-            const int down = side < 2 ? 2 * side - 1 : 0, across = side < 2 ? 0 : 2 * side - 5;
-            float difference = pixels ? pixels[i] - pixels[i + down * cols + across] : NAN;
-            if (!lk_is_finite(difference))
-                difference = own - lk_mean_at(mean, span.row + down, span.col + i + across);
-            laplacians[i] += lk_is_finite(difference) ? difference : 0;
-        }
+        const float *pixel = pixels ? pixels + i : NULL;
+        laplacians[i] = lk_difference(mean, pixel, cols, span.row, span.col + i, -1, 0) +
+                        lk_difference(mean, pixel, cols, span.row, span.col + i, 1, 0) +
+                        lk_difference(mean, pixel, cols, span.row, span.col + i, 0, -1) +
+                        lk_difference(mean, pixel, cols, span.row, span.col + i, 0, 1);
     }
 }
 

@@ -19,7 +19,7 @@ _Static_assert((int)LK_MAX_SUBSET_FRAMES <= LK_MAX_SEEING_FRAMES, "the meter tak
 enum {
     SENSOR_FRAMES_PER_STEP = 16,
     BATCHES_PER_STEP = 8,  /* at most; about 20 ms on a GPU, and 50 ms on two cores */
-    MAX_SEEING_TILES = 5,  /* More would take the host longer than all the tiles take a GPU. */
+    MAX_SEEING_TILES = 4,  /* More would take the host longer than all the tiles take a GPU. */
     RANGE_SAMPLES = 65536, /* pixels of the mean from which its range is taken */
     FIXED_MIB = 128,       /* bounds the memory that does not grow with the frames' size */
 };

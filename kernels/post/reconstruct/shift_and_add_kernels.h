@@ -10,10 +10,10 @@
 #define LK_SHIFT_AND_ADD_KERNELS(X)                                                       \
     X(lk_cut_tiles) X(lk_make_coarse) X(lk_smooth_down) X(lk_smooth_across)               \
     X(lk_make_whitening) X(lk_correlate) X(lk_pad_psfs) X(lk_sharpen_psfs) \
-    X(lk_weight_spectra) X(lk_measure_slopes)
+    X(lk_weight_spectra) X(lk_sum_slopes) X(lk_fit_slopes)
 // clang-format on
 
-/* Extent: the rows of every frame of every tile, by LK_TILE. */
+/* Extent: the rows of every tile, by LK_TILE. */
 typedef struct lk_cut_tiles_args {
     lk_tile_spectra whole;
     const float *cutouts; /* of `area`, by frame */
@@ -25,23 +25,28 @@ typedef struct lk_cut_tiles_args {
 LK_INLINE void lk_cut_tiles(const lk_cut_tiles_args *args, lk_span span)
 {
     const lk_rect area = args->area;
-    const unsigned plane = (unsigned)span.row / LK_TILE, frame = plane % args->whole.frames;
-    const int y = span.row % LK_TILE + 1;
-    const int x = (int)(plane / args->whole.frames) * LK_TILE_STEP + span.col + 1;
-    const float *pixels = args->cutouts + ((size_t)frame * area.rows + y) * area.cols + x;
-    const float *window = args->whole.tables->window, down = window[y - 1];
-    float *tile = (float *)args->whole.of_frames + (size_t)span.row * LK_TILE_PITCH + span.col;
-    float laplacians[LK_MAX_SPAN];
-    int missing = 0;
-    LK_FOR_SPAN (i, span) {
-        laplacians[i] = lk_laplacian(pixels + i, area.cols);
-        missing += !lk_is_finite(laplacians[i]);
-    }
-    if (missing)
-        lk_fill_laplacians(&args->mean, pixels, area.cols,
-                           (lk_span){area.row + y, area.col + x, span.count}, laplacians);
+    const int tile = span.row / LK_TILE, row = span.row % LK_TILE;
+    const int y = row + 1, x = tile * LK_TILE_STEP + span.col + 1;
+    const lk_span in_scene = {area.row + y, area.col + x, span.count};
+    const float *window = args->whole.tables->window;
+    float weights[LK_MAX_SPAN], laplacians[LK_MAX_SPAN];
     LK_FOR_SPAN (i, span)
-        tile[i] = laplacians[i] * (down * window[span.col + i]);
+        weights[i] = window[row] * window[span.col + i];
+    for (int frame = 0; frame < args->whole.frames; frame++) {
+        const float *pixels = args->cutouts + ((size_t)frame * area.rows + y) * area.cols + x;
+        const lk_span start = {tile, row * LK_TILE_BIN_COLS, 1};
+        float *out =
+            (float *)(args->whole.of_frames + lk_frame_bin_index(&args->whole, frame, start));
+        int missing = 0;
+        LK_FOR_SPAN (i, span) {
+            laplacians[i] = lk_laplacian(pixels + i, area.cols);
+            missing += !lk_is_finite(laplacians[i]);
+        }
+        if (missing)
+            lk_fill_laplacians(&args->mean, pixels, area.cols, in_scene, laplacians);
+        LK_FOR_SPAN (i, span)
+            out[span.col + i] = laplacians[i] * weights[i];
+    }
 }
 
 /* Extent: the rows of every tile's coarse spectrum, by its columns. */
@@ -238,44 +243,69 @@ LK_INLINE void lk_weight_spectra(const lk_tile_spectra *spectra, lk_span span)
     }
 }
 
-/* Extent: the tiles by 1. */
-typedef struct lk_measure_slopes_args {
+enum { LK_SLOPE_REACH = 11, LK_SLOPE_ROWS = 2 * LK_SLOPE_REACH + 1 }; /* in bins */
+
+/* The sums of a weighted fit of a phase to the frequencies y and x. */
+typedef struct lk_slope_sums {
+    float yy, xy, xx, y_phase, x_phase;
+} lk_slope_sums;
+
+/* Extent: the tiles by LK_SLOPE_ROWS. */
+typedef struct lk_sum_slopes_args {
     lk_tile_spectra whole;
     const lk_complex *plain_means; /* coarse */
-    float share;                   /* of the move, that is to be made */
-    lk_phase_slope *slopes;
-} lk_measure_slopes_args;
+    lk_slope_sums *sums;           /* by element of the extent */
+} lk_sum_slopes_args;
 
-/*
- * Fits the move from A to M at low frequencies. A lies where the sharpest frames put the tile, and
- * M where all do, so each has its own error, and a place between them distorts the image least.
- */
-LK_INLINE void lk_measure_slopes(const lk_measure_slopes_args *args, lk_span span)
+/* Sums the phases from A to M at low frequencies, where M is coherent. */
+LK_INLINE void lk_sum_slopes(const lk_sum_slopes_args *args, lk_span span)
 {
-    const int reach = 11;                       /* bins */
     const float band = 7, min_variance = 0.05F; /* in bins, and as a share of P */
-    const lk_span tile = {span.row, 0, 1};
-    const lk_complex *means = args->whole.mean + lk_bin_index(&args->whole, tile);
-    const lk_complex *plain_means = args->plain_means + (size_t)span.row * LK_COARSE_BINS;
-    const float *powers = lk_plane_at(&args->whole, LK_FRAME_POWER, tile);
-    float yy = 1, xy = 0, xx = 1, y_phase = 0, x_phase = 0; /* The ones keep a blank tile still. */
-    for (int y = -reach; y <= reach; y++)
-        for (int x = y > 0 ? 0 : 1; x <= reach; x++) {
-            const int bin = (y & (LK_TILE - 1)) * LK_TILE_BIN_COLS + x;
-            const lk_complex plain =
-                plain_means[(y & (LK_COARSE_SIDE - 1)) * LK_COARSE_BIN_COLS + x];
-            const lk_complex cross = lk_complex_times_conjugate(plain, means[bin]);
+    for (int part = span.col; part < span.col + span.count; part++) {
+        const int y = part - LK_SLOPE_REACH;
+        const lk_span start = {span.row, (y & (LK_TILE - 1)) * LK_TILE_BIN_COLS, 1};
+        const lk_complex *means = args->whole.mean + lk_bin_index(&args->whole, start);
+        const float *powers = lk_plane_at(&args->whole, LK_FRAME_POWER, start);
+        const lk_complex *plain = args->plain_means + (size_t)span.row * LK_COARSE_BINS +
+                                  (size_t)(y & (LK_COARSE_SIDE - 1)) * LK_COARSE_BIN_COLS;
+        lk_slope_sums sums = {0, 0, 0, 0, 0};
+        for (int x = y > 0 ? 0 : 1; x <= LK_SLOPE_REACH; x++) {
+            const lk_complex cross = lk_complex_times_conjugate(plain[x], means[x]);
             const float sine = cross.im / (hypotf(cross.re, cross.im) + LK_TINY_POWER);
-            const float coherence = lk_complex_power(plain) / (powers[bin] + LK_TINY_POWER);
+            const float coherence = lk_complex_power(plain[x]) / (powers[x] + LK_TINY_POWER);
             const float weight = coherence / (1 + min_variance - coherence) *
                                  expf((float)-(x * x + y * y) / (band * band));
-            yy += weight * (float)(y * y);
-            xy += weight * (float)(x * y);
-            xx += weight * (float)(x * x);
-            y_phase += weight * sine * (float)y;
-            x_phase += weight * sine * (float)x;
+            sums.yy += weight * (float)(y * y);
+            sums.xy += weight * (float)(x * y);
+            sums.xx += weight * (float)(x * x);
+            sums.y_phase += weight * sine * (float)y;
+            sums.x_phase += weight * sine * (float)x;
         }
-    const float scale = args->share / (yy * xx - xy * xy);
-    args->slopes[span.row] = (lk_phase_slope){scale * (xx * y_phase - xy * x_phase),
-                                              scale * (yy * x_phase - xy * y_phase)};
+        args->sums[span.row * LK_SLOPE_ROWS + part] = sums;
+    }
+}
+
+/* Extent: the tiles by 1. */
+typedef struct lk_fit_slopes_args {
+    const lk_slope_sums *sums;
+    float share; /* of the move, that is to be made */
+    lk_phase_slope *slopes;
+} lk_fit_slopes_args;
+
+/*
+ * Fits the move from A to M. A lies where the sharpest frames put the tile, and M where all do.
+ * Each has its own error, so a place between them distorts the image least.
+ */
+LK_INLINE void lk_fit_slopes(const lk_fit_slopes_args *args, lk_span span)
+{
+    lk_slope_sums all = {1, 0, 1, 0, 0}; /* The ones keep a blank tile still. */
+    for (int part = 0; part < LK_SLOPE_ROWS; part++) {
+        const lk_slope_sums row = args->sums[span.row * LK_SLOPE_ROWS + part];
+        all = (lk_slope_sums){all.yy + row.yy, all.xy + row.xy, all.xx + row.xx,
+                              all.y_phase + row.y_phase, all.x_phase + row.x_phase};
+    }
+    const float scale = args->share / (all.yy * all.xx - all.xy * all.xy);
+    args->slopes[span.row] =
+        (lk_phase_slope){scale * (all.xx * all.y_phase - all.xy * all.x_phase),
+                         scale * (all.yy * all.x_phase - all.xy * all.y_phase)};
 }

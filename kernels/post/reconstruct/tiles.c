@@ -43,6 +43,7 @@ struct lk_tiles {
     lk_tile_spectra whole, coarse; /* of the current batch, with one subset of the frames */
     lk_tile_totals totals;
     lk_complex *plain_means;
+    lk_slope_sums *slope_sums;
     lk_phase_slope *slopes;
     float *cutouts, *half_smoothed;
     lk_tile_rings *rings; /* by tile of the whole frame */
@@ -144,6 +145,7 @@ static bool allocate(lk_tiles *self, size_t all_tiles, lk_error *error)
            allocate_spectra(self, &self->coarse, LK_COARSE_SIDE, self->max_planes, error) &&
            allocate_spectra(self, &self->totals.spectra, LK_TILE, 0, error) &&
            LK_ADD_BUFFER(buffers, self->plain_means, tiles * LK_COARSE_BINS, error) &&
+           LK_ADD_BUFFER(buffers, self->slope_sums, tiles * LK_SLOPE_ROWS, error) &&
            LK_ADD_BUFFER(buffers, self->slopes, tiles, error) &&
            LK_ADD_BUFFER(buffers, self->totals.noise_parts, tiles * LK_NOISE_PARTS, error) &&
            LK_ADD_BUFFER(buffers, self->totals.blends, tiles * LK_TILE_RINGS, error) &&
@@ -234,7 +236,7 @@ static lk_frame_reader reader_of_subset(const lk_tiles *self, int subset)
 static bool read_cutouts(const lk_tiles *self, lk_frame_reader reader, lk_rect area,
                          lk_error *error)
 {
-    const lk_shape extent = {reader.count * area.rows, area.cols};
+    const lk_shape extent = {area.rows, area.cols};
     return LK_RUN_KERNEL(self->backend, lk_read_cutouts, extent, error, .reader = reader,
                          .area = area, .unit = self->job.mean.unit, .cutouts = self->cutouts);
 }
@@ -274,7 +276,7 @@ static bool transform_frames(const lk_tiles *self, lk_frame_reader reader, lk_re
 {
     const lk_rect bordered = {area.row - 1, area.col - 1, area.rows + 2, area.cols + 2};
     const int planes = self->whole.tiles * self->whole.frames;
-    const lk_shape pixels = {planes * LK_TILE, LK_TILE};
+    const lk_shape pixels = {self->whole.tiles * LK_TILE, LK_TILE};
     return read_cutouts(self, reader, bordered, error) &&
            LK_RUN_KERNEL(self->backend, lk_cut_tiles, pixels, error, self->whole, self->cutouts,
                          bordered, self->job.mean) &&
@@ -324,9 +326,21 @@ static bool soft_shift_and_add(const lk_tiles *self, lk_error *error)
            LK_RUN_KERNEL(self->backend, lk_pad_psfs,
                          rows_of_planes(whole, whole->tiles * whole->frames), error, *whole,
                          self->coarse, NULL) &&
-           add_by_psfs(self, whole, self->fft, error) &&
-           LK_RUN_KERNEL(self->backend, lk_measure_slopes, ((lk_shape){whole->tiles, 1}), error,
-                         *whole, self->plain_means, limits.recentring, self->slopes);
+           add_by_psfs(self, whole, self->fft, error);
+}
+
+/* Moves the subset's tiles toward their plain means, and adds them to the totals. */
+static bool add_subset(const lk_tiles *self, bool is_first, lk_error *error)
+{
+    const lk_tile_spectra *whole = &self->whole;
+    const lk_shape rows = {whole->tiles, LK_SLOPE_ROWS}, tiles = {whole->tiles, 1};
+    const float share = (float)whole->frames / (float)self->job.reader.count;
+    return LK_RUN_KERNEL(self->backend, lk_sum_slopes, rows, error, *whole, self->plain_means,
+                         self->slope_sums) &&
+           LK_RUN_KERNEL(self->backend, lk_fit_slopes, tiles, error, self->slope_sums,
+                         limits.recentring, self->slopes) &&
+           LK_RUN_KERNEL(self->backend, lk_add_subset, bins_of_tiles(whole), error, *whole,
+                         self->totals.spectra, self->slopes, share, is_first);
 }
 
 /* Equalises the totals of the tiles that cover `area`, and adds them to the mosaic. */
@@ -371,10 +385,7 @@ bool lk_tiles_run_batch(lk_tiles *self, int index, lk_error *error)
     self->whole.frames = self->coarse.frames = reader.count;
     self->totals.rings = self->rings + (size_t)row * self->grid.cols + col;
     return transform_frames(self, reader, area, error) && soft_shift_and_add(self, error) &&
-           LK_RUN_KERNEL(self->backend, lk_add_subset, bins_of_tiles(&self->whole), error,
-                         self->whole, self->totals.spectra, self->slopes,
-                         .share = (float)reader.count / (float)self->job.reader.count,
-                         .is_first = subset == 0) &&
+           add_subset(self, subset == 0, error) &&
            (subset < self->subsets - 1 || finish_tiles(self, area, error));
 }
 
