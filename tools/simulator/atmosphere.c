@@ -117,6 +117,8 @@ void lk_atmosphere_free(lk_atmosphere *self)
 
 static double next_d_over_r0(lk_atmosphere *self)
 {
+    if (self->conditions->is_perfect)
+        return 0;
     const double memory = self->conditions->r0_memory_frames;
     const double correlation = memory > 0 ? exp(-1 / memory) : 0;
     self->r0_deviate = correlation * self->r0_deviate +

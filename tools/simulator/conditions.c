@@ -35,6 +35,13 @@ lk_conditions lk_conditions_of(lk_preset preset)
     };
 }
 
+void lk_conditions_remove_flaws(lk_conditions *self)
+{
+    self->patch_pixels = self->jitter_pixels = self->drift_pixels = self->cloud = 0;
+    self->pattern = self->hot_pixels = self->mottle = self->fringes = self->glitches = 0;
+    self->dust = 0;
+}
+
 int lk_cells_per_pixel(const lk_conditions *self)
 {
     return (int)ceil(2 / self->sampling);

@@ -52,6 +52,9 @@ typedef struct lk_conditions {
 
     double glitches;       /* the probability that a frame has a glitch */
     unsigned glitch_kinds; /* a bit for each lk_glitch_kind that may happen */
+
+    bool
+        is_perfect; /* The frames show the same scene through the telescope alone, without noise. */
 } lk_conditions;
 
 typedef enum lk_preset { LK_BRIGHT, LK_FAINT, LK_CLOUD, LK_SENSOR, LK_PRESETS } lk_preset;
@@ -60,6 +63,9 @@ extern const char *const lk_preset_names[LK_PRESETS + 1];
 
 /* Returns the default conditions, with the light and the sensor of `preset`. */
 lk_conditions lk_conditions_of(lk_preset preset);
+
+/* Removes the telescope's motion, the cloud, the sensor's flaws and the glitches. */
+void lk_conditions_remove_flaws(lk_conditions *self);
 
 /*
  * Light is computed on a grid of cells, at least two per lambda / D, so that nothing is aliased

@@ -106,7 +106,12 @@ LK_INLINE void digitise(const lk_sensor *self, float *restrict values, void *res
 
 LK_INLINE void read_row(lk_sensor *self, int row, float *light, lk_random *random, void *pixels)
 {
-    add_noise(self, row, light, random);
+    const float *response = lk_plane_row(&self->response, row);
+    if (self->conditions->is_perfect)
+        for (int x = 0; x < self->noise.cols; x++)
+            light[x] *= response[x];
+    else
+        add_noise(self, row, light, random);
     digitise(self, light, pixels);
 }
 

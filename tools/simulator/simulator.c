@@ -36,13 +36,16 @@ static bool paint_scene(lk_scene *scene, const lk_conditions *conditions, lk_err
 static bool open_parts(lk_simulator *self, lk_error *error)
 {
     const lk_conditions *conditions = &self->conditions;
+    const int margin = lk_atmosphere_margin(conditions); /* The scene depends on it. */
+    if (conditions->is_perfect)
+        lk_conditions_remove_flaws(&self->conditions);
     const lk_format format = conditions->format;
     const bool can_freeze =
         conditions->glitches > 0 && conditions->glitch_kinds & 1U << LK_GLITCH_FROZEN;
     if (!(self->scratch_row = calloc(format.shape.cols, lk_pixel_bytes(format.type))) ||
         (can_freeze && !(self->last_pixels = malloc(lk_format_bytes(format)))))
         return lk_fail_memory(error);
-    return lk_scene_open(&self->scene, conditions, lk_atmosphere_margin(conditions), error) &&
+    return lk_scene_open(&self->scene, conditions, margin, error) &&
            paint_scene(&self->scene, conditions, error) &&
            lk_sensor_open(&self->sensor, conditions, error) &&
            lk_activity_open(&self->activity, conditions, &self->scene,

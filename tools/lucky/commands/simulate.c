@@ -111,6 +111,7 @@ static bool read_conditions(const lk_args *args, lk_conditions *conditions)
         return false;
     *conditions = lk_conditions_of(preset);
     conditions->format.type = type;
+    conditions->is_perfect = lk_args_get(args, "perfect") != NULL;
     return lk_args_shape(args, "size", &conditions->format.shape) &&
            lk_args_int(args, "frames", 1, LK_MAX_FRAMES, &conditions->frames) &&
            lk_args_int(args, "seed", 0, INT32_MAX, &conditions->seed) &&
@@ -327,6 +328,7 @@ const lk_command lk_simulate_command = {
             {"glitches", "SHARE", "the chance that a frame is broken"},
             {"glitch", "KIND",
              "only blank, saturated, torn, frozen, dim or off-target; may be repeated"},
+            {"perfect", NULL, "the same scene without air, motion, cloud, noise or flaws"},
             {"calibration", "FOLDER", "also write the sensor's dark.fits, flat.fits and mask.fits"},
             LK_PACED_SENDER_OPTIONS,
             {0},
