@@ -90,7 +90,7 @@ def test_one_frame_comes_back_as_it_is(harness):
     [
         ("cube.fits blank.fits", 1, "blank.fits exists already"),
         ("cube.fits taken.fits", 1, "by way of taken.fits.part"),
-        ("cube.fits nowhere/out.fits", 1, "nowhere/out.fits"),
+        ("absent.fits nowhere/out.fits", 1, "cannot create nowhere/out.fits: No such file"),
         ("absent.fits out.fits", 1, "absent.fits"),
         ("cube.fits blank.fits out.fits", 1, "starts a second sequence"),
         ("blank.fits out.fits", 1, "no frame to reconstruct"),

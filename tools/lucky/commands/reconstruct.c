@@ -3,6 +3,7 @@
  * post-stage `reconstruct`, with no archive in between. Runs on the main thread.
  */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "daemon/archive/burst_seeing.h"
 #include "daemon/formats/fits/cards.h"
@@ -36,6 +37,13 @@ static bool check_free(const char *path, lk_error *error)
     return (!lk_exists(path) || lk_fail(error, "%s exists already", path)) &&
            (!lk_exists(part.text) ||
             lk_fail(error, "%s would be written by way of %s, which exists", path, part.text));
+}
+
+/* Tells of a wrong folder before the frames are read, which can take minutes. */
+static bool check_folder(const char *path, lk_error *error)
+{
+    return access(lk_path_of("%s/.", lk_path_parent(path).text).text, W_OK) == 0 ||
+           lk_fail_errno(error, "cannot create %s", path);
 }
 
 static bool write_image(const lk_product *product, int fd, lk_error *error)
@@ -197,7 +205,7 @@ static int run(const lk_args *args)
                            .settings = &settings->defaults,
                            .json = lk_args_get(args, "json") != NULL};
     lk_error error;
-    if (!check_free(self.out, &error))
+    if (!check_free(self.out, &error) || !check_folder(self.out, &error))
         return lk_exit_status(false, &error);
     const lk_batch_hooks hooks = {.finish = make_manifest,
                                   .follow_up = reconstruct,
