@@ -1,6 +1,5 @@
 #include "daemon/archive/burst_seeing.h"
 
-#include <limits.h>
 #include <stdlib.h>
 
 #include "daemon/formats/telescope_cards.h"
@@ -24,25 +23,7 @@ static int cell_side(const lk_burst *burst)
     return burst->pixel_layout.bayer ? 2 : 1;
 }
 
-static bool is_valid_member(const lk_burst *burst, const lk_slot *slot, int group)
-{
-    return slot->rank && (burst->group_count == 1 || slot->group == group);
-}
-
-/*
- * If registration placed most frames, the others may show another scene, which would pass for bad
- * seeing. If it did not, they are only too blurred or too faint for it.
- */
-static bool are_most_placed(const lk_burst *burst, int group)
-{
-    int majority = 0;
-    for (const lk_slot *slot = burst->slots; slot < burst->slots + burst->count; slot++)
-        if (is_valid_member(burst, slot, group))
-            majority += slot->alignment.placed ? 1 : -1;
-    return majority > 0;
-}
-
-/* Lists the group's usable frames in `at`, which has room for the whole burst. */
+/* Lists the group's valid frames in `at`, which has room for the whole burst. */
 static lk_seeing_frames frames_of(const lk_burst *burst, int group, lk_seeing_frame *at)
 {
     const lk_score_params params = burst->pixel_layout.bayer
@@ -54,15 +35,11 @@ static lk_seeing_frames frames_of(const lk_burst *burst, int group, lk_seeing_fr
         format, at,
         .area = params.region.rect.rows ? lk_rect_overlap(params.region.rect, whole) : whole,
         .calibration = params.calibration, .saturation = params.saturation};
-    const bool only_placed = are_most_placed(burst, group);
-    for (int i = 0, best_rank = INT_MAX; i < burst->count; i++) {
+    for (int i = 0; i < burst->count; i++) {
         const lk_slot *slot = &burst->slots[i];
-        if (!is_valid_member(burst, slot, group) || (only_placed && !slot->alignment.placed))
+        if (!slot->rank || (burst->group_count > 1 && slot->group != group))
             continue;
-        if (slot->rank < best_rank) {
-            best_rank = slot->rank;
-            frames.sharpest = frames.count;
-        }
+        frames.sharpest = slot->rank == 1 ? frames.count : frames.sharpest;
         const double scale = 1.0 / cell_side(burst);
         at[frames.count++] =
             (lk_seeing_frame){lk_burst_scored_pixels(burst, i),

@@ -100,12 +100,6 @@ def test_with_a_calibration_the_residual_seeing_is_given(harness, residual):
     assert select(harness, frames, *settings_for(), *masters) == pytest.approx(residual, rel=0.05)
 
 
-def test_frames_of_another_scene_do_not_pass_for_bad_seeing(harness):
-    frames, truth = burst(harness, "--seeing 5 --r0-spread 0 --glitches 0.1 --glitch off-target")
-    seeing = select(harness, frames, *settings_for(), "--set=screen=false")
-    assert seeing["d_over_r0"] == pytest.approx(truth, rel=0.1)
-
-
 def test_bayer_frames_give_the_seeing_in_their_own_pixels(harness):
     frames, truth = burst(harness, "--seeing 6 --sampling 4 --size 256x256 --bias 0")
     frames = (frames * np.tile([[0.5, 1], [1, 0.3]], (128, 128))).astype(np.uint16)
