@@ -18,7 +18,7 @@ SAMPLES = 192  # across the pupil
 
 def structure(y: Array, x: Array) -> Array:
     """The variance of the phase difference over (y, x), in diameters, for D/r0 = 1."""
-    return 6.88 * np.power(y * y + x * x, 5 / 6)
+    return np.asarray(6.88 * np.power(y * y + x * x, 5 / 6))
 
 
 def annulus(y: Array, x: Array, obstruction: float) -> Array:
@@ -33,7 +33,7 @@ class Pupil:
     """An annular pupil on a periodic grid of twice its size, with the origin in the corner."""
 
     def __init__(self, obstruction: float) -> None:
-        axis = np.fft.fftfreq(2 * SAMPLES) * 2
+        axis = np.fft.fftfreq(2 * SAMPLES, d=0.5)
         self.y, self.x = np.meshgrid(axis, axis, indexing="ij")
         self.obstruction = obstruction
         self.aperture = annulus(self.y, self.x, obstruction)

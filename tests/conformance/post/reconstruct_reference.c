@@ -39,6 +39,7 @@ static double laplacian_response(double down, double across)
 }
 
 /* Transforms `count` values that lie `stride` apart, by splitting off their smallest factor. */
+/* NOLINTNEXTLINE(misc-no-recursion): one level for each factor */
 static void transform_line(double complex *out, const double complex *in, int count, size_t stride,
                            const double complex *roots, int root_count)
 {
@@ -317,8 +318,7 @@ static void equalise(tile *self, int count)
     }
 }
 
-/* The sum of the tiles' squared windows at the pixel nearest to `place`, along a side of `pixels`.
- */
+/* The sum of the tiles' squared windows at the pixel nearest to `place`, in a side of `pixels`. */
 static double window_sum(int place, int pixels)
 {
     const int pixel = LK_MIN(LK_MAX(place, 0), pixels - 1);
