@@ -48,8 +48,10 @@ static bool keep_cards(lk_slot *slot, json_t *cards, lk_error *error)
     return slot->cards || lk_fail_memory(error);
 }
 
-/* Returns false if the cache lacks the frame. `cards` may be NULL, and `*cards` is if memory is
- * short. */
+/*
+ * Returns false if the cache lacks the frame. Unless `cards` is NULL, it gets the frame's new
+ * cards, or NULL if memory is short.
+ */
 static bool copy_cached(const lk_burst_loader *self, int index, json_t **cards)
 {
     lk_burst *cached = lk_burst_cache_get(self->cache, self->manifest->name);

@@ -196,8 +196,8 @@ json_t *lk_frame_choice_finish(lk_frame_choice *self, const char *step)
     json_t *source = self->reference_cards, *warnings = context->result.warnings;
     self->reference->is_reference = true;
     warn_of_frames_left_out(context);
-    if (context->ops
-            ->takes_bad_frames) /* The last step is the selection, which then did not apply. */
+    /* The frame's last step is its selection, which a stage that takes bad frames ignores. */
+    if (context->ops->takes_bad_frames)
         lk_solarnet_remove_step(source);
     if (params->scoring.calibration && params->dark[0])
         lk_solarnet_add_step(source, "DARK-SUBTRACTION", NULL, NULL);

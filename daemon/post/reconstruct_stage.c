@@ -32,15 +32,14 @@ typedef struct reconstruct_state {
     lk_shift shifts[LK_MAX_FRAMES];
     lk_reconstruct_options options;
     lk_reconstruct_report report;
-    /* References that `run_begin` and `run_step` drop, since a task that hangs outlasts its group.
-     */
+    /* Each task drops these references itself, since one that hangs outlasts its group. */
     lk_device_frames *block;
     lk_calibration *calibration;
 } reconstruct_state;
 
 typedef struct reconstruct_group {
     lk_frame_choice choice;
-    bool has_memory; /* The next two are set, or else `copies` has room for the frames. */
+    bool has_memory; /* One of the next two is set, or else `copies` has room for the frames. */
     lk_device_frames *block;
     lk_burst *cached;
     bool has_begun;

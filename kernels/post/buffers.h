@@ -1,5 +1,4 @@
-/* Buffers in a back end's memory that are freed together. Only one thread at a time may use them.
- */
+/* Buffers in a back end's memory that are freed together. One thread at a time may use them. */
 #pragma once
 
 #include "kernels/base/backend.h"

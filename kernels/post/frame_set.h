@@ -1,5 +1,4 @@
-/* The raw frames of one group, all in a back end's memory at once, and where each shows the scene.
- */
+/* The raw frames of one group, all in a back end's memory at once, and their shifts. */
 #pragma once
 
 #include "kernels/base/calibration.h"

@@ -7,8 +7,7 @@
 #include "kernels/post/seeing/tile_choice.h"
 
 static const struct {
-    /* With less motion, in binned pixels rms, the sensor's pattern cannot be told from the scene.
-     */
+    /* With less motion, in binned pixels rms, the sensor's pattern looks like the scene. */
     double min_motion;
     double margin;       /* Tiles keep this many deviations of the motion from the frame's edge. */
     double max_cutoff;   /* Pixels are binned at once as far as that aliases nothing. */

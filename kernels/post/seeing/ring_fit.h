@@ -1,5 +1,4 @@
-/* Fits the model of the spectral ratio to what seeing_meter.c has summed over rings of frequency.
- */
+/* Fits the model of the spectral ratio to the sums over rings of frequency of seeing_meter.c. */
 #pragma once
 
 #include "kernels/post/seeing/seeing_fit.h"

@@ -98,8 +98,7 @@ void lk_seeing_meter_reset(lk_seeing_meter *self)
 
 /* Missing pixels */
 
-/* Draws a line across each gap in `count` values that lie `stride` apart, unless all are missing.
- */
+/* Interpolates each gap in `count` values that lie `stride` apart, unless all are missing. */
 static void bridge_gaps(float *values, int count, int stride)
 {
     for (int i = 0, last = -1; i <= count; i++) {

@@ -229,8 +229,7 @@ static void estimate_tilt_errors(const aligner *self, lk_tilt_free_mean *result)
     result->col_variance = second.cols;
 }
 
-/* A frame's gain is its projection on the others. The noise's part of their variance is left out.
- */
+/* A frame's gain is its projection on the others. The variance that noise adds is left out. */
 static double gain_variance(const aligner *self)
 {
     const lk_band_stack *stack = self->stack;

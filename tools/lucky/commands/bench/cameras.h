@@ -62,8 +62,7 @@ bool lk_cameras_stream(lk_cameras *self, int bursts, double *gb_per_s, lk_error 
  */
 bool lk_cameras_time_burst(lk_cameras *self, double fps, double *latency_ms, lk_error *error);
 
-/* When one burst's last frame was due and was sent, and when its events came, on the steady clock.
- */
+/* When a burst's last frame was due and sent, and when its events came, by the steady clock. */
 typedef struct lk_burst_times {
     int64_t due_ns, sent_ns, ranked_ns, stored_ns, processed_ns;
 } lk_burst_times;

@@ -77,8 +77,7 @@ static bool open_yardstick(reconstruct_bench *self, lk_error *error)
            (self->fft = fft->open(backend, (lk_shape){LK_TILE, LK_TILE}, self->plane_count, error));
 }
 
-/* Each frame of a tile is transformed once, and its PSF back and forth. The coarse pass is extra.
- */
+/* Each frame of a tile is transformed once, and its PSF twice. The coarse pass is extra. */
 static bool transform(void *context, lk_error *error)
 {
     const reconstruct_bench *self = context;

@@ -24,6 +24,6 @@ bool lk_verify_cube(const char *path, const lk_manifest *manifest, lk_error *err
 /* Whether a file is in denoised/, stacked/ or reconstructed/ beside `manifest_folder`. */
 bool lk_is_product(const char *path, const char *manifest_folder);
 
-/* Checks that a product is intact, and comes from a good frame of the burst in its path. */
+/* Checks that a product is intact, and comes from a frame of the burst in its path. */
 bool lk_verify_product(const char *path, const char *manifest_folder, lk_manifest_cache *cache,
                        lk_error *error);
