@@ -50,7 +50,7 @@ LK_INLINE void lk_aligned_mean(const lk_aligned_mean_args *args, lk_span span)
 {
     const lk_frame_reader *reader = &args->reader;
     double sums[LK_MAX_SPAN] = {0};
-    float gains[LK_MAX_SPAN] = {0}, counts[LK_MAX_SPAN] = {0}, values[LK_MAX_SPAN];
+    float gains[LK_MAX_SPAN] = {0}, counts[LK_MAX_SPAN] = {0}, values[LK_MAX_SPAN] = {0};
     for (int k = 0; k < reader->count; k++) {
         const lk_aligned_frame frame = reader->frames[k];
         lk_read_span(reader, frame, span, values);
