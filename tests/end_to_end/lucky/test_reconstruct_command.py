@@ -36,6 +36,7 @@ def test_it_prints_the_seeing_that_is_in_the_header(harness):
     check_fitsverify([harness.folder / "out.fits"])
 
     line = harness.lucky("reconstruct", "in.fits", "text.fits", *TELESCOPE).stdout
+    assert "guessed" not in line
     assert line.startswith(f"text.fits: 40 frames; r0 {result['seeing']['r0_cm']:.1f} cm at 500 nm")
 
 
@@ -50,6 +51,12 @@ def test_a_cube_a_folder_and_the_stage_give_one_image_whatever_the_burst_length(
     (stage,) = harness.folder.glob("archive/reconstructed/*/*/*.fits")
     for other in "folder.fits", stage:
         np.testing.assert_array_equal(image(harness, other), image(harness))
+
+
+def test_a_guessed_cutoff_names_the_settings_that_are_missing(harness):
+    harness.write_fits("in.fits", FRAMES, WAVELNTH=500, WAVEUNIT=-9)
+    line = harness.lucky("reconstruct", "in.fits", "out.fits", TELESCOPE[0]).stdout
+    assert line.endswith(", guessed for lack of telescope.pixel_arcsec\n")
 
 
 def test_frames_are_screened_and_calibrated(harness):

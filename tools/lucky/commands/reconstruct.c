@@ -83,6 +83,19 @@ static bool show_json(const reconstruction *self, const char *path, const json_t
     return true;
 }
 
+/* Names the settings for lack of which the cutoff was guessed, if it was. */
+static void append_missing_settings(char *line, size_t size, const json_t *cards)
+{
+    static const struct {
+        const char *card, *setting;
+    } needed[] = {
+        {"RECAPERT", "aperture_m"}, {"RECWAVE", "wavelength_nm"}, {"RECPIXEL", "pixel_arcsec"}};
+    for (int i = 0, missing = 0; i < LK_LENGTH(needed); i++)
+        if (!lk_cards_value(cards, needed[i].card))
+            lk_append(line, size, "%s telescope.%s", missing++ ? "," : ", guessed for lack of",
+                      needed[i].setting);
+}
+
 static void show_line(const char *path, const json_t *cards)
 {
     const double r0_cm = lk_cards_number(cards, "SEER0", NAN),
@@ -97,10 +110,9 @@ static void show_line(const char *path, const json_t *cards)
         lk_append(line, sizeof line, "seeing unknown");
     else
         lk_append(line, sizeof line, "lambda/r0 %.1f pixels", lambda_over_r0);
-    lk_append(line, sizeof line, "; cutoff %.3f cycles per pixel%s",
-              lk_cards_number(cards, "RECCUTOF", 0),
-              json_is_true(lk_cards_value(cards, "RECGUESS")) ? ", guessed without `telescope`"
-                                                              : "");
+    lk_append(line, sizeof line, "; cutoff %.3f cycles per pixel",
+              lk_cards_number(cards, "RECCUTOF", 0));
+    append_missing_settings(line, sizeof line, cards);
     lk_show_line(line);
 }
 
