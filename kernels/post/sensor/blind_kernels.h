@@ -31,6 +31,8 @@ static const float lk_seed_light = 0.1F;
 static const float lk_candidate_light = 0.3F;
 /* Seeing seldom takes a frame below this share of what another frame showed. */
 static const float lk_speckle_share = 0.15F;
+/* Deep behind a field stop, a candidate stays below this share of the nearest dark limits. */
+static const float lk_deep_share = 0.1F;
 /* In the half-shadow of an edge, each pixel has this multiple of the previous one's light. */
 static const float lk_steep_ratio = 1.1F;
 
@@ -118,25 +120,39 @@ LK_INLINE void lk_find_scene_light(const lk_find_scene_light_args *args, lk_span
 typedef struct lk_spread_dark_limit_args {
     lk_blind_search search;
     lk_moves moves;
-} lk_spread_dark_limit_args, lk_mark_blind_args;
+    lk_direction direction;
+} lk_spread_dark_limit_args;
 
-/* Raises each pixel's dark limit to that of every part of the scene that `moves` bring onto it. */
+/*
+ * Raises each pixel's dark limit to that of every part of the scene that `moves` bring onto it. In
+ * the other direction, it raises the scene's limits to lk_deep_share of the pixels'.
+ */
 LK_INLINE void lk_spread_dark_limit(const lk_spread_dark_limit_args *args, lk_span span)
 {
     const lk_blind_search *search = &args->search;
     const lk_shape shape = search->sample.shape;
-    float *own = search->dark_limits + lk_span_start(span, shape.cols), limits[LK_MAX_SPAN];
+    const bool to_sensor = args->direction == LK_TO_SENSOR;
+    const float *source = to_sensor ? search->scene_limits : search->dark_limits;
+    const float share = to_sensor ? 1 : lk_deep_share;
+    float *own =
+        (to_sensor ? search->dark_limits : search->scene_limits) + lk_span_start(span, shape.cols);
+    float limits[LK_MAX_SPAN];
     LK_FOR_SPAN (i, span)
-        limits[i] = own[i];
+        limits[i] = -INFINITY;
     for (int k = 0; k < args->moves.count; k++) {
-        const lk_span from = lk_source_span(span, args->moves.at[k], LK_TO_SENSOR, shape);
+        const lk_span from = lk_source_span(span, args->moves.at[k], args->direction, shape);
         const ptrdiff_t at = lk_span_start(from, shape.cols);
         LK_FOR_SPAN_WITHIN (i, from, shape.cols)
-            limits[i] = LK_MAX(search->scene_limits[at + i], limits[i]);
+            limits[i] = LK_MAX(source[at + i], limits[i]);
     }
     LK_FOR_SPAN (i, span)
-        own[i] = limits[i];
+        own[i] = LK_MAX(share * limits[i], own[i]);
 }
+
+typedef struct lk_mark_blind_args {
+    lk_blind_search search;
+    lk_moves moves;
+} lk_mark_blind_args;
 
 /*
  * Tallies a seed as evidence, and an opaque seed again. With no stop or sky in view, black is only

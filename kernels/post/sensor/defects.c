@@ -63,6 +63,16 @@ static bool is_blind(lk_area_totals area)
     return area.evidence >= MIN_STOP_SEEDS || area.other >= MIN_OPAQUE_SEEDS;
 }
 
+static void spread_limits(const lk_sensor_colour *colour, lk_blind_search search,
+                          const lk_move *moves, int count, lk_direction direction)
+{
+    for (int first = 0; first < count; first += LK_MAX_MOVES) {
+        lk_moves some = {colour->shape, .count = LK_MIN(count - first, LK_MAX_MOVES)};
+        memcpy(some.at, moves + first, some.count * sizeof *moves);
+        LK_SENSOR_RUN(colour->queue, lk_spread_dark_limit, colour->shape, search, some, direction);
+    }
+}
+
 static void mask_blind(const lk_sensor_colour *colour, const lk_moves *sampled,
                        const lk_move *moves, int count)
 {
@@ -78,11 +88,14 @@ static void mask_blind(const lk_sensor_colour *colour, const lk_moves *sampled,
                                     colour->planes[LIMITS],
                                     colour->planes[SPARE]};
     LK_SENSOR_RUN(queue, lk_find_scene_light, colour->shape, search);
-    for (int first = 0; first < count; first += LK_MAX_MOVES) {
-        lk_moves some = {colour->shape, .count = LK_MIN(count - first, LK_MAX_MOVES)};
-        memcpy(some.at, moves + first, some.count * sizeof *moves);
-        LK_SENSOR_RUN(queue, lk_spread_dark_limit, colour->shape, search, some);
-    }
+    spread_limits(colour, search, moves, count, LK_TO_SENSOR);
+    LK_SENSOR_RUN(queue, lk_mark_blind, colour->shape, search, *sampled);
+    if (!lk_keep_areas(colour, search.sample.marks, is_blind))
+        return;
+
+    /* Frames outside the sample see further behind a stop, and must not meet its dark pixels. */
+    spread_limits(colour, search, moves, count, LK_TO_SCENE);
+    spread_limits(colour, search, moves, count, LK_TO_SENSOR);
     LK_SENSOR_RUN(queue, lk_mark_blind, colour->shape, search, *sampled);
     if (lk_keep_areas(colour, search.sample.marks, is_blind))
         LK_SENSOR_RUN(queue, lk_mask_blind, colour->shape, search);
