@@ -13,12 +13,14 @@ static const struct {
     float min_power;    /* keeps the weights of a blank tile finite; pixels are scaled to about 1 */
     double window_bins; /* The sine window makes this many bins share their noise. */
     double min_moving_share; /* An unmoved tile with less shows mostly dust or a field stop. */
+    double max_excess;       /* of whole tiles' D/r0 over their centres', that chance can explain */
 } limits = {
     .max_missing = 0.1,
     .noise_above = 0.5,
     .min_power = 1e-20F,
     .window_bins = 2.25,
     .min_moving_share = 0.2,
+    .max_excess = 1.12,
 };
 
 enum {
@@ -26,6 +28,7 @@ enum {
     MAX_BINS = MAX_SIDE * (MAX_SIDE / 2 + 1),
     SIZES = 3, /* of transforms, each half the one before */
     SMOOTHING_RADIUS = 3,
+    CENTRE_SIDE = MAX_SIDE / 2 + 2, /* of a tile's centre, with a border for its Laplacian */
 };
 
 /* The second difference's response along one axis, and its square, as the window mixes them. */
@@ -37,7 +40,8 @@ struct lk_seeing_meter {
     fftwf_plan forward[SIZES], inverse[SIZES]; /* of a tile, and of a quarter of its side */
     float *plane;
     lk_complex *spectrum;
-    lk_seeing_rings rings;
+    lk_seeing_rings rings, centre_rings; /* of the whole tiles, and of their centres */
+    float centres[LK_MAX_SEEING_FRAMES * CENTRE_SIDE * CENTRE_SIDE];
 
     /* The current tile. */
     lk_shape shape;
@@ -93,7 +97,7 @@ void lk_seeing_meter_free(lk_seeing_meter *self)
 
 void lk_seeing_meter_reset(lk_seeing_meter *self)
 {
-    self->rings = (lk_seeing_rings){0};
+    self->rings = self->centre_rings = (lk_seeing_rings){0};
 }
 
 /* Missing pixels */
@@ -297,7 +301,7 @@ static void summarise_band(lk_seeing_meter *self)
 
 /* Rings */
 
-static void add_band_to_rings(lk_seeing_meter *self)
+static void add_band_to_rings(const lk_seeing_meter *self, lk_seeing_rings *rings)
 {
     const lk_band_stack *stack = &self->stack;
     const double count = stack->count;
@@ -312,7 +316,7 @@ static void add_band_to_rings(lk_seeing_meter *self)
             const double mean = lk_complex_power(self->aligned.mean[i]);
             const double pattern = self->pattern * noise_gain(self, row, col) *
                                    lk_pattern_kept(&self->aligned, row, col);
-            lk_seeing_ring *ring = &self->rings.at[number];
+            lk_seeing_ring *ring = &rings->at[number];
             ring->signal += signal;
             ring->noise += weight * stack->noise[i];
             ring->coherent += weight * ((count * mean - stack->power[i]) / (count - 1) - pattern);
@@ -323,7 +327,7 @@ static void add_band_to_rings(lk_seeing_meter *self)
 }
 
 /* The rings beyond the band serve only to guess the cutoff. */
-static void add_rest_to_rings(lk_seeing_meter *self)
+static void add_rest_to_rings(const lk_seeing_meter *self, lk_seeing_rings *rings)
 {
     const int half = self->side / 2;
     for (int row = 1 - half; row < half; row++)
@@ -332,9 +336,9 @@ static void add_rest_to_rings(lk_seeing_meter *self)
             if (number < self->stack.reach || number >= half)
                 continue;
             const double noise = self->noise * noise_gain(self, row, col);
-            self->rings.at[number].signal +=
+            rings->at[number].signal +=
                 self->stack.count * (power_at(self, row, col) - noise) / (noise + limits.min_power);
-            self->rings.at[number].noise += self->stack.count;
+            rings->at[number].noise += self->stack.count;
         }
 }
 
@@ -359,30 +363,55 @@ static bool analyse_tile(lk_seeing_meter *self, const float *cutouts, lk_shape s
     return true;
 }
 
-static void add_to_rings(lk_seeing_meter *self)
+static void add_to_rings(const lk_seeing_meter *self, lk_seeing_rings *rings)
 {
-    add_band_to_rings(self);
-    add_rest_to_rings(self);
-    self->rings.fft_side = self->side;
-    self->rings.window = self->stack.window;
-    self->rings.frames = LK_MAX(self->rings.frames, self->stack.count);
+    add_band_to_rings(self, rings);
+    add_rest_to_rings(self, rings);
+    rings->fft_side = self->side;
+    rings->window = self->stack.window;
+    rings->frames = LK_MAX(rings->frames, self->stack.count);
+}
+
+static void add_centre(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count)
+{
+    if (LK_MIN(shape.rows, shape.cols) <= CENTRE_SIDE)
+        return;
+    const int top = (shape.rows - CENTRE_SIDE) / 2, left = (shape.cols - CENTRE_SIDE) / 2;
+    for (size_t i = 0; i < (size_t)count; i++)
+        for (size_t row = 0; row < CENTRE_SIDE; row++)
+            memcpy(self->centres + (i * CENTRE_SIDE + row) * CENTRE_SIDE,
+                   cutouts + (i * shape.rows + top + row) * shape.cols + left,
+                   CENTRE_SIDE * sizeof *cutouts);
+    if (analyse_tile(self, self->centres, (lk_shape){CENTRE_SIDE, CENTRE_SIDE}, count))
+        add_to_rings(self, &self->centre_rings);
 }
 
 void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count)
 {
-    if (analyse_tile(self, cutouts, shape, count))
-        add_to_rings(self);
+    if (analyse_tile(self, cutouts, shape, count)) {
+        add_to_rings(self, &self->rings);
+        add_centre(self, cutouts, shape, count);
+    }
 }
 
 void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk_shape shape,
                                  int count)
 {
     if (analyse_tile(self, cutouts, shape, count) &&
-        lk_moving_share(&self->stack, &self->aligned) >= limits.min_moving_share)
-        add_to_rings(self);
+        lk_moving_share(&self->stack, &self->aligned) >= limits.min_moving_share) {
+        add_to_rings(self, &self->rings);
+        add_centre(self, cutouts, shape, count);
+    }
 }
 
+/* Image motion that differs across a tile reads as worse seeing. Its centre has less of that. */
 lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics)
 {
-    return lk_seeing_fit_rings(&self->rings, optics);
+    lk_seeing_fit fit = lk_seeing_fit_rings(&self->rings, optics);
+    optics.cutoff = fit.cutoff;
+    const lk_seeing_fit centre = lk_seeing_fit_rings(&self->centre_rings, optics);
+    const double excess = fit.d_over_r0 / centre.d_over_r0 / limits.max_excess;
+    if (centre.is_reliable && excess > 1) /* The result moves to the centre's without a jump. */
+        fit.d_over_r0 = fmax(fit.d_over_r0 / (excess * excess), centre.d_over_r0);
+    return fit;
 }
