@@ -35,12 +35,14 @@ CASES = (
     "--evolve 100",
     "--cloud 0.5",
     "--drift 40",
+    "--field-stop 1.2",
     "--obstruction 0.4",
     "--sampling 1",
     "--sampling 4 --bayer RGGB",
     "--frames 8",
     "--size 64x64 --seeing 4",
 )
+SCRATCH = "luckyd-reconstruction."
 COLOUR_RESPONSES = ((0.7, 1), (1, 0.4))
 BORDER_SHARE = 1 / 8  # of each side is not scored, as few frames show it
 RINGS_PER_CYCLE = 128  # of the radial filter
@@ -56,7 +58,7 @@ class Score(NamedTuple):
 def mirrored_spectrum(image: Image) -> tuple[Image, Image, Image]:
     """The spectrum of the image and its reflections, which has no edges, and its frequencies."""
     whole = np.pad(image, [(0, side) for side in image.shape], "symmetric")
-    down, across = np.fft.fftfreq(len(whole))[:, None], np.fft.rfftfreq(whole.shape[1])
+    down, across = np.fft.fftfreq(len(whole), 1)[:, None], np.fft.rfftfreq(whole.shape[1], 1)
     return np.fft.rfft2(whole), down, across
 
 
@@ -121,6 +123,7 @@ class Burst:
     lucky: Lucky
     frames: Image
     truth: Image
+    transmission: float  # the mean share of the light that cloud let through
     telescope: list[str]  # the options that describe it
     bayer: str | None = None
 
@@ -130,11 +133,12 @@ class Burst:
         given = dict(zip(words[::2], words[1::2], strict=True))
         bayer = given.pop("--bayer", None)
         words = [f"{name}={value}" for name, value in given.items()]
-        with tempfile.TemporaryDirectory(prefix="luckyd-reconstruction.") as scratch:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH) as scratch:
             lucky.run("simulate", f"{scratch}/burst.fits", *words)
             words += [] if "--evolve" in given else ["--frames=1"]
             lucky.run("simulate", f"{scratch}/truth.fits", "--perfect", *words)
             frames, perfect = (read(Path(scratch, name)) for name in ("burst.fits", "truth.fits"))
+            transmission = fits.getdata(f"{scratch}/burst.fits", "TRUTH")["TRANSMISSION"].mean()
         truth = perfect[len(perfect) // 2]
         if bayer:
             mosaic = np.tile(COLOUR_RESPONSES, np.array(truth.shape) // 2)
@@ -145,27 +149,30 @@ class Burst:
             f"--set=telescope.obstruction={given['--obstruction']}",
             f"--set=telescope.pixel_arcsec={LAMBDA_OVER_D_ARCSEC / float(given['--sampling'])}",
         ]
-        return cls(lucky, frames.astype("float32"), truth, telescope, bayer)
+        return cls(lucky, frames.astype("float32"), truth, transmission, telescope, bayer)
 
-    def select(self, stage: str, *options: str) -> tuple[Image, Image]:
-        """Returns the best frame and the stage's image."""
-        with tempfile.TemporaryDirectory(prefix="luckyd-reconstruction.") as scratch:
-            cube, out = Path(scratch, "burst.fits"), Path(scratch, "out")
-            cards = fits.Header({"BAYERPAT": self.bayer} if self.bayer else {})
-            fits.writeto(cube, self.frames, cards)
-            words = [f"--out={out}", f"--set=post={stage}", f"--backend={self.lucky.backend}"]
-            done = self.lucky.run("select", str(cube), "--frames=0", "--json", *words, *options)
-            entries = json.loads(done.stdout.splitlines()[0])["frames"]
-            good = (entry for entry in entries if entry["verdict"] == "good")
+    def run(self, command: str, folder: str, *words: str) -> str:
+        """Runs a command of lucky on the frames, and returns its output."""
+        cube = f"{folder}/burst.fits"
+        fits.writeto(cube, self.frames, fits.Header({"BAYERPAT": self.bayer} if self.bayer else {}))
+        return self.lucky.run(command, cube, *words, f"--backend={self.lucky.backend}").stdout
+
+    def best_and_stack(self) -> tuple[Image, Image]:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH) as scratch:
+            options = f"--out={scratch}/out", "--frames=0", "--set=post=stack", "--json"
+            event = json.loads(self.run("select", scratch, *options).splitlines()[0])
+            good = (entry for entry in event["frames"] if entry["verdict"] == "good")
             best = min(good, key=lambda entry: entry["rank"])["index"]
-            (product,) = out.glob(f"{stage}ed/**/*.fits")
-            return self.frames[best].astype(float), read(product)
+            (stack,) = Path(scratch).glob("out/stacked/**/*.fits")
+            return self.frames[best].astype(float), read(stack)
 
     def stack(self) -> Image:
-        return self.select("stack")[1]
+        return self.best_and_stack()[1]
 
     def reconstruct(self, *options: str) -> Image:
-        return self.select("reconstruct", *options)[1]
+        with tempfile.TemporaryDirectory(prefix=SCRATCH) as scratch:
+            self.run("reconstruct", scratch, f"{scratch}/image.fits", *options)
+            return read(Path(scratch, "image.fits"))
 
     def score(self, image: Image) -> Score:
         """Of Bayer frames, one green plane is scored."""
@@ -174,7 +181,7 @@ class Burst:
 
 
 def scores(burst: Burst) -> list[Score]:
-    images = *burst.select("stack"), burst.reconstruct(*burst.telescope), burst.reconstruct()
+    images = *burst.best_and_stack(), burst.reconstruct(*burst.telescope), burst.reconstruct()
     return [burst.score(image) for image in images]
 
 

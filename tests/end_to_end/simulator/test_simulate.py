@@ -166,3 +166,18 @@ def test_what_cannot_be_simulated_is_refused(harness, line, status, cause):
     (harness.folder / "notes.txt").write_text("no picture")
     assert cause in harness.lucky("simulate", "new.fits", *line.split(), status=status).stderr
     assert not list(harness.folder.glob("new.fits*"))
+
+
+@pytest.mark.parametrize("scene", ["spots", "stars"])
+def test_a_perfect_frame_shows_the_same_scene_without_air_noise_or_flaws(harness, scene):
+    burst = f"--scene {scene} --size 64 --frames 2 --type float32 --jitter 3"
+    flawed = f"{burst} --seeing 3 --dust 5 --pattern 0.1 --cloud 0.5 --glitches 1"
+    perfect, truth = simulate(harness, f"{flawed} --perfect")
+    np.testing.assert_array_equal(perfect[0], perfect[1])
+    assert list(truth["STREHL"]) == pytest.approx([1, 1], abs=1e-3)
+
+    frames, truth = simulate(harness, f"{burst} --seeing 3 --correction 1 --r0-spread 0")
+    shift = [round(truth[name][0]) for name in ("SHIFT_Y", "SHIFT_X")]
+    seen, expected = frames[0][8:-8, 8:-8], np.roll(perfect[0], shift, (0, 1))[8:-8, 8:-8]
+    assert correlation(seen, expected) > 0.85
+    assert seen.mean() == pytest.approx(expected.mean(), rel=0.05)
