@@ -14,13 +14,15 @@ static const struct {
     double window_bins; /* The sine window makes this many bins share their noise. */
     double min_moving_share; /* An unmoved tile with less shows mostly dust or a field stop. */
     double max_excess;       /* of whole tiles' D/r0 over their centres', that chance can explain */
+    double max_centre_blur;  /* lambda / r0 in pixels; the centres read a wider one too low */
 } limits = {
     .max_missing = 0.1,
     .noise_above = 0.5,
     .min_power = 1e-20F,
     .window_bins = 2.25,
     .min_moving_share = 0.2,
-    .max_excess = 1.12,
+    .max_excess = 1.08,
+    .max_centre_blur = 28,
 };
 
 enum {
@@ -408,10 +410,14 @@ void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk
 lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics)
 {
     lk_seeing_fit fit = lk_seeing_fit_rings(&self->rings, optics);
+    if (fit.d_over_r0 / fit.cutoff > limits.max_centre_blur)
+        return fit;
     optics.cutoff = fit.cutoff;
     const lk_seeing_fit centre = lk_seeing_fit_rings(&self->centre_rings, optics);
-    const double excess = fit.d_over_r0 / centre.d_over_r0 / limits.max_excess;
+    const double blur = centre.d_over_r0 / centre.cutoff / CENTRE_SIDE;
+    const double unbiased = centre.d_over_r0 * (1 + blur * blur); /* as simulations show */
+    const double excess = fit.d_over_r0 / unbiased / limits.max_excess;
     if (centre.is_reliable && excess > 1) /* The result moves to the centre's without a jump. */
-        fit.d_over_r0 = fmax(fit.d_over_r0 / (excess * excess), centre.d_over_r0);
+        fit.d_over_r0 = fmax(fit.d_over_r0 / pow(excess, 3), unbiased);
     return fit;
 }

@@ -61,6 +61,11 @@ def daemon(module_harness):
         ("--scene limb --seeing 8 --sampling 1", {"sampling": 1}),
         ("--scene planet --seeing 6 --sampling 5 --size 256x256 --drift 40", {"sampling": 5}),
         ("--seeing 6 --size 64x64 --frames 400", {}),
+        # The tiles' centres read so wide a blur too low.
+        (
+            "--scene star --seeing 10 --sampling 2.5 --electrons 40000 --size 256x256 --seed 23",
+            {"sampling": 2.5},
+        ),
         # Too blurred to rank.
         ("--seeing 15 --sampling 2.5 --electrons 1000 --size 256x256 --seed 21", {"sampling": 2.5}),
         ("--seeing 6 --preset cloud --glitches 0.1", {}),
