@@ -14,6 +14,7 @@ kernels_sources += files(
   'noise/precheck.c',
   'noise/no_data.c',
   'perona_malik/cpu.c',
+  'reconstruct/aligner.c',
   'reconstruct/filters.c',
   'reconstruct/reconstructor.c',
   'reconstruct/sharpener.c',

@@ -13,15 +13,23 @@
 /* Keeps a division by a power finite. Pixels are scaled so that real powers are far larger. */
 #define LK_TINY_POWER 1e-18F
 
+/* The result of lk_aligned_mean. */
+typedef struct lk_mean_image {
+    const float *pixels, *coverage, *ceiling;
+    lk_shape shape;
+    float lowest; /* about its smallest value */
+    float unit;   /* 1 over its range; multiplies all pixels, so that powers fit in a float */
+} lk_mean_image;
+
 /* Extent: `area`. */
 typedef struct lk_read_cutouts_args {
     lk_frame_reader reader;
-    lk_rect area;   /* Where it reaches beyond the product, pixels are missing. */
-    float unit;     /* multiplies the pixels */
+    lk_rect area; /* Where it reaches beyond the product, pixels are missing. */
+    lk_mean_image mean;
     float *cutouts; /* by frame */
 } lk_read_cutouts_args;
 
-/* Cuts the same part of the scene from each frame, at the same brightness. */
+/* Cuts the same part of the scene from each frame, at the same brightness, without spikes. */
 LK_INLINE void lk_read_cutouts(const lk_read_cutouts_args *args, lk_span span)
 {
     const lk_rect area = args->area;
@@ -29,13 +37,19 @@ LK_INLINE void lk_read_cutouts(const lk_read_cutouts_args *args, lk_span span)
     const lk_span in_scene = {area.row + span.row, area.col + span.col, span.count};
     const int cols = (unsigned)in_scene.row < (unsigned)shape.rows ? shape.cols : 0;
     float *cutout = args->cutouts + (size_t)span.row * area.cols + span.col;
+    float ceilings[LK_MAX_SPAN], values[LK_MAX_SPAN];
+    LK_FOR_SPAN (i, span)
+        ceilings[i] = values[i] = NAN;
+    LK_FOR_SPAN_WITHIN (i, in_scene, cols)
+        ceilings[i] = args->mean.ceiling[(size_t)in_scene.row * cols + (in_scene.col + i)];
     for (int k = 0; k < args->reader.count; k++, cutout += (size_t)area.rows * area.cols) {
         const lk_aligned_frame frame = args->reader.frames[k];
-        const float scale = args->unit / frame.gain;
-        float values[LK_MAX_SPAN];
+        const float per_gain = 1 / frame.gain;
         lk_read_span(&args->reader, frame, in_scene, values);
-        LK_FOR_SPAN (i, span)
-            cutout[i] = (unsigned)(in_scene.col + i) < (unsigned)cols ? values[i] * scale : NAN;
+        LK_FOR_SPAN (i, span) {
+            const float value = values[i] * per_gain, scaled = value * args->mean.unit;
+            cutout[i] = value <= ceilings[i] ? scaled : NAN;
+        }
     }
 }
 
@@ -44,27 +58,55 @@ typedef struct lk_aligned_mean_args {
     lk_frame_reader reader;
     float *mean;     /* at the brightness of gain 1; NaN where no frame has a pixel */
     float *coverage; /* the share of the frames that have the pixel */
+    float *ceiling;  /* A frame's pixel above this is a spike, such as a cosmic ray. */
 } lk_aligned_mean_args;
+
+/*
+ * Returns how far a pixel may exceed the first of its `count` values. `sum`, `squares` and
+ * `highest` are of their differences from that one. The highest is left out, since it may be the
+ * spike.
+ */
+LK_INLINE float lk_spike_limit(float sum, float squares, float highest, float count)
+{
+    /* Speckles reach about 10 deviations, and a few values give an uncertain deviation. */
+    const float min_count = 5, deviations = 15 + 450 / ((count - 2) * (count - 2));
+    const float mean = (sum - highest) / (count - 1);
+    const float variance = (squares - highest * highest - (sum - highest) * mean) / (count - 2);
+    return count >= min_count && variance > 0 ? mean + deviations * sqrtf(variance) : INFINITY;
+}
 
 LK_INLINE void lk_aligned_mean(const lk_aligned_mean_args *args, lk_span span)
 {
     const lk_frame_reader *reader = &args->reader;
     double sums[LK_MAX_SPAN] = {0};
     float gains[LK_MAX_SPAN] = {0}, counts[LK_MAX_SPAN] = {0}, values[LK_MAX_SPAN] = {0};
+    float firsts[LK_MAX_SPAN] = {0}, steps[LK_MAX_SPAN] = {0};
+    float squares[LK_MAX_SPAN] = {0}, highest[LK_MAX_SPAN] = {0};
     for (int k = 0; k < reader->count; k++) {
         const lk_aligned_frame frame = reader->frames[k];
+        const float per_gain = 1 / frame.gain;
         lk_read_span(reader, frame, span, values);
         LK_FOR_SPAN (i, span) {
             const float present = lk_is_finite(values[i]) ? 1.0F : 0.0F;
-            sums[i] += lk_is_finite(values[i]) ? values[i] : 0.0F;
+            values[i] = lk_is_finite(values[i]) ? values[i] : 0.0F;
+            const float value = values[i] * per_gain;
+            firsts[i] = counts[i] > 0 ? firsts[i] : value;
+            const float step = present * (value - firsts[i]);
+            steps[i] += step;
+            squares[i] += step * step;
+            highest[i] = LK_MAX(highest[i], step);
             gains[i] += present * frame.gain;
             counts[i] += present;
         }
+        LK_FOR_SPAN (i, span) /* In the loop above, the conversion would not be vectorised. */
+            sums[i] += values[i];
     }
     const size_t at = (size_t)span.row * reader->shape.cols + span.col;
     LK_FOR_SPAN (i, span) {
         args->mean[at + i] = (float)(sums[i] / gains[i]);
         args->coverage[at + i] = counts[i] / (float)reader->count;
+        args->ceiling[at + i] =
+            firsts[i] + lk_spike_limit(steps[i], squares[i], highest[i], counts[i]);
     }
 }
 
@@ -74,14 +116,6 @@ LK_INLINE float lk_laplacian(const float *pixel, int cols)
     return (*pixel - pixel[-1]) + (*pixel - pixel[1]) + (*pixel - pixel[-cols]) +
            (*pixel - pixel[cols]);
 }
-
-/* The result of lk_aligned_mean. */
-typedef struct lk_mean_image {
-    const float *pixels, *coverage;
-    lk_shape shape;
-    float lowest; /* about its smallest value */
-    float unit;   /* 1 over its range; multiplies all pixels, so that powers fit in a float */
-} lk_mean_image;
 
 LK_INLINE float lk_mean_at(const lk_mean_image *mean, int row, int col)
 {

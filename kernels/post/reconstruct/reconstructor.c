@@ -1,6 +1,6 @@
 /*
- * The sensor is learnt first. Each colour then goes through three phases: the frames' aligned mean,
- * the mosaic of its tiles, and the filter that makes the image from both.
+ * The sensor is learnt first. Each colour then goes through four phases: the frames' mean, the
+ * correction of their shifts, the mosaic of tiles, and the filter that makes the image.
  */
 #include "kernels/post/reconstruct/reconstructor.h"
 
@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "kernels/post/buffers.h"
+#include "kernels/post/reconstruct/aligner.h"
 #include "kernels/post/reconstruct/filters.h"
 #include "kernels/post/reconstruct/sharpener.h"
 #include "kernels/post/reconstruct/tiles.h"
@@ -24,13 +25,14 @@ enum {
     FIXED_MIB = 128,       /* bounds the memory that does not grow with the frames' size */
 };
 
-typedef enum phase { SENSOR, MEAN, TILES, FILTER, DONE } phase;
+typedef enum phase { SENSOR, MEAN, ALIGN, TILES, FILTER, DONE } phase;
 
 struct lk_reconstructor {
     lk_backend *backend;
     lk_shape shape;
     int step; /* between the pixels of one colour */
     lk_sensor_correction *sensor;
+    lk_aligner *aligner;
     lk_tiles *tiles;
     lk_seeing_meter *meter;
     lk_sharpener *sharpener;
@@ -38,8 +40,7 @@ struct lk_reconstructor {
     /* These are in the back end's memory. */
     lk_buffers buffers;
     float *image;
-    float *mean, *coverage; /* of one colour */
-    lk_aligned_frame *frames;
+    float *mean, *coverage, *ceiling; /* of one colour */
 
     /* The current reconstruction. Its arrays are below. */
     lk_frame_set set;
@@ -53,6 +54,7 @@ struct lk_reconstructor {
     lk_tiles_job job;
     int batches, steps, steps_done;
     lk_rect seeing_tiles[LK_MAX_SEEING_TILES];
+    int seeing_tile_count;
     int seeing_parts; /* each of those tiles, with each subset of the frames */
 
     float *host_plane; /* It holds a colour, or a subset's cutouts. */
@@ -77,7 +79,7 @@ static bool allocate(lk_reconstructor *self, lk_error *error)
            LK_ADD_BUFFER(buffers, self->image, pixels, error) &&
            LK_ADD_BUFFER(buffers, self->mean, colour, error) &&
            LK_ADD_BUFFER(buffers, self->coverage, colour, error) &&
-           LK_ADD_BUFFER(buffers, self->frames, LK_MAX_FRAMES, error);
+           LK_ADD_BUFFER(buffers, self->ceiling, colour, error);
 }
 
 lk_reconstructor *lk_reconstructor_new(lk_backend *backend, lk_shape shape, bool bayer,
@@ -92,6 +94,7 @@ lk_reconstructor *lk_reconstructor_new(lk_backend *backend, lk_shape shape, bool
     const lk_shape colour = colour_shape(self, 0);
     if (allocate(self, error) &&
         (self->sensor = lk_sensor_correction_new(backend, shape, bayer, error)) &&
+        (self->aligner = lk_aligner_new(backend, error)) &&
         (self->tiles = lk_tiles_new(backend, colour, error)) &&
         (self->meter = lk_seeing_meter_new(error)) &&
         (self->sharpener = lk_sharpener_new(backend, colour, error)))
@@ -107,6 +110,7 @@ void lk_reconstructor_free(lk_reconstructor *self)
     lk_sharpener_free(self->sharpener);
     lk_seeing_meter_free(self->meter);
     lk_tiles_free(self->tiles);
+    lk_aligner_free(self->aligner);
     lk_sensor_correction_free(self->sensor);
     lk_buffers_free(&self->buffers);
     free(self->host_plane);
@@ -115,7 +119,7 @@ void lk_reconstructor_free(lk_reconstructor *self)
 
 size_t lk_reconstructor_bytes(lk_shape shape)
 {
-    return (4 * sizeof(float) + LK_SENSOR_CORRECTION_PIXEL_BYTES) * lk_pixel_count(shape) +
+    return (5 * sizeof(float) + LK_SENSOR_CORRECTION_PIXEL_BYTES) * lk_pixel_count(shape) +
            lk_sharpener_bytes(shape) + FIXED_MIB * LK_MIB;
 }
 
@@ -162,39 +166,6 @@ static bool learn_sensor(lk_reconstructor *self, lk_error *error)
                                         self->brightness + first, error);
 }
 
-/*
- * Rounds a shift to whole pixels, since the tiles find the rest by themselves. The error is carried
- * over to the next frame, so that it does not move the frames' mean.
- */
-static int round_shift(double shift, double *carried)
-{
-    const int whole = (int)lround(shift + *carried);
-    *carried += shift - whole;
-    return whole;
-}
-
-/* Lists the frames for the current colour, subset after subset. */
-static bool upload_frames(lk_reconstructor *self, lk_error *error)
-{
-    const int count = self->set.count, subsets = lk_subset_count(count);
-    lk_aligned_frame frames[LK_MAX_SUBSET_FRAMES];
-    lk_shift carried = {0};
-    for (int subset = 0; subset < subsets; subset++) {
-        int listed = 0;
-        for (int k = subset; k < count; k += subsets, listed++) {
-            const lk_brightness brightness = self->brightness[k][self->colour];
-            frames[listed] = (lk_aligned_frame){
-                self->pixels[k], round_shift(self->shifts[k].rows / self->step, &carried.rows),
-                round_shift(self->shifts[k].cols / self->step, &carried.cols),
-                (float)brightness.gain, (float)brightness.offset};
-        }
-        const int first = lk_subset_start(count, subset);
-        if (!copy(self, self->frames + first, frames, listed * sizeof *frames, error))
-            return false;
-    }
-    return true;
-}
-
 /* Describes the mean of a colour of `shape`, of which `host_plane` has a copy. */
 static lk_mean_image mean_image(const lk_reconstructor *self, lk_shape shape)
 {
@@ -207,8 +178,8 @@ static lk_mean_image mean_image(const lk_reconstructor *self, lk_shape shape)
         }
     }
     const float unit = (float)(1 / ((double)highest - lowest));
-    return (lk_mean_image){self->mean, self->coverage, shape, lowest,
-                           unit > 0 && lk_is_finite(unit) ? unit : 1};
+    return (lk_mean_image){self->mean, self->coverage, self->ceiling,
+                           shape,      lowest,         unit > 0 && lk_is_finite(unit) ? unit : 1};
 }
 
 /* Returns the part of the product that nearly all the frames show. */
@@ -239,32 +210,62 @@ static void plan_tiles(lk_reconstructor *self)
     const int count = self->set.count;
     const int tiles =
         lk_seeing_choose_tiles(mean, common_area(self, shape), count, self->seeing_tiles);
-    self->seeing_parts = LK_MIN(tiles, MAX_SEEING_TILES) * lk_subset_count(count);
+    self->seeing_tile_count = LK_MIN(tiles, MAX_SEEING_TILES);
+    self->seeing_parts = self->seeing_tile_count * lk_subset_count(count);
     self->batches = lk_tiles_begin(self->tiles, &self->job);
     self->steps = LK_MAX(self->seeing_parts, LK_CEIL_DIV(self->batches, BATCHES_PER_STEP));
     self->steps_done = 0;
-    self->phase = count > 1 ? TILES : FILTER;
     lk_seeing_meter_reset(self->meter);
+}
+
+static bool average_frames(const lk_reconstructor *self, lk_frame_reader reader, lk_error *error)
+{
+    return LK_RUN_KERNEL(self->backend, lk_aligned_mean, reader.shape, error, reader, self->mean,
+                         self->coverage, self->ceiling);
 }
 
 static bool make_mean(lk_reconstructor *self, lk_error *error)
 {
-    lk_backend *backend = self->backend;
     const lk_shape shape = colour_shape(self, self->colour);
     const lk_sensor_maps maps = lk_sensor_correction_maps(self->sensor);
-    const lk_frame_reader reader = {self->frames,          self->set.count,       shape,
-                                    self->set.format.type, self->set.pitch_bytes, self->step,
-                                    self->colour / 2,      self->colour % 2,      maps.scale,
-                                    maps.offset,           self->shape.cols};
-    if (!upload_frames(self, error) ||
-        !LK_RUN_KERNEL(backend, lk_aligned_mean, shape, error, reader, self->mean,
-                       self->coverage) ||
+    const lk_frame_reader reader = {
+        .frames = lk_aligner_frames(self->aligner),
+        .count = self->set.count,
+        .shape = shape,
+        .type = self->set.format.type,
+        .pitch_bytes = self->set.pitch_bytes,
+        .step = self->step,
+        .first_row = self->colour / 2,
+        .first_col = self->colour % 2,
+        .scale = maps.scale,
+        .offset = maps.offset,
+        .map_cols = self->shape.cols,
+    };
+    if (!lk_aligner_begin(self->aligner, &self->set, self->brightness, self->colour, self->step,
+                          error) ||
+        !average_frames(self, reader, error) ||
         !copy(self, self->host_plane, self->mean, lk_pixel_count(shape) * sizeof(float), error))
         return false;
     self->job =
         (lk_tiles_job){reader, mean_image(self, shape), lk_sharpener_mosaic(self->sharpener)};
     plan_tiles(self);
-    return lk_sharpener_begin(self->sharpener, self->job.mean, error);
+    self->phase = ALIGN;
+    return true;
+}
+
+/* Corrects the shifts of one subset. After the last, it makes the mean again. */
+static bool align(lk_reconstructor *self, lk_error *error)
+{
+    const lk_aligned_places places = {self->job.reader.shape, self->seeing_tiles,
+                                      self->seeing_tile_count};
+    if (!lk_aligner_correct(self->aligner, self->tiles, places, self->steps_done++, error))
+        return false;
+    if (self->steps_done < lk_subset_count(self->set.count))
+        return true;
+    self->steps_done = 0;
+    self->phase = self->set.count > 1 ? TILES : FILTER;
+    return average_frames(self, self->job.reader, error) &&
+           lk_sharpener_begin(self->sharpener, self->job.mean, error);
 }
 
 /* The host measures one part of the seeing while a GPU works on the step's batches. */
@@ -329,8 +330,11 @@ static bool filter(lk_reconstructor *self, lk_error *error)
 
 bool lk_reconstructor_step(lk_reconstructor *self, lk_error *error)
 {
-    static bool (*const phases[DONE])(lk_reconstructor *, lk_error *) = {
-        [SENSOR] = learn_sensor, [MEAN] = make_mean, [TILES] = run_tiles, [FILTER] = filter};
+    static bool (*const phases[DONE])(lk_reconstructor *, lk_error *) = {[SENSOR] = learn_sensor,
+                                                                         [MEAN] = make_mean,
+                                                                         [ALIGN] = align,
+                                                                         [TILES] = run_tiles,
+                                                                         [FILTER] = filter};
     return phases[self->phase](self, error) && self->backend->ops->wait(self->backend, error);
 }
 

@@ -10,7 +10,8 @@
 #define LK_SHIFT_AND_ADD_KERNELS(X)                                                       \
     X(lk_cut_tiles) X(lk_make_coarse) X(lk_smooth_down) X(lk_smooth_across)               \
     X(lk_make_whitening) X(lk_correlate) X(lk_pad_psfs) X(lk_sharpen_psfs) \
-    X(lk_weight_spectra) X(lk_sum_slopes) X(lk_fit_slopes)
+    X(lk_weight_spectra) X(lk_sum_slopes) X(lk_fit_slopes) \
+    X(lk_choose_reference) X(lk_add_psfs)
 // clang-format on
 
 /* Extent: the rows of every tile, by LK_TILE. */
@@ -82,6 +83,22 @@ LK_INLINE void lk_make_coarse(const lk_make_coarse_args *args, lk_span span)
         args->plain_means[lk_bin_index(coarse, to) + i] = mean;
         lk_plane_at(coarse, LK_FRAME_POWER, to)[i] = powers[i] * share;
         lk_plane_at(coarse, LK_MEAN_POWER, to)[i] = lk_complex_power(mean);
+    }
+}
+
+typedef struct lk_choose_reference_args {
+    lk_tile_spectra coarse;
+    int frame;
+} lk_choose_reference_args;
+
+/* Replaces A by one frame. */
+LK_INLINE void lk_choose_reference(const lk_choose_reference_args *args, lk_span span)
+{
+    const lk_tile_spectra *coarse = &args->coarse;
+    const lk_complex *bins = coarse->of_frames + lk_frame_bin_index(coarse, args->frame, span);
+    LK_FOR_SPAN (i, span) {
+        coarse->mean[lk_bin_index(coarse, span) + i] = bins[i];
+        lk_plane_at(coarse, LK_MEAN_POWER, span)[i] = lk_complex_power(bins[i]);
     }
 }
 
@@ -174,6 +191,19 @@ LK_INLINE void lk_correlate(const lk_correlate_args *args, lk_span span)
         lk_correlate_as(true, &args->coarse, span);
     else
         lk_correlate_as(false, &args->coarse, span);
+}
+
+/* Extent: the frames of one tile, by the bins of a plane. */
+typedef struct lk_add_psfs_args {
+    lk_tile_spectra coarse;
+    lk_complex *sums; /* a plane for each frame */
+} lk_add_psfs_args;
+
+LK_INLINE void lk_add_psfs(const lk_add_psfs_args *args, lk_span span)
+{
+    const size_t at = lk_bin_index(&args->coarse, span);
+    LK_FOR_SPAN (i, span)
+        args->sums[at + i] = lk_complex_add(args->sums[at + i], 1, args->coarse.psfs[at + i]);
 }
 
 /*

@@ -25,7 +25,7 @@ static const struct {
 } limits = {
     .psf_bands = {0.12F, 0.18F},
     .psf_scale = 1e-3F,
-    .recentring = 0.6F,
+    .recentring = 0.3F,
     .smoothing_bins = 1.5F,
     .noise_margin = 2,
     .max_signal = 2,
@@ -238,7 +238,7 @@ static bool read_cutouts(const lk_tiles *self, lk_frame_reader reader, lk_rect a
 {
     const lk_shape extent = {area.rows, area.cols};
     return LK_RUN_KERNEL(self->backend, lk_read_cutouts, extent, error, .reader = reader,
-                         .area = area, .unit = self->job.mean.unit, .cutouts = self->cutouts);
+                         .area = area, .mean = self->job.mean, .cutouts = self->cutouts);
 }
 
 bool lk_tiles_copy_cutouts(lk_tiles *self, lk_rect area, int subset, float *cutouts,
@@ -304,6 +304,30 @@ static bool measure_coarse_psfs(const lk_tiles *self, int pass, lk_error *error)
            LK_RUN_KERNEL(self->backend, lk_make_whitening, bins_of_tiles(coarse), error, *coarse,
                          pass) &&
            LK_RUN_KERNEL(self->backend, lk_correlate, bins_of_frames(coarse), error, *coarse, pass);
+}
+
+bool lk_tiles_correlate(lk_tiles *self, const lk_rect *places, int count, int subset, int reference,
+                        lk_correlation *correlations, lk_error *error)
+{
+    lk_backend *backend = self->backend;
+    const lk_tile_spectra *coarse = &self->coarse;
+    const lk_frame_reader reader = reader_of_subset(self, subset);
+    const size_t bytes = reader.count * sizeof *correlations;
+    lk_complex *sums = self->whole.psfs;
+    self->whole.tiles = self->coarse.tiles = 1;
+    self->whole.frames = self->coarse.frames = reader.count;
+    bool ok = backend->ops->clear(backend, sums, bytes, error);
+    for (const lk_rect *place = places; ok && place < places + count; place++) {
+        const lk_rect tile = {place->row + (place->rows - LK_TILE) / 2,
+                              place->col + (place->cols - LK_TILE) / 2, LK_TILE, LK_TILE};
+        ok = transform_frames(self, reader, tile, error) &&
+             (reference < 0 || LK_RUN_KERNEL(backend, lk_choose_reference, bins_of_tiles(coarse),
+                                             error, *coarse, reference)) &&
+             measure_coarse_psfs(self, 0, error) &&
+             LK_RUN_KERNEL(backend, lk_add_psfs, bins_of_frames(coarse), error, *coarse, sums);
+    }
+    return ok && transform(self, self->coarse_fft, LK_FFT_INVERSE, sums, reader.count, error) &&
+           backend->ops->copy(backend, correlations, sums, bytes, error);
 }
 
 static bool add_by_psfs(const lk_tiles *self, const lk_tile_spectra *spectra, void *fft,

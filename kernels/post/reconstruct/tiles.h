@@ -47,3 +47,16 @@ bool lk_tiles_sum_rings(lk_tiles *self, lk_tile_rings *sums, lk_error *error);
  */
 bool lk_tiles_copy_cutouts(lk_tiles *self, lk_rect area, int subset, float *cutouts,
                            lk_error *error);
+
+/* The heights of a correlation, at every second pixel from no move on, and wrapped around. */
+typedef struct lk_correlation {
+    float at[LK_COARSE_SIDE][2 * LK_COARSE_BIN_COLS];
+} lk_correlation;
+
+/*
+ * Correlates each frame of a subset with the mean of the others, or with the subset's frame
+ * `reference` unless that is -1, in the tiles centred on `count` `places`. Copies each frame's sum
+ * over them to `correlations` in host memory, and waits for that. Call it before the batches.
+ */
+bool lk_tiles_correlate(lk_tiles *self, const lk_rect *places, int count, int subset, int reference,
+                        lk_correlation *correlations, lk_error *error);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kernels/post/buffers.h"
+#include "kernels/post/reconstruct/aligner.h"
 #include "kernels/post/reconstruct/reconstructor.h"
 #include "kernels/post/reconstruct/sharpener.h"
 #include "kernels/post/reconstruct/tiles.h"
@@ -17,9 +18,13 @@ enum { MAX_FRAMES = 140, MAX_SHIFT = 4, SPECKLES = 4, SKY = 50, LEVEL = 1000 };
 /* Of the largest pixel of a scene whose mean is 0, and of that of a whole reconstruction. */
 #define REFERENCE_TOLERANCE 2e-5
 #define BACKEND_TOLERANCE 1e-3
+/* Spikes may change an image by this rms share of LEVEL. */
+#define SPIKE_TOLERANCE 0.02
 
-typedef enum scene_kind { FIELD, HOLES, DISK, CONSTANT, NOTHING } scene_kind;
-static const char *const scene_names[] = {"field", "holes", "disk", "constant", "nothing"};
+typedef enum scene_kind { FIELD, HOLES, DISK, CONSTANT, NOTHING, SPIKES } scene_kind;
+static const char *const scene_names[] = {
+    "field", "holes", "disk", "constant", "nothing", "spikes",
+};
 
 typedef struct burst {
     scene_kind kind;
@@ -28,6 +33,7 @@ typedef struct burst {
     bool bayer;
     lk_shift shifts[MAX_FRAMES];
     float *frames;
+    lk_shift wrong_shifts[MAX_FRAMES];
     lk_detail_filters filters;
     double *expected;
 } burst;
@@ -150,18 +156,20 @@ static bool check_arithmetic(lk_backend *backend, const void *context, double *m
     lk_buffers buffers = {backend, 0, {0}};
     lk_tiles *tiles = lk_tiles_new(backend, shape, error);
     lk_sharpener *sharpener = lk_sharpener_new(backend, shape, error);
-    float *mean, *coverage, *got = calloc_or_abort(area_of(shape), sizeof *got);
+    float *mean, *coverage, *ceiling, *got = calloc_or_abort(area_of(shape), sizeof *got);
     lk_tiles_job job;
     guarded_plane image = {0};
     bool ok = tiles && sharpener && guarded_open(&image, backend, shape, NULL, error) &&
               LK_ADD_BUFFER(&buffers, mean, area_of(shape), error) &&
               LK_ADD_BUFFER(&buffers, coverage, area_of(shape), error) &&
+              LK_ADD_BUFFER(&buffers, ceiling, area_of(shape), error) &&
               make_reader(&job.reader, &buffers, self, error);
     if (ok) {
-        job.mean = (lk_mean_image){mean, coverage, shape, -2 * LEVEL, 0.5F / LEVEL};
+        job.mean = (lk_mean_image){mean, coverage, ceiling, shape, -2 * LEVEL, 0.5F / LEVEL};
         job.mosaic = lk_sharpener_mosaic(sharpener);
         const lk_colour_target target = {image.plane, 1, shape.cols, 1, 0};
-        ok = LK_RUN_KERNEL(backend, lk_aligned_mean, shape, error, job.reader, mean, coverage) &&
+        ok = LK_RUN_KERNEL(backend, lk_aligned_mean, shape, error, job.reader, mean, coverage,
+                           ceiling) &&
              lk_sharpener_begin(sharpener, job.mean, error) && run_tiles(tiles, &job, error) &&
              lk_sharpener_finish(sharpener, &self->filters, target, error) &&
              guarded_read(&image, got, error) &&
@@ -198,6 +206,76 @@ static void run_arithmetic(scene_kind kind, lk_shape shape, int count)
     backends_run_case("reconstruct", check_arithmetic, self, "the arithmetic for %s, %d of %d x %d",
                       scene_names[kind], count, shape.rows, shape.cols);
     free(aligned);
+    burst_free(self);
+}
+
+/* The aligner */
+
+static bool correct_shifts(lk_aligner *aligner, lk_tiles *tiles, lk_buffers *buffers,
+                           const burst *self, lk_error *error)
+{
+    const lk_shape shape = self->shape;
+    const size_t pixels = area_of(shape);
+    const float *frames =
+        upload(buffers, self->frames, self->count * pixels * sizeof(float), error);
+    const void *list[MAX_FRAMES];
+    lk_brightness brightness[MAX_FRAMES][LK_BAYER_COLOURS];
+    for (int k = 0; frames && k < self->count; k++) {
+        list[k] = frames + k * pixels;
+        brightness[k][0] = (lk_brightness){1, 0};
+    }
+    const lk_frame_set set = {.count = self->count, .pixels = list, .shifts = self->wrong_shifts};
+    lk_tiles_job job = {0};
+    float *mean;
+    if (!frames || !LK_ADD_BUFFER(buffers, mean, 3 * pixels, error) ||
+        !make_reader(&job.reader, buffers, self, error))
+        return false;
+    job.reader.frames = lk_aligner_frames(aligner);
+    job.mean = (lk_mean_image){mean, mean + pixels, mean + 2 * pixels, shape, 0, 0.5F / LEVEL};
+    lk_tiles_begin(tiles, &job);
+    const lk_aligned_places places = {shape, &(lk_rect){0, 0, shape.rows, shape.cols}, 1};
+    return lk_aligner_begin(aligner, &set, brightness, 0, 1, error) &&
+           LK_RUN_KERNEL(buffers->backend, lk_aligned_mean, shape, error, job.reader, mean,
+                         mean + pixels, mean + 2 * pixels) &&
+           lk_aligner_correct(aligner, tiles, places, 0, error);
+}
+
+/* The image may move as a whole, so shifts are compared from the first frame's. */
+static bool check_aligner(lk_backend *backend, const void *context, double *max_error,
+                          lk_error *error)
+{
+    (void)max_error;
+    const burst *self = context;
+    lk_buffers buffers = {backend, 0, {0}};
+    lk_tiles *tiles = lk_tiles_new(backend, self->shape, error);
+    lk_aligner *aligner = lk_aligner_new(backend, error);
+    lk_aligned_frame got[MAX_FRAMES];
+    bool ok = tiles && aligner && correct_shifts(aligner, tiles, &buffers, self, error) &&
+              backend->ops->copy(backend, got, lk_aligner_frames(aligner),
+                                 self->count * sizeof *got, error);
+    for (int k = 0; ok && k < self->count; k++) {
+        const double rows =
+            got[k].rows - got[0].rows - (self->shifts[k].rows - self->shifts[0].rows);
+        const double cols =
+            got[k].cols - got[0].cols - (self->shifts[k].cols - self->shifts[0].cols);
+        ok = hypot(rows, cols) < 4 || lk_fail(error, "frame %d is off by %g, %g", k, rows, cols);
+    }
+    lk_buffers_free(&buffers);
+    lk_aligner_free(aligner);
+    lk_tiles_free(tiles);
+    return ok;
+}
+
+/* One frame in `period` has a shift that is wrong by 9 to 15 pixels. */
+static void run_aligner(int period)
+{
+    burst *self = burst_new(FIELD, (lk_shape){120, 110}, 16, false);
+    for (int k = 0; k < self->count; k++) {
+        const double error = k % period == 1 ? 9 + k % 7 : 0;
+        self->wrong_shifts[k] = (lk_shift){self->shifts[k].rows + error * sin(k),
+                                           self->shifts[k].cols + error * cos(k)};
+    }
+    backends_run_case("reconstruct", check_aligner, self, "one shift in %d wrong", period);
     burst_free(self);
 }
 
@@ -249,6 +327,19 @@ static bool check_pixels(const burst *self, const float *image, lk_error *error)
     return true;
 }
 
+static bool is_as_expected(const burst *self, const float *image, double *max_error,
+                           lk_error *error)
+{
+    if (self->kind != SPIKES)
+        return planes_agree(image, self->expected, self->shape, BACKEND_TOLERANCE, max_error,
+                            error);
+    double squares = 0;
+    for (size_t i = 0; i < area_of(self->shape); i++)
+        squares += pow(image[i] - self->expected[i], 2);
+    const double rms = sqrt(squares / (double)area_of(self->shape));
+    return rms < SPIKE_TOLERANCE * LEVEL || lk_fail(error, "the image changed by %g rms", rms);
+}
+
 static bool check_whole(lk_backend *backend, const void *context, double *max_error,
                         lk_error *error)
 {
@@ -260,7 +351,7 @@ static bool check_whole(lk_backend *backend, const void *context, double *max_er
         equivalent && reconstruct(backend, self, 1, first, error) &&
         check_pixels(self, first, error) && reconstruct(equivalent, self, 2, second, error) &&
         (same_bits(first, second, self->shape) || lk_fail(error, "a second run differs")) &&
-        planes_agree(first, self->expected, self->shape, BACKEND_TOLERANCE, max_error, error);
+        is_as_expected(self, first, max_error, error);
     lk_backend_close(equivalent);
     free(first);
     return ok;
@@ -274,6 +365,8 @@ static void run_whole(scene_kind kind, lk_shape shape, int count, bool bayer)
     const bool ok = reconstruct(backend_at(0), self, 1, image, &(lk_error){0});
     for (size_t i = 0; i < area_of(shape); i++)
         self->expected[i] = ok ? image[i] : NAN;
+    for (int k = 2; kind == SPIKES && k < count; k += 4)
+        self->frames[((size_t)k * shape.rows + 40) * shape.cols + (size_t)3 * k] = 60 * LEVEL;
     backends_run_case("reconstruct", check_whole, self, "%s, %d of %d x %d%s", scene_names[kind],
                       count, shape.rows, shape.cols, bayer ? ", Bayer" : "");
     free(image);
@@ -286,6 +379,7 @@ void reconstruct_suite(bool quick)
     run_whole(FIELD, (lk_shape){1, 1}, 3, false);
     run_whole(FIELD, (lk_shape){3, 5}, 2, true);
     run_whole(HOLES, (lk_shape){70, 66}, 6, false);
+    run_aligner(4);
     run_whole(NOTHING, (lk_shape){20, 30}, 3, false);
     if (quick)
         return;
@@ -293,6 +387,8 @@ void reconstruct_suite(bool quick)
     run_arithmetic(FIELD, (lk_shape){40, 50}, LK_MAX_SUBSET_FRAMES + 1);
     run_whole(CONSTANT, (lk_shape){8, 90}, 4, false);
     run_whole(FIELD, (lk_shape){8, 70}, 1, false);
+    run_aligner(2);
+    run_whole(SPIKES, (lk_shape){100, 90}, 24, false);
     run_whole(DISK, (lk_shape){120, 140}, 30, false);
     run_whole(FIELD, (lk_shape){131, 133}, 8, true);
     run_whole(FIELD, (lk_shape){7, 4200}, 3, false); /* A row of tiles takes two batches. */

@@ -185,7 +185,7 @@ static void recentre(tile *subset, spectrum *frames, int count)
             by += weight * phase * y;
             bx += weight * phase * x;
         }
-    const double scale = 0.6 / (yy * xx - xy * xy);
+    const double scale = 0.3 / (yy * xx - xy * xy);
     for (int i = 0; i < BINS; i++) {
         const int y = wave(i / SIDE, SIDE), x = wave(i % SIDE, SIDE);
         const double angle = scale * (y * (xx * by - xy * bx) + x * (yy * bx - xy * by));

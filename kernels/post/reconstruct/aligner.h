@@ -1,0 +1,40 @@
+/*
+ * Lists the frames of one colour in the back end's memory, each with its shift in whole pixels, and
+ * corrects those shifts so that the frames' brightest speckles coincide. In poor seeing, the shifts
+ * from ranking may follow the centre of the blur instead, which leaves the mean no fine detail for
+ * the tiles to start from.
+ *
+ * Only one thread at a time may use an aligner. A function that fails returns false or NULL.
+ */
+#pragma once
+
+#include "kernels/post/frame_set.h"
+#include "kernels/post/reconstruct/tiles.h"
+
+typedef struct lk_aligner lk_aligner;
+
+lk_aligner *lk_aligner_new(lk_backend *backend, lk_error *error);
+/* `self` may be NULL. */
+void lk_aligner_free(lk_aligner *self);
+
+/* The list, subset after subset. Its address never changes. */
+const lk_aligned_frame *lk_aligner_frames(const lk_aligner *self);
+
+/*
+ * Lists `set` for one `colour`, whose pixels lie `step` apart. `brightness` is by frame. It and
+ * `set` must last while the list is in use.
+ */
+bool lk_aligner_begin(lk_aligner *self, const lk_frame_set *set,
+                      lk_brightness (*brightness)[LK_BAYER_COLOURS], int colour, int step,
+                      lk_error *error);
+
+/* The parts of a colour of `shape` that are to be aligned, which should have detail. */
+typedef struct lk_aligned_places {
+    lk_shape shape;
+    const lk_rect *at;
+    int count;
+} lk_aligned_places;
+
+/* Corrects the shifts of one subset in the list, which `tiles` has begun to work on. */
+bool lk_aligner_correct(lk_aligner *self, lk_tiles *tiles, lk_aligned_places places, int subset,
+                        lk_error *error);
