@@ -19,8 +19,9 @@ _Static_assert((int)LK_MAX_SUBSET_FRAMES <= LK_MAX_SEEING_FRAMES, "the meter tak
 
 enum {
     SENSOR_FRAMES_PER_STEP = 16,
-    BATCHES_PER_STEP = 8,  /* at most; about 20 ms on a GPU, and 50 ms on two cores */
-    MAX_SEEING_TILES = 4,  /* More would take the host longer than all the tiles take a GPU. */
+    BATCHES_PER_STEP = 8, /* at most; about 20 ms on a GPU, and 50 ms on two cores */
+    MAX_SEEING_TILES = 4, /* More would take the host longer than all the tiles take a GPU. */
+    SEEING_RUN_FRAMES = LK_MIN_SEEING_FRAMES + 4, /* at least */
     RANGE_SAMPLES = 65536, /* pixels of the mean from which its range is taken */
     FIXED_MIB = 128,       /* bounds the memory that does not grow with the frames' size */
 };
@@ -268,6 +269,20 @@ static bool align(lk_reconstructor *self, lk_error *error)
            lk_sharpener_begin(self->sharpener, self->job.mean, error);
 }
 
+/*
+ * Gives the meter the `count` cutouts in `host_plane` in short runs of time. Over the whole burst,
+ * a scene that evolves would read as worse seeing, and be sharpened too much.
+ */
+static void measure_seeing(const lk_reconstructor *self, lk_shape cutout, int count)
+{
+    const int runs = LK_MAX(count / SEEING_RUN_FRAMES, 1);
+    for (int run = 0; run < runs; run++) {
+        const int first = count * run / runs, end = count * (run + 1) / runs;
+        lk_seeing_meter_add(self->meter, self->host_plane + first * lk_pixel_count(cutout), cutout,
+                            end - first);
+    }
+}
+
 /* The host measures one part of the seeing while a GPU works on the step's batches. */
 static bool run_tiles(lk_reconstructor *self, lk_error *error)
 {
@@ -281,8 +296,8 @@ static bool run_tiles(lk_reconstructor *self, lk_error *error)
     for (int batch = (int)((int64_t)self->batches * step / self->steps); ok && batch < end; batch++)
         ok = lk_tiles_run_batch(self->tiles, batch, error);
     if (ok && has_part)
-        lk_seeing_meter_add(self->meter, self->host_plane, (lk_shape){tile.rows, tile.cols},
-                            lk_subset_start(count, subset + 1) - lk_subset_start(count, subset));
+        measure_seeing(self, (lk_shape){tile.rows, tile.cols},
+                       lk_subset_start(count, subset + 1) - lk_subset_start(count, subset));
     self->phase = self->steps_done < self->steps ? TILES : FILTER;
     return ok;
 }
