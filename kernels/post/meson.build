@@ -22,6 +22,7 @@ kernels_sources += files(
   'row_kernels/cpu.c',
   'seeing/frame_sampler.c',
   'seeing/ring_fit.c',
+  'seeing/run_meter.c',
   'seeing/seeing_meter.c',
   'seeing/speckle_model.c',
   'seeing/static_pattern.c',

@@ -21,6 +21,7 @@ static const struct {
     double calm_variance;    /* Frames that vary by a smaller share of the signal get less still. */
     double strong_signal;    /* That is measured where P - N is this many times N. */
 
+    double caution;         /* D/r0 is taken this much lower, since too much gain does more harm. */
     double telescope_floor; /* The telescope is not undone where its squared transfer is less. */
 } limits = {
     .crossover = 0.009,
@@ -36,6 +37,7 @@ static const struct {
     .full_strength_at = 0.8,
     .calm_variance = 0.003,
     .strong_signal = 30,
+    .caution = 0.97,
     .telescope_floor = 0.01,
 };
 
@@ -115,7 +117,8 @@ void lk_design_filters(lk_detail_filters *filters, const lk_burst_rings *rings, 
     for (int i = 1; i < LK_FILTER_SAMPLES; i++) {
         const double k = (double)i / LK_FILTER_SAMPLES_PER_CYCLE, q = k / optics.cutoff;
         const double low = exp(-pow(k / limits.crossover, 2));
-        const double model = lk_speckle_gain(optics.obstruction, seeing.d_over_r0, q);
+        const double model =
+            lk_speckle_gain(optics.obstruction, limits.caution * seeing.d_over_r0, q);
         const double gain = (model > 0 ? pow(model, strength) : 0) * exp(-pow(k / reach, 8)) *
                             (remove_telescope ? inverse_of_telescope(optics.obstruction, q) : 1);
         filters->mean[i] = (float)((gain * low - 1) / (k * k));

@@ -13,15 +13,15 @@
 #include "kernels/post/reconstruct/sharpener.h"
 #include "kernels/post/reconstruct/tiles.h"
 #include "kernels/post/row_kernels/list.h"
+#include "kernels/post/seeing/run_meter.h"
 #include "kernels/post/sensor/sensor_correction.h"
 
 _Static_assert((int)LK_MAX_SUBSET_FRAMES <= LK_MAX_SEEING_FRAMES, "the meter takes whole subsets");
 
 enum {
     SENSOR_FRAMES_PER_STEP = 16,
-    BATCHES_PER_STEP = 8, /* at most; about 20 ms on a GPU, and 50 ms on two cores */
-    MAX_SEEING_TILES = 4, /* More would take the host longer than all the tiles take a GPU. */
-    SEEING_RUN_FRAMES = LK_MIN_SEEING_FRAMES + 4, /* at least */
+    BATCHES_PER_STEP = 8,  /* at most; about 20 ms on a GPU, and 50 ms on two cores */
+    MAX_SEEING_TILES = 4,  /* More would take the host longer than all the tiles take a GPU. */
     RANGE_SAMPLES = 65536, /* pixels of the mean from which its range is taken */
     FIXED_MIB = 128,       /* bounds the memory that does not grow with the frames' size */
 };
@@ -35,7 +35,7 @@ struct lk_reconstructor {
     lk_sensor_correction *sensor;
     lk_aligner *aligner;
     lk_tiles *tiles;
-    lk_seeing_meter *meter;
+    lk_run_meter *meter;
     lk_sharpener *sharpener;
 
     /* These are in the back end's memory. */
@@ -97,7 +97,7 @@ lk_reconstructor *lk_reconstructor_new(lk_backend *backend, lk_shape shape, bool
         (self->sensor = lk_sensor_correction_new(backend, shape, bayer, error)) &&
         (self->aligner = lk_aligner_new(backend, error)) &&
         (self->tiles = lk_tiles_new(backend, colour, error)) &&
-        (self->meter = lk_seeing_meter_new(error)) &&
+        (self->meter = lk_run_meter_new(error)) &&
         (self->sharpener = lk_sharpener_new(backend, colour, error)))
         return self;
     lk_reconstructor_free(self);
@@ -109,7 +109,7 @@ void lk_reconstructor_free(lk_reconstructor *self)
     if (!self)
         return;
     lk_sharpener_free(self->sharpener);
-    lk_seeing_meter_free(self->meter);
+    lk_run_meter_free(self->meter);
     lk_tiles_free(self->tiles);
     lk_aligner_free(self->aligner);
     lk_sensor_correction_free(self->sensor);
@@ -216,7 +216,6 @@ static void plan_tiles(lk_reconstructor *self)
     self->batches = lk_tiles_begin(self->tiles, &self->job);
     self->steps = LK_MAX(self->seeing_parts, LK_CEIL_DIV(self->batches, BATCHES_PER_STEP));
     self->steps_done = 0;
-    lk_seeing_meter_reset(self->meter);
 }
 
 static bool average_frames(const lk_reconstructor *self, lk_frame_reader reader, lk_error *error)
@@ -251,7 +250,7 @@ static bool make_mean(lk_reconstructor *self, lk_error *error)
         (lk_tiles_job){reader, mean_image(self, shape), lk_sharpener_mosaic(self->sharpener)};
     plan_tiles(self);
     self->phase = ALIGN;
-    return true;
+    return lk_run_meter_begin(self->meter, error);
 }
 
 /* Corrects the shifts of one subset. After the last, it makes the mean again. */
@@ -269,20 +268,6 @@ static bool align(lk_reconstructor *self, lk_error *error)
            lk_sharpener_begin(self->sharpener, self->job.mean, error);
 }
 
-/*
- * Gives the meter the `count` cutouts in `host_plane` in short runs of time. Over the whole burst,
- * a scene that evolves would read as worse seeing, and be sharpened too much.
- */
-static void measure_seeing(const lk_reconstructor *self, lk_shape cutout, int count)
-{
-    const int runs = LK_MAX(count / SEEING_RUN_FRAMES, 1);
-    for (int run = 0; run < runs; run++) {
-        const int first = count * run / runs, end = count * (run + 1) / runs;
-        lk_seeing_meter_add(self->meter, self->host_plane + first * lk_pixel_count(cutout), cutout,
-                            end - first);
-    }
-}
-
 /* The host measures one part of the seeing while a GPU works on the step's batches. */
 static bool run_tiles(lk_reconstructor *self, lk_error *error)
 {
@@ -296,8 +281,8 @@ static bool run_tiles(lk_reconstructor *self, lk_error *error)
     for (int batch = (int)((int64_t)self->batches * step / self->steps); ok && batch < end; batch++)
         ok = lk_tiles_run_batch(self->tiles, batch, error);
     if (ok && has_part)
-        measure_seeing(self, (lk_shape){tile.rows, tile.cols},
-                       lk_subset_start(count, subset + 1) - lk_subset_start(count, subset));
+        lk_run_meter_add(self->meter, self->host_plane, (lk_shape){tile.rows, tile.cols},
+                         lk_subset_start(count, subset + 1) - lk_subset_start(count, subset));
     self->phase = self->steps_done < self->steps ? TILES : FILTER;
     return ok;
 }
@@ -310,7 +295,7 @@ static bool design_filters(lk_reconstructor *self, lk_detail_filters *filters, l
     if (self->set.count > 1 && !lk_tiles_sum_rings(self->tiles, &rings.sums, error))
         return false;
     optics = lk_complete_optics(optics, &rings);
-    lk_seeing_fit seeing = lk_seeing_meter_fit(self->meter, optics);
+    lk_seeing_fit seeing = lk_run_meter_fit(self->meter, optics);
     if (self->set.count > 1)
         lk_design_filters(filters, &rings, optics, seeing, self->options.remove_telescope);
     seeing.cutoff /= self->step;

@@ -406,6 +406,25 @@ void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk
     }
 }
 
+static void merge_rings(lk_seeing_rings *self, const lk_seeing_rings *other)
+{
+    self->fft_side = LK_MAX(self->fft_side, other->fft_side);
+    self->window = LK_MAX(self->window, other->window);
+    self->frames = LK_MAX(self->frames, other->frames);
+    for (int i = 0; i < LK_SEEING_MAX_RINGS; i++) {
+        const lk_seeing_ring a = self->at[i], b = other->at[i];
+        self->at[i] = (lk_seeing_ring){a.signal + b.signal,       a.noise + b.noise,
+                                       a.coherent + b.coherent,   a.ideal + b.ideal,
+                                       a.frequency + b.frequency, a.samples + b.samples};
+    }
+}
+
+void lk_seeing_meter_merge(lk_seeing_meter *self, const lk_seeing_meter *other)
+{
+    merge_rings(&self->rings, &other->rings);
+    merge_rings(&self->centre_rings, &other->centre_rings);
+}
+
 /* Image motion that differs across a tile reads as worse seeing. Its centre has less of that. */
 lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics)
 {

@@ -40,5 +40,8 @@ void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape s
 void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk_shape shape,
                                  int count);
 
+/* Adds the tiles of `other`, which may have been measured on another thread. */
+void lk_seeing_meter_merge(lk_seeing_meter *self, const lk_seeing_meter *other);
+
 /* Fits the tiles that were added. It may be called again, with other optics. */
 lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics);

@@ -30,7 +30,7 @@ def squeeze(text):
 
 
 def show(harness, page):
-    if not shutil.which("man"):
+    if not shutil.which("man") or not shutil.which("groff"):  # Minimal images have a stub of man.
         pytest.skip("man is not installed")
     shown = harness.run(
         ["man", "--warnings", "-l", page], env={"MANWIDTH": "999", "LC_ALL": "C.UTF-8"}

@@ -29,24 +29,24 @@ typedef struct reconstruct_bench {
     lk_shift shifts[LK_MAX_FRAMES];
 } reconstruct_bench;
 
-/* Lists the frames that ranking places, with their shifts from the first of them. */
+/* Lists the frames with their shifts from the first. One that is not placed follows the last. */
 static bool register_frames(reconstruct_bench *self, void *frames, int count, lk_error *error)
 {
+    lk_channel_params params = self->bench->settings->params;
+    params.screen = false; /* which would set aside the frames that a long burst repeats */
     lk_ranker *ranker = lk_ranker_new(&(lk_ranker_options){.backend = self->bench->backend}, error);
-    lk_burst *burst = ranker ? lk_bench_rank(ranker, &self->bench->settings->params, frames,
-                                             self->set.format, count, error)
-                             : NULL;
-    lk_alignment origin = {0};
+    lk_burst *burst =
+        ranker ? lk_bench_rank(ranker, &params, frames, self->set.format, count, error) : NULL;
+    lk_alignment origin = {0}, last = {0};
     for (int i = 0; burst && i < count; i++) {
         const lk_alignment found = burst->slots[i].alignment;
-        if (!burst->slots[i].rank || !found.placed)
-            continue;
-        origin = self->set.count ? origin : found;
-        self->pixels[self->set.count] = self->device_frames + i * lk_arena_stride(self->set.format);
-        self->shifts[self->set.count++] =
-            (lk_shift){found.rows - origin.rows, found.cols - origin.cols};
+        last = burst->slots[i].rank && found.placed ? found : last;
+        origin = i == 0 ? last : origin;
+        self->pixels[i] = self->device_frames + i * lk_arena_stride(self->set.format);
+        self->shifts[i] = (lk_shift){last.rows - origin.rows, last.cols - origin.cols};
     }
-    const bool ok = burst && (self->set.count > 0 || lk_fail(error, "no frame could be placed"));
+    self->set.count = count;
+    const bool ok = burst != NULL;
     lk_burst_unref(burst);
     lk_ranker_free(ranker);
     return ok;

@@ -1,0 +1,22 @@
+/*
+ * Measures the seeing in short runs of a burst's frames, each on a thread of its own. Over a whole
+ * burst, a scene that evolves would read as worse seeing. Only one thread at a time may use it.
+ */
+#pragma once
+
+#include "kernels/post/seeing/seeing_meter.h"
+
+typedef struct lk_run_meter lk_run_meter;
+
+/* These take FFTW's planner lock. The first fails with NULL, and the second accepts NULL. */
+lk_run_meter *lk_run_meter_new(lk_error *error);
+void lk_run_meter_free(lk_run_meter *self);
+
+/* Forgets any tiles. The first call starts the threads, which get the caller's priority. */
+bool lk_run_meter_begin(lk_run_meter *self, lk_error *error);
+
+/* Works like lk_seeing_meter_add. The cutouts are in order of time. */
+void lk_run_meter_add(lk_run_meter *self, const float *cutouts, lk_shape shape, int count);
+
+/* Fits the tiles that were added. */
+lk_seeing_fit lk_run_meter_fit(lk_run_meter *self, lk_optics optics);
