@@ -2,6 +2,8 @@
 # Runs the tests under a sanitizer.
 #   tools/dev/sanitize.sh address   AddressSanitizer and UndefinedBehaviorSanitizer
 #   tools/dev/sanitize.sh thread    ThreadSanitizer, on the tests in which threads share data
+# With --quick after `address`, it leaves those tests to ThreadSanitizer, which also finds memory that
+# is used after it was freed.
 # Meson suites choose the C tests. The pytest markers in pyproject.toml choose the end-to-end tests.
 set -euo pipefail
 # shellcheck source=tools/common.sh
@@ -13,6 +15,7 @@ address)
     sanitizers=address,undefined
     suites=(--no-suite numerical)
     markers="not numerical and not no_sanitizer"
+    [ "${2-}" != --quick ] || markers+=" and not threads"
     ;;
 thread)
     sanitizers=thread
@@ -23,7 +26,7 @@ thread)
         launcher=(setarch -R)
     fi
     ;;
-*) die "usage: tools/dev/sanitize.sh address|thread" ;;
+*) die "usage: tools/dev/sanitize.sh address [--quick] | thread" ;;
 esac
 
 install_build_packages

@@ -255,9 +255,11 @@ def expect_large(daemon, events, name, missing):
 @pytest.mark.parametrize("socket", ["pull", "sub"])
 def test_without_replies_the_oldest_open_burst_is_evicted(harness, socket):
     daemon, events, sender = start(harness, socket, **ROOM_FOR_TWO)
-    send_large(sender, "a0 b0 c0 b1 c1 a0 a1")
-    for name, missing in [("a", [1]), ("b", []), ("c", []), ("a", [])]:
+    send_large(sender, "a0 b0 c0 b1 c1")
+    for name, missing in [("a", [1]), ("b", []), ("c", [])]:
         expect_large(daemon, events, name, missing)
+    send_large(sender, "a0 a1")
+    expect_large(daemon, events, "a", [])
     assert events.counters(lambda now: now["late_frames"])["evicted_bursts"] == 1
 
 
