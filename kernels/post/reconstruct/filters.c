@@ -4,7 +4,8 @@
 
 /* Frequencies are in cycles per pixel. */
 static const struct {
-    double crossover; /* Below this frequency the image is the aligned mean. */
+    double crossover, faint_crossover; /* Below this frequency the image is the aligned mean. */
+    double faint, bright; /* The latter holds up to, and the former from, this `light_of`. */
 
     /* The signal ends at the first ring that is below one of these. */
     double min_signal;      /* P - N over N */
@@ -25,6 +26,9 @@ static const struct {
     double telescope_floor; /* The telescope is not undone where its squared transfer is less. */
 } limits = {
     .crossover = 0.009,
+    .faint_crossover = 0.06,
+    .faint = 5,
+    .bright = 8,
     .min_signal = 0.03,
     .min_coherence = 3,
     .frame_coherence = 0.15,
@@ -95,6 +99,26 @@ static double strength_of(const lk_burst_rings *rings, lk_seeing_fit seeing)
     return fmin(least + rise * (1 - least), 1);
 }
 
+/* Returns how well a single frame shows its PSF: about the bins of a tile with signal, over pi. */
+static double light_of(const lk_burst_rings *rings)
+{
+    double sum = 0;
+    for (int ring = FIRST_RING; ring < LK_COARSE_SIDE / 2; ring++) {
+        const double signal = rings->sums.of[LK_RING_SIGNAL][ring];
+        if (signal > 0)
+            sum += ring * pow(signal / (signal + rings->sums.of[LK_RING_NOISE][ring]), 2);
+    }
+    return sum;
+}
+
+/* In very faint light the tiles' weights follow the noise, and the plain mean is better. */
+static double crossover_of(const lk_burst_rings *rings)
+{
+    const double rise = (light_of(rings) - limits.faint) / (limits.bright - limits.faint);
+    return limits.faint_crossover +
+           fmin(fmax(rise, 0), 1) * (limits.crossover - limits.faint_crossover);
+}
+
 static double shared_gain_at(const lk_tile_rings *sums, double frequency)
 {
     const double position = fmin(frequency * LK_TILE, END_RING - 1);
@@ -114,9 +138,10 @@ void lk_design_filters(lk_detail_filters *filters, const lk_burst_rings *rings, 
                        lk_seeing_fit seeing, bool remove_telescope)
 {
     const double reach = reach_of(rings), strength = strength_of(rings, seeing);
+    const double crossover = crossover_of(rings);
     for (int i = 1; i < LK_FILTER_SAMPLES; i++) {
         const double k = (double)i / LK_FILTER_SAMPLES_PER_CYCLE, q = k / optics.cutoff;
-        const double low = exp(-pow(k / limits.crossover, 2));
+        const double low = exp(-pow(k / crossover, 2));
         const double model =
             lk_speckle_gain(optics.obstruction, limits.caution * seeing.d_over_r0, q);
         const double gain = (model > 0 ? pow(model, strength) : 0) * exp(-pow(k / reach, 8)) *
