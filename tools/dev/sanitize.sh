@@ -3,7 +3,7 @@
 #   tools/dev/sanitize.sh address   AddressSanitizer and UndefinedBehaviorSanitizer
 #   tools/dev/sanitize.sh thread    ThreadSanitizer, on the tests in which threads share data
 # With --quick after `address`, it leaves those tests to ThreadSanitizer, which also finds memory that
-# is used after it was freed.
+# is used after it was freed, and skips the end-to-end tests that are slowest under it.
 # Meson suites choose the C tests. The pytest markers in pyproject.toml choose the end-to-end tests.
 set -euo pipefail
 # shellcheck source=tools/common.sh
@@ -15,7 +15,7 @@ address)
     sanitizers=address,undefined
     suites=(--no-suite numerical)
     markers="not numerical and not no_sanitizer"
-    [ "${2-}" != --quick ] || markers+=" and not threads"
+    [ "${2-}" != --quick ] || markers+=" and not threads and not many_pixels"
     ;;
 thread)
     sanitizers=thread

@@ -12,6 +12,8 @@ from support.checks import check_ranking, column
 from support.harness import wait_until
 from support.reference import make_burst
 
+pytestmark = pytest.mark.many_pixels
+
 # `lucky rank` holds eight of these frames at a time.
 FRAMES = np.tile(make_burst(11, (128, 128)), (1, 8, 8))
 ONE_THREAD = ["--set", "threads=1"]

@@ -7,6 +7,8 @@ from support.checks import column, indices
 from support.markers import numerical
 from support.simulated import correlation, rank, simulate
 
+pytestmark = pytest.mark.many_pixels
+
 TYPICAL = "--size 256 --frames 32 --seeing 4 --electrons 5000"
 Y, X = np.indices((256, 256))
 RADIUS = np.hypot(Y - 128, X - 128)

@@ -5,7 +5,7 @@ import pytest
 from support.checks import check_ranking, check_stored, column, indices
 from support.reference import PIXEL_TYPES, TOLERANCES, make_burst
 
-pytestmark = pytest.mark.parametrize("metric", TOLERANCES)
+pytestmark = [pytest.mark.many_pixels, pytest.mark.parametrize("metric", TOLERANCES)]
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (67, 131), (90, 53)], ids=str)

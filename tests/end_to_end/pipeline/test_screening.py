@@ -11,6 +11,8 @@ from support.markers import numerical
 from support.reference import PIXEL_TYPES, TOLERANCES
 from support.simulated import CLEAN, QUIET, rank, simulate
 
+pytestmark = pytest.mark.many_pixels
+
 REASONS = ["blank", "saturated", "torn", "frozen", "dim", "off target"]
 
 

@@ -7,6 +7,8 @@ from support import reference
 from support.checks import check_ranking, check_stored, column
 from support.reference import make_burst
 
+pytestmark = pytest.mark.many_pixels
+
 PLAIN = ["--metric", "gradient", "--set=screen=false"]
 SHAPE = (96, 120)
 RANDOM = np.random.default_rng(3)

@@ -10,6 +10,8 @@ from support.markers import numerical
 from support.products import pixels_in, post_daemon, products_in, wait_until_done
 from support.stacks import blurred
 
+pytestmark = pytest.mark.many_pixels
+
 SIDE = 128
 
 

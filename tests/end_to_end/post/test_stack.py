@@ -9,6 +9,8 @@ from astropy.io import fits
 from support.products import FRAMES, GOOD, declare_space_low, post_daemon, reload
 from support.stacks import SIDE, StoredBurst, blurred, moved, noisy, radius, stack_at, texture
 
+pytestmark = pytest.mark.many_pixels
+
 DRIFT = [(3 * i, -4 * i) for i in range(8)]
 SHAKE = [(0, 0), (2, -1), (-3, 2), (1, 4), (-2, -3), (4, 1), (0, -4), (-4, 0)]
 STILL = [(0, 0)] * 8

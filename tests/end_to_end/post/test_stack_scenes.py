@@ -5,6 +5,8 @@ import pytest
 from astropy.io import fits
 from support.stacks import StoredBurst, blurred
 
+pytestmark = pytest.mark.many_pixels
+
 INNER = np.s_[16:-16, 16:-16]
 
 

@@ -162,7 +162,10 @@ static void frames_are_released_once_and_only_after_every_resend(void **state)
     send_frames(self, 0, COUNT);
     expect_frames(self, 0, COUNT);
 
-    assert_true(luckyd_connected(self->sender));
+    for (int ms = 0; !luckyd_connected(self->sender); ms++) { /* The frames may come first. */
+        assert_true(ms < TIMEOUT_MS);
+        assert_int_equal(luckyd_wait(self->sender, 1, &self->result, NULL), 0);
+    }
     reply(self, stored(self, COUNT - 1));
     expect_frames(self, 0, COUNT);
 
