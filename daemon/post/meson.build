@@ -1,4 +1,6 @@
 liblucky_sources += files(
+  'combine.c',
+  'cube_denoiser.c',
   'denoise_stage.c',
   'devices.c',
   'engine.c',

@@ -5,10 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/archive/burst_seeing.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/writer.h"
-#include "daemon/post/job.h"
+#include "daemon/post/combine.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/display.h"
 #include "tools/lucky/input/batch.h"
@@ -130,70 +129,23 @@ static bool save(void *context, const lk_product *product, int group, lk_error *
     return true;
 }
 
-static bool run_job(reconstruction *self, const lk_post_request *request, lk_error *error)
+static bool show_progress(void *context, const lk_post_result *result, lk_error *error)
 {
-    lk_post_job *job = lk_post_job_open(request, error);
-    if (!job)
-        return false;
-    const lk_post_result *result = self->result = lk_post_job_result(job);
-    bool ok = true;
-    while (ok && !lk_post_job_is_done(job)) {
-        lk_show_progress("frames reconstructed", result->frames_computed, result->frame_count);
-        ok = lk_post_job_step(job, error);
-    }
-    lk_hide_progress();
-    if (result->device.reason.text[0])
-        lk_log(LK_WARNING, "the reconstruction ran on the CPU: %s", result->device.reason.text);
-    for (size_t i = 0; i < json_array_size(result->warnings); i++)
-        lk_log(LK_WARNING, "%s", json_string_value(json_array_get(result->warnings, i)));
-    ok = ok && lk_post_result_check_skipped(result, error);
-    lk_post_job_close(job);
-    return ok;
+    (void)error;
+    ((reconstruction *)context)->result = result;
+    lk_show_progress("frames reconstructed", result->frames_computed, result->frame_count);
+    return true;
 }
 
 static bool reconstruct(lk_manifest *manifest, lk_burst *burst, bool has_gpu, void *context)
 {
     reconstruction *self = context;
-    lk_post_devices devices = {0};
-    const lk_post_request request = {.stage = LK_RECONSTRUCT,
-                                     .post_params = &self->settings->post,
-                                     .params = &self->settings->params,
-                                     .devices = &devices,
-                                     .cache = lk_burst_cache_new(),
-                                     .is_cache_stable = true,
-                                     .manifest = manifest,
-                                     .save = save,
-                                     .context = self};
-    lk_manifest_measure_seeing(manifest, burst);
-    lk_burst_cache_put(request.cache, manifest->name, burst);
+    const lk_combine_options options = {LK_RECONSTRUCT, self->settings, has_gpu,
+                                        show_progress,  save,           self};
     lk_error error;
-    const bool ok = lk_post_devices_open(&devices, self->settings, has_gpu, NULL, &error) &&
-                    run_job(self, &request, &error);
-    lk_post_devices_close(&devices);
-    lk_burst_cache_free(request.cache);
+    const bool ok = lk_combine(manifest, burst, &options, &error);
+    lk_hide_progress();
     return ok || lk_fail_logged("%s", error.text);
-}
-
-static const char *first_reason(const lk_manifest *manifest)
-{
-    for (int i = 0; i < manifest->frame_count; i++)
-        if (manifest->frames[i].reason)
-            return manifest->frames[i].reason;
-    return "none could be read";
-}
-
-static bool check_frames(const lk_manifest *manifest, const lk_burst *burst, lk_error *error)
-{
-    const lk_calibration *maps = burst->params.scoring.calibration;
-    const int invalid = manifest->counts.of[LK_INVALID];
-    if (maps && !lk_shape_equal(maps->shape, burst->format.shape))
-        return lk_fail(error, "the calibration is for frames of another shape");
-    if (!lk_manifest_has_good_frames(manifest))
-        return lk_fail(error, "it has no frame to reconstruct: %s", first_reason(manifest));
-    if (invalid > 0)
-        lk_log(LK_WARNING, "%d of %d frames are invalid, and left out: %s; `lucky rank` lists them",
-               invalid, manifest->frame_count, first_reason(manifest));
-    return true;
 }
 
 static lk_manifest *make_manifest(const lk_input_burst *input, const lk_burst *burst, void *context,
@@ -201,7 +153,7 @@ static lk_manifest *make_manifest(const lk_input_burst *input, const lk_burst *b
 {
     (void)input, (void)context;
     lk_manifest *manifest = lk_manifest_new(burst, LK_FILES_CHANNEL, burst->id);
-    if (manifest ? check_frames(manifest, burst, error) : lk_fail_memory(error))
+    if (manifest ? lk_combine_check(manifest, burst, LK_RECONSTRUCT, error) : lk_fail_memory(error))
         return manifest;
     lk_manifest_unref(manifest);
     return NULL;

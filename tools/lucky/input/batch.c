@@ -37,13 +37,26 @@ static bool check_size(const batch *self, const lk_input_burst *burst, lk_error 
     return lk_burst_can_be_held(&like, burst->count, &self->settings->params, self->memory, error);
 }
 
+static bool read_frame(void *inputs, const lk_input_burst *input, int index, void *pixels,
+                       lk_frame *frame)
+{
+    return lk_inputs_read(inputs, input, index, pixels, frame);
+}
+
+static void report_change(void *inputs, const lk_frame *frame)
+{
+    lk_inputs_report_error(inputs, frame->source, "it changed while it was being read");
+}
+
 /* Takes only the memory that the largest burst needs, since pinning it takes time. */
 static bool open_file_source(const lk_device *device, void *context, lk_error *error)
 {
     batch *self = context;
     const lk_channel_settings *settings = self->settings;
     const lk_file_source_options options = {
-        .inputs = self->inputs,
+        .read = read_frame,
+        .on_changed = report_change,
+        .context = self->inputs,
         .ranker = {.backend = device->backend, .fallback = device->fallback},
         .params = &settings->params,
         .memory = self->memory,

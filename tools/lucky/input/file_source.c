@@ -86,7 +86,7 @@ static bool read_into_buffer(lk_file_source *self, int index, lk_frame *frame)
 {
     wait_for_buffer(self, index);
     void *pixels = lk_burst_pixels(self->burst, index);
-    const bool ok = lk_inputs_read(self->options.inputs, self->input, index, pixels, frame);
+    const bool ok = self->options.read(self->options.context, self->input, index, pixels, frame);
     buffer_of(self, index)->index = ok ? index : -1;
     return ok;
 }
@@ -95,13 +95,13 @@ static bool read_into_buffer(lk_file_source *self, int index, lk_frame *frame)
 static bool read_again(lk_file_source *self, int index, lk_error *error)
 {
     lk_frame frame;
-    if (read_into_buffer(self, index, &frame) &&
-        (lk_digest_equal(frame.digest, self->burst->slots[index].digest) ||
-         lk_inputs_report_error(self->options.inputs, frame.source,
-                                "it changed while it was being read"))) {
+    const bool was_read = read_into_buffer(self, index, &frame);
+    if (was_read && lk_digest_equal(frame.digest, self->burst->slots[index].digest)) {
         lk_burst_make_cells(self->burst, index);
         return true;
     }
+    if (was_read)
+        self->options.on_changed(self->options.context, &frame);
     buffer_of(self, index)->index = -1;
     return lk_fail(error, "frame %d cannot be read a second time", index);
 }
@@ -187,9 +187,9 @@ bool lk_file_source_read_frame(lk_file_source *self, const lk_input_burst *input
     lk_frame frame;
     self->input = input;
     /* The first frame to be read opens the burst; it is moved if it was not the first in order. */
-    if (!(self->burst
-              ? read_into_buffer(self, index, &frame)
-              : lk_inputs_read(self->options.inputs, input, index, self->arena.memory, &frame)))
+    if (!(self->burst ? read_into_buffer(self, index, &frame)
+                      : self->options.read(self->options.context, input, index, self->arena.memory,
+                                           &frame)))
         return true;
     if (!self->burst && !begin(self, &frame, error))
         return false;

@@ -12,7 +12,13 @@ typedef struct lk_file_source lk_file_source;
 
 /* The file source borrows everything that these point to. */
 typedef struct lk_file_source_options {
-    lk_inputs *inputs;
+    /* Works like `lk_inputs_read`. The Python package reads arrays through this. */
+    bool (*read)(void *context, const lk_input_burst *input, int index, void *pixels,
+                 lk_frame *frame);
+    /* Is told of a frame whose pixels were different when it was read a second time. */
+    void (*on_changed)(void *context, const lk_frame *frame);
+    void *context;
+
     lk_ranker_options ranker; /* must have no time limit */
     const lk_channel_params *params;
     lk_memory_limit memory;
