@@ -1,5 +1,6 @@
 liblucky_sources += files(
   'backlog.c',
+  'burst_list.c',
   'burst_loader.c',
   'burst_seeing.c',
   'clock_history.c',

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -10,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/archive/layout.h"
+#include "daemon/archive/burst_list.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/log.h"
 #include "daemon/util/text.h"
@@ -22,7 +21,6 @@ enum {
      * put a new burst under any day.
      */
     OTHER_DAYS = 2,
-    HEAD_BYTES = 4096,             /* normally holds all of a manifest up to its `frames` */
     MAX_MANIFEST_BYTES = 64 << 20, /* a larger file is not a manifest */
 };
 
@@ -67,37 +65,11 @@ static json_t *load_whole(const char *path)
     return fits ? json_load_file(path, 0, NULL) : NULL;
 }
 
-/* Loads a manifest without its `frames`, which come last and are nearly all of it, or NULL. */
-static json_t *load_head(lk_manifest_scan *self, const char *path)
-{
-    char text[HEAD_BYTES];
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    const ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof text - 1);
-    if (size < 0)
-        lk_error_set_errno(&self->error, "cannot read %s", path);
-    if (fd >= 0)
-        close(fd);
-    if (size < 0)
-        return NULL;
-
-    static const char mark[] = ", \"frames\": [", end[] = "}";
-    text[size] = '\0';
-    char *frames_start = strstr(text, mark);
-    if (frames_start)
-        memcpy(frames_start, end, sizeof end);
-    json_t *head = frames_start ? json_loads(text, 0, NULL) : NULL;
-    if (!json_object_get(head, "quality")) { /* a long `run`, or a file that was reformatted */
-        json_decref(head);
-        head = load_whole(path);
-        json_object_del(head, "frames");
-    }
-    return head;
-}
-
 static void read_manifest(lk_manifest_scan *self, const char *folder, const char *file,
                           int64_t stored_ns, latest_burst *latest)
 {
-    json_t *head = load_head(self, lk_path_of("%s/%s", folder, file).text);
+    json_t *head;
+    lk_load_manifest_head(lk_path_of("%s/%s", folder, file).text, &head, &self->error);
     const char *name = lk_json_string_at(head, "name");
     /* Only the first revision was written when the burst was stored. */
     if (strcmp(lk_path_of("%s.json", name).text, file) == 0) {
@@ -157,9 +129,9 @@ static void choose_days(lk_manifest_scan *self, const char *path, day days[2 + O
     for (struct dirent *entry; !self->cancelled && (entry = readdir(folder));) {
         const char *name = entry->d_name;
         struct stat info;
-        if (strlen(name) != LK_DAY_SIZE - 1 || name[strspn(name, "0123456789")] ||
-            strcmp(name, days[0].name) == 0 || strcmp(name, days[1].name) == 0 ||
-            fstatat(dirfd(folder), name, &info, 0) != 0 || !S_ISDIR(info.st_mode))
+        if (!lk_is_day(name) || strcmp(name, days[0].name) == 0 ||
+            strcmp(name, days[1].name) == 0 || fstatat(dirfd(folder), name, &info, 0) != 0 ||
+            !S_ISDIR(info.st_mode))
             continue;
         day candidate = {.changed_ns = changed_ns(&info)};
         memcpy(candidate.name, name, LK_DAY_SIZE);
