@@ -1,7 +1,7 @@
 /*
  * The manifest of a burst: what was decided about each frame, and where its file is. The `ranked`
  * event, the `stored` event and the manifest file are three JSON forms of an `lk_manifest`;
- * docs/reference/events.md defines their members, and only manifest.c knows their keys.
+ * docs/reference/events.md defines their members, and only manifest_json.c knows their keys.
  *
  * A manifest is reference-counted and owns its strings. Its creator may change it until it is
  * shared. From then on any thread may read it, and none may change it.
@@ -90,7 +90,7 @@ typedef struct lk_manifest {
     bool repeat;  /* The burst was already stored, so nothing was written this time. */
     bool dry_run; /* The burst was thrown away, as the setting `dry_run` asks. */
 
-    /* These three are private to manifest.c. */
+    /* These three are private to manifest.c and manifest_json.c. */
     atomic_int references;
     json_t *parsed;
     json_t *strings; /* an array that owns the strings which are not in `parsed` */
@@ -98,6 +98,9 @@ typedef struct lk_manifest {
     int frame_count;
     lk_manifest_frame frames[];
 } lk_manifest;
+
+/* Returns a zeroed manifest with room for its frames and groups, or NULL if out of memory. */
+lk_manifest *lk_manifest_alloc(int frame_count, int group_count);
 
 /*
  * Returns revision 1 of a closed burst's manifest, with no paths and no settings, or NULL if out of
@@ -138,6 +141,9 @@ void lk_manifest_unref(lk_manifest *self);
 
 /* Sets one of the manifest's strings to a copy of `text`, or to NULL. Fails if out of memory. */
 bool lk_manifest_set_string(lk_manifest *self, const char **member, const char *text);
+
+/* Counts the verdicts of `frames`, whatever `counts` says. */
+lk_verdict_counts lk_manifest_count_verdicts(const lk_manifest *self);
 
 /* Recomputes `counts` after a verdict has changed. */
 void lk_manifest_recount(lk_manifest *self);

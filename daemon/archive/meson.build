@@ -13,6 +13,7 @@ liblucky_sources += files(
   'keep_all.c',
   'layout.c',
   'manifest.c',
+  'manifest_json.c',
   'partial_burst.c',
   'relocate.c',
   'retention_scan.c',
