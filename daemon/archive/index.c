@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "daemon/archive/relocate.h"
 #include "daemon/archive/stored_file.h"
@@ -289,17 +288,6 @@ static void choose_name(const lk_layout *layout, lk_burst_address *address, cons
     lk_burst_address_set_name(address, id, unused);
 }
 
-static void choose_day(const lk_burst *burst, lk_burst_address *address)
-{
-    const char *time = lk_burst_time(burst);
-    const time_t arrival = burst->arrival_s;
-    struct tm parts;
-    if (time)
-        snprintf(address->day, sizeof address->day, "%.4s%.2s%.2s", time, time + 5, time + 8);
-    else
-        strftime(address->day, sizeof address->day, "%Y%m%d", gmtime_r(&arrival, &parts));
-}
-
 static int generation_of(const lk_burst_address *address)
 {
     const char *tilde = strchr(address->name, '~');
@@ -311,7 +299,7 @@ static void place_new(const lk_layout *layout, const lk_burst *burst, int last_g
 {
     lk_manifest_unref(placement->earlier);
     *placement = (lk_placement){.match = LK_MATCH_NONE, .revision = 1};
-    choose_day(burst, &placement->address);
+    lk_layout_choose_day(layout, lk_burst_time(burst), burst->arrival_s, &placement->address);
     choose_name(layout, &placement->address, burst->id, last_generation);
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/archive/layout.h"
 
+#include <time.h>
+
 #include "daemon/pipeline/burst.h"
 #include "daemon/util/text.h"
 
@@ -8,8 +10,25 @@ const char *const lk_deletion_cause_names[LK_DELETION_CAUSES + 1] = {"age", "spa
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error)
 {
     self->opened.count = 0;
+    self->day_starts_minute = output->day_starts_minute;
     snprintf(self->channel, sizeof self->channel, "%s", channel);
     return lk_output_resolve(output, &self->root, self->folders, self->named, error);
+}
+
+/* A day has the date on which most of it lies, which is the local date at a solar telescope. */
+void lk_layout_choose_day(const lk_layout *self, const char *time, int64_t arrival_s,
+                          lk_burst_address *address)
+{
+    enum { NOON_S = 12 * 3600, DAY_S = 24 * 3600, LAST_YEAR = 9999 };
+    const int start_s = 60 * self->day_starts_minute;
+    const time_t moved_s =
+        (time ? lk_time_minute_s(time) : arrival_s) - start_s + (start_s > NOON_S ? DAY_S : 0);
+    struct tm date;
+    const int year = gmtime_r(&moved_s, &date)->tm_year + 1900;
+    if (time && (!strchr(time, 'T') || year > LAST_YEAR)) /* A date alone names its day. */
+        snprintf(address->day, LK_DAY_SIZE, "%.4s%.2s%.2s", time, time + 5, time + 8);
+    else
+        snprintf(address->day, LK_DAY_SIZE, "%04d%02d%02d", year, date.tm_mon + 1, date.tm_mday);
 }
 
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder)

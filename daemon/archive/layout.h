@@ -25,6 +25,7 @@ typedef struct lk_layout {
     char channel[LK_ID_SIZE];
     lk_path root, folders[LK_FOLDERS]; /* absolute; each of `folders` has a folder per channel */
     bool named[LK_FOLDERS]; /* whether a setting names the folder, instead of a default */
+    int day_starts_minute;  /* as in `lk_output` */
     lk_open_folders opened; /* empty, except in the copy that `lk_store_open` makes */
 } lk_layout;
 
@@ -51,6 +52,14 @@ extern const char *const lk_deletion_cause_names[LK_DELETION_CAUSES + 1];
 
 /* Fails if two output folders are the same, or if a path is not UTF-8, which events need. */
 bool lk_layout_init(lk_layout *self, const lk_output *output, const char *channel, lk_error *error);
+
+/*
+ * Sets the day under which a new burst is filed. `time` is that of its earliest frame, or NULL to
+ * go by `arrival_s`. A stored burst keeps its day if `output.day_starts` changes, so look for one
+ * through the index or the folders, and never by this function.
+ */
+void lk_layout_choose_day(const lk_layout *self, const char *time, int64_t arrival_s,
+                          lk_burst_address *address);
 
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder);
 /* Returns the path of the file or folder `name` among the channel's records. */

@@ -36,6 +36,7 @@ typedef struct lk_output {
     char good[LK_FOLDER_SIZE], bad[LK_FOLDER_SIZE], manifests[LK_FOLDER_SIZE];
     char recovered[LK_FOLDER_SIZE], denoised[LK_FOLDER_SIZE], stacked[LK_FOLDER_SIZE];
     char reconstructed[LK_FOLDER_SIZE];
+    int day_starts_minute; /* when a new day's folders begin, from midnight UTC */
     lk_packing packing;
     int min_free_mib, warn_minutes;
 } lk_output;

@@ -34,6 +34,7 @@ typedef enum lk_setting_type {
     LK_TYPE_INT,
     LK_TYPE_REAL,
     LK_TYPE_FRACTION,
+    LK_TYPE_TIME_OF_DAY, /* "HH:MM", stored as minutes from midnight */
     LK_TYPE_ID,
     LK_TYPE_FOLDER,
     LK_TYPE_KEY_FILE,

@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <sys/un.h>
+#include <time.h>
 
 #include "daemon/config/syntax.h"
 #include "daemon/config/table.h"
@@ -27,6 +28,7 @@ static const struct {
     [LK_TYPE_INT] = {UNQUOTED, "a whole number"},
     [LK_TYPE_REAL] = {UNQUOTED, "a number"},
     [LK_TYPE_FRACTION] = {UNQUOTED, "a number above 0, up to 1 (70% is 0.7)"},
+    [LK_TYPE_TIME_OF_DAY] = {STRING, "a time in UTC, from \"00:00\" to \"23:59\""},
     [LK_TYPE_ID] = {STRING, LK_ID_RULE},
     [LK_TYPE_FOLDER] = {STRING, "a folder's path, of under 1024 bytes and not starting with ~"},
     [LK_TYPE_KEY_FILE] = {STRING,
@@ -88,6 +90,14 @@ static bool to_text(const config_setting_t *value, char *to, size_t size)
 static bool read_path(const config_setting_t *value, char *to, size_t size)
 {
     return to_text(value, to, size) && to[0] != '~';
+}
+
+static bool read_time_of_day(const char *text, int *minutes)
+{
+    struct tm parts = {0};
+    const bool ok = text && lk_text_equal(strptime(text, "%H:%M", &parts), "");
+    *minutes = 60 * parts.tm_hour + parts.tm_min;
+    return ok;
 }
 
 static bool read_endpoint(const config_setting_t *value, char *to)
@@ -217,6 +227,8 @@ static bool read_value(const lk_setting *setting, const config_setting_t *value,
         return to_number(value, real) && *real >= setting->low && *real <= setting->high;
     case LK_TYPE_FRACTION:
         return to_number(value, real) && *real > 0 && *real <= 1;
+    case LK_TYPE_TIME_OF_DAY:
+        return read_time_of_day(text, to);
     case LK_TYPE_ID:
         return to_text(value, to, LK_ID_SIZE) && lk_is_id(to);
     case LK_TYPE_FOLDER:

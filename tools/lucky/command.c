@@ -175,7 +175,7 @@ const lk_settings *lk_args_settings(const lk_args *args)
         return NULL;
     }
     if (lk_args_get(args, "out")) /* --out overrides every folder in the file */
-        settings->output = (lk_output){0};
+        settings->output = (lk_output){.day_starts_minute = settings->output.day_starts_minute};
 
     lk_channel_params *params = &settings->defaults.params;
     if (apply_all(settings, args, &error) &&

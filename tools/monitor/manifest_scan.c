@@ -16,10 +16,9 @@
 #include "tools/monitor/history.h"
 
 enum {
-    /*
-     * The day folders to read besides today's and yesterday's: replayed files and wrong clocks can
-     * put a new burst under any day.
-     */
+    /* Whatever `output.day_starts` is, the last 24 hours lie in the days from tomorrow back. */
+    RECENT_DAYS = 4,
+    /* The day folders to read besides: replayed files and wrong clocks can use any day. */
     OTHER_DAYS = 2,
     MAX_MANIFEST_BYTES = 64 << 20, /* a larger file is not a manifest */
 };
@@ -119,23 +118,24 @@ static void insert_by_recency(day others[OTHER_DAYS], day candidate)
     }
 }
 
-static void choose_days(lk_manifest_scan *self, const char *path, day days[2 + OTHER_DAYS])
+static void choose_days(lk_manifest_scan *self, const char *path,
+                        day days[RECENT_DAYS + OTHER_DAYS])
 {
-    days[0] = days_ago(0);
-    days[1] = days_ago(1);
+    for (int i = 0; i < RECENT_DAYS; i++)
+        days[i] = days_ago(i - 1);
     DIR *folder = open_folder(self, path);
     if (!folder)
         return;
     for (struct dirent *entry; !self->cancelled && (entry = readdir(folder));) {
         const char *name = entry->d_name;
         struct stat info;
-        if (!lk_is_day(name) || strcmp(name, days[0].name) == 0 ||
-            strcmp(name, days[1].name) == 0 || fstatat(dirfd(folder), name, &info, 0) != 0 ||
-            !S_ISDIR(info.st_mode))
+        if (!lk_is_day(name) ||
+            (strcmp(name, days[0].name) <= 0 && strcmp(name, days[RECENT_DAYS - 1].name) >= 0) ||
+            fstatat(dirfd(folder), name, &info, 0) != 0 || !S_ISDIR(info.st_mode))
             continue;
         day candidate = {.changed_ns = changed_ns(&info)};
         memcpy(candidate.name, name, LK_DAY_SIZE);
-        insert_by_recency(days + 2, candidate);
+        insert_by_recency(days + RECENT_DAYS, candidate);
     }
     closedir(folder);
 }
@@ -159,7 +159,7 @@ static void read_latest_burst(const lk_manifest_scan *self, const latest_burst *
 static void read_channel(lk_manifest_scan *self, const char *name)
 {
     const lk_path folder = lk_path_of("%s/%s", self->query.manifests, name);
-    day days[2 + OTHER_DAYS] = {0};
+    day days[RECENT_DAYS + OTHER_DAYS] = {0};
     latest_burst latest = {0};
     choose_days(self, folder.text, days);
     for (int i = 0; i < LK_LENGTH(days) && days[i].name[0]; i++)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 
 import pytest
 from support.checks import column
@@ -216,6 +217,10 @@ def test_the_history_is_one_day_from_a_few_folders(harness, served):
     write_manifest(folder, event, "a", 0.1, 23 * HOUR_S)
     write_manifest(folder, event | {"run": "x" * 5000}, "b.r2", 0.2, 12 * HOUR_S)
     write_manifest(folder, event | {"run": ', "frames": ['}, "c", 0.3, 6 * HOUR_S, day="20140102")
+    for days, quality, age_h in ((-2, 0.31, 5.8), (1, 0.32, 5.4)):  # as `day_starts` may file them
+        day = time.strftime("%Y%m%d", time.gmtime(time.time() + days * 24 * HOUR_S))
+        path = write_manifest(folder, event, day, quality, age_h * HOUR_S, day=day)
+        os.utime(path.parent, (1, 1))
     write_manifest(folder, event, "dark", None, 5 * HOUR_S)
     last = write_manifest(folder, event, "d", 0.4, HOUR_S)
     write_manifest(folder, event, "a", 0.9, 60, ending=".r2.json")
@@ -230,7 +235,7 @@ def test_the_history_is_one_day_from_a_few_folders(harness, served):
     publisher = Publisher(harness, "--manifests", folder)
     publisher.sync_status(daemon.status())
     channel = publisher.monitor.channel()
-    assert (channel["burst"]["name"], qualities(channel)) == ("d", [0.1, 0.2, 0.3, 0.4])
+    assert (channel["burst"]["name"], qualities(channel)) == ("d", [0.1, 0.2, 0.3, 0.31, 0.32, 0.4])
 
 
 @pytest.mark.threads
