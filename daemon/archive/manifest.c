@@ -146,6 +146,7 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
     self->metric = lk_metric_names[burst->params.scoring.metric];
     self->ranking = ranking_summary_of(burst->area, burst->quality, burst->spread_to_noise);
     self->seeing = LK_UNKNOWN_SEEING;
+    self->observation = LK_UNKNOWN_OBSERVATION;
     self->revision = self->rankings = 1;
     self->warnings = json_array();
 
@@ -155,7 +156,7 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
         const lk_group *group = &burst->groups[i];
         self->groups[i] = (lk_manifest_group){
             group->count, ranking_summary_of(group->area, group->quality, group->spread_to_noise),
-            LK_UNKNOWN_SEEING};
+            LK_UNKNOWN_SEEING, LK_UNKNOWN_OBSERVATION};
         ok = lk_manifest_set_string(self, &self->groups[i].ranking.reason, group->error);
     }
     for (int i = 0; ok && i < self->frame_count; i++)

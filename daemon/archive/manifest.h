@@ -50,10 +50,22 @@ typedef struct lk_ranking_summary {
     const char *reason;              /* why there is no ranking to trust, or NULL */
 } lk_ranking_summary;
 
+/* The light, the motion and the camera's setup in a burst or a group. NaN means unknown. */
+typedef struct lk_observation {
+    double light_level;     /* the mean pixel value, less the dark */
+    double saturated_share; /* of the pixels */
+    double image_motion_px; /* the rms distance of the scene from its mean place */
+    double wavelnth;        /* the card WAVELNTH, in whatever unit it has */
+    double wavelength_nm, exposure_s;
+} lk_observation;
+
+#define LK_UNKNOWN_OBSERVATION ((lk_observation){NAN, NAN, NAN, NAN, NAN, NAN})
+
 typedef struct lk_manifest_group {
     int frame_count;
     lk_ranking_summary ranking;
     lk_seeing seeing;
+    lk_observation observation;
 } lk_manifest_group;
 
 typedef struct lk_verdict_counts {
@@ -76,7 +88,10 @@ typedef struct lk_manifest {
     const char *not_followed; /* why the leader's choice was not used, or NULL */
     lk_ranking_summary ranking;
     lk_seeing seeing; /* unknown until the burst is stored; see burst_seeing.h */
-    int group_count;  /* 0 unless the burst has several groups */
+    /* These two are unknown until then too; see burst_observation.h. */
+    const char *object; /* the card OBJECT, or NULL */
+    lk_observation observation;
+    int group_count; /* 0 unless the burst has several groups */
     lk_manifest_group *groups;
     lk_verdict_counts counts;
 

@@ -93,6 +93,16 @@ static lk_seeing parse_seeing(const json_t *object)
                        number_or_nan(seeing, "lambda_over_r0_px")};
 }
 
+static lk_observation parse_observation(const json_t *object)
+{
+    return (lk_observation){.light_level = number_or_nan(object, "light_level"),
+                            .saturated_share = number_or_nan(object, "saturated_share"),
+                            .image_motion_px = number_or_nan(object, "image_motion_px"),
+                            .wavelnth = number_or_nan(object, "wavelnth"),
+                            .wavelength_nm = number_or_nan(object, "wavelength_nm"),
+                            .exposure_s = number_or_nan(object, "exposure_s")};
+}
+
 static lk_verdict_counts parse_counts(const json_t *object)
 {
     lk_verdict_counts counts = {.expected = (int)lk_json_integer_at(object, "expected")};
@@ -131,6 +141,8 @@ static void parse_burst_members(lk_manifest *self, const json_t *json)
     self->not_followed = optional_string(follow, "reason");
     self->ranking = parse_ranking(json);
     self->seeing = parse_seeing(json);
+    self->object = optional_string(json, "object");
+    self->observation = parse_observation(json);
     self->counts = parse_counts(json_object_get(json, "counts"));
     self->revision = (int)integer_or(json, "revision", 1);
     self->rankings = (int)LK_MAX(integer_or(json, "rankings", 1), 1);
@@ -173,8 +185,9 @@ static lk_manifest *parse(json_t *json, bool needs_revision, lk_error *error)
     parse_burst_members(self, json);
     for (int i = 0; i < self->group_count; i++) {
         const json_t *group = json_array_get(groups, i);
-        self->groups[i] = (lk_manifest_group){(int)lk_json_integer_at(group, "expected"),
-                                              parse_ranking(group), parse_seeing(group)};
+        self->groups[i] =
+            (lk_manifest_group){(int)lk_json_integer_at(group, "expected"), parse_ranking(group),
+                                parse_seeing(group), parse_observation(group)};
     }
     for (int i = 0; i < self->frame_count; i++)
         self->frames[i] = parse_frame(json_array_get(frames, i), i);
@@ -305,10 +318,22 @@ static json_t *seeing_to_json(lk_seeing seeing)
                      number_or_null(seeing.lambda_over_r0_px));
 }
 
+static json_t *add_observation(json_t *object, const lk_observation *observation)
+{
+    object = set(object, "light_level", number_or_null(observation->light_level));
+    object = set(object, "saturated_share", number_or_null(observation->saturated_share));
+    object = set(object, "image_motion_px", number_or_null(observation->image_motion_px));
+    object = set(object, "wavelnth", number_or_null(observation->wavelnth));
+    object = set(object, "wavelength_nm", number_or_null(observation->wavelength_nm));
+    return set(object, "exposure_s", number_or_null(observation->exposure_s));
+}
+
 static json_t *group_to_json(const lk_manifest_group *group, bool is_stored)
 {
     json_t *json = add_ranking(json_pack("{s:i}", "expected", group->frame_count), &group->ranking);
-    return is_stored ? set(json, "seeing", seeing_to_json(group->seeing)) : json;
+    if (!is_stored)
+        return json;
+    return add_observation(set(json, "seeing", seeing_to_json(group->seeing)), &group->observation);
 }
 
 static json_t *counts_to_json(const lk_verdict_counts *counts)
@@ -342,8 +367,11 @@ static json_t *burst_to_json(const lk_manifest *self, bool is_stored)
         "failover", lk_json_text(self->failover)));
     /* clang-format on */
     json = add_ranking(json, &self->ranking);
-    if (is_stored)
+    if (is_stored) {
         json = set(json, "seeing", seeing_to_json(self->seeing));
+        json = add_observation(json, &self->observation);
+        json = set(json, "object", lk_json_text(self->object));
+    }
     json = set(json, "keep_all", json_boolean(self->keep_all));
     json = set(json, "follow",
                self->leader ? json_pack("{s:s, s:b, s:s?}", "leader", self->leader, "followed",

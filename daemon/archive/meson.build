@@ -2,6 +2,7 @@ liblucky_sources += files(
   'backlog.c',
   'burst_list.c',
   'burst_loader.c',
+  'burst_observation.c',
   'burst_seeing.c',
   'clock_history.c',
   'cube.c',

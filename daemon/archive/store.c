@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/archive/burst_observation.h"
 #include "daemon/archive/burst_seeing.h"
 #include "daemon/archive/cube.h"
 #include "daemon/archive/frame_files.h"
@@ -211,21 +212,23 @@ static bool write_frames(attempt *self, lk_error *error)
     return ok;
 }
 
-static bool measure_seeing(void *context, lk_error *error)
+static bool measure(void *context, lk_error *error)
 {
     const attempt *self = context;
     (void)error;
     lk_manifest_measure_seeing(self->manifest, self->frames.burst);
+    lk_manifest_describe_observation(self->manifest, self->frames.burst);
     return true;
 }
 
-/* The seeing is measured on a thread of its own, while this one waits for the disk. */
-static bool write_frames_and_measure_seeing(attempt *self, lk_error *error)
+/* The seeing and the light are measured on a thread of its own, while this one waits for the disk.
+ */
+static bool write_frames_and_measure(attempt *self, lk_error *error)
 {
     lk_worker *worker = lk_worker_start("seeing", LK_WORKER_NORMAL, error);
     if (!worker)
-        return measure_seeing(self, error) && write_frames(self, error);
-    lk_worker_submit(worker, measure_seeing, self);
+        return measure(self, error) && write_frames(self, error);
+    lk_worker_submit(worker, measure, self);
     const bool ok = write_frames(self, error);
     lk_worker_wait(worker, (lk_deadline){0}, error);
     lk_worker_stop(worker);
@@ -296,7 +299,7 @@ static bool commit(attempt *self, lk_error *error)
     const lk_path path = lk_layout_manifest(self->layout, address, self->placement.revision);
     if (lk_journal_write(&self->journal, address, self->manifest, path.text,
                          self->placement.earlier, error) &&
-        write_frames_and_measure_seeing(self, error) &&
+        write_frames_and_measure(self, error) &&
         lk_open_folders_check(&self->layout->opened, error) &&
         lk_index_add(self->layout, self->frames.burst, self->manifest, address, error) &&
         write_backlog_and_manifest(self, path.text, error))

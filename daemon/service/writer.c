@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "daemon/archive/burst_observation.h"
 #include "daemon/archive/burst_seeing.h"
 #include "daemon/archive/partial_burst.h"
 #include "daemon/archive/spool.h"
@@ -142,8 +143,10 @@ static lk_manifest *try_to_store(lk_writer *self, write_job *job, lk_error *erro
         return lk_store_write(self->store, job->burst, error);
     lk_error_set(error, "out of memory"); /* Nothing else makes a dry run fail. */
     lk_manifest *manifest = lk_manifest_new_dry_run(job->burst, self->channel);
-    if (manifest)
+    if (manifest) {
         lk_manifest_measure_seeing(manifest, job->burst);
+        lk_manifest_describe_observation(manifest, job->burst);
+    }
     return manifest;
 }
 

@@ -54,6 +54,9 @@ typedef struct lk_saturation {
 /* `setting` is the `saturation` setting, or 0 if there is none. */
 lk_saturation lk_saturation_of(lk_pixel_type type, double setting);
 
+/* Returns whether `level` is where a converter of 10 to 16 bits stops. */
+bool lk_is_full_scale(float level);
+
 /* Updates `brightest`. Call this for every frame of a burst before the first `lk_is_saturated`. */
 void lk_saturation_add_frame(lk_saturation *self, const lk_frame_stats *stats, lk_grid grid);
 

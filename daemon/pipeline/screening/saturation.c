@@ -77,7 +77,7 @@ static bool is_filled_to(const lk_frame_stats *stats, double level)
 }
 
 /* Cameras stop a count or two short of a power of two, and may shift that left to fill 16 bits. */
-static bool is_full_scale(float level)
+bool lk_is_full_scale(float level)
 {
     static const float scales[] = {1 << 10, 1 << 12, 1 << 14, 1 << 15, 1 << 16};
     for (int i = 0; i < LK_LENGTH(scales); i++)
@@ -90,7 +90,7 @@ bool lk_is_saturated(const lk_frame_stats *stats, const lk_saturation *saturatio
 {
     if (is_filled_to(stats, saturation->level))
         return true;
-    if (saturation->is_configured || !is_full_scale(saturation->brightest))
+    if (saturation->is_configured || !lk_is_full_scale(saturation->brightest))
         return false;
 
     /* Light that only happens to be at full scale still has noise, but clipped light has none. */

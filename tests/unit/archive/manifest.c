@@ -5,6 +5,9 @@
 #include "tests/support/check.h"
 
 #define SEEING "{'r0_cm': 9.75, 'd_over_r0': 6.5, 'lambda_over_r0_px': 16.25}"
+#define OBSERVATION                                                            \
+    "'light_level': 1200.5, 'saturated_share': 0.25, 'image_motion_px': 1.5, " \
+    "'wavelnth': 6563.0, 'wavelength_nm': 656.3, 'exposure_s': 0.01"
 #define DIGEST "f00000000000000100000000000000ab"
 
 /* A `stored` event with every optional member. */
@@ -13,13 +16,16 @@ static const char full_event[] =
     "'run': 'night', 'kind': 'science', 'shape': [24, 32], 'type': 'uint16', "
     "'time': '2026-03-14T02:15:00', 'mosaic': true, 'metric': 'gradient', 'backend': 'cpu', "
     "'failover': 'no GPU', 'region': [1, 2, 3, 4], 'quality': 0.5, 'spread_to_noise': 9.0, "
-    "'within_noise': false, 'reason': null, 'seeing': " SEEING ", 'keep_all': false, "
+    "'within_noise': false, 'reason': null, 'seeing': " SEEING ", " OBSERVATION
+    ", 'object': 'Sun', 'keep_all': false, "
     "'follow': {'leader': 'red', 'followed': false, 'reason': 'it is silent'}, "
     "'groups': [{'expected': 1, 'region': [1, 2, 3, 4], 'quality': 0.5, 'spread_to_noise': 1.0, "
-    "'within_noise': true, 'reason': null, 'seeing': " SEEING
+    "'within_noise': true, 'reason': null, 'seeing': " SEEING ", " OBSERVATION
     "}, {'expected': 1, 'region': null, 'quality': null, "
     "'spread_to_noise': null, 'within_noise': false, 'reason': 'blank', "
-    "'seeing': {'r0_cm': null, 'd_over_r0': null, 'lambda_over_r0_px': null}}], "
+    "'seeing': {'r0_cm': null, 'd_over_r0': null, 'lambda_over_r0_px': null}, "
+    "'light_level': null, 'saturated_share': null, 'image_motion_px': null, 'wavelnth': null, "
+    "'wavelength_nm': null, 'exposure_s': null}], "
     "'counts': {'expected': 3, 'good': 1, 'bad': 0, 'invalid': 1, 'missing': 1, 'unranked': 0}, "
     "'frames': [{'index': 0, 'verdict': 'good', 'score': 1.25, 'rank': 1, 'reason': null, "
     "'source': 'in.fits', 'group': 0, 'shift': [-0.25, 1.5], 'reference': 7, "
@@ -102,6 +108,9 @@ static lk_manifest *new_full_manifest(void)
     manifest->revision = manifest->rankings = 2;
     manifest->added = 1;
     manifest->seeing = manifest->groups[0].seeing = (lk_seeing){9.75, 6.5, 16.25};
+    manifest->observation = manifest->groups[0].observation =
+        (lk_observation){1200.5, 0.25, 1.5, 6563, 656.3, 0.01};
+    manifest->object = "Sun";
     manifest->counts_before = (lk_verdict_counts){3, {[LK_GOOD] = 1, [LK_MISSING] = 2}};
     manifest->settings = json_pack("{s:i}", "frames", 3);
     json_array_append_new(manifest->warnings, json_string("careful"));
@@ -126,6 +135,10 @@ static void parsing_restores_every_member(void **state)
 
     assert_true(lk_manifest_seeing_of(parsed, &parsed->frames[0]).r0_cm == 9.75);
     assert_true(isnan(lk_manifest_seeing_of(parsed, &parsed->frames[1]).d_over_r0));
+    assert_memory_equal(&parsed->observation, &made->observation, sizeof made->observation);
+    assert_true(parsed->groups[0].observation.exposure_s == 0.01);
+    assert_true(isnan(parsed->groups[1].observation.light_level));
+    assert_string_equal(parsed->object, "Sun");
 
     /* A `ranked` event is built from the C members, and not copied from the parsed JSON. */
     json_t *ranked = lk_manifest_ranked_event(made);

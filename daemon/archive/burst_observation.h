@@ -1,0 +1,13 @@
+/*
+ * Finds what a burst observed, and in what light, for its manifest. It reads a sample of the rows
+ * of the frames, which must all be in memory. Any thread may call it.
+ */
+#pragma once
+
+#include "daemon/archive/manifest.h"
+
+/*
+ * Sets the `object` and `observation` of `manifest`, which was made from `burst`, and each group's
+ * `observation`. What cannot be found, even for lack of memory, stays unknown.
+ */
+void lk_manifest_describe_observation(lk_manifest *manifest, const lk_burst *burst);
