@@ -108,10 +108,11 @@ static int pairs_per_frame(const lk_burst *burst)
  * The sample steps evenly down the field, and takes each pair of rows from the next frame. The
  * channel's dark is removed if it fits the frames, unless they are darks themselves.
  */
-static void measure_light(lk_observation *found, const lk_burst *burst, const frame_list *frames)
+static void measure_light(lk_observation *found, const lk_burst *burst, int group,
+                          const frame_list *frames)
 {
     const lk_score_params *params = &burst->params.scoring;
-    const lk_calibration *maps = params->calibration;
+    const lk_calibration *maps = lk_burst_calibration(burst, group);
     const lk_shape shape = burst->format.shape;
     if (burst->refused || (maps && !lk_shape_equal(maps->shape, shape)))
         maps = NULL;
@@ -216,7 +217,7 @@ static lk_observation describe_group(lk_manifest *manifest, const lk_burst *burs
     lk_observation found = LK_UNKNOWN_OBSERVATION;
     if (frames.count == 0)
         return found;
-    measure_light(&found, burst, &frames);
+    measure_light(&found, burst, group, &frames);
     found.image_motion_px = image_motion_px(manifest, &frames);
     json_t *cards = first_cards(burst, &frames);
     read_setup(&found, cards, burst->params.telescope);

@@ -26,9 +26,10 @@ static int cell_side(const lk_burst *burst)
 /* Lists the group's valid frames in `at`, which has room for the whole burst. */
 static lk_seeing_frames frames_of(const lk_burst *burst, int group, lk_seeing_frame *at)
 {
-    const lk_score_params params = burst->pixel_layout.bayer
-                                       ? lk_bayer_cells_params(&burst->params.scoring)
-                                       : burst->params.scoring;
+    lk_score_params params = burst->params.scoring;
+    params.calibration = lk_burst_calibration(burst, group);
+    if (burst->pixel_layout.bayer)
+        params = lk_bayer_cells_params(&params);
     const lk_format format = lk_burst_scored_format(burst);
     const lk_rect whole = {0, 0, format.shape.rows, format.shape.cols};
     lk_seeing_frames frames = {

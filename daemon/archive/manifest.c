@@ -73,6 +73,13 @@ lk_seeing lk_manifest_seeing_of(const lk_manifest *self, const lk_manifest_frame
     return has_group ? self->groups[frame->group].seeing : self->seeing;
 }
 
+const lk_calibration_record *lk_manifest_calibration_of(const lk_manifest *self,
+                                                        const lk_manifest_frame *frame)
+{
+    const bool has_group = frame->group >= 0 && frame->group < self->group_count;
+    return has_group ? &self->groups[frame->group].ranking.calibration : &self->ranking.calibration;
+}
+
 bool lk_manifest_frame_is_bad(const lk_manifest_frame *frame)
 {
     return frame->verdict == LK_BAD || frame->verdict == LK_INVALID;
@@ -119,6 +126,19 @@ static lk_ranking_summary ranking_summary_of(lk_rect region, double quality, dou
     return (lk_ranking_summary){region, quality, spread_to_noise, within_noise, .reason = NULL};
 }
 
+/* A calibration was not used on frames that were not scored. */
+static bool record_calibration(lk_manifest *self, lk_ranking_summary *ranking,
+                               const lk_calibration *used)
+{
+    if (!used || ranking->region.rows == 0)
+        return true;
+    lk_calibration_record *record = &ranking->calibration;
+    bool ok = lk_manifest_set_string(self, &record->digest, null_if_empty(used->digest));
+    for (int i = 0; ok && i < LK_CALIBRATION_PARTS; i++)
+        ok = lk_manifest_set_string(self, &record->files[i], used->files[i]);
+    return ok;
+}
+
 static bool copy_strings(lk_manifest *self, const lk_burst *burst)
 {
     return lk_manifest_set_string(self, &self->id, burst->id) &&
@@ -151,13 +171,15 @@ lk_manifest *lk_manifest_new(const lk_burst *burst, const char *channel, const c
     self->warnings = json_array();
 
     bool ok = self->warnings && lk_manifest_set_string(self, &self->channel, channel) &&
-              lk_manifest_set_string(self, &self->name, name) && copy_strings(self, burst);
+              lk_manifest_set_string(self, &self->name, name) && copy_strings(self, burst) &&
+              record_calibration(self, &self->ranking, burst->params.scoring.calibration);
     for (int i = 0; ok && i < self->group_count; i++) {
         const lk_group *group = &burst->groups[i];
         self->groups[i] = (lk_manifest_group){
             group->count, ranking_summary_of(group->area, group->quality, group->spread_to_noise),
             LK_UNKNOWN_SEEING, LK_UNKNOWN_OBSERVATION};
-        ok = lk_manifest_set_string(self, &self->groups[i].ranking.reason, group->error);
+        ok = lk_manifest_set_string(self, &self->groups[i].ranking.reason, group->error) &&
+             record_calibration(self, &self->groups[i].ranking, group->calibration);
     }
     for (int i = 0; ok && i < self->frame_count; i++)
         ok = copy_frame(self, &burst->slots[i], i);

@@ -42,12 +42,19 @@ typedef struct lk_manifest_frame {
     const char *deleted; /* why the frame has no file */
 } lk_manifest_frame;
 
+/* Which calibration a ranking used. All is NULL for none, and in the first release's manifests. */
+typedef struct lk_calibration_record {
+    const char *files[LK_CALIBRATION_PARTS]; /* as in `lk_calibration` */
+    const char *digest;                      /* names its copy; see stored_calibration.h */
+} lk_calibration_record;
+
 /* How far the scores of a burst, or of one group, can be trusted. */
 typedef struct lk_ranking_summary {
     lk_rect region;                  /* the area that was scored; it has no rows if none was */
     double quality, spread_to_noise; /* as in `lk_scores`; NaN if unknown */
     bool within_noise;               /* The scores differ by no more than noise. */
     const char *reason;              /* why there is no ranking to trust, or NULL */
+    lk_calibration_record calibration;
 } lk_ranking_summary;
 
 /* The light, the motion and the camera's setup in a burst or a group. NaN means unknown. */
@@ -168,6 +175,10 @@ bool lk_manifest_has_good_frames(const lk_manifest *self);
 
 /* The seeing of the frame's group, or of the burst if that has no groups. */
 lk_seeing lk_manifest_seeing_of(const lk_manifest *self, const lk_manifest_frame *frame);
+
+/* The calibration of the frame's group, or of the burst if that has no groups. */
+const lk_calibration_record *lk_manifest_calibration_of(const lk_manifest *self,
+                                                        const lk_manifest_frame *frame);
 
 /* Whether a frame belongs in the bad folder, which holds the bad and the invalid frames. */
 bool lk_manifest_frame_is_bad(const lk_manifest_frame *frame);

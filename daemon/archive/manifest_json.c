@@ -75,15 +75,27 @@ static lk_manifest_frame parse_frame(const json_t *entry, int index)
     return frame;
 }
 
+static lk_calibration_record parse_calibration(const json_t *object)
+{
+    const json_t *json = json_object_get(object, "calibration");
+    lk_calibration_record record = {.digest = optional_string(json, "digest")};
+    for (int i = 0; i < LK_CALIBRATION_PARTS; i++)
+        record.files[i] = optional_string(json, lk_calibration_part_names[i]);
+    return record;
+}
+
 static lk_ranking_summary parse_ranking(const json_t *object)
 {
     lk_rect region;
     if (json_unpack(json_object_get(object, "region"), "[i, i, i, i!]", &region.row, &region.col,
                     &region.rows, &region.cols) != 0)
         region = (lk_rect){0};
-    return (lk_ranking_summary){
-        region, number_or_nan(object, "quality"), number_or_nan(object, "spread_to_noise"),
-        json_is_true(json_object_get(object, "within_noise")), optional_string(object, "reason")};
+    return (lk_ranking_summary){region,
+                                number_or_nan(object, "quality"),
+                                number_or_nan(object, "spread_to_noise"),
+                                json_is_true(json_object_get(object, "within_noise")),
+                                optional_string(object, "reason"),
+                                parse_calibration(object)};
 }
 
 static lk_seeing parse_seeing(const json_t *object)
@@ -299,6 +311,16 @@ static json_t *frame_to_json(const lk_manifest *self, const lk_manifest_frame *f
     return frame->deleted ? set(entry, "deleted", json_string(frame->deleted)) : entry;
 }
 
+static json_t *calibration_to_json(const lk_calibration_record *record)
+{
+    if (!record->digest)
+        return json_null();
+    json_t *json = json_object();
+    for (int i = 0; i < LK_CALIBRATION_PARTS; i++)
+        json = set(json, lk_calibration_part_names[i], lk_json_text(record->files[i]));
+    return set(json, "digest", json_string(record->digest));
+}
+
 static json_t *add_ranking(json_t *object, const lk_ranking_summary *ranking)
 {
     const lk_rect area = ranking->region;
@@ -308,7 +330,8 @@ static json_t *add_ranking(json_t *object, const lk_ranking_summary *ranking)
     object = set(object, "quality", number_or_null(ranking->quality));
     object = set(object, "spread_to_noise", number_or_null(ranking->spread_to_noise));
     object = set(object, "within_noise", json_boolean(ranking->within_noise));
-    return set(object, "reason", lk_json_text(ranking->reason));
+    object = set(object, "reason", lk_json_text(ranking->reason));
+    return set(object, "calibration", calibration_to_json(&ranking->calibration));
 }
 
 static json_t *seeing_to_json(lk_seeing seeing)

@@ -20,6 +20,7 @@ liblucky_sources += files(
   'retention_scan.c',
   'spool.c',
   'store.c',
+  'stored_calibration.c',
   'stored_file.c',
   'volumes.c',
 )

@@ -8,6 +8,7 @@
 #include "daemon/archive/burst_seeing.h"
 #include "daemon/archive/cube.h"
 #include "daemon/archive/frame_files.h"
+#include "daemon/archive/stored_calibration.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/util/worker.h"
 #include "kernels/cpu/backend.h"
@@ -326,7 +327,8 @@ static bool write_locked(attempt *self, const lk_burst *burst, lk_error *error)
     }
     if (self->placement.match == LK_MATCH_CONTINUATION)
         lk_index_place_as_new(self->layout, burst, &self->placement);
-    return plan(self, burst) ? commit(self, error) : lk_fail_memory(error);
+    return lk_stored_calibration_write(self->layout, burst, error) &&
+           (plan(self, burst) ? commit(self, error) : lk_fail_memory(error));
 }
 
 lk_manifest *lk_store_write(lk_store *store, const lk_burst *burst, lk_error *error)

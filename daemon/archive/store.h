@@ -2,7 +2,7 @@
  * Stores bursts in the archive. A burst that has a manifest is complete and durable, and no burst
  * is stored twice. The order of a commit is:
  *
- *     journal entry -> frames -> index -> backlog -> manifest -> journal entry removed
+ *     calibration -> journal entry -> frames -> index -> backlog -> manifest -> entry removed
  *
  * Each operation works in folders that it holds open. If they are no longer at their paths once the
  * manifest is written, the write fails, since its event would name files that are not there. A new

@@ -92,15 +92,32 @@ static bool subtract_dark(const lk_calibration *self, double *flat, const char *
     return true;
 }
 
+lk_calibration *lk_calibration_with_cells(lk_shape shape, lk_error *error)
+{
+    lk_calibration *self = lk_calibration_new(shape);
+    const lk_shape cells = lk_bayer_cells_format((lk_format){shape, LK_FLOAT32}).shape;
+    if (self && (self->cells = lk_calibration_new(cells)))
+        return self;
+    lk_calibration_unref(self);
+    lk_error_set(error, "out of memory");
+    return NULL;
+}
+
+bool lk_calibration_set_file(lk_calibration *self, lk_calibration_part part, const char *path,
+                             lk_error *error)
+{
+    free(self->files[part]);
+    self->files[part] = path ? strdup(path) : NULL;
+    return self->files[part] || !path || lk_fail_memory(error);
+}
+
 /* Creates the calibration for the first file, and checks the shape and row order of later ones. */
 static bool create_or_check(lk_calibration **self, lk_file_info file_info, lk_error *error)
 {
     const lk_shape shape = file_info.format.shape;
     const lk_row_order order = file_info.pixel_layout.row_order;
-    if (!*self &&
-        !((*self = lk_calibration_new(shape)) &&
-          ((*self)->cells = lk_calibration_new(lk_bayer_cells_format(file_info.format).shape))))
-        return lk_fail_memory(error);
+    if (!*self && !(*self = lk_calibration_with_cells(shape, error)))
+        return false;
     if (!lk_shape_equal(shape, (*self)->shape))
         return lk_fail(error, "it is %d x %d pixels, and the other calibration files %d x %d",
                        shape.rows, shape.cols, (*self)->shape.rows, (*self)->shape.cols);
@@ -113,7 +130,8 @@ static bool create_or_check(lk_calibration **self, lk_file_info file_info, lk_er
 }
 
 typedef struct calibration_file {
-    const char *name, *path; /* `name` is that of the setting */
+    lk_calibration_part part;
+    const char *path;
     lk_image_role role;
     bool (*apply)(lk_calibration *self, const double *image, lk_error *error);
 } calibration_file;
@@ -157,7 +175,8 @@ static bool add_file(lk_calibration **self, const calibration_file *file, lk_rea
     if (!reader)
         return false;
     const bool ok = create_or_check(self, lk_reader_file_info(reader), error) &&
-                    add_image(*self, reader, file, error);
+                    add_image(*self, reader, file, error) &&
+                    lk_calibration_set_file(*self, file->part, file->path, error);
     const char *warning =
         lk_reader_damage(reader) ? lk_reader_damage(reader) : lk_reader_warning(reader);
     if (ok && warning)
@@ -166,11 +185,22 @@ static bool add_file(lk_calibration **self, const calibration_file *file, lk_rea
     return ok;
 }
 
-static void set_digest(lk_calibration *self)
+static void digest_map(const lk_calibration *self, const float *map, uint64_t halves[2])
 {
-    const size_t bytes = pixels_of(self) * sizeof(float);
-    const lk_digest parts[] = {lk_digest_of(self->dark, bytes), lk_digest_of(self->gain, bytes)};
-    lk_digest_text(lk_digest_of(parts, sizeof parts), self->digest);
+    const lk_digest digest = lk_digest_of(map, pixels_of(self) * sizeof *map);
+    halves[0] = digest.high;
+    halves[1] = digest.low;
+}
+
+void lk_calibration_set_digest(lk_calibration *self)
+{
+    if (!self->dark_owner) {
+        digest_map(self, self->dark, self->dark_digest);
+        digest_map(self, self->gain, self->gain_digest);
+    }
+    const lk_digest maps[] = {{self->dark_digest[0], self->dark_digest[1]},
+                              {self->gain_digest[0], self->gain_digest[1]}};
+    lk_digest_text(lk_digest_of(maps, sizeof maps), self->digest);
 }
 
 bool lk_calibration_read(const lk_channel_params *params, lk_read_options options,
@@ -178,9 +208,9 @@ bool lk_calibration_read(const lk_channel_params *params, lk_read_options option
 {
     /* The flat comes last, because it may hold the dark, and its mean leaves out masked pixels. */
     const calibration_file files[] = {
-        {"mask", params->mask, LK_ROLE_MASK, apply_mask},
-        {"dark", params->dark, LK_ROLE_DARK, apply_dark},
-        {"flat", params->flat, LK_ROLE_FLAT, apply_flat},
+        {LK_PART_MASK, params->mask, LK_ROLE_MASK, apply_mask},
+        {LK_PART_DARK, params->dark, LK_ROLE_DARK, apply_dark},
+        {LK_PART_FLAT, params->flat, LK_ROLE_FLAT, apply_flat},
     };
     *loaded = NULL;
     for (int i = 0; i < LK_LENGTH(files); i++) {
@@ -188,11 +218,12 @@ bool lk_calibration_read(const lk_channel_params *params, lk_read_options option
             continue;
         lk_calibration_unref(*loaded);
         *loaded = NULL;
+        const char *setting = lk_calibration_part_names[files[i].part];
         if (failed_setting)
-            *failed_setting = files[i].name;
-        return lk_fail_prefix(error, "%s %s", files[i].name, files[i].path);
+            *failed_setting = setting;
+        return lk_fail_prefix(error, "%s %s", setting, files[i].path);
     }
     if (*loaded)
-        set_digest(*loaded);
+        lk_calibration_set_digest(*loaded);
     return true;
 }

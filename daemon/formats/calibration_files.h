@@ -13,3 +13,13 @@
  */
 bool lk_calibration_read(const lk_channel_params *params, lk_read_options options,
                          lk_calibration **loaded, const char **failed_setting, lk_error *error);
+
+/* Returns a calibration that changes no pixel, and has `cells`; or NULL if out of memory. */
+lk_calibration *lk_calibration_with_cells(lk_shape shape, lk_error *error);
+
+/* Sets one of `files` to a copy of `path`, which may be NULL. Fails if out of memory. */
+bool lk_calibration_set_file(lk_calibration *self, lk_calibration_part part, const char *path,
+                             lk_error *error);
+
+/* Sets `digest`, once the maps are final. It reads no pixel of maps that are borrowed. */
+void lk_calibration_set_digest(lk_calibration *self);

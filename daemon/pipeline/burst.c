@@ -76,11 +76,24 @@ void lk_burst_unref(lk_burst *self)
     lk_burst_drop_texts(self);
     lk_device_frames_release(self->device_frames);
     lk_calibration_unref(self->params.scoring.calibration);
-    for (int i = 0; self->groups && i < self->group_count; i++)
+    for (int i = 0; self->groups && i < self->group_count; i++) {
         free(self->groups[i].error);
+        lk_calibration_unref(self->groups[i].calibration);
+    }
     free(self->groups);
     free(self->run);
     free(self);
+}
+
+lk_calibration *lk_burst_calibration(const lk_burst *self, int group)
+{
+    return self->groups ? self->groups[group].calibration : self->params.scoring.calibration;
+}
+
+void lk_burst_set_calibration(lk_burst *self, lk_calibration *calibration)
+{
+    lk_calibration_unref(self->params.scoring.calibration);
+    self->params.scoring.calibration = calibration;
 }
 
 /* Returns the position of frame `index` within `pixels`, in frames. */

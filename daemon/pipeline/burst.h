@@ -58,7 +58,8 @@ typedef struct lk_group {
     int count;
     lk_rect area;
     double quality, spread_to_noise;
-    char *error; /* or NULL */
+    char *error;                 /* or NULL */
+    lk_calibration *calibration; /* with a reference held; or NULL */
 } lk_group;
 
 /* Reads frame `index` from its file into lk_burst_pixels, unless it is there already. */
@@ -132,6 +133,16 @@ typedef struct lk_burst {
     lk_slot slots[];     /* by frame index */
 } lk_burst;
 
+/*
+ * Chooses the calibration of a burst whose `dark` or `flat` is LK_LATEST. `choose` returns a new
+ * reference, or NULL for none, for the group whose first frame is `index`. It may be called before
+ * the other frames have arrived.
+ */
+typedef struct lk_calibration_chooser {
+    lk_calibration *(*choose)(void *context, const lk_burst *burst, int index);
+    void *context;
+} lk_calibration_chooser;
+
 /* The size of `pixels` for `count` frames like `frame`, including a Bayer burst's cells. */
 size_t lk_burst_bytes(const lk_frame *frame, int count);
 
@@ -145,6 +156,12 @@ lk_burst *lk_burst_new(const lk_frame *frame, int count, const lk_channel_params
  */
 lk_burst *lk_burst_ref(lk_burst *self);
 void lk_burst_unref(lk_burst *self);
+
+/* Returns the calibration of one group of a ranked burst, or NULL. A burst's only group is 0. */
+lk_calibration *lk_burst_calibration(const lk_burst *self, int group);
+
+/* Replaces the calibration in `params`. It takes over the reference, which may be NULL. */
+void lk_burst_set_calibration(lk_burst *self, lk_calibration *calibration);
 
 /* Frees every slot's `cards` and `source`. */
 void lk_burst_drop_texts(lk_burst *self);

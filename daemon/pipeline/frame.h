@@ -76,13 +76,22 @@ typedef struct lk_channel_params {
     bool discard_bad;
     int timeout_ms;
     char follow[LK_ID_SIZE]; /* the leading channel, or empty */
-    /* The files that the calibration was read from. */
+    /* The calibration's files. The first two may instead be LK_LATEST. */
     char dark[LK_FILE_NAME_SIZE], flat[LK_FILE_NAME_SIZE], mask[LK_FILE_NAME_SIZE];
     lk_byte_order ser_order;
     lk_telescope telescope;
     unsigned post_stages;        /* a copy of the setting `post`, for the memory budget */
     bool skips_self_calibration; /* not a setting: the memory budget sets it for each burst */
 } lk_channel_params;
+
+/* As `dark` or `flat`, this stands for the master of the channel's own dark or flat bursts. */
+#define LK_LATEST "latest"
+
+/* Whether `dark` or `flat` is LK_LATEST, so that each burst gets a calibration of its own. */
+static inline bool lk_uses_latest_masters(const lk_channel_params *params)
+{
+    return strcmp(params->dark, LK_LATEST) == 0 || strcmp(params->flat, LK_LATEST) == 0;
+}
 
 /* Longer than a cloud or a long exposure. A frame that comes even later belongs to a new burst. */
 enum { LK_MAX_PAUSE_S = 30 * 60 };

@@ -146,15 +146,20 @@ static lk_burst *new_group(const lk_burst *whole, const int *indices, int count)
 }
 
 /*
- * Copies a group's results into `whole`. A slot's `reason` may point into `group`, which is about
- * to be freed, so that text is duplicated. Returns false if out of memory.
+ * Copies a group's results into `whole`, which takes over its calibration. A slot's `reason` may
+ * point into `group`, which is about to be freed, so that text is duplicated. Returns false if out
+ * of memory.
  */
 static bool copy_results(lk_burst *whole, const lk_burst *group, int number)
 {
     const char *error_text = group->error.text;
     lk_group *result = &whole->groups[number];
-    *result = (lk_group){group->count, group->area, group->quality, group->spread_to_noise,
-                         error_text[0] ? strdup(error_text) : NULL};
+    *result = (lk_group){group->count,
+                         group->area,
+                         group->quality,
+                         group->spread_to_noise,
+                         error_text[0] ? strdup(error_text) : NULL,
+                         group->params.scoring.calibration};
     for (int i = 0; i < group->count; i++) {
         lk_slot *slot = &whole->slots[group->whole_indices[i]];
         *slot = group->slots[i];
@@ -212,8 +217,8 @@ static void copy_reasons_to_repeats(lk_burst *burst)
 }
 
 /*
- * The burst takes its `area`, `quality` and `spread_to_noise` from the group of median quality. It
- * takes that group's error only if every group has one.
+ * The burst takes its `area`, `quality`, `spread_to_noise` and calibration from the group of median
+ * quality. It takes that group's error only if every group has one.
  */
 static void summarise_groups(lk_burst *burst)
 {
@@ -228,13 +233,27 @@ static void summarise_groups(lk_burst *burst)
     const double quality = known > 0 ? lk_quantile_of_doubles(qualities, known, 0.5) : NAN;
     while (known > 0 && median->quality != quality)
         median++;
+    lk_burst_set_calibration(burst, lk_calibration_ref(median->calibration));
     burst->area = median->area;
     burst->quality = median->quality;
     burst->spread_to_noise = median->spread_to_noise;
     lk_error_set(&burst->error, "%s", failed == burst->group_count ? median->error : "");
 }
 
-bool lk_groups_rank(lk_burst *burst, lk_rank_group_callback *rank_group, void *context)
+/* Returns a new reference, or NULL for no calibration. */
+static lk_calibration *choose_calibration(const lk_burst *whole, const lk_burst *group,
+                                          const lk_calibration_chooser *chooser)
+{
+    if (!chooser)
+        return lk_calibration_ref(whole->params.scoring.calibration);
+    int first = 0;
+    while (first < group->count - 1 && !has_arrived(group, first))
+        first++;
+    return chooser->choose(chooser->context, whole, group->whole_indices[first]);
+}
+
+bool lk_groups_rank(lk_burst *burst, const lk_calibration_chooser *chooser,
+                    lk_rank_group_callback *rank_group, void *context)
 {
     if (!burst->groups && !(burst->groups = calloc(1, sizeof *burst->groups)))
         return false;
@@ -254,7 +273,9 @@ bool lk_groups_rank(lk_burst *burst, lk_rank_group_callback *rank_group, void *c
         group_context load_context = {burst, group};
         if (burst->loader.load)
             group->loader = (lk_frame_loader){load_from_whole, &load_context};
+        group->params.scoring.calibration = choose_calibration(burst, group, chooser);
         rank_group(context, group);
+        burst->refused |= group->refused;
         if (group->failover.reason.text[0]) {
             failover = group->failover;
             burst->backend = group->backend;

@@ -21,6 +21,8 @@ bool lk_groups_find(lk_burst *burst);
 
 /*
  * Calls `rank_group` for each group that `lk_groups_find` found, and copies the results into
- * `burst`. Returns false if out of memory.
+ * `burst`. Unless `chooser` is NULL, it gives each group its calibration. Returns false if out of
+ * memory.
  */
-bool lk_groups_rank(lk_burst *burst, lk_rank_group_callback *rank_group, void *context);
+bool lk_groups_rank(lk_burst *burst, const lk_calibration_chooser *chooser,
+                    lk_rank_group_callback *rank_group, void *context);

@@ -242,7 +242,7 @@ static void reserve_device_frames(lk_ranker *self, lk_burst *burst)
         burst->device_copy = (lk_device_frames_weak_ref){block, block->serial};
 }
 
-void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
+static void begin_measuring(lk_ranker *self, lk_burst *burst)
 {
     burst->backend = self->options.backend->ops->name;
     if (burst->kind != LK_SCIENCE || !check_pixel_layout(burst, &burst->error))
@@ -255,6 +255,23 @@ void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
         fail_over(self, burst);
     else
         reserve_device_frames(self, burst);
+}
+
+/* Returns NULL unless the burst's calibration depends on its frames' cards. */
+static const lk_calibration_chooser *chooser_of(const lk_ranker *self, const lk_burst *burst)
+{
+    const lk_calibration_chooser *chooser = &self->options.chooser;
+    return chooser->choose && burst->kind == LK_SCIENCE && lk_uses_latest_masters(&burst->params)
+               ? chooser
+               : NULL;
+}
+
+/* With a chooser, measuring begins only once the first frame's cards are known. */
+void lk_ranker_begin(lk_ranker *self, lk_burst *burst)
+{
+    burst->backend = self->options.backend->ops->name;
+    if (!chooser_of(self, burst))
+        begin_measuring(self, burst);
 }
 
 static bool has_usable_job(lk_ranker *self, lk_burst *burst)
@@ -270,15 +287,26 @@ static void measure_or_fail_over(lk_ranker *self, lk_burst *burst, int index)
         fail_over(self, burst);
 }
 
-void lk_ranker_add_frame(lk_ranker *self, lk_burst *burst, int index)
+/* Checks frame `index` against the dark, if it is due as the burst's `number`th, from 0. */
+static void vote_on_dark(lk_burst *burst, int index, int number)
 {
-    measure_or_fail_over(self, burst, index);
     const lk_calibration *maps = burst->params.scoring.calibration;
-    if (burst->job && maps &&
-        (burst->received - 1) % LK_CEIL_DIV(burst->count, limits.dark_checks) == 0) {
+    if (burst->job && maps && number % LK_CEIL_DIV(burst->count, limits.dark_checks) == 0 &&
+        (!burst->whole_indices || lk_burst_load_frame(burst, index, &(lk_error){""}))) {
         const lk_view frame = lk_view_of(lk_burst_pixels(burst, index), burst->format);
         burst->dark_mismatches += lk_dark_check(maps, frame, &burst->dark_mismatch) ? -1 : 1;
     }
+}
+
+void lk_ranker_add_frame(lk_ranker *self, lk_burst *burst, int index)
+{
+    const lk_calibration_chooser *chooser = chooser_of(self, burst);
+    if (chooser && burst->received == 1) {
+        lk_burst_set_calibration(burst, chooser->choose(chooser->context, burst, index));
+        begin_measuring(self, burst);
+    }
+    measure_or_fail_over(self, burst, index);
+    vote_on_dark(burst, index, burst->received - 1);
 }
 
 typedef struct screening {
@@ -436,16 +464,48 @@ static void rank_single_group(lk_ranker *self, lk_burst *burst)
     lk_cutouts_clear(burst);
 }
 
+/* Leaves the burst unranked, and returns true, if its frames or its dark are unusable. */
+static bool refuse_if_unusable(lk_ranker *self, lk_burst *burst)
+{
+    burst->refused = burst->pixel_layout.unusable || burst->dark_mismatches > 0;
+    if (!burst->refused)
+        return false;
+    end_job(self, burst);
+    if (burst->dark_mismatches > 0)
+        burst->error = burst->dark_mismatch;
+    lk_leave_unranked(burst, burst->error.text);
+    return true;
+}
+
 /* A group has its own region, so what was measured for the whole burst is of no use. */
 static void rank_group(void *context, lk_burst *group)
 {
     lk_ranker *self = context;
-    lk_ranker_begin(self, group);
-    /* After a failover, restart_job has measured all the frames already. */
-    for (int i = 0; i < group->count && !group->failover.reason.text[0]; i++)
-        if (group->slots[i].verdict == LK_UNRANKED)
+    begin_measuring(self, group);
+    for (int i = 0, number = 0; i < group->count; i++) {
+        if (group->slots[i].verdict != LK_UNRANKED)
+            continue;
+        /* After a failover, restart_job has measured all the frames already. */
+        if (!group->failover.reason.text[0])
             measure_or_fail_over(self, group, i);
-    rank_single_group(self, group);
+        if (chooser_of(self, group))
+            vote_on_dark(group, i, number++);
+    }
+    if (!refuse_if_unusable(self, group))
+        rank_single_group(self, group);
+}
+
+/* A master may have been built while the burst was open, or its first frame may have come late. */
+static bool has_outdated_calibration(const lk_calibration_chooser *chooser, const lk_burst *burst)
+{
+    int first = 0;
+    while (first < burst->count - 1 && burst->slots[first].verdict == LK_MISSING)
+        first++;
+    const lk_calibration *used = burst->params.scoring.calibration;
+    lk_calibration *chosen = chooser->choose(chooser->context, burst, first);
+    const bool differs = !lk_text_equal(chosen ? chosen->digest : NULL, used ? used->digest : NULL);
+    lk_calibration_unref(chosen);
+    return differs;
 }
 
 void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
@@ -454,21 +514,19 @@ void lk_ranker_finish(lk_ranker *self, lk_burst *burst)
         lk_leave_unranked(burst, lk_kind_names[burst->kind]);
         return;
     }
-    burst->refused = burst->pixel_layout.unusable || burst->dark_mismatches > 0;
-    if (burst->refused) {
-        end_job(self, burst);
-        if (burst->dark_mismatches > 0)
-            burst->error = burst->dark_mismatch;
-        lk_leave_unranked(burst, burst->error.text);
+    const lk_calibration_chooser *chooser = chooser_of(self, burst);
+    /* With a chooser the votes on the dark may not count, as each group can get another. */
+    if ((!chooser || burst->pixel_layout.unusable) && refuse_if_unusable(self, burst))
         return;
-    }
     const bool grouped = lk_groups_find(burst);
-    if (grouped && burst->group_count == 1 && !burst->has_mixed_setups) {
-        rank_single_group(self, burst);
+    if (grouped && burst->group_count == 1 && !burst->has_mixed_setups &&
+        !(chooser && has_outdated_calibration(chooser, burst))) {
+        if (!refuse_if_unusable(self, burst))
+            rank_single_group(self, burst);
         return;
     }
     end_job(self, burst);
-    if (!grouped || !lk_groups_rank(burst, rank_group, self)) {
+    if (!grouped || !lk_groups_rank(burst, chooser, rank_group, self)) {
         lk_error_set(&burst->error, "out of memory");
         lk_leave_unranked(burst, burst->error.text);
     }

@@ -22,6 +22,7 @@ typedef struct lk_ranker_options {
     lk_worker *worker;        /* makes the calls to `backend`; if NULL, the caller's thread does */
     int timeout_ms;           /* for one call on `worker` */
     size_t device_pool_bytes; /* with a `worker`, the most GPU memory for keeping frames; or 0 */
+    lk_calibration_chooser chooser; /* may be zeroed; a burst then keeps the calibration it has */
 } lk_ranker_options;
 
 lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error);

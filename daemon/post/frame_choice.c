@@ -170,19 +170,16 @@ static void warn_of_frames_left_out(const lk_stage_context *context)
                 context->ops->takes_bad_frames ? "valid" : "good", first_reason);
 }
 
-static void add_calibration_cards(json_t *cards, const lk_channel_params *params, json_t *warnings)
+static void add_calibration_cards(json_t *cards, const lk_calibration *maps, json_t *warnings)
 {
-    const struct {
-        const char *name, *path;
-    } files[] = {{"STKDARK", params->dark}, {"STKFLAT", params->flat}, {"STKMASK", params->mask}};
-    const bool applied = params->scoring.calibration != NULL;
-    lk_cards_add(cards, "STKCALIB", json_boolean(applied), "whether frames were calibrated first");
+    static const char *const names[LK_CALIBRATION_PARTS] = {"STKDARK", "STKFLAT", "STKMASK"};
+    lk_cards_add(cards, "STKCALIB", json_boolean(maps), "whether frames were calibrated first");
 
     json_t *named = json_object();
-    for (int i = 0; i < LK_LENGTH(files); i++) {
-        json_object_del(cards, files[i].name);
-        if (applied && files[i].path[0])
-            json_object_set_new(named, files[i].name, lk_json_text(files[i].path));
+    for (int i = 0; i < LK_CALIBRATION_PARTS; i++) {
+        json_object_del(cards, names[i]);
+        if (maps && maps->files[i])
+            json_object_set_new(named, names[i], lk_json_text(maps->files[i]));
     }
     json_object_update_new(cards, lk_cards_clean(named, warnings));
     json_decref(named);
@@ -192,16 +189,16 @@ json_t *lk_frame_choice_finish(lk_frame_choice *self, const char *step)
 {
     const lk_stage_context *context = self->context;
     const lk_post_request *request = &context->request;
-    const lk_channel_params *params = &context->burst->params;
+    const lk_calibration *maps = context->burst->params.scoring.calibration;
     json_t *source = self->reference_cards, *warnings = context->result.warnings;
     self->reference->is_reference = true;
     warn_of_frames_left_out(context);
     /* The frame's last step is its selection, which a stage that takes bad frames ignores. */
     if (context->ops->takes_bad_frames)
         lk_solarnet_remove_step(source);
-    if (params->scoring.calibration && params->dark[0])
+    if (maps && maps->files[LK_PART_DARK])
         lk_solarnet_add_step(source, "DARK-SUBTRACTION", NULL, NULL);
-    if (params->scoring.calibration && params->flat[0])
+    if (maps && maps->files[LK_PART_FLAT])
         lk_solarnet_add_step(source, "FLATFIELDING", NULL, NULL);
 
     const lk_manifest_frame *reference = self->reference->entry;
@@ -214,6 +211,6 @@ json_t *lk_frame_choice_finish(lk_frame_choice *self, const char *step)
     if (reference->group != LK_NO_GROUP)
         lk_cards_add(cards, "SELGROUP", json_integer(reference->group),
                      "group of like frames in the burst, from 0");
-    add_calibration_cards(cards, params, warnings);
+    add_calibration_cards(cards, maps, warnings);
     return cards;
 }

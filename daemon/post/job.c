@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/archive/stored_calibration.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/pipeline/warmup.h"
 
@@ -17,6 +18,7 @@ struct lk_post_job {
     lk_stage_context context;
     lk_post_params post_params; /* the copy that `context.request` points to */
     lk_burst_loader loader;
+    lk_calibration *current_calibration; /* the request's, with a reference held; or NULL */
 };
 
 /* Orders by group, then good before bad, then by rank. A frame without a rank comes last. */
@@ -70,14 +72,8 @@ static bool open_burst(lk_post_job *self, lk_error *error)
     const lk_post_request *request = &context->request;
     const lk_shape shape = request->manifest->format.shape;
     lk_channel_params params = *request->params;
-    lk_calibration *maps = context->ops->is_calibrated ? params.scoring.calibration : NULL;
-    if (maps && !lk_shape_equal(maps->shape, shape)) {
-        lk_warn(context->result.warnings,
-                "the %s is of raw frames: the calibration is for another shape",
-                context->ops->product_name);
-        maps = NULL;
-    }
-    params.scoring.calibration = maps;
+    self->current_calibration = lk_calibration_ref(params.scoring.calibration);
+    params.scoring.calibration = NULL;
     self->loader = (lk_burst_loader){request->layout, request->manifest, request->cache,
                                      .worker = request->devices->cpu_worker};
     if (!lk_burst_loader_open(&self->loader, &params, error))
@@ -163,13 +159,64 @@ void lk_post_job_close(lk_post_job *self)
     free(result->frames);
     json_decref(result->warnings);
     lk_burst_loader_close(&self->loader);
+    lk_calibration_unref(self->current_calibration);
     lk_manifest_unref(self->context.request.manifest);
     free(self);
 }
 
-/* Gives the next frame to the stage. `*count` is how many frames are done if the step is. */
-static lk_step_result step_stage(lk_stage_context *context, int *count, lk_error *error)
+static bool is_recorded(const lk_calibration *maps, const lk_calibration_record *record)
 {
+    bool is_same = maps && strcmp(maps->digest, record->digest) == 0;
+    for (int i = 0; i < LK_CALIBRATION_PARTS; i++)
+        is_same = is_same && lk_text_equal(maps->files[i], record->files[i]);
+    return is_same;
+}
+
+/* Returns a new reference to the calibration of `record` if that is in memory, and else NULL. */
+static lk_calibration *find_in_memory(const lk_post_job *self, const lk_calibration_record *record)
+{
+    const lk_post_request *request = &self->context.request;
+    lk_burst *cached = lk_burst_cache_get(request->cache, request->manifest->name);
+    lk_calibration *found = self->current_calibration;
+    for (int i = 0; cached && i < cached->group_count && !is_recorded(found, record); i++)
+        found = lk_burst_calibration(cached, i);
+    found = is_recorded(found, record) ? lk_calibration_ref(found) : NULL;
+    lk_burst_unref(cached);
+    return found;
+}
+
+/*
+ * Gives the current group the calibration that it was ranked with. If it had none, it gets that of
+ * the files which the settings name now.
+ */
+static bool calibrate_group(lk_post_job *self, lk_error *error)
+{
+    const lk_stage_context *context = &self->context;
+    const lk_post_request *request = &context->request;
+    const lk_shape shape = request->manifest->format.shape;
+    const lk_calibration_record *record =
+        lk_manifest_calibration_of(request->manifest, context->frames->entry);
+    lk_calibration *maps = NULL;
+    if (record->digest) {
+        if (!(maps = find_in_memory(self, record)) &&
+            !(maps = lk_stored_calibration_read(request->layout, record, shape, error)))
+            return false;
+    } else if (!self->current_calibration ||
+               lk_shape_equal(self->current_calibration->shape, shape)) {
+        maps = lk_calibration_ref(self->current_calibration);
+    } else {
+        lk_warn(context->result.warnings,
+                "the %s is of raw frames: the calibration is for another shape",
+                context->ops->product_name);
+    }
+    lk_burst_set_calibration(self->loader.burst, maps);
+    return true;
+}
+
+/* Gives the next frame to the stage. `*count` is how many frames are done if the step is. */
+static lk_step_result step_stage(lk_post_job *self, int *count, lk_error *error)
+{
+    lk_stage_context *context = &self->context;
     const lk_stage_ops *ops = context->ops;
     lk_post_frame *frame = &context->result.frames[context->result.frames_done];
     if (!context->group && context->result.combines_frames &&
@@ -177,6 +224,8 @@ static lk_step_result step_stage(lk_stage_context *context, int *count, lk_error
         *count = context->frame_count;
         return lk_stage_accept_product(context, frame, error) ? LK_STEP_DONE : LK_STEP_FAILED;
     }
+    if (!context->group && ops->is_calibrated && !calibrate_group(self, error))
+        return LK_STEP_FAILED;
     if (!context->group && !(context->group = lk_alloc_zeroed(ops->group_bytes, error)))
         return LK_STEP_FAILED;
     *count = 1;
@@ -193,7 +242,7 @@ bool lk_post_job_step(lk_post_job *self, lk_error *error)
     lk_post_result *result = &context->result;
     const int first = (int)(context->frames - result->frames), computed = result->frames_computed;
     int count = 0;
-    const lk_step_result outcome = step_stage(context, &count, error);
+    const lk_step_result outcome = step_stage(self, &count, error);
     if (result->frames_computed > computed)
         lk_failover_report_progress(failover_of(context), &result->device);
     if (outcome == LK_STEP_ENGINE_FAILED && lk_failover_switch_to_cpu(&result->device, error)) {

@@ -25,7 +25,7 @@ static bool convert(void *context, lk_error *error)
     return true;
 }
 
-/* The calibration is the current one, which need not be the one that the burst was ranked with. */
+/* A burst that was ranked without a calibration gets the current one, which may not fit it. */
 static bool check_calibration(const lk_stage_context *self, const lk_burst *source,
                               const lk_manifest_frame *entry, lk_error *error)
 {

@@ -1,6 +1,10 @@
 #include "kernels/base/calibration.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+const char *const lk_calibration_part_names[LK_CALIBRATION_PARTS + 1] = {"dark", "flat", "mask",
+                                                                         NULL};
 
 lk_calibration *lk_calibration_new(lk_shape shape)
 {
@@ -15,6 +19,27 @@ lk_calibration *lk_calibration_new(lk_shape shape)
     return self;
 }
 
+lk_calibration *lk_calibration_borrow(lk_calibration *dark, lk_calibration *gain)
+{
+    lk_calibration *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (lk_calibration){dark->shape,
+                             dark->dark,
+                             gain->gain,
+                             dark->row_order ? dark->row_order : gain->row_order,
+                             .references = 1,
+                             .dark_traits = dark->dark_traits,
+                             .dark_owner = lk_calibration_ref(dark),
+                             .gain_owner = lk_calibration_ref(gain)};
+    memcpy(self->dark_digest, dark->dark_digest, sizeof self->dark_digest);
+    memcpy(self->gain_digest, gain->gain_digest, sizeof self->gain_digest);
+    if (!dark->cells || (self->cells = lk_calibration_borrow(dark->cells, gain->cells)))
+        return self;
+    lk_calibration_unref(self);
+    return NULL;
+}
+
 /* The compiler's atomics, since CUDA's C++ reads the header too and has no _Atomic. */
 lk_calibration *lk_calibration_ref(lk_calibration *self)
 {
@@ -27,6 +52,10 @@ void lk_calibration_unref(lk_calibration *self)
 {
     while (self && __atomic_sub_fetch(&self->references, 1, __ATOMIC_ACQ_REL) == 0) {
         lk_calibration *cells = self->cells;
+        lk_calibration_unref(self->dark_owner);
+        lk_calibration_unref(self->gain_owner);
+        for (int i = 0; i < LK_CALIBRATION_PARTS; i++)
+            free(self->files[i]);
         free(self);
         self = cells;
     }

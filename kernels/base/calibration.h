@@ -39,6 +39,16 @@ typedef struct lk_dark_traits {
     lk_dark_peak peaks[LK_DARK_PEAKS]; /* from all over the sensor, the highest first */
 } lk_dark_traits;
 
+typedef enum lk_calibration_part {
+    LK_PART_DARK,
+    LK_PART_FLAT,
+    LK_PART_MASK,
+    LK_CALIBRATION_PARTS
+} lk_calibration_part;
+
+/* "dark", "flat" and "mask", indexed by lk_calibration_part. It ends with NULL. */
+extern const char *const lk_calibration_part_names[LK_CALIBRATION_PARTS + 1];
+
 /* It is reference-counted and, once filled in, read-only. Any thread. */
 typedef struct lk_calibration {
     lk_shape shape;
@@ -49,10 +59,18 @@ typedef struct lk_calibration {
     int references;
     lk_dark_traits dark_traits;
     char digest[33]; /* of `dark` and `gain`, in hexadecimal, if they were read from files */
+    uint64_t dark_digest[2], gain_digest[2];        /* what `digest` is made of */
+    char *files[LK_CALIBRATION_PARTS];              /* each part's file, from malloc; or NULL */
+    struct lk_calibration *dark_owner, *gain_owner; /* NULL unless the maps are borrowed */
 } lk_calibration;
 
 /* Returns a calibration that changes no pixel, with one reference; or NULL if out of memory. */
 lk_calibration *lk_calibration_new(lk_shape shape);
+/*
+ * Returns a calibration that borrows the dark of one calibration and the gain of another of its
+ * shape, or NULL if out of memory. Its `digest` is empty, and it has no `files`.
+ */
+lk_calibration *lk_calibration_borrow(lk_calibration *dark, lk_calibration *gain);
 /* These add and drop a reference. Both accept NULL. */
 lk_calibration *lk_calibration_ref(lk_calibration *self);
 void lk_calibration_unref(lk_calibration *self);

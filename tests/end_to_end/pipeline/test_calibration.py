@@ -1,5 +1,7 @@
 """A dark, a flat, a mask and a saturation level change the scores and never the stored pixels."""
 
+import shutil
+
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -114,3 +116,32 @@ def test_a_reload_reads_a_file_that_changed_and_keeps_one_that_broke(harness, fi
     daemon.ask("reload", "refused")
     assert str(files["flat"]) in alarms_besides_disk(daemon.status())["settings"]
     check_ranking(sender.store(FRAMES), calibrated(["flat"]), "gradient")
+
+
+def test_a_burst_keeps_its_calibration_when_the_files_change(harness, files):
+    """The stack is blocked until after a restart, by a file in the place of its folder."""
+    daemon = harness.daemon(post=["stack"], **files).start()
+    events = daemon.subscriber()
+    first = daemon.sender().store(FRAMES)
+    record = first["calibration"]
+    assert {name: record[name] for name in files} == {name: str(files[name]) for name in files}
+    (path,) = events.next("processed")["paths"]
+    expected = fits.getdata(path)
+    stacked = daemon.root / "stacked"
+    shutil.rmtree(stacked)
+    stacked.touch()
+    assert daemon.sender().store(FRAMES)["calibration"] == record
+    daemon.stop()
+
+    fits.writeto(files["flat"], np.ones(SHAPE), overwrite=True)
+    (copy,) = daemon.root.glob(f"calibration/camera/applied/{record['digest']}.fits")
+    saved = copy.read_bytes()
+    fits.writeto(copy, np.ones((2, *SHAPE), "float32"), overwrite=True)
+    stacked.unlink()
+    daemon.start().wait_for_log(f"{copy}: its pixels have changed")
+    events = daemon.subscriber()
+    copy.write_bytes(saved)
+    (path,) = events.next("processed")["paths"]
+    np.testing.assert_array_equal(fits.getdata(path), expected)
+    assert daemon.sender().store(FRAMES)["calibration"]["digest"] != record["digest"]
+    assert daemon.sender().store(FRAMES, kind="dark")["calibration"] is None

@@ -9,6 +9,7 @@
     "'light_level': 1200.5, 'saturated_share': 0.25, 'image_motion_px': 1.5, " \
     "'wavelnth': 6563.0, 'wavelength_nm': 656.3, 'exposure_s': 0.01"
 #define DIGEST "f00000000000000100000000000000ab"
+#define CALIBRATION "'calibration': {'dark': 'd.fits', 'flat': null, 'mask': null, 'digest': 'a1'}"
 
 /* A `stored` event with every optional member. */
 static const char full_event[] =
@@ -16,13 +17,13 @@ static const char full_event[] =
     "'run': 'night', 'kind': 'science', 'shape': [24, 32], 'type': 'uint16', "
     "'time': '2026-03-14T02:15:00', 'mosaic': true, 'metric': 'gradient', 'backend': 'cpu', "
     "'failover': 'no GPU', 'region': [1, 2, 3, 4], 'quality': 0.5, 'spread_to_noise': 9.0, "
-    "'within_noise': false, 'reason': null, 'seeing': " SEEING ", " OBSERVATION
+    "'within_noise': false, 'reason': null, " CALIBRATION ", 'seeing': " SEEING ", " OBSERVATION
     ", 'object': 'Sun', 'keep_all': false, "
     "'follow': {'leader': 'red', 'followed': false, 'reason': 'it is silent'}, "
     "'groups': [{'expected': 1, 'region': [1, 2, 3, 4], 'quality': 0.5, 'spread_to_noise': 1.0, "
-    "'within_noise': true, 'reason': null, 'seeing': " SEEING ", " OBSERVATION
+    "'within_noise': true, 'reason': null, " CALIBRATION ", 'seeing': " SEEING ", " OBSERVATION
     "}, {'expected': 1, 'region': null, 'quality': null, "
-    "'spread_to_noise': null, 'within_noise': false, 'reason': 'blank', "
+    "'spread_to_noise': null, 'within_noise': false, 'reason': 'blank', 'calibration': null, "
     "'seeing': {'r0_cm': null, 'd_over_r0': null, 'lambda_over_r0_px': null}, "
     "'light_level': null, 'saturated_share': null, 'image_motion_px': null, 'wavelnth': null, "
     "'wavelength_nm': null, 'exposure_s': null}], "
@@ -71,22 +72,23 @@ static void assert_event_text(json_t *event, const char *expected)
 static lk_manifest *new_full_manifest(void)
 {
     const lk_rect region = {1, 2, 3, 4};
+    static lk_calibration maps = {.digest = "a1", .files = {"d.fits"}};
     lk_burst *burst = calloc(1, sizeof *burst + 3 * sizeof(lk_slot));
-    *burst =
-        (lk_burst){.id = "a",
-                   .run = "night",
-                   .format = {{24, 32}, LK_UINT16},
-                   .pixel_layout.bayer = true,
-                   .params = {.scoring.metric = LK_GRADIENT, .follow = "red"},
-                   .backend = "cpu",
-                   .failover.reason = {"no GPU"},
-                   .area = region,
-                   .quality = 0.5,
-                   .spread_to_noise = 9,
-                   .not_followed = "it is silent",
-                   .group_count = 2,
-                   .groups = (lk_group[]){{1, region, 0.5, 1, NULL}, {1, {0}, NAN, NAN, "blank"}},
-                   .count = 3};
+    *burst = (lk_burst){.id = "a",
+                        .run = "night",
+                        .format = {{24, 32}, LK_UINT16},
+                        .pixel_layout.bayer = true,
+                        .params = {{.metric = LK_GRADIENT, .calibration = &maps}, .follow = "red"},
+                        .backend = "cpu",
+                        .failover.reason = {"no GPU"},
+                        .area = region,
+                        .quality = 0.5,
+                        .spread_to_noise = 9,
+                        .not_followed = "it is silent",
+                        .group_count = 2,
+                        .groups = (lk_group[]){{1, region, 0.5, 1, NULL, &maps},
+                                               {1, {0}, NAN, NAN, "blank", &maps}},
+                        .count = 3};
     burst->slots[0] = (lk_slot){.verdict = LK_GOOD,
                                 .score = 1.25,
                                 .rank = 1,
@@ -143,7 +145,7 @@ static void parsing_restores_every_member(void **state)
     /* A `ranked` event is built from the C members, and not copied from the parsed JSON. */
     json_t *ranked = lk_manifest_ranked_event(made);
     char *text = lk_json_dump(ranked);
-    assert_null(strstr(text, "digest"));
+    assert_null(strstr(text, DIGEST));
     assert_event_text(lk_manifest_ranked_event(parsed), text);
 
     assert_true(parsed->frames[0].has_digest && lk_digest_equal(parsed->frames[0].digest, digest));
