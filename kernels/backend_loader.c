@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,15 +15,26 @@
 
 const char *const lk_backend_names[LK_BACKEND_CHOICES + 1] = {"auto", "cuda", "cpu", NULL};
 
-/* A program in a build tree takes that tree's module, and any other the installed one. */
+/* Finds the file that holds this code: the program, or the Python package's library. */
+static bool find_own_file(char path[PATH_MAX])
+{
+    struct link_map *object;
+    return dladdr1(lk_backend_names, &(Dl_info){0}, (void **)&object, RTLD_DL_LINKMAP) &&
+           realpath(object->l_name[0] ? object->l_name : "/proc/self/exe", path);
+}
+
+/* A wheel and a build tree have a module of their own. Anything else takes the installed one. */
 static bool find_module(char path[PATH_MAX], lk_error *error)
 {
-    char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) > 0) {
-        *strrchr(program, '/') = '\0';
-        snprintf(path, PATH_MAX, "%s/../kernels/cuda/" MODULE_NAME, program);
-        if (access(path, F_OK) == 0)
-            return true;
+    static const char *const nearby[] = {".", "../kernels/cuda"};
+    char own[PATH_MAX];
+    if (find_own_file(own)) {
+        *strrchr(own, '/') = '\0';
+        for (int i = 0; i < LK_LENGTH(nearby); i++) {
+            snprintf(path, PATH_MAX, "%s/%s/" MODULE_NAME, own, nearby[i]);
+            if (access(path, F_OK) == 0)
+                return true;
+        }
     }
     snprintf(path, PATH_MAX, LK_MODULE_DIR "/" MODULE_NAME);
     return access(path, F_OK) == 0 ||

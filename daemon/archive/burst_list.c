@@ -344,6 +344,7 @@ bool lk_stored_bursts_list(lk_stored_bursts *self, char *const *paths, int count
         keep_latest_revisions(self);
         qsort(self->at, self->count, sizeof *self->at, earliest_first);
     } else if (ok && json_array_size(self->problems) == 0) {
+        self->is_empty = true;
         ok = fail_for_no_bursts(&all, count == 1 ? paths[0] : "the input", error);
     }
     json_decref(all.channels);

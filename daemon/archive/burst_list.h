@@ -32,6 +32,7 @@ typedef struct lk_stored_bursts {
      * latest revision is among them, the one before it is listed.
      */
     json_t *problems;
+    bool is_empty; /* The listing failed only because it found no burst. */
 } lk_stored_bursts;
 
 /* Narrows a listing. A member that is NULL matches every burst. */

@@ -1,6 +1,6 @@
 /*
  * Parses a settings file: it walks the libconfig tree, assigns each setting, and then checks the
- * rules between settings. It implements `lk_settings_load` and `lk_settings_parse` of settings.h.
+ * rules between settings. It implements the functions of settings.h that take a file or its text.
  */
 #include <stdlib.h>
 
@@ -288,18 +288,30 @@ static bool read_top(const parser *self, const config_setting_t *root, lk_settin
             set_error_line_of_member(self, root, failed_setting));
 }
 
+static bool read_text(lk_settings *self, const char *text, size_t size, lk_settings_use use,
+                      int *line, lk_error *error)
+{
+    const parser top = {self, &self->defaults, LK_GLOBAL | LK_SHARED, line, error};
+    config_t config;
+    config_init(&config);
+    const bool ok = lk_syntax_parse(&config, text, size, line, error) &&
+                    read_top(&top, config_root_setting(&config), use);
+    config_destroy(&config);
+    return ok;
+}
+
 bool lk_settings_parse(lk_settings *self, const char *path, const char *text, size_t size,
                        lk_settings_use use, lk_error *error)
 {
     lk_settings_init(self);
     int line;
-    const parser top = {self, &self->defaults, LK_GLOBAL | LK_SHARED, &line, error};
-    config_t config;
-    config_init(&config);
-    const bool ok = lk_syntax_parse(&config, text, size, &line, error) &&
-                    read_top(&top, config_root_setting(&config), use);
-    config_destroy(&config);
-    return ok || lk_fail_prefix(error, "%s:%d", path, line);
+    return read_text(self, text, size, use, &line, error) ||
+           lk_fail_prefix(error, "%s:%d", path, line);
+}
+
+bool lk_settings_override(lk_settings *self, const char *text, lk_error *error)
+{
+    return read_text(self, text, strlen(text), LK_FOR_FILES, &(int){0}, error);
 }
 
 bool lk_settings_load(lk_settings *self, const char *path, lk_settings_use use, lk_error *error)

@@ -1,6 +1,7 @@
 #include "daemon/config/settings.h"
 
 #include "daemon/formats/calibration_files.h"
+#include "daemon/util/log.h"
 #include "kernels/metric/spectral_ratio/spectral_ratio.h"
 
 lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name)
@@ -26,8 +27,9 @@ lk_memory_limit lk_settings_memory(const lk_channel_settings *channel, bool has_
 
 lk_read_options lk_settings_read_options(const lk_channel_settings *channel)
 {
-    return (lk_read_options){channel->params.ser_order,
-                             lk_memory_pixel_bytes(lk_settings_memory(channel, false))};
+    return (lk_read_options){.ser_order = channel->params.ser_order,
+                             .max_decompressed_bytes =
+                                 lk_memory_pixel_bytes(lk_settings_memory(channel, false))};
 }
 
 bool lk_settings_load_calibration(const lk_channel_settings *channel, lk_calibration **loaded,
@@ -35,6 +37,20 @@ bool lk_settings_load_calibration(const lk_channel_settings *channel, lk_calibra
 {
     return lk_calibration_read(&channel->params, lk_settings_read_options(channel), loaded,
                                failed_setting, error);
+}
+
+bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
+                    void *context, lk_error *error)
+{
+    const lk_channel_settings *channel = &settings->defaults;
+    const lk_device_options options = {settings->backend, channel->gpu, channel->threads,
+                                       channel->gpu_timeout_ms};
+    if (!lk_device_open(device, options, prepare, context, error))
+        return false;
+    if (settings->backend == LK_AUTO)
+        lk_log(device->gpu_failed ? LK_WARNING : LK_INFO, "back end %s (%s), because %s",
+               device->backend->ops->name, device->backend->device, device->reason.text);
+    return true;
 }
 
 lk_noise_params lk_noise_settings_begin(lk_noise_params *noise)

@@ -10,6 +10,7 @@
 
 #include "daemon/config/access.h"
 #include "daemon/config/output.h"
+#include "daemon/device/device.h"
 #include "daemon/formats/reader.h"
 #include "daemon/pipeline/memory_budget.h"
 #include "kernels/base/backend.h"
@@ -77,6 +78,12 @@ bool lk_settings_load(lk_settings *self, const char *path, lk_settings_use use, 
 bool lk_settings_parse(lk_settings *self, const char *path, const char *text, size_t size,
                        lk_settings_use use, lk_error *error);
 
+/*
+ * Changes the top-level settings that `text` gives in the file's syntax, and keeps the others. An
+ * error names no file or line.
+ */
+bool lk_settings_override(lk_settings *self, const char *text, lk_error *error);
+
 /* Sets a top-level setting. `value` is written as in the file, but a string needs no quotes. */
 bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_error *error);
 
@@ -111,6 +118,10 @@ lk_read_options lk_settings_read_options(const lk_channel_settings *channel);
 /* Calls `lk_calibration_read` for the channel's dark, flat and mask, with its read options. */
 bool lk_settings_load_calibration(const lk_channel_settings *channel, lk_calibration **loaded,
                                   const char **failed_setting, lk_error *error);
+
+/* Calls `lk_device_open` as the top-level settings say, and logs which back end `auto` chose. */
+bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
+                    void *context, lk_error *error);
 
 /* Returns the channel called `name`, or NULL. */
 lk_channel_settings *lk_settings_channel(lk_settings *self, const char *name);

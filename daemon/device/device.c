@@ -12,7 +12,7 @@ enum { MIN_OPEN_TIMEOUT_MS = 5000 };
 enum { TEST_SIDE = 4 };
 
 /* By GPU number: opening it hung, so the next channel need not wait for it as well. */
-static bool has_hung[LK_MAX_GPUS];
+static atomic_bool has_hung[LK_MAX_GPUS];
 
 /* The context of open_task. It is on the heap, because a worker that hangs goes on using it. */
 typedef struct open_call {
@@ -85,10 +85,12 @@ static bool open_gpu(lk_device *self, lk_device_options options, lk_error *error
                         .runs_self_test = options.choice == LK_AUTO};
     lk_worker *worker = lk_worker_start("device", LK_WORKER_LOW_LATENCY, error);
     const bool ok = worker && lk_worker_run(worker, open_task, call, deadline, error);
-    has_hung[options.gpu] = !lk_worker_is_free(worker, error);
-    if (has_hung[options.gpu]) /* NOLINTNEXTLINE(*Malloc): the worker keeps `call` */
+    if (!lk_worker_is_free(worker, error)) {
+        /* NOLINTNEXTLINE(*Malloc): the worker keeps `call` */
+        has_hung[options.gpu] = true;
         return lk_fail(error, "GPU %d did not open within %d ms (see gpu_timeout_ms)", options.gpu,
                        deadline.ms);
+    }
     if (ok) {
         self->backend = call->backend;
         self->worker = worker;

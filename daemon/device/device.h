@@ -1,7 +1,7 @@
 /*
  * Chooses and opens the back ends that a channel, or a run of `lucky`, computes on. With
  * `backend = "auto"`, a GPU that fails or hangs at any step of the start is replaced by the CPU.
- * Failures after the start are handled by failover.h. Main thread only.
+ * Failures after the start are handled by failover.h. One thread at a time may use a device.
  */
 #pragma once
 

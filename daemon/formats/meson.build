@@ -1,4 +1,5 @@
 liblucky_sources += files(
+  'array.c',
   'calibration_files.c',
   'frame_cards.c',
   'master_frame.c',

@@ -10,10 +10,11 @@
 #include "daemon/formats/ser.h"
 #include "daemon/util/files.h"
 
-/* Exactly one of the two members is set. */
+/* Exactly one of the members is set. */
 struct lk_reader {
     lk_fits_reader *fits;
     lk_ser_reader *ser;
+    lk_array_reader *array;
 };
 
 /* The first bytes decide if they can, and otherwise the name: SER writers vary the signature. */
@@ -45,22 +46,24 @@ static lk_reader *new_reader(const char *path, lk_image_role role, lk_read_optio
                              lk_error *error)
 {
     lk_reader *self = lk_alloc_zeroed(sizeof *self, error);
-    if (self && open_fits_or_ser(self, path, role, options, error))
+    const lk_array *array = options.arrays[role];
+    if (self && (array ? (self->array = lk_array_open(array, error)) != NULL
+                       : open_fits_or_ser(self, path, role, options, error)))
         return self;
     free(self);
     return NULL;
 }
 
 /* A plane that cannot be read is not reported here, but when the caller reads it. */
-static bool first_planes_look_like_rgb(lk_fits_reader *fits)
+static bool first_planes_look_like_rgb(lk_reader *self)
 {
-    lk_frame frame = {.format = {lk_fits_images(fits)->format.shape, LK_FLOAT64}};
+    lk_frame frame = {.format = {lk_reader_file_info(self).format.shape, LK_FLOAT64}};
     const size_t pixels = (size_t)frame.format.shape.rows * frame.format.shape.cols;
     double *plane = calloc(pixels, sizeof *plane);
     float *planes = calloc(3 * pixels, sizeof *planes);
     int count = 0;
     lk_error ignored;
-    while (plane && planes && count < 3 && lk_fits_read(fits, count, plane, &frame, &ignored))
+    while (plane && planes && count < 3 && lk_reader_read(self, count, plane, &frame, &ignored))
         lk_pixels_to_floats(planes + count++ * pixels, plane, frame.format);
     const bool is_rgb = count == 3 && lk_planes_look_like_rgb(planes, frame.format.shape);
     free(planes);
@@ -69,14 +72,16 @@ static bool first_planes_look_like_rgb(lk_fits_reader *fits)
 }
 
 /* Flats also differ only in brightness, so the pixels are examined only for `LK_ROLE_FRAMES`. */
-static bool check_not_rgb(lk_fits_reader *fits, lk_image_role role, lk_error *error)
+static bool check_not_rgb(lk_reader *self, lk_image_role role, lk_error *error)
 {
-    const lk_fits_image_list *list = lk_fits_images(fits);
-    const char *evidence = list->colour_evidence;
-    if (list->meaning == LK_PLANES_UNSTATED && role == LK_ROLE_FRAMES &&
-        !list->pixel_layout.bayer && first_planes_look_like_rgb(fits))
+    const lk_fits_image_list *list = self->fits ? lk_fits_images(self->fits) : NULL;
+    const char *evidence = list ? list->colour_evidence : NULL;
+    const bool is_unstated =
+        list ? list->meaning == LK_PLANES_UNSTATED : lk_array_may_be_rgb(self->array);
+    if (is_unstated && role == LK_ROLE_FRAMES && !lk_reader_file_info(self).pixel_layout.bayer &&
+        first_planes_look_like_rgb(self))
         evidence = "three planes, which show one instant at different brightness";
-    else if (list->meaning != LK_PLANES_ARE_COLOURS)
+    else if (!list || list->meaning != LK_PLANES_ARE_COLOURS)
         return true;
     return lk_fail(error,
                    "it is an RGB picture, going by its %s, and only mono and Bayer frames can be "
@@ -89,7 +94,7 @@ lk_reader *lk_reader_open(const char *path, lk_image_role role, lk_read_options 
                           lk_error *error)
 {
     lk_reader *self = new_reader(path, role, options, error);
-    if (!self || !self->fits || check_not_rgb(self->fits, role, error))
+    if (!self || self->ser || check_not_rgb(self, role, error))
         return self;
     lk_reader_close(self);
     return NULL;
@@ -106,6 +111,7 @@ void lk_reader_close(lk_reader *self)
         return;
     lk_fits_close(self->fits);
     lk_ser_close(self->ser);
+    lk_array_close(self->array);
     free(self);
 }
 
@@ -113,6 +119,8 @@ lk_file_info lk_reader_file_info(const lk_reader *self)
 {
     if (self->ser)
         return lk_ser_file_info(self->ser);
+    if (self->array)
+        return lk_array_file_info(self->array);
     const lk_fits_image_list *list = lk_fits_images(self->fits);
     return (lk_file_info){list->format, list->pixel_layout, list->frame_count};
 }
@@ -155,6 +163,8 @@ const char *lk_reader_warning(const lk_reader *self)
 
 bool lk_reader_read(lk_reader *self, int64_t number, void *pixels, lk_frame *frame, lk_error *error)
 {
+    if (self->array)
+        return lk_array_read(self->array, number, pixels, frame, error);
     return self->ser ? lk_ser_read(self->ser, number, pixels, frame, error)
                      : lk_fits_read(self->fits, number, pixels, frame, error);
 }

@@ -1,14 +1,16 @@
 /*
- * Reads the frames of an input file, whether it is FITS or SER. One thread at a time may use a
- * reader. Error messages do not name the file.
+ * Reads the frames of an input file, whether it is FITS or SER, or of an array in memory. One
+ * thread at a time may use a reader. Error messages do not name the file.
  */
 #pragma once
 
-#include "daemon/formats/file_info.h"
+#include "daemon/formats/array.h"
 
 typedef struct lk_read_options {
     lk_byte_order ser_order;       /* the setting `ser.byte_order` */
     size_t max_decompressed_bytes; /* limits a compressed FITS file, or the tiles of one frame */
+    /* By `lk_image_role`: the array that is read in place of any file, or NULL. */
+    const lk_array *arrays[LK_ROLE_AUXILIARY + 1];
 } lk_read_options;
 
 typedef struct lk_reader lk_reader;

@@ -17,6 +17,11 @@ enum {
     MESSAGE_SIZE = 2048, /* holds an `lk_error` with its context */
 };
 
+static _Thread_local struct {
+    lk_log_sink *sink;
+    void *context;
+} redirection;
+
 /* Returns the bytes of the control character that starts the UTF-8 text `at`, or 0. */
 static int control_length(const unsigned char *at)
 {
@@ -50,6 +55,12 @@ static bool writes_to_journal(void)
     return strcmp(own, journal) == 0;
 }
 
+void lk_log_redirect(lk_log_sink *sink, void *context)
+{
+    redirection.sink = sink;
+    redirection.context = context;
+}
+
 void lk_log(lk_log_level level, const char *format, ...)
 {
     char message[MESSAGE_SIZE];
@@ -57,6 +68,10 @@ void lk_log(lk_log_level level, const char *format, ...)
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
+    if (redirection.sink) {
+        redirection.sink(redirection.context, level, message);
+        return;
+    }
 
     flockfile(stderr);
     if (writes_to_journal())

@@ -14,6 +14,13 @@ typedef enum lk_log_level { LK_ERROR = 3, LK_WARNING = 4, LK_INFO = 6 } lk_log_l
 
 void lk_log(lk_log_level level, const char *format, ...) LK_PRINTF(2, 3);
 
+/*
+ * Gives the calling thread's `lk_log` messages to `sink` in place of standard error, until it is
+ * called again with NULL. It is for a library, which must not print.
+ */
+typedef void lk_log_sink(void *context, lk_log_level level, const char *message);
+void lk_log_redirect(lk_log_sink *sink, void *context);
+
 /* Logs without the program's name or a level, for a message that starts FILE:LINE: for editors. */
 void lk_log_unprefixed(const char *message);
 

@@ -185,17 +185,3 @@ const lk_settings *lk_args_settings(const lk_args *args)
     lk_log(LK_ERROR, "%s", error.text);
     return NULL;
 }
-
-bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
-                    void *context, lk_error *error)
-{
-    const lk_channel_settings *channel = &settings->defaults;
-    const lk_device_options options = {settings->backend, channel->gpu, channel->threads,
-                                       channel->gpu_timeout_ms};
-    if (!lk_device_open(device, options, prepare, context, error))
-        return false;
-    if (settings->backend == LK_AUTO)
-        lk_log(device->gpu_failed ? LK_WARNING : LK_INFO, "back end %s (%s), because %s",
-               device->backend->ops->name, device->backend->device, device->reason.text);
-    return true;
-}

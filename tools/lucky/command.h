@@ -2,7 +2,6 @@
 #pragma once
 
 #include "daemon/config/settings.h"
-#include "daemon/device/device.h"
 #include "daemon/util/log.h"
 
 enum { LK_EXIT_USAGE = 2 };
@@ -79,7 +78,3 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
  * returns NULL.
  */
 const lk_settings *lk_args_settings(const lk_args *args);
-
-/* Calls `lk_device_open` as `settings` say, and logs which back end `auto` chose. */
-bool lk_open_device(lk_device *device, const lk_settings *settings, lk_device_prepare *prepare,
-                    void *context, lk_error *error);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -11,6 +12,7 @@
 
 static _Thread_local lk_memory_file *file_in_access;
 static struct sigaction previous_action;
+static atomic_bool avoids_signals;
 
 static void *map_zeros(void *at, size_t size)
 {
@@ -52,19 +54,38 @@ static void catch_bus_errors(void)
     sigaction(SIGBUS, &action, &previous_action);
 }
 
-bool lk_memory_file_map(lk_memory_file *self, int fd, size_t size, lk_error *error)
+void lk_memory_file_avoid_signals(void)
+{
+    avoids_signals = true;
+}
+
+static bool map_contents(lk_memory_file *self, lk_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, catch_bus_errors);
+    return mmap(self->bytes, self->size, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, self->fd, 0) != MAP_FAILED ||
+           lk_fail_errno(error, "cannot map it");
+}
+
+/* If the file ends early, `lk_memory_file_end_access` says that it shrank. */
+static bool read_contents(lk_memory_file *self, lk_error *error)
+{
+    ssize_t got = 1;
+    for (size_t done = 0; got > 0 && done < self->size; done += got)
+        got = pread(self->fd, (char *)self->bytes + done, self->size - done, (off_t)done);
+    return got >= 0 || lk_fail_errno(error, "cannot read it");
+}
+
+bool lk_memory_file_map(lk_memory_file *self, int fd, size_t size, lk_error *error)
+{
     if ((self->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return lk_fail_errno(error, "cannot read it");
     self->is_mapped_file = true;
     self->size = size;
     self->padded_size = LK_ROUND_UP(size, LK_FITS_BLOCK);
     return lk_memory_file_grow(self, self->padded_size, error) &&
-           (mmap(self->bytes, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
-                 fd, 0) != MAP_FAILED ||
-            lk_fail_errno(error, "cannot map it"));
+           (avoids_signals ? read_contents : map_contents)(self, error);
 }
 
 void lk_memory_file_begin_access(lk_memory_file *self)

@@ -29,6 +29,12 @@ typedef struct lk_memory_file {
 bool lk_memory_file_map(lk_memory_file *self, int fd, size_t size, lk_error *error);
 
 /*
+ * Makes `lk_memory_file_map` read whole files from now on, which needs no signal handler. It is for
+ * a library, whose signals belong to the program that loaded it. Any thread may call it.
+ */
+void lk_memory_file_avoid_signals(void);
+
+/*
  * Grows `mapped_size` to `size`, for a caller that fills the copy itself. The new bytes are zeros,
  * and `bytes` may move.
  */

@@ -10,7 +10,10 @@
 /* The CBLAS standard defines these values. */
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* It is held while the library loads. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards changes to the rest */
+static int users, former_threads;
+static int (*get_threads)(void);
+static void (*set_threads)(int count);
 static void (*sgemm)(int order, int a_form, int b_form, int m, int n, int k, float alpha,
                      const float *a, int a_pitch, const float *b, int b_pitch, float beta, float *c,
                      int c_pitch);
@@ -35,12 +38,11 @@ static void *open_without_threads(void)
 static bool load(lk_error *error)
 {
     void *library = open_without_threads();
-    void (*set_threads)(int count) = NULL;
     if (!library || !(*(void **)&set_threads = dlsym(library, "openblas_set_num_threads")) ||
+        !(*(void **)&get_threads = dlsym(library, "openblas_get_num_threads")) ||
         !(*(void **)&sgemm = dlsym(library, "cblas_sgemm")))
         return lk_fail(error, "ksvd on the CPU needs OpenBLAS (the package libopenblas0): %s",
                        dlerror());
-    set_threads(1);
     return true;
 }
 
@@ -48,8 +50,20 @@ bool lk_blas_load(lk_error *error)
 {
     pthread_mutex_lock(&lock);
     const bool ok = sgemm || load(error);
+    if (ok && users++ == 0) {
+        former_threads = get_threads();
+        set_threads(1);
+    }
     pthread_mutex_unlock(&lock);
     return ok;
+}
+
+void lk_blas_release(void)
+{
+    pthread_mutex_lock(&lock);
+    if (--users == 0)
+        set_threads(former_threads);
+    pthread_mutex_unlock(&lock);
 }
 
 void lk_blas_dot_rows(const float *a, int a_rows, const float *b, int b_rows, int length,

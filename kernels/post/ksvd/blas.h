@@ -7,8 +7,13 @@
 
 #include "kernels/base/error.h"
 
-/* Loads OpenBLAS, or sets `error`. It must succeed before any product, and may be called again. */
+/*
+ * Loads OpenBLAS and confines it to the calling threads, or sets `error`. It must succeed before
+ * any product, and may be called again. Once each success has had its `lk_blas_release`, OpenBLAS
+ * has its former number of threads, since numpy may be using the same library.
+ */
 bool lk_blas_load(lk_error *error);
+void lk_blas_release(void);
 
 /* Sets product[i][j] to a[i] . b[j], for rows of `length` floats. All matrices are contiguous. */
 void lk_blas_dot_rows(const float *a, int a_rows, const float *b, int b_rows, int length,

@@ -39,6 +39,7 @@ static void ksvd_close(void *state)
 {
     ksvd *self = state;
     lk_ksvd_trainer_free(self->trainer);
+    lk_blas_release();
     free(self);
 }
 
@@ -46,12 +47,13 @@ static void *ksvd_open(lk_backend *backend, const lk_post_params *params, lk_sha
                        lk_error *error)
 {
     lk_thread_pool *pool = lk_cpu_thread_pool(backend);
-    if (!lk_blas_load(error) || !lk_thread_pool_reserve(pool, lk_ksvd_coder_scratch_bytes(), error))
+    if (!lk_thread_pool_reserve(pool, lk_ksvd_coder_scratch_bytes(), error) || !lk_blas_load(error))
         return NULL;
     ksvd *self = aligned_alloc(alignof(ksvd), sizeof *self);
     lk_ksvd_trainer *trainer =
         self ? lk_ksvd_trainer_new(&self->coder, &params->ksvd, shape) : NULL;
     if (!trainer) {
+        lk_blas_release();
         free(self);
         lk_error_set(error, "out of memory");
         return NULL;
