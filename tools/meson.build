@@ -47,6 +47,18 @@ lucky = executable('lucky',
   dependencies: [liblucky, monitor, simulator],
   install: true)
 
+# What the Python package loads for arrays and archives. It needs no header of Python's.
+shared_module('luckyd-python',
+  'lucky/input/file_source.c',
+  'python/library/archive.c',
+  'python/library/arrays.c',
+  'python/library/call.c',
+  'python/library/entry.c',
+  name_prefix: '',
+  gnu_symbol_visibility: 'hidden',
+  dependencies: liblucky,
+  install: true, install_dir: module_dir)
+
 # Built so that they stay correct, and so that the linter knows how.
 foreach name : ['send', 'watch']
   executable('example-' + name, '../examples' / name + '.c',

@@ -45,6 +45,14 @@ def backend():
     return name
 
 
+@pytest.fixture(scope="session")
+def library(build):
+    """Has the Python package load this build's C library, also in child processes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LUCKYD_LIBRARY", str(build / "tools/luckyd-python.so"))
+        yield
+
+
 @pytest.fixture
 def harness(build, backend, tmp_path):
     """Runs programs in a scratch folder, and ends them after the test."""
