@@ -35,6 +35,8 @@ check "daemon's reconstruction" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda
 check "post-stages' bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --post all
 check "latency beside post-stages" "${PYTHON:-/usr/bin/python3}" "$repo/tools/dev/latency.py" \
     --build "$LUCKYD_BUILD"
+PYTHONPATH=$repo/tools/python:${PYTHONPATH-} check "Python's speed" "${PYTHON:-/usr/bin/python3}" \
+    "$repo/tools/dev/python_speed.py" --build "$LUCKYD_BUILD" --backend cuda
 
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
 say "All GPU checks passed"

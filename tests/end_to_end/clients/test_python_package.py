@@ -101,6 +101,9 @@ def test_the_examples_run_on_the_installed_package(harness):
     version = harness.luckyd("--version").stdout.split()[1]
     assert (site / f"luckyd-{version}.dist-info").is_dir()
     assert (site / "luckyd/py.typed").exists()
+    script = "import luckyd; luckyd.rank([[1, 2], [3, 4]])"
+    refusal = harness.run([python, "-I", "-c", script], status=1, env={"LUCKYD_LIBRARY": ""})
+    assert "ImportError: arrays and archives need luckyd's C library" in refusal.stderr
 
     daemon, cube = harness.daemon().start(), noise(dtype="float32")
     header = fits.Header([("OBJECT", "Sun", "the target"), ("HISTORY", "a"), ("HISTORY", "b")])

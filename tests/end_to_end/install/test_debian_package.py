@@ -136,6 +136,11 @@ def test_install_upgrade_and_purge(system):
     assert event["counts"]["good"] == 7
     frame = event["frames"][0]["path"]
     assert system.run("stat", "--format=%U", frame).stdout == "luckyd\n"
+    script = (
+        "import luckyd; (burst,) = luckyd.Archive('/selected');"
+        "print(luckyd.rank(burst.frames(), keep=0.3)['counts']['good'])"
+    )
+    assert system.run("/usr/bin/python3", "-c", script).stdout == "3\n"
 
     edited = system.path(SETTINGS).read_text().replace("keep = 0.7", "keep = 0.2")
     system.write(SETTINGS, edited)
@@ -158,6 +163,7 @@ def test_install_upgrade_and_purge(system):
     assert system.systemctl(*active) == ""
     assert list(system.path("/etc").rglob("lucky*.*")) == [system.path("/etc/luckyd/luckyd-0.conf")]
     assert not system.path("/usr/bin/luckyd").exists()
+    assert not system.path("/usr/lib/python3/dist-packages/luckyd").exists()
     check_stored(system, event)
     assert system.run("stat", "--format=%U", frame).stdout == "luckyd\n"
 
