@@ -30,6 +30,7 @@ kernels_sources = files(
   'metric/gradient/cpu.c',
   'metric/mfgs/cpu.c',
   'metric/spectral_ratio/cpu.c',
+  'rice/cpu.c',
   'screen/cpu.c',
 )
 cuda_sources = {
@@ -42,6 +43,7 @@ cuda_sources = {
   'median': files('cuda/median.cu'),
   'mfgs': files('metric/mfgs/cuda.cu'),
   'gradient': files('metric/gradient/cuda.cu'),
+  'rice': files('rice/cuda.cu'),
   'spectral_ratio': files('metric/spectral_ratio/cuda.cu'),
   'frame_stats': files('screen/cuda.cu'),
 }

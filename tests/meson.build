@@ -25,8 +25,9 @@ conformance = executable('conformance-test',
   'conformance/post/sensor.c',
   'conformance/post/stack.c',
   'conformance/post/wavelet.c',
-  dependencies: kernels)
-foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'frame_stats',
+  'conformance/rice.c',
+  dependencies: [kernels, dependency('cfitsio')])
+foreach suite : ['gradient', 'spectral_ratio', 'mfgs', 'clarity', 'frame_stats', 'rice',
                  'noise', 'wavelet', 'perona_malik', 'ksvd', 'detail_restorer', 'sensor', 'stack',
                  'reconstruct']
   test(suite, conformance, suite: 'conformance', verbose: true, timeout: 600,

@@ -37,6 +37,8 @@ typedef struct lk_measure_step {
     lk_cutout cutout; /* used only by clarity */
 } lk_measure_step;
 
+typedef struct lk_rice_batch lk_rice_batch; /* kernels/rice/rice.h */
+
 typedef struct lk_backend_ops {
     const char *name;
     lk_backend *(*open)(const lk_backend_options *options, lk_error *error);
@@ -93,6 +95,8 @@ typedef struct lk_backend_ops {
      * until the queue has been finished.
      */
     bool (*upload)(lk_backend *self, lk_view to, lk_view from, lk_error *error);
+    /* Queues the Rice coding of tiles. It has read the structure `batch` when it returns. */
+    bool (*rice_encode)(lk_backend *self, const lk_rice_batch *batch, lk_error *error);
 } lk_backend_ops;
 
 /* The first member of each back end's own structure. */
@@ -102,7 +106,7 @@ struct lk_backend {
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_7"
+#define LK_MODULE_SYMBOL "lk_module_ops_8"
 
 /*
  * Returns how many GPUs CUDA sees: 0 if there is no GPU, no driver or no CUDA module, and -1 if

@@ -62,6 +62,7 @@ extern const lk_stacker_ops lk_cuda_stacker;
 extern const lk_fft_ops lk_cuda_fft;
 bool lk_cuda_run_row_kernel(lk_backend *backend, int kernel, const void *args, lk_shape extent,
                             lk_error *error);
+bool lk_cuda_rice_encode(lk_backend *backend, const lk_rice_batch *batch, lk_error *error);
 
 /* True on success; otherwise the error names `what` was being done. */
 inline bool lk_cuda_check(cudaError_t status, const char *what, lk_error *error)

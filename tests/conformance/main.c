@@ -23,6 +23,7 @@ static struct {
     {.name = "mfgs", mfgs_suite},
     {.name = "clarity", clarity_suite},
     {.name = "frame_stats", frame_stats_suite},
+    {.name = "rice", rice_suite},
     {.name = "noise", noise_suite},
     {.name = "wavelet", wavelet_suite},
     {.name = "perona_malik", perona_malik_suite},

@@ -13,6 +13,9 @@ void mfgs_suite(bool quick);
 void clarity_suite(bool quick);
 void frame_stats_suite(bool quick);
 
+/* This is in rice.c. */
+void rice_suite(bool quick);
+
 /* Each of these is in the file of its name in post/. */
 void noise_suite(bool quick);
 void wavelet_suite(bool quick);

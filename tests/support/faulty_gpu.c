@@ -2,7 +2,7 @@
  * A stand-in for the CUDA module, loaded through LUCKYD_CUDA_MODULE. It computes on the CPU. While
  * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step fails or
  * hangs. It adds a line to the file `opened` there for each back end that is opened, and to
- * `calls`, if that file exists, for each upload and each scoring.
+ * `calls`, if that file exists, for each upload, scoring and batch of tiles.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 #include "kernels/cpu/backend.h"
+#include "kernels/rice/cpu.h"
 
 enum { GPUS = 2, LARGE_BYTES = 8192 /* more than the self-test at the start asks for */ };
 
 /* Small, so that the device pool adds little to the memory that tests measure. */
 static const size_t device_bytes = 16 * LK_MIB;
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_7;
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_8;
 
 /* A back end is used by the thread that opened it, if it is one for the post-stages. */
 static _Thread_local const lk_backend *background;
@@ -75,7 +76,7 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
     record_opening(options);
     lk_backend *self = works("open", error) ? lk_cpu_ops.open(options, error) : NULL;
     if (self)
-        self->ops = &lk_module_ops_7;
+        self->ops = &lk_module_ops_8;
     if (options->background)
         background = self;
     return self;
@@ -137,18 +138,44 @@ static bool faulty_score(lk_backend *self, const lk_plan *plan, void *features, 
            lk_cpu_ops.score(self, plan, features, count, use, scores, error);
 }
 
+/*
+ * With `rice.corrupts` it gives wrong codes, and reports no error. `rice.spares-one` lets one batch
+ * through before any fault, and is removed by it.
+ */
+static bool faulty_rice_encode(lk_backend *self, const lk_rice_batch *batch, lk_error *error)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/rice.spares-one", getenv("FAULTY_GPU"));
+    const bool is_spared = unlink(path) == 0;
+    (void)self;
+    record_call("rice");
+    if (!is_spared && !works("rice", error))
+        return false;
+    const bool corrupts = !is_spared && is_requested("rice", "corrupts");
+    for (int i = 0; i < batch->count; i++) {
+        lk_coded_tile *to = (lk_coded_tile *)(batch->slots + i * batch->slot_bytes);
+        lk_rice_encode(to,
+                       (lk_view){batch->pixels[i], batch->pitch_bytes, batch->rows[i], batch->cols,
+                                 batch->type},
+                       LK_SIMD_BASELINE);
+        to->code[to->bytes / 2] ^= corrupts;
+    }
+    return true;
+}
+
 __attribute__((constructor)) static void init_ops(void)
 {
-    lk_module_ops_7 = lk_cpu_ops;
-    lk_module_ops_7.name = "cuda";
-    lk_module_ops_7.open = faulty_open;
-    lk_module_ops_7.count_devices = faulty_count_devices;
-    lk_module_ops_7.pin = faulty_pin;
-    lk_module_ops_7.alloc = faulty_alloc;
-    lk_module_ops_7.clear = faulty_clear;
-    lk_module_ops_7.copy = faulty_copy;
-    lk_module_ops_7.measure = faulty_measure;
-    lk_module_ops_7.upload = faulty_upload;
-    lk_module_ops_7.memory_info = faulty_memory_info;
-    lk_module_ops_7.score = faulty_score;
+    lk_module_ops_8 = lk_cpu_ops;
+    lk_module_ops_8.name = "cuda";
+    lk_module_ops_8.open = faulty_open;
+    lk_module_ops_8.count_devices = faulty_count_devices;
+    lk_module_ops_8.pin = faulty_pin;
+    lk_module_ops_8.alloc = faulty_alloc;
+    lk_module_ops_8.clear = faulty_clear;
+    lk_module_ops_8.copy = faulty_copy;
+    lk_module_ops_8.measure = faulty_measure;
+    lk_module_ops_8.upload = faulty_upload;
+    lk_module_ops_8.rice_encode = faulty_rice_encode;
+    lk_module_ops_8.memory_info = faulty_memory_info;
+    lk_module_ops_8.score = faulty_score;
 }
