@@ -22,11 +22,12 @@ typedef struct plane {
 typedef struct cube {
     const lk_burst *burst;
     lk_manifest *manifest;
-    lk_thread_pool *compressors;
+    lk_compressor *compressor;
     _Atomic int64_t *progress;
     int fd;
-    lk_verdict verdict; /* of the frames in the cube */
-    size_t bytes;       /* of the HDUs that are finished */
+    lk_verdict verdict;   /* of the frames in the cube */
+    size_t bytes;         /* of the HDUs that are finished */
+    size_t flushed_bytes; /* of the image, which the disk has been told to write */
     lk_shared_cards shared;
     int count;
     plane planes[];
@@ -46,7 +47,7 @@ static lk_manifest_frame *frame_of(const cube *self, int number)
 static json_t *cards_of(const cube *self, int number)
 {
     ++*self->progress;
-    return lk_frame_header_new(self->burst, frame_of(self, number), self->compressors != NULL,
+    return lk_frame_header_new(self->burst, frame_of(self, number), self->compressor != NULL,
                                self->manifest->warnings);
 }
 
@@ -97,10 +98,33 @@ static bool begin_image(const cube *self, lk_fits_image *image, lk_error *error)
     lk_cards_add_selection(cards, self->manifest, NULL);
     lk_cards_add(cards, "SELVERD", json_string(lk_verdict_names[self->verdict]), "verdict");
     const bool ok = cards ? lk_fits_image_begin(image, self->fd, self->burst->format, self->count,
-                                                cards, self->compressors, error)
+                                                cards, self->compressor != NULL, error)
                           : lk_fail_memory(error);
     json_decref(cards);
     return ok;
+}
+
+/* Appends what one batch holds of the tiles that are not yet written. */
+static bool add_tiles(const cube *self, lk_fits_image *image, lk_error *error)
+{
+    lk_compressor *compressor = self->compressor;
+    const int per_frame = compressor->tiles_per_frame;
+    const int64_t end = LK_MIN(image->tiles_done + compressor->capacity, image->tile_count);
+    for (int64_t i = image->tiles_done; i < end; i++)
+        lk_compressor_add(compressor, self->planes[i / per_frame].index, (int)(i % per_frame));
+    lk_coded_tiles tiles;
+    return lk_compressor_run(compressor, &tiles, error) &&
+           lk_fits_image_add_tiles(image, tiles, error);
+}
+
+/* Call it after each addition to the image. */
+static void start_writeback(cube *self, const lk_fits_image *image)
+{
+    if (image->writer.data_bytes - self->flushed_bytes >= WRITEBACK_BYTES) {
+        sync_file_range(self->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+        self->flushed_bytes = image->writer.data_bytes;
+    }
+    ++*self->progress;
 }
 
 static bool write_image(cube *self, lk_error *error)
@@ -109,15 +133,13 @@ static bool write_image(cube *self, lk_error *error)
     if (!begin_image(self, &image, error))
         return false;
     bool ok = true;
-    size_t flushed_bytes = 0;
-    for (int i = 0; ok && i < self->count; i++) {
-        ok = lk_fits_image_add_plane(&image, lk_burst_pixels(self->burst, self->planes[i].index),
-                                     error);
-        if (image.writer.data_bytes - flushed_bytes >= WRITEBACK_BYTES) {
-            sync_file_range(self->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-            flushed_bytes = image.writer.data_bytes;
-        }
-        ++*self->progress;
+    for (int i = 0;
+         ok && (self->compressor ? image.tiles_done < image.tile_count : i < self->count); i++) {
+        ok = self->compressor
+                 ? add_tiles(self, &image, error)
+                 : lk_fits_image_add_plane(
+                       &image, lk_burst_pixels(self->burst, self->planes[i].index), error);
+        start_writeback(self, &image);
     }
     self->bytes = lk_fits_next_hdu_offset(&image.writer);
     return lk_fits_image_end(&image, ok, error);
@@ -188,14 +210,13 @@ static bool wait_for_disk(const cube *self, lk_error *error)
     return true;
 }
 
-bool lk_cube_write(const lk_burst *burst, lk_manifest *manifest, int fd,
-                   lk_thread_pool *compressors, _Atomic int64_t *progress, lk_error *error)
+bool lk_cube_write(const lk_burst *burst, lk_manifest *manifest, int fd, lk_compressor *compressor,
+                   _Atomic int64_t *progress, lk_error *error)
 {
     cube *self = calloc(1, sizeof *self + burst->count * sizeof(plane));
     if (!self)
         return lk_fail_memory(error);
-    *self =
-        (cube){burst, manifest, compressors, progress, fd, .verdict = lk_cube_verdict(manifest)};
+    *self = (cube){burst, manifest, compressor, progress, fd, .verdict = lk_cube_verdict(manifest)};
     list_planes(self);
     const bool ok = collect_shared_cards(self, error) && write_image(self, error) &&
                     write_frame_table(self, error) && write_card_table(self, error) &&

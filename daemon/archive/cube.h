@@ -4,16 +4,16 @@
  */
 #pragma once
 
+#include "daemon/archive/compressor.h"
 #include "daemon/archive/manifest.h"
-#include "kernels/cpu/thread_pool.h"
 
 /* Returns the verdict of the frames in the cube: LK_GOOD, or LK_UNRANKED if no frame is good. */
 lk_verdict lk_cube_verdict(const lk_manifest *manifest);
 
 /*
  * Writes the cube to the empty file `fd`, sets the `plane` of its frames in `manifest`, and adds to
- * the manifest's warnings. With `compressors` the cube is compressed on those threads. `progress`
+ * the manifest's warnings. Without a `compressor` the cube is not compressed. `progress`
  * rises for as long as the work advances. The caller syncs and closes the file.
  */
-bool lk_cube_write(const lk_burst *burst, lk_manifest *manifest, int fd,
-                   lk_thread_pool *compressors, _Atomic int64_t *progress, lk_error *error);
+bool lk_cube_write(const lk_burst *burst, lk_manifest *manifest, int fd, lk_compressor *compressor,
+                   _Atomic int64_t *progress, lk_error *error);

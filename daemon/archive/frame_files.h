@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/archive/compressor.h"
 #include "daemon/archive/manifest.h"
 #include "kernels/cpu/thread_pool.h"
 
@@ -16,11 +17,11 @@ typedef struct lk_frame_file {
 /* The caller sets every member except the last two, which start at 0. All pointers are borrowed. */
 typedef struct lk_frame_files {
     const lk_burst *burst;
-    lk_manifest *manifest;       /* Writing adds warnings to it, and the planes of a cube. */
-    lk_open_folders *opened;     /* Writing adds the burst's own folders to it. */
-    lk_thread_pool *compressors; /* NULL for uncompressed files */
-    lk_thread_pool *writers;     /* Each writes one uncompressed frame at a time. May be NULL. */
-    _Atomic int64_t *progress;   /* It rises with each file that is created, written or synced. */
+    lk_manifest *manifest;     /* Writing adds warnings to it, and the planes of a cube. */
+    lk_open_folders *opened;   /* Writing adds the burst's own folders to it. */
+    lk_compressor *compressor; /* NULL for uncompressed files */
+    lk_thread_pool *writers;   /* Each writes to one file at a time. May be NULL. */
+    _Atomic int64_t *progress; /* It rises with each file that is created, written or synced. */
     lk_frame_file *files;
     int count;
     bool keep_part_names; /* The files replace others, so `lk_journal_replace` renames them. */

@@ -5,6 +5,7 @@ liblucky_sources += files(
   'burst_observation.c',
   'burst_seeing.c',
   'clock_history.c',
+  'compressor.c',
   'cube.c',
   'delete.c',
   'frame_files.c',

@@ -195,21 +195,34 @@ static bool plan(attempt *self, const lk_burst *burst)
            (!earlier || inherit(self->manifest, earlier));
 }
 
+static bool compress_and_write_frames(attempt *self, int threads, lk_error *error)
+{
+    lk_compressor compressor;
+    lk_compressor_begin(&compressor, self->frames.burst, &self->store->gpu, threads);
+    self->frames.compressor = &compressor;
+    const bool ok = lk_frame_files_write(&self->frames, error);
+    self->frames.compressor = NULL;
+    if (compressor.attempt.reason.text[0])
+        lk_warn(self->manifest->warnings, LK_COMPRESSION_FAILOVER ": %s",
+                compressor.attempt.reason.text);
+    lk_compressor_end(&compressor);
+    return ok;
+}
+
 static bool write_frames(attempt *self, lk_error *error)
 {
     const lk_packing *packing = &self->store->packing;
     lk_frame_files *frames = &self->frames;
     const int threads = lk_cpu_threads(packing->threads);
-    lk_thread_pool **pool = packing->compressed ? &frames->compressors : &frames->writers;
     const bool is_parallel =
         threads > 1 && frames->count > 1 &&
         lk_format_bytes(frames->burst->format) >= tuning.min_parallel_frame_bytes;
-    if ((packing->compressed || is_parallel) &&
-        !(*pool = lk_thread_pool_start(
-              packing->compressed ? threads : LK_MIN(threads, tuning.max_writer_threads), error)))
+    if (is_parallel && !(frames->writers = lk_thread_pool_start(
+                             LK_MIN(threads, tuning.max_writer_threads), error)))
         return false;
-    const bool ok = lk_frame_files_write(frames, error);
-    lk_thread_pool_stop(*pool);
+    const bool ok = packing->compressed ? compress_and_write_frames(self, threads, error)
+                                        : lk_frame_files_write(frames, error);
+    lk_thread_pool_stop(frames->writers);
     return ok;
 }
 

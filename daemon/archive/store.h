@@ -14,9 +14,13 @@
 #include <stdatomic.h>
 
 #include "daemon/archive/backlog.h"
+#include "daemon/archive/compressor.h"
 #include "daemon/archive/index.h"
 #include "daemon/archive/journal.h"
 #include "daemon/archive/volumes.h"
+
+/* The start of the warning in the manifest of a burst that the GPU should have compressed. */
+#define LK_COMPRESSION_FAILOVER "the CPU compressed it in place of the GPU"
 
 /*
  * One channel's part of the archive. One thread at a time may call `lk_store_write`, and any thread
@@ -35,6 +39,7 @@ typedef struct lk_store {
     _Atomic int64_t root_changes; /* how often another folder has taken the root's place */
     /* The burst whose write failed after its commit. Only `lk_store_write` uses this. */
     lk_burst_address unreported;
+    lk_compression_gpu gpu; /* Only `lk_store_write` uses this too. */
 } lk_store;
 
 /* Sets up a zeroed store and creates the output folders. A full disk does not make it fail. */

@@ -21,6 +21,7 @@ liblucky_sources += files(
   'fits/reader.c',
   'fits/repair.c',
   'fits/solarnet.c',
+  'fits/tiles.c',
   'fits/wcs.c',
   'fits/writer.c',
 )

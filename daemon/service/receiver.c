@@ -397,6 +397,7 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, lk_error *error
         (settings->dry_run ||
          (self->paused_bursts = lk_paused_bursts_open(context->store, error))) &&
         open_device(self, context->settings->backend, error) &&
+        (!lk_receiver_has_gpu(self) || lk_writer_use_gpu(self->writer, error)) &&
         lk_ingest_socket_open(&self->ingest_socket, settings, context->number, context->zmq,
                               context->zap_auth, error))
         return self;

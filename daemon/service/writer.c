@@ -286,6 +286,14 @@ lk_writer *lk_writer_start(const lk_channel_context *context, lk_error *error)
     return NULL;
 }
 
+bool lk_writer_use_gpu(lk_writer *self, lk_error *error)
+{
+    const lk_channel_settings *settings = &self->context->settings->channels[self->context->number];
+    return !self->store->packing.compressed || self->dry_run ||
+           (self->store->gpu.rice =
+                lk_timed_rice_new(settings->gpu, settings->gpu_timeout_ms, error));
+}
+
 void lk_writer_stop(lk_writer *self)
 {
     if (!self)
@@ -294,6 +302,8 @@ void lk_writer_stop(lk_writer *self)
         lk_queue_close(i == 0 ? self->to_announce : self->to_write);
         pthread_join(self->threads[i], NULL);
     }
+    lk_timed_rice_free(self->store->gpu.rice);
+    self->store->gpu.rice = NULL;
     lk_previewer_stop(self->previewer);
     lk_queue_free(self->to_announce);
     lk_queue_free(self->to_write);

@@ -20,6 +20,9 @@ typedef struct lk_writer lk_writer;
 /* Starts the threads, which borrow `context`, or returns NULL. The main thread calls this. */
 lk_writer *lk_writer_start(const lk_channel_context *context, lk_error *error);
 
+/* Lets the channel's GPU compress bursts. The main thread calls this before any is submitted. */
+bool lk_writer_use_gpu(lk_writer *self, lk_error *error);
+
 /* The main thread calls this once the receiver has taken every message. Accepts NULL. */
 void lk_writer_stop(lk_writer *self);
 

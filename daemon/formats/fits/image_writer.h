@@ -1,35 +1,23 @@
 /*
- * Writes a FITS image or cube, either uncompressed or with lossless tile compression: Rice for
- * integers and GZIP_2 for floats. A compressed file has an empty primary HDU, then a table with a
- * row for each tile, whose heap holds the tiles. The bytes do not depend on the number of threads.
+ * Writes a FITS image or cube, either uncompressed or from compressed tiles (tiles.h). A compressed
+ * file has an empty primary HDU, then a table with a row for each tile, whose heap holds the tiles.
  * One thread at a time may use a writer.
  */
 #pragma once
 
+#include "daemon/formats/fits/tiles.h"
 #include "daemon/formats/fits/writer.h"
-#include "kernels/cpu/thread_pool.h"
-
-/* This many tiles are compressed in parallel and then written, which bounds the memory. */
-enum { LK_TILES_PER_BATCH = 64 };
 
 typedef struct lk_fits_image {
     lk_fits_writer writer;
-    lk_thread_pool *pool; /* borrowed; NULL for an uncompressed file */
+    bool is_compressed;
     lk_format format;
     int planes;
 
-    /* A tile is whole rows. This is its uncompressed size, but a plane's last may be smaller. */
-    size_t tile_bytes;
     int64_t tile_count, tiles_done;
     /* A table row is two integers of this many bytes: a tile's size and its offset in the heap. */
     size_t descriptor_bytes;
     size_t heap_bytes, max_tile_bytes; /* the sum and the maximum of the compressed sizes so far */
-
-    /* These members describe the current batch of tiles. */
-    const char *pixels;
-    size_t pixel_bytes;
-    char *compressed;
-    size_t compressed_sizes[LK_TILES_PER_BATCH];
 } lk_fits_image;
 
 /*
@@ -38,11 +26,13 @@ typedef struct lk_fits_image {
  */
 void lk_fits_image_remove_structural_cards(json_t *cards, json_t *warnings);
 
-/*
- * These three functions work like `lk_fits_begin`, `lk_fits_add_plane` and `lk_fits_end`. With a
- * `pool` the image is compressed on its threads, and with NULL it is not compressed.
- */
+/* These two work like `lk_fits_begin` and `lk_fits_end`. */
 bool lk_fits_image_begin(lk_fits_image *self, int fd, lk_format format, int planes, json_t *cards,
-                         lk_thread_pool *pool, lk_error *error);
-bool lk_fits_image_add_plane(lk_fits_image *self, const void *pixels, lk_error *error);
+                         bool is_compressed, lk_error *error);
 bool lk_fits_image_end(lk_fits_image *self, bool ok, lk_error *error);
+
+/* Appends a frame to an uncompressed image. */
+bool lk_fits_image_add_plane(lk_fits_image *self, const void *pixels, lk_error *error);
+
+/* Appends up to LK_RICE_MAX_TILES tiles to a compressed image. They may span several frames. */
+bool lk_fits_image_add_tiles(lk_fits_image *self, lk_coded_tiles tiles, lk_error *error);

@@ -33,23 +33,17 @@ LK_INLINE void to_fits(void *restrict to, const void *restrict from, size_t byte
             ((uint64_t *)to)[i] = __builtin_bswap64(((const uint64_t *)from)[i]);
 }
 
-/* Fills `chunk` and returns its sum. `chunk` has 3 spare bytes, to pad the last word. */
-LK_INLINE uint64_t encode(char *chunk, const void *pixels, size_t bytes, lk_pixel_type type)
+LK_TARGET_AVX2
+static void to_fits_avx2(void *restrict to, const void *restrict from, size_t bytes,
+                         lk_pixel_type type)
 {
-    to_fits(chunk, pixels, bytes, type);
-    memset(chunk + bytes, 0, 3);
-    return lk_fits_sum(chunk, LK_CEIL_DIV(bytes, 4));
-}
-
-static uint64_t encode_baseline(char *chunk, const void *pixels, size_t bytes, lk_pixel_type type)
-{
-    return encode(chunk, pixels, bytes, type);
+    to_fits(to, from, bytes, type);
 }
 
 LK_TARGET_AVX2
-static uint64_t encode_avx2(char *chunk, const void *pixels, size_t bytes, lk_pixel_type type)
+static uint64_t sum_avx2(const char *bytes, size_t words)
 {
-    return encode(chunk, pixels, bytes, type);
+    return lk_fits_sum(bytes, words);
 }
 
 bool lk_fits_begin_hdu(lk_fits_writer *self, int fd, size_t start, const lk_preamble *preamble,
@@ -74,25 +68,53 @@ static size_t data_start(const lk_fits_writer *self)
     return self->start + self->header.bytes;
 }
 
+/* Sums and writes the buffer, which has 3 spare bytes to pad its last word. */
+static bool flush(lk_fits_writer *self, lk_error *error)
+{
+    const size_t offset = self->buffer_offset, bytes = self->buffered_bytes;
+    if (bytes == 0)
+        return true;
+    memset(self->buffer + bytes, 0, 3);
+    const size_t words = LK_CEIL_DIV(bytes, 4);
+    const uint32_t sum =
+        lk_fits_fold_sum(lk_simd_best() == LK_SIMD_AVX2 ? sum_avx2(self->buffer, words)
+                                                        : lk_fits_sum(self->buffer, words));
+    /* The buffer may start within a word. In ones' complement, that rotates its sum. */
+    const unsigned rotation = offset % 4 * 8;
+    self->data_sum += rotation ? sum >> rotation | sum << (32 - rotation) : sum;
+    self->buffer_offset += bytes;
+    self->buffered_bytes = 0;
+    return lk_write_at(self->fd, self->buffer, bytes, offset, error);
+}
+
+/* Makes the buffer ready for data at `offset` in the file. */
+static bool seek(lk_fits_writer *self, size_t offset, lk_error *error)
+{
+    if (!self->buffer && !(self->buffer = malloc(CHUNK_BYTES + 3)))
+        return lk_fail_memory(error);
+    if (offset == self->buffer_offset + self->buffered_bytes)
+        return true;
+    const bool ok = flush(self, error);
+    self->buffer_offset = offset;
+    return ok;
+}
+
 static bool write_data(lk_fits_writer *self, size_t offset, const char *pixels, size_t size,
                        lk_pixel_type type, lk_error *error)
 {
-    char *chunk = malloc(LK_MIN(size, CHUNK_BYTES) + 3);
-    bool ok = chunk || lk_fail_memory(error);
-
+    bool ok = size == 0 || seek(self, data_start(self) + offset, error);
     for (size_t done = 0, bytes; ok && done < size; done += bytes) {
-        const size_t file_offset = data_start(self) + offset + done;
-        bytes = LK_MIN(size - done, CHUNK_BYTES - file_offset % CHUNK_BYTES);
-        const uint32_t sum =
-            lk_fits_fold_sum((lk_simd_best() == LK_SIMD_AVX2 ? encode_avx2 : encode_baseline)(
-                chunk, pixels + done, bytes, type));
-        /* A chunk may start within a word. In ones' complement, that rotates its sum. */
-        const unsigned rotation = file_offset % 4 * 8;
-        self->data_sum += rotation ? sum >> rotation | sum << (32 - rotation) : sum;
-        ok = lk_write_at(self->fd, chunk, bytes, file_offset, error);
+        const size_t room = CHUNK_BYTES - (data_start(self) + offset + done) % CHUNK_BYTES;
+        char *to = self->buffer + self->buffered_bytes;
+        bytes = LK_MIN(size - done, room);
+        if (lk_simd_best() == LK_SIMD_AVX2)
+            to_fits_avx2(to, pixels + done, bytes, type);
+        else
+            to_fits(to, pixels + done, bytes, type);
+        self->buffered_bytes += bytes;
+        ok = bytes < room || flush(self, error);
     }
     self->data_bytes = LK_MAX(self->data_bytes, offset + size);
-    free(chunk);
     return ok;
 }
 
@@ -123,11 +145,12 @@ size_t lk_fits_next_hdu_offset(const lk_fits_writer *self)
 bool lk_fits_end(lk_fits_writer *self, bool ok, lk_error *error)
 {
     static const char zeros[LK_FITS_BLOCK];
-    const size_t data_end = data_start(self) + self->data_bytes;
+    const size_t padding = LK_ROUND_UP(self->data_bytes, LK_FITS_BLOCK) - self->data_bytes;
+    ok = ok && lk_fits_put_bytes(self, self->data_bytes, zeros, padding, error) &&
+         flush(self, error);
     lk_fits_header_set_checksums(&self->header, self->data_sum);
-    ok = ok &&
-         lk_write_at(self->fd, zeros, lk_fits_next_hdu_offset(self) - data_end, data_end, error) &&
-         lk_write_at(self->fd, self->header.text, self->header.bytes, self->start, error);
+    ok = ok && lk_write_at(self->fd, self->header.text, self->header.bytes, self->start, error);
+    free(self->buffer);
     free(self->header.text);
     return ok;
 }

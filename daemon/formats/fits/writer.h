@@ -13,7 +13,11 @@ typedef struct lk_fits_writer {
     lk_format format;
     lk_fits_header header; /* written last, when the checksums are known */
     size_t data_bytes;     /* the size of the data written so far */
-    uint64_t data_sum;     /* their `lk_fits_sum` */
+    uint64_t data_sum;     /* their `lk_fits_sum`, without the buffer's */
+
+    /* Consecutive data collect here, so a failure to write them may be reported by a later call. */
+    char *buffer;
+    size_t buffer_offset, buffered_bytes; /* The offset is that of its first byte, in the file. */
 } lk_fits_writer;
 
 /*

@@ -1,0 +1,30 @@
+/*
+ * Rice-codes tiles of a burst that is in the device pool, and brings their codes to the host. It
+ * has a low-priority queue on the GPU and a worker (util/worker.h) of its own, so ranking never
+ * waits for it, and a GPU that hangs cannot hang its caller. One thread at a time.
+ */
+#pragma once
+
+#include "daemon/device/device_pool.h"
+#include "kernels/rice/rice.h"
+
+/* The most that the slots of one batch take. A GPU needs a third of a millisecond for as much. */
+#define LK_TILE_BATCH_BYTES (16 * LK_MIB)
+
+typedef struct lk_timed_rice lk_timed_rice;
+
+/*
+ * Sets up GPU number `gpu` at once, since that would hold up ranking later. If the GPU fails, each
+ * call tries again. Returns NULL only if the host is short of memory or threads.
+ */
+lk_timed_rice *lk_timed_rice_new(int gpu, int timeout_ms, lk_error *error);
+
+/* Frees nothing while any worker of the process is stuck. Accepts NULL. */
+void lk_timed_rice_free(lk_timed_rice *self);
+
+/*
+ * Codes `batch`, whose pixels lie in `block` and whose `slots` are ignored. Returns the slots in
+ * host memory, which are valid until the next call, or NULL if the GPU fails or does not answer.
+ */
+const char *lk_timed_rice_encode(lk_timed_rice *self, const lk_rice_batch *batch,
+                                 lk_device_frames *block, lk_error *error);
