@@ -40,7 +40,8 @@ def test_a_listed_shape_changes_no_result(harness):
     [
         ("latency", {("median latency", "bare receiver"), ("first burst", "the rest")}),
         ("receive --channels 2", {("received", "bare receivers"), ("peak memory", "memory_mib")}),
-        ("store --set output.layout=cube", {("stored", "plain writes")}),
+        ("store --set output.layout=cube", {("stored", "plain writes"), ("stored", "plain cubes")}),
+        ("compress --fps 500 --bursts 2", {("median latency", "uncompressed")}),
         ("idle --seconds 0.3", {("idle", "one core")}),
         (
             "reconstruct --fps 500",

@@ -8,6 +8,8 @@
 #include "daemon/util/clock.h"
 #include "daemon/util/files.h"
 
+enum { WRITEBACK_BYTES = 8 << 20 };
+
 /* Runs until the context is shut down. */
 static void *receive(void *argument)
 {
@@ -61,35 +63,48 @@ void lk_bare_receivers_stop(lk_bare_receivers *self)
     zmq_ctx_term(self->zmq);
 }
 
-/* Writes `pixels` to file `number`, or syncs that file if `pixels` is NULL. */
-static bool write_or_sync(const char *folder, int number, const void *pixels, size_t bytes,
-                          lk_error *error)
+/* Starting write-back early is fastest, so a file of many frames starts it after each few. */
+static bool write_frames(int fd, const lk_frame_loop *loop, int first, int count, lk_error *error)
 {
-    const lk_path path = lk_path_of("%s/plain.%d", folder, number);
+    const size_t bytes = lk_format_bytes(loop->format);
+    const int frames_per_writeback = (int)LK_CEIL_DIV(WRITEBACK_BYTES, bytes);
+    for (int i = 0; i < count; i++) {
+        if (!lk_write_at(fd, lk_frame_loop_at(loop, first + i), bytes, i * bytes, error))
+            return false;
+        if ((i + 1) % frames_per_writeback == 0 || i + 1 == count)
+            sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    }
+    return true;
+}
+
+/* Writes so many `frames` to file `number`, or syncs that file if `frames` is 0. */
+static bool write_or_sync(const lk_bare_writer *self, int number, int frames, lk_error *error)
+{
+    const lk_path path = lk_path_of("%s/plain.%d", self->folder, number);
     const int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (fd < 0)
         return lk_fail_errno(error, "cannot create %s", path.text);
-    const bool ok = pixels ? lk_write_at(fd, pixels, bytes, 0, error)
+    const bool ok = frames ? write_frames(fd, self->loop, number, frames, error)
                            : fsync(fd) == 0 || lk_fail_errno(error, "fsync failed");
-    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* starting write-back early is fastest */
     close(fd);
     return ok ? !lk_bench_interrupted(error) : lk_fail_prefix(error, "%s", path.text);
 }
 
-bool lk_bare_write(lk_bare_writer *self, int bursts, double *gb_per_s, lk_error *error)
+bool lk_bare_write(lk_bare_writer *self, int bursts, int in_cube, double *gb_per_s, lk_error *error)
 {
     const lk_frame_loop *loop = self->loop;
-    const size_t bytes = lk_format_bytes(loop->format);
+    const int in_first_file = LK_MAX(LK_MIN(in_cube, loop->frames), 1);
     const int64_t start_ns = lk_clock_ns();
     bool ok = true;
     for (int burst = 0; ok && burst < bursts; burst++) {
         const int first = self->files;
-        self->files += loop->frames;
+        self->files += 1 + loop->frames - in_first_file;
         for (int i = first; ok && i < self->files; i++)
-            ok = write_or_sync(self->folder, i, lk_frame_loop_at(loop, i), bytes, error);
+            ok = write_or_sync(self, i, i == first ? in_first_file : 1, error);
         for (int i = first; ok && i < self->files; i++)
-            ok = write_or_sync(self->folder, i, NULL, 0, error);
+            ok = write_or_sync(self, i, 0, error);
     }
-    *gb_per_s = (double)bytes * loop->frames * bursts / (double)(lk_clock_ns() - start_ns);
+    *gb_per_s = (double)lk_format_bytes(loop->format) * loop->frames * bursts /
+                (double)(lk_clock_ns() - start_ns);
     return ok;
 }

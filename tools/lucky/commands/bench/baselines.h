@@ -35,5 +35,9 @@ typedef struct lk_bare_writer {
     int files; /* the number written so far */
 } lk_bare_writer;
 
-/* Writes `bursts` more bursts, with a file for each frame, and syncs after each burst. */
-bool lk_bare_write(lk_bare_writer *self, int bursts, double *gb_per_s, lk_error *error);
+/*
+ * Writes `bursts` more bursts, and syncs after each. The first `in_cube` frames of a burst share a
+ * file, and the others have one each.
+ */
+bool lk_bare_write(lk_bare_writer *self, int bursts, int in_cube, double *gb_per_s,
+                   lk_error *error);

@@ -17,6 +17,8 @@ static bool read_stages(const lk_args *args, unsigned *stages)
 static bool run_benchmark(lk_bench *self, const lk_args *args, unsigned stages, lk_error *error)
 {
     const unsigned by_frame = stages & ~(1U << LK_RECONSTRUCT);
+    if (lk_args_get(args, "compression"))
+        return lk_bench_compression(self, error);
     if (stages)
         return (!by_frame || lk_bench_post(self, by_frame, error)) &&
                (by_frame == stages || lk_bench_reconstruct(self, error));
@@ -65,6 +67,7 @@ const lk_command lk_bench_command = {
         "  receive  the sustained rate of a dry run, beside bare ZeroMQ receivers (10 bursts)\n"
         "  store    the same with every frame stored, beside one thread's plain writes too (5 "
         "bursts)\n"
+        "  compress latency under a steady camera, with compression and without it (10 bursts)\n"
         "  idle     its CPU time while nothing comes\n"
         "  reconstruct  latency and backlog under a steady camera, with that stage (10 bursts)\n"
         "               and without it. The other modes run no post-stage",
@@ -72,16 +75,17 @@ const lk_command lk_bench_command = {
         (const lk_option[]){
             LK_SETTINGS_OPTIONS,
             {"post", "STAGE", "time this post-stage instead, or `all`"},
+            {"compression", NULL, "time the Rice coders instead"},
             {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
             {"repeats", "N", "runs to take the median of (default 9)"},
             {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
             {"resident", NULL, "time the metric alone, on frames that are on the GPU already"},
             {"daemon", "MODE",
-             "measure a daemon instead: latency, receive, store, idle or reconstruct"},
+             "measure a daemon instead: latency, receive, store, compress, idle or reconstruct"},
             {"folder", "DIR", "where the daemon gets a scratch folder (default .)"},
             {"channels", "N", "that the daemon receives on at once (default 1)"},
             {"bursts", "N", "to send on each"},
-            {"fps", "RATE", "frames a second, for latency (default 100) or reconstruct (50)"},
+            {"fps", "RATE", "frames a second, for latency (default 100) or a steady camera (50)"},
             {"seconds", "S", "to stay idle (default 5)"},
             {"json", NULL, "print each row as JSON"},
             {0},

@@ -22,5 +22,8 @@ bool lk_bench_post(const lk_bench *self, unsigned stages, lk_error *error);
 /* Times the reconstruction of a whole burst. */
 bool lk_bench_reconstruct(const lk_bench *bench, lk_error *error);
 
+/* Times the Rice coders. */
+bool lk_bench_compression(const lk_bench *bench, lk_error *error);
+
 /* Measures a real luckyd as --daemon says. Logs any error, and returns the exit status. */
 int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args);

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <zmq.h>
 
+#include "daemon/archive/store.h"
 #include "daemon/pipeline/arena.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/text.h"
@@ -157,13 +158,19 @@ static bool send_frame(lk_camera *self, const lk_frame_loop *loop, lk_error *err
            lk_fail(error, "cannot send a frame: %s", zmq_strerror(errno));
 }
 
-/* A figure counts only if every frame was taken and scored as the settings say. */
+/* A figure counts only if every frame was taken, scored and stored as the settings say. */
 static bool check_reply(const json_t *event, lk_error *error)
 {
     const char *reason = lk_json_string_at(event, "reason");
     const char *failover = lk_json_string_at(event, "failover");
     if (*reason || *failover)
         return lk_fail(error, "a burst was not scored as it should be: %s%s", reason, failover);
+    const json_t *warnings = json_object_get(event, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        const char *warning = json_string_value(json_array_get(warnings, i));
+        if (strstr(warning, LK_COMPRESSION_FAILOVER))
+            return lk_fail(error, "a burst was not stored as it should be: %s", warning);
+    }
     return lk_json_integer_at(json_object_get(event, "counts"), "missing") == 0 ||
            lk_fail(error, "a burst was stored with frames missing");
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "daemon/pipeline/selection.h"
 #include "daemon/pipeline/statistics.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/text.h"
@@ -36,17 +37,7 @@ typedef bool measure_fn(bench *self, lk_error *error);
 static void show(const bench *self, const char *what, double value, const char *unit,
                  const char *beside, double baseline)
 {
-    if (!self->json) {
-        printf("%-22s%9.2f %-6s%-18s%9.2f%8.2f x\n", what, value, unit, beside, baseline,
-               value / baseline);
-        fflush(stdout);
-        return;
-    }
-    json_t *row =
-        json_pack("{s:s, s:f, s:s, s:s, s:f, s:f}", "what", what, "value", value, "unit", unit,
-                  "beside", beside, "yardstick", baseline, "ratio", value / baseline);
-    lk_show_json(row);
-    json_decref(row);
+    lk_bench_show(self->json, what, value, unit, beside, baseline);
 }
 
 static bool run_with_bare_receivers(bench *self, measure_fn *run, lk_error *error)
@@ -161,20 +152,36 @@ static bool measure_receiving(bench *self, lk_error *error)
     return measure_rate(self, true, stream_and_profile, error);
 }
 
+/* The mean rate of two runs that wrote as much as each other. */
+static double mean_rate(double first, double second)
+{
+    return 2 / (1 / first + 1 / second);
+}
+
 /*
- * A disk's speed drifts, so after one burst to warm it, half of the baseline is measured before the
- * daemon's run and half after. Nothing is removed until the end, since that slows later writes.
+ * A disk's speed drifts, so after one burst to warm it, half of each baseline is measured before
+ * the daemon's run and half after. Nothing is removed until the end, since that slows later writes.
  */
 static bool store_between_plain_writes(bench *self, lk_error *error)
 {
     lk_bare_writer plain = {&self->loop, .folder = self->child.folder.text};
     const int half = self->bursts / 2;
-    double cold, before, after;
-    if (!lk_bare_write(&plain, 1, &cold, error) || !lk_bare_write(&plain, half, &before, error) ||
-        !stream_and_profile(self, error) || !lk_bare_write(&plain, half, &after, error))
+    const int in_cube = self->settings->output.packing.cube
+                            ? lk_keep_count(&self->settings->defaults.params, self->loop.frames)
+                            : 0;
+    double cold, before, after, cube_before, cube_after;
+    if (!lk_bare_write(&plain, 1, 0, &cold, error) ||
+        !lk_bare_write(&plain, half, 0, &before, error) ||
+        (in_cube && !lk_bare_write(&plain, half, in_cube, &cube_before, error)) ||
+        !stream_and_profile(self, error) ||
+        (in_cube && !lk_bare_write(&plain, half, in_cube, &cube_after, error)) ||
+        !lk_bare_write(&plain, half, 0, &after, error))
         return false;
     show(self, "plain writes after", after, "GB/s", "those before", before);
-    show(self, "stored", self->gb_per_s, "GB/s", "plain writes", 2 / (1 / before + 1 / after));
+    show(self, "stored", self->gb_per_s, "GB/s", "plain writes", mean_rate(before, after));
+    if (in_cube)
+        show(self, "stored", self->gb_per_s, "GB/s", "plain cubes",
+             mean_rate(cube_before, cube_after));
     return true;
 }
 
@@ -268,32 +275,61 @@ static bool measure_reconstructing(bench *self, lk_error *error)
     return true;
 }
 
-static const char *const mode_names[] = {"latency", "receive",     "store",
+/* Runs the steady camera with the settings changed to say `is_compressed`. */
+static bool run_steadily_with(bench *self, bool is_compressed, lk_error *error)
+{
+    static lk_settings changed;
+    if (self->settings != &changed)
+        changed = *self->settings;
+    changed.output.packing.compressed = is_compressed;
+    self->settings = &changed;
+    return run_with_daemon(self, LK_CHILD_STORES, run_steadily, error);
+}
+
+static bool measure_compressing(bench *self, lk_error *error)
+{
+    if (!run_steadily_with(self, false, error))
+        return false;
+    const span without = SPAN(self, due_ns, ranked_ns), plain = SPAN(self, ranked_ns, stored_ns);
+    if (!run_steadily_with(self, true, error))
+        return false;
+    const span with = SPAN(self, due_ns, ranked_ns);
+    show(self, "median latency", with.median_ms, "ms", "uncompressed", without.median_ms);
+    show(self, "worst latency", with.worst_ms, "ms", "uncompressed", without.worst_ms);
+    show(self, "ranked to stored", SPAN(self, ranked_ns, stored_ns).median_ms, "ms", "uncompressed",
+         plain.median_ms);
+    return true;
+}
+
+static const char *const mode_names[] = {"latency", "receive",     "store", "compress",
                                          "idle",    "reconstruct", NULL};
 
 static const struct {
     measure_fn *measure;
     int bursts, max_channels;
+    double fps;
 } modes[] = {
-    {measure_latency, 30, 1},
-    {measure_receiving, 10, LK_MAX_CHANNELS},
-    {measure_storing, 5, LK_MAX_CHANNELS},
-    {measure_idling, 2, LK_MAX_CHANNELS},
-    {measure_reconstructing, 10, 1},
+    {measure_latency, 30, 1, .fps = 100},
+    {measure_receiving, 10, .max_channels = LK_MAX_CHANNELS},
+    {measure_storing, 5, .max_channels = LK_MAX_CHANNELS},
+    {measure_compressing, 10, 1, .fps = 50},
+    {measure_idling, 2, .max_channels = LK_MAX_CHANNELS},
+    {measure_reconstructing, 10, 1, .fps = 50},
 };
 
 int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args)
 {
     const int mode = lk_name_find(mode_names, lk_args_get(args, "daemon"));
     if (mode < 0)
-        return lk_usage_error("--daemon must be latency, receive, store, idle or reconstruct");
+        return lk_usage_error(
+            "--daemon must be latency, receive, store, compress, idle or reconstruct");
     const char *folder = lk_args_get(args, "folder");
     bench self = {
         .settings = settings,
         .folder = folder ? folder : ".",
         .channels = 1,
         .bursts = modes[mode].bursts,
-        .fps = modes[mode].measure == measure_reconstructing ? 50 : 100,
+        .fps = modes[mode].fps,
         .seconds = 5,
         .json = common->json,
         .loop = {{common->shape.rows ? common->shape : LK_REFERENCE_SHAPE, LK_UINT16},

@@ -54,6 +54,22 @@ lk_burst *lk_bench_rank(lk_ranker *ranker, const lk_channel_params *params, void
     return NULL;
 }
 
+void lk_bench_show(bool json, const char *what, double value, const char *unit, const char *beside,
+                   double baseline)
+{
+    if (!json) {
+        printf("%-25s%9.2f %-6s%-20s%9.2f%8.2f x\n", what, value, unit, beside, baseline,
+               value / baseline);
+        fflush(stdout);
+        return;
+    }
+    json_t *row =
+        json_pack("{s:s, s:f, s:s, s:s, s:f, s:f}", "what", what, "value", value, "unit", unit,
+                  "beside", beside, "yardstick", baseline, "ratio", value / baseline);
+    lk_show_json(row);
+    json_decref(row);
+}
+
 static bool time_once(lk_timed_fn *work, void *context, double *ms, lk_error *error)
 {
     const int64_t start_ns = lk_clock_ns();

@@ -36,6 +36,10 @@ bool lk_bench_simulate(void *frames, lk_format format, int count, lk_preset pres
 lk_burst *lk_bench_rank(lk_ranker *ranker, const lk_channel_params *params, void *frames,
                         lk_format format, int count, lk_error *error);
 
+/* Prints a row that gives `value` beside its `baseline`, which has the same unit. */
+void lk_bench_show(bool json, const char *what, double value, const char *unit, const char *beside,
+                   double baseline);
+
 typedef bool lk_timed_fn(void *context, lk_error *error);
 
 typedef struct lk_timing {
