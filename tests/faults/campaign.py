@@ -25,9 +25,9 @@ TIMEOUT_MS = 30
 
 
 class Campaign:
-    def __init__(self, harness, disk, seed):
+    def __init__(self, harness, disk, seed, output):
         self.disk, self.random, self.counts = disk, random.Random(seed), Counter()
-        self.daemon = daemon_on(harness, disk, timeout_ms=TIMEOUT_MS).start()
+        self.daemon = daemon_on(harness, disk, output=output, timeout_ms=TIMEOUT_MS).start()
         self.camera = Camera(self.daemon, seed)
         self.found = []
 
@@ -167,6 +167,9 @@ class Campaign:
             "repeat" in a for a in camera.answers.values()
         )
         self.counts["recovered files"] = len(self._recovered())
+        self.counts["compressed files"] = sum(
+            b"ZCMPTYPE" in path.read_bytes() for path in self.daemon.root.glob("good/**/*.fits")
+        )
         frames_of = functools.partial(make_frames, camera.seed)
         found = [*self.found, *check_archive(self.daemon.root, camera.answers, frames_of)]
         return found + ([f"the last luckyd exited with {status}"] if status else [])
@@ -199,9 +202,13 @@ def main():
         default="auto",
         help="a tmpfs of our own that really fills, or TMPDIR with a limit on file size",
     )
+    parser.add_argument(
+        "--compression", choices=["none", "lossless"], default="none", help="of the stored frames"
+    )
     options = parser.parse_args()
     with common.scratch_harness(options) as harness:
-        campaign = Campaign(harness, choose_disk(harness, options), options.seed)
+        output = {"compression": options.compression}
+        campaign = Campaign(harness, choose_disk(harness, options), options.seed, output)
         print(f"seed {options.seed}, on a {type(campaign.disk).__name__}", flush=True)
         errors = campaign.run(options)
     for name, count in sorted(campaign.counts.items()):

@@ -28,8 +28,10 @@ def _latest_manifests(root):
 
 def _check_file(path, pixels, entry=None):
     try:
-        with fits.open(path, memmap=False) as (hdu,):
-            whole = (hdu.verify_checksum(), hdu.verify_datasum()) == (1, 1)
+        with fits.open(path, disable_image_compression=True) as hdus:
+            whole = {(hdu.verify_checksum(), hdu.verify_datasum()) for hdu in hdus} == {(1, 1)}
+        with fits.open(path, memmap=False) as hdus:
+            hdu = hdus[-1]  # which follows an empty primary HDU if it is compressed
             if hdu.data.dtype.name != pixels.dtype.name or not np.array_equal(hdu.data, pixels):
                 yield f"{path} has other pixels than were sent"
             elif not whole:

@@ -31,12 +31,13 @@ def run(build, backend):
     return run
 
 
-@pytest.mark.parametrize("kind", ["tmpfs", "limit"])
-def test_a_short_campaign(run, tmpfs, kind):
+@pytest.mark.parametrize(("kind", "compression"), [("tmpfs", "none"), ("limit", "lossless")])
+def test_a_short_campaign(run, tmpfs, kind, compression):
     if kind == "tmpfs":
         tmpfs()  # or skip
     faults = "--kills 6 --full-disks 1 --renames 1 --moves 1 --pauses 2"
-    report = run(f"campaign.py --disk {kind} --bursts 70 {faults}")
+    report = run(f"campaign.py --disk {kind} --compression {compression} --bursts 70 {faults}")
+    assert (" 0 compressed files\n" in report) == (compression == "none")
     assert " 6 kills\n" in report
     assert " 1 full disks that made a write fail\n" in report
     assert " 1 renames of the root\n" in report
