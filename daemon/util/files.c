@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -251,6 +252,8 @@ bool lk_move_in(const lk_open_folders *in, const char *from, const char *to, lk_
 bool lk_load_json_from(int fd, const char *path, json_t **json, lk_error *error)
 {
     FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+    if (file) /* Jansson reads byte by byte, and locking for each would take a third of the time. */
+        __fsetlocking(file, FSETLOCKING_BYCALLER);
     *json = file ? json_loadf(file, 0, NULL) : NULL;
     const bool ok = (file ? *json || !ferror(file) : errno == ENOENT) ||
                     lk_fail_errno(error, "cannot read %s", path);
