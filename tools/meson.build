@@ -1,6 +1,14 @@
+embed = find_program('embed.sh')
+
 subdir('libluckyd')
 subdir('monitor')
 subdir('simulator')
+
+report_style = custom_target('report-style',
+  input: 'lucky/commands/report/style.css',
+  output: 'report_style.c',
+  command: [embed, 'lk_report_style', '@INPUT@'],
+  capture: true)
 
 # commands/ has a file or a folder for each subcommand. They share input/, which reads bursts from
 # files, and client/, which talks to a daemon.
@@ -27,6 +35,14 @@ lucky = executable('lucky',
   'lucky/commands/monitor.c',
   'lucky/commands/rank.c',
   'lucky/commands/reconstruct.c',
+  'lucky/commands/report/page.c',
+  'lucky/commands/report/pictures.c',
+  'lucky/commands/report/plots.c',
+  'lucky/commands/report/records.c',
+  'lucky/commands/report/report.c',
+  'lucky/commands/report/rows.c',
+  'lucky/commands/report/summaries.c',
+  'lucky/commands/report/table.c',
   'lucky/commands/select/digest_cache.c',
   'lucky/commands/select/same_settings.c',
   'lucky/commands/select/select.c',
@@ -44,6 +60,7 @@ lucky = executable('lucky',
   'lucky/input/header_cache.c',
   'lucky/input/inputs.c',
   'lucky/input/listing.c',
+  report_style,
   link_with: client_lib,
   dependencies: [liblucky, monitor, simulator],
   install: true)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/archive/relocate.h"
+#include "daemon/pipeline/statistics.h"
 #include "daemon/util/text.h"
 
 enum {
@@ -294,6 +295,15 @@ static int earliest_first(const void *a, const void *b)
     char dates[2][LK_TIME_SIZE];
     const int order = strcmp(time_or_date(a, dates[0]), time_or_date(b, dates[1]));
     return order ? order : compare_identities(a, b);
+}
+
+int lk_stored_bursts_best_first(const void *left, const void *right)
+{
+    const lk_stored_burst *a = left, *b = right;
+    int order = lk_compare_numbers(-a->seeing.r0_cm, -b->seeing.r0_cm);
+    order = order ? order
+                  : lk_compare_numbers(a->seeing.lambda_over_r0_px, b->seeing.lambda_over_r0_px);
+    return order ? order : lk_compare_numbers(-a->quality, -b->quality);
 }
 
 static void keep_latest_revisions(lk_stored_bursts *self)

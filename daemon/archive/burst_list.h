@@ -52,6 +52,12 @@ bool lk_stored_bursts_list(lk_stored_bursts *self, char *const *paths, int count
                            lk_burst_filter filter, lk_error *error);
 void lk_stored_bursts_free(lk_stored_bursts *self);
 
+/*
+ * Compares two `lk_stored_burst`s for `qsort`, to put the best first. The seeing decides, and where
+ * that is unknown the quality, which also depends on the scene and the light.
+ */
+int lk_stored_bursts_best_first(const void *left, const void *right);
+
 /* Whether `path` is one of the things that `lk_stored_bursts_list` takes. It reads no manifest. */
 bool lk_is_archive(const char *path);
 

@@ -1,5 +1,6 @@
 #include "daemon/pipeline/statistics.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "kernels/base/common.h"
@@ -20,6 +21,11 @@ static int compare_doubles(const void *left, const void *right)
 {
     const double a = *(const double *)left, b = *(const double *)right;
     return (a > b) - (a < b);
+}
+
+int lk_compare_numbers(double a, double b)
+{
+    return isnan(a) || isnan(b) ? !!isnan(a) - !!isnan(b) : (a > b) - (a < b);
 }
 
 double lk_quantile_of_doubles(double *values, int count, double share)

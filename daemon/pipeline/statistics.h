@@ -17,6 +17,9 @@ enum { LK_MAX_SAMPLE = 64 };
  */
 float lk_quantile(float *values, int count, float share);
 
+/* Compares two numbers as `qsort` needs, to put the lowest first and NaN last. */
+int lk_compare_numbers(double a, double b);
+
 /* Does what `lk_quantile` does, for any number of doubles. `share` must be less than 1. */
 double lk_quantile_of_doubles(double *values, int count, double share);
 

@@ -306,16 +306,36 @@ static json_t *png_to_json(const uint8_t *pixels, lk_rect rect, bool is_bottom_u
     return json;
 }
 
-static json_t *cutout_to_json(const lk_preview *self, const float *pixels, stretch greys)
+static json_t *encode(const float *pixels, lk_rect rect, bool is_bottom_up, stretch greys)
 {
     uint8_t grey[SIDE_PX * SIDE_PX];
-    for (int i = 0; i < self->rect.rows * self->rect.cols; i++) {
+    for (int i = 0; i < rect.rows * rect.cols; i++) {
         const double level = greys.white > greys.black
                                  ? (pixels[i] - greys.black) / (greys.white - greys.black)
                                  : 0.5;
         grey[i] = isfinite(pixels[i]) ? (uint8_t)lround(255 * fmin(fmax(level, 0), 1)) : 0;
     }
-    return png_to_json(grey, self->rect, self->is_bottom_up);
+    return png_to_json(grey, rect, is_bottom_up);
+}
+
+static json_t *cutout_to_json(const lk_preview *self, const float *pixels, stretch greys)
+{
+    return encode(pixels, self->rect, self->is_bottom_up, greys);
+}
+
+json_t *lk_preview_picture(lk_view image, lk_rect region, lk_pixel_layout layout)
+{
+    const lk_rect whole = {0, 0, image.rows, image.cols}, area = lk_rect_overlap(region, whole);
+    const lk_rect rect = choose_rect(image, area.rows > 0 && area.cols > 0 ? area : whole);
+    float *pixels = malloc((size_t)rect.rows * rect.cols * sizeof *pixels);
+    if (!pixels)
+        return NULL;
+    copy_cutout(pixels, image, rect);
+    if (layout.bayer)
+        remove_mosaic(pixels, rect);
+    json_t *png = encode(pixels, rect, layout.row_order == LK_BOTTOM_UP, stretch_of(pixels, rect));
+    free(pixels);
+    return png;
 }
 
 /* Takes over `png`. */

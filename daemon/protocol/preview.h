@@ -47,3 +47,9 @@ lk_preview *lk_preview_new_reconstruction(const lk_preview_source *source);
 
 /* Encodes the cutouts, which is the slow step. Returns a new event, or NULL if out of memory. */
 json_t *lk_preview_event(const lk_preview *self, const char *channel);
+
+/*
+ * Cuts one picture from `region` of an image, or from all of it if that is empty, and encodes it as
+ * a preview's are. Returns a new JSON string, or NULL if out of memory.
+ */
+json_t *lk_preview_picture(lk_view image, lk_rect region, lk_pixel_layout layout);

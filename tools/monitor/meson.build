@@ -2,7 +2,7 @@ assets = custom_target('monitor-assets',
   input: files('page/index.html', 'page/icon.svg', 'page/style.css', 'page/channel.js',
                'page/charts.js', 'page/dom.js', 'page/format.js', 'page/main.js'),
   output: 'assets.c',
-  command: [find_program('embed.sh'), '@INPUT@'],
+  command: [embed, 'lk_monitor_assets', '@INPUT@'],
   capture: true)
 
 microhttpd = dependency('libmicrohttpd', version: '>= 0.9.71')

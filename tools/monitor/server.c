@@ -101,7 +101,7 @@ static const char *type_of(const char *name)
 
 static reply reply_asset(const char *path)
 {
-    for (const lk_asset *asset = lk_assets; asset->name; asset++)
+    for (const lk_asset *asset = lk_monitor_assets; asset->name; asset++)
         if (path[0] == '/' && strcmp(path + 1, asset->name) == 0)
             return reply_static(MHD_HTTP_OK, type_of(asset->name), asset->bytes, asset->size);
     return reply_error(MHD_HTTP_NOT_FOUND, "The page is at /, and the metrics are at /metrics.\n");

@@ -4,17 +4,11 @@
  */
 #pragma once
 
+#include "tools/asset.h"
 #include "tools/monitor/address.h"
 #include "tools/monitor/state.h"
 
-typedef struct lk_asset {
-    const char *name;
-    const unsigned char *bytes;
-    size_t size;
-} lk_asset;
-
-/* The files in page/, which embed.sh compiles into the program. The last has a NULL `name`. */
-extern const lk_asset lk_assets[];
+extern const lk_asset lk_monitor_assets[]; /* the files in page/ */
 
 typedef struct lk_web_server lk_web_server;
 

@@ -1,9 +1,10 @@
 #!/bin/sh
-# embed.sh FILE...: prints the C source of the table that server.h declares.
+# embed.sh TABLE FILE...: prints the C source of a table of the files, as asset.h describes it.
 set -eu
 
-echo '#include "tools/monitor/server.h"'
-echo 'const lk_asset lk_assets[] = {'
+echo '#include "tools/asset.h"'
+echo "const lk_asset $1[] = {"
+shift
 for file; do
     bytes=$(od -An -v -tu1 "$file")
     echo "{\"${file##*/}\", (const unsigned char[]){"
