@@ -86,22 +86,21 @@ static void add_row(pixel_totals *self, lk_view frame, int row, const lk_calibra
     }
 }
 
-/* Light that only happens to reach a converter's full scale thins out there; clipped light piles
- * up. */
+/* Clipped light piles up at full scale, whereas light that only reaches it thins out there. */
 static bool is_clipped_at_full_scale(const pixel_totals *self)
 {
     return lk_is_full_scale(self->highest.value) &&
            self->highest.count > 2 * self->second_highest.count + 2;
 }
 
-/* Returns how many pairs of rows to read in each frame. A pair has all of a Bayer frame's colours.
- */
+/* Returns how many pairs of rows to read in each frame. A pair has every Bayer colour. */
 static int pairs_per_frame(const lk_burst *burst)
 {
     const lk_shape shape = burst->format.shape;
     const double all = (double)lk_pixel_count(shape) * burst->received;
     const double wanted = fmin(fmax(all / limits.sampling, limits.min_pixels), limits.max_pixels);
-    return (int)ceil(fmin(wanted / all, 1) * LK_CEIL_DIV(shape.rows, 2));
+    const int pairs = LK_CEIL_DIV(shape.rows, 2);
+    return (int)ceil(fmin(wanted / all, 1) * pairs);
 }
 
 /*
@@ -120,10 +119,10 @@ static void measure_light(lk_observation *found, const lk_burst *burst, int grou
     pixel_totals totals = {.saturation_level = (float)saturation.level,
                            .highest.value = -INFINITY,
                            .second_highest.value = -INFINITY};
-    const int pairs = pairs_per_frame(burst) * frames->count;
+    const int pairs = pairs_per_frame(burst) * frames->count, places = LK_CEIL_DIV(shape.rows, 2);
     for (int i = 0; i < pairs; i++) {
         const void *pixels = lk_burst_pixels(burst, frames->indices[i % frames->count]);
-        const int first = 2 * (int)((i + 0.5) / pairs * LK_CEIL_DIV(shape.rows, 2));
+        const int first = 2 * (int)((i + 0.5) / pairs * places);
         for (int row = first; row < LK_MIN(first + 2, shape.rows); row++)
             add_row(&totals, lk_view_of(pixels, burst->format), row, maps);
     }
@@ -136,8 +135,7 @@ static void measure_light(lk_observation *found, const lk_burst *burst, int grou
 
 /* Image motion */
 
-/* Returns the rms distance of the placed frames from their mean place, or NaN for fewer than two.
- */
+/* Returns the rms distance of the placed frames from their mean place; NaN unless two are. */
 static double image_motion_px(const lk_manifest *manifest, const frame_list *frames)
 {
     double rows = 0, cols = 0, squares = 0;
@@ -179,8 +177,7 @@ static void read_setup(lk_observation *found, const json_t *cards, lk_telescope 
     json_decref(warnings);
 }
 
-/* Returns a borrowed value of OBJECT, or NULL. Clean cards would have its letters percent-encoded.
- */
+/* Returns the value of OBJECT, borrowed, or NULL. Clean cards would have it percent-encoded. */
 static const json_t *find_object(json_t *cards)
 {
     const char *given;

@@ -4,8 +4,7 @@
 
 #include "daemon/util/text.h"
 
-/* Returns NULL, which becomes null, for a count that needs the whole manifest if that is damaged.
- */
+/* For a count that needs the whole manifest. If that is damaged, NULL here becomes null. */
 static json_t *if_read(const lk_report_row *row, int64_t count)
 {
     return row->problem ? NULL : json_integer(count);
@@ -81,8 +80,7 @@ bool lk_report_print_json(const lk_report *report, lk_error *error)
     return true;
 }
 
-/* A spreadsheet would run text that starts like a formula, even in quotes; an apostrophe stops it.
- */
+/* A spreadsheet runs text that starts like a formula, even in quotes. An apostrophe stops it. */
 static void print_csv_text(const char *text)
 {
     const char first = text[strspn(text, " \t\r\n")];
@@ -120,8 +118,7 @@ static bool is_ascii(const char *text)
     return !text || !*text;
 }
 
-/* Excel reads UTF-8 only after a byte order mark. Other readers may trip on one, so ASCII gets
- * none. */
+/* Excel reads UTF-8 only after this mark. It confuses some other readers, so ASCII gets none. */
 static bool needs_byte_order_mark(const lk_report *report)
 {
     for (const lk_report_row *row = report->rows; row < report->rows + report->bursts.count; row++)

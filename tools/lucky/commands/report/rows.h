@@ -64,8 +64,7 @@ typedef struct lk_report {
 bool lk_report_read(lk_report *self, lk_error *error);
 void lk_report_free(lk_report *self);
 
-/* Returns the path of a burst's product, as `lk_layout_product` does; or "" if it cannot have any.
- */
+/* Returns the path of a burst's product, as `lk_layout_product` does, or "" if there is none. */
 lk_path lk_report_product(const lk_report *self, const lk_stored_burst *burst, lk_stage stage,
                           int number);
 
@@ -86,8 +85,7 @@ int lk_by_channel_and_day(const void *left, const void *right);
  */
 bool lk_rows_take_run(lk_rows *rest, lk_row_order_function *order, lk_rows *run);
 
-/* Returns `rows` in another order, in the report's scratch memory. They last until the next call.
- */
+/* Returns `rows` in another order, in the report's scratch memory, until the next call. */
 lk_rows lk_report_sort(const lk_report *self, lk_rows rows, lk_row_order_function *order);
 
 /* Returns the median of a figure over the rows that have it, or NaN. */
@@ -111,6 +109,5 @@ static inline int64_t lk_disk_use_total(lk_disk_use self)
     return self.good + self.bad + self.products;
 }
 
-/* Returns up to `max_count` science bursts with good frames, the best first, as `lk_report_sort`
- * does. */
+/* Works like `lk_report_sort` to give up to `max_count` of the best science bursts. */
 lk_rows lk_report_best(const lk_report *self, lk_rows rows, size_t max_count);

@@ -132,8 +132,7 @@ typedef struct target {
     double first_s; /* infinite if unknown */
 } target;
 
-/* Puts `next` in its place among the `count` earliest so far. The array has one element to spare.
- */
+/* Puts `next` in its place among the `count` earliest so far. The array has room for it. */
 static void insert_by_time(target *earliest, size_t count, target next)
 {
     for (; count > 0 && next.first_s < earliest[count - 1].first_s; count--)
