@@ -23,5 +23,6 @@ liblucky_sources += files(
   'store.c',
   'stored_calibration.c',
   'stored_file.c',
+  'stored_masters.c',
   'volumes.c',
 )

@@ -79,9 +79,9 @@ const lk_setting lk_setting_table[] = {
      .help = "The part of a frame to score, in place of the metric's own. `auto` finds one "
              "on the disk for each burst."},
     {"dark", SHARED(params.dark), LK_BY_RELOAD, LK_TYPE_IMAGE, NULL,
-     .help = "Subtracted before scoring. Of several frames, their mean without any wild one."},
+     .help = "Subtracted before scoring. Several frames are combined. `\"latest\"` is the master of " "the channel's own [darks](../how-to/calibrate.md)."},
     {"flat", SHARED(params.flat), LK_BY_RELOAD, LK_TYPE_IMAGE, NULL,
-     .help = "Divided out before scoring. Its level does not matter, nor a `dark` that it holds."},
+     .help = "Divided out before scoring. Its level does not matter, nor a `dark` that it holds. " "It may be `\"latest\"` too."},
     {"mask", SHARED(params.mask), LK_BY_RELOAD, LK_TYPE_IMAGE, NULL,
      .help = "Pixels that are not 0 in it are left out of scoring."},
     {"ser.byte_order", SHARED(params.ser_order), LK_BY_RELOAD, LK_TYPE_CHOICE, "\"auto\"",
@@ -291,7 +291,7 @@ json_t *lk_channel_params_to_json(const lk_channel_params *params)
     }
     /* Only one of `keep` and `keep_count` is in effect. */
     json_object_del(all, params->keep_count ? "keep" : "keep_count");
-    if (params->scoring.calibration)
+    if (params->scoring.calibration && !lk_uses_latest_masters(params))
         json_object_set_new(all, "calibration", json_string(params->scoring.calibration->digest));
     return all;
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "daemon/formats/master_frame.h"
+#include "daemon/formats/flat_field.h"
 #include "daemon/pipeline/bayer.h"
 #include "daemon/pipeline/dark_check.h"
 #include "daemon/util/digest.h"
@@ -129,53 +129,146 @@ static bool create_or_check(lk_calibration **self, lk_file_info file_info, lk_er
     return true;
 }
 
-typedef struct calibration_file {
-    lk_calibration_part part;
-    const char *path;
+static const struct {
     lk_image_role role;
     bool (*apply)(lk_calibration *self, const double *image, lk_error *error);
-} calibration_file;
+} parts[LK_CALIBRATION_PARTS] = {
+    [LK_PART_DARK] = {LK_ROLE_DARK, apply_dark},
+    [LK_PART_FLAT] = {LK_ROLE_FLAT, apply_flat},
+    [LK_PART_MASK] = {LK_ROLE_MASK, apply_mask},
+};
 
 /*
- * Calibrates the 2 x 2 cells of Bayer frames. A file that leaves no usable cell is no error,
- * because it is still right for mono frames.
+ * Applies `image`, and overwrites it. A Bayer cell's flat weighs its colours by their light. An
+ * image that leaves no usable cell is no error, because it is still right for mono frames.
  */
-static bool apply_to_cells(lk_calibration *self, const calibration_file *file, const double *image,
-                           lk_error *error)
+static bool apply_image(lk_calibration *self, lk_calibration_part part, double *image,
+                        const double *colour_levels, lk_error *error)
 {
-    double *cells = calloc(pixels_of(self->cells) + 1, sizeof *cells);
-    if (!cells)
-        return lk_fail_memory(error);
-    lk_bayer_make_cells(cells, image, (lk_format){self->shape, LK_FLOAT64}, 0);
-    file->apply(self->cells, cells, &(lk_error){""});
+    double *cells = lk_alloc_zeroed((pixels_of(self->cells) + 1) * sizeof *cells, error);
+    const bool ok = cells && parts[part].apply(self, image, error);
+    for (int row = 0; ok && part == LK_PART_FLAT && row < self->shape.rows; row++)
+        for (int col = 0; col < self->shape.cols; col++)
+            image[(size_t)row * self->shape.cols + col] *= colour_levels[row % 2 * 2 + col % 2];
+    if (ok) {
+        lk_bayer_make_cells(cells, image, (lk_format){self->shape, LK_FLOAT64}, 0);
+        parts[part].apply(self->cells, cells, &(lk_error){""});
+    }
     free(cells);
-    return true;
-}
-
-static bool add_image(lk_calibration *self, lk_reader *reader, const calibration_file *file,
-                      lk_error *error)
-{
-    double *image = lk_master_frame_read(reader, file->role, file->path, error);
-    const bool ok = image &&
-                    (file->role != LK_ROLE_FLAT || subtract_dark(self, image, file->path, error)) &&
-                    file->apply(self, image, error) && apply_to_cells(self, file, image, error);
-    if (ok && file->role == LK_ROLE_DARK)
-        lk_dark_find_traits(self);
-    free(image);
     return ok;
 }
 
-static bool add_file(lk_calibration **self, const calibration_file *file, lk_read_options options,
+static void widen(double *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = from[i];
+}
+
+bool lk_calibration_apply(lk_calibration *self, lk_calibration_part part, const float *image,
+                          const double *colour_levels, lk_error *error)
+{
+    double *wide = lk_alloc_zeroed(pixels_of(self) * sizeof *wide, error);
+    if (wide)
+        widen(wide, image, pixels_of(self));
+    const bool ok = wide && apply_image(self, part, wide, colour_levels, error);
+    free(wide);
+    return ok;
+}
+
+/* A file that is being read. */
+typedef struct calibration_file {
+    lk_calibration_part part;
+    const char *path;
+    double saturation; /* the setting */
+    lk_reader *reader;
+    double *image; /* the result; until then it holds each frame as it is read */
+    bool is_free_of_dark;
+    double colour_levels[LK_FLAT_COLOURS];
+} calibration_file;
+
+static bool read_frame(void *context, int number, lk_frame *frame, lk_error *error)
+{
+    const calibration_file *self = context;
+    const lk_file_info file_info = lk_reader_file_info(self->reader);
+    *frame = (lk_frame){file_info.format, file_info.pixel_layout, .index = number};
+    return lk_reader_read(self->reader, number, self->image, frame, error);
+}
+
+static bool take_master(void *context, lk_master_result *result, lk_error *error)
+{
+    const calibration_file *self = context;
+    if (!result->master.pixels)
+        return lk_fail(error, "%s", result->remark.text);
+    if (result->remark.text[0])
+        lk_log(LK_WARNING, "%s: %s", self->path, result->remark.text);
+    widen(self->image, result->master.pixels, lk_pixel_count(result->master.setup.shape));
+    return true;
+}
+
+/* A pixel is masked if it is so in any frame. */
+static bool add_other_masks(const calibration_file *self, lk_file_info file_info, lk_error *error)
+{
+    lk_frame frame = {.format = {file_info.format.shape, LK_FLOAT64}};
+    double *plane = lk_alloc_zeroed(lk_format_bytes(frame.format), error);
+    bool ok = plane != NULL;
+    for (int64_t number = 1; ok && number < file_info.frames; number++) {
+        ok = lk_reader_read(self->reader, number, plane, &frame, error);
+        for (size_t i = 0; i < lk_pixel_count(frame.format.shape); i++)
+            self->image[i] = self->image[i] != 0 || plane[i] != 0;
+    }
+    free(plane);
+    return ok;
+}
+
+/* A single frame is taken as it is, and its cards may say what has been done to it. */
+static bool read_image(calibration_file *self, lk_error *error)
+{
+    const lk_file_info file_info = lk_reader_file_info(self->reader);
+    lk_flat_field_read_cards(NULL, self->colour_levels);
+    if (file_info.frames > 1 && self->part != LK_PART_MASK) {
+        const lk_master_source source = {self->part == LK_PART_DARK ? LK_DARK : LK_FLAT,
+                                         (int)LK_MIN(file_info.frames, INT_MAX),
+                                         self->saturation,
+                                         .ignores_setup = true,
+                                         read_frame,
+                                         take_master,
+                                         self};
+        return lk_master_frames_combine(&source, error);
+    }
+    lk_frame frame = {.format = {file_info.format.shape, LK_FLOAT64}};
+    if (!lk_reader_read(self->reader, 0, self->image, &frame, error))
+        return false;
+    json_t *cards = json_loads(frame.cards, 0, NULL);
+    self->is_free_of_dark = lk_flat_field_read_cards(cards, self->colour_levels);
+    json_decref(cards);
+    return file_info.frames == 1 || add_other_masks(self, file_info, error);
+}
+
+static bool add_image(lk_calibration *self, calibration_file *file, lk_error *error)
+{
+    const bool ok = (file->image = lk_alloc_zeroed(pixels_of(self) * sizeof(double), error)) &&
+                    read_image(file, error) &&
+                    (file->part != LK_PART_FLAT || file->is_free_of_dark ||
+                     subtract_dark(self, file->image, file->path, error)) &&
+                    apply_image(self, file->part, file->image, file->colour_levels, error);
+    if (ok && file->part == LK_PART_DARK)
+        lk_dark_find_traits(self);
+    free(file->image);
+    return ok;
+}
+
+static bool add_file(lk_calibration **self, calibration_file *file, lk_read_options options,
                      lk_error *error)
 {
     struct stat info;
     if (stat(file->path, &info) == 0 && !S_ISREG(info.st_mode))
         return lk_fail(error, "it is not a file");
-    lk_reader *reader = lk_reader_open(file->path, file->role, options, error);
+    lk_reader *reader = file->reader =
+        lk_reader_open(file->path, parts[file->part].role, options, error);
     if (!reader)
         return false;
     const bool ok = create_or_check(self, lk_reader_file_info(reader), error) &&
-                    add_image(*self, reader, file, error) &&
+                    add_image(*self, file, error) &&
                     lk_calibration_set_file(*self, file->part, file->path, error);
     const char *warning =
         lk_reader_damage(reader) ? lk_reader_damage(reader) : lk_reader_warning(reader);
@@ -207,10 +300,13 @@ bool lk_calibration_read(const lk_channel_params *params, lk_read_options option
                          lk_calibration **loaded, const char **failed_setting, lk_error *error)
 {
     /* The flat comes last, because it may hold the dark, and its mean leaves out masked pixels. */
-    const calibration_file files[] = {
-        {LK_PART_MASK, params->mask, LK_ROLE_MASK, apply_mask},
-        {LK_PART_DARK, params->dark, LK_ROLE_DARK, apply_dark},
-        {LK_PART_FLAT, params->flat, LK_ROLE_FLAT, apply_flat},
+    const double saturation = params->scoring.saturation;
+    calibration_file files[] = {
+        {LK_PART_MASK, params->mask, .saturation = saturation},
+        {LK_PART_DARK, strcmp(params->dark, LK_LATEST) ? params->dark : "",
+         .saturation = saturation},
+        {LK_PART_FLAT, strcmp(params->flat, LK_LATEST) ? params->flat : "",
+         .saturation = saturation},
     };
     *loaded = NULL;
     for (int i = 0; i < LK_LENGTH(files); i++) {
@@ -221,6 +317,9 @@ bool lk_calibration_read(const lk_channel_params *params, lk_read_options option
         const char *setting = lk_calibration_part_names[files[i].part];
         if (failed_setting)
             *failed_setting = setting;
+        if (strcmp(files[i].path, LK_LATEST) == 0)
+            lk_append(error->text, sizeof error->text,
+                      "; the latest dark and flat bring their own mask");
         return lk_fail_prefix(error, "%s %s", setting, files[i].path);
     }
     if (*loaded)

@@ -1,196 +1,301 @@
 #include "daemon/formats/master_frame.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/util/log.h"
-#include "kernels/cpu/median.h"
-
-/* Frames are compared by this many pixels, which are spread over the whole frame. */
-enum { SAMPLES = 2048 };
+#include "daemon/formats/fits/cards.h"
+#include "daemon/formats/fits/reader.h"
+#include "daemon/formats/fits/writer.h"
+#include "daemon/pipeline/bayer_detection.h"
+#include "daemon/pipeline/clipped_mean.h"
+#include "daemon/pipeline/screening/rules.h"
 
 static const struct {
-    /* An outlier is this many times as far from the median frame as a typical frame is. */
-    double max_distance_ratio;
-    /* A frame is also an outlier if its level is off by this factor, beyond what noise explains. */
-    double max_level_ratio;
-    /* A distance under this fraction of the level is only rounding, or a slow drift. */
-    double min_distance_fraction;
-    double rounding_noise; /* in counts: the mean error of rounding to a whole number */
-} thresholds = {.max_distance_ratio = 5,
-                .max_level_ratio = 2,
-                .min_distance_fraction = 0.02,
-                .rounding_noise = 0.25};
+    /*
+     * Two masters show the same sensor if their mean distance is within one frame's noise, which
+     * dwarfs that of a master, or within this share of their level.
+     */
+    double max_distance_share;
+    double max_flat_error; /* A flat that is less certain is as uneven as many a sensor. */
+} limits = {.max_distance_share = 0.02, .max_flat_error = 0.01};
 
-typedef struct frame_samples {
-    double level;   /* the mean of its samples */
-    float distance; /* the mean distance of its samples from those of the median frame */
-    bool is_outlier;
-    float samples[SAMPLES];
-} frame_samples;
-
-typedef struct master {
-    lk_reader *reader;
-    size_t pixels;
-    double min_noise; /* `rounding_noise` for integer pixels, and 0 for floats */
-    int64_t count;
-    frame_samples *frames;
-    float *scratch; /* holds one value for each frame */
-    double *mean, *plane;
-} master;
-
-static void sample_frame(frame_samples *self, const double *plane, lk_shape shape)
+void lk_master_frame_free(lk_master_frame *self)
 {
-    static const double golden_ratio = 0.6180339887498949; /* its multiples spread evenly */
-    double sum = 0, count = 0;
-    for (int i = 0; i < SAMPLES; i++) {
-        const float value = (float)plane[(size_t)(i * shape.rows / SAMPLES) * shape.cols +
-                                         (size_t)(fmod(i * golden_ratio, 1) * shape.cols)];
-        self->samples[i] = isfinite(value) ? value : NAN;
-        sum += isfinite(value) ? value : 0;
-        count += isfinite(value) != 0;
-    }
-    self->level = sum / count;
+    free(self->pixels);
+    free(self->is_unreliable);
+    self->pixels = NULL;
+    self->is_unreliable = NULL;
 }
 
-/* Averages the `used` frames that are not marked as outliers, and samples each of them. */
-static bool average(master *self, int64_t used, lk_error *error)
+/* What the first reading keeps of a frame. */
+typedef struct frame_record {
+    lk_frame_profile profile; /* It comes first, so that its address is the record's. */
+    lk_pixel_layout pixel_layout;
+    lk_pixel_type type;
+} frame_record;
+
+typedef struct combiner {
+    const lk_master_source *source;
+    frame_record *records; /* These three have an element for each frame. */
+    lk_master_setup *setups;
+    int *groups;
+    lk_frame_profile **members; /* of the current group */
+    int member_count;
+} combiner;
+
+static int number_of(const combiner *self, const lk_frame_profile *profile)
 {
-    const lk_shape shape = lk_reader_file_info(self->reader).format.shape;
-    memset(self->mean, 0, self->pixels * sizeof *self->mean);
-    for (int64_t number = 0; number < self->count; number++) {
-        lk_frame frame = {.format = {shape, LK_FLOAT64}};
-        if (self->frames[number].is_outlier)
-            continue;
-        if (!lk_reader_read(self->reader, number, self->plane, &frame, error))
-            return false;
-        sample_frame(&self->frames[number], self->plane, shape);
-        for (size_t i = 0; i < self->pixels; i++)
-            self->mean[i] += self->plane[i] / (double)used;
+    return (int)((const frame_record *)profile - self->records);
+}
+
+static bool profile_frames(combiner *self, lk_error *error)
+{
+    const lk_master_source *source = self->source;
+    float *plane = NULL;
+    size_t capacity = 0;
+    bool ok = true;
+    for (int i = 0, index = 0; i < source->count; i++) {
+        lk_frame frame = {0};
+        if (!(ok = source->read(source->context, i, &frame, error)))
+            break;
+        const lk_shape shape = frame.format.shape;
+        if (lk_pixel_count(shape) > capacity) {
+            free(plane);
+            capacity = lk_pixel_count(shape);
+            if (!(ok = (plane = lk_alloc_zeroed(capacity * sizeof *plane, error))))
+                break;
+        }
+        lk_pixels_to_floats(plane, frame.pixels, frame.format);
+        lk_frame_profile_measure(&self->records[i].profile, plane, shape);
+        self->records[i].pixel_layout = frame.pixel_layout;
+        self->records[i].type = frame.format.type;
+        const bool continues =
+            i > 0 && frame.index > index && lk_shape_equal(shape, self->setups[i - 1].shape);
+        self->setups[i] = continues ? self->setups[i - 1] : lk_master_setup_unstated(&frame);
+        lk_master_setup_update(&self->setups[i], frame.cards);
+        index = frame.index;
     }
+    free(plane);
+    return ok;
+}
+
+static bool read_member(void *context, int member, float *pixels, lk_error *error)
+{
+    const combiner *self = context;
+    const int number = number_of(self, self->members[member]);
+    lk_frame frame = {0};
+    if (!self->source->read(self->source->context, number, &frame, error))
+        return false;
+    if (!lk_shape_equal(frame.format.shape, self->setups[number].shape))
+        return lk_fail(error, "frame %d changed while it was being read", number);
+    lk_pixels_to_floats(pixels, frame.pixels, frame.format);
     return true;
 }
 
-/* Returns the median of the `values` that are not NaN. It overwrites `values`. */
-static float median_of(float *values, int64_t count)
+/* Lists the frames of `group` that are still in use, in their order. */
+static void list_members(combiner *self, int group)
 {
-    float lowest = 0;
-    for (int64_t i = 0; i < count; i++)
-        lowest = fminf(lowest, values[i]);
-    for (int64_t i = 0; i < count; i++)
-        values[i] -= lowest;
-    return lk_median_magnitude(values, count) + lowest;
+    self->member_count = 0;
+    for (int i = 0; i < self->source->count; i++)
+        if (self->groups[i] == group && self->records[i].profile.use == LK_FRAME_USED)
+            self->members[self->member_count++] = &self->records[i].profile;
 }
 
-/* The light on a flat may vary, so its frames are compared at one level. */
-static void scale_to(master *self, double level)
+static void remark_on(const combiner *self, lk_master_result *result, lk_frame_use use, int all,
+                      const char *what)
 {
-    for (frame_samples *frame = self->frames; frame < self->frames + self->count; frame++)
-        for (int i = 0; i < SAMPLES; i++)
-            frame->samples[i] *= (float)(level / frame->level);
-}
-
-/* Sets each frame's `distance`, and returns their median. A missing pixel does not count. */
-static double measure_distances(master *self)
-{
-    for (int i = 0; i < SAMPLES; i++) {
-        for (int64_t j = 0; j < self->count; j++)
-            self->scratch[j] = self->frames[j].samples[i];
-        const float median = median_of(self->scratch, self->count);
-        for (frame_samples *frame = self->frames; frame < self->frames + self->count; frame++)
-            frame->distance += fmaxf(fabsf(frame->samples[i] - median), 0) / SAMPLES;
+    int count = 0, first = 0;
+    for (int i = self->source->count - 1; i >= 0; i--) {
+        if (self->groups[i] == result->group && self->records[i].profile.use == use) {
+            count++;
+            first = i;
+        }
     }
-    for (int64_t j = 0; j < self->count; j++)
-        self->scratch[j] = self->frames[j].distance;
-    return median_of(self->scratch, self->count);
+    if (count > 0)
+        lk_append(result->remark.text, sizeof result->remark.text,
+                  "%s%d of its %d frames are %s and are left out; the first is frame %d",
+                  result->remark.text[0] ? "; " : "", count, all, what, first);
 }
 
-static bool levels_differ(double a, double b, double noise)
+static void remark_on_noise(const combiner *self, lk_master_result *result)
 {
-    return fmax(a, b) > thresholds.max_level_ratio * fmin(a, b) &&
-           fabs(a - b) > thresholds.max_distance_ratio * noise;
+    const lk_master_frame *master = &result->master;
+    const double share = master->noise * self->members[0]->scale / self->members[0]->level;
+    if (master->kind == LK_FLAT && share / sqrt(master->frames) > limits.max_flat_error)
+        lk_append(result->remark.text, sizeof result->remark.text,
+                  "%sits frames vary by %.2g%%, so their mean is uncertain by %.2g%%; take more, "
+                  "with more light or away from sunspots",
+                  result->remark.text[0] ? "; " : "", 100 * share,
+                  100 * share / sqrt(master->frames));
 }
 
-/* Returns the number of outliers. */
-static int64_t mark_outliers(master *self, lk_image_role role)
+/* A flat's colours show in its pixels, even if no card names them. */
+static bool is_bayer(const lk_master_frame *master, lk_pixel_layout stated)
 {
-    for (int64_t j = 0; j < self->count; j++)
-        self->scratch[j] = (float)self->frames[j].level;
-    const double level = median_of(self->scratch, self->count);
-    if (role == LK_ROLE_FLAT)
-        scale_to(self, level);
-    const double median_distance = fmax(measure_distances(self), self->min_noise);
-    const double max_distance = fmax(thresholds.max_distance_ratio * median_distance,
-                                     thresholds.min_distance_fraction * fabs(level));
-    int64_t outliers = 0;
-    for (frame_samples *frame = self->frames; frame < self->frames + self->count; frame++) {
-        frame->is_outlier = isnan(frame->level) || frame->distance > max_distance ||
-                            levels_differ(frame->level, level, median_distance);
-        outliers += frame->is_outlier;
+    lk_frame frame = {{master->setup.shape, LK_FLOAT32}, stated, .pixels = master->pixels};
+    if (master->kind == LK_FLAT)
+        lk_bayer_detect(&frame);
+    return frame.pixel_layout.bayer;
+}
+
+static bool average_members(combiner *self, double saturation, lk_master_frame *master,
+                            lk_error *error)
+{
+    const lk_clipped_mean_input input = {
+        master->kind,  master->setup.shape, saturation, self->member_count,
+        self->members, read_member,         self};
+    lk_clipped_mean mean;
+    const bool ok = lk_clipped_mean_compute(&mean, &input, error);
+    master->pixels = mean.pixels;
+    master->is_unreliable = mean.is_unreliable;
+    master->noise = mean.noise;
+    master->frames = self->member_count;
+    const double first_exposure = master->setup.exposure;
+    for (int i = 0; i < self->member_count; i++)
+        master->setup.exposure +=
+            (self->setups[number_of(self, self->members[i])].exposure - first_exposure) /
+            master->frames;
+    master->bayer =
+        ok && is_bayer(master, self->records[number_of(self, self->members[0])].pixel_layout);
+    return ok;
+}
+
+static bool combine_group(combiner *self, int group, int group_count, lk_error *error)
+{
+    const lk_master_source *source = self->source;
+    list_members(self, group);
+    const int all = self->member_count, first = number_of(self, self->members[0]);
+    lk_master_result result = {
+        {source->kind, .setup = self->setups[first]}, group, .group_count = group_count};
+    const double known = lk_saturation_of(self->records[first].type, source->saturation).level;
+    const double saturation = lk_find_saturation(self->members, all, source->kind, known);
+    bool ok = true;
+    if (lk_find_outlier_frames(self->members, all, source->kind, saturation, &result.remark)) {
+        remark_on(self, &result, LK_FRAME_SATURATED, all, "saturated");
+        remark_on(self, &result, LK_FRAME_UNLIKE, all, "unlike the rest");
+        list_members(self, group);
+        ok = average_members(self, saturation, &result.master, error);
+        remark_on_noise(self, &result);
     }
-    return outliers;
+    ok = ok && source->take(source->context, &result, error);
+    lk_master_frame_free(&result.master);
+    return ok;
 }
 
-/* Of two frames neither can be called the outlier, so this fails if their levels differ. */
-static bool check_pair(const master *self, lk_error *error)
+static bool combine(combiner *self, lk_error *error)
 {
-    const frame_samples *pair = self->frames;
-    const double step = pair[1].level - pair[0].level;
-    float differences[SAMPLES];
-    for (int i = 0; i < SAMPLES; i++)
-        differences[i] = pair[1].samples[i] - pair[0].samples[i] - (float)step;
-    const double noise = fmax(lk_median_magnitude(differences, SAMPLES), self->min_noise);
-    return !levels_differ(pair[0].level, pair[1].level, noise) ||
-           lk_fail(error, "its two frames are at %.4g and %.4g; remove the wrong one",
-                   pair[0].level, pair[1].level);
+    const lk_master_source *source = self->source;
+    if (!profile_frames(self, error))
+        return false;
+    const int group_count =
+        source->ignores_setup
+            ? 1
+            : lk_master_setups_group(self->setups, source->count, source->kind, self->groups);
+    bool ok = group_count > 0 || lk_fail_memory(error);
+    for (int group = 0; ok && group < group_count; group++)
+        ok = combine_group(self, group, group_count, error);
+    return ok;
 }
 
-static bool reject_outliers(master *self, lk_image_role role, const char *path, lk_error *error)
+bool lk_master_frames_combine(const lk_master_source *source, lk_error *error)
 {
-    if (self->count < 3)
-        return self->count == 1 || check_pair(self, error);
-    const int64_t outliers = mark_outliers(self, role);
-    if (outliers == 0 || outliers == self->count)
-        return true;
-    if (2 * outliers >= self->count)
-        return lk_fail(error,
-                       "%" PRId64 " of its %" PRId64 " frames are unlike the rest; remove "
-                       "the wrong ones",
-                       outliers, self->count);
-    int64_t first = 0;
-    while (!self->frames[first].is_outlier)
-        first++;
-    lk_log(LK_WARNING,
-           "%s: %" PRId64 " of its %" PRId64 " frames are unlike the rest and are left out; the "
-           "first is frame %" PRId64,
-           path, outliers, self->count, first);
-    return average(self, self->count - outliers, error);
-}
-
-double *lk_master_frame_read(lk_reader *reader, lk_image_role role, const char *path,
-                             lk_error *error)
-{
-    const lk_file_info file_info = lk_reader_file_info(reader);
-    const size_t pixels = (size_t)file_info.format.shape.rows * file_info.format.shape.cols;
-    master self = {
-        .reader = reader,
-        .pixels = pixels,
-        .min_noise = file_info.format.type < LK_FLOAT32 ? thresholds.rounding_noise : 0,
-        .count = file_info.frames,
-        .frames = calloc(file_info.frames, sizeof *self.frames),
-        .scratch = calloc(file_info.frames, sizeof *self.scratch),
-        .mean = calloc(pixels, sizeof *self.mean),
-        .plane = calloc(pixels, sizeof *self.plane),
-    };
-    const bool ok = self.frames && self.scratch && self.mean && self.plane
-                        ? average(&self, self.count, error) &&
-                              (role == LK_ROLE_MASK || reject_outliers(&self, role, path, error))
+    if (source->count < 1)
+        return lk_fail(error, "it has no frames");
+    combiner self = {source, calloc(source->count, sizeof *self.records),
+                     calloc(source->count, sizeof *self.setups),
+                     calloc(source->count, sizeof *self.groups),
+                     .members = calloc(source->count, sizeof(lk_frame_profile *))};
+    const bool ok = self.records && self.setups && self.groups && self.members
+                        ? combine(&self, error)
                         : lk_fail_memory(error);
-    free(self.frames);
-    free(self.scratch);
-    free(self.plane);
-    if (ok)
-        return self.mean;
-    free(self.mean);
-    return NULL;
+    free(self.records);
+    free(self.setups);
+    free(self.groups);
+    free(self.members);
+    return ok;
+}
+
+static bool are_alike(const lk_master_frame *one, const lk_master_frame *other)
+{
+    lk_frame_profile a, b;
+    lk_frame_profile_measure(&a, one->pixels, one->setup.shape);
+    lk_frame_profile_measure(&b, other->pixels, other->setup.shape);
+    const double distance =
+        lk_frame_profile_distance(&a, &b, one->kind == LK_FLAT ? a.level / b.level : 1);
+    return distance <= fmax(one->noise, limits.max_distance_share * fabs(a.level));
+}
+
+bool lk_master_frame_extend(lk_master_frame *self, const lk_master_frame *earlier)
+{
+    if (!are_alike(self, earlier))
+        return false;
+    self->frames += earlier->frames;
+    const double share = (double)earlier->frames / self->frames;
+    for (size_t i = 0; i < lk_pixel_count(self->setup.shape); i++)
+        self->pixels[i] += (float)(share * (earlier->pixels[i] - self->pixels[i]));
+    self->setup.exposure += share * (earlier->setup.exposure - self->setup.exposure);
+    return true;
+}
+
+json_t *lk_master_frame_cards(const lk_master_frame *self)
+{
+    json_t *cards = lk_master_setup_cards(&self->setup);
+    lk_cards_add(cards, "IMAGETYP", json_string(lk_kind_names[self->kind]), "");
+    lk_cards_add(cards, "NCOMBINE", json_integer(self->frames), "frames in this mean");
+    lk_cards_add(cards, "CALNOISE", json_real(self->noise), "rms of a pixel in one of them");
+    lk_cards_add(cards, "CAL8BIT", json_boolean(self->setup.is_8_bit), "whether they had 8 bits");
+    lk_cards_add(cards, "CALBAYER", json_boolean(self->bayer), "whether they had Bayer colours");
+    return cards;
+}
+
+static bool write_image(int fd, lk_view image, json_t *cards, lk_error *error)
+{
+    lk_fits_writer writer;
+    return lk_fits_begin(&writer, fd, (lk_format){{image.rows, image.cols}, image.type}, 0, cards,
+                         error) &&
+           lk_fits_end(&writer, lk_fits_add_plane(&writer, image.pixels, error), error);
+}
+
+bool lk_master_image_save(const lk_open_folders *in, const char *path, lk_view image, json_t *cards,
+                          lk_save_mode mode, lk_error *error)
+{
+    const bool has_folder =
+        (cards || lk_fail_memory(error)) && lk_make_folder_in(in, lk_path_parent(path).text, error);
+    const int fd = has_folder ? lk_part_begin(in, path, error) : -1;
+    const bool ok =
+        fd >= 0 && lk_part_end(in, fd, write_image(fd, image, cards, error), path, mode, error);
+    json_decref(cards);
+    return ok;
+}
+
+static bool read_description(lk_master_frame *self, const lk_frame *frame, lk_error *error)
+{
+    json_t *cards = json_loads(frame->cards, 0, NULL);
+    const int kind = lk_name_find(lk_kind_names, lk_cards_text(cards, "IMAGETYP"));
+    self->kind = kind == LK_FLAT ? LK_FLAT : LK_DARK;
+    self->setup = lk_master_setup_unstated(frame);
+    lk_master_setup_update(&self->setup, frame->cards);
+    self->setup.is_8_bit = json_is_true(lk_cards_value(cards, "CAL8BIT"));
+    self->bayer = json_is_true(lk_cards_value(cards, "CALBAYER"));
+    self->frames = (int)json_integer_value(lk_cards_value(cards, "NCOMBINE"));
+    self->noise = lk_cards_number(cards, "CALNOISE", 0);
+    json_decref(cards);
+    return (kind == (int)self->kind && self->frames > 0) ||
+           lk_fail(error, "it is not a master dark or flat");
+}
+
+bool lk_master_frame_load(lk_master_frame *self, const char *path, lk_error *error)
+{
+    *self = (lk_master_frame){0};
+    lk_fits_reader *reader = lk_fits_open(path, error);
+    if (!reader)
+        return lk_fail_prefix(error, "%s", path);
+    const lk_fits_image_list *images = lk_fits_images(reader);
+    lk_frame frame = {{images->format.shape, LK_FLOAT32}, .pixel_layout = images->pixel_layout};
+    const bool ok = (self->pixels = lk_alloc_zeroed(lk_format_bytes(frame.format), error)) &&
+                    lk_fits_read(reader, 0, self->pixels, &frame, error) &&
+                    read_description(self, &frame, error);
+    lk_fits_close(reader);
+    if (!ok)
+        lk_master_frame_free(self);
+    return ok || lk_fail_prefix(error, "%s", path);
 }

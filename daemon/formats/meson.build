@@ -1,8 +1,11 @@
 liblucky_sources += files(
   'array.c',
   'calibration_files.c',
+  'flat_field.c',
   'frame_cards.c',
   'master_frame.c',
+  'master_set.c',
+  'master_setup.c',
   'reader.c',
   'rgb_detection.c',
   'ser.c',

@@ -29,6 +29,8 @@ enum {
     EVENT_BYTES = 4096,        /* per frame, for the JSON of its burst's events and manifest */
     /* Per pixel: the dark and the gain as floats, and the same for Bayer cells. */
     CALIBRATION_BYTES = 10,
+    /* Per pixel: a master dark and flat with their calibrations, and the building of another. */
+    LATEST_MASTERS_BYTES = 68,
     /* Per pixel: lk_self_calibrate_flat's five sums, its maps, and two sets that plans hold. */
     SELF_CALIBRATION_BYTES = 44,
     /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
@@ -110,7 +112,10 @@ static lk_burst_cost cost_to_hold(const lk_frame *frame, int count, const lk_cha
         .record_bytes = sizeof(lk_burst) + count * (sizeof(lk_slot) + sizeof(lk_setup)),
         .cards_bytes = LK_MIN(cards_bytes, LK_MAX_CARDS_BYTES),
         .shared_bytes = (size_t)count * EVENT_BYTES +
-                        (maps ? lk_pixel_count(maps->shape) * CALIBRATION_BYTES : 0),
+                        (maps ? lk_pixel_count(maps->shape) * CALIBRATION_BYTES : 0) +
+                        (lk_uses_latest_masters(params)
+                             ? lk_pixel_count(frame->format.shape) * LATEST_MASTERS_BYTES
+                             : 0),
         .frame_bytes = lk_format_bytes(frame->format),
     };
 }

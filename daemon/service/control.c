@@ -49,6 +49,8 @@ static void apply_reloaded(lk_service *self, lk_settings *reloaded, lk_error *ou
     lk_error unapplied = {""};
     lk_settings_apply_reload(self->settings, reloaded, unapplied.text, sizeof unapplied.text);
     lk_service_drop_calibrations(reloaded);
+    for (int i = 0; i < self->channel_count; i++)
+        lk_receiver_update_masters(self->receivers[i]);
     propagate_settings(self);
     for (int i = 0; i < self->channel_count; i++)
         lk_post_scheduler_update(self->post_schedulers[i]);

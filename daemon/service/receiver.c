@@ -11,6 +11,7 @@
 #include "daemon/protocol/wire.h"
 #include "daemon/service/ingest_alarms.h"
 #include "daemon/service/ingest_socket.h"
+#include "daemon/service/latest_masters.h"
 #include "daemon/service/paused_bursts.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/digest.h"
@@ -27,6 +28,9 @@ enum {
     MAX_DRAIN_MS = 500,
     /* The thread wakes at least this often, to show that it is alive. */
     TICK_MS = 250,
+    /* How long the start, and a reload, wait for the latest masters. Bursts then go without. */
+    START_MASTERS_MS = 30000,
+    RELOAD_MASTERS_MS = 5000,
 };
 
 /* What the main thread can change while the receiver runs. */
@@ -46,6 +50,7 @@ struct lk_receiver {
     const lk_channel_context *context;
     lk_channel_settings settings; /* a copy from the start; `controls` has the current `params` */
     lk_writer *writer;
+    lk_master_builder *master_builder;
     lk_snapshot *shared_controls, *shared_status;
 
     /* Only the main thread uses these. */
@@ -61,6 +66,7 @@ struct lk_receiver {
     lk_ingest_socket ingest_socket;
     lk_counters counters;
     lk_ingest_alarms alarms;
+    lk_latest_masters masters;
     controls controls;
     int64_t controls_version;
     bool frame_waiting; /* `message` and `header` hold a frame that is waiting for memory. */
@@ -165,7 +171,8 @@ static void release_burst(lk_receiver *self, lk_burst *burst, const lk_manifest 
 static void handle_writer_messages(lk_receiver *self)
 {
     for (lk_writer_message message; lk_writer_take_message(self->writer, &message);) {
-        for (int i = 0; message.reply && i < LK_MAX_SENDERS; i++)
+        const bool is_held = lk_latest_masters_hold_reply(&self->masters, &message, lk_clock_ns());
+        for (int i = 0; message.reply && !is_held && i < LK_MAX_SENDERS; i++)
             lk_socket_reply(&self->ingest_socket.socket, &message.burst->senders[i], message.reply);
         switch (message.kind) {
         case LK_WRITER_STORED:
@@ -296,6 +303,7 @@ static void *run(void *argument)
     lk_receiver *self = argument;
     pthread_setname_np(pthread_self(), "receive");
     int64_t drain_left_ns = MAX_DRAIN_MS * LK_NS_PER_MS;
+    apply_controls(self);
     if (self->paused_bursts)
         recover_spools(self);
 
@@ -312,6 +320,9 @@ static void *run(void *argument)
             lk_pipeline_flush(self->pipeline);
         feed_writer(self);
         update_status(self, start_ns);
+        lk_latest_masters_send_reply(&self->masters,
+                                     stop_requests == 0 && self->counters.pipeline.used_bytes == 0,
+                                     start_ns);
         extend_timeouts_if_delayed(self, start_ns);
 
         const bool draining = stop_requests > 0 && drain_left_ns > 0 && !self->frame_waiting;
@@ -338,6 +349,12 @@ static void close_pipeline(lk_receiver *self)
     self->pipeline = NULL;
 }
 
+static lk_calibration *choose_calibration(void *context, const lk_burst *burst, int index)
+{
+    lk_receiver *self = context;
+    return lk_latest_masters_choose(&self->masters, &self->controls.params, burst, index);
+}
+
 static bool open_pipeline(const lk_device *device, void *context, lk_error *error)
 {
     lk_receiver *self = context;
@@ -346,7 +363,8 @@ static bool open_pipeline(const lk_device *device, void *context, lk_error *erro
         .ranker = {.backend = device->backend,
                    .fallback = device->fallback,
                    .worker = device->worker,
-                   .timeout_ms = settings->gpu_timeout_ms},
+                   .timeout_ms = settings->gpu_timeout_ms,
+                   .chooser = {choose_calibration, self}},
         .memory_bytes = settings->memory_mib * LK_MIB,
         .threads = settings->threads,
         .senders_can_retry = settings->socket == LK_ROUTER,
@@ -391,7 +409,7 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, lk_error *error
 
     const lk_snapshot_type controls_type = {sizeof(controls), lk_retain_params, lk_release_params},
                            status_type = {.bytes = sizeof(status)};
-    if (self->writer &&
+    if (self->writer && (self->master_builder = lk_master_builder_start(context, error)) &&
         (self->shared_controls = lk_snapshot_new(controls_type, context->receiver_fd, error)) &&
         (self->shared_status = lk_snapshot_new(status_type, LK_NO_WAKE_FD, error)) &&
         (settings->dry_run ||
@@ -408,6 +426,10 @@ lk_receiver *lk_receiver_open(const lk_channel_context *context, lk_error *error
 bool lk_receiver_start(lk_receiver *self, lk_error *error)
 {
     const lk_channel_settings *settings = &self->settings;
+    self->masters = (lk_latest_masters){self->master_builder, &self->alarms,
+                                        .socket = &self->ingest_socket.socket};
+    lk_master_builder_update(self->master_builder, &settings->params, START_MASTERS_MS);
+    lk_receiver_update(self);
     self->writer_heartbeat_ns = lk_clock_ns();
     lk_snapshot_publish(self->shared_status, &(status){self->counters, lk_clock_ns()});
     errno = pthread_create(&self->thread, NULL, run, self);
@@ -435,6 +457,11 @@ void lk_receiver_update(lk_receiver *self)
     lk_snapshot_publish(self->shared_controls, &self->requested);
 }
 
+void lk_receiver_update_masters(lk_receiver *self)
+{
+    lk_master_builder_update(self->master_builder, current_params(self), RELOAD_MASTERS_MS);
+}
+
 void lk_receiver_keep_all(lk_receiver *self, int64_t until_ns)
 {
     self->requested.keep_all_until_ns = until_ns;
@@ -458,6 +485,8 @@ bool lk_receiver_close(lk_receiver *self)
     lk_writer_stop(self->writer);
     lk_ingest_socket_close(&self->ingest_socket);
     close_pipeline(self);
+    lk_latest_masters_close(&self->masters);
+    lk_master_builder_stop(self->master_builder);
     lk_device_close(&self->device);
     lk_paused_bursts_close(self->paused_bursts);
     lk_release_params(&self->controls);

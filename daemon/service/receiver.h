@@ -27,6 +27,9 @@ bool lk_receiver_has_gpu(const lk_receiver *self);
  */
 void lk_receiver_update(lk_receiver *self);
 
+/* Call this before lk_receiver_update after a reload. It may wait some seconds for the masters. */
+void lk_receiver_update_masters(lk_receiver *self);
+
 /* Keeps every frame of each burst that is open at any time before `until_ns`, by lk_clock_ns. */
 void lk_receiver_keep_all(lk_receiver *self, int64_t until_ns);
 

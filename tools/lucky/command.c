@@ -137,6 +137,17 @@ bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape)
     return lk_fail_logged("--%s must be WIDTHxHEIGHT, each from 1 to %d", name, LK_MAX_SIDE);
 }
 
+bool lk_args_kind(const lk_args *args, lk_kind last, lk_kind *kind)
+{
+    const char *text = lk_args_get(args, "kind");
+    const int found = lk_name_find(lk_kind_names, text);
+    if (text && (found < 0 || found > (int)last))
+        return lk_fail_logged("--kind must be science, %s",
+                              last == LK_OTHER ? "dark, flat or other" : "dark or flat");
+    *kind = text ? (lk_kind)found : *kind;
+    return true;
+}
+
 static bool apply(lk_settings *settings, lk_given_option given, lk_error *error)
 {
     static const char *const shorthands[] = {"backend", "metric", "keep", "frames", NULL};

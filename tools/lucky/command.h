@@ -57,6 +57,9 @@ bool lk_args_int(const lk_args *args, const char *name, int low, int high, int *
 bool lk_args_real(const lk_args *args, const char *name, double low, double high, double *value);
 bool lk_args_shape(const lk_args *args, const char *name, lk_shape *shape);
 
+/* Reads --kind in the same way, up to the kind `last`. */
+bool lk_args_kind(const lk_args *args, lk_kind last, lk_kind *kind);
+
 /* clang-format off */
 #define LK_BYTE_ORDER_OPTION {"byte-order", "ORDER", "of 16-bit SER files: auto (default), little or big"}
 #define LK_CONFIG_OPTION {"config", "FILE", "start from the top-level settings of this file"}

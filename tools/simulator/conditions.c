@@ -20,6 +20,7 @@ lk_conditions lk_conditions_of(lk_preset preset)
         .format = {{512, 512}, LK_UINT16},
         .frames = 100,
         .seed = 1,
+        .sensor_seed = -1,
         .scene = "granulation",
         .granule = 16,
         .d_over_r0 = 5,
@@ -35,11 +36,16 @@ lk_conditions lk_conditions_of(lk_preset preset)
     };
 }
 
+int lk_sensor_seed(const lk_conditions *self)
+{
+    return self->sensor_seed < 0 ? self->seed : self->sensor_seed;
+}
+
 void lk_conditions_remove_flaws(lk_conditions *self)
 {
     self->patch_pixels = self->jitter_pixels = self->drift_pixels = self->cloud = 0;
     self->pattern = self->hot_pixels = self->mottle = self->fringes = self->glitches = 0;
-    self->dust = 0;
+    self->dust = self->cosmic_rays = 0;
 }
 
 int lk_cells_per_pixel(const lk_conditions *self)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "kernels/base/image.h"
+#include "daemon/pipeline/frame.h"
 
 typedef enum lk_glitch_kind {
     LK_GLITCH_NONE,
@@ -24,6 +24,8 @@ typedef struct lk_conditions {
     lk_format format;
     int frames; /* in a burst */
     int seed;
+    int sensor_seed; /* chooses the sensor's flaws; -1 for `seed` */
+    lk_kind kind;    /* A dark gets no light, and a flat the quiet Sun's, without any detail. */
 
     const char *scene;    /* the name of a built-in scene, or the path of a FITS file */
     double granule;       /* a granule's width, in units of lambda / D */
@@ -45,6 +47,7 @@ typedef struct lk_conditions {
     double read_noise_electrons, bias_electrons;
     double pattern;    /* rms of the flat field */
     double hot_pixels; /* the share of all pixels that are hot */
+    int cosmic_rays;   /* in each frame */
     int dust;          /* the number of specks */
     double mottle;     /* rms of the flat field's coarser grain */
     double fringes;    /* the amplitude of fringes in the flat field */
@@ -63,6 +66,8 @@ extern const char *const lk_preset_names[LK_PRESETS + 1];
 
 /* Returns the default conditions, with the light and the sensor of `preset`. */
 lk_conditions lk_conditions_of(lk_preset preset);
+
+int lk_sensor_seed(const lk_conditions *self);
 
 /* Removes the telescope's motion, the cloud, the sensor's flaws and the glitches. */
 void lk_conditions_remove_flaws(lk_conditions *self);

@@ -96,7 +96,7 @@ bool lk_flat_has_shading(const lk_conditions *conditions)
 
 void lk_flat_apply_shading(const lk_conditions *conditions, lk_plane *response)
 {
-    const int seed = conditions->seed;
+    const int seed = lk_sensor_seed(conditions);
     lk_random dust_random = lk_random_stream(seed, LK_RANDOM_DUST, 0);
     for (int i = 0; i < conditions->dust; i++)
         add_speck(response, &dust_random);

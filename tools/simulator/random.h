@@ -23,6 +23,7 @@ typedef enum lk_random_purpose {
     LK_RANDOM_MOTTLE,
     LK_RANDOM_FRINGES,
     LK_RANDOM_DRIFT,
+    LK_RANDOM_COSMIC_RAYS,
 } lk_random_purpose;
 
 typedef struct lk_random {

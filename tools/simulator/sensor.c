@@ -5,16 +5,19 @@
 
 static const struct {
     double max_quiet_level;        /* of the quiet Sun, as a share of the full scale */
-    double min_hot, max_hot;       /* a hot pixel's signal over the quiet Sun's */
+    double min_hot, max_hot;       /* a hot pixel's or a cosmic ray's signal over the quiet Sun's */
+    double max_track_pixels;       /* of a cosmic ray */
     float exact_poisson_electrons; /* below this the normal approximation is too coarse */
-} model = {.max_quiet_level = 0.45, .min_hot = 0.5, .max_hot = 5, .exact_poisson_electrons = 16};
-
-const char *const lk_master_names[LK_MASTERS] = {"dark", "flat", "mask"};
+} model = {.max_quiet_level = 0.45,
+           .min_hot = 0.5,
+           .max_hot = 5,
+           .max_track_pixels = 5,
+           .exact_poisson_electrons = 16};
 
 static void make_defects(lk_sensor *self)
 {
     const lk_conditions *conditions = self->conditions;
-    lk_random random = lk_random_stream(conditions->seed, LK_RANDOM_FLAT, 0);
+    lk_random random = lk_random_stream(lk_sensor_seed(conditions), LK_RANDOM_FLAT, 0);
     float *response = self->response.cells;
     lk_random_normals(&random, response, (int)lk_plane_count(&self->response));
     for (size_t i = 0; i < lk_plane_count(&self->response); i++)
@@ -22,7 +25,7 @@ static void make_defects(lk_sensor *self)
             (float)(conditions->electrons * fmax(1 + conditions->pattern * response[i], 0));
     lk_flat_apply_shading(conditions, &self->response);
 
-    random = lk_random_stream(conditions->seed, LK_RANDOM_HOT_PIXELS, 0);
+    random = lk_random_stream(lk_sensor_seed(conditions), LK_RANDOM_HOT_PIXELS, 0);
     for (size_t i = 0; i < lk_plane_count(&self->dark); i++)
         if (lk_random_uniform(&random, 0, 1) < conditions->hot_pixels)
             self->dark.cells[i] =
@@ -129,20 +132,42 @@ void lk_sensor_read(lk_sensor *self, int row, float *light, lk_random *random, v
         read_row(self, row, light, random, pixels);
 }
 
-static double master_at(const lk_sensor *self, lk_master which, int row, int col)
+void lk_sensor_add_cosmic_rays(const lk_sensor *self, lk_random random, void *pixels)
+{
+    const lk_conditions *conditions = self->conditions;
+    const lk_format format = conditions->format;
+    for (int i = 0; i < conditions->cosmic_rays; i++) {
+        lk_offset at;
+        at.y = lk_random_uniform(&random, 0, format.shape.rows);
+        at.x = lk_random_uniform(&random, 0, format.shape.cols);
+        const double angle = lk_random_uniform(&random, 0, 2 * M_PI);
+        const double counts = conditions->electrons / self->gain *
+                              lk_random_log_uniform(&random, model.min_hot, model.max_hot);
+        for (int left = (int)lk_random_uniform(&random, 1, model.max_track_pixels + 1);
+             left > 0 && fmin(at.y, at.x) >= 0 && at.y < format.shape.rows &&
+             at.x < format.shape.cols;
+             left--, at = lk_offset_polar(at, 1, angle)) {
+            const size_t pixel = (size_t)at.y * format.shape.cols + (size_t)at.x;
+            lk_pixel_put(pixels, pixel, format.type,
+                         fmin(lk_pixel(pixels, pixel, format.type) + counts, self->full_counts));
+        }
+    }
+}
+
+static double master_at(const lk_sensor *self, lk_calibration_part which, int row, int col)
 {
     const double dark = lk_plane_row(&self->dark, row)[col];
     switch (which) {
-    case LK_MASTER_DARK:
+    case LK_PART_DARK:
         return fmin((dark + self->conditions->bias_electrons) / self->gain, self->full_counts);
-    case LK_MASTER_FLAT:
+    case LK_PART_FLAT:
         return lk_plane_row(&self->response, row)[col] / self->conditions->electrons;
     default:
         return dark > 0;
     }
 }
 
-void lk_sensor_master(const lk_sensor *self, lk_master which, float *pixels)
+void lk_sensor_master(const lk_sensor *self, lk_calibration_part which, float *pixels)
 {
     const lk_shape shape = self->conditions->format.shape;
     for (int row = 0; row < shape.rows; row++)

@@ -17,11 +17,6 @@ typedef struct lk_sensor {
     lk_plane noise; /* work space for a row */
 } lk_sensor;
 
-/* The kinds of master calibration frame. */
-typedef enum lk_master { LK_MASTER_DARK, LK_MASTER_FLAT, LK_MASTER_MASK, LK_MASTERS } lk_master;
-
-extern const char *const lk_master_names[LK_MASTERS];
-
 /* Borrows `conditions`. `lk_sensor_close` is safe after a failure and on a zeroed struct. */
 bool lk_sensor_open(lk_sensor *self, const lk_conditions *conditions, lk_error *error);
 void lk_sensor_close(lk_sensor *self);
@@ -32,9 +27,12 @@ double lk_sensor_saturation_light(const lk_sensor *self);
 /* Converts one row of `light` to `pixels`. It overwrites `light`. */
 void lk_sensor_read(lk_sensor *self, int row, float *light, lk_random *random, void *pixels);
 
+/* Adds the tracks of one frame's cosmic rays to its `pixels`. */
+void lk_sensor_add_cosmic_rays(const lk_sensor *self, lk_random random, void *pixels);
+
 /*
  * Writes a noiseless calibration frame to `pixels`. The dark is in counts and includes the bias.
  * The flat has no bias or dark signal, and a mean of 1 outside the shadows of dust and the field
  * stop. The mask is 1 at hot pixels and 0 elsewhere.
  */
-void lk_sensor_master(const lk_sensor *self, lk_master which, float *pixels);
+void lk_sensor_master(const lk_sensor *self, lk_calibration_part which, float *pixels);

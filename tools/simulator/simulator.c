@@ -110,6 +110,16 @@ static void bin_row(lk_simulator *self, const lk_plane *image, int row, int col,
     }
 }
 
+/* Darks, flats and each further sensor have noise of their own, whatever the seed. */
+static lk_random sensor_stream(const lk_simulator *self, lk_random_purpose purpose)
+{
+    const lk_conditions *conditions = &self->conditions;
+    const uint64_t other =
+        (uint64_t)(lk_sensor_seed(conditions) ^ conditions->seed) * LK_KINDS + conditions->kind;
+    return lk_random_stream(conditions->seed + (other << 31), purpose, self->number);
+}
+
+/* `exposure` has no `light` for a dark or a flat. */
 static void read_out(lk_simulator *self, const lk_exposure *exposure, const lk_glitch *glitch,
                      double transmission, char *pixels)
 {
@@ -117,14 +127,16 @@ static void read_out(lk_simulator *self, const lk_exposure *exposure, const lk_g
     const int side = lk_cells_per_pixel(&self->conditions);
     const float stray_light =
         (float)(glitch->stray_light * lk_sensor_saturation_light(&self->sensor));
-    lk_random random = lk_random_stream(self->conditions.seed, LK_RANDOM_NOISE, self->number);
+    lk_random random = sensor_stream(self, LK_RANDOM_NOISE);
 
     for (int y = 0; y < format.shape.rows; y++) {
         const lk_offset offset = lk_glitch_row_offset(glitch, y);
         for (int x = 0; x < format.shape.cols; x++)
-            self->light.cells[x] = stray_light;
-        bin_row(self, exposure->light, exposure->view.row + y * side + (int)lround(offset.y),
-                exposure->view.col + (int)lround(offset.x), transmission);
+            self->light.cells[x] =
+                stray_light + (self->conditions.kind == LK_FLAT ? (float)transmission : 0);
+        if (exposure->light)
+            bin_row(self, exposure->light, exposure->view.row + y * side + (int)lround(offset.y),
+                    exposure->view.col + (int)lround(offset.x), transmission);
         lk_glitch_apply_shadow(glitch, y, self->light.cells, format.shape.cols);
         lk_sensor_read(&self->sensor, y, self->light.cells, &random, pixels);
         lk_glitch_corrupt_row(glitch, format, y, pixels, self->scratch_row);
@@ -142,8 +154,11 @@ static double transmission_of(const lk_simulator *self, const lk_glitch *glitch)
 lk_truth lk_simulator_draw(lk_simulator *self, void *pixels)
 {
     const size_t bytes = lk_format_bytes(self->conditions.format);
-    const lk_exposure exposure = lk_atmosphere_expose(
-        self->atmosphere, self->number, lk_activity_at(&self->activity, self->number));
+    const lk_exposure exposure =
+        self->conditions.kind != LK_SCIENCE
+            ? (lk_exposure){0}
+            : lk_atmosphere_expose(self->atmosphere, self->number,
+                                   lk_activity_at(&self->activity, self->number));
     const lk_glitch glitch = lk_glitch_draw(&self->conditions, &self->scene, self->number,
                                             self->last.glitch == LK_GLITCH_NONE);
     if (glitch.kind == LK_GLITCH_FROZEN) {
@@ -155,6 +170,8 @@ lk_truth lk_simulator_draw(lk_simulator *self, void *pixels)
                                 .shift_y = exposure.motion_pixels.y,
                                 .transmission = transmission_of(self, &glitch)};
         read_out(self, &exposure, &glitch, self->last.transmission, pixels);
+        lk_sensor_add_cosmic_rays(&self->sensor, sensor_stream(self, LK_RANDOM_COSMIC_RAYS),
+                                  pixels);
         if (self->last_pixels)
             memcpy(self->last_pixels, pixels, bytes);
     }

@@ -113,6 +113,7 @@ bool lk_paced_sender_send(lk_paced_sender *self, const lk_frame *frame, void *pi
         .rows = frame->format.shape.rows,
         .columns = frame->format.shape.cols,
         .type = lk_pixel_type_names[frame->format.type],
+        .kind = frame->kind == LK_SCIENCE ? NULL : lk_kind_names[frame->kind],
         .pixels = pixels,
         .time = frame->time[0] ? frame->time : NULL,
         .cards = frame->cards,

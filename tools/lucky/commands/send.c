@@ -11,8 +11,9 @@
 /* The other members of a frame's header on the wire need at most 512 bytes. */
 enum { MAX_CARDS_BYTES = LK_MAX_HEADER_BYTES - 512 };
 
+/* A `kind` of LK_KINDS leaves each frame its own. */
 static bool send_burst(lk_paced_sender *sender, lk_inputs *inputs, const lk_input_burst *burst,
-                       int64_t done, int64_t total)
+                       lk_kind kind, int64_t done, int64_t total)
 {
     for (int i = 0; i < burst->count; i++) {
         lk_frame frame;
@@ -24,6 +25,7 @@ static bool send_burst(lk_paced_sender *sender, lk_inputs *inputs, const lk_inpu
             free(pixels);
             continue;
         }
+        frame.kind = kind == LK_KINDS ? frame.kind : kind;
         if (strlen(frame.cards) > MAX_CARDS_BYTES) {
             lk_log(LK_WARNING,
                    "%s: frame %d goes without its keywords, which pass the wire's 64 KiB",
@@ -57,7 +59,9 @@ static int run(const lk_args *args)
         return lk_usage_error("--byte-order must be auto, little or big");
     lk_input_options options = {.frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
     lk_paced_sender sender;
-    if (!lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) ||
+    lk_kind kind = LK_KINDS;
+    if (!lk_args_kind(args, LK_OTHER, &kind) ||
+        !lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) ||
         !read_group_by(args, &options.group_by) ||
         !lk_paced_sender_open(&sender, args->operands[0], args))
         return LK_EXIT_USAGE;
@@ -69,7 +73,7 @@ static int run(const lk_args *args)
     for (lk_input_burst burst = {0}; inputs && lk_inputs_next(inputs, &burst) &&
                                      lk_paced_sender_begin_burst(&sender, burst.source);
          done += burst.count)
-        ok &= send_burst(&sender, inputs, &burst, done, total);
+        ok &= send_burst(&sender, inputs, &burst, kind, done, total);
     ok &= lk_paced_sender_close(&sender);
     ok &= lk_inputs_close(inputs);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -83,6 +87,8 @@ const lk_command lk_send_command = {
     .options =
         (const lk_option[]){
             {"frames", "N", "frames in a burst (default 100); 0 makes each sequence one burst"},
+            {"kind", "KIND",
+             "science (default), or dark, flat or other, which are stored unranked"},
             {"group-by", "CARDS", "cards whose change ends a sequence, as in the setting group_by"},
             LK_BYTE_ORDER_OPTION,
             LK_PACED_SENDER_OPTIONS,

@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/writer.h"
 #include "daemon/util/clock.h"
 #include "daemon/util/files.h"
@@ -115,13 +116,47 @@ static bool read_conditions(const lk_args *args, lk_conditions *conditions)
     return lk_args_shape(args, "size", &conditions->format.shape) &&
            lk_args_int(args, "frames", 1, LK_MAX_FRAMES, &conditions->frames) &&
            lk_args_int(args, "seed", 0, INT32_MAX, &conditions->seed) &&
+           lk_args_int(args, "sensor-seed", 0, INT32_MAX, &conditions->sensor_seed) &&
+           lk_args_kind(args, LK_FLAT, &conditions->kind) &&
+           lk_args_int(args, "cosmic-rays", 0, MAX_SPECKS, &conditions->cosmic_rays) &&
            lk_args_int(args, "dust", 0, MAX_SPECKS, &conditions->dust) &&
            read_scene(args, conditions) && read_real_options(args, conditions) &&
            read_glitch_kinds(args, conditions);
 }
 
+/* A value is a number if it reads as one. It logs what is wrong. */
+static bool add_card(json_t *cards, const char *given)
+{
+    const char *equals = strchr(given, '=');
+    if (!equals)
+        return lk_fail_logged("--card must be NAME=VALUE, such as EXPTIME=0.01");
+    json_t *value = json_loads(equals + 1, JSON_DECODE_ANY, NULL), *warnings = json_array();
+    json_t *one = json_pack("{s%:o}", given, (size_t)(equals - given),
+                            json_is_number(value) ? json_incref(value) : lk_json_text(equals + 1));
+    json_t *clean = lk_cards_clean(one, warnings);
+    const char *warning = json_string_value(json_array_get(warnings, 0));
+    const bool ok =
+        json_object_size(clean) > 0 ||
+        lk_fail_logged("--card %s: %s", given, warning ? warning : "no header can hold it");
+    json_object_update_new(cards, clean);
+    json_decref(one);
+    json_decref(warnings);
+    json_decref(value);
+    return ok;
+}
+
+static bool read_cards(const lk_args *args, json_t *cards)
+{
+    for (int i = 0; i < args->option_count; i++)
+        if (strcmp(args->options[i].name, "card") == 0 && !add_card(cards, args->options[i].value))
+            return false;
+    return true;
+}
+
 typedef struct simulation {
     lk_simulator *simulator;
+    lk_kind kind;
+    json_t *cards; /* clean; every frame has them */
     lk_format format;
     int frames, bursts;
 
@@ -155,18 +190,30 @@ static lk_truth next_frame(const simulation *self, int number, void *pixels)
 }
 
 /* The id is the time without separators, and `number`, as bursts may start in one second. */
-static void name_burst(char id[LK_ID_SIZE], int number)
+static void name_burst(char id[LK_ID_SIZE], int number, lk_kind kind)
 {
     char t[LK_TIME_SIZE];
     lk_clock_utc(t);
     snprintf(id, LK_ID_SIZE, "%.4s%.2s%.5s%.2s%.2s-%04d", t, t + 5, t + 8, t + 14, t + 17, number);
+    if (kind != LK_SCIENCE)
+        lk_append(id, LK_ID_SIZE, "-%s", lk_kind_names[kind]);
+}
+
+/* Returns the JSON text of the truth's cards and the user's, or NULL if out of memory. */
+static char *cards_with_truth(const simulation *self, const lk_truth *truth)
+{
+    char text[LK_TRUTH_CARDS_SIZE];
+    lk_truth_cards(truth, text);
+    json_t *cards = json_loads(text, 0, NULL);
+    char *all = json_object_update(cards, self->cards) == 0 ? lk_json_dump(cards) : NULL;
+    json_decref(cards);
+    return all;
 }
 
 static bool send_burst(const simulation *self, lk_paced_sender *sender, int number)
 {
-    char cards[LK_TRUTH_CARDS_SIZE];
-    lk_frame frame = {.format = self->format, .count = self->frames, .cards = cards};
-    name_burst(frame.burst, number);
+    lk_frame frame = {.format = self->format, .kind = self->kind, .count = self->frames};
+    name_burst(frame.burst, number, self->kind);
     for (; frame.index < frame.count; frame.index++) {
         void *pixels = malloc(lk_format_bytes(self->format));
         if (!pixels)
@@ -174,9 +221,12 @@ static bool send_burst(const simulation *self, lk_paced_sender *sender, int numb
         lk_show_progress("frames sent", (int64_t)number * self->frames + frame.index,
                          (int64_t)self->bursts * self->frames);
         const lk_truth truth = next_frame(self, number * self->frames + frame.index, pixels);
-        lk_truth_cards(&truth, cards);
+        char *cards = cards_with_truth(self, &truth);
+        frame.cards = cards;
         lk_clock_utc(frame.time);
-        if (!lk_paced_sender_send(sender, &frame, pixels))
+        const bool is_sent = lk_paced_sender_send(sender, &frame, pixels);
+        free(cards);
+        if (!is_sent)
             return false;
     }
     return true;
@@ -199,7 +249,7 @@ static bool write_cube(const simulation *self, int fd, lk_error *error)
     void *pixels = malloc(lk_format_bytes(self->format));
     lk_truth *truth = calloc(planes, sizeof *truth);
     lk_fits_writer writer;
-    bool ok = pixels && truth ? lk_fits_begin(&writer, fd, self->format, planes, NULL, error)
+    bool ok = pixels && truth ? lk_fits_begin(&writer, fd, self->format, planes, self->cards, error)
                               : lk_fail_memory(error);
     if (ok) {
         for (int i = 0; ok && i < planes; i++) {
@@ -215,7 +265,7 @@ static bool write_cube(const simulation *self, int fd, lk_error *error)
     return ok;
 }
 
-static bool write_master(const simulation *self, lk_master which, int fd, lk_error *error)
+static bool write_master(const simulation *self, lk_calibration_part which, int fd, lk_error *error)
 {
     const lk_format format = {self->format.shape, LK_FLOAT32};
     float *pixels = malloc(lk_format_bytes(format));
@@ -242,14 +292,14 @@ static bool save_cube(const simulation *self, const char *path, lk_error *error)
 
 static bool save_masters(const simulation *self, const char *folder, lk_error *error)
 {
-    lk_path paths[LK_MASTERS];
+    lk_path paths[LK_CALIBRATION_PARTS];
     bool ok = *folder || lk_fail(error, "--calibration needs a folder's name");
-    for (lk_master which = 0; ok && which < LK_MASTERS; which++) {
-        paths[which] = lk_path_of("%s/%s.fits", folder, lk_master_names[which]);
+    for (lk_calibration_part which = 0; ok && which < LK_CALIBRATION_PARTS; which++) {
+        paths[which] = lk_path_of("%s/%s.fits", folder, lk_calibration_part_names[which]);
         ok = check_absent(paths[which].text, error);
     }
     ok = ok && lk_make_folder(folder, error);
-    for (lk_master which = 0; ok && which < LK_MASTERS; which++) {
+    for (lk_calibration_part which = 0; ok && which < LK_CALIBRATION_PARTS; which++) {
         const int fd = lk_part_begin(NULL, paths[which].text, error);
         ok = fd >= 0 && lk_part_end(NULL, fd, write_master(self, which, fd, error),
                                     paths[which].text, LK_SAVE_NEW, error);
@@ -262,10 +312,16 @@ static int run(const lk_args *args)
     lk_conditions conditions;
     if (!read_conditions(args, &conditions))
         return LK_EXIT_USAGE;
-    simulation self = {.format = conditions.format, .frames = conditions.frames, .bursts = 1};
+    simulation self = {.kind = conditions.kind,
+                       .cards = json_object(),
+                       .format = conditions.format,
+                       .frames = conditions.frames,
+                       .bursts = 1};
     if (!lk_args_int(args, "bursts", 1, INT32_MAX / self.frames, &self.bursts) ||
-        !lk_args_int(args, "loop", 2, LK_MAX_FRAMES, &self.loop))
+        !lk_args_int(args, "loop", 2, LK_MAX_FRAMES, &self.loop) || !read_cards(args, self.cards)) {
+        json_decref(self.cards);
         return LK_EXIT_USAGE;
+    }
 
     const char *target = args->operands[0], *folder = lk_args_get(args, "calibration");
     const bool sends = strstr(target, "://") != NULL;
@@ -276,6 +332,7 @@ static int run(const lk_args *args)
                     (!self.loop || fill_loop(&self, &error)) &&
                     (sends || save_cube(&self, target, &error));
     const int status = ok && sends ? send_bursts(&self, args) : lk_exit_status(ok, &error);
+    json_decref(self.cards);
     free(self.looped_truth);
     free(self.looped_pixels);
     lk_simulator_free(self.simulator);
@@ -297,6 +354,10 @@ const lk_command lk_simulate_command = {
             {"type", "NAME", "the pixel type (default uint16)"},
             {"frames", "N", "frames in a burst (default 100)"},
             {"seed", "N", "chooses all that is random (default 1)"},
+            {"sensor-seed", "N", "chooses the sensor's flaws instead, as for a second camera"},
+            {"kind", "KIND", "science (default), or the same sensor's dark or flat"},
+            {"card", "NAME=VALUE",
+             "a header card for every frame, such as EXPTIME=0.01; may be repeated"},
             {"scene", "NAME|FILE",
              "granulation (default), spots, disk, limb, star, binary, stars, planet, or a FITS "
              "image"},
@@ -319,6 +380,7 @@ const lk_command lk_simulate_command = {
             {"cloud", "SHARE", "each frame loses a random share of its light, up to this"},
             {"pattern", "SHARE", "rms of the sensor's flat field"},
             {"hot-pixels", "SHARE", "of all pixels"},
+            {"cosmic-rays", "N", "short tracks in each frame"},
             {"dust", "N", "specks on the sensor"},
             {"mottle", "RMS", "a flat-field error with a grain of a few pixels, as a share"},
             {"fringes", "AMPLITUDE", "of interference fringes on the sensor, as a share"},

@@ -78,6 +78,8 @@ static bool open_burst(array_job *self, lk_error *error)
         return false;
     lk_channel_settings *channel = &self->settings->defaults;
     lk_calibration **maps = &channel->params.scoring.calibration;
+    if (lk_uses_latest_masters(&channel->params))
+        return lk_fail(error, "an array has no latest dark or flat; give an array or a path");
     if (!lk_calibration_read(&channel->params, read_options(self), maps, NULL, error) ||
         !(self->reader = lk_reader_open(BURST_NAME, LK_ROLE_FRAMES, read_options(self), error)))
         return false;
