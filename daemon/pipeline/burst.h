@@ -110,7 +110,8 @@ typedef struct lk_burst {
     lk_score_job *job;
     lk_rect region;   /* that `job` measures or probes; no rows for the metric's default area */
     bool is_screened; /* screening is done, and `region` is final */
-    bool cutouts_are_final; /* the next three members are final (tracking/cutouts.h) */
+    lk_calibration *hit_mask; /* with a reference held, or NULL (tracking/cosmic_rays.h) */
+    bool cutouts_are_final;   /* the next three members are final (tracking/cutouts.h) */
     lk_rect tracked;   /* what a second measurement covers in one frame; no rows if there is none */
     bool cutouts_move; /* `tracked` lies elsewhere in other frames */
     lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */

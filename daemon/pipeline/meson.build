@@ -35,6 +35,7 @@ liblucky_sources += files(
   'screening/tear.c',
   'tracking/cell_mask.c',
   'tracking/clipped_star.c',
+  'tracking/cosmic_rays.c',
   'tracking/cutouts.c',
   'tracking/self_calibration.c',
   'tracking/tracker.c',

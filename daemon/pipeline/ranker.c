@@ -10,6 +10,7 @@
 #include "daemon/pipeline/screening/screening.h"
 #include "daemon/pipeline/selection.h"
 #include "daemon/pipeline/tracking/clipped_star.h"
+#include "daemon/pipeline/tracking/cosmic_rays.h"
 #include "daemon/pipeline/tracking/cutouts.h"
 
 static const struct {
@@ -109,15 +110,21 @@ static lk_score_params configured_params(const lk_burst *burst)
                                      : burst->params.scoring;
 }
 
+/* Returns the calibration to which a self-calibration adds, or NULL. */
+static const lk_calibration *base_calibration(const lk_burst *burst)
+{
+    return burst->hit_mask ? burst->hit_mask : configured_params(burst).calibration;
+}
+
 static lk_score_params params_of(const lk_burst *burst)
 {
     lk_score_params score_params = configured_params(burst);
     score_params.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
     score_params.cutouts_move = burst->cutouts_move;
-    if (burst->self_calibration)
+    if (burst->self_calibration || burst->hit_mask)
         *(score_params.metric == LK_CLARITY ? &score_params.calibration
                                             : &score_params.probe_calibration) =
-            burst->self_calibration;
+            burst->self_calibration ? burst->self_calibration : burst->hit_mask;
     if (score_params.metric != LK_CLARITY && seeks_small_target(&burst->params, shape_of(burst)))
         score_params.probed = burst->region;
     else if (score_params.metric != LK_CLARITY || !score_params.tracked.rows)
@@ -390,9 +397,8 @@ static bool try_cutouts(lk_ranker *self, lk_burst *burst)
     const int scored = count_scored(self, burst);
     const double min_quality = self->scores.quality / limits.max_quality_loss;
     lk_calibration *masked = lk_calibration_ref(burst->self_calibration);
-    bool ok = burst->cutouts_are_final =
-        lk_cutouts_choose(burst, configured_params(burst).calibration, &self->summaries,
-                          &self->scores, &burst->error);
+    bool ok = burst->cutouts_are_final = lk_cutouts_choose(
+        burst, base_calibration(burst), &self->summaries, &self->scores, &burst->error);
     if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
         (self->scores.quality < min_quality || count_scored(self, burst) < scored)) {
         lk_cutouts_clear(burst);
@@ -408,9 +414,14 @@ static bool refine_measurement(lk_ranker *self, lk_burst *burst)
 {
     if (!burst->is_screened)
         self->summaries.count = 0;
-    if (!burst->self_calibration && /* set if the GPU got this far, and then failed */
-        (!lk_cutouts_mask(burst, configured_params(burst).calibration, &self->summaries,
-                          &self->scores, &burst->error) ||
+    /* `hit_mask` and `self_calibration` are set if the GPU got that far, and then failed. */
+    if (!burst->hit_mask && !burst->self_calibration &&
+        (!lk_mask_cosmic_rays(burst, base_calibration(burst), &self->scores, &burst->error) ||
+         (burst->hit_mask && !measure_and_score_again(self, burst))))
+        return false;
+    if (!burst->self_calibration &&
+        (!lk_cutouts_mask(burst, base_calibration(burst), &self->summaries, &self->scores,
+                          &burst->error) ||
          (burst->self_calibration && !measure_and_score_again(self, burst))))
         return false;
     return try_cutouts(self, burst);
@@ -462,6 +473,8 @@ static void rank_single_group(lk_ranker *self, lk_burst *burst)
         lk_leave_unranked(burst, burst->error.text);
     end_job(self, burst);
     lk_cutouts_clear(burst);
+    lk_calibration_unref(burst->hit_mask);
+    burst->hit_mask = NULL;
 }
 
 /* Leaves the burst unranked, and returns true, if its frames or its dark are unusable. */

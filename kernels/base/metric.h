@@ -81,6 +81,11 @@ typedef struct lk_alignment {
     bool foreign;  /* it has enough detail to be placed but is not, so it shows another scene */
     /* The scene's shift toward higher rows and columns, from an origin that the frames share. */
     float rows, cols;
+    /*
+     * The sharpest point in the frame's tiles, in calibrated counts: the highest second difference
+     * down a column (`lk_clarity_spike`). A cosmic ray makes it high.
+     */
+    float spike;
 } lk_alignment;
 
 LK_INLINE bool lk_alignment_is_sure(lk_alignment self)

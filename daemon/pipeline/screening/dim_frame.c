@@ -36,6 +36,9 @@ static const struct {
     /* A level stands clear of the noise if its square is this many times `variance`. */
     float min_level_variances;
     int short_burst_frames; /* In a longer burst, a lone bright frame is taken for a glitch. */
+    /* A cosmic ray and a far fainter star have less light than this many of the frame's highest
+     * pixel. */
+    double max_hit_pixels;
 
     float small_target_share; /* A small target lights less than this share of the cells. */
     /* A target's size is measured at this share of its mean height above the sky. */
@@ -93,6 +96,7 @@ static const struct {
     .bright_quantile = 0.8f,
     .min_level_variances = 3,
     .short_burst_frames = 10,
+    .max_hit_pixels = 12,
     .small_target_share = 0.15f,
     .target_edge_height = 0.75f,
     .visible_target_sigmas = 6,
@@ -423,6 +427,23 @@ static bool is_overexposed(const lk_frame_summaries *summaries, const lk_frame_s
                                  limits.max_clipped_share * target_cells(summaries, frame);
 }
 
+/*
+ * Returns whether the frame at `position` may outshine `typical` only by a cosmic ray: its light is
+ * in a few pixels, and the frames before and after it are no brighter than `typical`.
+ */
+static bool may_have_cosmic_ray(const dim_search *self, const lk_frame_summary *typical,
+                                int position)
+{
+    const lk_frame_summaries *summaries = self->summaries;
+    const lk_frame_summary *frame = &summaries->frames[position];
+    const double pixels = (double)summaries->grid.rows * summaries->grid.runs * LK_RUN_PIXELS;
+    const double height = frame->stats->highest - summaries->black - frame->dark_mean;
+    return reference_of(self, &position, 1).has_sky &&
+           frame->flux * pixels < limits.max_hit_pixels * height &&
+           (position == 0 || !is_dimmer(self, typical, position - 1)) &&
+           (position == summaries->count - 1 || !is_dimmer(self, typical, position + 1));
+}
+
 /* Starts from a sample of all frames, and moves on to clearer frames as long as there are any. */
 static reference find_clear(const dim_search *self)
 {
@@ -434,7 +455,8 @@ static reference find_clear(const dim_search *self)
         int count = 0;
         for (int i = 0; i < summaries->count; i++)
             if (is_dimmer(self, clear.typical, i) &&
-                !is_overexposed(summaries, &summaries->frames[i]))
+                !is_overexposed(summaries, &summaries->frames[i]) &&
+                !may_have_cosmic_ray(self, clear.typical, i))
                 brighter[count++] = i;
         if (count < (summaries->count > limits.short_burst_frames ? 2 : 1) ||
             cells_in(summaries->grid) < limits.min_shape_cells)

@@ -50,8 +50,8 @@ static int pick_frames(const lk_burst *burst, int max_count, int *indices)
     return lk_sample_from(valid, count, max_count, indices);
 }
 
-/* Returns a copy of `given`, or a neutral calibration for NULL. Returns NULL if out of memory. */
-static lk_calibration *copy_of(const lk_calibration *given, lk_shape shape, lk_error *error)
+lk_calibration *lk_self_calibration_new(const lk_calibration *given, lk_shape shape,
+                                        lk_error *error)
 {
     const size_t bytes = lk_format_bytes((lk_format){shape, LK_FLOAT32});
     lk_calibration *copy = lk_calibration_new(shape);
@@ -69,7 +69,7 @@ lk_calibration *lk_self_calibrate_mask(const lk_burst *burst, const lk_calibrati
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
     const lk_grid grid = lk_grid_of(shape.rows, shape.cols);
-    lk_calibration *calibration = copy_of(given, shape, error);
+    lk_calibration *calibration = lk_self_calibration_new(given, shape, error);
     if (!calibration)
         return NULL;
     for (int y = 0; y < shape.rows; y++)
@@ -195,7 +195,7 @@ lk_calibration *lk_self_calibrate_flat(const lk_burst *burst, const lk_calibrati
     const size_t pixels = lk_pixel_count(shape);
     const size_t tracked = (size_t)burst->tracked.rows * burst->tracked.cols;
     float *memory = calloc(3 * tracked + 2 * pixels, sizeof *memory);
-    lk_calibration *flat = copy_of(given, shape, error);
+    lk_calibration *flat = lk_self_calibration_new(given, shape, error);
     bool ok = (memory && flat) || lk_fail_memory(error);
     if (ok) {
         float *sensor = memory + 3 * tracked;
@@ -371,7 +371,8 @@ lk_calibration *lk_self_calibrate_dark(const lk_burst *burst, const lk_calibrati
 {
     extremes pixels;
     const bool measured = measure_extremes(&pixels, burst, given, SAMPLED_FRAMES, error);
-    lk_calibration *calibration = measured ? copy_of(given, pixels.shape, error) : NULL;
+    lk_calibration *calibration =
+        measured ? lk_self_calibration_new(given, pixels.shape, error) : NULL;
     const size_t cols = pixels.shape.cols;
     const float noise = calibration ? sky_range(&pixels) : 0;
     for (int y = SPOT_REACH; calibration && y < pixels.shape.rows - SPOT_REACH; y++)

@@ -15,6 +15,10 @@
 /* With fewer frames, too much of their own speckle and noise would stay in a calibration. */
 enum { LK_SELF_CALIBRATION_MIN_FRAMES = 8 };
 
+/* Returns a calibration with no findings yet. */
+lk_calibration *lk_self_calibration_new(const lk_calibration *given, lk_shape shape,
+                                        lk_error *error);
+
 /* Learns the flat from a lit field. The burst's cutouts must already follow the scene. */
 lk_calibration *lk_self_calibrate_flat(const lk_burst *burst, const lk_calibration *given,
                                        lk_error *error);

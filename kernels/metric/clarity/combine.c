@@ -418,6 +418,17 @@ static bool is_ordinary(const burst *self, int member)
            fabs(tile_mean(self, member, LEVEL) - 1) < limits.ordinary_level_change;
 }
 
+/* Returns a member's `spike` in counts. */
+static float highest_spike(const burst *self, int member)
+{
+    double highest = 0;
+    for (int tile = 0; tile < self->tiles; tile++) {
+        const lk_clarity_record *record = record_of(self, member, tile);
+        highest = LK_MAX(record->spike * record->level, highest);
+    }
+    return (float)highest;
+}
+
 /*
  * Noise comes to match a reference that it helped to form, so in a burst with no signal the first
  * peak must be significant too. Frames that lie beyond the search can still match each other. They
@@ -454,7 +465,8 @@ static void write_alignments(const burst *self, bool has_signal, lk_scores *scor
                            .foreign = !placed && has_signal && 2 * surely_placed > self->members &&
                                       is_ordinary(self, i),
                            .rows = shift.dy,
-                           .cols = shift.dx};
+                           .cols = shift.dx,
+                           .spike = highest_spike(self, i)};
     }
 }
 

@@ -189,6 +189,20 @@ LK_INLINE float destripe_and_window(const lk_clarity_layout *layout, float *rest
     return lk_clarity_centring_of(layout, plain[0], windowed[0]);
 }
 
+LK_INLINE float highest_spike(int side, const float *image)
+{
+    float highest[LK_CLARITY_SIDE] = {0};
+    for (const float *row = image + side; row < image + (side - 1) * side; row += side)
+#pragma omp simd
+        for (int x = 0; x < side; x++) {
+            const float spike = lk_clarity_spike(row[x - side], row[x], row[x + side]);
+            highest[x] = LK_MAX(spike, highest[x]);
+        }
+    for (int x = 1; x < side; x++)
+        highest[0] = LK_MAX(highest[x], highest[0]);
+    return highest[0];
+}
+
 /*
  * The even columns were transformed as real parts and the odd ones as imaginary parts. A frequency
  * and its opposite tell the two apart.
@@ -255,6 +269,7 @@ LK_INLINE void measure(const lk_measure_step *step, lk_view area, lk_clarity_mea
                       pixels_of(step, layout, area, tile + 1));
         records[tile] = (lk_clarity_record){.level = found.level,
                                             .centring = destripe_and_window(layout, work->image)};
+        records[tile].spike = highest_spike(layout->side, work->image);
         fftwf_execute_dft(self->forward, (fftwf_complex *)work->image,
                           (fftwf_complex *)work->plane);
         fill_spectrum(self, work, spectrum);

@@ -95,16 +95,20 @@ __global__ void __launch_bounds__(LK_BLOCK_THREADS) prepare_rows(lk_clarity_buff
         row[x] -= LK_CLARITY_STRIPE_SHARE * sum / layout->window_sum;
 }
 
-/* A thread subtracts most of a column's mean and applies the window. The block finds `centring`. */
+/*
+ * A thread subtracts most of a column's mean and applies the window. The block finds `centring` and
+ * `spike`.
+ */
 __global__ void prepare_columns(lk_clarity_buffers self, lk_clarity_frame *frame)
 {
     /* Each column's sum, before and after the window. */
     __shared__ float2 squares[LK_CLARITY_SIDE];
+    __shared__ float spikes[LK_CLARITY_SIDE];
     const int side = blockDim.x, x = threadIdx.x;
     const float *__restrict__ window = self.layout->window;
     float *__restrict__ column = self.images + blockIdx.x * side * side + x;
 
-    float sum = 0, plain = 0, windowed = 0;
+    float sum = 0, plain = 0, windowed = 0, spike = 0, above = 0, middle = 0;
 #pragma unroll 8
     for (int y = 0; y < side; y++)
         sum += column[y * side] * window[y];
@@ -115,15 +119,21 @@ __global__ void prepare_columns(lk_clarity_buffers self, lk_clarity_frame *frame
         const float value = column[y * side] = flat * window[y] * window[x];
         plain += flat * flat;
         windowed += value * value;
+        spike = y < 2 ? 0 : fmaxf(spike, lk_clarity_spike(above, middle, value));
+        above = middle;
+        middle = value;
     }
     squares[x] = {plain, windowed};
+    spikes[x] = spike;
     __syncthreads();
     if (x > 0)
         return;
     for (int other = 1; other < side; other++) {
         plain += squares[other].x;
         windowed += squares[other].y;
+        spike = fmaxf(spike, spikes[other]);
     }
+    lk_clarity_records_of(frame)[blockIdx.x].spike = spike;
     lk_clarity_records_of(frame)[blockIdx.x].centring =
         lk_clarity_centring_of(self.layout, plain, windowed);
 }

@@ -27,6 +27,7 @@ typedef struct lk_clarity_record {
      * texture: about 1.35 for a star in the middle, and near 0 for one at the edge.
      */
     float centring;
+    float spike; /* The highest `lk_clarity_spike` in the tile, after the window. */
     float power[LK_CLARITY_RINGS]; /* The mean power of each ring's bins. */
 
     /* `lk_clarity_prepare` sets these. */
@@ -34,8 +35,8 @@ typedef struct lk_clarity_record {
     float power_sharpness; /* The square root of the power above the noise. It averages about 1. */
 
     /* The back end sets these. */
-    float coherence;         /* The share of the tile's power that the members have in common. */
     lk_clarity_shift offset; /* The shift of the tile's scene, in addition to the frame's. */
+    float coherence;         /* The share of the tile's power that the members have in common. */
     float near_peak;         /* The height of the correlation with the nearest members in time. */
     float peak;              /* The height of the correlation with all other members. */
     float control; /* The sum for `peak` with each bin's `sign`, which leaves only its noise. */

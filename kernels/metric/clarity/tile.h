@@ -223,6 +223,12 @@ LK_INLINE float lk_clarity_repair(const float *at, lk_clarity_around to, float z
     return low == zero ? value : repaired;
 }
 
+/* Returns how far a pixel stands out from those above and below it. */
+LK_INLINE float lk_clarity_spike(float above, float at, float below)
+{
+    return (at - above) + (at - below);
+}
+
 /*
  * Returns the `centring` of `lk_clarity_record`, from the sums of a tile's squares before and after
  * the window.

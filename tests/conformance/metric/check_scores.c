@@ -137,6 +137,8 @@ static bool match_alignments(const fixture *self, const lk_scores *scores, lk_er
             !(hypotf(got.rows - right.rows, got.cols - right.cols) < 0.01F))
             return lk_fail(error, "frame %d lies at %g, %g, not %g, %g, or is placed otherwise", i,
                            got.rows, got.cols, right.rows, right.cols);
+        if (relative_error(got.spike, right.spike) > 1e-3)
+            return lk_fail(error, "frame %d has a spike of %g, not %g", i, got.spike, right.spike);
     }
     return true;
 }

@@ -164,6 +164,11 @@ void reference_measure_tile(const lk_clarity_layout *layout, reference_tile tile
     for (int i = 0; i < side * side; i++)
         tile[i / side][i % side] = despiked(whole, side, zero, i / side, i % side);
     record->centring = (float)flatten(layout, tile);
+    record->spike = 0;
+    for (int y = 1; y < side - 1; y++)
+        for (int x = 0; x < side; x++)
+            record->spike =
+                fmaxf(record->spike, (float)(2 * tile[y][x] - tile[y - 1][x] - tile[y + 1][x]));
     transform(layout, tile, spectrum);
     for (int k = 0; k < layout->bin_count; k++)
         power[layout->bins[k].ring] += power_of(spectrum[k]);

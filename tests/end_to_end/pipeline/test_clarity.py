@@ -132,6 +132,40 @@ def test_stripes_and_bad_pixels_move_no_score_far(harness, typical_frames):
     np.testing.assert_allclose(got, scores(harness, typical_frames), atol=0.08)
 
 
+HITS = {
+    "row": np.ones((1, 3)),
+    "column": np.ones((5, 1)),
+    "square": np.ones((2, 2)),
+    "track": np.eye(4) + np.eye(4, k=1),
+}
+
+
+@pytest.mark.parametrize(
+    "line", ["--granule 10", "--size 192 --preset faint", "--scene star --sampling 1"]
+)
+def test_cosmic_rays_change_no_shift_or_rank(harness, line):
+    frames, _ = simulate(harness, f"--size 96 --frames 16 --seeing 4 --seed 6 {line}")
+    clean = rank(harness, frames)
+    for hit in HITS.values():
+        struck, places = frames.copy(), np.random.default_rng(2).integers(16, 80, (6, 2))
+        for frame, (row, col) in zip(struck[::3], places, strict=True):
+            frame[row : row + len(hit), col : col + hit.shape[1]] += 40000 * hit
+        event = rank(harness, struck)
+        errors = np.subtract(column(event, "shift"), column(clean, "shift"))
+        assert abs(errors - errors.mean(0)).max() < 0.1
+        np.testing.assert_allclose(column(event, "score"), column(clean, "score"), atol=0.03)
+        assert abs(np.subtract(column(event, "rank"), column(clean, "rank"))).max() <= 1
+
+
+def test_the_lucky_frames_of_an_undersampled_star_are_not_taken_for_cosmic_rays(harness):
+    rng = np.random.default_rng(1)
+    widths = np.where(np.arange(12) % 5 == 2, 0.3, 1.2)[:, None, None]
+    offsets = np.indices((64, 64))[:, None] - rng.integers(28, 36, (2, 12, 1, 1)) - 0.5
+    star = np.exp(-(offsets**2).sum(0) / (2 * widths**2))
+    frames = rng.poisson(100 + 30000 * star / star.sum((1, 2), keepdims=True))
+    assert sorted(np.argsort(scores(harness, frames))[-2:]) == [2, 7]
+
+
 @pytest.mark.parametrize(("setting", "usable", "lost"), [("mask", 0, 1), ("flat", 1, 0)])
 def test_the_rim_of_a_hole_in_the_calibration_is_not_taken_for_signal(
     harness, setting, usable, lost

@@ -107,8 +107,7 @@ def test_missing_pixels_and_frames_cost_little_and_do_not_spread(ordinary):
 
 def test_cosmic_rays_are_not_amplified(ordinary):
     burst = replace(ordinary[0], frames=ordinary[0].frames.copy())
-    # Nearer to each other, registration would take hits this bright for one moving star.
-    for index, (row, col) in enumerate([(24, 24), (24, 70), (70, 24), (70, 70)]):
+    for index, (row, col) in enumerate(np.random.default_rng(2).integers(16, 80, (8, 2))):
         burst.frames[3 * index, row, col : col + 3] = 60000
     assert gains(burst, burst.reconstruct(*burst.telescope), burst.stack()).min() > -MAX_LOSS_DB
 
