@@ -15,12 +15,16 @@
 
 const char *const lk_backend_names[LK_BACKEND_CHOICES + 1] = {"auto", "cuda", "cpu", NULL};
 
-/* Finds the file that holds this code: the program, or the Python package's library. */
+/* Finds the file that holds this code: the Python package's library, or the program. */
 static bool find_own_file(char path[PATH_MAX])
 {
     struct link_map *object;
-    return dladdr1(lk_backend_names, &(Dl_info){0}, (void **)&object, RTLD_DL_LINKMAP) &&
-           realpath(object->l_name[0] ? object->l_name : "/proc/self/exe", path);
+    if (dladdr1(lk_backend_names, &(Dl_info){0}, (void **)&object, RTLD_DL_LINKMAP) &&
+        object->l_name[0])
+        return realpath(object->l_name, path) != NULL;
+    /* Unlike realpath, this works for a program whose file has since been replaced. */
+    memset(path, 0, PATH_MAX);
+    return readlink("/proc/self/exe", path, PATH_MAX - 1) > 0;
 }
 
 /* A wheel and a build tree have a module of their own. Anything else takes the installed one. */

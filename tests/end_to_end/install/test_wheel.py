@@ -23,7 +23,7 @@ def test_the_package_is_the_same_with_and_without_its_library():
 
 
 @pytest.mark.skipif(sys.prefix != sys.base_prefix, reason="needs the system's own Python")
-def test_the_manual_runs_on_the_installed_wheel(harness, meson_build):
+def test_the_manual_runs_on_the_installed_wheel(harness, meson_build, faulty_gpu):
     source = harness.folder / "source"  # pip builds in place
     shutil.copytree(REPOSITORY / "tools/python", source / "tools/python")
     for name in "pyproject.toml", "setup.py":
@@ -44,6 +44,13 @@ def test_the_manual_runs_on_the_installed_wheel(harness, meson_build):
     harness.lucky("simulate", "burst.fits", "--size=64", "--frames=10")
     harness.lucky("select", "burst.fits", "--out=selected", "--set=post=stack")
     manual = (REPOSITORY / "docs/how-to/python.md").read_text()
-    script = "".join(CODE_BLOCK.findall(manual))
-    printed = harness.run([python, "-I", "-c", script], env={"LUCKYD_LIBRARY": ""}).stdout
+    script = "".join(CODE_BLOCK.findall(manual)) + "print(event['backend'])"
+    # The stand-in GPU plays both the driver and the wheel's module, which must be found unaided.
+    _, env = faulty_gpu
+    module = env.pop("LUCKYD_CUDA_MODULE")
+    for path in harness.folder / "libcuda.so.1", site / "luckyd/luckyd-cuda.so":
+        shutil.copy(module, path)
+    env |= {"LD_LIBRARY_PATH": str(harness.folder), "LUCKYD_LIBRARY": ""}
+    printed = harness.run([python, "-I", "-c", script], env=env).stdout
+    assert printed.endswith("\ncuda\n")
     assert "burst-0000 (7, 64, 64) (64, 64)" in printed

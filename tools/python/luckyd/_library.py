@@ -81,8 +81,8 @@ def _load() -> ctypes.CDLL:
     path = Path(os.environ.get("LUCKYD_LIBRARY") or Path(__file__).with_name(LIBRARY_NAME))
     if not path.exists():
         raise ImportError(
-            f"arrays and archives need luckyd's C library, and {path} does not exist. Install the "
-            "package from the root of the source tree, not from tools/python"
+            f"arrays and archives need luckyd's C library, and {path} does not exist. Uninstall "
+            "this package, and install it from the root of the source tree instead of tools/python"
         )
     try:
         library = ctypes.CDLL(str(path.resolve()))
