@@ -116,6 +116,18 @@ static void remark_on(const combiner *self, lk_master_result *result, lk_frame_u
                   result->remark.text[0] ? "; " : "", count, all, what, first);
 }
 
+static void drop_if_mostly_unreliable(lk_master_result *result)
+{
+    const size_t pixels = lk_pixel_count(result->master.setup.shape);
+    size_t unreliable = 0;
+    for (size_t i = 0; i < pixels; i++)
+        unreliable += result->master.is_unreliable[i];
+    if (2 * unreliable <= pixels)
+        return;
+    lk_error_set(&result->remark, "most of its pixels are saturated");
+    lk_master_frame_free(&result->master);
+}
+
 static void remark_on_noise(const combiner *self, lk_master_result *result)
 {
     const lk_master_frame *master = &result->master;
@@ -175,6 +187,8 @@ static bool combine_group(combiner *self, int group, int group_count, lk_error *
         list_members(self, group);
         ok = average_members(self, saturation, &result.master, error);
         remark_on_noise(self, &result);
+        if (ok)
+            drop_if_mostly_unreliable(&result);
     }
     ok = ok && source->take(source->context, &result, error);
     lk_master_frame_free(&result.master);

@@ -6,6 +6,10 @@
 #include "daemon/formats/flat_field.h"
 #include "daemon/pipeline/bad_pixels.h"
 #include "daemon/pipeline/dark_check.h"
+#include "daemon/pipeline/outlier_frames.h"
+
+/* As a share of a flat's light. No change of a camera's offset or temperature comes near it. */
+static const double max_light_in_dark = 0.2;
 
 void lk_master_list_retain(const lk_master_list *self)
 {
@@ -233,6 +237,32 @@ static int find_same(const lk_master_set *self, const lk_master_frame *master)
     return i;
 }
 
+static double level_of(const lk_master_frame *master)
+{
+    lk_frame_profile profile;
+    lk_frame_profile_measure(&profile, master->pixels, master->setup.shape);
+    return profile.level;
+}
+
+/* An open shutter shows only by comparison: with the `earlier` dark, and with a flat. */
+static bool check_unlit(const lk_master_set *self, const lk_master_frame *dark,
+                        const lk_master_frame *earlier, lk_error *error)
+{
+    int i = self->list.count - 1;
+    while (i >= 0 &&
+           !(self->masters[i].kind == LK_FLAT &&
+             isfinite(lk_master_mismatch(&dark->setup, &self->masters[i].setup, LK_DARK))))
+        i--;
+    if (i < 0)
+        return true;
+    const double level = level_of(dark), black = level_of(earlier),
+                 white = level_of(&self->masters[i]);
+    return level - black <= max_light_in_dark * (white - black) ||
+           lk_fail(error,
+                   "it seems to be lit: it is at %.4g, the earlier dark at %.4g and a flat at %.4g",
+                   level, black, white);
+}
+
 bool lk_master_set_prepare(const lk_master_set *self, lk_master_frame *master, int64_t series,
                            lk_error *error)
 {
@@ -240,9 +270,11 @@ bool lk_master_set_prepare(const lk_master_set *self, lk_master_frame *master, i
     free(master->is_unreliable);
     master->is_unreliable = NULL;
     lk_flat_field field = {0};
-    const bool ok = master->kind == LK_DARK || make_field(self, master, &field, error);
-    free(field.pixels);
     const int same = find_same(self, master);
+    const bool ok = master->kind == LK_FLAT
+                        ? make_field(self, master, &field, error)
+                        : same < 0 || check_unlit(self, master, &self->masters[same], error);
+    free(field.pixels);
     if (ok && series != 0 && same >= 0 && self->series[same] == series)
         lk_master_frame_extend(master, &self->masters[same]);
     return ok;

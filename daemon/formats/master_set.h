@@ -61,7 +61,7 @@ bool lk_master_set_use_files(lk_master_set *self, lk_calibration *from_files, lk
 /*
  * Gives a new master its final pixels, before it is saved and added. If the set's master for that
  * setup is of the same `series`, and like it, the new one takes in its frames. Series 0 is never
- * extended. Fails for a flat that has no light.
+ * extended. Fails for a flat that has no light, and for a dark that has.
  */
 bool lk_master_set_prepare(const lk_master_set *self, lk_master_frame *master, int64_t series,
                            lk_error *error);

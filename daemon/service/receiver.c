@@ -28,7 +28,7 @@ enum {
     MAX_DRAIN_MS = 500,
     /* The thread wakes at least this often, to show that it is alive. */
     TICK_MS = 250,
-    /* How long the start, and a reload, wait for the latest masters. Bursts then go without. */
+    /* The longest waits for the latest masters: a channel's at the start, and all at a reload. */
     START_MASTERS_MS = 30000,
     RELOAD_MASTERS_MS = 5000,
 };
@@ -459,7 +459,8 @@ void lk_receiver_update(lk_receiver *self)
 
 void lk_receiver_update_masters(lk_receiver *self)
 {
-    lk_master_builder_update(self->master_builder, current_params(self), RELOAD_MASTERS_MS);
+    lk_master_builder_update(self->master_builder, current_params(self),
+                             RELOAD_MASTERS_MS / self->context->settings->channel_count);
 }
 
 void lk_receiver_keep_all(lk_receiver *self, int64_t until_ns)

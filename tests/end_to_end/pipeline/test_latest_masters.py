@@ -119,8 +119,13 @@ def test_a_series_makes_one_master_and_a_bad_burst_replaces_none(harness):
     assert combined(DARKS + 50, "wrong-offset") == 9
     assert [combined(expose(0, 9, seed=n), f"d{n}") for n in range(3)] == [9, 18, 27]
     sender.store(FLATS, kind="flat", burst="f")
-    for frames, reason in [(expose(70000, 3), "saturated"), (DARKS[:3], "no light")]:
-        sender.store(frames, kind="flat")
+    for kind, frames, reason in [
+        ("flat", expose(90000, 3), "saturated"),
+        ("dark", expose(90000, 3), "saturated"),
+        ("flat", DARKS[:3], "no light"),
+        ("dark", FLATS[:3] // 2, "seems to be lit"),
+    ]:
+        sender.store(frames, kind=kind)
         assert reason in next_alarm(events, "calibration")["reason"]
     event = sender.store(FRAMES)
     assert masters(event) == ["d2.dark.fits", "f.flat.fits"]
