@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/archive/relocate.h"
 #include "daemon/formats/calibration_files.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/reader.h"
@@ -10,9 +11,37 @@
 
 #define CELLS_SUFFIX ".cells"
 
+enum { MASTER_DEPTH = 4 }; /* calibration/CHANNEL/DAY/NAME.dark.fits */
+
 lk_path lk_layout_calibration(const lk_layout *layout)
 {
     return lk_path_of("%s/calibration/%s", layout->root.text, layout->channel);
+}
+
+void lk_stored_calibration_locate(lk_layout *layout, const char *manifest_path,
+                                  const lk_manifest *manifest)
+{
+    const lk_manifest_frame *frame = manifest->frames;
+    while (!frame->path && frame < manifest->frames + manifest->frame_count - 1)
+        frame++;
+    const char *const *files = manifest->ranking.calibration.files;
+    const struct {
+        const char *path;
+        int depth; /* below the root */
+    } clues[] = {{manifest_path, LK_MANIFEST_DEPTH + 1},
+                 {frame->path, LK_FRAME_DEPTH + 1},
+                 {files[LK_PART_DARK], MASTER_DEPTH},
+                 {files[LK_PART_FLAT], MASTER_DEPTH}};
+    *layout = (lk_layout){0};
+    snprintf(layout->channel, sizeof layout->channel, "%s", manifest->channel);
+    for (int i = 0; i < LK_LENGTH(clues); i++) {
+        if (!clues[i].path || clues[i].path[0] != '/')
+            continue;
+        layout->root = lk_path_ancestor(clues[i].path, clues[i].depth);
+        if (lk_exists(lk_layout_calibration(layout).text))
+            return;
+    }
+    layout->root = lk_locate_root(manifest_path);
 }
 
 static lk_path path_of(const lk_layout *layout, const char *digest, const char *suffix)

@@ -16,6 +16,14 @@
 /* Returns the folder of the channel's masters and calibrations, which is always in the root. */
 lk_path lk_layout_calibration(const lk_layout *layout);
 
+/*
+ * Sets the `root` and `channel` of `layout`, which is all that reading needs, for a burst whose
+ * settings are unknown. The manifests may lie outside the root, so it also looks where the frames
+ * and the masters are listed.
+ */
+void lk_stored_calibration_locate(lk_layout *layout, const char *manifest_path,
+                                  const lk_manifest *manifest);
+
 /* Durably writes those calibrations of a ranked burst that the archive does not have yet. */
 bool lk_stored_calibration_write(const lk_layout *layout, const lk_burst *burst, lk_error *error);
 

@@ -19,7 +19,7 @@ lk_calibration *lk_calibration_new(lk_shape shape)
     return self;
 }
 
-lk_calibration *lk_calibration_borrow(lk_calibration *dark, lk_calibration *gain)
+static lk_calibration *borrow_maps(lk_calibration *dark, lk_calibration *gain)
 {
     lk_calibration *self = malloc(sizeof *self);
     if (!self)
@@ -34,7 +34,13 @@ lk_calibration *lk_calibration_borrow(lk_calibration *dark, lk_calibration *gain
                              .gain_owner = lk_calibration_ref(gain)};
     memcpy(self->dark_digest, dark->dark_digest, sizeof self->dark_digest);
     memcpy(self->gain_digest, gain->gain_digest, sizeof self->gain_digest);
-    if (!dark->cells || (self->cells = lk_calibration_borrow(dark->cells, gain->cells)))
+    return self;
+}
+
+lk_calibration *lk_calibration_borrow(lk_calibration *dark, lk_calibration *gain)
+{
+    lk_calibration *self = borrow_maps(dark, gain);
+    if (self && (!dark->cells || (self->cells = borrow_maps(dark->cells, gain->cells))))
         return self;
     lk_calibration_unref(self);
     return NULL;
@@ -48,15 +54,33 @@ lk_calibration *lk_calibration_ref(lk_calibration *self)
     return self;
 }
 
+static bool drop_was_last(lk_calibration *self)
+{
+    return self && __atomic_sub_fetch(&self->references, 1, __ATOMIC_ACQ_REL) == 0;
+}
+
+/* Returns its `cells`, whose reference the caller drops. */
+static lk_calibration *destroy(lk_calibration *self)
+{
+    lk_calibration *cells = self->cells;
+    for (int i = 0; i < LK_CALIBRATION_PARTS; i++)
+        free(self->files[i]);
+    free(self);
+    return cells;
+}
+
+/* What lends its maps owns them, and so has no owners itself. */
+static void unref_owner(lk_calibration *self)
+{
+    while (drop_was_last(self))
+        self = destroy(self);
+}
+
 void lk_calibration_unref(lk_calibration *self)
 {
-    while (self && __atomic_sub_fetch(&self->references, 1, __ATOMIC_ACQ_REL) == 0) {
-        lk_calibration *cells = self->cells;
-        lk_calibration_unref(self->dark_owner);
-        lk_calibration_unref(self->gain_owner);
-        for (int i = 0; i < LK_CALIBRATION_PARTS; i++)
-            free(self->files[i]);
-        free(self);
-        self = cells;
+    while (drop_was_last(self)) {
+        unref_owner(self->dark_owner);
+        unref_owner(self->gain_owner);
+        self = destroy(self);
     }
 }

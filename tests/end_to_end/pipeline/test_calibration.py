@@ -138,6 +138,7 @@ def test_a_burst_keeps_its_calibration_when_the_files_change(harness, files):
     saved = copy.read_bytes()
     fits.writeto(copy, np.ones((2, *SHAPE), "float32"), overwrite=True)
     stacked.unlink()
+    assert str(copy) in harness.lucky("verify", daemon.root, status=1).stdout
     daemon.start().wait_for_log(f"{copy}: its pixels have changed")
     events = daemon.subscriber()
     copy.write_bytes(saved)

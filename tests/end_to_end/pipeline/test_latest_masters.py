@@ -64,6 +64,8 @@ def test_a_morning_with_the_darks_after_the_flats_and_a_restart(harness, packing
     check_calibrated(daemon, event)
     harness.run(["fitsverify", "-q", *daemon.root.glob("calibration/camera/*/*.fits")])
 
+    harness.lucky("verify", daemon.root)
+
     daemon.ask("reload")
     assert sender.store(FRAMES)["calibration"] == event["calibration"]
     daemon.kill()

@@ -297,7 +297,8 @@ static bool read_options(calibration *self)
         return lk_fail_logged("usage: lucky calibrate --dark INPUT [--flat INPUT] --out DIR");
     if (order < 0)
         return lk_fail_logged("--byte-order must be auto, little or big");
-    self->input_options = (lk_input_options){.reading = {order, LK_DEFAULT_PIXEL_BYTES}};
+    self->input_options = (lk_input_options){
+        .reading = {.ser_order = order, .max_decompressed_bytes = LK_DEFAULT_PIXEL_BYTES}};
     return lk_args_real(args, "saturation", 1, 1e30, &self->saturation);
 }
 

@@ -81,6 +81,15 @@ static void show_json(json_t *event)
     lk_show_json(event);
 }
 
+static void show_master(const json_t *event)
+{
+    char line[512];
+    snprintf(line, sizeof line, "master %s %s: a %s of %d frames is in use",
+             lk_json_string_at(event, "channel"), lk_json_string_at(event, "name"),
+             lk_json_string_at(event, "kind"), (int)lk_json_integer_at(event, "combined"));
+    lk_show_line(line);
+}
+
 static void show(watch *self, int from, json_t *event)
 {
     const char *kind = lk_json_string_at(event, "event");
@@ -89,6 +98,8 @@ static void show(watch *self, int from, json_t *event)
         show_json(event);
     else if (strcmp(kind, "stored") == 0)
         lk_show_stored(event, true);
+    else if (strcmp(kind, "master") == 0)
+        show_master(event);
     else if (strcmp(kind, "processed") == 0)
         lk_show_processed(event);
     else if (strcmp(kind, "alarm") == 0)

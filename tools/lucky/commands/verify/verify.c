@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "daemon/archive/stored_calibration.h"
 #include "daemon/protocol/event.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/command.h"
@@ -258,6 +259,27 @@ static void check_frame(verifier *self, const char *manifest_path, const lk_mani
         report(self, PROBLEM, path.text, error.text);
 }
 
+/* Each copy is read once, and reported with the first burst that needs it. */
+static void check_calibrations(verifier *self, const char *path, const lk_manifest *manifest)
+{
+    for (int i = 0; i < LK_MAX(manifest->group_count, 1); i++) {
+        const lk_calibration_record *record = manifest->group_count
+                                                  ? &manifest->groups[i].ranking.calibration
+                                                  : &manifest->ranking.calibration;
+        if (!record->digest ||
+            !mark_seen(self, lk_path_of("%s:%s", manifest->channel, record->digest).text))
+            continue;
+        lk_layout layout;
+        lk_error error;
+        lk_stored_calibration_locate(&layout, path, manifest);
+        lk_calibration *maps =
+            lk_stored_calibration_read(&layout, record, manifest->format.shape, &error);
+        if (!maps)
+            report(self, PROBLEM, path, error.text);
+        lk_calibration_unref(maps);
+    }
+}
+
 static void check_burst(verifier *self, const char *path)
 {
     lk_error error;
@@ -275,6 +297,8 @@ static void check_burst(verifier *self, const char *path)
         if (in_cube)
             checked_cube = frame->path;
     }
+    if (manifest)
+        check_calibrations(self, path, manifest);
     lk_manifest_unref(manifest);
 }
 
