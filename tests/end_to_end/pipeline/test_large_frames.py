@@ -47,6 +47,7 @@ def test_a_listed_shape_changes_no_result(harness):
             "reconstruct --fps 500",
             {("median latency", "without the stage"), ("ranked to product", "a burst lasts")},
         ),
+        ("products --fps 500", {("products", "plain writes"), ("a product", "a plain write")}),
     ],
 )
 def test_bench_measures_a_daemon_and_leaves_nothing(harness, options, expected):

@@ -70,7 +70,9 @@ const lk_command lk_bench_command = {
         "  compress latency under a steady camera, with compression and without it (10 bursts)\n"
         "  idle     its CPU time while nothing comes\n"
         "  reconstruct  latency and backlog under a steady camera, with that stage (10 bursts)\n"
-        "               and without it. The other modes run no post-stage",
+        "               and without it\n"
+        "  products  the rate at which the stage of --post (default wavelet) writes its files,\n"
+        "            beside plain writes (4 bursts). Other modes than these two run no post-stage",
     .options =
         (const lk_option[]){
             LK_SETTINGS_OPTIONS,
@@ -80,12 +82,12 @@ const lk_command lk_bench_command = {
             {"repeats", "N", "runs to take the median of (default 9)"},
             {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
             {"resident", NULL, "time the metric alone, on frames that are on the GPU already"},
-            {"daemon", "MODE",
-             "measure a daemon instead: latency, receive, store, compress, idle or reconstruct"},
+            {"daemon", "MODE", "measure a daemon instead, in one of the modes above"},
             {"folder", "DIR", "where the daemon gets a scratch folder (default .)"},
             {"channels", "N", "that the daemon receives on at once (default 1)"},
             {"bursts", "N", "to send on each"},
-            {"fps", "RATE", "frames a second, for latency (default 100) or a steady camera (50)"},
+            {"fps", "RATE",
+             "frames a second, for latency or products (default 100) or a steady camera (50)"},
             {"seconds", "S", "to stay idle (default 5)"},
             {"json", NULL, "print each row as JSON"},
             {0},

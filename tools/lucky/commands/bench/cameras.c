@@ -35,14 +35,15 @@ bool lk_bench_interrupted(lk_error *error)
 
 bool lk_frame_loop_simulate(lk_frame_loop *self, lk_error *error)
 {
-    if (!(self->pixels = malloc(limits.loop_frames * lk_arena_stride(self->format))))
+    self->length = LK_MAX(self->length, limits.loop_frames);
+    if (!(self->pixels = malloc(self->length * lk_arena_stride(self->format))))
         return lk_fail_memory(error);
-    return lk_bench_simulate(self->pixels, self->format, limits.loop_frames, LK_BRIGHT, error);
+    return lk_bench_simulate(self->pixels, self->format, self->length, LK_BRIGHT, error);
 }
 
 const void *lk_frame_loop_at(const lk_frame_loop *self, int64_t number)
 {
-    return self->pixels + number % limits.loop_frames * lk_arena_stride(self->format);
+    return self->pixels + number % self->length * lk_arena_stride(self->format);
 }
 
 void *lk_bench_socket(void *zmq, int type, int io_thread)
@@ -272,8 +273,10 @@ static bool read_event(steady_run *self, lk_error *error)
     if (topic == 'r') {
         self->times[self->ranked++].ranked_ns = lk_clock_ns();
     } else if (topic == 'p') {
-        self->times[self->processed++].processed_ns = lk_clock_ns();
+        lk_burst_times *times = &self->times[self->processed++];
+        times->processed_ns = lk_clock_ns();
         json_t *event = json_loadb(zmq_msg_data(&text), zmq_msg_size(&text), 0, NULL);
+        times->products = (int)json_array_size(json_object_get(event, "paths"));
         ok = check_processed(event, error);
         json_decref(event);
     }
@@ -311,15 +314,18 @@ bool lk_cameras_run_steadily(lk_cameras *self, double fps, int bursts, bool has_
                              lk_burst_times *times, lk_error *error)
 {
     const lk_camera *camera = &self->at[0];
-    steady_run run = {self, .times = times};
+    const int first_frame = camera->sent, end = camera->replies + bursts;
+    steady_run run = {self, times, .ranked = camera->replies, .processed = camera->replies};
     bool ok = await(self, camera->socket, ZMQ_POLLOUT, error);
     const int64_t start_ns = lk_clock_ns();
     int64_t progress = 0, progress_ns = start_ns;
-    while (ok && LK_MIN(LK_MIN(run.ranked, camera->replies), has_product ? run.processed : bursts) <
-                     bursts) {
-        const bool has_more = camera->sent < bursts * self->loop->frames;
+    while (ok &&
+           LK_MIN(LK_MIN(run.ranked, camera->replies), has_product ? run.processed : end) < end) {
+        const bool has_more = camera->sent < end * self->loop->frames;
         ok = step_steadily(
-            &run, has_more ? start_ns + (int64_t)(camera->sent / fps * LK_NS_PER_S) : INT64_MAX,
+            &run,
+            has_more ? start_ns + (int64_t)((camera->sent - first_frame) / fps * LK_NS_PER_S)
+                     : INT64_MAX,
             error);
         if (camera->sent + camera->replies + run.processed > progress) {
             progress = camera->sent + camera->replies + run.processed;

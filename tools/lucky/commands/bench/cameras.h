@@ -12,10 +12,11 @@
 /* Returns a socket that uses ZeroMQ's I/O thread `io_thread` and queues few frames, or NULL. */
 void *lk_bench_socket(void *zmq, int type, int io_thread);
 
-/* A few simulated frames, which the bursts repeat in a loop. */
+/* Simulated frames, which the bursts repeat in a loop. */
 typedef struct lk_frame_loop {
     lk_format format;
     int frames; /* in a burst */
+    int length; /* of the loop; 0 for as few frames as screening accepts */
     char *pixels;
 } lk_frame_loop;
 
@@ -65,11 +66,13 @@ bool lk_cameras_time_burst(lk_cameras *self, double fps, double *latency_ms, lk_
 /* When a burst's last frame was due and sent, and when its events came, by the steady clock. */
 typedef struct lk_burst_times {
     int64_t due_ns, sent_ns, ranked_ns, stored_ns, processed_ns;
+    int products; /* that its `processed` event lists */
 } lk_burst_times;
 
 /*
  * Sends `bursts` bursts from the first camera at `fps`, without a pause between them, and fills in
- * their `times`. With `has_product`, it also waits for one `processed` event for each.
+ * their `times`, which follow those of any earlier call. With `has_product`, it also waits for one
+ * `processed` event for each.
  */
 bool lk_cameras_run_steadily(lk_cameras *self, double fps, int bursts, bool has_product,
                              lk_burst_times *times, lk_error *error);

@@ -97,14 +97,14 @@ static bool write_settings(const lk_child_daemon *self, const char *path,
     }
     json_decref(groups);
 
-    fputs(work == LK_CHILD_RECONSTRUCTS ? "post = [\"reconstruct\"];\n" : "", file);
+    if (work.stage)
+        fprintf(file, "post = [\"%s\"];\n", work.stage);
     const lk_shape shape = cameras->loop->format.shape;
     fprintf(file, "publish = \"%s\";\nshapes = ([%d, %d]);\nchannels = (\n", self->events,
             shape.rows, shape.cols);
     for (int i = 0; i < cameras->count; i++)
         fprintf(file, "%s{ name = \"bench%d\"; endpoint = \"%s\"; bind = false; dry_run = %s; }\n",
-                i ? ", " : "", i, cameras->at[i].endpoint,
-                work == LK_CHILD_DRY_RUN ? "true" : "false");
+                i ? ", " : "", i, cameras->at[i].endpoint, work.dry_run ? "true" : "false");
     fputs(");\n", file);
     return fclose(file) == 0 || lk_fail_errno(error, "cannot write %s", path);
 }

@@ -10,11 +10,13 @@
 #include "tools/lucky/commands/bench/cameras.h"
 
 /* What the daemon does with a ranked burst. */
-typedef enum lk_child_work {
-    LK_CHILD_DRY_RUN,
-    LK_CHILD_STORES,
-    LK_CHILD_RECONSTRUCTS
+typedef struct lk_child_work {
+    bool dry_run;
+    const char *stage; /* the name of its one post-stage, or NULL */
 } lk_child_work;
+
+#define LK_CHILD_DRY_RUN ((lk_child_work){.dry_run = true})
+#define LK_CHILD_STORES ((lk_child_work){.dry_run = false})
 
 /* A zeroed `lk_child_daemon` is stopped. */
 typedef struct lk_child_daemon {

@@ -2,9 +2,11 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "daemon/pipeline/arena.h"
 #include "daemon/pipeline/selection.h"
 #include "daemon/pipeline/statistics.h"
 #include "daemon/util/clock.h"
+#include "daemon/util/digest.h"
 #include "daemon/util/text.h"
 #include "tools/lucky/commands/bench/baselines.h"
 #include "tools/lucky/commands/bench/benchmarks.h"
@@ -19,6 +21,7 @@ static const struct {
 typedef struct bench {
     const lk_settings *settings;
     const char *folder;
+    const char *stage; /* whose products are timed */
     int channels, bursts;
     double fps, seconds;
     bool json;
@@ -72,12 +75,29 @@ static bool time_bursts(bench *self, lk_error *error)
     return ok;
 }
 
+/* Times the one pass that the daemon makes over a frame before it can be measured. */
+static bool time_copy_and_digest(bench *self, double *median_ms, lk_error *error)
+{
+    const size_t bytes = lk_format_bytes(self->loop.format);
+    lk_arena arena;
+    const bool ok = lk_arena_open(&arena, NULL, bytes, error);
+    for (int i = -1; ok && i < self->bursts; i++) { /* The first maps the pages. */
+        const int64_t start_ns = lk_clock_ns();
+        lk_digest_copy(arena.memory, lk_frame_loop_at(&self->loop, 0), bytes);
+        self->latencies_ms[LK_MAX(i, 0)] = (double)(lk_clock_ns() - start_ns) / LK_NS_PER_MS;
+    }
+    lk_arena_close(&arena);
+    *median_ms = lk_quantile_of_doubles(self->latencies_ms, self->bursts, 0.5);
+    return ok;
+}
+
 static bool measure_latency(bench *self, lk_error *error)
 {
-    double *ms = self->latencies_ms;
+    double *ms = self->latencies_ms, copy_ms;
     const int frames = self->loop.frames;
     self->loop.frames = LK_MIN(frames, limits.bare_burst_frames);
-    if (!run_with_bare_receivers(self, time_bursts, error))
+    if (!time_copy_and_digest(self, &copy_ms, error) ||
+        !run_with_bare_receivers(self, time_bursts, error))
         return false;
     self->loop.frames = frames;
     const double bare_ms = lk_quantile_of_doubles(ms, self->bursts, 0.5);
@@ -86,6 +106,7 @@ static bool measure_latency(bench *self, lk_error *error)
     const double first_ms = ms[0], later_ms = lk_quantile_of_doubles(ms + 1, self->bursts - 1, 0.5);
     const double median_ms = lk_quantile_of_doubles(ms, self->bursts, 0.5);
     show(self, "median latency", median_ms, "ms", "bare receiver", bare_ms);
+    show(self, "median latency", median_ms, "ms", "bare, with a copy", bare_ms + copy_ms);
     show(self, "worst latency", ms[self->bursts - 1], "ms", "bare receiver", bare_ms);
     show(self, "first burst", first_ms, "ms", "the rest", later_ms);
     return true;
@@ -256,7 +277,7 @@ static bool measure_reconstructing(bench *self, lk_error *error)
         return false;
     const span without = SPAN(self, due_ns, ranked_ns);
     self->has_product = true;
-    if (!run_with_daemon(self, LK_CHILD_RECONSTRUCTS, run_steadily, error))
+    if (!run_with_daemon(self, (lk_child_work){.stage = "reconstruct"}, run_steadily, error))
         return false;
     const span with = SPAN(self, due_ns, ranked_ns), product = SPAN(self, ranked_ns, processed_ns);
     const double period_ms = 1000 * self->loop.frames / self->fps;
@@ -301,8 +322,48 @@ static bool measure_compressing(bench *self, lk_error *error)
     return true;
 }
 
-static const char *const mode_names[] = {"latency", "receive",     "store", "compress",
-                                         "idle",    "reconstruct", NULL};
+/*
+ * Sends one burst at a time, so that the stage has the disk to itself. After each, as many plain
+ * files of the same size are written. The first burst only warms the daemon and the disk up.
+ */
+static bool time_products(bench *self, lk_error *error)
+{
+    /* A product takes the bytes of two frames. */
+    lk_frame_loop floats = {{self->loop.format.shape, LK_FLOAT32},
+                            .length = self->loop.length / 2,
+                            .pixels = self->loop.pixels};
+    lk_bare_writer plain = {&floats, .folder = self->child.folder.text};
+    const double bytes = (double)lk_format_bytes(floats.format);
+    double products = 0, stage_ns = 0, plain_ns = 0;
+    for (int i = 0; i < self->bursts; i++) {
+        const lk_burst_times *times = &self->times[i];
+        double gb_per_s;
+        if (!lk_cameras_run_steadily(&self->cameras, self->fps, 1, true, self->times, error))
+            return false;
+        floats.frames = times->products;
+        if (!lk_bare_write(&plain, 1, 0, &gb_per_s, error))
+            return false;
+        if (i == 0)
+            continue;
+        products += times->products;
+        /* The two come on different sockets, so for tiny frames they may be read out of order. */
+        stage_ns += (double)LK_MAX(times->processed_ns - times->stored_ns, 1);
+        plain_ns += times->products * bytes / gb_per_s;
+    }
+    show(self, "a product", stage_ns / products / LK_NS_PER_MS, "ms", "a plain write",
+         plain_ns / products / LK_NS_PER_MS);
+    show(self, "products", products * bytes / stage_ns, "GB/s", "plain writes",
+         products * bytes / plain_ns);
+    return true;
+}
+
+static bool measure_products(bench *self, lk_error *error)
+{
+    return run_with_daemon(self, (lk_child_work){.stage = self->stage}, time_products, error);
+}
+
+static const char *const mode_names[] = {"latency", "receive",     "store",    "compress",
+                                         "idle",    "reconstruct", "products", NULL};
 
 static const struct {
     measure_fn *measure;
@@ -315,6 +376,7 @@ static const struct {
     {measure_compressing, 10, 1, .fps = 50},
     {measure_idling, 2, .max_channels = LK_MAX_CHANNELS},
     {measure_reconstructing, 10, 1, .fps = 50},
+    {measure_products, 4, 1, .fps = 100},
 };
 
 int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const lk_args *args)
@@ -322,11 +384,14 @@ int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const l
     const int mode = lk_name_find(mode_names, lk_args_get(args, "daemon"));
     if (mode < 0)
         return lk_usage_error(
-            "--daemon must be latency, receive, store, compress, idle or reconstruct");
-    const char *folder = lk_args_get(args, "folder");
+            "--daemon must be latency, receive, store, compress, idle, reconstruct or products");
+    const char *folder = lk_args_get(args, "folder"), *stage = lk_args_get(args, "post");
+    if (lk_text_equal(stage, "all"))
+        return lk_usage_error("--daemon takes one post-stage at a time");
     bench self = {
         .settings = settings,
         .folder = folder ? folder : ".",
+        .stage = stage ? stage : "wavelet",
         .channels = 1,
         .bursts = modes[mode].bursts,
         .fps = modes[mode].fps,
@@ -340,6 +405,9 @@ int lk_bench_daemon(const lk_bench *common, const lk_settings *settings, const l
         !lk_args_real(args, "fps", 0.1, 1e6, &self.fps) ||
         !lk_args_real(args, "seconds", 0.01, 3600, &self.seconds))
         return LK_EXIT_USAGE;
+
+    if (modes[mode].measure == measure_products) /* A denoiser does less for a repeated frame. */
+        self.loop.length = self.loop.frames;
 
     lk_error error;
     const bool ok =
