@@ -86,7 +86,7 @@ static bool read_frame(const lk_burst_loader *self, const lk_manifest_frame *fra
     const bool ok = task.reader &&
                     lk_stored_file_check(task.reader, burst->format, frame->plane, error) &&
                     read_cards(task.reader, frame, &burst->slots[frame->index], error) &&
-                    (copy_cached(self, frame->index, NULL) ||
+                    (!self->has_pixels || copy_cached(self, frame->index, NULL) ||
                      lk_worker_run(self->worker, read_pixels, &task, (lk_deadline){0}, error));
     if (ok)
         burst->pixel_layout.row_order = lk_fits_images(task.reader)->pixel_layout.row_order;
@@ -147,11 +147,11 @@ static bool load_without_file(const lk_burst_loader *self, const lk_manifest_fra
     return lk_fail(error, "it has no file, and is no longer in memory");
 }
 
-static bool load(void *context, int index, lk_error *error)
+static bool load(lk_burst_loader *self, int index, bool with_pixels, lk_error *error)
 {
-    lk_burst_loader *self = context;
-    if (self->loaded == index)
+    if (self->loaded == index && (self->has_pixels || !with_pixels))
         return true;
+    self->has_pixels = with_pixels;
     if (self->loaded >= 0)
         drop_texts(&self->burst->slots[self->loaded]);
 
@@ -163,6 +163,11 @@ static bool load(void *context, int index, lk_error *error)
         drop_texts(slot);
     self->loaded = ok ? index : -1;
     return ok;
+}
+
+static bool load_with_pixels(void *self, int index, lk_error *error)
+{
+    return load(self, index, true, error);
 }
 
 bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params, lk_error *error)
@@ -178,7 +183,7 @@ bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params
         return lk_fail_memory(error);
     }
     self->burst->capacity = 1;
-    self->burst->loader = (lk_frame_loader){load, self};
+    self->burst->loader = (lk_frame_loader){load_with_pixels, self};
     for (int i = 0; i < manifest->frame_count; i++)
         self->burst->slots[i].verdict = manifest->frames[i].verdict;
     return true;
@@ -192,9 +197,20 @@ void lk_burst_loader_close(lk_burst_loader *self)
     self->burst = NULL;
 }
 
-lk_load_result lk_burst_load_stored(const lk_burst *burst, int index, lk_error *error)
+static lk_load_result load_stored(const lk_burst *burst, int index, bool with_pixels,
+                                  lk_error *error)
 {
-    if (lk_burst_load_frame(burst, index, error))
+    if (load(burst->loader.context, index, with_pixels, error))
         return LK_LOADED;
     return burst->slots[index].verdict == LK_MISSING ? LK_LOAD_CORRUPT : LK_LOAD_FAILED;
+}
+
+lk_load_result lk_burst_load_stored(const lk_burst *burst, int index, lk_error *error)
+{
+    return load_stored(burst, index, true, error);
+}
+
+lk_load_result lk_burst_load_stored_cards(const lk_burst *burst, int index, lk_error *error)
+{
+    return load_stored(burst, index, false, error);
 }

@@ -28,7 +28,8 @@ typedef struct lk_burst_loader {
     lk_worker *worker;     /* reads pixels from files; with NULL, the calling thread does */
 
     lk_burst *burst; /* the result; its slots have verdicts, and `manifest` has the rest */
-    int loaded;      /* the index of the frame in the buffer, or -1 */
+    int loaded;      /* the index of the frame whose cards are in its slot, or -1 */
+    bool has_pixels; /* That frame's pixels are in the buffer. */
 } lk_burst_loader;
 
 /*
@@ -50,6 +51,9 @@ typedef enum lk_load_result {
  * costs nothing. A corrupt frame's verdict becomes LK_MISSING.
  */
 lk_load_result lk_burst_load_stored(const lk_burst *burst, int index, lk_error *error);
+
+/* Does the same, but may leave out the pixels. It is for a caller that has them elsewhere. */
+lk_load_result lk_burst_load_stored_cards(const lk_burst *burst, int index, lk_error *error);
 
 /* Whether `burst`, which may be NULL, has the pixels of the manifest's frame `index`. */
 bool lk_burst_has_stored_frame(const lk_burst *burst, const lk_manifest *manifest, int index);

@@ -34,8 +34,8 @@ enum {
     /* Per pixel: lk_self_calibrate_flat's five sums, its maps, and two sets that plans hold. */
     SELF_CALIBRATION_BYTES = 44,
     /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
-    DENOISER_BYTES = 48,
-    STACK_BYTES = 88,
+    DENOISER_BYTES = 60,
+    STACK_BYTES = 92,
     RECONSTRUCT_BYTES = 8, /* The reconstructor's memory and the raw frames are counted apart. */
 };
 

@@ -4,17 +4,25 @@
  * is estimated with the help of a second frame of the group, the partner. See
  * docs/methods/noise.md.
  */
+#include "daemon/pipeline/arena.h"
 #include "daemon/pipeline/bayer.h"
 #include "daemon/post/product_cards.h"
 #include "daemon/post/stage.h"
 #include "kernels/post/denoiser.h"
 #include "kernels/post/noise/precheck.h"
 
+/* Frames are denoised in turn in this many planes, while threads write the others to files. */
+enum { PLANES = 3 };
+
 /* The `state` of a workspace. */
 typedef struct denoise_state {
     lk_denoiser *denoiser;
-    lk_partner partner; /* the argument of `denoise_plane` */
-    lk_noise noise;     /* the result of `denoise_plane` */
+    lk_arena planes;
+
+    /* The arguments and the result of `denoise_plane`. */
+    lk_task_input frame, partner_frame;
+    lk_partner partner;
+    lk_noise noise;
 } denoise_state;
 
 typedef struct denoise_group {
@@ -23,33 +31,61 @@ typedef struct denoise_group {
     bool needs_partners;    /* See `group_needs_partners`. */
 } denoise_group;
 
+static size_t plane_bytes(const lk_workspace *workspace)
+{
+    return lk_arena_stride((lk_format){workspace->shape, LK_FLOAT32});
+}
+
 static bool reset(lk_workspace *workspace, lk_error *error)
 {
     denoise_state *state = workspace->state;
-    state->partner = (lk_partner){0};
-    if (state->denoiser)
+    if (state->denoiser) {
         lk_denoiser_reset(state->denoiser);
-    else
-        state->denoiser = lk_denoiser_new(workspace->backend, workspace->stage, workspace->params,
-                                          lk_workspace_kernel_shape(workspace), error);
-    return state->denoiser != NULL;
+        return true;
+    }
+    lk_arena_close(&state->planes); /* An earlier attempt may have failed half way. */
+    return lk_arena_open(&state->planes, workspace->backend, PLANES * plane_bytes(workspace),
+                         error) &&
+           (state->denoiser =
+                lk_denoiser_new(workspace->backend, workspace->stage, workspace->params,
+                                lk_workspace_kernel_shape(workspace), error));
 }
 
-static void release(void *state)
+static void release(void *argument)
 {
-    lk_denoiser_free(((denoise_state *)state)->denoiser);
+    denoise_state *state = argument;
+    lk_denoiser_free(state->denoiser);
+    lk_arena_close(&state->planes);
 }
 
+/* The denoiser takes frames in host memory, where it first checks a sample of their pixels. */
 static bool denoise_plane(lk_workspace *workspace, lk_error *error)
 {
     denoise_state *state = workspace->state;
-    float *plane = workspace->plane;
+    float *plane = state->frame.plane;
     state->noise = (lk_noise){0};
+    if (!lk_workspace_load_to_host(workspace, state->frame, error) ||
+        (state->partner.pixels &&
+         !lk_workspace_load_to_host(workspace, state->partner_frame, error)))
+        return false;
     return workspace->bayer
                ? lk_bayer_denoise(state->denoiser, workspace->shape, plane, state->partner,
                                   workspace->bayer_scratch, &state->noise, error)
                : lk_denoiser_run(state->denoiser, plane, state->partner, plane, &state->noise,
                                  error);
+}
+
+/* The frame is put on the GPU first, so that the kernel which converts one there is loaded too. */
+static bool warm_up(lk_workspace *workspace, lk_error *error)
+{
+    denoise_state *state = workspace->state;
+    state->partner = (lk_partner){0};
+    state->frame =
+        (lk_task_input){workspace->plane, lk_view_of(workspace->device_plane,
+                                                     (lk_format){workspace->shape, LK_FLOAT32})};
+    return lk_workspace_load_to_device(workspace, (lk_task_input){.plane = workspace->plane},
+                                       error) &&
+           denoise_plane(workspace, error);
 }
 
 /* Finds how far the scene moved between two frames. Returns false unless both were placed. */
@@ -90,12 +126,14 @@ static bool group_needs_partners(lk_stage_context *context, const lk_workspace *
 
 /*
  * Reads the partner of `frame`: the nearest readable frame of the group before it, or else after
- * it. The choice depends on no product, so a resumed burst gets the same partners. `partner` stays
- * as it is if there is none.
+ * it. The choice depends on no product, so a resumed burst gets the same partners. The state's
+ * `partner` stays as it is if there is none.
  */
 static bool read_partner(lk_stage_context *context, const lk_workspace *workspace,
-                         lk_post_frame *frame, lk_partner *partner, lk_error *error)
+                         lk_post_frame *frame, lk_error *error)
 {
+    denoise_state *state = workspace->state;
+    lk_partner *partner = &state->partner;
     denoise_group *group = context->group;
     if (!group->has_checked_pairs)
         group->needs_partners = group_needs_partners(context, workspace);
@@ -104,9 +142,10 @@ static bool read_partner(lk_stage_context *context, const lk_workspace *workspac
     const int before = (int)(frame - context->frames);
     lk_load_result result = LK_LOAD_CORRUPT;
     lk_post_frame *other = NULL;
+    state->partner_frame.plane = workspace->second_plane;
     for (int i = 0; i < context->frame_count - 1 && result == LK_LOAD_CORRUPT; i++) {
         other = i < before ? frame - 1 - i : context->frames + 1 + i;
-        result = lk_stage_read(context, other, workspace->second_plane, error);
+        result = lk_stage_read_input(context, other, &state->partner_frame, error);
     }
     if (result == LK_LOADED) {
         partner->pixels = workspace->second_plane;
@@ -152,13 +191,16 @@ static lk_step_result denoise(lk_stage_context *context, lk_post_frame *frame, l
     if (!workspace)
         return LK_STEP_ENGINE_FAILED;
     denoise_state *state = workspace->state;
+    lk_stage_release_pixels(context, PLANES - 1);
+    const int place = context->products_begun % PLANES;
+    state->frame.plane = (float *)(state->planes.memory + place * plane_bytes(workspace));
 
     /* The partner comes first: it is usually the previous frame, which is still loaded. */
     state->partner = (lk_partner){0};
     if (!lk_noise_is_given(&workspace->params->noise) &&
-        !read_partner(context, workspace, frame, &state->partner, error))
+        !read_partner(context, workspace, frame, error))
         return LK_STEP_FAILED;
-    const lk_load_result result = lk_stage_read(context, frame, workspace->plane, error);
+    const lk_load_result result = lk_stage_read_input(context, frame, &state->frame, error);
     if (result != LK_LOADED)
         return result == LK_LOAD_CORRUPT ? LK_STEP_DONE : LK_STEP_FAILED;
 
@@ -166,7 +208,7 @@ static lk_step_result denoise(lk_stage_context *context, lk_post_frame *frame, l
         return LK_STEP_ENGINE_FAILED;
     ((denoise_group *)context->group)->is_trained |= state->noise.sigma > 0;
     const bool ok = frame->has_product ||
-                    lk_stage_write_product(context, frame, workspace->plane,
+                    lk_stage_begin_product(context, frame, state->frame.plane,
                                            product_cards(context, frame, &state->noise), error);
     return ok ? LK_STEP_DONE : LK_STEP_FAILED;
 }
@@ -181,7 +223,7 @@ static lk_step_result step(lk_stage_context *context, lk_post_frame *frame, lk_e
 }
 
 const lk_stage_ops lk_denoise_stage = {
-    .workspace = {sizeof(denoise_state), reset, release, .warm_up = denoise_plane},
+    .workspace = {sizeof(denoise_state), reset, release, warm_up},
     .group_bytes = sizeof(denoise_group),
     .step = step,
 };

@@ -10,7 +10,7 @@
 
 /* A zeroed one is closed. */
 typedef struct lk_post_devices {
-    lk_worker *cpu_worker; /* reads, writes and computes pixels at the lowest priority; or NULL */
+    lk_worker *cpu_worker; /* reads and computes pixels at the lowest priority; or NULL */
     lk_worker *gpu_worker; /* makes the calls to the GPU; or NULL */
     lk_engine *cpu;
     lk_engine *gpu; /* or NULL */

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "daemon/config/settings.h"
+#include "daemon/pipeline/arena.h"
 #include "daemon/pipeline/bayer.h"
+#include "kernels/post/row_kernels/list.h"
 
 typedef struct stage_workspaces {
     const lk_workspace_ops *ops;
@@ -15,8 +17,8 @@ struct lk_engine {
     lk_engine_options options;
     lk_backend *backend;
     stage_workspaces stages[LK_STAGES];
-    float *buffers; /* two halves: `plane` with `bayer_scratch`, and `second_plane` */
-    size_t half_bytes;
+    lk_arena buffers;    /* two halves: `plane` with `bayer_scratch`, and `second_plane` */
+    float *device_plane; /* as large as one half */
 
     /* The arguments of the worker's task, which may outlast the call that started it. */
     struct {
@@ -25,6 +27,7 @@ struct lk_engine {
         lk_shape shape;
         bool bayer;
         lk_workspace_task *task;
+        lk_device_frames *block;
     } call;
 };
 
@@ -50,6 +53,13 @@ static void free_workspaces(stage_workspaces *self)
         free_workspace(self, &self->at[i]);
 }
 
+static void free_buffers(lk_engine *self)
+{
+    lk_arena_close(&self->buffers);
+    if (self->device_plane)
+        self->backend->ops->free(self->backend, self->device_plane);
+}
+
 void lk_engine_free(lk_engine *self)
 {
     if (!self)
@@ -58,8 +68,8 @@ void lk_engine_free(lk_engine *self)
         self->backend->ops->wait(self->backend, &(lk_error){""});
     for (lk_stage stage = 0; stage < LK_STAGES; stage++)
         free_workspaces(&self->stages[stage]);
+    free_buffers(self);
     lk_backend_close(self->backend);
-    free(self->buffers);
     free(self);
 }
 
@@ -96,14 +106,19 @@ static bool reserve_buffers(lk_engine *self, const lk_workspace *workspace, lk_e
 {
     const size_t bytes = lk_format_bytes((lk_format){workspace->shape, LK_FLOAT32}) +
                          (workspace->bayer ? lk_bayer_scratch_bytes(workspace->shape) : 0);
-    if (bytes <= self->half_bytes)
+    if (2 * bytes <= self->buffers.bytes)
         return true;
-    float *larger = malloc(2 * bytes); /* If this fails, other stages keep the old buffers. */
-    if (!larger)
-        return lk_fail_memory(error);
-    free(self->buffers);
+    lk_arena larger; /* If this fails, other stages keep the old buffers. */
+    float *device_plane = lk_arena_open(&larger, self->backend, 2 * bytes, error)
+                              ? self->backend->ops->alloc(self->backend, bytes, error)
+                              : NULL;
+    if (!device_plane) {
+        lk_arena_close(&larger);
+        return false;
+    }
+    free_buffers(self);
     self->buffers = larger;
-    self->half_bytes = bytes;
+    self->device_plane = device_plane;
     return true;
 }
 
@@ -160,25 +175,32 @@ lk_workspace *lk_engine_workspace(lk_engine *self, lk_stage stage, lk_error *err
     if (!lk_worker_is_free(self->options.worker, error))
         return NULL;
     lk_workspace *workspace = self->stages[stage].at;
-    workspace->plane = self->buffers;
-    workspace->bayer_scratch =
-        self->buffers + (size_t)workspace->shape.rows * workspace->shape.cols;
-    workspace->second_plane = self->buffers + self->half_bytes / sizeof(float);
+    workspace->plane = (float *)self->buffers.memory;
+    workspace->bayer_scratch = workspace->plane + lk_pixel_count(workspace->shape);
+    workspace->second_plane = (float *)(self->buffers.memory + self->buffers.bytes / 2);
+    workspace->device_plane = self->device_plane;
     return workspace;
 }
 
 static bool run_workspace_task(void *context, lk_error *error)
 {
     lk_engine *self = context;
-    return self->call.task(self->stages[self->call.stage].at, error);
+    lk_device_frames *block = self->call.block;
+    const bool ok =
+        self->call.task(self->stages[self->call.stage].at, error) &&
+        (!block || block->is_valid || lk_fail(error, "the GPU failed while it held the burst"));
+    lk_device_frames_release(block);
+    return ok;
 }
 
-bool lk_engine_run(lk_engine *self, lk_stage stage, lk_workspace_task *task, lk_error *error)
+bool lk_engine_run(lk_engine *self, lk_stage stage, lk_workspace_task *task,
+                   lk_device_frames *block, lk_error *error)
 {
     if (!lk_engine_workspace(self, stage, error))
         return false;
     self->call.stage = stage;
     self->call.task = task;
+    self->call.block = lk_device_frames_ref(block);
     return run(self, run_workspace_task, error);
 }
 
@@ -202,4 +224,26 @@ void lk_engine_release(lk_engine *self, lk_stage stage)
 lk_shape lk_workspace_kernel_shape(const lk_workspace *self)
 {
     return self->bayer ? lk_bayer_plane_shape(self->shape) : self->shape;
+}
+
+static bool copy_plane(const lk_workspace *self, float *to, const float *from, lk_error *error)
+{
+    return self->backend->ops->copy(self->backend, to, from,
+                                    lk_format_bytes((lk_format){self->shape, LK_FLOAT32}), error);
+}
+
+bool lk_workspace_load_to_device(const lk_workspace *self, lk_task_input input, lk_error *error)
+{
+    if (!input.resident.pixels)
+        return copy_plane(self, self->device_plane, input.plane, error);
+    /* It waits, since the raw frame is only borrowed for as long as the task runs. */
+    return LK_RUN_KERNEL(self->backend, lk_copy_as_floats, self->shape, error, input.resident,
+                         self->device_plane, self->shape.cols) &&
+           self->backend->ops->wait(self->backend, error);
+}
+
+bool lk_workspace_load_to_host(const lk_workspace *self, lk_task_input input, lk_error *error)
+{
+    return !input.resident.pixels || (lk_workspace_load_to_device(self, input, error) &&
+                                      copy_plane(self, input.plane, self->device_plane, error));
 }

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/device/device_pool.h"
 #include "daemon/util/worker.h"
 #include "kernels/base/backend.h"
 
@@ -33,11 +34,28 @@ typedef struct lk_workspace {
     bool bayer;  /* Kernels then take one colour at a time. */
     void *state; /* the stage's own, zeroed at first */
 
-    /* All stages share these buffers, so their contents last for only one step of a job. */
+    /*
+     * All stages share these buffers, so their contents last for only one step of a job. The first
+     * three are in pinned host memory.
+     */
     float *plane;         /* a frame: the input of a task, and then its result */
     float *second_plane;  /* another frame */
     float *bayer_scratch; /* `lk_bayer_scratch_bytes` of memory, if `bayer` is set */
+    float *device_plane;  /* a frame in the back end's memory */
 } lk_workspace;
+
+/* A frame that a task is to work on. `lk_stage_read_input` finds out where it is. */
+typedef struct lk_task_input {
+    float *plane; /* in host memory */
+    lk_view
+        resident; /* If this has pixels, they are the raw frame on the GPU, and `plane` lacks it. */
+} lk_task_input;
+
+/* For a task: puts the frame in `device_plane`, as floats. */
+bool lk_workspace_load_to_device(const lk_workspace *self, lk_task_input input, lk_error *error);
+
+/* For a task: makes sure that the frame is in its `plane`. This may overwrite `device_plane`. */
+bool lk_workspace_load_to_host(const lk_workspace *self, lk_task_input input, lk_error *error);
 
 typedef bool lk_workspace_task(lk_workspace *workspace, lk_error *error);
 
@@ -72,8 +90,12 @@ bool lk_engine_begin(lk_engine *self, lk_stage stage, const lk_workspace_ops *op
  */
 lk_workspace *lk_engine_workspace(lk_engine *self, lk_stage stage, lk_error *error);
 
-/* Runs `task` on the worker, with the current workspace of `stage`. */
-bool lk_engine_run(lk_engine *self, lk_stage stage, lk_workspace_task *task, lk_error *error);
+/*
+ * Runs `task` on the worker, with the current workspace of `stage`. `block` is NULL, or has frames
+ * that the task reads. It then stays borrowed until the task ends, even after its deadline.
+ */
+bool lk_engine_run(lk_engine *self, lk_stage stage, lk_workspace_task *task,
+                   lk_device_frames *block, lk_error *error);
 
 /* Frees the workspaces of `stage`, unless the worker is stuck. Accepts NULL. */
 void lk_engine_release(lk_engine *self, lk_stage stage);

@@ -86,6 +86,8 @@ static bool open_burst(lk_post_job *self, lk_error *error)
 
 static void drop_group_state(lk_stage_context *context)
 {
+    /* Any are pending only if the group is given up. One that fails is made again with it. */
+    lk_stage_end_products(context, 0, &(lk_error){0});
     if (context->group && context->ops->release_group)
         context->ops->release_group(context->group);
     free(context->group);
@@ -243,20 +245,26 @@ bool lk_post_job_step(lk_post_job *self, lk_error *error)
     const int first = (int)(context->frames - result->frames), computed = result->frames_computed;
     int count = 0;
     const lk_step_result outcome = step_stage(self, &count, error);
+    lk_device_frames_release(context->block);
+    context->block = NULL;
     if (result->frames_computed > computed)
         lk_failover_report_progress(failover_of(context), &result->device);
     if (outcome == LK_STEP_ENGINE_FAILED && lk_failover_switch_to_cpu(&result->device, error)) {
-        clear_frames(context->frames, context->frame_count);
         go_to_group(context, first);
+        clear_frames(context->frames, context->frame_count);
         return true;
     }
     if (outcome != LK_STEP_DONE)
         return outcome == LK_STEP_AGAIN;
+    const bool ends_group = result->frames_done + count == first + context->frame_count;
+    if (ends_group &&
+        !(lk_stage_end_products(context, 0, error) && lk_stage_sync_products(context, error)))
+        return false;
     /* If the archive's folders have moved, the result would name products that are not there. */
     if (result->layout && !lk_open_folders_check(&result->layout->opened, error))
         return false;
     result->frames_done += count;
-    if (result->frames_done == first + context->frame_count)
+    if (ends_group)
         go_to_group(context, result->frames_done);
     if (lk_post_job_is_done(self) && result->frames_computed > 0)
         lk_failover_report_success(failover_of(context), &result->device);
@@ -283,5 +291,5 @@ bool lk_post_warm_up(lk_engine *engine, lk_stage stage, const lk_post_params *pa
     if (!workspace)
         return false;
     lk_warmup_fill_frame(workspace->plane, (lk_format){shape, LK_FLOAT32});
-    return lk_engine_run(engine, stage, ops->warm_up, error);
+    return lk_engine_run(engine, stage, ops->warm_up, NULL, error);
 }

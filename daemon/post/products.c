@@ -9,7 +9,6 @@
 
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/reader.h"
-#include "daemon/formats/fits/writer.h"
 #include "daemon/post/product_cards.h"
 #include "daemon/util/digest.h"
 
@@ -101,22 +100,19 @@ int64_t lk_product_bytes(lk_shape shape)
     return (int64_t)lk_format_bytes((lk_format){shape, LK_FLOAT32});
 }
 
-/* The arguments of `write_pixels`. */
-typedef struct write_task {
-    lk_fits_writer writer;
-    const float *pixels;
-} write_task;
-
-/* The slow step. It takes no lock of this process, so a low-priority thread may run it. */
+/* The two slow steps take no lock of this process, so a low-priority thread may run them. */
 static bool write_pixels(void *context, lk_error *error)
 {
-    write_task *self = context;
-    lk_fits_writer *writer = &self->writer;
-    const int fd = writer->fd;
-    const bool ok = lk_fits_end(writer, lk_fits_add_plane(writer, self->pixels, error), error) &&
-                    (fsync(fd) == 0 || lk_fail_errno(error, "sync failed"));
+    lk_product_write *self = context;
+    return lk_fits_end(&self->writer, lk_fits_add_plane(&self->writer, self->pixels, error), error);
+}
+
+static bool sync_file(void *context, lk_error *error)
+{
+    const lk_product_write *self = context;
+    const bool ok = fsync(self->fd) == 0 || lk_fail_errno(error, "sync failed");
     /* luckyd does not read it again, and the page cache is better spent on pending frames. */
-    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    posix_fadvise(self->fd, 0, 0, POSIX_FADV_DONTNEED);
     return ok;
 }
 
@@ -134,29 +130,50 @@ static int create_partial(const lk_open_folders *in, const char *part, lk_error 
     return fd;
 }
 
-bool lk_product_write(const lk_product *product, const lk_layout *layout, const char *path,
-                      lk_worker *worker, lk_error *error)
+/* Returns `ok`, and keeps `errno`. */
+static bool close_partial(lk_product_write *self, bool ok)
 {
-    const lk_open_folders *in = &layout->opened;
-    const lk_path part = lk_path_of("%s/%s.%08x%08x.fits" LK_PART,
-                                    lk_layout_channel(layout, lk_stage_folder(product->stage)).text,
-                                    lk_stage_names[product->stage], arc4random(), arc4random());
-    const int fd = create_partial(in, part.text, error);
-    if (fd < 0)
-        return false;
-    const lk_path folder = lk_path_parent(path);
-    const lk_format format = {product->shape, LK_FLOAT32};
-    write_task task = {.pixels = product->pixels};
-    const bool ok = lk_fits_begin(&task.writer, fd, format, 0, product->cards, error) &&
-                    (lk_worker_run(worker, write_pixels, &task, (lk_deadline){0}, error) ||
-                     lk_fail_prefix(error, "cannot write %s", path)) &&
-                    lk_make_folder_in(in, folder.text, error) &&
-                    lk_move_in(in, part.text, path, error) &&
-                    lk_sync_folder_in(in, folder.text, error);
     const int cause = errno;
+    lk_worker_stop(self->worker);
     if (!ok)
-        lk_unlink_in(in, part.text);
-    close(fd);
+        lk_unlink_in(self->in, self->part.text);
+    close(self->fd);
     errno = cause;
     return ok;
+}
+
+bool lk_product_write_begin(lk_product_write *self, const lk_product *product,
+                            const lk_layout *layout, lk_worker_kind kind, lk_error *error)
+{
+    *self = (lk_product_write){.in = &layout->opened, .pixels = product->pixels};
+    self->part = lk_path_of("%s/%s.%08x%08x.fits" LK_PART,
+                            lk_layout_channel(layout, lk_stage_folder(product->stage)).text,
+                            lk_stage_names[product->stage], arc4random(), arc4random());
+    if ((self->fd = create_partial(self->in, self->part.text, error)) < 0)
+        return false;
+    const lk_format format = {product->shape, LK_FLOAT32};
+    if (!(self->worker = lk_worker_start("post-write", kind, error)) ||
+        !lk_fits_begin(&self->writer, self->fd, format, 0, product->cards, error))
+        return close_partial(self, false);
+    lk_worker_submit(self->worker, write_pixels, self);
+    lk_worker_submit(self->worker, sync_file, self);
+    return true;
+}
+
+void lk_product_write_release_pixels(lk_product_write *self)
+{
+    if (!self->has_read_pixels)
+        self->ok = lk_worker_wait(self->worker, (lk_deadline){0}, &self->error);
+    self->has_read_pixels = true;
+}
+
+bool lk_product_write_end(lk_product_write *self, const char *path, lk_error *error)
+{
+    lk_product_write_release_pixels(self);
+    const bool is_synced = self->ok && lk_worker_wait(self->worker, (lk_deadline){0}, &self->error);
+    errno = 0;
+    return close_partial(
+        self, (is_synced || lk_fail(error, "cannot write %s: %s", path, self->error.text)) &&
+                  lk_make_folder_in(self->in, lk_path_parent(path).text, error) &&
+                  lk_move_in(self->in, self->part.text, path, error));
 }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "daemon/archive/store.h"
+#include "daemon/formats/fits/writer.h"
 #include "daemon/util/worker.h"
 
 /* Checks that the stage's folder can take a file of `bytes` and keep `min_free_bytes` free. */
@@ -41,9 +42,31 @@ typedef struct lk_product {
     json_t *cards;
 } lk_product;
 
+/* A product that a thread of its own is writing. It must not be moved. */
+typedef struct lk_product_write {
+    const lk_open_folders *in;
+    lk_path part;
+    int fd;
+    lk_fits_writer writer;
+    const float *pixels;
+    lk_worker *worker;
+    bool has_read_pixels; /* They are no longer borrowed, and the next two are valid. */
+    bool ok;
+    lk_error error;
+} lk_product_write;
+
 /*
- * Durably writes a product to `path`. `worker`, which may be NULL, writes the pixels. A failure
- * leaves no file, and `errno` is EEXIST if `path` was taken.
+ * Creates the partial file, and starts a thread of `kind` that writes and syncs it. After a
+ * success, the pixels and `layout` are borrowed, and `lk_product_write_end` must follow.
  */
-bool lk_product_write(const lk_product *product, const lk_layout *layout, const char *path,
-                      lk_worker *worker, lk_error *error);
+bool lk_product_write_begin(lk_product_write *self, const lk_product *product,
+                            const lk_layout *layout, lk_worker_kind kind, lk_error *error);
+
+/* Waits until the pixels may be changed. That is long before they are on the disk. */
+void lk_product_write_release_pixels(lk_product_write *self);
+
+/*
+ * Waits for the thread, and moves the file to `path`. That name is durable once the caller has
+ * synced its folder. A failure leaves no file, and `errno` is EEXIST if `path` was taken.
+ */
+bool lk_product_write_end(lk_product_write *self, const char *path, lk_error *error);

@@ -1,13 +1,12 @@
 /*
  * The stage `stack`, which moves the good frames of each group onto a reference frame and writes
- * their mean. The frames are calibrated first, since that cannot be done once they are moved. A
- * group goes through the phases below, reading about one frame in each step. See
+ * their mean. The sensor correction calibrates them first, since that cannot be done once they are
+ * moved. A group goes through the phases below, reading about one frame in each step. See
  * docs/methods/stack.md.
  */
-#include <stdlib.h>
-
 #include "daemon/pipeline/bayer.h"
 #include "daemon/post/frame_choice.h"
+#include "kernels/post/row_kernels/list.h"
 #include "kernels/post/sensor/sensor_correction.h"
 #include "kernels/post/stack/stacker.h"
 
@@ -19,18 +18,26 @@ typedef enum phase {
 
 /* The `state` of a workspace. */
 typedef struct stack_state {
+    lk_backend *backend;
     lk_stacker *stackers[LK_BAYER_COLOURS]; /* Only a Bayer frame uses more than the first. */
-    /* The arguments of `add_plane`. */
+    lk_sensor_correction *correction;
+    float *colour; /* one colour of a Bayer frame, in the back end's memory; or NULL */
+
+    /* The arguments of the tasks. */
+    lk_frame_set set;
+    lk_shift shifts[LK_MAX_FRAMES];
+    lk_calibration *calibration; /* `begin_learning` drops this reference, as it may hang. */
+    lk_task_input frame;         /* Its `plane` is NULL for a frame that is corrupt. */
     lk_shift shift;
-    lk_brightness brightness[LK_BAYER_COLOURS];
 } stack_state;
 
 typedef struct stack_group {
     phase phase;
     lk_frame_choice choice;
-    lk_sensor_correction *correction; /* on the CPU's back end, like the frames that it gets */
-    lk_workspace *workspace;          /* of the current step */
+    lk_workspace *workspace; /* of the current step */
 } stack_group;
+
+/* Tasks, which run on the engine's worker */
 
 static int colour_count(const lk_workspace *workspace)
 {
@@ -39,42 +46,87 @@ static int colour_count(const lk_workspace *workspace)
 
 static bool reset(lk_workspace *workspace, lk_error *error)
 {
-    lk_stacker **stackers = ((stack_state *)workspace->state)->stackers;
+    stack_state *state = workspace->state;
+    lk_backend *backend = state->backend = workspace->backend;
+    const lk_shape shape = lk_workspace_kernel_shape(workspace);
     for (int i = 0; i < colour_count(workspace); i++) {
-        if (stackers[i])
-            lk_stacker_reset(stackers[i]);
-        else if (!(stackers[i] = lk_stacker_new(workspace->backend, workspace->params,
-                                                lk_workspace_kernel_shape(workspace), error)))
+        if (state->stackers[i])
+            lk_stacker_reset(state->stackers[i]);
+        else if (!(state->stackers[i] = lk_stacker_new(backend, workspace->params, shape, error)))
             return false;
     }
-    return true;
+    if (workspace->bayer && !state->colour &&
+        !(state->colour =
+              backend->ops->alloc(backend, lk_pixel_count(shape) * sizeof(float), error)))
+        return false;
+    if (!state->correction)
+        state->correction =
+            lk_sensor_correction_new(backend, workspace->shape, workspace->bayer, error);
+    return state->correction != NULL;
 }
 
-static void release(void *state)
+static void release(void *argument)
 {
+    stack_state *state = argument;
     for (int i = 0; i < LK_BAYER_COLOURS; i++)
-        lk_stacker_free(((stack_state *)state)->stackers[i]);
+        lk_stacker_free(state->stackers[i]);
+    lk_sensor_correction_free(state->correction);
+    if (state->colour)
+        state->backend->ops->free(state->backend, state->colour);
 }
 
-static bool add_plane(lk_workspace *workspace, lk_error *error)
+static void begin_set(const lk_workspace *workspace, int count)
+{
+    stack_state *state = workspace->state;
+    state->set = (lk_frame_set){{workspace->shape, LK_FLOAT32},
+                                workspace->shape.cols * sizeof(float),
+                                count,
+                                .shifts = state->shifts};
+}
+
+static bool begin_learning(lk_workspace *workspace, lk_error *error)
+{
+    stack_state *state = workspace->state;
+    state->set.calibration = state->calibration;
+    const bool ok = lk_sensor_correction_begin(state->correction, &state->set, error);
+    lk_calibration_unref(state->calibration);
+    state->calibration = NULL;
+    return ok;
+}
+
+static bool learn_from_frame(lk_workspace *workspace, lk_error *error)
 {
     const stack_state *state = workspace->state;
-    float *input = workspace->bayer ? workspace->bayer_scratch : workspace->plane;
-    const double spacing = workspace->bayer ? 2 : 1; /* between the pixels of one colour */
-    const lk_shift shift = {state->shift.rows / spacing, state->shift.cols / spacing};
-    for (int i = 0; i < colour_count(workspace); i++) {
-        if (workspace->bayer)
-            lk_bayer_extract_plane(input, workspace->plane, workspace->shape, i);
-        if (!lk_stacker_add(state->stackers[i], input, shift, state->brightness[i], error))
-            return false;
-    }
-    return true;
+    if (!state->frame.plane)
+        return lk_sensor_correction_learn(state->correction, NULL, error);
+    return lk_workspace_load_to_device(workspace, state->frame, error) &&
+           lk_sensor_correction_learn(state->correction, workspace->device_plane, error);
 }
 
-/* Puts the mean of the added frames in `plane`. */
+static bool correct_and_add(lk_workspace *workspace, lk_error *error)
+{
+    const stack_state *state = workspace->state;
+    float *frame = workspace->device_plane;
+    lk_brightness brightness[LK_BAYER_COLOURS];
+    bool ok = lk_workspace_load_to_device(workspace, state->frame, error) &&
+              lk_sensor_correction_measure(state->correction, &(const void *){frame}, &state->shift,
+                                           1, &brightness, error) &&
+              lk_sensor_correction_apply(state->correction, frame, error);
+    if (!workspace->bayer)
+        return ok && lk_stacker_add(state->stackers[0], frame, state->shift, brightness[0], error);
+    const lk_shift shift = {state->shift.rows / 2, state->shift.cols / 2};
+    for (int i = 0; ok && i < LK_BAYER_COLOURS; i++)
+        ok = LK_RUN_KERNEL(workspace->backend, lk_copy_colour, lk_workspace_kernel_shape(workspace),
+                           error, frame, workspace->shape, i, state->colour) &&
+             lk_stacker_add(state->stackers[i], state->colour, shift, brightness[i], error);
+    return ok;
+}
+
+/* Puts the mean of the added frames in `plane`, with the pixels restored that all frames lacked. */
 static bool take_mean(lk_workspace *workspace, lk_error *error)
 {
     const stack_state *state = workspace->state;
+    lk_backend *backend = workspace->backend;
     float *output = workspace->bayer ? workspace->bayer_scratch : workspace->plane;
     for (int i = 0; i < colour_count(workspace); i++) {
         if (!lk_stacker_finish(state->stackers[i], output, error))
@@ -82,98 +134,74 @@ static bool take_mean(lk_workspace *workspace, lk_error *error)
         if (workspace->bayer)
             lk_bayer_insert_plane(output, workspace->plane, workspace->shape, i);
     }
-    return true;
+    return lk_workspace_load_to_device(workspace, (lk_task_input){.plane = workspace->plane},
+                                       error) &&
+           lk_sensor_correction_restore(state->correction, workspace->device_plane, error) &&
+           backend->ops->copy(backend, workspace->plane, workspace->device_plane,
+                              lk_format_bytes(state->set.format), error);
 }
 
+/* Stacks a burst whose frames are all the same one. */
 static bool warm_up(lk_workspace *workspace, lk_error *error)
 {
-    ((stack_state *)workspace->state)->brightness[0] = (lk_brightness){1, 0};
-    return add_plane(workspace, error) && take_mean(workspace, error);
+    enum { WARM_UP_FRAMES = 16 };
+    stack_state *state = workspace->state;
+    begin_set(workspace, WARM_UP_FRAMES);
+    state->frame = (lk_task_input){.plane = workspace->plane};
+    bool ok = begin_learning(workspace, error);
+    while (ok && lk_sensor_correction_wanted(state->correction) >= 0)
+        ok = learn_from_frame(workspace, error);
+    return ok && correct_and_add(workspace, error) && take_mean(workspace, error);
 }
 
-/* The arguments of `begin_learning`. */
-typedef struct begin_task {
-    lk_sensor_correction *correction;
-    lk_frame_set frames;
-} begin_task;
+/* Steps, which run on the job's thread */
 
-static bool begin_learning(void *argument, lk_error *error)
-{
-    const begin_task *task = argument;
-    return lk_sensor_correction_begin(task->correction, &task->frames, error);
-}
-
-static bool start_correction(const lk_stage_context *context, lk_error *error)
+static lk_step_result choose_frames(lk_stage_context *context, lk_error *error)
 {
     stack_group *self = context->group;
-    const lk_frame_choice *choice = &self->choice;
-    lk_shift *shifts = calloc((unsigned)choice->count, sizeof *shifts);
-    if (!shifts)
-        return lk_fail_memory(error);
-    int reference = 0;
-    for (int i = 0; i < choice->count; i++) {
-        shifts[i] = choice->by_time[i]->shift;
-        reference = choice->by_time[i] == choice->reference ? i : reference;
-    }
-    const lk_shape shape = context->burst->format.shape;
-    lk_backend *cpu = lk_engine_backend(context->request.devices->cpu, error);
-    self->correction = cpu ? lk_sensor_correction_new(cpu, shape, context->bayer, error) : NULL;
-    begin_task task = {self->correction,
-                       {{shape, LK_FLOAT32},
-                        shape.cols * sizeof(float),
-                        choice->count,
-                        .shifts = shifts,
-                        .reference = reference}};
-    const bool ok = self->correction && lk_stage_run_on_cpu(context, begin_learning, &task, error);
-    free(shifts);
-    return ok;
-}
-
-static bool choose_frames(lk_stage_context *context, lk_error *error)
-{
-    stack_group *self = context->group;
-    if (!lk_frame_choice_step(&self->choice, context, error))
-        return false;
-    if (!self->choice.is_done)
-        return true;
-    self->phase = self->choice.reference ? LEARN_SENSOR : ADD_FRAMES;
-    return !self->choice.reference || start_correction(context, error);
-}
-
-/* The arguments of `learn_from_plane`. */
-typedef struct learn_task {
-    lk_sensor_correction *correction;
-    float *plane; /* NULL for a corrupt frame */
-} learn_task;
-
-static bool learn_from_plane(void *argument, lk_error *error)
-{
-    const learn_task *task = argument;
-    return lk_sensor_correction_learn(task->correction, task->plane, error);
-}
-
-static bool learn_from_next_frame(lk_stage_context *context, lk_error *error)
-{
-    stack_group *self = context->group;
-    float *plane = self->workspace->plane;
-    lk_post_frame *frame = self->choice.by_time[lk_sensor_correction_wanted(self->correction)];
-    const lk_load_result result = lk_stage_read(context, frame, plane, error);
-    learn_task task = {self->correction, result == LK_LOADED ? plane : NULL};
-    if (result == LK_LOAD_FAILED || !lk_stage_run_on_cpu(context, learn_from_plane, &task, error))
-        return false;
-    if (lk_sensor_correction_wanted(self->correction) < 0)
-        self->phase = ADD_FRAMES;
-    return true;
-}
-
-static bool correct_plane(void *group, lk_error *error)
-{
-    const stack_group *self = group;
     stack_state *state = self->workspace->state;
-    const void *pixels = self->workspace->plane;
-    return lk_sensor_correction_measure(self->correction, &pixels, &state->shift, 1,
-                                        &state->brightness, error) &&
-           lk_sensor_correction_apply(self->correction, self->workspace->plane, error);
+    const lk_frame_choice *choice = &self->choice;
+    if (!lk_frame_choice_step(&self->choice, context, error))
+        return LK_STEP_FAILED;
+    if (choice->is_done)
+        self->phase = choice->reference ? LEARN_SENSOR : ADD_FRAMES;
+    if (self->phase != LEARN_SENSOR)
+        return LK_STEP_AGAIN;
+
+    begin_set(self->workspace, choice->count);
+    for (int i = 0; i < choice->count; i++) {
+        state->shifts[i] = choice->by_time[i]->shift;
+        if (choice->by_time[i] == choice->reference)
+            state->set.reference = i;
+    }
+    state->calibration = lk_calibration_ref(context->burst->params.scoring.calibration);
+    return lk_stage_run(context, begin_learning, 0, error) ? LK_STEP_AGAIN : LK_STEP_ENGINE_FAILED;
+}
+
+static lk_load_result read_frame(lk_stage_context *context, lk_post_frame *frame, lk_error *error)
+{
+    const lk_workspace *workspace = ((stack_group *)context->group)->workspace;
+    stack_state *state = workspace->state;
+    state->frame.plane = workspace->plane;
+    state->shift = frame->shift;
+    const lk_load_result result = lk_stage_read_input(context, frame, &state->frame, error);
+    if (result != LK_LOADED)
+        state->frame.plane = NULL;
+    return result;
+}
+
+static lk_step_result learn_from_next_frame(lk_stage_context *context, lk_error *error)
+{
+    stack_group *self = context->group;
+    const lk_sensor_correction *correction = ((stack_state *)self->workspace->state)->correction;
+    lk_post_frame *frame = self->choice.by_time[lk_sensor_correction_wanted(correction)];
+    if (read_frame(context, frame, error) == LK_LOAD_FAILED)
+        return LK_STEP_FAILED;
+    if (!lk_stage_run(context, learn_from_frame, 0, error))
+        return LK_STEP_ENGINE_FAILED;
+    if (lk_sensor_correction_wanted(correction) < 0)
+        self->phase = ADD_FRAMES;
+    return LK_STEP_AGAIN;
 }
 
 static lk_step_result add_frame(lk_stage_context *context, lk_post_frame *frame, lk_error *error)
@@ -181,38 +209,27 @@ static lk_step_result add_frame(lk_stage_context *context, lk_post_frame *frame,
     stack_group *self = context->group;
     if (frame->skip_reason)
         return LK_STEP_DONE;
-    const lk_load_result result = lk_stage_read(context, frame, self->workspace->plane, error);
+    const lk_load_result result = read_frame(context, frame, error);
     if (result != LK_LOADED)
         return result == LK_LOAD_CORRUPT ? LK_STEP_DONE : LK_STEP_FAILED;
-    ((stack_state *)self->workspace->state)->shift = frame->shift;
-    json_t *cards = NULL;
-    if (!lk_stage_run_on_cpu(context, correct_plane, self, error) ||
-        !(cards = lk_stage_cards(context, frame, error)))
+    json_t *cards = lk_stage_cards(context, frame, error);
+    if (!cards)
         return LK_STEP_FAILED;
     lk_exposures_add(&self->choice.exposures, cards);
     json_decref(cards);
-    frame->is_used = lk_stage_run(context, add_plane, 1, error);
+    frame->is_used = lk_stage_run(context, correct_and_add, 1, error);
     return frame->is_used ? LK_STEP_DONE : LK_STEP_ENGINE_FAILED;
 }
 
 static lk_step_result step(lk_stage_context *context, lk_post_frame *frame, lk_error *error)
 {
-    static bool (*const prepare[ADD_FRAMES])(lk_stage_context *, lk_error *) = {
-        [CHOOSE_FRAMES] = choose_frames,
-        [LEARN_SENSOR] = learn_from_next_frame,
-    };
     stack_group *self = context->group;
     if (!(self->workspace = lk_stage_workspace(context, error)))
         return LK_STEP_ENGINE_FAILED;
     if (self->phase == ADD_FRAMES)
         return add_frame(context, frame, error);
-    return prepare[self->phase](context, error) ? LK_STEP_AGAIN : LK_STEP_FAILED;
-}
-
-static bool restore_masked_pixels(void *group, lk_error *error)
-{
-    const stack_group *self = group;
-    return lk_sensor_correction_restore(self->correction, self->workspace->plane, error);
+    return self->phase == CHOOSE_FRAMES ? choose_frames(context, error)
+                                        : learn_from_next_frame(context, error);
 }
 
 static lk_step_result finish_group(lk_stage_context *context, lk_error *error)
@@ -222,19 +239,15 @@ static lk_step_result finish_group(lk_stage_context *context, lk_error *error)
         return LK_STEP_DONE;
     if (!lk_stage_run(context, take_mean, 0, error))
         return LK_STEP_ENGINE_FAILED;
-    const bool ok =
-        lk_stage_run_on_cpu(context, restore_masked_pixels, self, error) &&
-        lk_stage_write_product(context, self->choice.reference, self->workspace->plane,
-                               lk_frame_choice_finish(&self->choice, "SPATIAL-ALIGNMENT,AVERAGING"),
-                               error);
+    const bool ok = lk_stage_write_product(
+        context, self->choice.reference, self->workspace->plane,
+        lk_frame_choice_finish(&self->choice, "SPATIAL-ALIGNMENT,AVERAGING"), error);
     return ok ? LK_STEP_DONE : LK_STEP_FAILED;
 }
 
 static void release_group(void *group)
 {
-    stack_group *self = group;
-    lk_frame_choice_release(&self->choice);
-    lk_sensor_correction_free(self->correction);
+    lk_frame_choice_release(&((stack_group *)group)->choice);
 }
 
 const lk_stage_ops lk_stack_stage = {

@@ -36,18 +36,29 @@ typedef struct lk_post_request {
     bool (*may_write)(void *context, lk_stage stage, int64_t bytes, lk_error *error);
     /* For a burst that is only in `cache`, and in no archive: takes the product of `group`. */
     bool (*save)(void *context, const lk_product *product, int group, lk_error *error);
-    /* Unless it is NULL, the job calls this with the pixels of each product that it has written. */
+    /* Unless it is NULL, the job calls this with the pixels of each group's product. */
     void (*on_product)(void *context, const lk_stage_context *stage, const float *pixels);
     void *context;
 } lk_post_request;
 
 typedef struct lk_stage_ops lk_stage_ops;
 
+/*
+ * A job may have begun this many products that are not on the disk yet. With fewer, the disk idles
+ * while their syncs wait for its journal. A burst that is to be stored may wait behind them.
+ */
+enum { LK_MAX_PENDING_PRODUCTS = 8 };
+
+typedef struct lk_pending_product {
+    lk_product_write write;
+    lk_post_frame *frame;
+} lk_pending_product;
+
 /* The job fills this in. A stage changes only the group's `frames`, and the result's `warnings`. */
 struct lk_stage_context {
     const lk_stage_ops *ops;
     lk_post_request request;
-    /* Its `params` have the calibration that `lk_stage_read` applies, or none. */
+    /* Its `params` have the calibration that the stage is to apply, or none. */
     const lk_burst *burst;
     bool bayer; /* The frames are Bayer frames of at least one whole cell. */
     lk_post_result result;
@@ -58,6 +69,11 @@ struct lk_stage_context {
     void *group;        /* the stage's own state, zeroed at first */
     bool has_workspace; /* The workspace has been reset for this group. */
     bool is_finishing;  /* `step` is done with the group's last frame. */
+
+    lk_device_frames *block; /* is borrowed for the current step; or NULL */
+    /* Product number n of the job lies at n % LK_MAX_PENDING_PRODUCTS while it is written. */
+    lk_pending_product pending[LK_MAX_PENDING_PRODUCTS];
+    int products_begun, products_ended;
 };
 
 typedef enum lk_step_result {
@@ -69,8 +85,8 @@ typedef enum lk_step_result {
 
 struct lk_stage_ops {
     const char *product_name; /* for messages, if it combines frames */
-    bool is_calibrated;       /* It takes the frames with the dark, flat and mask applied. */
-    bool takes_bad_frames;    /* They follow the good ones, in each group that has any of those. */
+    bool is_calibrated;    /* It applies the dark, flat and mask, so the frames must suit them. */
+    bool takes_bad_frames; /* They follow the good ones, in each group that has any of those. */
     lk_workspace_ops workspace;
 
     size_t group_bytes; /* the size of the context's `group` */
@@ -90,6 +106,13 @@ extern const lk_stage_ops lk_denoise_stage, lk_stack_stage, lk_reconstruct_stage
  */
 lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float *plane,
                              lk_error *error);
+
+/*
+ * Reads a frame for a task of this step, like `lk_stage_read` with `input->plane`. But if the frame
+ * is still on the GPU from its ranking, this only sets `input->resident`, and touches no pixel.
+ */
+lk_load_result lk_stage_read_input(lk_stage_context *self, lk_post_frame *frame,
+                                   lk_task_input *input, lk_error *error);
 
 /*
  * Works like `lk_stage_read`, but opens no file while the burst is cached. It copies the frame's
@@ -125,8 +148,24 @@ bool lk_stage_product_exists(const lk_stage_context *self, const lk_post_frame *
 bool lk_stage_accept_product(const lk_stage_context *self, lk_post_frame *frame, lk_error *error);
 
 /*
- * Writes `pixels` as the product of `frame`, or of its group. Takes `cards` over, and accepts NULL
- * as a sign that memory ran out.
+ * Starts to write `pixels` as the product of `frame`, after ending the oldest product if too many
+ * are pending. Takes `cards` over, and accepts NULL as a sign that memory ran out.
  */
+bool lk_stage_begin_product(lk_stage_context *self, lk_post_frame *frame, const float *pixels,
+                            json_t *cards, lk_error *error);
+
+/* Waits until only the latest `max_borrowed` products that were begun need their pixels. */
+void lk_stage_release_pixels(lk_stage_context *self, int max_borrowed);
+
+/*
+ * Waits for the oldest products and gives them their names, until at most `max_pending` are left.
+ * If one fails, none is left. The job ends them all before it leaves a group.
+ */
+bool lk_stage_end_products(lk_stage_context *self, int max_pending, lk_error *error);
+
+/* Makes the names of the current group's products durable. None may be pending. */
+bool lk_stage_sync_products(const lk_stage_context *self, lk_error *error);
+
+/* Begins the product of `frame`'s group and ends it, or gives it to the request's `save`. */
 bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, const float *pixels,
                             json_t *cards, lk_error *error);

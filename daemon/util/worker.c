@@ -53,8 +53,10 @@ static atomic_int stuck_workers;
 static void lower_priority(void)
 {
     enum { LOWEST_NICE = 19, IOPRIO_OF_THREAD = 1, LOWEST_BEST_EFFORT = 2 << 13 | 7 };
-    if (setpriority(PRIO_PROCESS, gettid(), LOWEST_NICE) != 0 ||
-        syscall(SYS_ioprio_set, IOPRIO_OF_THREAD, 0, LOWEST_BEST_EFFORT) != 0)
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT; /* Each product starts such a thread. */
+    if ((setpriority(PRIO_PROCESS, gettid(), LOWEST_NICE) != 0 ||
+         syscall(SYS_ioprio_set, IOPRIO_OF_THREAD, 0, LOWEST_BEST_EFFORT) != 0) &&
+        !atomic_flag_test_and_set(&has_warned))
         lk_log(LK_WARNING, "cannot lower the priority of the post-stages: %s", strerror(errno));
 }
 

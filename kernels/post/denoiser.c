@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/post/noise/no_data.h"
+#include "kernels/post/row_kernels/list.h"
 
 struct lk_denoiser {
     lk_backend *backend;
@@ -94,24 +95,25 @@ static bool denoise(lk_denoiser *self, lk_error *error)
 }
 
 /*
- * Copies the partner to the back end, shifted onto the frame. The shift is done in `scratch`, which
- * may be `frame`. The frame fills what the partner does not cover, which errs toward less noise.
+ * Copies the partner to the back end, shifted onto the frame, which is there already. The frame
+ * fills what the partner does not cover, which errs toward less noise.
  */
-static bool upload_partner(lk_denoiser *self, const float *frame, const float *partner,
-                           lk_noise_precheck precheck, float *scratch, lk_error *error)
+static bool upload_partner(lk_denoiser *self, const float *partner, lk_noise_precheck precheck,
+                           lk_error *error)
 {
+    lk_backend *backend = self->backend;
+    if (!precheck.rows && !precheck.cols)
+        return backend->ops->copy(backend, self->partner, partner, self->bytes, error);
     const lk_shape shape = self->shape;
-    if (precheck.rows || precheck.cols) {
-        const int left = LK_MAX(-precheck.cols, 0), width = shape.cols - abs(precheck.cols);
-        if (scratch != frame)
-            memcpy(scratch, frame, self->bytes);
-        for (int y = LK_MAX(-precheck.rows, 0); y < shape.rows - LK_MAX(precheck.rows, 0); y++)
-            memcpy(scratch + y * shape.cols + left,
-                   partner + (y + precheck.rows) * shape.cols + left + precheck.cols,
-                   width * sizeof *scratch);
-        partner = scratch;
-    }
-    return self->backend->ops->copy(self->backend, self->partner, partner, self->bytes, error);
+    const lk_shape overlap = {shape.rows - abs(precheck.rows), shape.cols - abs(precheck.cols)};
+    float *unshifted = self->white; /* It is not in use yet. */
+    const lk_view from = lk_view_cut(
+        lk_view_of(unshifted, (lk_format){shape, LK_FLOAT32}),
+        (lk_rect){LK_MAX(precheck.rows, 0), LK_MAX(precheck.cols, 0), overlap.rows, overlap.cols});
+    float *to = self->partner + LK_MAX(-precheck.rows, 0) * shape.cols + LK_MAX(-precheck.cols, 0);
+    return backend->ops->copy(backend, unshifted, partner, self->bytes, error) &&
+           backend->ops->copy(backend, self->partner, self->frame, self->bytes, error) &&
+           LK_RUN_KERNEL(backend, lk_copy_as_floats, overlap, error, from, to, shape.cols);
 }
 
 static void leave_unchanged(const lk_denoiser *self, const float *frame, float *clean)
@@ -139,8 +141,7 @@ static bool run_frame(lk_denoiser *self, const float *frame, lk_partner partner,
         *noise = (lk_noise){0};
         return true;
     }
-    return (!self->has_partner ||
-            upload_partner(self, frame, partner.pixels, precheck, clean, error)) &&
+    return (!self->has_partner || upload_partner(self, partner.pixels, precheck, error)) &&
            denoise(self, error) &&
            backend->ops->copy(backend, clean, self->clean, self->bytes, error) &&
            self->whitener_ops->noise(self->whitener, noise, error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/base/backend.h"
+#include "kernels/post/copy_kernels.h"
 #include "kernels/post/reconstruct/equalise_kernels.h"
 #include "kernels/post/reconstruct/sharpen_kernels.h"
 #include "kernels/post/reconstruct/shift_and_add_kernels.h"
@@ -10,6 +11,7 @@
 
 /* Calls X(NAME) for each kernel. NAME is its function, and NAME_args the type of its arguments. */
 #define LK_ROW_KERNELS(X)       \
+    LK_COPY_KERNELS(X)          \
     LK_PLANE_KERNELS(X)         \
     LK_DEFECT_KERNELS(X)        \
     LK_BLIND_KERNELS(X)         \

@@ -1,8 +1,8 @@
 /*
  * Shifts frames of one shape onto a reference and averages them, on either back end.
- * docs/methods/stack.md gives the method. Frames are floats in host memory, and a pixel that is not
- * finite is missing. Only one thread at a time may use a stacker. A function that fails returns
- * false or NULL and sets `error`.
+ * docs/methods/stack.md gives the method. Frames are floats in host memory or in the back end's,
+ * and a pixel that is not finite is missing. Only one thread at a time may use a stacker. A
+ * function that fails returns false or NULL and sets `error`.
  */
 #pragma once
 

@@ -247,6 +247,24 @@ def test_the_post_stages_fail_over_to_the_cpu(harness, faulty_gpu, fault, cause)
     assert daemon.stop() == 0
 
 
+def test_frames_on_the_gpu_give_the_products_of_their_files(harness, faulty_gpu):
+    _, env = faulty_gpu
+    frames = FRAMES[:, :, :75]  # so that their rows are padded there
+    products = []
+    for restarts in (False, True):
+        daemon = post_daemon(harness, PAIR, backend="cuda")
+        declare_space_low(daemon)
+        daemon.start(env=env).sender().store(frames, burst="b")
+        if restarts:
+            assert daemon.stop() == 0
+            daemon.start(env=env)
+        resume_stages(daemon)
+        wait_until_done(daemon)
+        products.append(pixels_in(daemon.root))
+    assert products[0].keys() == names_for("b", PAIR)
+    assert products[0] == products[1]
+
+
 def test_stopping_does_not_wait_for_a_gpu_that_hangs(harness, faulty_gpu):
     fault_folder, env = faulty_gpu
     (fault_folder / "post.hangs").touch()

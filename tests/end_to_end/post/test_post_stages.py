@@ -84,6 +84,17 @@ def test_denoised_frames_are_those_of_lucky_denoise_with_the_best_first(
         assert {name: header[name] for name in cards} == cards
 
 
+def test_each_product_of_a_long_burst_has_its_own_frame(harness):
+    """There are more than the stage writes at once, so it reuses its buffers."""
+    frames = np.concatenate([shaken_burst(0)] * 4) + 100 * np.arange(24, dtype="u2")[:, None, None]
+    daemon = post_daemon(harness, ["wavelet"], keep=1.0, screen=False).start()
+    events = daemon.subscriber()
+    daemon.sender().store(frames)
+    means = [fits.getdata(path).mean(dtype=float) for path in events.next("processed")["paths"]]
+    np.testing.assert_allclose(means, frames.mean(axis=(1, 2)), atol=1)
+    assert not list(daemon.root.rglob("*.part"))
+
+
 def aligned_mean(frames, good=GOOD):
     moved = [np.roll(frames[i], OFFSETS[good[0]] - OFFSETS[i], (0, 1)) for i in good]
     return np.mean(moved, axis=0)

@@ -174,6 +174,7 @@ static void a_restart_within_a_burst_writes_only_what_is_missing(void **state)
     assert_true(store("a", "1243"));
     while (writes == 0 && lk_stage_queue_is_ready(&stage_queue, 0))
         assert_null(lk_stage_queue_step(&stage_queue, 0, &error));
+    lk_stage_queue_reset(&stage_queue); /* This ends the write that has begun. */
     assert_true(lk_exists(path_to("denoised/camera/20260314/a/0002.wavelet.fits").text));
     start();
     assert_string_equal(work_at(0), "a ");
