@@ -14,27 +14,47 @@ enum {
     KEYWORD_LENGTH = 8, /* the standard's own keywords are never longer */
 };
 
-/* These are patterns for `lk_card_matches`. The standard fixes the type of some values. */
-static const char reserved_keywords[] =
-    "@(SIMPLE|XTENSION|BITPIX|NAXIS*|EXTEND|BLOCKED|GROUPS|[PG]COUNT|BZERO|BSCALE|BLANK|END|"
-    "CONTINUE|HIERARCH|LONGSTRN|INHERIT|CHECKSUM|DATASUM|P@(TYPE|SCAL|ZERO)[0-9]*|TFIELDS|THEAP|"
-    "T@(TYPE|FORM|BCOL|UNIT|SCAL|ZERO|NULL|DISP|DIM|CTYP|CUNI|CRVL|CDLT|CRPX|CROT)[0-9]*|"
-    "Z@(IMAGE|CMPTYPE|BITPIX|NAXIS*|TILE[0-9]*|NAME[0-9]*|VAL[0-9]*|SIMPLE|TENSION|EXTEND|BLOCKED|"
-    "[PG]COUNT|HECKSUM|DATASUM|QUANTIZ|DITHER0|BLANK|MASKCMP)|"
-    "BURST|FRAMEIDX|SEL@(GROUP|METR|SCORE|RANK|VERD))";
-static const char string_keywords[] =
-    "@(EXTNAME|ORIGIN|AUTHOR|CREATOR|REFERENC|TELESCOP|INSTRUME|OBSERVER|OBJECT|BUNIT|"
-    "@(CTYPE|CUNIT|CNAME|PS)[0-9]*|@(RADESYS|RADECSYS|SPECSYS|SSYSOBS|SSYSSRC)?([A-Z]))";
-static const char number_keywords[] =
-    "@(DATAMIN|DATAMAX|EPOCH|MJD-OBS|MJD-AVG|OBSGEO-[XYZ]|RESTFREQ|"
-    "@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|PV)[0-9]*|@(PC|CD)+([0-9])_*|"
-    "@(EQUINOX|RESTFRQ|RESTWAV|VELOSYS|ZSOURCE|VELANGL|LONPOLE|LATPOLE)?([A-Z]))";
-static const char integer_keywords[] = "@(EXTVER|EXTLEVEL|WCSAXES?([A-Z]))";
+/* The standard fixes the type of some values, and lists the values of a few. */
+typedef enum keyword_class {
+    RESERVED,
+    HOLDS_STRING,
+    HOLDS_NUMBER,
+    HOLDS_INTEGER,
+    CELESTIAL_FRAME,
+    SPECTRAL_FRAME,
+    WCS_MATRIX, /* numbers two axes */
+    WCS_AXIS,
+    KEYWORD_CLASSES
+} keyword_class;
+
+/* These are patterns for `lk_card_matches`. */
+static const char *const class_patterns[KEYWORD_CLASSES] = {
+    [RESERVED] =
+        "@(SIMPLE|XTENSION|BITPIX|NAXIS*|EXTEND|BLOCKED|GROUPS|[PG]COUNT|BZERO|BSCALE|BLANK|END|"
+        "CONTINUE|HIERARCH|LONGSTRN|INHERIT|CHECKSUM|DATASUM|P@(TYPE|SCAL|ZERO)[0-9]*|TFIELDS|"
+        "THEAP|"
+        "T@(TYPE|FORM|BCOL|UNIT|SCAL|ZERO|NULL|DISP|DIM|CTYP|CUNI|CRVL|CDLT|CRPX|CROT)[0-9]*|"
+        "Z@(IMAGE|CMPTYPE|BITPIX|NAXIS*|TILE[0-9]*|NAME[0-9]*|VAL[0-9]*|SIMPLE|TENSION|EXTEND|"
+        "BLOCKED|[PG]COUNT|HECKSUM|DATASUM|QUANTIZ|DITHER0|BLANK|MASKCMP)|"
+        "BURST|FRAMEIDX|SEL@(GROUP|METR|SCORE|RANK|VERD))",
+    [HOLDS_STRING] =
+        "@(EXTNAME|ORIGIN|AUTHOR|CREATOR|REFERENC|TELESCOP|INSTRUME|OBSERVER|OBJECT|BUNIT|"
+        "@(CTYPE|CUNIT|CNAME|PS)[0-9]*|@(RADESYS|RADECSYS|SPECSYS|SSYSOBS|SSYSSRC)?([A-Z]))",
+    [HOLDS_NUMBER] = "@(DATAMIN|DATAMAX|EPOCH|MJD-OBS|MJD-AVG|OBSGEO-[XYZ]|RESTFREQ|"
+                     "@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|PV)[0-9]*|@(PC|CD)+([0-9])_*|"
+                     "@(EQUINOX|RESTFRQ|RESTWAV|VELOSYS|ZSOURCE|VELANGL|LONPOLE|LATPOLE)?([A-Z]))",
+    [HOLDS_INTEGER] = "@(EXTVER|EXTLEVEL|WCSAXES?([A-Z]))",
+    [CELESTIAL_FRAME] = "@(RADESYS|RADECSYS)?([A-Z])",
+    [SPECTRAL_FRAME] = "@(SPECSYS|SSYSOBS|SSYSSRC)?([A-Z])",
+    [WCS_MATRIX] = "@(PC|CD)+([0-9])_+([0-9])?([A-Z])",
+    [WCS_AXIS] = "@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|CTYPE|CUNIT|CNAME|PV|PS)[0-9]*",
+};
 static const struct {
-    const char *names, *values;
+    keyword_class names;
+    const char *values;
 } enumerated_keywords[] = {
-    {"@(RADESYS|RADECSYS)?([A-Z])", "@(ICRS|FK5|FK4|FK4-NO-E|GAPPT)"},
-    {"@(SPECSYS|SSYSOBS|SSYSSRC)?([A-Z])",
+    {CELESTIAL_FRAME, "@(ICRS|FK5|FK4|FK4-NO-E|GAPPT)"},
+    {SPECTRAL_FRAME,
      "@(TOPOCENT|GEOCENTR|BARYCENT|HELIOCEN|LSRK|LSRD|GALACTOC|LOCALGRP|CMBDIPOL|SOURCE)"},
 };
 
@@ -48,9 +68,35 @@ static bool keyword_matches(const char *pattern, const char *name)
     return strlen(name) <= KEYWORD_LENGTH && lk_card_matches(pattern, name);
 }
 
+/*
+ * These patterns take microseconds to match, and every frame of a burst has the same keywords. So
+ * each thread remembers the classes of the keywords that it has seen, in a hash table.
+ */
+static bool keyword_is(keyword_class wanted, const char *name)
+{
+    enum { CACHE_BITS = 10 };
+    static _Thread_local struct cached_keyword {
+        uint64_t name;
+        unsigned classes;
+    } cache[1 << CACHE_BITS];
+
+    const size_t length = strlen(name);
+    if (length > KEYWORD_LENGTH)
+        return false;
+    uint64_t key = 0;
+    memcpy(&key, name, length);
+    struct cached_keyword *entry = &cache[key * 0x9e3779b97f4a7c15U >> (64 - CACHE_BITS)];
+    if (entry->name != key) {
+        *entry = (struct cached_keyword){.name = key};
+        for (keyword_class each = 0; each < KEYWORD_CLASSES; each++)
+            entry->classes |= (unsigned)lk_card_matches(class_patterns[each], name) << each;
+    }
+    return entry->classes >> wanted & 1;
+}
+
 bool lk_card_is_reserved(const char *name)
 {
-    return keyword_matches(reserved_keywords, name);
+    return keyword_is(RESERVED, name);
 }
 
 bool lk_card_is_commentary(const char *name)
@@ -126,6 +172,13 @@ void lk_warn(json_t *warnings, const char *format, ...)
     json_decref(warning);
 }
 
+void lk_warn_of_each(json_t *warnings, const json_t *more)
+{
+    for (size_t i = 0; i < json_array_size(more); i++)
+        if (json_is_string(json_array_get(more, i)))
+            lk_warn(warnings, "%s", json_string_value(json_array_get(more, i)));
+}
+
 /* HIERARCH is removed, because a reserved keyword could hide behind it. */
 bool lk_card_clean_name(const char *given, char name[LK_MAX_CARD_NAME + 1])
 {
@@ -152,8 +205,12 @@ static json_t *clean_text(const char *name, const char *text, json_t *warnings)
     char *ascii = malloc(3 * strlen(text) + 1), *end = ascii;
     if (!ascii)
         return NULL;
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
-        end += snprintf(end, 4, *at >= ' ' && *at <= '~' ? "%c" : "%%%02X", *at);
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        if (*at >= ' ' && *at <= '~')
+            *end++ = (char)*at;
+        else
+            end += snprintf(end, 4, "%%%02X", *at);
+    }
     if ((size_t)(end - ascii) != strlen(text))
         lk_warn(warnings, "card %s: characters that FITS cannot hold are percent-encoded", name);
     json_t *json = json_stringn(ascii, end - ascii);
@@ -168,7 +225,7 @@ static bool is_allowed_text(const char *name, const char *text)
     const size_t length = strcspn(text, " ");
     snprintf(value, sizeof value, "%.*s", (int)length, text);
     for (int i = 0; i < LK_LENGTH(enumerated_keywords); i++)
-        if (keyword_matches(enumerated_keywords[i].names, name))
+        if (keyword_is(enumerated_keywords[i].names, name))
             return length < sizeof value && !text[length + strspn(text + length, " ")] &&
                    keyword_matches(enumerated_keywords[i].values, value);
     return true;
@@ -181,11 +238,11 @@ static json_t *clean_value(const char *name, json_t *value, json_t *warnings, co
     const char *text = json_string_value(value);
     if (!text && !json_is_number(value) && !json_is_boolean(value))
         *reason = "its value is not a string, a finite number or a boolean";
-    else if (keyword_matches(string_keywords, name) && !text)
+    else if (keyword_is(HOLDS_STRING, name) && !text)
         *reason = "FITS wants a string there";
-    else if (keyword_matches(number_keywords, name) && !json_is_number(value))
+    else if (keyword_is(HOLDS_NUMBER, name) && !json_is_number(value))
         *reason = "FITS wants a number there";
-    else if (keyword_matches(integer_keywords, name) && !json_is_integer(value))
+    else if (keyword_is(HOLDS_INTEGER, name) && !json_is_integer(value))
         *reason = "FITS wants a whole number there";
     else if (text && !is_allowed_text(name, text))
         *reason = "FITS wants one of its standard reference frames there";
@@ -289,11 +346,8 @@ static bool has_keyword(json_t *cards, const char *pattern)
 
 int lk_card_wcs_axis(const char *name)
 {
-    const bool matrix = lk_card_matches("@(PC|CD)+([0-9])_+([0-9])?([A-Z])", name);
-    if (strlen(name) > KEYWORD_LENGTH ||
-        (!matrix &&
-         !lk_card_matches("@(CRPIX|CRVAL|CDELT|CROTA|CRDER|CSYER|CTYPE|CUNIT|CNAME|PV|PS)[0-9]*",
-                          name)))
+    const bool matrix = keyword_is(WCS_MATRIX, name);
+    if (!matrix && !keyword_is(WCS_AXIS, name))
         return 0;
     char *end;
     const long first = strtol(name + strcspn(name, "0123456789"), &end, 10);
@@ -311,7 +365,7 @@ static const char *wcs_error(const char *name, const json_t *card, bool has_pc)
         return "its axis must be from 1 to 9";
     if (lk_card_matches("CDELT[0-9]*", name) && value == 0)
         return "a step cannot be zero";
-    if (lk_card_matches("@(CRDER|CSYER)[0-9]*", name) && value < 0)
+    if (value < 0 && lk_card_matches("@(CRDER|CSYER)[0-9]*", name))
         return "an error cannot be negative";
     if (has_pc && lk_card_matches("@(CD+([0-9])_+([0-9])|CROTA2)", name))
         return "the PC matrix replaces it";

@@ -86,3 +86,6 @@ double lk_cards_number(const json_t *cards, const char *name, double if_absent);
 
 /* Appends a line to the JSON array `warnings`, unless it has that line or 32 lines already. */
 void lk_warn(json_t *warnings, const char *format, ...) LK_PRINTF(2, 3);
+
+/* Calls `lk_warn` for each line of the JSON array `more`, which may be NULL. */
+void lk_warn_of_each(json_t *warnings, const json_t *more);

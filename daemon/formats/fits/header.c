@@ -138,12 +138,22 @@ static const char *copy_quoted(char **at, const char *end, const char *text)
     return text;
 }
 
+/* Writes one card. Any character that a header cannot hold becomes a space, like the padding. */
+static void write_record(FILE *file, const char *record)
+{
+    char card[LK_FITS_CARD];
+    memset(card, ' ', sizeof card);
+    for (int i = 0; i < LK_FITS_CARD && record[i]; i++)
+        if (record[i] > ' ' && record[i] <= '~')
+            card[i] = record[i];
+    fwrite(card, 1, sizeof card, file);
+}
+
 /*
  * Writes a string, with CONTINUE cards as needed. cfitsio's own function for long strings would
  * split a doubled quote between two cards.
  */
-static void write_string(fitsfile *file, const char *key, const char *text, const char *comment,
-                         int *status)
+static void write_string(FILE *file, const char *key, const char *text, const char *comment)
 {
     char record[FLEN_CARD];
     char *at =
@@ -157,14 +167,14 @@ static void write_string(fitsfile *file, const char *key, const char *text, cons
         at = start;
         text = copy_quoted(&at, record + LK_FITS_CARD - 2, text);
         memcpy(at, "&'", sizeof "&'");
-        fits_write_record(file, record, status);
+        write_record(file, record);
         at = stpcpy(record, "CONTINUE  '");
     }
     snprintf(at, record + sizeof record - at, "'%s%s", *comment ? " / " : "", comment);
-    fits_write_record(file, record, status);
+    write_record(file, record);
 }
 
-static void write_card(fitsfile *file, const char *name, const json_t *card, int *status)
+static void write_card(FILE *file, const char *name, const json_t *card, int *status)
 {
     const json_t *value = json_array_get(card, 0);
     const char *comment = json_string_value(json_array_get(card, 1));
@@ -173,7 +183,7 @@ static void write_card(fitsfile *file, const char *name, const json_t *card, int
     snprintf(key, sizeof key, "%s%s", standard ? "" : "HIERARCH ", name);
 
     if (json_is_string(value)) {
-        write_string(file, key, json_string_value(value), comment, status);
+        write_string(file, key, json_string_value(value), comment);
         return;
     }
     if (json_is_real(value))
@@ -183,10 +193,22 @@ static void write_card(fitsfile *file, const char *name, const json_t *card, int
     else
         snprintf(text, sizeof text, "%c", json_is_true(value) ? 'T' : 'F');
     if (fits_make_key(key, text, comment, record, status) == 0)
-        fits_write_record(file, record, status);
+        write_record(file, record);
 }
 
-static void write_cards(fitsfile *file, json_t *cards, int *status)
+/* A line that is too long for one card goes on in the next. */
+static void write_commentary(FILE *file, const char *name, const char *line)
+{
+    enum { NAME_COLUMNS = 8, TEXT_COLUMNS = LK_FITS_CARD - NAME_COLUMNS };
+    const size_t length = strlen(line);
+    char record[FLEN_CARD];
+    for (size_t done = 0; done < length; done += TEXT_COLUMNS) {
+        snprintf(record, sizeof record, "%-*s%.*s", NAME_COLUMNS, name, TEXT_COLUMNS, line + done);
+        write_record(file, record);
+    }
+}
+
+static void write_cards(FILE *file, json_t *cards, int *status)
 {
     const char *name;
     json_t *card;
@@ -195,38 +217,25 @@ static void write_cards(fitsfile *file, json_t *cards, int *status)
             write_card(file, name, card, status);
         else
             for (size_t i = 0; i < json_array_size(card); i++)
-                (name[0] == 'C' ? fits_write_comment : fits_write_history)(
-                    file, json_string_value(json_array_get(card, i)), status);
+                write_commentary(file, name, json_string_value(json_array_get(card, i)));
     }
 }
 
-/*
- * cfitsio formats the cards, in a file in memory that has no pixels: with the real axes it would
- * fill them with zeros when the file is closed.
- */
 char *lk_fits_records(json_t *cards, lk_error *error)
 {
-    fitsfile *file = NULL;
-    char *all = NULL, *records = NULL;
-    int status = 0, ignored = 0, first = 0, end = 0;
-
+    char *records = NULL;
+    size_t size;
+    int status = 0;
     lk_cfitsio_init();
-    fits_create_file(&file, "mem://", &status);
-    fits_create_img(file, BYTE_IMG, 0, NULL, &status);
-    fits_get_hdrspace(file, &first, NULL, &status);
-    write_cards(file, cards, &status);
-    fits_get_hdrspace(file, &end, NULL, &status);
-    fits_hdr2str(file, false, NULL, 0, &all, &ignored, &status);
-
-    if (lk_cfitsio_check(status, "cannot make a FITS header", error)) {
-        records = strndup(all + (size_t)first * LK_FITS_CARD, (size_t)(end - first) * LK_FITS_CARD);
-        if (!records)
-            lk_error_set(error, "out of memory");
-    }
-    status = 0;
-    fits_free_memory(all, &status);
-    fits_close_file(file, &status);
-    return records;
+    FILE *file = open_memstream(&records, &size);
+    if (file)
+        write_cards(file, cards, &status);
+    const bool is_whole = file && !ferror(file);
+    if (((file && fclose(file) == 0 && is_whole) || lk_fail_memory(error)) &&
+        lk_cfitsio_check(status, "cannot make a FITS header", error))
+        return records;
+    free(records);
+    return NULL;
 }
 
 static bool assemble(lk_fits_header *self, const lk_preamble *preamble, const char *records)

@@ -1,6 +1,6 @@
 /*
  * Writes one uncompressed FITS HDU (an image, a cube or a table) with its checksums to a file
- * descriptor. cfitsio only formats the header: its own writing takes twice as long, and reports
+ * descriptor. cfitsio only formats the cards: its own writing takes twice as long, and reports
  * success when the disk fills within the last block. One thread at a time may use a writer.
  */
 #pragma once
