@@ -14,6 +14,9 @@
 /* How much is handed to the disk, or waited for, between two signs of progress. */
 enum { WRITEBACK_BYTES = 8 << 20 };
 
+/* The planes' cards are built in parallel, so many by each of so many tasks at a time. */
+enum { PLANES_PER_TASK = 32, TASKS = 6 };
+
 typedef struct plane {
     int index; /* of the frame in the burst */
     char time[LK_TIME_SIZE];
@@ -23,12 +26,14 @@ typedef struct cube {
     const lk_burst *burst;
     lk_manifest *manifest;
     lk_compressor *compressor;
+    lk_thread_pool *pool;
     _Atomic int64_t *progress;
     int fd;
     lk_verdict verdict;   /* of the frames in the cube */
     size_t bytes;         /* of the HDUs that are finished */
     size_t flushed_bytes; /* of the image, which the disk has been told to write */
     lk_shared_cards shared;
+    lk_fits_writer card_table;
     int count;
     plane planes[];
 } cube;
@@ -44,11 +49,56 @@ static lk_manifest_frame *frame_of(const cube *self, int number)
 }
 
 /* A plane's cards are built again for each use: a whole burst's could take a gigabyte as JSON. */
-static json_t *cards_of(const cube *self, int number)
+static json_t *cards_of(const cube *self, int number, json_t *warnings)
 {
     ++*self->progress;
     return lk_frame_header_new(self->burst, frame_of(self, number), self->compressor != NULL,
-                               self->manifest->warnings);
+                               warnings);
+}
+
+typedef struct card_task {
+    const cube *cube;
+    int first, count; /* of its planes */
+    json_t *cards[PLANES_PER_TASK], *warnings;
+} card_task;
+
+static void build_cards(void *tasks, int index, void *scratch)
+{
+    card_task *task = (card_task *)tasks + index;
+    (void)scratch;
+    task->warnings = json_array();
+    for (int i = 0; i < task->count; i++)
+        task->cards[i] = cards_of(task->cube, task->first + i, task->warnings);
+}
+
+/* Borrows the `cards` of plane `number`, and may change them. */
+typedef bool plane_visitor(cube *self, int number, json_t *cards, lk_error *error);
+
+/* Calls `visit` for each plane in order, on this thread, until it fails. */
+static bool visit_planes(cube *self, plane_visitor *visit, lk_error *error)
+{
+    bool ok = true;
+    for (int next = 0; ok && next < self->count;) {
+        card_task tasks[TASKS];
+        int count = 0;
+        for (; count < (self->pool ? TASKS : 1) && next < self->count; next += tasks[count++].count)
+            tasks[count] =
+                (card_task){self, next, .count = LK_MIN(self->count - next, PLANES_PER_TASK)};
+        if (self->pool)
+            lk_thread_pool_parallel_for(self->pool, build_cards, tasks, count);
+        else
+            build_cards(tasks, 0, NULL);
+        for (const card_task *task = tasks; task < tasks + count; task++) {
+            lk_warn_of_each(self->manifest->warnings, task->warnings);
+            json_decref(task->warnings);
+            for (int i = 0; i < task->count; i++) {
+                ok = ok && (task->cards[i] ? visit(self, task->first + i, task->cards[i], error)
+                                           : lk_fail_memory(error));
+                json_decref(task->cards[i]);
+            }
+        }
+    }
+    return ok;
 }
 
 static int earliest_first(const void *left, const void *right)
@@ -70,7 +120,7 @@ static void list_planes(cube *self)
         next->index = i;
         memcpy(next->time, burst->slots[i].time, sizeof next->time);
         if (!next->time[0] && burst->slots[i].cards) {
-            json_t *cards = cards_of(self, self->count - 1);
+            json_t *cards = cards_of(self, self->count - 1, NULL);
             lk_fits_start_utc(cards, next->time);
             json_decref(cards);
         }
@@ -80,16 +130,10 @@ static void list_planes(cube *self)
         qsort(self->planes, self->count, sizeof(plane), earliest_first);
 }
 
-static bool collect_shared_cards(cube *self, lk_error *error)
+static bool add_to_shared_cards(cube *self, int number, json_t *cards, lk_error *error)
 {
-    bool ok = true;
-    for (int i = 0; ok && i < self->count; i++) {
-        json_t *cards = cards_of(self, i);
-        frame_of(self, i)->plane = i;
-        ok = cards ? lk_shared_cards_add(&self->shared, cards, error) : lk_fail_memory(error);
-        json_decref(cards);
-    }
-    return ok;
+    frame_of(self, number)->plane = number;
+    return lk_shared_cards_add(&self->shared, cards, error);
 }
 
 static bool begin_image(const cube *self, lk_fits_image *image, lk_error *error)
@@ -104,19 +148,6 @@ static bool begin_image(const cube *self, lk_fits_image *image, lk_error *error)
     return ok;
 }
 
-/* Appends what one batch holds of the tiles that are not yet written. */
-static bool add_tiles(const cube *self, lk_fits_image *image, lk_error *error)
-{
-    lk_compressor *compressor = self->compressor;
-    const int per_frame = compressor->tiles_per_frame;
-    const int64_t end = LK_MIN(image->tiles_done + compressor->capacity, image->tile_count);
-    for (int64_t i = image->tiles_done; i < end; i++)
-        lk_compressor_add(compressor, self->planes[i / per_frame].index, (int)(i % per_frame));
-    lk_coded_tiles tiles;
-    return lk_compressor_run(compressor, &tiles, error) &&
-           lk_fits_image_add_tiles(image, tiles, error);
-}
-
 /* Call it after each addition to the image. */
 static void start_writeback(cube *self, const lk_fits_image *image)
 {
@@ -127,20 +158,40 @@ static void start_writeback(cube *self, const lk_fits_image *image)
     ++*self->progress;
 }
 
+static bool add_planes(cube *self, lk_fits_image *image, lk_error *error)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < self->count; i++) {
+        ok = lk_fits_image_add_plane(image, lk_burst_pixels(self->burst, self->planes[i].index),
+                                     error);
+        start_writeback(self, image);
+    }
+    return ok;
+}
+
+static bool add_tiles(cube *self, lk_fits_image *image, lk_error *error)
+{
+    lk_compressor *compressor = self->compressor;
+    const int per_frame = compressor->tiles_per_frame;
+    bool ok = true;
+    while (ok && image->tiles_done < image->tile_count) {
+        const int64_t end = LK_MIN(image->tiles_done + compressor->capacity, image->tile_count);
+        for (int64_t i = image->tiles_done; i < end; i++)
+            lk_compressor_add(compressor, self->planes[i / per_frame].index, (int)(i % per_frame));
+        lk_coded_tiles tiles;
+        ok = lk_compressor_run(compressor, &tiles, error) &&
+             lk_fits_image_add_tiles(image, tiles, error);
+        start_writeback(self, image);
+    }
+    return ok;
+}
+
 static bool write_image(cube *self, lk_error *error)
 {
     lk_fits_image image;
     if (!begin_image(self, &image, error))
         return false;
-    bool ok = true;
-    for (int i = 0;
-         ok && (self->compressor ? image.tiles_done < image.tile_count : i < self->count); i++) {
-        ok = self->compressor
-                 ? add_tiles(self, &image, error)
-                 : lk_fits_image_add_plane(
-                       &image, lk_burst_pixels(self->burst, self->planes[i].index), error);
-        start_writeback(self, &image);
-    }
+    const bool ok = (self->compressor ? add_tiles : add_planes)(self, &image, error);
     self->bytes = lk_fits_next_hdu_offset(&image.writer);
     return lk_fits_image_end(&image, ok, error);
 }
@@ -178,20 +229,18 @@ static bool write_frame_table(cube *self, lk_error *error)
     return lk_fits_end(&table, ok, error);
 }
 
+static bool add_to_card_table(cube *self, int number, json_t *cards, lk_error *error)
+{
+    return lk_card_table_add(&self->card_table, &self->shared, number, cards, error);
+}
+
 static bool write_card_table(cube *self, lk_error *error)
 {
-    lk_fits_writer table;
-    if (!lk_card_table_begin(&table, self->fd, self->bytes, error))
+    if (!lk_card_table_begin(&self->card_table, self->fd, self->bytes, error))
         return false;
-    bool ok = true;
-    for (int i = 0; ok && i < self->count; i++) {
-        json_t *cards = cards_of(self, i);
-        ok = cards ? lk_card_table_add(&table, &self->shared, i, cards, error)
-                   : lk_fail_memory(error);
-        json_decref(cards);
-    }
-    self->bytes = lk_fits_next_hdu_offset(&table);
-    return lk_card_table_end(&table, ok, error);
+    const bool ok = visit_planes(self, add_to_card_table, error);
+    self->bytes = lk_fits_next_hdu_offset(&self->card_table);
+    return lk_card_table_end(&self->card_table, ok, error);
 }
 
 /*
@@ -211,14 +260,15 @@ static bool wait_for_disk(const cube *self, lk_error *error)
 }
 
 bool lk_cube_write(const lk_burst *burst, lk_manifest *manifest, int fd, lk_compressor *compressor,
-                   _Atomic int64_t *progress, lk_error *error)
+                   lk_thread_pool *pool, _Atomic int64_t *progress, lk_error *error)
 {
     cube *self = calloc(1, sizeof *self + burst->count * sizeof(plane));
     if (!self)
         return lk_fail_memory(error);
-    *self = (cube){burst, manifest, compressor, progress, fd, .verdict = lk_cube_verdict(manifest)};
+    *self = (cube){
+        burst, manifest, compressor, pool, progress, fd, .verdict = lk_cube_verdict(manifest)};
     list_planes(self);
-    const bool ok = collect_shared_cards(self, error) && write_image(self, error) &&
+    const bool ok = visit_planes(self, add_to_shared_cards, error) && write_image(self, error) &&
                     write_frame_table(self, error) && write_card_table(self, error) &&
                     wait_for_disk(self, error);
     lk_shared_cards_free(&self->shared);

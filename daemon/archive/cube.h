@@ -12,8 +12,9 @@ lk_verdict lk_cube_verdict(const lk_manifest *manifest);
 
 /*
  * Writes the cube to the empty file `fd`, sets the `plane` of its frames in `manifest`, and adds to
- * the manifest's warnings. Without a `compressor` the cube is not compressed. `progress`
- * rises for as long as the work advances. The caller syncs and closes the file.
+ * the manifest's warnings. Without a `compressor` the cube is not compressed. A `pool`, which may
+ * be NULL, builds the planes' cards. `progress` rises for as long as the work advances. The caller
+ * syncs and closes the file.
  */
 bool lk_cube_write(const lk_burst *burst, lk_manifest *manifest, int fd, lk_compressor *compressor,
-                   _Atomic int64_t *progress, lk_error *error);
+                   lk_thread_pool *pool, _Atomic int64_t *progress, lk_error *error);

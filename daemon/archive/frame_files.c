@@ -7,6 +7,7 @@
 
 #include "daemon/archive/cube.h"
 #include "daemon/archive/frame_header.h"
+#include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/image_writer.h"
 #include "daemon/util/files.h"
 
@@ -21,14 +22,15 @@ enum {
     ROUND_BYTES = 4 << 20,
 };
 
+/* The `writers` take one of these each. They change nothing else, apart from `progress`. */
 typedef struct open_file {
+    const lk_frame_files *owner;
+    const lk_manifest_frame *frame;
     int fd;
-    _Atomic int64_t *progress;
+    enum { NOT_BEGUN, BEGUN, ENDED } state; /* of `image` */
     lk_fits_image image;
-    bool is_unfinished;   /* It holds one frame, and its `image` has begun but not ended. */
-    int index;            /* of that frame */
-    const void *pixels;   /* of that frame */
     lk_coded_tiles tiles; /* to append next, if it is compressed */
+    json_t *warnings;     /* about its cards, until they are added to the manifest's */
     bool ok;
     lk_error error;
 } open_file;
@@ -43,71 +45,62 @@ static lk_path part_path_of(const lk_frame_files *self, int i)
     return lk_path_of("%s" LK_PART, path_of(self, i));
 }
 
+static void for_each_file(const lk_frame_files *self, lk_loop_body *body, open_file *files,
+                          int count)
+{
+    if (self->writers)
+        lk_thread_pool_parallel_for(self->writers, body, files, count);
+    else
+        for (int i = 0; i < count; i++)
+            body(files, i, NULL);
+}
+
 /* Lets the disk write this file while others are encoded, so that fsync has little to wait for. */
 static void start_writeback(const open_file *file)
 {
     sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    ++*file->progress;
+    ++*file->owner->progress;
 }
 
-/* Any thread may run this: it touches only its own file, and pixels that nobody changes. */
-static void write_pixels(void *files, int index, void *scratch)
+static bool begin_image(open_file *file)
 {
-    open_file *file = (open_file *)files + index;
-    (void)scratch;
-    if (!file->is_unfinished)
-        return;
-    lk_fits_image *image = &file->image;
-    file->ok = file->ok &&
-               (image->is_compressed ? lk_fits_image_add_tiles(image, file->tiles, &file->error)
-                                     : lk_fits_image_add_plane(image, file->pixels, &file->error));
-    if (file->ok && image->tiles_done < image->tile_count)
-        return;
-    file->ok = lk_fits_image_end(image, file->ok, &file->error);
-    file->is_unfinished = false;
-    start_writeback(file);
-}
-
-static bool begin_frame(const lk_frame_files *self, const lk_manifest_frame *frame, open_file *file)
-{
-    const lk_burst *burst = self->burst;
-    json_t *cards =
-        lk_frame_header_new(burst, frame, self->compressor != NULL, self->manifest->warnings);
-    lk_cards_add_selection(cards, self->manifest, frame);
+    const lk_frame_files *self = file->owner;
+    const bool is_compressed = self->compressor != NULL;
+    file->warnings = json_array();
+    json_t *cards = lk_frame_header_new(self->burst, file->frame, is_compressed, file->warnings);
+    lk_cards_add_selection(cards, self->manifest, file->frame);
     const bool ok = (cards || lk_fail_memory(&file->error)) &&
-                    lk_fits_image_begin(&file->image, file->fd, burst->format, 0, cards,
-                                        self->compressor != NULL, &file->error);
+                    lk_fits_image_begin(&file->image, file->fd, self->burst->format, 0, cards,
+                                        is_compressed, &file->error);
     json_decref(cards);
-    file->is_unfinished = ok;
-    file->index = frame->index;
-    file->pixels = lk_burst_pixels(burst, frame->index);
     return ok;
 }
 
-/* Headers are made here, in order, since they share the manifest's warnings. */
-static void begin_file(const lk_frame_files *self, const lk_frame_file *planned, open_file *file)
+static bool add_pixels(open_file *file)
 {
-    file->ok = planned->is_cube ? lk_cube_write(self->burst, self->manifest, file->fd,
-                                                self->compressor, self->progress, &file->error)
-                                : begin_frame(self, planned->frame, file);
-    if (planned->is_cube)
-        start_writeback(file);
+    const void *pixels = lk_burst_pixels(file->owner->burst, file->frame->index);
+    return file->image.is_compressed
+               ? lk_fits_image_add_tiles(&file->image, file->tiles, &file->error)
+               : lk_fits_image_add_plane(&file->image, pixels, &file->error);
 }
 
-static bool create_next(lk_frame_files *self, open_file *file, lk_error *error)
+/* Writes a whole frame, or its next `tiles`. A file that is not `ok` is only ended. */
+static void write_frame(void *files, int index, void *scratch)
 {
-    const lk_path part = part_path_of(self, self->created);
-    const lk_path folder = lk_path_parent(part.text);
-    if (!lk_make_folder_in(self->opened, folder.text, error) ||
-        !lk_open_folders_add(self->opened, folder.text, error))
-        return false;
-    *file = (open_file){lk_open_in(self->opened, part.text, O_WRONLY | O_CREAT | O_EXCL),
-                        .progress = self->progress};
-    if (file->fd < 0)
-        return lk_fail_errno(error, "cannot create %s", part.text);
-    ++*self->progress;
-    begin_file(self, &self->files[self->created++], file);
-    return true;
+    open_file *file = (open_file *)files + index;
+    (void)scratch;
+    if (file->state == NOT_BEGUN) {
+        file->ok = file->ok && begin_image(file);
+        file->state = file->ok ? BEGUN : ENDED;
+    }
+    if (file->state == ENDED)
+        return;
+    file->ok = file->ok && add_pixels(file);
+    if (file->ok && file->image.tiles_done < file->image.tile_count)
+        return;
+    file->ok = lk_fits_image_end(&file->image, file->ok, &file->error);
+    file->state = ENDED;
+    start_writeback(file);
 }
 
 /* Gives each unfinished file its next `band` tiles, from number `first` on. */
@@ -116,40 +109,58 @@ static void compress_band(const lk_frame_files *self, open_file *round, int coun
 {
     bool is_needed = false;
     for (int i = 0; i < count; i++) {
-        is_needed |= round[i].is_unfinished;
-        for (int tile = 0; round[i].is_unfinished && tile < band; tile++)
-            lk_compressor_add(self->compressor, round[i].index, first + tile);
+        is_needed |= round[i].state != ENDED;
+        for (int tile = 0; round[i].state != ENDED && tile < band; tile++)
+            lk_compressor_add(self->compressor, round[i].frame->index, first + tile);
     }
+    if (!is_needed)
+        return;
     lk_coded_tiles tiles;
     lk_error error;
-    const bool ok = !is_needed || lk_compressor_run(self->compressor, &tiles, &error);
+    const bool ok = lk_compressor_run(self->compressor, &tiles, &error);
     for (int i = 0, given = 0; i < count; i++) {
-        if (round[i].is_unfinished && ok)
-            round[i].tiles = (lk_coded_tiles){tiles.slots + given++ * band * tiles.slot_bytes,
+        if (round[i].state != ENDED && ok)
+            round[i].tiles = (lk_coded_tiles){tiles.slots + tiles.slot_bytes * band * given++,
                                               tiles.slot_bytes, band};
-        else if (round[i].is_unfinished)
+        else if (round[i].state != ENDED)
             round[i].ok = lk_fail(&round[i].error, "%s", error.text);
     }
     ++*self->progress;
 }
 
-static void write_each(const lk_frame_files *self, open_file *round, int count)
-{
-    if (self->writers)
-        lk_thread_pool_parallel_for(self->writers, write_pixels, round, count);
-    else
-        for (int i = 0; i < count; i++)
-            write_pixels(round, i, NULL);
-}
-
 /* A batch has the same rows of every file, so that all the `writers` have work. */
-static void compress_and_write_each(const lk_frame_files *self, open_file *round, int count)
+static void write_compressed(const lk_frame_files *self, open_file *round, int count)
 {
     const int tiles = self->compressor->tiles_per_frame, band = self->compressor->capacity / count;
     for (int first = 0; first < tiles; first += band) {
         compress_band(self, round, count, first, LK_MIN(band, tiles - first));
-        write_each(self, round, count);
+        for_each_file(self, write_frame, round, count);
     }
+}
+
+/* A cube is written at once, and a single frame is left for `write_frame`. */
+static bool create_next(lk_frame_files *self, open_file *file, lk_error *error)
+{
+    const lk_path part = part_path_of(self, self->created);
+    const lk_path folder = lk_path_parent(part.text);
+    if (!lk_make_folder_in(self->opened, folder.text, error) ||
+        !lk_open_folders_add(self->opened, folder.text, error))
+        return false;
+    const lk_frame_file *planned = &self->files[self->created];
+    *file =
+        (open_file){self, planned->frame,
+                    lk_open_in(self->opened, part.text, O_WRONLY | O_CREAT | O_EXCL), .ok = true};
+    if (file->fd < 0)
+        return lk_fail_errno(error, "cannot create %s", part.text);
+    self->created++;
+    ++*self->progress;
+    if (planned->is_cube) {
+        file->ok = lk_cube_write(self->burst, self->manifest, file->fd, self->compressor,
+                                 self->writers, self->progress, &file->error);
+        file->state = ENDED;
+        start_writeback(file);
+    }
+    return true;
 }
 
 /* Writes the next `wanted` files. Each file that it created stays open, even after a failure. */
@@ -160,11 +171,16 @@ static bool write_round(lk_frame_files *self, open_file *round, int wanted, lk_e
     for (int i = 0; ok && i < wanted; i++)
         ok = create_next(self, &round[i], error);
     const int count = self->created - first;
-    if (count > 0)
-        (self->compressor ? compress_and_write_each : write_each)(self, round, count);
-    for (int i = 0; ok && i < count; i++)
-        ok = round[i].ok ||
-             lk_fail(error, "cannot write %s: %s", path_of(self, first + i), round[i].error.text);
+    if (ok && self->compressor)
+        write_compressed(self, round, count);
+    else if (ok)
+        for_each_file(self, write_frame, round, count);
+    for (int i = 0; i < count; i++) {
+        lk_warn_of_each(self->manifest->warnings, round[i].warnings);
+        json_decref(round[i].warnings);
+        ok = ok && (round[i].ok || lk_fail(error, "cannot write %s: %s", path_of(self, first + i),
+                                           round[i].error.text));
+    }
     return ok;
 }
 
@@ -177,6 +193,16 @@ static int files_per_round(const lk_frame_files *self)
     return self->compressor ? LK_MIN(files, self->compressor->capacity) : files;
 }
 
+/* A disk serves the syncs that wait together with one flush of its cache. */
+static void sync_file(void *files, int index, void *scratch)
+{
+    open_file *file = (open_file *)files + index;
+    (void)scratch;
+    file->ok =
+        fsync(file->fd) == 0 || lk_fail_errno(&file->error, "cannot sync %s", file->frame->path);
+    ++*file->owner->progress;
+}
+
 static bool write_batch(lk_frame_files *self, lk_error *error)
 {
     const int first = self->created, wanted = LK_MIN(FILES_PER_SYNC, self->count - first);
@@ -187,11 +213,12 @@ static bool write_batch(lk_frame_files *self, lk_error *error)
     const int step = files_per_round(self);
     for (int i = 0; ok && i < wanted; i += step)
         ok = write_round(self, &batch[i], LK_MIN(step, wanted - i), error);
-    for (int i = 0; i < self->created - first; i++) {
-        ok = ok && (fsync(batch[i].fd) == 0 ||
-                    lk_fail_errno(error, "cannot sync %s", path_of(self, first + i)));
+    const int count = self->created - first;
+    if (ok)
+        for_each_file(self, sync_file, batch, count);
+    for (int i = 0; i < count; i++) {
+        ok = ok && (batch[i].ok || lk_fail(error, "%s", batch[i].error.text));
         close(batch[i].fd);
-        ++*self->progress;
     }
     free(batch);
     return ok;

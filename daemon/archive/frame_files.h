@@ -20,7 +20,7 @@ typedef struct lk_frame_files {
     lk_manifest *manifest;     /* Writing adds warnings to it, and the planes of a cube. */
     lk_open_folders *opened;   /* Writing adds the burst's own folders to it. */
     lk_compressor *compressor; /* NULL for uncompressed files */
-    lk_thread_pool *writers;   /* Each writes to one file at a time. May be NULL. */
+    lk_thread_pool *writers;   /* They make headers, write and sync. May be NULL. */
     _Atomic int64_t *progress; /* It rises with each file that is created, written or synced. */
     lk_frame_file *files;
     int count;

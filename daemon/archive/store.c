@@ -16,9 +16,9 @@
 static const struct {
     /* One thread writes 2 GB/s, so these outrun a channel. More would slow its next ranking. */
     int max_writer_threads;
-    /* A smaller frame is written before another thread could take it over. */
-    size_t min_parallel_frame_bytes;
-} tuning = {.max_writer_threads = 3, .min_parallel_frame_bytes = 256 * 1024};
+    /* A smaller burst is written before other threads have started. */
+    size_t min_parallel_bytes;
+} tuning = {.max_writer_threads = 3, .min_parallel_bytes = 512 * 1024};
 
 /* One attempt to store one burst. */
 typedef struct attempt {
@@ -151,11 +151,7 @@ static bool plan_files(attempt *self, const lk_burst *burst)
 /* Copies what only the earlier manifest knows: its warnings, and the frames that were deleted. */
 static bool inherit(lk_manifest *manifest, const lk_manifest *earlier)
 {
-    for (size_t i = 0; i < json_array_size(earlier->warnings); i++) {
-        const char *warning = json_string_value(json_array_get(earlier->warnings, i));
-        if (warning)
-            lk_warn(manifest->warnings, "%s", warning);
-    }
+    lk_warn_of_each(manifest->warnings, earlier->warnings);
     /* An LK_MATCH_SUPERSET burst has as many frames as the earlier manifest. */
     for (int i = 0; i < manifest->frame_count; i++) {
         lk_manifest_frame *frame = &manifest->frames[i];
@@ -215,8 +211,8 @@ static bool write_frames(attempt *self, lk_error *error)
     lk_frame_files *frames = &self->frames;
     const int threads = lk_cpu_threads(packing->threads);
     const bool is_parallel =
-        threads > 1 && frames->count > 1 &&
-        lk_format_bytes(frames->burst->format) >= tuning.min_parallel_frame_bytes;
+        threads > 1 && frames->burst->received * lk_format_bytes(frames->burst->format) >=
+                           tuning.min_parallel_bytes;
     if (is_parallel && !(frames->writers = lk_thread_pool_start(
                              LK_MIN(threads, tuning.max_writer_threads), error)))
         return false;

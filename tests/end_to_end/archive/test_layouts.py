@@ -208,6 +208,36 @@ def test_a_cube_is_in_time_order_and_its_tables_describe_each_frame(cfitsio, dae
             assert ("ODD" in own, own["SENSORTEMPERATURE"]) == (index % 2 == 1, -20 - index)
 
 
+@pytest.mark.threads
+@pytest.mark.parametrize("packing", CUBES)
+def test_many_small_frames_give_the_same_files_and_warnings_on_any_number_of_threads(
+    harness, packing
+):
+    """Enough frames that threads share their cards, in several turns, and their files."""
+    frames = np.random.default_rng(0).poisson(400, (330, 32, 32)).astype("uint16")
+    found = []
+    for threads in (1, 3):
+        daemon = harness.daemon(metric="gradient", screen=False, keep=0.65)
+        daemon.settings["output"] |= PACKINGS[packing] | {"threads": threads}
+        with daemon.start().sender() as sender:
+            for index, pixels in enumerate(frames):
+                cards = {"NUMBER": index, "HISTORY": f"{index:3}" * 30, f"BAD{index // 30}": None}
+                sender.send_frame(pixels, **BURST, index=index, count=len(frames), cards=cards)
+            event = sender.reply("stored")
+        found.append(
+            ([Path(p).read_bytes() for p in column(event, "path")[::7]], event["warnings"])
+        )
+    assert found[0] == found[1]
+    assert len(event["warnings"]) == 11
+    good = [entry for entry in event["frames"] if entry["verdict"] == "good"]
+    with fits.open(good[0]["path"]) as hdus:
+        np.testing.assert_array_equal(hdus["OBSERVATION"].data, frames[indices(event, "good")])
+        for entry in good[::30]:
+            own = plane_header(hdus, entry["plane"])
+            assert own["NUMBER"] == entry["index"]
+            assert "".join(own["HISTORY"]).split() == (f"{entry['index']:3}" * 30).split()
+
+
 def test_cards_that_look_like_the_files_own_are_set_aside(cfitsio, daemons):
     frames = FRAMES.astype("float32")
     with daemons["compressed cube"].sender() as sender:

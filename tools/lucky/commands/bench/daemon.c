@@ -135,16 +135,20 @@ static bool stream_and_profile(bench *self, lk_error *error)
     json_t *after = ok ? lk_child_daemon_thread_cpu_s(child) : NULL;
 
     const char *name;
+    const double all = (lk_child_daemon_cpu_s(child) - cpu_s) / seconds;
+    double ended = all;
     json_object_foreach (after, name, used) {
         const double cores =
             (json_real_value(used) - json_real_value(json_object_get(before, name))) / seconds;
+        ended -= cores;
         if (cores >= limits.min_shown_cores)
             show(self, lk_path_of("threads: %s", name).text, cores, "cores", "channels",
                  self->channels);
     }
+    if (ok && ended >= limits.min_shown_cores)
+        show(self, "threads of one burst", ended, "cores", "channels", self->channels);
     if (ok) {
-        show(self, "all threads", (lk_child_daemon_cpu_s(child) - cpu_s) / seconds, "cores",
-             "channels", self->channels);
+        show(self, "all threads", all, "cores", "channels", self->channels);
         show(self, "senders", (double)(clock() - own_start) / CLOCKS_PER_SEC / seconds, "cores",
              "channels", self->channels);
         show(self, "peak memory", lk_child_daemon_peak_mib(child), "MiB", "memory_mib",
