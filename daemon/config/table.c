@@ -51,7 +51,7 @@ const lk_setting lk_setting_table[] = {
      "\"none\"", .choices = compression_names,
      .help = "Of stored frames and cubes. `lossless` is Rice for integers and GZIP_2 for floats."},
     {"output.threads", GLOBAL(output.packing.threads), LK_BY_RESTART, LK_TYPE_INT, "0", .high = 256,
-     .help = "How many compress a burst; without compression, up to 3 of them write it. "
+     .help = "How many compress a burst on the CPU. Up to 3 write its files. "
              "0 is one per core, up to 8."},
     {"output.min_free_mib", GLOBAL(output.min_free_mib), LK_BY_RELOAD, LK_TYPE_INT, "4096",
      .high = 1e9,

@@ -1,6 +1,6 @@
 /*
- * Rice coding of integer pixels, as RICE_1 in section 10.4.1 of the FITS standard 4.0. The CPU and
- * the GPU share this arithmetic, and both give the bytes that cfitsio's coder gives.
+ * Rice coding of integer pixels, which FITS calls RICE_1. The CPU and the GPU share this
+ * arithmetic, and both give the bytes that cfitsio's coder gives.
  *
  * A tile is some whole rows. Its code is its first pixel, and then its blocks of LK_RICE_BLOCK
  * pixels, which run on from row to row. Each pixel is replaced by its difference from the one

@@ -32,6 +32,9 @@ check "resident bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --reside
 check "daemon's latency" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --daemon latency
 check "daemon's reconstruction" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda \
     --daemon reconstruct --bursts 5
+check "compression's bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --compression
+check "latency beside compression" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda \
+    --daemon compress --bursts 4
 check "post-stages' bench" "$LUCKYD_BUILD/tools/lucky" bench --backend cuda --post all
 check "latency beside post-stages" "${PYTHON:-/usr/bin/python3}" "$repo/tools/dev/latency.py" \
     --build "$LUCKYD_BUILD"
