@@ -131,7 +131,8 @@ static void compress_band(const lk_frame_files *self, open_file *round, int coun
 /* A batch has the same rows of every file, so that all the `writers` have work. */
 static void write_compressed(const lk_frame_files *self, open_file *round, int count)
 {
-    const int tiles = self->compressor->tiles_per_frame, band = self->compressor->capacity / count;
+    const int tiles = self->compressor->tiles_per_frame,
+              band = self->compressor->capacity / LK_MAX(count, 1);
     for (int first = 0; first < tiles; first += band) {
         compress_band(self, round, count, first, LK_MIN(band, tiles - first));
         for_each_file(self, write_frame, round, count);

@@ -112,7 +112,7 @@ LK_INLINE void take_differences(uint32_t *restrict to, lk_view tile, int first, 
 
 LK_INLINE void encode_width(lk_coded_tile *to, lk_view tile, int width)
 {
-    uint32_t differences[STRIP_PIXELS];
+    uint32_t differences[STRIP_PIXELS] = {0};
     const int pixels = tile.rows * tile.cols;
     bit_writer out = {.at = to->code};
     put(&out, lk_rice_first_pixel(tile.pixels, tile.type, width), 8 * width);
