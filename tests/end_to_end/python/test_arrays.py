@@ -206,6 +206,7 @@ REFUSALS = [
     ({"dark": 'no "such" é.fits'}, 'dark no "such" é.fits: .*No such file'),
     ({"dark": np.ones((8, 9))}, "is 8 x 9 pixels, and the frames 64 x 80"),
     ({"flat": np.zeros((64, 80))}, r"flat \(array\): none of its pixels is above 0"),
+    ({"flat": "latest"}, "an array has no latest dark or flat"),
     ({"cards": [{}] * 2}, "6 frames, and cards for 2"),
     ({"cards": {"BAYERPAT": "XTRANS"}}, "not ranked: .*X-Trans"),
     ({"memory_mib": 1, "cube": np.zeros((9, 512, 512))}, "memory_mib"),
