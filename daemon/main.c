@@ -4,6 +4,7 @@
 
 #include "daemon/device/device.h"
 #include "daemon/service/daemon.h"
+#include "daemon/util/cleanup.h"
 #include "daemon/util/log.h"
 
 enum { EXIT_USAGE = 2 };
@@ -35,7 +36,7 @@ static int run(const char *path, bool only_check)
     }
     const int status = lk_daemon_run(&settings, path) ? EXIT_SUCCESS : EXIT_FAILURE;
     /* Exit handlers could hang on a thread that is stuck, or free what it still uses. */
-    if (lk_worker_any_stuck())
+    if (lk_cleanup_is_pending())
         _Exit(status);
     return status;
 }

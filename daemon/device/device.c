@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/util/cleanup.h"
 #include "kernels/metric/scorer.h"
 
 /* A healthy driver can take seconds to start, so a shorter `gpu_timeout_ms` does not apply here. */
@@ -19,7 +20,8 @@ typedef struct open_call {
     lk_backend_options options;
     bool runs_self_test;
     bool absent; /* the host has no GPU, or this build cannot use one */
-    lk_backend *backend;
+    lk_worker *worker;
+    lk_backend *backend; /* NULL unless it opened and passed the test */
 } open_call;
 
 static bool score_test_frame(lk_scorer *scorer, uint16_t *pixels, lk_error *error)
@@ -68,7 +70,16 @@ static bool open_task(void *context, lk_error *error)
     if (!self->runs_self_test || self_test(self->backend, error))
         return true;
     lk_backend_close(self->backend);
+    self->backend = NULL;
     return false;
+}
+
+static void free_late_call(void *object)
+{
+    open_call *self = object;
+    lk_worker_stop(self->worker);
+    lk_backend_close(self->backend);
+    free(self);
 }
 
 static bool open_gpu(lk_device *self, lk_device_options options, lk_error *error)
@@ -83,10 +94,10 @@ static bool open_gpu(lk_device *self, lk_device_options options, lk_error *error
         return lk_fail_memory(error);
     *call = (open_call){.options = {LK_CUDA, .gpu = options.gpu, .threads = options.threads},
                         .runs_self_test = options.choice == LK_AUTO};
-    lk_worker *worker = lk_worker_start("device", LK_WORKER_LOW_LATENCY, error);
+    lk_worker *worker = call->worker = lk_worker_start("device", LK_WORKER_LOW_LATENCY, error);
     const bool ok = worker && lk_worker_run(worker, open_task, call, deadline, error);
     if (!lk_worker_is_free(worker, error)) {
-        /* NOLINTNEXTLINE(*Malloc): the worker keeps `call` */
+        lk_cleanup(free_late_call, call);
         has_hung[options.gpu] = true;
         return lk_fail(error, "GPU %d did not open within %d ms (see gpu_timeout_ms)", options.gpu,
                        deadline.ms);
@@ -96,6 +107,7 @@ static bool open_gpu(lk_device *self, lk_device_options options, lk_error *error
         self->worker = worker;
     } else {
         lk_worker_stop(worker);
+        lk_backend_close(call->backend); /* It may have opened just after the deadline. */
     }
     /* To name a GPU other than the first is to say that the host has some. */
     self->gpu_failed = !ok && (!call->absent || options.gpu > 0);
@@ -130,12 +142,19 @@ bool lk_device_open(lk_device *self, lk_device_options options, lk_device_prepar
            (!prepare || prepare(self, context, error));
 }
 
+static void close_device(void *object)
+{
+    const lk_device *self = object;
+    lk_worker_stop(self->worker);
+    lk_backend_close(self->backend);
+    lk_backend_close(self->fallback);
+}
+
 void lk_device_close(lk_device *self)
 {
-    if (!self->worker || !lk_worker_any_stuck()) {
-        lk_worker_stop(self->worker);
-        lk_backend_close(self->backend);
-        lk_backend_close(self->fallback);
-    }
+    if (self->worker)
+        lk_cleanup_value(close_device, self, sizeof *self);
+    else
+        close_device(self);
     *self = (lk_device){0};
 }

@@ -33,5 +33,5 @@ typedef bool lk_device_prepare(const lk_device *device, void *context, lk_error 
 bool lk_device_open(lk_device *self, lk_device_options options, lk_device_prepare *prepare,
                     void *context, lk_error *error);
 
-/* While any worker is stuck, a GPU's resources are leaked, since freeing them would hang. */
+/* While any worker is stuck, a GPU's resources are freed later (util/cleanup.h). */
 void lk_device_close(lk_device *self);

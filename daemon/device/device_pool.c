@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/util/cleanup.h"
+
 /* One burst is being received, one stored and one reconstructed. The last allows interleaving. */
 enum { MAX_BLOCKS = 4 };
 
@@ -185,14 +187,18 @@ lk_device_pool *lk_device_pool_new(lk_backend *backend, lk_worker *worker, int t
     return self;
 }
 
-void lk_device_pool_free(lk_device_pool *self)
+static void free_pool(void *object)
 {
-    if (!self || lk_worker_any_stuck())
-        return;
+    lk_device_pool *self = object;
     for (int i = 0; i < MAX_BLOCKS; i++) {
         self->blocks[i]->is_valid = false;
         free_memory(self, self->blocks[i]);
         lk_device_frames_release(self->blocks[i]);
     }
     free(self);
+}
+
+void lk_device_pool_free(lk_device_pool *self)
+{
+    lk_cleanup(free_pool, self);
 }

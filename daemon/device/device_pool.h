@@ -44,7 +44,7 @@ typedef struct lk_device_frames_weak_ref {
 lk_device_pool *lk_device_pool_new(lk_backend *backend, lk_worker *worker, int timeout_ms,
                                    size_t max_bytes);
 
-/* Frees all blocks' GPU memory, unless any worker is stuck. Accepts NULL. */
+/* Frees all blocks' GPU memory, once no worker is stuck (util/cleanup.h). Accepts NULL. */
 void lk_device_pool_free(lk_device_pool *self);
 
 /* Returns a block for `count` frames, or NULL if the pool is NULL, is full or cannot allocate. */

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/util/cleanup.h"
+
 /* A task may outlast its call, so the caller touches the members only while the worker is free. */
 struct lk_timed_rice {
     lk_worker *worker;
@@ -89,10 +91,9 @@ lk_timed_rice *lk_timed_rice_new(int gpu, int timeout_ms, lk_error *error)
     return NULL;
 }
 
-void lk_timed_rice_free(lk_timed_rice *self)
+static void free_coder(void *object)
 {
-    if (!self || lk_worker_any_stuck())
-        return;
+    lk_timed_rice *self = object;
     lk_worker_stop(self->worker);
     if (self->is_pinned)
         self->backend->ops->unpin(self->backend, self->host_slots);
@@ -101,6 +102,11 @@ void lk_timed_rice_free(lk_timed_rice *self)
     lk_backend_close(self->backend);
     free(self->host_slots);
     free(self);
+}
+
+void lk_timed_rice_free(lk_timed_rice *self)
+{
+    lk_cleanup(free_coder, self);
 }
 
 const char *lk_timed_rice_encode(lk_timed_rice *self, const lk_rice_batch *batch,

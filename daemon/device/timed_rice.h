@@ -19,7 +19,7 @@ typedef struct lk_timed_rice lk_timed_rice;
  */
 lk_timed_rice *lk_timed_rice_new(int gpu, int timeout_ms, lk_error *error);
 
-/* Frees nothing while any worker of the process is stuck. Accepts NULL. */
+/* While any worker is stuck, it is freed later (util/cleanup.h). Accepts NULL. */
 void lk_timed_rice_free(lk_timed_rice *self);
 
 /*

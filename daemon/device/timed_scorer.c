@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/util/cleanup.h"
+
 /*
  * A sleeping thread can take 0.15 ms to wake, which is longer than most calls. So the caller spins
  * for as long as a call usually takes. On busy cores a longer spin would be in the worker's way.
@@ -262,10 +264,9 @@ lk_timed_scorer *lk_timed_scorer_new(lk_backend *backend, lk_worker *worker, int
     return self;
 }
 
-void lk_timed_scorer_free(lk_timed_scorer *self)
+static void free_scorer(void *object)
 {
-    if (!self || !lk_worker_is_free(self->worker, &(lk_error){""}))
-        return;
+    lk_timed_scorer *self = object;
     lk_score_job_end(self->obsolete);
     while (self->deferred_count > 0)
         lk_score_job_end(self->deferred[--self->deferred_count]);
@@ -273,4 +274,12 @@ void lk_timed_scorer_free(lk_timed_scorer *self)
     unpin(self);
     free(self->deferred);
     free(self);
+}
+
+void lk_timed_scorer_free(lk_timed_scorer *self)
+{
+    if (self && !self->worker)
+        free_scorer(self);
+    else
+        lk_cleanup(free_scorer, self);
 }

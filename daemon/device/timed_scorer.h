@@ -19,7 +19,7 @@ typedef struct lk_timed_scorer lk_timed_scorer;
  */
 lk_timed_scorer *lk_timed_scorer_new(lk_backend *backend, lk_worker *worker, int timeout_ms);
 
-/* Every job must have ended. Nothing is freed while the worker is stuck. Accepts NULL. */
+/* Every job must have ended. While a worker is stuck, it is freed later. Accepts NULL. */
 void lk_timed_scorer_free(lk_timed_scorer *self);
 
 lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params *params,

@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include "daemon/pipeline/bayer.h"
+#include "daemon/util/cleanup.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/metric/scoring_memory.h"
 #include "kernels/post/reconstruct/reconstructor.h"
@@ -211,9 +212,16 @@ bool lk_memory_budget_open(lk_memory_budget *self, lk_memory_limit limit, lk_bac
            lk_fail_prefix(error, "cannot hold %zu MiB (memory_mib)", bytes / LK_MIB);
 }
 
+static void close_arena(void *arena)
+{
+    lk_arena_close(arena);
+}
+
 void lk_memory_budget_close(lk_memory_budget *self)
 {
-    if (!self->has_gpu || !lk_worker_any_stuck()) /* a stuck upload may still read it */
+    if (self->has_gpu) /* a stuck upload may still read it */
+        lk_cleanup_value(close_arena, &self->arena, sizeof self->arena);
+    else
         lk_arena_close(&self->arena);
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/post/devices.h"
 
+#include "daemon/util/cleanup.h"
+
 /* Two serve a camera that alternates between shapes, and old shapes cannot fill the GPU. */
 enum { MIN_SHAPES_KEPT = 2 };
 
@@ -29,15 +31,18 @@ bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *sett
     return false;
 }
 
+static void close_devices(void *object)
+{
+    const lk_post_devices *self = object;
+    lk_engine_free(self->gpu);
+    lk_engine_free(self->cpu);
+    lk_worker_stop(self->gpu_worker);
+    lk_worker_stop(self->cpu_worker);
+}
+
 void lk_post_devices_close(lk_post_devices *self)
 {
-    /* Freeing GPU memory waits for the whole device, so it would join another channel's hang. */
-    if (!lk_worker_any_stuck()) {
-        lk_engine_free(self->gpu);
-        lk_engine_free(self->cpu);
-        lk_worker_stop(self->gpu_worker);
-        lk_worker_stop(self->cpu_worker);
-    }
+    lk_cleanup_value(close_devices, self, sizeof *self);
     *self = (lk_post_devices){0};
 }
 

@@ -24,7 +24,7 @@ typedef struct lk_post_devices {
  */
 bool lk_post_devices_open(lk_post_devices *self, const lk_channel_settings *settings, bool has_gpu,
                           const atomic_bool *stopping, lk_error *error);
-/* Frees nothing while any worker of the process is stuck. */
+/* While any worker is stuck, they are freed later (util/cleanup.h). */
 void lk_post_devices_close(lk_post_devices *self);
 
 /* Frees the workspaces of a stage that was turned off, and forgets its GPU failures. */

@@ -341,11 +341,9 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* A GPU call that hangs may still use the pipeline, so then it is not freed. */
 static void close_pipeline(lk_receiver *self)
 {
-    if (!self->device.fallback || !lk_worker_any_stuck())
-        lk_pipeline_free(self->pipeline);
+    lk_pipeline_free(self->pipeline);
     self->pipeline = NULL;
 }
 

@@ -1,4 +1,5 @@
 liblucky_sources += files(
+  'cleanup.c',
   'clock.c',
   'digest.c',
   'files.c',

@@ -54,8 +54,5 @@ bool lk_worker_wait(lk_worker *self, lk_deadline deadline, lk_error *error);
 /* Fails if the worker is stuck. Accepts NULL. */
 bool lk_worker_is_free(lk_worker *self, lk_error *error);
 
-/*
- * Whether any worker of this process is stuck. Freeing GPU memory would then hang too, and so would
- * the driver's exit handlers: the process must end with _Exit.
- */
+/* Whether any worker of this process is stuck. cleanup.h frees what one may be using. */
 bool lk_worker_any_stuck(void);

@@ -1,6 +1,7 @@
 /* The `lucky` program: runs the subcommand that its first argument names. */
 #include <stdlib.h>
 
+#include "daemon/util/cleanup.h"
 #include "daemon/util/log.h"
 #include "tools/lucky/command.h"
 
@@ -56,7 +57,7 @@ int main(int argc, char **argv)
         lk_log(LK_ERROR, "cannot write to standard output");
         status = EXIT_FAILURE;
     }
-    if (lk_worker_any_stuck())
+    if (lk_cleanup_is_pending())
         _Exit(status);
     return status;
 }

@@ -1,16 +1,20 @@
 """A GPU that cannot be used at the start: `auto` takes the CPU under an alarm, and `cuda` fails."""
 
+import contextlib
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from astropy.io import fits
 from support.checks import check_ranking, check_stored
-from support.harness import NO_GPU, alarms_besides_disk
+from support.harness import NO_GPU, alarms_besides_disk, wait_until
 from support.reference import make_burst
 
 FRAMES = make_burst(6)
 FAULTS = ["count", "open", "pin", "large-pin", "alloc", "large-alloc", "measure", "score"]
+# With little memory to pin, only the step that hangs misses its deadline, even on a busy host.
+IMPATIENT = {"backend": "auto", "shapes": [[48, 64]], "gpu_timeout_ms": 200, "memory_mib": 1}
 
 
 def check_on_the_cpu(daemon):
@@ -53,14 +57,32 @@ def test_a_hang_while_the_gpu_opens_is_waited_for_once(harness, faulty_gpu):
     check_ranking(json.loads(out), FRAMES, "clarity")
 
 
-# After such a hang LeakSanitizer sometimes finds the CPU back end and pipeline unfreed at exit.
-@pytest.mark.no_sanitizer
-@pytest.mark.parametrize(("step", "wait_ms"), [("large-pin", 267), ("large-alloc", 200)])
+@pytest.mark.parametrize(("step", "wait_ms"), [("large-pin", 204), ("large-alloc", 200)])
 def test_a_hang_while_memory_is_pinned_or_shapes_are_prepared(harness, faulty_gpu, step, wait_ms):
     fault_folder, env = faulty_gpu
     (fault_folder / f"{step}.hangs").touch()
-    daemon = harness.daemon(backend="auto", shapes=[[48, 64]], gpu_timeout_ms=200).start(env=env)
+    daemon = harness.daemon(**IMPATIENT).start(env=env)
     assert f"no answer within {wait_ms} ms" in check_on_the_cpu(daemon)["camera"]
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("step", ["large-pin", "large-alloc"])
+def test_a_gpu_that_answers_too_late_at_the_start_is_freed(harness, faulty_gpu, step):
+    fault_folder, env = faulty_gpu
+    (fault_folder / f"{step}.hangs").touch()
+    daemon = harness.daemon(**IMPATIENT).start(env=env)
+
+    def threads():
+        names = set()
+        for path in Path(f"/proc/{daemon.process.pid}/task").iterdir():
+            with contextlib.suppress(OSError):  # The thread has ended.
+                names.add((path / "comm").read_text().strip())
+        return names
+
+    assert "device" in threads()
+    (fault_folder / f"{step}.hangs").unlink()
+    wait_until(lambda: not threads() & {"device", "cleanup"}, "the GPU's threads to end")
+    assert "no answer within" in check_on_the_cpu(daemon)["camera"]
 
 
 @pytest.mark.parametrize("step", ["open", "large-pin"])
