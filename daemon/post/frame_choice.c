@@ -28,7 +28,7 @@ static bool start_registration(lk_frame_choice *self, lk_error *error)
     const lk_stage_context *context = self->context;
     const lk_registration_options options = {
         .backend = lk_engine_backend(context->request.devices->cpu, error),
-        .calibration = context->burst->params.scoring.calibration,
+        .calibration = context->unscaled_calibration,
         .format = context->burst->format,
         .bayer = context->bayer,
         .count = context->frame_count,
@@ -189,7 +189,7 @@ json_t *lk_frame_choice_finish(lk_frame_choice *self, const char *step)
 {
     const lk_stage_context *context = self->context;
     const lk_post_request *request = &context->request;
-    const lk_calibration *maps = context->burst->params.scoring.calibration;
+    const lk_calibration *maps = context->unscaled_calibration;
     json_t *source = self->reference_cards, *warnings = context->result.warnings;
     self->reference->is_reference = true;
     warn_of_frames_left_out(context);

@@ -5,6 +5,7 @@
 #include "daemon/archive/stored_calibration.h"
 #include "daemon/formats/fits/cards.h"
 #include "daemon/pipeline/warmup.h"
+#include "daemon/post/magnitude.h"
 
 static const lk_stage_ops *const stage_table[LK_STAGES] = {
     [LK_WAVELET] = &lk_denoise_stage,
@@ -123,6 +124,7 @@ lk_post_job *lk_post_job_open(const lk_post_request *request, lk_error *error)
     self->post_params = *request->post_params;
     context->ops = stage_table[request->stage];
     context->request = *request;
+    context->scale = 1;
     context->request.post_params = &self->post_params;
     context->result = (lk_post_result){
         .stage = request->stage,
@@ -162,6 +164,7 @@ void lk_post_job_close(lk_post_job *self)
     json_decref(result->warnings);
     lk_burst_loader_close(&self->loader);
     lk_calibration_unref(self->current_calibration);
+    lk_calibration_unref(self->context.unscaled_calibration);
     lk_manifest_unref(self->context.request.manifest);
     free(self);
 }
@@ -215,6 +218,32 @@ static bool calibrate_group(lk_post_job *self, lk_error *error)
     return true;
 }
 
+/* Sets the group's `scale` from its best frame that can be read, and adds it to the calibration. */
+static bool scale_group(lk_post_job *self, lk_error *error)
+{
+    lk_stage_context *context = &self->context;
+    const lk_format format = context->burst->format;
+    lk_calibration_unref(context->unscaled_calibration);
+    context->unscaled_calibration = lk_calibration_ref(context->burst->params.scoring.calibration);
+    context->scale = 1;
+    if (format.type != LK_FLOAT32 && format.type != LK_FLOAT64)
+        return true;
+
+    lk_load_result result = LK_LOAD_CORRUPT;
+    for (int i = 0; result == LK_LOAD_CORRUPT && i < context->frame_count; i++) {
+        lk_post_frame *frame = &context->frames[i];
+        if ((result = lk_stage_read(context, frame, NULL, error)) == LK_LOADED)
+            context->scale = lk_magnitude_scale(
+                lk_view_of(lk_burst_pixels(context->burst, frame->entry->index), format));
+    }
+    if (context->scale == 1)
+        return result != LK_LOAD_FAILED;
+    lk_calibration *maps =
+        lk_magnitude_calibration(context->unscaled_calibration, format.shape, context->scale);
+    lk_burst_set_calibration(self->loader.burst, maps);
+    return maps || lk_fail_memory(error);
+}
+
 /* Gives the next frame to the stage. `*count` is how many frames are done if the step is. */
 static lk_step_result step_stage(lk_post_job *self, int *count, lk_error *error)
 {
@@ -226,7 +255,8 @@ static lk_step_result step_stage(lk_post_job *self, int *count, lk_error *error)
         *count = context->frame_count;
         return lk_stage_accept_product(context, frame, error) ? LK_STEP_DONE : LK_STEP_FAILED;
     }
-    if (!context->group && ops->is_calibrated && !calibrate_group(self, error))
+    if (!context->group && ops->is_calibrated &&
+        !(calibrate_group(self, error) && scale_group(self, error)))
         return LK_STEP_FAILED;
     if (!context->group && !(context->group = lk_alloc_zeroed(ops->group_bytes, error)))
         return LK_STEP_FAILED;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "daemon/pipeline/dark_check.h"
+#include "daemon/post/magnitude.h"
 
 /* The arguments of `convert`. */
 typedef struct convert_task {
@@ -25,12 +26,12 @@ static bool check_calibration(const lk_stage_context *self, const lk_burst *sour
                               const lk_manifest_frame *entry, lk_error *error)
 {
     const lk_calibration *maps = self->burst->params.scoring.calibration;
-    if (!maps)
-        return true;
     const lk_view raw = lk_view_of(lk_burst_pixels(source, entry->index), source->format);
-    const bool ok = lk_row_orders_clash(maps->row_order, source->pixel_layout.row_order)
-                        ? lk_fail(error, "its ROWORDER is not that of the dark, flat or mask")
-                        : lk_dark_check(maps, raw, error);
+    const bool ok =
+        lk_magnitude_check(raw, error) &&
+        (!maps || (lk_row_orders_clash(maps->row_order, source->pixel_layout.row_order)
+                       ? lk_fail(error, "its ROWORDER is not that of the dark, flat or mask")
+                       : lk_dark_check(maps, raw, error)));
     const char *path = source == self->burst ? source->slots[entry->index].source : entry->path;
     return ok || (path && lk_fail_prefix(error, "%s", path));
 }
@@ -289,10 +290,12 @@ static bool save_product(const lk_stage_context *self, lk_post_frame *frame, con
     return ok;
 }
 
-bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, const float *pixels,
+bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, float *pixels,
                             json_t *cards, lk_error *error)
 {
     const lk_post_request *request = &self->request;
+    for (size_t i = 0; self->scale != 1 && i < lk_pixel_count(self->burst->format.shape); i++)
+        pixels[i] /= self->scale;
     const bool ok = request->save ? save_product(self, frame, pixels, cards, error)
                                   : lk_stage_begin_product(self, frame, pixels, cards, error) &&
                                         lk_stage_end_products(self, 0, error);

@@ -60,6 +60,9 @@ struct lk_stage_context {
     lk_post_request request;
     /* Its `params` have the calibration that the stage is to apply, or none. */
     const lk_burst *burst;
+    /* That calibration also multiplies by `scale` (magnitude.h), which writing a product undoes. */
+    float scale;
+    lk_calibration *unscaled_calibration; /* with a reference held; or NULL */
     bool bayer; /* The frames are Bayer frames of at least one whole cell. */
     lk_post_result result;
 
@@ -166,6 +169,9 @@ bool lk_stage_end_products(lk_stage_context *self, int max_pending, lk_error *er
 /* Makes the names of the current group's products durable. None may be pending. */
 bool lk_stage_sync_products(const lk_stage_context *self, lk_error *error);
 
-/* Begins the product of `frame`'s group and ends it, or gives it to the request's `save`. */
-bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, const float *pixels,
+/*
+ * Divides `pixels` by `scale`. Then it begins the product of `frame`'s group and ends it, or gives
+ * it to the request's `save`.
+ */
+bool lk_stage_write_product(lk_stage_context *self, lk_post_frame *frame, float *pixels,
                             json_t *cards, lk_error *error);

@@ -1,0 +1,22 @@
+/*
+ * Float pixels of any unit. Products are 32-bit floats, which bounds the magnitude of a frame. The
+ * stack and the reconstruction also square pixels, so frames far from ordinary counts are scaled by
+ * a power of two, which rounds nothing, and the product is scaled back. Any thread.
+ *
+ * A frame's magnitude is that of its typical pixel, without missing pixels and constant areas.
+ */
+#pragma once
+
+#include "kernels/base/calibration.h"
+
+/* Fails if a product of 32-bit floats cannot hold the pixels of `frame`. */
+bool lk_magnitude_check(lk_view frame, lk_error *error);
+
+/* Returns the power of two by which to multiply `frame`. It is 1 for any camera's counts. */
+float lk_magnitude_scale(lk_view frame);
+
+/*
+ * Returns a new calibration that also multiplies by `scale`, or NULL if out of memory. `given` may
+ * be NULL. The result has no `cells`, and names no files.
+ */
+lk_calibration *lk_magnitude_calibration(const lk_calibration *given, lk_shape shape, float scale);
