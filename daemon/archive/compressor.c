@@ -5,18 +5,21 @@
 #include <string.h>
 
 /*
- * A ranking without an error has waited for all of its uploads. The pool has only the cells of a
- * Bayer frame.
+ * A rank shows that the GPU scored the burst, and so has finished its uploads. The pool has only
+ * the cells of a Bayer frame.
  */
 static bool is_on_gpu(const lk_burst *burst)
 {
     const lk_device_frames *block = burst->device_frames;
-    if (!block || !block->is_valid || burst->error.text[0] || burst->pixel_layout.bayer)
+    if (!block || !block->is_valid || burst->pixel_layout.bayer)
         return false;
-    for (int i = 0; i < burst->count; i++)
+    bool has_rank = false;
+    for (int i = 0; i < burst->count; i++) {
         if (burst->slots[i].verdict != LK_MISSING && !block->is_uploaded[i])
             return false;
-    return true;
+        has_rank |= burst->slots[i].rank > 0;
+    }
+    return has_rank;
 }
 
 void lk_compressor_begin(lk_compressor *self, const lk_burst *burst, lk_compression_gpu *gpu,

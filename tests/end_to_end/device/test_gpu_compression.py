@@ -55,8 +55,8 @@ def test_every_type_has_the_same_tiles_on_the_back_end_under_test_as_on_the_cpu(
     gpu = start(harness, env if backend == "cpu" else None, backend="cuda", **options).sender()
     cpu = start(harness, backend="cpu", **options).sender()
     scene = np.tile(SMALL[:3], (1, 9, 9))[:, :170, :201]  # two tiles, and a short last block
-    for dtype, scale in ("uint8", 1 / 256), ("uint16", 1), ("int16", -0.5), ("uint32", 6e4):
-        frames = (scene * float(scale)).astype(dtype)
+    noise = np.random.default_rng(2).integers(0, 256, scene.shape, "uint8")
+    for frames in noise, scene, (scene * -0.5).astype("int16"), (scene * 6e4).astype("uint32"):
         calls.write_text("")
         event = store(gpu, frames)
         assert (event["backend"], failovers(event)) == ("cuda", [])
