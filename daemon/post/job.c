@@ -275,8 +275,7 @@ bool lk_post_job_step(lk_post_job *self, lk_error *error)
     const int first = (int)(context->frames - result->frames), computed = result->frames_computed;
     int count = 0;
     const lk_step_result outcome = step_stage(self, &count, error);
-    lk_device_frames_release(context->block);
-    context->block = NULL;
+    lk_stage_release_block(context);
     if (result->frames_computed > computed)
         lk_failover_report_progress(failover_of(context), &result->device);
     if (outcome == LK_STEP_ENGINE_FAILED && lk_failover_switch_to_cpu(&result->device, error)) {

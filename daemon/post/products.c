@@ -109,10 +109,11 @@ static bool write_pixels(void *context, lk_error *error)
 
 static bool sync_file(void *context, lk_error *error)
 {
-    const lk_product_write *self = context;
+    lk_product_write *self = context;
     const bool ok = fsync(self->fd) == 0 || lk_fail_errno(error, "sync failed");
     /* luckyd does not read it again, and the page cache is better spent on pending frames. */
     posix_fadvise(self->fd, 0, 0, POSIX_FADV_DONTNEED);
+    self->is_done = true;
     return ok;
 }
 

@@ -50,6 +50,7 @@ typedef struct lk_product_write {
     lk_fits_writer writer;
     const float *pixels;
     lk_worker *worker;
+    atomic_bool is_done;  /* `lk_product_write_end` will not have to wait for the thread. */
     bool has_read_pixels; /* They are no longer borrowed, and the next two are valid. */
     bool ok;
     lk_error error;

@@ -70,7 +70,7 @@ lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float
 
 /*
  * Whether `block` has frame `index` of `cached`, after borrowing it if need be. It is borrowed for
- * only one step, so that the next burst can have it. The pool has only a Bayer frame's cells.
+ * only one task, so that the next burst can have it. The pool has only a Bayer frame's cells.
  */
 static bool borrow_block(lk_stage_context *self, const lk_burst *cached, int index)
 {
@@ -82,6 +82,12 @@ static bool borrow_block(lk_stage_context *self, const lk_burst *cached, int ind
         self->block = lk_device_frames_borrow(cached->device_copy);
     return self->block && self->block->serial == cached->device_copy.serial &&
            self->block->is_uploaded[index];
+}
+
+void lk_stage_release_block(lk_stage_context *self)
+{
+    lk_device_frames_release(self->block);
+    self->block = NULL;
 }
 
 lk_load_result lk_stage_read_input(lk_stage_context *self, lk_post_frame *frame,
@@ -161,10 +167,11 @@ lk_workspace *lk_stage_workspace(lk_stage_context *self, lk_error *error)
 
 bool lk_stage_run(lk_stage_context *self, lk_workspace_task *task, int frame_count, lk_error *error)
 {
-    if (!lk_engine_run(engine_of(self), self->request.stage, task, self->block, error))
-        return false;
-    self->result.frames_computed += frame_count;
-    return true;
+    const bool ok = lk_engine_run(engine_of(self), self->request.stage, task, self->block, error);
+    lk_stage_release_block(self); /* Writing may have to wait for the disk. */
+    if (ok)
+        self->result.frames_computed += frame_count;
+    return ok;
 }
 
 bool lk_stage_run_on_cpu(const lk_stage_context *self, lk_task_fn *task, void *context,
@@ -243,9 +250,15 @@ void lk_stage_release_pixels(lk_stage_context *self, int max_borrowed)
         lk_product_write_release_pixels(&self->pending[n % LK_MAX_PENDING_PRODUCTS].write);
 }
 
+static lk_pending_product *oldest_product(lk_stage_context *self)
+{
+    return &self->pending[self->products_ended % LK_MAX_PENDING_PRODUCTS];
+}
+
 static bool end_oldest_product(lk_stage_context *self, lk_error *error)
 {
-    lk_pending_product *oldest = &self->pending[self->products_ended++ % LK_MAX_PENDING_PRODUCTS];
+    lk_pending_product *oldest = oldest_product(self);
+    self->products_ended++;
     const lk_path path = lk_post_result_product_path(&self->result, oldest->frame);
     const bool is_written = lk_product_write_end(&oldest->write, path.text, error);
     /* Another process may have written the same product meanwhile. */
@@ -259,7 +272,9 @@ static bool end_oldest_product(lk_stage_context *self, lk_error *error)
 bool lk_stage_end_products(lk_stage_context *self, int max_pending, lk_error *error)
 {
     bool ok = true;
-    while (self->products_begun - self->products_ended > (ok ? max_pending : 0))
+    while (self->products_ended < self->products_begun &&
+           (!ok || self->products_begun - self->products_ended > max_pending ||
+            oldest_product(self)->write.is_done))
         ok &= end_oldest_product(self, ok ? error : &(lk_error){0});
     return ok;
 }

@@ -73,7 +73,7 @@ struct lk_stage_context {
     bool has_workspace; /* The workspace has been reset for this group. */
     bool is_finishing;  /* `step` is done with the group's last frame. */
 
-    lk_device_frames *block; /* is borrowed for the current step; or NULL */
+    lk_device_frames *block; /* is borrowed for the next task; or NULL */
     /* Product number n of the job lies at n % LK_MAX_PENDING_PRODUCTS while it is written. */
     lk_pending_product pending[LK_MAX_PENDING_PRODUCTS];
     int products_begun, products_ended;
@@ -111,11 +111,15 @@ lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float
                              lk_error *error);
 
 /*
- * Reads a frame for a task of this step, like `lk_stage_read` with `input->plane`. But if the frame
- * is still on the GPU from its ranking, this only sets `input->resident`, and touches no pixel.
+ * Reads a frame for the next task of this step, like `lk_stage_read` with `input->plane`. But if
+ * the frame is still on the GPU from its ranking, this only sets `input->resident`, and touches no
+ * pixel.
  */
 lk_load_result lk_stage_read_input(lk_stage_context *self, lk_post_frame *frame,
                                    lk_task_input *input, lk_error *error);
+
+/* Gives back the GPU memory that has such frames. A task's end does that, and so does a step's. */
+void lk_stage_release_block(lk_stage_context *self);
 
 /*
  * Works like `lk_stage_read`, but opens no file while the burst is cached. It copies the frame's
@@ -161,8 +165,8 @@ bool lk_stage_begin_product(lk_stage_context *self, lk_post_frame *frame, const 
 void lk_stage_release_pixels(lk_stage_context *self, int max_borrowed);
 
 /*
- * Waits for the oldest products and gives them their names, until at most `max_pending` are left.
- * If one fails, none is left. The job ends them all before it leaves a group.
+ * Gives the oldest products their names, as far as they are on the disk. It waits until at most
+ * `max_pending` are left. If one fails, none is left. The job ends all before it leaves a group.
  */
 bool lk_stage_end_products(lk_stage_context *self, int max_pending, lk_error *error);
 
