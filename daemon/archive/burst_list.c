@@ -71,6 +71,7 @@ typedef struct search {
     lk_stored_bursts *found; /* NULL to look only for days' folders */
     lk_burst_filter filter;
     json_t *channels, *days; /* sets of those that were met, whether or not they pass the filter */
+    lk_path *day_folder;     /* gets that of any manifest that is met; or NULL */
 } search;
 
 static void add_problem(const search *self, const char *path, const char *reason)
@@ -110,11 +111,16 @@ static bool describe(const lk_manifest *head, const char *path, lk_stored_burst 
     *burst = (lk_stored_burst){.revision = revision_of(basename(path), head->name),
                                .kind = head->kind,
                                .format = head->format,
+                               .bayer = head->bayer,
+                               .was_not_followed = head->not_followed != NULL,
+                               .group_count = head->group_count,
                                .counts = head->counts,
                                .quality = head->ranking.quality,
                                .seeing = head->seeing};
     lk_append(burst->channel, sizeof burst->channel, "%s", head->channel);
     lk_append(burst->address.name, sizeof burst->address.name, "%s", head->name);
+    if (head->leader && lk_is_id(head->leader))
+        lk_append(burst->leader, sizeof burst->leader, "%s", head->leader);
     if (head->time)
         lk_time_parse(head->time, burst->time);
     if (lk_is_day(basename(folder.text)))
@@ -197,10 +203,12 @@ static bool search_folder(const search *self, const char *folder, int depth)
         return false;
     }
     bool met = false;
-    for (const struct dirent *item; (item = readdir(listing));) {
+    for (const struct dirent *item; (self->found || !met) && (item = readdir(listing));) {
         const lk_path path = lk_path_of("%s/%s", folder, item->d_name);
         if (lk_is_day(basename(folder)) && is_manifest_name(item->d_name)) {
             met = true;
+            if (self->day_folder)
+                *self->day_folder = lk_path_of("%s", folder);
             if (!self->found ||
                 !passes(self, basename(lk_path_parent(folder).text), basename(folder)))
                 break;
@@ -213,11 +221,7 @@ static bool search_folder(const search *self, const char *folder, int depth)
     return met;
 }
 
-/*
- * If the absolute `folder` is a root, or lies in one like good/CHANNEL/DAY, this replaces it by its
- * counterpart among the manifests, and returns true.
- */
-static bool find_in_root(lk_path *folder)
+bool lk_find_in_root(lk_path *folder)
 {
     static const char *const names[] = {"manifests", "good",          "bad", "denoised",
                                         "stacked",   "reconstructed", NULL};
@@ -241,12 +245,14 @@ static bool search_path(const search *self, const char *given, lk_error *error)
         return lk_fail_errno(error, "cannot read %s", given);
     if (!is_folder(path.text)) {
         if (!is_manifest_name(basename(path.text)))
-            return lk_fail(error, "%s is neither a manifest nor a folder of an archive", given);
+            return lk_fail(error, "%s is not a folder or a manifest", given);
         if (self->found)
             add_with_later_revisions(self, path.text);
+        if (self->day_folder)
+            *self->day_folder = lk_path_parent(path.text);
         return true;
     }
-    const bool is_in_root = find_in_root(&path);
+    const bool is_in_root = lk_find_in_root(&path);
     if (access(path.text, R_OK | X_OK) != 0)
         return lk_fail_errno(error, "cannot read %s", path.text);
     return search_folder(self, path.text, DAY_DEPTH) || is_in_root ||
@@ -256,6 +262,14 @@ static bool search_path(const search *self, const char *given, lk_error *error)
 bool lk_is_archive(const char *path)
 {
     return search_path(&(search){0}, path, &(lk_error){0});
+}
+
+bool lk_find_manifests(const char *path, lk_path *manifests)
+{
+    lk_path day = {""};
+    search_path(&(search){.day_folder = &day}, path, &(lk_error){0});
+    *manifests = lk_path_ancestor(day.text, DAY_DEPTH);
+    return lk_is_day(basename(day.text));
 }
 
 static int compare_folders(const lk_stored_burst *a, const lk_stored_burst *b)
@@ -344,7 +358,7 @@ bool lk_stored_bursts_list(lk_stored_bursts *self, char *const *paths, int count
                            lk_burst_filter filter, lk_error *error)
 {
     *self = (lk_stored_bursts){.problems = json_array()};
-    const search all = {self, filter, json_object(), json_object()};
+    const search all = {self, filter, .channels = json_object(), .days = json_object()};
     bool ok = (self->problems && all.channels && all.days) || lk_fail_memory(error);
     if (filter.day && !lk_is_day(filter.day))
         ok = lk_fail(error, "a day is written YYYYMMDD, not %s", filter.day);

@@ -1,7 +1,7 @@
 /*
  * Lists the bursts of an archive in time order, each once and at its latest revision. It needs no
  * settings, changes nothing, and works on a moved or copied archive, or while a daemon writes to
- * it. Listing reads only the head of each manifest, and keeps about 400 bytes for a burst. Any
+ * it. Listing reads only the head of each manifest, and keeps about 500 bytes for a burst. Any
  * thread may call these functions.
  */
 #pragma once
@@ -18,6 +18,10 @@ typedef struct lk_stored_burst {
     char time[LK_TIME_SIZE]; /* of the earliest frame; or empty */
     lk_kind kind;
     lk_format format;
+    bool bayer;
+    char leader[LK_ID_SIZE]; /* the channel that it follows; or empty */
+    bool was_not_followed;   /* It has a `leader`, and yet chose its own frames. */
+    int group_count;         /* 0 unless it has several groups */
     lk_verdict_counts counts;
     double quality; /* NaN if unknown */
     lk_seeing seeing;
@@ -60,6 +64,18 @@ int lk_stored_bursts_best_first(const void *left, const void *right);
 
 /* Whether `path` is one of the things that `lk_stored_bursts_list` takes. It reads no manifest. */
 bool lk_is_archive(const char *path);
+
+/*
+ * Gives the folder that holds the manifests of every channel, for a `path` as above. Returns false
+ * if `path` has no manifest, or is one that was copied out of its archive.
+ */
+bool lk_find_manifests(const char *path, lk_path *manifests);
+
+/*
+ * If the absolute `folder` is a root, or lies in one like good/CHANNEL/DAY, this replaces it by its
+ * counterpart among the manifests, and returns true.
+ */
+bool lk_find_in_root(lk_path *folder);
 
 /* Whether `text` has the form of a day's folder, YYYYMMDD. */
 bool lk_is_day(const char *text);

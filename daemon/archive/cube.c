@@ -162,8 +162,9 @@ static bool add_planes(cube *self, lk_fits_image *image, lk_error *error)
 {
     bool ok = true;
     for (int i = 0; ok && i < self->count; i++) {
-        ok = lk_fits_image_add_plane(image, lk_burst_pixels(self->burst, self->planes[i].index),
-                                     error);
+        const int index = self->planes[i].index;
+        ok = lk_burst_load_frame(self->burst, index, error) &&
+             lk_fits_image_add_plane(image, lk_burst_pixels(self->burst, index), error);
         start_writeback(self, image);
     }
     return ok;

@@ -308,6 +308,14 @@ void lk_index_place_as_new(const lk_layout *layout, const lk_burst *burst, lk_pl
     place_new(layout, burst, generation_of(&placement->address), placement);
 }
 
+void lk_index_place_at(const lk_layout *layout, const lk_burst *burst,
+                       const lk_burst_address *wanted, lk_placement *placement)
+{
+    lk_manifest_unref(placement->earlier);
+    *placement = (lk_placement){.match = LK_MATCH_NONE, .address = *wanted, .revision = 1};
+    choose_name(layout, &placement->address, burst->id, LK_MAX(generation_of(wanted), 1) - 1);
+}
+
 bool lk_index_place(const lk_layout *layout, const lk_burst *burst, lk_placement *placement,
                     lk_error *error)
 {

@@ -43,6 +43,10 @@ bool lk_index_place(const lk_layout *layout, const lk_burst *burst, lk_placement
 /* Changes `placement` to LK_MATCH_NONE, with the next free name for the burst's id. */
 void lk_index_place_as_new(const lk_layout *layout, const lk_burst *burst, lk_placement *placement);
 
+/* Changes `placement` to LK_MATCH_NONE at `wanted`, or if that is taken, at the next free name. */
+void lk_index_place_at(const lk_layout *layout, const lk_burst *burst,
+                       const lk_burst_address *wanted, lk_placement *placement);
+
 /*
  * Sets `earlier` and `revision` for `found->address`. A damaged manifest is skipped in favour of
  * the revision before it. Fails only if a file is there and cannot be read.

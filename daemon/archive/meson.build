@@ -14,6 +14,7 @@ liblucky_sources += files(
   'journal.c',
   'keep_all.c',
   'layout.c',
+  'leader_choice.c',
   'manifest.c',
   'manifest_json.c',
   'partial_burst.c',
@@ -23,6 +24,7 @@ liblucky_sources += files(
   'store.c',
   'stored_calibration.c',
   'stored_file.c',
+  'stored_frames.c',
   'stored_masters.c',
   'volumes.c',
 )

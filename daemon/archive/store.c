@@ -334,7 +334,9 @@ static bool write_locked(attempt *self, const lk_burst *burst, lk_error *error)
             !lk_burst_address_equal(&self->placement.address, &self->store->unreported);
         return check_in_place(self, error);
     }
-    if (self->placement.match == LK_MATCH_CONTINUATION)
+    if (self->placement.match != LK_MATCH_SUPERSET && self->store->wanted.day[0])
+        lk_index_place_at(self->layout, burst, &self->store->wanted, &self->placement);
+    else if (self->placement.match == LK_MATCH_CONTINUATION)
         lk_index_place_as_new(self->layout, burst, &self->placement);
     return lk_stored_calibration_write(self->layout, burst, error) &&
            (plan(self, burst) ? commit(self, error) : lk_fail_memory(error));

@@ -40,6 +40,8 @@ typedef struct lk_store {
     /* The burst whose write failed after its commit. Only `lk_store_write` uses this. */
     lk_burst_address unreported;
     lk_compression_gpu gpu; /* Only `lk_store_write` uses this too. */
+    /* Before a write, the caller may set the day and name that the burst had in another archive. */
+    lk_burst_address wanted;
 } lk_store;
 
 /* Sets up a zeroed store and creates the output folders. A full disk does not make it fail. */

@@ -3,6 +3,7 @@
  * name for an unknown one. settings.h and table.h declare these functions.
  */
 #include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "daemon/config/table.h"
@@ -98,6 +99,31 @@ bool lk_settings_set(lk_settings *self, const char *name, const char *value, lk_
     if (!setting || setting->scope == LK_CHANNEL)
         return lk_setting_fail_unknown(name, LK_GLOBAL | LK_SHARED, error);
     return lk_setting_store_text(setting, value, self, &self->defaults, error);
+}
+
+static const json_t *recorded_value(const json_t *recorded, const char *name)
+{
+    const char *dot = strchr(name, '.');
+    return dot ? json_object_get(json_object_getn(recorded, name, dot - name), dot + 1)
+               : json_object_get(recorded, name);
+}
+
+/* JSON writes a setting's value as the file does. An empty list stands for a setting not given. */
+bool lk_settings_from_manifest(lk_settings *self, const json_t *recorded, lk_error *error)
+{
+    lk_settings_init(self);
+    for (const lk_setting *setting = lk_setting_table; setting->name; setting++) {
+        const json_t *value = recorded_value(recorded, setting->name);
+        if (!value || (json_is_array(value) && !json_array_size(value) && !setting->default_text))
+            continue;
+        char *text = json_dumps(value, JSON_ENCODE_ANY);
+        const bool ok = text ? lk_setting_store_text(setting, text, self, &self->defaults, error)
+                             : lk_fail_memory(error);
+        free(text);
+        if (!ok)
+            return lk_fail_prefix(error, "its manifest's settings");
+    }
+    return true;
 }
 
 bool lk_settings_assign(lk_settings *self, const char *assignment, lk_error *error)

@@ -314,20 +314,27 @@ bool lk_settings_override(lk_settings *self, const char *text, lk_error *error)
     return read_text(self, text, strlen(text), LK_FOR_FILES, &(int){0}, error);
 }
 
-bool lk_settings_load(lk_settings *self, const char *path, lk_settings_use use, lk_error *error)
+char *lk_settings_read_file(const char *path, size_t *size, lk_error *error)
 {
-    char *text = malloc(MAX_FILE_BYTES + 1);
+    char *text = calloc(1, MAX_FILE_BYTES + 1);
     FILE *file = text ? fopen(path, "re") : NULL;
-    const size_t size = file ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
-    bool ok;
-    if (!file || ferror(file))
-        ok = lk_fail_errno(error, "%s: cannot read the settings", path);
-    else if (size > MAX_FILE_BYTES)
-        ok = lk_fail(error, "%s:1: a settings file may hold at most 256 KiB", path);
-    else
-        ok = lk_settings_parse(self, path, text, size, use, error);
+    *size = file ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
+    const bool ok =
+        (file && !ferror(file)) || lk_fail_errno(error, "%s: cannot read the settings", path);
     if (file)
         fclose(file);
+    if (ok && (*size <= MAX_FILE_BYTES ||
+               lk_fail(error, "%s:1: a settings file may hold at most 256 KiB", path)))
+        return text;
+    free(text);
+    return NULL;
+}
+
+bool lk_settings_load(lk_settings *self, const char *path, lk_settings_use use, lk_error *error)
+{
+    size_t size;
+    char *text = lk_settings_read_file(path, &size, error);
+    const bool ok = text && lk_settings_parse(self, path, text, size, use, error);
     free(text);
     return ok;
 }

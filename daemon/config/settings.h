@@ -74,6 +74,9 @@ void lk_settings_init(lk_settings *self);
 /* Replaces all of `self` by the file at `path`. An error in the file starts with "FILE:LINE:". */
 bool lk_settings_load(lk_settings *self, const char *path, lk_settings_use use, lk_error *error);
 
+/* Returns the text of a settings file, which the caller frees, and its `size`; or NULL. */
+char *lk_settings_read_file(const char *path, size_t *size, lk_error *error);
+
 /* Works like `lk_settings_load` on `size` bytes of `text`. `path` appears only in messages. */
 bool lk_settings_parse(lk_settings *self, const char *path, const char *text, size_t size,
                        lk_settings_use use, lk_error *error);
@@ -145,6 +148,9 @@ json_t *lk_channel_params_to_json(const lk_channel_params *params);
  * which decides what is stored.
  */
 json_t *lk_manifest_settings(const lk_channel_params *params, lk_packing packing);
+
+/* Gives every setting the value in the result of `lk_manifest_settings`, or else its default. */
+bool lk_settings_from_manifest(lk_settings *self, const json_t *recorded, lk_error *error);
 
 /* Prints the reference tables of all settings as Markdown, for `luckyd --settings`. */
 void lk_settings_print_reference(FILE *stream);

@@ -54,6 +54,20 @@ lk_pixel_layout lk_pixel_layout_of_cards(const json_t *cards)
     return pixel_layout;
 }
 
+void lk_bayer_pattern_of_cards(const json_t *cards, char pattern[LK_PATTERN_SIZE])
+{
+    static const char *const names[] = {"BAYERPAT", "COLORTYP"};
+    pattern[0] = '\0';
+    for (int i = 0; i < LK_LENGTH(names) && !pattern[0]; i++) {
+        char word[WORD_SIZE];
+        lk_pixel_layout found = {0};
+        read_word(json_object_get(cards, names[i]), word);
+        read_pattern(word, &found);
+        if (found.bayer)
+            memcpy(pattern, word + strlen(word) - BAYER_LETTERS, LK_PATTERN_SIZE);
+    }
+}
+
 /* Padding means nothing, but case does: R and r are two filters. Some senders quote numbers. */
 static lk_card_value value_of_text(const char *text)
 {

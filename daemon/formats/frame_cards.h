@@ -12,6 +12,11 @@
 /* Reads BAYERPAT or COLORTYP, and ROWORDER. */
 lk_pixel_layout lk_pixel_layout_of_cards(const json_t *cards);
 
+enum { LK_PATTERN_SIZE = sizeof "RGGB" };
+
+/* Writes the colours that BAYERPAT or COLORTYP gives 2 x 2 pixels, or "". `cards` must be clean. */
+void lk_bayer_pattern_of_cards(const json_t *cards, char pattern[LK_PATTERN_SIZE]);
+
 /*
  * Returns a reader of the setup in a sender's `cards`, which it borrows. A sender need not repeat a
  * card that has not changed, so an absent card is `LK_CARD_UNSTATED`.

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/formats/fits/cards.h"
+#include "daemon/util/files.h"
 
 /* SER counts time in ticks of 100 ns from the start of the year 1. Here 0 ticks means no time. */
 enum { TICKS_PER_S = 10000000, STAMP_BYTES = 8, TEXT_BYTES = 40 };
@@ -24,6 +25,11 @@ typedef struct __attribute__((packed)) ser_header {
     int64_t local_ticks, utc_ticks; /* the start of the capture */
 } ser_header;
 _Static_assert(sizeof(ser_header) == LK_SER_HEADER_BYTES, "the header has no padding");
+
+/* Indexed by `colour_id`. */
+static const char *const bayer_patterns[] = {
+    [8] = "RGGB", "GRBG", "GBRG", "BGGR", [16] = "CYYM", "YCMY", "YMCY", "MYYC",
+};
 
 static const struct {
     /* The byte order is judged from so many rows of so many frames. Some cross a small planet. */
@@ -250,9 +256,6 @@ static bool count_frames(lk_ser_reader *self, int64_t bytes, lk_error *error)
 static bool read_colour(lk_ser_reader *self, lk_error *error)
 {
     enum { MONO = 0, RGB = 100, BGR = 101 };
-    static const char *const bayer_patterns[] = {
-        [8] = "RGGB", "GRBG", "GBRG", "BGGR", [16] = "CYYM", "YCMY", "YMCY", "MYYC",
-    };
     const int id = self->header.colour_id;
     if (id == RGB || id == BGR)
         return lk_fail(error,
@@ -432,4 +435,79 @@ bool lk_ser_read(lk_ser_reader *self, int64_t number, void *pixels, lk_frame *fr
     frame->pixels = pixels;
     frame->digest = lk_digest_of(pixels, lk_format_bytes(frame->format));
     return set_time_and_cards(self, number, frame, error);
+}
+
+/* Writing */
+
+static void put_text(char field[TEXT_BYTES], const json_t *cards, const char *name)
+{
+    const char *text = lk_cards_text(cards, name);
+    memcpy(field, text, strnlen(text, TEXT_BYTES));
+}
+
+/*
+ * The pixels are little-endian, and `order_flag` is 0. The specification has the flag the other way
+ * round, but the programs that read SER files do not.
+ */
+bool lk_ser_begin(lk_ser_writer *self, int fd, lk_format format, const char *pattern,
+                  const json_t *cards, lk_error *error)
+{
+    ser_header header = {.cols = format.shape.cols,
+                         .rows = format.shape.rows,
+                         .depth = 8 * (int)lk_pixel_bytes(format.type)};
+    memcpy(header.signature, "LUCAM-RECORDER", sizeof header.signature);
+    for (int id = 0; id < LK_LENGTH(bayer_patterns); id++)
+        if (lk_text_equal(bayer_patterns[id], pattern))
+            header.colour_id = id;
+    put_text(header.observer, cards, "OBSERVER");
+    put_text(header.instrument, cards, "INSTRUME");
+    put_text(header.telescope, cards, "TELESCOP");
+    *self = (lk_ser_writer){fd, .frame_bytes = lk_format_bytes(format)};
+    return lk_write_at(fd, &header, sizeof header, 0, error);
+}
+
+static int64_t ticks_of(const char *time)
+{
+    if (isnan(lk_time_seconds(time)))
+        return 0;
+    const double seconds = strtod(strrchr(time, ':') + 1, NULL);
+    return ticks_at_1970 + lk_time_minute_s(time) * TICKS_PER_S + llround(seconds * TICKS_PER_S);
+}
+
+static size_t end_of_frames(const lk_ser_writer *self)
+{
+    return LK_SER_HEADER_BYTES + self->frames * self->frame_bytes;
+}
+
+bool lk_ser_add(lk_ser_writer *self, const void *pixels, const char *time, lk_error *error)
+{
+    int64_t *ticks = reallocarray(self->ticks, self->frames + 1, sizeof *ticks);
+    if (!ticks)
+        return lk_fail_memory(error);
+    self->ticks = ticks;
+    if (!lk_write_at(self->fd, pixels, self->frame_bytes, end_of_frames(self), error))
+        return false;
+    ticks[self->frames++] = ticks_of(time);
+    return true;
+}
+
+/* The time zone is unknown, so the local start is in UTC too. */
+static bool write_times(const lk_ser_writer *self, lk_error *error)
+{
+    for (int i = 0; i < self->frames; i++)
+        if (self->ticks[i] == 0)
+            return true;
+    const int64_t starts[] = {self->ticks[0], self->ticks[0]};
+    return lk_write_at(self->fd, starts, sizeof starts, offsetof(ser_header, local_ticks), error) &&
+           lk_write_at(self->fd, self->ticks, (size_t)self->frames * STAMP_BYTES,
+                       end_of_frames(self), error);
+}
+
+bool lk_ser_end(lk_ser_writer *self, bool ok, lk_error *error)
+{
+    const int32_t frames = self->frames;
+    ok = ok && (frames == 0 || write_times(self, error)) &&
+         lk_write_at(self->fd, &frames, sizeof frames, offsetof(ser_header, frames), error);
+    free(self->ticks);
+    return ok;
 }

@@ -278,6 +278,22 @@ static void rebase_shifts(const lk_leader_choice *choice, lk_burst *burst)
     }
 }
 
+void lk_burst_follow(lk_burst *burst, const lk_leader_choice *choice)
+{
+    burst->not_followed = find_mismatch(choice, burst);
+    if (!burst->not_followed) {
+        copy_verdicts(choice, burst);
+        rebase_shifts(choice, burst);
+    }
+}
+
+const char *lk_burst_why_not_followed(const lk_burst *burst)
+{
+    return lk_burst_would_follow(burst) ? "the leader's burst never came"
+           : burst->keep_all            ? "every frame is being kept"
+                                        : "none of its own frames has a rank";
+}
+
 /* How well a choice matches a burst, from worst to best. */
 typedef enum match {
     NO_MATCH,
@@ -383,11 +399,7 @@ bool lk_leader_choices_apply(lk_leader_choices *self, lk_burst *burst, int64_t n
         return false;
 
     mark_used(self, found.entry, burst);
-    burst->not_followed = find_mismatch(choice, burst);
-    if (!burst->not_followed) {
-        copy_verdicts(choice, burst);
-        rebase_shifts(choice, burst);
-    }
+    lk_burst_follow(burst, choice);
     return true;
 }
 

@@ -52,6 +52,16 @@ void lk_leader_choices_add(lk_leader_choices *self, const lk_leader_choice *choi
 bool lk_burst_would_follow(const lk_burst *burst);
 
 /*
+ * Gives a ranked burst the verdicts and the reference frame of `choice`. If they do not fit, it
+ * sets `not_followed` instead.
+ */
+void lk_burst_follow(lk_burst *burst, const lk_leader_choice *choice);
+
+/* Returns the `not_followed` of a follower's ranked burst for as long as it has no leader's choice.
+ */
+const char *lk_burst_why_not_followed(const lk_burst *burst);
+
+/*
  * Looks for the leader's choice for `burst`. If one fits, the burst takes its verdicts and its
  * reference frame; if one is found but does not fit, `not_followed` says why. Returns true if that
  * is final, and false if a better match may still arrive. With `last_chance`, it uses the best

@@ -189,9 +189,7 @@ static void rank(lk_pipeline *self, lk_burst *burst, bool may_follow)
     if (burst->received == burst->count) /* an incomplete burst may be reopened, and scored again */
         lk_memory_budget_end_scoring(&self->memory, burst->pixels);
     if (burst->params.follow[0])
-        burst->not_followed = lk_burst_would_follow(burst) ? "the leader's burst never came"
-                              : burst->keep_all            ? "every frame is being kept"
-                                                           : "none of its own frames has a rank";
+        burst->not_followed = lk_burst_why_not_followed(burst);
     const bool waits = may_follow && lk_burst_would_follow(burst) &&
                        !lk_leader_choices_apply(&self->leader_choices, burst, self->now_ns, false);
     burst->deadline_ns = self->now_ns + burst->params.timeout_ms * LK_NS_PER_MS;

@@ -9,13 +9,28 @@
 #include "daemon/util/log.h"
 #include "kernels/post/noise/precheck.h"
 
+static lk_file_info describe_input(const lk_cube_denoiser *self)
+{
+    return self->reader
+               ? lk_reader_file_info(self->reader)
+               : (lk_file_info){self->stored->manifest->format, .frames = self->kept->count};
+}
+
+static bool read_raw(const lk_cube_denoiser *self, int number, void *raw, lk_frame *frame,
+                     lk_error *error)
+{
+    return self->reader ? lk_reader_read(self->reader, number, raw, frame, error)
+                        : lk_stored_frames_read(self->stored, self->kept->indices[number], raw,
+                                                frame, error);
+}
+
 /* Sets `bayer` from the file's cards, or if they do not say, from the first frame's pixels. */
 static bool find_bayer(lk_cube_denoiser *self, lk_file_info file_info, lk_error *error)
 {
     lk_frame first = {.format = file_info.format, .pixel_layout = file_info.pixel_layout};
     if (!(self->raw = malloc(lk_format_bytes(first.format))))
         return lk_fail_memory(error);
-    if (!lk_reader_read(self->reader, 0, self->raw, &first, error))
+    if (!read_raw(self, 0, self->raw, &first, error))
         return false;
     lk_bayer_detect(&first);
     self->bayer =
@@ -25,7 +40,7 @@ static bool find_bayer(lk_cube_denoiser *self, lk_file_info file_info, lk_error 
 
 bool lk_cube_denoiser_open(lk_cube_denoiser *self, lk_error *error)
 {
-    const lk_file_info file_info = lk_reader_file_info(self->reader);
+    const lk_file_info file_info = describe_input(self);
     const lk_shape shape = file_info.format.shape;
     if (file_info.frames > INT32_MAX)
         return lk_fail(error, "%s has more than %d planes", self->name, INT32_MAX);
@@ -63,7 +78,7 @@ bool lk_cube_denoiser_prepare(const lk_device *device, void *context, lk_error *
 
 static bool read_plane(lk_cube_denoiser *self, int number, float *pixels, lk_error *error)
 {
-    if (!lk_reader_read(self->reader, number, self->raw, &self->frame, error) ||
+    if (!read_raw(self, number, self->raw, &self->frame, error) ||
         !lk_magnitude_check(lk_view_of(self->raw, self->frame.format), error))
         return lk_fail_prefix(error, "%s", self->name);
     lk_pixels_to_floats(pixels, self->raw, self->frame.format);
@@ -74,9 +89,8 @@ static lk_load_result read_for_registration(void *context, int number, void *raw
 {
     const lk_cube_denoiser *self = context;
     lk_frame frame = {.format = self->frame.format};
-    return lk_reader_read(self->reader, self->batch_first + number, raw, &frame, error)
-               ? LK_LOADED
-               : LK_LOAD_FAILED;
+    return read_raw(self, self->batch_first + number, raw, &frame, error) ? LK_LOADED
+                                                                          : LK_LOAD_FAILED;
 }
 
 /*

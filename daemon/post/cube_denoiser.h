@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/archive/stored_frames.h"
 #include "daemon/device/device.h"
 #include "daemon/formats/reader.h"
 #include "kernels/post/denoiser.h"
@@ -12,12 +13,15 @@
 /* Planes are registered in batches of this many, which bounds the memory. */
 enum { LK_BATCH_PLANES = 64 };
 
-/* The caller sets the first four members, which are borrowed, and only reads the others. */
+/* The caller sets the members up to `kept`, which are borrowed, and only reads the others. */
 typedef struct lk_cube_denoiser {
     const char *name; /* of the input, for messages */
     lk_stage method;
     const lk_post_params *post_params;
     lk_reader *reader;
+    /* Without a `reader`, the planes are these frames of a stored burst. */
+    lk_stored_frames *stored;
+    const lk_kept_frames *kept;
 
     lk_backend *backend;
     lk_denoiser *denoiser;

@@ -1,5 +1,7 @@
 #include "daemon/service/leader_mailbox.h"
 
+#include "daemon/archive/leader_choice.h"
+
 bool lk_leader_mailbox_follow(lk_leader_mailbox *self, int number, const char *leader, int wake_fd,
                               lk_error *error)
 {
@@ -31,36 +33,13 @@ void lk_leader_mailbox_post(lk_leader_mailbox *self, lk_manifest *manifest)
     }
 }
 
-static void fill_choice(lk_leader_choice *choice, const lk_manifest *manifest)
-{
-    snprintf(choice->id, sizeof choice->id, "%s", manifest->id);
-    snprintf(choice->name, sizeof choice->name, "%s", manifest->name);
-    snprintf(choice->time, sizeof choice->time, "%s", manifest->time ? manifest->time : "");
-    choice->shape = manifest->format.shape;
-    choice->count = LK_MIN(manifest->frame_count, LK_MAX_FRAMES);
-    choice->ranked = false;
-    for (int i = 0; i < choice->count; i++) {
-        const lk_manifest_frame *frame = &manifest->frames[i];
-        choice->frames[i] = (lk_leader_choice_frame){
-            .good = frame->verdict == LK_GOOD,
-            .missing = frame->verdict == LK_MISSING,
-            .rank = frame->rank,
-            .group = frame->group > 0 && frame->group < choice->count ? frame->group : 0,
-            .alignment = {.placed = frame->placed,
-                          .rows = (float)frame->shift.rows,
-                          .cols = (float)frame->shift.cols},
-        };
-        choice->ranked |= frame->rank > 0;
-    }
-}
-
 bool lk_leader_mailbox_take(lk_leader_mailbox *self, int number, lk_leader_choice *choice)
 {
     lk_queue *manifests = self->channels[number].manifests;
     lk_manifest *manifest;
     if (!manifests || !lk_queue_pop(manifests, &manifest, LK_NO_WAIT))
         return false;
-    fill_choice(choice, manifest);
+    lk_leader_choice_of(manifest, choice);
     lk_manifest_unref(manifest);
     return true;
 }

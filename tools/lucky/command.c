@@ -9,6 +9,7 @@
 enum { MAX_OPTIONS = 48, FIRST_CODE = 256 /* beyond what getopt returns of its own */ };
 
 static lk_settings command_settings; /* see `lk_args_settings` */
+static char *config_text;            /* of --config, which may be a pipe; or NULL */
 
 int lk_exit_status(bool ok, const lk_error *error)
 {
@@ -83,6 +84,7 @@ int lk_command_run(const lk_command *command, int argc, char **argv)
     if (status < 0)
         status = command->run(&args);
     lk_calibration_unref(command_settings.defaults.params.scoring.calibration);
+    free(config_text);
     free(args.options);
     return status;
 }
@@ -163,7 +165,7 @@ static bool apply(lk_settings *settings, lk_given_option given, lk_error *error)
     return strcmp(given.name, "set") != 0 || lk_settings_assign(settings, given.value, error);
 }
 
-static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *error)
+bool lk_args_apply_options(const lk_args *args, lk_settings *settings, lk_error *error)
 {
     lk_noise_params *noise = &settings->defaults.post.noise;
     const lk_noise_params from_file = lk_noise_settings_begin(noise);
@@ -175,13 +177,30 @@ static bool apply_all(lk_settings *settings, const lk_args *args, lk_error *erro
            lk_telescope_check(settings->defaults.params.telescope, error);
 }
 
+bool lk_apply_config(lk_settings *settings, const char *channel, lk_error *error)
+{
+    if (config_text && !lk_settings_override(settings, config_text, error))
+        return false;
+    const lk_channel_settings *own = lk_settings_channel(settings, channel);
+    if (own)
+        settings->defaults = *own;
+    return true;
+}
+
+static bool load_config(lk_settings *settings, const char *path, lk_error *error)
+{
+    size_t size;
+    return (config_text = lk_settings_read_file(path, &size, error)) &&
+           lk_settings_parse(settings, path, config_text, size, LK_FOR_FILES, error);
+}
+
 const lk_settings *lk_args_settings(const lk_args *args)
 {
     lk_error error;
     const char *path = lk_args_get(args, "config");
     lk_settings *settings = &command_settings;
     lk_settings_init(settings);
-    if (path && !lk_settings_load(settings, path, LK_FOR_FILES, &error)) {
+    if (path && !load_config(settings, path, &error)) {
         lk_log_unprefixed(error.text);
         return NULL;
     }
@@ -189,7 +208,7 @@ const lk_settings *lk_args_settings(const lk_args *args)
         settings->output = (lk_output){.day_starts_minute = settings->output.day_starts_minute};
 
     lk_channel_params *params = &settings->defaults.params;
-    if (apply_all(settings, args, &error) &&
+    if (lk_args_apply_options(args, settings, &error) &&
         lk_settings_load_calibration(&settings->defaults, &params->scoring.calibration, NULL,
                                      &error))
         return settings;

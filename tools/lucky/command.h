@@ -62,7 +62,7 @@ bool lk_args_kind(const lk_args *args, lk_kind last, lk_kind *kind);
 
 /* clang-format off */
 #define LK_BYTE_ORDER_OPTION {"byte-order", "ORDER", "of 16-bit SER files: auto (default), little or big"}
-#define LK_CONFIG_OPTION {"config", "FILE", "start from the top-level settings of this file"}
+#define LK_CONFIG_OPTION {"config", "FILE", "take settings from this file: its top level, and an archive's channels"}
 #define LK_BACKEND_OPTION {"backend", "NAME", "auto, cuda or cpu"}
 #define LK_SET_OPTION {"set", "NAME=VALUE", "any setting, as `luckyd --settings` lists them; may be repeated"}
 #define LK_SETTINGS_OPTIONS                                                                       \
@@ -81,3 +81,11 @@ bool lk_args_kind(const lk_args *args, lk_kind last, lk_kind *kind);
  * returns NULL.
  */
 const lk_settings *lk_args_settings(const lk_args *args);
+
+/*
+ * These change only the settings that the user gave, and may follow `lk_args_settings`. The first
+ * applies the top level of --config, and then any `channel` of that name there, to `defaults`. The
+ * second applies the other options.
+ */
+bool lk_apply_config(lk_settings *settings, const char *channel, lk_error *error);
+bool lk_args_apply_options(const lk_args *args, lk_settings *settings, lk_error *error);

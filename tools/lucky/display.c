@@ -27,8 +27,12 @@ void lk_show_progress(const char *doing, int64_t done, int64_t total)
         return;
     progress_shown_ns = now_ns;
     fprintf(stderr, "\r\033[K%s: %" PRId64, doing, done);
-    if (total > 0)
-        fprintf(stderr, " of %" PRId64 " (%d%%)", total, (int)(100 * done / total));
+    if (total > 0) {
+        static const char full[] = "########################";
+        const int width = (int)strlen(full);
+        fprintf(stderr, " of %" PRId64 " (%d%%) [%-*.*s]", total, (int)(100 * done / total), width,
+                (int)(width * done / total), full);
+    }
     fflush(stderr);
 }
 
@@ -120,7 +124,7 @@ static void append_best(char *line, size_t size, const lk_manifest *manifest)
                 lk_append(line, size, "%s %d", rank == 1 ? "; sharpest" : "", i);
 }
 
-static void show_burst(const lk_manifest *manifest, const char *kind, bool with_sparkline)
+static void show_summary(const lk_manifest *manifest, const char *kind, bool with_sparkline)
 {
     char line[2048];
     snprintf(line, sizeof line, "%s %s %s (%s, %s): ", manifest->repeat ? "already stored" : kind,
@@ -140,7 +144,7 @@ void lk_show_stored(json_t *event, bool with_sparkline)
     lk_error error;
     lk_manifest *manifest = lk_manifest_parse(event, &error);
     if (manifest)
-        show_burst(manifest, "stored", with_sparkline);
+        show_summary(manifest, "stored", with_sparkline);
     else
         lk_log(LK_WARNING, "a `stored` event cannot be read: %s", error.text);
     lk_manifest_unref(manifest);
@@ -178,10 +182,12 @@ static void show_row(const lk_manifest_frame *frame, bool has_groups)
     putchar('\n');
 }
 
-void lk_show_table(const lk_manifest *manifest, const char *kind)
+void lk_show_burst(const lk_manifest *manifest, const char *kind, bool with_frames)
 {
     const bool has_groups = manifest->group_count > 0;
-    show_burst(manifest, kind, false);
+    show_summary(manifest, kind, false);
+    if (!with_frames)
+        return;
     printf("%7s %s%5s %14s  %-9s%s\n", "index", has_groups ? "group " : "", "rank", "score",
            "verdict", "file");
     for (int i = 0; i < manifest->frame_count; i++)

@@ -6,7 +6,7 @@
 
 #include "daemon/archive/manifest.h"
 
-/* Rewrites one line of progress, if standard error is a terminal. A `total` of 0 means unknown. */
+/* Rewrites a progress bar, if standard error is a terminal. A `total` of 0 means unknown. */
 void lk_show_progress(const char *doing, int64_t done, int64_t total);
 void lk_hide_progress(void);
 
@@ -22,8 +22,9 @@ void lk_show_alarm(const json_t *event);
 /* Prints a `stored` event as one line, with its best frames, or warns that it cannot be read. */
 void lk_show_stored(json_t *event, bool with_sparkline);
 
-/* Prints a line about a burst and a table of its frames. `kind` is "ranked" or "stored". */
-void lk_show_table(const lk_manifest *manifest, const char *kind);
+/* Prints a line about a burst, and perhaps a table of its frames. `kind` is "ranked" or "stored".
+ */
+void lk_show_burst(const lk_manifest *manifest, const char *kind, bool with_frames);
 
 /* Prints a `processed` event as one line. */
 void lk_show_processed(const json_t *event);

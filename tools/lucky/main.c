@@ -7,7 +7,7 @@
 
 /* Each is defined in commands/. */
 extern const lk_command lk_bench_command, lk_calibrate_command, lk_control_command,
-    lk_denoise_command, lk_keygen_command, lk_monitor_command, lk_rank_command,
+    lk_denoise_command, lk_export_command, lk_keygen_command, lk_monitor_command, lk_rank_command,
     lk_reconstruct_command, lk_report_command, lk_select_command, lk_send_command,
     lk_simulate_command, lk_status_command, lk_verify_command, lk_watch_command;
 
@@ -15,7 +15,7 @@ static const lk_command *const commands[] = {
     &lk_rank_command,      &lk_select_command, &lk_reconstruct_command, &lk_denoise_command,
     &lk_calibrate_command, &lk_send_command,   &lk_simulate_command,    &lk_watch_command,
     &lk_monitor_command,   &lk_status_command, &lk_control_command,     &lk_report_command,
-    &lk_verify_command,    &lk_keygen_command, &lk_bench_command,
+    &lk_export_command,    &lk_verify_command, &lk_keygen_command,      &lk_bench_command,
 };
 
 static void print_usage(FILE *stream)

@@ -30,8 +30,9 @@ typedef struct calibration {
     const lk_args *args;
     lk_input_options input_options;
     double saturation;
-    lk_shape shape; /* of every frame; zeros until one is listed */
-    bool failed;    /* Some input was unusable, but the rest made masters. */
+    lk_shape shape;           /* of every frame; zeros until one is listed */
+    char channel[LK_ID_SIZE]; /* of the bursts that come from an archive; or empty */
+    bool failed;              /* Some input was unusable, but the rest made masters. */
 
     frame_list *reading;
     void *pixels;
@@ -50,6 +51,14 @@ static bool add_burst(calibration *self, frame_list *list, const lk_input_burst 
                       lk_error *error)
 {
     const lk_shape shape = burst->format.shape;
+    const lk_stored_burst *stored = burst->archived ? burst->archived->stored : NULL;
+    if (stored && stored->kind != list->kind)
+        return true;
+    if (stored && self->channel[0] && strcmp(stored->channel, self->channel) != 0)
+        return lk_fail(error, "the archive has channels %s and %s; choose one with --channel",
+                       self->channel, stored->channel);
+    if (stored)
+        memcpy(self->channel, stored->channel, sizeof self->channel);
     if (self->shape.rows && !lk_shape_equal(shape, self->shape))
         return lk_fail(
             error,
@@ -58,8 +67,12 @@ static bool add_burst(calibration *self, frame_list *list, const lk_input_burst 
     self->shape = shape;
     if (burst->count > MAX_FRAMES - list->count)
         return lk_fail(error, "a master may have %d frames", MAX_FRAMES);
+    const lk_manifest *manifest = stored ? lk_inputs_manifest(list->inputs, burst) : NULL;
+    if (manifest)
+        lk_inputs_warn_of_absent_frames(list->inputs, burst);
     for (int i = 0; i < burst->count; i++)
-        list->places[list->count++] = (frame_place){list->burst_count, i};
+        if (!stored || (manifest && manifest->frames[i].path))
+            list->places[list->count++] = (frame_place){list->burst_count, i};
     list->bursts[list->burst_count++] = *burst;
     return true;
 }
@@ -74,9 +87,12 @@ static bool open_inputs(const calibration *self, frame_list *list, lk_error *err
     for (int i = 0; i < args->option_count; i++)
         if (strcmp(args->options[i].name, lk_kind_names[list->kind]) == 0)
             paths[count++] = (char *)args->options[i].value;
-    list->inputs = lk_inputs_open(paths, count, self->input_options);
+    const lk_args inputs = {args->options, args->option_count, paths, count};
+    const bool ok = lk_check_outside_archives(lk_args_get(args, "out"), &inputs, error) &&
+                    ((list->inputs = lk_inputs_open(paths, count, self->input_options)) ||
+                     lk_fail_memory(error));
     free(paths);
-    return list->inputs || lk_fail_memory(error);
+    return ok;
 }
 
 static bool list_frames(calibration *self, frame_list *list, lk_error *error)
@@ -298,8 +314,10 @@ static bool read_options(calibration *self)
     if (order < 0)
         return lk_fail_logged("--byte-order must be auto, little or big");
     self->input_options = (lk_input_options){
+        .args = args,
         .reading = {.ser_order = order, .max_decompressed_bytes = LK_DEFAULT_PIXEL_BYTES}};
-    return lk_args_real(args, "saturation", 1, 1e30, &self->saturation);
+    return lk_args_check_filter(args) &&
+           lk_args_real(args, "saturation", 1, 1e30, &self->saturation);
 }
 
 static int run(const lk_args *args)
@@ -325,7 +343,9 @@ const lk_command lk_calibrate_command = {
     .details =
         "An INPUT is a FITS or SER file or a folder of them. It writes dark.fits, flat.fits\n"
         "and mask.fits, for the settings of those names. Darks of several exposures, or\n"
-        "flats of several wavelengths, make a file for each. Nothing is overwritten.",
+        "flats of several wavelengths, make a file for each. Nothing is overwritten.\n\n"
+        "An INPUT may also be an archive, which gives its dark or its flat "
+        "bursts.\n" LK_ARCHIVE_HELP,
     .options =
         (const lk_option[]){
             {"dark", "INPUT", "frames without light; may be repeated"},
@@ -333,6 +353,7 @@ const lk_command lk_calibrate_command = {
             {"out", "DIR", "the folder for the masters"},
             {"saturation", "LEVEL",
              "the value at which the camera clips (default: found from the frames)"},
+            LK_ARCHIVE_OPTIONS,
             LK_BYTE_ORDER_OPTION,
             {0},
         },

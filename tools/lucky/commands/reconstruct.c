@@ -1,6 +1,7 @@
 /*
  * `lucky reconstruct`: ranks all the frames of its input as one burst, and gives that to the
- * post-stage `reconstruct`, with no archive in between. Runs on the main thread.
+ * post-stage `reconstruct`, with no archive in between. It does so for each burst of an archive.
+ * Runs on the main thread.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,31 +12,22 @@
 #include "daemon/util/text.h"
 #include "tools/lucky/display.h"
 #include "tools/lucky/input/batch.h"
+#include "tools/lucky/input/shard.h"
+#include "tools/lucky/output_file.h"
 
 typedef struct reconstruction {
     const char *out;
-    const lk_channel_settings *settings;
+    bool is_folder; /* `out` is a folder for an image of each burst. */
     bool json;
+    const lk_batch_item *item;
     const lk_post_result *result;
 } reconstruction;
 
-/* A group's number goes before the extension, as it does in an archive. */
-static lk_path path_of_group(const char *out, int group)
+static lk_path path_of(const reconstruction *self, const lk_batch_item *item, int group)
 {
-    const char *dot = strrchr(basename(out), '.');
-    const int stem = (int)(dot ? (size_t)(dot - out) : strlen(out));
-    return group == LK_NO_GROUP
-               ? lk_path_of("%s", out)
-               : lk_path_of("%.*s" LK_GROUP_MARK "%d%s", stem, out, group, out + stem);
-}
-
-/* The partial file counts too, since writing it would destroy an input of that name. */
-static bool check_free(const char *path, lk_error *error)
-{
-    const lk_path part = lk_path_of("%s" LK_PART, path);
-    return (!lk_exists(path) || lk_fail(error, "%s exists already", path)) &&
-           (!lk_exists(part.text) ||
-            lk_fail(error, "%s would be written by way of %s, which exists", path, part.text));
+    return self->is_folder
+               ? lk_output_of_burst(self->out, item->input->archived->stored, group, ".fits")
+               : lk_path_of_group(self->out, group);
 }
 
 /* Tells of a wrong folder before the frames are read, which can take minutes. */
@@ -118,8 +110,8 @@ static void show_line(const char *path, const json_t *cards)
 static bool save(void *context, const lk_product *product, int group, lk_error *error)
 {
     const reconstruction *self = context;
-    const lk_path path = path_of_group(self->out, group);
-    const int fd = check_free(path.text, error) ? lk_part_begin(NULL, path.text, error) : -1;
+    const lk_path path = path_of(self, self->item, group);
+    const int fd = lk_output_begin(path.text, error);
     if (fd < 0 ||
         !lk_part_end(NULL, fd, write_image(product, fd, error), path.text, LK_SAVE_NEW, error))
         return false;
@@ -137,10 +129,12 @@ static bool show_progress(void *context, const lk_post_result *result, lk_error 
     return true;
 }
 
-static bool reconstruct(lk_manifest *manifest, lk_burst *burst, bool has_gpu, void *context)
+static bool reconstruct(const lk_batch_item *item, lk_manifest *manifest, lk_burst *burst,
+                        bool has_gpu, void *context)
 {
     reconstruction *self = context;
-    const lk_combine_options options = {LK_RECONSTRUCT, self->settings, has_gpu,
+    self->item = item;
+    const lk_combine_options options = {LK_RECONSTRUCT, item->settings, has_gpu,
                                         show_progress,  save,           self};
     lk_error error;
     const bool ok = lk_combine(manifest, burst, &options, &error);
@@ -148,11 +142,20 @@ static bool reconstruct(lk_manifest *manifest, lk_burst *burst, bool has_gpu, vo
     return ok || lk_fail_logged("%s", error.text);
 }
 
-static lk_manifest *make_manifest(const lk_input_burst *input, const lk_burst *burst, void *context,
+/* Refuses a burst before its frames are read, so that a run which was cut short can be repeated. */
+static bool has_image(const lk_batch_item *item, void *context, lk_manifest **manifest,
+                      lk_error *error)
+{
+    const int groups = item->original ? item->original->group_count : 0;
+    *manifest = NULL;
+    return !lk_check_free(path_of(context, item, groups ? groups - 1 : LK_NO_GROUP).text, error);
+}
+
+static lk_manifest *make_manifest(const lk_batch_item *item, const lk_burst *burst, void *context,
                                   lk_error *error)
 {
-    (void)input, (void)context;
-    lk_manifest *manifest = lk_manifest_new(burst, LK_FILES_CHANNEL, burst->id);
+    (void)context;
+    lk_manifest *manifest = lk_manifest_new(burst, item->channel, item->name);
     if (manifest ? lk_combine_check(manifest, burst, LK_RECONSTRUCT, error) : lk_fail_memory(error))
         return manifest;
     lk_manifest_unref(manifest);
@@ -166,16 +169,20 @@ static int run(const lk_args *args)
         return LK_EXIT_USAGE;
     lk_args inputs = *args;
     reconstruction self = {.out = args->operands[--inputs.operand_count],
-                           .settings = &settings->defaults,
                            .json = lk_args_get(args, "json") != NULL};
     lk_error error;
-    if (!check_free(self.out, &error) || !check_folder(self.out, &error))
+    self.is_folder = lk_is_output_folder(self.out, &inputs);
+    if (!lk_check_outside_archives(self.out, &inputs, &error))
+        return lk_usage_error(error.text);
+    if (!self.is_folder && !(lk_check_free(self.out, &error) && check_folder(self.out, &error)))
         return lk_exit_status(false, &error);
-    const lk_batch_hooks hooks = {.finish = make_manifest,
+    const lk_batch_hooks hooks = {.is_settled = has_image,
+                                  .finish = make_manifest,
                                   .follow_up = reconstruct,
                                   .context = &self,
                                   .stores = true,
-                                  .is_one_burst = true};
+                                  .makes_images = true,
+                                  .is_one_burst = !self.is_folder};
     return lk_batch_run(&inputs, settings, hooks);
 }
 
@@ -188,9 +195,14 @@ const lk_command lk_reconstruct_command = {
         "are screened, calibrated and registered as in the daemon. OUT is float32 FITS, and must\n"
         "not exist yet. Frames of several filters or exposures make OUT+g0, OUT+g1 and so on.\n"
         "For full sharpness, and r0 in centimetres, --set telescope.aperture_m, and also\n"
-        "telescope.wavelength_nm and telescope.pixel_arcsec unless the frames' cards give them.",
+        "telescope.wavelength_nm and telescope.pixel_arcsec unless the frames' cards give them.\n\n"
+        "IN may also be an archive. Unless OUT then ends in .fits, it is a folder that gets\n"
+        "CHANNEL/DAY/NAME.fits for each burst.\n" LK_ARCHIVE_HELP,
     .options =
         (const lk_option[]){
+            LK_ARCHIVE_OPTIONS,
+            LK_NO_FOLLOW_OPTION,
+            LK_SHARD_OPTION,
             LK_CONFIG_OPTION,
             LK_BACKEND_OPTION,
             LK_BYTE_ORDER_OPTION,

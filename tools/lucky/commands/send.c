@@ -1,4 +1,4 @@
-/* `lucky send`: replays FITS and SER files to a daemon. */
+/* `lucky send`: replays FITS and SER files, or an archive, to a daemon. */
 #include <stdlib.h>
 
 #include "daemon/protocol/wire.h"
@@ -15,6 +15,8 @@ enum { MAX_CARDS_BYTES = LK_MAX_HEADER_BYTES - 512 };
 static bool send_burst(lk_paced_sender *sender, lk_inputs *inputs, const lk_input_burst *burst,
                        lk_kind kind, int64_t done, int64_t total)
 {
+    if (burst->archived)
+        lk_inputs_warn_of_absent_frames(inputs, burst);
     for (int i = 0; i < burst->count; i++) {
         lk_frame frame;
         void *pixels = malloc(lk_format_bytes(burst->format));
@@ -51,26 +53,45 @@ static bool read_group_by(const lk_args *args, lk_card_names *group_by)
     return true;
 }
 
+/* An endpoint is one channel, where another camera's bursts would get the wrong settings. */
+static bool check_one_channel(const lk_inputs *inputs)
+{
+    const char *first = NULL;
+    for (lk_input_burst burst = {0}; lk_inputs_next(inputs, &burst);) {
+        const char *channel = burst.archived ? burst.archived->stored->channel : first;
+        if (first && strcmp(channel, first) != 0)
+            return lk_fail_logged("the archive has channels %s and %s; choose one with --channel",
+                                  first, channel);
+        first = channel;
+    }
+    return true;
+}
+
 static int run(const lk_args *args)
 {
     const char *order_name = lk_args_get(args, "byte-order");
     const int order = lk_name_find(lk_byte_order_names, order_name ? order_name : "auto");
     if (order < 0)
         return lk_usage_error("--byte-order must be auto, little or big");
-    lk_input_options options = {.frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
+    lk_args input_args = *args;
+    input_args.operands++;
+    input_args.operand_count--;
+    lk_input_options options = {
+        .args = &input_args, .frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
     lk_paced_sender sender;
     lk_kind kind = LK_KINDS;
-    if (!lk_args_kind(args, LK_OTHER, &kind) ||
+    if (!lk_args_check_filter(&input_args) || !lk_args_kind(args, LK_OTHER, &kind) ||
         !lk_args_int(args, "frames", 0, LK_MAX_FRAMES, &options.frames) ||
         !read_group_by(args, &options.group_by) ||
         !lk_paced_sender_open(&sender, args->operands[0], args))
         return LK_EXIT_USAGE;
 
-    lk_inputs *inputs = lk_inputs_open(args->operands + 1, args->operand_count - 1, options);
+    lk_inputs *inputs = lk_inputs_open(input_args.operands, input_args.operand_count, options);
     const int64_t total = inputs ? lk_inputs_frame_count(inputs) : 0;
     int64_t done = 0;
-    bool ok = true;
-    for (lk_input_burst burst = {0}; inputs && lk_inputs_next(inputs, &burst) &&
+    const bool may_send = inputs && check_one_channel(inputs);
+    bool ok = may_send;
+    for (lk_input_burst burst = {0}; may_send && lk_inputs_next(inputs, &burst) &&
                                      lk_paced_sender_begin_burst(&sender, burst.source);
          done += burst.count)
         ok &= send_burst(&sender, inputs, &burst, kind, done, total);
@@ -82,7 +103,7 @@ static int run(const lk_args *args)
 const lk_command lk_send_command = {
     .name = "send",
     .operands = "ENDPOINT INPUT...",
-    .summary = "Replay files to a daemon's router channel, and wait until they are stored",
+    .summary = "Replay bursts to a daemon's router channel, and wait until they are stored",
     .details = LK_INPUT_HELP,
     .options =
         (const lk_option[]){
@@ -90,6 +111,7 @@ const lk_command lk_send_command = {
             {"kind", "KIND",
              "science (default), or dark, flat or other, which are stored unranked"},
             {"group-by", "CARDS", "cards whose change ends a sequence, as in the setting group_by"},
+            LK_ARCHIVE_OPTIONS,
             LK_BYTE_ORDER_OPTION,
             LK_PACED_SENDER_OPTIONS,
             {0},

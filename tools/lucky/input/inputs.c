@@ -43,6 +43,10 @@ struct lk_inputs {
     lk_card_names group_by;
     bool failed;
 
+    lk_archive_input archive;
+    lk_stored_frames stored_frames;
+    const lk_stored_burst *opened; /* what `stored_frames` was last opened for */
+
     lk_reader *reader;
     const char *reading;    /* the path that `reader` has open */
     lk_digest latest_cards; /* of the plane that was read last from a file of several */
@@ -202,13 +206,37 @@ static void read_headers(lk_inputs *self, const char *cache_folder)
     lk_header_cache_close(&header_cache);
 }
 
+/* Returns false if out of memory. */
+static bool list_paths(lk_inputs *self, char *const *paths, int count, lk_input_options options)
+{
+    char **files = calloc(2 * (size_t)count + 1, sizeof *files);
+    if (!files)
+        return false;
+    char **archives = files + count;
+    int file_count = 0, archive_count = 0;
+    for (int i = 0; i < count; i++) {
+        if (lk_is_archive_operand(paths[i], options.args))
+            archives[archive_count++] = paths[i];
+        else
+            files[file_count++] = paths[i];
+    }
+    self->listing = lk_listing_make(files, file_count);
+    if (archive_count > 0)
+        lk_archive_input_open(&self->archive, archives, archive_count, options.args,
+                              options.settings);
+    self->failed = self->listing.failed || self->archive.failed;
+    free(files);
+    return true;
+}
+
 lk_inputs *lk_inputs_open(char *const *paths, int count, lk_input_options options)
 {
     lk_inputs *self = calloc(1, sizeof *self);
-    if (!self)
+    if (!self || !list_paths(self, paths, count, options)) {
+        free(self);
         return NULL;
-    const lk_listing listing = self->listing = lk_listing_make(paths, count);
-    self->failed = listing.failed;
+    }
+    const lk_listing listing = self->listing;
     self->frames_per_burst = options.frames ? options.frames : INT32_MAX;
     self->read_options = options.reading;
     self->group_by = options.group_by;
@@ -230,6 +258,8 @@ bool lk_inputs_close(lk_inputs *self)
     const bool ok = !self->failed;
     lk_hide_progress();
     lk_reader_close(self->reader);
+    lk_stored_frames_close(&self->stored_frames);
+    lk_archive_input_close(&self->archive);
     lk_listing_free(&self->listing);
     free(self->files);
     free(self->setups);
@@ -243,6 +273,8 @@ int64_t lk_inputs_frame_count(const lk_inputs *self)
     int64_t frames = 0;
     for (size_t i = 0; i < self->count; i++)
         frames += self->files[i].file_info.frames;
+    for (size_t i = 0; i < self->archive.count; i++)
+        frames += self->archive.at[i].stored->counts.expected;
     return frames;
 }
 
@@ -378,11 +410,33 @@ static int count_new(const lk_inputs *self, const lk_input_burst *burst, stored_
     return count;
 }
 
+lk_input_burst lk_input_burst_of(const lk_archive_burst *archived)
+{
+    const lk_stored_burst *stored = archived->stored;
+    lk_input_burst burst = {.source = stored->manifest_path,
+                            .format = stored->format,
+                            .pixel_layout.bayer = stored->bayer,
+                            .count = stored->counts.expected,
+                            .archived = archived};
+    lk_append(burst.id, sizeof burst.id, "%.*s", (int)strcspn(stored->address.name, "~"),
+              stored->address.name);
+    return burst;
+}
+
+static bool next_archived(const lk_inputs *self, lk_input_burst *burst)
+{
+    const size_t number = burst->archived ? (size_t)(burst->archived - self->archive.at) + 1 : 0;
+    if (number < self->archive.count)
+        *burst = lk_input_burst_of(&self->archive.at[number]);
+    return number < self->archive.count;
+}
+
 bool lk_inputs_next(const lk_inputs *self, lk_input_burst *burst)
 {
-    advance(self, burst);
-    if (burst->file == self->count)
-        return false;
+    if (!burst->archived)
+        advance(self, burst);
+    if (burst->archived || burst->file == self->count)
+        return next_archived(self, burst);
     const stored_burst next_stored = burst->stored_bursts_passed < self->stored_count
                                          ? self->stored_bursts[burst->stored_bursts_passed]
                                          : (stored_burst){.file = self->count};
@@ -406,9 +460,63 @@ static const lk_setup *setup_of_plane(lk_inputs *self, const char *text)
     return &self->latest_setup;
 }
 
+const lk_manifest *lk_inputs_manifest(lk_inputs *self, const lk_input_burst *burst)
+{
+    lk_error error;
+    const lk_stored_burst *stored = burst->archived->stored;
+    if (self->opened != stored && !lk_stored_frames_open(&self->stored_frames, stored, &error)) {
+        lk_log(LK_ERROR, "%s", error.text);
+        self->failed = true;
+    }
+    self->opened = stored;
+    return self->stored_frames.manifest;
+}
+
+void lk_inputs_warn_of_absent_frames(lk_inputs *self, const lk_input_burst *burst)
+{
+    static const struct {
+        const char *deleted, *text;
+    } causes[] = {{NULL, "never arrived"},
+                  {LK_DISCARDED, "discarded as bad, and never stored"},
+                  {"age", "deleted for age"},
+                  {"space", "deleted for space"}};
+    const lk_manifest *manifest = lk_inputs_manifest(self, burst);
+    char text[256] = "";
+    int absent = 0;
+    for (int cause = 0; manifest && cause < LK_LENGTH(causes); cause++) {
+        int count = 0;
+        for (int i = 0; i < manifest->frame_count; i++)
+            count += !manifest->frames[i].path &&
+                     lk_text_equal(manifest->frames[i].deleted, causes[cause].deleted);
+        if (count > 0)
+            lk_append(text, sizeof text, "%s%d %s", absent ? "; " : "", count, causes[cause].text);
+        absent += count;
+    }
+    if (absent > 0)
+        lk_log(LK_WARNING, "burst %s: the archive has only %d of its %d frames (%s)",
+               lk_stored_burst_label(burst->archived->stored).text, burst->count - absent,
+               burst->count, text);
+}
+
+static bool read_archived(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
+                          lk_frame *frame)
+{
+    lk_error error;
+    const lk_manifest *manifest = lk_inputs_manifest(self, burst);
+    if (!manifest || !manifest->frames[index].path)
+        return false;
+    if (lk_stored_frames_read(&self->stored_frames, index, pixels, frame, &error))
+        return true;
+    lk_log(LK_ERROR, "%s", error.text);
+    self->failed = true;
+    return false;
+}
+
 bool lk_inputs_read(lk_inputs *self, const lk_input_burst *burst, int index, void *pixels,
                     lk_frame *frame)
 {
+    if (burst->archived)
+        return read_archived(self, burst, index, pixels, frame);
     const bool one_each = self->files[burst->file].file_info.frames == 1;
     const file *source = &self->files[burst->file + (one_each ? index : 0)];
     const int64_t plane = one_each ? 0 : burst->plane + index;

@@ -77,12 +77,28 @@ static bool is_folder(DIR *parent, const struct dirent *item)
            S_ISDIR(info.st_mode);
 }
 
+static bool is_input_file(DIR *parent, const struct dirent *item)
+{
+    return item->d_name[0] != '.' && lk_stem_length(item->d_name) < strlen(item->d_name) &&
+           !is_folder(parent, item);
+}
+
+bool lk_has_input_files(const char *path)
+{
+    DIR *folder = opendir(path);
+    bool found = false;
+    for (const struct dirent *item; folder && !found && (item = readdir(folder));)
+        found = is_input_file(folder, item);
+    if (folder)
+        closedir(folder);
+    return found;
+}
+
 static void add_folder(lk_listing *self, const char *path, DIR *folder)
 {
     const size_t before = self->count;
     for (const struct dirent *item; (item = readdir(folder));)
-        if (item->d_name[0] != '.' && lk_stem_length(item->d_name) < strlen(item->d_name) &&
-            !is_folder(folder, item))
+        if (is_input_file(folder, item))
             add(self, path, item->d_name);
     if (self->count == before) {
         lk_log(LK_ERROR,

@@ -14,6 +14,9 @@ typedef struct lk_listing {
 lk_listing lk_listing_make(char *const *given, int count);
 void lk_listing_free(lk_listing *self);
 
+/* Whether `path` is a folder that has a FITS or SER file. */
+bool lk_has_input_files(const char *path);
+
 /*
  * Compares like strcmp, but numbers compare by value: f2 comes before f10. Unlike strverscmp, it
  * ignores leading zeros, so f09 comes before f010.

@@ -44,24 +44,53 @@ static cache_entry *load(const char *cache_folder, const lk_input_burst *input)
 }
 
 /* The index needs only digests, so it is searched with a burst that has no pixels. */
-static lk_manifest *manifest_of(const cache_entry *self, const char id[LK_ID_SIZE],
-                                const lk_layout *layout)
+static lk_burst *new_probe(lk_frame like, const char *id)
 {
-    lk_frame like = {.format = self->format, .count = self->count};
-    memcpy(like.burst, id, sizeof like.burst);
-    lk_burst *burst = lk_burst_new(&like, self->count, &(lk_channel_params){0}, NULL);
-    if (!burst)
-        return NULL;
-    burst->backend = "none";
-    for (int i = 0; i < self->count; i++)
-        burst->slots[i] = (lk_slot){.verdict = LK_UNRANKED, .digest = self->digests[i]};
+    snprintf(like.burst, sizeof like.burst, "%s", id);
+    lk_burst *probe = lk_burst_new(&like, like.count, &(lk_channel_params){0}, NULL);
+    if (probe)
+        probe->backend = "none";
+    return probe;
+}
+
+/* Takes `probe`, which may be NULL. */
+static lk_manifest *find_repeat(lk_burst *probe, const lk_layout *layout)
+{
     lk_placement placement = {0};
-    const bool is_stored = lk_index_place(layout, burst, &placement, &(lk_error){""}) &&
+    const bool is_stored = probe && lk_index_place(layout, probe, &placement, &(lk_error){""}) &&
                            placement.match == LK_MATCH_REPEAT;
-    lk_burst_unref(burst);
+    lk_burst_unref(probe);
     if (is_stored)
         return placement.earlier;
     lk_manifest_unref(placement.earlier);
+    return NULL;
+}
+
+static lk_manifest *manifest_of(const cache_entry *self, const char *id, const lk_layout *layout)
+{
+    lk_burst *probe = new_probe((lk_frame){.format = self->format, .count = self->count}, id);
+    for (int i = 0; probe && i < self->count; i++)
+        probe->slots[i] = (lk_slot){.verdict = LK_UNRANKED, .digest = self->digests[i]};
+    return find_repeat(probe, layout);
+}
+
+lk_manifest *lk_find_stored_copy(const lk_manifest *original, const lk_layout *layout)
+{
+    const lk_frame like = {.format = original->format,
+                           .kind = original->kind,
+                           .count = original->frame_count,
+                           .run = original->run};
+    lk_burst *probe = new_probe(like, original->id);
+    for (int i = 0; probe && i < probe->count; i++) {
+        if (original->frames[i].path) {
+            probe->slots[i] =
+                (lk_slot){.verdict = LK_UNRANKED, .digest = original->frames[i].digest};
+            probe->received++;
+        }
+    }
+    if (probe && probe->received > 0)
+        return find_repeat(probe, layout);
+    lk_burst_unref(probe);
     return NULL;
 }
 

@@ -23,3 +23,6 @@ lk_manifest *lk_digest_cache_find(const char *cache_folder, const lk_input_burst
  */
 lk_manifest *lk_find_stored_by_first_frame(const char *cache_folder, lk_inputs *inputs,
                                            const lk_input_burst *start, const lk_layout *layout);
+
+/* Returns the manifest of a burst with all the frames that `original` has files for, or NULL. */
+lk_manifest *lk_find_stored_copy(const lk_manifest *original, const lk_layout *layout);

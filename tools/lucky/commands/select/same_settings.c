@@ -47,14 +47,19 @@ static void append_difference(const char *name, const json_t *stored, const json
     free(now);
 }
 
-bool lk_check_same_settings(const lk_manifest *manifest, const json_t *wanted, lk_error *error)
+bool lk_check_same_settings(const lk_manifest *manifest, const lk_channel_params *params,
+                            lk_packing packing, lk_error *error)
 {
     lk_error list = {""};
     const char *name;
-    json_t *value;
+    json_t *value, *wanted = lk_manifest_settings(params, packing);
     json_object_foreach (manifest->settings, name, value)
         if (affects_result(name, manifest, wanted))
             append_difference(name, value, json_object_get(wanted, name), &list);
+    json_t *leaders = json_pack("[s, s]", manifest->leader ? manifest->leader : "", params->follow);
+    append_difference("follow", json_array_get(leaders, 0), json_array_get(leaders, 1), &list);
+    json_decref(leaders);
+    json_decref(wanted);
     return !list.text[0] ||
            lk_fail(error,
                    "it is stored there already, with other settings (%s), and is left as it is; "

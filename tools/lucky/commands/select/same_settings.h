@@ -2,10 +2,12 @@
 #pragma once
 
 #include "daemon/archive/manifest.h"
+#include "daemon/config/settings.h"
 
 /*
- * Compares the manifest's `settings` with `wanted`, which comes from `lk_manifest_settings`. It
+ * Compares the manifest's `settings` and its leader with those given. It
  * ignores settings that cannot have changed what was stored. The error lists the differences, and
  * says what the user can do.
  */
-bool lk_check_same_settings(const lk_manifest *manifest, const json_t *wanted, lk_error *error);
+bool lk_check_same_settings(const lk_manifest *manifest, const lk_channel_params *params,
+                            lk_packing packing, lk_error *error);

@@ -7,7 +7,7 @@
 #include "daemon/archive/store.h"
 #include "daemon/post/devices.h"
 
-/* The caller sets `store` and `settings`, which are borrowed, and zeroes the rest. */
+/* The caller sets `store` and `settings`, which are borrowed, before each run. */
 typedef struct lk_stage_runner {
     lk_store *store;
     const lk_channel_settings *settings;

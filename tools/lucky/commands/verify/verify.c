@@ -16,11 +16,13 @@
 #include "tools/lucky/commands/verify/file_checks.h"
 #include "tools/lucky/commands/verify/paths.h"
 #include "tools/lucky/display.h"
+#include "tools/lucky/input/archive_input.h"
 
 /* The JSON objects are hash tables, keyed by path, that keep their order of insertion. */
 typedef struct verifier {
-    bool json;                   /* the option --json */
-    lk_path top;                 /* the folder of manifests that is checked */
+    bool json;   /* the option --json */
+    lk_path top; /* the folder of manifests that is checked, or one burst's stem */
+    bool is_one_burst;
     json_t *latest;              /* for each burst, [revision, path] of its highest revision */
     json_t *folders;             /* the folders to search for unlisted files; see `plan_search` */
     json_t *seen;                /* the real paths of the files that are accounted for */
@@ -205,11 +207,12 @@ static void plan_default_folders(verifier *self, const char *manifest_folder)
     plan_search(self, lk_path_of("%s/recovered%s", root.text, scope).text, NULL);
 }
 
-/* Plans only the frame's channel or day, as a folder outside the root may serve other daemons. */
+/* Plans only the frame's channel, day or burst, as a folder outside the root may serve other
+ * daemons. */
 static void plan_frame_folder(verifier *self, const char *manifest_path, const char *frame)
 {
     const bool one_day = strcmp(lk_path_ancestor(manifest_path, 1).text, self->top.text) == 0;
-    const lk_path folder = lk_path_ancestor(frame, one_day ? 2 : 3);
+    const lk_path folder = lk_path_ancestor(frame, self->is_one_burst ? 1 : one_day ? 2 : 3);
     if (json_object_get(self->folders, folder.text))
         return;
     plan_search(self, folder.text, lk_path_ancestor(manifest_path, LK_MANIFEST_DEPTH).text);
@@ -330,28 +333,11 @@ static void show_summary(const verifier *self)
     json_decref(event);
 }
 
-static bool find_top(verifier *self, const char *given, lk_error *error)
-{
-    struct stat info;
-    if (!realpath(given, self->top.text) || stat(given, &info) != 0)
-        return lk_fail_errno(error, "cannot read %s", given);
-    const lk_path default_folder = lk_path_of("%s/manifests", self->top.text);
-    if (lk_exists(default_folder.text)) {
-        self->top = default_folder;
-        plan_default_folders(self, default_folder.text);
-    }
-    return S_ISDIR(info.st_mode) || lk_fail(error, "%s is not a folder", given);
-}
-
-static bool check_all(verifier *self, const char *given, lk_error *error)
+/* Checks the bursts whose manifests have been visited, and then their folders. */
+static void check_visited(verifier *self)
 {
     const char *key;
     json_t *value;
-    if (!find_top(self, given, error))
-        return false;
-    walk(self, self->top.text, visit_manifest);
-    if (self->manifests == 0 && json_object_size(self->folders) == 0)
-        return lk_fail(error, "%s holds no manifests", given);
     json_object_foreach (self->latest, key, value)
         check_burst(self, json_string_value(json_array_get(value, 1)));
     json_object_foreach (self->folders, key, value) {
@@ -359,17 +345,109 @@ static bool check_all(verifier *self, const char *given, lk_error *error)
         if (lk_exists(key))
             walk(self, key, self->manifest_folder ? visit_output_file : visit_recovered);
     }
+    json_object_clear(self->latest);
+    json_object_clear(self->folders);
+}
+
+static bool check_whole_folder(verifier *self, const char *given, lk_error *error)
+{
+    const lk_path default_folder = lk_path_of("%s/manifests", self->top.text);
+    if (lk_exists(default_folder.text)) {
+        self->top = default_folder;
+        plan_default_folders(self, default_folder.text);
+    }
+    lk_find_in_root(&self->top);
+    walk(self, self->top.text, visit_manifest);
+    if (self->manifests == 0 && json_object_size(self->folders) == 0)
+        return lk_fail(error, "%s holds no manifests", given);
+    check_visited(self);
     return true;
+}
+
+static void check_one_burst(verifier *self, const lk_stored_burst *burst)
+{
+    const lk_path manifest_folder = lk_path_ancestor(burst->manifest_path, LK_MANIFEST_DEPTH);
+    self->top = lk_path_of("%s/%s", lk_path_parent(burst->manifest_path).text, burst->address.name);
+    for (int revision = 1; revision <= burst->revision; revision++) {
+        const lk_path path = lk_manifest_revision_path(self->top.text, revision);
+        if (lk_exists(path.text))
+            visit_manifest(self, path.text);
+    }
+    lk_layout layout;
+    const bool has_layout = lk_stored_burst_layout(burst, &layout, &(lk_error){0});
+    for (lk_stage stage = LK_STACK; has_layout && stage < LK_STAGES; stage++) {
+        for (int group = LK_NO_GROUP; group < burst->counts.expected; group++) {
+            const lk_path path = lk_layout_product(&layout, stage, &burst->address, group);
+            if (lk_exists(path.text))
+                plan_search(self, path.text, manifest_folder.text);
+        }
+    }
+    check_visited(self);
+}
+
+/* Without --day a whole channel is checked at once, so that days without a manifest count too. */
+static void check_folders_of(verifier *self, const lk_stored_bursts *bursts, lk_burst_filter filter,
+                             const char *given)
+{
+    json_t *done = json_object();
+    for (size_t i = 0; i < bursts->count; i++) {
+        const lk_path folder = lk_path_ancestor(bursts->at[i].manifest_path, filter.day ? 1 : 2);
+        if (json_object_get(done, folder.text))
+            continue;
+        insert(self, done, folder.text, json_true());
+        self->top = strlen(given) > strlen(folder.text) ? lk_path_of("%s", given) : folder;
+        walk(self, self->top.text, visit_manifest);
+        check_visited(self);
+    }
+    json_decref(done);
+}
+
+/* Reports the manifests that the listing could not read, unless a check has done so. */
+static void report_unlisted(verifier *self, const json_t *problems)
+{
+    for (size_t i = 0; i < json_array_size(problems); i++) {
+        const char *text = json_string_value(json_array_get(problems, i)),
+                   *end = strstr(text, ": ");
+        const lk_path path = lk_path_of("%.*s", (int)(end - text), text);
+        if (mark_seen(self, path.text))
+            report(self, PROBLEM, path.text, end + strlen(": "));
+    }
+}
+
+static bool check_all(verifier *self, const lk_args *args, lk_error *error)
+{
+    const char *given = args->operands[0];
+    const lk_burst_filter filter = {lk_args_get(args, "channel"), lk_args_get(args, "day")};
+    struct stat info;
+    if (!realpath(given, self->top.text) || stat(given, &info) != 0)
+        return lk_fail_errno(error, "cannot read %s", given);
+    self->is_one_burst = !S_ISDIR(info.st_mode);
+    if (!self->is_one_burst && !filter.channel && !filter.day)
+        return check_whole_folder(self, given, error);
+
+    lk_path real = self->top;
+    lk_find_in_root(&real);
+    lk_stored_bursts bursts;
+    const bool ok = lk_stored_bursts_list(&bursts, args->operands, 1, filter, error);
+    if (self->is_one_burst && bursts.count > 0)
+        check_one_burst(self, bursts.at);
+    else
+        check_folders_of(self, &bursts, filter, real.text);
+    report_unlisted(self, bursts.problems);
+    lk_stored_bursts_free(&bursts);
+    return ok;
 }
 
 static int run(const lk_args *args)
 {
     lk_error error;
+    if (!lk_args_check_filter(args))
+        return LK_EXIT_USAGE;
     verifier self = {.json = lk_args_get(args, "json") != NULL,
                      .latest = json_object(),
                      .folders = json_object(),
                      .seen = json_object()};
-    const bool checked = check_all(&self, args->operands[0], &error);
+    const bool checked = check_all(&self, args, &error);
     if (checked)
         show_summary(&self);
     json_decref(self.latest);
@@ -381,12 +459,12 @@ static int run(const lk_args *args)
 
 const lk_command lk_verify_command = {
     .name = "verify",
-    .operands = "DIR",
+    .operands = "ARCHIVE",
     .summary = "Check an archive's manifests against its files, checksums and pixels",
-    .details = "DIR is an output root, or a folder of manifests such as manifests/CHANNEL/DAY.\n"
-               "Each problem is a line that names its file. Nothing is changed.",
+    .details = LK_ARCHIVE_HELP " Each problem is a line that names its file.",
     .options =
         (const lk_option[]){
+            LK_ARCHIVE_OPTIONS,
             {"json", NULL, "print each problem and note, then the summary, as a line of JSON"},
             {0},
         },
