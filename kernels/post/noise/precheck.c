@@ -74,7 +74,7 @@ typedef struct details {
     double energy;
 } details;
 
-static details details_at(const float *corner, int pitch)
+LK_INLINE details details_at(const float *corner, int pitch)
 {
     /* This unit keeps the sums from overflowing. */
     const lk_scale scale = {.unit = 1.0F / 128, .span = 1};
