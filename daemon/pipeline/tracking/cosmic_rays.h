@@ -5,7 +5,7 @@
  *
  * One frame cannot tell a hit from an undersampled star, but a burst can, since the star is in
  * every frame. So only frames whose `spike` (see lk_alignment) stands far above the others' are
- * searched, and a burst without hits costs nothing. It runs on the thread that ranks the burst.
+ * searched, which in most bursts is none. It runs on the thread that ranks the burst.
  */
 #pragma once
 
