@@ -174,7 +174,7 @@ static int earlier_first(const void *left, const void *right)
     return by_time ? by_time : strverscmp(a->address.name, b->address.name);
 }
 
-void lk_stored_bursts_order_untimed(lk_stored_bursts *bursts)
+static void order_untimed(lk_stored_bursts *bursts)
 {
     for (lk_stored_burst *burst = bursts->at; burst < bursts->at + bursts->count; burst++) {
         struct stat info;
@@ -190,17 +190,17 @@ static int is_day_entry(const struct dirent *entry)
     return lk_is_day(entry->d_name);
 }
 
-void lk_stored_masters_list_recent(const lk_layout *layout, lk_stored_bursts *bursts)
+void lk_stored_masters_list_recent(const char *folder, const char *last_day,
+                                   lk_stored_bursts *bursts)
 {
-    const lk_path folder = lk_layout_channel(layout, LK_MANIFESTS);
     struct dirent **days = NULL;
-    const int all = scandir(folder.text, &days, is_day_entry, alphasort);
+    const int all = scandir(folder, &days, is_day_entry, alphasort);
     lk_path recent[RECENT_DAYS];
     char *paths[RECENT_DAYS];
     int count = 0;
     for (int i = all - 1; i >= 0; i--) {
-        if (count < RECENT_DAYS) {
-            recent[count] = lk_path_of("%s/%s", folder.text, days[i]->d_name);
+        if (count < RECENT_DAYS && (!last_day || strcmp(days[i]->d_name, last_day) <= 0)) {
+            recent[count] = lk_path_of("%s/%s", folder, days[i]->d_name);
             paths[count] = recent[count].text;
             count++;
         }
@@ -210,5 +210,5 @@ void lk_stored_masters_list_recent(const lk_layout *layout, lk_stored_bursts *bu
     *bursts = (lk_stored_bursts){0};
     if (count > 0) /* It fails if the folders are empty, and so then is the list. */
         lk_stored_bursts_list(bursts, paths, count, (lk_burst_filter){0}, &(lk_error){""});
-    lk_stored_bursts_order_untimed(bursts);
+    order_untimed(bursts);
 }

@@ -50,8 +50,10 @@ bool lk_stored_masters_load(const lk_layout *layout, lk_master_set *set, lk_erro
 /* Whether `lk_stored_masters_save` has recorded this burst. */
 bool lk_stored_masters_has_done(const lk_layout *layout, const lk_burst_address *address);
 
-/* Lists the bursts of the channel's last two days. `lk_stored_bursts_free` must follow. */
-void lk_stored_masters_list_recent(const lk_layout *layout, lk_stored_bursts *bursts);
-
-/* Gives each burst without a `time` that of its manifest's file, and sorts the bursts again. */
-void lk_stored_bursts_order_untimed(lk_stored_bursts *bursts);
+/*
+ * Lists the last two days in a channel's `folder` of manifests, up to `last_day` unless that is
+ * NULL. A burst without a `time` gets that of its manifest's file. `lk_stored_bursts_free` must
+ * follow.
+ */
+void lk_stored_masters_list_recent(const char *folder, const char *last_day,
+                                   lk_stored_bursts *bursts);

@@ -194,7 +194,7 @@ static void enqueue_unbuilt(lk_master_builder *self)
 {
     lk_stored_bursts bursts;
     const lk_layout *layout = &self->context->store->layout;
-    lk_stored_masters_list_recent(layout, &bursts);
+    lk_stored_masters_list_recent(lk_layout_channel(layout, LK_MANIFESTS).text, NULL, &bursts);
     self->earlier_series.is_open = false;
     for (size_t i = 0; i < bursts.count; i++) {
         const lk_stored_burst *burst = &bursts.at[i];

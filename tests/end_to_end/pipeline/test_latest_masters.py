@@ -211,3 +211,40 @@ def test_frames_that_the_latest_dark_does_not_fit_are_all_kept(harness):
     sender.store(DARKS * 40, kind="dark")
     event = sender.store(FRAMES)
     assert (event["counts"]["unranked"], "dark does not fit" in event["reason"]) == (6, True)
+
+
+def test_lucky_takes_darks_and_flats_from_an_archive(harness):
+    daemon = harness.daemon([{}, {"name": "other"}], **LATEST).start()
+    sender = daemon.sender()
+    sender.store(FRAMES, burst="early")
+    sender.store(DARKS, kind="dark")
+    sender.store(FLATS, kind="flat")
+    morning = sender.store(FRAMES, burst="morning")
+    sender.store(expose(LIGHT, 9, flat=FLAT[::-1]), kind="flat")
+    noon = sender.store(FRAMES, burst="noon")
+    daemon.sender("other").store(DARKS + 50, kind="dark")
+    daemon.sender("other").store(FRAMES)
+    daemon.stop()
+
+    def digests(*options):
+        events = harness.lucky_events("rank", daemon.root, "--channel=camera", *options)
+        ranked = {e["name"]: e["calibration"] for e in events if e["kind"] == "science"}
+        return {name: record and record["digest"] for name, record in ranked.items()}
+
+    expected = {event["name"]: event["calibration"]["digest"] for event in (morning, noon)}
+    assert digests() == expected | {"early": None}
+    shutil.rmtree(daemon.root / "calibration")
+    assert digests("--set=flat=latest") == expected | {"early": expected["noon"]}
+    lacking = harness.lucky("rank", daemon.root, "--channel=other", "--set=dark=latest", status=1)
+    assert "have no flat for 48 x 64 pixels" in lacking.stderr
+    harness.write_fits("sun.fits", FRAMES)
+    refused = harness.lucky("rank", "sun.fits", "--set=dark=latest", status=2)
+    assert "only an archive has a latest" in refused.stderr
+
+    args = ["calibrate", "--dark", daemon.root, "--out=masters"]
+    assert "choose one with --channel" in harness.lucky(*args, status=1).stderr
+    no_flats = harness.lucky(*args, "--flat", daemon.root, "--channel=other", status=1)
+    assert "--flat has no flat frames" in no_flats.stderr
+    assert "dark.fits: 9 frames" in harness.lucky(*args, "--channel=camera").stdout
+    found = fits.getdata(harness.folder / "masters/dark.fits")
+    np.testing.assert_allclose(found, DARKS.mean(0), rtol=1e-6)

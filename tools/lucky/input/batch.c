@@ -395,6 +395,10 @@ int lk_batch_run(const lk_args *args, const lk_settings *settings, lk_batch_hook
                   .json = !hooks.makes_images && lk_args_get(args, "json")};
     if (!lk_shard_read(&self.shard, args) || !lk_args_check_filter(args))
         return LK_EXIT_USAGE;
+    if (lk_uses_latest_masters(&settings->defaults.params) && !lk_args_get(args, "config") &&
+        !lk_args_have_archive(args))
+        return lk_usage_error(
+            "only an archive has a latest dark or flat; give the files that lucky calibrate makes");
     lk_error error;
     bool ok =
         open_batch(&self, args, &error) ? run_bursts(&self) : lk_fail_logged("%s", error.text);

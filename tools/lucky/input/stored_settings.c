@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/archive/stored_calibration.h"
+#include "tools/lucky/input/archive_masters.h"
 
 /* A calibration is kept until its channel has gone this many bursts without it. */
 enum { MAX_IDLE_BURSTS = 4 };
@@ -10,7 +11,7 @@ enum { MAX_IDLE_BURSTS = 4 };
 typedef struct cached_calibration {
     struct cached_calibration *next;
     char channel[LK_ID_SIZE];
-    lk_path key; /* its files, or the digest of its copy in the archive */
+    lk_path key; /* its files, the digest of its copy in the archive, or its burst and group */
     lk_calibration *maps;
     int idle_bursts;
 } cached_calibration;
@@ -21,6 +22,7 @@ struct lk_stored_settings {
     lk_channel_params recorded; /* as the manifest has them */
     bool is_other_camera;
     cached_calibration *cache;
+    lk_archive_masters *masters;
 };
 
 lk_stored_settings *lk_stored_settings_new(const lk_args *args)
@@ -48,8 +50,10 @@ static void drop_idle(lk_stored_settings *self, const char *channel)
 
 void lk_stored_settings_free(lk_stored_settings *self)
 {
-    if (self)
-        drop_idle(self, NULL);
+    if (!self)
+        return;
+    drop_idle(self, NULL);
+    lk_archive_masters_free(self->masters);
     free(self);
 }
 
@@ -129,9 +133,8 @@ static bool is_set_by_option(const lk_stored_settings *self, const char *name)
 static bool is_replaced(lk_stored_settings *self, lk_calibration_part part)
 {
     const char *wanted = file_of(&self->settings.defaults.params, part);
-    return strcmp(wanted, LK_LATEST) != 0 &&
-           (strcmp(wanted, file_of(&self->recorded, part)) != 0 ||
-            is_set_by_option(self, lk_calibration_part_names[part]));
+    return strcmp(wanted, file_of(&self->recorded, part)) != 0 ||
+           is_set_by_option(self, lk_calibration_part_names[part]);
 }
 
 /*
@@ -160,7 +163,7 @@ static bool read_files(lk_stored_settings *self, const lk_layout *layout,
     lk_channel_params *params = &channel.params;
     for (lk_calibration_part part = 0; part < LK_CALIBRATION_PARTS; part++) {
         char *file = file_of(params, part);
-        if (is_replaced(self, part))
+        if (is_replaced(self, part) || strcmp(file, LK_LATEST) == 0)
             continue;
         const lk_path own = locate_file(record->files[part] ? record->files[part] : file, layout);
         *file = '\0';
@@ -180,21 +183,42 @@ static bool read_files(lk_stored_settings *self, const lk_layout *layout,
     return true;
 }
 
+/* Replaces `maps`, which has the parts that are files, by one with the others too. */
+static bool add_latest_masters(lk_stored_settings *self, const lk_stored_burst *burst,
+                               const lk_manifest_frame *frame, lk_calibration **maps,
+                               lk_error *error)
+{
+    lk_channel_params params = self->settings.defaults.params;
+    if (!lk_uses_latest_masters(&params))
+        return true;
+    params.scoring.calibration = *maps;
+    const lk_path key = lk_path_of("%s\n%d", burst->manifest_path, frame->group);
+    if (!(*maps = find_cached(self, burst->channel, key.text))) {
+        *maps = lk_archive_masters_choose(&self->masters, burst, frame->index, &params, error);
+        add_to_cache(self, burst->channel, key.text, *maps);
+    }
+    lk_calibration_unref(params.scoring.calibration);
+    return *maps != NULL;
+}
+
 bool lk_stored_settings_calibration(lk_stored_settings *self, const lk_stored_burst *burst,
                                     const lk_manifest *manifest, int index, lk_calibration **maps,
                                     lk_error *error)
 {
     const lk_calibration_record *record =
         lk_manifest_calibration_of(manifest, &manifest->frames[index]);
-    bool uses_copy = record->digest != NULL;
+    bool is_changed = false;
     for (lk_calibration_part part = 0; part < LK_CALIBRATION_PARTS; part++)
-        uses_copy &= !is_replaced(self, part);
+        is_changed |= is_replaced(self, part);
+    const bool uses_copy = record->digest && !is_changed;
     if (uses_copy && (*maps = find_cached(self, burst->channel, record->digest)))
         return true;
     lk_layout layout = {0};
     lk_stored_calibration_locate(&layout, burst->manifest_path, manifest);
     if (!uses_copy)
-        return read_files(self, &layout, record, maps, error);
+        return read_files(self, &layout, record, maps, error) &&
+               (!is_changed ||
+                add_latest_masters(self, burst, &manifest->frames[index], maps, error));
     *maps = lk_stored_calibration_read(&layout, record, manifest->format.shape, error);
     add_to_cache(self, burst->channel, record->digest, *maps);
     return *maps != NULL;
