@@ -12,20 +12,23 @@ enum {
 };
 
 static const struct {
-    float max_sigmas;      /* A value is left out if it is further from the median than this. */
-    float min_whole_sigma; /* in counts; rounding hides any less noise from a median */
+    float max_sigmas; /* A value is left out if it is further from the median than this. */
+    /* The limit grows by this over the count of frames: the median of a few is itself noisy. */
+    float few_frames_sigmas;
+    float min_whole_sigma; /* in counts; rounding hides any less noise */
     /* A dark's pixel is unreliable if this share of its values, and this many, are left out. */
     double noisy_share, min_noisy_count;
     double
         lit_quantile; /* The tile at this rank by noise is lit, even inside a small field stop. */
 } limits = {.lit_quantile = 0.75,
             .max_sigmas = 5,
+            .few_frames_sigmas = 12,
             .min_whole_sigma = 0.5F,
             .noisy_share = 0.25,
             .min_noisy_count = 3};
 
-/* The median magnitude of the difference of two normal deviates, in standard deviations. */
-static const float median_difference = 0.9539F;
+/* The mean magnitude of the difference of two normal deviates, in standard deviations. */
+static const float mean_difference = 1.128F;
 
 /* What one pixel has left out. A frame's weight is its `scale`. */
 typedef struct omissions {
@@ -66,15 +69,25 @@ static bool read_at_common_level(const work *self, int number, float *plane, lk_
 static float measure_sigma(const work *self, const float *one, const float *other, int row, int col)
 {
     const lk_shape shape = self->input->shape;
-    float differences[TILE * TILE / COLOURS];
+    float differences[TILE * TILE / COLOURS] = {0};
     size_t count = 0;
     for (int y = row; y < LK_MIN(row + TILE, shape.rows); y += 2) {
         const size_t first = (size_t)y * shape.cols;
         for (int x = col; x < LK_MIN(col + TILE, shape.cols); x += 2)
             differences[count++] = one[first + x] - other[first + x];
     }
-    return fmaxf(lk_median_magnitude(differences, count) / median_difference,
-                 self->input->frames[0]->is_whole ? limits.min_whole_sigma : 0);
+    /* The median of whole numbers is too coarse, so it only says which of them are outliers. */
+    const float min_sigma = self->input->frames[0]->is_whole ? limits.min_whole_sigma : 0;
+    const float limit =
+        limits.max_sigmas * fmaxf(lk_median_magnitude(differences, count), min_sigma);
+    float sum = 0, kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (fabsf(differences[i]) <= limit) {
+            sum += fabsf(differences[i]);
+            kept++;
+        }
+    }
+    return fmaxf(sum / kept / mean_difference, min_sigma);
 }
 
 /* A narrow last tile reaches back into the one before, to have as many pixels as that. */
@@ -157,7 +170,8 @@ static void add_row(work *self, const lk_frame_profile *frame, const float *plan
     const lk_clipped_mean_input *input = self->input;
     const float offset = (float)frame->offset, scale = (float)frame->scale;
     const float level = (float)(frame->level / frame->scale), slack = fabsf(scale - 1);
-    const float sigmas = limits.max_sigmas * fmaxf(scale, 1);
+    const float sigmas =
+        (limits.max_sigmas + limits.few_frames_sigmas / (float)input->count) * fmaxf(scale, 1);
     const float ceiling = input->kind == LK_FLAT ? (float)input->saturation : INFINITY;
     const size_t first = (size_t)row * input->shape.cols;
     for (int left = 0; left < input->shape.cols; left += TILE) {

@@ -216,7 +216,10 @@ static double measure_leak(const comparison *self, lk_frame_profile *frame)
     double distances[LK_PROFILE_CELLS];
     for (int i = 0; i < LK_PROFILE_CELLS; i++) {
         differences[i] = (float)(frame->cells[i] / frame->scale) - self->median.cells[i];
-        distances[i] = fmax(fabsf(differences[i]), 0);
+        /* A flat's bias does not follow the light, which shows in cells far from the mean level. */
+        const double slack =
+            fabs((1 / frame->scale - 1) * (self->median.cells[i] - self->median.level));
+        distances[i] = fmax(fabsf(differences[i]) - slack, 0);
     }
     if (self->kind == LK_DARK)
         frame->offset = median_of(differences, LK_PROFILE_CELLS);
