@@ -181,6 +181,27 @@ def test_a_movie_is_aligned_and_has_one_scale(harness):
     assert "made of raw frames" in raw.stderr
 
 
+def test_a_bayer_movie_keeps_its_colours_and_passes_over_a_stranger(harness):
+    scene = next(evolving_scene(1))[0]
+    gains = np.tile([[0.5, 1], [1, 0.25]], (48, 48))
+    images = [scene[row:, col:][:96, :96] for row, col in ((8, 8), (13, 5), (0, 0), (3, 12))]
+    images[2] = np.random.default_rng(1).normal(5000, 50, (96, 96))
+    (harness.folder / "in").mkdir()
+    for index, image in enumerate(images):
+        harness.write_fits(f"in/{index}.fits", (image * gains).astype("uint16"), BAYERPAT="RGGB")
+    harness.lucky(
+        "select", "in", "--frames=1", "--out=out", "--metric=gradient", "--set=post=stack"
+    )
+    assert "1 of its 4 images match none" in export(harness, "out", "stacked", "ser").stderr
+    movie, colour, times = read_ser(*harness.folder.glob("x/*/*/stacked.ser"))
+    assert (colour, times) == (8, [])
+    for later in movie[[1, 3]]:
+        for row, col in np.ndindex(2, 2):
+            own, first = (each[row::2, col::2].astype(float) for each in (later, movie[0]))
+            assert np.abs(shift_between(own, first, 6)).max() < 0.1
+            assert own.mean() == pytest.approx(first.mean(), rel=0.01)
+
+
 def test_each_wavelength_gets_its_own_cube_and_movie(harness):
     (harness.folder / "in").mkdir()
     for index, frame in enumerate([*FRAMES["wide"], *FRAMES["narrow"]]):

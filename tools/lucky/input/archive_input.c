@@ -68,7 +68,9 @@ static bool is_part_of_archive(const char *real_path, const char *manifests)
     lk_path root, folders[LK_FOLDERS];
     bool is_named[LK_FOLDERS];
     lk_append(output.root, sizeof output.root, "%s", lk_path_parent(manifests).text);
-    bool is_part = is_within(real_path, manifests);
+    const lk_path calibration = lk_path_of("%s/calibration", output.root);
+    bool is_part = is_within(real_path, manifests) ||
+                   (lk_exists(calibration.text) && is_within(real_path, calibration.text));
     if (lk_exists(lk_path_of("%s/" LK_RECORDS_NAME, output.root).text) ||
         strcmp(basename(manifests), "manifests") == 0)
         is_part |= strcmp(real_path, resolve(output.root).text) == 0;

@@ -55,7 +55,40 @@ static bool check_size(const batch *self, const lk_input_burst *burst, lk_error 
     return lk_burst_can_be_held(&like, burst->count, &self->settings.params, self->memory, error);
 }
 
-static lk_calibration *choose_calibration(void *context, const lk_burst *burst, int index);
+static bool find_calibration(const batch *self, int index, lk_calibration **maps, lk_error *error)
+{
+    return lk_stored_settings_calibration(self->stored_settings, self->item.input->archived->stored,
+                                          self->item.original, index, maps, error);
+}
+
+/* Loads that of each group now, when a failure can be reported. Their cache keeps them. */
+static bool load_calibrations(batch *self, lk_error *error)
+{
+    const lk_manifest *manifest = self->item.original;
+    lk_calibration **maps = &self->settings.params.scoring.calibration;
+    for (int i = 0, group = LK_NO_GROUP - 1; i < manifest->frame_count; i++) {
+        if (!manifest->frames[i].path || manifest->frames[i].group == group)
+            continue;
+        group = manifest->frames[i].group;
+        lk_calibration_unref(*maps);
+        *maps = NULL;
+        if (!find_calibration(self, i, maps, error))
+            return false;
+    }
+    return true;
+}
+
+/* The ranker asks this for each group of a burst whose `dark` or `flat` is "latest". */
+static lk_calibration *choose_calibration(void *context, const lk_burst *burst, int index)
+{
+    const batch *self = context;
+    lk_calibration *maps = NULL;
+    (void)burst;
+    if (!self->item.original)
+        return lk_calibration_ref(self->settings.params.scoring.calibration);
+    find_calibration(self, index, &maps, &(lk_error){0});
+    return maps;
+}
 
 static bool read_frame(void *inputs, const lk_input_burst *input, int index, void *pixels,
                        lk_frame *frame)
@@ -120,41 +153,6 @@ static void use_settings(batch *self, const lk_channel_settings *settings)
     lk_calibration_unref(self->settings.params.scoring.calibration);
     self->settings = *settings;
     lk_calibration_ref(settings->params.scoring.calibration);
-}
-
-static bool find_calibration(const batch *self, int index, lk_calibration **maps, lk_error *error)
-{
-    return lk_stored_settings_calibration(self->stored_settings, self->item.input->archived->stored,
-                                          self->item.original, index, maps, error);
-}
-
-/* Loads that of each group now, when a failure can be reported. Their cache keeps them. */
-static bool load_calibrations(batch *self, lk_error *error)
-{
-    const lk_manifest *manifest = self->item.original;
-    lk_calibration **maps = &self->settings.params.scoring.calibration;
-    for (int i = 0, group = LK_NO_GROUP - 1; i < manifest->frame_count; i++) {
-        if (!manifest->frames[i].path || manifest->frames[i].group == group)
-            continue;
-        group = manifest->frames[i].group;
-        lk_calibration_unref(*maps);
-        *maps = NULL;
-        if (!find_calibration(self, i, maps, error))
-            return false;
-    }
-    return true;
-}
-
-/* The ranker asks this for each group of a burst whose `dark` or `flat` is "latest". */
-static lk_calibration *choose_calibration(void *context, const lk_burst *burst, int index)
-{
-    const batch *self = context;
-    lk_calibration *maps = NULL;
-    (void)burst;
-    if (!self->item.original)
-        return lk_calibration_ref(self->settings.params.scoring.calibration);
-    find_calibration(self, index, &maps, &(lk_error){0});
-    return maps;
 }
 
 static bool use_stored_settings(batch *self, lk_batch_item *item, bool is_other_camera,

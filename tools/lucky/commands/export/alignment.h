@@ -1,11 +1,10 @@
 /*
- * Aligns the images of a movie, such as a day's stacks. The scene evolves, so each image is
- * registered among its neighbours in time. It works on the CPU. One thread at a time may use it.
+ * Aligns the images of a movie, such as a day's stacks, on the CPU. A Bayer image is tracked by one
+ * colour, and each colour is moved by itself. Only the main thread uses this.
  */
 #pragma once
 
 #include "daemon/device/device.h"
-#include "daemon/post/registration.h"
 #include "kernels/post/stack/stacker.h"
 
 /* The caller sets the first five members, and zeroes the rest. */
@@ -13,11 +12,11 @@ typedef struct lk_movie_aligner {
     lk_shape shape;
     bool bayer;
     int count;
-    lk_registration_read *read; /* gives floats */
+    bool (*read)(void *context, int number, float *pixels, lk_error *error);
     void *context;
 
-    int unplaced; /* images that match none of their neighbours, and are not moved against them */
-    lk_shift *shifts;
+    int unmatched;    /* images that match none before them, and get the previous one's shift */
+    lk_shift *shifts; /* in pixels, or in the cells of a Bayer image */
     lk_device device;
     lk_stacker *stacker;
     float *colour; /* one colour of a Bayer image */

@@ -208,10 +208,10 @@ static void write_images(exporter *self)
 
 /* A movie */
 
-static lk_load_result read_for_alignment(void *context, int number, void *pixels, lk_error *error)
+static bool read_for_alignment(void *context, int number, float *pixels, lk_error *error)
 {
     exporter *self = context;
-    return read_product(self, &self->series[number], pixels, error) ? LK_LOADED : LK_LOAD_FAILED;
+    return read_product(self, &self->series[number], pixels, error);
 }
 
 /*
@@ -269,9 +269,10 @@ static bool write_movie(exporter *self, lk_error *error)
                     encode_movie(self, &aligner, path.text, error);
     if (ok)
         show_written(self, path.text, self->length);
-    if (ok && aligner.unplaced > 0)
-        lk_log(LK_WARNING, "%s: %d of its %d images match no others, and are not aligned",
-               path.text, aligner.unplaced, self->length);
+    if (ok && aligner.unmatched > 0)
+        lk_log(LK_WARNING,
+               "%s: %d of its %d images match none before them, so the movie jumps there",
+               path.text, aligner.unmatched, self->length);
     lk_movie_aligner_close(&aligner);
     return ok;
 }
