@@ -194,6 +194,7 @@ static void add_with_later_revisions(const search *self, const char *path)
 }
 
 /* Searches `folder` and `depth` levels below it. Returns whether it met a day with a manifest. */
+/* NOLINTNEXTLINE(misc-no-recursion): two levels deep */
 static bool search_folder(const search *self, const char *folder, int depth)
 {
     DIR *listing = opendir(folder);

@@ -84,7 +84,11 @@ def test_options_override_the_config_and_that_the_manifest(harness, root):
     assert rank("--set=dark=", "--set=flat=")[2] is None
     harness.write_fits("dark.fits", dark().astype("float32"))
     mixed = rank("--set=dark=dark.fits")[2]
-    assert (Path(mixed["dark"]).name, mixed["flat"]) == ("dark.fits", recorded["flat"])
+    # The flat is built again with the new dark, from the same burst, which then names it.
+    assert (Path(mixed["dark"]).name, mixed["flat"]) == (
+        "dark.fits",
+        f"{root}/good/wide/{DAY}/flats",
+    )
 
 
 def test_absent_frames_are_named_and_the_rest_is_done(harness, root, copy):

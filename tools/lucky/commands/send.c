@@ -77,7 +77,9 @@ static int run(const lk_args *args)
     input_args.operands++;
     input_args.operand_count--;
     lk_input_options options = {
-        .args = &input_args, .frames = 100, .reading = {order, LK_DEFAULT_PIXEL_BYTES}};
+        .args = &input_args,
+        .frames = 100,
+        .reading = {order, .max_decompressed_bytes = LK_DEFAULT_PIXEL_BYTES}};
     lk_paced_sender sender;
     lk_kind kind = LK_KINDS;
     if (!lk_args_check_filter(&input_args) || !lk_args_kind(args, LK_OTHER, &kind) ||

@@ -44,11 +44,14 @@ bool lk_args_have_archive(const lk_args *args)
 }
 
 /* Works like `realpath` on a path whose last components need not exist yet. */
+/* NOLINTNEXTLINE(misc-no-recursion): once for each of those */
 static lk_path resolve(const char *path)
 {
     lk_path real;
-    if (realpath(path, real.text) || strcmp(lk_path_parent(path).text, path) == 0)
+    if (realpath(path, real.text))
         return real;
+    if (strcmp(lk_path_parent(path).text, path) == 0) /* The working folder has been removed. */
+        return lk_path_of("%s", path);
     const lk_path parent = resolve(lk_path_parent(path).text);
     const char *name = basename(path);
     if (strcmp(name, "..") == 0)

@@ -197,16 +197,15 @@ bool lk_scene_tracker_add(lk_scene_tracker *self, float *image, lk_shift *shift)
     const size_t bytes = self->count * sizeof *self->current;
     transform(self, image);
     lk_shift step;
-    const fftwf_complex *earlier = correlate(self, self->reference, &step)   ? self->reference
-                                   : correlate(self, self->unmatched, &step) ? self->unmatched
-                                                                             : NULL;
-    if (earlier) {
-        update_reference(self, earlier, step);
+    const bool continues = correlate(self, self->reference, &step),
+               matches = continues || correlate(self, self->unmatched, &step);
+    if (matches) {
+        update_reference(self, continues ? self->reference : self->unmatched, step);
         self->latest = (lk_shift){self->latest.rows + step.rows, self->latest.cols + step.cols};
         memset(self->unmatched, 0, bytes);
     } else {
         memcpy(self->images == 0 ? self->reference : self->unmatched, self->current, bytes);
     }
     *shift = self->latest;
-    return self->images++ == 0 || earlier;
+    return self->images++ == 0 || matches;
 }
