@@ -49,6 +49,12 @@ static lk_path path_of(const lk_layout *layout, const char *digest, const char *
     return lk_path_of("%s/applied/%s%s.fits", lk_layout_calibration(layout).text, digest, suffix);
 }
 
+/* Cells in a single row are never scored, and their cube would be read back as one image. */
+static bool has_file(const lk_calibration *maps)
+{
+    return LK_MIN(maps->shape.rows, maps->shape.cols) > 1;
+}
+
 static bool write_planes(int fd, const lk_calibration *maps, lk_error *error)
 {
     json_t *cards = json_object();
@@ -68,7 +74,7 @@ static bool write_planes(int fd, const lk_calibration *maps, lk_error *error)
 static bool write_file(const lk_open_folders *in, const char *path, const lk_calibration *maps,
                        lk_error *error)
 {
-    if (lk_pixel_count(maps->shape) == 0) /* A frame of one row has no cells. */
+    if (!has_file(maps))
         return true;
     const lk_path own = lk_path_of("%s.%08x", path, arc4random()), folder = lk_path_parent(path);
     const int fd =
@@ -100,7 +106,7 @@ bool lk_stored_calibration_write(const lk_layout *layout, const lk_burst *burst,
 
 static bool read_file(const lk_layout *layout, lk_path path, lk_calibration *maps, lk_error *error)
 {
-    if (lk_pixel_count(maps->shape) == 0)
+    if (!has_file(maps))
         return true;
     lk_fits_reader *reader = lk_fits_open(lk_path_via_proc(&layout->opened, path.text).text, error);
     lk_frame frame = {.format = {maps->shape, LK_FLOAT32}};

@@ -248,3 +248,31 @@ def test_lucky_takes_darks_and_flats_from_an_archive(harness):
     assert "dark.fits: 9 frames" in harness.lucky(*args, "--channel=camera").stdout
     found = fits.getdata(harness.folder / "masters/dark.fits")
     np.testing.assert_allclose(found, DARKS.mean(0), rtol=1e-6)
+
+
+def test_bayer_frames_keep_their_colours_and_are_scored_on_evenly_lit_cells(harness):
+    colours = np.tile([[1.8, 1], [1, 0.25]], (SHAPE[0] // 2, SHAPE[1] // 2))
+    cards = {"BAYERPAT": "RGGB"}
+    daemon = harness.daemon(**LATEST).start()
+    sender = daemon.sender()
+    sender.store(DARKS, kind="dark", cards=cards)
+    sender.store(expose(LIGHT * colours, 9), kind="flat", cards=cards)
+    event = sender.store(expose(SCENE * colours), cards=cards)
+    assert flat_error(1 / applied(daemon, event)[1]) < 2 / np.sqrt(9 * LIGHT)
+    (path,) = daemon.root.glob("calibration/camera/applied/*.cells.fits")
+    cells = (FLAT * colours).reshape(SHAPE[0] // 2, 2, SHAPE[1] // 2, 2).mean((1, 3))
+    gain = fits.getdata(path)[1]
+    assert flat_error(1 / gain, cells, np.isfinite(gain)) < 0.6 / np.sqrt(9 * LIGHT)
+
+
+def test_frames_of_any_size_and_number_make_masters(harness):
+    daemon = harness.daemon(**LATEST).start()
+    sender = daemon.sender()
+    for count, rows, cols in [(1, 1, 1), (2, 1, 9), (1, 2, 2), (3, 35, 7), (2, 33, 63)]:
+        part = np.s_[:count, :rows, :cols]
+        sender.store(DARKS[part], kind="dark")
+        sender.store(FLATS[part], kind="flat")
+        event = sender.store(FRAMES[:, :rows, :cols])
+        assert all(masters(event)) == (rows > 1), event["reason"]
+    assert daemon.log.count(": master ") == 10
+    harness.lucky("verify", daemon.root)
