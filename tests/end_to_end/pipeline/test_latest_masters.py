@@ -11,8 +11,6 @@ from support.harness import next_alarm, wait_until
 from support.reference import make_burst
 from support.sensor import FLAT, HOT, LIGHT, SHAPE, dark, expose, flat_error
 
-pytestmark = pytest.mark.threads
-
 LATEST = {"dark": "latest", "flat": "latest", "metric": "gradient"}
 SCENE = make_burst(6, SHAPE) // 4
 DARKS, FLATS, FRAMES = expose(0, 9), expose(LIGHT, 9), expose(SCENE)
@@ -73,6 +71,7 @@ def test_a_morning_with_the_darks_after_the_flats_and_a_restart(harness, packing
     assert "master" not in daemon.log
 
 
+@pytest.mark.threads
 def test_each_group_gets_the_masters_of_its_exposure_and_wavelength(harness):
     daemon = harness.daemon(post=["stack"], **LATEST).start()
     sender, events = daemon.sender(), daemon.subscriber()
@@ -135,6 +134,7 @@ def test_a_series_makes_one_master_and_a_bad_burst_replaces_none(harness):
     assert combined(DARKS, "evening") == 9
 
 
+@pytest.mark.threads
 def test_a_burst_takes_a_master_that_was_built_while_it_was_open(harness):
     daemon = harness.daemon(**LATEST).start()
     science, sender = daemon.sender(), daemon.sender()
@@ -146,6 +146,7 @@ def test_a_burst_takes_a_master_that_was_built_while_it_was_open(harness):
     check_calibrated(daemon, science.store(FRAMES, [0, 3, 4, 5], burst="sun"))
 
 
+@pytest.mark.threads
 def test_a_reload_finds_the_mornings_bursts_and_files_may_take_part(harness):
     daemon = harness.daemon(metric="gradient").start()
     for kind, frames in {"dark": DARKS, "flat": FLATS}.items():
