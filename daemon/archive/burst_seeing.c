@@ -31,10 +31,12 @@ static lk_seeing_frames frames_of(const lk_burst *burst, int group, lk_seeing_fr
     if (burst->pixel_layout.bayer)
         params = lk_bayer_cells_params(&params);
     const lk_format format = lk_burst_scored_format(burst);
-    const lk_rect whole = {0, 0, format.shape.rows, format.shape.cols};
+    const lk_rect lit = burst->inside_edges.rows
+                            ? burst->inside_edges
+                            : (lk_rect){0, 0, format.shape.rows, format.shape.cols};
     lk_seeing_frames frames = {
         format, at,
-        .area = params.region.rect.rows ? lk_rect_overlap(params.region.rect, whole) : whole,
+        .area = params.region.rect.rows ? lk_rect_overlap(params.region.rect, lit) : lit,
         .calibration = params.calibration, .saturation = params.saturation};
     for (int i = 0; i < burst->count; i++) {
         const lk_slot *slot = &burst->slots[i];

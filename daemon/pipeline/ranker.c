@@ -400,8 +400,10 @@ static bool try_cutouts(lk_ranker *self, lk_burst *burst)
     bool ok = burst->cutouts_are_final = lk_cutouts_choose(
         burst, base_calibration(burst), &self->summaries, &self->scores, &burst->error);
     if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
+        !lk_cutouts_escaped_edges(burst, &self->scores) &&
         (self->scores.quality < min_quality || count_scored(self, burst) < scored)) {
         lk_cutouts_clear(burst);
+        burst->inside_edges = (lk_rect){0};
         burst->self_calibration = lk_calibration_ref(masked);
         ok = measure_and_score_again(self, burst);
     }

@@ -19,6 +19,8 @@ static const struct {
     float max_edge_variation;
     /* Motion beyond this many cells rms varies a cell no further, as the edge leaves the cell. */
     float max_edge_motion;
+    /* A fixed edge can hold the measured motion near 0, so this many pixels rms are assumed. */
+    double min_motion_pixels;
 
     /* This quantile of the cells is the lit level. Neither a flare nor much sky moves it. */
     float lit_quantile;
@@ -41,6 +43,7 @@ static const struct {
     .min_edge_step = 0.25F,
     .max_edge_variation = 0.3F,
     .max_edge_motion = 0.4F,
+    .min_motion_pixels = 1.5,
     .lit_quantile = 0.75F,
     .min_local_rise = 0.03F,
     .min_rise = 0.3F,
@@ -97,40 +100,43 @@ static float range_of(const cell_map *map)
     return highest - lowest;
 }
 
-double lk_cell_mask_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *summaries,
-                                    double motion_pixels)
+lk_fixed_edges lk_find_fixed_edges(const lk_frame_summaries *summaries, double motion_pixels)
 {
     const lk_grid grid = summaries->grid;
     if (summaries->count < LK_CLARITY_MIN_FRAMES)
-        return 0;
+        return (lk_fixed_edges){0};
     cell_map mean, variance;
     measure_moments(summaries, &mean, &variance);
     /* An edge that moves by some share of a cell changes the cell by that share of its step. */
-    const float allowed = limits.max_edge_variation *
-                          fminf((float)motion_pixels / cell_side(grid), limits.max_edge_motion);
+    const float motion = (float)fmax(motion_pixels, limits.min_motion_pixels);
+    const float allowed =
+        limits.max_edge_variation * fminf(motion / cell_side(grid), limits.max_edge_motion);
     const float min_step = limits.min_edge_step * range_of(&mean);
 
     lk_cell_mask edges = {0};
+    int strong = 0, fixed = 0;
     for (int y = 0; y < grid.down; y++)
         for (int x = 0; x < grid.across; x++)
             for (int down = 0; down < 2; down++) {
                 const int y2 = LK_MIN(y + down, grid.down - 1),
                           x2 = LK_MIN(x + !down, grid.across - 1);
                 const float step = fabsf(mean.at[y][x] - mean.at[y2][x2]);
+                strong += step > min_step;
                 if (step > min_step &&
                     variance.at[y][x] + variance.at[y2][x2] < allowed * allowed * step * step) {
                     edges.rows[y] |= 1U << x;
                     edges.rows[y2] |= 1U << x2;
+                    fixed++;
                 }
             }
     int cells = 0;
     for (int y = 0; y < grid.down; y++)
         cells += __builtin_popcount(edges.rows[y]);
     if (cells < limits.min_edge_cells)
-        return 0;
-    lk_cell_mask_add_moved(mask, &edges, grid, 0, 0);
+        return (lk_fixed_edges){0};
     /* An edge is about two cells thick, and reaches the tiles in a band that is one tile wide. */
-    return cells / 2.0 * LK_CLARITY_SIDE / cell_side(grid) / (grid.down * grid.across);
+    const double reached = cells / 2.0 * LK_CLARITY_SIDE / cell_side(grid);
+    return (lk_fixed_edges){edges, reached / (grid.down * grid.across), (double)fixed / strong};
 }
 
 /*

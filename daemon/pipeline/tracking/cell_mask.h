@@ -12,14 +12,18 @@ typedef struct lk_cell_mask {
     uint32_t rows[LK_GRID];
 } lk_cell_mask;
 
+typedef struct lk_fixed_edges {
+    lk_cell_mask cells;
+    double share_of_tiles; /* roughly, of those that hold such an edge */
+    double share_of_edges; /* of all the strong edges in the field, fixed or not */
+} lk_fixed_edges;
+
 /*
- * Adds to `mask` the cells along strong edges that stay still while the scene moves by
- * `motion_pixels` rms, such as the edge of a field stop. Such an edge cuts the moving scene, which
- * clarity's model of a fixed pattern cannot describe. Returns roughly the share of the tiles that
- * hold an edge.
+ * Finds strong edges that stay still while the scene moves by `motion_pixels` rms, such as the edge
+ * of a field stop. Such an edge cuts the moving scene, which clarity's model of a fixed pattern
+ * cannot describe. All is zero if there are none.
  */
-double lk_cell_mask_add_fixed_edges(lk_cell_mask *mask, const lk_frame_summaries *summaries,
-                                    double motion_pixels);
+lk_fixed_edges lk_find_fixed_edges(const lk_frame_summaries *summaries, double motion_pixels);
 
 /*
  * Returns whether some frame has a far higher `peak` than the first or the last frame. A drifting

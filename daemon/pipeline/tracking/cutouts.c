@@ -7,6 +7,7 @@
 #include "daemon/pipeline/tracking/cell_mask.h"
 #include "daemon/pipeline/tracking/self_calibration.h"
 #include "daemon/pipeline/tracking/tracker.h"
+#include "kernels/base/image_motion.h"
 #include "kernels/metric/clarity/layout.h"
 
 static const struct {
@@ -27,7 +28,9 @@ static const struct {
     double screened_motion;
     /* With fixed edges in a smaller share of the tiles, the other tiles outweigh them. */
     double max_edge_share;
-    float max_masked_share; /* A mask over more of the frame leaves too little to rank by. */
+    double min_fixed_rim;     /* A field stop has at least this share of its rim fixed. */
+    double min_hidden_motion; /* in pixels rms; edges that hid this much did mislead the tiles */
+    float max_masked_share;   /* A mask over more of the frame leaves too little to rank by. */
     /*
      * A flare multiplies the light above the background by more than this. Cloud that screening
      * passes does not.
@@ -43,15 +46,11 @@ static const struct {
     .ordinary_motion = 4,
     .screened_motion = 0.08,
     .max_edge_share = 0.5,
+    .min_fixed_rim = 0.75,
+    .min_hidden_motion = 1.5,
     .max_masked_share = 0.7F,
     .flare_growth = 3,
 };
-
-/* The statistics of the frames' shifts, in pixels. */
-typedef struct motion {
-    double rows, cols; /* The mean shift. */
-    double rms;        /* The rms distance from the mean, along one axis. */
-} motion;
 
 /* The state of one step. */
 typedef struct cutout_search {
@@ -118,20 +117,14 @@ static bool has_known_shift(const cutout_search *self, int index)
            (self->alignments[index].placed || index == self->anchor);
 }
 
-static motion motion_of(const cutout_search *self)
+static lk_image_motion motion_of(const cutout_search *self)
 {
-    double rows = 0, cols = 0, squares = 0, count = 0;
-    for (int i = 0; i < self->burst->count; i++) {
-        const lk_alignment own = self->alignments[i];
-        if (has_known_shift(self, i)) {
-            rows += own.rows;
-            cols += own.cols;
-            squares += own.rows * own.rows + own.cols * own.cols;
-            count++;
-        }
-    }
-    return (motion){rows / count, cols / count,
-                    sqrt(fmax(squares - (rows * rows + cols * cols) / count, 0) / count / 2)};
+    lk_image_motion motion = {0};
+    for (int i = 0; i < self->burst->count; i++)
+        if (has_known_shift(self, i))
+            lk_image_motion_add(&motion,
+                                (lk_shift){self->alignments[i].rows, self->alignments[i].cols});
+    return motion;
 }
 
 static bool is_off_target(const lk_slot *slot)
@@ -168,15 +161,16 @@ static void mark_all_doubtful(cutout_search *self)
  */
 static bool restore_moved_frames(const cutout_search *self)
 {
-    const motion overall = motion_of(self);
+    const lk_image_motion overall = motion_of(self);
     const double min_pixels = limits.screened_motion * LK_MIN(self->shape.rows, self->shape.cols);
     bool any = false;
     for (int i = 0; i < self->burst->count; i++) {
         const lk_alignment own = self->alignments[i];
-        const double away = fmax(fabs(own.rows - overall.rows), fabs(own.cols - overall.cols));
+        const double away =
+            fmax(fabs(own.rows - overall.mean.rows), fabs(own.cols - overall.mean.cols));
         if (self->use[i] && is_off_target(&self->burst->slots[i]) && own.placed &&
             (self->target.rows ||
-             (away > min_pixels && away < limits.ordinary_motion * overall.rms))) {
+             (away > min_pixels && away < limits.ordinary_motion * lk_image_motion_rms(overall)))) {
             self->burst->slots[i].verdict = LK_UNRANKED;
             any = true;
         }
@@ -355,7 +349,8 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
     if (!self.target.rows) {
         lk_cell_mask flare = {0};
         found = lk_has_bright_flare(summaries) &&
-                lk_cell_mask_add_brightenings(&flare, summaries, motion_of(&self).rms) &&
+                lk_cell_mask_add_brightenings(&flare, summaries,
+                                              lk_image_motion_rms(motion_of(&self))) &&
                 lk_cell_mask_widen(&flare, summaries->grid, limits.flare_margin_pixels) <
                     limits.max_masked_share;
         if (found)
@@ -370,6 +365,27 @@ bool lk_cutouts_mask(lk_burst *burst, const lk_calibration *calibration,
     return !found || burst->self_calibration;
 }
 
+/*
+ * Finds the fixed edges, and returns whether they mislead too many tiles. A target whose rim does
+ * not move may be the opening of a small field stop, and is treated as one if tiles fit inside.
+ */
+static bool find_edges(cutout_search *self, double motion_pixels, lk_cell_mask *edges)
+{
+    const lk_fixed_edges found = lk_find_fixed_edges(self->summaries, motion_pixels);
+    const lk_rect inside =
+        found.share_of_edges > 0 ? clear_area(self, &found.cells, false) : (lk_rect){0};
+    const bool is_stop = found.share_of_edges > limits.min_fixed_rim &&
+                         lk_rect_overlap(inside, self->target).rows > 0;
+    if (self->target.rows && !is_stop)
+        return false;
+    self->target = (lk_rect){0};
+    *edges = found.cells;
+    const bool misleads = is_stop || found.share_of_tiles > limits.max_edge_share;
+    if (misleads)
+        self->burst->inside_edges = inside;
+    return misleads;
+}
+
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
                        const lk_frame_summaries *summaries, const lk_scores *scores,
                        lk_error *error)
@@ -382,18 +398,16 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
         return true;
 
     const int side = LK_MIN(self.shape.rows, self.shape.cols);
-    const double rms = motion_of(&self).rms;
+    const double rms = lk_image_motion_rms(motion_of(&self));
     lk_cell_mask edges = {0};
-    const double edge_share =
-        self.target.rows ? 0 : lk_cell_mask_add_fixed_edges(&edges, summaries, rms);
+    const bool avoids_edges = find_edges(&self, rms, &edges);
     lk_cell_mask masked = edges;
     const bool flares = !self.target.rows && lk_cell_mask_add_brightenings(&masked, summaries, rms);
 
     /* If the tiles saw nothing vary, their shifts are chance, and do not count as motion. */
     bool moved = scores->varies && rms > limits.max_motion * LK_MIN(side, LK_CLARITY_SIDE);
     /* If many frames are lost, or a fixed edge may have held them, the rest only seem aligned. */
-    if (count_lost(&self) * limits.many_lost_divisor > burst->received ||
-        (moved && edge_share > limits.max_edge_share))
+    if (count_lost(&self) * limits.many_lost_divisor > burst->received || (moved && avoids_edges))
         mark_all_doubtful(&self);
     /* Where the tiles saw nothing vary, only a small target can have moved unseen. */
     const bool target_may_be_missed =
@@ -413,7 +427,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
         burst->self_calibration = first_step = NULL;
         self.calibration = calibration;
     }
-    if (moved || avoids_flare || edge_share > limits.max_edge_share)
+    if (moved || avoids_flare || avoids_edges)
         set_cutouts(&self, avoids_flare ? &masked : &edges, moved);
     if (!moved || burst->received < LK_SELF_CALIBRATION_MIN_FRAMES ||
         burst->params.skips_self_calibration || (first_step && self.target.rows))
@@ -422,6 +436,20 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
         burst, self.calibration, error);
     lk_calibration_unref(first_step);
     return burst->self_calibration != NULL;
+}
+
+bool lk_cutouts_escaped_edges(const lk_burst *burst, const lk_scores *scores)
+{
+    lk_image_motion motion = {0};
+    for (int i = 0; burst->inside_edges.rows && i < burst->count; i++) {
+        const lk_alignment own = scores->alignments[i];
+        const lk_cutout cutout = burst->slots[i].cutout;
+        if (burst->slots[i].verdict == LK_UNRANKED && own.placed)
+            lk_image_motion_add(
+                &motion, (lk_shift){(double)own.rows + cutout.row, (double)own.cols + cutout.col});
+    }
+    return 2 * motion.count > burst->received &&
+           lk_image_motion_rms(motion) > limits.min_hidden_motion;
 }
 
 void lk_cutouts_clear(lk_burst *burst)
