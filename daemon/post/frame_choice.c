@@ -102,6 +102,13 @@ static const char *reason_to_reject(const lk_stage_context *context, lk_shift sh
                : NULL;
 }
 
+bool lk_frame_choice_leave_out(lk_post_frame *frame, const char *reason, lk_error *error)
+{
+    frame->is_used = false;
+    frame->is_intact = true;
+    return lk_post_frame_skip(frame, reason, error);
+}
+
 /*
  * Makes the shifts count from the product, and skips the frames whose shift is unusable. A
  * following channel keeps its leader's origin, so that the two channels' products line up.
@@ -114,13 +121,12 @@ static bool place_frames(lk_stage_context *context, const lk_post_frame *referen
     for (int i = 0; i < context->frame_count; i++) {
         lk_post_frame *frame = &context->frames[i];
         frame->shift = (lk_shift){frame->shift.rows - origin.rows, frame->shift.cols - origin.cols};
-        const char *reason = frame->is_placed ? reason_to_reject(context, frame->shift)
-                                              : "registration could not place it";
-        if (!reason || frame == reference || frame->skip_reason)
-            continue;
-        if (!lk_post_frame_skip(frame, reason, error))
+        const char *reason = frame->is_placed              ? reason_to_reject(context, frame->shift)
+                             : context->ops->places_frames ? NULL
+                                                           : LK_NOT_PLACED;
+        if (reason && frame != reference && !frame->skip_reason &&
+            !lk_frame_choice_leave_out(frame, reason, error))
             return false;
-        frame->is_intact = true;
     }
     return true;
 }

@@ -15,7 +15,8 @@ typedef struct lk_frame_choice {
     bool is_done;
     lk_post_frame *reference; /* NULL if no frame can be read; it is the frame that was read last */
     json_t *reference_cards;
-    lk_post_frame **by_time; /* the frames that go in; each has its `shift` from the product */
+    lk_post_frame *
+        *by_time; /* the frames that go in; those that are placed have a `shift` from the product */
     int count;
 
     lk_exposures exposures; /* The stage adds each frame that it uses. */
@@ -26,6 +27,11 @@ typedef struct lk_frame_choice {
 
 /* Reads at most about one frame of the context's current group. Repeat until `is_done`. */
 bool lk_frame_choice_step(lk_frame_choice *self, lk_stage_context *context, lk_error *error);
+
+#define LK_NOT_PLACED "registration could not place it"
+
+/* Leaves a sound frame out of the product. Fails only for lack of memory. */
+bool lk_frame_choice_leave_out(lk_post_frame *frame, const char *reason, lk_error *error);
 
 /*
  * Call it once, when the product is ready. It records the reference in the result, and warns of the

@@ -32,8 +32,7 @@ typedef struct reconstruct_state {
     lk_shift shifts[LK_MAX_FRAMES];
     lk_reconstruct_options options;
     lk_reconstruct_report report;
-    /* Each task drops these references itself, since one that hangs outlasts its group. */
-    lk_device_frames *block;
+    /* Each task drops this reference itself, since one that hangs outlasts its group. */
     lk_calibration *calibration;
 } reconstruct_state;
 
@@ -42,6 +41,8 @@ typedef struct reconstruct_group {
     bool has_memory; /* One of the next two is set, or else `copies` has room for the frames. */
     lk_device_frames *block;
     lk_burst *cached;
+    int frames_read;
+    lk_exposures *exposures; /* of each of the context's frames */
     bool has_begun;
     lk_telescope telescope;
 } reconstruct_group;
@@ -103,11 +104,9 @@ static bool copy_staged_frame(lk_workspace *workspace, lk_error *error)
                                      state->staging, lk_format_bytes(state->set.format), error);
 }
 
-static bool drop_references(reconstruct_state *state, bool ok)
+static bool drop_calibration(reconstruct_state *state, bool ok)
 {
-    lk_device_frames_release(state->block);
     lk_calibration_unref(state->calibration);
-    state->block = NULL;
     state->calibration = NULL;
     return ok;
 }
@@ -115,14 +114,14 @@ static bool drop_references(reconstruct_state *state, bool ok)
 static bool run_begin(lk_workspace *workspace, lk_error *error)
 {
     reconstruct_state *state = workspace->state;
-    return drop_references(
+    return drop_calibration(
         state, lk_reconstructor_begin(state->reconstructor, &state->set, &state->options, error));
 }
 
 static bool run_step(lk_workspace *workspace, lk_error *error)
 {
     reconstruct_state *state = workspace->state;
-    return drop_references(state, lk_reconstructor_step(state->reconstructor, error));
+    return drop_calibration(state, lk_reconstructor_step(state->reconstructor, error));
 }
 
 /* Puts the reconstruction in `plane`. */
@@ -218,16 +217,26 @@ static lk_step_result step(lk_stage_context *context, lk_post_frame *frame, lk_e
         return lk_frame_choice_step(&self->choice, context, error) ? LK_STEP_AGAIN : LK_STEP_FAILED;
     if (frame->skip_reason)
         return LK_STEP_DONE;
+    /* Two frames cannot tell whose detail is right, so the blurrier one would spoil the other. */
+    if (self->choice.count == 2 && frame != self->choice.reference)
+        return lk_frame_choice_leave_out(frame, "sharpening takes at least three frames", error)
+                   ? LK_STEP_DONE
+                   : LK_STEP_FAILED;
+    if (!self->exposures &&
+        !(self->exposures = lk_alloc_zeroed(context->frame_count * sizeof *self->exposures, error)))
+        return LK_STEP_FAILED;
     const lk_workspace *workspace = lk_stage_workspace(context, error);
     if (!workspace || (!self->has_memory && !find_memory(context, workspace->state, error)))
         return LK_STEP_ENGINE_FAILED;
 
     reconstruct_state *state = workspace->state;
-    const lk_load_result result = lk_stage_read_raw(
-        context, frame, needs_copies(self) ? state->staging : NULL, &self->choice.exposures, error);
+    state->copy_number = (int)(frame - context->frames);
+    const lk_load_result result =
+        lk_stage_read_raw(context, frame, needs_copies(self) ? state->staging : NULL,
+                          &self->exposures[state->copy_number], error);
     if (result != LK_LOADED)
         return result == LK_LOAD_CORRUPT ? LK_STEP_DONE : LK_STEP_FAILED;
-    state->copy_number = (int)(frame - context->frames);
+    self->frames_read++;
     frame->is_used = !needs_copies(self) || lk_stage_run(context, copy_staged_frame, 0, error);
     return frame->is_used ? LK_STEP_DONE : LK_STEP_ENGINE_FAILED;
 }
@@ -255,7 +264,8 @@ static void describe_frames(const lk_stage_context *context, reconstruct_state *
         if (frame == self->choice.reference)
             set->reference = set->count;
         state->pixels[set->count] = address_of(context, state, frame);
-        state->shifts[set->count++] = frame->shift;
+        const bool has_shift = frame->is_placed || frame == self->choice.reference;
+        state->shifts[set->count++] = has_shift ? frame->shift : (lk_shift){NAN, NAN};
     }
     if (self->block)
         set->pitch_bytes = lk_device_frames_view(self->block, 0).pitch_bytes;
@@ -274,11 +284,27 @@ static bool advance(lk_stage_context *context, reconstruct_state *state, lk_erro
     if (!self->has_begun)
         describe_frames(context, state);
     self->has_begun = true;
-    state->block = lk_device_frames_ref(self->block);
+    context->block = lk_device_frames_ref(self->block);
     state->calibration = lk_calibration_ref(context->burst->params.scoring.calibration);
-    return lk_stage_run(context, task, 0, error) &&
-           (!self->block || self->block->is_valid ||
-            lk_fail(error, "the GPU failed while it held the burst"));
+    return lk_stage_run(context, task, 0, error);
+}
+
+/* Records where the frames went, and leaves out those that the reconstructor could not place. */
+static bool record_frames(const lk_stage_context *context, const reconstruct_state *state,
+                          lk_error *error)
+{
+    reconstruct_group *self = context->group;
+    for (int i = 0, position = 0; i < self->choice.count; i++) {
+        lk_post_frame *frame = self->choice.by_time[i];
+        if (!frame->is_used)
+            continue;
+        frame->shift = lk_reconstructor_shift(state->reconstructor, position++);
+        if (!isnan(frame->shift.rows))
+            lk_exposures_merge(&self->choice.exposures, &self->exposures[frame - context->frames]);
+        else if (!lk_frame_choice_leave_out(frame, LK_NOT_PLACED, error))
+            return false;
+    }
+    return true;
 }
 
 /* Returns NULL if out of memory. */
@@ -307,7 +333,7 @@ static void let_go_of_frames(reconstruct_group *self)
 static lk_step_result finish_group(lk_stage_context *context, lk_error *error)
 {
     reconstruct_group *self = context->group;
-    if (self->choice.exposures.frames == 0)
+    if (self->frames_read == 0)
         return LK_STEP_DONE;
     const lk_workspace *workspace = lk_stage_workspace(context, error);
     if (!workspace || !advance(context, workspace->state, error))
@@ -318,8 +344,9 @@ static lk_step_result finish_group(lk_stage_context *context, lk_error *error)
     let_go_of_frames(self); /* Writing may have to wait for the disk. */
     if (!lk_stage_run(context, take_image, state->set.count, error))
         return LK_STEP_ENGINE_FAILED;
-    return lk_stage_write_product(context, self->choice.reference, workspace->plane,
-                                  product_cards(self, &state->report), error)
+    return record_frames(context, state, error) &&
+                   lk_stage_write_product(context, self->choice.reference, workspace->plane,
+                                          product_cards(self, &state->report), error)
                ? LK_STEP_DONE
                : LK_STEP_FAILED;
 }
@@ -329,12 +356,14 @@ static void release_group(void *group)
     reconstruct_group *self = group;
     let_go_of_frames(self);
     lk_frame_choice_release(&self->choice);
+    free(self->exposures);
 }
 
 const lk_stage_ops lk_reconstruct_stage = {
     .product_name = "reconstruction",
     .is_calibrated = true,
     .takes_bad_frames = true,
+    .places_frames = true,
     .workspace = {sizeof(reconstruct_state), reset, release, warm_up},
     .group_bytes = sizeof(reconstruct_group),
     .step = step,

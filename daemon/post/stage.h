@@ -90,6 +90,7 @@ struct lk_stage_ops {
     const char *product_name; /* for messages, if it combines frames */
     bool is_calibrated;    /* It applies the dark, flat and mask, so the frames must suit them. */
     bool takes_bad_frames; /* They follow the good ones, in each group that has any of those. */
+    bool places_frames;    /* It also takes the frames that registration could not place. */
     lk_workspace_ops workspace;
 
     size_t group_bytes; /* the size of the context's `group` */

@@ -15,6 +15,7 @@ kernels_sources += files(
   'noise/no_data.c',
   'perona_malik/cpu.c',
   'reconstruct/aligner.c',
+  'reconstruct/correlation.c',
   'reconstruct/filters.c',
   'reconstruct/reconstructor.c',
   'reconstruct/sharpener.c',

@@ -29,8 +29,10 @@ CASES = (
     "--scene binary",
     "--electrons 300",
     "--electrons 30",
+    "--electrons 10",
     "--correction 0.8",
     "--patch 64",
+    "--patch 32",
     "--pattern 0.02 --hot-pixels 0.001 --dust 20",
     "--evolve 100",
     "--cloud 0.5",
@@ -40,6 +42,7 @@ CASES = (
     "--sampling 1",
     "--sampling 4 --bayer RGGB",
     "--frames 8",
+    "--frames 3",
     "--size 64x64 --seeing 4",
 )
 SCRATCH = "luckyd-reconstruction."
@@ -189,7 +192,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help="options of lucky simulate")
     parser.add_argument("--lucky", default=Path(__file__).parents[2] / "build/tools/lucky")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[31, 32])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[51, 52])
     options = parser.parse_args()
     print("| Options | Best frame | Stack | Reconstruction | No telescope |")
     print("|---" * 5 + "|")

@@ -23,6 +23,9 @@ CASES = (
     "--sampling 1",
     "--sampling 5",
     "--frames 20",
+    "--evolve 100",
+    "--patch 64",
+    "--field-stop 0.6",
     "--electrons 1000",
     "--electrons 100",
     "--preset sensor",
@@ -36,7 +39,7 @@ def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help="options of lucky simulate")
     parser.add_argument("--lucky", default=Path(__file__).parents[2] / "build/tools/lucky")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[41, 42, 43])
     return parser.parse_args()
 
 

@@ -115,20 +115,29 @@ static void find_end(const json_t *cards, char end[LK_TIME_SIZE])
 
 void lk_exposures_add(lk_exposures *self, const json_t *cards)
 {
-    const char *begin = lk_cards_text(cards, "DATE-BEG");
-    char end[LK_TIME_SIZE];
-    find_end(cards, end);
-    if (*begin && (self->with_begin++ == 0 || strcmp(begin, self->begin) < 0))
-        snprintf(self->begin, sizeof self->begin, "%s", begin);
-    if (*end && (self->with_end++ == 0 || strcmp(end, self->end) > 0))
-        snprintf(self->end, sizeof self->end, "%s", end);
+    lk_exposures own = {.frames = 1,
+                        .count = lk_cards_number(cards, "NSUMEXP", 1),
+                        .total_s = lk_cards_number(cards, "XPOSURE", NAN)};
+    own.each_s = own.count == 1 ? own.total_s : lk_cards_number(cards, "TEXPOSUR", NAN);
+    snprintf(own.begin, sizeof own.begin, "%s", lk_cards_text(cards, "DATE-BEG"));
+    find_end(cards, own.end);
+    own.with_begin = own.begin[0] != '\0';
+    own.with_end = own.end[0] != '\0';
+    lk_exposures_merge(self, &own);
+}
 
-    const double seconds = lk_cards_number(cards, "XPOSURE", NAN),
-                 count = lk_cards_number(cards, "NSUMEXP", 1);
-    const double each_s = count == 1 ? seconds : lk_cards_number(cards, "TEXPOSUR", NAN);
-    self->each_s = self->frames++ == 0 || each_s == self->each_s ? each_s : NAN;
-    self->total_s += seconds;
-    self->count += count;
+void lk_exposures_merge(lk_exposures *self, const lk_exposures *other)
+{
+    if (other->with_begin && (!self->with_begin || strcmp(other->begin, self->begin) < 0))
+        memcpy(self->begin, other->begin, sizeof self->begin);
+    if (other->with_end && (!self->with_end || strcmp(other->end, self->end) > 0))
+        memcpy(self->end, other->end, sizeof self->end);
+    self->each_s = self->frames == 0 || other->each_s == self->each_s ? other->each_s : NAN;
+    self->frames += other->frames;
+    self->with_begin += other->with_begin;
+    self->with_end += other->with_end;
+    self->total_s += other->total_s;
+    self->count += other->count;
 }
 
 void lk_exposures_describe(const lk_exposures *self, json_t *cards)

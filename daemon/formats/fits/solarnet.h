@@ -34,6 +34,9 @@ typedef struct lk_exposures {
 /* Adds one frame, whose `cards` must have been through `lk_solarnet_complete`. */
 void lk_exposures_add(lk_exposures *self, const json_t *cards);
 
+/* Adds the frames of `other`, which has at least one. */
+void lk_exposures_merge(lk_exposures *self, const lk_exposures *other);
+
 /*
  * Replaces the start, end and exposure in `cards` by the totals. It leaves out a total that is
  * unknown for any of the frames, and removes one frame's DATE-AVG.

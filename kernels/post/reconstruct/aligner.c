@@ -2,23 +2,29 @@
 
 #include <stdlib.h>
 
+#include "kernels/base/image_motion.h"
 #include "kernels/cpu/median.h"
 
 enum {
-    PIXELS_PER_POINT = LK_TILE / LK_COARSE_SIDE, /* of a correlation */
-    MAX_REACH = LK_COARSE_SIDE / 4,              /* A peak is sought this many points each way, */
-    SIDE_PER_REACH = 4,                          /* but within this part of a frame's side. */
     NEAR = 1,         /* A peak within this many points confirms a frame's place. */
     MIN_FRAMES = 8,   /* Fewer make too poor a mean to correct each other. */
     FAR_DIVISOR = 3,  /* If more than this part of the frames move far, their mean was no guide. */
     RETRY_PASSES = 3, /* follow the pass against a single frame */
+
+    GUESS_NEIGHBOURS = 4,   /* A missing shift starts at the mean of this many on each side. */
+    MIN_PLACING_FRAMES = 4, /* Fewer cannot show that they have a scene in common. */
+    PLACING_PASSES = 3,
 };
 
-/* Medians over the frames of a peak's height, in units of its correlation's rms. */
 static const struct {
+    /* These two are medians over the frames of a peak's height, over its correlation's rms. */
     float to_retry; /* Below this, a first pass shows too little to try again. */
     float to_keep;  /* Below this, the last pass may have followed noise, and all are undone. */
-} limits = {.to_retry = 4.3F, .to_keep = 5};
+    /* Frames have a scene in common if their mean correlation is this many standard errors. */
+    double min_agreement;
+    /* A frame shows another scene if its peak is under this share of the placed frames' median. */
+    float min_peak_share;
+} limits = {.to_retry = 4.3F, .to_keep = 5, .min_agreement = 4, .min_peak_share = 0.3F};
 
 struct lk_aligner {
     lk_backend *backend;
@@ -125,51 +131,108 @@ bool lk_aligner_begin(lk_aligner *self, const lk_frame_set *set,
     return ok;
 }
 
-typedef struct peak {
-    int row, col; /* in points */
-    float height;
-    float significance; /* the height over the rms of the area that was searched */
-} peak;
-
-static float height_at(const lk_correlation *correlation, int row, int col)
+/* `move` counts from where the frame is listed. */
+static void move_frame(lk_aligner *self, int member, lk_shift move)
 {
-    return correlation->at[row & (LK_COARSE_SIDE - 1)][col & (LK_COARSE_SIDE - 1)];
-}
-
-static peak highest_within(const lk_correlation *correlation, int reach)
-{
-    peak best = {.height = height_at(correlation, 0, 0)};
-    double squares = 0;
-    for (int row = -reach; row <= reach; row++)
-        for (int col = -reach; col <= reach; col++) {
-            const float height = height_at(correlation, row, col);
-            squares += (double)height * height;
-            if (height > best.height)
-                best = (peak){row, col, .height = height};
-        }
-    best.significance = squares > 0 ? (float)(best.height * (2.0 * reach + 1) / sqrt(squares)) : 0;
-    return best;
-}
-
-/* The top of the parabola through three heights, in points from the middle one. */
-static double vertex(float before, float at, float after)
-{
-    const double curvature = 2.0 * at - before - after;
-    return curvature > 0 ? fmin(fmax((after - before) / curvature / 2, -0.5), 0.5) : 0;
-}
-
-static void move_to_peak(lk_aligner *self, int member, peak top)
-{
-    const lk_correlation *own = &self->correlations[member];
-    const double rows = top.row + vertex(height_at(own, top.row - 1, top.col), top.height,
-                                         height_at(own, top.row + 1, top.col));
-    const double cols = top.col + vertex(height_at(own, top.row, top.col - 1), top.height,
-                                         height_at(own, top.row, top.col + 1));
     const lk_shift given = given_shift(self, member);
-    self->corrections[member] =
-        (lk_shift){self->frames[member].rows + PIXELS_PER_POINT * rows - given.rows,
-                   self->frames[member].cols + PIXELS_PER_POINT * cols - given.cols};
+    self->corrections[member] = (lk_shift){self->frames[member].rows + move.rows - given.rows,
+                                           self->frames[member].cols + move.cols - given.cols};
 }
+
+/* Lists the subset as corrected so far, and fills in `correlations`. */
+static bool correlate(lk_aligner *self, lk_tiles *tiles, lk_aligned_places places, int reference,
+                      bool is_matched, lk_error *error)
+{
+    const lk_correlation_request request = {places.at, places.count, self->subset, reference,
+                                            is_matched};
+    return upload_subset(self, error) &&
+           lk_tiles_correlate(tiles, request, self->correlations, error);
+}
+
+/* Placing the frames that have no shift */
+
+static bool is_known(lk_shift shift)
+{
+    return !isnan(shift.rows);
+}
+
+/* Ranking's shifts scatter from frame to frame, so only their drift says anything of a neighbour.
+ */
+int lk_guess_shifts(const lk_shift *given, int count, lk_shift *guessed)
+{
+    int known[LK_MAX_FRAMES], known_count = 0;
+    for (int k = 0; k < count; k++)
+        if (is_known(given[k]))
+            known[known_count++] = k;
+    for (int k = 0, before = 0; k < count; k++) {
+        lk_image_motion near = {0};
+        const int end = LK_MIN(before + GUESS_NEIGHBOURS, known_count);
+        for (int i = LK_MAX(before - GUESS_NEIGHBOURS, 0); i < end; i++)
+            lk_image_motion_add(&near, given[known[i]]);
+        guessed[k] = is_known(given[k]) ? given[k] : near.mean;
+        before += is_known(given[k]);
+    }
+    return count - known_count;
+}
+
+/*
+ * Returns the factor that turns the correlations into logarithms of likelihoods, or 0 if the frames
+ * have no scene in common. It is the mean of their heights at no move, over the variance.
+ */
+static double likelihood_scale(const lk_aligner *self)
+{
+    double mean = 0, variance = 0;
+    for (int i = 0; i < self->count; i++)
+        mean += self->correlations[i].at[0][0] / (double)self->count;
+    for (int i = 0; i < self->count; i++)
+        variance += pow(self->correlations[i].at[0][0] - mean, 2) / (self->count - 1);
+    const bool agree = variance > 0 && mean > limits.min_agreement * sqrt(variance / self->count);
+    return agree ? mean / variance : 0;
+}
+
+/* Writes the new shifts of the frames that match about as well as those that had one. */
+static void keep_matches(const lk_aligner *self, int reach, lk_shift *shifts)
+{
+    float heights[LK_MAX_SUBSET_FRAMES], of_placed[LK_MAX_SUBSET_FRAMES];
+    int placed = 0;
+    for (int i = 0; i < self->count; i++) {
+        heights[i] = lk_correlation_find_peak(&self->correlations[i], reach).height;
+        if (is_known(shifts[number_of(self, i)]))
+            of_placed[placed++] = heights[i];
+    }
+    const float typical = placed ? lk_median_magnitude(of_placed, placed) : 0;
+    for (int i = 0; i < self->count; i++) {
+        const lk_shift guess = given_shift(self, i), correction = self->corrections[i];
+        lk_shift *shift = &shifts[number_of(self, i)];
+        if (!is_known(*shift) && heights[i] >= limits.min_peak_share * typical)
+            *shift = (lk_shift){(guess.rows + correction.rows) * self->step,
+                                (guess.cols + correction.cols) * self->step};
+    }
+}
+
+bool lk_aligner_place(lk_aligner *self, lk_tiles *tiles, lk_aligned_places places, int subset,
+                      lk_shift *shifts, lk_error *error)
+{
+    const int reach = lk_correlation_reach(places.shape);
+    begin_subset(self, subset);
+    if (self->count < MIN_PLACING_FRAMES || places.count == 0)
+        return true;
+    for (int pass = 0; pass < PLACING_PASSES; pass++) {
+        if (!correlate(self, tiles, places, -1, true, error))
+            return false;
+        const double scale = likelihood_scale(self);
+        if (scale == 0)
+            return true;
+        for (int i = 0; i < self->count; i++)
+            if (!is_known(shifts[number_of(self, i)]))
+                move_frame(self, i,
+                           lk_correlation_expected_move(&self->correlations[i], reach, scale));
+    }
+    keep_matches(self, reach, shifts);
+    return true;
+}
+
+/* Aligning the brightest speckles */
 
 /* What one pass over a subset found. */
 typedef struct pass_result {
@@ -182,14 +245,14 @@ typedef struct pass_result {
 /* Moves each frame to the peak of its correlation. */
 static pass_result find_peaks(lk_aligner *self, lk_shape shape)
 {
-    const int reach = LK_MIN(shape.rows, shape.cols) / SIDE_PER_REACH / PIXELS_PER_POINT;
+    const int reach = lk_correlation_reach(shape);
     float significances[LK_MAX_SUBSET_FRAMES];
     pass_result result = {0};
     for (int i = 0; i < self->count; i++) {
-        const peak top = highest_within(&self->correlations[i], LK_MIN(reach, MAX_REACH));
-        move_to_peak(self, i, top);
+        const lk_correlation_peak top = lk_correlation_find_peak(&self->correlations[i], reach);
+        move_frame(self, i, top.move);
         significances[i] = top.significance;
-        result.far += LK_MAX(abs(top.row), abs(top.col)) > NEAR;
+        result.far += top.distance > NEAR;
         if (i == 0 || top.height > result.highest) {
             result.highest = top.height;
             result.sharpest = i;
@@ -203,9 +266,7 @@ static pass_result find_peaks(lk_aligner *self, lk_shape shape)
 static bool run_pass(lk_aligner *self, lk_tiles *tiles, lk_aligned_places places, int reference,
                      pass_result *result, lk_error *error)
 {
-    if (!upload_subset(self, error) ||
-        !lk_tiles_correlate(tiles, places.at, places.count, self->subset, reference,
-                            self->correlations, error))
+    if (!correlate(self, tiles, places, reference, false, error))
         return false;
     *result = find_peaks(self, places.shape);
     return true;

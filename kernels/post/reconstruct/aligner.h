@@ -1,8 +1,8 @@
 /*
- * Lists the frames of one colour in the back end's memory, each with its shift in whole pixels, and
- * corrects those shifts so that the frames' brightest speckles coincide. In poor seeing, the shifts
- * from ranking may follow the centre of the blur instead, which leaves the mean no fine detail for
- * the tiles to start from.
+ * Lists the frames of one colour in the back end's memory, each with its shift in whole pixels. It
+ * finds the shifts that ranking could not, and corrects all of them so that the frames' brightest
+ * speckles coincide. In poor seeing, the shifts from ranking may follow the centre of the blur
+ * instead, which leaves the mean no fine detail for the tiles to start from.
  *
  * Only one thread at a time may use an aligner. A function that fails returns false or NULL.
  */
@@ -34,6 +34,20 @@ typedef struct lk_aligned_places {
     const lk_rect *at;
     int count;
 } lk_aligned_places;
+
+/*
+ * Copies `given`, but for a shift that is NaN writes a guess from the frames near it in time.
+ * Returns how many it guessed.
+ */
+int lk_guess_shifts(const lk_shift *given, int count, lk_shift *guessed);
+
+/*
+ * Looks for those frames of one subset whose `shifts` are NaN, around the guesses that the listed
+ * set has for them, and writes what it finds. A frame that does not show the others' scene stays
+ * NaN. `shifts` is by frame, and `tiles` has begun to work on the list.
+ */
+bool lk_aligner_place(lk_aligner *self, lk_tiles *tiles, lk_aligned_places places, int subset,
+                      lk_shift *shifts, lk_error *error);
 
 /* Corrects the shifts of one subset in the list, which `tiles` has begun to work on. */
 bool lk_aligner_correct(lk_aligner *self, lk_tiles *tiles, lk_aligned_places places, int subset,

@@ -22,7 +22,16 @@ static const struct {
     double calm_variance;    /* Frames that vary by a smaller share of the signal get less still. */
     double strong_signal;    /* That is measured where P - N is this many times N. */
 
-    double caution;         /* D/r0 is taken this much lower, since too much gain does more harm. */
+    double seeing_spread; /* the deviation of the logarithm of r0 within a burst */
+    /*
+     * Tiles lose a little contrast in all detail that is smaller than they are, as the blur mixes
+     * in light from under their window's slope. This is that loss for a lambda / r0 of a whole
+     * tile.
+     */
+    double loss_per_blur, max_loss;
+    /* Beside a bright edge, diffraction puts this share, over D/r0, of the light that the air does.
+     */
+    double halo_share, max_halo_share;
     double telescope_floor; /* The telescope is not undone where its squared transfer is less. */
 } limits = {
     .crossover = 0.009,
@@ -41,7 +50,11 @@ static const struct {
     .full_strength_at = 0.8,
     .calm_variance = 0.003,
     .strong_signal = 30,
-    .caution = 0.97,
+    .seeing_spread = 0.2,
+    .loss_per_blur = 0.15,
+    .max_loss = 0.04,
+    .halo_share = 0.7,
+    .max_halo_share = 0.1,
     .telescope_floor = 0.01,
 };
 
@@ -127,6 +140,22 @@ static double shared_gain_at(const lk_tile_rings *sums, double frequency)
     return below + (position - ring) * (above - below);
 }
 
+/*
+ * Returns the model's gain for a burst whose frames differ in their seeing, by Gauss-Hermite
+ * quadrature. The better frames pass more of the middle frequencies, so one D/r0 for all would
+ * restore those too much against the low ones, which draws a ring around a planet.
+ */
+static double gain_of_burst(double obstruction, double d_over_r0, double frequency)
+{
+    const double weights[] = {1.0 / 6, 2.0 / 3, 1.0 / 6}, step = sqrt(3) * limits.seeing_spread;
+    double transfer_squared = 0;
+    for (int i = 0; i < LK_LENGTH(weights); i++)
+        transfer_squared +=
+            weights[i] /
+            pow(lk_speckle_gain(obstruction, d_over_r0 * exp((i - 1) * step), frequency), 2);
+    return 1 / sqrt(transfer_squared);
+}
+
 /* Undoes the perfect telescope's blur as far as that is stable. It is 1 at frequency 0. */
 static double inverse_of_telescope(double obstruction, double frequency)
 {
@@ -139,16 +168,23 @@ void lk_design_filters(lk_detail_filters *filters, const lk_burst_rings *rings, 
 {
     const double reach = reach_of(rings), strength = strength_of(rings, seeing);
     const double crossover = crossover_of(rings);
+    const double tile_loss =
+        strength *
+        fmin(limits.loss_per_blur * seeing.d_over_r0 / optics.cutoff / LK_TILE, limits.max_loss);
     for (int i = 1; i < LK_FILTER_SAMPLES; i++) {
         const double k = (double)i / LK_FILTER_SAMPLES_PER_CYCLE, q = k / optics.cutoff;
         const double low = exp(-pow(k / crossover, 2));
-        const double model =
-            lk_speckle_gain(optics.obstruction, limits.caution * seeing.d_over_r0, q);
+        const double model = gain_of_burst(optics.obstruction, seeing.d_over_r0, q);
         const double gain = (model > 0 ? pow(model, strength) : 0) * exp(-pow(k / reach, 8)) *
                             (remove_telescope ? inverse_of_telescope(optics.obstruction, q) : 1);
-        filters->mean[i] = (float)((gain * low - 1) / (k * k));
-        filters->mosaic[i] = (float)(gain * shared_gain_at(&rings->sums, k) * (1 - low) / (k * k));
+        const double lift = 1 + tile_loss * (1 - exp(-pow(k * LK_TILE, 2)));
+        filters->mean[i] = (float)((lift * gain * low - 1) / (k * k));
+        filters->mosaic[i] =
+            (float)(lift * gain * shared_gain_at(&rings->sums, k) * (1 - low) / (k * k));
     }
+    filters->halo_share =
+        remove_telescope ? 0
+                         : (float)fmin(limits.halo_share / seeing.d_over_r0, limits.max_halo_share);
     filters->mean[0] = filters->mean[1];
     filters->mosaic[0] = filters->mosaic[1];
 }

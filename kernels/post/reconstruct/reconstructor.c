@@ -1,12 +1,14 @@
 /*
  * The sensor is learnt first. Each colour then goes through four phases: the frames' mean, the
- * correction of their shifts, the mosaic of tiles, and the filter that makes the image.
+ * correction of their shifts, the mosaic of tiles, and the filter that makes the image. If frames
+ * lack a shift, the first mean serves only to place them, and the work then starts again.
  */
 #include "kernels/post/reconstruct/reconstructor.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/base/image_motion.h"
 #include "kernels/post/buffers.h"
 #include "kernels/post/reconstruct/aligner.h"
 #include "kernels/post/reconstruct/filters.h"
@@ -14,6 +16,7 @@
 #include "kernels/post/reconstruct/tiles.h"
 #include "kernels/post/row_kernels/list.h"
 #include "kernels/post/seeing/run_meter.h"
+#include "kernels/post/seeing/tile_choice.h"
 #include "kernels/post/sensor/sensor_correction.h"
 
 _Static_assert((int)LK_MAX_SUBSET_FRAMES <= LK_MAX_SEEING_FRAMES, "the meter takes whole subsets");
@@ -26,7 +29,7 @@ enum {
     FIXED_MIB = 128,       /* bounds the memory that does not grow with the frames' size */
 };
 
-typedef enum phase { SENSOR, MEAN, ALIGN, TILES, FILTER, DONE } phase;
+typedef enum phase { SENSOR, MEAN, PLACE, ALIGN, TILES, FILTER, DONE } phase;
 
 struct lk_reconstructor {
     lk_backend *backend;
@@ -48,6 +51,7 @@ struct lk_reconstructor {
     lk_reconstruct_options options;
     lk_reconstruct_report report;
     phase phase;
+    bool has_guesses;  /* Some of `shifts` are guesses, since frames are still to be placed. */
     int sensor_frames; /* how many frames' brightness is known, or -1 before the first step */
 
     /* The current colour. */
@@ -61,6 +65,7 @@ struct lk_reconstructor {
     float *host_plane; /* It holds a colour, or a subset's cutouts. */
     const void *pixels[LK_MAX_FRAMES];
     lk_shift shifts[LK_MAX_FRAMES];
+    lk_shift found_shifts[LK_MAX_FRAMES]; /* by position in the caller's set; NaN if unknown */
     lk_brightness brightness[LK_MAX_FRAMES][LK_BAYER_COLOURS];
 };
 
@@ -130,7 +135,9 @@ bool lk_reconstructor_begin(lk_reconstructor *self, const lk_frame_set *frames,
     (void)error;
     self->set = *frames;
     self->set.pixels = memcpy(self->pixels, frames->pixels, frames->count * sizeof *self->pixels);
-    self->set.shifts = memcpy(self->shifts, frames->shifts, frames->count * sizeof *self->shifts);
+    self->set.shifts = self->shifts;
+    memcpy(self->found_shifts, frames->shifts, frames->count * sizeof *self->shifts);
+    self->has_guesses = lk_guess_shifts(frames->shifts, frames->count, self->shifts) > 0;
     self->options = *options;
     self->phase = SENSOR;
     self->sensor_frames = -1;
@@ -183,35 +190,22 @@ static lk_mean_image mean_image(const lk_reconstructor *self, lk_shape shape)
                            shape,      lowest,         unit > 0 && lk_is_finite(unit) ? unit : 1};
 }
 
-/* Returns the part of the product that nearly all the frames show. */
-static lk_rect common_area(const lk_reconstructor *self, lk_shape shape)
+/* Chooses `seeing_tiles`, in the mean that `host_plane` has. */
+static void choose_seeing_tiles(lk_reconstructor *self, lk_shape shape)
 {
-    lk_shift mean = {0}, square = {0};
-    for (int k = 0; k < self->set.count; k++) {
-        const lk_shift shift = {self->shifts[k].rows / self->step,
-                                self->shifts[k].cols / self->step};
-        mean = (lk_shift){mean.rows + shift.rows / self->set.count,
-                          mean.cols + shift.cols / self->set.count};
-        square = (lk_shift){square.rows + shift.rows * shift.rows / self->set.count,
-                            square.cols + shift.cols * shift.cols / self->set.count};
-    }
-    const int rows =
-        (int)fmin(2 * sqrt(fmax(square.rows - mean.rows * mean.rows, 0)), shape.rows / 4.0);
-    const int cols =
-        (int)fmin(2 * sqrt(fmax(square.cols - mean.cols * mean.cols, 0)), shape.cols / 4.0);
-    const lk_rect seen = {rows - (int)lround(mean.rows), cols - (int)lround(mean.cols),
-                          shape.rows - 2 * rows, shape.cols - 2 * cols};
-    return lk_rect_overlap(seen, (lk_rect){0, 0, shape.rows, shape.cols});
+    lk_image_motion motion = {0};
+    for (int k = 0; k < self->set.count; k++)
+        lk_image_motion_add(&motion, (lk_shift){self->shifts[k].rows / self->step,
+                                                self->shifts[k].cols / self->step});
+    const lk_view mean = lk_view_of(self->host_plane, (lk_format){shape, LK_FLOAT32});
+    const int tiles = lk_seeing_choose_tiles(mean, motion, self->seeing_tiles);
+    self->seeing_tile_count = LK_MIN(tiles, MAX_SEEING_TILES);
 }
 
 static void plan_tiles(lk_reconstructor *self)
 {
-    const lk_shape shape = self->job.reader.shape;
-    const lk_view mean = lk_view_of(self->host_plane, (lk_format){shape, LK_FLOAT32});
     const int count = self->set.count;
-    const int tiles =
-        lk_seeing_choose_tiles(mean, common_area(self, shape), count, self->seeing_tiles);
-    self->seeing_tile_count = LK_MIN(tiles, MAX_SEEING_TILES);
+    choose_seeing_tiles(self, self->job.reader.shape);
     self->seeing_parts = self->seeing_tile_count * lk_subset_count(count);
     self->batches = lk_tiles_begin(self->tiles, &self->job);
     self->steps = LK_MAX(self->seeing_parts, LK_CEIL_DIV(self->batches, BATCHES_PER_STEP));
@@ -249,16 +243,52 @@ static bool make_mean(lk_reconstructor *self, lk_error *error)
     self->job =
         (lk_tiles_job){reader, mean_image(self, shape), lk_sharpener_mosaic(self->sharpener)};
     plan_tiles(self);
-    self->phase = ALIGN;
+    self->phase = self->has_guesses ? PLACE : ALIGN;
     return lk_run_meter_begin(self->meter, error);
+}
+
+static lk_aligned_places aligned_places(const lk_reconstructor *self)
+{
+    return (lk_aligned_places){self->job.reader.shape, self->seeing_tiles, self->seeing_tile_count};
+}
+
+/* Keeps only the frames whose shift was found, and starts again. */
+static void restart_with_found_shifts(lk_reconstructor *self)
+{
+    const lk_frame_set given = self->set;
+    self->set.count = 0;
+    for (int k = 0; k < given.count; k++) {
+        lk_shift *shift = &self->found_shifts[k];
+        if (!(fabs(shift->rows) < self->shape.rows && fabs(shift->cols) < self->shape.cols)) {
+            *shift = (lk_shift){NAN, NAN};
+            continue;
+        }
+        if (k == given.reference)
+            self->set.reference = self->set.count;
+        self->pixels[self->set.count] = self->pixels[k];
+        self->shifts[self->set.count++] = *shift;
+    }
+    self->has_guesses = false;
+    self->phase = SENSOR;
+    self->sensor_frames = -1;
+}
+
+/* Places the frames of one subset that lack a shift. */
+static bool place(lk_reconstructor *self, lk_error *error)
+{
+    if (!lk_aligner_place(self->aligner, self->tiles, aligned_places(self), self->steps_done++,
+                          self->found_shifts, error))
+        return false;
+    if (self->steps_done == lk_subset_count(self->set.count))
+        restart_with_found_shifts(self);
+    return true;
 }
 
 /* Corrects the shifts of one subset. After the last, it makes the mean again. */
 static bool align(lk_reconstructor *self, lk_error *error)
 {
-    const lk_aligned_places places = {self->job.reader.shape, self->seeing_tiles,
-                                      self->seeing_tile_count};
-    if (!lk_aligner_correct(self->aligner, self->tiles, places, self->steps_done++, error))
+    if (!lk_aligner_correct(self->aligner, self->tiles, aligned_places(self), self->steps_done++,
+                            error))
         return false;
     if (self->steps_done < lk_subset_count(self->set.count))
         return true;
@@ -330,17 +360,21 @@ static bool filter(lk_reconstructor *self, lk_error *error)
 
 bool lk_reconstructor_step(lk_reconstructor *self, lk_error *error)
 {
-    static bool (*const phases[DONE])(lk_reconstructor *, lk_error *) = {[SENSOR] = learn_sensor,
-                                                                         [MEAN] = make_mean,
-                                                                         [ALIGN] = align,
-                                                                         [TILES] = run_tiles,
-                                                                         [FILTER] = filter};
+    static bool (*const phases[DONE])(lk_reconstructor *, lk_error *) = {
+        [SENSOR] = learn_sensor, [MEAN] = make_mean,  [PLACE] = place,
+        [ALIGN] = align,         [TILES] = run_tiles, [FILTER] = filter,
+    };
     return phases[self->phase](self, error) && self->backend->ops->wait(self->backend, error);
 }
 
 bool lk_reconstructor_is_done(const lk_reconstructor *self)
 {
     return self->phase == DONE;
+}
+
+lk_shift lk_reconstructor_shift(const lk_reconstructor *self, int position)
+{
+    return self->found_shifts[position];
 }
 
 bool lk_reconstructor_finish(lk_reconstructor *self, float *image, lk_reconstruct_report *report,

@@ -39,7 +39,8 @@ size_t lk_reconstructor_bytes(lk_shape shape);
 
 /*
  * Starts a reconstruction, and forgets any earlier one. It copies the arrays of `frames`. Their
- * pixels and calibration must last until the last step.
+ * pixels and calibration must last until the last step. A frame other than the reference may have
+ * a shift of NaN, and is then placed by the reconstructor.
  */
 bool lk_reconstructor_begin(lk_reconstructor *self, const lk_frame_set *frames,
                             const lk_reconstruct_options *options, lk_error *error);
@@ -47,6 +48,9 @@ bool lk_reconstructor_begin(lk_reconstructor *self, const lk_frame_set *frames,
 /* Does a small share of the work, and waits for it. Repeat until `lk_reconstructor_is_done`. */
 bool lk_reconstructor_step(lk_reconstructor *self, lk_error *error);
 bool lk_reconstructor_is_done(const lk_reconstructor *self);
+
+/* Once it is done, returns the shift of a frame of the set, or NaN if that had to be left out. */
+lk_shift lk_reconstructor_shift(const lk_reconstructor *self, int position);
 
 /*
  * Copies the finished image to `image` in host memory. It has the frames' mean brightness, and is

@@ -34,6 +34,7 @@ enum { LK_FILTER_SAMPLES = 1024, LK_FILTER_SAMPLES_PER_CYCLE = 1440 };
  */
 typedef struct lk_detail_filters {
     float mean[LK_FILTER_SAMPLES], mosaic[LK_FILTER_SAMPLES];
+    float halo_share; /* as in lk_sky_floor */
 } lk_detail_filters;
 
 /* Extent: the rows by the columns of a spectrum. */
@@ -101,10 +102,14 @@ LK_INLINE void lk_sample_image(const lk_sample_image_args *args, lk_span span)
     }
 }
 
-/* No scene is darker than its sky, so the image lies below that only by noise, or by ringing. */
+/*
+ * No scene is darker than its sky plus the halo that diffraction spreads around what is bright. So
+ * the image lies below that only by noise, or by ringing.
+ */
 typedef struct lk_sky_floor {
     float level;       /* minus infinity if the scene has no sky */
-    float noise_depth; /* Pixels that lie much deeper than this are raised to the level. */
+    float noise_depth; /* Pixels that lie much deeper than this are raised to the floor. */
+    float halo_share;  /* The halo is at least this share of the mean's height above the sky. */
 } lk_sky_floor;
 
 typedef struct lk_detail_sum {
@@ -132,7 +137,8 @@ LK_INLINE void lk_limit_detail(const lk_limit_detail_args *args, lk_span span)
         const size_t at = (size_t)row * mean->shape.cols + span.col;
         float *detail = lk_padded_at(args->detail, row, span.col);
         LK_FOR_SPAN (i, span) {
-            const float below = args->floor.level - (mean->pixels[at + i] * mean->unit + detail[i]);
+            const float height = mean->pixels[at + i] * mean->unit - args->floor.level;
+            const float below = (args->floor.halo_share - 1) * height - detail[i];
             const float depth = below > 0 ? below : 0, ratio = depth * depth / noise;
             const float weight = lk_detail_weight(mean->coverage[at + i]);
             detail[i] += depth - depth / (1 + ratio * ratio);

@@ -163,7 +163,8 @@ static lk_sky_floor floor_of_samples(lk_sharpener *self)
     for (int i = 0; i < darkest; i++)
         self->sky[i] -= median;
     const float noise = limits.deviations_per_median * lk_median_magnitude(self->sky, darkest);
-    return (lk_sky_floor){median + (bottom - 1), limits.sky_deviations * noise};
+    return (lk_sky_floor){.level = median + (bottom - 1),
+                          .noise_depth = limits.sky_deviations * noise};
 }
 
 static bool find_floor(lk_sharpener *self, lk_sky_floor *floor, lk_error *error)
@@ -200,8 +201,10 @@ bool lk_sharpener_finish(lk_sharpener *self, const lk_detail_filters *filters,
 {
     lk_sky_floor floor;
     float excess;
-    return find_detail(self, filters, error) && find_floor(self, &floor, error) &&
-           limit_detail(self, floor, &excess, error) &&
+    if (!find_detail(self, filters, error) || !find_floor(self, &floor, error))
+        return false;
+    floor.halo_share = filters->halo_share;
+    return limit_detail(self, floor, &excess, error) &&
            LK_RUN_KERNEL(self->backend, lk_add_detail, self->mean.shape, error, self->mean,
                          plane_at(self, 0), excess, target);
 }

@@ -148,33 +148,42 @@ LK_INLINE void lk_smooth_across(const lk_smooth_across_args *args, lk_span span)
 
 typedef struct lk_make_whitening_args {
     lk_tile_spectra coarse;
-    int pass; /* 0 while A is the plain mean, and then 1 */
-} lk_make_whitening_args, lk_correlate_args;
+    int pass;        /* 0 while A is the plain mean, and then 1 */
+    bool is_matched; /* The filter is then 1 over P, which keeps A's fall with frequency. */
+} lk_make_whitening_args;
 
 /* Makes the filter that cancels the scene in the correlation of a frame with A. */
 LK_INLINE void lk_make_whitening(const lk_make_whitening_args *args, lk_span span)
 {
     const float *band = args->coarse.tables->psf_bands[args->pass] + span.col;
     const float *frames = lk_smoothed_at(&args->coarse, LK_FRAME_POWER, span);
-    const float *mean = lk_smoothed_at(&args->coarse, LK_MEAN_POWER, span);
+    const float *mean =
+        args->is_matched ? frames : lk_smoothed_at(&args->coarse, LK_MEAN_POWER, span);
     float *whitening = lk_plane_at(&args->coarse, LK_FILTER, span);
     LK_FOR_SPAN (i, span)
         whitening[i] =
             band[i] / (sqrtf(frames[i] + LK_TINY_POWER) * sqrtf(mean[i] + LK_TINY_POWER));
 }
 
-LK_INLINE void lk_correlate_as(bool is_weighted, const lk_tile_spectra *coarse, lk_span span)
+typedef struct lk_correlate_args {
+    lk_tile_spectra coarse;
+    int pass;
+    float own_share; /* of a frame's own part of A, that is taken out */
+} lk_correlate_args;
+
+LK_INLINE void lk_correlate_as(bool is_weighted, const lk_correlate_args *args, lk_span span)
 {
+    const lk_tile_spectra *coarse = &args->coarse;
     const lk_span in_tile = {span.row / coarse->frames, span.col, span.count};
     const lk_complex *bins = coarse->of_frames + lk_bin_index(coarse, span);
     const lk_complex *mean = coarse->mean + lk_bin_index(coarse, in_tile);
     const float *whitening = lk_plane_at(coarse, LK_FILTER, in_tile);
     const float *per_weight = lk_plane_at(coarse, LK_PER_WEIGHT, in_tile);
-    const float share = 1 / (float)coarse->frames;
+    const float share = args->own_share / (float)coarse->frames;
     lk_complex *psf = coarse->psfs + lk_bin_index(coarse, span);
     LK_FOR_SPAN (i, span) {
         const lk_complex others = is_weighted
-                                      ? lk_complex_add(mean[i], -per_weight[i],
+                                      ? lk_complex_add(mean[i], -args->own_share * per_weight[i],
                                                        lk_complex_times_conjugate(bins[i], psf[i]))
                                       : lk_complex_add(mean[i], -share, bins[i]);
         psf[i] = lk_complex_scale(lk_complex_times_conjugate(bins[i], others), whitening[i]);
@@ -188,9 +197,9 @@ LK_INLINE void lk_correlate_as(bool is_weighted, const lk_tile_spectra *coarse, 
 LK_INLINE void lk_correlate(const lk_correlate_args *args, lk_span span)
 {
     if (args->pass > 0)
-        lk_correlate_as(true, &args->coarse, span);
+        lk_correlate_as(true, args, span);
     else
-        lk_correlate_as(false, &args->coarse, span);
+        lk_correlate_as(false, args, span);
 }
 
 /* Extent: the frames of one tile, by the bins of a plane. */
@@ -243,32 +252,45 @@ LK_INLINE void lk_sharpen_psfs(const lk_tile_spectra *spectra, lk_span span)
 
 typedef lk_tile_spectra lk_weight_spectra_args;
 
-/* Makes A the sum of the frames, each correlated with its sharpened PSF. Measures P and V. */
+/*
+ * Makes A the sum of the frames, each correlated with its sharpened PSF. Measures P and V.
+ *
+ * V is the scatter of each term around its own share of A. Their scatter around an equal share
+ * would count unequal weights as error, and so take contrast even from frames that all agree.
+ */
 LK_INLINE void lk_weight_spectra(const lk_tile_spectra *spectra, lk_span span)
 {
-    lk_complex sums[LK_MAX_SPAN] = {{0, 0}};
-    float powers[LK_MAX_SPAN] = {0}, squares[LK_MAX_SPAN] = {0}, weights[LK_MAX_SPAN] = {0};
+    const float min_freedom = 0.05F; /* keeps V finite where one frame has all the weight */
+    lk_complex sums[LK_MAX_SPAN] = {{0, 0}}, weighted_sums[LK_MAX_SPAN] = {{0, 0}};
+    float powers[LK_MAX_SPAN] = {0}, squares[LK_MAX_SPAN] = {0};
+    float weights[LK_MAX_SPAN] = {0}, squared_weights[LK_MAX_SPAN] = {0};
     for (int frame = 0; frame < spectra->frames; frame++) {
         const lk_complex *bins = spectra->of_frames + lk_frame_bin_index(spectra, frame, span);
         const lk_complex *psf = spectra->psfs + lk_frame_bin_index(spectra, frame, span);
         LK_FOR_SPAN (i, span) {
-            const float power = lk_complex_power(bins[i]), weight = lk_complex_power(psf[i]);
-            sums[i] = lk_complex_add(sums[i], 1, lk_complex_times_conjugate(bins[i], psf[i]));
+            const float power = lk_complex_power(bins[i]), squared = lk_complex_power(psf[i]);
+            const float weight = sqrtf(squared);
+            const lk_complex term = lk_complex_times_conjugate(bins[i], psf[i]);
+            sums[i] = lk_complex_add(sums[i], 1, term);
+            weighted_sums[i] = lk_complex_add(weighted_sums[i], weight, term);
             powers[i] += power;
-            squares[i] += power * weight;
-            weights[i] += sqrtf(weight);
+            squares[i] += power * squared;
+            weights[i] += weight;
+            squared_weights[i] += squared;
         }
     }
-    const float count = (float)spectra->frames;
     LK_FOR_SPAN (i, span) {
         const float scale = 1 / (weights[i] + LK_TINY_POWER);
         const lk_complex mean = lk_complex_scale(sums[i], scale);
         const float power = lk_complex_power(mean);
+        const float scatter =
+            squares[i] - 2 * lk_complex_dot(mean, weighted_sums[i]) + power * squared_weights[i];
+        const float freedom = 1 - squared_weights[i] * scale * scale;
         spectra->mean[lk_bin_index(spectra, span) + i] = mean;
-        lk_plane_at(spectra, LK_FRAME_POWER, span)[i] = powers[i] / count;
+        lk_plane_at(spectra, LK_FRAME_POWER, span)[i] = powers[i] / (float)spectra->frames;
         lk_plane_at(spectra, LK_MEAN_POWER, span)[i] = power;
         lk_plane_at(spectra, LK_VARIANCE, span)[i] =
-            (count * (squares[i] * scale * scale) - power) / (count - 1);
+            scatter * scale * scale / LK_MAX(freedom, min_freedom);
         lk_plane_at(spectra, LK_PER_WEIGHT, span)[i] = scale;
     }
 }

@@ -16,7 +16,8 @@ enum {
 static const struct {
     float psf_bands[2]; /* Each pass measures PSFs in a Gaussian this wide, in cycles per pixel. */
     float psf_scale;    /* This brings a PSF's peak to about 1, so that its cube stays in range. */
-    float recentring;   /* A tile is moved this share of the way to where its plain mean lies. */
+    float few_frames, max_kept_share; /* See `own_share`. */
+    float recentring;     /* A tile is moved this share of the way to where its plain mean lies. */
     float smoothing_bins; /* Powers are smoothed by a Gaussian with this deviation. */
     float noise_margin;   /* A has this many times the noise power of a plain mean. */
     float max_signal;     /* as in lk_make_gains_args; real speckles give about 1 */
@@ -25,6 +26,8 @@ static const struct {
 } limits = {
     .psf_bands = {0.12F, 0.18F},
     .psf_scale = 1e-3F,
+    .few_frames = 6,
+    .max_kept_share = 0.25F,
     .recentring = 0.3F,
     .smoothing_bins = 1.5F,
     .noise_margin = 2,
@@ -297,33 +300,45 @@ static bool smooth(const lk_tiles *self, const lk_tile_spectra *spectra, lk_tile
                          spectra->side, self->half_smoothed, spectra->smoothed);
 }
 
-static bool measure_coarse_psfs(const lk_tiles *self, int pass, lk_error *error)
+/*
+ * A frame is correlated with the others' part of A, since its own noise would match itself. But
+ * among few frames the best would then take on the errors of worse ones, so some of its part stays.
+ */
+static float own_share(int frames)
+{
+    return 1 - limits.max_kept_share * powf(fminf(limits.few_frames / (float)frames, 1), 2);
+}
+
+static bool measure_coarse_psfs(const lk_tiles *self, int pass, bool is_matched, lk_error *error)
 {
     const lk_tile_spectra *coarse = &self->coarse;
     return smooth(self, coarse, LK_MEAN_POWER, error) &&
            LK_RUN_KERNEL(self->backend, lk_make_whitening, bins_of_tiles(coarse), error, *coarse,
-                         pass) &&
-           LK_RUN_KERNEL(self->backend, lk_correlate, bins_of_frames(coarse), error, *coarse, pass);
+                         pass, is_matched) &&
+           LK_RUN_KERNEL(self->backend, lk_correlate, bins_of_frames(coarse), error, *coarse, pass,
+                         own_share(coarse->frames));
 }
 
-bool lk_tiles_correlate(lk_tiles *self, const lk_rect *places, int count, int subset, int reference,
+bool lk_tiles_correlate(lk_tiles *self, lk_correlation_request request,
                         lk_correlation *correlations, lk_error *error)
 {
     lk_backend *backend = self->backend;
     const lk_tile_spectra *coarse = &self->coarse;
-    const lk_frame_reader reader = reader_of_subset(self, subset);
+    const lk_frame_reader reader = reader_of_subset(self, request.subset);
     const size_t bytes = reader.count * sizeof *correlations;
     lk_complex *sums = self->whole.psfs;
     self->whole.tiles = self->coarse.tiles = 1;
     self->whole.frames = self->coarse.frames = reader.count;
     bool ok = backend->ops->clear(backend, sums, bytes, error);
-    for (const lk_rect *place = places; ok && place < places + count; place++) {
+    for (int i = 0; ok && i < request.place_count; i++) {
+        const lk_rect *place = &request.places[i];
         const lk_rect tile = {place->row + (place->rows - LK_TILE) / 2,
                               place->col + (place->cols - LK_TILE) / 2, LK_TILE, LK_TILE};
         ok = transform_frames(self, reader, tile, error) &&
-             (reference < 0 || LK_RUN_KERNEL(backend, lk_choose_reference, bins_of_tiles(coarse),
-                                             error, *coarse, reference)) &&
-             measure_coarse_psfs(self, 0, error) &&
+             (request.reference < 0 ||
+              LK_RUN_KERNEL(backend, lk_choose_reference, bins_of_tiles(coarse), error, *coarse,
+                            request.reference)) &&
+             measure_coarse_psfs(self, 0, request.is_matched, error) &&
              LK_RUN_KERNEL(backend, lk_add_psfs, bins_of_frames(coarse), error, *coarse, sums);
     }
     return ok && transform(self, self->coarse_fft, LK_FFT_INVERSE, sums, reader.count, error) &&
@@ -344,9 +359,9 @@ static bool add_by_psfs(const lk_tiles *self, const lk_tile_spectra *spectra, vo
 static bool soft_shift_and_add(const lk_tiles *self, lk_error *error)
 {
     const lk_tile_spectra *whole = &self->whole;
-    return measure_coarse_psfs(self, 0, error) &&
+    return measure_coarse_psfs(self, 0, false, error) &&
            add_by_psfs(self, &self->coarse, self->coarse_fft, error) &&
-           measure_coarse_psfs(self, 1, error) &&
+           measure_coarse_psfs(self, 1, false, error) &&
            LK_RUN_KERNEL(self->backend, lk_pad_psfs,
                          rows_of_planes(whole, whole->tiles * whole->frames), error, *whole,
                          self->coarse, NULL) &&

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/base/backend.h"
+#include "kernels/post/reconstruct/correlation.h"
 #include "kernels/post/reconstruct/equalise_kernels.h"
 
 /*
@@ -48,15 +49,22 @@ bool lk_tiles_sum_rings(lk_tiles *self, lk_tile_rings *sums, lk_error *error);
 bool lk_tiles_copy_cutouts(lk_tiles *self, lk_rect area, int subset, float *cutouts,
                            lk_error *error);
 
-/* The heights of a correlation, at every second pixel from no move on, and wrapped around. */
-typedef struct lk_correlation {
-    float at[LK_COARSE_SIDE][2 * LK_COARSE_BIN_COLS];
-} lk_correlation;
+/* Which frames `lk_tiles_correlate` compares, with what, and where. */
+typedef struct lk_correlation_request {
+    const lk_rect *places; /* The tiles are centred on these. */
+    int place_count;
+    int subset;
+    int reference; /* a frame of the subset, or -1 for the mean of the others */
+    /*
+     * If set, frequencies count as far as the reference has signal in them. That places a frame in
+     * faint light or poor seeing, but on the centre of its blur instead of its brightest speckle.
+     */
+    bool is_matched;
+} lk_correlation_request;
 
 /*
- * Correlates each frame of a subset with the mean of the others, or with the subset's frame
- * `reference` unless that is -1, in the tiles centred on `count` `places`. Copies each frame's sum
- * over them to `correlations` in host memory, and waits for that. Call it before the batches.
+ * Copies each frame's correlation, summed over the tiles, to `correlations` in host memory, and
+ * waits for that. Call it before the batches.
  */
-bool lk_tiles_correlate(lk_tiles *self, const lk_rect *places, int count, int subset, int reference,
+bool lk_tiles_correlate(lk_tiles *self, lk_correlation_request request,
                         lk_correlation *correlations, lk_error *error);

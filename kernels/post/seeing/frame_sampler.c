@@ -3,18 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/base/image_motion.h"
 #include "kernels/post/seeing/static_pattern.h"
 #include "kernels/post/seeing/tile_choice.h"
 
 static const struct {
     /* With less motion, in binned pixels rms, the sensor's pattern looks like the scene. */
     double min_motion;
-    double margin;       /* Tiles keep this many deviations of the motion from the frame's edge. */
     double max_cutoff;   /* Pixels are binned at once as far as that aliases nothing. */
     double max_blur;     /* They are binned further if lambda / r0 is more of them than this. */
     int min_binned_side; /* Binning must leave a frame of this side. */
-} limits = {
-    .min_motion = 1.5, .margin = 1.5, .max_cutoff = 0.5, .max_blur = 45, .min_binned_side = 100};
+} limits = {.min_motion = 1.5, .max_cutoff = 0.5, .max_blur = 45, .min_binned_side = 100};
 
 enum { MAX_BINNING = 4 };
 
@@ -23,32 +22,15 @@ typedef struct sampler {
     lk_correction correction;
     lk_seeing_meter *meter;
     float *cutouts;
-    lk_shift mean, deviation; /* of the frames' shifts */
+    lk_image_motion motion;
     int binning;
     int subsets; /* A long burst is measured in this many interleaved sets of frames. */
 } sampler;
 
-static void measure_motion(sampler *self)
-{
-    const lk_seeing_frame *first = self->frames->at, *end = first + self->frames->count;
-    const double share = 1.0 / self->frames->count;
-    lk_shift variance = {0};
-    for (const lk_seeing_frame *frame = first; frame < end; frame++) {
-        self->mean.rows += share * frame->shift.rows;
-        self->mean.cols += share * frame->shift.cols;
-    }
-    for (const lk_seeing_frame *frame = first; frame < end; frame++) {
-        variance.rows += share * pow(frame->shift.rows - self->mean.rows, 2);
-        variance.cols += share * pow(frame->shift.cols - self->mean.cols, 2);
-    }
-    self->deviation = (lk_shift){sqrt(variance.rows), sqrt(variance.cols)};
-}
-
 /* If the scene hardly moves, the cutouts stay in place, and the meter allows for the pattern. */
 static bool follows_scene(const sampler *self)
 {
-    return hypot(self->deviation.rows, self->deviation.cols) >=
-           M_SQRT2 * limits.min_motion * self->binning;
+    return lk_image_motion_rms(self->motion) >= limits.min_motion * self->binning;
 }
 
 /* Cutting out */
@@ -123,7 +105,7 @@ static void cut_out(const sampler *self, const void *pixels, lk_corner corner, l
 static lk_corner corner_in(const sampler *self, lk_rect tile, const lk_seeing_frame *frame)
 {
     const lk_shift origin = self->frames->at[self->frames->sharpest].shift;
-    const lk_shift shift = follows_scene(self) ? frame->shift : self->mean;
+    const lk_shift shift = follows_scene(self) ? frame->shift : self->motion.mean;
     return (lk_corner){(int)floor((tile.row + shift.rows - origin.rows) / self->binning + 0.5),
                        (int)floor((tile.col + shift.cols - origin.cols) / self->binning + 0.5)};
 }
@@ -141,35 +123,28 @@ static bool add_tile(sampler *self, lk_rect tile, int subset, lk_error *error)
     if (follows_scene(self) &&
         !lk_remove_static_pattern(self->cutouts, shape, corners, count, error))
         return false;
-    (follows_scene(self) ? lk_seeing_meter_add
-                         : lk_seeing_meter_add_unmoved)(self->meter, self->cutouts, shape, count);
+    if (!follows_scene(self)) { /* Telling the scene from the sensor then takes all the frames. */
+        lk_seeing_meter_add_unmoved(self->meter, self->cutouts, shape, count);
+        return true;
+    }
+    for (int run = 0; run < lk_seeing_run_count(count); run++)
+        lk_seeing_meter_add_run(self->meter, self->cutouts, shape, count, run);
     return true;
 }
 
 /* Choosing */
 
-/* The part of the sharpest frame's `area` that nearly all the frames show. */
-static lk_rect common_area(const sampler *self)
-{
-    const lk_shape shape = self->frames->format.shape;
-    const lk_shift own = self->frames->at[self->frames->sharpest].shift;
-    const int rows = (int)fmin(limits.margin * self->deviation.rows, shape.rows / 4.0);
-    const int cols = (int)fmin(limits.margin * self->deviation.cols, shape.cols / 4.0);
-    const lk_rect seen = {rows + (int)lround(own.rows - self->mean.rows),
-                          cols + (int)lround(own.cols - self->mean.cols), shape.rows - 2 * rows,
-                          shape.cols - 2 * cols};
-    return lk_rect_overlap(seen, self->frames->area);
-}
-
 static int choose_tiles(const sampler *self, int wanted, lk_rect *tiles)
 {
     const lk_seeing_frames *frames = self->frames;
     const int neighbour = frames->sharpest > 0 ? frames->sharpest - 1 : 1;
+    const lk_rect common = lk_image_motion_common_area(&self->motion, frames->format.shape,
+                                                       frames->at[frames->sharpest].shift);
     const lk_tile_search search = {
         .frame = lk_view_of(frames->at[frames->sharpest].pixels, frames->format),
         .other = lk_view_of(frames->at[neighbour].pixels, frames->format),
         .gain = lk_view_of(self->correction.gain, (lk_format){frames->format.shape, LK_FLOAT32}),
-        .area = common_area(self),
+        .area = lk_rect_overlap(common, frames->area),
         .binning = self->binning,
         .wanted = LK_MIN(wanted, LK_MAX_SEEING_TILES),
     };
@@ -241,7 +216,8 @@ bool lk_measure_seeing(const lk_seeing_frames *frames, lk_optics optics, lk_seei
         .binning = 1,
         .subsets = LK_CEIL_DIV(frames->count, LK_MAX_SEEING_FRAMES),
     };
-    measure_motion(&self);
+    for (int i = 0; i < frames->count; i++)
+        lk_image_motion_add(&self.motion, frames->at[i].shift);
     const bool ok = self.meter && self.cutouts ? measure_at_best_binning(&self, optics, fit, error)
                                                : lk_fail_memory(error);
     lk_seeing_meter_free(self.meter);

@@ -43,9 +43,32 @@ static const struct {
         per_obstruction; /* and from this on, by 1 plus this times the obstruction. */
 } bias = {.good_seeing = 3, .factor = 0.96, .bad_seeing = 5, .per_obstruction = 0.13};
 
+/*
+ * Image motion that differs across a tile, the warp, lowers the ratio too. It starts to do so at
+ * lower frequencies than the blur does, and then falls more gently, so a fit can tell them apart.
+ * An r0 that varies from frame to frame gives the same shape. But that changes only amplitudes,
+ * whereas a warp changes phases as much.
+ */
+static const struct {
+    double min_ratio;  /* That fit goes on to this ratio. */
+    double max_rms;    /* It tries warps up to this share of lambda / r0, */
+    double max_excess; /* and lets them explain up to this factor in D/r0. */
+    /* It counts from the first of each pair of values, and fully from the second: */
+    double improvement[2];     /* of the misfit; */
+    double amplitude_share[2]; /* see that function, */
+    double low_ring_ratio;     /* which takes the rings above this ratio. */
+} warp = {
+    .min_ratio = 0.25,
+    .max_rms = 0.2,
+    .max_excess = 2.5,
+    .improvement = {3, 9},
+    .amplitude_share = {0.5, 0.3},
+    .low_ring_ratio = 0.6,
+};
+
 static const double nyquist = 0.5; /* cycles per pixel */
 
-enum { SEARCH_STEPS = 24, SEARCH_ROUNDS = 3 };
+enum { SEARCH_STEPS = 24, SEARCH_ROUNDS = 3, WARP_STEPS = 48, MIN_WARP_POINTS = 3 };
 
 typedef struct point {
     double frequency; /* over the cutoff */
@@ -94,7 +117,8 @@ static point point_of(const lk_seeing_ring *ring, double cutoff)
                        pow(limits.kept_error * (1 - kept), 2)};
 }
 
-static curve measured_curve(const lk_seeing_rings *rings, lk_optics optics)
+/* The curve ends with the first ring below `min_ratio`. */
+static curve measured_curve(const lk_seeing_rings *rings, lk_optics optics, double min_ratio)
 {
     curve self = {.obstruction = optics.obstruction};
     for (int i = first_ring(rings); i < rings->fft_side / 4; i++) {
@@ -105,7 +129,7 @@ static curve measured_curve(const lk_seeing_rings *rings, lk_optics optics)
               ring->ideal > limits.min_kept * ring->signal))
             break;
         self.at[self.count] = point_of(ring, optics.cutoff);
-        if (self.at[self.count++].ratio < limits.min_ratio)
+        if (self.at[self.count++].ratio < min_ratio)
             break;
     }
     return self;
@@ -153,6 +177,67 @@ static double fit_error(const curve *self, double d_over_r0)
     return limits.max_error / sqrt(information);
 }
 
+/* The least misfit with any warp. `plain` is the D/r0 that fits without one. */
+static double misfit_with_warp(const curve *self, double d_over_r0, double plain)
+{
+    double sums[WARP_STEPS] = {0}, least = INFINITY;
+    for (const point *p = self->at; p < self->at + self->count; p++) {
+        const double model = lk_spectral_ratio_model(self->obstruction, d_over_r0, p->frequency);
+        const double radians_per_step = 2 * M_PI * p->frequency * plain * warp.max_rms / WARP_STEPS;
+        for (int i = 0; i < WARP_STEPS; i++) {
+            const double phase = i * radians_per_step,
+                         miss = p->ratio - model / (1 + phase * phase);
+            sums[i] += miss * miss / p->variance;
+        }
+    }
+    for (int i = 0; i < WARP_STEPS; i++)
+        least = fmin(least, sums[i]);
+    return least;
+}
+
+/* How much of the frames' variance in the low rings is in their amplitudes alone, from 0 to 1. */
+static double amplitude_share(const lk_seeing_rings *rings, const curve *measured)
+{
+    double in_amplitude = 0, total = 0;
+    for (int i = 0; i < measured->count && (i < 2 || measured->at[i].ratio > warp.low_ring_ratio);
+         i++) {
+        const lk_seeing_ring *ring = &rings->at[first_ring(rings) + i];
+        in_amplitude += ring->amplitude_excess / ring->ideal;
+        total += 1 - measured->at[i].ratio;
+    }
+    return total > 0 ? in_amplitude / total : 1;
+}
+
+/* Goes from 0 to 1 as `value` goes from the first of `ends` to the second. */
+static double ramp(double value, const double ends[2])
+{
+    return fmin(fmax((value - ends[0]) / (ends[1] - ends[0]), 0), 1);
+}
+
+/*
+ * Returns `plain`, or a lower D/r0 if a warp explains the rings better. A ratio that
+ * never falls to a half is that of adaptive optics, which neither model describes.
+ */
+static double without_warp(const lk_seeing_rings *rings, lk_optics optics, double plain)
+{
+    const curve longer = measured_curve(rings, optics, warp.min_ratio);
+    if (longer.count < MIN_WARP_POINTS || longer.at[longer.count - 1].ratio > limits.min_ratio)
+        return plain;
+    double best = plain, least = INFINITY, least_without = INFINITY;
+    for (int i = 0; i <= WARP_STEPS; i++) {
+        const double trial = plain * pow(warp.max_excess, -(double)i / WARP_STEPS);
+        const double value = misfit_with_warp(&longer, trial, plain);
+        least_without = fmin(least_without, misfit(&longer, trial));
+        if (value < least) {
+            least = value;
+            best = trial;
+        }
+    }
+    const double belief = ramp(least_without - least, warp.improvement) *
+                          ramp(amplitude_share(rings, &longer), warp.amplitude_share);
+    return plain * pow(best / plain, belief);
+}
+
 static double without_bias(double d_over_r0, double obstruction)
 {
     const double position = (d_over_r0 - bias.good_seeing) / (bias.bad_seeing - bias.good_seeing);
@@ -168,7 +253,7 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
     lk_seeing_fit fit = {.d_over_r0 = LK_MIN_D_OVER_R0, .cutoff = optics.cutoff};
     if (!rings->fft_side)
         return fit;
-    curve measured = measured_curve(rings, optics);
+    curve measured = measured_curve(rings, optics, limits.min_ratio);
     if (measured.count == 0)
         return fit;
     fit.needs_larger_tiles = measured.at[0].ratio < limits.min_resolved;
@@ -181,7 +266,7 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
     fit.is_reliable = is_resolved && rings->frames >= LK_MIN_SEEING_FRAMES &&
                       error <= limits.max_error && best >= limits.min_d_over_r0 &&
                       best < LK_MAX_D_OVER_R0;
-    const double unbiased = without_bias(best, optics.obstruction);
+    const double unbiased = without_bias(without_warp(rings, optics, best), optics.obstruction);
     fit.d_over_r0 = fit.is_reliable ? unbiased : fmax(unbiased * exp(-error), LK_MIN_D_OVER_R0);
     return fit;
 }

@@ -10,10 +10,12 @@ typedef struct lk_seeing_ring {
     double signal, noise; /* the frames' mean power, split in two */
 
     /* The others are summed only up to half the Nyquist frequency. */
-    double coherent;  /* the power of the frames' mean, once their tilts are removed */
-    double ideal;     /* what that would be if the spectral ratio were 1 */
-    double frequency; /* in cycles per pixel, times `signal` */
-    double samples;   /* independent measurements */
+    double coherent;         /* the power of the frames' mean, once their tilts are removed */
+    double ideal;            /* what that would be if the spectral ratio were 1 */
+    double frequency;        /* in cycles per pixel, times `signal` */
+    double samples;          /* independent measurements */
+    double amplitude_excess; /* the frames' variance in amplitude, less that in phase, beyond
+                                cloud's */
 } lk_seeing_ring;
 
 typedef struct lk_seeing_rings {

@@ -4,23 +4,21 @@
 
 #include "kernels/cpu/thread_pool.h"
 
-enum { MAX_RUNS = 4, MIN_RUN_FRAMES = LK_MIN_SEEING_FRAMES + 4 /* A few may be left out. */ };
-
 struct lk_run_meter {
     lk_thread_pool *pool;
-    lk_seeing_meter *meters[MAX_RUNS];
+    lk_seeing_meter *meters[LK_MAX_SEEING_RUNS];
 
     /* The arguments of the current call. */
     const float *cutouts;
     lk_shape shape;
-    int count, runs;
+    int count;
 };
 
 lk_run_meter *lk_run_meter_new(lk_error *error)
 {
     lk_run_meter *self = lk_alloc_zeroed(sizeof *self, error);
     bool ok = self != NULL;
-    for (int run = 0; ok && run < MAX_RUNS; run++)
+    for (int run = 0; ok && run < LK_MAX_SEEING_RUNS; run++)
         ok = (self->meters[run] = lk_seeing_meter_new(error)) != NULL;
     if (ok)
         return self;
@@ -33,25 +31,23 @@ void lk_run_meter_free(lk_run_meter *self)
     if (!self)
         return;
     lk_thread_pool_stop(self->pool);
-    for (int run = 0; run < MAX_RUNS; run++)
+    for (int run = 0; run < LK_MAX_SEEING_RUNS; run++)
         lk_seeing_meter_free(self->meters[run]);
     free(self);
 }
 
 bool lk_run_meter_begin(lk_run_meter *self, lk_error *error)
 {
-    for (int run = 0; run < MAX_RUNS; run++)
+    for (int run = 0; run < LK_MAX_SEEING_RUNS; run++)
         lk_seeing_meter_reset(self->meters[run]);
-    return self->pool || (self->pool = lk_thread_pool_start(MAX_RUNS, error));
+    return self->pool || (self->pool = lk_thread_pool_start(LK_MAX_SEEING_RUNS, error));
 }
 
 static void add_run(void *context, int run, void *scratch)
 {
     const lk_run_meter *self = context;
-    const int first = self->count * run / self->runs, end = self->count * (run + 1) / self->runs;
     (void)scratch;
-    lk_seeing_meter_add(self->meters[run], self->cutouts + first * lk_pixel_count(self->shape),
-                        self->shape, end - first);
+    lk_seeing_meter_add_run(self->meters[run], self->cutouts, self->shape, self->count, run);
 }
 
 void lk_run_meter_add(lk_run_meter *self, const float *cutouts, lk_shape shape, int count)
@@ -59,13 +55,12 @@ void lk_run_meter_add(lk_run_meter *self, const float *cutouts, lk_shape shape, 
     self->cutouts = cutouts;
     self->shape = shape;
     self->count = count;
-    self->runs = LK_MIN(LK_MAX(count / MIN_RUN_FRAMES, 1), MAX_RUNS);
-    lk_thread_pool_parallel_for(self->pool, add_run, self, self->runs);
+    lk_thread_pool_parallel_for(self->pool, add_run, self, lk_seeing_run_count(count));
 }
 
 lk_seeing_fit lk_run_meter_fit(lk_run_meter *self, lk_optics optics)
 {
-    for (int run = 1; run < MAX_RUNS; run++) {
+    for (int run = 1; run < LK_MAX_SEEING_RUNS; run++) {
         lk_seeing_meter_merge(self->meters[0], self->meters[run]);
         lk_seeing_meter_reset(self->meters[run]);
     }

@@ -1,6 +1,6 @@
 /*
- * Measures the seeing in short runs of a burst's frames, each on a thread of its own. Over a whole
- * burst, a scene that evolves would read as worse seeing. Only one thread at a time may use it.
+ * A seeing meter that measures each run of a tile's frames on a thread of its own. Only one thread
+ * at a time may call it.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ void lk_run_meter_free(lk_run_meter *self);
 /* Forgets any tiles. The first call starts the threads, which get the caller's priority. */
 bool lk_run_meter_begin(lk_run_meter *self, lk_error *error);
 
-/* Works like lk_seeing_meter_add. The cutouts are in order of time. */
+/* Works like lk_seeing_meter_add_run, for all the runs. */
 void lk_run_meter_add(lk_run_meter *self, const float *cutouts, lk_shape shape, int count);
 
 /* Fits the tiles that were added. */

@@ -7,7 +7,8 @@ enum {
     LK_MAX_SEEING_TILES = 9,
     LK_SEEING_TILE_SIDE = 130,  /* at most: 128 pixels, and a border for their Laplacian */
     LK_MIN_SEEING_FRAMES = 20,  /* Fewer are too small a sample of the atmosphere. */
-    LK_MAX_SEEING_FRAMES = 128, /* in one call of lk_seeing_meter_add */
+    LK_MAX_SEEING_FRAMES = 128, /* of a tile that is added to a meter */
+    LK_MAX_SEEING_RUNS = 4,
 };
 
 /* What a telescope's blur depends on. */

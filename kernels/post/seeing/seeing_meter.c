@@ -13,16 +13,12 @@ static const struct {
     float min_power;    /* keeps the weights of a blank tile finite; pixels are scaled to about 1 */
     double window_bins; /* The sine window makes this many bins share their noise. */
     double min_moving_share; /* An unmoved tile with less shows mostly dust or a field stop. */
-    double max_excess;       /* of whole tiles' D/r0 over their centres', that chance can explain */
-    double max_centre_blur;  /* lambda / r0 in pixels; the centres read a wider one too low */
 } limits = {
     .max_missing = 0.1,
     .noise_above = 0.5,
     .min_power = 1e-20F,
     .window_bins = 2.25,
     .min_moving_share = 0.2,
-    .max_excess = 1.08,
-    .max_centre_blur = 28,
 };
 
 enum {
@@ -30,7 +26,7 @@ enum {
     MAX_BINS = MAX_SIDE * (MAX_SIDE / 2 + 1),
     SIZES = 3, /* of transforms, each half the one before */
     SMOOTHING_RADIUS = 3,
-    CENTRE_SIDE = MAX_SIDE / 2 + 2, /* of a tile's centre, with a border for its Laplacian */
+    MIN_RUN_FRAMES = LK_MIN_SEEING_FRAMES + 4, /* A few may be left out. */
 };
 
 /* The second difference's response along one axis, and its square, as the window mixes them. */
@@ -42,8 +38,7 @@ struct lk_seeing_meter {
     fftwf_plan forward[SIZES], inverse[SIZES]; /* of a tile, and of a quarter of its side */
     float *plane;
     lk_complex *spectrum;
-    lk_seeing_rings rings, centre_rings; /* of the whole tiles, and of their centres */
-    float centres[LK_MAX_SEEING_FRAMES * CENTRE_SIDE * CENTRE_SIDE];
+    lk_seeing_rings rings;
 
     /* The current tile. */
     lk_shape shape;
@@ -99,7 +94,7 @@ void lk_seeing_meter_free(lk_seeing_meter *self)
 
 void lk_seeing_meter_reset(lk_seeing_meter *self)
 {
-    self->rings = self->centre_rings = (lk_seeing_rings){0};
+    self->rings = (lk_seeing_rings){0};
 }
 
 /* Missing pixels */
@@ -324,6 +319,8 @@ static void add_band_to_rings(const lk_seeing_meter *self, lk_seeing_rings *ring
             ring->coherent += weight * ((count * mean - stack->power[i]) / (count - 1) - pattern);
             ring->ideal += signal * lk_coherence_kept(&self->aligned, row, col);
             ring->frequency += signal * radius / self->side;
+            ring->amplitude_excess +=
+                weight * (self->aligned.amplitude_excess[i] - self->aligned.gain_variance * mean);
             ring->samples += (count - 1) / stack->oversampling;
         }
 }
@@ -365,8 +362,9 @@ static bool analyse_tile(lk_seeing_meter *self, const float *cutouts, lk_shape s
     return true;
 }
 
-static void add_to_rings(const lk_seeing_meter *self, lk_seeing_rings *rings)
+static void add_to_rings(lk_seeing_meter *self)
 {
+    lk_seeing_rings *rings = &self->rings;
     add_band_to_rings(self, rings);
     add_rest_to_rings(self, rings);
     rings->fft_side = self->side;
@@ -374,69 +372,47 @@ static void add_to_rings(const lk_seeing_meter *self, lk_seeing_rings *rings)
     rings->frames = LK_MAX(rings->frames, self->stack.count);
 }
 
-static void add_centre(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count)
+int lk_seeing_run_count(int count)
 {
-    if (LK_MIN(shape.rows, shape.cols) <= CENTRE_SIDE)
-        return;
-    const int top = (shape.rows - CENTRE_SIDE) / 2, left = (shape.cols - CENTRE_SIDE) / 2;
-    for (size_t i = 0; i < (size_t)count; i++)
-        for (size_t row = 0; row < CENTRE_SIDE; row++)
-            memcpy(self->centres + (i * CENTRE_SIDE + row) * CENTRE_SIDE,
-                   cutouts + (i * shape.rows + top + row) * shape.cols + left,
-                   CENTRE_SIDE * sizeof *cutouts);
-    if (analyse_tile(self, self->centres, (lk_shape){CENTRE_SIDE, CENTRE_SIDE}, count))
-        add_to_rings(self, &self->centre_rings);
+    return LK_MIN(LK_MAX(count / MIN_RUN_FRAMES, 1), LK_MAX_SEEING_RUNS);
 }
 
-void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count)
+void lk_seeing_meter_add_run(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count,
+                             int run)
 {
-    if (analyse_tile(self, cutouts, shape, count)) {
-        add_to_rings(self, &self->rings);
-        add_centre(self, cutouts, shape, count);
-    }
+    const int runs = lk_seeing_run_count(count), first = count * run / runs;
+    const int length = count * (run + 1) / runs - first;
+    if (analyse_tile(self, cutouts + first * lk_pixel_count(shape), shape, length))
+        add_to_rings(self);
 }
 
 void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk_shape shape,
                                  int count)
 {
     if (analyse_tile(self, cutouts, shape, count) &&
-        lk_moving_share(&self->stack, &self->aligned) >= limits.min_moving_share) {
-        add_to_rings(self, &self->rings);
-        add_centre(self, cutouts, shape, count);
-    }
-}
-
-static void merge_rings(lk_seeing_rings *self, const lk_seeing_rings *other)
-{
-    self->fft_side = LK_MAX(self->fft_side, other->fft_side);
-    self->window = LK_MAX(self->window, other->window);
-    self->frames = LK_MAX(self->frames, other->frames);
-    for (int i = 0; i < LK_SEEING_MAX_RINGS; i++) {
-        const lk_seeing_ring a = self->at[i], b = other->at[i];
-        self->at[i] = (lk_seeing_ring){a.signal + b.signal,       a.noise + b.noise,
-                                       a.coherent + b.coherent,   a.ideal + b.ideal,
-                                       a.frequency + b.frequency, a.samples + b.samples};
-    }
+        lk_moving_share(&self->stack, &self->aligned) >= limits.min_moving_share)
+        add_to_rings(self);
 }
 
 void lk_seeing_meter_merge(lk_seeing_meter *self, const lk_seeing_meter *other)
 {
-    merge_rings(&self->rings, &other->rings);
-    merge_rings(&self->centre_rings, &other->centre_rings);
+    lk_seeing_rings *rings = &self->rings;
+    rings->fft_side = LK_MAX(rings->fft_side, other->rings.fft_side);
+    rings->window = LK_MAX(rings->window, other->rings.window);
+    rings->frames = LK_MAX(rings->frames, other->rings.frames);
+    for (int i = 0; i < LK_SEEING_MAX_RINGS; i++) {
+        const lk_seeing_ring a = rings->at[i], b = other->rings.at[i];
+        rings->at[i] = (lk_seeing_ring){a.signal + b.signal,
+                                        a.noise + b.noise,
+                                        a.coherent + b.coherent,
+                                        a.ideal + b.ideal,
+                                        a.frequency + b.frequency,
+                                        a.samples + b.samples,
+                                        a.amplitude_excess + b.amplitude_excess};
+    }
 }
 
-/* Image motion that differs across a tile reads as worse seeing. Its centre has less of that. */
 lk_seeing_fit lk_seeing_meter_fit(const lk_seeing_meter *self, lk_optics optics)
 {
-    lk_seeing_fit fit = lk_seeing_fit_rings(&self->rings, optics);
-    if (fit.d_over_r0 / fit.cutoff > limits.max_centre_blur)
-        return fit;
-    optics.cutoff = fit.cutoff;
-    const lk_seeing_fit centre = lk_seeing_fit_rings(&self->centre_rings, optics);
-    const double blur = centre.d_over_r0 / centre.cutoff / CENTRE_SIDE;
-    const double unbiased = centre.d_over_r0 * (1 + blur * blur); /* as simulations show */
-    const double excess = fit.d_over_r0 / unbiased / limits.max_excess;
-    if (centre.is_reliable && excess > 1) /* The result moves to the centre's without a jump. */
-        fit.d_over_r0 = fmax(fit.d_over_r0 / pow(excess, 3), unbiased);
-    return fit;
+    return lk_seeing_fit_rings(&self->rings, optics);
 }

@@ -15,27 +15,27 @@ typedef struct lk_seeing_meter lk_seeing_meter;
 lk_seeing_meter *lk_seeing_meter_new(lk_error *error);
 void lk_seeing_meter_free(lk_seeing_meter *self);
 
-/*
- * Chooses the tiles with the most detail in the part `area` of `frame`, best first, and returns how
- * many. They are fewer for a large `frame_count`, and none if `area` is too small.
- */
-int lk_seeing_choose_tiles(lk_view frame, lk_rect area, int frame_count,
-                           lk_rect tiles[LK_MAX_SEEING_TILES]);
-
 /* Forgets the tiles that were added. */
 void lk_seeing_meter_reset(lk_seeing_meter *self);
 
 /*
- * Adds one tile of `count` frames. `cutouts` has `count` planes of `shape` without gaps, which are
- * calibrated, and cut where the frames' shifts put the tile to the nearest pixel. A pixel that is
- * not finite is missing. Add a longer burst in several interleaved parts. All the tiles of one
- * fit have the same shape.
+ * Over a whole burst, a scene that evolves would read as worse seeing. So `count` frames are
+ * measured in this many runs of consecutive ones.
  */
-void lk_seeing_meter_add(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count);
+int lk_seeing_run_count(int count);
 
 /*
- * Works like lk_seeing_meter_add on cutouts that all lie at one place on the sensor, because the
- * scene hardly moves. It leaves the tile out if most of its detail belongs to the sensor.
+ * Adds one run of one tile of `count` frames. `cutouts` has `count` planes of `shape` without gaps,
+ * in order of time. They are calibrated, and cut where the frames' shifts put the tile to the
+ * nearest pixel. A pixel that is not finite is missing. Add a longer burst in several interleaved
+ * parts. All the tiles of one fit have the same shape.
+ */
+void lk_seeing_meter_add_run(lk_seeing_meter *self, const float *cutouts, lk_shape shape, int count,
+                             int run);
+
+/*
+ * Adds all `count` frames of cutouts that lie at one place on the sensor, because the scene hardly
+ * moves. It leaves the tile out if most of its detail belongs to the sensor.
  */
 void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk_shape shape,
                                  int count);

@@ -12,6 +12,6 @@ typedef struct lk_corner {
     int row, col;
 } lk_corner;
 
-/* `cutouts` are as in lk_seeing_meter_add. Fails only for lack of memory. */
+/* `cutouts` are as in lk_seeing_meter_add_run. Fails only for lack of memory. */
 bool lk_remove_static_pattern(float *cutouts, lk_shape shape, const lk_corner *corners, int count,
                               lk_error *error);

@@ -12,15 +12,18 @@ static const struct {
     double min_spacing; /* between two tiles, in sides, so that they show different light */
     double max_missing; /* the share of a tile's blocks that may have no pixel */
     double max_dimming; /* Cloud makes two frames differ in brightness by at most this factor. */
+    double rim_motions; /* A mean reaches this many times the rms motion beyond a field stop. */
 } limits = {
     .max_cutouts = 1200,
     .min_share = 0.01,
     .min_spacing = 0.45,
     .max_missing = 0.02,
     .max_dimming = 4,
+    .rim_motions = 2,
 };
 
 enum { BLOCKS_PER_TILE = 16, BLOCKS_PER_STEP = 2 };
+enum { SHRINKING_STEP = 16, MIN_SHRUNK_SIDE = 50 }; /* in binned pixels */
 
 typedef struct chooser {
     const lk_tile_search *search;
@@ -120,6 +123,16 @@ static double taper(double position, double length)
     return parabola * parabola;
 }
 
+/* The share of the blocks that have no pixel, in the tile that starts at this block. */
+static double missing_share(const chooser *self, int row, int col)
+{
+    int missing = 0;
+    for (int y = row; y < row + self->span.rows; y++)
+        for (int x = col; x < col + self->span.cols; x++)
+            missing += isnan(self->means[y * self->blocks.cols + x]) != 0;
+    return missing / (double)lk_pixel_count(self->span);
+}
+
 /*
  * The detail under the tile's window. The middle of the area is preferred, since a field stop near
  * its edge has much detail and no seeing.
@@ -193,12 +206,11 @@ static int take_tiles(chooser *self, lk_rect *tiles)
     return count;
 }
 
-int lk_seeing_search_tiles(const lk_tile_search *search, lk_rect *tiles)
+/* Chooses tiles of at most `side` pixels. `is_whole` says whether the best has nearly all its own.
+ */
+static int search_with_side(const lk_tile_search *search, int side, lk_rect *tiles, bool *is_whole)
 {
     const lk_rect area = search->area;
-    const int side = search->binning * LK_SEEING_TILE_SIDE;
-    if (LK_MIN(area.rows, area.cols) < search->binning * LK_MIN_SEEING_TILE_SIDE)
-        return 0;
     chooser self = {search, .tile = {LK_MIN(area.rows, side), LK_MIN(area.cols, side)}};
     const int block = self.block =
         LK_MAX(LK_MIN(self.tile.rows, self.tile.cols) / BLOCKS_PER_TILE, 2 * search->binning);
@@ -210,15 +222,18 @@ int lk_seeing_search_tiles(const lk_tile_search *search, lk_rect *tiles)
     self.means = calloc(3 * blocks + positions, sizeof *self.means);
     self.columns = calloc(area.cols, sizeof *self.columns);
 
-    /* The middle of the area serves if there is no choice, or no memory to make one. */
+    /* The middle of the area serves if there is no memory to make a choice. */
     int count = 1;
     tiles[0] = (lk_rect){(area.rows - self.tile.rows) / 2, (area.cols - self.tile.cols) / 2,
                          self.tile.rows, self.tile.cols};
-    if (positions > 1 && self.means && self.columns) {
+    *is_whole = true;
+    if (self.means && self.columns) {
         self.detail = self.means + blocks;
         self.scratch = self.detail + blocks;
         self.scores = self.scratch + blocks;
         count = take_tiles(&self, tiles);
+        *is_whole =
+            missing_share(&self, tiles[0].row / block, tiles[0].col / block) <= limits.max_missing;
     }
     for (int i = 0; i < count; i++) {
         tiles[i].row += area.row;
@@ -229,12 +244,47 @@ int lk_seeing_search_tiles(const lk_tile_search *search, lk_rect *tiles)
     return count;
 }
 
-int lk_seeing_choose_tiles(lk_view frame, lk_rect area, int frame_count,
-                           lk_rect tiles[LK_MAX_SEEING_TILES])
+/* Tiles shrink until one fits between masked areas, as within a small field stop. */
+int lk_seeing_search_tiles(const lk_tile_search *search, lk_rect *tiles)
 {
-    if (frame_count < 2)
+    const int shortest = LK_MIN(search->area.rows, search->area.cols) / search->binning;
+    if (shortest < LK_MIN_SEEING_TILE_SIDE)
         return 0;
-    const int wanted = LK_MIN(LK_CEIL_DIV(limits.max_cutouts, frame_count), LK_MAX_SEEING_TILES);
-    return lk_seeing_search_tiles(
-        &(lk_tile_search){.frame = frame, .area = area, .binning = 1, .wanted = wanted}, tiles);
+    for (int side = LK_SEEING_TILE_SIDE;; side -= SHRINKING_STEP) {
+        bool is_whole;
+        const int count = search_with_side(search, search->binning * side, tiles, &is_whole);
+        if (is_whole || side - SHRINKING_STEP < MIN_SHRUNK_SIDE)
+            return count;
+    }
+}
+
+/* Takes up to `pixels` from each side, but keeps half of the shorter one. */
+static lk_rect inset(lk_rect rect, double pixels)
+{
+    const int margin = (int)fmin(pixels, LK_MIN(rect.rows, rect.cols) / 4.0);
+    return (lk_rect){rect.row + margin, rect.col + margin, rect.rows - 2 * margin,
+                     rect.cols - 2 * margin};
+}
+
+int lk_seeing_choose_tiles(lk_view mean, lk_image_motion motion, lk_rect tiles[LK_MAX_SEEING_TILES])
+{
+    if (motion.count < 2)
+        return 0;
+    const lk_rect whole = {0, 0, mean.rows, mean.cols};
+    const lk_rect common =
+        lk_image_motion_common_area(&motion, (lk_shape){mean.rows, mean.cols}, (lk_shift){0});
+    const lk_tile_search search = {
+        .frame = mean,
+        .area = lk_rect_overlap(common, whole),
+        .binning = 1,
+        .wanted = LK_MIN(LK_CEIL_DIV(limits.max_cutouts, motion.count), LK_MAX_SEEING_TILES),
+    };
+    const int count = lk_seeing_search_tiles(&search, tiles);
+
+    /* A tile that had to shrink touches a field stop, whose rim only a few of the frames fill. */
+    const int side = count ? LK_MAX(tiles[0].rows, tiles[0].cols) : 0;
+    if (side < LK_MIN(LK_SEEING_TILE_SIDE, LK_MAX(search.area.rows, search.area.cols)))
+        for (lk_rect *tile = tiles; tile < tiles + count; tile++)
+            *tile = inset(*tile, limits.rim_motions * lk_image_motion_rms(motion));
+    return count;
 }

@@ -1,7 +1,8 @@
-/* The general form of lk_seeing_choose_tiles. Any thread may call it. */
+/* Chooses where in the frames the seeing is measured. Any thread may call these functions. */
 #pragma once
 
-#include "kernels/post/seeing/seeing_meter.h"
+#include "kernels/base/image_motion.h"
+#include "kernels/post/seeing/seeing_fit.h"
 
 /* A tile with a shorter side, in pixels or bins of them, has too few frequencies. */
 enum { LK_MIN_SEEING_TILE_SIDE = 18 };
@@ -18,3 +19,11 @@ typedef struct lk_tile_search {
 
 /* Returns how many tiles it has written, best first. They all have the same shape. */
 int lk_seeing_search_tiles(const lk_tile_search *search, lk_rect *tiles);
+
+/*
+ * The same for frames with this `motion`, from their aligned `mean`. It takes tiles with much
+ * detail that nearly all the frames show. They are fewer for many frames, and none if too little is
+ * shown.
+ */
+int lk_seeing_choose_tiles(lk_view mean, lk_image_motion motion,
+                           lk_rect tiles[LK_MAX_SEEING_TILES]);

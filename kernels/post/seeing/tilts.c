@@ -254,6 +254,26 @@ static double gain_variance(const aligner *self)
     return fmax((squares / stack->count - noise) / (mean * mean) - 1, 0);
 }
 
+static void measure_amplitude_excess(const aligner *self, lk_tilt_free_mean *result)
+{
+    const lk_band_stack *stack = self->stack;
+    const int extent = stack->reach / 2;
+    lk_complex frame[LK_BAND_MAX_BINS];
+    memset(result->amplitude_excess, 0, sizeof result->amplitude_excess);
+    for (int index = 0; index < stack->count; index++) {
+        untilt(self, index, extent, frame);
+        for (int row = 1 - extent; row < extent; row++)
+            for (int i = bin_at(stack, row, 0); i < bin_at(stack, row, extent); i++) {
+                const lk_complex mean = result->mean[i];
+                const lk_complex turned =
+                    lk_complex_times_conjugate(lk_complex_add(frame[i], -1, mean), mean);
+                const float power = lk_complex_power(mean) * (float)(stack->count - 1);
+                result->amplitude_excess[i] +=
+                    power > 0 ? (turned.re * turned.re - turned.im * turned.im) / power : 0;
+            }
+    }
+}
+
 /* Moves the tilts' origin to their mean, and finds their variances. */
 static void centre_tilts(lk_tilt_free_mean *self, int count)
 {
@@ -294,9 +314,10 @@ void lk_remove_tilts(const lk_band_stack *stack, fftwf_plan inverse, lk_complex 
     estimate_tilt_errors(&self, result);
     set_band(&self, 0); /* In a wider band, a change of the seeing would pass for one of light. */
     result->gain_variance = gain_variance(&self);
-    centre_tilts(result, stack->count);
     for (int i = 0; i < 2 * stack->reach * stack->reach; i++)
         result->mean[i] = lk_complex_scale(self.sum[i], 1 / (float)stack->count);
+    measure_amplitude_excess(&self, result);
+    centre_tilts(result, stack->count);
 }
 
 double lk_coherence_kept(const lk_tilt_free_mean *self, int row, int col)

@@ -31,6 +31,8 @@ typedef struct lk_tilt {
 typedef struct lk_tilt_free_mean {
     lk_tilt tilts[LK_MAX_SEEING_FRAMES]; /* Their mean is 0. */
     lk_complex mean[LK_BAND_MAX_BINS];
+    /* The frames' variance in amplitude, less that in phase; 0 beyond half the reach. */
+    float amplitude_excess[LK_BAND_MAX_BINS];
     /* The covariance of the tilts' errors from noise, in squared radians per bin. */
     double row_variance, col_variance, covariance;
     double row_motion, col_motion; /* the variances of the tilts themselves, likewise */

@@ -126,6 +126,7 @@ static void measure_psfs(spectrum *terms, spectrum *coarse, int count, double ba
 {
     static power frame_power, mean_power;
     static spectrum mean;
+    const double own_share = count <= 6 ? 0.75 : 1 - 9.0 / (count * count);
     for (int i = 0; i < COARSE * COARSE; i++) {
         mean[i] = frame_power[i] = 0;
         for (int k = 0; k < count; k++) {
@@ -144,12 +145,13 @@ static void measure_psfs(spectrum *terms, spectrum *coarse, int count, double ba
         for (int k = 0; k < count; k++)
             terms[k][i] = LK_MIN(y, x) == -COARSE / 2
                               ? 0
-                              : coarse[k][i] * conj(mean[i] - terms[k][i]) * filter;
+                              : coarse[k][i] * conj(mean[i] - own_share * terms[k][i]) * filter;
     }
 }
 
-/* Replaces the spectrum of each frame's PSF by the frame's term of the mean. */
-static void weight_frames(spectrum *psfs, spectrum *frames, int count, int side)
+/* Replaces the spectrum of each frame's PSF by the frame's term of the mean, and writes its weight.
+ */
+static void weight_frames(spectrum *psfs, power *weights, spectrum *frames, int count, int side)
 {
     for (int k = 0; k < count; k++) {
         transform(psfs[k], (lk_shape){side, side}, 1);
@@ -161,8 +163,10 @@ static void weight_frames(spectrum *psfs, spectrum *frames, int count, int side)
         double total = 1e-30;
         for (int k = 0; k < count; k++)
             total += sqrt(squared(psfs[k][i]));
-        for (int k = 0; k < count; k++)
+        for (int k = 0; k < count; k++) {
+            weights[k][i] = sqrt(squared(psfs[k][i])) / total;
             psfs[k][i] = conj(psfs[k][i]) * frames[k][i] / total;
+        }
     }
 }
 
@@ -197,6 +201,7 @@ static void shift_and_add(tile *subset, spectrum *frames, int count)
 {
     spectrum *coarse = calloc_or_abort(3 * count, sizeof *coarse);
     spectrum *terms = coarse + count, *padded = terms + count;
+    power *weights = calloc_or_abort(count, sizeof *weights);
     for (int k = 0; k < count; k++)
         for (int y = -COARSE / 2; y < COARSE / 2; y++)
             for (int x = COARSE / 2; x >= 0; x--) {
@@ -209,24 +214,27 @@ static void shift_and_add(tile *subset, spectrum *frames, int count)
         for (int i = 0; i < COARSE * COARSE; i++)
             terms[k][i] = coarse[k][i] / count;
     measure_psfs(terms, coarse, count, 0.12);
-    weight_frames(terms, coarse, count, COARSE);
+    weight_frames(terms, weights, coarse, count, COARSE);
     measure_psfs(terms, coarse, count, 0.18);
     for (int k = 0; k < count; k++)
         for (int i = 0; i < COARSE * COARSE; i++)
             padded[k][bin_at(wave(i / COARSE, COARSE), wave(i % COARSE, COARSE), SIDE)] =
                 terms[k][i];
-    weight_frames(padded, frames, count, SIDE);
+    weight_frames(padded, weights, frames, count, SIDE);
     memset(subset, 0, sizeof *subset);
     for (int i = 0; i < BINS; i++) {
+        double freedom = 1;
         for (int k = 0; k < count; k++) {
+            freedom -= weights[k][i] * weights[k][i];
             subset->mean[i] += padded[k][i];
             subset->frame_power[i] += squared(frames[k][i]) / count;
         }
         for (int k = 0; k < count; k++)
             subset->variance[i] +=
-                squared(padded[k][i] - subset->mean[i] / count) * count / (count - 1);
+                squared(padded[k][i] - weights[k][i] * subset->mean[i]) / fmax(freedom, 0.05);
     }
     recentre(subset, frames, count);
+    free(weights);
     free(coarse);
 }
 

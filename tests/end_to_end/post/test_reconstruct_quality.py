@@ -1,5 +1,6 @@
 """How good a reconstruction is, and that it does no harm where it cannot help."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -68,6 +69,8 @@ def test_it_is_clearly_better_than_the_stack_and_the_best_frame(ordinary):
         "--scene binary",
         "--sampling 4 --seeing 3 --size 128x128 --bayer RGGB",
         "--frames 5",
+        "--frames 3 --seeing 8",
+        "--frames 2 --seed 1",
         "--size 56x40 --seeing 3",
     ],
 )
@@ -81,11 +84,55 @@ def test_it_is_no_worse_than_the_stack_and_keeps_the_flux(simulate, options):
         assert flux == pytest.approx(burst.transmission, rel=MAX_FLUX_ERROR)
 
 
-def test_motion_that_differs_across_a_tile_does_not_exaggerate_the_contrast(simulate):
-    burst = simulate("--patch 64 --size 160x160 --seeing 3 --sampling 2.5 --granule 16")
+@pytest.mark.parametrize("options", ["--patch 64 --seeing 3", "--patch 32 --seeing 6"])
+def test_motion_that_differs_across_a_tile_does_not_exaggerate_the_contrast(simulate, options):
+    burst = simulate(f"--size 160x160 --sampling 2.5 --granule 16 {options}")
     image = burst.reconstruct(*burst.telescope)
     assert gains(burst, image, burst.stack()).min() > 1
     assert inner(image).std() < 1.15 * inner(moved_onto(burst.truth, image)).std()
+
+
+def reconstruct_with_header(burst, folder):
+    """Returns the image, its header and the published seeing."""
+    output = burst.run("reconstruct", folder, f"{folder}/image.fits", "--json", *burst.telescope)
+    return *fits.getdata(folder / "image.fits", header=True), json.loads(output)["seeing"]
+
+
+def test_frames_too_faint_for_ranking_to_place_are_used(simulate, tmp_path):
+    burst = simulate("--electrons 15 --frames 40 --sampling 2.5 --granule 16 --size 128x128")
+    image, header, _ = reconstruct_with_header(burst, tmp_path)
+    assert header["NCOMBINE"] == 40
+    assert gains(burst, image.astype(float), burst.stack())[0] > 10
+
+
+def test_frames_of_another_scene_are_left_out(simulate, ordinary, tmp_path):
+    burst, expected = ordinary
+    frames = np.concatenate([burst.frames, simulate("--seed 42 --frames 3").frames[:, ::-1]])
+    unscreened = replace(burst, frames=frames, telescope=[*burst.telescope, "--set=screen=false"])
+    image, header, _ = reconstruct_with_header(unscreened, tmp_path)
+    assert header["NCOMBINE"] == len(burst.frames)
+    assert gains(burst, image.astype(float), expected).min() > -1
+
+
+@pytest.mark.parametrize(
+    "view", ["--size 128x128 --field-stop 0.9", "--size 240x240 --field-stop 0.5"]
+)
+def test_a_small_field_stop_is_not_taken_for_the_scene(simulate, tmp_path, view):
+    burst = simulate(f"{view} --seeing 4 --sampling 2.5 --granule 16")
+    image, header, seeing = reconstruct_with_header(burst, tmp_path)
+    assert (header["RECDR0"], seeing["d_over_r0"]) == pytest.approx((4, 4), rel=0.2)
+    middle = (slice(len(image) // 2 - 32, len(image) // 2 + 32),) * 2
+    assert image[middle].std() == pytest.approx(burst.truth[middle].std(), rel=0.15)
+
+
+def test_a_planet_has_no_dark_ring(simulate):
+    burst = simulate("--scene planet --size 160x160 --sampling 2.5 --seeing 7 --frames 40 --seed 3")
+    image = burst.reconstruct(*burst.telescope) - BIAS
+    disk = np.argwhere(image > 0.2 * np.nanmax(image))
+    radii = distances_from(disk.mean(0), image.shape).astype(int)
+    limb = round(np.sqrt(len(disk) / np.pi))
+    profile = np.array([np.nanmean(image[radii == radius]) for radius in range(limb, limb + 30)])
+    assert (profile - np.minimum.accumulate(profile)).max() < 0.004 * np.nanmax(image)
 
 
 def test_a_field_stop_leaves_no_bright_rim(simulate):
