@@ -114,8 +114,7 @@ typedef struct lk_burst {
     bool cutouts_are_final;   /* the next three members are final (tracking/cutouts.h) */
     lk_rect tracked;   /* what a second measurement covers in one frame; no rows if there is none */
     bool cutouts_move; /* `tracked` lies elsewhere in other frames */
-    lk_rect
-        inside_edges; /* the part of the sensor within a small field stop; no rows without one */
+    lk_rect inside_edges; /* the sensor's part within a small field stop; no rows without one */
     lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */
     int first_index;                  /* of the frame that arrived first */
     bool has_mixed_setups;  /* its frames differ in setup, so measuring awaits the groups */

@@ -156,8 +156,7 @@ static bool is_known(lk_shift shift)
     return !isnan(shift.rows);
 }
 
-/* Ranking's shifts scatter from frame to frame, so only their drift says anything of a neighbour.
- */
+/* Shifts scatter from frame to frame, so only their drift says anything of a neighbour. */
 int lk_guess_shifts(const lk_shift *given, int count, lk_shift *guessed)
 {
     int known[LK_MAX_FRAMES], known_count = 0;

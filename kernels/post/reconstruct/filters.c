@@ -24,13 +24,11 @@ static const struct {
 
     double seeing_spread; /* the deviation of the logarithm of r0 within a burst */
     /*
-     * Tiles lose a little contrast in all detail that is smaller than they are, as the blur mixes
-     * in light from under their window's slope. This is that loss for a lambda / r0 of a whole
-     * tile.
+     * Tiles lose a little contrast in all detail that is smaller than they are, and more in poor
+     * seeing. This is that loss, as simulations show it, for a lambda / r0 of a whole tile.
      */
     double loss_per_blur, max_loss;
-    /* Beside a bright edge, diffraction puts this share, over D/r0, of the light that the air does.
-     */
+    /* Diffraction's halo has this share, over D/r0, of the light in the seeing's halo. */
     double halo_share, max_halo_share;
     double telescope_floor; /* The telescope is not undone where its squared transfer is less. */
 } limits = {

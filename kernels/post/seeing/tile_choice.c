@@ -206,8 +206,7 @@ static int take_tiles(chooser *self, lk_rect *tiles)
     return count;
 }
 
-/* Chooses tiles of at most `side` pixels. `is_whole` says whether the best has nearly all its own.
- */
+/* Chooses tiles of at most `side` pixels. `is_whole` says whether the best lacks hardly any. */
 static int search_with_side(const lk_tile_search *search, int side, lk_rect *tiles, bool *is_whole)
 {
     const lk_rect area = search->area;

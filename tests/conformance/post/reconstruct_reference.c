@@ -149,8 +149,7 @@ static void measure_psfs(spectrum *terms, spectrum *coarse, int count, double ba
     }
 }
 
-/* Replaces the spectrum of each frame's PSF by the frame's term of the mean, and writes its weight.
- */
+/* Replaces each PSF's spectrum by its frame's term of the mean, and writes its weight. */
 static void weight_frames(spectrum *psfs, power *weights, spectrum *frames, int count, int side)
 {
     for (int k = 0; k < count; k++) {
