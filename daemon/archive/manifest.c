@@ -229,7 +229,7 @@ void lk_manifest_append_summary(const lk_manifest *self, char *text, size_t size
         lk_append(text, size, "; lambda/r0 %.1f px", self->seeing.lambda_over_r0_px);
     if (self->ranking.within_noise)
         lk_append(text, size, "; the scores differ by no more than noise");
-    if (self->not_followed)
+    if (self->not_followed && self->kind == LK_SCIENCE) /* other kinds are never ranked */
         lk_append(text, size, "; ranked for itself, as %s", self->not_followed);
     if (self->dry_run)
         lk_append(text, size, "; a dry run, so NOTHING WAS WRITTEN");
