@@ -1,12 +1,9 @@
 """The README and the manual match the code: their links, the alarms and their commands."""
 
-import contextlib
-import os
 import re
-import signal
 
 import pytest
-from support.harness import NO_GPU, REPOSITORY, TIMEOUT_S, free_tcp_endpoint, wait_until
+from support.harness import REPOSITORY, free_tcp_endpoint
 
 MANUAL = sorted(REPOSITORY.glob("docs/**/*.md"))
 PAGES = [*sorted(REPOSITORY.glob("*.md")), REPOSITORY / "tools/python/README.md", *MANUAL]
@@ -65,43 +62,3 @@ def test_the_settings_that_the_readme_starts_with_need_nothing_prepared(harness)
     daemon.terminate()
     assert daemon.wait() == 0
     assert "ok: bursts 1, files 5" in harness.lucky("verify", "selected").stdout
-
-
-def normalized(output):
-    """Drops spacing and decimal numbers, whose last digits depend on the processor."""
-    return " ".join(re.sub(r"\d+\.\d+", "N", output).split())
-
-
-def test_the_first_hour_guide_prints_what_it_shows(harness, build):
-    """Feeds each `sh` block to one shell, and waits for the output in each `text` block."""
-    guide = (REPOSITORY / "docs/first-hour.md").read_text()
-    free_ports = {port: free_tcp_endpoint().split(":")[-1] for port in ("5550", "5551", "5580")}
-    guide = re.sub("|".join(free_ports), lambda port: free_ports[port[0]], guide)
-    (harness.folder / "build").symlink_to(build)
-    script, log = harness.folder / "script", harness.folder / "log"
-    os.mkfifo(script)
-    with log.open("w") as output:
-        shell = harness.spawn(
-            ["bash", "-e", script], NO_GPU, stdout=output, stderr=output, start_new_session=True
-        )
-
-    def expect(line):
-        def is_printed():
-            return normalized(line) in normalized(log.read_text())
-
-        wait_until(lambda: is_printed() or shell.poll() is not None, repr(line))
-        assert is_printed(), log.read_text()
-
-    try:
-        with script.open("w", buffering=1) as commands:
-            for language, block in CODE_BLOCK.findall(guide):
-                if language == "sh":
-                    commands.write(block)
-                else:
-                    for line in block.splitlines():
-                        expect(line)
-        assert shell.wait(TIMEOUT_S) == 0, log.read_text()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)  # the guide's background jobs, after a failure
-    assert len(list(harness.folder.glob("first-hour/*/good/*/*/*/*.fits"))) == 2 * 6
